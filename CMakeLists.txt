@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.21)
+project(pacer VERSION 0.1.0 LANGUAGES C)
+
+option(PACER_TESTS "Build the unit tests" OFF)
+set(PACER_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
+
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong")
+set(CMAKE_C_FLAGS_DEBUG "-O1 -g")
+
+if(PACER_SANITIZE)
+  add_compile_options(-fsanitize=${PACER_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${PACER_SANITIZE})
+elseif(CMAKE_BUILD_TYPE STREQUAL "Release")
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+  add_link_options(-Wl,-z,relro,-z,now)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
+  libuv openssl>=3 jansson yaml-0.1 zlib sqlite3 libutf8proc)
+include(cmake/llhttp.cmake)
+
+add_library(warnings INTERFACE)
+target_compile_options(warnings INTERFACE
+  -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla)
+target_compile_definitions(warnings INTERFACE _GNU_SOURCE)
+
+file(GLOB_RECURSE PACER_SOURCES CONFIGURE_DEPENDS src/*.c)
+list(FILTER PACER_SOURCES EXCLUDE REGEX "/src/cli/main\\.c$")
+add_library(pacer_core STATIC ${PACER_SOURCES})
+target_include_directories(pacer_core PUBLIC src)
+target_compile_definitions(pacer_core PUBLIC PACER_VERSION="${PROJECT_VERSION}")
+target_link_libraries(pacer_core PUBLIC warnings llhttp PkgConfig::LIBRARIES Threads::Threads m)
+
+add_executable(pacer src/cli/main.c)
+target_link_libraries(pacer PRIVATE pacer_core)
+
+if(PACER_TESTS)
+  enable_testing()
+  add_subdirectory(tests/unit)
+endif()

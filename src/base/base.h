@@ -1,0 +1,35 @@
+/* base.h: the few macros that every file uses. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MUST_USE __attribute__((warn_unused_result))
+#define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define CONTAINER_OF(pointer, type, member)                                                        \
+    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+#ifndef MIN
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#endif
+
+#define KIB ((size_t)1024)
+#define MIB (1024 * KIB)
+#define GIB (1024 * MIB)
+
+/* A count, time or limit that was not observed or not set. Money uses NAN instead. */
+#define NONE (-1)
+
+/* The longest name or id that a caller may give. */
+#define IDENTIFIER_MAX 256
+
+/* For broken invariants only, never for bad input. It stays in release builds. */
+#define INVARIANT(holds) ((holds) ? (void)0 : invariant_broken(#holds, __FILE__, __LINE__))
+_Noreturn void invariant_broken(const char *condition, const char *file, int line);
+
+/* The smaller of two limits, either of which may be NONE. */
+static inline int64_t tighter_limit(int64_t a, int64_t b) {
+    return a == NONE ? b : b == NONE ? a : MIN(a, b);
+}

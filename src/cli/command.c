@@ -1,0 +1,18 @@
+#include "cli/command.h"
+
+#include <stdio.h>
+
+#include "base/text.h"
+
+int command_fail(int status, const char *format, ...) {
+    struct buf message = buf_with_limit(16 * KIB), shown = buf_with_limit(128 * KIB);
+    va_list arguments;
+    va_start(arguments, format);
+    buf_vprintf(&message, format, arguments);
+    va_end(arguments);
+    text_add_printable(&shown, buf_span(&message));
+    fprintf(stderr, "pacer: %s\n", buf_text(&shown));
+    buf_free(&message);
+    buf_free(&shown);
+    return status;
+}

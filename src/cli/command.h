@@ -1,0 +1,17 @@
+/* command.h: the commands, one a file. Each gets the arguments after its name, and returns the exit
+ * status. Main thread. Data goes to stdout, all else to stderr. */
+#pragma once
+#include "base/base.h"
+
+enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
+
+/* Prints "pacer: " and the message, made safe for a terminal. Returns `status`. */
+int command_fail(int status, const char *format, ...) PRINTF_LIKE(2, 3);
+
+int command_serve(int argc, char **argv);
+int command_demo(int argc, char **argv);
+int command_init(int argc, char **argv);
+int command_check(int argc, char **argv);
+int command_report(int argc, char **argv);
+int command_trace(int argc, char **argv);
+int command_sim(int argc, char **argv);

@@ -1,0 +1,55 @@
+#include <errno.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "cli/command.h"
+
+static const struct {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *about;
+} commands[] = {
+    {NULL, NULL, NULL},
+};
+
+static void print_usage(FILE *to) {
+    fputs("pacer keeps LLM features inside their latency, cost and error budgets.\n\n"
+          "Usage: pacer COMMAND [flags]\n\n",
+          to);
+    for (size_t i = 0; commands[i].name; i++)
+        fprintf(to, "  %-8s %s\n", commands[i].name, commands[i].about);
+    fputs("\n\"pacer COMMAND --help\" lists a command's flags.\n", to);
+}
+
+static int run(int argc, char **argv) {
+    if (argc < 2) {
+        print_usage(stderr);
+        return EXIT_USAGE;
+    }
+    struct spelling spelling = {.word = span_of(argv[1])};
+    if (span_is(spelling.word, "--help") || span_is(spelling.word, "-h") ||
+        span_is(spelling.word, "help")) {
+        print_usage(stdout);
+        return EXIT_OK;
+    }
+    if (span_is(spelling.word, "--version") || span_is(spelling.word, "version")) {
+        puts("pacer " PACER_VERSION);
+        return EXIT_OK;
+    }
+    for (size_t i = 0; commands[i].name; i++) {
+        if (span_is(spelling.word, commands[i].name))
+            return commands[i].run(argc - 2, argv + 2);
+        spelling_offer(&spelling, commands[i].name);
+    }
+    if (spelling.best)
+        return command_fail(EXIT_USAGE, "unknown command \"%s\"; did you mean \"%s\"?", argv[1],
+                            spelling.best);
+    return command_fail(EXIT_USAGE, "unknown command \"%s\" (see \"pacer --help\")", argv[1]);
+}
+
+int main(int argc, char **argv) {
+    int status = run(argc, argv);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_OK)
+        return command_fail(EXIT_FAILED, "cannot write the output: %s", strerror(errno));
+    return status;
+}

@@ -1,0 +1,127 @@
+/* config.h: one loaded configuration. Loading reads files, so do it off the event loops.
+ * It is then an immutable snapshot that any thread may read, counted by those who use it.
+ * It owns all that it points to. Numbers that are not set are NONE, prices NAN, text NULL. */
+#pragma once
+#include "base/error.h"
+#include "dialect/route.h"
+#include "net/origin.h"
+
+struct header_setting {
+    const char *name, *value;
+};
+
+struct upstream {
+    const char *name;
+    size_t index;             /* in config.upstreams */
+    struct origin **replicas; /* at least one. A URL with no path is taken to mean "/v1" */
+    size_t replica_count;
+    enum kind kind;
+    unsigned routes; /* ROUTE_BITs */
+    const char *api_key;
+    struct header_setting *headers;
+    size_t header_count;
+    int64_t connect_timeout_ms;
+    bool forward_auth;
+    const char **forward_headers;
+    size_t forward_header_count;
+    bool stream_usage;
+};
+
+/* USD per million tokens. Missing cache prices are already filled in. All NAN without a price. */
+struct price {
+    double input, cached_input, cache_write, cache_write_1h, output;
+};
+
+struct model {
+    const char *name;          /* as configured; NULL in config.unlisted_model */
+    size_t index;              /* in config.models; model_count for config.unlisted_model */
+    const char *upstream_name; /* its `name` key, which defaults to the configured name */
+    const struct upstream *upstream;
+    int64_t context_tokens, max_output_tokens;
+    struct price price;
+};
+
+enum on_late { LATE_WAIT, LATE_FAIL };
+enum on_deadline { DEADLINE_FAIL, DEADLINE_TRUNCATE };
+
+/* What a workflow sets for its calls. Copying it by value is safe while the snapshot is held. */
+struct budget {
+    const struct model **models; /* in order of preference; none means the request's own */
+    size_t model_count;
+    int64_t max_ttft_ms, max_tpot_ms, max_first_answer_ms;
+    int64_t max_total_ms, max_stall_ms; /* always set */
+    int64_t max_input_tokens, max_output_tokens;
+    struct thinking thinking;
+    enum on_late on_late;
+    enum on_deadline on_deadline;
+    const char *instructions;
+};
+
+struct workflow {
+    const char *name;
+    size_t index; /* in config.workflows */
+    struct budget budget;
+};
+
+struct limits {
+    int64_t body, headers, event, held_bodies; /* bytes */
+    int64_t reply;                             /* bytes of one reply that pacer has to hold whole */
+    int64_t json_depth;
+    int64_t head_timeout_ms;
+};
+
+struct retention {
+    int64_t traces_ms, rollups_ms, max_bytes;
+};
+
+enum { CONFIG_CANDIDATES_MAX = 16, CONFIG_REPLICAS_MAX = 64, CONFIG_JSON_DEPTH_MAX = 1024 };
+
+struct config {
+    const char *path;        /* NULL without a file */
+    const char *listen_host; /* without brackets */
+    int listen_port;         /* 0 picks a free one */
+    const char *data_dir;
+    int64_t workers; /* NONE means one per usable core */
+    struct tls *tls; /* for the listener, or NULL */
+    const char **cors_origins;
+    size_t cors_origin_count;
+
+    struct upstream *upstreams;
+    size_t upstream_count;
+    struct model *models;
+    size_t model_count;
+    struct workflow *workflows; /* "default" is always among them */
+    size_t workflow_count;
+    const struct workflow *default_workflow;
+    const struct upstream *passthrough;
+    /* Stands for any name that is not a configured model. NULL unless there is just one upstream.
+     */
+    const struct model *unlisted_model;
+    bool any_workflow; /* without a file, any name is accepted and gets the default budget */
+
+    struct limits limits;
+    struct retention retention;
+};
+
+/* What the command line says. Each may be NULL or NONE, and wins over the file. */
+struct config_flags {
+    const char *file, *upstream, *listen, *data_dir;
+    int64_t workers;
+};
+
+/* Reads `flags->file`, or ./pacer.yaml if present, or makes do with `flags->upstream`.
+ * The caller holds the one reference. */
+struct config *config_load(const struct config_flags *flags, struct error *error);
+/* The same from text, as if it had been read from `flags->file`. */
+struct config *config_parse(struct span text, const struct config_flags *flags,
+                            struct error *error);
+/* Finds the data directory alone, so that reading data needs no API key or certificate at hand.
+ * The caller frees the result. */
+char *config_find_data_dir(const struct config_flags *flags, struct error *error);
+
+const struct config *config_hold(const struct config *config);
+void config_release(const struct config *config); /* accepts NULL */
+
+/* NULL where there is none of that name. */
+const struct workflow *config_workflow(const struct config *config, struct span name);
+const struct model *config_model(const struct config *config, struct span name);

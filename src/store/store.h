@@ -1,0 +1,26 @@
+/* store.h: writes traces and their rollups to the data directory, and holds its lock.
+ * Owns one writer thread, which commits about every 500 ms. Open and close from the main thread. */
+#pragma once
+#include "base/error.h"
+#include "config/config.h"
+#include "trace/trace.h"
+
+struct store;
+
+struct store_counts {
+    int64_t written, dropped;
+    bool failing; /* the last commit did not succeed */
+};
+
+/* Creates the directory, takes its lock and migrates the database. `lanes` is the number of
+ * threads that will add traces. */
+struct store *store_open(const char *data_dir, const struct retention *retention, size_t lanes,
+                         struct error *error);
+/* Copies the trace into a bounded queue, or counts it as dropped. It never waits for the disk.
+ * Each lane belongs to one thread. */
+void store_add(struct store *store, size_t lane, const struct trace *trace);
+/* Any thread. */
+void store_set_retention(struct store *store, const struct retention *retention);
+struct store_counts store_counts(struct store *store);
+/* Writes all that was added, and returns the final counts. */
+struct store_counts store_close(struct store *store);

@@ -1,0 +1,137 @@
+/* trace.h: the record that each call leaves. It holds no prompt, answer or credential.
+ * Plain data that borrows its text, attempts and gaps from whoever filled it in. Any thread.
+ * What was not observed is NONE (numbers), NAN (money) or an absent span, and is shown as null.
+ * Durations are whole microseconds. Enum values and bits are stored on disk: add at the end only.
+ * docs/metrics.md defines each field. */
+#pragma once
+#include "base/histogram.h"
+#include "dialect/route.h"
+#include "dialect/usage.h"
+
+/* Names the definitions of the figures. */
+enum { METRICS_VERSION = 1 };
+
+enum call_status {
+    CALL_OK,
+    CALL_TRUNCATED,
+    CALL_ERROR,
+    CALL_TIMEOUT,
+    CALL_REJECTED,
+    CALL_CANCELLED,
+    CALL_STATUS_COUNT
+};
+extern const char *const call_status_names[CALL_STATUS_COUNT];
+
+enum stage {
+    STAGE_UNSET = NONE,
+    STAGE_APP,
+    STAGE_RECEIVE,
+    STAGE_PREPARE,
+    STAGE_QUEUE,
+    STAGE_RETRY,
+    STAGE_CONNECT,
+    STAGE_MODEL,
+    STAGE_DELIVER,
+    STAGE_COUNT
+};
+/* "app", "receive" and so on. In `stages` each has "_ms" after it. */
+extern const char *const stage_names[STAGE_COUNT];
+
+/* The budget keys that a call can break. */
+enum budget_key {
+    BUDGET_TTFT,
+    BUDGET_TPOT,
+    BUDGET_FIRST_ANSWER,
+    BUDGET_TOTAL,
+    BUDGET_STALL,
+    BUDGET_INPUT_TOKENS,
+    BUDGET_COST,
+    BUDGET_ATTEMPT,
+    BUDGET_KEY_COUNT
+};
+#define BUDGET_BIT(key) (1U << (key))
+extern const char *const budget_key_names[BUDGET_KEY_COUNT];
+
+enum degradation {
+    DEGRADED_FAILOVER,
+    DEGRADED_PRESSURE,
+    DEGRADED_STALE,
+    DEGRADED_FALLBACK_REPLY,
+    DEGRADATION_COUNT
+};
+#define DEGRADED_BIT(how) (1U << (how))
+extern const char *const degradation_names[DEGRADATION_COUNT];
+
+enum cache_result {
+    CACHE_OFF,
+    CACHE_MISS,
+    CACHE_HIT,
+    CACHE_SIMILAR,
+    CACHE_STALE,
+    CACHE_RESULT_COUNT
+};
+extern const char *const cache_result_names[CACHE_RESULT_COUNT];
+
+struct trace_attempt {
+    struct span model;
+    struct span reason;  /* why it started, such as "first" */
+    struct span outcome; /* how it ended, such as "ok" or "unreachable" */
+    int64_t start_us;    /* from the call's zero */
+    int64_t duration_us;
+    int http_status;
+    double cost_usd;
+};
+
+enum { TRACE_ATTEMPTS_MAX = 32 };
+
+struct trace {
+    int64_t id; /* see request_id.h; it also gives `time` */
+    int metrics_version;
+    struct span client_request_id, upstream_request_id;
+    struct span trace_id; /* from `traceparent` */
+    struct span workflow, tenant, tier, user, role, run;
+    struct span risk, difficulty;
+    struct span model, served_model, upstream;
+    enum route route;
+    bool stream;          /* the client asked for a stream */
+    bool upstream_stream; /* the upstream was asked for one, so a first token could be seen */
+
+    enum call_status status;
+    int http_status;
+    struct span error_code;
+    enum stage failed_stage;
+    bool content_sent;
+
+    int64_t stage_us[STAGE_COUNT]; /* those that are not NONE add up to total_us */
+    int64_t total_us;
+    int64_t ttft_us, first_answer_us, model_ttft_us, generation_us;
+    int64_t tpot_ns; /* finer, as a fast engine's pace is a few microseconds */
+    int64_t chunks, icl_max_us;
+    int64_t client_wait_us;       /* for how long a slow client held the upstream back */
+    const struct histogram *gaps; /* between content events, in microseconds; may be NULL */
+
+    struct usage usage;
+    int64_t trimmed_tokens;
+    double cost_usd, wasted_usd;
+
+    const struct trace_attempt *attempts;
+    size_t attempt_count;
+    int64_t in_flight, queue_depth;
+
+    enum cache_result cache;
+    struct span rules; /* names, with commas between */
+    unsigned degraded; /* DEGRADED_BITs */
+    unsigned missed;   /* BUDGET_BITs */
+    bool within_budget;
+    /* Left out of attainment and the failure rates: the caller's own mistake, a quota refusal, or
+     * a cancel made inside the budget. */
+    bool counted_apart;
+    double error_budget; /* the workflow's, as a fraction, for burn rate; or NAN */
+};
+
+/* A trace in which nothing has been observed. */
+void trace_init(struct trace *trace);
+
+/* What the call adds to the TTFT distribution, or NONE. A stream that ended without content enters
+ * with its wait if that passed the target or it timed out, so that failures don't look fast. */
+int64_t trace_ttft_sample_us(const struct trace *trace);
