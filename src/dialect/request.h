@@ -1,0 +1,45 @@
+/* request.h: what pacer reads in a request, and how it edits one to fit a budget and a model.
+ * Pure functions. Facts hold no pointer into the scanned document, but spans borrow its text. */
+#pragma once
+#include "base/error.h"
+#include "dialect/route.h"
+#include "json/edit.h"
+
+struct request_facts {
+    bool stream, wants_usage;
+    int64_t max_output_tokens;    /* the caller's own cap, or NONE */
+    int64_t choices;              /* answers asked for, over all prompts */
+    int64_t input_tokens;         /* estimated; inline images and files are left out */
+    int64_t longest_input_tokens; /* of one prompt, where a request holds several */
+    bool json_output, has_tools, forces_tool;
+    bool hosted_tools; /* the provider runs them, so the call can act on the world */
+    bool pinned;       /* it refers to state that one provider holds */
+};
+
+/* String nodes, valid as long as the document; NULL where the request has none. */
+struct request_names {
+    const struct jnode *model, *user;
+};
+
+/* Refuses, with a message for the caller, what pacer could not budget safely: a repeated key or a
+ * wrong type among the members that it reads. The rest is for the upstream to judge. */
+MUST_USE bool request_read(enum route route, const struct jnode *body, struct request_facts *facts,
+                           struct request_names *names, struct error *error);
+
+/* What one attempt's request must look like. */
+struct request_shape {
+    enum kind kind;
+    struct span model;         /* absent to leave it alone */
+    int64_t max_output_tokens; /* or NONE */
+    struct thinking thinking;
+    struct span instructions;
+    bool add_usage;  /* ask for usage on a stream */
+    bool add_stream; /* ask for a stream, though the caller did not */
+    bool counting;   /* for a token-counting route, which takes no cap */
+};
+
+/* Adds the edits to a body that request_read accepted. An edit never raises a cap or turns thinking
+ * on. False, with the reason, if the shape is below a minimum of the dialect. */
+MUST_USE bool request_edit(enum route route, const struct jnode *body,
+                           const struct request_facts *facts, const struct request_shape *shape,
+                           struct jedit *edit, struct error *error);

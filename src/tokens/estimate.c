@@ -1,0 +1,32 @@
+#include "tokens/estimate.h"
+
+/* Hundredths of a token for one character, by its length in UTF-8: other alphabets take two bytes;
+ * Hangul, Han and kana three; emoji four. */
+enum { TWO_BYTES = 40, THREE_BYTES = 75, FOUR_BYTES = 150 };
+
+int64_t estimate_character(uint32_t code_point) {
+    if (code_point < 0x80)
+        return estimate_ascii(1);
+    return code_point < 0x800 ? TWO_BYTES : code_point < 0x10000 ? THREE_BYTES : FOUR_BYTES;
+}
+
+static inline uint8_t weigh_byte(uint8_t byte) {
+    return (uint8_t)((byte < 0x80) * estimate_ascii(1) + (byte >= 0xC0) * TWO_BYTES +
+                     (byte >= 0xE0) * (THREE_BYTES - TWO_BYTES) +
+                     (byte >= 0xF0) * (FOUR_BYTES - THREE_BYTES));
+}
+
+int64_t estimate_text(struct span text) {
+    enum { BLOCK = 64 }; /* a fixed count lets the compiler vectorize */
+    int64_t total = 0;
+    size_t i = 0;
+    for (; i + BLOCK <= text.len; i += BLOCK) {
+        uint16_t block = 0;
+        for (size_t j = 0; j < BLOCK; j++)
+            block += weigh_byte((uint8_t)text.at[i + j]);
+        total += block;
+    }
+    for (; i < text.len; i++)
+        total += weigh_byte((uint8_t)text.at[i]);
+    return total;
+}
