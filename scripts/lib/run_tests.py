@@ -1,0 +1,187 @@
+"""Runs the parts of scripts/test from the project's root, once that has installed their tools."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tally import Tally, from_junit, from_status, from_tap
+
+CORES = len(os.sched_getaffinity(0))
+E2E_WORKERS = 4  # more than a small machine has cores, as most tests wait
+PROGRAM_TIMEOUT_S = 600
+NOT_SOURCES = {".git", ".venv", ".cache", "build", "node_modules", "pacer-data", "__pycache__"}
+PYTHON = sys.executable
+
+Command = Sequence[str | Path]
+
+
+def announce(title: str) -> None:
+    print(f"== {title}", flush=True)
+
+
+def capture(command: Command, **env: str) -> tuple[int, str]:
+    try:
+        done = subprocess.run(
+            command,
+            env=os.environ | env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=PROGRAM_TIMEOUT_S,
+        )
+    except subprocess.TimeoutExpired as late:
+        return 1, f"{(late.output or b'').decode(errors='replace')}\n{late}\n"
+    except OSError as error:
+        return 1, f"{error}\n"
+    return done.returncode, done.stdout.decode(errors="replace")
+
+
+def check(name: str, *commands: Command) -> Tally:
+    """Runs commands side by side as one check, and shows the output of those that fail."""
+    started = time.monotonic()
+    with ThreadPoolExecutor(CORES) as pool:
+        complaints = [output for status, output in pool.map(capture, commands) if status != 0]
+    failed = bool(complaints) or not commands
+    print(*complaints, sep="", end="")
+    verdict = "FAILED" if failed else "ok"
+    print(f"{name}: {verdict} ({time.monotonic() - started:.0f} s)", flush=True)
+    return from_status(name, failed)
+
+
+def build(preset: str, *targets: str) -> bool:
+    announce(f"build {preset}")
+    return not check(f"{preset} build", ["scripts/build", preset, *targets]).failed
+
+
+def project_files() -> Iterator[Path]:
+    for folder, subfolders, names in os.walk("."):
+        subfolders[:] = sorted(
+            name for name in subfolders if name not in NOT_SOURCES and not name.endswith("_cache")
+        )
+        yield from (Path(folder, name) for name in sorted(names))
+
+
+def is_shell(file: Path) -> bool:
+    if file.suffix or not os.access(file, os.X_OK):
+        return file.suffix == ".sh"
+    with file.open("rb") as opened:
+        return opened.readline(80).rstrip().endswith((b"/sh", b"bash"))
+
+
+def llvm(tool: str) -> str:
+    return shutil.which(f"{tool}-14") or tool
+
+
+def pytest(name: str, arguments: Sequence[str], **env: str) -> Tally:
+    """Runs tests/NAME, or the paths among `arguments`."""
+    announce(name)
+    # Without its folder, pytest would collect from the whole project.
+    if not Path("tests", name).is_dir():
+        return Tally(failed=[f"{name}: tests/{name} is missing"])
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.xml")
+        options = ["-q", "-o", f"testpaths=tests/{name}", f"--junitxml={report}"]
+        done = subprocess.run([PYTHON, "-m", "pytest", *options, *arguments], env=os.environ | env)
+        return from_junit(name, report, done.returncode)
+
+
+def lint(_: Sequence[str]) -> Tally:
+    announce("lint")
+    files = list(project_files())
+    c_files = [file for file in files if file.suffix in (".c", ".h")]
+    typed = [file for file in files if file.suffix == ".py" and "tests" not in file.parts]
+    tidy = [llvm("clang-tidy"), "-p", "build/sanitize", "--quiet"]
+    checks: dict[str, list[Command]] = {
+        "clang-format": [[llvm("clang-format"), "--dry-run", "--Werror", *c_files]],
+        "floors": [[PYTHON, "scripts/lib/floors.py", "src"]],
+        "ruff check": [[PYTHON, "-m", "ruff", "check"]],
+        "ruff format": [[PYTHON, "-m", "ruff", "format", "--diff"]],
+        "mypy": [[PYTHON, "-m", "mypy", "--strict", *typed]],
+        "eslint": [["node_modules/.bin/eslint", "--max-warnings=0", "."]],
+        "shellcheck": [["shellcheck", "--external-sources", *filter(is_shell, files)]],
+        "clang-tidy": [[*tidy, file] for file in c_files if file.suffix == ".c"],
+    }
+    tally = Tally()
+    # clang-tidy reads each file's flags from the configured build.
+    tally.failed += check("cmake", ["cmake", "--preset", "sanitize"]).failed
+    for name, commands in checks.items():
+        tally.add(check(name, *commands))
+    tally.add(pytest("tooling", []))
+    return tally
+
+
+def run_cmocka(name: str) -> tuple[Tally, str]:
+    status, output = capture([f"build/sanitize/tests/unit/{name}"], CMOCKA_MESSAGE_OUTPUT="TAP")
+    return from_tap(name, output, status), output
+
+
+def unit(wanted: Sequence[str]) -> Tally:
+    names = [source.stem for source in sorted(Path("tests/unit").glob("*_test.c"))]
+    names = [name for name in names if not wanted or any(part in name for part in wanted)]
+    if not names:
+        return Tally(failed=["unit: no test programs"])
+    if not build("sanitize", *names):
+        return Tally(failed=["unit: the build failed"])
+    announce("unit")
+    tally = Tally()
+    with ThreadPoolExecutor(CORES) as pool:
+        for name, (cases, output) in zip(names, pool.map(run_cmocka, names), strict=True):
+            print(f"{output if cases.failed else ''}{name}: {cases}")
+            tally.add(cases)
+    return tally
+
+
+def e2e(arguments: Sequence[str]) -> Tally:
+    if not build("sanitize", "pacer"):
+        return Tally(failed=["e2e: the build failed"])
+    binary = os.path.abspath("build/sanitize/pacer")
+    return pytest("e2e", ["-n", str(E2E_WORKERS), *arguments], PACER_BIN=binary)
+
+
+def engine(arguments: Sequence[str]) -> Tally:
+    if not build("release"):
+        return Tally(failed=["engine: the build failed"])
+    return pytest("engine", ["-s", *arguments], PACER_BIN=os.path.abspath("build/pacer"))
+
+
+def everything(_: Sequence[str]) -> Tally:
+    tally = Tally()
+    for part in (unit, e2e, lint):
+        tally.add(part([]))
+    if not build("release", "all"):
+        tally.failed.append("the release build")
+    return tally
+
+
+PARTS: dict[str, Callable[[Sequence[str]], Tally]] = {
+    "all": everything,
+    "lint": lint,
+    "unit": unit,
+    "e2e": e2e,
+    "engine": engine,
+}
+
+
+def main(part: str, *arguments: str) -> int:
+    if arguments and part in ("all", "lint"):
+        print(f"error: {part} takes no arguments", file=sys.stderr)
+        return 2
+    tally = PARTS[part](arguments)
+    announce("result")
+    for name in tally.skipped:
+        print(f"SKIPPED {name}")
+    for name in tally.failed:
+        print(f"FAILED {name}")
+    print(tally)
+    return 1 if tally.failed or not tally.passed else 0
+
+
+if __name__ == "__main__":
+    os.environ.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,170 @@
+# shellcheck shell=bash
+# Set-up shared by scripts/ and benchmarks/. Source it from the project's root.
+# It installs only what is missing, and writes only to stderr.
+#
+# A need is "PROBE PACKAGE...": how to tell that it is met, then the Debian packages that would
+# meet it, best first. A probe is the name of a function below, a colon and its argument.
+
+say() { printf '%s\n' "$*" >&2; }
+
+die() {
+    say "error: $*"
+    exit 1
+}
+
+program() { command -v "$1" >/dev/null; }
+library() { pkg-config --exists "$1" 2>/dev/null; }
+llhttp() { library libllhttp || [[ -f /usr/share/llhttp/llhttp.c ]]; }
+llvm() { program "$1-14" || program "$1"; }
+module() { python3 -c "import $1" 2>/dev/null; }
+header() { cc -E -x c - <<<"#include <$1>" >/dev/null 2>&1; }
+
+has_apt() { program apt-get && program dpkg-query; }
+
+installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
+
+# NEEDRESTART_SUSPEND keeps Ubuntu from restarting services after an install.
+apt_as_root() {
+    local run=(env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
+        apt-get -qq -o DPkg::Lock::Timeout=120)
+    if ((EUID != 0)); then
+        program sudo || die "sudo is missing: run \"apt-get $*\" as root, then try again"
+        run=(sudo "${run[@]}")
+    fi
+    "${run[@]}" "$@" >&2
+}
+
+refresh_package_lists() {
+    [[ -z ${lists_are_fresh:-} ]] || return 0
+    say "Running apt-get update"
+    # One broken source need not stop an install from the others.
+    apt_as_root update || say "apt-get update failed; going on with the lists at hand"
+    lists_are_fresh=1
+}
+
+# Prints the first of the packages that apt can install, or else the last.
+first_available() {
+    local package
+    for package; do
+        [[ $(LC_ALL=C apt-cache policy "$package") =~ Candidate:\ [0-9] ]] && break
+    done
+    echo "$package"
+}
+
+install_packages() {
+    local package absent=()
+    for package; do
+        installed "$package" || absent+=("$package")
+    done
+    ((${#absent[@]})) || return 0
+    say "Installing with apt-get: ${absent[*]}"
+    apt_as_root install -y --no-install-recommends "${absent[@]}"
+}
+
+unmet() {
+    local need probe
+    for need; do
+        probe=${need%% *}
+        "${probe%%:*}" "${probe#*:}" || echo "$need"
+    done
+}
+
+list_missing() {
+    local need
+    say "These are missing or too old (with the Debian package for each):"
+    for need; do
+        need=${need#*:}
+        say "  ${need%% *} (${need##* })"
+    done
+    die "install them, then try again"
+}
+
+require() {
+    local need choices missing packages=()
+    mapfile -t missing < <(unmet "$@")
+    ((${#missing[@]})) || return 0
+    has_apt || list_missing "${missing[@]}"
+    say "Missing: ${missing[*]##* }"
+    refresh_package_lists
+    for need in "${missing[@]}"; do
+        read -ra choices <<<"${need#* }"
+        packages+=("$(first_available "${choices[@]}")")
+    done
+    install_packages "${packages[@]}"
+    mapfile -t missing < <(unmet "$@")
+    ((${#missing[@]} == 0)) || list_missing "${missing[@]}"
+}
+
+BUILD_NEEDS=(
+    "program:cc gcc"
+    "header:stdio.h libc6-dev"
+    "program:cmake cmake"
+    "program:ninja ninja-build"
+    "program:pkg-config pkg-config"
+    "library:libuv libuv1-dev"
+    "library:openssl libssl-dev"
+    "library:jansson libjansson-dev"
+    "library:yaml-0.1 libyaml-dev"
+    "library:zlib zlib1g-dev"
+    "library:sqlite3 libsqlite3-dev"
+    "library:libutf8proc libutf8proc-dev"
+    "library:libpcre2-8 libpcre2-dev"
+    "llhttp:llhttp libllhttp-dev node-llhttp"
+)
+
+require_to_build() { require "${BUILD_NEEDS[@]}" "$@"; }
+
+check_python_version() {
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+        die "Python 3.11 or later is needed, and python3 is $(python3 --version)"
+}
+
+# Each install leaves a copy of its list behind, so that an unchanged list costs nothing.
+require_python_packages() {
+    local list=requirements/$1.txt stamp=.venv/installed-$1.txt
+    if ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
+        check_python_version
+        python3 -m venv --clear .venv
+    fi
+    cmp -s "$list" "$stamp" && return
+    say "Installing into .venv with pip: $list"
+    .venv/bin/python -m pip install --quiet --disable-pip-version-check -r "$list" >&2
+    cp "$list" "$stamp"
+}
+
+require_node_packages() {
+    local stamp=node_modules/.installed-lock.json
+    cmp -s package-lock.json "$stamp" && return
+    (($(node -p 'parseInt(process.versions.node)') >= 18)) ||
+        die "Node 18 or later is needed, and node is $(node --version)"
+    say "Installing into node_modules with npm: package-lock.json"
+    npm ci --no-audit --no-fund --ignore-scripts --loglevel=error >&2
+    cp package-lock.json "$stamp"
+}
+
+# Puts a server on PATH. Installing its package would start it and enable it at boot, so the
+# package is only unpacked into .cache, and just the libraries that it needs are installed.
+require_server() {
+    local name=$1 home=$PWD/.cache/$1 libraries
+    PATH=$PATH:/usr/sbin:$home/usr/sbin
+    program "$name" && return
+    has_apt || list_missing "program:$name $name"
+    refresh_package_lists
+    mapfile -t libraries < <(LC_ALL=C apt-cache depends "$name" | sed -n 's/^ *Depends: lib/lib/p')
+    install_packages "${libraries[@]}"
+    say "Unpacking the package $name into .cache/$name"
+    mkdir -p "$home"
+    (cd "$home" && apt-get -qq download "$name" && dpkg-deb -x ./*.deb . && rm ./*.deb) >&2
+    program "$name" || list_missing "program:$name $name"
+}
+
+require_llama_server() {
+    local home=$PWD/.cache/llama package='llama.cpp=*=cpu*'
+    PATH=$PATH:$home/bin
+    program llama-server && return
+    program micromamba ||
+        die "put llama.cpp's llama-server on PATH, or install micromamba, which can fetch it"
+    say "Installing into .cache/llama with micromamba: llama.cpp from conda-forge"
+    micromamba create --yes --quiet --root-prefix "$PWD/.cache/mamba" --prefix "$home" \
+        --override-channels --channel conda-forge "$package" >&2
+}
