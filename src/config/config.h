@@ -15,6 +15,9 @@ struct upstream {
     size_t index;             /* in config.upstreams */
     struct origin **replicas; /* at least one. A URL with no path is taken to mean "/v1" */
     size_t replica_count;
+    const char **urls; /* as configured. They may hold secrets, so never show them */
+    size_t url_count;
+    const char *ca_file;
     enum kind kind;
     unsigned routes; /* ROUTE_BITs */
     const char *api_key;
@@ -22,7 +25,7 @@ struct upstream {
     size_t header_count;
     int64_t connect_timeout_ms;
     bool forward_auth;
-    const char **forward_headers;
+    const char **forward_headers; /* in lower case */
     size_t forward_header_count;
     bool stream_usage;
 };
@@ -39,10 +42,12 @@ struct model {
     const struct upstream *upstream;
     int64_t context_tokens, max_output_tokens;
     struct price price;
+    bool output_price_assumed; /* the price left it out, so it is 0 */
 };
 
 enum on_late { LATE_WAIT, LATE_FAIL };
 enum on_deadline { DEADLINE_FAIL, DEADLINE_TRUNCATE };
+enum on_oversize { OVERSIZE_REJECT };
 
 /* What a workflow sets for its calls. Copying it by value is safe while the snapshot is held. */
 struct budget {
@@ -54,6 +59,7 @@ struct budget {
     struct thinking thinking;
     enum on_late on_late;
     enum on_deadline on_deadline;
+    enum on_oversize on_oversize;
     const char *instructions;
 };
 
@@ -74,16 +80,24 @@ struct retention {
     int64_t traces_ms, rollups_ms, max_bytes;
 };
 
+struct tls_files {
+    const char *cert, *key;
+};
+
+#define CONFIG_DEFAULT_FILE "pacer.yaml"
+
 enum { CONFIG_CANDIDATES_MAX = 16, CONFIG_REPLICAS_MAX = 64, CONFIG_JSON_DEPTH_MAX = 1024 };
 
 struct config {
     const char *path;        /* NULL without a file */
+    const char *listen;      /* HOST:PORT */
     const char *listen_host; /* without brackets */
     int listen_port;         /* 0 picks a free one */
     const char *data_dir;
     int64_t workers; /* NONE means one per usable core */
     struct tls *tls; /* for the listener, or NULL */
-    const char **cors_origins;
+    struct tls_files tls_files;
+    const char **cors_origins; /* as a browser spells them: lower case, no default port */
     size_t cors_origin_count;
 
     struct upstream *upstreams;
@@ -94,8 +108,7 @@ struct config {
     size_t workflow_count;
     const struct workflow *default_workflow;
     const struct upstream *passthrough;
-    /* Stands for any name that is not a configured model. NULL unless there is just one upstream.
-     */
+    /* Stands for any name that is not a configured model. NULL with several upstreams. */
     const struct model *unlisted_model;
     bool any_workflow; /* without a file, any name is accepted and gets the default budget */
 

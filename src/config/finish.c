@@ -1,0 +1,162 @@
+#include "config/finish.h"
+
+#include <ctype.h>
+#include <math.h>
+
+#include "config/config.h"
+#include "config/refine.h"
+
+static struct url parsed(const char *checked_url) {
+    struct url url;
+    struct error error;
+    bool valid = url_parse(span_of(checked_url), &url, &error);
+    INVARIANT(valid);
+    return url;
+}
+
+static enum kind kind_of_url(const char *url) {
+    char lowered[256];
+    struct span host = span_head(parsed(url).host, sizeof lowered);
+    for (size_t i = 0; i < host.len; i++)
+        lowered[i] = (char)tolower((unsigned char)host.at[i]);
+    return kind_of_host((struct span){lowered, host.len});
+}
+
+static bool infer_kind(struct reader *reader, const struct node *map, struct upstream *upstream) {
+    if (!node_is_blank(tree_get(map, "kind")))
+        return true;
+    upstream->kind = kind_of_url(upstream->urls[0]);
+    for (size_t i = 1; i < upstream->url_count; i++)
+        if (kind_of_url(upstream->urls[i]) != upstream->kind)
+            return REFUSE_KEY(reader, map, "url",
+                              "these look like different kinds of server; give each its own "
+                              "upstream, or set \"kind\"");
+    return true;
+}
+
+static void add_base_url(struct buf *out, const char *text, enum kind kind) {
+    struct url url = parsed(text);
+    buf_add(out, span_between(text, url.authority.at + url.authority.len));
+    buf_add(out, url.path.len ? url.path : span_of(kind == KIND_AZURE ? "/openai/v1" : "/v1"));
+    if (url.query.len)
+        buf_printf(out, "?%.*s", SPAN_ARG(url.query));
+}
+
+static bool make_replicas(struct reader *reader, const struct node *map,
+                          struct upstream *upstream) {
+    upstream->replicas = arena_array(reader->memory, upstream->url_count, sizeof(struct origin *));
+    for (size_t i = 0; i < upstream->url_count; i++) {
+        buf_clear(&reader->text);
+        add_base_url(&reader->text, upstream->urls[i], upstream->kind);
+        const char *url = buf_text(&reader->text);
+        if (!upstream->replicas || reader->text.failed)
+            return REFUSE_FULL(reader, map);
+        struct origin *origin = origin_new(url, upstream->ca_file, reader->error);
+        if (!origin)
+            return REFUSE(reader, map, "%s", reader->error->message);
+        upstream->replicas[upstream->replica_count++] = origin;
+    }
+    return true;
+}
+
+static const char *key_header(enum kind kind) {
+    return kind == KIND_ANTHROPIC ? "x-api-key" : kind == KIND_AZURE ? "api-key" : "authorization";
+}
+
+/* The key that sends the header `name` too, or NULL. */
+static const char *rival_key(const struct upstream *upstream, struct span name) {
+    if (upstream->api_key && span_is_nocase(name, key_header(upstream->kind)))
+        return "api_key";
+    if (upstream->forward_auth && header_carries_key(name))
+        return "forward_auth";
+    for (size_t i = 0; i < upstream->forward_header_count; i++)
+        if (span_is_nocase(name, upstream->forward_headers[i]))
+            return "forward_headers";
+    return NULL;
+}
+
+bool finish_upstream(struct reader *reader, const struct node *map, void *target) {
+    struct upstream *upstream = target;
+    if (upstream->api_key && upstream->forward_auth)
+        return REFUSE_KEY(reader, map, "forward_auth",
+                          "it sends the caller's key, and api_key sends pacer's; keep one of them");
+    if (!infer_kind(reader, map, upstream))
+        return false;
+    if (!upstream->routes)
+        upstream->routes = kind_routes(upstream->kind);
+    for (size_t i = 0; i < upstream->header_count; i++) {
+        const char *name = upstream->headers[i].name, *rival = rival_key(upstream, span_of(name));
+        if (rival)
+            return REFUSE_KEY(reader, map, "headers", "%s sends \"%s\" too; keep one of them",
+                              rival, name);
+    }
+    return make_replicas(reader, map, upstream);
+}
+
+static void complete_price(struct model *model) {
+    struct price *price = &model->price;
+    double *cache_prices[] = {&price->cached_input, &price->cache_write, &price->cache_write_1h};
+    for (size_t i = 0; i < COUNT(cache_prices); i++)
+        if (isnan(*cache_prices[i]))
+            *cache_prices[i] = price->input;
+    model->output_price_assumed = !isnan(price->input) && isnan(price->output);
+    if (model->output_price_assumed)
+        price->output = 0;
+}
+
+bool finish_model(struct reader *reader, const struct node *map, void *target) {
+    struct model *model = target;
+    const struct names *upstreams = &reader->collections[COLLECTION_UPSTREAMS];
+    if (!model->upstream && upstreams->count != 1)
+        return REFUSE(reader, map, "the key \"upstream\" is missing");
+    if (!model->upstream)
+        model->upstream = (const void *)upstreams->items;
+    if (!model->upstream_name)
+        model->upstream_name = model->name;
+    complete_price(model);
+    return true;
+}
+
+static bool finish_listener(struct reader *reader, const struct node *map, struct config *config) {
+    struct span host;
+    bool valid = url_split_host(span_of(config->listen), &host, &config->listen_port);
+    INVARIANT(valid);
+    if (!url_host_is_loopback(host))
+        return REFUSE_KEY(reader, map, "listen",
+                          "%s is not a loopback address. pacer does not authenticate callers, so "
+                          "anyone who could reach it could spend your API keys; use 127.0.0.1:%d",
+                          config->listen, config->listen_port);
+    config->listen_host = arena_copy(reader->memory, host).at;
+    if (!config->listen_host)
+        return REFUSE_FULL(reader, map);
+    if (!config->tls_files.cert)
+        return true;
+    config->tls = tls_for_server(config->tls_files.cert, config->tls_files.key, reader->error);
+    return config->tls || REFUSE_KEY(reader, map, "tls", "%s", reader->error->message);
+}
+
+static bool add_unlisted_model(struct reader *reader, const struct node *map,
+                               struct config *config) {
+    struct model *model = arena_alloc(reader->memory, sizeof *model);
+    if (!model)
+        return REFUSE_FULL(reader, map);
+    *model = (struct model){.index = config->model_count,
+                            .upstream = config->upstreams,
+                            .context_tokens = NONE,
+                            .max_output_tokens = NONE,
+                            .price = {NAN, NAN, NAN, NAN, NAN}};
+    config->unlisted_model = model;
+    return true;
+}
+
+bool finish_config(struct reader *reader, const struct node *map, void *target) {
+    struct config *config = target;
+    if (config->upstream_count == 0)
+        return REFUSE(
+            reader, map,
+            "the file defines no upstreams; add one under \"upstreams\", or give --upstream URL");
+    config->default_workflow =
+        names_find(&reader->collections[COLLECTION_WORKFLOWS], SPAN("default"));
+    return finish_listener(reader, map, config) &&
+           (config->upstream_count > 1 || add_unlisted_model(reader, map, config));
+}

@@ -1,0 +1,47 @@
+/* reader.h: fills structs from a tree, as the table of keys directs. One thread at a time.
+ * What it makes goes in `memory`. It borrows the rest, and owns only its two buffers. */
+#pragma once
+#include "config/keys.h"
+#include "config/names.h"
+#include "config/tree.h"
+
+struct reader {
+    const char *file; /* NULL without one */
+    struct arena *memory;
+    struct names *collections; /* COLLECTION_COUNT of them */
+    struct error *error;
+    struct buf path; /* the keys that lead to what is being read: "upstreams.openai.url" */
+    struct buf text; /* the scalar last read */
+};
+
+/* `map` may be blank, which gives the defaults. */
+MUST_USE bool read_section(struct reader *reader, const struct section *section,
+                           const struct node *map, void *target);
+/* Reads one key of `map` (or its default) into its field of `target`. */
+MUST_USE bool read_key(struct reader *reader, const struct key *key, const struct node *map,
+                       void *target);
+
+/* Each reads one scalar, with its ${VAR}s filled in. */
+MUST_USE bool read_number(struct reader *reader, const struct key *key, const struct node *node,
+                          void *field);
+MUST_USE bool read_switch(struct reader *reader, const struct node *node, bool *field);
+MUST_USE bool read_choice(struct reader *reader, const struct key *key, const struct node *node,
+                          int *field);
+MUST_USE bool read_text(struct reader *reader, const struct key *key, const struct node *node,
+                        const char **field);
+MUST_USE bool read_reference(struct reader *reader, const struct key *key, const struct node *node,
+                             const void **field);
+
+/* Sets the error, with the place of `node` and the path of keys in front. */
+void reader_report(struct reader *reader, const struct node *node, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+#define REFUSE(reader, node, ...) (reader_report((reader), (node), __VA_ARGS__), false)
+/* Refuses all but a map or a blank. */
+MUST_USE bool reader_expect_map(struct reader *reader, const struct node *node);
+/* Adds a key to the path. Returns the length to cut the path back to. */
+size_t reader_enter(struct reader *reader, const char *key);
+/* Like REFUSE, for a key inside the `map` that is being read. */
+#define REFUSE_KEY(reader, map, key, ...)                                                          \
+    (reader_enter((reader), (key)),                                                                \
+     REFUSE((reader), tree_get((map), (key)) ? tree_get((map), (key)) : (map), __VA_ARGS__))
+#define REFUSE_FULL(reader, node) REFUSE((reader), (node), "the configuration is too large to hold")
