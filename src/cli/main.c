@@ -9,6 +9,8 @@ static const struct {
     int (*run)(int argc, char **argv);
     const char *about;
 } commands[] = {
+    {"init", command_init, "Write a starter configuration"},
+    {"check", command_check, "Validate a configuration, and warn of budgets that cannot hold"},
     {NULL, NULL, NULL},
 };
 

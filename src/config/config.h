@@ -67,6 +67,8 @@ struct workflow {
     const char *name;
     size_t index; /* in config.workflows */
     struct budget budget;
+    bool in_file;       /* false for a "default" that pacer supplies */
+    bool sets_deadline; /* max_total_ms is its own, not the default */
 };
 
 struct limits {

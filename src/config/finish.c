@@ -117,6 +117,14 @@ bool finish_model(struct reader *reader, const struct node *map, void *target) {
     return true;
 }
 
+bool finish_workflow(struct reader *reader, const struct node *map, void *target) {
+    (void)reader;
+    struct workflow *workflow = target;
+    workflow->in_file = map->line > 0;
+    workflow->sets_deadline = !node_is_blank(tree_get(map, "max_total_ms"));
+    return true;
+}
+
 static bool finish_listener(struct reader *reader, const struct node *map, struct config *config) {
     struct span host;
     bool valid = url_split_host(span_of(config->listen), &host, &config->listen_port);

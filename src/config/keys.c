@@ -135,7 +135,8 @@ const struct section budget_section = {KEYS(budget_keys)};
 static const struct section workflow_section = {.size = sizeof(struct workflow),
                                                 .included = &budget_section,
                                                 .included_offset =
-                                                    offsetof(struct workflow, budget)};
+                                                    offsetof(struct workflow, budget),
+                                                .finish = finish_workflow};
 
 static const struct key tls_keys[] = {
     {"cert", KEY_PATH, FIELD(tls_files, cert), .about = "The PEM file of the certificate chain",
