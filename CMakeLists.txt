@@ -40,6 +40,7 @@ target_link_libraries(pacer_core PUBLIC warnings llhttp PkgConfig::LIBRARIES Thr
 
 add_executable(pacer src/cli/main.c)
 target_link_libraries(pacer PRIVATE pacer_core)
+add_subdirectory(benchmarks)
 
 if(PACER_TESTS)
   enable_testing()

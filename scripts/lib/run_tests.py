@@ -154,7 +154,7 @@ def everything(_: Sequence[str]) -> Tally:
     tally = Tally()
     for part in (unit, e2e, lint):
         tally.add(part([]))
-    if not build("release", "all"):
+    if not build("release", "all", "overhead_tools"):
         tally.failed.append("the release build")
     return tally
 

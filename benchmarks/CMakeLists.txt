@@ -1,0 +1,7 @@
+# The two ends of benchmarks/overhead. Only the target `overhead_tools` builds them.
+add_custom_target(overhead_tools)
+foreach(tool origin load)
+  add_executable(overhead_${tool} EXCLUDE_FROM_ALL overhead_lib/${tool}.c overhead_lib/tool.c)
+  target_link_libraries(overhead_${tool} PRIVATE pacer_core)
+  add_dependencies(overhead_tools overhead_${tool})
+endforeach()

@@ -1,0 +1,247 @@
+"""The three proxies: how each is set up, started, weighed and stopped."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .bodies import SERVED_MODEL, WORKFLOW
+
+BUILD = Path(__file__).resolve().parents[2] / "build"
+PACER = str(BUILD / "pacer")
+OUTPUT_CAP = 700
+CLIENTS_MAX = 5200
+PATIENCE_S = 30
+
+PACER_CONFIG = """\
+listen: 127.0.0.1:{port}
+data_dir: data
+workers: 1
+upstreams:
+  origin:
+    url: http://127.0.0.1:{origin}/v1
+    api_key: not-a-real-key
+models:
+  careful:
+    upstream: origin
+    name: {model}
+    price: {{input: 2.00, cached_input: 0.50, output: 8.00}}
+workflows:
+  {workflow}:
+    models: [careful]
+    max_ttft_ms: 2500
+    max_tpot_ms: 50
+    max_first_answer_ms: 4000
+    max_total_ms: 90000
+    max_stall_ms: 60000
+    max_input_tokens: 64000
+    max_output_tokens: {cap}
+"""
+
+NGINX_CONFIG = """\
+daemon off;
+worker_processes 1;
+pid nginx.pid;
+events {{ worker_connections {sockets}; }}
+http {{
+  access_log off;
+  client_body_temp_path temp;
+  proxy_temp_path temp;
+  fastcgi_temp_path temp;
+  uwsgi_temp_path temp;
+  scgi_temp_path temp;
+  client_body_buffer_size 256k;
+  keepalive_requests 10000000;
+  upstream origin {{
+    server 127.0.0.1:{origin};
+    keepalive 256;
+    keepalive_requests 10000000;
+  }}
+  server {{
+    listen 127.0.0.1:{port} backlog=4096;
+    location / {{
+      proxy_pass http://origin;
+      proxy_http_version 1.1;
+      proxy_set_header Connection "";
+      proxy_buffering off;
+    }}
+  }}
+}}
+"""
+
+HAPROXY_CONFIG = """\
+global
+  nbthread 1
+  maxconn {clients}
+defaults
+  mode http
+  option http-no-delay
+  http-reuse always
+  timeout connect 5s
+  timeout client 60s
+  timeout server 60s
+listen proxy
+  bind 127.0.0.1:{port}
+  server origin 127.0.0.1:{origin}
+"""
+
+
+class Spoiled(Exception):
+    """Something went wrong that makes the figures worthless."""
+
+
+def wait_until(done: Callable[[], bool], what: str) -> None:
+    deadline = time.monotonic() + PATIENCE_S
+    while not done():
+        if time.monotonic() > deadline:
+            raise Spoiled(f"waited {PATIENCE_S} s for {what}")
+        time.sleep(0.01)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def family(pid: int) -> list[int]:
+    """A process and its children."""
+    members = [pid]
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == pid:
+                members.append(int(stat.parent.name))
+        except OSError:
+            continue  # it has just exited
+    return members
+
+
+class Proxy:
+    """One run of a proxy, in a folder of its own."""
+
+    name: str
+    template: str
+    version_command: tuple[str, ...]
+
+    def __init__(self, folder: Path, origin_port: int) -> None:
+        self.folder = folder
+        self.port = free_port()
+        self.config = folder / f"{self.name}.conf"
+        self.log = folder / "log"
+        self.config.write_text(
+            self.template.format(
+                port=self.port,
+                origin=origin_port,
+                clients=CLIENTS_MAX,
+                # nginx starts closing idle connections before it has used all of them.
+                sockets=CLIENTS_MAX * 9 // 4,
+                model=SERVED_MODEL,
+                workflow=WORKFLOW,
+                cap=OUTPUT_CAP,
+            )
+        )
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                self.command(), stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
+            )
+
+    def command(self) -> list[str | Path]:
+        raise NotImplementedError
+
+    def check_work(self, calls: int, sent: bytes, forwarded: bytes) -> None:
+        """Once it has stopped, makes sure that it did what it was measured for."""
+        if forwarded != sent:
+            raise Spoiled(f"{self.name} changed the request body")
+
+    @classmethod
+    def version(cls) -> str:
+        output = subprocess.check_output(cls.version_command, stderr=subprocess.STDOUT, text=True)
+        match = re.search(r"\d+\.\d+\.\d+", output)
+        return match[0] if match else "unknown"
+
+    @classmethod
+    @contextmanager
+    def running(cls, folder: Path, origin_port: int) -> Iterator["Proxy"]:
+        proxy = cls(folder, origin_port)
+        try:
+            wait_until(proxy.is_listening, f"{cls.name} to listen")
+            yield proxy
+        except Spoiled as error:
+            raise Spoiled(f"{cls.name}: {error}\n{proxy.log.read_text()[-2000:]}") from None
+        finally:
+            if proxy.process.returncode is None:
+                os.killpg(proxy.process.pid, signal.SIGKILL)
+                proxy.process.wait()
+
+    def is_listening(self) -> bool:
+        if self.process.poll() is not None:
+            raise Spoiled(f"exit status {self.process.returncode} at start")
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def resident_bytes(self) -> int:
+        files = (Path(f"/proc/{pid}/smaps_rollup") for pid in family(self.process.pid))
+        return sum(int(file.read_text().split("Rss:")[1].split()[0]) * 1024 for file in files)
+
+    def stop(self) -> float:
+        """Returns the CPU seconds of its whole life, with its threads and children."""
+        pid = self.process.pid
+        os.kill(pid, signal.SIGTERM)
+        peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
+        wait_until(lambda: os.waitid(os.P_PID, pid, peek) is not None, "it to stop")
+        _, status, usage = os.wait4(pid, 0)
+        self.process.returncode = os.waitstatus_to_exitcode(status)
+        if not self.stopped_well():
+            raise Spoiled(f"exit status {self.process.returncode}")
+        return usage.ru_utime + usage.ru_stime
+
+    def stopped_well(self) -> bool:
+        return self.process.returncode == 0
+
+
+class Pacer(Proxy):
+    name = "pacer"
+    template = PACER_CONFIG
+    version_command = (PACER, "--version")
+
+    def command(self) -> list[str | Path]:
+        return [PACER, "serve", "-c", self.config]
+
+    def check_work(self, calls: int, sent: bytes, forwarded: bytes) -> None:
+        edits = {"model": SERVED_MODEL, "max_tokens": OUTPUT_CAP}
+        if json.loads(forwarded) != json.loads(sent) | edits:
+            raise Spoiled("the forwarded body lacks the workflow's model or cap")
+        report = [PACER, "report", "--by", "status", "--format", "json"]
+        rows = json.loads(subprocess.check_output([*report, "-c", str(self.config)]))["rows"]
+        traced = {row["status"]: row["calls"] for row in rows}
+        if traced != {"ok": calls}:
+            raise Spoiled(f"{calls} calls were made, but the traces are {traced}")
+
+
+class Nginx(Proxy):
+    name = "nginx"
+    template = NGINX_CONFIG
+    version_command = ("nginx", "-v")
+
+    def command(self) -> list[str | Path]:
+        return ["nginx", "-e", "stderr", "-p", self.folder, "-c", self.config]
+
+
+class Haproxy(Proxy):
+    name = "haproxy"
+    template = HAPROXY_CONFIG
+    version_command = ("haproxy", "-v")
+
+    def command(self) -> list[str | Path]:
+        return ["haproxy", "-db", "-f", self.config]
+
+    def stopped_well(self) -> bool:
+        return self.process.returncode in (0, -signal.SIGTERM)
+
+
+PROXIES: list[type[Proxy]] = [Pacer, Nginx, Haproxy]

@@ -1,0 +1,187 @@
+"""The measurements. Each takes one run of one proxy, freshly started before a fresh origin."""
+
+import json
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import bodies
+from .proxies import BUILD, Proxy, Spoiled
+
+KB = 1024
+OPEN_STREAMS = 5000
+CONNECTIONS = 32
+IDLE_CALLS = 10
+SETTLE_S = 0.7  # longer than pacer waits between two commits
+
+Figures = dict[str, float]
+
+
+class Tool:
+    """The origin or the load client, while it runs."""
+
+    def __init__(self, name: str, **flags: object) -> None:
+        self.name = name
+        command = [str(BUILD / "benchmarks" / f"overhead_{name}")]
+        for flag, value in flags.items():
+            command += ["--" + flag.replace("_", "-"), str(value)]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def __enter__(self) -> "Tool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self.process:
+            self.process.kill()
+
+    def read_line(self) -> bytes:
+        assert self.process.stdout
+        if line := self.process.stdout.readline():
+            return bytes(line)
+        raise Spoiled(f"overhead_{self.name} failed")
+
+    def write_line(self) -> None:
+        assert self.process.stdin
+        self.process.stdin.write(b"\n")
+        self.process.stdin.flush()
+
+    def finish(self) -> Any:
+        assert self.process.stdin
+        self.process.stdin.close()
+        return json.loads(self.read_line())
+
+
+@dataclass
+class Rig:
+    """A proxy before an origin, and what has been sent through them."""
+
+    proxy: Proxy
+    origin: Tool
+    origin_port: int
+    calls: int = 0
+    direct_calls: int = 0
+    connections: int = 0
+    cpu_s: float = 0  # known once the rig is taken down
+
+    def client(self, port: int, **flags: int) -> Tool:
+        files = {name: self.proxy.folder / name for name in ("request", "reply")}
+        self.connections += flags.get("connections", 1)
+        return Tool("load", port=port, **files, **flags)
+
+    def start_load(self, requests: int, **flags: int) -> Tool:
+        self.calls += requests
+        return self.client(self.proxy.port, requests=requests, **flags)
+
+    def load(self, requests: int, **flags: int) -> Any:
+        with self.start_load(requests, **flags) as client:
+            return client.finish()
+
+    def load_direct(self, requests: int) -> Any:
+        self.direct_calls += requests
+        with self.client(self.origin_port, requests=requests) as client:
+            return client.finish()
+
+    def take_down(self) -> None:
+        self.cpu_s = self.proxy.stop()
+        seen = self.origin.finish()
+        if seen["requests"] != self.calls + self.direct_calls:
+            raise Spoiled(f"the origin saw {seen['requests']} requests, not those that were sent")
+        if seen["connections"] > 2 * self.connections + seen["requests"] // 100:
+            raise Spoiled(f"{seen['connections']} upstream connections: they are not kept alive")
+        sent, forwarded = ((self.proxy.folder / name).read_bytes() for name in ("request", "first"))
+        self.proxy.check_work(self.calls, sent, forwarded)
+
+
+@contextmanager
+def rigged(kind: type[Proxy], request: bytes, reply: bytes, **pacing: int) -> Iterator[Rig]:
+    # Under build/ rather than /tmp, which may be in memory: traces should reach a disk.
+    with tempfile.TemporaryDirectory(prefix="overhead-", dir=BUILD) as name:
+        folder = Path(name)
+        (folder / "request").write_bytes(request)
+        (folder / "reply").write_bytes(reply)
+        with Tool(
+            "origin", reply=folder / "reply", first_body=folder / "first", **pacing
+        ) as origin:
+            port = int(origin.read_line())
+            with kind.running(folder, port) as proxy:
+                rig = Rig(proxy, origin, port)
+                yield rig
+                rig.take_down()
+
+
+class Trial:
+    """One proxy's part in one round. It begins with an idle run, the baseline of CPU figures."""
+
+    def __init__(self, kind: type[Proxy], quick: bool) -> None:
+        self.kind = kind
+        self.divisor = 4 if quick else 1
+        with rigged(kind, bodies.request(KB), bodies.whole_reply()) as rig:
+            rig.load(IDLE_CALLS)
+            time.sleep(SETTLE_S)
+            self.idle_bytes = rig.proxy.resident_bytes()
+        self.idle_cpu_s = rig.cpu_s
+
+    def cpu_us(self, rig: Rig, count: int) -> float:
+        return (rig.cpu_s - self.idle_cpu_s) * 1e6 / count
+
+    def cpu_per_request(self, size: int, requests: int) -> float:
+        requests //= self.divisor
+        with rigged(self.kind, bodies.request(size), bodies.whole_reply()) as rig:
+            # Alone, so that the origin saves one body and no part of another.
+            rig.load(IDLE_CALLS)
+            rig.load(requests, connections=CONNECTIONS)
+        return self.cpu_us(rig, requests)
+
+    def small(self) -> Figures:
+        return {"cpu_1kb_us": self.cpu_per_request(KB, 40_000)}
+
+    def large(self) -> Figures:
+        return {"cpu_100kb_us": self.cpu_per_request(100 * KB, 10_000)}
+
+    def chunk(self) -> Figures:
+        streams, events = 200, bodies.stream_reply(100 if self.divisor > 1 else 200)
+        with rigged(self.kind, bodies.request(KB, stream=True), b"".join(events), gap_ms=15) as rig:
+            # Streams start a millisecond apart, so that their events do not come in step.
+            reads = rig.load(streams, connections=streams, spacing_us=1000)["body_reads"]
+        chunks = streams * len(events)
+        return {"cpu_chunk_us": self.cpu_us(rig, chunks), "reads_per_chunk": reads / chunks}
+
+    def latency(self) -> Figures:
+        requests = 5000 // self.divisor
+        with rigged(self.kind, bodies.request(KB), bodies.whole_reply()) as rig:
+            through, direct = rig.load(requests), rig.load_direct(requests)
+        return {f"added_{rank}": through[rank] - direct[rank] for rank in ("p50_us", "p99_us")}
+
+    def streams(self) -> Figures:
+        events, held_at = bodies.stream_reply(8), 4
+        request, reply = bodies.request(KB, stream=True), b"".join(events)
+        with rigged(self.kind, request, reply, gap_ms=15, hold_after=held_at) as rig:
+            mark = len(b"".join(events[:held_at]))
+            time.sleep(0.1)  # nginx listens before its worker has started
+            before = rig.proxy.resident_bytes()
+            with rig.start_load(
+                OPEN_STREAMS, connections=OPEN_STREAMS, spacing_us=200, announce_at=mark
+            ) as client:
+                client.read_line()
+                grown = rig.proxy.resident_bytes() - before
+                rig.origin.write_line()
+                client.finish()
+        return {"stream_kb": grown / OPEN_STREAMS / KB}
+
+    def idle(self) -> Figures:
+        return {"idle_mb": self.idle_bytes / KB / KB}
+
+
+SCENARIOS: dict[str, Callable[[Trial], Figures]] = {
+    "1kb": Trial.small,
+    "100kb": Trial.large,
+    "chunk": Trial.chunk,
+    "latency": Trial.latency,
+    "streams": Trial.streams,
+    "idle": Trial.idle,
+}

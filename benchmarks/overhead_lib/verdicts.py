@@ -1,0 +1,84 @@
+"""The targets, and the table that holds the samples against them."""
+
+from dataclasses import dataclass
+from statistics import median
+
+# By figure, then by proxy: one sample a round.
+Samples = dict[str, dict[str, list[float]]]
+
+# Below this, a proxy passed on several events at once, which is cheaper than the work to measure.
+READS_PER_CHUNK_MIN = 0.95
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    times_nginx: float | None = None
+    at_most: float | None = None
+    under: float | None = None
+
+    def judge(self, pacer: float, nginx: float) -> tuple[str, bool] | None:
+        if self.times_nginx:
+            return f"<= {self.times_nginx:g}x", pacer <= self.times_nginx * nginx
+        if self.at_most:
+            return f"<= {self.at_most:g}", pacer <= self.at_most
+        if self.under:
+            return f"< {self.under:g}", pacer < self.under
+        return None
+
+
+FIGURES = {
+    "cpu_1kb_us": Figure("CPU per 1 KB request (µs)", times_nginx=2),
+    "cpu_100kb_us": Figure("CPU per 100 KB request (µs)", times_nginx=2),
+    "cpu_chunk_us": Figure("CPU per streamed chunk (µs)", times_nginx=1.25),
+    "reads_per_chunk": Figure("Client reads per chunk"),
+    "added_p50_us": Figure("Added latency, p50 (µs)"),
+    "added_p99_us": Figure("Added latency, p99 (µs)"),
+    "stream_kb": Figure("Memory per open stream (KB)", at_most=32),
+    "idle_mb": Figure("Idle memory (MB)", under=20),
+}
+
+
+@dataclass
+class Row:
+    figure: str
+    medians: dict[str, float]
+    samples: dict[str, list[float]]
+    ratio_to_nginx: float | None
+    target: str | None = None
+    verdict: str | None = None
+
+
+def judge(samples: Samples) -> list[Row]:
+    reads = samples.get("reads_per_chunk", {}).values()
+    batched = any(median(values) < READS_PER_CHUNK_MIN for values in reads)
+    rows = []
+    for name in filter(samples.__contains__, FIGURES):
+        medians = {proxy: median(values) for proxy, values in samples[name].items()}
+        pacer, nginx = medians["pacer"], medians["nginx"]
+        row = Row(name, medians, samples[name], pacer / nginx if nginx > 0 else None)
+        if judged := FIGURES[name].judge(pacer, nginx):
+            row.target, row.verdict = judged[0], "met" if judged[1] else "missed"
+        if name == "cpu_chunk_us" and batched:
+            row.verdict = "invalid"
+        rows.append(row)
+    return rows
+
+
+def all_met(rows: list[Row]) -> bool:
+    return all(row.verdict in (None, "met") for row in rows)
+
+
+def table(rows: list[Row]) -> str:
+    def line(label: str, numbers: list[str], target: str, verdict: str) -> str:
+        return f"{label:28}{''.join(f'{n:>10}' for n in numbers)}  {target:10}{verdict}".rstrip()
+
+    lines = [line("", [*rows[0].medians, "to nginx"], "target", "verdict")]
+    for row in rows:
+        digits = 2 if row.figure == "reads_per_chunk" else 1
+        numbers = [f"{value:.{digits}f}" for value in row.medians.values()]
+        numbers.append("-" if row.ratio_to_nginx is None else f"{row.ratio_to_nginx:.2f}x")
+        lines.append(line(FIGURES[row.figure].label, numbers, row.target or "", row.verdict or ""))
+    if any(row.verdict == "invalid" for row in rows):
+        lines.append("\nA proxy sent several chunks at a time. Is the machine busy?")
+    return "\n".join(lines)
