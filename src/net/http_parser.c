@@ -172,6 +172,8 @@ static enum http_parsed scan_head(struct http_parser *p, struct span input, size
         const char *at = input.at + *used, *newline = memchr(at, '\n', input.len - *used);
         if (p->line_len == 0 && (*at == ' ' || *at == '\t'))
             return refuse(p, "a header is folded over several lines");
+        if (p->line_len == 0 && *at == ':')
+            return refuse(p, "a header has no name");
         if (p->line_len == 0 && p->lines == 0 && (*at < 'A' || *at > 'Z'))
             return refuse(p, *at == 0x16 ? "this is TLS, on a port that speaks plain HTTP"
                                          : "this is not HTTP");
