@@ -1,0 +1,107 @@
+#include "base/text.h"
+
+#include <utf8proc.h>
+
+#include "base/random.h"
+#include "unit.h"
+
+static bool utf8proc_accepts(struct span s) {
+    while (s.len) {
+        utf8proc_int32_t c;
+        utf8proc_ssize_t len = utf8proc_iterate((const uint8_t *)s.at, (utf8proc_ssize_t)s.len, &c);
+        if (len <= 0)
+            return false;
+        s = span_after(s, (size_t)len);
+    }
+    return true;
+}
+
+/* The first and last byte of each class that UTF-8 tells apart. */
+static const uint8_t edges[] = {0x00, 0x7F, 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF,
+                                0xC0, 0xC1, 0xC2, 0xDF, 0xE0, 0xE1, 0xEC, 0xED,
+                                0xEE, 0xEF, 0xF0, 0xF1, 0xF3, 0xF4, 0xF5, 0xFF};
+
+static void test_utf8_on_every_short_run_of_edge_bytes(void **state) {
+    (void)state;
+    size_t runs = 1;
+    for (size_t len = 0; len <= 4; len++, runs *= COUNT(edges)) {
+        for (size_t run = 0; run < runs; run++) {
+            char bytes[4] = {0};
+            for (size_t i = 0, rest = run; i < len; i++, rest /= COUNT(edges))
+                bytes[i] = (char)edges[rest % COUNT(edges)];
+            struct span text = {bytes, len};
+            assert_int_equal(text_is_utf8(text), utf8proc_accepts(text));
+        }
+    }
+}
+
+static void test_utf8_on_long_text_with_one_change(void **state) {
+    (void)state;
+    static const char *const characters[] = {"a", "é", "中", "😀"};
+    struct random random = {3};
+    struct buf text = buf_with_limit(KIB);
+    for (int round = 0; round < 10000; round++) {
+        buf_clear(&text);
+        for (uint64_t left = 1 + random_below(&random, 120); left; left--)
+            buf_add_text(&text, characters[random_below(&random, COUNT(characters))]);
+        assert_true(text_is_utf8(buf_span(&text)));
+        size_t at = random_below(&random, text.len);
+        struct span cut = span_head(buf_span(&text), at);
+        assert_int_equal(text_is_utf8(cut), utf8proc_accepts(cut));
+        text.data[at] = (char)edges[random_below(&random, COUNT(edges))];
+        assert_int_equal(text_is_utf8(buf_span(&text)), utf8proc_accepts(buf_span(&text)));
+    }
+    buf_free(&text);
+}
+
+static void test_clip_keeps_characters_whole(void **state) {
+    (void)state;
+    assert_span_equal(text_clip(SPAN("a中b"), 3), "a");
+    assert_span_equal(text_clip(SPAN("a中b"), 4), "a中");
+    assert_span_equal(text_clip(SPAN("中"), 1), "");
+}
+
+static void test_identifiers(void **state) {
+    (void)state;
+    char name[IDENTIFIER_MAX + 1];
+    memset(name, 'a', sizeof name);
+    assert_true(text_is_identifier((struct span){name, IDENTIFIER_MAX}));
+    assert_false(text_is_identifier((struct span){name, sizeof name}));
+    assert_true(text_is_identifier(SPAN("café 1")));
+    assert_false(text_is_identifier(SPAN("")));
+    assert_false(text_is_identifier(SPAN("a\r\nb")));
+    assert_false(text_is_identifier(SPAN("caf\xE9")));
+}
+
+static void test_printable_text_cannot_steer_a_terminal(void **state) {
+    (void)state;
+    struct buf out = buf_with_limit(KIB);
+    text_add_printable(&out, SPAN("\x1B[2J中\xC2\x9B\xE2\x80\xA8\xFF\n"));
+    assert_span_equal(buf_span(&out), "\\x1b[2J中\\u009b\\u2028\\xff\\x0a");
+    assert_int_equal(text_width(SPAN("a中é")), 4);
+    buf_free(&out);
+}
+
+static void test_the_nearest_spelling(void **state) {
+    (void)state;
+    static const char *const names[] = {"max_total_ms", "max_ttft_ms", "models"};
+    struct spelling near = {.word = SPAN("max_tftt_ms")}, far = {.word = SPAN("zebra")};
+    for (size_t i = 0; i < COUNT(names); i++) {
+        spelling_offer(&near, names[i]);
+        spelling_offer(&far, names[i]);
+    }
+    assert_string_equal(near.best, "max_ttft_ms");
+    assert_null(far.best);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_utf8_on_every_short_run_of_edge_bytes),
+        cmocka_unit_test(test_utf8_on_long_text_with_one_change),
+        cmocka_unit_test(test_clip_keeps_characters_whole),
+        cmocka_unit_test(test_identifiers),
+        cmocka_unit_test(test_printable_text_cannot_steer_a_terminal),
+        cmocka_unit_test(test_the_nearest_spelling),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
