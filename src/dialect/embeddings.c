@@ -1,0 +1,18 @@
+#include "dialect/dialect.h"
+#include "dialect/prompt_size.h"
+
+static bool read_request(const struct members *m, struct request_facts *facts,
+                         struct error *error) {
+    (void)error; /* engines take other inputs too, such as `messages` */
+    size_prompts(m->at[M_INPUT], facts);
+    return true;
+}
+
+static void read_whole(struct reply *reply, struct reply_step *step) {
+    reply_keep_names(reply, step->json);
+    reply->usage.input = jnode_count(jnode_get(jnode_get(step->json, "usage"), "prompt_tokens"));
+    if (!jnode_has_type(jnode_get(step->json, "data"), J_ARRAY))
+        reply_break(step, "its reply has no data");
+}
+
+const struct dialect embeddings_dialect = {.read_request = read_request, .read_whole = read_whole};

@@ -1,0 +1,29 @@
+/* provider_error.h: reads an upstream's error, in any provider's layout, and says what kind it is.
+ * Pure functions. The result borrows the scanned document. */
+#pragma once
+#include "json/node.h"
+
+enum error_class {
+    ERROR_TRANSIENT,  /* worth repeating */
+    ERROR_RATE_LIMIT, /* worth repeating, after a wait */
+    ERROR_QUOTA,      /* out of money */
+    ERROR_AUTH,
+    ERROR_NOT_FOUND,
+    ERROR_TOO_LONG, /* for this model's context */
+    ERROR_CALLER,   /* the request itself is refused, so it would be anywhere */
+};
+
+struct provider_error {
+    enum error_class class;
+    int status; /* for an error inside a 200, the status that it would have had */
+    const struct jnode *type, *code, *message; /* strings, or NULL */
+};
+
+/* `json` may be NULL. `status` is the reply's own. */
+struct provider_error provider_error_read(const struct jnode *json, int status);
+/* The provider's code or type, if it is a plain word that is safe to record; else absent. */
+struct span provider_error_label(const struct provider_error *error);
+
+static inline bool error_class_is_permanent(enum error_class class) {
+    return class != ERROR_TRANSIENT && class != ERROR_RATE_LIMIT;
+}

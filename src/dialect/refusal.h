@@ -1,0 +1,35 @@
+/* refusal.h: pacer's own errors, and how each dialect writes one. Pure functions. */
+#pragma once
+#include "base/buf.h"
+#include "dialect/route.h"
+
+enum code {
+    CODE_INVALID_REQUEST,
+    CODE_UNKNOWN_WORKFLOW,
+    CODE_INPUT_TOO_LARGE,
+    CODE_FORBIDDEN,
+    CODE_NOT_FOUND,
+    CODE_BODY_TOO_LARGE,
+    CODE_UPSTREAM_UNREACHABLE,
+    CODE_UPSTREAM_BROKEN,
+    CODE_UPSTREAM_AUTH,
+    CODE_OVERLOADED,
+    CODE_TTFT_EXCEEDED,
+    CODE_DEADLINE_EXCEEDED,
+    CODE_STREAM_STALLED,
+    CODE_COUNT
+};
+
+struct refusal {
+    int status;
+    struct span code, message;
+    struct span type; /* absent to derive it from the status */
+};
+
+struct refusal refusal_of(enum code code, struct span message);
+/* A whole error body: Anthropic's layout on the messages route, else OpenAI's. */
+void refusal_write_body(struct buf *out, enum route route, const struct refusal *refusal,
+                        struct span request_id);
+/* The one frame on which every SDK's stream raises. */
+void refusal_write_frame(struct buf *out, enum route route, const struct refusal *refusal,
+                         int64_t sequence);
