@@ -1,0 +1,62 @@
+import contextlib
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness.certificates import Authority  # noqa: E402
+from harness.dialects import healthy  # noqa: E402
+from harness.gateway import Gateway, one_model  # noqa: E402
+from harness.upstream import Upstream  # noqa: E402
+
+# Neither pacer nor an SDK may take a proxy, an address or a key from the developer's shell.
+for name in list(os.environ):
+    if name.lower().endswith("_proxy") or name.startswith(("OPENAI_", "ANTHROPIC_")):
+        del os.environ[name]
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start_upstream(cleanup):
+    """Starts an Upstream, which is healthy unless given scripts."""
+
+    def start(*scripts, tls=None):
+        server = Upstream(*(scripts or [healthy]), tls=tls)
+        cleanup.callback(server.stop)
+        return server
+
+    return start
+
+
+@pytest.fixture
+def start_gateway(cleanup, tmp_path_factory):
+    """Starts a Gateway on any configuration. The test fails unless it then ends cleanly."""
+
+    def start(config, *arguments, env=None):
+        gateway = Gateway(tmp_path_factory.mktemp("gateway"), config, *arguments, env=env)
+        cleanup.callback(gateway.finish)
+        return gateway.wait_until_listening()
+
+    return start
+
+
+@pytest.fixture
+def upstream(start_upstream):
+    return start_upstream()
+
+
+@pytest.fixture
+def serve(start_gateway, upstream):
+    """Starts a Gateway in front of `upstream`. It takes the arguments of `one_model`."""
+    return lambda *arguments, **named: start_gateway(one_model(upstream, *arguments, **named))
+
+
+@pytest.fixture
+def authority(tmp_path):
+    return Authority(tmp_path)

@@ -1,0 +1,163 @@
+"""Runs the real `pacer serve`, and reads what it recorded."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from .client import Connection
+from .dialects import CANARY, PATHS, UPSTREAM_KEY, request_body
+from .wire import PATIENCE, wait_for
+
+ROOT = Path(__file__).resolve().parents[3]
+PACER = str(Path(os.environ.get("PACER_BIN", ROOT / "build/sanitize/pacer")).resolve())
+SANITIZER_OUTPUT = re.compile(r"Sanitizer|runtime error:")
+
+
+def run_pacer(*arguments, cwd=None):
+    done = subprocess.run(
+        [PACER, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=PATIENCE
+    )
+    assert not SANITIZER_OUTPUT.search(done.stderr), done.stderr
+    return done
+
+
+def one_model(server, budget=None, upstream=None, model=None, **top_level):
+    """A configuration whose model "m" is "real-m" at `server`, and whose default workflow has
+    `budget`. `upstream` and `model` add keys to those sections."""
+    return {
+        "upstreams": {"u": {"url": server.url, "api_key": UPSTREAM_KEY} | (upstream or {})},
+        "models": {"m": {"upstream": "u", "name": "real-m"} | (model or {})},
+        "workflows": {"default": budget or {}},
+    } | top_level
+
+
+def check_trace(trace):
+    """What holds for every trace."""
+    stages = [ms for ms in trace["stages"].values() if ms is not None]
+    assert all(ms >= 0 for ms in stages), trace
+    assert sum(stages) == pytest.approx(trace["total_ms"], abs=0.0001), trace
+    firsts = [trace[name] for name in ("model_ttft_ms", "ttft_ms", "first_answer_ms", "total_ms")]
+    seen = [ms for ms in firsts if ms is not None]
+    assert seen == sorted(seen), trace
+    if trace["within_budget"]:
+        assert trace["status"] == "ok" and not trace["missed"], trace
+    return trace
+
+
+class Gateway:
+    """`config` is a dict, the file's text, or None for no file. Set `tls` to speak TLS to it."""
+
+    def __init__(self, folder, config, *arguments, env=None):
+        self.folder, self.tls = folder, None
+        self.config_file, self.data_dir = folder / "config.yaml", folder / "data"
+        self._connections, self._terminated = [], False
+        command = [PACER, "serve", "--listen", "127.0.0.1:0", "--data-dir", str(self.data_dir)]
+        if config is not None:
+            self.write_config(config)
+            command += ["-c", str(self.config_file)]
+        if "--workers" not in arguments:
+            command += ["--workers", "1"]
+        with (folder / "log").open("wb") as log:
+            self.process = subprocess.Popen(
+                [*command, *arguments], cwd=folder, stderr=log, env=os.environ | (env or {})
+            )
+
+    def wait_until_listening(self):
+        found = self.wait_for_log(r"listening on (https?://127\.0\.0\.1:(\d+))\D")
+        self.url, self.port = found[1], int(found[2])
+        return self
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
+
+    def wait_for_log(self, pattern, start=0):
+        def search():
+            running = self.process.poll() is None
+            found = re.search(pattern, self.log[start:])
+            assert found or running, f"pacer has ended:\n{self.log}"
+            return found
+
+        return wait_for(search, f"{pattern} in the log")
+
+    def write_config(self, config):
+        text = (
+            config if isinstance(config, str) else json.dumps(config, indent=1, ensure_ascii=False)
+        )
+        self.config_file.write_text(text)
+
+    def reload(self, config):
+        self.write_config(config)
+        self.process.send_signal(signal.SIGHUP)
+
+    def connect(self):
+        self._connections.append(Connection(self.port, self.tls))
+        return self._connections[-1]
+
+    def request(self, method, path, body=None, headers=None):
+        with self.connect() as connection:
+            return connection.request(method, path, body, headers)
+
+    def send(self, route="chat", body=None, headers=None, **members):
+        """Starts a call and returns its connection. The body is `body`, or else the route's usual
+        one with `members`."""
+        body = request_body(route, **members) if body is None else body
+        return self.connect().send("POST", PATHS[route], body, headers)
+
+    def call(self, route="chat", body=None, headers=None, **members):
+        """The same, read to its end."""
+        with self.send(route, body, headers, **members) as connection:
+            return connection.response().read()
+
+    def _read_traces(self, *arguments):
+        done = run_pacer("trace", *arguments, "--format", "json", "--data-dir", self.data_dir)
+        assert done.returncode in (0, 1), done.stderr
+        return [check_trace(json.loads(line)) for line in done.stdout.splitlines()]
+
+    def trace(self, response):
+        """Waits for the trace of a response."""
+        [trace] = wait_for(lambda: self._read_traces(response.id), "a trace", every=0.25)
+        assert trace["request_id"] == response.id
+        return trace
+
+    def traces(self, at_least=0):
+        """All traces, oldest first, once there are that many."""
+        found = []
+
+        def enough():
+            found[:] = self._read_traces("--last", 10000)
+            return len(found) >= at_least
+
+        wait_for(enough, f"{at_least} traces", every=0.25)
+        return sorted(found, key=lambda trace: trace["request_id"])
+
+    def terminate(self):
+        """Sends SIGTERM, unless it has been sent."""
+        if not self._terminated:
+            self._terminated = True
+            self.process.terminate()
+
+    def stop(self):
+        """Drains it, after which `traces` gives all there will ever be."""
+        for connection in self._connections:
+            connection.close()
+        self.terminate()
+        try:
+            self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+        assert self.process.returncode == 0, self.log
+
+    def finish(self):
+        """Stops it, and checks what holds after every test."""
+        self.stop()
+        assert not SANITIZER_OUTPUT.search(self.log), self.log
+        assert CANARY not in self.log, self.log
+        for file in self.data_dir.rglob("*"):
+            assert not file.is_file() or CANARY.encode() not in file.read_bytes(), file
+        self.traces()
