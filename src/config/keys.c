@@ -116,7 +116,7 @@ static const struct key budget_keys[] = {
      TOKENS},
     {"max_output_tokens", KEY_COUNT, FIELD(budget, max_output_tokens), .about = "The cap on output",
      TOKENS},
-    {"thinking", KEY_SECTION, FIELD(budget, thinking), .about = "A ceiling on reasoning",
+    {"thinking", KEY_SECTION, FIELD(budget, thinking), .about = "The most reasoning allowed",
      .section = &thinking_section},
     {"on_late", KEY_CHOICE, FIELD(budget, on_late),
      .about = "What to do when max_ttft_ms passes with no token", .fallback = "wait",
@@ -128,7 +128,7 @@ static const struct key budget_keys[] = {
      .about = "What to do with input beyond max_input_tokens", .fallback = "reject",
      CHOICES(on_oversize_names)},
     {"instructions", KEY_TEXT, FIELD(budget, instructions),
-     .about = "Text added to the system prompt"},
+     .about = "An addition to the system prompt"},
 };
 const struct section budget_section = {KEYS(budget_keys)};
 

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "config/config.h"
 #include "config/refine.h"
+#include "config/source.h"
 
 void reader_report(struct reader *reader, const struct node *node, const char *format, ...) {
     struct error cause;
@@ -25,11 +26,14 @@ void reader_report(struct reader *reader, const struct node *node, const char *f
 
 size_t reader_enter(struct reader *reader, const char *key) {
     size_t len = reader->path.len;
-    buf_printf(&reader->path, "%s%.*s", len ? "." : "", SPAN_ARG(text_clip(span_of(key), 80)));
+    struct span shown = {key, strcspn(key, "?")}; /* a URL can end up where a name belongs */
+    buf_printf(&reader->path, "%s%.*s", len ? "." : "", SPAN_ARG(text_clip(shown, 80)));
     return len;
 }
 
 bool reader_expect_map(struct reader *reader, const struct node *node) {
+    if (source_has_odd_space(span_of(node->text)))
+        return REFUSE(reader, node, "expected a map, and " ODD_SPACE_ADVICE);
     return node_is_blank(node) || node->kind == NODE_MAP ||
            REFUSE(reader, node, "expected a map of \"key: value\" lines, not %s",
                   node->kind == NODE_LIST ? "a list" : "a single value");
@@ -239,6 +243,8 @@ bool read_key(struct reader *reader, const struct key *key, const struct node *m
 
 static bool refuse_unknown(struct reader *reader, const struct section *section,
                            const struct node *node) {
+    if (source_has_odd_space(span_of(node->key)))
+        return REFUSE(reader, node, "unknown key: " ODD_SPACE_ADVICE);
     struct span name = tree_shown_key(node->key);
     struct spelling spelling = {.word = name};
     for (; section; section = section->included)
@@ -249,6 +255,9 @@ static bool refuse_unknown(struct reader *reader, const struct section *section,
     if (spelling.best)
         return REFUSE(reader, node, "unknown key \"%.*s\"; did you mean \"%s\"?", SPAN_ARG(name),
                       spelling.best);
+    if (node->kind == NODE_EMPTY) /* not shown: it may be a stray secret, or the tail of one */
+        return REFUSE(reader, node,
+                      "an unknown key has no value; quote a value that holds a comma");
     return REFUSE(reader, node, "unknown key \"%.*s\"", SPAN_ARG(name));
 }
 

@@ -20,6 +20,14 @@ int source_line_at(struct span text, size_t offset) {
     return line;
 }
 
+bool source_has_odd_space(struct span text) {
+    static const char *const spaces[] = {"\u00A0", "\u200B", "\u202F", "\u3000"};
+    for (size_t i = 0; i < COUNT(spaces); i++)
+        if (span_contains(text, spaces[i]))
+            return true;
+    return false;
+}
+
 static bool is_high_surrogate(uint32_t unit) {
     return (unit & 0xFC00) == 0xD800;
 }

@@ -14,3 +14,8 @@ size_t source_unmask(char *scalar, size_t len);
 MUST_USE bool source_expand(struct span scalar, struct buf *out, struct error *error);
 /* The line, from 1, that holds the byte at `offset`. */
 int source_line_at(struct span text, size_t offset);
+
+/* Text pasted from a web page or typed through an input method has spaces that YAML takes for
+ * letters. They are fine in a value, so ask this only to explain an error. */
+bool source_has_odd_space(struct span text);
+#define ODD_SPACE_ADVICE "there is a no-break, wide or invisible space here; type a plain space"

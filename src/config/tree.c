@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "config/source.h"
 
-enum { DEPTH_MAX = 32, ANCHORS_MAX = 1024, WEIGHT_MAX = 200000 };
+enum { DEPTH_MAX = 32, ANCHORS_MAX = 1024, WEIGHT_MAX = 200000, BYTES_PER_WEIGHT = 256 };
 #define TEXT_LIMIT (16 * MIB)
 
 struct anchor {
@@ -38,12 +38,16 @@ static bool fail_too_large(struct parser *p) {
     return FAIL_AT(p, current_line(p), "the file is too large, with its aliases written out");
 }
 
-static bool is_indented_with_tab(struct span text, int line) {
+static struct span line_of(struct span text, int line) {
     while (--line > 0)
         span_cut(&text, '\n');
-    while (span_starts(text, " "))
-        text = span_after(text, 1);
-    return span_starts(text, "\t");
+    return span_cut(&text, '\n');
+}
+
+static bool is_indented_with_tab(struct span line) {
+    while (span_starts(line, " "))
+        line = span_after(line, 1);
+    return span_starts(line, "\t");
 }
 
 static bool fail_syntax(struct parser *p) {
@@ -52,8 +56,13 @@ static bool fail_syntax(struct parser *p) {
                                                 : (int)yaml->problem_mark.line + 1;
     if (!yaml->problem)
         return FAIL(p->error, "out of memory");
-    if (yaml->error == YAML_SCANNER_ERROR && is_indented_with_tab(p->text, line))
+    if (yaml->error == YAML_SCANNER_ERROR && is_indented_with_tab(line_of(p->text, line)))
         return FAIL_AT(p, line, "YAML does not allow a tab in indentation; use spaces");
+    if (span_starts(line_of(p->text, line), "```"))
+        return FAIL_AT(p, line, "this is a Markdown fence; remove the ``` lines");
+    for (int suspect = MAX(line - 1, 1); suspect <= line; suspect++) /* libyaml notices it late */
+        if (source_has_odd_space(line_of(p->text, suspect)))
+            return FAIL_AT(p, suspect, "not valid YAML (%s), and " ODD_SPACE_ADVICE, yaml->problem);
     if (yaml->context)
         return FAIL_AT(p, line, "not valid YAML: %s (%s that starts on line %zu)", yaml->problem,
                        yaml->context, yaml->context_mark.line + 1);
@@ -86,6 +95,7 @@ static bool read_scalar(struct parser *p, struct node *node) {
         node->kind = NODE_EMPTY;
     else if (plain && span_index(text, nulls, COUNT(nulls)) != NONE)
         node->kind = NODE_NULL;
+    p->weight += text.len / BYTES_PER_WEIGHT;
     node->text = arena_copy(p->memory, text).at;
     return node->text || fail_too_large(p);
 }

@@ -21,7 +21,7 @@ struct node {
     const char *text; /* of a scalar */
     const struct node *children;
     size_t count;
-    size_t weight; /* the nodes that it would have with every alias written out */
+    size_t weight; /* its nodes and text, with every alias written out */
 };
 
 MUST_USE bool tree_parse(struct span bytes, const char *file, struct arena *memory,
