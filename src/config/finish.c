@@ -36,7 +36,7 @@ static bool infer_kind(struct reader *reader, const struct node *map, struct ups
 
 static void add_base_url(struct buf *out, const char *text, enum kind kind) {
     struct url url = parsed(text);
-    buf_add(out, span_between(text, url.authority.at + url.authority.len));
+    buf_printf(out, "%.*s", (int)(url.authority.at + url.authority.len - text), text);
     buf_add(out, url.path.len ? url.path : span_of(kind == KIND_AZURE ? "/openai/v1" : "/v1"));
     if (url.query.len)
         buf_printf(out, "?%.*s", SPAN_ARG(url.query));
