@@ -1,21 +1,20 @@
 """One llama-server and one pacer before it, both on loopback, for the whole run."""
 
-import json
+import http.client
 import os
 import socket
 import subprocess
 import time
-import urllib.request
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
+from harness.gateway import Gateway
 from model_file import model_file
 
 CACHE = Path(__file__).resolve().parents[2] / ".cache"
+LOADING_S = 120
 CONFIG = """\
-listen: 127.0.0.1:{port}
 upstreams:
   local: {{url: "{engine}/v1", kind: llamacpp}}
 models:
@@ -26,88 +25,45 @@ workflows:
   hurried: {{models: [small], max_total_ms: 3000, on_deadline: truncate}}
 """
 
-
-def poll(get, what, seconds):
-    deadline = time.monotonic() + seconds
-    while not (result := get()):
-        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
-        time.sleep(0.1)
-    return result
+# A proxy may be needed to download the model, but must not get the calls.
+os.environ["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1"]))
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-@contextmanager
-def serving(command, health_url, log):
-    def is_healthy():
-        assert process.poll() is None, f"{command[0]} exited:\n{log.read_text()}"
-        try:
-            with urllib.request.urlopen(health_url, timeout=5):
-                return True
-        except OSError:
-            return False
-
-    with log.open("w") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output)
-    try:
-        poll(is_healthy, health_url, 120)
-        yield process
-    finally:
-        process.terminate()
-        try:
-            process.wait(30)
-        finally:
-            process.kill()
-
-
-@pytest.fixture(scope="session", autouse=True)
-def no_proxy_for_loopback():
-    os.environ["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1"]))
+def is_healthy(port):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=5)
+    with closing(connection), suppress(OSError):
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    return False
 
 
 @pytest.fixture(scope="session")
 def engine(tmp_path_factory):
     """The engine's URL."""
-    port = free_port()
+    command = ["llama-server", "--model", model_file(CACHE), "--alias", "smollm2", "--temp", "0"]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
     # A core stays free, or the client would see its first token late for want of one.
     threads = min(max(len(os.sched_getaffinity(0)) - 1, 1), 4)
     flags = f"--host 127.0.0.1 --port {port} --threads {threads} --parallel 1 --ctx-size 8192"
-    command = ["llama-server", "--model", model_file(CACHE), "--alias", "smollm2", "--temp", "0"]
-    url = f"http://127.0.0.1:{port}"
-    with serving(
-        command + flags.split(), f"{url}/health", tmp_path_factory.mktemp("llama") / "log"
-    ):
-        yield url
-
-
-@dataclass
-class Pacer:
-    port: int
-    config: Path
-
-    @property
-    def url(self):
-        return f"http://127.0.0.1:{self.port}"
-
-    def trace(self, request_id):
-        """Waits until the call's trace has been stored."""
-        command = [os.environ["PACER_BIN"], "trace", request_id, "-c", self.config]
-
-        def stored():
-            return subprocess.run([*command, "--format", "json"], capture_output=True).stdout
-
-        return json.loads(poll(stored, f"the trace of {request_id}", 10))
+    log = tmp_path_factory.mktemp("engine") / "log"
+    with log.open("w") as output:
+        process = subprocess.Popen(command + flags.split(), stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + LOADING_S
+        while not is_healthy(port):
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.kill()
+        process.wait()
 
 
 @pytest.fixture(scope="session")
 def pacer(engine, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pacer")
-    gateway = Pacer(free_port(), folder / "pacer.yaml")
-    gateway.config.write_text(CONFIG.format(port=gateway.port, engine=engine))
-    command = [os.environ["PACER_BIN"], "serve", "-c", gateway.config]
-    with serving(command, f"{gateway.url}/healthz", folder / "log") as process:
-        yield gateway
-    assert process.returncode == 0, (folder / "log").read_text()
+    gateway = Gateway(tmp_path_factory.mktemp("gateway"), CONFIG.format(engine=engine))
+    try:
+        yield gateway.wait_until_listening()
+    finally:
+        gateway.finish()

@@ -10,7 +10,7 @@ NOT_FOUND = (openai.NotFoundError, anthropic.NotFoundError)
 
 @dataclass
 class Answer:
-    request_id: str | None
+    id: str | None  # of the request, as pacer names it
     text: str
     stop: str
     tokens: tuple[int, int] | None  # input with its cached part, and output

@@ -25,7 +25,7 @@ def test_the_answer_and_its_token_counts_are_the_engines(engine, pacer, ask, str
     answer = ask(pacer.url, "answer", QUESTION, stream)
     assert "Paris" in answer.text
     assert (answer.text, answer.stop) == (direct.text, direct.stop)
-    trace = pacer.trace(answer.request_id)
+    trace = pacer.trace(answer)
     assert (trace["status"], trace["model"], trace["stream"]) == ("ok", "small", stream)
     assert trace["usage_estimated"] is False
     assert (trace["input_tokens"], trace["output_tokens"]) == direct.tokens
@@ -44,7 +44,7 @@ def longer_answer(engine, ask):
 def test_max_output_tokens_stops_the_engine(pacer, ask, longer_answer, stream, callers_cap):
     answer = ask(pacer.url, "capped", LONG_TASK, stream, cap=callers_cap)
     assert 0 < len(answer.text) < len(longer_answer.text)
-    trace = pacer.trace(answer.request_id)
+    trace = pacer.trace(answer)
     assert (trace["output_tokens"], trace["usage_estimated"]) == (12, False)
 
 
@@ -53,7 +53,7 @@ def test_truncate_ends_a_stream_cleanly_at_the_deadline(pacer, ask):
     answer = ask(pacer.url, "hurried", LONG_TASK, True, ignore_eos=True)
     assert answer.text
     assert answer.stop == CUT_SHORT[ask]
-    trace = pacer.trace(answer.request_id)
+    trace = pacer.trace(answer)
     assert trace["status"] == "truncated"
     assert 3000 <= trace["total_ms"] < 6000
     # The engine has one slot, so this is answered only if the cut stream gave it up.

@@ -6,6 +6,7 @@ import json
 from contextlib import closing
 from statistics import median
 from time import perf_counter
+from typing import NamedTuple
 
 import openai
 import pytest
@@ -13,6 +14,11 @@ from sdk_calls import openai_client, request_id, user_turn
 
 CALLS = 21
 TOLERANCE_MS = 5
+
+
+class Call(NamedTuple):
+    id: str
+    ttft_s: float
 
 
 def requests():
@@ -38,7 +44,7 @@ def raw_client(pacer):
             reply = connection.getresponse()
             assert reply.status == 200, reply.read()
             arrivals = [perf_counter() for line in reply if has_content(line)]
-            yield request_id(reply), arrivals[0] - written
+            yield Call(request_id(reply), arrivals[0] - written)
 
 
 def openai_sdk(pacer):
@@ -53,14 +59,14 @@ def openai_sdk(pacer):
         for request in requests():
             stream = sdk.chat.completions.create(**request)
             arrivals = [perf_counter() for chunk in stream if chunk.choices[0].delta.content]
-            yield request_id(stream.response), arrivals[0] - writes.pop()
+            yield Call(request_id(stream.response), arrivals[0] - writes.pop())
 
 
 @pytest.mark.parametrize("client", [raw_client, openai_sdk])
 def test_ttft_agrees_with_the_clients(pacer, client):
     _warm_up, *calls = client(pacer)
-    theirs = [seconds * 1000 for _, seconds in calls]
-    ours = [pacer.trace(call_id)["ttft_ms"] for call_id, _ in calls]
+    theirs = [call.ttft_s * 1000 for call in calls]
+    ours = [pacer.trace(call)["ttft_ms"] for call in calls]
     gaps = [abs(a - b) for a, b in zip(theirs, ours, strict=True)]
     print(
         f"\nTTFT over {len(calls)} calls, {client.__name__}: median {median(theirs):.2f} ms at the "
