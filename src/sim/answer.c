@@ -113,8 +113,10 @@ static void sample(struct sampler *s, const struct jnode *schema, int depth) {
 
 int64_t sim_answer_make_json(struct sim_answer *a, const struct jnode *schema) {
     a->json = buf_with_limit(JSON_BYTES_MAX);
-    if (schema || a->form == ANSWER_TOOL_CALL) {
+    if (schema) {
         sample(&(struct sampler){.answer = a, .root = schema}, schema, 0);
+    } else if (a->form == ANSWER_TOOL_CALL) {
+        buf_add_text(&a->json, "{}");
     } else {
         buf_add_text(&a->json, "{\"answer\":");
         sample_string(a);
