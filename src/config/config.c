@@ -201,6 +201,8 @@ void config_release(const struct config *config) {
     for (size_t i = 0; i < config->upstream_count; i++)
         for (size_t j = 0; j < config->upstreams[i].replica_count; j++)
             origin_free(config->upstreams[i].replicas[j]);
+    for (size_t i = 0; i < config->webhook_count; i++)
+        origin_free(config->webhooks[i].origin);
     tls_free(config->tls);
     arena_free(&snapshot->memory);
     free(snapshot);
@@ -212,4 +214,19 @@ const struct workflow *config_workflow(const struct config *config, struct span 
 
 const struct model *config_model(const struct config *config, struct span name) {
     return names_find(&snapshot_of(config)->collections[COLLECTION_MODELS], name);
+}
+
+const char *budget_message(const struct budget *budget, struct span stage_or_code) {
+    for (size_t i = 0; i < budget->message_count; i++)
+        if (span_is(stage_or_code, budget->messages[i].occasion))
+            return budget->messages[i].text;
+    return NULL;
+}
+
+void rule_apply(const struct rule *rule, struct budget *budget) {
+    for (uint64_t keys = rule->set.keys; keys; keys &= keys - 1) {
+        const struct key *key = &budget_section.keys[__builtin_ctzll(keys)];
+        memcpy((char *)budget + key->offset, (const char *)&rule->set.values + key->offset,
+               key->size);
+    }
 }

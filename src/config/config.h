@@ -10,6 +10,10 @@ struct header_setting {
     const char *name, *value;
 };
 
+struct breaker_settings {
+    int64_t failures, cooldown_ms;
+};
+
 struct upstream {
     const char *name;
     size_t index;             /* in config.upstreams */
@@ -28,6 +32,7 @@ struct upstream {
     const char **forward_headers; /* in lower case */
     size_t forward_header_count;
     bool stream_usage;
+    struct breaker_settings breaker;
 };
 
 /* USD per million tokens. Missing cache prices are already filled in. All NAN without a price. */
@@ -45,6 +50,39 @@ struct model {
     bool output_price_assumed; /* the price left it out, so it is 0 */
 };
 
+enum webhook_format { WEBHOOK_JSON, WEBHOOK_SLACK };
+
+struct webhook {
+    const char *name;
+    size_t index;    /* in config.webhooks */
+    const char *url; /* its path is often a secret, so never show it */
+    struct origin *origin;
+    struct span final_slashes; /* of the URL's path, which the origin leaves out */
+    const char *secret;        /* as configured, or NULL */
+    struct span signing_key;   /* the bytes that the secret stands for, or absent */
+    enum webhook_format format;
+};
+
+enum call_class { CLASS_REALTIME, CLASS_INTERACTIVE, CLASS_BACKGROUND };
+enum { BACKUP_AUTO = -2, BACKUP_OFF = -3 };
+
+struct classify {
+    const struct model *model; /* NULL if unset */
+    int64_t timeout_ms;
+};
+
+struct fallback_reply {
+    const char *text;             /* NULL if unset */
+    const struct webhook *notify; /* or NULL */
+};
+
+struct wording {
+    const char *occasion; /* a status stage or an error code */
+    const char *text;
+};
+
+struct accept;
+
 enum on_late { LATE_WAIT, LATE_FAIL };
 enum on_deadline { DEADLINE_FAIL, DEADLINE_TRUNCATE };
 enum on_oversize { OVERSIZE_REJECT };
@@ -61,12 +99,62 @@ struct budget {
     enum on_deadline on_deadline;
     enum on_oversize on_oversize;
     const char *instructions;
+    enum call_class class;
+    int64_t max_attempt_ms, max_retries;
+    int64_t backup_after_ms; /* or BACKUP_AUTO, or BACKUP_OFF */
+    double max_cost_usd;     /* where set, every model in reach has a price */
+    double error_budget;     /* a fraction above 0, or NAN */
+    bool stream_upstream, resume;
+    const struct accept *accept; /* or NULL */
+    struct classify classify;
+    struct fallback_reply fallback_reply;
+    const struct wording *messages;
+    size_t message_count;
 };
+
+/* The budget's own words for a status stage or an error code, or NULL. */
+const char *budget_message(const struct budget *budget, struct span stage_or_code);
+
+/* Of risk and difficulty. */
+enum level { LEVEL_LOW, LEVEL_MEDIUM, LEVEL_HIGH, LEVEL_COUNT };
+#define LEVEL_BIT(level) (1U << (level))
+extern const char *const level_names[LEVEL_COUNT];
+
+struct name_list {
+    const char **names;
+    size_t count;
+};
+
+/* All that are set must hold. An empty set or list is not set. */
+struct conditions {
+    unsigned risks, difficulties; /* LEVEL_BITs */
+    struct name_list tiers, tenants;
+    bool names_tools, has_tools;
+    int64_t input_tokens_over;
+    int64_t ttft_p95_ms_over;
+    double failure_rate_over, error_budget_spent_over; /* fractions */
+};
+
+struct overrides {
+    uint64_t keys; /* bit i: it replaces the key in row i of budget_section */
+    struct budget values;
+};
+
+struct rule {
+    const char *name; /* unique in its workflow, and without commas */
+    struct conditions when;
+    struct overrides set;
+};
+
+/* Replaces the keys that the rule sets. */
+void rule_apply(const struct rule *rule, struct budget *budget);
 
 struct workflow {
     const char *name;
     size_t index; /* in config.workflows */
     struct budget budget;
+    const struct rule *rules;
+    size_t rule_count;
     bool in_file;       /* false for a "default" that pacer supplies */
     bool sets_deadline; /* max_total_ms is its own, not the default */
 };
@@ -76,6 +164,11 @@ struct limits {
     int64_t reply;                             /* bytes of one reply that pacer has to hold whole */
     int64_t json_depth;
     int64_t head_timeout_ms;
+    int64_t idempotency; /* bytes of answers kept for replay */
+};
+
+struct retry_budget {
+    double share, per_second;
 };
 
 struct retention {
@@ -88,6 +181,7 @@ struct tls_files {
 
 #define CONFIG_DEFAULT_FILE "pacer.yaml"
 
+enum { CONFIG_RULES_MAX = 64, CONFIG_RETRIES_MAX = 10 };
 enum { CONFIG_CANDIDATES_MAX = 16, CONFIG_REPLICAS_MAX = 64, CONFIG_JSON_DEPTH_MAX = 1024 };
 
 struct config {
@@ -106,6 +200,8 @@ struct config {
     size_t upstream_count;
     struct model *models;
     size_t model_count;
+    struct webhook *webhooks;
+    size_t webhook_count;
     struct workflow *workflows; /* "default" is always among them */
     size_t workflow_count;
     const struct workflow *default_workflow;
@@ -116,6 +212,7 @@ struct config {
 
     struct limits limits;
     struct retention retention;
+    struct retry_budget retry_budget;
 };
 
 /* What the command line says. Each may be NULL or NONE, and wins over the file. */

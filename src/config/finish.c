@@ -2,9 +2,12 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <openssl/evp.h>
 
 #include "config/config.h"
+#include "config/priced.h"
 #include "config/refine.h"
+#include "config/rule_list.h"
 
 static struct url parsed(const char *checked_url) {
     struct url url;
@@ -117,12 +120,57 @@ bool finish_model(struct reader *reader, const struct node *map, void *target) {
     return true;
 }
 
+/* Absent unless it is base64, whose padding may be left out. */
+static struct span decode_key(struct reader *reader, struct span encoded) {
+    static const char alphabet[] =
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    while (span_ends(encoded, "="))
+        encoded.len--;
+    if (encoded.len == 0 || encoded.len % 4 == 1 || strspn(encoded.at, alphabet) != encoded.len)
+        return SPAN_NONE;
+    struct buf *padded = &reader->text;
+    buf_clear(padded);
+    buf_printf(padded, "%.*s%.*s", SPAN_ARG(encoded), (int)(-encoded.len % 4), "==");
+    char *key = arena_alloc(reader->memory, padded->len);
+    if (!key || padded->failed ||
+        EVP_DecodeBlock((unsigned char *)key, (unsigned char *)padded->data, (int)padded->len) < 0)
+        return SPAN_NONE;
+    return (struct span){key, encoded.len * 3 / 4};
+}
+
+bool finish_webhook(struct reader *reader, const struct node *map, void *target) {
+    struct webhook *webhook = target;
+    struct span secret = span_of(webhook->secret), prefix = SPAN("whsec_");
+    if (!secret.at && webhook->format == WEBHOOK_JSON)
+        return REFUSE(
+            reader, map,
+            "the key \"secret\" is missing; make one with: echo whsec_$(openssl rand -base64 32)");
+    webhook->signing_key = span_starts(secret, prefix.at)
+                               ? decode_key(reader, span_after(secret, prefix.len))
+                               : secret;
+    if (secret.at && !webhook->signing_key.at)
+        return REFUSE_KEY(reader, map, "secret", "expected base64 after whsec_");
+    struct span path = parsed(webhook->url).path;
+    webhook->final_slashes = (struct span){path.at + path.len, strspn(path.at + path.len, "/")};
+    webhook->origin = origin_new(webhook->url, NULL, reader->error);
+    return webhook->origin || REFUSE_KEY(reader, map, "url", "%s", reader->error->message);
+}
+
+bool finish_classify(struct reader *reader, const struct node *map, void *target) {
+    const struct model *model = ((struct classify *)target)->model;
+    return !model ||
+           (model->upstream->routes & (ROUTE_BIT(ROUTE_CHAT) | ROUTE_BIT(ROUTE_MESSAGES))) ||
+           REFUSE_KEY(
+               reader, map, "model",
+               "model \"%s\" cannot classify, as upstream \"%s\" serves neither chat nor messages",
+               model->name, model->upstream->name);
+}
+
 bool finish_workflow(struct reader *reader, const struct node *map, void *target) {
-    (void)reader;
     struct workflow *workflow = target;
     workflow->in_file = map->line > 0;
     workflow->sets_deadline = !node_is_blank(tree_get(map, "max_total_ms"));
-    return true;
+    return check_rules(reader, map, workflow) && check_priced(reader, map, workflow);
 }
 
 static bool finish_listener(struct reader *reader, const struct node *map, struct config *config) {

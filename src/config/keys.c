@@ -1,9 +1,11 @@
 #include "config/keys.h"
 
 #include "config/config.h"
+#include "config/custom.h"
 #include "config/finish.h"
 #include "config/names.h"
 #include "config/refine.h"
+#include "config/rule_list.h"
 
 #define FIELD(type, field)                                                                         \
     offsetof(struct type, field), sizeof(__typeof__(((struct type *)0)->field))
@@ -24,13 +26,26 @@
      offsetof(struct type, index) == offsetof(struct named, index))
 _Static_assert(STARTS_NAMED(upstream), "a collection holds upstreams");
 _Static_assert(STARTS_NAMED(model), "a collection holds models");
+_Static_assert(STARTS_NAMED(webhook), "a collection holds webhooks");
 _Static_assert(STARTS_NAMED(workflow), "a collection holds workflows");
 
-const char *const collection_nouns[COLLECTION_COUNT] = {"upstream", "model", "workflow"};
+const char *const collection_nouns[COLLECTION_COUNT] = {"upstream", "model", "webhook", "workflow"};
+const char *const level_names[LEVEL_COUNT] = {"low", "medium", "high"};
 
 static const char *const on_late_names[] = {"wait", "fail"};
 static const char *const on_deadline_names[] = {"fail", "truncate"};
 static const char *const on_oversize_names[] = {"reject"};
+static const char *const class_names[] = {"realtime", "interactive", "background"};
+static const char *const webhook_format_names[] = {"json", "slack"};
+
+static const struct key breaker_keys[] = {
+    {"failures", KEY_COUNT, FIELD(breaker_settings, failures),
+     .about = "The failures in a row that take a model's replica out of use", .fallback = "5",
+     RANGE(1, 1000000)},
+    {"cooldown", KEY_DURATION, FIELD(breaker_settings, cooldown_ms),
+     .about = "How long until one call tries it again", .fallback = "10s", RANGE(1, DAY_MS)},
+};
+static const struct section breaker_section = {KEYS(breaker_keys)};
 
 static const struct key upstream_keys[] = {
     {"url", KEY_TEXTS, FIELDS(upstream, urls, url_count),
@@ -57,20 +72,23 @@ static const struct key upstream_keys[] = {
      .refine = refine_forwarded_header},
     {"stream_usage", KEY_SWITCH, FIELD(upstream, stream_usage),
      .about = "Ask for token counts on streams", .fallback = "true"},
+    {"breaker", KEY_SECTION, FIELD(upstream, breaker), .about = "When to rest a failing model",
+     .section = &breaker_section},
 };
 static const struct section upstream_section = {
     KEYS(upstream_keys), .size = sizeof(struct upstream), .finish = finish_upstream};
 
 static const struct key price_keys[] = {
-    {"input", KEY_MONEY, FIELD(price, input), .about = "USD per million input tokens",
+    {"input", KEY_DECIMAL, FIELD(price, input), .about = "USD per million input tokens",
      .required = true, DOLLARS},
-    {"cached_input", KEY_MONEY, FIELD(price, cached_input),
+    {"cached_input", KEY_DECIMAL, FIELD(price, cached_input),
      .about = "USD per million tokens read from the provider's cache", DOLLARS},
-    {"cache_write", KEY_MONEY, FIELD(price, cache_write),
+    {"cache_write", KEY_DECIMAL, FIELD(price, cache_write),
      .about = "USD per million tokens written to the provider's cache", DOLLARS},
-    {"cache_write_1h", KEY_MONEY, FIELD(price, cache_write_1h),
+    {"cache_write_1h", KEY_DECIMAL, FIELD(price, cache_write_1h),
      .about = "USD per million tokens written to the provider's one-hour cache", DOLLARS},
-    {"output", KEY_MONEY, FIELD(price, output), .about = "USD per million output tokens", DOLLARS},
+    {"output", KEY_DECIMAL, FIELD(price, output), .about = "USD per million output tokens",
+     DOLLARS},
 };
 static const struct section price_section = {KEYS(price_keys)};
 
@@ -89,6 +107,32 @@ static const struct key model_keys[] = {
 };
 static const struct section model_section = {KEYS(model_keys), .size = sizeof(struct model),
                                              .finish = finish_model};
+
+static const struct key webhook_keys[] = {
+    {"url", KEY_TEXT, FIELD(webhook, url), .about = "Where to post", .required = true,
+     .refine = refine_webhook_url},
+    {"secret", KEY_TEXT, FIELD(webhook, secret), .about = "What signs each message",
+     .refine = refine_header_value},
+    {"format", KEY_CHOICE, FIELD(webhook, format), .about = "The form of the body",
+     .fallback = "json", CHOICES(webhook_format_names)},
+};
+static const struct section webhook_section = {KEYS(webhook_keys), .size = sizeof(struct webhook),
+                                               .finish = finish_webhook};
+
+static const struct key classify_keys[] = {
+    {"model", KEY_REFERENCE, FIELD(classify, model), .about = "The model that rates difficulty",
+     .required = true, .collection = COLLECTION_MODELS},
+    {"timeout_ms", KEY_COUNT, FIELD(classify, timeout_ms),
+     .about = "How long to wait for its rating", .fallback = "500", MILLISECONDS},
+};
+static const struct section classify_section = {KEYS(classify_keys), .finish = finish_classify};
+
+static const struct key fallback_reply_keys[] = {
+    {"text", KEY_TEXT, FIELD(fallback_reply, text), .about = "The answer", .required = true},
+    {"notify", KEY_REFERENCE, FIELD(fallback_reply, notify), .about = "The webhook to tell",
+     .collection = COLLECTION_WEBHOOKS},
+};
+static const struct section fallback_reply_section = {KEYS(fallback_reply_keys)};
 
 static const struct key thinking_keys[] = {
     {"effort", KEY_CHOICE, FIELD(thinking, effort), .about = "The highest reasoning effort",
@@ -129,14 +173,77 @@ static const struct key budget_keys[] = {
      CHOICES(on_oversize_names)},
     {"instructions", KEY_TEXT, FIELD(budget, instructions),
      .about = "An addition to the system prompt"},
+    {"class", KEY_CHOICE, FIELD(budget, class), .about = "How urgent its calls are",
+     .fallback = "interactive", CHOICES(class_names)},
+    {"max_attempt_ms", KEY_COUNT, FIELD(budget, max_attempt_ms),
+     .about = "The hard limit on one attempt, until its answer starts", MILLISECONDS},
+    {"max_retries", KEY_COUNT, FIELD(budget, max_retries), .about = "The most repeats in one call",
+     .fallback = "1", RANGE(0, CONFIG_RETRIES_MAX)},
+    {"backup_after_ms", KEY_CUSTOM, FIELD(budget, backup_after_ms),
+     .about = "When to race the next candidate: auto, off or milliseconds", .fallback = "auto",
+     RANGE(0, 7 * DAY_MS), .read = read_backup_time},
+    {"max_cost_usd", KEY_DECIMAL, FIELD(budget, max_cost_usd),
+     .about = "The cap on one call's cost, over all its attempts", DOLLARS},
+    {"error_budget", KEY_SHARE, FIELD(budget, error_budget),
+     .about = "The share of calls that may fail or miss a target", RANGE(0, 100),
+     .above_min = true},
+    {"stream_upstream", KEY_SWITCH, FIELD(budget, stream_upstream),
+     .about = "Stream from the upstream even when the client wants one body", .fallback = "false"},
+    {"resume", KEY_SWITCH, FIELD(budget, resume),
+     .about = "Try to rescue a stream that breaks in mid-answer", .fallback = "false"},
+    {"classify", KEY_SECTION, FIELD(budget, classify),
+     .about = "Have a model rate difficulty where the caller did not",
+     .section = &classify_section},
+    {"fallback_reply", KEY_SECTION, FIELD(budget, fallback_reply),
+     .about = "The answer when every candidate has failed", .section = &fallback_reply_section},
+    {"messages", KEY_CUSTOM, FIELDS(budget, messages, message_count),
+     .about = "Your own wording, by status stage or error code", .refine = refine_message,
+     .read = read_messages},
 };
+_Static_assert(COUNT(budget_keys) <= 64, "struct overrides has a bit for each");
 const struct section budget_section = {KEYS(budget_keys)};
 
-static const struct section workflow_section = {.size = sizeof(struct workflow),
-                                                .included = &budget_section,
-                                                .included_offset =
-                                                    offsetof(struct workflow, budget),
-                                                .finish = finish_workflow};
+static const struct key condition_keys[] = {
+    {"risk", KEY_CHOICES, FIELD(conditions, risks), .about = "The call's risk",
+     RANGE(1, LEVEL_COUNT), CHOICES(level_names)},
+    {"difficulty", KEY_CHOICES, FIELD(conditions, difficulties), .about = "The call's difficulty",
+     RANGE(1, LEVEL_COUNT), CHOICES(level_names)},
+    {"tier", KEY_TEXTS, FIELD(conditions, tiers), .about = "The caller's tier", RANGE(1, 256),
+     .refine = refine_identifier},
+    {"tenant", KEY_TEXTS, FIELD(conditions, tenants), .about = "The caller's tenant", RANGE(1, 256),
+     .refine = refine_identifier},
+    {"has_tools", KEY_SWITCH, FIELD(conditions, has_tools),
+     .about = "Whether the request offers tools"},
+    {"input_tokens_over", KEY_COUNT, FIELD(conditions, input_tokens_over),
+     .about = "The request has more input tokens than this", RANGE(0, 1000000000)},
+    {"ttft_p95_ms_over", KEY_COUNT, FIELD(conditions, ttft_p95_ms_over),
+     .about = "The last minute's 95th percentile of first tokens is later than this", MILLISECONDS},
+    {"failure_rate_over", KEY_SHARE, FIELD(conditions, failure_rate_over),
+     .about = "More than this share of the last minute's calls failed", RANGE(0, 100)},
+    {"error_budget_spent_over", KEY_SHARE, FIELD(conditions, error_budget_spent_over),
+     .about = "The last 24 hours used more than this share of error_budget", RANGE(0, 100000)},
+};
+static const struct section conditions_section = {KEYS(condition_keys),
+                                                  .finish = finish_conditions};
+
+static const struct key rule_keys[] = {
+    {"name", KEY_TEXT, FIELD(rule, name), .about = "Its name in traces and headers",
+     .refine = refine_rule_name},
+    {"when", KEY_SECTION, FIELD(rule, when), .about = "The conditions, which must all hold",
+     .required = true, .section = &conditions_section},
+    {"set", KEY_CUSTOM, FIELD(rule, set), .about = "The workflow's keys to replace",
+     .required = true, .read = read_overrides, .section = &budget_section},
+};
+static const struct section rule_section = {KEYS(rule_keys)};
+
+static const struct key workflow_keys[] = {
+    {"rules", KEY_CUSTOM, FIELDS(workflow, rules, rule_count),
+     .about = "Changes to the budget for some calls, applied in order", RANGE(0, CONFIG_RULES_MAX),
+     .read = read_rules, .section = &rule_section},
+};
+static const struct section workflow_section = {
+    KEYS(workflow_keys), .size = sizeof(struct workflow), .included = &budget_section,
+    .included_offset = offsetof(struct workflow, budget), .finish = finish_workflow};
 
 static const struct key tls_keys[] = {
     {"cert", KEY_PATH, FIELD(tls_files, cert), .about = "The PEM file of the certificate chain",
@@ -188,8 +295,19 @@ static const struct key limits_keys[] = {
     {"held_bodies", KEY_SIZE, FIELD(limits, held_bodies),
      .about = "The most memory for all request bodies together", .fallback = "1GiB",
      RANGE(256, KIB *GIB)},
+    {"idempotency", KEY_SIZE, FIELD(limits, idempotency),
+     .about = "The most memory for answers kept under an Idempotency-Key", .fallback = "64MiB",
+     RANGE(256, KIB *GIB)},
 };
 static const struct section limits_section = {KEYS(limits_keys)};
+
+static const struct key retry_budget_keys[] = {
+    {"share", KEY_SHARE, FIELD(retry_budget, share),
+     .about = "Retries and races allowed, as a share of calls", .fallback = "20%", RANGE(0, 1000)},
+    {"per_second", KEY_DECIMAL, FIELD(retry_budget, per_second),
+     .about = "Retries and races allowed each second besides", .fallback = "10", RANGE(0, 1000000)},
+};
+static const struct section retry_budget_section = {KEYS(retry_budget_keys)};
 
 static const struct key config_keys[] = {
     {"listen", KEY_TEXT, FIELD(config, listen), .about = "The address to serve on",
@@ -207,12 +325,17 @@ static const struct key config_keys[] = {
     {"models", KEY_COLLECTION, FIELDS(config, models, model_count),
      .about = "The models that workflows and callers may name", RANGE(0, 4096),
      .section = &model_section, .collection = COLLECTION_MODELS},
+    {"webhooks", KEY_COLLECTION, FIELDS(config, webhooks, webhook_count),
+     .about = "The places that pacer can notify", RANGE(0, 256), .section = &webhook_section,
+     .collection = COLLECTION_WEBHOOKS},
     {"workflows", KEY_COLLECTION, FIELDS(config, workflows, workflow_count),
      .about = "Product features, each with its budget", RANGE(0, 4096),
      .section = &workflow_section, .collection = COLLECTION_WORKFLOWS},
     {"passthrough", KEY_REFERENCE, FIELD(config, passthrough),
      .about = "The upstream for /v1 requests that have no budget",
      .collection = COLLECTION_UPSTREAMS},
+    {"retry_budget", KEY_SECTION, FIELD(config, retry_budget),
+     .about = "The bound on extra upstream requests", .section = &retry_budget_section},
     {"retention", KEY_SECTION, FIELD(config, retention), .about = "How much data is kept",
      .section = &retention_section},
     {"limits", KEY_SECTION, FIELD(config, limits),

@@ -13,7 +13,8 @@ enum key_type {
     KEY_COUNT,      /* int64_t */
     KEY_DURATION,   /* int64_t milliseconds, written with a unit */
     KEY_SIZE,       /* int64_t bytes, written with a unit */
-    KEY_MONEY,      /* double */
+    KEY_DECIMAL,    /* double */
+    KEY_SHARE,      /* double: a fraction, written and bounded in percent */
     KEY_SWITCH,     /* bool */
     KEY_CHOICE,     /* an enum: the position among `choices` */
     KEY_CHOICES,    /* unsigned: a list, as one bit per position */
@@ -25,9 +26,16 @@ enum key_type {
     KEY_REFERENCES, /* a list of those */
     KEY_SECTION,    /* a struct that `section` describes */
     KEY_COLLECTION, /* a map from names to such structs, which start like struct named */
+    KEY_CUSTOM,     /* whatever `read` makes; zeroed when unset */
 };
 
-enum collection { COLLECTION_UPSTREAMS, COLLECTION_MODELS, COLLECTION_WORKFLOWS, COLLECTION_COUNT };
+enum collection {
+    COLLECTION_UPSTREAMS,
+    COLLECTION_MODELS,
+    COLLECTION_WEBHOOKS,
+    COLLECTION_WORKFLOWS,
+    COLLECTION_COUNT
+};
 
 struct key {
     const char *name;
@@ -37,10 +45,13 @@ struct key {
     const char *fallback; /* the default, as it would be written; without one the field is unset */
     bool required;
     int64_t min, max; /* of a number, or of the length of a list or map */
+    bool above_min;   /* a share may not be `min` itself */
     const char *const *choices;
     size_t choice_count;
     /* Checks text and may tidy it. Its error never repeats a secret. */
     bool (*refine)(struct buf *text, struct error *error);
+    bool (*read)(struct reader *reader, const struct key *key, const struct node *node,
+                 void *field);
     const struct section *section;
     enum collection collection;
 };

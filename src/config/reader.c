@@ -26,7 +26,9 @@ void reader_report(struct reader *reader, const struct node *node, const char *f
 
 size_t reader_enter(struct reader *reader, const char *key) {
     size_t len = reader->path.len;
-    struct span shown = {key, strcspn(key, "?")}; /* a URL can end up where a name belongs */
+    /* A URL can end up where a name belongs, and its path or query may be a secret. */
+    struct span shown =
+        strstr(key, "://") ? SPAN("(a URL)") : (struct span){key, strcspn(key, "?")};
     buf_printf(&reader->path, "%s%.*s", len ? "." : "", SPAN_ARG(text_clip(shown, 80)));
     return len;
 }
@@ -39,7 +41,7 @@ bool reader_expect_map(struct reader *reader, const struct node *node) {
                   node->kind == NODE_LIST ? "a list" : "a single value");
 }
 
-static bool check_length(struct reader *reader, const struct key *key, const struct node *node,
+bool reader_check_length(struct reader *reader, const struct key *key, const struct node *node,
                          size_t count) {
     if ((int64_t)count < key->min)
         return REFUSE(reader, node, "the list cannot be empty");
@@ -47,27 +49,26 @@ static bool check_length(struct reader *reader, const struct key *key, const str
            REFUSE(reader, node, "at most %" PRId64 " entries fit, not %zu", key->max, count);
 }
 
-static void store_list(const struct key *key, char *field, const void *items, size_t count) {
+void key_store_list(const struct key *key, void *field, const void *items, size_t count) {
     INVARIANT(key->size == sizeof items + sizeof count);
     memcpy(field, &items, sizeof items);
-    memcpy(field + sizeof items, &count, sizeof count);
+    memcpy((char *)field + sizeof items, &count, sizeof count);
 }
 
-/* A single value stands for a list of one. */
-static struct node as_list(const struct node *node) {
+struct node node_as_list(const struct node *node) {
     return node->kind == NODE_LIST ? *node : (struct node){.children = node, .count = 1};
 }
 
 static bool read_choices(struct reader *reader, const struct key *key, const struct node *node,
                          unsigned *bits) {
-    struct node list = as_list(node);
+    struct node list = node_as_list(node);
     for (size_t i = 0; i < list.count; i++) {
         int position;
         if (!read_choice(reader, key, &list.children[i], &position))
             return false;
         *bits |= 1U << position;
     }
-    return check_length(reader, key, node, list.count);
+    return reader_check_length(reader, key, node, list.count);
 }
 
 static bool read_item(struct reader *reader, const struct key *key, const struct node *node,
@@ -90,8 +91,8 @@ static bool read_pointer(struct reader *reader, const struct key *key, const str
 
 static bool read_list(struct reader *reader, const struct key *key, const struct node *node,
                       char *field) {
-    struct node list = as_list(node);
-    if (!check_length(reader, key, node, list.count))
+    struct node list = node_as_list(node);
+    if (!reader_check_length(reader, key, node, list.count))
         return false;
     const void **items = arena_array(reader->memory, list.count, sizeof *items);
     if (!items)
@@ -104,7 +105,7 @@ static bool read_list(struct reader *reader, const struct key *key, const struct
                 return REFUSE(reader, &list.children[i], "entry %zu repeats entry %zu", i + 1,
                               j + 1);
     }
-    store_list(key, field, items, list.count);
+    key_store_list(key, field, items, list.count);
     return true;
 }
 
@@ -125,7 +126,7 @@ static bool read_header(struct reader *reader, const struct key *key, const stru
 
 static bool read_headers(struct reader *reader, const struct key *key, const struct node *map,
                          char *field) {
-    if (!reader_expect_map(reader, map) || !check_length(reader, key, map, map->count))
+    if (!reader_expect_map(reader, map) || !reader_check_length(reader, key, map, map->count))
         return false;
     struct header_setting *headers = arena_array(reader->memory, map->count, sizeof *headers);
     if (!headers)
@@ -138,7 +139,7 @@ static bool read_headers(struct reader *reader, const struct key *key, const str
             if (span_is_nocase(span_of(node->key), headers[j].name))
                 return REFUSE(reader, node, "repeated header \"%s\"", node->key);
     }
-    store_list(key, field, headers, map->count);
+    key_store_list(key, field, headers, map->count);
     return true;
 }
 
@@ -160,7 +161,7 @@ static bool check_name(struct reader *reader, const struct key *key, const struc
 
 static bool read_collection(struct reader *reader, const struct key *key, const struct node *map,
                             char *field) {
-    if (!reader_expect_map(reader, map) || !check_length(reader, key, map, map->count))
+    if (!reader_expect_map(reader, map) || !reader_check_length(reader, key, map, map->count))
         return false;
     struct names *names = &reader->collections[key->collection];
     if (!names_reserve(names, reader->memory, map->count, key->section->size))
@@ -173,7 +174,8 @@ static bool read_collection(struct reader *reader, const struct key *key, const 
         if (!name)
             return REFUSE_FULL(reader, node);
         void *item = names_add(names, name);
-        store_list(key, field, names->items, names->count); /* so that a failure frees the item */
+        key_store_list(key, field, names->items,
+                       names->count); /* so that a failure frees the item */
         size_t outside = reader_enter(reader, name);
         if (!read_section(reader, key->section, node, item))
             return false;
@@ -188,7 +190,8 @@ static bool read_value(struct reader *reader, const struct key *key, const struc
     case KEY_COUNT:
     case KEY_DURATION:
     case KEY_SIZE:
-    case KEY_MONEY:
+    case KEY_DECIMAL:
+    case KEY_SHARE:
         return read_number(reader, key, node, field);
     case KEY_SWITCH:
         return read_switch(reader, node, field);
@@ -209,6 +212,8 @@ static bool read_value(struct reader *reader, const struct key *key, const struc
         return read_section(reader, key->section, node, field);
     case KEY_COLLECTION:
         return read_collection(reader, key, node, field);
+    case KEY_CUSTOM:
+        return key->read(reader, key, node, field);
     }
     return false;
 }
@@ -217,10 +222,15 @@ static void unset(const struct key *key, void *field) {
     memset(field, 0, key->size);
     if (key->type == KEY_COUNT || key->type == KEY_DURATION || key->type == KEY_SIZE)
         *(int64_t *)field = NONE;
-    else if (key->type == KEY_MONEY)
+    else if (key->type == KEY_DECIMAL || key->type == KEY_SHARE)
         *(double *)field = NAN;
     else if (key->type == KEY_CHOICE)
         *(int *)field = NONE;
+}
+
+/* A section that was left out needs none of its keys. */
+static bool is_left_out(const struct node *map) {
+    return !map->key && map->kind != NODE_MAP;
 }
 
 bool read_key(struct reader *reader, const struct key *key, const struct node *map, void *target) {
@@ -229,7 +239,7 @@ bool read_key(struct reader *reader, const struct key *key, const struct node *m
     const struct node *node = tree_get(map, key->name);
     struct node fallback = {.kind = key->fallback ? NODE_SCALAR : NODE_NULL, .text = key->fallback};
     if (!node || node->kind == NODE_NULL || (key->type == KEY_SECTION && node_is_blank(node))) {
-        if (key->required && map->key) /* a section that was left out has no key, and needs none */
+        if (key->required && !is_left_out(map))
             return REFUSE(reader, map, "the key \"%s\" is missing", key->name);
         if (!key->fallback && key->type != KEY_SECTION)
             return true;
@@ -272,12 +282,17 @@ static bool read_keys(struct reader *reader, const struct section *section, cons
     return !section->finish || section->finish(reader, map, target);
 }
 
-bool read_section(struct reader *reader, const struct section *section, const struct node *map,
-                  void *target) {
+bool reader_check_keys(struct reader *reader, const struct section *section,
+                       const struct node *map) {
     if (!reader_expect_map(reader, map))
         return false;
     for (size_t i = 0; i < map->count; i++)
         if (!section_key(section, map->children[i].key))
             return refuse_unknown(reader, section, &map->children[i]);
-    return read_keys(reader, section, map, target);
+    return true;
+}
+
+bool read_section(struct reader *reader, const struct section *section, const struct node *map,
+                  void *target) {
+    return reader_check_keys(reader, section, map) && read_keys(reader, section, map, target);
 }

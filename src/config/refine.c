@@ -8,6 +8,7 @@
 #include "net/url.h"
 
 #define HEADER_VALUE_MAX (16 * KIB)
+#define MESSAGE_MAX (2 * KIB)
 
 /* A secret that came from a file usually ends in a newline. */
 static struct span trim(struct buf *text) {
@@ -69,6 +70,26 @@ bool refine_base_url(struct buf *text, struct error *error) {
             return FAIL(error, "expected a base URL; leave out the %s at its end, which pacer adds",
                         route_paths[i]);
     return true;
+}
+
+bool refine_webhook_url(struct buf *text, struct error *error) {
+    struct url url;
+    return url_parse(trim(text), &url, error) &&
+           (!url.credentials.at ||
+            FAIL(error,
+                 "a webhook's URL cannot hold a user or password; check its signature instead"));
+}
+
+bool refine_rule_name(struct buf *text, struct error *error) {
+    return refine_identifier(text, error) &&
+           (!span_contains(buf_span(text), ",") ||
+            FAIL(error,
+                 "a rule's name cannot hold a comma, which separates names in x-pacer-rules"));
+}
+
+bool refine_message(struct buf *text, struct error *error) {
+    return trim(text).len <= MESSAGE_MAX ||
+           FAIL(error, "a message is at most %zu bytes", MESSAGE_MAX);
 }
 
 bool refine_web_origin(struct buf *text, struct error *error) {

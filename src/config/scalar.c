@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "config/config.h"
 #include "config/reader.h"
 #include "config/source.h"
 
@@ -50,7 +51,7 @@ static struct amount amount_of(enum key_type type, int64_t value) {
         const char *name;
     } units[] = {{KEY_DURATION, 86400000, "d"}, {KEY_DURATION, 1000, "s"}, {KEY_DURATION, 1, "ms"},
                  {KEY_SIZE, KIB * GIB, "TiB"},  {KEY_SIZE, GIB, "GiB"},    {KEY_SIZE, MIB, "MiB"},
-                 {KEY_SIZE, KIB, "KiB"},        {KEY_SIZE, 1, "B"}};
+                 {KEY_SIZE, KIB, "KiB"},        {KEY_SIZE, 1, "B"},        {KEY_SHARE, 1, "%"}};
     struct amount amount;
     snprintf(amount.text, sizeof amount.text, "%" PRId64, value);
     for (size_t i = COUNT(units); i-- > 0;)
@@ -66,13 +67,19 @@ static const char *number_noun(const struct key *key) {
                                                     : "a whole number";
     return key->type == KEY_DURATION ? "a duration with a unit"
            : key->type == KEY_SIZE   ? "a size with a unit"
+           : key->type == KEY_SHARE  ? "a share with a percent sign"
                                      : "a number";
 }
 
 static bool parse_number(const struct key *key, struct span text, void *field) {
-    if (key->type == KEY_MONEY) {
-        double *money = field;
-        return span_to_double(text, money) && !signbit(*money) && *money <= (double)key->max;
+    if (key->type == KEY_DECIMAL) {
+        double *decimal = field;
+        return span_to_double(text, decimal) && !signbit(*decimal) && *decimal <= (double)key->max;
+    }
+    if (key->type == KEY_SHARE) {
+        double *share = field, least = (double)key->min / 100;
+        return units_parse_share(text, share) && *share <= (double)key->max / 100 &&
+               (key->above_min ? *share > least : *share >= least);
     }
     int64_t *number = field;
     bool parsed = key->type == KEY_DURATION ? units_parse_duration(text, number)
@@ -88,8 +95,23 @@ bool read_number(struct reader *reader, const struct key *key, const struct node
     if (parse_number(key, word(reader), field))
         return true;
     struct amount min = amount_of(key->type, key->min), max = amount_of(key->type, key->max);
-    return REFUSE(reader, node, "expected %s, from %s to %s, not \"%.*s\"", number_noun(key),
-                  min.text, max.text, SPAN_ARG(shown(node)));
+    return REFUSE(reader, node, "expected %s, from %s%s to %s, not \"%.*s\"", number_noun(key),
+                  key->above_min ? "above " : "", min.text, max.text, SPAN_ARG(shown(node)));
+}
+
+bool read_backup_time(struct reader *reader, const struct key *key, const struct node *node,
+                      void *field) {
+    if (!expand(reader, node))
+        return false;
+    bool is_auto = span_is_nocase(word(reader), "auto");
+    /* A YAML 1.1 tool that rewrites the file turns off into false. */
+    bool is_off = span_is_nocase(word(reader), "off") || span_is_nocase(word(reader), "false");
+    *(int64_t *)field = is_auto ? BACKUP_AUTO : BACKUP_OFF;
+    return is_auto || is_off || parse_number(key, word(reader), field) ||
+           REFUSE(reader, node,
+                  "expected auto, off or a whole number of milliseconds up to %" PRId64
+                  ", not \"%.*s\"",
+                  key->max, SPAN_ARG(shown(node)));
 }
 
 bool read_switch(struct reader *reader, const struct node *node, bool *field) {

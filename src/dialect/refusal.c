@@ -19,7 +19,14 @@ static const struct {
     [CODE_TTFT_EXCEEDED] = {"ttft_exceeded", 504},
     [CODE_DEADLINE_EXCEEDED] = {"deadline_exceeded", 504},
     [CODE_STREAM_STALLED] = {"stream_stalled", 504},
+    [CODE_COST_BUDGET_EXCEEDED] = {"cost_budget_exceeded", 400},
+    [CODE_IDEMPOTENCY_CONFLICT] = {"idempotency_conflict", 422},
+    [CODE_ANSWER_REJECTED] = {"answer_rejected", 422},
 };
+
+const char *code_name(enum code code) {
+    return codes[code].name;
+}
 
 struct refusal refusal_of(enum code code, struct span message) {
     return (struct refusal){

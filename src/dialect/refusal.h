@@ -17,8 +17,13 @@ enum code {
     CODE_TTFT_EXCEEDED,
     CODE_DEADLINE_EXCEEDED,
     CODE_STREAM_STALLED,
+    CODE_COST_BUDGET_EXCEEDED,
+    CODE_IDEMPOTENCY_CONFLICT,
+    CODE_ANSWER_REJECTED,
     CODE_COUNT
 };
+/* "invalid_request" and so on. */
+const char *code_name(enum code code);
 
 struct refusal {
     int status;

@@ -54,7 +54,8 @@ static void defaults(void **state) {
                             .held_bodies = GIB,
                             .reply = 256 * MIB,
                             .json_depth = 128,
-                            .head_timeout_ms = 30000};
+                            .head_timeout_ms = 30000,
+                            .idempotency = 64 * MIB};
     assert_memory_equal(&config->limits, &limits, sizeof limits);
     struct retention retention = {7 * 86400000LL, 90 * 86400000LL, 10 * GIB};
     assert_memory_equal(&config->retention, &retention, sizeof retention);
@@ -198,7 +199,7 @@ static void errors(void **state) {
         {"- a", "expected a map"},
         {BUDGET("max_ttf_ms: 1"),
          "etc/p.yaml:3: workflows.w: unknown key \"max_ttf_ms\"; did you mean \"max_ttft_ms\"?"},
-        {BUDGET("class: background"), "unknown key \"class\""},
+        {BUDGET("async: true"), "unknown key \"async\""},
         {BUDGET("on_oversize: pack"), "expected reject, not \"pack\""},
         {BUDGET("on_deadline: trunc"), "did you mean \"truncate\"?"},
         {BUDGET("models: [fsat]"),
@@ -444,7 +445,7 @@ static void expect_in_manual(const struct section *section, struct span manual) 
         for (size_t i = 0; i < section->key_count; i++) {
             const struct key *key = &section->keys[i];
             if (!is_in_manual(key, manual))
-                fail_msg("docs/configuration.md lacks %s, or its default", key->name);
+                fail_msg("the manual lacks %s, or its default", key->name);
             expect_in_manual(key->section, manual);
         }
     }
@@ -454,6 +455,7 @@ static void the_manual_has_every_key(void **state) {
     (void)state;
     struct buf manual = buf_with_limit(MIB);
     assert_true(buf_add_file(&manual, SOURCE_DIR "/docs/configuration.md"));
+    assert_true(buf_add_file(&manual, SOURCE_DIR "/docs/rules.md"));
     expect_in_manual(&config_section, buf_span(&manual));
     buf_free(&manual);
 }

@@ -1,0 +1,8 @@
+/* priced.h: refuses a money limit that could meet a model with no price. On the loading thread. */
+#pragma once
+#include "config/config.h"
+#include "config/reader.h"
+
+/* `map` is the workflow's node. Upstreams and models must have been read. */
+MUST_USE bool check_priced(struct reader *reader, const struct node *map,
+                           const struct workflow *workflow);

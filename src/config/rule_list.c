@@ -1,0 +1,95 @@
+#include "config/rule_list.h"
+
+#include <math.h>
+#include <stdio.h>
+
+/* Rules count from 1, as their default names do. */
+static size_t enter_position(struct reader *reader, size_t index) {
+    char position[24];
+    snprintf(position, sizeof position, "%zu", index + 1);
+    return reader_enter(reader, position);
+}
+
+const struct node *reader_enter_rule(struct reader *reader, const struct node *map, size_t index) {
+    reader_enter(reader, "rules");
+    enter_position(reader, index);
+    return &node_as_list(tree_get(map, "rules")).children[index];
+}
+
+static bool name_rule(struct reader *reader, const struct node *map, struct rule *rules,
+                      size_t index) {
+    char name[32];
+    snprintf(name, sizeof name, "rule-%zu", index + 1);
+    if (!rules[index].name)
+        rules[index].name = arena_copy(reader->memory, span_of(name)).at;
+    if (!rules[index].name)
+        return REFUSE_FULL(reader, map);
+    for (size_t i = 0; i < index; i++)
+        if (span_is(span_of(rules[i].name), rules[index].name))
+            return REFUSE_KEY(reader, map, "name", "rule %zu is named \"%s\" too", i + 1,
+                              rules[i].name);
+    return true;
+}
+
+bool read_rules(struct reader *reader, const struct key *key, const struct node *node,
+                void *field) {
+    if (node_is_blank(node))
+        return true;
+    struct node list = node_as_list(node);
+    if (!reader_check_length(reader, key, node, list.count))
+        return false;
+    struct rule *rules = arena_array(reader->memory, list.count, sizeof *rules);
+    if (!rules)
+        return REFUSE_FULL(reader, node);
+    for (size_t i = 0; i < list.count; i++) {
+        const struct node *map = &list.children[i];
+        size_t outside = enter_position(reader, i);
+        if (node_is_blank(map))
+            return REFUSE(reader, map, "a rule needs \"when\" and \"set\"");
+        if (!read_section(reader, key->section, map, &rules[i]) ||
+            !name_rule(reader, map, rules, i))
+            return false;
+        reader->path.len = outside;
+    }
+    key_store_list(key, field, rules, list.count);
+    return true;
+}
+
+bool read_overrides(struct reader *reader, const struct key *key, const struct node *map,
+                    void *field) {
+    struct overrides *set = field;
+    if (!reader_check_keys(reader, key->section, map))
+        return false;
+    for (size_t i = 0; i < key->section->key_count; i++) {
+        const struct key *row = &key->section->keys[i];
+        if (!tree_get(map, row->name))
+            continue;
+        if (!read_key(reader, row, map, &set->values))
+            return false;
+        set->keys |= UINT64_C(1) << i;
+    }
+    return set->keys || REFUSE(reader, map, "name at least one of the workflow's keys");
+}
+
+bool finish_conditions(struct reader *reader, const struct node *map, void *target) {
+    struct conditions *when = target;
+    when->names_tools = !node_is_blank(tree_get(map, "has_tools"));
+    for (size_t i = 0; i < map->count; i++)
+        if (!node_is_blank(&map->children[i]))
+            return true;
+    return REFUSE(
+        reader, map,
+        "name at least one condition; what holds for every call belongs in the workflow itself");
+}
+
+bool check_rules(struct reader *reader, const struct node *map, const struct workflow *workflow) {
+    for (size_t i = 0; i < workflow->rule_count; i++) {
+        if (isnan(workflow->rules[i].when.error_budget_spent_over) ||
+            !isnan(workflow->budget.error_budget))
+            continue;
+        const struct node *rule = reader_enter_rule(reader, map, i);
+        return REFUSE_KEY(reader, rule, "when",
+                          "error_budget_spent_over needs an error_budget in the workflow");
+    }
+    return true;
+}
