@@ -71,7 +71,7 @@ bool text_is_identifier(struct span s) {
     return seen < 0x80 || text_is_utf8(s);
 }
 
-static bool moves_the_cursor(uint32_t c) {
+bool text_moves_the_cursor(uint32_t c) {
     return c < 0x20 || (c >= 0x7F && c <= 0x9F) || (c >= 0x2028 && c <= 0x202E) ||
            (c >= 0x2066 && c <= 0x2069);
 }
@@ -80,9 +80,9 @@ void text_add_printable(struct buf *out, struct span s) {
     while (s.len) {
         uint32_t c;
         size_t len = text_decode(s, &c);
-        if (len == 0 || (len == 1 && moves_the_cursor(c)))
+        if (len == 0 || (len == 1 && text_moves_the_cursor(c)))
             buf_printf(out, "\\x%02x", (unsigned char)s.at[0]);
-        else if (moves_the_cursor(c))
+        else if (text_moves_the_cursor(c))
             buf_printf(out, "\\u%04x", c);
         else
             buf_add(out, span_head(s, len));

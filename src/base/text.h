@@ -10,6 +10,8 @@ void text_add_code_point(struct buf *out, uint32_t code_point);
 struct span text_clip(struct span s, size_t limit);
 /* Fit to be a name or id: 1 to IDENTIFIER_MAX bytes of UTF-8, with no ASCII control character. */
 bool text_is_identifier(struct span s);
+/* A control character, line separator or direction override. */
+bool text_moves_the_cursor(uint32_t c);
 /* Adds `s` for a terminal: controls, direction overrides and stray bytes become escapes. */
 void text_add_printable(struct buf *out, struct span s);
 /* Columns that printable text takes in a terminal. */
