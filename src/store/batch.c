@@ -1,0 +1,140 @@
+#include "store/batch.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "trace/record.h"
+
+/* Shared among the lanes; as much again can be in the writer's hands. */
+#define WAITING_BYTES_MAX (32 * MIB)
+#define LANE_BYTES_MIN MIB
+
+struct frame_head {
+    int64_t id;
+    size_t len;
+};
+
+struct frames {
+    struct buf bytes;
+    size_t count;
+};
+
+struct lane {
+    _Alignas(64) pthread_mutex_t lock; /* aligned, so that two loops share no cache line */
+    struct frames filling;
+    struct frames taken; /* the writer's */
+};
+
+bool batch_init(struct batch *batch, size_t lane_count) {
+    *batch = (struct batch){0};
+    batch->lanes = aligned_alloc(_Alignof(struct lane), lane_count * sizeof *batch->lanes);
+    if (!batch->lanes)
+        return false;
+    batch->lane_count = lane_count;
+    struct frames empty = {.bytes =
+                               buf_with_limit(MAX(WAITING_BYTES_MAX / lane_count, LANE_BYTES_MIN))};
+    for (size_t i = 0; i < lane_count; i++)
+        batch->lanes[i] = (struct lane){PTHREAD_MUTEX_INITIALIZER, empty, empty};
+    return true;
+}
+
+static enum batch_room add_frame(struct frames *frames, const struct trace *trace) {
+    struct buf *bytes = &frames->bytes;
+    struct frame_head head = {.id = trace->id};
+    size_t start = bytes->len, mark = bytes->limit / 4;
+    buf_add(bytes, (struct span){(const char *)&head, sizeof head});
+    record_encode(trace, bytes);
+    if (bytes->failed) {
+        bytes->len = start;
+        bytes->failed = false;
+        return BATCH_FULL;
+    }
+    head.len = bytes->len - start - sizeof head;
+    memcpy(bytes->data + start, &head, sizeof head);
+    frames->count++;
+    return start < mark && bytes->len >= mark ? BATCH_FILLING : BATCH_ROOMY;
+}
+
+enum batch_room batch_add(struct batch *batch, size_t lane, const struct trace *trace) {
+    INVARIANT(lane < batch->lane_count);
+    struct lane *own = &batch->lanes[lane];
+    pthread_mutex_lock(&own->lock);
+    enum batch_room room = add_frame(&own->filling, trace);
+    pthread_mutex_unlock(&own->lock);
+    return room;
+}
+
+static size_t swap_buffers(struct lane *lane) {
+    if (lane->taken.count == 0) {
+        pthread_mutex_lock(&lane->lock);
+        struct frames filled = lane->filling;
+        lane->filling = lane->taken;
+        pthread_mutex_unlock(&lane->lock);
+        lane->taken = filled;
+    }
+    /* Memory that a burst or an outage needed goes back once it is over. */
+    if (lane->taken.count == 0)
+        buf_free(&lane->taken.bytes);
+    return lane->taken.count;
+}
+
+static void list_frames(struct batch *batch, struct span bytes) {
+    while (bytes.len) {
+        struct frame_head head;
+        memcpy(&head, bytes.at, sizeof head);
+        batch->items[batch->count++] =
+            (struct batch_item){head.id, {bytes.at + sizeof head, head.len}};
+        bytes = span_after(bytes, sizeof head + head.len);
+    }
+}
+
+static int by_id(const void *a, const void *b) {
+    int64_t left = ((const struct batch_item *)a)->id, right = ((const struct batch_item *)b)->id;
+    return (left > right) - (left < right);
+}
+
+void batch_take(struct batch *batch) {
+    if (batch->count)
+        return;
+    size_t count = 0;
+    for (size_t i = 0; i < batch->lane_count; i++)
+        count += swap_buffers(&batch->lanes[i]);
+    if (count == 0 || count > batch->capacity) {
+        free(batch->items);
+        batch->items = count ? calloc(2 * count, sizeof *batch->items) : NULL;
+        batch->capacity = batch->items ? 2 * count : 0;
+    }
+    if (!batch->items)
+        return;
+    for (size_t i = 0; i < batch->lane_count; i++)
+        list_frames(batch, buf_span(&batch->lanes[i].taken.bytes));
+    /* SQLite appends far more cheaply than it inserts. */
+    qsort(batch->items, batch->count, sizeof *batch->items, by_id);
+}
+
+void batch_release(struct batch *batch) {
+    for (size_t i = 0; i < batch->lane_count; i++)
+        batch->lanes[i].taken.count = batch->lanes[i].taken.bytes.len = 0;
+    batch->count = 0;
+}
+
+size_t batch_backlog(struct batch *batch) {
+    size_t count = 0;
+    for (size_t i = 0; i < batch->lane_count; i++) {
+        struct lane *lane = &batch->lanes[i];
+        pthread_mutex_lock(&lane->lock);
+        count += lane->filling.count + lane->taken.count;
+        pthread_mutex_unlock(&lane->lock);
+    }
+    return count;
+}
+
+void batch_free(struct batch *batch) {
+    for (size_t i = 0; i < batch->lane_count; i++) {
+        buf_free(&batch->lanes[i].filling.bytes);
+        buf_free(&batch->lanes[i].taken.bytes);
+    }
+    free(batch->lanes);
+    free(batch->items);
+    *batch = (struct batch){0};
+}

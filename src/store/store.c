@@ -1,0 +1,207 @@
+#include "store/store.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "store/directory.h"
+#include "store/retention.h"
+#include "store/rollups.h"
+
+#define COMMIT_EVERY_NS (500 * NS_PER_MS)
+#define TIDY_EVERY_NS (5 * NS_PER_S)
+#define TIDY_AT_MOST_NS (200 * NS_PER_MS)
+#define LAST_TRIES_NS (3 * NS_PER_S)
+
+struct store {
+    int lock_fd;
+    pthread_t writer;
+    struct batch batch;
+    _Atomic int64_t written, dropped;
+    atomic_bool failing;
+
+    pthread_mutex_t lock; /* guards the next four */
+    pthread_cond_t woken;
+    struct retention retention;
+    bool hurry, closing;
+
+    struct database db; /* this and the rest are the writer's */
+    int64_t tidy_at, drops_logged;
+    _Atomic int64_t failure_logged_at, drops_logged_at;
+};
+
+static void wake_writer(struct store *store, bool *reason) {
+    pthread_mutex_lock(&store->lock);
+    *reason = true;
+    pthread_cond_signal(&store->woken);
+    pthread_mutex_unlock(&store->lock);
+}
+
+void store_add(struct store *store, size_t lane, const struct trace *trace) {
+    enum batch_room room = batch_add(&store->batch, lane, trace);
+    if (room == BATCH_FULL)
+        store->dropped++;
+    else if (room == BATCH_FILLING)
+        wake_writer(store, &store->hurry);
+}
+
+/* False if there was nothing to write, or it has to be tried again. */
+static bool commit_batch(struct store *store) {
+    struct batch *batch = &store->batch;
+    batch_take(batch);
+    if (batch->count == 0)
+        return false;
+    database_begin(&store->db);
+    size_t inserted = traces_insert(&store->db, batch->items, batch->count);
+    rollups_add(&store->db, batch->items, batch->count);
+    if (!database_commit(&store->db)) {
+        store->failing = true;
+        if (log_is_due(&store->failure_logged_at))
+            log_line(LOG_ERROR, "cannot store traces, so they wait in memory while they fit: %s",
+                     store->db.error.message);
+        return false;
+    }
+    store->dropped += (int64_t)(batch->count - inserted);
+    store->written += (int64_t)inserted;
+    if (atomic_exchange(&store->failing, false))
+        log_line(LOG_INFO, "traces are being stored again");
+    batch_release(batch);
+    return true;
+}
+
+static void log_drops(struct store *store, bool last_chance) {
+    int64_t dropped = store->dropped;
+    if (dropped == store->drops_logged || !(last_chance || log_is_due(&store->drops_logged_at)))
+        return;
+    log_line(LOG_WARNING,
+             "%" PRId64 " traces could not be stored and were dropped (%" PRId64 " in all)",
+             dropped - store->drops_logged, dropped);
+    store->drops_logged = dropped;
+}
+
+static void tidy(struct store *store, const struct retention *retention) {
+    int64_t start = clock_now();
+    store->tidy_at = start + TIDY_EVERY_NS;
+    while (retention_step(&store->db, retention, clock_unix_us())) {
+        if (clock_now() - start > TIDY_AT_MOST_NS) {
+            store->tidy_at = start;
+            return;
+        }
+    }
+    if (store->db.failed && log_is_due(&store->failure_logged_at))
+        log_line(LOG_ERROR, "cannot remove old data: %s", store->db.error.message);
+}
+
+/* False once the store is closing. */
+static bool await_turn(struct store *store, int64_t until, struct retention *retention) {
+    struct timespec deadline = {until / NS_PER_S, until % NS_PER_S};
+    pthread_mutex_lock(&store->lock);
+    while (!store->hurry && !store->closing &&
+           pthread_cond_timedwait(&store->woken, &store->lock, &deadline) == 0) {
+    }
+    store->hurry = false;
+    if (memcmp(retention, &store->retention, sizeof *retention) != 0)
+        store->tidy_at = 0;
+    *retention = store->retention;
+    bool closing = store->closing;
+    pthread_mutex_unlock(&store->lock);
+    return !closing;
+}
+
+static void write_the_rest(struct store *store) {
+    int64_t give_up_at = clock_now() + LAST_TRIES_NS;
+    while (batch_backlog(&store->batch)) {
+        if (commit_batch(store))
+            continue;
+        if (store->db.damaged || clock_now() > give_up_at)
+            break;
+        usleep(100 * 1000);
+    }
+    store->dropped += (int64_t)batch_backlog(&store->batch);
+    log_drops(store, true);
+}
+
+static void *run_writer(void *argument) {
+    struct store *store = argument;
+    struct retention retention = {0};
+    for (int64_t next = 0; await_turn(store, next, &retention);) {
+        next = clock_now() + COMMIT_EVERY_NS;
+        if (commit_batch(store) || clock_now() >= store->tidy_at)
+            tidy(store, &retention);
+        log_drops(store, false);
+    }
+    write_the_rest(store);
+    if (!store->failing)
+        tidy(store, &retention);
+    return NULL;
+}
+
+static void store_free(struct store *store) {
+    database_close(&store->db);
+    batch_free(&store->batch);
+    if (store->lock_fd >= 0)
+        close(store->lock_fd);
+    pthread_cond_destroy(&store->woken);
+    pthread_mutex_destroy(&store->lock);
+    free(store);
+}
+
+static bool start(struct store *store, const char *data_dir, size_t lanes, struct error *error) {
+    store->lock_fd = directory_claim(data_dir, error);
+    if (store->lock_fd < 0)
+        return false;
+    if (!database_open_to_write(&store->db, data_dir)) {
+        *error = store->db.error;
+        return false;
+    }
+    if (!batch_init(&store->batch, lanes))
+        return FAIL(error, "out of memory");
+    int problem = pthread_create(&store->writer, NULL, run_writer, store);
+    if (problem)
+        return FAIL(error, "cannot start the trace writer: %s", strerror(problem));
+    pthread_setname_np(store->writer, "pacer-store");
+    return true;
+}
+
+struct store *store_open(const char *data_dir, const struct retention *retention, size_t lanes,
+                         struct error *error) {
+    INVARIANT(lanes > 0);
+    struct store *store = calloc(1, sizeof *store);
+    if (!store) {
+        error_format(error, "out of memory");
+        return NULL;
+    }
+    store->retention = *retention;
+    pthread_mutex_init(&store->lock, NULL);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&store->woken, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    if (start(store, data_dir, lanes, error))
+        return store;
+    store_free(store);
+    return NULL;
+}
+
+void store_set_retention(struct store *store, const struct retention *retention) {
+    pthread_mutex_lock(&store->lock);
+    store->retention = *retention;
+    pthread_mutex_unlock(&store->lock);
+}
+
+struct store_counts store_counts(struct store *store) {
+    return (struct store_counts){store->written, store->dropped, store->failing};
+}
+
+struct store_counts store_close(struct store *store) {
+    wake_writer(store, &store->closing);
+    pthread_join(store->writer, NULL);
+    struct store_counts counts = store_counts(store);
+    store_free(store);
+    return counts;
+}

@@ -1,0 +1,146 @@
+#include "trace/tally.h"
+
+#include <math.h>
+
+#include "trace/request_id.h"
+#include "trace/wire.h"
+
+enum { TAG_FIRST = 1, TAG_LAST = 2, TAG_SUMS = 8, TAG_SPREADS = 1024 };
+_Static_assert((int)STAGE_COUNT <= TALLY_STAGES_MAX, "each stage has its sums");
+
+static void cover(struct tally *tally, int64_t first_us, int64_t last_us) {
+    if (first_us && (tally->first_us == 0 || first_us < tally->first_us))
+        tally->first_us = first_us;
+    tally->last_us = MAX(tally->last_us, last_us);
+}
+
+static void add_offered(double *sums, const struct trace *trace) {
+    sums[SUM_OFFERED]++;
+    sums[SUM_WITHIN_BUDGET] += trace->within_budget;
+    sums[SUM_ERRORS] += trace->status == CALL_ERROR || trace->status == CALL_REJECTED;
+    sums[SUM_TIMEOUTS] += trace->status == CALL_TIMEOUT;
+    if (trace->error_budget > 0) {
+        sums[SUM_WITH_ERROR_BUDGET]++;
+        sums[SUM_BURN] += trace->within_budget ? 0 : 1 / trace->error_budget;
+    }
+}
+
+static void add_outcome(double *sums, const struct trace *trace) {
+    bool completed = trace->status == CALL_OK || trace->status == CALL_TRUNCATED;
+    sums[SUM_CALLS]++;
+    sums[SUM_COMPLETED] += completed;
+    sums[SUM_SUCCESSES] +=
+        trace->status == CALL_OK && !(trace->degraded & DEGRADED_BIT(DEGRADED_FALLBACK_REPLY));
+    sums[SUM_RETRIED] += trace->attempt_count > 1;
+    sums[SUM_CACHE_LOOKUPS] += trace->cache != CACHE_OFF;
+    sums[SUM_CACHE_HITS] += trace->cache == CACHE_HIT || trace->cache == CACHE_SIMILAR;
+    if (completed && trace->usage.output > 0 && trace->total_us > 0) {
+        sums[SUM_ANSWER_TOKENS] += (double)trace->usage.output;
+        sums[SUM_ANSWER_US] += (double)trace->total_us;
+    }
+}
+
+static void add_cost(double *sums, const struct trace *trace) {
+    if (!isfinite(trace->cost_usd)) {
+        sums[SUM_UNPRICED] += trace->attempt_count > 0;
+        return;
+    }
+    sums[SUM_PRICED]++;
+    sums[SUM_COST_USD] += trace->cost_usd;
+    sums[SUM_WASTED_USD] += isfinite(trace->wasted_usd) ? trace->wasted_usd : 0;
+}
+
+static inline void observe(struct tally *tally, enum spread spread, int64_t value) {
+    if (value >= 0)
+        histogram_add(&tally->spreads[spread], value);
+}
+
+void tally_add(struct tally *tally, const struct trace *trace) {
+    add_outcome(tally->sums, trace);
+    add_cost(tally->sums, trace);
+    if (!trace->counted_apart)
+        add_offered(tally->sums, trace);
+    for (int stage = 0; stage < STAGE_COUNT; stage++) {
+        if (trace->stage_us[stage] >= 0) {
+            tally->sums[SUM_STAGE_US + stage] += (double)trace->stage_us[stage];
+            tally->sums[SUM_STAGE_CALLS + stage]++;
+        }
+    }
+    observe(tally, SPREAD_TTFT_US, trace_ttft_sample_us(trace));
+    observe(tally, SPREAD_FIRST_ANSWER_US, trace->first_answer_us);
+    observe(tally, SPREAD_TPOT_NS, trace->tpot_ns);
+    observe(tally, SPREAD_QUEUE_US, trace->stage_us[STAGE_QUEUE]);
+    observe(tally, SPREAD_TOTAL_US, trace->total_us);
+    observe(tally, SPREAD_INPUT_TOKENS, trace->usage.input);
+    observe(tally, SPREAD_OUTPUT_TOKENS, trace->usage.output);
+    if (trace->gaps)
+        histogram_merge(&tally->spreads[SPREAD_ICL_US], trace->gaps);
+    /* The app's own time had passed before the call arrived. */
+    int64_t arrival_us = request_id_unix_us(trace->id);
+    int64_t stay_us = MAX(trace->total_us, 0) - MAX(trace->stage_us[STAGE_APP], 0);
+    cover(tally, arrival_us, arrival_us + MIN(MAX(stay_us, 0), INT64_MAX / 2));
+}
+
+bool tally_add_record(struct tally *tally, const struct record *record) {
+    struct span gaps = record->gaps;
+    tally_add(tally, &record->trace);
+    return !gaps.at || histogram_merge_encoded(&tally->spreads[SPREAD_ICL_US], &gaps);
+}
+
+void tally_merge(struct tally *into, const struct tally *from) {
+    for (size_t i = 0; i < SUM_COUNT; i++)
+        into->sums[i] += from->sums[i];
+    for (size_t i = 0; i < SPREAD_COUNT; i++)
+        histogram_merge(&into->spreads[i], &from->spreads[i]);
+    cover(into, from->first_us, from->last_us);
+}
+
+void tally_encode(const struct tally *tally, struct buf *out) {
+    wire_add_number(out, TAG_FIRST, (uint64_t)tally->first_us);
+    wire_add_number(out, TAG_LAST, (uint64_t)tally->last_us);
+    for (size_t i = 0; i < SUM_COUNT; i++) {
+        double sum = tally->sums[i];
+        if (sum > 0 && sum < 0x1p53 && sum == floor(sum))
+            wire_add_number(out, TAG_SUMS + i, (uint64_t)sum);
+        else if (sum != 0)
+            wire_add_real(out, TAG_SUMS + i, sum);
+    }
+    for (size_t i = 0; i < SPREAD_COUNT; i++) {
+        if (tally->spreads[i].count == 0)
+            continue;
+        size_t start = wire_open(out, TAG_SPREADS + i);
+        histogram_encode(&tally->spreads[i], out);
+        wire_close(out, start);
+    }
+}
+
+static bool merge_value(struct tally *into, struct wire_value *value) {
+    if (value->tag == TAG_FIRST || value->tag == TAG_LAST) {
+        if (value->number > INT64_MAX)
+            return false;
+        cover(into, value->tag == TAG_FIRST ? (int64_t)value->number : 0, (int64_t)value->number);
+    } else if (value->tag >= TAG_SUMS && value->tag < TAG_SUMS + SUM_COUNT) {
+        double sum = (double)value->number;
+        if (value->bytes.at && !wire_to_real(value, &sum))
+            return false;
+        into->sums[value->tag - TAG_SUMS] += sum;
+    } else if (value->tag >= TAG_SPREADS && value->tag < TAG_SPREADS + SPREAD_COUNT) {
+        return histogram_merge_encoded(&into->spreads[value->tag - TAG_SPREADS], &value->bytes);
+    }
+    return true;
+}
+
+bool tally_merge_encoded(struct tally *into, struct span bytes) {
+    while (bytes.len) {
+        struct wire_value value;
+        if (!wire_take(&bytes, &value) || !merge_value(into, &value))
+            return false;
+    }
+    return true;
+}
+
+void tally_free(struct tally *tally) {
+    for (size_t i = 0; i < SPREAD_COUNT; i++)
+        histogram_free(&tally->spreads[i]);
+    *tally = (struct tally){0};
+}
