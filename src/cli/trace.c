@@ -1,0 +1,187 @@
+#include "cli/command.h"
+#include "cli/csv.h"
+#include "cli/human.h"
+#include "cli/moment.h"
+#include "cli/source.h"
+#include "cli/table.h"
+#include "cli/waterfall.h"
+#include "insight/search.h"
+#include "trace/form.h"
+#include "trace/request_id.h"
+
+enum { DEFAULT_COUNT = 20 };
+
+struct listing {
+    struct buf out, cell;
+    struct table table;
+    size_t shown;
+    bool failed;
+};
+
+static bool flush(struct listing *listing) {
+    listing->out.failed |= listing->cell.failed;
+    listing->failed |= !output_flush(&listing->out);
+    listing->shown++;
+    return !listing->failed;
+}
+
+static bool print_json(void *context, const struct record *record) {
+    struct listing *listing = context;
+    form_add_trace(&listing->out, &record->trace);
+    buf_add_char(&listing->out, '\n');
+    return flush(listing);
+}
+
+static struct span plain(struct listing *listing, const struct field *field,
+                         const struct trace *trace) {
+    listing->cell.len = 0;
+    form_add_plain(&listing->cell, field, trace);
+    return buf_span(&listing->cell);
+}
+
+/* Without a trace, the line of titles. */
+static void add_csv_line(struct listing *listing, const struct trace *trace) {
+    for (size_t i = 0; i < trace_field_count; i++) {
+        const struct field *field = &trace_fields[i];
+        if (field->use == FIELD_INTERNAL)
+            continue;
+        buf_add_text(&listing->out, i ? "," : "");
+        if (trace)
+            csv_add_text(&listing->out, plain(listing, field, trace));
+        else
+            buf_printf(&listing->out, "%s%s", field->use == FIELD_STAGE ? "stages." : "",
+                       field->name);
+    }
+    buf_add_char(&listing->out, '\n');
+}
+
+static bool print_csv(void *context, const struct record *record) {
+    add_csv_line(context, &record->trace);
+    return flush(context);
+}
+
+static bool print_waterfall(void *context, const struct record *record) {
+    struct listing *listing = context;
+    buf_add_text(&listing->out, listing->shown ? "\n" : "");
+    waterfall_add(&listing->out, &record->trace);
+    return flush(listing);
+}
+
+static void start_list(struct table *table) {
+    table_column(table, "request", ALIGN_LEFT);
+    table_column(table, "time", ALIGN_LEFT);
+    table_column(table, "workflow", ALIGN_NAME);
+    table_column(table, "outcome", ALIGN_NAME);
+    table_column(table, "ttft", ALIGN_RIGHT);
+    table_column(table, "total", ALIGN_RIGHT);
+    table_column(table, "in", ALIGN_RIGHT);
+    table_column(table, "out", ALIGN_RIGHT);
+}
+
+/* The most telling word there is for how the call went. */
+static struct span outcome_of(struct listing *listing, const struct trace *trace) {
+    if (trace->status == CALL_OK)
+        return trace->missed ? SPAN("ok, over budget") : SPAN("ok");
+    if (trace->error_code.len && trace->status != CALL_TRUNCATED)
+        return trace->error_code;
+    return plain(listing, field_named(SPAN("status")), trace);
+}
+
+static bool add_list_row(void *context, const struct record *record) {
+    struct listing *listing = context;
+    struct table *table = &listing->table;
+    const struct trace *trace = &record->trace;
+    char id[REQUEST_ID_TEXT_SIZE];
+    table_span(table, request_id_format(trace->id, id));
+    table_cell(table, moment_format(request_id_unix_us(trace->id)).text + strlen("YYYY-"));
+    table_span(table, trace->workflow.at ? trace->workflow : SPAN("-"));
+    table_span(table, outcome_of(listing, trace));
+    table_cell(table, human_us((double)trace->ttft_us).text);
+    table_cell(table, human_us((double)trace->total_us).text);
+    table_cell(table, human_count((double)trace->usage.input).text);
+    table_cell(table, human_count((double)trace->usage.output).text);
+    return true;
+}
+
+static int print_found(struct source *source, const struct found *found, bool in_full) {
+    struct listing listing = {
+        .out = buf_with_limit(GIB), .cell = buf_with_limit(MIB), .table = table_new()};
+    trace_visitor *print = source->format == FORMAT_JSON  ? print_json
+                           : source->format == FORMAT_CSV ? print_csv
+                           : in_full                      ? print_waterfall
+                                                          : add_list_row;
+    if (print == print_csv)
+        add_csv_line(&listing, NULL);
+    if (print == add_list_row)
+        start_list(&listing.table);
+    traces_fetch(&source->db, found->ids, found->count, print, &listing);
+    if (print == add_list_row && found->count)
+        table_finish(&listing.table, &listing.out);
+    bool printed = flush(&listing);
+    buf_free(&listing.table.cells);
+    buf_free(&listing.out);
+    buf_free(&listing.cell);
+    return printed ? EXIT_OK : EXIT_FAILED;
+}
+
+static int search_and_print(struct source *source, const struct search *search) {
+    struct found found = search_traces(&source->db, search);
+    int status = EXIT_FAILED;
+    if (found.count == 0 && !source->db.failed) {
+        if (search->id.at)
+            command_fail(status,
+                         "no trace has the id \"%.*s\". A call's trace appears within a second of "
+                         "its end, and stays as long as `retention` allows",
+                         SPAN_ARG(search->id));
+        else
+            command_fail(status, "%s",
+                         traces_oldest_us(&source->db) == NONE ? "no traces have been stored"
+                                                               : "no traces match");
+    }
+    if (!source->db.failed && (found.count || !search->id.at))
+        status = print_found(source, &found, search->id.at != NULL);
+    found_free(&found);
+    return status;
+}
+
+int command_trace(int argc, char **argv) {
+    struct source source = {0};
+    struct flag_list ids = {0};
+    struct search search = {.status = NONE};
+    const char *workflow = NULL;
+    int64_t last = 0, slowest = 0;
+    const struct flag flags[] = {
+        {"last", FLAG_COUNT, &last, "N", "the N latest calls, newest last (default 20)", .min = 1,
+         .max = SEARCH_RESULTS_MAX},
+        {"slowest", FLAG_COUNT, &slowest, "N", "the N slowest calls, slowest first", .min = 1,
+         .max = SEARCH_RESULTS_MAX},
+        {"workflow", FLAG_TEXT, &workflow, "NAME", .help = "calls of this workflow only"},
+        {"status", FLAG_CHOICE, &search.status, "ok|truncated|error|timeout|rejected|cancelled",
+         .help = "calls that ended so"},
+        SOURCE_FLAGS(source),
+    };
+    const struct usage_page page = {
+        "trace",
+        "[ID] [flags]",
+        "Lists calls, or shows where the time of one went. ID is the x-pacer-request-id of its\n"
+        "response, or the x-request-id that the client sent.",
+        flags,
+        COUNT(flags),
+        &ids};
+    int status;
+    if (!flags_parse(&page, argc, argv, &status))
+        return status;
+    if (ids.count > 1 || (ids.count && !*ids.items[0]))
+        return command_fail(EXIT_USAGE, "expected one request id, or none for a list");
+    if (last && slowest)
+        return command_fail(EXIT_USAGE, "give --last or --slowest, but not both");
+    status = source_open(&source, NONE);
+    if (status != EXIT_OK)
+        return status;
+    search.period = source.period;
+    search.id = span_of(ids.items[0]);
+    search.workflow = span_of(workflow);
+    search.slowest = slowest > 0;
+    search.limit = (size_t)(slowest ? slowest : last ? last : DEFAULT_COUNT);
+    return source_close(&source, search_and_print(&source, &search));
+}
