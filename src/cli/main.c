@@ -11,6 +11,7 @@ static const struct {
 } commands[] = {
     {"init", command_init, "Write a starter configuration"},
     {"check", command_check, "Validate a configuration, and warn of budgets that cannot hold"},
+    {"report", command_report, "Sum up latency, outcomes and cost"},
     {"trace", command_trace, "List calls, or show where the time of one went"},
     {"sim", command_sim, "Run a simulated engine, with faults on request"},
     {NULL, NULL, NULL},

@@ -1,6 +1,8 @@
 /* source.h: the flags that every command that reads data shares: where from, when, and in what
  * form. Main thread. Borrows argv, and owns the connection. */
 #pragma once
+#include "base/buf.h"
+#include "cli/command.h"
 #include "cli/flags.h"
 #include "store/schema.h"
 
@@ -37,6 +39,8 @@ int source_open(struct source *source, int64_t default_length_us);
 /* Returns `status`, unless a read failed: then it prints why, and returns EXIT_FAILED. */
 int source_close(struct source *source, int status);
 
+/* A remark on stderr, beside output that stands. */
+#define command_note(...) ((void)command_fail(EXIT_OK, __VA_ARGS__))
+
 /* Writes `text` to stdout and empties it. False, with an error printed, if it is not whole. */
-struct buf;
 MUST_USE bool output_flush(struct buf *text);

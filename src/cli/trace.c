@@ -127,19 +127,18 @@ static int print_found(struct source *source, const struct found *found, bool in
 static int search_and_print(struct source *source, const struct search *search) {
     struct found found = search_traces(&source->db, search);
     int status = EXIT_FAILED;
-    if (found.count == 0 && !source->db.failed) {
-        if (search->id.at)
-            command_fail(status,
-                         "no trace has the id \"%.*s\". A call's trace appears within a second of "
-                         "its end, and stays as long as `retention` allows",
-                         SPAN_ARG(search->id));
-        else
-            command_fail(status, "%s",
-                         traces_oldest_us(&source->db) == NONE ? "no traces have been stored"
-                                                               : "no traces match");
-    }
-    if (!source->db.failed && (found.count || !search->id.at))
+    if (source->db.failed) {
+        /* source_close says why. */
+    } else if (found.count == 0 && search->id.at) {
+        command_note("no trace has the id \"%.*s\". A call's trace appears within a second of its "
+                     "end, and stays as long as `retention` allows",
+                     SPAN_ARG(search->id));
+    } else {
+        if (found.count == 0)
+            command_note("no traces %s",
+                         traces_oldest_us(&source->db) == NONE ? "are stored" : "match");
         status = print_found(source, &found, search->id.at != NULL);
+    }
     found_free(&found);
     return status;
 }

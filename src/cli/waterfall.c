@@ -75,14 +75,14 @@ static void add_outcome(struct buf *out, const struct trace *trace) {
 }
 
 static int bar_position(double us, const struct trace *trace) {
-    return (int)fmin(fmax(us / fmax((double)trace->total_us, 1), 0) * BAR_WIDTH, BAR_WIDTH);
+    return (int)lround(fmin(fmax(us / fmax((double)trace->total_us, 1), 0), 1) * BAR_WIDTH);
 }
 
 /* A length of NONE marks a moment. */
 static void add_bar(struct table *table, const struct trace *trace, const char *name,
                     double start_us, int64_t length_us) {
     int from = MIN(bar_position(start_us, trace), BAR_WIDTH - 1);
-    int to = bar_position(start_us + (double)length_us, trace);
+    int to = MIN(from + bar_position((double)length_us, trace), BAR_WIDTH);
     char bar[BAR_WIDTH * sizeof "█"], *at = bar;
     for (int i = 0; i < from; i++)
         *at++ = ' ';

@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "json/write.h"
 #include "trace/request_id.h"
+#include "json/write.h"
 
 /* Beyond these, the order in which doubles were added up would show. */
 enum { SIGNIFICANT_DIGITS = 12 };

@@ -1,0 +1,181 @@
+#include "cli/report.h"
+
+#include <math.h>
+
+#include "base/clock.h"
+#include "cli/command.h"
+#include "cli/csv.h"
+#include "cli/human.h"
+#include "cli/moment.h"
+#include "cli/source.h"
+#include "cli/summary.h"
+#include "insight/column.h"
+#include "trace/form.h"
+
+static void add_json_column(struct buf *out, const struct column *column,
+                            const struct report_row *row) {
+    size_t parts = column_part_count(column);
+    buf_printf(out, "\"%s\":", column->name);
+    for (size_t part = 0; part < MAX(parts, (size_t)1); part++) {
+        if (parts)
+            buf_printf(out, "%c\"%s\":", part ? ',' : '{', column_part_name(column, part));
+        form_add_decimal(out, column_value(column, part, row->tally, row->seconds),
+                         column->decimals);
+    }
+    buf_add_text(out, parts ? "}" : "");
+}
+
+static void add_json_row(struct buf *out, const struct report *report,
+                         const struct report_row *row) {
+    buf_add_char(out, '{');
+    for (size_t i = 0; i < report->query.by_count; i++) {
+        buf_printf(out, "\"%s\":", report->query.by[i]->name);
+        report_add_label_json(out, row, report->query.by[i]);
+        buf_add_char(out, ',');
+    }
+    for (size_t i = 0; i < column_count; i++) {
+        buf_add_text(out, i ? "," : "");
+        add_json_column(out, &columns[i], row);
+    }
+    buf_add_char(out, '}');
+}
+
+static void add_json(struct buf *out, const struct report *report) {
+    struct period period = report->query.period;
+    char from[CLOCK_TEXT_SIZE], to[CLOCK_TEXT_SIZE];
+    clock_format(period.from_us, from);
+    clock_format(period.to_us == END_OF_TIME_US ? clock_unix_us() : period.to_us, to);
+    buf_printf(out,
+               "{\"metrics_version\":%d,\"window\":{\"from\":\"%s\",\"to\":\"%s\",\"seconds\":",
+               METRICS_VERSION, from, to);
+    form_add_decimal(out, report->seconds, 6);
+    buf_printf(out, ",\"partial\":%s},\"rows\":[", report->missing_us ? "true" : "false");
+    for (size_t i = 0; i < report->row_count; i++) {
+        buf_add_text(out, i ? ",\n" : "\n");
+        add_json_row(out, report, &report->rows[i]);
+    }
+    buf_add_text(out, report->row_count ? "\n]}\n" : "]}\n");
+}
+
+static void add_csv_figure(struct buf *out, const struct column *column, size_t part,
+                           const struct report_row *row) {
+    if (!row) {
+        buf_add_text(out, column->name);
+        if (column_part_count(column))
+            buf_printf(out, ".%s", column_part_name(column, part));
+        return;
+    }
+    double value = column_value(column, part, row->tally, row->seconds);
+    if (isfinite(value))
+        form_add_decimal(out, value, column->decimals);
+}
+
+/* Without a row, the line of titles. */
+static void add_csv_line(struct buf *out, const struct report *report,
+                         const struct report_row *row) {
+    struct buf label = buf_with_limit(MIB);
+    for (size_t i = 0; i < report->query.by_count; i++) {
+        label.len = 0;
+        if (row)
+            report_add_label(&label, row, report->query.by[i]);
+        buf_add_text(out, i ? "," : "");
+        csv_add_text(out, row ? buf_span(&label) : span_of(report->query.by[i]->name));
+    }
+    for (const struct column *column = columns; column < columns + column_count; column++) {
+        for (size_t part = 0; part < MAX(column_part_count(column), (size_t)1); part++) {
+            buf_add_char(out, ',');
+            add_csv_figure(out, column, part, row);
+        }
+    }
+    buf_add_char(out, '\n');
+    out->failed |= label.failed;
+    buf_free(&label);
+}
+
+static void add_csv(struct buf *out, const struct report *report) {
+    add_csv_line(out, report, NULL);
+    for (size_t i = 0; i < report->row_count; i++)
+        add_csv_line(out, report, &report->rows[i]);
+}
+
+static void note_gaps(const struct report *report) {
+    if (report->missing_us && report->needs_traces)
+        command_note("this grouping needs single traces, and those before %s are no longer kept; "
+                     "workflow, model, tier, status and hour reach further back",
+                     moment_format_with_zone(report->traces_from_us).text);
+    else if (report->missing_us)
+        command_note("%s of the window is left out, as its data is no longer kept in enough "
+                     "detail (see `retention`)",
+                     human_us((double)report->missing_us).text);
+    if (report->has_other_in_rollups)
+        command_note("part of the window had too many names to keep, so some calls count only "
+                     "under \"" GROUP_OTHER "\"");
+    if (report->rest.sums[SUM_CALLS] > 0)
+        command_note("there are over %d groups: the later ones share the row \"" GROUP_OTHER "\"",
+                     REPORT_ROWS_MAX);
+    if (report->row_count == 0)
+        command_note("no calls%s in the window that starts %s; --since or --from sets another",
+                     report->query.workflow.at ? " of that workflow" : "",
+                     moment_format_with_zone(report->query.period.from_us).text);
+}
+
+static int print(struct source *source, const struct report_query *query) {
+    struct report report;
+    struct buf out = buf_with_limit(GIB);
+    report_build(&report, &source->db, query);
+    if (!source->db.failed) {
+        note_gaps(&report);
+        if (source->format == FORMAT_JSON)
+            add_json(&out, &report);
+        else if (source->format == FORMAT_CSV)
+            add_csv(&out, &report);
+        else if (report.row_count)
+            summary_add(&out, &report);
+    }
+    int status = output_flush(&out) ? EXIT_OK : EXIT_FAILED;
+    buf_free(&out);
+    report_free(&report);
+    return source_close(source, status);
+}
+
+int report_print(const char *data_dir, int64_t from_unix_us) {
+    struct source source = {.data_dir = data_dir};
+    struct report_query query = {.period = {from_unix_us, END_OF_TIME_US},
+                                 .by = {field_named(SPAN("workflow"))},
+                                 .by_count = 1};
+    int status = source_open(&source, NONE);
+    return status == EXIT_OK ? print(&source, &query) : status;
+}
+
+int command_report(int argc, char **argv) {
+    struct source source = {0};
+    const char *by = "workflow", *workflow = NULL;
+    int view = 0;
+    const struct flag flags[] = {
+        {"by", FLAG_TEXT, &by, "LABEL,...",
+         .help = "workflow (default), model, tenant, status, hour and more"},
+        {"workflow", FLAG_TEXT, &workflow, "NAME", .help = "calls of this workflow only"},
+        {"view", FLAG_CHOICE, &view, "model", .help = "model: figures for each call to a model"},
+        SOURCE_FLAGS(source),
+    };
+    const struct usage_page page = {
+        "report",
+        "[flags]",
+        "Sums up latency, outcomes and cost, by default for each workflow over the last 24 hours.",
+        flags,
+        COUNT(flags),
+        NULL};
+    int status;
+    if (!flags_parse(&page, argc, argv, &status))
+        return status;
+    struct report_query query = {.workflow = span_of(workflow),
+                                 .rates_over_period = source.from && source.to};
+    struct error error;
+    if (!report_parse_labels(&query, span_of(by), &error))
+        return command_fail(EXIT_USAGE, "--by: %s", error.message);
+    status = source_open(&source, US_PER_DAY);
+    if (status != EXIT_OK)
+        return status;
+    query.period = source.period;
+    return print(&source, &query);
+}

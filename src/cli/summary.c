@@ -1,0 +1,145 @@
+#include "cli/summary.h"
+
+#include <math.h>
+
+#include "cli/human.h"
+#include "cli/moment.h"
+#include "cli/table.h"
+#include "insight/column.h"
+
+struct figure {
+    const char *title, *column;
+    struct human (*show)(double value);
+};
+
+struct section {
+    const char *heading;
+    struct figure figures[STAGE_COUNT + 2]; /* one without a title ends them */
+};
+
+static struct human human_ms(double ms) {
+    return human_us(ms * 1000);
+}
+
+static const struct section sections[] = {
+    {"Outcomes",
+     {{"calls", "calls", human_count},
+      {"calls/s", "arrival_rate", human_rate},
+      {"in budget", "attainment", human_share},
+      {"goodput/s", "goodput", human_rate},
+      {"errors", "error_rate", human_share},
+      {"timeouts", "timeout_rate", human_share},
+      {"retried", "retry_rate", human_share},
+      {"cached", "cache_hit_rate", human_share},
+      {"burn", "burn_rate", human_rate}}},
+    {"Latency (ttft: to the first token; tpot: each token after it)",
+     {{"ttft p50", "ttft_ms.p50", human_ms},
+      {"p95", "ttft_ms.p95", human_ms},
+      {"p99", "ttft_ms.p99", human_ms},
+      {"tpot p50", "tpot_ms.p50", human_ms},
+      {"p95", "tpot_ms.p95", human_ms},
+      {"total p50", "total_ms.p50", human_ms},
+      {"p95", "total_ms.p95", human_ms},
+      {"p99", "total_ms.p99", human_ms}}},
+    {"Where the time went (mean per call)",
+     {{"app", "stages.app_ms", human_ms},
+      {"receive", "stages.receive_ms", human_ms},
+      {"prepare", "stages.prepare_ms", human_ms},
+      {"queue", "stages.queue_ms", human_ms},
+      {"retry", "stages.retry_ms", human_ms},
+      {"connect", "stages.connect_ms", human_ms},
+      {"model", "stages.model_ms", human_ms},
+      {"deliver", "stages.deliver_ms", human_ms},
+      {"total", "total_ms.mean", human_ms}}},
+    {"Tokens and cost",
+     {{"mean in", "input_tokens.mean", human_count},
+      {"mean out", "output_tokens.mean", human_count},
+      {"out/s per user", "user_tokens_per_s", human_rate},
+      {"cost", "cost_usd", human_usd},
+      {"per success", "cost_per_success", human_usd},
+      {"wasted", "wasted_usd", human_usd}}},
+};
+
+static double value_of(const struct figure *figure, const struct tally *tally, double seconds) {
+    size_t part = 0;
+    const struct column *column = column_named(span_of(figure->column), &part);
+    INVARIANT(column);
+    return column_value(column, part, tally, seconds);
+}
+
+/* A figure that no row has is left out. */
+static bool is_shown(const struct figure *figure, const struct report *report) {
+    return isfinite(value_of(figure, &report->total, report->seconds));
+}
+
+static void add_labels(struct table *table, const struct report *report,
+                       const struct report_row *row) {
+    struct buf text = buf_with_limit(MIB);
+    for (size_t i = 0; i < report->query.by_count; i++) {
+        buf_clear(&text);
+        report_add_label(&text, row, report->query.by[i]);
+        table_span(table, text.len ? buf_span(&text) : SPAN("-"));
+    }
+    buf_free(&text);
+}
+
+static void add_figures(struct table *table, const struct figure *const *figures,
+                        const struct tally *tally, double seconds) {
+    for (; *figures; figures++)
+        table_cell(table, (*figures)->show(value_of(*figures, tally, seconds)).text);
+}
+
+static void add_section(struct buf *out, const struct section *section,
+                        const struct report *report) {
+    const struct figure *shown[COUNT(section->figures)] = {0};
+    size_t count = 0;
+    for (const struct figure *figure = section->figures; figure->title; figure++) {
+        if (is_shown(figure, report))
+            shown[count++] = figure;
+    }
+    if (count == 0)
+        return;
+    struct table table = table_new();
+    for (size_t i = 0; i < report->query.by_count; i++)
+        table_column(&table, report->query.by[i]->name, ALIGN_NAME);
+    for (size_t i = 0; i < count; i++)
+        table_column(&table, shown[i]->title, ALIGN_RIGHT);
+    for (const struct report_row *row = report->rows; row < report->rows + report->row_count;
+         row++) {
+        add_labels(&table, report, row);
+        add_figures(&table, shown, row->tally, row->seconds);
+    }
+    if (report->row_count > 1) {
+        for (size_t i = 0; i < report->query.by_count; i++)
+            table_cell(&table, i ? "" : "(all)");
+        add_figures(&table, shown, &report->total, report->seconds);
+    }
+    buf_printf(out, "\n%s\n", section->heading);
+    table_finish(&table, out);
+}
+
+static void add_notes(struct buf *out, const double *sums) {
+    double apart = sums[SUM_CALLS] - sums[SUM_OFFERED];
+    if (apart > 0 || sums[SUM_UNPRICED] > 0)
+        buf_add_char(out, '\n');
+    if (apart > 0)
+        buf_printf(out,
+                   "Counted apart from budgets and errors (callers' mistakes, quotas, early "
+                   "cancels): %s.\n",
+                   human_count(apart).text);
+    if (sums[SUM_UNPRICED] > 0)
+        buf_printf(
+            out, "Cost leaves out %s of %s calls: the model has no `price`, or usage is unknown.\n",
+            human_count(sums[SUM_UNPRICED]).text, human_count(sums[SUM_CALLS]).text);
+}
+
+void summary_add(struct buf *out, const struct report *report) {
+    const struct tally *total = &report->total;
+    buf_printf(out, "%s call%s", human_count(total->sums[SUM_CALLS]).text,
+               total->sums[SUM_CALLS] == 1 ? "" : "s");
+    buf_printf(out, " from %s to %s (rates over %s)\n", moment_format(total->first_us).text,
+               moment_format_with_zone(total->last_us).text, human_us(report->seconds * 1e6).text);
+    for (size_t i = 0; i < COUNT(sections); i++)
+        add_section(out, &sections[i], report);
+    add_notes(out, total->sums);
+}

@@ -1,0 +1,114 @@
+#include "insight/column.h"
+
+#include <math.h>
+
+enum { MS = 6, SHARE = 9, RATE = 9, USD = 12 }; /* decimals */
+
+const struct column columns[] = {
+    {"calls", COLUMN_SUM, SUM_CALLS, NONE, 0, 1},
+    {"offered", COLUMN_SUM, SUM_OFFERED, NONE, 0, 1},
+    {"ttft_ms", COLUMN_SPREAD, SPREAD_TTFT_US, NONE, MS, 1e-3},
+    {"first_answer_ms", COLUMN_SPREAD, SPREAD_FIRST_ANSWER_US, NONE, MS, 1e-3},
+    {"tpot_ms", COLUMN_SPREAD, SPREAD_TPOT_NS, NONE, MS, 1e-6},
+    {"icl_ms", COLUMN_SPREAD, SPREAD_ICL_US, NONE, MS, 1e-3},
+    {"queue_ms", COLUMN_SPREAD, SPREAD_QUEUE_US, NONE, MS, 1e-3},
+    {"total_ms", COLUMN_SPREAD, SPREAD_TOTAL_US, NONE, MS, 1e-3},
+    {"input_tokens", COLUMN_SPREAD, SPREAD_INPUT_TOKENS, NONE, 3, 1},
+    {"output_tokens", COLUMN_SPREAD, SPREAD_OUTPUT_TOKENS, NONE, 3, 1},
+    {"stages", COLUMN_STAGES, SUM_STAGE_US, SUM_CALLS, MS, 1e-3},
+    {"arrival_rate", COLUMN_RATE, SUM_CALLS, NONE, RATE, 1},
+    {"completed_rate", COLUMN_RATE, SUM_COMPLETED, NONE, RATE, 1},
+    {"output_tokens_per_s", COLUMN_SPREAD_RATE, SPREAD_OUTPUT_TOKENS, NONE, RATE, 1},
+    {"user_tokens_per_s", COLUMN_SPREAD_INVERSE, SPREAD_TPOT_NS, NONE, RATE, 1e9},
+    {"user_tokens_per_s_overall", COLUMN_RATIO, SUM_ANSWER_TOKENS, SUM_ANSWER_US, RATE, 1e6},
+    {"attainment", COLUMN_RATIO, SUM_WITHIN_BUDGET, SUM_OFFERED, SHARE, 1},
+    {"goodput", COLUMN_RATE, SUM_WITHIN_BUDGET, NONE, RATE, 1},
+    {"error_rate", COLUMN_RATIO, SUM_ERRORS, SUM_OFFERED, SHARE, 1},
+    {"timeout_rate", COLUMN_RATIO, SUM_TIMEOUTS, SUM_OFFERED, SHARE, 1},
+    {"retry_rate", COLUMN_RATIO, SUM_RETRIED, SUM_CALLS, SHARE, 1},
+    {"cache_hit_rate", COLUMN_RATIO, SUM_CACHE_HITS, SUM_CACHE_LOOKUPS, SHARE, 1},
+    {"cost_usd", COLUMN_MONEY, SUM_COST_USD, NONE, USD, 1},
+    {"wasted_usd", COLUMN_MONEY, SUM_WASTED_USD, NONE, USD, 1},
+    {"cost_per_success", COLUMN_MONEY, SUM_COST_USD, SUM_SUCCESSES, USD, 1},
+    {"unpriced_calls", COLUMN_SUM, SUM_UNPRICED, NONE, 0, 1},
+    {"accuracy", COLUMN_UNOBSERVED, NONE, NONE, SHARE, 1},
+    {"burn_rate", COLUMN_RATIO, SUM_BURN, SUM_WITH_ERROR_BUDGET, SHARE, 1},
+};
+const size_t column_count = COUNT(columns);
+
+enum { PART_P50, PART_P95, PART_P99, PART_MEAN, PART_N, PART_COUNT };
+
+size_t column_part_count(const struct column *column) {
+    if (column->kind == COLUMN_SPREAD)
+        return PART_COUNT;
+    return column->kind == COLUMN_STAGES ? STAGE_COUNT : 0;
+}
+
+const char *column_part_name(const struct column *column, size_t part) {
+    static const char *const names[PART_COUNT] = {"p50", "p95", "p99", "mean", "n"};
+    if (column->kind == COLUMN_SPREAD)
+        return names[part];
+    const struct field *first_stage = field_named(SPAN("app_ms"));
+    return first_stage[part].name;
+}
+
+static double divided(double amount, double by) {
+    return by > 0 ? amount / by : NAN;
+}
+
+static double spread_value(const struct histogram *spread, size_t part, double factor) {
+    static const double ranks[] = {[PART_P50] = 0.5, [PART_P95] = 0.95, [PART_P99] = 0.99};
+    if (part == PART_N)
+        return (double)spread->count;
+    return factor * (part < COUNT(ranks) ? histogram_percentile(spread, ranks[part])
+                                         : histogram_mean(spread));
+}
+
+/* A refusal that cost nothing must not make unpriced traffic look free. */
+static bool cost_is_known(const double *sums) {
+    return sums[SUM_COST_USD] > 0 || (sums[SUM_PRICED] > 0 && sums[SUM_UNPRICED] == 0);
+}
+
+static double sum_value(const struct column *column, const double *sums, size_t part) {
+    double sum = sums[column->of + part] * column->factor;
+    return column->over == NONE ? sum : divided(sum, sums[column->over]);
+}
+
+double column_value(const struct column *column, size_t part, const struct tally *tally,
+                    double seconds) {
+    const struct histogram *spreads = tally->spreads;
+    switch (column->kind) {
+    case COLUMN_SUM:
+    case COLUMN_RATIO:
+        return sum_value(column, tally->sums, 0);
+    case COLUMN_RATE:
+        return divided(tally->sums[column->of], seconds);
+    case COLUMN_MONEY:
+        return cost_is_known(tally->sums) ? sum_value(column, tally->sums, 0) : NAN;
+    case COLUMN_SPREAD:
+        return spread_value(&spreads[column->of], part, column->factor);
+    case COLUMN_SPREAD_RATE:
+        return spreads[column->of].count ? divided(spreads[column->of].sum, seconds) : NAN;
+    case COLUMN_SPREAD_INVERSE:
+        return divided(column->factor, histogram_mean(&spreads[column->of]));
+    case COLUMN_STAGES:
+        return tally->sums[SUM_STAGE_CALLS + part] > 0 ? sum_value(column, tally->sums, part) : NAN;
+    case COLUMN_UNOBSERVED:
+        break;
+    }
+    return NAN;
+}
+
+const struct column *column_named(struct span name, size_t *part) {
+    struct span whole = name, head = span_cut(&name, '.');
+    for (const struct column *column = columns; column < columns + COUNT(columns); column++) {
+        if (!span_is(head, column->name))
+            continue;
+        for (*part = 0; *part < column_part_count(column); ++*part) {
+            if (span_is(name, column_part_name(column, *part)))
+                return column;
+        }
+        return *part == 0 && head.len == whole.len ? column : NULL;
+    }
+    return NULL;
+}
