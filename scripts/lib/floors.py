@@ -11,7 +11,7 @@ FLOORS = [
     ["base"],
     ["net", "json", "tokens"],
     ["dialect"],
-    ["config", "trace"],
+    ["config", "trace", "answer"],
     ["policy", "context", "store"],
     ["state", "cache"],
     ["gateway", "bench", "sim"],
