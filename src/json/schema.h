@@ -13,7 +13,8 @@ struct schema *schema_compile(struct span json_text, struct error *error);
 struct schema *schema_compile_leniently(struct span json_text, struct error *error);
 void schema_free(struct schema *schema); /* accepts NULL */
 
-/* `value` must have been scanned without skip_array_numbers. `why` names a keyword and its place
+/* `value` must have been scanned without skip_array_numbers. `why` is the end of a sentence
+ * about the value ("fails the schema at ..."): it names a keyword and its place
  * in the schema, and quotes nothing of the value. Depth and work are bounded. */
 MUST_USE bool schema_check(const struct schema *schema, const struct jnode *value,
                            struct error *why);
