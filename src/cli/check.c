@@ -40,6 +40,18 @@ static bool only_embeds(const struct budget *budget) {
     return budget->model_count > 0;
 }
 
+/* An embedding can only move to the same model elsewhere, and has no fallback reply. */
+static bool has_fallback(const struct budget *budget) {
+    bool embeds = only_embeds(budget);
+    for (size_t i = 0; i < budget->model_count; i++) {
+        const struct model *model = budget->models[i];
+        bool same = strcmp(model->upstream_name, budget->models[0]->upstream_name) == 0;
+        if ((same || !embeds) && (i > 0 || model->upstream->replica_count > 1))
+            return true;
+    }
+    return !embeds && budget->fallback_reply.text;
+}
+
 struct gaps {
     const char *workflow;
     size_t count;
@@ -68,6 +80,10 @@ static bool print_gaps(const struct workflow *workflow) {
     for (size_t i = 0; i < budget->model_count; i++)
         if (isnan(budget->models[i]->price.input))
             print_gap(&gaps, "  a price for the model ", budget->models[i]->name);
+    if (!has_fallback(budget))
+        print_gap(&gaps, "  a fallback: ",
+                  only_embeds(budget) ? "a replica, or a second model of the same name"
+                                      : "a second model, a replica or fallback_reply");
     if (gaps.count == 0)
         print_line(stdout, "", workflow->name, " is ready");
     return gaps.count == 0;

@@ -33,7 +33,7 @@ def run(tmp_path):
     return run
 
 
-def test_the_starter_file_is_ready_once_its_key_is_set(run):
+def test_the_starter_file_lacks_only_fallbacks_once_its_key_is_set(run):
     written = run("init")
     assert (written.returncode, written.stdout) == (0, "")
     assert "pacer check\n" in written.stderr
@@ -41,6 +41,15 @@ def test_the_starter_file_is_ready_once_its_key_is_set(run):
     assert unset.returncode == 2
     assert re.search(r"pacer.yaml:\d+: .*\$\{OPENAI_API_KEY\} is not set", unset.stderr)
     checked = run("check", "--launch", OPENAI_API_KEY="k")
+    assert (checked.returncode, checked.stderr) == (1, "")
+    assert re.findall(r"^  (.*?):", checked.stdout, re.MULTILINE) == ["a fallback"] * 5
+
+
+def test_the_starter_files_comments_make_it_ready(run, tmp_path):
+    run("init")
+    config = re.sub(r"(?m)^( +)# ", r"\1", (tmp_path / "pacer.yaml").read_text())
+    config = re.sub(r"models: \[(\w+)\]", r"models: [\1, spare]", config)
+    checked = run("check", "--launch", config=config, OPENAI_API_KEY="k", ANTHROPIC_API_KEY="k")
     assert (checked.returncode, checked.stderr) == (0, "")
     assert checked.stdout.count("is ready") == 5
 
@@ -97,13 +106,16 @@ def test_launch_lists_what_is_lacking(run):
     config = """
 upstreams:
   chat: {url: http://127.0.0.1:1}
-  vectors: {url: http://127.0.0.1:2, routes: embeddings}
+  vectors: {url: [http://127.0.0.1:2, http://127.0.0.1:3], routes: embeddings}
+  lone: {url: http://127.0.0.1:4, routes: embeddings}
 models:
   free: {upstream: chat}
   embed: {upstream: vectors, price: {input: 0.02, output: 0}}
+  other: {upstream: lone, price: {input: 0.02, output: 0}}
 workflows:
   draft: {models: free, max_ttft_ms: 900, max_input_tokens: 100}
   index: {models: embed, max_total_ms: 600000, max_input_tokens: 100}
+  mixed: {models: [other, embed], max_total_ms: 600000, max_input_tokens: 100}
 """
     result = run("check", "--launch", config=config)
     assert result.returncode == 1
@@ -112,7 +124,10 @@ workflows:
         "  a deadline of its own: max_total_ms",
         "  an output cap: max_output_tokens",
         "  a price for the model free",
+        "  a fallback: a second model, a replica or fallback_reply",
         "index is ready",
+        "mixed lacks",
+        "  a fallback: a replica, or a second model of the same name",
     ]
 
 
@@ -142,8 +157,9 @@ def test_files_as_people_save_them(run, form):
     assert f'"{NAME}": max_ttft_ms (7) is beyond max_total_ms (5)' in result.stderr
 
 
-def test_the_manuals_examples_are_valid(run):
-    manual = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("page", ["configuration.md", "rules.md"])
+def test_the_manuals_examples_are_valid(run, page):
+    manual = (ROOT / "docs" / page).read_text(encoding="utf-8")
     examples = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
     assert examples
     for example in examples:

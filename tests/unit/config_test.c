@@ -11,6 +11,16 @@
 #define UPSTREAM "upstreams: {u: {url: http://127.0.0.1:1}}\n"
 #define WITH(keys) "upstreams: {u: {url: http://127.0.0.1:1, " keys "}}\n"
 #define BUDGET(keys) UPSTREAM "models: {fast: }\nworkflows: {w: {" keys "}}\n"
+#define RULES(list) BUDGET("rules: [" list "]")
+#define HOOK(keys) UPSTREAM "webhooks: {h: {" keys "}}\n"
+#define PRICED(keys)                                                                               \
+    UPSTREAM "models: {paid: {price: {input: 2, output: 8}}, bare: }\nworkflows: {w: {" keys "}}"  \
+                                                                                             "\n"
+#define MIXED(keys)                                                                                \
+    "upstreams: {o: {url: http://o, kind: openai}, a: {url: http://a, kind: anthropic}, e: {url: " \
+    "http://e, routes: embeddings}}\n"                                                             \
+    "models: {o: {upstream: o, price: &p {input: 1, output: 1}}, a: {upstream: a, price: *p}, e: " \
+    "{upstream: e, price: *p}}\nworkflows: {w: {" keys "}}\n"
 
 static const struct config_flags in_etc = {.file = "etc/p.yaml", .workers = NONE};
 
@@ -72,6 +82,13 @@ static void defaults(void **state) {
     assert_true(budget->max_ttft_ms == NONE && budget->model_count == 0);
     assert_true(budget->thinking.effort == EFFORT_UNSET && budget->thinking.max_tokens == NONE);
     assert_true(budget->on_late == LATE_WAIT && budget->on_deadline == DEADLINE_FAIL);
+    assert_true(budget->class == CLASS_INTERACTIVE && budget->backup_after_ms == BACKUP_AUTO);
+    assert_true(budget->max_retries == 1 && budget->max_attempt_ms == NONE);
+    assert_true(isnan(budget->max_cost_usd) && isnan(budget->error_budget));
+    assert_true(!budget->stream_upstream && !budget->resume && !budget->accept);
+    assert_true(!budget->classify.model && !budget->fallback_reply.text);
+    assert_true(upstream->breaker.failures == 5 && upstream->breaker.cooldown_ms == 10000);
+    assert_true(config->retry_budget.share == 0.2 && config->retry_budget.per_second == 10);
     config_release(config_hold(config));
     assert_string_equal(config->default_workflow->name, "default");
     config_release(config);
@@ -95,10 +112,25 @@ static const char full[] =
     "    max_output_tokens: 7\n"
     "    thinking: {effort: Low, max_tokens: 8}\n"
     "    on_late: fail\n"
+    "    class: background\n"
+    "    max_attempt_ms: 11\n"
+    "    max_retries: 0\n"
+    "    backup_after_ms: off\n"
+    "    error_budget: 0.5%\n"
+    "    stream_upstream: true\n"
+    "    resume: true\n"
+    "    classify: {model: one}\n"
+    "    fallback_reply: {text: Sorry., notify: desk}\n"
+    "    messages: {waiting: 잠시만요, answer_rejected: No., done: null}\n"
+    "    rules:\n"
+    "    - {when: {risk: low}, set: {models: one, max_cost_usd: 0.25, backup_after_ms: 0}}\n"
+    "    - {name: hot, when: {error_budget_spent_over: 150%}, set: {max_retries: 2}}\n"
     "    on_deadline: truncate\n"
     "    instructions: |\n      Be brief.\n"
     "  default: {max_total_ms: 9, <<: [{max_tpot_ms: 10}, *w], max_ttft_ms: null}\n"
     "  고객 응대:\n"
+    "retry_budget: {share: 0%, per_second: 0.5}\n"
+    "webhooks: {desk: {url: 'http://127.0.0.1:4/a//?b', secret: whsec_aGk}}\n"
     "models:\n"
     "  one: {upstream: a, name: x, price: {input: 2, cached_input: 0.5, output: 8}}\n"
     "  two: {upstream: b, context_tokens: 100, max_output_tokens: 50}\n"
@@ -139,6 +171,22 @@ static void every_field(void **state) {
     assert_true(w->thinking.effort == EFFORT_LOW && w->on_late == LATE_FAIL);
     assert_int_equal(w->on_deadline, DEADLINE_TRUNCATE);
     assert_string_equal(w->instructions, "Be brief.\n");
+    assert_true(w->class == CLASS_BACKGROUND && w->max_attempt_ms == 11 && w->max_retries == 0);
+    assert_true(w->backup_after_ms == BACKUP_OFF && w->error_budget == 0.005);
+    assert_true(w->stream_upstream && w->resume && w->classify.timeout_ms == 500);
+    assert_true(w->classify.model == config->models &&
+                w->fallback_reply.notify == config->webhooks);
+    assert_string_equal(budget_message(w, SPAN("waiting")), "잠시만요");
+    assert_string_equal(budget_message(w, SPAN("answer_rejected")), "No.");
+    assert_null(budget_message(w, SPAN("done")));
+    assert_span_equal(config->webhooks->signing_key, "hi");
+    assert_span_equal(config->webhooks->final_slashes, "//");
+    assert_true(config->retry_budget.share == 0 && config->retry_budget.per_second == 0.5);
+    const struct rule *rules = config->default_workflow->rules;
+    assert_string_equal(rules[0].name, "rule-1");
+    assert_true(rules[0].set.values.max_cost_usd == 0.25 &&
+                rules[0].set.values.backup_after_ms == 0);
+    assert_true(rules[1].when.error_budget_spent_over == 1.5);
     const struct budget *merged = &config->default_workflow->budget;
     assert_true(merged->max_total_ms == 9 && merged->max_tpot_ms == 10);
     assert_true(merged->max_stall_ms == 5 && merged->max_ttft_ms == NONE);
@@ -200,6 +248,34 @@ static void errors(void **state) {
         {BUDGET("max_ttf_ms: 1"),
          "etc/p.yaml:3: workflows.w: unknown key \"max_ttf_ms\"; did you mean \"max_ttft_ms\"?"},
         {BUDGET("async: true"), "unknown key \"async\""},
+        {BUDGET("max_retries: 11"), "from 0 to 10"},
+        {BUDGET("backup_after_ms: -1"), "expected auto, off or"},
+        {BUDGET("error_budget: 0.01"), "a share with a percent sign, from above 0% to 100%"},
+        {BUDGET("error_budget: 0%"), "above 0%"},
+        {BUDGET("classify: {timeout_ms: 5}"), "\"model\" is missing"},
+        {MIXED("classify: {model: e}"), "neither chat nor messages"},
+        {BUDGET("fallback_reply: {text: a, notify: desk}"), "unknown webhook \"desk\""},
+        {BUDGET("messages: {retyring: a}"), "did you mean \"retrying\"?"},
+        {BUDGET("messages: {queued: a}"), "expected waiting"},
+        {BUDGET("messages: {waiting: Hold on, please}"), "quote a message"},
+        {RULES("{when: {risk: low}}"), ":3: workflows.w.rules.1: the key \"set\" is missing"},
+        {RULES("{set: {resume: true}}"), "\"when\" is missing"},
+        {RULES("~"), "needs \"when\""},
+        {RULES("{when: {}, set: {resume: true}}"), "at least one condition"},
+        {RULES("{when: , set: {resume: true}}"), "\"when\" is missing"},
+        {RULES("{when: {risk: low}, set: }"), "at least one of"},
+        {RULES("{when: {risk: []}, set: {resume: true}}"), "cannot be empty"},
+        {RULES("{when: {risk: low}, set: {rules: []}}"), "unknown key \"rules\""},
+        {RULES("{when: {queue_depth_over: 1}, set: {resume: true}}"), "unknown key"},
+        {RULES("{when: {error_budget_spent_over: 1%}, set: {resume: true}}"),
+         "rules.1.when: error_budget_spent_over needs"},
+        {RULES("{name: 'a,b', when: {risk: low}, set: {resume: true}}"), "comma"},
+        {RULES("&r {when: {risk: low}, set: {resume: true}}, {<<: *r, name: rule-1}"),
+         "rule 1 is named \"rule-1\" too"},
+        {HOOK("url: http://h"), "\"secret\" is missing"},
+        {HOOK("url: http://h, secret: whsec_"), "expected base64"},
+        {HOOK("url: http://h, secret: whsec_aGk=a"), "expected base64"},
+        {HOOK("url: http://h, secret: whsec_abcde"), "expected base64"},
         {BUDGET("on_oversize: pack"), "expected reject, not \"pack\""},
         {BUDGET("on_deadline: trunc"), "did you mean \"truncate\"?"},
         {BUDGET("models: [fsat]"),
@@ -292,6 +368,13 @@ static void errors_keep_secrets(void **state) {
         "upstreams: {u: {url: 'h?key=hunter2'}}",
         "upstreams: {u: {url: 'http://h/messages?key=hunter2'}}",
         "upstreams: {u: {url: 'http://me:hunter2@h'}}",
+        HOOK("url: http://h, secret: whsec_hunter2!"),
+        HOOK("url: 'http://me:hunter2@h', secret: s"),
+        HOOK("url: h/hunter2, secret: s"),
+        HOOK("http://h/hunter2"),
+        UPSTREAM "webhooks: {http://h/hunter2: }",
+        UPSTREAM "webhooks: {h: http://h/hunter2}",
+        BUDGET("fallback_reply: {text: a, notify: http://h/hunter2}"),
         UPSTREAM "passthrough: http://h?key=hunter2",
         UPSTREAM "tls: {cert: c, key: '-----BEGIN hunter2'}",
     };
@@ -299,6 +382,46 @@ static void errors_keep_secrets(void **state) {
         struct error error = refusal(span_of(rows[i]));
         if (strstr(error.message, "hunter2"))
             fail_msg("%s", error.message);
+    }
+}
+
+static void money_limits_need_prices(void **state) {
+    (void)state;
+#define LIMIT_IF(when) "{when: {" when "}, set: {max_cost_usd: 1}},"
+#define BARE_IF(when) "{when: {" when "}, set: {models: bare}},"
+    static const char *const rows[][2] = {
+        {PRICED("max_cost_usd: 1, models: paid"), NULL},
+        {PRICED("max_cost_usd: 1, models: [paid, bare]"),
+         ":3: workflows.w: max_cost_usd needs a price for model \"bare\""},
+        {PRICED("max_cost_usd: 1, models: paid, classify: {model: bare}"), "classify model"},
+        {PRICED("max_cost_usd: 1"), "needs \"models\""},
+        {MIXED("max_cost_usd: 1"), NULL},
+        {"upstreams: {a: {url: http://a}, b: {url: http://b}}\nmodels: {m: {upstream: "
+         "a}}\nworkflows: {w: {max_cost_usd: 1}}",
+         "any model, so"},
+        {PRICED("max_cost_usd: 1, models: paid, rules: [" BARE_IF("risk: low") "]"), "rules.1.set"},
+        {PRICED("max_cost_usd: 1, models: paid, rules: {when: {risk: low}, set: {models: null}}"),
+         "needs \"models\""},
+        {PRICED("max_cost_usd: 1, models: paid, rules: {when: {risk: low}, set: {models: bare, "
+                "max_cost_usd: null}}"),
+         NULL},
+        {PRICED("models: bare, rules: [" LIMIT_IF("risk: low") "]"), "\"bare\""},
+        {PRICED("models: paid, rules: [" LIMIT_IF("risk: low") BARE_IF("tier: t") "]"),
+         "together with rule \"rule-1\""},
+        {PRICED("models: paid, rules: [" BARE_IF("tier: [s, t]") LIMIT_IF("tier: t") "]"),
+         "together with"},
+        {PRICED("models: paid, rules: [" BARE_IF("tier: s") LIMIT_IF("tier: t") "]"), NULL},
+        {PRICED("models: paid, rules: [" LIMIT_IF("risk: low") BARE_IF("risk: high") "]"), NULL},
+        {PRICED("models: paid, rules: [" LIMIT_IF("has_tools: no") BARE_IF("has_tools: yes") "]"),
+         NULL},
+    };
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        if (!rows[i][1]) {
+            config_release(parse(rows[i][0]));
+            continue;
+        }
+        struct error error = refusal(span_of(rows[i][0]));
+        assert_contains(error.message, rows[i][1]);
     }
 }
 
@@ -390,9 +513,25 @@ static void warnings(void **state) {
         {UPSTREAM "models: {m: {context_tokens: 199}}\n"
                   "workflows: {w: {models: m, max_input_tokens: 100, max_output_tokens: 100}}",
          "context_tokens (199)"},
-        {"upstreams: {a: {url: http://a}, b: {url: http://b, kind: anthropic}}\n"
-         "models: {a: {upstream: a}, b: {upstream: b}}\nworkflows: {w: {models: [a, b]}}",
-         "/v1/chat/completions cannot reach model \"b\""},
+        {MIXED("models: [o, a]"), NULL},
+        {MIXED("models: [o, e]"), "/v1/chat/completions cannot reach model \"e\""},
+        {MIXED("models: [a, o]"), "route; calls to /v1/chat/completions can"},
+        {PRICED(
+             "models: paid, max_input_tokens: 1000, max_output_tokens: 100, max_cost_usd: 0.0028"),
+         NULL},
+        {PRICED(
+             "models: paid, max_input_tokens: 1000, max_output_tokens: 101, max_cost_usd: 0.0028"),
+         "cost 0.002808 USD"},
+        {BUDGET("max_attempt_ms: 2, max_total_ms: 1"), "max_attempt_ms (2) is beyond"},
+        {BUDGET("backup_after_ms: 5, max_attempt_ms: 5"), "ends after 5 ms"},
+        {BUDGET("backup_after_ms: 5, class: background"), "never raced"},
+        {BUDGET("classify: {model: fast}"), "no rule has a difficulty"},
+        {BUDGET("classify: {model: fast}, max_ttft_ms: 500"), "can use up max_ttft_ms"},
+        {RULES("{when: {difficulty: low}, set: {classify: {model: fast}}}"), "depends on the"},
+        {RULES("{when: {failure_rate_over: 100%}, set: {resume: true}}"), "never hold"},
+        {RULES("{name: r, when: {risk: low}, set: {on_late: fail}}"),
+         "workflow \"w\", under rule \"r\": on_late"},
+        {HOOK("url: http://desk.test/x, format: slack"), "plain http to desk.test;"},
         {"upstreams: {a: {url: http://a}, b: {url: http://b}}", "no call can be served"},
         {"upstreams: {u: {url: http://gpu.test, api_key: k}}", "plain http to gpu.test"},
         {WITH("api_key: k"), NULL},
@@ -411,6 +550,18 @@ static void warnings(void **state) {
         config_release(config);
         buf_free(&messages);
     }
+}
+
+static void a_rule_does_not_repeat_its_workflows_warnings(void **state) {
+    (void)state;
+    struct buf messages = buf_with_limit(MIB);
+    struct config *config =
+        parse(BUDGET("on_late: fail, rules: {when: {risk: low}, set: {resume: true}}"));
+    config_warnings(config, collect, &messages);
+    assert_string_equal(buf_text(&messages),
+                        "workflow \"w\": on_late: fail has no effect without max_ttft_ms\n");
+    config_release(config);
+    buf_free(&messages);
 }
 
 static void copying_every_budget_key_copies_the_budget(void **state) {
@@ -478,7 +629,9 @@ int main(void) {
         cmocka_unit_test(documents_are_bounded),
         cmocka_unit_test(finds_each_of_many_names),
         cmocka_unit_test(damaged_files_load_or_say_where),
+        cmocka_unit_test(money_limits_need_prices),
         cmocka_unit_test(warnings),
+        cmocka_unit_test(a_rule_does_not_repeat_its_workflows_warnings),
         cmocka_unit_test(copying_every_budget_key_copies_the_budget),
         cmocka_unit_test(the_manual_has_every_key),
     };
