@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "config/reader.h"
+#include "dialect/accept.h"
 
 #define FILE_LIMIT (4 * MIB)
 #define MEMORY_LIMIT (64 * MIB)
@@ -17,6 +18,7 @@ struct snapshot {
     atomic_size_t holders;
     struct arena memory;
     struct names collections[COLLECTION_COUNT];
+    struct compiled *compiled;
 };
 
 /* One reading of the file. The tree lasts no longer than this. */
@@ -98,6 +100,7 @@ static bool fill(struct snapshot *snapshot, struct load *load, const struct conf
     struct reader *reader = &load->reader;
     reader->memory = &snapshot->memory;
     reader->collections = snapshot->collections;
+    reader->compiled = &snapshot->compiled;
     snapshot->config.path = arena_copy(&snapshot->memory, span_of(reader->file)).at;
     snapshot->config.any_workflow = !reader->file;
     if (load->tree_memory.failed || snapshot->memory.failed)
@@ -203,6 +206,8 @@ void config_release(const struct config *config) {
             origin_free(config->upstreams[i].replicas[j]);
     for (size_t i = 0; i < config->webhook_count; i++)
         origin_free(config->webhooks[i].origin);
+    for (struct compiled *item = snapshot->compiled; item; item = item->next)
+        accept_free(item->accept);
     tls_free(config->tls);
     arena_free(&snapshot->memory);
     free(snapshot);

@@ -1,8 +1,12 @@
 #include "config/custom.h"
 
 #include "base/text.h"
+#include "config/as_json.h"
 #include "config/config.h"
+#include "dialect/accept.h"
 #include "dialect/refusal.h"
+
+#define SCHEMA_LIMIT MIB
 
 static const char *const status_stages[] = {"waiting", "retrying", "switching", "degraded", "done"};
 
@@ -44,4 +48,46 @@ bool read_messages(struct reader *reader, const struct key *key, const struct no
     }
     key_store_list(key, field, messages, map->count);
     return true;
+}
+
+bool read_schema(struct reader *reader, const struct key *key, const struct node *map,
+                 void *field) {
+    (void)key;
+    if (map->kind != NODE_MAP)
+        return REFUSE(reader, map,
+                      "expected a JSON Schema, written in place as YAML or unquoted JSON");
+    struct buf json = buf_with_limit(SCHEMA_LIMIT);
+    bool ok = add_as_json(reader, map, &json);
+    const char *text = ok && !json.failed ? arena_copy(reader->memory, buf_span(&json)).at : NULL;
+    buf_free(&json);
+    *(const char **)field = text;
+    return ok &&
+           (text || REFUSE(reader, map, "the schema is too large; at most 1MiB of JSON fits"));
+}
+
+/* Points at the key that the error of accept_new starts with. */
+static bool refuse_accept(struct reader *reader, const struct node *map) {
+    struct span cause = span_of(reader->error->message), name = span_cut(&cause, ':');
+    for (size_t i = 0; i < map->count; i++)
+        if (span_is(name, map->children[i].key))
+            return REFUSE_KEY(reader, map, map->children[i].key, "%.*s",
+                              SPAN_ARG(span_trim(cause)));
+    return REFUSE(reader, map, "%s", reader->error->message);
+}
+
+bool read_accept(struct reader *reader, const struct key *key, const struct node *map,
+                 void *field) {
+    struct accept_settings settings;
+    if (!read_section(reader, key->section, map, &settings))
+        return false;
+    if (!settings.json && !settings.finished && !settings.tool_calls && !settings.schema_json &&
+        !settings.regex && !settings.not_regex)
+        return true; /* with nothing to check, answers are not held back */
+    struct compiled *compiled = arena_alloc(reader->memory, sizeof *compiled);
+    if (!compiled)
+        return REFUSE_FULL(reader, map);
+    *compiled = (struct compiled){accept_new(&settings, reader->error), *reader->compiled};
+    *reader->compiled = compiled;
+    *(const struct accept **)field = compiled->accept;
+    return compiled->accept || refuse_accept(reader, map);
 }

@@ -5,3 +5,5 @@
 
 bool read_messages(struct reader *reader, const struct key *key, const struct node *map,
                    void *field);
+bool read_accept(struct reader *reader, const struct key *key, const struct node *map, void *field);
+bool read_schema(struct reader *reader, const struct key *key, const struct node *map, void *field);

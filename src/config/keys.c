@@ -6,6 +6,7 @@
 #include "config/names.h"
 #include "config/refine.h"
 #include "config/rule_list.h"
+#include "dialect/accept.h"
 
 #define FIELD(type, field)                                                                         \
     offsetof(struct type, field), sizeof(__typeof__(((struct type *)0)->field))
@@ -119,6 +120,22 @@ static const struct key webhook_keys[] = {
 static const struct section webhook_section = {KEYS(webhook_keys), .size = sizeof(struct webhook),
                                                .finish = finish_webhook};
 
+static const struct key accept_keys[] = {
+    {"json", KEY_SWITCH, FIELD(accept_settings, json), .about = "The answer is valid JSON",
+     .fallback = "false"},
+    {"schema", KEY_CUSTOM, FIELD(accept_settings, schema_json),
+     .about = "The answer is JSON that fits this JSON Schema", .read = read_schema},
+    {"regex", KEY_TEXT, FIELD(accept_settings, regex),
+     .about = "The answer has a match for this pattern"},
+    {"not_regex", KEY_TEXT, FIELD(accept_settings, not_regex),
+     .about = "The answer has no match for this pattern"},
+    {"finished", KEY_SWITCH, FIELD(accept_settings, finished),
+     .about = "The answer was not cut short", .fallback = "false"},
+    {"tool_calls", KEY_SWITCH, FIELD(accept_settings, tool_calls),
+     .about = "Each tool call names a known tool, with valid arguments", .fallback = "false"},
+};
+static const struct section accept_section = {KEYS(accept_keys)};
+
 static const struct key classify_keys[] = {
     {"model", KEY_REFERENCE, FIELD(classify, model), .about = "The model that rates difficulty",
      .required = true, .collection = COLLECTION_MODELS},
@@ -191,6 +208,9 @@ static const struct key budget_keys[] = {
      .about = "Stream from the upstream even when the client wants one body", .fallback = "false"},
     {"resume", KEY_SWITCH, FIELD(budget, resume),
      .about = "Try to rescue a stream that breaks in mid-answer", .fallback = "false"},
+    {"accept", KEY_CUSTOM, FIELD(budget, accept),
+     .about = "Checks that an answer must pass, or the next model is asked", .read = read_accept,
+     .section = &accept_section},
     {"classify", KEY_SECTION, FIELD(budget, classify),
      .about = "Have a model rate difficulty where the caller did not",
      .section = &classify_section},

@@ -5,10 +5,17 @@
 #include "config/names.h"
 #include "config/tree.h"
 
+/* The list through which a configuration frees what it compiled. */
+struct compiled {
+    struct accept *accept;
+    struct compiled *next;
+};
+
 struct reader {
     const char *file; /* NULL without one */
     struct arena *memory;
     struct names *collections; /* COLLECTION_COUNT of them */
+    struct compiled **compiled;
     struct error *error;
     struct buf path; /* the keys that lead to what is being read: "upstreams.openai.url" */
     struct buf text; /* the scalar last read */

@@ -91,6 +91,7 @@ static bool read_scalar(struct parser *p, struct node *node) {
         return FAIL_AT(p, node->line, "text cannot hold a NUL character");
     bool plain = p->event.data.scalar.plain_implicit;
     node->kind = NODE_SCALAR;
+    node->plain = plain;
     if (plain && text.len == 0)
         node->kind = NODE_EMPTY;
     else if (plain && span_index(text, nulls, COUNT(nulls)) != NONE)

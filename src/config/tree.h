@@ -19,6 +19,7 @@ struct node {
     const char *flag; /* the command-line flag that it stands for, or NULL */
     const char *key;  /* inside a map */
     const char *text; /* of a scalar */
+    bool plain;       /* a scalar with no quotes or tag */
     const struct node *children;
     size_t count;
     size_t weight; /* its nodes and text, with every alias written out */

@@ -7,6 +7,8 @@
 #include "base/random.h"
 #include "config/keys.h"
 #include "config/warnings.h"
+#include "dialect/accept.h"
+#include "json/write.h"
 
 #define UPSTREAM "upstreams: {u: {url: http://127.0.0.1:1}}\n"
 #define WITH(keys) "upstreams: {u: {url: http://127.0.0.1:1, " keys "}}\n"
@@ -15,7 +17,7 @@
 #define HOOK(keys) UPSTREAM "webhooks: {h: {" keys "}}\n"
 #define PRICED(keys)                                                                               \
     UPSTREAM "models: {paid: {price: {input: 2, output: 8}}, bare: }\nworkflows: {w: {" keys "}}"  \
-                                                                                             "\n"
+             "\n"
 #define MIXED(keys)                                                                                \
     "upstreams: {o: {url: http://o, kind: openai}, a: {url: http://a, kind: anthropic}, e: {url: " \
     "http://e, routes: embeddings}}\n"                                                             \
@@ -120,6 +122,7 @@ static const char full[] =
     "    stream_upstream: true\n"
     "    resume: true\n"
     "    classify: {model: one}\n"
+    "    accept: {regex: '^.', schema: {type: object, required: [a]}}\n"
     "    fallback_reply: {text: Sorry., notify: desk}\n"
     "    messages: {waiting: 잠시만요, answer_rejected: No., done: null}\n"
     "    rules:\n"
@@ -178,6 +181,7 @@ static void every_field(void **state) {
                 w->fallback_reply.notify == config->webhooks);
     assert_string_equal(budget_message(w, SPAN("waiting")), "잠시만요");
     assert_string_equal(budget_message(w, SPAN("answer_rejected")), "No.");
+    assert_non_null(w->accept);
     assert_null(budget_message(w, SPAN("done")));
     assert_span_equal(config->webhooks->signing_key, "hi");
     assert_span_equal(config->webhooks->final_slashes, "//");
@@ -248,6 +252,12 @@ static void errors(void **state) {
         {BUDGET("max_ttf_ms: 1"),
          "etc/p.yaml:3: workflows.w: unknown key \"max_ttf_ms\"; did you mean \"max_ttft_ms\"?"},
         {BUDGET("async: true"), "unknown key \"async\""},
+        {BUDGET("accept: {json: true,\n not_regex: (}"), ":4: workflows.w.accept.not_regex: "},
+        {BUDGET("accept: {\nschema: {tpye: object}}"), ":4: workflows.w.accept.schema: "},
+        {BUDGET("accept: {schema: {\nminimum: .5}}"), ":4: workflows.w.accept.schema: write .5 as"},
+        {BUDGET("accept: {schema: {title: a, b}}"), "a value is missing"},
+        {BUDGET("accept: {schema: order.json}"), "written in place"},
+        {BUDGET("accept: {jsno: true}"), "did you mean \"json\"?"},
         {BUDGET("max_retries: 11"), "from 0 to 10"},
         {BUDGET("backup_after_ms: -1"), "expected auto, off or"},
         {BUDGET("error_budget: 0.01"), "a share with a percent sign, from above 0% to 100%"},
@@ -383,6 +393,43 @@ static void errors_keep_secrets(void **state) {
         if (strstr(error.message, "hunter2"))
             fail_msg("%s", error.message);
     }
+}
+
+static bool accepts(const struct accept *accept, const char *answer) {
+    struct buf reply = buf_with_limit(KIB);
+    buf_add_text(&reply, "{\"choices\":[{\"finish_reason\":\"stop\",\"message\":{\"content\":");
+    jwrite_string(&reply, span_of(answer));
+    buf_add_text(&reply, "}}]}");
+    struct jdoc doc = {.max_depth = 8};
+    const struct jnode *root = jdoc_scan(&doc, buf_span(&reply));
+    struct error why;
+    bool passed = accept_check(accept, ROUTE_CHAT, root, root, &why);
+    jdoc_free(&doc);
+    buf_free(&reply);
+    return passed;
+}
+
+static void a_schema_keeps_its_types(void **state) {
+    (void)state;
+    struct config *config =
+        parse(BUDGET("accept: {schema: {enum: [1, '2', !!str 3, 9007199254740993, True, 'false', "
+                     "null, no, '', ${N}, 1.2.3, {a\": [0.5]}]}}"));
+    static const char *const rows[][2] = {
+        {"1", "\"1\""},       {"\"2\"", "2"},
+        {"\"3\"", "3"},       {"9007199254740993", "9007199254740992"},
+        {"true", "\"True\""}, {"\"false\"", "false"},
+        {"null", "\"null\""}, {"\"no\"", "false"},
+        {"\"\"", "0"},        {"42", "\"42\""},
+        {"\"1.2.3\"", "1.2"}, {"{\"a\\\"\":[0.5]}", "{}"}};
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        const struct accept *accept = budget_of(config, "w")->accept;
+        if (!accepts(accept, rows[i][0]) || accepts(accept, rows[i][1]))
+            fail_msg("it should take %s, and not %s", rows[i][0], rows[i][1]);
+    }
+    config_release(config);
+    config = parse(BUDGET("accept: {json: false}"));
+    assert_null(budget_of(config, "w")->accept);
+    config_release(config);
 }
 
 static void money_limits_need_prices(void **state) {
@@ -629,6 +676,7 @@ int main(void) {
         cmocka_unit_test(documents_are_bounded),
         cmocka_unit_test(finds_each_of_many_names),
         cmocka_unit_test(damaged_files_load_or_say_where),
+        cmocka_unit_test(a_schema_keeps_its_types),
         cmocka_unit_test(money_limits_need_prices),
         cmocka_unit_test(warnings),
         cmocka_unit_test(a_rule_does_not_repeat_its_workflows_warnings),
