@@ -22,28 +22,43 @@ static double middle_of(uint64_t index) {
     return ldexp((double)(index % STEPS + STEPS) + 0.5, shift) - 0.5;
 }
 
-static bool add_to_bucket(struct histogram *h, uint64_t index, uint64_t count) {
+/* Where the bucket of that index is, or belongs. */
+static inline uint32_t position_of(const struct histogram *h, uint64_t index) {
     uint64_t key = index << COUNT_BITS;
-    uint32_t low = 0;
-    for (uint32_t left = h->used; left;) {
-        uint32_t half = left / 2;
-        low = h->buckets[low + half] < key ? low + left - half : low;
-        left = half;
+    uint32_t low = 0, left = h->used;
+    for (; left > 1; left -= left / 2)
+        low += h->buckets[low + left / 2 - 1] < key ? left / 2 : 0;
+    return low + (left && h->buckets[low] < key);
+}
+
+/* The same for ascending indexes, where the next bucket is usually near the last. */
+static inline uint32_t position_from(const struct histogram *h, uint32_t at, uint64_t index) {
+    if (at == 0)
+        return position_of(h, index);
+    while (at < h->used && h->buckets[at] < index << COUNT_BITS)
+        at++;
+    return at;
+}
+
+static bool insert_bucket(struct histogram *h, uint32_t at, uint64_t index) {
+    if (h->used == h->capacity) {
+        uint32_t capacity = MAX(h->capacity * 2, 32U);
+        uint64_t *buckets = realloc(h->buckets, capacity * sizeof *buckets);
+        if (!buckets)
+            return false;
+        h->buckets = buckets;
+        h->capacity = capacity;
     }
-    if (low == h->used || h->buckets[low] >> COUNT_BITS != index) {
-        if (h->used == h->capacity) {
-            uint32_t capacity = MAX(h->capacity * 2, 32U);
-            uint64_t *buckets = realloc(h->buckets, capacity * sizeof *buckets);
-            if (!buckets)
-                return false;
-            h->buckets = buckets;
-            h->capacity = capacity;
-        }
-        memmove(h->buckets + low + 1, h->buckets + low, (h->used++ - low) * sizeof *h->buckets);
-        h->buckets[low] = key;
-    }
-    count = MIN(count, COUNT_MASK - (h->buckets[low] & COUNT_MASK));
-    h->buckets[low] += count;
+    memmove(h->buckets + at + 1, h->buckets + at, (h->used++ - at) * sizeof *h->buckets);
+    h->buckets[at] = index << COUNT_BITS;
+    return true;
+}
+
+static inline bool add_to_bucket(struct histogram *h, uint32_t at, uint64_t index, uint64_t count) {
+    if ((at == h->used || h->buckets[at] >> COUNT_BITS != index) && !insert_bucket(h, at, index))
+        return false;
+    count = MIN(count, COUNT_MASK - (h->buckets[at] & COUNT_MASK));
+    h->buckets[at] += count;
     h->count += (int64_t)count;
     return true;
 }
@@ -56,15 +71,19 @@ static void add_totals(struct histogram *h, bool first, int64_t min, int64_t max
 
 void histogram_add(struct histogram *h, int64_t value) {
     value = MAX(value, 0);
-    if (add_to_bucket(h, index_of(value), 1))
+    uint64_t index = index_of(value);
+    if (add_to_bucket(h, position_of(h, index), index, 1))
         add_totals(h, h->count == 1, value, value, (double)value);
 }
 
 void histogram_merge(struct histogram *into, const struct histogram *from) {
     if (from->count)
         add_totals(into, into->count == 0, from->min, from->max, from->sum);
-    for (uint32_t i = 0; i < from->used; i++)
-        add_to_bucket(into, from->buckets[i] >> COUNT_BITS, from->buckets[i] & COUNT_MASK);
+    for (uint32_t i = 0, at = 0; i < from->used; i++) {
+        uint64_t index = from->buckets[i] >> COUNT_BITS;
+        at = position_from(into, at, index);
+        add_to_bucket(into, at, index, from->buckets[i] & COUNT_MASK);
+    }
 }
 
 /* The value that would stand at `position` if all were sorted. */
@@ -120,13 +139,14 @@ bool histogram_merge_encoded(struct histogram *into, struct span *bytes) {
         min > max || max > INT64_MAX)
         return false;
     add_totals(into, into->count == 0, (int64_t)min, (int64_t)max, (double)sum);
-    while (used--) {
+    for (uint32_t at = 0; used; used--) {
         uint64_t step, count;
         if (!varint_take(bytes, &step) || !varint_take(bytes, &count) || count == 0 ||
             step >= INDEX_END - index)
             return false;
         index += step;
-        add_to_bucket(into, index, count);
+        at = position_from(into, at, index);
+        add_to_bucket(into, at, index, count);
     }
     return true;
 }
