@@ -150,10 +150,10 @@ bool database_open_to_write(struct database *db, const char *data_dir) {
     connect_to_file(db, SQLITE_OPEN_READWRITE);
     int64_t version = schema_version(db);
     if (version == 0)
-        database_run(db, "PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL");
+        database_run(db, "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL");
     database_run(db, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
                      "PRAGMA cache_size = -1024; PRAGMA secure_delete = FAST;"
-                     "PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 512;"
+                     "PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 256;"
                      "PRAGMA journal_size_limit = 16777216");
     if (db->failed || !schema_migrate(db, version))
         return false;

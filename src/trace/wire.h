@@ -63,18 +63,10 @@ static inline void wire_close(struct buf *out, size_t start) {
     out->len += extra;
 }
 
-MUST_USE static inline bool wire_take_varint(struct span *bytes, uint64_t *value) {
-    if (bytes->len == 0 || (bytes->at[0] & 0x80))
-        return varint_take(bytes, value);
-    *value = (uint64_t)*bytes->at++;
-    bytes->len--;
-    return true;
-}
-
 /* Takes one value off the front of `*bytes`. False if it is damaged. */
 MUST_USE static inline bool wire_take(struct span *bytes, struct wire_value *value) {
     uint64_t key;
-    if (!wire_take_varint(bytes, &key) || !wire_take_varint(bytes, &value->number))
+    if (!varint_take(bytes, &key) || !varint_take(bytes, &value->number))
         return false;
     value->tag = key / 2;
     value->bytes = SPAN_NONE;
