@@ -1,0 +1,322 @@
+#include <pthread.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "store/rollups.h"
+#include "stored.h"
+
+#define await(condition)                                                                           \
+    for (int64_t until = clock_now() + 60 * NS_PER_S; !(condition); usleep(5000))                  \
+    assert_true(clock_now() < until)
+
+static void add_calls(struct store *store, int64_t from, int64_t to, int64_t step_us) {
+    for (int64_t i = from; i < to; i++) {
+        struct trace trace = call_at(i * step_us);
+        store_add(store, 0, &trace);
+    }
+}
+
+struct census {
+    int64_t calls[GRAIN_COUNT];
+    int64_t oldest_us, newest_us; /* of the traces, from start_us */
+};
+
+static bool count_trace(void *context, const struct record *record) {
+    struct census *census = context;
+    int64_t offset_us = request_id_unix_us(record->trace.id) - start_us;
+    if (census->calls[GRAIN_TRACE]++ == 0)
+        census->oldest_us = offset_us;
+    else
+        assert_true(offset_us > census->newest_us);
+    census->newest_us = offset_us;
+    return true;
+}
+
+static void count_rollup(void *context, const struct rollup *rollup) {
+    struct tally tally = {0};
+    assert_true(tally_merge_encoded(&tally, rollup->tally));
+    *(int64_t *)context += (int64_t)tally.sums[SUM_CALLS];
+    tally_free(&tally);
+}
+
+static struct census take_census(void) {
+    struct census census = {0};
+    struct database db = open_reader();
+    traces_scan(&db, ALL_TIME, OLDEST_FIRST, count_trace, &census);
+    for (enum grain grain = GRAIN_MINUTE; grain < GRAIN_COUNT; grain++) {
+        rollups_scan(&db, grain, ALL_TIME, count_rollup, &census.calls[grain]);
+        assert_int_equal(rollups_bytes(&db, grain),
+                         database_number(&db,
+                                         "SELECT total(2 * length(labels) + length(tally)) "
+                                         "FROM rollups WHERE grain = %d",
+                                         grain));
+    }
+    assert_false(db.failed);
+    database_close(&db);
+    return census;
+}
+
+static void assert_each_grain_has(int64_t calls) {
+    struct census census = take_census();
+    for (enum grain grain = 0; grain < GRAIN_COUNT; grain++)
+        assert_int_equal(census.calls[grain], calls);
+}
+
+static struct stat stat_of(const char *suffix) {
+    char path[400];
+    struct stat info = {0};
+    snprintf(path, sizeof path, "%s%s", data_dir, suffix);
+    assert_int_equal(stat(path, &info), 0);
+    return info;
+}
+
+static sqlite3 *connect_and_run(const char *sql) {
+    sqlite3 *other;
+    assert_int_equal(sqlite3_open(database_path, &other), SQLITE_OK);
+    sqlite3_busy_timeout(other, 30000);
+    assert_int_equal(sqlite3_exec(other, sql, NULL, NULL, NULL), SQLITE_OK);
+    return other;
+}
+
+struct feeder {
+    struct store *store;
+    size_t lane;
+};
+
+static void *feed_backwards(void *argument) {
+    const struct feeder *feeder = argument;
+    for (int64_t i = 1999; i >= 0; i--) {
+        struct trace trace = call_at(i * 100 * US_PER_S + (int64_t)feeder->lane);
+        store_add(feeder->store, feeder->lane, &trace);
+    }
+    return NULL;
+}
+
+static void lanes_out_of_order_and_across_days(void **state) {
+    (void)state;
+    struct store *store = open_store(KEEP_ALL, 3);
+    struct feeder feeders[] = {{store, 0}, {store, 1}, {store, 2}};
+    pthread_t threads[COUNT(feeders)];
+    for (size_t i = 0; i < COUNT(feeders); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, feed_backwards, &feeders[i]), 0);
+    for (size_t i = 0; i < COUNT(feeders); i++)
+        pthread_join(threads[i], NULL);
+    await(store_counts(store).written == 6000);
+    assert_each_grain_has(6000); /* read while the store is open */
+    assert_int_equal(store_close(store).dropped, 0);
+
+    store = open_store(KEEP_ALL, 1);
+    add_calls(store, 5, 6, US_PER_S); /* late, into a minute that is already there */
+    store_close(store);
+    assert_each_grain_has(6001);
+}
+
+static void directory_is_private_and_held_once(void **state) {
+    (void)state;
+    mode_t mask = umask(0);
+    struct store *store = open_store(KEEP_ALL, 1);
+    umask(mask);
+    assert_int_equal(stat_of("").st_mode & 0777, 0700);
+    static const char *const files[] = {"/lock", "/pacer.db", "/pacer.db-wal", "/pacer.db-shm"};
+    for (size_t i = 0; i < COUNT(files); i++)
+        assert_int_equal(stat_of(files[i]).st_mode & 0777, 0600);
+    struct error error;
+    assert_null(store_open(data_dir, &KEEP_ALL, 1, &error));
+    assert_contains(error.message, "in use by another pacer");
+    assert_null(store_open(database_path, &KEEP_ALL, 1, &error));
+    assert_contains(error.message, "Not a directory");
+    store_close(store);
+    store_close(open_store(KEEP_ALL, 1));
+}
+
+static void idle_writer_writes_nothing(void **state) {
+    (void)state;
+    struct store *store = open_store(KEEP_ALL, 1);
+    add_calls(store, 0, 10, 1);
+    await(store_counts(store).written == 10);
+    struct stat before = stat_of("/pacer.db-wal");
+    store_set_retention(store, &(struct retention){NONE, NONE, 1 << 30}); /* makes it look again */
+    usleep(1100 * 1000);
+    struct stat after = stat_of("/pacer.db-wal");
+    assert_memory_equal(&after.st_mtim, &before.st_mtim, sizeof after.st_mtim);
+    store_close(store);
+}
+
+static void assert_refused_and_unharmed(const char *why) {
+    struct buf before = buf_with_limit(GIB), after = buf_with_limit(GIB);
+    struct error error;
+    struct database db;
+    assert_true(buf_add_file(&before, database_path));
+    assert_null(store_open(data_dir, &KEEP_ALL, 1, &error));
+    assert_contains(error.message, why);
+    assert_false(database_open_to_read(&db, data_dir));
+    assert_contains(db.error.message, why);
+    database_close(&db);
+    assert_true(buf_add_file(&after, database_path));
+    assert_true(span_equal(buf_span(&before), buf_span(&after)));
+    buf_free(&before);
+    buf_free(&after);
+}
+
+static void overwrite(long offset, size_t count) {
+    FILE *file = fopen(database_path, "r+");
+    assert_non_null(file);
+    fseek(file, offset, SEEK_SET);
+    while (count--)
+        fputc('x', file);
+    fclose(file);
+}
+
+static void newer_foreign_and_damaged_files_are_refused(void **state) {
+    (void)state;
+    store_close(open_store(KEEP_ALL, 1));
+    sqlite3_close(connect_and_run("PRAGMA user_version = 999"));
+    assert_refused_and_unharmed("newer pacer");
+    sqlite3_close(connect_and_run("PRAGMA application_id = 0; PRAGMA user_version = 0"));
+    assert_refused_and_unharmed("not a pacer database");
+    assert_int_equal(truncate(database_path, 20000), 0);
+    assert_refused_and_unharmed("is damaged");
+    overwrite(0, 100);
+    assert_refused_and_unharmed("is damaged");
+}
+
+static void damage_found_later_stops_all_writing(void **state) {
+    (void)state;
+    struct trace trace = call_at(0);
+    store_calls(&trace, 1);
+    overwrite(stat_of("/pacer.db").st_size - 16384, 16384); /* the day's table */
+    struct stat before = stat_of("/pacer.db");
+    struct store *store = open_store(KEEP_ALL, 1);
+    add_calls(store, 1, 4, 1);
+    await(store_counts(store).failing);
+    assert_int_equal(store_close(store).dropped, 3);
+    struct stat after = stat_of("/pacer.db");
+    assert_memory_equal(&after.st_mtim, &before.st_mtim, sizeof after.st_mtim);
+}
+
+static void locked_database_delays_then_drops_what_does_not_fit(void **state) {
+    (void)state;
+    struct store *store = open_store(KEEP_ALL, 64); /* many lanes make each small */
+    sqlite3 *other = connect_and_run("BEGIN IMMEDIATE");
+    add_calls(store, 0, 100, 1000);
+    await(store_counts(store).failing);
+    assert_int_equal(store_counts(store).dropped, 0);
+    add_calls(store, 100, 30000, 1000);
+    int64_t dropped = store_counts(store).dropped;
+    assert_in_range(dropped, 1, 29000);
+    sqlite3_close(other);
+    await(!store_counts(store).failing);
+    struct store_counts counts = store_close(store);
+    assert_int_equal(counts.dropped, dropped);
+    assert_int_equal(counts.written, 30000 - dropped);
+    assert_each_grain_has(counts.written);
+}
+
+static void full_disk_loses_nothing_if_room_comes_back(void **state) {
+    (void)state;
+    struct store *store = open_store(KEEP_ALL, 1);
+    struct rlimit usual;
+    getrlimit(RLIMIT_FSIZE, &usual);
+    signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){300 * KIB, usual.rlim_max});
+    add_calls(store, 0, 20000, 1000);
+    await(store_counts(store).failing);
+    setrlimit(RLIMIT_FSIZE, &usual);
+    assert_int_equal(store_close(store).dropped, 0);
+    assert_each_grain_has(20000);
+}
+
+static void kill_leaves_rollups_and_traces_in_step(void **state) {
+    (void)state;
+    store_close(open_store(KEEP_ALL, 1));
+    for (int64_t round = 0, before = 0; round < 3; round++) {
+        pid_t child = fork();
+        assert_true(child >= 0);
+        if (child == 0) {
+            alarm(120);
+            struct store *store = open_store(KEEP_ALL, 64);
+            for (int64_t i = round * 10000000;; i += 200, usleep(1000))
+                add_calls(store, i, i + 200, 5000);
+        }
+        await(take_census().calls[GRAIN_TRACE] > before);
+        usleep((useconds_t)(round * 17000));
+        kill(child, SIGKILL);
+        waitpid(child, NULL, 0);
+        before = take_census().calls[GRAIN_TRACE];
+        store_close(open_store(KEEP_ALL, 1));
+        assert_each_grain_has(before);
+    }
+}
+
+static void each_grain_expires_in_its_own_time(void **state) {
+    (void)state;
+    enum { DAY_MS = 86400000, HOUR_MS = 3600000 };
+    struct store *store = open_store(KEEP_ALL, 1);
+    add_calls(store, 0, 72, US_PER_HOUR);
+    store_close(store);
+    apply_retention((struct retention){DAY_MS, 2 * DAY_MS, NONE}, 71 * US_PER_HOUR + 1);
+    struct census census = take_census();
+    assert_int_equal(census.oldest_us, US_PER_DAY); /* whole days only */
+    assert_int_equal(census.calls[GRAIN_HOUR], 49);
+    assert_int_equal(census.calls[GRAIN_MINUTE], 49);
+    apply_retention((struct retention){2 * HOUR_MS, NONE, NONE}, 71 * US_PER_HOUR);
+    assert_int_equal(take_census().oldest_us, 69 * US_PER_HOUR);
+    apply_retention(KEEP_ALL, 30 * US_PER_DAY);
+    census = take_census();
+    assert_int_equal(census.calls[GRAIN_HOUR], 49);
+    assert_int_equal(census.calls[GRAIN_MINUTE], 0);
+}
+
+static void size_limit_removes_the_oldest_and_shrinks_the_file(void **state) {
+    (void)state;
+    struct store *store = open_store(KEEP_ALL, 1);
+    add_calls(store, 0, 60000, 1000);
+    await(store_counts(store).written == 60000);
+    store_set_retention(store, &(struct retention){NONE, NONE, MIB});
+    await(take_census().calls[GRAIN_TRACE] < 60000);
+    add_calls(store, 60000, 90000, 1000);
+    store_close(store);
+    apply_retention((struct retention){NONE, NONE, MIB}, 0);
+    struct census census = take_census();
+    assert_in_range(stat_of("/pacer.db").st_size, MIB / 2, MIB);
+    assert_int_equal(census.newest_us, 89999 * 1000);
+    assert_int_equal(census.oldest_us, (90000 - census.calls[GRAIN_TRACE]) * 1000);
+    assert_int_equal(census.calls[GRAIN_HOUR], 90000);
+}
+
+static void rollups_do_not_crowd_out_traces(void **state) {
+    (void)state;
+    struct store *store = open_store(KEEP_ALL, 1);
+    for (int64_t i = 0; i < 12000; i++) {
+        struct trace trace = call_at(i * 20 * US_PER_S);
+        trace.status = (enum call_status)(i % 3);
+        store_add(store, 0, &trace);
+    }
+    store_close(store);
+    apply_retention((struct retention){NONE, NONE, MIB}, 0);
+    struct census census = take_census();
+    assert_true(stat_of("/pacer.db").st_size <= (off_t)MIB);
+    assert_true(census.calls[GRAIN_TRACE] > 1000);
+    assert_in_range(census.calls[GRAIN_MINUTE], 1, 11999);
+    assert_int_equal(census.calls[GRAIN_HOUR], 12000);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        scratch_test(lanes_out_of_order_and_across_days),
+        scratch_test(directory_is_private_and_held_once),
+        scratch_test(idle_writer_writes_nothing),
+        scratch_test(newer_foreign_and_damaged_files_are_refused),
+        scratch_test(damage_found_later_stops_all_writing),
+        scratch_test(locked_database_delays_then_drops_what_does_not_fit),
+        scratch_test(full_disk_loses_nothing_if_room_comes_back),
+        scratch_test(kill_leaves_rollups_and_traces_in_step),
+        scratch_test(each_grain_expires_in_its_own_time),
+        scratch_test(size_limit_removes_the_oldest_and_shrinks_the_file),
+        scratch_test(rollups_do_not_crowd_out_traces),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,94 @@
+/* stored.h: a scratch data directory for each test, and calls to fill it with. */
+#pragma once
+#include <ftw.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/random.h"
+#include "store/retention.h"
+#include "store/store.h"
+#include "trace/request_id.h"
+#include "unit.h"
+
+#define US_PER_S INT64_C(1000000)
+#define KEEP_ALL ((struct retention){NONE, NONE, NONE})
+
+static char scratch[256], data_dir[300], database_path[320];
+/* The start of a UTC day, far enough back for three days of calls to lie in the past. */
+static int64_t start_us;
+
+static inline int make_scratch(void **state) {
+    (void)state;
+    const char *parent = getenv("TMPDIR");
+    snprintf(scratch, sizeof scratch, "%s/pacer-test-XXXXXX", parent ? parent : "/tmp");
+    if (!mkdtemp(scratch))
+        return -1;
+    snprintf(data_dir, sizeof data_dir, "%s/new/data", scratch);
+    snprintf(database_path, sizeof database_path, "%s/" DATABASE_FILE, data_dir);
+    start_us = (clock_unix_us() / US_PER_DAY - 4) * US_PER_DAY;
+    return 0;
+}
+
+static inline int remove_one(const char *path, const struct stat *info, int type, struct FTW *at) {
+    (void)info, (void)type, (void)at;
+    return remove(path);
+}
+
+static inline int remove_scratch(void **state) {
+    (void)state;
+    return nftw(scratch, remove_one, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+#define scratch_test(name) cmocka_unit_test_setup_teardown(name, make_scratch, remove_scratch)
+
+static inline struct store *open_store(struct retention retention, size_t lanes) {
+    struct error error;
+    struct store *store = store_open(data_dir, &retention, lanes, &error);
+    if (!store)
+        fail_msg("%s", error.message);
+    return store;
+}
+
+static inline struct database open_reader(void) {
+    struct database db;
+    if (!database_open_to_read(&db, data_dir))
+        fail_msg("%s", db.error.message);
+    return db;
+}
+
+/* A good call of one second, which arrived that long after `start_us`. */
+static inline struct trace call_at(int64_t offset_us) {
+    static const struct trace_attempt attempt = {{"fast", 4}, {"first", 5}, {"ok", 2}, 0,
+                                                 US_PER_S,    200,          NAN};
+    struct trace trace;
+    trace_init(&trace);
+    trace.id = request_id_floor(start_us + offset_us);
+    trace.workflow = SPAN("answer");
+    trace.tenant = SPAN("acme");
+    trace.model = SPAN("fast");
+    trace.http_status = 200;
+    trace.total_us = trace.stage_us[STAGE_MODEL] = US_PER_S;
+    trace.attempts = &attempt;
+    trace.attempt_count = 1;
+    trace.within_budget = true;
+    return trace;
+}
+
+static inline void store_calls(const struct trace *traces, size_t count) {
+    struct store *store = open_store(KEEP_ALL, 1);
+    for (size_t i = 0; i < count; i++)
+        store_add(store, 0, &traces[i]);
+    assert_int_equal(store_close(store).written, count);
+}
+
+/* Does all that retention would do at that time. */
+static inline void apply_retention(struct retention retention, int64_t offset_us) {
+    struct database db;
+    assert_true(database_open_to_write(&db, data_dir));
+    for (int steps = 0; retention_step(&db, &retention, start_us + offset_us); steps++)
+        assert_true(steps < 10000);
+    assert_false(db.failed);
+    database_close(&db);
+}
