@@ -119,10 +119,10 @@ static bool starts_call(struct draft *open, const struct jnode *fragment) {
         return true;
     if (is_empty(jnode_get(jnode_get(fragment, "function"), "name")))
         return false;
-    if (is_empty(id))
-        return !jnode_is_set(jnode_get(fragment, "index"));
     struct span open_id = draft_bytes(MEMBER(open, "id"));
-    return open_id.len > strlen("\"\"") && !span_equal(open_id, jnode_raw(id));
+    if (is_empty(id) || span_is(open_id, "\"\""))
+        return !jnode_is_set(jnode_get(fragment, "index"));
+    return !span_equal(open_id, jnode_raw(id));
 }
 
 static void add_call(struct assembly *a, struct draft *calls, struct draft *by_index,

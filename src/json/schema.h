@@ -14,7 +14,7 @@ struct schema *schema_compile_leniently(struct span json_text, struct error *err
 void schema_free(struct schema *schema); /* accepts NULL */
 
 /* `value` must have been scanned without skip_array_numbers. `why` is the end of a sentence
- * about the value ("fails the schema at ..."): it names a keyword and its place
- * in the schema, and quotes nothing of the value. Depth and work are bounded. */
+ * about the value ("fails the schema at ..."): it names a keyword and its place in the schema,
+ * and quotes nothing of the value. Depth and work are bounded. */
 MUST_USE bool schema_check(const struct schema *schema, const struct jnode *value,
                            struct error *why);
