@@ -9,6 +9,7 @@ static const struct {
     int (*run)(int argc, char **argv);
     const char *about;
 } commands[] = {
+    {"serve", command_serve, "Run the gateway"},
     {"init", command_init, "Write a starter configuration"},
     {"check", command_check, "Validate a configuration, and warn of budgets that cannot hold"},
     {"report", command_report, "Sum up latency, outcomes and cost"},

@@ -27,6 +27,7 @@ struct http_exchange {
     struct buf backlog;
     size_t backlog_sent;
     bool chunked, head_only, response_ended, keep_alive;
+    bool lost_output; /* the client left before it had taken all */
     enum exchange_state state;
     struct task task;
     struct task *watcher;

@@ -8,6 +8,7 @@ static void tell_watcher(struct http_exchange *x) {
 void exchange_lose_client(struct http_exchange *x) {
     socket_close(x->socket);
     x->socket = NULL;
+    x->lost_output |= x->backlog.len || !x->response_ended;
     buf_free(&x->backlog);
     x->backlog_sent = 0;
     tell_watcher(x);
@@ -42,6 +43,7 @@ static void send_parts(struct http_exchange *x, struct span *parts, size_t count
         return;
     ssize_t taken = x->backlog.len ? 0 : socket_write(x->socket, parts, count);
     if (taken < 0) {
+        x->lost_output = true;
         exchange_lose_client(x);
         return;
     }
@@ -145,4 +147,8 @@ bool http_exchange_is_gone(const struct http_exchange *x) {
 
 size_t http_exchange_backlog(const struct http_exchange *x) {
     return x->backlog.len - x->backlog_sent;
+}
+
+bool http_exchange_was_delivered(const struct http_exchange *x) {
+    return x->response_ended && !x->lost_output && x->backlog.len == 0;
 }

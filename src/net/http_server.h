@@ -58,6 +58,8 @@ void http_exchange_drop_request(struct http_exchange *exchange);
 /* Posts `wake` when the client leaves, and when the backlog has all been sent. */
 void http_exchange_watch(struct http_exchange *exchange, struct task *wake);
 bool http_exchange_is_gone(const struct http_exchange *exchange);
+/* Whether the response has ended, and all of it went out before the client left. */
+bool http_exchange_was_delivered(const struct http_exchange *exchange);
 /* Bytes that the client has not taken yet. While there are any, stop producing. */
 size_t http_exchange_backlog(const struct http_exchange *exchange);
 

@@ -1,0 +1,264 @@
+#include "gateway/attempt.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "gateway/call.h"
+#include "gateway/outgoing.h"
+#include "gateway/upstream_headers.h"
+
+/* Start-up events are held only this far; then the call commits, so that nothing is lost. */
+#define STARTUP_BYTES MIB
+/* One wake-up relays about this much at most, which matters when a reply is compressed. */
+#define BATCH_BYTES (256 * KIB)
+#define HEADER_LINES_LIMIT (64 * KIB)
+enum { MESSAGE_MAX = 1024 };
+
+static struct upstream_load *load_of(const struct attempt *a) {
+    return a->call->state->upstreams[a->model->upstream->index];
+}
+
+struct attempt *attempt_new(struct call *call, const struct model *model, size_t replica,
+                            struct outgoing *outgoing, const char *reason) {
+    const struct limits *limits = &call->config->limits;
+    struct attempt *a = malloc(sizeof *a);
+    if (!a) {
+        outgoing_free(outgoing);
+        return NULL;
+    }
+    *a = (struct attempt){.events = sse_reader_with_limit((size_t)limits->event),
+                          .streams = call->trace.upstream_stream,
+                          .held = buf_with_limit((size_t)limits->reply),
+                          .call = call,
+                          .model = model,
+                          .replica = replica,
+                          .reason = reason,
+                          .outgoing = outgoing,
+                          .http_status = NONE,
+                          .headers = buf_with_limit(HEADER_LINES_LIMIT),
+                          .started_at = clock_now()};
+    bool may_truncate = a->streams && call->budget.on_deadline == DEADLINE_TRUNCATE;
+    reply_init(&a->reply, call->route, call->facts.choices,
+               may_truncate ? (size_t)limits->event : 0, &call->arena);
+    struct fetch_request request = {.origin = model->upstream->replicas[replica],
+                                    .parts = outgoing->parts,
+                                    .part_count = outgoing->part_count,
+                                    .connect_timeout_ms = model->upstream->connect_timeout_ms};
+    fetch_init(&a->fetch, call->worker->pool, &request, &call->task);
+    a->in_flight = atomic_fetch_add_explicit(&load_of(a)->in_flight, 1, memory_order_relaxed);
+    return a;
+}
+
+static void drop_outgoing(struct attempt *a) {
+    outgoing_free(a->outgoing);
+    a->outgoing = NULL;
+}
+
+void attempt_end(struct attempt *a, enum outcome outcome) {
+    if (a->outcome != OUTCOME_OPEN)
+        return;
+    a->outcome = outcome;
+    a->ended_at = clock_now();
+    fetch_close(&a->fetch);
+    drop_outgoing(a);
+    atomic_fetch_sub_explicit(&load_of(a)->in_flight, 1, memory_order_relaxed);
+}
+
+void attempt_free(struct attempt *a) {
+    if (!a)
+        return;
+    attempt_end(a, OUTCOME_CANCELLED);
+    sse_reader_free(&a->events);
+    reply_free(&a->reply);
+    meter_free(&a->meter);
+    buf_free(&a->held);
+    buf_free(&a->headers);
+    free(a);
+}
+
+static struct buf *sink_of(struct attempt *a) {
+    return a->committed ? &a->call->worker->output : &a->held;
+}
+
+static void fail(struct attempt *a, enum outcome outcome, const char *problem) {
+    a->problem = arena_copy(&a->call->arena, span_of(problem));
+    attempt_end(a, outcome);
+}
+
+static void fail_over_limit(struct attempt *a, const char *what, const char *key, size_t limit) {
+    struct error why;
+    error_format(&why, "%s is over limits.%s (%zu bytes)", what, key, limit);
+    fail(a, OUTCOME_BROKEN, why.message);
+}
+
+/* A stream that breaks after its last finish reason has lost nothing but the usage. */
+static void break_off(struct attempt *a, const char *problem) {
+    if (a->in_events && a->reply.all_finished) {
+        buf_add(sink_of(a), reply_missing_end(&a->reply));
+        attempt_end(a, OUTCOME_OK);
+    } else {
+        fail(a, a->fetch.wrote_any ? OUTCOME_BROKEN : OUTCOME_UNREACHABLE, problem);
+    }
+}
+
+static void keep_error(struct attempt *a, const struct jnode *json) {
+    struct provider_error error = provider_error_read(json, a->http_status);
+    a->error.class = error.class;
+    a->error.status = error.status;
+    a->error.code = arena_copy(&a->call->arena, provider_error_label(&error));
+    a->error.type = call_keep_text(a->call, jnode_inner(error.type), IDENTIFIER_MAX);
+    a->error.message = call_keep_text(a->call, jnode_inner(error.message), MESSAGE_MAX);
+    attempt_end(a, OUTCOME_REFUSED);
+}
+
+static void take_event(struct attempt *a, const struct sse_event *event, int64_t now) {
+    bool was_quiet = a->reply.may_be_quiet;
+    struct reply_step step = reply_read_event(&a->reply, event, &a->call->worker->reply_doc);
+    if (step.verdict == REPLY_ERROR) {
+        keep_error(a, step.json);
+        return;
+    }
+    if (step.verdict == REPLY_BROKEN) {
+        fail(a, OUTCOME_BROKEN, step.problem);
+        return;
+    }
+    meter_add(&a->meter, step.content, now);
+    if (step.content != CONTENT_NONE || was_quiet)
+        a->quiet_since = now;
+    if (step.verdict != REPLY_USAGE_ONLY || a->call->facts.wants_usage)
+        sse_add_event(sink_of(a), event);
+    if (sink_of(a)->failed) {
+        fail_over_limit(a, "its reply", "reply", a->held.limit);
+    } else if (step.verdict == REPLY_ENDS) {
+        fetch_finish(&a->fetch);
+        attempt_end(a, OUTCOME_OK);
+    }
+}
+
+static void take_events(struct attempt *a, struct span input) {
+    int64_t now = clock_now();
+    struct sse_event event;
+    while (input.len && a->outcome == OUTCOME_OPEN) {
+        enum sse_result result = sse_next(&a->events, &input, &event);
+        if (result == SSE_EVENT)
+            take_event(a, &event, now);
+        else if (result == SSE_TOO_LARGE)
+            fail_over_limit(a, "one of its events", "event", a->events.partial.limit);
+    }
+}
+
+static void take_head(struct attempt *a) {
+    const struct http_head *head = fetch_head(&a->fetch);
+    struct arena *arena = &a->call->arena;
+    struct span type = http_header(head, "content-type"), id = upstream_headers_request_id(head);
+    a->http_status = head->status;
+    a->in_events =
+        a->streams && head->status < 300 && !span_starts_nocase(type, "application/json");
+    a->content_type = arena_copy(arena, span_head(type, IDENTIFIER_MAX));
+    a->request_id = text_is_identifier(id) ? arena_copy(arena, id) : SPAN_NONE;
+    upstream_headers_add_reply(&a->headers, head);
+    if (head->status >= 400) {
+        a->error.forbids_retry = span_is_nocase(http_header(head, "x-should-retry"), "false");
+    } else if (head->status >= 300) {
+        struct error why;
+        error_format(&why,
+                     "it answered with a redirect (%d), which pacer does not follow; correct "
+                     "the upstream's url",
+                     head->status);
+        fail(a, OUTCOME_BROKEN, why.message);
+    }
+}
+
+static void take_data(struct attempt *a) {
+    if (a->in_events) {
+        take_events(a, a->fetch.data);
+        return;
+    }
+    buf_add(&a->held, a->fetch.data);
+    if (a->held.failed)
+        fail_over_limit(a, "its reply", "reply", a->held.limit);
+}
+
+static void take_whole(struct attempt *a) {
+    struct jdoc *doc = &a->call->worker->reply_doc;
+    struct span body = buf_span(&a->held);
+    if (a->http_status >= 400) {
+        keep_error(a, jdoc_scan(doc, body));
+        return;
+    }
+    struct reply_step step = reply_read_whole(&a->reply, body, doc);
+    if (step.verdict == REPLY_ERROR)
+        keep_error(a, step.json);
+    else if (step.verdict == REPLY_BROKEN && !(a->call->counting && step.json))
+        fail(a, OUTCOME_BROKEN, step.problem);
+    else if (a->streams)
+        fail(a, OUTCOME_BROKEN, "it sent one JSON body where a stream was asked for");
+    else
+        attempt_end(a, OUTCOME_OK);
+}
+
+static void take_end(struct attempt *a) {
+    if (!a->in_events) {
+        take_whole(a);
+        return;
+    }
+    take_events(a, sse_missing_end(&a->events));
+    if (a->outcome == OUTCOME_OPEN)
+        break_off(a, "its stream ended before the answer did");
+}
+
+void attempt_advance(struct attempt *a) {
+    struct error why;
+    enum fetch_event event = FETCH_DATA;
+    while (a->outcome == OUTCOME_OPEN && event != FETCH_WAIT) {
+        if (a->committed && sink_of(a)->len >= BATCH_BYTES)
+            fetch_pause(&a->fetch, true);
+        switch (event = fetch_next(&a->fetch, &why)) {
+        case FETCH_WAIT:
+            break;
+        case FETCH_HEAD:
+            take_head(a);
+            break;
+        case FETCH_DATA:
+            take_data(a);
+            break;
+        case FETCH_END:
+            take_end(a);
+            break;
+        case FETCH_FAILED:
+            break_off(a, why.message);
+            break;
+        }
+    }
+    if (a->outgoing && a->fetch.request.part_count == 0)
+        drop_outgoing(a);
+}
+
+bool attempt_is_ready(const struct attempt *a) {
+    return a->outcome == OUTCOME_OK ||
+           (a->in_events && (a->meter.chunks || a->held.len >= STARTUP_BYTES));
+}
+
+struct usage attempt_usage(const struct attempt *a) {
+    bool was_refused = (a->outcome == OUTCOME_REFUSED && !a->meter.chunks) || a->http_status >= 300;
+    if (was_refused || (!a->fetch.written_at && a->outcome != OUTCOME_OK))
+        return USAGE_UNKNOWN;
+    return reply_usage(&a->reply, a->call->facts.input_tokens);
+}
+
+const char *attempt_outcome_name(const struct attempt *a) {
+    static const char *const outcomes[OUTCOME_COUNT] = {[OUTCOME_OK] = "ok",
+                                                        [OUTCOME_UNREACHABLE] = "unreachable",
+                                                        [OUTCOME_BROKEN] = "broken",
+                                                        [OUTCOME_TRUNCATED] = "truncated",
+                                                        [OUTCOME_TIMEOUT] = "timeout",
+                                                        [OUTCOME_STALLED] = "stalled",
+                                                        [OUTCOME_CANCELLED] = "cancelled"};
+    static const char *const refusals[] = {
+        [ERROR_TRANSIENT] = "server_error", [ERROR_RATE_LIMIT] = "rate_limited",
+        [ERROR_QUOTA] = "out_of_quota",     [ERROR_AUTH] = "auth_error",
+        [ERROR_NOT_FOUND] = "not_found",    [ERROR_TOO_LONG] = "context_too_long",
+        [ERROR_CALLER] = "refused"};
+    return a->outcome == OUTCOME_REFUSED ? refusals[a->error.class] : outcomes[a->outcome];
+}

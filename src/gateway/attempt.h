@@ -1,0 +1,72 @@
+/* attempt.h: one request to one model, and the reading of its answer. Loop thread only.
+ * Belongs to its call, whose task it wakes and whose body it borrows until the request is written.
+ * It records what happened and decides nothing: the driver does. */
+#pragma once
+#include "dialect/provider_error.h"
+#include "gateway/worker.h"
+#include "net/fetch.h"
+#include "trace/meter.h"
+
+struct call;
+
+enum outcome {
+    OUTCOME_OPEN,
+    OUTCOME_OK,
+    OUTCOME_UNREACHABLE, /* nothing was written */
+    OUTCOME_REFUSED,     /* the upstream reported an error */
+    OUTCOME_BROKEN,
+    /* The rest are the driver's doing. */
+    OUTCOME_TRUNCATED,
+    OUTCOME_TIMEOUT,
+    OUTCOME_STALLED,
+    OUTCOME_CANCELLED,
+    OUTCOME_COUNT
+};
+
+/* An upstream's own error. The text is in the call's arena. */
+struct upstream_error {
+    enum error_class class;
+    int status;
+    struct span type, code, message;
+    bool forbids_retry; /* it said x-should-retry: false */
+};
+
+struct attempt {
+    struct fetch fetch;
+    struct sse_reader events;
+    struct reply reply;
+    struct meter meter;
+    enum outcome outcome;
+    bool streams;   /* the upstream was asked for a stream */
+    bool in_events; /* and is sending one */
+    bool committed; /* its events go straight to the worker's output */
+    int64_t quiet_since;
+    struct buf held; /* events before commit, or the whole body */
+
+    struct call *call;
+    const struct model *model;
+    size_t replica;
+    const char *reason;
+    struct outgoing *outgoing; /* until it is written */
+    int http_status;
+    struct buf headers; /* lines to pass on to the client */
+    struct span content_type, request_id;
+    int64_t started_at, ended_at;
+    int64_t in_flight;   /* others at its upstream when it started */
+    struct span problem; /* with UNREACHABLE and BROKEN */
+    struct upstream_error error;
+};
+
+/* Takes the request. NULL without memory. */
+struct attempt *attempt_new(struct call *call, const struct model *model, size_t replica,
+                            struct outgoing *outgoing, const char *reason);
+/* Takes in all that has arrived. Does nothing once the attempt has ended. */
+void attempt_advance(struct attempt *attempt);
+/* Whether there is something for the client: content, or a clean end. */
+bool attempt_is_ready(const struct attempt *attempt);
+/* Hangs up, unless it has ended already. */
+void attempt_end(struct attempt *attempt, enum outcome outcome);
+/* What the provider will bill for, with estimates; unknown counts if it did no work. */
+struct usage attempt_usage(const struct attempt *attempt);
+const char *attempt_outcome_name(const struct attempt *attempt);
+void attempt_free(struct attempt *attempt); /* accepts NULL */

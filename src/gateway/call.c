@@ -1,0 +1,85 @@
+#include "gateway/call.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "trace/request_id.h"
+
+#define ARENA_LIMIT (256 * KIB)
+
+struct call *call_new(struct worker *worker, struct http_exchange *exchange, enum route route) {
+    struct call *call = calloc(1, sizeof *call);
+    if (!call)
+        return NULL;
+    call->timer.wake = &call->task;
+    call->worker = worker;
+    call->exchange = exchange;
+    call->request = http_exchange_request(exchange);
+    call->body = call->request->body;
+    call->zero = call->request->first_byte_at;
+    call->state = state_hold(worker->state);
+    call->config = call->state->config;
+    call->budget = call->config->default_workflow->budget;
+    call->arena = arena_with_limit(ARENA_LIMIT);
+    trace_init(&call->trace);
+    call->trace.id = request_id_next();
+    call->trace.route = call->route = route;
+    return call;
+}
+
+void call_free(struct call *call) {
+    attempt_free(call->attempt);
+    http_exchange_release(call->exchange);
+    timer_stop(call->worker->loop, &call->timer);
+    task_cancel(&call->task);
+    worker_trim(call->worker);
+    arena_free(&call->arena);
+    state_release(call->state);
+    free(call);
+}
+
+const struct jnode *call_request_json(struct call *call) {
+    struct worker *worker = call->worker;
+    if (worker->request_doc_owner == call->trace.id)
+        return worker->request_doc.nodes;
+    worker->request_doc.max_depth = (size_t)call->config->limits.json_depth;
+    const struct jnode *json = jdoc_scan(&worker->request_doc, call->body);
+    worker->request_doc_owner = json ? call->trace.id : 0;
+    return json;
+}
+
+struct span call_keep_text(struct call *call, struct span inner, size_t limit) {
+    if (!inner.at || !memchr(inner.at, '\\', inner.len))
+        return arena_copy(&call->arena, text_clip(inner, limit));
+    struct buf text = buf_with_limit(limit + 4);
+    while (inner.len && text.len < limit)
+        text_add_code_point(&text, jnode_take_character(&inner));
+    struct span kept = arena_copy(&call->arena, text_clip(buf_span(&text), limit));
+    buf_free(&text);
+    return kept;
+}
+
+void call_refuse(struct call *call, struct refusal refusal) {
+    struct trace *trace = &call->trace;
+    int status = refusal.status;
+    call->refusal = refusal;
+    call->refusal.message = arena_copy(&call->arena, refusal.message);
+    trace->error_code = refusal.code;
+    trace->status = status == 504 ? CALL_TIMEOUT : status == 502 ? CALL_ERROR : CALL_REJECTED;
+    trace->counted_apart = status < 500;
+}
+
+bool call_fail(struct call *call, enum code code, const char *format, ...) {
+    char message[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    call_refuse(call, refusal_of(code, span_of(message)));
+    return false;
+}
+
+struct span call_model_name(const struct call *call, const struct model *model) {
+    return model->name ? span_of(model->name) : call->requested_name;
+}

@@ -1,0 +1,24 @@
+/* door.h: the checks that every request passes first, and the answer to one that fails them.
+ * Loop thread only. */
+#pragma once
+#include "dialect/refusal.h"
+#include "gateway/worker.h"
+#include "net/http_server.h"
+
+/* False, with a refusal whose message borrows `error`, if the request could not be read or comes
+ * from a place that is not let in. */
+MUST_USE bool door_admits(const struct config *config, const struct http_request *request,
+                          struct refusal *refusal, struct error *error);
+/* The request's Origin if `cors.origins` lists it, else NULL. Borrows the configuration. */
+const char *door_cors_origin(const struct config *config, const struct http_head *head);
+
+/* Starts the worker's header lines with those that every response has. */
+struct buf *door_start_headers(struct worker *worker, struct span request_id,
+                               const char *cors_origin);
+/* Adds whether, or when, the client should try again. */
+void door_add_retry_advice(struct buf *headers, const struct refusal *refusal);
+
+/* These answer a request that is not a call, and release its exchange. */
+void door_respond(struct worker *worker, struct http_exchange *exchange, int status,
+                  struct span headers, struct span body);
+void door_refuse(struct worker *worker, struct http_exchange *exchange, struct refusal refusal);

@@ -1,0 +1,10 @@
+/* gateway.h: starts a call. Loop thread only.
+ * The call takes over the exchange, answers it, leaves one trace, and frees itself. */
+#pragma once
+#include "dialect/route.h"
+#include "gateway/worker.h"
+#include "net/http_server.h"
+
+/* `counting` is for the route's token-counting twin, which is relayed and leaves no trace. */
+void gateway_start_call(struct worker *worker, struct http_exchange *exchange, enum route route,
+                        bool counting);

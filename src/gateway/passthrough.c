@@ -1,0 +1,133 @@
+#include "gateway/passthrough.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "gateway/door.h"
+#include "gateway/upstream_headers.h"
+#include "net/fetch.h"
+#include "trace/request_id.h"
+
+struct relay {
+    struct task task;
+    struct timer timer;
+    struct worker *worker;
+    const struct config *config;
+    struct http_exchange *exchange; /* NULL once released */
+    struct fetch fetch;
+    struct buf head;
+    struct span parts[2];
+    int64_t deadline;
+    bool head_sent;
+};
+
+static void end(struct relay *relay) {
+    if (relay->exchange)
+        http_exchange_release(relay->exchange);
+    fetch_close(&relay->fetch);
+    timer_stop(relay->worker->loop, &relay->timer);
+    task_cancel(&relay->task);
+    buf_free(&relay->head);
+    config_release(relay->config);
+    free(relay);
+}
+
+/* Once the head has gone, releasing cuts the connection, which is all that can be said. */
+static void fail(struct relay *relay, enum code code, struct error *why) {
+    if (!relay->head_sent) {
+        error_format(why, "The upstream \"%s\" failed: %s.", relay->config->passthrough->name,
+                     why->message);
+        door_refuse(relay->worker, relay->exchange, refusal_of(code, span_of(why->message)));
+        relay->exchange = NULL;
+    }
+    end(relay);
+}
+
+static bool send_head(struct relay *relay) {
+    const struct http_head *head = fetch_head(&relay->fetch);
+    if ((head->status == 401 || head->status == 403) && !relay->config->passthrough->forward_auth)
+        return false;
+    char id[REQUEST_ID_TEXT_SIZE];
+    struct buf *headers = door_start_headers(
+        relay->worker, request_id_format(request_id_next(), id),
+        door_cors_origin(relay->config, http_exchange_request(relay->exchange)->head));
+    upstream_headers_add_relayed(headers, head);
+    http_stream_start(relay->exchange, head->status, buf_span(headers), SPAN(""), false);
+    http_exchange_drop_request(relay->exchange);
+    return relay->head_sent = true;
+}
+
+static void drive(struct task *task) {
+    struct relay *relay = CONTAINER_OF(task, struct relay, task);
+    struct http_exchange *exchange = relay->exchange;
+    struct error why;
+    enum fetch_event event = FETCH_DATA;
+    while (event != FETCH_WAIT && event != FETCH_END && !http_exchange_is_gone(exchange)) {
+        fetch_pause(&relay->fetch, http_exchange_backlog(exchange) > 0);
+        event = fetch_next(&relay->fetch, &why);
+        if (event == FETCH_FAILED) {
+            fail(relay, relay->fetch.wrote_any ? CODE_UPSTREAM_BROKEN : CODE_UPSTREAM_UNREACHABLE,
+                 &why);
+            return;
+        }
+        if (event == FETCH_HEAD && !send_head(relay)) {
+            error_format(&why, "it refused pacer's key; check its api_key");
+            fail(relay, CODE_UPSTREAM_AUTH, &why);
+            return;
+        }
+        if (event == FETCH_DATA || event == FETCH_END)
+            http_stream_write(exchange, event == FETCH_DATA ? relay->fetch.data : SPAN(""),
+                              event == FETCH_END);
+    }
+    if (event != FETCH_WAIT) {
+        end(relay);
+    } else if (clock_now() >= relay->deadline) {
+        error_format(&why, "no answer within the default workflow's max_total_ms (%" PRId64 ")",
+                     relay->config->default_workflow->budget.max_total_ms);
+        fail(relay, CODE_DEADLINE_EXCEEDED, &why);
+    } else {
+        timer_wake_by(relay->worker->loop, &relay->timer, relay->deadline);
+    }
+}
+
+static void write_head(struct buf *head, const struct upstream *upstream,
+                       const struct http_request *request, struct span path) {
+    fetch_add_request_line(head, upstream->replicas[0], request->method, path, request->query);
+    upstream_headers_add_request(head, upstream, request->head, false,
+                                 upstream->kind == KIND_ANTHROPIC);
+    if (request->body.len || request->head->content_length != NONE)
+        buf_printf(head, "content-length: %zu\r\n", request->body.len);
+    buf_add_text(head, "accept-encoding: identity\r\n\r\n");
+}
+
+void passthrough_start(struct worker *worker, struct http_exchange *exchange, struct span path) {
+    const struct config *config = worker->state->config;
+    const struct http_request *request = http_exchange_request(exchange);
+    struct buf head = buf_with_limit((size_t)config->limits.headers + MIB);
+    write_head(&head, config->passthrough, request, path);
+    struct relay *relay = head.failed ? NULL : malloc(sizeof *relay);
+    if (!relay) {
+        buf_free(&head);
+        door_refuse(worker, exchange, refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        return;
+    }
+    *relay =
+        (struct relay){.task.run = drive,
+                       .timer.wake = &relay->task,
+                       .worker = worker,
+                       .config = config_hold(config),
+                       .exchange = exchange,
+                       .head = head,
+                       .parts = {buf_span(&head), request->body},
+                       .deadline = clock_after_ms(request->first_byte_at,
+                                                  config->default_workflow->budget.max_total_ms)};
+    /* Always the first replica: files and batches live on the one that made them. */
+    struct fetch_request outgoing = {.origin = config->passthrough->replicas[0],
+                                     .parts = relay->parts,
+                                     .part_count = COUNT(relay->parts),
+                                     .connect_timeout_ms = config->passthrough->connect_timeout_ms,
+                                     .expects_no_body = span_is(request->method, "HEAD")};
+    fetch_init(&relay->fetch, worker->pool, &outgoing, &relay->task);
+    http_exchange_watch(exchange, &relay->task);
+    loop_post(worker->loop, &relay->task);
+}

@@ -1,0 +1,30 @@
+/* worker.h: what the calls on one event loop share. Loop thread only.
+ * Owns the pool and the scratch space, and holds a reference to the current state. Borrows the loop
+ * and the store. Scratch space is valid within one task. */
+#pragma once
+#include "base/random.h"
+#include "net/pool.h"
+#include "state/state.h"
+#include "store/store.h"
+#include "json/scan.h"
+
+struct worker {
+    struct loop *loop;
+    struct pool *pool;
+    struct state *state;
+    struct store *store;
+    size_t lane;
+    struct random random;
+    struct jdoc request_doc, reply_doc;
+    int64_t request_doc_owner; /* the id of the call whose body `request_doc` describes */
+    struct buf headers, output;
+};
+
+MUST_USE bool worker_init(struct worker *worker, struct loop *loop, struct state *state,
+                          struct store *store, size_t lane);
+/* New calls use this state; open ones keep theirs. */
+void worker_set_state(struct worker *worker, struct state *state);
+/* Gives back what a large body made the scratch space grow to. */
+void worker_trim(struct worker *worker);
+/* After the last call has ended. Accepts a zeroed worker. */
+void worker_free(struct worker *worker);

@@ -1,0 +1,123 @@
+#include "server/routes.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "gateway/door.h"
+#include "gateway/gateway.h"
+#include "gateway/passthrough.h"
+#include "server/status_pages.h"
+
+/* `path` is what follows "/v1". */
+static bool find_route(struct span path, enum route *route, bool *counting) {
+    if (span_ends(path, "/"))
+        path.len--;
+    *counting = true;
+    if (span_is(path, "/messages/count_tokens"))
+        *route = ROUTE_MESSAGES;
+    else if (span_is(path, "/responses/input_tokens"))
+        *route = ROUTE_RESPONSES;
+    else
+        *counting = false;
+    int index = span_index(path, route_paths, ROUTE_COUNT);
+    if (index != NONE)
+        *route = (enum route)index;
+    return index != NONE || *counting;
+}
+
+static void add_decoded(struct buf *out, struct span path) {
+    for (size_t i = 0; i < path.len; i++) {
+        char c = path.at[i];
+        if (c == '%' && i + 2 < path.len && isxdigit((unsigned char)path.at[i + 1]) &&
+            isxdigit((unsigned char)path.at[i + 2])) {
+            c = (char)strtol((char[]){path.at[i + 1], path.at[i + 2], '\0'}, NULL, 16);
+            i += 2;
+        }
+        buf_add_char(out, (char)(c == '\\' ? '/' : tolower((unsigned char)c)));
+    }
+}
+
+/* An upstream may tidy a path, so one that could leave /v1 or turn into a budgeted route stays
+ * here. */
+static bool is_safe_to_relay(struct worker *worker, struct span method, struct span path) {
+    buf_clear(&worker->output);
+    add_decoded(&worker->output, path);
+    struct span decoded = buf_span(&worker->output), rest = span_after(decoded, 1);
+    while (rest.len) {
+        struct span segment = span_cut(&rest, '/');
+        if (segment.len == 0 || span_is(segment, ".") || span_starts(segment, ".."))
+            return false;
+    }
+    enum route route;
+    bool counting;
+    return !worker->output.failed &&
+           !(span_is(method, "POST") && find_route(span_cut(&decoded, ';'), &route, &counting));
+}
+
+static void answer_preflight(struct worker *worker, struct http_exchange *exchange) {
+    const struct http_head *head = http_exchange_request(exchange)->head;
+    struct span asked = http_header(head, "access-control-request-headers");
+    struct buf *headers = &worker->output;
+    buf_clear(headers);
+    buf_add_text(headers, "access-control-allow-methods: GET, POST, PUT, PATCH, DELETE\r\n"
+                          "access-control-max-age: 600\r\n");
+    if (asked.len)
+        http_add_header(headers, SPAN("access-control-allow-headers"), span_head(asked, 8 * KIB));
+    door_respond(worker, exchange, 204, buf_span(headers), SPAN(""));
+}
+
+static void refuse_path(struct worker *worker, struct http_exchange *exchange) {
+    const struct http_request *request = http_exchange_request(exchange);
+    struct span path = request->path;
+    const char *advice = "";
+    enum route route;
+    bool counting;
+    if (find_route(path, &route, &counting))
+        advice = " End the SDK's base URL with /v1.";
+    else if (span_starts(path, "/v1/v1/"))
+        advice = " This SDK adds /v1 itself, so leave it out of the base URL.";
+    else if (span_starts(path, "/v1/") && find_route(span_after(path, 3), &route, &counting))
+        advice = " That route takes POST.";
+    else if (span_starts(path, "/v1/") && !worker->state->config->passthrough)
+        advice = " To relay other routes to an upstream, set passthrough.";
+    struct error error;
+    error_format(&error, "pacer does not serve %.*s %.*s.%s", SPAN_ARG(request->method),
+                 SPAN_ARG(text_clip(path, 200)), advice);
+    door_refuse(worker, exchange, refusal_of(CODE_NOT_FOUND, span_of(error.message)));
+}
+
+static void serve_other(struct worker *worker, struct http_exchange *exchange, bool draining) {
+    const struct config *config = worker->state->config;
+    const struct http_request *request = http_exchange_request(exchange);
+    struct span path = request->path;
+    bool is_get = span_is(request->method, "GET") || span_is(request->method, "HEAD");
+    if (span_is(request->method, "OPTIONS") && door_cors_origin(config, request->head))
+        answer_preflight(worker, exchange);
+    else if (is_get && span_is(path, "/healthz"))
+        status_page_health(worker, exchange);
+    else if (is_get && span_is(path, "/readyz"))
+        status_page_ready(worker, exchange, draining);
+    else if (is_get && span_is(path, "/v1/models") && !config->any_workflow)
+        status_page_models(worker, exchange);
+    else if (config->passthrough && span_starts(path, "/v1/") &&
+             is_safe_to_relay(worker, request->method, span_after(path, 3)))
+        passthrough_start(worker, exchange, span_after(path, 3));
+    else
+        refuse_path(worker, exchange);
+}
+
+void routes_dispatch(struct worker *worker, struct http_exchange *exchange, bool draining) {
+    const struct http_request *request = http_exchange_request(exchange);
+    enum route route;
+    bool counting;
+    struct refusal refusal;
+    struct error error;
+    if (span_is(request->method, "POST") && span_starts(request->path, "/v1/") &&
+        find_route(span_after(request->path, 3), &route, &counting))
+        gateway_start_call(worker, exchange, route, counting); /* so a refusal leaves a trace */
+    else if (door_admits(worker->state->config, request, &refusal, &error))
+        serve_other(worker, exchange, draining);
+    else
+        door_refuse(worker, exchange, refusal);
+}

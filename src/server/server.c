@@ -1,0 +1,220 @@
+#include "server/server.h"
+
+#include <inttypes.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "net/listener.h"
+#include "server/routes.h"
+
+enum order { ORDER_RELOAD, ORDER_DRAIN, ORDER_CUT_OFF, ORDER_STOP };
+
+/* One event loop and its thread. */
+struct station {
+    struct server *server;
+    struct loop *loop;
+    struct worker worker;
+    struct http_server *http;
+    pthread_t thread;
+    bool running, draining;
+    struct task order_task, drained_task;
+};
+
+struct server {
+    struct state *state;
+    struct store *store;
+    int port;
+    bool draining;
+    enum order order;
+    sem_t obeyed, drained; /* each station posts once for each order, and once when drained */
+    size_t undrained;
+    size_t station_count;
+    struct station stations[];
+};
+
+static void handle(void *context, struct http_exchange *exchange) {
+    struct station *station = context;
+    routes_dispatch(&station->worker, exchange, station->draining);
+}
+
+static struct http_server_options options_for(struct station *station) {
+    const struct config *config = station->worker.state->config;
+    return (struct http_server_options){.handle = handle,
+                                        .context = station,
+                                        .tls = config->tls,
+                                        .head_limit = (size_t)config->limits.headers,
+                                        .body_limit = (size_t)config->limits.body,
+                                        .backlog_limit = 2 * station->worker.output.limit,
+                                        .held_bodies = config->limits.held_bodies,
+                                        .head_timeout_ms = config->limits.head_timeout_ms};
+}
+
+static void obey(struct task *task) {
+    struct station *station = CONTAINER_OF(task, struct station, order_task);
+    struct http_server_options options;
+    switch (station->server->order) {
+    case ORDER_RELOAD:
+        worker_set_state(&station->worker, station->server->state);
+        options = options_for(station);
+        http_server_configure(station->http, &options);
+        break;
+    case ORDER_DRAIN:
+        station->draining = true;
+        http_server_drain(station->http, &station->drained_task);
+        break;
+    case ORDER_CUT_OFF:
+        http_server_cut_off(station->http);
+        break;
+    case ORDER_STOP:
+        loop_stop(station->loop);
+        break;
+    }
+    sem_post(&station->server->obeyed);
+}
+
+static void report_drained(struct task *task) {
+    sem_post(&CONTAINER_OF(task, struct station, drained_task)->server->drained);
+}
+
+static void await(sem_t *semaphore) {
+    while (sem_wait(semaphore) != 0)
+        continue;
+}
+
+/* Returns how many stations obeyed, which is all that run. */
+static size_t give_order(struct server *server, enum order order) {
+    size_t given = 0;
+    server->order = order;
+    for (; given < server->station_count && server->stations[given].running; given++)
+        loop_send(server->stations[given].loop, &server->stations[given].order_task);
+    for (size_t i = 0; i < given; i++)
+        await(&server->obeyed);
+    return given;
+}
+
+static void *run_station(void *context) {
+    struct station *station = context;
+    pthread_setname_np(pthread_self(), "pacer-loop");
+    loop_run(station->loop);
+    return NULL;
+}
+
+/* Takes the descriptor. */
+static bool start_station(struct server *server, size_t lane, int fd, struct error *error) {
+    struct station *station = &server->stations[lane];
+    station->server = server;
+    station->order_task.run = obey;
+    station->drained_task.run = report_drained;
+    if (!(station->loop = loop_new(error)) ||
+        !(worker_init(&station->worker, station->loop, server->state, server->store, lane) ||
+          FAIL(error, "out of memory"))) {
+        close(fd);
+        return false;
+    }
+    struct http_server_options options = options_for(station);
+    if (!(station->http = http_server_new(station->loop, fd, &options, error)))
+        return false;
+    int problem = pthread_create(&station->thread, NULL, run_station, station);
+    station->running = problem == 0;
+    return station->running || FAIL(error, "cannot start a thread: %s", strerror(problem));
+}
+
+static bool start(struct server *server, const struct config *config, int *fds,
+                  struct error *error) {
+    size_t count = server->station_count;
+    server->port = config->listen_port;
+    if (!(server->store = store_open(config->data_dir, &config->retention, count, error)) ||
+        !listener_open(config->listen_host, &server->port, fds, count, error))
+        return false;
+    bool started = true;
+    for (size_t i = 0; i < count; i++) {
+        if (started)
+            started = start_station(server, i, fds[i], error);
+        else
+            close(fds[i]);
+    }
+    return started;
+}
+
+struct server *server_start(const struct config *config, struct error *error) {
+    size_t count = config->workers == NONE ? uv_available_parallelism() : (size_t)config->workers;
+    struct server *server = calloc(1, sizeof *server + count * sizeof server->stations[0]);
+    int *fds = calloc(count, sizeof *fds);
+    error_format(error, "out of memory");
+    listener_prepare_process();
+    if (server) {
+        server->station_count = count;
+        server->state = state_new(config, NULL);
+        sem_init(&server->obeyed, 0, 0);
+        sem_init(&server->drained, 0, 0);
+    }
+    if (!server || !fds || !server->state || !start(server, config, fds, error)) {
+        server_free(server);
+        server = NULL;
+    }
+    free(fds);
+    return server;
+}
+
+int server_port(const struct server *server) {
+    return server->port;
+}
+
+size_t server_worker_count(const struct server *server) {
+    return server->station_count;
+}
+
+bool server_reload(struct server *server, const struct config *config, struct error *error) {
+    struct state *previous = server->state, *state = state_new(config, previous);
+    if (!state)
+        return FAIL(error, "out of memory");
+    server->state = state;
+    give_order(server, ORDER_RELOAD);
+    state_release(previous);
+    store_set_retention(server->store, &config->retention);
+    return true;
+}
+
+void server_drain(struct server *server) {
+    if (!server->draining)
+        server->undrained = give_order(server, ORDER_DRAIN);
+    server->draining = true;
+}
+
+bool server_has_drained(struct server *server) {
+    while (server->undrained && sem_trywait(&server->drained) == 0)
+        server->undrained--;
+    return server->draining && server->undrained == 0;
+}
+
+void server_cut_off(struct server *server) {
+    give_order(server, ORDER_CUT_OFF);
+}
+
+static void free_station(struct station *station) {
+    if (station->running)
+        pthread_join(station->thread, NULL);
+    http_server_free(station->http);
+    worker_free(&station->worker);
+    loop_free(station->loop);
+}
+
+void server_free(struct server *server) {
+    if (!server)
+        return;
+    server_drain(server);
+    for (; server->undrained; server->undrained--)
+        await(&server->drained);
+    give_order(server, ORDER_STOP);
+    for (size_t i = 0; i < server->station_count; i++)
+        free_station(&server->stations[i]);
+    int64_t dropped = server->store ? store_close(server->store).dropped : 0;
+    if (dropped)
+        log_line(LOG_WARNING, "%" PRId64 " traces were dropped since the start", dropped);
+    state_release(server->state);
+    sem_destroy(&server->obeyed);
+    sem_destroy(&server->drained);
+    free(server);
+}

@@ -1,0 +1,60 @@
+#include "server/status_pages.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+
+#include "gateway/door.h"
+
+/* Takes the page, which is NULL if it could not be built. */
+static void send_page(struct worker *worker, struct http_exchange *exchange, int status,
+                      json_t *page) {
+    char *text = json_dumps(page, JSON_COMPACT);
+    if (text)
+        door_respond(worker, exchange, status, SPAN("content-type: application/json\r\n"),
+                     span_of(text));
+    else
+        door_refuse(worker, exchange, refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+    free(text);
+    json_decref(page);
+}
+
+/* Calls flow even while traces cannot be stored, so that is no reason to be restarted. */
+void status_page_health(struct worker *worker, struct http_exchange *exchange) {
+    struct store_counts counts = store_counts(worker->store);
+    send_page(worker, exchange, 200,
+              json_pack("{ss ss sI sI}", "status", counts.failing ? "degraded" : "ok", "version",
+                        PACER_VERSION, "traces_written", (json_int_t)counts.written,
+                        "traces_dropped", (json_int_t)counts.dropped));
+}
+
+void status_page_ready(struct worker *worker, struct http_exchange *exchange, bool draining) {
+    send_page(worker, exchange, draining ? 503 : 200,
+              json_pack("{ss}", "status", draining ? "draining" : "ready"));
+}
+
+/* With both OpenAI's fields and Anthropic's, so that either SDK can read it. */
+static void add_entry(json_t *list, const char *name, const char *owner, const char *kind) {
+    json_array_append_new(list, json_pack("{ss ss si ss ss ss ss ss}", "id", name, "object",
+                                          "model", "created", 0, "owned_by", owner, "type", "model",
+                                          "display_name", name, "created_at",
+                                          "1970-01-01T00:00:00Z", "pacer_kind", kind));
+}
+
+static json_t *id_at(const json_t *list, size_t index) {
+    return json_object_get(json_array_get(list, index), "id");
+}
+
+void status_page_models(struct worker *worker, struct http_exchange *exchange) {
+    const struct config *config = worker->state->config;
+    json_t *list = json_array();
+    for (size_t i = 0; i < config->workflow_count; i++)
+        if (config->workflows[i].in_file)
+            add_entry(list, config->workflows[i].name, "pacer", "workflow");
+    for (size_t i = 0; i < config->model_count; i++)
+        if (!config_workflow(config, span_of(config->models[i].name)))
+            add_entry(list, config->models[i].name, config->models[i].upstream->name, "model");
+    send_page(worker, exchange, 200,
+              json_pack("{ss so sb sO? sO?}", "object", "list", "data", list, "has_more", 0,
+                        "first_id", id_at(list, 0), "last_id",
+                        id_at(list, json_array_size(list) - 1)));
+}
