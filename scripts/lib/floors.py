@@ -16,7 +16,7 @@ FLOORS = [
     ["state", "cache"],
     ["gateway", "bench", "sim"],
     ["jobs", "insight"],
-    ["server"],
+    ["server", "demo"],
     ["cli"],
 ]
 FLOOR_OF = {folder: floor for floor, folders in enumerate(FLOORS) for folder in folders}

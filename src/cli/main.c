@@ -10,6 +10,7 @@ static const struct {
     const char *about;
 } commands[] = {
     {"serve", command_serve, "Run the gateway"},
+    {"demo", command_demo, "See it work on simulated traffic, with no key or network"},
     {"init", command_init, "Write a starter configuration"},
     {"check", command_check, "Validate a configuration, and warn of budgets that cannot hold"},
     {"report", command_report, "Sum up latency, outcomes and cost"},

@@ -1,0 +1,109 @@
+"""`pacer demo`: the gateway, simulated engines and their traffic in one process."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+
+import pytest
+from harness.client import Connection
+from harness.gateway import PACER, SANITIZER_OUTPUT, check_trace, run_pacer
+from harness.wire import PATIENCE, wait_for
+
+ANY_PORT = ("--listen", "127.0.0.1:0")
+WORKFLOWS = {"autocomplete", "rewrite", "support_answer", "ticket_summary", "search_index"}
+
+
+def traces_in(data_dir):
+    done = run_pacer("trace", "--last", 10000, "--format", "json", "--data-dir", data_dir)
+    return [check_trace(json.loads(line)) for line in done.stdout.splitlines()]
+
+
+class Demo:
+    def __init__(self, folder, *arguments):
+        self.temporary, self.log_file = folder / "temporary", folder / "log"
+        self.temporary.mkdir()
+        with self.log_file.open("wb") as log:
+            self.process = subprocess.Popen(
+                [PACER, "demo", *map(str, arguments)],
+                env=os.environ | {"TMPDIR": str(self.temporary)},
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+
+    def printed(self, pattern):
+        return wait_for(lambda: re.search(pattern, self.log_file.read_text()), pattern)[1]
+
+    @property
+    def port(self):
+        return int(self.printed(r"curl -N http://127\.0\.0\.1:(\d+)/"))
+
+    def interrupt(self):
+        """Returns the report."""
+        self.process.send_signal(signal.SIGINT)
+        report = self.process.communicate(timeout=PATIENCE)[0]
+        log = self.log_file.read_text()
+        assert self.process.returncode == 0 and not SANITIZER_OUTPUT.search(log), log
+        return report
+
+
+@pytest.fixture
+def start_demo(cleanup, tmp_path):
+    def start(*arguments):
+        demo = Demo(tmp_path, *arguments)
+        cleanup.callback(demo.process.kill)
+        return demo
+
+    return start
+
+
+def test_it_shows_every_workflow_and_incident(start_demo, tmp_path):
+    demo = start_demo(*ANY_PORT, "--data-dir", tmp_path / "data")
+    demo.printed("(Ctrl-C)")
+    wait_for(lambda: len(traces_in(tmp_path / "data")) >= 60, "traffic", every=0.5)
+    report, traces = demo.interrupt(), traces_in(tmp_path / "data")
+    assert f"Simulated traffic: {len(traces)} calls" in report
+    assert all(name in report for name in WORKFLOWS) and "slow to start" in report
+    assert {trace["workflow"] for trace in traces} == WORKFLOWS
+    assert len({trace["route"] for trace in traces}) == 5
+    assert len({trace["tenant"] for trace in traces}) == 3
+    codes = {trace["error_code"] for trace in traces}
+    assert codes >= {"stream_stalled", "upstream_broken", "input_too_large"}
+    assert {trace["status"] for trace in traces} >= {"ok", "truncated", "cancelled"}
+    assert any("max_ttft_ms" in trace["missed"] for trace in traces if trace["status"] == "ok")
+
+
+def test_its_suggestions_work_and_it_leaves_nothing_behind(start_demo):
+    demo = start_demo(*ANY_PORT)
+    body, data_dir = demo.printed(r"-d '(.*)'"), demo.printed(r"trace --data-dir '(.*)'")
+    with Connection(demo.port) as connection:
+        response = connection.request("POST", "/v1/chat/completions", body.encode())
+    assert response.events[-1] == (None, "[DONE]")
+    wait_for(lambda: response.id in str(traces_in(data_dir)), "its trace", every=0.5)
+    assert list(demo.temporary.iterdir())
+    demo.interrupt()
+    assert not list(demo.temporary.iterdir())
+
+
+def test_a_duration_ends_it_with_a_report():
+    done = run_pacer("demo", *ANY_PORT, "--duration", "200ms")
+    assert done.returncode == 0 and "support_answer" in done.stdout, done.stderr
+
+
+def test_it_moves_to_a_free_port_only_if_none_was_named(start_demo, cleanup):
+    with contextlib.suppress(OSError):  # then something else holds the port, which does as well
+        cleanup.enter_context(socket.create_server(("127.0.0.1", 4100)))
+    demo = start_demo()
+    assert demo.port != 4100
+    refused = run_pacer("demo", "--listen", f"127.0.0.1:{demo.port}")
+    assert refused.returncode == 1 and "cannot listen" in refused.stderr
+    demo.interrupt()
+
+
+def test_it_listens_only_on_loopback():
+    done = run_pacer("demo", "--listen", "0.0.0.0:0", "--duration", "1s")
+    assert done.returncode == 2 and "loopback" in done.stderr
