@@ -63,7 +63,7 @@ static void traces_are_picked_and_ordered(void **state) {
     for (int i = 0; i < 7; i++) {
         traces[i] = call_at(i * 10 * US_PER_HOUR);
         traces[i].client_request_id = (struct span){&"abcdefa"[i], 1};
-        traces[i].total_us = "3715246"[i];
+        traces[i].total_us = "3715246"[i] - '0';
     }
     traces[2].status = CALL_TIMEOUT;
     traces[3].workflow = SPAN("rewrite");
