@@ -292,8 +292,7 @@ static const struct key retention_keys[] = {
     {"rollups", KEY_DURATION, FIELD(retention, rollups_ms),
      .about = "How long summed figures are kept", .fallback = "90d", RANGE(1000, 36500 * DAY_MS)},
     {"max_bytes", KEY_SIZE, FIELD(retention, max_bytes),
-     .about = "The most disk space for stored data", .fallback = "10GiB",
-     RANGE(64 * KIB, MIB *GIB)},
+     .about = "The most disk space for stored data", .fallback = "10GiB", RANGE(MIB, MIB *GIB)},
 };
 static const struct section retention_section = {KEYS(retention_keys)};
 
