@@ -254,3 +254,7 @@ bool accept_check(const struct accept *accept, enum route route, const struct jn
     buf_free(&r.text);
     return passes;
 }
+
+bool accept_needs_json(const struct accept *accept) {
+    return accept && (accept->json || accept->schema);
+}

@@ -16,6 +16,9 @@ struct accept;
 struct accept *accept_new(const struct accept_settings *settings, struct error *error);
 void accept_free(struct accept *accept); /* accepts NULL */
 
+/* Whether only JSON can pass. Accepts NULL. */
+bool accept_needs_json(const struct accept *accept);
+
 /* Every choice must pass; embeddings always do. The request and the reply are both in the route's
  * dialect. `why` names the check and the place, and quotes nothing of the answer. */
 MUST_USE bool accept_check(const struct accept *accept, enum route route,

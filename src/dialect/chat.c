@@ -22,7 +22,7 @@ static bool read_chat_request(const struct members *m, struct request_facts *fac
     facts->forces_tool = jnode_is(m->at[M_TOOL_CHOICE], "required") ||
                          jnode_has_type(m->at[M_TOOL_CHOICE], J_OBJECT) ||
                          jnode_has_type(m->at[M_FUNCTION_CALL], J_OBJECT);
-    set_input_size(facts, size_of_conversation(m->at[M_MESSAGES], &facts->pinned) +
+    set_input_size(facts, size_of_conversation(m->at[M_MESSAGES], &facts->pins) +
                               size_of_json(m->at[M_TOOLS]) + size_of_json(m->at[M_FUNCTIONS]) +
                               size_of_json(m->at[M_RESPONSE_FORMAT]));
     return require_member(m, M_MESSAGES, error);
@@ -149,6 +149,8 @@ static void read_message(struct reply *reply, struct reply_step *step,
             JNODE_EACH(call, value) {
                 read_function(reply, step, jnode_get(call, "function"));
                 read_function(reply, step, jnode_get(call, "custom"));
+                const struct jnode *gemini = jnode_get(jnode_get(call, "extra_content"), "google");
+                references_add(&reply->issued, jnode_get(gemini, "thought_signature"));
             }
         } else if (jnode_is(key, "function_call")) {
             read_function(reply, step, value);
@@ -193,8 +195,7 @@ static void read_chunk(struct reply *reply, struct reply_step *step) {
     const struct jnode *usage = jnode_get(step->json, "usage");
     reply_keep_names(reply, step->json);
     reply_read_openai_usage(reply, usage);
-    if (!jnode_first(choices) && jnode_is_set(usage))
-        step->verdict = REPLY_USAGE_ONLY;
+
     JNODE_EACH(choice, choices)
         read_choice(reply, step, choice);
 }
@@ -215,8 +216,8 @@ static void open_chunk(const struct reply *reply, struct buf *out) {
                SPAN_ARG(created), SPAN_ARG(reply->model));
 }
 
-static void write_truncation(const struct reply *reply, const struct usage *usage, bool wants_usage,
-                             struct jdoc *doc, struct buf *out) {
+static void write_truncation(const struct reply *reply, const struct usage *usage, struct jdoc *doc,
+                             struct buf *out) {
     (void)doc;
     for (size_t index = 0; index <= reply->other_choices.len; index++) {
         if ((index ? reply->other_choices.data[index - 1] : reply->first_choice) != CHOICE_OPEN)
@@ -225,13 +226,12 @@ static void write_truncation(const struct reply *reply, const struct usage *usag
         buf_printf(out, "{\"index\":%zu,%s,\"logprobs\":null,\"finish_reason\":\"length\"}]}\n\n",
                    index, reply->route == ROUTE_CHAT ? "\"delta\":{}" : "\"text\":\"\"");
     }
-    if (wants_usage) {
-        open_chunk(reply, out);
-        buf_printf(out,
-                   "],\"usage\":{\"prompt_tokens\":%" PRId64 ",\"completion_tokens\":%" PRId64
-                   ",\"total_tokens\":%" PRId64 "}}\n\n",
-                   usage->input, usage->output, usage->input + usage->output);
-    }
+
+    open_chunk(reply, out);
+    buf_printf(out,
+               "],\"usage\":{\"prompt_tokens\":%" PRId64 ",\"completion_tokens\":%" PRId64
+               ",\"total_tokens\":%" PRId64 "}}\n\n",
+               usage->input, usage->output, usage->input + usage->output);
     buf_add(out, reply_missing_end(reply));
 }
 

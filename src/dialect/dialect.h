@@ -12,8 +12,8 @@ struct dialect {
     /* Each reads `step->json`, an object, and fills in the rest of the step. */
     void (*read_event)(struct reply *reply, struct reply_step *step);
     void (*read_whole)(struct reply *reply, struct reply_step *step);
-    void (*write_truncation)(const struct reply *reply, const struct usage *usage, bool wants_usage,
-                             struct jdoc *doc, struct buf *out);
+    void (*write_truncation)(const struct reply *reply, const struct usage *usage, struct jdoc *doc,
+                             struct buf *out);
 };
 
 extern const struct dialect chat_dialect, completions_dialect, responses_dialect,
@@ -41,4 +41,4 @@ void transcript_free(struct transcript *transcript);
 void transcript_add(struct transcript *transcript, struct span type, const struct jnode *event);
 bool transcript_is_usable(const struct transcript *transcript);
 void transcript_write_truncation(const struct reply *reply, const struct usage *usage,
-                                 bool wants_usage, struct jdoc *doc, struct buf *out);
+                                 struct jdoc *doc, struct buf *out);

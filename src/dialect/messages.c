@@ -22,12 +22,12 @@ static bool read_request(const struct members *m, struct request_facts *facts,
     facts->max_output_tokens = jnode_count(m->at[M_MAX_TOKENS]);
     facts->forces_tool = jnode_is(choice, "any") || jnode_is(choice, "tool");
     facts->json_output = format_is_json(format) || format_is_json(m->at[M_OUTPUT_FORMAT]);
-    facts->pinned = jnode_is_set(m->at[M_CONTAINER]);
+    references_add(&facts->pins, m->at[M_CONTAINER]);
     facts->hosted_tools = jnode_first(m->at[M_MCP_SERVERS]) != NULL;
     JNODE_EACH(tool, m->at[M_TOOLS])
         facts->hosted_tools |= is_hosted(tool);
-    set_input_size(facts, size_of_conversation(m->at[M_SYSTEM], &facts->pinned) +
-                              size_of_conversation(m->at[M_MESSAGES], &facts->pinned) +
+    set_input_size(facts, size_of_conversation(m->at[M_SYSTEM], &facts->pins) +
+                              size_of_conversation(m->at[M_MESSAGES], &facts->pins) +
                               size_of_json(m->at[M_TOOLS]) + size_of_json(format));
     return require_member(m, M_MESSAGES, error);
 }
@@ -109,6 +109,8 @@ static void read_usage(struct reply *reply, const struct jnode *usage, bool outp
 static void read_block(struct reply *reply, struct reply_step *step, const struct jnode *block) {
     reply_add_content(reply, step, CONTENT_TEXT, jnode_get(block, "text"));
     reply_add_content(reply, step, CONTENT_REASONING, jnode_get(block, "thinking"));
+    references_add(&reply->issued, jnode_get(block, "signature"));
+    references_add(&reply->issued, jnode_get(block, "data"));
     if (jnode_is(jnode_get(block, "type"), "tool_use"))
         reply_add_content(reply, step, CONTENT_TOOL, jnode_get(block, "name"));
 }
@@ -173,9 +175,9 @@ static void read_whole(struct reply *reply, struct reply_step *step) {
         reply_break(step, "its reply has no content");
 }
 
-static void write_truncation(const struct reply *reply, const struct usage *usage, bool wants_usage,
-                             struct jdoc *doc, struct buf *out) {
-    (void)wants_usage, (void)doc;
+static void write_truncation(const struct reply *reply, const struct usage *usage, struct jdoc *doc,
+                             struct buf *out) {
+    (void)doc;
     if (reply->open_index != NONE)
         buf_printf(out,
                    "event: content_block_stop\n"

@@ -60,47 +60,50 @@ static const char *const key_names[KEY_COUNT] = {"image_url",
                                                  "result",
                                                  "input"};
 
-static int64_t size_of_part(const struct jnode *value, bool *pinned);
+static int64_t size_of_part(const struct jnode *value, struct references *pins);
 
-static int64_t size_of_member(const struct jnode *object, const struct jnode *key, bool *pinned) {
+static int64_t size_of_member(const struct jnode *object, const struct jnode *key,
+                              struct references *pins) {
     const struct jnode *value = jnode_value(key);
     int index = jnode_index(key, key_names, KEY_COUNT);
     switch (index) {
     case NONE:
-        return size_of_part(value, pinned);
+        return size_of_part(value, pins);
     case TYPE:
-        *pinned |= jnode_is(value, "redacted_thinking") || jnode_is(value, "item_reference");
+        if (jnode_is(value, "redacted_thinking"))
+            references_add(pins, jnode_get(object, "data"));
         return 0;
     case DATA: /* base64, unless it is a plain-text document */
-        return jnode_is(jnode_get(object, "type"), "text") ? size_of_part(value, pinned) : 0;
+        return jnode_is(jnode_get(object, "type"), "text") ? size_of_part(value, pins) : 0;
     case RESULT:
         return jnode_is(jnode_get(object, "type"), "image_generation_call")
                    ? 0
-                   : size_of_part(value, pinned);
+                   : size_of_part(value, pins);
     case INPUT: /* a tool's arguments, whose keys mean nothing to pacer */
         return size_of_json(value);
     default:
-        *pinned |= index >= FILE_ID && jnode_inner(value).len > 0;
+        if (index >= FILE_ID)
+            references_add(pins, value);
         return 0;
     }
 }
 
-static int64_t size_of_part(const struct jnode *value, bool *pinned) {
+static int64_t size_of_part(const struct jnode *value, struct references *pins) {
     int64_t size = size_of_string(value);
     JNODE_EACH(element, value)
-        size += size_of_part(element, pinned);
+        size += size_of_part(element, pins);
     JNODE_EACH_KEY(key, value)
-        size += size_of_member(value, key, pinned);
+        size += size_of_member(value, key, pins);
     return size;
 }
 
-int64_t size_of_conversation(const struct jnode *value, bool *pinned) {
-    return size_of_part(value, pinned) + MESSAGE_OVERHEAD * (int64_t)jnode_length(value);
+int64_t size_of_conversation(const struct jnode *value, struct references *pins) {
+    return size_of_part(value, pins) + MESSAGE_OVERHEAD * (int64_t)jnode_length(value);
 }
 
 static int64_t tokens_of_prompt(const struct jnode *prompt) {
     if (!jnode_has_type(prompt, J_ARRAY))
-        return estimate_tokens(size_of_part(prompt, &(bool){false}));
+        return estimate_tokens(size_of_part(prompt, &(struct references){0}));
     int64_t ids = prompt->len > 2;
     for (size_t i = 0; i < prompt->len; i++)
         ids += prompt->at[i] == ',';

@@ -162,9 +162,9 @@ bool reply_can_truncate(const struct reply *reply) {
            (reply->route != ROUTE_RESPONSES || transcript_is_usable(reply->transcript));
 }
 
-void reply_write_truncation(const struct reply *reply, const struct usage *usage, bool wants_usage,
-                            struct jdoc *doc, struct buf *out) {
-    dialects[reply->route]->write_truncation(reply, usage, wants_usage, doc, out);
+void reply_write_truncation(const struct reply *reply, const struct usage *usage, struct jdoc *doc,
+                            struct buf *out) {
+    dialects[reply->route]->write_truncation(reply, usage, doc, out);
 }
 
 struct span reply_missing_end(const struct reply *reply) {

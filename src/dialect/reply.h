@@ -12,10 +12,10 @@ enum content { CONTENT_NONE, CONTENT_REASONING, CONTENT_TEXT, CONTENT_TOOL };
 
 enum reply_verdict {
     REPLY_GOES_ON,
-    REPLY_USAGE_ONLY, /* the chunk that include_usage adds */
-    REPLY_ENDS,       /* the last event of a whole answer */
-    REPLY_ERROR,      /* the provider reports an error: see provider_error.h */
-    REPLY_BROKEN,     /* see `problem` */
+
+    REPLY_ENDS,   /* the last event of a whole answer */
+    REPLY_ERROR,  /* the provider reports an error: see provider_error.h */
+    REPLY_BROKEN, /* see `problem` */
 };
 
 struct reply_step {
@@ -35,6 +35,7 @@ struct reply {
     struct span id, model, created;      /* as the provider spelled them in JSON */
     struct usage usage;                  /* as reported so far */
     int64_t sequence;                    /* of the last Responses event, or NONE */
+    struct references issued;            /* what a later request may refer to */
     struct arena *arena;
 
     /* Chat and completions. */
@@ -64,7 +65,7 @@ int64_t reply_streamed_tokens(const struct reply *reply, const struct usage *usa
 
 /* Whether the stream can be ended here as if at a token cap. */
 bool reply_can_truncate(const struct reply *reply);
-void reply_write_truncation(const struct reply *reply, const struct usage *usage, bool wants_usage,
-                            struct jdoc *doc, struct buf *out);
+void reply_write_truncation(const struct reply *reply, const struct usage *usage, struct jdoc *doc,
+                            struct buf *out);
 /* What follows an answer that is `all_finished`, if its stream ended without it. */
 struct span reply_missing_end(const struct reply *reply);

@@ -2,6 +2,7 @@
  * Pure functions. Facts hold no pointer into the scanned document, but spans borrow its text. */
 #pragma once
 #include "base/error.h"
+#include "dialect/references.h"
 #include "dialect/route.h"
 #include "json/edit.h"
 
@@ -12,8 +13,8 @@ struct request_facts {
     int64_t input_tokens;         /* estimated; inline images and files are left out */
     int64_t longest_input_tokens; /* of one prompt, where a request holds several */
     bool json_output, has_tools, forces_tool;
-    bool hosted_tools; /* the provider runs them, so the call can act on the world */
-    bool pinned;       /* it refers to state that one provider holds */
+    bool hosted_tools;      /* the provider runs them, so the call can act on the world */
+    struct references pins; /* to state that one provider holds */
 };
 
 /* String nodes, valid as long as the document; NULL where the request has none. */

@@ -19,20 +19,20 @@ static bool read_request(const struct members *m, struct request_facts *facts,
     facts->json_output = format_is_json(format);
     facts->forces_tool = jnode_is(m->at[M_TOOL_CHOICE], "required") ||
                          jnode_has_type(m->at[M_TOOL_CHOICE], J_OBJECT);
-    facts->pinned = jnode_is_set(m->at[M_PREVIOUS_RESPONSE_ID]) ||
-                    jnode_is_set(m->at[M_CONVERSATION]) || jnode_is_set(m->at[M_PROMPT]) ||
-                    jnode_has_type(m->at[M_BACKGROUND], J_TRUE);
-    JNODE_EACH(item, m->at[M_INPUT])
-        facts->pinned |= jnode_inner(jnode_get(item, "id")).len > 0;
+    facts->pins.any = jnode_is_set(m->at[M_PROMPT]) || jnode_has_type(m->at[M_BACKGROUND], J_TRUE);
     JNODE_EACH(tool, m->at[M_TOOLS]) {
         facts->hosted_tools |= is_hosted(tool);
-        facts->pinned |= jnode_is_set(jnode_get(tool, "vector_store_ids")) ||
-                         jnode_inner(jnode_get(tool, "container")).len > 0;
+        facts->pins.any |= jnode_is_set(jnode_get(tool, "vector_store_ids")) ||
+                           jnode_inner(jnode_get(tool, "container")).len > 0;
     }
     set_input_size(facts, size_of_string(m->at[M_INSTRUCTIONS]) +
-                              size_of_conversation(m->at[M_INPUT], &facts->pinned) +
-                              size_of_conversation(m->at[M_PROMPT], &facts->pinned) +
+                              size_of_conversation(m->at[M_INPUT], &facts->pins) +
+                              size_of_conversation(m->at[M_PROMPT], &facts->pins) +
                               size_of_json(m->at[M_TOOLS]) + size_of_json(format));
+    JNODE_EACH(item, m->at[M_INPUT])
+        references_add(&facts->pins, jnode_get(item, "id"));
+    references_add(&facts->pins, m->at[M_CONVERSATION]);
+    references_add(&facts->pins, m->at[M_PREVIOUS_RESPONSE_ID]);
     return true;
 }
 
@@ -86,6 +86,12 @@ static void read_item_start(struct reply *reply, const struct jnode *event) {
 static void read_outcome(struct reply *reply, const struct jnode *response) {
     reply_keep_names(reply, response);
     reply_read_openai_usage(reply, jnode_get(response, "usage"));
+    JNODE_EACH(item, jnode_get(response, "output")) {
+        references_add(&reply->issued, jnode_get(item, "encrypted_content"));
+        references_add(&reply->issued, jnode_get(item, "id"));
+    }
+    references_add(&reply->issued, jnode_get(jnode_get(response, "conversation"), "id"));
+    references_add(&reply->issued, jnode_get(response, "id"));
     reply->hit_cap = jnode_is(jnode_get(jnode_get(response, "incomplete_details"), "reason"),
                               "max_output_tokens");
 }

@@ -138,8 +138,7 @@ static void edit_response(const struct reply *reply, const struct usage *usage,
 }
 
 void transcript_write_truncation(const struct reply *reply, const struct usage *usage,
-                                 bool wants_usage, struct jdoc *doc, struct buf *out) {
-    (void)wants_usage;
+                                 struct jdoc *doc, struct buf *out) {
     int64_t sequence = reply->sequence;
     if (reply->open_index != NONE)
         close_item(reply, &sequence, out);

@@ -1,12 +1,11 @@
 #include "gateway/attempt.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/text.h"
 #include "gateway/call.h"
-#include "gateway/outgoing.h"
 #include "gateway/upstream_headers.h"
+#include "net/retry_after.h"
 
 /* Start-up events are held only this far; then the call commits, so that nothing is lost. */
 #define STARTUP_BYTES MIB
@@ -15,39 +14,50 @@
 #define HEADER_LINES_LIMIT (64 * KIB)
 enum { MESSAGE_MAX = 1024 };
 
-static struct upstream_load *load_of(const struct attempt *a) {
-    return a->call->state->upstreams[a->model->upstream->index];
+/* Returns how many others were in flight. */
+static int64_t count_in_flight(const struct attempt *a, int64_t change) {
+    struct upstream_load *load = a->call->state->upstreams[a->model->upstream->index];
+    atomic_fetch_add_explicit(&load->replica_in_flight[a->target.replica], change,
+                              memory_order_relaxed);
+    return atomic_fetch_add_explicit(&load->in_flight, change, memory_order_relaxed);
 }
 
-struct attempt *attempt_new(struct call *call, const struct model *model, size_t replica,
-                            struct outgoing *outgoing, const char *reason) {
+struct attempt *attempt_new(struct call *call, const struct target *target,
+                            struct outgoing *outgoing) {
     const struct limits *limits = &call->config->limits;
+    const struct upstream *upstream = target->model->upstream;
     struct attempt *a = malloc(sizeof *a);
     if (!a) {
         outgoing_free(outgoing);
         return NULL;
     }
     *a = (struct attempt){.events = sse_reader_with_limit((size_t)limits->event),
-                          .streams = call->trace.upstream_stream,
+                          .streams = outgoing->streams,
                           .held = buf_with_limit((size_t)limits->reply),
                           .call = call,
-                          .model = model,
-                          .replica = replica,
-                          .reason = reason,
+                          .model = target->model,
+                          .target = *target,
+                          .route = outgoing->route,
+                          .input_tokens = outgoing->input_tokens,
+                          .exposure = outgoing->exposure,
                           .outgoing = outgoing,
                           .http_status = NONE,
                           .headers = buf_with_limit(HEADER_LINES_LIMIT),
-                          .started_at = clock_now()};
+                          .started_at = clock_now(),
+                          .error.retry_after_ms = NONE};
     bool may_truncate = a->streams && call->budget.on_deadline == DEADLINE_TRUNCATE;
-    reply_init(&a->reply, call->route, call->facts.choices,
-               may_truncate ? (size_t)limits->event : 0, &call->arena);
-    struct fetch_request request = {.origin = model->upstream->replicas[replica],
+    reply_init(&a->reply, a->route, call->facts.choices, may_truncate ? (size_t)limits->event : 0,
+               &call->arena);
+    struct fetch_request request = {.origin = upstream->replicas[target->replica],
                                     .parts = outgoing->parts,
                                     .part_count = outgoing->part_count,
-                                    .connect_timeout_ms = model->upstream->connect_timeout_ms};
+                                    .connect_timeout_ms = upstream->connect_timeout_ms};
     fetch_init(&a->fetch, call->worker->pool, &request, &call->task);
-    a->in_flight = atomic_fetch_add_explicit(&load_of(a)->in_flight, 1, memory_order_relaxed);
-    return a;
+    a->in_flight = count_in_flight(a, 1);
+    if (pipeline_init(a) && settle_open_booking(call, a))
+        return a;
+    attempt_free(a);
+    return NULL;
 }
 
 static void drop_outgoing(struct attempt *a) {
@@ -62,7 +72,7 @@ void attempt_end(struct attempt *a, enum outcome outcome) {
     a->ended_at = clock_now();
     fetch_close(&a->fetch);
     drop_outgoing(a);
-    atomic_fetch_sub_explicit(&load_of(a)->in_flight, 1, memory_order_relaxed);
+    count_in_flight(a, -1);
 }
 
 void attempt_free(struct attempt *a) {
@@ -72,12 +82,13 @@ void attempt_free(struct attempt *a) {
     sse_reader_free(&a->events);
     reply_free(&a->reply);
     meter_free(&a->meter);
+    pipeline_free(&a->pipeline);
     buf_free(&a->held);
     buf_free(&a->headers);
     free(a);
 }
 
-static struct buf *sink_of(struct attempt *a) {
+struct buf *attempt_sink(struct attempt *a) {
     return a->committed ? &a->call->worker->output : &a->held;
 }
 
@@ -92,14 +103,30 @@ static void fail_over_limit(struct attempt *a, const char *what, const char *key
     fail(a, OUTCOME_BROKEN, why.message);
 }
 
+void attempt_complete(struct attempt *a) {
+    pipeline_pass_text(a, reply_missing_end(&a->reply));
+    attempt_end(a, OUTCOME_OK);
+}
+
+bool attempt_truncate(struct attempt *a) {
+    if (!reply_can_truncate(&a->reply) || pipeline_is_catching_up(&a->pipeline))
+        return false;
+    struct usage usage = attempt_usage(a);
+    struct buf ending = buf_with_limit(a->held.limit);
+    reply_write_truncation(&a->reply, &usage, &a->call->worker->reply_doc, &ending);
+    bool written = !ending.failed && pipeline_pass_text(a, buf_span(&ending));
+    buf_free(&ending);
+    if (written)
+        attempt_end(a, OUTCOME_TRUNCATED);
+    return written;
+}
+
 /* A stream that breaks after its last finish reason has lost nothing but the usage. */
 static void break_off(struct attempt *a, const char *problem) {
-    if (a->in_events && a->reply.all_finished) {
-        buf_add(sink_of(a), reply_missing_end(&a->reply));
-        attempt_end(a, OUTCOME_OK);
-    } else {
+    if (a->in_events && a->reply.all_finished)
+        attempt_complete(a);
+    else
         fail(a, a->fetch.wrote_any ? OUTCOME_BROKEN : OUTCOME_UNREACHABLE, problem);
-    }
 }
 
 static void keep_error(struct attempt *a, const struct jnode *json) {
@@ -123,12 +150,16 @@ static void take_event(struct attempt *a, const struct sse_event *event, int64_t
         fail(a, OUTCOME_BROKEN, step.problem);
         return;
     }
-    meter_add(&a->meter, step.content, now);
+    enum passage passage = pipeline_pass(a, event, step.json);
+    if (passage == PASSAGE_SENT)
+        meter_add(&a->meter, step.content, now);
+    if (step.content != CONTENT_NONE && !a->content_at)
+        a->content_at = now;
     if (step.content != CONTENT_NONE || was_quiet)
         a->quiet_since = now;
-    if (step.verdict != REPLY_USAGE_ONLY || a->call->facts.wants_usage)
-        sse_add_event(sink_of(a), event);
-    if (sink_of(a)->failed) {
+    if (passage == PASSAGE_DIFFERS) {
+        fail(a, OUTCOME_BROKEN, "asked again, it did not repeat the text that was already sent");
+    } else if (passage == PASSAGE_FULL) {
         fail_over_limit(a, "its reply", "reply", a->held.limit);
     } else if (step.verdict == REPLY_ENDS) {
         fetch_finish(&a->fetch);
@@ -159,6 +190,7 @@ static void take_head(struct attempt *a) {
     a->request_id = text_is_identifier(id) ? arena_copy(arena, id) : SPAN_NONE;
     upstream_headers_add_reply(&a->headers, head);
     if (head->status >= 400) {
+        a->error.retry_after_ms = retry_after_ms(head, clock_unix_us() / 1000000);
         a->error.forbids_retry = span_is_nocase(http_header(head, "x-should-retry"), "false");
     } else if (head->status >= 300) {
         struct error why;
@@ -212,7 +244,7 @@ void attempt_advance(struct attempt *a) {
     struct error why;
     enum fetch_event event = FETCH_DATA;
     while (a->outcome == OUTCOME_OPEN && event != FETCH_WAIT) {
-        if (a->committed && sink_of(a)->len >= BATCH_BYTES)
+        if (a->committed && attempt_sink(a)->len >= BATCH_BYTES)
             fetch_pause(&a->fetch, true);
         switch (event = fetch_next(&a->fetch, &why)) {
         case FETCH_WAIT:
@@ -237,14 +269,41 @@ void attempt_advance(struct attempt *a) {
 
 bool attempt_is_ready(const struct attempt *a) {
     return a->outcome == OUTCOME_OK ||
-           (a->in_events && (a->meter.chunks || a->held.len >= STARTUP_BYTES));
+           (a->in_events && (a->content_at || a->held.len >= STARTUP_BYTES));
+}
+
+int64_t attempt_wait(const struct attempt *a) {
+    int64_t asked_at = a->fetch.written_at ? a->fetch.written_at : a->started_at;
+    return MAX((a->content_at ? a->content_at : a->ended_at) - asked_at, 0);
+}
+
+bool attempt_met_idle_close(const struct attempt *a) {
+    return a->outcome == OUTCOME_BROKEN && a->fetch.on_reused_connection && !a->fetch.read_any &&
+           a->ended_at - a->started_at < NS_PER_S;
+}
+
+bool attempt_failed_by_caller(const struct attempt *a) {
+    if (a->outcome != OUTCOME_REFUSED)
+        return false;
+    switch (a->error.class) {
+    case ERROR_CALLER:
+    case ERROR_TOO_LONG:
+        return true;
+    case ERROR_AUTH:
+    case ERROR_QUOTA:
+        return a->model->upstream->forward_auth;
+    case ERROR_NOT_FOUND:
+        return !a->model->name || a->call->facts.pins.any;
+    default:
+        return false;
+    }
 }
 
 struct usage attempt_usage(const struct attempt *a) {
-    bool was_refused = (a->outcome == OUTCOME_REFUSED && !a->meter.chunks) || a->http_status >= 300;
+    bool was_refused = (a->outcome == OUTCOME_REFUSED && !a->content_at) || a->http_status >= 300;
     if (was_refused || (!a->fetch.written_at && a->outcome != OUTCOME_OK))
         return USAGE_UNKNOWN;
-    return reply_usage(&a->reply, a->call->facts.input_tokens);
+    return reply_usage(&a->reply, a->input_tokens);
 }
 
 const char *attempt_outcome_name(const struct attempt *a) {
@@ -254,7 +313,9 @@ const char *attempt_outcome_name(const struct attempt *a) {
                                                         [OUTCOME_TRUNCATED] = "truncated",
                                                         [OUTCOME_TIMEOUT] = "timeout",
                                                         [OUTCOME_STALLED] = "stalled",
-                                                        [OUTCOME_CANCELLED] = "cancelled"};
+                                                        [OUTCOME_CANCELLED] = "cancelled",
+                                                        [OUTCOME_LOST] = "lost",
+                                                        [OUTCOME_REJECTED] = "rejected"};
     static const char *const refusals[] = {
         [ERROR_TRANSIENT] = "server_error", [ERROR_RATE_LIMIT] = "rate_limited",
         [ERROR_QUOTA] = "out_of_quota",     [ERROR_AUTH] = "auth_error",

@@ -3,6 +3,9 @@
  * It records what happened and decides nothing: the driver does. */
 #pragma once
 #include "dialect/provider_error.h"
+#include "gateway/outgoing.h"
+#include "gateway/pipeline.h"
+#include "gateway/plan.h"
 #include "gateway/worker.h"
 #include "net/fetch.h"
 #include "trace/meter.h"
@@ -20,6 +23,8 @@ enum outcome {
     OUTCOME_TIMEOUT,
     OUTCOME_STALLED,
     OUTCOME_CANCELLED,
+    OUTCOME_LOST,     /* a race */
+    OUTCOME_REJECTED, /* whole, but it failed the accept checks */
     OUTCOME_COUNT
 };
 
@@ -28,7 +33,8 @@ struct upstream_error {
     enum error_class class;
     int status;
     struct span type, code, message;
-    bool forbids_retry; /* it said x-should-retry: false */
+    int64_t retry_after_ms; /* or NONE */
+    bool forbids_retry;     /* it said x-should-retry: false */
 };
 
 struct attempt {
@@ -36,36 +42,54 @@ struct attempt {
     struct sse_reader events;
     struct reply reply;
     struct meter meter;
+    struct pipeline pipeline;
     enum outcome outcome;
-    bool streams;   /* the upstream was asked for a stream */
-    bool in_events; /* and is sending one */
-    bool committed; /* its events go straight to the worker's output */
+    bool streams;       /* the upstream was asked for a stream */
+    bool in_events;     /* and is sending one */
+    bool committed;     /* its events go straight to the worker's output */
+    bool was_overtaken; /* it lost to one that started later */
+    int64_t content_at; /* its first content, or 0 */
     int64_t quiet_since;
     struct buf held; /* events before commit, or the whole body */
 
     struct call *call;
     const struct model *model;
-    size_t replica;
-    const char *reason;
+    struct target target;
+    enum route route;     /* the upstream's dialect */
+    int64_t input_tokens; /* estimated */
+    struct exposure exposure;
+    size_t booking;            /* its place among the trace's attempts */
     struct outgoing *outgoing; /* until it is written */
     int http_status;
     struct buf headers; /* lines to pass on to the client */
     struct span content_type, request_id;
     int64_t started_at, ended_at;
     int64_t in_flight;   /* others at its upstream when it started */
-    struct span problem; /* with UNREACHABLE and BROKEN */
+    struct span problem; /* with UNREACHABLE, BROKEN and REJECTED */
     struct upstream_error error;
 };
 
-/* Takes the request. NULL without memory. */
-struct attempt *attempt_new(struct call *call, const struct model *model, size_t replica,
-                            struct outgoing *outgoing, const char *reason);
+/* Takes the request. NULL without memory, or room in the trace. */
+struct attempt *attempt_new(struct call *call, const struct target *target,
+                            struct outgoing *outgoing);
 /* Takes in all that has arrived. Does nothing once the attempt has ended. */
 void attempt_advance(struct attempt *attempt);
 /* Whether there is something for the client: content, or a clean end. */
 bool attempt_is_ready(const struct attempt *attempt);
 /* Hangs up, unless it has ended already. */
 void attempt_end(struct attempt *attempt, enum outcome outcome);
+/* Ends its stream as at a token cap. False, with nothing changed, if that cannot be done here. */
+MUST_USE bool attempt_truncate(struct attempt *attempt);
+/* Ends a stream that lacks nothing but its last events. */
+void attempt_complete(struct attempt *attempt);
+/* Where its events go: the worker's output once committed, else `held`. */
+struct buf *attempt_sink(struct attempt *attempt);
+/* From its request's last byte to its first content, or to its whole reply. */
+int64_t attempt_wait(const struct attempt *attempt);
+/* Whether all that went wrong is that a kept connection was closing as the request went out. */
+bool attempt_met_idle_close(const struct attempt *attempt);
+/* Whether the upstream's error is down to the request or the caller's own key. */
+bool attempt_failed_by_caller(const struct attempt *attempt);
 /* What the provider will bill for, with estimates; unknown counts if it did no work. */
 struct usage attempt_usage(const struct attempt *attempt);
 const char *attempt_outcome_name(const struct attempt *attempt);

@@ -18,6 +18,8 @@ struct call *call_new(struct worker *worker, struct http_exchange *exchange, enu
     call->request = http_exchange_request(exchange);
     call->body = call->request->body;
     call->zero = call->request->first_byte_at;
+    call->wrote_at = call->request->received_at;
+    call->deadline_ms = NONE;
     call->state = state_hold(worker->state);
     call->config = call->state->config;
     call->budget = call->config->default_workflow->budget;
@@ -30,7 +32,8 @@ struct call *call_new(struct worker *worker, struct http_exchange *exchange, enu
 
 void call_free(struct call *call) {
     attempt_free(call->attempt);
-    http_exchange_release(call->exchange);
+    attempt_free(call->probe);
+    link_remove(&call->lingering);
     timer_stop(call->worker->loop, &call->timer);
     task_cancel(&call->task);
     worker_trim(call->worker);
@@ -64,6 +67,7 @@ void call_refuse(struct call *call, struct refusal refusal) {
     struct trace *trace = &call->trace;
     int status = refusal.status;
     call->refusal = refusal;
+    call->passes_error_on = false;
     call->refusal.message = arena_copy(&call->arena, refusal.message);
     trace->error_code = refusal.code;
     trace->status = status == 504 ? CALL_TIMEOUT : status == 502 ? CALL_ERROR : CALL_REJECTED;
@@ -82,4 +86,11 @@ bool call_fail(struct call *call, enum code code, const char *format, ...) {
 
 struct span call_model_name(const struct call *call, const struct model *model) {
     return model->name ? span_of(model->name) : call->requested_name;
+}
+
+void call_adopt(struct call *call, struct attempt *attempt) {
+    if (call->attempt != attempt)
+        attempt_free(call->attempt);
+    call->attempt = attempt;
+    call->trace.model = attempt ? call_model_name(call, attempt->model) : SPAN_NONE;
 }

@@ -4,28 +4,41 @@
 #pragma once
 #include "dialect/refusal.h"
 #include "gateway/attempt.h"
+#include "gateway/plan.h"
 #include "net/http_server.h"
 
 enum phase {
     PHASE_PREPARE,
-    PHASE_AWAIT,   /* for first content; nothing has gone to the client */
-    PHASE_RELAY,   /* committed to one attempt */
+    PHASE_JOIN,     /* another call with its Idempotency-Key is in flight */
+    PHASE_CLASSIFY, /* a light model is judging its difficulty */
+    PHASE_START,
+    PHASE_AWAIT,   /* first content, from any open attempt, or the time to try again */
+    PHASE_RELAY,   /* one attempt has won; its answer is passed on, or held until whole */
     PHASE_DELIVER, /* all is written, but the client has not taken it yet */
+    PHASE_SETTLE,
+    PHASE_LINGER, /* only a probe is left */
     PHASE_ENDED,
 };
+
+enum { RACERS_MAX = 3 };
 
 struct call {
     struct task task;
     enum phase phase;
     struct worker *worker;
-    struct http_exchange *exchange;
-    struct attempt *attempt; /* the one that answers, or the latest */
+    struct http_exchange *exchange; /* NULL once settled */
+    struct attempt *attempt;        /* the one that answers, or the latest to have failed */
+    struct attempt *classifier;
+    struct attempt *probe; /* it lost a race, and is left to reach its first token */
     struct timer timer;
     int64_t zero, paused_at;
-    struct budget budget; /* the workflow's, tightened by the request */
+    int64_t wrote_at; /* the last write to the client, or the request's arrival */
+    bool head_sent, head_went_early, committed, wants_status;
+    struct budget budget; /* the workflow's, after its rules, tightened by the request */
 
     struct state *state;
     const struct config *config;
+    const struct workflow *workflow;
     const struct http_request *request;
     struct span body; /* absent once no attempt can need it */
     struct arena arena;
@@ -33,13 +46,23 @@ struct call {
     bool counting;
     struct request_facts facts;
     const struct model *requested_model; /* what `budget.models` points to, if the caller chose */
+
     struct span requested_name;
     const char *cors_origin;
-    bool deadline_from_header, has_app_time, head_sent;
+    int64_t deadline_ms; /* from the request, or NONE */
+    bool has_app_time;
+    uint64_t pressed; /* the rules under pressure when the call arrived */
     int64_t prepared_at, answered_at;
 
+    struct plan plan;
+    struct attempt *racers[RACERS_MAX]; /* open and without content, oldest first */
+    size_t racer_count;
+    struct claim claim;
+    struct buf recorded; /* the answer, while the claim leads */
+    struct link lingering;
+
     struct refusal refusal; /* why it failed; the text is in the arena */
-    bool passes_error_on;   /* the failure is the latest attempt's own error */
+    bool passes_error_on;   /* that is the latest attempt's own error */
     struct trace_attempt *booked;
     struct trace trace;
 };
@@ -55,21 +78,46 @@ struct span call_keep_text(struct call *call, struct span inner, size_t limit);
 void call_refuse(struct call *call, struct refusal refusal);
 bool call_fail(struct call *call, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
 struct span call_model_name(const struct call *call, const struct model *model);
+/* Makes it the call's `attempt`, and frees the one before. */
+void call_adopt(struct call *call, struct attempt *attempt);
 
-/* identify.c: reads the request, and sets the labels, the budget and the candidates. */
+/* identify.c: reads the request, and sets the labels and the workflow. */
 MUST_USE bool call_identify(struct call *call);
+
+/* terms.c: applies the rules. Again once the difficulty is known. */
+void terms_choose(struct call *call);
+bool terms_need_difficulty(const struct call *call);
+/* Finds the model that the request names, if the budget lists none, and checks the input's size. */
+MUST_USE bool terms_check(struct call *call);
+
+/* classify.c: false if the classifier cannot be asked. Either way a difficulty gets set. */
+bool classify_start(struct call *call);
+/* When to be woken, or 0 once the difficulty is set. */
+int64_t classify_advance(struct call *call, int64_t now);
+void classify_end(struct call *call, enum outcome outcome);
+
+/* replay.c: the call's part in an Idempotency-Key. */
+enum replay { REPLAY_NO, REPLAY_WAIT, REPLAY_SENT, REPLAY_REFUSED };
+enum replay replay_claim(struct call *call);
+void replay_release(struct call *call);
 
 /* explain.c: each calls call_fail, with a message that says what to change. */
 void explain_limit(struct call *call, enum budget_key key, int64_t now);
+void explain_misfit(struct call *call, const struct model *model, const struct misfit *misfit);
 void explain_attempt(struct call *call, const struct attempt *attempt);
 
-/* deliver.c: all that is written to the client. */
-void deliver_whole(struct call *call, struct attempt *attempt);
-void deliver_events(struct call *call, struct span events, bool last);
-void deliver_failure(struct call *call);
+/* learn.c: tells the shared state what an attempt showed. */
+void learn_first_content(struct attempt *attempt);
+void learn_end(struct attempt *attempt);
 
-/* settle.c */
-/* The stages so far. Returns the one that the call is in. */
+/* fallback.c: answers a failed call with the workflow's fallback_reply, if that is allowed. */
+bool fallback_answer(struct call *call);
+
+/* settle.c. The stages so far; returns the one that the call is in. */
 enum stage settle_stages(const struct call *call, int64_t now, int64_t stage_us[STAGE_COUNT]);
-void settle_attempt(struct call *call, const struct attempt *attempt);
+/* Gives a new attempt its place in the trace. False if there is none left. */
+MUST_USE bool settle_open_booking(struct call *call, struct attempt *attempt);
+void settle_attempt(struct attempt *attempt);
+double settle_spent_usd(const struct call *call);
+
 void settle_call(struct call *call);

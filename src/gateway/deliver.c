@@ -1,6 +1,11 @@
-#include "gateway/call.h"
+#include "gateway/deliver.h"
+
 #include "gateway/door.h"
 #include "trace/request_id.h"
+#include "json/write.h"
+
+/* Well under the minute after which load balancers drop a silent connection. */
+enum { KEEP_ALIVE_MS = 15000 };
 
 /* Percent-encoded beyond ASCII, as clients disagree on what such bytes in a header mean. */
 static void add_name_header(struct buf *headers, const char *header, struct span name) {
@@ -34,23 +39,42 @@ static void add_server_timing(struct buf *headers, const struct call *call) {
     buf_add(headers, SPAN("\r\n"));
 }
 
+static void add_degraded(struct buf *headers, unsigned degraded) {
+    const char *separator = "x-pacer-degraded: ";
+    for (int how = 0; how < DEGRADATION_COUNT; how++) {
+        if (degraded & DEGRADED_BIT(how)) {
+            buf_printf(headers, "%s%s", separator, degradation_names[how]);
+            separator = ",";
+        }
+    }
+    if (degraded)
+        buf_add(headers, SPAN("\r\n"));
+}
+
+/* What is known only once an answer has begun, or the call has failed. */
+static void add_outcome(struct buf *headers, struct call *call) {
+    const struct trace *trace = &call->trace;
+    if (trace->model.at)
+        add_name_header(headers, "x-pacer-model", trace->model);
+    buf_add(headers, SPAN("x-pacer-attempts: "));
+    buf_add_int(headers, (int64_t)trace_answer_attempts(&call->trace));
+    buf_add(headers, SPAN("\r\n"));
+    http_add_header(headers, SPAN("x-pacer-cache"), span_of(cache_result_names[trace->cache]));
+    add_degraded(headers, trace->degraded);
+    if (call->attempt && !(trace->degraded & DEGRADED_BIT(DEGRADED_FALLBACK_REPLY)))
+        buf_add(headers, buf_span(&call->attempt->headers));
+    add_server_timing(headers, call);
+}
+
 static struct buf *start_head(struct call *call, int status, struct span content_type) {
     char id[REQUEST_ID_TEXT_SIZE];
     struct buf *headers =
         door_start_headers(call->worker, request_id_format(call->trace.id, id), call->cors_origin);
-    struct attempt *attempt = call->attempt;
     http_add_header(headers, SPAN("content-type"), content_type);
-    if (attempt) {
-        struct span model = call_model_name(call, attempt->model);
-        if (model.at)
-            add_name_header(headers, "x-pacer-model", model);
-        buf_add(headers, buf_span(&attempt->headers));
-        buf_free(&attempt->headers);
-    }
-    buf_add(headers, SPAN("x-pacer-cache: off\r\nx-pacer-attempts: "));
-    buf_add_int(headers, attempt != NULL);
-    buf_add(headers, SPAN("\r\n"));
-    add_server_timing(headers, call);
+    if (call->trace.rules.len)
+        add_name_header(headers, "x-pacer-rules", call->trace.rules);
+    if (!call->head_went_early)
+        add_outcome(headers, call);
     call->head_sent = true;
     call->trace.http_status = status;
     return headers;
@@ -60,33 +84,138 @@ static struct span type_or(struct span reported, const char *expected) {
     return span_starts_nocase(reported, expected) ? reported : span_of(expected);
 }
 
-void deliver_whole(struct call *call, struct attempt *attempt) {
-    struct buf *headers = start_head(call, 200, type_or(attempt->content_type, "application/json"));
-    call->trace.content_sent = true;
-    http_respond(call->exchange, 200, buf_span(headers), buf_span(&attempt->held));
+static void record(struct call *call, struct span bytes) {
+    if (call->claim.led)
+        buf_add(&call->recorded, bytes);
 }
 
-void deliver_events(struct call *call, struct span events, bool last) {
+void deliver_whole(struct call *call, struct span content_type, struct span body) {
+    struct buf *headers = start_head(call, 200, type_or(content_type, "application/json"));
+    call->trace.content_sent = true;
+    record(call, body);
+    http_respond(call->exchange, 200, buf_span(headers), body);
+}
+
+static void write_stream(struct call *call, struct span bytes, bool last) {
     if (call->head_sent) {
-        http_stream_write(call->exchange, events, last);
+        http_stream_write(call->exchange, bytes, last);
         return;
     }
-    struct buf *headers =
-        start_head(call, 200, type_or(call->attempt->content_type, "text/event-stream"));
+    struct span reported = call->attempt ? call->attempt->content_type : SPAN_NONE;
+    struct buf *headers = start_head(call, 200, type_or(reported, "text/event-stream"));
     buf_add(headers, SPAN("cache-control: no-cache\r\nx-accel-buffering: no\r\n"));
-    http_stream_start(call->exchange, 200, buf_span(headers), events, last);
+    http_stream_start(call->exchange, 200, buf_span(headers), bytes, last);
 }
 
-static void deliver_error_status(struct call *call, struct buf *out) {
+static void write_comment(struct call *call, struct span comment) {
+    call->head_went_early |= !call->head_sent;
+    call->wrote_at = clock_now();
+    write_stream(call, comment, false);
+}
+
+static const char *usual_wording(const char *stage) {
+    static const char *const wordings[][2] = {{"waiting", "Waiting for the model."},
+                                              {"retrying", "Trying again."},
+                                              {"switching", "Switching to another model."},
+                                              {"degraded", "Answering in a reduced way."}};
+    for (size_t i = 0; i < COUNT(wordings); i++)
+        if (strcmp(stage, wordings[i][0]) == 0)
+            return wordings[i][1];
+    return "Done.";
+}
+
+static void add_headers_member(struct buf *event, struct span lines) {
+    const char *separator = ",\"headers\":{";
+    for (; lines.len; separator = ",") {
+        struct span value = span_cut(&lines, '\n');
+        buf_add_text(event, separator);
+        jwrite_string(event, span_cut(&value, ':'));
+        buf_add_char(event, ':');
+        jwrite_string(event, span_trim(value));
+    }
+    buf_add_char(event, '}');
+}
+
+static void write_status(struct call *call, const char *stage, struct span outcome) {
+    const char *message = budget_message(&call->budget, span_of(stage));
+    struct buf event = buf_with_limit(MIB);
+    buf_printf(&event, ": pacer {\"type\":\"status\",\"stage\":\"%s\",\"message\":", stage);
+    jwrite_string(&event, span_of(message ? message : usual_wording(stage)));
+    if (outcome.len)
+        add_headers_member(&event, outcome);
+    buf_add_text(&event, "}\n\n");
+    if (!event.failed)
+        write_comment(call, buf_span(&event));
+    buf_free(&event);
+}
+
+void deliver_status(struct call *call, const char *stage) {
+    if (call->wants_status && call->facts.stream)
+        write_status(call, stage, SPAN_NONE);
+}
+
+static void write_done_status(struct call *call) {
+    struct buf *outcome = &call->worker->headers;
+    buf_clear(outcome);
+    add_outcome(outcome, call);
+    write_status(call, "done", buf_span(outcome));
+}
+
+int64_t deliver_keep_alive(struct call *call, int64_t now) {
+    if (!call->facts.stream || call->answered_at || http_exchange_backlog(call->exchange))
+        return NEVER;
+    if (now >= clock_after_ms(call->wrote_at, KEEP_ALIVE_MS))
+        write_comment(call, SPAN(": keep-alive\n\n"));
+    return clock_after_ms(call->wrote_at, KEEP_ALIVE_MS);
+}
+
+void deliver_events(struct call *call, struct span events) {
+    record(call, events);
+    write_stream(call, events, false);
+}
+
+void deliver_last_events(struct call *call, struct span events, size_t ending_at) {
+    record(call, events);
+    if (call->head_went_early || call->wants_status) { /* clients stop reading at the last event */
+        write_stream(call, span_head(events, ending_at), false);
+        write_done_status(call);
+        events = span_after(events, ending_at);
+    }
+    write_stream(call, events, true);
+}
+
+void deliver_ready_answer(struct call *call, struct span answer, int64_t now) {
+    call->answered_at = now;
+    if (!call->facts.stream) {
+        deliver_whole(call, SPAN_NONE, answer);
+        return;
+    }
+    size_t ending_at = answer.len - MIN(answer.len, (size_t)2);
+    while (ending_at && !span_ends(span_head(answer, ending_at), "\n\n"))
+        ending_at--;
+    call->trace.content_sent = true;
+    call->trace.ttft_us = call->trace.first_answer_us = (now - call->zero) / NS_PER_US;
+    deliver_last_events(call, answer, ending_at);
+}
+
+/* An SDK that repeats what pacer has given up on would multiply the load of an outage. */
+static bool client_may_retry(const struct call *call) {
+    const struct upstream_error *error = &call->attempt->error;
+    return !error_class_is_permanent(error->class) && !error->forbids_retry &&
+           trace_answer_attempts(&call->trace) == 1 && !call->plan.out_of_allowance &&
+           !call->facts.hosted_tools;
+}
+
+static void deliver_error_status(struct call *call, const struct refusal *refusal) {
     const struct attempt *attempt = call->attempt;
-    const struct refusal *refusal = &call->refusal;
-    bool verbatim = call->passes_error_on && !attempt->in_events;
-    struct buf *headers = start_head(
-        call, refusal->status,
-        verbatim && attempt->content_type.len ? attempt->content_type : SPAN("application/json"));
+    struct buf *out = &call->worker->output;
+    bool verbatim = call->passes_error_on && !attempt->in_events && attempt->route == call->route;
+    struct span type = verbatim ? attempt->content_type : SPAN_NONE;
+    struct buf *headers =
+        start_head(call, refusal->status, type.len ? type : SPAN("application/json"));
     if (!call->passes_error_on)
         door_add_retry_advice(headers, refusal);
-    else if (error_class_is_permanent(attempt->error.class) || attempt->error.forbids_retry)
+    else if (!client_may_retry(call))
         buf_add_text(headers, "x-should-retry: false\r\n");
     char id[REQUEST_ID_TEXT_SIZE];
     if (!verbatim)
@@ -97,12 +226,18 @@ static void deliver_error_status(struct call *call, struct buf *out) {
 
 void deliver_failure(struct call *call) {
     struct buf *out = &call->worker->output;
+    struct refusal refusal = call->refusal;
+    const char *wording =
+        call->passes_error_on ? NULL : budget_message(&call->budget, refusal.code);
+    if (wording)
+        refusal.message = span_of(wording);
     buf_clear(out);
     if (!call->head_sent) {
-        deliver_error_status(call, out);
+        deliver_error_status(call, &refusal);
         return;
     }
-    refusal_write_frame(out, call->route, &call->refusal, call->attempt->reply.sequence + 1);
+    int64_t sequence = call->committed ? pipeline_sequence(call->attempt) : NONE;
+    refusal_write_frame(out, call->route, &refusal, sequence + 1);
     if (!out->failed) /* else the connection is cut, which no client takes for a whole answer */
-        http_stream_write(call->exchange, buf_span(out), true);
+        deliver_last_events(call, buf_span(out), 0);
 }

@@ -1,216 +1,224 @@
 /* The call's state machine. Each step reads facts and returns the next phase; one that returns its
  * own phase has asked to be woken. */
-#include "gateway/call.h"
+#include "gateway/contest.h"
+#include "gateway/deliver.h"
 #include "gateway/door.h"
 #include "gateway/gateway.h"
-#include "gateway/outgoing.h"
+#include "gateway/relay.h"
 #include "policy/budget.h"
 
 /* After the last finish reason only the usage is missing, which is not worth a long wait. */
 enum { USAGE_WAIT_MS = 2000 };
 
 static enum phase fail(struct call *call) {
+    if (fallback_answer(call))
+        return PHASE_DELIVER;
     deliver_failure(call);
-    return PHASE_ENDED;
+    return PHASE_SETTLE;
 }
 
 static enum phase cancel(struct call *call) {
-    if (call->attempt)
-        attempt_end(call->attempt, OUTCOME_CANCELLED);
+    classify_end(call, OUTCOME_CANCELLED);
+    contest_end(call, OUTCOME_CANCELLED);
     call->trace.status = CALL_CANCELLED;
     call->trace.error_code = SPAN_NONE;
-    return PHASE_ENDED;
-}
-
-static enum phase wait_until(struct call *call, int64_t due) {
-    timer_wake_by(call->worker->loop, &call->timer, due);
-    return call->phase;
-}
-
-static struct limit next_limit(const struct call *call) {
-    const struct attempt *attempt = call->attempt;
-    struct progress progress = {.zero = call->zero, .streams = call->trace.upstream_stream};
-    if (attempt && attempt->meter.chunks) {
-        progress.has_content = true;
-        progress.may_be_quiet = call->paused_at || attempt->reply.may_be_quiet;
-        progress.quiet_since = attempt->quiet_since;
-    }
-    return budget_next_limit(&call->budget, &progress);
+    return PHASE_SETTLE;
 }
 
 static enum phase time_out(struct call *call, enum budget_key key, int64_t now) {
-    if (call->attempt)
-        attempt_end(call->attempt, key == BUDGET_STALL ? OUTCOME_STALLED : OUTCOME_TIMEOUT);
+    contest_end(call, OUTCOME_TIMEOUT);
     explain_limit(call, key, now);
     return fail(call);
 }
 
-/* Starts the first candidate that can serve the call. */
-static bool start_attempt(struct call *call) {
-    struct misfit first, later;
-    for (size_t i = 0; i < call->budget.model_count; i++) {
-        const struct model *model = call->budget.models[i];
-        size_t replica = random_below(&call->worker->random, model->upstream->replica_count);
-        struct outgoing *outgoing = outgoing_new(call, model, replica, i ? &later : &first);
-        if (!outgoing)
-            continue;
-        if (!(call->attempt = attempt_new(call, model, replica, outgoing, "first")))
-            return call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
-        call->prepared_at = call->attempt->started_at;
-        return true;
-    }
-    return call_fail(call, first.code, "The model \"%.*s\" cannot serve this call%s: %s.",
-                     SPAN_ARG(call_model_name(call, call->budget.models[0])),
-                     call->budget.model_count > 1 ? ", nor can the others" : "", first.why.message);
+static enum phase wait_until(struct call *call, int64_t due, int64_t now) {
+    int64_t next_comment = deliver_keep_alive(call, now);
+    timer_wake_by(call->worker->loop, &call->timer, MIN(due, next_comment));
+    return call->phase;
+}
+
+static struct limit limit_before_content(const struct call *call) {
+    struct progress progress = {.zero = call->zero, .streams = call->trace.upstream_stream};
+    return budget_next_limit(&call->budget, &progress);
 }
 
 static enum phase step_prepare(struct call *call) {
     bool identified = call_identify(call);
     if (http_exchange_is_gone(call->exchange))
         return cancel(call);
-    if (!identified)
+    if (!identified) {
+        deliver_failure(call);
+        return PHASE_SETTLE;
+    }
+    call->pressed =
+        pressure_read(call->state->workflows[call->workflow->index], call->request->received_at);
+    terms_choose(call);
+    return PHASE_JOIN;
+}
+
+static enum phase step_join(struct call *call) {
+    if (http_exchange_is_gone(call->exchange))
+        return cancel(call);
+    enum replay replay = replay_claim(call);
+    if (replay == REPLAY_NO)
+        return terms_need_difficulty(call) ? PHASE_CLASSIFY : PHASE_START;
+    if (replay != REPLAY_WAIT)
+        return replay == REPLAY_SENT ? PHASE_DELIVER : fail(call);
+    /* It gets the answer only once that is whole, so only the deadline can apply. */
+    int64_t now = clock_now(), deadline = clock_after_ms(call->zero, call->budget.max_total_ms);
+    return now >= deadline ? time_out(call, BUDGET_TOTAL, now) : wait_until(call, deadline, now);
+}
+
+static enum phase step_classify(struct call *call) {
+    if (http_exchange_is_gone(call->exchange))
+        return cancel(call);
+    int64_t now = clock_now();
+    int64_t due = call->classifier || classify_start(call) ? classify_advance(call, now) : 0;
+    if (due)
+        return wait_until(call, due, now);
+    terms_choose(call);
+    return PHASE_START;
+}
+
+static enum phase step_start(struct call *call) {
+    if (!terms_check(call))
         return fail(call);
-    call->trace.upstream_stream = call->facts.stream;
-    struct limit limit = next_limit(call);
-    if (call->request->received_at >= limit.at)
-        return time_out(call, limit.key, clock_now());
-    return start_attempt(call) ? PHASE_AWAIT : fail(call);
-}
-
-static enum phase answer_whole(struct call *call) {
-    call->answered_at = call->attempt->ended_at;
-    deliver_whole(call, call->attempt);
-    return PHASE_DELIVER;
-}
-
-static void send_events(struct call *call, struct span events) {
-    bool last = call->attempt->outcome == OUTCOME_OK;
-    if (last)
-        call->answered_at = call->attempt->ended_at;
-    if (events.len || last)
-        deliver_events(call, events, last);
-    call->trace.content_sent = call->attempt->meter.chunks > 0;
-}
-
-static enum phase commit(struct call *call) {
-    struct attempt *attempt = call->attempt;
-    call->trace.client_wait_us = 0;
-    send_events(call, buf_span(&attempt->held));
-    attempt->committed = true;
-    buf_free(&attempt->held);
-    http_exchange_drop_request(call->exchange);
-    call->body = SPAN_NONE;
-    return PHASE_RELAY;
+    int64_t now = clock_now();
+    struct limit limit = limit_before_content(call);
+    if (now >= limit.at)
+        return time_out(call, limit.key, now);
+    if (!contest_start(call, now))
+        return fail(call);
+    if (call->trace.degraded)
+        deliver_status(call, "degraded");
+    deliver_status(call, "waiting");
+    return PHASE_AWAIT;
 }
 
 static enum phase step_await(struct call *call) {
-    struct attempt *attempt = call->attempt;
     if (http_exchange_is_gone(call->exchange))
         return cancel(call);
-    attempt_advance(attempt);
-    if (attempt_is_ready(attempt)) /* an answer in hand beats a timer due in the same tick */
-        return attempt->in_events ? commit(call) : answer_whole(call);
-    if (attempt->outcome != OUTCOME_OPEN) {
-        explain_attempt(call, attempt);
+    if (contest_advance(call)) /* an answer in hand beats a timer due in the same tick */
+        return PHASE_RELAY;
+    if (!contest_goes_on(call)) {
+        explain_attempt(call, call->attempt);
         return fail(call);
     }
-    struct limit limit = next_limit(call);
     int64_t now = clock_now();
-    return now >= limit.at ? time_out(call, limit.key, now) : wait_until(call, limit.at);
+    struct limit limit = limit_before_content(call);
+    if (now >= limit.at)
+        return time_out(call, limit.key, now);
+    return wait_until(call, MIN(limit.at, contest_due(call)), now);
 }
 
-/* Ends a stream whose upstream is still open with `events`, as a whole answer. */
-static enum phase cut_short(struct call *call, enum outcome outcome, struct span events) {
-    attempt_end(call->attempt, outcome);
-    call->answered_at = call->attempt->ended_at;
-    deliver_events(call, events, true);
-    return PHASE_ENDED;
+static struct limit limit_in_mid_answer(const struct call *call) {
+    const struct attempt *attempt = call->attempt;
+    struct progress progress = {.zero = call->zero,
+                                .streams = true,
+                                .has_content = attempt->meter.chunks > 0,
+                                .may_be_quiet = call->paused_at || attempt->reply.may_be_quiet,
+                                .quiet_since = attempt->quiet_since,
+                                .held_since = attempt->committed ? 0 : attempt->started_at};
+    struct limit limit = budget_next_limit(&call->budget, &progress);
+    if (attempt->reply.all_finished && !call->paused_at)
+        limit.at = MIN(limit.at, clock_after_ms(attempt->quiet_since, USAGE_WAIT_MS));
+    return limit;
 }
 
-static enum phase meet_limit(struct call *call, enum budget_key key, int64_t now) {
-    const struct reply *reply = &call->attempt->reply;
-    if (reply->all_finished)
-        return cut_short(call, OUTCOME_OK, reply_missing_end(reply));
-    if (key != BUDGET_TOTAL || call->budget.on_deadline != DEADLINE_TRUNCATE ||
-        call->facts.json_output || !reply_can_truncate(reply))
-        return time_out(call, key, now);
-    struct worker *worker = call->worker;
-    struct usage usage = attempt_usage(call->attempt);
-    buf_clear(&worker->output);
-    reply_write_truncation(reply, &usage, call->facts.wants_usage, &worker->reply_doc,
-                           &worker->output);
-    if (worker->output.failed)
-        return time_out(call, key, now);
-    call->trace.status = CALL_TRUNCATED;
-    call->trace.missed |= BUDGET_BIT(BUDGET_TOTAL);
-    return cut_short(call, OUTCOME_TRUNCATED, buf_span(&worker->output));
-}
-
-/* A slow client pauses its upstream, and the time is put down to the client. */
-static void keep_pace(struct call *call, int64_t now) {
+/* Ends the attempt as that limit asks. False if the call has no time left either. */
+static bool end_at_limit(struct call *call, enum budget_key key) {
     struct attempt *attempt = call->attempt;
-    bool behind = http_exchange_backlog(call->exchange) > 0;
-    if (call->paused_at) {
-        call->trace.client_wait_us += (now - call->paused_at) / NS_PER_US;
-        attempt->quiet_since = now;
+    if (attempt->reply.all_finished)
+        attempt_complete(attempt);
+    else if (key == BUDGET_STALL || key == BUDGET_ATTEMPT)
+        attempt_end(attempt, key == BUDGET_STALL ? OUTCOME_STALLED : OUTCOME_TIMEOUT);
+    else
+        return key == BUDGET_TOTAL && relay_truncate(call);
+    return true;
+}
+
+static enum phase after_attempt(struct call *call) {
+    struct attempt *attempt = call->attempt;
+    bool answered = relay_conclude(call);
+    contest_retire(attempt);
+    if (answered) /* a truncated answer's deadline has passed, so its delivery is not waited for */
+        return attempt->outcome == OUTCOME_TRUNCATED ? PHASE_SETTLE : PHASE_DELIVER;
+    if (http_exchange_is_gone(call->exchange))
+        return cancel(call);
+    if (!call->committed) {
+        contest_reopen(call, clock_now());
+        return PHASE_AWAIT;
     }
-    call->paused_at = behind ? now : 0;
-    if (attempt->fetch.paused && !behind)
-        loop_post(call->worker->loop, &call->task); /* what is decoded already brings no event */
-    fetch_pause(&attempt->fetch, behind);
+    if (contest_resume(call, clock_now()))
+        return PHASE_RELAY;
+    explain_attempt(call, attempt);
+    return fail(call);
 }
 
 static enum phase step_relay(struct call *call) {
     struct attempt *attempt = call->attempt;
-    struct buf *output = &call->worker->output;
-    if (attempt->outcome == OUTCOME_OPEN && !http_exchange_is_gone(call->exchange)) {
-        buf_clear(output);
-        attempt_advance(attempt);
-        send_events(call, buf_span(output));
-    }
-    if (attempt->outcome == OUTCOME_OK)
-        return PHASE_DELIVER;
-    if (attempt->outcome != OUTCOME_OPEN) {
-        explain_attempt(call, attempt);
-        return fail(call);
-    }
     bool was_behind = call->paused_at;
-    int64_t now = clock_now();
-    keep_pace(call, now);
-    if (http_exchange_is_gone(call->exchange)) /* some clients hang up at the finish reason */
-        return attempt->reply.all_finished && !was_behind ? cut_short(call, OUTCOME_OK, SPAN(""))
-                                                          : cancel(call);
-    struct limit limit = next_limit(call);
-    if (attempt->reply.all_finished && !call->paused_at)
-        limit.at = MIN(limit.at, clock_after_ms(attempt->quiet_since, USAGE_WAIT_MS));
-    return now >= limit.at ? meet_limit(call, limit.key, now) : wait_until(call, limit.at);
+    int64_t now = relay_advance(call);
+    if (attempt->outcome != OUTCOME_OPEN)
+        return after_attempt(call);
+    if (http_exchange_is_gone(call->exchange)) {
+        if (!attempt->reply.all_finished || !attempt->committed || was_behind)
+            return cancel(call);
+        attempt_complete(attempt); /* some clients hang up at the finish reason */
+        after_attempt(call);
+        return PHASE_SETTLE;
+    }
+    struct limit limit = limit_in_mid_answer(call);
+    if (now < limit.at)
+        return wait_until(call, limit.at, now);
+    return end_at_limit(call, limit.key) ? after_attempt(call) : time_out(call, limit.key, now);
 }
 
 static enum phase step_deliver(struct call *call) {
     if (http_exchange_was_delivered(call->exchange))
-        return PHASE_ENDED;
+        return PHASE_SETTLE;
     if (http_exchange_is_gone(call->exchange))
         return cancel(call);
+    replay_release(call); /* those who wait for this answer should not wait for this client */
     int64_t now = clock_now(), deadline = clock_after_ms(call->zero, call->budget.max_total_ms);
     if (now < deadline)
-        return wait_until(call, deadline);
+        return wait_until(call, deadline, now);
     explain_limit(call, BUDGET_TOTAL, now);
     http_exchange_abort(call->exchange);
-    return PHASE_ENDED;
+    return PHASE_SETTLE;
+}
+
+static enum phase step_settle(struct call *call) {
+    replay_release(call);
+    settle_call(call);
+    http_exchange_release(call->exchange);
+    call->exchange = NULL;
+    call->request = NULL;
+    list_append(&call->worker->lingering, &call->lingering);
+    return PHASE_LINGER;
+}
+
+static enum phase step_linger(struct call *call) {
+    return call->probe ? PHASE_LINGER : PHASE_ENDED;
 }
 
 static void drive(struct task *task) {
-    static enum phase (*const steps[])(struct call *) = {[PHASE_PREPARE] = step_prepare,
-                                                         [PHASE_AWAIT] = step_await,
-                                                         [PHASE_RELAY] = step_relay,
-                                                         [PHASE_DELIVER] = step_deliver};
+    static enum phase (*const steps[])(struct call *) = {
+        [PHASE_PREPARE] = step_prepare,   [PHASE_JOIN] = step_join,
+        [PHASE_CLASSIFY] = step_classify, [PHASE_START] = step_start,
+        [PHASE_AWAIT] = step_await,       [PHASE_RELAY] = step_relay,
+        [PHASE_DELIVER] = step_deliver,   [PHASE_SETTLE] = step_settle,
+        [PHASE_LINGER] = step_linger};
     struct call *call = CONTAINER_OF(task, struct call, task);
-    for (enum phase next; (next = steps[call->phase](call)) != call->phase;) {
-        if ((call->phase = next) == PHASE_ENDED) {
-            settle_call(call);
+    for (;;) {
+        if (call->probe)
+            timer_wake_by(call->worker->loop, &call->timer, contest_watch_probe(call));
+        enum phase next = steps[call->phase](call);
+        if (next == PHASE_ENDED)
             call_free(call);
+        if (next == PHASE_ENDED || next == call->phase)
             return;
-        }
+        call->phase = next;
     }
 }
 
@@ -225,4 +233,9 @@ void gateway_start_call(struct worker *worker, struct http_exchange *exchange, e
     call->task.run = drive;
     http_exchange_watch(exchange, &call->task);
     loop_post(worker->loop, &call->task);
+}
+
+void gateway_abandon_probes(struct worker *worker) {
+    LIST_EACH(link, &worker->lingering)
+        call_free(CONTAINER_OF(link, struct call, lingering));
 }

@@ -20,6 +20,13 @@ void explain_limit(struct call *call, enum budget_key key, int64_t now) {
                   "%" PRId64 ". Raise it, use a faster model, or set on_late: wait.",
                   ms_between(call->zero, now), in_app.message, SPAN_ARG(workflow),
                   budget->max_ttft_ms);
+    else if (key == BUDGET_ATTEMPT)
+        call_fail(call, CODE_DEADLINE_EXCEEDED,
+                  "The last model gave no answer in %" PRId64
+                  " ms; max_attempt_ms of the workflow \"%.*s\" is %" PRId64
+                  ". Raise it, or add another model.",
+                  ms_between(call->attempt->started_at, now), SPAN_ARG(workflow),
+                  budget->max_attempt_ms);
     else if (key == BUDGET_STALL)
         call_fail(call, CODE_STREAM_STALLED,
                   "The stream was silent for %" PRId64 " ms; max_stall_ms of the workflow \"%.*s\" "
@@ -31,23 +38,10 @@ void explain_limit(struct call *call, enum budget_key key, int64_t now) {
                   "The answer was not complete after %" PRId64 " ms%s; %s the workflow \"%.*s\" to "
                   "%" PRId64 " ms. Allow more time, or ask for fewer tokens.",
                   ms_between(call->zero, now), in_app.message,
-                  call->deadline_from_header ? "x-pacer-deadline-ms tightens max_total_ms of"
-                                             : "max_total_ms limits",
+                  call->deadline_ms == budget->max_total_ms
+                      ? "x-pacer-deadline-ms tightens max_total_ms of"
+                      : "max_total_ms limits",
                   SPAN_ARG(workflow), budget->max_total_ms);
-}
-
-static bool is_callers_doing(const struct attempt *attempt) {
-    switch (attempt->error.class) {
-    case ERROR_CALLER:
-    case ERROR_TOO_LONG:
-        return true;
-    case ERROR_AUTH:
-        return attempt->model->upstream->forward_auth;
-    case ERROR_NOT_FOUND:
-        return !attempt->model->name || attempt->call->facts.pinned;
-    default:
-        return false;
-    }
 }
 
 static void pass_error_on(struct call *call, const struct attempt *attempt) {
@@ -61,13 +55,28 @@ static void pass_error_on(struct call *call, const struct attempt *attempt) {
         .message = error->message.len ? error->message : SPAN("The upstream reported an error.")};
     call->trace.status = CALL_ERROR;
     call->trace.error_code = code;
-    call->trace.counted_apart = is_callers_doing(attempt);
+    call->trace.counted_apart = attempt_failed_by_caller(attempt);
+}
+
+static void reject_answer(struct call *call, const struct attempt *attempt) {
+    call_fail(call, CODE_ANSWER_REJECTED,
+              "No model's answer passed the accept checks of the workflow \"%.*s\". The last, from "
+              "\"%.*s\": %.*s. Add a stronger model, or loosen accept.",
+              SPAN_ARG(call->trace.workflow), SPAN_ARG(call->trace.model),
+              SPAN_ARG(attempt->problem));
+    call->trace.status = CALL_ERROR; /* a 4xx, but not the caller's mistake */
+    call->trace.counted_apart = false;
 }
 
 void explain_attempt(struct call *call, const struct attempt *attempt) {
     const struct upstream *upstream = attempt->model->upstream;
     const struct upstream_error *error = &attempt->error;
-    if (attempt->outcome == OUTCOME_UNREACHABLE)
+    if (attempt->outcome == OUTCOME_TIMEOUT || attempt->outcome == OUTCOME_STALLED)
+        explain_limit(call, attempt->outcome == OUTCOME_STALLED ? BUDGET_STALL : BUDGET_ATTEMPT,
+                      attempt->ended_at);
+    else if (attempt->outcome == OUTCOME_REJECTED)
+        reject_answer(call, attempt);
+    else if (attempt->outcome == OUTCOME_UNREACHABLE)
         call_fail(
             call, CODE_UPSTREAM_UNREACHABLE,
             "The upstream \"%s\" is unreachable: %.*s. Check its url, and that it is running.",
@@ -79,10 +88,18 @@ void explain_attempt(struct call *call, const struct attempt *attempt) {
         call_fail(call, CODE_UPSTREAM_AUTH,
                   "The upstream \"%s\" refused pacer's key (%d). Check its api_key.",
                   upstream->name, error->status);
-    else if (call->trace.content_sent)
+    else if (call->committed)
         call_fail(call, CODE_UPSTREAM_BROKEN,
                   "The upstream \"%s\" reported an error in mid-answer: %.*s%s%.*s", upstream->name,
                   SPAN_ARG(error->code), error->code.len ? ": " : "", SPAN_ARG(error->message));
     else
         pass_error_on(call, attempt);
+}
+
+void explain_misfit(struct call *call, const struct model *model, const struct misfit *misfit) {
+    if (misfit->code == CODE_COST_BUDGET_EXCEEDED)
+        call->trace.missed |= BUDGET_BIT(BUDGET_COST);
+    call_fail(call, misfit->code, "The model \"%.*s\" cannot serve this call%s: %s.",
+              SPAN_ARG(call_model_name(call, model)),
+              call->budget.model_count > 1 ? ", nor can the others" : "", misfit->why.message);
 }

@@ -8,3 +8,5 @@
 /* `counting` is for the route's token-counting twin, which is relayed and leaves no trace. */
 void gateway_start_call(struct worker *worker, struct http_exchange *exchange, enum route route,
                         bool counting);
+/* Hangs up on the probes that ended calls still watch. For the end of a drain. */
+void gateway_abandon_probes(struct worker *worker);

@@ -1,5 +1,4 @@
 #include <ctype.h>
-#include <inttypes.h>
 
 #include "base/text.h"
 #include "gateway/call.h"
@@ -16,12 +15,13 @@ enum header {
     H_DIFFICULTY,
     H_ELAPSED,
     H_DEADLINE,
+    H_STATUS,
     HEADER_COUNT
 };
 static const char *const header_names[HEADER_COUNT] = {
-    "x-pacer-workflow",   "x-pacer-tenant",     "x-pacer-tier", "x-pacer-user",
-    "x-pacer-role",       "x-pacer-run",        "x-pacer-risk", "x-pacer-difficulty",
-    "x-pacer-elapsed-ms", "x-pacer-deadline-ms"};
+    "x-pacer-workflow",   "x-pacer-tenant",      "x-pacer-tier",  "x-pacer-user",
+    "x-pacer-role",       "x-pacer-run",         "x-pacer-risk",  "x-pacer-difficulty",
+    "x-pacer-elapsed-ms", "x-pacer-deadline-ms", "x-pacer-status"};
 
 #define MILLISECONDS_MAX 86400e3
 
@@ -42,10 +42,10 @@ static bool take_label(struct call *call, const char *name, struct span value, s
 }
 
 static bool take_level(struct call *call, const char *name, struct span value, struct span *label) {
-    static const char *const levels[] = {"low", "medium", "high"};
-    for (size_t i = 0; i < COUNT(levels); i++) {
-        if (span_is_nocase(value, levels[i])) {
-            *label = span_of(levels[i]);
+
+    for (size_t i = 0; i < LEVEL_COUNT; i++) {
+        if (span_is_nocase(value, level_names[i])) {
+            *label = span_of(level_names[i]);
             return true;
         }
     }
@@ -69,8 +69,7 @@ static bool refuse_header(struct call *call, struct span name) {
                      near ? spelling.best : "", near ? "?" : "");
 }
 
-static bool take_header(struct call *call, enum header header, struct span value,
-                        int64_t *deadline_ms) {
+static bool take_header(struct call *call, enum header header, struct span value) {
     struct trace *trace = &call->trace;
     struct span *const labels[] = {&trace->workflow, &trace->tenant,    &trace->tier,
                                    &trace->user,     &trace->role,      &trace->run,
@@ -80,11 +79,16 @@ static bool take_header(struct call *call, enum header header, struct span value
         return take_label(call, name, value, labels[header]);
     if (header <= H_DIFFICULTY)
         return take_level(call, name, value, labels[header]);
+    if (header == H_STATUS) {
+        call->wants_status = span_is(value, "1");
+        return call->wants_status || span_is(value, "0") ||
+               call_fail(call, CODE_INVALID_REQUEST, "%s must be 1 or 0.", name);
+    }
     double ms;
     if (!take_milliseconds(call, name, value, &ms))
         return false;
     if (header == H_DEADLINE) {
-        *deadline_ms = (int64_t)ms;
+        call->deadline_ms = (int64_t)ms;
     } else {
         call->zero -= (int64_t)(ms * 1000 + 0.5) * NS_PER_US;
         call->has_app_time = true;
@@ -103,7 +107,7 @@ static void take_trace_id(struct call *call, struct span traceparent) {
 }
 
 /* Reads on after a bad header, so that the refusal's trace has all the labels that it can. */
-static bool read_headers(struct call *call, int64_t *deadline_ms) {
+static bool read_headers(struct call *call) {
     const struct http_head *head = call->request->head;
     unsigned seen = 0;
     bool good = true;
@@ -118,7 +122,7 @@ static bool read_headers(struct call *call, int64_t *deadline_ms) {
                        call_fail(call, CODE_INVALID_REQUEST,
                                  "The header %s stands twice. Send it once.", header_names[header]);
             else
-                good &= take_header(call, (enum header)header, value, deadline_ms);
+                good &= take_header(call, (enum header)header, value);
             seen |= header == NONE ? 0 : 1U << header;
         } else if (span_is(name, "x-request-id") && value.len) {
             good = good && take_label(call, "x-request-id", value, &call->trace.client_request_id);
@@ -194,38 +198,6 @@ static bool refuse_workflow(struct call *call) {
                      spelling.best ? spelling.best : "", spelling.best ? "\"?" : "");
 }
 
-static bool find_requested_model(struct call *call) {
-    const struct config *config = call->config;
-    struct span name = call->requested_name;
-    call->budget.models = &call->requested_model;
-    call->budget.model_count = 1;
-    if ((call->requested_model = config_model(config, name)))
-        return true;
-    if (config->any_workflow || !config_workflow(config, name))
-        call->requested_model = config->unlisted_model;
-    if (call->requested_model)
-        return true;
-    call->budget.model_count = 0;
-    return call_fail(call, CODE_INVALID_REQUEST,
-                     "The workflow \"%.*s\" lists no models, and the request's model \"%.*s\" is "
-                     "not a configured one. Name one from GET /v1/models, or add it to the "
-                     "configuration.",
-                     SPAN_ARG(call->trace.workflow), SPAN_ARG(name));
-}
-
-static bool check_input_size(struct call *call) {
-    int64_t tokens = call->facts.input_tokens, most = call->budget.max_input_tokens;
-    if (call->counting || most == NONE || tokens <= most)
-        return true;
-    call->trace.missed |= BUDGET_BIT(BUDGET_INPUT_TOKENS);
-    call->trace.usage.input = tokens;
-    call->trace.usage.estimated = true;
-    return call_fail(call, CODE_INPUT_TOO_LARGE,
-                     "The input is about %" PRId64 " tokens, over max_input_tokens (%" PRId64
-                     ") of the workflow \"%.*s\". Send less, or raise max_input_tokens.",
-                     tokens, most, SPAN_ARG(call->trace.workflow));
-}
-
 static bool pass_door(struct call *call) {
     struct refusal refusal;
     struct error error;
@@ -237,22 +209,13 @@ static bool pass_door(struct call *call) {
 }
 
 bool call_identify(struct call *call) {
-    struct trace *trace = &call->trace;
-    int64_t deadline_ms = NONE;
-    trace->tenant = trace->tier = SPAN("default");
-    bool good = read_headers(call, &deadline_ms);
+    call->trace.tenant = call->trace.tier = SPAN("default");
+    bool good = read_headers(call);
     good = pass_door(call) && good && read_body(call);
-    const struct workflow *workflow = find_workflow(call);
-    if (!good || !workflow)
+    if (!(call->workflow = find_workflow(call)))
         return good && refuse_workflow(call);
-
-    call->budget = workflow->budget;
-    call->deadline_from_header = deadline_ms != NONE && deadline_ms < call->budget.max_total_ms;
-    if (call->deadline_from_header)
-        call->budget.max_total_ms = deadline_ms;
-    if (call->budget.model_count == 0 && !find_requested_model(call))
-        return false;
-    if (call->arena.failed)
-        return call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
-    return check_input_size(call);
+    call->budget = call->workflow->budget;
+    call->trace.error_budget = call->budget.error_budget;
+    return good &&
+           (!call->arena.failed || call_fail(call, CODE_OVERLOADED, "pacer is out of memory."));
 }

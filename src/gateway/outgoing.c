@@ -3,22 +3,30 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "answer/translate.h"
 #include "gateway/call.h"
 #include "gateway/upstream_headers.h"
 #include "policy/budget.h"
+#include "tokens/estimate.h"
 
 void outgoing_free(struct outgoing *outgoing) {
     if (!outgoing)
         return;
     buf_free(&outgoing->head);
-    buf_free(&outgoing->edits);
+    buf_free(&outgoing->text);
     free(outgoing);
 }
 
-static bool fits(const struct call *call, const struct model *model, struct misfit *misfit) {
+static enum route route_at(const struct call *call, const struct upstream *upstream) {
+    bool translates = call->route == ROUTE_CHAT && !(upstream->routes & ROUTE_BIT(ROUTE_CHAT));
+    return translates ? ROUTE_MESSAGES : call->route;
+}
+
+bool outgoing_may_fit(const struct call *call, const struct model *model, struct misfit *misfit) {
     const struct upstream *upstream = model->upstream;
     int64_t input = call->facts.longest_input_tokens;
-    if (!(upstream->routes & ROUTE_BIT(call->route)))
+    misfit->code = CODE_INVALID_REQUEST;
+    if (!(upstream->routes & ROUTE_BIT(route_at(call, upstream))))
         return FAIL(&misfit->why, "its upstream \"%s\" does not serve /v1%s", upstream->name,
                     route_paths[call->route]);
     if (call->counting || model->context_tokens == NONE || input <= model->context_tokens)
@@ -30,52 +38,89 @@ static bool fits(const struct call *call, const struct model *model, struct misf
                 input, model->context_tokens);
 }
 
-static struct request_shape shape_for(const struct call *call, const struct model *model) {
+static struct request_shape shape_for(const struct call *call, const struct model *model,
+                                      enum route route) {
     const struct budget *budget = &call->budget;
     return (struct request_shape){
         .kind = model->upstream->kind,
         .model = model->name ? span_of(model->upstream_name) : SPAN_NONE,
         .max_output_tokens =
-            budget_output_cap(budget, model, &call->facts, call->route == ROUTE_MESSAGES),
+            budget_output_cap(budget, model, &call->facts, route == ROUTE_MESSAGES),
         .thinking = budget->thinking,
         .instructions = span_of(budget->instructions),
         .add_usage = call->trace.upstream_stream && model->upstream->stream_usage,
+        .add_stream = call->trace.upstream_stream && !call->facts.stream,
         .counting = call->counting};
 }
 
-static void write_head(struct buf *head, const struct call *call, const struct model *model,
-                       size_t replica, size_t body_len) {
-    const struct http_request *request = call->request;
-    const char *path = !call->counting                 ? route_paths[call->route]
-                       : call->route == ROUTE_MESSAGES ? "/messages/count_tokens"
-                                                       : "/responses/input_tokens";
-    fetch_add_request_line(head, model->upstream->replicas[replica], SPAN("POST"), span_of(path),
-                           request->query);
-    upstream_headers_add_request(head, model->upstream, request->head, true,
-                                 call->route == ROUTE_MESSAGES);
+/* Lowers the shape's cap to what max_cost_usd still allows. */
+static bool afford(const struct call *call, const struct model *model, struct request_shape *shape,
+                   struct outgoing *terms, struct misfit *misfit) {
+    struct exposure open[RACERS_MAX];
+    for (size_t i = 0; i < call->racer_count; i++)
+        open[i] = call->racers[i]->exposure;
+    struct purse purse = {.limit_usd = call->budget.max_cost_usd,
+                          .spent_usd = settle_spent_usd(call),
+                          .open = open,
+                          .open_count = call->racer_count,
+                          .streams = terms->streams};
+    int64_t wanted =
+        tighter_limit(tighter_limit(shape->max_output_tokens, model->max_output_tokens),
+                      call->facts.max_output_tokens);
+    struct purchase purchase = {.input_tokens = terms->input_tokens,
+                                .choices =
+                                    call->route == ROUTE_EMBEDDINGS ? 0 : call->facts.choices,
+                                .cap = wanted};
+    if (call->counting || cost_fit(&purse, &model->price, &purchase, &terms->exposure)) {
+        if (purchase.cap != wanted)
+            shape->max_output_tokens = purchase.cap;
+        return true;
+    }
+    misfit->code = CODE_COST_BUDGET_EXCEEDED;
+    return FAIL(&misfit->why,
+                "its input alone costs about $%.6f, which leaves no room for an answer within "
+                "max_cost_usd ($%g); send less, or raise max_cost_usd",
+                terms->exposure.input_usd, purse.limit_usd);
+}
+
+static void write_head(struct outgoing *outgoing, const struct call *call,
+                       const struct target *target, size_t body_len) {
+    const struct upstream *upstream = target->model->upstream;
+    struct buf *head = &outgoing->head;
+    bool for_messages = outgoing->route == ROUTE_MESSAGES;
+    const char *path = !call->counting ? route_paths[outgoing->route]
+                       : for_messages  ? "/messages/count_tokens"
+                                       : "/responses/input_tokens";
+    buf_reserve(head, 512);
+    fetch_add_request_line(head, upstream->replicas[target->replica], SPAN("POST"), span_of(path),
+                           outgoing->route == call->route ? call->request->query : SPAN_NONE);
+    upstream_headers_add_request(head, upstream, call->request->head, true, for_messages);
     /* Servers that compress a stream tend to hold its events back. */
-    buf_add_text(head, call->trace.upstream_stream ? "accept-encoding: identity\r\n"
-                                                   : "accept-encoding: gzip\r\n");
+    buf_add_text(head,
+                 outgoing->streams ? "accept-encoding: identity\r\n" : "accept-encoding: gzip\r\n");
     buf_add_text(head, "content-length: ");
     buf_add_int(head, (int64_t)body_len);
     buf_add_text(head, "\r\n\r\n");
 }
 
-/* Takes `edits`, which the body's parts may point into. */
-static struct outgoing *assemble(const struct call *call, const struct model *model, size_t replica,
-                                 const struct span *body, size_t count, struct buf *edits) {
-    struct outgoing *outgoing = malloc(sizeof *outgoing + (count + 1) * sizeof *body);
-    if (!outgoing)
+/* Takes `text`, which the body's parts may point into. No parts means that writing them failed. */
+static struct outgoing *assemble(const struct call *call, const struct target *target,
+                                 const struct outgoing *terms, const struct span *body,
+                                 size_t count, struct buf *text) {
+    struct outgoing *outgoing =
+        count && !text->failed ? malloc(sizeof *outgoing + (count + 1) * sizeof *body) : NULL;
+    if (!outgoing) {
+        buf_free(text);
         return NULL;
-    *outgoing =
-        (struct outgoing){.head = buf_with_limit((size_t)call->config->limits.headers + MIB),
-                          .edits = buf_take(edits),
-                          .part_count = count + 1};
+    }
+    *outgoing = *terms;
+    outgoing->head = buf_with_limit((size_t)call->config->limits.headers + MIB);
+    outgoing->text = buf_take(text);
+    outgoing->part_count = count + 1;
     size_t body_len = 0;
     for (size_t i = 0; i < count; i++)
         body_len += (outgoing->parts[i + 1] = body[i]).len;
-    buf_reserve(&outgoing->head, 512);
-    write_head(&outgoing->head, call, model, replica, body_len);
+    write_head(outgoing, call, target, body_len);
     outgoing->parts[0] = buf_span(&outgoing->head);
     if (!outgoing->head.failed)
         return outgoing;
@@ -83,27 +128,47 @@ static struct outgoing *assemble(const struct call *call, const struct model *mo
     return NULL;
 }
 
-struct outgoing *outgoing_new(struct call *call, const struct model *model, size_t replica,
+struct outgoing *outgoing_of_own(const struct call *call, const struct target *target,
+                                 enum route route, struct buf *body) {
+    struct span whole = buf_span(body);
+    struct outgoing terms = {.route = route, .input_tokens = estimate_tokens(estimate_text(whole))};
+    return assemble(call, target, &terms, &whole, 1, body);
+}
+
+static struct outgoing *lack_memory(struct misfit *misfit) {
+    misfit->code = CODE_OVERLOADED;
+    error_format(&misfit->why, "pacer is out of memory");
+    return NULL;
+}
+
+struct outgoing *outgoing_new(struct call *call, const struct target *target,
                               struct misfit *misfit) {
-    misfit->code = CODE_INVALID_REQUEST;
-    if (!fits(call, model, misfit))
-        return NULL;
+    const struct model *model = target->model;
     const struct jnode *json = call_request_json(call);
-    struct request_shape shape = shape_for(call, model);
+    enum route route = route_at(call, model->upstream);
+    struct request_shape shape = shape_for(call, model, route);
+    struct outgoing terms = {.route = route,
+                             .streams = call->trace.upstream_stream,
+                             .input_tokens = call->facts.input_tokens +
+                                             estimate_tokens(estimate_text(shape.instructions))};
+    if (!json)
+        return lack_memory(misfit);
+    if (!afford(call, model, &shape, &terms, misfit))
+        return NULL;
+
     struct jedit edit;
-    jedit_init(&edit, call->body, 8 * shape.instructions.len + 64 * KIB);
-    if (json && !request_edit(call->route, json, &call->facts, &shape, &edit, &misfit->why)) {
+    struct span parts[JEDIT_PARTS_MAX];
+    bool translates = route != call->route;
+    jedit_init(&edit, call->body,
+               (translates ? 4 * call->body.len : 0) + 8 * shape.instructions.len + 64 * KIB);
+    if (translates ? !translate_request(json, &shape, &edit.text, &misfit->why)
+                   : !request_edit(route, json, &call->facts, &shape, &edit, &misfit->why)) {
+        misfit->code = CODE_INVALID_REQUEST;
         jedit_free(&edit);
         return NULL;
     }
-    struct span parts[JEDIT_PARTS_MAX];
-    size_t count = json ? jedit_finish(&edit, parts) : 0;
-    struct outgoing *outgoing =
-        count ? assemble(call, model, replica, parts, count, &edit.text) : NULL;
-    jedit_free(&edit);
-    if (!outgoing) {
-        misfit->code = CODE_OVERLOADED;
-        error_format(&misfit->why, "pacer is out of memory");
-    }
-    return outgoing;
+    parts[0] = buf_span(&edit.text);
+    size_t count = translates ? 1 : jedit_finish(&edit, parts);
+    struct outgoing *outgoing = assemble(call, target, &terms, parts, count, &edit.text);
+    return outgoing ? outgoing : lack_memory(misfit);
 }

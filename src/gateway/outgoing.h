@@ -1,14 +1,17 @@
-/* outgoing.h: a call's request as one model must get it. Loop thread only.
- * Owns the head and the edits; the unchanged parts borrow the call's body. */
+/* outgoing.h: a call's request as one model must get it. Private to gateway/. Loop thread only.
+ * Owns the head and the new text; the unchanged parts borrow the call's body. */
 #pragma once
-#include "config/config.h"
 #include "dialect/refusal.h"
+#include "gateway/plan.h"
+#include "policy/cost.h"
 #include "json/edit.h"
 
-struct call;
-
 struct outgoing {
-    struct buf head, edits;
+    enum route route;
+    bool streams;
+    int64_t input_tokens; /* estimated */
+    struct exposure exposure;
+    struct buf head, text;
     size_t part_count;
     struct span parts[];
 };
@@ -19,7 +22,13 @@ struct misfit {
     struct error why;
 };
 
+/* The checks that need no look at the body: the route, and the model's context. */
+MUST_USE bool outgoing_may_fit(const struct call *call, const struct model *model,
+                               struct misfit *misfit);
 /* NULL, with the reason, if this model cannot serve the call. */
-struct outgoing *outgoing_new(struct call *call, const struct model *model, size_t replica,
+struct outgoing *outgoing_new(struct call *call, const struct target *target,
                               struct misfit *misfit);
+/* A request of pacer's own, for a whole reply. Takes the body. NULL without memory. */
+struct outgoing *outgoing_of_own(const struct call *call, const struct target *target,
+                                 enum route route, struct buf *body);
 void outgoing_free(struct outgoing *outgoing); /* accepts NULL */

@@ -6,7 +6,7 @@
 #include "policy/cost.h"
 
 enum stage settle_stages(const struct call *call, int64_t now, int64_t stage_us[STAGE_COUNT]) {
-    const struct attempt *attempt = call->attempt;
+    const struct attempt *attempt = call->plan.retry_at ? NULL : call->attempt;
     const struct http_request *request = call->request;
     int64_t written_at = attempt ? attempt->fetch.written_at : 0;
     /* When each stage ended, or 0. */
@@ -34,31 +34,50 @@ enum stage settle_stages(const struct call *call, int64_t now, int64_t stage_us[
     return current;
 }
 
-void settle_attempt(struct call *call, const struct attempt *attempt) {
+bool settle_open_booking(struct call *call, struct attempt *attempt) {
     struct trace *trace = &call->trace;
     size_t count = trace->attempt_count;
     if ((count & (count - 1)) == 0) { /* the list is full at 0, 1, 2, 4... */
-        struct trace_attempt *grown = arena_array(&call->arena, MAX(2 * count, 1), sizeof *grown);
+        struct trace_attempt *grown =
+            count < TRACE_ATTEMPTS_MAX ? arena_array(&call->arena, MAX(2 * count, 1), sizeof *grown)
+                                       : NULL;
         if (!grown)
-            return;
+            return false;
         if (count)
             memcpy(grown, call->booked, count * sizeof *grown);
         trace->attempts = call->booked = grown;
     }
-    struct usage usage = attempt_usage(attempt);
-    call->booked[trace->attempt_count++] =
+    attempt->booking = trace->attempt_count++;
+    call->booked[attempt->booking] =
         (struct trace_attempt){.model = call_model_name(call, attempt->model),
-                               .reason = span_of(attempt->reason),
-                               .outcome = span_of(attempt_outcome_name(attempt)),
-                               .start_us = (attempt->started_at - call->zero) / NS_PER_US,
-                               .duration_us = (attempt->ended_at - attempt->started_at) / NS_PER_US,
-                               .http_status = attempt->http_status,
-                               .cost_usd = cost_of_usage(&attempt->model->price, &usage)};
+                               .reason = span_of(reason_names[attempt->target.reason]),
+                               .start_us = (attempt->started_at - call->zero) / NS_PER_US};
+    return true;
+}
+
+/* Of an attempt that is still open, it books what has happened so far: that is a probe that lost.
+ */
+void settle_attempt(struct attempt *attempt) {
+    struct trace_attempt *booked = &attempt->call->booked[attempt->booking];
+    bool is_open = attempt->outcome == OUTCOME_OPEN;
+    struct usage usage = attempt_usage(attempt);
+    booked->outcome = span_of(is_open ? "lost" : attempt_outcome_name(attempt));
+    booked->duration_us =
+        ((is_open ? clock_now() : attempt->ended_at) - attempt->started_at) / NS_PER_US;
+    booked->http_status = attempt->http_status;
+    booked->cost_usd = cost_of_usage(&attempt->model->price, &usage);
+}
+
+double settle_spent_usd(const struct call *call) {
+    double spent = 0;
+    for (size_t i = 0; i < call->trace.attempt_count; i++)
+        spent += call->booked[i].cost_usd;
+    return spent;
 }
 
 static void describe_answer(struct call *call, const struct attempt *attempt) {
     struct trace *trace = &call->trace;
-    trace->model = call_model_name(call, attempt->model);
+
     struct span served = call_keep_text(call, attempt->reply.model, IDENTIFIER_MAX);
     trace->served_model = text_is_identifier(served) ? served : SPAN_NONE;
     trace->upstream = span_of(attempt->model->upstream->name);
@@ -66,45 +85,54 @@ static void describe_answer(struct call *call, const struct attempt *attempt) {
     trace->in_flight = attempt->in_flight;
     trace->queue_depth = 0;
     trace->usage = attempt_usage(attempt);
-    if (attempt->in_events)
-        meter_report(&attempt->meter, call->zero, attempt->fetch.written_at,
-                     reply_streamed_tokens(&attempt->reply, &trace->usage), trace);
+    if (!attempt->meter.chunks && !attempt->in_events)
+        return;
+    int64_t released_at = call->facts.stream && !call->committed ? call->answered_at : 0;
+    meter_report(&attempt->meter, call->zero, reply_streamed_tokens(&attempt->reply, &trace->usage),
+                 trace);
+    if (attempt->content_at)
+        trace->model_ttft_us = attempt_wait(attempt) / NS_PER_US;
+    /* A client that streams sees nothing of an answer that is held for its checks. */
+    if (call->facts.stream && !call->committed)
+        trace->ttft_us = trace->first_answer_us =
+            released_at ? (released_at - call->zero) / NS_PER_US : NONE;
 }
 
-/* The latest attempt is booked last. */
-static void add_up_cost(struct call *call) {
+static void add_up_cost(struct call *call, const struct attempt *answer) {
     struct trace *trace = &call->trace;
     if (trace->attempt_count == 0)
         return;
-    bool was_used = trace->status == CALL_OK || trace->status == CALL_TRUNCATED ||
-                    (trace->status == CALL_CANCELLED && trace->content_sent);
-    trace->cost_usd = trace->wasted_usd = 0;
-    for (size_t i = 0; i < trace->attempt_count; i++) {
-        trace->cost_usd += trace->attempts[i].cost_usd;
-        if (!was_used || i + 1 < trace->attempt_count)
+    bool was_used = answer && (trace->status == CALL_OK || trace->status == CALL_TRUNCATED ||
+                               (trace->status == CALL_CANCELLED && trace->content_sent));
+    size_t classifiers = trace->attempt_count - trace_answer_attempts(&call->trace);
+    trace->cost_usd = settle_spent_usd(call);
+    trace->wasted_usd = isnan(trace->cost_usd) ? NAN : 0;
+    for (size_t i = 0; i < trace->attempt_count; i++)
+        if (!was_used || (i >= classifiers && i != answer->booking))
             trace->wasted_usd += trace->attempts[i].cost_usd;
-    }
-    if (isnan(trace->cost_usd))
-        trace->wasted_usd = NAN;
 }
 
 void settle_call(struct call *call) {
     struct trace *trace = &call->trace;
-    enum stage last = settle_stages(call, clock_now(), trace->stage_us);
+    int64_t now = clock_now();
+    enum stage last = settle_stages(call, now, trace->stage_us);
     trace->total_us = 0;
     for (int stage = 0; stage < STAGE_COUNT; stage++)
         trace->total_us += MAX(trace->stage_us[stage], 0);
     if (trace->status != CALL_OK && trace->status != CALL_TRUNCATED)
         trace->failed_stage = last;
-    if (call->attempt) {
-        settle_attempt(call, call->attempt);
-        describe_answer(call, call->attempt);
-    }
-    add_up_cost(call);
+    bool fell_back = trace->degraded & DEGRADED_BIT(DEGRADED_FALLBACK_REPLY);
+    const struct attempt *answer = fell_back ? NULL : call->attempt;
+    if (answer)
+        describe_answer(call, answer);
+    add_up_cost(call, answer);
     trace->missed |= budget_missed_targets(&call->budget, trace);
-    trace->within_budget = trace->status == CALL_OK && !trace->missed;
+    trace->within_budget = trace->status == CALL_OK && !trace->missed && !fell_back;
     if (trace->status == CALL_CANCELLED)
         trace->counted_apart = !trace->missed;
-    if (!call->counting)
-        store_add(call->worker->store, call->worker->lane, trace);
+    if (call->counting)
+        return;
+    if (call->workflow)
+        pressure_add(call->state->workflows[call->workflow->index], trace, now);
+    store_add(call->worker->store, call->worker->lane, trace);
 }

@@ -14,8 +14,10 @@ bool worker_init(struct worker *worker, struct loop *loop, struct state *state, 
         .request_doc.skip_array_numbers = true,
         .reply_doc = {.skip_array_numbers = true, .max_depth = CONFIG_JSON_DEPTH_MAX},
         .headers = buf_with_limit(HEADERS_LIMIT)};
+    worker->translated_doc = worker->reply_doc;
+    list_init(&worker->lingering);
     worker_set_state(worker, state);
-    return worker->pool != NULL;
+    return worker->pool && (worker->notifier = notifier_new(loop, worker->pool));
 }
 
 void worker_set_state(struct worker *worker, struct state *state) {
@@ -24,7 +26,8 @@ void worker_set_state(struct worker *worker, struct state *state) {
     state_release(worker->state);
     worker->state = state;
     buf_free(&worker->output);
-    worker->output.limit = (size_t)(limits->reply + limits->event) + MIB;
+    buf_free(&worker->translated);
+    worker->output.limit = worker->translated.limit = (size_t)(limits->reply + limits->event) + MIB;
 }
 
 void worker_trim(struct worker *worker) {
@@ -33,10 +36,14 @@ void worker_trim(struct worker *worker) {
     if (!worker->request_doc.nodes)
         worker->request_doc_owner = 0;
     buf_clear(&worker->output);
+    buf_clear(&worker->translated);
 }
 
 void worker_free(struct worker *worker) {
+    notifier_free(worker->notifier);
     pool_free(worker->pool);
+    jdoc_free(&worker->translated_doc);
+    buf_free(&worker->translated);
     state_release(worker->state);
     jdoc_free(&worker->request_doc);
     jdoc_free(&worker->reply_doc);

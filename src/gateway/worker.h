@@ -1,9 +1,10 @@
 /* worker.h: what the calls on one event loop share. Loop thread only.
- * Owns the pool and the scratch space, and holds a reference to the current state. Borrows the loop
- * and the store. Scratch space is valid within one task. */
+ * Owns the pool, the notifier and the scratch space, and holds a reference to the current state.
+ * Borrows the loop and the store. Scratch space is valid within one task. */
 #pragma once
 #include "base/random.h"
 #include "net/pool.h"
+#include "state/notifier.h"
 #include "state/state.h"
 #include "store/store.h"
 #include "json/scan.h"
@@ -11,13 +12,15 @@
 struct worker {
     struct loop *loop;
     struct pool *pool;
+    struct notifier *notifier;
+    struct link lingering; /* calls that have ended, but still watch a probe */
     struct state *state;
     struct store *store;
     size_t lane;
     struct random random;
-    struct jdoc request_doc, reply_doc;
+    struct jdoc request_doc, reply_doc, translated_doc;
     int64_t request_doc_owner; /* the id of the call whose body `request_doc` describes */
-    struct buf headers, output;
+    struct buf headers, output, translated;
 };
 
 MUST_USE bool worker_init(struct worker *worker, struct loop *loop, struct state *state,

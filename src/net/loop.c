@@ -111,6 +111,12 @@ void loop_send(struct loop *loop, struct task *task) {
     pthread_mutex_unlock(&loop->mailbox_lock);
 }
 
+void loop_recall(struct loop *loop, struct task *task) {
+    pthread_mutex_lock(&loop->mailbox_lock);
+    task_cancel(task);
+    pthread_mutex_unlock(&loop->mailbox_lock);
+}
+
 struct loop *loop_new(struct error *error) {
     struct loop *loop = calloc(1, sizeof *loop);
     int problem = loop ? uv_loop_init(&loop->uv) : UV_ENOMEM;

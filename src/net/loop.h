@@ -57,6 +57,8 @@ static inline void task_cancel(struct task *task) {
 
 /* Posts from any thread. The task must not be sent again, posted or cancelled until it has run. */
 void loop_send(struct loop *loop, struct task *task);
+/* Takes back a task that may have been sent, once nobody can send it any more. */
+void loop_recall(struct loop *loop, struct task *task);
 /* For libuv callbacks, once they have posted. */
 void loop_run_ready(struct loop *loop);
 

@@ -13,6 +13,9 @@ struct limit budget_next_limit(const struct budget *budget, const struct progres
         consider(&first, clock_after_ms(progress->zero, budget->max_ttft_ms), BUDGET_TTFT);
     if (progress->streams && progress->has_content && !progress->may_be_quiet)
         consider(&first, clock_after_ms(progress->quiet_since, budget->max_stall_ms), BUDGET_STALL);
+    if (progress->held_since)
+        consider(&first, clock_after_ms(progress->held_since, budget->max_attempt_ms),
+                 BUDGET_ATTEMPT);
     return first;
 }
 

@@ -10,6 +10,7 @@ struct progress {
     bool streams; /* the upstream does, so there is a first token to wait for */
     bool has_content;
     bool may_be_quiet;   /* a slow client holds it back, or a reasoning or tool item is open */
+    int64_t held_since;  /* the start of an attempt whose answer is being held, or 0 */
     int64_t quiet_since; /* the last content, or the end of the last such pause */
 };
 

@@ -1,5 +1,10 @@
 #include "policy/cost.h"
 
+#include <math.h>
+
+/* An answer squeezed below this is not worth buying. */
+enum { USEFUL_TOKENS = 16 };
+
 /* Takes up to `count` tokens out of `*rest`, so that counts which don't add up cost nothing extra.
  */
 static double take(int64_t *rest, int64_t count) {
@@ -18,4 +23,28 @@ double cost_of_usage(const struct price *price, const struct usage *usage) {
                         written_for_an_hour * price->cache_write_1h +
                         (double)MAX(usage->output, 0) * price->output;
     return millionths / 1e6;
+}
+
+bool cost_fit(const struct purse *purse, const struct price *price, struct purchase *purchase,
+              struct exposure *exposure) {
+    *exposure = (struct exposure){0};
+    if (isnan(purse->limit_usd))
+        return true;
+    exposure->input_usd = (double)purchase->input_tokens * price->input / 1e6;
+    double left = purse->limit_usd - purse->spent_usd - exposure->input_usd, largest_output = 0;
+    for (size_t i = 0; i < purse->open_count; i++) {
+        left -= purse->open[i].input_usd + (purse->streams ? 0 : purse->open[i].output_usd);
+        largest_output = fmax(largest_output, purse->streams ? purse->open[i].output_usd : 0);
+    }
+    if (!(left >= largest_output)) /* written so that a missing price fails too */
+        return false;
+    double per_token = (double)purchase->choices * price->output / 1e6;
+    if (per_token == 0)
+        return true;
+    int64_t affordable = (int64_t)fmin(left / per_token + 1e-6, 1e9);
+    if (affordable < tighter_limit(purchase->cap, USEFUL_TOKENS))
+        return false;
+    purchase->cap = tighter_limit(purchase->cap, affordable);
+    exposure->output_usd = (double)purchase->cap * per_token;
+    return true;
 }

@@ -4,3 +4,27 @@
 #include "dialect/usage.h"
 
 double cost_of_usage(const struct price *price, const struct usage *usage);
+
+/* The most that an attempt can come to, by the estimate of its input. */
+struct exposure {
+    double input_usd, output_usd;
+};
+
+/* A call's money, as one more attempt is weighed. */
+struct purse {
+    double limit_usd; /* NAN without max_cost_usd */
+    double spent_usd; /* on attempts that have ended */
+    const struct exposure *open;
+    size_t open_count;
+    bool streams; /* then a race ends at first content, and only its winner makes output */
+};
+
+struct purchase {
+    int64_t input_tokens, choices; /* 0 choices where there is no output */
+    int64_t cap;                   /* for each choice, or NONE */
+};
+
+/* Lowers `purchase->cap` to what the purse can pay for. False if that is too little to be of use.
+ */
+MUST_USE bool cost_fit(const struct purse *purse, const struct price *price,
+                       struct purchase *purchase, struct exposure *exposure);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "gateway/gateway.h"
 #include "net/listener.h"
 #include "server/routes.h"
 
@@ -19,7 +20,7 @@ struct station {
     struct http_server *http;
     pthread_t thread;
     bool running, draining;
-    struct task order_task, drained_task;
+    struct task order_task, calls_ended_task, drained_task;
 };
 
 struct server {
@@ -62,7 +63,7 @@ static void obey(struct task *task) {
         break;
     case ORDER_DRAIN:
         station->draining = true;
-        http_server_drain(station->http, &station->drained_task);
+        http_server_drain(station->http, &station->calls_ended_task);
         break;
     case ORDER_CUT_OFF:
         http_server_cut_off(station->http);
@@ -72,6 +73,12 @@ static void obey(struct task *task) {
         break;
     }
     sem_post(&station->server->obeyed);
+}
+
+static void finish_draining(struct task *task) {
+    struct station *station = CONTAINER_OF(task, struct station, calls_ended_task);
+    gateway_abandon_probes(&station->worker);
+    notifier_drain(station->worker.notifier, &station->drained_task);
 }
 
 static void report_drained(struct task *task) {
@@ -106,6 +113,7 @@ static bool start_station(struct server *server, size_t lane, int fd, struct err
     struct station *station = &server->stations[lane];
     station->server = server;
     station->order_task.run = obey;
+    station->calls_ended_task.run = finish_draining;
     station->drained_task.run = report_drained;
     if (!(station->loop = loop_new(error)) ||
         !(worker_init(&station->worker, station->loop, server->state, server->store, lane) ||

@@ -2,15 +2,84 @@
 
 #include <stdlib.h>
 
+static bool is_same_upstream(const struct upstream *a, const struct upstream *b) {
+    if (strcmp(a->name, b->name) != 0 || a->url_count != b->url_count)
+        return false;
+    for (size_t i = 0; i < a->url_count; i++)
+        if (strcmp(a->urls[i], b->urls[i]) != 0)
+            return false;
+    return true;
+}
+
 static struct upstream_load *load_for(const struct upstream *upstream,
                                       const struct state *previous) {
     struct upstream_load *load = NULL;
     for (size_t i = 0; previous && i < previous->config->upstream_count; i++)
-        if (strcmp(previous->config->upstreams[i].name, upstream->name) == 0)
+        if (is_same_upstream(&previous->config->upstreams[i], upstream))
             load = previous->upstreams[i];
     if (load || (load = calloc(1, sizeof *load)))
         load->references++;
     return load;
+}
+
+static struct health *health_for(const struct model *model, const struct state *previous) {
+    const struct model *before = NULL;
+    if (previous)
+        before = model->name ? config_model(previous->config, span_of(model->name))
+                             : previous->config->unlisted_model;
+    if (before && is_same_upstream(before->upstream, model->upstream) &&
+        span_equal(span_of(before->upstream_name), span_of(model->upstream_name)))
+        return health_hold(previous->models[before->index]);
+    return health_new(model->upstream->replica_count);
+}
+
+static bool add_pressure(struct state *state, const struct workflow *workflow,
+                         const struct state *previous) {
+    const struct workflow *before =
+        previous ? config_workflow(previous->config, span_of(workflow->name)) : NULL;
+    struct pressure **pressure = &state->workflows[workflow->index];
+    *pressure = pressure_new(workflow, before ? previous->workflows[before->index] : NULL);
+    return *pressure || !pressure_is_needed(workflow);
+}
+
+static void release_commons(struct commons *commons) {
+    if (!commons || --commons->references)
+        return;
+    pthread_mutex_destroy(&commons->allowance_lock);
+    issuers_free(commons->issuers);
+    idempotency_free(commons->idempotency);
+    free(commons);
+}
+
+static bool add_commons(struct state *state, const struct state *previous) {
+    struct commons *commons = previous ? previous->commons : calloc(1, sizeof *commons);
+    if (!commons)
+        return false;
+    state->commons = commons;
+    if (commons->references++ == 0) {
+        pthread_mutex_init(&commons->allowance_lock, NULL);
+        commons->issuers = issuers_new();
+        commons->idempotency = idempotency_new();
+    }
+    return commons->issuers && commons->idempotency;
+}
+
+static bool add_records(struct state *state, const struct state *previous) {
+    const struct config *config = state->config;
+    state->upstreams = calloc(config->upstream_count, sizeof(void *));
+    state->models = calloc(config->model_count + 1, sizeof(void *));
+    state->workflows = calloc(config->workflow_count, sizeof(void *));
+    bool whole = state->upstreams && state->models && state->workflows;
+    for (size_t i = 0; whole && i < config->upstream_count; i++)
+        whole = (state->upstreams[i] = load_for(&config->upstreams[i], previous)) != NULL;
+    for (size_t i = 0; whole && i <= config->model_count; i++) {
+        const struct model *model =
+            i < config->model_count ? &config->models[i] : config->unlisted_model;
+        whole = !model || (state->models[i] = health_for(model, previous));
+    }
+    for (size_t i = 0; whole && i < config->workflow_count; i++)
+        whole = add_pressure(state, &config->workflows[i], previous);
+    return whole;
 }
 
 struct state *state_new(const struct config *config, const struct state *previous) {
@@ -19,10 +88,7 @@ struct state *state_new(const struct config *config, const struct state *previou
         return NULL;
     state->references = 1;
     state->config = config_hold(config);
-    bool whole = (state->upstreams = calloc(config->upstream_count, sizeof(void *))) != NULL;
-    for (size_t i = 0; whole && i < config->upstream_count; i++)
-        whole = (state->upstreams[i] = load_for(&config->upstreams[i], previous)) != NULL;
-    if (whole)
+    if (add_commons(state, previous) && add_records(state, previous))
         return state;
     state_release(state);
     return NULL;
@@ -36,10 +102,31 @@ struct state *state_hold(struct state *state) {
 void state_release(struct state *state) {
     if (!state || --state->references)
         return;
-    for (size_t i = 0; state->upstreams && i < state->config->upstream_count; i++)
+    const struct config *config = state->config;
+    for (size_t i = 0; state->upstreams && i < config->upstream_count; i++)
         if (state->upstreams[i] && --state->upstreams[i]->references == 0)
             free(state->upstreams[i]);
+    for (size_t i = 0; state->models && i <= config->model_count; i++)
+        health_release(state->models[i]);
+    for (size_t i = 0; state->workflows && i < config->workflow_count; i++)
+        pressure_free(state->workflows[i]);
     free(state->upstreams);
-    config_release(state->config);
+    free(state->models);
+    free(state->workflows);
+    release_commons(state->commons);
+    config_release(config);
     free(state);
+}
+
+void state_earn_retries(struct state *state, int64_t now) {
+    pthread_mutex_lock(&state->commons->allowance_lock);
+    allowance_earn(&state->commons->allowance, &state->config->retry_budget, now);
+    pthread_mutex_unlock(&state->commons->allowance_lock);
+}
+
+bool state_spend_retry(struct state *state, int64_t now) {
+    pthread_mutex_lock(&state->commons->allowance_lock);
+    bool paid = allowance_spend(&state->commons->allowance, &state->config->retry_budget, now);
+    pthread_mutex_unlock(&state->commons->allowance_lock);
+    return paid;
 }

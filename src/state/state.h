@@ -1,23 +1,44 @@
 /* state.h: a configuration, joined to what the loops have learned about the things that it names.
  * Any thread. A state is counted by those who use it, and holds its configuration.
- * Its records are shared with the state before a reload wherever the names are the same. */
+ * Its records are shared with the state before a reload, wherever they are about the same thing. */
 #pragma once
 #include <stdatomic.h>
 
-#include "config/config.h"
+#include "policy/allowance.h"
+#include "state/health.h"
+#include "state/idempotency.h"
+#include "state/issuers.h"
+#include "state/pressure.h"
 
 struct upstream_load {
     _Atomic int references;
     _Atomic int64_t in_flight;
+    _Atomic int64_t replica_in_flight[CONFIG_REPLICAS_MAX];
+};
+
+/* What no configuration names, so every state shares. */
+struct commons {
+    _Atomic int references;
+    pthread_mutex_t allowance_lock;
+    struct allowance allowance;
+    struct issuers *issuers;
+    struct idempotency *idempotency;
 };
 
 struct state {
     _Atomic int64_t references;
     const struct config *config;
+    struct commons *commons;
     struct upstream_load **upstreams; /* by upstream.index */
+    struct health **models;           /* by model.index */
+    struct pressure **workflows;      /* by workflow.index; NULL without pressure rules */
 };
 
 /* `previous` may be NULL. The caller holds the one reference. NULL without memory. */
 struct state *state_new(const struct config *config, const struct state *previous);
 struct state *state_hold(struct state *state);
 void state_release(struct state *state); /* accepts NULL */
+
+/* The retry budget: each call earns, and each retry or race spends. */
+void state_earn_retries(struct state *state, int64_t now);
+bool state_spend_retry(struct state *state, int64_t now);

@@ -16,14 +16,14 @@ void meter_add(struct meter *meter, enum content content, int64_t now) {
     }
 }
 
-void meter_report(const struct meter *meter, int64_t zero, int64_t written_at,
-                  int64_t streamed_tokens, struct trace *trace) {
+void meter_report(const struct meter *meter, int64_t zero, int64_t streamed_tokens,
+                  struct trace *trace) {
     trace->chunks = meter->chunks;
     if (meter->chunks == 0)
         return;
     int64_t generation = meter->last_at - meter->first_at;
     trace->ttft_us = (meter->first_at - zero) / NS_PER_US;
-    trace->model_ttft_us = MAX(meter->first_at - written_at, 0) / NS_PER_US;
+
     trace->generation_us = generation / NS_PER_US;
     if (meter->has_answer)
         trace->first_answer_us = (meter->first_answer_at - zero) / NS_PER_US;

@@ -13,7 +13,7 @@ struct meter {
 
 void meter_add(struct meter *meter, enum content content, int64_t now);
 /* Fills in the trace's stream figures, which then borrow the meter's histogram. `zero` is the
- * call's start, `written_at` the moment that its request had left. */
-void meter_report(const struct meter *meter, int64_t zero, int64_t written_at,
-                  int64_t streamed_tokens, struct trace *trace);
+ * call's start. */
+void meter_report(const struct meter *meter, int64_t zero, int64_t streamed_tokens,
+                  struct trace *trace);
 void meter_free(struct meter *meter);

@@ -47,3 +47,8 @@ int64_t trace_ttft_sample_us(const struct trace *trace) {
         trace->status == CALL_TIMEOUT || (trace->missed & BUDGET_BIT(BUDGET_TTFT));
     return waited_too_long ? trace->total_us : NONE;
 }
+
+size_t trace_answer_attempts(const struct trace *trace) {
+    size_t count = trace->attempt_count;
+    return count - (count && span_is(trace->attempts[0].reason, "classify"));
+}

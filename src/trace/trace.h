@@ -135,3 +135,6 @@ void trace_init(struct trace *trace);
 /* What the call adds to the TTFT distribution, or NONE. A stream that ended without content enters
  * with its wait if that passed the target or it timed out, so that failures don't look fast. */
 int64_t trace_ttft_sample_us(const struct trace *trace);
+
+/* How many attempts were made at an answer, which leaves out a classifier. */
+size_t trace_answer_attempts(const struct trace *trace);

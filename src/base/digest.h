@@ -1,0 +1,22 @@
+/* digest.h: SHA-256 over a list of fields, for keys that callers must not be able to collide.
+ * Pure functions. */
+#pragma once
+#include "base/span.h"
+
+struct digest {
+    unsigned char bytes[32];
+};
+
+/* Each field's length goes in too, so moving a boundary changes the result. False without memory.
+ */
+MUST_USE bool digest_fields(const struct span *fields, size_t count, struct digest *out);
+
+static inline bool digest_equal(const struct digest *a, const struct digest *b) {
+    return memcmp(a->bytes, b->bytes, sizeof a->bytes) == 0;
+}
+
+static inline uint64_t digest_hash(const struct digest *digest) {
+    uint64_t hash;
+    memcpy(&hash, digest->bytes, sizeof hash);
+    return hash;
+}

@@ -1,0 +1,63 @@
+/* plan.h: which models a call may ask, in what order, and what it has asked so far.
+ * Private to gateway/. Loop thread only. Lives in its call, with its list in the call's arena. */
+#pragma once
+#include "state/health.h"
+
+struct call;
+struct attempt;
+
+/* Why an attempt starts. */
+enum reason {
+    REASON_FIRST,
+    REASON_RETRY,
+    REASON_FAILOVER,
+    REASON_RACE,
+    REASON_ESCALATION,
+    REASON_RESUME,
+    REASON_PROBE,
+    REASON_CLASSIFY,
+    REASON_COUNT
+};
+extern const char *const reason_names[REASON_COUNT];
+
+struct candidate {
+    const struct model *model;
+    size_t preference; /* its place in the budget's list */
+    enum standing standing;
+    int64_t usual_wait; /* or NONE */
+    uint64_t tried;     /* a bit for each replica that has been asked */
+    uint64_t barred;    /* and for each that must not be: it was silent, or is not the pinned one */
+    bool passed_over;   /* it cannot serve this call */
+    bool too_dear_to_race;
+};
+
+struct target {
+    const struct model *model;
+    struct candidate *candidate; /* NULL for the classifier */
+    size_t replica;
+    enum reason reason;
+};
+
+struct plan {
+    struct candidate *candidates; /* in the order to try them */
+    size_t count;
+    uint64_t workload; /* see health.h */
+    int64_t retries;
+    bool out_of_allowance; /* the retry budget refused a repeat */
+    bool has_escalated;
+    struct target retry;
+    int64_t retry_at; /* 0 unless that retry is waiting for its time */
+    int64_t race_at;  /* or NEVER */
+};
+
+/* Orders the candidates and names the first target. False, after call_fail, if there is none. */
+MUST_USE bool plan_make(struct call *call, int64_t now, struct target *first);
+/* The first model that has not been asked. For a race, only one that is up and not busy. */
+MUST_USE bool plan_next_model(struct call *call, enum reason reason, int64_t now,
+                              struct target *target);
+/* The same model again: another replica if there is one, else any that is not barred. */
+MUST_USE bool plan_same_model(struct call *call, struct candidate *candidate, enum reason reason,
+                              int64_t now, struct target *target);
+/* Whether a model that the workflow prefers to this one could have served the call. */
+bool plan_is_failover(const struct plan *plan, const struct candidate *candidate);
+struct health *plan_health(const struct call *call, const struct model *model);

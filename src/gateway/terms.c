@@ -1,0 +1,102 @@
+/* The terms that a call runs under: its workflow's budget, as its rules and its request change it.
+ */
+#include <inttypes.h>
+
+#include "gateway/call.h"
+#include "policy/rules.h"
+
+static struct rule_facts facts_of(const struct call *call) {
+    const struct trace *trace = &call->trace;
+    return (struct rule_facts){.risk = trace->risk,
+                               .difficulty = trace->difficulty,
+                               .tier = trace->tier,
+                               .tenant = trace->tenant,
+                               .has_tools = call->facts.has_tools,
+                               .input_tokens = call->facts.input_tokens,
+                               .pressed = call->pressed};
+}
+
+static void note_rules(struct call *call, uint64_t matched) {
+    struct buf names = buf_with_limit(CONFIG_RULES_MAX * (IDENTIFIER_MAX + 1));
+    bool by_pressure = false;
+    for (; matched; matched &= matched - 1) {
+        const struct rule *rule = &call->workflow->rules[__builtin_ctzll(matched)];
+        buf_printf(&names, "%s%s", names.len ? "," : "", rule->name);
+        by_pressure |= rule_is_pressure(rule);
+    }
+    call->trace.rules = names.len ? arena_copy(&call->arena, buf_span(&names)) : SPAN_NONE;
+    call->trace.degraded = by_pressure ? DEGRADED_BIT(DEGRADED_PRESSURE) : 0;
+    buf_free(&names);
+}
+
+/* Pressure comes and goes, and an index cannot hold vectors from two models. */
+static void keep_calm_models(struct call *call, struct rule_facts facts) {
+    struct budget calm = call->workflow->budget;
+    facts.pressed = 0;
+    rules_apply(call->workflow, rules_match(call->workflow, &facts), &calm);
+    call->budget.models = calm.models;
+    call->budget.model_count = calm.model_count;
+}
+
+void terms_choose(struct call *call) {
+    const struct workflow *workflow = call->workflow;
+    struct budget *budget = &call->budget;
+    *budget = workflow->budget;
+    if (workflow->rule_count) {
+        struct rule_facts facts = facts_of(call);
+        uint64_t matched = rules_match(workflow, &facts);
+        note_rules(call, matched);
+        rules_apply(workflow, matched, budget);
+        if (call->route == ROUTE_EMBEDDINGS)
+            keep_calm_models(call, facts);
+    }
+    budget->max_total_ms = tighter_limit(budget->max_total_ms, call->deadline_ms);
+    call->trace.error_budget = budget->error_budget;
+    call->trace.upstream_stream =
+        call->facts.stream ||
+        (budget->stream_upstream && call->route != ROUTE_EMBEDDINGS && !call->counting);
+}
+
+bool terms_need_difficulty(const struct call *call) {
+    if (!call->budget.classify.model || call->trace.difficulty.at || call->counting ||
+        call->route == ROUTE_EMBEDDINGS)
+        return false;
+    struct rule_facts facts = facts_of(call);
+    return rules_ask_difficulty(call->workflow, &facts);
+}
+
+static bool find_requested_model(struct call *call) {
+    const struct config *config = call->config;
+    struct span name = call->requested_name;
+    call->budget.models = &call->requested_model;
+    call->budget.model_count = 1;
+    if ((call->requested_model = config_model(config, name)))
+        return true;
+    if (config->any_workflow || !config_workflow(config, name))
+        call->requested_model = config->unlisted_model;
+    if (call->requested_model)
+        return true;
+    call->budget.model_count = 0;
+    return call_fail(call, CODE_INVALID_REQUEST,
+                     "The workflow \"%.*s\" lists no models, and the request's model \"%.*s\" is "
+                     "not a configured one. Name one from GET /v1/models, or add it to the "
+                     "configuration.",
+                     SPAN_ARG(call->trace.workflow), SPAN_ARG(name));
+}
+
+static bool check_input_size(struct call *call) {
+    int64_t tokens = call->facts.input_tokens, most = call->budget.max_input_tokens;
+    if (call->counting || most == NONE || tokens <= most)
+        return true;
+    call->trace.missed |= BUDGET_BIT(BUDGET_INPUT_TOKENS);
+    call->trace.usage.input = tokens;
+    call->trace.usage.estimated = true;
+    return call_fail(call, CODE_INPUT_TOO_LARGE,
+                     "The input is about %" PRId64 " tokens, over max_input_tokens (%" PRId64
+                     ") of the workflow \"%.*s\". Send less, or raise max_input_tokens.",
+                     tokens, most, SPAN_ARG(call->trace.workflow));
+}
+
+bool terms_check(struct call *call) {
+    return (call->budget.model_count || find_requested_model(call)) && check_input_size(call);
+}

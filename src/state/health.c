@@ -1,0 +1,138 @@
+#include "state/health.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+
+enum { WORKLOADS = 16 };
+
+struct workload {
+    uint64_t key;
+    int64_t heard_at; /* the last sample or probe */
+    struct series series[MEASURE_COUNT];
+};
+
+struct health {
+    pthread_mutex_t lock;
+    _Atomic int references;
+    struct workload all, workloads[WORKLOADS];
+    size_t replica_count;
+    struct breaker breakers[];
+};
+
+struct health *health_new(size_t replica_count) {
+    struct health *health = calloc(1, sizeof *health + replica_count * sizeof health->breakers[0]);
+    if (health) {
+        pthread_mutex_init(&health->lock, NULL);
+        health->references = 1;
+        health->replica_count = replica_count;
+    }
+    return health;
+}
+
+struct health *health_hold(struct health *health) {
+    health->references++;
+    return health;
+}
+
+void health_release(struct health *health) {
+    if (health && --health->references == 0) {
+        pthread_mutex_destroy(&health->lock);
+        free(health);
+    }
+}
+
+static struct workload *find(struct health *health, uint64_t key) {
+    for (size_t i = 0; i < WORKLOADS && health->workloads[i].heard_at; i++)
+        if (health->workloads[i].key == key)
+            return &health->workloads[i];
+    return NULL;
+}
+
+static struct workload *replace_oldest(struct health *health, uint64_t key) {
+    struct workload *oldest = &health->workloads[0];
+    for (size_t i = 1; i < WORKLOADS; i++)
+        if (health->workloads[i].heard_at < oldest->heard_at)
+            oldest = &health->workloads[i];
+    *oldest = (struct workload){.key = key};
+    return oldest;
+}
+
+struct health_view health_look(struct health *health, uint64_t workload, bool streams,
+                               int64_t now) {
+    struct health_view view = {.speed = {NONE, NONE, NONE}};
+    enum measure wait = streams ? MEASURE_FIRST_CONTENT : MEASURE_WHOLE_REPLY;
+    pthread_mutex_lock(&health->lock);
+    for (size_t i = 0; i < health->replica_count; i++) {
+        view.down |= (uint64_t)health->breakers[i].open << i;
+        view.busy |= (uint64_t)(now < health->breakers[i].busy_until) << i;
+    }
+    const struct workload *own = find(health, workload);
+    if (own)
+        view.speed = (struct speed){.wait = series_median(&own->series[wait]),
+                                    .least_wait = series_least(&own->series[wait]),
+                                    .tpot = series_median(&own->series[MEASURE_TPOT])};
+    view.usual_wait =
+        view.speed.wait != NONE ? view.speed.wait : series_median(&health->all.series[wait]);
+    pthread_mutex_unlock(&health->lock);
+    return view;
+}
+
+int health_claim_replica_probe(struct health *health, const struct breaker_settings *settings,
+                               int64_t now) {
+    int replica = NONE;
+    pthread_mutex_lock(&health->lock);
+    for (size_t i = 0; i < health->replica_count && replica == NONE; i++)
+        if (breaker_claim_probe(&health->breakers[i], settings, now))
+            replica = (int)i;
+    pthread_mutex_unlock(&health->lock);
+    return replica;
+}
+
+bool health_claim_speed_probe(struct health *health, uint64_t workload, int64_t interval_ms,
+                              int64_t now) {
+    pthread_mutex_lock(&health->lock);
+    struct workload *own = find(health, workload);
+    bool due = own && now >= clock_after_ms(own->heard_at, interval_ms);
+    if (due)
+        own->heard_at = now;
+    pthread_mutex_unlock(&health->lock);
+    return due;
+}
+
+int health_note_sign(struct health *health, size_t replica, const struct breaker_settings *settings,
+                     enum sign sign, int64_t attempt_started_at, int64_t now) {
+    struct breaker *breaker = &health->breakers[replica];
+    pthread_mutex_lock(&health->lock);
+    bool was_open = breaker->open;
+    breaker_note(breaker, settings, sign, attempt_started_at, now);
+    int change = breaker->open - was_open;
+    pthread_mutex_unlock(&health->lock);
+    return change;
+}
+
+void health_note_busy(struct health *health, size_t replica, int64_t until) {
+    pthread_mutex_lock(&health->lock);
+    health->breakers[replica].busy_until = MAX(health->breakers[replica].busy_until, until);
+    pthread_mutex_unlock(&health->lock);
+}
+
+void health_note_speed(struct health *health, uint64_t workload, enum measure measure,
+                       int64_t sample, bool from_probe, int64_t now) {
+    pthread_mutex_lock(&health->lock);
+    struct workload *own = find(health, workload);
+    if (!own)
+        own = replace_oldest(health, workload);
+    series_add(&health->all.series[measure], sample);
+    if (from_probe) {
+        series_restart(&own->series[measure], sample);
+        /* Dated to the probe's start, so that a slow one does not put off the next. */
+        own->heard_at = MAX(own->heard_at, MAX(now - (measure == MEASURE_TPOT ? now : sample), 1));
+    } else {
+        series_add(&own->series[measure], sample);
+        own->heard_at = now;
+    }
+    pthread_mutex_unlock(&health->lock);
+}
