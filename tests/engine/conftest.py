@@ -21,7 +21,7 @@ models:
   small: {{upstream: local, name: smollm2}}
 workflows:
   answer: {{models: [small], max_total_ms: 60000, max_output_tokens: 200}}
-  capped: {{models: [small], max_total_ms: 60000, max_output_tokens: 12}}
+  capped: {{models: [small], max_total_ms: 60000, max_output_tokens: 16}}
   hurried: {{models: [small], max_total_ms: 3000, on_deadline: truncate}}
 """
 

@@ -5,6 +5,8 @@ QUESTION = "What is the capital of France?"
 LONG_TASK = "Write a long story about a lighthouse keeper."
 CUT_SHORT = {chat: "length", completions: "length", responses: "incomplete", messages: "max_tokens"}
 
+# The SDK marks the completions route as deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 streamed_and_whole = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
 
@@ -45,7 +47,7 @@ def test_max_output_tokens_stops_the_engine(pacer, ask, longer_answer, stream, c
     answer = ask(pacer.url, "capped", LONG_TASK, stream, cap=callers_cap)
     assert 0 < len(answer.text) < len(longer_answer.text)
     trace = pacer.trace(answer)
-    assert (trace["output_tokens"], trace["usage_estimated"]) == (12, False)
+    assert (trace["output_tokens"], trace["usage_estimated"]) == (16, False)
 
 
 def test_truncate_ends_a_stream_cleanly_at_the_deadline(pacer, ask):
