@@ -129,5 +129,7 @@ SSL *tls_session_new(const struct tls *tls, int fd, const char *host) {
 const char *tls_failure(const SSL *session) {
     const char *reason = library_reason();
     long verdict = SSL_get_verify_result(session);
+    if (verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH)
+        return "its certificate is for another host";
     return verdict == X509_V_OK ? reason : X509_verify_cert_error_string(verdict);
 }
