@@ -16,7 +16,7 @@ class Authority:
         subprocess.run([*command.split(), *files, *options], check=True, capture_output=True)
         return cert, key
 
-    def issue(self, names="IP:127.0.0.1,DNS:localhost,DNS:upstream.test"):
+    def issue(self, names="IP:127.0.0.1,DNS:localhost"):
         """The paths of a server's certificate and key."""
         signer = ["-CA", self.file, "-CAkey", self._key]
         uses = ["-addext", f"subjectAltName={names}", "-addext", "basicConstraints=CA:FALSE"]

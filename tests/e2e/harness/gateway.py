@@ -89,7 +89,9 @@ class Gateway:
         text = (
             config if isinstance(config, str) else json.dumps(config, indent=1, ensure_ascii=False)
         )
-        self.config_file.write_text(text)
+        draft = self.folder / "draft"  # so that a reload never reads half a file
+        draft.write_text(text)
+        draft.replace(self.config_file)
 
     def reload(self, config):
         self.write_config(config)

@@ -91,12 +91,6 @@ def stream(*steps, headers=None, end=b"0\r\n\r\n"):
     return [head(200, usual | (headers or {})), *framed, end]
 
 
-def split(script, offset, seconds=0.02):
-    """The same bytes in two writes."""
-    data = b"".join(script)
-    return [data[:offset], pause(seconds), data[offset:]]
-
-
 class Server:
     """Gives each loopback connection a thread. Stopping it raises what went wrong in those."""
 
