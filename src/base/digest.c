@@ -1,6 +1,7 @@
 #include "base/digest.h"
 
 #include <openssl/evp.h>
+#include <pthread.h>
 
 bool digest_fields(const struct span *fields, size_t count, struct digest *out) {
     EVP_MD_CTX *context = EVP_MD_CTX_new();
@@ -13,4 +14,16 @@ bool digest_fields(const struct span *fields, size_t count, struct digest *out) 
     good = good && EVP_DigestFinal_ex(context, out->bytes, NULL);
     EVP_MD_CTX_free(context);
     return good;
+}
+
+static EVP_MD *sha256; /* looking it up takes a lock, and longer than hashing a key */
+
+static void fetch_sha256(void) {
+    sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+}
+
+bool digest_bytes(struct span bytes, struct digest *out) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fetch_sha256);
+    return sha256 && EVP_Digest(bytes.at, bytes.len, out->bytes, NULL, sha256, NULL);
 }

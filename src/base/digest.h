@@ -11,6 +11,9 @@ struct digest {
  */
 MUST_USE bool digest_fields(const struct span *fields, size_t count, struct digest *out);
 
+/* Plain SHA-256, as sha256sum gives it. */
+MUST_USE bool digest_bytes(struct span bytes, struct digest *out);
+
 static inline bool digest_equal(const struct digest *a, const struct digest *b) {
     return memcmp(a->bytes, b->bytes, sizeof a->bytes) == 0;
 }

@@ -77,13 +77,12 @@ static bool add_flag_upstream(struct load *load, const char *url) {
     return true;
 }
 
-static void add_default_workflow(struct load *load) {
-    struct node none = {.key = "workflows"}, workflow = {.key = "default"};
-    const struct node *workflows = tree_get(&load->root, none.key);
-    if (!tree_get(workflows, workflow.key))
-        load->root =
-            tree_with(&load->tree_memory, &load->root,
-                      tree_with(&load->tree_memory, workflows ? workflows : &none, workflow));
+static void add_default(struct load *load, const char *collection) {
+    struct node none = {.key = collection}, item = {.key = "default"};
+    const struct node *items = tree_get(&load->root, collection);
+    if (!tree_get(items, item.key))
+        load->root = tree_with(&load->tree_memory, &load->root,
+                               tree_with(&load->tree_memory, items ? items : &none, item));
 }
 
 static bool fill(struct snapshot *snapshot, struct load *load, const struct config_flags *flags) {
@@ -95,7 +94,8 @@ static bool fill(struct snapshot *snapshot, struct load *load, const struct conf
     override(load, "--data-dir", "data_dir", flags->data_dir);
     if (flags->upstream && !add_flag_upstream(load, flags->upstream))
         return false;
-    add_default_workflow(load);
+    add_default(load, "workflows");
+    add_default(load, "tiers");
 
     struct reader *reader = &load->reader;
     reader->memory = &snapshot->memory;
@@ -219,6 +219,15 @@ const struct workflow *config_workflow(const struct config *config, struct span 
 
 const struct model *config_model(const struct config *config, struct span name) {
     return names_find(&snapshot_of(config)->collections[COLLECTION_MODELS], name);
+}
+
+const struct tenant *config_tenant(const struct config *config, struct span name) {
+    return names_find(&snapshot_of(config)->collections[COLLECTION_TENANTS], name);
+}
+
+const struct tier *config_tier(const struct config *config, struct span name) {
+    const struct tier *tier = names_find(&snapshot_of(config)->collections[COLLECTION_TIERS], name);
+    return tier ? tier : config->default_tier;
 }
 
 const char *budget_message(const struct budget *budget, struct span stage_or_code) {

@@ -2,6 +2,7 @@
  * It is then an immutable snapshot that any thread may read, counted by those who use it.
  * It owns all that it points to. Numbers that are not set are NONE, prices NAN, text NULL. */
 #pragma once
+#include "base/digest.h"
 #include "base/error.h"
 #include "dialect/route.h"
 #include "net/origin.h"
@@ -13,6 +14,8 @@ struct header_setting {
 struct breaker_settings {
     int64_t failures, cooldown_ms;
 };
+
+enum { CONCURRENCY_AUTO = -2, CONCURRENCY_UNLIMITED = -3 };
 
 struct upstream {
     const char *name;
@@ -33,6 +36,9 @@ struct upstream {
     size_t forward_header_count;
     bool stream_usage;
     struct breaker_settings breaker;
+    int64_t concurrency; /* for each replica; or CONCURRENCY_AUTO, or CONCURRENCY_UNLIMITED */
+    int64_t requests_per_minute, tokens_per_minute;
+    bool shared_state; /* bound keys may use the ids that it issues */
 };
 
 /* USD per million tokens. Missing cache prices are already filled in. All NAN without a price. */
@@ -131,8 +137,8 @@ struct conditions {
     struct name_list tiers, tenants;
     bool names_tools, has_tools;
     int64_t input_tokens_over;
-    int64_t ttft_p95_ms_over;
-    double failure_rate_over, error_budget_spent_over; /* fractions */
+    int64_t ttft_p95_ms_over, queue_depth_over, in_flight_over;
+    double failure_rate_over, error_budget_spent_over, spend_share_over; /* fractions */
 };
 
 struct overrides {
@@ -159,12 +165,50 @@ struct workflow {
     bool sets_deadline; /* max_total_ms is its own, not the default */
 };
 
+/* Limits on one tenant, one user or the whole bill. */
+struct quota {
+    int64_t requests_per_minute, tokens_per_minute, max_concurrency;
+    double usd_per_day, usd_per_month;
+};
+
+bool quota_caps_spend(const struct quota *quota);
+bool quota_is_set(const struct quota *quota);
+
+struct tier {
+    const char *name;
+    size_t index;  /* in config.tiers */
+    double weight; /* above 0 */
+    struct quota per_tenant, per_user;
+    bool in_file; /* false for a "default" that pacer supplies */
+};
+
+struct tenant {
+    const char *name;
+    size_t index; /* in config.tenants */
+    const struct tier *tier;
+};
+
+struct access_key {
+    const char *name;
+    const char *secret, *secret_sha256; /* NULL once loaded: only the digest is kept */
+    struct digest digest;
+    bool is_short;                     /* enough to be guessed */
+    const char *tenant;                /* that it is bound to, or NULL */
+    const struct workflow **workflows; /* none means all */
+    size_t workflow_count;
+    bool admin;
+};
+
+bool access_key_allows(const struct access_key *key, const struct workflow *workflow);
+
 struct limits {
     int64_t body, headers, event, held_bodies; /* bytes */
     int64_t reply;                             /* bytes of one reply that pacer has to hold whole */
     int64_t json_depth;
     int64_t head_timeout_ms;
     int64_t idempotency; /* bytes of answers kept for replay */
+    int64_t queue;       /* calls waiting */
+    int64_t accounts;    /* tenants, and as many users, whose use is tracked */
 };
 
 struct retry_budget {
@@ -210,6 +254,16 @@ struct config {
     const struct model *unlisted_model;
     bool any_workflow; /* without a file, any name is accepted and gets the default budget */
 
+    struct tier *tiers; /* "default" is always among them */
+    size_t tier_count;
+    const struct tier *default_tier;
+    bool names_tiers; /* the file defines some, so no other name is a tier */
+    struct tenant *tenants;
+    size_t tenant_count;
+    struct access_key *keys; /* in the order of their digests */
+    size_t key_count;
+    struct quota spend; /* on the whole bill: money only */
+
     struct limits limits;
     struct retention retention;
     struct retry_budget retry_budget;
@@ -237,3 +291,8 @@ void config_release(const struct config *config); /* accepts NULL */
 /* NULL where there is none of that name. */
 const struct workflow *config_workflow(const struct config *config, struct span name);
 const struct model *config_model(const struct config *config, struct span name);
+const struct tenant *config_tenant(const struct config *config, struct span name);
+/* Never NULL: any other name gives the tier "default". */
+const struct tier *config_tier(const struct config *config, struct span name);
+/* The key that a caller presents, or NULL. The time taken tells nothing about any key's text. */
+const struct access_key *config_key(const struct config *config, struct span secret);

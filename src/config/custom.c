@@ -8,7 +8,8 @@
 
 #define SCHEMA_LIMIT MIB
 
-static const char *const status_stages[] = {"waiting", "retrying", "switching", "degraded", "done"};
+static const char *const status_stages[] = {"queued",    "waiting",  "retrying",
+                                            "switching", "degraded", "done"};
 
 static bool read_occasion(struct reader *reader, const struct node *node, const char **occasion) {
     struct spelling spelling = {.word = tree_shown_key(node->key)};
@@ -25,8 +26,8 @@ static bool read_occasion(struct reader *reader, const struct node *node, const 
         return REFUSE(reader, node,
                       "an unknown key has no value; quote a message that holds a comma");
     return REFUSE(reader, node,
-                  "unknown key \"%.*s\"; expected waiting, retrying, switching, degraded, done or "
-                  "the code of one of pacer's errors",
+                  "unknown key \"%.*s\"; expected queued, waiting, retrying, switching, degraded, "
+                  "done or the code of one of pacer's errors",
                   SPAN_ARG(spelling.word));
 }
 

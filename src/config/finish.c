@@ -4,6 +4,7 @@
 #include <math.h>
 #include <openssl/evp.h>
 
+#include "config/callers.h"
 #include "config/config.h"
 #include "config/priced.h"
 #include "config/refine.h"
@@ -78,6 +79,11 @@ static const char *rival_key(const struct upstream *upstream, struct span name) 
     return NULL;
 }
 
+static bool is_engine(enum kind kind) {
+    return kind == KIND_VLLM || kind == KIND_SGLANG || kind == KIND_LLAMACPP ||
+           kind == KIND_OLLAMA || kind == KIND_TGI;
+}
+
 bool finish_upstream(struct reader *reader, const struct node *map, void *target) {
     struct upstream *upstream = target;
     if (upstream->api_key && upstream->forward_auth)
@@ -85,6 +91,9 @@ bool finish_upstream(struct reader *reader, const struct node *map, void *target
                           "it sends the caller's key, and api_key sends pacer's; keep one of them");
     if (!infer_kind(reader, map, upstream))
         return false;
+    if (!upstream->concurrency)
+        upstream->concurrency =
+            is_engine(upstream->kind) ? CONCURRENCY_AUTO : CONCURRENCY_UNLIMITED;
     if (!upstream->routes)
         upstream->routes = kind_routes(upstream->kind);
     for (size_t i = 0; i < upstream->header_count; i++) {
@@ -213,6 +222,7 @@ bool finish_config(struct reader *reader, const struct node *map, void *target) 
             "the file defines no upstreams; add one under \"upstreams\", or give --upstream URL");
     config->default_workflow =
         names_find(&reader->collections[COLLECTION_WORKFLOWS], SPAN("default"));
-    return finish_listener(reader, map, config) &&
+    return finish_callers(reader, map, config) && check_spend_priced(reader, map, config) &&
+           finish_listener(reader, map, config) &&
            (config->upstream_count > 1 || add_unlisted_model(reader, map, config));
 }

@@ -1,36 +1,21 @@
 #include "config/keys.h"
 
+#include "config/callers.h"
 #include "config/config.h"
 #include "config/custom.h"
 #include "config/finish.h"
-#include "config/names.h"
 #include "config/refine.h"
+#include "config/rows.h"
 #include "config/rule_list.h"
 #include "dialect/accept.h"
 
-#define FIELD(type, field)                                                                         \
-    offsetof(struct type, field), sizeof(__typeof__(((struct type *)0)->field))
-#define FIELDS(type, pointer, count)                                                               \
-    offsetof(struct type, pointer),                                                                \
-        offsetof(struct type, count) + sizeof(size_t) - offsetof(struct type, pointer)
-#define CHOICES(names) .choices = (names), .choice_count = COUNT(names)
-#define KEYS(rows) .keys = (rows), .key_count = COUNT(rows)
-#define RANGE(least, most) .min = (int64_t)(least), .max = (int64_t)(most)
-
-#define DAY_MS INT64_C(86400000)
-#define MILLISECONDS RANGE(1, 7 * DAY_MS)
-#define TOKENS RANGE(1, 1000000000)
-#define DOLLARS RANGE(0, 1000000)
-
-#define STARTS_NAMED(type)                                                                         \
-    (offsetof(struct type, name) == offsetof(struct named, name) &&                                \
-     offsetof(struct type, index) == offsetof(struct named, index))
 _Static_assert(STARTS_NAMED(upstream), "a collection holds upstreams");
 _Static_assert(STARTS_NAMED(model), "a collection holds models");
 _Static_assert(STARTS_NAMED(webhook), "a collection holds webhooks");
 _Static_assert(STARTS_NAMED(workflow), "a collection holds workflows");
 
-const char *const collection_nouns[COLLECTION_COUNT] = {"upstream", "model", "webhook", "workflow"};
+const char *const collection_nouns[COLLECTION_COUNT] = {"upstream", "model", "webhook",
+                                                        "workflow", "tier",  "tenant"};
 const char *const level_names[LEVEL_COUNT] = {"low", "medium", "high"};
 
 static const char *const on_late_names[] = {"wait", "fail"};
@@ -75,6 +60,16 @@ static const struct key upstream_keys[] = {
      .about = "Ask for token counts on streams", .fallback = "true"},
     {"breaker", KEY_SECTION, FIELD(upstream, breaker), .about = "When to rest a failing model",
      .section = &breaker_section},
+    {"concurrency", KEY_CUSTOM, FIELD(upstream, concurrency),
+     .about = "The most calls at once on each replica: auto, unlimited or a number",
+     RANGE(1, 1000000), .read = read_concurrency},
+    {"requests_per_minute", KEY_COUNT, FIELD(upstream, requests_per_minute),
+     .about = "Its limit on requests; by default learned from its headers", PER_MINUTE},
+    {"tokens_per_minute", KEY_COUNT, FIELD(upstream, tokens_per_minute),
+     .about = "Its limit on tokens; by default learned from its headers", PER_MINUTE},
+    {"shared_state", KEY_SWITCH, FIELD(upstream, shared_state),
+     .about = "Let bound keys refer to responses, conversations and files kept there",
+     .fallback = "false"},
 };
 static const struct section upstream_section = {
     KEYS(upstream_keys), .size = sizeof(struct upstream), .finish = finish_upstream};
@@ -190,7 +185,7 @@ static const struct key budget_keys[] = {
      CHOICES(on_oversize_names)},
     {"instructions", KEY_TEXT, FIELD(budget, instructions),
      .about = "An addition to the system prompt"},
-    {"class", KEY_CHOICE, FIELD(budget, class), .about = "How urgent its calls are",
+    {"class", KEY_CHOICE, FIELD(budget, class), .about = "Its calls' order in the queue",
      .fallback = "interactive", CHOICES(class_names)},
     {"max_attempt_ms", KEY_COUNT, FIELD(budget, max_attempt_ms),
      .about = "The hard limit on one attempt, until its answer starts", MILLISECONDS},
@@ -242,6 +237,13 @@ static const struct key condition_keys[] = {
      .about = "More than this share of the last minute's calls failed", RANGE(0, 100)},
     {"error_budget_spent_over", KEY_SHARE, FIELD(conditions, error_budget_spent_over),
      .about = "The last 24 hours used more than this share of error_budget", RANGE(0, 100000)},
+    {"queue_depth_over", KEY_COUNT, FIELD(conditions, queue_depth_over),
+     .about = "More calls than this wait for the workflow's upstreams", RANGE(0, 1000000000)},
+    {"in_flight_over", KEY_COUNT, FIELD(conditions, in_flight_over),
+     .about = "More calls than this are open at the workflow's upstreams", RANGE(0, 1000000000)},
+    {"spend_share_over", KEY_SHARE, FIELD(conditions, spend_share_over),
+     .about = "More than this share of a limit on the tenant's or the whole spend is used",
+     RANGE(0, 100)},
 };
 static const struct section conditions_section = {KEYS(condition_keys),
                                                   .finish = finish_conditions};
@@ -317,6 +319,11 @@ static const struct key limits_keys[] = {
     {"idempotency", KEY_SIZE, FIELD(limits, idempotency),
      .about = "The most memory for answers kept under an Idempotency-Key", .fallback = "64MiB",
      RANGE(256, KIB *GIB)},
+    {"queue", KEY_COUNT, FIELD(limits, queue), .about = "The most calls that wait for an upstream",
+     .fallback = "10000", RANGE(0, 10000000)},
+    {"accounts", KEY_COUNT, FIELD(limits, accounts),
+     .about = "The most tenants, and the most users, whose use is tracked at once",
+     .fallback = "100000", RANGE(1, 100000000)},
 };
 static const struct section limits_section = {KEYS(limits_keys)};
 
@@ -347,9 +354,19 @@ static const struct key config_keys[] = {
     {"webhooks", KEY_COLLECTION, FIELDS(config, webhooks, webhook_count),
      .about = "The places that pacer can notify", RANGE(0, 256), .section = &webhook_section,
      .collection = COLLECTION_WEBHOOKS},
+    {"tiers", KEY_COLLECTION, FIELDS(config, tiers, tier_count),
+     .about = "Plans, each with its share of the queue and its limits", RANGE(0, 256),
+     .section = &tier_section, .collection = COLLECTION_TIERS},
+    {"tenants", KEY_COLLECTION, FIELDS(config, tenants, tenant_count),
+     .about = "Customers, each with its tier", RANGE(0, 100000), .section = &tenant_section,
+     .collection = COLLECTION_TENANTS},
     {"workflows", KEY_COLLECTION, FIELDS(config, workflows, workflow_count),
      .about = "Product features, each with its budget", RANGE(0, 4096),
      .section = &workflow_section, .collection = COLLECTION_WORKFLOWS},
+    {"keys", KEY_CUSTOM, FIELDS(config, keys, key_count), .about = "The keys that callers present",
+     RANGE(0, 100000), .read = read_access_keys, .section = &access_key_section},
+    {"spend", KEY_SECTION, FIELD(config, spend), .about = "Limits on the whole bill",
+     .section = &spend_section},
     {"passthrough", KEY_REFERENCE, FIELD(config, passthrough),
      .about = "The upstream for /v1 requests that have no budget",
      .collection = COLLECTION_UPSTREAMS},

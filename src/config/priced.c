@@ -80,3 +80,77 @@ bool check_priced(struct reader *reader, const struct node *map, const struct wo
     }
     return true;
 }
+
+static const struct model *unpriced_model(const struct config *config, const struct budget *budget,
+                                          bool takes_any) {
+    for (size_t i = 0; i < budget->model_count; i++)
+        if (isnan(budget->models[i]->price.input))
+            return budget->models[i];
+    for (size_t i = 0; takes_any && i < config->model_count; i++)
+        if (isnan(config->models[i].price.input))
+            return &config->models[i];
+    const struct model *classifier = budget->classify.model;
+    return classifier && isnan(classifier->price.input) ? classifier : NULL;
+}
+
+/* `tier` is NULL for the whole bill, here and below. */
+static const struct model *unpriced_in_reach(const struct config *config,
+                                             const struct workflow *workflow,
+                                             const struct tier *tier) {
+    const struct model *model =
+        unpriced_model(config, &workflow->budget, !workflow->budget.model_count);
+    for (size_t i = 0; !model && i < workflow->rule_count; i++) {
+        const struct name_list *tiers = &workflow->rules[i].when.tiers;
+        if (tier && tiers->count &&
+            span_index(span_of(tier->name), tiers->names, tiers->count) == NONE)
+            continue;
+        struct budget budget = workflow->budget;
+        rule_apply(&workflow->rules[i], &budget);
+        model = unpriced_model(config, &budget, !budget.model_count);
+    }
+    return model;
+}
+
+static bool can_call(const struct config *config, const struct tier *tier,
+                     const struct workflow *workflow) {
+    for (size_t i = 0; i < config->key_count; i++) {
+        const struct access_key *key = &config->keys[i];
+        const struct tenant *tenant = config_tenant(config, span_of(key->tenant));
+        if (access_key_allows(key, workflow) &&
+            (!tier || !key->tenant || tier == (tenant ? tenant->tier : config->default_tier)))
+            return true;
+    }
+    return !config->key_count;
+}
+
+static bool spend_is_priced(const struct config *config, const struct tier *tier,
+                            struct error *error) {
+    if (!config->model_count)
+        return FAIL(error, "a limit on spend needs \"models\", each with a price");
+    for (size_t i = 0; i < config->workflow_count; i++) {
+        const struct workflow *workflow = &config->workflows[i];
+        const struct model *model = unpriced_in_reach(config, workflow, tier);
+        if (model && can_call(config, tier, workflow))
+            return FAIL(error,
+                        "a limit on spend needs a price for model \"%s\", which workflow \"%s\" "
+                        "can reach; give it one (0 if it is free)",
+                        model->name, workflow->name);
+    }
+    return true;
+}
+
+bool check_spend_priced(struct reader *reader, const struct node *map,
+                        const struct config *config) {
+    struct error cause;
+    if (quota_caps_spend(&config->spend) && !spend_is_priced(config, NULL, &cause))
+        return REFUSE_KEY(reader, map, "spend", "%s", cause.message);
+    for (const struct tier *tier = config->tiers; tier < config->tiers + config->tier_count;
+         tier++) {
+        if ((!quota_caps_spend(&tier->per_tenant) && !quota_caps_spend(&tier->per_user)) ||
+            spend_is_priced(config, tier, &cause))
+            continue;
+        reader_enter(reader, "tiers");
+        return REFUSE_KEY(reader, tree_get(map, "tiers"), tier->name, "%s", cause.message);
+    }
+    return true;
+}

@@ -33,6 +33,12 @@ size_t reader_enter(struct reader *reader, const char *key) {
     return len;
 }
 
+size_t reader_enter_position(struct reader *reader, size_t index) {
+    char position[24];
+    snprintf(position, sizeof position, "%zu", index + 1);
+    return reader_enter(reader, position);
+}
+
 bool reader_expect_map(struct reader *reader, const struct node *node) {
     if (source_has_odd_space(span_of(node->text)))
         return REFUSE(reader, node, "expected a map, and " ODD_SPACE_ADVICE);

@@ -41,6 +41,8 @@ void key_store_list(const struct key *key, void *field, const void *items, size_
 /* Each reads one scalar, with its ${VAR}s filled in. */
 MUST_USE bool read_backup_time(struct reader *reader, const struct key *key,
                                const struct node *node, void *field);
+MUST_USE bool read_concurrency(struct reader *reader, const struct key *key,
+                               const struct node *node, void *field);
 MUST_USE bool read_number(struct reader *reader, const struct key *key, const struct node *node,
                           void *field);
 MUST_USE bool read_switch(struct reader *reader, const struct node *node, bool *field);
@@ -59,6 +61,8 @@ void reader_report(struct reader *reader, const struct node *node, const char *f
 MUST_USE bool reader_expect_map(struct reader *reader, const struct node *node);
 /* Adds a key to the path. Returns the length to cut the path back to. */
 size_t reader_enter(struct reader *reader, const char *key);
+/* The same for an item of a list. Items count from 1. */
+size_t reader_enter_position(struct reader *reader, size_t index);
 /* Like REFUSE, for a key inside the `map` that is being read. */
 #define REFUSE_KEY(reader, map, key, ...)                                                          \
     (reader_enter((reader), (key)),                                                                \

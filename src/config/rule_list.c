@@ -3,16 +3,11 @@
 #include <math.h>
 #include <stdio.h>
 
-/* Rules count from 1, as their default names do. */
-static size_t enter_position(struct reader *reader, size_t index) {
-    char position[24];
-    snprintf(position, sizeof position, "%zu", index + 1);
-    return reader_enter(reader, position);
-}
+#include "config/callers.h"
 
 const struct node *reader_enter_rule(struct reader *reader, const struct node *map, size_t index) {
     reader_enter(reader, "rules");
-    enter_position(reader, index);
+    reader_enter_position(reader, index);
     return &node_as_list(tree_get(map, "rules")).children[index];
 }
 
@@ -43,7 +38,7 @@ bool read_rules(struct reader *reader, const struct key *key, const struct node 
         return REFUSE_FULL(reader, node);
     for (size_t i = 0; i < list.count; i++) {
         const struct node *map = &list.children[i];
-        size_t outside = enter_position(reader, i);
+        size_t outside = reader_enter_position(reader, i);
         if (node_is_blank(map))
             return REFUSE(reader, map, "a rule needs \"when\" and \"set\"");
         if (!read_section(reader, key->section, map, &rules[i]) ||
@@ -82,8 +77,25 @@ bool finish_conditions(struct reader *reader, const struct node *map, void *targ
         "name at least one condition; what holds for every call belongs in the workflow itself");
 }
 
+/* Until the file defines tiers, callers may give any name. */
+static const char *unknown_tier(const struct reader *reader, const struct conditions *when) {
+    const struct names *tiers = &reader->collections[COLLECTION_TIERS];
+    if (!tiers_are_named((const void *)tiers->items, tiers->count))
+        return NULL;
+    for (size_t i = 0; i < when->tiers.count; i++)
+        if (!names_find(tiers, span_of(when->tiers.names[i])))
+            return when->tiers.names[i];
+    return NULL;
+}
+
 bool check_rules(struct reader *reader, const struct node *map, const struct workflow *workflow) {
     for (size_t i = 0; i < workflow->rule_count; i++) {
+        const char *tier = unknown_tier(reader, &workflow->rules[i].when);
+        if (tier) {
+            const struct node *rule = reader_enter_rule(reader, map, i);
+            return REFUSE_KEY(reader, rule, "when",
+                              "unknown tier \"%s\"; define it under the top-level \"tiers\"", tier);
+        }
         if (isnan(workflow->rules[i].when.error_budget_spent_over) ||
             !isnan(workflow->budget.error_budget))
             continue;

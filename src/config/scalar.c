@@ -114,6 +114,19 @@ bool read_backup_time(struct reader *reader, const struct key *key, const struct
                   key->max, SPAN_ARG(shown(node)));
 }
 
+bool read_concurrency(struct reader *reader, const struct key *key, const struct node *node,
+                      void *field) {
+    if (!expand(reader, node))
+        return false;
+    bool is_auto = span_is_nocase(word(reader), "auto");
+    *(int64_t *)field = is_auto ? CONCURRENCY_AUTO : CONCURRENCY_UNLIMITED;
+    return is_auto || span_is_nocase(word(reader), "unlimited") ||
+           parse_number(key, word(reader), field) ||
+           REFUSE(reader, node,
+                  "expected auto, unlimited or a whole number from 1 to %" PRId64 ", not \"%.*s\"",
+                  key->max, SPAN_ARG(shown(node)));
+}
+
 bool read_switch(struct reader *reader, const struct node *node, bool *field) {
     static const char *const words[] = {"false", "true", "no", "yes", "off", "on"};
     if (!expand(reader, node))

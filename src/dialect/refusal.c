@@ -22,6 +22,9 @@ static const struct {
     [CODE_COST_BUDGET_EXCEEDED] = {"cost_budget_exceeded", 400},
     [CODE_IDEMPOTENCY_CONFLICT] = {"idempotency_conflict", 422},
     [CODE_ANSWER_REJECTED] = {"answer_rejected", 422},
+    [CODE_UNAUTHORIZED] = {"unauthorized", 401},
+    [CODE_RATE_LIMITED] = {"rate_limited", 429},
+    [CODE_SPEND_LIMIT_REACHED] = {"spend_limit_reached", 429},
 };
 
 const char *code_name(enum code code) {

@@ -67,7 +67,9 @@ static void defaults(void **state) {
                             .reply = 256 * MIB,
                             .json_depth = 128,
                             .head_timeout_ms = 30000,
-                            .idempotency = 64 * MIB};
+                            .idempotency = 64 * MIB,
+                            .queue = 10000,
+                            .accounts = 100000};
     assert_memory_equal(&config->limits, &limits, sizeof limits);
     struct retention retention = {7 * 86400000LL, 90 * 86400000LL, 10 * GIB};
     assert_memory_equal(&config->retention, &retention, sizeof retention);
@@ -266,7 +268,7 @@ static void errors(void **state) {
         {MIXED("classify: {model: e}"), "neither chat nor messages"},
         {BUDGET("fallback_reply: {text: a, notify: desk}"), "unknown webhook \"desk\""},
         {BUDGET("messages: {retyring: a}"), "did you mean \"retrying\"?"},
-        {BUDGET("messages: {queued: a}"), "expected waiting"},
+        {BUDGET("messages: {sleeping: a}"), "expected queued, waiting"},
         {BUDGET("messages: {waiting: Hold on, please}"), "quote a message"},
         {RULES("{when: {risk: low}}"), ":3: workflows.w.rules.1: the key \"set\" is missing"},
         {RULES("{set: {resume: true}}"), "\"when\" is missing"},
@@ -276,7 +278,7 @@ static void errors(void **state) {
         {RULES("{when: {risk: low}, set: }"), "at least one of"},
         {RULES("{when: {risk: []}, set: {resume: true}}"), "cannot be empty"},
         {RULES("{when: {risk: low}, set: {rules: []}}"), "unknown key \"rules\""},
-        {RULES("{when: {queue_depth_over: 1}, set: {resume: true}}"), "unknown key"},
+        {RULES("{when: {weather: 1}, set: {resume: true}}"), "unknown key"},
         {RULES("{when: {error_budget_spent_over: 1%}, set: {resume: true}}"),
          "rules.1.when: error_budget_spent_over needs"},
         {RULES("{name: 'a,b', when: {risk: low}, set: {resume: true}}"), "comma"},
