@@ -44,6 +44,16 @@ def test_nothing_is_sent_before_first_content_and_nothing_is_held_after(serve, u
     assert response.read().body.replace(b": comment\n\n", b"") == reply.relayed
 
 
+def test_a_long_silence_sends_the_head_and_a_comment(serve, upstream):
+    gate = threading.Event()
+    upstream.play(stream(*CHAT.opening, until(gate), error_event("chat", "invalid_request_error")))
+    response = serve().send(stream=True).response()
+    response.read_until(b"\n\n")
+    assert response.body.startswith(b":") and response.head_at - response.started_at >= 15
+    gate.set()
+    assert_broken(response.read(), "invalid_request_error")
+
+
 @pytest.mark.parametrize("route", STREAM_ROUTES)
 def test_a_clean_end_without_content_is_an_answer(serve, upstream, route):
     reply = answer(route)

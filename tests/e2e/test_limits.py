@@ -167,7 +167,7 @@ def test_bad_pacer_headers(serve_beside_a_stream, upstream):
     for name, value in [
         ("x-pacer-tennant", "a"),
         ("x-pacer-", "a"),
-        ("x-pacer-status", "1"),
+        ("x-pacer-status", "loud"),
         ("x-pacer-risk", "extreme"),
         ("x-pacer-difficulty", ""),
         ("x-pacer-elapsed-ms", "-1"),
