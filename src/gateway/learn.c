@@ -58,6 +58,12 @@ static bool had_its_chance(const struct attempt *attempt) {
     return 2 * (attempt->ended_at - attempt->started_at) >= limit_ms * NS_PER_MS;
 }
 
+/* A caller's tight deadline brings a race forward, unless the model's own median holds it back. */
+static bool was_raced_fairly(const struct attempt *attempt) {
+    return attempt->call->deadline_ms == NONE || attempt->target.candidate->usual_wait != NONE ||
+           had_its_chance(attempt);
+}
+
 static bool counts_against_it(const struct attempt *attempt) {
     switch (attempt->outcome) {
     case OUTCOME_UNREACHABLE:
@@ -71,7 +77,7 @@ static bool counts_against_it(const struct attempt *attempt) {
     case OUTCOME_TIMEOUT:
         return !attempt->content_at && had_its_chance(attempt);
     case OUTCOME_LOST:
-        return attempt->was_overtaken;
+        return attempt->was_overtaken && was_raced_fairly(attempt);
     default:
         return false;
     }
