@@ -121,6 +121,8 @@ void pipeline_resume(struct attempt *next, struct attempt *broken) {
     broken->pipeline.resume = NULL;
     resume_restart(next->pipeline.resume);
     next->pipeline.is_resuming = next->committed = true;
+    next->pipeline.first_wait =
+        broken->pipeline.is_resuming ? broken->pipeline.first_wait : attempt_wait(broken);
     next->quiet_since = next->started_at;
     next->meter = broken->meter; /* it times what the client sees, which is one stream */
     broken->meter = (struct meter){0};

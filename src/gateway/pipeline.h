@@ -12,7 +12,8 @@ struct pipeline {
     struct assembly *assembly;
     struct resume *resume;
     bool is_resuming;
-    size_t ending_at; /* where the latest event starts in the sink */
+    int64_t first_wait; /* if so, that of the attempt that began the stream */
+    size_t ending_at;   /* where the latest event starts in the sink */
 };
 
 enum passage {

@@ -90,7 +90,9 @@ static void describe_answer(struct call *call, const struct attempt *attempt) {
     int64_t released_at = call->facts.stream && !call->committed ? call->answered_at : 0;
     meter_report(&attempt->meter, call->zero, reply_streamed_tokens(&attempt->reply, &trace->usage),
                  trace);
-    if (attempt->content_at)
+    if (attempt->pipeline.is_resuming)
+        trace->model_ttft_us = attempt->pipeline.first_wait / NS_PER_US;
+    else if (attempt->content_at)
         trace->model_ttft_us = attempt_wait(attempt) / NS_PER_US;
     /* A client that streams sees nothing of an answer that is held for its checks. */
     if (call->facts.stream && !call->committed)
