@@ -32,20 +32,20 @@ void demo_write_config(const int ports[DEMO_ENGINE_COUNT], struct buf *out) {
                       "    max_total_ms: 1000\n"
                       "    max_output_tokens: 32\n"
                       "  rewrite:\n"
-                      "    models: [sim-small]\n"
+                      "    models: [sim-small, sim-large]\n"
                       "    max_ttft_ms: 500\n"
                       "    max_total_ms: 2500\n"
                       "    max_output_tokens: 120\n"
                       "    on_deadline: truncate\n"
                       "  support_answer:\n"
-                      "    models: [sim-large]\n"
+                      "    models: [sim-large, sim-small]\n"
                       "    max_ttft_ms: 1000\n"
                       "    max_total_ms: 6000\n"
                       "    max_stall_ms: 1000\n"
                       "    max_input_tokens: 4000\n"
                       "    max_output_tokens: 250\n"
                       "  ticket_summary:\n"
-                      "    models: [sim-large]\n"
+                      "    models: [sim-large, sim-small]\n"
                       "    max_total_ms: 4000\n"
                       "    max_output_tokens: 150\n"
                       "  search_index:\n"
@@ -67,8 +67,9 @@ static const struct {
 };
 
 static const struct demo_call incidents[] = {
-    {"support_answer", ROUTE_MESSAGES, true, 2000, 60, "slow_start,wait=1500ms",
+    {"support_answer", ROUTE_MESSAGES, true, 2000, 60, "slow_start,wait=5s,model=sim-large",
      .is_showcase = true},
+    {"ticket_summary", ROUTE_RESPONSES, false, 1200, 50, .fault = "503,model=sim-large"},
     {"support_answer", ROUTE_MESSAGES, true, 2000, 90, .fault = "stall,after=20"},
     {"rewrite", ROUTE_CHAT, true, 500, 70, .fault = "cut,after=30"},
     {"rewrite", ROUTE_CHAT, true, 500, 70, .fault = "crawl,after=20,wait=150ms"},
@@ -82,8 +83,9 @@ enum { CALLS_PER_ROUND = 300, CALLS_PER_INCIDENT = 3 };
 const char *demo_describe_incidents(int64_t calls) {
     if (calls < (int64_t)COUNT(incidents) * CALLS_PER_INCIDENT)
         return "A longer run has more kinds of incident.\n";
-    return "Among them: a slow start, a stall, a cut connection, a crawl past the deadline,\n"
-           "an oversized prompt, and users who left.\n";
+    return "Among them: a slow start that a backup overtakes, errors that lead to a retry and a\n"
+           "failover, a stall, a cut connection, a crawl past the deadline, an oversized prompt,\n"
+           "and users who left.\n";
 }
 
 static int64_t vary(int64_t mean, struct random *random) {

@@ -10,6 +10,7 @@ import subprocess
 
 import pytest
 from harness.client import Connection
+from harness.failover import story
 from harness.gateway import PACER, SANITIZER_OUTPUT, check_trace, run_pacer
 from harness.wire import PATIENCE, wait_for
 
@@ -74,7 +75,10 @@ def test_it_shows_every_workflow_and_incident(start_demo, tmp_path):
     codes = {trace["error_code"] for trace in traces}
     assert codes >= {"stream_stalled", "upstream_broken", "input_too_large"}
     assert {trace["status"] for trace in traces} >= {"ok", "truncated", "cancelled"}
-    assert any("max_ttft_ms" in trace["missed"] for trace in traces if trace["status"] == "ok")
+    told = [story(trace) for trace in traces]
+    assert ["sim-large first lost", "sim-small race ok"] in told
+    failed = ["sim-large first server_error", "sim-large retry server_error"]
+    assert [*failed, "sim-small failover ok"] in told
 
 
 def test_its_suggestions_work_and_it_leaves_nothing_behind(start_demo):
