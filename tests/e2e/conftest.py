@@ -7,6 +7,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness.certificates import Authority  # noqa: E402
 from harness.dialects import healthy  # noqa: E402
+from harness.failover import several_models  # noqa: E402
 from harness.gateway import Gateway, one_model  # noqa: E402
 from harness.upstream import Upstream  # noqa: E402
 
@@ -55,6 +56,19 @@ def upstream(start_upstream):
 def serve(start_gateway, upstream):
     """Starts a Gateway in front of `upstream`. It takes the arguments of `one_model`."""
     return lambda *arguments, **named: start_gateway(one_model(upstream, *arguments, **named))
+
+
+@pytest.fixture
+def backup(start_upstream):
+    return start_upstream()
+
+
+@pytest.fixture
+def serve_two(start_gateway, upstream, backup):
+    """Starts a Gateway with the model "a" at `upstream`, and then "b" at `backup`. It takes the
+    further arguments of `several_models`."""
+    servers = {"a": upstream, "b": backup}
+    return lambda *arguments, **named: start_gateway(several_models(servers, *arguments, **named))
 
 
 @pytest.fixture

@@ -1,9 +1,5 @@
 """The official openai and anthropic SDKs, in Python and Node, with nothing changed but the URL."""
 
-import json
-import subprocess
-from pathlib import Path
-
 import pytest
 from harness.dialects import (
     ANSWER,
@@ -15,6 +11,7 @@ from harness.dialects import (
     route_of,
 )
 from harness.upstream import hang, stream, whole
+from sdk.drivers import in_node, in_python
 
 # The Python SDK warns of the Completions route itself.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:sdk.calls")
@@ -27,26 +24,14 @@ STREAMS += [
 ALL_CALLS = [*WHOLE_CALLS, *STREAMS, ("embeddings", "whole")]
 
 
-def in_python(url, calls):
-    from sdk.calls import run_all  # here, as importing the SDKs takes seconds
-
-    return run_all(url, CALLER_KEY, calls)
-
-
-def in_node(url, calls):
-    command = ["node", Path(__file__).parent / "sdk/calls.mjs", url, CALLER_KEY, json.dumps(calls)]
-    return json.loads(
-        subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=60).stdout
-    )
-
-
 @pytest.fixture(params=[in_python, in_node], ids=["python", "node"])
 def outcomes(request, serve):
     """Makes each (route, mode) call in the workflow "support", which the SDK gives as its model."""
 
     def make(calls, budget=None, tools=False):
         gateway = serve(workflows={"support": {"models": ["m"]} | (budget or {})})
-        results = request.param(gateway.url, [[*call, "support", tools] for call in calls])
+        arguments = [[*call, "support", tools] for call in calls]
+        results = request.param(gateway.url, CALLER_KEY, arguments)
         gateway.stop()
         assert len(gateway.traces()) == len(calls), "an SDK retried"
         return dict(zip(calls, results, strict=True))

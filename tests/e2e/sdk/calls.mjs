@@ -1,9 +1,10 @@
 // Calls through the official Node SDKs. calls.py makes the same ones in Python.
-// Usage: node calls.mjs URL KEY CALLS, where CALLS is a JSON list of arguments for `run`.
+// Usage: node calls.mjs URL KEY CALLS HEADERS, where CALLS is a JSON list of arguments for `run`.
 import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 
-const [url, apiKey, calls] = process.argv.slice(2);
+const [url, apiKey, calls, headers] = process.argv.slice(2);
+const defaultHeaders = JSON.parse(headers);
 
 const PROMPT = "What does the canary say?";
 const TURNS = [{ role: "user", content: PROMPT }];
@@ -73,8 +74,8 @@ async function messages(client, mode, model, tools) {
 async function run(route, mode, model, tools) {
   const client =
     route === "messages"
-      ? new Anthropic({ baseURL: url, apiKey })
-      : new OpenAI({ baseURL: `${url}/v1`, apiKey });
+      ? new Anthropic({ baseURL: url, apiKey, defaultHeaders })
+      : new OpenAI({ baseURL: `${url}/v1`, apiKey, defaultHeaders });
   const call = { chat, completions, responses, embeddings, messages }[route];
   try {
     const [text, ending] = await call(client, mode, model, tools);

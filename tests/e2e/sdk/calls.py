@@ -95,10 +95,10 @@ def run(client, route, mode, model, tools):
     return {"text": text, "ending": ending}
 
 
-def run_all(url, key, calls):
+def run_all(url, key, calls, headers=None):
     with (
-        openai.OpenAI(base_url=f"{url}/v1", api_key=key) as for_openai,
-        anthropic.Anthropic(base_url=url, api_key=key) as for_messages,
+        openai.OpenAI(base_url=f"{url}/v1", api_key=key, default_headers=headers) as for_openai,
+        anthropic.Anthropic(base_url=url, api_key=key, default_headers=headers) as for_messages,
         ThreadPoolExecutor(len(calls)) as pool,
     ):
         clients = [for_messages if route == "messages" else for_openai for route, *_ in calls]
