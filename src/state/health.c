@@ -11,6 +11,7 @@ enum { WORKLOADS = 16 };
 struct workload {
     uint64_t key;
     int64_t heard_at; /* the last sample or probe */
+    int64_t asked_at; /* the latest start of a wait that has been sampled */
     struct series series[MEASURE_COUNT];
 };
 
@@ -126,13 +127,16 @@ void health_note_speed(struct health *health, uint64_t workload, enum measure me
     if (!own)
         own = replace_oldest(health, workload);
     series_add(&health->all.series[measure], sample);
-    if (from_probe) {
-        series_restart(&own->series[measure], sample);
-        /* Dated to the probe's start, so that a slow one does not put off the next. */
-        own->heard_at = MAX(own->heard_at, MAX(now - (measure == MEASURE_TPOT ? now : sample), 1));
-    } else {
+    bool is_wait = measure != MEASURE_TPOT;
+    int64_t asked_at = is_wait ? now - sample : 0;
+    if (!from_probe) {
         series_add(&own->series[measure], sample);
         own->heard_at = now;
+    } else if (!is_wait || asked_at >= own->asked_at) { /* else a later call has brought news */
+        series_restart(&own->series[measure], sample);
+        /* Dated to the probe's start, so that a slow one does not put off the next. */
+        own->heard_at = MAX(own->heard_at, MAX(asked_at, 1));
     }
+    own->asked_at = MAX(own->asked_at, asked_at);
     pthread_mutex_unlock(&health->lock);
 }

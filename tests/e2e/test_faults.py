@@ -350,7 +350,7 @@ def test_a_long_outage_of_the_only_model_is_not_multiplied(serve_two, upstream):
     calls = [(*call, "default") for call in BOTH]
     for _ in range(5):
         assert through_sdks(gateway, calls) == [{"status": 503, "error": "server_error"}] * 6
-    assert "has opened" in gateway.log
+    gateway.wait_for_log("has opened")
     assert len(stories(gateway)) == 30 and 30 < len(upstream.requests) <= 36
 
 

@@ -77,6 +77,7 @@ def test_what_does_not(serve_two, upstream):
     for script in (refuse(503), healthy) * 3:  # never two in a row
         upstream.play(script)
         response = gateway.call(headers=key)
+    gateway.stop()
     assert model_of(response) == "a" and "has opened" not in gateway.log
 
 
@@ -84,7 +85,8 @@ def test_open_breakers_never_remove_the_last_candidate(serve_two, upstream, back
     upstream.play(refuse(503))
     backup.play(refuse(503))
     gateway = serve_two(NO_RETRIES, breaker(1, "1h"))
-    assert gateway.call().status == 503 and gateway.log.count("has opened") == 2
+    assert gateway.call().status == 503
+    gateway.wait_for_log("has opened\n.*has opened")
     backup.play(healthy)
     assert model_of(gateway.call()) == model_of(gateway.call()) == "b"
     assert stories(gateway)[1:] == [["a first server_error", "b failover ok"], ["b first ok"]]
@@ -173,6 +175,19 @@ def test_a_probe_that_loses_is_left_to_reach_its_first_token(serve_two, upstream
     assert upstream.request(1).hung_up.wait(PATIENCE)
     gateway.wait_for_log("has closed")
     assert stories(gateway)[1] == ["a probe lost", "b race ok"]
+
+
+def test_an_old_probe_does_not_undo_a_newer_one(serve_two, upstream):
+    gate = threading.Event()
+    upstream.play(refuse(503), after(until(gate), partly(1, hang)), healthy)
+    gateway = serve_two(NO_RETRIES | {"max_ttft_ms": 1000}, breaker(1))
+    models = [model_of(gateway.call(stream=True))]
+    for _ in range(2):
+        time.sleep(COOLDOWN)
+        models.append(model_of(gateway.call(stream=True)))
+    gate.set()
+    assert upstream.request(1).hung_up.wait(PATIENCE)
+    assert [*models, model_of(gateway.call(stream=True))] == ["b", "b", "a", "a"]
 
 
 def test_a_drain_does_not_wait_for_a_probe(start_gateway, upstream, backup):
