@@ -22,9 +22,10 @@ static bool read_chat_request(const struct members *m, struct request_facts *fac
     facts->forces_tool = jnode_is(m->at[M_TOOL_CHOICE], "required") ||
                          jnode_has_type(m->at[M_TOOL_CHOICE], J_OBJECT) ||
                          jnode_has_type(m->at[M_FUNCTION_CALL], J_OBJECT);
-    set_input_size(facts, size_of_conversation(m->at[M_MESSAGES], &facts->pins) +
-                              size_of_json(m->at[M_TOOLS]) + size_of_json(m->at[M_FUNCTIONS]) +
-                              size_of_json(m->at[M_RESPONSE_FORMAT]));
+    set_input_size(facts, size_of_conversation(m->counter, m->at[M_MESSAGES], facts) +
+                              size_of_json(m->counter, m->at[M_TOOLS]) +
+                              size_of_json(m->counter, m->at[M_FUNCTIONS]) +
+                              size_of_json(m->counter, m->at[M_RESPONSE_FORMAT]));
     return require_member(m, M_MESSAGES, error);
 }
 
@@ -32,7 +33,7 @@ static bool read_legacy_request(const struct members *m, struct request_facts *f
                                 struct error *error) {
     (void)error;
     read_shared(m, facts);
-    facts->choices *= size_prompts(m->at[M_PROMPT], facts);
+    facts->choices *= size_prompts(m->counter, m->at[M_PROMPT], facts);
     return true;
 }
 

@@ -4,7 +4,7 @@
 static bool read_request(const struct members *m, struct request_facts *facts,
                          struct error *error) {
     (void)error; /* engines take other inputs too, such as `messages` */
-    size_prompts(m->at[M_INPUT], facts);
+    size_prompts(m->counter, m->at[M_INPUT], facts);
     return true;
 }
 

@@ -62,6 +62,7 @@ static const struct {
 } rules[MEMBER_COUNT] = {MEMBERS(AS_RULE)};
 
 const char *members_pick(enum route route, const struct jnode *body, struct members *members) {
+    members->counter = NULL;
     members->body = body;
     const char *repeated = jnode_pick(body, member_names, MEMBER_COUNT, members->at);
     for (int member = 0; member < MEMBER_COUNT; member++)

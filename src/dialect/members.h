@@ -43,6 +43,7 @@ enum member {
 extern const char *const member_names[MEMBER_COUNT];
 
 struct members {
+    const struct counter *counter; /* for the input; NULL gives the plain estimate */
     const struct jnode *body;
     const struct jnode *at[MEMBER_COUNT]; /* NULL where absent, or not a member on this route */
 };

@@ -26,9 +26,10 @@ static bool read_request(const struct members *m, struct request_facts *facts,
     facts->hosted_tools = jnode_first(m->at[M_MCP_SERVERS]) != NULL;
     JNODE_EACH(tool, m->at[M_TOOLS])
         facts->hosted_tools |= is_hosted(tool);
-    set_input_size(facts, size_of_conversation(m->at[M_SYSTEM], &facts->pins) +
-                              size_of_conversation(m->at[M_MESSAGES], &facts->pins) +
-                              size_of_json(m->at[M_TOOLS]) + size_of_json(format));
+    set_input_size(facts, size_of_conversation(m->counter, m->at[M_SYSTEM], facts) +
+                              size_of_conversation(m->counter, m->at[M_MESSAGES], facts) +
+                              size_of_json(m->counter, m->at[M_TOOLS]) +
+                              size_of_json(m->counter, format));
     return require_member(m, M_MESSAGES, error);
 }
 
@@ -169,7 +170,7 @@ static void read_whole(struct reply *reply, struct reply_step *step) {
     read_usage(reply, jnode_get(step->json, "usage"), true);
     JNODE_EACH(block, content) {
         read_block(reply, step, block);
-        reply->output_size += size_of_json(jnode_get(block, "input"));
+        reply->output_size += size_of_json(NULL, jnode_get(block, "input"));
     }
     if (!jnode_has_type(content, J_ARRAY))
         reply_break(step, "its reply has no content");

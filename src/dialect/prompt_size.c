@@ -1,7 +1,5 @@
 #include "dialect/prompt_size.h"
 
-#include "tokens/estimate.h"
-
 enum { MESSAGE_OVERHEAD = 300 };
 
 int64_t size_of_string(const struct jnode *string) {
@@ -20,10 +18,28 @@ int64_t size_of_string(const struct jnode *string) {
     return size;
 }
 
-int64_t size_of_json(const struct jnode *value) {
-    int64_t size = 0;
+int64_t size_of_text(const struct counter *counter, const struct jnode *string) {
+    if (!counter_is_exact(counter) || !jnode_has_type(string, J_STRING))
+        return counter_scale(counter, size_of_string(string));
+    if (!string->escaped)
+        return counter_text(counter, jnode_inner(string));
+    struct buf text = buf_with_limit(string->len);
+    jnode_add_text(&text, string);
+    int64_t size = text.failed ? counter_scale(counter, size_of_string(string))
+                               : counter_text(counter, buf_span(&text));
+    buf_free(&text);
+    return size;
+}
+
+/* For what stands around the text, which no tokenizer gets to see. */
+static int64_t size_of_framing(const struct counter *counter, int64_t estimate) {
+    return counter_is_exact(counter) ? estimate : counter_scale(counter, estimate);
+}
+
+int64_t size_of_json(const struct counter *counter, const struct jnode *value) {
+    int64_t size = 0, punctuation = size_of_framing(counter, estimate_ascii(2));
     for (size_t i = 0; jnode_is_set(value) && i < value->size; i++)
-        size += estimate_ascii(2) + size_of_string(value + i); /* and some punctuation */
+        size += punctuation + size_of_text(counter, value + i);
     return size;
 }
 
@@ -60,64 +76,83 @@ static const char *const key_names[KEY_COUNT] = {"image_url",
                                                  "result",
                                                  "input"};
 
-static int64_t size_of_part(const struct jnode *value, struct references *pins);
+static int64_t size_of_part(const struct counter *counter, const struct jnode *value,
+                            struct request_facts *facts);
 
-static int64_t size_of_member(const struct jnode *object, const struct jnode *key,
-                              struct references *pins) {
+static int64_t size_of_member(const struct counter *counter, const struct jnode *object,
+                              const struct jnode *key, struct request_facts *facts) {
     const struct jnode *value = jnode_value(key);
     int index = jnode_index(key, key_names, KEY_COUNT);
     switch (index) {
     case NONE:
-        return size_of_part(value, pins);
+        return size_of_part(counter, value, facts);
     case TYPE:
         if (jnode_is(value, "redacted_thinking"))
-            references_add(pins, jnode_get(object, "data"));
+            references_add(&facts->pins, jnode_get(object, "data"));
+        facts->has_media |= jnode_is(value, "image") || jnode_is(value, "document") ||
+                            jnode_is(value, "input_file");
         return 0;
     case DATA: /* base64, unless it is a plain-text document */
-        return jnode_is(jnode_get(object, "type"), "text") ? size_of_part(value, pins) : 0;
+        return jnode_is(jnode_get(object, "type"), "text") ? size_of_part(counter, value, facts)
+                                                           : 0;
     case RESULT:
-        return jnode_is(jnode_get(object, "type"), "image_generation_call")
-                   ? 0
-                   : size_of_part(value, pins);
+        if (!jnode_is(jnode_get(object, "type"), "image_generation_call"))
+            return size_of_part(counter, value, facts);
+        facts->has_media = true;
+        return 0;
     case INPUT: /* a tool's arguments, whose keys mean nothing to pacer */
-        return size_of_json(value);
+        return size_of_json(counter, value);
     default:
+        facts->has_media |= index <= FILE_DATA;
         if (index >= FILE_ID)
-            references_add(pins, value);
+            references_add(&facts->pins, value);
         return 0;
     }
 }
 
-static int64_t size_of_part(const struct jnode *value, struct references *pins) {
-    int64_t size = size_of_string(value);
+static int64_t size_of_part(const struct counter *counter, const struct jnode *value,
+                            struct request_facts *facts) {
+    int64_t size = size_of_text(counter, value);
     JNODE_EACH(element, value)
-        size += size_of_part(element, pins);
+        size += size_of_part(counter, element, facts);
     JNODE_EACH_KEY(key, value)
-        size += size_of_member(value, key, pins);
+        size += size_of_member(counter, value, key, facts);
     return size;
 }
 
-int64_t size_of_conversation(const struct jnode *value, struct references *pins) {
-    return size_of_part(value, pins) + MESSAGE_OVERHEAD * (int64_t)jnode_length(value);
+int64_t size_of_message(const struct counter *counter, const struct jnode *message) {
+    if (!message)
+        return 0;
+    return size_of_part(counter, message, &(struct request_facts){0}) +
+           size_of_framing(counter, MESSAGE_OVERHEAD);
 }
 
-static int64_t tokens_of_prompt(const struct jnode *prompt) {
+int64_t size_of_conversation(const struct counter *counter, const struct jnode *value,
+                             struct request_facts *facts) {
+    return size_of_part(counter, value, facts ? facts : &(struct request_facts){0}) +
+           size_of_framing(counter, MESSAGE_OVERHEAD) * (int64_t)jnode_length(value);
+}
+
+static int64_t tokens_of_prompt(const struct counter *counter, const struct jnode *prompt,
+                                struct request_facts *facts) {
     if (!jnode_has_type(prompt, J_ARRAY))
-        return estimate_tokens(size_of_part(prompt, &(struct references){0}));
+        return estimate_tokens(size_of_part(counter, prompt, &(struct request_facts){0}));
+    facts->has_token_ids = true;
     int64_t ids = prompt->len > 2;
     for (size_t i = 0; i < prompt->len; i++)
         ids += prompt->at[i] == ',';
     return ids;
 }
 
-int64_t size_prompts(const struct jnode *value, struct request_facts *facts) {
+int64_t size_prompts(const struct counter *counter, const struct jnode *value,
+                     struct request_facts *facts) {
     const struct jnode *first = jnode_first(value);
     if (!first || first->type == J_NUMBER) {
-        facts->input_tokens = facts->longest_input_tokens = tokens_of_prompt(value);
+        facts->input_tokens = facts->longest_input_tokens = tokens_of_prompt(counter, value, facts);
         return 1;
     }
     JNODE_EACH(prompt, value) {
-        int64_t tokens = tokens_of_prompt(prompt);
+        int64_t tokens = tokens_of_prompt(counter, prompt, facts);
         facts->input_tokens += tokens;
         facts->longest_input_tokens = MAX(facts->longest_input_tokens, tokens);
     }

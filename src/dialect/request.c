@@ -57,6 +57,18 @@ bool request_read(enum route route, const struct jnode *body, struct request_fac
     return dialects[route]->read_request(&members, facts, error);
 }
 
+void request_count(enum route route, const struct jnode *body, const struct counter *counter,
+                   struct request_facts *facts) {
+    struct members members;
+    members_pick(route, body, &members);
+    members.counter = counter;
+    struct request_facts counted = {.choices = 1};
+    if (!dialects[route]->read_request(&members, &counted, &(struct error){0}))
+        return;
+    facts->input_tokens = counted.input_tokens;
+    facts->longest_input_tokens = counted.longest_input_tokens;
+}
+
 static void ask_for_usage(const struct members *members, struct jedit *edit) {
     const struct jnode *options = members->at[M_STREAM_OPTIONS];
     if (jnode_is_set(options))

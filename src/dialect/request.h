@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "dialect/references.h"
 #include "dialect/route.h"
+#include "tokens/counter.h"
 #include "json/edit.h"
 
 struct request_facts {
@@ -13,8 +14,9 @@ struct request_facts {
     int64_t input_tokens;         /* estimated; inline images and files are left out */
     int64_t longest_input_tokens; /* of one prompt, where a request holds several */
     bool json_output, has_tools, forces_tool;
-    bool hosted_tools;      /* the provider runs them, so the call can act on the world */
-    struct references pins; /* to state that one provider holds */
+    bool has_media, has_token_ids; /* input that is not text */
+    bool hosted_tools;             /* the provider runs them, so the call can act on the world */
+    struct references pins;        /* to state that one provider holds */
 };
 
 /* String nodes, valid as long as the document; NULL where the request has none. */
@@ -26,6 +28,10 @@ struct request_names {
  * wrong type among the members that it reads. The rest is for the upstream to judge. */
 MUST_USE bool request_read(enum route route, const struct jnode *body, struct request_facts *facts,
                            struct request_names *names, struct error *error);
+
+/* Sets the two input counts again, for a body that request_read accepted. Any thread. */
+void request_count(enum route route, const struct jnode *body, const struct counter *counter,
+                   struct request_facts *facts);
 
 /* What one attempt's request must look like. */
 struct request_shape {

@@ -25,10 +25,11 @@ static bool read_request(const struct members *m, struct request_facts *facts,
         facts->pins.any |= jnode_is_set(jnode_get(tool, "vector_store_ids")) ||
                            jnode_inner(jnode_get(tool, "container")).len > 0;
     }
-    set_input_size(facts, size_of_string(m->at[M_INSTRUCTIONS]) +
-                              size_of_conversation(m->at[M_INPUT], &facts->pins) +
-                              size_of_conversation(m->at[M_PROMPT], &facts->pins) +
-                              size_of_json(m->at[M_TOOLS]) + size_of_json(format));
+    set_input_size(facts, size_of_text(m->counter, m->at[M_INSTRUCTIONS]) +
+                              size_of_conversation(m->counter, m->at[M_INPUT], facts) +
+                              size_of_conversation(m->counter, m->at[M_PROMPT], facts) +
+                              size_of_json(m->counter, m->at[M_TOOLS]) +
+                              size_of_json(m->counter, format));
     JNODE_EACH(item, m->at[M_INPUT])
         references_add(&facts->pins, jnode_get(item, "id"));
     references_add(&facts->pins, m->at[M_CONVERSATION]);
