@@ -6,53 +6,10 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-static struct timer *meld(struct timer *a, struct timer *b) {
-    if (!a || !b)
-        return a ? a : b;
-    struct timer *parent = b->due < a->due ? b : a, *child = parent == a ? b : a;
-    child->previous = parent;
-    child->next = parent->child;
-    if (child->next)
-        child->next->previous = child;
-    parent->child = child;
-    return parent;
-}
-
-static struct timer *detach_first(struct timer **siblings) {
-    struct timer *first = *siblings;
-    if (first) {
-        *siblings = first->next;
-        first->next = first->previous = NULL;
-    }
-    return first;
-}
-
-static struct timer *meld_siblings(struct timer *siblings) {
-    struct timer *pairs = NULL, *root = NULL;
-    while (siblings) {
-        struct timer *first = detach_first(&siblings);
-        struct timer *pair = meld(first, detach_first(&siblings));
-        pair->next = pairs;
-        pairs = pair;
-    }
-    while (pairs)
-        root = meld(detach_first(&pairs), root);
-    return root;
-}
-
 void timer_stop(struct loop *loop, struct timer *timer) {
-    if (!timer->due)
-        return;
-    if (timer == loop->timers) {
-        loop->timers = NULL;
-    } else {
-        *(timer->previous->child == timer ? &timer->previous->child : &timer->previous->next) =
-            timer->next;
-        if (timer->next)
-            timer->next->previous = timer->previous;
-    }
-    loop->timers = meld(loop->timers, meld_siblings(timer->child));
-    *timer = (struct timer){.wake = timer->wake};
+    if (timer->due.key)
+        heap_remove(&loop->timers, &timer->due);
+    timer->due.key = 0;
 }
 
 static void set_alarm(struct loop *loop, int64_t due) {
@@ -64,12 +21,12 @@ static void set_alarm(struct loop *loop, int64_t due) {
 }
 
 void timer_wake_by(struct loop *loop, struct timer *timer, int64_t due) {
-    if (due == NEVER || (timer->due && timer->due <= due))
+    if (due == NEVER || (timer->due.key && timer->due.key <= due))
         return;
     timer_stop(loop, timer);
-    timer->due = MAX(due, 1);
-    loop->timers = meld(loop->timers, timer);
-    set_alarm(loop, timer->due);
+    timer->due.key = MAX(due, 1);
+    heap_insert(&loop->timers, &timer->due);
+    set_alarm(loop, timer->due.key);
 }
 
 void loop_run_ready(struct loop *loop) {
@@ -86,12 +43,13 @@ static void on_alarm(uv_poll_t *handle, int status, int events) {
     if (read(loop->alarm_fd, &rings, sizeof rings) < 0)
         return; /* it was set again since it rang */
     loop->alarm_due = NEVER;
-    for (int64_t now = clock_now(); loop->timers && loop->timers->due <= now;) {
-        loop_post(loop, loop->timers->wake);
-        timer_stop(loop, loop->timers);
+    for (int64_t now = clock_now(); loop->timers && loop->timers->key <= now;) {
+        struct timer *timer = CONTAINER_OF(loop->timers, struct timer, due);
+        loop_post(loop, timer->wake);
+        timer_stop(loop, timer);
     }
     if (loop->timers)
-        set_alarm(loop, loop->timers->due);
+        set_alarm(loop, loop->timers->key);
     loop_run_ready(loop);
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/heap.h"
 #include "base/list.h"
 
 struct task {
@@ -18,8 +19,7 @@ struct task {
 /* Posts `wake` when due. Zeroed, with `wake` set, it is ready for use. */
 struct timer {
     struct task *wake;
-    int64_t due; /* 0 while stopped */
-    struct timer *child, *next, *previous;
+    struct heap_node due; /* its key is 0 while stopped */
 };
 
 #define LOOP_INPUT_BYTES (64 * KIB)
@@ -27,8 +27,8 @@ struct timer {
 struct loop {
     uv_loop_t uv;
     struct link ready;
-    struct timer *timers; /* a pairing heap, so that arming allocates nothing */
-    int alarm_fd;         /* libuv's own timers count whole milliseconds */
+    struct heap_node *timers;
+    int alarm_fd; /* libuv's own timers count whole milliseconds */
     uv_poll_t alarm;
     int64_t alarm_due;
     uv_async_t doorbell;

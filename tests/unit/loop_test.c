@@ -57,7 +57,7 @@ static void test_timers_fire_in_order_after_random_changes(void **state) {
         struct owner *owner = &owners[random_below(&random, OWNERS)];
         uint64_t choice = random_below(&random, 5);
         if (choice == 0 && loop->timers)
-            owner = CONTAINER_OF(loop->timers, struct owner, timer);
+            owner = CONTAINER_OF(loop->timers, struct owner, timer.due);
         if (choice < 2) {
             timer_stop(loop, &owner->timer);
             owner->due = 0;
@@ -66,7 +66,7 @@ static void test_timers_fire_in_order_after_random_changes(void **state) {
             timer_wake_by(loop, &owner->timer, due);
             owner->due = owner->due ? MIN(owner->due, due) : due;
         }
-        assert_int_equal(loop->timers ? loop->timers->due : NEVER, earliest(owners));
+        assert_int_equal(loop->timers ? loop->timers->key : NEVER, earliest(owners));
     }
     init_owner(&last, loop, stop_loop);
     timer_wake_by(loop, &last.timer, start + spread);
