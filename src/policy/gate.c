@@ -1,0 +1,168 @@
+#include "policy/gate.h"
+
+#include <stdlib.h>
+
+enum {
+    STARVATION_MS = 9500, /* background goes at least once in 10 s */
+
+    FIRST_OUTPUT_GUESS = 256,
+    DRAIN_SAMPLES = 8, /* before the queue's speed is trusted */
+};
+
+bool gate_init(struct gate *gate, size_t replica_count) {
+    *gate = (struct gate){.concurrency = CONCURRENCY_UNLIMITED,
+                          .typical_output = FIRST_OUTPUT_GUESS,
+                          .lane_count = replica_count,
+                          .lanes = calloc(replica_count, sizeof(struct lane))};
+    list_init(&gate->arrivals);
+    for (size_t i = 0; gate->lanes && i < replica_count; i++)
+        lane_init(&gate->lanes[i]);
+    return gate->lanes != NULL;
+}
+
+void gate_configure(struct gate *gate, int64_t concurrency, int64_t requests_per_minute,
+                    int64_t tokens_per_minute) {
+    gate->concurrency = concurrency;
+    rate_meter_configure(&gate->meter, requests_per_minute, tokens_per_minute);
+}
+
+void gate_free(struct gate *gate) {
+    fair_queue_free(&gate->queue);
+    free(gate->lanes);
+}
+
+static bool has_room(const struct gate *gate, struct lane *lane, const struct ticket *ticket,
+                     bool is_overdue, int64_t now) {
+    if (gate->concurrency == CONCURRENCY_AUTO)
+        return lane_admits(lane, ticket, now) || is_overdue;
+    return gate->concurrency == CONCURRENCY_UNLIMITED || lane->in_flight < gate->concurrency;
+}
+
+/* The replica with room that has the fewest requests, or NONE. Ties take turns. */
+static int find_room(struct gate *gate, const struct ticket *ticket, bool is_overdue, int64_t now) {
+    int best = NONE;
+    if (rate_meter_wait(&gate->meter, ticket, is_overdue, now) > 0)
+        return NONE;
+    for (size_t step = 0; step < gate->lane_count; step++) {
+        size_t replica = (gate->next_lane + step) % gate->lane_count;
+        struct lane *lane = &gate->lanes[replica];
+        if ((ticket->replicas >> replica & 1) &&
+            (best == NONE || lane->in_flight < gate->lanes[best].in_flight) &&
+            has_room(gate, lane, ticket, is_overdue, now))
+            best = (int)replica;
+    }
+    return best;
+}
+
+static bool grant(struct gate *gate, struct ticket *ticket, int replica, int64_t now) {
+    if (replica == NONE)
+        return false;
+    if (ticket->state == TICKET_QUEUED) {
+        fair_queue_take(ticket, MAX(service_of(ticket->input_tokens, ticket->expected_output), 1));
+        link_remove(&ticket->link);
+        gate->queued--;
+    }
+    ticket->state = TICKET_GRANTED;
+    ticket->replica = (size_t)replica;
+    ticket->granted_at = now;
+    gate->in_flight++;
+    gate->next_lane = ticket->replica + 1;
+    if (!ticket_is_foreground(ticket))
+        gate->background_went_at = now;
+    rate_meter_enter(&gate->meter, ticket, now);
+    lane_enter(&gate->lanes[replica], ticket, now);
+    return true;
+}
+
+static void expect_output(const struct gate *gate, struct ticket *ticket) {
+    ticket->expected_output = tighter_limit(ticket->output_cap, gate->typical_output);
+}
+
+bool gate_try(struct gate *gate, struct ticket *ticket, int64_t now) {
+    for (int class = 0; class <= (int)ticket->class; class ++)
+        if (gate->queue.classes[class].waiting)
+            return false;
+    expect_output(gate, ticket);
+    return grant(gate, ticket, find_room(gate, ticket, false, now), now);
+}
+
+static int64_t waiting_like(const struct gate *gate, const struct ticket *ticket) {
+    int64_t background = gate->queue.classes[CLASS_BACKGROUND].waiting;
+    return ticket_is_foreground(ticket) ? gate->queued - background : background;
+}
+
+bool gate_enqueue(struct gate *gate, struct ticket *ticket, int64_t now) {
+    if (waiting_like(gate, ticket) == 0) {
+        gate->drains[!ticket_is_foreground(ticket)].last_at = now;
+        if (!ticket_is_foreground(ticket))
+            gate->background_went_at = now;
+    }
+    expect_output(gate, ticket);
+    if (!fair_queue_add(&gate->queue, ticket))
+        return false;
+    ticket->state = TICKET_QUEUED;
+    list_append(&gate->arrivals, &ticket->link);
+    gate->queued++;
+    return true;
+}
+
+static struct ticket *grant_queued(struct gate *gate, struct ticket *ticket, bool is_overdue,
+                                   int64_t now) {
+    if (!ticket || !grant(gate, ticket, find_room(gate, ticket, is_overdue, now), now))
+        return NULL;
+    struct drain *drain = &gate->drains[!ticket_is_foreground(ticket)];
+    drain->samples = MIN(drain->samples + 1, 4 * DRAIN_SAMPLES);
+    drain->interval += (now - drain->last_at - drain->interval) / drain->samples;
+    drain->last_at = now;
+    return ticket;
+}
+
+struct ticket *gate_next(struct gate *gate, int64_t now) {
+    struct ticket *background = fair_queue_peek(&gate->queue, CLASS_BACKGROUND), *next = NULL;
+    if (background && now >= clock_after_ms(gate->background_went_at, STARVATION_MS) &&
+        grant_queued(gate, background, true, now))
+        return background;
+    for (int class = 0; class < CLASS_COUNT && !next; class ++)
+        next = fair_queue_peek(&gate->queue, (enum call_class) class);
+    return grant_queued(gate, next, false, now);
+}
+
+void gate_first_token(struct gate *gate, struct ticket *ticket, int64_t now) {
+    lane_first_token(&gate->lanes[ticket->replica], ticket, now);
+}
+
+void gate_leave(struct gate *gate, struct ticket *ticket, const struct ticket_end *end,
+                int64_t now) {
+    int64_t correction = 0;
+    if (ticket->state == TICKET_QUEUED) {
+        fair_queue_take(ticket, 0);
+        link_remove(&ticket->link);
+        gate->queued--;
+    } else if (ticket->state == TICKET_GRANTED) {
+        correction = service_of(end->input_tokens - ticket->input_tokens,
+                                end->output_tokens - ticket->expected_output);
+        lane_leave(&gate->lanes[ticket->replica], ticket, end, now);
+        rate_meter_leave(&gate->meter, ticket, end, now);
+        gate->in_flight--;
+        if (end->completed && end->output_tokens)
+            gate->typical_output += (end->output_tokens - gate->typical_output) / 8;
+    }
+    if (ticket->flow)
+        fair_queue_settle(&gate->queue, ticket, correction);
+    ticket->state = TICKET_OUT;
+}
+
+struct forecast gate_forecast(struct gate *gate, const struct ticket *ticket, int64_t now) {
+    const struct drain *drain = &gate->drains[!ticket_is_foreground(ticket)];
+    struct forecast forecast = {.position = fair_queue_ahead(&gate->queue, ticket) + 1,
+                                .wait = rate_meter_wait(&gate->meter, ticket, false, now),
+                                .ttft = NONE};
+    if (drain->samples >= DRAIN_SAMPLES)
+        forecast.wait = MAX(forecast.wait, (forecast.position - 1) * drain->interval);
+    for (size_t i = 0; i < gate->lane_count; i++)
+        if (ticket->replicas >> i & 1)
+            forecast.ttft =
+                tighter_limit(forecast.ttft, lane_expected_ttft(&gate->lanes[i], ticket));
+    forecast.ttft = MAX(forecast.ttft, 0);
+    return forecast;
+}

@@ -1,0 +1,53 @@
+/* gate.h: decides when each request goes to an upstream, and to which replica. Once sent, a request
+ * can only be cancelled, so that moment is the gateway's one lever.
+ * Pure: the time is passed in, and the caller does the locking. Borrows each ticket from gate_try
+ * or gate_enqueue until gate_leave. After any change, call gate_next until it gives NULL. */
+#pragma once
+#include "policy/fair_queue.h"
+#include "policy/lane.h"
+#include "policy/rate_meter.h"
+
+struct gate {
+    int64_t concurrency; /* for each replica; or CONCURRENCY_AUTO, or CONCURRENCY_UNLIMITED */
+    struct fair_queue queue;
+    struct link arrivals;
+    int64_t queued, in_flight;
+    struct rate_meter meter;
+    int64_t typical_output;
+    int64_t background_went_at; /* or began to wait */
+    /* The time between grants while there is a backlog, for foreground and for background. */
+    struct drain {
+        int64_t last_at, interval, samples;
+    } drains[2];
+    size_t lane_count, next_lane;
+    struct lane *lanes;
+};
+
+/* False without memory. It starts without any limit. */
+MUST_USE bool gate_init(struct gate *gate, size_t replica_count);
+void gate_configure(struct gate *gate, int64_t concurrency, int64_t requests_per_minute,
+                    int64_t tokens_per_minute);
+void gate_free(struct gate *gate);
+
+/* Grants the ticket if nothing goes before it and there is room. */
+bool gate_try(struct gate *gate, struct ticket *ticket, int64_t now);
+/* False without memory. */
+MUST_USE bool gate_enqueue(struct gate *gate, struct ticket *ticket, int64_t now);
+/* Grants the next ticket that can go, or gives NULL. */
+struct ticket *gate_next(struct gate *gate, int64_t now);
+/* Paces and buckets change by themselves, so while any ticket waits, ask at least this often. */
+enum { GATE_TICK_MS = 5 };
+
+void gate_first_token(struct gate *gate, struct ticket *ticket, int64_t now);
+/* For a ticket in any state. */
+void gate_leave(struct gate *gate, struct ticket *ticket, const struct ticket_end *end,
+                int64_t now);
+
+struct forecast {
+    int64_t position; /* 1 for the next to go */
+    int64_t wait;     /* in the queue; 0 while that cannot be told */
+    int64_t ttft;     /* after that; likewise */
+};
+
+/* For a queued ticket. */
+struct forecast gate_forecast(struct gate *gate, const struct ticket *ticket, int64_t now);

@@ -1,0 +1,349 @@
+#include "policy/lane.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "policy/fair_queue.h"
+
+enum {
+    FOREGROUND_MEMORY_MS = 10000, /* for so long after its last call, foreground is protected */
+    USUAL_TTFT_TARGET_MS = 1000,  /* for foreground that sets none */
+    USUAL_TPOT_MS = 50,
+    UNWATCHED_ALLOWANCE_MS = 400, /* of queueing in the engine, with no foreground about */
+    OPEN_WINDOW = 32768,          /* foreground's, until first tokens come late */
+    RELAX_MS = 5000,
+    PACE_EVERY_MS = 2,
+    PACE_TOKENS = 16, /* before a stream's pace tells what the engine can do */
+    RECORD_MS = 300000,
+    STALLED_PACES = 40,     /* a stream this silent has a fault of its own */
+    BATCH_TRUST_MS = 15000, /* at first; longer each time that it is confirmed */
+    GROWTH_MS = 250,
+    FOREGROUND_WHOLE_START = 256,
+    BACKGROUND_WHOLE_START = 8,
+    UNWATCHED_WHOLE_START = 64,
+};
+
+#define WIDEST_GUARD 0.8
+#define NARROWEST_GUARD 0.5
+
+void lane_init(struct lane *lane) {
+    *lane = (struct lane){.unloaded_tpot = NONE,
+                          .foreground_window = OPEN_WINDOW,
+                          .batch_size = NONE,
+                          .guard_share = WIDEST_GUARD,
+                          .foreground_whole.limit = FOREGROUND_WHOLE_START};
+    list_init(&lane->awaiting);
+    list_init(&lane->running);
+}
+
+static struct ticket *ticket_of(const struct link *link) {
+    return CONTAINER_OF(link, struct ticket, link);
+}
+
+static bool has_foreground(const struct lane *lane, int64_t now) {
+    return lane->running_count || lane->foreground_whole.in_flight ||
+           (lane->foreground_seen_at &&
+            now < clock_after_ms(lane->foreground_seen_at, FOREGROUND_MEMORY_MS));
+}
+
+/* The pace past which a foreground stream keeps background work out. */
+static int64_t guarded_pace(const struct lane *lane, const struct ticket *ticket) {
+    if (ticket->tpot_target == NONE)
+        return MAX(USUAL_TPOT_MS * NS_PER_MS, 2 * lane->unloaded_tpot);
+    return MAX((int64_t)((double)ticket->tpot_target * lane->guard_share),
+               lane->unloaded_tpot / 10 * 11);
+}
+
+static void note_tpot(struct lane *lane, int64_t pace, int64_t now) {
+    bool is_old = now > clock_after_ms(lane->unloaded_tpot_at, RECORD_MS) && lane->in_flight <= 2;
+    if (lane->unloaded_tpot == NONE || pace < lane->unloaded_tpot || is_old) {
+        lane->unloaded_tpot = pace;
+        lane->unloaded_tpot_at = now;
+    }
+}
+
+static int64_t published(const _Atomic int64_t *value) {
+    return atomic_load_explicit(value, memory_order_relaxed);
+}
+
+/* Its time for each token so far, or NONE while it is paused. A token that is overdue counts. */
+static int64_t pace_of(const struct ticket *ticket, int64_t now) {
+    int64_t from = published(&ticket->paced_from), tokens = published(&ticket->tokens);
+    if (!from)
+        return NONE;
+    int64_t so_far = tokens ? (published(&ticket->last_token_at) - from) / tokens : 0;
+    return MAX(so_far, (now - from) / (tokens + 1));
+}
+
+static void judge_pace(struct lane *lane, int64_t now) {
+    if (now < clock_after_ms(lane->paced_at, PACE_EVERY_MS))
+        return;
+    int64_t slow = 0, nearly_missing = 0;
+
+    LIST_EACH(link, &lane->running) {
+        const struct ticket *ticket = ticket_of(link);
+        int64_t pace = pace_of(ticket, now), guarded = guarded_pace(lane, ticket);
+        if (pace > 0 && published(&ticket->tokens) >= PACE_TOKENS)
+            note_tpot(lane, pace, now);
+        if (pace <= guarded || now - published(&ticket->last_token_at) > STALLED_PACES * guarded)
+            continue;
+        slow++;
+        /* Holding foreground back helps only if the engine can be that quick at all. */
+        nearly_missing += ticket->tpot_target != NONE &&
+                          published(&ticket->tokens) >= PACE_TOKENS / 2 &&
+                          lane->unloaded_tpot != NONE &&
+                          pace > MAX(ticket->tpot_target / 10 * 9, lane->unloaded_tpot / 2 * 3);
+    }
+    lane->paced_at = now;
+    lane->is_slow_for_any = slow > 0;
+    lane->is_slow_for_many = nearly_missing >= MAX(4, lane->running_count / 10);
+}
+
+static int64_t ttft_target_of(const struct ticket *ticket) {
+    return ticket->ttft_target == NONE ? USUAL_TTFT_TARGET_MS * NS_PER_MS : ticket->ttft_target;
+}
+
+/* How much later than unloaded a first token may come before each window closes. */
+static int64_t foreground_allowance(const struct lane *lane) {
+    return (lane->foreground_ttft_target ? lane->foreground_ttft_target
+                                         : USUAL_TTFT_TARGET_MS * NS_PER_MS) /
+           5 * 2;
+}
+
+static int64_t background_allowance(const struct lane *lane, int64_t unloaded, int64_t now) {
+    if (has_foreground(lane, now))
+        return MIN(foreground_allowance(lane) / 3, UNWATCHED_ALLOWANCE_MS * NS_PER_MS);
+    return MAX(UNWATCHED_ALLOWANCE_MS * NS_PER_MS, unloaded / 2);
+}
+
+/* How much later than unloaded the oldest waiting prompt is already. */
+static int64_t present_delay(const struct lane *lane, int64_t now) {
+    if (list_is_empty(&lane->awaiting))
+        return 0;
+    const struct ticket *oldest = ticket_of(lane->awaiting.next);
+    int64_t unloaded = unloaded_ttft(&lane->unloaded, prompt_load(oldest->input_tokens));
+    return unloaded == NONE ? 0 : now - oldest->granted_at - unloaded;
+}
+
+static bool admits_foreground(struct lane *lane, const struct ticket *ticket, int64_t now) {
+    /* Slowing the intake costs throughput, so calls that wait for ever would only pile up. */
+    if (lane->is_slow_for_many && ticket->fails_late)
+        return false;
+    if (!ticket->streams)
+        return moving_limit_has_room(&lane->foreground_whole);
+    if (now > clock_after_ms(lane->foreground_cut_at, RELAX_MS))
+        lane->foreground_window = MAX(lane->foreground_window, OPEN_WINDOW);
+    /* Two may always wait, so that one silent request cannot shut the others out. */
+    return lane->awaiting_count < 2 ||
+           lane->awaiting_load + prompt_load(ticket->input_tokens) <= lane->foreground_window;
+}
+
+static bool batch_has_room(struct lane *lane, int64_t now) {
+    if (lane->batch_size == NONE || !has_foreground(lane, now))
+        return true;
+    /* The batch may not have been the cause, so the limit rises: slowly at first, then quickly. */
+    double age = (double)(now - lane->batch_seen_at) / (double)(lane->batch_trust_ms * NS_PER_MS);
+    double size = (double)lane->batch_size;
+    return (double)lane->in_flight <
+           size + MIN(MAX(size / 8, 2 * sqrt((double)lane->running_count)), size / 2) *
+                      (age * age * age - 1);
+}
+
+/* Past what the engine is known to hold, the load doubles about once in an answer's lifetime.
+ * Answers then end one by one, so that a full batch soon has a place again. */
+static bool may_grow(const struct lane *lane, const struct ticket *ticket, int64_t now) {
+    if (lane->in_flight < lane->high_water || !has_foreground(lane, now))
+        return true;
+    int64_t lifetime = 2 * ticket->expected_output * MAX(lane->unloaded_tpot, 0);
+    return now - lane->high_water_at >= MIN(lifetime / lane->in_flight, GROWTH_MS * NS_PER_MS);
+}
+
+static bool admits_background(struct lane *lane, const struct ticket *ticket, int64_t now) {
+    if (lane->is_slow_for_any || !batch_has_room(lane, now) || !may_grow(lane, ticket, now))
+        return false;
+    if (lane->awaiting_count && has_foreground(lane, now) &&
+        present_delay(lane, now) > background_allowance(lane, 0, now))
+        return false;
+    if (!ticket->streams)
+        return lane->background_whole.in_flight == 0 ||
+               moving_limit_has_room(&lane->background_whole);
+    return lane->awaiting_count == 0 ||
+           lane->awaiting_load + prompt_load(ticket->input_tokens) <= lane->background_window;
+}
+
+bool lane_admits(struct lane *lane, const struct ticket *ticket, int64_t now) {
+    if (lane->in_flight == 0)
+        return true;
+    judge_pace(lane, now);
+    lane->background_whole.had_trouble |= lane->is_slow_for_any;
+    moving_limit_tick(&lane->foreground_whole, now);
+    moving_limit_tick(&lane->background_whole, now);
+    return ticket_is_foreground(ticket) ? admits_foreground(lane, ticket, now)
+                                        : admits_background(lane, ticket, now);
+}
+
+static struct moving_limit *limit_for(struct lane *lane, const struct ticket *ticket) {
+    return ticket_is_foreground(ticket) ? &lane->foreground_whole : &lane->background_whole;
+}
+
+void lane_enter(struct lane *lane, struct ticket *ticket, int64_t now) {
+    if (ticket_is_foreground(ticket)) {
+        /* The tightest target of late: a looser one takes over gradually. */
+        int64_t target = ttft_target_of(ticket), kept = lane->foreground_ttft_target;
+        lane->foreground_ttft_target =
+            kept && has_foreground(lane, now) ? MIN(target, kept + kept / 64) : target;
+        lane->foreground_seen_at = now;
+    }
+    if (++lane->in_flight > lane->high_water) {
+        lane->high_water = lane->in_flight;
+        lane->high_water_at = now;
+    }
+    if (!ticket->streams) {
+        if (!ticket_is_foreground(ticket) && moving_limit_is_stale(&lane->background_whole, now))
+            lane->background_whole.limit =
+                has_foreground(lane, now) ? BACKGROUND_WHOLE_START : UNWATCHED_WHOLE_START;
+        moving_limit_enter(limit_for(lane, ticket), now);
+        return;
+    }
+    ticket->awaits_first_token = true;
+    ticket->taken_in_before = lane->taken_in;
+    ticket->was_alone = lane->awaiting_count++ == 0;
+    if (ticket->was_alone)
+        lane->most_running = lane->in_flight - 1;
+    lane->awaiting_load += prompt_load(ticket->input_tokens);
+    list_append(&lane->awaiting, &ticket->link);
+}
+
+static void stop_awaiting(struct lane *lane, struct ticket *ticket) {
+    if (!ticket->awaits_first_token)
+        return;
+    ticket->awaits_first_token = false;
+    lane->awaiting_load -= prompt_load(ticket->input_tokens);
+    lane->awaiting_count--;
+    link_remove(&ticket->link);
+}
+
+/* A prompt that a much later one has overtaken is not in the engine's queue. */
+static void forget_overtaken(struct lane *lane, const struct ticket *ticket) {
+    LIST_EACH(link, &lane->awaiting) {
+        if (ticket->granted_at - ticket_of(link)->granted_at < foreground_allowance(lane))
+            break;
+        stop_awaiting(lane, ticket_of(link));
+    }
+}
+
+static void adjust_windows(struct lane *lane, const struct first_token *seen, int64_t now) {
+    int64_t delay = seen->ttft - seen->unloaded_ttft, before = lane->foreground_window;
+    lane->background_window = window_adjust(lane->background_window, seen,
+                                            background_allowance(lane, seen->unloaded_ttft, now));
+    lane->foreground_window =
+        window_adjust(before, seen, MAX(foreground_allowance(lane), seen->unloaded_ttft / 2));
+    if (delay > foreground_allowance(lane)) {
+        lane->foreground_cut_at = now;
+        lane->background_whole.had_trouble = true;
+    }
+    lane->recent_delay += (delay - lane->recent_delay) / 8;
+}
+
+/* A prompt that waits far longer than those ahead of it can explain has found the batch full. */
+static void note_full_batch(struct lane *lane, const struct first_token *seen, int64_t now) {
+    lane->most_running = MAX(lane->most_running, lane->in_flight - lane->awaiting_count);
+    if (seen->ttft >
+        2 * unloaded_ttft(&lane->unloaded, seen->taken_in) + foreground_allowance(lane) / 2) {
+        bool is_same = llabs(lane->most_running - lane->batch_size) <= lane->batch_size / 8;
+        if (!is_same)
+            lane->batch_trust_ms = BATCH_TRUST_MS;
+        else if (now > clock_after_ms(lane->batch_seen_at, BATCH_TRUST_MS / 2))
+            lane->batch_trust_ms = MIN(4 * lane->batch_trust_ms, RECORD_MS);
+        lane->batch_size = lane->most_running;
+        lane->batch_seen_at = now;
+    } else if (lane->batch_size != NONE &&
+               lane->most_running > lane->batch_size + lane->batch_size / 4) {
+        lane->batch_size = NONE;
+    }
+}
+
+static struct first_token observe(const struct lane *lane, const struct ticket *ticket,
+                                  int64_t now) {
+    int64_t load = prompt_load(ticket->input_tokens);
+    return (struct first_token){.taken_in = lane->taken_in - ticket->taken_in_before + load,
+                                .ttft = now - ticket->granted_at,
+                                .unloaded_ttft = unloaded_ttft(&lane->unloaded, load)};
+}
+
+void lane_first_token(struct lane *lane, struct ticket *ticket, int64_t now) {
+    int64_t load = prompt_load(ticket->input_tokens);
+    if (ticket->awaits_first_token) {
+        stop_awaiting(lane, ticket);
+        forget_overtaken(lane, ticket);
+        unloaded_note(&lane->unloaded, load, now - ticket->granted_at, ticket->was_alone, now);
+        struct first_token seen = observe(lane, ticket, now);
+        note_full_batch(lane, &seen, now);
+        adjust_windows(lane, &seen, now);
+    }
+    lane->taken_in += load;
+    if (ticket_is_foreground(ticket) && !link_is_listed(&ticket->link)) {
+        list_append(&lane->running, &ticket->link);
+        lane->running_count++;
+    }
+}
+
+static void leave_whole(struct lane *lane, const struct ticket *ticket,
+                        const struct ticket_end *end, int64_t now) {
+    bool foreground = ticket_is_foreground(ticket);
+    int64_t took = now - ticket->granted_at;
+    if (foreground) {
+        int64_t pace = end->output_tokens >= PACE_TOKENS ? took / end->output_tokens : NONE;
+        if (end->completed && pace != NONE)
+            note_tpot(lane, pace, now);
+        bool was_late = took > (ticket->deadline - ticket->granted_at) / 10 * 8;
+        lane->background_whole.had_trouble |= was_late || pace > guarded_pace(lane, ticket);
+        lane->foreground_whole.had_trouble |= was_late && lane->foreground_whole.round_was_full;
+    }
+    moving_limit_leave(limit_for(lane, ticket), service_of(end->input_tokens, end->output_tokens),
+                       foreground || !has_foreground(lane, now), now);
+}
+
+/* Where foreground's own bursts use up the guard's margin, the margin has to grow. */
+static void note_final_pace(struct lane *lane, const struct ticket *ticket, int64_t now) {
+    int64_t pace = pace_of(ticket, now);
+    if (pace > 0 && published(&ticket->tokens) >= PACE_TOKENS)
+        note_tpot(lane, pace, now);
+    if (!ticket_is_foreground(ticket) || ticket->tpot_target == NONE)
+        return;
+    double share =
+        pace > ticket->tpot_target / 10 * 9 ? lane->guard_share * 0.9 : lane->guard_share + 0.001;
+    lane->guard_share = fmin(fmax(share, NARROWEST_GUARD), WIDEST_GUARD);
+}
+
+void lane_leave(struct lane *lane, struct ticket *ticket, const struct ticket_end *end,
+                int64_t now) {
+    if (ticket->awaits_first_token) {
+        /* Its wait is only a lower bound, which can close the windows but not open them. */
+        struct first_token seen = observe(lane, ticket, now);
+        stop_awaiting(lane, ticket);
+        if (seen.unloaded_ttft != NONE &&
+            seen.ttft > 2 * seen.unloaded_ttft + UNWATCHED_ALLOWANCE_MS * NS_PER_MS)
+            adjust_windows(lane, &seen, now);
+    } else if (link_is_listed(&ticket->link)) {
+        link_remove(&ticket->link);
+        lane->running_count--;
+    }
+    if (ticket->streams && end->completed)
+        note_final_pace(lane, ticket, now);
+    if (end->throttled) {
+        lane->background_window = 0;
+        lane->background_whole.had_trouble = true;
+        lane->foreground_whole.had_trouble |= ticket_is_foreground(ticket);
+    }
+    if (!ticket->streams)
+        leave_whole(lane, ticket, end, now);
+    if (ticket_is_foreground(ticket))
+        lane->foreground_seen_at = now;
+    lane->in_flight--;
+}
+
+int64_t lane_expected_ttft(const struct lane *lane, const struct ticket *ticket) {
+    int64_t unloaded = unloaded_ttft(&lane->unloaded, prompt_load(ticket->input_tokens));
+    return ticket->streams && unloaded != NONE ? unloaded + lane->recent_delay : 0;
+}

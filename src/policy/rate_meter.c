@@ -1,0 +1,139 @@
+#include "policy/rate_meter.h"
+
+#include <math.h>
+
+enum {
+    FADE_S = 15,           /* the headroom is about this many seconds of foreground */
+    UNTRIED_IN_FLIGHT = 8, /* background requests, until a reply has shown the limits */
+    PAUSE_MS = 1000,
+    SOON_MS = 50,
+};
+#define LEAST_HEADROOM 0.1
+#define MOST_HEADROOM 0.6
+#define MINUTE (60.0 * NS_PER_S)
+
+static void set_limit(struct minute_bucket *bucket, int64_t per_minute) {
+    double limit = (double)MAX(per_minute, 0);
+    bucket->level = bucket->per_minute ? fmin(bucket->level, limit) : limit;
+    bucket->per_minute = limit;
+}
+
+void rate_meter_configure(struct rate_meter *meter, int64_t requests_per_minute,
+                          int64_t tokens_per_minute) {
+    set_limit(&meter->configured[RATE_REQUESTS], requests_per_minute);
+    set_limit(&meter->configured[RATE_TOKENS], tokens_per_minute);
+}
+
+bool rate_meter_has_limits(const struct rate_meter *meter) {
+    bool any = false;
+    for (int unit = 0; unit < RATE_UNIT_COUNT; unit++)
+        any |= meter->configured[unit].per_minute > 0 || meter->learned[unit].per_minute > 0;
+    return any;
+}
+
+static void add(struct minute_bucket *bucket, double amount) {
+    bucket->level = fmax(fmin(bucket->level + amount, bucket->per_minute), -bucket->per_minute);
+}
+
+static void catch_up(struct rate_meter *meter, int64_t now) {
+    double passed = (double)(now - meter->updated_at);
+    if (passed <= 0)
+        return;
+    meter->updated_at = now;
+    double kept = exp(-passed / (FADE_S * NS_PER_S));
+    for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
+        add(&meter->configured[unit], meter->configured[unit].per_minute * passed / MINUTE);
+        add(&meter->learned[unit], meter->learned[unit].per_minute * passed / MINUTE);
+        meter->foreground[unit] *= kept;
+    }
+}
+
+static double cost_of(const struct ticket *ticket, int unit) {
+    return unit == RATE_REQUESTS ? 1 : (double)(ticket->input_tokens + ticket->expected_output);
+}
+
+static int64_t wait_for(const struct minute_bucket *bucket, double cost, double foreground,
+                        bool leaves_headroom) {
+    double limit = bucket->per_minute;
+    if (limit == 0)
+        return 0;
+    double headroom =
+        leaves_headroom ? fmin(LEAST_HEADROOM * limit + foreground, MOST_HEADROOM * limit) : 0;
+    /* What can never fit goes when the bucket is full, for the provider to judge. */
+    double lacking = fmin(cost + headroom, limit) - bucket->level;
+    return lacking > 0 ? (int64_t)ceil(lacking / limit * MINUTE) : 0;
+}
+
+static int64_t background_wait(const struct rate_meter *meter, int64_t now) {
+    bool is_untried = !meter->has_heard && !rate_meter_has_limits(meter);
+    double limit = is_untried ? UNTRIED_IN_FLIGHT : meter->background_limit;
+    if (limit && (double)meter->background_in_flight >= limit)
+        return SOON_MS * NS_PER_MS;
+    return MAX(meter->background_paused_until - now, 0);
+}
+
+int64_t rate_meter_wait(struct rate_meter *meter, const struct ticket *ticket, bool is_overdue,
+                        int64_t now) {
+    bool yields = !ticket_is_foreground(ticket) && !is_overdue;
+    int64_t wait = yields ? background_wait(meter, now) : 0;
+    catch_up(meter, now);
+    for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
+        double cost = cost_of(ticket, unit), foreground = meter->foreground[unit];
+        int64_t configured = wait_for(&meter->configured[unit], cost, foreground, yields);
+        int64_t learned = wait_for(&meter->learned[unit], cost, foreground, yields);
+        wait = MAX(wait, MAX(configured, learned));
+    }
+    return wait;
+}
+
+void rate_meter_enter(struct rate_meter *meter, struct ticket *ticket, int64_t now) {
+    catch_up(meter, now);
+    for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
+        double cost = cost_of(ticket, unit);
+        add(&meter->configured[unit], -cost);
+        add(&meter->learned[unit], -cost);
+        meter->charged[unit] += cost;
+        meter->foreground[unit] += ticket_is_foreground(ticket) ? cost : 0;
+    }
+    meter->background_in_flight += !ticket_is_foreground(ticket);
+    ticket->requests_charged = meter->charged[RATE_REQUESTS];
+    ticket->tokens_charged = meter->charged[RATE_TOKENS];
+}
+
+void rate_meter_learn(struct rate_meter *meter, const struct ticket *ticket,
+                      const struct reported_rates *rates, int64_t now) {
+    meter->has_heard = true;
+    if (ticket->granted_at < meter->synced_at)
+        return;
+    meter->synced_at = ticket->granted_at;
+    catch_up(meter, now);
+    const double charged_then[RATE_UNIT_COUNT] = {ticket->requests_charged, ticket->tokens_charged};
+    for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
+        if (rates->per_minute[unit] == NONE)
+            continue;
+        /* The figure is from when the provider took this request in. Bring it up to now. */
+        struct minute_bucket *bucket = &meter->learned[unit];
+        *bucket =
+            (struct minute_bucket){(double)rates->per_minute[unit], (double)rates->remaining[unit]};
+        add(bucket, bucket->per_minute * (double)(now - ticket->granted_at) / MINUTE);
+        add(bucket, charged_then[unit] - meter->charged[unit]);
+    }
+}
+
+void rate_meter_leave(struct rate_meter *meter, const struct ticket *ticket,
+                      const struct ticket_end *end, int64_t now) {
+    catch_up(meter, now);
+    add(&meter->configured[RATE_TOKENS],
+        cost_of(ticket, RATE_TOKENS) - (double)(end->input_tokens + end->output_tokens));
+    if (end->throttled && now >= meter->background_paused_until) {
+        meter->background_paused_until = clock_after_ms(now, MAX(end->retry_after_ms, PAUSE_MS));
+        if (meter->background_in_flight && !rate_meter_has_limits(meter))
+            meter->background_limit = fmax((double)meter->background_in_flight / 2, 1);
+    } else if (end->completed && meter->background_limit) {
+        meter->background_limit += 1 / meter->background_limit;
+    }
+    meter->background_in_flight -= !ticket_is_foreground(ticket);
+    if (meter->background_in_flight == 0 &&
+        now > clock_after_ms(meter->background_paused_until, 60000))
+        meter->background_limit = 0;
+}

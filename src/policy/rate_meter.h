@@ -1,0 +1,37 @@
+/* rate_meter.h: keeps requests inside a hosted API's limits a minute, configured or learned from
+ * its headers. Background leaves headroom for the recent foreground rate, and backs off on 429.
+ * Pure: the time is passed in, and the caller does the locking. A zeroed meter knows no limit. */
+#pragma once
+#include "base/clock.h"
+#include "dialect/rate_headers.h"
+#include "policy/ticket.h"
+
+/* It holds a minute's worth and refills evenly, as providers' own do. */
+struct minute_bucket {
+    double per_minute, level; /* 0 a minute means no limit */
+};
+
+struct rate_meter {
+    struct minute_bucket configured[RATE_UNIT_COUNT], learned[RATE_UNIT_COUNT];
+    double charged[RATE_UNIT_COUNT];    /* since the start */
+    double foreground[RATE_UNIT_COUNT]; /* the same, fading */
+    int64_t updated_at, synced_at;
+    bool has_heard; /* a reply has shown whether there are limits */
+    int64_t background_in_flight;
+    double background_limit; /* on those, after a 429 that no known limit explains; else 0 */
+    int64_t background_paused_until;
+};
+
+/* Either may be NONE. */
+void rate_meter_configure(struct rate_meter *meter, int64_t requests_per_minute,
+                          int64_t tokens_per_minute);
+bool rate_meter_has_limits(const struct rate_meter *meter);
+/* How long until the ticket may go; 0 for now. `is_overdue` waives background's headroom. */
+int64_t rate_meter_wait(struct rate_meter *meter, const struct ticket *ticket, bool is_overdue,
+                        int64_t now);
+void rate_meter_enter(struct rate_meter *meter, struct ticket *ticket, int64_t now);
+/* With the head of the ticket's reply. */
+void rate_meter_learn(struct rate_meter *meter, const struct ticket *ticket,
+                      const struct reported_rates *rates, int64_t now);
+void rate_meter_leave(struct rate_meter *meter, const struct ticket *ticket,
+                      const struct ticket_end *end, int64_t now);

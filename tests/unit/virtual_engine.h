@@ -1,0 +1,187 @@
+/* virtual_engine.h: runs calls through a gate to simulated engines, in virtual time. */
+#pragma once
+#include <stdlib.h>
+
+#include "policy/patience.h"
+#include "sim/engine.h"
+#include "sim/rate_limit.h"
+
+enum { VIRTUAL_CALLS_MAX = 16384, VIRTUAL_REPLICAS_MAX = 2 };
+#define EPOCH (1000 * NS_PER_S)
+
+struct virtual_call {
+    struct ticket ticket;
+    struct sequence sequence;
+    struct heap_node event;
+    enum { ARRIVES, GIVES_UP, REACHES_ENGINE, RUNS, ENDED } next;
+    int64_t arrives_at, output_tokens, first_token_at, ended_at;
+    bool refused, throttled, first_token_told;
+};
+
+struct world {
+    struct gate gate;
+    struct engine engines[VIRTUAL_REPLICAS_MAX];
+    struct rate_limit provider;
+    struct budget chat;
+    int64_t delay, now;
+    struct heap_node *events;
+    struct virtual_call calls[VIRTUAL_CALLS_MAX];
+    size_t count, ended;
+    struct virtual_call *news[VIRTUAL_CALLS_MAX];
+    size_t news_count;
+};
+
+static struct world *world;
+
+static void on_virtual_token(struct sequence *sequence) {
+    struct virtual_call *call = CONTAINER_OF(sequence, struct virtual_call, sequence);
+    if (sequence->produced == 1)
+        call->ticket.paced_from = call->first_token_at = world->now;
+    call->ticket.tokens = sequence->produced - 1;
+    call->ticket.last_token_at = world->now;
+    if (sequence->produced == 1 || sequence->produced == call->output_tokens)
+        world->news[world->news_count++] = call;
+}
+
+static void world_begin(struct engine_options options, size_t replicas, int64_t concurrency) {
+    world = calloc(1, sizeof *world);
+    INVARIANT(world && gate_init(&world->gate, replicas));
+    gate_configure(&world->gate, concurrency, NONE, NONE);
+    options.prefix_cache_tokens = 0;
+    for (size_t i = 0; i < replicas; i++)
+        INVARIANT(engine_init(&world->engines[i], &options, on_virtual_token));
+    world->provider = rate_limit_of(NONE, NONE);
+    world->chat = (struct budget){
+        .max_ttft_ms = 1000, .max_tpot_ms = 50, .max_total_ms = 600000, .class = CLASS_INTERACTIVE};
+    world->now = EPOCH;
+}
+
+static void world_end(void) {
+    for (size_t i = 0; i < world->gate.lane_count; i++)
+        engine_free(&world->engines[i]);
+    gate_free(&world->gate);
+    free(world);
+}
+
+static void expect(struct virtual_call *call, int next, int64_t at) {
+    if (call->event.key)
+        heap_remove(&world->events, &call->event);
+    call->next = next;
+    call->event.key = at == NEVER ? 0 : at;
+    if (call->event.key)
+        heap_insert(&world->events, &call->event);
+}
+
+static struct virtual_call *world_add(enum call_class class, double at_s, int64_t input,
+                                      int64_t output) {
+    INVARIANT(world->count < VIRTUAL_CALLS_MAX);
+    struct virtual_call *call = &world->calls[world->count++];
+    bool is_chat = class != CLASS_BACKGROUND;
+    call->arrives_at = EPOCH + (int64_t)(at_s * NS_PER_S);
+    call->output_tokens = call->ticket.output_cap = output;
+    call->ticket.class = class;
+    call->ticket.tenant = is_chat;
+    call->ticket.weight = 1;
+    call->ticket.deadline = clock_after_ms(call->arrives_at, world->chat.max_total_ms);
+    call->ticket.input_tokens = input;
+    call->ticket.ttft_target = is_chat ? world->chat.max_ttft_ms * NS_PER_MS : NONE;
+    call->ticket.tpot_target =
+        is_chat && world->chat.max_tpot_ms != NONE ? world->chat.max_tpot_ms * NS_PER_MS : NONE;
+    call->ticket.streams = true;
+    call->ticket.fails_late = world->chat.on_late == LATE_FAIL;
+    call->ticket.replicas = UINT64_MAX;
+    expect(call, ARRIVES, call->arrives_at);
+    return call;
+}
+
+static void finish(struct virtual_call *call, struct ticket_end end) {
+    gate_leave(&world->gate, &call->ticket, &end, world->now);
+    expect(call, ENDED, NEVER);
+    call->ended_at = world->now;
+    world->ended++;
+}
+
+static void send_out(struct virtual_call *call) {
+    expect(call, REACHES_ENGINE, world->now + world->delay);
+}
+
+static void arrive(struct virtual_call *call) {
+    struct ticket *ticket = &call->ticket;
+    if (gate_try(&world->gate, ticket, world->now)) {
+        send_out(call);
+        return;
+    }
+    INVARIANT(gate_enqueue(&world->gate, ticket, world->now));
+    struct forecast forecast = gate_forecast(&world->gate, ticket, world->now);
+    struct patience patience =
+        patience_of(&world->chat, true, call->arrives_at, &forecast, world->now);
+    expect(call, GIVES_UP, ticket_is_foreground(ticket) ? patience.give_up_at : NEVER);
+}
+
+static void reach_engine(struct virtual_call *call) {
+    struct ticket *ticket = &call->ticket;
+    struct rate_verdict verdict =
+        rate_limit_take(&world->provider, ticket->input_tokens + call->output_tokens, world->now);
+    const struct rate_bucket *tokens = &world->provider.tokens;
+    struct reported_rates rates = {{NONE, tokens->per_minute},
+                                   {NONE, tokens->per_minute - (int64_t)tokens->used}};
+    rate_meter_learn(&world->gate.meter, ticket, &rates, world->now);
+    if ((call->throttled = verdict.exceeded != NULL)) {
+        finish(call,
+               (struct ticket_end){.throttled = true, .retry_after_ms = verdict.retry_after_ms});
+        return;
+    }
+    call->sequence = (struct sequence){.arrived_at = world->now,
+                                       .prompt_tokens = ticket->input_tokens,
+                                       .output_tokens = call->output_tokens,
+                                       .streams = 1};
+    engine_add(&world->engines[ticket->replica], &call->sequence);
+    expect(call, RUNS, NEVER);
+}
+
+static void take_news(void) {
+    for (size_t i = 0; i < world->news_count; i++) {
+        struct virtual_call *call = world->news[i];
+        if (call->ticket.streams && !call->first_token_told)
+            gate_first_token(&world->gate, &call->ticket, world->now);
+        call->first_token_told = true;
+        if (call->sequence.produced == call->output_tokens && call->next != ENDED)
+            finish(call, (struct ticket_end){call->ticket.input_tokens, call->output_tokens, true,
+                                             false, NONE});
+    }
+    world->news_count = 0;
+}
+
+static void world_run(void) {
+    while (world->ended < world->count) {
+        int64_t next = world->events ? world->events->key : NEVER;
+        if (world->gate.queued)
+            next = MIN(next, clock_after_ms(world->now, GATE_TICK_MS));
+        for (size_t i = 0; i < world->gate.lane_count; i++)
+            next = MIN(next, engine_due(&world->engines[i]));
+        world->now = MAX(world->now, next);
+        for (size_t i = 0; i < world->gate.lane_count; i++)
+            if (engine_due(&world->engines[i]) <= world->now)
+                engine_advance(&world->engines[i]);
+        take_news();
+        while (world->events && world->events->key <= world->now) {
+            struct virtual_call *call = CONTAINER_OF(world->events, struct virtual_call, event);
+            if (call->next == ARRIVES)
+                arrive(call);
+            else if (call->next == REACHES_ENGINE)
+                reach_engine(call);
+            else
+                call->refused = true, finish(call, (struct ticket_end){.retry_after_ms = NONE});
+        }
+        for (struct ticket *ticket; (ticket = gate_next(&world->gate, world->now));)
+            send_out(CONTAINER_OF(ticket, struct virtual_call, ticket));
+    }
+}
+
+/* Within a first token of 1,000 ms and 50 ms a token. */
+static bool is_good(const struct virtual_call *call) {
+    return !call->refused && !call->throttled &&
+           call->first_token_at - call->arrives_at <= NS_PER_S &&
+           (world->chat.max_tpot_ms == NONE ||
+            call->ended_at - call->first_token_at <= (call->output_tokens - 1) * 50 * NS_PER_MS);
+}
