@@ -31,7 +31,8 @@ const char *code_name(enum code code);
 struct refusal {
     int status;
     struct span code, message;
-    struct span type; /* absent to derive it from the status */
+    struct span type;      /* absent to derive it from the status */
+    int64_t retry_after_s; /* for overloaded and rate_limited; 0 means 1 */
 };
 
 struct refusal refusal_of(enum code code, struct span message);

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "gateway/call.h"
+#include "gateway/queue.h"
 #include "gateway/upstream_headers.h"
 #include "net/retry_after.h"
 
@@ -14,12 +15,11 @@
 #define HEADER_LINES_LIMIT (64 * KIB)
 enum { MESSAGE_MAX = 1024 };
 
-/* Returns how many others were in flight. */
-static int64_t count_in_flight(const struct attempt *a, int64_t change) {
+static void count_in_flight(const struct attempt *a, int64_t change) {
     struct upstream_load *load = a->call->state->upstreams[a->model->upstream->index];
     atomic_fetch_add_explicit(&load->replica_in_flight[a->target.replica], change,
                               memory_order_relaxed);
-    return atomic_fetch_add_explicit(&load->in_flight, change, memory_order_relaxed);
+    atomic_fetch_add_explicit(&load->in_flight, change, memory_order_relaxed);
 }
 
 struct attempt *attempt_new(struct call *call, const struct target *target,
@@ -29,6 +29,7 @@ struct attempt *attempt_new(struct call *call, const struct target *target,
     struct attempt *a = malloc(sizeof *a);
     if (!a) {
         outgoing_free(outgoing);
+        pass_free(target->pass, NULL);
         return NULL;
     }
     *a = (struct attempt){.events = sse_reader_with_limit((size_t)limits->event),
@@ -53,7 +54,7 @@ struct attempt *attempt_new(struct call *call, const struct target *target,
                                     .part_count = outgoing->part_count,
                                     .connect_timeout_ms = upstream->connect_timeout_ms};
     fetch_init(&a->fetch, call->worker->pool, &request, &call->task);
-    a->in_flight = count_in_flight(a, 1);
+    count_in_flight(a, 1);
     if (pipeline_init(a) && settle_open_booking(call, a))
         return a;
     attempt_free(a);
@@ -73,6 +74,7 @@ void attempt_end(struct attempt *a, enum outcome outcome) {
     fetch_close(&a->fetch);
     drop_outgoing(a);
     count_in_flight(a, -1);
+    queue_note_end(a);
 }
 
 void attempt_free(struct attempt *a) {
@@ -153,8 +155,11 @@ static void take_event(struct attempt *a, const struct sse_event *event, int64_t
     enum passage passage = pipeline_pass(a, event, step.json);
     if (passage == PASSAGE_SENT)
         meter_add(&a->meter, step.content, now);
-    if (step.content != CONTENT_NONE && !a->content_at)
+    if (step.content != CONTENT_NONE && !a->content_at) {
         a->content_at = now;
+        if (a->target.pass)
+            pass_first_token(a->target.pass, now);
+    }
     if (step.content != CONTENT_NONE || was_quiet)
         a->quiet_since = now;
     if (passage == PASSAGE_DIFFERS) {
@@ -189,6 +194,7 @@ static void take_head(struct attempt *a) {
     a->content_type = arena_copy(arena, span_head(type, IDENTIFIER_MAX));
     a->request_id = text_is_identifier(id) ? arena_copy(arena, id) : SPAN_NONE;
     upstream_headers_add_reply(&a->headers, head);
+    queue_note_head(a, head);
     if (head->status >= 400) {
         a->error.retry_after_ms = retry_after_ms(head, clock_unix_us() / 1000000);
         a->error.forbids_retry = span_is_nocase(http_header(head, "x-should-retry"), "false");

@@ -64,12 +64,12 @@ struct attempt {
     struct buf headers; /* lines to pass on to the client */
     struct span content_type, request_id;
     int64_t started_at, ended_at;
-    int64_t in_flight;   /* others at its upstream when it started */
-    struct span problem; /* with UNREACHABLE, BROKEN and REJECTED */
+    int64_t unpaced_tokens; /* those that came before its pace was last measured from */
+    struct span problem;    /* with UNREACHABLE, BROKEN and REJECTED */
     struct upstream_error error;
 };
 
-/* Takes the request. NULL without memory, or room in the trace. */
+/* Takes the request and the target's pass. NULL without memory, or room in the trace. */
 struct attempt *attempt_new(struct call *call, const struct target *target,
                             struct outgoing *outgoing);
 /* Takes in all that has arrived. Does nothing once the attempt has ended. */

@@ -12,7 +12,7 @@ enum phase {
     PHASE_JOIN,     /* another call with its Idempotency-Key is in flight */
     PHASE_CLASSIFY, /* a light model is judging its difficulty */
     PHASE_START,
-    PHASE_AWAIT,   /* first content, from any open attempt, or the time to try again */
+    PHASE_AWAIT,   /* a place in the queue, first content from any attempt, or the time to retry */
     PHASE_RELAY,   /* one attempt has won; its answer is passed on, or held until whole */
     PHASE_DELIVER, /* all is written, but the client has not taken it yet */
     PHASE_SETTLE,
@@ -52,7 +52,7 @@ struct call {
     int64_t deadline_ms; /* from the request, or NONE */
     bool has_app_time;
     uint64_t pressed; /* the rules under pressure when the call arrived */
-    int64_t prepared_at, answered_at;
+    int64_t prepared_at, admitted_at, answered_at;
 
     struct plan plan;
     struct attempt *racers[RACERS_MAX]; /* open and without content, oldest first */
@@ -104,6 +104,7 @@ void replay_release(struct call *call);
 /* explain.c: each calls call_fail, with a message that says what to change. */
 void explain_limit(struct call *call, enum budget_key key, int64_t now);
 void explain_misfit(struct call *call, const struct model *model, const struct misfit *misfit);
+void explain_queue(struct call *call, int64_t now);
 void explain_attempt(struct call *call, const struct attempt *attempt);
 
 /* learn.c: tells the shared state what an attempt showed. */

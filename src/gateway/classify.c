@@ -2,7 +2,7 @@
 #include <ctype.h>
 
 #include "dialect/accept.h"
-#include "gateway/call.h"
+#include "gateway/queue.h"
 #include "json/write.h"
 
 enum { TEXT_BYTES = 2000, VERDICT_TOKENS = 16 };
@@ -50,10 +50,11 @@ bool classify_start(struct call *call) {
     if (!plan_same_model(call, &candidate, REASON_CLASSIFY, clock_now(), &target))
         return false;
     target.candidate = NULL;
+    target.replicas = UINT64_C(1) << target.replica;
     struct buf body = buf_with_limit(16 * KIB);
     write_request(call, model, route, &body);
     struct outgoing *outgoing = outgoing_of_own(call, &target, route, &body);
-    if (outgoing && is_affordable(call, model, outgoing))
+    if (outgoing && is_affordable(call, model, outgoing) && queue_try(call, &target, clock_now()))
         call->classifier = attempt_new(call, &target, outgoing);
     else
         outgoing_free(outgoing);

@@ -1,10 +1,11 @@
 #include "gateway/contest.h"
 
 #include "gateway/deliver.h"
+#include "gateway/queue.h"
 #include "policy/retry.h"
 
 enum {
-    RACE_ASKS_AGAIN_MS = 250, /* after the retry budget has refused one */
+    RACE_ASKS_AGAIN_MS = 250, /* after the retry budget or a full upstream has refused one */
     PROBE_MS = 60000,
 };
 
@@ -37,27 +38,44 @@ static void schedule_race(struct call *call, int64_t now) {
     call->plan.race_at = race_at(&call->budget, &facts);
 }
 
-static struct attempt *launch(struct call *call, const struct target *target,
-                              struct misfit *misfit) {
+static void pass_over(const struct target *target, const struct misfit *misfit) {
     struct candidate *candidate = target->candidate;
-    struct outgoing *outgoing = outgoing_new(call, target, misfit);
-    struct attempt *attempt = outgoing ? attempt_new(call, target, outgoing) : NULL;
-    if (attempt) {
-        candidate->tried |= UINT64_C(1) << target->replica;
-        if (target->reason != REASON_FIRST && target->reason != REASON_PROBE)
-            deliver_status(call, call->attempt && call->attempt->model == target->model
-                                     ? "retrying"
-                                     : "switching");
-        loop_post(call->worker->loop, &call->task);
-    } else if (outgoing) {
-        *misfit = (struct misfit){CODE_OVERLOADED, {"pacer is out of memory"}};
-        candidate->passed_over = true;
-    } else if (misfit->code == CODE_COST_BUDGET_EXCEEDED && target->reason == REASON_RACE) {
+    if (misfit->code == CODE_COST_BUDGET_EXCEEDED && target->reason == REASON_RACE) {
         candidate->too_dear_to_race = true; /* the money comes back if the other attempt fails */
     } else {
         candidate->passed_over = !candidate->tried;
         candidate->barred = UINT64_MAX;
     }
+}
+
+static void announce(struct call *call, const struct target *target) {
+    if (target->reason != REASON_FIRST && target->reason != REASON_PROBE)
+        deliver_status(call, call->attempt && call->attempt->model == target->model ? "retrying"
+                                                                                    : "switching");
+    else if (call->phase == PHASE_AWAIT)
+        deliver_status(call, "waiting");
+}
+
+/* For a target that admission has let through. Takes its pass. */
+static struct attempt *launch(struct call *call, struct target *target, struct misfit *misfit) {
+    struct outgoing *outgoing = outgoing_new(call, target, misfit);
+    struct attempt *attempt = outgoing ? attempt_new(call, target, outgoing) : NULL;
+    if (outgoing)
+        target->pass = NULL;
+    if (outgoing && !attempt)
+        *misfit = (struct misfit){CODE_OVERLOADED, {"pacer is out of memory"}};
+    if (!attempt) {
+        queue_leave(target);
+        pass_over(target, misfit);
+        return NULL;
+    }
+    target->candidate->tried |= UINT64_C(1) << target->replica;
+    call->plan.waiting.was_refused = false;
+    if (!call->admitted_at)
+        call->admitted_at =
+            call->prepared_at ? attempt->started_at : (call->prepared_at = attempt->started_at);
+    announce(call, target);
+    loop_post(call->worker->loop, &call->task);
     return attempt;
 }
 
@@ -69,12 +87,45 @@ static bool enter(struct call *call, struct attempt *attempt, int64_t now) {
     return true;
 }
 
-static struct attempt *launch_next_model(struct call *call, enum reason reason, int64_t now) {
+/* Starts an attempt, or queues for one. */
+static bool begin(struct call *call, struct target *target, struct misfit *misfit, int64_t now) {
+    if (queue_try(call, target, now))
+        return enter(call, launch(call, target, misfit), now);
+    struct outgoing *trial =
+        outgoing_new(call, target, misfit); /* or the wait would be for nothing */
+    outgoing_free(trial);
+    if (!trial) {
+        pass_over(target, misfit);
+        return false;
+    }
+    if (!call->prepared_at)
+        call->prepared_at = now;
+    if (queue_join(call, target, now))
+        return true;
+    target->candidate->barred = UINT64_MAX;
+    return false;
+}
+
+static bool begin_next_model(struct call *call, enum reason reason, int64_t now) {
+    struct target target;
+    struct misfit misfit;
+    while (plan_next_model(call, reason, now, &target))
+        if (begin(call, &target, &misfit, now))
+            return true;
+    return false;
+}
+
+/* An attempt at the first model that has not been asked and has room now. */
+static struct attempt *launch_without_waiting(struct call *call, enum reason reason, int64_t now) {
     struct target target;
     struct misfit misfit;
     struct attempt *attempt = NULL;
-    while (!attempt && plan_next_model(call, reason, now, &target))
-        attempt = launch(call, &target, &misfit);
+    for (size_t i = 0; !attempt && i < call->plan.count; i++) {
+        struct candidate *candidate = &call->plan.candidates[i];
+        if (!candidate->tried && plan_same_model(call, candidate, reason, now, &target) &&
+            queue_try(call, &target, now))
+            attempt = launch(call, &target, &misfit);
+    }
     return attempt;
 }
 
@@ -83,28 +134,58 @@ bool contest_start(struct call *call, int64_t now) {
     struct misfit misfit;
     if (!plan_make(call, now, &first))
         return false;
-    if (!enter(call, launch(call, &first, &misfit), now) &&
-        !enter(call, launch_next_model(call, REASON_FIRST, now), now)) {
-        explain_misfit(call, first.model, &misfit);
-        return false;
+    call->trace.in_flight = call->state->upstreams[first.model->upstream->index]->in_flight;
+    call->trace.queue_depth = admission_queued(call->state->admissions[first.model->index]);
+    if (begin(call, &first, &misfit, now) ||
+        begin_next_model(call, call->plan.waiting.was_refused ? REASON_SPILL : REASON_FIRST, now)) {
+        state_earn_retries(call->state, now);
+        return true;
     }
-    call->prepared_at = call->racers[0]->started_at;
-    state_earn_retries(call->state, now);
-    return true;
+    if (call->plan.waiting.was_refused)
+        contest_explain(call);
+    else
+        explain_misfit(call, first.model, &misfit);
+    return false;
+}
+
+static void follow_queue(struct call *call, int64_t now) {
+    struct target *target = &call->plan.waiting.target, moved;
+    struct misfit misfit;
+    enum queue_news news = queue_poll(call, now);
+    if (news == QUEUE_TOO_SLOW &&
+        enter(call, launch_without_waiting(call, REASON_SPILL, now), now)) {
+        queue_leave(target);
+    } else if (news == QUEUE_HOPELESS) {
+        queue_leave(target);
+        target->candidate->barred = UINT64_MAX;
+        begin_next_model(call, REASON_SPILL, now);
+    } else if (news == QUEUE_GRANTED) {
+        /* A replica that died meanwhile has the most room of all. */
+        bool moves = plan_avoid_down_replica(call, target, now);
+        if (moves)
+            queue_leave(target);
+        moved = *target;
+        target->pass = NULL;
+        if (!(moves ? begin(call, &moved, &misfit, now)
+                    : enter(call, launch(call, &moved, &misfit), now)))
+            begin_next_model(call, REASON_FAILOVER, now);
+    }
 }
 
 static void start_race(struct call *call, int64_t now) {
     struct target backup;
     struct misfit misfit;
     call->plan.race_at = NEVER;
-    if (!find_backup(call, now, &backup))
-        return;
-    if (!state_spend_retry(call->state, now)) {
-        call->plan.race_at = clock_after_ms(now, RACE_ASKS_AGAIN_MS);
-        return;
+    for (bool paid = false; find_backup(call, now, &backup);) {
+        if (!queue_try(call, &backup, now) ||
+            !(paid = paid || state_spend_retry(call->state, now))) {
+            queue_leave(&backup);
+            call->plan.race_at = clock_after_ms(now, RACE_ASKS_AGAIN_MS);
+            return;
+        }
+        if (enter(call, launch(call, &backup, &misfit), now))
+            return;
     }
-    while (!enter(call, launch(call, &backup, &misfit), now) && find_backup(call, now, &backup))
-        continue;
 }
 
 static bool is_refused_for(const struct attempt *attempt, enum error_class class) {
@@ -166,8 +247,8 @@ static bool schedule_retry(struct call *call, const struct attempt *failed, int6
 static void start_retry(struct call *call, int64_t now) {
     struct misfit misfit;
     call->plan.retry_at = 0;
-    if (!enter(call, launch(call, &call->plan.retry, &misfit), now))
-        enter(call, launch_next_model(call, REASON_FAILOVER, now), now);
+    if (!begin(call, &call->plan.retry, &misfit, now))
+        begin_next_model(call, REASON_FAILOVER, now);
 }
 
 void contest_retire(struct attempt *attempt) {
@@ -184,8 +265,7 @@ void contest_reopen(struct call *call, int64_t now) {
     if (call->racer_count)
         schedule_race(call, now);
     else if (!schedule_retry(call, failed, now))
-        enter(call, launch_next_model(call, escalates ? REASON_ESCALATION : REASON_FAILOVER, now),
-              now);
+        begin_next_model(call, escalates ? REASON_ESCALATION : REASON_FAILOVER, now);
 }
 
 bool contest_resume(struct call *call, int64_t now) {
@@ -195,10 +275,10 @@ bool contest_resume(struct call *call, int64_t now) {
     if (!pipeline_can_resume(&broken->pipeline))
         return false;
     narrow_plan(call, broken);
-    struct attempt *next = launch_next_model(call, REASON_RESUME, now);
+    struct attempt *next = launch_without_waiting(call, REASON_RESUME, now);
     if (!next && call->plan.retries++ < call->budget.max_retries &&
         plan_same_model(call, broken->target.candidate, REASON_RESUME, now, &same) &&
-        state_spend_retry(call->state, now))
+        state_spend_retry(call->state, now) && queue_try(call, &same, now))
         next = launch(call, &same, &misfit);
     if (!next)
         return false;
@@ -273,23 +353,38 @@ struct attempt *contest_advance(struct call *call) {
     }
     if (call->plan.retry_at && now >= call->plan.retry_at)
         start_retry(call, now);
+    if (call->plan.waiting.target.pass)
+        follow_queue(call, now);
     if (now >= call->plan.race_at)
         start_race(call, now);
     return NULL;
 }
 
 bool contest_goes_on(const struct call *call) {
-    return call->racer_count || call->plan.retry_at;
+    return call->racer_count || call->plan.retry_at || call->plan.waiting.target.pass;
+}
+
+void contest_explain(struct call *call) {
+    struct waiting *waiting = &call->plan.waiting;
+    waiting->was_in_vain = waiting->was_refused || !call->attempt;
+    if (waiting->was_in_vain)
+        explain_queue(call, clock_now());
+    else
+        explain_attempt(call, call->attempt);
 }
 
 int64_t contest_due(const struct call *call) {
     if (call->plan.retry_at)
         return call->plan.retry_at;
+    if (call->plan.waiting.target.pass)
+        return call->plan.waiting.due;
     return MIN(call->plan.race_at,
                clock_after_ms(call->racers[0]->started_at, call->budget.max_attempt_ms));
 }
 
 void contest_end(struct call *call, enum outcome outcome) {
+    call->plan.waiting.was_in_vain = call->plan.waiting.target.pass != NULL;
+    queue_leave(&call->plan.waiting.target);
     while (call->racer_count > 1)
         dismiss(withdraw(call, 0), outcome);
     if (call->racer_count)

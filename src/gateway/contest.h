@@ -4,13 +4,16 @@
 #pragma once
 #include "gateway/call.h"
 
-/* Starts the first attempt. False, after call_fail, if no model can serve the call. */
+/* Starts the first attempt, or queues for it. False, after call_fail, if no model can serve the
+ * call. */
 MUST_USE bool contest_start(struct call *call, int64_t now);
 /* Takes in what has arrived, and starts the retry or race that is due. Returns the attempt that has
  * won, or NULL. */
 struct attempt *contest_advance(struct call *call);
-/* Whether an attempt is open or about to be. If not, the call's `attempt` is the last to fail. */
+/* Whether an attempt is open or about to be. */
 bool contest_goes_on(const struct call *call);
+/* If not: records why, with call_fail. */
+void contest_explain(struct call *call);
 /* When contest_advance has something to do even if nothing arrives. */
 int64_t contest_due(const struct call *call);
 

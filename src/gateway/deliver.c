@@ -114,7 +114,8 @@ static void write_comment(struct call *call, struct span comment) {
 }
 
 static const char *usual_wording(const char *stage) {
-    static const char *const wordings[][2] = {{"waiting", "Waiting for the model."},
+    static const char *const wordings[][2] = {{"queued", "Waiting in line."},
+                                              {"waiting", "Waiting for the model."},
                                               {"retrying", "Trying again."},
                                               {"switching", "Switching to another model."},
                                               {"degraded", "Answering in a reduced way."}};
@@ -136,11 +137,14 @@ static void add_headers_member(struct buf *event, struct span lines) {
     buf_add_char(event, '}');
 }
 
-static void write_status(struct call *call, const char *stage, struct span outcome) {
+static void write_status(struct call *call, const char *stage, int64_t position,
+                         struct span outcome) {
     const char *message = budget_message(&call->budget, span_of(stage));
     struct buf event = buf_with_limit(MIB);
     buf_printf(&event, ": pacer {\"type\":\"status\",\"stage\":\"%s\",\"message\":", stage);
     jwrite_string(&event, span_of(message ? message : usual_wording(stage)));
+    if (position)
+        buf_printf(&event, ",\"position\":%lld", (long long)position);
     if (outcome.len)
         add_headers_member(&event, outcome);
     buf_add_text(&event, "}\n\n");
@@ -151,14 +155,19 @@ static void write_status(struct call *call, const char *stage, struct span outco
 
 void deliver_status(struct call *call, const char *stage) {
     if (call->wants_status && call->facts.stream)
-        write_status(call, stage, SPAN_NONE);
+        write_status(call, stage, 0, SPAN_NONE);
+}
+
+void deliver_queued(struct call *call, int64_t position) {
+    if (call->facts.stream)
+        write_status(call, "queued", position, SPAN_NONE);
 }
 
 static void write_done_status(struct call *call) {
     struct buf *outcome = &call->worker->headers;
     buf_clear(outcome);
     add_outcome(outcome, call);
-    write_status(call, "done", buf_span(outcome));
+    write_status(call, "done", 0, buf_span(outcome));
 }
 
 int64_t deliver_keep_alive(struct call *call, int64_t now) {

@@ -91,7 +91,8 @@ static enum phase step_start(struct call *call) {
         return fail(call);
     if (call->trace.degraded)
         deliver_status(call, "degraded");
-    deliver_status(call, "waiting");
+    if (call->racer_count)
+        deliver_status(call, "waiting");
     return PHASE_AWAIT;
 }
 
@@ -101,7 +102,7 @@ static enum phase step_await(struct call *call) {
     if (contest_advance(call)) /* an answer in hand beats a timer due in the same tick */
         return PHASE_RELAY;
     if (!contest_goes_on(call)) {
-        explain_attempt(call, call->attempt);
+        contest_explain(call);
         return fail(call);
     }
     int64_t now = clock_now();

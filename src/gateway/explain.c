@@ -103,3 +103,26 @@ void explain_misfit(struct call *call, const struct model *model, const struct m
               SPAN_ARG(call_model_name(call, model)),
               call->budget.model_count > 1 ? ", nor can the others" : "", misfit->why.message);
 }
+
+void explain_queue(struct call *call, int64_t now) {
+    const struct waiting *waiting = &call->plan.waiting;
+    const char *upstream = waiting->target.model->upstream->name;
+    bool for_first_token = call->budget.on_late == LATE_FAIL && call->trace.upstream_stream &&
+                           call->budget.max_ttft_ms != NONE;
+    enum budget_key key = for_first_token ? BUDGET_TTFT : BUDGET_TOTAL;
+    if (waiting->has_forecast) {
+        call->trace.missed |= BUDGET_BIT(key);
+        call_fail(call, CODE_OVERLOADED,
+                  "The upstream \"%s\" is full. At place %" PRId64 " in its queue after %" PRId64
+                  " ms, this call cannot meet %s (%" PRId64
+                  "). Try again later, or add a replica or another model.",
+                  upstream, waiting->position, ms_between(call->zero, now), budget_key_names[key],
+                  for_first_token ? call->budget.max_ttft_ms : call->budget.max_total_ms);
+    } else {
+        call_fail(call, CODE_OVERLOADED,
+                  "The upstream \"%s\" is full, and the queue has reached limits.queue (%" PRId64
+                  " calls). Try again later, or raise the limit.",
+                  upstream, call->config->limits.queue);
+    }
+    call->refusal.retry_after_s = waiting->retry_after_s;
+}

@@ -71,9 +71,12 @@ static bool counts_against_it(const struct attempt *attempt) {
         return true;
     case OUTCOME_BROKEN:
         return !attempt_met_idle_close(attempt) && !attempt->pipeline.is_resuming;
-    case OUTCOME_REFUSED: /* a forwarded key has its own rate limit */
-        return !attempt_failed_by_caller(attempt) && !(attempt->error.class == ERROR_RATE_LIMIT &&
-                                                       attempt->model->upstream->forward_auth);
+    case OUTCOME_REFUSED:
+        /* A forwarded key has its own rate limit, and bulk work is meant to run up to pacer's. */
+        if (attempt->error.class == ERROR_RATE_LIMIT)
+            return !attempt->model->upstream->forward_auth &&
+                   attempt->call->budget.class != CLASS_BACKGROUND;
+        return !attempt_failed_by_caller(attempt);
     case OUTCOME_TIMEOUT:
         return !attempt->content_at && had_its_chance(attempt);
     case OUTCOME_LOST:

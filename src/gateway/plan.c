@@ -4,8 +4,8 @@
 
 #include "gateway/call.h"
 
-const char *const reason_names[REASON_COUNT] = {"first",      "retry",  "failover", "race",
-                                                "escalation", "resume", "probe",    "classify"};
+const char *const reason_names[REASON_COUNT] = {
+    "first", "retry", "failover", "race", "escalation", "resume", "probe", "spill", "classify"};
 
 struct health *plan_health(const struct call *call, const struct model *model) {
     return call->state->models[model->index];
@@ -51,13 +51,14 @@ bool plan_same_model(struct call *call, struct candidate *candidate, enum reason
         candidate->usual_wait = view.usual_wait;
         candidate->standing =
             among & ~view.down ? MIN(candidate->standing, STANDING_SLOW) : STANDING_DOWN;
-        if (reason == REASON_RACE)
+        if (reason == REASON_RACE || reason == REASON_SPILL)
             among &= ~(candidate->tried | view.down | view.busy);
         among = prefer(prefer(prefer(among, ~view.down), ~candidate->tried), ~view.busy);
     }
     if (!among || candidate->passed_over || (reason == REASON_RACE && candidate->too_dear_to_race))
         return false;
-    *target = (struct target){model, candidate, least_loaded(call, model, among), reason};
+    *target =
+        (struct target){model, candidate, least_loaded(call, model, among), reason, among, NULL};
     return true;
 }
 
@@ -68,6 +69,15 @@ bool plan_next_model(struct call *call, enum reason reason, int64_t now, struct 
             return true;
     }
     return false;
+}
+
+bool plan_avoid_down_replica(struct call *call, struct target *target, int64_t now) {
+    uint64_t others = target->replicas & ~(UINT64_C(1) << target->replica);
+    uint64_t down = others ? look(call, target->model, now).down : 0;
+    if (!(down >> target->replica & 1) || !(others & ~down))
+        return false;
+    target->replicas &= ~down;
+    return true;
 }
 
 bool plan_is_failover(const struct plan *plan, const struct candidate *candidate) {
@@ -148,7 +158,9 @@ static bool claim_probe(struct call *call, int64_t now, struct target *target) {
         struct health *health = plan_health(call, candidate->model);
         int replica = health_claim_replica_probe(health, settings, now);
         if (replica != NONE) {
-            *target = (struct target){candidate->model, candidate, (size_t)replica, REASON_PROBE};
+            *target =
+                (struct target){candidate->model,       candidate, (size_t)replica, REASON_PROBE,
+                                UINT64_C(1) << replica, NULL};
             return true;
         }
         if (candidate->standing < STANDING_SLOW)

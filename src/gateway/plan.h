@@ -15,6 +15,7 @@ enum reason {
     REASON_ESCALATION,
     REASON_RESUME,
     REASON_PROBE,
+    REASON_SPILL, /* the queue for a preferred model is too slow */
     REASON_CLASSIFY,
     REASON_COUNT
 };
@@ -36,6 +37,19 @@ struct target {
     struct candidate *candidate; /* NULL for the classifier */
     size_t replica;
     enum reason reason;
+    uint64_t replicas; /* a bit for each that would do as well */
+    struct pass *pass; /* its leave to go, where admission asks for one */
+};
+
+/* A target in its upstream's queue. */
+struct waiting {
+    struct target target; /* whose pass is NULL unless it waits */
+    bool has_forecast;
+    int64_t look_elsewhere_at, give_up_at, tell_at, due;
+    int64_t position; /* as last seen; 0 if the queue was full */
+    bool was_refused;
+    bool was_in_vain; /* the call ended here */
+    int64_t retry_after_s;
 };
 
 struct plan {
@@ -45,6 +59,7 @@ struct plan {
     int64_t retries;
     bool out_of_allowance; /* the retry budget refused a repeat */
     bool has_escalated;
+    struct waiting waiting;
     struct target retry;
     int64_t retry_at; /* 0 unless that retry is waiting for its time */
     int64_t race_at;  /* or NEVER */
@@ -52,12 +67,15 @@ struct plan {
 
 /* Orders the candidates and names the first target. False, after call_fail, if there is none. */
 MUST_USE bool plan_make(struct call *call, int64_t now, struct target *first);
-/* The first model that has not been asked. For a race, only one that is up and not busy. */
+/* The first model that has not been asked. For a race or a spill, only one that is up and not busy.
+ */
 MUST_USE bool plan_next_model(struct call *call, enum reason reason, int64_t now,
                               struct target *target);
 /* The same model again: another replica if there is one, else any that is not barred. */
 MUST_USE bool plan_same_model(struct call *call, struct candidate *candidate, enum reason reason,
                               int64_t now, struct target *target);
+/* Narrows a target to replicas that are still up. False if its own is as good as any. */
+bool plan_avoid_down_replica(struct call *call, struct target *target, int64_t now);
 /* Whether a model that the workflow prefers to this one could have served the call. */
 bool plan_is_failover(const struct plan *plan, const struct candidate *candidate);
 struct health *plan_health(const struct call *call, const struct model *model);

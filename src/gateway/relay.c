@@ -2,6 +2,7 @@
 
 #include "dialect/accept.h"
 #include "gateway/deliver.h"
+#include "gateway/queue.h"
 
 static void send_events(struct call *call, struct buf *events) {
     if (events->len == 0)
@@ -52,14 +53,17 @@ int64_t relay_advance(struct call *call) {
         attempt_advance(attempt);
     if (was_silent && attempt->content_at)
         learn_first_content(attempt);
-    if (!attempt->committed || attempt->outcome != OUTCOME_OPEN)
-        return clock_now();
-    bool writes = output->len > 0;
-    send_events(call, output);
-    drop_request(call);
+    bool flows = attempt->committed && attempt->outcome == OUTCOME_OPEN, writes = output->len > 0;
+    if (flows) {
+        send_events(call, output);
+        drop_request(call);
+    }
     int64_t now = clock_now();
-    call->wrote_at = writes ? now : call->wrote_at;
-    keep_pace(call, now);
+    if (flows) {
+        call->wrote_at = writes ? now : call->wrote_at;
+        keep_pace(call, now);
+    }
+    queue_note_pace(attempt, call->paused_at || attempt->reply.may_be_quiet, now);
     return now;
 }
 

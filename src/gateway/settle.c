@@ -6,14 +6,15 @@
 #include "policy/cost.h"
 
 enum stage settle_stages(const struct call *call, int64_t now, int64_t stage_us[STAGE_COUNT]) {
-    const struct attempt *attempt = call->plan.retry_at ? NULL : call->attempt;
+    const struct attempt *attempt =
+        call->plan.retry_at || call->plan.waiting.was_in_vain ? NULL : call->attempt;
     const struct http_request *request = call->request;
     int64_t written_at = attempt ? attempt->fetch.written_at : 0;
     /* When each stage ended, or 0. */
     const int64_t ends[STAGE_COUNT] = {[STAGE_APP] = request->first_byte_at,
                                        [STAGE_RECEIVE] = request->fault ? 0 : request->received_at,
                                        [STAGE_PREPARE] = call->prepared_at,
-                                       [STAGE_QUEUE] = call->prepared_at,
+                                       [STAGE_QUEUE] = call->admitted_at,
                                        [STAGE_RETRY] = attempt ? attempt->started_at : 0,
                                        [STAGE_CONNECT] =
                                            written_at ? written_at : call->answered_at,
@@ -82,8 +83,7 @@ static void describe_answer(struct call *call, const struct attempt *attempt) {
     trace->served_model = text_is_identifier(served) ? served : SPAN_NONE;
     trace->upstream = span_of(attempt->model->upstream->name);
     trace->upstream_request_id = attempt->request_id;
-    trace->in_flight = attempt->in_flight;
-    trace->queue_depth = 0;
+
     trace->usage = attempt_usage(attempt);
     if (!attempt->meter.chunks && !attempt->in_events)
         return;

@@ -38,18 +38,21 @@ static bool has_room(const struct gate *gate, struct lane *lane, const struct ti
     return gate->concurrency == CONCURRENCY_UNLIMITED || lane->in_flight < gate->concurrency;
 }
 
-/* The replica with room that has the fewest requests, or NONE. Ties take turns. */
+/* The replica with room that has the fewest requests, unless the ticket has an affinity. */
 static int find_room(struct gate *gate, const struct ticket *ticket, bool is_overdue, int64_t now) {
     int best = NONE;
     if (rate_meter_wait(&gate->meter, ticket, is_overdue, now) > 0)
         return NONE;
     for (size_t step = 0; step < gate->lane_count; step++) {
-        size_t replica = (gate->next_lane + step) % gate->lane_count;
+        size_t replica = (ticket->preferred_replica + step) % gate->lane_count;
         struct lane *lane = &gate->lanes[replica];
-        if ((ticket->replicas >> replica & 1) &&
-            (best == NONE || lane->in_flight < gate->lanes[best].in_flight) &&
-            has_room(gate, lane, ticket, is_overdue, now))
-            best = (int)replica;
+        if (!(ticket->replicas >> replica & 1) ||
+            (best != NONE && lane->in_flight >= gate->lanes[best].in_flight) ||
+            !has_room(gate, lane, ticket, is_overdue, now))
+            continue;
+        best = (int)replica;
+        if (step == 0 && ticket->has_affinity)
+            break;
     }
     return best;
 }
@@ -66,7 +69,7 @@ static bool grant(struct gate *gate, struct ticket *ticket, int replica, int64_t
     ticket->replica = (size_t)replica;
     ticket->granted_at = now;
     gate->in_flight++;
-    gate->next_lane = ticket->replica + 1;
+
     if (!ticket_is_foreground(ticket))
         gate->background_went_at = now;
     rate_meter_enter(&gate->meter, ticket, now);

@@ -19,7 +19,7 @@ struct gate {
     struct drain {
         int64_t last_at, interval, samples;
     } drains[2];
-    size_t lane_count, next_lane;
+    size_t lane_count;
     struct lane *lanes;
 };
 

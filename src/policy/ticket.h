@@ -18,8 +18,10 @@ struct ticket {
     int64_t input_tokens, output_cap; /* the cap may be NONE */
     int64_t ttft_target, tpot_target; /* lengths of time, or NONE */
     bool streams;
-    bool fails_late;   /* it would rather be refused than be late */
-    uint64_t replicas; /* a bit for each that it may go to */
+    bool fails_late;          /* it would rather be refused than be late */
+    uint64_t replicas;        /* a bit for each that it may go to */
+    size_t preferred_replica; /* among equals */
+    bool has_affinity;        /* or whenever it has room, as it holds the prompt's prefix */
 
     /* Its pace is the time since `paced_from` over `tokens`, which leaves out the first. The owner
      * moves that start past any pause, and sets it to 0 during one. */

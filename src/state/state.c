@@ -17,20 +17,57 @@ static struct upstream_load *load_for(const struct upstream *upstream,
     for (size_t i = 0; previous && i < previous->config->upstream_count; i++)
         if (is_same_upstream(&previous->config->upstreams[i], upstream))
             load = previous->upstreams[i];
-    if (load || (load = calloc(1, sizeof *load)))
+    if (!load && (load = calloc(1, sizeof *load)) &&
+        !(load->admission = admission_new(upstream->replica_count))) {
+        free(load);
+        return NULL;
+    }
+    if (load) {
         load->references++;
+        admission_configure(load->admission, upstream);
+    }
     return load;
 }
 
-static struct health *health_for(const struct model *model, const struct state *previous) {
+static void release_load(struct upstream_load *load) {
+    if (load && --load->references == 0) {
+        admission_release(load->admission);
+        free(load);
+    }
+}
+
+static const struct model *same_model_before(const struct model *model,
+                                             const struct state *previous) {
     const struct model *before = NULL;
     if (previous)
         before = model->name ? config_model(previous->config, span_of(model->name))
                              : previous->config->unlisted_model;
-    if (before && is_same_upstream(before->upstream, model->upstream) &&
-        span_equal(span_of(before->upstream_name), span_of(model->upstream_name)))
-        return health_hold(previous->models[before->index]);
-    return health_new(model->upstream->replica_count);
+    return before && is_same_upstream(before->upstream, model->upstream) &&
+                   span_equal(span_of(before->upstream_name), span_of(model->upstream_name))
+               ? before
+               : NULL;
+}
+
+/* A provider's own limits count for each model, and configured ones for the whole upstream. */
+static bool shares_admission(const struct upstream *upstream) {
+    return upstream->concurrency != CONCURRENCY_UNLIMITED ||
+           upstream->requests_per_minute != NONE || upstream->tokens_per_minute != NONE;
+}
+
+static bool add_model(struct state *state, const struct model *model,
+                      const struct state *previous) {
+    const struct model *before = same_model_before(model, previous);
+    const struct upstream *upstream = model->upstream;
+    struct admission **admission = &state->admissions[model->index];
+    if (shares_admission(upstream))
+        *admission = admission_hold(state->upstreams[upstream->index]->admission);
+    else if (before && !shares_admission(before->upstream))
+        *admission = admission_hold(previous->admissions[before->index]);
+    else
+        *admission = admission_new(upstream->replica_count);
+    state->models[model->index] =
+        before ? health_hold(previous->models[before->index]) : health_new(upstream->replica_count);
+    return *admission && state->models[model->index];
 }
 
 static bool add_pressure(struct state *state, const struct workflow *workflow,
@@ -68,14 +105,15 @@ static bool add_records(struct state *state, const struct state *previous) {
     const struct config *config = state->config;
     state->upstreams = calloc(config->upstream_count, sizeof(void *));
     state->models = calloc(config->model_count + 1, sizeof(void *));
+    state->admissions = calloc(config->model_count + 1, sizeof(void *));
     state->workflows = calloc(config->workflow_count, sizeof(void *));
-    bool whole = state->upstreams && state->models && state->workflows;
+    bool whole = state->upstreams && state->models && state->admissions && state->workflows;
     for (size_t i = 0; whole && i < config->upstream_count; i++)
         whole = (state->upstreams[i] = load_for(&config->upstreams[i], previous)) != NULL;
     for (size_t i = 0; whole && i <= config->model_count; i++) {
         const struct model *model =
             i < config->model_count ? &config->models[i] : config->unlisted_model;
-        whole = !model || (state->models[i] = health_for(model, previous));
+        whole = !model || add_model(state, model, previous);
     }
     for (size_t i = 0; whole && i < config->workflow_count; i++)
         whole = add_pressure(state, &config->workflows[i], previous);
@@ -104,14 +142,16 @@ void state_release(struct state *state) {
         return;
     const struct config *config = state->config;
     for (size_t i = 0; state->upstreams && i < config->upstream_count; i++)
-        if (state->upstreams[i] && --state->upstreams[i]->references == 0)
-            free(state->upstreams[i]);
+        release_load(state->upstreams[i]);
+    for (size_t i = 0; state->admissions && i <= config->model_count; i++)
+        admission_release(state->admissions[i]);
     for (size_t i = 0; state->models && i <= config->model_count; i++)
         health_release(state->models[i]);
     for (size_t i = 0; state->workflows && i < config->workflow_count; i++)
         pressure_free(state->workflows[i]);
     free(state->upstreams);
     free(state->models);
+    free(state->admissions);
     free(state->workflows);
     release_commons(state->commons);
     config_release(config);

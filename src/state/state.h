@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "policy/allowance.h"
+#include "state/admission.h"
 #include "state/health.h"
 #include "state/idempotency.h"
 #include "state/issuers.h"
@@ -12,6 +13,7 @@
 
 struct upstream_load {
     _Atomic int references;
+    struct admission *admission;
     _Atomic int64_t in_flight;
     _Atomic int64_t replica_in_flight[CONFIG_REPLICAS_MAX];
 };
@@ -31,6 +33,7 @@ struct state {
     struct commons *commons;
     struct upstream_load **upstreams; /* by upstream.index */
     struct health **models;           /* by model.index */
+    struct admission **admissions;    /* likewise: its upstream's, or its own for learned limits */
     struct pressure **workflows;      /* by workflow.index; NULL without pressure rules */
 };
 
