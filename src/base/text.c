@@ -30,15 +30,19 @@ static uint8_t misplaced_at(struct span s, size_t i) {
                      byte_or_zero(s, i));
 }
 
-bool text_is_utf8(struct span s) {
-    enum { BLOCK = 64 };
+WIDE_VECTORS bool text_is_utf8(struct span s) {
+    enum { BLOCK = 32 };
+    uint8_t lanes[BLOCK] = {0}; /* joined only at the end, which is the slow step */
     uint8_t bad = misplaced_at(s, 0) | misplaced_at(s, 1) | misplaced_at(s, 2);
     size_t i = 3;
     for (; i + BLOCK <= s.len; i += BLOCK) {
         const uint8_t *at = (const uint8_t *)s.at + i - 3;
-        for (size_t j = 0; j < BLOCK; j++)
-            bad |= misplaced(at[j], at[j + 1], at[j + 2], at[j + 3]);
+
+        for (size_t j = 0; j < sizeof lanes; j++)
+            lanes[j] |= misplaced(at[j], at[j + 1], at[j + 2], at[j + 3]);
     }
+    for (size_t j = 0; j < sizeof lanes; j++)
+        bad |= lanes[j];
     for (; i <= s.len; i++) /* one past the end catches a character that was cut short */
         bad |= misplaced_at(s, i);
     return !bad;

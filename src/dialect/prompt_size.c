@@ -6,6 +6,8 @@ int64_t size_of_string(const struct jnode *string) {
     struct span inner = jnode_inner(string);
     if (!inner.at || !string->wide)
         return estimate_ascii(inner.len);
+    if (!string->coded)
+        return estimate_text(inner);
     int64_t size = 0;
     while (inner.len) {
         const char *escape = *inner.at == '\\' ? inner.at : memchr(inner.at, '\\', inner.len);

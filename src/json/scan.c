@@ -54,6 +54,7 @@ static inline bool add_node(struct scanner *s, enum jtype type, const char *from
                                                .size = 1,
                                                .type = type,
                                                .escaped = (traits & STRING_ESCAPED) != 0,
+                                               .coded = (traits & STRING_CODED) != 0,
                                                .wide = (traits & STRING_WIDE) != 0};
     return true;
 }

@@ -14,6 +14,7 @@ struct jnode {
     uint32_t size : 24; /* nodes, counting itself and all inside it */
     uint32_t type : 3;
     uint32_t escaped : 1, wide : 1; /* a string has a backslash; has text beyond ASCII */
+    uint32_t coded : 1;             /* has a \u escape */
     uint32_t last : 1;              /* no value follows it in its array or object */
 };
 

@@ -24,7 +24,7 @@ ALWAYS_INLINE size_t escape_length(const char *at, const char *end, unsigned *tr
         return 2;
     if (at[1] != 'u' || end - at < 6)
         return 0;
-    *traits |= STRING_WIDE;
+    *traits |= STRING_WIDE | STRING_CODED;
     for (int i = 2; i < 6; i++)
         if (!isxdigit((unsigned char)at[i]))
             return 0;

@@ -5,6 +5,7 @@
 
 enum {
     STRING_ESCAPED = 1, /* it has a backslash */
+    STRING_CODED = 4,   /* it has a \u escape */
     STRING_WIDE = 2,    /* it has a byte beyond ASCII, or a \u escape */
 };
 

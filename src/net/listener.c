@@ -65,6 +65,7 @@ bool listener_open(const char *host, int *port, int *fds, size_t count, struct e
 
 void listener_prepare_process(void) {
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
         limit.rlim_cur = limit.rlim_max;

@@ -7,5 +7,5 @@
 MUST_USE bool listener_open(const char *host, int *port, int *fds, size_t count,
                             struct error *error);
 /* Raises the process's descriptor limit as far as it may go, and makes writes to a closed
- * connection fail and not kill. */
+ * connection, or past a file size limit, fail and not kill. */
 void listener_prepare_process(void);

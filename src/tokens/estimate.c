@@ -16,15 +16,17 @@ static inline uint8_t weigh_byte(uint8_t byte) {
                      (byte >= 0xF0) * (FOUR_BYTES - THREE_BYTES));
 }
 
-int64_t estimate_text(struct span text) {
-    enum { BLOCK = 64 }; /* a fixed count lets the compiler vectorize */
+WIDE_VECTORS int64_t estimate_text(struct span text) {
+    enum { LANES = 32, ROUNDS = UINT16_MAX / FOUR_BYTES }; /* fixed counts let it vectorize */
     int64_t total = 0;
     size_t i = 0;
-    for (; i + BLOCK <= text.len; i += BLOCK) {
-        uint16_t block = 0;
-        for (size_t j = 0; j < BLOCK; j++)
-            block += weigh_byte((uint8_t)text.at[i + j]);
-        total += block;
+    while (i + LANES <= text.len) {
+        uint16_t lanes[LANES] = {0};
+        for (int round = 0; round < ROUNDS && i + LANES <= text.len; round++, i += LANES)
+            for (size_t j = 0; j < LANES; j++)
+                lanes[j] += weigh_byte((uint8_t)text.at[i + j]);
+        for (size_t j = 0; j < LANES; j++)
+            total += lanes[j];
     }
     for (; i < text.len; i++)
         total += weigh_byte((uint8_t)text.at[i]);
