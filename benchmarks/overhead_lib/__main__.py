@@ -1,14 +1,11 @@
 import argparse
 import json
-import os
-import platform
-import re
 import resource
 import subprocess
 import sys
 from dataclasses import asdict
-from pathlib import Path
 
+from .machine import describe_machine
 from .proxies import CLIENTS_MAX, PROXIES, Spoiled
 from .scenarios import SCENARIOS, Trial
 from .verdicts import Samples, all_met, judge, table
@@ -35,14 +32,6 @@ def allow_open_files() -> None:
     if most < FILES_NEEDED:
         raise Spoiled(f"{FILES_NEEDED} open files are needed, and ulimit -Hn is {most}")
     resource.setrlimit(resource.RLIMIT_NOFILE, (FILES_NEEDED, most))
-
-
-def describe_machine() -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    cores = len(os.sched_getaffinity(0))
-    return (
-        f"{cores} cores of {model[1] if model else platform.machine()}, Linux {platform.release()}"
-    )
 
 
 def measure(scenarios: list[str], rounds: int, quick: bool) -> Samples:
