@@ -14,4 +14,5 @@ int command_init(int argc, char **argv);
 int command_check(int argc, char **argv);
 int command_report(int argc, char **argv);
 int command_trace(int argc, char **argv);
+int command_bench(int argc, char **argv);
 int command_sim(int argc, char **argv);

@@ -15,6 +15,7 @@ static const struct {
     {"check", command_check, "Validate a configuration, and warn of budgets that cannot hold"},
     {"report", command_report, "Sum up latency, outcomes and cost"},
     {"trace", command_trace, "List calls, or show where the time of one went"},
+    {"bench", command_bench, "Send load to any compatible endpoint, and measure it"},
     {"sim", command_sim, "Run a simulated engine, with faults on request"},
     {NULL, NULL, NULL},
 };

@@ -1,0 +1,24 @@
+/* prompts.h: a file of real prompts, held in memory. Loading blocks; one thread at a time.
+ * Owns all that it points to. */
+#pragma once
+#include "base/arena.h"
+#include "bench/expect.h"
+#include "dialect/route.h"
+
+struct prompt {
+    struct span text, system; /* either may be absent */
+    struct span messages;     /* a JSON array, in place of `text` */
+    int64_t max_tokens;       /* or NONE */
+    int64_t line;
+    struct expect expect;
+};
+
+struct prompts {
+    struct prompt *items;
+    size_t count, capacity;
+    uint64_t hash;
+    struct arena memory;
+};
+
+struct prompts *prompts_load(const char *path, enum route route, struct error *error);
+void prompts_free(struct prompts *prompts); /* accepts NULL */
