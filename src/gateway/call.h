@@ -28,8 +28,8 @@ struct call {
     struct worker *worker;
     struct http_exchange *exchange; /* NULL once settled */
     struct attempt *attempt;        /* the one that answers, or the latest to have failed */
-    struct attempt *classifier;
-    struct attempt *probe; /* it lost a race, and is left to reach its first token */
+    struct attempt *errand;         /* a request of pacer's own */
+    struct attempt *probe;          /* it lost a race, and is left to reach its first token */
     struct timer timer;
     int64_t zero, paused_at;
     int64_t wrote_at; /* the last write to the client, or the request's arrival */
@@ -90,11 +90,8 @@ bool terms_need_difficulty(const struct call *call);
 /* Finds the model that the request names, if the budget lists none, and checks the input's size. */
 MUST_USE bool terms_check(struct call *call);
 
-/* classify.c: false if the classifier cannot be asked. Either way a difficulty gets set. */
-bool classify_start(struct call *call);
-/* When to be woken, or 0 once the difficulty is set. */
+/* classify.c: when to be woken, or 0 once the difficulty is set. */
 int64_t classify_advance(struct call *call, int64_t now);
-void classify_end(struct call *call, enum outcome outcome);
 
 /* replay.c: the call's part in an Idempotency-Key. */
 enum replay { REPLAY_NO, REPLAY_WAIT, REPLAY_SENT, REPLAY_REFUSED };

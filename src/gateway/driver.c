@@ -3,6 +3,7 @@
 #include "gateway/contest.h"
 #include "gateway/deliver.h"
 #include "gateway/door.h"
+#include "gateway/errand.h"
 #include "gateway/gateway.h"
 #include "gateway/relay.h"
 #include "policy/budget.h"
@@ -18,7 +19,7 @@ static enum phase fail(struct call *call) {
 }
 
 static enum phase cancel(struct call *call) {
-    classify_end(call, OUTCOME_CANCELLED);
+    errand_end(call, OUTCOME_CANCELLED, NULL);
     contest_end(call, OUTCOME_CANCELLED);
     call->trace.status = CALL_CANCELLED;
     call->trace.error_code = SPAN_NONE;
@@ -73,7 +74,7 @@ static enum phase step_classify(struct call *call) {
     if (http_exchange_is_gone(call->exchange))
         return cancel(call);
     int64_t now = clock_now();
-    int64_t due = call->classifier || classify_start(call) ? classify_advance(call, now) : 0;
+    int64_t due = classify_advance(call, now);
     if (due)
         return wait_until(call, due, now);
     terms_choose(call);

@@ -34,7 +34,7 @@ struct candidate {
 
 struct target {
     const struct model *model;
-    struct candidate *candidate; /* NULL for the classifier */
+    struct candidate *candidate; /* NULL for an errand */
     size_t replica;
     enum reason reason;
     uint64_t replicas; /* a bit for each that would do as well */

@@ -106,11 +106,11 @@ static void add_up_cost(struct call *call, const struct attempt *answer) {
         return;
     bool was_used = answer && (trace->status == CALL_OK || trace->status == CALL_TRUNCATED ||
                                (trace->status == CALL_CANCELLED && trace->content_sent));
-    size_t classifiers = trace->attempt_count - trace_answer_attempts(&call->trace);
+    size_t errands = trace->attempt_count - trace_answer_attempts(&call->trace);
     trace->cost_usd = settle_spent_usd(call);
     trace->wasted_usd = isnan(trace->cost_usd) ? NAN : 0;
     for (size_t i = 0; i < trace->attempt_count; i++)
-        if (!was_used || (i >= classifiers && i != answer->booking))
+        if (!was_used || (i >= errands && i != answer->booking))
             trace->wasted_usd += trace->attempts[i].cost_usd;
 }
 
