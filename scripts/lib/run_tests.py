@@ -144,6 +144,13 @@ def e2e(arguments: Sequence[str]) -> Tally:
     return pytest("e2e", ["-n", str(E2E_WORKERS), *arguments], PACER_BIN=binary)
 
 
+def threads(arguments: Sequence[str]) -> Tally:
+    if not build("threads", "pacer"):
+        return Tally(failed=["threads: the build failed"])
+    binary = os.path.abspath("build/threads/pacer")
+    return pytest("e2e", ["-m", "threads", *arguments], PACER_BIN=binary)
+
+
 def engine(arguments: Sequence[str]) -> Tally:
     if not build("release"):
         return Tally(failed=["engine: the build failed"])
@@ -152,7 +159,7 @@ def engine(arguments: Sequence[str]) -> Tally:
 
 def everything(_: Sequence[str]) -> Tally:
     tally = Tally()
-    for part in (unit, e2e, lint):
+    for part in (unit, e2e, threads, lint):
         tally.add(part([]))
     if not build("release", "all", "overhead_tools"):
         tally.failed.append("the release build")
@@ -164,6 +171,7 @@ PARTS: dict[str, Callable[[Sequence[str]], Tally]] = {
     "lint": lint,
     "unit": unit,
     "e2e": e2e,
+    "threads": threads,
     "engine": engine,
 }
 

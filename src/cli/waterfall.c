@@ -189,7 +189,8 @@ void waterfall_add(struct buf *out, const struct trace *trace) {
     char id[REQUEST_ID_TEXT_SIZE];
     buf_printf(out, "%s  %s\n", request_id_format(trace->id, id).at,
                moment_format_with_zone(request_id_unix_us(trace->id)).text);
-    add_line(out, "call", trace, "workflow route stream tenant tier user role run risk difficulty");
+    add_line(out, "call", trace,
+             "workflow route stream key tenant tier user role run risk difficulty");
     add_line(out, "served", trace, "model served_model upstream cache rules in_flight queue_depth");
     add_outcome(out, trace);
     buf_add_char(out, '\n');

@@ -191,10 +191,12 @@ const struct access_key *config_key(const struct config *config, struct span sec
 }
 
 bool access_key_allows(const struct access_key *key, const struct workflow *workflow) {
+    if (!key || !key->workflow_count)
+        return true;
     for (size_t i = 0; i < key->workflow_count; i++)
         if (key->workflows[i] == workflow)
             return true;
-    return !key->workflow_count;
+    return false;
 }
 
 bool tiers_are_named(const struct tier *tiers, size_t count) {

@@ -199,6 +199,7 @@ struct access_key {
     bool admin;
 };
 
+/* `key` is NULL where there are no keys. */
 bool access_key_allows(const struct access_key *key, const struct workflow *workflow);
 
 struct limits {

@@ -186,10 +186,10 @@ static bool finish_listener(struct reader *reader, const struct node *map, struc
     struct span host;
     bool valid = url_split_host(span_of(config->listen), &host, &config->listen_port);
     INVARIANT(valid);
-    if (!url_host_is_loopback(host))
+    if (!url_host_is_loopback(host) && !config->key_count)
         return REFUSE_KEY(reader, map, "listen",
-                          "%s is not a loopback address. pacer does not authenticate callers, so "
-                          "anyone who could reach it could spend your API keys; use 127.0.0.1:%d",
+                          "%s is not a loopback address. Without \"keys\", anyone who could reach "
+                          "it could spend your API keys; add some, or use 127.0.0.1:%d",
                           config->listen, config->listen_port);
     config->listen_host = arena_copy(reader->memory, host).at;
     if (!config->listen_host)

@@ -323,7 +323,7 @@ static const struct key limits_keys[] = {
      .fallback = "10000", RANGE(0, 10000000)},
     {"accounts", KEY_COUNT, FIELD(limits, accounts),
      .about = "The most tenants, and the most users, whose use is tracked at once",
-     .fallback = "100000", RANGE(1, 100000000)},
+     .fallback = "100000", RANGE(1, 2000000)},
 };
 static const struct section limits_section = {KEYS(limits_keys)};
 

@@ -226,6 +226,13 @@ static void review_budget(const struct review *review, const struct config *conf
     }
 }
 
+static bool has_spend_share(const struct config *config) {
+    for (size_t i = 0; i < config->tier_count; i++)
+        if (quota_caps_spend(&config->tiers[i].per_tenant))
+            return true;
+    return quota_caps_spend(&config->spend);
+}
+
 static void review_workflow(struct review review, const struct config *config,
                             const struct workflow *workflow) {
     struct remarks remarks = {0};
@@ -242,12 +249,36 @@ static void review_workflow(struct review review, const struct config *config,
             say(&review, "classify has no effect in a rule that depends on the difficulty");
         if (when->failure_rate_over >= 1)
             say(&review, "failure_rate_over: 100%% can never hold");
+        if (!isnan(when->spend_share_over) && !has_spend_share(config))
+            say(&review, "spend_share_over can never hold, as nothing limits a tenant's spend or "
+                         "the whole bill");
         classifies |= budget.classify.model != NULL;
         uses_difficulty |= when->difficulties != 0;
     }
     review.rule = NULL;
     if (classifies && !uses_difficulty)
         say(&review, "classify has no effect, as no rule has a difficulty in its \"when\"");
+}
+
+static bool limits_any_tier(const struct config *config) {
+    for (size_t i = 0; i < config->tier_count; i++)
+        if (quota_is_set(&config->tiers[i].per_tenant) || quota_is_set(&config->tiers[i].per_user))
+            return true;
+    return false;
+}
+
+static void review_access(struct review review, const struct config *config) {
+    if (!config->tls && !url_host_is_loopback(span_of(config->listen_host)))
+        review.warn(review.context, "listen: callers' keys and prompts arrive unencrypted; set "
+                                    "tls, or keep a proxy that does in front");
+    if (config->passthrough && (quota_is_set(&config->spend) || limits_any_tier(config)))
+        review.warn(review.context,
+                    "passthrough: what it relays counts toward no limit and no spend");
+    for (size_t i = 0; i < config->key_count; i++) {
+        review.name = config->keys[i].name;
+        if (config->keys[i].is_short)
+            say(&review, "it is short enough to be guessed; make one with: openssl rand -hex 24");
+    }
 }
 
 void config_warnings(const struct config *config, void (*warn)(void *context, const char *message),
@@ -271,6 +302,7 @@ void config_warnings(const struct config *config, void (*warn)(void *context, co
             say(&(struct review){warn, context, "webhook", .name = config->webhooks[i].name},
                 "its messages go unencrypted over plain http to %s; use https",
                 config->webhooks[i].origin->host);
+    review_access((struct review){warn, context, .noun = "key"}, config);
     if (config->limits.held_bodies < config->limits.body)
         warn(context, "limits: held_bodies is below body, so the largest bodies never fit");
     if (!config->unlisted_model && config->model_count == 0)

@@ -54,6 +54,7 @@ enum key {
     FILE_DATA,
     CACHE_CONTROL,
     FILE_ID,
+    FILE_IDS,
     SIGNATURE,
     THOUGHT_SIGNATURE,
     ENCRYPTED_CONTENT,
@@ -61,6 +62,7 @@ enum key {
     DATA,
     RESULT,
     INPUT,
+    AUDIO,
     KEY_COUNT
 };
 static const char *const key_names[KEY_COUNT] = {"image_url",
@@ -70,13 +72,15 @@ static const char *const key_names[KEY_COUNT] = {"image_url",
                                                  "file_data",
                                                  "cache_control",
                                                  "file_id",
+                                                 "file_ids",
                                                  "signature",
                                                  "thought_signature",
                                                  "encrypted_content",
                                                  "type",
                                                  "data",
                                                  "result",
-                                                 "input"};
+                                                 "input",
+                                                 "audio"};
 
 static int64_t size_of_part(const struct counter *counter, const struct jnode *value,
                             struct request_facts *facts);
@@ -90,7 +94,7 @@ static int64_t size_of_member(const struct counter *counter, const struct jnode 
         return size_of_part(counter, value, facts);
     case TYPE:
         if (jnode_is(value, "redacted_thinking"))
-            references_add(&facts->pins, jnode_get(object, "data"));
+            references_add_signature(&facts->pins, jnode_get(object, "data"));
         facts->has_media |= jnode_is(value, "image") || jnode_is(value, "document") ||
                             jnode_is(value, "input_file");
         return 0;
@@ -104,9 +108,16 @@ static int64_t size_of_member(const struct counter *counter, const struct jnode 
         return 0;
     case INPUT: /* a tool's arguments, whose keys mean nothing to pacer */
         return size_of_json(counter, value);
+    case AUDIO: /* an earlier spoken answer */
+        JNODE_EACH_KEY(inner, value)
+            if (jnode_is(inner, "id"))
+                references_add(&facts->pins, jnode_value(inner));
+        return size_of_part(counter, value, facts);
     default:
         facts->has_media |= index <= FILE_DATA;
-        if (index >= FILE_ID)
+        if (index >= SIGNATURE)
+            references_add_signature(&facts->pins, value);
+        else if (index >= FILE_ID)
             references_add(&facts->pins, value);
         return 0;
     }

@@ -8,13 +8,19 @@ enum { REFERENCES_KEPT = 4 };
 struct references {
     uint64_t newest[REFERENCES_KEPT]; /* the newest first; 0 where unused */
     bool any;
+    bool has_id; /* one names something that the provider keeps, as a signature does not */
 };
 
+static inline bool is_reference(const struct jnode *value) {
+    return jnode_inner(value).at ? jnode_inner(value).len > 0 : jnode_is_set(value);
+}
+
 /* Any value that is set counts. Only a string can be traced to its issuer. */
-static inline void references_add(struct references *references, const struct jnode *value) {
+static inline void references_add_signature(struct references *references,
+                                            const struct jnode *value) {
     enum { HASHED_CHARACTERS = 96 };
     struct span inner = jnode_inner(value);
-    references->any |= inner.at ? inner.len > 0 : jnode_is_set(value);
+    references->any |= is_reference(value);
     if (inner.len == 0)
         return;
     char text[HASHED_CHARACTERS];
@@ -24,4 +30,9 @@ static inline void references_add(struct references *references, const struct jn
     memmove(references->newest + 1, references->newest,
             sizeof references->newest[0] * (REFERENCES_KEPT - 1));
     references->newest[0] = span_hash((struct span){text, len}) | UINT64_C(1) << 63;
+}
+
+static inline void references_add(struct references *references, const struct jnode *id) {
+    references->has_id |= is_reference(id);
+    references_add_signature(references, id);
 }

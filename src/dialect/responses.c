@@ -11,6 +11,38 @@ static bool is_hosted(const struct jnode *tool) {
     return jnode_index(jnode_get(tool, "type"), client_side, COUNT(client_side)) == NONE;
 }
 
+/* These two read every member, as a provider may take the last of a repeated key. */
+static void note_tool_state(const struct members *m, const struct jnode *tool,
+                            struct request_facts *facts) {
+    JNODE_EACH_KEY(key, tool) {
+        const struct jnode *value = jnode_value(key);
+        bool is_container = jnode_is(key, "container");
+        if (is_container || jnode_is(key, "input_image_mask"))
+            (void)size_of_conversation(m->counter, value, facts); /* for its file ids */
+        if ((is_container && jnode_inner(value).len) ||
+            (jnode_is(key, "vector_store_ids") && jnode_is_set(value)))
+            facts->pins.any = facts->pins.has_id = true;
+    }
+}
+
+/* Encrypted reasoning must come with its id, but carries its own content. */
+static void note_item_id(const struct jnode *item, struct references *pins) {
+    bool is_sealed = jnode_get(item, "type") && jnode_get(item, "encrypted_content");
+    JNODE_EACH_KEY(key, item) {
+        if (jnode_is(key, "type"))
+            is_sealed &=
+                jnode_is(jnode_value(key), "reasoning") || jnode_is(jnode_value(key), "compaction");
+        else if (jnode_is(key, "encrypted_content"))
+            is_sealed &= jnode_inner(jnode_value(key)).len > 0;
+    }
+    JNODE_EACH_KEY(key, item) {
+        if (jnode_is(key, "id") && is_sealed)
+            references_add_signature(pins, jnode_value(key));
+        else if (jnode_is(key, "id"))
+            references_add(pins, jnode_value(key));
+    }
+}
+
 static bool read_request(const struct members *m, struct request_facts *facts,
                          struct error *error) {
     (void)error;
@@ -19,11 +51,11 @@ static bool read_request(const struct members *m, struct request_facts *facts,
     facts->json_output = format_is_json(format);
     facts->forces_tool = jnode_is(m->at[M_TOOL_CHOICE], "required") ||
                          jnode_has_type(m->at[M_TOOL_CHOICE], J_OBJECT);
-    facts->pins.any = jnode_is_set(m->at[M_PROMPT]) || jnode_has_type(m->at[M_BACKGROUND], J_TRUE);
+    facts->pins.any = facts->pins.has_id =
+        jnode_is_set(m->at[M_PROMPT]) || jnode_has_type(m->at[M_BACKGROUND], J_TRUE);
     JNODE_EACH(tool, m->at[M_TOOLS]) {
         facts->hosted_tools |= is_hosted(tool);
-        facts->pins.any |= jnode_is_set(jnode_get(tool, "vector_store_ids")) ||
-                           jnode_inner(jnode_get(tool, "container")).len > 0;
+        note_tool_state(m, tool, facts);
     }
     set_input_size(facts, size_of_text(m->counter, m->at[M_INSTRUCTIONS]) +
                               size_of_conversation(m->counter, m->at[M_INPUT], facts) +
@@ -31,7 +63,7 @@ static bool read_request(const struct members *m, struct request_facts *facts,
                               size_of_json(m->counter, m->at[M_TOOLS]) +
                               size_of_json(m->counter, format));
     JNODE_EACH(item, m->at[M_INPUT])
-        references_add(&facts->pins, jnode_get(item, "id"));
+        note_item_id(item, &facts->pins);
     references_add(&facts->pins, m->at[M_CONVERSATION]);
     references_add(&facts->pins, m->at[M_PREVIOUS_RESPONSE_ID]);
     return true;

@@ -47,6 +47,9 @@ struct call {
     struct request_facts facts;
     const struct model *requested_model; /* what `budget.models` points to, if the caller chose */
 
+    const struct access_key *key; /* NULL without keys */
+    struct reservation reservation;
+    double spend_share; /* when the call arrived */
     struct span requested_name;
     const char *cors_origin;
     int64_t deadline_ms; /* from the request, or NONE */
@@ -84,7 +87,24 @@ void call_adopt(struct call *call, struct attempt *attempt);
 /* identify.c: reads the request, and sets the labels and the workflow. */
 MUST_USE bool call_identify(struct call *call);
 
-/* terms.c: applies the rules. Again once the difficulty is known. */
+/* access.c. This sets the tenant and the tier, even if it refuses the headers that name them. */
+MUST_USE bool access_name_caller(struct call *call);
+bool access_refuse_workflow(struct call *call);
+MUST_USE bool access_may_use(const struct call *call, const struct model *model,
+                             struct misfit *misfit);
+
+/* charge.c: reserves the call's likely use under its limits, or fails it. */
+MUST_USE bool charge_reserve(struct call *call);
+/* Once no attempt is to come; later calls do nothing. It goes before the response's last write, as
+ * the client's next call may reach another loop right after that. */
+void charge_settle(struct call *call);
+bool charge_counts_spend(const struct call *call);
+/* The largest share used of the tenant's and the whole bill's limits, if a rule asks. Else 0. */
+double charge_spend_share(const struct call *call);
+
+/* terms.c. What pressure rules watch is read once, as the call arrives. */
+void terms_read_pressure(struct call *call);
+/* Applies the rules. Again once the difficulty is known. */
 void terms_choose(struct call *call);
 bool terms_need_difficulty(const struct call *call);
 /* Finds the model that the request names, if the budget lists none, and checks the input's size. */

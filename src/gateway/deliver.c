@@ -90,6 +90,7 @@ static void record(struct call *call, struct span bytes) {
 }
 
 void deliver_whole(struct call *call, struct span content_type, struct span body) {
+    charge_settle(call);
     struct buf *headers = start_head(call, 200, type_or(content_type, "application/json"));
     call->trace.content_sent = true;
     record(call, body);
@@ -184,6 +185,7 @@ void deliver_events(struct call *call, struct span events) {
 }
 
 void deliver_last_events(struct call *call, struct span events, size_t ending_at) {
+    charge_settle(call);
     record(call, events);
     if (call->head_went_early || call->wants_status) { /* clients stop reading at the last event */
         write_stream(call, span_head(events, ending_at), false);
@@ -234,6 +236,7 @@ static void deliver_error_status(struct call *call, const struct refusal *refusa
 }
 
 void deliver_failure(struct call *call) {
+    charge_settle(call);
     struct buf *out = &call->worker->output;
     struct refusal refusal = call->refusal;
     const char *wording =

@@ -68,12 +68,47 @@ static bool comes_from_here(const struct config *config, const struct http_head 
                 SPAN_ARG(text_clip(origin, 80)));
 }
 
-bool door_admits(const struct config *config, const struct http_request *request,
+static struct span bearer_token(const struct http_head *head) {
+    struct span value = http_header(head, "authorization");
+    return span_starts_nocase(value, "Bearer ") ? span_trim(span_after(value, strlen("Bearer ")))
+                                                : SPAN_NONE;
+}
+
+/* An SDK may fill a second header from the environment, so any one of them will do. */
+const struct access_key *door_find_key(const struct config *config, const struct http_head *head) {
+    if (!config->key_count)
+        return NULL;
+    const struct access_key *key = config_key(config, bearer_token(head));
+    if (!key)
+        key = config_key(config, http_header(head, "x-api-key"));
+    return key ? key : config_key(config, http_header(head, "api-key"));
+}
+
+static enum code describe_stranger(const struct http_head *head, struct error *error) {
+    bool gave_one = bearer_token(head).len || http_header(head, "x-api-key").len ||
+                    http_header(head, "api-key").len;
+    error_format(error,
+                 "%s. Send one of pacer's own keys, not a provider's, as \"Authorization: Bearer "
+                 "KEY\" or in x-api-key.",
+                 gave_one ? "The key is not known" : "The request has no key");
+    return CODE_UNAUTHORIZED;
+}
+
+/* After these the key may be in a part of the head that was not read. */
+static bool may_lack_headers(enum http_fault fault) {
+    return fault == FAULT_MALFORMED || fault == FAULT_HEAD_TOO_LARGE || fault == FAULT_TOO_SLOW;
+}
+
+bool door_admits(const struct config *config, const struct http_request *request, bool has_pass,
                  struct refusal *refusal, struct error *error) {
-    if (!request->fault && comes_from_here(config, request->head, error))
+    enum code code = CODE_FORBIDDEN;
+    if (request->fault == FAULT_UNWANTED ||
+        (config->key_count && !has_pass && !may_lack_headers(request->fault)))
+        code = describe_stranger(request->head, error);
+    else if (request->fault)
+        code = describe_fault(&config->limits, request, error);
+    else if (config->key_count || comes_from_here(config, request->head, error))
         return true;
-    enum code code =
-        request->fault ? describe_fault(&config->limits, request, error) : CODE_FORBIDDEN;
     *refusal = refusal_of(code, span_of(error->message));
     if (request->fault == FAULT_TOO_SLOW)
         refusal->status = 408;
@@ -93,8 +128,12 @@ struct buf *door_start_headers(struct worker *worker, struct span request_id,
 }
 
 void door_add_retry_advice(struct buf *headers, const struct refusal *refusal) {
-    buf_add_text(headers, span_is(refusal->code, "overloaded") ? "retry-after: 1\r\n"
-                                                               : "x-should-retry: false\r\n");
+    if (span_is(refusal->code, "overloaded") || span_is(refusal->code, "rate_limited"))
+        buf_printf(headers, "retry-after: %" PRId64 "\r\n", MAX(refusal->retry_after_s, 1));
+    else
+        buf_add_text(headers, "x-should-retry: false\r\n");
+    if (refusal->status == 401)
+        buf_add_text(headers, "www-authenticate: Bearer\r\n");
 }
 
 static struct buf *start_headers(struct worker *worker, struct http_exchange *exchange,

@@ -5,10 +5,12 @@
 #include "gateway/worker.h"
 #include "net/http_server.h"
 
-/* False, with a refusal whose message borrows `error`, if the request could not be read or comes
- * from a place that is not let in. */
+/* The configured key that the request presents, or NULL. */
+const struct access_key *door_find_key(const struct config *config, const struct http_head *head);
+/* False, with a refusal whose message borrows `error`, if the request could not be read or is not
+ * let in. `has_pass`: it has a key, or asks for something that needs none. */
 MUST_USE bool door_admits(const struct config *config, const struct http_request *request,
-                          struct refusal *refusal, struct error *error);
+                          bool has_pass, struct refusal *refusal, struct error *error);
 /* The request's Origin if `cors.origins` lists it, else NULL. Borrows the configuration. */
 const char *door_cors_origin(const struct config *config, const struct http_head *head);
 

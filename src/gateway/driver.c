@@ -51,8 +51,7 @@ static enum phase step_prepare(struct call *call) {
         deliver_failure(call);
         return PHASE_SETTLE;
     }
-    call->pressed =
-        pressure_read(call->state->workflows[call->workflow->index], call->request->received_at);
+    terms_read_pressure(call);
     terms_choose(call);
     return PHASE_JOIN;
 }
@@ -61,6 +60,8 @@ static enum phase step_join(struct call *call) {
     if (http_exchange_is_gone(call->exchange))
         return cancel(call);
     enum replay replay = replay_claim(call);
+    if (replay == REPLAY_NO && !charge_reserve(call))
+        return fail(call);
     if (replay == REPLAY_NO)
         return terms_need_difficulty(call) ? PHASE_CLASSIFY : PHASE_START;
     if (replay != REPLAY_WAIT)
@@ -193,6 +194,7 @@ static enum phase step_deliver(struct call *call) {
 static enum phase step_settle(struct call *call) {
     replay_release(call);
     settle_call(call);
+    charge_settle(call);
     http_exchange_release(call->exchange);
     call->exchange = NULL;
     call->request = NULL;

@@ -191,7 +191,8 @@ static const struct workflow *find_workflow(struct call *call) {
 static bool refuse_workflow(struct call *call) {
     struct spelling spelling = {.word = call->trace.workflow};
     for (size_t i = 0; i < call->config->workflow_count; i++)
-        spelling_offer(&spelling, call->config->workflows[i].name);
+        if (access_key_allows(call->key, &call->config->workflows[i]))
+            spelling_offer(&spelling, call->config->workflows[i].name);
     return call_fail(call, CODE_UNKNOWN_WORKFLOW, "There is no workflow \"%.*s\"%s%s%s",
                      SPAN_ARG(spelling.word),
                      spelling.best ? "; did you mean \"" : ". Add it to the configuration.",
@@ -202,18 +203,24 @@ static bool pass_door(struct call *call) {
     struct refusal refusal;
     struct error error;
     call->cors_origin = door_cors_origin(call->config, call->request->head);
-    if (door_admits(call->config, call->request, &refusal, &error))
+    if (door_admits(call->config, call->request, call->key != NULL, &refusal, &error))
         return true;
     call_refuse(call, refusal);
     return false;
 }
 
 bool call_identify(struct call *call) {
-    call->trace.tenant = call->trace.tier = SPAN("default");
+    call->key = door_find_key(call->config, call->request->head);
+    if (call->config->key_count && !call->key)
+        return pass_door(call); /* it refuses, and a stranger's labels stay out of the trace */
+    call->trace.key = call->key ? span_of(call->key->name) : SPAN_NONE;
     bool good = read_headers(call);
+    good &= access_name_caller(call);
     good = pass_door(call) && good && read_body(call);
     if (!(call->workflow = find_workflow(call)))
         return good && refuse_workflow(call);
+    if (!access_key_allows(call->key, call->workflow))
+        return good && access_refuse_workflow(call);
     call->budget = call->workflow->budget;
     call->trace.error_budget = call->budget.error_budget;
     return good &&

@@ -25,6 +25,8 @@ static enum route route_at(const struct call *call, const struct upstream *upstr
 bool outgoing_may_fit(const struct call *call, const struct model *model, struct misfit *misfit) {
     const struct upstream *upstream = model->upstream;
     int64_t input = call->facts.longest_input_tokens;
+    if (!access_may_use(call, model, misfit))
+        return false;
     misfit->code = CODE_INVALID_REQUEST;
     if (!(upstream->routes & ROUTE_BIT(route_at(call, upstream))))
         return FAIL(&misfit->why, "its upstream \"%s\" does not serve /v1%s", upstream->name,

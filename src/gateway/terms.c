@@ -13,6 +13,7 @@ static struct rule_facts facts_of(const struct call *call) {
                                .tenant = trace->tenant,
                                .has_tools = call->facts.has_tools,
                                .input_tokens = call->facts.input_tokens,
+                               .spend_share = call->spend_share,
                                .pressed = call->pressed};
 }
 
@@ -36,6 +37,17 @@ static void keep_calm_models(struct call *call, struct rule_facts facts) {
     rules_apply(call->workflow, rules_match(call->workflow, &facts), &calm);
     call->budget.models = calm.models;
     call->budget.model_count = calm.model_count;
+}
+
+void terms_read_pressure(struct call *call) {
+    struct pressure *pressure = call->state->workflows[call->workflow->index];
+    int64_t now = call->request->received_at;
+    if (pressure_watches_demand(pressure)) {
+        struct demand demand = admission_demand(call->state, &call->workflow->budget);
+        pressure_note_demand(pressure, demand.queued, demand.in_flight, now);
+    }
+    call->pressed = pressure_read(pressure, now);
+    call->spend_share = pressure ? charge_spend_share(call) : 0;
 }
 
 void terms_choose(struct call *call) {

@@ -93,6 +93,17 @@ static enum http_fault grow_body(struct http_exchange *x, size_t count) {
     return before + growth > x->server->options.held_bodies ? FAULT_NO_ROOM : FAULT_NONE;
 }
 
+/* A body that came with its head costs nothing more to take, and then the connection can stay. */
+static bool is_unwanted(const struct http_exchange *x, size_t at_hand) {
+    const struct http_server_options *options = &x->server->options;
+    int64_t length = x->parser.head.content_length;
+    bool more_to_come = length == NONE
+                            ? http_header(&x->parser.head, "transfer-encoding").at != NULL
+                            : length > (int64_t)at_hand;
+    return more_to_come && options->wants_body &&
+           !options->wants_body(options->context, &x->parser.head);
+}
+
 static enum http_fault begin_body(struct http_exchange *x) {
     const struct http_head *head = &x->parser.head;
     size_t limit = x->server->options.body_limit;
@@ -131,7 +142,7 @@ static void consume(struct http_exchange *x, struct span input) {
         case PARSED_NOTHING:
             return;
         case PARSED_HEAD:
-            fault = begin_body(x);
+            fault = is_unwanted(x, input.len) ? FAULT_UNWANTED : begin_body(x);
             break;
         case PARSED_BODY:
             fault = add_body(x, x->parser.body);

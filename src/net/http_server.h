@@ -16,6 +16,7 @@ enum http_fault {
     FAULT_TOO_SLOW,
     FAULT_NO_ROOM, /* `held_bodies` is used up, or memory is */
     FAULT_CLIENT_LEFT,
+    FAULT_UNWANTED, /* `wants_body` said no */
 };
 
 struct http_request {
@@ -32,6 +33,8 @@ struct http_server;
 
 struct http_server_options {
     void (*handle)(void *context, struct http_exchange *exchange);
+    /* May be NULL. Asked after a head whose body has not all come with it. */
+    bool (*wants_body)(void *context, const struct http_head *head);
     void *context;
     const struct tls *tls; /* or NULL */
     size_t head_limit, body_limit;

@@ -14,7 +14,12 @@ static bool allows_name(const struct name_list *list, struct span name) {
 bool rule_is_pressure(const struct rule *rule) {
     const struct conditions *when = &rule->when;
     return when->ttft_p95_ms_over != NONE || !isnan(when->failure_rate_over) ||
-           !isnan(when->error_budget_spent_over);
+           !isnan(when->error_budget_spent_over) || !isnan(when->spend_share_over) ||
+           rule_watches_demand(rule);
+}
+
+bool rule_watches_demand(const struct rule *rule) {
+    return rule->when.queue_depth_over != NONE || rule->when.in_flight_over != NONE;
 }
 
 static bool holds_but_for_difficulty(const struct workflow *workflow, size_t index,
@@ -27,6 +32,7 @@ static bool holds_but_for_difficulty(const struct workflow *workflow, size_t ind
     return (!when->risks || (when->risks & risk)) &&
            (!when->names_tools || when->has_tools == facts->has_tools) &&
            (when->input_tokens_over == NONE || facts->input_tokens > when->input_tokens_over) &&
+           (isnan(when->spend_share_over) || facts->spend_share > when->spend_share_over) &&
            allows_name(&when->tiers, facts->tier) && allows_name(&when->tenants, facts->tenant);
 }
 

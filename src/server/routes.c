@@ -87,37 +87,69 @@ static void refuse_path(struct worker *worker, struct http_exchange *exchange) {
     door_refuse(worker, exchange, refusal_of(CODE_NOT_FOUND, span_of(error.message)));
 }
 
-static void serve_other(struct worker *worker, struct http_exchange *exchange, bool draining) {
+static bool is_get_of(const struct http_request *request, const char *path) {
+    return (span_is(request->method, "GET") || span_is(request->method, "HEAD")) &&
+           span_is(request->path, path);
+}
+
+static bool is_preflight(const struct config *config, const struct http_request *request) {
+    return span_is(request->method, "OPTIONS") && door_cors_origin(config, request->head);
+}
+
+static void forbid(struct worker *worker, struct http_exchange *exchange, const char *why) {
+    door_refuse(worker, exchange, refusal_of(CODE_FORBIDDEN, span_of(why)));
+}
+
+/* `key` is NULL if the request has none. */
+static void serve_admitted(struct worker *worker, struct http_exchange *exchange,
+                           const struct access_key *key, bool draining) {
     const struct config *config = worker->state->config;
     const struct http_request *request = http_exchange_request(exchange);
     struct span path = request->path;
-    bool is_get = span_is(request->method, "GET") || span_is(request->method, "HEAD");
-    if (span_is(request->method, "OPTIONS") && door_cors_origin(config, request->head))
+    bool is_admin = key ? key->admin : !config->key_count;
+    if (is_preflight(config, request))
         answer_preflight(worker, exchange);
-    else if (is_get && span_is(path, "/healthz"))
-        status_page_health(worker, exchange);
-    else if (is_get && span_is(path, "/readyz"))
+    else if (is_get_of(request, "/healthz"))
+        status_page_health(worker, exchange, is_admin);
+    else if (is_get_of(request, "/readyz"))
         status_page_ready(worker, exchange, draining);
-    else if (is_get && span_is(path, "/v1/models") && !config->any_workflow)
-        status_page_models(worker, exchange);
-    else if (config->passthrough && span_starts(path, "/v1/") &&
-             is_safe_to_relay(worker, request->method, span_after(path, 3)))
-        passthrough_start(worker, exchange, span_after(path, 3));
-    else
+    else if (is_get_of(request, "/v1/models") && !config->any_workflow)
+        status_page_models(worker, exchange, key);
+    else if (is_get_of(request, "/pacer/limits") && !is_admin)
+        forbid(worker, exchange, "This route needs a key with admin: true.");
+    else if (is_get_of(request, "/pacer/limits"))
+        status_page_limits(worker, exchange);
+    else if (!config->passthrough || !span_starts(path, "/v1/") ||
+             !is_safe_to_relay(worker, request->method, span_after(path, 3)))
         refuse_path(worker, exchange);
+    else if (key && (key->tenant || key->workflow_count))
+        forbid(worker, exchange,
+               "A key that is bound to a tenant or to workflows cannot use the passthrough.");
+    else
+        passthrough_start(worker, exchange, span_after(path, 3));
+}
+
+static void serve_other(struct worker *worker, struct http_exchange *exchange, bool draining) {
+    const struct config *config = worker->state->config;
+    const struct http_request *request = http_exchange_request(exchange);
+    const struct access_key *key = door_find_key(config, request->head);
+    bool is_open = is_preflight(config, request) || is_get_of(request, "/healthz") ||
+                   is_get_of(request, "/readyz");
+    struct refusal refusal;
+    struct error error;
+    if (door_admits(config, request, key || is_open, &refusal, &error))
+        serve_admitted(worker, exchange, key, draining);
+    else
+        door_refuse(worker, exchange, refusal);
 }
 
 void routes_dispatch(struct worker *worker, struct http_exchange *exchange, bool draining) {
     const struct http_request *request = http_exchange_request(exchange);
     enum route route;
     bool counting;
-    struct refusal refusal;
-    struct error error;
     if (span_is(request->method, "POST") && span_starts(request->path, "/v1/") &&
         find_route(span_after(request->path, 3), &route, &counting))
         gateway_start_call(worker, exchange, route, counting); /* so a refusal leaves a trace */
-    else if (door_admits(worker->state->config, request, &refusal, &error))
-        serve_other(worker, exchange, draining);
     else
-        door_refuse(worker, exchange, refusal);
+        serve_other(worker, exchange, draining);
 }

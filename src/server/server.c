@@ -6,9 +6,11 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "gateway/door.h"
 #include "gateway/gateway.h"
 #include "net/listener.h"
 #include "server/routes.h"
+#include "state/bookkeeper.h"
 
 enum order { ORDER_RELOAD, ORDER_DRAIN, ORDER_CUT_OFF, ORDER_STOP };
 
@@ -26,7 +28,9 @@ struct station {
 struct server {
     struct state *state;
     struct store *store;
+    struct bookkeeper *bookkeeper;
     int port;
+    bool is_exposed; /* it listens beyond loopback */
     bool draining;
     enum order order;
     sem_t obeyed, drained; /* each station posts once for each order, and once when drained */
@@ -40,9 +44,15 @@ static void handle(void *context, struct http_exchange *exchange) {
     routes_dispatch(&station->worker, exchange, station->draining);
 }
 
+static bool wants_body(void *context, const struct http_head *head) {
+    const struct config *config = ((struct station *)context)->worker.state->config;
+    return !config->key_count || door_find_key(config, head);
+}
+
 static struct http_server_options options_for(struct station *station) {
     const struct config *config = station->worker.state->config;
     return (struct http_server_options){.handle = handle,
+                                        .wants_body = wants_body,
                                         .context = station,
                                         .tls = config->tls,
                                         .head_limit = (size_t)config->limits.headers,
@@ -133,7 +143,10 @@ static bool start(struct server *server, const struct config *config, int *fds,
                   struct error *error) {
     size_t count = server->station_count;
     server->port = config->listen_port;
+    server->is_exposed = !url_host_is_loopback(span_of(config->listen_host));
     if (!(server->store = store_open(config->data_dir, &config->retention, count, error)) ||
+        !(server->bookkeeper = bookkeeper_start(server->state->commons->ledger, config->data_dir,
+                                                config->limits.accounts, error)) ||
         !listener_open(config->listen_host, &server->port, fds, count, error))
         return false;
     bool started = true;
@@ -175,6 +188,9 @@ size_t server_worker_count(const struct server *server) {
 }
 
 bool server_reload(struct server *server, const struct config *config, struct error *error) {
+    if (server->is_exposed && !config->key_count)
+        return FAIL(error, "the file has no keys, and pacer listens beyond loopback until it is "
+                           "restarted; keep at least one key");
     struct state *previous = server->state, *state = state_new(config, previous);
     if (!state)
         return FAIL(error, "out of memory");
@@ -218,6 +234,7 @@ void server_free(struct server *server) {
     give_order(server, ORDER_STOP);
     for (size_t i = 0; i < server->station_count; i++)
         free_station(&server->stations[i]);
+    bookkeeper_stop(server->bookkeeper);
     int64_t dropped = server->store ? store_close(server->store).dropped : 0;
     if (dropped)
         log_line(LOG_WARNING, "%" PRId64 " traces were dropped since the start", dropped);

@@ -1,14 +1,12 @@
 #include "server/status_pages.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 
 #include "gateway/door.h"
 
-/* Takes the page, which is NULL if it could not be built. */
-static void send_page(struct worker *worker, struct http_exchange *exchange, int status,
+void status_page_send(struct worker *worker, struct http_exchange *exchange, int status,
                       json_t *page) {
-    char *text = json_dumps(page, JSON_COMPACT);
+    char *text = json_dumps(page, JSON_COMPACT | JSON_REAL_PRECISION(15));
     if (text)
         door_respond(worker, exchange, status, SPAN("content-type: application/json\r\n"),
                      span_of(text));
@@ -19,17 +17,23 @@ static void send_page(struct worker *worker, struct http_exchange *exchange, int
 }
 
 /* Calls flow even while traces cannot be stored, so that is no reason to be restarted. */
-void status_page_health(struct worker *worker, struct http_exchange *exchange) {
+void status_page_health(struct worker *worker, struct http_exchange *exchange, bool in_detail) {
     struct store_counts counts = store_counts(worker->store);
-    send_page(worker, exchange, 200,
-              json_pack("{ss ss sI sI}", "status", counts.failing ? "degraded" : "ok", "version",
-                        PACER_VERSION, "traces_written", (json_int_t)counts.written,
-                        "traces_dropped", (json_int_t)counts.dropped));
+    bool failing = counts.failing || ledger_is_failing(worker->state->commons->ledger);
+    const char *status = failing ? "degraded" : "ok";
+    if (!in_detail) {
+        status_page_send(worker, exchange, 200, json_pack("{ss}", "status", status));
+        return;
+    }
+    status_page_send(worker, exchange, 200,
+                     json_pack("{ss ss sI sI}", "status", status, "version", PACER_VERSION,
+                               "traces_written", (json_int_t)counts.written, "traces_dropped",
+                               (json_int_t)counts.dropped));
 }
 
 void status_page_ready(struct worker *worker, struct http_exchange *exchange, bool draining) {
-    send_page(worker, exchange, draining ? 503 : 200,
-              json_pack("{ss}", "status", draining ? "draining" : "ready"));
+    status_page_send(worker, exchange, draining ? 503 : 200,
+                     json_pack("{ss}", "status", draining ? "draining" : "ready"));
 }
 
 /* With both OpenAI's fields and Anthropic's, so that either SDK can read it. */
@@ -44,17 +48,27 @@ static json_t *id_at(const json_t *list, size_t index) {
     return json_object_get(json_array_get(list, index), "id");
 }
 
-void status_page_models(struct worker *worker, struct http_exchange *exchange) {
+/* A model is named through "default", or through another workflow that lists none. */
+static bool may_name_models(const struct config *config, const struct access_key *key) {
+    for (size_t i = 0; key && i < key->workflow_count; i++)
+        if (!key->workflows[i]->budget.model_count)
+            return true;
+    return access_key_allows(key, config->default_workflow);
+}
+
+void status_page_models(struct worker *worker, struct http_exchange *exchange,
+                        const struct access_key *key) {
     const struct config *config = worker->state->config;
     json_t *list = json_array();
     for (size_t i = 0; i < config->workflow_count; i++)
-        if (config->workflows[i].in_file)
+        if (config->workflows[i].in_file && access_key_allows(key, &config->workflows[i]))
             add_entry(list, config->workflows[i].name, "pacer", "workflow");
-    for (size_t i = 0; i < config->model_count; i++)
+    size_t model_count = may_name_models(config, key) ? config->model_count : 0;
+    for (size_t i = 0; i < model_count; i++)
         if (!config_workflow(config, span_of(config->models[i].name)))
             add_entry(list, config->models[i].name, config->models[i].upstream->name, "model");
-    send_page(worker, exchange, 200,
-              json_pack("{ss so sb sO? sO?}", "object", "list", "data", list, "has_more", 0,
-                        "first_id", id_at(list, 0), "last_id",
-                        id_at(list, json_array_size(list) - 1)));
+    status_page_send(worker, exchange, 200,
+                     json_pack("{ss so sb sO? sO?}", "object", "list", "data", list, "has_more", 0,
+                               "first_id", id_at(list, 0), "last_id",
+                               id_at(list, json_array_size(list) - 1)));
 }

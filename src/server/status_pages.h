@@ -1,8 +1,18 @@
 /* status_pages.h: what pacer answers about itself. Loop thread only. Each releases the exchange. */
 #pragma once
+#include <jansson.h>
+
 #include "gateway/worker.h"
 #include "net/http_server.h"
 
-void status_page_health(struct worker *worker, struct http_exchange *exchange);
+void status_page_health(struct worker *worker, struct http_exchange *exchange, bool in_detail);
 void status_page_ready(struct worker *worker, struct http_exchange *exchange, bool draining);
-void status_page_models(struct worker *worker, struct http_exchange *exchange);
+/* What that key may name. It is NULL where there are no keys. */
+void status_page_models(struct worker *worker, struct http_exchange *exchange,
+                        const struct access_key *key);
+/* limits_page.c */
+void status_page_limits(struct worker *worker, struct http_exchange *exchange);
+
+/* Takes the page, which is NULL if it could not be built. */
+void status_page_send(struct worker *worker, struct http_exchange *exchange, int status,
+                      json_t *page);

@@ -9,13 +9,14 @@
 #include "policy/rules.h"
 #include "policy/signals.h"
 
-enum condition { ON_TTFT, ON_FAILURES, ON_ERROR_BUDGET, CONDITION_COUNT };
+enum condition { ON_TTFT, ON_FAILURES, ON_ERROR_BUDGET, ON_QUEUE, ON_IN_FLIGHT, CONDITION_COUNT };
 
 /* What a workflow's pressures share across reloads. The last to leave frees it. */
 struct history {
     pthread_mutex_t lock; /* also guards each pressure's link and watches */
     struct link pressures;
     struct signals signals;
+    int64_t queued, in_flight; /* as last seen */
 };
 
 /* One pressure rule. */
@@ -31,6 +32,7 @@ struct pressure {
     const struct workflow *workflow;
     _Atomic uint64_t pressed;
     _Atomic int64_t valid_until; /* unless a call ends first */
+    bool watches_demand;
     size_t watch_count;
     struct watch watches[];
 };
@@ -64,6 +66,8 @@ static void judge(struct pressure *pressure) {
     const struct signals *signals = &pressure->history->signals;
     const struct reading readings[CONDITION_COUNT] = {
         [ON_TTFT] = signals_ttft_p95_ms(signals),
+        [ON_QUEUE] = {(double)pressure->history->queued, true},
+        [ON_IN_FLIGHT] = {(double)pressure->history->in_flight, true},
         [ON_FAILURES] = signals_failure_rate(signals),
         [ON_ERROR_BUDGET] =
             signals_error_budget_spent(signals, pressure->workflow->budget.error_budget)};
@@ -101,12 +105,18 @@ static struct history *history_new(void) {
     return history;
 }
 
+static double threshold_of(int64_t count) {
+    return count == NONE ? NAN : (double)count;
+}
+
 static void add_watch(struct pressure *pressure, size_t index, const struct pressure *previous) {
     const struct rule *rule = &pressure->workflow->rules[index];
-    int64_t ttft_ms = rule->when.ttft_p95_ms_over;
+    pressure->watches_demand |= rule_watches_demand(rule);
     struct watch *watch = &pressure->watches[pressure->watch_count++];
     *watch = (struct watch){.rule = index,
-                            .thresholds = {[ON_TTFT] = ttft_ms == NONE ? NAN : (double)ttft_ms,
+                            .thresholds = {[ON_TTFT] = threshold_of(rule->when.ttft_p95_ms_over),
+                                           [ON_QUEUE] = threshold_of(rule->when.queue_depth_over),
+                                           [ON_IN_FLIGHT] = threshold_of(rule->when.in_flight_over),
                                            [ON_FAILURES] = rule->when.failure_rate_over,
                                            [ON_ERROR_BUDGET] = rule->when.error_budget_spent_over}};
     for (size_t i = 0; previous && i < previous->watch_count; i++) {
@@ -168,6 +178,28 @@ static void update(struct history *history, const struct trace *trace, int64_t n
 void pressure_add(struct pressure *pressure, const struct trace *trace, int64_t now) {
     if (pressure)
         update(pressure->history, trace, now);
+}
+
+bool pressure_watches_demand(const struct pressure *pressure) {
+    return pressure && pressure->watches_demand;
+}
+
+/* Other workflows move these figures unseen. The lower of two looks stands for the time between
+ * them, so that a backlog which went away in a quiet spell does not press the next call. */
+void pressure_note_demand(struct pressure *pressure, int64_t queued, int64_t in_flight,
+                          int64_t now) {
+    if (!pressure)
+        return;
+    struct history *history = pressure->history;
+    pthread_mutex_lock(&history->lock);
+    history->queued = MIN(history->queued, queued);
+    history->in_flight = MIN(history->in_flight, in_flight);
+    judge_all(history);
+    catch_up(history, now);
+    history->queued = queued;
+    history->in_flight = in_flight;
+    judge_all(history);
+    pthread_mutex_unlock(&history->lock);
 }
 
 uint64_t pressure_read(struct pressure *pressure, int64_t now) {

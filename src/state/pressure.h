@@ -17,5 +17,11 @@ void pressure_free(struct pressure *pressure);
 
 /* Counts a call that has ended. */
 void pressure_add(struct pressure *pressure, const struct trace *trace, int64_t now);
-/* Bit i: the pressure conditions of rule i all hold. Seldom takes the lock. */
+/* If it watches them, tell it the calls that wait for the workflow's upstreams and that are open
+ * there, before each read. */
+bool pressure_watches_demand(const struct pressure *pressure);
+void pressure_note_demand(struct pressure *pressure, int64_t queued, int64_t in_flight,
+                          int64_t now);
+/* Bit i: the pressure conditions of rule i all hold, leaving out spend_share_over, which depends on
+ * the call. Seldom takes the lock. */
 uint64_t pressure_read(struct pressure *pressure, int64_t now);

@@ -85,6 +85,7 @@ static void release_commons(struct commons *commons) {
     pthread_mutex_destroy(&commons->allowance_lock);
     issuers_free(commons->issuers);
     idempotency_free(commons->idempotency);
+    ledger_free(commons->ledger);
     free(commons);
 }
 
@@ -97,8 +98,9 @@ static bool add_commons(struct state *state, const struct state *previous) {
         pthread_mutex_init(&commons->allowance_lock, NULL);
         commons->issuers = issuers_new();
         commons->idempotency = idempotency_new();
+        commons->ledger = ledger_new();
     }
-    return commons->issuers && commons->idempotency;
+    return commons->issuers && commons->idempotency && commons->ledger;
 }
 
 static bool add_records(struct state *state, const struct state *previous) {

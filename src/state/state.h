@@ -9,6 +9,7 @@
 #include "state/health.h"
 #include "state/idempotency.h"
 #include "state/issuers.h"
+#include "state/ledger.h"
 #include "state/pressure.h"
 
 struct upstream_load {
@@ -25,6 +26,7 @@ struct commons {
     struct allowance allowance;
     struct issuers *issuers;
     struct idempotency *idempotency;
+    struct ledger *ledger;
 };
 
 struct state {

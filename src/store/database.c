@@ -119,11 +119,11 @@ bool database_commit(struct database *db) {
     return !db->failed;
 }
 
-static bool name_file(struct database *db, const char *data_dir) {
-    *db = (struct database){0};
+static bool name_file(struct database *db, const char *data_dir, const struct layout *layout) {
+    *db = (struct database){.layout = layout};
     /* SQLite would read a name that starts with "file:" as a URI. */
     const char *prefix = span_starts(span_of(data_dir), "file:") ? "./" : "";
-    if (asprintf(&db->path, "%s%s/" DATABASE_FILE, prefix, data_dir) >= 0)
+    if (asprintf(&db->path, "%s%s/%s", prefix, data_dir, layout->file) >= 0)
         return true;
     db->path = NULL;
     return FAIL(&db->error, "out of memory");
@@ -140,7 +140,11 @@ static void connect_to_file(struct database *db, int mode) {
 }
 
 bool database_open_to_write(struct database *db, const char *data_dir) {
-    if (!name_file(db, data_dir))
+    return database_open_layout(db, data_dir, &traces_layout);
+}
+
+bool database_open_layout(struct database *db, const char *data_dir, const struct layout *layout) {
+    if (!name_file(db, data_dir, layout))
         return false;
     /* Made here for its mode, which SQLite gives to the log's files too. */
     int fd = open(db->path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
@@ -169,7 +173,7 @@ static bool fail_without_data(struct database *db, const char *data_dir) {
 }
 
 bool database_open_to_read(struct database *db, const char *data_dir) {
-    if (!name_file(db, data_dir))
+    if (!name_file(db, data_dir, &traces_layout))
         return false;
     if (access(db->path, R_OK) != 0)
         return errno == ENOENT ? fail_without_data(db, data_dir)
@@ -181,7 +185,7 @@ bool database_open_to_read(struct database *db, const char *data_dir) {
         return false;
     if (version == 0)
         return fail_without_data(db, data_dir);
-    if (version < schema_latest)
+    if (version < traces_layout.latest)
         return FAIL(&db->error, "%s is from an older pacer: \"pacer serve\" brings it up to date",
                     db->path);
     return true;

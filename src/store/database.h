@@ -10,7 +10,17 @@
 
 #define DATABASE_FILE "pacer.db"
 
+/* One kind of file. Each migration takes it to the next version: add at the end, and never edit a
+ * released one. */
+struct layout {
+    const char *file;
+    int application_id;
+    const char *const *migrations;
+    int64_t latest;
+};
+
 struct database {
+    const struct layout *layout;
     sqlite3 *sqlite;
     char *path;
     bool failed;
@@ -20,6 +30,9 @@ struct database {
 
 /* For the gateway, which holds the directory's lock: creates the file and migrates it. */
 MUST_USE bool database_open_to_write(struct database *db, const char *data_dir);
+/* The same for a file other than that of the traces. */
+MUST_USE bool database_open_layout(struct database *db, const char *data_dir,
+                                   const struct layout *layout);
 /* Creates nothing. All reads see the moment of opening, whatever the gateway writes meanwhile. */
 MUST_USE bool database_open_to_read(struct database *db, const char *data_dir);
 /* Needed after a failed open too. */

@@ -2,9 +2,6 @@
 
 #include <inttypes.h>
 
-enum { APPLICATION_ID = 0x70616365 /* "pace" */ };
-
-/* Each takes the database to the next version. Add at the end, and never edit a released one. */
 static const char *const migrations[] = {
     /* The days since 1970 that have a table traces_YYYYMMDD(id INTEGER PRIMARY KEY, record). */
     "CREATE TABLE days (day INTEGER PRIMARY KEY);"
@@ -16,7 +13,8 @@ static const char *const migrations[] = {
     "  removed_to_us INTEGER, bytes INTEGER NOT NULL DEFAULT 0);"
     "INSERT INTO grains (grain) VALUES (0), (1), (2);",
 };
-const int64_t schema_latest = COUNT(migrations);
+const struct layout traces_layout = {DATABASE_FILE, 0x70616365 /* "pace" */, migrations,
+                                     COUNT(migrations)};
 
 int64_t schema_version(struct database *db) {
     int64_t objects = database_number(db, "SELECT count(*) FROM sqlite_master");
@@ -26,15 +24,15 @@ int64_t schema_version(struct database *db) {
         return NONE;
     if (objects == 0 && version == 0)
         return 0;
-    if (owner != APPLICATION_ID || version < 1)
+    if (owner != db->layout->application_id || version < 1)
         error_format(&db->error, "%s is not a pacer database; choose another data directory",
                      db->path);
-    else if (version > schema_latest)
+    else if (version > db->layout->latest)
         error_format(&db->error,
                      "%s was written by a newer pacer (format %" PRId64
                      ", and this one reads up to %" PRId64
                      "); upgrade pacer, or choose another data directory",
-                     db->path, version, schema_latest);
+                     db->path, version, db->layout->latest);
     else
         return version;
     db->failed = true;
@@ -42,11 +40,11 @@ int64_t schema_version(struct database *db) {
 }
 
 bool schema_migrate(struct database *db, int64_t version) {
-    for (; version < schema_latest; version++) {
+    for (; version < db->layout->latest; version++) {
         database_begin(db);
-        database_run(db, "%s", migrations[version]);
+        database_run(db, "%s", db->layout->migrations[version]);
         database_run(db, "PRAGMA application_id = %d; PRAGMA user_version = %" PRId64,
-                     APPLICATION_ID, version + 1);
+                     db->layout->application_id, version + 1);
         if (!database_commit(db))
             return false;
     }

@@ -23,7 +23,7 @@ struct period {
 #define END_OF_TIME_US (100000 * US_PER_DAY)
 #define ALL_TIME ((struct period){0, END_OF_TIME_US})
 
-extern const int64_t schema_latest;
+extern const struct layout traces_layout;
 
 /* 0 for an empty file. A file from a newer pacer, or from another program, is a failure. */
 int64_t schema_version(struct database *db);

@@ -18,6 +18,7 @@ const struct field trace_fields[] = {
     {"tier", 7, FIELD_TEXT, AT(tier), .use = FIELD_ROLLED},
     {"user", 8, FIELD_TEXT, AT(user), .use = FIELD_LABEL},
     {"role", 9, FIELD_TEXT, AT(role), .use = FIELD_LABEL},
+    {"key", 62, FIELD_TEXT, AT(key), .use = FIELD_LABEL},
     {"run", 10, FIELD_TEXT, AT(run), .use = FIELD_LABEL},
     {"risk", 11, FIELD_TEXT, AT(risk), .use = FIELD_LABEL},
     {"difficulty", 12, FIELD_TEXT, AT(difficulty), .use = FIELD_LABEL},

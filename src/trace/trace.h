@@ -91,6 +91,7 @@ struct trace {
     struct span trace_id; /* from `traceparent` */
     struct span workflow, tenant, tier, user, role, run;
     struct span risk, difficulty;
+    struct span key; /* the name of the access key */
     struct span model, served_model, upstream;
     enum route route;
     bool stream;          /* the client asked for a stream */

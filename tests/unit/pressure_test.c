@@ -209,8 +209,31 @@ static void threads_lose_no_call(void **state) {
     config_release(config);
 }
 
+static uint64_t look(struct pressure *pressure, int64_t queued, int64_t in_flight, int second) {
+    pressure_note_demand(pressure, queued, in_flight, AT(second));
+    return pressure_read(pressure, AT(second));
+}
+
+static void demand_presses_at_once_and_lets_go_slowly(void **state) {
+    (void)state;
+    struct config *config = config_from(WORKFLOW("rules: [" RULE("deep", "queue_depth_over: 100")
+                                                     RULE("busy", "in_flight_over: 10") "]"));
+    struct pressure *pressure = pressure_new(config->default_workflow, NULL);
+    assert_true(pressure_watches_demand(pressure));
+    assert_int_equal(look(pressure, 100, 10, 0), 0);
+    assert_int_equal(look(pressure, 101, 10, 1), 1);
+    assert_int_equal(look(pressure, 80, 11, 100), 3);
+    for (int second = 101; second < 130; second++)
+        assert_int_equal(look(pressure, 79, 8, second), 3);
+    assert_int_equal(look(pressure, 79, 8, 131), 2);
+    assert_int_equal(look(pressure, 0, 0, 500), 0); /* the quiet spell counts as calm */
+    pressure_free(pressure);
+    config_release(config);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(demand_presses_at_once_and_lets_go_slowly),
         cmocka_unit_test(a_latch_follows_its_definition),
         cmocka_unit_test(signals_match_a_recount),
         cmocka_unit_test(no_pressure_rule_needs_no_pressure),

@@ -52,19 +52,24 @@ def check_trace(trace):
 class Gateway:
     """`config` is a dict, the file's text, or None for no file. Set `tls` to speak TLS to it."""
 
-    def __init__(self, folder, config, *arguments, env=None):
+    def __init__(self, folder, config, *arguments, env=None, listen="127.0.0.1:0"):
         self.folder, self.tls = folder, None
         self.config_file, self.data_dir = folder / "config.yaml", folder / "data"
-        self._connections, self._terminated = [], False
-        command = [PACER, "serve", "--listen", "127.0.0.1:0", "--data-dir", str(self.data_dir)]
+        command = [PACER, "serve", "--data-dir", str(self.data_dir)]
+        command += ["--listen", listen] if listen else []
         if config is not None:
             self.write_config(config)
             command += ["-c", str(self.config_file)]
         if "--workers" not in arguments:
             command += ["--workers", "1"]
-        with (folder / "log").open("wb") as log:
+        self._command, self._env = [*command, *arguments], os.environ | (env or {})
+        self._start()
+
+    def _start(self):
+        self._connections, self._terminated = [], False
+        with (self.folder / "log").open("wb") as log:
             self.process = subprocess.Popen(
-                [*command, *arguments], cwd=folder, stderr=log, env=os.environ | (env or {})
+                self._command, cwd=self.folder, stderr=log, env=self._env
             )
 
     def wait_until_listening(self):
@@ -143,6 +148,17 @@ class Gateway:
         if not self._terminated:
             self._terminated = True
             self.process.terminate()
+
+    def restart(self, kill=False):
+        """Ends it by SIGTERM or SIGKILL, and starts it again on the same data."""
+        if kill:
+            self.process.kill()
+            self.process.wait(PATIENCE)
+        else:
+            self.stop()
+        assert not SANITIZER_OUTPUT.search(self.log), self.log
+        self._start()
+        return self.wait_until_listening()
 
     def stop(self):
         """Drains it, after which `traces` gives all there will ever be."""

@@ -1,0 +1,70 @@
+/* What a call's key may do, and whom it speaks for. */
+#include "gateway/call.h"
+
+static bool is_bound(const struct call *call) {
+    return call->key && call->key->tenant;
+}
+
+static bool check_bound(struct call *call) {
+    struct trace *trace = &call->trace;
+    struct span own = span_of(call->key->tenant), named = trace->tenant;
+    const char *header = trace->tier.at   ? "x-pacer-tier"
+                         : trace->role.at ? "x-pacer-role"
+                         : trace->risk.at ? "x-pacer-risk"
+                                          : NULL;
+    trace->tenant = own; /* so that a refusal is not put down to someone else */
+    trace->tier = trace->role = trace->risk = SPAN_NONE;
+    if (named.at && !span_equal(named, own))
+        return call_fail(call, CODE_FORBIDDEN,
+                         "This key speaks only for the tenant \"%.*s\". Leave out x-pacer-tenant.",
+                         SPAN_ARG(own));
+    return !header ||
+           call_fail(call, CODE_FORBIDDEN,
+                     "This key is bound to a tenant, so it cannot set %s. Leave it out.", header);
+}
+
+static bool check_tier(struct call *call) {
+    struct span named = call->trace.tier;
+    if (!named.at || !call->config->names_tiers ||
+        span_is(named, config_tier(call->config, named)->name))
+        return true;
+    call->trace.tier = SPAN_NONE;
+    return call_fail(call, CODE_INVALID_REQUEST,
+                     "x-pacer-tier names no tier: \"%.*s\". Correct it, or add it under \"tiers\" "
+                     "in the configuration.",
+                     SPAN_ARG(named));
+}
+
+bool access_name_caller(struct call *call) {
+    struct trace *trace = &call->trace;
+    bool good = is_bound(call) ? check_bound(call) : check_tier(call);
+    if (!trace->tenant.at)
+        trace->tenant = SPAN("default");
+    if (!trace->tier.at) {
+        const struct tenant *tenant = config_tenant(call->config, trace->tenant);
+        trace->tier = span_of((tenant ? tenant->tier : call->config->default_tier)->name);
+    }
+    return good;
+}
+
+bool access_refuse_workflow(struct call *call) {
+    return call_fail(call, CODE_FORBIDDEN,
+                     "This key may not call the workflow \"%s\". Name one from GET /v1/models.",
+                     call->workflow->name);
+}
+
+bool access_may_use(const struct call *call, const struct model *model, struct misfit *misfit) {
+    misfit->code = CODE_FORBIDDEN;
+    if (!model->name && (is_bound(call) || charge_counts_spend(call)))
+        return FAIL(&misfit->why,
+                    "it is not a configured model, which %s; name one from GET /v1/models",
+                    is_bound(call) ? "a key that is bound to a tenant needs"
+                                   : "a limit on spend needs for its price");
+    if (call->facts.pins.has_id && is_bound(call) && !model->upstream->shared_state)
+        return FAIL(&misfit->why,
+                    "the request refers to state kept at the provider (such as a response, "
+                    "conversation, item or file id), which could be another tenant's; send the "
+                    "content itself, or set shared_state on the upstream \"%s\"",
+                    model->upstream->name);
+    return true;
+}

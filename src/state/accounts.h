@@ -1,0 +1,50 @@
+/* accounts.h: a bounded table of what each tenant, or each user, has used.
+ * One thread at a time. Owns its accounts. One is forgotten only to make room, and only when that
+ * changes no answer: it has no call open, its minute has drained, and no limit counts its spend. */
+#pragma once
+#include "base/list.h"
+#include "policy/quota.h"
+
+struct account {
+    struct use use;
+    bool monthly; /* a limit for the month has counted its spend */
+    struct unsaved {
+        int64_t day, nanos;
+    } unsaved[2];         /* the latest day with spend that is not on disk, and one before */
+    struct link changed;  /* listed while there is any */
+    struct link by_use;   /* the latest last */
+    struct account *next; /* in its bucket */
+    uint16_t tenant_len, user_len;
+    char names[];
+};
+
+enum { ACCOUNTS_CROWDS = 4096 };
+
+struct accounts {
+    struct account **buckets; /* made on first use */
+    struct link by_use;
+    int64_t count;
+    uint64_t secret;                  /* callers choose the names, so the hash has a key */
+    uint32_t crowds[ACCOUNTS_CROWDS]; /* accounts, by a hash of their tenant alone */
+};
+
+static inline struct span account_tenant(const struct account *account) {
+    return (struct span){account->names, account->tenant_len};
+}
+
+static inline struct span account_user(const struct account *account) {
+    return (struct span){account->names + account->tenant_len, account->user_len};
+}
+
+void accounts_init(struct accounts *accounts);
+void accounts_free(struct accounts *accounts);
+/* `user` is empty for a tenant's own account. */
+struct account *accounts_find(const struct accounts *accounts, struct span tenant,
+                              struct span user);
+/* Finds or adds one, and marks it as the latest. NULL if there is no room under `limit` (which may
+ * be NONE), or no memory. The last tenth of the room is kept for tenants with few accounts. */
+struct account *accounts_open(struct accounts *accounts, struct span tenant, struct span user,
+                              int64_t limit, struct quota_time time);
+/* The same, but forgets no other account for it. */
+struct account *accounts_open_in_spare_room(struct accounts *accounts, struct span tenant,
+                                            struct span user, int64_t limit);

@@ -1,0 +1,15 @@
+/* bookkeeper.h: keeps the ledger's spend on disk. Start and stop it from the main thread.
+ * Owns the spend file and one thread, and borrows the ledger. What cannot be written waits in the
+ * ledger, which goes on enforcing it. */
+#pragma once
+#include "state/ledger.h"
+
+struct bookkeeper;
+
+struct quota_time quota_time_now(void);
+
+/* Restores the ledger first. The caller holds the directory's lock. */
+struct bookkeeper *bookkeeper_start(struct ledger *ledger, const char *data_dir,
+                                    int64_t accounts_limit, struct error *error);
+/* Writes what is left. Accepts NULL. */
+void bookkeeper_stop(struct bookkeeper *keeper);
