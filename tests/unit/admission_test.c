@@ -1,0 +1,220 @@
+/* The gate against the simulated engine, in virtual time, on seeded traffic. */
+#include <math.h>
+
+#include "base/random.h"
+#include "unit.h"
+#include "virtual_engine.h"
+
+enum { SEEDS = 3, BULK_AT_S = 10 };
+
+static double next_gap(struct random *r, double rate) {
+    return -log(1 - random_unit(r)) / rate;
+}
+
+/* Skewed to the small, with that mean. */
+static int64_t length(struct random *r, int64_t mean) {
+    return 16 + (int64_t)fmin(next_gap(r, 1.0 / (double)mean), 3.5 * (double)mean);
+}
+
+static void add_chat(struct random *r, double rate, double seconds) {
+    for (double at = 0; (at += next_gap(r, rate)) < seconds;)
+        world_add(CLASS_INTERACTIVE, at, length(r, 1100), length(r, 210));
+}
+
+struct noon {
+    enum engine_profile profile;
+    int64_t max_batch, delay_ms;
+    int bulk_calls;
+    bool no_chat, bulk_is_whole, no_tpot_target;
+};
+
+struct result {
+    double attainment, bulk_s, queued_share;
+};
+
+static struct result summarize(void) {
+    struct result result = {0};
+    double chats = 0;
+    for (size_t i = 0; i < world->count; i++) {
+        const struct virtual_call *call = &world->calls[i];
+        if (!ticket_is_foreground(&call->ticket)) {
+            result.bulk_s =
+                fmax(result.bulk_s, (double)(call->ended_at - EPOCH) / NS_PER_S - BULK_AT_S);
+            continue;
+        }
+        chats++;
+        result.attainment += is_good(call);
+        result.queued_share += call->ticket.granted_at > call->arrives_at;
+    }
+    result.attainment /= fmax(chats, 1);
+    result.queued_share /= fmax(chats, 1);
+    return result;
+}
+
+static struct result run_noon(struct noon noon, int64_t concurrency, uint64_t seed) {
+    struct engine_options options = engine_options_for(noon.profile);
+    options.max_batch = noon.max_batch ? noon.max_batch : options.max_batch;
+    world_begin(options, 1, concurrency);
+    world->delay = noon.delay_ms * NS_PER_MS;
+    if (noon.no_tpot_target)
+        world->chat.max_tpot_ms = NONE;
+    struct random r = {seed};
+    add_chat(&r, 5, noon.no_chat ? 0 : 60);
+    for (int i = 0; i < noon.bulk_calls; i++)
+        world_add(CLASS_BACKGROUND, BULK_AT_S, length(&r, 2100), 256)->ticket.streams =
+            !noon.bulk_is_whole;
+    world_run();
+    struct result result = summarize();
+    world_end();
+    return result;
+}
+
+static void chat_keeps_its_budget_at_noon(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        struct noon noon = {.bulk_calls = 800};
+        struct result direct = run_noon(noon, CONCURRENCY_UNLIMITED, seed);
+        struct result paced = run_noon(noon, CONCURRENCY_AUTO, seed);
+        assert_true(direct.attainment < 0.3 && paced.attainment >= 0.99);
+        assert_true(paced.bulk_s <= 1.2 * direct.bulk_s);
+    }
+}
+
+static void the_same_settings_serve_other_engines_and_traffic(void **state) {
+    (void)state;
+    const struct noon variants[] = {{.profile = PROFILE_A100, .bulk_calls = 200},
+                                    {.max_batch = 32, .bulk_calls = 400},
+                                    {.bulk_calls = 800, .bulk_is_whole = true},
+                                    {.bulk_calls = 800, .no_tpot_target = true}};
+    for (size_t i = 0; i < SEEDS * COUNT(variants); i++) {
+        struct noon noon = variants[i / SEEDS], calm = noon;
+        calm.bulk_calls = 0;
+        double allowed = noon.bulk_calls == 800 ? 0.05 : 0.07;
+        assert_true(run_noon(noon, CONCURRENCY_AUTO, i).attainment >=
+                    run_noon(calm, CONCURRENCY_UNLIMITED, i).attainment - allowed);
+    }
+}
+
+static void bulk_alone_fills_the_engine(void **state) {
+    (void)state;
+    const struct noon variants[] = {
+        {.bulk_calls = 800, .no_chat = true},
+        {.bulk_calls = 800, .no_chat = true, .bulk_is_whole = true},
+        {.bulk_calls = 800, .no_chat = true, .max_batch = NONE, .delay_ms = 300}};
+    for (size_t i = 0; i < COUNT(variants); i++)
+        assert_true(run_noon(variants[i], CONCURRENCY_AUTO, i).bulk_s * 0.95 <=
+                    run_noon(variants[i], CONCURRENCY_UNLIMITED, i).bulk_s);
+}
+
+static void light_load_never_waits(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < SEEDS; seed++)
+        assert_true(run_noon((struct noon){.delay_ms = 300 * (int64_t)seed}, CONCURRENCY_AUTO, seed)
+                        .queued_share == 0);
+}
+
+/* The good calls of the last 30 s, as a share of the most in any 30 s. */
+static double goodput_kept_at_twice_capacity(int64_t concurrency) {
+    enum { SPAN_S = 30, SPANS = 5, TWICE_CAPACITY = 92 };
+    world_begin(engine_options_for(PROFILE_H100), 2, concurrency);
+    world->chat.on_late = LATE_FAIL;
+    struct random r = {9};
+    for (double at = 0; at < SPAN_S * SPANS;
+         at += next_gap(&r, TWICE_CAPACITY * fmin(0.2 + at / 150, 1)))
+        world_add(CLASS_INTERACTIVE, at, length(&r, 1100), length(&r, 210));
+    world_run();
+    double good[SPANS] = {0}, peak = 0;
+    for (size_t i = 0; i < world->count; i++)
+        peak = fmax(peak, good[(world->calls[i].arrives_at - EPOCH) / NS_PER_S / SPAN_S] +=
+                          is_good(&world->calls[i]));
+    world_end();
+    return good[SPANS - 1] / peak;
+}
+
+static void goodput_holds_under_overload(void **state) {
+    (void)state;
+    assert_true(goodput_kept_at_twice_capacity(CONCURRENCY_AUTO) > 0.8);
+    assert_true(goodput_kept_at_twice_capacity(CONCURRENCY_UNLIMITED) < 0.1);
+}
+
+static void tenants_are_served_by_weight_whatever_their_prompts(void **state) {
+    (void)state;
+    const int64_t sizes[][2] = {{1000, 1000}, {100, 6000}, {6000, 100}};
+    for (size_t i = 0; i < 2 * COUNT(sizes); i++) {
+        world_begin(engine_options_for(PROFILE_H100), 1, i % 2 ? 16 : CONCURRENCY_AUTO);
+        struct random r = {i};
+        for (int n = 0; n < 6000; n++) {
+            struct ticket *ticket =
+                &world_add(CLASS_BACKGROUND, 0, length(&r, sizes[i / 2][n % 2]), length(&r, 100))
+                     ->ticket;
+            ticket->tenant = (uint64_t)n % 2;
+            ticket->weight = n % 2 ? 3 : 1;
+        }
+        world_run();
+        int64_t last_grant[2] = {0};
+        for (size_t n = 0; n < world->count; n++)
+            last_grant[n % 2] = MAX(last_grant[n % 2], world->calls[n].ticket.granted_at);
+        double served[2] = {0};
+        for (size_t n = 0; n < world->count; n++)
+            if (world->calls[n].ticket.granted_at <= MIN(last_grant[0], last_grant[1]))
+                served[n % 2] += (double)service_of(world->calls[n].ticket.input_tokens,
+                                                    world->calls[n].output_tokens);
+        assert_in_range(llround(served[1] / served[0] * 100), 270, 330);
+        world_end();
+    }
+}
+
+static void background_is_never_starved(void **state) {
+    (void)state;
+    for (int fixed = 0; fixed < 2; fixed++) {
+        world_begin(engine_options_for(PROFILE_A100), 1, fixed ? 32 : CONCURRENCY_AUTO);
+        for (int i = 0; i < 5; i++)
+            world_add(CLASS_BACKGROUND, BULK_AT_S + i * 1e-3, 500, 50);
+        add_chat(&(struct random){4}, 30, 70);
+        world_run();
+        int64_t before = world->calls[0].arrives_at;
+        for (int i = 0; i < 5; before = world->calls[i++].ticket.granted_at)
+            assert_in_range(world->calls[i].ticket.granted_at - before, 5 * NS_PER_S,
+                            10 * NS_PER_S);
+        world_end();
+    }
+}
+
+static void bulk_takes_what_chat_leaves_of_a_rate_limit(void **state) {
+    (void)state;
+    enum { PER_MINUTE = 1000000, SECONDS = 120 };
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        world_begin(engine_options_for(PROFILE_H100), 1, CONCURRENCY_UNLIMITED);
+        world->provider = rate_limit_of(NONE, PER_MINUTE);
+        world->delay = 50 * NS_PER_MS;
+        struct random r = {seed};
+        add_chat(&r, 5, SECONDS);
+        for (int i = 0; i < 1200; i++)
+            world_add(CLASS_BACKGROUND, (double)seed * BULK_AT_S / 2, length(&r, 2100), 256);
+        world_run();
+        double tokens[2] = {0};
+        for (size_t i = 0; i < world->count; i++) {
+            const struct virtual_call *call = &world->calls[i];
+            bool is_chat = ticket_is_foreground(&call->ticket);
+            assert_false(call->throttled ||
+                         (is_chat && call->ticket.granted_at > call->arrives_at));
+            if (call->ticket.granted_at < EPOCH + SECONDS * NS_PER_S)
+                tokens[is_chat] += (double)(call->ticket.input_tokens + call->output_tokens);
+        }
+        assert_true(tokens[0] >= 0.7 * (PER_MINUTE * (1 + SECONDS / 60.0) - tokens[1]));
+        world_end();
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(chat_keeps_its_budget_at_noon),
+        cmocka_unit_test(the_same_settings_serve_other_engines_and_traffic),
+        cmocka_unit_test(bulk_alone_fills_the_engine),
+        cmocka_unit_test(light_load_never_waits),
+        cmocka_unit_test(goodput_holds_under_overload),
+        cmocka_unit_test(tenants_are_served_by_weight_whatever_their_prompts),
+        cmocka_unit_test(background_is_never_starved),
+        cmocka_unit_test(bulk_takes_what_chat_leaves_of_a_rate_limit)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
