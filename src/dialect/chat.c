@@ -186,7 +186,7 @@ static void read_choice(struct reply *reply, struct reply_step *step, const stru
     reply->choices_seen += *state == CHOICE_UNSEEN;
     reply->choices_finished += finish && *state != CHOICE_FINISHED;
     *state = MAX(*state, finish ? CHOICE_FINISHED : CHOICE_OPEN);
-    reply->hit_cap |= jnode_is(finish, "length");
+
     reply->all_finished =
         reply->choices_finished >= MAX(reply->choices_expected, reply->choices_seen);
 }

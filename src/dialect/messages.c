@@ -134,12 +134,6 @@ static void read_block_delta(struct reply *reply, struct reply_step *step) {
     reply->has_tool_call = had_tool_call; /* a hosted tool's input is no call for the client */
 }
 
-static void read_stop_reason(struct reply *reply, const struct jnode *holder) {
-    const struct jnode *reason = jnode_get(holder, "stop_reason");
-    reply->hit_cap |=
-        jnode_is(reason, "max_tokens") || jnode_is(reason, "model_context_window_exceeded");
-}
-
 static void read_event(struct reply *reply, struct reply_step *step) {
     const struct jnode *type = jnode_get(step->json, "type");
     if (jnode_is(type, "content_block_delta")) {
@@ -155,7 +149,8 @@ static void read_event(struct reply *reply, struct reply_step *step) {
         read_usage(reply, jnode_get(message, "usage"), false);
     } else if (jnode_is(type, "message_delta")) {
         reply->may_be_quiet = false;
-        read_stop_reason(reply, jnode_get(step->json, "delta"));
+        reply->has_stop_reason =
+            jnode_is_set(jnode_get(jnode_get(step->json, "delta"), "stop_reason"));
         read_usage(reply, jnode_get(step->json, "usage"), true);
     } else if (jnode_is(type, "message_stop")) {
         reply->all_finished = true;
@@ -166,7 +161,7 @@ static void read_event(struct reply *reply, struct reply_step *step) {
 static void read_whole(struct reply *reply, struct reply_step *step) {
     const struct jnode *content = jnode_get(step->json, "content");
     reply_keep_names(reply, step->json);
-    read_stop_reason(reply, step->json);
+
     read_usage(reply, jnode_get(step->json, "usage"), true);
     JNODE_EACH(block, content) {
         read_block(reply, step, block);

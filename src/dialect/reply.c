@@ -157,7 +157,7 @@ int64_t reply_streamed_tokens(const struct reply *reply, const struct usage *usa
 }
 
 bool reply_can_truncate(const struct reply *reply) {
-    return reply->has_text && !reply->has_tool_call &&
+    return reply->has_text && !reply->has_tool_call && !reply->has_stop_reason &&
            (reply->open_index == NONE || reply->open_is_text) &&
            (reply->route != ROUTE_RESPONSES || transcript_is_usable(reply->transcript));
 }

@@ -30,7 +30,7 @@ struct reply {
     bool all_finished; /* every choice has its finish reason, so nothing of the answer is missing */
     bool may_be_quiet; /* a reasoning or hosted-tool item is open */
     bool has_text, has_tool_call, has_reasoning;
-    bool hit_cap;
+    bool has_stop_reason;                /* on Messages, where the last event is still to come */
     int64_t content_events, output_size; /* the size in hundredths of a token */
     struct span id, model, created;      /* as the provider spelled them in JSON */
     struct usage usage;                  /* as reported so far */

@@ -125,8 +125,6 @@ static void read_outcome(struct reply *reply, const struct jnode *response) {
     }
     references_add(&reply->issued, jnode_get(jnode_get(response, "conversation"), "id"));
     references_add(&reply->issued, jnode_get(response, "id"));
-    reply->hit_cap = jnode_is(jnode_get(jnode_get(response, "incomplete_details"), "reason"),
-                              "max_output_tokens");
 }
 
 static void read_event(struct reply *reply, struct reply_step *step) {
