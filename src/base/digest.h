@@ -14,6 +14,14 @@ MUST_USE bool digest_fields(const struct span *fields, size_t count, struct dige
 /* Plain SHA-256, as sha256sum gives it. */
 MUST_USE bool digest_bytes(struct span bytes, struct digest *out);
 
+/* The same, as an HMAC under `key`. */
+MUST_USE bool digest_keyed(const struct digest *key, const struct span *fields, size_t count,
+                           struct digest *out);
+
+enum { DIGEST_HEX_SIZE = 64 };
+/* Returns the text in `out`, which gets no NUL. */
+struct span digest_hex(const struct digest *digest, char out[DIGEST_HEX_SIZE]);
+
 static inline bool digest_equal(const struct digest *a, const struct digest *b) {
     return memcmp(a->bytes, b->bytes, sizeof a->bytes) == 0;
 }

@@ -89,6 +89,7 @@ struct wording {
 
 struct accept;
 
+enum prompt_cache { PROMPT_CACHE_OFF, PROMPT_CACHE_AUTO };
 enum on_late { LATE_WAIT, LATE_FAIL };
 enum on_deadline { DEADLINE_FAIL, DEADLINE_TRUNCATE };
 enum on_oversize { OVERSIZE_REJECT };
@@ -111,6 +112,7 @@ struct budget {
     double max_cost_usd;     /* where set, every model in reach has a price */
     double error_budget;     /* a fraction above 0, or NAN */
     bool stream_upstream, resume;
+    enum prompt_cache prompt_cache;
     const struct accept *accept; /* or NULL */
     struct classify classify;
     struct fallback_reply fallback_reply;

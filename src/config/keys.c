@@ -18,6 +18,7 @@ const char *const collection_nouns[COLLECTION_COUNT] = {"upstream", "model", "we
                                                         "workflow", "tier",  "tenant"};
 const char *const level_names[LEVEL_COUNT] = {"low", "medium", "high"};
 
+static const char *const prompt_cache_names[] = {"off", "auto"};
 static const char *const on_late_names[] = {"wait", "fail"};
 static const char *const on_deadline_names[] = {"fail", "truncate"};
 static const char *const on_oversize_names[] = {"reject"};
@@ -199,6 +200,9 @@ static const struct key budget_keys[] = {
     {"error_budget", KEY_SHARE, FIELD(budget, error_budget),
      .about = "The share of calls that may fail or miss a target", RANGE(0, 100),
      .above_min = true},
+    {"prompt_cache", KEY_CHOICE, FIELD(budget, prompt_cache),
+     .about = "Whether pacer steers OpenAI's and Anthropic's prompt caches", .fallback = "off",
+     CHOICES(prompt_cache_names)},
     {"stream_upstream", KEY_SWITCH, FIELD(budget, stream_upstream),
      .about = "Stream from the upstream even when the client wants one body", .fallback = "false"},
     {"resume", KEY_SWITCH, FIELD(budget, resume),

@@ -11,6 +11,12 @@ struct references {
     bool has_id; /* one names something that the provider keeps, as a signature does not */
 };
 
+static inline void references_add_hash(struct references *references, uint64_t hash) {
+    memmove(references->newest + 1, references->newest,
+            sizeof references->newest[0] * (REFERENCES_KEPT - 1));
+    references->newest[0] = hash | UINT64_C(1) << 63;
+}
+
 static inline bool is_reference(const struct jnode *value) {
     return jnode_inner(value).at ? jnode_inner(value).len > 0 : jnode_is_set(value);
 }
@@ -27,9 +33,7 @@ static inline void references_add_signature(struct references *references,
     size_t len = 0;
     while (inner.len && len < sizeof text) /* unescaped, as an SDK may respell a '/' */
         text[len++] = (char)jnode_take_character(&inner);
-    memmove(references->newest + 1, references->newest,
-            sizeof references->newest[0] * (REFERENCES_KEPT - 1));
-    references->newest[0] = span_hash((struct span){text, len}) | UINT64_C(1) << 63;
+    references_add_hash(references, span_hash((struct span){text, len}));
 }
 
 static inline void references_add(struct references *references, const struct jnode *id) {

@@ -69,7 +69,7 @@ static struct attempt *launch(struct call *call, struct target *target, struct m
         pass_over(target, misfit);
         return NULL;
     }
-    target->candidate->tried |= UINT64_C(1) << target->replica;
+    plan_note_asked(call, target);
     call->plan.waiting.was_refused = false;
     if (!call->admitted_at)
         call->admitted_at =

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "answer/translate.h"
-#include "gateway/call.h"
+#include "gateway/hints.h"
 #include "gateway/upstream_headers.h"
 #include "policy/budget.h"
 #include "tokens/estimate.h"
@@ -132,6 +132,7 @@ static struct outgoing *assemble(const struct call *call, const struct target *t
 
 struct outgoing *outgoing_of_own(const struct call *call, const struct target *target,
                                  enum route route, struct buf *body) {
+    hints_add_to_text(call, target->model, route, body);
     struct span whole = buf_span(body);
     struct outgoing terms = {.route = route, .input_tokens = estimate_tokens(estimate_text(whole))};
     return assemble(call, target, &terms, &whole, 1, body);
@@ -163,12 +164,16 @@ struct outgoing *outgoing_new(struct call *call, const struct target *target,
     bool translates = route != call->route;
     jedit_init(&edit, call->body,
                (translates ? 4 * call->body.len : 0) + 8 * shape.instructions.len + 64 * KIB);
+    if (!translates)
+        hints_add(call, model, route, json, &edit);
     if (translates ? !translate_request(json, &shape, &edit.text, &misfit->why)
                    : !request_edit(route, json, &call->facts, &shape, &edit, &misfit->why)) {
         misfit->code = CODE_INVALID_REQUEST;
         jedit_free(&edit);
         return NULL;
     }
+    if (translates)
+        hints_add_to_text(call, model, route, &edit.text);
     parts[0] = buf_span(&edit.text);
     size_t count = translates ? 1 : jedit_finish(&edit, parts);
     struct outgoing *outgoing = assemble(call, target, &terms, parts, count, &edit.text);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "dialect/prefix.h"
 #include "gateway/call.h"
 
 const char *const reason_names[REASON_COUNT] = {
@@ -38,6 +39,28 @@ static size_t least_loaded(struct call *call, const struct model *model, uint64_
     return best;
 }
 
+/* The replica that has the prompt's prefix in its cache is better, until it is much the busier. */
+static void follow_prefix(struct call *call, struct target *target) {
+    enum { EXTRA_CALLS = 4 };
+    const struct upstream *upstream = target->model->upstream;
+    const _Atomic int64_t *calls = call->state->upstreams[upstream->index]->replica_in_flight;
+    int warm = issuers_find(call->state->commons->prefixes, &call->plan.prefixes, upstream);
+    int64_t least = calls[target->replica];
+    if (warm == NONE || !(target->replicas >> warm & 1) ||
+        calls[warm] > least + MAX(least / 2, EXTRA_CALLS))
+        return;
+    target->replica = (size_t)warm;
+    target->has_affinity = true;
+}
+
+void plan_note_asked(struct call *call, const struct target *target) {
+    const struct upstream *upstream = target->model->upstream;
+    target->candidate->tried |= UINT64_C(1) << target->replica;
+    if (upstream->replica_count > 1)
+        issuers_note(call->state->commons->prefixes, &call->plan.prefixes, upstream,
+                     target->replica);
+}
+
 static uint64_t prefer(uint64_t among, uint64_t better) {
     return among & better ? among & better : among;
 }
@@ -57,8 +80,13 @@ bool plan_same_model(struct call *call, struct candidate *candidate, enum reason
     }
     if (!among || candidate->passed_over || (reason == REASON_RACE && candidate->too_dear_to_race))
         return false;
-    *target =
-        (struct target){model, candidate, least_loaded(call, model, among), reason, among, NULL};
+    *target = (struct target){.model = model,
+                              .candidate = candidate,
+                              .replica = least_loaded(call, model, among),
+                              .reason = reason,
+                              .replicas = among};
+    if (among & (among - 1))
+        follow_prefix(call, target);
     return true;
 }
 
@@ -131,6 +159,15 @@ static void pin(struct call *call) {
     plan->count = 1;
 }
 
+static void mark_prefixes(struct call *call) {
+    bool has_replicas = false;
+    for (size_t i = 0; i < call->plan.count; i++)
+        has_replicas |= call->plan.candidates[i].model->upstream->replica_count > 1;
+    if (has_replicas && call->route != ROUTE_EMBEDDINGS)
+        call->plan.prefixes =
+            prefix_marks(call->route, call_request_json(call), span_hash(call->trace.tenant));
+}
+
 /* Returns the least wait for first content that any candidate has had lately, or NONE. */
 static int64_t judge_candidates(struct call *call, int64_t now) {
     int64_t least = NEVER;
@@ -158,9 +195,11 @@ static bool claim_probe(struct call *call, int64_t now, struct target *target) {
         struct health *health = plan_health(call, candidate->model);
         int replica = health_claim_replica_probe(health, settings, now);
         if (replica != NONE) {
-            *target =
-                (struct target){candidate->model,       candidate, (size_t)replica, REASON_PROBE,
-                                UINT64_C(1) << replica, NULL};
+            *target = (struct target){.model = candidate->model,
+                                      .candidate = candidate,
+                                      .replica = (size_t)replica,
+                                      .reason = REASON_PROBE,
+                                      .replicas = UINT64_C(1) << replica};
             return true;
         }
         if (candidate->standing < STANDING_SLOW)
@@ -203,6 +242,7 @@ bool plan_make(struct call *call, int64_t now, struct target *first) {
         return false;
     if (call->facts.pins.any)
         pin(call);
+    mark_prefixes(call);
     bool has_choice = !call->facts.pins.any &&
                       (plan->count > 1 || plan->candidates[0].model->upstream->replica_count > 1);
     bool fails_late = call->budget.on_late == LATE_FAIL && call->trace.upstream_stream;

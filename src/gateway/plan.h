@@ -1,6 +1,7 @@
 /* plan.h: which models a call may ask, in what order, and what it has asked so far.
  * Private to gateway/. Loop thread only. Lives in its call, with its list in the call's arena. */
 #pragma once
+#include "dialect/references.h"
 #include "state/health.h"
 
 struct call;
@@ -38,6 +39,7 @@ struct target {
     size_t replica;
     enum reason reason;
     uint64_t replicas; /* a bit for each that would do as well */
+    bool has_affinity; /* its replica holds the prompt's prefix */
     struct pass *pass; /* its leave to go, where admission asks for one */
 };
 
@@ -55,7 +57,8 @@ struct waiting {
 struct plan {
     struct candidate *candidates; /* in the order to try them */
     size_t count;
-    uint64_t workload; /* see health.h */
+    uint64_t workload;          /* see health.h */
+    struct references prefixes; /* of the prompt, if any candidate has replicas */
     int64_t retries;
     bool out_of_allowance; /* the retry budget refused a repeat */
     bool has_escalated;
@@ -74,6 +77,8 @@ MUST_USE bool plan_next_model(struct call *call, enum reason reason, int64_t now
 /* The same model again: another replica if there is one, else any that is not barred. */
 MUST_USE bool plan_same_model(struct call *call, struct candidate *candidate, enum reason reason,
                               int64_t now, struct target *target);
+/* Notes that the target is being asked. */
+void plan_note_asked(struct call *call, const struct target *target);
 /* Narrows a target to replicas that are still up. False if its own is as good as any. */
 bool plan_avoid_down_replica(struct call *call, struct target *target, int64_t now);
 /* Whether a model that the workflow prefers to this one could have served the call. */

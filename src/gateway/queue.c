@@ -36,6 +36,7 @@ static struct pass *new_pass(struct call *call, const struct target *target) {
     ticket->fails_late = ticket->streams && budget->on_late == LATE_FAIL;
     ticket->replicas = target->replicas;
     ticket->preferred_replica = target->replica;
+    ticket->has_affinity = target->has_affinity;
     return pass;
 }
 

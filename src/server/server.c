@@ -11,6 +11,7 @@
 #include "net/listener.h"
 #include "server/routes.h"
 #include "state/bookkeeper.h"
+#include "store/secret.h"
 
 enum order { ORDER_RELOAD, ORDER_DRAIN, ORDER_CUT_OFF, ORDER_STOP };
 
@@ -145,6 +146,7 @@ static bool start(struct server *server, const struct config *config, int *fds,
     server->port = config->listen_port;
     server->is_exposed = !url_host_is_loopback(span_of(config->listen_host));
     if (!(server->store = store_open(config->data_dir, &config->retention, count, error)) ||
+        !secret_load(config->data_dir, &server->state->commons->secret, error) ||
         !(server->bookkeeper = bookkeeper_start(server->state->commons->ledger, config->data_dir,
                                                 config->limits.accounts, error)) ||
         !listener_open(config->listen_host, &server->port, fds, count, error))

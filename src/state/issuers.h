@@ -1,5 +1,6 @@
 /* issuers.h: remembers which replica issued a response id, item id or signature, so that a request
- * that refers to it goes back there. Any thread, without locks.
+ * that refers to it goes back there. A second one does the same for prompt prefixes.
+ * Any thread, without locks.
  * It holds hashes only, in fixed memory: the newest few hundred thousand. */
 #pragma once
 #include "config/config.h"

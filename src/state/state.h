@@ -24,7 +24,9 @@ struct commons {
     _Atomic int references;
     pthread_mutex_t allowance_lock;
     struct allowance allowance;
+    struct digest secret; /* set before the first call */
     struct issuers *issuers;
+    struct issuers *prefixes; /* where each prompt prefix went last */
     struct idempotency *idempotency;
     struct ledger *ledger;
 };

@@ -33,9 +33,9 @@ class Line:
     def __init__(self, start_gateway, upstream, budget=None, **top_level):
         self.upstream, self.open = upstream, threading.Event()
         upstream.play(after(until(self.open)))
-        config = one_model(upstream, budget, ONE, workers=2, **top_level)
+        config = one_model(upstream, budget, ONE, **top_level)
         config["workflows"] |= CLASSES
-        self.gateway = start_gateway(config)
+        self.gateway = start_gateway(config, "--workers", "2")
         self.first = self.gateway.send(stream=True)
         upstream.request()
         self.waiting = []
@@ -169,8 +169,8 @@ def test_a_fixed_limit_is_exact_across_workers_and_reloads(start_gateway, upstre
             counts["now"] -= 1
 
     upstream.play(after(occupy))
-    config = one_model(upstream, None, {"concurrency": 3}, workers=4)
-    gateway = start_gateway(config)
+    config = one_model(upstream, None, {"concurrency": 3})
+    gateway = start_gateway(config, "--workers", "4")
 
     def call(i):
         return gateway.call(stream=i % 2 == 0, headers={"x-pacer-tenant": f"t{i % 5}"}).status
@@ -187,9 +187,9 @@ def test_a_fixed_limit_is_exact_across_workers_and_reloads(start_gateway, upstre
 def test_auto_holds_bulk_back_until_a_first_token(start_gateway, upstream):
     go_on = threading.Event()
     upstream.play(after(until(go_on)), healthy)
-    config = one_model(upstream, None, {"kind": "vllm"}, workers=2)
+    config = one_model(upstream, None, {"kind": "vllm"})
     config["workflows"] |= CLASSES
-    gateway = start_gateway(config)
+    gateway = start_gateway(config, "--workers", "2")
     bulk = STATUS_ON | {"x-pacer-workflow": "background"}
     streams = [gateway.send(stream=True, headers=bulk).response() for _ in range(20)]
     upstream.request()
@@ -202,9 +202,14 @@ def test_auto_holds_bulk_back_until_a_first_token(start_gateway, upstream):
 
 def test_a_queue_moves_off_a_replica_that_died(start_gateway, start_upstream):
     go_on = threading.Event()
-    good, dying = start_upstream(after(until(go_on))), start_upstream(after(until(go_on), refuse(500)))
+    good, dying = (
+        start_upstream(after(until(go_on))),
+        start_upstream(after(until(go_on), refuse(500))),
+    )
     settings = ONE | {"breaker": {"failures": 2, "cooldown": "10m"}}
-    gateway = start_gateway(several_models({"a": [good, dying]}, {"backup_after_ms": "off"}, settings))
+    gateway = start_gateway(
+        several_models({"a": [good, dying]}, {"backup_after_ms": "off"}, settings)
+    )
     streams = [gateway.send(stream=True, headers=STATUS_ON).response() for _ in range(20)]
     go_on.set()
     assert all(stream.read().events[-1][1] == "[DONE]" for stream in streams)
