@@ -60,7 +60,7 @@ struct call {
     struct plan plan;
     struct attempt *racers[RACERS_MAX]; /* open and without content, oldest first */
     size_t racer_count;
-    struct claim claim;
+    struct claim *claim; /* to its Idempotency-Key, or NULL */
     struct buf recorded; /* the answer, while the claim leads */
     struct link lingering;
 

@@ -85,7 +85,7 @@ static struct span type_or(struct span reported, const char *expected) {
 }
 
 static void record(struct call *call, struct span bytes) {
-    if (call->claim.led)
+    if (call->recorded.limit)
         buf_add(&call->recorded, bytes);
 }
 

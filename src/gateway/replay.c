@@ -1,11 +1,7 @@
 #include "base/text.h"
 #include "gateway/deliver.h"
 
-static void on_leader_ended(struct task *mail) {
-    struct call *call = CONTAINER_OF(mail, struct call, claim.mail);
-    call->claim.waits = false;
-    loop_post(call->worker->loop, &call->task);
-}
+enum { KEPT_MS = 3600000 };
 
 /* The credential is part of the key, so that one caller cannot read another's answer. */
 static bool take_digests(const struct call *call, struct span key, struct digest *who,
@@ -31,57 +27,77 @@ static void send_recording(struct call *call, const struct recording *recording,
     deliver_ready_answer(call, recording->body, now);
 }
 
+static bool make_claim(struct call *call, struct span key) {
+    if (!text_is_identifier(key))
+        return call_fail(call, CODE_INVALID_REQUEST,
+                         "Idempotency-Key must be text of at most %d bytes.", IDENTIFIER_MAX);
+    struct claim *claim = call->claim = arena_alloc(&call->arena, sizeof *claim);
+    if (claim)
+        *claim = (struct claim){.loop = call->worker->loop,
+                                .wake = &call->task,
+                                .key = {.tenant = call->trace.tenant, .workflow = SPAN("")}};
+    return (claim && take_digests(call, key, &claim->key.digest, &claim->request)) ||
+           call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
+}
+
 enum replay replay_claim(struct call *call) {
     struct span key = http_header(call->request->head, "idempotency-key");
     if (key.len == 0 || call->counting)
         return REPLAY_NO;
-    if (call->claim.waits)
-        return REPLAY_WAIT;
-    if (!text_is_identifier(key)) {
-        call_fail(call, CODE_INVALID_REQUEST, "Idempotency-Key must be text of at most %d bytes.",
-                  IDENTIFIER_MAX);
+    if (!call->claim && !make_claim(call, key))
         return REPLAY_REFUSED;
-    }
-    call->claim = (struct claim){.loop = call->worker->loop, .mail.run = on_leader_ended};
-    call->recorded = buf_with_limit((size_t)call->config->limits.idempotency);
     int64_t now = clock_now();
-    struct digest who, what;
     struct recording *recording;
-    switch (take_digests(call, key, &who, &what)
-                ? idempotency_claim(call->state->commons->idempotency, &who, &what, &call->claim,
-                                    now, &recording)
-                : CLAIM_NO_MEMORY) {
+    switch (cache_claim(call->worker->replays, call->claim, INT64_MIN, now, &recording)) {
     case CLAIM_LEAD:
+        call->recorded = buf_with_limit((size_t)call->config->limits.idempotency);
         return REPLAY_NO;
     case CLAIM_WAIT:
         return REPLAY_WAIT;
-    case CLAIM_REPLAY:
+    case CLAIM_FOUND:
         send_recording(call, recording, now);
         recording_release(recording);
         return REPLAY_SENT;
     case CLAIM_CONFLICT:
-        call_fail(call, CODE_IDEMPOTENCY_CONFLICT,
-                  "This Idempotency-Key was used with another body, workflow or user. Use a new "
-                  "key for each new request.");
-        return REPLAY_REFUSED;
-    case CLAIM_NO_MEMORY:
         break;
     }
-    call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
+    call_fail(call, CODE_IDEMPOTENCY_CONFLICT,
+              "This Idempotency-Key was used with another body, workflow or user. Use a new key "
+              "for each new request.");
     return REPLAY_REFUSED;
 }
 
 /* An answer counts even if its own client left while taking it: that is who will ask again. */
+static bool has_recorded_success(const struct call *call) {
+    unsigned stand_ins = DEGRADED_BIT(DEGRADED_FALLBACK_REPLY) | DEGRADED_BIT(DEGRADED_STALE);
+    return call->recorded.limit && !call->recorded.failed && call->answered_at &&
+           (!call->attempt || call->attempt->outcome == OUTCOME_OK) &&
+           !(call->trace.degraded & stand_ins);
+}
+
+static void keep_answer(struct call *call) {
+    struct cache *replays = call->worker->replays;
+    int64_t now = clock_now();
+    struct recording *answer =
+        recording_new(&(struct recording){.made_at = now,
+                                          .kept_until = clock_after_ms(now, KEPT_MS),
+                                          .model = call->trace.model,
+                                          .body = buf_span(&call->recorded),
+                                          .request = call->claim->request});
+    if (answer)
+        cache_put(replays, &call->claim->key, answer, call->claim,
+                  (size_t)call->config->limits.idempotency);
+    cache_end_flight(replays, call->claim, answer, true);
+    recording_release(answer);
+}
+
 void replay_release(struct call *call) {
-    if (!call->claim.loop)
+    if (!call->claim)
         return;
-    bool succeeded = call->claim.led && call->answered_at && call->attempt &&
-                     call->attempt->outcome == OUTCOME_OK && !call->recorded.failed &&
-                     !(call->trace.degraded & DEGRADED_BIT(DEGRADED_FALLBACK_REPLY));
-    idempotency_release(call->state->commons->idempotency, &call->claim,
-                        succeeded ? recording_new(call->trace.model, buf_span(&call->recorded))
-                                  : NULL,
-                        (size_t)call->config->limits.idempotency, clock_now());
+    if (has_recorded_success(call))
+        keep_answer(call);
+    cache_release(call->worker->replays, call->claim);
     buf_free(&call->recorded);
-    call->claim.loop = NULL;
+    call->recorded.limit = 0;
+    call->claim = NULL;
 }

@@ -3,6 +3,7 @@
  * Borrows the loop and the store. Scratch space is valid within one task. */
 #pragma once
 #include "base/random.h"
+#include "cache/cache.h"
 #include "net/pool.h"
 #include "state/notifier.h"
 #include "state/state.h"
@@ -16,6 +17,7 @@ struct worker {
     struct link lingering; /* calls that have ended, but still watch a probe */
     struct state *state;
     struct store *store;
+    struct cache *cache, *replays; /* borrowed: the response cache, and Idempotency-Keys */
     size_t lane;
     struct random random;
     struct jdoc request_doc, reply_doc, translated_doc;

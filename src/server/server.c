@@ -30,6 +30,7 @@ struct server {
     struct state *state;
     struct store *store;
     struct bookkeeper *bookkeeper;
+    struct cache *cache, *replays;
     int port;
     bool is_exposed; /* it listens beyond loopback */
     bool draining;
@@ -132,6 +133,8 @@ static bool start_station(struct server *server, size_t lane, int fd, struct err
         close(fd);
         return false;
     }
+    station->worker.cache = server->cache;
+    station->worker.replays = server->replays;
     struct http_server_options options = options_for(station);
     if (!(station->http = http_server_new(station->loop, fd, &options, error)))
         return false;
@@ -145,6 +148,9 @@ static bool start(struct server *server, const struct config *config, int *fds,
     size_t count = server->station_count;
     server->port = config->listen_port;
     server->is_exposed = !url_host_is_loopback(span_of(config->listen_host));
+    if (!(server->cache = cache_new(256 * MIB)) ||
+        !(server->replays = cache_new((size_t)config->limits.idempotency)))
+        return FAIL(error, "out of memory");
     if (!(server->store = store_open(config->data_dir, &config->retention, count, error)) ||
         !secret_load(config->data_dir, &server->state->commons->secret, error) ||
         !(server->bookkeeper = bookkeeper_start(server->state->commons->ledger, config->data_dir,
@@ -240,6 +246,8 @@ void server_free(struct server *server) {
     int64_t dropped = server->store ? store_close(server->store).dropped : 0;
     if (dropped)
         log_line(LOG_WARNING, "%" PRId64 " traces were dropped since the start", dropped);
+    cache_free(server->cache);
+    cache_free(server->replays);
     state_release(server->state);
     sem_destroy(&server->obeyed);
     sem_destroy(&server->drained);

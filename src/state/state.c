@@ -85,7 +85,6 @@ static void release_commons(struct commons *commons) {
     pthread_mutex_destroy(&commons->allowance_lock);
     issuers_free(commons->issuers);
     issuers_free(commons->prefixes);
-    idempotency_free(commons->idempotency);
     ledger_free(commons->ledger);
     free(commons);
 }
@@ -99,10 +98,9 @@ static bool add_commons(struct state *state, const struct state *previous) {
         pthread_mutex_init(&commons->allowance_lock, NULL);
         commons->issuers = issuers_new();
         commons->prefixes = issuers_new();
-        commons->idempotency = idempotency_new();
         commons->ledger = ledger_new();
     }
-    return commons->issuers && commons->prefixes && commons->idempotency && commons->ledger;
+    return commons->issuers && commons->prefixes && commons->ledger;
 }
 
 static bool add_records(struct state *state, const struct state *previous) {

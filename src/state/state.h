@@ -7,7 +7,6 @@
 #include "policy/allowance.h"
 #include "state/admission.h"
 #include "state/health.h"
-#include "state/idempotency.h"
 #include "state/issuers.h"
 #include "state/ledger.h"
 #include "state/pressure.h"
@@ -27,7 +26,6 @@ struct commons {
     struct digest secret; /* set before the first call */
     struct issuers *issuers;
     struct issuers *prefixes; /* where each prompt prefix went last */
-    struct idempotency *idempotency;
     struct ledger *ledger;
 };
 
