@@ -16,6 +16,7 @@ static const struct {
     {"report", command_report, "Sum up latency, outcomes and cost"},
     {"trace", command_trace, "List calls, or show where the time of one went"},
     {"bench", command_bench, "Send load to any compatible endpoint, and measure it"},
+    {"compare", command_compare, "Tell whether two benchmark results differ by more than chance"},
     {"sim", command_sim, "Run a simulated engine, with faults on request"},
     {NULL, NULL, NULL},
 };
