@@ -30,6 +30,15 @@ static uint8_t misplaced_at(struct span s, size_t i) {
                      byte_or_zero(s, i));
 }
 
+static inline bool is_ascii(const uint8_t *at, size_t words) {
+    uint64_t any = 0, word;
+    for (size_t i = 0; i < words; i++) {
+        memcpy(&word, at + i * sizeof word, sizeof word);
+        any |= word;
+    }
+    return !(any & UINT64_C(0x8080808080808080));
+}
+
 WIDE_VECTORS bool text_is_utf8(struct span s) {
     enum { BLOCK = 32 };
     uint8_t lanes[BLOCK] = {0}; /* joined only at the end, which is the slow step */
@@ -37,7 +46,8 @@ WIDE_VECTORS bool text_is_utf8(struct span s) {
     size_t i = 3;
     for (; i + BLOCK <= s.len; i += BLOCK) {
         const uint8_t *at = (const uint8_t *)s.at + i - 3;
-
+        if (is_ascii(at, 1) & is_ascii(at + 3, BLOCK / 8))
+            continue;
         for (size_t j = 0; j < sizeof lanes; j++)
             lanes[j] |= misplaced(at[j], at[j + 1], at[j + 2], at[j + 3]);
     }
