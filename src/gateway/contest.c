@@ -209,7 +209,10 @@ static void narrow_plan(struct call *call, const struct attempt *failed) {
         struct candidate *other = &call->plan.candidates[i];
         bool is_no_longer = context != NONE && other->model->context_tokens != NONE &&
                             other->model->context_tokens <= context;
-        if (is_refused_for(failed, ERROR_CALLER) || must_not_repeat(call, failed) ||
+        /* A backup's refusal is final for all but the model that was asked before it. */
+        bool is_still_asked = call->racer_count && call->racers[0]->target.candidate == other;
+        if ((is_refused_for(failed, ERROR_CALLER) && !is_still_asked) ||
+            must_not_repeat(call, failed) ||
             (is_refused_for(failed, ERROR_TOO_LONG) && is_no_longer))
             other->barred = UINT64_MAX;
     }

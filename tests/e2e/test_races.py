@@ -1,6 +1,7 @@
 """Races, limits on one attempt, and the requests that must stay where they are."""
 
 import threading
+import time
 
 import pytest
 from harness.checks import assert_error, assert_has
@@ -244,3 +245,16 @@ def test_a_drain_lets_a_call_retry_and_race(serve_two, upstream):
     [trace] = final_traces(gateway)
     assert story(trace) == ["a first rate_limited", "a retry lost", "b race ok"]
     assert_has(trace, status="ok", degraded=["failover"])
+
+
+def test_a_backups_refusal_leaves_the_first_model_its_retry(serve_two, upstream, backup):
+    gate = threading.Event()
+    upstream.play(after(until(gate), refuse(500)), healthy)
+    backup.play(refuse(400, "unsupported_parameter"))
+    gateway = serve_two(SOON)
+    connection = gateway.send(stream=True)
+    assert backup.request().finished.wait(PATIENCE)
+    time.sleep(0.3)  # for the gateway to take the refusal first
+    gate.set()
+    assert model_of(connection.response().read()) == "a"
+    assert stories(gateway) == [["a first server_error", "b race refused", "a retry ok"]]
