@@ -157,12 +157,14 @@ def test_files_as_people_save_them(run, form):
     assert f'"{NAME}": max_ttft_ms (7) is beyond max_total_ms (5)' in result.stderr
 
 
-@pytest.mark.parametrize("page", ["configuration.md", "rules.md"])
+@pytest.mark.parametrize("page", ["access.md", "configuration.md", "rules.md"])
 def test_the_manuals_examples_are_valid(run, page):
     manual = (ROOT / "docs" / page).read_text(encoding="utf-8")
     examples = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
     assert examples
     for example in examples:
         config = example if "upstreams:" in example else UPSTREAM + example
-        result = run("check", config=config, OPENAI_API_KEY="k")
+        result = run(
+            "check", config=config, OPENAI_API_KEY="k", BACKEND_KEY="b" * 32, ACME_KEY="a" * 32
+        )
         assert (result.returncode, result.stderr) == (0, "")
