@@ -51,21 +51,21 @@ static struct quota_verdict judge_rate(const char *key, int64_t per_minute,
     double limit = (double)per_minute;
     double excess = bucket->level + fmin((double)wanted, limit) - limit;
     if (per_minute == NONE || excess <= 1e-6)
-        return (struct quota_verdict){QUOTA_FITS};
+        return (struct quota_verdict){.answer = QUOTA_FITS};
     return (struct quota_verdict){QUOTA_NOT_YET, key, bucket->level, limit,
                                   .wait = (int64_t)ceil(fmin(excess / limit, 1e6) * MINUTE_NS)};
 }
 
 static struct quota_verdict judge_size(int64_t per_minute, int64_t input_tokens) {
     if (per_minute == NONE || input_tokens <= per_minute)
-        return (struct quota_verdict){QUOTA_FITS};
+        return (struct quota_verdict){.answer = QUOTA_FITS};
     return (struct quota_verdict){QUOTA_NEVER_FITS, "tokens_per_minute", (double)input_tokens,
                                   .limit = (double)per_minute};
 }
 
 static struct quota_verdict judge_concurrency(int64_t most, int64_t in_flight) {
     if (most == NONE || in_flight < most)
-        return (struct quota_verdict){QUOTA_FITS};
+        return (struct quota_verdict){.answer = QUOTA_FITS};
     return (struct quota_verdict){QUOTA_NOT_YET, "max_concurrency", (double)in_flight, (double)most,
                                   .wait = UNKNOWN_WAIT};
 }
@@ -74,7 +74,7 @@ static struct quota_verdict judge_concurrency(int64_t most, int64_t in_flight) {
 static struct quota_verdict judge_spend(const char *key, double usd, int64_t spent, int64_t held,
                                         const struct estimate *estimate) {
     if (isnan(usd) || estimate->is_free)
-        return (struct quota_verdict){QUOTA_FITS};
+        return (struct quota_verdict){.answer = QUOTA_FITS};
     int64_t left = llround(usd * NANOS_PER_USD) - spent, needed = MAX(estimate->input_cost, 1);
     struct quota_verdict verdict = {QUOTA_FITS, key, (double)spent / NANOS_PER_USD, .limit = usd};
     if (left < needed) {
