@@ -2,15 +2,13 @@
 
 import asyncio
 import json
-import re
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from overhead_lib.proxies import PACER, PATIENCE_S, Spoiled, wait_until
+from overhead_lib.proxies import Spoiled, running
 
 from .client import Call, exchange, offer
 
@@ -54,30 +52,6 @@ LEISURELY = Phase(
     "slow_start,wait=200ms,share=60%; slow_start,wait=100ms,share=60%",
 )
 LEISURELY_TTFT_MS = 500
-
-
-@contextmanager
-def running(log: Path, *arguments: object) -> Iterator[int]:
-    """Runs a pacer command on a free loopback port, which it gives."""
-    with log.open("wb") as output:
-        command = [PACER, *map(str, arguments), "--listen", "127.0.0.1:0"]
-        process = subprocess.Popen(command, stderr=output)
-
-    def ports() -> list[str]:
-        if process.poll() is not None:
-            raise Spoiled(f"pacer {arguments[0]} has ended: {log.read_text()}")
-        return re.findall(r"http://127\.0\.0\.1:(\d+)\D", log.read_text())
-
-    try:
-        wait_until(lambda: bool(ports()), f"pacer {arguments[0]}")
-        yield int(ports()[0])
-        ports()
-    finally:
-        process.terminate()
-        try:
-            process.wait(PATIENCE_S)
-        finally:
-            process.kill()
 
 
 @dataclass

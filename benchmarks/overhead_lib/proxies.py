@@ -56,10 +56,10 @@ http {{
   fastcgi_temp_path temp;
   uwsgi_temp_path temp;
   scgi_temp_path temp;
-  client_body_buffer_size 256k;
+  client_body_buffer_size 1m;
   keepalive_requests 10000000;
   upstream origin {{
-    server 127.0.0.1:{origin};
+    {servers}
     keepalive 256;
     keepalive_requests 10000000;
   }}
@@ -70,6 +70,7 @@ http {{
       proxy_http_version 1.1;
       proxy_set_header Connection "";
       proxy_buffering off;
+      proxy_read_timeout 10m;
     }}
   }}
 }}
@@ -109,6 +110,30 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+@contextmanager
+def running(log: Path, *arguments: object) -> Iterator[int]:
+    """Runs a pacer command on a free loopback port, which it gives."""
+    with log.open("wb") as output:
+        command = [PACER, *map(str, arguments), "--listen", "127.0.0.1:0"]
+        process = subprocess.Popen(command, stderr=output)
+
+    def ports() -> list[str]:
+        if process.poll() is not None:
+            raise Spoiled(f"pacer {arguments[0]} has ended: {log.read_text()}")
+        return re.findall(r"http://127\.0\.0\.1:(\d+)\D", log.read_text())
+
+    try:
+        wait_until(lambda: bool(ports()), f"pacer {arguments[0]}")
+        yield int(ports()[0])
+        ports()
+    finally:
+        process.terminate()
+        try:
+            process.wait(PATIENCE_S)
+        finally:
+            process.kill()
+
+
 def family(pid: int) -> list[int]:
     """A process and its children."""
     members = [pid]
@@ -128,7 +153,7 @@ class Proxy:
     template: str
     version_command: tuple[str, ...]
 
-    def __init__(self, folder: Path, origin_port: int) -> None:
+    def __init__(self, folder: Path, *origin_ports: int) -> None:
         self.folder = folder
         self.port = free_port()
         self.config = folder / f"{self.name}.conf"
@@ -136,7 +161,8 @@ class Proxy:
         self.config.write_text(
             self.template.format(
                 port=self.port,
-                origin=origin_port,
+                origin=origin_ports[0],
+                servers=" ".join(f"server 127.0.0.1:{port};" for port in origin_ports),
                 clients=CLIENTS_MAX,
                 # nginx starts closing idle connections before it has used all of them.
                 sockets=CLIENTS_MAX * 9 // 4,
@@ -166,8 +192,8 @@ class Proxy:
 
     @classmethod
     @contextmanager
-    def running(cls, folder: Path, origin_port: int) -> Iterator["Proxy"]:
-        proxy = cls(folder, origin_port)
+    def running(cls, folder: Path, *origin_ports: int) -> Iterator["Proxy"]:
+        proxy = cls(folder, *origin_ports)
         try:
             wait_until(proxy.is_listening, f"{cls.name} to listen")
             yield proxy

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 import gguf
@@ -9,6 +10,7 @@ import numpy as np
 import safetensors
 from huggingface_hub import snapshot_download
 
+CACHE = Path(__file__).resolve().parents[2] / ".cache"
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 
@@ -76,13 +78,13 @@ def add_weights(writer: gguf.GGUFWriter, folder: Path, config: dict) -> None:
         writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights)
 
 
-def model_file(cache: Path) -> Path:
-    """The GGUF file in `cache`, made on first use."""
-    path = cache / "smollm2-135m-instruct.gguf"
+def model_file() -> Path:
+    """The GGUF file, made on first use."""
+    path = CACHE / "smollm2-135m-instruct.gguf"
     if path.exists():
         return path
-    print(f"\nDownloading {REPOSITORY} (270 MB) and converting it into {path}")
-    folder = Path(snapshot_download(REPOSITORY, allow_patterns=FILES, cache_dir=cache / "hub"))
+    print(f"\nDownloading {REPOSITORY} (270 MB) and converting it into {path}", file=sys.stderr)
+    folder = Path(snapshot_download(REPOSITORY, allow_patterns=FILES, cache_dir=CACHE / "hub"))
     config = read_json(folder / "config.json")
     unfinished = path.with_suffix(".part")
     writer = gguf.GGUFWriter(unfinished, "llama")
@@ -94,3 +96,7 @@ def model_file(cache: Path) -> Path:
     writer.write_tensors_to_file()
     writer.close()
     return unfinished.rename(path)
+
+
+if __name__ == "__main__":
+    print(model_file())

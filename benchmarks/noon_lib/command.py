@@ -1,0 +1,126 @@
+"""The flags and the output that benchmarks/noon and benchmarks/affinity have in common."""
+
+import argparse
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from overhead_lib.machine import describe_machine
+from overhead_lib.proxies import Spoiled
+
+from .runs import Json, Result
+from .traces import USUAL_FOLDER
+
+Columns = dict[str, tuple[str, str]]  # a figure's heading and format
+
+
+@dataclass
+class Verdict:
+    case: str
+    figure: str
+    value: float
+    shown: str
+    target: str
+    verdict: str
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
+
+
+def parser_for(name: str, about: str, cases: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=f"benchmarks/{name}", description=f"{about} Exits 1 if a target is missed."
+    )
+    add = parser.add_argument
+    add("--only", nargs="+", choices=cases, metavar="CASE", help=", ".join(cases))
+    add("--format", choices=["table", "markdown", "json"], default="table")
+    add("--traces", type=Path, default=USUAL_FOLDER, metavar="DIR", help="default: %(default)s")
+    add("--jobs", type=positive, default=6, help="runs side by side; default: %(default)s")
+    add("--quick", action="store_true", help="a tenth of each run, to try the set-up; no verdicts")
+    add("--keep", type=Path, metavar="DIR", help="a new folder for each run's files and traces")
+    return parser
+
+
+@contextmanager
+def workspace(keep: Path | None) -> Iterator[Path]:
+    if keep:
+        keep.mkdir(parents=True)
+        yield keep.resolve()
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder)
+
+
+def grid(rows: list[list[str]], style: str) -> str:
+    if style == "markdown":
+        lines = [f"| {' | '.join(row)} |" for row in rows]
+        return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def figures_grid(figures: list[Json], columns: Columns, style: str) -> str:
+    used = [name for name in columns if any(row.get(name) is not None for row in figures)]
+    rows = [
+        ["-" if row.get(name) is None else columns[name][1].format(row[name]) for name in used]
+        for row in figures
+    ]
+    return grid([[columns[name][0] for name in used], *rows], style)
+
+
+def identity(result: Result) -> Json:
+    return {
+        "case": result.run.case,
+        "way": result.run.way,
+        "simulated": result.run.gguf is None,
+        "generator_lag_p99_ms": result.bench["lag_ms"]["p99"],
+        "generator_fell_behind": result.bench["generator"]["fell_behind"],
+    }
+
+
+def report(
+    figures: list[Json], columns: Columns, verdicts: list[Verdict], credit: str | None, style: str
+) -> int:
+    """Prints the results, and gives the exit status."""
+    machine = describe_machine()
+    if style == "json":
+        judged = [asdict(each) for each in verdicts]
+        whole = {"machine": machine, "data": credit, "runs": figures, "targets": judged}
+        print(json.dumps(whole, indent=2))
+    else:
+        columns = {"case": ("Case", "{}"), "way": ("Way", "{}")} | columns
+        for simulated, title in ((True, "Simulated engines"), (False, "llama-server")):
+            if rows := [row for row in figures if row["simulated"] == simulated]:
+                print(f"{title}, on {machine}:\n\n{figures_grid(rows, columns, style)}\n")
+        if verdicts:
+            cells = [[v.case, v.figure, v.shown, v.target, v.verdict] for v in verdicts]
+            print(grid([["Case", "Figure", "Simulated", "Target", "Verdict"], *cells], style), "\n")
+        if credit:
+            print(f"Data: {credit}.")
+    for row in figures:
+        if row["generator_fell_behind"]:
+            print(
+                f"warning: {row['case']}, {row['way']}: the load generator fell behind (by "
+                f"{row['generator_lag_p99_ms']:.0f} ms at p99); try fewer --jobs",
+                file=sys.stderr,
+            )
+    return 0 if all(each.verdict == "met" for each in verdicts) else 1
+
+
+def exit_with(main: Callable[[], int]) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(main())
+    except (Spoiled, OSError, subprocess.SubprocessError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
