@@ -112,7 +112,11 @@ BUILD_NEEDS=(
     "llhttp:llhttp libllhttp-dev node-llhttp"
 )
 
-require_to_build() { require "${BUILD_NEEDS[@]}" "$@"; }
+require_to_build() {
+    # CMake fetches the ranks of the built-in tokenizers with npm.
+    [[ -f .cache/ranks/o200k_base.tiktoken ]] || set -- "$@" "program:npm npm"
+    require "${BUILD_NEEDS[@]}" "$@"
+}
 
 check_python_version() {
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||

@@ -16,4 +16,5 @@ int command_report(int argc, char **argv);
 int command_trace(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_compare(int argc, char **argv);
+int command_tokens(int argc, char **argv);
 int command_sim(int argc, char **argv);

@@ -17,6 +17,7 @@ static const struct {
     {"trace", command_trace, "List calls, or show where the time of one went"},
     {"bench", command_bench, "Send load to any compatible endpoint, and measure it"},
     {"compare", command_compare, "Tell whether two benchmark results differ by more than chance"},
+    {"tokens", command_tokens, "Count the tokens in a text"},
     {"sim", command_sim, "Run a simulated engine, with faults on request"},
     {NULL, NULL, NULL},
 };
