@@ -52,6 +52,8 @@ struct model {
     const char *upstream_name; /* its `name` key, which defaults to the configured name */
     const struct upstream *upstream;
     int64_t context_tokens, max_output_tokens;
+    const char *tokenizer_name;  /* or its file's path */
+    struct tokenizer *tokenizer; /* NULL to estimate */
     struct price price;
     bool output_price_assumed; /* the price left it out, so it is 0 */
 };

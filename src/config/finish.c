@@ -9,6 +9,7 @@
 #include "config/priced.h"
 #include "config/refine.h"
 #include "config/rule_list.h"
+#include "tokens/tokenizer.h"
 
 static struct url parsed(const char *checked_url) {
     struct url url;
@@ -116,6 +117,16 @@ static void complete_price(struct model *model) {
         price->output = 0;
 }
 
+static bool open_tokenizer(struct reader *reader, const struct node *map, struct model *model) {
+    static const struct key as_path = {.type = KEY_PATH};
+    if (!tokenizer_is_built_in(model->tokenizer_name) &&
+        !read_text(reader, &as_path, tree_get(map, "tokenizer"), &model->tokenizer_name))
+        return false;
+    struct error why;
+    model->tokenizer = tokenizer_open(model->tokenizer_name, &why);
+    return model->tokenizer || REFUSE_KEY(reader, map, "tokenizer", "%s", why.message);
+}
+
 bool finish_model(struct reader *reader, const struct node *map, void *target) {
     struct model *model = target;
     const struct names *upstreams = &reader->collections[COLLECTION_UPSTREAMS];
@@ -126,7 +137,7 @@ bool finish_model(struct reader *reader, const struct node *map, void *target) {
     if (!model->upstream_name)
         model->upstream_name = model->name;
     complete_price(model);
-    return true;
+    return !model->tokenizer_name || open_tokenizer(reader, map, model);
 }
 
 /* Absent unless it is base64, whose padding may be left out. */

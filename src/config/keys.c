@@ -99,6 +99,8 @@ static const struct key model_keys[] = {
      .about = "The most tokens of input and output together", TOKENS},
     {"max_output_tokens", KEY_COUNT, FIELD(model, max_output_tokens),
      .about = "The most tokens that it can write", TOKENS},
+    {"tokenizer", KEY_TEXT, FIELD(model, tokenizer_name),
+     .about = "o200k_base, cl100k_base, a .tiktoken file or a byte-level BPE tokenizer.json"},
     {"price", KEY_SECTION, FIELD(model, price),
      .about = "What it costs; without this, cost is unknown", .section = &price_section},
 };

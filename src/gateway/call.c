@@ -33,6 +33,7 @@ struct call *call_new(struct worker *worker, struct http_exchange *exchange, enu
 void call_free(struct call *call) {
     attempt_free(call->attempt);
     attempt_free(call->probe);
+    offload_release(call->count.chore);
     link_remove(&call->lingering);
     timer_stop(call->worker->loop, &call->timer);
     task_cancel(&call->task);

@@ -4,6 +4,7 @@
 #pragma once
 #include "dialect/refusal.h"
 #include "gateway/attempt.h"
+#include "gateway/count.h"
 #include "gateway/plan.h"
 #include "net/http_server.h"
 
@@ -12,6 +13,7 @@ enum phase {
     PHASE_JOIN,     /* another call with its Idempotency-Key is in flight */
     PHASE_CLASSIFY, /* a light model is judging its difficulty */
     PHASE_START,
+    PHASE_COUNT,   /* another thread is counting its input; then it starts again */
     PHASE_AWAIT,   /* a place in the queue, first content from any attempt, or the time to retry */
     PHASE_RELAY,   /* one attempt has won; its answer is passed on, or held until whole */
     PHASE_DELIVER, /* all is written, but the client has not taken it yet */
@@ -45,6 +47,7 @@ struct call {
     enum route route;
     bool counting;
     struct request_facts facts;
+    struct count count;
     const struct model *requested_model; /* what `budget.models` points to, if the caller chose */
 
     const struct access_key *key; /* NULL without keys */

@@ -82,7 +82,19 @@ static enum phase step_classify(struct call *call) {
     return PHASE_START;
 }
 
+static enum phase step_count(struct call *call) {
+    if (http_exchange_is_gone(call->exchange))
+        return cancel(call);
+    if (count_input(call))
+        return PHASE_START;
+    int64_t now = clock_now();
+    struct limit limit = limit_before_content(call);
+    return now >= limit.at ? time_out(call, limit.key, now) : wait_until(call, limit.at, now);
+}
+
 static enum phase step_start(struct call *call) {
+    if (!count_input(call))
+        return PHASE_COUNT;
     if (!terms_check(call))
         return fail(call);
     int64_t now = clock_now();
@@ -212,7 +224,7 @@ static void drive(struct task *task) {
         [PHASE_CLASSIFY] = step_classify, [PHASE_START] = step_start,
         [PHASE_AWAIT] = step_await,       [PHASE_RELAY] = step_relay,
         [PHASE_DELIVER] = step_deliver,   [PHASE_SETTLE] = step_settle,
-        [PHASE_LINGER] = step_linger};
+        [PHASE_LINGER] = step_linger,     [PHASE_COUNT] = step_count};
     struct call *call = CONTAINER_OF(task, struct call, task);
     for (;;) {
         if (call->probe)

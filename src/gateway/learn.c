@@ -35,6 +35,7 @@ static void learn_success(const struct attempt *attempt) {
     const struct call *call = attempt->call;
     const struct meter *meter = &attempt->meter;
     note_sign(attempt, SIGN_COMPLETED, attempt->ended_at);
+    count_learn(attempt);
     issuers_note(call->state->commons->issuers, &attempt->reply.issued, attempt->model->upstream,
                  attempt->target.replica);
     if (meter->chunks < 2 || call->trace.client_wait_us > 0 || attempt->pipeline.is_resuming)

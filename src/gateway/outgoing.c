@@ -152,8 +152,7 @@ struct outgoing *outgoing_new(struct call *call, const struct target *target,
     struct request_shape shape = shape_for(call, model, route);
     struct outgoing terms = {.route = route,
                              .streams = call->trace.upstream_stream,
-                             .input_tokens = call->facts.input_tokens +
-                                             estimate_tokens(estimate_text(shape.instructions))};
+                             .input_tokens = call->facts.input_tokens};
     if (!json)
         return lack_memory(misfit);
     if (!afford(call, model, &shape, &terms, misfit))

@@ -19,6 +19,7 @@ struct health {
     pthread_mutex_t lock;
     _Atomic int references;
     struct workload all, workloads[WORKLOADS];
+    struct calibration calibration;
     size_t replica_count;
     struct breaker breakers[];
 };
@@ -139,4 +140,17 @@ void health_note_speed(struct health *health, uint64_t workload, enum measure me
     }
     own->asked_at = MAX(own->asked_at, asked_at);
     pthread_mutex_unlock(&health->lock);
+}
+
+void health_note_usage(struct health *health, const struct lesson *lesson) {
+    pthread_mutex_lock(&health->lock);
+    calibration_learn(&health->calibration, lesson);
+    pthread_mutex_unlock(&health->lock);
+}
+
+int64_t health_per_mille(struct health *health, const struct script_mix *mix) {
+    pthread_mutex_lock(&health->lock);
+    int64_t per_mille = calibration_per_mille(&health->calibration, mix);
+    pthread_mutex_unlock(&health->lock);
+    return per_mille;
 }

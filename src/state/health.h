@@ -1,10 +1,12 @@
-/* health.h: what all loops have learned of one model: a breaker for each replica, and its speed.
+/* health.h: what all loops have learned of one model: a breaker for each replica, its speed, and
+ * how it counts tokens.
  * Any thread, behind a short lock. Counted by the states that share it.
  * Speed is kept apart for each workload (a workflow, as a hash), since one with long prompts says
  * little about one with short ones. */
 #pragma once
 #include "policy/breaker.h"
 #include "policy/speed.h"
+#include "tokens/calibration.h"
 
 struct health;
 
@@ -36,3 +38,7 @@ void health_note_busy(struct health *health, size_t replica, int64_t until);
 enum measure { MEASURE_FIRST_CONTENT, MEASURE_WHOLE_REPLY, MEASURE_TPOT, MEASURE_COUNT };
 void health_note_speed(struct health *health, uint64_t workload, enum measure measure,
                        int64_t sample, bool from_probe, int64_t now);
+
+void health_note_usage(struct health *health, const struct lesson *lesson);
+/* What to scale the estimate of such a text by. */
+int64_t health_per_mille(struct health *health, const struct script_mix *mix);
