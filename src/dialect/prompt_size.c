@@ -85,7 +85,8 @@ static const char *const key_names[KEY_COUNT] = {"image_url",
 static int64_t size_of_part(const struct counter *counter, const struct jnode *value,
                             struct request_facts *facts);
 
-static int64_t size_of_member(const struct counter *counter, const struct jnode *object,
+/* `type` is that of the member's object. */
+static int64_t size_of_member(const struct counter *counter, const struct jnode *type,
                               const struct jnode *key, struct request_facts *facts) {
     const struct jnode *value = jnode_value(key);
     int index = jnode_index(key, key_names, KEY_COUNT);
@@ -93,16 +94,15 @@ static int64_t size_of_member(const struct counter *counter, const struct jnode 
     case NONE:
         return size_of_part(counter, value, facts);
     case TYPE:
-        if (jnode_is(value, "redacted_thinking"))
-            references_add_signature(&facts->pins, jnode_get(object, "data"));
         facts->has_media |= jnode_is(value, "image") || jnode_is(value, "document") ||
                             jnode_is(value, "input_file");
         return 0;
     case DATA: /* base64, unless it is a plain-text document */
-        return jnode_is(jnode_get(object, "type"), "text") ? size_of_part(counter, value, facts)
-                                                           : 0;
+        if (jnode_is(type, "redacted_thinking"))
+            references_add_signature(&facts->pins, value);
+        return jnode_is(type, "text") ? size_of_part(counter, value, facts) : 0;
     case RESULT:
-        if (!jnode_is(jnode_get(object, "type"), "image_generation_call"))
+        if (!jnode_is(type, "image_generation_call"))
             return size_of_part(counter, value, facts);
         facts->has_media = true;
         return 0;
@@ -128,8 +128,9 @@ static int64_t size_of_part(const struct counter *counter, const struct jnode *v
     int64_t size = size_of_text(counter, value);
     JNODE_EACH(element, value)
         size += size_of_part(counter, element, facts);
+    const struct jnode *type = jnode_get(value, "type"); /* once, however often a key repeats */
     JNODE_EACH_KEY(key, value)
-        size += size_of_member(counter, value, key, facts);
+        size += size_of_member(counter, type, key, facts);
     return size;
 }
 

@@ -219,6 +219,14 @@ def test_members_that_could_be_read_two_ways(serve, upstream):
     assert not upstream.requests
 
 
+@pytest.mark.parametrize("member", ['"data":0', '"result":0', '"type":"redacted_thinking"'])
+def test_a_key_repeated_in_a_message_holds_nothing_up(serve, upstream, member):
+    part = "{" + ",".join([member] * 200_000) + "}"
+    body = json.dumps(request_body("chat", ["PART"])).replace('"PART"', part)
+    upstream.play(whole(CHAT.body))
+    assert serve().call(body=body.encode()).status == 200
+
+
 def test_ambiguous_framing(serve_beside_a_stream, upstream):
     gateway, responses = serve_beside_a_stream(), []
     for headers in [
