@@ -86,15 +86,21 @@ int64_t rate_meter_wait(struct rate_meter *meter, const struct ticket *ticket, b
     return wait;
 }
 
-void rate_meter_enter(struct rate_meter *meter, struct ticket *ticket, int64_t now) {
-    catch_up(meter, now);
+/* `times` is 1, or -1 to take the charge back. */
+static void charge(struct rate_meter *meter, const struct ticket *ticket, int times) {
     for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
-        double cost = cost_of(ticket, unit);
+        double cost = times * cost_of(ticket, unit);
         add(&meter->configured[unit], -cost);
         add(&meter->learned[unit], -cost);
         meter->charged[unit] += cost;
-        meter->foreground[unit] += ticket_is_foreground(ticket) ? cost : 0;
+        if (ticket_is_foreground(ticket))
+            meter->foreground[unit] = fmax(meter->foreground[unit] + cost, 0);
     }
+}
+
+void rate_meter_enter(struct rate_meter *meter, struct ticket *ticket, int64_t now) {
+    catch_up(meter, now);
+    charge(meter, ticket, 1);
     meter->background_in_flight += !ticket_is_foreground(ticket);
     ticket->requests_charged = meter->charged[RATE_REQUESTS];
     ticket->tokens_charged = meter->charged[RATE_TOKENS];
@@ -123,8 +129,11 @@ void rate_meter_learn(struct rate_meter *meter, const struct ticket *ticket,
 void rate_meter_leave(struct rate_meter *meter, const struct ticket *ticket,
                       const struct ticket_end *end, int64_t now) {
     catch_up(meter, now);
-    add(&meter->configured[RATE_TOKENS],
-        cost_of(ticket, RATE_TOKENS) - (double)(end->input_tokens + end->output_tokens));
+    if (end->unsent)
+        charge(meter, ticket, -1);
+    else
+        add(&meter->configured[RATE_TOKENS],
+            cost_of(ticket, RATE_TOKENS) - (double)(end->input_tokens + end->output_tokens));
     if (end->throttled && now >= meter->background_paused_until) {
         meter->background_paused_until = clock_after_ms(now, MAX(end->retry_after_ms, PAUSE_MS));
         if (meter->background_in_flight && !rate_meter_has_limits(meter))

@@ -48,6 +48,7 @@ static inline bool ticket_is_foreground(const struct ticket *ticket) {
 /* How a request ended. */
 struct ticket_end {
     int64_t input_tokens, output_tokens; /* 0 if the upstream did no work */
+    bool unsent;                         /* the grant was given back unused */
     bool completed;
     bool throttled;         /* 429, 503 or 529 */
     int64_t retry_after_ms; /* or NONE */

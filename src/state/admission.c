@@ -146,8 +146,8 @@ void pass_free(struct pass *pass, const struct ticket_end *end) {
     struct admission *a = pass->admission;
     int64_t now = clock_now();
     pthread_mutex_lock(&a->lock);
-    gate_leave(&a->gate, &pass->ticket, end ? end : &(struct ticket_end){.retry_after_ms = NONE},
-               now);
+    const struct ticket_end unsent = {.unsent = true, .retry_after_ms = NONE};
+    gate_leave(&a->gate, &pass->ticket, end ? end : &unsent, now);
     grant_all(a, now);
     bool is_mailed = pass->is_mailed;
     unlock(a);

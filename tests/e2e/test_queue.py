@@ -224,6 +224,28 @@ def test_configured_requests_a_minute(serve, upstream):
     assert 5 <= int(response.headers["retry-after"]) <= 21 and len(upstream.requests) == 3
 
 
+def test_a_call_that_is_never_sent_uses_no_rate_limit(serve, upstream):
+    price = {"price": {"input": 100, "output": 1}}
+    gateway = serve({"models": ["m"], "max_cost_usd": 0.01}, {"requests_per_minute": 2}, price)
+    for _ in range(3):
+        assert_error(gateway.call(prompt="word " * 4000), 400, "cost_budget_exceeded")
+    assert gateway.call(headers={"x-pacer-deadline-ms": "10000"}).status == 200
+
+
+def test_a_race_that_cannot_be_paid_for_uses_no_rate_limit(start_gateway, upstream, backup):
+    upstream.play(late(1.5))
+    config = several_models(
+        {"a": upstream, "b": backup},
+        {"backup_after_ms": 10},
+        {"requests_per_minute": 2},
+        retry_budget={"share": "0%", "per_second": 0},
+    )
+    config["workflows"]["direct"] = {"models": ["b"], "max_total_ms": 10000}
+    gateway = start_gateway(config)
+    assert model_of(gateway.call()) == "a" and not backup.requests
+    assert model_of(gateway.call(model="direct")) == "b"
+
+
 def limited(remaining):
     headers = {"x-ratelimit-limit-tokens": 6000, "x-ratelimit-remaining-tokens": remaining}
     body = {"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}

@@ -146,8 +146,10 @@ static void take_news(void) {
             gate_first_token(&world->gate, &call->ticket, world->now);
         call->first_token_told = true;
         if (call->sequence.produced == call->output_tokens && call->next != ENDED)
-            finish(call, (struct ticket_end){call->ticket.input_tokens, call->output_tokens, true,
-                                             false, NONE});
+            finish(call, (struct ticket_end){.input_tokens = call->ticket.input_tokens,
+                                             .output_tokens = call->output_tokens,
+                                             .completed = true,
+                                             .retry_after_ms = NONE});
     }
     world->news_count = 0;
 }
