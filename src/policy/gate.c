@@ -9,6 +9,8 @@ enum {
     DRAIN_SAMPLES = 8, /* before the queue's speed is trusted */
 };
 
+#define ANY_REPLICA UINT64_MAX
+
 bool gate_init(struct gate *gate, size_t replica_count) {
     *gate = (struct gate){.concurrency = CONCURRENCY_UNLIMITED,
                           .typical_output = FIRST_OUTPUT_GUESS,
@@ -39,14 +41,15 @@ static bool has_room(const struct gate *gate, struct lane *lane, const struct ti
 }
 
 /* The replica with room that has the fewest requests, unless the ticket has an affinity. */
-static int find_room(struct gate *gate, const struct ticket *ticket, bool is_overdue, int64_t now) {
+static int find_room(struct gate *gate, const struct ticket *ticket, uint64_t among,
+                     bool is_overdue, int64_t now) {
     int best = NONE;
     if (rate_meter_wait(&gate->meter, ticket, is_overdue, now) > 0)
         return NONE;
     for (size_t step = 0; step < gate->lane_count; step++) {
         size_t replica = (ticket->preferred_replica + step) % gate->lane_count;
         struct lane *lane = &gate->lanes[replica];
-        if (!(ticket->replicas >> replica & 1) ||
+        if (!((ticket->replicas & among) >> replica & 1) ||
             (best != NONE && lane->in_flight >= gate->lanes[best].in_flight) ||
             !has_room(gate, lane, ticket, is_overdue, now))
             continue;
@@ -57,13 +60,19 @@ static int find_room(struct gate *gate, const struct ticket *ticket, bool is_ove
     return best;
 }
 
+static void count_queued(struct gate *gate, const struct ticket *ticket, int change) {
+    gate->queued += change;
+    for (size_t i = 0; i < gate->lane_count; i++)
+        gate->wanting[ticket->class][i] += ticket->replicas >> i & 1 ? change : 0;
+}
+
 static bool grant(struct gate *gate, struct ticket *ticket, int replica, int64_t now) {
     if (replica == NONE)
         return false;
     if (ticket->state == TICKET_QUEUED) {
         fair_queue_take(ticket, MAX(service_of(ticket->input_tokens, ticket->expected_output), 1));
         link_remove(&ticket->link);
-        gate->queued--;
+        count_queued(gate, ticket, -1);
     }
     ticket->state = TICKET_GRANTED;
     ticket->replica = (size_t)replica;
@@ -86,7 +95,7 @@ bool gate_try(struct gate *gate, struct ticket *ticket, int64_t now) {
         if (gate->queue.classes[class].waiting)
             return false;
     expect_output(gate, ticket);
-    return grant(gate, ticket, find_room(gate, ticket, false, now), now);
+    return grant(gate, ticket, find_room(gate, ticket, ANY_REPLICA, false, now), now);
 }
 
 static int64_t waiting_like(const struct gate *gate, const struct ticket *ticket) {
@@ -105,13 +114,13 @@ bool gate_enqueue(struct gate *gate, struct ticket *ticket, int64_t now) {
         return false;
     ticket->state = TICKET_QUEUED;
     list_append(&gate->arrivals, &ticket->link);
-    gate->queued++;
+    count_queued(gate, ticket, 1);
     return true;
 }
 
-static struct ticket *grant_queued(struct gate *gate, struct ticket *ticket, bool is_overdue,
-                                   int64_t now) {
-    if (!ticket || !grant(gate, ticket, find_room(gate, ticket, is_overdue, now), now))
+static struct ticket *grant_queued(struct gate *gate, struct ticket *ticket, uint64_t among,
+                                   bool is_overdue, int64_t now) {
+    if (!grant(gate, ticket, find_room(gate, ticket, among, is_overdue, now), now))
         return NULL;
     struct drain *drain = &gate->drains[!ticket_is_foreground(ticket)];
     drain->samples = MIN(drain->samples + 1, 4 * DRAIN_SAMPLES);
@@ -120,14 +129,39 @@ static struct ticket *grant_queued(struct gate *gate, struct ticket *ticket, boo
     return ticket;
 }
 
+/* The oldest ticket of the most urgent class that may go to one of these replicas, or NULL. */
+static struct ticket *oldest_for(struct gate *gate, uint64_t among) {
+    for (int class = 0; class < CLASS_COUNT; class ++) {
+        bool any = false;
+        for (size_t i = 0; i < gate->lane_count; i++)
+            any |= (among >> i & 1) && gate->wanting[class][i];
+        if (!any)
+            continue;
+        LIST_EACH(link, &gate->arrivals) {
+            struct ticket *ticket = CONTAINER_OF(link, struct ticket, link);
+            if ((int)ticket->class == class && (ticket->replicas & among))
+                return ticket;
+        }
+    }
+    return NULL;
+}
+
 struct ticket *gate_next(struct gate *gate, int64_t now) {
     struct ticket *background = fair_queue_peek(&gate->queue, CLASS_BACKGROUND), *next = NULL;
     if (background && now >= clock_after_ms(gate->background_went_at, STARVATION_MS) &&
-        grant_queued(gate, background, true, now))
+        grant_queued(gate, background, ANY_REPLICA, true, now))
         return background;
     for (int class = 0; class < CLASS_COUNT && !next; class ++)
         next = fair_queue_peek(&gate->queue, (enum call_class) class);
-    return grant_queued(gate, next, false, now);
+    /* One that must wait keeps the rate limit and its own replicas from the rest, but no others. */
+    for (uint64_t among = ANY_REPLICA; next; next = oldest_for(gate, among)) {
+        if (grant_queued(gate, next, among, false, now))
+            return next;
+        if (rate_meter_wait(&gate->meter, next, false, now) > 0)
+            break;
+        among &= ~next->replicas;
+    }
+    return NULL;
 }
 
 void gate_first_token(struct gate *gate, struct ticket *ticket, int64_t now) {
@@ -140,7 +174,7 @@ void gate_leave(struct gate *gate, struct ticket *ticket, const struct ticket_en
     if (ticket->state == TICKET_QUEUED) {
         fair_queue_take(ticket, 0);
         link_remove(&ticket->link);
-        gate->queued--;
+        count_queued(gate, ticket, -1);
     } else if (ticket->state == TICKET_GRANTED) {
         correction = service_of(end->input_tokens - ticket->input_tokens,
                                 end->output_tokens - ticket->expected_output);

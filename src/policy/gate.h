@@ -12,6 +12,7 @@ struct gate {
     struct fair_queue queue;
     struct link arrivals;
     int64_t queued, in_flight;
+    int32_t wanting[CLASS_COUNT][CONFIG_REPLICAS_MAX]; /* queued tickets that may go to each */
     struct rate_meter meter;
     int64_t typical_output;
     int64_t background_went_at; /* or began to wait */

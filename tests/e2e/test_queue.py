@@ -216,6 +216,20 @@ def test_a_queue_moves_off_a_replica_that_died(start_gateway, start_upstream):
     assert len(dying.requests) <= 4
 
 
+def test_a_call_that_waits_for_one_replica_leaves_the_other_open(start_gateway, start_upstream):
+    go_on = threading.Event()
+    busy, idle = start_upstream(after(until(go_on))), start_upstream()
+    gateway = start_gateway(several_models({"a": [busy, idle]}, None, ONE))
+    pinned = {"stream": True, "headers": STATUS_ON, "previous_response_id": "resp_unknown"}
+    waiting = [gateway.send("responses", **pinned).response() for _ in range(3)]
+    waiting[-1].read_until(b'"queued"')
+    for _ in range(3):
+        assert gateway.call().status == 200
+    go_on.set()
+    assert all(each.read().events[-1][0] == "response.completed" for each in waiting)
+    assert (len(busy.requests), len(idle.requests)) == (3, 3)
+
+
 def test_configured_requests_a_minute(serve, upstream):
     gateway = serve(upstream={"requests_per_minute": 3})
     assert [gateway.call().status for _ in range(3)] == [200] * 3
