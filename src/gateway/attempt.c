@@ -142,7 +142,7 @@ static void keep_error(struct attempt *a, const struct jnode *json) {
 }
 
 static void take_event(struct attempt *a, const struct sse_event *event, int64_t now) {
-    bool was_quiet = a->reply.may_be_quiet;
+    bool was_quiet = a->reply.may_be_quiet, was_finished = a->reply.all_finished;
     struct reply_step step = reply_read_event(&a->reply, event, &a->call->worker->reply_doc);
     if (step.verdict == REPLY_ERROR) {
         keep_error(a, step.json);
@@ -160,7 +160,7 @@ static void take_event(struct attempt *a, const struct sse_event *event, int64_t
         if (a->target.pass)
             pass_first_token(a->target.pass, now);
     }
-    if (step.content != CONTENT_NONE || was_quiet)
+    if (step.content != CONTENT_NONE || was_quiet || a->reply.all_finished != was_finished)
         a->quiet_since = now;
     if (passage == PASSAGE_DIFFERS) {
         fail(a, OUTCOME_BROKEN, "asked again, it did not repeat the text that was already sent");

@@ -18,7 +18,7 @@ from harness.dialects import (
     chat_chunk,
     usage_of,
 )
-from harness.upstream import stream, until
+from harness.upstream import pause, stream, until
 
 SLACK_MS = 2
 
@@ -172,6 +172,16 @@ def test_missing_usage_is_estimated_and_marked(serve, upstream, route):
         assert_has(trace, status="ok", usage_estimated=True, cached_tokens=None)
         assert 500 < trace["input_tokens"] < 1200 and trace["cost_usd"] > 0
         assert route == "embeddings" or 250 < trace["output_tokens"] < 600
+
+
+def test_usage_is_awaited_after_a_late_finish_reason(serve, upstream):
+    reply = answer("chat")
+    finish, *rest = reply.closing
+    upstream.play(stream(*reply.opening, *reply.content, pause(2.2), finish, pause(0.1), *rest))
+    gateway = serve()
+    response = gateway.call(stream=True, stream_options={"include_usage": True})
+    assert response.body == b"".join(reply.events)
+    assert_has(gateway.trace(response), usage_estimated=False)
 
 
 def test_absurd_usage_does_no_harm(serve, upstream):
