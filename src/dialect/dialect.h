@@ -32,6 +32,9 @@ void reply_add_content(struct reply *reply, struct reply_step *step, enum conten
 /* Keeps the first id and model that are not empty. */
 void reply_keep_names(struct reply *reply, const struct jnode *object);
 void reply_break(struct reply_step *step, const char *problem);
+/* NONE also for a count that no call could reach, such as an unsigned -1: believing it would use up
+ * every spend limit, and overflow the queue's sums. */
+int64_t reply_token_count(const struct jnode *number);
 /* Reads OpenAI's usage object, in chat's names or in those of Responses. */
 void reply_read_openai_usage(struct reply *reply, const struct jnode *usage);
 

@@ -87,7 +87,7 @@ static bool edit_request(const struct members *m, const struct request_shape *sh
 }
 
 static void overwrite(int64_t *count, const struct jnode *object, const char *name) {
-    int64_t reported = jnode_count(jnode_get(object, name));
+    int64_t reported = reply_token_count(jnode_get(object, name));
     if (reported != NONE)
         *count = reported;
 }

@@ -4,7 +4,7 @@
 #include "dialect/prompt_size.h"
 #include "tokens/estimate.h"
 
-enum { CHOICES_MAX = 65536 };
+enum { CHOICES_MAX = 65536, PLAUSIBLE_TOKENS = 100000000 };
 
 void reply_init(struct reply *reply, enum route route, int64_t choices, size_t transcript_limit,
                 struct arena *arena) {
@@ -62,6 +62,11 @@ static const struct jnode *either(const struct jnode *object, const char *one, c
     return jnode_is_set(value) ? value : jnode_get(object, other);
 }
 
+int64_t reply_token_count(const struct jnode *number) {
+    int64_t count = jnode_count(number);
+    return count > PLAUSIBLE_TOKENS ? NONE : count;
+}
+
 void reply_read_openai_usage(struct reply *reply, const struct jnode *usage) {
     if (!jnode_has_type(usage, J_OBJECT))
         return;
@@ -69,16 +74,16 @@ void reply_read_openai_usage(struct reply *reply, const struct jnode *usage) {
     const struct jnode *output =
         either(usage, "completion_tokens_details", "output_tokens_details");
     struct usage *u = &reply->usage;
-    u->input = jnode_count(either(usage, "prompt_tokens", "input_tokens"));
-    u->output = jnode_count(either(usage, "completion_tokens", "output_tokens"));
-    u->cached = jnode_count(jnode_get(input, "cached_tokens"));
-    u->cache_write = jnode_count(jnode_get(input, "cache_write_tokens"));
-    u->reasoning = jnode_count(jnode_get(output, "reasoning_tokens"));
+    u->input = reply_token_count(either(usage, "prompt_tokens", "input_tokens"));
+    u->output = reply_token_count(either(usage, "completion_tokens", "output_tokens"));
+    u->cached = reply_token_count(jnode_get(input, "cached_tokens"));
+    u->cache_write = reply_token_count(jnode_get(input, "cache_write_tokens"));
+    u->reasoning = reply_token_count(jnode_get(output, "reasoning_tokens"));
     if (u->reasoning == NONE) /* SGLang */
-        u->reasoning = jnode_count(jnode_get(usage, "reasoning_tokens"));
+        u->reasoning = reply_token_count(jnode_get(usage, "reasoning_tokens"));
     /* xAI leaves reasoning out of the output, which shows in the total. */
     if (u->reasoning > 0 && u->input != NONE && u->output != NONE &&
-        jnode_count(jnode_get(usage, "total_tokens")) == u->input + u->output + u->reasoning)
+        reply_token_count(jnode_get(usage, "total_tokens")) == u->input + u->output + u->reasoning)
         u->output += u->reasoning;
 }
 

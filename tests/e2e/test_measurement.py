@@ -192,3 +192,11 @@ def test_absurd_usage_does_no_harm(serve, upstream):
         upstream.play(answer("chat", usage=usage).script)
         assert gateway.call(stream=True).status == 200
     assert all(trace["cost_usd"] >= 0 for trace in gateway.traces(len(values)))
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_count_that_no_call_could_reach_is_estimated_instead(serve, upstream, route):
+    upstream.play(answer(route, usage=usage_of(route, 2**63 - 1, 2**63 - 1)).script)
+    gateway = serve(model={"price": PRICE})
+    trace = gateway.trace(gateway.call(route))
+    assert trace["usage_estimated"] and trace["cost_usd"] < 0.01
