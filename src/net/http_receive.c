@@ -161,10 +161,10 @@ static void consume(struct http_exchange *x, struct span input) {
 }
 
 static void take_input(struct http_exchange *x, struct span input) {
+    if (!x->request.first_byte_at && span_trim(input).len == 0)
+        return; /* the stray CRLF that some clients put after a body */
     x->active_at = clock_now();
     if (!x->request.first_byte_at) {
-        if (span_trim(input).len == 0) /* the stray CRLF that some clients put after a body */
-            return;
         x->request.first_byte_at = x->active_at;
         http_parser_start(&x->parser, EXPECT_REQUEST, x->server->options.head_limit);
     }
@@ -191,9 +191,11 @@ static bool read_request(struct http_exchange *x) {
             exchange_lose_client(x);
         return false;
     }
-    if (!in_body && (size_t)count == room)
-        x->socket->readable = true; /* the rest is likely there already */
     take_input(x, (struct span){into, (size_t)count});
+    /* The rest of this request is likely there already. Whatever else is must wait its turn. */
+    if (!in_body && (size_t)count == room && x->socket && x->state == EXCHANGE_RECEIVING &&
+        x->request.first_byte_at)
+        x->socket->readable = true;
     return true;
 }
 

@@ -3,6 +3,7 @@
 import gzip
 import json
 import threading
+import time
 
 import pytest
 from harness.checks import assert_broken, assert_error, assert_has
@@ -119,6 +120,14 @@ def test_a_request_that_comes_too_slowly(serve_beside_a_stream, upstream):
     assert silent.is_closed_by_peer()
     gateway.traces(2)
     assert_rejected(gateway, upstream, *responses)
+
+
+def test_blank_lines_do_not_keep_a_connection_open(serve):
+    connection = serve(limits={"head_timeout": "300ms"}).connect()
+    with pytest.raises(ConnectionError):
+        for _ in range(200):
+            connection.write(b"\r\n")
+            time.sleep(0.05)
 
 
 def test_the_limit_on_held_bodies(serve_beside_a_stream, upstream):
