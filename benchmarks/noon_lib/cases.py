@@ -9,7 +9,7 @@ from overhead_lib.proxies import Spoiled
 from .runs import BUDGET, Json, Run
 from .traces import CODE, CONVERSATION
 
-CAPS = (24, 32, 48, 64, 96)
+CAPS = (16, 24, 32, 64, 96)
 TOKENS_PER_MINUTE = 1_000_000
 HOSTED_CHAT_S = 120
 CAPACITY = 46  # calls a second that two h100 replicas complete, at the conversation lengths

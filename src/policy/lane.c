@@ -76,8 +76,6 @@ static int64_t pace_of(const struct ticket *ticket, int64_t now) {
 }
 
 static void judge_pace(struct lane *lane, int64_t now) {
-    if (now < clock_after_ms(lane->paced_at, PACE_EVERY_MS))
-        return;
     int64_t slow = 0, nearly_missing = 0;
 
     LIST_EACH(link, &lane->running) {
@@ -114,6 +112,25 @@ static int64_t background_allowance(const struct lane *lane, int64_t unloaded, i
     if (has_foreground(lane, now))
         return MIN(foreground_allowance(lane) / 3, UNWATCHED_ALLOWANCE_MS * NS_PER_MS);
     return MAX(UNWATCHED_ALLOWANCE_MS * NS_PER_MS, unloaded / 2);
+}
+
+/* The lateness that a first token needs before a full batch is blamed for it. */
+static int64_t full_batch_margin(const struct lane *lane) {
+    return foreground_allowance(lane) / 2;
+}
+
+/* A full batch goes on giving tokens. A hiccup in the engine, the network or pacer does not. */
+static void note_silence(struct lane *lane, int64_t now) {
+    if (lane->heard_at && now - lane->heard_at > full_batch_margin(lane)) {
+        lane->silence += MAX(now - MAX(lane->heard_at, lane->silence_counted_at), 0);
+        lane->silence_counted_at = now;
+    }
+    lane->heard_at = 0;
+    LIST_EACH(link, &lane->running) {
+        const struct ticket *ticket = ticket_of(link);
+        if (published(&ticket->paced_from))
+            lane->heard_at = MAX(lane->heard_at, published(&ticket->last_token_at));
+    }
 }
 
 /* How much later than unloaded the oldest waiting prompt is already. */
@@ -174,7 +191,10 @@ static bool admits_background(struct lane *lane, const struct ticket *ticket, in
 bool lane_admits(struct lane *lane, const struct ticket *ticket, int64_t now) {
     if (lane->in_flight == 0)
         return true;
-    judge_pace(lane, now);
+    if (now >= clock_after_ms(lane->paced_at, PACE_EVERY_MS)) {
+        judge_pace(lane, now);
+        note_silence(lane, now);
+    }
     lane->background_whole.had_trouble |= lane->is_slow_for_any;
     moving_limit_tick(&lane->foreground_whole, now);
     moving_limit_tick(&lane->background_whole, now);
@@ -207,6 +227,7 @@ void lane_enter(struct lane *lane, struct ticket *ticket, int64_t now) {
     }
     ticket->awaits_first_token = true;
     ticket->taken_in_before = lane->taken_in;
+    ticket->silence_before = lane->silence;
     ticket->was_alone = lane->awaiting_count++ == 0;
     if (ticket->was_alone)
         lane->most_running = lane->in_flight - 1;
@@ -246,10 +267,12 @@ static void adjust_windows(struct lane *lane, const struct first_token *seen, in
 }
 
 /* A prompt that waits far longer than those ahead of it can explain has found the batch full. */
-static void note_full_batch(struct lane *lane, const struct first_token *seen, int64_t now) {
+static void note_full_batch(struct lane *lane, const struct ticket *ticket,
+                            const struct first_token *seen, int64_t now) {
+    note_silence(lane, now);
+    int64_t wait = seen->ttft - (lane->silence - ticket->silence_before);
     lane->most_running = MAX(lane->most_running, lane->in_flight - lane->awaiting_count);
-    if (seen->ttft >
-        2 * unloaded_ttft(&lane->unloaded, seen->taken_in) + foreground_allowance(lane) / 2) {
+    if (wait > 2 * unloaded_ttft(&lane->unloaded, seen->taken_in) + full_batch_margin(lane)) {
         bool is_same = llabs(lane->most_running - lane->batch_size) <= lane->batch_size / 8;
         if (!is_same)
             lane->batch_trust_ms = BATCH_TRUST_MS;
@@ -278,7 +301,7 @@ void lane_first_token(struct lane *lane, struct ticket *ticket, int64_t now) {
         forget_overtaken(lane, ticket);
         unloaded_note(&lane->unloaded, load, now - ticket->granted_at, ticket->was_alone, now);
         struct first_token seen = observe(lane, ticket, now);
-        note_full_batch(lane, &seen, now);
+        note_full_batch(lane, ticket, &seen, now);
         adjust_windows(lane, &seen, now);
     }
     lane->taken_in += load;

@@ -22,6 +22,8 @@ struct lane {
     int64_t batch_size, batch_seen_at, batch_trust_ms;
     int64_t high_water, high_water_at; /* the most that were ever in flight */
     int64_t most_running;              /* since no prompt was last waiting */
+    /* The sum of the long spells in which no foreground stream was seen to get a token. */
+    int64_t silence, silence_counted_at, heard_at;
 
     int64_t foreground_seen_at, foreground_ttft_target;
     int64_t paced_at;   /* when the verdicts below were reached */

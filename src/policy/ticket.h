@@ -36,6 +36,7 @@ struct ticket {
     struct flow *flow;       /* NULL if it never had to wait */
     int64_t number;          /* of arrival in its tenant's flow */
     int64_t taken_in_before; /* its lane's total when it was sent */
+    int64_t silence_before;  /* likewise */
     bool was_alone;          /* no other prompt awaited a first token then */
     bool awaits_first_token;
     double requests_charged, tokens_charged; /* the meter's totals, just after its own charge */

@@ -23,9 +23,9 @@ static void add_chat(struct random *r, double rate, double seconds) {
 
 struct noon {
     enum engine_profile profile;
-    int64_t max_batch, delay_ms;
+    int64_t max_batch, delay_ms, freeze_ms;
     int bulk_calls;
-    bool no_chat, bulk_is_whole, no_tpot_target;
+    bool no_chat, bulk_is_whole, no_tpot_target, gateway_freezes;
 };
 
 struct result {
@@ -56,6 +56,8 @@ static struct result run_noon(struct noon noon, int64_t concurrency, uint64_t se
     options.max_batch = noon.max_batch ? noon.max_batch : options.max_batch;
     world_begin(options, 1, concurrency);
     world->delay = noon.delay_ms * NS_PER_MS;
+    world->freeze = noon.freeze_ms * NS_PER_MS;
+    world->gateway_freezes = noon.gateway_freezes;
     if (noon.no_tpot_target)
         world->chat.max_tpot_ms = NONE;
     struct random r = {seed};
@@ -77,6 +79,16 @@ static void chat_keeps_its_budget_at_noon(void **state) {
         struct result paced = run_noon(noon, CONCURRENCY_AUTO, seed);
         assert_true(direct.attainment < 0.3 && paced.attainment >= 0.99);
         assert_true(paced.bulk_s <= 1.2 * direct.bulk_s);
+    }
+}
+
+static void a_hiccup_is_not_taken_for_a_full_batch(void **state) {
+    (void)state;
+    for (uint64_t i = 0; i < 2 * SEEDS; i++) {
+        struct noon noon = {.bulk_calls = 800, .freeze_ms = 500, .gateway_freezes = i % 2};
+        struct result direct = run_noon(noon, CONCURRENCY_UNLIMITED, i / 2);
+        struct result paced = run_noon(noon, CONCURRENCY_AUTO, i / 2);
+        assert_true(paced.attainment >= 0.95 && paced.bulk_s <= 1.2 * direct.bulk_s);
     }
 }
 
@@ -209,6 +221,7 @@ static void bulk_takes_what_chat_leaves_of_a_rate_limit(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(chat_keeps_its_budget_at_noon),
+        cmocka_unit_test(a_hiccup_is_not_taken_for_a_full_batch),
         cmocka_unit_test(the_same_settings_serve_other_engines_and_traffic),
         cmocka_unit_test(bulk_alone_fills_the_engine),
         cmocka_unit_test(light_load_never_waits),

@@ -8,6 +8,7 @@
 
 enum { VIRTUAL_CALLS_MAX = 16384, VIRTUAL_REPLICAS_MAX = 2 };
 #define EPOCH (1000 * NS_PER_S)
+#define FREEZE_EVERY (12 * NS_PER_S)
 
 struct virtual_call {
     struct ticket ticket;
@@ -24,6 +25,8 @@ struct world {
     struct rate_limit provider;
     struct budget chat;
     int64_t delay, now;
+    int64_t freeze;       /* how long the engines say nothing, once in FREEZE_EVERY */
+    bool gateway_freezes; /* with them */
     struct heap_node *events;
     struct virtual_call calls[VIRTUAL_CALLS_MAX];
     size_t count, ended;
@@ -154,16 +157,20 @@ static void take_news(void) {
     world->news_count = 0;
 }
 
+static int64_t thawed(int64_t at) {
+    return at == NEVER ? NEVER : at + MAX(world->freeze - (at - EPOCH) % FREEZE_EVERY, 0);
+}
+
 static void world_run(void) {
     while (world->ended < world->count) {
         int64_t next = world->events ? world->events->key : NEVER;
         if (world->gate.queued)
             next = MIN(next, clock_after_ms(world->now, GATE_TICK_MS));
         for (size_t i = 0; i < world->gate.lane_count; i++)
-            next = MIN(next, engine_due(&world->engines[i]));
-        world->now = MAX(world->now, next);
+            next = MIN(next, thawed(engine_due(&world->engines[i])));
+        world->now = MAX(world->now, world->gateway_freezes ? thawed(next) : next);
         for (size_t i = 0; i < world->gate.lane_count; i++)
-            if (engine_due(&world->engines[i]) <= world->now)
+            if (thawed(engine_due(&world->engines[i])) <= world->now)
                 engine_advance(&world->engines[i]);
         take_news();
         while (world->events && world->events->key <= world->now) {
