@@ -8,6 +8,7 @@ struct recording {
     int64_t made_at, kept_until;
     double cost_usd;                 /* what making it cost, or NAN */
     struct span model, served_model; /* either may be absent */
+    struct span content_type;        /* of a memo */
     struct span body;
     struct digest request; /* see struct claim */
     /* With a vector, it can be found among the others of its family. */

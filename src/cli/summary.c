@@ -57,7 +57,8 @@ static const struct section sections[] = {
       {"out/s per user", "user_tokens_per_s", human_rate},
       {"cost", "cost_usd", human_usd},
       {"per success", "cost_per_success", human_usd},
-      {"wasted", "wasted_usd", human_usd}}},
+      {"wasted", "wasted_usd", human_usd},
+      {"cache saved", "saved_usd", human_usd}}},
 };
 
 static double value_of(const struct figure *figure, const struct tally *tally, double seconds) {

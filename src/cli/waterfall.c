@@ -182,6 +182,8 @@ static void add_cost(struct buf *out, const struct trace *trace) {
         add_phrase(&line, "not priced");
     if (trace->wasted_usd > 0)
         add_phrase(&line, "%s of it wasted", human_usd(trace->wasted_usd).text);
+    if (trace->saved_usd > 0)
+        add_phrase(&line, "%s saved by the cache", human_usd(trace->saved_usd).text);
     end_line(&line);
 }
 
@@ -191,7 +193,8 @@ void waterfall_add(struct buf *out, const struct trace *trace) {
                moment_format_with_zone(request_id_unix_us(trace->id)).text);
     add_line(out, "call", trace,
              "workflow route stream key tenant tier user role run risk difficulty");
-    add_line(out, "served", trace, "model served_model upstream cache rules in_flight queue_depth");
+    add_line(out, "served", trace,
+             "model served_model upstream cache cache_off_reason rules in_flight queue_depth");
     add_outcome(out, trace);
     buf_add_char(out, '\n');
     add_stages(out, trace);

@@ -38,7 +38,8 @@ struct upstream {
     struct breaker_settings breaker;
     int64_t concurrency; /* for each replica; or CONCURRENCY_AUTO, or CONCURRENCY_UNLIMITED */
     int64_t requests_per_minute, tokens_per_minute;
-    bool shared_state; /* bound keys may use the ids that it issues */
+    uint64_t fingerprint; /* of its settings that can change an answer */
+    bool shared_state;    /* bound keys may use the ids that it issues */
 };
 
 /* USD per million tokens. Missing cache prices are already filled in. All NAN without a price. */
@@ -55,6 +56,7 @@ struct model {
     const char *tokenizer_name;  /* or its file's path */
     struct tokenizer *tokenizer; /* NULL to estimate */
     struct price price;
+    uint64_t fingerprint;      /* like its upstream's, which it covers */
     bool output_price_assumed; /* the price left it out, so it is 0 */
 };
 
@@ -82,6 +84,15 @@ struct classify {
 struct fallback_reply {
     const char *text;             /* NULL if unset */
     const struct webhook *notify; /* or NULL */
+};
+
+enum cache_scope { CACHE_PER_USER, CACHE_PER_ROLE, CACHE_PER_TENANT };
+
+struct cache_settings {
+    int64_t ttl_ms; /* NONE while the cache is off */
+    int64_t stale_if_error_ms;
+    enum cache_scope scope;
+    const char *version;
 };
 
 struct wording {
@@ -118,6 +129,7 @@ struct budget {
     const struct accept *accept; /* or NULL */
     struct classify classify;
     struct fallback_reply fallback_reply;
+    struct cache_settings cache;
     const struct wording *messages;
     size_t message_count;
 };
@@ -148,6 +160,7 @@ struct conditions {
 struct overrides {
     uint64_t keys; /* bit i: it replaces the key in row i of budget_section */
     struct budget values;
+    const uint64_t *fingerprints; /* by row */
 };
 
 struct rule {
@@ -165,9 +178,13 @@ struct workflow {
     struct budget budget;
     const struct rule *rules;
     size_t rule_count;
-    bool in_file;       /* false for a "default" that pacer supplies */
-    bool sets_deadline; /* max_total_ms is its own, not the default */
+    const uint64_t *fingerprints; /* by row of budget_section */
+    bool in_file;                 /* false for a "default" that pacer supplies */
+    bool sets_deadline;           /* max_total_ms is its own, not the default */
 };
+
+/* Of the keys that can change an answer, as they stand once those rules (a bit each) apply. */
+uint64_t workflow_fingerprint(const struct workflow *workflow, uint64_t rules);
 
 /* Limits on one tenant, one user or the whole bill. */
 struct quota {
@@ -212,6 +229,7 @@ struct limits {
     int64_t json_depth;
     int64_t head_timeout_ms;
     int64_t idempotency; /* bytes of answers kept for replay */
+    int64_t cache;       /* bytes */
     int64_t queue;       /* calls waiting */
     int64_t accounts;    /* tenants, and as many users, whose use is tracked */
 };

@@ -6,6 +6,7 @@
 
 #include "config/callers.h"
 #include "config/config.h"
+#include "config/fingerprint.h"
 #include "config/priced.h"
 #include "config/refine.h"
 #include "config/rule_list.h"
@@ -90,7 +91,7 @@ bool finish_upstream(struct reader *reader, const struct node *map, void *target
     if (upstream->api_key && upstream->forward_auth)
         return REFUSE_KEY(reader, map, "forward_auth",
                           "it sends the caller's key, and api_key sends pacer's; keep one of them");
-    if (!infer_kind(reader, map, upstream))
+    if (!infer_kind(reader, map, upstream) || !fingerprint_upstream(reader, map, upstream))
         return false;
     if (!upstream->concurrency)
         upstream->concurrency =
@@ -137,7 +138,8 @@ bool finish_model(struct reader *reader, const struct node *map, void *target) {
     if (!model->upstream_name)
         model->upstream_name = model->name;
     complete_price(model);
-    return !model->tokenizer_name || open_tokenizer(reader, map, model);
+    return fingerprint_model(reader, map, model) &&
+           (!model->tokenizer_name || open_tokenizer(reader, map, model));
 }
 
 /* Absent unless it is base64, whose padding may be left out. */
@@ -190,7 +192,8 @@ bool finish_workflow(struct reader *reader, const struct node *map, void *target
     struct workflow *workflow = target;
     workflow->in_file = map->line > 0;
     workflow->sets_deadline = !node_is_blank(tree_get(map, "max_total_ms"));
-    return check_rules(reader, map, workflow) && check_priced(reader, map, workflow);
+    return fingerprint_budget(reader, map, &workflow->fingerprints) &&
+           check_rules(reader, map, workflow) && check_priced(reader, map, workflow);
 }
 
 static bool finish_listener(struct reader *reader, const struct node *map, struct config *config) {

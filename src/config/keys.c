@@ -149,6 +149,20 @@ static const struct key fallback_reply_keys[] = {
 };
 static const struct section fallback_reply_section = {KEYS(fallback_reply_keys)};
 
+static const char *const cache_scope_names[] = {"user", "role", "tenant"};
+static const struct key cache_keys[] = {
+    {"ttl", KEY_DURATION, FIELD(cache_settings, ttl_ms), .about = "How long an answer is reused",
+     .required = true, RANGE(1, 365 * DAY_MS)},
+    {"scope", KEY_CHOICE, FIELD(cache_settings, scope), .about = "Who shares an answer",
+     .fallback = "user", CHOICES(cache_scope_names)},
+    {"version", KEY_TEXT, FIELD(cache_settings, version),
+     .about = "Change it to leave older answers behind", .refine = refine_identifier},
+    {"stale_if_error", KEY_DURATION, FIELD(cache_settings, stale_if_error_ms),
+     .about = "For how long after ttl an answer may stand in for a failure",
+     RANGE(1, 365 * DAY_MS)},
+};
+static const struct section cache_section = {KEYS(cache_keys)};
+
 static const struct key thinking_keys[] = {
     {"effort", KEY_CHOICE, FIELD(thinking, effort), .about = "The highest reasoning effort",
      CHOICES(effort_names)},
@@ -217,6 +231,8 @@ static const struct key budget_keys[] = {
      .section = &classify_section},
     {"fallback_reply", KEY_SECTION, FIELD(budget, fallback_reply),
      .about = "The answer when every candidate has failed", .section = &fallback_reply_section},
+    {"cache", KEY_SECTION, FIELD(budget, cache), .about = "Reuse answers",
+     .section = &cache_section},
     {"messages", KEY_CUSTOM, FIELDS(budget, messages, message_count),
      .about = "Your own wording, by status stage or error code", .refine = refine_message,
      .read = read_messages},
@@ -325,6 +341,8 @@ static const struct key limits_keys[] = {
     {"idempotency", KEY_SIZE, FIELD(limits, idempotency),
      .about = "The most memory for answers kept under an Idempotency-Key", .fallback = "64MiB",
      RANGE(256, KIB *GIB)},
+    {"cache", KEY_SIZE, FIELD(limits, cache), .about = "The most memory for the response cache",
+     .fallback = "256MiB", RANGE(KIB, KIB *GIB)},
     {"queue", KEY_COUNT, FIELD(limits, queue), .about = "The most calls that wait for an upstream",
      .fallback = "10000", RANGE(0, 10000000)},
     {"accounts", KEY_COUNT, FIELD(limits, accounts),

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "config/callers.h"
+#include "config/fingerprint.h"
 
 const struct node *reader_enter_rule(struct reader *reader, const struct node *map, size_t index) {
     reader_enter(reader, "rules");
@@ -63,7 +64,8 @@ bool read_overrides(struct reader *reader, const struct key *key, const struct n
             return false;
         set->keys |= UINT64_C(1) << i;
     }
-    return set->keys || REFUSE(reader, map, "name at least one of the workflow's keys");
+    return set->keys ? fingerprint_budget(reader, map, &set->fingerprints)
+                     : REFUSE(reader, map, "name at least one of the workflow's keys");
 }
 
 bool finish_conditions(struct reader *reader, const struct node *map, void *target) {

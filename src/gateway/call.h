@@ -12,6 +12,7 @@ enum phase {
     PHASE_PREPARE,
     PHASE_JOIN,     /* another call with its Idempotency-Key is in flight */
     PHASE_CLASSIFY, /* a light model is judging its difficulty */
+    PHASE_LOOK_UP,  /* in the cache, where the same call may be in flight */
     PHASE_START,
     PHASE_COUNT,   /* another thread is counting its input; then it starts again */
     PHASE_AWAIT,   /* a place in the queue, first content from any attempt, or the time to retry */
@@ -58,13 +59,15 @@ struct call {
     int64_t deadline_ms; /* from the request, or NONE */
     bool has_app_time;
     uint64_t pressed; /* the rules under pressure when the call arrived */
+    uint64_t matched_rules;
     int64_t prepared_at, admitted_at, answered_at;
 
     struct plan plan;
     struct attempt *racers[RACERS_MAX]; /* open and without content, oldest first */
     size_t racer_count;
-    struct claim *claim; /* to its Idempotency-Key, or NULL */
-    struct buf recorded; /* the answer, while the claim leads */
+    struct claim *claim;     /* to its Idempotency-Key, or NULL */
+    struct buf recorded;     /* the answer, while the claim leads */
+    struct caching *caching; /* NULL while the cache is off */
     struct link lingering;
 
     struct refusal refusal; /* why it failed; the text is in the arena */

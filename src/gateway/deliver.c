@@ -61,7 +61,7 @@ static void add_outcome(struct buf *headers, struct call *call) {
     buf_add(headers, SPAN("\r\n"));
     http_add_header(headers, SPAN("x-pacer-cache"), span_of(cache_result_names[trace->cache]));
     add_degraded(headers, trace->degraded);
-    if (call->attempt && !(trace->degraded & DEGRADED_BIT(DEGRADED_FALLBACK_REPLY)))
+    if (call->attempt && !(trace->degraded & DEGRADED_STAND_IN))
         buf_add(headers, buf_span(&call->attempt->headers));
     add_server_timing(headers, call);
 }

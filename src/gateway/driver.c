@@ -1,5 +1,6 @@
 /* The call's state machine. Each step reads facts and returns the next phase; one that returns its
  * own phase has asked to be woken. */
+#include "gateway/caching.h"
 #include "gateway/contest.h"
 #include "gateway/deliver.h"
 #include "gateway/door.h"
@@ -12,7 +13,7 @@
 enum { USAGE_WAIT_MS = 2000 };
 
 static enum phase fail(struct call *call) {
-    if (fallback_answer(call))
+    if (caching_answer_stale(call) || fallback_answer(call))
         return PHASE_DELIVER;
     deliver_failure(call);
     return PHASE_SETTLE;
@@ -63,7 +64,7 @@ static enum phase step_join(struct call *call) {
     if (replay == REPLAY_NO && !charge_reserve(call))
         return fail(call);
     if (replay == REPLAY_NO)
-        return terms_need_difficulty(call) ? PHASE_CLASSIFY : PHASE_START;
+        return terms_need_difficulty(call) ? PHASE_CLASSIFY : PHASE_LOOK_UP;
     if (replay != REPLAY_WAIT)
         return replay == REPLAY_SENT ? PHASE_DELIVER : fail(call);
     /* It gets the answer only once that is whole, so only the deadline can apply. */
@@ -79,7 +80,20 @@ static enum phase step_classify(struct call *call) {
     if (due)
         return wait_until(call, due, now);
     terms_choose(call);
-    return PHASE_START;
+    return PHASE_LOOK_UP;
+}
+
+static enum phase step_look_up(struct call *call) {
+    if (call->budget.cache.ttl_ms == NONE || call->counting)
+        return PHASE_START;
+    if (http_exchange_is_gone(call->exchange))
+        return cancel(call);
+    int64_t now = clock_now(), deadline = clock_after_ms(call->zero, call->budget.max_total_ms);
+    int64_t due = deadline;
+    enum looked lookup = caching_look(call, now, &due);
+    if (lookup != LOOKUP_WAIT)
+        return lookup == LOOKUP_SERVED ? PHASE_DELIVER : PHASE_START;
+    return now >= deadline ? time_out(call, BUDGET_TOTAL, now) : wait_until(call, due, now);
 }
 
 static enum phase step_count(struct call *call) {
@@ -194,6 +208,7 @@ static enum phase step_deliver(struct call *call) {
         return PHASE_SETTLE;
     if (http_exchange_is_gone(call->exchange))
         return cancel(call);
+    caching_end(call);
     replay_release(call); /* those who wait for this answer should not wait for this client */
     int64_t now = clock_now(), deadline = clock_after_ms(call->zero, call->budget.max_total_ms);
     if (now < deadline)
@@ -205,6 +220,7 @@ static enum phase step_deliver(struct call *call) {
 
 static enum phase step_settle(struct call *call) {
     replay_release(call);
+    caching_end(call);
     settle_call(call);
     charge_settle(call);
     http_exchange_release(call->exchange);
@@ -224,7 +240,8 @@ static void drive(struct task *task) {
         [PHASE_CLASSIFY] = step_classify, [PHASE_START] = step_start,
         [PHASE_AWAIT] = step_await,       [PHASE_RELAY] = step_relay,
         [PHASE_DELIVER] = step_deliver,   [PHASE_SETTLE] = step_settle,
-        [PHASE_LINGER] = step_linger,     [PHASE_COUNT] = step_count};
+        [PHASE_LINGER] = step_linger,     [PHASE_COUNT] = step_count,
+        [PHASE_LOOK_UP] = step_look_up};
     struct call *call = CONTAINER_OF(task, struct call, task);
     for (;;) {
         if (call->probe)

@@ -20,6 +20,8 @@ bool pipeline_init(struct attempt *attempt) {
         return false;
     if (call->budget.accept || !call->facts.stream)
         return (p->assembly = assembly_new(call->route, limit)) != NULL;
+    if (call->caching)
+        p->copy = assembly_new(call->route, MIN(limit, (size_t)call->config->limits.cache));
     return !call->budget.resume || call->facts.choices > 1 ||
            (p->resume = resume_new(call->route, (size_t)call->config->limits.event));
 }
@@ -27,6 +29,7 @@ bool pipeline_init(struct attempt *attempt) {
 void pipeline_free(struct pipeline *p) {
     translator_free(p->translator);
     assembly_free(p->assembly);
+    assembly_free(p->copy);
     resume_free(p->resume);
 }
 
@@ -43,6 +46,8 @@ static enum passage pass_on(struct attempt *attempt, const struct sse_event *eve
                             const struct jnode *json) {
     struct pipeline *p = &attempt->pipeline;
     struct buf *sink = attempt_sink(attempt);
+    if (p->copy)
+        assembly_add(p->copy, json);
     if (p->assembly) {
         assembly_add(p->assembly, json);
         if (assembly_is_full(p->assembly))

@@ -1,6 +1,6 @@
 /* pipeline.h: what an attempt's answer goes through on its way to the client: translation, assembly
  * into one body, and the filter that resumes a broken stream. Most calls need none of them.
- * Private to gateway/. Loop thread only. Lives in its attempt, and owns those three. */
+ * Private to gateway/. Loop thread only. Lives in its attempt, and owns them. */
 #pragma once
 #include "net/sse.h"
 #include "json/scan.h"
@@ -10,6 +10,7 @@ struct attempt;
 struct pipeline {
     struct translator *translator;
     struct assembly *assembly;
+    struct assembly *copy; /* for the cache, of a stream that is not held back */
     struct resume *resume;
     bool is_resuming;
     int64_t first_wait; /* if so, that of the attempt that began the stream */

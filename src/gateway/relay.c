@@ -1,6 +1,7 @@
 #include "gateway/relay.h"
 
 #include "dialect/accept.h"
+#include "gateway/caching.h"
 #include "gateway/deliver.h"
 #include "gateway/queue.h"
 
@@ -29,6 +30,8 @@ static void keep_pace(struct call *call, int64_t now) {
         call->trace.client_wait_us += (now - call->paused_at) / NS_PER_US;
         attempt->quiet_since = now;
     }
+    if (behind && !call->paused_at)
+        caching_step_aside(call);
     call->paused_at = behind ? now : 0;
     if (attempt->fetch.paused && !behind)
         loop_post(call->worker->loop, &call->task); /* what is decoded already brings no event */
@@ -102,6 +105,8 @@ bool relay_conclude(struct call *call) {
     }
     if (!attempt->committed && !judge(call, &whole))
         return false;
+    if (!caching_keep(call, &whole))
+        return overrule(attempt, OUTCOME_BROKEN, "its reply lacks one vector for each input");
     call->answered_at = attempt->ended_at;
     if (attempt->outcome == OUTCOME_TRUNCATED) {
         call->trace.status = CALL_TRUNCATED;

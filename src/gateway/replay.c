@@ -69,10 +69,9 @@ enum replay replay_claim(struct call *call) {
 
 /* An answer counts even if its own client left while taking it: that is who will ask again. */
 static bool has_recorded_success(const struct call *call) {
-    unsigned stand_ins = DEGRADED_BIT(DEGRADED_FALLBACK_REPLY) | DEGRADED_BIT(DEGRADED_STALE);
     return call->recorded.limit && !call->recorded.failed && call->answered_at &&
            (!call->attempt || call->attempt->outcome == OUTCOME_OK) &&
-           !(call->trace.degraded & stand_ins);
+           !(call->trace.degraded & DEGRADED_STAND_IN);
 }
 
 static void keep_answer(struct call *call) {

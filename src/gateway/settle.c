@@ -109,6 +109,8 @@ static void add_up_cost(struct call *call, const struct attempt *answer) {
     size_t errands = trace->attempt_count - trace_answer_attempts(&call->trace);
     trace->cost_usd = settle_spent_usd(call);
     trace->wasted_usd = isnan(trace->cost_usd) ? NAN : 0;
+    if (trace->cache == CACHE_HIT || trace->cache == CACHE_SIMILAR)
+        return;
     for (size_t i = 0; i < trace->attempt_count; i++)
         if (!was_used || (i >= errands && i != answer->booking))
             trace->wasted_usd += trace->attempts[i].cost_usd;
@@ -123,7 +125,7 @@ void settle_call(struct call *call) {
         trace->total_us += MAX(trace->stage_us[stage], 0);
     if (trace->status != CALL_OK && trace->status != CALL_TRUNCATED)
         trace->failed_stage = last;
-    bool fell_back = trace->degraded & DEGRADED_BIT(DEGRADED_FALLBACK_REPLY);
+    bool fell_back = trace->degraded & DEGRADED_STAND_IN;
     const struct attempt *answer = fell_back ? NULL : call->attempt;
     if (answer)
         describe_answer(call, answer);

@@ -56,7 +56,7 @@ void terms_choose(struct call *call) {
     *budget = workflow->budget;
     if (workflow->rule_count) {
         struct rule_facts facts = facts_of(call);
-        uint64_t matched = rules_match(workflow, &facts);
+        uint64_t matched = call->matched_rules = rules_match(workflow, &facts);
         note_rules(call, matched);
         rules_apply(workflow, matched, budget);
         if (call->route == ROUTE_EMBEDDINGS)

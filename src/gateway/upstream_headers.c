@@ -40,6 +40,13 @@ static bool is_forwarded(const struct upstream *upstream, struct span name) {
     return wanted && !is_configured(upstream, name);
 }
 
+bool upstream_headers_can_matter(const struct upstream *upstream, struct span name) {
+    static const struct span neutral[] = {NAME("content-type"), NAME("accept"), NAME("user-agent")};
+    if (is_among(name, neutral, COUNT(neutral)))
+        return span_index(name, upstream->forward_headers, upstream->forward_header_count) != NONE;
+    return is_forwarded(upstream, name);
+}
+
 static void add_unless_configured(struct buf *out, const struct upstream *upstream,
                                   const char *name, const char *prefix, const char *value) {
     if (is_configured(upstream, span_of(name)))

@@ -14,3 +14,5 @@ struct span upstream_headers_request_id(const struct http_head *reply);
 void upstream_headers_add_reply(struct buf *out, const struct http_head *reply);
 /* Adds all of a relayed reply's headers, but for cookies and those about the connection. */
 void upstream_headers_add_relayed(struct buf *out, const struct http_head *reply);
+/* Whether a header of the caller's goes to this upstream, and could change its answer. */
+bool upstream_headers_can_matter(const struct upstream *upstream, struct span name);

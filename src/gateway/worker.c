@@ -30,6 +30,12 @@ void worker_set_state(struct worker *worker, struct state *state) {
     worker->output.limit = worker->translated.limit = (size_t)(limits->reply + limits->event) + MIB;
 }
 
+struct hasher *worker_hasher(struct worker *worker) {
+    if (!worker->hasher)
+        worker->hasher = hasher_new();
+    return worker->hasher;
+}
+
 void worker_trim(struct worker *worker) {
     jdoc_trim(&worker->request_doc);
     jdoc_trim(&worker->reply_doc);
@@ -41,6 +47,7 @@ void worker_trim(struct worker *worker) {
 
 void worker_free(struct worker *worker) {
     notifier_free(worker->notifier);
+    hasher_free(worker->hasher);
     pool_free(worker->pool);
     jdoc_free(&worker->translated_doc);
     buf_free(&worker->translated);

@@ -4,6 +4,7 @@
 #pragma once
 #include "base/random.h"
 #include "cache/cache.h"
+#include "cache/hasher.h"
 #include "net/pool.h"
 #include "state/notifier.h"
 #include "state/state.h"
@@ -18,6 +19,7 @@ struct worker {
     struct state *state;
     struct store *store;
     struct cache *cache, *replays; /* borrowed: the response cache, and Idempotency-Keys */
+    struct hasher *hasher;
     size_t lane;
     struct random random;
     struct jdoc request_doc, reply_doc, translated_doc;
@@ -29,6 +31,8 @@ MUST_USE bool worker_init(struct worker *worker, struct loop *loop, struct state
                           struct store *store, size_t lane);
 /* New calls use this state; open ones keep theirs. */
 void worker_set_state(struct worker *worker, struct state *state);
+/* Made on first use. NULL without memory. */
+struct hasher *worker_hasher(struct worker *worker);
 /* Gives back what a large body made the scratch space grow to. */
 void worker_trim(struct worker *worker);
 /* After the last call has ended. Accepts a zeroed worker. */

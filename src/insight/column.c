@@ -29,6 +29,7 @@ const struct column columns[] = {
     {"cache_hit_rate", COLUMN_RATIO, SUM_CACHE_HITS, SUM_CACHE_LOOKUPS, SHARE, 1},
     {"cost_usd", COLUMN_MONEY, SUM_COST_USD, NONE, USD, 1},
     {"wasted_usd", COLUMN_MONEY, SUM_WASTED_USD, NONE, USD, 1},
+    {"saved_usd", COLUMN_SUM_IF_ANY, SUM_SAVED_USD, SUM_SAVINGS, USD, 1},
     {"cost_per_success", COLUMN_MONEY, SUM_COST_USD, SUM_SUCCESSES, USD, 1},
     {"unpriced_calls", COLUMN_SUM, SUM_UNPRICED, NONE, 0, 1},
     {"accuracy", COLUMN_UNOBSERVED, NONE, NONE, SHARE, 1},
@@ -81,6 +82,8 @@ double column_value(const struct column *column, size_t part, const struct tally
     case COLUMN_SUM:
     case COLUMN_RATIO:
         return sum_value(column, tally->sums, 0);
+    case COLUMN_SUM_IF_ANY:
+        return tally->sums[column->over] > 0 ? tally->sums[column->of] : NAN;
     case COLUMN_RATE:
         return divided(tally->sums[column->of], seconds);
     case COLUMN_MONEY:

@@ -5,9 +5,10 @@
 
 enum column_kind {
     COLUMN_SUM,
-    COLUMN_RATE,  /* a sum per second */
-    COLUMN_RATIO, /* of one sum to another */
-    COLUMN_MONEY, /* a sum, or a ratio, that is unknown when nothing was priced */
+    COLUMN_RATE,       /* a sum per second */
+    COLUMN_SUM_IF_ANY, /* unknown unless `over` counts something */
+    COLUMN_RATIO,      /* of one sum to another */
+    COLUMN_MONEY,      /* a sum, or a ratio, that is unknown when nothing was priced */
     COLUMN_SPREAD,
     COLUMN_SPREAD_RATE,    /* the total of a spread, per second */
     COLUMN_SPREAD_INVERSE, /* of its mean */

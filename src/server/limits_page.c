@@ -1,10 +1,9 @@
 /* GET /pacer/limits: what the whole bill and each tenant have used. */
-#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/text.h"
 #include "gateway/door.h"
+#include "server/query.h"
 #include "server/status_pages.h"
 #include "state/bookkeeper.h"
 
@@ -56,24 +55,11 @@ static json_t *describe_all(struct ledger *ledger, const struct config *config) 
                      (json_int_t)counts.users);
 }
 
-static bool decode_name(struct span encoded, struct buf *name) {
-    for (size_t i = 0; i < encoded.len; i++) {
-        char c = (char)(encoded.at[i] == '+' ? ' ' : encoded.at[i]);
-        if (c == '%' && i + 2 < encoded.len && isxdigit((unsigned char)encoded.at[i + 1]) &&
-            isxdigit((unsigned char)encoded.at[i + 2])) {
-            c = (char)strtol((char[]){encoded.at[i + 1], encoded.at[i + 2], '\0'}, NULL, 16);
-            i += 2;
-        }
-        buf_add_char(name, c);
-    }
-    return !name->failed && text_is_identifier(buf_span(name));
-}
-
 static bool read_query(struct span query, struct buf *tenant, struct buf *user) {
     while (query.len) {
         struct span value = span_cut(&query, '&'), key = span_cut(&value, '=');
         struct buf *name = span_is(key, "tenant") ? tenant : span_is(key, "user") ? user : NULL;
-        if (!name || name->len || !decode_name(value, name))
+        if (!name || name->len || !query_decode_name(value, true, name))
             return false;
     }
     return tenant->len || !user->len;

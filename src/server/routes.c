@@ -7,6 +7,7 @@
 #include "gateway/door.h"
 #include "gateway/gateway.h"
 #include "gateway/passthrough.h"
+#include "server/cache_routes.h"
 #include "server/status_pages.h"
 
 /* `path` is what follows "/v1". */
@@ -119,6 +120,8 @@ static void serve_admitted(struct worker *worker, struct http_exchange *exchange
         forbid(worker, exchange, "This route needs a key with admin: true.");
     else if (is_get_of(request, "/pacer/limits"))
         status_page_limits(worker, exchange);
+    else if (cache_routes_match(request))
+        cache_routes_serve(worker, exchange, key);
     else if (!config->passthrough || !span_starts(path, "/v1/") ||
              !is_safe_to_relay(worker, request->method, span_after(path, 3)))
         refuse_path(worker, exchange);

@@ -148,7 +148,7 @@ static bool start(struct server *server, const struct config *config, int *fds,
     size_t count = server->station_count;
     server->port = config->listen_port;
     server->is_exposed = !url_host_is_loopback(span_of(config->listen_host));
-    if (!(server->cache = cache_new(256 * MIB)) ||
+    if (!(server->cache = cache_new((size_t)config->limits.cache)) ||
         !(server->replays = cache_new((size_t)config->limits.idempotency)))
         return FAIL(error, "out of memory");
     if (!(server->store = store_open(config->data_dir, &config->retention, count, error)) ||

@@ -65,6 +65,8 @@ const struct field trace_fields[] = {
     {"in_flight", 53, FIELD_COUNT, AT(in_flight)},
     {"queue_depth", 54, FIELD_COUNT, AT(queue_depth)},
     {"cache", 55, FIELD_ENUM, AT(cache), .use = FIELD_LABEL, NAMES(cache_result_names)},
+    {"cache_off_reason", 70, FIELD_TEXT, AT(cache_off_reason), .use = FIELD_LABEL},
+    {"saved_usd", 71, FIELD_REAL, AT(saved_usd)},
     {"rules", 56, FIELD_WORDS, AT(rules), .use = FIELD_LABEL},
     {"degraded", 57, FIELD_BITS, AT(degraded), .use = FIELD_LABEL, NAMES(degradation_names)},
     {"missed", 58, FIELD_BITS, AT(missed), .use = FIELD_SHOWN, NAMES(budget_key_names)},

@@ -41,6 +41,10 @@ static void add_outcome(double *sums, const struct trace *trace) {
 }
 
 static void add_cost(double *sums, const struct trace *trace) {
+    if (isfinite(trace->saved_usd)) {
+        sums[SUM_SAVED_USD] += trace->saved_usd;
+        sums[SUM_SAVINGS]++;
+    }
     if (!isfinite(trace->cost_usd)) {
         sums[SUM_UNPRICED] += trace->attempt_count > 0;
         return;

@@ -28,7 +28,9 @@ enum sum {
     SUM_ANSWER_US,     /* and their total time */
     SUM_STAGE_US,
     SUM_STAGE_CALLS = SUM_STAGE_US + TALLY_STAGES_MAX,
-    SUM_COUNT = SUM_STAGE_CALLS + TALLY_STAGES_MAX
+    SUM_SAVED_USD = SUM_STAGE_CALLS + TALLY_STAGES_MAX,
+    SUM_SAVINGS, /* calls whose saving is known */
+    SUM_COUNT
 };
 
 enum spread {

@@ -32,6 +32,7 @@ void trace_init(struct trace *trace) {
         .trimmed_tokens = NONE,
         .cost_usd = NAN,
         .wasted_usd = NAN,
+        .saved_usd = NAN,
         .in_flight = NONE,
         .queue_depth = NONE,
         .error_budget = NAN,

@@ -60,6 +60,8 @@ enum degradation {
     DEGRADATION_COUNT
 };
 #define DEGRADED_BIT(how) (1U << (how))
+/* Every attempt failed, and something else was sent in place of the error. */
+#define DEGRADED_STAND_IN (DEGRADED_BIT(DEGRADED_STALE) | DEGRADED_BIT(DEGRADED_FALLBACK_REPLY))
 extern const char *const degradation_names[DEGRADATION_COUNT];
 
 enum cache_result {
@@ -114,15 +116,17 @@ struct trace {
     struct usage usage;
     int64_t trimmed_tokens;
     double cost_usd, wasted_usd;
+    double saved_usd; /* what the answers that came from the cache had cost */
 
     const struct trace_attempt *attempts;
     size_t attempt_count;
     int64_t in_flight, queue_depth;
 
     enum cache_result cache;
-    struct span rules; /* names, with commas between */
-    unsigned degraded; /* DEGRADED_BITs */
-    unsigned missed;   /* BUDGET_BITs */
+    struct span cache_off_reason; /* where the workflow has a cache, such as "no_user" */
+    struct span rules;            /* names, with commas between */
+    unsigned degraded;            /* DEGRADED_BITs */
+    unsigned missed;              /* BUDGET_BITs */
     bool within_budget;
     /* Left out of attainment and the failure rates: the caller's own mistake, a quota refusal, or
      * a cancel made inside the budget. */

@@ -68,6 +68,7 @@ static void defaults(void **state) {
                             .json_depth = 128,
                             .head_timeout_ms = 30000,
                             .idempotency = 64 * MIB,
+                            .cache = 256 * MIB,
                             .queue = 10000,
                             .accounts = 100000};
     assert_memory_equal(&config->limits, &limits, sizeof limits);

@@ -41,7 +41,7 @@ async function completions(client, mode, model) {
 
 async function responses(client, mode, model, tools) {
   const api = client.responses;
-  const request = { model, input: PROMPT };
+  const request = { model, input: PROMPT, store: false };
   if (tools) request.tools = [{ type: "function", ...FUNCTION }];
   const ways = {
     whole: () => api.create(request),

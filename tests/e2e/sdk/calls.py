@@ -48,7 +48,7 @@ def completions(client, mode, model, tools):
 
 
 def responses(client, mode, model, tools):
-    request = {"model": model, "input": PROMPT}
+    request = {"model": model, "input": PROMPT, "store": False}
     request |= {"tools": [{"type": "function"} | FUNCTION]} if tools else {}
     if mode == "helper":
         with client.responses.stream(**request) as events:

@@ -1,0 +1,221 @@
+#include "gateway/caching.h"
+
+#include <math.h>
+
+#include "answer/assemble.h"
+#include "answer/unfold.h"
+#include "base/text.h"
+#include "gateway/deliver.h"
+
+static bool begin(struct call *call) {
+    struct trace *trace = &call->trace;
+    bool reads;
+    if ((trace->cache_off_reason = span_of(cache_key_obstacle(call, &reads))).at)
+        return false;
+    struct cache_key key = {.tenant = trace->tenant, .workflow = trace->workflow};
+    if (!cache_key_make(call, NULL, &key.digest) ||
+        !(call->caching = arena_alloc(&call->arena, sizeof *call->caching))) {
+        trace->cache_off_reason = SPAN("no_memory");
+        return false;
+    }
+    *call->caching = (struct caching){
+        .claim = {.loop = call->worker->loop, .wake = &call->task, .key = key},
+        .reads = reads,
+        .inputs = inputs_new(call),
+    };
+    trace->cache = CACHE_MISS;
+    return true;
+}
+
+/* A response repeats these two from its request, and the caller must not see another's. */
+static struct span readdress(struct call *call, struct span body, struct buf *out) {
+    static const char *const echoed[][2] = {{"user", "null"}, {"metadata", "{}"}};
+    const struct jnode *request = call_request_json(call);
+    const struct jnode *reply = jdoc_scan(&call->worker->reply_doc, body);
+    struct jedit edit;
+    struct span parts[JEDIT_PARTS_MAX];
+    jedit_init(&edit, body, call->body.len + KIB);
+    for (size_t i = 0; i < COUNT(echoed); i++) {
+        const struct jnode *old = jnode_get(reply, echoed[i][0]);
+        const struct jnode *own = jnode_get(request, echoed[i][0]);
+        if (old)
+            buf_add(jedit_replace(&edit, old), own ? jnode_raw(own) : span_of(echoed[i][1]));
+    }
+    size_t count = reply ? jedit_finish(&edit, parts) : 0;
+    for (size_t i = 0; i < count; i++)
+        buf_add(out, parts[i]);
+    jedit_free(&edit);
+    return count && !out->failed ? buf_span(out) : SPAN_NONE;
+}
+
+/* In the form that the client asked for. Valid within this task; absent without memory. */
+static struct span shape_answer(struct call *call, struct span body) {
+    struct worker *worker = call->worker;
+    buf_clear(&worker->translated);
+    if (call->route == ROUTE_RESPONSES)
+        body = readdress(call, body, &worker->translated);
+    if (!call->facts.stream || call->route == ROUTE_EMBEDDINGS || !body.at)
+        return body;
+    const struct jnode *whole = jdoc_scan(&worker->reply_doc, body);
+    buf_clear(&worker->output);
+    unfold_reply(call->route, whole, call->facts.wants_usage, &worker->output);
+    return whole && !worker->output.failed ? buf_span(&worker->output) : SPAN_NONE;
+}
+
+static bool serve(struct call *call, const struct recording *found, enum cache_result result) {
+    struct trace *trace = &call->trace;
+    struct span answer = shape_answer(call, found->body);
+    if (!answer.at)
+        return false;
+    trace->model = arena_copy(&call->arena, found->model);
+    trace->served_model = arena_copy(&call->arena, found->served_model);
+    trace->cache = result;
+    trace->cost_usd = trace->wasted_usd = 0;
+    trace->saved_usd = result == CACHE_STALE ? NAN : found->cost_usd;
+    if (result == CACHE_STALE) {
+        trace->status = CALL_OK; /* error_code stays, to say why */
+        trace->degraded &= ~DEGRADED_BIT(DEGRADED_FAILOVER);
+        trace->degraded |= DEGRADED_BIT(DEGRADED_STALE);
+        deliver_status(call, "degraded");
+    }
+    deliver_ready_answer(call, answer, clock_now());
+    return true;
+}
+
+/* Takes the reference, and accepts NULL. */
+static bool serve_found(struct call *call, struct recording *found, enum cache_result result) {
+    bool served = found && serve(call, found, result);
+    recording_release(found);
+    return served;
+}
+
+static bool serve_inputs(struct call *call, int64_t since, int64_t now, enum cache_result result) {
+    struct recording reply = {0};
+    return inputs_find(call, since, now, &reply) && serve(call, &reply, result);
+}
+
+/* A follower gets the answer only once that is whole. One that fails without a first token cannot
+ * wait for that, and keeps half of its time to ask for itself. */
+static int64_t end_of_patience(const struct call *call) {
+    const struct budget *budget = &call->budget;
+    bool is_hurried = call->trace.upstream_stream && budget->on_late == LATE_FAIL;
+    return is_hurried && budget->max_ttft_ms != NONE
+               ? clock_after_ms(call->zero, budget->max_ttft_ms / 2)
+               : NEVER;
+}
+
+static enum looked look_exactly(struct call *call, int64_t now, int64_t *due) {
+    struct caching *c = call->caching;
+    struct cache *cache = call->worker->cache;
+    struct recording *found = NULL;
+    enum claim_result result =
+        c->reads ? cache_claim(cache, &c->claim, caching_since(call, now), now, &found)
+                 : CLAIM_CONFLICT;
+    if (result == CLAIM_WAIT && now < end_of_patience(call)) {
+        *due = MIN(*due, end_of_patience(call));
+        c->has_waited = true;
+        return LOOKUP_WAIT;
+    }
+    if (serve_found(call, found, CACHE_HIT))
+        return LOOKUP_SERVED;
+    if (result != CLAIM_LEAD)
+        cache_begin_alone(cache, &c->claim);
+    c->is_making = true;
+    return LOOKUP_MISS;
+}
+
+enum looked caching_look(struct call *call, int64_t now, int64_t *due) {
+    if (!call->caching && !begin(call))
+        return LOOKUP_MISS;
+    struct caching *c = call->caching;
+    enum looked lookup = c->is_making ? LOOKUP_MISS : look_exactly(call, now, due);
+    if (lookup == LOOKUP_MISS && c->inputs && c->reads) {
+        if (serve_inputs(call, caching_since(call, now), now, CACHE_HIT))
+            lookup = LOOKUP_SERVED;
+        else
+            inputs_narrow(call);
+    }
+    if (lookup == LOOKUP_SERVED && c->is_making)
+        cache_end_flight(call->worker->cache, &c->claim, NULL, false);
+    return lookup;
+}
+
+struct recording *caching_put(struct call *call, const struct digest *key,
+                              struct recording *parts) {
+    const struct cache_settings *settings = &call->budget.cache;
+    struct claim *claim = &call->caching->claim;
+    struct cache_key place = {*key, claim->key.tenant, claim->key.workflow};
+    parts->made_at = clock_now();
+    parts->kept_until =
+        clock_after_ms(parts->made_at, settings->ttl_ms + MAX(settings->stale_if_error_ms, 0));
+    struct recording *recording = recording_new(parts);
+    if (recording)
+        cache_put(call->worker->cache, &place, recording, claim,
+                  (size_t)call->config->limits.cache);
+    return recording;
+}
+
+/* A stream is assembled beside its relay. One that outgrows the cache is given up. */
+static struct recording *keep_whole(struct call *call, struct recording *parts, struct span whole) {
+    struct assembly *copy = call->attempt->pipeline.copy;
+    struct buf assembled = buf_with_limit((size_t)call->config->limits.cache);
+    if (!whole.at && copy && assembly_write(copy, &call->worker->reply_doc, &assembled))
+        whole = buf_span(&assembled);
+    parts->body = whole;
+    struct recording *kept =
+        whole.at ? caching_put(call, &call->caching->claim.key.digest, parts) : NULL;
+    buf_free(&assembled);
+    return kept;
+}
+
+bool caching_keep(struct call *call, struct span *whole) {
+    struct caching *c = call->caching;
+    if (!c)
+        return true;
+    const struct attempt *attempt = call->attempt;
+    struct usage usage = attempt_usage(attempt);
+    struct span served = call_keep_text(call, attempt->reply.model, IDENTIFIER_MAX);
+    struct recording parts = {.cost_usd = cost_of_usage(&attempt->model->price, &usage),
+                              .model = call->trace.model,
+                              .served_model = text_is_identifier(served) ? served : SPAN_NONE};
+    bool is_fit =
+        attempt->outcome == OUTCOME_OK && !call->trace.degraded && !attempt->reply.has_tool_call;
+    if (c->inputs && !inputs_join(call, is_fit ? &parts : NULL, whole))
+        return false;
+    struct recording *kept = is_fit && !c->inputs ? keep_whole(call, &parts, *whole) : NULL;
+    /* Without an answer to share, the followers ask side by side rather than one after another. */
+    cache_end_flight(call->worker->cache, &c->claim, kept, false);
+    recording_release(kept);
+    return true;
+}
+
+bool caching_answer_stale(struct call *call) {
+    struct caching *c = call->caching;
+    int64_t window_ms = call->budget.cache.stale_if_error_ms;
+    if (!c || !c->reads || window_ms == NONE || call->committed || call->trace.counted_apart)
+        return false;
+    int64_t now = clock_now(), since = caching_since(call, now) - window_ms * NS_PER_MS;
+    if (c->inputs)
+        return serve_inputs(call, since, now, CACHE_STALE);
+    return serve_found(call, cache_get(call->worker->cache, &c->claim.key.digest, since, now),
+                       CACHE_STALE);
+}
+
+void caching_step_aside(struct call *call) {
+    if (call->caching)
+        cache_end_flight(call->worker->cache, &call->caching->claim, NULL, true);
+}
+
+void caching_end(struct call *call) {
+    struct caching *c = call->caching;
+    if (!c)
+        return;
+    if (c->is_making) { /* after two leaders have failed, nobody waits for a third */
+        bool hands_over = !c->has_waited || call->trace.status == CALL_CANCELLED;
+        cache_end_flight(call->worker->cache, &c->claim, NULL, hands_over);
+    }
+    if (c->is_making || c->has_waited)
+        cache_release(call->worker->cache, &c->claim);
+    inputs_free(c->inputs);
+    call->caching = NULL;
+}
