@@ -2,7 +2,7 @@
 #include "gateway/call.h"
 
 /* After a rate limit that names no time, races keep away for this long. */
-enum { BUSY_MS = 1000 };
+enum { BUSY_MS = 1000, LONGEST_BUSY_MS = 60000 };
 
 static void note_sign(const struct attempt *attempt, enum sign sign, int64_t now) {
     const struct model *model = attempt->model;
@@ -98,6 +98,7 @@ void learn_end(struct attempt *attempt) {
     note_sign(attempt, attempt->content_at ? SIGN_BROKE : SIGN_FAILED, now);
     const struct upstream_error *error = &attempt->error;
     if (error->class == ERROR_RATE_LIMIT || error->retry_after_ms != NONE)
-        health_note_busy(plan_health(attempt->call, attempt->model), attempt->target.replica,
-                         clock_after_ms(now, MAX(error->retry_after_ms, BUSY_MS)));
+        health_note_busy(
+            plan_health(attempt->call, attempt->model), attempt->target.replica,
+            clock_after_ms(now, MIN(MAX(error->retry_after_ms, BUSY_MS), LONGEST_BUSY_MS)));
 }

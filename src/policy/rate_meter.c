@@ -6,6 +6,7 @@ enum {
     FADE_S = 15,           /* the headroom is about this many seconds of foreground */
     UNTRIED_IN_FLIGHT = 8, /* background requests, until a reply has shown the limits */
     PAUSE_MS = 1000,
+    LONGEST_PAUSE_MS = 60000, /* a longer one may be about one key or model only */
     SOON_MS = 50,
 };
 #define LEAST_HEADROOM 0.1
@@ -135,7 +136,8 @@ void rate_meter_leave(struct rate_meter *meter, const struct ticket *ticket,
         add(&meter->configured[RATE_TOKENS],
             cost_of(ticket, RATE_TOKENS) - (double)(end->input_tokens + end->output_tokens));
     if (end->throttled && now >= meter->background_paused_until) {
-        meter->background_paused_until = clock_after_ms(now, MAX(end->retry_after_ms, PAUSE_MS));
+        meter->background_paused_until =
+            clock_after_ms(now, MIN(MAX(end->retry_after_ms, PAUSE_MS), LONGEST_PAUSE_MS));
         if (meter->background_in_flight && !rate_meter_has_limits(meter))
             meter->background_limit = fmax((double)meter->background_in_flight / 2, 1);
     } else if (end->completed && meter->background_limit) {

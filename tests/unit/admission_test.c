@@ -218,6 +218,17 @@ static void bulk_takes_what_chat_leaves_of_a_rate_limit(void **state) {
     }
 }
 
+static void one_long_retry_after_does_not_stop_bulk_for_a_day(void **state) {
+    (void)state;
+    struct rate_meter meter = {0};
+    struct ticket bulk = {.class = CLASS_BACKGROUND};
+    rate_meter_enter(&meter, &bulk, EPOCH);
+    rate_meter_leave(&meter, &bulk,
+                     &(struct ticket_end){.throttled = true, .retry_after_ms = 86400000}, EPOCH);
+    assert_true(rate_meter_wait(&meter, &bulk, false, EPOCH + 59 * NS_PER_S) > 0);
+    assert_int_equal(rate_meter_wait(&meter, &bulk, false, EPOCH + 61 * NS_PER_S), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(chat_keeps_its_budget_at_noon),
@@ -228,6 +239,7 @@ int main(void) {
         cmocka_unit_test(goodput_holds_under_overload),
         cmocka_unit_test(tenants_are_served_by_weight_whatever_their_prompts),
         cmocka_unit_test(background_is_never_starved),
+        cmocka_unit_test(one_long_retry_after_does_not_stop_bulk_for_a_day),
         cmocka_unit_test(bulk_takes_what_chat_leaves_of_a_rate_limit)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
