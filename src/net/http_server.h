@@ -32,7 +32,7 @@ struct http_exchange;
 struct http_server;
 
 struct http_server_options {
-    void (*handle)(void *context, struct http_exchange *exchange);
+    void (*handle)(void *context, struct http_exchange *x);
     /* May be NULL. Asked after a head whose body has not all come with it. */
     bool (*wants_body)(void *context, const struct http_head *head);
     void *context;
@@ -56,26 +56,25 @@ void http_server_cut_off(struct http_server *server);
 void http_server_free(struct http_server *server);
 
 /* Valid until release. The head and body go earlier with http_exchange_drop_request. */
-const struct http_request *http_exchange_request(const struct http_exchange *exchange);
-void http_exchange_drop_request(struct http_exchange *exchange);
+const struct http_request *http_exchange_request(const struct http_exchange *x);
+void http_exchange_drop_request(struct http_exchange *x);
 /* Posts `wake` when the client leaves, and when the backlog has all been sent. */
-void http_exchange_watch(struct http_exchange *exchange, struct task *wake);
-bool http_exchange_is_gone(const struct http_exchange *exchange);
+void http_exchange_watch(struct http_exchange *x, struct task *wake);
+bool http_exchange_is_gone(const struct http_exchange *x);
 /* Whether the response has ended, and all of it went out before the client left. */
-bool http_exchange_was_delivered(const struct http_exchange *exchange);
+bool http_exchange_was_delivered(const struct http_exchange *x);
 /* Bytes that the client has not taken yet. While there are any, stop producing. */
-size_t http_exchange_backlog(const struct http_exchange *exchange);
+size_t http_exchange_backlog(const struct http_exchange *x);
 
 /* `headers` is whole lines, each ending in CRLF, without the framing ones. All bytes are sent or
  * copied before these return. Once the client has gone they do nothing. */
-void http_respond(struct http_exchange *exchange, int status, struct span headers,
-                  struct span body);
-void http_stream_start(struct http_exchange *exchange, int status, struct span headers,
-                       struct span data, bool last);
-void http_stream_write(struct http_exchange *exchange, struct span data, bool last);
+void http_respond(struct http_exchange *x, int status, struct span headers, struct span body);
+void http_stream_start(struct http_exchange *x, int status, struct span headers, struct span data,
+                       bool last);
+void http_stream_write(struct http_exchange *x, struct span data, bool last);
 
 /* A finished response is still delivered. An unfinished one is cut, so that it cannot look whole.
  */
-void http_exchange_release(struct http_exchange *exchange);
+void http_exchange_release(struct http_exchange *x);
 /* Drops the backlog and the connection, as if the client had gone. Release it all the same. */
-void http_exchange_abort(struct http_exchange *exchange);
+void http_exchange_abort(struct http_exchange *x);

@@ -56,9 +56,9 @@ bool listener_open(const char *host, int *port, int *fds, size_t count, struct e
     if (problem)
         return FAIL(error, "cannot listen on %s: %s", host, gai_strerror(problem));
     struct addrinfo *chosen = found;
-    while (chosen && chosen->ai_family != AF_INET) /* more clients reach localhost over IPv4 */
+    while (chosen->ai_family != AF_INET && chosen->ai_next) /* more clients reach IPv4 */
         chosen = chosen->ai_next;
-    problem = bind_all(chosen ? chosen : found, port, fds, count);
+    problem = bind_all(chosen->ai_family == AF_INET ? chosen : found, port, fds, count);
     freeaddrinfo(found);
     return !problem || FAIL(error, "cannot listen on %s:%s: %s", host, service, strerror(problem));
 }
