@@ -6,7 +6,6 @@ import base64
 import random
 import re
 import resource
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,7 @@ import tiktoken
 from tiktoken_ext import openai_public  # type: ignore[import-untyped]
 
 MEGABYTE = 1_000_000
-ROUNDS = 5
+ROUNDS = 5  # the best counts, since other work on the machine only adds time
 REPEATS = 3  # in one process, so that loading the ranks is a small part of its time
 GROWTH_MAX = 8  # for four times the length; quadratic time would give 16
 SCRIPTS = {"Korean": " ?[가-힣]+", "Chinese": "[一-鿿]+|[,。]"}
@@ -70,7 +69,7 @@ def run_pacer(name: str, text: str) -> tuple[int, float]:
 
 
 def pacer_seconds(name: str, text: str) -> float:
-    return statistics.median(run_pacer(name, text)[1] for _ in range(ROUNDS))
+    return min(run_pacer(name, text)[1] for _ in range(ROUNDS))
 
 
 def tiktoken_seconds(encoding: tiktoken.Encoding, text: str) -> float:
@@ -79,7 +78,7 @@ def tiktoken_seconds(encoding: tiktoken.Encoding, text: str) -> float:
         started = time.process_time()
         encoding.encode_ordinary(text)
         samples.append(time.process_time() - started)
-    return statistics.median(samples)
+    return min(samples)
 
 
 def compare(name: str, all_texts: dict[str, str]) -> bool:

@@ -35,8 +35,9 @@ static uint64_t entry_at(const struct merger *m, uint32_t left) {
     return rank == LEXICON_ABSENT ? NO_PAIR : (uint64_t)rank << 32 | left;
 }
 
+/* Stopping where nothing changes would cost more in mispredicted branches than it saves. */
 static void enter(struct merger *m, uint32_t place, uint64_t entry) {
-    for (size_t i = (size_t)m->len + place; i && m->entries[i] != entry; i /= 2) {
+    for (size_t i = (size_t)m->len + place; i; i /= 2) {
         m->entries[i] = entry;
         entry = MIN(entry, m->entries[i ^ 1]);
     }

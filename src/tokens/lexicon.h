@@ -9,6 +9,9 @@ enum { LEXICON_KEY_MAX = (1 << 11) - 1, LEXICON_VALUE_MAX = (1 << 21) - 1 };
 struct lexicon {
     struct lexicon_slot *slots;
     size_t slot_count, room;
+    /* Two small tables answer most lookups without a trip to the large one. */
+    uint32_t *pairs;  /* the value plus one, for each key of two bytes */
+    uint8_t *marks;   /* a bit for each key, at the slot where its search starts */
     struct buf tails; /* what does not fit in a slot */
 };
 
