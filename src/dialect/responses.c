@@ -156,6 +156,7 @@ static void read_event(struct reply *reply, struct reply_step *step) {
 }
 
 static void read_whole(struct reply *reply, struct reply_step *step) {
+    static const char *const given_up[] = {"failed", "cancelled"};
     const struct jnode *output = jnode_get(step->json, "output");
     const struct jnode *status = jnode_get(step->json, "status");
     read_outcome(reply, step->json);
@@ -167,7 +168,7 @@ static void read_whole(struct reply *reply, struct reply_step *step) {
             reply_add_content(reply, step, is_message ? CONTENT_TEXT : CONTENT_REASONING,
                               jnode_get(part, "text"));
     }
-    if (jnode_is(status, "failed") || jnode_is(status, "cancelled"))
+    if (jnode_index(status, given_up, COUNT(given_up)) != NONE)
         reply_break(step, "it gave up on the answer (status failed or cancelled)");
     else if (!jnode_has_type(output, J_ARRAY) && !status)
         reply_break(step, "its reply has no output");

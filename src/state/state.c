@@ -122,26 +122,7 @@ static bool add_records(struct state *state, const struct state *previous) {
     return whole;
 }
 
-struct state *state_new(const struct config *config, const struct state *previous) {
-    struct state *state = calloc(1, sizeof *state);
-    if (!state)
-        return NULL;
-    state->references = 1;
-    state->config = config_hold(config);
-    if (add_commons(state, previous) && add_records(state, previous))
-        return state;
-    state_release(state);
-    return NULL;
-}
-
-struct state *state_hold(struct state *state) {
-    atomic_fetch_add_explicit(&state->references, 1, memory_order_relaxed);
-    return state;
-}
-
-void state_release(struct state *state) {
-    if (!state || --state->references)
-        return;
+static void destroy(struct state *state) {
     const struct config *config = state->config;
     for (size_t i = 0; state->upstreams && i < config->upstream_count; i++)
         release_load(state->upstreams[i]);
@@ -158,6 +139,28 @@ void state_release(struct state *state) {
     release_commons(state->commons);
     config_release(config);
     free(state);
+}
+
+struct state *state_new(const struct config *config, const struct state *previous) {
+    struct state *state = calloc(1, sizeof *state);
+    if (!state)
+        return NULL;
+    state->references = 1;
+    state->config = config_hold(config);
+    if (add_commons(state, previous) && add_records(state, previous))
+        return state;
+    destroy(state);
+    return NULL;
+}
+
+struct state *state_hold(struct state *state) {
+    atomic_fetch_add_explicit(&state->references, 1, memory_order_relaxed);
+    return state;
+}
+
+void state_release(struct state *state) {
+    if (state && --state->references == 0)
+        destroy(state);
 }
 
 void state_earn_retries(struct state *state, int64_t now) {
