@@ -10,14 +10,21 @@ enum {
     COLUMN_PROMPT,
     COLUMN_MESSAGES,
     COLUMN_SYSTEM,
+    COLUMN_PACER,
     COLUMN_MAX_TOKENS,
     COLUMN_EXPECT,
     COLUMN_EXPECT_KINDS,
     COLUMN_COUNT = COLUMN_EXPECT_KINDS + EXPECT_KIND_COUNT
 };
-static const char *const columns[COLUMN_COUNT] = {
-    "prompt|text", "messages",       "system",      "maxtokens|outputtokens|outputlength",
-    "expect",      "expectcontains", "expectregex", "expectjson"};
+static const char *const columns[COLUMN_COUNT] = {"prompt|text",
+                                                  "messages",
+                                                  "system",
+                                                  "pacer",
+                                                  "maxtokens|outputtokens|outputlength",
+                                                  "expect",
+                                                  "expectcontains",
+                                                  "expectregex",
+                                                  "expectjson"};
 static const struct row_layout layout = {
     columns, COLUMN_COUNT, 1U << COLUMN_PROMPT | 1U << COLUMN_MESSAGES, "prompt or messages"};
 
@@ -26,6 +33,13 @@ static bool is_conversation(struct span text) {
     bool is_list = jnode_has_type(jnode_first(jdoc_scan(&doc, text)), J_OBJECT);
     jdoc_free(&doc);
     return is_list;
+}
+
+static bool is_object(struct span text) {
+    struct jdoc doc = {.max_depth = 128};
+    bool found = jnode_has_type(jdoc_scan(&doc, text), J_OBJECT);
+    jdoc_free(&doc);
+    return found;
 }
 
 /* What is wrong with the row, or NULL. */
@@ -40,6 +54,8 @@ static const char *problem_of(const struct row_cell *cells, enum route route) {
         return "the prompt must be a string; a conversation goes in messages";
     if (messages.at && !is_conversation(messages))
         return "messages must be a JSON list of objects";
+    if (cells[COLUMN_PACER].text.at && !is_object(cells[COLUMN_PACER].text))
+        return "pacer must be a JSON object";
     if ((route == ROUTE_COMPLETIONS || route == ROUTE_EMBEDDINGS) &&
         (messages.at || cells[COLUMN_SYSTEM].text.at))
         return "this route takes a plain prompt, without messages or system";
@@ -87,6 +103,7 @@ static bool read_prompt(struct prompts *prompts, const struct rows *rows, enum r
             (struct prompt){.text = arena_copy(memory, cells[COLUMN_PROMPT].text),
                             .system = arena_copy(memory, cells[COLUMN_SYSTEM].text),
                             .messages = arena_copy(memory, span_trim(cells[COLUMN_MESSAGES].text)),
+                            .pacer = arena_copy(memory, cells[COLUMN_PACER].text),
                             .max_tokens = NONE,
                             .line = rows->line};
     if (!prompt || memory->failed)

@@ -8,6 +8,7 @@
 struct prompt {
     struct span text, system; /* either may be absent */
     struct span messages;     /* a JSON array, in place of `text` */
+    struct span pacer;        /* a JSON object for the body's member of that name, or absent */
     int64_t max_tokens;       /* or NONE */
     int64_t line;
     struct expect expect;

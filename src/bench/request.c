@@ -102,6 +102,8 @@ static void write_body(struct body *body, enum kind kind) {
         add_text(body);
     if (route != ROUTE_EMBEDDINGS)
         add_options(body, route, kind);
+    if (body->order->prompt && body->order->prompt->pacer.at && begin(body, "pacer"))
+        buf_add(body->out, body->order->prompt->pacer);
     JNODE_EACH_KEY(key, body->extra) {
         if (jnode_is_set(jnode_value(key))) /* null takes a member away */
             buf_printf(body->out, "%c%.*s:%.*s", body->out->len ? ',' : '{',
