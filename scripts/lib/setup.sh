@@ -109,6 +109,7 @@ BUILD_NEEDS=(
     "library:sqlite3 libsqlite3-dev"
     "library:libutf8proc libutf8proc-dev"
     "library:libpcre2-8 libpcre2-dev"
+    "library:libxml-2.0 libxml2-dev"
     "llhttp:llhttp libllhttp-dev node-llhttp"
 )
 

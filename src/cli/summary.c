@@ -54,6 +54,7 @@ static const struct section sections[] = {
     {"Tokens and cost",
      {{"mean in", "input_tokens.mean", human_count},
       {"mean out", "output_tokens.mean", human_count},
+      {"trimmed", "trimmed_tokens", human_count},
       {"out/s per user", "user_tokens_per_s", human_rate},
       {"cost", "cost_usd", human_usd},
       {"per success", "cost_per_success", human_usd},

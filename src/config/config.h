@@ -100,12 +100,24 @@ struct wording {
     const char *text;
 };
 
+struct name_list {
+    const char **names;
+    size_t count;
+};
+
+struct context_settings {
+    int64_t max_items, max_tool_result_tokens;
+    struct name_list tools;             /* none means all */
+    const struct model *summarize_with; /* or NULL */
+    int64_t summary_timeout_ms;
+};
+
 struct accept;
 
 enum prompt_cache { PROMPT_CACHE_OFF, PROMPT_CACHE_AUTO };
 enum on_late { LATE_WAIT, LATE_FAIL };
 enum on_deadline { DEADLINE_FAIL, DEADLINE_TRUNCATE };
-enum on_oversize { OVERSIZE_REJECT };
+enum on_oversize { OVERSIZE_REJECT, OVERSIZE_PACK };
 
 /* What a workflow sets for its calls. Copying it by value is safe while the snapshot is held. */
 struct budget {
@@ -128,6 +140,7 @@ struct budget {
     enum prompt_cache prompt_cache;
     const struct accept *accept; /* or NULL */
     struct classify classify;
+    struct context_settings context;
     struct fallback_reply fallback_reply;
     struct cache_settings cache;
     const struct wording *messages;
@@ -141,11 +154,6 @@ const char *budget_message(const struct budget *budget, struct span stage_or_cod
 enum level { LEVEL_LOW, LEVEL_MEDIUM, LEVEL_HIGH, LEVEL_COUNT };
 #define LEVEL_BIT(level) (1U << (level))
 extern const char *const level_names[LEVEL_COUNT];
-
-struct name_list {
-    const char **names;
-    size_t count;
-};
 
 /* All that are set must hold. An empty set or list is not set. */
 struct conditions {

@@ -178,14 +178,22 @@ bool finish_webhook(struct reader *reader, const struct node *map, void *target)
     return webhook->origin || REFUSE_KEY(reader, map, "url", "%s", reader->error->message);
 }
 
-bool finish_classify(struct reader *reader, const struct node *map, void *target) {
-    const struct model *model = ((struct classify *)target)->model;
+static bool check_converses(struct reader *reader, const struct node *map, const char *key,
+                            const struct model *model, const char *task) {
     return !model ||
            (model->upstream->routes & (ROUTE_BIT(ROUTE_CHAT) | ROUTE_BIT(ROUTE_MESSAGES))) ||
-           REFUSE_KEY(
-               reader, map, "model",
-               "model \"%s\" cannot classify, as upstream \"%s\" serves neither chat nor messages",
-               model->name, model->upstream->name);
+           REFUSE_KEY(reader, map, key,
+                      "model \"%s\" cannot %s, as upstream \"%s\" serves neither chat nor messages",
+                      model->name, task, model->upstream->name);
+}
+
+bool finish_classify(struct reader *reader, const struct node *map, void *target) {
+    return check_converses(reader, map, "model", ((struct classify *)target)->model, "classify");
+}
+
+bool finish_context(struct reader *reader, const struct node *map, void *target) {
+    return check_converses(reader, map, "summarize_with",
+                           ((struct context_settings *)target)->summarize_with, "summarize");
 }
 
 bool finish_workflow(struct reader *reader, const struct node *map, void *target) {

@@ -21,7 +21,7 @@ const char *const level_names[LEVEL_COUNT] = {"low", "medium", "high"};
 static const char *const prompt_cache_names[] = {"off", "auto"};
 static const char *const on_late_names[] = {"wait", "fail"};
 static const char *const on_deadline_names[] = {"fail", "truncate"};
-static const char *const on_oversize_names[] = {"reject"};
+static const char *const on_oversize_names[] = {"reject", "pack"};
 static const char *const class_names[] = {"realtime", "interactive", "background"};
 static const char *const webhook_format_names[] = {"json", "slack"};
 
@@ -142,6 +142,21 @@ static const struct key classify_keys[] = {
 };
 static const struct section classify_section = {KEYS(classify_keys), .finish = finish_classify};
 
+static const struct key context_keys[] = {
+    {"max_items", KEY_COUNT, FIELD(context_settings, max_items),
+     .about = "The most context items that are sent", RANGE(0, 1000000)},
+    {"max_tool_result_tokens", KEY_COUNT, FIELD(context_settings, max_tool_result_tokens),
+     .about = "The length that each tool result is cut to", RANGE(16, 1000000000)},
+    {"tools", KEY_TEXTS, FIELD(context_settings, tools),
+     .about = "The only tools that a request may offer", RANGE(1, 256),
+     .refine = refine_identifier},
+    {"summarize_with", KEY_REFERENCE, FIELD(context_settings, summarize_with),
+     .about = "The model that condenses dropped turns", .collection = COLLECTION_MODELS},
+    {"summary_timeout_ms", KEY_COUNT, FIELD(context_settings, summary_timeout_ms),
+     .about = "How long to wait for its summary", .fallback = "10000", MILLISECONDS},
+};
+static const struct section context_section = {KEYS(context_keys), .finish = finish_context};
+
 static const struct key fallback_reply_keys[] = {
     {"text", KEY_TEXT, FIELD(fallback_reply, text), .about = "The answer", .required = true},
     {"notify", KEY_REFERENCE, FIELD(fallback_reply, notify), .about = "The webhook to tell",
@@ -200,6 +215,8 @@ static const struct key budget_keys[] = {
     {"on_oversize", KEY_CHOICE, FIELD(budget, on_oversize),
      .about = "What to do with input beyond max_input_tokens", .fallback = "reject",
      CHOICES(on_oversize_names)},
+    {"context", KEY_SECTION, FIELD(budget, context), .about = "What is taken out of requests",
+     .section = &context_section},
     {"instructions", KEY_TEXT, FIELD(budget, instructions),
      .about = "An addition to the system prompt"},
     {"class", KEY_CHOICE, FIELD(budget, class), .about = "Its calls' order in the queue",

@@ -31,6 +31,9 @@ static bool is_priced(const struct reader *reader, const struct budget *budget,
             return false;
     if (budget->classify.model && !has_price(budget->classify.model, "the classify model", error))
         return false;
+    const struct model *summarizer = budget->context.summarize_with;
+    if (summarizer && !has_price(summarizer, "the summarize_with model", error))
+        return false;
     return budget->model_count || any_request_has_price(reader, error);
 }
 
@@ -89,6 +92,9 @@ static const struct model *unpriced_model(const struct config *config, const str
     for (size_t i = 0; takes_any && i < config->model_count; i++)
         if (isnan(config->models[i].price.input))
             return &config->models[i];
+    const struct model *summarizer = budget->context.summarize_with;
+    if (summarizer && isnan(summarizer->price.input))
+        return summarizer;
     const struct model *classifier = budget->classify.model;
     return classifier && isnan(classifier->price.input) ? classifier : NULL;
 }

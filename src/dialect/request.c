@@ -1,7 +1,7 @@
 #include "dialect/request.h"
 
-#include "base/text.h"
 #include "dialect/dialect.h"
+#include "dialect/pacer_member.h"
 #include "tokens/estimate.h"
 #include "json/write.h"
 
@@ -48,13 +48,12 @@ bool request_read(enum route route, const struct jnode *body, struct request_fac
     facts->stream = jnode_has_type(members.at[M_STREAM], J_TRUE);
     if (!members_check(&members, error))
         return false;
-    if (members.at[M_PACER]) {
-        struct span member = text_clip(jnode_inner(jnode_first_key(members.at[M_PACER])), 64);
-        return FAIL(error, "The body member \"pacer%s%.*s\" is unknown. Remove it.",
-                    member.at ? "." : "", SPAN_ARG(member));
-    }
+    if (members.at[M_PACER] && !pacer_member_check(route, members.at[M_PACER], error))
+        return false;
     facts->has_tools = jnode_first(members.at[M_TOOLS]) || jnode_first(members.at[M_FUNCTIONS]);
-    return dialects[route]->read_request(&members, facts, error);
+    bool readable = dialects[route]->read_request(&members, facts, error);
+    pacer_member_count(members.at[M_PACER], NULL, facts);
+    return readable;
 }
 
 void request_count(enum route route, const struct jnode *body, const struct counter *counter,
@@ -65,6 +64,7 @@ void request_count(enum route route, const struct jnode *body, const struct coun
     struct request_facts counted = {.choices = 1};
     if (!dialects[route]->read_request(&members, &counted, &(struct error){0}))
         return;
+    pacer_member_count(members.at[M_PACER], counter, &counted);
     facts->input_tokens = counted.input_tokens;
     facts->longest_input_tokens = counted.longest_input_tokens;
 }

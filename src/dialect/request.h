@@ -14,6 +14,7 @@ struct request_facts {
     int64_t input_tokens;         /* estimated; inline images and files are left out */
     int64_t longest_input_tokens; /* of one prompt, where a request holds several */
     bool json_output, has_tools, forces_tool;
+    bool has_pacer_member;
     bool has_media, has_token_ids; /* input that is not text */
     bool hosted_tools;             /* the provider runs them, so the call can act on the world */
     struct references pins;        /* to state that one provider holds */

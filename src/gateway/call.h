@@ -13,8 +13,9 @@ enum phase {
     PHASE_JOIN,     /* another call with its Idempotency-Key is in flight */
     PHASE_CLASSIFY, /* a light model is judging its difficulty */
     PHASE_LOOK_UP,  /* in the cache, where the same call may be in flight */
+    PHASE_PACK,
+    PHASE_COUNT, /* another thread is counting its input; then back to packing */
     PHASE_START,
-    PHASE_COUNT,   /* another thread is counting its input; then it starts again */
     PHASE_AWAIT,   /* a place in the queue, first content from any attempt, or the time to retry */
     PHASE_RELAY,   /* one attempt has won; its answer is passed on, or held until whole */
     PHASE_DELIVER, /* all is written, but the client has not taken it yet */
@@ -62,6 +63,7 @@ struct call {
     uint64_t matched_rules;
     int64_t prepared_at, admitted_at, answered_at;
 
+    struct packing *packing;
     struct plan plan;
     struct attempt *racers[RACERS_MAX]; /* open and without content, oldest first */
     size_t racer_count;
@@ -113,7 +115,9 @@ void terms_read_pressure(struct call *call);
 /* Applies the rules. Again once the difficulty is known. */
 void terms_choose(struct call *call);
 bool terms_need_difficulty(const struct call *call);
-/* Finds the model that the request names, if the budget lists none, and checks the input's size. */
+/* Finds the model that the request names, if the budget lists none. */
+MUST_USE bool terms_find_model(struct call *call);
+/* That, and checks the input's size. */
 MUST_USE bool terms_check(struct call *call);
 
 /* classify.c: when to be woken, or 0 once the difficulty is set. */

@@ -60,10 +60,12 @@ static struct estimate estimate_of(const struct call *call) {
     const struct model *named = config_model(call->config, call->requested_name);
     const struct model *const *models = call->budget.model_count ? call->budget.models : &named;
     size_t count = call->budget.model_count ? call->budget.model_count : named != NULL;
-    int64_t input = call->facts.input_tokens, output = likely_output(call);
-    /* A classifier costs money itself, and its verdict may bring in other models. */
+    int64_t input = tighter_limit(call->facts.input_tokens, call->budget.max_input_tokens);
+    int64_t output = likely_output(call);
+    /* An errand costs money itself, and a classifier's verdict may bring in other models. */
     struct estimate estimate = {input, input + output,
-                                .is_free = count && !terms_need_difficulty(call)};
+                                .is_free = count && !terms_need_difficulty(call) &&
+                                           !call->budget.context.summarize_with};
     for (size_t i = 0; i < count; i++) {
         const struct price *price = &models[i]->price;
         double input_usd = (double)input * price->input / 1e6;

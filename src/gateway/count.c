@@ -170,6 +170,19 @@ bool count_input(struct call *call) {
     return !call->count.chore;
 }
 
+void count_adopt(struct call *call, const struct counter *counter,
+                 const struct request_facts *facts, int64_t estimated) {
+    bool stream = call->facts.stream;
+    call->facts = *facts;
+    call->facts.stream = stream;
+    add_size(&call->facts, counter_text(counter, instructions_of(call)));
+    if (call->count.lesson.estimated)
+        prepare_lesson(call);
+    if (call->count.lesson.estimated)
+        call->count.lesson.estimated =
+            estimated + estimate_tokens(estimate_text(instructions_of(call)));
+}
+
 void count_learn(const struct attempt *attempt) {
     const struct call *call = attempt->call;
     bool sent_the_request = attempt->target.candidate && attempt->target.reason != REASON_RESUME;

@@ -61,6 +61,10 @@ static void add_outcome(struct buf *headers, struct call *call) {
     buf_add(headers, SPAN("\r\n"));
     http_add_header(headers, SPAN("x-pacer-cache"), span_of(cache_result_names[trace->cache]));
     add_degraded(headers, trace->degraded);
+    if (trace->trimmed_tokens != NONE)
+        buf_printf(headers, "x-pacer-trimmed-tokens: %lld\r\n", (long long)trace->trimmed_tokens);
+    if (trace->context_dropped.len)
+        add_name_header(headers, "x-pacer-context-dropped", trace->context_dropped);
     if (call->attempt && !(trace->degraded & DEGRADED_STAND_IN))
         buf_add(headers, buf_span(&call->attempt->headers));
     add_server_timing(headers, call);

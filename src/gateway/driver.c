@@ -6,6 +6,7 @@
 #include "gateway/door.h"
 #include "gateway/errand.h"
 #include "gateway/gateway.h"
+#include "gateway/packing.h"
 #include "gateway/relay.h"
 #include "policy/budget.h"
 
@@ -21,6 +22,7 @@ static enum phase fail(struct call *call) {
 
 static enum phase cancel(struct call *call) {
     errand_end(call, OUTCOME_CANCELLED, NULL);
+    packing_end(call);
     contest_end(call, OUTCOME_CANCELLED);
     call->trace.status = CALL_CANCELLED;
     call->trace.error_code = SPAN_NONE;
@@ -85,30 +87,44 @@ static enum phase step_classify(struct call *call) {
 
 static enum phase step_look_up(struct call *call) {
     if (call->budget.cache.ttl_ms == NONE || call->counting)
-        return PHASE_START;
+        return PHASE_PACK;
     if (http_exchange_is_gone(call->exchange))
         return cancel(call);
     int64_t now = clock_now(), deadline = clock_after_ms(call->zero, call->budget.max_total_ms);
     int64_t due = deadline;
     enum looked lookup = caching_look(call, now, &due);
     if (lookup != LOOKUP_WAIT)
-        return lookup == LOOKUP_SERVED ? PHASE_DELIVER : PHASE_START;
+        return lookup == LOOKUP_SERVED ? PHASE_DELIVER : PHASE_PACK;
     return now >= deadline ? time_out(call, BUDGET_TOTAL, now) : wait_until(call, due, now);
+}
+
+static enum phase step_pack(struct call *call) {
+    if (http_exchange_is_gone(call->exchange))
+        return cancel(call);
+    if (!count_input(call))
+        return PHASE_COUNT;
+    int64_t now = clock_now(), due;
+    enum packing_news news = packing_advance(call, now, &due);
+    if (news != PACKING_WAITS)
+        return news == PACKING_DONE ? PHASE_START : fail(call);
+    struct limit limit = limit_before_content(call);
+    if (now < limit.at)
+        return wait_until(call, MIN(due, limit.at), now);
+    packing_end(call);
+    return time_out(call, limit.key, now);
 }
 
 static enum phase step_count(struct call *call) {
     if (http_exchange_is_gone(call->exchange))
         return cancel(call);
     if (count_input(call))
-        return PHASE_START;
+        return PHASE_PACK;
     int64_t now = clock_now();
     struct limit limit = limit_before_content(call);
     return now >= limit.at ? time_out(call, limit.key, now) : wait_until(call, limit.at, now);
 }
 
 static enum phase step_start(struct call *call) {
-    if (!count_input(call))
-        return PHASE_COUNT;
     if (!terms_check(call))
         return fail(call);
     int64_t now = clock_now();
@@ -241,7 +257,7 @@ static void drive(struct task *task) {
         [PHASE_AWAIT] = step_await,       [PHASE_RELAY] = step_relay,
         [PHASE_DELIVER] = step_deliver,   [PHASE_SETTLE] = step_settle,
         [PHASE_LINGER] = step_linger,     [PHASE_COUNT] = step_count,
-        [PHASE_LOOK_UP] = step_look_up};
+        [PHASE_LOOK_UP] = step_look_up,   [PHASE_PACK] = step_pack};
     struct call *call = CONTAINER_OF(task, struct call, task);
     for (;;) {
         if (call->probe)

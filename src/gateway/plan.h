@@ -18,6 +18,7 @@ enum reason {
     REASON_PROBE,
     REASON_SPILL, /* the queue for a preferred model is too slow */
     REASON_CLASSIFY,
+    REASON_SUMMARY,
     REASON_COUNT
 };
 extern const char *const reason_names[REASON_COUNT];

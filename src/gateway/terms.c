@@ -109,6 +109,10 @@ static bool check_input_size(struct call *call) {
                      tokens, most, SPAN_ARG(call->trace.workflow));
 }
 
+bool terms_find_model(struct call *call) {
+    return call->budget.model_count || find_requested_model(call);
+}
+
 bool terms_check(struct call *call) {
-    return (call->budget.model_count || find_requested_model(call)) && check_input_size(call);
+    return terms_find_model(call) && check_input_size(call);
 }

@@ -15,6 +15,7 @@ const struct column columns[] = {
     {"total_ms", COLUMN_SPREAD, SPREAD_TOTAL_US, NONE, MS, 1e-3},
     {"input_tokens", COLUMN_SPREAD, SPREAD_INPUT_TOKENS, NONE, 3, 1},
     {"output_tokens", COLUMN_SPREAD, SPREAD_OUTPUT_TOKENS, NONE, 3, 1},
+    {"trimmed_tokens", COLUMN_SUM, SUM_TRIMMED_TOKENS, NONE, 0, 1},
     {"stages", COLUMN_STAGES, SUM_STAGE_US, SUM_CALLS, MS, 1e-3},
     {"arrival_rate", COLUMN_RATE, SUM_CALLS, NONE, RATE, 1},
     {"completed_rate", COLUMN_RATE, SUM_COMPLETED, NONE, RATE, 1},

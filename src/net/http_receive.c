@@ -29,6 +29,20 @@ void http_exchange_drop_request(struct http_exchange *x) {
     x->request.method = x->request.path = x->request.query = x->request.body = SPAN_NONE;
 }
 
+bool http_exchange_replace_body(struct http_exchange *x, struct buf *body) {
+    size_t size = body->capacity;
+    int64_t growth = (int64_t)size - (int64_t)x->held;
+    int64_t others = atomic_load_explicit(&held_bodies, memory_order_relaxed);
+    if (growth > 0 && others + growth > x->server->options.held_bodies)
+        return false;
+    drop_body(x);
+    atomic_fetch_add_explicit(&held_bodies, (int64_t)size, memory_order_relaxed);
+    x->held = size;
+    x->body = buf_take(body);
+    x->request.body = buf_span(&x->body);
+    return true;
+}
+
 static void destroy(struct http_exchange *x) {
     struct http_server *server = x->server;
     socket_close(x->socket);

@@ -58,6 +58,8 @@ void http_server_free(struct http_server *server);
 /* Valid until release. The head and body go earlier with http_exchange_drop_request. */
 const struct http_request *http_exchange_request(const struct http_exchange *x);
 void http_exchange_drop_request(struct http_exchange *x);
+/* Takes `body` in place of the request's. False if `held_bodies` has no room for its growth. */
+MUST_USE bool http_exchange_replace_body(struct http_exchange *x, struct buf *body);
 /* Posts `wake` when the client leaves, and when the backlog has all been sent. */
 void http_exchange_watch(struct http_exchange *x, struct task *wake);
 bool http_exchange_is_gone(const struct http_exchange *x);

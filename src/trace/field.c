@@ -59,6 +59,7 @@ const struct field trace_fields[] = {
     {"reasoning_tokens", 47, FIELD_COUNT, AT(usage.reasoning)},
     {"usage_estimated", 48, FIELD_BOOL, AT(usage.estimated)},
     {"trimmed_tokens", 49, FIELD_COUNT, AT(trimmed_tokens)},
+    {"context_dropped", 63, FIELD_WORDS, AT(context_dropped)},
     {"cost_usd", 50, FIELD_REAL, AT(cost_usd)},
     {"wasted_usd", 51, FIELD_REAL, AT(wasted_usd)},
     {"attempts", 52, FIELD_ATTEMPTS, AT(attempts)},

@@ -32,6 +32,7 @@ static void add_outcome(double *sums, const struct trace *trace) {
     sums[SUM_SUCCESSES] +=
         trace->status == CALL_OK && !(trace->degraded & DEGRADED_BIT(DEGRADED_FALLBACK_REPLY));
     sums[SUM_RETRIED] += trace_answer_attempts(trace) > 1;
+    sums[SUM_TRIMMED_TOKENS] += (double)MAX(trace->trimmed_tokens, 0);
     sums[SUM_CACHE_LOOKUPS] += trace->cache != CACHE_OFF;
     sums[SUM_CACHE_HITS] += trace->cache == CACHE_HIT || trace->cache == CACHE_SIMILAR;
     if (completed && trace->usage.output > 0 && trace->total_us > 0) {

@@ -30,6 +30,7 @@ enum sum {
     SUM_STAGE_CALLS = SUM_STAGE_US + TALLY_STAGES_MAX,
     SUM_SAVED_USD = SUM_STAGE_CALLS + TALLY_STAGES_MAX,
     SUM_SAVINGS, /* calls whose saving is known */
+    SUM_TRIMMED_TOKENS,
     SUM_COUNT
 };
 

@@ -50,6 +50,9 @@ int64_t trace_ttft_sample_us(const struct trace *trace) {
 }
 
 size_t trace_answer_attempts(const struct trace *trace) {
-    size_t count = trace->attempt_count;
-    return count - (count && span_is(trace->attempts[0].reason, "classify"));
+    static const char *const errands[] = {"classify", "summary"};
+    size_t count = 0;
+    for (size_t i = 0; i < trace->attempt_count; i++)
+        count += span_index(trace->attempts[i].reason, errands, COUNT(errands)) == NONE;
+    return count;
 }

@@ -115,6 +115,7 @@ struct trace {
 
     struct usage usage;
     int64_t trimmed_tokens;
+    struct span context_dropped; /* percent-encoded ids, with commas between */
     double cost_usd, wasted_usd;
     double saved_usd; /* what the answers that came from the cache had cost */
 
@@ -141,5 +142,5 @@ void trace_init(struct trace *trace);
  * with its wait if that passed the target or it timed out, so that failures don't look fast. */
 int64_t trace_ttft_sample_us(const struct trace *trace);
 
-/* How many attempts were made at an answer, which leaves out a classifier. */
+/* How many attempts were made at an answer, which leaves out pacer's own requests. */
 size_t trace_answer_attempts(const struct trace *trace);

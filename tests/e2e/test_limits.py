@@ -203,7 +203,7 @@ def test_bad_bodies(serve_beside_a_stream, upstream, route):
         (start + b"} canary", "JSON"),
         (start.replace(b"canary", b"canary\xff") + b"}", "UTF-8"),
         (start + b',"mod\\u0065l":"n"}', "model"),
-        (start + b',"pacer":{"context":[]}}', "pacer"),
+        (start + b',"pacer":{"contexts":[]}}', "pacer"),
         (start + b',"p\\u0061cer":{"x":1}}', "pacer"),
         (request_body(route, model=7), "model"),
     ]:

@@ -80,7 +80,7 @@ static void stored_tags_never_change(void **state) {
         "generation_ms tpot_ms chunks icl_max_ms gaps client_wait_ms input_tokens cached_tokens "
         "cache_write_tokens cache_write_1h_tokens output_tokens reasoning_tokens usage_estimated "
         "trimmed_tokens cost_usd wasted_usd attempts in_flight queue_depth cache rules degraded "
-        "missed within_budget counted_apart error_budget key");
+        "missed within_budget counted_apart error_budget key context_dropped");
     for (unsigned tag = 1; names.len; tag++)
         assert_int_equal(field_named(span_cut(&names, ' '))->tag, tag);
     struct record record;

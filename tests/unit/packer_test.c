@@ -1,0 +1,330 @@
+/* Random conversations under every cap. The results are judged with Jansson, apart from the
+ * packer's own reading of them. */
+#include "unit.h"
+
+#include <jansson.h>
+
+#include "base/random.h"
+#include "context/packer.h"
+
+static const enum route routes[] = {ROUTE_CHAT, ROUTE_RESPONSES, ROUTE_MESSAGES};
+
+struct author {
+    struct random random;
+    enum route route;
+    json_t *list;
+    bool is_pretty;
+    int ids;
+    size_t newest_turn;
+};
+
+static int below(struct author *a, int bound) {
+    return (int)random_below(&a->random, (uint64_t)bound);
+}
+
+/* No two are the same. */
+static json_t *words(struct author *a) {
+    static const char *const some[] = {" word", " 한국어", "\n\"q\"", " 😀", " x=1;"};
+    struct buf text = buf_with_limit(KIB);
+    buf_printf(&text, "m%d", a->ids++);
+    for (int n = below(a, 25); n; n--)
+        buf_add_text(&text, some[below(a, 3) ? 0 : below(a, COUNT(some))]);
+    json_t *string = json_string(buf_text(&text));
+    buf_free(&text);
+    return string;
+}
+
+static void add(struct author *a, json_t *message) {
+    assert_int_equal(json_array_append_new(a->list, message), 0);
+}
+
+static void say(struct author *a, const char *role) {
+    const char *type = a->route == ROUTE_RESPONSES ? "input_text" : "text";
+    json_t *content =
+        below(a, 2) ? words(a) : json_pack("[{ssso}]", "type", type, "text", words(a));
+    add(a, json_pack("{ssso}", "role", role, "content", content));
+}
+
+static void think(struct author *a) {
+    if (a->route == ROUTE_RESPONSES && below(a, 2))
+        add(a, json_pack("{ssso}", "type", "reasoning", "id", words(a)));
+}
+
+static void use_tools(struct author *a) {
+    json_t *calls = json_array(), *results = json_array();
+    if (a->route == ROUTE_MESSAGES)
+        json_array_append_new(calls, json_pack("{ssso}", "type", "thinking", "thinking", words(a)));
+    for (int n = 1 + below(a, 3); n; n--) {
+        json_t *id = json_sprintf("c%d", a->ids++), *call, *result;
+        if (a->route == ROUTE_CHAT) {
+            call = json_pack("{sOs{so}}", "id", id, "function", "arguments", words(a));
+            result = json_pack("{sssoso}", "role", "tool", "tool_call_id", id, "content", words(a));
+        } else if (a->route == ROUTE_RESPONSES) {
+            call = json_pack("{sssO}", "type", "function_call", "call_id", id);
+            result = json_pack("{sssoso}", "type", "function_call_output", "call_id", id, "output",
+                               words(a));
+        } else {
+            call = json_pack("{sssO}", "type", "tool_use", "id", id);
+            result = json_pack("{sssoso}", "type", "tool_result", "tool_use_id", id, "content",
+                               words(a));
+        }
+        json_array_append_new(calls, call);
+        json_array_append_new(results, result);
+    }
+    bool user_interrupts = below(a, 4) == 0;
+    think(a);
+    if (a->route == ROUTE_MESSAGES) {
+        if (user_interrupts)
+            json_array_append_new(results, json_pack("{ssso}", "type", "text", "text", words(a)));
+        add(a, json_pack("{sssO}", "role", "assistant", "content", calls));
+        add(a, json_pack("{sssO}", "role", "user", "content", results));
+    } else if (a->route == ROUTE_CHAT) {
+        add(a, json_pack("{sssO}", "role", "assistant", "tool_calls", calls));
+        json_array_extend(a->list, results);
+    } else {
+        json_array_extend(a->list, calls);
+        if (user_interrupts)
+            say(a, "user");
+        json_array_extend(a->list, results);
+    }
+    json_decref(calls);
+    json_decref(results);
+}
+
+static void add_turn(struct author *a, bool is_answered) {
+    if (a->route != ROUTE_MESSAGES && (json_array_size(a->list) == 0 || below(a, 9) == 0))
+        say(a, "system");
+    a->newest_turn = json_array_size(a->list);
+    say(a, "user");
+    while (below(a, 5) < 2)
+        use_tools(a);
+    if (is_answered) {
+        think(a);
+        say(a, "assistant");
+    }
+}
+
+static const char *text_at(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+static bool is(const json_t *object, const char *key, const char *value) {
+    return strcmp(text_at(object, key), value) == 0;
+}
+
+static void check_chat(const json_t *list) {
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *calls = json_object_get(json_array_get(list, i), "tool_calls");
+        assert_false(is(json_array_get(list, i), "role", "tool"));
+        for (size_t c = 0; c < json_array_size(calls); c++)
+            assert_string_equal(text_at(json_array_get(calls, c), "id"),
+                                text_at(json_array_get(list, ++i), "tool_call_id"));
+    }
+}
+
+static size_t position_in(const json_t *list, const json_t *item) {
+    size_t at = 0;
+    while (at < json_array_size(list) && !json_equal(json_array_get(list, at), item))
+        at++;
+    return at;
+}
+
+static void check_responses(const json_t *list, const json_t *sent) {
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *item = json_array_get(list, i);
+        size_t partners = 0, at = position_in(sent, item);
+        for (size_t other = 0; other < json_array_size(list); other++)
+            partners += is(json_array_get(list, other), "call_id", text_at(item, "call_id"));
+        assert_true(!*text_at(item, "call_id") || partners == 2);
+        if (is(item, "type", "reasoning"))
+            assert_true(json_equal(json_array_get(list, i + 1), json_array_get(sent, at + 1)));
+        if (is(json_array_get(sent, at - 1), "type", "reasoning"))
+            assert_true(json_equal(json_array_get(list, i - 1), json_array_get(sent, at - 1)));
+    }
+}
+
+static void check_messages(const json_t *list) {
+    assert_true(is(json_array_get(list, 0), "role", "user"));
+    for (size_t i = 0; i <= json_array_size(list); i++) {
+        const json_t *before = json_object_get(json_array_get(list, i - 1), "content");
+        const json_t *parts = json_object_get(json_array_get(list, i), "content");
+        size_t answered = 0;
+        for (size_t p = 0; p < json_array_size(before); p++) {
+            if (!is(json_array_get(before, p), "type", "tool_use"))
+                continue;
+            assert_true(is(json_array_get(before, 0), "type", "thinking"));
+            assert_string_equal(text_at(json_array_get(before, p), "id"),
+                                text_at(json_array_get(parts, answered++), "tool_use_id"));
+        }
+        for (; answered < json_array_size(parts); answered++)
+            assert_false(is(json_array_get(parts, answered), "type", "tool_result"));
+    }
+}
+
+static const char *list_name(enum route route) {
+    return route == ROUTE_RESPONSES ? "input" : "messages";
+}
+
+static char *request_with(const struct author *a, json_t *list, json_t *items) {
+    json_t *body = json_pack("{sO}", list_name(a->route), list);
+    if (items)
+        json_object_set_new(body, "pacer", json_pack("{sO}", "context", items));
+    char *text = json_dumps(body, a->is_pretty ? JSON_INDENT(1) : JSON_COMPACT | JSON_ENSURE_ASCII);
+    json_decref(body);
+    return text;
+}
+
+static int64_t tokens_in(const struct pack_terms *terms, struct span body) {
+    struct jdoc doc = {.max_depth = 32};
+    struct request_facts facts;
+    const struct jnode *json = jdoc_scan(&doc, body);
+    assert_non_null(json);
+    request_count(terms->route, json, &terms->counter, &facts);
+    jdoc_free(&doc);
+    return facts.input_tokens;
+}
+
+static struct pack_terms terms_for(enum route route, int64_t cap) {
+    return (struct pack_terms){.route = route,
+                               .settings = {.max_items = NONE, .max_tool_result_tokens = NONE},
+                               .cuts_history = true,
+                               .caps = {cap},
+                               .cap_count = 1,
+                               .json_depth = 32};
+}
+
+/* System messages and the newest turn are all there; a user's message may have been added to. */
+static void check_result(const struct author *a, struct span body, bool keeps_all) {
+    json_t *request = json_loadb(body.at, body.len, JSON_REJECT_DUPLICATES, NULL);
+    const json_t *list = json_object_get(request, list_name(a->route));
+    assert_int_equal(json_object_size(request), 1);
+    if (a->route == ROUTE_CHAT)
+        check_chat(list);
+    else if (a->route == ROUTE_RESPONSES)
+        check_responses(list, a->list);
+    else
+        check_messages(list);
+    size_t count = json_array_size(list), staying = 0;
+    for (size_t i = 0; i < json_array_size(a->list); i++) {
+        const json_t *sent = json_array_get(a->list, i);
+        if (!keeps_all && i < a->newest_turn && !is(sent, "role", "system"))
+            continue;
+        staying++;
+        assert_true(is(sent, "role", "user") || position_in(list, sent) < count);
+    }
+    assert_true(count >= staying);
+    json_decref(request);
+}
+
+static enum pack_verdict check_cap(const struct author *a, const struct pack_terms *terms,
+                                   const char *text, int64_t whole, int64_t least) {
+    struct packed packed;
+    struct buf summed = buf_with_limit(MIB);
+    int64_t cap = terms->caps[0];
+    enum pack_verdict verdict = pack_request(terms, span_of(text), NULL, &packed);
+    assert_int_equal(verdict, cap >= least ? PACK_FITS : PACK_TOO_LARGE);
+    struct span body = packed.body.len ? buf_span(&packed.body) : span_of(text);
+    assert_int_equal(tokens_in(terms, body), packed.facts.input_tokens);
+    if (packed.slot.tokens) {
+        assert_true(packed.transcript.len > 0);
+        pack_add_summary(terms, body, packed.slot, span_of(text), &summed);
+        body = buf_span(&summed);
+    }
+    assert_true(verdict != PACK_FITS || tokens_in(terms, body) <= cap);
+    check_result(a, body, cap >= whole || !terms->cuts_history);
+    if (cap >= whole)
+        assert_true(packed.dropped.len == 0 && (packed.body.len == 0 || strstr(text, "pacer")));
+    if (strstr(text, "pacer"))
+        assert_true(span_contains(body, "[1] m"));
+    buf_free(&summed);
+    packed_free(&packed);
+    return verdict;
+}
+
+static int64_t tokens_under(struct pack_terms terms, int64_t cap, const char *text) {
+    struct packed packed;
+    terms.caps[0] = cap;
+    pack_request(&terms, span_of(text), NULL, &packed);
+    packed_free(&packed);
+    return packed.facts.input_tokens;
+}
+
+static void every_cap_gives_a_valid_request_or_a_refusal(void **state) {
+    (void)state;
+    size_t verdicts[2] = {0};
+    for (uint64_t seed = 0; seed < 90; seed++) {
+        struct author a = {.random = {seed}, .route = routes[seed % 3], .list = json_array()};
+        a.is_pretty = below(&a, 2);
+        for (int turns = below(&a, 7); turns >= 0; turns--)
+            add_turn(&a, turns > 0);
+        json_t *items = seed % 2 ? json_array() : NULL;
+        for (int i = 0; items && i < 5; i++)
+            json_array_append_new(items, json_pack("{sosisb}", "text", words(&a), "priority",
+                                                   below(&a, 3), "required", i == 0));
+        char *text = request_with(&a, a.list, items);
+        struct pack_terms terms = terms_for(a.route, 0);
+        terms.cuts_history = below(&a, 5) > 0;
+        terms.counter.per_mille = below(&a, 2) ? 0 : 600 + below(&a, 900);
+        terms.transcript_limit = below(&a, 2) ? 0 : KIB;
+        int64_t whole = tokens_under(terms, 1000000, text), least = tokens_under(terms, 1, text);
+        for (int64_t cap = MAX(least - 3, 1); cap < whole + 3;) {
+            terms.caps[0] = cap;
+            verdicts[check_cap(&a, &terms, text, whole, least)]++;
+            cap +=
+                cap < least + 2 || cap > whole - 3 ? 1 : 1 + below(&a, (int)MIN(whole - cap, 40));
+        }
+        free(text);
+        json_decref(items);
+        json_decref(a.list);
+    }
+    assert_true(verdicts[PACK_FITS] > 1000 && verdicts[PACK_TOO_LARGE] > 100);
+}
+
+static void a_growing_conversation_keeps_its_cut_for_several_turns(void **state) {
+    (void)state;
+    for (size_t r = 0; r < COUNT(routes); r++) {
+        struct author a = {.random = {r}, .route = routes[r], .list = json_array()};
+        struct pack_terms terms = terms_for(a.route, 5000);
+        size_t cuts = 0, moves = 0, dropped = 0;
+        for (int turn = 0; turn < 140; turn++) {
+            add_turn(&a, true);
+            char *text = request_with(&a, a.list, NULL);
+            struct packed packed;
+            assert_int_equal(pack_request(&terms, span_of(text), NULL, &packed), PACK_FITS);
+            if (packed.body.len) {
+                json_t *request = json_loads(buf_text(&packed.body), 0, NULL);
+                size_t now = json_array_size(a.list) -
+                             json_array_size(json_object_get(request, list_name(a.route)));
+                cuts++;
+                moves += now != dropped;
+                dropped = now;
+                assert_true(packed.facts.input_tokens > terms.caps[0] / 3);
+                json_decref(request);
+            }
+            packed_free(&packed);
+            free(text);
+        }
+        assert_true(cuts > 50 && moves * 4 < cuts);
+        json_decref(a.list);
+    }
+}
+
+static void a_result_whose_call_the_provider_holds_stays(void **state) {
+    (void)state;
+    struct pack_terms terms = terms_for(ROUTE_RESPONSES, 1);
+    struct packed packed;
+#define START "{\"input\":[{\"type\":\"function_call_output\",\"call_id\":\"c\"},"
+#define END "{\"role\":\"user\",\"content\":\"new\"}]}"
+    pack_request(&terms, SPAN(START "{\"role\":\"user\",\"content\":\"old\"}," END), NULL, &packed);
+    assert_span_equal(buf_span(&packed.body), START END);
+    packed_free(&packed);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_cap_gives_a_valid_request_or_a_refusal),
+        cmocka_unit_test(a_growing_conversation_keeps_its_cut_for_several_turns),
+        cmocka_unit_test(a_result_whose_call_the_provider_holds_stays)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
