@@ -13,7 +13,7 @@ static void split_piece(struct tally *tally, struct span piece, size_t step);
 
 static void split_after_space(struct tally *tally, struct span piece, size_t next_step) {
     struct buf spaced = buf_with_limit(piece.len + 1);
-    buf_add_text(&spaced, *piece.at == ' ' ? "" : " ");
+    buf_add_char(&spaced, ' ');
     buf_add(&spaced, piece);
     tally->failed |= spaced.failed;
     split_piece(tally, buf_span(&spaced), next_step);
@@ -45,6 +45,8 @@ static void split_piece(struct tally *tally, struct span piece, size_t step) {
         tally->failed = tokens == NONE;
     } else if (encoding->splits[step].pattern) {
         split_by_pattern(tally, piece, step);
+    } else if (*piece.at == ' ') {
+        split_piece(tally, piece, step + 1);
     } else {
         split_after_space(tally, piece, step + 1);
     }
