@@ -157,6 +157,12 @@ def engine(arguments: Sequence[str]) -> Tally:
     return pytest("engine", ["-s", *arguments], PACER_BIN=os.path.abspath("build/pacer"))
 
 
+def similar(arguments: Sequence[str]) -> Tally:
+    if not build("sanitize", "pacer"):
+        return Tally(failed=["similar: the build failed"])
+    return pytest("similar", ["-s", *arguments], PACER_BIN=os.path.abspath("build/sanitize/pacer"))
+
+
 def everything(_: Sequence[str]) -> Tally:
     tally = Tally()
     for part in (unit, e2e, threads, lint):
@@ -173,6 +179,7 @@ PARTS: dict[str, Callable[[Sequence[str]], Tally]] = {
     "e2e": e2e,
     "threads": threads,
     "engine": engine,
+    "similar": similar,
 }
 
 

@@ -88,11 +88,18 @@ struct fallback_reply {
 
 enum cache_scope { CACHE_PER_USER, CACHE_PER_ROLE, CACHE_PER_TENANT };
 
+struct similar {
+    const struct model *model; /* NULL if unset */
+    double threshold;
+    int64_t timeout_ms;
+};
+
 struct cache_settings {
     int64_t ttl_ms; /* NONE while the cache is off */
     int64_t stale_if_error_ms;
     enum cache_scope scope;
     const char *version;
+    struct similar similar;
 };
 
 struct wording {

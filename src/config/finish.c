@@ -196,6 +196,14 @@ bool finish_context(struct reader *reader, const struct node *map, void *target)
                            ((struct context_settings *)target)->summarize_with, "summarize");
 }
 
+bool finish_similar(struct reader *reader, const struct node *map, void *target) {
+    const struct model *model = ((struct similar *)target)->model;
+    return !model || (model->upstream->routes & ROUTE_BIT(ROUTE_EMBEDDINGS)) ||
+           REFUSE_KEY(reader, map, "model",
+                      "model \"%s\" cannot embed, as upstream \"%s\" does not serve embeddings",
+                      model->name, model->upstream->name);
+}
+
 bool finish_workflow(struct reader *reader, const struct node *map, void *target) {
     struct workflow *workflow = target;
     workflow->in_file = map->line > 0;

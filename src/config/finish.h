@@ -7,6 +7,7 @@ bool finish_upstream(struct reader *reader, const struct node *map, void *target
 bool finish_model(struct reader *reader, const struct node *map, void *target);
 bool finish_webhook(struct reader *reader, const struct node *map, void *target);
 bool finish_context(struct reader *reader, const struct node *map, void *target);
+bool finish_similar(struct reader *reader, const struct node *map, void *target);
 bool finish_classify(struct reader *reader, const struct node *map, void *target);
 bool finish_workflow(struct reader *reader, const struct node *map, void *target);
 bool finish_config(struct reader *reader, const struct node *map, void *target);

@@ -164,6 +164,17 @@ static const struct key fallback_reply_keys[] = {
 };
 static const struct section fallback_reply_section = {KEYS(fallback_reply_keys)};
 
+static const struct key similar_keys[] = {
+    {"model", KEY_REFERENCE, FIELD(similar, model), .about = "The model that embeds questions",
+     .required = true, .collection = COLLECTION_MODELS},
+    {"threshold", KEY_DECIMAL, FIELD(similar, threshold),
+     .about = "The least cosine similarity that counts as the same question", .fallback = "0.94",
+     RANGE(0, 1)},
+    {"timeout_ms", KEY_COUNT, FIELD(similar, timeout_ms),
+     .about = "How long to wait for the embedding", .fallback = "500", MILLISECONDS},
+};
+static const struct section similar_section = {KEYS(similar_keys), .finish = finish_similar};
+
 static const char *const cache_scope_names[] = {"user", "role", "tenant"};
 static const struct key cache_keys[] = {
     {"ttl", KEY_DURATION, FIELD(cache_settings, ttl_ms), .about = "How long an answer is reused",
@@ -175,6 +186,9 @@ static const struct key cache_keys[] = {
     {"stale_if_error", KEY_DURATION, FIELD(cache_settings, stale_if_error_ms),
      .about = "For how long after ttl an answer may stand in for a failure",
      RANGE(1, 365 * DAY_MS)},
+    {"similar", KEY_SECTION, FIELD(cache_settings, similar),
+     .about = "Also reuse the answer to a question that means the same",
+     .section = &similar_section},
 };
 static const struct section cache_section = {KEYS(cache_keys)};
 

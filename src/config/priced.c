@@ -29,6 +29,9 @@ static bool is_priced(const struct reader *reader, const struct budget *budget,
     for (size_t i = 0; i < budget->model_count; i++)
         if (!has_price(budget->models[i], "model", error))
             return false;
+    const struct model *embedder = budget->cache.similar.model;
+    if (embedder && !has_price(embedder, "the similar model", error))
+        return false;
     if (budget->classify.model && !has_price(budget->classify.model, "the classify model", error))
         return false;
     const struct model *summarizer = budget->context.summarize_with;
@@ -95,6 +98,9 @@ static const struct model *unpriced_model(const struct config *config, const str
     const struct model *summarizer = budget->context.summarize_with;
     if (summarizer && isnan(summarizer->price.input))
         return summarizer;
+    const struct model *embedder = budget->cache.similar.model;
+    if (embedder && isnan(embedder->price.input))
+        return embedder;
     const struct model *classifier = budget->classify.model;
     return classifier && isnan(classifier->price.input) ? classifier : NULL;
 }

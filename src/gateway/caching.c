@@ -124,6 +124,16 @@ static enum looked look_exactly(struct call *call, int64_t now, int64_t *due) {
     return LOOKUP_MISS;
 }
 
+static enum looked look_for_similar(struct call *call, int64_t now, int64_t *due) {
+    int64_t embedded_by = similar_advance(call, now);
+    if (embedded_by) {
+        *due = MIN(*due, embedded_by);
+        return LOOKUP_WAIT;
+    }
+    bool served = call->caching->reads && serve_found(call, similar_find(call, now), CACHE_SIMILAR);
+    return served ? LOOKUP_SERVED : LOOKUP_MISS;
+}
+
 enum looked caching_look(struct call *call, int64_t now, int64_t *due) {
     if (!call->caching && !begin(call))
         return LOOKUP_MISS;
@@ -135,6 +145,8 @@ enum looked caching_look(struct call *call, int64_t now, int64_t *due) {
         else
             inputs_narrow(call);
     }
+    if (lookup == LOOKUP_MISS && call->budget.cache.similar.model)
+        lookup = look_for_similar(call, now, due);
     if (lookup == LOOKUP_SERVED && c->is_making)
         cache_end_flight(call->worker->cache, &c->claim, NULL, false);
     return lookup;
@@ -162,6 +174,7 @@ static struct recording *keep_whole(struct call *call, struct recording *parts, 
     if (!whole.at && copy && assembly_write(copy, &call->worker->reply_doc, &assembled))
         whole = buf_span(&assembled);
     parts->body = whole;
+    similar_describe(call->caching, parts);
     struct recording *kept =
         whole.at ? caching_put(call, &call->caching->claim.key.digest, parts) : NULL;
     buf_free(&assembled);
@@ -217,5 +230,6 @@ void caching_end(struct call *call) {
     if (c->is_making || c->has_waited)
         cache_release(call->worker->cache, &c->claim);
     inputs_free(c->inputs);
+    recording_release(c->vector);
     call->caching = NULL;
 }

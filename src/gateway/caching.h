@@ -8,6 +8,9 @@ struct caching {
     bool reads; /* false for Cache-Control: no-cache */
     bool has_waited, is_making;
     struct inputs *inputs; /* for embeddings that are cached one by one */
+    /* With `similar`. */
+    struct digest family, vector_key;
+    struct recording *vector; /* of its question, or NULL */
 };
 
 /* What was made after this is fresh. */
@@ -35,6 +38,13 @@ struct recording *caching_put(struct call *call, const struct digest *key, struc
 const char *cache_key_obstacle(struct call *call, bool *reads);
 /* Over the caller, the settings and the request, but for `left_out`, which may be NULL. */
 MUST_USE bool cache_key_make(struct call *call, const struct jnode *left_out, struct digest *key);
+
+/* cache_similar.c. When to be woken, or 0 once the question has its vector or will get none. */
+int64_t similar_advance(struct call *call, int64_t now);
+/* The caller gets a reference, or NULL. */
+struct recording *similar_find(struct call *call, int64_t now);
+/* Fills in what lets a later question find this answer. */
+void similar_describe(const struct caching *c, struct recording *parts);
 
 /* cache_inputs.c. NULL unless the request is for the vectors of a few texts. */
 struct inputs *inputs_new(struct call *call);

@@ -65,7 +65,8 @@ static struct estimate estimate_of(const struct call *call) {
     /* An errand costs money itself, and a classifier's verdict may bring in other models. */
     struct estimate estimate = {input, input + output,
                                 .is_free = count && !terms_need_difficulty(call) &&
-                                           !call->budget.context.summarize_with};
+                                           !call->budget.context.summarize_with &&
+                                           !call->budget.cache.similar.model};
     for (size_t i = 0; i < count; i++) {
         const struct price *price = &models[i]->price;
         double input_usd = (double)input * price->input / 1e6;

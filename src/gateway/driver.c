@@ -95,7 +95,10 @@ static enum phase step_look_up(struct call *call) {
     enum looked lookup = caching_look(call, now, &due);
     if (lookup != LOOKUP_WAIT)
         return lookup == LOOKUP_SERVED ? PHASE_DELIVER : PHASE_PACK;
-    return now >= deadline ? time_out(call, BUDGET_TOTAL, now) : wait_until(call, due, now);
+    if (now < deadline)
+        return wait_until(call, due, now);
+    errand_end(call, OUTCOME_TIMEOUT, NULL);
+    return time_out(call, BUDGET_TOTAL, now);
 }
 
 static enum phase step_pack(struct call *call) {

@@ -11,6 +11,12 @@ static void write_request(const struct errand *errand, enum route route, struct 
     bool has_system = route == ROUTE_MESSAGES;
     buf_add_text(body, "{\"model\":");
     jwrite_string(body, span_of(errand->model->upstream_name));
+    if (route == ROUTE_EMBEDDINGS) {
+        buf_add_text(body, ",\"input\":");
+        jwrite_string(body, errand->text);
+        buf_add_char(body, '}');
+        return;
+    }
     buf_printf(body, ",\"%s\":%" PRId64 ",",
                kind == KIND_OPENAI || kind == KIND_AZURE ? "max_completion_tokens" : "max_tokens",
                errand->max_tokens);
@@ -25,7 +31,7 @@ static void write_request(const struct errand *errand, enum route route, struct 
 
 static bool is_affordable(const struct errand *errand, const struct outgoing *outgoing) {
     struct purse purse = {.limit_usd = errand->max_usd};
-    struct purchase purchase = {outgoing->input_tokens, 1, errand->max_tokens};
+    struct purchase purchase = {outgoing->input_tokens, errand->max_tokens > 0, errand->max_tokens};
     return cost_fit(&purse, &errand->model->price, &purchase, &(struct exposure){0}) &&
            purchase.cap == errand->max_tokens;
 }
@@ -33,6 +39,8 @@ static bool is_affordable(const struct errand *errand, const struct outgoing *ou
 bool errand_start(struct call *call, const struct errand *errand) {
     const struct upstream *upstream = errand->model->upstream;
     enum route route = upstream->routes & ROUTE_BIT(ROUTE_CHAT) ? ROUTE_CHAT : ROUTE_MESSAGES;
+    if (errand->reason == REASON_EMBED)
+        route = ROUTE_EMBEDDINGS;
     struct candidate candidate = {.model = errand->model};
     struct target target;
     if (!errand->text.len ||

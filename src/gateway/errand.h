@@ -5,7 +5,8 @@
 #include "gateway/call.h"
 
 struct errand {
-    const struct model *model; /* its upstream serves chat or messages */
+    const struct model
+        *model; /* its upstream serves chat or messages; for REASON_EMBED, embeddings */
     enum reason reason;
     struct span instruction, text;
     int64_t max_tokens;

@@ -5,9 +5,9 @@
 #include "dialect/prefix.h"
 #include "gateway/call.h"
 
-const char *const reason_names[REASON_COUNT] = {"first",      "retry",  "failover", "race",
-                                                "escalation", "resume", "probe",    "spill",
-                                                "classify",   "summary"};
+const char *const reason_names[REASON_COUNT] = {"first",      "retry",   "failover", "race",
+                                                "escalation", "resume",  "probe",    "spill",
+                                                "classify",   "summary", "embed"};
 
 struct health *plan_health(const struct call *call, const struct model *model) {
     return call->state->models[model->index];

@@ -19,6 +19,7 @@ enum reason {
     REASON_SPILL, /* the queue for a preferred model is too slow */
     REASON_CLASSIFY,
     REASON_SUMMARY,
+    REASON_EMBED,
     REASON_COUNT
 };
 extern const char *const reason_names[REASON_COUNT];
