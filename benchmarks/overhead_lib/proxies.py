@@ -152,6 +152,7 @@ class Proxy:
     name: str
     template: str
     version_command: tuple[str, ...]
+    caches = False
 
     def __init__(self, folder: Path, *origin_ports: int) -> None:
         self.folder = folder
@@ -247,6 +248,11 @@ class Pacer(Proxy):
         traced = {row["status"]: row["calls"] for row in rows}
         if traced != {"ok": calls}:
             raise Spoiled(f"{calls} calls were made, but the traces are {traced}")
+
+
+class CachingPacer(Pacer):
+    template = PACER_CONFIG + "    cache: {{ttl: 1h, scope: tenant}}\n"
+    caches = True
 
 
 class Nginx(Proxy):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from . import bodies
-from .proxies import BUILD, Proxy, Spoiled
+from .proxies import BUILD, CachingPacer, Pacer, Proxy, Spoiled
 
 KB = 1024
 OPEN_STREAMS = 5000
@@ -89,7 +89,7 @@ class Rig:
     def take_down(self) -> None:
         self.cpu_s = self.proxy.stop()
         seen = self.origin.finish()
-        if seen["requests"] != self.calls + self.direct_calls:
+        if seen["requests"] != (1 if self.proxy.caches else self.calls) + self.direct_calls:
             raise Spoiled(f"the origin saw {seen['requests']} requests, not those that were sent")
         if seen["connections"] > 2 * self.connections + seen["requests"] // 100:
             raise Spoiled(f"{seen['connections']} upstream connections: they are not kept alive")
@@ -129,9 +129,9 @@ class Trial:
     def cpu_us(self, rig: Rig, count: int) -> float:
         return (rig.cpu_s - self.idle_cpu_s) * 1e6 / count
 
-    def cpu_per_request(self, size: int, requests: int) -> float:
+    def cpu_per_request(self, size: int, requests: int, kind: type[Proxy] | None = None) -> float:
         requests //= self.divisor
-        with rigged(self.kind, bodies.request(size), bodies.whole_reply()) as rig:
+        with rigged(kind or self.kind, bodies.request(size), bodies.whole_reply()) as rig:
             # Alone, so that the origin saves one body and no part of another.
             rig.load(IDLE_CALLS)
             rig.load(requests, connections=CONNECTIONS)
@@ -139,6 +139,12 @@ class Trial:
 
     def small(self) -> Figures:
         return {"cpu_1kb_us": self.cpu_per_request(KB, 40_000)}
+
+    def hit(self) -> Figures:
+        if self.kind is not Pacer:
+            return {}
+        proxied, hit = (self.cpu_per_request(KB, 40_000, kind) for kind in (Pacer, CachingPacer))
+        return {"cpu_hit_us": hit, "hit_percent": 100 * hit / proxied}
 
     def large(self) -> Figures:
         return {"cpu_100kb_us": self.cpu_per_request(100 * KB, 10_000)}
@@ -179,6 +185,7 @@ class Trial:
 
 SCENARIOS: dict[str, Callable[[Trial], Figures]] = {
     "1kb": Trial.small,
+    "hit": Trial.hit,
     "100kb": Trial.large,
     "chunk": Trial.chunk,
     "latency": Trial.latency,

@@ -29,6 +29,8 @@ class Figure:
 
 FIGURES = {
     "cpu_1kb_us": Figure("CPU per 1 KB request (µs)", times_nginx=2),
+    "cpu_hit_us": Figure("CPU per 1 KB cache hit (µs)"),
+    "hit_percent": Figure("A hit, in % of a request", under=100),
     "cpu_100kb_us": Figure("CPU per 100 KB request (µs)", times_nginx=2),
     "cpu_chunk_us": Figure("CPU per streamed chunk (µs)", times_nginx=1.25),
     "reads_per_chunk": Figure("Client reads per chunk"),
@@ -55,7 +57,7 @@ def judge(samples: Samples) -> list[Row]:
     rows = []
     for name in filter(samples.__contains__, FIGURES):
         medians = {proxy: median(values) for proxy, values in samples[name].items()}
-        pacer, nginx = medians["pacer"], medians["nginx"]
+        pacer, nginx = medians["pacer"], medians.get("nginx", 0)
         row = Row(name, medians, samples[name], pacer / nginx if nginx > 0 else None)
         if judged := FIGURES[name].judge(pacer, nginx):
             row.target, row.verdict = judged[0], "met" if judged[1] else "missed"
@@ -73,10 +75,13 @@ def table(rows: list[Row]) -> str:
     def line(label: str, numbers: list[str], target: str, verdict: str) -> str:
         return f"{label:28}{''.join(f'{n:>10}' for n in numbers)}  {target:10}{verdict}".rstrip()
 
-    lines = [line("", [*rows[0].medians, "to nginx"], "target", "verdict")]
+    proxies = list(dict.fromkeys(proxy for row in rows for proxy in row.medians))
+    lines = [line("", [*proxies, "to nginx"], "target", "verdict")]
     for row in rows:
         digits = 2 if row.figure == "reads_per_chunk" else 1
-        numbers = [f"{value:.{digits}f}" for value in row.medians.values()]
+        numbers = [
+            f"{row.medians[each]:.{digits}f}" if each in row.medians else "-" for each in proxies
+        ]
         numbers.append("-" if row.ratio_to_nginx is None else f"{row.ratio_to_nginx:.2f}x")
         lines.append(line(FIGURES[row.figure].label, numbers, row.target or "", row.verdict or ""))
     if any(row.verdict == "invalid" for row in rows):
