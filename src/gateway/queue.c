@@ -116,7 +116,7 @@ enum queue_news queue_poll(struct call *call, int64_t now) {
 }
 
 void queue_note_head(const struct attempt *attempt, const struct http_head *head) {
-    const struct pass *pass = attempt->target.pass;
+    struct pass *pass = attempt->target.pass;
     struct reported_rates rates = {{NONE, NONE}, {NONE, NONE}};
     /* The limits of a forwarded key are not those of the next caller's. */
     bool has_rates = !attempt->model->upstream->forward_auth && !attempt->call->counting &&

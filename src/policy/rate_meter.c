@@ -103,15 +103,28 @@ void rate_meter_enter(struct rate_meter *meter, struct ticket *ticket, int64_t n
     catch_up(meter, now);
     charge(meter, ticket, 1);
     meter->background_in_flight += !ticket_is_foreground(ticket);
+    ticket->is_unheard = true;
+    for (int unit = 0; unit < RATE_UNIT_COUNT; unit++)
+        meter->unheard[unit] += cost_of(ticket, unit);
     ticket->requests_charged = meter->charged[RATE_REQUESTS];
     ticket->tokens_charged = meter->charged[RATE_TOKENS];
 }
 
-void rate_meter_learn(struct rate_meter *meter, const struct ticket *ticket,
+static void hear(struct rate_meter *meter, struct ticket *ticket) {
+    for (int unit = 0; ticket->is_unheard && unit < RATE_UNIT_COUNT; unit++)
+        meter->unheard[unit] -= cost_of(ticket, unit);
+    ticket->is_unheard = false;
+}
+
+void rate_meter_learn(struct rate_meter *meter, struct ticket *ticket,
                       const struct reported_rates *rates, int64_t now) {
     meter->has_heard = true;
-    if (ticket->granted_at < meter->synced_at)
+    hear(meter, ticket);
+    /* A burst is granted at one instant, so the count of requests breaks ties. */
+    if (ticket->granted_at < meter->synced_at ||
+        (ticket->granted_at == meter->synced_at && ticket->requests_charged < meter->synced_count))
         return;
+    meter->synced_count = ticket->requests_charged;
     meter->synced_at = ticket->granted_at;
     catch_up(meter, now);
     const double charged_then[RATE_UNIT_COUNT] = {ticket->requests_charged, ticket->tokens_charged};
@@ -119,16 +132,21 @@ void rate_meter_learn(struct rate_meter *meter, const struct ticket *ticket,
         if (rates->per_minute[unit] == NONE)
             continue;
         /* The figure is from when the provider took this request in. Bring it up to now. */
-        struct minute_bucket *bucket = &meter->learned[unit];
+        struct minute_bucket *bucket = &meter->learned[unit], own = *bucket;
         *bucket =
             (struct minute_bucket){(double)rates->per_minute[unit], (double)rates->remaining[unit]};
         add(bucket, bucket->per_minute * (double)(now - ticket->granted_at) / MINUTE);
         add(bucket, charged_then[unit] - meter->charged[unit]);
+        /* It may have overtaken requests that needed a new connection, so the figure can lack any
+         * that are unanswered. Within that doubt, pacer's own count stands. */
+        if (own.per_minute == bucket->per_minute && own.level < bucket->level)
+            bucket->level = fmax(own.level, bucket->level - meter->unheard[unit]);
     }
 }
 
-void rate_meter_leave(struct rate_meter *meter, const struct ticket *ticket,
-                      const struct ticket_end *end, int64_t now) {
+void rate_meter_leave(struct rate_meter *meter, struct ticket *ticket, const struct ticket_end *end,
+                      int64_t now) {
+    hear(meter, ticket);
     catch_up(meter, now);
     if (end->unsent)
         charge(meter, ticket, -1);

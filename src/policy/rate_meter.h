@@ -14,9 +14,11 @@ struct minute_bucket {
 struct rate_meter {
     struct minute_bucket configured[RATE_UNIT_COUNT], learned[RATE_UNIT_COUNT];
     double charged[RATE_UNIT_COUNT];    /* since the start */
+    double unheard[RATE_UNIT_COUNT];    /* of that, what may not have reached the provider yet */
     double foreground[RATE_UNIT_COUNT]; /* the same, fading */
     int64_t updated_at, synced_at;
-    bool has_heard; /* a reply has shown whether there are limits */
+    double synced_count; /* requests charged, up to the one that was last learned from */
+    bool has_heard;      /* a reply has shown whether there are limits */
     int64_t background_in_flight;
     double background_limit; /* on those, after a 429 that no known limit explains; else 0 */
     int64_t background_paused_until;
@@ -31,7 +33,7 @@ int64_t rate_meter_wait(struct rate_meter *meter, const struct ticket *ticket, b
                         int64_t now);
 void rate_meter_enter(struct rate_meter *meter, struct ticket *ticket, int64_t now);
 /* With the head of the ticket's reply. */
-void rate_meter_learn(struct rate_meter *meter, const struct ticket *ticket,
+void rate_meter_learn(struct rate_meter *meter, struct ticket *ticket,
                       const struct reported_rates *rates, int64_t now);
-void rate_meter_leave(struct rate_meter *meter, const struct ticket *ticket,
-                      const struct ticket_end *end, int64_t now);
+void rate_meter_leave(struct rate_meter *meter, struct ticket *ticket, const struct ticket_end *end,
+                      int64_t now);

@@ -39,6 +39,7 @@ struct ticket {
     int64_t silence_before;  /* likewise */
     bool was_alone;          /* no other prompt awaited a first token then */
     bool awaits_first_token;
+    bool is_unheard;                         /* charged, and the provider has not answered yet */
     double requests_charged, tokens_charged; /* the meter's totals, just after its own charge */
 };
 

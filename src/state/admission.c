@@ -156,8 +156,8 @@ void pass_free(struct pass *pass, const struct ticket_end *end) {
     free(pass);
 }
 
-void admission_learn(struct admission *a, const struct pass *pass,
-                     const struct reported_rates *rates, int64_t sent_at) {
+void admission_learn(struct admission *a, struct pass *pass, const struct reported_rates *rates,
+                     int64_t sent_at) {
     int64_t now = clock_now();
     pthread_mutex_lock(&a->lock);
     struct rate_meter *meter = &a->gate.meter;

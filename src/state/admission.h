@@ -46,7 +46,7 @@ void pass_first_token(struct pass *pass, int64_t now);
 void pass_free(struct pass *pass, const struct ticket_end *end);
 
 /* With a reply's head. `pass` is NULL for a request that went without one. */
-void admission_learn(struct admission *admission, const struct pass *pass,
+void admission_learn(struct admission *admission, struct pass *pass,
                      const struct reported_rates *rates, int64_t sent_at);
 
 struct demand {

@@ -84,7 +84,7 @@ static void chat_keeps_its_budget_at_noon(void **state) {
 
 static void a_hiccup_is_not_taken_for_a_full_batch(void **state) {
     (void)state;
-    for (uint64_t i = 0; i < 2 * SEEDS; i++) {
+    for (uint64_t i = 0; i < 2 * (uint64_t)SEEDS; i++) {
         struct noon noon = {.bulk_calls = 800, .freeze_ms = 500, .gateway_freezes = i % 2};
         struct result direct = run_noon(noon, CONCURRENCY_UNLIMITED, i / 2);
         struct result paced = run_noon(noon, CONCURRENCY_AUTO, i / 2);
@@ -195,8 +195,10 @@ static void background_is_never_starved(void **state) {
 static void bulk_takes_what_chat_leaves_of_a_rate_limit(void **state) {
     (void)state;
     enum { PER_MINUTE = 1000000, SECONDS = 120 };
-    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+    for (uint64_t run = 0; run < 2 * (uint64_t)SEEDS; run++) {
+        uint64_t seed = run / 2;
         world_begin(engine_options_for(PROFILE_H100), 1, CONCURRENCY_UNLIMITED);
+        world->handshake = run % 2 ? 300 * NS_PER_MS : 0;
         world->provider = rate_limit_of(NONE, PER_MINUTE);
         world->delay = 50 * NS_PER_MS;
         struct random r = {seed};

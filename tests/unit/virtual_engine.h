@@ -25,6 +25,7 @@ struct world {
     struct rate_limit provider;
     struct budget chat;
     int64_t delay, now;
+    int64_t handshake;    /* more delay, for the three calls in four that need a new connection */
     int64_t freeze;       /* how long the engines say nothing, once in FREEZE_EVERY */
     bool gateway_freezes; /* with them */
     struct heap_node *events;
@@ -105,7 +106,8 @@ static void finish(struct virtual_call *call, struct ticket_end end) {
 }
 
 static void send_out(struct virtual_call *call) {
-    expect(call, REACHES_ENGINE, world->now + world->delay);
+    int64_t handshake = (call - world->calls) % 4 ? world->handshake : 0;
+    expect(call, REACHES_ENGINE, world->now + world->delay + handshake);
 }
 
 static void arrive(struct virtual_call *call) {
