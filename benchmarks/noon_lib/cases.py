@@ -74,7 +74,7 @@ def no_tpot(loads: Loads) -> Iterator[Run]:
 
 def hosted(loads: Loads) -> Iterator[Run]:
     groups = loads.chat(seconds=HOSTED_CHAT_S) | loads.bulk(1000)
-    sim = f"--ttft-ms 300 --tpot-ms 15 --tokens-per-minute {TOKENS_PER_MINUTE}"
+    sim = f"--ttft-ms 300 --tpot-ms 30 --tokens-per-minute {TOKENS_PER_MINUTE}"
     return with_and_without(Run("hosted", "pacer", groups, sim, upstream={"kind": "openai"}))
 
 
