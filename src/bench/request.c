@@ -17,9 +17,13 @@ struct body {
     const struct jnode *extra;
 };
 
+static bool is_in_extra(const struct body *body, const char *name) {
+    return body->extra && jnode_get(body->extra, name);
+}
+
 /* Starts a member, unless extra_body has its own of that name. */
 static bool begin(struct body *body, const char *name) {
-    if (jnode_get(body->extra, name))
+    if (is_in_extra(body, name))
         return false;
     buf_printf(body->out, "%c\"%s\":", body->out->len ? ',' : '{', name);
     return true;
@@ -80,7 +84,7 @@ static void add_options(struct body *body, enum route route, enum kind kind) {
                       : route == ROUTE_CHAT && is_openai ? "max_completion_tokens"
                                                          : "max_tokens";
     int64_t least = route == ROUTE_RESPONSES ? RESPONSES_MIN_OUTPUT_TOKENS : 1;
-    if (!jnode_get(body->extra, "max_completion_tokens") && begin(body, cap))
+    if (!is_in_extra(body, "max_completion_tokens") && begin(body, cap))
         buf_add_int(body->out, MAX(shape->output_tokens, least));
     if (body->order->group->ignore_eos == true && begin(body, "ignore_eos"))
         buf_add_text(body->out, "true");

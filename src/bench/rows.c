@@ -219,7 +219,7 @@ enum read_result rows_next(struct rows *rows, struct error *error) {
         struct span line = span_trim(buf_span(&rows->lines.text));
         rows->line = rows->lines.number;
         bool had_layout = rows->has_layout, blank = true;
-        if (line.len == 0)
+        if (line.len == 0 || span_is(line, "```")) /* the end of text pasted from a chat */
             continue;
         if (!had_layout && !find_layout(rows, line, error))
             return READ_FAILED;

@@ -15,15 +15,8 @@ static const char english[] =
     " sea see set she sit six sky son sum sun tag tap tax tea ten the tie tin tip toe ton too top"
     " toy try two use van via was way web wet who why win won yes yet you zoo";
 static const char korean[] =
-    " 가 각 간 강 개 거 건 것 경 곳 공 과 구 국 그 글 금 기 길 김 나 날 남 내 너 네 노 누 눈 다 단 "
-    "달"
-    " 당 대 더 도 돈 동 두 뒤 등 때 또 마 만 말 매 명 몇 모 몸 못 무 문 물 미 바 반 발 방 배 번 법 "
-    "변"
-    " 별 병 보 본 부 분 불 비 사 산 살 상 새 서 선 성 세 소 속 손 수 시 신 실 아 안 앞 약 양 어 여 "
-    "열"
-    " 영 예 오 온 왜 외 요 우 원 월 위 은 음 의 이 인 일 입 자 작 잘 장 저 적 전 점 정 제 조 주 중 "
-    "즉"
-    " 지 집 차 참 책 첫 초 총 큰 통 파 판 편 표 피 하 한 할 해 현 형 호 화 회 후 힘";
+    " 가 개 것 경 구 그 기 나 내 다 대 등 때 마 만 모 문 바 반 발 방 배 번 변 보 부 비 사 상 서 수"
+    " 시 아 안 여 예 오 요 위 이 인 일 입 자 작 전 정 제 조 주 중 지 초 파 하 한 할 해 호 회 후";
 
 static struct span vocabulary(enum language language) {
     return language == LANGUAGE_KOREAN ? (struct span){korean, sizeof korean - 1}

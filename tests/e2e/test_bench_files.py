@@ -55,6 +55,7 @@ def replay(upstream, tmp_path):
 SAME_TRACE = {
     "plain": AZURE,
     "bom, crlf, no last newline": "\ufeff" + AZURE.strip().replace("\n", "\r\n"),
+    "fenced": lines("```csv", HEADER, *ROWS, "```"),
     "cr": AZURE.replace("\n", "\r"),
     "utf-16 tabs": AZURE.replace(",", "\t").encode("utf-16"),
     "semicolons": "sep=;\n" + AZURE.replace(",", ";").replace(".", ","),

@@ -113,7 +113,7 @@ static void test_words_count_as_asked_and_start_differently(void **state) {
     (void)state;
     for (enum language language = LANGUAGE_ENGLISH; language <= LANGUAGE_KOREAN; language++) {
         struct buf all = buf_with_limit(MIB);
-        size_t starts[100];
+        size_t starts[60];
         for (size_t i = 0; i < COUNT(starts); i++) {
             starts[i] = all.len;
             words_add_unique(&all, language, (int64_t)i + 1, 12345 + i);
