@@ -1,0 +1,1 @@
+"""Benchmarks of the load generator and of the comparison of its results."""
