@@ -5,6 +5,7 @@
 enum {
     STARVATION_MS = 9500, /* background goes at least once in 10 s */
 
+    SAVING_SHARE = 10,
     FIRST_OUTPUT_GUESS = 256,
     DRAIN_SAMPLES = 8, /* before the queue's speed is trusted */
 };
@@ -146,11 +147,21 @@ static struct ticket *oldest_for(struct gate *gate, uint64_t among) {
     return NULL;
 }
 
+/* Foreground that takes each token as it comes would keep a large call out for ever. So tokens are
+ * saved up for it, once that takes only a small share of the time that it has waited. */
+static bool saves_up_for(struct gate *gate, const struct ticket *background, int64_t now) {
+    int64_t wait = rate_meter_wait(&gate->meter, background, true, now);
+    return wait > 0 && wait * SAVING_SHARE <= now - gate->background_went_at;
+}
+
 struct ticket *gate_next(struct gate *gate, int64_t now) {
     struct ticket *background = fair_queue_peek(&gate->queue, CLASS_BACKGROUND), *next = NULL;
-    if (background && now >= clock_after_ms(gate->background_went_at, STARVATION_MS) &&
-        grant_queued(gate, background, ANY_REPLICA, true, now))
-        return background;
+    if (background && now >= clock_after_ms(gate->background_went_at, STARVATION_MS)) {
+        if (grant_queued(gate, background, ANY_REPLICA, true, now))
+            return background;
+        if (saves_up_for(gate, background, now))
+            return NULL;
+    }
     for (int class = 0; class < CLASS_COUNT && !next; class ++)
         next = fair_queue_peek(&gate->queue, (enum call_class) class);
     /* One that must wait keeps the rate limit and its own replicas from the rest, but no others. */

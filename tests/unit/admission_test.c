@@ -231,6 +231,18 @@ static void one_long_retry_after_does_not_stop_bulk_for_a_day(void **state) {
     assert_int_equal(rate_meter_wait(&meter, &bulk, false, EPOCH + 61 * NS_PER_S), 0);
 }
 
+static void a_large_background_call_gets_its_tokens(void **state) {
+    (void)state;
+    world_begin(engine_options_for(PROFILE_H100), 1, CONCURRENCY_UNLIMITED);
+    gate_configure(&world->gate, CONCURRENCY_UNLIMITED, NONE, 120000);
+    const struct virtual_call *large =
+        world_add(CLASS_BACKGROUND, 60, 6000, 10); /* 3 s of the limit */
+    add_chat(&(struct random){5}, 5, 120);
+    world_run();
+    assert_in_range(large->ticket.granted_at - large->arrives_at, 9 * NS_PER_S, 35 * NS_PER_S);
+    world_end();
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(chat_keeps_its_budget_at_noon),
@@ -241,6 +253,7 @@ int main(void) {
         cmocka_unit_test(goodput_holds_under_overload),
         cmocka_unit_test(tenants_are_served_by_weight_whatever_their_prompts),
         cmocka_unit_test(background_is_never_starved),
+        cmocka_unit_test(a_large_background_call_gets_its_tokens),
         cmocka_unit_test(one_long_retry_after_does_not_stop_bulk_for_a_day),
         cmocka_unit_test(bulk_takes_what_chat_leaves_of_a_rate_limit)};
     return cmocka_run_group_tests(tests, NULL, NULL);
