@@ -152,12 +152,13 @@ void queue_note_end(struct attempt *attempt) {
         return;
     struct usage usage = attempt_usage(attempt);
     int status = attempt->outcome == OUTCOME_REFUSED ? attempt->error.status : NONE;
+    /* A forwarded key's rate limit is its caller's alone. */
+    bool met_rate_limit = status == 429 && attempt->error.class == ERROR_RATE_LIMIT &&
+                          !attempt->model->upstream->forward_auth;
     struct ticket_end end = {.input_tokens = MAX(usage.input, 0),
                              .output_tokens = MAX(usage.output, 0),
                              .completed = attempt->outcome == OUTCOME_OK,
-                             .throttled =
-                                 (status == 429 && attempt->error.class == ERROR_RATE_LIMIT) ||
-                                 status == 503 || status == 529,
+                             .throttled = met_rate_limit || status == 503 || status == 529,
                              .retry_after_ms = attempt->error.retry_after_ms};
     pass_free(attempt->target.pass, &end);
     attempt->target.pass = NULL;

@@ -306,3 +306,12 @@ def test_a_drain_serves_the_queue(start_gateway, upstream):
     wait_for(lambda: "draining" in line.gateway.log, "the drain")
     assert line.order() == ["one", "two"]
     assert [trace["status"] for trace in final_traces(line.gateway)] == ["ok"] * 3
+
+
+def test_a_forwarded_keys_429_pauses_nobody_else(start_gateway, upstream):
+    upstream.play(refuse(429, "rate_limit_exceeded", {"retry-after": "60"}), healthy)
+    config = one_model(upstream, {"class": "background", "max_retries": 0})
+    config["upstreams"]["u"] = {"url": upstream.url, "forward_auth": True}
+    gateway = start_gateway(config)
+    assert gateway.call().status == 429
+    assert gateway.call(headers={"x-pacer-deadline-ms": "20000"}).status == 200
