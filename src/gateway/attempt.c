@@ -274,8 +274,8 @@ void attempt_advance(struct attempt *a) {
 }
 
 bool attempt_is_ready(const struct attempt *a) {
-    return a->outcome == OUTCOME_OK ||
-           (a->in_events && (a->content_at || a->held.len >= STARTUP_BYTES));
+    return a->outcome == OUTCOME_OK || (a->in_events && (a->content_at || a->reply.all_finished ||
+                                                         a->held.len >= STARTUP_BYTES));
 }
 
 int64_t attempt_wait(const struct attempt *a) {

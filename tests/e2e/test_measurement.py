@@ -200,3 +200,12 @@ def test_a_count_that_no_call_could_reach_is_estimated_instead(serve, upstream, 
     gateway = serve(model={"price": PRICE})
     trace = gateway.trace(gateway.call(route))
     assert trace["usage_estimated"] and trace["cost_usd"] < 0.01
+
+
+def test_an_empty_answer_ends_though_its_connection_stays_open(serve, upstream):
+    reply = answer("chat")
+    upstream.play(stream(*reply.opening, reply.closing[0], pause(60)))
+    gateway = serve({"max_total_ms": 20000})
+    response = gateway.call(stream=True)
+    assert response.status == 200 and response.events[-1][1] == "[DONE]"
+    assert_has(gateway.trace(response), status="ok", ttft_ms=None)
