@@ -274,7 +274,10 @@ static int64_t step_flushing(struct http_exchange *x) {
     if (x->backlog.len) {
         socket_set_reading(x->socket, false);
         int64_t deadline = clock_after_ms(x->active_at, x->server->options.head_timeout_ms);
-        return clock_now() < deadline ? deadline : CLOSE;
+        if (clock_now() < deadline)
+            return deadline;
+        http_exchange_abort(x); /* a clean close would pass for the end of an HTTP/1.0 body */
+        return CLOSE;
     }
     if (x->keep_alive) {
         await_request(x);
