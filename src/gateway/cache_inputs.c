@@ -111,9 +111,9 @@ bool inputs_find(struct call *call, int64_t since, int64_t now, struct recording
         if (!input->found &&
             (input->found = cache_get(call->worker->cache, &input->key, since, now)))
             inputs->found_count++;
-    if (inputs->found_count < inputs->count)
-        return false;
     const struct recording *first = inputs->all[0].found;
+    if (!first || inputs->found_count < inputs->count)
+        return false;
     struct buf *out = &inputs->reply;
     buf_clear(out);
     buf_add_text(out, "{\"object\":\"list\",\"data\":");
