@@ -13,10 +13,37 @@ struct output {
     FILE *file;
 };
 
-static bool open_output(struct output *output) {
-    if (!output->path || (output->file = fopen(output->path, "ae")))
+static bool is_same_file(const char *one, const char *other) {
+    struct stat a, b;
+    return other && stat(one, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) &&
+           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+static bool is_input(const char *path, const struct bench_flags *flags,
+                     const struct bench_plan *plan) {
+    for (const struct bench_group *g = plan->groups; g < plan->groups + plan->group_count; g++)
+        if (is_same_file(path, g->prompts_file) || is_same_file(path, g->lengths_file) ||
+            is_same_file(path, g->trace_file))
+            return true;
+    return is_same_file(path, flags->scenario) || is_same_file(path, flags->source.file) ||
+           is_same_file(path, flags->ca_file);
+}
+
+/* `taken` is the path of an output that is open already, or NULL. */
+static bool open_output(struct output *output, const char *taken, const struct bench_flags *flags,
+                        const struct bench_plan *plan) {
+    const char *problem;
+    if (!output->path)
         return true;
-    command_fail(EXIT_USAGE, "cannot write %s: %s", output->path, strerror(errno));
+    if (is_input(output->path, flags, plan))
+        problem = "it is an input of this run";
+    else if (is_same_file(output->path, taken))
+        problem = "--out and --html need a file each";
+    else if ((output->file = fopen(output->path, "ae")))
+        return true;
+    else
+        problem = strerror(errno);
+    command_fail(EXIT_USAGE, "cannot write %s: %s", output->path, problem);
     return false;
 }
 
@@ -99,8 +126,8 @@ static int run(struct bench_flags *flags, struct bench_plan *plan, const struct 
 static int run_with_outputs(struct bench_flags *flags, struct bench_plan *plan,
                             const struct origin *origin) {
     struct output out = {.path = flags->out}, html = {.path = flags->html};
-    int status = open_output(&out) && open_output(&html) ? run(flags, plan, origin, &out, &html)
-                                                         : EXIT_USAGE;
+    bool opened = open_output(&out, NULL, flags, plan) && open_output(&html, out.path, flags, plan);
+    int status = opened ? run(flags, plan, origin, &out, &html) : EXIT_USAGE;
     if (out.file)
         fclose(out.file);
     if (html.file)

@@ -408,3 +408,20 @@ def test_compare_reads_saved_results(tmp_path, content, status, message):
     file.write_bytes(content.encode())
     done = run_pacer("compare", file, file)
     assert done.returncode == status and message in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("output", ["--out", "--html"])
+@pytest.mark.parametrize("flag", ["--prompts", "--lengths", "--trace", "--scenario"])
+def test_an_output_never_replaces_an_input(upstream, tmp_path, flag, output):
+    text = "timestamp,input_length,output_length,prompt\n0,5,5,hi\n"
+    if flag == "--scenario":
+        text = "groups: {g: {num_prompts: 1}}\n"
+    (tmp_path / "input").write_text(text)
+    (tmp_path / "link").symlink_to("input")
+    message = refusal(upstream, *ONCE, flag, tmp_path / "input", output, tmp_path / "link")
+    assert "an input of this run" in message and (tmp_path / "input").read_text() == text
+
+
+def test_the_page_never_replaces_the_saved_result(upstream, tmp_path):
+    both = ("--out", tmp_path / "result", "--html", tmp_path / "result")
+    assert "a file each" in refusal(upstream, *ONCE, *both)
