@@ -115,9 +115,14 @@ uint64_t shapes_hash(const struct shapes *shapes) {
     uint64_t hash = 0;
     for (size_t i = 0; i < shapes->count; i++) {
         const struct shape *shape = &shapes->items[i];
-        const int64_t facts[] = {(int64_t)hash, shape->at_us, shape->input_tokens,
-                                 shape->output_tokens};
+        const int64_t facts[] = {(int64_t)hash,       shape->at_us,         shape->app_us,
+                                 shape->input_tokens, shape->output_tokens, shape->route,
+                                 shape->stream};
         hash = span_hash((struct span){(const char *)facts, sizeof facts});
+        hash = hash * 31 + span_hash(span_of(shape->tenant));
+        hash = hash * 31 + span_hash(span_of(shape->tier));
+        for (size_t block = 0; block < shape->block_count; block++)
+            hash = hash * 31 + shape->blocks[block];
     }
     return hash;
 }

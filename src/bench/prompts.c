@@ -112,8 +112,10 @@ static bool read_prompt(struct prompts *prompts, const struct rows *rows, enum r
     if (cells[COLUMN_MAX_TOKENS].text.at &&
         !rows_tokens(rows, COLUMN_MAX_TOKENS, "max_tokens", &prompt->max_tokens, error))
         return false;
-    prompts->hash = prompts->hash * 31 + span_hash(prompt->text) + 3 * span_hash(prompt->system) +
-                    5 * span_hash(prompt->messages) + (uint64_t)prompt->max_tokens;
+    for (size_t column = 0; column < COLUMN_COUNT; column++)
+        if (column != COLUMN_MAX_TOKENS)
+            prompts->hash = prompts->hash * 31 + span_hash(span_trim(cells[column].text));
+    prompts->hash = prompts->hash * 31 + (uint64_t)prompt->max_tokens;
     return read_expect(rows, &prompt->expect, error);
 }
 

@@ -425,3 +425,19 @@ def test_an_output_never_replaces_an_input(upstream, tmp_path, flag, output):
 def test_the_page_never_replaces_the_saved_result(upstream, tmp_path):
     both = ("--out", tmp_path / "result", "--html", tmp_path / "result")
     assert "a file each" in refusal(upstream, *ONCE, *both)
+
+
+@pytest.mark.parametrize(
+    ("flags", "member", "values"),
+    [
+        (["--prompts"], "expect", ["yes", "no"]),
+        (["--prompts"], "pacer", [{"context": []}, {}]),
+        (["--trace-block-tokens", 4, "--trace"], "hash_ids", [[1, 2], [1, 3]]),
+    ],
+)
+def test_compare_sees_any_change_to_an_input_file(upstream, tmp_path, flags, member, values):
+    row = {"prompt": "hi", "timestamp": 0, "input_length": 8, "output_length": 5}
+    for name, value in zip("ab", values, strict=True):
+        (tmp_path / "rows").write_text(json.dumps(row | {member: value}))
+        bench(upstream.url, tmp_path, *ONCE, *flags, tmp_path / "rows", name=name)
+    assert "data differs" in run_pacer("compare", tmp_path / "a", tmp_path / "b").stderr
