@@ -10,7 +10,7 @@ struct scan {
     struct bench_plan *plan;
     const struct bench_group *like;
     struct error *error;
-    int64_t first_us, taken;
+    int64_t first_us, taken, measured;
     bool failed;
 };
 
@@ -49,6 +49,13 @@ static struct shape shape_of(struct scan *scan, const struct trace *trace) {
     return shape;
 }
 
+static bool ends_in_warmup(const struct bench_group *group) {
+    double speed = isnan(group->trace_speed) ? 1 : group->trace_speed;
+    double at_us = (double)group->shapes.items[group->shapes.count - 1].at_us;
+    return (int64_t)group->shapes.count <= group->warmup.calls ||
+           at_us / speed < (double)group->warmup.ms * 1e3;
+}
+
 static bool visit(void *context, const struct record *record) {
     struct scan *scan = context;
     const struct trace *trace = &record->trace;
@@ -65,7 +72,10 @@ static bool visit(void *context, const struct record *record) {
                    (scan->taken > BENCH_CALLS_MAX &&
                     !FAIL(scan->error, "a run holds at most %d calls; choose a shorter period",
                           BENCH_CALLS_MAX));
-    return !scan->failed && scan->taken != scan->like->num_prompts;
+    if (scan->failed)
+        return false;
+    scan->measured += !ends_in_warmup(group);
+    return scan->measured != scan->like->num_prompts;
 }
 
 /* A call that failed early has no lengths of its own. */

@@ -88,6 +88,9 @@ static bool print_summary(const json_t *summary, int format) {
 
 static int verdict_of(const struct study *study, const struct study_options *options) {
     const json_t *summary = study->summary;
+    if (document_number_at(summary, "calls") == 0)
+        return command_fail(EXIT_FAILED, "no call was measured: the run ended within its warm-up, "
+                                         "or before a call was due");
     if (!(document_number_at(summary, "completed") > 0))
         return command_fail(EXIT_FAILED, "no call succeeded");
     if (options->sweep == SWEEP_RATE && !json_is_number(document_at(summary, "sweep.best")))

@@ -441,3 +441,17 @@ def test_compare_sees_any_change_to_an_input_file(upstream, tmp_path, flags, mem
         (tmp_path / "rows").write_text(json.dumps(row | {member: value}))
         bench(upstream.url, tmp_path, *ONCE, *flags, tmp_path / "rows", name=name)
     assert "data differs" in run_pacer("compare", tmp_path / "a", tmp_path / "b").stderr
+
+
+def test_a_warmup_comes_on_top_of_the_recorded_calls_asked_for(serve, upstream, tmp_path):
+    gateway = serve()
+    gateway.call("chat")
+    threading.Event().wait(0.2)
+    for _ in range(5):
+        gateway.call("chat")
+    gateway.stop()
+    where = ("--recorded", "--data-dir", gateway.data_dir, "--num-prompts", 3)
+    for warmup in (2, "100ms"):
+        assert bench(upstream.url, tmp_path, *where, "--warmup", warmup)["calls"] == 3
+    done = run_pacer("bench", "--url", upstream.url, *where, "--warmup", 6)
+    assert done.returncode == 1 and "no call was measured" in done.stderr
