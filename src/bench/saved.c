@@ -101,58 +101,129 @@ static bool read_record(const json_t *object, struct bench_record *record) {
     return status != NONE && record->start_us != NONE && record->end_us >= record->start_us;
 }
 
-static bool read_records(struct saved *saved, const char *path, const char *group,
-                         struct error *error) {
-    const json_t *records = json_object_get(saved->summary, "records");
-    if (!json_is_array(records))
-        return FAIL(error, "%s holds no records of calls; save a result with --out", path);
-    if (group && !json_object_get(json_object_get(saved->summary, "groups"), group))
-        return FAIL(error, "%s has no group \"%s\"", path, group);
-    struct bench_result *result = &saved->result;
-    int64_t step = read_amount(saved->summary, "sweep.shown_step", 1);
-    for (size_t i = 0; i < json_array_size(records); i++) {
-        const json_t *record = json_array_get(records, i);
-        if (read_amount(record, "step", 1) != step ||
-            (group && strcmp(document_text_at(record, "group"), group) != 0))
-            continue;
-        if (!result_reserve(result, result->count + 1))
-            return FAIL(error, "%s holds more calls than fit", path);
-        if (!read_record(record, &result->records[result->count++]))
-            return FAIL(error, "%s: record %zu lacks its status, start_ms or end_ms", path, i + 1);
+/* Cuts off what precedes the next comma or colon that is outside all strings and brackets, or the
+ * bracket that closes them. It checks nothing: Jansson reads each part. */
+static struct span cut_value(struct span *rest) {
+    size_t len = 0, depth = 0;
+    for (bool quoted = false; len < rest->len; len++) {
+        char c = rest->at[len];
+        bool closes = c == ']' || c == '}';
+        if (quoted && c == '\\')
+            len++;
+        else if (quoted || c == '"')
+            quoted ^= c == '"';
+        else if (depth == 0 && (closes || c == ',' || c == ':'))
+            break;
+        else
+            depth = depth + (c == '[' || c == '{') - closes;
     }
-    json_object_del(saved->summary, "records");
-    return result->count || FAIL(error, "%s holds no call to compare", path);
+    struct span value = span_head(*rest, MIN(len, rest->len));
+    *rest = span_after(*rest, value.len);
+    return span_trim(value);
 }
 
-static bool parse(struct saved *saved, const char *path, struct error *error) {
-    struct buf bytes = buf_with_limit(GIB);
-    bool was_read = buf_add_file(&bytes, path);
-    int why = errno;
-    struct span text = buf_span(&bytes);
-    text = span_after(text, span_starts(text, "\xEF\xBB\xBF") ? 3 : 0);
+/* What stands between the brackets of "records", or else nothing at the text's end. */
+static struct span find_records(struct span text) {
+    for (struct span rest = span_trim(text), last = SPAN_NONE; rest.len;) {
+        bool is_wanted = *rest.at == ':' && span_is(last, "\"records\"");
+        rest = span_after(rest, 1);
+        last = cut_value(&rest);
+        if (is_wanted && span_starts(last, "[") && last.len > 1)
+            return (struct span){last.at + 1, last.len - 2};
+    }
+    return span_after(text, text.len);
+}
+
+static bool refuse_syntax(const char *path, int line, struct error *error) {
+    return FAIL(error, "%s:%d: this is not whole JSON in UTF-8, as pacer bench --out writes it",
+                path, line);
+}
+
+static int count_line_ends(struct span text) {
+    int count = 0;
+    for (size_t i = 0; i < text.len; i++)
+        count += text.at[i] == '\n';
+    return count;
+}
+
+/* One call of saved_read. As JSON values the records would take several times the file's size, so
+ * the summary is parsed without them, and they one by one. */
+struct reading {
+    struct saved *saved;
+    const char *path, *group;
+    struct span text, records;
+    struct error *error;
+};
+
+static bool read_summary(struct reading *r) {
+    struct buf rest = buf_with_limit(GIB);
+    size_t start = (size_t)(r->records.at - r->text.at);
+    buf_add(&rest, span_head(r->text, start));
+    for (int left = count_line_ends(r->records); left > 0; left--) /* for the line of an error */
+        buf_add_char(&rest, '\n');
+    buf_add(&rest, span_after(r->text, start + r->records.len));
     json_error_t problem = {0};
-    saved->summary = was_read ? json_loadb(text.at, text.len, 0, &problem) : NULL;
-    buf_free(&bytes);
-    if (!was_read)
-        return FAIL(error, "cannot read %s: %s", path, strerror(why));
-    return saved->summary ||
-           FAIL(error, "%s:%d: this is not whole JSON in UTF-8, as pacer bench --out writes it",
-                path, problem.line);
+    json_t *summary = r->saved->summary = json_loadb(buf_span(&rest).at, rest.len, 0, &problem);
+    buf_free(&rest);
+    if (!summary)
+        return refuse_syntax(r->path, problem.line, r->error);
+    double version = document_number_at(summary, "version");
+    if (strcmp(document_text_at(summary, "format"), SUMMARY_FORMAT) != 0 || isnan(version))
+        return FAIL(r->error, "%s is not a result of pacer bench", r->path);
+    if (version > SUMMARY_VERSION)
+        return FAIL(r->error,
+                    "%s has format version %.0f, and this pacer reads up to %d; use a newer one",
+                    r->path, version, SUMMARY_VERSION);
+    if (!json_is_array(json_object_get(summary, "records")))
+        return FAIL(r->error, "%s holds no records of calls; save a result with --out", r->path);
+    json_object_del(summary, "records");
+    return !r->group || json_object_get(json_object_get(summary, "groups"), r->group) ||
+           FAIL(r->error, "%s has no group \"%s\"", r->path, r->group);
+}
+
+static bool keep_record(struct reading *r, const json_t *record, size_t number) {
+    struct bench_result *result = &r->saved->result;
+    if (read_amount(record, "step", 1) != read_amount(r->saved->summary, "sweep.shown_step", 1) ||
+        (r->group && strcmp(document_text_at(record, "group"), r->group) != 0))
+        return true;
+    if (!result_reserve(result, result->count + 1))
+        return FAIL(r->error, "%s holds more calls than fit", r->path);
+    return read_record(record, &result->records[result->count++]) ||
+           FAIL(r->error, "%s: record %zu lacks its status, start_ms or end_ms", r->path, number);
+}
+
+static bool read_records(struct reading *r) {
+    size_t number = 1;
+    for (struct span rest = span_trim(r->records); rest.len; number++) {
+        bool is_separated = number == 1 || *rest.at == ',';
+        rest = span_after(rest, number > 1);
+        struct span text = cut_value(&rest);
+        json_error_t problem = {.line = 1};
+        json_t *record =
+            is_separated ? json_loadb(text.at, text.len, JSON_DECODE_ANY, &problem) : NULL;
+        if (!record) {
+            struct span before = span_head(r->text, (size_t)(text.at - r->text.at));
+            return refuse_syntax(r->path, count_line_ends(before) + problem.line, r->error);
+        }
+        bool kept = keep_record(r, record, number);
+        json_decref(record);
+        if (!kept)
+            return false;
+    }
+    return r->saved->result.count || FAIL(r->error, "%s holds no call to compare", r->path);
 }
 
 bool saved_read(struct saved *saved, const char *path, const char *group, struct error *error) {
     *saved = (struct saved){0};
-    if (!parse(saved, path, error))
-        return false;
-    double version = document_number_at(saved->summary, "version");
-    if (strcmp(document_text_at(saved->summary, "format"), SUMMARY_FORMAT) != 0 || isnan(version))
-        return FAIL(error, "%s is not a result of pacer bench", path);
-    if (version > SUMMARY_VERSION)
-        return FAIL(error,
-                    "%s has format version %.0f, and this pacer reads up to %d; use a newer "
-                    "one",
-                    path, version, SUMMARY_VERSION);
-    return read_records(saved, path, group, error);
+    struct buf bytes = buf_with_limit(GIB);
+    bool whole =
+        buf_add_file(&bytes, path) || FAIL(error, "cannot read %s: %s", path, strerror(errno));
+    struct span text = buf_span(&bytes);
+    text = span_after(text, span_starts(text, "\xEF\xBB\xBF") ? 3 : 0);
+    struct reading r = {saved, path, group, text, find_records(text), error};
+    whole = whole && read_summary(&r) && read_records(&r);
+    buf_free(&bytes);
+    return whole;
 }
 
 void saved_free(struct saved *saved) {

@@ -401,6 +401,13 @@ VERSION_1 = {"format": "pacer-bench", "version": 1, "records": [RECORD], "added_
         (json.dumps(VERSION_1 | {"records": [RECORD, 7]}), 2, "record 2"),
         (json.dumps(VERSION_1)[:-9], 2, "not whole JSON"),
         ("{}", 2, "not a result"),
+        ("", 2, "not whole JSON"),
+        (json.dumps({"a": {"records": [7]}, "b": "records", "c": [7]} | VERSION_1), 0, "4.25ms"),
+        (json.dumps(VERSION_1 | {"records": [RECORD | {"tenant": '"],\\'}] * 2}), 0, "2 and 2"),
+        (json.dumps(VERSION_1 | {"records": []}), 2, "no call"),
+        (json.dumps(VERSION_1).replace("}]", "},]"), 2, "not whole JSON"),
+        (json.dumps(VERSION_1, indent=1).replace("9.5", "9,5"), 2, "saved.json:8: "),
+        (json.dumps(VERSION_1, indent=1).replace('"added_later"', "?"), 2, "saved.json:13: "),
     ],
 )
 def test_compare_reads_saved_results(tmp_path, content, status, message):
