@@ -117,12 +117,9 @@ int command_check(int argc, char **argv) {
         .flags = flags,
         .flag_count = COUNT(flags)};
     int status;
-    if (!flags_parse(&page, argc, argv, &status))
-        return status;
-    struct error error;
-    struct config *config = config_load(&given, &error);
+    struct config *config = command_configure(&page, argc, argv, &given, &status);
     if (!config)
-        return command_fail(EXIT_USAGE, "%s", error.message);
+        return status;
     size_t warnings = 0;
     config_warnings(config, print_warning, &warnings);
     print_summary(config, warnings);

@@ -3,6 +3,8 @@
 #include <stdio.h>
 
 #include "base/text.h"
+#include "cli/flags.h"
+#include "config/config.h"
 
 int command_fail(int status, const char *format, ...) {
     struct buf message = buf_with_limit(16 * KIB), shown = buf_with_limit(128 * KIB);
@@ -15,4 +17,15 @@ int command_fail(int status, const char *format, ...) {
     buf_free(&message);
     buf_free(&shown);
     return status;
+}
+
+struct config *command_configure(const struct usage_page *page, int argc, char **argv,
+                                 const struct config_flags *given, int *status) {
+    if (!flags_parse(page, argc, argv, status))
+        return NULL;
+    struct error error;
+    struct config *config = config_load(given, &error);
+    if (!config)
+        *status = command_fail(EXIT_USAGE, "%s", error.message);
+    return config;
 }

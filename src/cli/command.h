@@ -8,6 +8,14 @@ enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 /* Prints "pacer: " and the message, made safe for a terminal. Returns `status`. */
 int command_fail(int status, const char *format, ...) PRINTF_LIKE(2, 3);
 
+struct config;
+struct config_flags;
+struct usage_page;
+/* Parses the page's flags, which fill `given`, and loads that configuration. NULL when the command
+ * should end with `*status`. */
+struct config *command_configure(const struct usage_page *page, int argc, char **argv,
+                                 const struct config_flags *given, int *status);
+
 int command_serve(int argc, char **argv);
 int command_demo(int argc, char **argv);
 int command_init(int argc, char **argv);

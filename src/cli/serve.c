@@ -9,7 +9,7 @@
 #include "config/warnings.h"
 #include "server/server.h"
 
-enum { WORKERS_MAX = 256, DRAIN_POLL_MS = 20 };
+enum { DRAIN_POLL_MS = 20 };
 
 static void log_warning(void *unused, const char *message) {
     (void)unused;
@@ -96,18 +96,15 @@ int command_serve(int argc, char **argv) {
         {"data-dir", FLAG_TEXT, &given.data_dir, "DIR",
          .help = "Where traces go (default: pacer-data)"},
         {"workers", FLAG_COUNT, &given.workers, "N", "Event loops (default: one for each core)",
-         .min = 1, .max = WORKERS_MAX},
+         .min = 1, .max = CONFIG_WORKERS_MAX},
     };
     const struct usage_page page = {
         "serve", "[flags]", "Runs the gateway. SIGHUP reloads the file; SIGTERM drains and exits.",
         flags, .flag_count = COUNT(flags)};
     int status;
-    if (!flags_parse(&page, argc, argv, &status))
-        return status;
-    struct error error;
-    struct config *config = config_load(&given, &error);
+    struct config *config = command_configure(&page, argc, argv, &given, &status);
     if (!config)
-        return command_fail(EXIT_USAGE, "%s", error.message);
+        return status;
     status = serve(config, &given);
     config_release(config);
     return status;

@@ -7,6 +7,8 @@
 #include "dialect/route.h"
 #include "net/origin.h"
 
+enum { CONFIG_WORKERS_MAX = 1024 };
+
 struct header_setting {
     const char *name, *value;
 };

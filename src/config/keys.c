@@ -396,7 +396,7 @@ static const struct key config_keys[] = {
     {"data_dir", KEY_PATH, FIELD(config, data_dir), .about = "The directory for traces",
      .fallback = "pacer-data", .refine = refine_path},
     {"workers", KEY_COUNT, FIELD(config, workers),
-     .about = "Event loops; by default one for each usable core", RANGE(1, 1024)},
+     .about = "Event loops; by default one for each usable core", RANGE(1, CONFIG_WORKERS_MAX)},
     {"tls", KEY_SECTION, FIELD(config, tls_files), .about = "Serve HTTPS", .section = &tls_section},
     {"cors", KEY_SECTION, FIELDS(config, cors_origins, cors_origin_count),
      .about = "Calls from browsers", .section = &cors_section},
