@@ -165,11 +165,11 @@ int command_demo(int argc, char **argv) {
     struct demo demo = {.duration_ms = NONE, .started_unix_us = clock_unix_us()};
     const struct flag flags[] = {
         {"duration", FLAG_DURATION, &demo.duration_ms, "TIME",
-         .help = "end after this long, such as 20s (default: on Ctrl-C)"},
+         .help = "End after this long, such as 20s (default: on Ctrl-C)"},
         {"listen", FLAG_TEXT, &demo.listen, "HOST:PORT",
-         .help = "a loopback address (default 127.0.0.1:4100, or else a free port)"},
+         .help = "A loopback address (default 127.0.0.1:4100, or else a free port)"},
         {"data-dir", FLAG_TEXT, &demo.data_dir, "DIR",
-         .help = "keep the traces here (default: a temporary folder)"},
+         .help = "Keep the traces here (default: a temporary folder)"},
     };
     const struct usage_page page = {
         "demo", "[flags]",

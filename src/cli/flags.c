@@ -8,6 +8,8 @@
 #include "base/units.h"
 #include "cli/command.h"
 
+enum { FORM_WIDTH = 30 };
+
 static void print_help(const struct usage_page *page) {
     printf("Usage: pacer %s %s\n\n%s\n\n", page->command, page->synopsis, page->about);
     for (size_t i = 0; i < page->flag_count; i++) {
@@ -15,7 +17,10 @@ static void print_help(const struct usage_page *page) {
         char letter[] = {'-', flag->letter, ',', ' ', '\0'}, form[128];
         snprintf(form, sizeof form, "%s--%s %s", flag->letter ? letter : "", flag->name,
                  flag->value_name ? flag->value_name : "");
-        printf("  %-30s %s\n", form, flag->help);
+        if (strlen(form) > FORM_WIDTH)
+            printf("  %s\n  %*s %s\n", form, FORM_WIDTH, "", flag->help);
+        else
+            printf("  %-*s %s\n", FORM_WIDTH, form, flag->help);
     }
 }
 

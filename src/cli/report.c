@@ -153,9 +153,10 @@ int command_report(int argc, char **argv) {
     int view = 0;
     const struct flag flags[] = {
         {"by", FLAG_TEXT, &by, "LABEL,...",
-         .help = "workflow (default), model, tenant, status, hour and more"},
-        {"workflow", FLAG_TEXT, &workflow, "NAME", .help = "calls of this workflow only"},
-        {"view", FLAG_CHOICE, &view, "model", .help = "model: figures for each call to a model"},
+         .help = "Group by workflow (default), model, tenant, status, hour or more"},
+        {"workflow", FLAG_TEXT, &workflow, "NAME", .help = "Calls of this workflow only"},
+        {"view", FLAG_CHOICE, &view, "model",
+         .help = "Count each call to a model by itself (default)"},
         SOURCE_FLAGS(source),
     };
     const struct usage_page page = {

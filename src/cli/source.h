@@ -20,16 +20,16 @@ struct source {
 // clang-format off
 #define SOURCE_FLAGS(source)                                                                       \
     {"config", FLAG_TEXT, &(source).file, "FILE", .letter = 'c',                                   \
-     .help = "read the data_dir of this file (default ./pacer.yaml)"},                             \
-    {"data-dir", FLAG_TEXT, &(source).data_dir, "DIR", .help = "read this data directory"},        \
+     .help = "Read the data_dir of this file (default ./pacer.yaml)"},                             \
+    {"data-dir", FLAG_TEXT, &(source).data_dir, "DIR", .help = "Read this data directory"},        \
     {"since", FLAG_TEXT, &(source).since, "DURATION",                                              \
-     .help = "calls of the last 15m, 1h, 7d and so on"},                                           \
+     .help = "Calls of the last 15m, 1h, 7d and so on"},                                           \
     {"from", FLAG_TEXT, &(source).from, "TIME",                                                    \
-     .help = "calls from this time on, such as 2026-03-01T09:00"},                                 \
-    {"to", FLAG_TEXT, &(source).to, "TIME", .help = "calls before this time"},                     \
+     .help = "Calls from this time on, such as 2026-03-01T09:00"},                                 \
+    {"to", FLAG_TEXT, &(source).to, "TIME", .help = "Calls before this time"},                     \
     {"tz", FLAG_TEXT, &(source).zone, "ZONE",                                                      \
      .help = "UTC (default), local, Asia/Seoul, +09:00 and so on"},                                \
-    {"format", FLAG_CHOICE, &(source).format, "table|json|csv", .help = "default table"}
+    {"format", FLAG_CHOICE, &(source).format, "table|json|csv", .help = "Default table"}
 // clang-format on
 
 /* Checks the flags and opens the database. Where they give no start, the period is

@@ -150,13 +150,13 @@ int command_trace(int argc, char **argv) {
     const char *workflow = NULL;
     int64_t last = 0, slowest = 0;
     const struct flag flags[] = {
-        {"last", FLAG_COUNT, &last, "N", "the N latest calls, newest last (default 20)", .min = 1,
+        {"last", FLAG_COUNT, &last, "N", "The N latest calls, newest last (default 20)", .min = 1,
          .max = SEARCH_RESULTS_MAX},
-        {"slowest", FLAG_COUNT, &slowest, "N", "the N slowest calls, slowest first", .min = 1,
+        {"slowest", FLAG_COUNT, &slowest, "N", "The N slowest calls, slowest first", .min = 1,
          .max = SEARCH_RESULTS_MAX},
-        {"workflow", FLAG_TEXT, &workflow, "NAME", .help = "calls of this workflow only"},
+        {"workflow", FLAG_TEXT, &workflow, "NAME", .help = "Calls of this workflow only"},
         {"status", FLAG_CHOICE, &search.status, "ok|truncated|error|timeout|rejected|cancelled",
-         .help = "calls that ended so"},
+         .help = "Only calls that ended this way"},
         SOURCE_FLAGS(source),
     };
     const struct usage_page page = {
