@@ -74,7 +74,7 @@ static const char starter[] =
     "    on_deadline: truncate     # finish as if out of tokens, and keep the text\n"
     "\n"
     "  background_report:          # nobody is watching\n"
-    "    class: background         # never pay for a second attempt just to save time\n"
+    "    class: background         # queue behind other calls, and never race a backup\n"
     "    models: [fast]\n"
     "    max_ttft_ms: 60000\n"
     "    max_total_ms: 900000\n"

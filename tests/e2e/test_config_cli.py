@@ -157,9 +157,12 @@ def test_files_as_people_save_them(run, form):
     assert f'"{NAME}": max_ttft_ms (7) is beyond max_total_ms (5)' in result.stderr
 
 
-@pytest.mark.parametrize("page", ["access.md", "configuration.md", "rules.md"])
+WHOLE_EXAMPLES = ["access", "budgets", "configuration", "rules", "scheduling"]
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in WHOLE_EXAMPLES)])
 def test_the_manuals_examples_are_valid(run, page):
-    manual = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    manual = (ROOT / page).read_text(encoding="utf-8")
     examples = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
     assert examples
     for example in examples:
