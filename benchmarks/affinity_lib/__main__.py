@@ -1,9 +1,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from noon_lib.command import Columns, Verdict, exit_with, identity, parser_for, report, workspace
+from noon_lib.command import Columns, Verdict, identity, parser_for, report, workspace
 from noon_lib.runs import Json, Result, Run, perform_all
 from noon_lib.traces import MOONCAKE
+from overhead_lib.ending import exit_with
 from overhead_lib.proxies import Spoiled
 
 REPLICAS = 4

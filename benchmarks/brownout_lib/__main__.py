@@ -1,11 +1,10 @@
 import argparse
 import json
-import subprocess
 import sys
 from dataclasses import asdict
 
+from overhead_lib.ending import exit_with
 from overhead_lib.machine import describe_machine
-from overhead_lib.proxies import Spoiled
 
 from .scenarios import PHASES, run_both
 from .verdicts import by_phase, judge, table
@@ -37,9 +36,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (Spoiled, OSError, subprocess.TimeoutExpired) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)

@@ -1,7 +1,9 @@
 from pathlib import Path
 
+from overhead_lib.ending import exit_with
+
 from .cases import CASES, Loads
-from .command import exit_with, parser_for, report, workspace
+from .command import parser_for, report, workspace
 from .runs import perform_all
 from .traces import AZURE_CREDIT
 from .verdicts import COLUMNS, figures_of, judge, mark_best_cap

@@ -2,17 +2,14 @@
 
 import argparse
 import json
-import signal
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from overhead_lib.machine import describe_machine
-from overhead_lib.proxies import Spoiled
 
 from .runs import Json, Result
 from .traces import USUAL_FOLDER
@@ -114,13 +111,3 @@ def report(
                 file=sys.stderr,
             )
     return 0 if all(each.verdict == "met" for each in verdicts) else 1
-
-
-def exit_with(main: Callable[[], int]) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        sys.exit(main())
-    except (Spoiled, OSError, subprocess.SubprocessError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)

@@ -1,10 +1,10 @@
 import argparse
 import json
 import resource
-import subprocess
 import sys
 from dataclasses import asdict
 
+from .ending import exit_with
 from .machine import describe_machine
 from .proxies import CLIENTS_MAX, PROXIES, Spoiled
 from .scenarios import SCENARIOS, Trial
@@ -65,9 +65,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (Spoiled, OSError, subprocess.CalledProcessError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)
