@@ -351,7 +351,7 @@ def test_a_concurrency_sweep_prints_system_and_user_speed(upstream):
     flags = ("--model", "m", "--sweep", "concurrency", "--sweep-max", 3, "--num-prompts", 4)
     done = run_pacer("bench", "--url", upstream.url, *flags)
     lines = done.stdout.splitlines()
-    assert done.returncode == 0 and lines[1].endswith("Tokens/s  Per user")
+    assert done.returncode == 0 and lines[1].split()[-3:] == ["Tokens/s", "Per", "user"]
     assert [line.split()[:2] for line in lines[2:5]] == [["1", "4"], ["2", "4"], ["3", "4"]]
 
 
