@@ -43,6 +43,16 @@ static bool is_allowed(struct allow_lists lists, const struct jnode *tool) {
            (is_named || is_listed(lists, jnode_get(tool, "type")));
 }
 
+/* Chat offers this tool through a member of its own. */
+static bool allows_web_search(struct allow_lists lists) {
+    const struct span name = SPAN("web_search");
+    bool is_asked_for = !jnode_is_set(lists.request);
+    JNODE_EACH(listed, lists.request)
+        is_asked_for |= jnode_equals(listed, name);
+    return is_asked_for && (!lists.workflow->count ||
+                            span_index(name, lists.workflow->names, lists.workflow->count) != NONE);
+}
+
 /* False if that would empty the list, which is then left as it is. */
 static bool filter_list(struct allow_lists lists, const struct jnode *list, struct jedit *edit) {
     size_t kept = 0;
@@ -101,7 +111,7 @@ bool tools_filter(const struct jnode *body, struct allow_lists lists, struct jed
     } groups[] = {{"tools", "tool_choice", "parallel_tool_calls"},
                   {"functions", "function_call", NULL},
                   {"mcp_servers", NULL, NULL}};
-    const char *removed[1 + 3 * COUNT(groups)] = {"pacer"};
+    const char *removed[2 + 3 * COUNT(groups)] = {"pacer"};
     size_t count = 1;
     bool has_list = lists.workflow->count || jnode_is_set(lists.request);
     for (size_t i = 0; has_list && i < COUNT(groups); i++) {
@@ -113,6 +123,8 @@ bool tools_filter(const struct jnode *body, struct allow_lists lists, struct jed
         for (size_t m = 0; !any_left && m < COUNT(members) && members[m]; m++)
             removed[count++] = members[m];
     }
+    if (!allows_web_search(lists))
+        removed[count++] = "web_search_options";
     jedit_remove(edit, body, removed, count);
     return true;
 }

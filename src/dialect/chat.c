@@ -19,6 +19,7 @@ static void read_shared(const struct members *m, struct request_facts *facts) {
 static bool read_chat_request(const struct members *m, struct request_facts *facts,
                               struct error *error) {
     read_shared(m, facts);
+    facts->hosted_tools = jnode_is_set(m->at[M_WEB_SEARCH_OPTIONS]);
     facts->forces_tool = jnode_is(m->at[M_TOOL_CHOICE], "required") ||
                          jnode_has_type(m->at[M_TOOL_CHOICE], J_OBJECT) ||
                          jnode_has_type(m->at[M_FUNCTION_CALL], J_OBJECT);

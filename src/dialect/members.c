@@ -50,6 +50,7 @@ enum shape { ANYTHING, A_STRING, A_BOOLEAN, A_WHOLE_NUMBER, A_LIST, AN_OBJECT, T
     X(M_BACKGROUND,            "background",            RESPONSES,                   A_BOOLEAN) \
     X(M_CONTAINER,             "container",             MESSAGES,                    ANYTHING) \
     X(M_MCP_SERVERS,           "mcp_servers",           MESSAGES,                    ANYTHING) \
+    X(M_WEB_SEARCH_OPTIONS,    "web_search_options",    CHAT,                        ANYTHING) \
     X(M_CACHE_SALT,            "cache_salt",            ALL,                         A_STRING) \
     X(M_PACER,                 "pacer",                 ALL,                         AN_OBJECT)
 /* clang-format on */

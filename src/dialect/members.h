@@ -37,6 +37,7 @@ enum member {
     M_BACKGROUND,
     M_CONTAINER,
     M_MCP_SERVERS,
+    M_WEB_SEARCH_OPTIONS,
     M_CACHE_SALT,
     M_PACER,
     MEMBER_COUNT

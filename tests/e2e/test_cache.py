@@ -126,6 +126,7 @@ def test_the_trace_says_why_the_cache_was_off(cached, upstream):
         ("stored_response", "responses", ann, {}),
         ("pinned", "responses", ann, {"store": False, "previous_response_id": "resp_1"}),
         ("hosted_tools", "responses", ann, {"store": False, "tools": [{"type": "web_search"}]}),
+        ("hosted_tools", "chat", ann, {"web_search_options": {}}),
         ("too_large", "chat", ann, {"padding": "x" * 2**22}),
     ]
     for _, route, headers, members in cases * 2:

@@ -160,6 +160,14 @@ def test_a_tool_must_be_on_both_lists(serve, upstream, route):
     assert_error(forced, 400, "invalid_request", "context.tools", route=route)
 
 
+@pytest.mark.parametrize(("listed", "stays"), [("a", False), ("web_search", True)])
+def test_chats_web_search_is_a_tool_like_any_other(serve, upstream, listed, stays):
+    serve({"context": {"tools": [listed]}}).call(web_search_options={})
+    assert ("web_search_options" in upstream.request().json) == stays
+    serve().call(web_search_options={}, pacer={"tools": [listed]})
+    assert ("web_search_options" in upstream.request(1).json) == stays
+
+
 def test_a_choice_among_tools_is_narrowed_too(serve, upstream):
     tools = [tool("responses", name) for name in "ab"]
     choice = {"type": "allowed_tools", "mode": "auto", "tools": tools}
