@@ -54,6 +54,7 @@ struct call {
 
     const struct access_key *key; /* NULL without keys */
     struct reservation reservation;
+    bool owes_input;    /* the reservation lacks it, as it may still shrink */
     double spend_share; /* when the call arrived */
     struct span requested_name;
     const char *cors_origin;
@@ -103,6 +104,9 @@ MUST_USE bool access_may_use(const struct call *call, const struct model *model,
 
 /* charge.c: reserves the call's likely use under its limits, or fails it. */
 MUST_USE bool charge_reserve(struct call *call);
+/* Once the request is as it will be sent: reserves an input that was left out, or fails the call.
+ */
+MUST_USE bool charge_reserve_input(struct call *call);
 /* Once no attempt is to come; later calls do nothing. It goes before the response's last write, as
  * the client's next call may reach another loop right after that. */
 void charge_settle(struct call *call);

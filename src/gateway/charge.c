@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "gateway/call.h"
+#include "gateway/packing.h"
 #include "state/bookkeeper.h"
 
 /* Held for each choice until a workflow's first answer has shown what is usual. */
@@ -60,7 +60,9 @@ static struct estimate estimate_of(const struct call *call) {
     const struct model *named = config_model(call->config, call->requested_name);
     const struct model *const *models = call->budget.model_count ? call->budget.models : &named;
     size_t count = call->budget.model_count ? call->budget.model_count : named != NULL;
-    int64_t input = tighter_limit(call->facts.input_tokens, call->budget.max_input_tokens);
+    int64_t input = call->owes_input
+                        ? 0
+                        : tighter_limit(call->facts.input_tokens, call->budget.max_input_tokens);
     int64_t output = likely_output(call);
     /* An errand costs money itself, and a classifier's verdict may bring in other models. */
     struct estimate estimate = {input, input + output,
@@ -135,6 +137,12 @@ static bool refuse(struct call *call, const struct denial *denial) {
     return false;
 }
 
+static bool input_may_shrink(const struct call *call) {
+    if (call->route == ROUTE_EMBEDDINGS)
+        return call->budget.cache.ttl_ms != NONE;
+    return packing_may_apply(call);
+}
+
 bool charge_reserve(struct call *call) {
     if (call->counting || !find_quotas(call))
         return true;
@@ -146,9 +154,21 @@ bool charge_reserve(struct call *call) {
                                   is_named ? NONE : config->limits.accounts,
                                   config->limits.accounts};
     struct denial denial;
+    call->owes_input = input_may_shrink(call);
     call->reservation.estimate = estimate_of(call);
     return ledger_reserve(ledger_of(call), &applicant, &call->reservation, quota_time_now(),
                           &denial) ||
+           refuse(call, &denial);
+}
+
+bool charge_reserve_input(struct call *call) {
+    if (!call->owes_input)
+        return true;
+    call->owes_input = false;
+    struct estimate estimate = estimate_of(call);
+    struct denial denial;
+    return ledger_revise(ledger_of(call), &call->reservation, &estimate, quota_time_now(),
+                         &denial) ||
            refuse(call, &denial);
 }
 

@@ -128,7 +128,7 @@ static enum phase step_count(struct call *call) {
 }
 
 static enum phase step_start(struct call *call) {
-    if (!terms_check(call))
+    if (!terms_check(call) || !charge_reserve_input(call))
         return fail(call);
     int64_t now = clock_now();
     struct limit limit = limit_before_content(call);

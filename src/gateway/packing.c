@@ -67,6 +67,11 @@ static bool always_applies(const struct call *call) {
             call->body.len > (size_t)settings->max_tool_result_tokens);
 }
 
+bool packing_may_apply(const struct call *call) {
+    return route_has_conversation(call->route) &&
+           (always_applies(call) || call->budget.on_oversize == OVERSIZE_PACK);
+}
+
 static void work(struct chore *chore) {
     struct packing *packing = CONTAINER_OF(chore, struct packing, chore);
     packing->verdict =
@@ -176,15 +181,13 @@ static enum packing_news finish(struct call *call, bool succeeded) {
 
 enum packing_news packing_advance(struct call *call, int64_t now, int64_t *due) {
     if (!call->packing) {
-        bool applies = always_applies(call);
-        if (!route_has_conversation(call->route) ||
-            (!applies && call->budget.on_oversize != OVERSIZE_PACK))
+        if (!packing_may_apply(call))
             return PACKING_DONE;
         if (!terms_find_model(call))
             return PACKING_FAILED;
         struct pack_terms terms = terms_of(call);
         /* The counting routes have only the plain estimate so far. */
-        if (!applies && !call->counting && call->facts.input_tokens <= terms.caps[0])
+        if (!always_applies(call) && !call->counting && call->facts.input_tokens <= terms.caps[0])
             return PACKING_DONE;
         set_counter(call, &terms);
         if (!start(call, &terms))

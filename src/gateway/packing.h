@@ -18,6 +18,7 @@ struct packing {
 
 enum packing_news { PACKING_DONE, PACKING_WAITS, PACKING_FAILED };
 
+bool packing_may_apply(const struct call *call);
 /* It fails with call_fail. While it waits, `*due` is when to wake it at the latest. */
 enum packing_news packing_advance(struct call *call, int64_t now, int64_t *due);
 /* Gives up any packing that is under way. */

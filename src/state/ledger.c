@@ -90,6 +90,43 @@ bool ledger_reserve(struct ledger *ledger, const struct applicant *applicant,
     return reservation->is_held;
 }
 
+/* `*use` becomes what it would be with the new estimate. The call keeps its place and request. */
+static struct quota_verdict try_revision(struct quota quota, struct use *use,
+                                         const struct estimate *held,
+                                         const struct estimate *wanted) {
+    quota.requests_per_minute = quota.max_concurrency = NONE;
+    quota_settle(&quota, use, held, 0, 0);
+    struct quota_verdict verdict = quota_judge(&quota, use, wanted);
+    quota_reserve(&quota, use, wanted);
+    return verdict;
+}
+
+bool ledger_revise(struct ledger *ledger, struct reservation *reservation,
+                   const struct estimate *estimate, struct quota_time time, struct denial *denial) {
+    INVARIANT(reservation->is_held);
+    struct use revised[SCOPE_COUNT] = {0};
+    *denial = (struct denial){0};
+    pthread_mutex_lock(&ledger->lock);
+    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
+        if (!reservation->quotas[scope])
+            continue;
+        revised[scope] = reservation->accounts[scope]->use;
+        use_advance(&revised[scope], time);
+        struct quota_verdict verdict = try_revision(*reservation->quotas[scope], &revised[scope],
+                                                    &reservation->estimate, estimate);
+        if (quota_verdict_outranks(&verdict, &denial->verdict))
+            *denial = (struct denial){scope, .verdict = verdict};
+    }
+    bool fits = denial->verdict.answer == QUOTA_FITS;
+    for (enum scope scope = 0; fits && scope < SCOPE_COUNT; scope++)
+        if (reservation->quotas[scope])
+            reservation->accounts[scope]->use = revised[scope];
+    pthread_mutex_unlock(&ledger->lock);
+    if (fits)
+        reservation->estimate = *estimate;
+    return fits;
+}
+
 /* If the disk fails for days, the earlier ones' spend is stored under the last of them. */
 static void note_unsaved(struct ledger *ledger, struct account *account, int64_t cost) {
     struct unsaved *latest = &account->unsaved[0], *earlier = &account->unsaved[1];

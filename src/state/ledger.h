@@ -35,6 +35,11 @@ void ledger_free(struct ledger *ledger); /* accepts NULL */
 MUST_USE bool ledger_reserve(struct ledger *ledger, const struct applicant *applicant,
                              struct reservation *reservation, struct quota_time time,
                              struct denial *denial);
+/* Puts another estimate in the place of one that is held, or leaves that if the new one does not
+ * fit. */
+MUST_USE bool ledger_revise(struct ledger *ledger, struct reservation *reservation,
+                            const struct estimate *estimate, struct quota_time time,
+                            struct denial *denial);
 /* Once for each reservation that is held. */
 void ledger_settle(struct ledger *ledger, struct reservation *reservation, int64_t tokens,
                    int64_t cost, struct quota_time time);

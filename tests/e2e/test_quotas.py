@@ -137,6 +137,29 @@ def test_tokens_are_settled_at_what_was_used(limited):
     assert_error(gateway.call(prompt="word " * 30), 429, "rate_limited", "tokens_per_minute")
 
 
+def test_limits_judge_a_request_as_it_is_once_packed(limited, upstream):
+    gateway = limited({"tokens_per_minute": 600}, {"context": {"max_items": 1}})
+    items = [{"text": f"{n} " + "abc " * 100} for n in range(20)]
+    assert gateway.call(pacer={"context": items}, max_tokens=10).status == 200
+    required = [item | {"required": True} for item in items]
+    refused = gateway.call(pacer={"context": required}, max_tokens=10)
+    assert_error(refused, 400, "input_too_large", "tokens_per_minute")
+    upstream.play([hang])
+    with gateway.send(pacer={"context": required[:4]}, max_tokens=10):
+        upstream.request(1)
+        refused = gateway.call(pacer={"context": required[:4]}, max_tokens=10)
+        assert_error(refused, 429, "rate_limited", "tokens_per_minute")
+    await_settled(gateway, "?tenant=default")
+
+
+def test_limits_judge_only_the_inputs_that_the_cache_lacks(limited, upstream):
+    gateway = limited({"tokens_per_minute": 600}, {"cache": {"ttl": "1h", "scope": "tenant"}})
+    known, new = "abc " * 400, "xyz " * 400
+    assert gateway.call("embeddings", input=[known]).status == 200
+    assert gateway.call("embeddings", input=[known, new]).status == 200
+    assert upstream.request(1).json["input"] == [new]
+
+
 @pytest.mark.threads
 def test_parallel_calls_do_not_run_past_a_limit_on_spend(limited, upstream):
     gateway = limited({"usd_per_day": 10})
