@@ -15,16 +15,19 @@ static bool has_directive(const struct http_head *head, const char *directive) {
     return false;
 }
 
-const char *cache_key_obstacle(struct call *call, bool *reads) {
-    const struct trace *trace = &call->trace;
-    const char *missing = scope_missing(call->budget.cache.scope, trace->role, trace->user);
+const char *cache_key_objection(const struct call *call, bool *reads) {
     *reads = !has_directive(call->request->head, "no-cache");
     if (has_directive(call->request->head, "no-store"))
         return "no_store";
-    if (span_is(trace->risk, level_names[LEVEL_HIGH]))
-        return "high_risk";
-    if (missing)
-        return missing;
+    return span_is(call->trace.risk, level_names[LEVEL_HIGH]) ? "high_risk" : NULL;
+}
+
+const char *cache_key_obstacle(struct call *call, bool *reads) {
+    const struct trace *trace = &call->trace;
+    const char *objection = cache_key_objection(call, reads);
+    const char *missing = scope_missing(call->budget.cache.scope, trace->role, trace->user);
+    if (objection || missing)
+        return objection ? objection : missing;
     if (call->facts.pins.any)
         return "pinned";
     if (call->facts.hosted_tools)

@@ -34,7 +34,9 @@ void caching_end(struct call *call);
  * reference, or NULL. */
 struct recording *caching_put(struct call *call, const struct digest *key, struct recording *parts);
 
-/* cache_key.c. Why this call cannot use its workflow's cache, or NULL. */
+/* cache_key.c. Why the caller wants nothing of this call kept, or NULL. */
+const char *cache_key_objection(const struct call *call, bool *reads);
+/* Why this call cannot use its workflow's cache, or NULL. */
 const char *cache_key_obstacle(struct call *call, bool *reads);
 /* Over the caller, the settings and the request, but for `left_out`, which may be NULL. */
 MUST_USE bool cache_key_make(struct call *call, const struct jnode *left_out, struct digest *key);

@@ -170,6 +170,8 @@ void packing_end(struct call *call) {
     if (!call->packing)
         return;
     errand_end(call, OUTCOME_TIMEOUT, NULL);
+    if (call->packing->summary.loop)
+        cache_release(call->worker->cache, &call->packing->summary);
     offload_release(&call->packing->chore);
     call->packing = NULL;
 }

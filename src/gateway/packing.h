@@ -13,7 +13,7 @@ struct packing {
     struct buf copy;
     enum pack_verdict verdict;
     struct packed packed;
-    struct digest summary_key;
+    struct claim summary; /* has a loop once a summary that may be kept is asked for */
 };
 
 enum packing_news { PACKING_DONE, PACKING_WAITS, PACKING_FAILED };

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "gateway/caching.h"
 #include "gateway/errand.h"
 #include "gateway/packing.h"
 
@@ -28,12 +29,15 @@ static bool make_key(struct call *call) {
                                   span_of(model->upstream->name),
                                   span_of(model->upstream_name),
                                   buf_span(&packing->packed.transcript)};
+    packing->summary.key =
+        (struct cache_key){.tenant = call->trace.tenant, .workflow = call->trace.workflow};
     return !packing->packed.transcript.failed &&
-           digest_fields(fields, COUNT(fields), &packing->summary_key);
+           digest_fields(fields, COUNT(fields), &packing->summary.key.digest);
 }
 
 static bool recall(struct call *call, int64_t now, struct buf *summary) {
-    struct recording *kept = cache_get(call->worker->cache, &call->packing->summary_key, 0, now);
+    struct recording *kept =
+        cache_get(call->worker->cache, &call->packing->summary.key.digest, 0, now);
     if (!kept)
         return false;
     buf_add(summary, kept->body);
@@ -42,14 +46,17 @@ static bool recall(struct call *call, int64_t now, struct buf *summary) {
 }
 
 static void keep(struct call *call, int64_t now, struct span summary) {
-    struct cache_key key = {call->packing->summary_key, call->trace.tenant, call->trace.workflow};
+    const struct claim *claim = &call->packing->summary;
+    if (!claim->loop)
+        return;
     struct recording *recording = recording_new(&(struct recording){
         .made_at = now,
         .kept_until = clock_after_ms(now, summary.len ? KEPT_MS : FAILURE_KEPT_MS),
         .cost_usd = NAN,
         .body = summary});
     if (recording)
-        cache_put(call->worker->cache, &key, recording, NULL, (size_t)call->config->limits.cache);
+        cache_put(call->worker->cache, &claim->key, recording, claim,
+                  (size_t)call->config->limits.cache);
     recording_release(recording);
 }
 
@@ -85,8 +92,20 @@ static bool ask(struct call *call, int64_t now) {
                                                .max_usd = spare_usd(call)});
 }
 
+/* False if no summary is on its way. */
+static bool begin(struct call *call, int64_t now, struct buf *summary) {
+    bool reads, may_keep = !cache_key_objection(call, &reads);
+    if (!make_key(call) || (may_keep && reads && recall(call, now, summary)) || !ask(call, now))
+        return false;
+    if (may_keep) { /* the claim hears of an invalidation in the meantime */
+        call->packing->summary.loop = call->worker->loop;
+        cache_begin_alone(call->worker->cache, &call->packing->summary);
+    }
+    return true;
+}
+
 int64_t summary_advance(struct call *call, int64_t now, struct buf *summary) {
-    if (!call->errand && (!make_key(call) || recall(call, now, summary) || !ask(call, now)))
+    if (!call->errand && !begin(call, now, summary))
         return 0;
     int64_t due = errand_advance(call, call->budget.context.summary_timeout_ms, now);
     if (due)

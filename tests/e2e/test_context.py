@@ -1,13 +1,14 @@
 """The packer: context items, tools, tool results, history and summaries."""
 
 import json
+import threading
 
 import pytest
 from harness.checks import assert_error, assert_has
 from harness.dialects import CANARY, request_body
 from harness.failover import TALK_ROUTES, final_traces, refuse, saying, story
 from harness.gateway import run_pacer
-from harness.upstream import hang, whole
+from harness.upstream import hang, until, whole
 
 PACK = {"on_oversize": "pack", "max_input_tokens": 1000}
 SUMMED = PACK | {"models": ["a"], "context": {"summarize_with": "b"}}
@@ -259,6 +260,27 @@ def test_without_a_summary_the_plain_cut_goes(serve_two, upstream, backup, more,
         assert len(kept) < 40 and kept == talk(40)[-len(kept) :]
     tried = [f"b summary {outcome}"] if outcome else []
     assert list(map(story, final_traces(gateway))) == [[*tried, "a first ok"], ["a first ok"]]
+
+
+@pytest.mark.parametrize("headers", [{"x-pacer-risk": "high"}, {"cache-control": "no-store"}])
+def test_a_call_that_must_not_be_cached_leaves_and_takes_no_summary(serve_two, backup, headers):
+    gateway = serve_two(SUMMED)
+    for each in (headers, None, headers):
+        gateway.call(messages=talk(40), headers=each)
+    assert len(backup.requests) == 3
+
+
+def test_a_summary_begun_before_an_invalidation_is_not_kept(serve_two, backup):
+    release = threading.Event()
+    backup.play(lambda request: [until(release), *saying("short")(request)])
+    gateway = serve_two(SUMMED | {"context": {"summarize_with": "b", "summary_timeout_ms": 20000}})
+    with gateway.send(messages=talk(40)) as first:
+        backup.request()
+        gateway.request("DELETE", "/pacer/cache")
+        release.set()
+        assert first.response().read().status == 200
+    gateway.call(messages=talk(40))
+    assert len(backup.requests) == 2
 
 
 def test_a_client_that_leaves_ends_the_summary(serve_two, upstream, backup):
