@@ -29,11 +29,12 @@ static const struct model *first_model(const struct call *call) {
                                     : config_model(call->config, call->requested_name);
 }
 
-/* Whether an input of `most` tokens would be refused, or would lower the output cap. */
+/* Whether an input of `most` tokens would be refused or packed, or would lower the output cap. */
 static bool may_bind(const struct call *call, const struct model *model, int64_t most) {
     const struct budget *budget = &call->budget;
     int64_t own_cap = tighter_limit(budget->max_output_tokens, model->max_output_tokens);
-    if (model->context_tokens != NONE && most + MAX(own_cap, 0) > model->context_tokens)
+    int64_t room_for_answer = own_cap == NONE ? call->facts.max_output_tokens : own_cap;
+    if (model->context_tokens != NONE && most + MAX(room_for_answer, 0) > model->context_tokens)
         return true;
     if (isnan(budget->max_cost_usd))
         return false;

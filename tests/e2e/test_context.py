@@ -301,6 +301,14 @@ def test_a_tokenizer_decides_what_fits(serve, upstream):
     assert response.status == 200 and response.headers["x-pacer-context-dropped"] == "3"
 
 
+def test_the_callers_own_output_cap_leaves_less_room_for_the_exact_count(serve, upstream):
+    model = {"tokenizer": "o200k_base", "context_tokens": 4000}
+    # One token a byte, where the estimate would make it a quarter.
+    turns = [{"role": "user", "content": "1 " * 1000}, *talk(1)[1:]]
+    serve({"on_oversize": "pack"}, model=model).call(messages=turns, max_tokens=3000)
+    assert turns_in(upstream.request()) == turns[-1:]
+
+
 def test_the_cache_tells_items_apart_and_a_hit_is_not_packed(serve_two, upstream, backup):
     gateway = serve_two(SUMMED | {"cache": {"ttl": "1h", "scope": "tenant"}})
     backup.play(saying("short"))
