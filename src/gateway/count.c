@@ -171,12 +171,12 @@ bool count_input(struct call *call) {
     return !call->count.chore;
 }
 
-void count_adopt(struct call *call, const struct counter *counter,
-                 const struct request_facts *facts, int64_t estimated) {
+void count_adopt(struct call *call, const struct request_facts *facts, int64_t instructions_size,
+                 int64_t estimated) {
     bool stream = call->facts.stream;
     call->facts = *facts;
     call->facts.stream = stream;
-    add_size(&call->facts, counter_text(counter, instructions_of(call)));
+    add_size(&call->facts, instructions_size);
     if (call->count.lesson.estimated)
         prepare_lesson(call);
     if (call->count.lesson.estimated)

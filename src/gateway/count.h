@@ -20,8 +20,8 @@ struct counter count_counter(struct call *call);
 /* Corrects the input counts in the call's facts, and adds the workflow's instructions, once.
  * False if that is under way: the call is woken, and should ask again. */
 MUST_USE bool count_input(struct call *call);
-/* Takes the facts of the packed request, counted by `counter`, and its plain estimate. */
-void count_adopt(struct call *call, const struct counter *counter,
-                 const struct request_facts *facts, int64_t estimated);
+/* Takes the facts of the packed request, the size of the instructions, and its plain estimate. */
+void count_adopt(struct call *call, const struct request_facts *facts, int64_t instructions_size,
+                 int64_t estimated);
 /* Calibrates the model by the usage that it reported. */
 void count_learn(const struct attempt *attempt);

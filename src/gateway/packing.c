@@ -36,15 +36,6 @@ static void list_caps(const struct call *call, struct pack_terms *terms) {
     }
 }
 
-/* The instructions are added to each attempt, so the request has that much less room. */
-static void set_counter(struct call *call, struct pack_terms *terms) {
-    terms->counter = count_counter(call);
-    int64_t instructions =
-        estimate_tokens(counter_text(&terms->counter, span_of(call->budget.instructions)));
-    for (size_t i = 0; i < terms->cap_count; i++)
-        terms->caps[i] = MAX(terms->caps[i] - instructions, 1);
-}
-
 static struct pack_terms terms_of(const struct call *call) {
     const struct context_settings *settings = &call->budget.context;
     struct pack_terms terms = {
@@ -72,10 +63,18 @@ bool packing_may_apply(const struct call *call) {
            (always_applies(call) || call->budget.on_oversize == OVERSIZE_PACK);
 }
 
+/* The instructions are added to each attempt, so the request has that much less room. */
+static void pack(struct packing *packing, struct span body, const struct jnode *json) {
+    struct pack_terms *terms = &packing->terms;
+    packing->instructions_size = counter_text(&terms->counter, packing->instructions);
+    for (size_t i = 0; i < terms->cap_count; i++)
+        terms->caps[i] = MAX(terms->caps[i] - estimate_tokens(packing->instructions_size), 1);
+    packing->verdict = pack_request(terms, body, json, &packing->packed);
+}
+
 static void work(struct chore *chore) {
     struct packing *packing = CONTAINER_OF(chore, struct packing, chore);
-    packing->verdict =
-        pack_request(&packing->terms, buf_span(&packing->copy), NULL, &packing->packed);
+    pack(packing, buf_span(&packing->copy), NULL);
     buf_free(&packing->copy);
 }
 
@@ -95,11 +94,12 @@ static bool start(struct call *call, const struct pack_terms *terms) {
     *packing = (struct packing){.chore = {.work = work, .discard = discard, .bytes = 3 * len},
                                 .config = config_hold(call->config),
                                 .terms = *terms,
+                                .instructions = span_of(call->budget.instructions),
                                 .copy = buf_with_limit(len)};
+    size_t counted = 4 * len + packing->instructions.len; /* the body several times */
     if (len <= (call->facts.has_pacer_member ? QUICK_ITEMS_BYTES : QUICK_BYTES) &&
-        counter_is_quick(&terms->counter, 4 * len)) { /* it counts several times */
-        packing->verdict =
-            pack_request(terms, call->body, call_request_json(call), &packing->packed);
+        counter_is_quick(&terms->counter, counted)) {
+        pack(packing, call->body, call_request_json(call));
         return packing->chore.done = true;
     }
     buf_add(&packing->copy, call->body);
@@ -156,7 +156,7 @@ static bool adopt(struct call *call, struct packing *packing) {
         call->body = call->request->body;
         call->worker->request_doc_owner = 0;
     }
-    count_adopt(call, &packing->terms.counter, &packed->facts, packed->estimated_tokens);
+    count_adopt(call, &packed->facts, packing->instructions_size, packed->estimated_tokens);
     int64_t most = call->counting ? NONE : call->budget.max_input_tokens;
     if (most != NONE && call->facts.input_tokens > most)
         return refuse_size(call, call->facts.input_tokens);
@@ -191,7 +191,7 @@ enum packing_news packing_advance(struct call *call, int64_t now, int64_t *due) 
         /* The counting routes have only the plain estimate so far. */
         if (!always_applies(call) && !call->counting && call->facts.input_tokens <= terms.caps[0])
             return PACKING_DONE;
-        set_counter(call, &terms);
+        terms.counter = count_counter(call);
         if (!start(call, &terms))
             return finish(call, refuse_for_room(call));
     }

@@ -10,6 +10,8 @@ struct packing {
     struct chore chore;
     const struct config *config; /* held, as the terms point into it */
     struct pack_terms terms;
+    struct span instructions; /* the workflow's */
+    int64_t instructions_size;
     struct buf copy;
     enum pack_verdict verdict;
     struct packed packed;
