@@ -105,6 +105,13 @@ static void add_table(struct buf *out, const struct comparison *comparison,
     buf_printf(out, "\nOver %s and %s calls, the change is: %s.\n",
                human_count((double)runs[0].result.count).text,
                human_count((double)runs[1].result.count).text, overall_verdict(comparison));
+    size_t doubts = 0;
+    for (size_t i = 0; i < METRIC_COUNT; i++)
+        doubts += comparison->changes[i].verdict == CHANGE_LIKELY_WORSE &&
+                  !comparison->changes[i].is_repeat;
+    if (doubts)
+        buf_printf(out, "%zu %s likely worse; more calls would settle that.\n", doubts,
+                   doubts == 1 ? "figure is" : "figures are");
 }
 
 static json_t *changes_as_json(const struct comparison *comparison) {
