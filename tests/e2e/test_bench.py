@@ -462,3 +462,14 @@ def test_a_warmup_comes_on_top_of_the_recorded_calls_asked_for(serve, upstream, 
         assert bench(upstream.url, tmp_path, *where, "--warmup", warmup)["calls"] == 3
     done = run_pacer("bench", "--url", upstream.url, *where, "--warmup", 6)
     assert done.returncode == 1 and "no call was measured" in done.stderr
+
+
+def test_compare_does_not_let_a_speed_up_hide_a_likely_loss(tmp_path):
+    def save(name, ttft_ms, misses):
+        records = [RECORD | {"ttft_ms": ttft_ms, "within_budget": i >= misses} for i in range(100)]
+        (tmp_path / name).write_text(json.dumps(VERSION_1 | {"records": records}))
+        return tmp_path / name
+
+    before = save("before", 8, 0)
+    assert "likely worse; more calls" in run_pacer("compare", before, save("after", 4, 6)).stdout
+    assert "likely worse" not in run_pacer("compare", before, save("after", 4, 0)).stdout
