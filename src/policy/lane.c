@@ -121,7 +121,8 @@ static int64_t full_batch_margin(const struct lane *lane) {
 
 /* A full batch goes on giving tokens. A hiccup in the engine, the network or pacer does not. */
 static void note_silence(struct lane *lane, int64_t now) {
-    if (lane->heard_at && now - lane->heard_at > full_batch_margin(lane)) {
+    int64_t longest_step = MAX(full_batch_margin(lane) / 4, 4 * lane->unloaded_tpot);
+    if (lane->heard_at && now - lane->heard_at > longest_step) {
         lane->silence += MAX(now - MAX(lane->heard_at, lane->silence_counted_at), 0);
         lane->silence_counted_at = now;
     }

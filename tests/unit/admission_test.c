@@ -23,7 +23,7 @@ static void add_chat(struct random *r, double rate, double seconds) {
 
 struct noon {
     enum engine_profile profile;
-    int64_t max_batch, delay_ms, freeze_ms;
+    int64_t max_batch, delay_ms, freeze_ms, stutter_ms;
     int bulk_calls;
     bool no_chat, bulk_is_whole, no_tpot_target, gateway_freezes;
 };
@@ -57,6 +57,7 @@ static struct result run_noon(struct noon noon, int64_t concurrency, uint64_t se
     world_begin(options, 1, concurrency);
     world->delay = noon.delay_ms * NS_PER_MS;
     world->freeze = noon.freeze_ms * NS_PER_MS;
+    world->stutter = noon.stutter_ms * NS_PER_MS;
     world->gateway_freezes = noon.gateway_freezes;
     if (noon.no_tpot_target)
         world->chat.max_tpot_ms = NONE;
@@ -88,6 +89,20 @@ static void a_hiccup_is_not_taken_for_a_full_batch(void **state) {
         struct noon noon = {.bulk_calls = 800, .freeze_ms = 500, .gateway_freezes = i % 2};
         struct result direct = run_noon(noon, CONCURRENCY_UNLIMITED, i / 2);
         struct result paced = run_noon(noon, CONCURRENCY_AUTO, i / 2);
+        assert_true(paced.attainment >= 0.95 && paced.bulk_s <= 1.2 * direct.bulk_s);
+    }
+}
+
+static void nor_is_a_run_of_short_pauses(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        struct noon noon = {.bulk_calls = 800,
+                            .delay_ms = 1,
+                            .freeze_ms = 1800,
+                            .stutter_ms = 180,
+                            .gateway_freezes = true};
+        struct result direct = run_noon(noon, CONCURRENCY_UNLIMITED, seed);
+        struct result paced = run_noon(noon, CONCURRENCY_AUTO, seed);
         assert_true(paced.attainment >= 0.95 && paced.bulk_s <= 1.2 * direct.bulk_s);
     }
 }
@@ -247,6 +262,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(chat_keeps_its_budget_at_noon),
         cmocka_unit_test(a_hiccup_is_not_taken_for_a_full_batch),
+        cmocka_unit_test(nor_is_a_run_of_short_pauses),
         cmocka_unit_test(the_same_settings_serve_other_engines_and_traffic),
         cmocka_unit_test(bulk_alone_fills_the_engine),
         cmocka_unit_test(light_load_never_waits),

@@ -27,6 +27,7 @@ struct world {
     int64_t delay, now;
     int64_t handshake;    /* more delay, for the three calls in four that need a new connection */
     int64_t freeze;       /* how long the engines say nothing, once in FREEZE_EVERY */
+    int64_t stutter;      /* unless 0, they catch up this often meanwhile */
     bool gateway_freezes; /* with them */
     struct heap_node *events;
     struct virtual_call calls[VIRTUAL_CALLS_MAX];
@@ -160,7 +161,11 @@ static void take_news(void) {
 }
 
 static int64_t thawed(int64_t at) {
-    return at == NEVER ? NEVER : at + MAX(world->freeze - (at - EPOCH) % FREEZE_EVERY, 0);
+    int64_t into = (at - EPOCH) % FREEZE_EVERY;
+    if (at == NEVER || into >= world->freeze)
+        return at;
+    return at + (world->stutter ? world->stutter - 1 - (into + world->stutter - 1) % world->stutter
+                                : world->freeze - into);
 }
 
 static void world_run(void) {
