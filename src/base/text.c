@@ -46,7 +46,7 @@ WIDE_VECTORS bool text_is_utf8(struct span s) {
     size_t i = 3;
     for (; i + BLOCK <= s.len; i += BLOCK) {
         const uint8_t *at = (const uint8_t *)s.at + i - 3;
-        if (is_ascii(at, 1) & is_ascii(at + 3, BLOCK / 8))
+        if (is_ascii(at, 1) && is_ascii(at + 3, BLOCK / 8))
             continue;
         for (size_t j = 0; j < sizeof lanes; j++)
             lanes[j] |= misplaced(at[j], at[j + 1], at[j + 2], at[j + 3]);

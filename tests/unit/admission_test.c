@@ -146,9 +146,11 @@ static double goodput_kept_at_twice_capacity(int64_t concurrency) {
     world_begin(engine_options_for(PROFILE_H100), 2, concurrency);
     world->chat.on_late = LATE_FAIL;
     struct random r = {9};
-    for (double at = 0; at < SPAN_S * SPANS;
-         at += next_gap(&r, TWICE_CAPACITY * fmin(0.2 + at / 150, 1)))
+    double at = 0;
+    while (at < SPAN_S * SPANS) {
         world_add(CLASS_INTERACTIVE, at, length(&r, 1100), length(&r, 210));
+        at += next_gap(&r, TWICE_CAPACITY * fmin(0.2 + at / 150, 1));
+    }
     world_run();
     double good[SPANS] = {0}, peak = 0;
     for (size_t i = 0; i < world->count; i++)
