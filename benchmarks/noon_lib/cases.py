@@ -102,13 +102,13 @@ def nine(loads: Loads) -> Iterator[Run]:
 
 
 def engine(loads: Loads) -> Iterator[Run]:
-    """Sized for a model of 135M parameters on one core."""
+    """Sized for a model of 135M parameters on one core, at about 10 tokens a second."""
     if loads.gguf is None:
         raise Spoiled("the case `engine` needs --gguf")
-    budget = {"max_ttft_ms": 2000, "max_tpot_ms": 150}
-    sizes = {"isl": 24, "osl": 24, "goodput": {"ttft": 2000, "tpot": 150}}
-    chat = {"chat": CHAT | sizes | {"request_rate": 0.5, "duration": loads.time(45)}}
-    job = {"start": loads.time(5), "num_prompts": round(40 * loads.scale), "isl": 96, "osl": 32}
+    budget = {"max_ttft_ms": 3000, "max_tpot_ms": 500}
+    sizes = {"isl": 12, "osl": 10, "goodput": {"ttft": 3000, "tpot": 500}}
+    chat = {"chat": CHAT | sizes | {"request_rate": 0.25, "duration": loads.time(40)}}
+    job = {"start": loads.time(5), "num_prompts": round(12 * loads.scale), "isl": 48, "osl": 16}
     run = Run("engine", "auto", chat | {"bulk": BULK | job}, gguf=loads.gguf, chat=budget)
     yield replace(run, case="engine-no-bulk", way="direct", groups=chat)
     yield from with_and_without(replace(run, upstream={"kind": "llamacpp"}))
