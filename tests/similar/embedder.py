@@ -23,7 +23,7 @@ class Embedder:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(model, options)
-        self._tokenizer = Tokenizer.from_file(tokenizer).compile()
+        self._tokenizer = Tokenizer.from_file(tokenizer)
         self.vector = lru_cache(1000)(self._embed)
 
     def _embed(self, text):
