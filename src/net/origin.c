@@ -62,16 +62,8 @@ static struct span either_variable(const char *lower, const char *upper) {
 
 static void add_basic_credentials(struct buf *out, struct span encoded) {
     struct buf plain = buf_with_limit(TEXT_LIMIT);
-    for (size_t i = 0; i < encoded.len; i++) {
-        const char *at = encoded.at + i;
-        if (*at == '%' && i + 2 < encoded.len && isxdigit((unsigned char)at[1]) &&
-            isxdigit((unsigned char)at[2])) {
-            buf_add_char(&plain, (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16));
-            i += 2;
-        } else {
-            buf_add_char(&plain, *at);
-        }
-    }
+    for (struct span rest = encoded; rest.len;)
+        buf_add_char(&plain, url_take_byte(&rest));
     if (!span_contains(encoded, ":"))
         buf_add_char(&plain, ':');
     buf_add_text(out, "Proxy-Authorization: Basic ");

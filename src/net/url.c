@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <ctype.h>
+#include <stdlib.h>
 
 static bool is_host_text(struct span host, const char *punctuation) {
     for (size_t i = 0; i < host.len; i++)
@@ -64,4 +65,12 @@ bool url_host_is_loopback(struct span host) {
     if (inet_pton(AF_INET6, text, &v6) == 1)
         return IN6_IS_ADDR_LOOPBACK(&v6);
     return span_is_nocase(host, "localhost");
+}
+
+char url_take_byte(struct span *encoded) {
+    const char *at = encoded->at;
+    bool is_escape = at[0] == '%' && encoded->len > 2 && isxdigit((unsigned char)at[1]) &&
+                     isxdigit((unsigned char)at[2]);
+    *encoded = span_after(*encoded, is_escape ? 3 : 1);
+    return (char)(is_escape ? strtol((char[]){at[1], at[2], '\0'}, NULL, 16) : at[0]);
 }

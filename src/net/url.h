@@ -19,3 +19,5 @@ MUST_USE bool url_parse(struct span text, struct url *url, struct error *error);
 MUST_USE bool url_split_host(struct span text, struct span *host, int *port);
 /* "localhost", 127.0.0.0/8 or ::1, judged by spelling alone. */
 bool url_host_is_loopback(struct span host);
+/* Takes one byte off the front of percent-encoded text that is not empty. A stray '%' stays. */
+char url_take_byte(struct span *encoded);

@@ -1,7 +1,6 @@
 #include "server/routes.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 
 #include "base/text.h"
 #include "gateway/door.h"
@@ -28,13 +27,8 @@ static bool find_route(struct span path, enum route *route, bool *counting) {
 }
 
 static void add_decoded(struct buf *out, struct span path) {
-    for (size_t i = 0; i < path.len; i++) {
-        char c = path.at[i];
-        if (c == '%' && i + 2 < path.len && isxdigit((unsigned char)path.at[i + 1]) &&
-            isxdigit((unsigned char)path.at[i + 2])) {
-            c = (char)strtol((char[]){path.at[i + 1], path.at[i + 2], '\0'}, NULL, 16);
-            i += 2;
-        }
+    while (path.len) {
+        char c = url_take_byte(&path);
         buf_add_char(out, (char)(c == '\\' ? '/' : tolower((unsigned char)c)));
     }
 }
