@@ -25,6 +25,10 @@ static const struct {
     [CODE_UNAUTHORIZED] = {"unauthorized", 401},
     [CODE_RATE_LIMITED] = {"rate_limited", 429},
     [CODE_SPEND_LIMIT_REACHED] = {"spend_limit_reached", 429},
+    [CODE_RUN_BUDGET_EXCEEDED] = {"run_budget_exceeded", 400},
+    [CODE_ASYNC_REQUIRED] = {"async_required", 400},
+    [CODE_OUTCOME_UNKNOWN] = {"outcome_unknown", 502},
+    [CODE_JOB_CONFLICT] = {"job_conflict", 409},
 };
 
 const char *code_name(enum code code) {
