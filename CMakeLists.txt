@@ -23,7 +23,7 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-  libuv openssl>=3 jansson yaml-0.1 zlib sqlite3 libutf8proc libpcre2-8 libxml-2.0)
+  libuv openssl>=3 jansson yaml-0.1 zlib sqlite3 libutf8proc libpcre2-8 libxml-2.0 hiredis libpq)
 include(cmake/llhttp.cmake)
 
 add_library(warnings INTERFACE)

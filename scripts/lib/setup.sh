@@ -110,6 +110,8 @@ BUILD_NEEDS=(
     "library:libutf8proc libutf8proc-dev"
     "library:libpcre2-8 libpcre2-dev"
     "library:libxml-2.0 libxml2-dev"
+    "library:hiredis libhiredis-dev"
+    "library:libpq libpq-dev"
     "llhttp:llhttp libllhttp-dev node-llhttp"
 )
 

@@ -3,10 +3,10 @@
 #include <math.h>
 
 #include "base/clock.h"
+#include "base/moment.h"
 #include "cli/command.h"
 #include "cli/csv.h"
 #include "cli/human.h"
-#include "cli/moment.h"
 #include "cli/source.h"
 #include "cli/summary.h"
 #include "insight/column.h"

@@ -29,6 +29,7 @@ static void reload(struct server *server, const struct config *first,
         config_warnings(config, log_warning, NULL);
         warn_of_fixed("listen", strcmp(config->listen, first->listen) != 0);
         warn_of_fixed("data_dir", strcmp(config->data_dir, first->data_dir) != 0);
+        warn_of_fixed("cluster", !cluster_settings_equal(&config->cluster, &first->cluster));
         warn_of_fixed("workers", config->workers != first->workers);
         log_line(LOG_INFO, "reloaded the configuration");
     } else {

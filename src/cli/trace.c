@@ -1,7 +1,7 @@
+#include "base/moment.h"
 #include "cli/command.h"
 #include "cli/csv.h"
 #include "cli/human.h"
-#include "cli/moment.h"
 #include "cli/source.h"
 #include "cli/table.h"
 #include "cli/waterfall.h"

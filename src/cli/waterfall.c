@@ -2,9 +2,9 @@
 
 #include <math.h>
 
+#include "base/moment.h"
 #include "base/text.h"
 #include "cli/human.h"
-#include "cli/moment.h"
 #include "cli/table.h"
 #include "trace/form.h"
 #include "trace/request_id.h"

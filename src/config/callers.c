@@ -122,6 +122,8 @@ static const struct key access_key_keys[] = {
      .collection = COLLECTION_WORKFLOWS},
     {"admin", KEY_SWITCH, FIELD(access_key, admin), .about = "It may read pacer's own state",
      .fallback = "false"},
+    {"approver", KEY_SWITCH, FIELD(access_key, approver), .about = "It may approve and reject jobs",
+     .fallback = "false"},
 };
 const struct section access_key_section = {KEYS(access_key_keys), .finish = finish_access_key};
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "config/cluster.h"
 #include "config/reader.h"
 #include "dialect/accept.h"
 
@@ -163,31 +164,42 @@ struct config *config_load(const struct config_flags *flags, struct error *error
     return config;
 }
 
-static char *read_data_dir(struct load *load, const char *flag) {
+static bool read_data_keys(struct load *load, const char *flag, char **data_dir, char **postgres) {
     struct config config = {0};
-    load->reader.memory = &load->tree_memory;
+    struct reader *reader = &load->reader;
+    reader->memory = &load->tree_memory;
     override(load, "--data-dir", "data_dir", flag);
-    if (!reader_expect_map(&load->reader, &load->root) ||
-        !read_key(&load->reader, section_key(&config_section, "data_dir"), &load->root, &config))
-        return NULL;
-    char *copy = config.data_dir && !load->tree_memory.failed ? strdup(config.data_dir) : NULL;
-    if (!copy)
-        error_format(load->reader.error, "out of memory");
-    return copy;
+    if (!reader_expect_map(reader, &load->root) ||
+        !read_key(reader, section_key(&config_section, "data_dir"), &load->root, &config))
+        return false;
+    const struct node *cluster = tree_get(&load->root, "cluster");
+    reader_enter(reader, "cluster");
+    if (cluster &&
+        (!reader_check_keys(reader, &cluster_section, cluster) ||
+         !read_key(reader, section_key(&cluster_section, "postgres"), cluster, &config.cluster)))
+        return false;
+    *data_dir = config.data_dir && !load->tree_memory.failed ? strdup(config.data_dir) : NULL;
+    *postgres = config.cluster.postgres ? strdup(config.cluster.postgres) : NULL;
+    if (*data_dir && (*postgres || !config.cluster.postgres))
+        return true;
+    free(*data_dir);
+    free(*postgres);
+    return FAIL(reader->error, "out of memory");
 }
 
-char *config_find_data_dir(const struct config_flags *flags, struct error *error) {
+bool config_find_data(const struct config_flags *flags, char **data_dir, char **postgres,
+                      struct error *error) {
     const char *file = flags->data_dir ? NULL : choose_file(flags);
     struct buf text = buf_with_limit(FILE_LIMIT);
-    char *data_dir = NULL;
+    bool found = false;
     if (read_file(file, &text, error)) {
         struct load load;
-        if (load_begin(&load, file ? buf_span(&text) : SPAN_NONE, file, error))
-            data_dir = read_data_dir(&load, flags->data_dir);
+        found = load_begin(&load, file ? buf_span(&text) : SPAN_NONE, file, error) &&
+                read_data_keys(&load, flags->data_dir, data_dir, postgres);
         load_end(&load);
     }
     buf_free(&text);
-    return data_dir;
+    return found;
 }
 
 const struct config *config_hold(const struct config *config) {
@@ -201,9 +213,14 @@ void config_release(const struct config *config) {
     struct snapshot *snapshot = snapshot_of(config);
     if (atomic_fetch_sub_explicit(&snapshot->holders, 1, memory_order_acq_rel) > 1)
         return;
-    for (size_t i = 0; i < config->upstream_count; i++)
-        for (size_t j = 0; j < config->upstreams[i].replica_count; j++)
-            origin_free(config->upstreams[i].replicas[j]);
+    for (size_t i = 0; i < config->upstream_count; i++) {
+        const struct upstream *upstream = &config->upstreams[i];
+        for (size_t j = 0; j < upstream->replica_count; j++)
+            origin_free(upstream->replicas[j]);
+        for (size_t j = 0; upstream->metrics.origins && j < upstream->metrics.count; j++)
+            origin_free(upstream->metrics.origins[j]);
+    }
+    origin_free(config->export.otlp.origin);
     for (size_t i = 0; i < config->webhook_count; i++)
         origin_free(config->webhooks[i].origin);
     for (struct compiled *item = snapshot->compiled; item; item = item->next)
@@ -237,10 +254,13 @@ const char *budget_message(const struct budget *budget, struct span stage_or_cod
     return NULL;
 }
 
-void rule_apply(const struct rule *rule, struct budget *budget) {
-    for (uint64_t keys = rule->set.keys; keys; keys &= keys - 1) {
+void overrides_apply(const struct overrides *set, struct budget *budget) {
+    for (uint64_t keys = set->keys; keys; keys &= keys - 1) {
         const struct key *key = &budget_section.keys[__builtin_ctzll(keys)];
-        memcpy((char *)budget + key->offset, (const char *)&rule->set.values + key->offset,
-               key->size);
+        memcpy((char *)budget + key->offset, (const char *)&set->values + key->offset, key->size);
     }
+}
+
+void rule_apply(const struct rule *rule, struct budget *budget) {
+    overrides_apply(&rule->set, budget);
 }

@@ -19,6 +19,13 @@ struct breaker_settings {
 
 enum { CONCURRENCY_AUTO = -2, CONCURRENCY_UNLIMITED = -3 };
 
+/* URLs that are used whole. They may hold secrets, so never show them. */
+struct endpoints {
+    const char **urls; /* NULL where they are implied */
+    size_t count;
+    struct origin **origins;
+};
+
 struct upstream {
     const char *name;
     size_t index;             /* in config.upstreams */
@@ -27,6 +34,7 @@ struct upstream {
     const char **urls; /* as configured. They may hold secrets, so never show them */
     size_t url_count;
     const char *ca_file;
+    struct endpoints metrics; /* none, or one for each replica */
     enum kind kind;
     unsigned routes; /* ROUTE_BITs */
     const char *api_key;
@@ -121,6 +129,19 @@ struct context_settings {
     int64_t summary_timeout_ms;
 };
 
+struct approval {
+    bool is_required;
+    struct name_list tools; /* none means any result */
+    int64_t expires_ms;
+};
+
+struct overrides;
+
+struct job_settings {
+    const struct webhook *notify; /* or NULL */
+    const struct overrides *set;  /* or NULL */
+};
+
 struct accept;
 
 enum prompt_cache { PROMPT_CACHE_OFF, PROMPT_CACHE_AUTO };
@@ -152,6 +173,9 @@ struct budget {
     struct context_settings context;
     struct fallback_reply fallback_reply;
     struct cache_settings cache;
+    bool async; /* as written: `approval` implies it too */
+    struct approval approval;
+    struct job_settings job;
     const struct wording *messages;
     size_t message_count;
 };
@@ -186,13 +210,24 @@ struct rule {
     struct overrides set;
 };
 
-/* Replaces the keys that the rule sets. */
+/* Replace the keys that are set. */
+void overrides_apply(const struct overrides *set, struct budget *budget);
 void rule_apply(const struct rule *rule, struct budget *budget);
+
+enum on_limit { LIMIT_FAIL, LIMIT_WRAP_UP };
+
+struct run_budget {
+    int64_t target_ms, max_total_ms, max_calls, max_repeats, max_tool_failures;
+    double max_cost_usd;
+    enum on_limit on_limit;
+    int64_t idle_ms; /* always set: the silence after which a run counts as abandoned */
+};
 
 struct workflow {
     const char *name;
     size_t index; /* in config.workflows */
     struct budget budget;
+    struct run_budget run;
     const struct rule *rules;
     size_t rule_count;
     const uint64_t *fingerprints; /* by row of budget_section */
@@ -234,7 +269,7 @@ struct access_key {
     const char *tenant;                /* that it is bound to, or NULL */
     const struct workflow **workflows; /* none means all */
     size_t workflow_count;
-    bool admin;
+    bool admin, approver;
 };
 
 /* `key` is NULL where there are no keys. */
@@ -248,6 +283,8 @@ struct limits {
     int64_t idempotency; /* bytes of answers kept for replay */
     int64_t cache;       /* bytes */
     int64_t queue;       /* calls waiting */
+    int64_t runs;        /* open at once */
+    int64_t job_items;   /* in one job */
     int64_t accounts;    /* tenants, and as many users, whose use is tracked */
 };
 
@@ -256,12 +293,44 @@ struct retry_budget {
 };
 
 struct retention {
-    int64_t traces_ms, rollups_ms, max_bytes;
+    int64_t traces_ms, rollups_ms, max_bytes, jobs_ms;
 };
 
 struct tls_files {
     const char *cert, *key;
 };
+
+struct alert {
+    const char *name, *metric; /* the metric is checked by insight/, which knows the columns */
+    double above, below, above_baseline; /* one or more are set; a percentage is a fraction */
+    int64_t window_ms, for_ms, baseline_ms, min_calls;
+    struct name_list workflows, tiers, by; /* no workflows or tiers means all */
+    const struct webhook *notify;          /* or NULL */
+    int line;
+};
+
+struct otlp_settings {
+    const char *url; /* NULL if unset. It may hold a secret, so never show it */
+    struct origin *origin;
+    struct header_setting *headers;
+    size_t header_count;
+    double sample;
+};
+
+struct export_settings {
+    const char *jsonl; /* a path, "-" for stdout, or NULL */
+    struct otlp_settings otlp;
+};
+
+/* Each may be NULL. The URLs may hold passwords, so never show them. */
+struct cluster_settings {
+    const char *redis, *postgres;
+    const char *ca_file;
+    const char *node;
+    int64_t timeout_ms;
+};
+
+bool cluster_settings_equal(const struct cluster_settings *a, const struct cluster_settings *b);
 
 #define CONFIG_DEFAULT_FILE "pacer.yaml"
 
@@ -304,6 +373,11 @@ struct config {
     size_t key_count;
     struct quota spend; /* on the whole bill: money only */
 
+    struct alert *alerts;
+    size_t alert_count;
+    struct export_settings export;
+    struct cluster_settings cluster;
+
     struct limits limits;
     struct retention retention;
     struct retry_budget retry_budget;
@@ -321,9 +395,10 @@ struct config *config_load(const struct config_flags *flags, struct error *error
 /* The same from text, as if it had been read from `flags->file`. */
 struct config *config_parse(struct span text, const struct config_flags *flags,
                             struct error *error);
-/* Finds the data directory alone, so that reading data needs no API key or certificate at hand.
- * The caller frees the result. */
-char *config_find_data_dir(const struct config_flags *flags, struct error *error);
+/* Finds where the data is and no more, so that reading it needs no API key or certificate at hand.
+ * With --data-dir, `postgres` is NULL. The caller frees both. */
+MUST_USE bool config_find_data(const struct config_flags *flags, char **data_dir, char **postgres,
+                               struct error *error);
 
 const struct config *config_hold(const struct config *config);
 void config_release(const struct config *config); /* accepts NULL */

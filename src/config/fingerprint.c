@@ -7,9 +7,10 @@ static const char *const neutral_keys[] = {
     /* Of a budget. */
     "max_ttft_ms", "max_tpot_ms", "max_first_answer_ms", "max_total_ms", "max_stall_ms",
     "max_attempt_ms", "max_retries", "backup_after_ms", "on_late", "on_deadline", "class",
-    "error_budget", "fallback_reply", "messages", "cache",
+    "error_budget", "fallback_reply", "messages", "cache", "async", "approval", "job",
     /* Of an upstream. */
-    "connect_timeout_ms", "breaker", "concurrency", "requests_per_minute", "tokens_per_minute"};
+    "connect_timeout_ms", "breaker", "concurrency", "requests_per_minute", "tokens_per_minute",
+    "metrics_url"};
 
 static void add_number(struct buf *out, uint64_t number) {
     buf_add(out, (struct span){(const char *)&number, sizeof number});

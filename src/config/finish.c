@@ -86,6 +86,31 @@ static bool is_engine(enum kind kind) {
            kind == KIND_OLLAMA || kind == KIND_TGI;
 }
 
+static bool make_metrics_origins(struct reader *reader, const struct node *map,
+                                 struct upstream *upstream) {
+    struct endpoints *metrics = &upstream->metrics;
+    bool is_off = metrics->count ? metrics->count == 1 && strcmp(metrics->urls[0], "off") == 0
+                                 : !is_engine(upstream->kind) || upstream->kind == KIND_OLLAMA;
+    if (!is_off && metrics->count && metrics->count != upstream->url_count)
+        return REFUSE_KEY(reader, map, "metrics_url",
+                          "give one URL for each of the %zu replicas, or off", upstream->url_count);
+    metrics->count = is_off ? 0 : upstream->url_count;
+    metrics->origins = arena_array(reader->memory, upstream->url_count, sizeof(struct origin *));
+    for (size_t i = 0; i < metrics->count; i++) {
+        const char *base = upstream->urls[i];
+        struct url url = parsed(base);
+        buf_clear(&reader->text);
+        buf_printf(&reader->text, "%.*s/metrics",
+                   (int)(url.authority.at + url.authority.len - base), base);
+        const char *page = metrics->urls ? metrics->urls[i] : buf_text(&reader->text);
+        if (!metrics->origins || reader->text.failed)
+            return REFUSE_FULL(reader, map);
+        if (!(metrics->origins[i] = origin_new(page, upstream->ca_file, reader->error)))
+            return REFUSE_KEY(reader, map, "metrics_url", "%s", reader->error->message);
+    }
+    return true;
+}
+
 bool finish_upstream(struct reader *reader, const struct node *map, void *target) {
     struct upstream *upstream = target;
     if (upstream->api_key && upstream->forward_auth)
@@ -104,7 +129,7 @@ bool finish_upstream(struct reader *reader, const struct node *map, void *target
             return REFUSE_KEY(reader, map, "headers", "%s sends \"%s\" too; keep one of them",
                               rival, name);
     }
-    return make_replicas(reader, map, upstream);
+    return make_replicas(reader, map, upstream) && make_metrics_origins(reader, map, upstream);
 }
 
 static void complete_price(struct model *model) {

@@ -1,12 +1,15 @@
 #include "config/keys.h"
 
 #include "config/callers.h"
+#include "config/cluster.h"
 #include "config/config.h"
 #include "config/custom.h"
 #include "config/finish.h"
+#include "config/long_work.h"
 #include "config/refine.h"
 #include "config/rows.h"
 #include "config/rule_list.h"
+#include "config/watching.h"
 #include "dialect/accept.h"
 
 _Static_assert(STARTS_NAMED(upstream), "a collection holds upstreams");
@@ -68,6 +71,9 @@ static const struct key upstream_keys[] = {
      .about = "Its limit on requests; by default learned from its headers", PER_MINUTE},
     {"tokens_per_minute", KEY_COUNT, FIELD(upstream, tokens_per_minute),
      .about = "Its limit on tokens; by default learned from its headers", PER_MINUTE},
+    {"metrics_url", KEY_TEXTS, FIELDS(upstream, metrics.urls, metrics.count),
+     .about = "Each replica's Prometheus page, or off; by default /metrics on an engine",
+     RANGE(1, CONFIG_REPLICAS_MAX), .refine = refine_header_value},
     {"shared_state", KEY_SWITCH, FIELD(upstream, shared_state),
      .about = "Let bound keys refer to responses, conversations and files kept there",
      .fallback = "false"},
@@ -264,6 +270,11 @@ static const struct key budget_keys[] = {
      .about = "The answer when every candidate has failed", .section = &fallback_reply_section},
     {"cache", KEY_SECTION, FIELD(budget, cache), .about = "Reuse answers",
      .section = &cache_section},
+    {"async", KEY_SWITCH, FIELD(budget, async), .about = "Calls must be submitted as jobs",
+     .fallback = "false"},
+    {"approval", KEY_SECTION, FIELD(budget, approval),
+     .about = "Withhold results until a person decides", .section = &approval_section},
+    {"job", KEY_SECTION, FIELD(budget, job), .about = "How its jobs run", .section = &job_section},
     {"messages", KEY_CUSTOM, FIELDS(budget, messages, message_count),
      .about = "Your own wording, by status stage or error code", .refine = refine_message,
      .read = read_messages},
@@ -312,6 +323,8 @@ static const struct key rule_keys[] = {
 static const struct section rule_section = {KEYS(rule_keys)};
 
 static const struct key workflow_keys[] = {
+    {"run", KEY_SECTION, FIELD(workflow, run),
+     .about = "The budget of all calls that serve one user action", .section = &run_section},
     {"rules", KEY_CUSTOM, FIELDS(workflow, rules, rule_count),
      .about = "Changes to the budget for some calls, applied in order", RANGE(0, CONFIG_RULES_MAX),
      .read = read_rules, .section = &rule_section},
@@ -346,6 +359,9 @@ static const struct key retention_keys[] = {
      .about = "How long each call's trace is kept", .fallback = "7d", RANGE(1000, 36500 * DAY_MS)},
     {"rollups", KEY_DURATION, FIELD(retention, rollups_ms),
      .about = "How long summed figures are kept", .fallback = "90d", RANGE(1000, 36500 * DAY_MS)},
+    {"jobs", KEY_DURATION, FIELD(retention, jobs_ms),
+     .about = "How long an ended job and its results are kept", .fallback = "7d",
+     RANGE(1000, 36500 * DAY_MS)},
     {"max_bytes", KEY_SIZE, FIELD(retention, max_bytes),
      .about = "The most disk space for stored data", .fallback = "10GiB", RANGE(MIB, MIB *GIB)},
 };
@@ -376,6 +392,10 @@ static const struct key limits_keys[] = {
      .fallback = "256MiB", RANGE(KIB, KIB *GIB)},
     {"queue", KEY_COUNT, FIELD(limits, queue), .about = "The most calls that wait for an upstream",
      .fallback = "10000", RANGE(0, 10000000)},
+    {"runs", KEY_COUNT, FIELD(limits, runs), .about = "The most runs that are open at once",
+     .fallback = "100000", RANGE(1, 10000000)},
+    {"job_items", KEY_COUNT, FIELD(limits, job_items), .about = "The most items in one job",
+     .fallback = "50000", RANGE(1, 1000000)},
     {"accounts", KEY_COUNT, FIELD(limits, accounts),
      .about = "The most tenants, and the most users, whose use is tracked at once",
      .fallback = "100000", RANGE(1, 2000000)},
@@ -427,6 +447,13 @@ static const struct key config_keys[] = {
      .collection = COLLECTION_UPSTREAMS},
     {"retry_budget", KEY_SECTION, FIELD(config, retry_budget),
      .about = "The bound on extra upstream requests", .section = &retry_budget_section},
+    {"alerts", KEY_CUSTOM, FIELDS(config, alerts, alert_count),
+     .about = "Conditions on the figures that raise an alarm", RANGE(0, 256), .read = read_alerts,
+     .section = &alert_section},
+    {"export", KEY_SECTION, FIELD(config, export), .about = "Where else traces go",
+     .section = &export_section},
+    {"cluster", KEY_SECTION, FIELD(config, cluster), .about = "Run several gateways as one",
+     .section = &cluster_section},
     {"retention", KEY_SECTION, FIELD(config, retention), .about = "How much data is kept",
      .section = &retention_section},
     {"limits", KEY_SECTION, FIELD(config, limits),

@@ -72,6 +72,11 @@ bool refine_base_url(struct buf *text, struct error *error) {
     return true;
 }
 
+bool refine_url(struct buf *text, struct error *error) {
+    struct url url;
+    return url_parse(trim(text), &url, error);
+}
+
 bool refine_webhook_url(struct buf *text, struct error *error) {
     struct url url;
     return url_parse(trim(text), &url, error) &&

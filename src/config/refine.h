@@ -7,6 +7,7 @@
 bool refine_identifier(struct buf *text, struct error *error);
 bool refine_path(struct buf *text, struct error *error);
 bool refine_address(struct buf *text, struct error *error);
+bool refine_url(struct buf *text, struct error *error);
 bool refine_base_url(struct buf *text, struct error *error);
 bool refine_webhook_url(struct buf *text, struct error *error);
 bool refine_rule_name(struct buf *text, struct error *error);

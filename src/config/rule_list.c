@@ -79,20 +79,19 @@ bool finish_conditions(struct reader *reader, const struct node *map, void *targ
         "name at least one condition; what holds for every call belongs in the workflow itself");
 }
 
-/* Until the file defines tiers, callers may give any name. */
-static const char *unknown_tier(const struct reader *reader, const struct conditions *when) {
+const char *unknown_tier(const struct reader *reader, const struct name_list *list) {
     const struct names *tiers = &reader->collections[COLLECTION_TIERS];
     if (!tiers_are_named((const void *)tiers->items, tiers->count))
         return NULL;
-    for (size_t i = 0; i < when->tiers.count; i++)
-        if (!names_find(tiers, span_of(when->tiers.names[i])))
-            return when->tiers.names[i];
+    for (size_t i = 0; i < list->count; i++)
+        if (!names_find(tiers, span_of(list->names[i])))
+            return list->names[i];
     return NULL;
 }
 
 bool check_rules(struct reader *reader, const struct node *map, const struct workflow *workflow) {
     for (size_t i = 0; i < workflow->rule_count; i++) {
-        const char *tier = unknown_tier(reader, &workflow->rules[i].when);
+        const char *tier = unknown_tier(reader, &workflow->rules[i].when.tiers);
         if (tier) {
             const struct node *rule = reader_enter_rule(reader, map, i);
             return REFUSE_KEY(reader, rule, "when",

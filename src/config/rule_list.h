@@ -14,3 +14,5 @@ MUST_USE bool check_rules(struct reader *reader, const struct node *map,
 
 /* For an error about one rule of the workflow `map`: adds it to the path, and returns its node. */
 const struct node *reader_enter_rule(struct reader *reader, const struct node *map, size_t index);
+/* The first that is no tier, or NULL. Until the file defines tiers, callers may give any name. */
+const char *unknown_tier(const struct reader *reader, const struct name_list *list);

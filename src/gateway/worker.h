@@ -17,6 +17,8 @@ struct worker {
     struct notifier *notifier;
     struct link lingering; /* calls that have ended, but still watch a probe */
     struct state *state;
+    const struct config
+        *first_config; /* borrowed: for data_dir and cluster, which no reload moves */
     struct store *store;
     struct cache *cache, *replays; /* borrowed: the response cache, and Idempotency-Keys */
     struct hasher *hasher;

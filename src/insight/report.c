@@ -51,7 +51,7 @@ static bool add_trace(void *context, const struct record *record) {
     struct building *b = context;
     struct tally *tally = tally_for(b, &record->trace, request_id_unix_us(record->trace.id));
     if (tally && !tally_add_record(tally, record))
-        database_fail(b->db, SQLITE_CORRUPT);
+        database_fail(b->db, DATABASE_BAD_ROW);
     return true;
 }
 
@@ -60,7 +60,7 @@ static void add_rollup(void *context, const struct rollup *rollup) {
     struct tally *tally = tally_for(b, rollup->labels, rollup->start_us);
     b->report->has_other_in_rollups |= rollup->overflow && b->needs_names;
     if (tally && !tally_merge_encoded(tally, rollup->tally))
-        database_fail(b->db, SQLITE_CORRUPT);
+        database_fail(b->db, DATABASE_BAD_ROW);
 }
 
 static void add_traces(struct building *b, struct period period) {
@@ -204,7 +204,7 @@ void report_build(struct report *report, struct database *db, const struct repor
     buf_free(&b.key);
     report->rows = calloc(report->groups.count + 1, sizeof *report->rows);
     if (!report->rows) {
-        database_fail(db, SQLITE_NOMEM);
+        database_fail(db, DATABASE_NO_MEMORY);
         return;
     }
     list_rows(report);

@@ -73,7 +73,7 @@ struct found search_traces(struct database *db, const struct search *search) {
     if (list.candidates && found.ids)
         fill(db, &list);
     else
-        database_fail(db, SQLITE_NOMEM);
+        database_fail(db, DATABASE_NO_MEMORY);
     for (size_t i = 0; i < list.count && found.ids; i++)
         found.ids[found.count++] = list.candidates[search->slowest ? i : list.count - 1 - i].id;
     free(list.candidates);

@@ -5,7 +5,11 @@
 #pragma once
 #include "net/loop.h"
 
+/* Each kind has threads of its own, so that a slow query holds up no call. */
+enum chore_kind { CHORE_COMPUTES, CHORE_READS };
+
 struct chore {
+    enum chore_kind kind;
     void (*work)(struct chore *chore);    /* on another thread */
     void (*discard)(struct chore *chore); /* frees it, on any thread */
     size_t bytes;                         /* about how much memory it holds */

@@ -28,6 +28,7 @@ struct station {
 
 struct server {
     struct state *state;
+    const struct config *first_config;
     struct store *store;
     struct bookkeeper *bookkeeper;
     struct cache *cache, *replays;
@@ -133,6 +134,7 @@ static bool start_station(struct server *server, size_t lane, int fd, struct err
         close(fd);
         return false;
     }
+    station->worker.first_config = server->first_config;
     station->worker.cache = server->cache;
     station->worker.replays = server->replays;
     struct http_server_options options = options_for(station);
@@ -151,7 +153,8 @@ static bool start(struct server *server, const struct config *config, int *fds,
     if (!(server->cache = cache_new((size_t)config->limits.cache)) ||
         !(server->replays = cache_new((size_t)config->limits.idempotency)))
         return FAIL(error, "out of memory");
-    if (!(server->store = store_open(config->data_dir, &config->retention, count, error)) ||
+    struct location location = location_of(config);
+    if (!(server->store = store_open(&location, &config->retention, count, error)) ||
         !secret_load(config->data_dir, &server->state->commons->secret, error) ||
         !(server->bookkeeper = bookkeeper_start(server->state->commons->ledger, config->data_dir,
                                                 config->limits.accounts, error)) ||
@@ -175,6 +178,7 @@ struct server *server_start(const struct config *config, struct error *error) {
     listener_prepare_process();
     if (server) {
         server->station_count = count;
+        server->first_config = config_hold(config);
         server->state = state_new(config, NULL);
         sem_init(&server->obeyed, 0, 0);
         sem_init(&server->drained, 0, 0);
@@ -249,6 +253,7 @@ void server_free(struct server *server) {
     cache_free(server->cache);
     cache_free(server->replays);
     state_release(server->state);
+    config_release(server->first_config);
     sem_destroy(&server->obeyed);
     sem_destroy(&server->drained);
     free(server);

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "trace/record.h"
 
 /* Shared among the lanes; as much again can be in the writer's hands. */
@@ -38,12 +39,20 @@ bool batch_init(struct batch *batch, size_t lane_count) {
     return true;
 }
 
-static enum batch_room add_frame(struct frames *frames, const struct trace *trace) {
+/* Without a trace, it is a note. */
+static enum batch_room add_frame(struct frames *frames, const struct trace *trace, char kind,
+                                 struct span note) {
     struct buf *bytes = &frames->bytes;
-    struct frame_head head = {.id = trace->id};
+    /* A note's id is below zero, so that sorting sets notes apart. */
+    struct frame_head head = {.id = trace ? trace->id : INT64_MIN + clock_now()};
     size_t start = bytes->len, mark = bytes->limit / 4;
     buf_add(bytes, (struct span){(const char *)&head, sizeof head});
-    record_encode(trace, bytes);
+    if (trace) {
+        record_encode(trace, bytes);
+    } else {
+        buf_add_char(bytes, kind);
+        buf_add(bytes, note);
+    }
     if (bytes->failed) {
         bytes->len = start;
         bytes->failed = false;
@@ -55,13 +64,22 @@ static enum batch_room add_frame(struct frames *frames, const struct trace *trac
     return start < mark && bytes->len >= mark ? BATCH_FILLING : BATCH_ROOMY;
 }
 
-enum batch_room batch_add(struct batch *batch, size_t lane, const struct trace *trace) {
+static enum batch_room add_to_lane(struct batch *batch, size_t lane, const struct trace *trace,
+                                   char kind, struct span note) {
     INVARIANT(lane < batch->lane_count);
     struct lane *own = &batch->lanes[lane];
     pthread_mutex_lock(&own->lock);
-    enum batch_room room = add_frame(&own->filling, trace);
+    enum batch_room room = add_frame(&own->filling, trace, kind, note);
     pthread_mutex_unlock(&own->lock);
     return room;
+}
+
+enum batch_room batch_add(struct batch *batch, size_t lane, const struct trace *trace) {
+    return add_to_lane(batch, lane, trace, 0, SPAN_NONE);
+}
+
+enum batch_room batch_add_note(struct batch *batch, size_t lane, char kind, struct span note) {
+    return add_to_lane(batch, lane, NULL, kind, note);
 }
 
 static size_t swap_buffers(struct lane *lane) {
@@ -84,6 +102,7 @@ static void list_frames(struct batch *batch, struct span bytes) {
         memcpy(&head, bytes.at, sizeof head);
         batch->items[batch->count++] =
             (struct batch_item){head.id, {bytes.at + sizeof head, head.len}};
+        batch->note_count += head.id < 0;
         bytes = span_after(bytes, sizeof head + head.len);
     }
 }
@@ -115,7 +134,7 @@ void batch_take(struct batch *batch) {
 void batch_release(struct batch *batch) {
     for (size_t i = 0; i < batch->lane_count; i++)
         batch->lanes[i].taken.count = batch->lanes[i].taken.bytes.len = 0;
-    batch->count = 0;
+    batch->count = batch->note_count = 0;
 }
 
 size_t batch_backlog(struct batch *batch) {

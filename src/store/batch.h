@@ -1,6 +1,6 @@
-/* batch.h: encoded traces on their way from the event loops to the writer.
+/* batch.h: encoded traces and notes on their way from the event loops to the writer.
  * Each loop fills its own lane, whose buffer the writer swaps for an empty one under a short lock.
- * Owns the bytes, which are bounded. batch_add is for a lane's thread, the rest for the writer. */
+ * Owns the bytes, which are bounded. Any thread may add; the rest is for the writer. */
 #pragma once
 #include "trace/trace.h"
 
@@ -12,8 +12,8 @@ struct batch_item {
 struct batch {
     struct lane *lanes;
     size_t lane_count;
-    struct batch_item *items; /* what was taken, in order of id */
-    size_t count, capacity;
+    struct batch_item *items; /* what was taken: notes in order of time, then traces by id */
+    size_t count, note_count, capacity;
 };
 
 enum batch_room { BATCH_ROOMY, BATCH_FILLING /* said once: time to take it */, BATCH_FULL };
@@ -21,6 +21,7 @@ enum batch_room { BATCH_ROOMY, BATCH_FILLING /* said once: time to take it */, B
 MUST_USE bool batch_init(struct batch *batch, size_t lane_count);
 /* With BATCH_FULL the trace was left out. */
 enum batch_room batch_add(struct batch *batch, size_t lane, const struct trace *trace);
+enum batch_room batch_add_note(struct batch *batch, size_t lane, char kind, struct span note);
 /* Fills `items` from the lanes. While earlier ones are unreleased, it takes no more. */
 void batch_take(struct batch *batch);
 /* Forgets the items, and keeps their memory for the next ones. */

@@ -2,7 +2,9 @@
 
 #include <inttypes.h>
 
+#include "store/notes.h"
 #include "store/rollups.h"
+#include "store/sqlite.h"
 
 /* Each step is short, so that new traces get their turn. */
 enum { TRACES_PER_STEP = 50000, ROLLUPS_PER_STEP = 2000, PAGES_PER_STEP = 1024 };
@@ -74,7 +76,7 @@ static bool shrink(struct database *db, int64_t pages) {
     if (!database_commit(db))
         return false;
     /* The file itself is cut only once the log has been copied into it. */
-    sqlite3_wal_checkpoint_v2(db->sqlite, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    sqlite_checkpoint(db);
     return database_number(db, "PRAGMA page_count") < pages && !db->failed;
 }
 
@@ -94,12 +96,13 @@ static bool fit_size(struct database *db, int64_t max_bytes) {
 }
 
 bool retention_step(struct database *db, const struct retention *retention, int64_t now_us) {
-    db->failed = db->damaged;
+    database_recover(db);
     for (enum grain grain = 0; grain < GRAIN_COUNT; grain++) {
         int64_t from_us = oldest_us(db, grain), before_us = expiry_us(retention, grain, now_us);
         if (from_us != NONE && from_us < before_us)
             return remove_oldest(db, grain, before_us,
                                  grain == GRAIN_TRACE ? TRACES_PER_STEP : ROLLUPS_PER_STEP);
     }
-    return fit_size(db, retention->max_bytes == NONE ? INT64_MAX : retention->max_bytes);
+    return notes_tidy(db, retention, now_us) ||
+           fit_size(db, retention->max_bytes == NONE ? INT64_MAX : retention->max_bytes);
 }

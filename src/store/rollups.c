@@ -19,7 +19,7 @@ struct additions {
 struct writing {
     struct database *db;
     const struct field *fields[ROLLED_FIELDS];
-    sqlite3_stmt *find, *insert, *update;
+    struct statement *find, *insert, *update;
     struct buf labels, encoded;
     int64_t grown[GRAIN_COUNT]; /* bytes */
 };
@@ -36,7 +36,7 @@ static struct span labels_of(struct writing *w, const struct trace *trace) {
     buf_clear(&w->labels);
     record_encode_fields(trace, w->fields, ROLLED_FIELDS, &w->labels);
     if (w->labels.failed)
-        database_fail(w->db, SQLITE_NOMEM);
+        database_fail(w->db, DATABASE_NO_MEMORY);
     return buf_span(&w->labels);
 }
 
@@ -49,22 +49,17 @@ static void tally_item(struct writing *w, struct additions *added, const struct 
     INVARIANT(tally_add_record(tally, &record));
 }
 
-static void bind_place(sqlite3_stmt *statement, const struct place *place) {
-    sqlite3_bind_int(statement, 1, (int)place->grain);
-    sqlite3_bind_int64(statement, 2, place->start_us);
-    sqlite3_bind_int(statement, 3, place->overflow);
-    database_bind_bytes(statement, 4, place->labels);
-}
+#define PLACE_VALUES(place)                                                                        \
+    SQL_INT((place)->grain), SQL_INT((place)->start_us), SQL_INT((place)->overflow),               \
+        SQL_BLOB((place)->labels)
 
-static void put_row(struct writing *w, sqlite3_stmt *statement, const struct place *place,
+static void put_row(struct writing *w, struct statement *statement, const struct place *place,
                     const struct tally *tally) {
     buf_clear(&w->encoded);
     tally_encode(tally, &w->encoded);
     if (w->encoded.failed)
-        database_fail(w->db, SQLITE_NOMEM);
-    bind_place(statement, place);
-    database_bind_bytes(statement, 5, buf_span(&w->encoded));
-    database_step(w->db, statement);
+        database_fail(w->db, DATABASE_NO_MEMORY);
+    statement_change(statement, SQL_VALUES(PLACE_VALUES(place), SQL_BLOB(buf_span(&w->encoded))));
     w->grown[place->grain] += (int64_t)w->encoded.len;
 }
 
@@ -75,15 +70,15 @@ static void insert_row(struct writing *w, const struct place *place, const struc
 
 /* False if there is no such row yet. */
 static bool add_to_row(struct writing *w, const struct place *place, const struct tally *tally) {
-    bind_place(w->find, place);
-    if (!database_step(w->db, w->find))
+    statement_bind(w->find, SQL_VALUES(PLACE_VALUES(place)));
+    if (!statement_step(w->find))
         return false;
     struct tally sum = {0};
-    struct span stored = database_column_bytes(w->find, 0);
+    struct span stored = statement_bytes(w->find, 0);
     if (!tally_merge_encoded(&sum, stored))
-        database_fail(w->db, SQLITE_CORRUPT);
+        database_fail(w->db, DATABASE_BAD_ROW);
     w->grown[place->grain] -= (int64_t)stored.len;
-    sqlite3_reset(w->find);
+    statement_bind(w->find, NULL, 0);
     tally_merge(&sum, tally);
     put_row(w, w->update, place, &sum);
     tally_free(&sum);
@@ -179,9 +174,9 @@ void rollups_add(struct database *db, const struct batch_item *items, size_t cou
     for (enum grain grain = GRAIN_MINUTE; grain < GRAIN_COUNT; grain++)
         database_run(db, "UPDATE grains SET bytes = bytes + %" PRId64 " WHERE grain = %d",
                      w.grown[grain], grain);
-    sqlite3_finalize(w.find);
-    sqlite3_finalize(w.insert);
-    sqlite3_finalize(w.update);
+    statement_free(w.find);
+    statement_free(w.insert);
+    statement_free(w.update);
     buf_free(&w.labels);
     buf_free(&w.encoded);
 }
@@ -190,19 +185,19 @@ void rollups_add(struct database *db, const struct batch_item *items, size_t cou
 
 void rollups_scan(struct database *db, enum grain grain, struct period period,
                   rollup_visitor *visit, void *context) {
-    sqlite3_stmt *rows = database_prepare(
+    struct statement *rows = database_prepare(
         db, "SELECT start_us, overflow, labels, tally FROM rollups WHERE " IN_PERIOD, grain,
         period.from_us, period.to_us);
     struct record labels;
-    while (database_step(db, rows)) {
-        struct rollup rollup = {sqlite3_column_int64(rows, 0), sqlite3_column_int(rows, 1) != 0,
-                                &labels.trace, database_column_bytes(rows, 3)};
-        if (record_decode(&labels, 0, database_column_bytes(rows, 2)))
+    while (statement_step(rows)) {
+        struct rollup rollup = {statement_int(rows, 0), statement_int(rows, 1) != 0, &labels.trace,
+                                statement_bytes(rows, 3)};
+        if (record_decode(&labels, 0, statement_bytes(rows, 2)))
             visit(context, &rollup);
         else
-            database_fail(db, SQLITE_CORRUPT);
+            database_fail(db, DATABASE_BAD_ROW);
     }
-    sqlite3_finalize(rows);
+    statement_free(rows);
 }
 
 int64_t rollups_first_overflow_us(struct database *db, enum grain grain, struct period period) {

@@ -1,7 +1,5 @@
 #include "store/schema.h"
 
-#include <inttypes.h>
-
 static const char *const migrations[] = {
     /* The days since 1970 that have a table traces_YYYYMMDD(id INTEGER PRIMARY KEY, record). */
     "CREATE TABLE days (day INTEGER PRIMARY KEY);"
@@ -13,40 +11,7 @@ static const char *const migrations[] = {
     "  removed_to_us INTEGER, bytes INTEGER NOT NULL DEFAULT 0);"
     "INSERT INTO grains (grain) VALUES (0), (1), (2);",
 };
-const struct layout traces_layout = {DATABASE_FILE, 0x70616365 /* "pace" */, migrations,
-                                     COUNT(migrations)};
-
-int64_t schema_version(struct database *db) {
-    int64_t objects = database_number(db, "SELECT count(*) FROM sqlite_master");
-    int64_t owner = database_number(db, "PRAGMA application_id");
-    int64_t version = database_number(db, "PRAGMA user_version");
-    if (db->failed)
-        return NONE;
-    if (objects == 0 && version == 0)
-        return 0;
-    if (owner != db->layout->application_id || version < 1)
-        error_format(&db->error, "%s is not a pacer database; choose another data directory",
-                     db->path);
-    else if (version > db->layout->latest)
-        error_format(&db->error,
-                     "%s was written by a newer pacer (format %" PRId64
-                     ", and this one reads up to %" PRId64
-                     "); upgrade pacer, or choose another data directory",
-                     db->path, version, db->layout->latest);
-    else
-        return version;
-    db->failed = true;
-    return NONE;
-}
-
-bool schema_migrate(struct database *db, int64_t version) {
-    for (; version < db->layout->latest; version++) {
-        database_begin(db);
-        database_run(db, "%s", db->layout->migrations[version]);
-        database_run(db, "PRAGMA application_id = %d; PRAGMA user_version = %" PRId64,
-                     db->layout->application_id, version + 1);
-        if (!database_commit(db))
-            return false;
-    }
-    return true;
-}
+const struct layout traces_layout = {.file = DATABASE_FILE,
+                                     .application_id = 0x70616365 /* "pace" */,
+                                     .migrations = migrations,
+                                     .latest = COUNT(migrations)};

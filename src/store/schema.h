@@ -24,7 +24,3 @@ struct period {
 #define ALL_TIME ((struct period){0, END_OF_TIME_US})
 
 extern const struct layout traces_layout;
-
-/* 0 for an empty file. A file from a newer pacer, or from another program, is a failure. */
-int64_t schema_version(struct database *db);
-MUST_USE bool schema_migrate(struct database *db, int64_t version);

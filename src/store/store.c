@@ -41,12 +41,20 @@ static void wake_writer(struct store *store, bool *reason) {
     pthread_mutex_unlock(&store->lock);
 }
 
-void store_add(struct store *store, size_t lane, const struct trace *trace) {
-    enum batch_room room = batch_add(&store->batch, lane, trace);
+static bool took(struct store *store, enum batch_room room) {
     if (room == BATCH_FULL)
         store->dropped++;
     else if (room == BATCH_FILLING)
         wake_writer(store, &store->hurry);
+    return room != BATCH_FULL;
+}
+
+void store_add(struct store *store, size_t lane, const struct trace *trace) {
+    took(store, batch_add(&store->batch, lane, trace));
+}
+
+bool store_add_note(struct store *store, size_t lane, enum note_kind kind, struct span note) {
+    return took(store, batch_add_note(&store->batch, lane, (char)kind, note));
 }
 
 /* False if there was nothing to write, or it has to be tried again. */
@@ -56,8 +64,11 @@ static bool commit_batch(struct store *store) {
     if (batch->count == 0)
         return false;
     database_begin(&store->db);
-    size_t inserted = traces_insert(&store->db, batch->items, batch->count);
-    rollups_add(&store->db, batch->items, batch->count);
+    const struct batch_item *traces = batch->items + batch->note_count;
+    size_t count = batch->count - batch->note_count;
+    size_t inserted = traces_insert(&store->db, traces, count);
+    rollups_add(&store->db, traces, count);
+    notes_apply(&store->db, batch->items, batch->note_count);
     if (!database_commit(&store->db)) {
         store->failing = true;
         if (log_is_due(&store->failure_logged_at))
@@ -65,7 +76,7 @@ static bool commit_batch(struct store *store) {
                      store->db.error.message);
         return false;
     }
-    store->dropped += (int64_t)(batch->count - inserted);
+    store->dropped += (int64_t)(count - inserted);
     store->written += (int64_t)inserted;
     if (atomic_exchange(&store->failing, false))
         log_line(LOG_INFO, "traces are being stored again");
@@ -150,11 +161,12 @@ static void store_free(struct store *store) {
     free(store);
 }
 
-static bool start(struct store *store, const char *data_dir, size_t lanes, struct error *error) {
-    store->lock_fd = directory_claim(data_dir, error);
+static bool start(struct store *store, const struct location *location, size_t lanes,
+                  struct error *error) {
+    store->lock_fd = directory_claim(location->data_dir, error);
     if (store->lock_fd < 0)
         return false;
-    if (!database_open_to_write(&store->db, data_dir)) {
+    if (!database_open(&store->db, location, &traces_layout, DATABASE_WRITE)) {
         *error = store->db.error;
         return false;
     }
@@ -167,8 +179,8 @@ static bool start(struct store *store, const char *data_dir, size_t lanes, struc
     return true;
 }
 
-struct store *store_open(const char *data_dir, const struct retention *retention, size_t lanes,
-                         struct error *error) {
+struct store *store_open(const struct location *location, const struct retention *retention,
+                         size_t lanes, struct error *error) {
     INVARIANT(lanes > 0);
     struct store *store = calloc(1, sizeof *store);
     if (!store) {
@@ -182,7 +194,7 @@ struct store *store_open(const char *data_dir, const struct retention *retention
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&store->woken, &monotonic);
     pthread_condattr_destroy(&monotonic);
-    if (start(store, data_dir, lanes, error))
+    if (start(store, location, lanes, error))
         return store;
     store_free(store);
     return NULL;

@@ -3,9 +3,15 @@
 #pragma once
 #include "base/error.h"
 #include "config/config.h"
+#include "store/notes.h"
 #include "trace/trace.h"
 
 struct store;
+
+/* Where the configuration keeps its data. Borrows from it. */
+static inline struct location location_of(const struct config *config) {
+    return (struct location){config->data_dir, config->cluster.postgres};
+}
 
 struct store_counts {
     int64_t written, dropped;
@@ -14,11 +20,13 @@ struct store_counts {
 
 /* Creates the directory, takes its lock and migrates the database. `lanes` is the number of
  * threads that will add traces. */
-struct store *store_open(const char *data_dir, const struct retention *retention, size_t lanes,
-                         struct error *error);
+struct store *store_open(const struct location *location, const struct retention *retention,
+                         size_t lanes, struct error *error);
 /* Copies the trace into a bounded queue, or counts it as dropped. It never waits for the disk.
  * Each lane belongs to one thread. */
 void store_add(struct store *store, size_t lane, const struct trace *trace);
+/* The same for a note, from any thread. False if it was dropped. */
+bool store_add_note(struct store *store, size_t lane, enum note_kind kind, struct span note);
 /* Any thread. */
 void store_set_retention(struct store *store, const struct retention *retention);
 struct store_counts store_counts(struct store *store);

@@ -39,18 +39,18 @@ static size_t insert_rows(struct database *db, int64_t day, const struct batch_i
     char values[ROWS_PER_INSERT * sizeof ",(?,?)"], *end = values;
     for (size_t i = 0; i < rows; i++)
         end = stpcpy(end, i ? ",(?,?)" : "(?,?)");
-    sqlite3_stmt *insert =
+    struct statement *insert =
         database_prepare(db, "INSERT OR IGNORE INTO %s VALUES %s", table_of(day).text, values);
     size_t inserted = 0;
     for (size_t done = 0; done < count && !db->failed; done += rows) {
+        struct value row_values[2 * ROWS_PER_INSERT];
         for (size_t i = 0; i < rows; i++) {
-            sqlite3_bind_int64(insert, (int)(2 * i + 1), items[done + i].id);
-            database_bind_bytes(insert, (int)(2 * i + 2), items[done + i].record);
+            row_values[2 * i] = SQL_INT(items[done + i].id);
+            row_values[2 * i + 1] = SQL_BLOB(items[done + i].record);
         }
-        database_step(db, insert);
-        inserted += (size_t)sqlite3_changes(db->sqlite);
+        inserted += (size_t)statement_change(insert, row_values, 2 * rows);
     }
-    sqlite3_finalize(insert);
+    statement_free(insert);
     return inserted;
 }
 
@@ -77,12 +77,12 @@ size_t traces_insert(struct database *db, const struct batch_item *items, size_t
 }
 
 /* False when the scan should end. */
-static bool visit_rows(struct database *db, sqlite3_stmt *rows, trace_visitor *visit,
+static bool visit_rows(struct database *db, struct statement *rows, trace_visitor *visit,
                        void *context) {
     struct record record;
-    while (database_step(db, rows)) {
-        if (!record_decode(&record, sqlite3_column_int64(rows, 0), database_column_bytes(rows, 1)))
-            database_fail(db, SQLITE_CORRUPT);
+    while (statement_step(rows)) {
+        if (!record_decode(&record, statement_int(rows, 0), statement_bytes(rows, 1)))
+            database_fail(db, DATABASE_BAD_ROW);
         else if (!visit(context, &record))
             return false;
     }
@@ -92,39 +92,39 @@ static bool visit_rows(struct database *db, sqlite3_stmt *rows, trace_visitor *v
 void traces_scan(struct database *db, struct period period, enum scan_order order,
                  trace_visitor *visit, void *context) {
     const char *direction = order == OLDEST_FIRST ? "ASC" : "DESC";
-    sqlite3_stmt *days = database_prepare(
+    struct statement *days = database_prepare(
         db, "SELECT day FROM days WHERE day BETWEEN %" PRId64 " AND %" PRId64 " ORDER BY day %s",
         period.from_us / US_PER_DAY, period.to_us / US_PER_DAY, direction);
-    for (bool more = true; more && database_step(db, days);) {
-        sqlite3_stmt *rows = database_prepare(
+    for (bool more = true; more && statement_step(days);) {
+        struct statement *rows = database_prepare(
             db,
             "SELECT id, record FROM %s WHERE id >= %" PRId64 " AND id < %" PRId64 " ORDER BY id %s",
-            table_of(sqlite3_column_int64(days, 0)).text, request_id_floor(period.from_us),
+            table_of(statement_int(days, 0)).text, request_id_floor(period.from_us),
             request_id_floor(period.to_us), direction);
         more = visit_rows(db, rows, visit, context);
-        sqlite3_finalize(rows);
+        statement_free(rows);
     }
-    sqlite3_finalize(days);
+    statement_free(days);
 }
 
 void traces_fetch(struct database *db, const int64_t *ids, size_t count, trace_visitor *visit,
                   void *context) {
-    sqlite3_stmt *row = NULL;
+    struct statement *row = NULL;
     for (size_t i = 0; i < count; i++) {
         int64_t day = day_of(ids[i]);
         if (i == 0 || day != day_of(ids[i - 1])) {
-            sqlite3_finalize(row);
+            statement_free(row);
             row = has_day(db, day) ? database_prepare(db, "SELECT id, record FROM %s WHERE id = ?",
                                                       table_of(day).text)
                                    : NULL;
         }
         if (!row)
             continue;
-        sqlite3_bind_int64(row, 1, ids[i]);
+        statement_bind(row, SQL_VALUES(SQL_INT(ids[i])));
         if (!visit_rows(db, row, visit, context))
             break;
     }
-    sqlite3_finalize(row);
+    statement_free(row);
 }
 
 int64_t traces_oldest_us(struct database *db) {

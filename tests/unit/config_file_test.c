@@ -22,7 +22,11 @@ static int remove_default_file(void **state) {
 
 static void expect_data_dir(struct config_flags flags, const char *want) {
     struct error error = {""};
-    char *found = config_find_data_dir(&flags, &error);
+    char *found, *postgres;
+    if (config_find_data(&flags, &found, &postgres, &error))
+        free(postgres);
+    else
+        found = NULL;
     assert_string_equal(found ? found : error.message, want);
     free(found);
 }

@@ -1,6 +1,6 @@
 #include "insight/report.h"
 
-#include "cli/moment.h"
+#include "base/moment.h"
 #include "insight/column.h"
 #include "store/rollups.h"
 #include "stored.h"

@@ -1,5 +1,6 @@
 #include <pthread.h>
 #include <signal.h>
+#include <sqlite3.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -124,9 +125,9 @@ static void directory_is_private_and_held_once(void **state) {
     for (size_t i = 0; i < COUNT(files); i++)
         assert_int_equal(stat_of(files[i]).st_mode & 0777, 0600);
     struct error error;
-    assert_null(store_open(data_dir, &KEEP_ALL, 1, &error));
+    assert_null(store_open(AT(data_dir), &KEEP_ALL, 1, &error));
     assert_contains(error.message, "in use by another pacer");
-    assert_null(store_open(database_path, &KEEP_ALL, 1, &error));
+    assert_null(store_open(AT(database_path), &KEEP_ALL, 1, &error));
     assert_contains(error.message, "Not a directory");
     store_close(store);
     store_close(open_store(KEEP_ALL, 1));
@@ -150,9 +151,9 @@ static void assert_refused_and_unharmed(const char *why) {
     struct error error;
     struct database db;
     assert_true(buf_add_file(&before, database_path));
-    assert_null(store_open(data_dir, &KEEP_ALL, 1, &error));
+    assert_null(store_open(AT(data_dir), &KEEP_ALL, 1, &error));
     assert_contains(error.message, why);
-    assert_false(database_open_to_read(&db, data_dir));
+    assert_false(database_open(&db, AT(data_dir), &traces_layout, DATABASE_READ));
     assert_contains(db.error.message, why);
     database_close(&db);
     assert_true(buf_add_file(&after, database_path));
