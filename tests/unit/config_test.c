@@ -72,7 +72,7 @@ static void defaults(void **state) {
                             .queue = 10000,
                             .accounts = 100000};
     assert_memory_equal(&config->limits, &limits, sizeof limits);
-    struct retention retention = {7 * 86400000LL, 90 * 86400000LL, 10 * GIB};
+    struct retention retention = {7 * 86400000LL, 90 * 86400000LL, 10 * GIB, 7 * 86400000LL};
     assert_memory_equal(&config->retention, &retention, sizeof retention);
     const struct upstream *upstream = config->upstreams;
     assert_true(upstream->stream_usage && !upstream->forward_auth && !upstream->api_key);

@@ -209,7 +209,7 @@ static void rollups_outlive_traces(void **state) {
     struct report before, after;
     store_varied_calls(3000, 3 * US_PER_DAY, 3);
     build(&before, "workflow", 7 * US_PER_MINUTE, 60 * US_PER_HOUR + 5);
-    apply_retention((struct retention){86400000, NONE, NONE}, 3 * US_PER_DAY);
+    apply_retention((struct retention){86400000, NONE, NONE, NONE}, 3 * US_PER_DAY);
     build(&after, "workflow", 7 * US_PER_MINUTE, 60 * US_PER_HOUR + 5);
     assert_same_figures(&before, &after);
     assert_int_equal(after.missing_us, 0);
@@ -234,7 +234,7 @@ static void too_many_names_are_bounded_and_lose_no_call(void **state) {
     database_close(&db);
     assert_both_ways_agree("workflow", 0, NONE);
     assert_both_ways_agree("status", 0, NONE);
-    apply_retention((struct retention){1, NONE, NONE}, US_PER_DAY);
+    apply_retention((struct retention){1, NONE, NONE, NONE}, US_PER_DAY);
     struct report report;
     build(&report, "workflow", 0, NONE);
     assert_true(report.has_other_in_rollups);

@@ -125,9 +125,9 @@ static void directory_is_private_and_held_once(void **state) {
     for (size_t i = 0; i < COUNT(files); i++)
         assert_int_equal(stat_of(files[i]).st_mode & 0777, 0600);
     struct error error;
-    assert_null(store_open(AT(data_dir), &KEEP_ALL, 1, &error));
+    assert_null(store_open(LOCATED(data_dir), &KEEP_ALL, 1, &error));
     assert_contains(error.message, "in use by another pacer");
-    assert_null(store_open(AT(database_path), &KEEP_ALL, 1, &error));
+    assert_null(store_open(LOCATED(database_path), &KEEP_ALL, 1, &error));
     assert_contains(error.message, "Not a directory");
     store_close(store);
     store_close(open_store(KEEP_ALL, 1));
@@ -139,7 +139,8 @@ static void idle_writer_writes_nothing(void **state) {
     add_calls(store, 0, 10, 1);
     await(store_counts(store).written == 10);
     struct stat before = stat_of("/pacer.db-wal");
-    store_set_retention(store, &(struct retention){NONE, NONE, 1 << 30}); /* makes it look again */
+    store_set_retention(store,
+                        &(struct retention){NONE, NONE, 1 << 30, NONE}); /* makes it look again */
     usleep(1100 * 1000);
     struct stat after = stat_of("/pacer.db-wal");
     assert_memory_equal(&after.st_mtim, &before.st_mtim, sizeof after.st_mtim);
@@ -151,9 +152,9 @@ static void assert_refused_and_unharmed(const char *why) {
     struct error error;
     struct database db;
     assert_true(buf_add_file(&before, database_path));
-    assert_null(store_open(AT(data_dir), &KEEP_ALL, 1, &error));
+    assert_null(store_open(LOCATED(data_dir), &KEEP_ALL, 1, &error));
     assert_contains(error.message, why);
-    assert_false(database_open(&db, AT(data_dir), &traces_layout, DATABASE_READ));
+    assert_false(database_open(&db, LOCATED(data_dir), &traces_layout, DATABASE_READ));
     assert_contains(db.error.message, why);
     database_close(&db);
     assert_true(buf_add_file(&after, database_path));
@@ -258,12 +259,12 @@ static void each_grain_expires_in_its_own_time(void **state) {
     struct store *store = open_store(KEEP_ALL, 1);
     add_calls(store, 0, 72, US_PER_HOUR);
     store_close(store);
-    apply_retention((struct retention){DAY_MS, 2 * DAY_MS, NONE}, 71 * US_PER_HOUR + 1);
+    apply_retention((struct retention){DAY_MS, 2 * DAY_MS, NONE, NONE}, 71 * US_PER_HOUR + 1);
     struct census census = take_census();
     assert_int_equal(census.oldest_us, US_PER_DAY); /* whole days only */
     assert_int_equal(census.calls[GRAIN_HOUR], 49);
     assert_int_equal(census.calls[GRAIN_MINUTE], 49);
-    apply_retention((struct retention){2 * HOUR_MS, NONE, NONE}, 71 * US_PER_HOUR);
+    apply_retention((struct retention){2 * HOUR_MS, NONE, NONE, NONE}, 71 * US_PER_HOUR);
     assert_int_equal(take_census().oldest_us, 69 * US_PER_HOUR);
     apply_retention(KEEP_ALL, 30 * US_PER_DAY);
     census = take_census();
@@ -276,11 +277,11 @@ static void size_limit_removes_the_oldest_and_shrinks_the_file(void **state) {
     struct store *store = open_store(KEEP_ALL, 1);
     add_calls(store, 0, 60000, 1000);
     await(store_counts(store).written == 60000);
-    store_set_retention(store, &(struct retention){NONE, NONE, MIB});
+    store_set_retention(store, &(struct retention){NONE, NONE, MIB, NONE});
     await(take_census().calls[GRAIN_TRACE] < 60000);
     add_calls(store, 60000, 90000, 1000);
     store_close(store);
-    apply_retention((struct retention){NONE, NONE, MIB}, 0);
+    apply_retention((struct retention){NONE, NONE, MIB, NONE}, 0);
     struct census census = take_census();
     assert_in_range(stat_of("/pacer.db").st_size, MIB / 2, MIB);
     assert_int_equal(census.newest_us, 89999 * 1000);
@@ -297,7 +298,7 @@ static void rollups_do_not_crowd_out_traces(void **state) {
         store_add(store, 0, &trace);
     }
     store_close(store);
-    apply_retention((struct retention){NONE, NONE, MIB}, 0);
+    apply_retention((struct retention){NONE, NONE, MIB, NONE}, 0);
     struct census census = take_census();
     assert_true(stat_of("/pacer.db").st_size <= (off_t)MIB);
     assert_true(census.calls[GRAIN_TRACE] > 1000);

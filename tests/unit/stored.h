@@ -13,9 +13,9 @@
 #include "unit.h"
 
 #define US_PER_S INT64_C(1000000)
-#define KEEP_ALL ((struct retention){NONE, NONE, NONE})
+#define KEEP_ALL ((struct retention){NONE, NONE, NONE, NONE})
 
-#define AT(directory) (&(struct location){.data_dir = (directory)})
+#define LOCATED(directory) (&(struct location){.data_dir = (directory)})
 
 static char scratch[256], data_dir[300], database_path[320];
 /* The start of a UTC day, far enough back for three days of calls to lie in the past. */
@@ -47,7 +47,7 @@ static inline int remove_scratch(void **state) {
 
 static inline struct store *open_store(struct retention retention, size_t lanes) {
     struct error error;
-    struct store *store = store_open(AT(data_dir), &retention, lanes, &error);
+    struct store *store = store_open(LOCATED(data_dir), &retention, lanes, &error);
     if (!store)
         fail_msg("%s", error.message);
     return store;
@@ -55,7 +55,7 @@ static inline struct store *open_store(struct retention retention, size_t lanes)
 
 static inline struct database open_reader(void) {
     struct database db;
-    if (!database_open(&db, AT(data_dir), &traces_layout, DATABASE_READ))
+    if (!database_open(&db, LOCATED(data_dir), &traces_layout, DATABASE_READ))
         fail_msg("%s", db.error.message);
     return db;
 }
@@ -88,7 +88,7 @@ static inline void store_calls(const struct trace *traces, size_t count) {
 /* Does all that retention would do at that time. */
 static inline void apply_retention(struct retention retention, int64_t offset_us) {
     struct database db;
-    assert_true(database_open(&db, AT(data_dir), &traces_layout, DATABASE_WRITE));
+    assert_true(database_open(&db, LOCATED(data_dir), &traces_layout, DATABASE_WRITE));
     for (int steps = 0; retention_step(&db, &retention, start_us + offset_us); steps++)
         assert_true(steps < 10000);
     assert_false(db.failed);
