@@ -36,6 +36,8 @@ static struct tally *tally_for(struct building *b, const struct trace *labels, i
     struct report *report = b->report;
     if (report->query.workflow.at && !span_equal(report->query.workflow, labels->workflow))
         return NULL;
+    if (!filters_admit(&report->query.filters, labels))
+        return NULL;
     if (b->by_hour && time_us / QUARTER_US != b->last_quarter) {
         b->last_quarter = time_us / QUARTER_US;
         b->last_hour = local_parts(time_us).tm_hour;
@@ -114,7 +116,9 @@ static bool zone_has_whole_hours(void) {
 
 static enum grain plan(struct building *b) {
     struct report *report = b->report;
-    b->needs_names = report->query.workflow.at != NULL;
+    b->needs_names =
+        report->query.workflow.at != NULL || filters_need_names(&report->query.filters);
+    report->needs_traces = filters_need_traces(&report->query.filters);
     for (size_t i = 0; i < report->query.by_count; i++) {
         const struct field *label = report->query.by[i];
         if (label == &report_hour) {

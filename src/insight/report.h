@@ -2,6 +2,7 @@
  * Blocks; on the connection's thread. A report owns its rows, and borrows the query's text.
  * Hours of the day are those of the process's time zone. */
 #pragma once
+#include "insight/filter.h"
 #include "store/schema.h"
 #include "trace/groups.h"
 
@@ -16,6 +17,7 @@ struct report_query {
     const struct field *by[REPORT_LABELS_MAX];
     size_t by_count;
     struct span workflow; /* absent for all */
+    struct filters filters;
 };
 
 /* Sets `by` from a list such as "workflow,tier". */
