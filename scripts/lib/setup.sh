@@ -165,6 +165,23 @@ require_server() {
     program "$name" || list_missing "program:$name $name"
 }
 
+# The same for PostgreSQL, whose programs are not on PATH: tests/e2e/harness/postgres.py finds them.
+require_postgres() {
+    local home=$PWD/.cache/postgresql initdb='usr/lib/postgresql/*/bin/initdb' package needed
+    if program initdb || compgen -G "/$initdb" >/dev/null || compgen -G "$home/$initdb" >/dev/null; then
+        return
+    fi
+    has_apt || list_missing "program:initdb postgresql"
+    refresh_package_lists
+    package=$(LC_ALL=C apt-cache depends postgresql | sed -n 's/^ *Depends: \(postgresql-[0-9]\)/\1/p')
+    # LLVM is only for its just-in-time compiler, which the tests turn off.
+    mapfile -t needed < <(LC_ALL=C apt-cache depends "$package" | sed -n '/llvm/d; s/^ *Depends: lib/lib/p')
+    install_packages tzdata "${needed[@]}"
+    say "Unpacking the package $package into .cache/postgresql"
+    mkdir -p "$home"
+    (cd "$home" && apt-get -qq download "$package" && dpkg-deb -x ./*.deb . && rm ./*.deb) >&2
+}
+
 require_llama_server() {
     local home=$PWD/.cache/llama package='llama.cpp=*=cpu*'
     PATH=$PATH:$home/bin

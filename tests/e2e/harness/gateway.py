@@ -121,8 +121,14 @@ class Gateway:
         with self.send(route, body, headers, **members) as connection:
             return connection.response().read()
 
+    @property
+    def source(self):
+        """The flags with which a command reads what it recorded."""
+        shared = self.config_file.exists() and b'"postgres":' in self.config_file.read_bytes()
+        return ["--data-dir", self.data_dir, *(["-c", self.config_file] if shared else [])]
+
     def _read_traces(self, *arguments):
-        done = run_pacer("trace", *arguments, "--format", "json", "--data-dir", self.data_dir)
+        done = run_pacer("trace", *arguments, "--format", "json", *self.source)
         assert done.returncode in (0, 1), done.stderr
         return [check_trace(json.loads(line)) for line in done.stdout.splitlines()]
 
