@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "base/clock.h"
 #include "base/moment.h"
 #include "cli/command.h"
 #include "cli/csv.h"
@@ -11,51 +10,6 @@
 #include "cli/summary.h"
 #include "insight/column.h"
 #include "trace/form.h"
-
-static void add_json_column(struct buf *out, const struct column *column,
-                            const struct report_row *row) {
-    size_t parts = column_part_count(column);
-    buf_printf(out, "\"%s\":", column->name);
-    for (size_t part = 0; part < MAX(parts, (size_t)1); part++) {
-        if (parts)
-            buf_printf(out, "%c\"%s\":", part ? ',' : '{', column_part_name(column, part));
-        form_add_decimal(out, column_value(column, part, row->tally, row->seconds),
-                         column->decimals);
-    }
-    buf_add_text(out, parts ? "}" : "");
-}
-
-static void add_json_row(struct buf *out, const struct report *report,
-                         const struct report_row *row) {
-    buf_add_char(out, '{');
-    for (size_t i = 0; i < report->query.by_count; i++) {
-        buf_printf(out, "\"%s\":", report->query.by[i]->name);
-        report_add_label_json(out, row, report->query.by[i]);
-        buf_add_char(out, ',');
-    }
-    for (size_t i = 0; i < column_count; i++) {
-        buf_add_text(out, i ? "," : "");
-        add_json_column(out, &columns[i], row);
-    }
-    buf_add_char(out, '}');
-}
-
-static void add_json(struct buf *out, const struct report *report) {
-    struct period period = report->query.period;
-    char from[CLOCK_TEXT_SIZE], to[CLOCK_TEXT_SIZE];
-    clock_format(period.from_us, from);
-    clock_format(period.to_us == END_OF_TIME_US ? clock_unix_us() : period.to_us, to);
-    buf_printf(out,
-               "{\"metrics_version\":%d,\"window\":{\"from\":\"%s\",\"to\":\"%s\",\"seconds\":",
-               METRICS_VERSION, from, to);
-    form_add_decimal(out, report->seconds, 6);
-    buf_printf(out, ",\"partial\":%s},\"rows\":[", report->missing_us ? "true" : "false");
-    for (size_t i = 0; i < report->row_count; i++) {
-        buf_add_text(out, i ? ",\n" : "\n");
-        add_json_row(out, report, &report->rows[i]);
-    }
-    buf_add_text(out, report->row_count ? "\n]}\n" : "]}\n");
-}
 
 static void add_csv_figure(struct buf *out, const struct column *column, size_t part,
                            const struct report_row *row) {
@@ -81,7 +35,9 @@ static void add_csv_line(struct buf *out, const struct report *report,
         buf_add_text(out, i ? "," : "");
         csv_add_text(out, row ? buf_span(&label) : span_of(report->query.by[i]->name));
     }
-    for (const struct column *column = columns; column < columns + column_count; column++) {
+    size_t count;
+    const struct column *all = columns_of(report->query.view, &count);
+    for (const struct column *column = all; column < all + count; column++) {
         for (size_t part = 0; part < MAX(column_part_count(column), (size_t)1); part++) {
             buf_add_char(out, ',');
             add_csv_figure(out, column, part, row);
@@ -110,11 +66,12 @@ static void note_gaps(const struct report *report) {
     if (report->has_other_in_rollups)
         command_note("part of the window had too many names to keep, so some calls count only "
                      "under \"" GROUP_OTHER "\"");
-    if (report->rest.sums[SUM_CALLS] > 0)
+    if (tally_count(&report->rest, report->query.view) > 0)
         command_note("there are over %d groups: the later ones share the row \"" GROUP_OTHER "\"",
                      REPORT_ROWS_MAX);
     if (report->row_count == 0)
-        command_note("no calls%s in the window that starts %s; --since or --from sets another",
+        command_note("no %s%s in the window that starts %s; --since or --from sets another",
+                     report->query.view == VIEW_MODEL ? "calls" : "runs (calls with x-pacer-run)",
                      report->query.workflow.at ? " of that workflow" : "",
                      moment_format_with_zone(report->query.period.from_us).text);
 }
@@ -126,7 +83,7 @@ static int print(struct source *source, const struct report_query *query) {
     if (!source->db.failed) {
         note_gaps(&report);
         if (source->format == FORMAT_JSON)
-            add_json(&out, &report);
+            report_add_json(&out, &report);
         else if (source->format == FORMAT_CSV)
             add_csv(&out, &report);
         else if (report.row_count)
@@ -155,8 +112,8 @@ int command_report(int argc, char **argv) {
         {"by", FLAG_TEXT, &by, "LABEL,...",
          .help = "Group by workflow (default), model, tenant, status, hour or more"},
         {"workflow", FLAG_TEXT, &workflow, "NAME", .help = "Calls of this workflow only"},
-        {"view", FLAG_CHOICE, &view, "model",
-         .help = "Count each call to a model by itself (default)"},
+        {"view", FLAG_CHOICE, &view, "model|feature",
+         .help = "Count each call by itself (default), or each run as a whole"},
         SOURCE_FLAGS(source),
     };
     const struct usage_page page = {
@@ -169,7 +126,8 @@ int command_report(int argc, char **argv) {
     int status;
     if (!flags_parse(&page, argc, argv, &status))
         return status;
-    struct report_query query = {.workflow = span_of(workflow),
+    struct report_query query = {.view = (enum view)view,
+                                 .workflow = span_of(workflow),
                                  .rates_over_period = source.from && source.to};
     struct error error;
     if (!report_parse_labels(&query, span_of(by), &error))

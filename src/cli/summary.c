@@ -14,14 +14,14 @@ struct figure {
 
 struct section {
     const char *heading;
-    struct figure figures[STAGE_COUNT + 2]; /* one without a title ends them */
+    struct figure figures[STAGE_COUNT + 3]; /* one without a title ends them */
 };
 
 static struct human human_ms(double ms) {
     return human_us(ms * 1000);
 }
 
-static const struct section sections[] = {
+static const struct section model_sections[] = {
     {"Outcomes",
      {{"calls", "calls", human_count},
       {"calls/s", "arrival_rate", human_rate},
@@ -31,6 +31,7 @@ static const struct section sections[] = {
       {"timeouts", "timeout_rate", human_share},
       {"retried", "retry_rate", human_share},
       {"cached", "cache_hit_rate", human_share},
+      {"correct", "accuracy", human_share},
       {"burn", "burn_rate", human_rate}}},
     {"Latency (ttft: to the first token; tpot: each token after it)",
      {{"ttft p50", "ttft_ms.p50", human_ms},
@@ -62,16 +63,49 @@ static const struct section sections[] = {
       {"cache saved", "saved_usd", human_usd}}},
 };
 
-static double value_of(const struct figure *figure, const struct tally *tally, double seconds) {
+static const struct section feature_sections[] = {
+    {"Outcomes",
+     {{"runs", "runs", human_count},
+      {"finished", "finished", human_count},
+      {"calls each", "calls_per_run", human_rate},
+      {"in budget", "attainment", human_share},
+      {"failed", "error_rate", human_share},
+      {"hit a limit", "limited_rate", human_share},
+      {"correct", "accuracy", human_share},
+      {"burn", "burn_rate", human_rate}}},
+    {"What the user waited",
+     {{"end to end p50", "end_to_end_ms.p50", human_ms},
+      {"p95", "end_to_end_ms.p95", human_ms},
+      {"p99", "end_to_end_ms.p99", human_ms},
+      {"first visible p50", "first_visible_ms.p50", human_ms},
+      {"p95", "first_visible_ms.p95", human_ms}}},
+    {"Where the time went (mean over the runs that had any)",
+     {{"queue", "queue_ms.mean", human_ms},
+      {"model", "model_ms.mean", human_ms},
+      {"tool", "tool_ms.mean", human_ms},
+      {"retrieval", "retrieval_ms.mean", human_ms},
+      {"validation", "validation_ms.mean", human_ms},
+      {"persistence", "persistence_ms.mean", human_ms},
+      {"approval", "approval_ms.mean", human_ms},
+      {"other", "other_ms.mean", human_ms},
+      {"end to end", "end_to_end_ms.mean", human_ms}}},
+    {"Cost",
+     {{"cost", "cost_usd", human_usd},
+      {"successes", "successes", human_count},
+      {"per success", "cost_per_success", human_usd}}},
+};
+
+static double value_of(const struct figure *figure, enum view view, const struct tally *tally,
+                       double seconds) {
     size_t part = 0;
-    const struct column *column = column_named(span_of(figure->column), &part);
+    const struct column *column = column_in_view(view, span_of(figure->column), &part);
     INVARIANT(column);
     return column_value(column, part, tally, seconds);
 }
 
 /* A figure that no row has is left out. */
 static bool is_shown(const struct figure *figure, const struct report *report) {
-    return isfinite(value_of(figure, &report->total, report->seconds));
+    return isfinite(value_of(figure, report->query.view, &report->total, report->seconds));
 }
 
 static void add_labels(struct table *table, const struct report *report,
@@ -85,10 +119,10 @@ static void add_labels(struct table *table, const struct report *report,
     buf_free(&text);
 }
 
-static void add_figures(struct table *table, const struct figure *const *figures,
+static void add_figures(struct table *table, const struct figure *const *figures, enum view view,
                         const struct tally *tally, double seconds) {
     for (; *figures; figures++)
-        table_cell(table, (*figures)->show(value_of(*figures, tally, seconds)).text);
+        table_cell(table, (*figures)->show(value_of(*figures, view, tally, seconds)).text);
 }
 
 static void add_section(struct buf *out, const struct section *section,
@@ -109,39 +143,47 @@ static void add_section(struct buf *out, const struct section *section,
     for (const struct report_row *row = report->rows; row < report->rows + report->row_count;
          row++) {
         add_labels(&table, report, row);
-        add_figures(&table, shown, row->tally, row->seconds);
+        add_figures(&table, shown, report->query.view, row->tally, row->seconds);
     }
     if (report->row_count > 1) {
         for (size_t i = 0; i < report->query.by_count; i++)
             table_cell(&table, i ? "" : "(all)");
-        add_figures(&table, shown, &report->total, report->seconds);
+        add_figures(&table, shown, report->query.view, &report->total, report->seconds);
     }
     buf_printf(out, "\n%s\n", section->heading);
     table_finish(&table, out);
 }
 
-static void add_notes(struct buf *out, const double *sums) {
-    double apart = sums[SUM_CALLS] - sums[SUM_OFFERED];
-    if (apart > 0 || sums[SUM_UNPRICED] > 0)
+static void add_notes(struct buf *out, const double *sums, enum view view) {
+    bool of_calls = view == VIEW_MODEL;
+    double apart =
+        of_calls ? sums[SUM_CALLS] - sums[SUM_OFFERED] : sums[SUM_RUNS] - sums[SUM_RUNS_OFFERED];
+    double unpriced = sums[of_calls ? SUM_UNPRICED : SUM_RUN_UNPRICED_CALLS];
+    if (apart > 0 || unpriced > 0)
         buf_add_char(out, '\n');
     if (apart > 0)
         buf_printf(out,
                    "Counted apart from budgets and errors (callers' mistakes, quotas, early "
                    "cancels): %s.\n",
                    human_count(apart).text);
-    if (sums[SUM_UNPRICED] > 0)
+    if (unpriced > 0)
         buf_printf(
             out, "Cost leaves out %s of %s calls: the model has no `price`, or usage is unknown.\n",
-            human_count(sums[SUM_UNPRICED]).text, human_count(sums[SUM_CALLS]).text);
+            human_count(unpriced).text,
+            human_count(sums[of_calls ? SUM_CALLS : SUM_RUN_CALLS]).text);
 }
 
 void summary_add(struct buf *out, const struct report *report) {
     const struct tally *total = &report->total;
-    buf_printf(out, "%s call%s", human_count(total->sums[SUM_CALLS]).text,
-               total->sums[SUM_CALLS] == 1 ? "" : "s");
-    buf_printf(out, " from %s to %s (rates over %s)\n", moment_format(total->first_us).text,
-               moment_format_with_zone(total->last_us).text, human_us(report->seconds * 1e6).text);
-    for (size_t i = 0; i < COUNT(sections); i++)
-        add_section(out, &sections[i], report);
-    add_notes(out, total->sums);
+    bool of_calls = report->query.view == VIEW_MODEL;
+    double count = tally_count(total, report->query.view);
+    buf_printf(out, "%s %s%s", human_count(count).text, of_calls ? "call" : "run",
+               count == 1 ? "" : "s");
+    buf_printf(out, " from %s to %s (rates over %s)\n",
+               moment_format(of_calls ? total->first_us : total->runs_first_us).text,
+               moment_format_with_zone(of_calls ? total->last_us : total->runs_last_us).text,
+               human_us(report->seconds * 1e6).text);
+    for (size_t i = 0; i < (of_calls ? COUNT(model_sections) : COUNT(feature_sections)); i++)
+        add_section(out, &(of_calls ? model_sections : feature_sections)[i], report);
+    add_notes(out, total->sums, report->query.view);
 }

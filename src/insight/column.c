@@ -5,38 +5,77 @@
 enum { MS = 6, SHARE = 9, RATE = 9, USD = 12 }; /* decimals */
 
 const struct column columns[] = {
-    {"calls", COLUMN_SUM, SUM_CALLS, NONE, 0, 1},
-    {"offered", COLUMN_SUM, SUM_OFFERED, NONE, 0, 1},
-    {"ttft_ms", COLUMN_SPREAD, SPREAD_TTFT_US, NONE, MS, 1e-3},
-    {"first_answer_ms", COLUMN_SPREAD, SPREAD_FIRST_ANSWER_US, NONE, MS, 1e-3},
-    {"tpot_ms", COLUMN_SPREAD, SPREAD_TPOT_NS, NONE, MS, 1e-6},
-    {"icl_ms", COLUMN_SPREAD, SPREAD_ICL_US, NONE, MS, 1e-3},
-    {"queue_ms", COLUMN_SPREAD, SPREAD_QUEUE_US, NONE, MS, 1e-3},
-    {"total_ms", COLUMN_SPREAD, SPREAD_TOTAL_US, NONE, MS, 1e-3},
-    {"input_tokens", COLUMN_SPREAD, SPREAD_INPUT_TOKENS, NONE, 3, 1},
-    {"output_tokens", COLUMN_SPREAD, SPREAD_OUTPUT_TOKENS, NONE, 3, 1},
-    {"trimmed_tokens", COLUMN_SUM, SUM_TRIMMED_TOKENS, NONE, 0, 1},
-    {"stages", COLUMN_STAGES, SUM_STAGE_US, SUM_CALLS, MS, 1e-3},
-    {"arrival_rate", COLUMN_RATE, SUM_CALLS, NONE, RATE, 1},
-    {"completed_rate", COLUMN_RATE, SUM_COMPLETED, NONE, RATE, 1},
-    {"output_tokens_per_s", COLUMN_SPREAD_RATE, SPREAD_OUTPUT_TOKENS, NONE, RATE, 1},
-    {"user_tokens_per_s", COLUMN_SPREAD_INVERSE, SPREAD_TPOT_NS, NONE, RATE, 1e9},
-    {"user_tokens_per_s_overall", COLUMN_RATIO, SUM_ANSWER_TOKENS, SUM_ANSWER_US, RATE, 1e6},
-    {"attainment", COLUMN_RATIO, SUM_WITHIN_BUDGET, SUM_OFFERED, SHARE, 1},
-    {"goodput", COLUMN_RATE, SUM_WITHIN_BUDGET, NONE, RATE, 1},
-    {"error_rate", COLUMN_RATIO, SUM_ERRORS, SUM_OFFERED, SHARE, 1},
-    {"timeout_rate", COLUMN_RATIO, SUM_TIMEOUTS, SUM_OFFERED, SHARE, 1},
-    {"retry_rate", COLUMN_RATIO, SUM_RETRIED, SUM_CALLS, SHARE, 1},
-    {"cache_hit_rate", COLUMN_RATIO, SUM_CACHE_HITS, SUM_CACHE_LOOKUPS, SHARE, 1},
-    {"cost_usd", COLUMN_MONEY, SUM_COST_USD, NONE, USD, 1},
-    {"wasted_usd", COLUMN_MONEY, SUM_WASTED_USD, NONE, USD, 1},
-    {"saved_usd", COLUMN_SUM_IF_ANY, SUM_SAVED_USD, SUM_SAVINGS, USD, 1},
-    {"cost_per_success", COLUMN_MONEY, SUM_COST_USD, SUM_SUCCESSES, USD, 1},
-    {"unpriced_calls", COLUMN_SUM, SUM_UNPRICED, NONE, 0, 1},
-    {"accuracy", COLUMN_UNOBSERVED, NONE, NONE, SHARE, 1},
-    {"burn_rate", COLUMN_RATIO, SUM_BURN, SUM_WITH_ERROR_BUDGET, SHARE, 1},
+    {"calls", COLUMN_SUM, SUM_CALLS, NONE, 0, 1, VIEW_MODEL},
+    {"offered", COLUMN_SUM, SUM_OFFERED, NONE, 0, 1, VIEW_MODEL},
+    {"ttft_ms", COLUMN_SPREAD, SPREAD_TTFT_US, NONE, MS, 1e-3, VIEW_MODEL},
+    {"first_answer_ms", COLUMN_SPREAD, SPREAD_FIRST_ANSWER_US, NONE, MS, 1e-3, VIEW_MODEL},
+    {"tpot_ms", COLUMN_SPREAD, SPREAD_TPOT_NS, NONE, MS, 1e-6, VIEW_MODEL},
+    {"icl_ms", COLUMN_SPREAD, SPREAD_ICL_US, NONE, MS, 1e-3, VIEW_MODEL},
+    {"queue_ms", COLUMN_SPREAD, SPREAD_QUEUE_US, NONE, MS, 1e-3, VIEW_MODEL},
+    {"total_ms", COLUMN_SPREAD, SPREAD_TOTAL_US, NONE, MS, 1e-3, VIEW_MODEL},
+    {"input_tokens", COLUMN_SPREAD, SPREAD_INPUT_TOKENS, NONE, 3, 1, VIEW_MODEL},
+    {"output_tokens", COLUMN_SPREAD, SPREAD_OUTPUT_TOKENS, NONE, 3, 1, VIEW_MODEL},
+    {"trimmed_tokens", COLUMN_SUM, SUM_TRIMMED_TOKENS, NONE, 0, 1, VIEW_MODEL},
+    {"stages", COLUMN_STAGES, SUM_STAGE_US, SUM_CALLS, MS, 1e-3, VIEW_MODEL},
+    {"arrival_rate", COLUMN_RATE, SUM_CALLS, NONE, RATE, 1, VIEW_MODEL},
+    {"completed_rate", COLUMN_RATE, SUM_COMPLETED, NONE, RATE, 1, VIEW_MODEL},
+    {"output_tokens_per_s", COLUMN_SPREAD_RATE, SPREAD_OUTPUT_TOKENS, NONE, RATE, 1, VIEW_MODEL},
+    {"user_tokens_per_s", COLUMN_SPREAD_INVERSE, SPREAD_TPOT_NS, NONE, RATE, 1e9, VIEW_MODEL},
+    {"user_tokens_per_s_overall", COLUMN_RATIO, SUM_ANSWER_TOKENS, SUM_ANSWER_US, RATE, 1e6,
+     VIEW_MODEL},
+    {"attainment", COLUMN_RATIO, SUM_WITHIN_BUDGET, SUM_OFFERED, SHARE, 1, VIEW_MODEL},
+    {"goodput", COLUMN_RATE, SUM_WITHIN_BUDGET, NONE, RATE, 1, VIEW_MODEL},
+    {"error_rate", COLUMN_RATIO, SUM_ERRORS, SUM_OFFERED, SHARE, 1, VIEW_MODEL},
+    {"timeout_rate", COLUMN_RATIO, SUM_TIMEOUTS, SUM_OFFERED, SHARE, 1, VIEW_MODEL},
+    {"retry_rate", COLUMN_RATIO, SUM_RETRIED, SUM_CALLS, SHARE, 1, VIEW_MODEL},
+    {"cache_hit_rate", COLUMN_RATIO, SUM_CACHE_HITS, SUM_CACHE_LOOKUPS, SHARE, 1, VIEW_MODEL},
+    {"cost_usd", COLUMN_MONEY, SUM_COST_USD, NONE, USD, 1, VIEW_MODEL},
+    {"wasted_usd", COLUMN_MONEY, SUM_WASTED_USD, NONE, USD, 1, VIEW_MODEL},
+    {"saved_usd", COLUMN_SUM_IF_ANY, SUM_SAVED_USD, SUM_SAVINGS, USD, 1, VIEW_MODEL},
+    {"cost_per_success", COLUMN_MONEY, SUM_COST_USD, SUM_SUCCESSES, USD, 1, VIEW_MODEL},
+    {"unpriced_calls", COLUMN_SUM, SUM_UNPRICED, NONE, 0, 1, VIEW_MODEL},
+    {"accuracy", COLUMN_RATIO, SUM_CORRECT, SUM_JUDGED, SHARE, 1, VIEW_MODEL},
+    {"judged", COLUMN_SUM, SUM_JUDGED, NONE, 0, 1, VIEW_MODEL},
+    {"burn_rate", COLUMN_RATIO, SUM_BURN, SUM_WITH_ERROR_BUDGET, SHARE, 1, VIEW_MODEL},
 };
 const size_t column_count = COUNT(columns);
+
+static const struct column feature_columns[] = {
+    {"runs", COLUMN_SUM, SUM_RUNS, NONE, 0, 1, VIEW_FEATURE},
+    {"offered", COLUMN_SUM, SUM_RUNS_OFFERED, NONE, 0, 1, VIEW_FEATURE},
+    {"finished", COLUMN_SUM, SUM_RUNS_FINISHED, NONE, 0, 1, VIEW_FEATURE},
+    {"calls", COLUMN_SUM, SUM_RUN_CALLS, NONE, 0, 1, VIEW_FEATURE},
+    {"calls_per_run", COLUMN_RATIO, SUM_RUN_CALLS, SUM_RUNS, 3, 1, VIEW_FEATURE},
+    {"end_to_end_ms", COLUMN_SPREAD, SPREAD_RUN_US + TIME_END_TO_END, NONE, MS, 1e-3, VIEW_FEATURE},
+    {"first_visible_ms", COLUMN_SPREAD, SPREAD_RUN_US + TIME_FIRST_VISIBLE, NONE, MS, 1e-3,
+     VIEW_FEATURE},
+    {"queue_ms", COLUMN_SPREAD, SPREAD_RUN_US + TIME_QUEUE, NONE, MS, 1e-3, VIEW_FEATURE},
+    {"model_ms", COLUMN_SPREAD, SPREAD_RUN_US + TIME_MODEL, NONE, MS, 1e-3, VIEW_FEATURE},
+    {"tool_ms", COLUMN_SPREAD, SPREAD_RUN_US + TIME_TOOL, NONE, MS, 1e-3, VIEW_FEATURE},
+    {"retrieval_ms", COLUMN_SPREAD, SPREAD_RUN_US + TIME_RETRIEVAL, NONE, MS, 1e-3, VIEW_FEATURE},
+    {"validation_ms", COLUMN_SPREAD, SPREAD_RUN_US + TIME_VALIDATION, NONE, MS, 1e-3, VIEW_FEATURE},
+    {"persistence_ms", COLUMN_SPREAD, SPREAD_RUN_US + TIME_PERSISTENCE, NONE, MS, 1e-3,
+     VIEW_FEATURE},
+    {"approval_ms", COLUMN_SPREAD, SPREAD_RUN_US + TIME_APPROVAL, NONE, MS, 1e-3, VIEW_FEATURE},
+    {"other_ms", COLUMN_SPREAD, SPREAD_RUN_US + TIME_OTHER, NONE, MS, 1e-3, VIEW_FEATURE},
+    {"arrival_rate", COLUMN_RATE, SUM_RUNS, NONE, RATE, 1, VIEW_FEATURE},
+    {"attainment", COLUMN_RATIO, SUM_RUNS_WITHIN_BUDGET, SUM_RUNS_OFFERED, SHARE, 1, VIEW_FEATURE},
+    {"goodput", COLUMN_RATE, SUM_RUNS_WITHIN_BUDGET, NONE, RATE, 1, VIEW_FEATURE},
+    {"error_rate", COLUMN_RATIO, SUM_RUNS_FAILED, SUM_RUNS_OFFERED, SHARE, 1, VIEW_FEATURE},
+    {"limited_rate", COLUMN_RATIO, SUM_RUNS_LIMITED, SUM_RUNS_OFFERED, SHARE, 1, VIEW_FEATURE},
+    {"successes", COLUMN_SUM, SUM_RUN_SUCCESSES, NONE, 0, 1, VIEW_FEATURE},
+    {"cost_usd", COLUMN_MONEY, SUM_RUN_COST_USD, NONE, USD, 1, VIEW_FEATURE},
+    {"cost_per_success", COLUMN_MONEY, SUM_RUN_COST_USD, SUM_RUN_SUCCESSES, USD, 1, VIEW_FEATURE},
+    {"unpriced_calls", COLUMN_SUM, SUM_RUN_UNPRICED_CALLS, NONE, 0, 1, VIEW_FEATURE},
+    {"accuracy", COLUMN_RATIO, SUM_RUNS_CORRECT, SUM_RUNS_JUDGED, SHARE, 1, VIEW_FEATURE},
+    {"judged", COLUMN_SUM, SUM_RUNS_JUDGED, NONE, 0, 1, VIEW_FEATURE},
+    {"burn_rate", COLUMN_RATIO, SUM_RUN_BURN, SUM_RUNS_WITH_ERROR_BUDGET, SHARE, 1, VIEW_FEATURE},
+};
+
+const struct column *columns_of(enum view view, size_t *count) {
+    *count = view == VIEW_MODEL ? COUNT(columns) : COUNT(feature_columns);
+    return view == VIEW_MODEL ? columns : feature_columns;
+}
 
 enum { PART_P50, PART_P95, PART_P99, PART_MEAN, PART_N, PART_COUNT };
 
@@ -67,7 +106,10 @@ static double spread_value(const struct histogram *spread, size_t part, double f
 }
 
 /* A refusal that cost nothing must not make unpriced traffic look free. */
-static bool cost_is_known(const double *sums) {
+static bool cost_is_known(const double *sums, enum view view) {
+    if (view == VIEW_FEATURE)
+        return sums[SUM_RUN_COST_USD] > 0 ||
+               (sums[SUM_RUNS_PRICED] > 0 && sums[SUM_RUN_UNPRICED_CALLS] == 0);
     return sums[SUM_COST_USD] > 0 || (sums[SUM_PRICED] > 0 && sums[SUM_UNPRICED] == 0);
 }
 
@@ -88,7 +130,7 @@ double column_value(const struct column *column, size_t part, const struct tally
     case COLUMN_RATE:
         return divided(tally->sums[column->of], seconds);
     case COLUMN_MONEY:
-        return cost_is_known(tally->sums) ? sum_value(column, tally->sums, 0) : NAN;
+        return cost_is_known(tally->sums, column->view) ? sum_value(column, tally->sums, 0) : NAN;
     case COLUMN_SPREAD:
         return spread_value(&spreads[column->of], part, column->factor);
     case COLUMN_SPREAD_RATE:
@@ -97,15 +139,15 @@ double column_value(const struct column *column, size_t part, const struct tally
         return divided(column->factor, histogram_mean(&spreads[column->of]));
     case COLUMN_STAGES:
         return tally->sums[SUM_STAGE_CALLS + part] > 0 ? sum_value(column, tally->sums, part) : NAN;
-    case COLUMN_UNOBSERVED:
-        break;
     }
     return NAN;
 }
 
-const struct column *column_named(struct span name, size_t *part) {
+const struct column *column_in_view(enum view view, struct span name, size_t *part) {
     struct span whole = name, head = span_cut(&name, '.');
-    for (const struct column *column = columns; column < columns + COUNT(columns); column++) {
+    size_t count;
+    const struct column *all = columns_of(view, &count);
+    for (const struct column *column = all; column < all + count; column++) {
         if (!span_is(head, column->name))
             continue;
         for (*part = 0; *part < column_part_count(column); ++*part) {
@@ -115,4 +157,9 @@ const struct column *column_named(struct span name, size_t *part) {
         return *part == 0 && head.len == whole.len ? column : NULL;
     }
     return NULL;
+}
+
+const struct column *column_named(struct span name, size_t *part) {
+    const struct column *column = column_in_view(VIEW_MODEL, name, part);
+    return column ? column : column_in_view(VIEW_FEATURE, name, part);
 }

@@ -1,4 +1,4 @@
-/* column.h: the one table of a report's figures, each worked out from a tally. Pure functions.
+/* column.h: the tables of each view's figures, each worked out from a tally. Pure functions.
  * docs/metrics.md defines them. A figure that is not known is NAN. */
 #pragma once
 #include "trace/tally.h"
@@ -13,19 +13,22 @@ enum column_kind {
     COLUMN_SPREAD_RATE,    /* the total of a spread, per second */
     COLUMN_SPREAD_INVERSE, /* of its mean */
     COLUMN_STAGES,
-    COLUMN_UNOBSERVED,
 };
 
 struct column {
     const char *name;
     enum column_kind kind;
-    int of, over;  /* an enum sum or enum spread; and the enum sum that divides it, or NONE */
-    int decimals;  /* when written out */
-    double factor; /* from the tally's unit to the column's */
+    int of, over;   /* an enum sum or enum spread; and the enum sum that divides it, or NONE */
+    int decimals;   /* when written out */
+    double factor;  /* from the tally's unit to the column's */
+    enum view view; /* of the report that it needs */
 };
 
+/* The model view's. */
 extern const struct column columns[];
 extern const size_t column_count;
+/* Either view's. */
+const struct column *columns_of(enum view view, size_t *count);
 
 /* Some columns have parts, such as "p95" or "model_ms". The rest have none, and take part 0. */
 size_t column_part_count(const struct column *column);
@@ -35,4 +38,6 @@ double column_value(const struct column *column, size_t part, const struct tally
                     double seconds);
 
 /* Looks up a name such as "goodput" or "ttft_ms.p95". NULL if there is none. */
+const struct column *column_in_view(enum view view, struct span name, size_t *part);
+/* The same in the model view, or else in the feature view. */
 const struct column *column_named(struct span name, size_t *part);

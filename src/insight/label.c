@@ -25,6 +25,12 @@ static bool fail_unknown(struct span name, struct error *error) {
     return false;
 }
 
+static bool runs_have(const struct field *label) {
+    static const char *const names[] = {"workflow", "tenant", "tier",    "user",      "run",
+                                        "model",    "status", "verdict", "run_limit", "hour"};
+    return span_index(span_of(label->name), names, COUNT(names)) != NONE;
+}
+
 bool report_parse_labels(struct report_query *query, struct span list, struct error *error) {
     query->by_count = 0;
     do {
@@ -33,6 +39,12 @@ bool report_parse_labels(struct report_query *query, struct span list, struct er
             span_is(name, report_hour.name) ? &report_hour : field_named(name);
         if (!label || !field_is_label(label))
             return fail_unknown(name, error);
+        if (query->view == VIEW_FEATURE && !runs_have(label))
+            return FAIL(
+                error,
+                "a run has no \"%s\"; the feature view's labels are workflow, tenant, tier, "
+                "user, run, model, status, verdict, run_limit and hour",
+                label->name);
         for (size_t i = 0; i < query->by_count; i++) {
             if (query->by[i] == label)
                 return FAIL(error, "\"%s\" is there twice", label->name);

@@ -61,7 +61,7 @@ static void add_rollup(void *context, const struct rollup *rollup) {
     struct building *b = context;
     struct tally *tally = tally_for(b, rollup->labels, rollup->start_us);
     b->report->has_other_in_rollups |= rollup->overflow && b->needs_names;
-    if (tally && !tally_merge_encoded(tally, rollup->tally))
+    if (tally && !tally_merge_view(tally, rollup->tally, b->report->query.view))
         database_fail(b->db, DATABASE_BAD_ROW);
 }
 
@@ -167,13 +167,15 @@ static void list_rows(struct report *report) {
     struct record record;
     for (size_t i = 0; i < report->groups.count; i++) {
         const struct group *group = report->groups.all[i];
+        if (tally_count(&group->tally, report->query.view) <= 0)
+            continue; /* its rollups hold only the other view */
         INVARIANT(record_decode(&record, 0, span_after(group->key, 1)));
         record.trace.attempts = NULL;
         report->rows[report->row_count++] = (struct report_row){
             .labels = record.trace, .hour = group->key.at[0], .tally = &group->tally};
     }
     qsort_r(report->rows, report->row_count, sizeof *report->rows, by_labels, &report->query);
-    if (report->rest.sums[SUM_CALLS] > 0)
+    if (tally_count(&report->rest, report->query.view) > 0)
         report->rows[report->row_count++] =
             (struct report_row){.is_rest = true, .tally = &report->rest};
     for (size_t i = 0; i < report->row_count; i++)
@@ -183,6 +185,8 @@ static void list_rows(struct report *report) {
 /* A row for one hour of the day has only its own part of the time. */
 static void time_rows(struct report *report, bool by_hour) {
     struct period period = {report->total.first_us, report->total.last_us};
+    if (report->query.view == VIEW_FEATURE)
+        period = (struct period){report->total.runs_first_us, report->total.runs_last_us};
     if (report->query.rates_over_period) {
         period = report->query.period;
         period.from_us += report->missing_us;

@@ -1,5 +1,5 @@
-/* report.h: tallies the calls of a period by label, from the coarsest data that gives the answer.
- * Blocks; on the connection's thread. A report owns its rows, and borrows the query's text.
+/* report.h: tallies the calls or runs of a period by label, from the coarsest data that gives the
+ * answer. Blocks; on the connection's thread. A report owns its rows, and borrows the query's text.
  * Hours of the day are those of the process's time zone. */
 #pragma once
 #include "insight/filter.h"
@@ -8,10 +8,11 @@
 
 enum { REPORT_LABELS_MAX = 8, REPORT_ROWS_MAX = 10000 };
 
-/* A label that is no field: the hour of the day in which the call arrived. */
+/* A label that is no field: the hour of the day in which the call arrived, or the run ended. */
 extern const struct field report_hour;
 
 struct report_query {
+    enum view view;
     struct period period;
     bool rates_over_period; /* rather than from the first arrival to the last end */
     const struct field *by[REPORT_LABELS_MAX];
@@ -20,7 +21,7 @@ struct report_query {
     struct filters filters;
 };
 
-/* Sets `by` from a list such as "workflow,tier". */
+/* Sets `by` from a list such as "workflow,tier". Set the view first. */
 MUST_USE bool report_parse_labels(struct report_query *query, struct span list,
                                   struct error *error);
 
@@ -51,6 +52,9 @@ struct report {
 /* A failure is left in the database. Free the report either way. */
 void report_build(struct report *report, struct database *db, const struct report_query *query);
 void report_free(struct report *report);
+
+/* The whole report as one JSON object, then a newline. */
+void report_add_json(struct buf *out, const struct report *report);
 
 /* Adds a row's label as plain text, or as JSON. The first returns false, adding nothing, for null.
  */
