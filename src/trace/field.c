@@ -74,6 +74,11 @@ const struct field trace_fields[] = {
     {"within_budget", 59, FIELD_BOOL, AT(within_budget)},
     {"counted_apart", 60, FIELD_BOOL, AT(counted_apart)},
     {"error_budget", 61, FIELD_REAL, AT(error_budget), .use = FIELD_INTERNAL},
+    {"verdict", 72, FIELD_ENUM, AT(verdict), .use = FIELD_LABEL, NAMES(verdict_names)},
+    {"run_verdict", 73, FIELD_ENUM, AT(run_verdict), .use = FIELD_INTERNAL, NAMES(verdict_names)},
+    {"run_succeeded", 74, FIELD_BOOL, AT(run_succeeded), .use = FIELD_INTERNAL},
+    {"run_limit", 75, FIELD_TEXT, AT(run_limit), .use = FIELD_LABEL},
+    {"in_run", 76, FIELD_BOOL, AT(in_run), .use = FIELD_INTERNAL},
 };
 const size_t trace_field_count = COUNT(trace_fields);
 

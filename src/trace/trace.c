@@ -13,6 +13,7 @@ const char *const degradation_names[DEGRADATION_COUNT] = {"failover", "pressure"
                                                           "fallback_reply"};
 const char *const cache_result_names[CACHE_RESULT_COUNT] = {"off", "miss", "hit", "similar",
                                                             "stale"};
+const char *const verdict_names[VERDICT_COUNT] = {"wrong", "correct"};
 
 void trace_init(struct trace *trace) {
     *trace = (struct trace){
@@ -36,6 +37,8 @@ void trace_init(struct trace *trace) {
         .in_flight = NONE,
         .queue_depth = NONE,
         .error_budget = NAN,
+        .verdict = VERDICT_UNSET,
+        .run_verdict = VERDICT_UNSET,
     };
     for (int stage = 0; stage < STAGE_COUNT; stage++)
         trace->stage_us[stage] = NONE;

@@ -74,6 +74,10 @@ enum cache_result {
 };
 extern const char *const cache_result_names[CACHE_RESULT_COUNT];
 
+/* What POST /pacer/feedback said. */
+enum verdict { VERDICT_UNSET = NONE, VERDICT_WRONG, VERDICT_CORRECT, VERDICT_COUNT };
+extern const char *const verdict_names[VERDICT_COUNT];
+
 struct trace_attempt {
     struct span model;
     struct span reason;  /* why it started, such as "first" */
@@ -133,6 +137,12 @@ struct trace {
      * a cancel made inside the budget. */
     bool counted_apart;
     double error_budget; /* the workflow's, as a fraction, for burn rate; or NAN */
+
+    bool in_run;           /* its run has a record of it, and succeeds or fails in its place */
+    struct span run_limit; /* the key of `run` that refused it, ended it or made it the last */
+    /* These are added to the stored trace later. A run's last call carries the last two. */
+    enum verdict verdict, run_verdict;
+    bool run_succeeded;
 };
 
 /* A trace in which nothing has been observed. */
