@@ -19,6 +19,9 @@ llvm() { program "$1-14" || program "$1"; }
 module() { python3 -c "import $1" 2>/dev/null; }
 header() { cc -E -x c - <<<"#include <$1>" >/dev/null 2>&1; }
 
+# Debian's tools packages hold the server under its checker's name, and start no service.
+valkey() { program "$1" || program valkey-check-rdb || program redis-server || program redis-check-rdb; }
+
 has_apt() { program apt-get && program dpkg-query; }
 
 installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }

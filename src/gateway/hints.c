@@ -15,7 +15,7 @@ static struct span keyed_name(const struct call *call, struct span purpose, stru
     const struct span fields[] = {purpose, call->trace.tenant, detail};
     struct digest digest = {0};
     edit->text.failed |=
-        !digest_keyed(&call->state->commons->secret, fields, COUNT(fields), &digest);
+        !digest_keyed(commons_secret(call->state->commons), fields, COUNT(fields), &digest);
     return digest_hex(&digest, text);
 }
 

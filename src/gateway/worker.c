@@ -17,7 +17,9 @@ bool worker_init(struct worker *worker, struct loop *loop, struct state *state, 
     worker->translated_doc = worker->reply_doc;
     list_init(&worker->lingering);
     worker_set_state(worker, state);
-    return worker->pool && (worker->notifier = notifier_new(loop, worker->pool));
+    const struct valkey_server *shared = state->commons->valkey;
+    return worker->pool && (worker->notifier = notifier_new(loop, worker->pool)) &&
+           (!shared || (worker->valkey = valkey_new(loop, worker->pool, shared)));
 }
 
 void worker_set_state(struct worker *worker, struct state *state) {
@@ -48,6 +50,7 @@ void worker_trim(struct worker *worker) {
 void worker_free(struct worker *worker) {
     notifier_free(worker->notifier);
     hasher_free(worker->hasher);
+    valkey_free(worker->valkey);
     pool_free(worker->pool);
     jdoc_free(&worker->translated_doc);
     buf_free(&worker->translated);

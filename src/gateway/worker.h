@@ -1,11 +1,12 @@
 /* worker.h: what the calls on one event loop share. Loop thread only.
- * Owns the pool, the notifier and the scratch space, and holds a reference to the current state.
+ * Owns the pool, the two clients and the scratch space, and holds a reference to the current state.
  * Borrows the loop and the store. Scratch space is valid within one task. */
 #pragma once
 #include "base/random.h"
 #include "cache/cache.h"
 #include "cache/hasher.h"
 #include "net/pool.h"
+#include "net/valkey.h"
 #include "state/notifier.h"
 #include "state/state.h"
 #include "store/store.h"
@@ -15,6 +16,7 @@ struct worker {
     struct loop *loop;
     struct pool *pool;
     struct notifier *notifier;
+    struct valkey *valkey; /* NULL without cluster.redis */
     struct link lingering; /* calls that have ended, but still watch a probe */
     struct state *state;
     const struct config

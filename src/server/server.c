@@ -150,6 +150,10 @@ static bool start(struct server *server, const struct config *config, int *fds,
     size_t count = server->station_count;
     server->port = config->listen_port;
     server->is_exposed = !url_host_is_loopback(span_of(config->listen_host));
+    const struct cluster_settings *shared = &config->cluster;
+    if (shared->redis && !(server->state->commons->valkey = valkey_server_new(
+                               shared->redis, shared->ca_file, shared->timeout_ms, error)))
+        return FAIL(error, "cluster.redis: %s", error->message);
     if (!(server->cache = cache_new((size_t)config->limits.cache)) ||
         !(server->replays = cache_new((size_t)config->limits.idempotency)))
         return FAIL(error, "out of memory");

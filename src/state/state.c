@@ -86,6 +86,7 @@ static void release_commons(struct commons *commons) {
     issuers_free(commons->issuers);
     issuers_free(commons->prefixes);
     ledger_free(commons->ledger);
+    valkey_server_free(commons->valkey);
     free(commons);
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 #include <stdatomic.h>
 
+#include "net/valkey_server.h"
 #include "policy/allowance.h"
 #include "state/admission.h"
 #include "state/health.h"
@@ -23,11 +24,19 @@ struct commons {
     _Atomic int references;
     pthread_mutex_t allowance_lock;
     struct allowance allowance;
-    struct digest secret; /* set before the first call */
+    struct digest secret; /* set before the first call; read it through commons_secret */
+    const struct digest *_Atomic agreed_secret; /* among the nodes, or NULL */
+    struct valkey_server *valkey;               /* NULL without cluster.redis */
+    struct cluster *cluster;                    /* likewise; borrowed */
     struct issuers *issuers;
     struct issuers *prefixes; /* where each prompt prefix went last */
     struct ledger *ledger;
 };
+
+static inline const struct digest *commons_secret(const struct commons *commons) {
+    const struct digest *agreed = commons->agreed_secret;
+    return agreed ? agreed : &commons->secret;
+}
 
 struct state {
     _Atomic int64_t references;
