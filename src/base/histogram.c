@@ -111,6 +111,16 @@ double histogram_mean(const struct histogram *h) {
     return h->count ? h->sum / (double)h->count : NAN;
 }
 
+void histogram_split(const struct histogram *h, const int64_t *bounds, size_t count,
+                     int64_t *counts) {
+    size_t at = 0;
+    for (uint32_t i = 0; i < h->used; i++) {
+        while (at < count && index_of(bounds[at]) < h->buckets[i] >> COUNT_BITS)
+            at++;
+        counts[at] += (int64_t)(h->buckets[i] & COUNT_MASK);
+    }
+}
+
 /* Varints: buckets; then, unless that is 0: min, max, sum, and each bucket's index (as a step from
  * the one before) and count. */
 void histogram_encode(const struct histogram *h, struct buf *out) {

@@ -19,6 +19,11 @@ void histogram_merge(struct histogram *into, const struct histogram *from);
 double histogram_percentile(const struct histogram *h, double rank);
 /* NAN when empty. */
 double histogram_mean(const struct histogram *h);
+/* Sorts the values among `count` ascending `bounds`: counts[i] grows by those that are at most
+ * bounds[i] and above the one before, and counts[count] by the rest. A value that shares a bucket
+ * with a bound, and so is within 2% of it, counts as at most that bound. */
+void histogram_split(const struct histogram *h, const int64_t *bounds, size_t count,
+                     int64_t *counts);
 /* Adds a self-delimiting form to `out`. */
 void histogram_encode(const struct histogram *h, struct buf *out);
 /* Merges the encoded histogram at the front of `*bytes`, and steps past it. False if damaged. */

@@ -1,0 +1,18 @@
+/* metrics.h: the page that Prometheus scrapes. It can take milliseconds, so any thread but an event
+ * loop's. It borrows its sources, and holds no lock that a loop could wait long for.
+ * docs/export.md lists the metrics. Their names are a promise. */
+#pragma once
+#include "cache/cache.h"
+#include "state/monitor.h"
+#include "state/state.h"
+#include "store/store.h"
+
+struct metrics_sources {
+    const struct state *state;
+    const struct monitor *monitor;
+    struct store *store;
+    struct cache *cache;
+};
+
+/* A failure is left in the buffer. */
+void metrics_write(struct buf *out, const struct metrics_sources *sources);

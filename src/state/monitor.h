@@ -1,0 +1,36 @@
+/* monitor.h: where the loops leave each finished call for those who watch from outside: the totals
+ * behind /metrics, and a bounded queue for each exporter. It outlives reloads, and owns all three.
+ * monitor_add is for a lane's thread, an outlet's other functions for its exporter's thread. */
+#pragma once
+#include <stdatomic.h>
+
+#include "state/counters.h"
+#include "store/batch.h"
+
+enum outlet_kind { OUTLET_JSONL, OUTLET_OTLP, OUTLET_COUNT };
+extern const char *const outlet_names[OUTLET_COUNT];
+
+struct outlet {
+    struct batch batch;
+    size_t passed;                 /* of the batch's items */
+    _Atomic int64_t sent, dropped; /* traces; any thread may read these */
+};
+
+struct monitor {
+    struct counters *counters;
+    struct outlet outlets[OUTLET_COUNT];
+};
+
+/* NULL without memory. */
+struct monitor *monitor_new(size_t lanes);
+void monitor_free(struct monitor *monitor); /* accepts NULL */
+/* `config` is the one that the call began with, and says which exporters get it. */
+void monitor_add(struct monitor *monitor, size_t lane, const struct config *config,
+                 const struct trace *trace);
+
+/* The traces that are next in line, which stay valid until they are passed. Returns how many. */
+size_t outlet_peek(struct outlet *outlet, const struct batch_item **items);
+/* Takes the first `count` of them out of line, as sent or as dropped. */
+void outlet_pass(struct outlet *outlet, size_t count, bool were_sent);
+/* Counts all that still waits as dropped, and returns how many that was. */
+size_t outlet_abandon(struct outlet *outlet);
