@@ -156,11 +156,11 @@ require_node_packages() {
 # package is only unpacked into .cache, and just the libraries that it needs are installed.
 require_server() {
     local name=$1 home=$PWD/.cache/$1 libraries
-    PATH=$PATH:/usr/sbin:$home/usr/sbin
+    PATH=$PATH:/usr/sbin:$home/usr/sbin:$home/usr/bin
     program "$name" && return
     has_apt || list_missing "program:$name $name"
     refresh_package_lists
-    mapfile -t libraries < <(LC_ALL=C apt-cache depends "$name" | sed -n 's/^ *Depends: lib/lib/p')
+    mapfile -t libraries < <(LC_ALL=C apt-cache depends "$name" | sed -n '/libjs-/d; s/^ *Depends: lib/lib/p')
     install_packages "${libraries[@]}"
     say "Unpacking the package $name into .cache/$name"
     mkdir -p "$home"

@@ -1,8 +1,8 @@
-#include <ctype.h>
 
 #include "base/text.h"
 #include "gateway/call.h"
 #include "gateway/door.h"
+#include "trace/traceparent.h"
 
 enum header {
     H_WORKFLOW,
@@ -96,14 +96,13 @@ static bool take_header(struct call *call, enum header header, struct span value
     return true;
 }
 
-/* A malformed traceparent is ignored, as its specification asks. */
-static void take_trace_id(struct call *call, struct span traceparent) {
-    struct span version = span_cut(&traceparent, '-'), id = span_cut(&traceparent, '-');
-    for (size_t i = 0; i < id.len; i++)
-        if (!isxdigit((unsigned char)id.at[i]))
-            return;
-    if (version.len == 2 && id.len == 32)
-        call->trace.trace_id = arena_copy(&call->arena, id);
+static void take_trace_id(struct call *call, struct span header) {
+    struct traceparent parent;
+    if (!traceparent_parse(header, &parent))
+        return;
+    call->trace.trace_id = arena_copy(&call->arena, parent.trace_id);
+    call->trace.parent_span_id = arena_copy(&call->arena, parent.span_id);
+    call->trace.trace_sampled = parent.sampled;
 }
 
 /* Reads on after a bad header, so that the refusal's trace has all the labels that it can. */

@@ -4,6 +4,7 @@
 #include "gateway/call.h"
 #include "policy/budget.h"
 #include "policy/cost.h"
+#include "state/monitor.h"
 
 enum stage settle_stages(const struct call *call, int64_t now, int64_t stage_us[STAGE_COUNT]) {
     const struct attempt *attempt =
@@ -139,4 +140,5 @@ void settle_call(struct call *call) {
     if (call->workflow)
         pressure_add(call->state->workflows[call->workflow->index], trace, now);
     store_add(call->worker->store, call->worker->lane, trace);
+    monitor_add(call->worker->monitor, call->worker->lane, call->config, trace);
 }

@@ -22,6 +22,7 @@ struct worker {
     const struct config
         *first_config; /* borrowed: for data_dir and cluster, which no reload moves */
     struct store *store;
+    struct monitor *monitor;       /* borrowed */
     struct cache *cache, *replays; /* borrowed: the response cache, and Idempotency-Keys */
     struct hasher *hasher;
     size_t lane;

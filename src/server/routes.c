@@ -8,6 +8,7 @@
 #include "gateway/passthrough.h"
 #include "server/cache_routes.h"
 #include "server/status_pages.h"
+#include "server/watchers.h"
 
 /* `path` is what follows "/v1". */
 static bool find_route(struct span path, enum route *route, bool *counting) {
@@ -114,6 +115,10 @@ static void serve_admitted(struct worker *worker, struct http_exchange *exchange
         forbid(worker, exchange, "This route needs a key with admin: true.");
     else if (is_get_of(request, "/pacer/limits"))
         status_page_limits(worker, exchange);
+    else if (watchers_match(request) && !is_admin)
+        forbid(worker, exchange, "This route needs a key with admin: true.");
+    else if (watchers_match(request))
+        watchers_serve(worker, exchange);
     else if (cache_routes_match(request))
         cache_routes_serve(worker, exchange, key);
     else if (!config->passthrough || !span_starts(path, "/v1/") ||

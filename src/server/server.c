@@ -10,6 +10,7 @@
 #include "gateway/gateway.h"
 #include "net/listener.h"
 #include "server/routes.h"
+#include "server/watchers.h"
 #include "state/bookkeeper.h"
 #include "store/secret.h"
 
@@ -32,6 +33,7 @@ struct server {
     struct store *store;
     struct bookkeeper *bookkeeper;
     struct cache *cache, *replays;
+    struct watchers watchers;
     int port;
     bool is_exposed; /* it listens beyond loopback */
     bool draining;
@@ -135,6 +137,7 @@ static bool start_station(struct server *server, size_t lane, int fd, struct err
         return false;
     }
     station->worker.first_config = server->first_config;
+    station->worker.monitor = server->watchers.monitor;
     station->worker.cache = server->cache;
     station->worker.replays = server->replays;
     struct http_server_options options = options_for(station);
@@ -162,6 +165,7 @@ static bool start(struct server *server, const struct config *config, int *fds,
         !secret_load(config->data_dir, &server->state->commons->secret, error) ||
         !(server->bookkeeper = bookkeeper_start(server->state->commons->ledger, config->data_dir,
                                                 config->limits.accounts, error)) ||
+        !watchers_start(&server->watchers, config, count, error) ||
         !listener_open(config->listen_host, &server->port, fds, count, error))
         return false;
     bool started = true;
@@ -207,9 +211,12 @@ bool server_reload(struct server *server, const struct config *config, struct er
     if (server->is_exposed && !config->key_count)
         return FAIL(error, "the file has no keys, and pacer listens beyond loopback until it is "
                            "restarted; keep at least one key");
+    if (!watchers_prepare(&server->watchers, config, error))
+        return false;
     struct state *previous = server->state, *state = state_new(config, previous);
     if (!state)
         return FAIL(error, "out of memory");
+    watchers_configure(&server->watchers, config);
     server->state = state;
     give_order(server, ORDER_RELOAD);
     state_release(previous);
@@ -250,6 +257,7 @@ void server_free(struct server *server) {
     give_order(server, ORDER_STOP);
     for (size_t i = 0; i < server->station_count; i++)
         free_station(&server->stations[i]);
+    watchers_stop(&server->watchers);
     bookkeeper_stop(server->bookkeeper);
     int64_t dropped = server->store ? store_close(server->store).dropped : 0;
     if (dropped)

@@ -53,9 +53,15 @@ struct message {
     char text[]; /* the id, then the body */
 };
 
+static _Atomic int64_t lost_in_all;
+
+int64_t notifier_lost_in_all(void) {
+    return lost_in_all;
+}
+
 static void count_loss(struct notifier *notifier, const struct webhook *webhook, const char *why) {
-    static _Atomic int64_t logged_at, total;
-    int64_t so_far = ++total;
+    static _Atomic int64_t logged_at;
+    int64_t so_far = ++lost_in_all;
     notifier->counts.lost++;
     if (log_is_due(&logged_at))
         log_line(LOG_WARNING,

@@ -36,6 +36,8 @@ void notifier_send(struct notifier *notifier, const struct config *config,
                    const struct webhook *webhook, struct span id, struct span json_payload,
                    struct span slack_text);
 struct notifier_counts notifier_counts(const struct notifier *notifier);
+/* Over all notifiers. Any thread. */
+int64_t notifier_lost_in_all(void);
 /* Gives each message a last try, and posts `done` when none is left or `drain_ms` has passed. */
 void notifier_drain(struct notifier *notifier, struct task *done);
 /* Gives up what is left. Call it before pool_free. Accepts NULL. */

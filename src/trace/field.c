@@ -11,6 +11,8 @@ const struct field trace_fields[] = {
     {"client_request_id", 1, FIELD_TEXT, AT(client_request_id)},
     {"upstream_request_id", 2, FIELD_TEXT, AT(upstream_request_id)},
     {"trace_id", 3, FIELD_TEXT, AT(trace_id)},
+    {"parent_span_id", 100, FIELD_TEXT, AT(parent_span_id), .use = FIELD_INTERNAL},
+    {"trace_sampled", 101, FIELD_BOOL, AT(trace_sampled), .use = FIELD_INTERNAL},
     {"time", FIELD_UNSTORED, FIELD_TIME, AT(id)},
     {"metrics_version", 4, FIELD_INT, AT(metrics_version)},
     {"workflow", 5, FIELD_TEXT, AT(workflow), .use = FIELD_ROLLED},

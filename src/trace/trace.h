@@ -94,7 +94,8 @@ struct trace {
     int64_t id; /* see request_id.h; it also gives `time` */
     int metrics_version;
     struct span client_request_id, upstream_request_id;
-    struct span trace_id; /* from `traceparent` */
+    struct span trace_id, parent_span_id; /* from `traceparent` */
+    bool trace_sampled;                   /* likewise */
     struct span workflow, tenant, tier, user, role, run;
     struct span risk, difficulty;
     struct span key; /* the name of the access key */
