@@ -1,0 +1,106 @@
+// What the data API answers: see docs/dashboard.md.
+import type { Amount } from "./format";
+
+export type Row = Record<string, unknown>;
+
+/** A column such as "goodput" or "ttft_ms.p95". */
+export function figure(row: Row | undefined, column: string): number | null {
+  const [name = "", part = ""] = column.split(".");
+  const value = row?.[column] ?? (row?.[name] as Row | undefined)?.[part];
+  return typeof value === "number" ? value : null;
+}
+
+export function label(row: Row, name: string): string | null {
+  return row[name] == null ? null : String(row[name]);
+}
+
+export interface Report {
+  window: { from: string; to: string; seconds: number; partial: boolean };
+  total: Row;
+  rows: Row[];
+}
+
+export interface Point {
+  time: string;
+  total: Row;
+  rows?: Row[];
+}
+
+export interface Series {
+  step_s: number;
+  points: Point[];
+}
+
+export interface Distribution {
+  n: number;
+  p50: Amount;
+  p95: Amount;
+  p99: Amount;
+  bins: { from: number; to: number; count: number }[];
+}
+
+export interface Workflow {
+  name: string;
+  in_file: boolean;
+  class: string;
+  models: string[];
+  max_ttft_ms: Amount;
+  max_tpot_ms: Amount;
+  max_total_ms: Amount;
+  max_input_tokens: Amount;
+  max_output_tokens: Amount;
+  error_budget: Amount;
+  run_target_ms: Amount;
+}
+
+export interface Setup {
+  workflows: Workflow[];
+  models: string[];
+  tiers: string[];
+}
+
+export interface Queue {
+  upstreams: {
+    name: string;
+    kind: string;
+    replicas: number;
+    concurrency: number | string;
+    in_flight: number;
+    queued: number;
+    models: { name: string; replicas_down: number; replicas_paused: number }[];
+  }[];
+}
+
+export interface Attempt {
+  model: string | null;
+  reason: string | null;
+  outcome: string | null;
+  start_ms: Amount;
+  duration_ms: Amount;
+  http_status: Amount;
+  cost_usd: Amount;
+}
+
+export interface Trace extends Row {
+  request_id: string;
+  time: string;
+  workflow: string | null;
+  tenant: string | null;
+  run: string | null;
+  status: string;
+  error_code: string | null;
+  stages: Record<string, Amount>;
+  total_ms: Amount;
+  ttft_ms: Amount;
+  attempts: Attempt[] | null;
+  missed: string[] | null;
+  within_budget: boolean;
+  counted_apart: boolean;
+}
+
+export interface Traces {
+  traces: Trace[];
+  /** The search stopped early: this is `before` for the rest. */
+  next: string | null;
+  searched_from: string | null;
+}

@@ -1,0 +1,1 @@
+export const Run = (_: { id: string; tenant?: string | null }) => null;

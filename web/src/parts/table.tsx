@@ -1,0 +1,111 @@
+import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
+
+import { figure, label, type Row } from "../data";
+import { count, titled } from "../format";
+import { go, type Params, place } from "../place";
+import { Figure, Name } from "./basics";
+
+const ROWS_AT_A_TIME = 100;
+
+export interface Column<T> {
+  title: string;
+  cell: (row: T) => ComponentChildren;
+  /** "number" is set to the right, "wide" takes the spare room, and a phone drops "minor". */
+  class?: string;
+  /** Its name in the URL's `sort`, and what it sorts by. */
+  sort?: [name: string, value: (row: T) => number | string | null];
+}
+
+export function figureColumn(title: string, column: string, more = ""): Column<Row> {
+  return {
+    title,
+    class: `number ${more}`,
+    cell: (row) => <Figure row={row} column={column} />,
+    sort: [column, (row) => figure(row, column)],
+  };
+}
+
+export function labelColumn(name: string, to?: (value: string) => Params) {
+  const cell = (row: Row) => {
+    const value = label(row, name);
+    return <Name of={value} to={value == null ? undefined : to?.(value)} />;
+  };
+  return {
+    title: titled(name),
+    cell,
+    sort: [name, (row) => label(row, name)],
+  } satisfies Column<Row>;
+}
+
+/** `order` is a column's name, with "-" before it for the largest first. Unknowns go last. */
+function sorted<T>(rows: T[], columns: Column<T>[], order: string): T[] {
+  const sign = order.startsWith("-") ? -1 : 1;
+  const value = columns.find(({ sort }) => sort?.[0] === order.replace(/^-/, ""))?.sort?.[1];
+  if (!value) return rows;
+  return [...rows].sort((a, b) => {
+    const [left, right] = [value(a), value(b)];
+    if (left == null || right == null) return Number(left == null) - Number(right == null);
+    return sign * (Number(left > right) - Number(left < right));
+  });
+}
+
+function Heading<T>({ column, order }: { column: Column<T>; order: string }) {
+  const name = column.sort?.[0];
+  const state = order === name ? "ascending" : order === `-${name}` ? "descending" : undefined;
+  const downward = state ? state === "ascending" : column.class?.includes("number");
+  return (
+    <th scope="col" class={column.class} aria-sort={state}>
+      {name ? (
+        <button onClick={() => go({ sort: downward ? `-${name}` : name })}>{column.title}</button>
+      ) : (
+        column.title
+      )}
+    </th>
+  );
+}
+
+export function Table<T>(props: {
+  rows: T[];
+  columns: Column<T>[];
+  keyOf: (row: T) => unknown;
+  order?: string;
+  /** On a phone, each row becomes a tile. */
+  tiles?: boolean;
+}) {
+  const { rows, columns } = props;
+  const order = place.use().sort ?? props.order ?? "";
+  const [shown, setShown] = useState(ROWS_AT_A_TIME);
+  return (
+    <div class="scroller">
+      <table class={props.tiles ? "tiles" : ""}>
+        <thead>
+          <tr>
+            {columns.map((column) => (
+              <Heading key={column.title} column={column} order={order} />
+            ))}
+          </tr>
+        </thead>
+        <tbody>
+          {sorted(rows, columns, order)
+            .slice(0, shown)
+            .map((row) => (
+              <tr key={JSON.stringify(props.keyOf(row))}>
+                {columns.map((column) => (
+                  <td key={column.title} class={column.class} data-title={column.title}>
+                    {column.cell(row)}
+                  </td>
+                ))}
+              </tr>
+            ))}
+        </tbody>
+      </table>
+      {rows.length > shown && (
+        <footer>
+          <button onClick={() => setShown(shown + ROWS_AT_A_TIME)}>Show more</button>
+          {count(shown)} of {count(rows.length)}
+        </footer>
+      )}
+    </div>
+  );
+}
