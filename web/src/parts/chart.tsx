@@ -74,7 +74,7 @@ function seriesOf(line: Line, stacked?: boolean): uPlot.Series {
     // The series are in reverse, so the one after this is the one below it.
     const of = (offset: number): uPlot.Series.BarsPathBuilderFacet => ({
       unit: 1,
-      values: (plot, index) => plot.data[index + offset] ?? Array.from(plot.data[0], () => 0),
+      values: ({ data }, index) => Array.from(data[0], (_, i) => data[index + offset]?.[i] ?? 0),
     });
     const paths = uPlot.paths.bars?.({ size: [0.8, 40], disp: { y0: of(1), y1: of(0) } });
     return { fill: colour, width: 0, paths, points: { show: false } };
