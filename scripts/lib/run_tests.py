@@ -104,6 +104,7 @@ def lint(_: Sequence[str]) -> Tally:
         "ruff format": [[PYTHON, "-m", "ruff", "format", "--diff"]],
         "mypy": [[PYTHON, "-m", "mypy", "--strict", *typed]],
         "eslint": [["node_modules/.bin/eslint", "--max-warnings=0", "."]],
+        "web": [["npm", "--prefix", "web", "run", "--silent", "check"]],
         "shellcheck": [["shellcheck", "--external-sources", *filter(is_shell, files)]],
         "clang-tidy": [[*tidy, file] for file in c_files if file.suffix == ".c"],
     }

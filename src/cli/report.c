@@ -1,58 +1,11 @@
 #include "cli/report.h"
 
-#include <math.h>
-
 #include "base/moment.h"
 #include "cli/command.h"
-#include "cli/csv.h"
 #include "cli/human.h"
 #include "cli/source.h"
 #include "cli/summary.h"
-#include "insight/column.h"
-#include "trace/form.h"
-
-static void add_csv_figure(struct buf *out, const struct column *column, size_t part,
-                           const struct report_row *row) {
-    if (!row) {
-        buf_add_text(out, column->name);
-        if (column_part_count(column))
-            buf_printf(out, ".%s", column_part_name(column, part));
-        return;
-    }
-    double value = column_value(column, part, row->tally, row->seconds);
-    if (isfinite(value))
-        form_add_decimal(out, value, column->decimals);
-}
-
-/* Without a row, the line of titles. */
-static void add_csv_line(struct buf *out, const struct report *report,
-                         const struct report_row *row) {
-    struct buf label = buf_with_limit(MIB);
-    for (size_t i = 0; i < report->query.by_count; i++) {
-        label.len = 0;
-        if (row)
-            report_add_label(&label, row, report->query.by[i]);
-        buf_add_text(out, i ? "," : "");
-        csv_add_text(out, row ? buf_span(&label) : span_of(report->query.by[i]->name));
-    }
-    size_t count;
-    const struct column *all = columns_of(report->query.view, &count);
-    for (const struct column *column = all; column < all + count; column++) {
-        for (size_t part = 0; part < MAX(column_part_count(column), (size_t)1); part++) {
-            buf_add_char(out, ',');
-            add_csv_figure(out, column, part, row);
-        }
-    }
-    buf_add_char(out, '\n');
-    out->failed |= label.failed;
-    buf_free(&label);
-}
-
-static void add_csv(struct buf *out, const struct report *report) {
-    add_csv_line(out, report, NULL);
-    for (size_t i = 0; i < report->row_count; i++)
-        add_csv_line(out, report, &report->rows[i]);
-}
+#include "insight/sheet.h"
 
 static void note_gaps(const struct report *report) {
     if (report->missing_us && report->needs_traces)
@@ -85,7 +38,7 @@ static int print(struct source *source, const struct report_query *query) {
         if (source->format == FORMAT_JSON)
             report_add_json(&out, &report);
         else if (source->format == FORMAT_CSV)
-            add_csv(&out, &report);
+            sheet_add_report(&out, &report);
         else if (report.row_count)
             summary_add(&out, &report);
     }

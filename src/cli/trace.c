@@ -1,11 +1,11 @@
 #include "base/moment.h"
 #include "cli/command.h"
-#include "cli/csv.h"
 #include "cli/human.h"
 #include "cli/source.h"
 #include "cli/table.h"
 #include "cli/waterfall.h"
 #include "insight/search.h"
+#include "insight/sheet.h"
 #include "trace/form.h"
 #include "trace/request_id.h"
 
@@ -39,25 +39,10 @@ static struct span plain(struct listing *listing, const struct field *field,
     return buf_span(&listing->cell);
 }
 
-/* Without a trace, the line of titles. */
-static void add_csv_line(struct listing *listing, const struct trace *trace) {
-    for (size_t i = 0; i < trace_field_count; i++) {
-        const struct field *field = &trace_fields[i];
-        if (field->use == FIELD_INTERNAL)
-            continue;
-        buf_add_text(&listing->out, i ? "," : "");
-        if (trace)
-            csv_add_text(&listing->out, plain(listing, field, trace));
-        else
-            buf_printf(&listing->out, "%s%s", field->use == FIELD_STAGE ? "stages." : "",
-                       field->name);
-    }
-    buf_add_char(&listing->out, '\n');
-}
-
 static bool print_csv(void *context, const struct record *record) {
-    add_csv_line(context, &record->trace);
-    return flush(context);
+    struct listing *listing = context;
+    sheet_add_trace(&listing->out, &record->trace);
+    return flush(listing);
 }
 
 static bool print_waterfall(void *context, const struct record *record) {
@@ -111,7 +96,7 @@ static int print_found(struct source *source, const struct found *found, bool in
                            : in_full                      ? print_waterfall
                                                           : add_list_row;
     if (print == print_csv)
-        add_csv_line(&listing, NULL);
+        sheet_add_trace(&listing.out, NULL);
     if (print == add_list_row)
         start_list(&listing.table);
     traces_fetch(&source->db, found->ids, found->count, print, &listing);

@@ -19,7 +19,7 @@ static void add_json_column(struct buf *out, const struct column *column,
 static void add_json_row(struct buf *out, const struct report *report,
                          const struct report_row *row) {
     buf_add_char(out, '{');
-    for (size_t i = 0; i < report->query.by_count; i++) {
+    for (size_t i = 0; i < report->query.by_count && row->tally != &report->total; i++) {
         buf_printf(out, "\"%s\":", report->query.by[i]->name);
         report_add_label_json(out, row, report->query.by[i]);
         buf_add_char(out, ',');
@@ -43,7 +43,10 @@ void report_add_json(struct buf *out, const struct report *report) {
                "\"seconds\":",
                METRICS_VERSION, view_names[report->query.view], from, to);
     form_add_decimal(out, report->seconds, 6);
-    buf_printf(out, ",\"partial\":%s},\"rows\":[", report->missing_us ? "true" : "false");
+    buf_printf(out, ",\"partial\":%s},\"total\":", report->missing_us ? "true" : "false");
+    add_json_row(out, report,
+                 &(struct report_row){.tally = &report->total, .seconds = report->seconds});
+    buf_add_text(out, ",\"rows\":[");
     for (size_t i = 0; i < report->row_count; i++) {
         buf_add_text(out, i ? ",\n" : "\n");
         add_json_row(out, report, &report->rows[i]);

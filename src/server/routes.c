@@ -7,6 +7,7 @@
 #include "gateway/gateway.h"
 #include "gateway/passthrough.h"
 #include "server/cache_routes.h"
+#include "server/dashboard.h"
 #include "server/status_pages.h"
 #include "server/watchers.h"
 
@@ -109,9 +110,13 @@ static void serve_admitted(struct worker *worker, struct http_exchange *exchange
         status_page_health(worker, exchange, is_admin);
     else if (is_get_of(request, "/readyz"))
         status_page_ready(worker, exchange, draining);
+    else if (is_get_of(request, "/"))
+        dashboard_serve_page(worker, exchange);
+    else if (data_routes_match(request) && is_admin)
+        data_routes_serve(worker, exchange);
     else if (is_get_of(request, "/v1/models") && !config->any_workflow)
         status_page_models(worker, exchange, key);
-    else if (is_get_of(request, "/pacer/limits") && !is_admin)
+    else if ((is_get_of(request, "/pacer/limits") || data_routes_match(request)) && !is_admin)
         forbid(worker, exchange, "This route needs a key with admin: true.");
     else if (is_get_of(request, "/pacer/limits"))
         status_page_limits(worker, exchange);
@@ -136,7 +141,7 @@ static void serve_other(struct worker *worker, struct http_exchange *exchange, b
     const struct http_request *request = http_exchange_request(exchange);
     const struct access_key *key = door_find_key(config, request->head);
     bool is_open = is_preflight(config, request) || is_get_of(request, "/healthz") ||
-                   is_get_of(request, "/readyz");
+                   is_get_of(request, "/readyz") || is_get_of(request, "/");
     struct refusal refusal;
     struct error error;
     if (door_admits(config, request, key || is_open, &refusal, &error))
