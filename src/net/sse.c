@@ -59,8 +59,8 @@ static struct span take_line(struct span *rest) {
     return line;
 }
 
-static bool is_id_or_retry(struct span field) {
-    return span_is(field, "id") || span_is(field, "retry");
+static bool is_withheld(struct span field) {
+    return span_is(field, "id") || span_is(field, "retry") || span_starts(field, "\xEF\xBB\xBF");
 }
 
 static void add_data_line(struct sse_reader *r, struct sse_event *event, struct span value) {
@@ -83,7 +83,7 @@ static void read_fields(struct sse_reader *r, struct sse_event *event) {
         else if (span_is(field, "event"))
             event->name = value;
         else
-            event->has_id_or_retry |= is_id_or_retry(field);
+            event->has_withheld_line |= is_withheld(field);
     }
 }
 
@@ -119,14 +119,14 @@ struct span sse_missing_end(const struct sse_reader *r) {
 }
 
 void sse_add_event(struct buf *out, const struct sse_event *event) {
-    if (!event->has_id_or_retry) {
+    if (!event->has_withheld_line) {
         buf_add(out, event->raw);
         return;
     }
     for (struct span rest = event->raw; rest.len;) {
         const char *start = rest.at;
         struct span line = take_line(&rest);
-        if (!is_id_or_retry(span_cut(&line, ':')))
+        if (!is_withheld(span_cut(&line, ':')))
             buf_add(out, span_between(start, rest.at));
     }
 }

@@ -19,7 +19,7 @@ struct sse_event {
     struct span raw;  /* all its bytes, with the blank line */
     struct span name; /* absent without an `event:` line */
     struct span data; /* absent in a block of comments */
-    bool has_id_or_retry;
+    bool has_withheld_line;
 };
 
 enum sse_result { SSE_MORE, SSE_EVENT, SSE_TOO_LARGE };
@@ -32,5 +32,6 @@ struct span sse_missing_end(const struct sse_reader *r);
 void sse_reader_free(struct sse_reader *r);
 
 /* Adds the event's bytes, but for `id:` and `retry:` lines, after which some SDKs choke on a
- * comment. */
+ * comment, and lines that start with a byte order mark, which a client might read though pacer did
+ * not. */
 void sse_add_event(struct buf *out, const struct sse_event *event);

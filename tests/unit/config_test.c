@@ -70,6 +70,8 @@ static void defaults(void **state) {
                             .idempotency = 64 * MIB,
                             .cache = 256 * MIB,
                             .queue = 10000,
+                            .runs = 100000,
+                            .job_items = 50000,
                             .accounts = 100000};
     assert_memory_equal(&config->limits, &limits, sizeof limits);
     struct retention retention = {7 * 86400000LL, 90 * 86400000LL, 10 * GIB, 7 * 86400000LL};
@@ -254,7 +256,7 @@ static void errors(void **state) {
         {"- a", "expected a map"},
         {BUDGET("max_ttf_ms: 1"),
          "etc/p.yaml:3: workflows.w: unknown key \"max_ttf_ms\"; did you mean \"max_ttft_ms\"?"},
-        {BUDGET("async: true"), "unknown key \"async\""},
+        {BUDGET("asink: true"), "did you mean \"async\""},
         {BUDGET("accept: {json: true,\n not_regex: (}"), ":4: workflows.w.accept.not_regex: "},
         {BUDGET("accept: {\nschema: {tpye: object}}"), ":4: workflows.w.accept.schema: "},
         {BUDGET("accept: {schema: {\nminimum: .5}}"), ":4: workflows.w.accept.schema: write .5 as"},
