@@ -1,0 +1,32 @@
+/* A configuration loads, or is refused with a reason. */
+#include "config/warnings.h"
+#include "fuzz.h"
+
+static void expect_words(void *context, const char *message) {
+    (void)context;
+    CHECK(message[0]);
+}
+
+static void fuzz(struct span input) {
+    /* Paths in the input lead nowhere, unless they start at the root. */
+    if (span_contains(input, "/dev") || span_contains(input, "/proc") ||
+        span_contains(input, "/sys"))
+        return;
+    struct error error = {""};
+    struct config *config = config_parse(
+        input, &(struct config_flags){.file = "nowhere/pacer.yaml", .workers = NONE}, &error);
+    if (!config) {
+        expect_words(NULL, error.message);
+        return;
+    }
+    config_warnings(config, expect_words, NULL);
+    for (const struct workflow *workflow = config->workflows;
+         workflow < config->workflows + config->workflow_count; workflow++) {
+        struct budget budget = workflow->budget;
+        for (size_t i = 0; i < workflow->rule_count; i++)
+            rule_apply(&workflow->rules[i], &budget);
+        CHECK(config_workflow(config, span_of(workflow->name)) == workflow);
+        CHECK(budget.max_total_ms > 0 && budget.max_stall_ms > 0);
+    }
+    config_release(config);
+}

@@ -1,0 +1,105 @@
+/* Whatever an upstream sends, all that pacer writes from it is valid JSON. */
+#include "answer/assemble.h"
+#include "answer/resume.h"
+#include "answer/translate.h"
+#include "answer/unfold.h"
+#include "dialect/accept.h"
+#include "dialect/provider_error.h"
+#include "dialect/reply.h"
+#include "fuzz.h"
+
+static struct jdoc doc = {.max_depth = 64, .skip_array_numbers = true},
+                   scratch = {.max_depth = 1024};
+
+static void expect_json_events(struct buf *events) {
+    struct sse_reader reader = sse_reader_with_limit(OUTPUT_MAX);
+    struct sse_event event;
+    for (struct span rest = buf_span(events);
+         !events->failed && sse_next(&reader, &rest, &event) == SSE_EVENT;)
+        CHECK(!span_trim(event.data).len || span_starts(span_trim(event.data), "[DONE]") ||
+              jdoc_scan(&scratch, event.data));
+    sse_reader_free(&reader);
+    buf_clear(events);
+}
+
+static void read_error(const struct jnode *json) {
+    struct provider_error error = provider_error_read(json, 200);
+    CHECK(!span_contains(provider_error_label(&error), "\n"));
+}
+
+static void read_whole(enum route route, struct span body, struct arena *arena, struct buf *out) {
+    struct reply reply;
+    reply_init(&reply, route, 1, 0, arena);
+    struct reply_step step = reply_read_whole(&reply, body, &doc);
+    read_error(step.json);
+    if (step.verdict == REPLY_ENDS) {
+        CHECK(reply_usage(&reply, 10).input >= 0);
+        answer_add_text(route, step.json, out);
+        buf_clear(out);
+        if (route != ROUTE_EMBEDDINGS && !reply.has_tool_call)
+            unfold_reply(route, step.json, true, out);
+        expect_json_events(out);
+        if (route == ROUTE_MESSAGES) {
+            translate_whole(step.json, 1, out);
+            CHECK(out->failed || jdoc_scan(&scratch, buf_span(out)));
+        }
+    }
+    reply_free(&reply);
+}
+
+/* The stream is taken to break, and to start again, after `break_at` events. */
+static void read_stream(enum route route, struct span input, unsigned break_at, struct arena *arena,
+                        struct buf *out) {
+    struct reply reply;
+    reply_init(&reply, route, 1, OUTPUT_MAX, arena);
+    struct sse_reader reader = sse_reader_with_limit(OUTPUT_MAX);
+    struct assembly *assembly = assembly_new(route, OUTPUT_MAX);
+    struct resume *resume = resume_new(route, OUTPUT_MAX);
+    struct translator *translator = translator_new(1);
+    struct reply_step step = {0};
+    struct sse_event event;
+    bool is_resuming = false;
+    for (unsigned count = 0;
+         step.verdict == REPLY_GOES_ON && sse_next(&reader, &input, &event) == SSE_EVENT; count++) {
+        step = reply_read_event(&reply, &event, &doc);
+        if (step.verdict == REPLY_ERROR)
+            read_error(step.json);
+        if (step.verdict > REPLY_ENDS)
+            break;
+        assembly_add(assembly, step.json);
+        if (route == ROUTE_MESSAGES && step.json)
+            translate_event(translator, step.json, out);
+        if (count == break_at && (is_resuming = resume_is_possible(resume)))
+            resume_restart(resume);
+        if (!is_resuming)
+            resume_note(resume, step.json);
+        else if (resume_filter(resume, &event, step.json, out) == RESUME_MISMATCH)
+            break;
+        expect_json_events(out);
+    }
+    buf_clear(out);
+    struct usage usage = reply_usage(&reply, 10);
+    if (step.verdict == REPLY_GOES_ON && reply_can_truncate(&reply))
+        reply_write_truncation(&reply, &usage, &doc, out);
+    expect_json_events(out);
+    if (step.verdict == REPLY_ENDS && assembly_write(assembly, &doc, out))
+        CHECK(jdoc_scan(&scratch, buf_span(out)));
+    translator_free(translator);
+    resume_free(resume);
+    assembly_free(assembly);
+    sse_reader_free(&reader);
+    reply_free(&reply);
+}
+
+static void fuzz(struct span input) {
+    enum route route = take_byte(&input) % ROUTE_COUNT;
+    unsigned break_at = take_byte(&input);
+    struct arena arena = arena_with_limit(OUTPUT_MAX);
+    struct buf out = buf_with_limit(OUTPUT_MAX);
+    if (route == ROUTE_EMBEDDINGS || span_starts(input, "{"))
+        read_whole(route, input, &arena, &out);
+    else
+        read_stream(route, input, break_at, &arena, &out);
+    buf_free(&out);
+    arena_free(&arena);
+}

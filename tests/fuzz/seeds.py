@@ -1,0 +1,170 @@
+"""Valid inputs for each fuzzer to start from. Leading bytes are that fuzzer's settings."""
+
+import base64
+import json
+import re
+from pathlib import Path
+
+from harness import dialects
+
+ROOT = Path(__file__).parents[2]
+
+
+def text(value):
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def answers():
+    for number, route in enumerate(dialects.ROUTES):
+        for tool in (False, True) if route in ("chat", "responses", "messages") else (False,):
+            yield number, route, dialects.answer(route, tool=tool)
+
+
+def json_seeds():
+    yield b'\x07{"a":1, "c":[1.5e3,true,null],"e":"x\\n\\u00e9\\ud83d\\ude00" ,"b":{"a":2}}'
+    yield b'\x00"' + b'a long string, with \\"escapes\\" \\\\ and \xec\x95\x88 ' * 4 + b'"'
+    number = {"type": "integer", "minimum": 1, "multipleOf": 2}
+    items = {"type": "array", "items": {"anyOf": [number, {"pattern": "^a+$"}]}, "maxItems": 3}
+    schema = {"properties": {"a": {"$ref": "#/$defs/x"}}, "required": ["a"], "$defs": {"x": items}}
+    yield b"\x00" + text([schema, {"a": [2, "aa"]}])
+
+
+def sse_seeds():
+    yield b"\x02\xef\xbb\xbf: hi\r\nevent: a\r\nid: 1\r\ndata: x\r\ndata: y\r\n\r\ndata\rretry: 1\r\r"
+    yield b"\x06" + b"".join(dialects.answer("messages").events)
+
+
+def http_seeds():
+    chunks = b"Transfer-Encoding: chunked\r\n\r\n2;x=y\r\nhi\r\n1\r\n!\r\n0\r\nA: b\r\n\r\n"
+    for framing in (b"Content-Length: 2\r\nConnection: close\r\n\r\nhi", chunks):
+        yield b"\x04POST /v1/x?a=b HTTP/1.1\r\nHost: a\r\n" + framing
+        yield b"\x05HTTP/1.1 200 OK\r\n" + framing
+    yield b"\x00https://user:word@[::1]:8080/v1/?a=b"
+
+
+def request_seeds():
+    items = [{"id": "a", "text": "<p>One &amp; two</p>", "format": "html", "priority": 2}]
+    extra = {"pacer": {"context": [*items, {"id": "b", "text": "x"}], "tools": ["weather"]}}
+    first, last = ({"role": "user", "content": words} for words in ("old " * 30, "new"))
+    function = {"name": "weather", "parameters": {"type": "object"}}
+    asked = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    use = {"type": "tool_use", "id": "1", "name": "weather", "input": {}}
+    result = {"type": "tool_result", "tool_use_id": "1", "content": "sun " * 30}
+    rich = {
+        "chat": {
+            "messages": [
+                {"role": "system", "content": "s"},
+                first,
+                {"role": "assistant", "tool_calls": [asked]},
+                {"role": "tool", "tool_call_id": "1", "content": "sun " * 30},
+                {"role": "user", "content": [{"type": "text", "text": "new"}, image]},
+            ],
+            "tools": [{"type": "function", "function": function}],
+            "tool_choice": "auto",
+            "reasoning_effort": "high",
+            "max_tokens": 9000,
+        },
+        "messages": {
+            "system": "s",
+            "messages": [
+                first,
+                {"role": "assistant", "content": [use]},
+                {"role": "user", "content": [result]},
+                last,
+            ],
+            "tools": [{"name": "weather"}],
+            "thinking": {"type": "enabled", "budget_tokens": 3000},
+        },
+        "responses": {
+            "input": [
+                first,
+                {"type": "function_call", "call_id": "1", "name": "weather", "arguments": "{}"},
+                {"type": "function_call_output", "call_id": "1", "output": "sun " * 30},
+                last,
+            ],
+            "tools": [{"type": "function"} | function],
+            "reasoning": {"effort": "high"},
+        },
+    }
+    for number, route in enumerate(dialects.ROUTES):
+        yield bytes([number, 15, 0]) + text(dialects.request_body(route))
+        if route in rich:
+            for members in (rich[route], rich[route] | extra | {"stream": True}):
+                yield bytes([number, 31, 95]) + text(dialects.request_body(route, **members))
+
+
+def reply_seeds():
+    for number, route, answer in answers():
+        yield bytes([number, 0]) + text(answer.body)
+        yield bytes([number, 0]) + text(dialects.error_body(route))
+        if route != "embeddings":
+            events = answer.events
+            yield bytes([number, 255]) + b"".join(events)
+            yield bytes([number, 255]) + b"".join(events[:4]) + dialects.error_event(route)
+            yield bytes([number, 3]) + b"".join(events[:3] + events)
+
+
+def config_seeds():
+    base = "upstreams: {u: {url: http://127.0.0.1:1}}\n"
+    for page in sorted(ROOT.glob("docs/*.md")):
+        for example in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S):
+            plain = re.sub(r"\$\{\w+\}", "0123456789abcdef", example).replace("https:", "http:")
+            yield (plain if "upstreams:" in plain else base + plain).encode()
+
+
+def trace_file_seeds():
+    yield b"\x01TIMESTAMP,ContextTokens,GeneratedTokens\r\n2023-11-16 18:15:46.680590,374,44\r\n"
+    yield b'\x00\xef\xbb\xbfinput_tokens;output_tokens\n"10";20\n'
+    yield b"\x01" + text({"timestamp": 5, "input_length": 600, "output_length": 2, "hash_ids": [1]})
+    yield b"\x02" + text({"prompt": "a", "max_tokens": 5, "expect": {"regex": "a+"}}) + b"\n"
+    yield b"\x02" + text({"messages": [{"role": "user", "content": "a"}]}) + b"\nplain\n"
+    yield b"\x04"
+
+
+def tokenizer_seeds():
+    tokens = [bytes([byte]) for byte in range(256)] + [b"ab", b"abc"]
+    yield b"".join(b"%s %d\n" % (base64.b64encode(t), rank) for rank, t in enumerate(tokens))
+    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    letters = [*map(chr, printable), *(chr(256 + i) for i in range(256 - len(printable))), "ab"]
+    model = {"type": "BPE", "vocab": {t: i for i, t in enumerate(letters)}, "merges": ["a b"]}
+    split = {"type": "Split", "pattern": {"Regex": r"\p{L}+"}, "behavior": "Isolated"}
+    steps = [split, {"type": "ByteLevel", "add_prefix_space": True, "use_regex": False}]
+    yield text(
+        {
+            "added_tokens": [{"id": 300, "content": "<s>", "special": True, "normalized": False}],
+            "normalizer": {"type": "NFC"},
+            "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
+            "model": model,
+        }
+    )
+
+
+def engine_metrics_seeds():
+    for prefix, name in [("vllm:", "num_requests_waiting"), ("sglang:", "num_queue_reqs")]:
+        yield f'\x09# TYPE x gauge\n{prefix}{name}{{a="b\\"}}"}} 3.0 17\r\n'.encode()
+    counters = (
+        "vllm:request_queue_time_seconds_sum {0}e1\nvllm:request_queue_time_seconds_count {0}\n"
+    )
+    yield ("\x03" + counters.format(1) + counters.format(2)).encode()
+    yield b"\x01tgi_queue_size 2\nllamacpp:prompt_seconds_total 1.5\n"
+
+
+def words(*patterns):
+    """A libFuzzer dictionary of the short string literals in these sources."""
+    sources = " ".join(file.read_text() for p in patterns for file in sorted(ROOT.glob(f"src/{p}")))
+    found = sorted(set(re.findall(r'"([\w$.:-]{2,48})"', sources, re.A)))
+    return "".join(f'"{word}"\n"\\"{word}\\""\n' for word in found)
+
+
+FUZZERS = {
+    "json": (json_seeds, ["json/*.c"]),
+    "sse": (sse_seeds, ["net/sse.c"]),
+    "http": (http_seeds, ["net/http_parser.c"]),
+    "request": (request_seeds, ["dialect/*.c", "context/*.c", "answer/translate_*.c"]),
+    "reply": (reply_seeds, ["dialect/*.c", "answer/*.c"]),
+    "config": (config_seeds, ["config/*.c"]),
+    "trace_file": (trace_file_seeds, ["bench/*.c"]),
+    "tokenizer": (tokenizer_seeds, ["tokens/*.c"]),
+    "engine_metrics": (engine_metrics_seeds, ["insight/engine_text.c"]),
+}
