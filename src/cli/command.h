@@ -20,6 +20,7 @@ int command_serve(int argc, char **argv);
 int command_demo(int argc, char **argv);
 int command_init(int argc, char **argv);
 int command_check(int argc, char **argv);
+int command_schema(int argc, char **argv);
 int command_report(int argc, char **argv);
 int command_trace(int argc, char **argv);
 int command_bench(int argc, char **argv);

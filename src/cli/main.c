@@ -13,6 +13,7 @@ static const struct {
     {"demo", command_demo, "See it work on simulated traffic, with no key or network"},
     {"init", command_init, "Write a starter configuration"},
     {"check", command_check, "Validate a configuration, and warn of budgets that cannot hold"},
+    {"schema", command_schema, "Print the configuration's JSON Schema, for editors"},
     {"report", command_report, "Sum up latency, outcomes and cost"},
     {"trace", command_trace, "List calls, or show where the time of one went"},
     {"bench", command_bench, "Send load to any compatible endpoint, and measure it"},

@@ -18,9 +18,10 @@ PACER = str(Path(os.environ.get("PACER_BIN", ROOT / "build/sanitize/pacer")).res
 SANITIZER_OUTPUT = re.compile(r"Sanitizer|runtime error:")
 
 
-def run_pacer(*arguments, cwd=None):
+def run_pacer(*arguments, cwd=None, env=None):
+    command, env = [PACER, *map(str, arguments)], os.environ | (env or {})
     done = subprocess.run(
-        [PACER, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=PATIENCE
+        command, cwd=cwd, env=env, capture_output=True, text=True, timeout=PATIENCE
     )
     assert not SANITIZER_OUTPUT.search(done.stderr), done.stderr
     return done
