@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 project(pacer VERSION 0.1.0 LANGUAGES C)
 
 option(PACER_TESTS "Build the unit tests" OFF)
+option(PACER_FUZZERS "Build the fuzzers, which need Clang" OFF)
 set(PACER_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
 set(CMAKE_C_STANDARD 17)
@@ -30,6 +31,8 @@ add_library(warnings INTERFACE)
 target_compile_options(warnings INTERFACE
   -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla)
 target_compile_definitions(warnings INTERFACE _GNU_SOURCE)
+# A loop that asks to be unrolled is not under a sanitizer.
+target_compile_options(warnings INTERFACE $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
 
 file(GLOB_RECURSE PACER_SOURCES CONFIGURE_DEPENDS src/*.c)
 list(FILTER PACER_SOURCES EXCLUDE REGEX "/src/cli/main\\.c$")
@@ -43,8 +46,12 @@ include(cmake/dashboard.cmake)
 add_executable(pacer src/cli/main.c)
 target_link_libraries(pacer PRIVATE pacer_core)
 add_subdirectory(benchmarks)
+include(cmake/install.cmake)
 
 if(PACER_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
+endif()
+if(PACER_FUZZERS OR PACER_TESTS)
+  add_subdirectory(tests/fuzz EXCLUDE_FROM_ALL) # with the tests too, for clang-tidy
 endif()

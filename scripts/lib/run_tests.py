@@ -5,11 +5,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import line_coverage
 from tally import Tally, from_junit, from_status, from_tap
 
 CORES = len(os.sched_getaffinity(0))
@@ -91,8 +93,7 @@ def pytest(name: str, arguments: Sequence[str], **env: str) -> Tally:
         return from_junit(name, report, done.returncode)
 
 
-def lint(_: Sequence[str]) -> Tally:
-    announce("lint")
+def run_linters() -> Tally:
     files = list(project_files())
     c_files = [file for file in files if file.suffix in (".c", ".h")]
     typed = [file for file in files if file.suffix == ".py" and "tests" not in file.parts]
@@ -113,35 +114,42 @@ def lint(_: Sequence[str]) -> Tally:
     tally.failed += check("cmake", ["cmake", "--preset", "sanitize"]).failed
     for name, commands in checks.items():
         tally.add(check(name, *commands))
+    return tally
+
+
+def lint(_: Sequence[str]) -> Tally:
+    announce("lint")
+    tally = run_linters()
     tally.add(pytest("tooling", []))
     return tally
 
 
-def run_cmocka(name: str) -> tuple[Tally, str]:
-    status, output = capture([f"build/sanitize/tests/unit/{name}"], CMOCKA_MESSAGE_OUTPUT="TAP")
+def run_cmocka(preset: str, name: str) -> tuple[Tally, str]:
+    status, output = capture([f"build/{preset}/tests/unit/{name}"], CMOCKA_MESSAGE_OUTPUT="TAP")
     return from_tap(name, output, status), output
 
 
-def unit(wanted: Sequence[str]) -> Tally:
+def unit(wanted: Sequence[str], preset: str = "sanitize") -> Tally:
     names = [source.stem for source in sorted(Path("tests/unit").glob("*_test.c"))]
     names = [name for name in names if not wanted or any(part in name for part in wanted)]
     if not names:
         return Tally(failed=["unit: no test programs"])
-    if not build("sanitize", *names):
+    if not build(preset, "pacer", *names):
         return Tally(failed=["unit: the build failed"])
     announce("unit")
     tally = Tally()
     with ThreadPoolExecutor(CORES) as pool:
-        for name, (cases, output) in zip(names, pool.map(run_cmocka, names), strict=True):
+        results = pool.map(lambda name: run_cmocka(preset, name), names)
+        for name, (cases, output) in zip(names, results, strict=True):
             print(f"{output if cases.failed else ''}{name}: {cases}")
             tally.add(cases)
     return tally
 
 
-def e2e(arguments: Sequence[str]) -> Tally:
-    if not build("sanitize", "pacer"):
+def e2e(arguments: Sequence[str], preset: str = "sanitize") -> Tally:
+    if not build(preset, "pacer"):
         return Tally(failed=["e2e: the build failed"])
-    binary = os.path.abspath("build/sanitize/pacer")
+    binary = os.path.abspath(f"build/{preset}/pacer")
     return pytest("e2e", ["-n", str(E2E_WORKERS), *arguments], PACER_BIN=binary)
 
 
@@ -164,12 +172,47 @@ def similar(arguments: Sequence[str]) -> Tally:
     return pytest("similar", ["-s", *arguments], PACER_BIN=os.path.abspath("build/sanitize/pacer"))
 
 
-def everything(_: Sequence[str]) -> Tally:
-    tally = Tally()
-    for part in (unit, e2e, threads, lint):
-        tally.add(part([]))
+def fuzz(arguments: Sequence[str]) -> Tally:
+    if not build("fuzz", "fuzzers"):
+        return Tally(failed=["fuzz: the build failed"])
+    return pytest("fuzz", ["-n", str(CORES), "-rP", *arguments])
+
+
+def install(arguments: Sequence[str]) -> Tally:
     if not build("release", "all", "overhead_tools"):
-        tally.failed.append("the release build")
+        return Tally(failed=["install: the build failed"])
+    return pytest("install", arguments)
+
+
+def coverage(arguments: Sequence[str]) -> Tally:
+    folder = Path("build/coverage")
+    for counts in folder.rglob("*.gcda"):
+        counts.unlink()
+    tally = unit([], "coverage")
+    tally.add(e2e(arguments, "coverage"))
+    announce("coverage")
+    tally.add(from_status("coverage", not line_coverage.report(folder)))
+    return tally
+
+
+def work_aside() -> Tally:
+    """What only computes, at the lowest priority: the tests mostly wait, and leave the cores idle."""
+    os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+    tally = run_linters()
+    for preset, *targets in [("release",), ("threads", "pacer"), ("fuzz", "fuzzers")]:
+        capture(["scripts/build", preset, *targets])  # its part reports a failure
+    return tally
+
+
+def everything(_: Sequence[str]) -> Tally:
+    tally = unit([])
+    with ThreadPoolExecutor(1) as pool:
+        aside = pool.submit(work_aside)
+        tally.add(e2e([]))
+        tally.add(pytest("tooling", []))
+        tally.add(aside.result())
+    for part in (threads, fuzz, install):
+        tally.add(part([]))
     return tally
 
 
@@ -179,6 +222,9 @@ PARTS: dict[str, Callable[[Sequence[str]], Tally]] = {
     "unit": unit,
     "e2e": e2e,
     "threads": threads,
+    "fuzz": fuzz,
+    "install": install,
+    "coverage": coverage,
     "engine": engine,
     "similar": similar,
 }

@@ -118,6 +118,14 @@ BUILD_NEEDS=(
     "llhttp:llhttp libllhttp-dev node-llhttp"
 )
 
+libfuzzer() {
+    local clang
+    clang=$(command -v "$1-14" || command -v "$1") &&
+        compgen -G "$("$clang" -print-resource-dir)/lib/*/libclang_rt.fuzzer*" >/dev/null
+}
+# shellcheck disable=SC2034
+FUZZ_NEEDS=("llvm:clang clang-14 clang" "libfuzzer:clang libclang-rt-14-dev libclang-rt-dev")
+
 require_to_build() {
     # Node bundles the dashboard. npm fetches its packages, and the built-in tokenizers' ranks.
     require "${BUILD_NEEDS[@]}" "program:node nodejs" "program:npm npm" "$@"
