@@ -196,7 +196,7 @@ def coverage(arguments: Sequence[str]) -> Tally:
 
 
 def work_aside() -> Tally:
-    """What only computes, at the lowest priority: the tests mostly wait, and leave the cores idle."""
+    """What only computes, at the lowest priority, while the tests mostly wait."""
     os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
     tally = run_linters()
     for preset, *targets in [("release",), ("threads", "pacer"), ("fuzz", "fuzzers")]:

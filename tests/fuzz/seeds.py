@@ -30,7 +30,7 @@ def json_seeds():
 
 
 def sse_seeds():
-    yield b"\x02\xef\xbb\xbf: hi\r\nevent: a\r\nid: 1\r\ndata: x\r\ndata: y\r\n\r\ndata\rretry: 1\r\r"
+    yield b"\x02\xef\xbb\xbf: hi\r\nevent: a\r\nid: 1\r\ndata: x\r\ndata: y\r\n\r\ndata\r\r"
     yield b"\x06" + b"".join(dialects.answer("messages").events)
 
 
