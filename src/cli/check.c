@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/flags.h"
+#include "config/alert_warnings.h"
 #include "config/warnings.h"
 
 static void print_line(FILE *to, const char *prefix, const char *text, const char *suffix) {
@@ -63,8 +64,15 @@ static void print_gap(struct gaps *gaps, const char *what, const char *name) {
     print_line(stdout, what, name, "");
 }
 
+static bool is_watched(const struct config *config, const struct workflow *workflow) {
+    for (size_t i = 0; i < config->alert_count; i++)
+        if (alert_watches(&config->alerts[i], span_of(workflow->name)))
+            return true;
+    return false;
+}
+
 /* Returns whether the workflow is ready. */
-static bool print_gaps(const struct workflow *workflow) {
+static bool print_gaps(const struct config *config, const struct workflow *workflow) {
     const struct budget *budget = &workflow->budget;
     struct gaps gaps = {.workflow = workflow->name};
     if (budget->max_ttft_ms == NONE && !only_embeds(budget))
@@ -84,6 +92,8 @@ static bool print_gaps(const struct workflow *workflow) {
         print_gap(&gaps, "  a fallback: ",
                   only_embeds(budget) ? "a replica, or a second model of the same name"
                                       : "a second model, a replica or fallback_reply");
+    if (!is_watched(config, workflow))
+        print_gap(&gaps, "  an alert that watches it: ", "alerts");
     if (gaps.count == 0)
         print_line(stdout, "", workflow->name, " is ready");
     return gaps.count == 0;
@@ -94,7 +104,12 @@ static bool print_launch_list(const struct config *config) {
     bool ready = true;
     for (size_t i = 0; i < config->workflow_count; i++)
         if (config->workflows[i].in_file || config->workflow_count == 1)
-            ready &= print_gaps(&config->workflows[i]);
+            ready &= print_gaps(config, &config->workflows[i]);
+    bool notifies = false;
+    for (size_t i = 0; i < config->alert_count; i++)
+        notifies |= config->alerts[i].notify != NULL;
+    if (config->alert_count && !notifies)
+        puts("No alert has \"notify\", so they show only in the log and on the dashboard.");
     return ready;
 }
 

@@ -46,6 +46,7 @@ static const char starter[] =
     "    max_total_ms: 5000        # a hard deadline\n"
     "    max_input_tokens: 2000    # longer input is refused\n"
     "    max_output_tokens: 120    # a request may ask for less\n"
+    "    error_budget: 2%          # the share of calls that may fail or miss a target\n"
     "\n"
     "  error_explanation:\n"
     "    models: [fast]\n"
@@ -53,6 +54,7 @@ static const char starter[] =
     "    max_total_ms: 10000\n"
     "    max_input_tokens: 4000\n"
     "    max_output_tokens: 250\n"
+    "    error_budget: 2%\n"
     "    instructions: Give the likeliest cause first, then the fix.   # joins the system prompt\n"
     "\n"
     "  support_answer:\n"
@@ -62,6 +64,7 @@ static const char starter[] =
     "    max_total_ms: 30000\n"
     "    max_input_tokens: 9000\n"
     "    max_output_tokens: 700\n"
+    "    error_budget: 2%\n"
     "    # fallback_reply:         # the answer when every model has failed\n"
     "    #   text: Sorry, we cannot answer right now. Please try again in a few minutes.\n"
     "\n"
@@ -71,6 +74,7 @@ static const char starter[] =
     "    max_total_ms: 60000\n"
     "    max_input_tokens: 16000\n"
     "    max_output_tokens: 1200\n"
+    "    error_budget: 2%\n"
     "    on_deadline: truncate     # finish as if out of tokens, and keep the text\n"
     "\n"
     "  background_report:          # nobody is watching\n"
@@ -81,12 +85,62 @@ static const char starter[] =
     "    max_input_tokens: 100000\n"
     "    max_output_tokens: 4000\n";
 
+/* Apart, as C promises no literal of over 4,095 bytes. */
+static const char starter_alerts[] =
+    "\n"
+    "# Alerts go to the log and the dashboard. To be told as well, name a webhook in \"notify\".\n"
+    "webhooks:\n"
+    "  # oncall:\n"
+    "  #   url: https://hooks.slack.com/services/YOUR/WEBHOOK/PATH\n"
+    "  #   format: slack           # or json, with a secret to sign it\n"
+    "\n"
+    "alerts:\n"
+    "  - name: slow_first_token\n"
+    "    metric: ttft_ms.p95       # any column of \"pacer report\"\n"
+    "    above: 3000\n"
+    "    for: 10m\n"
+    "    workflow: [rewrite, error_explanation, support_answer]\n"
+    "    by: workflow              # each is watched by itself\n"
+    "    # notify: oncall\n"
+    "\n"
+    "  - name: dearer_successes\n"
+    "    metric: cost_per_success\n"
+    "    above_baseline: 30%\n"
+    "    baseline: 7d\n"
+    "    window: 1h\n"
+    "    by: workflow\n"
+    "    # notify: oncall\n"
+    "\n"
+    "  - name: timeouts\n"
+    "    metric: timeout_rate\n"
+    "    above: 2%\n"
+    "    window: 30m\n"
+    "    min_calls: 50\n"
+    "    by: tier\n"
+    "    # tier: [pro, enterprise] # only the paid tiers\n"
+    "    # notify: oncall\n"
+    "\n"
+    "  - name: retries\n"
+    "    metric: retry_rate\n"
+    "    above: 10%\n"
+    "    for: 5m\n"
+    "    by: workflow\n"
+    "    # notify: oncall\n"
+    "\n"
+    "  - name: error_budget_burn\n"
+    "    metric: burn_rate         # at 1, a workflow uses exactly its error_budget\n"
+    "    above: 6\n"
+    "    window: 1h\n"
+    "    min_calls: 50\n"
+    "    by: workflow\n"
+    "    # notify: oncall\n";
+
 /* On failure errno says why. */
 static bool write_starter(const char *path, bool force) {
     FILE *file = fopen(path, force ? "we" : "wxe");
     if (!file)
         return false;
-    bool written = fputs(starter, file) >= 0;
+    bool written = fputs(starter, file) >= 0 && fputs(starter_alerts, file) >= 0;
     written &= fclose(file) == 0;
     if (!written && !force) { /* half a file would block the next try */
         int cause = errno;

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/buf.h"
+#include "config/alert_warnings.h"
 #include "config/refine.h"
 
 /* What was said of a workflow, so that it is not said again of each rule. */
@@ -302,6 +303,15 @@ void config_warnings(const struct config *config, void (*warn)(void *context, co
             say(&(struct review){warn, context, "webhook", .name = config->webhooks[i].name},
                 "its messages go unencrypted over plain http to %s; use https",
                 config->webhooks[i].origin->host);
+    for (size_t i = 0; i < config->alert_count; i++) {
+        struct error doubt;
+        if (alert_is_doubtful(config, &config->alerts[i], &doubt))
+            say(&(struct review){warn, context, "alert", .name = config->alerts[i].name}, "%s",
+                doubt.message);
+    }
+    const struct otlp_settings *otlp = &config->export.otlp;
+    if (otlp->origin && otlp->header_count && is_exposed(otlp->origin))
+        warn(context, "export.otlp: its headers go unencrypted over plain http; use https");
     review_access((struct review){warn, context, .noun = "key"}, config);
     if (config->limits.held_bodies < config->limits.body)
         warn(context, "limits: held_bodies is below body, so the largest bodies never fit");

@@ -101,6 +101,33 @@ static void add_deliveries(struct exposition *e, const struct metrics_sources *s
                (double)notifier_lost_in_all());
 }
 
+static void add_alerts(struct exposition *e, const struct config *config,
+                       struct alert_board *board) {
+    json_t *list = alert_board_get(board);
+    e->out->failed |= !list;
+    exposition_family(e, "alert_firing", "gauge", "How many of an alert's groups are firing.");
+    for (size_t i = 0; i < config->alert_count; i++) {
+        size_t firing = 0;
+        for (size_t j = 0; j < json_array_size(list); j++) {
+            const json_t *entry = json_array_get(list, j);
+            firing +=
+                span_is(span_of(json_string_value(json_object_get(entry, "state"))), "firing") &&
+                span_is(span_of(json_string_value(json_object_get(entry, "name"))),
+                        config->alerts[i].name);
+        }
+        exposition_sample(e, "alert", config->alerts[i].name, (double)firing);
+    }
+    json_decref(list);
+    if (config->alert_count == 0)
+        return;
+    add_single(e, "alerts_failing", "1 while the alerts cannot be judged.", board->failing);
+    exposition_family(e, "alert_messages_total", "counter",
+                      "Tries at telling a webhook of an alert, and messages given up.");
+    exposition_sample(e, "outcome", "delivered", (double)board->delivered);
+    exposition_sample(e, "outcome", "failed", (double)board->failed_tries);
+    exposition_sample(e, "outcome", "lost", (double)board->lost);
+}
+
 void metrics_write(struct buf *out, const struct metrics_sources *sources) {
     struct exposition e = {.out = out};
     exposition_family(&e, "build_info", "gauge", "Always 1.");
@@ -111,5 +138,6 @@ void metrics_write(struct buf *out, const struct metrics_sources *sources) {
     add_single(&e, "cache_bytes", "Memory that the response cache holds.",
                (double)cache_bytes(sources->cache));
     add_deliveries(&e, sources);
+    add_alerts(&e, sources->state->config, &sources->monitor->alerts);
     metrics_add_calls(&e, sources->monitor->counters);
 }

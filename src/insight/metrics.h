@@ -9,7 +9,7 @@
 
 struct metrics_sources {
     const struct state *state;
-    const struct monitor *monitor;
+    struct monitor *monitor;
     struct store *store;
     struct cache *cache;
 };

@@ -1,4 +1,4 @@
-/* watchers.h: all that shows the gateway's work to the outside: /metrics and the exporters.
+/* watchers.h: all that shows the gateway's work to the outside: /metrics, exporters and alerts.
  * Main thread, but for the routes, which are for a loop's. It lives in the server, and owns them.
  */
 #pragma once
@@ -9,9 +9,12 @@
 struct watchers {
     struct monitor *monitor; /* for the workers */
     struct exports exports;
+    struct alarm *alarm;        /* NULL until a configuration has alerts */
+    const struct config *first; /* borrowed */
 };
 
-/* Once the store is open, and before the first call. Stop them after a failure too. */
+/* Once the store is open, and before the first call. `config` must outlast them. Stop them after a
+ * failure too. */
 MUST_USE bool watchers_start(struct watchers *watchers, const struct config *config, size_t lanes,
                              struct error *error);
 /* A reload is in two steps, since only the first may fail. Both go before any call uses `config`.

@@ -8,7 +8,10 @@ const char *const outlet_names[OUTLET_COUNT] = {"jsonl", "otlp"};
 
 struct monitor *monitor_new(size_t lanes) {
     struct monitor *monitor = calloc(1, sizeof *monitor);
-    bool whole = monitor && (monitor->counters = counters_new(lanes));
+    if (!monitor)
+        return NULL;
+    alert_board_init(&monitor->alerts);
+    bool whole = (monitor->counters = counters_new(lanes)) != NULL;
     for (size_t i = 0; whole && i < OUTLET_COUNT; i++)
         whole = batch_init(&monitor->outlets[i].batch, lanes);
     if (whole)
@@ -23,6 +26,7 @@ void monitor_free(struct monitor *monitor) {
     counters_free(monitor->counters);
     for (size_t i = 0; i < OUTLET_COUNT; i++)
         batch_free(&monitor->outlets[i].batch);
+    alert_board_free(&monitor->alerts);
     free(monitor);
 }
 

@@ -1,9 +1,10 @@
-/* monitor.h: where the loops leave each finished call for those who watch from outside: the totals
- * behind /metrics, and a bounded queue for each exporter. It outlives reloads, and owns all three.
+/* monitor.h: what is kept for those who watch from outside: the totals behind /metrics, a bounded
+ * queue for each exporter, and the alerts' states. It outlives reloads, and owns them all.
  * monitor_add is for a lane's thread, an outlet's other functions for its exporter's thread. */
 #pragma once
 #include <stdatomic.h>
 
+#include "state/alert_board.h"
 #include "state/counters.h"
 #include "store/batch.h"
 
@@ -19,6 +20,7 @@ struct outlet {
 struct monitor {
     struct counters *counters;
     struct outlet outlets[OUTLET_COUNT];
+    struct alert_board alerts;
 };
 
 /* NULL without memory. */

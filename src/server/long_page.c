@@ -1,16 +1,14 @@
-#include "server/metrics_page.h"
+#include "server/long_page.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "gateway/door.h"
-#include "insight/metrics.h"
 #include "net/offload.h"
 #include "trace/request_id.h"
 
 #define PAGE_LIMIT (256 * MIB)
 #define PIECE (64 * KIB)
-#define CONTENT_TYPE "content-type: text/plain; version=0.0.4; charset=utf-8\r\n"
 enum { SCRAPES_MAX = 16, READ_TIMEOUT_MS = 30000 };
 
 /* It keeps its exchange until the chore is done, so a drain waits, and the sources stay. */
@@ -22,6 +20,8 @@ struct scrape {
     struct http_exchange *exchange;
     struct state *state;
     struct metrics_sources sources;
+    long_page_writer *write;
+    const char *headers;
     struct buf page;
     size_t sent;
     int64_t give_up_at;
@@ -31,7 +31,7 @@ static _Atomic int open_scrapes;
 
 static void write_page(struct chore *chore) {
     struct scrape *scrape = CONTAINER_OF(chore, struct scrape, chore);
-    metrics_write(&scrape->page, &scrape->sources);
+    scrape->write(&scrape->page, &scrape->sources);
 }
 
 static void discard(struct chore *chore) {
@@ -59,7 +59,7 @@ static void send_piece(struct scrape *scrape) {
         struct buf *headers =
             door_start_headers(scrape->worker, request_id_format(request_id_next(), id),
                                door_cors_origin(scrape->state->config, head));
-        buf_add_text(headers, CONTENT_TYPE);
+        buf_add_text(headers, scrape->headers);
         http_stream_start(scrape->exchange, 200, buf_span(headers), piece, is_last);
     }
     scrape->sent += piece.len;
@@ -97,7 +97,8 @@ static void advance(struct task *task) {
     offload_release(&scrape->chore);
 }
 
-void metrics_page_serve(struct worker *worker, struct http_exchange *exchange) {
+void long_page_serve(struct worker *worker, struct http_exchange *exchange, long_page_writer *write,
+                     const char *headers) {
     struct scrape *scrape = ++open_scrapes <= SCRAPES_MAX ? malloc(sizeof *scrape) : NULL;
     if (!scrape) {
         open_scrapes--;
@@ -110,6 +111,8 @@ void metrics_page_serve(struct worker *worker, struct http_exchange *exchange) {
                         .timer.wake = &scrape->task,
                         .worker = worker,
                         .exchange = exchange,
+                        .write = write,
+                        .headers = headers,
                         .state = state_hold(worker->state),
                         .sources = {worker->state, worker->monitor, worker->store, worker->cache},
                         .page = buf_with_limit(PAGE_LIMIT),

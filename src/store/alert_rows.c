@@ -1,0 +1,120 @@
+#include "store/alert_rows.h"
+
+#include "trace/request_id.h"
+
+#define MESSAGE_LIMIT MIB
+/* No wait that pacer sets is longer: the clock has been set back. */
+#define LONGEST_WAIT_US INT64_C(600000000)
+
+static const char *const migrations[] = {
+    /* `states` is JSON: see insight/alert_states.h. */
+    "CREATE TABLE alerts (name TEXT PRIMARY KEY, judged_us INTEGER NOT NULL, states BLOB NOT NULL);"
+    "CREATE TABLE alert_messages (id INTEGER PRIMARY KEY, webhook TEXT NOT NULL,"
+    "  due_us INTEGER NOT NULL, tries INTEGER NOT NULL, payload BLOB NOT NULL, words BLOB NOT "
+    "NULL);"
+    "CREATE INDEX alert_messages_in_line ON alert_messages (webhook, id);",
+};
+const struct layout alerts_layout = {.file = "alerts.db",
+                                     .application_id = 0x70616c72 /* "palr" */,
+                                     .migrations = migrations,
+                                     .latest = COUNT(migrations),
+                                     .durable = true};
+
+int64_t alert_row_read(struct database *db, struct span name, struct buf *states) {
+    struct statement *row = database_query(
+        db, "SELECT judged_us, states FROM alerts WHERE name = ?1", SQL_VALUES(SQL_TEXT(name)));
+    int64_t judged_us = 0;
+    if (statement_step(row)) {
+        judged_us = statement_int(row, 0);
+        buf_add(states, statement_bytes(row, 1));
+    }
+    statement_free(row);
+    if (states->failed)
+        database_fail(db, DATABASE_NO_MEMORY);
+    return judged_us;
+}
+
+bool alert_row_replace(struct database *db, struct span name, int64_t seen_us, int64_t now_us,
+                       struct span states) {
+    return database_change(db,
+                           "INSERT INTO alerts (name, judged_us, states) VALUES (?1, ?2, ?3) "
+                           "ON CONFLICT (name) DO UPDATE SET judged_us = ?2, states = ?3 "
+                           "WHERE alerts.judged_us = ?4",
+                           SQL_VALUES(SQL_TEXT(name), SQL_INT(now_us), SQL_BLOB(states),
+                                      SQL_INT(seen_us))) == 1;
+}
+
+int64_t alert_message_add(struct database *db, struct span webhook, struct span json,
+                          struct span text) {
+    /* Another node's clock may be ahead, and "resolved" must not pass "firing". */
+    int64_t last = database_number(db, "SELECT max(id) FROM alert_messages"),
+            own = request_id_next();
+    database_change(
+        db,
+        "INSERT INTO alert_messages (id, webhook, due_us, tries, payload, words) "
+        "VALUES (?1, ?2, 0, 0, ?3, ?4)",
+        SQL_VALUES(SQL_INT(MAX(own, last + 1)), SQL_TEXT(webhook), SQL_BLOB(json), SQL_BLOB(text)));
+    return database_change(
+        db,
+        "DELETE FROM alert_messages WHERE webhook = ?1 AND id <= (SELECT id FROM "
+        "alert_messages WHERE webhook = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)",
+        SQL_VALUES(SQL_TEXT(webhook), SQL_INT(ALERT_MESSAGES_MAX)));
+}
+
+/* The count of tries is what a claim compares. */
+static bool set_due(struct database *db, const struct alert_message *message, int64_t due_us,
+                    int64_t tries) {
+    database_begin(db);
+    int64_t changed = database_change(
+        db, "UPDATE alert_messages SET due_us = ?1, tries = ?2 WHERE id = ?3 AND tries = ?4",
+        SQL_VALUES(SQL_INT(due_us), SQL_INT(tries), SQL_INT(message->id), SQL_INT(message->tries)));
+    return database_commit(db) && changed == 1;
+}
+
+bool alert_message_claim(struct database *db, struct span webhook, int64_t now_us, int64_t until_us,
+                         struct alert_message *message) {
+    *message = (struct alert_message){
+        .due_us = NONE, .json.limit = MESSAGE_LIMIT, .text.limit = MESSAGE_LIMIT};
+    struct statement *row =
+        database_query(db,
+                       "SELECT id, due_us, tries, payload, words FROM alert_messages "
+                       "WHERE webhook = ?1 ORDER BY id LIMIT 1",
+                       SQL_VALUES(SQL_TEXT(webhook)));
+    bool is_due = statement_step(row);
+    if (is_due) {
+        message->id = statement_int(row, 0);
+        message->due_us = statement_int(row, 1);
+        message->tries = statement_int(row, 2);
+        buf_add(&message->json, statement_bytes(row, 3));
+        buf_add(&message->text, statement_bytes(row, 4));
+        is_due = message->due_us <= now_us || message->due_us > now_us + LONGEST_WAIT_US;
+    }
+    statement_free(row);
+    if (message->json.failed || message->text.failed)
+        database_fail(db, DATABASE_NO_MEMORY);
+    if (!is_due || db->failed || !set_due(db, message, until_us, message->tries + 1))
+        return false;
+    message->tries++;
+    return true;
+}
+
+void alert_message_put_off(struct database *db, const struct alert_message *message,
+                           int64_t due_us) {
+    set_due(db, message, due_us, message->tries);
+}
+
+void alert_message_remove(struct database *db, const struct alert_message *message) {
+    database_begin(db);
+    database_change(db, "DELETE FROM alert_messages WHERE id = ?1",
+                    SQL_VALUES(SQL_INT(message->id)));
+    (void)!database_commit(db);
+}
+
+int64_t alert_rows_tidy(struct database *db, int64_t states_before_us, int64_t messages_before_us) {
+    database_begin(db);
+    database_change(db, "DELETE FROM alerts WHERE judged_us < ?1",
+                    SQL_VALUES(SQL_INT(states_before_us)));
+    int64_t removed = database_change(db, "DELETE FROM alert_messages WHERE id < ?1",
+                                      SQL_VALUES(SQL_INT(request_id_floor(messages_before_us))));
+    return database_commit(db) ? removed : 0;
+}
