@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cli/flags.h"
 #include "config/config.h"
+#include "insight/alert_metric.h"
 
 int command_fail(int status, const char *format, ...) {
     struct buf message = buf_with_limit(16 * KIB), shown = buf_with_limit(128 * KIB);
@@ -25,6 +26,10 @@ struct config *command_configure(const struct usage_page *page, int argc, char *
         return NULL;
     struct error error;
     struct config *config = config_load(given, &error);
+    if (config && !alerts_check(config, &error)) {
+        config_release(config);
+        config = NULL;
+    }
     if (!config)
         *status = command_fail(EXIT_USAGE, "%s", error.message);
     return config;

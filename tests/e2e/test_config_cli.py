@@ -116,6 +116,7 @@ workflows:
   draft: {models: free, max_ttft_ms: 900, max_input_tokens: 100}
   index: {models: embed, max_total_ms: 600000, max_input_tokens: 100}
   mixed: {models: [other, embed], max_total_ms: 600000, max_input_tokens: 100}
+alerts: [{name: errors, metric: error_rate, above: 1%, workflow: [index, mixed]}]
 """
     result = run("check", "--launch", config=config)
     assert result.returncode == 1
@@ -125,9 +126,11 @@ workflows:
         "  an output cap: max_output_tokens",
         "  a price for the model free",
         "  a fallback: a second model, a replica or fallback_reply",
+        "  an alert that watches it: alerts",
         "index is ready",
         "mixed lacks",
         "  a fallback: a replica, or a second model of the same name",
+        'No alert has "notify", so they show only in the log and on the dashboard.',
     ]
 
 
