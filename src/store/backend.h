@@ -7,6 +7,7 @@
 /* A back end's own statement starts with this. */
 struct statement {
     struct database *db;
+    bool is_short, is_long; /* it is known to give one row at most, or may give very many */
 };
 
 struct backend {
@@ -26,7 +27,7 @@ struct backend {
     void (*release)(struct statement *statement);
 };
 
-extern const struct backend sqlite_backend;
+extern const struct backend sqlite_backend, postgres_backend;
 
 /* Keeps the first one only. `damaged`: trying again cannot mend it. */
 void database_record_failure(struct database *db, bool damaged, const char *format, ...)

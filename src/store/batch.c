@@ -112,6 +112,10 @@ static int by_id(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
+void batch_sort(struct batch_item *items, size_t count) {
+    qsort(items, count, sizeof *items, by_id);
+}
+
 void batch_take(struct batch *batch) {
     if (batch->count)
         return;
@@ -128,7 +132,7 @@ void batch_take(struct batch *batch) {
     for (size_t i = 0; i < batch->lane_count; i++)
         list_frames(batch, buf_span(&batch->lanes[i].taken.bytes));
     /* SQLite appends far more cheaply than it inserts. */
-    qsort(batch->items, batch->count, sizeof *batch->items, by_id);
+    batch_sort(batch->items, batch->count);
 }
 
 void batch_release(struct batch *batch) {

@@ -24,6 +24,7 @@ enum batch_room batch_add(struct batch *batch, size_t lane, const struct trace *
 enum batch_room batch_add_note(struct batch *batch, size_t lane, char kind, struct span note);
 /* Fills `items` from the lanes. While earlier ones are unreleased, it takes no more. */
 void batch_take(struct batch *batch);
+void batch_sort(struct batch_item *items, size_t count);
 /* Forgets the items, and keeps their memory for the next ones. */
 void batch_release(struct batch *batch);
 /* Traces that are still held, taken or not. */

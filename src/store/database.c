@@ -35,7 +35,8 @@ void database_fail(struct database *db, enum database_fault fault) {
 
 bool database_open(struct database *db, const struct location *location,
                    const struct layout *layout, enum database_use use) {
-    *db = (struct database){.layout = layout, .backend = &sqlite_backend};
+    *db = (struct database){.layout = layout,
+                            .backend = location->postgres ? &postgres_backend : &sqlite_backend};
     db->backend->open(db, location, use);
     return !db->failed;
 }
@@ -89,6 +90,8 @@ int64_t database_number(struct database *db, const char *sql, ...) {
     va_start(arguments, sql);
     struct statement *statement = prepare(db, sql, arguments);
     va_end(arguments);
+    if (statement)
+        statement->is_short = true;
     int64_t number = statement_step(statement) ? statement_int(statement, 0) : NONE;
     statement_free(statement);
     return number;
@@ -118,6 +121,11 @@ void statement_bind(struct statement *statement, const struct value *values, siz
         statement->db->backend->bind(statement, values, count);
 }
 
+void statement_expect_many(struct statement *statement) {
+    if (statement)
+        statement->is_long = true;
+}
+
 bool statement_step(struct statement *statement) {
     return is_usable(statement) && statement->db->backend->step(statement);
 }
@@ -129,23 +137,24 @@ int64_t statement_change(struct statement *statement, const struct value *values
     return is_usable(statement) ? statement->db->backend->changes(statement) : 0;
 }
 
-static struct value column_as(struct statement *statement, int column, int type) {
-    return is_usable(statement) ? statement->db->backend->column(statement, column, type)
-                                : SQL_NULL;
+struct value statement_value(struct statement *statement, int column, int type) {
+    struct value value =
+        is_usable(statement) ? statement->db->backend->column(statement, column, type) : SQL_NULL;
+    return type == VALUE_TEXT && value.type == VALUE_BLOB ? SQL_TEXT(value.bytes) : value;
 }
 
 int64_t statement_int(struct statement *statement, int column) {
-    struct value value = column_as(statement, column, VALUE_INTEGER);
+    struct value value = statement_value(statement, column, VALUE_INTEGER);
     return value.type == VALUE_NULL ? NONE : value.integer;
 }
 
 double statement_real(struct statement *statement, int column) {
-    struct value value = column_as(statement, column, VALUE_REAL);
+    struct value value = statement_value(statement, column, VALUE_REAL);
     return value.type == VALUE_NULL ? NAN : value.real;
 }
 
 struct span statement_bytes(struct statement *statement, int column) {
-    return column_as(statement, column, VALUE_BLOB).bytes;
+    return statement_value(statement, column, VALUE_BLOB).bytes;
 }
 
 void statement_free(struct statement *statement) {

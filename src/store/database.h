@@ -21,6 +21,8 @@ struct layout {
     int64_t latest;
     bool durable;    /* a commit is on disk before it returns */
     bool is_private; /* what is deleted is overwritten */
+
+    const char *shared_start; /* if set, PostgreSQL runs this in place of the first migration */
 };
 
 /* Borrows its text. */
@@ -83,6 +85,9 @@ int64_t database_change(struct database *db, const char *sql, const struct value
 
 /* Drops any rows that are left, and sets the parameters from ?1 on. */
 void statement_bind(struct statement *statement, const struct value *values, size_t count);
+/* Before its first step: even inside a write transaction, its rows are not all held at once. Free
+ * it before the commit. */
+void statement_expect_many(struct statement *statement);
 /* True while there is a row. Other statements may run between two rows. */
 bool statement_step(struct statement *statement);
 /* Binds, runs to the end, and returns how many rows changed. */
@@ -91,6 +96,8 @@ int64_t statement_change(struct statement *statement, const struct value *values
 int64_t statement_int(struct statement *statement, int column);
 double statement_real(struct statement *statement, int column);
 struct span statement_bytes(struct statement *statement, int column);
+/* As a parameter of that type, or SQL_NULL. */
+struct value statement_value(struct statement *statement, int column, int type);
 void statement_free(struct statement *statement);
 
 /* Forgets an earlier failure, unless that was damage. */

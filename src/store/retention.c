@@ -2,7 +2,10 @@
 
 #include <inttypes.h>
 
+#include "base/clock.h"
+#include "store/days.h"
 #include "store/notes.h"
+#include "store/postgres.h"
 #include "store/rollups.h"
 #include "store/sqlite.h"
 
@@ -11,6 +14,7 @@ enum { TRACES_PER_STEP = 50000, ROLLUPS_PER_STEP = 2000, PAGES_PER_STEP = 1024 }
 enum { TYPICAL_TRACE_BYTES = 256, TYPICAL_ROLLUP_BYTES = 2048 };
 /* Minutes only serve the edges of a report, and take far more room than hours. */
 #define MINUTES_KEPT_US (14 * US_PER_DAY)
+#define WORK_AT_MOST_NS (200 * NS_PER_MS)
 #define SPARE_BYTES_KEPT ((int64_t)(16 * MIB))
 
 struct period retention_removed(struct database *db, enum grain grain) {
@@ -24,26 +28,36 @@ static int64_t oldest_us(struct database *db, enum grain grain) {
     return grain == GRAIN_TRACE ? traces_oldest_us(db) : rollups_oldest_us(db, grain);
 }
 
+void retention_note_removed(struct database *db, enum grain grain, struct period gone) {
+    struct period known = retention_removed(db, grain);
+    database_run(db,
+                 "UPDATE grains SET removed_from_us = %" PRId64 ", removed_to_us = %" PRId64
+                 " WHERE grain = %d",
+                 known.to_us ? MIN(known.from_us, gone.from_us) : gone.from_us,
+                 MAX(known.to_us, gone.to_us), grain);
+}
+
 static bool remove_oldest(struct database *db, enum grain grain, int64_t before_us, int64_t most) {
     database_begin(db);
-    struct period gone = grain == GRAIN_TRACE ? traces_remove_oldest(db, before_us, most)
-                                              : rollups_remove_oldest(db, grain, before_us, most);
-    database_run(db,
-                 "UPDATE grains SET removed_from_us = min(ifnull(removed_from_us, %" PRId64
-                 "), %" PRId64 "), removed_to_us = max(ifnull(removed_to_us, 0), %" PRId64
-                 ") WHERE grain = %d",
-                 gone.from_us, gone.from_us, gone.to_us, grain);
+    int64_t from_us = oldest_us(db, grain); /* again, as another node may have been first */
+    if (from_us != NONE && from_us < before_us)
+        retention_note_removed(db, grain,
+                               grain == GRAIN_TRACE
+                                   ? traces_remove_oldest(db, before_us, most)
+                                   : rollups_remove_oldest(db, grain, before_us, most));
     return database_commit(db);
 }
 
 /* What starts before this time has expired. */
-static int64_t expiry_us(const struct retention *retention, enum grain grain, int64_t now_us) {
+static int64_t expiry_us(const struct database *db, const struct retention *retention,
+                         enum grain grain, int64_t now_us) {
     int64_t kept_ms = grain == GRAIN_TRACE ? retention->traces_ms : retention->rollups_ms;
     int64_t kept_us = kept_ms == NONE ? END_OF_TIME_US : kept_ms * 1000;
     if (grain == GRAIN_MINUTE)
         kept_us = MIN(kept_us, MINUTES_KEPT_US);
     /* Dropping a day's table is much cheaper than deleting its rows. */
-    int64_t unit_us = grain == GRAIN_TRACE && kept_us >= US_PER_DAY ? US_PER_DAY : grain_us(grain);
+    bool has_days = grain == GRAIN_TRACE || database_is_shared(db);
+    int64_t unit_us = has_days && kept_us >= US_PER_DAY ? US_PER_DAY : grain_us(grain);
     return MAX(now_us - kept_us, 0) / unit_us * unit_us;
 }
 
@@ -80,7 +94,16 @@ static bool shrink(struct database *db, int64_t pages) {
     return database_number(db, "PRAGMA page_count") < pages && !db->failed;
 }
 
+/* Deleting rows would not make a partition smaller, so whole days go, but never the newest. */
+static bool fit_partitions(struct database *db, int64_t max_bytes) {
+    int64_t day = days_oldest(db, GRAIN_TRACE);
+    return days_exceed(db, max_bytes) &&
+           remove_oldest(db, GRAIN_TRACE, (day + 1) * US_PER_DAY, TRACES_PER_STEP);
+}
+
 static bool fit_size(struct database *db, int64_t max_bytes) {
+    if (database_is_shared(db))
+        return fit_partitions(db, max_bytes);
     int64_t page_bytes = database_number(db, "PRAGMA page_size");
     int64_t pages = database_number(db, "PRAGMA page_count");
     int64_t spare = database_number(db, "PRAGMA freelist_count") * page_bytes;
@@ -98,11 +121,18 @@ static bool fit_size(struct database *db, int64_t max_bytes) {
 bool retention_step(struct database *db, const struct retention *retention, int64_t now_us) {
     database_recover(db);
     for (enum grain grain = 0; grain < GRAIN_COUNT; grain++) {
-        int64_t from_us = oldest_us(db, grain), before_us = expiry_us(retention, grain, now_us);
+        int64_t from_us = oldest_us(db, grain), before_us = expiry_us(db, retention, grain, now_us);
         if (from_us != NONE && from_us < before_us)
             return remove_oldest(db, grain, before_us,
                                  grain == GRAIN_TRACE ? TRACES_PER_STEP : ROLLUPS_PER_STEP);
     }
     return notes_tidy(db, retention, now_us) ||
            fit_size(db, retention->max_bytes == NONE ? INT64_MAX : retention->max_bytes);
+}
+
+bool retention_work(struct database *db, const struct retention *retention) {
+    for (int64_t start = clock_now(); retention_step(db, retention, clock_unix_us());)
+        if (clock_now() - start > WORK_AT_MOST_NS)
+            return true;
+    return false;
 }

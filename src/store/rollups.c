@@ -1,36 +1,39 @@
 #include "store/rollups.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
+#include "store/bulk.h"
+#include "store/days.h"
+#include "store/postgres.h"
 #include "trace/request_id.h"
 
-enum { ROLLED_FIELDS = 4 };
+enum { ROLLED_FIELDS = 4, LABELS_PER_QUERY = 64 };
 #define LABELS_BYTES_MAX (16 * KIB)
 #define TALLY_BYTES_MAX MIB
 #define ROW_BYTES "2 * length(labels) + length(tally)" /* the index holds the labels again */
 
-/* What some traces of one minute add. */
+/* What is added to one minute: under its own labels, and under GROUP_OTHER by status. */
 struct additions {
-    struct groups named;
-    struct tally others[CALL_STATUS_COUNT];
+    struct groups named, others;
 };
 
-/* One call of rollups_add. */
 struct writing {
     struct database *db;
     const struct field *fields[ROLLED_FIELDS];
-    struct statement *find, *insert, *update;
     struct buf labels, encoded;
     int64_t grown[GRAIN_COUNT]; /* bytes */
 };
 
-/* A row of the table. */
+/* The rows of one minute or hour that have names, or else those that have not. */
 struct place {
     enum grain grain;
     int64_t start_us;
     bool overflow;
-    struct span labels;
+    struct table_name table;
 };
+#define PLACE_VALUES(place)                                                                        \
+    SQL_INT((place)->grain), SQL_INT((place)->start_us), SQL_INT((place)->overflow)
 
 static struct span labels_of(struct writing *w, const struct trace *trace) {
     buf_clear(&w->labels);
@@ -40,49 +43,74 @@ static struct span labels_of(struct writing *w, const struct trace *trace) {
     return buf_span(&w->labels);
 }
 
-static void tally_item(struct writing *w, struct additions *added, const struct batch_item *item) {
-    struct record record;
-    INVARIANT(record_decode(&record, item->id, item->record));
-    INVARIANT(record.trace.status < CALL_STATUS_COUNT);
-    struct group *group = groups_get(&added->named, labels_of(w, &record.trace));
-    struct tally *tally = group ? &group->tally : &added->others[record.trace.status];
-    INVARIANT(tally_add_record(tally, &record));
-}
-
-#define PLACE_VALUES(place)                                                                        \
-    SQL_INT((place)->grain), SQL_INT((place)->start_us), SQL_INT((place)->overflow),               \
-        SQL_BLOB((place)->labels)
-
-static void put_row(struct writing *w, struct statement *statement, const struct place *place,
-                    const struct tally *tally) {
-    buf_clear(&w->encoded);
-    tally_encode(tally, &w->encoded);
-    if (w->encoded.failed)
+/* NULL after a failure. */
+static struct tally *tally_under(struct writing *w, struct groups *groups, struct span labels) {
+    struct group *group = groups_get(groups, labels);
+    if (!group)
         database_fail(w->db, DATABASE_NO_MEMORY);
-    statement_change(statement, SQL_VALUES(PLACE_VALUES(place), SQL_BLOB(buf_span(&w->encoded))));
-    w->grown[place->grain] += (int64_t)w->encoded.len;
+    return group ? &group->tally : NULL;
 }
 
-static void insert_row(struct writing *w, const struct place *place, const struct tally *tally) {
-    put_row(w, w->insert, place, tally);
-    w->grown[place->grain] += 2 * (int64_t)place->labels.len;
+static struct tally *other_tally(struct writing *w, struct groups *others,
+                                 enum call_status status) {
+    INVARIANT(status < CALL_STATUS_COUNT);
+    struct trace other = {.workflow = SPAN(GROUP_OTHER), .status = status};
+    other.model = other.tier = other.workflow;
+    return tally_under(w, others, labels_of(w, &other));
 }
 
-/* False if there is no such row yet. */
-static bool add_to_row(struct writing *w, const struct place *place, const struct tally *tally) {
-    statement_bind(w->find, SQL_VALUES(PLACE_VALUES(place)));
-    if (!statement_step(w->find))
-        return false;
-    struct tally sum = {0};
-    struct span stored = statement_bytes(w->find, 0);
-    if (!tally_merge_encoded(&sum, stored))
-        database_fail(w->db, DATABASE_BAD_ROW);
-    w->grown[place->grain] -= (int64_t)stored.len;
-    statement_bind(w->find, NULL, 0);
-    tally_merge(&sum, tally);
-    put_row(w, w->update, place, &sum);
-    tally_free(&sum);
-    return true;
+/* NULL after a failure. */
+static struct tally *tally_for(struct writing *w, struct additions *added,
+                               const struct trace *labels) {
+    struct group *group = groups_get(&added->named, labels_of(w, labels));
+    return group ? &group->tally : other_tally(w, &added->others, labels->status);
+}
+
+static void merge_into(struct tally *into, const struct tally *from) {
+    if (into)
+        tally_merge(into, from);
+}
+
+static void load_some(struct writing *w, const struct place *place, struct group *const *wanted,
+                      size_t count, struct groups *sums) {
+    struct value values[3 + LABELS_PER_QUERY] = {PLACE_VALUES(place)};
+    char marks[LABELS_PER_QUERY * sizeof ",?"], *end = marks;
+    for (size_t i = 0; i < count; i++) {
+        values[3 + i] = SQL_BLOB(wanted[i]->key);
+        end = stpcpy(end, i ? ",?" : "?");
+    }
+    struct statement *rows = database_prepare(w->db,
+                                              "SELECT labels, tally FROM %s WHERE grain = ? AND"
+                                              " start_us = ? AND overflow = ? AND labels IN (%s)",
+                                              place->table.text, marks);
+    for (statement_bind(rows, values, 3 + count); statement_step(rows);) {
+        struct span labels = statement_bytes(rows, 0), stored = statement_bytes(rows, 1);
+        struct tally *sum = tally_under(w, sums, labels);
+        if (sum && !tally_merge_encoded(sum, stored))
+            database_fail(w->db, DATABASE_BAD_ROW);
+        w->grown[place->grain] -= (int64_t)(2 * labels.len + stored.len);
+    }
+    statement_free(rows);
+}
+
+static void save(struct writing *w, const struct place *place, const struct groups *sums) {
+    char insert[64];
+    snprintf(insert, sizeof insert, "INSERT INTO %s", place->table.text);
+    struct bulk bulk;
+    bulk_start(
+        &bulk, w->db, insert,
+        "ON CONFLICT (grain, start_us, overflow, labels) DO UPDATE SET tally = excluded.tally");
+    for (size_t i = 0; i < sums->count; i++) {
+        struct span labels = sums->all[i]->key;
+        buf_clear(&w->encoded);
+        tally_encode(&sums->all[i]->tally, &w->encoded);
+        if (w->encoded.failed)
+            database_fail(w->db, DATABASE_NO_MEMORY);
+        bulk_add(&bulk, SQL_VALUES(PLACE_VALUES(place), SQL_BLOB(labels),
+                                   SQL_BLOB(buf_span(&w->encoded))));
+        w->grown[place->grain] += (int64_t)(2 * labels.len + w->encoded.len);
+    }
+    bulk_flush(&bulk);
 }
 
 static enum call_status status_in(struct span labels) {
@@ -91,70 +119,65 @@ static enum call_status status_in(struct span labels) {
     return record.trace.status;
 }
 
-static void write_others(struct writing *w, struct place place, const struct tally *others) {
-    struct trace other = {.workflow = SPAN(GROUP_OTHER)};
-    other.model = other.tier = other.workflow;
-    place.overflow = true;
-    for (other.status = 0; other.status < CALL_STATUS_COUNT; other.status++) {
-        if (others[other.status].sums[SUM_CALLS] == 0)
-            continue;
-        place.labels = labels_of(w, &other);
-        if (!add_to_row(w, &place, &others[other.status]))
-            insert_row(w, &place, &others[other.status]);
-    }
+static size_t room_in(struct database *db, const struct place *place) {
+    int64_t rows = database_number(
+        db, "SELECT count(*) FROM %s WHERE grain = %d AND start_us = %" PRId64 " AND overflow = 0",
+        place->table.text, place->grain, place->start_us);
+    return (size_t)MAX(ROLLUP_KEYS_MAX - rows, 0);
 }
 
-static int64_t count_rows(struct database *db, const struct place *place) {
-    return database_number(db,
-                           "SELECT count(*) FROM rollups WHERE grain = %d AND start_us = %" PRId64
-                           " AND NOT overflow",
-                           place->grain, place->start_us);
+/* Takes a few statements however many rows there are. What finds no room goes to `others`. */
+static void write_place(struct writing *w, const struct place *place, const struct groups *added,
+                        struct groups *others) {
+    struct groups sums = groups_with_limit(ROLLUP_KEYS_MAX);
+    for (size_t done = 0; done < added->count; done += LABELS_PER_QUERY)
+        load_some(w, place, added->all + done, MIN(added->count - done, LABELS_PER_QUERY), &sums);
+    if (!place->overflow && sums.count < added->count)
+        sums.limit = MIN(sums.count + room_in(w->db, place), ROLLUP_KEYS_MAX);
+    for (size_t i = 0; i < added->count; i++) {
+        const struct group *group = added->all[i];
+        struct group *sum = sums.limit ? groups_get(&sums, group->key) : NULL;
+        if (!sum && sums.count < sums.limit)
+            database_fail(w->db, DATABASE_NO_MEMORY);
+        else
+            merge_into(sum ? &sum->tally : other_tally(w, others, status_in(group->key)),
+                       &group->tally);
+    }
+    save(w, place, &sums);
+    groups_free(&sums);
 }
 
 static void write_grain(struct writing *w, enum grain grain, int64_t time_us,
                         const struct additions *added) {
-    struct place place = {.grain = grain, .start_us = time_us - time_us % grain_us(grain)};
-    struct tally others[CALL_STATUS_COUNT] = {0};
-    int64_t rows = NONE;
-    for (size_t i = 0; i < added->named.count && !w->db->failed; i++) {
-        const struct group *group = added->named.all[i];
-        place.labels = group->key;
-        if (add_to_row(w, &place, &group->tally))
-            continue;
-        rows = rows == NONE ? count_rows(w->db, &place) : rows + 1;
-        if (rows < ROLLUP_KEYS_MAX)
-            insert_row(w, &place, &group->tally);
-        else
-            tally_merge(&others[status_in(group->key)], &group->tally);
-    }
-    for (size_t status = 0; status < CALL_STATUS_COUNT; status++)
-        tally_merge(&others[status], &added->others[status]);
-    write_others(w, place, others);
-    for (size_t status = 0; status < CALL_STATUS_COUNT; status++)
-        tally_free(&others[status]);
+    struct place place = {grain, time_us - time_us % grain_us(grain), false,
+                          days_ensure(w->db, grain, time_us / US_PER_DAY)};
+    struct groups others = groups_with_limit(CALL_STATUS_COUNT);
+    for (size_t i = 0; i < added->others.count; i++)
+        merge_into(tally_under(w, &others, added->others.all[i]->key),
+                   &added->others.all[i]->tally);
+    write_place(w, &place, &added->named, &others);
+    place.overflow = true;
+    write_place(w, &place, &others, &others);
+    groups_free(&others);
 }
 
-static void add_minute(struct writing *w, const struct batch_item *items, size_t count) {
-    struct additions added = {.named = groups_with_limit(ROLLUP_KEYS_MAX)};
-    for (size_t i = 0; i < count && !w->db->failed; i++)
-        tally_item(w, &added, &items[i]);
+static struct additions no_additions(void) {
+    return (struct additions){groups_with_limit(ROLLUP_KEYS_MAX),
+                              groups_with_limit(CALL_STATUS_COUNT)};
+}
+
+/* Frees the additions. */
+static void write_minute(struct writing *w, int64_t time_us, struct additions *added) {
     for (enum grain grain = GRAIN_MINUTE; grain < GRAIN_COUNT && !w->db->failed; grain++)
-        write_grain(w, grain, request_id_unix_us(items[0].id), &added);
-    groups_free(&added.named);
-    for (size_t status = 0; status < CALL_STATUS_COUNT; status++)
-        tally_free(&added.others[status]);
+        write_grain(w, grain, time_us, added);
+    groups_free(&added->named);
+    groups_free(&added->others);
 }
 
 static struct writing start_writing(struct database *db) {
-    static const char place[] = "grain = ?1 AND start_us = ?2 AND overflow = ?3 AND labels = ?4";
-    struct writing w = {
-        .db = db,
-        .find = database_prepare(db, "SELECT tally FROM rollups WHERE %s", place),
-        .insert = database_prepare(db, "INSERT INTO rollups VALUES (?1, ?2, ?3, ?4, ?5)"),
-        .update = database_prepare(db, "UPDATE rollups SET tally = ?5 WHERE %s", place),
-        .labels = buf_with_limit(LABELS_BYTES_MAX),
-        .encoded = buf_with_limit(TALLY_BYTES_MAX),
-    };
+    struct writing w = {.db = db,
+                        .labels = buf_with_limit(LABELS_BYTES_MAX),
+                        .encoded = buf_with_limit(TALLY_BYTES_MAX)};
     size_t count = 0;
     for (size_t i = 0; i < trace_field_count && count < ROLLED_FIELDS; i++) {
         if (trace_fields[i].use == FIELD_ROLLED)
@@ -163,22 +186,38 @@ static struct writing start_writing(struct database *db) {
     return w;
 }
 
+static void finish_writing(struct writing *w) {
+    for (enum grain grain = GRAIN_MINUTE; grain < GRAIN_COUNT; grain++)
+        if (w->grown[grain] && !database_is_shared(w->db))
+            database_run(w->db, "UPDATE grains SET bytes = bytes + %" PRId64 " WHERE grain = %d",
+                         w->grown[grain], grain);
+    buf_free(&w->labels);
+    buf_free(&w->encoded);
+}
+
 void rollups_add(struct database *db, const struct batch_item *items, size_t count) {
     struct writing w = start_writing(db);
-    while (count && !db->failed) {
-        size_t same = traces_in_same(US_PER_MINUTE, items, count);
-        add_minute(&w, items, same);
-        items += same;
-        count -= same;
+    for (size_t same; count && !db->failed; items += same, count -= same) {
+        struct additions added = no_additions();
+        same = traces_in_same(US_PER_MINUTE, items, count);
+        for (size_t i = 0; i < same; i++) {
+            struct record record;
+            INVARIANT(record_decode(&record, items[i].id, items[i].record));
+            struct tally *tally = tally_for(&w, &added, &record.trace);
+            INVARIANT(!tally || tally_add_record(tally, &record));
+        }
+        write_minute(&w, request_id_unix_us(items[0].id), &added);
     }
-    for (enum grain grain = GRAIN_MINUTE; grain < GRAIN_COUNT; grain++)
-        database_run(db, "UPDATE grains SET bytes = bytes + %" PRId64 " WHERE grain = %d",
-                     w.grown[grain], grain);
-    statement_free(w.find);
-    statement_free(w.insert);
-    statement_free(w.update);
-    buf_free(&w.labels);
-    buf_free(&w.encoded);
+    finish_writing(&w);
+}
+
+void rollups_merge(struct database *db, int64_t time_us, const struct trace *labels,
+                   const struct tally *tally) {
+    struct writing w = start_writing(db);
+    struct additions added = no_additions();
+    merge_into(tally_for(&w, &added, labels), tally);
+    write_minute(&w, time_us, &added);
+    finish_writing(&w);
 }
 
 #define IN_PERIOD "grain = %d AND start_us >= %" PRId64 " AND start_us < %" PRId64
@@ -189,6 +228,7 @@ void rollups_scan(struct database *db, enum grain grain, struct period period,
         db, "SELECT start_us, overflow, labels, tally FROM rollups WHERE " IN_PERIOD, grain,
         period.from_us, period.to_us);
     struct record labels;
+    statement_expect_many(rows);
     while (statement_step(rows)) {
         struct rollup rollup = {statement_int(rows, 0), statement_int(rows, 1) != 0, &labels.trace,
                                 statement_bytes(rows, 3)};
@@ -203,21 +243,45 @@ void rollups_scan(struct database *db, enum grain grain, struct period period,
 int64_t rollups_first_overflow_us(struct database *db, enum grain grain, struct period period) {
     return database_number(db,
                            "SELECT start_us FROM rollups WHERE " IN_PERIOD
-                           " AND overflow ORDER BY start_us LIMIT 1",
+                           " AND overflow = 1 ORDER BY start_us LIMIT 1",
                            grain, period.from_us, period.to_us);
 }
 
 int64_t rollups_oldest_us(struct database *db, enum grain grain) {
-    return database_number(db, "SELECT min(start_us) FROM rollups WHERE grain = %d", grain);
+    if (!database_is_shared(db))
+        return database_number(db, "SELECT min(start_us) FROM rollups WHERE grain = %d", grain);
+    int64_t from_us = days_oldest(db, grain) * US_PER_DAY, to_us = from_us + US_PER_DAY;
+    if (from_us < 0)
+        return NONE;
+    int64_t start_us = database_number(db, "SELECT min(start_us) FROM rollups WHERE " IN_PERIOD,
+                                       grain, from_us, to_us);
+    /* An empty partition stays until all of its day has expired. */
+    return start_us == NONE ? to_us - grain_us(grain) : start_us;
 }
 
 int64_t rollups_bytes(struct database *db, enum grain grain) {
     return database_number(db, "SELECT bytes FROM grains WHERE grain = %d", grain);
 }
 
+static struct period remove_from_partition(struct database *db, enum grain grain,
+                                           struct period gone) {
+    int64_t day = gone.from_us / US_PER_DAY;
+    struct table_name table = days_table(db, grain, day);
+    int64_t last_us = database_number(db, "SELECT max(start_us) FROM %s WHERE " IN_PERIOD,
+                                      table.text, grain, gone.from_us, gone.to_us);
+    if (gone.to_us >= (day + 1) * US_PER_DAY)
+        days_drop(db, grain, day);
+    else
+        database_run(db, "DELETE FROM %s WHERE " IN_PERIOD, table.text, grain, gone.from_us,
+                     gone.to_us);
+    return (struct period){gone.from_us, MAX(last_us, gone.from_us) + grain_us(grain)};
+}
+
 struct period rollups_remove_oldest(struct database *db, enum grain grain, int64_t before_us,
                                     int64_t most) {
     struct period gone = {.from_us = rollups_oldest_us(db, grain)};
+    if (database_is_shared(db))
+        return remove_from_partition(db, grain, (struct period){gone.from_us, before_us});
     gone.to_us =
         grain_us(grain) +
         database_number(db,

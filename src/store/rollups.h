@@ -10,6 +10,10 @@ enum { ROLLUP_KEYS_MAX = 500 };
 
 /* Items are in order of id. */
 void rollups_add(struct database *db, const struct batch_item *items, size_t count);
+/* Adds a tally to the minute and the hour of that time, under the FIELD_ROLLED fields of `labels`.
+ */
+void rollups_merge(struct database *db, int64_t time_us, const struct trace *labels,
+                   const struct tally *tally);
 
 struct rollup {
     int64_t start_us;
@@ -28,9 +32,9 @@ int64_t rollups_first_overflow_us(struct database *db, enum grain grain, struct 
 
 /* The start of the oldest one that is kept, or NONE. */
 int64_t rollups_oldest_us(struct database *db, enum grain grain);
-/* What those of one grain hold, without the database's own overhead. */
+/* What those of one grain hold, without the database's own overhead. SQLite only. */
 int64_t rollups_bytes(struct database *db, enum grain grain);
 /* Removes about `most` of the oldest that start before `before_us`, in whole minutes or hours.
- * Returns the period that they were in. */
+ * In PostgreSQL it is those of the oldest day. Returns the period that they were in. */
 struct period rollups_remove_oldest(struct database *db, enum grain grain, int64_t before_us,
                                     int64_t most);

@@ -10,8 +10,32 @@ static const char *const migrations[] = {
     "CREATE TABLE grains (grain INTEGER PRIMARY KEY, removed_from_us INTEGER,"
     "  removed_to_us INTEGER, bytes INTEGER NOT NULL DEFAULT 0);"
     "INSERT INTO grains (grain) VALUES (0), (1), (2);",
+    /* Tells this file's rollups from others', once they are copied to PostgreSQL. */
+    "CREATE TABLE origin (id INTEGER NOT NULL); INSERT INTO origin VALUES (abs(random() / 2));",
 };
+
+static const char shared_start[] =
+    /* The partitions of the next two. An id need not be unique: no call is lost to a clash. */
+    "CREATE TABLE days (day INTEGER, grain INTEGER, name TEXT NOT NULL, PRIMARY KEY (grain, day));"
+    "CREATE TABLE traces (id INTEGER NOT NULL, record BLOB NOT NULL) PARTITION BY RANGE (id);"
+    "CREATE INDEX traces_by_id ON traces (id);"
+    "CREATE TABLE rollups (grain INTEGER NOT NULL, start_us INTEGER NOT NULL,"
+    "  overflow INTEGER NOT NULL, labels BLOB NOT NULL, tally BLOB NOT NULL,"
+    "  UNIQUE (grain, start_us, overflow, labels)) PARTITION BY RANGE (grain, start_us);"
+    "CREATE TABLE grains (grain INTEGER PRIMARY KEY, removed_from_us INTEGER,"
+    "  removed_to_us INTEGER, bytes INTEGER NOT NULL DEFAULT 0);"
+    "INSERT INTO grains (grain) VALUES (0), (1), (2);"
+    /* For each start of a gateway, the last of its parcels that was applied. */
+    "CREATE TABLE senders (id INTEGER PRIMARY KEY, applied INTEGER NOT NULL,"
+    "  seen timestamptz NOT NULL) WITH (fillfactor = 50);"
+    /* Who makes request ids in each series. */
+    "CREATE TABLE series (number INTEGER PRIMARY KEY, sender INTEGER NOT NULL DEFAULT 0,"
+    "  seen timestamptz NOT NULL DEFAULT '-infinity');"
+    "INSERT INTO series (number) SELECT generate_series(0, 255);"
+    "CREATE TABLE secret (only_row INTEGER PRIMARY KEY, bytes BLOB NOT NULL);";
+
 const struct layout traces_layout = {.file = DATABASE_FILE,
                                      .application_id = 0x70616365 /* "pace" */,
                                      .migrations = migrations,
-                                     .latest = COUNT(migrations)};
+                                     .latest = COUNT(migrations),
+                                     .shared_start = shared_start};

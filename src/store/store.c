@@ -8,19 +8,21 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "store/condition.h"
 #include "store/directory.h"
 #include "store/retention.h"
 #include "store/rollups.h"
+#include "store/shipper.h"
 
 #define COMMIT_EVERY_NS (500 * NS_PER_MS)
 #define TIDY_EVERY_NS (5 * NS_PER_S)
-#define TIDY_AT_MOST_NS (200 * NS_PER_MS)
 #define LAST_TRIES_NS (3 * NS_PER_S)
 
 struct store {
     int lock_fd;
     pthread_t writer;
     struct batch batch;
+    struct shipper *shipper; /* with PostgreSQL, in place of `db` */
     _Atomic int64_t written, dropped;
     atomic_bool failing;
 
@@ -57,12 +59,7 @@ bool store_add_note(struct store *store, size_t lane, enum note_kind kind, struc
     return took(store, batch_add_note(&store->batch, lane, (char)kind, note));
 }
 
-/* False if there was nothing to write, or it has to be tried again. */
-static bool commit_batch(struct store *store) {
-    struct batch *batch = &store->batch;
-    batch_take(batch);
-    if (batch->count == 0)
-        return false;
+static bool write_batch(struct store *store, const struct batch *batch, struct error *error) {
     database_begin(&store->db);
     const struct batch_item *traces = batch->items + batch->note_count;
     size_t count = batch->count - batch->note_count;
@@ -70,14 +67,29 @@ static bool commit_batch(struct store *store) {
     rollups_add(&store->db, traces, count);
     notes_apply(&store->db, batch->items, batch->note_count);
     if (!database_commit(&store->db)) {
-        store->failing = true;
-        if (log_is_due(&store->failure_logged_at))
-            log_line(LOG_ERROR, "cannot store traces, so they wait in memory while they fit: %s",
-                     store->db.error.message);
+        *error = store->db.error;
         return false;
     }
     store->dropped += (int64_t)(count - inserted);
     store->written += (int64_t)inserted;
+    return true;
+}
+
+/* False if there was nothing to write, or it has to be tried again. */
+static bool commit_batch(struct store *store, const struct retention *retention) {
+    struct batch *batch = &store->batch;
+    struct error error;
+    batch_take(batch);
+    if (batch->count == 0)
+        return false;
+    if (!(store->shipper ? shipper_add(store->shipper, batch, retention->max_bytes, &error)
+                         : write_batch(store, batch, &error))) {
+        store->failing = true;
+        if (log_is_due(&store->failure_logged_at))
+            log_line(LOG_ERROR, "cannot store traces, so they wait in memory while they fit: %s",
+                     error.message);
+        return false;
+    }
     if (atomic_exchange(&store->failing, false))
         log_line(LOG_INFO, "traces are being stored again");
     batch_release(batch);
@@ -95,24 +107,17 @@ static void log_drops(struct store *store, bool last_chance) {
 }
 
 static void tidy(struct store *store, const struct retention *retention) {
-    int64_t start = clock_now();
-    store->tidy_at = start + TIDY_EVERY_NS;
-    while (retention_step(&store->db, retention, clock_unix_us())) {
-        if (clock_now() - start > TIDY_AT_MOST_NS) {
-            store->tidy_at = start;
-            return;
-        }
-    }
+    if (store->shipper)
+        return;
+    store->tidy_at = retention_work(&store->db, retention) ? 0 : clock_now() + TIDY_EVERY_NS;
     if (store->db.failed && log_is_due(&store->failure_logged_at))
         log_line(LOG_ERROR, "cannot remove old data: %s", store->db.error.message);
 }
 
 /* False once the store is closing. */
 static bool await_turn(struct store *store, int64_t until, struct retention *retention) {
-    struct timespec deadline = {until / NS_PER_S, until % NS_PER_S};
     pthread_mutex_lock(&store->lock);
-    while (!store->hurry && !store->closing &&
-           pthread_cond_timedwait(&store->woken, &store->lock, &deadline) == 0) {
+    while (!store->hurry && !store->closing && condition_wait(&store->woken, &store->lock, until)) {
     }
     store->hurry = false;
     if (memcmp(retention, &store->retention, sizeof *retention) != 0)
@@ -123,10 +128,10 @@ static bool await_turn(struct store *store, int64_t until, struct retention *ret
     return !closing;
 }
 
-static void write_the_rest(struct store *store) {
+static void write_the_rest(struct store *store, const struct retention *retention) {
     int64_t give_up_at = clock_now() + LAST_TRIES_NS;
     while (batch_backlog(&store->batch)) {
-        if (commit_batch(store))
+        if (commit_batch(store, retention))
             continue;
         if (store->db.damaged || clock_now() > give_up_at)
             break;
@@ -141,17 +146,18 @@ static void *run_writer(void *argument) {
     struct retention retention = {0};
     for (int64_t next = 0; await_turn(store, next, &retention);) {
         next = clock_now() + COMMIT_EVERY_NS;
-        if (commit_batch(store) || clock_now() >= store->tidy_at)
+        if (commit_batch(store, &retention) || clock_now() >= store->tidy_at)
             tidy(store, &retention);
         log_drops(store, false);
     }
-    write_the_rest(store);
+    write_the_rest(store, &retention);
     if (!store->failing)
         tidy(store, &retention);
     return NULL;
 }
 
 static void store_free(struct store *store) {
+    shipper_free(store->shipper);
     database_close(&store->db);
     batch_free(&store->batch);
     if (store->lock_fd >= 0)
@@ -166,7 +172,10 @@ static bool start(struct store *store, const struct location *location, size_t l
     store->lock_fd = directory_claim(location->data_dir, error);
     if (store->lock_fd < 0)
         return false;
-    if (!database_open(&store->db, location, &traces_layout, DATABASE_WRITE)) {
+    if (location->postgres) {
+        if (!(store->shipper = shipper_start(location, &store->retention, error)))
+            return false;
+    } else if (!database_open(&store->db, location, &traces_layout, DATABASE_WRITE)) {
         *error = store->db.error;
         return false;
     }
@@ -189,11 +198,7 @@ struct store *store_open(const struct location *location, const struct retention
     }
     store->retention = *retention;
     pthread_mutex_init(&store->lock, NULL);
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&store->woken, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    condition_init(&store->woken);
     if (start(store, location, lanes, error))
         return store;
     store_free(store);
@@ -204,15 +209,28 @@ void store_set_retention(struct store *store, const struct retention *retention)
     pthread_mutex_lock(&store->lock);
     store->retention = *retention;
     pthread_mutex_unlock(&store->lock);
+    if (store->shipper)
+        shipper_set_retention(store->shipper, retention);
+}
+
+void store_share_secret(struct store *store, const struct digest *_Atomic *agreed) {
+    if (store->shipper)
+        shipper_share_secret(store->shipper, agreed);
 }
 
 struct store_counts store_counts(struct store *store) {
-    return (struct store_counts){store->written, store->dropped, store->failing};
+    struct store_counts counts = {
+        .written = store->written, .dropped = store->dropped, .failing = store->failing};
+    if (store->shipper)
+        shipper_add_counts(store->shipper, &counts);
+    return counts;
 }
 
 struct store_counts store_close(struct store *store) {
     wake_writer(store, &store->closing);
     pthread_join(store->writer, NULL);
+    if (store->shipper)
+        shipper_stop(store->shipper);
     struct store_counts counts = store_counts(store);
     store_free(store);
     return counts;

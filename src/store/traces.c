@@ -1,23 +1,13 @@
 #include "store/traces.h"
 
 #include <inttypes.h>
-#include <time.h>
+#include <stdio.h>
 
+#include "store/days.h"
+#include "store/postgres.h"
 #include "trace/request_id.h"
 
 enum { ROWS_PER_INSERT = 64 };
-
-struct table_name {
-    char text[24];
-};
-
-static struct table_name table_of(int64_t day) {
-    struct table_name name = {""};
-    struct tm parts = {0};
-    gmtime_r(&(time_t){(time_t)((uint64_t)day * 86400)}, &parts);
-    strftime(name.text, sizeof name.text, "traces_%Y%m%d", &parts);
-    return name;
-}
 
 static int64_t day_of(int64_t id) {
     return request_id_unix_us(id) / US_PER_DAY;
@@ -32,7 +22,7 @@ size_t traces_in_same(int64_t length_us, const struct batch_item *items, size_t 
 }
 
 /* `count` is a multiple of `rows`, the number that one statement takes. */
-static size_t insert_rows(struct database *db, int64_t day, const struct batch_item *items,
+static size_t insert_rows(struct database *db, const char *table, const struct batch_item *items,
                           size_t count, size_t rows) {
     if (count == 0)
         return 0;
@@ -40,7 +30,7 @@ static size_t insert_rows(struct database *db, int64_t day, const struct batch_i
     for (size_t i = 0; i < rows; i++)
         end = stpcpy(end, i ? ",(?,?)" : "(?,?)");
     struct statement *insert =
-        database_prepare(db, "INSERT OR IGNORE INTO %s VALUES %s", table_of(day).text, values);
+        database_prepare(db, "INSERT OR IGNORE INTO %s VALUES %s", table, values);
     size_t inserted = 0;
     for (size_t done = 0; done < count && !db->failed; done += rows) {
         struct value row_values[2 * ROWS_PER_INSERT];
@@ -54,24 +44,24 @@ static size_t insert_rows(struct database *db, int64_t day, const struct batch_i
     return inserted;
 }
 
-static bool has_day(struct database *db, int64_t day) {
-    return database_number(db, "SELECT 1 FROM days WHERE day = %" PRId64, day) == 1;
+static size_t insert_day(struct database *db, const char *table, const struct batch_item *items,
+                         size_t count) {
+    if (database_is_shared(db)) {
+        char sql[128];
+        snprintf(sql, sizeof sql, "INSERT INTO %s SELECT unnest($1), unnest($2)", table);
+        return (size_t)postgres_change_items(db, sql, items, count);
+    }
+    size_t odd = count % ROWS_PER_INSERT;
+    size_t inserted = insert_rows(db, table, items, count - odd, ROWS_PER_INSERT);
+    return inserted + insert_rows(db, table, items + count - odd, odd, 1);
 }
 
 size_t traces_insert(struct database *db, const struct batch_item *items, size_t count) {
     size_t inserted = 0;
-    while (count) {
-        int64_t day = day_of(items[0].id);
-        size_t same = traces_in_same(US_PER_DAY, items, count), odd = same % ROWS_PER_INSERT;
-        if (!has_day(db, day))
-            database_run(db,
-                         "CREATE TABLE %s (id INTEGER PRIMARY KEY, record BLOB);"
-                         "INSERT INTO days VALUES (%" PRId64 ")",
-                         table_of(day).text, day);
-        inserted += insert_rows(db, day, items, same - odd, ROWS_PER_INSERT);
-        inserted += insert_rows(db, day, items + same - odd, odd, 1);
-        items += same;
-        count -= same;
+    for (size_t same; count; items += same, count -= same) {
+        same = traces_in_same(US_PER_DAY, items, count);
+        struct table_name table = days_ensure(db, GRAIN_TRACE, day_of(items[0].id));
+        inserted += insert_day(db, table.text, items, same);
     }
     return inserted;
 }
@@ -89,37 +79,52 @@ static bool visit_rows(struct database *db, struct statement *rows, trace_visito
     return !db->failed;
 }
 
+/* False when the scan should end. */
+static bool scan_table(struct database *db, const char *table, struct period period,
+                       const char *direction, trace_visitor *visit, void *context) {
+    struct statement *rows = database_prepare(
+        db, "SELECT id, record FROM %s WHERE id >= %" PRId64 " AND id < %" PRId64 " ORDER BY id %s",
+        table, request_id_floor(period.from_us), request_id_floor(period.to_us), direction);
+    statement_expect_many(rows);
+    bool more = visit_rows(db, rows, visit, context);
+    statement_free(rows);
+    return more;
+}
+
 void traces_scan(struct database *db, struct period period, enum scan_order order,
                  trace_visitor *visit, void *context) {
     const char *direction = order == OLDEST_FIRST ? "ASC" : "DESC";
+    if (database_is_shared(db)) {
+        scan_table(db, "traces", period, direction, visit, context);
+        return;
+    }
     struct statement *days = database_prepare(
         db, "SELECT day FROM days WHERE day BETWEEN %" PRId64 " AND %" PRId64 " ORDER BY day %s",
         period.from_us / US_PER_DAY, period.to_us / US_PER_DAY, direction);
     for (bool more = true; more && statement_step(days);) {
-        struct statement *rows = database_prepare(
-            db,
-            "SELECT id, record FROM %s WHERE id >= %" PRId64 " AND id < %" PRId64 " ORDER BY id %s",
-            table_of(statement_int(days, 0)).text, request_id_floor(period.from_us),
-            request_id_floor(period.to_us), direction);
-        more = visit_rows(db, rows, visit, context);
-        statement_free(rows);
+        struct table_name table = days_table(db, GRAIN_TRACE, statement_int(days, 0));
+        more = scan_table(db, table.text, period, direction, visit, context);
     }
     statement_free(days);
+}
+
+/* NULL if that day has no traces. */
+static struct statement *prepare_fetch(struct database *db, int64_t day) {
+    if (!database_is_shared(db) && !days_has(db, GRAIN_TRACE, day))
+        return NULL;
+    struct table_name table = days_table(db, GRAIN_TRACE, day);
+    return database_prepare(db, "SELECT id, record FROM %s WHERE id = ?1 LIMIT 1",
+                            database_is_shared(db) ? "traces" : table.text);
 }
 
 void traces_fetch(struct database *db, const int64_t *ids, size_t count, trace_visitor *visit,
                   void *context) {
     struct statement *row = NULL;
     for (size_t i = 0; i < count; i++) {
-        int64_t day = day_of(ids[i]);
-        if (i == 0 || day != day_of(ids[i - 1])) {
+        if (i == 0 || day_of(ids[i]) != day_of(ids[i - 1])) {
             statement_free(row);
-            row = has_day(db, day) ? database_prepare(db, "SELECT id, record FROM %s WHERE id = ?",
-                                                      table_of(day).text)
-                                   : NULL;
+            row = prepare_fetch(db, day_of(ids[i]));
         }
-        if (!row)
-            continue;
         statement_bind(row, SQL_VALUES(SQL_INT(ids[i])));
         if (!visit_rows(db, row, visit, context))
             break;
@@ -127,26 +132,42 @@ void traces_fetch(struct database *db, const int64_t *ids, size_t count, trace_v
     statement_free(row);
 }
 
+void traces_replace(struct database *db, int64_t id, struct span record) {
+    struct statement *update = database_prepare(db, "UPDATE %s SET record = ?2 WHERE id = ?1",
+                                                days_table(db, GRAIN_TRACE, day_of(id)).text);
+    statement_change(update, SQL_VALUES(SQL_INT(id), SQL_BLOB(record)));
+    statement_free(update);
+}
+
 int64_t traces_oldest_us(struct database *db) {
-    int64_t day = database_number(db, "SELECT min(day) FROM days");
+    int64_t day = days_oldest(db, GRAIN_TRACE);
     if (day == NONE)
         return NONE;
-    int64_t id = database_number(db, "SELECT min(id) FROM %s", table_of(day).text);
-    return id == NONE ? day * US_PER_DAY : request_id_unix_us(id);
+    /* Another node may drop a partition at any time, but not the whole. */
+    struct table_name table = days_table(db, GRAIN_TRACE, day);
+    int64_t id = database_number(db, "SELECT min(id) FROM %s WHERE id < %" PRId64,
+                                 database_is_shared(db) ? "traces" : table.text,
+                                 request_id_floor((day + 1) * US_PER_DAY));
+    if (id != NONE)
+        return request_id_unix_us(id);
+    /* An empty partition stays until all of its day has expired. */
+    return database_is_shared(db) ? (day + 1) * US_PER_DAY - 1 : day * US_PER_DAY;
 }
 
 struct period traces_remove_oldest(struct database *db, int64_t before_us, int64_t most) {
     int64_t oldest_us = traces_oldest_us(db), day = oldest_us / US_PER_DAY;
-    struct table_name table = table_of(day);
+    struct table_name table = days_table(db, GRAIN_TRACE, day);
+    bool is_whole_day = before_us >= (day + 1) * US_PER_DAY;
     int64_t newest = database_number(db, "SELECT max(id) FROM %s", table.text);
     int64_t end_us = MAX(request_id_unix_us(newest), oldest_us) + 1;
-    if (before_us < (day + 1) * US_PER_DAY) {
+    if (!is_whole_day) {
         int64_t last = database_number(db, "SELECT id FROM %s ORDER BY id LIMIT 1 OFFSET %" PRId64,
                                        table.text, most - 1);
         before_us = last == NONE ? before_us : MIN(before_us, request_id_unix_us(last) + 1);
     }
-    if (before_us >= end_us)
-        database_run(db, "DROP TABLE %s; DELETE FROM days WHERE day = %" PRId64, table.text, day);
+    /* Other nodes insert without waiting for their turn, so a day that looks spent may not be. */
+    if (database_is_shared(db) ? is_whole_day : before_us >= end_us)
+        days_drop(db, GRAIN_TRACE, day);
     else
         database_run(db, "DELETE FROM %s WHERE id < %" PRId64, table.text,
                      request_id_floor(before_us));

@@ -7,6 +7,19 @@
 enum { TAGS = 1 << REQUEST_ID_TAG_BITS, HEX_DIGITS = 16 };
 static const char hex[] = "0123456789abcdef";
 
+enum { TAGS_IN_SERIES = TAGS / REQUEST_ID_SERIES };
+static _Atomic int64_t own_series = NONE;
+
+void request_id_use_series(int64_t series) {
+    INVARIANT(series >= 0 && series < REQUEST_ID_SERIES);
+    own_series = series;
+}
+
+static int64_t within_series(int64_t tag) {
+    int64_t series = atomic_load_explicit(&own_series, memory_order_relaxed);
+    return series == NONE ? tag % TAGS : series * TAGS_IN_SERIES + tag % TAGS_IN_SERIES;
+}
+
 int64_t request_id_next(void) {
     static _Atomic int64_t last;
     int64_t before = atomic_load_explicit(&last, memory_order_relaxed), id;
@@ -15,9 +28,9 @@ int64_t request_id_next(void) {
         int64_t tag = before ? before % TAGS : clock_now() % TAGS;
         /* When the clock was set back, follow it, under a new tag so that no id comes twice. */
         if (now_us < before_us - 1000000)
-            id = request_id_floor(now_us) + (tag + 1) % TAGS;
+            id = request_id_floor(now_us) + within_series(tag + 1);
         else
-            id = request_id_floor(MAX(now_us, before_us + 1)) + tag;
+            id = request_id_floor(MAX(now_us, before_us + 1)) + within_series(tag);
     } while (!atomic_compare_exchange_weak(&last, &before, id));
     return id;
 }

@@ -3,8 +3,11 @@
 #pragma once
 #include "base/span.h"
 
-enum { REQUEST_ID_TAG_BITS = 10, REQUEST_ID_TEXT_SIZE = 21 };
+enum { REQUEST_ID_TAG_BITS = 10, REQUEST_ID_TEXT_SIZE = 21, REQUEST_ID_SERIES = 256 };
 
+/* Keeps the tags to a few of their own, so that nodes of different series never make the same id.
+ */
+void request_id_use_series(int64_t series);
 int64_t request_id_next(void);
 
 static inline int64_t request_id_unix_us(int64_t id) {
