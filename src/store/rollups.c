@@ -23,6 +23,7 @@ struct writing {
     const struct field *fields[ROLLED_FIELDS];
     struct buf labels, encoded;
     int64_t grown[GRAIN_COUNT]; /* bytes */
+    int64_t ready_day;          /* whose tables are known to exist, or NONE */
 };
 
 /* The rows of one minute or hour that have names, or else those that have not. */
@@ -149,8 +150,9 @@ static void write_place(struct writing *w, const struct place *place, const stru
 
 static void write_grain(struct writing *w, enum grain grain, int64_t time_us,
                         const struct additions *added) {
+    int64_t day = time_us / US_PER_DAY;
     struct place place = {grain, time_us - time_us % grain_us(grain), false,
-                          days_ensure(w->db, grain, time_us / US_PER_DAY)};
+                          day == w->ready_day ? days_table(w->db, grain, day) : days_ensure(w->db, grain, day)};
     struct groups others = groups_with_limit(CALL_STATUS_COUNT);
     for (size_t i = 0; i < added->others.count; i++)
         merge_into(tally_under(w, &others, added->others.all[i]->key),
@@ -170,12 +172,13 @@ static struct additions no_additions(void) {
 static void write_minute(struct writing *w, int64_t time_us, struct additions *added) {
     for (enum grain grain = GRAIN_MINUTE; grain < GRAIN_COUNT && !w->db->failed; grain++)
         write_grain(w, grain, time_us, added);
+    w->ready_day = time_us / US_PER_DAY;
     groups_free(&added->named);
     groups_free(&added->others);
 }
 
 static struct writing start_writing(struct database *db) {
-    struct writing w = {.db = db,
+    struct writing w = {.db = db, .ready_day = NONE,
                         .labels = buf_with_limit(LABELS_BYTES_MAX),
                         .encoded = buf_with_limit(TALLY_BYTES_MAX)};
     size_t count = 0;

@@ -17,7 +17,8 @@
 #define TIDY_EVERY_NS (2 * NS_PER_S) /* which also notices a server that went away */
 #define RENEW_EVERY_NS (60 * NS_PER_S)
 #define SILENCE_NOTICED_NS (3 * NS_PER_S)
-#define LAST_TRIES_NS (5 * NS_PER_S)
+#define LAST_TRY_NS (5 * NS_PER_S)
+#define LAST_TRIES_NS (20 * NS_PER_S) /* while each succeeds */
 
 struct shipper {
     struct spool spool;
@@ -132,10 +133,12 @@ static bool await_turn(struct shipper *shipper, int64_t until, struct retention 
 static void send_the_rest(struct shipper *shipper) {
     struct error error;
     struct delivery done = {.was_due = true};
+    int64_t end_at = clock_now() + LAST_TRIES_NS;
     while (done.was_due && clock_now() < shipper->give_up_at &&
            delivery_step(&shipper->spool, &shipper->db, &done, &error)) {
         shipper->written += done.written;
         shipper->dropped += done.dropped;
+        shipper->give_up_at = MIN(clock_now() + LAST_TRY_NS, end_at);
     }
     if (shipper->spool.traces)
         log_line(LOG_WARNING, "%" PRId64 " traces stay in %s/" SPOOL_FILE " until the next start",
@@ -223,7 +226,7 @@ void shipper_add_counts(struct shipper *shipper, struct store_counts *counts) {
 void shipper_stop(struct shipper *shipper) {
     if (!shipper->running)
         return;
-    shipper->give_up_at = clock_now() + LAST_TRIES_NS;
+    shipper->give_up_at = clock_now() + LAST_TRY_NS;
     wake(shipper);
     pthread_join(shipper->thread, NULL);
     shipper->running = false;

@@ -6,17 +6,21 @@
 #include <zlib.h>
 
 #include "base/varint.h"
+#include "store/schema.h"
+#include "trace/request_id.h"
 
-/* Both a parcel and a cargo end at these, so that no node's turn at the database is long. Each note
- * takes statements of its own. */
-enum { TRACES_MAX = 8192, NOTES_MAX = 128, PARCELS_MAX = 512, SPARE_PAGES_KEPT = 1024 };
+/* Both a parcel and a cargo end at this weight, so that no node's turn at the database is long.
+ * A trace weighs 1. Each note, and each minute's rollups, take statements of their own. */
+enum { WEIGHT_ENOUGH = 8192, NOTE_WEIGHT = 64, MINUTE_WEIGHT = 256 };
+enum { SPARE_PAGES_KEPT = 1024 };
 #define BYTES_ENOUGH (2 * MIB)
 #define BYTES_MAX (64 * MIB)
 
 static const char *const migrations[] = {
     /* `items` has a varint id (0 for a note), a varint length and the record, for each. */
     "CREATE TABLE parcels (number INTEGER PRIMARY KEY, sender INTEGER NOT NULL,"
-    "  traces INTEGER NOT NULL, notes INTEGER NOT NULL, crc INTEGER NOT NULL, items BLOB NOT NULL);"
+    "  traces INTEGER NOT NULL, weight INTEGER NOT NULL, crc INTEGER NOT NULL,"
+    "  items BLOB NOT NULL);"
     "CREATE TABLE node (series INTEGER); INSERT INTO node VALUES (NULL);",
 };
 static const struct layout layout = {.file = SPOOL_FILE,
@@ -63,28 +67,33 @@ static int64_t crc_of(struct span bytes) {
     return (int64_t)crc32_z(0, (const unsigned char *)bytes.at, bytes.len);
 }
 
+static int64_t minute_of(const struct batch_item *item) {
+    return request_id_unix_us(item->id) / US_PER_MINUTE;
+}
+
 /* Returns how many bytes they took. */
 static int64_t add_parcels(struct spool *spool, const struct batch_item *items, size_t count,
                            bool are_notes) {
     struct buf parcel = buf_with_limit(BYTES_MAX);
-    int64_t bytes = 0, packed = 0;
+    int64_t bytes = 0, packed = 0, weight = 0;
     for (size_t i = 0; i < count && !spool->db.failed; i++) {
         varint_add(&parcel, are_notes ? 0 : (uint64_t)items[i].id);
         varint_add(&parcel, items[i].record.len);
         buf_add(&parcel, items[i].record);
-        if (++packed < (are_notes ? NOTES_MAX : TRACES_MAX) && parcel.len < BYTES_ENOUGH &&
-            i + 1 < count)
+        bool starts_minute = packed++ == 0 || minute_of(&items[i]) != minute_of(&items[i - 1]);
+        weight += are_notes ? NOTE_WEIGHT : starts_minute ? MINUTE_WEIGHT : 1;
+        if (weight < WEIGHT_ENOUGH && parcel.len < BYTES_ENOUGH && i + 1 < count)
             continue;
         if (parcel.failed)
             database_fail(&spool->db, DATABASE_NO_MEMORY);
         database_change(&spool->db, "INSERT INTO parcels VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
                         SQL_VALUES(SQL_INT(++spool->last_number), SQL_INT(spool->sender),
-                                   SQL_INT(are_notes ? 0 : packed), SQL_INT(are_notes ? packed : 0),
+                                   SQL_INT(are_notes ? 0 : packed), SQL_INT(weight),
                                    SQL_INT(crc_of(buf_span(&parcel))),
                                    SQL_BLOB(buf_span(&parcel))));
         bytes += (int64_t)parcel.len;
         parcel.len = 0;
-        packed = 0;
+        packed = weight = 0;
     }
     buf_free(&parcel);
     return bytes;
@@ -128,7 +137,6 @@ static bool take_item(struct span *bytes, struct batch_item *item) {
 static bool list_items(struct cargo *cargo) {
     size_t count = 0;
     struct batch_item item;
-    cargo->note_count = 0;
     for (struct span bytes = buf_span(&cargo->bytes); take_item(&bytes, &item); count++)
         cargo->note_count += item.id == 0;
     cargo->trace_count = count - cargo->note_count;
@@ -142,26 +150,23 @@ static bool list_items(struct cargo *cargo) {
     return true;
 }
 
-static bool has_room(const struct cargo *cargo) {
-    return cargo->trace_count < TRACES_MAX && cargo->note_count < NOTES_MAX &&
-           cargo->bytes.len < BYTES_ENOUGH;
-}
-
 bool spool_load(struct spool *spool, int64_t sender, int64_t applied, struct cargo *cargo,
                 struct error *error) {
     *cargo = (struct cargo){sender, applied, .bytes = buf_with_limit(BYTES_MAX + BYTES_ENOUGH)};
     struct statement *rows = database_prepare(
         enter(spool),
-        "SELECT number, sender, traces, notes, crc, items FROM parcels WHERE number > %" PRId64
-        " ORDER BY number LIMIT %d",
-        applied, PARCELS_MAX);
-    while (has_room(cargo) && statement_step(rows) && statement_int(rows, 1) == sender) {
+        "SELECT number, sender, traces, weight, crc, items FROM parcels WHERE number > %" PRId64
+        " ORDER BY number",
+        applied);
+    for (int64_t weight = 0; weight < WEIGHT_ENOUGH && cargo->bytes.len < BYTES_ENOUGH &&
+                             statement_step(rows) && statement_int(rows, 1) == sender;) {
         struct span items = statement_bytes(rows, 5);
-        bool is_whole = crc_of(items) == statement_int(rows, 4);
         cargo->last_number = statement_int(rows, 0);
-        *(is_whole ? &cargo->trace_count : &cargo->unreadable) += (size_t)statement_int(rows, 2);
-        cargo->note_count += (size_t)statement_int(rows, 3);
-        buf_add(&cargo->bytes, is_whole ? items : SPAN_NONE);
+        weight += statement_int(rows, 3);
+        if (crc_of(items) == statement_int(rows, 4))
+            buf_add(&cargo->bytes, items);
+        else
+            cargo->unreadable += (size_t)statement_int(rows, 2);
     }
     statement_free(rows);
     return leave(spool, error) && (list_items(cargo) || FAIL(error, "out of memory"));

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "store/postgres.h"
 #include "store/rollups.h"
 #include "stored.h"
 
@@ -49,11 +50,12 @@ static struct census take_census(void) {
     traces_scan(&db, ALL_TIME, OLDEST_FIRST, count_trace, &census);
     for (enum grain grain = GRAIN_MINUTE; grain < GRAIN_COUNT; grain++) {
         rollups_scan(&db, grain, ALL_TIME, count_rollup, &census.calls[grain]);
-        assert_int_equal(rollups_bytes(&db, grain),
-                         database_number(&db,
-                                         "SELECT total(2 * length(labels) + length(tally)) "
-                                         "FROM rollups WHERE grain = %d",
-                                         grain));
+        if (!SHARED_URL)
+            assert_int_equal(rollups_bytes(&db, grain),
+                             database_number(&db,
+                                             "SELECT total(2 * length(labels) + length(tally)) "
+                                             "FROM rollups WHERE grain = %d",
+                                             grain));
     }
     assert_false(db.failed);
     database_close(&db);
@@ -90,7 +92,7 @@ struct feeder {
 static void *feed_backwards(void *argument) {
     const struct feeder *feeder = argument;
     for (int64_t i = 1999; i >= 0; i--) {
-        struct trace trace = call_at(i * 100 * US_PER_S + (int64_t)feeder->lane);
+        struct trace trace = call_at(i / 20 * 2000 * US_PER_S + i % 20 * 3 + (int64_t)feeder->lane);
         store_add(feeder->store, feeder->lane, &trace);
     }
     return NULL;
@@ -240,7 +242,7 @@ static void kill_leaves_rollups_and_traces_in_step(void **state) {
         if (child == 0) {
             alarm(120);
             struct store *store = open_store(KEEP_ALL, 64);
-            for (int64_t i = round * 10000000;; i += 200, usleep(1000))
+            for (int64_t i = round * 10000000;; i += 200, usleep(SHARED_URL ? 50000 : 1000))
                 add_calls(store, i, i + 200, 5000);
         }
         await(take_census().calls[GRAIN_TRACE] > before);
@@ -248,7 +250,11 @@ static void kill_leaves_rollups_and_traces_in_step(void **state) {
         kill(child, SIGKILL);
         waitpid(child, NULL, 0);
         before = take_census().calls[GRAIN_TRACE];
-        store_close(open_store(KEEP_ALL, 1));
+        struct store *store = open_store(KEEP_ALL, 1);
+        await(store_counts(store).waiting == 0);
+        store_close(store);
+        if (SHARED_URL) /* the spool may have held more */
+            before = MAX(before, take_census().calls[GRAIN_TRACE]);
         assert_each_grain_has(before);
     }
 }
@@ -262,14 +268,19 @@ static void each_grain_expires_in_its_own_time(void **state) {
     apply_retention((struct retention){DAY_MS, 2 * DAY_MS, NONE, NONE}, 71 * US_PER_HOUR + 1);
     struct census census = take_census();
     assert_int_equal(census.oldest_us, US_PER_DAY); /* whole days only */
-    assert_int_equal(census.calls[GRAIN_HOUR], 49);
-    assert_int_equal(census.calls[GRAIN_MINUTE], 49);
+    int64_t rolled_up = SHARED_URL ? 72 : 49;       /* there, rollups go in whole days too */
+    assert_int_equal(census.calls[GRAIN_HOUR], rolled_up);
+    assert_int_equal(census.calls[GRAIN_MINUTE], rolled_up);
     apply_retention((struct retention){2 * HOUR_MS, NONE, NONE, NONE}, 71 * US_PER_HOUR);
     assert_int_equal(take_census().oldest_us, 69 * US_PER_HOUR);
     apply_retention(KEEP_ALL, 30 * US_PER_DAY);
     census = take_census();
-    assert_int_equal(census.calls[GRAIN_HOUR], 49);
+    assert_int_equal(census.calls[GRAIN_HOUR], rolled_up);
     assert_int_equal(census.calls[GRAIN_MINUTE], 0);
+    apply_retention((struct retention){NONE, 3 * HOUR_MS, NONE, NONE}, 71 * US_PER_HOUR);
+    assert_int_equal(take_census().calls[GRAIN_HOUR], 4);
+    apply_retention((struct retention){DAY_MS, DAY_MS, NONE, NONE}, 30 * US_PER_DAY);
+    assert_each_grain_has(0);
 }
 
 static void size_limit_removes_the_oldest_and_shrinks_the_file(void **state) {
@@ -306,19 +317,154 @@ static void rollups_do_not_crowd_out_traces(void **state) {
     assert_int_equal(census.calls[GRAIN_HOUR], 12000);
 }
 
+static struct store *open_node(size_t number) {
+    char directory[400];
+    struct error error;
+    snprintf(directory, sizeof directory, "%s/%zu", scratch, number);
+    struct store *store = store_open(LOCATED(directory), &KEEP_ALL, 1, &error);
+    if (!store)
+        fail_msg("%s", error.message);
+    return store;
+}
+
+/* All start on an empty database, and write to the same minutes under the same labels. */
+static void *run_node(void *argument) {
+    struct feeder *node = argument;
+    node->store = open_node(node->lane);
+    for (int64_t i = 0; i < 3000; i++, usleep(500)) {
+        struct trace trace = call_at(i % 3 * US_PER_DAY + i * 4 + (int64_t)node->lane);
+        store_add(node->store, 0, &trace);
+    }
+    return NULL;
+}
+
+static void nodes_that_write_at_once_lose_nothing(void **state) {
+    (void)state;
+    struct feeder nodes[] = {{.lane = 0}, {.lane = 1}, {.lane = 2}, {.lane = 3}};
+    pthread_t threads[COUNT(nodes)];
+    for (size_t i = 0; i < COUNT(nodes); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, run_node, &nodes[i]), 0);
+    for (size_t i = 0; i < COUNT(nodes); i++)
+        pthread_join(threads[i], NULL);
+    for (size_t i = 0; i < COUNT(nodes); i++)
+        assert_int_equal(store_close(nodes[i].store).written, 3000);
+    assert_each_grain_has(12000);
+    struct database db = open_reader();
+    assert_int_equal(database_number(&db, "SELECT count(*) FROM series WHERE sender > 0"), 4);
+    assert_int_equal(database_number(&db, "SELECT count(*) FROM rollups"), 6);
+    database_close(&db);
+}
+
+static int64_t count_partitions(void) {
+    struct database db = open_reader();
+    int64_t count = database_number(&db, "SELECT count(*) FROM pg_class WHERE relispartition"
+                                         " AND relkind = 'r'");
+    database_close(&db);
+    return count;
+}
+
+static void partitions_go_whole_and_not_from_under_a_reader(void **state) {
+    (void)state;
+    struct store *store = open_store(KEEP_ALL, 1);
+    add_calls(store, 0, 72, US_PER_HOUR);
+    store_close(store);
+    assert_int_equal(count_partitions(), 9);
+    struct retention tiny = {NONE, NONE, 1, NONE};
+    struct database writer, reader = open_reader();
+    assert_int_equal(database_number(&reader, "SELECT count(*) FROM traces"), 72);
+    assert_true(database_open(&writer, LOCATED(data_dir), &traces_layout, DATABASE_WRITE));
+    assert_false(retention_step(&writer, &tiny, start_us));
+    assert_int_equal(postgres_fault(&writer), POSTGRES_LOCKED);
+    assert_int_equal(database_number(&reader, "SELECT count(*) FROM traces"), 72);
+    database_close(&reader);
+    database_close(&writer);
+
+    apply_retention(tiny, 0);
+    assert_int_equal(count_partitions(), 7);
+    assert_int_equal(take_census().oldest_us, 2 * US_PER_DAY); /* the newest day stays */
+}
+
+static void refused_trace_does_not_hold_up_the_others(void **state) {
+    (void)state;
+    struct store *store = open_store(KEEP_ALL, 1);
+    struct random random = {1};
+    char noise[2 * RECORD_TEXT_MAX]; /* too long for an index, even compressed */
+    for (size_t i = 0; i < sizeof noise; i++)
+        noise[i] = (char)(' ' + random_below(&random, 90));
+    struct trace odd = call_at(10);
+    odd.workflow = (struct span){noise, RECORD_TEXT_MAX};
+    odd.model = (struct span){noise + RECORD_TEXT_MAX, RECORD_TEXT_MAX};
+    add_calls(store, 0, 10, 1);
+    store_add(store, 0, &odd);
+    add_calls(store, 11, 21, 1);
+    await(store_counts(store).written == 20);
+    assert_int_equal(store_close(store).dropped, 1);
+    assert_each_grain_has(20);
+}
+
+static struct store *open_cut_off(struct retention retention) {
+    struct error error;
+    char url[512]; /* libpq refuses it before it tries to connect */
+    snprintf(url, sizeof url, "%s?sslmode=neither", SHARED_URL);
+    struct store *store = store_open(&(struct location){data_dir, url}, &retention, 64, &error);
+    assert_non_null(store);
+    assert_true(store_counts(store).is_cut_off);
+    return store;
+}
+
+static void spool_is_bounded_and_what_it_holds_arrives(void **state) {
+    (void)state;
+    struct store *store = open_cut_off((struct retention){NONE, NONE, 64 * KIB, NONE});
+    add_calls(store, 0, 2000, 1000);
+    await(store_counts(store).waiting > 0);
+    add_calls(store, 2000, 40000, 1000);
+    struct store_counts counts = store_close(store);
+    assert_in_range(counts.waiting, 500, 20000);
+    assert_int_equal(counts.waiting + counts.dropped, 40000);
+    store_close(open_store(KEEP_ALL, 1));
+    assert_each_grain_has(counts.waiting);
+}
+
+static void damaged_parcel_is_counted_and_passed_over(void **state) {
+    (void)state;
+    for (int64_t from = 0; from < 30; from += 10) {
+        struct store *store = open_cut_off(KEEP_ALL);
+        add_calls(store, from, from + 10, 1);
+        store_close(store);
+    }
+    snprintf(database_path, sizeof database_path, "%s/spool.db", data_dir);
+    sqlite3_close(connect_and_run("UPDATE parcels SET items = substr(items, 2)"
+                                  " WHERE sender = (SELECT min(sender) FROM parcels)"));
+    struct store_counts counts = store_close(open_store(KEEP_ALL, 1));
+    assert_int_equal(counts.dropped, 10);
+    assert_int_equal(counts.written, 20);
+    assert_each_grain_has(20);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {
+    const struct CMUnitTest on_both[] = {
         scratch_test(lanes_out_of_order_and_across_days),
+        scratch_test(kill_leaves_rollups_and_traces_in_step),
+        scratch_test(each_grain_expires_in_its_own_time),
+    };
+    const struct CMUnitTest embedded[] = {
         scratch_test(directory_is_private_and_held_once),
         scratch_test(idle_writer_writes_nothing),
         scratch_test(newer_foreign_and_damaged_files_are_refused),
         scratch_test(damage_found_later_stops_all_writing),
         scratch_test(locked_database_delays_then_drops_what_does_not_fit),
         scratch_test(full_disk_loses_nothing_if_room_comes_back),
-        scratch_test(kill_leaves_rollups_and_traces_in_step),
-        scratch_test(each_grain_expires_in_its_own_time),
         scratch_test(size_limit_removes_the_oldest_and_shrinks_the_file),
         scratch_test(rollups_do_not_crowd_out_traces),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const struct CMUnitTest shared[] = {
+        scratch_test(nodes_that_write_at_once_lose_nothing),
+        scratch_test(partitions_go_whole_and_not_from_under_a_reader),
+        scratch_test(refused_trace_does_not_hold_up_the_others),
+        scratch_test(spool_is_bounded_and_what_it_holds_arrives),
+        scratch_test(damaged_parcel_is_counted_and_passed_over),
+    };
+    int failed = cmocka_run_group_tests(on_both, NULL, NULL);
+    return failed + (SHARED_URL ? cmocka_run_group_tests(shared, NULL, NULL)
+                                : cmocka_run_group_tests(embedded, NULL, NULL));
 }
