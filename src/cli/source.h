@@ -20,7 +20,7 @@ struct source {
 // clang-format off
 #define SOURCE_FLAGS(source)                                                                       \
     {"config", FLAG_TEXT, &(source).file, "FILE", .letter = 'c',                                   \
-     .help = "Read the data_dir of this file (default ./pacer.yaml)"},                             \
+     .help = "Read the data_dir or cluster.postgres of this file (default ./pacer.yaml)"},         \
     {"data-dir", FLAG_TEXT, &(source).data_dir, "DIR", .help = "Read this data directory"},        \
     {"since", FLAG_TEXT, &(source).since, "DURATION",                                              \
      .help = "Calls of the last 15m, 1h, 7d and so on"},                                           \
