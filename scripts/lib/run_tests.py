@@ -143,6 +143,8 @@ def unit(wanted: Sequence[str], preset: str = "sanitize") -> Tally:
         for name, (cases, output) in zip(names, results, strict=True):
             print(f"{output if cases.failed else ''}{name}: {cases}")
             tally.add(cases)
+    if not wanted:
+        tally.add(pytest("storage", [], PACER_UNIT=os.path.abspath("build/sanitize/tests/unit")))
     return tally
 
 

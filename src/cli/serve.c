@@ -51,7 +51,8 @@ static void drain(struct server *server, const sigset_t *signals) {
 
 static void announce(const struct server *server, const struct config *config) {
     bool bracketed = strchr(config->listen_host, ':');
-    log_line(LOG_INFO, "pacer %s keeps traces in %s; workers: %zu", PACER_VERSION, config->data_dir,
+    log_line(LOG_INFO, "pacer %s keeps traces in %s; workers: %zu", PACER_VERSION,
+             config->cluster.postgres ? "PostgreSQL" : config->data_dir,
              server_worker_count(server));
     log_line(LOG_INFO, "listening on %s://%s%s%s:%d", config->tls ? "https" : "http",
              bracketed ? "[" : "", config->listen_host, bracketed ? "]" : "", server_port(server));

@@ -1,6 +1,9 @@
 #include "config/cluster.h"
 
+#include <unistd.h>
+
 #include "config/config.h"
+#include "config/reader.h"
 #include "config/refine.h"
 #include "config/rows.h"
 
@@ -34,7 +37,18 @@ static const struct key cluster_keys[] = {
      .about = "How long Valkey may be silent before it counts as down", .fallback = "500",
      RANGE(1, 60000)},
 };
-const struct section cluster_section = {KEYS(cluster_keys)};
+
+static bool finish_cluster(struct reader *reader, const struct node *map, void *target) {
+    struct cluster_settings *cluster = target;
+    char host[IDENTIFIER_MAX] = "";
+    if (cluster->node || !(cluster->redis || cluster->postgres) ||
+        gethostname(host, sizeof host - 1) != 0)
+        return true;
+    cluster->node = arena_copy(reader->memory, span_of(host)).at;
+    return cluster->node || REFUSE_FULL(reader, map);
+}
+
+const struct section cluster_section = {KEYS(cluster_keys), .finish = finish_cluster};
 
 static bool is_same(const char *a, const char *b) {
     return a && b ? strcmp(a, b) == 0 : a == b;

@@ -26,6 +26,7 @@ struct call *call_new(struct worker *worker, struct http_exchange *exchange, enu
     call->arena = arena_with_limit(ARENA_LIMIT);
     trace_init(&call->trace);
     call->trace.id = request_id_next();
+    call->trace.node = span_of(worker->first_config->cluster.node);
     call->trace.route = call->route = route;
     return call;
 }

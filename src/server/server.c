@@ -168,6 +168,7 @@ static bool start(struct server *server, const struct config *config, int *fds,
         !watchers_start(&server->watchers, config, count, error) ||
         !listener_open(config->listen_host, &server->port, fds, count, error))
         return false;
+    store_share_secret(server->store, &server->state->commons->agreed_secret);
     bool started = true;
     for (size_t i = 0; i < count; i++) {
         if (started)

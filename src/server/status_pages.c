@@ -25,10 +25,14 @@ void status_page_health(struct worker *worker, struct http_exchange *exchange, b
         status_page_send(worker, exchange, 200, json_pack("{ss}", "status", status));
         return;
     }
-    status_page_send(worker, exchange, 200,
-                     json_pack("{ss ss sI sI}", "status", status, "version", PACER_VERSION,
-                               "traces_written", (json_int_t)counts.written, "traces_dropped",
-                               (json_int_t)counts.dropped));
+    json_t *page =
+        json_pack("{ss ss sI sI}", "status", status, "version", PACER_VERSION, "traces_written",
+                  (json_int_t)counts.written, "traces_dropped", (json_int_t)counts.dropped);
+    if (counts.is_shared) {
+        json_object_set_new(page, "traces_waiting", json_integer(counts.waiting));
+        json_object_set_new(page, "postgres", json_string(counts.is_cut_off ? "down" : "up"));
+    }
+    status_page_send(worker, exchange, 200, page);
 }
 
 void status_page_ready(struct worker *worker, struct http_exchange *exchange, bool draining) {

@@ -30,6 +30,7 @@ const struct field trace_fields[] = {
     {"model", 16, FIELD_TEXT, AT(model), .use = FIELD_ROLLED},
     {"served_model", 17, FIELD_TEXT, AT(served_model), .use = FIELD_LABEL},
     {"upstream", 18, FIELD_TEXT, AT(upstream), .use = FIELD_LABEL},
+    {"node", 105, FIELD_TEXT, AT(node), .use = FIELD_LABEL},
     {"status", 19, FIELD_ENUM, AT(status), .use = FIELD_ROLLED, NAMES(call_status_names)},
     {"http_status", 20, FIELD_INT, AT(http_status), .use = FIELD_LABEL},
     {"error_code", 21, FIELD_TEXT, AT(error_code), .use = FIELD_LABEL},

@@ -98,7 +98,8 @@ struct trace {
     bool trace_sampled;                   /* likewise */
     struct span workflow, tenant, tier, user, role, run;
     struct span risk, difficulty;
-    struct span key; /* the name of the access key */
+    struct span key;  /* the name of the access key */
+    struct span node; /* in a cluster */
     struct span model, served_model, upstream;
     enum route route;
     bool stream;          /* the client asked for a stream */

@@ -142,7 +142,7 @@ static void store_varied_calls(int64_t count, int64_t length_us, uint64_t workfl
         store_add(store, 0, &trace);
         histogram_free(&gaps);
     }
-    assert_int_equal(store_close(store).written, count);
+    assert_int_equal(close_store(store), count);
 }
 
 static void assert_same_figures(const struct report *a, const struct report *b) {
@@ -253,7 +253,7 @@ static void groups_past_the_limit_share_a_row(void **state) {
         trace.user = span_of(user);
         store_add(store, 0, &trace);
     }
-    store_close(store);
+    close_store(store);
     struct report report;
     build(&report, "user", 0, NONE);
     assert_near(figure(&report, REPORT_ROWS_MAX, "calls"), 5);

@@ -1,6 +1,9 @@
-/* stored.h: a scratch data directory for each test, and calls to fill it with. */
+/* stored.h: a scratch data directory for each test, and calls to fill it with.
+ * Where PACER_TEST_POSTGRES holds a URL, as tests/storage sets it, the data goes to that database,
+ * which is emptied for each test. */
 #pragma once
 #include <ftw.h>
+#include <libpq-fe.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,17 +18,28 @@
 #define US_PER_S INT64_C(1000000)
 #define KEEP_ALL ((struct retention){NONE, NONE, NONE, NONE})
 
-#define LOCATED(directory) (&(struct location){.data_dir = (directory)})
+#define SHARED_URL getenv("PACER_TEST_POSTGRES")
+#define LOCATED(directory) (&(struct location){.data_dir = (directory), .postgres = SHARED_URL})
 
 static char scratch[256], data_dir[300], database_path[320];
 /* The start of a UTC day, far enough back for three days of calls to lie in the past. */
 static int64_t start_us;
 
+static inline bool empty_shared_database(void) {
+    PGconn *server = PQconnectdb(SHARED_URL);
+    PGresult *result =
+        PQexec(server, "SET client_min_messages = error; DROP SCHEMA IF EXISTS pacer CASCADE");
+    bool emptied = PQresultStatus(result) == PGRES_COMMAND_OK;
+    PQclear(result);
+    PQfinish(server);
+    return emptied;
+}
+
 static inline int make_scratch(void **state) {
     (void)state;
     const char *parent = getenv("TMPDIR");
     snprintf(scratch, sizeof scratch, "%s/pacer-test-XXXXXX", parent ? parent : "/tmp");
-    if (!mkdtemp(scratch))
+    if (!mkdtemp(scratch) || (SHARED_URL && !empty_shared_database()))
         return -1;
     snprintf(data_dir, sizeof data_dir, "%s/new/data", scratch);
     snprintf(database_path, sizeof database_path, "%s/" DATABASE_FILE, data_dir);
@@ -51,6 +65,18 @@ static inline struct store *open_store(struct retention retention, size_t lanes)
     if (!store)
         fail_msg("%s", error.message);
     return store;
+}
+
+/* Closes it, and lets a slow PostgreSQL take what was left in the spool. Returns how many traces
+ * were written. */
+static inline int64_t close_store(struct store *store) {
+    struct store_counts counts = store_close(store);
+    int64_t written = counts.written;
+    for (int tries = 0; counts.waiting; tries++, written += counts.written) {
+        assert_true(tries < 20);
+        counts = store_close(open_store(KEEP_ALL, 1));
+    }
+    return written;
 }
 
 static inline struct database open_reader(void) {
@@ -82,7 +108,7 @@ static inline void store_calls(const struct trace *traces, size_t count) {
     struct store *store = open_store(KEEP_ALL, 1);
     for (size_t i = 0; i < count; i++)
         store_add(store, 0, &traces[i]);
-    assert_int_equal(store_close(store).written, count);
+    assert_int_equal(close_store(store), count);
 }
 
 /* Does all that retention would do at that time. */

@@ -126,7 +126,7 @@ class Gateway:
     def source(self):
         """The flags with which a command reads what it recorded."""
         shared = self.config_file.exists() and b'"postgres":' in self.config_file.read_bytes()
-        return ["--data-dir", self.data_dir, *(["-c", self.config_file] if shared else [])]
+        return ["-c", self.config_file] if shared else ["--data-dir", self.data_dir]
 
     def _read_traces(self, *arguments):
         done = run_pacer("trace", *arguments, "--format", "json", *self.source)
