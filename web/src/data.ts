@@ -104,3 +104,33 @@ export interface Traces {
   next: string | null;
   searched_from: string | null;
 }
+
+export interface Withheld {
+  index: number;
+  tool_calls: { name: string | null; arguments: unknown }[];
+  body: unknown;
+}
+
+export interface Job extends Row {
+  id: string;
+  state: string;
+  workflow: string;
+  tenant: string;
+  total: number;
+  done: number;
+  failed: number;
+  eta_s: Amount;
+  waiting_on: string | null;
+  created_at: string;
+  ended_at: string | null;
+  error: { code: string } | null;
+  approval: {
+    withheld: number;
+    expires_at: string | null;
+    decision: string | null;
+    decided_by: string | null;
+    reason: string | null;
+    /** For an approver's key only. */
+    items?: Withheld[];
+  } | null;
+}

@@ -44,7 +44,7 @@ export function formatOf(column: string): Format {
   if (/_ms(\.|$)/.test(column)) return duration;
   if (/usd|cost/.test(column)) return usd;
   if (/_per_s|^(goodput|arrival_rate|completed_rate|burn_rate)$/.test(column)) return rate;
-  return /_rate$|^(attainment|accuracy)$/.test(column) ? share : count;
+  return /_rate$|^(attainment|accuracy|kv_use)$/.test(column) ? share : count;
 }
 
 const CLOCK = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" } as const;

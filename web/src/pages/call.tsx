@@ -4,8 +4,9 @@ import type { ComponentChildren } from "preact";
 import { useData } from "../api";
 import { figure, type Trace } from "../data";
 import { brief, duration, moment, printable, usd } from "../format";
-import { Await, Badge, Card, Facts, Figure, Name, type Stat, Stats } from "../parts/basics";
+import { Await, Card, Facts, Figure, Name, type Stat, Stats } from "../parts/basics";
 import { percent } from "../parts/budget";
+import { Outcome, RunLink } from "../parts/call-table";
 import { callStages, Span } from "../parts/stages";
 import { useBudgets } from "../setup";
 
@@ -21,14 +22,6 @@ const SHOWN_ABOVE = [
   "attempts",
   ...STATS.flatMap(({ column, also }) => [column, also?.[0]]),
 ];
-
-export function Outcome({ trace }: { trace: Trace }) {
-  if (trace.within_budget) return <Badge tone="good">ok</Badge>;
-  const isAnswered = trace.status === "ok" || trace.status === "truncated";
-  const words = trace.status === "ok" ? "over budget" : isAnswered ? null : trace.error_code;
-  const tone = trace.counted_apart ? "plain" : isAnswered ? "warn" : "bad";
-  return <Badge tone={tone}>{printable(words ?? trace.status)}</Badge>;
-}
 
 function Waterfall({ trace }: { trace: Trace }) {
   const budget = useBudgets()(trace);
@@ -85,8 +78,7 @@ function Waterfall({ trace }: { trace: Trace }) {
 
 function valueOf(trace: Trace, name: string): ComponentChildren {
   const value = trace[name];
-  if (name === "run")
-    return <Name of={trace.run} to={{ id: null, run: trace.run, owner: trace.tenant }} />;
+  if (name === "run") return <RunLink trace={trace} />;
   if (typeof value === "number") return <Figure row={trace} column={name} />;
   return <Name of={Array.isArray(value) ? value.join(", ") : String(value)} />;
 }

@@ -1,48 +1,17 @@
 import { useData } from "../api";
-import { figure, label, type Trace, type Traces } from "../data";
+import type { Traces } from "../data";
 import { moment, printable } from "../format";
-import { Await, Card, Choice, Csv, Empty, Link, Name } from "../parts/basics";
+import { Await, Card, Choice, Csv, Empty, Link } from "../parts/basics";
+import { CallTable } from "../parts/call-table";
 import { Widen } from "../parts/report";
-import { StageBar, StageKey } from "../parts/stages";
-import { type Column, figureColumn, Table } from "../parts/table";
 import { go, pick, place, useScope } from "../place";
-import { Call, Outcome } from "./call";
+import { Call } from "./call";
 import { Run } from "./run";
 
 const STATUSES = "ok truncated error timeout rejected cancelled".split(" ");
 /** Other pages link here with these. */
-const NARROWING = "upstream route error_code cache rules degraded".split(" ");
+const NARROWING = "upstream route error_code cache rules degraded has".split(" ");
 const FIRST_PAGE = { before: null };
-
-export function CallTable({ traces }: { traces: Trace[] }) {
-  const scale = Math.max(...traces.map((trace) => figure(trace, "total_ms") ?? 0));
-  const plain = (title: string, column: string, more?: string) => ({
-    ...figureColumn(title, column, more),
-    sort: undefined,
-  });
-  const columns: Column<Trace>[] = [
-    {
-      title: "Time",
-      cell: (trace) => <Link to={{ id: trace.request_id, run: null }}>{moment(trace.time)}</Link>,
-    },
-    { title: "Workflow", cell: (trace) => <Name of={trace.workflow} /> },
-    { title: "Tenant", class: "minor", cell: (trace) => <Name of={trace.tenant} /> },
-    { title: "Model", class: "minor", cell: (trace) => <Name of={label(trace, "model")} /> },
-    { title: "Outcome", cell: (trace) => <Outcome trace={trace} /> },
-    plain("First token", "ttft_ms", "minor"),
-    plain("Total", "total_ms"),
-    { title: "Stages", class: "wide", cell: (trace) => <StageBar row={trace} scale={scale} /> },
-    plain("In", "input_tokens", "minor"),
-    plain("Out", "output_tokens", "minor"),
-    plain("Cost", "cost_usd", "minor"),
-  ];
-  return (
-    <>
-      <Table rows={traces} columns={columns} keyOf={(trace) => trace.request_id} />
-      <StageKey rows={traces} />
-    </>
-  );
-}
 
 function Tools() {
   const params = place.use();

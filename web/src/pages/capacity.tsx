@@ -7,6 +7,7 @@ import { Chart, lineOf, percentileColumns, Percentiles } from "../parts/chart";
 import { Over } from "../parts/report";
 import { type Column, figureColumn, labelColumn, Table } from "../parts/table";
 import { useScope } from "../place";
+import { Engines } from "./engines";
 
 type Upstream = Queue["upstreams"][number];
 
@@ -69,6 +70,7 @@ export function Capacity() {
           )}
         </Over>
       </div>
+      <Engines />
     </div>
   );
 }

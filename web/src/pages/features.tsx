@@ -2,7 +2,7 @@
 import { useData } from "../api";
 import { figure, label, type Report, type Row, type Series } from "../data";
 import { usd } from "../format";
-import { Card, Csv, Empty, Name, type Stat, Stats } from "../parts/basics";
+import { Card, Csv, Empty, Link, Name, type Stat, Stats } from "../parts/basics";
 import { meterColumn, Verdict } from "../parts/budget";
 import { Chart, lineOf, percentileColumns, Percentiles } from "../parts/chart";
 import { Over, Reported, Widen } from "../parts/report";
@@ -11,7 +11,7 @@ import { type Column, figureColumn, labelColumn, Table } from "../parts/table";
 import { useScope } from "../place";
 import { useBudgets } from "../setup";
 
-export const RUN_STAGES = "queue retrieval model tool validation persistence approval other"
+const RUN_STAGES = "queue retrieval model tool validation persistence approval other"
   .split(" ")
   .map((name) => ({ name, column: `${name}_ms` }));
 
@@ -72,6 +72,12 @@ export function Features() {
     figureColumn("Correct", "accuracy"),
     figureColumn("Per success", "cost_per_success"),
   ];
+  const tools = (
+    <>
+      <Link to={{ page: "calls", has: "run" }}>Single runs</Link>
+      <Csv path="report" params={scope} />
+    </>
+  );
   const target = budgetOf(scope)?.run_target_ms;
   const cost = [lineOf("cost per success", "cost_per_success")];
   return (
@@ -79,7 +85,7 @@ export function Features() {
       {(data) => (
         <>
           <Stats row={data.total} stats={STATS} />
-          <Card title="Features" tools={<Csv path="report" params={scope} />}>
+          <Card title="Features" tools={tools}>
             <Table rows={data.rows} columns={columns} keyOf={(row) => row.workflow} tiles />
           </Card>
           <div class="grid two">

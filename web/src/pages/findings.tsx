@@ -1,69 +1,110 @@
 import { useData } from "../api";
+import { figure, type Row } from "../data";
 import { type Amount, duration, printable, titled, usd } from "../format";
-import { Await, Card, Empty, Name } from "../parts/basics";
+import { Await, Empty, Figure, Link, Name } from "../parts/basics";
+import { StageBar, StageKey } from "../parts/stages";
 import { useScope } from "../place";
 
-export interface Finding {
+interface Finding {
   cause: string;
-  workflow: string | null;
+  workflow: string;
+  summary: string;
   evidence: string;
+  affected: string;
   advice: string;
-  affected?: string | null;
-  config?: string | null;
-  added_ms?: Amount;
-  added_usd?: Amount;
+  config: string | null;
+  added_ms: Amount;
+  added_usd: Amount;
+  view: string;
+  usual: Row | null;
+  suspect: Row | null;
 }
 
-export interface Why {
+interface Why {
   verdict: string;
   summary: string;
   findings: Finding[];
 }
 
+const PARTS = "app gateway queue retry first_token decode stalls whole_reply client"
+  .split(" ")
+  .map((name) => ({ name, column: `stages.${name}_ms` }));
+
 export const useWhy = () => useData<Why>("why", useScope(["workflow"]));
 
-export function FindingItem({ finding, inFull }: { finding: Finding; inFull?: boolean }) {
-  const { cause, workflow, evidence, affected, advice, config, added_ms, added_usd } = finding;
-  const added = [added_ms && duration(added_ms), added_usd && usd(added_usd)].filter(Boolean);
+/** The usual call above the suspect one, to one scale. */
+function Change({ finding: { usual, suspect } }: { finding: Finding }) {
+  const sides = Object.entries({ usual, affected: suspect }).flatMap(([name, row]) =>
+    row ? [{ name, row }] : [],
+  );
+  const scale = Math.max(...sides.map(({ row }) => figure(row, "total_ms") ?? 0));
   return (
-    <article class="finding">
-      <h3>
-        {titled(cause)} <Name of={workflow} to={{ page: "models", workflow }} />
-        {added.length > 0 && <small>adds {added.join(" and ")}</small>}
-      </h3>
-      <p>{printable(evidence)}</p>
-      {inFull && affected && <p class="faint">{printable(affected)}</p>}
-      {inFull && (
-        <p>
-          <b>Try:</b> {printable(advice)}
-        </p>
-      )}
-      {inFull && config && <pre>{printable(config)}</pre>}
-    </article>
+    <div>
+      <div class="bars">
+        {sides.map(({ name, row }) => (
+          <div key={name}>
+            <span class="faint">{name}</span>
+            <StageBar row={row} stages={PARTS} scale={scale} />
+            <Figure row={row} column="total_ms" />
+          </div>
+        ))}
+      </div>
+      <StageKey rows={sides.map(({ row }) => row)} stages={PARTS} />
+    </div>
   );
 }
 
-export function NoFindings({ why }: { why: Why }) {
-  const title = why.verdict === "healthy" ? "Nothing stands out" : "Too few calls to say";
+function Item({ finding }: { finding: Finding }) {
+  const { cause, workflow, config, added_ms, added_usd } = finding;
+  const added = [added_ms && duration(added_ms), added_usd && usd(added_usd)].filter(Boolean);
   return (
-    <Empty title={title}>
-      <p>{printable(why.summary)}</p>
-    </Empty>
+    <article class="card finding">
+      <h2 class="subject">
+        {titled(cause)}
+        <Name
+          of={workflow}
+          to={{ page: finding.view === "feature" ? "features" : "models", workflow }}
+        />
+        {added.length > 0 && <small>adds {added.join(" and ")}</small>}
+      </h2>
+      <dl>
+        <dt>Change</dt>
+        <dd>{printable(finding.summary)}</dd>
+        <dt>Evidence</dt>
+        <dd>{printable(finding.evidence)}</dd>
+        <dt>Affected</dt>
+        <dd>{printable(finding.affected)}</dd>
+        <dt>Try</dt>
+        <dd>
+          {printable(finding.advice)}
+          {config && <pre>{printable(config)}</pre>}
+        </dd>
+      </dl>
+      <div class="stack">
+        <Change finding={finding} />
+        <Link to={{ page: "calls", workflow, order: "slowest" }}>Its slowest calls →</Link>
+      </div>
+    </article>
   );
 }
 
 export function Findings() {
   return (
-    <Card title="Causes" note="the weightiest first">
-      <Await for={useWhy()}>
-        {(why) =>
-          why.findings.length ? (
-            why.findings.map((finding, i) => <FindingItem key={i} finding={finding} inFull />)
-          ) : (
-            <NoFindings why={why} />
-          )
-        }
-      </Await>
-    </Card>
+    <Await for={useWhy()}>
+      {({ findings, verdict, summary }) => (
+        <div class="stack">
+          {findings.map((finding, i) => (
+            <Item key={i} finding={finding} />
+          ))}
+          {!findings.length && (
+            <div class="card">
+              <Empty title={verdict === "healthy" ? "Nothing stands out" : "Too few calls to say"}>
+                <p>{printable(summary)}</p>
+              </Empty>
+            </div>
+          )}
+        </div>
+      )}
+    </Await>
   );
 }

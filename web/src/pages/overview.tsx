@@ -90,6 +90,7 @@ export function Overview() {
       {(data) => (
         <>
           <Stats row={data.total} stats={STATS} />
+          <Attention />
           <Workflows report={data} series={series.data} />
           <div class="grid two">
             <Over title="Calls" series={series} per>
@@ -103,7 +104,6 @@ export function Overview() {
               />
             </Card>
           </div>
-          <Attention />
         </>
       )}
     </Reported>

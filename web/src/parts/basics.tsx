@@ -9,7 +9,7 @@ import { go, hrefOf, type Params } from "../place";
 export interface Parent {
   children?: ComponentChildren;
 }
-export type Tone = "good" | "warn" | "bad" | "plain";
+export type Tone = "good" | "busy" | "warn" | "bad" | "plain";
 
 export function Link(props: Parent & { to: Params; class?: string; current?: boolean }) {
   const follow = (event: MouseEvent) => {

@@ -6,7 +6,7 @@ import { duration } from "../format";
 import { Figure } from "./basics";
 import { percent } from "./budget";
 
-export const CALL_STAGES = "app receive prepare queue retry connect model deliver".split(" ");
+const CALL_STAGES = "app receive prepare queue retry connect model deliver".split(" ");
 
 export interface Stage {
   name: string;
@@ -44,7 +44,7 @@ export function StageKey({ rows, stages = callStages }: { rows: Row[]; stages?: 
       {stages.filter(isSeen).map(({ name }) => (
         <li key={name}>
           <i class={`stage-${name}`} />
-          {name}
+          {name.replace("_", " ")}
         </li>
       ))}
     </ul>
