@@ -1,6 +1,7 @@
 /* prefix.h: helps an upstream's prompt cache: where a prompt begins as others do, and the request
  * members that steer that cache. Pure functions. */
 #pragma once
+#include "base/digest.h"
 #include "dialect/request.h"
 
 /* Hashes of the prompt's beginning at a few lengths, from all of it down to about a third. The next
@@ -8,6 +9,16 @@
 struct references prefix_marks(enum route route, const struct jnode *body, uint64_t seed);
 /* A hash of what stays the same over a workflow's calls, or over one conversation. */
 uint64_t prefix_opening(enum route route, const struct jnode *body);
+
+/* A shorter system prompt is too small for a prompt cache to matter. */
+enum { PREFIX_SYSTEM_BYTES_MIN = 1024 };
+struct prefix_ends {
+    uint32_t head, tail;
+};
+/* Short hashes of the system prompt's first and last bytes, under `key`. False without a long one.
+ */
+bool prefix_system_ends(enum route route, const struct jnode *body, const struct digest *key,
+                        struct prefix_ends *ends);
 
 /* Each is absent to leave the request alone. */
 struct prefix_hints {

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "gateway/call.h"
+#include "gateway/hints.h"
 #include "gateway/queue.h"
 #include "gateway/upstream_headers.h"
 #include "net/retry_after.h"
@@ -20,6 +21,12 @@ static void count_in_flight(const struct attempt *a, int64_t change) {
     atomic_fetch_add_explicit(&load->replica_in_flight[a->target.replica], change,
                               memory_order_relaxed);
     atomic_fetch_add_explicit(&load->in_flight, change, memory_order_relaxed);
+}
+
+static void note_in_trace(struct call *call, const struct target *target) {
+    call->trace.replica = (int)target->replica + 1;
+    call->trace.background = call->budget.class == CLASS_BACKGROUND;
+    hints_note_system_prompt(call);
 }
 
 struct attempt *attempt_new(struct call *call, const struct target *target,
@@ -55,6 +62,8 @@ struct attempt *attempt_new(struct call *call, const struct target *target,
                                     .connect_timeout_ms = upstream->connect_timeout_ms};
     fetch_init(&a->fetch, call->worker->pool, &request, &call->task);
     count_in_flight(a, 1);
+    if (target->candidate)
+        note_in_trace(call, target);
     if (pipeline_init(a) && settle_open_booking(call, a))
         return a;
     attempt_free(a);

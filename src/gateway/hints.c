@@ -58,3 +58,25 @@ void hints_add_to_text(const struct call *call, const struct model *model, enum 
     buf_free(body);
     *body = edited;
 }
+
+/* Derived, as the quick hash is too weak to be trusted with the secret itself. */
+static const struct digest *prompt_key(const struct digest *secret) {
+    static _Thread_local struct digest key, made_from;
+    if (!digest_equal(&made_from, secret)) {
+        if (!digest_keyed(secret, &SPAN("system prompt"), 1, &key))
+            return NULL;
+        made_from = *secret;
+    }
+    return &key;
+}
+
+void hints_note_system_prompt(struct call *call) {
+    if (call->body.len < PREFIX_SYSTEM_BYTES_MIN || call->trace.system_head != NONE)
+        return;
+    const struct digest *key = prompt_key(&call->state->commons->secret);
+    struct prefix_ends ends;
+    if (key && prefix_system_ends(call->route, call_request_json(call), key, &ends)) {
+        call->trace.system_head = ends.head;
+        call->trace.system_tail = ends.tail;
+    }
+}

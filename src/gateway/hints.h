@@ -11,3 +11,5 @@ void hints_add(const struct call *call, const struct model *model, enum route ro
 /* The same for a body that pacer wrote whole, which this replaces. Sets its `failed` on failure. */
 void hints_add_to_text(const struct call *call, const struct model *model, enum route route,
                        struct buf *body);
+/* Puts the hashes of a long system prompt in the trace. */
+void hints_note_system_prompt(struct call *call);

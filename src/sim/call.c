@@ -120,13 +120,21 @@ static int64_t complete(struct sim_call *call) {
     return end(call, &call->sim->stats.completed);
 }
 
+/* How many tokens may have been sent by now. */
+static int64_t released(const struct sim_call *call) {
+    int64_t produced = call->sequence.produced;
+    if (call->fault.kind != SIM_BUFFER || produced == call->plan.answer.tokens)
+        return produced;
+    return produced - produced % MAX(call->fault.after, 1);
+}
+
 static int64_t answer(struct sim_call *call, int64_t now) {
     struct engine *engine = &call->sim->engine;
     struct sim_plan *p = &call->plan;
     while (engine_sequence_due(engine, &call->sequence) <= now)
         engine_sequence_advance(engine, &call->sequence);
     p->cached_tokens = call->sequence.cached_tokens;
-    for (int sent = 0; call->delivered < call->sequence.produced; call->delivered++) {
+    for (int sent = 0; call->delivered < released(call); call->delivered++) {
         if (http_exchange_backlog(call->exchange) || http_exchange_is_gone(call->exchange))
             return NEVER; /* the exchange wakes the call */
         if (sent == TOKENS_PER_TURN)

@@ -12,6 +12,7 @@ static const struct preset {
 } presets[] = {
     {"none", {SIM_HEALTHY, 0, NONE, NONE, NONE}, NONE},
     {"slow_start", {SIM_SLOW_START, 0, 10000, NONE, NONE}, NONE},
+    {"buffer", {SIM_BUFFER, 0, NONE, INT32_MAX, NONE}, NONE},
     {"stall", {SIM_STALL, 0, 600000, 3, NONE}, NONE},
     {"crawl", {SIM_CRAWL, 0, 500, 3, NONE}, NONE},
     {"cut", {SIM_CUT, 0, NONE, 3, NONE}, NONE},
@@ -36,10 +37,11 @@ static bool set_kind(struct sim_fault_rule *rule, struct span name, struct error
             return true;
         }
     }
-    return FAIL(error,
-                "unknown fault \"%.*s\"; expected slow_start, stall, crawl, cut, unfinished, "
-                "malformed, error, reset, quota, flap, none or a status from 400 to 599",
-                SPAN_ARG(text_clip(name, 40)));
+    return FAIL(
+        error,
+        "unknown fault \"%.*s\"; expected slow_start, stall, crawl, buffer, cut, "
+        "unfinished, malformed, error, reset, quota, flap, none or a status from 400 to 599",
+        SPAN_ARG(text_clip(name, 40)));
 }
 
 static bool set_duration(int64_t *ms, int64_t least, struct span value, struct error *error) {

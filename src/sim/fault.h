@@ -12,6 +12,7 @@ enum sim_fault_kind {
     SIM_QUOTA,
     SIM_RESET,
     SIM_SLOW_START,
+    SIM_BUFFER, /* a stream's events are let go `after` so many, and at its end */
     /* The rest strike an answer, `after` some tokens. */
     SIM_STALL,
     SIM_CRAWL,

@@ -128,6 +128,11 @@ struct trace {
     const struct trace_attempt *attempts;
     size_t attempt_count;
     int64_t in_flight, queue_depth;
+    int replica;     /* of its upstream, counted from 1 */
+    bool background; /* its class is meant to wait */
+    /* Keyed hashes of the two ends of a long system prompt, which show whether it stays the same.
+     */
+    int64_t system_head, system_tail;
 
     enum cache_result cache;
     struct span cache_off_reason; /* where the workflow has a cache, such as "no_user" */
