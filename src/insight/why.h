@@ -86,7 +86,7 @@ struct why_finding {
     enum why_cause cause;
     const char *workflow;
     const char *evidence, *affected, *advice; /* sentences */
-    const char *config;                       /* a line of YAML to try, or NULL */
+    const char *config;                       /* YAML to try, or NULL */
     const char *model, *upstream, *tenant;    /* that it points to; each may be NULL */
     double added_ms, added_usd;               /* to the mean suspect call; each may be NAN */
     double score;                             /* for ranking only */
@@ -96,7 +96,7 @@ struct why_finding {
 #define WHY_DEFAULT_WINDOW_US US_PER_DAY
 #define WHY_DEFAULT_BASELINE_US (7 * US_PER_DAY)
 /* Each side of a comparison needs this many calls. */
-enum { WHY_CALLS_MIN = 30 };
+enum { WHY_CALLS_MIN = 20 };
 
 struct why_query {
     struct period period;
