@@ -116,6 +116,9 @@ struct why {
     struct arena memory;
 };
 
+/* A duration or "off"; NULL gives the default. */
+MUST_USE bool why_parse_baseline(const char *text, int64_t *baseline_us, struct error *error);
+
 /* After a failure there are no findings. Free the result either way. */
 void why_build(struct why *why, struct database *db, const struct why_query *query);
 void why_free(struct why *why);

@@ -89,6 +89,7 @@ static bool draw_fault(struct sim_call *call, int64_t now) {
     call->fault = sim_faults_draw(own.count ? &own : &sim->options.faults, call->plan.model, now,
                                   &sim->fault_dice);
     const struct sim_fault *fault = &call->fault;
+    call->hold_until += fault->delay_ms * NS_PER_MS;
     if (fault->kind == SIM_HEALTHY)
         return true;
     sim->stats.faults++;

@@ -10,24 +10,24 @@ static const struct preset {
     struct sim_fault fault;
     int64_t every_ms;
 } presets[] = {
-    {"none", {SIM_HEALTHY, 0, NONE, NONE, NONE}, NONE},
-    {"slow_start", {SIM_SLOW_START, 0, 10000, NONE, NONE}, NONE},
-    {"buffer", {SIM_BUFFER, 0, NONE, INT32_MAX, NONE}, NONE},
-    {"stall", {SIM_STALL, 0, 600000, 3, NONE}, NONE},
-    {"crawl", {SIM_CRAWL, 0, 500, 3, NONE}, NONE},
-    {"cut", {SIM_CUT, 0, NONE, 3, NONE}, NONE},
-    {"unfinished", {SIM_UNFINISHED, 0, NONE, 3, NONE}, NONE},
-    {"malformed", {SIM_MALFORMED, 0, NONE, 3, NONE}, NONE},
-    {"error", {SIM_ERROR, 0, NONE, 0, NONE}, NONE},
-    {"reset", {SIM_RESET, 0, 0, NONE, NONE}, NONE},
-    {"quota", {SIM_QUOTA, 429, 0, NONE, NONE}, NONE},
-    {"flap", {SIM_STATUS, 503, 0, NONE, NONE}, 10000},
+    {"none", {SIM_HEALTHY, 0, NONE, NONE, NONE, 0}, NONE},
+    {"slow_start", {SIM_SLOW_START, 0, 10000, NONE, NONE, 0}, NONE},
+    {"buffer", {SIM_BUFFER, 0, NONE, INT32_MAX, NONE, 0}, NONE},
+    {"stall", {SIM_STALL, 0, 600000, 3, NONE, 0}, NONE},
+    {"crawl", {SIM_CRAWL, 0, 500, 3, NONE, 0}, NONE},
+    {"cut", {SIM_CUT, 0, NONE, 3, NONE, 0}, NONE},
+    {"unfinished", {SIM_UNFINISHED, 0, NONE, 3, NONE, 0}, NONE},
+    {"malformed", {SIM_MALFORMED, 0, NONE, 3, NONE, 0}, NONE},
+    {"error", {SIM_ERROR, 0, NONE, 0, NONE, 0}, NONE},
+    {"reset", {SIM_RESET, 0, 0, NONE, NONE, 0}, NONE},
+    {"quota", {SIM_QUOTA, 429, 0, NONE, NONE, 0}, NONE},
+    {"flap", {SIM_STATUS, 503, 0, NONE, NONE, 0}, 10000},
 };
 
 static bool set_kind(struct sim_fault_rule *rule, struct span name, struct error *error) {
     int64_t status;
     if (span_to_count(name, &status) && status >= 400 && status <= 599) {
-        rule->fault = (struct sim_fault){SIM_STATUS, (int)status, 0, NONE, NONE};
+        rule->fault = (struct sim_fault){SIM_STATUS, (int)status, 0, NONE, NONE, 0};
         return true;
     }
     for (size_t i = 0; i < COUNT(presets); i++) {
@@ -61,6 +61,8 @@ static bool set_key(struct sim_fault_rule *rule, struct span key, struct span va
         return set_duration(&rule->every_ms, 1, value, error);
     if (span_is(key, "for"))
         return set_duration(&rule->for_ms, 1, value, error);
+    if (span_is(key, "delay"))
+        return set_duration(&fault->delay_ms, 0, value, error);
     if (span_is(key, "wait") && fault->wait_ms != NONE)
         return set_duration(&fault->wait_ms, 0, value, error);
     if (span_is(key, "retry_after") && fault->kind == SIM_STATUS)
@@ -72,7 +74,7 @@ static bool set_key(struct sim_fault_rule *rule, struct span key, struct span va
         rule->model_hash = span_hash(value);
         return value.len || FAIL(error, "expected a model's name");
     }
-    return FAIL(error, "this fault takes %s%s%sshare, count, model, every and for",
+    return FAIL(error, "this fault takes %s%s%sdelay, share, count, model, every and for",
                 fault->wait_ms != NONE ? "wait, " : "", fault->after != NONE ? "after, " : "",
                 fault->kind == SIM_STATUS ? "retry_after, " : "");
 }

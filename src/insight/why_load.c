@@ -1,0 +1,325 @@
+/* The causes that lie in the load on an upstream, from all workflows: gateway_queue, over_capacity
+ * and noisy_tenant. A queue is often a symptom, so this also ranks what lies behind it first. */
+#include <math.h>
+
+#include "insight/why_study.h"
+
+enum { STEPS = 16, OTHERS_MIN = 10, DAYS_MAX = 32, DAY_CALLS_MIN = 5 };
+#define BUSIER 1.25
+#define SHORTFALL 1.15
+
+struct load {
+    double seconds[SIDE_COUNT], calls[SIDE_COUNT], tokens[SIDE_COUNT];
+    uint16_t tenant; /* whose tokens a second rose most */
+    double tenant_calls[SIDE_COUNT], tenant_tokens[SIDE_COUNT];
+    size_t others, tenants; /* calls of other tenants; tenants at the suspect time */
+};
+
+/* A call that was refused in the queue names no upstream. */
+static bool shares_upstream(const struct study *study, const struct why_call *call) {
+    uint16_t upstream = call->labels[L_UPSTREAM];
+    if (upstream)
+        return upstream == study->upstream;
+    return call->measures[M_REFUSED] == 1 &&
+           call->labels[L_WORKFLOW] == study->cohort.calls[0]->labels[L_WORKFLOW];
+}
+
+/* Whether any workflow's call came at a usual or a suspect time. Among slow calls, that is the side
+ * of the workflow's own latest call, which `latest` follows. */
+static int side_at(const struct study *study, const struct why_call *call, int *latest) {
+    if (study->comparison == WHY_SLOW_CALLS) {
+        if (call->labels[L_WORKFLOW] == study->cohort.calls[0]->labels[L_WORKFLOW])
+            *latest = (int)call->side;
+        return *latest;
+    }
+    if (call->at_us >= study->period.from_us && call->at_us < study->period.to_us)
+        return SUSPECT;
+    bool in_window = call->at_us >= study->query->period.from_us;
+    return study->comparison == WHY_STANDING || in_window == (study->comparison == WHY_CHANGE)
+               ? USUAL
+               : NONE;
+}
+
+static double work_of(const struct why_call *call, double usual_input) {
+    double input = isnan(call->measures[M_INPUT]) ? usual_input : call->measures[M_INPUT];
+    return call->weight * (input + 2 * fmax(call->measures[M_OUTPUT], 0));
+}
+
+/* Leaves each tenant's tokens on each side in the cohort's sums. */
+static void add_up_load(const struct study *study, struct load *load) {
+    const struct why_calls *all = &study->sample->calls;
+    double usual_input = fmax(cohort_mean(&study->cohort, M_INPUT, SUSPECT), 1);
+    /* Idle time is left out, or quiet nights would make every day look busy. */
+    int64_t idle_us = MAX(2 * study->sample->slice_us, US_PER_MINUTE), previous_us = 0;
+    int latest = NONE, previous_side = NONE;
+    memset(study->cohort.sums, 0, 2 * study->sample->name_count * sizeof(double));
+    for (const struct why_call *call = all->items; call < all->items + all->count; call++) {
+        int side = side_at(study, call, &latest);
+        if (!shares_upstream(study, call))
+            continue;
+        if (previous_side != NONE && call->at_us - previous_us < idle_us)
+            load->seconds[previous_side] += (double)(call->at_us - previous_us) / 1e6;
+        previous_side = side;
+        previous_us = call->at_us;
+        if (side == NONE)
+            continue;
+        load->calls[side] += call->weight;
+        load->tokens[side] += work_of(call, usual_input);
+        study->cohort.sums[2 * call->labels[L_TENANT] + side] += work_of(call, usual_input);
+        load->tenant_calls[side] += call->labels[L_TENANT] == load->tenant ? call->weight : 0;
+        load->others += call->labels[L_TENANT] != load->tenant;
+    }
+}
+
+static double per_second(const struct load *load, const double amounts[SIDE_COUNT], int side) {
+    return load->seconds[side] > 0 ? amounts[side] / load->seconds[side] : 0;
+}
+
+static double rise_of(const struct load *load, const double amounts[SIDE_COUNT]) {
+    return per_second(load, amounts, SUSPECT) - per_second(load, amounts, USUAL);
+}
+
+static struct load measure_load(const struct study *study) {
+    struct load first = {0}, load = {0};
+    double most = 0;
+    add_up_load(study, &first);
+    for (size_t name = 1; name < study->sample->name_count; name++) {
+        const double *tokens = &study->cohort.sums[2 * name];
+        load.tenants += tokens[SUSPECT] > 0;
+        if (rise_of(&first, tokens) > most) {
+            most = rise_of(&first, tokens);
+            load.tenant = (uint16_t)name;
+            memcpy(load.tenant_tokens, tokens, sizeof load.tenant_tokens);
+        }
+    }
+    add_up_load(study, &load);
+    return load;
+}
+
+static void find_gateway_queue(struct study *study) {
+    struct shift queue = study_waste(study, PART_QUEUE), refused = study_waste(study, M_REFUSED);
+    struct effect effect = {shift_excess(queue), .is_early = true,
+                            .failures = shift_excess(refused)};
+    struct why_finding *f =
+        study_find(study, CAUSE_GATEWAY_QUEUE, effect, PART_QUEUE, queue.before);
+    if (!f)
+        return;
+    f->evidence = study_say(
+        study, "Calls wait %s in pacer's queue%s. They find %s ahead of them, and %s in flight.%s",
+        MS(queue.after), study_against(study, MS(queue.before)),
+        RATE(fmax(cohort_mean(&study->cohort, M_QUEUE_DEPTH, SUSPECT), 0)),
+        RATE(fmax(cohort_mean(&study->cohort, M_IN_FLIGHT, SUSPECT), 0)),
+        refused.rose ? study_say(study, " %s never leave the queue.", SHARE(refused.after)) : "");
+    f->advice = "Raise the upstream's concurrency or rate limits if it can take more. If not, add "
+                "a second candidate to spill to, and give bulk work class: background.";
+    double limit = cohort_quantile(&study->cohort, M_IN_FLIGHT, SUSPECT, 0.9);
+    size_t replicas = cohort_leader(&study->cohort, L_REPLICA, NONE, 0).names;
+    if (limit >= 1)
+        f->config = study_config(study, "upstreams", f->upstream,
+                                 study_say(study, "concurrency: %.0f",
+                                           round_setting(2 * limit / fmax((double)replicas, 1))));
+}
+
+/* The time in which the wait grew: from where it left its usual level, to its peak. It is empty
+ * unless the wait rose steadily, and for much longer than a call takes. */
+static struct period find_growth(const struct study *study) {
+    const struct cohort *cohort = &study->cohort;
+    int64_t from_us = study->period.from_us, step_us = (study->period.to_us - from_us) / STEPS + 1;
+    double waits[STEPS] = {0}, counts[STEPS] = {0};
+    size_t first = cohort->count, peak = 0, rises = 0;
+    for (size_t i = 0; i < cohort->count; i++) {
+        const struct why_call *call = cohort->calls[i];
+        if (call->side != SUSPECT)
+            continue;
+        first = MIN(first, i);
+        waits[(call->at_us - from_us) / step_us] += call->measures[M_WAIT];
+        counts[(call->at_us - from_us) / step_us]++;
+    }
+    for (size_t step = 0; step < STEPS; step++) {
+        waits[step] = counts[step] > 0 ? waits[step] / counts[step] : 0;
+        if (waits[step] > waits[peak]) {
+            peak = step;
+            rises++;
+        }
+    }
+    double usual_ms = fmax(cohort_quantile(cohort, M_WAIT, USUAL, 0.5), 0);
+    while (first > 0 &&
+           cohort->calls[first - 1]->measures[M_WAIT] > usual_ms + 0.1 * (waits[peak] - usual_ms))
+        first--;
+    struct period growth = {cohort->calls[first]->at_us,
+                            MIN(from_us + (int64_t)(peak + 1) * step_us, study->period.to_us)};
+    bool is_steady = rises >= 3 && 2 * rises >= peak && waits[peak] >= 1.3 * waits[0];
+    return is_steady ? growth : (struct period){0};
+}
+
+/* Whether calls also wait at that time of day on most other days that have any. */
+static bool recurs_daily(const struct study *study, struct period period) {
+    double waits[2 * DAYS_MAX] = {0}, counts[2 * DAYS_MAX] = {0};
+    int64_t origin_us = period.from_us - DAYS_MAX * US_PER_DAY;
+    for (size_t i = 0; i < study->cohort.count; i++) {
+        const struct why_call *call = study->cohort.calls[i];
+        int64_t since_us = call->at_us - origin_us, day = since_us / US_PER_DAY;
+        if (since_us < 0 || day >= (int64_t)COUNT(waits) ||
+            since_us % US_PER_DAY >= period.to_us - period.from_us)
+            continue;
+        waits[day] += call->measures[M_WAIT];
+        counts[day]++;
+    }
+    double usual_ms = fmax(cohort_quantile(&study->cohort, M_WAIT, USUAL, 0.5), 0);
+    double busy_ms = usual_ms + (waits[DAYS_MAX] / counts[DAYS_MAX] - usual_ms) / 3;
+    size_t days = 0, busy_days = 0;
+    for (size_t day = 0; day < COUNT(waits); day++) {
+        days += counts[day] >= DAY_CALLS_MIN;
+        busy_days += counts[day] >= DAY_CALLS_MIN && waits[day] / counts[day] >= busy_ms;
+    }
+    return period.to_us - period.from_us < US_PER_DAY / 2 && busy_days >= 3 &&
+           3 * busy_days >= 2 * days;
+}
+
+struct flow {
+    double arrived, finished; /* a second */
+};
+
+static struct flow measure_flow(const struct study *study, struct period period) {
+    const struct why_calls *all = &study->sample->calls;
+    double seconds = (double)(period.to_us - period.from_us) / 1e6;
+    struct flow flow = {0};
+    for (const struct why_call *call = all->items; call < all->items + all->count; call++) {
+        if (!shares_upstream(study, call) || call->background)
+            continue;
+        double end_us =
+            (double)call->at_us + 1000 * (call->measures[M_TOTAL] - call->measures[PART_APP]);
+        if (call->at_us >= period.from_us && call->at_us < period.to_us)
+            flow.arrived += call->weight / seconds;
+        if (call->measures[M_FAILED] == 0 && end_us >= (double)period.from_us &&
+            end_us < (double)period.to_us)
+            flow.finished += call->weight / seconds;
+    }
+    return flow;
+}
+
+/* Opens a finding that lies behind `symptom`, and so ranks above it. */
+static struct why_finding *find_behind(struct study *study, enum why_cause cause,
+                                       const struct why_finding *symptom) {
+    struct why_finding *f = &study->findings[cause];
+    *f = *symptom;
+    f->cause = cause;
+    f->score *= 1.1;
+    f->config = NULL;
+    return f;
+}
+
+static void find_over_capacity(struct study *study, const struct why_finding *queue) {
+    if (study->comparison == WHY_SLOW_CALLS)
+        return;
+    /* A queue that sheds its excess stops growing. */
+    bool sheds = shift_excess(study_waste(study, M_FAILED)) >= 0.1;
+    struct period period = sheds ? study->period : find_growth(study);
+    if ((double)(period.to_us - period.from_us) < fmax(4e3 * study->scale_ms, 2e6))
+        return;
+    struct flow flow = measure_flow(study, period);
+    if (flow.finished == 0 || flow.arrived < SHORTFALL * flow.finished)
+        return;
+    struct why_finding *f = find_behind(study, CAUSE_OVER_CAPACITY, queue);
+    double lacking = flow.arrived / flow.finished - 1;
+    double replicas = fmax((double)cohort_leader(&study->cohort, L_REPLICA, NONE, 0).names, 1);
+    double more = fmax(ceil(lacking * replicas - 0.1), 1);
+    f->evidence = study_say(
+        study, "%s %s, %s calls arrive a second at %s and %s finish: about %s.",
+        recurs_daily(study, period) ? "Each day" : "During", study_times(study, period, false),
+        RATE(flow.arrived), f->upstream ? f->upstream : "the upstream", RATE(flow.finished),
+        more == 1 ? "one more replica" : study_say(study, "%.0f more replicas", more));
+    f->advice = study_say(study,
+                          "Add %.0f%% more capacity for that time, as replicas or as higher "
+                          "limits. Until then, shorten answers while the queue is long.",
+                          ceil(100 * lacking));
+    double tokens = cohort_quantile(&study->cohort, M_OUTPUT, SUSPECT, 0.5);
+    if (tokens >= 2)
+        f->config = study_config(
+            study, "workflows", study->workflow,
+            study_say(study,
+                      "rules: [{name: busy, when: {queue_depth_over: %.0f}, set: "
+                      "{max_output_tokens: %.0f}}]",
+                      round_setting(flow.finished), round_setting(tokens / (1 + lacking))));
+}
+
+static bool is_noisy(const struct study *study, const struct load *load) {
+    double after = load->tenant_tokens[SUSPECT] / load->tokens[SUSPECT];
+    double before = load->tenant_tokens[USUAL] / load->tokens[USUAL];
+    if (!load->tenant || load->others < OTHERS_MIN || !(after >= 0.4))
+        return false;
+    if (load->calls[USUAL] < WHY_CALLS_MIN)
+        return after >= 0.75 && load->tenants >= 3;
+    bool load_rose = study->comparison == WHY_SLOW_CALLS ||
+                     (per_second(load, load->tokens, SUSPECT) >=
+                          BUSIER * per_second(load, load->tokens, USUAL) &&
+                      rise_of(load, load->tenant_tokens) >= 0.7 * rise_of(load, load->tokens));
+    return load_rose && after * (1 - before) >= 2.5 * before * (1 - after);
+}
+
+static void find_noisy_tenant(struct study *study, const struct load *load,
+                              const struct why_finding *symptom) {
+    if (!is_noisy(study, load))
+        return;
+    struct why_finding *f = find_behind(study, CAUSE_NOISY_TENANT, symptom);
+    bool has_rates = study->comparison != WHY_SLOW_CALLS && load->calls[USUAL] >= WHY_CALLS_MIN;
+    f->tenant = study_name(study, load->tenant);
+    f->evidence =
+        study_say(study, "Tenant %s sends %s of the tokens that go to %s%s.%s", f->tenant,
+                  SHARE(load->tenant_tokens[SUSPECT] / load->tokens[SUSPECT]),
+                  f->upstream ? f->upstream : "the upstream",
+                  study_against(study, SHARE(load->tenant_tokens[USUAL] / load->tokens[USUAL])),
+                  has_rates ? study_say(study, " Its calls went from %s to %s a second.",
+                                        RATE(per_second(load, load->tenant_calls, USUAL)),
+                                        RATE(per_second(load, load->tenant_calls, SUSPECT)))
+                            : "");
+    f->advice = "Give that tenant a tier with a limit, or run its bulk work as class: background.";
+    double in_flight = cohort_mean(&study->cohort, M_IN_FLIGHT, SUSPECT);
+    f->config = study_say(study, "tiers: {capped: {max_concurrency: %.0f}}\n%s",
+                          round_setting(fmax(in_flight / 3, 1)),
+                          study_config(study, "tenants", f->tenant, "tier: capped"));
+}
+
+static struct why_finding *weightiest(struct study *study, const enum why_cause *causes,
+                                      size_t count) {
+    struct why_finding *best = NULL;
+    for (size_t i = 0; i < count; i++)
+        if (study->findings[causes[i]].score > (best ? best->score : 0))
+            best = &study->findings[causes[i]];
+    return best;
+}
+
+static bool is_background(const struct study *study) {
+    size_t count = 0;
+    for (size_t i = 0; i < study->cohort.count; i++)
+        count += study->cohort.calls[i]->background;
+    return 2 * count > study->cohort.count;
+}
+
+void why_find_load(struct study *study) {
+    static const enum why_cause crowding[] = {CAUSE_GATEWAY_QUEUE, CAUSE_ENGINE_QUEUE,
+                                              CAUSE_OVER_CAPACITY, CAUSE_KV_PRESSURE,
+                                              CAUSE_SLOW_DECODE};
+    enum { QUEUES = 2, WAITS = 3 }; /* how many of those are */
+    static const enum why_cause slowing[] = {
+        CAUSE_CONTEXT_BLOAT, CAUSE_PROVIDER_SLOW, CAUSE_SLOW_DECODE,     CAUSE_LONG_OUTPUTS,
+        CAUSE_STALLS,        CAUSE_RETRY_LOOP,    CAUSE_UNSTABLE_PREFIX, CAUSE_CACHE_DROP};
+    /* Background work is meant to wait, as long as it keeps to its budget. */
+    if (!is_background(study) || cohort_mean(&study->cohort, M_MISSED, SUSPECT) >= 0.05)
+        find_gateway_queue(study);
+    if (!weightiest(study, crowding, COUNT(crowding)))
+        return;
+    struct load load = measure_load(study);
+    bool is_busier =
+        per_second(&load, load.calls, SUSPECT) >= BUSIER * per_second(&load, load.calls, USUAL);
+    struct why_finding *queue = weightiest(study, crowding, QUEUES);
+    struct why_finding *root = weightiest(study, slowing, COUNT(slowing));
+    if (queue)
+        find_over_capacity(study, queue);
+    if (is_busier || !root)
+        find_noisy_tenant(study, &load, weightiest(study, crowding, COUNT(crowding)));
+    /* No more calls than usual, but each takes longer: that is what fills the queue. */
+    if (queue && root && !is_busier && study->comparison <= WHY_CHANGE &&
+        root->added_ms >= study->scale_ms / 4)
+        root->score += weightiest(study, crowding, WAITS)->score;
+}
