@@ -63,8 +63,8 @@ static bool parse(int argc, char **argv, struct sim_flags *f, struct sim_options
         .command = "sim",
         .synopsis = "[flags]",
         .about = "A simulated engine that speaks the OpenAI and Anthropic APIs.\n"
-                 "Faults: slow_start, stall, crawl, cut, unfinished, malformed, error, reset,\n"
-                 "quota, flap, or a status such as 429 or 503. See docs/simulator.md.",
+                 "Faults: slow_start, stall, crawl, buffer, cut, unfinished, malformed, error,\n"
+                 "reset, quota, flap, or a status such as 429 or 503. See docs/simulator.md.",
         .flags = flags,
         .flag_count = COUNT(flags)};
     return flags_parse(&page, argc, argv, status);

@@ -25,6 +25,7 @@ struct worker {
     struct monitor *monitor;       /* borrowed */
     struct cache *cache, *replays; /* borrowed: the response cache, and Idempotency-Keys */
     struct hasher *hasher;
+    struct engine_watch *engines; /* borrowed from the first loop, for reading only */
     size_t lane;
     struct random random;
     struct jdoc request_doc, reply_doc, translated_doc;

@@ -10,6 +10,10 @@ inquiry_work data_report, data_series, data_distribution, data_traces, data_trac
 void data_workflows(struct worker *worker, struct http_exchange *exchange);
 void data_queue(struct worker *worker, struct http_exchange *exchange);
 
+/* data_causes.c: the first on a reader thread, the second on the loop's. */
+inquiry_work data_why;
+void data_engines(struct worker *worker, struct http_exchange *exchange);
+
 /* data_routes.c, for the work of an inquiry. All that return false have refused it. */
 
 /* Reads the window and the filters. `own` lists the route's other parameters, up to a NULL. */

@@ -16,6 +16,8 @@ static const struct data_route {
     {"/pacer/traces/", .work = data_trace},
     {"/pacer/workflows", .answer = data_workflows},
     {"/pacer/queue", .answer = data_queue},
+    {"/pacer/why", .work = data_why},
+    {"/pacer/engines", .answer = data_engines},
 };
 
 static const struct data_route *route_of(struct span path) {

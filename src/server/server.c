@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "gateway/door.h"
 #include "gateway/gateway.h"
+#include "insight/engine_watch.h"
 #include "net/listener.h"
 #include "server/routes.h"
 #include "server/watchers.h"
@@ -32,6 +33,7 @@ struct server {
     const struct config *first_config;
     struct store *store;
     struct bookkeeper *bookkeeper;
+    struct engine_watch *engines; /* on the first station */
     struct cache *cache, *replays;
     struct watchers watchers;
     int port;
@@ -73,6 +75,8 @@ static void obey(struct task *task) {
     switch (station->server->order) {
     case ORDER_RELOAD:
         worker_set_state(&station->worker, station->server->state);
+        if (station->worker.lane == 0)
+            engine_watch_configure(station->server->engines, station->worker.state->config);
         options = options_for(station);
         http_server_configure(station->http, &options);
         break;
@@ -143,6 +147,9 @@ static bool start_station(struct server *server, size_t lane, int fd, struct err
     struct http_server_options options = options_for(station);
     if (!(station->http = http_server_new(station->loop, fd, &options, error)))
         return false;
+    if (lane == 0 && !(server->engines = engine_watch_new(&station->worker)))
+        return FAIL(error, "out of memory");
+    station->worker.engines = server->engines;
     int problem = pthread_create(&station->thread, NULL, run_station, station);
     station->running = problem == 0;
     return station->running || FAIL(error, "cannot start a thread: %s", strerror(problem));
@@ -244,6 +251,8 @@ void server_cut_off(struct server *server) {
 static void free_station(struct station *station) {
     if (station->running)
         pthread_join(station->thread, NULL);
+    if (station->loop && station == station->server->stations)
+        engine_watch_free(station->server->engines);
     http_server_free(station->http);
     worker_free(&station->worker);
     loop_free(station->loop);

@@ -1,10 +1,12 @@
 #include "store/notes.h"
 
+#include "store/engine_samples.h"
+
 static const struct note_handler handlers[NOTE_KIND_COUNT] = {
     [NOTE_RUN_PART] = {0},
     [NOTE_FEEDBACK] = {0},
 
-    [NOTE_ENGINE_SAMPLE] = {0},
+    [NOTE_ENGINE_SAMPLE] = {engine_samples_apply, engine_samples_tidy},
 };
 
 void notes_apply(struct database *db, const struct batch_item *notes, size_t count) {

@@ -12,6 +12,9 @@ static const char *const migrations[] = {
     "INSERT INTO grains (grain) VALUES (0), (1), (2);",
     /* Tells this file's rollups from others', once they are copied to PostgreSQL. */
     "CREATE TABLE origin (id INTEGER NOT NULL); INSERT INTO origin VALUES (abs(random() / 2));",
+    "CREATE TABLE engine_samples (time_us INTEGER NOT NULL, upstream TEXT NOT NULL,"
+    "  replica INTEGER NOT NULL, figures BLOB NOT NULL,"
+    "  PRIMARY KEY (time_us, upstream, replica)) WITHOUT ROWID;",
 };
 
 static const char shared_start[] =

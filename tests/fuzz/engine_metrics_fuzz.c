@@ -25,7 +25,7 @@ static void fuzz(struct span input) {
               (isnan(whole.values[i]) && isnan(split.values[i])));
     struct engine_reading earlier = read_page(span_head(input, input.len / 2), SIZE_MAX);
     double figures[ENGINE_FIGURE_COUNT];
-    engine_reading_compare(&earlier, &whole, figures);
+    engine_reading_compare(&earlier, &whole, 1, figures);
     for (size_t i = 0; i < ENGINE_FIGURE_COUNT; i++)
         CHECK(isnan(figures[i]) || (isfinite(figures[i]) && figures[i] >= 0));
 }

@@ -171,6 +171,9 @@ class Upstream(Server):
                 self._answer(Request(method, target, headers, body, number, peer))
 
     def _answer(self, request):
+        if (request.method, request.target) == ("GET", "/metrics"):  # pacer asks engines by itself
+            request.socket.sendall(b"HTTP/1.1 404 Not Found\r\nconnection: close\r\n\r\n")
+            raise EOFError
         with self._lock:
             script = self._scripts.pop(0) if len(self._scripts) > 1 else self._scripts[0]
             self.requests.append(request)
