@@ -1,40 +1,42 @@
 #include "base/digest.h"
 
-#include <openssl/evp.h>
-#include <openssl/hmac.h>
-#include <pthread.h>
+/* The EVP interface allocates and looks up for longer than it takes to hash a key. */
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include <openssl/sha.h>
 
 bool digest_fields(const struct span *fields, size_t count, struct digest *out) {
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
-    bool good = context && EVP_DigestInit_ex(context, EVP_sha256(), NULL);
-    for (size_t i = 0; good && i < count; i++) {
+    SHA256_CTX context;
+    SHA256_Init(&context);
+    for (size_t i = 0; i < count; i++) {
         uint64_t len = fields[i].len;
-        good = EVP_DigestUpdate(context, &len, sizeof len) &&
-               EVP_DigestUpdate(context, fields[i].at, fields[i].len);
+        SHA256_Update(&context, &len, sizeof len);
+        SHA256_Update(&context, fields[i].at, fields[i].len);
     }
-    good = good && EVP_DigestFinal_ex(context, out->bytes, NULL);
-    EVP_MD_CTX_free(context);
-    return good;
-}
-
-static EVP_MD *sha256; /* looking it up takes a lock, and longer than hashing a key */
-
-static void fetch_sha256(void) {
-    sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+    return SHA256_Final(out->bytes, &context);
 }
 
 bool digest_bytes(struct span bytes, struct digest *out) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, fetch_sha256);
-    return sha256 && EVP_Digest(bytes.at, bytes.len, out->bytes, NULL, sha256, NULL);
+    SHA256_CTX context;
+    return SHA256_Init(&context) && SHA256_Update(&context, bytes.at, bytes.len) &&
+           SHA256_Final(out->bytes, &context);
+}
+
+/* One of HMAC's two passes. */
+static bool digest_under_key(const struct digest *key, unsigned char pad, struct digest *digest) {
+    unsigned char text[SHA256_CBLOCK + sizeof digest->bytes];
+    for (size_t i = 0; i < SHA256_CBLOCK; i++)
+        text[i] = (i < sizeof key->bytes ? key->bytes[i] : 0) ^ pad;
+    memcpy(text + SHA256_CBLOCK, digest->bytes, sizeof digest->bytes);
+    return digest_bytes((struct span){(const char *)text, sizeof text}, digest);
 }
 
 bool digest_keyed(const struct digest *key, const struct span *fields, size_t count,
                   struct digest *out) {
-    struct digest plain;
-    return digest_fields(fields, count, &plain) &&
-           HMAC(EVP_sha256(), key->bytes, sizeof key->bytes, plain.bytes, sizeof plain.bytes,
-                out->bytes, NULL);
+    struct digest digest;
+    bool good = digest_fields(fields, count, &digest) && digest_under_key(key, 0x36, &digest) &&
+                digest_under_key(key, 0x5C, &digest);
+    *out = digest;
+    return good;
 }
 
 struct span digest_hex(const struct digest *digest, char out[DIGEST_HEX_SIZE]) {

@@ -67,9 +67,21 @@ void jnode_add_text(struct buf *out, const struct jnode *string) {
 int jnode_index(const struct jnode *string, const char *const *names, size_t count) {
     if (!jnode_has_type(string, J_STRING))
         return NONE;
-    for (size_t i = 0; i < count; i++)
-        if ((names[i][0] == string->at[1] || string->escaped) && jnode_is(string, names[i]))
+    if (string->escaped) {
+        for (size_t i = 0; i < count; i++)
+            if (jnode_is(string, names[i]))
+                return (int)i;
+        return NONE;
+    }
+    /* Names mostly differ within a letter or two, which is sooner than strlen returns. */
+    struct span text = jnode_inner(string);
+    for (size_t i = 0; i < count; i++) {
+        size_t same = 0;
+        while (names[i][same] == text.at[same] && same < text.len)
+            same++;
+        if (same == text.len && !names[i][same])
             return (int)i;
+    }
     return NONE;
 }
 

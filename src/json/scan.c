@@ -59,7 +59,7 @@ static inline bool add_node(struct scanner *s, enum jtype type, const char *from
     return true;
 }
 
-static inline bool take_string(struct scanner *s) {
+static inline __attribute__((always_inline)) bool take_any_string(struct scanner *s) {
     const char *from = s->at;
     unsigned traits = 0;
     s->at = string_scan(from + 1, s->end, &traits);
@@ -68,6 +68,14 @@ static inline bool take_string(struct scanner *s) {
     s->at++;
     s->traits |= traits;
     return add_node(s, J_STRING, from, traits);
+}
+
+static inline __attribute__((always_inline)) bool take_string(struct scanner *s) {
+    const char *from = s->at, *quote = string_scan_short(from + 1, s->end);
+    if (!quote)
+        return take_any_string(s);
+    s->at = quote + 1;
+    return add_node(s, J_STRING, from, 0);
 }
 
 static inline bool take_digits(struct scanner *s) {

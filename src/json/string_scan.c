@@ -49,7 +49,16 @@ static const char *scan_plain(const char *at, const char *end, unsigned *traits)
 struct marks {
     uint64_t stops; /* quotes, backslashes and control characters */
     uint64_t wide;
+    uint64_t backslashes, usual; /* the letter n and quotes. Both may be left empty */
 };
+
+/* Whether the only stops are \n and \", which prose is full of. A branch for each would mostly be
+ * mispredicted. */
+ALWAYS_INLINE bool is_prose(struct marks marks) {
+    uint64_t escaped = marks.backslashes << 1;
+    return !((marks.stops & ~(marks.backslashes | escaped)) | (escaped & ~marks.usual) |
+             marks.backslashes >> 63);
+}
 
 /* Each instruction set supplies `mark`, and gets its own copy of this loop. */
 ALWAYS_INLINE const char *scan_blocks(const char *at, const char *end, unsigned *traits,
@@ -58,6 +67,10 @@ ALWAYS_INLINE const char *scan_blocks(const char *at, const char *end, unsigned 
     while (end - at >= width) {
         struct marks marks = mark(at);
         ptrdiff_t advance = width;
+        if (is_prose(marks)) {
+            found |= marks.backslashes ? STRING_ESCAPED : 0;
+            marks.stops = 0;
+        }
         while (marks.stops) {
             int offset = __builtin_ctzll(marks.stops);
             size_t len = escape_length(at + offset, end, &found);
@@ -85,12 +98,16 @@ ALWAYS_INLINE struct marks mark_sse2(const char *at) {
     __m128i control = _mm_cmpeq_epi8(_mm_min_epu8(bytes, _mm_set1_epi8(0x1F)), bytes);
     __m128i special = _mm_or_si128(_mm_cmpeq_epi8(bytes, _mm_set1_epi8('"')),
                                    _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\\')));
-    return (struct marks){(uint32_t)_mm_movemask_epi8(_mm_or_si128(control, special)),
-                          (uint32_t)_mm_movemask_epi8(bytes)};
+    return (struct marks){.stops = (uint32_t)_mm_movemask_epi8(_mm_or_si128(control, special)),
+                          .wide = (uint32_t)_mm_movemask_epi8(bytes)};
 }
 
 static const char *scan_narrow(const char *at, const char *end, unsigned *traits) {
     return scan_blocks(at, end, traits, 16, mark_sse2);
+}
+
+__attribute__((target("avx2"))) ALWAYS_INLINE uint64_t bits_of(__m256i matches) {
+    return (uint32_t)_mm256_movemask_epi8(matches);
 }
 
 __attribute__((target("avx2"))) ALWAYS_INLINE struct marks mark_avx2(const char *at) {
@@ -98,11 +115,14 @@ __attribute__((target("avx2"))) ALWAYS_INLINE struct marks mark_avx2(const char 
     for (int half = 0; half < 64; half += 32) {
         __m256i bytes = _mm256_loadu_si256((const __m256i *)(const void *)(at + half));
         __m256i control = _mm256_cmpeq_epi8(_mm256_min_epu8(bytes, _mm256_set1_epi8(0x1F)), bytes);
-        __m256i special = _mm256_or_si256(_mm256_cmpeq_epi8(bytes, _mm256_set1_epi8('"')),
-                                          _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8('\\')));
-        uint32_t stops = (uint32_t)_mm256_movemask_epi8(_mm256_or_si256(control, special));
-        marks.stops |= (uint64_t)stops << half;
-        marks.wide |= (uint64_t)(uint32_t)_mm256_movemask_epi8(bytes) << half;
+        __m256i quotes = _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8('"'));
+        __m256i backslashes = _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8('\\'));
+        __m256i letters = _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8('n'));
+        marks.stops |= bits_of(_mm256_or_si256(control, _mm256_or_si256(quotes, backslashes)))
+                       << half;
+        marks.wide |= bits_of(bytes) << half;
+        marks.backslashes |= bits_of(backslashes) << half;
+        marks.usual |= bits_of(_mm256_or_si256(quotes, letters)) << half;
     }
     return marks;
 }
@@ -136,8 +156,8 @@ ALWAYS_INLINE struct marks mark_neon(const char *at) {
     uint8x16_t bytes = vld1q_u8((const uint8_t *)at);
     uint8x16_t special =
         vorrq_u8(vceqq_u8(bytes, vdupq_n_u8('"')), vceqq_u8(bytes, vdupq_n_u8('\\')));
-    return (struct marks){bits_of(vorrq_u8(special, vcltq_u8(bytes, vdupq_n_u8(0x20)))),
-                          bits_of(vcgeq_u8(bytes, vdupq_n_u8(0x80)))};
+    return (struct marks){.stops = bits_of(vorrq_u8(special, vcltq_u8(bytes, vdupq_n_u8(0x20)))),
+                          .wide = bits_of(vcgeq_u8(bytes, vdupq_n_u8(0x80)))};
 }
 
 const char *string_scan(const char *at, const char *end, unsigned *traits) {
