@@ -35,6 +35,13 @@ const char *code_name(enum code code) {
     return codes[code].name;
 }
 
+enum code code_named(struct span name) {
+    for (enum code code = 0; code < CODE_COUNT; code++)
+        if (span_is(name, codes[code].name))
+            return code;
+    return CODE_INVALID_REQUEST;
+}
+
 struct refusal refusal_of(enum code code, struct span message) {
     return (struct refusal){
         .status = codes[code].status, .code = span_of(codes[code].name), .message = message};

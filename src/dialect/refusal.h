@@ -31,6 +31,8 @@ enum code {
 };
 /* "invalid_request" and so on. */
 const char *code_name(enum code code);
+/* CODE_INVALID_REQUEST for any other name. */
+enum code code_named(struct span name);
 
 struct refusal {
     int status;

@@ -1,5 +1,6 @@
 /* What a call's key may do, and whom it speaks for. */
 #include "gateway/call.h"
+#include "gateway/item.h"
 
 static bool is_bound(const struct call *call) {
     return call->key && call->key->tenant;
@@ -37,6 +38,8 @@ static bool check_tier(struct call *call) {
 
 bool access_name_caller(struct call *call) {
     struct trace *trace = &call->trace;
+    const struct item *item = call->request->origin;
+    trace->job = item ? item->job : SPAN_NONE;
     bool good = is_bound(call) ? check_bound(call) : check_tier(call);
     if (!trace->tenant.at)
         trace->tenant = SPAN("default");
@@ -60,6 +63,10 @@ bool access_may_use(const struct call *call, const struct model *model, struct m
                     "it is not a configured model, which %s; name one from GET /v1/models",
                     is_bound(call) ? "a key that is bound to a tenant needs"
                                    : "a limit on spend needs for its price");
+    if (call->trace.job.at && model->upstream->forward_auth)
+        return FAIL(&misfit->why,
+                    "its upstream \"%s\" has forward_auth, and a job stores no credential",
+                    model->upstream->name);
     if (call->facts.pins.has_id && is_bound(call) && !model->upstream->shared_state)
         return FAIL(&misfit->why,
                     "the request refers to state kept at the provider (such as a response, "

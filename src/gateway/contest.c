@@ -1,6 +1,7 @@
 #include "gateway/contest.h"
 
 #include "gateway/deliver.h"
+#include "gateway/item.h"
 #include "gateway/queue.h"
 #include "policy/retry.h"
 
@@ -70,6 +71,7 @@ static struct attempt *launch(struct call *call, struct target *target, struct m
         return NULL;
     }
     plan_note_asked(call, target);
+    item_note_sent(call, attempt->started_at);
     call->plan.waiting.was_refused = false;
     if (!call->admitted_at)
         call->admitted_at =
@@ -134,6 +136,7 @@ bool contest_start(struct call *call, int64_t now) {
     struct misfit misfit;
     if (!plan_make(call, now, &first))
         return false;
+    item_await_sending(call);
     call->trace.in_flight = call->state->upstreams[first.model->upstream->index]->in_flight;
     call->trace.queue_depth = admission_queued(call->state->admissions[first.model->index]);
     if (begin(call, &first, &misfit, now) ||

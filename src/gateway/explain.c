@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "gateway/call.h"
+#include "gateway/item.h"
 
 static int64_t ms_between(int64_t from, int64_t to) {
     return (to - from) / NS_PER_MS;
@@ -10,6 +11,8 @@ void explain_limit(struct call *call, enum budget_key key, int64_t now) {
     const struct budget *budget = &call->budget;
     struct span workflow = call->trace.workflow;
     struct error in_app = {""};
+    const struct item *item = call->request->origin;
+    int64_t queued_ms = item ? item->queued_ms : 0, total_ms = budget->max_total_ms - queued_ms;
     if (call->has_app_time)
         error_format(&in_app, " (%" PRId64 " of them in the app)",
                      ms_between(call->zero, call->request->first_byte_at));
@@ -37,11 +40,10 @@ void explain_limit(struct call *call, enum budget_key key, int64_t now) {
         call_fail(call, CODE_DEADLINE_EXCEEDED,
                   "The answer was not complete after %" PRId64 " ms%s; %s the workflow \"%.*s\" to "
                   "%" PRId64 " ms. Allow more time, or ask for fewer tokens.",
-                  ms_between(call->zero, now), in_app.message,
-                  call->deadline_ms == budget->max_total_ms
-                      ? "x-pacer-deadline-ms tightens max_total_ms of"
-                      : "max_total_ms limits",
-                  SPAN_ARG(workflow), budget->max_total_ms);
+                  ms_between(call->zero, now) - queued_ms, in_app.message,
+                  call->deadline_ms == total_ms ? "x-pacer-deadline-ms tightens max_total_ms of"
+                                                : "max_total_ms limits",
+                  SPAN_ARG(workflow), total_ms);
 }
 
 static void pass_error_on(struct call *call, const struct attempt *attempt) {

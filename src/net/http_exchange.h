@@ -1,5 +1,6 @@
-/* http_exchange.h: what the server's three files share. Private to net/. Loop thread only.
- * http_server.c accepts, http_receive.c reads requests, http_respond.c writes responses. */
+/* http_exchange.h: what the server's files share. Private to net/. Loop thread only.
+ * http_server.c accepts, http_receive.c reads requests, http_respond.c writes responses, and
+ * http_local.c makes exchanges that have no connection. */
 #pragma once
 #include "net/http_server.h"
 #include "net/socket.h"
@@ -24,6 +25,8 @@ enum exchange_state {
 /* A connection has one exchange at a time, so one struct serves as both. */
 struct http_exchange {
     struct socket *socket; /* NULL once the client has gone */
+    struct http_local *local;
+    bool local_waits; /* it stands for the socket where there is none */
     struct buf backlog;
     size_t backlog_sent;
     bool chunked, head_only, response_ended, keep_alive;
@@ -45,5 +48,7 @@ struct http_exchange {
 
 /* Takes the descriptor. */
 void exchange_open(struct http_server *server, int fd);
+void exchange_destroy(struct http_exchange *x);
+void exchange_name_request(struct http_exchange *x);
 void exchange_lose_client(struct http_exchange *x);
 void exchange_flush(struct http_exchange *x);

@@ -43,7 +43,7 @@ bool http_exchange_replace_body(struct http_exchange *x, struct buf *body) {
     return true;
 }
 
-static void destroy(struct http_exchange *x) {
+void exchange_destroy(struct http_exchange *x) {
     struct http_server *server = x->server;
     socket_close(x->socket);
     http_exchange_drop_request(x);
@@ -65,7 +65,7 @@ static void await_request(struct http_exchange *x) {
 }
 
 /* A head that did not parse still has a first line, which says what dialect to answer in. */
-static void name_request(struct http_exchange *x) {
+void exchange_name_request(struct http_exchange *x) {
     struct span method = x->parser.head.method, target = x->parser.head.target;
     if (!target.at) {
         struct span rest = buf_span(&x->parser.text), line = span_cut(&rest, '\n');
@@ -81,7 +81,7 @@ static void hand_over(struct http_exchange *x, enum http_fault fault) {
     const struct http_server_options *options = &x->server->options;
     if (fault)
         drop_body(x);
-    name_request(x);
+    exchange_name_request(x);
     x->request.fault = fault;
     x->request.problem = x->parser.problem;
     x->request.body = buf_span(&x->body);
@@ -313,7 +313,7 @@ static void drive(struct task *task) {
         exchange_flush(x);
     int64_t due = step(x);
     if (due == CLOSE)
-        destroy(x);
+        exchange_destroy(x);
     else
         timer_wake_by(x->server->loop, &x->timer, due);
 }

@@ -8,6 +8,7 @@ static void tell_watcher(struct http_exchange *x) {
 void exchange_lose_client(struct http_exchange *x) {
     socket_close(x->socket);
     x->socket = NULL;
+    x->local_waits = false;
     x->lost_output |= x->backlog.len || !x->response_ended;
     buf_free(&x->backlog);
     x->backlog_sent = 0;
@@ -84,6 +85,12 @@ static void describe_head(struct http_exchange *x, int status, struct span heade
 }
 
 void http_respond(struct http_exchange *x, int status, struct span headers, struct span body) {
+    if (x->local_waits) {
+        x->local->status = status;
+        buf_add(&x->local->body, body);
+        x->response_ended = true;
+        return;
+    }
     char status_digits[NUMBER_SIZE], length_digits[NUMBER_SIZE];
     struct span parts[HEAD_PARTS + 4] = {0}, *rest = parts + HEAD_PARTS;
     describe_head(x, status, headers, status_digits, parts);
@@ -142,7 +149,11 @@ void http_exchange_watch(struct http_exchange *x, struct task *wake) {
 }
 
 bool http_exchange_is_gone(const struct http_exchange *x) {
-    return !x->socket;
+    return !x->socket && !x->local_waits;
+}
+
+bool http_exchange_is_draining(const struct http_exchange *x) {
+    return http_server_is_draining(x->server);
 }
 
 size_t http_exchange_backlog(const struct http_exchange *x) {

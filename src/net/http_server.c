@@ -81,6 +81,10 @@ void http_server_drain(struct http_server *server, struct task *done) {
     }
 }
 
+bool http_server_is_draining(const struct http_server *server) {
+    return server->drained != NULL;
+}
+
 void http_server_cut_off(struct http_server *server) {
     LIST_EACH(link, &server->connections)
         http_exchange_abort(CONTAINER_OF(link, struct http_exchange, link));

@@ -26,6 +26,7 @@ struct http_request {
     int64_t first_byte_at, received_at;
     enum http_fault fault;
     const char *problem; /* constant text, with FAULT_MALFORMED */
+    void *origin;        /* what made it, if it comes from this process; else NULL */
 };
 
 struct http_exchange;
@@ -55,6 +56,22 @@ void http_server_cut_off(struct http_server *server);
 /* After `done`, or if the loop never ran. Accepts NULL. */
 void http_server_free(struct http_server *server);
 
+/* The client's side of an exchange that has no connection. It takes whole responses only. */
+struct http_local {
+    void *origin;
+    struct task *wake; /* posted when a drain begins, and when the exchange has ended */
+    struct http_exchange *exchange; /* NULL once it has ended */
+    int status;                     /* 0 without a response */
+    struct buf body;                /* the client sets its limit, and frees it */
+};
+
+/* Makes `local->exchange`, for the caller to give to a handler. The server drains it and cuts it
+ * off like any other. `head` is a request's line and headers, without framing, and is changed.
+ * Takes `body`. False if the server is draining, the head is bad, or memory is short. */
+MUST_USE bool http_server_open_local(struct http_server *server, struct buf *head, struct buf *body,
+                                     struct http_local *local);
+bool http_server_is_draining(const struct http_server *server);
+
 /* Valid until release. The head and body go earlier with http_exchange_drop_request. */
 const struct http_request *http_exchange_request(const struct http_exchange *x);
 void http_exchange_drop_request(struct http_exchange *x);
@@ -63,6 +80,8 @@ MUST_USE bool http_exchange_replace_body(struct http_exchange *x, struct buf *bo
 /* Posts `wake` when the client leaves, and when the backlog has all been sent. */
 void http_exchange_watch(struct http_exchange *x, struct task *wake);
 bool http_exchange_is_gone(const struct http_exchange *x);
+/* An endless response should end now. */
+bool http_exchange_is_draining(const struct http_exchange *x);
 /* Whether the response has ended, and all of it went out before the client left. */
 bool http_exchange_was_delivered(const struct http_exchange *x);
 /* Bytes that the client has not taken yet. While there are any, stop producing. */

@@ -44,7 +44,8 @@ struct message {
     struct lane *lane;
     enum phase phase;
     int tries;
-    int64_t due; /* the end of its rest, or of its try */
+    struct notifier_receipt *receipt; /* or NULL */
+    int64_t due;                      /* the end of its rest, or of its try */
     struct task task;
     struct timer timer;
     struct fetch fetch;
@@ -67,6 +68,13 @@ static void count_loss(struct notifier *notifier, const struct webhook *webhook,
         log_line(LOG_WARNING,
                  "webhook \"%s\": a message was lost (%" PRId64 " so far, over all webhooks): %s",
                  webhook->name, so_far, why);
+}
+
+static void give_receipt(struct notifier *notifier, struct notifier_receipt *receipt,
+                         const char *failure) {
+    receipt->delivered = !failure;
+    error_format(&receipt->why, "%s", failure ? failure : "");
+    loop_post(notifier->loop, receipt->wake);
 }
 
 static size_t size_of(struct span id, struct span body) {
@@ -132,10 +140,11 @@ static void end_drain_if_empty(struct notifier *notifier) {
 static void finish(struct message *message, const char *failure) {
     struct lane *lane = message->lane;
     struct notifier *notifier = lane->notifier;
-    if (failure)
+    if (message->receipt)
+        give_receipt(notifier, message->receipt, failure);
+    else if (failure)
         count_loss(notifier, lane->webhook, failure);
-    else
-        notifier->counts.delivered++;
+    notifier->counts.delivered += !failure;
     message_free(message);
     admit(lane);
     if (lane->message_count == 0)
@@ -145,7 +154,7 @@ static void finish(struct message *message, const char *failure) {
 
 static void retry(struct message *message, int64_t asked_ms, const char *failure) {
     struct notifier *notifier = message->lane->notifier;
-    if (message->tries == NOTIFIER_TRIES || notifier->draining) {
+    if (message->tries == NOTIFIER_TRIES || notifier->draining || message->receipt) {
         finish(message, failure);
         return;
     }
@@ -168,6 +177,10 @@ static void take_answer(struct message *message) {
     fetch_finish(&message->fetch);
     struct error failure;
     error_format(&failure, "it answered %d", status);
+    if (message->receipt) {
+        message->receipt->is_unwanted = status == HTTP_GONE;
+        message->receipt->retry_after_ms = MIN(asked_s, RETRY_AFTER_MAX_S) * 1000;
+    }
     if (status < 300 || status == HTTP_GONE)
         finish(message, status < 300 ? NULL : failure.message);
     else
@@ -237,8 +250,9 @@ static struct lane *lane_new(struct notifier *notifier, const struct config *con
 }
 
 static void add_message(struct lane *lane, struct message *message, struct span id,
-                        struct span body) {
+                        struct span body, struct notifier_receipt *receipt) {
     *message = (struct message){.lane = lane,
+                                .receipt = receipt,
                                 .task.run = run_message,
                                 .timer.wake = &message->task,
                                 .head = buf_with_limit(HEAD_LIMIT),
@@ -256,7 +270,8 @@ static void add_message(struct lane *lane, struct message *message, struct span 
 
 /* Returns why not, or NULL. */
 static const char *take_in(struct notifier *notifier, const struct config *config,
-                           const struct webhook *webhook, struct span id, struct span body) {
+                           const struct webhook *webhook, struct span id, struct span body,
+                           struct notifier_receipt *receipt) {
     struct lane *lane = find_lane(notifier, webhook);
     size_t size = size_of(id, body);
     if (!webhook_id_is_valid(id))
@@ -274,13 +289,13 @@ static const char *take_in(struct notifier *notifier, const struct config *confi
         free(message);
         return "out of memory";
     }
-    add_message(lane, message, id, body);
+    add_message(lane, message, id, body, receipt);
     return NULL;
 }
 
-void notifier_send(struct notifier *notifier, const struct config *config,
-                   const struct webhook *webhook, struct span id, struct span json_payload,
-                   struct span slack_text) {
+void notifier_try(struct notifier *notifier, const struct config *config,
+                  const struct webhook *webhook, struct span id, struct span json_payload,
+                  struct span slack_text, struct notifier_receipt *receipt) {
     struct buf slack = buf_with_limit(SLACK_BODY_LIMIT);
     struct span body = json_payload;
     if (webhook->format == WEBHOOK_SLACK) {
@@ -288,20 +303,35 @@ void notifier_send(struct notifier *notifier, const struct config *config,
         body = buf_span(&slack);
     }
     const char *failure =
-        slack.failed ? "out of memory" : take_in(notifier, config, webhook, id, body);
-    if (failure)
+        slack.failed ? "out of memory" : take_in(notifier, config, webhook, id, body, receipt);
+    if (failure && receipt)
+        give_receipt(notifier, receipt, failure);
+    else if (failure)
         count_loss(notifier, webhook, failure);
     buf_free(&slack);
+}
+
+void notifier_send(struct notifier *notifier, const struct config *config,
+                   const struct webhook *webhook, struct span id, struct span json_payload,
+                   struct span slack_text) {
+    notifier_try(notifier, config, webhook, id, json_payload, slack_text, NULL);
 }
 
 static void give_up(struct notifier *notifier) {
     LIST_EACH(lane_link, &notifier->lanes) {
         struct lane *lane = CONTAINER_OF(lane_link, struct lane, link);
-        log_line(LOG_WARNING, "webhook \"%s\": stopping with undelivered messages: %zu",
-                 lane->webhook->name, lane->message_count);
-        notifier->counts.lost += (int64_t)lane->message_count;
-        LIST_EACH(member, &lane->messages)
-            message_free(CONTAINER_OF(member, struct message, link));
+        int64_t lost = 0;
+        LIST_EACH(member, &lane->messages) {
+            struct message *message = CONTAINER_OF(member, struct message, link);
+            if (message->receipt)
+                give_receipt(notifier, message->receipt, "pacer is stopping");
+            lost += !message->receipt;
+            message_free(message);
+        }
+        if (lost)
+            log_line(LOG_WARNING, "webhook \"%s\": stopping with undelivered messages: %" PRId64,
+                     lane->webhook->name, lost);
+        notifier->counts.lost += lost;
         lane_free(lane);
     }
 }

@@ -35,6 +35,19 @@ void notifier_set_times(struct notifier *notifier, struct notifier_times times);
 void notifier_send(struct notifier *notifier, const struct config *config,
                    const struct webhook *webhook, struct span id, struct span json_payload,
                    struct span slack_text);
+/* How the one try of a message ended, for an owner that keeps it on disk and does the retrying. */
+struct notifier_receipt {
+    struct task *wake;
+    bool delivered;
+    bool is_unwanted; /* the receiver has asked for no more */
+    int64_t retry_after_ms;
+    struct error why; /* unless it was delivered */
+};
+
+/* The same, tried once. Fills in the receipt and posts its `wake`, at the latest in a drain. */
+void notifier_try(struct notifier *notifier, const struct config *config,
+                  const struct webhook *webhook, struct span id, struct span json_payload,
+                  struct span slack_text, struct notifier_receipt *receipt);
 struct notifier_counts notifier_counts(const struct notifier *notifier);
 /* Over all notifiers. Any thread. */
 int64_t notifier_lost_in_all(void);

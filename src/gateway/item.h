@@ -1,0 +1,56 @@
+/* item.h: what makes a call the item of a job. Loop thread only.
+ * The job owns the item, and names it as the `origin` of a local exchange. The call fills in the
+ * rest before it releases that exchange. */
+#pragma once
+#include "gateway/worker.h"
+#include "net/http_server.h"
+#include "policy/job_policy.h"
+
+struct item {
+    struct span job;
+    struct span key; /* the name of the key that submitted it; empty if there were none */
+
+    bool was_sent;
+    bool may_have_acted; /* on the world, so it must not be sent again */
+    int64_t total_ms;    /* its max_total_ms, while that has not begun to run */
+    int64_t queued_ms;   /* what max_total_ms was lengthened by */
+    enum setback setback;
+    int64_t retry_after_ms;
+    int64_t request_id, input_tokens, output_tokens;
+    double cost_usd; /* NAN without a price */
+    char error_code[IDENTIFIER_MAX + 1];
+    const struct config *config; /* held for `approval`; the owner releases it */
+    struct approval approval;
+};
+
+/* Whom a request for a job speaks for, and under what terms. Borrows the call that found it. */
+struct applicant_terms {
+    const struct access_key *key;
+    struct span tenant, workflow, user, role, run;
+    struct budget budget; /* as the first item would have it */
+};
+
+struct call;
+struct refusal;
+
+/* Reads the exchange's headers and `body` as a call would, and leaves no trace. `workflow` stands
+ * in for x-pacer-workflow where that is missing. Returns NULL without memory; else a call to give
+ * to item_end_vetting, and `refusal->status` is 0 unless a call would be refused. */
+struct call *item_vet(struct worker *worker, struct http_exchange *exchange, enum route route,
+                      struct span body, struct span workflow, struct applicant_terms *terms,
+                      struct refusal *refusal);
+void item_end_vetting(struct call *call); /* accepts NULL */
+
+/* The rest is for the steps of a call. Each does nothing, or the usual, unless it is an item. */
+
+const struct access_key *item_find_key(const struct call *call);
+/* After the rules. */
+void item_set_terms(struct call *call);
+/* False, after call_fail, for a plain call whose terms ask for a job. */
+MUST_USE bool item_or_plain_is_allowed(struct call *call);
+/* Tells apart the answers that job.set changes. */
+uint64_t item_fingerprint(const struct call *call);
+void item_await_sending(struct call *call);
+void item_note_sent(struct call *call, int64_t now);
+/* Once the trace is complete. */
+void item_report(struct call *call);

@@ -1,0 +1,248 @@
+/* Claims items, and turns the flights that come back into results or rests. */
+#include <math.h>
+
+#include "dialect/refusal.h"
+#include "jobs/flight.h"
+#include "jobs/lifecycle.h"
+#include "policy/quota.h"
+
+enum {
+    FLIGHTS_MAX = 2 * JOB_PARALLEL_MAX, /* so that one tenant leaves half to the others */
+    JOBS_A_TURN = 64,
+    UNSENT_REST_MS = 100,
+};
+#define FLIGHT_BYTES_MAX (256 * MIB)
+
+bool dispatch_has_room(const struct office *office) {
+    return office->flight_count - office->landed_count < FLIGHTS_MAX &&
+           office->flight_bytes < FLIGHT_BYTES_MAX;
+}
+
+static void add_result(struct office *office, struct job *job, const struct job_result *result) {
+    job_result_insert(&office->db, job, result);
+    job->claimed--;
+    job->done++;
+    job->failed += result->status != 200;
+    job->withheld += result->withheld;
+    job->last_done_us = office->now_us;
+}
+
+static void add_use(struct job *job, const struct item *item) {
+    job->cost_nanos = quota_add(job->cost_nanos, quota_nanos(item->cost_usd));
+    job->unpriced += isnan(item->cost_usd) != 0;
+    job->input_tokens = quota_add(job->input_tokens, item->input_tokens);
+    job->output_tokens = quota_add(job->output_tokens, item->output_tokens);
+}
+
+static bool finish(struct office *office, struct job *job, const struct flight *flight) {
+    const struct job_claim *claim = &flight->claim;
+    if (!job_claim_finish(&office->db, job, claim))
+        return false;
+    struct job_result result = {.item = claim->item,
+                                .status = flight->status,
+                                .withheld = flight->approval_ms != NONE,
+                                .request_id = flight->item.request_id,
+                                .error_code = span_of(flight->item.error_code),
+                                .custom_id = buf_span(&flight->custom_id),
+                                .tool_calls = buf_span(&flight->tool_calls),
+                                .body = buf_span(&flight->answer)};
+    result.error_code = span_head(result.error_code, JOB_CODE_SIZE - 1);
+    add_result(office, job, &result);
+    job->approval_ms = tighter_limit(job->approval_ms, flight->approval_ms);
+    struct job_pace pace = {job->pace_us, job->pace_samples};
+    if (claim->width)
+        job_pace_add(&pace, office->now_us - claim->since_us, claim->width);
+    job->pace_us = pace.us;
+    job->pace_samples = pace.samples;
+    if (flight->status == 200) {
+        job->answered_claim_us = MAX(job->answered_claim_us, claim->since_us);
+        job->stalled_us = NONE;
+    }
+    return true;
+}
+
+/* False if the claim was no longer held. */
+static bool judge(struct office *office, struct job *job, const struct flight *flight) {
+    const struct item *item = &flight->item;
+    struct job_claim claim = flight->claim;
+    if (!flight->status)
+        return job_claim_rest(&office->db, job, &claim, office->now_us + UNSENT_REST_MS * 1000L);
+    claim.tries++;
+    claim.strikes += item->setback == SETBACK_UNCLEAR && job->answered_claim_us >= claim.since_us;
+    int64_t stalled_since = job->stalled_us == NONE ? office->now_us : job->stalled_us;
+    struct setback_facts facts = {.kind = item->setback,
+                                  .tries = claim.tries,
+                                  .strikes = claim.strikes,
+                                  .stalled_us = office->now_us - stalled_since,
+                                  .retry_after_ms = item->retry_after_ms,
+                                  .jitter = random_unit(&office->random)};
+    int64_t rest_ms = job_item_rest_ms(&facts);
+    if (rest_ms == NONE)
+        return finish(office, job, flight);
+    if (!job_claim_rest(&office->db, job, &claim, office->now_us + rest_ms * 1000))
+        return false;
+    job->stalled_us = stalled_since;
+    JOB_SET(job->setback, span_of(item->error_code));
+    return true;
+}
+
+void dispatch_book(struct office *office) {
+    struct job job;
+    bool has_job = false;
+    LIST_EACH(link, &office->flights) {
+        const struct flight *flight = CONTAINER_OF(link, struct flight, link);
+        if (flight->stage != FLIGHT_LANDED)
+            continue;
+        if (!has_job || strcmp(job.id, flight->job) != 0) {
+            if (has_job)
+                lifecycle_save(office, &job);
+            has_job = job_load(&office->db, span_of(flight->job), &job);
+        }
+        if (has_job && (judge(office, &job, flight) || flight->was_recalled))
+            add_use(&job, &flight->item);
+    }
+    if (has_job)
+        lifecycle_save(office, &job);
+}
+
+static void give_up_as_unknown(struct office *office, struct job *job,
+                               const struct job_claim *claim, const struct job_request *request) {
+    struct buf answer = buf_with_limit(4 * KIB);
+    struct job_result result = {.item = claim->item,
+                                .status = flight_add_unknown_outcome(&answer, request->target),
+                                .error_code = span_of(code_name(CODE_OUTCOME_UNKNOWN)),
+                                .custom_id = request->custom_id};
+    result.body = buf_span(&answer);
+    if (answer.failed)
+        database_fail(&office->db, DATABASE_NO_MEMORY);
+    add_result(office, job, &result);
+    job_claim_finish(&office->db, job, claim);
+    buf_free(&answer);
+}
+
+static size_t slot_of(const struct job *job) {
+    return span_hash(span_of(job->tenant)) % OFFICE_TENANT_SLOTS;
+}
+
+static void take(struct office *office, struct job *job, struct span head, struct job_claim claim) {
+    struct job_request request;
+    struct flight *flight;
+    claim.node = office->node;
+    claim.token = ++office->last_token;
+    job_claim_put(&office->db, job, &claim);
+    struct statement *row = job_requests_query(&office->db, job, claim.item);
+    if (!job_requests_step(row, &request)) {
+        database_fail(&office->db, DATABASE_BAD_ROW);
+    } else if (claim.was_lost && request.traits & TRAIT_ACTS) {
+        give_up_as_unknown(office, job, &claim, &request);
+    } else if ((flight = flight_new(office, job, head, &request))) {
+        flight->claim = claim;
+        flight->tenant_slot = slot_of(job);
+        list_append(&office->flights, &flight->link);
+        office->flight_count++;
+        office->flight_bytes += flight->bytes;
+        office->tenant_flights[flight->tenant_slot]++;
+    } else {
+        database_fail(&office->db, DATABASE_NO_MEMORY);
+    }
+    statement_free(row);
+}
+
+static bool has_room_for(const struct office *office, const struct job *job) {
+    return !office->db.failed && dispatch_has_room(office) &&
+           office->tenant_flights[slot_of(job)] < JOB_PARALLEL_MAX;
+}
+
+static void claim_of_job(struct office *office, struct job *job) {
+    struct buf head = buf_with_limit(GIB);
+    struct job_claim claim;
+    job_load_head(&office->db, job, &head);
+    while (has_room_for(office, job) &&
+           job_claim_find_due(&office->db, job, office->now_us, &claim))
+        take(office, job, buf_span(&head), claim);
+    int64_t room = MIN(JOB_PARALLEL_MAX - office->tenant_flights[slot_of(job)],
+                       FLIGHTS_MAX - (office->flight_count - office->landed_count));
+    int64_t width = MIN(job->parallel, job->claimed + MIN(job->total - job->next_item, room));
+    /* The first ones start all at once, into an empty queue, so they say little of the pace. */
+    claim = (struct job_claim){.since_us = office->now_us, .width = job->next_item ? width : 0};
+    while (job->claimed < width && has_room_for(office, job)) {
+        claim.item = job->next_item++;
+        job->claimed++;
+        take(office, job, buf_span(&head), claim);
+    }
+    if (job->state == JOB_QUEUED) {
+        job->state = JOB_RUNNING;
+        job->started_us = office->now_us;
+    }
+    lifecycle_save(office, job);
+    buf_free(&head);
+}
+
+static void count_landed(struct office *office, int sign) {
+    LIST_EACH(link, &office->flights) {
+        const struct flight *flight = CONTAINER_OF(link, struct flight, link);
+        if (flight->stage == FLIGHT_LANDED)
+            office->tenant_flights[flight->tenant_slot] += (int16_t)sign;
+    }
+}
+
+void dispatch_claim(struct office *office) {
+    char ids[JOBS_A_TURN][JOB_ID_SIZE];
+    size_t count = 0;
+    struct job job;
+    count_landed(office, -1); /* they leave with this transaction */
+    struct statement *rows = job_query_ready(&office->db, office->now_us, JOBS_A_TURN);
+    for (; count < JOBS_A_TURN && job_step(rows, &job); count++)
+        memcpy(ids[count], job.id, JOB_ID_SIZE);
+    statement_free(rows);
+    for (size_t i = 0; i < count && dispatch_has_room(office); i++)
+        if (job_load(&office->db, span_of(ids[i]), &job) && has_room_for(office, &job))
+            claim_of_job(office, &job);
+    count_landed(office, 1);
+}
+
+static void drop(struct office *office, struct flight *flight) {
+    office->flight_count--;
+    office->landed_count -= flight->stage == FLIGHT_LANDED;
+    office->flight_bytes -= flight->bytes;
+    office->tenant_flights[flight->tenant_slot]--;
+    link_remove(&flight->link);
+    flight_release(flight);
+}
+
+void dispatch_conclude(struct office *office, bool committed) {
+    LIST_EACH(link, &office->flights) {
+        struct flight *flight = CONTAINER_OF(link, struct flight, link);
+        if (flight->stage == (committed ? FLIGHT_LANDED : FLIGHT_CLAIMED))
+            drop(office, flight);
+        else if (flight->stage == FLIGHT_CLAIMED)
+            flight_send(flight);
+    }
+}
+
+void dispatch_review(struct office *office) {
+    struct statement *rows = job_claims_query(&office->db, office->node);
+    int64_t token = statement_step(rows) ? statement_int(rows, 0) : NEVER;
+    for (struct link *link = office->flights.next; !office->db.failed;) {
+        struct flight *flight =
+            link == &office->flights ? NULL : CONTAINER_OF(link, struct flight, link);
+        int64_t flown = flight ? flight->claim.token : NEVER;
+        if (!flight && token == NEVER)
+            break;
+        if (flown < token)
+            flight_recall(flight);
+        else if (token < flown) /* left by a commit whose answer was lost */
+            job_claim_release(&office->db, office->node, token);
+        if (flown <= token)
+            link = link->next;
+        if (token <= flown)
+            token = statement_step(rows) ? statement_int(rows, 0) : NEVER;
+    }
+    statement_free(rows);
+    office->must_review = office->db.failed;
+}
+
+void dispatch_forget(struct office *office) {
+    LIST_EACH(link, &office->flights)
+        drop(office, CONTAINER_OF(link, struct flight, link));
+}

@@ -1,0 +1,342 @@
+#include "jobs/jobs.h"
+
+#include <inttypes.h>
+#include <openssl/rand.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "jobs/lifecycle.h"
+#include "store/job_notices.h"
+
+enum {
+    BEAT_MS = 1000,
+    SHARED_POLL_MS = 200, /* for what other nodes have changed */
+    IDLE_POLL_MS = 1000,
+    LEAST_PAUSE_MS = 5,
+    FAILURE_PAUSE_MS = 500,
+    PETITIONS_MAX = 8192,
+    SEATS = 4096,
+    TENANT_SEATS = 1024,
+};
+
+struct jobs {
+    struct office office;
+    const struct config *config;
+    pthread_t thread;
+    bool running, is_open, is_wanted, stopping;
+    bool owes_scrub;
+    int64_t beat_at, paused_until;
+    struct timer timer;
+    struct task stop_task;
+
+    _Atomic int64_t retention_ms, petitions, seats;
+    _Atomic int tenant_seats[OFFICE_TENANT_SLOTS];
+    _Atomic bool draining, failing;
+};
+
+static void close_tables(struct jobs *jobs) {
+    database_close(&jobs->office.db);
+    jobs->is_open = false;
+}
+
+static void note_failure(struct jobs *jobs) {
+    struct office *office = &jobs->office;
+    if (!atomic_exchange(&jobs->failing, true))
+        log_line(LOG_ERROR, "jobs are on hold: %s", office->db.error.message);
+    jobs->paused_until = clock_after_ms(clock_now(), FAILURE_PAUSE_MS);
+    office->must_review = true;
+    office->peer_count = 0; /* their silence may have the same cause */
+    if (office->is_shared || !jobs->is_open)
+        close_tables(jobs);
+}
+
+static bool open_tables(struct jobs *jobs) {
+    struct office *office = &jobs->office;
+    office->now_us = clock_unix_us();
+    office->retention_us = jobs->retention_ms * 1000;
+    if (jobs->is_open) {
+        database_recover(&office->db);
+        return !office->db.failed;
+    }
+    struct location location = location_of(jobs->config);
+    if (database_open(&office->db, &location, &jobs_layout, DATABASE_WRITE) && !office->is_shared)
+        peers_bury_all(office);
+    jobs->owes_scrub = true;
+    return jobs->is_open = !office->db.failed;
+}
+
+/* What is deleted lives on in SQLite's log until that is emptied. So do the pages of a write that
+ * found the disk full. */
+static void scrub(struct jobs *jobs) {
+    struct database *db = &jobs->office.db;
+    if (jobs->office.is_shared) {
+        jobs->owes_scrub = false;
+        return;
+    }
+    database_run(db, "PRAGMA incremental_vacuum(4096)");
+    database_recover(db);
+    jobs->owes_scrub = database_number(db, "PRAGMA wal_checkpoint(TRUNCATE)") != 0;
+    database_recover(db);
+}
+
+static void erase_some(struct jobs *jobs) {
+    struct office *office = &jobs->office;
+    database_begin(&office->db);
+    job_erase_some(&office->db, office->now_us - office->retention_us);
+    jobs->owes_scrub |= database_commit(&office->db);
+}
+
+static void settle_and_claim(struct jobs *jobs, const struct job_agenda *agenda) {
+    struct office *office = &jobs->office;
+    bool takes_work = !jobs->draining;
+    bool claims = takes_work && agenda->claim_us <= office->now_us && dispatch_has_room(office);
+    bool sends = takes_work && agenda->notice_us <= office->now_us && courier_has_room(office);
+    bool expires = agenda->expiry_us <= office->now_us;
+    if (!claims && !sends && !expires && !office->landed_count && !office->returned_count)
+        return;
+    database_begin(&office->db);
+    office->now_us = clock_unix_us();
+    job_node_beat(&office->db, office->node); /* no claim may be without its node's row */
+    dispatch_book(office);
+    courier_book(office);
+    if (expires)
+        lifecycle_expire(office);
+    if (takes_work && (claims || office->landed_count))
+        dispatch_claim(office);
+    if (sends)
+        courier_claim(office);
+    bool committed = database_commit(&office->db);
+    dispatch_conclude(office, committed);
+    courier_conclude(office, committed);
+}
+
+static int64_t erase_time(const struct office *office, const struct job_agenda *agenda) {
+    return agenda->first_end_us == NEVER ? NEVER : agenda->first_end_us + office->retention_us;
+}
+
+/* Returns the pause before the next turn. */
+static int64_t do_what_is_due(struct jobs *jobs) {
+    struct office *office = &jobs->office;
+    if (office->is_shared && clock_now() >= jobs->beat_at) {
+        peers_watch(office);
+        jobs->beat_at = clock_after_ms(clock_now(), BEAT_MS);
+    }
+    if (office->must_review || (office->is_shared && office->flight_count))
+        dispatch_review(office);
+    struct job_agenda agenda = job_read_agenda(&office->db);
+    if (!office->db.failed && erase_time(office, &agenda) <= office->now_us)
+        erase_some(jobs);
+    if (!office->db.failed && jobs->owes_scrub)
+        scrub(jobs);
+    int64_t claimed_before = office->last_token;
+    if (!office->db.failed)
+        settle_and_claim(jobs, &agenda);
+    agenda = job_read_agenda(&office->db);
+    int64_t due = MIN(agenda.expiry_us, erase_time(office, &agenda));
+    /* An item that is due and was left has no room, and a landing will make some. */
+    if (!jobs->draining &&
+        (agenda.claim_us > office->now_us || office->last_token > claimed_before))
+        due = MIN(due, agenda.claim_us);
+    if (!jobs->draining && courier_has_room(office))
+        due = MIN(due, agenda.notice_us);
+    return MIN(MAX((due - clock_unix_us()) / 1000 + 1, LEAST_PAUSE_MS),
+               office->is_shared ? SHARED_POLL_MS : IDLE_POLL_MS);
+}
+
+static void take_turn(struct task *task) {
+    struct jobs *jobs = CONTAINER_OF(task, struct jobs, office.turn);
+    struct office *office = &jobs->office;
+    int64_t due = jobs->is_wanted ? jobs->paused_until : NEVER;
+    bool is_last = jobs->stopping && office->landed_count == office->flight_count &&
+                   office->returned_count == office->courier_count;
+    if (clock_now() >= due || (is_last && office->flight_count)) {
+        int64_t pause_ms = open_tables(jobs) ? do_what_is_due(jobs) : 0;
+        if (office->db.failed)
+            note_failure(jobs);
+        else if (atomic_exchange(&jobs->failing, false))
+            log_line(LOG_INFO, "jobs go on");
+        due = MAX(jobs->paused_until, clock_after_ms(clock_now(), pause_ms));
+    }
+    if (is_last)
+        loop_stop(office->loop);
+    else
+        timer_wake_by(office->loop, &jobs->timer, due);
+}
+
+static void begin_to_stop(struct task *task) {
+    struct jobs *jobs = CONTAINER_OF(task, struct jobs, stop_task);
+    jobs->stopping = true;
+    loop_post(jobs->office.loop, &jobs->office.turn);
+}
+
+static void *run_office(void *context) {
+    struct jobs *jobs = context;
+    struct office *office = &jobs->office;
+    pthread_setname_np(pthread_self(), "pacer-jobs");
+    loop_run(office->loop);
+    if (office->flight_count)
+        log_line(LOG_WARNING,
+                 "%" PRId64 " job items could not be written down, and count as cut off",
+                 office->flight_count);
+    if (jobs->is_open && !jobs->failing) {
+        database_begin(&office->db);
+        job_node_bury(&office->db, office->node, NONE);
+        if (database_commit(&office->db) && jobs->owes_scrub)
+            scrub(jobs);
+    }
+    dispatch_forget(office);
+    courier_forget(office);
+    close_tables(jobs);
+    return NULL;
+}
+
+/* A gateway that has never had a job makes no file for them, and its office sleeps. */
+static bool may_have_jobs(const struct config *config) {
+    struct buf path = buf_with_limit(64 * KIB);
+    buf_printf(&path, "%s/%s", config->data_dir, jobs_layout.file);
+    bool may = config->cluster.postgres || access(buf_text(&path), F_OK) == 0 || path.failed;
+    buf_free(&path);
+    return may;
+}
+
+struct jobs *jobs_new(const struct config *config, size_t loop_count, struct error *error) {
+    struct jobs *jobs = calloc(1, sizeof *jobs);
+    error_format(error, "out of memory");
+    if (!jobs)
+        return NULL;
+    struct office *office = &jobs->office;
+    jobs->config = config_hold(config);
+    jobs->timer.wake = &office->turn;
+    jobs->stop_task.run = begin_to_stop;
+    jobs->is_wanted = may_have_jobs(config);
+    jobs_configure(jobs, config);
+    office->turn.run = take_turn;
+    office->is_shared = config->cluster.postgres != NULL;
+    list_init(&office->flights);
+    list_init(&office->couriers);
+    if (RAND_bytes((unsigned char *)&office->random, sizeof office->random) != 1 ||
+        !(office->outposts = calloc(loop_count, sizeof *office->outposts)) ||
+        !(office->loop = loop_new(error))) {
+        jobs_free(jobs);
+        return NULL;
+    }
+    office->node = (int64_t)(random_next(&office->random) >> 2) + 1;
+    return jobs;
+}
+
+void jobs_add_loop(struct jobs *jobs, struct worker *worker, struct http_server *http) {
+    jobs->office.outposts[jobs->office.outpost_count++] = (struct outpost){worker, http};
+}
+
+bool jobs_start(struct jobs *jobs, struct error *error) {
+    timer_wake_by(jobs->office.loop, &jobs->timer, clock_now());
+    int problem = pthread_create(&jobs->thread, NULL, run_office, jobs);
+    jobs->running = problem == 0;
+    return jobs->running || FAIL(error, "cannot start a thread: %s", strerror(problem));
+}
+
+void jobs_configure(struct jobs *jobs, const struct config *config) {
+    jobs->retention_ms = config->retention.jobs_ms;
+}
+
+void jobs_drain(struct jobs *jobs) {
+    if (jobs)
+        jobs->draining = true;
+}
+
+void jobs_free(struct jobs *jobs) {
+    if (!jobs)
+        return;
+    if (jobs->running) {
+        loop_send(jobs->office.loop, &jobs->stop_task);
+        pthread_join(jobs->thread, NULL);
+    }
+    if (jobs->office.loop) {
+        task_cancel(&jobs->office.turn);
+        timer_stop(jobs->office.loop, &jobs->timer);
+    }
+    loop_free(jobs->office.loop);
+    free(jobs->office.outposts);
+    config_release(jobs->config);
+    free(jobs);
+}
+
+/* A server that has failed may make each further try wait, so only the turns ask it again. */
+static bool is_cut_off(const struct jobs *jobs, struct petition *petition) {
+    if (jobs->office.is_shared && jobs->failing) {
+        petition->failed = true;
+        error_format(&petition->why, "PostgreSQL, which keeps the jobs, cannot be reached");
+    }
+    return petition->failed;
+}
+
+static void take_failure(struct jobs *jobs, struct petition *petition) {
+    static _Atomic int64_t logged_at;
+    struct office *office = &jobs->office;
+    struct span cause = span_of(office->db.error.message);
+    bool is_full = span_contains(cause, "is full") || span_contains(cause, "No space") ||
+                   span_contains(cause, "too large");
+    petition->failed = true;
+    error_format(&petition->why, is_full ? "the disk that keeps the jobs is full"
+                                         : "the file of jobs cannot be used; pacer's log says why");
+    if (office->is_shared || !jobs->is_open)
+        note_failure(jobs);
+    else if (log_is_due(&logged_at))
+        log_line(LOG_ERROR, "a request about jobs was refused: %s", cause.at);
+    jobs->owes_scrub = true;
+    is_cut_off(jobs, petition);
+    loop_post(office->loop, &office->turn);
+}
+
+static void hear(struct task *task) {
+    struct petition *petition = CONTAINER_OF(task, struct petition, task);
+    struct jobs *jobs = petition->jobs;
+    struct office *office = &jobs->office;
+    if (!jobs->is_wanted)
+        loop_post(office->loop, &office->turn);
+    jobs->is_wanted = true;
+    if (!is_cut_off(jobs, petition)) {
+        if (open_tables(jobs))
+            petition->work(petition, office);
+        if (office->db.failed)
+            take_failure(jobs, petition);
+    }
+    jobs->petitions--;
+    loop_send(petition->loop, &petition->done);
+}
+
+void jobs_petition(struct jobs *jobs, struct loop *loop, struct petition *petition) {
+    petition->jobs = jobs;
+    petition->loop = loop;
+    petition->task.run = hear;
+    if ((petition->failed = jobs->petitions >= PETITIONS_MAX))
+        error_format(&petition->why, "too many requests about jobs are waiting");
+    if (is_cut_off(jobs, petition)) {
+        loop_post(loop, &petition->done);
+        return;
+    }
+    jobs->petitions++;
+    loop_send(jobs->office.loop, &petition->task);
+}
+
+bool jobs_are_failing(const struct jobs *jobs) {
+    return jobs->failing;
+}
+
+void jobs_leave_seat(struct jobs *jobs, struct span tenant) {
+    jobs->seats--;
+    jobs->tenant_seats[span_hash(tenant) % OFFICE_TENANT_SLOTS]--;
+}
+
+bool jobs_take_seat(struct jobs *jobs, struct span tenant) {
+    bool fits = ++jobs->seats <= SEATS;
+    fits &= ++jobs->tenant_seats[span_hash(tenant) % OFFICE_TENANT_SLOTS] <= TENANT_SEATS;
+    if (!fits)
+        jobs_leave_seat(jobs, tenant);
+    return fits;
+}
+
+int64_t jobs_seats_taken(const struct jobs *jobs) {
+    return jobs->seats;
+}

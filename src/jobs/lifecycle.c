@@ -1,0 +1,131 @@
+#include "jobs/lifecycle.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/log.h"
+#include "jobs/view.h"
+#include "trace/request_id.h"
+
+static bool is_kept(const struct office *office, const struct job *job) {
+    return !job_has_ended(job) || job->ended_us + office->retention_us > office->now_us;
+}
+
+bool lifecycle_find(struct office *office, struct span id, struct job *job) {
+    return job_load(&office->db, id, job) && is_kept(office, job);
+}
+
+/* Ordered by time, and random enough to be unique over nodes. */
+static void name_job(struct office *office, struct job *job) {
+    snprintf(job->id, sizeof job->id, "job_%016" PRIx64 "%012" PRIx64, request_id_next(),
+             random_next(&office->random) >> 16);
+    job->created_us = office->now_us;
+    job->started_us = job->last_done_us = job->ended_us = job->answered_claim_us = NONE;
+    job->stalled_us = job->approval_ms = job->asked_us = job->expires_us = job->decided_us = NONE;
+}
+
+static enum intake take_in(struct office *office, const struct submission *submission,
+                           struct job *job) {
+    struct database *db = &office->db;
+    bool asked_the_same;
+    if (submission->identity.who.at &&
+        job_load_same(db, &submission->identity, job, &asked_the_same))
+        return asked_the_same ? INTAKE_REPEATED : INTAKE_CONFLICT;
+    int64_t unfinished = job_count_unfinished(db, SPAN_NONE);
+    if (unfinished >= JOBS_UNFINISHED_OF_TENANT_MAX &&
+        job_count_unfinished(db, span_of(job->tenant)) >= JOBS_UNFINISHED_OF_TENANT_MAX)
+        return INTAKE_TENANT_FULL;
+    if (unfinished >= JOBS_UNFINISHED_MAX)
+        return INTAKE_FULL;
+    name_job(office, job);
+    job_insert(db, job, submission->head, &submission->identity);
+    job_requests_insert(db, job, submission->requests, (size_t)job->total);
+    return INTAKE_NEW;
+}
+
+enum intake lifecycle_submit(struct office *office, const struct submission *submission,
+                             struct job *job) {
+    database_begin(&office->db);
+    enum intake intake = take_in(office, submission, job);
+    if (database_commit(&office->db))
+        loop_post(office->loop, &office->turn);
+    return intake;
+}
+
+static void sum_up_errors(struct office *office, struct job *job) {
+    struct buf errors = buf_with_limit(sizeof job->errors);
+    if (job->withheld && job->state != JOB_SUCCEEDED)
+        buf_printf(&errors, "%s=%" PRId64 " ", view_denial(job).code.at, job->withheld);
+    if (job->failed)
+        job_results_add_errors(&office->db, job, &errors);
+    JOB_SET(job->errors, buf_span(&errors));
+    buf_free(&errors);
+}
+
+static void end(struct office *office, struct job *job, enum job_state state) {
+    if (job->done < job->total) {
+        job_requests_drop(&office->db, job);
+        office->must_review = true;
+    }
+    job->state = state;
+    job->claimed = 0;
+    job->ended_us = office->now_us;
+    sum_up_errors(office, job);
+    if (state != JOB_SUCCEEDED)
+        job->failed += job->withheld;
+    courier_announce(office, job);
+    job_save(&office->db, job);
+}
+
+void lifecycle_save(struct office *office, struct job *job) {
+    bool is_through = job->state == JOB_RUNNING && job->done == job->total;
+    if (is_through && !job->withheld) {
+        end(office, job, job->failed == job->total ? JOB_FAILED : JOB_SUCCEEDED);
+        return;
+    }
+    if (is_through) {
+        job->state = JOB_AWAITING_APPROVAL;
+        job->asked_us = office->now_us;
+        job->expires_us = office->now_us + job->approval_ms * 1000;
+        courier_announce(office, job);
+    }
+    job_save(&office->db, job);
+}
+
+void lifecycle_expire(struct office *office) {
+    struct statement *rows = job_query_overdue(&office->db, office->now_us);
+    for (struct job job; job_step(rows, &job);)
+        end(office, &job, JOB_EXPIRED);
+    statement_free(rows);
+}
+
+/* Returns whether the job has ended by it. */
+static bool decide(struct office *office, const struct decision *decision, struct job *job) {
+    bool awaits = job->state == JOB_AWAITING_APPROVAL;
+    if (awaits && job->expires_us <= office->now_us) {
+        end(office, job, JOB_EXPIRED);
+        return true;
+    }
+    if (decision->state == JOB_CANCELLED ? job_has_ended(job) : !awaits)
+        return false;
+    job->decided_us = office->now_us;
+    JOB_SET(job->decided_by, decision->key);
+    JOB_SET(job->decided_for, decision->user);
+    JOB_SET(job->reason, decision->reason);
+    end(office, job, decision->state);
+    return true;
+}
+
+void lifecycle_decide(struct office *office, const struct decision *decision, struct job *job) {
+    char id[JOB_ID_SIZE];
+    memcpy(id, job->id, sizeof id);
+    database_begin(&office->db);
+    office->now_us = clock_unix_us();
+    bool has_ended = job_load(&office->db, span_of(id), job) && decide(office, decision, job);
+    if (!database_commit(&office->db) || !has_ended)
+        return;
+    if (job->state != JOB_EXPIRED && job->state != JOB_CANCELLED)
+        log_line(LOG_INFO, "%s was %s%s%s", job->id, view_decision(job),
+                 job->decided_by[0] ? " with the key " : "", job->decided_by);
+    loop_post(office->loop, &office->turn);
+}

@@ -1,0 +1,39 @@
+/* lifecycle.h: how a job moves from state to state. On the office's thread.
+ * If the connection has failed afterwards, a result means nothing. */
+#pragma once
+#include "jobs/office.h"
+#include "store/job_items.h"
+
+enum {
+    JOB_PARALLEL_DEFAULT = 8,
+    JOB_PARALLEL_MAX = 512,
+    JOBS_UNFINISHED_MAX = 20000,
+    JOBS_UNFINISHED_OF_TENANT_MAX = 5000,
+};
+
+struct submission {
+    struct span head; /* header lines for each item */
+    struct job_identity identity;
+    const struct job_request *requests;
+};
+
+enum intake { INTAKE_NEW, INTAKE_REPEATED, INTAKE_CONFLICT, INTAKE_TENANT_FULL, INTAKE_FULL };
+
+/* `job` has its names, `total` and `parallel`, and is otherwise zero. Afterwards it is the job that
+ * is on disk. */
+enum intake lifecycle_submit(struct office *office, const struct submission *submission,
+                             struct job *job);
+/* False if there is none, or it is past retention. */
+bool lifecycle_find(struct office *office, struct span id, struct job *job);
+
+struct decision {
+    enum job_state state;          /* cancelled, rejected, or succeeded for an approval */
+    struct span key, user, reason; /* for the record */
+};
+
+/* Reads `job` anew, and ends it so if it can be. Its state then tells. */
+void lifecycle_decide(struct office *office, const struct decision *decision, struct job *job);
+
+/* These two are for inside a transaction. This also moves on a job whose items are all done. */
+void lifecycle_save(struct office *office, struct job *job);
+void lifecycle_expire(struct office *office);

@@ -1,0 +1,114 @@
+"""Results that wait for a person, and the webhook that tells of a job."""
+
+import base64
+import hashlib
+import hmac
+import json
+
+import pytest
+
+from harness.checks import assert_error, assert_has
+from harness.dialects import TOOL
+from harness.jobs import ask, bearer, echo, items, key, submit, submit_call, text_of
+from harness.upstream import hang, whole
+
+TOOLS = {"tools": [{"type": "function", "name": TOOL, "function": {"name": TOOL}}]}
+APP, DESK = bearer("app"), bearer("desk") | {"x-pacer-user": "operator-7"}
+SIGNING_KEY = b"canary-signing-key"
+
+
+@pytest.fixture
+def receiver(start_upstream):
+    return start_upstream(whole({}))
+
+
+@pytest.fixture
+def gateway(serve, upstream, receiver, kept_in):
+    upstream.play(echo)
+    secret = "whsec_" + base64.b64encode(SIGNING_KEY).decode()
+    usual = {"models": ["m"], "job": {"notify": "ops"}}
+    return serve(
+        workflows={
+            "default": usual,
+            "refund": usual | {"approval": {"tools": [TOOL]}},
+            "other_tool": usual | {"approval": {"tools": ["delete_all"]}},
+            "hasty": usual | {"approval": {"expires": "300ms"}},
+        },
+        webhooks={"ops": {"url": receiver.url + "/hook", "secret": secret}},
+        keys=[key("app", tenant="acme"), key("desk", approver=True), key("admin", admin=True)],
+        **kept_in,
+    )
+
+
+def test_a_tool_call_is_withheld_until_it_is_decided(gateway, receiver):
+    plain = gateway.call(body=ask(0, model="refund"), headers=APP)
+    assert_error(plain, 400, "async_required", "respond-async")
+    job = submit(gateway, [ask(0), ask(41, **TOOLS)], APP, workflow="refund")
+    waiting = job.reaches("awaiting_approval")
+    assert_has(waiting["approval"], withheld=1, decision=None)
+    assert "items" not in waiting["approval"]
+    assert [text_of(result) for result in job.results()] == ["answer-0"]
+    for headers in (APP, bearer("admin")):
+        for method, action in (("POST", "/approve"), ("POST", "/reject"), ("GET", "/withheld")):
+            assert_error(job.request(method, action, headers=headers), 403, "forbidden", "approver")
+    assert receiver.request().json["type"] == "job.awaiting_approval"
+    assert b"amount" not in receiver.request().body
+
+    gateway.restart(kill=True)
+    [asked] = job.get(DESK)["approval"]["items"]
+    assert_has(asked, index=1, tool_calls=[{"name": TOOL, "arguments": '{"amount": 41}'}])
+    assert json.loads(job.request("GET", "/withheld", headers=DESK).body) == asked
+    assert b"amount" not in job.request("GET", "/results", headers=DESK).body
+    assert_error(job.request("POST", "/approve", {"why": 1}, DESK), 400, "invalid_request")
+    approved = job.request("POST", "/approve", {"reason": "within policy"}, DESK).json
+    assert approved["state"] == "succeeded"
+    record = approved["approval"]
+    assert_has(record, decision="approved", decided_by="desk", user="operator-7")
+    assert record["reason"] == "within policy"
+    assert record["requested_at"] < record["decided_at"] < record["expires_at"]
+    assert job.results()[1]["body"] == asked["body"]
+    assert job.request("POST", "/approve", {"reason": "again"}, DESK).json["approval"] == record
+    assert_error(job.request("POST", "/reject", headers=DESK), 409, "job_conflict", "succeeded")
+    gateway.wait_for_log(f"{job.id} was approved with the key desk")
+
+
+def test_what_is_not_approved_never_comes_out(gateway, receiver):
+    def withheld(route, workflow="refund"):
+        return submit_call(gateway, ask(1, route, model=workflow, **TOOLS), APP, route)
+
+    rejected, cancelled = withheld("messages"), withheld("responses")
+    expired, free = submit_call(gateway, ask(1, model="hasty"), APP), withheld("chat", "other_tool")
+    assert_has(free.ended(), state="succeeded", approval=None)
+    assert_error(free.request("POST", "/approve", headers=DESK), 409, "job_conflict")
+    rejected.reaches("awaiting_approval")
+    rejected.request("POST", "/reject", {"reason": "no"}, DESK)
+    cancelled.reaches("awaiting_approval")
+    cancelled.request("POST", "/cancel")
+    for job, state in ((rejected, "rejected"), (cancelled, "cancelled"), (expired, "expired")):
+        ended = job.ended()
+        assert (ended["state"], ended["approval"]["decision"], ended["failed"]) == (state, state, 1)
+        assert ended["summary"]["errors"] == {f"approval_{state}": 1}
+        assert job.request("POST", "/approve", headers=DESK).status == 409
+        [result] = job.results()
+        assert (result["status"], result["body"]["error"]["code"]) == (403, f"approval_{state}")
+    receiver.request(6)
+    told = sorted(request.json["type"].removeprefix("job.") for request in receiver.requests)
+    assert told == [*["awaiting_approval"] * 3, "cancelled", "expired", "rejected", "succeeded"]
+
+
+def test_the_webhook_is_signed_retried_and_survives_a_crash(gateway, receiver):
+    receiver.play(whole({}, 500), [hang], whole({}))
+    job = submit(gateway, items(2), APP)
+    receiver.request(1)
+    gateway.restart(kill=True)
+    message = receiver.request(2)
+    assert len({(each.headers["webhook-id"], each.body) for each in receiver.requests}) == 1
+    signed = "{webhook-id}.{webhook-timestamp}.".format_map(message.headers).encode() + message.body
+    signature = base64.b64encode(hmac.digest(SIGNING_KEY, signed, hashlib.sha256)).decode()
+    assert message.headers["webhook-signature"] == f"v1,{signature}"
+    assert message.json["type"] == "job.succeeded"
+    assert message.json["data"] == {k: v for k, v in job.get().items() if k != "events_url"}
+    assert message.finished.wait(5)
+    gateway.restart()
+    later = submit(gateway, items(1), APP)
+    assert receiver.request(3).json["data"]["id"] == later.id
