@@ -49,8 +49,9 @@ static bool follow_link(struct job_visit *v) {
     char tenant[IDENTIFIER_MAX];
     struct signed_link link = {.kind = LINK_KIND, .id = v->id};
     struct span query = span_after(v->request->query, strlen("token="));
-    enum link_check check = signed_link_check(&v->state->commons->secret, span_cut(&query, '&'),
-                                              clock_unix_us() / 1000000, &link, tenant);
+    enum link_check check =
+        signed_link_check(commons_secret(v->state->commons), span_cut(&query, '&'),
+                          clock_unix_us() / 1000000, &link, tenant);
     if (check != LINK_GOOD)
         return visit_refuse(v, CODE_UNAUTHORIZED,
                             "This link %s. GET the job with a key for a new events_url.",
@@ -111,7 +112,7 @@ void visit_add_job(struct job_visit *v, int64_t now_us, struct span withheld) {
     struct signed_link link = {LINK_KIND, span_of(v->job.id), span_of(v->job.tenant),
                                now_us / 1000000 + LINK_LIFE_S};
     buf_printf(&url, JOBS_PATH "/%s/events?token=", v->job.id);
-    signed_link_add_token(&url, &v->state->commons->secret, &link);
+    signed_link_add_token(&url, commons_secret(v->state->commons), &link);
     view_add_job(&v->out, &v->job, now_us, &(struct view_extras){buf_span(&url), withheld});
     v->out.failed |= url.failed;
     buf_free(&url);

@@ -11,7 +11,7 @@ ENDED = ("succeeded", "failed", "cancelled", "rejected", "expired")
 PREFER = {"prefer": "respond-async"}
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(params=["sqlite", "postgres"])
 def kept_in(request):
     """The top-level keys that choose where jobs are kept."""
     if request.param == "sqlite":
