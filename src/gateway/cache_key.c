@@ -1,6 +1,7 @@
 /* Which calls may be cached, and what must be equal for two of them to share an answer. */
 #include "cache/scope.h"
 #include "gateway/caching.h"
+#include "gateway/item.h"
 #include "gateway/upstream_headers.h"
 
 /* Hashing more would hold up the other calls on this loop. */
@@ -82,7 +83,8 @@ bool cache_key_make(struct call *call, const struct jnode *left_out, struct dige
               &(struct asker){trace->tenant, trace->workflow, trace->role, trace->user});
     hasher_add_number(h, call->route);
     hasher_add(h, call->request->query);
-    hasher_add_number(h, workflow_fingerprint(call->workflow, call->matched_rules));
+    hasher_add_number(h, workflow_fingerprint(call->workflow, call->matched_rules) +
+                             item_fingerprint(call));
     add_models(h, call);
     hasher_add_json(h, json, &(struct omissions){ignored, COUNT(ignored), left_out});
     return hasher_finish(h, key);

@@ -6,6 +6,7 @@
 #include "gateway/door.h"
 #include "gateway/errand.h"
 #include "gateway/gateway.h"
+#include "gateway/item.h"
 #include "gateway/packing.h"
 #include "gateway/relay.h"
 #include "policy/budget.h"
@@ -56,7 +57,7 @@ static enum phase step_prepare(struct call *call) {
     }
     terms_read_pressure(call);
     terms_choose(call);
-    return PHASE_JOIN;
+    return item_or_plain_is_allowed(call) ? PHASE_JOIN : fail(call);
 }
 
 static enum phase step_join(struct call *call) {
@@ -82,7 +83,7 @@ static enum phase step_classify(struct call *call) {
     if (due)
         return wait_until(call, due, now);
     terms_choose(call);
-    return PHASE_LOOK_UP;
+    return item_or_plain_is_allowed(call) ? PHASE_LOOK_UP : fail(call);
 }
 
 static enum phase step_look_up(struct call *call) {
@@ -242,6 +243,7 @@ static enum phase step_settle(struct call *call) {
     caching_end(call);
     settle_call(call);
     charge_settle(call);
+    item_report(call);
     http_exchange_release(call->exchange);
     call->exchange = NULL;
     call->request = NULL;

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "gateway/call.h"
 #include "gateway/door.h"
+#include "gateway/item.h"
 #include "trace/traceparent.h"
 
 enum header {
@@ -209,7 +210,7 @@ static bool pass_door(struct call *call) {
 }
 
 bool call_identify(struct call *call) {
-    call->key = door_find_key(call->config, call->request->head);
+    call->key = item_find_key(call);
     if (call->config->key_count && !call->key)
         return pass_door(call); /* it refuses, and a stranger's labels stay out of the trace */
     call->trace.key = call->key ? span_of(call->key->name) : SPAN_NONE;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "gateway/call.h"
+#include "gateway/item.h"
 #include "policy/rules.h"
 
 static struct rule_facts facts_of(const struct call *call) {
@@ -62,6 +63,7 @@ void terms_choose(struct call *call) {
         if (call->route == ROUTE_EMBEDDINGS)
             keep_calm_models(call, facts);
     }
+    item_set_terms(call);
     budget->max_total_ms = tighter_limit(budget->max_total_ms, call->deadline_ms);
     call->trace.error_budget = budget->error_budget;
     call->trace.upstream_stream =

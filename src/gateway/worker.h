@@ -24,6 +24,7 @@ struct worker {
     struct store *store;
     struct monitor *monitor;       /* borrowed */
     struct cache *cache, *replays; /* borrowed: the response cache, and Idempotency-Keys */
+    struct jobs *jobs;             /* borrowed */
     struct hasher *hasher;
     struct engine_watch *engines; /* borrowed from the first loop, for reading only */
     size_t lane;

@@ -8,6 +8,7 @@
 #include "gateway/passthrough.h"
 #include "server/cache_routes.h"
 #include "server/dashboard.h"
+#include "server/job_routes.h"
 #include "server/status_pages.h"
 #include "server/watchers.h"
 
@@ -124,6 +125,8 @@ static void serve_admitted(struct worker *worker, struct http_exchange *exchange
         forbid(worker, exchange, "This route needs a key with admin: true.");
     else if (watchers_match(request))
         watchers_serve(worker, exchange);
+    else if (job_routes_match(request))
+        job_routes_serve(worker, exchange);
     else if (cache_routes_match(request))
         cache_routes_serve(worker, exchange, key);
     else if (!config->passthrough || !span_starts(path, "/v1/") ||
@@ -141,7 +144,8 @@ static void serve_other(struct worker *worker, struct http_exchange *exchange, b
     const struct http_request *request = http_exchange_request(exchange);
     const struct access_key *key = door_find_key(config, request->head);
     bool is_open = is_preflight(config, request) || is_get_of(request, "/healthz") ||
-                   is_get_of(request, "/readyz") || is_get_of(request, "/");
+                   is_get_of(request, "/readyz") || is_get_of(request, "/") ||
+                   job_routes_is_link(request);
     struct refusal refusal;
     struct error error;
     if (door_admits(config, request, key || is_open, &refusal, &error))
@@ -154,9 +158,11 @@ void routes_dispatch(struct worker *worker, struct http_exchange *exchange, bool
     const struct http_request *request = http_exchange_request(exchange);
     enum route route;
     bool counting;
-    if (span_is(request->method, "POST") && span_starts(request->path, "/v1/") &&
-        find_route(span_after(request->path, 3), &route, &counting))
-        gateway_start_call(worker, exchange, route, counting); /* so a refusal leaves a trace */
-    else
+    if (!span_is(request->method, "POST") || !span_starts(request->path, "/v1/") ||
+        !find_route(span_after(request->path, 3), &route, &counting))
         serve_other(worker, exchange, draining);
+    else if (!counting && job_routes_is_preferred(request))
+        job_routes_submit_call(worker, exchange, route);
+    else
+        gateway_start_call(worker, exchange, route, counting); /* so a refusal leaves a trace */
 }

@@ -9,6 +9,7 @@
 #include "gateway/door.h"
 #include "gateway/gateway.h"
 #include "insight/engine_watch.h"
+#include "jobs/jobs.h"
 #include "net/listener.h"
 #include "server/routes.h"
 #include "server/watchers.h"
@@ -34,6 +35,7 @@ struct server {
     struct store *store;
     struct bookkeeper *bookkeeper;
     struct engine_watch *engines; /* on the first station */
+    struct jobs *jobs;
     struct cache *cache, *replays;
     struct watchers watchers;
     int port;
@@ -142,6 +144,7 @@ static bool start_station(struct server *server, size_t lane, int fd, struct err
     }
     station->worker.first_config = server->first_config;
     station->worker.monitor = server->watchers.monitor;
+    station->worker.jobs = server->jobs;
     station->worker.cache = server->cache;
     station->worker.replays = server->replays;
     struct http_server_options options = options_for(station);
@@ -150,6 +153,7 @@ static bool start_station(struct server *server, size_t lane, int fd, struct err
     if (lane == 0 && !(server->engines = engine_watch_new(&station->worker)))
         return FAIL(error, "out of memory");
     station->worker.engines = server->engines;
+    jobs_add_loop(server->jobs, &station->worker, station->http);
     int problem = pthread_create(&station->thread, NULL, run_station, station);
     station->running = problem == 0;
     return station->running || FAIL(error, "cannot start a thread: %s", strerror(problem));
@@ -173,6 +177,7 @@ static bool start(struct server *server, const struct config *config, int *fds,
         !(server->bookkeeper = bookkeeper_start(server->state->commons->ledger, config->data_dir,
                                                 config->limits.accounts, error)) ||
         !watchers_start(&server->watchers, config, count, error) ||
+        !(server->jobs = jobs_new(config, count, error)) ||
         !listener_open(config->listen_host, &server->port, fds, count, error))
         return false;
     store_share_secret(server->store, &server->state->commons->agreed_secret);
@@ -183,7 +188,7 @@ static bool start(struct server *server, const struct config *config, int *fds,
         else
             close(fds[i]);
     }
-    return started;
+    return started && jobs_start(server->jobs, error);
 }
 
 struct server *server_start(const struct config *config, struct error *error) {
@@ -228,11 +233,13 @@ bool server_reload(struct server *server, const struct config *config, struct er
     server->state = state;
     give_order(server, ORDER_RELOAD);
     state_release(previous);
+    jobs_configure(server->jobs, config);
     store_set_retention(server->store, &config->retention);
     return true;
 }
 
 void server_drain(struct server *server) {
+    jobs_drain(server->jobs);
     if (!server->draining)
         server->undrained = give_order(server, ORDER_DRAIN);
     server->draining = true;
@@ -264,6 +271,7 @@ void server_free(struct server *server) {
     server_drain(server);
     for (; server->undrained; server->undrained--)
         await(&server->drained);
+    jobs_free(server->jobs);
     give_order(server, ORDER_STOP);
     for (size_t i = 0; i < server->station_count; i++)
         free_station(&server->stations[i]);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "gateway/door.h"
+#include "jobs/jobs.h"
 
 void status_page_send(struct worker *worker, struct http_exchange *exchange, int status,
                       json_t *page) {
@@ -19,7 +20,8 @@ void status_page_send(struct worker *worker, struct http_exchange *exchange, int
 /* Calls flow even while traces cannot be stored, so that is no reason to be restarted. */
 void status_page_health(struct worker *worker, struct http_exchange *exchange, bool in_detail) {
     struct store_counts counts = store_counts(worker->store);
-    bool failing = counts.failing || ledger_is_failing(worker->state->commons->ledger);
+    bool failing = counts.failing || ledger_is_failing(worker->state->commons->ledger) ||
+                   jobs_are_failing(worker->jobs);
     const char *status = failing ? "degraded" : "ok";
     if (!in_detail) {
         status_page_send(worker, exchange, 200, json_pack("{ss}", "status", status));

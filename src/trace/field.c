@@ -22,6 +22,7 @@ const struct field trace_fields[] = {
     {"role", 9, FIELD_TEXT, AT(role), .use = FIELD_LABEL},
     {"key", 62, FIELD_TEXT, AT(key), .use = FIELD_LABEL},
     {"run", 10, FIELD_TEXT, AT(run), .use = FIELD_LABEL},
+    {"job", 80, FIELD_TEXT, AT(job), .use = FIELD_LABEL},
     {"risk", 11, FIELD_TEXT, AT(risk), .use = FIELD_LABEL},
     {"difficulty", 12, FIELD_TEXT, AT(difficulty), .use = FIELD_LABEL},
     {"route", 13, FIELD_ENUM, AT(route), .use = FIELD_LABEL, NAMES(route_names)},

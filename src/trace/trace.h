@@ -97,6 +97,7 @@ struct trace {
     struct span trace_id, parent_span_id; /* from `traceparent` */
     bool trace_sampled;                   /* likewise */
     struct span workflow, tenant, tier, user, role, run;
+    struct span job; /* whose item it is */
     struct span risk, difficulty;
     struct span key;  /* the name of the access key */
     struct span node; /* in a cluster */
