@@ -14,9 +14,15 @@ static bool read_query(struct inquiry *inquiry, const char *const *own, const ch
     query->view = of_runs ? VIEW_FEATURE : VIEW_MODEL;
     query->rates_over_period =
         inquiry_parameter(inquiry, "from") && inquiry_parameter(inquiry, "to");
+    struct error error;
+    for (size_t i = 0; of_runs && i < query->filters.count; i++) {
+        const char *name = query->filters.all[i].field->name;
+        if (!report_parse_labels(&(struct report_query){.view = VIEW_FEATURE}, span_of(name),
+                                 &error))
+            return data_refuse(inquiry, name, &error);
+    }
     const char *asked = inquiry_parameter(inquiry, "by");
     by = asked ? asked : by;
-    struct error error;
     return !by || report_parse_labels(query, span_of(by), &error) ||
            data_refuse(inquiry, "by", &error);
 }

@@ -1,0 +1,1 @@
+"""benchmarks/history: how fast a week of traces is read."""

@@ -1,0 +1,223 @@
+/* history_fill DATA_DIR COUNT: stores that many made-up calls over the last seven days, through
+ * the gateway's own store. The same count gives the same calls. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/random.h"
+#include "store/store.h"
+#include "store/tenant_hours.h"
+#include "trace/request_id.h"
+
+enum { DAYS = 7, TENANTS = 300, USERS = 20000, BACKLOG_MAX = 50000, GAPS_DRAWN = 24 };
+
+/* Times and lengths are medians. A pace of 0 means that it does not stream. */
+static const struct profile {
+    const char *workflow, *models[2];
+    int percent;
+    double target_ms, ttft_ms, pace_ms, input, output;
+} profiles[] = {
+    {"autocomplete", {"small", "medium"}, 30, 300, 70, 8, 400, 16},
+    {"rewrite", {"small", "medium"}, 17, 800, 150, 9, 600, 80},
+    {"support_answer", {"large", "medium"}, 15, 2500, 650, 18, 3000, 220},
+    {"explain_error", {"medium", "large"}, 10, 1500, 380, 13, 1200, 150},
+    {"technical_plan", {"large", "medium"}, 3, 4000, 1100, 20, 6000, 700},
+    {"classify", {"small", "medium"}, 12, 1000, 90, 0, 500, 4},
+    {"ticket_summary", {"medium", "large"}, 8, 8000, 1700, 0, 1500, 110},
+    {"bulk_report", {"medium", "small"}, 5, 60000, 9000, 0, 8000, 900},
+};
+
+/* Holds what its trace borrows. */
+struct made_call {
+    struct trace trace;
+    struct trace_attempt attempts[2];
+    struct histogram gaps;
+    char tenant[24], user[24], upstream_id[40];
+};
+
+static struct random dice = {1};
+
+static bool chance(double share) {
+    return random_unit(&dice) < share;
+}
+
+/* Log-normal. */
+static int64_t around(double median, double spread) {
+    double normal = sqrt(-2 * log(1 - random_unit(&dice))) * cos(2 * M_PI * random_unit(&dice));
+    return (int64_t)(median * exp(spread * normal)) + 1;
+}
+
+static const struct profile *choose_profile(void) {
+    const struct profile *profile = profiles;
+    for (int roll = (int)random_below(&dice, 100); roll >= profile->percent; profile++)
+        roll -= profile->percent;
+    return profile;
+}
+
+/* A few tenants make most of the calls. */
+static void name_caller(struct made_call *call) {
+    static const char *const tiers[] = {"enterprise", "pro", "free", "pro", "free", "free"};
+    int tenant = (int)pow(TENANTS + 1, random_unit(&dice));
+    snprintf(call->tenant, sizeof call->tenant, "tenant-%03d", tenant);
+    snprintf(call->user, sizeof call->user, "user-%d", (int)random_below(&dice, USERS));
+    snprintf(call->upstream_id, sizeof call->upstream_id, "req_%016" PRIx64, random_next(&dice));
+    call->trace.tenant = span_of(call->tenant);
+    call->trace.tier = span_of(tiers[(size_t)tenant % COUNT(tiers)]);
+    call->trace.user = span_of(call->user);
+    call->trace.upstream_request_id = span_of(call->upstream_id);
+}
+
+static void add_attempt(struct made_call *call, const char *model, const char *outcome, int status,
+                        int64_t duration_us) {
+    struct trace *trace = &call->trace;
+    call->attempts[trace->attempt_count] = (struct trace_attempt){
+        .model = span_of(model),
+        .reason = span_of(trace->attempt_count ? "failover" : "first"),
+        .outcome = span_of(outcome),
+        .start_us = trace->total_us,
+        .duration_us = duration_us,
+        .http_status = status,
+        .cost_usd = status == 200 ? trace->cost_usd : 0,
+    };
+    trace->attempts = call->attempts;
+    trace->attempt_count++;
+    trace->model = trace->served_model = span_of(model);
+}
+
+static void add_stage(struct trace *trace, enum stage stage, int64_t us) {
+    trace->stage_us[stage] = us;
+    trace->total_us += us;
+}
+
+/* Gives the model's time. A sample of the gaps stands for them all. */
+static int64_t add_stream(struct made_call *call, const struct profile *profile, int64_t wait_us) {
+    struct trace *trace = &call->trace;
+    int64_t pace_us = around(profile->pace_ms * 1000, 0.25);
+    trace->chunks = MIN(trace->usage.output, GAPS_DRAWN) + 1;
+    for (int64_t i = 1; i < trace->chunks; i++)
+        histogram_add(&call->gaps, around((double)pace_us, 0.35));
+    trace->gaps = &call->gaps;
+    trace->icl_max_us = call->gaps.max;
+    trace->stream = trace->upstream_stream = true;
+    trace->model_ttft_us = wait_us;
+    trace->ttft_us = trace->first_answer_us = trace->total_us + wait_us;
+    trace->tpot_ns = pace_us * 1000;
+    trace->generation_us = pace_us * (trace->usage.output - 1);
+    trace->missed =
+        (double)trace->ttft_us > profile->target_ms * 1000 ? BUDGET_BIT(BUDGET_TTFT) : 0;
+    return wait_us + trace->generation_us;
+}
+
+static void choose_ending(struct trace *trace) {
+    static const struct {
+        double share;
+        enum call_status status;
+        const char *code;
+    } endings[] = {{0.015, CALL_CANCELLED, NULL},
+                   {0.004, CALL_ERROR, "upstream_broken"},
+                   {0.003, CALL_TIMEOUT, "stream_stalled"},
+                   {0.003, CALL_TRUNCATED, "deadline_exceeded"}};
+    for (size_t i = 0; i < COUNT(endings) && trace->status == CALL_OK; i++) {
+        if (chance(endings[i].share)) {
+            trace->status = endings[i].status;
+            trace->error_code = span_of(endings[i].code);
+        }
+    }
+    trace->counted_apart = trace->status == CALL_CANCELLED;
+    trace->within_budget = trace->status == CALL_OK && !trace->missed;
+}
+
+static void make_call(struct made_call *call, int64_t time_us) {
+    const struct profile *profile = choose_profile();
+    struct trace *trace = &call->trace;
+    trace_init(trace);
+    trace->id = request_id_floor(time_us);
+    trace->workflow = span_of(profile->workflow);
+    trace->upstream = SPAN("engine");
+    trace->http_status = 200;
+    trace->error_budget = 0.03;
+    name_caller(call);
+    trace->usage.input = around(profile->input, 0.6);
+    trace->usage.output = around(profile->output, 0.6);
+    trace->usage.cached = chance(0.5) ? trace->usage.input / 2 : 0;
+    trace->cost_usd = (double)(trace->usage.input + 4 * trace->usage.output) * 5e-7;
+    trace->wasted_usd = 0;
+    trace->in_flight = around(40, 0.3);
+    trace->queue_depth = chance(0.1) ? around(5, 1) : 0;
+    trace->total_us = 0;
+    add_stage(trace, STAGE_RECEIVE, around(60, 0.5));
+    add_stage(trace, STAGE_PREPARE, around(40, 0.5));
+    add_stage(trace, STAGE_QUEUE, trace->queue_depth ? around(30000, 1) : 0);
+    bool fails_over = chance(0.03);
+    if (fails_over) {
+        add_attempt(call, profile->models[0], "server_error", 503, around(80000, 0.8));
+        add_stage(trace, STAGE_RETRY, call->attempts[0].duration_us);
+        trace->degraded = DEGRADED_BIT(DEGRADED_FAILOVER);
+    }
+    add_stage(trace, STAGE_CONNECT, around(30, 1));
+    int64_t wait_us = around(profile->ttft_ms * 1000, 0.5);
+    int64_t model_us = profile->pace_ms > 0 ? add_stream(call, profile, wait_us) : wait_us;
+    add_attempt(call, profile->models[fails_over], "ok", 200, model_us);
+    add_stage(trace, STAGE_MODEL, model_us);
+    add_stage(trace, STAGE_DELIVER, around(25, 0.5));
+    choose_ending(trace);
+}
+
+/* Each day's busiest hour has three times the calls of its quietest. */
+static int64_t arrival_us(int64_t start_us, double share) {
+    double days = share * DAYS;
+    return start_us + (int64_t)((days + sin(2 * M_PI * days) / (4 * M_PI)) * (double)US_PER_DAY);
+}
+
+static bool store_calls(struct store *store, int64_t count) {
+    int64_t start_us = clock_unix_us() - DAYS * US_PER_DAY;
+    for (int64_t i = 0; i < count; i++) {
+        struct made_call call = {0};
+        make_call(&call, arrival_us(start_us, (double)i / (double)count));
+        store_add(store, 0, &call.trace);
+        histogram_free(&call.gaps);
+        for (struct store_counts counts;
+             (counts = store_counts(store)).written + BACKLOG_MAX < i;) {
+            if (counts.dropped || counts.failing)
+                return false;
+            usleep(1000);
+        }
+    }
+    return true;
+}
+
+/* A gateway does this as the hours pass. Here they all came at once. */
+static bool tally_tenants(const struct location *location) {
+    struct database db;
+    bool opened = database_open(&db, location, &traces_layout, DATABASE_WRITE);
+    while (opened && tenant_hours_step(&db, clock_unix_us() + TENANT_HOURS_SETTLING_US)) {
+    }
+    database_close(&db);
+    if (db.failed)
+        fprintf(stderr, "%s\n", db.error.message);
+    return !db.failed;
+}
+
+int main(int argc, char **argv) {
+    int64_t count;
+    if (argc != 3 || !span_to_count(span_of(argv[2]), &count)) {
+        fprintf(stderr, "usage: history_fill DATA_DIR COUNT\n");
+        return 2;
+    }
+    struct location location = {.data_dir = argv[1]};
+    struct error error;
+    struct store *store =
+        store_open(&location, &(struct retention){NONE, NONE, NONE, NONE}, 1, &error);
+    if (!store) {
+        fprintf(stderr, "%s\n", error.message);
+        return 1;
+    }
+    bool added = store_calls(store, count);
+    int64_t written = store_close(store).written;
+    if (added && written == count)
+        return !tally_tenants(&location);
+    fprintf(stderr, "only %" PRId64 " of %" PRId64 " traces were stored\n", written, count);
+    return 1;
+}
