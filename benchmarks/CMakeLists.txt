@@ -5,3 +5,6 @@ foreach(tool origin load)
   target_link_libraries(overhead_${tool} PRIVATE pacer_core)
   add_dependencies(overhead_tools overhead_${tool})
 endforeach()
+
+add_executable(history_fill EXCLUDE_FROM_ALL history_lib/fill.c)
+target_link_libraries(history_fill PRIVATE pacer_core)

@@ -181,7 +181,7 @@ def fuzz(arguments: Sequence[str]) -> Tally:
 
 
 def install(arguments: Sequence[str]) -> Tally:
-    if not build("release", "all", "overhead_tools"):
+    if not build("release", "all", "overhead_tools", "history_fill"):
         return Tally(failed=["install: the build failed"])
     return pytest("install", arguments)
 

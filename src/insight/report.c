@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "store/retention.h"
 #include "store/rollups.h"
+#include "store/tenant_hours.h"
 #include "trace/request_id.h"
 
 /* Every zone's offset is a multiple of this. */
@@ -65,11 +66,23 @@ static void add_rollup(void *context, const struct rollup *rollup) {
         database_fail(b->db, DATABASE_BAD_ROW);
 }
 
+static bool asks_only_of_tenants(const struct report_query *query) {
+    bool only = query->view == VIEW_MODEL && !query->workflow.at;
+    for (size_t i = 0; i < query->by_count; i++)
+        only &= tenant_hours_keep(query->by[i]);
+    for (size_t i = 0; i < query->filters.count; i++)
+        only &= tenant_hours_keep(query->filters.all[i].field);
+    return only;
+}
+
 static void add_traces(struct building *b, struct period period) {
     struct period removed = b->removed[GRAIN_TRACE];
     b->report->missing_us +=
         MAX(MIN(period.to_us, removed.to_us) - MAX(period.from_us, removed.from_us), 0);
-    traces_scan(b->db, period, OLDEST_FIRST, add_trace, b);
+    if (b->report->needs_traces && asks_only_of_tenants(&b->report->query))
+        tenant_hours_scan(b->db, period, add_rollup, add_trace, b);
+    else
+        traces_scan(b->db, period, OLDEST_FIRST, add_trace, b);
 }
 
 static int64_t round_up(int64_t time_us, int64_t unit_us) {

@@ -8,6 +8,7 @@
 #include "store/postgres.h"
 #include "store/rollups.h"
 #include "store/sqlite.h"
+#include "store/tenant_hours.h"
 
 /* Each step is short, so that new traces get their turn. */
 enum { TRACES_PER_STEP = 50000, ROLLUPS_PER_STEP = 2000, PAGES_PER_STEP = 1024 };
@@ -30,6 +31,8 @@ static int64_t oldest_us(struct database *db, enum grain grain) {
 
 void retention_note_removed(struct database *db, enum grain grain, struct period gone) {
     struct period known = retention_removed(db, grain);
+    if (grain == GRAIN_TRACE)
+        tenant_hours_remove(db, gone.to_us);
     database_run(db,
                  "UPDATE grains SET removed_from_us = %" PRId64 ", removed_to_us = %" PRId64
                  " WHERE grain = %d",
@@ -127,7 +130,8 @@ bool retention_step(struct database *db, const struct retention *retention, int6
                                  grain == GRAIN_TRACE ? TRACES_PER_STEP : ROLLUPS_PER_STEP);
     }
     return notes_tidy(db, retention, now_us) ||
-           fit_size(db, retention->max_bytes == NONE ? INT64_MAX : retention->max_bytes);
+           fit_size(db, retention->max_bytes == NONE ? INT64_MAX : retention->max_bytes) ||
+           tenant_hours_step(db, now_us);
 }
 
 bool retention_work(struct database *db, const struct retention *retention) {

@@ -6,6 +6,7 @@
 #include "store/bulk.h"
 #include "store/days.h"
 #include "store/postgres.h"
+#include "store/tenant_hours.h"
 #include "trace/request_id.h"
 
 enum { ROLLED_FIELDS = 4, LABELS_PER_QUERY = 64 };
@@ -152,7 +153,8 @@ static void write_grain(struct writing *w, enum grain grain, int64_t time_us,
                         const struct additions *added) {
     int64_t day = time_us / US_PER_DAY;
     struct place place = {grain, time_us - time_us % grain_us(grain), false,
-                          day == w->ready_day ? days_table(w->db, grain, day) : days_ensure(w->db, grain, day)};
+                          day == w->ready_day ? days_table(w->db, grain, day)
+                                              : days_ensure(w->db, grain, day)};
     struct groups others = groups_with_limit(CALL_STATUS_COUNT);
     for (size_t i = 0; i < added->others.count; i++)
         merge_into(tally_under(w, &others, added->others.all[i]->key),
@@ -170,6 +172,7 @@ static struct additions no_additions(void) {
 
 /* Frees the additions. */
 static void write_minute(struct writing *w, int64_t time_us, struct additions *added) {
+    tenant_hours_outdate(w->db, time_us);
     for (enum grain grain = GRAIN_MINUTE; grain < GRAIN_COUNT && !w->db->failed; grain++)
         write_grain(w, grain, time_us, added);
     w->ready_day = time_us / US_PER_DAY;
@@ -178,7 +181,8 @@ static void write_minute(struct writing *w, int64_t time_us, struct additions *a
 }
 
 static struct writing start_writing(struct database *db) {
-    struct writing w = {.db = db, .ready_day = NONE,
+    struct writing w = {.db = db,
+                        .ready_day = NONE,
                         .labels = buf_with_limit(LABELS_BYTES_MAX),
                         .encoded = buf_with_limit(TALLY_BYTES_MAX)};
     size_t count = 0;

@@ -15,6 +15,13 @@ static const char *const migrations[] = {
     "CREATE TABLE engine_samples (time_us INTEGER NOT NULL, upstream TEXT NOT NULL,"
     "  replica INTEGER NOT NULL, figures BLOB NOT NULL,"
     "  PRIMARY KEY (time_us, upstream, replica)) WITHOUT ROWID;",
+
+    /* `tallies` covers the start of the hour. It is NULL at first, or if they did not fit. */
+    "CREATE TABLE tenant_hours (start_us INTEGER PRIMARY KEY, due_us INTEGER NOT NULL,"
+    "  covered_us INTEGER NOT NULL, tallies BLOB);"
+    "INSERT INTO tenant_hours (start_us, due_us, covered_us) SELECT DISTINCT start_us,"
+    "  start_us + 4500000000, 0 FROM rollups WHERE grain = 2 AND start_us >="
+    "  (SELECT coalesce(removed_to_us, 0) FROM grains WHERE grain = 0);",
 };
 
 static const char shared_start[] =
