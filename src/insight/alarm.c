@@ -189,8 +189,7 @@ static void run(struct task *task) {
     if (alarm->is_open)
         database_close(&alarm->db);
     timer_stop(loop, &alarm->timer);
-    task_cancel(task);
-    loop_stop(loop);
+    sideline_finish(&alarm->sideline);
 }
 
 struct alarm *alarm_start(const struct config *first, struct alert_board *board,

@@ -49,8 +49,7 @@ static void run(struct task *task) {
         config_release(exporter->config);
         exporter->config = NULL;
         timer_stop(loop, &exporter->timer);
-        task_cancel(task);
-        loop_stop(loop);
+        sideline_finish(&exporter->sideline);
         return;
     }
     log_drops(exporter, false);

@@ -5,7 +5,8 @@
 static void take_mail(struct task *task) {
     struct sideline *s = CONTAINER_OF(task, struct sideline, mail);
     s->is_mailed = false;
-    loop_post(s->loop, s->wake);
+    if (!s->is_finished)
+        loop_post(s->loop, s->wake);
 }
 
 static void *run(void *loop) {
@@ -39,6 +40,13 @@ void sideline_ask_to_stop(struct sideline *s) {
         return;
     s->stop_asked_at = clock_now();
     sideline_call(s);
+}
+
+/* The owner may have seen `stop_asked_at` before the mail that tells of it. */
+void sideline_finish(struct sideline *s) {
+    s->is_finished = true;
+    task_cancel(s->wake);
+    loop_stop(s->loop);
 }
 
 void sideline_free(struct sideline *s) {

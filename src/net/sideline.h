@@ -13,6 +13,7 @@ struct sideline {
     pthread_t thread;
     bool running;
     _Atomic bool is_mailed;
+    bool is_finished; /* the thread's own */
     struct task mail;
 };
 
@@ -21,8 +22,9 @@ MUST_USE bool sideline_start(struct sideline *s, const char *name, struct task *
                              struct error *error);
 /* Posts `wake`. */
 void sideline_call(struct sideline *s);
-/* Sets `stop_asked_at` and posts `wake`. The owner winds up, and calls loop_stop. */
+/* Sets `stop_asked_at` and posts `wake`. The owner winds up, and calls sideline_finish. */
 void sideline_ask_to_stop(struct sideline *s);
-/* Asks, and waits for the thread. The owner's fetches, tasks and timers must be gone by its
- * loop_stop. Accepts a zeroed sideline. */
+/* On its own thread, once the owner's fetches and timers are gone. `wake` never runs again. */
+void sideline_finish(struct sideline *s);
+/* Asks, and waits for the thread. Accepts a zeroed sideline. */
 void sideline_free(struct sideline *s);
