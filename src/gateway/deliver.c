@@ -1,6 +1,7 @@
 #include "gateway/deliver.h"
 
 #include "gateway/door.h"
+#include "gateway/run_call.h"
 #include "trace/request_id.h"
 #include "json/write.h"
 
@@ -61,6 +62,8 @@ static void add_outcome(struct buf *headers, struct call *call) {
     buf_add(headers, SPAN("\r\n"));
     http_add_header(headers, SPAN("x-pacer-cache"), span_of(cache_result_names[trace->cache]));
     add_degraded(headers, trace->degraded);
+    if (trace->run_limit.at)
+        http_add_header(headers, SPAN("x-pacer-run-limit"), trace->run_limit);
     if (trace->trimmed_tokens != NONE)
         buf_printf(headers, "x-pacer-trimmed-tokens: %lld\r\n", (long long)trace->trimmed_tokens);
     if (trace->context_dropped.len)
@@ -93,8 +96,14 @@ static void record(struct call *call, struct span bytes) {
         buf_add(&call->recorded, bytes);
 }
 
-void deliver_whole(struct call *call, struct span content_type, struct span body) {
+static void close_accounts(struct call *call) {
     charge_settle(call);
+    if (call->run)
+        run_call_end(call);
+}
+
+void deliver_whole(struct call *call, struct span content_type, struct span body) {
+    close_accounts(call);
     struct buf *headers = start_head(call, 200, type_or(content_type, "application/json"));
     call->trace.content_sent = true;
     record(call, body);
@@ -142,9 +151,10 @@ static void add_headers_member(struct buf *event, struct span lines) {
     buf_add_char(event, '}');
 }
 
-static void write_status(struct call *call, const char *stage, int64_t position,
+/* `message` is NULL for the workflow's own wording, or the usual one. */
+static void write_status(struct call *call, const char *stage, const char *message, int64_t position,
                          struct span outcome) {
-    const char *message = budget_message(&call->budget, span_of(stage));
+    message = message ? message : budget_message(&call->budget, span_of(stage));
     struct buf event = buf_with_limit(MIB);
     buf_printf(&event, ": pacer {\"type\":\"status\",\"stage\":\"%s\",\"message\":", stage);
     jwrite_string(&event, span_of(message ? message : usual_wording(stage)));
@@ -160,19 +170,24 @@ static void write_status(struct call *call, const char *stage, int64_t position,
 
 void deliver_status(struct call *call, const char *stage) {
     if (call->wants_status && call->facts.stream)
-        write_status(call, stage, 0, SPAN_NONE);
+        write_status(call, stage, NULL, 0, SPAN_NONE);
+}
+
+void deliver_app_status(struct call *call, const char *message) {
+    if (call->wants_status && call->facts.stream && !http_exchange_backlog(call->exchange))
+        write_status(call, "app", message, 0, SPAN_NONE);
 }
 
 void deliver_queued(struct call *call, int64_t position) {
     if (call->facts.stream)
-        write_status(call, "queued", position, SPAN_NONE);
+        write_status(call, "queued", NULL, position, SPAN_NONE);
 }
 
 static void write_done_status(struct call *call) {
     struct buf *outcome = &call->worker->headers;
     buf_clear(outcome);
     add_outcome(outcome, call);
-    write_status(call, "done", 0, buf_span(outcome));
+    write_status(call, "done", NULL, 0, buf_span(outcome));
 }
 
 int64_t deliver_keep_alive(struct call *call, int64_t now) {
@@ -189,7 +204,7 @@ void deliver_events(struct call *call, struct span events) {
 }
 
 void deliver_last_events(struct call *call, struct span events, size_t ending_at) {
-    charge_settle(call);
+    close_accounts(call);
     record(call, events);
     if (call->head_went_early || call->wants_status) { /* clients stop reading at the last event */
         write_stream(call, span_head(events, ending_at), false);
@@ -240,7 +255,7 @@ static void deliver_error_status(struct call *call, const struct refusal *refusa
 }
 
 void deliver_failure(struct call *call) {
-    charge_settle(call);
+    close_accounts(call);
     struct buf *out = &call->worker->output;
     struct refusal refusal = call->refusal;
     const char *wording =

@@ -15,6 +15,8 @@ void deliver_failure(struct call *call);
 
 /* Does nothing unless the client asked for status events. `stage` is "waiting" or the like. */
 void deliver_status(struct call *call, const char *stage);
+/* The same with a message that the app posted to the run. A client that is behind misses it. */
+void deliver_app_status(struct call *call, const char *message);
 void deliver_queued(struct call *call, int64_t position);
 /* Sends a comment if a stream has been silent for long. Returns when to call it again. */
 int64_t deliver_keep_alive(struct call *call, int64_t now);

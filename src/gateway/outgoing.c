@@ -1,10 +1,12 @@
 #include "gateway/outgoing.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "answer/translate.h"
 #include "gateway/hints.h"
+#include "gateway/run_call.h"
 #include "gateway/upstream_headers.h"
 #include "policy/budget.h"
 #include "tokens/estimate.h"
@@ -69,6 +71,9 @@ static bool afford(const struct call *call, const struct model *model, struct re
     int64_t wanted =
         tighter_limit(tighter_limit(shape->max_output_tokens, model->max_output_tokens),
                       call->facts.max_output_tokens);
+    bool is_runs = call->run && run_call_limits_cost(call);
+    if (is_runs && wanted == NONE) /* all that a run's money buys may be more than a model takes */
+        wanted = RUN_UNCAPPED_TOKENS;
     struct purchase purchase = {.input_tokens = terms->input_tokens,
                                 .choices =
                                     call->route == ROUTE_EMBEDDINGS ? 0 : call->facts.choices,
@@ -78,7 +83,14 @@ static bool afford(const struct call *call, const struct model *model, struct re
             shape->max_output_tokens = purchase.cap;
         return true;
     }
-    misfit->code = CODE_COST_BUDGET_EXCEEDED;
+    misfit->code = is_runs ? CODE_RUN_BUDGET_EXCEEDED : CODE_COST_BUDGET_EXCEEDED;
+    if (is_runs && isnan(model->price.input))
+        return FAIL(&misfit->why, "it has no price, which run.max_cost_usd needs; give it one");
+    if (is_runs)
+        return FAIL(&misfit->why,
+                    "its input alone costs about $%.6f, and run.max_cost_usd leaves this call "
+                    "$%.6f; send less, or raise run.max_cost_usd",
+                    terms->exposure.input_usd, purse.limit_usd);
     return FAIL(&misfit->why,
                 "its input alone costs about $%.6f, which leaves no room for an answer within "
                 "max_cost_usd ($%g); send less, or raise max_cost_usd",

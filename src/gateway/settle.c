@@ -1,7 +1,7 @@
 #include <math.h>
 
 #include "base/text.h"
-#include "gateway/call.h"
+#include "gateway/run_call.h"
 #include "policy/budget.h"
 #include "policy/cost.h"
 #include "state/monitor.h"
@@ -135,6 +135,8 @@ void settle_call(struct call *call) {
     trace->within_budget = trace->status == CALL_OK && !trace->missed && !fell_back;
     if (trace->status == CALL_CANCELLED)
         trace->counted_apart = !trace->missed;
+    if (call->run)
+        run_call_leave(call);
     if (call->counting)
         return;
     if (call->workflow)

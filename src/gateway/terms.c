@@ -4,6 +4,7 @@
 
 #include "gateway/call.h"
 #include "gateway/item.h"
+#include "gateway/run_call.h"
 #include "policy/rules.h"
 
 static struct rule_facts facts_of(const struct call *call) {
@@ -65,6 +66,8 @@ void terms_choose(struct call *call) {
     }
     item_set_terms(call);
     budget->max_total_ms = tighter_limit(budget->max_total_ms, call->deadline_ms);
+    if (call->run)
+        run_call_tighten(call);
     call->trace.error_budget = budget->error_budget;
     call->trace.upstream_stream =
         call->facts.stream ||

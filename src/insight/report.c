@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "store/retention.h"
 #include "store/rollups.h"
+#include "store/runs.h"
 #include "store/tenant_hours.h"
 #include "trace/request_id.h"
 
@@ -58,6 +59,16 @@ static bool add_trace(void *context, const struct record *record) {
     return true;
 }
 
+static bool add_run(void *context, int64_t row, const struct run_summary *run) {
+    (void)row;
+    struct trace labels;
+    run_labels(run, &labels);
+    struct tally *tally = tally_for(context, &labels, run->end_us);
+    if (tally)
+        tally_add_run(tally, run);
+    return true;
+}
+
 static void add_rollup(void *context, const struct rollup *rollup) {
     struct building *b = context;
     struct tally *tally = tally_for(b, rollup->labels, rollup->start_us);
@@ -79,7 +90,9 @@ static void add_traces(struct building *b, struct period period) {
     struct period removed = b->removed[GRAIN_TRACE];
     b->report->missing_us +=
         MAX(MIN(period.to_us, removed.to_us) - MAX(period.from_us, removed.from_us), 0);
-    if (b->report->needs_traces && asks_only_of_tenants(&b->report->query))
+    if (b->report->query.view == VIEW_FEATURE)
+        runs_scan(b->db, RUN_STAGE_SETTLED, period, add_run, b);
+    else if (b->report->needs_traces && asks_only_of_tenants(&b->report->query))
         tenant_hours_scan(b->db, period, add_rollup, add_trace, b);
     else
         traces_scan(b->db, period, OLDEST_FIRST, add_trace, b);
@@ -222,6 +235,8 @@ void report_build(struct report *report, struct database *db, const struct repor
     struct building b = {
         .report = report, .db = db, .key = buf_with_limit(KEY_BYTES_MAX), .last_quarter = NONE};
     add_period(&b, plan(&b), query->period);
+    if (query->view == VIEW_FEATURE)
+        runs_scan(db, RUN_STAGE_RESTING, query->period, add_run, &b);
     buf_free(&b.key);
     report->rows = calloc(report->groups.count + 1, sizeof *report->rows);
     if (!report->rows) {

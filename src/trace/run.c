@@ -39,7 +39,7 @@ static const struct slot part_slots[] = {
     PART(status),       PART(app_us),      PART(prepare_us),
     PART(queue_us),     PART(model_us),    PART(tool),
     PART(exchanges),    PART(limit),       PART(first_visible_us),
-    PART(end_to_end_us)};
+    PART(end_to_end_us), PART(parts_before)};
 
 static const struct slot summary_slots[] = {
     RUN(id),           RUN(tenant),     RUN(workflow),    RUN(tier),           RUN(user),

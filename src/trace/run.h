@@ -47,13 +47,14 @@ enum run_part_flag {
     PART_ASKED_FOR_TOOL = 1 << 4,
     PART_WRAPS_UP = 1 << 5,
     PART_UNPRICED = 1 << 6,
+    PART_EMBEDS = 1 << 7,
 };
 
-enum { RUN_HASH_BYTES = 8 };
+enum { RUN_HASH_BYTES = 8, RUN_FINISH_ID = 1 };
 
 struct run_part {
     int64_t kind, flags;
-    int64_t id; /* a call's request id, or another from that series; see run_verdict_id */
+    int64_t id; /* a call's request id, or another from that series; but see the two below */
     int64_t start_us, duration_us;
     struct span name;  /* a span's name, a call's model, or a status message */
     struct span owner; /* an encoded run_owner, or absent */
@@ -68,6 +69,7 @@ struct run_part {
     struct span limit;     /* as trace.run_limit */
 
     int64_t first_visible_us, end_to_end_us; /* of a finish */
+    int64_t parts_before;                    /* likewise: how many its node knew of */
 };
 
 /* A new verdict on a call, or on the run itself (0), takes the place of the old one. */
@@ -75,7 +77,7 @@ static inline int64_t run_verdict_id(int64_t call_id) {
     return -call_id - 2;
 }
 
-static inline bool run_part_is(const struct run_part *part, enum run_part_flag flag) {
+static inline bool run_part_is(const struct run_part *part, int flag) {
     return part->flags & flag;
 }
 

@@ -1,0 +1,133 @@
+/* What a run needs to know of a call's request, and what it changes there. */
+#include <math.h>
+
+#include "base/text.h"
+#include "dialect/tool_use.h"
+#include "gateway/run_call.h"
+#include "gateway/run_link.h"
+#include "policy/cost.h"
+#include "policy/run_limits.h"
+
+/* Of each end of a long result. Hashing more would hold up the other calls on this loop. */
+#define HASHED_BYTES (64 * KIB)
+
+static struct span tail_of(struct span text) {
+    return span_after(text, text.len - MIN(text.len, HASHED_BYTES));
+}
+
+/* Keyed, so that a short result cannot be found by guessing. */
+static bool hash_exchange(const struct call *call, const struct tool_exchange *exchange, char *out) {
+    struct span arguments = jnode_raw(exchange->arguments), result = jnode_raw(exchange->result);
+    const size_t lengths[] = {arguments.len, result.len};
+    const struct span fields[] = {call->trace.tenant, call->trace.run,
+                                  {(const char *)lengths, sizeof lengths},
+                                  span_head(jnode_raw(exchange->name), KIB),
+                                  span_head(arguments, HASHED_BYTES), tail_of(span_after(arguments, HASHED_BYTES)),
+                                  span_head(result, HASHED_BYTES), tail_of(span_after(result, HASHED_BYTES))};
+    struct digest digest;
+    if (!digest_keyed(commons_secret(call->state->commons), fields, COUNT(fields), &digest))
+        return false;
+    memcpy(out, digest.bytes, RUN_HASH_BYTES);
+    return true;
+}
+
+/* A model wrote it, so only what providers allow as a tool's name is kept. */
+static bool is_tool_name(struct span name) {
+    for (size_t i = 0; i < name.len; i++)
+        if (!strchr("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.", name.at[i]))
+            return false;
+    return name.len > 0 && name.len <= 128;
+}
+
+static void describe_tools(struct call *call, struct run_part *part) {
+    struct tool_exchange found[TOOL_EXCHANGES_MAX];
+    char hashes[TOOL_EXCHANGES_MAX * RUN_HASH_BYTES];
+    size_t count = tool_use_latest(call_request_json(call), found), len = 0;
+    if (count == 0)
+        return;
+    struct span name = jnode_inner(found[0].name);
+    for (size_t i = 0; i < count; i++) {
+        len += hash_exchange(call, &found[i], hashes + len) ? RUN_HASH_BYTES : 0;
+        name = span_equal(name, jnode_inner(found[i].name)) ? name : SPAN_NONE;
+    }
+    part->exchanges = arena_copy(&call->arena, (struct span){hashes, len});
+    part->tool = is_tool_name(name) ? arena_copy(&call->arena, name) : SPAN_NONE;
+}
+
+static double cost_with(const struct call *call, const struct model *model, int64_t cap) {
+    struct usage usage = USAGE_UNKNOWN;
+    usage.input = call->facts.input_tokens + (int64_t)span_of(call->budget.instructions).len / 3;
+    usage.output = call->route == ROUTE_EMBEDDINGS ? 0 : MIN(cap, INT32_MAX) * MIN(call->facts.choices, INT32_MAX);
+    return cost_of_usage(&model->price, &usage);
+}
+
+static void describe_cost(const struct call *call, struct run_part *part, struct run_ask *ask) {
+    const struct budget *budget = &call->budget;
+    const struct model *requested = config_model(call->config, call->requested_name);
+    const struct model *const *models = budget->model_count ? budget->models : &requested;
+    double least = NAN, most = 0; /* fmin and fmax pass over a model without a price */
+    for (size_t i = 0; i < MAX(budget->model_count, (size_t)1) && models[i]; i++) {
+        int64_t cap = tighter_limit(budget->max_output_tokens, call->facts.max_output_tokens);
+        cap = tighter_limit(cap, models[i]->max_output_tokens);
+        least = fmin(least, cost_with(call, models[i], tighter_limit(cap, COST_USEFUL_TOKENS)));
+        most = fmax(most, cost_with(call, models[i], cap == NONE ? RUN_UNCAPPED_TOKENS : cap));
+    }
+    ask->least_usd = isnan(least) ? 0 : least;
+    ask->needed_usd = fmin(most, budget->max_cost_usd);
+    part->cost_usd = fmin(2 * most, budget->max_cost_usd); /* enough for a retry or a race */
+}
+
+void run_request_describe(struct call *call, struct run_part *part, struct run_ask *ask) {
+    const struct trace *trace = &call->trace;
+    struct buf owner = buf_with_limit(RUN_RECORD_MAX);
+    run_link_encode_owner(call->workflow, trace->workflow, trace->tier, trace->user, &owner);
+    part->owner = arena_copy(&call->arena, buf_span(&owner));
+    call->arena.failed |= owner.failed;
+    buf_free(&owner);
+    if (call->route == ROUTE_EMBEDDINGS)
+        part->flags |= PART_EMBEDS;
+    else
+        describe_tools(call, part);
+    describe_cost(call, part, ask);
+}
+
+/* The cache and the packer then see the request as the model will. */
+static bool adopt(struct call *call, struct jedit *edit) {
+    struct span parts[JEDIT_PARTS_MAX];
+    struct buf body = buf_with_limit(call->body.len + KIB);
+    size_t count = jedit_finish(edit, parts);
+    for (size_t i = 0; i < count; i++)
+        buf_add(&body, parts[i]);
+    bool is_replaced = count && !body.failed && http_exchange_replace_body(call->exchange, &body);
+    buf_free(&body);
+    if (!is_replaced)
+        return false;
+    call->body = call->request->body;
+    call->worker->request_doc_owner = 0;
+    const struct jnode *json = call_request_json(call);
+    struct request_names names;
+    struct error error;
+    return json && request_read(call->route, json, &call->facts, &names, &error);
+}
+
+bool run_request_take_tools(struct call *call, const struct span *names, size_t count) {
+    const struct jnode *json = call_request_json(call);
+    struct jedit edit;
+    jedit_init(&edit, call->body, call->body.len + KIB);
+    bool may_go = !count || tool_use_withdraw(json, names, count, &edit);
+    if (!count)
+        tool_use_turn_off(call->route, json, &edit);
+    bool has_room = json && (!may_go || (!edit.count && !edit.text.failed) || adopt(call, &edit));
+    jedit_free(&edit);
+    if (!has_room)
+        return call_fail(call, CODE_OVERLOADED,
+                         "pacer has no room to edit this request now. Try again, or raise "
+                         "limits.held_bodies.");
+    if (may_go)
+        return true;
+    call->trace.run_limit = span_of(run_limit_names[RUN_LIMIT_TOOL]);
+    return call_fail(call, CODE_RUN_BUDGET_EXCEEDED,
+                     "The request insists on a tool that has failed run.max_tool_failures times in "
+                     "the run \"%.*s\" (withdrawn: \"%.*s\"%s). Change the tool choice, or raise the limit.",
+                     SPAN_ARG(call->trace.run), SPAN_ARG(names[0]), count > 1 ? " and more" : "");
+}

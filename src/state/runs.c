@@ -1,0 +1,186 @@
+#include "state/runs.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/random.h"
+#include "store/runs.h"
+
+enum { SLOT_BITS = 16, SHARE_BITS = 8, SHARES = 1 << SHARE_BITS };
+#define BYTES_PER_RUN (2 * KIB)
+#define BYTES_LEAST (64 * MIB)
+#define RESTORE_AT_MOST_NS (2 * NS_PER_S)
+
+/* The runs of the tenants whose names hash alike. */
+struct share {
+    struct link unheld; /* least recently used first */
+    size_t bytes;       /* of those */
+};
+
+struct runs {
+    pthread_mutex_t lock;
+    uint64_t scatter; /* odd and unknown to callers, so that they cannot aim at one slot */
+    size_t count, bytes, most, swept;
+    struct share shares[SHARES];
+    struct run *slots[1 << SLOT_BITS];
+};
+
+struct runs *runs_new(void) {
+    struct runs *runs = calloc(1, sizeof *runs);
+    if (!runs)
+        return NULL;
+    pthread_mutex_init(&runs->lock, NULL);
+    runs->scatter = random_next(&(struct random){(uint64_t)clock_now() ^ (uintptr_t)runs}) | 1;
+    for (size_t i = 0; i < SHARES; i++)
+        list_init(&runs->shares[i].unheld);
+    return runs;
+}
+
+static struct run **slot_of(struct runs *runs, const struct digest *key) {
+    struct run **slot = &runs->slots[digest_hash(key) * runs->scatter >> (64 - SLOT_BITS)];
+    while (*slot && !digest_equal(&(*slot)->key, key))
+        slot = &(*slot)->next;
+    return slot;
+}
+
+static void unlist(struct runs *runs, struct run *run) {
+    if (!link_is_listed(&run->aged))
+        return;
+    link_remove(&run->aged);
+    run->share->bytes -= run->bytes;
+    runs->bytes -= run->bytes;
+}
+
+static void forget(struct runs *runs, struct run *run) {
+    unlist(runs, run);
+    *slot_of(runs, &run->key) = run->next;
+    runs->count--;
+    run_destroy(run);
+}
+
+static struct run *oldest_in(const struct share *share) {
+    return list_is_empty(&share->unheld) ? NULL : CONTAINER_OF(share->unheld.next, struct run, aged);
+}
+
+void runs_free(struct runs *runs) {
+    if (!runs)
+        return;
+    for (size_t i = 0; i < SHARES; i++)
+        for (struct run *run; (run = oldest_in(&runs->shares[i]));)
+            forget(runs, run);
+    INVARIANT(runs->count == 0);
+    pthread_mutex_destroy(&runs->lock);
+    free(runs);
+}
+
+static void sweep(struct runs *runs, struct share *share, int64_t now_us) {
+    struct run *run;
+    for (int i = 0; i < 4 && (run = oldest_in(share)) && run->kept_until_us <= now_us; i++)
+        forget(runs, run);
+}
+
+static void make_room(struct runs *runs) {
+    static _Atomic int64_t logged_at;
+    while (runs->bytes && (runs->count > runs->most ||
+                           runs->bytes > MAX(runs->most * BYTES_PER_RUN, BYTES_LEAST))) {
+        struct share *largest = runs->shares;
+        for (struct share *share = runs->shares; share < runs->shares + SHARES; share++)
+            largest = share->bytes > largest->bytes ? share : largest;
+        struct run *run = oldest_in(largest);
+        if (run_log_closes_us(&run->log) > clock_unix_us() && log_is_due(&logged_at))
+            log_line(LOG_WARNING, "more runs are open than limits.runs allows, so the budgets of "
+                                  "the quietest start again; finish runs, or raise the limit");
+        forget(runs, run);
+    }
+}
+
+static struct run *run_new(struct span tenant, struct span id, const struct digest *key) {
+    struct run *run = calloc(1, sizeof *run + tenant.len + id.len);
+    if (!run)
+        return NULL;
+    char *names = (char *)(run + 1);
+    run->tenant = (struct span){memcpy(names, tenant.at, tenant.len), tenant.len};
+    run->id = (struct span){memcpy(names + tenant.len, id.at, id.len), id.len};
+    run->key = *key;
+    pthread_mutex_init(&run->lock, NULL);
+    list_init(&run->watches);
+    return run;
+}
+
+struct run *runs_hold(struct runs *runs, struct span tenant, struct span id, int64_t most) {
+    struct digest key;
+    if (!digest_fields((struct span[]){tenant, id}, 2, &key))
+        return NULL;
+    pthread_mutex_lock(&runs->lock);
+    runs->most = (size_t)most;
+    struct run **slot = slot_of(runs, &key);
+    if (!*slot && (*slot = run_new(tenant, id, &key))) {
+        (*slot)->share = &runs->shares[span_hash(tenant) * runs->scatter >> (64 - SHARE_BITS)];
+        runs->count++;
+    }
+    struct run *run = *slot;
+    if (run) {
+        run->holders++;
+        unlist(runs, run);
+    }
+    pthread_mutex_unlock(&runs->lock);
+    return run;
+}
+
+void runs_release(struct runs *runs, struct run *run) {
+    if (!run)
+        return;
+    int64_t now_us = clock_unix_us();
+    struct share *share = run->share;
+    pthread_mutex_lock(&runs->lock);
+    if (--run->holders == 0 && run->kept_until_us <= now_us) {
+        forget(runs, run);
+    } else if (run->holders == 0) { /* so nobody else can have its lock */
+        run->bytes = run_size(run);
+        share->bytes += run->bytes;
+        runs->bytes += run->bytes;
+        list_append(&share->unheld, &run->aged);
+        make_room(runs);
+    }
+    sweep(runs, share, now_us);
+    sweep(runs, &runs->shares[runs->swept++ % SHARES], now_us);
+    pthread_mutex_unlock(&runs->lock);
+}
+
+struct restoring {
+    struct runs *runs;
+    struct database db;
+    int64_t most, give_up_at;
+};
+
+/* A call that was under way has died with the process, and holds no money any more. */
+static bool restore(void *context, int64_t row, const struct run_summary *stored) {
+    struct restoring *r = context;
+    if (stored->success != NONE || stored->closes_us <= clock_unix_us())
+        return clock_now() < r->give_up_at;
+    struct run_log log = {0};
+    runs_load(&r->db, row, &log);
+    for (size_t i = 0; i < log.count; i++)
+        if (run_part_is(&log.entries[i].part, PART_OPEN))
+            log.entries[i].part.cost_usd = NAN;
+    struct run *run = runs_hold(r->runs, stored->tenant, stored->id, r->most);
+    if (run && !r->db.failed) {
+        run_adopt(run, &log);
+        run->kept_until_us = stored->closes_us;
+    }
+    runs_release(r->runs, run);
+    run_log_free(&log);
+    return clock_now() < r->give_up_at && r->runs->count < (size_t)r->most;
+}
+
+void runs_restore(struct runs *runs, const struct location *location, int64_t most) {
+    struct restoring r = {.runs = runs, .most = most, .give_up_at = clock_now() + RESTORE_AT_MOST_NS};
+    if (database_open(&r.db, location, &traces_layout, DATABASE_READ)) {
+        runs_scan(&r.db, RUN_STAGE_BUSY, ALL_TIME, restore, &r);
+        runs_scan(&r.db, RUN_STAGE_RESTING, ALL_TIME, restore, &r);
+    }
+    if (r.db.failed)
+        log_line(LOG_WARNING, "the budgets of open runs start again: %s", r.db.error.message);
+    database_close(&r.db);
+}
