@@ -1,9 +1,11 @@
 #include "base/moment.h"
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/human.h"
 #include "cli/source.h"
 #include "cli/table.h"
 #include "cli/waterfall.h"
+#include "insight/run_view.h"
 #include "insight/search.h"
 #include "insight/sheet.h"
 #include "trace/form.h"
@@ -109,6 +111,57 @@ static int print_found(struct source *source, const struct found *found, bool in
     return printed ? EXIT_OK : EXIT_FAILED;
 }
 
+struct run_listing {
+    struct source *source;
+    const struct search *search;
+    struct buf out;
+    size_t shown;
+};
+
+static bool add_call_row(void *context, const struct record *record) {
+    sheet_add_trace(context, &record->trace);
+    return true;
+}
+
+/* CSV has a row for each of its calls. */
+static bool add_run(void *context, int64_t row, const struct run_summary *run) {
+    struct run_listing *listing = context;
+    struct source *source = listing->source;
+    const struct search *search = listing->search;
+    if ((search->workflow.at && !span_equal(search->workflow, run->workflow)) ||
+        (search->status != NONE && search->status != run->status) ||
+        run->end_us < search->period.from_us || run->start_us >= search->period.to_us)
+        return true;
+    struct run_log log = {0};
+    if (source->format == FORMAT_JSON) {
+        run_view_add_stored(&listing->out, &source->db, row, run);
+        buf_add_char(&listing->out, '\n');
+    } else if (source->format == FORMAT_CSV) {
+        if (!listing->shown)
+            sheet_add_trace(&listing->out, NULL);
+        runs_load(&source->db, row, &log);
+        for (size_t i = 0; i < log.count; i++)
+            if (log.entries[i].part.kind == RUN_PART_CALL)
+                traces_fetch(&source->db, &log.entries[i].part.id, 1, add_call_row, &listing->out);
+    } else {
+        runs_load(&source->db, row, &log);
+        buf_add_text(&listing->out, listing->shown ? "\n" : "");
+        waterfall_add_run(&listing->out, run, &log);
+    }
+    run_log_free(&log);
+    return ++listing->shown < search->limit;
+}
+
+/* The exit status, or NONE if no run has that id. */
+static int print_runs(struct source *source, const struct search *search, const char *tenant) {
+    struct run_listing listing = {source, search, buf_with_limit(GIB), 0};
+    if (text_is_identifier(search->id))
+        runs_find(&source->db, span_of(tenant), search->id, add_run, &listing);
+    int status = !listing.shown ? NONE : output_flush(&listing.out) ? EXIT_OK : EXIT_FAILED;
+    buf_free(&listing.out);
+    return status;
+}
+
 static int search_and_print(struct source *source, const struct search *search) {
     struct found found = search_traces(&source->db, search);
     int status = EXIT_FAILED;
@@ -132,7 +185,7 @@ int command_trace(int argc, char **argv) {
     struct source source = {0};
     struct flag_list ids = {0};
     struct search search = {.status = NONE};
-    const char *workflow = NULL;
+    const char *workflow = NULL, *tenant = NULL;
     int64_t last = 0, slowest = 0;
     const struct flag flags[] = {
         {"last", FLAG_COUNT, &last, "N", "The N latest calls, newest last (default 20)", .min = 1,
@@ -140,6 +193,7 @@ int command_trace(int argc, char **argv) {
         {"slowest", FLAG_COUNT, &slowest, "N", "The N slowest calls, slowest first", .min = 1,
          .max = SEARCH_RESULTS_MAX},
         {"workflow", FLAG_TEXT, &workflow, "NAME", .help = "Calls of this workflow only"},
+        {"tenant", FLAG_TEXT, &tenant, "NAME", .help = "Calls and runs of this tenant only"},
         {"status", FLAG_CHOICE, &search.status, "ok|truncated|error|timeout|rejected|cancelled",
          .help = "Only calls that ended this way"},
         SOURCE_FLAGS(source),
@@ -147,8 +201,8 @@ int command_trace(int argc, char **argv) {
     const struct usage_page page = {
         "trace",
         "[ID] [flags]",
-        "Lists calls, or shows where the time of one went. ID is the x-pacer-request-id of its\n"
-        "response, or the x-request-id that the client sent.",
+        "Lists calls, or shows where the time of one call or run went. ID is the x-pacer-request-id\n"
+        "of a response, or the x-pacer-run or x-request-id that the client sent.",
         flags,
         COUNT(flags),
         &ids};
@@ -159,6 +213,11 @@ int command_trace(int argc, char **argv) {
         return command_fail(EXIT_USAGE, "expected one request id, or none for a list");
     if (last && slowest)
         return command_fail(EXIT_USAGE, "give --last or --slowest, but not both");
+    struct error error;
+    if (tenant && !text_is_identifier(span_of(tenant)))
+        return command_fail(EXIT_USAGE, "--tenant: expected text of 1 to %d bytes", IDENTIFIER_MAX);
+    if (tenant && !filters_add(&search.filters, filter_field(SPAN("tenant")), span_of(tenant), &error))
+        return command_fail(EXIT_USAGE, "--tenant: %s", error.message);
     status = source_open(&source, NONE);
     if (status != EXIT_OK)
         return status;
@@ -167,5 +226,6 @@ int command_trace(int argc, char **argv) {
     search.workflow = span_of(workflow);
     search.slowest = slowest > 0;
     search.limit = (size_t)(slowest ? slowest : last ? last : DEFAULT_COUNT);
-    return source_close(&source, search_and_print(&source, &search));
+    status = search.id.at ? print_runs(&source, &search, tenant) : NONE;
+    return source_close(&source, status == NONE ? search_and_print(&source, &search) : status);
 }

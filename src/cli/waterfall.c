@@ -1,15 +1,18 @@
 #include "cli/waterfall.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/moment.h"
+#include "base/clock.h"
 #include "base/text.h"
+#include "insight/run_view.h"
 #include "cli/human.h"
 #include "cli/table.h"
 #include "trace/form.h"
 #include "trace/request_id.h"
 
-enum { BAR_WIDTH = 60, INDENT = 9 };
+enum { BAR_WIDTH = 60, RUN_BAR_WIDTH = 28, INDENT = 9 };
 #define PHRASE_MAX (64 * KIB)
 
 /* A title, then phrases with commas between, wrapped to the width of a table. */
@@ -74,25 +77,30 @@ static void add_outcome(struct buf *out, const struct trace *trace) {
     end_line(&line);
 }
 
-static int bar_position(double us, const struct trace *trace) {
-    return (int)lround(fmin(fmax(us / fmax((double)trace->total_us, 1), 0), 1) * BAR_WIDTH);
+static int bar_position(double us, int64_t total_us, int width) {
+    return (int)lround(fmin(fmax(us / fmax((double)total_us, 1), 0), 1) * width);
 }
 
-/* A length of NONE marks a moment. */
-static void add_bar(struct table *table, const struct trace *trace, const char *name,
-                    double start_us, int64_t length_us) {
-    int from = MIN(bar_position(start_us, trace), BAR_WIDTH - 1);
-    int to = MIN(from + bar_position((double)length_us, trace), BAR_WIDTH);
+/* Adds the start, the length and the bar. A length of NONE marks a moment. */
+static void add_stretch(struct table *table, double start_us, int64_t length_us, int64_t total_us,
+                        int width) {
+    int from = MIN(bar_position(start_us, total_us, width), width - 1);
+    int to = MIN(from + bar_position((double)length_us, total_us, width), width);
     char bar[BAR_WIDTH * sizeof "█"], *at = bar;
     for (int i = 0; i < from; i++)
         *at++ = ' ';
     at = stpcpy(at, length_us == NONE ? "▲" : to > from ? "█" : "▏");
     for (int i = from + 1; i < to; i++)
         at = stpcpy(at, "█");
-    table_cell(table, name);
     table_cell(table, human_us(start_us).text);
     table_cell(table, length_us == NONE ? "" : human_us((double)length_us).text);
     table_cell(table, bar);
+}
+
+static void add_bar(struct table *table, const struct trace *trace, const char *name,
+                    double start_us, int64_t length_us) {
+    table_cell(table, name);
+    add_stretch(table, start_us, length_us, trace->total_us, BAR_WIDTH);
 }
 
 static void add_stages(struct buf *out, const struct trace *trace) {
@@ -207,4 +215,75 @@ void waterfall_add(struct buf *out, const struct trace *trace) {
     add_tokens(out, trace);
     add_cost(out, trace);
     add_line(out, "ids", trace, "client_request_id upstream_request_id trace_id");
+}
+
+static void add_run_step(struct table *table, const struct run_step *step,
+                         const struct run_summary *run, int64_t total_us) {
+    const struct run_part *part = step->part;
+    char id[REQUEST_ID_TEXT_SIZE];
+    bool is_call = step->time == TIME_MODEL, is_open = part && run_part_is(part, PART_OPEN);
+    table_cell(table, is_call ? "call" : run_time_names[step->time]);
+    table_span(table, step->name.at ? step->name : SPAN("-"));
+    table_cell(table, part ? run_view_step_status(part) : "inferred");
+    table_span(table, part && is_call ? request_id_format(part->id, id) : SPAN(""));
+    add_stretch(table, (double)MAX(step->start_us - run->start_us, 0),
+                is_open ? NONE : step->end_us - step->start_us, total_us, RUN_BAR_WIDTH);
+}
+
+static void add_run_steps(struct buf *out, const struct run_summary *run, const struct run_log *log) {
+    struct table table = table_new();
+    table_column(&table, "step", ALIGN_LEFT);
+    table_column(&table, "name", ALIGN_NAME);
+    table_column(&table, "status", ALIGN_LEFT);
+    table_column(&table, "request", ALIGN_LEFT);
+    table_column(&table, "at", ALIGN_RIGHT);
+    table_column(&table, "took", ALIGN_RIGHT);
+    table_column(&table, "", ALIGN_LEFT);
+    struct run_steps steps;
+    out->failed |= !run_log_steps(log, &steps);
+    int64_t total_us = MAX(run->end_us - run->start_us, run->time_us[TIME_END_TO_END]);
+    for (size_t i = 0; i < steps.count; i++)
+        add_run_step(&table, &steps.all[i], run, total_us);
+    free(steps.all);
+    for (int column = 0; column < 4; column++)
+        table_cell(&table, column ? "" : "end to end");
+    add_stretch(&table, 0, run->time_us[TIME_END_TO_END], total_us, RUN_BAR_WIDTH);
+    table_finish(&table, out);
+}
+
+static void add_run_outcome(struct buf *out, const struct run_summary *run, const struct trace *labels) {
+    struct line line = {out, "outcome", 0};
+    const char *state = run_view_state(run, clock_unix_us());
+    add_phrase(&line, "%s", state);
+    if (run->success != NONE)
+        add_phrase(&line, "%s", run->success ? "succeeded" : "failed");
+    if (strcmp(state, "open") != 0)
+        add_phrase(&line, "%s", run_has(run, RUN_WITHIN_BUDGET) ? "within budget" : "not within budget");
+    if (run->target_ms != NONE)
+        add_phrase(&line, "target %s", human_us((double)run->target_ms * 1000).text);
+    add_fields(&line, labels, "run_limit verdict");
+    if (run_has(run, RUN_FULL))
+        add_phrase(&line, "only its first %d steps were kept", RUN_PARTS_MAX);
+    end_line(&line);
+}
+
+void waterfall_add_run(struct buf *out, const struct run_summary *run, const struct run_log *log) {
+    struct trace labels;
+    run_labels(run, &labels);
+    text_add_printable(out, run->id);
+    buf_printf(out, "  %s\n", moment_format_with_zone(run->start_us).text);
+    add_line(out, "run", &labels, "workflow tenant tier user");
+    add_run_outcome(out, run, &labels);
+    buf_add_char(out, '\n');
+    add_run_steps(out, run, log);
+    buf_add_char(out, '\n');
+    struct line line = {out, "time", 0};
+    for (int time = TIME_MODEL; time < RUN_TIME_COUNT; time++)
+        add_time(&line, (double)run->time_us[time], run_time_names[time]);
+    add_time(&line, (double)run->time_us[TIME_FIRST_VISIBLE], "to the first thing that the user saw");
+    end_line(&line);
+    line = (struct line){out, "cost", 0};
+    add_phrase(&line, "%s", isnan(run->cost_usd) ? "not priced" : human_usd(run->cost_usd).text);
+    add_count(&line, run->calls, 0, run->calls == 1 ? "call" : "calls");
+    end_line(&line);
 }

@@ -67,7 +67,7 @@ void run_view_add_figures(struct buf *out, const struct run_summary *run, int64_
     add_truth(out, "partial", run_has(run, RUN_FULL));
 }
 
-static const char *status_of(const struct run_part *part) {
+const char *run_view_step_status(const struct run_part *part) {
     if (run_part_is(part, PART_OPEN))
         return "open";
     if (part->status >= 0 && part->status < CALL_STATUS_COUNT)
@@ -82,7 +82,7 @@ static void add_step(struct buf *out, const struct run_step *step, int64_t zero_
     add_text(out, "name", step->name);
     add_ms(out, "start", MAX(step->start_us - zero_us, 0));
     add_ms(out, "duration", part && run_part_is(part, PART_OPEN) ? NONE : step->end_us - step->start_us);
-    add_text(out, "status", part ? span_of(status_of(part)) : SPAN_NONE);
+    add_text(out, "status", part ? span_of(run_view_step_status(part)) : SPAN_NONE);
     add_cost(out, part && !run_part_is(part, PART_OPEN) ? part->cost_usd : (double)NAN);
     add_truth(out, "inferred", !part);
     if (part && step->time == TIME_MODEL) {

@@ -10,6 +10,8 @@ void run_view_add_steps(struct buf *out, const struct run_summary *run, const st
 
 /* "open", "finished" or "abandoned". */
 const char *run_view_state(const struct run_summary *run, int64_t now_us);
+/* "open", or a call's status. */
+const char *run_view_step_status(const struct run_part *part);
 
 /* One object: the figures, the steps, and the `traces` of its calls. `row` and `run` are what a
  * run_visitor got. Blocks; failures are left in the database. */

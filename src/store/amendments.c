@@ -1,5 +1,6 @@
 #include "store/amendments.h"
 
+#include "store/days.h"
 #include "store/rollups.h"
 #include "trace/request_id.h"
 #include "trace/wire.h"
@@ -16,8 +17,10 @@ void amendments_write(struct amendments *a) {
         const struct group *group = a->groups.all[i];
         int64_t minute_us;
         memcpy(&minute_us, group->key.at, sizeof minute_us);
+        struct record labels;
+        INVARIANT(record_decode(&labels, 0, span_after(group->key, sizeof minute_us)));
         if (!tally_is_empty(&group->tally))
-            rollups_amend(a->db, minute_us, span_after(group->key, sizeof minute_us), &group->tally);
+            rollups_merge(a->db, minute_us, &labels.trace, &group->tally);
     }
     groups_free(&a->groups);
     tally_free(&a->ignored);
@@ -57,15 +60,26 @@ static void rewrite(struct span bytes, const struct trace *after, struct buf *ou
 
 /* A stored call, while it is changed. */
 struct stored {
+    struct table_name table;
     struct buf bytes;
     struct record before;
     struct trace after;
 };
 
 static bool fetch(struct database *db, int64_t id, struct stored *call) {
+    int64_t day = request_id_unix_us(id) / US_PER_DAY;
+    if (!days_has(db, GRAIN_TRACE, day))
+        return false;
+    call->table = days_table(db, GRAIN_TRACE, day);
     call->bytes = buf_with_limit(4 * MIB);
-    if (!traces_read(db, id, &call->bytes) ||
-        !record_decode(&call->before, id, buf_span(&call->bytes))) {
+    struct statement *row = database_prepare(db, "SELECT record FROM %s WHERE id = ?1", call->table.text);
+    statement_bind(row, SQL_VALUES(SQL_INT(id)));
+    if (statement_step(row))
+        buf_add(&call->bytes, statement_bytes(row, 0));
+    statement_free(row);
+    if (call->bytes.failed)
+        database_fail(db, DATABASE_NO_MEMORY);
+    if (!call->bytes.len || !record_decode(&call->before, id, buf_span(&call->bytes))) {
         buf_free(&call->bytes);
         return false;
     }
@@ -81,7 +95,9 @@ static void put_back(struct amendments *a, struct stored *call) {
         rewrite(buf_span(&call->bytes), after, &bytes);
         if (bytes.failed)
             database_fail(a->db, DATABASE_NO_MEMORY);
-        traces_replace(a->db, before->id, buf_span(&bytes));
+        struct statement *update = database_prepare(a->db, "UPDATE %s SET record = ?2 WHERE id = ?1", call->table.text);
+        statement_change(update, SQL_VALUES(SQL_INT(before->id), SQL_BLOB(buf_span(&bytes))));
+        statement_free(update);
         tally_amend(amendments_tally(a, request_id_unix_us(before->id), before), before, after);
         buf_free(&bytes);
     }
