@@ -201,7 +201,8 @@ int command_trace(int argc, char **argv) {
     const struct usage_page page = {
         "trace",
         "[ID] [flags]",
-        "Lists calls, or shows where the time of one call or run went. ID is the x-pacer-request-id\n"
+        "Lists calls, or shows where the time of one call or run went. ID is the "
+        "x-pacer-request-id\n"
         "of a response, or the x-pacer-run or x-request-id that the client sent.",
         flags,
         COUNT(flags),
@@ -216,7 +217,8 @@ int command_trace(int argc, char **argv) {
     struct error error;
     if (tenant && !text_is_identifier(span_of(tenant)))
         return command_fail(EXIT_USAGE, "--tenant: expected text of 1 to %d bytes", IDENTIFIER_MAX);
-    if (tenant && !filters_add(&search.filters, filter_field(SPAN("tenant")), span_of(tenant), &error))
+    if (tenant &&
+        !filters_add(&search.filters, filter_field(SPAN("tenant")), span_of(tenant), &error))
         return command_fail(EXIT_USAGE, "--tenant: %s", error.message);
     status = source_open(&source, NONE);
     if (status != EXIT_OK)

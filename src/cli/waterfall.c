@@ -3,12 +3,12 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/moment.h"
 #include "base/clock.h"
+#include "base/moment.h"
 #include "base/text.h"
-#include "insight/run_view.h"
 #include "cli/human.h"
 #include "cli/table.h"
+#include "insight/run_view.h"
 #include "trace/form.h"
 #include "trace/request_id.h"
 
@@ -230,7 +230,8 @@ static void add_run_step(struct table *table, const struct run_step *step,
                 is_open ? NONE : step->end_us - step->start_us, total_us, RUN_BAR_WIDTH);
 }
 
-static void add_run_steps(struct buf *out, const struct run_summary *run, const struct run_log *log) {
+static void add_run_steps(struct buf *out, const struct run_summary *run,
+                          const struct run_log *log) {
     struct table table = table_new();
     table_column(&table, "step", ALIGN_LEFT);
     table_column(&table, "name", ALIGN_NAME);
@@ -251,14 +252,16 @@ static void add_run_steps(struct buf *out, const struct run_summary *run, const 
     table_finish(&table, out);
 }
 
-static void add_run_outcome(struct buf *out, const struct run_summary *run, const struct trace *labels) {
+static void add_run_outcome(struct buf *out, const struct run_summary *run,
+                            const struct trace *labels) {
     struct line line = {out, "outcome", 0};
     const char *state = run_view_state(run, clock_unix_us());
     add_phrase(&line, "%s", state);
     if (run->success != NONE)
         add_phrase(&line, "%s", run->success ? "succeeded" : "failed");
     if (strcmp(state, "open") != 0)
-        add_phrase(&line, "%s", run_has(run, RUN_WITHIN_BUDGET) ? "within budget" : "not within budget");
+        add_phrase(&line, "%s",
+                   run_has(run, RUN_WITHIN_BUDGET) ? "within budget" : "not within budget");
     if (run->target_ms != NONE)
         add_phrase(&line, "target %s", human_us((double)run->target_ms * 1000).text);
     add_fields(&line, labels, "run_limit verdict");
@@ -280,7 +283,8 @@ void waterfall_add_run(struct buf *out, const struct run_summary *run, const str
     struct line line = {out, "time", 0};
     for (int time = TIME_MODEL; time < RUN_TIME_COUNT; time++)
         add_time(&line, (double)run->time_us[time], run_time_names[time]);
-    add_time(&line, (double)run->time_us[TIME_FIRST_VISIBLE], "to the first thing that the user saw");
+    add_time(&line, (double)run->time_us[TIME_FIRST_VISIBLE],
+             "to the first thing that the user saw");
     end_line(&line);
     line = (struct line){out, "cost", 0};
     add_phrase(&line, "%s", isnan(run->cost_usd) ? "not priced" : human_usd(run->cost_usd).text);

@@ -72,7 +72,8 @@ size_t tool_use_latest(const struct jnode *body, struct tool_exchange found[TOOL
 
 static const struct {
     const char *list, *choice, *option;
-} groups[] = {{"tools", "tool_choice", "parallel_tool_calls"}, {"functions", "function_call", NULL}};
+} groups[] = {{"tools", "tool_choice", "parallel_tool_calls"},
+              {"functions", "function_call", NULL}};
 
 void tool_use_turn_off(enum route route, const struct jnode *body, struct jedit *edit) {
     for (size_t i = 0; i < COUNT(groups); i++)

@@ -152,8 +152,8 @@ static void add_headers_member(struct buf *event, struct span lines) {
 }
 
 /* `message` is NULL for the workflow's own wording, or the usual one. */
-static void write_status(struct call *call, const char *stage, const char *message, int64_t position,
-                         struct span outcome) {
+static void write_status(struct call *call, const char *stage, const char *message,
+                         int64_t position, struct span outcome) {
     message = message ? message : budget_message(&call->budget, span_of(stage));
     struct buf event = buf_with_limit(MIB);
     buf_printf(&event, ": pacer {\"type\":\"status\",\"stage\":\"%s\",\"message\":", stage);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-
 #include "base/text.h"
 #include "gateway/deliver.h"
 #include "gateway/run_link.h"
@@ -81,7 +80,8 @@ static void refuse(struct call *call) {
     if (ruling->limit == RUN_LIMIT_COUNT) {
         call_fail(call, CODE_RUN_BUDGET_EXCEEDED,
                   "The run \"%.*s\" has %d calls and spans, the most that a run with limits can "
-                  "have. Start a new run.", SPAN_ARG(call->trace.run), RUN_PARTS_MAX);
+                  "have. Start a new run.",
+                  SPAN_ARG(call->trace.run), RUN_PARTS_MAX);
         return;
     }
     if (ruling->has_wrapped_up)
@@ -91,16 +91,20 @@ static void refuse(struct call *call) {
     else if (ruling->limit == RUN_LIMIT_CALLS)
         error_format(&past, "has made %.0f calls, which reaches", ruling->used);
     else if (ruling->limit == RUN_LIMIT_REPEATS)
-        error_format(&past, "has had the same tool call and result %.0f times, which is over", ruling->used);
+        error_format(&past, "has had the same tool call and result %.0f times, which is over",
+                     ruling->used);
     else
-        error_format(&past, "has cost $%.6f, which leaves no room for this call within", ruling->used);
+        error_format(&past, "has cost $%.6f, which leaves no room for this call within",
+                     ruling->used);
     struct error allowed = {""};
     if (!ruling->has_wrapped_up)
-        error_format(&allowed, " (%s%.10g)", ruling->limit == RUN_LIMIT_COST ? "$" : "", ruling->allowed);
-    call_fail(call, CODE_RUN_BUDGET_EXCEEDED,
-              "The run \"%.*s\" %s run.%s%s of the workflow \"%.*s\". Stop the loop, or raise the limit.",
-              SPAN_ARG(call->trace.run), past.message, run_limit_names[ruling->limit],
-              allowed.message, SPAN_ARG(r->workflow));
+        error_format(&allowed, " (%s%.10g)", ruling->limit == RUN_LIMIT_COST ? "$" : "",
+                     ruling->allowed);
+    call_fail(
+        call, CODE_RUN_BUDGET_EXCEEDED,
+        "The run \"%.*s\" %s run.%s%s of the workflow \"%.*s\". Stop the loop, or raise the limit.",
+        SPAN_ARG(call->trace.run), past.message, run_limit_names[ruling->limit], allowed.message,
+        SPAN_ARG(r->workflow));
 }
 
 /* Returns the number of withdrawn tools, whose names are put in the call's arena. */
@@ -130,8 +134,8 @@ static bool obey(struct call *call, const struct span *withdrawn, size_t count) 
     const struct run_ruling *ruling = &r->ruling;
     r->is_judged = true;
     if (ruling->verdict != RUN_GO)
-        call->trace.run_limit =
-            span_of(run_limit_names[ruling->limit == RUN_LIMIT_COUNT ? RUN_LIMIT_CALLS : ruling->limit]);
+        call->trace.run_limit = span_of(
+            run_limit_names[ruling->limit == RUN_LIMIT_COUNT ? RUN_LIMIT_CALLS : ruling->limit]);
     if (ruling->verdict == RUN_REFUSE) {
         refuse(call);
         return false;
@@ -196,7 +200,8 @@ static void note_limit(struct call *call) {
         return;
     if (span_is(trace->error_code, code_name(CODE_RUN_BUDGET_EXCEEDED)))
         trace->run_limit = span_of(run_limit_names[RUN_LIMIT_COST]);
-    else if ((trace->missed & BUDGET_BIT(BUDGET_TOTAL)) && call->run->left_ms == call->budget.max_total_ms)
+    else if ((trace->missed & BUDGET_BIT(BUDGET_TOTAL)) &&
+             call->run->left_ms == call->budget.max_total_ms)
         trace->run_limit = span_of(run_limit_names[RUN_LIMIT_TIME]);
 }
 
@@ -215,7 +220,8 @@ static void add_times(const struct call *call, struct run_part *part) {
 
 static int64_t flags_at_end(const struct call *call, double cost_usd) {
     const struct trace *trace = &call->trace;
-    bool is_ok = trace->status == CALL_OK && !(trace->degraded & DEGRADED_BIT(DEGRADED_FALLBACK_REPLY));
+    bool is_ok =
+        trace->status == CALL_OK && !(trace->degraded & DEGRADED_BIT(DEGRADED_FALLBACK_REPLY));
     bool is_refused = trace->status != CALL_OK && trace->attempt_count == 0;
     bool asked = is_ok && call->attempt && !(trace->degraded & DEGRADED_STAND_IN) &&
                  call->attempt->reply.has_tool_call;

@@ -24,6 +24,7 @@ void run_call_end(struct call *call);
 void run_call_leave(struct call *call);
 
 /* run_request.c. These describe the request in the part, whose text goes in the call's arena. */
+struct run_part;
 struct run_ask;
 void run_request_describe(struct call *call, struct run_part *part, struct run_ask *ask);
 /* With no names, it turns all tools off. False if it has failed the call. */

@@ -29,7 +29,8 @@ static void keep_pending(struct run_link *link) {
     link->lacked_room |= link->pending.failed;
     for (struct span rest = buf_span(&link->pending); rest.len && wire_take(&rest, &value);) {
         if (value.tag != RUN_PART_STATUS) {
-            link->lacked_room |= !keep(link->run, link->worker->store, link->worker->lane, value.bytes);
+            link->lacked_room |=
+                !keep(link->run, link->worker->store, link->worker->lane, value.bytes);
             continue;
         }
         run_lock(link->run);
@@ -48,8 +49,8 @@ void run_link_queue(struct run_link *link, const struct run_part *part) {
 void run_link_exchange(struct run_link *link) {
     struct valkey *valkey = link->worker->valkey;
     link->is_behind = false;
-    link->is_exchanging = valkey && run_share_send(valkey, &link->request, link->run,
-                                                   buf_span(&link->pending));
+    link->is_exchanging =
+        valkey && run_share_send(valkey, &link->request, link->run, buf_span(&link->pending));
     if (!link->is_exchanging)
         keep_pending(link);
 }
@@ -132,7 +133,8 @@ void run_link_listen(struct run_link *link) {
     run_share_add_channel(valkey, link->run, &name);
     snprintf(link->channel, sizeof link->channel, "%s", buf_text(&name));
     buf_free(&name);
-    link->subscription = (struct valkey_subscription){.channel = span_of(link->channel), .hear = hear};
+    link->subscription =
+        (struct valkey_subscription){.channel = span_of(link->channel), .hear = hear};
     if (!valkey_subscribe(valkey, &link->subscription))
         link->subscription.hear = NULL; /* it still hears this node */
 }

@@ -10,9 +10,10 @@ enum { RUN_LINK_NAME_SIZE = 160 };
 
 struct run_link {
     struct worker *worker;
-    struct run *run;   /* read it under its lock */
-    struct task *wake; /* posted when an exchange has ended, and while listening, after any change */
-    bool lacked_room;  /* for one of its parts */
+    struct run *run; /* read it under its lock */
+    struct task
+        *wake;        /* posted when an exchange has ended, and while listening, after any change */
+    bool lacked_room; /* for one of its parts */
 
     struct buf pending; /* parts that await their place in the order */
     struct task task;
@@ -48,9 +49,9 @@ void run_link_encode_owner(const struct workflow *workflow, struct span name, st
 /* A wait for a person, which counts as approval_ms and not against run.max_total_ms. */
 struct run_approval {
     struct span tenant, run;
-    struct span name; /* such as the job's id */
+    struct span name;         /* such as the job's id */
     int64_t start_us, end_us; /* Unix time */
-    bool is_pending; /* `end_us` is its expiry, until which the run stays open */
+    bool is_pending;          /* `end_us` is its expiry, until which the run stays open */
     bool was_denied;
 };
 /* Once pending and once decided, with the same name and start; or only the latter. Any thread.

@@ -16,14 +16,18 @@ static struct span tail_of(struct span text) {
 }
 
 /* Keyed, so that a short result cannot be found by guessing. */
-static bool hash_exchange(const struct call *call, const struct tool_exchange *exchange, char *out) {
+static bool hash_exchange(const struct call *call, const struct tool_exchange *exchange,
+                          char *out) {
     struct span arguments = jnode_raw(exchange->arguments), result = jnode_raw(exchange->result);
     const size_t lengths[] = {arguments.len, result.len};
-    const struct span fields[] = {call->trace.tenant, call->trace.run,
+    const struct span fields[] = {call->trace.tenant,
+                                  call->trace.run,
                                   {(const char *)lengths, sizeof lengths},
                                   span_head(jnode_raw(exchange->name), KIB),
-                                  span_head(arguments, HASHED_BYTES), tail_of(span_after(arguments, HASHED_BYTES)),
-                                  span_head(result, HASHED_BYTES), tail_of(span_after(result, HASHED_BYTES))};
+                                  span_head(arguments, HASHED_BYTES),
+                                  tail_of(span_after(arguments, HASHED_BYTES)),
+                                  span_head(result, HASHED_BYTES),
+                                  tail_of(span_after(result, HASHED_BYTES))};
     struct digest digest;
     if (!digest_keyed(commons_secret(call->state->commons), fields, COUNT(fields), &digest))
         return false;
@@ -34,7 +38,8 @@ static bool hash_exchange(const struct call *call, const struct tool_exchange *e
 /* A model wrote it, so only what providers allow as a tool's name is kept. */
 static bool is_tool_name(struct span name) {
     for (size_t i = 0; i < name.len; i++)
-        if (!strchr("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.", name.at[i]))
+        if (!strchr("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.",
+                    name.at[i]))
             return false;
     return name.len > 0 && name.len <= 128;
 }
@@ -57,7 +62,9 @@ static void describe_tools(struct call *call, struct run_part *part) {
 static double cost_with(const struct call *call, const struct model *model, int64_t cap) {
     struct usage usage = USAGE_UNKNOWN;
     usage.input = call->facts.input_tokens + (int64_t)span_of(call->budget.instructions).len / 3;
-    usage.output = call->route == ROUTE_EMBEDDINGS ? 0 : MIN(cap, INT32_MAX) * MIN(call->facts.choices, INT32_MAX);
+    usage.output = call->route == ROUTE_EMBEDDINGS
+                       ? 0
+                       : MIN(cap, INT32_MAX) * MIN(call->facts.choices, INT32_MAX);
     return cost_of_usage(&model->price, &usage);
 }
 
@@ -126,8 +133,9 @@ bool run_request_take_tools(struct call *call, const struct span *names, size_t 
     if (may_go)
         return true;
     call->trace.run_limit = span_of(run_limit_names[RUN_LIMIT_TOOL]);
-    return call_fail(call, CODE_RUN_BUDGET_EXCEEDED,
-                     "The request insists on a tool that has failed run.max_tool_failures times in "
-                     "the run \"%.*s\" (withdrawn: \"%.*s\"%s). Change the tool choice, or raise the limit.",
-                     SPAN_ARG(call->trace.run), SPAN_ARG(names[0]), count > 1 ? " and more" : "");
+    return call_fail(
+        call, CODE_RUN_BUDGET_EXCEEDED,
+        "The request insists on a tool that has failed run.max_tool_failures times in "
+        "the run \"%.*s\" (withdrawn: \"%.*s\"%s). Change the tool choice, or raise the limit.",
+        SPAN_ARG(call->trace.run), SPAN_ARG(names[0]), count > 1 ? " and more" : "");
 }

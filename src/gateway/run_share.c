@@ -27,7 +27,8 @@ static const char script[] =
     "if not wants then return 0 end\n"
     "local epoch = redis.call('LINDEX', log, 0) or ''\n"
     "local read = epoch == ARGV[1] and tonumber(ARGV[2]) or 0\n"
-    "return {epoch, read, redis.call('LRANGE', log, read + 1, -1), redis.call('GET', KEYS[2]) or ''}";
+    "return {epoch, read, redis.call('LRANGE', log, read + 1, -1), redis.call('GET', KEYS[2]) or "
+    "''}";
 
 static void add_key(const struct run *run, const char *kind, struct buf *name) {
     char hex[DIGEST_HEX_SIZE];
@@ -83,7 +84,8 @@ bool run_share_send(struct valkey *valkey, struct valkey_request *request, struc
         words[W_EPOCH] = span_of(run->epoch);
         words[W_READ] = VALKEY_NUMBER(request ? run->shared_count : NONE);
         words[W_NEW_EPOCH] = VALKEY_NUMBER(request_id_next());
-        words[W_KEEP_MS] = VALKEY_NUMBER(MAX((until_us - clock_unix_us()) / 1000, 0) + LEAST_KEEP_MS);
+        words[W_KEEP_MS] =
+            VALKEY_NUMBER(MAX((until_us - clock_unix_us()) / 1000, 0) + LEAST_KEEP_MS);
         is_sent = valkey_run(valkey, request, script, 2, words, count);
     }
     run_unlock(run);

@@ -3,8 +3,8 @@
 #include "net/valkey.h"
 #include "state/runs.h"
 
-/* Hands in this node's unshared parts, then `pending` (tagged by kind, as wire.h says), and asks for
- * what this node has not read. `request` may be NULL. False if nothing was sent. */
+/* Hands in this node's unshared parts, then `pending` (tagged by kind, as wire.h says), and asks
+ * for what this node has not read. `request` may be NULL. False if nothing was sent. */
 bool run_share_send(struct valkey *valkey, struct valkey_request *request, struct run *run,
                     struct span pending);
 /* Takes the reply, which may be NULL. True if Valkey had lost parts, which should be sent again. */

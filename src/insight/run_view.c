@@ -81,7 +81,8 @@ static void add_step(struct buf *out, const struct run_step *step, int64_t zero_
     buf_printf(out, "{\"kind\":\"%s\"", run_time_names[step->time]);
     add_text(out, "name", step->name);
     add_ms(out, "start", MAX(step->start_us - zero_us, 0));
-    add_ms(out, "duration", part && run_part_is(part, PART_OPEN) ? NONE : step->end_us - step->start_us);
+    add_ms(out, "duration",
+           part && run_part_is(part, PART_OPEN) ? NONE : step->end_us - step->start_us);
     add_text(out, "status", part ? span_of(run_view_step_status(part)) : SPAN_NONE);
     add_cost(out, part && !run_part_is(part, PART_OPEN) ? part->cost_usd : (double)NAN);
     add_truth(out, "inferred", !part);

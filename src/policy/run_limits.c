@@ -120,7 +120,8 @@ struct run_ruling run_judge(const struct run_log *log, const struct run_ask *ask
     if (s.wrap_up) {
         ruling.has_wrapped_up = true;
         int limit = span_index(s.wrap_up->limit, run_limit_names, RUN_LIMIT_COUNT);
-        return stop(ruling, limit == NONE ? RUN_LIMIT_CALLS : (enum run_limit)limit, NAN, NAN, false);
+        return stop(ruling, limit == NONE ? RUN_LIMIT_CALLS : (enum run_limit)limit, NAN, NAN,
+                    false);
     }
     /* Of calls that come at once, only the first one past a limit may wrap up. */
     bool may_wrap_up = owner.wraps_up == 1 && !run_part_is(own, PART_EMBEDS);

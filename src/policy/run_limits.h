@@ -1,18 +1,25 @@
 /* run_limits.h: whether a run can afford one more call. Pure functions.
- * A call is logged first, and then judged by the calls that stand before it. So loops and nodes that
- * agree on that order never grant the same call or dollar twice. */
+ * A call is logged first, and then judged by the calls that stand before it. So loops and nodes
+ * that agree on that order never grant the same call or dollar twice. */
 #pragma once
 #include "trace/run_log.h"
 
 struct run_ask {
     int64_t id; /* of its open part */
     int64_t now_us;
-    double least_usd;   /* for an answer of any use */
-    double needed_usd;  /* for the longest answer; its part may set aside more, for retries */
-    bool is_cut_off;    /* from the other nodes, so it will not hear their calls end */
+    double least_usd;  /* for an answer of any use */
+    double needed_usd; /* for the longest answer; its part may set aside more, for retries */
+    bool is_cut_off;   /* from the other nodes, so it will not hear their calls end */
 };
 
-enum run_limit { RUN_LIMIT_TIME, RUN_LIMIT_CALLS, RUN_LIMIT_COST, RUN_LIMIT_REPEATS, RUN_LIMIT_TOOL, RUN_LIMIT_COUNT };
+enum run_limit {
+    RUN_LIMIT_TIME,
+    RUN_LIMIT_CALLS,
+    RUN_LIMIT_COST,
+    RUN_LIMIT_REPEATS,
+    RUN_LIMIT_TOOL,
+    RUN_LIMIT_COUNT
+};
 /* "max_total_ms" and so on. */
 extern const char *const run_limit_names[RUN_LIMIT_COUNT];
 
@@ -26,9 +33,9 @@ struct run_ruling {
     enum run_limit limit; /* this and the next three explain the last two verdicts */
     double used, allowed;
     bool has_wrapped_up;
-    int64_t deadline_us; /* or NONE */
+    int64_t deadline_us;   /* or NONE */
     int64_t wait_until_us; /* at the latest */
-    double granted_usd;  /* NAN for no limit */
+    double granted_usd;    /* NAN for no limit */
 };
 
 bool run_has_limits(const struct run_owner *owner);

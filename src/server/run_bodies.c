@@ -57,14 +57,20 @@ static bool read_outcome(struct run_visit *v, json_t *object, const char *name) 
 
 static bool read_span_words(struct run_visit *v, json_t *object, struct run_part *span) {
     static const char *const statuses[] = {"ok", "cancelled", "error", "failed", "timeout"};
-    static const enum call_status meanings[] = {CALL_OK, CALL_CANCELLED, CALL_ERROR, CALL_ERROR, CALL_TIMEOUT};
-    json_t *name = member(object, "name"), *kind = member(object, "kind"), *status = member(object, "status");
+    static const enum call_status meanings[] = {CALL_OK, CALL_CANCELLED, CALL_ERROR, CALL_ERROR,
+                                                CALL_TIMEOUT};
+    json_t *name = member(object, "name"), *kind = member(object, "kind"),
+           *status = member(object, "status");
     span->time = kind ? span_index(text_of(kind), run_time_names, RUN_TIME_COUNT) : TIME_OTHER;
     if (span->time <= TIME_APPROVAL)
-        return BAD(v, "A span's \"kind\" must be queue, retrieval, tool, validation, persistence or other.");
+        return BAD(
+            v,
+            "A span's \"kind\" must be queue, retrieval, tool, validation, persistence or other.");
     span->name = name ? text_of(name) : span_of(run_time_names[span->time]);
     if (!text_is_identifier(span->name))
-        return BAD(v, "A span's \"name\" must be text of 1 to %d bytes, without control characters.", IDENTIFIER_MAX);
+        return BAD(v,
+                   "A span's \"name\" must be text of 1 to %d bytes, without control characters.",
+                   IDENTIFIER_MAX);
     int position = status ? span_index(text_of(status), statuses, COUNT(statuses)) : 0;
     if (position == NONE)
         return BAD(v, "A span's \"status\" must be ok, error, failed, timeout or cancelled.");
@@ -76,15 +82,18 @@ static bool read_span_words(struct run_visit *v, json_t *object, struct run_part
 static bool read_span(struct run_visit *v, json_t *object) {
     struct run_part span = run_part_new(RUN_PART_SPAN);
     if (!has_only(v, object, "A span", "name, kind, duration_ms, start, status, cost_usd") ||
-        !read_span_words(v, object, &span) || !read_time(v, object, "duration_ms", &span.duration_us))
+        !read_span_words(v, object, &span) ||
+        !read_time(v, object, "duration_ms", &span.duration_us))
         return false;
     if (span.duration_us == NONE)
         return BAD(v, "A span needs \"duration_ms\".");
     json_t *start = member(object, "start"), *cost = member(object, "cost_usd");
     double now_ms = (double)span.start_us / 1000, start_ms = json_number_value(start);
     if (start && !(start_ms >= now_ms - 7 * DAY_MS && start_ms <= now_ms + CLOCKS_DIFFER_MS))
-        return BAD(v, "A span's \"start\" must be Unix time in milliseconds, within the last 7 days. "
-                      "It is now %.0f.", now_ms);
+        return BAD(v,
+                   "A span's \"start\" must be Unix time in milliseconds, within the last 7 days. "
+                   "It is now %.0f.",
+                   now_ms);
     span.start_us = start ? llround(start_ms * 1000) : span.start_us - span.duration_us;
     span.cost_usd = json_is_number(cost) ? json_number_value(cost) : (double)NAN;
     if (cost && !(span.cost_usd >= 0 && span.cost_usd <= USD_MAX))
@@ -130,13 +139,15 @@ static bool take_finish(struct run_visit *v, json_t *body) {
 
 static bool take_feedback(struct run_visit *v, json_t *body) {
     v->part = run_part_new(RUN_PART_VERDICT);
-    if (!has_only(v, body, "The body", "request_id, run, correct") || !read_outcome(v, body, "correct"))
+    if (!has_only(v, body, "The body", "request_id, run, correct") ||
+        !read_outcome(v, body, "correct"))
         return false;
     json_t *call = member(body, "request_id"), *run = member(body, "run");
     if (!call == !run)
         return BAD(v, "Give either \"request_id\" or \"run\".");
     if (!text_is_identifier(text_of(call ? call : run)))
-        return BAD(v, "\"%s\" must be text of 1 to %d bytes.", call ? "request_id" : "run", IDENTIFIER_MAX);
+        return BAD(v, "\"%s\" must be text of 1 to %d bytes.", call ? "request_id" : "run",
+                   IDENTIFIER_MAX);
     if (call && !request_id_parse(text_of(call), &v->call_id))
         return RUN_REFUSE(v, CODE_NOT_FOUND,
                           "There is no such call. Give the x-pacer-request-id of its response.");
@@ -149,7 +160,9 @@ static bool take_feedback(struct run_visit *v, json_t *body) {
 static bool read_body(struct run_visit *v, bool (*take)(struct run_visit *v, json_t *body)) {
     struct span text = v->request->body;
     if (text.len > BODY_MAX)
-        return RUN_REFUSE(v, CODE_BODY_TOO_LARGE, "The body is %zu bytes, and this route takes %zu. Send less.", text.len, BODY_MAX);
+        return RUN_REFUSE(v, CODE_BODY_TOO_LARGE,
+                          "The body is %zu bytes, and this route takes %zu. Send less.", text.len,
+                          BODY_MAX);
     json_error_t problem;
     json_t *body = json_loadb(text.at ? text.at : "", text.len,
                               JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &problem);

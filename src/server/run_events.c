@@ -2,10 +2,10 @@
 #include <ctype.h>
 
 #include "gateway/door.h"
-#include "json/write.h"
 #include "server/run_visit.h"
 #include "state/signed_link.h"
 #include "trace/request_id.h"
+#include "json/write.h"
 
 enum { LISTENERS_MAX = 64, LINK_LASTS_S = 3600, KEEP_ALIVE_MS = 15000 };
 
@@ -36,7 +36,10 @@ static int64_t add_news(struct run_visit *v, struct buf *out, int64_t now_us) {
     run_unlock(run);
     if (!finish && now_us < closes_us)
         return closes_us;
-    buf_printf(out, "data: {\"type\":\"status\",\"stage\":\"done\",\"message\":\"Done.\",\"success\":%s}\n\n", success);
+    buf_printf(
+        out,
+        "data: {\"type\":\"status\",\"stage\":\"done\",\"message\":\"Done.\",\"success\":%s}\n\n",
+        success);
     return 0;
 }
 
@@ -72,7 +75,9 @@ bool run_events_start(struct run_visit *v) {
     v->statuses_seen = MAX(run->status_count - 1, 0); /* a newcomer gets the latest */
     run_unlock(run);
     if (!v->is_listener)
-        return RUN_REFUSE(v, CODE_OVERLOADED, "This run has %d listeners, which is the most. Close one.", LISTENERS_MAX);
+        return RUN_REFUSE(v, CODE_OVERLOADED,
+                          "This run has %d listeners, which is the most. Close one.",
+                          LISTENERS_MAX);
     run_link_listen(&v->link);
     char id[REQUEST_ID_TEXT_SIZE];
     struct buf *headers =

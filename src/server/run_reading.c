@@ -7,8 +7,9 @@
 
 enum name { TENANT, WORKFLOW, TIER, USER, ROLE, RISK, NAME_COUNT };
 /* Apps set a call's headers once for a client, so the later ones may come too, to no effect. */
-static const char *const names[] = {"tenant", "workflow",   "tier",   "user",       "role", "risk",
-                                    "run",    "difficulty", "status", "elapsed-ms", "deadline-ms"};
+static const char *const names[] = {"tenant", "workflow",   "tier",       "user",
+                                    "role",   "risk",       "run",        "difficulty",
+                                    "status", "elapsed-ms", "deadline-ms"};
 
 static struct span decoded(struct run_visit *v, struct span encoded, bool in_query) {
     struct buf text = buf_with_limit(IDENTIFIER_MAX);
@@ -49,21 +50,25 @@ static bool read_names(struct run_visit *v, struct span given[NAME_COUNT]) {
         struct span value = span_cut(&rest, '&');
         int name = span_index(span_cut(&value, '='), names, WORKFLOW + 1);
         if (name == NONE)
-            return RUN_REFUSE(v, CODE_INVALID_REQUEST, "The query may have only tenant and workflow.");
+            return RUN_REFUSE(v, CODE_INVALID_REQUEST,
+                              "The query may have only tenant and workflow.");
         if (!give(v, given, name, decoded(v, value, true)))
             return false;
     }
     return true;
 }
 
-static bool name_owner(struct run_visit *v, const struct access_key *key, const struct span *given) {
+static bool name_owner(struct run_visit *v, const struct access_key *key,
+                       const struct span *given) {
     const struct config *config = v->worker->state->config;
     const struct workflow *workflow = config_workflow(config, given[WORKFLOW]);
     workflow = !workflow && config->any_workflow ? config->default_workflow : workflow;
     if (!workflow)
-        return RUN_REFUSE(v, CODE_UNKNOWN_WORKFLOW, "There is no workflow \"%s\".", given[WORKFLOW].at);
+        return RUN_REFUSE(v, CODE_UNKNOWN_WORKFLOW, "There is no workflow \"%s\".",
+                          given[WORKFLOW].at);
     if (!access_key_allows(key, workflow))
-        return RUN_REFUSE(v, CODE_FORBIDDEN, "This key may not use the workflow \"%s\".", workflow->name);
+        return RUN_REFUSE(v, CODE_FORBIDDEN, "This key may not use the workflow \"%s\".",
+                          workflow->name);
     const struct tenant *tenant = config_tenant(config, v->tenant);
     struct span tier = span_of((tenant ? tenant->tier : config->default_tier)->name);
     if (given[TIER].at)
@@ -84,9 +89,12 @@ bool run_read_caller(struct run_visit *v, const struct access_key *key) {
                    (given[TENANT].at && !span_equal(given[TENANT], own))))
         return RUN_REFUSE(v, CODE_FORBIDDEN,
                           "This key speaks only for the tenant \"%s\", and cannot set a tier, role "
-                          "or risk.", own.at);
+                          "or risk.",
+                          own.at);
     v->names_tenant = own.at || given[TENANT].at;
-    v->tenant = own.at ? arena_copy(&v->arena, own) : given[TENANT].at ? given[TENANT] : SPAN("default");
+    v->tenant = own.at             ? arena_copy(&v->arena, own)
+                : given[TENANT].at ? given[TENANT]
+                                   : SPAN("default");
     v->expires_us = END_OF_TIME_US;
     return !given[WORKFLOW].at || name_owner(v, key, given);
 }

@@ -24,7 +24,8 @@ static bool send_json(struct run_visit *v, struct buf *out) {
         lack_memory(v);
     } else {
         door_respond(v->worker, v->exchange, 200,
-                     SPAN("content-type: application/json\r\ncache-control: no-store\r\n"), buf_span(out));
+                     SPAN("content-type: application/json\r\ncache-control: no-store\r\n"),
+                     buf_span(out));
         v->exchange = NULL;
     }
     buf_free(out);
@@ -33,8 +34,10 @@ static bool send_json(struct run_visit *v, struct buf *out) {
 
 static bool answer_with_run(struct run_visit *v) {
     if (v->link.lacked_room)
-        return RUN_REFUSE(v, CODE_RUN_BUDGET_EXCEEDED,
-                          "The run has %d calls and spans, which is the most that it can hold. Start a new run.", RUN_PARTS_MAX);
+        return RUN_REFUSE(
+            v, CODE_RUN_BUDGET_EXCEEDED,
+            "The run has %d calls and spans, which is the most that it can hold. Start a new run.",
+            RUN_PARTS_MAX);
     struct run *run = v->link.run;
     struct buf out = buf_with_limit(ANSWER_MAX);
     struct run_summary summary;
@@ -64,7 +67,8 @@ static bool exchange_then(struct run_visit *v, run_step_fn *next) {
 }
 
 static bool open_link(struct run_visit *v) {
-    return (!v->arena.failed && run_link_open(&v->link, v->worker, v->tenant, v->id, &v->task)) || lack_memory(v);
+    return (!v->arena.failed && run_link_open(&v->link, v->worker, v->tenant, v->id, &v->task)) ||
+           lack_memory(v);
 }
 
 static size_t count_parts(struct run_visit *v) {
@@ -80,13 +84,16 @@ static run_step_fn search, take_call, take_run;
 static bool search_again(struct run_visit *v) {
     int64_t now = clock_now();
     if (v->search->has_failed)
-        return RUN_REFUSE(v, CODE_OVERLOADED, "The stored data cannot be read: %s.", v->search->error.message);
+        return RUN_REFUSE(v, CODE_OVERLOADED, "The stored data cannot be read: %s.",
+                          v->search->error.message);
     if (now >= v->search_until && v->call_id != NONE)
-        return RUN_REFUSE(v, CODE_NOT_FOUND,
-                          "There is no such call. A call can be judged from its end, for as long as "
-                          "retention.traces keeps it.");
+        return RUN_REFUSE(
+            v, CODE_NOT_FOUND,
+            "There is no such call. A call can be judged from its end, for as long as "
+            "retention.traces keeps it.");
     if (now >= v->search_until)
-        return RUN_REFUSE(v, CODE_NOT_FOUND, "The tenant \"%s\" has no run \"%s\".", v->tenant.at, v->id.at);
+        return RUN_REFUSE(v, CODE_NOT_FOUND, "The tenant \"%s\" has no run \"%s\".", v->tenant.at,
+                          v->id.at);
     timer_wake_by(v->worker->loop, &v->timer, clock_after_ms(now, SEARCH_EVERY_MS));
     v->step = search;
     return v->is_idle = true;
@@ -109,7 +116,8 @@ static bool take_run(struct run_visit *v) {
 
 static bool check_memory(struct run_visit *v) {
     const struct valkey *valkey = v->worker->valkey;
-    bool may_be_elsewhere = v->worker->first_config->cluster.postgres && !(valkey && valkey_is_up(valkey));
+    bool may_be_elsewhere =
+        v->worker->first_config->cluster.postgres && !(valkey && valkey_is_up(valkey));
     v->search_until = may_be_elsewhere ? clock_after_ms(clock_now(), PATIENCE_MS) : 0;
     v->step = count_parts(v) ? v->once_found : search;
     return true;
@@ -172,8 +180,10 @@ static bool take_call(struct run_visit *v) {
     if (!v->search->is_found || v->search->has_failed)
         return search_again(v);
     struct buf note = buf_with_limit(KIB);
-    feedback_write_note(&note, v->call_id, run_part_is(&v->part, PART_FAILED) ? VERDICT_WRONG : VERDICT_CORRECT);
-    bool is_taken = !note.failed && store_add_note(v->worker->store, v->worker->lane, NOTE_FEEDBACK, buf_span(&note));
+    feedback_write_note(&note, v->call_id,
+                        run_part_is(&v->part, PART_FAILED) ? VERDICT_WRONG : VERDICT_CORRECT);
+    bool is_taken = !note.failed && store_add_note(v->worker->store, v->worker->lane, NOTE_FEEDBACK,
+                                                   buf_span(&note));
     buf_free(&note);
     if (!is_taken)
         return RUN_REFUSE(v, CODE_OVERLOADED, "The store is behind. Try again shortly.");
@@ -251,7 +261,8 @@ bool run_routes_match(const struct http_request *request) {
 }
 
 bool run_routes_is_link(const struct http_request *request) {
-    return span_starts(request->query, "token=") && first_step(request, &(struct span){0}) == serve_events;
+    return span_starts(request->query, "token=") &&
+           first_step(request, &(struct span){0}) == serve_events;
 }
 
 static void end(struct run_visit *v) {

@@ -16,7 +16,7 @@
 struct run_search {
     struct chore chore;
     const struct config *config;
-    int64_t call_id; /* or NONE, for the run */
+    int64_t call_id;                 /* or NONE, for the run */
     char tenant[IDENTIFIER_MAX + 1]; /* a call's may be empty, for any; it is then filled in */
     char run[IDENTIFIER_MAX + 1];    /* a call's is filled in, if it has one */
     bool is_found, has_failed;
@@ -26,7 +26,8 @@ struct run_search {
 };
 
 struct run_visit;
-/* Returns false once it has answered or refused. Else it has set `step`, or asks to be run again. */
+/* Returns false once it has answered or refused. Else it has set `step`, or asks to be run again.
+ */
 typedef bool run_step_fn(struct run_visit *v);
 
 struct run_visit {
@@ -41,7 +42,7 @@ struct run_visit {
 
     struct span tenant, id;
     bool names_tenant;
-    struct span owner; /* encoded, if the request names a workflow */
+    struct span owner;    /* encoded, if the request names a workflow */
     struct run_part part; /* the finish, verdict or status that it brings */
     int64_t call_id;      /* that the verdict is on, or NONE */
     struct run_link link;
@@ -56,9 +57,11 @@ struct run_visit {
     struct error why;
 };
 
-#define RUN_REFUSE(v, cause, ...) ((v)->is_refused = true, (v)->code = (cause), FAIL(&(v)->why, __VA_ARGS__))
+#define RUN_REFUSE(v, cause, ...)                                                                  \
+    ((v)->is_refused = true, (v)->code = (cause), FAIL(&(v)->why, __VA_ARGS__))
 
-/* run_reading.c. All are false after a refusal. The first sets the tenant, the owner and the expiry. */
+/* run_reading.c. All are false after a refusal. The first sets the tenant, the owner and the
+ * expiry. */
 MUST_USE bool run_read_caller(struct run_visit *v, const struct access_key *key);
 MUST_USE bool run_read_link(struct run_visit *v);
 MUST_USE bool run_read_id(struct run_visit *v, struct span encoded);

@@ -47,7 +47,8 @@ void run_take_status(struct run *run, struct span part) {
     bool is_known = status.id < oldest->id;
     for (size_t i = 0; i < RUN_STATUSES_KEPT; i++)
         is_known |= run->statuses[i].id == status.id;
-    char *message = is_known ? NULL : strndup(status.name.at, MIN(status.name.len, (size_t)RUN_MESSAGE_MAX));
+    char *message =
+        is_known ? NULL : strndup(status.name.at, MIN(status.name.len, (size_t)RUN_MESSAGE_MAX));
     if (!message)
         return;
     free(oldest->message);

@@ -60,7 +60,8 @@ static void forget(struct runs *runs, struct run *run) {
 }
 
 static struct run *oldest_in(const struct share *share) {
-    return list_is_empty(&share->unheld) ? NULL : CONTAINER_OF(share->unheld.next, struct run, aged);
+    return list_is_empty(&share->unheld) ? NULL
+                                         : CONTAINER_OF(share->unheld.next, struct run, aged);
 }
 
 void runs_free(struct runs *runs) {
@@ -175,7 +176,8 @@ static bool restore(void *context, int64_t row, const struct run_summary *stored
 }
 
 void runs_restore(struct runs *runs, const struct location *location, int64_t most) {
-    struct restoring r = {.runs = runs, .most = most, .give_up_at = clock_now() + RESTORE_AT_MOST_NS};
+    struct restoring r = {
+        .runs = runs, .most = most, .give_up_at = clock_now() + RESTORE_AT_MOST_NS};
     if (database_open(&r.db, location, &traces_layout, DATABASE_READ)) {
         runs_scan(&r.db, RUN_STAGE_BUSY, ALL_TIME, restore, &r);
         runs_scan(&r.db, RUN_STAGE_RESTING, ALL_TIME, restore, &r);

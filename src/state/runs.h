@@ -29,7 +29,7 @@ struct run {
 
     pthread_mutex_t lock; /* guards this group */
     struct run_log log;
-    struct run_status *statuses; /* a ring of RUN_STATUSES_KEPT, or NULL */
+    struct run_status *statuses;        /* a ring of RUN_STATUSES_KEPT, or NULL */
     int64_t status_count, first_status; /* the second skips those of an earlier run of this id */
     struct link watches;
     size_t listeners;
@@ -50,8 +50,8 @@ void runs_free(struct runs *runs); /* accepts NULL */
 /* Before the first call: takes up the stored runs that are still open. Blocks for a short while. */
 void runs_restore(struct runs *runs, const struct location *location, int64_t most);
 
-/* Finds a run, or makes an empty one, which goes again unless it gets a part. `most` is limits.runs.
- * NULL without memory. */
+/* Finds a run, or makes an empty one, which goes again unless it gets a part. `most` is
+ * limits.runs. NULL without memory. */
 struct run *runs_hold(struct runs *runs, struct span tenant, struct span id, int64_t most);
 void runs_release(struct runs *runs, struct run *run); /* accepts NULL */
 

@@ -32,7 +32,8 @@ struct tally *amendments_tally(struct amendments *a, int64_t time_us, const stru
     int64_t minute_us = time_us - time_us % US_PER_MINUTE;
     struct buf key = buf_with_limit(16 * KIB);
     buf_add(&key, (struct span){(const char *)&minute_us, sizeof minute_us});
-    for (const struct field *field = trace_fields; field < trace_fields + trace_field_count; field++)
+    for (const struct field *field = trace_fields; field < trace_fields + trace_field_count;
+         field++)
         if (field->use == FIELD_ROLLED)
             record_encode_fields(labels, &field, 1, &key);
     struct group *group = key.failed ? NULL : groups_get(&a->groups, buf_span(&key));
@@ -72,7 +73,8 @@ static bool fetch(struct database *db, int64_t id, struct stored *call) {
         return false;
     call->table = days_table(db, GRAIN_TRACE, day);
     call->bytes = buf_with_limit(4 * MIB);
-    struct statement *row = database_prepare(db, "SELECT record FROM %s WHERE id = ?1", call->table.text);
+    struct statement *row =
+        database_prepare(db, "SELECT record FROM %s WHERE id = ?1", call->table.text);
     statement_bind(row, SQL_VALUES(SQL_INT(id)));
     if (statement_step(row))
         buf_add(&call->bytes, statement_bytes(row, 0));
@@ -95,7 +97,8 @@ static void put_back(struct amendments *a, struct stored *call) {
         rewrite(buf_span(&call->bytes), after, &bytes);
         if (bytes.failed)
             database_fail(a->db, DATABASE_NO_MEMORY);
-        struct statement *update = database_prepare(a->db, "UPDATE %s SET record = ?2 WHERE id = ?1", call->table.text);
+        struct statement *update =
+            database_prepare(a->db, "UPDATE %s SET record = ?2 WHERE id = ?1", call->table.text);
         statement_change(update, SQL_VALUES(SQL_INT(before->id), SQL_BLOB(buf_span(&bytes))));
         statement_free(update);
         tally_amend(amendments_tally(a, request_id_unix_us(before->id), before), before, after);

@@ -1,6 +1,6 @@
-/* amendments.h: changes to what has been stored already: verdicts on calls, and what runs add to the
- * rollups. Inside the writer's transaction; failures are left in the database.
- * Owns the corrections that it has gathered, until amendments_write. */
+/* amendments.h: changes to what has been stored already: verdicts on calls, and what runs add to
+ * the rollups. Inside the writer's transaction; failures are left in the database. Owns the
+ * corrections that it has gathered, until amendments_write. */
 #pragma once
 #include "store/schema.h"
 #include "trace/groups.h"

@@ -38,8 +38,9 @@ static int64_t find_row(struct database *db, struct span tenant, struct span id,
 static void mark_changed(struct database *db, int64_t row, const struct run_part *part,
                          int64_t closes_us) {
     if (part->kind == RUN_PART_FINISH)
-        database_change(db, "UPDATE runs SET finished = 1, closes_us = ?2 WHERE id = ?1 AND finished = 0",
-                        SQL_VALUES(SQL_INT(row), SQL_INT(part->start_us)));
+        database_change(
+            db, "UPDATE runs SET finished = 1, closes_us = ?2 WHERE id = ?1 AND finished = 0",
+            SQL_VALUES(SQL_INT(row), SQL_INT(part->start_us)));
     database_change(db,
                     "UPDATE runs SET due_us = 0,"
                     " began_us = CASE WHEN began_us > ?2 THEN ?2 ELSE began_us END,"
@@ -66,15 +67,17 @@ void runs_apply_note(struct database *db, struct span note) {
         row = (int64_t)at[TAG_NEW_ROW].number;
         if (!database_change(
                 db,
-                "INSERT INTO runs (id, name, tenant, began_us, closes_us, finished, stage, ended_us,"
+                "INSERT INTO runs (id, name, tenant, began_us, closes_us, finished, stage, "
+                "ended_us,"
                 " due_us) VALUES (?1, ?2, ?3, ?4, ?5, ?6, 0, ?4, 0) ON CONFLICT DO NOTHING",
                 SQL_VALUES(SQL_INT(row), SQL_TEXT(id), SQL_TEXT(tenant), SQL_INT(part.start_us),
                            SQL_INT(closes_us), SQL_INT(part.kind == RUN_PART_FINISH))))
             return;
     }
     bool may_change = run_part_is(&part, PART_OPEN) || part.kind == RUN_PART_VERDICT;
-    database_change(db,
-                    "INSERT INTO run_parts VALUES (?1, ?2, ?3, ?4) ON CONFLICT (run, id) DO UPDATE"
-                    " SET may_change = ?3, part = ?4 WHERE run_parts.may_change = 1",
-                    SQL_VALUES(SQL_INT(row), SQL_INT(part.id), SQL_INT(may_change), SQL_BLOB(bytes)));
+    database_change(
+        db,
+        "INSERT INTO run_parts VALUES (?1, ?2, ?3, ?4) ON CONFLICT (run, id) DO UPDATE"
+        " SET may_change = ?3, part = ?4 WHERE run_parts.may_change = 1",
+        SQL_VALUES(SQL_INT(row), SQL_INT(part.id), SQL_INT(may_change), SQL_BLOB(bytes)));
 }

@@ -14,20 +14,23 @@ static void visit_rows(struct database *db, struct statement *rows, run_visitor 
 
 void runs_scan(struct database *db, enum run_stage stage, struct period period, run_visitor *visit,
                void *context) {
-    visit_rows(db,
-               database_query(db,
-                              "SELECT id, summary FROM runs WHERE stage = ?1 AND ended_us >= ?2"
-                              " AND ended_us < ?3 AND summary IS NOT NULL ORDER BY ended_us DESC",
-                              SQL_VALUES(SQL_INT(stage), SQL_INT(period.from_us), SQL_INT(period.to_us))),
-               visit, context);
+    visit_rows(
+        db,
+        database_query(db,
+                       "SELECT id, summary FROM runs WHERE stage = ?1 AND ended_us >= ?2"
+                       " AND ended_us < ?3 AND summary IS NOT NULL ORDER BY ended_us DESC",
+                       SQL_VALUES(SQL_INT(stage), SQL_INT(period.from_us), SQL_INT(period.to_us))),
+        visit, context);
 }
 
 void runs_find(struct database *db, struct span tenant, struct span id, run_visitor *visit,
                void *context) {
     const struct value values[] = {SQL_TEXT(id), SQL_TEXT(tenant)};
-    struct statement *rows = database_prepare(
-        db, "SELECT id, summary FROM runs WHERE name = ?1 %s AND summary IS NOT NULL"
-        " ORDER BY began_us DESC LIMIT 1000", tenant.at ? "AND tenant = ?2" : "");
+    struct statement *rows =
+        database_prepare(db,
+                         "SELECT id, summary FROM runs WHERE name = ?1 %s AND summary IS NOT NULL"
+                         " ORDER BY began_us DESC LIMIT 1000",
+                         tenant.at ? "AND tenant = ?2" : "");
     statement_bind(rows, values, tenant.at ? 2 : 1);
     visit_rows(db, rows, visit, context);
 }

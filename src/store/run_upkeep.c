@@ -39,7 +39,7 @@ static void count(struct amendments *a, struct folding *f, bool has_settled) {
     bool was_counted = f->stage == RUN_STAGE_SETTLED;
     if (was_counted)
         keep_what_is_counted(f);
-    f->stage = was_counted || has_settled          ? RUN_STAGE_SETTLED
+    f->stage = was_counted || has_settled        ? RUN_STAGE_SETTLED
                : run_has(&f->after, RUN_AT_REST) ? RUN_STAGE_RESTING
                                                  : RUN_STAGE_BUSY;
     if (f->stage != RUN_STAGE_SETTLED)
@@ -95,7 +95,8 @@ static void fold_row(struct amendments *a, struct statement *find, int64_t row, 
     statement_bind(find, SQL_VALUES(SQL_INT(row)));
     if (!statement_step(find))
         return;
-    struct folding f = {.row = row, .stage = statement_int(find, 0), .credited = statement_int(find, 1)};
+    struct folding f = {
+        .row = row, .stage = statement_int(find, 0), .credited = statement_int(find, 1)};
     struct arena arena = arena_with_limit(4 * (size_t)RUN_RECORD_MAX);
     struct span id = arena_copy(&arena, statement_bytes(find, 2));
     struct span tenant = arena_copy(&arena, statement_bytes(find, 3));
@@ -126,8 +127,8 @@ static bool fold_due(struct database *db, int64_t now_us) {
     statement_free(list);
 
     struct amendments a = amendments_start(db);
-    struct statement *find =
-        database_prepare(db, "SELECT stage, credited, name, tenant, summary FROM runs WHERE id = ?1");
+    struct statement *find = database_prepare(
+        db, "SELECT stage, credited, name, tenant, summary FROM runs WHERE id = ?1");
     for (size_t i = 0; i < due; i++)
         fold_row(&a, find, rows[i], now_us);
     statement_free(find);
@@ -135,7 +136,9 @@ static bool fold_due(struct database *db, int64_t now_us) {
     return database_commit(db);
 }
 
-#define EXPIRED "SELECT id FROM runs WHERE stage = %d AND ended_us < %" PRId64 " ORDER BY ended_us, id LIMIT %d"
+#define EXPIRED                                                                                    \
+    "SELECT id FROM runs WHERE stage = %d AND ended_us < %" PRId64 " ORDER BY ended_us, id LIMIT " \
+    "%d"
 
 bool runs_remove_before(struct database *db, int64_t before_us) {
     if (database_number(db, EXPIRED, RUN_STAGE_SETTLED, before_us, 1) == NONE)

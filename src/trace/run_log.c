@@ -32,7 +32,8 @@ const struct run_part *run_log_find(const struct run_log *log, int64_t id) {
 static bool fill(struct run_log *log, struct run_entry *entry, struct span bytes) {
     char *copy = malloc(bytes.len + 1);
     struct run_entry filled = {.bytes = {copy, bytes.len}};
-    if (!copy || !run_part_decode(&filled.part, (struct span){memcpy(copy, bytes.at, bytes.len), bytes.len})) {
+    if (!copy || !run_part_decode(&filled.part,
+                                  (struct span){memcpy(copy, bytes.at, bytes.len), bytes.len})) {
         free(copy);
         return false;
     }

@@ -1,6 +1,6 @@
 /* run_log.h: the parts of one run in the order of their coming, and the figures that follow.
- * One thread at a time. Owns copies of its parts; a zeroed one is empty. Nothing here reads a clock.
- * Taking a part twice changes nothing, and the figures do not depend on the order. */
+ * One thread at a time. Owns copies of its parts; a zeroed one is empty. Nothing here reads a
+ * clock. Taking a part twice changes nothing, and the figures do not depend on the order. */
 #pragma once
 #include "trace/run.h"
 
