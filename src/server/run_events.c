@@ -7,7 +7,7 @@
 #include "trace/request_id.h"
 #include "json/write.h"
 
-enum { LISTENERS_MAX = 64, LINK_LASTS_S = 3600, KEEP_ALIVE_MS = 15000 };
+enum { LISTENERS_MAX = 64, LINK_LASTS_S = 3600, KEEP_ALIVE_MS = 15000, LOOK_EVERY_MS = 1000 };
 
 void run_events_add_url(struct buf *out, const struct run_visit *v) {
     buf_add_text(out, RUNS_PATH);
@@ -21,8 +21,8 @@ void run_events_add_url(struct buf *out, const struct run_visit *v) {
                                                 clock_unix_us() / 1000000 + LINK_LASTS_S});
 }
 
-/* Adds what the listener has not had, and returns when the run closes, or 0 if it has. */
-static int64_t add_news(struct run_visit *v, struct buf *out, int64_t now_us) {
+/* Adds what the listener has not had, and returns whether the run has closed. */
+static bool add_news(struct run_visit *v, struct buf *out, int64_t now_us) {
     struct run *run = v->link.run;
     run_lock(run);
     for (const char *message; (message = run_next_status(run, &v->statuses_seen));) {
@@ -35,36 +35,32 @@ static int64_t add_news(struct run_visit *v, struct buf *out, int64_t now_us) {
     const char *success = !finish ? "null" : run_part_is(finish, PART_FAILED) ? "false" : "true";
     run_unlock(run);
     if (!finish && now_us < closes_us)
-        return closes_us;
+        return false;
     buf_printf(
         out,
         "data: {\"type\":\"status\",\"stage\":\"done\",\"message\":\"Done.\",\"success\":%s}\n\n",
         success);
-    return 0;
+    return true;
 }
 
+/* Nothing announces a drain, an expiry or an abandoned run, so it looks for those now and then. */
 static bool flow(struct run_visit *v) {
     struct buf *out = &v->worker->output;
     int64_t now = clock_now(), now_us = clock_unix_us();
     bool must_end = now_us >= v->expires_us || http_exchange_is_draining(v->exchange);
     v->is_idle = true;
+    timer_wake_by(v->worker->loop, &v->timer, clock_after_ms(now, LOOK_EVERY_MS));
     if (http_exchange_backlog(v->exchange))
         return !must_end;
     buf_clear(out);
-    int64_t closes_us = add_news(v, out, now_us);
-    bool is_last = must_end || closes_us == 0;
+    bool is_last = add_news(v, out, now_us) || must_end;
     if (!out->len && now >= clock_after_ms(v->wrote_at, KEEP_ALIVE_MS))
         buf_add_text(out, ": keep-alive\n\n");
     if (out->len || is_last) {
         http_stream_write(v->exchange, buf_span(out), is_last);
         v->wrote_at = now;
     }
-    if (is_last)
-        return false;
-    int64_t left_us = MIN(closes_us, v->expires_us) - now_us;
-    timer_wake_by(v->worker->loop, &v->timer,
-                  MIN(clock_after_ms(v->wrote_at, KEEP_ALIVE_MS), now + left_us * NS_PER_US));
-    return true;
+    return !is_last;
 }
 
 bool run_events_start(struct run_visit *v) {
