@@ -154,8 +154,9 @@ bool runs_remove_before(struct database *db, int64_t before_us) {
 bool runs_tidy(struct database *db, const struct retention *retention, int64_t now_us) {
     if (fold_due(db, now_us))
         return true;
-    /* Runs go with the traces, which go by whole days. */
-    int64_t expiry_us =
-        retention->traces_ms == NONE ? 0 : now_us - retention->traces_ms * 1000 - US_PER_DAY;
+    int64_t kept_us = retention->traces_ms == NONE ? now_us : retention->traces_ms * 1000;
+    int64_t expiry_us = now_us - kept_us;
+    if (kept_us >= US_PER_DAY) /* as traces then go by whole days */
+        expiry_us -= expiry_us % US_PER_DAY;
     return runs_remove_before(db, MAX(expiry_us, retention_removed(db, GRAIN_TRACE).to_us));
 }

@@ -13,9 +13,9 @@ from harness.runs import CALL_USD, PRICED, TOOLS, Run, limit_of, row_once
 from harness.upstream import Upstream, hang, pause, whole
 from pytest import approx
 
-LIMITS = {"max_calls": 3, "max_cost_usd": 0.25, "max_repeats": 2}
+LIMITS = {"max_calls": 3, "max_cost_usd": 0.35, "max_repeats": 2}
 WORKFLOWS = {
-    f"{name}_{on_limit}": {"max_output_tokens": 7, "run": {name: value, "on_limit": on_limit}}
+    f"{name}_{on_limit}": {"max_output_tokens": 16, "run": {name: value, "on_limit": on_limit}}
     for name, value in LIMITS.items()
     for on_limit in ("fail", "wrap_up")
 } | {
@@ -89,7 +89,7 @@ def messages_agent(run, use_tool):
     with anthropic.Anthropic(base_url=run.gateway.url, api_key=CALLER_KEY) as client:
         for _ in range(20):
             [block] = client.messages.create(
-                model="m", max_tokens=7, messages=turns, tools=tools, extra_headers=run.headers
+                model="m", max_tokens=16, messages=turns, tools=tools, extra_headers=run.headers
             ).content
             if block.type != "tool_use":
                 return

@@ -14,7 +14,7 @@ from pytest import approx
 
 WORKFLOWS = {
     "calls": {"run": {"max_calls": 4, "on_limit": "wrap_up"}},
-    "cost": {"max_output_tokens": 7, "run": {"max_cost_usd": 0.25}},
+    "cost": {"max_output_tokens": 16, "run": {"max_cost_usd": 0.35}},
     "tools": {"run": {"max_tool_failures": 2}},
     "three": {"run": {"max_calls": 3}},
 }
