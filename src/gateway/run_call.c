@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "gateway/deliver.h"
+#include "gateway/item.h"
 #include "gateway/run_link.h"
 #include "policy/run_limits.h"
 
@@ -63,6 +64,8 @@ static bool begin(struct call *call) {
     r->part.start_us = clock_unix_us() - (clock_now() - first_byte_at) / NS_PER_US;
     r->part.app_us = (first_byte_at - call->zero) / NS_PER_US;
     r->part.duration_us = MAX(call->budget.max_total_ms * 1000 - r->part.app_us, 0);
+    if (call->request->origin)
+        r->part.duration_us += ITEM_QUEUE_PATIENCE_MS * INT64_C(1000);
     run_request_describe(call, &r->part, &r->ask);
     if (call->arena.failed ||
         !run_link_open(&r->link, call->worker, call->trace.tenant, call->trace.run, &r->task))
