@@ -2,6 +2,7 @@
 
 #include "store/days.h"
 #include "store/rollups.h"
+#include "store/tenant_hours.h"
 #include "trace/request_id.h"
 #include "trace/wire.h"
 
@@ -101,6 +102,7 @@ static void put_back(struct amendments *a, struct stored *call) {
             database_prepare(a->db, "UPDATE %s SET record = ?2 WHERE id = ?1", call->table.text);
         statement_change(update, SQL_VALUES(SQL_INT(before->id), SQL_BLOB(buf_span(&bytes))));
         statement_free(update);
+        tenant_hours_outdate(a->db, request_id_unix_us(before->id));
         tally_amend(amendments_tally(a, request_id_unix_us(before->id), before), before, after);
         buf_free(&bytes);
     }
