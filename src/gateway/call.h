@@ -11,6 +11,7 @@
 enum phase {
     PHASE_PREPARE,
     PHASE_JOIN,     /* another call with its Idempotency-Key is in flight */
+    PHASE_ENTER,    /* its run may have to grant it first */
     PHASE_CLASSIFY, /* a light model is judging its difficulty */
     PHASE_LOOK_UP,  /* in the cache, where the same call may be in flight */
     PHASE_PACK,
@@ -64,6 +65,7 @@ struct call {
     uint64_t matched_rules;
     int64_t prepared_at, admitted_at, answered_at;
 
+    struct run_call *run; /* NULL without x-pacer-run */
     struct packing *packing;
     struct plan plan;
     struct attempt *racers[RACERS_MAX]; /* open and without content, oldest first */

@@ -9,6 +9,7 @@
 #include "gateway/item.h"
 #include "gateway/packing.h"
 #include "gateway/relay.h"
+#include "gateway/run_call.h"
 #include "policy/budget.h"
 
 /* After the last finish reason only the usage is missing, which is not worth a long wait. */
@@ -64,15 +65,30 @@ static enum phase step_join(struct call *call) {
     if (http_exchange_is_gone(call->exchange))
         return cancel(call);
     enum replay replay = replay_claim(call);
-    if (replay == REPLAY_NO && !charge_reserve(call))
-        return fail(call);
     if (replay == REPLAY_NO)
-        return terms_need_difficulty(call) ? PHASE_CLASSIFY : PHASE_LOOK_UP;
+        return PHASE_ENTER;
     if (replay != REPLAY_WAIT)
         return replay == REPLAY_SENT ? PHASE_DELIVER : fail(call);
     /* It gets the answer only once that is whole, so only the deadline can apply. */
     int64_t now = clock_now(), deadline = clock_after_ms(call->zero, call->budget.max_total_ms);
     return now >= deadline ? time_out(call, BUDGET_TOTAL, now) : wait_until(call, deadline, now);
+}
+
+static enum phase step_enter(struct call *call) {
+    if (call->trace.run.at && !call->counting) {
+        if (http_exchange_is_gone(call->exchange))
+            return cancel(call);
+        struct limit limit = limit_before_content(call);
+        int64_t now = clock_now(), due = limit.at;
+        enum run_entrance entrance = run_call_enter(call, &due);
+        if (entrance == RUN_ENTRY_REFUSED)
+            return fail(call);
+        if (entrance == RUN_ENTRY_WAITS)
+            return now >= limit.at ? time_out(call, limit.key, now) : wait_until(call, due, now);
+    }
+    if (!charge_reserve(call))
+        return fail(call);
+    return terms_need_difficulty(call) ? PHASE_CLASSIFY : PHASE_LOOK_UP;
 }
 
 static enum phase step_classify(struct call *call) {
@@ -262,7 +278,8 @@ static void drive(struct task *task) {
         [PHASE_AWAIT] = step_await,       [PHASE_RELAY] = step_relay,
         [PHASE_DELIVER] = step_deliver,   [PHASE_SETTLE] = step_settle,
         [PHASE_LINGER] = step_linger,     [PHASE_COUNT] = step_count,
-        [PHASE_LOOK_UP] = step_look_up,   [PHASE_PACK] = step_pack};
+        [PHASE_LOOK_UP] = step_look_up,   [PHASE_PACK] = step_pack,
+        [PHASE_ENTER] = step_enter};
     struct call *call = CONTAINER_OF(task, struct call, task);
     for (;;) {
         if (call->probe)

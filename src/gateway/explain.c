@@ -2,6 +2,7 @@
 
 #include "gateway/call.h"
 #include "gateway/item.h"
+#include "gateway/run_call.h"
 
 static int64_t ms_between(int64_t from, int64_t to) {
     return (to - from) / NS_PER_MS;
@@ -17,6 +18,8 @@ void explain_limit(struct call *call, enum budget_key key, int64_t now) {
         error_format(&in_app, " (%" PRId64 " of them in the app)",
                      ms_between(call->zero, call->request->first_byte_at));
     call->trace.missed |= BUDGET_BIT(key);
+    if (key == BUDGET_TOTAL && call->run && run_call_explain_deadline(call))
+        return;
     if (key == BUDGET_TTFT)
         call_fail(call, CODE_TTFT_EXCEEDED,
                   "No first token after %" PRId64 " ms%s; max_ttft_ms of the workflow \"%.*s\" is "

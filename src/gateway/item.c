@@ -4,9 +4,7 @@
 
 #include "gateway/call.h"
 #include "gateway/door.h"
-
-/* After this long in a queue an item starts afresh, which lets a reload reach it. */
-enum { QUEUE_PATIENCE_MS = 3600000 };
+#include "gateway/run_call.h"
 
 static struct item *item_of(const struct call *call) {
     return call->request->origin;
@@ -65,7 +63,9 @@ void item_await_sending(struct call *call) {
     if (!item)
         return;
     item->total_ms = call->budget.max_total_ms;
-    call->budget.max_total_ms += QUEUE_PATIENCE_MS;
+    call->budget.max_total_ms += ITEM_QUEUE_PATIENCE_MS;
+    if (call->run)
+        run_call_tighten(call);
 }
 
 void item_note_sent(struct call *call, int64_t now) {
@@ -75,6 +75,8 @@ void item_note_sent(struct call *call, int64_t now) {
     item->was_sent = true;
     item->queued_ms = (now - call->zero) / NS_PER_MS;
     call->budget.max_total_ms = item->queued_ms + item->total_ms;
+    if (call->run)
+        run_call_tighten(call);
 }
 
 static enum setback setback_of_upstream(const struct upstream_error *error) {

@@ -6,6 +6,9 @@
 #include "net/http_server.h"
 #include "policy/job_policy.h"
 
+/* After this long in a queue an item starts afresh, which lets a reload reach it. */
+enum { ITEM_QUEUE_PATIENCE_MS = 3600000 };
+
 struct item {
     struct span job;
     struct span key; /* the name of the key that submitted it; empty if there were none */

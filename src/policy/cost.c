@@ -2,9 +2,6 @@
 
 #include <math.h>
 
-/* An answer squeezed below this is not worth buying. */
-enum { USEFUL_TOKENS = 16 };
-
 /* Takes up to `count` tokens out of `*rest`, so that counts which don't add up cost nothing extra.
  */
 static double take(int64_t *rest, int64_t count) {
@@ -42,7 +39,7 @@ bool cost_fit(const struct purse *purse, const struct price *price, struct purch
     if (per_token == 0)
         return true;
     int64_t affordable = (int64_t)fmin(left / per_token + 1e-6, 1e9);
-    if (affordable < tighter_limit(purchase->cap, USEFUL_TOKENS))
+    if (affordable < tighter_limit(purchase->cap, COST_USEFUL_TOKENS))
         return false;
     purchase->cap = tighter_limit(purchase->cap, affordable);
     exposure->output_usd = (double)purchase->cap * per_token;

@@ -3,6 +3,9 @@
 #include "config/config.h"
 #include "dialect/usage.h"
 
+/* An answer squeezed below this is not worth buying. */
+enum { COST_USEFUL_TOKENS = 16 };
+
 double cost_of_usage(const struct price *price, const struct usage *usage);
 
 /* The most that an attempt can come to, by the estimate of its input. */

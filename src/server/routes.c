@@ -9,6 +9,7 @@
 #include "server/cache_routes.h"
 #include "server/dashboard.h"
 #include "server/job_routes.h"
+#include "server/run_routes.h"
 #include "server/status_pages.h"
 #include "server/watchers.h"
 
@@ -129,6 +130,8 @@ static void serve_admitted(struct worker *worker, struct http_exchange *exchange
         job_routes_serve(worker, exchange);
     else if (cache_routes_match(request))
         cache_routes_serve(worker, exchange, key);
+    else if (run_routes_match(request))
+        run_routes_serve(worker, exchange, key);
     else if (!config->passthrough || !span_starts(path, "/v1/") ||
              !is_safe_to_relay(worker, request->method, span_after(path, 3)))
         refuse_path(worker, exchange);
@@ -145,7 +148,7 @@ static void serve_other(struct worker *worker, struct http_exchange *exchange, b
     const struct access_key *key = door_find_key(config, request->head);
     bool is_open = is_preflight(config, request) || is_get_of(request, "/healthz") ||
                    is_get_of(request, "/readyz") || is_get_of(request, "/") ||
-                   job_routes_is_link(request);
+                   job_routes_is_link(request) || run_routes_is_link(request);
     struct refusal refusal;
     struct error error;
     if (door_admits(config, request, key || is_open, &refusal, &error))

@@ -14,6 +14,7 @@
 #include "server/routes.h"
 #include "server/watchers.h"
 #include "state/bookkeeper.h"
+#include "state/runs.h"
 #include "store/secret.h"
 
 enum order { ORDER_RELOAD, ORDER_DRAIN, ORDER_CUT_OFF, ORDER_STOP };
@@ -181,6 +182,8 @@ static bool start(struct server *server, const struct config *config, int *fds,
         !listener_open(config->listen_host, &server->port, fds, count, error))
         return false;
     store_share_secret(server->store, &server->state->commons->agreed_secret);
+    if (!shared->redis && !shared->postgres) /* a start never waits for a server */
+        runs_restore(server->state->commons->runs, &location, config->limits.runs);
     bool started = true;
     for (size_t i = 0; i < count; i++) {
         if (started)

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "state/runs.h"
+
 static bool is_same_upstream(const struct upstream *a, const struct upstream *b) {
     if (strcmp(a->name, b->name) != 0 || a->url_count != b->url_count)
         return false;
@@ -86,6 +88,7 @@ static void release_commons(struct commons *commons) {
     issuers_free(commons->issuers);
     issuers_free(commons->prefixes);
     ledger_free(commons->ledger);
+    runs_free(commons->runs);
     valkey_server_free(commons->valkey);
     free(commons);
 }
@@ -100,8 +103,9 @@ static bool add_commons(struct state *state, const struct state *previous) {
         commons->issuers = issuers_new();
         commons->prefixes = issuers_new();
         commons->ledger = ledger_new();
+        commons->runs = runs_new();
     }
-    return commons->issuers && commons->prefixes && commons->ledger;
+    return commons->issuers && commons->prefixes && commons->ledger && commons->runs;
 }
 
 static bool add_records(struct state *state, const struct state *previous) {

@@ -31,6 +31,7 @@ struct commons {
     struct issuers *issuers;
     struct issuers *prefixes; /* where each prompt prefix went last */
     struct ledger *ledger;
+    struct runs *runs;
 };
 
 static inline const struct digest *commons_secret(const struct commons *commons) {

@@ -1,10 +1,12 @@
 #include "store/notes.h"
 
+#include "store/amendments.h"
 #include "store/engine_samples.h"
+#include "store/runs.h"
 
 static const struct note_handler handlers[NOTE_KIND_COUNT] = {
-    [NOTE_RUN_PART] = {0},
-    [NOTE_FEEDBACK] = {0},
+    [NOTE_RUN_PART] = {runs_apply_note, runs_tidy},
+    [NOTE_FEEDBACK] = {feedback_apply_note, NULL},
 
     [NOTE_ENGINE_SAMPLE] = {engine_samples_apply, engine_samples_tidy},
 };

@@ -7,6 +7,7 @@
 #include "store/notes.h"
 #include "store/postgres.h"
 #include "store/rollups.h"
+#include "store/runs.h"
 #include "store/sqlite.h"
 #include "store/tenant_hours.h"
 
@@ -73,6 +74,9 @@ static enum grain grain_to_trim(struct database *db, int64_t max_bytes) {
 }
 
 static bool trim(struct database *db, int64_t max_bytes, int64_t excess_bytes) {
+    int64_t traces_from_us = oldest_us(db, GRAIN_TRACE);
+    if (runs_remove_before(db, traces_from_us == NONE ? END_OF_TIME_US : traces_from_us))
+        return true;
     enum grain grain = grain_to_trim(db, max_bytes);
     int64_t from_us = oldest_us(db, grain);
     if (from_us == NONE)

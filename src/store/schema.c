@@ -22,6 +22,17 @@ static const char *const migrations[] = {
     "INSERT INTO tenant_hours (start_us, due_us, covered_us) SELECT DISTINCT start_us,"
     "  start_us + 4500000000, 0 FROM rollups WHERE grain = 2 AND start_us >="
     "  (SELECT coalesce(removed_to_us, 0) FROM grains WHERE grain = 0);",
+
+    /* `due_us` is when upkeep must look at a run next. Its summary is NULL until the first time. */
+    "CREATE TABLE runs (id INTEGER PRIMARY KEY, name TEXT NOT NULL, tenant TEXT NOT NULL,"
+    "  began_us INTEGER NOT NULL, closes_us INTEGER NOT NULL, finished INTEGER NOT NULL,"
+    "  stage INTEGER NOT NULL, ended_us INTEGER NOT NULL, due_us INTEGER NOT NULL,"
+    "  credited INTEGER, summary BLOB);"
+    "CREATE INDEX runs_by_name ON runs (name, tenant, began_us);"
+    "CREATE INDEX runs_by_end ON runs (stage, ended_us);"
+    "CREATE INDEX runs_by_due ON runs (due_us);"
+    "CREATE TABLE run_parts (run INTEGER NOT NULL, id INTEGER NOT NULL,"
+    "  may_change INTEGER NOT NULL, part BLOB NOT NULL, PRIMARY KEY (run, id)) WITHOUT ROWID;",
 };
 
 static const char shared_start[] =
