@@ -9,6 +9,7 @@
 enum { STAGE_BYTES = 4096, SORTED_KEYS_MAX = 4096, FEW_KEYS = 16 };
 
 struct hasher {
+    const struct digest *shared_secret; /* or NULL */
     EVP_MD_CTX *context;
     bool failed;
     size_t staged, keys_used;
@@ -16,7 +17,7 @@ struct hasher {
     const struct jnode *keys[SORTED_KEYS_MAX]; /* of the objects that are open */
 };
 
-/* Digests are never shown, so a secret prefix is as good as an HMAC, at half the cost. */
+/* Callers never see a digest, so a secret prefix is as good as an HMAC, at half the cost. */
 static unsigned char secret[32];
 static bool has_secret;
 
@@ -40,6 +41,10 @@ void hasher_free(struct hasher *h) {
     free(h);
 }
 
+void hasher_use_secret(struct hasher *h, const struct digest *shared) {
+    h->shared_secret = shared;
+}
+
 static void update(struct hasher *h, const void *bytes, size_t len) {
     h->failed = h->failed || !EVP_DigestUpdate(h->context, bytes, len);
 }
@@ -60,7 +65,7 @@ static inline void put(struct hasher *h, const void *bytes, size_t len) {
 void hasher_start(struct hasher *h, const char *purpose) {
     h->failed = !EVP_DigestInit_ex2(h->context, NULL, NULL);
     h->staged = 0;
-    put(h, secret, sizeof secret);
+    put(h, h->shared_secret ? h->shared_secret->bytes : secret, sizeof secret);
     hasher_add(h, span_of(purpose));
 }
 

@@ -9,6 +9,8 @@ struct hasher;
 /* NULL without memory or randomness. */
 struct hasher *hasher_new(void);
 void hasher_free(struct hasher *h); /* accepts NULL */
+/* In place of the process's, so that other nodes make the same keys. Borrows it. */
+void hasher_use_secret(struct hasher *h, const struct digest *shared);
 
 /* `purpose` keeps different kinds of key apart. */
 void hasher_start(struct hasher *h, const char *purpose);

@@ -8,7 +8,6 @@
 enum { INPUTS_MAX = 2048 }; /* OpenAI's own limit; a longer list is cached as a whole */
 
 struct input {
-    struct digest key;
     struct span text;        /* as spelled in the request */
     struct recording *found; /* its body is the `embedding` member's value */
     struct span fresh;       /* the same in the upstream's reply */
@@ -18,6 +17,7 @@ struct inputs {
     struct span list; /* in the request */
     struct buf narrowed, reply;
     size_t count, found_count;
+    struct digest *keys; /* they follow `all` */
     struct input all[];
 };
 
@@ -47,7 +47,7 @@ static bool make_keys(struct call *call, struct inputs *inputs, const struct jno
         hasher_start(h, "input");
         hasher_add_digest(h, &rest);
         hasher_add(h, inputs->all[i].text);
-        if (!hasher_finish(h, &inputs->all[i].key))
+        if (!hasher_finish(h, &inputs->keys[i]))
             return false;
     }
     return true;
@@ -58,19 +58,26 @@ struct inputs *inputs_new(struct call *call) {
         return NULL;
     const struct jnode *list = jnode_get(call_request_json(call), "input");
     size_t count = count_texts(list);
-    struct inputs *inputs = count && count <= INPUTS_MAX
-                                ? calloc(1, sizeof *inputs + count * sizeof inputs->all[0])
-                                : NULL;
+    struct inputs *inputs =
+        count && count <= INPUTS_MAX
+            ? calloc(1, sizeof *inputs + count * (sizeof(struct input) + sizeof(struct digest)))
+            : NULL;
     if (!inputs)
         return NULL;
     inputs->list = jnode_raw(list);
     inputs->narrowed = buf_with_limit(call->body.len);
     inputs->reply = buf_with_limit((size_t)call->config->limits.reply);
     inputs->count = count;
+    inputs->keys = (struct digest *)(inputs->all + count);
     if (make_keys(call, inputs, list))
         return inputs;
     free(inputs);
     return NULL;
+}
+
+size_t inputs_keys(const struct inputs *inputs, const struct digest **keys) {
+    *keys = inputs->keys;
+    return inputs->count;
 }
 
 static void drop_found(struct inputs *inputs) {
@@ -107,9 +114,9 @@ static double write_data(struct inputs *inputs) {
 
 bool inputs_find(struct call *call, int64_t since, int64_t now, struct recording *reply) {
     struct inputs *inputs = call->caching->inputs;
-    for (struct input *input = inputs->all; input < inputs->all + inputs->count; input++)
-        if (!input->found &&
-            (input->found = cache_get(call->worker->cache, &input->key, since, now)))
+    for (size_t i = 0; i < inputs->count; i++)
+        if (!inputs->all[i].found &&
+            (inputs->all[i].found = caching_get(call, &inputs->keys[i], i, since, now)))
             inputs->found_count++;
     const struct recording *first = inputs->all[0].found;
     if (!first || inputs->found_count < inputs->count)
@@ -185,7 +192,7 @@ static void keep_vectors(struct call *call, struct inputs *inputs, const struct 
                                   .cost_usd =
                                       made->cost_usd * (double)input->text.len / (double)bytes};
         if (!input->found)
-            recording_release(caching_put(call, &input->key, &parts));
+            recording_release(caching_put(call, &inputs->keys[input - inputs->all], &parts));
     }
 }
 

@@ -81,7 +81,7 @@ static void take_vector(struct call *call) {
     /* As a body, since a recording with a vector would join a family. */
     struct recording parts = {.body = {(const char *)vector, dimensions * sizeof(float)}};
     if (dimensions)
-        call->caching->vector = caching_put(call, &call->caching->vector_key, &parts);
+        call->caching->vector = caching_put_here(call, &call->caching->vector_key, &parts);
 }
 
 int64_t similar_advance(struct call *call, int64_t now) {

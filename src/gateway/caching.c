@@ -7,13 +7,28 @@
 #include "base/text.h"
 #include "gateway/deliver.h"
 
+static void prepare_far_claim(struct call *call) {
+    const struct cache_settings *settings = &call->budget.cache;
+    struct caching *c = call->caching;
+    *c->far = shared_claim_of(call, &c->claim, CACHE_SHELVES, call->config->limits.cache);
+    struct shelf_query *query = &c->far->query;
+    query->fresh_ms = settings->ttl_ms;
+    query->usable_ms = settings->ttl_ms + MAX(settings->stale_if_error_ms, 0);
+    if (!c->reads)
+        query->count = 0; /* it asks all the same, to learn of invalidations that come later */
+    else if (c->inputs)
+        query->count = inputs_keys(c->inputs, &query->digests);
+}
+
 static bool begin(struct call *call) {
     struct trace *trace = &call->trace;
     bool reads;
     if ((trace->cache_off_reason = span_of(cache_key_obstacle(call, &reads))).at)
         return false;
     struct cache_key key = {.tenant = trace->tenant, .workflow = trace->workflow};
+    struct far_claim *far = NULL;
     if (!cache_key_make(call, NULL, &key.digest) ||
+        (call->worker->valkey && !(far = arena_alloc(&call->arena, sizeof *far))) ||
         !(call->caching = arena_alloc(&call->arena, sizeof *call->caching))) {
         trace->cache_off_reason = SPAN("no_memory");
         return false;
@@ -22,7 +37,10 @@ static bool begin(struct call *call) {
         .claim = {.loop = call->worker->loop, .wake = &call->task, .key = key},
         .reads = reads,
         .inputs = inputs_new(call),
+        .far = far,
     };
+    if (far)
+        prepare_far_claim(call);
     trace->cache = CACHE_MISS;
     return true;
 }
@@ -108,9 +126,9 @@ static enum looked look_exactly(struct call *call, int64_t now, int64_t *due) {
     struct caching *c = call->caching;
     struct cache *cache = call->worker->cache;
     struct recording *found = NULL;
+    int64_t since = c->far ? NEVER : caching_since(call, now);
     enum claim_result result =
-        c->reads ? cache_claim(cache, &c->claim, caching_since(call, now), now, &found)
-                 : CLAIM_CONFLICT;
+        c->reads ? cache_claim(cache, &c->claim, since, now, &found) : CLAIM_CONFLICT;
     if (result == CLAIM_WAIT && now < end_of_patience(call)) {
         *due = MIN(*due, end_of_patience(call));
         c->has_waited = true;
@@ -121,7 +139,40 @@ static enum looked look_exactly(struct call *call, int64_t now, int64_t *due) {
     if (result != CLAIM_LEAD)
         cache_begin_alone(cache, &c->claim);
     c->is_making = true;
+    if (c->far) { /* one call of each node waits for other nodes */
+        c->far->joins = result == CLAIM_LEAD && !c->claim.goes_alone;
+        c->give_up_at = shared_give_up_at(call, now);
+    }
     return LOOKUP_MISS;
+}
+
+struct recording *caching_get(struct call *call, const struct digest *key, size_t index,
+                              int64_t since, int64_t now) {
+    const struct caching *c = call->caching;
+    if (!c->far)
+        return cache_get(call->worker->cache, key, since, now);
+    struct recording *found = shelves_found(c->far->lookup.reply, index, c->looked_far_at);
+    if (found && found->made_at > since)
+        return found;
+    recording_release(found);
+    return NULL;
+}
+
+static enum looked look_far(struct call *call, int64_t now, int64_t *due) {
+    struct caching *c = call->caching;
+    enum far_result result = far_claim_advance(c->far, now);
+    int64_t give_up_at = result == FAR_ASKING ? c->give_up_at : end_of_patience(call);
+    if ((result == FAR_ASKING || result == FAR_FOLLOWING) && now < give_up_at) {
+        *due = MIN(*due, give_up_at);
+        return LOOKUP_WAIT;
+    }
+    c->looked_far_at = now;
+    if (result != FAR_ANSWERED)
+        far_claim_release(c->far);
+    struct recording *found =
+        c->inputs ? NULL
+                  : caching_get(call, &c->claim.key.digest, 0, caching_since(call, now), now);
+    return serve_found(call, found, CACHE_HIT) ? LOOKUP_SERVED : LOOKUP_MISS;
 }
 
 static enum looked look_for_similar(struct call *call, int64_t now, int64_t *due) {
@@ -134,37 +185,60 @@ static enum looked look_for_similar(struct call *call, int64_t now, int64_t *due
     return served ? LOOKUP_SERVED : LOOKUP_MISS;
 }
 
+static void end_flight(struct call *call, struct recording *answer, bool hands_over) {
+    struct caching *c = call->caching;
+    if (c->far)
+        far_claim_stop_leading(c->far);
+    cache_end_flight(call->worker->cache, &c->claim, answer, hands_over);
+}
+
 enum looked caching_look(struct call *call, int64_t now, int64_t *due) {
     if (!call->caching && !begin(call))
         return LOOKUP_MISS;
     struct caching *c = call->caching;
     enum looked lookup = c->is_making ? LOOKUP_MISS : look_exactly(call, now, due);
+    if (lookup == LOOKUP_MISS && c->far && !c->looked_far_at)
+        lookup = look_far(call, now, due);
     if (lookup == LOOKUP_MISS && c->inputs && c->reads) {
         if (serve_inputs(call, caching_since(call, now), now, CACHE_HIT))
             lookup = LOOKUP_SERVED;
         else
             inputs_narrow(call);
     }
-    if (lookup == LOOKUP_MISS && call->budget.cache.similar.model)
+    /* Without Valkey, this node would not hear of an invalidation. */
+    if (lookup == LOOKUP_MISS && call->budget.cache.similar.model && (!c->far || c->far->asked_at))
         lookup = look_for_similar(call, now, due);
     if (lookup == LOOKUP_SERVED && c->is_making)
-        cache_end_flight(call->worker->cache, &c->claim, NULL, false);
+        end_flight(call, NULL, false);
     return lookup;
 }
 
-struct recording *caching_put(struct call *call, const struct digest *key,
-                              struct recording *parts) {
+static struct recording *put(struct call *call, const struct digest *key, struct recording *parts,
+                             bool here, bool far) {
     const struct cache_settings *settings = &call->budget.cache;
-    struct claim *claim = &call->caching->claim;
-    struct cache_key place = {*key, claim->key.tenant, claim->key.workflow};
+    struct caching *c = call->caching;
+    struct cache_key place = {*key, c->claim.key.tenant, c->claim.key.workflow};
     parts->made_at = clock_now();
     parts->kept_until =
         clock_after_ms(parts->made_at, settings->ttl_ms + MAX(settings->stale_if_error_ms, 0));
     struct recording *recording = recording_new(parts);
-    if (recording)
-        cache_put(call->worker->cache, &place, recording, claim,
+    if (recording && here)
+        cache_put(call->worker->cache, &place, recording, &c->claim,
                   (size_t)call->config->limits.cache);
+    if (far)
+        shelves_put(&c->far->shelves, NULL, &place, parts, c->far->asked_at);
     return recording;
+}
+
+struct recording *caching_put(struct call *call, const struct digest *key,
+                              struct recording *parts) {
+    const struct far_claim *far = call->caching->far;
+    return put(call, key, parts, !far || parts->vector, far && far->asked_at);
+}
+
+struct recording *caching_put_here(struct call *call, const struct digest *key,
+                                   struct recording *parts) {
+    return put(call, key, parts, true, false);
 }
 
 /* A stream is assembled beside its relay. One that outgrows the cache is given up. */
@@ -197,7 +271,7 @@ bool caching_keep(struct call *call, struct span *whole) {
         return false;
     struct recording *kept = is_fit && !c->inputs ? keep_whole(call, &parts, *whole) : NULL;
     /* Without an answer to share, the followers ask side by side rather than one after another. */
-    cache_end_flight(call->worker->cache, &c->claim, kept, false);
+    end_flight(call, kept, false);
     recording_release(kept);
     return true;
 }
@@ -210,13 +284,12 @@ bool caching_answer_stale(struct call *call) {
     int64_t now = clock_now(), since = caching_since(call, now) - window_ms * NS_PER_MS;
     if (c->inputs)
         return serve_inputs(call, since, now, CACHE_STALE);
-    return serve_found(call, cache_get(call->worker->cache, &c->claim.key.digest, since, now),
-                       CACHE_STALE);
+    return serve_found(call, caching_get(call, &c->claim.key.digest, 0, since, now), CACHE_STALE);
 }
 
 void caching_step_aside(struct call *call) {
     if (call->caching)
-        cache_end_flight(call->worker->cache, &call->caching->claim, NULL, true);
+        end_flight(call, NULL, true);
 }
 
 void caching_end(struct call *call) {
@@ -225,8 +298,10 @@ void caching_end(struct call *call) {
         return;
     if (c->is_making) { /* after two leaders have failed, nobody waits for a third */
         bool hands_over = !c->has_waited || call->trace.status == CALL_CANCELLED;
-        cache_end_flight(call->worker->cache, &c->claim, NULL, hands_over);
+        end_flight(call, NULL, hands_over);
     }
+    if (c->far)
+        far_claim_release(c->far);
     if (c->is_making || c->has_waited)
         cache_release(call->worker->cache, &c->claim);
     inputs_free(c->inputs);

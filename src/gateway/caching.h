@@ -1,7 +1,7 @@
 /* caching.h: a call's part in the response cache. Private to gateway/. Loop thread only.
  * Lives in the call's arena, if the cache is on for that call, until caching_end. */
 #pragma once
-#include "gateway/call.h"
+#include "gateway/shared.h"
 
 struct caching {
     struct claim claim;
@@ -11,6 +11,9 @@ struct caching {
     /* With `similar`. */
     struct digest family, vector_key;
     struct recording *vector; /* of its question, or NULL */
+    /* In a cluster, answers are in Valkey. The node's own cache has only what `similar` needs. */
+    struct far_claim *far; /* NULL on a single node */
+    int64_t give_up_at, looked_far_at;
 };
 
 /* What was made after this is fresh. */
@@ -33,6 +36,14 @@ void caching_end(struct call *call);
 /* Stores a copy under the call's tenant and workflow, with the times filled in. The caller gets a
  * reference, or NULL. */
 struct recording *caching_put(struct call *call, const struct digest *key, struct recording *parts);
+/* The same, for this node alone. */
+struct recording *caching_put_here(struct call *call, const struct digest *key,
+                                   struct recording *parts);
+
+/* What the cache has under the call's `index`th key, if made after `since`. In a cluster, that is
+ * what Valkey had when the call looked. The caller gets a reference, or NULL. */
+struct recording *caching_get(struct call *call, const struct digest *key, size_t index,
+                              int64_t since, int64_t now);
 
 /* cache_key.c. Why the caller wants nothing of this call kept, or NULL. */
 const char *cache_key_objection(const struct call *call, bool *reads);
@@ -51,6 +62,8 @@ void similar_describe(const struct caching *c, struct recording *parts);
 /* cache_inputs.c. NULL unless the request is for the vectors of a few texts. */
 struct inputs *inputs_new(struct call *call);
 void inputs_free(struct inputs *inputs); /* accepts NULL */
+/* Their keys, in order. Returns how many. */
+size_t inputs_keys(const struct inputs *inputs, const struct digest **keys);
 /* Looks for those that it lacks. True, with a borrowed reply, once it has all. */
 bool inputs_find(struct call *call, int64_t since, int64_t now, struct recording *reply);
 /* Leaves only the missing ones in the call's body. */

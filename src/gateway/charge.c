@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "gateway/packing.h"
+#include "gateway/shared.h"
 #include "state/bookkeeper.h"
 
 /* Held for each choice until a workflow's first answer has shown what is usual. */
@@ -121,6 +122,12 @@ static bool refuse(struct call *call, const struct denial *denial) {
                   "%s is new, and pacer has no room to track more under limits.accounts (%" PRId64
                   "). Try again later, or raise the limit.",
                   who.message, call->config->limits.accounts);
+    else if (denial->is_of_share && verdict->answer != QUOTA_NEVER_FITS)
+        call_fail(
+            call, verdict->answer == QUOTA_SPENT ? CODE_SPEND_LIMIT_REACHED : CODE_RATE_LIMITED,
+            "%s has no room for this call under %s. Valkey is down, so this node has only its "
+            "share of what was left. Try again later, or raise the limit.",
+            who.message, verdict->key);
     else if (verdict->answer == QUOTA_SPENT || verdict->held_usd > 0)
         refuse_for_spend(call, denial, who.message);
     else if (verdict->answer == QUOTA_NEVER_FITS)
@@ -146,6 +153,13 @@ static bool input_may_shrink(const struct call *call) {
 bool charge_reserve(struct call *call) {
     if (call->counting || !find_quotas(call))
         return true;
+    struct waiter *waiter = &call->reservation.waiter;
+    struct quota_time time = quota_time_now();
+    if (call->worker->valkey && !waiter->loop)
+        *waiter = (struct waiter){call->worker->loop, &call->task,
+                                  .give_up_at = shared_give_up_at(call, time.now)};
+    if (time.now >= waiter->give_up_at)
+        ledger_stop_waiting(ledger_of(call), waiter);
     const struct config *config = call->config;
     /* The file bounds the tenants that it names, so no flood of others can keep them out. */
     bool is_named = (call->key && call->key->tenant) || config_tenant(config, call->trace.tenant) ||
@@ -153,12 +167,16 @@ bool charge_reserve(struct call *call) {
     struct applicant applicant = {call->trace.tenant, call->trace.user,
                                   is_named ? NONE : config->limits.accounts,
                                   config->limits.accounts};
-    struct denial denial;
+    struct denial denial = {0};
     call->owes_input = input_may_shrink(call);
     call->reservation.estimate = estimate_of(call);
-    return ledger_reserve(ledger_of(call), &applicant, &call->reservation, quota_time_now(),
-                          &denial) ||
-           refuse(call, &denial);
+    if (!waiter->waits &&
+        ledger_reserve(ledger_of(call), &applicant, &call->reservation, time, &denial))
+        return true;
+    if (!waiter->waits)
+        return refuse(call, &denial);
+    timer_wake_by(waiter->loop, &call->timer, waiter->give_up_at);
+    return false;
 }
 
 bool charge_reserve_input(struct call *call) {
@@ -173,6 +191,7 @@ bool charge_reserve_input(struct call *call) {
 }
 
 void charge_settle(struct call *call) {
+    ledger_stop_waiting(ledger_of(call), &call->reservation.waiter);
     if (!call->reservation.is_held)
         return;
     struct attempt *attempt = call->attempt;

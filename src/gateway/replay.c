@@ -1,7 +1,20 @@
 #include "base/text.h"
 #include "gateway/deliver.h"
+#include "gateway/shared.h"
 
 enum { KEPT_MS = 3600000 };
+
+/* What the call's `claim` is part of. In a cluster, the call that leads on its node asks them all.
+ */
+struct claims {
+    struct claim near;
+    bool leads_here;
+    struct far_claim far;
+};
+
+static struct claims *claims_of(const struct call *call) {
+    return CONTAINER_OF(call->claim, struct claims, near);
+}
 
 /* The credential is part of the key, so that one caller cannot read another's answer. */
 static bool take_digests(const struct call *call, struct span key, struct digest *who,
@@ -31,7 +44,8 @@ static bool make_claim(struct call *call, struct span key) {
     if (!text_is_identifier(key))
         return call_fail(call, CODE_INVALID_REQUEST,
                          "Idempotency-Key must be text of at most %d bytes.", IDENTIFIER_MAX);
-    struct claim *claim = call->claim = arena_alloc(&call->arena, sizeof *claim);
+    struct claims *claims = arena_alloc(&call->arena, sizeof *claims);
+    struct claim *claim = call->claim = claims ? &claims->near : NULL;
     if (claim)
         *claim = (struct claim){.loop = call->worker->loop,
                                 .wake = &call->task,
@@ -40,15 +54,42 @@ static bool make_claim(struct call *call, struct span key) {
            call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
 }
 
+static enum claim_result claim_far(struct call *call, int64_t now, struct recording **found) {
+    struct far_claim *far = &claims_of(call)->far;
+    if (!far->loop) {
+        *far = shared_claim_of(call, call->claim, REPLAY_SHELVES, call->config->limits.idempotency);
+        far->joins = far->is_patient = true;
+        far->query.fresh_ms = far->query.usable_ms = KEPT_MS;
+    }
+    enum far_result result = far_claim_advance(far, now);
+    if (result != FAR_ANSWERED)
+        return result == FAR_CONFLICT ? CLAIM_CONFLICT : CLAIM_WAIT;
+    if (!(*found = shelves_found(far->lookup.reply, 0, now)))
+        return CLAIM_LEAD;
+    if (digest_equal(&(*found)->request, &far->request))
+        return CLAIM_FOUND;
+    recording_release(*found);
+    return CLAIM_CONFLICT;
+}
+
+static enum claim_result advance_claim(struct call *call, int64_t now, struct recording **found) {
+    struct claims *claims = claims_of(call);
+    enum claim_result result =
+        claims->leads_here ? CLAIM_LEAD
+                           : cache_claim(call->worker->replays, call->claim, INT64_MIN, now, found);
+    claims->leads_here = result == CLAIM_LEAD;
+    return claims->leads_here && call->worker->valkey ? claim_far(call, now, found) : result;
+}
+
 enum replay replay_claim(struct call *call) {
     struct span key = http_header(call->request->head, "idempotency-key");
-    if (key.len == 0 || call->counting)
+    if (key.len == 0 || call->counting || call->recorded.limit)
         return REPLAY_NO;
     if (!call->claim && !make_claim(call, key))
         return REPLAY_REFUSED;
     int64_t now = clock_now();
     struct recording *recording;
-    switch (cache_claim(call->worker->replays, call->claim, INT64_MIN, now, &recording)) {
+    switch (advance_claim(call, now, &recording)) {
     case CLAIM_LEAD:
         call->recorded = buf_with_limit((size_t)call->config->limits.idempotency);
         return REPLAY_NO;
@@ -86,6 +127,8 @@ static void keep_answer(struct call *call) {
     if (answer)
         cache_put(replays, &call->claim->key, answer, call->claim,
                   (size_t)call->config->limits.idempotency);
+    if (answer && call->worker->valkey)
+        shelves_put(&claims_of(call)->far.shelves, NULL, &call->claim->key, answer, NONE);
     cache_end_flight(replays, call->claim, answer, true);
     recording_release(answer);
 }
@@ -95,6 +138,7 @@ void replay_release(struct call *call) {
         return;
     if (has_recorded_success(call))
         keep_answer(call);
+    far_claim_release(&claims_of(call)->far);
     cache_release(call->worker->replays, call->claim);
     buf_free(&call->recorded);
     call->recorded.limit = 0;

@@ -32,13 +32,25 @@ void gate_configure(struct gate *gate, int64_t concurrency, int64_t requests_per
 void gate_free(struct gate *gate) {
     fair_queue_free(&gate->queue);
     free(gate->lanes);
+    free(gate->peers);
+}
+
+int64_t gate_places(const struct gate *gate, const struct lane *lane) {
+    if (!gate->is_shared)
+        return gate->concurrency;
+    return gate->nodes_apart ? MAX(gate->concurrency / gate->nodes_apart, 1)
+                             : MIN(lane->places, gate->concurrency);
+}
+
+bool gate_background_is_overdue(const struct gate *gate, int64_t now) {
+    return now >= clock_after_ms(gate->background_went_at, STARVATION_MS);
 }
 
 static bool has_room(const struct gate *gate, struct lane *lane, const struct ticket *ticket,
                      bool is_overdue, int64_t now) {
     if (gate->concurrency == CONCURRENCY_AUTO)
         return lane_admits(lane, ticket, now) || is_overdue;
-    return gate->concurrency == CONCURRENCY_UNLIMITED || lane->in_flight < gate->concurrency;
+    return gate->concurrency == CONCURRENCY_UNLIMITED || lane->in_flight < gate_places(gate, lane);
 }
 
 /* The replica with room that has the fewest requests, unless the ticket has an affinity. */
@@ -156,7 +168,7 @@ static bool saves_up_for(struct gate *gate, const struct ticket *background, int
 
 struct ticket *gate_next(struct gate *gate, int64_t now) {
     struct ticket *background = fair_queue_peek(&gate->queue, CLASS_BACKGROUND), *next = NULL;
-    if (background && now >= clock_after_ms(gate->background_went_at, STARVATION_MS)) {
+    if (background && gate_background_is_overdue(gate, now)) {
         if (grant_queued(gate, background, ANY_REPLICA, true, now))
             return background;
         if (saves_up_for(gate, background, now))

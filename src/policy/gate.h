@@ -22,6 +22,15 @@ struct gate {
     } drains[2];
     size_t lane_count;
     struct lane *lanes;
+
+    /* In a cluster; see sharing.h. */
+    bool is_shared;
+    int64_t nodes_apart; /* 0 while it hears from the others */
+    struct peer {
+        uint64_t node;
+        int64_t used[RATE_UNIT_COUNT]; /* in its latest report */
+    } * peers;
+    size_t peer_count;
 };
 
 /* False without memory. It starts without any limit. */
@@ -29,6 +38,11 @@ MUST_USE bool gate_init(struct gate *gate, size_t replica_count);
 void gate_configure(struct gate *gate, int64_t concurrency, int64_t requests_per_minute,
                     int64_t tokens_per_minute);
 void gate_free(struct gate *gate);
+
+/* Under a fixed concurrency: how many requests this node may have at that replica. */
+int64_t gate_places(const struct gate *gate, const struct lane *lane);
+/* Whether background that is queued has waited for so long that it goes first. */
+bool gate_background_is_overdue(const struct gate *gate, int64_t now);
 
 /* Grants the ticket if nothing goes before it and there is room. */
 bool gate_try(struct gate *gate, struct ticket *ticket, int64_t now);

@@ -40,10 +40,19 @@ static struct ticket *ticket_of(const struct link *link) {
     return CONTAINER_OF(link, struct ticket, link);
 }
 
-static bool has_foreground(const struct lane *lane, int64_t now) {
+static bool has_own_foreground(const struct lane *lane, int64_t now) {
     return lane->running_count || lane->foreground_whole.in_flight ||
            (lane->foreground_seen_at &&
             now < clock_after_ms(lane->foreground_seen_at, FOREGROUND_MEMORY_MS));
+}
+
+static bool has_foreground(const struct lane *lane, int64_t now) {
+    return lane->others.ttft_target || has_own_foreground(lane, now);
+}
+
+/* With other nodes' requests. */
+static int64_t all_in_flight(const struct lane *lane) {
+    return lane->in_flight + lane->others.in_flight;
 }
 
 /* The pace past which a foreground stream keeps background work out. */
@@ -103,9 +112,8 @@ static int64_t ttft_target_of(const struct ticket *ticket) {
 
 /* How much later than unloaded a first token may come before each window closes. */
 static int64_t foreground_allowance(const struct lane *lane) {
-    return (lane->foreground_ttft_target ? lane->foreground_ttft_target
-                                         : USUAL_TTFT_TARGET_MS * NS_PER_MS) /
-           5 * 2;
+    int64_t target = least_known(lane->foreground_ttft_target, lane->others.ttft_target);
+    return (target ? target : USUAL_TTFT_TARGET_MS * NS_PER_MS) / 5 * 2;
 }
 
 static int64_t background_allowance(const struct lane *lane, int64_t unloaded, int64_t now) {
@@ -162,25 +170,27 @@ static bool batch_has_room(struct lane *lane, int64_t now) {
     /* The batch may not have been the cause, so the limit rises: slowly at first, then quickly. */
     double age = (double)(now - lane->batch_seen_at) / (double)(lane->batch_trust_ms * NS_PER_MS);
     double size = (double)lane->batch_size;
-    return (double)lane->in_flight <
-           size + MIN(MAX(size / 8, 2 * sqrt((double)lane->running_count)), size / 2) *
-                      (age * age * age - 1);
+    double running = (double)(lane->running_count + lane->others.running_count);
+    return (double)all_in_flight(lane) <
+           size + MIN(MAX(size / 8, 2 * sqrt(running)), size / 2) * (age * age * age - 1);
 }
 
 /* Past what the engine is known to hold, the load doubles about once in an answer's lifetime.
  * Answers then end one by one, so that a full batch soon has a place again. */
 static bool may_grow(const struct lane *lane, const struct ticket *ticket, int64_t now) {
-    if (lane->in_flight < lane->high_water || !has_foreground(lane, now))
+    if (all_in_flight(lane) < lane->high_water || !has_foreground(lane, now))
         return true;
-    int64_t lifetime = 2 * ticket->expected_output * MAX(lane->unloaded_tpot, 0);
-    return now - lane->high_water_at >= MIN(lifetime / lane->in_flight, GROWTH_MS * NS_PER_MS);
+    int64_t lifetime = 2 * ticket->expected_output *
+                       least_known(MAX(lane->unloaded_tpot, 0), lane->others.unloaded_tpot);
+    return now - lane->high_water_at >= MIN(lifetime / all_in_flight(lane), GROWTH_MS * NS_PER_MS);
 }
 
 static bool admits_background(struct lane *lane, const struct ticket *ticket, int64_t now) {
-    if (lane->is_slow_for_any || !batch_has_room(lane, now) || !may_grow(lane, ticket, now))
+    if (lane->is_slow_for_any || lane->others.slow || !batch_has_room(lane, now) ||
+        !may_grow(lane, ticket, now) || (lane->blind_limit && lane->in_flight >= lane->blind_limit))
         return false;
-    if (lane->awaiting_count && has_foreground(lane, now) &&
-        present_delay(lane, now) > background_allowance(lane, 0, now))
+    if (has_foreground(lane, now) &&
+        MAX(present_delay(lane, now), lane->others.delay) > background_allowance(lane, 0, now))
         return false;
     if (!ticket->streams)
         return lane->background_whole.in_flight == 0 ||
@@ -190,13 +200,13 @@ static bool admits_background(struct lane *lane, const struct ticket *ticket, in
 }
 
 bool lane_admits(struct lane *lane, const struct ticket *ticket, int64_t now) {
-    if (lane->in_flight == 0)
+    if (lane->in_flight == 0 && (ticket_is_foreground(ticket) || !lane->others.in_flight))
         return true;
     if (now >= clock_after_ms(lane->paced_at, PACE_EVERY_MS)) {
         judge_pace(lane, now);
         note_silence(lane, now);
     }
-    lane->background_whole.had_trouble |= lane->is_slow_for_any;
+    lane->background_whole.had_trouble |= lane->is_slow_for_any || lane->others.slow;
     moving_limit_tick(&lane->foreground_whole, now);
     moving_limit_tick(&lane->background_whole, now);
     return ticket_is_foreground(ticket) ? admits_foreground(lane, ticket, now)
@@ -212,11 +222,13 @@ void lane_enter(struct lane *lane, struct ticket *ticket, int64_t now) {
         /* The tightest target of late: a looser one takes over gradually. */
         int64_t target = ttft_target_of(ticket), kept = lane->foreground_ttft_target;
         lane->foreground_ttft_target =
-            kept && has_foreground(lane, now) ? MIN(target, kept + kept / 64) : target;
+            kept && has_own_foreground(lane, now) ? MIN(target, kept + kept / 64) : target;
         lane->foreground_seen_at = now;
+        lane->foreground_in_flight++;
     }
-    if (++lane->in_flight > lane->high_water) {
-        lane->high_water = lane->in_flight;
+    lane->in_flight++;
+    if (all_in_flight(lane) > lane->high_water) {
+        lane->high_water = all_in_flight(lane);
         lane->high_water_at = now;
     }
     if (!ticket->streams) {
@@ -231,7 +243,7 @@ void lane_enter(struct lane *lane, struct ticket *ticket, int64_t now) {
     ticket->silence_before = lane->silence;
     ticket->was_alone = lane->awaiting_count++ == 0;
     if (ticket->was_alone)
-        lane->most_running = lane->in_flight - 1;
+        lane->most_running = all_in_flight(lane) - lane->others.awaiting_count - 1;
     lane->awaiting_load += prompt_load(ticket->input_tokens);
     list_append(&lane->awaiting, &ticket->link);
 }
@@ -254,6 +266,11 @@ static void forget_overtaken(struct lane *lane, const struct ticket *ticket) {
     }
 }
 
+static void note_trouble(struct lane *lane, bool had_trouble) {
+    lane->background_whole.had_trouble |= had_trouble;
+    lane->troubles += had_trouble;
+}
+
 static void adjust_windows(struct lane *lane, const struct first_token *seen, int64_t now) {
     int64_t delay = seen->ttft - seen->unloaded_ttft, before = lane->foreground_window;
     lane->background_window = window_adjust(lane->background_window, seen,
@@ -262,7 +279,7 @@ static void adjust_windows(struct lane *lane, const struct first_token *seen, in
         window_adjust(before, seen, MAX(foreground_allowance(lane), seen->unloaded_ttft / 2));
     if (delay > foreground_allowance(lane)) {
         lane->foreground_cut_at = now;
-        lane->background_whole.had_trouble = true;
+        note_trouble(lane, true);
     }
     lane->recent_delay += (delay - lane->recent_delay) / 8;
 }
@@ -272,7 +289,8 @@ static void note_full_batch(struct lane *lane, const struct ticket *ticket,
                             const struct first_token *seen, int64_t now) {
     note_silence(lane, now);
     int64_t wait = seen->ttft - (lane->silence - ticket->silence_before);
-    lane->most_running = MAX(lane->most_running, lane->in_flight - lane->awaiting_count);
+    lane->most_running = MAX(lane->most_running, all_in_flight(lane) - lane->awaiting_count -
+                                                     lane->others.awaiting_count);
     if (wait > 2 * unloaded_ttft(&lane->unloaded, seen->taken_in) + full_batch_margin(lane)) {
         bool is_same = llabs(lane->most_running - lane->batch_size) <= lane->batch_size / 8;
         if (!is_same)
@@ -321,7 +339,7 @@ static void leave_whole(struct lane *lane, const struct ticket *ticket,
         if (end->completed && pace != NONE)
             note_tpot(lane, pace, now);
         bool was_late = took > (ticket->deadline - ticket->granted_at) / 10 * 8;
-        lane->background_whole.had_trouble |= was_late || pace > guarded_pace(lane, ticket);
+        note_trouble(lane, was_late || pace > guarded_pace(lane, ticket));
         lane->foreground_whole.had_trouble |= was_late && lane->foreground_whole.round_was_full;
     }
     moving_limit_leave(limit_for(lane, ticket), service_of(end->input_tokens, end->output_tokens),
@@ -357,17 +375,31 @@ void lane_leave(struct lane *lane, struct ticket *ticket, const struct ticket_en
         note_final_pace(lane, ticket, now);
     if (end->throttled) {
         lane->background_window = 0;
-        lane->background_whole.had_trouble = true;
+        note_trouble(lane, true);
         lane->foreground_whole.had_trouble |= ticket_is_foreground(ticket);
     }
     if (!ticket->streams)
         leave_whole(lane, ticket, end, now);
     if (ticket_is_foreground(ticket))
         lane->foreground_seen_at = now;
+    lane->foreground_in_flight -= ticket_is_foreground(ticket);
     lane->in_flight--;
 }
 
 int64_t lane_expected_ttft(const struct lane *lane, const struct ticket *ticket) {
     int64_t unloaded = unloaded_ttft(&lane->unloaded, prompt_load(ticket->input_tokens));
     return ticket->streams && unloaded != NONE ? unloaded + lane->recent_delay : 0;
+}
+
+struct lane_load lane_report_load(struct lane *lane, int64_t now) {
+    judge_pace(lane, now);
+    int64_t target = has_own_foreground(lane, now) ? MAX(lane->foreground_ttft_target, 1) : 0;
+    return (struct lane_load){lane->in_flight,
+                              lane->awaiting_count,
+                              lane->running_count,
+                              target,
+                              .unloaded_tpot = MAX(lane->unloaded_tpot, 0),
+                              .delay = present_delay(lane, now),
+                              .slow = lane->is_slow_for_any,
+                              .troubles = lane->troubles};
 }

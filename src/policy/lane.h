@@ -6,8 +6,17 @@
 #include "policy/ticket.h"
 #include "policy/token_clock.h"
 
+/* What one node has at a replica, or several together. Zeroed, it is nothing. */
+struct lane_load {
+    int64_t in_flight, awaiting_count, running_count;
+    int64_t ttft_target;    /* of its foreground; 0 if it has had none of late */
+    int64_t unloaded_tpot;  /* or 0 */
+    int64_t delay;          /* of its oldest prompt that awaits a first token */
+    int64_t slow, troubles; /* whether a foreground stream is; how often a call was late */
+};
+
 struct lane {
-    int64_t in_flight;
+    int64_t in_flight, foreground_in_flight;
     struct link awaiting; /* streams without a first token, oldest first */
     struct link running;  /* foreground streams that have one */
     int64_t awaiting_load, awaiting_count, running_count;
@@ -31,6 +40,12 @@ struct lane {
     bool is_slow_for_any, is_slow_for_many;
 
     struct moving_limit foreground_whole, background_whole;
+
+    /* In a cluster. */
+    int64_t places, wanted_places; /* its share of a fixed concurrency */
+    int64_t troubles;
+    struct lane_load others;
+    int64_t blind_limit; /* on requests, while others' foreground cannot be seen; else 0 */
 };
 
 void lane_init(struct lane *lane);
@@ -41,3 +56,11 @@ void lane_leave(struct lane *lane, struct ticket *ticket, const struct ticket_en
                 int64_t now);
 /* How long the ticket's first token would take, if it were sent now. 0 if unknown. */
 int64_t lane_expected_ttft(const struct lane *lane, const struct ticket *ticket);
+
+/* The smaller of two figures, either of which may be 0 for unknown. */
+static inline int64_t least_known(int64_t a, int64_t b) {
+    return a && b ? MIN(a, b) : MAX(a, b);
+}
+
+/* For sharing.c. */
+struct lane_load lane_report_load(struct lane *lane, int64_t now);

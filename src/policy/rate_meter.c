@@ -54,7 +54,7 @@ static double cost_of(const struct ticket *ticket, int unit) {
 }
 
 static int64_t wait_for(const struct minute_bucket *bucket, double cost, double foreground,
-                        bool leaves_headroom) {
+                        bool leaves_headroom, double unseen) {
     double limit = bucket->per_minute;
     if (limit == 0)
         return 0;
@@ -62,7 +62,9 @@ static int64_t wait_for(const struct minute_bucket *bucket, double cost, double 
         leaves_headroom ? fmin(LEAST_HEADROOM * limit + foreground, MOST_HEADROOM * limit) : 0;
     /* What can never fit goes when the bucket is full, for the provider to judge. */
     double lacking = fmin(cost + headroom, limit) - bucket->level;
-    return lacking > 0 ? (int64_t)ceil(lacking / limit * MINUTE) : 0;
+    if (lacking > 0)
+        return (int64_t)ceil(lacking / limit * MINUTE);
+    return lacking + unseen > 0 ? SOON_MS * NS_PER_MS : 0;
 }
 
 static int64_t background_wait(const struct rate_meter *meter, int64_t now) {
@@ -70,7 +72,23 @@ static int64_t background_wait(const struct rate_meter *meter, int64_t now) {
     double limit = is_untried ? UNTRIED_IN_FLIGHT : meter->background_limit;
     if (limit && (double)meter->background_in_flight >= limit)
         return SOON_MS * NS_PER_MS;
-    return MAX(meter->background_paused_until - now, 0);
+    return MAX(MAX(meter->background_paused_until, meter->others_paused_until) - now, 0);
+}
+
+static double unseen_use(const struct rate_meter *meter, int unit) {
+    double own = 0;
+    for (int i = 0; meter->other_nodes && i < METER_REPORTS_UNSEEN; i++)
+        own += meter->lately[i][unit];
+    return fmax(own, 0) * (double)meter->other_nodes;
+}
+
+/* Notes a use of its own, and returns what to take from a bucket for it. */
+static double note_use(struct rate_meter *meter, int unit, double amount) {
+    meter->used[unit] += amount;
+    if (meter->is_apart)
+        return amount * (double)(meter->other_nodes + 1);
+    meter->lately[0][unit] += amount;
+    return amount;
 }
 
 int64_t rate_meter_wait(struct rate_meter *meter, const struct ticket *ticket, bool is_overdue,
@@ -79,9 +97,10 @@ int64_t rate_meter_wait(struct rate_meter *meter, const struct ticket *ticket, b
     int64_t wait = yields ? background_wait(meter, now) : 0;
     catch_up(meter, now);
     for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
-        double cost = cost_of(ticket, unit), foreground = meter->foreground[unit];
-        int64_t configured = wait_for(&meter->configured[unit], cost, foreground, yields);
-        int64_t learned = wait_for(&meter->learned[unit], cost, foreground, yields);
+        double cost = cost_of(ticket, unit), unseen = unseen_use(meter, unit);
+        double foreground = meter->foreground[unit] + meter->others_foreground[unit];
+        int64_t configured = wait_for(&meter->configured[unit], cost, foreground, yields, unseen);
+        int64_t learned = wait_for(&meter->learned[unit], cost, foreground, yields, unseen);
         wait = MAX(wait, MAX(configured, learned));
     }
     return wait;
@@ -90,9 +109,9 @@ int64_t rate_meter_wait(struct rate_meter *meter, const struct ticket *ticket, b
 /* `times` is 1, or -1 to take the charge back. */
 static void charge(struct rate_meter *meter, const struct ticket *ticket, int times) {
     for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
-        double cost = times * cost_of(ticket, unit);
-        add(&meter->configured[unit], -cost);
-        add(&meter->learned[unit], -cost);
+        double cost = times * cost_of(ticket, unit), taken = note_use(meter, unit, cost);
+        add(&meter->configured[unit], -taken);
+        add(&meter->learned[unit], -taken);
         meter->charged[unit] += cost;
         if (ticket_is_foreground(ticket))
             meter->foreground[unit] = fmax(meter->foreground[unit] + cost, 0);
@@ -152,7 +171,9 @@ void rate_meter_leave(struct rate_meter *meter, struct ticket *ticket, const str
         charge(meter, ticket, -1);
     else
         add(&meter->configured[RATE_TOKENS],
-            cost_of(ticket, RATE_TOKENS) - (double)(end->input_tokens + end->output_tokens));
+            -note_use(meter, RATE_TOKENS,
+                      (double)(end->input_tokens + end->output_tokens) -
+                          cost_of(ticket, RATE_TOKENS)));
     if (end->throttled && now >= meter->background_paused_until) {
         meter->background_paused_until =
             clock_after_ms(now, MIN(MAX(end->retry_after_ms, PAUSE_MS), LONGEST_PAUSE_MS));
@@ -165,4 +186,40 @@ void rate_meter_leave(struct rate_meter *meter, struct ticket *ticket, const str
     if (meter->background_in_flight == 0 &&
         now > clock_after_ms(meter->background_paused_until, 60000))
         meter->background_limit = 0;
+}
+
+struct meter_report rate_meter_report(struct rate_meter *meter, int64_t now) {
+    struct meter_report report = {.pause = MAX(meter->background_paused_until - now, 0)};
+    catch_up(meter, now);
+    for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
+        report.used[unit] = llround(meter->used[unit]);
+        report.level[unit] = llround(meter->configured[unit].level);
+        report.foreground[unit] = llround(meter->foreground[unit]);
+    }
+    return report;
+}
+
+void rate_meter_hear(struct rate_meter *meter, const struct meter_report *others, int64_t nodes,
+                     int64_t now) {
+    catch_up(meter, now);
+    memmove(meter->lately[1], meter->lately[0], sizeof meter->lately - sizeof meter->lately[0]);
+    for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
+        struct minute_bucket *configured = &meter->configured[unit];
+        add(configured, -(double)others->used[unit]);
+        add(&meter->learned[unit], -fmax((double)others->used[unit], 0));
+        if (meter->is_apart) /* it is new, or has missed some of their use */
+            add(configured, fmin((double)others->level[unit] - configured->level, 0));
+        meter->lately[0][unit] = 0;
+        meter->others_foreground[unit] = (double)others->foreground[unit];
+    }
+    meter->others_paused_until =
+        others->pause ? now + MIN(others->pause, LONGEST_PAUSE_MS * NS_PER_MS) : 0;
+    meter->other_nodes = nodes - 1;
+    meter->is_apart = false;
+}
+
+void rate_meter_go_apart(struct rate_meter *meter, int64_t nodes) {
+    memset(meter->lately, 0, sizeof meter->lately);
+    meter->other_nodes = nodes - 1;
+    meter->is_apart = true;
 }

@@ -11,6 +11,8 @@ struct minute_bucket {
     double per_minute, level; /* 0 a minute means no limit */
 };
 
+enum { METER_REPORTS_UNSEEN = 4 };
+
 struct rate_meter {
     struct minute_bucket configured[RATE_UNIT_COUNT], learned[RATE_UNIT_COUNT];
     double charged[RATE_UNIT_COUNT];    /* since the start */
@@ -22,6 +24,20 @@ struct rate_meter {
     int64_t background_in_flight;
     double background_limit; /* on those, after a 429 that no known limit explains; else 0 */
     int64_t background_paused_until;
+
+    /* In a cluster, each node keeps the whole buckets, and takes the others' use from them. */
+    int64_t other_nodes;
+    bool is_apart;                /* it cannot hear them, so it counts its own use for each */
+    double used[RATE_UNIT_COUNT]; /* since the start */
+    /* Its own use between the latest reports. The others may have used as much, unseen so far. */
+    double lately[METER_REPORTS_UNSEEN][RATE_UNIT_COUNT];
+    double others_foreground[RATE_UNIT_COUNT];
+    int64_t others_paused_until;
+};
+
+struct meter_report {
+    int64_t used[RATE_UNIT_COUNT], level[RATE_UNIT_COUNT], foreground[RATE_UNIT_COUNT];
+    int64_t pause; /* of background, from now */
 };
 
 /* Either may be NONE. */
@@ -37,3 +53,9 @@ void rate_meter_learn(struct rate_meter *meter, struct ticket *ticket,
                       const struct reported_rates *rates, int64_t now);
 void rate_meter_leave(struct rate_meter *meter, struct ticket *ticket, const struct ticket_end *end,
                       int64_t now);
+
+/* For sharing.c. `others` has their use since the last time, and the lowest of their levels. */
+struct meter_report rate_meter_report(struct rate_meter *meter, int64_t now);
+void rate_meter_hear(struct rate_meter *meter, const struct meter_report *others, int64_t nodes,
+                     int64_t now);
+void rate_meter_go_apart(struct rate_meter *meter, int64_t nodes);

@@ -1,13 +1,10 @@
 #include "server/cache_routes.h"
 
-#include <inttypes.h>
-#include <math.h>
-
 #include "base/text.h"
 #include "cache/scope.h"
 #include "gateway/door.h"
+#include "server/cache_visit.h"
 #include "server/query.h"
-#include "server/status_pages.h"
 
 #define MEMO_PATH "/pacer/memo/"
 
@@ -96,12 +93,10 @@ static bool find_workflow(struct visit *v) {
 static bool invalidate(struct visit *v) {
     if (v->given[WORKFLOW].at && !find_workflow(v))
         return false;
-    struct cache *cache = v->worker->cache;
-    size_t allowed = v->key && !v->workflow ? v->key->workflow_count : 0;
-    size_t count = allowed ? 0 : cache_invalidate(cache, v->given[TENANT], v->given[WORKFLOW]);
-    for (size_t i = 0; i < allowed; i++)
-        count += cache_invalidate(cache, v->given[TENANT], span_of(v->key->workflows[i]->name));
-    status_page_send(v->worker, v->exchange, 200, json_pack("{sI}", "removed", (json_int_t)count));
+    bool is_restricted = v->key && !v->workflow;
+    cache_visit_invalidate(v->worker, v->exchange, v->given[TENANT],
+                           is_restricted ? v->key->workflows : &v->workflow,
+                           is_restricted ? v->key->workflow_count : v->workflow != NULL);
     return true;
 }
 
@@ -136,62 +131,18 @@ static bool find_place(struct visit *v, struct cache_key *place) {
            REFUSE(v, CODE_OVERLOADED, "pacer is out of memory.");
 }
 
-static bool acknowledge(struct visit *v) {
-    door_respond(v->worker, v->exchange, 204, SPAN(""), SPAN(""));
-    return true;
-}
-
-static bool put_memo(struct visit *v, const struct cache_key *place, int64_t now) {
-    int64_t limit = v->worker->state->config->limits.cache;
-    struct span type = http_header(v->request->head, "content-type");
-    struct recording *memo = recording_new(
-        &(struct recording){.made_at = now,
-                            .kept_until = clock_after_ms(now, v->workflow->budget.cache.ttl_ms),
-                            .cost_usd = NAN,
-                            .content_type = text_is_identifier(type) ? type : SPAN_NONE,
-                            .body = v->request->body});
-    if (!memo)
-        return REFUSE(v, CODE_OVERLOADED, "pacer is out of memory.");
-    bool kept = cache_put(v->worker->cache, place, memo, NULL, (size_t)limit);
-    recording_release(memo);
-    return kept ? acknowledge(v)
-                : REFUSE(v, CODE_BODY_TOO_LARGE,
-                         "A memo of %zu bytes is over this tenant's share of limits.cache (%" PRId64
-                         " bytes). Send less, or raise the limit.",
-                         v->request->body.len, limit);
-}
-
-static bool refuse_missing(struct visit *v) {
-    return REFUSE(v, CODE_NOT_FOUND, "There is no such memo in this scope, or it has expired.");
-}
-
-static bool get_memo(struct visit *v, const struct cache_key *place, int64_t now) {
-    int64_t since = now - v->workflow->budget.cache.ttl_ms * NS_PER_MS;
-    struct recording *memo = cache_get(v->worker->cache, &place->digest, since, now);
-    if (!memo)
-        return refuse_missing(v);
-    struct buf *headers = &v->worker->output;
-    buf_clear(headers);
-    http_add_header(headers, SPAN("content-type"),
-                    memo->content_type.at ? memo->content_type : SPAN("application/octet-stream"));
-    /* A browser must not run what a caller stored as a page of pacer's own. */
-    buf_add_text(headers, "content-security-policy: sandbox\r\nx-content-type-options: nosniff\r\n"
-                          "cache-control: no-store\r\n");
-    door_respond(v->worker, v->exchange, 200, buf_span(headers), memo->body);
-    recording_release(memo);
-    return true;
-}
-
 static bool serve_memo(struct visit *v) {
     struct cache_key place;
-    int64_t now = clock_now();
     if (!find_place(v, &place))
         return false;
+    int64_t ttl_ms = v->workflow->budget.cache.ttl_ms;
     if (span_is(v->request->method, "PUT"))
-        return put_memo(v, &place, now);
-    if (span_is(v->request->method, "GET"))
-        return get_memo(v, &place, now);
-    return cache_remove(v->worker->cache, &place.digest, now) ? acknowledge(v) : refuse_missing(v);
+        cache_visit_put(v->worker, v->exchange, &place, ttl_ms);
+    else if (span_is(v->request->method, "GET"))
+        cache_visit_get(v->worker, v->exchange, &place, ttl_ms);
+    else
+        cache_visit_remove(v->worker, v->exchange, &place);
+    return true;
 }
 
 bool cache_routes_match(const struct http_request *request) {

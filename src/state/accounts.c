@@ -9,6 +9,19 @@
 
 enum { BUCKETS = 1 << 17, SMALL_CROWD = 100, LOOKS_FOR_ROOM = 64 };
 
+bool account_add_share(struct account *account) {
+    if (!(account->share = calloc(1, sizeof *account->share)))
+        return false;
+    account->share->account = account;
+    lease_init(&account->share->lease);
+    return true;
+}
+
+void account_free(struct account *account) {
+    free(account->share);
+    free(account);
+}
+
 void accounts_init(struct accounts *accounts) {
     *accounts = (struct accounts){0};
     list_init(&accounts->by_use);
@@ -20,7 +33,7 @@ void accounts_init(struct accounts *accounts) {
 
 void accounts_free(struct accounts *accounts) {
     LIST_EACH(link, &accounts->by_use)
-        free(CONTAINER_OF(link, struct account, by_use));
+        account_free(CONTAINER_OF(link, struct account, by_use));
     free(accounts->buckets);
 }
 
@@ -57,12 +70,17 @@ static void mark_as_latest(struct accounts *accounts, struct account *account) {
     list_append(&accounts->by_use, &account->by_use);
 }
 
+static bool is_at_rest(const struct share *share) {
+    return !share->lease.in_flight && !share->is_in_round && !link_is_listed(&share->due) &&
+           !link_is_listed(&share->leased) && !link_is_listed(&share->unsaved);
+}
+
 static bool is_idle(struct account *account, struct quota_time time) {
     const struct use *use = &account->use;
-    use_advance(&account->use, time);
-    return !use->in_flight && use->requests.level == 0 && use->tokens.level == 0 &&
-           !use->spent_today && !(account->monthly && use->spent_this_month) &&
-           !link_is_listed(&account->changed);
+    account_advance(account, time);
+    return (account->share ? is_at_rest(account->share) : !use->in_flight) &&
+           use->requests.level == 0 && use->tokens.level == 0 && !use->spent_today &&
+           !(account->monthly && use->spent_this_month) && !link_is_listed(&account->changed);
 }
 
 /* Those in use go to the back, so each search looks at others, and none takes long. */
@@ -77,7 +95,7 @@ static bool forget_one(struct accounts *accounts, struct quota_time time) {
         --*crowd_of(accounts, account_tenant(account));
         accounts->count--;
         link_remove(&account->by_use);
-        free(account);
+        account_free(account);
         return true;
     }
     return false;
@@ -95,8 +113,10 @@ static struct account *add(struct accounts *accounts, struct span tenant, struct
     if (!accounts->buckets && !(accounts->buckets = calloc(BUCKETS, sizeof(void *))))
         return NULL;
     struct account *account = calloc(1, sizeof *account + tenant.len + user.len);
-    if (!account)
+    if (!account || (accounts->are_shared && !account_add_share(account))) {
+        free(account);
         return NULL;
+    }
     account->tenant_len = (uint16_t)tenant.len;
     account->user_len = (uint16_t)user.len;
     memcpy(account->names, tenant.at, tenant.len);

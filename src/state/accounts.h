@@ -3,11 +3,22 @@
  * changes no answer: it has no call open, its minute has drained, and no limit counts its spend. */
 #pragma once
 #include "base/list.h"
-#include "policy/quota.h"
+#include "policy/lease.h"
+
+/* What an account has besides, when several nodes draw on it. leases.c keeps it. */
+struct share {
+    struct lease lease;
+    struct account *account;
+    struct link due, leased, unsaved;
+    int64_t used_at, recalled_until, answered_round;
+    int64_t stamp; /* of the latest totals */
+    bool is_pressing, is_in_round;
+};
 
 struct account {
     struct use use;
-    bool monthly; /* a limit for the month has counted its spend */
+    struct share *share; /* owned; NULL on a single node */
+    bool monthly;        /* a limit for the month has counted its spend */
     struct unsaved {
         int64_t day, nanos;
     } unsaved[2];         /* the latest day with spend that is not on disk, and one before */
@@ -24,6 +35,7 @@ struct accounts {
     struct account **buckets; /* made on first use */
     struct link by_use;
     int64_t count;
+    bool are_shared;
     uint64_t secret;                  /* callers choose the names, so the hash has a key */
     uint32_t crowds[ACCOUNTS_CROWDS]; /* accounts, by a hash of their tenant alone */
 };
@@ -35,6 +47,17 @@ static inline struct span account_tenant(const struct account *account) {
 static inline struct span account_user(const struct account *account) {
     return (struct span){account->names + account->tenant_len, account->user_len};
 }
+
+/* Brings its use up to date. */
+static inline void account_advance(struct account *account, struct quota_time time) {
+    if (account->share)
+        lease_advance(&account->share->lease, &account->use, time);
+    else
+        use_advance(&account->use, time);
+}
+
+MUST_USE bool account_add_share(struct account *account);
+void account_free(struct account *account);
 
 void accounts_init(struct accounts *accounts);
 void accounts_free(struct accounts *accounts);

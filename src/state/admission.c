@@ -169,6 +169,32 @@ void admission_learn(struct admission *a, struct pass *pass, const struct report
     unlock(a);
 }
 
+void admission_go_apart(struct admission *a, int64_t nodes, bool only_new) {
+    pthread_mutex_lock(&a->lock);
+    if (!only_new || !a->gate.is_shared)
+        gate_go_apart(&a->gate, nodes);
+    unlock(a);
+}
+
+bool admission_report(struct admission *a, struct gate_report *report, int64_t now) {
+    pthread_mutex_lock(&a->lock);
+    bool matters = a->has_limits || a->gate.in_flight || a->gate.queued;
+    if (matters)
+        gate_report(&a->gate, report, now);
+    pthread_mutex_unlock(&a->lock);
+    return matters;
+}
+
+bool admission_hear(struct admission *a, const struct gate_report *reports, size_t count,
+                    int64_t now) {
+    int64_t turn = clock_unix_us() / 1000000;
+    pthread_mutex_lock(&a->lock);
+    bool wants_more = gate_hear(&a->gate, reports, count, turn, now);
+    grant_all(a, now);
+    unlock(a);
+    return wants_more;
+}
+
 static void add_demand(struct demand *demand, const struct state *state,
                        const struct model *const *models, size_t index) {
     const struct admission *admission = state->admissions[models[index]->index];

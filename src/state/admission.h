@@ -3,7 +3,7 @@
  * made on another loop reaches it through the mailbox. */
 #pragma once
 #include "net/loop.h"
-#include "policy/gate.h"
+#include "policy/sharing.h"
 
 struct admission;
 struct state;
@@ -48,6 +48,13 @@ void pass_free(struct pass *pass, const struct ticket_end *end);
 /* With a reply's head. `pass` is NULL for a request that went without one. */
 void admission_learn(struct admission *admission, struct pass *pass,
                      const struct reported_rates *rates, int64_t sent_at);
+
+/* See sharing.h. With `only_new`, one that is already shared stays as it is. */
+void admission_go_apart(struct admission *admission, int64_t nodes, bool only_new);
+/* False, with no report, while it has neither a limit nor a request. */
+bool admission_report(struct admission *admission, struct gate_report *report, int64_t now);
+bool admission_hear(struct admission *admission, const struct gate_report *reports, size_t count,
+                    int64_t now);
 
 struct demand {
     int64_t queued, in_flight;

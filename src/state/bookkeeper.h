@@ -1,5 +1,5 @@
 /* bookkeeper.h: keeps the ledger's spend on disk. Start and stop it from the main thread.
- * Owns the spend file and one thread, and borrows the ledger. What cannot be written waits in the
+ * Owns the spend files and one thread, and borrows the ledger. What cannot be written waits in the
  * ledger, which goes on enforcing it. */
 #pragma once
 #include "state/ledger.h"

@@ -1,21 +1,7 @@
-#include "state/ledger.h"
-
 #include <math.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
-enum { OUTPUT_SLOTS = 4096 };
-
-struct ledger {
-    pthread_mutex_t lock;
-    struct account *bill;
-    struct accounts tenants, users;
-    struct link changed;
-    atomic_bool failing;
-    /* The top half of a workflow's hash, and then its usual output. */
-    _Atomic uint64_t outputs[OUTPUT_SLOTS];
-};
+#include "state/ledger_parts.h"
 
 struct ledger *ledger_new(void) {
     struct ledger *ledger = calloc(1, sizeof *ledger);
@@ -36,7 +22,7 @@ void ledger_free(struct ledger *ledger) {
     accounts_free(&ledger->tenants);
     accounts_free(&ledger->users);
     pthread_mutex_destroy(&ledger->lock);
-    free(ledger->bill);
+    account_free(ledger->bill);
     free(ledger);
 }
 
@@ -54,11 +40,31 @@ static struct account *open_account(struct ledger *ledger, enum scope scope,
     return ledger->bill;
 }
 
+/* What a call is judged by. */
+static struct use present_use(const struct ledger *ledger, const struct account *account) {
+    return account->share ? leases_use(ledger, account) : account->use;
+}
+
+static void note_change(struct ledger *ledger, struct account *account, const struct use *before,
+                        struct quota_time time) {
+    if (account->share)
+        leases_note(ledger, account, before, time.now);
+}
+
+static void deny(const struct ledger *ledger, struct denial *denial, enum scope scope,
+                 const struct quota_verdict *verdict) {
+    if (quota_verdict_outranks(verdict, &denial->verdict))
+        *denial =
+            (struct denial){scope, .verdict = *verdict, .is_of_share = ledger->leases.is_down};
+}
+
 static bool judge(struct ledger *ledger, const struct applicant *applicant,
                   struct reservation *reservation, struct quota_time time, struct denial *denial) {
+    bool must_ask = false;
     *denial = (struct denial){0};
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
-        if (!reservation->quotas[scope])
+        const struct quota *quota = reservation->quotas[scope];
+        if (!quota)
             continue;
         struct account *account = open_account(ledger, scope, applicant, time);
         if (!(reservation->accounts[scope] = account)) {
@@ -66,15 +72,21 @@ static bool judge(struct ledger *ledger, const struct applicant *applicant,
                 *denial = (struct denial){scope, .no_room = true};
             return false;
         }
-        use_advance(&account->use, time);
-        quota_adopt(reservation->quotas[scope], &account->use);
-        account->monthly |= !isnan(reservation->quotas[scope]->usd_per_month);
-        struct quota_verdict verdict =
-            quota_judge(reservation->quotas[scope], &account->use, &reservation->estimate);
-        if (quota_verdict_outranks(&verdict, &denial->verdict))
-            *denial = (struct denial){scope, .verdict = verdict};
+        account_advance(account, time);
+        quota_adopt(quota, &account->use);
+        account->monthly |= !isnan(quota->usd_per_month);
+        if (account->share)
+            account->share->lease.quota = *quota;
+        struct use use = present_use(ledger, account);
+        struct quota_verdict verdict = quota_judge(quota, &use, &reservation->estimate);
+        if (account->share && leases_must_ask(ledger, account, reservation, &verdict, time.now))
+            must_ask = true;
+        else
+            deny(ledger, denial, scope, &verdict);
     }
-    return denial->verdict.answer == QUOTA_FITS;
+    if (must_ask && denial->verdict.answer == QUOTA_FITS)
+        leases_wait(ledger, &reservation->waiter, time.now);
+    return !must_ask && denial->verdict.answer == QUOTA_FITS;
 }
 
 bool ledger_reserve(struct ledger *ledger, const struct applicant *applicant,
@@ -82,12 +94,26 @@ bool ledger_reserve(struct ledger *ledger, const struct applicant *applicant,
                     struct denial *denial) {
     pthread_mutex_lock(&ledger->lock);
     reservation->is_held = judge(ledger, applicant, reservation, time, denial);
-    for (enum scope scope = 0; reservation->is_held && scope < SCOPE_COUNT; scope++)
-        if (reservation->quotas[scope])
-            quota_reserve(reservation->quotas[scope], &reservation->accounts[scope]->use,
-                          &reservation->estimate);
+    for (enum scope scope = 0; reservation->is_held && scope < SCOPE_COUNT; scope++) {
+        struct account *account = reservation->accounts[scope];
+        if (!reservation->quotas[scope])
+            continue;
+        struct use before = account->use;
+        quota_reserve(reservation->quotas[scope], &account->use, &reservation->estimate);
+        note_change(ledger, account, &before, time);
+    }
     pthread_mutex_unlock(&ledger->lock);
     return reservation->is_held;
+}
+
+void ledger_stop_waiting(struct ledger *ledger, struct waiter *waiter) {
+    if (!waiter->waits)
+        return;
+    pthread_mutex_lock(&ledger->lock);
+    link_remove(&waiter->link);
+    pthread_mutex_unlock(&ledger->lock);
+    loop_recall(waiter->loop, &waiter->mail);
+    waiter->waits = false;
 }
 
 /* `*use` becomes what it would be with the new estimate. The call keeps its place and request. */
@@ -104,23 +130,26 @@ static struct quota_verdict try_revision(struct quota quota, struct use *use,
 bool ledger_revise(struct ledger *ledger, struct reservation *reservation,
                    const struct estimate *estimate, struct quota_time time, struct denial *denial) {
     INVARIANT(reservation->is_held);
-    struct use revised[SCOPE_COUNT] = {0};
     *denial = (struct denial){0};
     pthread_mutex_lock(&ledger->lock);
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
         if (!reservation->quotas[scope])
             continue;
-        revised[scope] = reservation->accounts[scope]->use;
-        use_advance(&revised[scope], time);
-        struct quota_verdict verdict = try_revision(*reservation->quotas[scope], &revised[scope],
-                                                    &reservation->estimate, estimate);
-        if (quota_verdict_outranks(&verdict, &denial->verdict))
-            *denial = (struct denial){scope, .verdict = verdict};
+        account_advance(reservation->accounts[scope], time);
+        struct use trial = present_use(ledger, reservation->accounts[scope]);
+        struct quota_verdict verdict =
+            try_revision(*reservation->quotas[scope], &trial, &reservation->estimate, estimate);
+        deny(ledger, denial, scope, &verdict);
     }
     bool fits = denial->verdict.answer == QUOTA_FITS;
-    for (enum scope scope = 0; fits && scope < SCOPE_COUNT; scope++)
-        if (reservation->quotas[scope])
-            reservation->accounts[scope]->use = revised[scope];
+    for (enum scope scope = 0; fits && scope < SCOPE_COUNT; scope++) {
+        struct account *account = reservation->accounts[scope];
+        if (!reservation->quotas[scope])
+            continue;
+        struct use before = account->use;
+        try_revision(*reservation->quotas[scope], &account->use, &reservation->estimate, estimate);
+        note_change(ledger, account, &before, time);
+    }
     pthread_mutex_unlock(&ledger->lock);
     if (fits)
         reservation->estimate = *estimate;
@@ -149,8 +178,10 @@ void ledger_settle(struct ledger *ledger, struct reservation *reservation, int64
         struct account *account = reservation->accounts[scope];
         if (!quota)
             continue;
-        use_advance(&account->use, time);
+        account_advance(account, time);
+        struct use before = account->use;
         quota_settle(quota, &account->use, &reservation->estimate, tokens, cost);
+        note_change(ledger, account, &before, time);
         if (cost && quota_caps_spend(quota))
             note_unsaved(ledger, account, cost);
     }
@@ -197,82 +228,4 @@ void ledger_note_output(struct ledger *ledger, struct span workflow, int64_t tok
     usual = usual == NONE ? sample : usual + (sample - usual) / (sample > usual ? 4 : 8);
     atomic_store_explicit(&ledger->outputs[hash % OUTPUT_SLOTS], hash >> 32 << 32 | (uint64_t)usual,
                           memory_order_relaxed);
-}
-
-struct restoration {
-    struct ledger *ledger;
-    int64_t limit, today;
-};
-
-static struct account *account_of_row(struct ledger *ledger, const struct spend_row *row,
-                                      int64_t limit) {
-    if (!row->tenant.len)
-        return ledger->bill;
-    return accounts_open_in_spare_room(row->user.len ? &ledger->users : &ledger->tenants,
-                                       row->tenant, row->user, limit);
-}
-
-static bool open_if_counted(void *context, const struct spend_row *row) {
-    const struct restoration *restoration = context;
-    return !(row->monthly || row->day == restoration->today) ||
-           account_of_row(restoration->ledger, row, NONE);
-}
-
-static bool add_row(void *context, const struct spend_row *row) {
-    const struct restoration *restoration = context;
-    struct account *account = account_of_row(restoration->ledger, row, restoration->limit);
-    if (!account)
-        return true;
-    struct use *use = &account->use;
-    account->monthly |= row->monthly;
-    use->day = restoration->today;
-    use->spent_this_month = quota_add(use->spent_this_month, row->nanos);
-    if (row->day == restoration->today)
-        use->spent_today = quota_add(use->spent_today, row->nanos);
-    return true;
-}
-
-/* Spend that a limit counts comes back first, even beyond a bound that has since been lowered. */
-bool ledger_restore(struct ledger *ledger, struct database *db, int64_t accounts_limit,
-                    struct quota_time time) {
-    struct restoration restoration = {ledger, accounts_limit, time.day};
-    int64_t first = first_day_of_month(time.day);
-    return spend_file_read(db, first, time.day, open_if_counted, &restoration) &&
-           spend_file_read(db, first, time.day, add_row, &restoration);
-}
-
-static void move_to_batch(struct account *account, struct unsaved *unsaved,
-                          struct spend_batch *batch) {
-    if (!unsaved->nanos)
-        return;
-    char *names = batch->names[batch->count];
-    memcpy(names, account->names, (size_t)account->tenant_len + account->user_len);
-    batch->rows[batch->count++] =
-        (struct spend_row){.day = unsaved->day,
-                           .tenant = {names, account->tenant_len},
-                           .user = {names + account->tenant_len, account->user_len},
-                           .nanos = unsaved->nanos,
-                           .monthly = account->monthly};
-    unsaved->nanos = 0;
-}
-
-bool ledger_take_unsaved(struct ledger *ledger, struct spend_batch *batch) {
-    pthread_mutex_lock(&ledger->lock);
-    for (struct link *link;
-         batch->count + 2 <= SPEND_BATCH_ROWS && (link = list_shift(&ledger->changed));) {
-        struct account *account = CONTAINER_OF(link, struct account, changed);
-        move_to_batch(account, &account->unsaved[1], batch);
-        move_to_batch(account, &account->unsaved[0], batch);
-    }
-    bool more = !list_is_empty(&ledger->changed);
-    pthread_mutex_unlock(&ledger->lock);
-    return more;
-}
-
-bool ledger_note_saving(struct ledger *ledger, bool saved) {
-    return atomic_exchange(&ledger->failing, !saved);
-}
-
-bool ledger_is_failing(struct ledger *ledger) {
-    return ledger->failing;
 }

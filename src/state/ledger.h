@@ -2,6 +2,7 @@
  * Any thread, behind one short lock, which is what makes limits exact. It reads no clock.
  * It outlives reloads: each call brings the limits that apply to it. Owns the accounts. */
 #pragma once
+#include "net/loop.h"
 #include "state/accounts.h"
 #include "store/spend_file.h"
 
@@ -9,12 +10,24 @@ struct ledger;
 
 enum scope { SCOPE_BILL, SCOPE_TENANT, SCOPE_USER, SCOPE_COUNT };
 
+/* A call that waits for a lease. Zeroed, but for the first three members. */
+struct waiter {
+    struct loop *loop;
+    struct task *wake;  /* posted once `waits` is false: reserve again */
+    int64_t give_up_at; /* from then on, this node's view alone decides */
+    bool waits;
+    int64_t since, round;
+    struct task mail;
+    struct link link;
+};
+
 /* One call's place in the ledger. It borrows its quotas from the call's configuration. */
 struct reservation {
     const struct quota *quotas[SCOPE_COUNT]; /* NULL where no limit applies */
     struct estimate estimate;
     struct account *accounts[SCOPE_COUNT]; /* set by ledger_reserve */
     bool is_held;
+    struct waiter waiter;
 };
 
 struct applicant {
@@ -26,15 +39,19 @@ struct denial {
     enum scope scope;
     bool no_room; /* for its account; then there is no verdict */
     struct quota_verdict verdict;
+    bool is_of_share; /* only this node's share is in the way, as the shared store is down */
 };
 
 struct ledger *ledger_new(void);
 void ledger_free(struct ledger *ledger); /* accepts NULL */
 
-/* Takes the reservation's estimate from all of its quotas, or from none. */
+/* Takes the reservation's estimate from all of its quotas, or from none. In a shared ledger
+ * it may set `waiter.waits` instead, and then denies nothing. */
 MUST_USE bool ledger_reserve(struct ledger *ledger, const struct applicant *applicant,
                              struct reservation *reservation, struct quota_time time,
                              struct denial *denial);
+/* On the waiter's loop. Does nothing unless it waits. */
+void ledger_stop_waiting(struct ledger *ledger, struct waiter *waiter);
 /* Puts another estimate in the place of one that is held, or leaves that if the new one does not
  * fit. */
 MUST_USE bool ledger_revise(struct ledger *ledger, struct reservation *reservation,
@@ -67,6 +84,10 @@ void ledger_note_output(struct ledger *ledger, struct span workflow, int64_t tok
 /* Reads this month's spend into a ledger that is not yet in use. Blocks. */
 MUST_USE bool ledger_restore(struct ledger *ledger, struct database *db, int64_t accounts_limit,
                              struct quota_time time);
+
+/* Then, in a shared ledger, what other nodes were known to have spent. */
+MUST_USE bool ledger_restore_others(struct ledger *ledger, struct database *db,
+                                    int64_t accounts_limit, struct quota_time time);
 
 enum { SPEND_BATCH_ROWS = 1024 };
 

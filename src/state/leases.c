@@ -1,0 +1,260 @@
+#include <stdlib.h>
+
+#include "state/ledger_parts.h"
+
+enum {
+    UNUSED_MS = 30000, /* then a lease goes back, unless another node has recalled it sooner */
+    RECALLED_MS = 1000,
+    /* A call may have just ended on another node. This is the time for that node to say so. */
+    GRACE_MS = 40,
+};
+
+#define SHARE_OF(link, member) CONTAINER_OF(link, struct share, member)
+
+bool leases_begin(struct ledger *ledger, int64_t nodes, int64_t patience_ms,
+                  int64_t accounts_limit) {
+    struct leases *leases = &ledger->leases;
+    *leases = (struct leases){.nodes = nodes,
+                              .is_down = true,
+                              .patience_ms = patience_ms,
+                              .accounts_limit = accounts_limit};
+    struct link *lists[] = {&leases->pressing, &leases->due, &leases->leased, &leases->unsaved,
+                            &leases->waiters};
+    for (size_t i = 0; i < COUNT(lists); i++)
+        list_init(lists[i]);
+    ledger->tenants.are_shared = ledger->users.are_shared = true;
+    return account_add_share(ledger->bill);
+}
+
+bool leases_are_on(const struct ledger *ledger) {
+    return ledger->bill->share != NULL;
+}
+
+static void ring(struct leases *leases) {
+    if (!leases->bell || list_is_empty(&leases->pressing))
+        return;
+    loop_send(leases->loop, leases->bell);
+    leases->bell = NULL;
+}
+
+void leases_ring_when_pressing(struct ledger *ledger, struct loop *loop, struct task *bell) {
+    pthread_mutex_lock(&ledger->lock);
+    ledger->leases.loop = loop;
+    ledger->leases.bell = bell;
+    ring(&ledger->leases);
+    pthread_mutex_unlock(&ledger->lock);
+}
+
+static void make_due(struct leases *leases, struct share *share, bool is_pressing) {
+    if (link_is_listed(&share->due) && (share->is_pressing || !is_pressing))
+        return;
+    link_remove(&share->due);
+    list_append(is_pressing ? &leases->pressing : &leases->due, &share->due);
+    share->is_pressing = is_pressing;
+    ring(leases);
+}
+
+struct use leases_use(const struct ledger *ledger, const struct account *account) {
+    return ledger->leases.is_down
+               ? lease_use_apart(&account->share->lease, &account->use, ledger->leases.nodes)
+               : account->use;
+}
+
+/* Nothing that another node does can lift it. */
+static bool is_final(const struct quota_verdict *verdict) {
+    return verdict->answer > QUOTA_NOT_YET ||
+           (verdict->answer == QUOTA_NOT_YET && strcmp(verdict->key, "requests_per_minute") == 0);
+}
+
+bool leases_must_ask(struct ledger *ledger, struct account *account,
+                     const struct reservation *reservation, const struct quota_verdict *verdict,
+                     int64_t now) {
+    struct leases *leases = &ledger->leases;
+    struct share *share = account->share;
+    const struct waiter *waiter = &reservation->waiter;
+    bool fits = verdict->answer == QUOTA_FITS;
+    /* A node that has not given its lease back by then is dead or paused, so it uses none. */
+    if (leases->is_down || is_final(verdict) || now >= waiter->give_up_at ||
+        (waiter->since && now >= clock_after_ms(waiter->since, leases->patience_ms)))
+        return false;
+    if (!fits && waiter->since && now >= clock_after_ms(waiter->since, GRACE_MS) &&
+        share->answered_round > waiter->round)
+        return false;
+    if (lease_covers(&share->lease, &account->use, &reservation->estimate) && fits)
+        return false;
+    share->used_at = now;
+    make_due(leases, share, true);
+    return true;
+}
+
+static void on_mail(struct task *mail) {
+    struct waiter *waiter = CONTAINER_OF(mail, struct waiter, mail);
+    waiter->waits = false;
+    loop_post(waiter->loop, waiter->wake);
+}
+
+void leases_wait(struct ledger *ledger, struct waiter *waiter, int64_t now) {
+    if (!waiter->since) {
+        waiter->since = now;
+        waiter->round = ledger->leases.round;
+    }
+    waiter->mail.run = on_mail;
+    waiter->waits = true;
+    list_append(&ledger->leases.waiters, &waiter->link);
+}
+
+static void wake_waiters(struct leases *leases) {
+    for (struct link *link; (link = list_shift(&leases->waiters));) {
+        struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
+        loop_send(waiter->loop, &waiter->mail);
+    }
+}
+
+void leases_note(struct ledger *ledger, struct account *account, const struct use *before,
+                 int64_t now) {
+    struct leases *leases = &ledger->leases;
+    struct share *share = account->share;
+    lease_note(&share->lease, before, &account->use);
+    share->used_at = now;
+    if (leases->is_down)
+        lease_note_apart(&share->lease, before, &account->use, leases->nodes);
+    else
+        make_due(leases, share, lease_is_pressing(&share->lease));
+}
+
+static void report_anew(struct leases *leases, struct account *account) {
+    account->share->lease.is_unsure = true;
+    account->share->stamp = 0;
+    make_due(leases, account->share, false);
+}
+
+void leases_note_up(struct ledger *ledger, int64_t nodes, bool has_forgotten) {
+    struct leases *leases = &ledger->leases;
+    pthread_mutex_lock(&ledger->lock);
+    if (leases->is_down || has_forgotten) {
+        report_anew(leases, ledger->bill);
+        LIST_EACH(link, &ledger->tenants.by_use)
+            report_anew(leases, CONTAINER_OF(link, struct account, by_use));
+        LIST_EACH(link, &ledger->users.by_use)
+            report_anew(leases, CONTAINER_OF(link, struct account, by_use));
+    }
+    leases->nodes = nodes;
+    leases->is_down = false;
+    pthread_mutex_unlock(&ledger->lock);
+}
+
+/* Nothing stays listed, so that idle accounts can still make room for new ones. */
+void leases_note_down(struct ledger *ledger) {
+    struct leases *leases = &ledger->leases;
+    pthread_mutex_lock(&ledger->lock);
+    leases->is_down = true;
+    while (list_shift(&leases->pressing) || list_shift(&leases->due) || list_shift(&leases->leased))
+        continue;
+    wake_waiters(leases);
+    pthread_mutex_unlock(&ledger->lock);
+}
+
+static bool is_unused(const struct share *share, int64_t now) {
+    return !share->used_at || now >= clock_after_ms(share->used_at, UNUSED_MS);
+}
+
+size_t leases_start_round(struct ledger *ledger, struct lease_errand *errands, size_t room,
+                          bool all, struct quota_time time) {
+    struct leases *leases = &ledger->leases;
+    size_t count = 0;
+    pthread_mutex_lock(&ledger->lock);
+    while (all && !list_is_empty(&leases->leased) &&
+           is_unused(SHARE_OF(leases->leased.next, leased), time.now))
+        make_due(leases, SHARE_OF(list_shift(&leases->leased), leased), false);
+    for (struct link *link; count < room && ((link = list_shift(&leases->pressing)) ||
+                                             (all && (link = list_shift(&leases->due))));) {
+        struct share *share = SHARE_OF(link, due);
+        struct account *account = share->account;
+        bool wants_block = !is_unused(share, time.now) && time.now >= share->recalled_until;
+        account_advance(account, time);
+        share->is_in_round = true;
+        errands[count] =
+            (struct lease_errand){account, .report = lease_report(&share->lease, &account->use,
+                                                                  leases->nodes, wants_block)};
+        errands[count++].report.monthly = account->monthly;
+    }
+    leases->round += count > 0;
+    pthread_mutex_unlock(&ledger->lock);
+    return count;
+}
+
+static void note_totals(struct leases *leases, struct share *share,
+                        const struct lease_totals *totals) {
+    share->stamp = MAX(share->stamp, totals->stamp);
+    share->account->monthly |= totals->monthly != 0;
+    if ((share->lease.unsaved_today > 0 || share->lease.unsaved_earlier > 0) &&
+        !link_is_listed(&share->unsaved))
+        list_append(&leases->unsaved, &share->unsaved);
+}
+
+static void take_answer(struct leases *leases, const struct lease_errand *errand,
+                        struct quota_time time) {
+    struct account *account = errand->account;
+    struct share *share = account->share;
+    account_advance(account, time);
+    lease_take_answer(&share->lease, &account->use, &errand->report, &errand->answer);
+    share->answered_round = leases->round;
+    note_totals(leases, share, &errand->answer.totals);
+    link_remove(&share->leased);
+    if (lease_has_room(&share->lease))
+        list_append(&leases->leased, &share->leased);
+}
+
+void leases_end_round(struct ledger *ledger, const struct lease_errand *errands, size_t count,
+                      struct quota_time time) {
+    pthread_mutex_lock(&ledger->lock);
+    for (size_t i = 0; i < count; i++) {
+        errands[i].account->share->is_in_round = false;
+        if (errands[i].is_answered)
+            take_answer(&ledger->leases, &errands[i], time);
+    }
+    wake_waiters(&ledger->leases);
+    pthread_mutex_unlock(&ledger->lock);
+}
+
+static void overhear(struct leases *leases, struct share *share, const struct lease_totals *totals,
+                     bool is_recall, struct quota_time time) {
+    bool is_settled = !share->is_in_round && !link_is_listed(&share->due);
+    account_advance(share->account, time);
+    lease_overhear(&share->lease, &share->account->use, totals,
+                   is_settled && totals->stamp > share->stamp);
+    note_totals(leases, share, totals);
+    if (!is_recall)
+        return;
+    share->recalled_until = clock_after_ms(time.now, RECALLED_MS);
+    if (!is_settled || !share->answered_round || lease_has_room(&share->lease))
+        make_due(leases, share, true);
+}
+
+void leases_overhear(struct ledger *ledger, struct span tenant, struct span user,
+                     const struct lease_totals *totals, bool is_recall, struct quota_time time) {
+    struct leases *leases = &ledger->leases;
+    pthread_mutex_lock(&ledger->lock);
+    struct account *account =
+        leases->is_down ? NULL : ledger_account(ledger, tenant, user, leases->accounts_limit);
+    if (account)
+        overhear(leases, account->share, totals, is_recall, time);
+    pthread_mutex_unlock(&ledger->lock);
+}
+
+bool leases_take_unsaved(struct ledger *ledger, struct spend_batch *batch) {
+    pthread_mutex_lock(&ledger->lock);
+    for (struct link *link;
+         batch->count + 2 <= SPEND_BATCH_ROWS && (link = list_shift(&ledger->leases.unsaved));) {
+        struct share *share = SHARE_OF(link, unsaved);
+        struct lease *lease = &share->lease;
+        ledger_add_row(batch, share->account, lease->day, lease->unsaved_today);
+        ledger_add_row(batch, share->account, first_day_of_month(lease->day),
+                       lease->unsaved_earlier);
+        lease->unsaved_today = 0;
+        lease->unsaved_earlier = MIN(lease->unsaved_earlier, 0);
+    }
+    bool more = !list_is_empty(&ledger->leases.unsaved);
+    pthread_mutex_unlock(&ledger->lock);
+    return more;
+}
