@@ -72,6 +72,13 @@ def no_tpot(loads: Loads) -> Iterator[Run]:
     yield Run("no-tpot", "auto", loads.chat() | loads.bulk(), chat={"max_ttft_ms": 1000})
 
 
+def cluster(loads: Loads) -> Iterator[Run]:
+    """Three nodes. Chat enters through the first, and bulk through the second."""
+    run = Run("cluster", "auto", loads.chat() | loads.bulk())
+    yield replace(run, way="direct")
+    yield replace(run, nodes=(("chat",), ("bulk",), ()))
+
+
 def hosted(loads: Loads) -> Iterator[Run]:
     groups = loads.chat(seconds=HOSTED_CHAT_S) | loads.bulk(1000)
     sim = f"--ttft-ms 300 --tpot-ms 30 --tokens-per-minute {TOKENS_PER_MINUTE}"
@@ -121,6 +128,7 @@ CASES: dict[str, Callable[[Loads], Iterator[Run]]] = {
     "batch-32": lambda loads: weaker_engine(loads, "batch-32", "--max-batch 32", 400),
     "whole": whole,
     "no-tpot": no_tpot,
+    "cluster": cluster,
     "hosted": hosted,
     "nine": nine,
     "alone": alone,

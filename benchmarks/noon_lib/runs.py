@@ -6,10 +6,11 @@ import resource
 import subprocess
 import sys
 import threading
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from brownout_lib.client import exchange
 from overhead_lib.proxies import PACER, Nginx, Spoiled, running
 
 from .llama import llama_server
+from .valkey import valkey_server
 
 Json = dict[str, Any]
 
@@ -35,6 +37,7 @@ class Run:
     replicas: int = 1
     upstream: Json = field(default_factory=lambda: {"kind": "vllm"})
     chat: Json = field(default_factory=lambda: dict(BUDGET))
+    nodes: tuple[tuple[str, ...], ...] = ()  # of a cluster: the groups that enter through each
 
 
 @dataclass
@@ -65,6 +68,22 @@ def way_in(run: Run, folder: Path, ports: Sequence[int]) -> Iterator[int]:
         (folder / "pacer.yaml").write_text(json.dumps(configuration(run, ports)))
         with running(folder / "serve.log", "serve", "-c", folder / "pacer.yaml") as port:
             yield port
+
+
+def offer_to_cluster(run: Run, folder: Path, ports: Sequence[int], stopping: threading.Event) -> Json:
+    """Each node gets a `pacer bench` of its own. Only their groups' figures are kept."""
+    with ExitStack() as stack:
+        shared = {"cluster": {"redis": stack.enter_context(valkey_server(folder))}}
+        loads = []
+        for number, names in enumerate(run.nodes):
+            home = folder / f"node{number}"
+            home.mkdir()
+            (home / "pacer.yaml").write_text(json.dumps(configuration(run, ports) | shared))
+            port = stack.enter_context(running(home / "serve.log", "serve", "-c", home / "pacer.yaml"))
+            loads.append((replace(run, groups={name: run.groups[name] for name in names}), home, port))
+        with ThreadPoolExecutor(len(loads)) as pool:
+            benches = [pool.submit(offer_load, *load, stopping) for load in loads if load[0].groups]
+            return {"groups": dict(ChainMap(*(bench.result()["groups"] for bench in benches)))}
 
 
 def offer_load(run: Run, folder: Path, port: int, stopping: threading.Event) -> Json:
@@ -105,7 +124,11 @@ def perform(run: Run, folder: Path, stopping: threading.Event) -> Result:
             )
             for log in (folder / f"engine{number}.log" for number in range(run.replicas))
         ]
-        bench = offer_load(run, folder, stack.enter_context(way_in(run, folder, ports)), stopping)
+        if run.nodes:
+            bench = offer_to_cluster(run, folder, ports, stopping)
+        else:
+            port = stack.enter_context(way_in(run, folder, ports))
+            bench = offer_load(run, folder, port, stopping)
         stats = [asyncio.run(exchange("GET", "/sim/stats", port)) for port in ports if not run.gguf]
     return Result(run, bench, [json.loads(each) for each in stats], traced_by_workflow(folder))
 

@@ -97,7 +97,7 @@ def targets_of(row: Json, direct: dict[str, Json]) -> Iterator[tuple[str, float,
     elif case in ("a100", "batch-32"):
         lost = 100 * (direct[f"{case}-no-bulk"]["chat_within_budget"] - kept)
         yield "Chat in budget, below no bulk", lost, "{:.1f} points", "at most", 7
-    elif case in ("whole", "no-tpot"):
+    elif case in ("whole", "no-tpot", "cluster"):
         yield "Chat in budget", kept, "{:.1%}", "at least", 0.95
     elif case == "hosted":
         yield "Chat without a 429", row["chat_without_429"], "{:.1%}", "at least", 0.99
