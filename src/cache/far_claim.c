@@ -61,6 +61,8 @@ enum far_result far_claim_advance(struct far_claim *claim, int64_t now) {
     const redisReply *reply = claim->lookup.reply;
     struct span leader = shelves_leader(reply);
     claim->asked_at = shelves_asked_at(reply);
+    if ((claim->goes_alone = span_is(leader, SHELVES_NO_LEADER)))
+        leader.len = 0;
     if (leader.len && !span_equal(leader, token_of(claim)))
         return follow(claim, leader, now);
     claim->may_lead = leader.len || (!reply && claim->joins);
@@ -69,16 +71,16 @@ enum far_result far_claim_advance(struct far_claim *claim, int64_t now) {
     return FAR_ANSWERED;
 }
 
-void far_claim_stop_leading(struct far_claim *claim) {
+void far_claim_stop_leading(struct far_claim *claim, bool hands_over) {
     if (claim->may_lead)
-        shelves_lead(&claim->shelves, &claim->key, token_of(claim), 0);
+        shelves_lead(&claim->shelves, &claim->key, token_of(claim), hands_over ? 0 : NONE);
     claim->may_lead = false;
     task_cancel(&claim->renewal);
     timer_stop(claim->loop, &claim->renewal_timer);
 }
 
 void far_claim_release(struct far_claim *claim) {
-    far_claim_stop_leading(claim);
+    far_claim_stop_leading(claim, true);
     valkey_request_end(&claim->lookup);
     timer_stop(claim->loop, &claim->poll_timer);
 }

@@ -16,6 +16,7 @@ struct far_claim {
     bool is_patient;          /* it follows one leader after another, and leads through an outage */
 
     int64_t asked_at; /* for shelves_put; 0 unless Valkey has answered */
+    bool goes_alone; /* the leader had no answer to share */
     bool has_asked, may_lead, follows;
     int64_t ask_again_at, rest_ms;
     struct far_token {
@@ -40,7 +41,7 @@ static inline int64_t far_lead_ms(int64_t timeout_ms) {
 }
 
 enum far_result far_claim_advance(struct far_claim *claim, int64_t now);
-/* Put the answer first. These two may be called again. */
-void far_claim_stop_leading(struct far_claim *claim);
+/* Put the answer first. Unless it `hands_over`, followers that find none go alone. These two may be called again. */
+void far_claim_stop_leading(struct far_claim *claim, bool hands_over);
 /* That, and stops asking and following, and frees the reply. */
 void far_claim_release(struct far_claim *claim);

@@ -55,7 +55,7 @@ static const char look_script[] =
             "if token ~= '' and not all_fresh then\n"
             "  redis.call('SET', flight, token, 'NX', 'PX', ARGV[5])\n"
             "  leader = redis.call('GET', flight)\n"
-            "  if leader ~= token then found = {} end\n"
+            "  if leader ~= token and leader ~= '" SHELVES_NO_LEADER "' then found = {} end\n"
             "end\n"
             "return {now_us, leader, found}\n";
 
@@ -63,6 +63,7 @@ static const char lead_script[] =
     "local flight = ARGV[1] .. 'flight:' .. ARGV[3]\n"
     "if (redis.call('GET', flight) or ARGV[4]) ~= ARGV[4] then return 0 end\n"
     "if ARGV[5] == '0' then return redis.call('DEL', flight) end\n"
+    "if ARGV[5] == '-1' then ARGV[4], ARGV[5] = '" SHELVES_NO_LEADER "', 1000 end\n"
     "return redis.call('SET', flight, ARGV[4], 'PX', ARGV[5])\n";
 
 /* Then: the entry's key, its bytes, its life, the limit, and when its maker had asked. */

@@ -17,6 +17,8 @@ struct shelves {
 #define CACHE_SHELVES VALKEY_PREFIX "cache:"
 #define REPLAY_SHELVES VALKEY_PREFIX "replay:"
 
+#define SHELVES_NO_LEADER "-"
+
 struct shelf_query {
     const struct digest *digests;
     size_t count;
@@ -35,7 +37,8 @@ struct span shelves_leader(const redisReply *reply);
 /* The caller gets a reference, or NULL. */
 struct recording *shelves_found(const redisReply *reply, size_t index, int64_t now);
 
-/* Leads for another `lead_ms`, unless another has taken over. With 0, ends the flight. */
+/* Leads for another `lead_ms`, unless another has taken over. With 0, ends the flight. With NONE
+ * too, and for a second its leader is SHELVES_NO_LEADER: there was no answer to share. */
 bool shelves_lead(const struct shelves *shelves, const struct cache_key *key, struct span token,
                   int64_t lead_ms);
 

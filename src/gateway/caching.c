@@ -169,6 +169,9 @@ static enum looked look_far(struct call *call, int64_t now, int64_t *due) {
     c->looked_far_at = now;
     if (result != FAR_ANSWERED)
         far_claim_release(c->far);
+    if (c->far->goes_alone)
+        cache_end_flight(call->worker->cache, &c->claim, NULL, false);
+    c->has_waited |= c->far->follows;
     struct recording *found =
         c->inputs ? NULL
                   : caching_get(call, &c->claim.key.digest, 0, caching_since(call, now), now);
@@ -187,8 +190,10 @@ static enum looked look_for_similar(struct call *call, int64_t now, int64_t *due
 
 static void end_flight(struct call *call, struct recording *answer, bool hands_over) {
     struct caching *c = call->caching;
-    if (c->far)
-        far_claim_stop_leading(c->far);
+    if (c->far) {
+        far_claim_stop_leading(c->far, answer || hands_over);
+        valkey_flush(call->worker->valkey); /* the client's next call may reach another node */
+    }
     cache_end_flight(call->worker->cache, &c->claim, answer, hands_over);
 }
 

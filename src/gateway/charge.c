@@ -150,16 +150,31 @@ static bool input_may_shrink(const struct call *call) {
     return packing_may_apply(call);
 }
 
+/* False while the call waits for a lease, which it does for only part of its time. */
+static bool may_try(struct call *call, int64_t now) {
+    struct waiter *waiter = &call->reservation.waiter;
+    if (call->worker->valkey && !waiter->loop)
+        *waiter = (struct waiter){call->worker->loop, &call->task,
+                                  .give_up_at = shared_give_up_at(call, now)};
+    if (now >= waiter->give_up_at)
+        ledger_stop_waiting(ledger_of(call), waiter);
+    return !waiter->waits;
+}
+
+static bool end_try(struct call *call, bool fits, const struct denial *denial) {
+    struct waiter *waiter = &call->reservation.waiter;
+    if (waiter->waits) {
+        timer_wake_by(waiter->loop, &call->timer, waiter->give_up_at);
+        return false;
+    }
+    waiter->loop = NULL;
+    return fits || refuse(call, denial);
+}
+
 bool charge_reserve(struct call *call) {
     if (call->counting || !find_quotas(call))
         return true;
-    struct waiter *waiter = &call->reservation.waiter;
     struct quota_time time = quota_time_now();
-    if (call->worker->valkey && !waiter->loop)
-        *waiter = (struct waiter){call->worker->loop, &call->task,
-                                  .give_up_at = shared_give_up_at(call, time.now)};
-    if (time.now >= waiter->give_up_at)
-        ledger_stop_waiting(ledger_of(call), waiter);
     const struct config *config = call->config;
     /* The file bounds the tenants that it names, so no flood of others can keep them out. */
     bool is_named = (call->key && call->key->tenant) || config_tenant(config, call->trace.tenant) ||
@@ -170,13 +185,9 @@ bool charge_reserve(struct call *call) {
     struct denial denial = {0};
     call->owes_input = input_may_shrink(call);
     call->reservation.estimate = estimate_of(call);
-    if (!waiter->waits &&
-        ledger_reserve(ledger_of(call), &applicant, &call->reservation, time, &denial))
-        return true;
-    if (!waiter->waits)
-        return refuse(call, &denial);
-    timer_wake_by(waiter->loop, &call->timer, waiter->give_up_at);
-    return false;
+    bool fits = may_try(call, time.now) &&
+                ledger_reserve(ledger_of(call), &applicant, &call->reservation, time, &denial);
+    return end_try(call, fits, &denial);
 }
 
 bool charge_reserve_input(struct call *call) {
@@ -184,10 +195,12 @@ bool charge_reserve_input(struct call *call) {
         return true;
     call->owes_input = false;
     struct estimate estimate = estimate_of(call);
-    struct denial denial;
-    return ledger_revise(ledger_of(call), &call->reservation, &estimate, quota_time_now(),
-                         &denial) ||
-           refuse(call, &denial);
+    struct quota_time time = quota_time_now();
+    struct denial denial = {0};
+    bool fits = may_try(call, time.now) &&
+                ledger_revise(ledger_of(call), &call->reservation, &estimate, time, &denial);
+    call->owes_input = call->reservation.waiter.waits;
+    return end_try(call, fits, &denial);
 }
 
 void charge_settle(struct call *call) {

@@ -98,6 +98,10 @@ bool valkey_run(struct valkey *v, struct valkey_request *request, const char *sc
     return line_send(&v->line, request, head, COUNT(head), words, count);
 }
 
+void valkey_flush(struct valkey *v) {
+    line_flush(&v->line);
+}
+
 void valkey_request_end(struct valkey_request *request) {
     if (request->slot)
         *request->slot = NULL;

@@ -43,6 +43,8 @@ bool valkey_send(struct valkey *v, struct valkey_request *request, const struct 
  * for each connection. The first `key_count` words are its KEYS, and the rest its ARGV. */
 bool valkey_run(struct valkey *v, struct valkey_request *request, const char *script,
                 size_t key_count, const struct span *words, size_t count);
+/* Writes what has been sent now, and not at the end of this turn: ahead of a response, say. */
+void valkey_flush(struct valkey *v);
 /* Frees the reply, or stops waiting for it. The request may be used again. */
 void valkey_request_end(struct valkey_request *request);
 

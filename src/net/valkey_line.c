@@ -222,6 +222,12 @@ static bool write_commands(struct valkey_line *line) {
     return true;
 }
 
+/* The line's task is waiting, and meets any failure again. */
+void line_flush(struct valkey_line *line) {
+    if (line->state == LINE_READY)
+        write_commands(line);
+}
+
 static int64_t due_of(const struct valkey_line *line) {
     if (!line->quiet_since)
         return NEVER;

@@ -39,3 +39,4 @@ void line_close(struct valkey_line *line);
 /* One command, of `head` and then `words`. As valkey_send. */
 bool line_send(struct valkey_line *line, struct valkey_request *request, const struct span *head,
                size_t head_count, const struct span *words, size_t count);
+void line_flush(struct valkey_line *line);

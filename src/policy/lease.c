@@ -59,18 +59,20 @@ static bool is_limited(const struct lease *lease, int kind) {
     return left_of(&lease->quota, &(struct use){0}, kind) != NONE;
 }
 
-bool lease_covers(struct lease *lease, const struct use *use, const struct estimate *estimate) {
+bool lease_covers(struct lease *lease, const struct use *use, const struct estimate *estimate, const struct estimate *held) {
     const struct quota *quota = &lease->quota;
+    int64_t tokens = tighter_limit(estimate->tokens, quota->tokens_per_minute);
+    int64_t held_tokens = held ? held->tokens : 0, held_cost = held ? held->cost : 0;
     /* As on one node, the last call needs only its input's cost to be left. */
-    int64_t money =
-        MAX(MIN(estimate->cost, left_of(quota, use, LEASE_MONEY)), MAX(estimate->input_cost, 1));
-    const int64_t needs[] = {1, tighter_limit(estimate->tokens, quota->tokens_per_minute), 1,
-                             estimate->is_free ? 0 : money};
+    int64_t money = MAX(MIN(estimate->cost, left_of(quota, use, LEASE_MONEY) + held_cost),
+                        MAX(estimate->input_cost, 1));
+    const int64_t needs[] = {!held, MAX(tokens - held_tokens, 0), !held,
+                             estimate->is_free ? 0 : MAX(money - held_cost, 0)};
     bool covers = true;
     for (int kind = 0; kind < LEASE_KINDS; kind++)
         covers &= !is_limited(lease, kind) || !needs[kind] || lease->room[kind] >= needs[kind];
     for (int kind = 0; !covers && kind < LEASE_KINDS; kind++) {
-        if (!is_limited(lease, kind))
+        if (!is_limited(lease, kind) || !needs[kind])
             continue;
         lease->least[kind] = lease->need[kind] ? MIN(lease->least[kind], needs[kind]) : needs[kind];
         lease->need[kind] = quota_add(lease->need[kind], needs[kind]);

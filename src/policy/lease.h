@@ -53,8 +53,9 @@ void lease_init(struct lease *lease);
 /* In place of use_advance. Call this before the others. */
 void lease_advance(struct lease *lease, struct use *use, struct quota_time time);
 
-/* Whether the call can go without asking. If not, its need is noted for the next report. */
-bool lease_covers(struct lease *lease, const struct use *use, const struct estimate *estimate);
+/* Whether the call can go without asking. If not, its need is noted for the next report.
+ * `held` is the estimate that it replaces, or NULL. */
+bool lease_covers(struct lease *lease, const struct use *use, const struct estimate *estimate, const struct estimate *held);
 /* Books a call's change to `use`. */
 void lease_note(struct lease *lease, const struct use *before, const struct use *use);
 /* Whether to report at once: it is running low, or so little is left that others may be waiting. */

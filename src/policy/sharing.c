@@ -182,13 +182,14 @@ static bool take_figures(struct span *bytes, void *figures, size_t size) {
 }
 
 void gate_report_encode(const struct gate_report *report, size_t lane_count, struct buf *out) {
+    add_figures(out, &report->demand, sizeof report->demand);
     add_figures(out, &report->meter, sizeof report->meter);
     for (size_t i = 0; i < lane_count; i++)
         add_figures(out, &report->lanes[i], sizeof report->lanes[i]);
 }
 
 bool gate_report_decode(struct span bytes, size_t lane_count, struct gate_report *report) {
-    bool is_whole = take_figures(&bytes, &report->meter, sizeof report->meter);
+    bool is_whole = take_figures(&bytes, &report->demand, sizeof report->demand) && take_figures(&bytes, &report->meter, sizeof report->meter);
     for (size_t i = 0; is_whole && i < lane_count; i++)
         is_whole = take_figures(&bytes, &report->lanes[i], sizeof report->lanes[i]);
     return is_whole && !bytes.len;

@@ -14,13 +14,16 @@ struct lane_report {
 
 struct gate_report {
     uint64_t node;
+    struct node_demand {
+        int64_t queued, in_flight; /* the second counts calls that need no ticket too */
+    } demand;
     struct meter_report meter;
     struct lane_report lanes[CONFIG_REPLICAS_MAX];
 };
 
 /* Until it hears from the others, it has one part in `nodes` of each limit. Also for an outage. */
 void gate_go_apart(struct gate *gate, int64_t nodes);
-/* Leaves `node` to the caller. */
+/* Leaves `node` and `demand` to the caller. */
 void gate_report(struct gate *gate, struct gate_report *report, int64_t now);
 /* `reports` is this node's latest, and then the others' as they were once that had been stored.
  * `turn` is about the same on all, and decides who gets a place that cannot be divided.

@@ -9,6 +9,7 @@ struct admission {
     _Atomic int references;
     _Atomic bool has_limits;
     _Atomic int64_t queued;
+    _Atomic int64_t queued_elsewhere, in_flight_elsewhere; /* on other nodes */
     struct pass *timekeeper;
     struct gate gate;
 };
@@ -173,14 +174,15 @@ void admission_go_apart(struct admission *a, int64_t nodes, bool only_new) {
     pthread_mutex_lock(&a->lock);
     if (!only_new || !a->gate.is_shared)
         gate_go_apart(&a->gate, nodes);
+    a->queued_elsewhere = a->in_flight_elsewhere = 0;
     unlock(a);
 }
 
 bool admission_report(struct admission *a, struct gate_report *report, int64_t now) {
     pthread_mutex_lock(&a->lock);
-    bool matters = a->has_limits || a->gate.in_flight || a->gate.queued;
-    if (matters)
-        gate_report(&a->gate, report, now);
+    bool matters = a->has_limits || a->gate.in_flight || a->gate.queued || a->queued_elsewhere;
+    gate_report(&a->gate, report, now);
+    report->demand = (struct node_demand){.queued = a->gate.queued};
     pthread_mutex_unlock(&a->lock);
     return matters;
 }
@@ -188,11 +190,22 @@ bool admission_report(struct admission *a, struct gate_report *report, int64_t n
 bool admission_hear(struct admission *a, const struct gate_report *reports, size_t count,
                     int64_t now) {
     int64_t turn = clock_unix_us() / 1000000;
+    struct node_demand others = {0};
+    for (size_t i = 1; i < count; i++) {
+        others.queued += reports[i].demand.queued;
+        others.in_flight += reports[i].demand.in_flight;
+    }
+    a->queued_elsewhere = others.queued;
+    a->in_flight_elsewhere = others.in_flight;
     pthread_mutex_lock(&a->lock);
     bool wants_more = gate_hear(&a->gate, reports, count, turn, now);
     grant_all(a, now);
     unlock(a);
     return wants_more;
+}
+
+static int64_t in_flight_at(const struct upstream_load *load) {
+    return load->in_flight + load->admission->in_flight_elsewhere;
 }
 
 static void add_demand(struct demand *demand, const struct state *state,
@@ -203,9 +216,9 @@ static void add_demand(struct demand *demand, const struct state *state,
         is_new_upstream &= models[i]->upstream != models[index]->upstream;
         is_new_admission &= state->admissions[models[i]->index] != admission;
     }
-    demand->queued += is_new_admission ? admission_queued(admission) : 0;
+    demand->queued += is_new_admission ? admission_queued(admission) + admission->queued_elsewhere : 0;
     demand->in_flight +=
-        is_new_upstream ? state->upstreams[models[index]->upstream->index]->in_flight : 0;
+        is_new_upstream ? in_flight_at(state->upstreams[models[index]->upstream->index]) : 0;
 }
 
 struct demand admission_demand(const struct state *state, const struct budget *budget) {
@@ -215,7 +228,9 @@ struct demand admission_demand(const struct state *state, const struct budget *b
     if (budget->model_count)
         return demand;
     demand.queued = queued_in_all;
-    for (size_t i = 0; i < state->config->upstream_count; i++)
-        demand.in_flight += state->upstreams[i]->in_flight;
+    for (size_t i = 0; i < state->config->upstream_count; i++) {
+        demand.in_flight += in_flight_at(state->upstreams[i]);
+        demand.queued += state->upstreams[i]->admission->queued_elsewhere;
+    }
     return demand;
 }

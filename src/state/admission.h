@@ -51,7 +51,7 @@ void admission_learn(struct admission *admission, struct pass *pass,
 
 /* See sharing.h. With `only_new`, one that is already shared stays as it is. */
 void admission_go_apart(struct admission *admission, int64_t nodes, bool only_new);
-/* False, with no report, while it has neither a limit nor a request. */
+/* False while it has neither a limit nor a request. */
 bool admission_report(struct admission *admission, struct gate_report *report, int64_t now);
 bool admission_hear(struct admission *admission, const struct gate_report *reports, size_t count,
                     int64_t now);
@@ -60,5 +60,5 @@ struct demand {
     int64_t queued, in_flight;
 };
 
-/* At the upstreams that a budget's calls can go to. */
+/* At the upstreams that a budget's calls can go to, from all nodes. */
 struct demand admission_demand(const struct state *state, const struct budget *budget);

@@ -115,8 +115,7 @@ static void take_reply(struct cluster *cluster, const redisReply *reply, int64_t
 static void send_beat(struct cluster *cluster, int64_t now) {
     struct heartbeat *h = &cluster->heartbeat;
     h->state = cluster_state(cluster);
-    struct span loads = loads_tell(h->loads, h->state, now);
-    h->has_loads = loads.len;
+    struct span loads = loads_tell(h->loads, h->state, now, &h->has_loads);
     const struct span words[] = {
         SPAN(ROSTER_KEY),
         SPAN(VALKEY_PREFIX "loads"),

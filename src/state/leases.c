@@ -67,7 +67,7 @@ static bool is_final(const struct quota_verdict *verdict) {
 }
 
 bool leases_must_ask(struct ledger *ledger, struct account *account,
-                     const struct reservation *reservation, const struct quota_verdict *verdict,
+                     const struct reservation *reservation, const struct estimate *estimate, const struct quota_verdict *verdict,
                      int64_t now) {
     struct leases *leases = &ledger->leases;
     struct share *share = account->share;
@@ -80,7 +80,7 @@ bool leases_must_ask(struct ledger *ledger, struct account *account,
     if (!fits && waiter->since && now >= clock_after_ms(waiter->since, GRACE_MS) &&
         share->answered_round > waiter->round)
         return false;
-    if (lease_covers(&share->lease, &account->use, &reservation->estimate) && fits)
+    if (lease_covers(&share->lease, &account->use, estimate, reservation->is_held ? &reservation->estimate : NULL) && fits)
         return false;
     share->used_at = now;
     make_due(leases, share, true);

@@ -51,11 +51,25 @@ static void note_change(struct ledger *ledger, struct account *account, const st
         leases_note(ledger, account, before, time.now);
 }
 
-static void deny(const struct ledger *ledger, struct denial *denial, enum scope scope,
-                 const struct quota_verdict *verdict) {
+/* Keeps the verdict if it is the gravest so far. False if it must wait for the shared store. */
+static bool weigh(struct ledger *ledger, const struct reservation *reservation, enum scope scope,
+                  const struct estimate *estimate, const struct quota_verdict *verdict,
+                  struct quota_time time, struct denial *denial) {
+    struct account *account = reservation->accounts[scope];
+    if (account->share && leases_must_ask(ledger, account, reservation, estimate, verdict, time.now))
+        return false;
     if (quota_verdict_outranks(verdict, &denial->verdict))
-        *denial =
-            (struct denial){scope, .verdict = *verdict, .is_of_share = ledger->leases.is_down};
+        *denial = (struct denial){scope, .verdict = *verdict, .is_of_share = ledger->leases.is_down};
+    return true;
+}
+
+/* Whether it fits now. If that cannot be told yet, it waits. */
+static bool conclude(struct ledger *ledger, struct waiter *waiter, bool must_ask,
+                     const struct denial *denial, struct quota_time time) {
+    bool fits = denial->verdict.answer == QUOTA_FITS;
+    if (fits && must_ask)
+        leases_wait(ledger, waiter, time.now);
+    return fits && !must_ask;
 }
 
 static bool judge(struct ledger *ledger, const struct applicant *applicant,
@@ -79,14 +93,9 @@ static bool judge(struct ledger *ledger, const struct applicant *applicant,
             account->share->lease.quota = *quota;
         struct use use = present_use(ledger, account);
         struct quota_verdict verdict = quota_judge(quota, &use, &reservation->estimate);
-        if (account->share && leases_must_ask(ledger, account, reservation, &verdict, time.now))
-            must_ask = true;
-        else
-            deny(ledger, denial, scope, &verdict);
+        must_ask |= !weigh(ledger, reservation, scope, &reservation->estimate, &verdict, time, denial);
     }
-    if (must_ask && denial->verdict.answer == QUOTA_FITS)
-        leases_wait(ledger, &reservation->waiter, time.now);
-    return !must_ask && denial->verdict.answer == QUOTA_FITS;
+    return conclude(ledger, &reservation->waiter, must_ask, denial, time);
 }
 
 bool ledger_reserve(struct ledger *ledger, const struct applicant *applicant,
@@ -130,6 +139,7 @@ static struct quota_verdict try_revision(struct quota quota, struct use *use,
 bool ledger_revise(struct ledger *ledger, struct reservation *reservation,
                    const struct estimate *estimate, struct quota_time time, struct denial *denial) {
     INVARIANT(reservation->is_held);
+    bool must_ask = false;
     *denial = (struct denial){0};
     pthread_mutex_lock(&ledger->lock);
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
@@ -139,9 +149,9 @@ bool ledger_revise(struct ledger *ledger, struct reservation *reservation,
         struct use trial = present_use(ledger, reservation->accounts[scope]);
         struct quota_verdict verdict =
             try_revision(*reservation->quotas[scope], &trial, &reservation->estimate, estimate);
-        deny(ledger, denial, scope, &verdict);
+        must_ask |= !weigh(ledger, reservation, scope, estimate, &verdict, time, denial);
     }
-    bool fits = denial->verdict.answer == QUOTA_FITS;
+    bool fits = conclude(ledger, &reservation->waiter, must_ask, denial, time);
     for (enum scope scope = 0; fits && scope < SCOPE_COUNT; scope++) {
         struct account *account = reservation->accounts[scope];
         if (!reservation->quotas[scope])

@@ -53,7 +53,7 @@ MUST_USE bool ledger_reserve(struct ledger *ledger, const struct applicant *appl
 /* On the waiter's loop. Does nothing unless it waits. */
 void ledger_stop_waiting(struct ledger *ledger, struct waiter *waiter);
 /* Puts another estimate in the place of one that is held, or leaves that if the new one does not
- * fit. */
+ * fit. It may wait likewise. */
 MUST_USE bool ledger_revise(struct ledger *ledger, struct reservation *reservation,
                             const struct estimate *estimate, struct quota_time time,
                             struct denial *denial);

@@ -44,7 +44,7 @@ void ledger_add_row(struct spend_batch *batch, const struct account *account, in
 struct use leases_use(const struct ledger *ledger, const struct account *account);
 /* Whether the verdict must wait for an answer from the store, which it then asks for. */
 bool leases_must_ask(struct ledger *ledger, struct account *account,
-                     const struct reservation *reservation, const struct quota_verdict *verdict,
+                     const struct reservation *reservation, const struct estimate *estimate, const struct quota_verdict *verdict,
                      int64_t now);
 void leases_wait(struct ledger *ledger, struct waiter *waiter, int64_t now);
 /* After a call has changed the account's use. */

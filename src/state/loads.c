@@ -66,11 +66,16 @@ void loads_go_apart(const struct state *state, int64_t nodes, bool only_new) {
     }
 }
 
-struct span loads_tell(struct loads *loads, const struct state *state, int64_t now) {
+struct span loads_tell(struct loads *loads, const struct state *state, int64_t now, bool *is_busy) {
     buf_clear(&loads->told);
+    *is_busy = false;
     for (size_t i = 0; i < place_count(state->config); i++) {
         struct place place = place_at(state, i);
-        if (!place.admission || !admission_report(place.admission, loads->reports, now))
+        bool matters = place.admission && admission_report(place.admission, loads->reports, now);
+        *is_busy |= matters;
+        if (i < state->config->upstream_count)
+            loads->reports->demand.in_flight = state->upstreams[i]->in_flight;
+        else if (!matters)
             continue;
         buf_clear(&loads->entry);
         gate_report_encode(loads->reports, place.lane_count, &loads->entry);

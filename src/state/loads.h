@@ -12,8 +12,8 @@ void loads_free(struct loads *loads); /* accepts NULL */
 
 /* Any thread. For an outage; with `only_new`, for the gates of a reload. */
 void loads_go_apart(const struct state *state, int64_t nodes, bool only_new);
-/* It is kept until the next. Empty while no upstream has a limit or a queue. */
-struct span loads_tell(struct loads *loads, const struct state *state, int64_t now);
+/* It is kept until the next. `*is_busy` says whether any upstream has a limit or a queue. */
+struct span loads_tell(struct loads *loads, const struct state *state, int64_t now, bool *is_busy);
 
 struct told {
     uint64_t node;

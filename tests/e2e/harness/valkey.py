@@ -3,6 +3,7 @@
 Tests take the fixture `valkey` and configure `cluster: valkey.cluster`, or call `start_nodes`.
 """
 
+import itertools
 import shutil
 import signal
 import socket
@@ -11,6 +12,7 @@ import subprocess
 import pytest
 
 from .dialects import CANARY
+from .gateway import Gateway
 from .wire import PATIENCE, wait_for
 
 # Gateway.finish then fails a test whose log or data directory holds the password.
@@ -104,6 +106,44 @@ class Valkey:
 
     def thaw(self):
         self._process.send_signal(signal.SIGCONT)
+
+
+class Fleet(Gateway):
+    """Several nodes that pass for one gateway, as behind a load balancer: each new connection goes
+    to the next."""
+
+    def __init__(self, nodes, cluster):
+        self.nodes, self._cluster, self._turns = nodes, cluster, itertools.cycle(nodes)
+
+    @property
+    def url(self):
+        return next(self._turns).url
+
+    def connect(self):
+        return next(self._turns).connect()
+
+    def _read_traces(self, *arguments):
+        return [trace for node in self.nodes for trace in node._read_traces(*arguments)]
+
+    def wait_for_log(self, pattern):
+        return [node.wait_for_log(pattern) for node in self.nodes][0]
+
+    def reload(self, config):
+        for node in self.nodes:
+            node.reload(config | {"cluster": self._cluster})
+
+    def restart(self, kill=False):
+        for node in self.nodes:
+            node.restart(kill)
+        return self
+
+    def terminate(self):
+        for node in self.nodes:
+            node.terminate()
+
+    def stop(self):
+        for node in self.nodes:
+            node.stop()
 
 
 @pytest.fixture
