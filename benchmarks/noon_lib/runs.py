@@ -70,7 +70,9 @@ def way_in(run: Run, folder: Path, ports: Sequence[int]) -> Iterator[int]:
             yield port
 
 
-def offer_to_cluster(run: Run, folder: Path, ports: Sequence[int], stopping: threading.Event) -> Json:
+def offer_to_cluster(
+    run: Run, folder: Path, ports: Sequence[int], stopping: threading.Event
+) -> Json:
     """Each node gets a `pacer bench` of its own. Only their groups' figures are kept."""
     with ExitStack() as stack:
         shared = {"cluster": {"redis": stack.enter_context(valkey_server(folder))}}
@@ -79,8 +81,12 @@ def offer_to_cluster(run: Run, folder: Path, ports: Sequence[int], stopping: thr
             home = folder / f"node{number}"
             home.mkdir()
             (home / "pacer.yaml").write_text(json.dumps(configuration(run, ports) | shared))
-            port = stack.enter_context(running(home / "serve.log", "serve", "-c", home / "pacer.yaml"))
-            loads.append((replace(run, groups={name: run.groups[name] for name in names}), home, port))
+            port = stack.enter_context(
+                running(home / "serve.log", "serve", "-c", home / "pacer.yaml")
+            )
+            loads.append(
+                (replace(run, groups={name: run.groups[name] for name in names}), home, port)
+            )
         with ThreadPoolExecutor(len(loads)) as pool:
             benches = [pool.submit(offer_load, *load, stopping) for load in loads if load[0].groups]
             return {"groups": dict(ChainMap(*(bench.result()["groups"] for bench in benches)))}

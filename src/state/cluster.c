@@ -34,12 +34,8 @@ bool cluster_is_down(const struct cluster *cluster) {
     return cluster && !cluster->is_up;
 }
 
-json_t *cluster_add_health(const struct cluster *cluster, json_t *page, bool in_detail) {
-    if (cluster)
-        json_object_set_new(page, "valkey", json_string(cluster->is_up ? "up" : "down"));
-    if (cluster && in_detail)
-        json_object_set_new(page, "nodes", json_integer(cluster->nodes));
-    return page;
+int64_t cluster_node_count(const struct cluster *cluster) {
+    return cluster->nodes;
 }
 
 void cluster_note_down(struct cluster *cluster, const char *why) {

@@ -3,8 +3,6 @@
  * Owns one thread with a loop and a client of its own, so that no call's loop pays for any of it.
  * Holds the state, and borrows the cache. Main thread, but for the last two functions. */
 #pragma once
-#include <jansson.h>
-
 #include "net/loop.h"
 #include "state/state.h"
 
@@ -29,5 +27,4 @@ void cluster_set_state(struct cluster *cluster, struct state *state);
 void cluster_free(struct cluster *cluster);
 
 bool cluster_is_down(const struct cluster *cluster); /* accepts NULL */
-/* Adds `valkey`, and with `in_detail` also `nodes`, to a health page. Accepts a NULL cluster. */
-json_t *cluster_add_health(const struct cluster *cluster, json_t *page, bool in_detail);
+int64_t cluster_node_count(const struct cluster *cluster);

@@ -5,8 +5,9 @@
 enum {
     UNUSED_MS = 30000, /* then a lease goes back, unless another node has recalled it sooner */
     RECALLED_MS = 1000,
-    /* A call may have just ended on another node. This is the time for that node to say so. */
-    GRACE_MS = 40,
+    /* A call may have just ended on another node, which gets this part of the patience to say so.
+     */
+    GRACE_PARTS = 4,
 };
 
 #define SHARE_OF(link, member) CONTAINER_OF(link, struct share, member)
@@ -67,8 +68,8 @@ static bool is_final(const struct quota_verdict *verdict) {
 }
 
 bool leases_must_ask(struct ledger *ledger, struct account *account,
-                     const struct reservation *reservation, const struct estimate *estimate, const struct quota_verdict *verdict,
-                     int64_t now) {
+                     const struct reservation *reservation, const struct estimate *estimate,
+                     const struct quota_verdict *verdict, int64_t now) {
     struct leases *leases = &ledger->leases;
     struct share *share = account->share;
     const struct waiter *waiter = &reservation->waiter;
@@ -77,10 +78,14 @@ bool leases_must_ask(struct ledger *ledger, struct account *account,
     if (leases->is_down || is_final(verdict) || now >= waiter->give_up_at ||
         (waiter->since && now >= clock_after_ms(waiter->since, leases->patience_ms)))
         return false;
-    if (!fits && waiter->since && now >= clock_after_ms(waiter->since, GRACE_MS) &&
-        share->answered_round > waiter->round)
+    bool others_have_calls = account->use.in_flight > share->lease.in_flight;
+    int64_t grace_ms = others_have_calls ? leases->patience_ms / GRACE_PARTS : 0;
+    if (!fits && waiter->since && share->answered_round > waiter->round &&
+        now >= clock_after_ms(waiter->since, grace_ms))
         return false;
-    if (lease_covers(&share->lease, &account->use, estimate, reservation->is_held ? &reservation->estimate : NULL) && fits)
+    if (lease_covers(&share->lease, &account->use, estimate,
+                     reservation->is_held ? &reservation->estimate : NULL) &&
+        fits)
         return false;
     share->used_at = now;
     make_due(leases, share, true);

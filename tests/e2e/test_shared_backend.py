@@ -39,7 +39,6 @@ from test_quotas import (
     test_limits_judge_only_the_inputs_that_the_cache_lacks,
     test_max_concurrency_is_exact_across_workers_and_reloads,
     test_one_call_after_another_never_counts_as_two_at_once,
-    test_parallel_calls_do_not_run_past_a_limit_on_spend,
     test_requests_per_minute_is_exact_across_workers,
 )
 

@@ -1,0 +1,284 @@
+"""Three nodes on one Valkey: what they share, and what they do when it or one of them fails."""
+
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness.checks import assert_error, assert_has
+from harness.dialects import OUTPUT_TOKENS, PATHS, healthy, request_body
+from harness.failover import late, several_models
+from harness.gateway import Gateway, one_model
+from harness.upstream import hang
+from harness.valkey import PASSWORD, Fleet, Valkey
+from harness.wire import wait_for
+from test_cache_similar import embedder, result  # noqa: F401
+from test_quotas import PRICE, away_from_midnight, held_until, use, who  # noqa: F401
+
+CACHE = {"cache": {"ttl": "1h", "scope": "tenant"}}
+KEY = {"idempotency-key": "order-1"}
+IMPATIENT = {"timeout_ms": 700}
+ONE_CALL = {"max_tokens": OUTPUT_TOKENS}  # so that the first holds no more than it will cost
+
+
+def health(node):
+    return node.request("GET", "/healthz").json
+
+
+def await_valkey(nodes, state):
+    for node in nodes:
+        wait_for(lambda node=node: health(node)["valkey"] == state, f"Valkey to be {state}")
+
+
+def await_all(nodes, probe, what):
+    wait_for(lambda: all(map(probe, nodes)), what)
+
+
+@pytest.fixture
+def priced(start_nodes, upstream):
+    """Starts nodes on which a call costs a dollar, and waits until they know of each other."""
+
+    def start(tiers, budget=None, **top_level):
+        nodes = start_nodes(one_model(upstream, budget, model=PRICE, tiers=tiers, **top_level))
+        await_all(nodes, lambda node: health(node)["nodes"] == 3, "three nodes")
+        return nodes
+
+    return start
+
+
+def offer(nodes, each, headers=None):
+    """Four clients at each node make that many calls in all there. Counts the statuses."""
+
+    def client(node):
+        body = request_body("chat", **ONE_CALL)
+        with node.connect() as connection:
+            return [
+                connection.request("POST", PATHS["chat"], body, headers).status
+                for _ in range(each // 4)
+            ]
+
+    with ThreadPoolExecutor(4 * len(nodes)) as pool:
+        return sum(map(Counter, pool.map(client, nodes * 4)), Counter())
+
+
+def spent(node, tenant="default"):
+    return round(use(node, f"?tenant={tenant}")["usd_today"])
+
+
+@pytest.mark.threads
+def test_rate_and_spend_caps_hold_across_nodes(priced):
+    tiers = {"rate": {"requests_per_minute": 120}, "spend": {"usd_per_day": 100}}
+    nodes = priced(tiers)
+    began = time.monotonic()
+    counts = offer(nodes, 100, who("a") | {"x-pacer-tier": "rate"})
+    refilled = 2 * (time.monotonic() - began)
+    assert 120 <= counts[200] <= 120 + refilled + 1 and counts.keys() == {200, 429}
+    counts = offer(nodes, 80, who("b") | {"x-pacer-tier": "spend"})
+    assert 95 <= counts[200] <= 105 and counts.keys() == {200, 429}
+    await_all(nodes, lambda node: spent(node, "b") == counts[200], "every node to know the spend")
+
+
+def test_the_usual_call_waits_for_no_round_trip(start_nodes, valkey, upstream):
+    tier = {"requests_per_minute": 6000, "max_concurrency": 100, "usd_per_day": 1000}
+    config = one_model(upstream, model=PRICE, tiers={"default": tier})
+    [node] = start_nodes(config | {"cluster": {"timeout_ms": 60000}}, count=1)
+    assert node.call(**ONE_CALL).status == 200
+    valkey.freeze()  # a call that asked would now outlast the client's patience
+    assert [node.call(**ONE_CALL).status for _ in range(5)] == [200] * 5
+    valkey.thaw()
+
+
+def test_an_idle_nodes_lease_is_recalled(priced):
+    first, second, _ = priced({"default": {"usd_per_day": 40}})
+    assert first.call(**ONE_CALL).status == 200
+    began = time.monotonic()
+    statuses = [second.call(**ONE_CALL).status for _ in range(41)]
+    assert statuses == [200] * 39 + [429] * 2
+    assert time.monotonic() - began < 20  # each of the last few would wait out a timeout
+
+
+def test_a_dead_nodes_places_and_keys_come_back(priced, upstream):
+    upstream.play([hang], healthy)
+    first, second, _ = priced({"default": {"max_concurrency": 1}}, cluster=IMPATIENT)
+    first.send(headers=KEY)
+    upstream.request()
+    follower = second.send(headers=KEY)
+    first.restart(kill=True)
+    assert follower.response().read().status in (200, 429)  # its place may lapse a moment later
+    wait_for(lambda: second.call(headers=KEY).status == 200, "the dead node's place")
+    assert first.call(headers=KEY).headers["x-pacer-cache"] == "hit"
+    assert len(upstream.requests) == 2
+
+
+def test_an_outage_leaves_each_node_its_share_and_forgets_no_spend(priced, valkey):
+    nodes = first, second, third = priced({"default": {"usd_per_day": 100}})
+    assert offer([first], 40) == {200: 40}
+    await_all(nodes, lambda node: spent(node) == 40, "every node to know the spend")
+    valkey.stop()
+    await_valkey(nodes, "down")
+    assert health(first)["status"] == "degraded"
+    third.restart()  # it has only its disk to go by
+    assert [offer([node], 32)[200] for node in (second, third)] == [20, 20]
+    assert_error(second.call(), 429, "spend_limit_reached", "Valkey is down")
+    first.stop()  # so its spend must come back from what the others had seen
+    third.restart()
+    valkey.start()
+    await_all([second, third], lambda node: spent(node) == 80, "the spend to come back")
+    first.restart()
+    await_valkey(nodes, "up")
+    assert offer(nodes, 16)[200] == 20
+    valkey.command("FLUSHALL")
+    wait_for(lambda: valkey.command("KEYS", "*:day:*"), "the spend to be reported again")
+    assert offer(nodes, 4) == {429: 12}
+
+
+@pytest.mark.threads
+def test_no_call_fails_while_valkey_is_stopped_frozen_and_restarted(priced, valkey):
+    tier = {"requests_per_minute": 10**6, "max_concurrency": 100, "usd_per_day": 10**6}
+    nodes = priced({"default": tier}, CACHE, cluster=IMPATIENT)
+    stopping, seen = threading.Event(), []
+
+    def client(node):
+        while not stopping.wait(0.01):
+            number = len(seen)
+            headers = {"idempotency-key": f"{node.port}-{number}" if number % 2 else None}
+            response = node.call(headers=headers, prompt=f"{number % 8}", stream=number % 3 == 0)
+            seen.append((response.status, response.cut, response.headers["x-pacer-cache"]))
+
+    def results_of_next(count):
+        start = len(seen) + len(nodes)  # past those that are under way
+        wait_for(lambda: len(seen) >= start + count, "calls to flow")
+        return {cache for _, _, cache in seen[start:]}
+
+    with ThreadPoolExecutor(len(nodes)) as pool:
+        clients = [pool.submit(client, node) for node in nodes]
+        try:
+            for fail, recover in [(valkey.stop, valkey.start), (valkey.freeze, valkey.thaw)]:
+                wait_for(lambda: "hit" in results_of_next(10), "the cache to work")
+                fail()
+                await_valkey(nodes, "down")
+                wait_for(lambda: results_of_next(20) == {"miss"}, "the cache to miss")
+                recover()
+                await_valkey(nodes, "up")
+            valkey.restart()
+            results_of_next(20)
+            wait_for(lambda: "hit" in results_of_next(10), "the cache to work")
+        finally:
+            stopping.set()
+        for each in clients:
+            each.result()
+    assert {(status, cut) for status, cut, _ in seen} == {(200, False)}
+    misses = sum(cache == "miss" for _, _, cache in seen)
+    await_all(nodes, lambda node: spent(node) == misses, "each call to be counted once")
+
+
+def test_a_short_budget_does_not_wait_for_a_frozen_valkey(start_nodes, valkey, upstream):
+    config = one_model(
+        upstream, CACHE | {"max_total_ms": 2000}, tiers={"default": {"max_concurrency": 9}}
+    )
+    [node] = start_nodes(config | {"cluster": {"timeout_ms": 60000}}, count=1)
+    valkey.freeze()
+    assert node.call().status == 200
+    valkey.thaw()
+
+
+def test_memos_say_that_valkey_is_down(start_nodes, valkey, upstream):
+    [node] = start_nodes(one_model(upstream, CACHE), count=1)
+    assert node.request("PUT", "/pacer/memo/plan", b"steps").status == 204
+    valkey.stop()
+    assert_error(node.request("GET", "/pacer/memo/plan"), 404, "not_found")
+    for method, path in [("PUT", "memo/plan"), ("DELETE", "memo/plan"), ("DELETE", "cache")]:
+        assert_error(node.request(method, f"/pacer/{path}", b""), 503, "overloaded", "Valkey")
+    replies = [node.call(headers=KEY) for _ in range(2)]
+    assert replies[0].body == replies[1].body and len(upstream.requests) == 1
+
+
+def test_an_invalidation_reaches_similar_answers_on_other_nodes(start_nodes, upstream, embedder):  # noqa: F811
+    similar = {"similar": {"model": "e", "threshold": 0.98, "timeout_ms": 10000}}
+    budget = {"models": ["a"], "cache": CACHE["cache"] | similar}
+    first, second = start_nodes(several_models({"a": upstream, "e": embedder}, budget), count=2)
+    assert result(first, prompt="first one") == "miss"
+    assert result(second, prompt="first one") == "hit"
+    assert result(first, prompt="The first one") == "similar"
+    assert second.request("DELETE", "/pacer/cache").json == {"removed": 1}
+    wait_for(lambda: result(first, prompt="The first one") == "miss", "the invalidation")
+
+
+def test_an_upstreams_concurrency_is_shared_by_demand(start_nodes, valkey, upstream):
+    release = threading.Event()
+    upstream.play(held_until(release))
+    nodes = start_nodes(one_model(upstream, upstream={"concurrency": 6}))
+    calls = [nodes[0].send() for _ in range(8)]
+    upstream.request(5)  # one node gets all of it
+    calls += [node.send() for node in nodes[1:] * 4]
+    Fleet(nodes, valkey.cluster).reload(one_model(upstream, upstream={"concurrency": 6}))
+    time.sleep(0.5)
+    assert len(upstream.requests) == 6
+    upstream.play(late(0.01))
+    release.set()
+    assert [call.response().read().status for call in calls] == [200] * 16
+
+
+def test_rules_count_the_calls_of_all_nodes(start_nodes, upstream, backup):
+    upstream.play([hang], [hang], healthy)
+    rule = {"when": {"in_flight_over": 1, "tenant": "late"}, "set": {"models": ["b"]}}
+    budget = {"models": ["a"], "rules": [rule]}
+    first, second = start_nodes(several_models({"a": upstream, "b": backup}, budget), count=2)
+    with first.send(), first.send():
+        upstream.request(1)
+        wait_for(lambda: second.call(headers=who("late")).headers["x-pacer-model"] == "b", "a rule")
+
+
+def test_all_nodes_come_to_one_secret_and_keep_it(start_nodes, valkey, upstream):
+    def salt(node):
+        assert node.call().status == 200
+        return upstream.requests[-1].json["cache_salt"]
+
+    config = one_model(upstream, upstream={"kind": "vllm"})
+    first, second = start_nodes(config, count=2)
+    agreed = salt(first)
+    assert salt(second) == agreed
+    valkey.stop()
+    assert salt(first.restart()) == agreed
+    [newcomer] = start_nodes(config, count=1)
+    assert salt(newcomer) != agreed
+    first.stop()
+    second.stop()
+    valkey.start()
+    await_valkey([newcomer], "up")  # so it is the first to fill the empty server
+    assert salt(first.restart()) == agreed
+    wait_for(lambda: salt(newcomer) == agreed, "the older secret to win")
+
+
+def test_tls_users_and_databases(cleanup, start_gateway, upstream, authority, tmp_path):
+    server = Valkey(tmp_path, authority.issue("IP:127.0.0.1"))
+    cleanup.callback(server.stop)
+    rights = ["~pacer:*", "&pacer:*", "+@all", "-@dangerous"]
+    server.command("ACL", "SETUSER", "gate", "on", f">{PASSWORD}/@", *rights)
+
+    def start(url, **more):
+        cluster = server.cluster | {"redis": url} | more
+        return start_gateway(one_model(upstream, CACHE, cluster=cluster))
+
+    url = f"rediss://gate:{PASSWORD}%2F%40@127.0.0.1:{server.tls_port}/3"
+    node = start(url, ca_file=authority.file)
+    assert_has(health(node), status="ok", valkey="up", nodes=1)
+    large = bytes(range(256)) * 8192
+    assert node.request("PUT", "/pacer/memo/large", large).status == 204
+    assert node.request("GET", "/pacer/memo/large").body == large
+    assert b"db3:" in server.command("INFO", "keyspace") and not server.command("KEYS", "*")
+    for stranger, complaint in [
+        (start(url), "certificate"),
+        (start(url.replace("127.0.0.1", "localhost"), ca_file=authority.file), "another host"),
+        (start(server.url.replace(PASSWORD, PASSWORD + "x")), "WRONGPASS"),
+    ]:
+        stranger.wait_for_log(f"Valkey is down.*{complaint}")
+        assert stranger.call().status == 200
+
+
+def test_a_bad_url_stops_the_start_and_is_not_shown(upstream, tmp_path):
+    cluster = {"redis": f"redis://:{PASSWORD}@127.0.0.1:1/{PASSWORD}"}
+    gateway = Gateway(tmp_path, one_model(upstream, cluster=cluster))
+    assert gateway.process.wait(30) != 0
+    assert "database number" in gateway.log and PASSWORD not in gateway.log
