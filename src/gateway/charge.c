@@ -150,6 +150,10 @@ static bool input_may_shrink(const struct call *call) {
     return packing_may_apply(call);
 }
 
+bool charge_is_pending(const struct call *call) {
+    return call->reservation.waiter.loop != NULL;
+}
+
 /* False while the call waits for a lease, which it does for only part of its time. */
 static bool may_try(struct call *call, int64_t now) {
     struct waiter *waiter = &call->reservation.waiter;
