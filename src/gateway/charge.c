@@ -156,17 +156,17 @@ bool charge_is_pending(const struct call *call) {
 
 /* False while the call waits for a lease, which it does for only part of its time. */
 static bool may_try(struct call *call, int64_t now) {
-    struct waiter *waiter = &call->reservation.waiter;
+    struct lease_waiter *waiter = &call->reservation.waiter;
     if (call->worker->valkey && !waiter->loop)
-        *waiter = (struct waiter){call->worker->loop, &call->task,
-                                  .give_up_at = shared_give_up_at(call, now)};
+        *waiter = (struct lease_waiter){call->worker->loop, &call->task,
+                                        .give_up_at = shared_give_up_at(call, now)};
     if (now >= waiter->give_up_at)
         ledger_stop_waiting(ledger_of(call), waiter);
     return !waiter->waits;
 }
 
 static bool end_try(struct call *call, bool fits, const struct denial *denial) {
-    struct waiter *waiter = &call->reservation.waiter;
+    struct lease_waiter *waiter = &call->reservation.waiter;
     if (waiter->waits) {
         timer_wake_by(waiter->loop, &call->timer, waiter->give_up_at);
         return false;

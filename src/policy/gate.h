@@ -26,7 +26,7 @@ struct gate {
     /* In a cluster; see sharing.h. */
     bool is_shared;
     int64_t nodes_apart; /* 0 while it hears from the others */
-    struct peer {
+    struct gate_peer {
         uint64_t node;
         int64_t used[RATE_UNIT_COUNT]; /* in its latest report */
     } * peers;

@@ -118,7 +118,7 @@ static void hear_meters(struct gate *gate, const struct gate_report *reports, si
     struct meter_report others = {.level = {INT64_MAX, INT64_MAX}};
     for (size_t i = 1; i < count; i++) {
         const struct meter_report *meter = &reports[i].meter;
-        const struct peer *peer = gate->peers, *end = peer + gate->peer_count;
+        const struct gate_peer *peer = gate->peers, *end = peer + gate->peer_count;
         while (peer < end && peer->node != reports[i].node)
             peer++;
         for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
@@ -189,7 +189,8 @@ void gate_report_encode(const struct gate_report *report, size_t lane_count, str
 }
 
 bool gate_report_decode(struct span bytes, size_t lane_count, struct gate_report *report) {
-    bool is_whole = take_figures(&bytes, &report->demand, sizeof report->demand) && take_figures(&bytes, &report->meter, sizeof report->meter);
+    bool is_whole = take_figures(&bytes, &report->demand, sizeof report->demand) &&
+                    take_figures(&bytes, &report->meter, sizeof report->meter);
     for (size_t i = 0; is_whole && i < lane_count; i++)
         is_whole = take_figures(&bytes, &report->lanes[i], sizeof report->lanes[i]);
     return is_whole && !bytes.len;

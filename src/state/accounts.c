@@ -70,7 +70,7 @@ static void mark_as_latest(struct accounts *accounts, struct account *account) {
     list_append(&accounts->by_use, &account->by_use);
 }
 
-static bool is_at_rest(const struct share *share) {
+static bool is_at_rest(const struct account_share *share) {
     return !share->lease.in_flight && !share->is_in_round && !link_is_listed(&share->due) &&
            !link_is_listed(&share->leased) && !link_is_listed(&share->unsaved);
 }

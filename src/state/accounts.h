@@ -6,7 +6,7 @@
 #include "policy/lease.h"
 
 /* What an account has besides, when several nodes draw on it. leases.c keeps it. */
-struct share {
+struct account_share {
     struct lease lease;
     struct account *account;
     struct link due, leased, unsaved;
@@ -17,8 +17,8 @@ struct share {
 
 struct account {
     struct use use;
-    struct share *share; /* owned; NULL on a single node */
-    bool monthly;        /* a limit for the month has counted its spend */
+    struct account_share *share; /* owned; NULL on a single node */
+    bool monthly;                /* a limit for the month has counted its spend */
     struct unsaved {
         int64_t day, nanos;
     } unsaved[2];         /* the latest day with spend that is not on disk, and one before */

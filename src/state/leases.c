@@ -10,7 +10,7 @@ enum {
     GRACE_PARTS = 4,
 };
 
-#define SHARE_OF(link, member) CONTAINER_OF(link, struct share, member)
+#define SHARE_OF(link, member) CONTAINER_OF(link, struct account_share, member)
 
 bool leases_begin(struct ledger *ledger, int64_t nodes, int64_t patience_ms,
                   int64_t accounts_limit) {
@@ -46,7 +46,7 @@ void leases_ring_when_pressing(struct ledger *ledger, struct loop *loop, struct 
     pthread_mutex_unlock(&ledger->lock);
 }
 
-static void make_due(struct leases *leases, struct share *share, bool is_pressing) {
+static void make_due(struct leases *leases, struct account_share *share, bool is_pressing) {
     if (link_is_listed(&share->due) && (share->is_pressing || !is_pressing))
         return;
     link_remove(&share->due);
@@ -71,8 +71,8 @@ bool leases_must_ask(struct ledger *ledger, struct account *account,
                      const struct reservation *reservation, const struct estimate *estimate,
                      const struct quota_verdict *verdict, int64_t now) {
     struct leases *leases = &ledger->leases;
-    struct share *share = account->share;
-    const struct waiter *waiter = &reservation->waiter;
+    struct account_share *share = account->share;
+    const struct lease_waiter *waiter = &reservation->waiter;
     bool fits = verdict->answer == QUOTA_FITS;
     /* A node that has not given its lease back by then is dead or paused, so it uses none. */
     if (leases->is_down || is_final(verdict) || now >= waiter->give_up_at ||
@@ -93,12 +93,12 @@ bool leases_must_ask(struct ledger *ledger, struct account *account,
 }
 
 static void on_mail(struct task *mail) {
-    struct waiter *waiter = CONTAINER_OF(mail, struct waiter, mail);
+    struct lease_waiter *waiter = CONTAINER_OF(mail, struct lease_waiter, mail);
     waiter->waits = false;
     loop_post(waiter->loop, waiter->wake);
 }
 
-void leases_wait(struct ledger *ledger, struct waiter *waiter, int64_t now) {
+void leases_wait(struct ledger *ledger, struct lease_waiter *waiter, int64_t now) {
     if (!waiter->since) {
         waiter->since = now;
         waiter->round = ledger->leases.round;
@@ -110,7 +110,7 @@ void leases_wait(struct ledger *ledger, struct waiter *waiter, int64_t now) {
 
 static void wake_waiters(struct leases *leases) {
     for (struct link *link; (link = list_shift(&leases->waiters));) {
-        struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
+        struct lease_waiter *waiter = CONTAINER_OF(link, struct lease_waiter, link);
         loop_send(waiter->loop, &waiter->mail);
     }
 }
@@ -118,7 +118,7 @@ static void wake_waiters(struct leases *leases) {
 void leases_note(struct ledger *ledger, struct account *account, const struct use *before,
                  int64_t now) {
     struct leases *leases = &ledger->leases;
-    struct share *share = account->share;
+    struct account_share *share = account->share;
     lease_note(&share->lease, before, &account->use);
     share->used_at = now;
     if (leases->is_down)
@@ -159,7 +159,7 @@ void leases_note_down(struct ledger *ledger) {
     pthread_mutex_unlock(&ledger->lock);
 }
 
-static bool is_unused(const struct share *share, int64_t now) {
+static bool is_unused(const struct account_share *share, int64_t now) {
     return !share->used_at || now >= clock_after_ms(share->used_at, UNUSED_MS);
 }
 
@@ -173,7 +173,7 @@ size_t leases_start_round(struct ledger *ledger, struct lease_errand *errands, s
         make_due(leases, SHARE_OF(list_shift(&leases->leased), leased), false);
     for (struct link *link; count < room && ((link = list_shift(&leases->pressing)) ||
                                              (all && (link = list_shift(&leases->due))));) {
-        struct share *share = SHARE_OF(link, due);
+        struct account_share *share = SHARE_OF(link, due);
         struct account *account = share->account;
         bool wants_block = !is_unused(share, time.now) && time.now >= share->recalled_until;
         account_advance(account, time);
@@ -188,7 +188,7 @@ size_t leases_start_round(struct ledger *ledger, struct lease_errand *errands, s
     return count;
 }
 
-static void note_totals(struct leases *leases, struct share *share,
+static void note_totals(struct leases *leases, struct account_share *share,
                         const struct lease_totals *totals) {
     share->stamp = MAX(share->stamp, totals->stamp);
     share->account->monthly |= totals->monthly != 0;
@@ -200,7 +200,7 @@ static void note_totals(struct leases *leases, struct share *share,
 static void take_answer(struct leases *leases, const struct lease_errand *errand,
                         struct quota_time time) {
     struct account *account = errand->account;
-    struct share *share = account->share;
+    struct account_share *share = account->share;
     account_advance(account, time);
     lease_take_answer(&share->lease, &account->use, &errand->report, &errand->answer);
     share->answered_round = leases->round;
@@ -222,8 +222,8 @@ void leases_end_round(struct ledger *ledger, const struct lease_errand *errands,
     pthread_mutex_unlock(&ledger->lock);
 }
 
-static void overhear(struct leases *leases, struct share *share, const struct lease_totals *totals,
-                     bool is_recall, struct quota_time time) {
+static void overhear(struct leases *leases, struct account_share *share,
+                     const struct lease_totals *totals, bool is_recall, struct quota_time time) {
     bool is_settled = !share->is_in_round && !link_is_listed(&share->due);
     account_advance(share->account, time);
     lease_overhear(&share->lease, &share->account->use, totals,
@@ -251,7 +251,7 @@ bool leases_take_unsaved(struct ledger *ledger, struct spend_batch *batch) {
     pthread_mutex_lock(&ledger->lock);
     for (struct link *link;
          batch->count + 2 <= SPEND_BATCH_ROWS && (link = list_shift(&ledger->leases.unsaved));) {
-        struct share *share = SHARE_OF(link, unsaved);
+        struct account_share *share = SHARE_OF(link, unsaved);
         struct lease *lease = &share->lease;
         ledger_add_row(batch, share->account, lease->day, lease->unsaved_today);
         ledger_add_row(batch, share->account, first_day_of_month(lease->day),

@@ -56,15 +56,17 @@ static bool weigh(struct ledger *ledger, const struct reservation *reservation, 
                   const struct estimate *estimate, const struct quota_verdict *verdict,
                   struct quota_time time, struct denial *denial) {
     struct account *account = reservation->accounts[scope];
-    if (account->share && leases_must_ask(ledger, account, reservation, estimate, verdict, time.now))
+    if (account->share &&
+        leases_must_ask(ledger, account, reservation, estimate, verdict, time.now))
         return false;
     if (quota_verdict_outranks(verdict, &denial->verdict))
-        *denial = (struct denial){scope, .verdict = *verdict, .is_of_share = ledger->leases.is_down};
+        *denial =
+            (struct denial){scope, .verdict = *verdict, .is_of_share = ledger->leases.is_down};
     return true;
 }
 
 /* Whether it fits now. If that cannot be told yet, it waits. */
-static bool conclude(struct ledger *ledger, struct waiter *waiter, bool must_ask,
+static bool conclude(struct ledger *ledger, struct lease_waiter *waiter, bool must_ask,
                      const struct denial *denial, struct quota_time time) {
     bool fits = denial->verdict.answer == QUOTA_FITS;
     if (fits && must_ask)
@@ -93,7 +95,8 @@ static bool judge(struct ledger *ledger, const struct applicant *applicant,
             account->share->lease.quota = *quota;
         struct use use = present_use(ledger, account);
         struct quota_verdict verdict = quota_judge(quota, &use, &reservation->estimate);
-        must_ask |= !weigh(ledger, reservation, scope, &reservation->estimate, &verdict, time, denial);
+        must_ask |=
+            !weigh(ledger, reservation, scope, &reservation->estimate, &verdict, time, denial);
     }
     return conclude(ledger, &reservation->waiter, must_ask, denial, time);
 }
@@ -115,7 +118,7 @@ bool ledger_reserve(struct ledger *ledger, const struct applicant *applicant,
     return reservation->is_held;
 }
 
-void ledger_stop_waiting(struct ledger *ledger, struct waiter *waiter) {
+void ledger_stop_waiting(struct ledger *ledger, struct lease_waiter *waiter) {
     if (!waiter->waits)
         return;
     pthread_mutex_lock(&ledger->lock);

@@ -11,7 +11,7 @@ struct ledger;
 enum scope { SCOPE_BILL, SCOPE_TENANT, SCOPE_USER, SCOPE_COUNT };
 
 /* A call that waits for a lease. Zeroed, but for the first three members. */
-struct waiter {
+struct lease_waiter {
     struct loop *loop;
     struct task *wake;  /* posted once `waits` is false: reserve again */
     int64_t give_up_at; /* from then on, this node's view alone decides */
@@ -27,7 +27,7 @@ struct reservation {
     struct estimate estimate;
     struct account *accounts[SCOPE_COUNT]; /* set by ledger_reserve */
     bool is_held;
-    struct waiter waiter;
+    struct lease_waiter waiter;
 };
 
 struct applicant {
@@ -51,7 +51,7 @@ MUST_USE bool ledger_reserve(struct ledger *ledger, const struct applicant *appl
                              struct reservation *reservation, struct quota_time time,
                              struct denial *denial);
 /* On the waiter's loop. Does nothing unless it waits. */
-void ledger_stop_waiting(struct ledger *ledger, struct waiter *waiter);
+void ledger_stop_waiting(struct ledger *ledger, struct lease_waiter *waiter);
 /* Puts another estimate in the place of one that is held, or leaves that if the new one does not
  * fit. It may wait likewise. */
 MUST_USE bool ledger_revise(struct ledger *ledger, struct reservation *reservation,

@@ -44,9 +44,9 @@ void ledger_add_row(struct spend_batch *batch, const struct account *account, in
 struct use leases_use(const struct ledger *ledger, const struct account *account);
 /* Whether the verdict must wait for an answer from the store, which it then asks for. */
 bool leases_must_ask(struct ledger *ledger, struct account *account,
-                     const struct reservation *reservation, const struct estimate *estimate, const struct quota_verdict *verdict,
-                     int64_t now);
-void leases_wait(struct ledger *ledger, struct waiter *waiter, int64_t now);
+                     const struct reservation *reservation, const struct estimate *estimate,
+                     const struct quota_verdict *verdict, int64_t now);
+void leases_wait(struct ledger *ledger, struct lease_waiter *waiter, int64_t now);
 /* After a call has changed the account's use. */
 void leases_note(struct ledger *ledger, struct account *account, const struct use *before,
                  int64_t now);
