@@ -104,14 +104,16 @@ bool access_refuse_workflow(struct call *call);
 MUST_USE bool access_may_use(const struct call *call, const struct model *model,
                              struct misfit *misfit);
 
-/* charge.c: reserves the call's likely use under its limits, or fails it. */
+/* charge.c: reserves the call's likely use under its limits, or fails it. In a cluster it may be
+ * false with charge_is_pending instead: ask again when woken. */
 MUST_USE bool charge_reserve(struct call *call);
 /* Once the request is as it will be sent: reserves an input that was left out, or fails the call.
- */
+ * It may wait likewise. */
 MUST_USE bool charge_reserve_input(struct call *call);
 /* Once no attempt is to come; later calls do nothing. It goes before the response's last write, as
  * the client's next call may reach another loop right after that. */
 void charge_settle(struct call *call);
+bool charge_is_pending(const struct call *call);
 bool charge_counts_spend(const struct call *call);
 /* The largest share used of the tenant's and the whole bill's limits, if a rule asks. Else 0. */
 double charge_spend_share(const struct call *call);

@@ -75,7 +75,7 @@ static enum phase step_join(struct call *call) {
 }
 
 static enum phase step_enter(struct call *call) {
-    if (call->trace.run.at && !call->counting) {
+    if (call->trace.run.at && !call->counting && !charge_is_pending(call)) {
         if (http_exchange_is_gone(call->exchange))
             return cancel(call);
         struct limit limit = limit_before_content(call);
@@ -87,7 +87,7 @@ static enum phase step_enter(struct call *call) {
             return now >= limit.at ? time_out(call, limit.key, now) : wait_until(call, due, now);
     }
     if (!charge_reserve(call))
-        return fail(call);
+        return charge_is_pending(call) ? PHASE_ENTER : fail(call);
     return terms_need_difficulty(call) ? PHASE_CLASSIFY : PHASE_LOOK_UP;
 }
 
@@ -146,7 +146,7 @@ static enum phase step_count(struct call *call) {
 
 static enum phase step_start(struct call *call) {
     if (!terms_check(call) || !charge_reserve_input(call))
-        return fail(call);
+        return charge_is_pending(call) ? PHASE_START : fail(call);
     int64_t now = clock_now();
     struct limit limit = limit_before_content(call);
     if (now >= limit.at)

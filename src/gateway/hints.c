@@ -73,7 +73,7 @@ static const struct digest *prompt_key(const struct digest *secret) {
 void hints_note_system_prompt(struct call *call) {
     if (call->body.len < PREFIX_SYSTEM_BYTES_MIN || call->trace.system_head != NONE)
         return;
-    const struct digest *key = prompt_key(&call->state->commons->secret);
+    const struct digest *key = prompt_key(commons_secret(call->state->commons));
     struct prefix_ends ends;
     if (key && prefix_system_ends(call->route, call_request_json(call), key, &ends)) {
         call->trace.system_head = ends.head;

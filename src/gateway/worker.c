@@ -35,6 +35,8 @@ void worker_set_state(struct worker *worker, struct state *state) {
 struct hasher *worker_hasher(struct worker *worker) {
     if (!worker->hasher)
         worker->hasher = hasher_new();
+    if (worker->hasher && worker->valkey)
+        hasher_use_secret(worker->hasher, commons_secret(worker->state->commons));
     return worker->hasher;
 }
 

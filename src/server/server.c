@@ -14,6 +14,7 @@
 #include "server/routes.h"
 #include "server/watchers.h"
 #include "state/bookkeeper.h"
+#include "state/cluster.h"
 #include "state/runs.h"
 #include "store/secret.h"
 
@@ -37,6 +38,7 @@ struct server {
     struct bookkeeper *bookkeeper;
     struct engine_watch *engines; /* on the first station */
     struct jobs *jobs;
+    struct cluster *cluster;
     struct cache *cache, *replays;
     struct watchers watchers;
     int port;
@@ -160,6 +162,10 @@ static bool start_station(struct server *server, size_t lane, int fd, struct err
     return station->running || FAIL(error, "cannot start a thread: %s", strerror(problem));
 }
 
+static void invalidate(void *cache, struct span tenant, struct span workflow) {
+    cache_invalidate(cache, tenant, workflow);
+}
+
 static bool start(struct server *server, const struct config *config, int *fds,
                   struct error *error) {
     size_t count = server->station_count;
@@ -175,13 +181,18 @@ static bool start(struct server *server, const struct config *config, int *fds,
     struct location location = location_of(config);
     if (!(server->store = store_open(&location, &config->retention, count, error)) ||
         !secret_load(config->data_dir, &server->state->commons->secret, error) ||
+        (shared->redis &&
+         !(server->cluster = cluster_new(
+               server->state, (struct invalidator){invalidate, server->cache}, error))) ||
         !(server->bookkeeper = bookkeeper_start(server->state->commons->ledger, config->data_dir,
                                                 config->limits.accounts, error)) ||
         !watchers_start(&server->watchers, config, count, error) ||
         !(server->jobs = jobs_new(config, count, error)) ||
+        (server->cluster && !cluster_start(server->cluster, error)) ||
         !listener_open(config->listen_host, &server->port, fds, count, error))
         return false;
-    store_share_secret(server->store, &server->state->commons->agreed_secret);
+    if (!server->cluster) /* else the nodes agree on it through Valkey */
+        store_share_secret(server->store, &server->state->commons->agreed_secret);
     if (!shared->redis && !shared->postgres) /* a start never waits for a server */
         runs_restore(server->state->commons->runs, &location, config->limits.runs);
     bool started = true;
@@ -234,6 +245,7 @@ bool server_reload(struct server *server, const struct config *config, struct er
         return FAIL(error, "out of memory");
     watchers_configure(&server->watchers, config);
     server->state = state;
+    cluster_set_state(server->cluster, state);
     give_order(server, ORDER_RELOAD);
     state_release(previous);
     jobs_configure(server->jobs, config);
@@ -279,6 +291,7 @@ void server_free(struct server *server) {
     for (size_t i = 0; i < server->station_count; i++)
         free_station(&server->stations[i]);
     watchers_stop(&server->watchers);
+    cluster_free(server->cluster);
     bookkeeper_stop(server->bookkeeper);
     int64_t dropped = server->store ? store_close(server->store).dropped : 0;
     if (dropped)

@@ -4,6 +4,7 @@
 
 #include "gateway/door.h"
 #include "jobs/jobs.h"
+#include "state/cluster.h"
 
 void status_page_send(struct worker *worker, struct http_exchange *exchange, int status,
                       json_t *page) {
@@ -20,7 +21,9 @@ void status_page_send(struct worker *worker, struct http_exchange *exchange, int
 /* Calls flow even while traces cannot be stored, so that is no reason to be restarted. */
 void status_page_health(struct worker *worker, struct http_exchange *exchange, bool in_detail) {
     struct store_counts counts = store_counts(worker->store);
-    bool failing = counts.failing || ledger_is_failing(worker->state->commons->ledger) ||
+    const struct cluster *cluster = worker->state->commons->cluster;
+    bool failing = counts.failing || cluster_is_down(cluster) ||
+                   ledger_is_failing(worker->state->commons->ledger) ||
                    jobs_are_failing(worker->jobs);
     const char *status = failing ? "degraded" : "ok";
     if (!in_detail) {
@@ -33,6 +36,10 @@ void status_page_health(struct worker *worker, struct http_exchange *exchange, b
     if (counts.is_shared) {
         json_object_set_new(page, "traces_waiting", json_integer(counts.waiting));
         json_object_set_new(page, "postgres", json_string(counts.is_cut_off ? "down" : "up"));
+    }
+    if (cluster) {
+        json_object_set_new(page, "valkey", json_string(cluster_is_down(cluster) ? "down" : "up"));
+        json_object_set_new(page, "nodes", json_integer(cluster_node_count(cluster)));
     }
     status_page_send(worker, exchange, 200, page);
 }

@@ -1,25 +1,10 @@
 /* The gate against the simulated engine, in virtual time, on seeded traffic. */
 #include <math.h>
 
-#include "base/random.h"
 #include "unit.h"
-#include "virtual_engine.h"
+#include "virtual_traffic.h"
 
-enum { SEEDS = 3, BULK_AT_S = 10 };
-
-static double next_gap(struct random *r, double rate) {
-    return -log(1 - random_unit(r)) / rate;
-}
-
-/* Skewed to the small, with that mean. */
-static int64_t length(struct random *r, int64_t mean) {
-    return 16 + (int64_t)fmin(next_gap(r, 1.0 / (double)mean), 3.5 * (double)mean);
-}
-
-static void add_chat(struct random *r, double rate, double seconds) {
-    for (double at = 0; (at += next_gap(r, rate)) < seconds;)
-        world_add(CLASS_INTERACTIVE, at, length(r, 1100), length(r, 210));
-}
+enum { SEEDS = 3 };
 
 struct noon {
     enum engine_profile profile;
@@ -27,29 +12,6 @@ struct noon {
     int bulk_calls;
     bool no_chat, bulk_is_whole, no_tpot_target, gateway_freezes;
 };
-
-struct result {
-    double attainment, bulk_s, queued_share;
-};
-
-static struct result summarize(void) {
-    struct result result = {0};
-    double chats = 0;
-    for (size_t i = 0; i < world->count; i++) {
-        const struct virtual_call *call = &world->calls[i];
-        if (!ticket_is_foreground(&call->ticket)) {
-            result.bulk_s =
-                fmax(result.bulk_s, (double)(call->ended_at - EPOCH) / NS_PER_S - BULK_AT_S);
-            continue;
-        }
-        chats++;
-        result.attainment += is_good(call);
-        result.queued_share += call->ticket.granted_at > call->arrives_at;
-    }
-    result.attainment /= fmax(chats, 1);
-    result.queued_share /= fmax(chats, 1);
-    return result;
-}
 
 static struct result run_noon(struct noon noon, int64_t concurrency, uint64_t seed) {
     struct engine_options options = engine_options_for(noon.profile);

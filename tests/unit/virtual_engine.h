@@ -6,7 +6,7 @@
 #include "sim/engine.h"
 #include "sim/rate_limit.h"
 
-enum { VIRTUAL_CALLS_MAX = 16384, VIRTUAL_REPLICAS_MAX = 2 };
+enum { VIRTUAL_CALLS_MAX = 16384, VIRTUAL_REPLICAS_MAX = 2, VIRTUAL_NODES = 3 };
 #define EPOCH (1000 * NS_PER_S)
 #define FREEZE_EVERY (12 * NS_PER_S)
 
@@ -16,11 +16,13 @@ struct virtual_call {
     struct heap_node event;
     enum { ARRIVES, GIVES_UP, REACHES_ENGINE, RUNS, ENDED } next;
     int64_t arrives_at, output_tokens, first_token_at, ended_at;
+    size_t node; /* that it enters through */
     bool refused, throttled, first_token_told;
 };
 
 struct world {
-    struct gate gate;
+    struct gate gate, more_gates[VIRTUAL_NODES - 1];
+    void (*beat)(void); /* for a cluster: lets the gates confer */
     struct engine engines[VIRTUAL_REPLICAS_MAX];
     struct rate_limit provider;
     struct budget chat;
@@ -37,6 +39,10 @@ struct world {
 };
 
 static struct world *world;
+
+static struct gate *gate_at(size_t node) {
+    return node ? &world->more_gates[node - 1] : &world->gate;
+}
 
 static void on_virtual_token(struct sequence *sequence) {
     struct virtual_call *call = CONTAINER_OF(sequence, struct virtual_call, sequence);
@@ -64,7 +70,8 @@ static void world_begin(struct engine_options options, size_t replicas, int64_t 
 static void world_end(void) {
     for (size_t i = 0; i < world->gate.lane_count; i++)
         engine_free(&world->engines[i]);
-    gate_free(&world->gate);
+    for (size_t node = 0; node < VIRTUAL_NODES; node++)
+        gate_free(gate_at(node));
     free(world);
 }
 
@@ -100,7 +107,7 @@ static struct virtual_call *world_add(enum call_class class, double at_s, int64_
 }
 
 static void finish(struct virtual_call *call, struct ticket_end end) {
-    gate_leave(&world->gate, &call->ticket, &end, world->now);
+    gate_leave(gate_at(call->node), &call->ticket, &end, world->now);
     expect(call, ENDED, NEVER);
     call->ended_at = world->now;
     world->ended++;
@@ -113,12 +120,12 @@ static void send_out(struct virtual_call *call) {
 
 static void arrive(struct virtual_call *call) {
     struct ticket *ticket = &call->ticket;
-    if (gate_try(&world->gate, ticket, world->now)) {
+    if (gate_try(gate_at(call->node), ticket, world->now)) {
         send_out(call);
         return;
     }
-    INVARIANT(gate_enqueue(&world->gate, ticket, world->now));
-    struct forecast forecast = gate_forecast(&world->gate, ticket, world->now);
+    INVARIANT(gate_enqueue(gate_at(call->node), ticket, world->now));
+    struct forecast forecast = gate_forecast(gate_at(call->node), ticket, world->now);
     struct patience patience =
         patience_of(&world->chat, true, call->arrives_at, &forecast, world->now);
     expect(call, GIVES_UP, ticket_is_foreground(ticket) ? patience.give_up_at : NEVER);
@@ -131,7 +138,7 @@ static void reach_engine(struct virtual_call *call) {
     const struct rate_bucket *tokens = &world->provider.tokens;
     struct reported_rates rates = {{NONE, tokens->per_minute},
                                    {NONE, tokens->per_minute - (int64_t)tokens->used}};
-    rate_meter_learn(&world->gate.meter, ticket, &rates, world->now);
+    rate_meter_learn(&gate_at(call->node)->meter, ticket, &rates, world->now);
     if ((call->throttled = verdict.exceeded != NULL)) {
         finish(call,
                (struct ticket_end){.throttled = true, .retry_after_ms = verdict.retry_after_ms});
@@ -149,7 +156,7 @@ static void take_news(void) {
     for (size_t i = 0; i < world->news_count; i++) {
         struct virtual_call *call = world->news[i];
         if (call->ticket.streams && !call->first_token_told)
-            gate_first_token(&world->gate, &call->ticket, world->now);
+            gate_first_token(gate_at(call->node), &call->ticket, world->now);
         call->first_token_told = true;
         if (call->sequence.produced == call->output_tokens && call->next != ENDED)
             finish(call, (struct ticket_end){.input_tokens = call->ticket.input_tokens,
@@ -171,7 +178,7 @@ static int64_t thawed(int64_t at) {
 static void world_run(void) {
     while (world->ended < world->count) {
         int64_t next = world->events ? world->events->key : NEVER;
-        if (world->gate.queued)
+        if (world->gate.queued || world->beat)
             next = MIN(next, clock_after_ms(world->now, GATE_TICK_MS));
         for (size_t i = 0; i < world->gate.lane_count; i++)
             next = MIN(next, thawed(engine_due(&world->engines[i])));
@@ -189,8 +196,11 @@ static void world_run(void) {
             else
                 call->refused = true, finish(call, (struct ticket_end){.retry_after_ms = NONE});
         }
-        for (struct ticket *ticket; (ticket = gate_next(&world->gate, world->now));)
-            send_out(CONTAINER_OF(ticket, struct virtual_call, ticket));
+        if (world->beat)
+            world->beat();
+        for (size_t node = 0; node < (world->beat ? VIRTUAL_NODES : 1); node++)
+            for (struct ticket *ticket; (ticket = gate_next(gate_at(node), world->now));)
+                send_out(CONTAINER_OF(ticket, struct virtual_call, ticket));
     }
 }
 
