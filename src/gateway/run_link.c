@@ -1,7 +1,9 @@
 #include "gateway/run_link.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
+#include "base/arena.h"
 #include "gateway/run_share.h"
 #include "store/runs.h"
 #include "trace/request_id.h"
@@ -9,7 +11,8 @@
 
 #define PENDING_MAX (2 * MIB)
 
-static bool keep(struct run *run, struct store *store, size_t lane, struct span part) {
+static bool keep(struct run_link *link, struct span part) {
+    struct run *run = link->run;
     run_lock(run);
     enum run_taking taking = run_take(run, part, FROM_THIS_NODE);
     int64_t closes_us = taking == RUN_ELSEWHERE ? 0 : run_log_closes_us(&run->log);
@@ -19,7 +22,7 @@ static bool keep(struct run *run, struct store *store, size_t lane, struct span 
     struct buf note = buf_with_limit(2 * (size_t)RUN_RECORD_MAX);
     runs_write_note(&note, run->tenant, run->id, part, closes_us);
     if (!note.failed)
-        store_add_note(store, lane, NOTE_RUN_PART, buf_span(&note));
+        store_add_note(link->worker->store, link->worker->lane, NOTE_RUN_PART, buf_span(&note));
     buf_free(&note);
     return true;
 }
@@ -29,8 +32,7 @@ static void keep_pending(struct run_link *link) {
     link->lacked_room |= link->pending.failed;
     for (struct span rest = buf_span(&link->pending); rest.len && wire_take(&rest, &value);) {
         if (value.tag != RUN_PART_STATUS) {
-            link->lacked_room |=
-                !keep(link->run, link->worker->store, link->worker->lane, value.bytes);
+            link->lacked_room |= !keep(link, value.bytes);
             continue;
         }
         run_lock(link->run);
@@ -82,20 +84,14 @@ bool run_link_open(struct run_link *link, struct worker *worker, struct span ten
     return link->run != NULL;
 }
 
-static bool add_now(struct run *run, struct store *store, size_t lane, struct valkey *valkey,
-                    const struct run_part *part) {
+bool run_link_add_now(struct run_link *link, const struct run_part *part) {
     struct buf bytes = buf_with_limit(RUN_RECORD_MAX);
     run_part_encode(part, &bytes);
-    bool is_kept = !bytes.failed && keep(run, store, lane, buf_span(&bytes));
-    if (is_kept && valkey)
-        run_share_send(valkey, NULL, run, SPAN_NONE);
+    bool is_kept = !bytes.failed && keep(link, buf_span(&bytes));
+    if (is_kept && link->worker->valkey)
+        run_share_send(link->worker->valkey, NULL, link->run, SPAN_NONE);
     buf_free(&bytes);
     return is_kept;
-}
-
-bool run_link_add_now(struct run_link *link, const struct run_part *part) {
-    struct worker *worker = link->worker;
-    return add_now(link->run, worker->store, worker->lane, worker->valkey, part);
 }
 
 static void notice(struct task *task) {
@@ -176,19 +172,42 @@ void run_link_encode_owner(const struct workflow *workflow, struct span name, st
                      out);
 }
 
-void run_add_approval(const struct state *state, struct store *store, struct valkey *valkey,
-                      const struct run_approval *approval) {
-    struct run_part part = run_part_new(RUN_PART_SPAN);
-    part.id = request_id_floor(approval->start_us) +
-              (int64_t)(span_hash(approval->name) % (1 << REQUEST_ID_TAG_BITS));
-    part.flags = (approval->is_pending ? PART_OPEN : 0) | (approval->was_denied ? PART_FAILED : 0);
-    part.time = TIME_APPROVAL;
-    part.name = approval->name;
-    part.start_us = approval->start_us;
-    part.duration_us = MAX(approval->end_us - approval->start_us, 0);
-    struct runs *runs = state->commons->runs;
-    struct run *run = runs_hold(runs, approval->tenant, approval->run, state->config->limits.runs);
-    if (run)
-        add_now(run, store, 0, valkey, &part);
-    runs_release(runs, run);
+/* An approval on its way to a loop. */
+struct sending {
+    struct task task;
+    struct worker *worker;
+    struct arena text;
+    struct span tenant, run;
+    struct run_part part;
+};
+
+static void add_approval(struct task *task) {
+    struct sending *e = CONTAINER_OF(task, struct sending, task);
+    struct run_link link = {0};
+    if (!e->text.failed && run_link_open(&link, e->worker, e->tenant, e->run, NULL))
+        run_link_add_now(&link, &e->part);
+    run_link_close(&link);
+    arena_free(&e->text);
+    free(e);
+}
+
+void run_send_approval(struct worker *worker, const struct run_approval *approval) {
+    struct sending *e = malloc(sizeof *e);
+    if (!e)
+        return;
+    *e = (struct sending){.task.run = add_approval,
+                          .worker = worker,
+                          .text = arena_with_limit(16 * KIB),
+                          .part = run_part_new(RUN_PART_SPAN)};
+    e->tenant = arena_copy(&e->text, approval->tenant);
+    e->run = arena_copy(&e->text, approval->run);
+    e->part.name = arena_copy(&e->text, approval->job);
+    e->part.id = request_id_floor(approval->job_created_us) +
+                 (int64_t)(span_hash(approval->job) % (1 << REQUEST_ID_TAG_BITS));
+    e->part.flags =
+        (approval->is_pending ? PART_OPEN : 0) | (approval->was_denied ? PART_FAILED : 0);
+    e->part.time = TIME_APPROVAL;
+    e->part.start_us = approval->start_us;
+    e->part.duration_us = MAX(approval->end_us - approval->start_us, 0);
+    loop_send(worker->loop, &e->task);
 }

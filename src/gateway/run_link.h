@@ -48,13 +48,11 @@ void run_link_encode_owner(const struct workflow *workflow, struct span name, st
 
 /* A wait for a person, which counts as approval_ms and not against run.max_total_ms. */
 struct run_approval {
-    struct span tenant, run;
-    struct span name;         /* such as the job's id */
-    int64_t start_us, end_us; /* Unix time */
-    bool is_pending;          /* `end_us` is its expiry, until which the run stays open */
+    struct span tenant, run, job;
+    int64_t job_created_us, start_us, end_us; /* Unix time */
+    bool is_pending; /* `end_us` is its expiry, until which the run stays open */
     bool was_denied;
 };
-/* Once pending and once decided, with the same name and start; or only the latter. Any thread.
- * `valkey` is that thread's client, or NULL. */
-void run_add_approval(const struct state *state, struct store *store, struct valkey *valkey,
-                      const struct run_approval *approval);
+/* Once while pending, and once when decided; a repeat changes nothing. Any thread, while the
+ * worker's loop runs. It copies the text. */
+void run_send_approval(struct worker *worker, const struct run_approval *approval);

@@ -32,6 +32,7 @@ enum run_taking run_take(struct run *run, struct span part, enum run_source sour
         return taking;
     if (run->log.since_us != since_us)
         run->first_status = run->status_count;
+    run->closes_us = run_log_closes_us(&run->log);
     run->kept_until_us = MAX(run_log_settles_us(&run->log), clock_unix_us()) + LINGER_US;
     wake_watches(run);
     return taking;

@@ -14,8 +14,8 @@ enum { SLOT_BITS = 16, SHARE_BITS = 8, SHARES = 1 << SHARE_BITS };
 
 /* The runs of the tenants whose names hash alike. */
 struct share {
-    struct link unheld; /* least recently used first */
-    size_t bytes;       /* of those */
+    struct link closed, open; /* those that nobody holds, least recently used first */
+    size_t bytes;             /* of those */
 };
 
 struct runs {
@@ -32,8 +32,10 @@ struct runs *runs_new(void) {
         return NULL;
     pthread_mutex_init(&runs->lock, NULL);
     runs->scatter = random_next(&(struct random){(uint64_t)clock_now() ^ (uintptr_t)runs}) | 1;
-    for (size_t i = 0; i < SHARES; i++)
-        list_init(&runs->shares[i].unheld);
+    for (size_t i = 0; i < SHARES; i++) {
+        list_init(&runs->shares[i].closed);
+        list_init(&runs->shares[i].open);
+    }
     return runs;
 }
 
@@ -59,16 +61,19 @@ static void forget(struct runs *runs, struct run *run) {
     run_destroy(run);
 }
 
-static struct run *oldest_in(const struct share *share) {
-    return list_is_empty(&share->unheld) ? NULL
-                                         : CONTAINER_OF(share->unheld.next, struct run, aged);
+static struct run *first_of(const struct link *list) {
+    return list_is_empty(list) ? NULL : CONTAINER_OF(list->next, struct run, aged);
+}
+
+static struct run *least_needed(const struct share *share) {
+    return first_of(list_is_empty(&share->closed) ? &share->open : &share->closed);
 }
 
 void runs_free(struct runs *runs) {
     if (!runs)
         return;
     for (size_t i = 0; i < SHARES; i++)
-        for (struct run *run; (run = oldest_in(&runs->shares[i]));)
+        for (struct run *run; (run = least_needed(&runs->shares[i]));)
             forget(runs, run);
     INVARIANT(runs->count == 0);
     pthread_mutex_destroy(&runs->lock);
@@ -76,9 +81,11 @@ void runs_free(struct runs *runs) {
 }
 
 static void sweep(struct runs *runs, struct share *share, int64_t now_us) {
-    struct run *run;
-    for (int i = 0; i < 4 && (run = oldest_in(share)) && run->kept_until_us <= now_us; i++)
-        forget(runs, run);
+    for (int i = 0; i < 8; i++) {
+        struct run *run = first_of(i % 2 ? &share->open : &share->closed);
+        if (run && run->kept_until_us <= now_us)
+            forget(runs, run);
+    }
 }
 
 static void make_room(struct runs *runs) {
@@ -88,8 +95,8 @@ static void make_room(struct runs *runs) {
         struct share *largest = runs->shares;
         for (struct share *share = runs->shares; share < runs->shares + SHARES; share++)
             largest = share->bytes > largest->bytes ? share : largest;
-        struct run *run = oldest_in(largest);
-        if (run_log_closes_us(&run->log) > clock_unix_us() && log_is_due(&logged_at))
+        struct run *run = least_needed(largest);
+        if (run->closes_us > clock_unix_us() && log_is_due(&logged_at))
             log_line(LOG_WARNING, "more runs are open than limits.runs allows, so the budgets of "
                                   "the quietest start again; finish runs, or raise the limit");
         forget(runs, run);
@@ -141,7 +148,7 @@ void runs_release(struct runs *runs, struct run *run) {
         run->bytes = run_size(run);
         share->bytes += run->bytes;
         runs->bytes += run->bytes;
-        list_append(&share->unheld, &run->aged);
+        list_append(run->closes_us <= now_us ? &share->closed : &share->open, &run->aged);
         make_room(runs);
     }
     sweep(runs, share, now_us);
@@ -168,7 +175,7 @@ static bool restore(void *context, int64_t row, const struct run_summary *stored
     struct run *run = runs_hold(r->runs, stored->tenant, stored->id, r->most);
     if (run && !r->db.failed) {
         run_adopt(run, &log);
-        run->kept_until_us = stored->closes_us;
+        run->kept_until_us = run->closes_us = stored->closes_us;
     }
     runs_release(r->runs, run);
     run_log_free(&log);

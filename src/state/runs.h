@@ -1,7 +1,8 @@
 /* runs.h: the runs that this node knows of, by tenant and id. Any thread.
  * The table owns them. A run is counted by those who hold it, and has a lock of its own.
- * When the table is full it forgets the least recently used run of the tenant that takes the most
- * room, so one tenant cannot wipe another's budgets. What is forgotten is still in the database. */
+ * When the table is full it forgets a closed run, or else the quietest, of the tenant that takes
+ * the most room, so one tenant cannot wipe another's budgets. What is forgotten is still in the
+ * database. */
 #pragma once
 #include "base/digest.h"
 #include "net/loop.h"
@@ -33,9 +34,9 @@ struct run {
     int64_t status_count, first_status; /* the second skips those of an earlier run of this id */
     struct link watches;
     size_t listeners;
-    int64_t kept_until_us;
-    char epoch[RUN_EPOCH_MAX]; /* names the cluster's copy of the log */
-    int64_t shared_count;      /* how much of that has been read */
+    int64_t closes_us, kept_until_us; /* as of the last part that it took */
+    char epoch[RUN_EPOCH_MAX];        /* names the cluster's copy of the log */
+    int64_t shared_count;             /* how much of that has been read */
 
     struct run *next; /* this group is the table's */
     struct link aged;

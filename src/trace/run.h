@@ -72,7 +72,8 @@ struct run_part {
     int64_t parts_before;                    /* likewise: how many its node knew of */
 };
 
-/* A new verdict on a call, or on the run itself (0), takes the place of the old one. */
+/* A new verdict on a call, or on the run itself (0), takes the place of the old one.
+ * Given a verdict's id, this returns its call's. */
 static inline int64_t run_verdict_id(int64_t call_id) {
     return -call_id - 2;
 }

@@ -72,6 +72,9 @@ enum run_taking run_log_take(struct run_log *log, struct span bytes, struct run_
         return RUN_NO_ROOM;
     if (part.start_us <= log->since_us || (log->count == 0 && !is_work(&part)))
         return RUN_ELSEWHERE;
+    if (part.kind == RUN_PART_VERDICT && part.id != run_verdict_id(0) &&
+        !find(log, run_verdict_id(part.id)))
+        return RUN_ELSEWHERE;
     if ((*entry = find(log, part.id))) {
         if (!replaces(&part, &(*entry)->part))
             return RUN_KNOWN;

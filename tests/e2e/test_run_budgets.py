@@ -7,10 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 import anthropic
 import openai
 import pytest
-from harness.dialects import CALLER_KEY, CANARY, answer, error_body, healthy, route_of, usage_of
+from harness.dialects import (
+    CALLER_KEY,
+    CANARY,
+    answer,
+    error_body,
+    healthy,
+    route_of,
+    usage_of,
+)
 from harness.gateway import Gateway, one_model
+from harness.jobs import ask, echo, submit, submit_call
 from harness.runs import CALL_USD, PRICED, TOOLS, Run, limit_of, row_once
 from harness.upstream import Upstream, hang, pause, whole
+from harness.wire import wait_for
 from pytest import approx
 
 LIMITS = {"max_calls": 3, "max_cost_usd": 0.35, "max_repeats": 2}
@@ -23,6 +33,7 @@ WORKFLOWS = {
     "max_tool_failures_fail": {"run": {"max_tool_failures": 2}},
     "uncapped": {"run": {"max_cost_usd": 10000}},
     "free": {},
+    "refund": {"approval": {"expires": "1h"}, "run": {"idle": "300ms", "max_total_ms": 60000}},
 }
 
 
@@ -112,6 +123,7 @@ def test_each_limit_stops_a_looping_agent(gateway, upstream, agent, limit):
     assert refusal.value.response.json()["error"]["code"] == "run_budget_exceeded"
     assert len(upstream.requests) == 3
     wanted = {"calls": 3, "run_limit": limit, "cost_usd": approx(3 * CALL_USD)}
+    wanted |= {"tool_ms_inferred": True}
     assert {name: run.get()[name] for name in wanted} == wanted
 
 
@@ -192,6 +204,31 @@ def test_the_money_that_is_left_lowers_the_cap(gateway, upstream):
     run.call()
     plenty, scarce = (request.json.get("max_tokens") for request in upstream.requests)
     assert plenty is None and 90 < scarce < 99
+
+
+def test_the_items_of_a_job_are_held_to_the_budget_of_their_run(gateway, upstream):
+    upstream.play(echo)
+    run = Run(gateway, "max_calls_fail")
+    job = submit(gateway, [ask(1)] * 6, run.headers, parallel=6)
+    assert job.ended()["summary"]["errors"] == {"run_budget_exceeded": 3}
+    upstream.play([hang])
+    job = submit_call(gateway, ask(1), Run(gateway, "max_total_ms_fail").headers)
+    assert job.ended()["state"] == "failed"
+    assert "run.max_total_ms" in job.results()[0]["body"]["error"]["message"]
+
+
+def test_a_wait_for_approval_keeps_the_run_open_and_is_timed(gateway, upstream):
+    upstream.play(echo)
+    run = Run(gateway, "refund")
+    job = submit_call(gateway, ask(1), run.headers)
+    job.reaches("awaiting_approval")
+    time.sleep(0.6)
+    assert run.get()["state"] == "open"
+    assert job.request("POST", "/approve").status == 200
+    waited = wait_for(lambda: run.get()["approval_ms"], "the approval")
+    run.finish()
+    row = row_once(gateway, "feature", "refund", runs=1, finished=1)
+    assert 600 <= waited == row["approval_ms"]["mean"] < row["end_to_end_ms"]["mean"]
 
 
 def test_a_replay_is_no_call_of_the_run(gateway):
