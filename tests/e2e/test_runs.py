@@ -68,7 +68,7 @@ def test_a_slow_tool_shows_beside_the_model(gateway, shared, workflow):
 
     row = row_once(gateway, "feature", workflow, runs=1, calls=2)
     model, tool, whole = (row[f"{name}_ms"]["mean"] for name in ("model", "tool", "end_to_end"))
-    assert 200 <= model <= in_calls and 800 <= tool and model + tool <= whole <= in_all
+    assert 200 <= model <= in_calls and tool >= 800 and model + tool <= whole <= in_all
     assert row["retrieval_ms"]["p50"] is None
     assert row["attainment"] == (workflow == "spanned")
     assert row["cost_per_success"] == approx(2 * CALL_USD)
