@@ -20,6 +20,8 @@ from overhead_lib.proxies import BUILD, PACER, Spoiled, running, wait_until
 from .pages import CALLS, OVERVIEW, TENANTS, Waves
 
 TARGET_S = 1
+FEATURE = ("--view", "feature")
+CALLS_PER_RUN = 50  # as in fill.c
 TRAFFIC_AT_MOST = "10m"
 COLUMNS: Columns = {
     "case": ("Case", "{}"),
@@ -81,6 +83,7 @@ def measure(port: int, config: Path, repeats: int) -> list[Json]:
     cases: list[tuple[str, bool, Callable[[], object]]] = [
         ("Overview, 7d", True, partial(load_page, port, OVERVIEW, "7d")),
         ("pacer report --since 7d", True, partial(report_week, config)),
+        ("pacer report --view feature --since 7d", True, partial(report_week, config, *FEATURE)),
         ("Overview, 24h", False, partial(load_page, port, OVERVIEW, "24h")),
         ("Overview, 1h", False, partial(load_page, port, OVERVIEW, "1h")),
         ("Tenants, 7d", False, partial(load_page, port, TENANTS, "7d")),
@@ -117,6 +120,9 @@ def run(folder: Path, traces: int, rate: int, repeats: int) -> Json:
     # The oldest calls leave the window while the benchmark runs.
     if in_week < 0.99 * traces or dropped or live["attainment"] < 0.99:
         raise Spoiled(f"{in_week} calls in the week, {dropped} traces dropped; live calls: {live}")
+    runs = json.loads(report_week(config, *FEATURE, "--format", "json"))["total"]["runs"]
+    if runs < 0.99 * (traces // CALLS_PER_RUN):
+        raise Spoiled(f"only {runs} runs in the week")
     return {
         "machine": describe_machine(),
         "traces": traces,

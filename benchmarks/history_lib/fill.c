@@ -7,11 +7,19 @@
 
 #include "base/clock.h"
 #include "base/random.h"
+#include "store/runs.h"
 #include "store/store.h"
 #include "store/tenant_hours.h"
 #include "trace/request_id.h"
 
-enum { DAYS = 7, TENANTS = 300, USERS = 20000, BACKLOG_MAX = 50000, GAPS_DRAWN = 24 };
+enum {
+    DAYS = 7,
+    TENANTS = 300,
+    USERS = 20000,
+    BACKLOG_MAX = 50000,
+    GAPS_DRAWN = 24,
+    CALLS_PER_RUN = 50
+};
 
 /* Times and lengths are medians. A pace of 0 means that it does not stream. */
 static const struct profile {
@@ -171,12 +179,48 @@ static int64_t arrival_us(int64_t start_us, double share) {
     return start_us + (int64_t)((days + sin(2 * M_PI * days) / (4 * M_PI)) * (double)US_PER_DAY);
 }
 
+/* A run of a retrieval, this call and a tool. */
+static void store_run(struct store *store, const struct trace *trace) {
+    struct run_part parts[] = {run_part_new(RUN_PART_SPAN), run_part_new(RUN_PART_CALL),
+                               run_part_new(RUN_PART_SPAN), run_part_new(RUN_PART_FINISH)};
+    const int64_t lengths_us[] = {around(120000, 0.6), trace->total_us, around(900000, 1), 0};
+    struct buf owner = buf_with_limit(RUN_RECORD_MAX), part = owner, note = owner;
+    struct run_owner settings;
+    run_owner_decode(&settings, SPAN_NONE);
+    settings.workflow = trace->workflow;
+    settings.tier = trace->tier;
+    run_owner_encode(&settings, &owner);
+    parts[0].time = TIME_RETRIEVAL;
+    parts[1].owner = buf_span(&owner);
+    parts[1].name = trace->model;
+    parts[1].model_us = trace->stage_us[STAGE_MODEL];
+    parts[1].cost_usd = trace->cost_usd;
+    parts[2].time = TIME_TOOL;
+    int64_t at_us = request_id_unix_us(trace->id) - lengths_us[0];
+    for (size_t i = 0; i < COUNT(parts); at_us += lengths_us[i++]) {
+        parts[i].id = parts[i].kind == RUN_PART_FINISH ? RUN_FINISH_ID : request_id_floor(at_us);
+        parts[i].start_us = at_us;
+        parts[i].duration_us = lengths_us[i];
+        part.len = note.len = 0;
+        run_part_encode(&parts[i], &part);
+        runs_write_note(&note, trace->tenant, trace->run, buf_span(&part), at_us + US_PER_HOUR);
+        store_add_note(store, 0, NOTE_RUN_PART, buf_span(&note));
+    }
+    buf_free(&owner);
+    buf_free(&part);
+    buf_free(&note);
+}
+
 static bool store_calls(struct store *store, int64_t count) {
     int64_t start_us = clock_unix_us() - DAYS * US_PER_DAY;
     for (int64_t i = 0; i < count; i++) {
         struct made_call call = {0};
         make_call(&call, arrival_us(start_us, (double)i / (double)count));
+        call.trace.in_run = i % CALLS_PER_RUN == 0;
+        call.trace.run = call.trace.in_run ? span_of(call.upstream_id) : SPAN_NONE;
         store_add(store, 0, &call.trace);
+        if (call.trace.in_run)
+            store_run(store, &call.trace);
         histogram_free(&call.gaps);
         for (struct store_counts counts;
              (counts = store_counts(store)).written + BACKLOG_MAX < i;) {
@@ -192,6 +236,8 @@ static bool store_calls(struct store *store, int64_t count) {
 static bool tally_tenants(const struct location *location) {
     struct database db;
     bool opened = database_open(&db, location, &traces_layout, DATABASE_WRITE);
+    while (opened && runs_tidy(&db, &(struct retention){NONE, NONE, NONE, NONE}, clock_unix_us())) {
+    }
     while (opened && tenant_hours_step(&db, clock_unix_us() + TENANT_HOURS_SETTLING_US)) {
     }
     database_close(&db);

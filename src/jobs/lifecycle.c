@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "gateway/run_link.h"
 #include "jobs/view.h"
 #include "trace/request_id.h"
 
@@ -62,6 +63,24 @@ static void sum_up_errors(struct office *office, struct job *job) {
     buf_free(&errors);
 }
 
+/* Always through the same loop, so that the decision cannot overtake the question. */
+static void tell_run(struct office *office, const struct job *job) {
+    bool is_pending = job->state == JOB_AWAITING_APPROVAL;
+    if (!job->run[0] || job->asked_us == NONE || !office->outpost_count)
+        return;
+    run_send_approval(
+        office->outposts[0].worker,
+        &(struct run_approval){.tenant = span_of(job->tenant),
+                               .run = span_of(job->run),
+                               .job = span_of(job->id),
+                               .job_created_us = job->created_us,
+                               .start_us = job->asked_us,
+                               .end_us = is_pending ? job->expires_us
+                                                    : MIN(job->ended_us, job->expires_us),
+                               .is_pending = is_pending,
+                               .was_denied = !is_pending && job->state != JOB_SUCCEEDED});
+}
+
 static void end(struct office *office, struct job *job, enum job_state state) {
     if (job->done < job->total) {
         job_requests_drop(&office->db, job);
@@ -74,6 +93,7 @@ static void end(struct office *office, struct job *job, enum job_state state) {
     if (state != JOB_SUCCEEDED)
         job->failed += job->withheld;
     courier_announce(office, job);
+    tell_run(office, job);
     job_save(&office->db, job);
 }
 
@@ -88,6 +108,7 @@ void lifecycle_save(struct office *office, struct job *job) {
         job->asked_us = office->now_us;
         job->expires_us = office->now_us + job->approval_ms * 1000;
         courier_announce(office, job);
+        tell_run(office, job);
     }
     job_save(&office->db, job);
 }
