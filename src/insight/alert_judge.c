@@ -57,6 +57,22 @@ static void refresh_baseline(struct hearing *h, struct database *traces) {
         traces->failed ? 0 : start + MIN((clock_now() - start) * BASELINE_REST, longest);
 }
 
+/* Over the whole time in which the trouble showed. An alert goes out even if this fails. */
+static void ask_why(struct hearing *h, struct database *traces) {
+    const struct alert *alert = h->alert;
+    int64_t began_us = NEVER;
+    for (const struct alert_case *one = h->cases.all; one < h->cases.all + h->cases.count; one++)
+        if (one->news == ALERT_FIRED)
+            began_us = MIN(began_us, one->state.began_us);
+    if (began_us == NEVER || !alert->notify)
+        return;
+    struct why_query query = {
+        .period = {MAX(began_us - alert->window_ms * 1000, 0), h->now_us},
+        .baseline_us = alert->baseline_ms * 1000,
+        .workflow = alert->workflows.count == 1 ? span_of(alert->workflows.names[0]) : SPAN_NONE};
+    why_build(&h->why, traces, &query);
+}
+
 static bool weigh(struct hearing *h, const struct location *location, struct error *error) {
     struct database traces;
     struct alert_figures figures = {.of_nothing = alert_metric_of_nothing(&h->judge->metric)};
@@ -71,7 +87,9 @@ static bool weigh(struct hearing *h, const struct location *location, struct err
     if (!traces.failed && !alert_cases_step(&h->cases, h->alert, &figures, h->last_us, h->now_us))
         database_fail(&traces, DATABASE_NO_MEMORY);
     bool weighed = !traces.failed;
-    if (!weighed)
+    if (weighed)
+        ask_why(h, &traces);
+    else
         *error = traces.error;
     json_decref(figures.window);
     database_close(&traces);
@@ -148,6 +166,7 @@ bool alert_judge_turn(struct alert_judge *judge, struct database *states,
     }
     if (states->failed)
         *error = states->error;
+    why_free(&h.why);
     alert_cases_free(&h.cases);
     return weighed && !states->failed;
 }

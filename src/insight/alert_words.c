@@ -91,7 +91,9 @@ void alert_add_text(struct buf *out, const struct alert *alert, const struct ale
     alert_add_headline(out, alert, one);
     if (!finding)
         return;
-    buf_add_char(out, '\n');
+    buf_printf(out, "\nLikely cause: %s, in workflow ", why_cause_names[finding->cause]);
+    text_add_printable(out, span_of(finding->workflow));
+    buf_add_text(out, ". ");
     text_add_printable(out, span_of(finding->evidence));
     buf_add_char(out, '\n');
     text_add_printable(out, span_of(finding->advice));
@@ -105,7 +107,7 @@ void alert_add_payload(struct buf *out, const struct alert *alert, const struct 
     bool whole =
         json_object_set_new(data, "text", json_stringn(buf_span(&words).at, words.len)) == 0;
     whole &= json_object_set_new(data, "finding",
-                                 json_null()) == 0;
+                                 finding ? why_finding_json(finding) : json_null()) == 0;
     json_t *payload = json_pack("{ss sO sO}", "type",
                                 one->news == ALERT_FIRED ? "alert.firing" : "alert.resolved",
                                 "timestamp", json_object_get(data, "since"), "data", data);

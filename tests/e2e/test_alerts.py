@@ -5,10 +5,11 @@ import hmac
 import json
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.dialects import healthy
-from harness.failover import STEADY, refuse
+from harness.failover import STEADY, late, refuse
 from harness.gateway import one_model, run_pacer
 from harness.prometheus import HOSTILE, Page, page_with
 from harness.upstream import close, hang, until, whole
@@ -181,6 +182,72 @@ def test_reloads_add_refuse_and_remove_alerts(start_gateway, upstream, hook):
     gateway.reload(watched(upstream, hook, keys=keys))
     headers = {"x-api-key": keys[0]["key"]}
     wait_for(lambda: gateway.request("GET", "/pacer/alerts", None, headers).status == 403, "403")
+
+
+def test_the_message_names_the_cause(start_gateway, upstream, hook):
+    alert = {"name": "retries", "metric": "retry_rate", "above": "50%", "window": "1m"}
+    alert |= {"by": "workflow", "min_calls": 60}
+    config = watched(
+        upstream, hook, alert | {"notify": "hook"}, alert | {"name": "too", "notify": "slack"}
+    )
+    config["models"]["spare"] = {"upstream": "u"}
+    config["workflows"] = {HOSTILE[0]: {"models": ["m", "spare"], "max_retries": 0}}
+    gateway = start_gateway(config)
+    failing = late(0.3, refuse(500))
+    upstream.play(
+        lambda request: (failing if request.json["model"] == "real-m" else healthy)(request)
+    )
+    with ThreadPoolExecutor(20) as pool:
+        list(pool.map(lambda _: gateway.call(model=HOSTILE[0], stream=True), range(60)))
+    hook.request(1)
+    signed, slack = sorted(hook.requests, key=lambda request: request.target)
+    finding = signed.json["data"]["finding"]
+    assert (finding["cause"], finding["workflow"]) == ("retry_loop", HOSTILE[0])
+    assert finding["advice"] in signed.json["data"]["text"]
+    assert "Likely cause: retry_loop, in workflow &lt;img" in slack.json["text"]
+    assert "<" not in slack.json["text"]
+
+
+def test_a_metric_of_the_feature_view(start_gateway, upstream, hook):
+    alert = {"name": "slow", "metric": "end_to_end_ms.p95", "above": 5000, "min_calls": 1}
+    gateway = start_gateway(watched(upstream, hook, alert | {"window": "30s", "notify": "hook"}))
+    gateway.call(headers={"x-pacer-run": "r"})
+    done = gateway.request("POST", "/pacer/runs/r/finish", {"success": True, "end_to_end_ms": 9000})
+    assert done.status == 200
+    assert hook.request().json["data"]["value"] == pytest.approx(9000, rel=0.01)
+
+
+def test_three_nodes_fire_once_and_outlive_each_other_and_the_database(
+    start_gateway, upstream, hook, postgres
+):
+    alert = ERRORS | {"window": "4s", "min_calls": 3}
+    config = watched(upstream, hook, alert, cluster={"postgres": postgres.url})
+    nodes = [start_gateway(config) for _ in range(3)]
+    upstream.play(refuse(500))
+
+    def traffic():
+        for node in nodes:
+            node.call()
+
+    firing = [in_state(node, "firing", meanwhile=traffic)[0] for node in nodes]
+    assert len({each["since"] for each in firing}) == 1
+    wait_for(lambda: postgres.number("SELECT count(*) FROM alert_messages") == 0, "the delivery")
+    [announcer] = [node for node in nodes if "is firing" in node.log]
+    announcer.stop()
+    nodes.remove(announcer)
+
+    postgres.server.stop()
+    for node in nodes:
+        page_with(node, 1, "alerts_failing")
+        assert json.loads(node.request("GET", "/pacer/alerts").body)["stale"]
+    upstream.play(healthy)
+    postgres.server.start()
+    for node in nodes:
+        in_state(node, "resolved", meanwhile=traffic)
+    hook.request(1)
+    for node in nodes:
+        node.stop()
+    assert [request.json["type"] for request in hook.requests] == ["alert.firing", "alert.resolved"]
 
 
 def checked(tmp_path, command, alert):

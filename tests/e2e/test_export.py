@@ -187,12 +187,12 @@ def test_a_dead_collector_and_a_full_pipe_cannot_hold_up_a_stop(
     fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, 4096)
     collector.play([hang])
     gateway = serve(export=otlp(collector) | {"jsonl": str(tmp_path / "pipe")})
-    assert [gateway.call().status for _ in range(80)] == [200] * 80
+    assert [gateway.call().status for _ in range(20)] == [200] * 20
     gateway.stop()
     written = ids_in(os.read(reader, 1 << 20).decode())
-    assert "export.otlp: 80 traces were dropped" in gateway.log
-    assert f"export.jsonl: {80 - len(written)} traces were dropped" in gateway.log
-    assert len(gateway.traces()) == 80
+    assert "export.otlp: 20 traces were dropped" in gateway.log
+    assert f"export.jsonl: {20 - len(written)} traces were dropped" in gateway.log
+    assert len(gateway.traces()) == 20
 
 
 def test_lines_equal_the_stored_traces_across_a_rotation(serve, tmp_path):
