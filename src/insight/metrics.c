@@ -3,7 +3,9 @@
 #include <stdio.h>
 
 #include "insight/metrics_calls.h"
+#include "insight/metrics_engines.h"
 #include "state/notifier.h"
+#include "store/job.h"
 
 static void add_budgets(struct exposition *e, const struct config *config) {
     exposition_family(e, "budget_seconds", "gauge",
@@ -45,7 +47,7 @@ static int64_t queued_at(const struct state *state, const struct upstream *upstr
 static void open_for_replica(struct exposition *e, const struct upstream *upstream,
                              size_t replica) {
     char position[24];
-    snprintf(position, sizeof position, "%zu", replica);
+    snprintf(position, sizeof position, "%zu", replica + 1);
     exposition_open(e, "");
     exposition_label(e, "upstream", span_of(upstream->name));
     exposition_label(e, "replica", span_of(position));
@@ -97,6 +99,11 @@ static void add_deliveries(struct exposition *e, const struct metrics_sources *s
     for (size_t i = 0; i < OUTLET_COUNT; i++)
         exposition_sample(e, "to", outlet_names[i], (double)outlets[i].dropped);
     add_single(e, "store_failing", "1 while traces cannot be stored.", stored.failing);
+    if (stored.is_shared) {
+        add_single(e, "postgres_up", "1 while PostgreSQL answers.", !stored.is_cut_off);
+        add_single(e, "traces_spooled", "Traces that wait on local disk for PostgreSQL.",
+                   (double)stored.waiting);
+    }
     add_single(e, "webhook_messages_lost_total", "Messages that no webhook took.",
                (double)notifier_lost_in_all());
 }
@@ -128,6 +135,14 @@ static void add_alerts(struct exposition *e, const struct config *config,
     exposition_sample(e, "outcome", "lost", (double)board->lost);
 }
 
+static void add_jobs(struct exposition *e, const struct job_census *census) {
+    exposition_family(e, "jobs", "gauge", "Jobs that have not ended, on all nodes.");
+    for (size_t state = 0; state < MONITOR_JOB_STATES; state++)
+        exposition_sample(e, "state", job_state_names[state], (double)census->counts[state]);
+    add_single(e, "job_items_in_flight", "Items of jobs that this node is running.",
+               (double)census->items_in_flight);
+}
+
 void metrics_write(struct buf *out, const struct metrics_sources *sources) {
     struct exposition e = {.out = out};
     exposition_family(&e, "build_info", "gauge", "Always 1.");
@@ -137,7 +152,9 @@ void metrics_write(struct buf *out, const struct metrics_sources *sources) {
     add_breakers(&e, sources->state);
     add_single(&e, "cache_bytes", "Memory that the response cache holds.",
                (double)cache_bytes(sources->cache));
+    metrics_add_engines(&e, sources->engines);
     add_deliveries(&e, sources);
+    add_jobs(&e, &sources->monitor->jobs);
     add_alerts(&e, sources->state->config, &sources->monitor->alerts);
     metrics_add_calls(&e, sources->monitor->counters);
 }

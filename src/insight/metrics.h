@@ -12,6 +12,7 @@ struct metrics_sources {
     struct monitor *monitor;
     struct store *store;
     struct cache *cache;
+    struct engine_watch *engines;
 };
 
 /* A failure is left in the buffer. */

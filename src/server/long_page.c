@@ -105,18 +105,18 @@ void long_page_serve(struct worker *worker, struct http_exchange *exchange, long
         refuse(worker, exchange);
         return;
     }
-    *scrape =
-        (struct scrape){.chore = {.work = write_page, .discard = discard},
-                        .task.run = advance,
-                        .timer.wake = &scrape->task,
-                        .worker = worker,
-                        .exchange = exchange,
-                        .write = write,
-                        .headers = headers,
-                        .state = state_hold(worker->state),
-                        .sources = {worker->state, worker->monitor, worker->store, worker->cache},
-                        .page = buf_with_limit(PAGE_LIMIT),
-                        .give_up_at = clock_after_ms(clock_now(), READ_TIMEOUT_MS)};
+    *scrape = (struct scrape){
+        .chore = {.work = write_page, .discard = discard},
+        .task.run = advance,
+        .timer.wake = &scrape->task,
+        .worker = worker,
+        .exchange = exchange,
+        .write = write,
+        .headers = headers,
+        .state = state_hold(worker->state),
+        .sources = {worker->state, worker->monitor, worker->store, worker->cache, worker->engines},
+        .page = buf_with_limit(PAGE_LIMIT),
+        .give_up_at = clock_after_ms(clock_now(), READ_TIMEOUT_MS)};
     if (offload_start(&scrape->chore, worker->loop, &scrape->task)) {
         http_exchange_watch(exchange, &scrape->task);
         return;

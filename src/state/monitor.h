@@ -17,10 +17,20 @@ struct outlet {
     _Atomic int64_t sent, dropped; /* traces; any thread may read these */
 };
 
+enum { MONITOR_JOB_STATES = 3 };
+
+/* The thread of jobs writes it. */
+struct job_census {
+    _Atomic int64_t counts[MONITOR_JOB_STATES]; /* by enum job_state, of all nodes */
+    _Atomic int64_t items_in_flight;            /* on this one */
+    int64_t taken_at;                           /* for that thread alone */
+};
+
 struct monitor {
     struct counters *counters;
     struct outlet outlets[OUTLET_COUNT];
     struct alert_board alerts;
+    struct job_census jobs;
 };
 
 /* NULL without memory. */

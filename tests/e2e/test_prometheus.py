@@ -3,14 +3,15 @@
 import json
 import math
 import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.dialects import INPUT_TOKENS, OUTPUT_TOKENS, healthy
-from harness.failover import STEADY, refuse, several_models
+from harness.failover import STEADY, after, refuse, saying, several_models
 from harness.gateway import ROOT, one_model, run_pacer
 from harness.prometheus import HOSTILE, Page, Prometheus, page_with
-from harness.upstream import hang
+from harness.upstream import hang, until, whole
 from harness.wire import wait_for
 
 ADMIN_KEY, APP_KEY = "canary-admin-0123456789abcdef", "canary-app-0123456789abcdef00"
@@ -63,7 +64,7 @@ def test_gauges_follow_the_queue_and_the_breaker(serve, upstream):
     upstream.play([hang])
     with gateway.send(), gateway.send():
         page = page_with(gateway, 1, "queued_calls", upstream="u")
-        assert page.total("attempts_in_flight", upstream="u", replica="0") == 1
+        assert page.total("attempts_in_flight", upstream="u", replica="1") == 1
         assert page.total("breaker_open", model="m") == 0
     page_with(gateway, 2)
     upstream.play(refuse(500))
@@ -71,6 +72,15 @@ def test_gauges_follow_the_queue_and_the_breaker(serve, upstream):
     page = page_with(gateway, 1, "breaker_open", model="m")
     assert page.total("queued_calls") == 0
     assert page.total("calls_unpriced_total") > 0
+
+
+def test_gauges_follow_a_job(serve, upstream):
+    gateway, go = serve(), threading.Event()
+    upstream.play(after(until(go), saying("kept")))
+    assert gateway.call(prompt="kept", headers={"prefer": "respond-async"}).status == 202
+    assert page_with(gateway, 1, "job_items_in_flight").check().total("jobs", state="running") == 1
+    go.set()
+    assert page_with(gateway, 0, "jobs").total("calls_total") == 1
 
 
 def test_totals_outlive_a_reload_and_an_unknown_cost_is_not_zero(serve, upstream):
@@ -118,12 +128,17 @@ def test_loops_count_exactly_while_they_are_scraped(start_gateway, upstream):
 
 
 def test_prometheus_answers_every_query_of_the_dashboard(
-    start_gateway, upstream, backup, cleanup, tmp_path
+    start_gateway, start_upstream, upstream, backup, cleanup, tmp_path
 ):
     budget = {"max_ttft_ms": 20000, "max_tpot_ms": 1000, "max_retries": 0, "error_budget": "5%"}
     budget["cache"] = {"ttl": "1h", "scope": "tenant"}
     config = several_models({"a": upstream, "b": backup}, budget, STEADY, keys=KEYS)
     config["workflows"][HOSTILE[2]] = config["workflows"]["default"]
+    figures = (
+        b"vllm:num_requests_waiting 3\nvllm:num_requests_running 2\nvllm:kv_cache_usage_perc 0.5\n"
+    )
+    engine = start_upstream(whole(figures))
+    config["upstreams"]["gpu"] = {"url": engine.url, "metrics_url": f"{engine.url}/figures"}
     gateway = start_gateway(config)
     assert gateway.request("GET", "/metrics").status == 401
     as_app = {"authorization": f"Bearer {APP_KEY}"}
@@ -144,6 +159,9 @@ def test_prometheus_answers_every_query_of_the_dashboard(
             "Prometheus to scrape",
             every=0.25,
         )
+
+    [(labels, waiting)] = wait_for(lambda: prometheus.query("pacer_engine_waiting"), "the engine")
+    assert (labels["upstream"], labels["replica"], waiting) == ("gpu", "1", 3)
 
     dashboard = json.loads((ROOT / "packaging/grafana.json").read_text())
     queries = [each["expr"] for panel in dashboard["panels"] for each in panel.get("targets", [])]
