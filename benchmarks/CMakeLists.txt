@@ -8,3 +8,6 @@ endforeach()
 
 add_executable(history_fill EXCLUDE_FROM_ALL history_lib/fill.c)
 target_link_libraries(history_fill PRIVATE pacer_core)
+
+add_executable(counting_cost EXCLUDE_FROM_ALL counting_lib/cost.c)
+target_link_libraries(counting_cost PRIVATE pacer_core)

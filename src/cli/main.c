@@ -17,6 +17,7 @@ static const struct {
     {"report", command_report, "Sum up latency, outcomes and cost"},
     {"trace", command_trace, "List calls, or show where the time of one went"},
     {"why", command_why, "Name the cause of slowness or rising cost"},
+    {"suggest", command_suggest, "Propose budgets that fit the observed traffic"},
     {"bench", command_bench, "Send load to any compatible endpoint, and measure it"},
     {"compare", command_compare, "Tell whether two benchmark results differ by more than chance"},
     {"tokens", command_tokens, "Count the tokens in a text"},

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "jobs/census.h"
 #include "jobs/lifecycle.h"
 #include "store/job_notices.h"
 
@@ -132,6 +133,7 @@ static int64_t do_what_is_due(struct jobs *jobs) {
     int64_t claimed_before = office->last_token;
     if (!office->db.failed)
         settle_and_claim(jobs, &agenda);
+    census_take(office);
     agenda = job_read_agenda(&office->db);
     int64_t due = MIN(agenda.expiry_us, erase_time(office, &agenda));
     /* An item that is due and was left has no room, and a landing will make some. */
