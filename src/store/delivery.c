@@ -99,6 +99,7 @@ bool delivery_step(struct spool *spool, struct database *db, struct delivery *do
         if (s.cargo.unreadable)
             log_line(LOG_ERROR, "%zu traces were damaged in " SPOOL_FILE ", and are dropped",
                      s.cargo.unreadable);
+        done->had_notes = s.cargo.note_count > 0;
         done->written = removed - (int64_t)s.lost_traces;
         done->dropped = (int64_t)(s.lost_traces + s.lost_notes);
     }

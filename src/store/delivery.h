@@ -6,6 +6,7 @@
 
 struct delivery {
     bool was_due;             /* the spool was not empty */
+    bool had_notes;
     int64_t written, dropped; /* traces, and of the dropped, notes too */
 };
 

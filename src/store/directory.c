@@ -41,8 +41,26 @@ int directory_claim(const char *path, struct error *error) {
         error_format(error, "cannot use %s as the data directory: %s", path, strerror(errno));
         return -1;
     }
-    if (take_lock(fd, path, error))
+    if (take_lock(fd, path, error)) {
+        (void)!ftruncate(fd, 0);
         return fd;
+    }
     close(fd);
     return -1;
+}
+
+void directory_mark_shared(int lock_fd) {
+    dprintf(lock_fd, "postgres\n");
+}
+
+enum directory_holder directory_holder(const char *path) {
+    char lock_path[PATH_MAX], first;
+    snprintf(lock_path, sizeof lock_path, "%s/lock", path);
+    int fd = open(lock_path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return HELD_BY_NONE;
+    bool is_held = flock(fd, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    bool is_marked = read(fd, &first, 1) == 1;
+    close(fd);
+    return !is_held ? HELD_BY_NONE : is_marked ? HELD_BY_NODE : HELD_WITH_FILES;
 }

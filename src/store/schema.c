@@ -10,8 +10,9 @@ static const char *const migrations[] = {
     "CREATE TABLE grains (grain INTEGER PRIMARY KEY, removed_from_us INTEGER,"
     "  removed_to_us INTEGER, bytes INTEGER NOT NULL DEFAULT 0);"
     "INSERT INTO grains (grain) VALUES (0), (1), (2);",
-    /* Tells this file's rollups from others', once they are copied to PostgreSQL. */
-    "CREATE TABLE origin (id INTEGER NOT NULL); INSERT INTO origin VALUES (abs(random() / 2));",
+    /* For copies to PostgreSQL: which directory this is, and how often a gateway has started on it. */
+    "CREATE TABLE origin (id INTEGER NOT NULL, edition INTEGER NOT NULL);"
+    "INSERT INTO origin VALUES (abs(random() / 2), 0);",
     "CREATE TABLE engine_samples (time_us INTEGER NOT NULL, upstream TEXT NOT NULL,"
     "  replica INTEGER NOT NULL, figures BLOB NOT NULL,"
     "  PRIMARY KEY (time_us, upstream, replica)) WITHOUT ROWID;",
@@ -53,6 +54,9 @@ static const char shared_start[] =
     "CREATE TABLE series (number INTEGER PRIMARY KEY, sender INTEGER NOT NULL DEFAULT 0,"
     "  seen timestamptz NOT NULL DEFAULT '-infinity');"
     "INSERT INTO series (number) SELECT generate_series(0, 255);"
+    /* How many rows of each table "pacer migrate" has copied. */
+    "CREATE TABLE copies (origin INTEGER, edition INTEGER, name TEXT, done INTEGER NOT NULL,"
+    "  PRIMARY KEY (origin, edition, name));"
     "CREATE TABLE secret (only_row INTEGER PRIMARY KEY, bytes BLOB NOT NULL);";
 
 const struct layout traces_layout = {.file = DATABASE_FILE,

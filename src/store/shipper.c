@@ -111,7 +111,7 @@ static int64_t work(struct shipper *shipper, const struct retention *retention) 
     shipper->db.damaged = false;
     bool succeeded = (now < shipper->renew_at || renew(shipper, &error)) &&
                      delivery_step(&shipper->spool, &shipper->db, &done, &error) &&
-                     (now < shipper->tidy_at || tidy(shipper, retention, &error));
+                     ((now < shipper->tidy_at && !done.had_notes) || tidy(shipper, retention, &error));
     shipper->written += done.written;
     shipper->dropped += done.dropped;
     if (!note_outcome(shipper, succeeded, &error))

@@ -167,18 +167,28 @@ static void store_free(struct store *store) {
     free(store);
 }
 
+static bool open_shared(struct store *store, const struct location *location, struct error *error) {
+    directory_mark_shared(store->lock_fd);
+    store->shipper = shipper_start(location, &store->retention, error);
+    return store->shipper != NULL;
+}
+
+static bool open_embedded(struct store *store, const struct location *location,
+                          struct error *error) {
+    bool is_open = database_open(&store->db, location, &traces_layout, DATABASE_WRITE);
+    *error = store->db.error;
+    /* A full disk is no reason not to serve. */
+    database_run(&store->db, "UPDATE origin SET edition = edition + 1");
+    return is_open;
+}
+
 static bool start(struct store *store, const struct location *location, size_t lanes,
                   struct error *error) {
     store->lock_fd = directory_claim(location->data_dir, error);
     if (store->lock_fd < 0)
         return false;
-    if (location->postgres) {
-        if (!(store->shipper = shipper_start(location, &store->retention, error)))
-            return false;
-    } else if (!database_open(&store->db, location, &traces_layout, DATABASE_WRITE)) {
-        *error = store->db.error;
+    if (!(location->postgres ? open_shared : open_embedded)(store, location, error))
         return false;
-    }
     if (!batch_init(&store->batch, lanes))
         return FAIL(error, "out of memory");
     int problem = pthread_create(&store->writer, NULL, run_writer, store);

@@ -132,13 +132,6 @@ void traces_fetch(struct database *db, const int64_t *ids, size_t count, trace_v
     statement_free(row);
 }
 
-void traces_replace(struct database *db, int64_t id, struct span record) {
-    struct statement *update = database_prepare(db, "UPDATE %s SET record = ?2 WHERE id = ?1",
-                                                days_table(db, GRAIN_TRACE, day_of(id)).text);
-    statement_change(update, SQL_VALUES(SQL_INT(id), SQL_BLOB(record)));
-    statement_free(update);
-}
-
 int64_t traces_oldest_us(struct database *db) {
     int64_t day = days_oldest(db, GRAIN_TRACE);
     if (day == NONE)

@@ -21,9 +21,6 @@ void traces_scan(struct database *db, struct period period, enum scan_order orde
 /* Visits each of these that exists, in the order given. */
 void traces_fetch(struct database *db, const int64_t *ids, size_t count, trace_visitor *visit,
                   void *context);
-/* For a trace that traces_fetch has found in this transaction. */
-void traces_replace(struct database *db, int64_t id, struct span record);
-
 /* When the oldest call that is kept arrived, or NONE. */
 int64_t traces_oldest_us(struct database *db);
 /* Removes the oldest traces that arrived before `before_us`: their whole day if all of it did, else
