@@ -18,6 +18,7 @@ static const struct {
     {"trace", command_trace, "List calls, or show where the time of one went"},
     {"why", command_why, "Name the cause of slowness or rising cost"},
     {"suggest", command_suggest, "Propose budgets that fit the observed traffic"},
+    {"migrate", command_migrate, "Copy one node's data to PostgreSQL"},
     {"bench", command_bench, "Send load to any compatible endpoint, and measure it"},
     {"compare", command_compare, "Tell whether two benchmark results differ by more than chance"},
     {"tokens", command_tokens, "Count the tokens in a text"},
