@@ -108,6 +108,8 @@ static bool take_spans(struct run_visit *v, json_t *body) {
         return read_span(v, body);
     if (json_array_size(body) > SPANS_MAX)
         return BAD(v, "A request may have at most %d spans. Send several.", SPANS_MAX);
+    if (json_array_size(body) > 1 && !run_keep_pace(v, json_array_size(body) - 1))
+        return false;
     for (size_t i = 0; i < json_array_size(body); i++) {
         if (read_span(v, json_array_get(body, i)))
             continue;

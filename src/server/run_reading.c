@@ -91,12 +91,23 @@ bool run_read_caller(struct run_visit *v, const struct access_key *key) {
                           "This key speaks only for the tenant \"%s\", and cannot set a tier, role "
                           "or risk.",
                           own.at);
+    v->is_bound = own.at != NULL;
     v->names_tenant = own.at || given[TENANT].at;
     v->tenant = own.at             ? arena_copy(&v->arena, own)
                 : given[TENANT].at ? given[TENANT]
                                    : SPAN("default");
     v->expires_us = END_OF_TIME_US;
     return !given[WORKFLOW].at || name_owner(v, key, given);
+}
+
+bool run_keep_pace(struct run_visit *v, size_t parts) {
+    struct runs *runs = v->worker->state->commons->runs;
+    int64_t wait = v->is_bound ? runs_pace(runs, v->tenant, parts, clock_now()) : 0;
+    v->retry_after_s = wait / NS_PER_S + 1;
+    return !wait || RUN_REFUSE(v, CODE_RATE_LIMITED,
+                               "A key that is bound to a tenant may post %d spans, statuses or "
+                               "verdicts a second. Send fewer.",
+                               RUN_PARTS_PER_S);
 }
 
 bool run_read_link(struct run_visit *v) {

@@ -269,8 +269,10 @@ static void end(struct run_visit *v) {
     run_events_end(v);
     run_link_close(&v->link);
     offload_release(v->search ? &v->search->chore : NULL);
+    struct refusal refusal = refusal_of(v->code, span_of(v->why.message));
+    refusal.retry_after_s = v->retry_after_s;
     if (v->is_refused)
-        door_refuse(v->worker, v->exchange, refusal_of(v->code, span_of(v->why.message)));
+        door_refuse(v->worker, v->exchange, refusal);
     else if (v->exchange)
         http_exchange_release(v->exchange);
     timer_stop(v->worker->loop, &v->timer);
@@ -309,7 +311,8 @@ void run_routes_serve(struct worker *worker, struct http_exchange *exchange,
                             .arena = arena_with_limit(ARENA_MAX),
                             .call_id = NONE};
     if ((id.at && !run_read_id(v, id)) ||
-        !(run_routes_is_link(request) ? run_read_link(v) : run_read_caller(v, key))) {
+        !(run_routes_is_link(request) ? run_read_link(v) : run_read_caller(v, key)) ||
+        (span_is(request->method, "POST") && !run_keep_pace(v, 1))) {
         end(v);
         return;
     }

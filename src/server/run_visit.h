@@ -41,7 +41,7 @@ struct run_visit {
     struct arena arena;
 
     struct span tenant, id;
-    bool names_tenant;
+    bool names_tenant, is_bound;
     struct span owner;    /* encoded, if the request names a workflow */
     struct run_part part; /* the finish, verdict or status that it brings */
     int64_t call_id;      /* that the verdict is on, or NONE */
@@ -54,6 +54,7 @@ struct run_visit {
 
     bool is_refused;
     enum code code;
+    int64_t retry_after_s;
     struct error why;
 };
 
@@ -63,6 +64,8 @@ struct run_visit {
 /* run_reading.c. All are false after a refusal. The first sets the tenant, the owner and the
  * expiry. */
 MUST_USE bool run_read_caller(struct run_visit *v, const struct access_key *key);
+/* Counts the parts that it posts, if its key is bound. */
+MUST_USE bool run_keep_pace(struct run_visit *v, size_t parts);
 MUST_USE bool run_read_link(struct run_visit *v);
 MUST_USE bool run_read_id(struct run_visit *v, struct span encoded);
 

@@ -16,6 +16,7 @@ enum { SLOT_BITS = 16, SHARE_BITS = 8, SHARES = 1 << SHARE_BITS };
 struct share {
     struct link closed, open; /* those that nobody holds, least recently used first */
     size_t bytes;             /* of those */
+    int64_t paced_until;
 };
 
 struct runs {
@@ -116,6 +117,21 @@ static struct run *run_new(struct span tenant, struct span id, const struct dige
     return run;
 }
 
+static struct share *share_of(struct runs *runs, struct span tenant) {
+    return &runs->shares[span_hash(tenant) * runs->scatter >> (64 - SHARE_BITS)];
+}
+
+int64_t runs_pace(struct runs *runs, struct span tenant, size_t parts, int64_t now) {
+    const int64_t each = NS_PER_S / RUN_PARTS_PER_S;
+    struct share *share = share_of(runs, tenant);
+    pthread_mutex_lock(&runs->lock);
+    int64_t until = MAX(share->paced_until, now) + (int64_t)parts * each;
+    int64_t wait = MAX(until - now - RUN_PARTS_AT_ONCE * each, 0);
+    share->paced_until = wait ? share->paced_until : until;
+    pthread_mutex_unlock(&runs->lock);
+    return wait;
+}
+
 struct run *runs_hold(struct runs *runs, struct span tenant, struct span id, int64_t most) {
     struct digest key;
     if (!digest_fields((struct span[]){tenant, id}, 2, &key))
@@ -124,7 +140,7 @@ struct run *runs_hold(struct runs *runs, struct span tenant, struct span id, int
     runs->most = (size_t)most;
     struct run **slot = slot_of(runs, &key);
     if (!*slot && (*slot = run_new(tenant, id, &key))) {
-        (*slot)->share = &runs->shares[span_hash(tenant) * runs->scatter >> (64 - SHARE_BITS)];
+        (*slot)->share = share_of(runs, tenant);
         runs->count++;
     }
     struct run *run = *slot;

@@ -56,6 +56,11 @@ void runs_restore(struct runs *runs, const struct location *location, int64_t mo
 struct run *runs_hold(struct runs *runs, struct span tenant, struct span id, int64_t most);
 void runs_release(struct runs *runs, struct run *run); /* accepts NULL */
 
+/* Paces what a tenant's own key posts, which all goes through the one writer of the database.
+ * Returns 0, having counted these parts, or else for how long they would have to wait. */
+enum { RUN_PARTS_PER_S = 200, RUN_PARTS_AT_ONCE = 2000 };
+int64_t runs_pace(struct runs *runs, struct span tenant, size_t parts, int64_t now);
+
 static inline void run_lock(struct run *run) {
     pthread_mutex_lock(&run->lock);
 }

@@ -13,15 +13,21 @@ void runs_write_note(struct buf *note, struct span tenant, struct span id, struc
     wire_add_number(note, TAG_NEW_ROW, (uint64_t)request_id_next());
 }
 
+struct found {
+    int64_t row; /* or NONE */
+    int64_t began_us, closes_us;
+    bool is_marked; /* as changed */
+};
+
 /* An id can be used again once its run has closed, so the part's time tells which run is meant. */
-static int64_t find_row(struct database *db, struct span tenant, struct span id,
-                        const struct run_part *part) {
+static struct found find_row(struct database *db, struct span tenant, struct span id,
+                             const struct run_part *part) {
     struct statement *rows =
         database_query(db,
-                       "SELECT id, began_us, closes_us, finished FROM runs WHERE name = ?1"
+                       "SELECT id, began_us, closes_us, finished, due_us FROM runs WHERE name = ?1"
                        " AND tenant = ?2 ORDER BY began_us DESC LIMIT 100",
                        SQL_VALUES(SQL_TEXT(id), SQL_TEXT(tenant)));
-    int64_t row = NONE;
+    struct found found = {.row = NONE};
     for (bool is_later = true; is_later && statement_step(rows);) {
         int64_t closes_us = statement_int(rows, 2);
         bool is_over = part->kind == RUN_PART_FINISH
@@ -29,18 +35,22 @@ static int64_t find_row(struct database *db, struct span tenant, struct span id,
                            : run_part_starts_anew(part, closes_us);
         is_later = statement_int(rows, 1) > part->start_us;
         if (is_later || !is_over)
-            row = statement_int(rows, 0);
+            found = (struct found){statement_int(rows, 0), statement_int(rows, 1), closes_us,
+                                   statement_int(rows, 4) == 0};
     }
     statement_free(rows);
-    return row;
+    return found;
 }
 
-static void mark_changed(struct database *db, int64_t row, const struct run_part *part,
+static void mark_changed(struct database *db, struct found found, const struct run_part *part,
                          int64_t closes_us) {
+    int64_t row = found.row;
     if (part->kind == RUN_PART_FINISH)
         database_change(
             db, "UPDATE runs SET finished = 1, closes_us = ?2 WHERE id = ?1 AND finished = 0",
             SQL_VALUES(SQL_INT(row), SQL_INT(part->start_us)));
+    if (found.is_marked && found.began_us <= part->start_us && found.closes_us >= closes_us)
+        return;
     database_change(db,
                     "UPDATE runs SET due_us = 0,"
                     " began_us = CASE WHEN began_us > ?2 THEN ?2 ELSE began_us END,"
@@ -59,10 +69,11 @@ void runs_apply_note(struct database *db, struct span note) {
     struct run_part part;
     if (!bytes.len || !run_part_decode(&part, bytes))
         return; /* failing would hold up every trace behind it */
-    int64_t row = find_row(db, tenant, id, &part);
+    struct found found = find_row(db, tenant, id, &part);
+    int64_t row = found.row;
     int64_t closes_us = MAX((int64_t)at[TAG_CLOSES].number, part.start_us);
     if (row != NONE) {
-        mark_changed(db, row, &part, closes_us);
+        mark_changed(db, found, &part, closes_us);
     } else {
         row = (int64_t)at[TAG_NEW_ROW].number;
         if (!database_change(

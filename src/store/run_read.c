@@ -14,13 +14,13 @@ static void visit_rows(struct database *db, struct statement *rows, run_visitor 
 
 void runs_scan(struct database *db, enum run_stage stage, struct period period, run_visitor *visit,
                void *context) {
-    visit_rows(
-        db,
+    struct statement *rows =
         database_query(db,
                        "SELECT id, summary FROM runs WHERE stage = ?1 AND ended_us >= ?2"
                        " AND ended_us < ?3 AND summary IS NOT NULL ORDER BY ended_us DESC",
-                       SQL_VALUES(SQL_INT(stage), SQL_INT(period.from_us), SQL_INT(period.to_us))),
-        visit, context);
+                       SQL_VALUES(SQL_INT(stage), SQL_INT(period.from_us), SQL_INT(period.to_us)));
+    statement_expect_many(rows);
+    visit_rows(db, rows, visit, context);
 }
 
 void runs_find(struct database *db, struct span tenant, struct span id, run_visitor *visit,

@@ -7,6 +7,7 @@ import time
 import pytest
 from harness.dialects import CANARY, answer, healthy
 from harness.gateway import Gateway, one_model
+from harness.jobs import bearer, key
 from harness.runs import CALL_USD, PRICED, TOOLS, Run, read_data, row_once, rows
 from harness.upstream import Upstream, pause, stream, until
 from harness.wire import wait_for
@@ -213,11 +214,11 @@ def test_verdicts_on_runs_count_once_in_both_views_after_a_restart(serve):
 
 
 def test_no_tenant_reads_or_affects_the_run_of_another(serve):
-    keys = [{"name": name, "key": f"{name}-key-0123456789abcdef", "tenant": name} for name in "ab"]
+    keys = [key(name, tenant=name) for name in "ab"]
     gateway = serve({"run": {"max_calls": 2}}, keys=keys, cors={"origins": ["https://app.test"]})
     ours, theirs = Run(gateway, name="same"), Run(gateway, name="same")
-    for run, key in zip((ours, theirs), keys, strict=True):
-        run.headers["authorization"] = f"Bearer {key['key']}"
+    ours.headers |= bearer("a")
+    theirs.headers |= bearer("b")
     call = ours.call()
     url = ours.status("ours")["events_url"]
     gateway.trace(call)
@@ -247,6 +248,18 @@ def test_no_tenant_reads_or_affects_the_run_of_another(serve):
     browser.read_until(b"ours")
     gateway.terminate()  # a listener must not hold up the drain
     assert [data["message"] for _, data in browser.read().events] == ["ours"] and not browser.cut
+
+
+def test_a_bound_key_cannot_swamp_the_store_with_spans(serve):
+    gateway = serve(keys=[key("bound", tenant="a"), key("backend")])
+    spans = [{"duration_ms": 1}] * 1000
+    replies = [
+        gateway.request("POST", f"/pacer/runs/{n}/spans", spans, bearer("bound")) for n in range(6)
+    ]
+    assert [each.status for each in replies[:2]] == [200, 200]
+    assert any(each.status == 429 and "retry-after" in each.headers for each in replies)
+    backend = bearer("backend") | {"x-pacer-tenant": "a"}
+    assert gateway.request("POST", "/pacer/runs/b/spans", spans, backend).status == 200
 
 
 def test_retention_removes_runs_but_keeps_their_rollups(serve):
