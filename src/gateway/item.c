@@ -1,5 +1,6 @@
 #include "gateway/item.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #include "gateway/call.h"
@@ -58,14 +59,21 @@ uint64_t item_fingerprint(const struct call *call) {
     return sum;
 }
 
+static void keep_within_run(struct call *call) {
+    if (!call->run)
+        return;
+    if (run_call_limits_cost(call)) /* or the run's cap would now pass for the workflow's */
+        call->budget.max_cost_usd = NAN;
+    run_call_tighten(call);
+}
+
 void item_await_sending(struct call *call) {
     struct item *item = item_of(call);
     if (!item)
         return;
     item->total_ms = call->budget.max_total_ms;
     call->budget.max_total_ms += ITEM_QUEUE_PATIENCE_MS;
-    if (call->run)
-        run_call_tighten(call);
+    keep_within_run(call);
 }
 
 void item_note_sent(struct call *call, int64_t now) {
@@ -75,8 +83,7 @@ void item_note_sent(struct call *call, int64_t now) {
     item->was_sent = true;
     item->queued_ms = (now - call->zero) / NS_PER_MS;
     call->budget.max_total_ms = item->queued_ms + item->total_ms;
-    if (call->run)
-        run_call_tighten(call);
+    keep_within_run(call);
 }
 
 static enum setback setback_of_upstream(const struct upstream_error *error) {

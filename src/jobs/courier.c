@@ -63,6 +63,7 @@ static void start(struct task *task) {
     const struct webhook *webhook = find_webhook(worker->state->config, notice->webhook);
     courier->receipt = (struct notifier_receipt){.wake = &courier->turn_back,
                                                  .why = {"it is no longer configured"}};
+    courier->receipt.is_last = job_notice_rest_ms(notice->tries + 1, 0, 0) == NONE;
     courier->was_tried = !http_server_is_draining(courier->outpost.http);
     if (webhook && courier->was_tried)
         notifier_try(worker->notifier, worker->state->config, webhook, notice->id, notice->payload,

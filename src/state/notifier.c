@@ -73,6 +73,9 @@ static void count_loss(struct notifier *notifier, const struct webhook *webhook,
 static void give_receipt(struct notifier *notifier, struct notifier_receipt *receipt,
                          const char *failure) {
     receipt->delivered = !failure;
+    bool is_lost = failure && (receipt->is_last || receipt->is_unwanted);
+    notifier->counts.lost += is_lost;
+    lost_in_all += is_lost;
     error_format(&receipt->why, "%s", failure ? failure : "");
     loop_post(notifier->loop, receipt->wake);
 }

@@ -38,6 +38,7 @@ void notifier_send(struct notifier *notifier, const struct config *config,
 /* How the one try of a message ended, for an owner that keeps it on disk and does the retrying. */
 struct notifier_receipt {
     struct task *wake;
+    bool is_last; /* set by the owner: a failure is a loss */
     bool delivered;
     bool is_unwanted; /* the receiver has asked for no more */
     int64_t retry_after_ms;

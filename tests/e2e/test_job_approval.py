@@ -4,13 +4,15 @@ import base64
 import hashlib
 import hmac
 import json
+import time
+from datetime import datetime
 
 import pytest
-
 from harness.checks import assert_error, assert_has
 from harness.dialects import TOOL
 from harness.jobs import ask, bearer, echo, items, key, submit, submit_call, text_of
 from harness.upstream import hang, whole
+from harness.wire import wait_for
 
 TOOLS = {"tools": [{"type": "function", "name": TOOL, "function": {"name": TOOL}}]}
 APP, DESK = bearer("app"), bearer("desk") | {"x-pacer-user": "operator-7"}
@@ -94,6 +96,22 @@ def test_what_is_not_approved_never_comes_out(gateway, receiver):
     receiver.request(6)
     told = sorted(request.json["type"].removeprefix("job.") for request in receiver.requests)
     assert told == [*["awaiting_approval"] * 3, "cancelled", "expired", "rejected", "succeeded"]
+
+
+def test_the_wait_counts_as_approval_time_in_the_jobs_run(serve, upstream):
+    upstream.play(echo)
+    budget = {"approval": {"tools": [TOOL]}}
+    gateway, run = serve(budget), {"x-pacer-run": "r1"}
+    job = submit_call(gateway, ask(1, **TOOLS), run)
+    job.reaches("awaiting_approval")
+    time.sleep(0.5)
+    record = job.request("POST", "/approve").json["approval"]
+    asked, decided = (datetime.fromisoformat(record[at]) for at in ("requested_at", "decided_at"))
+    waited_ms = pytest.approx((decided - asked).total_seconds() * 1000, abs=2)
+    wait_for(
+        lambda: gateway.request("GET", "/pacer/runs/r1").json["approval_ms"] == waited_ms, "it"
+    )
+    assert gateway.request("GET", "/pacer/jobs?run=r1").json["jobs"][0]["id"] == job.id
 
 
 def test_the_webhook_is_signed_retried_and_survives_a_crash(gateway, receiver):

@@ -7,7 +7,6 @@ import time
 import anthropic
 import openai
 import pytest
-
 from harness.checks import assert_error, assert_has
 from harness.dialects import CALLER_KEY, PATHS, ROUTES, answer, error_body
 from harness.failover import STEADY, after, late
@@ -252,6 +251,14 @@ def test_the_deadline_starts_when_an_item_is_sent(serve, upstream):
     assert all(t["total_ms"] - t["stages"]["queue_ms"] > 690 for t in traces)
 
 
+def test_an_item_keeps_to_its_runs_deadline(serve, upstream):
+    upstream.play([hang])
+    gateway = serve({"run": {"max_total_ms": 1000}}, {"concurrency": 1})
+    job = submit(gateway, items(2), {"x-pacer-run": "r1"})
+    assert job.ended()["failed"] == 2
+    assert all("run.max_total_ms" in each["body"]["error"]["message"] for each in job.results())
+
+
 def test_large_results_arrive_whole_at_a_slow_reader(serve, upstream, kept_in):
     upstream.play(lambda request: answer("chat", ["x" * 400_000]).script(request))
     job = submit(serve(**kept_in), items(30))
@@ -326,6 +333,20 @@ def test_no_tenant_can_read_or_affect_anothers_job(start_gateway, upstream, kept
     job.headers = bearer("admin")
     job.ended()
     assert [result["status"] for result in job.results()] == [200, 401]
+
+
+@pytest.mark.threads
+def test_jobs_on_several_loops_through_a_reload(start_gateway, upstream):
+    upstream.play(echo)
+    gateway = start_gateway(one_model(upstream), "--workers", "3")
+    kept, dropped = (submit(gateway, items(150), parallel=16) for _ in range(2))
+    events = gateway.connect().send("GET", kept.events_url).response()
+    upstream.request(40)
+    gateway.reload(one_model(upstream, {"max_output_tokens": 50}))
+    dropped.request("POST", "/cancel")
+    kept.assert_answered(150)
+    assert events.read().events[-1][1]["type"] == "done"
+    assert len(dropped.results()) == dropped.get()["done"]
 
 
 def test_one_tenants_jobs_leave_room_for_anothers(serve, upstream):
