@@ -26,6 +26,7 @@ int command_trace(int argc, char **argv);
 int command_why(int argc, char **argv);
 int command_suggest(int argc, char **argv);
 int command_migrate(int argc, char **argv);
+int command_jobs(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_compare(int argc, char **argv);
 int command_tokens(int argc, char **argv);

@@ -19,6 +19,7 @@ static const struct {
     {"why", command_why, "Name the cause of slowness or rising cost"},
     {"suggest", command_suggest, "Propose budgets that fit the observed traffic"},
     {"migrate", command_migrate, "Copy one node's data to PostgreSQL"},
+    {"jobs", command_jobs, "Submit, watch and approve jobs"},
     {"bench", command_bench, "Send load to any compatible endpoint, and measure it"},
     {"compare", command_compare, "Tell whether two benchmark results differ by more than chance"},
     {"tokens", command_tokens, "Count the tokens in a text"},
