@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "answer/writing.h"
+#include "base/memory.h"
 
 /* Members are found by walking, so their number is bounded to keep the time linear. */
 enum { MEMBERS_MAX = 128, SLOTS_MAX = 65536 };
@@ -24,7 +25,7 @@ static void *refuse(struct draft_pool *pool) {
 
 static struct draft *new_named(struct draft_pool *pool, struct span name) {
     size_t size = sizeof(struct draft) + name.len;
-    struct draft *d = size <= pool->room && !pool->failed ? malloc(size) : NULL;
+    struct draft *d = size <= pool->room && !pool->failed ? memory_noted(malloc(size)) : NULL;
     if (!d)
         return refuse(pool);
     *d = (struct draft){.pool = pool, .older = pool->newest, .name_len = name.len};
@@ -69,7 +70,7 @@ static char *extend(struct draft *d, size_t count) {
         size_t needed = d->len + count - d->capacity;
         /* Doubles, but leaves room for the small members that end a reply. */
         size_t more = MAX(needed, MIN(d->capacity, pool->room / 2));
-        void *data = more <= pool->room ? realloc(d->data, d->capacity + more) : NULL;
+        void *data = more <= pool->room ? memory_noted(realloc(d->data, d->capacity + more)) : NULL;
         if (!data)
             return refuse(pool);
         d->data = data;

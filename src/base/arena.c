@@ -3,6 +3,8 @@
 #include <stdalign.h>
 #include <stdlib.h>
 
+#include "base/memory.h"
+
 struct arena_block {
     struct arena_block *previous;
     alignas(max_align_t) char bytes[];
@@ -26,7 +28,8 @@ void *arena_alloc(struct arena *a, size_t size) {
     size_t padded = (size + alignof(max_align_t)) & ~(alignof(max_align_t) - 1);
     if (padded > a->room) {
         size_t room = MAX(padded, (size_t)BLOCK_BYTES);
-        struct arena_block *block = malloc(sizeof *block + (BLOCK_BYTES ? room : size));
+        struct arena_block *block =
+            memory_noted(malloc(sizeof *block + (BLOCK_BYTES ? room : size)));
         if (!block)
             return refuse(a);
         block->previous = a->blocks;

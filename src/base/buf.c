@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/memory.h"
+
 enum { FIRST_CAPACITY = 256 };
 #define KEPT_CAPACITY (256 * KIB)
 
@@ -16,7 +18,7 @@ char *buf_reserve(struct buf *b, size_t count) {
         return b->data + b->len;
     size_t doubled = MIN(MAX(b->capacity * 2, (size_t)FIRST_CAPACITY), b->limit);
     size_t capacity = MAX(doubled, b->len + count);
-    char *data = realloc(b->data, capacity + 1); /* one more for buf_text's NUL */
+    char *data = memory_noted(realloc(b->data, capacity + 1)); /* one more for buf_text's NUL */
     if (!data) {
         b->failed = true;
         return NULL;
@@ -113,7 +115,7 @@ bool buf_add_file(struct buf *b, const char *path) {
     size_t count;
     while (!b->failed && (count = fread(block, 1, sizeof block, file)) > 0)
         buf_add(b, (struct span){block, count});
-    int problem = ferror(file) ? errno : b->failed ? EFBIG : 0;
+    int problem = ferror(file) ? errno : !b->failed ? 0 : memory_lacked() ? ENOMEM : EFBIG;
     fclose(file);
     errno = problem;
     return problem == 0;

@@ -10,8 +10,14 @@
 
 /* Monotonic nanoseconds. */
 int64_t clock_now(void);
-/* Microseconds since 1970. It can jump, so it only labels things. */
+/* Microseconds since 1970. When the system's clock jumps by more than 10 s, this runs on evenly,
+ * and follows only once the new time has held for five minutes. */
 int64_t clock_unix_us(void);
+/* The system's clock as it is, for times that another program compares with its own. */
+int64_t clock_system_us(void);
+/* For a day after clock_unix_us has followed a jump forward, how far that went; else 0.
+ * Take it off the time before deleting anything for its age. */
+int64_t clock_doubt_us(void);
 
 /* `ms` after `start`, or NEVER when `ms` is NONE. */
 static inline int64_t clock_after_ms(int64_t start, int64_t ms) {

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "trace/request_id.h"
 
@@ -60,6 +61,7 @@ struct span call_keep_text(struct call *call, struct span inner, size_t limit) {
     struct buf text = buf_with_limit(limit + 4);
     while (inner.len && text.len < limit)
         text_add_code_point(&text, jnode_take_character(&inner));
+    call->arena.failed |= text.failed && memory_lacked();
     struct span kept = arena_copy(&call->arena, text_clip(buf_span(&text), limit));
     buf_free(&text);
     return kept;
@@ -67,10 +69,12 @@ struct span call_keep_text(struct call *call, struct span inner, size_t limit) {
 
 void call_refuse(struct call *call, struct refusal refusal) {
     struct trace *trace = &call->trace;
-    int status = refusal.status;
     call->refusal = refusal;
     call->passes_error_on = false;
     call->refusal.message = arena_copy(&call->arena, refusal.message);
+    if (!call->refusal.message.at && memory_lacked())
+        call->refusal = refusal = refusal_of(CODE_OVERLOADED, SPAN_NONE);
+    int status = refusal.status;
     trace->error_code = refusal.code;
     trace->status = status == 504 ? CALL_TIMEOUT : status == 502 ? CALL_ERROR : CALL_REJECTED;
     trace->counted_apart = status < 500;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "gateway/door.h"
+#include "gateway/toll.h"
 #include "gateway/upstream_headers.h"
 #include "net/fetch.h"
 #include "trace/request_id.h"
@@ -57,6 +58,26 @@ static bool send_head(struct relay *relay) {
     return relay->head_sent = true;
 }
 
+static bool may_be_repeated(struct span method) {
+    static const char *const idempotent[] = {"GET", "HEAD", "PUT", "DELETE", "OPTIONS"};
+    return span_index(method, idempotent, COUNT(idempotent)) != NONE;
+}
+
+static void start_fetch(struct relay *relay, bool needs_new_connection) {
+    const struct upstream *upstream = relay->config->passthrough;
+    const struct http_request *request = http_exchange_request(relay->exchange);
+    relay->parts[0] = buf_span(&relay->head);
+    relay->parts[1] = request->body;
+    /* Always the first replica: files and batches live on the one that made them. */
+    struct fetch_request outgoing = {.origin = upstream->replicas[0],
+                                     .parts = relay->parts,
+                                     .part_count = COUNT(relay->parts),
+                                     .connect_timeout_ms = upstream->connect_timeout_ms,
+                                     .expects_no_body = span_is(request->method, "HEAD"),
+                                     .needs_new_connection = needs_new_connection};
+    fetch_init(&relay->fetch, relay->worker->pool, &outgoing, &relay->task);
+}
+
 static void drive(struct task *task) {
     struct relay *relay = CONTAINER_OF(task, struct relay, task);
     struct http_exchange *exchange = relay->exchange;
@@ -65,6 +86,10 @@ static void drive(struct task *task) {
     while (event != FETCH_WAIT && event != FETCH_END && !http_exchange_is_gone(exchange)) {
         fetch_pause(&relay->fetch, http_exchange_backlog(exchange) > 0);
         event = fetch_next(&relay->fetch, &why);
+        if (event == FETCH_FAILED && relay->fetch.on_reused_connection && !relay->fetch.read_any) {
+            start_fetch(relay, true);
+            continue;
+        }
         if (event == FETCH_FAILED) {
             fail(relay, relay->fetch.wrote_any ? CODE_UPSTREAM_BROKEN : CODE_UPSTREAM_UNREACHABLE,
                  &why);
@@ -101,6 +126,8 @@ static void write_head(struct buf *head, const struct upstream *upstream,
 }
 
 void passthrough_start(struct worker *worker, struct http_exchange *exchange, struct span path) {
+    if (!toll_pay(worker, exchange, SPAN_NONE))
+        return;
     const struct config *config = worker->state->config;
     const struct http_request *request = http_exchange_request(exchange);
     struct buf head = buf_with_limit((size_t)config->limits.headers + MIB);
@@ -118,16 +145,10 @@ void passthrough_start(struct worker *worker, struct http_exchange *exchange, st
                        .config = config_hold(config),
                        .exchange = exchange,
                        .head = head,
-                       .parts = {buf_span(&head), request->body},
                        .deadline = clock_after_ms(request->first_byte_at,
                                                   config->default_workflow->budget.max_total_ms)};
-    /* Always the first replica: files and batches live on the one that made them. */
-    struct fetch_request outgoing = {.origin = config->passthrough->replicas[0],
-                                     .parts = relay->parts,
-                                     .part_count = COUNT(relay->parts),
-                                     .connect_timeout_ms = config->passthrough->connect_timeout_ms,
-                                     .expects_no_body = span_is(request->method, "HEAD")};
-    fetch_init(&relay->fetch, worker->pool, &outgoing, &relay->task);
+    /* A kept connection may close under a request, and then nobody knows if it was carried out. */
+    start_fetch(relay, !may_be_repeated(request->method));
     http_exchange_watch(exchange, &relay->task);
     loop_post(worker->loop, &relay->task);
 }

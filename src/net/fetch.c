@@ -78,6 +78,11 @@ static void expect_response(struct fetch *f) {
 static int connect_step(struct fetch *f, struct error *error) {
     if (!f->connection) {
         f->connection = pool_take(f->pool, f->request.origin, f->wake);
+        if (f->connection && f->connection->reused && f->request.needs_new_connection) {
+            socket_close(f->connection->socket); /* it takes this one's place, so none pile up */
+            f->connection->socket = NULL;
+            f->connection->reused = false;
+        }
         f->on_reused_connection = f->connection && f->connection->reused;
         if (f->connection && !f->on_reused_connection)
             f->dial =

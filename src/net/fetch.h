@@ -10,6 +10,7 @@ struct fetch_request {
     size_t part_count;
     int64_t connect_timeout_ms;
     bool expects_no_body; /* it is a HEAD */
+    bool needs_new_connection;
 };
 
 enum fetch_event {

@@ -6,6 +6,8 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "base/memory.h"
+
 void timer_stop(struct loop *loop, struct timer *timer) {
     if (timer->due.key)
         heap_remove(&loop->timers, &timer->due);
@@ -30,6 +32,7 @@ void timer_wake_by(struct loop *loop, struct timer *timer, int64_t due) {
 }
 
 void loop_run_ready(struct loop *loop) {
+    memory_forget();
     for (struct link *next; (next = list_shift(&loop->ready));) {
         struct task *task = CONTAINER_OF(next, struct task, link);
         task->run(task);

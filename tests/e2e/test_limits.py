@@ -260,3 +260,49 @@ def test_a_client_that_leaves_in_mid_upload(serve_beside_a_stream, upstream):
         connection.write(connection.encode("POST", PATH, request_body("chat"))[:-5])
     [trace] = gateway.traces(1)
     assert_has(trace, status="cancelled", failed_stage="receive", attempts=[])
+
+
+@pytest.mark.parametrize(
+    ("method", "path"),
+    [("POST", "/v1/messages/count_tokens"), ("GET", "/v1/files"), ("PUT", "/pacer/memo/plan")],
+)
+def test_requests_that_are_not_calls_count_toward_the_request_limit(serve, upstream, method, path):
+    tier = {"requests_per_minute": 3, "usd_per_day": 1, "per_user": {"requests_per_minute": 1}}
+    gateway = serve(
+        {"cache": {"ttl": "1m", "scope": "tenant"}},
+        model={"price": {"input": 1000, "output": 1000}},
+        tiers={"default": tier, "open": {}},
+        tenants={"big": {"tier": "open"}},
+        passthrough="u",
+    )
+    upstream.play(whole({"input_tokens": 5}))
+
+    def ask(**names):
+        headers = {f"x-pacer-{name}": value for name, value in names.items()}
+        return gateway.request(method, path, request_body("messages"), headers)
+
+    assert ask(user="ann").status < 300
+    refused, named = [ask(user="ann")], ["ann", "default"]
+    assert ask().status < 300 and ask().status < 300
+    for response, name in zip([*refused, ask()], named, strict=True):
+        assert response.status == 429 and int(response.headers["retry-after"]) > 1
+        assert f'"{name}"' in response.json["error"]["message"]
+    assert_error(gateway.call(), 429, "rate_limited", "requests_per_minute")
+    assert ask(tenant="other").status < 300 and ask(tier="open").status < 300
+    assert all(ask(tenant="big").status < 300 for _ in range(5))
+    assert ask(tenant="x" * 257).status == 400
+    tenants = gateway.request("GET", "/pacer/limits").json["tenants"]
+    assert {(each["in_flight"], each["usd_today"]) for each in tenants} == {(0, 0)}
+
+
+def test_requests_as_people_write_them(serve, upstream):
+    gateway = serve(workflows={"고객응대": {"models": ["m"], "max_output_tokens": 9}})
+    text = json.dumps(request_body("chat", "안녕 canary"), indent="\t", ensure_ascii=False)
+    body = (text + "\n").replace("\n", "\r\n").encode("utf-8-sig")
+    for spell in str.upper, str.title:
+        headers = {"x-pacer-workflow": "고객응대", "x-pacer-tenant": "한빛", "x-pacer-risk": "LOW"}
+        headers |= {"host": "LOCALHOST", "content-length": len(body)}
+        spelled = {spell(name): value for name, value in headers.items()}
+        response = gateway.call(body=body, headers=dict.fromkeys(headers) | spelled)
+        assert_has(gateway.trace(response), status="ok", workflow="고객응대", tenant="한빛")
+        assert upstream.requests[-1].json == json.loads(text) | {"model": "real-m", "max_tokens": 9}

@@ -20,7 +20,7 @@ from harness.dialects import (
     route_of,
 )
 from harness.gateway import one_model
-from harness.upstream import Proxy, Server, pause, stream, until, whole
+from harness.upstream import Proxy, Server, close, pause, stream, until, whole
 from harness.wire import chunk
 
 CHAT, PATH = answer("chat"), PATHS["chat"]
@@ -287,3 +287,23 @@ def test_several_workers_keep_calls_apart(start_gateway, upstream):
     gateway.stop()
     assert len(tags) == 200
     assert {trace["request_id"]: trace["client_request_id"] for trace in gateway.traces()} == tags
+
+
+def test_the_passthrough_outlives_a_kept_connection_and_repeats_no_post(serve, upstream):
+    gateway, used = serve(passthrough="u"), set()
+
+    def once_on_each_connection(request):
+        is_stale = request.connection in used
+        used.add(request.connection)
+        return [close] if is_stale else whole({"got": request.body.decode()})
+
+    upstream.play(once_on_each_connection)
+    for method in "GET", "DELETE", "PUT", "POST", "POST":
+        assert gateway.request(method, "/v1/files", b"file").json == {"got": "file"}
+    seen = [request.method for request in upstream.requests]
+    assert seen == ["GET", "DELETE", "DELETE", "PUT", "PUT", "POST", "POST"]
+    upstream.play([close])
+    for method in "POST", "GET":
+        upstream.requests.clear()
+        assert_error(gateway.request(method, "/v1/files"), 502, "upstream_broken")
+        assert len(upstream.requests) == 1
