@@ -7,6 +7,7 @@ import signal
 import subprocess
 
 import pytest
+from harness.checks import assert_has
 from harness.dialects import ROUTES, UPSTREAM_KEY, answer, error_body, healthy, request_body
 from harness.gateway import SANITIZER_OUTPUT, run_pacer
 from harness.jobs import Job, echo, items
@@ -24,6 +25,7 @@ HISTORY = [
     for n, role in enumerate(["system", *["user", "assistant"] * 4, "user"])
 ]
 ITEMS = [{"id": "a", "text": "<p>one &amp; two</p>", "format": "html"}, {"id": "b", "text": "x\ny"}]
+STATUS = {"message": "Looking it up"}
 numbers = itertools.count()
 
 
@@ -43,6 +45,7 @@ def everything_on(upstream):
             "translated": {"models": ["c"], "max_output_tokens": 100},
             "cached": {"models": ["m"], "cache": {"ttl": "1h"}},
             "packed": packed,
+            "agent": {"models": ["m"], "run": {"max_calls": 5, "max_repeats": 2}},
             "checked": {"models": ["m"], "stream_upstream": True, "accept": {"regex": "one"}},
         },
         "keys": [
@@ -190,6 +193,7 @@ PAGES = [
     "/pacer/queue",
     "/pacer/report?by=workflow",
     "/pacer/traces",
+    "/pacer/series?columns=calls&step=1d&since=1h",
 ]
 
 
@@ -204,6 +208,32 @@ def test_pages(gateway, path):
             assert figures(responses[0]) == figures(right)
 
     sweep_requests(gateway, [ask("GET", path)], judge, depth=3)
+
+
+def test_a_run(gateway):
+    def in_run(method, action, body=None):
+        def request(gateway, new):
+            run = new["x-pacer-user"]
+            if not method:
+                return gateway.call(headers=AUTH | {"x-pacer-run": run}, model="agent")
+            return gateway.request(method, f"/pacer/runs/{run}{action}", body, AUTH)
+
+        return request
+
+    span = {"name": "search", "kind": "tool", "duration_ms": 5, "cost_usd": 0.25}
+    steps = [in_run(None, ""), in_run("POST", "/spans", span), in_run("POST", "/status", STATUS)]
+    steps += [in_run("POST", "/finish", {"success": True}), in_run("GET", "")]
+
+    def judge(responses, struck):
+        failures = [is_plainly_an_error(each) for each in responses]
+        assert struck or not any(failures), responses
+        if not any(failures):
+            assert all(each.status < 300 for each in responses), responses
+            assert_has(responses[-1].json, calls=1, success=True, tool_ms=5)
+            cost = responses[-1].json["cost_usd"]  # a call's end can be lost, as its trace can
+            assert cost > 0.25 or (struck and cost == 0.25)
+
+    sweep_requests(gateway, steps, judge, depth=3)
 
 
 def test_a_job_that_is_accepted_gets_done(gateway, upstream):
