@@ -15,7 +15,8 @@ PROGRAM = str(Path(PACER).parent / "tests/faults/pacer_faults")
 # How many allocations with the same call stack fail in turn. More make a sweep longer.
 REPEATS = int(os.environ.get("PACER_FAULT_REPEATS", 1))
 FRAMES, SITES = 12, 1 << 14
-KNOBS = "round struck lasting depth repeats io_bytes io_cuts disk_full wall_shift_s uptime_shift_s haste"
+KNOBS = """round struck lasting depth repeats io_bytes io_cuts disk_full wall_shift_s
+    uptime_shift_s haste"""
 
 needs_program = pytest.mark.skipif(not Path(PROGRAM).exists(), reason=f"{PROGRAM} is not built")
 
