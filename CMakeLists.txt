@@ -51,6 +51,7 @@ include(cmake/install.cmake)
 if(PACER_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
+  add_subdirectory(tests/faults)
 endif()
 if(PACER_FUZZERS OR PACER_TESTS)
   add_subdirectory(tests/fuzz EXCLUDE_FROM_ALL) # with the tests too, for clang-tidy

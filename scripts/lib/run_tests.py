@@ -149,7 +149,7 @@ def unit(wanted: Sequence[str], preset: str = "sanitize") -> Tally:
 
 
 def e2e(arguments: Sequence[str], preset: str = "sanitize") -> Tally:
-    if not build(preset, "pacer"):
+    if not build(preset, "pacer", "pacer_faults"):
         return Tally(failed=["e2e: the build failed"])
     binary = os.path.abspath(f"build/{preset}/pacer")
     return pytest("e2e", ["-n", str(E2E_WORKERS), *arguments], PACER_BIN=binary)

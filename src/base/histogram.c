@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "base/varint.h"
 
 enum { STEP_BITS = 6, STEPS = 1 << STEP_BITS, INDEX_END = 58 * STEPS, COUNT_BITS = 48 };
@@ -43,7 +44,7 @@ static inline uint32_t position_from(const struct histogram *h, uint32_t at, uin
 static bool insert_bucket(struct histogram *h, uint32_t at, uint64_t index) {
     if (h->used == h->capacity) {
         uint32_t capacity = MAX(h->capacity * 2, 32U);
-        uint64_t *buckets = realloc(h->buckets, capacity * sizeof *buckets);
+        uint64_t *buckets = memory_noted(realloc(h->buckets, capacity * sizeof *buckets));
         if (!buckets)
             return false;
         h->buckets = buckets;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "cache/holdings.h"
 
 enum {
@@ -161,7 +162,7 @@ static bool insert(struct cache *cache, const struct cache_key *key, struct entr
 
 bool cache_put(struct cache *cache, const struct cache_key *key, struct recording *recording,
                const struct claim *maker, size_t limit) {
-    struct entry *entry = size_of(recording) <= limit ? malloc(sizeof *entry) : NULL;
+    struct entry *entry = size_of(recording) <= limit ? memory_noted(malloc(sizeof *entry)) : NULL;
     bool kept = false;
     pthread_mutex_lock(&cache->lock);
     if (!maker || !maker->was_invalidated) {

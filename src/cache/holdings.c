@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/memory.h"
+
 struct holder {
     struct holder *next; /* in its bucket */
     struct link shelves;
@@ -52,13 +54,14 @@ static struct holder *holder_for(struct holdings *h, struct span name) {
     if (*slot)
         return *slot;
     if (h->count == h->capacity) {
-        struct holder **grown = reallocarray(h->heap, 2 * h->count + 16, sizeof(void *));
+        struct holder **grown =
+            memory_noted(reallocarray(h->heap, 2 * h->count + 16, sizeof(void *)));
         if (!grown)
             return NULL;
         h->heap = grown;
         h->capacity = 2 * h->count + 16;
     }
-    struct holder *holder = malloc(sizeof *holder + name.len);
+    struct holder *holder = memory_noted(malloc(sizeof *holder + name.len));
     if (!holder)
         return NULL;
     *holder = (struct holder){.name_len = name.len};
@@ -91,7 +94,7 @@ static struct shelf *shelf_for(struct holdings *h, struct holder *holder, struct
         if (span_equal(NAME_OF(shelf), name))
             return shelf;
     }
-    struct shelf *shelf = malloc(sizeof *shelf + name.len);
+    struct shelf *shelf = memory_noted(malloc(sizeof *shelf + name.len));
     if (!shelf)
         return NULL;
     *shelf = (struct shelf){.holder = holder, .name_len = name.len};

@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "cli/command.h"
 
@@ -64,6 +65,8 @@ static int run(int argc, char **argv) {
 
 int main(int argc, char **argv) {
     int status = run(argc, argv);
+    if (memory_lacked())
+        return command_fail(EXIT_FAILED, "out of memory, so any output may be incomplete");
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_OK)
         return command_fail(EXIT_FAILED, "cannot write the output: %s", strerror(errno));
     return status;

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "cli/command.h"
 #include "cli/flags.h"
 #include "config/warnings.h"
@@ -83,6 +84,7 @@ static int serve(const struct config *config, const struct config_flags *flags) 
     server_free(server);
     log_line(LOG_INFO, "stopped");
     log_stop_writer();
+    memory_forget(); /* a reload that failed for it has been refused */
     return EXIT_OK;
 }
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/memory.h"
 #include "config/cluster.h"
 #include "config/reader.h"
 #include "dialect/accept.h"
@@ -158,10 +159,15 @@ struct config *config_load(const struct config_flags *flags, struct error *error
     }
     struct buf text = buf_with_limit(FILE_LIMIT);
     struct config *config = NULL;
+    memory_forget();
     if (read_file(file, &text, error))
         config = build(file ? buf_span(&text) : SPAN_NONE, file, flags, error);
     buf_free(&text);
-    return config;
+    if (!memory_lacked())
+        return config;
+    config_release(config);
+    error_format(error, "out of memory");
+    return NULL;
 }
 
 static bool read_data_keys(struct load *load, const char *flag, char **data_dir, char **postgres) {

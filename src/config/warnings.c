@@ -274,7 +274,7 @@ static void review_access(struct review review, const struct config *config) {
                                     "tls, or keep a proxy that does in front");
     if (config->passthrough && (quota_is_set(&config->spend) || limits_any_tier(config)))
         review.warn(review.context,
-                    "passthrough: what it relays counts toward no limit and no spend");
+                    "passthrough: what it relays counts toward no limit on tokens or spend");
     for (size_t i = 0; i < config->key_count; i++) {
         review.name = config->keys[i].name;
         if (config->keys[i].is_short)

@@ -1,5 +1,6 @@
 #include "dialect/refusal.h"
 
+#include "base/memory.h"
 #include "json/write.h"
 
 static const struct {
@@ -43,6 +44,11 @@ enum code code_named(struct span name) {
 }
 
 struct refusal refusal_of(enum code code, struct span message) {
+    /* Whatever the lack looked like where it struck. A warning not to repeat must stand. */
+    if (memory_lacked() && code != CODE_OUTCOME_UNKNOWN) {
+        code = CODE_OVERLOADED;
+        message = SPAN("pacer is out of memory.");
+    }
     return (struct refusal){
         .status = codes[code].status, .code = span_of(codes[code].name), .message = message};
 }

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "dialect/dialect.h"
 
 /* Each holds JSON as the provider spelled it. */
@@ -15,7 +16,7 @@ struct transcript {
 };
 
 void transcript_start(struct reply *reply, size_t limit) {
-    struct transcript *t = reply->transcript = calloc(1, sizeof *t);
+    struct transcript *t = reply->transcript = memory_noted(calloc(1, sizeof *t));
     if (t)
         t->response = t->items = t->parts = t->item_id = t->text = buf_with_limit(limit);
 }

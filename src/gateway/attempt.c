@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "gateway/call.h"
 #include "gateway/hints.h"
@@ -33,7 +34,7 @@ struct attempt *attempt_new(struct call *call, const struct target *target,
                             struct outgoing *outgoing) {
     const struct limits *limits = &call->config->limits;
     const struct upstream *upstream = target->model->upstream;
-    struct attempt *a = malloc(sizeof *a);
+    struct attempt *a = memory_noted(malloc(sizeof *a));
     if (!a) {
         outgoing_free(outgoing);
         pass_free(target->pass, NULL);
@@ -205,7 +206,7 @@ static void take_head(struct attempt *a) {
     upstream_headers_add_reply(&a->headers, head);
     queue_note_head(a, head);
     if (head->status >= 400) {
-        a->error.retry_after_ms = retry_after_ms(head, clock_unix_us() / 1000000);
+        a->error.retry_after_ms = retry_after_ms(head, clock_system_us() / 1000000);
         a->error.forbids_retry = span_is_nocase(http_header(head, "x-should-retry"), "false");
     } else if (head->status >= 300) {
         struct error why;

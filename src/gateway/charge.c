@@ -35,7 +35,7 @@ static bool find_quotas(struct call *call) {
 bool charge_counts_spend(const struct call *call) {
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++)
         if (call->reservation.quotas[scope] && quota_caps_spend(call->reservation.quotas[scope]))
-            return true;
+            return !call->counting;
     return false;
 }
 
@@ -58,6 +58,8 @@ static bool is_free(const struct price *price) {
 }
 
 static struct estimate estimate_of(const struct call *call) {
+    if (call->counting)
+        return (struct estimate){.is_free = true};
     const struct model *named = config_model(call->config, call->requested_name);
     const struct model *const *models = call->budget.model_count ? call->budget.models : &named;
     size_t count = call->budget.model_count ? call->budget.model_count : named != NULL;
@@ -176,7 +178,7 @@ static bool end_try(struct call *call, bool fits, const struct denial *denial) {
 }
 
 bool charge_reserve(struct call *call) {
-    if (call->counting || !find_quotas(call))
+    if (!find_quotas(call))
         return true;
     struct quota_time time = quota_time_now();
     const struct config *config = call->config;
@@ -211,6 +213,10 @@ void charge_settle(struct call *call) {
     ledger_stop_waiting(ledger_of(call), &call->reservation.waiter);
     if (!call->reservation.is_held)
         return;
+    if (call->counting) {
+        ledger_settle(ledger_of(call), &call->reservation, 0, 0, quota_time_now());
+        return;
+    }
     struct attempt *attempt = call->attempt;
     struct usage usage = attempt ? attempt_usage(attempt) : USAGE_UNKNOWN;
     int64_t input = MIN(MAX(usage.input, 0), TOKENS_MAX);

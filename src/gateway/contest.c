@@ -1,5 +1,6 @@
 #include "gateway/contest.h"
 
+#include "base/memory.h"
 #include "gateway/deliver.h"
 #include "gateway/item.h"
 #include "gateway/queue.h"
@@ -373,7 +374,9 @@ bool contest_goes_on(const struct call *call) {
 void contest_explain(struct call *call) {
     struct waiting *waiting = &call->plan.waiting;
     waiting->was_in_vain = waiting->was_refused || !call->attempt;
-    if (waiting->was_in_vain)
+    if (memory_lacked()) /* another candidate might have answered */
+        call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
+    else if (waiting->was_in_vain)
         explain_queue(call, clock_now());
     else
         explain_attempt(call, call->attempt);

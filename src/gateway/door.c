@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "trace/request_id.h"
 
@@ -147,6 +148,10 @@ void door_respond(struct worker *worker, struct http_exchange *exchange, int sta
                   struct span headers, struct span body) {
     char id[REQUEST_ID_TEXT_SIZE];
     buf_add(start_headers(worker, exchange, id), headers);
+    if (memory_lacked() && body.len) { /* parts of it may be missing */
+        door_refuse(worker, exchange, refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        return;
+    }
     http_respond(exchange, status, buf_span(&worker->headers), body);
     http_exchange_release(exchange);
 }

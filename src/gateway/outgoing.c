@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "answer/translate.h"
+#include "base/memory.h"
 #include "gateway/hints.h"
 #include "gateway/run_call.h"
 #include "gateway/upstream_headers.h"
@@ -122,7 +123,8 @@ static struct outgoing *assemble(const struct call *call, const struct target *t
                                  const struct outgoing *terms, const struct span *body,
                                  size_t count, struct buf *text) {
     struct outgoing *outgoing =
-        count && !text->failed ? malloc(sizeof *outgoing + (count + 1) * sizeof *body) : NULL;
+        count && !text->failed ? memory_noted(malloc(sizeof *outgoing + (count + 1) * sizeof *body))
+                               : NULL;
     if (!outgoing) {
         buf_free(text);
         return NULL;

@@ -34,7 +34,7 @@ static void start(struct alert_sender *s, struct sideline *sideline) {
         body = buf_span(&s->slack_body);
     }
     post_reset(&s->post);
-    webhook_add_head(&s->post.head, s->webhook, span_of(id), clock_unix_us() / 1000000, body);
+    webhook_add_head(&s->post.head, s->webhook, span_of(id), clock_system_us() / 1000000, body);
     s->post.head.failed |= s->slack_body.failed;
     post_start(&s->post, sideline->loop, sideline->pool, s->webhook->origin, body, TIMEOUT_MS,
                sideline->wake);

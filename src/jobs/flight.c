@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "dialect/refusal.h"
 #include "dialect/tool_calls.h"
@@ -72,7 +73,9 @@ static void take_answer(struct flight *flight) {
     }
     if (flight->approval_ms == NONE)
         buf_free(&flight->tool_calls);
-    if (!flight->local.body.failed && !flight->answer.failed && !flight->tool_calls.failed)
+    bool was_never_a_call = flight->local.status == 503 && flight->item.request_id <= 0;
+    if (!flight->local.body.failed && !flight->answer.failed && !flight->tool_calls.failed &&
+        !memory_lacked() && !was_never_a_call)
         flight->status = flight->local.status;
     jdoc_trim(doc);
 }

@@ -55,7 +55,7 @@ static void note_failure(struct jobs *jobs) {
 static bool open_tables(struct jobs *jobs) {
     struct office *office = &jobs->office;
     office->now_us = clock_unix_us();
-    office->retention_us = jobs->retention_ms * 1000;
+    office->retention_us = jobs->retention_ms * 1000 + clock_doubt_us();
     if (jobs->is_open) {
         database_recover(&office->db);
         return !office->db.failed;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "json/string_scan.h"
 
 enum { FIRST_NODES = 256, KEPT_NODES = 16384, NO_NODE = 0xFFFFFF };
@@ -35,8 +36,9 @@ static inline char peek(struct scanner *s) {
 
 static bool grow(struct jdoc *doc) {
     size_t capacity = MAX(doc->capacity * 2, (size_t)FIRST_NODES);
-    struct jnode *nodes =
-        capacity <= JDOC_NODES_MAX ? realloc(doc->nodes, capacity * sizeof *nodes) : NULL;
+    struct jnode *nodes = capacity <= JDOC_NODES_MAX
+                              ? memory_noted(realloc(doc->nodes, capacity * sizeof *nodes))
+                              : NULL;
     if (!nodes) {
         doc->problem = "it has too many values";
         return false;

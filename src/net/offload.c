@@ -1,5 +1,7 @@
 #include "net/offload.h"
 
+#include "base/memory.h"
+
 #define BYTES_MAX (256 * MIB)
 
 struct crew {
@@ -31,6 +33,7 @@ static void run_chore(struct chore *chore) {
     struct crew *crew = &crews[chore->kind];
     chore->stage = CHORE_RUNNING;
     pthread_mutex_unlock(&crew->lock);
+    memory_forget();
     chore->work(chore);
     pthread_mutex_lock(&crew->lock);
     bool abandoned = chore->stage == CHORE_ABANDONED;

@@ -44,7 +44,7 @@ static bool read_on(struct post *post) {
         if (event == FETCH_HEAD) {
             const struct http_head *head = fetch_head(&post->fetch);
             post->status = head->status;
-            post->retry_after_ms = retry_after_ms(head, clock_unix_us() / 1000000);
+            post->retry_after_ms = retry_after_ms(head, clock_system_us() / 1000000);
         } else if (event == FETCH_DATA) {
             buf_add(&post->reply, post->fetch.data);
         }

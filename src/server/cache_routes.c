@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "cache/scope.h"
 #include "gateway/door.h"
+#include "gateway/toll.h"
 #include "server/cache_visit.h"
 #include "server/query.h"
 
@@ -136,7 +137,10 @@ static bool serve_memo(struct visit *v) {
     if (!find_place(v, &place))
         return false;
     int64_t ttl_ms = v->workflow->budget.cache.ttl_ms;
-    if (span_is(v->request->method, "PUT"))
+    bool writes = span_is(v->request->method, "PUT");
+    if (writes && !toll_pay(v->worker, v->exchange, place.tenant))
+        return true;
+    if (writes)
         cache_visit_put(v->worker, v->exchange, &place, ttl_ms);
     else if (span_is(v->request->method, "GET"))
         cache_visit_get(v->worker, v->exchange, &place, ttl_ms);

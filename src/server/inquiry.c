@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "gateway/door.h"
 #include "net/offload.h"
@@ -97,7 +98,8 @@ static void do_work(struct chore *chore) {
         inquiry->is_refused = false; /* "not found" may only be what the failure looked like */
         inquiry_refuse(inquiry, CODE_OVERLOADED, "The stored data cannot be read: %s.",
                        inquiry->db.error.message);
-    } else if (inquiry->body.failed || inquiry->arena.failed) {
+    } else if (inquiry->body.failed || inquiry->arena.failed || memory_lacked()) {
+        inquiry->is_refused &= !memory_lacked();
         inquiry_refuse(inquiry, CODE_OVERLOADED,
                        "The answer does not fit in memory. Ask for less.");
     }

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "gateway/door.h"
 #include "net/offload.h"
 #include "trace/request_id.h"
@@ -32,6 +33,7 @@ static _Atomic int open_scrapes;
 static void write_page(struct chore *chore) {
     struct scrape *scrape = CONTAINER_OF(chore, struct scrape, chore);
     scrape->write(&scrape->page, &scrape->sources);
+    scrape->page.failed |= memory_lacked();
 }
 
 static void discard(struct chore *chore) {

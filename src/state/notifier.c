@@ -193,7 +193,7 @@ static void take_answer(struct message *message) {
 /* Each try is signed anew, as receivers refuse an old timestamp. */
 static bool begin_try(struct message *message) {
     const struct lane *lane = message->lane;
-    webhook_add_head(&message->head, lane->webhook, message->id, clock_unix_us() / 1000000,
+    webhook_add_head(&message->head, lane->webhook, message->id, clock_system_us() / 1000000,
                      message->body);
     message->parts[0] = buf_span(&message->head);
     message->parts[1] = message->body;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/buf.h"
+#include "base/memory.h"
 #include "store/backend.h"
 #include "store/sqlite.h"
 
@@ -24,7 +25,7 @@ void database_record_failure(struct database *db, bool damaged, const char *form
 }
 
 void database_fail(struct database *db, enum database_fault fault) {
-    if (fault == DATABASE_NO_MEMORY)
+    if (fault == DATABASE_NO_MEMORY || memory_lacked()) /* which also stops a row being read */
         database_record_failure(db, false, "%s: out of memory",
                                 db->name ? db->name : "the database");
     else if (db->backend == &sqlite_backend)
@@ -173,6 +174,9 @@ void database_begin(struct database *db) {
 }
 
 bool database_commit(struct database *db) {
+    if (memory_lacked()) /* a sum may have holes */
+        database_fail(db, DATABASE_NO_MEMORY);
+    memory_forget();
     database_run(db, "COMMIT");
     if (db->failed && db->connection)
         db->backend->rollback(db);

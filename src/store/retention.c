@@ -139,7 +139,8 @@ bool retention_step(struct database *db, const struct retention *retention, int6
 }
 
 bool retention_work(struct database *db, const struct retention *retention) {
-    for (int64_t start = clock_now(); retention_step(db, retention, clock_unix_us());)
+    for (int64_t start = clock_now();
+         retention_step(db, retention, clock_unix_us() - clock_doubt_us());)
         if (clock_now() - start > WORK_AT_MOST_NS)
             return true;
     return false;

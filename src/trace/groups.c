@@ -2,11 +2,13 @@
 
 #include <stdlib.h>
 
+#include "base/memory.h"
+
 static bool make_room(struct groups *groups) {
     size_t slot_count = 2;
     while (slot_count < 2 * groups->limit)
         slot_count *= 2;
-    groups->slots = calloc(slot_count + groups->limit, sizeof(struct group *));
+    groups->slots = memory_noted(calloc(slot_count + groups->limit, sizeof(struct group *)));
     if (!groups->slots)
         return false;
     groups->slot_count = slot_count;
@@ -15,7 +17,7 @@ static bool make_room(struct groups *groups) {
 }
 
 static struct group *group_new(struct span key) {
-    struct group *group = calloc(1, sizeof *group + key.len);
+    struct group *group = memory_noted(calloc(1, sizeof *group + key.len));
     if (!group)
         return NULL;
     if (key.len)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "trace/request_id.h"
 
 /* For a run that no workflow has claimed. */
@@ -30,7 +31,7 @@ const struct run_part *run_log_find(const struct run_log *log, int64_t id) {
 }
 
 static bool fill(struct run_log *log, struct run_entry *entry, struct span bytes) {
-    char *copy = malloc(bytes.len + 1);
+    char *copy = memory_noted(malloc(bytes.len + 1));
     struct run_entry filled = {.bytes = {copy, bytes.len}};
     if (!copy || !run_part_decode(&filled.part,
                                   (struct span){memcpy(copy, bytes.at, bytes.len), bytes.len})) {
@@ -46,7 +47,7 @@ static bool fill(struct run_log *log, struct run_entry *entry, struct span bytes
 bool run_log_append(struct run_log *log, struct span bytes) {
     if (log->count == log->capacity) {
         size_t capacity = MAX(2 * log->capacity, (size_t)2);
-        struct run_entry *grown = realloc(log->entries, capacity * sizeof *grown);
+        struct run_entry *grown = memory_noted(realloc(log->entries, capacity * sizeof *grown));
         if (!grown)
             return false;
         log->bytes += (capacity - log->capacity) * sizeof *grown;

@@ -11,6 +11,7 @@ from harness.failover import several_models  # noqa: E402
 from harness.gateway import Gateway, one_model  # noqa: E402
 from harness.jobs import kept_in  # noqa: E402, F401
 from harness.postgres import postgres, postgres_server  # noqa: E402, F401
+from harness.steering import start_steered  # noqa: E402, F401
 from harness.upstream import Upstream  # noqa: E402
 from harness.valkey import start_nodes, valkey  # noqa: E402, F401
 
