@@ -9,6 +9,7 @@
 enum {
     /* A node that has never reached Valkey cannot know, and must not take a whole limit. */
     NODES_ASSUMED = 3,
+    REFUSED_MS = 2000,
     RECALL_MS = 250, /* beyond a timeout, for other nodes to give leases back */
 };
 
@@ -50,6 +51,7 @@ void cluster_note_down(struct cluster *cluster, const char *why) {
              " of what is left of each limit, and without the cache: %s",
              (int64_t)cluster->nodes, *why ? why : "it refused a command");
     cluster->is_up = false;
+    cluster->down_until = *why ? 0 : clock_after_ms(clock_now(), REFUSED_MS);
 }
 
 static struct span named_or_all(struct span name) {
@@ -62,6 +64,10 @@ static void on_invalidation(struct valkey_subscription *subscription, struct spa
     struct span tenant = message.len ? span_cut(&message, '\n') : message;
     cluster->invalidator.run(cluster->invalidator.context, named_or_all(tenant),
                              named_or_all(message));
+}
+
+static void on_issued(struct valkey_subscription *subscription, struct span message) {
+    issuers_hear(CONTAINER_OF(subscription, struct cluster, issued)->commons->issuers, message);
 }
 
 static void start_leaving(struct task *task) {
@@ -94,14 +100,18 @@ static bool equip(struct cluster *cluster, const struct config *config, uint64_t
         !(cluster->pool = pool_new(cluster->loop)) ||
         !(cluster->valkey = valkey_new(cluster->loop, cluster->pool, cluster->commons->valkey)) ||
         !name_channel(cluster, &cluster->news_channel, "accounts") ||
+        !name_channel(cluster, &cluster->issuers_channel, ISSUERS_CHANNEL) ||
         !name_channel(cluster, &cluster->invalidations_channel, INVALIDATIONS_CHANNEL))
         return false;
     cluster->invalidations.channel = buf_span(&cluster->invalidations_channel);
     cluster->invalidations.hear = on_invalidation;
+    cluster->issued.channel = buf_span(&cluster->issuers_channel);
+    cluster->issued.hear = on_issued;
     heartbeat_init(cluster);
     return leases_begin(cluster->commons->ledger, cluster->nodes,
                         config->cluster.timeout_ms + RECALL_MS, config->limits.accounts) &&
-           valkey_subscribe(cluster->valkey, &cluster->invalidations) && renewals_init(cluster);
+           valkey_subscribe(cluster->valkey, &cluster->invalidations) &&
+           valkey_subscribe(cluster->valkey, &cluster->issued) && renewals_init(cluster);
 }
 
 static bool prepare(struct cluster *cluster, struct state *state, struct error *error) {
@@ -166,6 +176,7 @@ void cluster_free(struct cluster *cluster) {
         heartbeat_stop(cluster);
         renewals_stop(cluster);
         valkey_unsubscribe(cluster->valkey, &cluster->invalidations);
+        valkey_unsubscribe(cluster->valkey, &cluster->issued);
     }
     valkey_free(cluster->valkey);
     pool_free(cluster->pool);
@@ -175,6 +186,7 @@ void cluster_free(struct cluster *cluster) {
     loads_free(cluster->heartbeat.loads);
     state_release(cluster->state);
     buf_free(&cluster->news_channel);
+    buf_free(&cluster->issuers_channel);
     buf_free(&cluster->invalidations_channel);
     sem_destroy(&cluster->begun);
     pthread_mutex_destroy(&cluster->lock);

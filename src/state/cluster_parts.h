@@ -45,14 +45,15 @@ struct cluster {
     sem_t begun;
     pthread_t thread;
     bool is_running, is_leaving;
+    int64_t down_until; /* after it has refused a command, as a full one does again and again */
 
     struct loop *loop;
     struct pool *pool;
     struct valkey *valkey;
     char *data_dir, process[ID_TEXT_SIZE], node[ID_TEXT_SIZE];
-    struct buf news_channel, invalidations_channel;
+    struct buf news_channel, invalidations_channel, issuers_channel;
     struct invalidator invalidator;
-    struct valkey_subscription invalidations;
+    struct valkey_subscription invalidations, issued;
     struct task leave_task, left_task;
     struct heartbeat heartbeat;
     struct renewals renewals;

@@ -142,7 +142,7 @@ static void beat(struct task *task) {
         send_beat(cluster, now);
     if (h->request.waits)
         return;
-    if (h->request.reply) {
+    if (h->request.reply && now >= cluster->down_until) {
         take_reply(cluster, h->request.reply, now);
     } else if (h->state) {
         cluster_note_down(cluster, valkey_problem(cluster->valkey));

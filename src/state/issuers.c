@@ -3,6 +3,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/varint.h"
+
 enum { ROWS = 1 << 16, WAYS = 8, REPLICA_BITS = 6 };
 #define PLACE_MASK UINT64_C(0xFFFFFFFF)
 
@@ -24,14 +26,41 @@ static uint64_t place_of(const struct upstream *upstream) {
     return span_hash(span_of(upstream->name)) << REPLICA_BITS & PLACE_MASK;
 }
 
+static void note(struct issuers *issuers, uint64_t reference, uint64_t place) {
+    uint64_t entry = (reference & ~PLACE_MASK) | (place & PLACE_MASK);
+    _Atomic uint64_t *row = issuers->rows[reference % ROWS];
+    for (size_t way = 0; way < WAYS && entry; way++)
+        entry = atomic_exchange_explicit(&row[way], entry, memory_order_relaxed);
+}
+
 void issuers_note(struct issuers *issuers, const struct references *issued,
                   const struct upstream *upstream, size_t replica) {
-    for (size_t i = 0; i < REFERENCES_KEPT && issued->newest[i]; i++) {
-        uint64_t entry = (issued->newest[i] & ~PLACE_MASK) | place_of(upstream) | replica;
-        _Atomic uint64_t *row = issuers->rows[issued->newest[i] % ROWS];
-        for (size_t way = 0; way < WAYS && entry; way++)
-            entry = atomic_exchange_explicit(&row[way], entry, memory_order_relaxed);
-    }
+    for (size_t i = 0; i < REFERENCES_KEPT && issued->newest[i]; i++)
+        note(issuers, issued->newest[i], place_of(upstream) | replica);
+}
+
+void issuers_publish(struct valkey *valkey, const struct references *issued,
+                     const struct upstream *upstream, size_t replica) {
+    if (!valkey || !issued->newest[0])
+        return;
+    struct buf channel = buf_with_limit(KIB), message = channel;
+    valkey_add_channel_prefix(valkey, &channel);
+    buf_add_text(&channel, ISSUERS_CHANNEL);
+    varint_add(&message, place_of(upstream) | replica);
+    for (size_t i = 0; i < REFERENCES_KEPT && issued->newest[i]; i++)
+        varint_add(&message, issued->newest[i]);
+    if (!channel.failed && !message.failed &&
+        valkey_publish(valkey, buf_span(&channel), buf_span(&message)))
+        valkey_flush(valkey); /* the client's next call may reach another node */
+    buf_free(&channel);
+    buf_free(&message);
+}
+
+void issuers_hear(struct issuers *issuers, struct span message) {
+    uint64_t place, reference;
+    if (varint_take(&message, &place))
+        while (varint_take(&message, &reference))
+            note(issuers, reference, place);
 }
 
 int issuers_find(const struct issuers *issuers, const struct references *used,

@@ -5,6 +5,9 @@
 #pragma once
 #include "config/config.h"
 #include "dialect/references.h"
+#include "net/valkey.h"
+
+#define ISSUERS_CHANNEL "issuers"
 
 struct issuers;
 
@@ -13,6 +16,10 @@ void issuers_free(struct issuers *issuers);
 
 void issuers_note(struct issuers *issuers, const struct references *issued,
                   const struct upstream *upstream, size_t replica);
+/* Tells the other nodes the same. On the client's loop; accepts a NULL client. */
+void issuers_publish(struct valkey *valkey, const struct references *issued,
+                     const struct upstream *upstream, size_t replica);
+void issuers_hear(struct issuers *issuers, struct span message);
 /* The replica of that upstream which issued the newest reference that is known; NONE if none is
  * known, or another upstream issued it. */
 int issuers_find(const struct issuers *issuers, const struct references *used,

@@ -1,5 +1,5 @@
 """The tests of limits, the cache, memos and idempotency again, with the one gateway replaced by
-nodes that share a Valkey and take the connections in turn."""
+two nodes that share a Valkey and take the connections in turn."""
 
 # ruff: noqa: F401
 import pytest
@@ -47,6 +47,6 @@ from test_quotas import (
 def start_gateway(start_gateway, valkey):
     def start(config, *arguments):
         shared = config | {"cluster": valkey.cluster}
-        return Fleet([start_gateway(shared, *arguments) for _ in range(3)], valkey.cluster)
+        return Fleet([start_gateway(shared, *arguments) for _ in range(2)], valkey.cluster)
 
     return start

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.checks import assert_error, assert_has
-from harness.dialects import OUTPUT_TOKENS, PATHS, healthy, request_body
-from harness.failover import late, several_models
+from harness.dialects import OUTPUT_TOKENS, PATHS, answer, healthy, request_body
+from harness.failover import late, model_of, refuse, several_models
 from harness.gateway import Gateway, one_model
-from harness.upstream import hang
+from harness.upstream import hang, whole
 from harness.valkey import PASSWORD, Fleet, Valkey
 from harness.wire import wait_for
 from test_cache_similar import embedder, result  # noqa: F401
@@ -228,6 +228,23 @@ def test_rules_count_the_calls_of_all_nodes(start_nodes, upstream, backup):
     with first.send(), first.send():
         upstream.request(1)
         wait_for(lambda: second.call(headers=who("late")).headers["x-pacer-model"] == "b", "a rule")
+
+
+def test_a_pinned_request_finds_its_issuer_through_any_node(start_nodes, upstream, backup):
+    upstream.play(refuse(401), whole(answer("responses").body | {"id": "resp_other"}))
+    first, second = start_nodes(several_models({"a": upstream, "b": backup}), count=2)
+    assert model_of(first.call("responses")) == "b"
+    wait_for(lambda: model_of(second.call("responses", previous_response_id="resp_1")) == "b", "b")
+
+
+def test_a_full_valkey_counts_as_down(priced, valkey):
+    nodes = priced({"default": {"usd_per_day": 1000}}, CACHE)
+    valkey.command("CONFIG", "SET", "maxmemory", 1)
+    assert [node.call().status for node in nodes] == [200] * 3
+    nodes[0].wait_for_log("Valkey refused a command: .*OOM")
+    nodes[0].wait_for_log("Valkey is down")
+    valkey.command("CONFIG", "SET", "maxmemory", 0)
+    await_valkey(nodes, "up")
 
 
 def test_all_nodes_come_to_one_secret_and_keep_it(start_nodes, valkey, upstream):
