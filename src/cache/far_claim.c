@@ -40,11 +40,7 @@ static enum far_result follow(struct far_claim *claim, struct span token, int64_
     claim->may_lead = false;
     if (!digest_equal(&leader.request, &claim->request))
         return FAR_CONFLICT;
-    if (!claim->follows)
-        claim->first_leader = leader;
     claim->follows = true;
-    /* One leader has left no answer to share, so the next may not either. */
-    claim->joins = claim->is_patient || !memcmp(&leader, &claim->first_leader, sizeof leader);
     claim->rest_ms = MIN(MAX(2 * claim->rest_ms, FIRST_REST_MS), LONGEST_REST_MS);
     claim->ask_again_at = clock_after_ms(now, claim->rest_ms);
     timer_wake_by(claim->loop, &claim->poll_timer, claim->ask_again_at);

@@ -13,16 +13,16 @@ struct far_claim {
     struct digest request;    /* as in struct claim */
     struct shelf_query query; /* but for its token */
     bool joins;               /* it leads or follows; else it only looks */
-    bool is_patient;          /* it follows one leader after another, and leads through an outage */
+    bool is_patient;          /* it leads through an outage, and says so once Valkey is back */
 
     int64_t asked_at; /* for shelves_put; 0 unless Valkey has answered */
-    bool goes_alone; /* the leader had no answer to share */
+    bool goes_alone;  /* the leader had no answer to share */
     bool has_asked, may_lead, follows;
     int64_t ask_again_at, rest_ms;
     struct far_token {
         struct digest request;
         unsigned char nonce[16];
-    } token, first_leader;
+    } token;
     struct valkey_request lookup;
     struct task renewal;
     struct timer renewal_timer, poll_timer;
@@ -41,7 +41,8 @@ static inline int64_t far_lead_ms(int64_t timeout_ms) {
 }
 
 enum far_result far_claim_advance(struct far_claim *claim, int64_t now);
-/* Put the answer first. Unless it `hands_over`, followers that find none go alone. These two may be called again. */
+/* Put the answer first. Unless it `hands_over`, followers that find none go alone. These two may be
+ * called again. */
 void far_claim_stop_leading(struct far_claim *claim, bool hands_over);
 /* That, and stops asking and following, and frees the reply. */
 void far_claim_release(struct far_claim *claim);

@@ -157,9 +157,9 @@ static bool take_error(struct valkey_line *line, struct span text) {
     /* After a failover, the name may lead to the new primary. */
     if (span_starts(text, "READONLY") || span_starts(text, "MASTERDOWN"))
         return fail(line, "it is a replica");
+    struct span cause = span_head(span_cut(&text, ','), 200); /* what follows quotes the command */
     if (log_is_due(&logged_at))
-        log_line(LOG_WARNING, "Valkey refused a command: %.*s",
-                 SPAN_ARG(span_head(span_cut(&text, ','), 200))); /* what follows quotes it */
+        log_line(LOG_WARNING, "Valkey refused a command: %.*s", SPAN_ARG(cause));
     return true;
 }
 
