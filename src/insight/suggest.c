@@ -210,7 +210,7 @@ void suggestions_build(struct suggestions *result, struct database *db,
                                .workflow = query->workflow});
     if (!(result->all = calloc(result->report.row_count + 1, sizeof *result->all)))
         database_fail(db, DATABASE_NO_MEMORY);
-    if (db->failed)
+    if (db->failed || !result->all)
         return;
     const struct report_row *row = result->report.rows, *end = row + result->report.row_count;
     while (row < end)
