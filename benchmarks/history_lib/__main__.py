@@ -84,6 +84,11 @@ def measure(port: int, config: Path, repeats: int) -> list[Json]:
         ("Overview, 7d", True, partial(load_page, port, OVERVIEW, "7d")),
         ("pacer report --since 7d", True, partial(report_week, config)),
         ("pacer report --view feature --since 7d", True, partial(report_week, config, *FEATURE)),
+        (
+            "pacer suggest",
+            False,
+            partial(subprocess.check_output, [PACER, "suggest", "-c", config]),
+        ),
         ("Overview, 24h", False, partial(load_page, port, OVERVIEW, "24h")),
         ("Overview, 1h", False, partial(load_page, port, OVERVIEW, "1h")),
         ("Tenants, 7d", False, partial(load_page, port, TENANTS, "7d")),
