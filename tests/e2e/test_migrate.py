@@ -10,7 +10,8 @@ import pytest
 from harness.gateway import PACER, one_model, run_pacer
 from harness.jobs import Job, echo, items, number_of, submit
 from harness.nodes import assert_stored_once, health, node_config, report
-from harness.upstream import until
+from harness.runs import Run
+from harness.upstream import until, whole
 from harness.wire import wait_for
 
 PRICED = {"price": {"input": 2, "output": 8}}
@@ -39,6 +40,7 @@ def views(source):
     period = ["--from", "2020-01-01", "--to", "2090-01-01"]
     rows = [report(source, *period, "--by", labels) for labels in ("model,status", "tenant")]
     traces = run_pacer("trace", "--last", 1000, "--format", "json", *source).stdout
+    rows.append(report(source, *period, "--view", "feature"))
     return rounded(rows), traces
 
 
@@ -56,11 +58,20 @@ def local_tables(gateway):
 
 
 def test_every_table_is_copied_once_and_reports_stay_the_same(
-    postgres, target, start_gateway, upstream
+    postgres, target, start_gateway, upstream, start_upstream
 ):
     alert = {"name": "slow", "metric": "total_ms.p95", "above": 0, "window": "10s", "min_calls": 1}
     upstream.play(echo)
-    gateway = start_gateway(one_model(upstream, model=PRICED, alerts=[alert]))
+    engine = start_upstream(whole(b"vllm:num_requests_running 8\n"))
+    watched = {"metrics_url": engine.url}
+    gateway = start_gateway(one_model(upstream, None, watched, PRICED, alerts=[alert]))
+    run = Run(gateway)
+    call = run.call(body=items(1)[0]["body"])
+    run.span("retrieval", 5)
+    run.finish()
+    gateway.trace(call)
+    assert run.judge(False, call).status in (200, 202)
+    engine.request(1)
     job = submit(gateway, items(4), {"x-pacer-tenant": "acme"})
     job.assert_answered(4)
     gateway.call(body=b"{")
@@ -69,15 +80,17 @@ def test_every_table_is_copied_once_and_reports_stay_the_same(
     assert refused.returncode == 1 and "Stop it" in refused.stderr
     gateway.stop()
     before, tables = views(gateway.source), local_tables(gateway)
-    assert all(tables[name] for name in ("traces", "rollups", "jobs", "job_results", "alerts"))
+    filled = "traces rollups runs run_parts engine_samples jobs job_results alerts"
+    assert all(tables[name] for name in filled.split()), tables
 
     assert migrate(target, gateway) == tables
     assert migrate(target, gateway) == dict.fromkeys(tables, 0)
     assert {name: postgres.number(f"SELECT count(*) FROM {name}") for name in tables} == tables
     assert views(["-c", target]) == before == views(gateway.source)
 
-    # That was a rehearsal: it goes on alone, and is copied again.
+    # That was a rehearsal: it goes on alone, changes a stored call, and is copied again.
     gateway.restart().call(body=items(1)[0]["body"])
+    assert run.judge(True, call).status in (200, 202)
     gateway.stop()
     migrate(target, gateway)
     assert views(["-c", target]) == views(gateway.source) != before

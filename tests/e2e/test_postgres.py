@@ -11,6 +11,7 @@ from harness.checks import assert_error
 from harness.gateway import Gateway, run_pacer
 from harness.nodes import Load, assert_stored_once, health, node_config, report, wait_for_health
 from harness.postgres import PASSWORD
+from harness.runs import Run
 from harness.upstream import Server
 from harness.wire import wait_for
 
@@ -59,7 +60,7 @@ def test_three_nodes_lose_no_call_and_no_trace_whatever_the_server_does(postgres
     assert not list(nodes[0].data_dir.glob("pacer.db*"))
 
 
-def test_a_node_starts_without_the_server_and_its_traces_outlive_a_kill(postgres, start_node):
+def test_a_node_starts_without_the_server_and_traces_and_runs_outlive_a_kill(postgres, start_node):
     first = start_node("a")
     first.stop()
     postgres.server.stop()
@@ -70,7 +71,10 @@ def test_a_node_starts_without_the_server_and_its_traces_outlive_a_kill(postgres
     assert done.returncode == 1 and "Connection refused" in done.stderr
     ids = []
     for kill in (True, False):
-        ids += [node.call().id for _ in range(10)]
+        run = Run(node)
+        ids += [run.call().id for _ in range(9)]
+        run.finish()
+        ids.append(node.call().id)  # notes that came before it reach the disk no later
         wait_for_health([node], postgres="down", traces_waiting=len(ids))
         node.restart(kill)
     ids.append(node.call().id)
@@ -78,6 +82,10 @@ def test_a_node_starts_without_the_server_and_its_traces_outlive_a_kill(postgres
     postgres.server.start()
     assert_stored_once(node, ids)
     assert secret_of(node) == secret_of(first)
+    [runs] = wait_for(
+        lambda: [r for r in report(node.source, "--view", "feature") if r["runs"] == 2], "the runs"
+    )
+    assert runs["calls"] == 18
     series = series_of(node.call().id)
     postgres.server.stop()
     assert series_of(node.restart().call().id) == series
