@@ -28,12 +28,14 @@ struct shipper {
     _Atomic int64_t busy_since, give_up_at; /* each NEVER until then */
     atomic_bool failing;
 
-    pthread_mutex_t lock; /* guards the next five */
+    pthread_mutex_t lock; /* guards the next four */
     pthread_cond_t woken;
     struct retention retention;
-    bool has_news, is_member;
+    bool has_news;
+    const struct digest *shared; /* one of the two secrets, or NULL if it has never been a member */
     const struct digest *_Atomic *agreed;
-    struct digest secret; /* constant once it is a member */
+
+    struct digest kept, given; /* by the directory and by the server. Each is set once */
 
     struct database db; /* this and the rest are the thread's */
     char *data_dir;
@@ -50,29 +52,29 @@ static void wake(struct shipper *shipper) {
 
 static void adopt_secret(struct shipper *shipper, const struct digest *secret) {
     struct error error;
-    if (!digest_equal(secret, &shipper->secret) && !secret_save(shipper->data_dir, secret, &error))
+    if (!digest_equal(secret, &shipper->kept) && !secret_save(shipper->data_dir, secret, &error))
         log_line(LOG_WARNING, "the cluster's secret is not kept for the next start: %s",
                  error.message);
     pthread_mutex_lock(&shipper->lock);
-    shipper->secret = *secret;
-    shipper->is_member = true;
+    shipper->given = *secret;
+    shipper->shared = &shipper->given;
     if (shipper->agreed)
-        *shipper->agreed = &shipper->secret;
+        *shipper->agreed = shipper->shared;
     pthread_mutex_unlock(&shipper->lock);
 }
 
 static bool renew(struct shipper *shipper, struct error *error) {
-    struct digest secret = shipper->secret;
+    struct digest secret = shipper->shared ? *shipper->shared : shipper->kept;
     int64_t series = membership_renew(&shipper->db, shipper->spool.sender, &secret);
     if (series == NONE) {
         *error = shipper->db.error;
         return false;
     }
+    if (shipper->shared != &shipper->given)
+        adopt_secret(shipper, &secret);
     if (series != shipper->series)
         spool_keep_series(&shipper->spool, shipper->series = series);
     request_id_use_series(series);
-    if (!shipper->is_member)
-        adopt_secret(shipper, &secret);
     shipper->renew_at = clock_now() + RENEW_EVERY_NS;
     return true;
 }
@@ -109,9 +111,10 @@ static int64_t work(struct shipper *shipper, const struct retention *retention) 
     struct delivery done = {0};
     int64_t now = shipper->busy_since = clock_now();
     shipper->db.damaged = false;
-    bool succeeded = (now < shipper->renew_at || renew(shipper, &error)) &&
-                     delivery_step(&shipper->spool, &shipper->db, &done, &error) &&
-                     ((now < shipper->tidy_at && !done.had_notes) || tidy(shipper, retention, &error));
+    bool succeeded =
+        (now < shipper->renew_at || renew(shipper, &error)) &&
+        delivery_step(&shipper->spool, &shipper->db, &done, &error) &&
+        ((now < shipper->tidy_at && !done.had_notes) || tidy(shipper, retention, &error));
     shipper->written += done.written;
     shipper->dropped += done.dropped;
     if (!note_outcome(shipper, succeeded, &error))
@@ -156,11 +159,12 @@ static void *run(void *argument) {
 
 static bool start(struct shipper *shipper, const struct location *location, struct error *error) {
     if (!spool_open(&shipper->spool, location->data_dir, error) ||
-        !secret_load(location->data_dir, &shipper->secret, error))
+        !secret_load(location->data_dir, &shipper->kept, error))
         return false;
     if (!(shipper->data_dir = strdup(location->data_dir)))
         return FAIL(error, "out of memory");
     shipper->series = spool_series(&shipper->spool);
+    shipper->shared = shipper->series == NONE ? NULL : &shipper->kept;
     request_id_use_series((shipper->series < 0 ? shipper->spool.sender : shipper->series) %
                           REQUEST_ID_SERIES);
     bool is_open = database_open(&shipper->db, location, &traces_layout, DATABASE_WRITE);
@@ -209,8 +213,7 @@ void shipper_set_retention(struct shipper *shipper, const struct retention *rete
 void shipper_share_secret(struct shipper *shipper, const struct digest *_Atomic *agreed) {
     pthread_mutex_lock(&shipper->lock);
     shipper->agreed = agreed;
-    if (shipper->is_member)
-        *agreed = &shipper->secret;
+    *agreed = shipper->shared;
     pthread_mutex_unlock(&shipper->lock);
 }
 

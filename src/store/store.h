@@ -33,8 +33,8 @@ struct store *store_open(const struct location *location, const struct retention
 void store_add(struct store *store, size_t lane, const struct trace *trace);
 /* The same for a note, from any thread. False if it was dropped. */
 bool store_add_note(struct store *store, size_t lane, enum note_kind kind, struct span note);
-/* Sets `*agreed` to the cluster's secret, now or once PostgreSQL answers. The secret lasts until
- * store_close, as `agreed` must. */
+/* Sets `*agreed` to the cluster's secret, now or when PostgreSQL first answers. The secret lasts
+ * until store_close, as `agreed` must. */
 void store_share_secret(struct store *store, const struct digest *_Atomic *agreed);
 /* Any thread. */
 void store_set_retention(struct store *store, const struct retention *retention);

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 from harness.checks import assert_error
-from harness.gateway import Gateway, run_pacer
+from harness.gateway import Gateway, one_model, run_pacer
 from harness.nodes import Load, assert_stored_once, health, node_config, report, wait_for_health
 from harness.postgres import PASSWORD
 from harness.runs import Run
@@ -58,6 +58,40 @@ def test_three_nodes_lose_no_call_and_no_trace_whatever_the_server_does(postgres
     assert len({series_of(each) for each in load.ids}) == 3
     assert len({secret_of(node) for node in nodes}) == 1
     assert not list(nodes[0].data_dir.glob("pacer.db*"))
+
+
+def test_no_call_fails_while_both_stores_fail_in_turn_and_together(
+    postgres, valkey, start_nodes, upstream
+):
+    tier = {"requests_per_minute": 10**6, "max_concurrency": 100}
+    config = one_model(upstream, tiers={"default": tier})
+    start_nodes(config, count=1)[0].stop()  # so Valkey has a secret of its own already
+    shared = {"postgres": postgres.url, "timeout_ms": 700}
+    nodes, server = start_nodes(config | {"cluster": shared}), postgres.server
+    steps = [
+        (valkey.stop, "down", "up"),
+        (server.freeze, "down", "down"),
+        (valkey.start, "up", "down"),
+        (server.restart, "up", "up"),
+        (server.stop, "up", "down"),
+        (valkey.freeze, "down", "down"),
+        (server.start, "down", "up"),
+        (valkey.thaw, "up", "up"),
+    ]
+    with Load(nodes) as load:
+        for step, of_valkey, of_postgres in steps:
+            step()
+            wait_for_health(nodes, valkey=of_valkey, postgres=of_postgres)
+            load.go_on(15)
+    wait_for_health(nodes, status="ok", traces_waiting=0, traces_dropped=0)
+    assert_stored_once(nodes[0], load.ids)
+    assert {trace["node"] for trace in nodes[0].traces()} == {socket.gethostname()}
+
+    # A link that one node signs holds on another, even one that starts without PostgreSQL.
+    url = Run(nodes[0]).open()["events_url"]
+    server.stop()
+    assert nodes[1].restart().connect().send("GET", url).response().status == 200
+    server.start()
 
 
 def test_a_node_starts_without_the_server_and_traces_and_runs_outlive_a_kill(postgres, start_node):
