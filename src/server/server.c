@@ -192,7 +192,7 @@ static bool start(struct server *server, const struct config *config, int *fds,
         !listener_open(config->listen_host, &server->port, fds, count, error))
         return false;
     if (!server->cluster) /* else the nodes agree on it through Valkey */
-        store_share_secret(server->store, &server->state->commons->agreed_secret);
+        store_share_secret(server->store, &server->state->commons->stored_secret);
     if (!shared->redis && !shared->postgres) /* a start never waits for a server */
         runs_restore(server->state->commons->runs, &location, config->limits.runs);
     bool started = true;

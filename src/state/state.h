@@ -26,6 +26,7 @@ struct commons {
     struct allowance allowance;
     struct digest secret; /* set before the first call; read it through commons_secret */
     const struct digest *_Atomic agreed_secret; /* among the nodes, or NULL */
+    const struct digest *_Atomic stored_secret; /* in PostgreSQL, or NULL; it counts first */
     struct valkey_server *valkey;               /* NULL without cluster.redis */
     struct cluster *cluster;                    /* likewise; borrowed */
     struct issuers *issuers;
@@ -35,8 +36,8 @@ struct commons {
 };
 
 static inline const struct digest *commons_secret(const struct commons *commons) {
-    const struct digest *agreed = commons->agreed_secret;
-    return agreed ? agreed : &commons->secret;
+    const struct digest *stored = commons->stored_secret, *agreed = commons->agreed_secret;
+    return stored ? stored : agreed ? agreed : &commons->secret;
 }
 
 struct state {
