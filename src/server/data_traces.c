@@ -1,5 +1,6 @@
 /* GET /pacer/traces and /pacer/traces/{id}. */
 #include "base/clock.h"
+#include "insight/run_view.h"
 #include "insight/search.h"
 #include "insight/sheet.h"
 #include "server/data_pages.h"
@@ -99,12 +100,22 @@ static void add_one(struct inquiry *inquiry, struct span id) {
     found_free(&found);
 }
 
+static void add_run(struct inquiry *inquiry, struct span id) {
+    struct span tenant = span_of(inquiry_parameter(inquiry, "tenant"));
+    if (!run_view_add_latest(&inquiry->body, &inquiry->db, tenant, id))
+        inquiry_refuse(inquiry, CODE_NOT_FOUND, "No stored run has the id \"%.*s\".", SPAN_ARG(id));
+}
+
 void data_trace(struct inquiry *inquiry) {
+    static const char *const names[] = {"view", "tenant"};
     struct buf id = buf_with_limit(IDENTIFIER_MAX);
+    bool of_run;
     if (!query_decode_name(inquiry->subject, false, &id))
         inquiry_refuse(inquiry, CODE_INVALID_REQUEST,
-                       "The path must end in a request id of at most %d bytes.", IDENTIFIER_MAX);
-    else if (inquiry_expect(inquiry, NULL, 0))
-        add_one(inquiry, buf_span(&id));
+                       "The path must end in a run or request id of at most %d bytes.",
+                       IDENTIFIER_MAX);
+    else if (data_read_either(inquiry, "view", "model", "feature", &of_run) &&
+             inquiry_expect(inquiry, names, of_run ? COUNT(names) : 1))
+        (of_run ? add_run : add_one)(inquiry, buf_span(&id));
     buf_free(&id);
 }

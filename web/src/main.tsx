@@ -16,7 +16,7 @@ import { Findings } from "./pages/findings";
 import { Jobs } from "./pages/jobs";
 import { Models } from "./pages/models";
 import { Overview } from "./pages/overview";
-import { Tenants } from "./pages/tenants";
+import { TENANT_FILTERS, Tenants } from "./pages/tenants";
 import { Await, Empty, Link, type Parent, Problem } from "./parts/basics";
 import { Filters, Range } from "./parts/scope";
 import { Unlock } from "./parts/unlock";
@@ -40,7 +40,10 @@ const PAGES = new Map<string, Page>([
   ],
   ["models", { title: "Models", about: "each call by itself", Body: Models, filters: FILTERS }],
   ["capacity", { title: "Capacity", about: "queues and engines", Body: Capacity, filters: [] }],
-  ["tenants", { title: "Tenants", about: "and their tiers", Body: Tenants, filters: FILTERS }],
+  [
+    "tenants",
+    { title: "Tenants", about: "and their tiers", Body: Tenants, filters: TENANT_FILTERS },
+  ],
   ["calls", { title: "Calls", about: "", Body: Calls, filters: FILTERS }],
   [
     "findings",

@@ -23,7 +23,10 @@ export function Attention() {
             <b>
               <Name of={name} />
             </b>{" "}
-            {printable(metric)} is {formatOf(metric)(value)} against {formatOf(metric)(threshold)}
+            {printable(metric)}{" "}
+            {value == null
+              ? "has no recent value"
+              : `is ${formatOf(metric)(value)} against ${formatOf(metric)(threshold)}`}
             {Object.entries(labels ?? {}).map(([label, text]) => printable(`, ${label} ${text}`))}
           </p>
           {i === 0 && <More count={alerts.length} page="alerts" />}

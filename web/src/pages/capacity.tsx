@@ -12,7 +12,7 @@ import { Engines } from "./engines";
 type Upstream = Queue["upstreams"][number];
 
 const COLUMNS = [...percentileColumns("queue_ms"), "arrival_rate", "goodput"].join();
-const RATES = [lineOf("arrived", "arrival_rate", "grey"), lineOf("within budget", "goodput")];
+const RATES = [lineOf("within budget", "goodput"), lineOf("arrived", "arrival_rate", "grey")];
 
 function Models({ upstream }: { upstream: Upstream }) {
   const items = upstream.models.map(({ name, replicas_down: down, replicas_paused: paused }) => {

@@ -35,7 +35,9 @@ const AMOUNTS = [
   ...["input_tokens.mean", "output_tokens.mean", "output_tokens_per_s"],
   ...["cost_usd", "cache_hit_rate", "retry_rate"],
 ];
-const LABELS = "workflow tier status upstream route error_code cache rules degraded".split(" ");
+const LABELS = "workflow tier tenant status upstream route error_code cache rules degraded".split(
+  " ",
+);
 const FIGURES = [
   figureColumn("Calls", "calls"),
   figureColumn("In budget", "attainment"),

@@ -1,11 +1,14 @@
 import { useData } from "../api";
-import { figure, label, type Report, type Row } from "../data";
+import { figure, type Report, type Row } from "../data";
 import { count, share } from "../format";
-import { Await, Card, Csv, Empty, Name } from "../parts/basics";
+import { Await, Card, Csv } from "../parts/basics";
 import { Meter, percent } from "../parts/budget";
 import { NoCalls, Reported } from "../parts/report";
 import { type Column, figureColumn, labelColumn, Table } from "../parts/table";
 import { useScope } from "../place";
+
+/** Any other would make a long range read every trace. */
+export const TENANT_FILTERS = ["tier", "tenant"];
 
 interface Limits {
   spend: Row | null;
@@ -39,41 +42,31 @@ function shareColumn({ total }: Report): Column<Row> {
 }
 
 function TenantTable() {
-  const query = { ...useScope(), by: "tenant,tier" };
-  const name = (row: Row) => {
-    const tenant = label(row, "tenant");
-    return tenant == null ? (
-      <span class="faint">no tenant</span>
-    ) : (
-      <Name of={tenant} to={{ page: "", tenant }} />
-    );
-  };
+  const query = { ...useScope(TENANT_FILTERS), by: "tenant,tier" };
   const report = useData<Report>("report", query);
+  const names = [
+    labelColumn("tenant", (tenant) => ({ page: "calls", tenant })),
+    labelColumn("tier"),
+  ];
   const note = report.data && `${count(report.data.rows.length)} in this range`;
   return (
     <Card title="Tenants" note={note} tools={<Csv path="report" params={query} />}>
       <Await for={report}>
-        {(data) =>
-          data.rows.some((row) => row.tenant != null) ? (
+        {(data) => (
+          <>
+            {data.window.partial && (
+              <p class="notice">
+                Tenants are known only for as long as traces are kept, which is part of this range.
+              </p>
+            )}
             <Table
               rows={data.rows}
-              columns={[
-                { ...labelColumn("tenant"), cell: name },
-                labelColumn("tier"),
-                shareColumn(data),
-                ...FIGURES,
-              ]}
+              columns={[...names, shareColumn(data), ...FIGURES]}
               keyOf={(row) => [row.tenant, row.tier]}
               order="-calls"
             />
-          ) : (
-            <Empty title="No call named a tenant">
-              <p>
-                Send <code>x-pacer-tenant</code>, or bind a key to a tenant.
-              </p>
-            </Empty>
-          )
-        }
+          </>
+        )}
       </Await>
     </Card>
   );
@@ -86,8 +79,8 @@ function Spending() {
   const columns = [
     labelColumn("tenant"),
     figureColumn("In flight", "in_flight"),
-    figureColumn("Requests", "requests"),
-    figureColumn("Tokens", "tokens"),
+    figureColumn("Recent requests", "requests"),
+    figureColumn("Recent tokens", "tokens"),
     figureColumn("Spent today", "usd_today"),
     figureColumn("This month", "usd_this_month"),
   ];
@@ -114,7 +107,7 @@ function Spending() {
 }
 
 export function Tenants() {
-  const query = { ...useScope(), by: "tier" };
+  const query = { ...useScope(TENANT_FILTERS), by: "tier" };
   return (
     <div class="stack">
       <Reported for={useData<Report>("report", query)} empty={<NoCalls />}>

@@ -117,7 +117,7 @@ function optionsOf(latest: { current: Props }, onCursor: (index: number | null) 
   const options: uPlot.Options = {
     width: 300,
     height: HEIGHT,
-    padding: [6, 18, 0, 0],
+    padding: [6, 26, 0, 0],
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { setScale: false } },
     series: [{}, ...lines.map((line) => seriesOf(line, stacked)).reverse()],
@@ -129,11 +129,11 @@ function optionsOf(latest: { current: Props }, onCursor: (index: number | null) 
       { ...axis, size: 24, space: 80, grid: { show: false }, values: timeLabels },
       {
         ...axis,
-        size: (_, labels) => 14 + 6.5 * Math.max(5, ...(labels ?? []).map((text) => text.length)),
+        size: (_, labels) => 14 + 6.5 * Math.max(3, ...(labels ?? []).map((text) => text.length)),
         grid: { stroke: colourOf("grid"), width: 1 },
         values: (_, splits) =>
           splits
-            .map((value) => brief(latest.current.format(value)))
+            .map((value) => (value ? brief(latest.current.format(value)) : "0"))
             .map((text, i, all) => (text === all[i - 1] ? "" : text)),
       },
     ],

@@ -106,7 +106,7 @@ export function Span(props: {
   const left = `min(${percent(props.from)}, 100% - 2px)`;
   return (
     <span class="lane">
-      <i class={props.class} style={{ left, width: percent(props.length) }} />
+      {props.length > 0 && <i class={props.class} style={{ left, width: percent(props.length) }} />}
       {props.children}
     </span>
   );
