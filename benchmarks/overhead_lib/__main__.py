@@ -5,13 +5,13 @@ import sys
 from dataclasses import asdict
 
 from .ending import exit_with
+from .gateways import GATEWAYS
 from .machine import describe_machine
-from .proxies import CLIENTS_MAX, PROXIES, Spoiled
-from .scenarios import SCENARIOS, Trial
+from .proxies import OPEN_STREAMS, PROXIES
+from .scenarios import SCENARIOS, Trial, measure_gateway
 from .verdicts import Samples, all_met, judge, table
 
 ROUNDS = 5
-FILES_NEEDED = CLIENTS_MAX * 5 // 2
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -24,14 +24,15 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--only", nargs="+", action="extend", choices=SCENARIOS, help="run just these scenarios"
     )
+    parser.add_argument(
+        "--gateways", action="store_true", help="install LiteLLM and Portkey, and measure them once"
+    )
     return parser.parse_args()
 
 
 def allow_open_files() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if most < FILES_NEEDED:
-        raise Spoiled(f"{FILES_NEEDED} open files are needed, and ulimit -Hn is {most}")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (FILES_NEEDED, most))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def measure(scenarios: list[str], rounds: int, quick: bool) -> Samples:
@@ -52,14 +53,23 @@ def main() -> int:
     allow_open_files()
     rounds = 1 if arguments.quick else ROUNDS
     scenarios = [name for name in SCENARIOS if name in (arguments.only or SCENARIOS)]
-    rows = judge(measure(scenarios, rounds, arguments.quick))
-    machine, versions = describe_machine(), {kind.name: kind.version() for kind in PROXIES}
+    samples = measure(scenarios, rounds, arguments.quick)
+    gateways = GATEWAYS if arguments.gateways else []
+    for kind in gateways:
+        for figure, value in measure_gateway(kind).items():
+            if figure in samples:
+                samples[figure][kind.name] = [value]
+    rows = judge(samples)
+    machine = describe_machine()
+    versions = {kind.name: kind.version() for kind in PROXIES + gateways}
     if arguments.format == "json":
         setting = {"machine": machine, "versions": versions, "rounds": rounds}
+        setting["open_streams"] = OPEN_STREAMS
         print(json.dumps({**setting, "rows": [asdict(row) for row in rows]}, indent=2))
     else:
         print(", ".join(f"{name} {version}" for name, version in versions.items()), "on", machine)
-        print("One short round" if arguments.quick else f"Medians of {rounds} rounds", end="\n\n")
+        print("One short round" if arguments.quick else f"Medians of {rounds} rounds", end="")
+        print(f"; {OPEN_STREAMS} open streams", end="\n\n")
         print(table(rows))
     return 0 if all_met(rows) else 1
 

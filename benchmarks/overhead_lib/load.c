@@ -24,7 +24,8 @@ static struct {
     struct buf request;
     struct span reply;
     int64_t opened, sent, answered, past_mark, body_reads;
-    bool read_had_body;
+    bool read_had_body, respelled;
+    struct flag_list headers;
     int epoll;
     llhttp_settings_t settings;
 } load = {.connection_count = 1, .requests = 1};
@@ -51,7 +52,7 @@ static void count_past_mark(size_t before, size_t after) {
 static int on_body(llhttp_t *parser, const char *at, size_t len) {
     struct connection *c = CONTAINER_OF(parser, struct connection, parser);
     struct span got = {at, len}, want = span_head(span_after(load.reply, c->received), len);
-    if (!span_equal(got, want))
+    if (load.respelled ? parser->status_code != 200 : !span_equal(got, want))
         give_up("wrong reply, with status %d, from byte %zu: %.*s", parser->status_code,
                 c->received, SPAN_ARG(span_head(got, 400)));
     count_past_mark(c->received, c->received + len);
@@ -62,7 +63,8 @@ static int on_body(llhttp_t *parser, const char *at, size_t len) {
 
 static int on_reply(llhttp_t *parser) {
     struct connection *c = CONTAINER_OF(parser, struct connection, parser);
-    if (parser->status_code != 200 || c->received != load.reply.len)
+    size_t least = load.respelled ? load.reply.len / 2 : load.reply.len;
+    if (parser->status_code != 200 || c->received < least)
         give_up("wrong reply: status %d, and %zu of %zu bytes", parser->status_code, c->received,
                 load.reply.len);
     if (load.answered == load.sent)
@@ -119,9 +121,12 @@ static void build_request(struct span body) {
     buf_printf(&load.request,
                "POST /v1/chat/completions HTTP/1.1\r\nHost: 127.0.0.1:%d\r\n"
                "Accept: application/json\r\nContent-Type: application/json\r\n"
-               "User-Agent: overhead_load\r\nAuthorization: Bearer not-a-real-key\r\n"
-               "Content-Length: %zu\r\n\r\n",
+               "User-Agent: overhead_load\r\nAuthorization: Bearer sk-not-a-real-key-at-all\r\n"
+               "Content-Length: %zu\r\n",
                (int)load.port, body.len);
+    for (size_t i = 0; i < load.headers.count; i++)
+        buf_printf(&load.request, "%s\r\n", load.headers.items[i]);
+    buf_add_text(&load.request, "\r\n");
     buf_add(&load.request, body);
     if (load.request.failed)
         give_up("out of memory");
@@ -153,6 +158,9 @@ int main(int argc, char **argv) {
          .min = 1, .max = CONNECTIONS_MAX},
         {"spacing-us", FLAG_COUNT, &load.spacing_us, "N", "between two new connections",
          .max = 1000000},
+        {"header", FLAG_LIST, &load.headers, "LINE", .help = "to send as well"},
+        {"respelled", FLAG_SWITCH, &load.respelled,
+         .help = "accept any reply of at least half the length"},
         {"announce-at", FLAG_COUNT, &load.announce_at, "BYTES",
          .help = "print \"open\" once every connection has this much of its reply"},
     };

@@ -3,12 +3,15 @@
 import json
 import os
 import re
+import resource
 import signal
 import socket
 import subprocess
 import time
+import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from .bodies import SERVED_MODEL, WORKFLOW
@@ -16,16 +19,22 @@ from .bodies import SERVED_MODEL, WORKFLOW
 BUILD = Path(__file__).resolve().parents[2] / "build"
 PACER = str(BUILD / "pacer")
 OUTPUT_CAP = 700
-CLIENTS_MAX = 5200
+KEY = "sk-not-a-real-key-at-all"  # as load.c sends it
+# A stream takes two files, and a proxy has a few of its own.
+OPEN_STREAMS = min(10_000, (resource.getrlimit(resource.RLIMIT_NOFILE)[1] - 64) // 2)
 PATIENCE_S = 30
 
 PACER_CONFIG = """\
 listen: 127.0.0.1:{port}
 data_dir: data
-workers: 1
+workers: {workers}
+keys: [{{name: app, key: {key}, admin: true}}]
+tiers:
+  default: {{requests_per_minute: 100000000, tokens_per_minute: 100000000000, usd_per_day: 1000000}}
 upstreams:
   origin:
-    url: http://127.0.0.1:{origin}/v1
+    url: {scheme}://127.0.0.1:{origin}/v1
+    {tls}
     api_key: not-a-real-key
 models:
   careful:
@@ -46,7 +55,7 @@ workflows:
 
 NGINX_CONFIG = """\
 daemon off;
-worker_processes 1;
+worker_processes {workers};
 pid nginx.pid;
 events {{ worker_connections {sockets}; }}
 http {{
@@ -64,9 +73,10 @@ http {{
     keepalive_requests 10000000;
   }}
   server {{
-    listen 127.0.0.1:{port} backlog=4096;
+    listen 127.0.0.1:{port} backlog=4096 reuseport;
     location / {{
-      proxy_pass http://origin;
+      proxy_pass {scheme}://origin;
+      {tls}
       proxy_http_version 1.1;
       proxy_set_header Connection "";
       proxy_buffering off;
@@ -78,7 +88,7 @@ http {{
 
 HAPROXY_CONFIG = """\
 global
-  nbthread 1
+  nbthread {workers}
   maxconn {clients}
 defaults
   mode http
@@ -89,8 +99,17 @@ defaults
   timeout server 60s
 listen proxy
   bind 127.0.0.1:{port}
-  server origin 127.0.0.1:{origin}
+  server origin 127.0.0.1:{origin} {tls}
 """
+
+
+@dataclass(frozen=True)
+class Setup:
+    workers: int = 1
+    certificate: Path | None = None  # of the upstream, which then speaks TLS
+
+
+PLAIN = Setup()
 
 
 class Spoiled(Exception):
@@ -152,10 +171,13 @@ class Proxy:
     name: str
     template: str
     version_command: tuple[str, ...]
+    tls_template = ""
     caches = False
+    load_flags: dict[str, object] = {}
 
-    def __init__(self, folder: Path, *origin_ports: int) -> None:
+    def __init__(self, folder: Path, *origin_ports: int, setup: Setup = PLAIN) -> None:
         self.folder = folder
+        self.origin_port = origin_ports[0]
         self.port = free_port()
         self.config = folder / f"{self.name}.conf"
         self.log = folder / "log"
@@ -164,9 +186,13 @@ class Proxy:
                 port=self.port,
                 origin=origin_ports[0],
                 servers=" ".join(f"server 127.0.0.1:{port};" for port in origin_ports),
-                clients=CLIENTS_MAX,
+                workers=setup.workers,
+                scheme="https" if setup.certificate else "http",
+                tls=self.tls_template.format(setup.certificate) if setup.certificate else "",
+                key=KEY,
+                clients=OPEN_STREAMS + 4,
                 # nginx starts closing idle connections before it has used all of them.
-                sockets=CLIENTS_MAX * 9 // 4,
+                sockets=OPEN_STREAMS * 9 // 4,
                 model=SERVED_MODEL,
                 workflow=WORKFLOW,
                 cap=OUTPUT_CAP,
@@ -174,11 +200,19 @@ class Proxy:
         )
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                self.command(), stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
+                self.command(),
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                process_group=0,
             )
 
     def command(self) -> list[str | Path]:
         raise NotImplementedError
+
+    def check_live(self, calls: int) -> None:
+        """The same as check_work, for what must be asked before it stops."""
 
     def check_work(self, calls: int, sent: bytes, forwarded: bytes) -> None:
         """Once it has stopped, makes sure that it did what it was measured for."""
@@ -193,8 +227,8 @@ class Proxy:
 
     @classmethod
     @contextmanager
-    def running(cls, folder: Path, *origin_ports: int) -> Iterator["Proxy"]:
-        proxy = cls(folder, *origin_ports)
+    def running(cls, folder: Path, *origin_ports: int, setup: Setup = PLAIN) -> Iterator["Proxy"]:
+        proxy = cls(folder, *origin_ports, setup=setup)
         try:
             wait_until(proxy.is_listening, f"{cls.name} to listen")
             yield proxy
@@ -215,6 +249,11 @@ class Proxy:
         files = (Path(f"/proc/{pid}/smaps_rollup") for pid in family(self.process.pid))
         return sum(int(file.read_text().split("Rss:")[1].split()[0]) * 1024 for file in files)
 
+    def cpu_so_far(self) -> float:
+        stats = (Path(f"/proc/{pid}/stat").read_bytes() for pid in family(self.process.pid))
+        ticks = sum(sum(map(int, stat.rpartition(b")")[2].split()[11:13])) for stat in stats)
+        return ticks / os.sysconf("SC_CLK_TCK")
+
     def stop(self) -> float:
         """Returns the CPU seconds of its whole life, with its threads and children."""
         pid = self.process.pid
@@ -234,10 +273,19 @@ class Proxy:
 class Pacer(Proxy):
     name = "pacer"
     template = PACER_CONFIG
+    tls_template = "ca_file: {}"
     version_command = (PACER, "--version")
 
     def command(self) -> list[str | Path]:
         return [PACER, "serve", "-c", self.config]
+
+    def check_live(self, calls: int) -> None:
+        url = f"http://127.0.0.1:{self.port}/metrics"
+        asked = urllib.request.Request(url, headers={"authorization": f"Bearer {KEY}"})
+        with urllib.request.urlopen(asked, timeout=PATIENCE_S) as page:
+            counts = re.findall(r"^pacer_calls_total\S* (\d+)", page.read().decode(), re.M)
+        if sum(map(int, counts)) != calls:
+            raise Spoiled(f"{calls} calls were made, but /metrics counts {counts}")
 
     def check_work(self, calls: int, sent: bytes, forwarded: bytes) -> None:
         edits = {"model": SERVED_MODEL, "max_tokens": OUTPUT_CAP}
@@ -258,6 +306,10 @@ class CachingPacer(Pacer):
 class Nginx(Proxy):
     name = "nginx"
     template = NGINX_CONFIG
+    tls_template = (
+        "proxy_ssl_verify on; proxy_ssl_trusted_certificate {}; proxy_ssl_name localhost;"
+        "proxy_ssl_protocols TLSv1.3;"
+    )
     version_command = ("nginx", "-v")
 
     def command(self) -> list[str | Path]:
@@ -267,6 +319,7 @@ class Nginx(Proxy):
 class Haproxy(Proxy):
     name = "haproxy"
     template = HAPROXY_CONFIG
+    tls_template = "ssl verify required ca-file {}"
     version_command = ("haproxy", "-v")
 
     def command(self) -> list[str | Path]:

@@ -5,16 +5,16 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from . import bodies
-from .proxies import BUILD, CachingPacer, Pacer, Proxy, Spoiled
+from .proxies import BUILD, OPEN_STREAMS, CachingPacer, Pacer, Proxy, Setup, Spoiled
+from .tls_front import behind_tls
 
 KB = 1024
-OPEN_STREAMS = 5000
 CONNECTIONS = 32
 IDLE_CALLS = 10
 SETTLE_S = 0.7  # longer than pacer waits between two commits
@@ -29,7 +29,8 @@ class Tool:
         self.name = name
         command = [str(BUILD / "benchmarks" / f"overhead_{name}")]
         for flag, value in flags.items():
-            command += ["--" + flag.replace("_", "-"), str(value)]
+            for each in value if isinstance(value, list) else [value]:
+                command += ["--" + flag.replace("_", "-"), *([] if each is True else [str(each)])]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def __enter__(self) -> "Tool":
@@ -71,7 +72,8 @@ class Rig:
     def client(self, port: int, **flags: int) -> Tool:
         files = {name: self.proxy.folder / name for name in ("request", "reply")}
         self.connections += flags.get("connections", 1)
-        return Tool("load", port=port, **files, **flags)
+        own = self.proxy.load_flags if port == self.proxy.port else {}
+        return Tool("load", port=port, **files, **flags, **own)
 
     def start_load(self, requests: int, **flags: int) -> Tool:
         self.calls += requests
@@ -87,31 +89,42 @@ class Rig:
             return client.finish()
 
     def take_down(self) -> None:
+        self.proxy.check_live(self.calls)
         self.cpu_s = self.proxy.stop()
         seen = self.origin.finish()
         if seen["requests"] != (1 if self.proxy.caches else self.calls) + self.direct_calls:
             raise Spoiled(f"the origin saw {seen['requests']} requests, not those that were sent")
-        if seen["connections"] > 2 * self.connections + seen["requests"] // 100:
+        most = 2 * self.connections + seen["requests"] // 100
+        if seen["connections"] > most and not self.proxy.load_flags:
             raise Spoiled(f"{seen['connections']} upstream connections: they are not kept alive")
         sent, forwarded = ((self.proxy.folder / name).read_bytes() for name in ("request", "first"))
         self.proxy.check_work(self.calls, sent, forwarded)
 
 
 @contextmanager
-def rigged(kind: type[Proxy], request: bytes, reply: bytes, **pacing: int) -> Iterator[Rig]:
-    # Under build/ rather than /tmp, which may be in memory: traces should reach a disk.
-    with tempfile.TemporaryDirectory(prefix="overhead-", dir=BUILD) as name:
-        folder = Path(name)
+def rigged(
+    kind: type[Proxy],
+    request: bytes,
+    reply: bytes,
+    workers: int = 1,
+    tls: bool = False,
+    **pacing: int,
+) -> Iterator[Rig]:
+    with ExitStack() as stack:
+        # Under build/ rather than /tmp, which may be in memory: traces should reach a disk.
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory("", "overhead-", BUILD)))
         (folder / "request").write_bytes(request)
         (folder / "reply").write_bytes(reply)
-        with Tool(
-            "origin", reply=folder / "reply", first_body=folder / "first", **pacing
-        ) as origin:
-            port = int(origin.read_line())
-            with kind.running(folder, port) as proxy:
-                rig = Rig(proxy, origin, port)
-                yield rig
-                rig.take_down()
+        files = {"reply": folder / "reply", "first_body": folder / "first"}
+        origin = stack.enter_context(Tool("origin", **files, **pacing))
+        origin_port = port = int(origin.read_line())
+        certificate = None
+        if tls:
+            port, certificate = stack.enter_context(behind_tls(folder / "front", origin_port))
+        proxy = stack.enter_context(kind.running(folder, port, setup=Setup(workers, certificate)))
+        rig = Rig(proxy, origin, origin_port)
+        yield rig
+        rig.take_down()
 
 
 class Trial:
@@ -129,9 +142,11 @@ class Trial:
     def cpu_us(self, rig: Rig, count: int) -> float:
         return (rig.cpu_s - self.idle_cpu_s) * 1e6 / count
 
-    def cpu_per_request(self, size: int, requests: int, kind: type[Proxy] | None = None) -> float:
+    def cpu_per_request(
+        self, size: int, requests: int, kind: type[Proxy] | None = None, **setup: Any
+    ) -> float:
         requests //= self.divisor
-        with rigged(kind or self.kind, bodies.request(size), bodies.whole_reply()) as rig:
+        with rigged(kind or self.kind, bodies.request(size), bodies.whole_reply(), **setup) as rig:
             # Alone, so that the origin saves one body and no part of another.
             rig.load(IDLE_CALLS)
             rig.load(requests, connections=CONNECTIONS)
@@ -149,13 +164,22 @@ class Trial:
     def large(self) -> Figures:
         return {"cpu_100kb_us": self.cpu_per_request(100 * KB, 10_000)}
 
-    def chunk(self) -> Figures:
+    def chunk(self, tls: bool = False) -> Figures:
         streams, events = 200, bodies.stream_reply(100 if self.divisor > 1 else 200)
-        with rigged(self.kind, bodies.request(KB, stream=True), b"".join(events), gap_ms=15) as rig:
+        request, reply = bodies.request(KB, stream=True), b"".join(events)
+        with rigged(self.kind, request, reply, tls=tls, gap_ms=30 if tls else 15) as rig:
             # Streams start a millisecond apart, so that their events do not come in step.
             reads = rig.load(streams, connections=streams, spacing_us=1000)["body_reads"]
         chunks = streams * len(events)
+        if tls:
+            return {"cpu_tls_chunk_us": self.cpu_us(rig, chunks)}
         return {"cpu_chunk_us": self.cpu_us(rig, chunks), "reads_per_chunk": reads / chunks}
+
+    def tls(self) -> Figures:
+        return {"cpu_tls_1kb_us": self.cpu_per_request(KB, 20_000, tls=True)} | self.chunk(tls=True)
+
+    def two_workers(self) -> Figures:
+        return {"cpu_two_workers_us": self.cpu_per_request(KB, 40_000, workers=2)}
 
     def latency(self) -> Figures:
         requests = 5000 // self.divisor
@@ -164,23 +188,47 @@ class Trial:
         return {f"added_{rank}": through[rank] - direct[rank] for rank in ("p50_us", "p99_us")}
 
     def streams(self) -> Figures:
+        return {"stream_kb": self.kb_per_stream(KB), "long_stream_kb": self.kb_per_stream(100 * KB)}
+
+    def kb_per_stream(self, prompt_size: int) -> float:
         events, held_at = bodies.stream_reply(8), 4
-        request, reply = bodies.request(KB, stream=True), b"".join(events)
+        request, reply = bodies.request(prompt_size, stream=True), b"".join(events)
         with rigged(self.kind, request, reply, gap_ms=15, hold_after=held_at) as rig:
             mark = len(b"".join(events[:held_at]))
             time.sleep(0.1)  # nginx listens before its worker has started
             before = rig.proxy.resident_bytes()
             with rig.start_load(
-                OPEN_STREAMS, connections=OPEN_STREAMS, spacing_us=200, announce_at=mark
+                OPEN_STREAMS, connections=OPEN_STREAMS, spacing_us=300, announce_at=mark
             ) as client:
                 client.read_line()
                 grown = rig.proxy.resident_bytes() - before
                 rig.origin.write_line()
                 client.finish()
-        return {"stream_kb": grown / OPEN_STREAMS / KB}
+        return grown / OPEN_STREAMS / KB
 
     def idle(self) -> Figures:
         return {"idle_mb": self.idle_bytes / KB / KB}
+
+
+def measure_gateway(kind: type[Proxy]) -> Figures:
+    """Once warm, and on less work: a start-up of seconds would swamp an idle run's subtraction."""
+
+    def cpu_us(rig: Rig, count: int, requests: int, **flags: int) -> float:
+        rig.load(IDLE_CALLS)
+        rig.load(requests // 2, **flags)
+        before = rig.proxy.cpu_so_far()
+        rig.load(requests, **flags)
+        return (rig.proxy.cpu_so_far() - before) * 1e6 / count
+
+    figures = {}
+    for name, size, requests in [("cpu_1kb_us", KB, 1000), ("cpu_100kb_us", 100 * KB, 500)]:
+        with rigged(kind, bodies.request(size), bodies.whole_reply()) as rig:
+            figures.setdefault("idle_mb", rig.proxy.resident_bytes() / KB / KB)
+            figures[name] = cpu_us(rig, requests, requests, connections=CONNECTIONS)
+    events = bodies.stream_reply(200)
+    with rigged(kind, bodies.request(KB, stream=True), b"".join(events), gap_ms=3) as rig:
+        figures["cpu_chunk_us"] = cpu_us(rig, 16 * len(events), 16, connections=2)
+    return figures
 
 
 SCENARIOS: dict[str, Callable[[Trial], Figures]] = {
@@ -188,6 +236,8 @@ SCENARIOS: dict[str, Callable[[Trial], Figures]] = {
     "hit": Trial.hit,
     "100kb": Trial.large,
     "chunk": Trial.chunk,
+    "tls": Trial.tls,
+    "workers": Trial.two_workers,
     "latency": Trial.latency,
     "streams": Trial.streams,
     "idle": Trial.idle,

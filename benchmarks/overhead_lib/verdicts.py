@@ -28,15 +28,19 @@ class Figure:
 
 
 FIGURES = {
-    "cpu_1kb_us": Figure("CPU per 1 KB request (µs)", times_nginx=2),
+    "cpu_1kb_us": Figure("CPU per 1 KB request (µs)", times_nginx=1.5),
     "cpu_hit_us": Figure("CPU per 1 KB cache hit (µs)"),
     "hit_percent": Figure("A hit, in % of a request", under=100),
-    "cpu_100kb_us": Figure("CPU per 100 KB request (µs)", times_nginx=2),
-    "cpu_chunk_us": Figure("CPU per streamed chunk (µs)", times_nginx=1.25),
+    "cpu_100kb_us": Figure("CPU per 100 KB request (µs)", times_nginx=1.5),
+    "cpu_chunk_us": Figure("CPU per streamed chunk (µs)", times_nginx=1.15),
     "reads_per_chunk": Figure("Client reads per chunk"),
+    "cpu_tls_1kb_us": Figure("1 KB, TLS upstream (µs)"),
+    "cpu_tls_chunk_us": Figure("Chunk, TLS upstream (µs)"),
+    "cpu_two_workers_us": Figure("1 KB, two workers (µs)"),
     "added_p50_us": Figure("Added latency, p50 (µs)"),
     "added_p99_us": Figure("Added latency, p99 (µs)"),
-    "stream_kb": Figure("Memory per open stream (KB)", at_most=32),
+    "stream_kb": Figure("Memory per open stream (KB)", at_most=12),
+    "long_stream_kb": Figure("With a 100 KB prompt (KB)", at_most=12),
     "idle_mb": Figure("Idle memory (MB)", under=20),
 }
 
