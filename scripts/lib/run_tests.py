@@ -105,6 +105,7 @@ def run_linters() -> Tally:
         "ruff format": [[PYTHON, "-m", "ruff", "format", "--diff"]],
         "mypy": [[PYTHON, "-m", "mypy", "--strict", *typed]],
         "eslint": [["node_modules/.bin/eslint", "--max-warnings=0", "."]],
+        "tsc": [["node_modules/.bin/tsc", "--noEmit", "-p", "clients/typescript"]],
         "web": [["npm", "--prefix", "web", "run", "--silent", "check"]],
         "shellcheck": [["shellcheck", "--external-sources", *filter(is_shell, files)]],
         "clang-tidy": [[*tidy, file] for file in c_files if file.suffix == ".c"],
