@@ -12,6 +12,7 @@
 #include "cli/report.h"
 #include "config/config.h"
 #include "demo/scenario.h"
+#include "demo/script.h"
 #include "demo/traffic.h"
 #include "net/listener.h"
 #include "server/server.h"
@@ -79,17 +80,17 @@ static void invite(const struct demo *demo, const char *url) {
     add_quoted(&program, span_of(program_invocation_name));
     add_quoted(&folder, span_of(demo->data_dir));
     fprintf(stderr,
-            "The demo's gateway is at %s. Its engines, users and incidents are simulated.\n"
+            "The demo's dashboard is at %s. Its engines, users and incidents are simulated.\n"
             "While it runs, try in another terminal:\n\n"
-            "  curl -N %s/chat/completions -H 'content-type: application/json' \\\n"
+            "  curl -N %s/v1/chat/completions -H 'content-type: application/json' \\\n"
             "    -d '{\"model\":\"rewrite\",\"stream\":true,"
             "\"messages\":[{\"role\":\"user\",\"content\":\"Hello\"}]}'\n"
             "  %s trace --data-dir %s\n\n",
             url, url, buf_text(&program), buf_text(&folder));
     if (demo->duration_ms == NONE)
-        fputs("Ctrl-C ends it with a report.\n", stderr);
+        fputs("Ctrl-C ends it with a report.\n\n", stderr);
     else
-        fprintf(stderr, "It ends with a report in %g s, or on Ctrl-C.\n",
+        fprintf(stderr, "It ends with a report in %g s, or on Ctrl-C.\n\n",
                 (double)demo->duration_ms / 1000);
     buf_free(&program);
     buf_free(&folder);
@@ -107,7 +108,7 @@ static bool play(struct demo *demo, struct error *error) {
     const char *host = demo->config->listen_host;
     bool is_ipv6 = strchr(host, ':');
     char url[IDENTIFIER_MAX + 32];
-    snprintf(url, sizeof url, "http://%s%s%s:%d/v1", is_ipv6 ? "[" : "", host, is_ipv6 ? "]" : "",
+    snprintf(url, sizeof url, "http://%s%s%s:%d", is_ipv6 ? "[" : "", host, is_ipv6 ? "]" : "",
              server_port(demo->gateway));
     struct demo_traffic *traffic = demo_traffic_start(url, error);
     if (!traffic)
@@ -122,13 +123,16 @@ static bool play(struct demo *demo, struct error *error) {
 
 static int report(struct demo *demo) {
     char *arguments[] = {"--data-dir", (char *)demo->data_dir, demo->outcome.showcase_id};
-    printf("Simulated traffic: %" PRId64 " calls.\n%s\n", demo->outcome.calls,
-           demo_describe_incidents(demo->outcome.calls));
+    printf("Simulated traffic: %" PRId64 " users' calls, and any bulk job.\n%s\n",
+           demo->outcome.calls, demo_describe_incidents(demo->outcome.calls));
     int status = report_print(demo->data_dir, demo->started_unix_us);
     if (status != EXIT_OK || !demo->outcome.showcase_id[0])
         return status;
     puts("\nWhere the time went in one simulated call, whose engine was slow to start:\n");
-    return command_trace(COUNT(arguments), arguments);
+    status = command_trace(COUNT(arguments), arguments);
+    char *why[] = {"--data-dir", (char *)demo->data_dir, "--workflow", "order_agent"};
+    puts("\n$ pacer why --workflow order_agent\n");
+    return status == EXIT_OK ? command_why(COUNT(why), why) : status;
 }
 
 static int run(struct demo *demo) {

@@ -10,7 +10,7 @@ struct demo_outcome {
     char showcase_id[64];    /* the request id of a call worth showing, or empty */
 };
 
-/* `url` is the gateway's, with "/v1". */
+/* `url` is the gateway's. Each incident is announced on stderr. */
 struct demo_traffic *demo_traffic_start(const char *url, struct error *error);
 /* Starts no more calls, waits for the open ones and frees it all. Their deadlines bound the wait.
  */

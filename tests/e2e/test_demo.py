@@ -4,18 +4,21 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
+import sys
 
 import pytest
 from harness.client import Connection
 from harness.failover import story
-from harness.gateway import PACER, SANITIZER_OUTPUT, check_trace, run_pacer
+from harness.gateway import PACER, ROOT, SANITIZER_OUTPUT, check_trace, run_pacer
 from harness.wire import PATIENCE, wait_for
 
 ANY_PORT = ("--listen", "127.0.0.1:0")
 WORKFLOWS = {"autocomplete", "rewrite", "support_answer", "ticket_summary", "search_index"}
+WORKFLOWS |= {"order_agent", "bulk_report"}
 
 
 def traces_in(data_dir):
@@ -65,9 +68,13 @@ def start_demo(cleanup, tmp_path):
 def test_it_shows_every_workflow_and_incident(start_demo, tmp_path):
     demo = start_demo(*ANY_PORT, "--data-dir", tmp_path / "data")
     demo.printed("(Ctrl-C)")
-    wait_for(lambda: len(traces_in(tmp_path / "data")) >= 60, "traffic", every=0.5)
+    demo.printed("(order_agent turns slow)")
+    why = ("why", "--data-dir", tmp_path / "data", "--workflow", "order_agent")
+    wait_for(lambda: "lookup_order" in run_pacer(*why).stdout, "the cause", every=2)
     report, traces = demo.interrupt(), traces_in(tmp_path / "data")
-    assert f"Simulated traffic: {len(traces)} calls" in report
+    bulk = [trace["status"] for trace in traces if trace["workflow"] == "bulk_report"]
+    assert f"Simulated traffic: {len(traces) - len(bulk)} users' calls" in report
+    assert set(bulk) <= {"ok", "cancelled"} and "slow_tool" in report
     assert all(name in report for name in WORKFLOWS) and "slow to start" in report
     assert {trace["workflow"] for trace in traces} == WORKFLOWS
     assert len({trace["route"] for trace in traces}) == 5
@@ -91,6 +98,29 @@ def test_its_suggestions_work_and_it_leaves_nothing_behind(start_demo):
     assert list(demo.temporary.iterdir())
     demo.interrupt()
     assert not list(demo.temporary.iterdir())
+
+
+def test_the_examples_run_against_it(start_demo, tmp_path):
+    demo = start_demo(*ANY_PORT)
+    project = shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    package = project / "node_modules/pacer-client"
+    package.mkdir(parents=True)
+    shutil.copy(ROOT / "clients/typescript/package.json", package)
+    tsc = [ROOT / "node_modules/.bin/tsc", "--noCheck", "-p", ROOT / "clients/typescript"]
+    subprocess.run([*tsc, "--outDir", package / "dist"], check=True)
+    (project / "node_modules/openai").symlink_to(ROOT / "node_modules/openai")
+    env = os.environ | {"PACER_URL": f"http://127.0.0.1:{demo.port}"}
+    env["PYTHONPATH"] = str(ROOT / "clients/python/src")
+    for program, example, shown in [
+        (sys.executable, "refund.py", "(?s)awaiting_approval, and the app has 0.*Refunding: .*usd"),
+        ("node", "agent.mjs", r"(lookup_order.*\n.*){3}Wrapped up by max_repeats"),
+        (sys.executable, "bulk_report.py", "100 summaries, 0 failures"),
+        (sys.executable, "support_answer.py", "(?s)presses Continue.*pacer trace"),
+    ]:
+        command = [program, project / example]
+        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0 and re.search(shown, done.stdout), done.stdout + done.stderr
+    demo.interrupt()
 
 
 def test_a_duration_ends_it_with_a_report():
