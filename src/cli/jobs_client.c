@@ -163,7 +163,7 @@ bool client_ask(struct client *client, const struct client_request *request) {
     if (!head.failed) {
         fetch_init(&a.fetch, client->pool,
                    &(struct fetch_request){client->origin, parts, request->body.len ? 2 : 1,
-                                           CONNECT_MS, false},
+                                           .connect_timeout_ms = CONNECT_MS},
                    &a.task);
         loop_post(client->loop, &a.task);
         loop_run(client->loop);
