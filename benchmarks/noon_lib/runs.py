@@ -73,7 +73,7 @@ def way_in(run: Run, folder: Path, ports: Sequence[int]) -> Iterator[int]:
 def offer_to_cluster(
     run: Run, folder: Path, ports: Sequence[int], stopping: threading.Event
 ) -> Json:
-    """Each node gets a `pacer bench` of its own. Only their groups' figures are kept."""
+    """Each node gets a `pacer bench` of its own. The result has the groups of them all."""
     with ExitStack() as stack:
         shared = {"cluster": {"redis": stack.enter_context(valkey_server(folder))}}
         loads = []
@@ -89,7 +89,9 @@ def offer_to_cluster(
             )
         with ThreadPoolExecutor(len(loads)) as pool:
             benches = [pool.submit(offer_load, *load, stopping) for load in loads if load[0].groups]
-            return {"groups": dict(ChainMap(*(bench.result()["groups"] for bench in benches)))}
+            results = [bench.result() for bench in benches]
+    laggiest = max(results, key=lambda result: result["lag_ms"]["p99"])
+    return laggiest | {"groups": dict(ChainMap(*(result["groups"] for result in results)))}
 
 
 def offer_load(run: Run, folder: Path, port: int, stopping: threading.Event) -> Json:
