@@ -6,8 +6,12 @@ SERIES_COLUMNS = "calls,offered,attainment,error_rate,timeout_rate,ttft_ms.p95,t
 Waves = list[list[str]]
 OVERVIEW: Waves = [
     ["workflows"],
-    ["report?since={since}", f"series?since={{since}}&by=workflow&columns={SERIES_COLUMNS}"],
-    ["why?since={since}", "alerts"],
+    [
+        "report?since={since}",
+        f"series?since={{since}}&by=workflow&columns={SERIES_COLUMNS}",
+        "why?since={since}",
+        "alerts",
+    ],
 ]
 TENANTS: Waves = [
     ["workflows"],

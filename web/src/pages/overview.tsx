@@ -86,26 +86,30 @@ export function Overview() {
   const report = useData<Report>("report", scope);
   const series = useData<Series>("series", { ...scope, by: "workflow", columns: COLUMNS });
   return (
-    <Reported for={report} empty={<NoCalls />}>
-      {(data) => (
-        <>
-          <Stats row={data.total} stats={STATS} />
-          <Attention />
-          <Workflows report={data} series={series.data} />
-          <div class="grid two">
-            <Over title="Calls" series={series} per>
-              {(points) => <Outcomes series={points} />}
-            </Over>
-            <Card title="Where the time goes" note="mean of a call">
-              <StageShares
-                rows={[...data.rows].sort((a, b) => Number(b.calls) - Number(a.calls)).slice(0, 8)}
-                name={(row) => <WorkflowName row={row} />}
-                total="total_ms.mean"
-              />
-            </Card>
-          </div>
-        </>
-      )}
-    </Reported>
+    <div class="stack">
+      <Attention />
+      <Reported for={report} empty={<NoCalls />}>
+        {(data) => (
+          <>
+            <Stats row={data.total} stats={STATS} />
+            <Workflows report={data} series={series.data} />
+            <div class="grid two">
+              <Over title="Calls" series={series} per>
+                {(points) => <Outcomes series={points} />}
+              </Over>
+              <Card title="Where the time goes" note="mean of a call">
+                <StageShares
+                  rows={[...data.rows]
+                    .sort((a, b) => Number(b.calls) - Number(a.calls))
+                    .slice(0, 8)}
+                  name={(row) => <WorkflowName row={row} />}
+                  total="total_ms.mean"
+                />
+              </Card>
+            </div>
+          </>
+        )}
+      </Reported>
+    </div>
   );
 }
