@@ -60,7 +60,7 @@ struct value {
     double real;
     struct span bytes;
 };
-#define SQL_NULL ((struct value){VALUE_NULL})
+#define SQL_NULL ((struct value){.type = VALUE_NULL})
 #define SQL_INT(number) ((struct value){VALUE_INTEGER, .integer = (number)})
 #define SQL_REAL(number) ((struct value){VALUE_REAL, .real = (number)}) /* NAN is NULL */
 #define SQL_TEXT(span) ((struct value){VALUE_TEXT, .bytes = (span)})    /* absent is empty */

@@ -109,7 +109,8 @@ static bool note_outcome(struct shipper *shipper, bool succeeded, const struct e
 static int64_t work(struct shipper *shipper, const struct retention *retention) {
     struct error error;
     struct delivery done = {0};
-    int64_t now = shipper->busy_since = clock_now();
+    int64_t now = clock_now();
+    shipper->busy_since = now;
     shipper->db.damaged = false;
     bool succeeded =
         (now < shipper->renew_at || renew(shipper, &error)) &&
