@@ -27,7 +27,8 @@ bool run_read_id(struct run_visit *v, struct span encoded) {
 }
 
 static bool give(struct run_visit *v, struct span *given, int name, struct span value) {
-    if (!text_is_identifier(value) || (given[name].at && !span_equal(given[name], value)))
+    if (!value.at || !text_is_identifier(value) ||
+        (given[name].at && !span_equal(given[name], value)))
         return RUN_REFUSE(v, CODE_INVALID_REQUEST, "Name one %s, as text of 1 to %d bytes.",
                           names[name], IDENTIFIER_MAX);
     given[name] = arena_copy(&v->arena, value);

@@ -95,6 +95,7 @@ static void put_back(struct amendments *a, struct stored *call) {
     if (before->verdict != after->verdict || before->run_verdict != after->run_verdict ||
         before->run_succeeded != after->run_succeeded) {
         struct buf bytes = buf_with_limit(call->bytes.len + KIB);
+        buf_reserve(&bytes, bytes.limit);
         rewrite(buf_span(&call->bytes), after, &bytes);
         if (bytes.failed)
             database_fail(a->db, DATABASE_NO_MEMORY);
