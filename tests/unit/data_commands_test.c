@@ -108,7 +108,7 @@ static void bad_flags_are_named(void **state) {
         {"--by tennant", "did you mean \"tenant\""},
         {"--by ttft_ms", "the labels are workflow,"},
         {"--by tier,tier", "twice"},
-        {"--view feature", "expected model"},
+        {"--view features", "expected model"},
         {"--since 5", "with a unit"},
         {"--since 1h --from 2h", "not both"},
         {"--from 2026-02-30", "expected a time"},
@@ -126,7 +126,7 @@ static void a_grouping_that_sees_part_of_the_window_says_so(void **state) {
     (void)state;
     struct trace traces[] = {call_at(0), call_at(2 * US_PER_DAY)};
     store_calls(traces, COUNT(traces));
-    apply_retention((struct retention){86400000, NONE, NONE}, 3 * US_PER_DAY);
+    apply_retention((struct retention){86400000, NONE, NONE, NONE}, 3 * US_PER_DAY);
     assert_int_equal(run(command_report, "--since 9d --format json"), EXIT_OK);
     assert_contains(OUT, "\"calls\":2,");
     assert_string_equal(ERR, "");
