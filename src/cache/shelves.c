@@ -174,7 +174,8 @@ struct span shelves_leader(const redisReply *reply) {
 
 static void add_field(struct buf *out, struct span field) {
     varint_add(out, field.at ? field.len + 1 : 0);
-    buf_add(out, field);
+    if (field.at)
+        buf_add(out, field);
 }
 
 static bool take_field(struct span *bytes, struct span *field) {

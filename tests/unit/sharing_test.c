@@ -117,7 +117,8 @@ static void so_it_does_in_other_settings(void **state) {
                                     {.bulk_calls = 400, .max_batch = 32},
                                     {.bulk_calls = 400, .concurrency = 32}};
     for (size_t i = 0; i < SEEDS * COUNT(variants); i++)
-        assert_true(run_noon(variants[i / SEEDS], i).attainment >= (variants[i / SEEDS].concurrency ? 0.9 : 0.95));
+        assert_true(run_noon(variants[i / SEEDS], i).attainment >=
+                    (variants[i / SEEDS].concurrency ? 0.9 : 0.95));
 }
 
 static void a_fixed_concurrency_is_never_passed_and_follows_demand(void **state) {
@@ -127,8 +128,8 @@ static void a_fixed_concurrency_is_never_passed_and_follows_demand(void **state)
         begin(engine_options_for(PROFILE_H100), limits[i], NONE);
         struct random r = {i};
         for (size_t call = 0; call < 600; call++) /* bursts, which move from node to node */
-            world_add(call % 5 ? CLASS_BACKGROUND : CLASS_INTERACTIVE, 1 + (double)(call / 100),
-                      100, length(&r, 30))
+            world_add(call % 5 ? CLASS_BACKGROUND : CLASS_INTERACTIVE,
+                      1 + floor((double)call / 100), 100, length(&r, 30))
                 ->node = (call / 100 + (call % 7 == 0)) % VIRTUAL_NODES;
         world_run();
         assert_int_equal(store.most_in_flight, limits[i]);
