@@ -2,6 +2,7 @@
 #include "insight/why.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #include "base/csv.h"
 #include "base/human.h"
@@ -40,16 +41,24 @@ static void add_labelled(struct buf *out, const char *label, const char *text) {
     add_wrapped(out, text, 5 + LABEL_WIDTH);
 }
 
+/* Fractions of a millisecond are noise here. */
+static struct human time_of(double ms) {
+    struct human time = human_us(1000 * ms);
+    if (ms < 100)
+        snprintf(time.text, sizeof time.text, "%.0fms", ms);
+    return time;
+}
+
 static void add_stage(struct buf *out, const char *name, double usual_ms, double ms, double bar) {
     size_t start = out->len;
     buf_printf(out, "  %-12s", name);
     for (size_t i = start; i < out->len; i++)
         out->data[i] = (char)(out->data[i] == '_' ? ' ' : out->data[i]);
     if (!isnan(usual_ms))
-        buf_printf(out, "%9s", human_us(1000 * round(usual_ms)).text);
-    buf_printf(out, "%9s", human_us(1000 * round(ms)).text);
+        buf_printf(out, "%9s", time_of(usual_ms).text);
+    buf_printf(out, "%9s", time_of(ms).text);
     if (fabs(ms - usual_ms) >= 1) {
-        struct human change = human_us(1000 * round(fabs(ms - usual_ms)));
+        struct human change = time_of(fabs(ms - usual_ms));
         buf_printf(out, "%*s%s", 10 - (int)strlen(change.text), ms > usual_ms ? "+" : "-",
                    change.text);
     }
@@ -87,7 +96,7 @@ static void add_stages(struct buf *out, const struct why_subject *subject) {
 static void add_finding(struct buf *out, const struct why_finding *f, size_t rank) {
     buf_printf(out, "\n  %zu. %s", rank, why_cause_names[f->cause]);
     if (f->added_ms >= 1)
-        buf_printf(out, ", adds %s", human_us(1000 * f->added_ms).text);
+        buf_printf(out, ", adds %s", time_of(f->added_ms).text);
     if (f->added_usd > 0)
         buf_printf(out, "%s %s", f->added_ms >= 1 ? " and" : ", adds",
                    human_usd(f->added_usd).text);

@@ -5,7 +5,7 @@
 #include "insight/why_study.h"
 
 /* An episode is the best of many stretches, so it must stand out more than one test would ask. */
-#define EPISODE_STRENGTH 4.5
+#define EPISODE_STRENGTH 5.2
 enum { EPISODES_TRIED = 3, EPISODE_CALL_TIMES = 4 };
 enum { SLOW_CALLS_MIN = 10, SLOW_MARGIN_MS = 100, SPREAD_BLOCKS = 16, SPREAD_MIN = 5 };
 
@@ -77,14 +77,10 @@ static bool finds_cause(const struct comparing *c, bool judges_mix) {
 }
 
 /* A hiccup can delay many calls, but it is over in a few calls' time. */
-static bool lasts(const struct study *study, struct episode episode) {
-    double end_us = 0;
-    for (size_t i = episode.first; i < episode.end; i++) {
-        const struct why_call *call = study->cohort.calls[i];
-        end_us = fmax(end_us, (double)call->at_us + 1000.0 * call->measures[M_TOTAL]);
-    }
-    return end_us - (double)study->period.from_us >=
-           EPISODE_CALL_TIMES * 1000 * cohort_quantile(&study->cohort, M_TOTAL, USUAL, 0.5);
+static bool lasts(const struct study *study) {
+    double arriving_ms = (double)(study->period.to_us - study->period.from_us) / 1000;
+    return arriving_ms + study->sides[SUSPECT].total_ms >=
+           EPISODE_CALL_TIMES * cohort_quantile(&study->cohort, M_TOTAL, USUAL, 0.5);
 }
 
 static bool try_episode(const struct comparing *c, struct episode episode) {
@@ -93,7 +89,7 @@ static bool try_episode(const struct comparing *c, struct episode episode) {
     set_sides(study, c->first, study->cohort.count, USUAL);
     set_sides(study, episode.first, episode.end, SUSPECT);
     begin(study, WHY_CHANGE);
-    return lasts(study, episode) && finds_cause(c, episode.first >= c->first + WHY_CALLS_MIN);
+    return lasts(study) && finds_cause(c, episode.first >= c->first + WHY_CALLS_MIN);
 }
 
 static int by_strength(const void *a, const void *b) {
@@ -123,7 +119,7 @@ static struct episode find_change(const struct comparing *c) {
     for (size_t i = 0; i < EPISODES_TRIED && episodes[i].strength >= EPISODE_STRENGTH; i++)
         if (try_episode(c, episodes[i]))
             return episodes[i];
-    return (struct episode){c->first, c->study->cohort.count, 0};
+    return (struct episode){0};
 }
 
 static bool try_baseline(const struct comparing *c, struct episode suspects) {
@@ -190,16 +186,20 @@ static bool try_standing(const struct comparing *c) {
     return finds_cause(c, false);
 }
 
+static bool found_crowding(const struct study *study) {
+    return study->findings[CAUSE_GATEWAY_QUEUE].score > 0 ||
+           study->findings[CAUSE_ENGINE_QUEUE].score > 0 ||
+           study->findings[CAUSE_KV_PRESSURE].score > 0;
+}
+
 bool why_compare(struct study *study, size_t first, bool of_runs) {
     struct comparing c = {study, first, of_runs};
-    struct episode change = find_change(&c);
-    if (first < WHY_CALLS_MIN && change.strength > 0)
-        return true;
-    /* Where the window holds a change, only that part of it is set against the baseline. */
-    if (first >= WHY_CALLS_MIN &&
-        (try_baseline(&c, change) ||
-         (change.strength > 0 &&
-          try_baseline(&c, (struct episode){first, study->cohort.count, 0}))))
-        return true;
-    return try_slow_calls(&c) || try_standing(&c);
+    struct episode change = find_change(&c), window = {first, study->cohort.count, 0};
+    bool has_change = change.strength > 0, was_crowded = has_change && found_crowding(study);
+    if (first < WHY_CALLS_MIN)
+        return has_change || try_slow_calls(&c) || try_standing(&c);
+    /* Where the window holds a change, that part of it is set against the baseline. If the baseline
+     * is much the same, the change is no news; but a queue that comes every day is still one. */
+    return (has_change && try_baseline(&c, change)) || (was_crowded && try_episode(&c, change)) ||
+           try_baseline(&c, window) || try_slow_calls(&c) || try_standing(&c);
 }

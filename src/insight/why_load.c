@@ -12,7 +12,8 @@ struct load {
     double seconds[SIDE_COUNT], calls[SIDE_COUNT], tokens[SIDE_COUNT];
     uint16_t tenant; /* whose tokens a second rose most */
     double tenant_calls[SIDE_COUNT], tenant_tokens[SIDE_COUNT];
-    size_t others, tenants; /* calls of other tenants; tenants at the suspect time */
+    size_t others, tenants;         /* calls of other tenants; tenants at the suspect time */
+    double open_ms, tenant_open_ms; /* the suspect time's calls, each for as long as it took */
 };
 
 /* A call that was refused in the queue names no upstream. */
@@ -32,9 +33,11 @@ static int side_at(const struct study *study, const struct why_call *call, int *
             *latest = (int)call->side;
         return *latest;
     }
-    if (call->at_us >= study->period.from_us && call->at_us < study->period.to_us)
-        return SUSPECT;
+    /* The first suspect calls met a queue that earlier arrivals had built. */
+    double from_us = (double)study->period.from_us - 1000 * study->sides[SUSPECT].total_ms;
     bool in_window = call->at_us >= study->query->period.from_us;
+    if (in_window && (double)call->at_us >= from_us && call->at_us < study->period.to_us)
+        return SUSPECT;
     return study->comparison == WHY_STANDING || in_window == (study->comparison == WHY_CHANGE)
                ? USUAL
                : NONE;
@@ -68,6 +71,9 @@ static void add_up_load(const struct study *study, struct load *load) {
         study->cohort.sums[2 * call->labels[L_TENANT] + side] += work_of(call, usual_input);
         load->tenant_calls[side] += call->labels[L_TENANT] == load->tenant ? call->weight : 0;
         load->others += call->labels[L_TENANT] != load->tenant;
+        double open_ms = side == SUSPECT ? call->weight * call->measures[M_TOTAL] : 0;
+        load->open_ms += open_ms;
+        load->tenant_open_ms += call->labels[L_TENANT] == load->tenant ? open_ms : 0;
     }
 }
 
@@ -79,21 +85,27 @@ static double rise_of(const struct load *load, const double amounts[SIDE_COUNT])
     return per_second(load, amounts, SUSPECT) - per_second(load, amounts, USUAL);
 }
 
+static struct load load_of(const struct study *study, uint16_t tenant) {
+    struct load load = {.tenant = tenant};
+    add_up_load(study, &load);
+    memcpy(load.tenant_tokens, &study->cohort.sums[(size_t)2 * tenant], sizeof load.tenant_tokens);
+    for (size_t name = 1; name < study->sample->name_count; name++)
+        load.tenants += study->cohort.sums[2 * name + SUSPECT] > 0;
+    return load;
+}
+
+/* With the tenant whose tokens a second rose most. */
 static struct load measure_load(const struct study *study) {
-    struct load first = {0}, load = {0};
+    struct load all = load_of(study, 0);
+    uint16_t tenant = 0;
     double most = 0;
-    add_up_load(study, &first);
     for (size_t name = 1; name < study->sample->name_count; name++) {
-        const double *tokens = &study->cohort.sums[2 * name];
-        load.tenants += tokens[SUSPECT] > 0;
-        if (rise_of(&first, tokens) > most) {
-            most = rise_of(&first, tokens);
-            load.tenant = (uint16_t)name;
-            memcpy(load.tenant_tokens, tokens, sizeof load.tenant_tokens);
+        if (rise_of(&all, &study->cohort.sums[2 * name]) > most) {
+            most = rise_of(&all, &study->cohort.sums[2 * name]);
+            tenant = (uint16_t)name;
         }
     }
-    add_up_load(study, &load);
-    return load;
+    return load_of(study, tenant);
 }
 
 static void find_gateway_queue(struct study *study) {
@@ -243,36 +255,46 @@ static void find_over_capacity(struct study *study, const struct why_finding *qu
                       round_setting(flow.finished), round_setting(tokens / (1 + lacking))));
 }
 
-static bool is_noisy(const struct study *study, const struct load *load) {
+/* The load rose, and most of the rise is that of one tenant, who grew far more than the others. */
+static bool has_surged(const struct study *study, const struct load *load) {
     double after = load->tenant_tokens[SUSPECT] / load->tokens[SUSPECT];
     double before = load->tenant_tokens[USUAL] / load->tokens[USUAL];
-    if (!load->tenant || load->others < OTHERS_MIN || !(after >= 0.4))
-        return false;
-    if (load->calls[USUAL] < WHY_CALLS_MIN)
-        return after >= 0.75 && load->tenants >= 3;
-    bool load_rose = study->comparison == WHY_SLOW_CALLS ||
-                     (per_second(load, load->tokens, SUSPECT) >=
-                          BUSIER * per_second(load, load->tokens, USUAL) &&
-                      rise_of(load, load->tenant_tokens) >= 0.7 * rise_of(load, load->tokens));
-    return load_rose && after * (1 - before) >= 2.5 * before * (1 - after);
+    return study->comparison != WHY_SLOW_CALLS && load->calls[USUAL] >= WHY_CALLS_MIN &&
+           (after >= 0.4 || load->tenant_open_ms >= 0.6 * load->open_ms) &&
+           rise_of(load, load->tokens) >= 0.15 * per_second(load, load->tokens, USUAL) &&
+           rise_of(load, load->tenant_tokens) >= 0.6 * rise_of(load, load->tokens) &&
+           after * (1 - before) >= 2 * before * (1 - after);
 }
 
-static void find_noisy_tenant(struct study *study, const struct load *load,
+/* With no quiet time to go by: one of several tenants has most of the open calls. A fair queue
+ * gives any overload to the largest tenant, so this tells nothing while the backlog grows. */
+static bool has_taken_over(const struct study *study, const struct load *load) {
+    bool had_quiet_time = study->comparison <= WHY_CHANGE &&
+                          study->sides[USUAL].calls >= study->sides[SUSPECT].calls / 2 &&
+                          study->sides[USUAL].part_ms[PART_QUEUE] < study->scale_ms / 10;
+    return !had_quiet_time && study->findings[CAUSE_OVER_CAPACITY].score == 0 &&
+           load->tenants >= 3 && load->tenant_open_ms >= 0.7 * load->open_ms;
+}
+
+static void find_noisy_tenant(struct study *study, struct load load,
                               const struct why_finding *symptom) {
-    if (!is_noisy(study, load))
+    bool surged = has_surged(study, &load);
+    if (!surged)
+        load = load_of(study, cohort_leader(&study->cohort, L_TENANT, M_TOTAL, 0).name);
+    if (!load.tenant || load.others < OTHERS_MIN || !(surged || has_taken_over(study, &load)))
         return;
     struct why_finding *f = find_behind(study, CAUSE_NOISY_TENANT, symptom);
-    bool has_rates = study->comparison != WHY_SLOW_CALLS && load->calls[USUAL] >= WHY_CALLS_MIN;
-    f->tenant = study_name(study, load->tenant);
-    f->evidence =
-        study_say(study, "Tenant %s sends %s of the tokens that go to %s%s.%s", f->tenant,
-                  SHARE(load->tenant_tokens[SUSPECT] / load->tokens[SUSPECT]),
-                  f->upstream ? f->upstream : "the upstream",
-                  study_against(study, SHARE(load->tenant_tokens[USUAL] / load->tokens[USUAL])),
-                  has_rates ? study_say(study, " Its calls went from %s to %s a second.",
-                                        RATE(per_second(load, load->tenant_calls, USUAL)),
-                                        RATE(per_second(load, load->tenant_calls, SUSPECT)))
-                            : "");
+    f->tenant = study_name(study, load.tenant);
+    f->evidence = study_say(
+        study, "Tenant %s has %s of the open calls at %s, and sends %s of its tokens.%s", f->tenant,
+        SHARE(load.tenant_open_ms / load.open_ms), f->upstream ? f->upstream : "the upstream",
+        SHARE(load.tenant_tokens[SUSPECT] / load.tokens[SUSPECT]),
+        surged ? study_say(study, " It went from %s to %s calls a second.",
+                           RATE(per_second(&load, load.tenant_calls, USUAL)),
+                           RATE(per_second(&load, load.tenant_calls, SUSPECT)))
+               : "");
+    f->affected = study_say(study, "That tenant, and %s others who share the upstream.",
+                            NUMBER((double)load.tenants - 1));
     f->advice = "Give that tenant a tier with a limit, or run its bulk work as class: background.";
     double in_flight = cohort_mean(&study->cohort, M_IN_FLIGHT, SUSPECT);
     f->config = study_say(study, "tiers: {capped: {max_concurrency: %.0f}}\n%s",
@@ -317,7 +339,7 @@ void why_find_load(struct study *study) {
     if (queue)
         find_over_capacity(study, queue);
     if (is_busier || !root)
-        find_noisy_tenant(study, &load, weightiest(study, crowding, COUNT(crowding)));
+        find_noisy_tenant(study, load, weightiest(study, crowding, COUNT(crowding)));
     /* No more calls than usual, but each takes longer: that is what fills the queue. */
     if (queue && root && !is_busier && study->comparison <= WHY_CHANGE &&
         root->added_ms >= study->scale_ms / 4)

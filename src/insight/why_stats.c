@@ -190,7 +190,7 @@ struct line cohort_fit(const struct cohort *cohort, int x, int y, enum why_side 
 struct leader cohort_leader(const struct cohort *cohort, enum label_of_call label, int measure,
                             double floor) {
     struct leader leader = {0};
-    double all = 0, most = 0, calls = cohort_weight(cohort, SUSPECT);
+    double all = 0, most = 0, calls = cohort_weight(cohort, SUSPECT) + cohort_weight(cohort, USUAL);
     clear_sums(cohort, label);
     for (size_t i = 0; i < cohort->count; i++) {
         const struct why_call *call = cohort->calls[i];
@@ -207,10 +207,13 @@ struct leader cohort_leader(const struct cohort *cohort, enum label_of_call labe
         const double *sums = sums_of(cohort, i, label);
         if (sums[1] > most && cohort->calls[i]->labels[label]) {
             most = sums[1];
-            leader = (struct leader){cohort->calls[i]->labels[label], most / all, sums[0] / calls,
-                                     leader.names};
+            leader.name = cohort->calls[i]->labels[label];
+            leader.share = most / all;
         }
     }
+    for (size_t i = 0; i < cohort->count; i++)
+        if (cohort->calls[i]->side != NONE && cohort->calls[i]->labels[label] == leader.name)
+            leader.call_share += cohort->calls[i]->weight / calls;
     return leader;
 }
 

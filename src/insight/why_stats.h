@@ -38,7 +38,7 @@ struct line cohort_fit(const struct cohort *cohort, int x, int y, enum why_side 
 struct leader {
     uint16_t name;
     double share;      /* of all excess */
-    double call_share; /* of the suspect calls */
+    double call_share; /* of the calls on both sides */
     size_t names;      /* how many the suspect calls have */
 };
 /* The name under which the suspect calls exceed `floor` by most. With NONE for the measure, the

@@ -106,7 +106,7 @@ double round_setting(double value) {
 }
 
 static bool stands_out(struct leader leader) {
-    return leader.names > 1 && leader.share >= 0.75 && leader.share >= leader.call_share + 0.2;
+    return leader.name && leader.share >= 0.75 && leader.share >= leader.call_share + 0.2;
 }
 
 static void name_affected(struct study *study, struct why_finding *finding, int measure,
@@ -126,7 +126,7 @@ static void name_affected(struct study *study, struct why_finding *finding, int 
         struct leader leader = cohort_leader(&study->cohort, groups[i].label, measure, floor);
         if (stands_out(leader)) {
             finding->affected = study_say(
-                study, "Mostly calls %s %s, which are %s of these calls and have %s of the excess.",
+                study, "Mostly calls %s %s, which are %s of all calls and have %s of the excess.",
                 groups[i].words, study_name(study, leader.name), SHARE(leader.call_share),
                 SHARE(leader.share));
             return;
