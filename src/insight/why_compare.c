@@ -69,7 +69,7 @@ static void find_in_calls(struct study *study) {
 
 static bool finds_cause(const struct comparing *c, bool judges_mix) {
     c->study->judges_mix = judges_mix;
-    find_in_calls(c->study);
+    (c->of_runs ? why_find_tools : find_in_calls)(c->study);
     for (size_t cause = 0; cause < CAUSE_COUNT; cause++)
         if (c->study->findings[cause].score > 0)
             return true;

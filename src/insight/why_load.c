@@ -1,12 +1,11 @@
-/* The causes that lie in the load on an upstream, from all workflows: gateway_queue, over_capacity
+/* The causes that lie in the load on an upstream, from all workflows: gateway_queue
  * and noisy_tenant. A queue is often a symptom, so this also ranks what lies behind it first. */
 #include <math.h>
 
 #include "insight/why_study.h"
 
-enum { STEPS = 16, OTHERS_MIN = 10, DAYS_MAX = 32, DAY_CALLS_MIN = 5 };
+enum { OTHERS_MIN = 10 };
 #define BUSIER 1.25
-#define SHORTFALL 1.15
 
 struct load {
     double seconds[SIDE_COUNT], calls[SIDE_COUNT], tokens[SIDE_COUNT];
@@ -16,29 +15,14 @@ struct load {
     double open_ms, tenant_open_ms; /* the suspect time's calls, each for as long as it took */
 };
 
-/* A call that was refused in the queue names no upstream. */
-static bool shares_upstream(const struct study *study, const struct why_call *call) {
-    uint16_t upstream = call->labels[L_UPSTREAM];
-    if (upstream)
-        return upstream == study->upstream;
-    return call->measures[M_REFUSED] == 1 &&
-           call->labels[L_WORKFLOW] == study->cohort.calls[0]->labels[L_WORKFLOW];
-}
-
-/* Whether any workflow's call came at a usual or a suspect time. Among slow calls, that is the side
- * of the workflow's own latest call, which `latest` follows. */
-static int side_at(const struct study *study, const struct why_call *call, int *latest) {
-    if (study->comparison == WHY_SLOW_CALLS) {
-        if (call->labels[L_WORKFLOW] == study->cohort.calls[0]->labels[L_WORKFLOW])
-            *latest = (int)call->side;
-        return *latest;
-    }
+/* Whether any workflow's call came at a usual or a suspect time. */
+static int side_at(const struct study *study, const struct why_call *call) {
     /* The first suspect calls met a queue that earlier arrivals had built. */
     double from_us = (double)study->period.from_us - 1000 * study->sides[SUSPECT].total_ms;
     bool in_window = call->at_us >= study->query->period.from_us;
     if (in_window && (double)call->at_us >= from_us && call->at_us < study->period.to_us)
         return SUSPECT;
-    return study->comparison == WHY_STANDING || in_window == (study->comparison == WHY_CHANGE)
+    return study->comparison >= WHY_SLOW_CALLS || in_window == (study->comparison == WHY_CHANGE)
                ? USUAL
                : NONE;
 }
@@ -54,11 +38,11 @@ static void add_up_load(const struct study *study, struct load *load) {
     double usual_input = fmax(cohort_mean(&study->cohort, M_INPUT, SUSPECT), 1);
     /* Idle time is left out, or quiet nights would make every day look busy. */
     int64_t idle_us = MAX(2 * study->sample->slice_us, US_PER_MINUTE), previous_us = 0;
-    int latest = NONE, previous_side = NONE;
+    int previous_side = NONE;
     memset(study->cohort.sums, 0, 2 * study->sample->name_count * sizeof(double));
     for (const struct why_call *call = all->items; call < all->items + all->count; call++) {
-        int side = side_at(study, call, &latest);
-        if (!shares_upstream(study, call))
+        int side = side_at(study, call);
+        if (!study_shares_upstream(study, call))
             continue;
         if (previous_side != NONE && call->at_us - previous_us < idle_us)
             load->seconds[previous_side] += (double)(call->at_us - previous_us) / 1e6;
@@ -132,134 +116,11 @@ static void find_gateway_queue(struct study *study) {
                                            round_setting(2 * limit / fmax((double)replicas, 1))));
 }
 
-/* The time in which the wait grew: from where it left its usual level, to its peak. It is empty
- * unless the wait rose steadily, and for much longer than a call takes. */
-static struct period find_growth(const struct study *study) {
-    const struct cohort *cohort = &study->cohort;
-    int64_t from_us = study->period.from_us, step_us = (study->period.to_us - from_us) / STEPS + 1;
-    double waits[STEPS] = {0}, counts[STEPS] = {0};
-    size_t first = cohort->count, peak = 0, rises = 0;
-    for (size_t i = 0; i < cohort->count; i++) {
-        const struct why_call *call = cohort->calls[i];
-        if (call->side != SUSPECT)
-            continue;
-        first = MIN(first, i);
-        waits[(call->at_us - from_us) / step_us] += call->measures[M_WAIT];
-        counts[(call->at_us - from_us) / step_us]++;
-    }
-    for (size_t step = 0; step < STEPS; step++) {
-        waits[step] = counts[step] > 0 ? waits[step] / counts[step] : 0;
-        if (waits[step] > waits[peak]) {
-            peak = step;
-            rises++;
-        }
-    }
-    double usual_ms = fmax(cohort_quantile(cohort, M_WAIT, USUAL, 0.5), 0);
-    while (first > 0 &&
-           cohort->calls[first - 1]->measures[M_WAIT] > usual_ms + 0.1 * (waits[peak] - usual_ms))
-        first--;
-    struct period growth = {cohort->calls[first]->at_us,
-                            MIN(from_us + (int64_t)(peak + 1) * step_us, study->period.to_us)};
-    bool is_steady = rises >= 3 && 2 * rises >= peak && waits[peak] >= 1.3 * waits[0];
-    return is_steady ? growth : (struct period){0};
-}
-
-/* Whether calls also wait at that time of day on most other days that have any. */
-static bool recurs_daily(const struct study *study, struct period period) {
-    double waits[2 * DAYS_MAX] = {0}, counts[2 * DAYS_MAX] = {0};
-    int64_t origin_us = period.from_us - DAYS_MAX * US_PER_DAY;
-    for (size_t i = 0; i < study->cohort.count; i++) {
-        const struct why_call *call = study->cohort.calls[i];
-        int64_t since_us = call->at_us - origin_us, day = since_us / US_PER_DAY;
-        if (since_us < 0 || day >= (int64_t)COUNT(waits) ||
-            since_us % US_PER_DAY >= period.to_us - period.from_us)
-            continue;
-        waits[day] += call->measures[M_WAIT];
-        counts[day]++;
-    }
-    double usual_ms = fmax(cohort_quantile(&study->cohort, M_WAIT, USUAL, 0.5), 0);
-    double busy_ms = usual_ms + (waits[DAYS_MAX] / counts[DAYS_MAX] - usual_ms) / 3;
-    size_t days = 0, busy_days = 0;
-    for (size_t day = 0; day < COUNT(waits); day++) {
-        days += counts[day] >= DAY_CALLS_MIN;
-        busy_days += counts[day] >= DAY_CALLS_MIN && waits[day] / counts[day] >= busy_ms;
-    }
-    return period.to_us - period.from_us < US_PER_DAY / 2 && busy_days >= 3 &&
-           3 * busy_days >= 2 * days;
-}
-
-struct flow {
-    double arrived, finished; /* a second */
-};
-
-static struct flow measure_flow(const struct study *study, struct period period) {
-    const struct why_calls *all = &study->sample->calls;
-    double seconds = (double)(period.to_us - period.from_us) / 1e6;
-    struct flow flow = {0};
-    for (const struct why_call *call = all->items; call < all->items + all->count; call++) {
-        if (!shares_upstream(study, call) || call->background)
-            continue;
-        double end_us =
-            (double)call->at_us + 1000 * (call->measures[M_TOTAL] - call->measures[PART_APP]);
-        if (call->at_us >= period.from_us && call->at_us < period.to_us)
-            flow.arrived += call->weight / seconds;
-        if (call->measures[M_FAILED] == 0 && end_us >= (double)period.from_us &&
-            end_us < (double)period.to_us)
-            flow.finished += call->weight / seconds;
-    }
-    return flow;
-}
-
-/* Opens a finding that lies behind `symptom`, and so ranks above it. */
-static struct why_finding *find_behind(struct study *study, enum why_cause cause,
-                                       const struct why_finding *symptom) {
-    struct why_finding *f = &study->findings[cause];
-    *f = *symptom;
-    f->cause = cause;
-    f->score *= 1.1;
-    f->config = NULL;
-    return f;
-}
-
-static void find_over_capacity(struct study *study, const struct why_finding *queue) {
-    if (study->comparison == WHY_SLOW_CALLS)
-        return;
-    /* A queue that sheds its excess stops growing. */
-    bool sheds = shift_excess(study_waste(study, M_FAILED)) >= 0.1;
-    struct period period = sheds ? study->period : find_growth(study);
-    if ((double)(period.to_us - period.from_us) < fmax(4e3 * study->scale_ms, 2e6))
-        return;
-    struct flow flow = measure_flow(study, period);
-    if (flow.finished == 0 || flow.arrived < SHORTFALL * flow.finished)
-        return;
-    struct why_finding *f = find_behind(study, CAUSE_OVER_CAPACITY, queue);
-    double lacking = flow.arrived / flow.finished - 1;
-    double replicas = fmax((double)cohort_leader(&study->cohort, L_REPLICA, NONE, 0).names, 1);
-    double more = fmax(ceil(lacking * replicas - 0.1), 1);
-    f->evidence = study_say(
-        study, "%s %s, %s calls arrive a second at %s and %s finish: about %s.",
-        recurs_daily(study, period) ? "Each day" : "During", study_times(study, period, false),
-        RATE(flow.arrived), f->upstream ? f->upstream : "the upstream", RATE(flow.finished),
-        more == 1 ? "one more replica" : study_say(study, "%.0f more replicas", more));
-    f->advice = study_say(study,
-                          "Add %.0f%% more capacity for that time, as replicas or as higher "
-                          "limits. Until then, shorten answers while the queue is long.",
-                          ceil(100 * lacking));
-    double tokens = cohort_quantile(&study->cohort, M_OUTPUT, SUSPECT, 0.5);
-    if (tokens >= 2)
-        f->config = study_config(
-            study, "workflows", study->workflow,
-            study_say(study,
-                      "rules: [{name: busy, when: {queue_depth_over: %.0f}, set: "
-                      "{max_output_tokens: %.0f}}]",
-                      round_setting(flow.finished), round_setting(tokens / (1 + lacking))));
-}
-
 /* The load rose, and most of the rise is that of one tenant, who grew far more than the others. */
 static bool has_surged(const struct study *study, const struct load *load) {
     double after = load->tenant_tokens[SUSPECT] / load->tokens[SUSPECT];
     double before = load->tenant_tokens[USUAL] / load->tokens[USUAL];
-    return study->comparison != WHY_SLOW_CALLS && load->calls[USUAL] >= WHY_CALLS_MIN &&
+    return load->calls[USUAL] >= WHY_CALLS_MIN &&
            (after >= 0.4 || load->tenant_open_ms >= 0.6 * load->open_ms) &&
            rise_of(load, load->tokens) >= 0.15 * per_second(load, load->tokens, USUAL) &&
            rise_of(load, load->tenant_tokens) >= 0.6 * rise_of(load, load->tokens) &&
@@ -273,7 +134,7 @@ static bool has_taken_over(const struct study *study, const struct load *load) {
                           study->sides[USUAL].calls >= study->sides[SUSPECT].calls / 2 &&
                           study->sides[USUAL].part_ms[PART_QUEUE] < study->scale_ms / 10;
     return !had_quiet_time && study->findings[CAUSE_OVER_CAPACITY].score == 0 &&
-           load->tenants >= 3 && load->tenant_open_ms >= 0.7 * load->open_ms;
+           load->tenants >= 3 && load->tenant_open_ms >= 0.65 * load->open_ms;
 }
 
 static void find_noisy_tenant(struct study *study, struct load load,
@@ -283,7 +144,7 @@ static void find_noisy_tenant(struct study *study, struct load load,
         load = load_of(study, cohort_leader(&study->cohort, L_TENANT, M_TOTAL, 0).name);
     if (!load.tenant || load.others < OTHERS_MIN || !(surged || has_taken_over(study, &load)))
         return;
-    struct why_finding *f = find_behind(study, CAUSE_NOISY_TENANT, symptom);
+    struct why_finding *f = study_find_behind(study, CAUSE_NOISY_TENANT, symptom);
     f->tenant = study_name(study, load.tenant);
     f->evidence = study_say(
         study, "Tenant %s has %s of the open calls at %s, and sends %s of its tokens.%s", f->tenant,
@@ -337,7 +198,7 @@ void why_find_load(struct study *study) {
     struct why_finding *queue = weightiest(study, crowding, QUEUES);
     struct why_finding *root = weightiest(study, slowing, COUNT(slowing));
     if (queue)
-        find_over_capacity(study, queue);
+        why_find_over_capacity(study, queue);
     if (is_busier || !root)
         find_noisy_tenant(study, load, weightiest(study, crowding, COUNT(crowding)));
     /* No more calls than usual, but each takes longer: that is what fills the queue. */

@@ -8,6 +8,8 @@
 /* A stall is a gap that a reader notices, and that is far beyond the stream's others. */
 enum { STALL_MS = 400, STALL_GAPS = 8 };
 enum { BUFFERED_TOKENS_MIN = 12, BUFFERED_TOKENS_PER_CHUNK = 16, BUFFERED_MS_MIN = 100 };
+/* Smaller blocks read well enough, and a busy machine makes them too. */
+enum { BLOCK_GAP_MS = 200 };
 /* No model writes this fast. */
 #define IMPOSSIBLE_TPOT_MS 0.25
 
@@ -69,7 +71,8 @@ static bool is_buffered(const struct record *record, float tokens, float model_m
         return false;
     return tokens >= (float)(BUFFERED_TOKENS_PER_CHUNK * trace->chunks) ||
            ms_of(trace->generation_us) < IMPOSSIBLE_TPOT_MS * tokens ||
-           (record->gaps.len && came_in_blocks(record->gaps));
+           (ms_of(trace->icl_max_us) >= BLOCK_GAP_MS && record->gaps.len &&
+            came_in_blocks(record->gaps));
 }
 
 /* The longest gap's excess over the others, if it is a stall. */

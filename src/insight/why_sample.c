@@ -162,6 +162,8 @@ struct why_sample *why_sample_take(struct database *db, struct period baseline,
     take_period(sample, db, baseline);
     take_period(sample, db, window);
     why_join_engines(sample, db);
+    why_take_runs(sample, db, baseline);
+    why_take_runs(sample, db, window);
     return sample;
 }
 

@@ -153,3 +153,22 @@ struct why_finding *study_find(struct study *study, enum why_cause cause, struct
     name_affected(study, finding, measure, floor);
     return finding;
 }
+
+struct why_finding *study_find_behind(struct study *study, enum why_cause cause,
+                                      const struct why_finding *symptom) {
+    struct why_finding *f = &study->findings[cause];
+    *f = *symptom;
+    f->cause = cause;
+    f->score *= 1.1;
+    f->config = NULL;
+    return f;
+}
+
+/* A call that was refused in the queue names no upstream. */
+bool study_shares_upstream(const struct study *study, const struct why_call *call) {
+    uint16_t upstream = call->labels[L_UPSTREAM];
+    if (upstream)
+        return upstream == study->upstream;
+    return call->measures[M_REFUSED] == 1 &&
+           call->labels[L_WORKFLOW] == study->cohort.calls[0]->labels[L_WORKFLOW];
+}

@@ -47,6 +47,12 @@ bool study_matters(const struct study *study, struct effect effect);
 struct why_finding *study_find(struct study *study, enum why_cause cause, struct effect effect,
                                int measure, double floor);
 
+/* Opens a finding that lies behind `symptom`, and so ranks above it. */
+struct why_finding *study_find_behind(struct study *study, enum why_cause cause,
+                                      const struct why_finding *symptom);
+/* Whether a call of any workflow is load on the study's upstream. */
+bool study_shares_upstream(const struct study *study, const struct why_call *call);
+
 /* Text that lasts as long as the result; "" without memory. */
 const char *study_say(const struct study *study, const char *format, ...) PRINTF_LIKE(2, 3);
 const char *study_name(const struct study *study, uint16_t label);
@@ -73,6 +79,9 @@ void why_find_delays(struct study *study);
 void why_find_mix(struct study *study);   /* why_mix.c */
 void why_find_load(struct study *study);  /* why_load.c */
 void why_find_tools(struct study *study); /* why_runs.c: the only one for runs */
+
+/* why_capacity.c: looks behind a queue that was found. */
+void why_find_over_capacity(struct study *study, const struct why_finding *queue);
 
 /* why_compare.c: tries each kind of comparison, and leaves in `study` the first that finds a cause.
  * The cohort's calls from `first` on are the window's. */
