@@ -117,7 +117,7 @@ static void find_gateway_queue(struct study *study) {
 }
 
 /* The load rose, and most of the rise is that of one tenant, who grew far more than the others. */
-static bool has_surged(const struct study *study, const struct load *load) {
+static bool has_surged(const struct load *load) {
     double after = load->tenant_tokens[SUSPECT] / load->tokens[SUSPECT];
     double before = load->tenant_tokens[USUAL] / load->tokens[USUAL];
     return load->calls[USUAL] >= WHY_CALLS_MIN &&
@@ -139,7 +139,7 @@ static bool has_taken_over(const struct study *study, const struct load *load) {
 
 static void find_noisy_tenant(struct study *study, struct load load,
                               const struct why_finding *symptom) {
-    bool surged = has_surged(study, &load);
+    bool surged = has_surged(&load);
     if (!surged)
         load = load_of(study, cohort_leader(&study->cohort, L_TENANT, M_TOTAL, 0).name);
     if (!load.tenant || load.others < OTHERS_MIN || !(surged || has_taken_over(study, &load)))
