@@ -6,7 +6,7 @@
 
 /* An episode is the best of many stretches, so it must stand out more than one test would ask. */
 #define EPISODE_STRENGTH 5.2
-enum { EPISODES_TRIED = 3, EPISODE_CALL_TIMES = 4 };
+enum { EPISODES_TRIED = 3, EPISODE_CALL_TIMES = 8 };
 enum { SLOW_CALLS_MIN = 10, SLOW_MARGIN_MS = 100, SPREAD_BLOCKS = 16, SPREAD_MIN = 5 };
 
 struct comparing {

@@ -84,8 +84,11 @@ void why_find_engine(struct study *study) {
                                 "%s%s. It gave no metrics to confirm a queue.",
                                 upstream_of(f), RATE(in_flight.after),
                                 study_against(study, RATE(in_flight.before)));
-    f->advice = "Send all of the engine's traffic through pacer, so that the queue is here, where "
-                "urgent calls go first. Then raise the engine's batch size, or add a replica.";
+    f->advice = study_has_other_clients(study)
+                    ? "The engine holds more requests than pacer sent it. Send all of its traffic "
+                      "through pacer, where urgent calls go first, or add a replica."
+                    : "Keep the queue in pacer, where urgent calls go first. Then raise the "
+                      "engine's batch size, or add a replica.";
     f->config = limit_config(study, f, 1);
 }
 

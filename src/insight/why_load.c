@@ -197,9 +197,12 @@ void why_find_load(struct study *study) {
         per_second(&load, load.calls, SUSPECT) >= BUSIER * per_second(&load, load.calls, USUAL);
     struct why_finding *queue = weightiest(study, crowding, QUEUES);
     struct why_finding *root = weightiest(study, slowing, COUNT(slowing));
-    if (queue)
+    /* Others' traffic can starve an engine that would do for these calls. */
+    bool is_own_load =
+        !study_has_other_clients(study) || (is_busier && load.calls[USUAL] >= WHY_CALLS_MIN);
+    if (queue && is_own_load)
         why_find_over_capacity(study, queue);
-    if (is_busier || !root)
+    if (is_own_load && (is_busier || !root))
         find_noisy_tenant(study, load, weightiest(study, crowding, COUNT(crowding)));
     /* No more calls than usual, but each takes longer: that is what fills the queue. */
     if (queue && root && !is_busier && study->comparison <= WHY_CHANGE &&

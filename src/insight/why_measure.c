@@ -92,11 +92,13 @@ static void measure_stream(const struct record *record, float model_ms, float *m
     float rest = model_ms - start - held_back, writing = ms_of(trace->generation_us);
     float last_gap = rest - writing; /* a stall that ended the call is no gap between chunks */
     float stalled = stall_ms(trace, held_back);
+    /* What piled up during a stall comes all at once, too. */
+    bool is_one_pause = stalled > 0 && stalled >= writing / 3;
     /* The same count that the trace's own pace was taken over. */
     float tokens = trace->tpot_ns > 0 ? writing * 1e6F / (float)trace->tpot_ns + 1
                                       : m[M_OUTPUT] - fmaxf(m[M_REASONING], 0);
     if (tokens >= BUFFERED_TOKENS_MIN)
-        m[M_BUFFERED] = is_buffered(record, tokens, model_ms);
+        m[M_BUFFERED] = !is_one_pause && is_buffered(record, tokens, model_ms);
     if (m[M_BUFFERED] == 1) {
         stalled = 0;
     } else {

@@ -59,7 +59,7 @@ static void find_long_outputs(struct study *study, const struct sizes *sizes) {
     if (!grew(study, output))
         return;
     struct shift reasoning = study_model(study, M_REASONING);
-    double per_token = isnan(pace.before) ? 0 : pace.before * pace.coverage;
+    double per_token = fmax(pace.before, 0) * fmax(output.coverage - sizes->whole.coverage, 0);
     /* Reasoning that is not streamed delays the first token. */
     double hidden_ms = explain(&study->start_ms, per_token * shift_excess(reasoning));
     struct effect effect = cost_of(study, sizes, sizes->by_output);

@@ -172,3 +172,10 @@ bool study_shares_upstream(const struct study *study, const struct why_call *cal
     return call->measures[M_REFUSED] == 1 &&
            call->labels[L_WORKFLOW] == study->cohort.calls[0]->labels[L_WORKFLOW];
 }
+
+bool study_has_other_clients(const struct study *study) {
+    const struct cohort *cohort = &study->cohort;
+    double held = cohort_mean(cohort, M_ENGINE_RUNNING, SUSPECT) +
+                  cohort_mean(cohort, M_ENGINE_WAITING, SUSPECT);
+    return held > 1.25 * cohort_mean(cohort, M_IN_FLIGHT, SUSPECT) + 2;
+}

@@ -53,6 +53,9 @@ struct why_finding *study_find_behind(struct study *study, enum why_cause cause,
 /* Whether a call of any workflow is load on the study's upstream. */
 bool study_shares_upstream(const struct study *study, const struct why_call *call);
 
+/* Whether the engine holds clearly more requests than pacer has sent to its upstream. */
+bool study_has_other_clients(const struct study *study);
+
 /* Text that lasts as long as the result; "" without memory. */
 const char *study_say(const struct study *study, const char *format, ...) PRINTF_LIKE(2, 3);
 const char *study_name(const struct study *study, uint16_t label);

@@ -1,0 +1,1 @@
+"""The benchmark of `pacer why`: benchmarks/why runs it."""
