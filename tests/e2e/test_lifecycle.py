@@ -1,13 +1,16 @@
 """Starting, reloading and stopping."""
 
 import contextlib
+import os
+import subprocess
+import sys
 import threading
 
 import pytest
 from harness.checks import assert_has
 from harness.client import Connection
 from harness.dialects import PATHS, answer, healthy, request_body
-from harness.gateway import Gateway, one_model, run_pacer
+from harness.gateway import PACER, ROOT, Gateway, one_model, run_pacer
 from harness.upstream import stream, until, whole
 from harness.wire import PATIENCE, wait_for
 
@@ -136,3 +139,10 @@ def test_readiness_is_withdrawn_in_a_drain(serve):
     gateway.terminate()
     wait_for(lambda: not is_ready(gateway.port), "the drain")
     assert connection.write(request[-1:]).response().status == 503
+
+
+def test_a_few_seconds_of_the_soak():
+    command = [sys.executable, "-m", "soak_lib", "--seconds", "4", "--rate", "40"]
+    env = os.environ | {"PACER_BIN": PACER, "PYTHONPATH": str(ROOT / "benchmarks")}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=5 * PATIENCE)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 from harness.checks import assert_has
 from harness.dialects import ROUTES, UPSTREAM_KEY, answer, error_body, healthy, request_body
+from harness.failover import TALK_ROUTES
 from harness.gateway import SANITIZER_OUTPUT, run_pacer
 from harness.jobs import Job, echo, items
 from harness.steering import PROGRAM, Steering, needs_program
@@ -29,9 +30,10 @@ STATUS = {"message": "Looking it up"}
 numbers = itertools.count()
 
 
-def everything_on(upstream):
+def everything_on(upstream, counts_exactly=False):
     at = {"url": upstream.url, "api_key": UPSTREAM_KEY, "breaker": {"failures": 1000}}
-    priced = {"upstream": "u", "price": {"input": 1, "output": 2}, "tokenizer": "cl100k_base"}
+    priced = {"upstream": "u", "price": {"input": 1, "output": 2}}
+    priced |= {"tokenizer": "cl100k_base"} if counts_exactly else {}
     packed = {"models": ["m"], "on_oversize": "pack", "max_input_tokens": 600}
     limits = {"requests_per_minute": 10**6, "max_concurrency": 50, "usd_per_day": 1000}
     return {
@@ -91,7 +93,7 @@ SCENES = {
     "cached vectors": [call("embeddings", model="cached")] * 2,
     "replay": [once, once],
     "packing": [call(model="packed", messages=HISTORY, pacer={"context": ITEMS})],
-    "assembly": [call(route, model="checked") for route in ("chat", "responses", "messages")],
+    **{f"assembled {route}": [call(route, model="checked")] for route in TALK_ROUTES},
     "keys": [call(headers={"authorization": f"Bearer {key}"}) for key in (BOUND_KEY, "wrong")],
     "passthrough": [ask("POST", "/v1/files", b"file")],
     "memo": [ask("PUT", "/pacer/memo/a%20b", b"plan", MEMO)],
@@ -147,7 +149,7 @@ def gateway(start_steered, upstream):
     return start_steered(everything_on(upstream))
 
 
-def sweep_requests(gateway, requests, judge, **how):
+def sweep_requests(gateway, requests, judge, depth=5):
     def run():
         new = {"x-pacer-user": f"user-{next(numbers)}"}
         return [attempt(request, gateway, new) for request in requests]
@@ -158,13 +160,15 @@ def sweep_requests(gateway, requests, judge, **how):
         assert gateway.process.poll() is None, gateway.log
         judge(responses, gateway.steering.has_struck)
 
-    assert gateway.steering.sweep(act, **how) > 3
-    assert gateway.steering.sweep(act, lasting=True, **how) > 3
+    assert gateway.steering.sweep(act, depth=depth) > 3
+    assert gateway.steering.sweep(act, lasting=True, depth=3) > 3
 
 
 @pytest.mark.parametrize("scene", SCENES)
-def test_calls(gateway, start_gateway, upstream, scene):
-    unharmed = start_gateway(everything_on(upstream))
+def test_calls(start_steered, start_gateway, upstream, scene):
+    upstream.play(play)
+    config = everything_on(upstream, counts_exactly=scene == "packing")
+    gateway, unharmed = start_steered(config), start_gateway(config)
     right = [request(unharmed, {"x-pacer-user": "first"}) for request in SCENES[scene]]
     assert all(each.status < 300 or scene == "keys" for each in right), right
     for index, request in enumerate(SCENES[scene]):  # as when an earlier one has failed

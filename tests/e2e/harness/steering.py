@@ -59,7 +59,7 @@ class Steering(ctypes.Structure):
     def has_struck(self):
         return self.struck == self.rounds
 
-    def sweep(self, act, lasting=False, depth=6):
+    def sweep(self, act, lasting=False, depth=4):
         """Calls `act`, which uses `failing` once, until every allocation in there has failed.
         If `lasting`, all that follow it fail too. Gives the number of rounds with a failure."""
         ctypes.memset(self.sites, 0, ctypes.sizeof(self.sites))

@@ -1,0 +1,1 @@
+"""benchmarks/scale: what ten times the work costs."""

@@ -1,0 +1,1 @@
+"""benchmarks/soak: a long run with every feature on, faults, disconnects and reloads."""
