@@ -66,10 +66,10 @@ def rig(timing: str, concurrency: int | str = "unlimited") -> Iterator[Rig]:
 
 def slowest_cancel_s() -> float:
     times = []
-    with rig("--ttft-ms 60000 --tpot-ms 1", 64) as pair:
+    with rig("--ttft-ms 60000 --tpot-ms 1") as pair:
         for _ in range(CANCELS):
-            job = pair.submit(1000, 64)
-            pair.await_open(64)
+            job = pair.submit(20000, 8)
+            pair.await_open(8)
             asked_at = time.monotonic()
             ask(pair.gateway, f"{job}/cancel", {})
             pair.await_open(0)
@@ -97,7 +97,7 @@ def main() -> int:
     parser.add_argument("--pacer", type=Path, default=proxies.PACER, help="default: %(default)s")
     proxies.PACER = str(parser.parse_args().pacer)
     cancel_s = slowest_cancel_s()
-    rows = [(f"Slowest of {CANCELS} cancels of 64 requests", f"{cancel_s * 1000:.0f} ms", "1 s")]
+    rows = [(f"Slowest of {CANCELS} cancels of 20,000 items", f"{cancel_s * 1000:.0f} ms", "1 s")]
     met = [cancel_s <= 1]
     for name, error in (
         ("500 items, 8 at once", worst_estimate(500, 8, "unlimited")),

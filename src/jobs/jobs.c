@@ -63,7 +63,7 @@ static bool open_tables(struct jobs *jobs) {
     struct location location = location_of(jobs->config);
     if (database_open(&office->db, &location, &jobs_layout, DATABASE_WRITE) && !office->is_shared)
         peers_bury_all(office);
-    jobs->owes_scrub = true;
+    jobs->owes_scrub = office->must_sweep = true;
     return jobs->is_open = !office->db.failed;
 }
 
@@ -86,6 +86,12 @@ static void erase_some(struct jobs *jobs) {
     database_begin(&office->db);
     job_erase_some(&office->db, office->now_us - office->retention_us);
     jobs->owes_scrub |= database_commit(&office->db);
+}
+
+static void sweep_some(struct office *office) {
+    database_begin(&office->db);
+    bool has_more = job_sweep_some(&office->db);
+    office->must_sweep = !database_commit(&office->db) || has_more;
 }
 
 static void settle_and_claim(struct jobs *jobs, const struct job_agenda *agenda) {
@@ -128,6 +134,8 @@ static int64_t do_what_is_due(struct jobs *jobs) {
     struct job_agenda agenda = job_read_agenda(&office->db);
     if (!office->db.failed && erase_time(office, &agenda) <= office->now_us)
         erase_some(jobs);
+    if (!office->db.failed && office->must_sweep)
+        sweep_some(office);
     if (!office->db.failed && jobs->owes_scrub)
         scrub(jobs);
     int64_t claimed_before = office->last_token;
@@ -135,7 +143,7 @@ static int64_t do_what_is_due(struct jobs *jobs) {
         settle_and_claim(jobs, &agenda);
     census_take(office);
     agenda = job_read_agenda(&office->db);
-    int64_t due = MIN(agenda.expiry_us, erase_time(office, &agenda));
+    int64_t due = office->must_sweep ? 0 : MIN(agenda.expiry_us, erase_time(office, &agenda));
     /* An item that is due and was left has no room, and a landing will make some. */
     if (!jobs->draining &&
         (agenda.claim_us > office->now_us || office->last_token > claimed_before))

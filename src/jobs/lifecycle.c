@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "gateway/run_link.h"
 #include "jobs/view.h"
+#include "store/postgres.h"
 #include "trace/request_id.h"
 
 static bool is_kept(const struct office *office, const struct job *job) {
@@ -25,8 +26,8 @@ static void name_job(struct office *office, struct job *job) {
     job->stalled_us = job->approval_ms = job->asked_us = job->expires_us = job->decided_us = NONE;
 }
 
-static enum intake take_in(struct office *office, const struct submission *submission,
-                           struct job *job) {
+static enum intake judge(struct office *office, const struct submission *submission,
+                         struct job *job) {
     struct database *db = &office->db;
     bool asked_the_same;
     if (submission->identity.who.at &&
@@ -36,18 +37,39 @@ static enum intake take_in(struct office *office, const struct submission *submi
     if (unfinished >= JOBS_UNFINISHED_OF_TENANT_MAX &&
         job_count_unfinished(db, span_of(job->tenant)) >= JOBS_UNFINISHED_OF_TENANT_MAX)
         return INTAKE_TENANT_FULL;
-    if (unfinished >= JOBS_UNFINISHED_MAX)
-        return INTAKE_FULL;
-    name_job(office, job);
-    job_insert(db, job, submission->head, &submission->identity);
+    return unfinished >= JOBS_UNFINISHED_MAX ? INTAKE_FULL : INTAKE_NEW;
+}
+
+/* Nobody else knows the new id, so its items go in before other nodes are made to wait. */
+static enum intake take_in_shared(struct office *office, const struct submission *submission,
+                                  struct job *job) {
+    struct database *db = &office->db;
+    struct job named = *job;
+    postgres_begin(db);
     job_requests_insert(db, job, submission->requests, (size_t)job->total);
-    return INTAKE_NEW;
+    postgres_take_turn(db);
+    enum intake intake = judge(office, submission, job);
+    if (intake != INTAKE_NEW)
+        job_requests_drop(db, &named);
+    return intake;
+}
+
+static enum intake take_in_alone(struct office *office, const struct submission *submission,
+                                 struct job *job) {
+    database_begin(&office->db);
+    enum intake intake = judge(office, submission, job);
+    if (intake == INTAKE_NEW)
+        job_requests_insert(&office->db, job, submission->requests, (size_t)job->total);
+    return intake;
 }
 
 enum intake lifecycle_submit(struct office *office, const struct submission *submission,
                              struct job *job) {
-    database_begin(&office->db);
-    enum intake intake = take_in(office, submission, job);
+    name_job(office, job);
+    enum intake intake =
+        (office->is_shared ? take_in_shared : take_in_alone)(office, submission, job);
+    if (intake == INTAKE_NEW)
+        job_insert(&office->db, job, submission->head, &submission->identity);
     if (database_commit(&office->db))
         loop_post(office->loop, &office->turn);
     return intake;
@@ -82,9 +104,9 @@ static void tell_run(struct office *office, const struct job *job) {
 }
 
 static void end(struct office *office, struct job *job, enum job_state state) {
-    if (job->done < job->total) {
-        job_requests_drop(&office->db, job);
-        office->must_review = true;
+    if (job->done < job->total) { /* erasing many requests takes long, so that comes after */
+        job_claims_drop(&office->db, job);
+        office->must_review = office->must_sweep = true;
     }
     job->state = state;
     job->claimed = 0;

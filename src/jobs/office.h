@@ -34,6 +34,7 @@ struct office {
     size_t flight_bytes;
     int16_t tenant_flights[OFFICE_TENANT_SLOTS]; /* by the name's hash */
     bool must_review;                            /* its claims and its flights may differ */
+    bool must_sweep;                             /* a cancelled job may have requests left */
     struct link couriers;
     int64_t courier_count, returned_count;
 

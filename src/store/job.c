@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-enum { ERASED_JOBS = 100, ERASED_RESULTS = 2000 };
+enum { ERASED_JOBS = 100, ERASED_ITEMS = 1000 };
 
 static const char *const migrations[] = {
     "CREATE TABLE jobs (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, workflow TEXT NOT NULL,"
@@ -186,7 +186,9 @@ bool job_load_same(struct database *db, const struct job_identity *identity, str
 }
 
 /* The queries below spell these states as numbers. */
-_Static_assert(JOB_QUEUED == 0 && JOB_RUNNING == 1 && JOB_AWAITING_APPROVAL == 2, "stored states");
+_Static_assert(JOB_QUEUED == 0 && JOB_RUNNING == 1 && JOB_AWAITING_APPROVAL == 2 &&
+                   JOB_CANCELLED == 5,
+               "stored states");
 
 int64_t job_count_unfinished(struct database *db, struct span tenant) {
     /* The concatenation keeps the planner from walking all the jobs that a tenant has ever had. */
@@ -260,12 +262,22 @@ struct job_agenda job_read_agenda(struct database *db) {
     return agenda;
 }
 
+bool job_sweep_some(struct database *db) {
+    return database_change(db,
+                           "DELETE FROM job_requests WHERE (job, item) IN (SELECT job, item"
+                           " FROM job_requests WHERE job IN (SELECT id FROM jobs WHERE state = 5)"
+                           " LIMIT ?1)",
+                           SQL_VALUES(SQL_INT(ERASED_ITEMS))) == ERASED_ITEMS;
+}
+
 void job_erase_some(struct database *db, int64_t ended_by_us) {
+    if (job_sweep_some(db))
+        return;
 #define OLDEST "SELECT id FROM jobs WHERE ended_us BETWEEN 0 AND ?1 ORDER BY ended_us, id LIMIT ?2"
-    struct value values[] = {SQL_INT(ended_by_us), SQL_INT(ERASED_JOBS), SQL_INT(ERASED_RESULTS)};
+    struct value values[] = {SQL_INT(ended_by_us), SQL_INT(ERASED_JOBS), SQL_INT(ERASED_ITEMS)};
     if (database_change(db,
                         "DELETE FROM job_results WHERE (job, item) IN (SELECT job, item"
                         " FROM job_results WHERE job IN (" OLDEST ") LIMIT ?3)",
-                        values, 3) < ERASED_RESULTS)
+                        values, 3) < ERASED_ITEMS)
         database_change(db, "DELETE FROM jobs WHERE id IN (" OLDEST ")", values, 2);
 }

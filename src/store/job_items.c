@@ -56,8 +56,11 @@ bool job_requests_step(struct statement *rows, struct job_request *request) {
 }
 
 void job_requests_drop(struct database *db, const struct job *job) {
-    database_change(db, "DELETE FROM job_claims WHERE job = ?1", SQL_VALUES(JOB_ID));
     database_change(db, "DELETE FROM job_requests WHERE job = ?1", SQL_VALUES(JOB_ID));
+}
+
+void job_claims_drop(struct database *db, const struct job *job) {
+    database_change(db, "DELETE FROM job_claims WHERE job = ?1", SQL_VALUES(JOB_ID));
 }
 
 bool job_claim_find_due(struct database *db, const struct job *job, int64_t now_us,

@@ -21,7 +21,6 @@ void job_requests_insert(struct database *db, const struct job *job,
 /* The row of one item. The caller frees the statement. */
 struct statement *job_requests_query(struct database *db, const struct job *job, int64_t item);
 bool job_requests_step(struct statement *rows, struct job_request *request);
-/* With their claims. */
 void job_requests_drop(struct database *db, const struct job *job);
 
 struct job_claim {
@@ -39,6 +38,7 @@ void job_claim_put(struct database *db, const struct job *job, const struct job_
 bool job_claim_finish(struct database *db, const struct job *job, const struct job_claim *claim);
 bool job_claim_rest(struct database *db, const struct job *job, const struct job_claim *claim,
                     int64_t due_us);
+void job_claims_drop(struct database *db, const struct job *job);
 /* Rows of one column: the node's tokens, ascending. */
 struct statement *job_claims_query(struct database *db, int64_t node);
 /* For a claim whose item was never started. */

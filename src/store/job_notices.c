@@ -42,18 +42,23 @@ void job_node_beat(struct database *db, int64_t node) {
                     SQL_VALUES(SQL_INT(node)));
 }
 
+/* Claims that were copied from another database may have lost their node's row. */
 struct statement *job_nodes_query(struct database *db, int64_t except) {
-    return database_query(db, "SELECT node, beat FROM job_nodes WHERE node <> ?1 ORDER BY node",
+    return database_query(db,
+                          "SELECT node, beat FROM job_nodes WHERE node <> ?1"
+                          " UNION SELECT node, 0 FROM job_claims WHERE node <> 0 AND node <> ?1"
+                          "  AND node NOT IN (SELECT node FROM job_nodes)",
                           SQL_VALUES(SQL_INT(except)));
 }
 
+#define IS_BURIED " WHERE node = ?1 AND node NOT IN (SELECT node FROM job_nodes)"
+
 void job_node_bury(struct database *db, int64_t node, int64_t beat) {
-    if (!database_change(db, "DELETE FROM job_nodes WHERE node = ?1 AND beat <= ?2",
-                         SQL_VALUES(SQL_INT(node), SQL_INT(beat == NONE ? INT64_MAX : beat))))
-        return;
-    database_change(
-        db, "UPDATE job_claims SET node = 0, due_us = 0, was_lost = 1, width = 0 WHERE node = ?1",
-        SQL_VALUES(SQL_INT(node)));
-    database_change(db, "UPDATE job_notices SET node = 0, due_us = 0 WHERE node = ?1",
+    database_change(db, "DELETE FROM job_nodes WHERE node = ?1 AND beat <= ?2",
+                    SQL_VALUES(SQL_INT(node), SQL_INT(beat == NONE ? INT64_MAX : beat)));
+    database_change(db,
+                    "UPDATE job_claims SET node = 0, due_us = 0, was_lost = 1, width = 0" IS_BURIED,
+                    SQL_VALUES(SQL_INT(node)));
+    database_change(db, "UPDATE job_notices SET node = 0, due_us = 0" IS_BURIED,
                     SQL_VALUES(SQL_INT(node)));
 }

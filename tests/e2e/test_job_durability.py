@@ -185,6 +185,10 @@ def test_files_are_private_and_are_erased_in_time(serve, upstream):
     wait_for(lambda: not any(map(holds, (b"question-", b"answer-", b"user-of-job"))), "erasure")
     assert gateway.request("GET", "/pacer/jobs").json["jobs"] == []
 
+    upstream.play([hang])
+    submit(gateway, items(2500)).request("POST", "/cancel")
+    wait_for(lambda: not holds(b"question-"), "the erasure of what never ran")
+
 
 def test_a_damaged_file_stops_only_jobs(serve, upstream):
     upstream.play(echo)

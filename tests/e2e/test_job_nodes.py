@@ -74,6 +74,7 @@ def test_a_node_that_was_given_up_cannot_write_a_second_result(nodes, upstream, 
     frozen.process.send_signal(signal.SIGSTOP)
     try:
         late.set()
+        postgres.query("DELETE FROM job_nodes")  # its claim must not depend on that row
         assert nodes[node_of(upstream.request(1))] is not frozen
     finally:
         frozen.process.send_signal(signal.SIGCONT)
@@ -84,7 +85,7 @@ def test_a_node_that_was_given_up_cannot_write_a_second_result(nodes, upstream, 
     job.assert_answered(1)
 
 
-def test_parallel_cancel_and_idempotency_hold_across_nodes(nodes, upstream, receiver):
+def test_parallel_cancel_and_idempotency_hold_across_nodes(nodes, upstream, receiver, postgres):
     upstream.play([hang])
     once = {"idempotency-key": "k"}
     body = {"requests": items(50), "parallel": 5}
@@ -100,6 +101,7 @@ def test_parallel_cancel_and_idempotency_hold_across_nodes(nodes, upstream, rece
     assert receiver.request().json["type"] == "job.cancelled"
     time.sleep(0.5)
     assert (len(upstream.requests), len(receiver.requests)) == (5, 1)
+    wait_for(lambda: postgres.number("SELECT count(*) FROM job_requests") == 0, "the prompts to go")
 
 
 @pytest.mark.parametrize("trouble", ["stop", "freeze"])

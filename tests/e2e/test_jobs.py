@@ -259,6 +259,14 @@ def test_an_item_keeps_to_its_runs_deadline(serve, upstream):
     assert all("run.max_total_ms" in each["body"]["error"]["message"] for each in job.results())
 
 
+def test_jobs_lapse_with_retention(serve, upstream, kept_in):
+    upstream.play(echo)
+    gateway, once = serve(retention={"jobs": "1s"}, **kept_in), {"idempotency-key": "k"}
+    job = submit(gateway, items(2), once)
+    wait_for(lambda: submit(gateway, items(2), once).id != job.id, "the key to be free", 0.2)
+    assert_error(job.request("GET", "/results"), 404, "not_found")
+
+
 def test_large_results_arrive_whole_at_a_slow_reader(serve, upstream, kept_in):
     upstream.play(lambda request: answer("chat", ["x" * 400_000]).script(request))
     job = submit(serve(**kept_in), items(30))
