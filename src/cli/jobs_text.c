@@ -86,10 +86,10 @@ void jobs_add_csv(struct buf *out, const struct jnode *jobs) {
 }
 
 void jobs_add_progress(struct buf *out, const struct jnode *job) {
-    int64_t done = count_of(job, "done"), total = MAX(count_of(job, "total"), 1);
+    int64_t done = count_of(job, "done"), total = count_of(job, "total");
     buf_add_char(out, '[');
     for (int64_t i = 0; i < BAR_WIDTH; i++)
-        buf_add_char(out, i < done * BAR_WIDTH / total ? '#' : '.');
+        buf_add_char(out, (i + 1) * total <= done * BAR_WIDTH ? '#' : '.');
     buf_printf(out, "] %" PRId64 "/%" PRId64, done, total);
     if (count_of(job, "failed"))
         buf_printf(out, ", %" PRId64 " failed", count_of(job, "failed"));
