@@ -86,6 +86,10 @@ void item_note_sent(struct call *call, int64_t now) {
     keep_within_run(call);
 }
 
+static const struct upstream_error *upstream_error_of(const struct call *call) {
+    return call->passes_error_on && call->attempt ? &call->attempt->error : NULL;
+}
+
 static enum setback setback_of_upstream(const struct upstream_error *error) {
     if (error_class_is_permanent(error->class) || error->forbids_retry)
         return SETBACK_NONE;
@@ -96,8 +100,9 @@ static enum setback setback_of_upstream(const struct upstream_error *error) {
 
 static enum setback setback_of(const struct call *call) {
     struct span code = call->trace.error_code;
-    if (call->passes_error_on)
-        return setback_of_upstream(&call->attempt->error);
+    const struct upstream_error *error = upstream_error_of(call);
+    if (error)
+        return setback_of_upstream(error);
     if (span_is(code, code_name(CODE_UPSTREAM_BROKEN)))
         return SETBACK_UNCLEAR;
     bool was_not_served = span_is(code, code_name(CODE_UPSTREAM_UNREACHABLE)) ||
@@ -117,8 +122,8 @@ void item_report(struct call *call) {
         call->facts.hosted_tools && call->attempt && call->attempt->fetch.wrote_any;
     item->setback =
         trace->error_code.len && !item->may_have_acted ? setback_of(call) : SETBACK_NONE;
-    item->retry_after_ms = call->passes_error_on ? call->attempt->error.retry_after_ms
-                                                 : call->refusal.retry_after_s * 1000;
+    const struct upstream_error *error = upstream_error_of(call);
+    item->retry_after_ms = error ? error->retry_after_ms : call->refusal.retry_after_s * 1000;
     item->request_id = trace->id;
     item->input_tokens = MAX(trace->usage.input, 0);
     item->output_tokens = MAX(trace->usage.output, 0);
