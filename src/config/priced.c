@@ -22,9 +22,9 @@ static bool any_request_has_price(const struct reader *reader, struct error *err
     return true;
 }
 
-static bool is_priced(const struct reader *reader, const struct budget *budget,
-                      struct error *error) {
-    if (isnan(budget->max_cost_usd))
+static bool has_prices(const struct reader *reader, const struct workflow *workflow,
+                       const struct budget *budget, struct error *error) {
+    if (isnan(budget->max_cost_usd) && isnan(workflow->run.max_cost_usd))
         return true;
     for (size_t i = 0; i < budget->model_count; i++)
         if (!has_price(budget->models[i], "model", error))
@@ -38,6 +38,20 @@ static bool is_priced(const struct reader *reader, const struct budget *budget,
     if (summarizer && !has_price(summarizer, "the summarize_with model", error))
         return false;
     return budget->model_count || any_request_has_price(reader, error);
+}
+
+static struct budget for_items(struct budget budget) {
+    if (budget.job.set)
+        overrides_apply(budget.job.set, &budget);
+    return budget;
+}
+
+static bool is_priced(const struct reader *reader, const struct workflow *workflow,
+                      const struct budget *budget, struct error *error) {
+    struct budget items = for_items(*budget);
+    return has_prices(reader, workflow, budget, error) &&
+           (has_prices(reader, workflow, &items, error) ||
+            FAIL(error, "with job.set, %s", error->message));
 }
 
 static bool levels_meet(unsigned a, unsigned b) {
@@ -62,13 +76,14 @@ static bool rule_is_priced(const struct reader *reader, const struct workflow *w
                            const struct rule *rule, struct error *error) {
     struct budget budget = workflow->budget;
     rule_apply(rule, &budget);
-    if (!is_priced(reader, &budget, error))
+    if (!is_priced(reader, workflow, &budget, error))
         return false;
     for (const struct rule *earlier = workflow->rules; earlier < rule; earlier++) {
         budget = workflow->budget;
         rule_apply(earlier, &budget);
         rule_apply(rule, &budget);
-        if (!is_priced(reader, &budget, error) && can_both_hold(&earlier->when, &rule->when))
+        if (!is_priced(reader, workflow, &budget, error) &&
+            can_both_hold(&earlier->when, &rule->when))
             return FAIL(error, "together with rule \"%s\", %s", earlier->name, error->message);
     }
     return true;
@@ -76,8 +91,10 @@ static bool rule_is_priced(const struct reader *reader, const struct workflow *w
 
 bool check_priced(struct reader *reader, const struct node *map, const struct workflow *workflow) {
     struct error cause;
-    if (!is_priced(reader, &workflow->budget, &cause))
-        return REFUSE(reader, tree_get(map, "max_cost_usd"), "%s", cause.message);
+    if (!is_priced(reader, workflow, &workflow->budget, &cause)) {
+        const struct node *limit = tree_get(map, "max_cost_usd");
+        return REFUSE(reader, limit ? limit : map, "%s", cause.message);
+    }
     for (size_t i = 0; i < workflow->rule_count; i++) {
         if (rule_is_priced(reader, workflow, &workflow->rules[i], &cause))
             continue;
@@ -87,12 +104,12 @@ bool check_priced(struct reader *reader, const struct node *map, const struct wo
     return true;
 }
 
-static const struct model *unpriced_model(const struct config *config, const struct budget *budget,
-                                          bool takes_any) {
+static const struct model *first_unpriced(const struct config *config,
+                                          const struct budget *budget) {
     for (size_t i = 0; i < budget->model_count; i++)
         if (isnan(budget->models[i]->price.input))
             return budget->models[i];
-    for (size_t i = 0; takes_any && i < config->model_count; i++)
+    for (size_t i = 0; !budget->model_count && i < config->model_count; i++)
         if (isnan(config->models[i].price.input))
             return &config->models[i];
     const struct model *summarizer = budget->context.summarize_with;
@@ -105,12 +122,18 @@ static const struct model *unpriced_model(const struct config *config, const str
     return classifier && isnan(classifier->price.input) ? classifier : NULL;
 }
 
+static const struct model *unpriced_model(const struct config *config,
+                                          const struct budget *budget) {
+    struct budget items = for_items(*budget);
+    const struct model *model = first_unpriced(config, budget);
+    return model ? model : first_unpriced(config, &items);
+}
+
 /* `tier` is NULL for the whole bill, here and below. */
 static const struct model *unpriced_in_reach(const struct config *config,
                                              const struct workflow *workflow,
                                              const struct tier *tier) {
-    const struct model *model =
-        unpriced_model(config, &workflow->budget, !workflow->budget.model_count);
+    const struct model *model = unpriced_model(config, &workflow->budget);
     for (size_t i = 0; !model && i < workflow->rule_count; i++) {
         const struct name_list *tiers = &workflow->rules[i].when.tiers;
         if (tier && tiers->count &&
@@ -118,7 +141,7 @@ static const struct model *unpriced_in_reach(const struct config *config,
             continue;
         struct budget budget = workflow->budget;
         rule_apply(&workflow->rules[i], &budget);
-        model = unpriced_model(config, &budget, !budget.model_count);
+        model = unpriced_model(config, &budget);
     }
     return model;
 }

@@ -256,6 +256,10 @@ static void errors(void **state) {
         {"- a", "expected a map"},
         {BUDGET("max_ttf_ms: 1"),
          "etc/p.yaml:3: workflows.w: unknown key \"max_ttf_ms\"; did you mean \"max_ttft_ms\"?"},
+        {BUDGET("models: [fast], run: {max_cost_usd: 1}"), "needs a price for model \"fast\""},
+        {BUDGET("job: {set: {models: [fast], max_cost_usd: 1}}"),
+         "with job.set, max_cost_usd needs"},
+        {BUDGET("job: {set: {class: realtime}}"), "a job cannot set this key"},
         {BUDGET("asink: true"), "did you mean \"async\""},
         {BUDGET("accept: {json: true,\n not_regex: (}"), ":4: workflows.w.accept.not_regex: "},
         {BUDGET("accept: {\nschema: {tpye: object}}"), ":4: workflows.w.accept.schema: "},
@@ -652,7 +656,8 @@ static void expect_in_manual(const struct section *section, struct span manual) 
             const struct key *key = &section->keys[i];
             if (!is_in_manual(key, manual))
                 fail_msg("the manual lacks %s, or its default", key->name);
-            expect_in_manual(key->section, manual);
+            if (key->section != &budget_section) /* a `set`, which would lead back here */
+                expect_in_manual(key->section, manual);
         }
     }
 }
