@@ -43,6 +43,10 @@ static enum phase wait_until(struct call *call, int64_t due, int64_t now) {
     return call->phase;
 }
 
+static int64_t deadline_of(const struct call *call) {
+    return clock_after_ms(call->zero, call->budget.max_total_ms);
+}
+
 static struct limit limit_before_content(const struct call *call) {
     struct progress progress = {.zero = call->zero, .streams = call->trace.upstream_stream};
     return budget_next_limit(&call->budget, &progress);
@@ -62,22 +66,18 @@ static enum phase step_prepare(struct call *call) {
 }
 
 static enum phase step_join(struct call *call) {
-    if (http_exchange_is_gone(call->exchange))
-        return cancel(call);
     enum replay replay = replay_claim(call);
     if (replay == REPLAY_NO)
         return PHASE_ENTER;
     if (replay != REPLAY_WAIT)
         return replay == REPLAY_SENT ? PHASE_DELIVER : fail(call);
     /* It gets the answer only once that is whole, so only the deadline can apply. */
-    int64_t now = clock_now(), deadline = clock_after_ms(call->zero, call->budget.max_total_ms);
+    int64_t now = clock_now(), deadline = deadline_of(call);
     return now >= deadline ? time_out(call, BUDGET_TOTAL, now) : wait_until(call, deadline, now);
 }
 
 static enum phase step_enter(struct call *call) {
     if (call->trace.run.at && !call->counting && !charge_is_pending(call)) {
-        if (http_exchange_is_gone(call->exchange))
-            return cancel(call);
         struct limit limit = limit_before_content(call);
         int64_t now = clock_now(), due = limit.at;
         enum run_entrance entrance = run_call_enter(call, &due);
@@ -92,8 +92,6 @@ static enum phase step_enter(struct call *call) {
 }
 
 static enum phase step_classify(struct call *call) {
-    if (http_exchange_is_gone(call->exchange))
-        return cancel(call);
     int64_t now = clock_now();
     int64_t due = classify_advance(call, now);
     if (due)
@@ -105,9 +103,7 @@ static enum phase step_classify(struct call *call) {
 static enum phase step_look_up(struct call *call) {
     if (call->budget.cache.ttl_ms == NONE || call->counting)
         return PHASE_PACK;
-    if (http_exchange_is_gone(call->exchange))
-        return cancel(call);
-    int64_t now = clock_now(), deadline = clock_after_ms(call->zero, call->budget.max_total_ms);
+    int64_t now = clock_now(), deadline = deadline_of(call);
     int64_t due = deadline;
     enum looked lookup = caching_look(call, now, &due);
     if (lookup != LOOKUP_WAIT)
@@ -119,8 +115,6 @@ static enum phase step_look_up(struct call *call) {
 }
 
 static enum phase step_pack(struct call *call) {
-    if (http_exchange_is_gone(call->exchange))
-        return cancel(call);
     if (!count_input(call))
         return PHASE_COUNT;
     int64_t now = clock_now(), due;
@@ -135,8 +129,6 @@ static enum phase step_pack(struct call *call) {
 }
 
 static enum phase step_count(struct call *call) {
-    if (http_exchange_is_gone(call->exchange))
-        return cancel(call);
     if (count_input(call))
         return PHASE_PACK;
     int64_t now = clock_now();
@@ -161,8 +153,6 @@ static enum phase step_start(struct call *call) {
 }
 
 static enum phase step_await(struct call *call) {
-    if (http_exchange_is_gone(call->exchange))
-        return cancel(call);
     if (contest_advance(call)) /* an answer in hand beats a timer due in the same tick */
         return PHASE_RELAY;
     if (!contest_goes_on(call)) {
@@ -246,7 +236,7 @@ static enum phase step_deliver(struct call *call) {
         return cancel(call);
     caching_end(call);
     replay_release(call); /* those who wait for this answer should not wait for this client */
-    int64_t now = clock_now(), deadline = clock_after_ms(call->zero, call->budget.max_total_ms);
+    int64_t now = clock_now(), deadline = deadline_of(call);
     if (now < deadline)
         return wait_until(call, deadline, now);
     explain_limit(call, BUDGET_TOTAL, now);
@@ -284,7 +274,10 @@ static void drive(struct task *task) {
     for (;;) {
         if (call->probe)
             timer_wake_by(call->worker->loop, &call->timer, contest_watch_probe(call));
-        enum phase next = steps[call->phase](call);
+        bool has_no_answer = call->phase > PHASE_PREPARE && call->phase <= PHASE_AWAIT;
+        enum phase next = has_no_answer && http_exchange_is_gone(call->exchange)
+                              ? cancel(call)
+                              : steps[call->phase](call);
         if (next == PHASE_ENDED)
             call_free(call);
         if (next == PHASE_ENDED || next == call->phase)
