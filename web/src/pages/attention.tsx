@@ -4,7 +4,7 @@ import { Badge, Link, Name } from "../parts/basics";
 import { byUrgency, isRaised, useAlerts } from "./alerts";
 import { useWhy } from "./findings";
 
-const SHOWN = 2;
+const SHOWN = 3;
 
 function More({ count, page }: { count: number; page: string }) {
   return <Link to={{ page }}>{count > SHOWN ? `All ${count} ${page}` : titled(page)} →</Link>;

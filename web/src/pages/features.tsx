@@ -101,7 +101,13 @@ export function Features() {
               />
             </Card>
             <Over title="First visible" series={series}>
-              {(points) => <Percentiles series={points} of="first_visible_ms" />}
+              {(points) => (
+                <Percentiles
+                  series={points}
+                  of="first_visible_ms"
+                  absent="The application reports it when it finishes a run."
+                />
+              )}
             </Over>
             <Over title="Cost per success" series={series}>
               {(points) => (

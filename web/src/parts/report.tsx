@@ -26,6 +26,13 @@ export function NoCalls() {
   const workflow = useSetup().workflows.find(({ models }) => models.length)?.name;
   const body = { model: workflow ?? "MODEL", messages: [{ role: "user", content: "Hello" }] };
   const quoted = JSON.stringify(body).replaceAll("'", "'\\''");
+  const params = place.use();
+  if (FILTERS.some((name) => params[name]))
+    return (
+      <Empty title="No calls in this range match the filters">
+        <Widen />
+      </Empty>
+    );
   return (
     <Empty title="No calls in this range">
       <p>A call appears here within a second of its end. To send one:</p>
