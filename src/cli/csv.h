@@ -1,3 +1,0 @@
-/* csv.h: see base/csv.h. */
-#pragma once
-#include "base/csv.h"
