@@ -1,0 +1,86 @@
+"""`pacer why` on faults that went through the real gateway: the quick part of benchmarks/why."""
+
+import csv
+import io
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+from harness.dialects import healthy
+from harness.gateway import PACER, one_model, run_pacer
+from harness.upstream import pause
+from why_lib.trials import Trial, ask, record_all
+
+# At full strength, these stand out however loaded the machine is.
+CAUSES = [
+    "gateway_queue",
+    "kv_pressure",
+    "context_bloat",
+    "long_outputs",
+    "buffered_stream",
+    "unstable_prefix",
+]
+HOSTILE = '=1+1 "<img onerror=x>\u202e'
+
+
+def why(data_dir, *flags):
+    done = run_pacer("why", "--data-dir", data_dir, *flags)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def merged(config, more):
+    return config | {
+        key: merged(config[key], value) if key in config and isinstance(value, dict) else value
+        for key, value in more.items()
+    }
+
+
+def test_injected_causes_are_named_and_their_advice_loads(tmp_path):
+    trials = [Trial(1, number, cause, strength=2) for number, cause in enumerate(CAUSES)]
+    for trial in record_all(PACER, tmp_path, trials, len(trials), half_s=7):
+        folder, (answer, _) = trial.folder(tmp_path), ask(PACER, tmp_path, trial)
+        assert trial.cause in [found["cause"] for found in answer.page["findings"]], answer.page
+        for finding in answer.page["findings"]:
+            suspect = finding["suspect"]
+            assert sum(suspect["stages"].values()) == pytest.approx(suspect["total_ms"], abs=1)
+            config = json.loads((folder / "pacer.yaml").read_text())
+            file = folder / "advised.yaml"
+            file.write_text(json.dumps(merged(config, yaml.safe_load(finding["config"] or "{}"))))
+            done = run_pacer("check", "-c", file)
+            assert done.returncode == 0, (finding, done.stderr)
+
+
+def test_every_form_of_a_finding_keeps_names_as_text(upstream, start_gateway):
+    config = one_model(upstream, upstream={"concurrency": 1})
+    config["workflows"][HOSTILE] = {"models": ["m"]}
+    gateway = start_gateway(config)
+    assert why(gateway.data_dir).startswith("Too little data: 0 calls")
+
+    upstream.play(lambda request: [pause(0.04), *healthy(request)])
+    headers = {"x-pacer-workflow": HOSTILE}
+    with ThreadPoolExecutor(12) as clients:
+        assert set(clients.map(lambda _: gateway.call(headers=headers).status, range(60))) == {200}
+    gateway.traces(60)
+
+    page = json.loads(why(gateway.data_dir, "--format", "json"))
+    assert page == gateway.request("GET", "/pacer/why").json
+    [queue] = [finding for finding in page["findings"] if finding["cause"] == "gateway_queue"]
+    assert (page["verdict"], queue["workflow"], queue["upstream"]) == ("found", HOSTILE, "u")
+    assert queue["config"] == "upstreams: {u: {concurrency: 2}}"
+
+    text = why(gateway.data_dir)
+    assert "\u202e" not in text and text.startswith(HOSTILE[:-1])
+    assert "gateway_queue, adds" in text and queue["config"] in text
+    rows = list(csv.DictReader(io.StringIO(why(gateway.data_dir, "--format", "csv"))))
+    assert [row["cause"] for row in rows] == [finding["cause"] for finding in page["findings"]]
+    assert rows[0]["workflow"].startswith("'=1+1")
+
+    other = gateway.request("GET", "/pacer/why?workflow=default&baseline=off").json
+    assert (other["verdict"], other["findings"]) == ("too_little_data", [])
+
+
+def test_a_bad_baseline_is_bad_usage(tmp_path):
+    done = run_pacer("why", "--data-dir", tmp_path, "--baseline", "7")
+    assert done.returncode == 2 and "--baseline" in done.stderr and "7d" in done.stderr
