@@ -7,7 +7,7 @@
 
 const struct demo_act demo_acts[ACT_COUNT] = {
     [ACT_BULK] = {2000, 2000,
-                  "A tenant submits 200 long prompts at once. They queue behind users' calls."},
+                  "A tenant submits 100 long prompts at once. They queue behind users' calls."},
     [ACT_OUTAGE] = {6000, 8000,
                     "The hosted model answers 503 for two seconds. Its calls fail over."},
     [ACT_SLOW_TOOL] = {10000, 70000, "order_agent turns slow, and nobody says why."},
@@ -82,7 +82,7 @@ struct demo_call demo_choose_call(int64_t number, int64_t at_ms, struct random *
 
 struct demo_call demo_bulk_job(struct random *random) {
     return (struct demo_call){"bulk_report",       ROUTE_CHAT,   .input_tokens = 1500,
-                              .output_tokens = 30, .items = 200, .seed = random_next(random)};
+                              .output_tokens = 30, .items = 100, .seed = random_next(random)};
 }
 
 static void add_body(const struct demo_call *call, uint64_t seed, struct buf *body) {
