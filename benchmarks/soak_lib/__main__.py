@@ -78,7 +78,7 @@ def crash(stage: Stage, rate: int, is_judged: bool) -> list[str]:
     with started(stage.folder / "crash.log", "serve", "-c", stage.folder / "pacer.yaml") as gateway:
         with traffic(gateway.port, rate) as record:
             wait_until(lambda: bool(record.ended_at), "a call")
-            time.sleep(2)
+            time.sleep(2.4)  # shortly before a commit is due
             gateway.process.kill()
             killed_at = time.monotonic()
         gateway.process.wait()

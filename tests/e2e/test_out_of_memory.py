@@ -185,6 +185,22 @@ def test_calls(start_steered, start_gateway, upstream, scene):
     sweep_requests(gateway, SCENES[scene], judge)
 
 
+def test_calls_in_a_cluster(start_steered, upstream, valkey, postgres):
+    upstream.play(play)
+    cluster = valkey.cluster | {"postgres": postgres.url}
+    gateway = start_steered(everything_on(upstream) | {"cluster": cluster})
+    gateway.steering.haste = True
+    requests = [call(model="cached"), call(model="cached"), once]
+    right = shape(call()(gateway, {}))
+
+    def judge(responses, struck):
+        for response in responses:
+            assert (struck and is_plainly_an_error(response)) or shape(response) == right, response
+
+    sweep_requests(gateway, requests, judge, depth=3)
+    assert gateway.trace(call()(gateway, {}))["status"] == "ok"
+
+
 def figures(response):
     """A page, less the numbers and times that move by themselves."""
     return response.status, re.sub(rb"\d[\d.e+-]*", b"0", response.body)
@@ -197,6 +213,7 @@ PAGES = [
     "/pacer/queue",
     "/pacer/report?by=workflow",
     "/pacer/traces",
+    "/pacer/why",
     "/pacer/series?columns=calls&step=1d&since=1h",
 ]
 
@@ -262,7 +279,18 @@ def test_a_job_that_is_accepted_gets_done(gateway, upstream):
         job.assert_answered(1)
 
 
-def test_reloads(gateway, upstream):
+def test_reloads(gateway, upstream, start_upstream):
+    sink = start_upstream(whole({})).url
+    config = everything_on(upstream)
+    config["workflows"]["checked"] = {
+        "models": ["m"],
+        "accept": {"schema": {"type": "object", "properties": {"a": {"pattern": "b"}}}},
+        "rules": [{"name": "easy", "when": {"risk": "low"}, "set": {"models": ["c"]}}],
+    }
+    config["webhooks"] = {"hook": {"url": sink, "secret": "canary-secret"}}
+    config["alerts"] = [{"name": "slow", "metric": "ttft_ms.p95", "above": 9000, "notify": "hook"}]
+    gateway.write_config(config | {"export": {"jsonl": "out", "otlp": {"url": sink}}})
+
     def act():
         start = len(gateway.log)
         with gateway.steering.failing():
@@ -298,7 +326,7 @@ def test_commits_lose_nothing(gateway):
     gateway.stop()
     assert [trace["request_id"] for trace in gateway.traces()] == [each.id for each in calls]
     [row] = json.loads(run_pacer("report", "--format", "json", *gateway.source).stdout)["rows"]
-    assert row["calls"] == len(calls)
+    assert row["calls"] == row["total_ms"]["n"] == row["input_tokens"]["n"] == len(calls)
 
 
 def start(steering, *arguments):
