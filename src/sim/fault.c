@@ -74,7 +74,7 @@ static bool set_key(struct sim_fault_rule *rule, struct span key, struct span va
         rule->model_hash = span_hash(value);
         return value.len || FAIL(error, "expected a model's name");
     }
-    return FAIL(error, "this fault takes %s%s%sdelay, share, count, model, every and for",
+    return FAIL(error, "this fault takes %s%s%sshare, count, model, delay, every and for",
                 fault->wait_ms != NONE ? "wait, " : "", fault->after != NONE ? "after, " : "",
                 fault->kind == SIM_STATUS ? "retry_after, " : "");
 }

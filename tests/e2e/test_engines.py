@@ -107,3 +107,20 @@ def test_the_pages_need_an_admin_and_a_good_query(serve, path):
 
     assert [status("x"), status("a"), status("o")] == [401, 403, 200]
     assert [status("o", query) for query in ("?since=soon", "?x=1", "?baseline=x")] == [400] * 3
+
+
+def test_samples_and_causes_come_from_postgres_too(
+    postgres, start_upstream, upstream, start_gateway
+):
+    settings = {"metrics_url": page_of(start_upstream(vllm_page))}
+    config = one_model(upstream, upstream=settings, cluster={"postgres": postgres.url})
+    gateway = start_gateway(config)
+    for _ in range(3):
+        assert gateway.call().status == 200
+    series = wait_for(lambda: engines(gateway)[0]["series"], "a stored series", every=0.25)
+    assert series[0]["waiting"] == 7
+
+    def has_read_all():
+        return "3 calls" in gateway.request("GET", "/pacer/why").json["summary"]
+
+    wait_for(has_read_all, "the calls to be read", every=0.25)
