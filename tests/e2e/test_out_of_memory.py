@@ -35,6 +35,8 @@ def everything_on(upstream, counts_exactly=False):
     priced = {"upstream": "u", "price": {"input": 1, "output": 2}}
     priced |= {"tokenizer": "cl100k_base"} if counts_exactly else {}
     packed = {"models": ["m"], "on_oversize": "pack", "max_input_tokens": 600}
+    checked = {"stream_upstream": True, "accept": {"regex": "one"}, "max_retries": 0}
+    checked |= {"models": ["m"]}
     limits = {"requests_per_minute": 10**6, "max_concurrency": 50, "usd_per_day": 1000}
     return {
         "upstreams": {"u": at | {"kind": "vllm", "metrics_url": "off", "concurrency": 50}}
@@ -48,7 +50,7 @@ def everything_on(upstream, counts_exactly=False):
             "cached": {"models": ["m"], "cache": {"ttl": "1h"}},
             "packed": packed,
             "agent": {"models": ["m"], "run": {"max_calls": 5, "max_repeats": 2}},
-            "checked": {"models": ["m"], "stream_upstream": True, "accept": {"regex": "one"}},
+            "checked": checked,
         },
         "keys": [
             {"name": "backend", "key": KEY, "admin": True},
