@@ -145,7 +145,7 @@ def unit(wanted: Sequence[str], preset: str = "sanitize") -> Tally:
             print(f"{output if cases.failed else ''}{name}: {cases}")
             tally.add(cases)
     if not wanted:
-        tally.add(pytest("storage", [], PACER_UNIT=os.path.abspath("build/sanitize/tests/unit")))
+        tally.add(pytest("storage", [], PACER_UNIT=os.path.abspath(f"build/{preset}/tests/unit")))
     return tally
 
 

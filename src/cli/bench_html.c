@@ -2,9 +2,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/human.h"
 #include "bench/document.h"
 #include "cli/bench.h"
-#include "cli/human.h"
 
 enum { WIDTH = 440, HEIGHT = 250, LEFT = 62, RIGHT = 20, TOP = 12, BOTTOM = 42 };
 enum { BINS = 40, SLICES = 20, POINTS_MAX = MAX((int)SWEEP_STEPS_MAX, (int)SLICES) };

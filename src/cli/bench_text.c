@@ -4,10 +4,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/human.h"
 #include "base/text.h"
 #include "bench/document.h"
 #include "cli/bench.h"
-#include "cli/human.h"
 #include "cli/table.h"
 
 enum { BAR_WIDTH = 12 };

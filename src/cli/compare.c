@@ -2,9 +2,9 @@
 
 #include <math.h>
 
+#include "base/human.h"
 #include "bench/document.h"
 #include "bench/saved.h"
-#include "cli/human.h"
 #include "cli/source.h"
 #include "cli/table.h"
 

@@ -1,8 +1,8 @@
 #include "cli/report.h"
 
+#include "base/human.h"
 #include "base/moment.h"
 #include "cli/command.h"
-#include "cli/human.h"
 #include "cli/source.h"
 #include "cli/summary.h"
 #include "insight/sheet.h"

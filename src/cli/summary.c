@@ -2,8 +2,8 @@
 
 #include <math.h>
 
+#include "base/human.h"
 #include "base/moment.h"
-#include "cli/human.h"
 #include "cli/table.h"
 #include "insight/column.h"
 

@@ -1,7 +1,7 @@
+#include "base/human.h"
 #include "base/moment.h"
 #include "base/text.h"
 #include "cli/command.h"
-#include "cli/human.h"
 #include "cli/source.h"
 #include "cli/table.h"
 #include "cli/waterfall.h"

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/human.h"
 #include "base/moment.h"
 #include "base/text.h"
-#include "cli/human.h"
 #include "cli/table.h"
 #include "insight/run_view.h"
 #include "trace/form.h"

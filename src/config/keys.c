@@ -320,7 +320,7 @@ static const struct key rule_keys[] = {
     {"set", KEY_CUSTOM, FIELD(rule, set), .about = "The workflow's keys to replace",
      .required = true, .read = read_overrides, .section = &budget_section},
 };
-static const struct section rule_section = {KEYS(rule_keys)};
+static const struct section rule_section = {KEYS(rule_keys), .size = sizeof(struct rule)};
 
 static const struct key workflow_keys[] = {
     {"run", KEY_SECTION, FIELD(workflow, run),

@@ -62,7 +62,7 @@ struct key {
 struct section {
     const struct key *keys;
     size_t key_count;
-    size_t size;                    /* of its struct, where a collection holds it */
+    size_t size;                    /* of its struct, where a collection or list holds it */
     const struct section *included; /* more keys of the same map, for a struct inside this one */
     size_t included_offset;
     /* Checks keys against each other, and derives the fields that no key fills. */

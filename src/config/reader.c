@@ -115,6 +115,32 @@ static bool read_list(struct reader *reader, const struct key *key, const struct
     return true;
 }
 
+bool read_sections(struct reader *reader, const struct key *key, const struct node *node,
+                   void *field, const char *needs,
+                   bool (*check)(struct reader *reader, const struct node *map, void *items,
+                                 size_t index)) {
+    if (node_is_blank(node))
+        return true;
+    struct node list = node_as_list(node);
+    if (!reader_check_length(reader, key, node, list.count))
+        return false;
+    char *items = arena_array(reader->memory, list.count, key->section->size);
+    if (!items)
+        return REFUSE_FULL(reader, node);
+    for (size_t i = 0; i < list.count; i++) {
+        const struct node *map = &list.children[i];
+        size_t outside = reader_enter_position(reader, i);
+        if (node_is_blank(map))
+            return REFUSE(reader, map, "%s", needs);
+        if (!read_section(reader, key->section, map, items + i * key->section->size) ||
+            !check(reader, map, items, i))
+            return false;
+        reader->path.len = outside;
+    }
+    key_store_list(key, field, items, list.count);
+    return true;
+}
+
 static bool read_header(struct reader *reader, const struct key *key, const struct node *node,
                         struct header_setting *header) {
     if (!header_check_name(span_of(node->key), reader->error))

@@ -28,6 +28,13 @@ MUST_USE bool read_section(struct reader *reader, const struct section *section,
 MUST_USE bool read_key(struct reader *reader, const struct key *key, const struct node *map,
                        void *target);
 
+/* Reads a list of the key's section. `needs` is the error for a blank item, and `check` sees each
+ * item after those before it. */
+MUST_USE bool read_sections(struct reader *reader, const struct key *key, const struct node *node,
+                            void *field, const char *needs,
+                            bool (*check)(struct reader *reader, const struct node *map,
+                                          void *items, size_t index));
+
 /* Refuses all but a map (or a blank) whose keys the section has. */
 MUST_USE bool reader_check_keys(struct reader *reader, const struct section *section,
                                 const struct node *map);

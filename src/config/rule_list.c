@@ -12,8 +12,8 @@ const struct node *reader_enter_rule(struct reader *reader, const struct node *m
     return &node_as_list(tree_get(map, "rules")).children[index];
 }
 
-static bool name_rule(struct reader *reader, const struct node *map, struct rule *rules,
-                      size_t index) {
+static bool name_rule(struct reader *reader, const struct node *map, void *items, size_t index) {
+    struct rule *rules = items;
     char name[32];
     snprintf(name, sizeof name, "rule-%zu", index + 1);
     if (!rules[index].name)
@@ -29,26 +29,7 @@ static bool name_rule(struct reader *reader, const struct node *map, struct rule
 
 bool read_rules(struct reader *reader, const struct key *key, const struct node *node,
                 void *field) {
-    if (node_is_blank(node))
-        return true;
-    struct node list = node_as_list(node);
-    if (!reader_check_length(reader, key, node, list.count))
-        return false;
-    struct rule *rules = arena_array(reader->memory, list.count, sizeof *rules);
-    if (!rules)
-        return REFUSE_FULL(reader, node);
-    for (size_t i = 0; i < list.count; i++) {
-        const struct node *map = &list.children[i];
-        size_t outside = reader_enter_position(reader, i);
-        if (node_is_blank(map))
-            return REFUSE(reader, map, "a rule needs \"when\" and \"set\"");
-        if (!read_section(reader, key->section, map, &rules[i]) ||
-            !name_rule(reader, map, rules, i))
-            return false;
-        reader->path.len = outside;
-    }
-    key_store_list(key, field, rules, list.count);
-    return true;
+    return read_sections(reader, key, node, field, "a rule needs \"when\" and \"set\"", name_rule);
 }
 
 bool read_overrides(struct reader *reader, const struct key *key, const struct node *map,

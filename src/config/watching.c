@@ -75,33 +75,22 @@ static const struct key alert_keys[] = {
     {"notify", KEY_REFERENCE, FIELD(alert, notify), .about = "The webhook to tell",
      .collection = COLLECTION_WEBHOOKS},
 };
-const struct section alert_section = {KEYS(alert_keys), .finish = finish_alert};
+const struct section alert_section = {KEYS(alert_keys), .size = sizeof(struct alert),
+                                      .finish = finish_alert};
+
+static bool has_own_name(struct reader *reader, const struct node *map, void *items, size_t index) {
+    const struct alert *alerts = items;
+    for (size_t i = 0; i < index; i++)
+        if (strcmp(alerts[i].name, alerts[index].name) == 0)
+            return REFUSE_KEY(reader, map, "name", "alert %zu is named \"%s\" too", i + 1,
+                              alerts[i].name);
+    return true;
+}
 
 bool read_alerts(struct reader *reader, const struct key *key, const struct node *node,
                  void *field) {
-    if (node_is_blank(node))
-        return true;
-    struct node list = node_as_list(node);
-    if (!reader_check_length(reader, key, node, list.count))
-        return false;
-    struct alert *alerts = arena_array(reader->memory, list.count, sizeof *alerts);
-    if (!alerts)
-        return REFUSE_FULL(reader, node);
-    for (size_t i = 0; i < list.count; i++) {
-        const struct node *map = &list.children[i];
-        size_t outside = reader_enter_position(reader, i);
-        if (node_is_blank(map))
-            return REFUSE(reader, map, "an alert needs \"name\" and \"metric\"");
-        if (!read_section(reader, key->section, map, &alerts[i]))
-            return false;
-        for (size_t j = 0; j < i; j++)
-            if (strcmp(alerts[j].name, alerts[i].name) == 0)
-                return REFUSE_KEY(reader, map, "name", "alert %zu is named \"%s\" too", j + 1,
-                                  alerts[j].name);
-        reader->path.len = outside;
-    }
-    key_store_list(key, field, alerts, list.count);
-    return true;
+    return read_sections(reader, key, node, field, "an alert needs \"name\" and \"metric\"",
+                         has_own_name);
 }
 
 static bool finish_otlp(struct reader *reader, const struct node *map, void *target) {

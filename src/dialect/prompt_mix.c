@@ -33,8 +33,12 @@ static void read_window(struct script_mix *mix, struct span text, size_t at) {
     if (start) /* it may be the second half of a surrogate pair */
         jnode_take_character(&rest);
     size_t left_over = span_after(rest, WINDOW_BYTES).len;
-    while (rest.len > left_over)
-        script_mix_add(mix, jnode_take_character(&rest));
+    while (rest.len > left_over) {
+        uint32_t plain = (unsigned char)*rest.at;
+        bool is_plain = plain < 0x80 && plain != '\\';
+        rest = span_after(rest, is_plain);
+        script_mix_add(mix, is_plain ? plain : jnode_take_character(&rest));
+    }
 }
 
 struct script_mix prompt_mix(const struct jnode *body) {

@@ -9,8 +9,8 @@ from harness.postgres import postgres, postgres_server  # noqa: F401
 
 SOURCES = Path(__file__).resolve().parents[1] / "unit"
 BUILT = Path(os.environ.get("PACER_UNIT", SOURCES.parents[1] / "build/sanitize/tests/unit"))
-# These read a data directory by its name, or keep spend, which is never in PostgreSQL.
-EMBEDDED_ONLY = {"data_commands_test", "ledger_test"}
+# These read a data directory by its name, or keep what is never in PostgreSQL.
+EMBEDDED_ONLY = {"data_commands_test", "ledger_test", "monitor_test"}
 PROGRAMS = sorted(
     source.stem
     for source in SOURCES.glob("*_test.c")

@@ -80,7 +80,7 @@ static void mistakes_are_named_and_show_no_key(void **state) {
         {BASE "keys: [{name: a, key: hunter2}, {name: a, key: x}]", "two keys are named"},
         {BASE "keys: [{name: a, key: hunter2, workflows: [defualt]}]", "did you mean"},
         {BASE "keys: [{name: a, key: hunter2, workflows: []}]", "cannot be empty"},
-        {BASE "keys: [{name: a, key: hunter2, approver: true}]", "unknown key"},
+        {BASE "keys: [{name: a, key: hunter2, aprover: true}]", "unknown key"},
         {"upstreams: {u: {url: http://u, forward_auth: true}}\nkeys: [{name: a, key: hunter2}]",
          "forward_auth"},
         {"upstreams: {u: {url: http://u, concurrency: 0}}", "auto, unlimited or"},

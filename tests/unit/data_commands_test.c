@@ -3,10 +3,10 @@
 #include <jansson.h>
 #include <unistd.h>
 
+#include "base/human.h"
 #include "base/moment.h"
 #include "base/text.h"
 #include "cli/command.h"
-#include "cli/human.h"
 #include "cli/table.h"
 #include "stored.h"
 

@@ -87,7 +87,7 @@ static void test_a_leading_byte_order_mark_is_dropped(void **state) {
                       "-|1;", "data: 1\n\n");
     check_every_split("data: 1\n\n\xEF\xBB\xBF"
                       "data: 2\n\n",
-                      "-|1;-|-;", NULL);
+                      "-|1;-|-;", "data: 1\n\n\n"); /* a client might read what pacer did not */
 }
 
 static void test_id_and_retry_lines_are_not_relayed(void **state) {

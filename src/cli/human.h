@@ -1,3 +1,0 @@
-/* human.h: now in base/. */
-#pragma once
-#include "base/human.h"
