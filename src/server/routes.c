@@ -99,6 +99,17 @@ static void forbid(struct worker *worker, struct http_exchange *exchange, const 
     door_refuse(worker, exchange, refusal_of(CODE_FORBIDDEN, span_of(why)));
 }
 
+typedef void route_server(struct worker *worker, struct http_exchange *exchange);
+
+/* What serves a route that shows all tenants' data, or NULL for any other. */
+static route_server *admin_route(const struct http_request *request) {
+    if (is_get_of(request, "/pacer/limits"))
+        return status_page_limits;
+    if (data_routes_match(request))
+        return data_routes_serve;
+    return watchers_match(request) ? watchers_serve : NULL;
+}
+
 /* `key` is NULL if the request has none. */
 static void serve_admitted(struct worker *worker, struct http_exchange *exchange,
                            const struct access_key *key, bool draining) {
@@ -114,18 +125,12 @@ static void serve_admitted(struct worker *worker, struct http_exchange *exchange
         status_page_ready(worker, exchange, draining);
     else if (is_get_of(request, "/"))
         dashboard_serve_page(worker, exchange);
-    else if (data_routes_match(request) && is_admin)
-        data_routes_serve(worker, exchange);
     else if (is_get_of(request, "/v1/models") && !config->any_workflow)
         status_page_models(worker, exchange, key);
-    else if ((is_get_of(request, "/pacer/limits") || data_routes_match(request)) && !is_admin)
+    else if (admin_route(request) && !is_admin)
         forbid(worker, exchange, "This route needs a key with admin: true.");
-    else if (is_get_of(request, "/pacer/limits"))
-        status_page_limits(worker, exchange);
-    else if (watchers_match(request) && !is_admin)
-        forbid(worker, exchange, "This route needs a key with admin: true.");
-    else if (watchers_match(request))
-        watchers_serve(worker, exchange);
+    else if (admin_route(request))
+        admin_route(request)(worker, exchange);
     else if (job_routes_match(request))
         job_routes_serve(worker, exchange);
     else if (cache_routes_match(request))

@@ -44,9 +44,9 @@ def test_the_demo_runs_with_its_dashboard_and_tokenizers(roots, way):
             addresses = (re.search(r"http://127\.0\.0\.1:\d+", line) for line in demo.stderr)
             url = next(filter(None, addresses))[0]
             with urllib.request.urlopen(f"{url}/", timeout=30) as page:
-                script = re.search(r'<script[^>]* src="\.?/?([^"]+)"', page.read().decode())[1]
-            with urllib.request.urlopen(f"{url}/{script}", timeout=30) as code:
-                assert len(code.read()) > 10_000
+                html = page.read()
+            html = gzip.decompress(html) if page.headers["content-encoding"] else html
+            assert b"<script" in html and len(html) > 50_000
         finally:
             demo.terminate()
             demo.communicate(timeout=60)

@@ -41,7 +41,7 @@ static void test_bad_faults_are_explained(void **state) {
         {"200", "unknown fault"},
         {"stall,wait=5", "duration"},
         {"cut,share=0.5", "0% to 100%"},
-        {"cut,wait=1s", "takes after, delay, share"},
+        {"cut,wait=1s", "takes after, share"},
         {"flap,every=0s", "from 1ms"},
         {"cut,after=-1", "number of tokens"},
         {"cut;cut;cut;cut;cut;cut;cut;cut;cut;cut;cut;cut;cut;cut;cut;cut;cut", "at most 16"},
