@@ -4,27 +4,21 @@
 #include <stdlib.h>
 
 #include "policy/fair_queue.h"
+#include "policy/lane_pace.h"
 
 enum {
     FOREGROUND_MEMORY_MS = 10000, /* for so long after its last call, foreground is protected */
     USUAL_TTFT_TARGET_MS = 1000,  /* for foreground that sets none */
-    USUAL_TPOT_MS = 50,
     UNWATCHED_ALLOWANCE_MS = 400, /* of queueing in the engine, with no foreground about */
     OPEN_WINDOW = 32768,          /* foreground's, until first tokens come late */
     RELAX_MS = 5000,
     PACE_EVERY_MS = 2,
-    PACE_TOKENS = 16, /* before a stream's pace tells what the engine can do */
-    RECORD_MS = 300000,
-    STALLED_PACES = 40,     /* a stream this silent has a fault of its own */
     BATCH_TRUST_MS = 15000, /* at first; longer each time that it is confirmed */
     GROWTH_MS = 250,
     FOREGROUND_WHOLE_START = 256,
     BACKGROUND_WHOLE_START = 8,
     UNWATCHED_WHOLE_START = 64,
 };
-
-#define WIDEST_GUARD 0.8
-#define NARROWEST_GUARD 0.5
 
 void lane_init(struct lane *lane) {
     *lane = (struct lane){.unloaded_tpot = NONE,
@@ -34,10 +28,6 @@ void lane_init(struct lane *lane) {
                           .foreground_whole.limit = FOREGROUND_WHOLE_START};
     list_init(&lane->awaiting);
     list_init(&lane->running);
-}
-
-static struct ticket *ticket_of(const struct link *link) {
-    return CONTAINER_OF(link, struct ticket, link);
 }
 
 static bool has_own_foreground(const struct lane *lane, int64_t now) {
@@ -53,57 +43,6 @@ static bool has_foreground(const struct lane *lane, int64_t now) {
 /* With other nodes' requests. */
 static int64_t all_in_flight(const struct lane *lane) {
     return lane->in_flight + lane->others.in_flight;
-}
-
-/* The pace past which a foreground stream keeps background work out. */
-static int64_t guarded_pace(const struct lane *lane, const struct ticket *ticket) {
-    if (ticket->tpot_target == NONE)
-        return MAX(USUAL_TPOT_MS * NS_PER_MS, 2 * lane->unloaded_tpot);
-    return MAX((int64_t)((double)ticket->tpot_target * lane->guard_share),
-               lane->unloaded_tpot / 10 * 11);
-}
-
-static void note_tpot(struct lane *lane, int64_t pace, int64_t now) {
-    bool is_old = now > clock_after_ms(lane->unloaded_tpot_at, RECORD_MS) && lane->in_flight <= 2;
-    if (lane->unloaded_tpot == NONE || pace < lane->unloaded_tpot || is_old) {
-        lane->unloaded_tpot = pace;
-        lane->unloaded_tpot_at = now;
-    }
-}
-
-static int64_t published(const _Atomic int64_t *value) {
-    return atomic_load_explicit(value, memory_order_relaxed);
-}
-
-/* Its time for each token so far, or NONE while it is paused. A token that is overdue counts. */
-static int64_t pace_of(const struct ticket *ticket, int64_t now) {
-    int64_t from = published(&ticket->paced_from), tokens = published(&ticket->tokens);
-    if (!from)
-        return NONE;
-    int64_t so_far = tokens ? (published(&ticket->last_token_at) - from) / tokens : 0;
-    return MAX(so_far, (now - from) / (tokens + 1));
-}
-
-static void judge_pace(struct lane *lane, int64_t now) {
-    int64_t slow = 0, nearly_missing = 0;
-
-    LIST_EACH(link, &lane->running) {
-        const struct ticket *ticket = ticket_of(link);
-        int64_t pace = pace_of(ticket, now), guarded = guarded_pace(lane, ticket);
-        if (pace > 0 && published(&ticket->tokens) >= PACE_TOKENS)
-            note_tpot(lane, pace, now);
-        if (pace <= guarded || now - published(&ticket->last_token_at) > STALLED_PACES * guarded)
-            continue;
-        slow++;
-        /* Holding foreground back helps only if the engine can be that quick at all. */
-        nearly_missing += ticket->tpot_target != NONE &&
-                          published(&ticket->tokens) >= PACE_TOKENS / 2 &&
-                          lane->unloaded_tpot != NONE &&
-                          pace > MAX(ticket->tpot_target / 10 * 9, lane->unloaded_tpot / 2 * 3);
-    }
-    lane->paced_at = now;
-    lane->is_slow_for_any = slow > 0;
-    lane->is_slow_for_many = nearly_missing >= MAX(4, lane->running_count / 10);
 }
 
 static int64_t ttft_target_of(const struct ticket *ticket) {
@@ -125,21 +64,6 @@ static int64_t background_allowance(const struct lane *lane, int64_t unloaded, i
 /* The lateness that a first token needs before a full batch is blamed for it. */
 static int64_t full_batch_margin(const struct lane *lane) {
     return foreground_allowance(lane) / 2;
-}
-
-/* A full batch goes on giving tokens. A hiccup in the engine, the network or pacer does not. */
-static void note_silence(struct lane *lane, int64_t now) {
-    int64_t longest_step = MAX(full_batch_margin(lane) / 4, 4 * lane->unloaded_tpot);
-    if (lane->heard_at && now - lane->heard_at > longest_step) {
-        lane->silence += MAX(now - MAX(lane->heard_at, lane->silence_counted_at), 0);
-        lane->silence_counted_at = now;
-    }
-    lane->heard_at = 0;
-    LIST_EACH(link, &lane->running) {
-        const struct ticket *ticket = ticket_of(link);
-        if (published(&ticket->paced_from))
-            lane->heard_at = MAX(lane->heard_at, published(&ticket->last_token_at));
-    }
 }
 
 /* How much later than unloaded the oldest waiting prompt is already. */
@@ -203,8 +127,8 @@ bool lane_admits(struct lane *lane, const struct ticket *ticket, int64_t now) {
     if (lane->in_flight == 0 && (ticket_is_foreground(ticket) || !lane->others.in_flight))
         return true;
     if (now >= clock_after_ms(lane->paced_at, PACE_EVERY_MS)) {
-        judge_pace(lane, now);
-        note_silence(lane, now);
+        lane_judge_pace(lane, now);
+        lane_note_silence(lane, full_batch_margin(lane), now);
     }
     lane->background_whole.had_trouble |= lane->is_slow_for_any || lane->others.slow;
     moving_limit_tick(&lane->foreground_whole, now);
@@ -287,7 +211,7 @@ static void adjust_windows(struct lane *lane, const struct first_token *seen, in
 /* A prompt that waits far longer than those ahead of it can explain has found the batch full. */
 static void note_full_batch(struct lane *lane, const struct ticket *ticket,
                             const struct first_token *seen, int64_t now) {
-    note_silence(lane, now);
+    lane_note_silence(lane, full_batch_margin(lane), now);
     int64_t wait = seen->ttft - (lane->silence - ticket->silence_before);
     lane->most_running = MAX(lane->most_running, all_in_flight(lane) - lane->awaiting_count -
                                                      lane->others.awaiting_count);
@@ -337,25 +261,13 @@ static void leave_whole(struct lane *lane, const struct ticket *ticket,
     if (foreground) {
         int64_t pace = end->output_tokens >= PACE_TOKENS ? took / end->output_tokens : NONE;
         if (end->completed && pace != NONE)
-            note_tpot(lane, pace, now);
+            lane_note_tpot(lane, pace, now);
         bool was_late = took > (ticket->deadline - ticket->granted_at) / 10 * 8;
-        note_trouble(lane, was_late || pace > guarded_pace(lane, ticket));
+        note_trouble(lane, was_late || pace > lane_guarded_pace(lane, ticket));
         lane->foreground_whole.had_trouble |= was_late && lane->foreground_whole.round_was_full;
     }
     moving_limit_leave(limit_for(lane, ticket), service_of(end->input_tokens, end->output_tokens),
                        foreground || !has_foreground(lane, now), now);
-}
-
-/* Where foreground's own bursts use up the guard's margin, the margin has to grow. */
-static void note_final_pace(struct lane *lane, const struct ticket *ticket, int64_t now) {
-    int64_t pace = pace_of(ticket, now);
-    if (pace > 0 && published(&ticket->tokens) >= PACE_TOKENS)
-        note_tpot(lane, pace, now);
-    if (!ticket_is_foreground(ticket) || ticket->tpot_target == NONE)
-        return;
-    double share =
-        pace > ticket->tpot_target / 10 * 9 ? lane->guard_share * 0.9 : lane->guard_share + 0.001;
-    lane->guard_share = fmin(fmax(share, NARROWEST_GUARD), WIDEST_GUARD);
 }
 
 void lane_leave(struct lane *lane, struct ticket *ticket, const struct ticket_end *end,
@@ -372,7 +284,7 @@ void lane_leave(struct lane *lane, struct ticket *ticket, const struct ticket_en
         lane->running_count--;
     }
     if (ticket->streams && end->completed)
-        note_final_pace(lane, ticket, now);
+        lane_note_final_pace(lane, ticket, now);
     if (end->throttled) {
         lane->background_window = 0;
         note_trouble(lane, true);
@@ -392,7 +304,7 @@ int64_t lane_expected_ttft(const struct lane *lane, const struct ticket *ticket)
 }
 
 struct lane_load lane_report_load(struct lane *lane, int64_t now) {
-    judge_pace(lane, now);
+    lane_judge_pace(lane, now);
     int64_t target = has_own_foreground(lane, now) ? MAX(lane->foreground_ttft_target, 1) : 0;
     return (struct lane_load){lane->in_flight,
                               lane->awaiting_count,
