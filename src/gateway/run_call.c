@@ -7,6 +7,7 @@
 #include "gateway/deliver.h"
 #include "gateway/item.h"
 #include "gateway/run_link.h"
+#include "gateway/shared.h"
 #include "policy/run_limits.h"
 
 /* A call that waits for money looks again this often, in case Valkey has gone down meanwhile. */
@@ -23,6 +24,7 @@ struct run_call {
     int64_t max_total_ms; /* the run's */
     int64_t left_ms;      /* from the call's zero to the run's deadline, or NONE */
     int64_t statuses_seen;
+    int64_t give_up_at; /* on Valkey */
     bool is_judged, limits_cost, has_ended;
 };
 
@@ -63,14 +65,14 @@ static bool begin(struct call *call) {
     r->part.flags = PART_OPEN;
     r->part.start_us = clock_unix_us() - (clock_now() - first_byte_at) / NS_PER_US;
     r->part.app_us = (first_byte_at - call->zero) / NS_PER_US;
-    r->part.duration_us = MAX(call->budget.max_total_ms * 1000 - r->part.app_us, 0);
+    run_request_describe(call, &r->part, &r->ask);
     if (call->request->origin)
         r->part.duration_us += ITEM_QUEUE_PATIENCE_MS * INT64_C(1000);
-    run_request_describe(call, &r->part, &r->ask);
     if (call->arena.failed ||
         !run_link_open(&r->link, call->worker, call->trace.tenant, call->trace.run, &r->task))
         return false;
     call->run = r;
+    r->give_up_at = shared_give_up_at(call, clock_now());
     run_link_queue(&r->link, &r->part);
     run_link_exchange(&r->link);
     return true;
@@ -160,8 +162,13 @@ enum run_entrance run_call_enter(struct call *call, int64_t *due) {
     }
     struct run_call *r = call->run;
     bool was_judged_before = r->ask.now_us != 0;
-    if (run_link_waits(&r->link) && !was_judged_before)
-        return RUN_ENTRY_WAITS;
+    if (run_link_waits(&r->link) && !was_judged_before) {
+        if (clock_now() < r->give_up_at) {
+            *due = MIN(*due, r->give_up_at);
+            return RUN_ENTRY_WAITS;
+        }
+        run_link_stop_waiting(&r->link);
+    }
     struct span withdrawn[RUN_WITHDRAWN_MAX];
     size_t count = judge(call, withdrawn);
     if (r->ruling.verdict != RUN_WAIT)

@@ -57,13 +57,17 @@ void run_link_exchange(struct run_link *link) {
         keep_pending(link);
 }
 
+void run_link_stop_waiting(struct run_link *link) {
+    link->is_exchanging = false;
+    valkey_request_end(&link->request);
+    keep_pending(link);
+}
+
 static void advance(struct task *task) {
     struct run_link *link = CONTAINER_OF(task, struct run_link, task);
     if (link->is_exchanging && !link->request.waits) {
-        link->is_exchanging = false;
         bool was_lost = run_share_take(link->run, link->request.reply);
-        valkey_request_end(&link->request);
-        keep_pending(link);
+        run_link_stop_waiting(link);
         if (was_lost)
             run_share_send(link->worker->valkey, NULL, link->run, SPAN_NONE);
         loop_post(link->worker->loop, link->wake);
@@ -141,8 +145,7 @@ void run_link_close(struct run_link *link) {
         return;
     if (link->subscription.hear)
         valkey_unsubscribe(worker->valkey, &link->subscription);
-    valkey_request_end(&link->request);
-    keep_pending(link);
+    run_link_stop_waiting(link);
     if (link->watch.loop) {
         run_lock(link->run);
         link_remove(&link->watch.link);

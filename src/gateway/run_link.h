@@ -37,6 +37,8 @@ void run_link_exchange(struct run_link *link);
 static inline bool run_link_waits(const struct run_link *link) {
     return link->is_exchanging;
 }
+/* Ends the exchange without Valkey's answer, as if it were down. */
+void run_link_stop_waiting(struct run_link *link);
 /* Adds a part whose place in the order is of no account. False if the run has no room for it. */
 bool run_link_add_now(struct run_link *link, const struct run_part *part);
 /* From now until it is closed. */

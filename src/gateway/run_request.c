@@ -10,6 +10,8 @@
 
 /* Of each end of a long result. Hashing more would hold up the other calls on this loop. */
 #define HASHED_BYTES (64 * KIB)
+/* Guesses, from which money is set aside for a classifier and a summarizer. */
+enum { ERRAND_PROMPT_TOKENS = 200, VERDICT_TOKENS = 16, SUMMARY_TOKENS = 2048 };
 
 static struct span tail_of(struct span text) {
     return span_after(text, text.len - MIN(text.len, HASHED_BYTES));
@@ -59,29 +61,66 @@ static void describe_tools(struct call *call, struct run_part *part) {
     part->tool = is_tool_name(name) ? arena_copy(&call->arena, name) : SPAN_NONE;
 }
 
-static double cost_with(const struct call *call, const struct model *model, int64_t cap) {
+static double cost_with(const struct model *model, int64_t input, int64_t output) {
     struct usage usage = USAGE_UNKNOWN;
-    usage.input = call->facts.input_tokens + (int64_t)span_of(call->budget.instructions).len / 3;
-    usage.output = call->route == ROUTE_EMBEDDINGS
-                       ? 0
-                       : MIN(cap, INT32_MAX) * MIN(call->facts.choices, INT32_MAX);
+    usage.input = input;
+    usage.output = output;
     return cost_of_usage(&model->price, &usage);
 }
 
-static void describe_cost(const struct call *call, struct run_part *part, struct run_ask *ask) {
+static double answer_cost(const struct call *call, const struct model *model, int64_t input,
+                          int64_t cap) {
+    int64_t choices = call->route == ROUTE_EMBEDDINGS ? 0 : MIN(call->facts.choices, INT32_MAX);
+    return cost_with(model, input + (int64_t)span_of(call->budget.instructions).len / 3,
+                     MIN(cap, INT32_MAX) * choices);
+}
+
+static double errand_cost(const struct call *call, const struct model *model, int64_t output) {
+    int64_t input = call->facts.input_tokens + ERRAND_PROMPT_TOKENS;
+    return model ? fmax(cost_with(model, input, output), 0) : 0;
+}
+
+/* Widens the figures, so that they hold under the call's present terms too. */
+static void cover_terms(const struct call *call, double errands_usd, struct run_part *part,
+                        struct run_ask *ask) {
     const struct budget *budget = &call->budget;
     const struct model *requested = config_model(call->config, call->requested_name);
     const struct model *const *models = budget->model_count ? budget->models : &requested;
+    int64_t input = call->facts.input_tokens,
+            packed = tighter_limit(input, budget->max_input_tokens);
     double least = NAN, most = 0; /* fmin and fmax pass over a model without a price */
     for (size_t i = 0; i < MAX(budget->model_count, (size_t)1) && models[i]; i++) {
         int64_t cap = tighter_limit(budget->max_output_tokens, call->facts.max_output_tokens);
         cap = tighter_limit(cap, models[i]->max_output_tokens);
-        least = fmin(least, cost_with(call, models[i], tighter_limit(cap, COST_USEFUL_TOKENS)));
-        most = fmax(most, cost_with(call, models[i], cap == NONE ? RUN_UNCAPPED_TOKENS : cap));
+        least = fmin(least,
+                     answer_cost(call, models[i], packed, tighter_limit(cap, COST_USEFUL_TOKENS)));
+        most = fmax(most,
+                    answer_cost(call, models[i], input, cap == NONE ? RUN_UNCAPPED_TOKENS : cap));
     }
-    ask->least_usd = isnan(least) ? 0 : least;
-    ask->needed_usd = fmin(most, budget->max_cost_usd);
-    part->cost_usd = fmin(2 * most, budget->max_cost_usd); /* enough for a retry or a race */
+    most += errands_usd + errand_cost(call, budget->context.summarize_with, SUMMARY_TOKENS);
+    ask->least_usd = fmin(ask->least_usd, isnan(least) ? 0 : least);
+    ask->needed_usd = fmax(ask->needed_usd, fmin(most, budget->max_cost_usd));
+    /* Enough for a retry or a race. */
+    part->cost_usd = fmax(part->cost_usd, fmin(2 * most, budget->max_cost_usd));
+    part->duration_us = MAX(part->duration_us, budget->max_total_ms * 1000 - part->app_us);
+}
+
+/* A classifier runs only after the run has let the call in, so any of its verdicts may follow. */
+static void describe_needs(struct call *call, struct run_part *part, struct run_ask *ask) {
+    ask->least_usd = ask->needed_usd = part->cost_usd = NAN;
+    part->duration_us = 0;
+    if (!terms_need_difficulty(call)) {
+        cover_terms(call, 0, part, ask);
+        return;
+    }
+    double verdict_usd = errand_cost(call, call->budget.classify.model, VERDICT_TOKENS);
+    for (int level = 0; level < LEVEL_COUNT; level++) {
+        call->trace.difficulty = span_of(level_names[level]);
+        terms_choose(call);
+        cover_terms(call, verdict_usd, part, ask);
+    }
+    call->trace.difficulty = SPAN_NONE;
+    terms_choose(call);
 }
 
 void run_request_describe(struct call *call, struct run_part *part, struct run_ask *ask) {
@@ -95,7 +134,7 @@ void run_request_describe(struct call *call, struct run_part *part, struct run_a
         part->flags |= PART_EMBEDS;
     else
         describe_tools(call, part);
-    describe_cost(call, part, ask);
+    describe_needs(call, part, ask);
 }
 
 /* The cache and the packer then see the request as the model will. */

@@ -7,7 +7,10 @@
 #include "trace/wire.h"
 
 enum { W_LOG, W_STATUS_KEY, W_EPOCH, W_READ, W_NEW_EPOCH, W_KEEP_MS, W_CHANNEL, W_STATUS, W_PARTS };
-enum { LEAST_KEEP_MS = 6 * 60 * 1000 };
+enum {
+    LEAST_KEEP_MS = 6 * 60 * 1000,
+    RESEND_MS = 1000, /* or else each of many parallel calls would send all the others' parts */
+};
 
 /* The list starts with a name of its own, so that a node can tell when it has begun again. A part
  * may stand in it twice. `wants` is false where nobody will read the reply. */
@@ -41,12 +44,17 @@ void run_share_add_channel(const struct valkey *valkey, const struct run *run, s
 }
 
 /* Returns the number of words, and raises `*until_us` to when the last of these parts is idle. */
-static size_t add_parts(const struct run *run, struct span pending, struct span *words,
+static size_t add_parts(struct run *run, struct span pending, struct span *words,
                         int64_t *until_us) {
     size_t count = W_PARTS;
-    for (size_t i = 0; i < run->log.count; i++)
-        if (!run->log.entries[i].is_shared)
-            words[count++] = run->log.entries[i].bytes;
+    int64_t now = clock_now();
+    for (size_t i = 0; i < run->log.count; i++) {
+        struct run_entry *entry = &run->log.entries[i];
+        if (entry->is_shared || (entry->sent_at && now < clock_after_ms(entry->sent_at, RESEND_MS)))
+            continue;
+        entry->sent_at = now;
+        words[count++] = entry->bytes;
+    }
     struct wire_value value;
     struct run_part part;
     struct run_owner owner;
@@ -106,15 +114,17 @@ bool run_share_take(struct run *run, const redisReply *reply) {
         snprintf(run->epoch, sizeof run->epoch, "%.*s", SPAN_ARG(epoch));
         run->shared_count = 0;
     }
-    for (size_t i = 0; was_lost && i < run->log.count; i++)
+    for (size_t i = 0; was_lost && i < run->log.count; i++) {
         run->log.entries[i].is_shared = false;
-    /* Another loop's reply may have brought some of these already. */
+        run->log.entries[i].sent_at = 0;
+    }
+    /* Another loop's reply may have brought some of these already, or a late one undone the count.
+     */
     int64_t at = valkey_number(valkey_item(reply, 1), 0);
-    for (size_t i = 0; valkey_item(parts, i); i++) {
-        if (at++ != run->shared_count)
-            continue;
-        run_take(run, valkey_text(valkey_item(parts, i)), FROM_THE_CLUSTER);
-        run->shared_count = at;
+    for (size_t i = 0; valkey_item(parts, i); i++, at++) {
+        if (at >= run->shared_count)
+            run_take(run, valkey_text(valkey_item(parts, i)), FROM_THE_CLUSTER);
+        run->shared_count += at == run->shared_count;
     }
     if (run->log.count)
         run_take_status(run, valkey_text(valkey_item(reply, 3)));

@@ -94,7 +94,9 @@ static bool read_span(struct run_visit *v, json_t *object) {
                    "A span's \"start\" must be Unix time in milliseconds, within the last 7 days. "
                    "It is now %.0f.",
                    now_ms);
-    span.start_us = start ? llround(start_ms * 1000) : span.start_us - span.duration_us;
+    /* It has ended by now, whatever the app's clock says. A later one could start the run anew. */
+    span.start_us -= span.duration_us;
+    span.start_us = start ? MIN(llround(start_ms * 1000), span.start_us) : span.start_us;
     span.cost_usd = json_is_number(cost) ? json_number_value(cost) : (double)NAN;
     if (cost && !(span.cost_usd >= 0 && span.cost_usd <= USD_MAX))
         return BAD(v, "A span's \"cost_usd\" must be a number from 0 to %.0f.", USD_MAX);

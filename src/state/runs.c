@@ -5,25 +5,19 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "state/run_tenants.h"
 #include "store/runs.h"
 
-enum { SLOT_BITS = 16, SHARE_BITS = 8, SHARES = 1 << SHARE_BITS };
+enum { SLOT_BITS = 16 };
 #define BYTES_PER_RUN (2 * KIB)
 #define BYTES_LEAST (64 * MIB)
 #define RESTORE_AT_MOST_NS (2 * NS_PER_S)
 
-/* The runs of the tenants whose names hash alike. */
-struct share {
-    struct link closed, open; /* those that nobody holds, least recently used first */
-    size_t bytes;             /* of those */
-    int64_t paced_until;
-};
-
 struct runs {
     pthread_mutex_t lock;
     uint64_t scatter; /* odd and unknown to callers, so that they cannot aim at one slot */
-    size_t count, bytes, most, swept;
-    struct share shares[SHARES];
+    size_t count, bytes, most;
+    struct run_tenants tenants;
     struct run *slots[1 << SLOT_BITS];
 };
 
@@ -33,10 +27,7 @@ struct runs *runs_new(void) {
         return NULL;
     pthread_mutex_init(&runs->lock, NULL);
     runs->scatter = random_next(&(struct random){(uint64_t)clock_now() ^ (uintptr_t)runs}) | 1;
-    for (size_t i = 0; i < SHARES; i++) {
-        list_init(&runs->shares[i].closed);
-        list_init(&runs->shares[i].open);
-    }
+    run_tenants_init(&runs->tenants, runs->scatter);
     return runs;
 }
 
@@ -51,7 +42,7 @@ static void unlist(struct runs *runs, struct run *run) {
     if (!link_is_listed(&run->aged))
         return;
     link_remove(&run->aged);
-    run->share->bytes -= run->bytes;
+    run_tenants_resize(&runs->tenants, run->share, run->share->bytes - run->bytes);
     runs->bytes -= run->bytes;
 }
 
@@ -59,6 +50,7 @@ static void forget(struct runs *runs, struct run *run) {
     unlist(runs, run);
     *slot_of(runs, &run->key) = run->next;
     runs->count--;
+    run_tenants_release(&runs->tenants, run->share, clock_now());
     run_destroy(run);
 }
 
@@ -66,22 +58,25 @@ static struct run *first_of(const struct link *list) {
     return list_is_empty(list) ? NULL : CONTAINER_OF(list->next, struct run, aged);
 }
 
-static struct run *least_needed(const struct share *share) {
+static struct run *least_needed(const struct run_tenant *share) {
     return first_of(list_is_empty(&share->closed) ? &share->open : &share->closed);
 }
 
 void runs_free(struct runs *runs) {
     if (!runs)
         return;
-    for (size_t i = 0; i < SHARES; i++)
-        for (struct run *run; (run = least_needed(&runs->shares[i]));)
+    for (struct run_tenant *share; (share = run_tenants_hold_next(&runs->tenants));) {
+        for (struct run *run; (run = least_needed(share));)
             forget(runs, run);
+        INVARIANT(share->holders == 1);
+        run_tenants_release(&runs->tenants, share, NEVER);
+    }
     INVARIANT(runs->count == 0);
     pthread_mutex_destroy(&runs->lock);
     free(runs);
 }
 
-static void sweep(struct runs *runs, struct share *share, int64_t now_us) {
+static void sweep(struct runs *runs, const struct run_tenant *share, int64_t now_us) {
     for (int i = 0; i < 8; i++) {
         struct run *run = first_of(i % 2 ? &share->open : &share->closed);
         if (run && run->kept_until_us <= now_us)
@@ -93,10 +88,7 @@ static void make_room(struct runs *runs) {
     static _Atomic int64_t logged_at;
     while (runs->bytes && (runs->count > runs->most ||
                            runs->bytes > MAX(runs->most * BYTES_PER_RUN, BYTES_LEAST))) {
-        struct share *largest = runs->shares;
-        for (struct share *share = runs->shares; share < runs->shares + SHARES; share++)
-            largest = share->bytes > largest->bytes ? share : largest;
-        struct run *run = least_needed(largest);
+        struct run *run = least_needed(run_tenants_large(&runs->tenants));
         if (run->closes_us > clock_unix_us() && log_is_due(&logged_at))
             log_line(LOG_WARNING, "more runs are open than limits.runs allows, so the budgets of "
                                   "the quietest start again; finish runs, or raise the limit");
@@ -104,10 +96,13 @@ static void make_room(struct runs *runs) {
     }
 }
 
-static struct run *run_new(struct span tenant, struct span id, const struct digest *key) {
+static struct run *run_new(struct runs *runs, struct span tenant, struct span id,
+                           const struct digest *key) {
     struct run *run = calloc(1, sizeof *run + tenant.len + id.len);
-    if (!run)
+    if (!run || !(run->share = run_tenants_hold(&runs->tenants, tenant))) {
+        free(run);
         return NULL;
+    }
     char *names = (char *)(run + 1);
     run->tenant = (struct span){memcpy(names, tenant.at, tenant.len), tenant.len};
     run->id = (struct span){memcpy(names + tenant.len, id.at, id.len), id.len};
@@ -117,17 +112,17 @@ static struct run *run_new(struct span tenant, struct span id, const struct dige
     return run;
 }
 
-static struct share *share_of(struct runs *runs, struct span tenant) {
-    return &runs->shares[span_hash(tenant) * runs->scatter >> (64 - SHARE_BITS)];
-}
-
 int64_t runs_pace(struct runs *runs, struct span tenant, size_t parts, int64_t now) {
     const int64_t each = NS_PER_S / RUN_PARTS_PER_S;
-    struct share *share = share_of(runs, tenant);
+    int64_t wait = 0;
     pthread_mutex_lock(&runs->lock);
-    int64_t until = MAX(share->paced_until, now) + (int64_t)parts * each;
-    int64_t wait = MAX(until - now - RUN_PARTS_AT_ONCE * each, 0);
-    share->paced_until = wait ? share->paced_until : until;
+    struct run_tenant *share = run_tenants_hold(&runs->tenants, tenant);
+    if (share) {
+        int64_t until = MAX(share->paced_until, now) + (int64_t)parts * each;
+        wait = MAX(until - now - RUN_PARTS_AT_ONCE * each, 0);
+        share->paced_until = wait ? share->paced_until : until;
+        run_tenants_release(&runs->tenants, share, now);
+    }
     pthread_mutex_unlock(&runs->lock);
     return wait;
 }
@@ -139,10 +134,8 @@ struct run *runs_hold(struct runs *runs, struct span tenant, struct span id, int
     pthread_mutex_lock(&runs->lock);
     runs->most = (size_t)most;
     struct run **slot = slot_of(runs, &key);
-    if (!*slot && (*slot = run_new(tenant, id, &key))) {
-        (*slot)->share = share_of(runs, tenant);
+    if (!*slot && (*slot = run_new(runs, tenant, id, &key)))
         runs->count++;
-    }
     struct run *run = *slot;
     if (run) {
         run->holders++;
@@ -156,19 +149,22 @@ void runs_release(struct runs *runs, struct run *run) {
     if (!run)
         return;
     int64_t now_us = clock_unix_us();
-    struct share *share = run->share;
+    struct run_tenant *share = run->share;
     pthread_mutex_lock(&runs->lock);
+    sweep(runs, share, now_us); /* while this run still holds its tenant */
     if (--run->holders == 0 && run->kept_until_us <= now_us) {
         forget(runs, run);
     } else if (run->holders == 0) { /* so nobody else can have its lock */
         run->bytes = run_size(run);
-        share->bytes += run->bytes;
+        run_tenants_resize(&runs->tenants, share, share->bytes + run->bytes);
         runs->bytes += run->bytes;
         list_append(run->closes_us <= now_us ? &share->closed : &share->open, &run->aged);
         make_room(runs);
     }
-    sweep(runs, share, now_us);
-    sweep(runs, &runs->shares[runs->swept++ % SHARES], now_us);
+    if ((share = run_tenants_hold_next(&runs->tenants))) {
+        sweep(runs, share, now_us);
+        run_tenants_release(&runs->tenants, share, clock_now());
+    }
     pthread_mutex_unlock(&runs->lock);
 }
 

@@ -1,8 +1,8 @@
 /* runs.h: the runs that this node knows of, by tenant and id. Any thread.
  * The table owns them. A run is counted by those who hold it, and has a lock of its own.
- * When the table is full it forgets a closed run, or else the quietest, of the tenant that takes
- * the most room, so one tenant cannot wipe another's budgets. What is forgotten is still in the
- * database. */
+ * When the table is full it forgets a closed run, or else the quietest, of a tenant that takes
+ * about the most room, so one tenant cannot wipe another's budgets. What is forgotten is still in
+ * the database. */
 #pragma once
 #include "base/digest.h"
 #include "net/loop.h"
@@ -40,7 +40,7 @@ struct run {
 
     struct run *next; /* this group is the table's */
     struct link aged;
-    struct share *share;
+    struct run_tenant *share;
     size_t holders, bytes;
 };
 

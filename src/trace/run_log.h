@@ -13,6 +13,7 @@ struct run_entry {
     struct span bytes; /* its stored form */
     bool is_own;       /* this node made it */
     bool is_shared;    /* the other nodes can read it */
+    int64_t sent_at;   /* when it last left for them, or 0 */
 };
 
 struct run_log {

@@ -16,9 +16,10 @@ from harness.dialects import (
     route_of,
     usage_of,
 )
+from harness.failover import model_of, several_models
 from harness.gateway import Gateway, one_model
 from harness.jobs import ask, echo, submit, submit_call
-from harness.runs import CALL_USD, PRICED, TOOLS, Run, limit_of, row_once
+from harness.runs import CALL_USD, PRICED, TOOLS, Run, limit_of, on_one_model, row_once
 from harness.upstream import Upstream, hang, pause, whole
 from harness.wire import wait_for
 from pytest import approx
@@ -33,6 +34,13 @@ WORKFLOWS = {
     "max_tool_failures_fail": {"run": {"max_tool_failures": 2}},
     "uncapped": {"run": {"max_cost_usd": 10000}},
     "free": {},
+    "brisk": {"run": {"max_calls": 1, "idle": "1m"}},
+    "packed": {
+        "max_input_tokens": 200,
+        "max_output_tokens": 16,
+        "on_oversize": "pack",
+        "run": {"max_cost_usd": 0.35},
+    },
     "refund": {"approval": {"expires": "1h"}, "run": {"idle": "300ms", "max_total_ms": 60000}},
 }
 
@@ -47,7 +55,7 @@ def insatiable(request):
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     upstream = Upstream(insatiable)
-    config = one_model(upstream, model=PRICED, workflows=WORKFLOWS)
+    config = one_model(upstream, model=PRICED, workflows=on_one_model(WORKFLOWS))
     gateway = Gateway(tmp_path_factory.mktemp("budgets"), config, "--workers", "3")
     yield gateway.wait_until_listening(), upstream
     gateway.finish()
@@ -182,7 +190,6 @@ def test_a_tool_that_keeps_failing_is_withdrawn(gateway, upstream):
     assert limit_of(run.call(tools=TOOLS, tool_choice="required")) == "max_tool_failures"
 
 
-@pytest.mark.threads
 @pytest.mark.parametrize("limit", ["max_calls", "max_cost_usd"])
 @pytest.mark.parametrize("on_limit", ["fail", "wrap_up"])
 def test_limits_are_exact_for_parallel_calls(gateway, upstream, limit, on_limit):
@@ -204,6 +211,34 @@ def test_the_money_that_is_left_lowers_the_cap(gateway, upstream):
     run.call()
     plenty, scarce = (request.json.get("max_tokens") for request in upstream.requests)
     assert plenty is None and 90 < scarce < 99
+
+
+def test_a_long_history_is_judged_by_what_packing_leaves_of_it(gateway):
+    turns = [{"role": role, "content": "word " * 100} for role in ("user", "assistant")] * 40
+    turns += [{"role": "user", "content": "hello"}]
+    response = Run(gateway, "packed").call(messages=turns)
+    assert response.status == 200, response
+
+
+@pytest.mark.parametrize("dear", ["b", "judge"])
+def test_money_is_set_aside_for_a_classifier_and_what_it_picks(start_gateway, start_upstream, dear):
+    servers = {"a": start_upstream(), "b": start_upstream(), "judge": start_upstream()}
+    budget = {"models": ["a"], "max_output_tokens": 16, "run": {"max_cost_usd": 100}}
+    budget["rules"] = [{"when": {"difficulty": "medium"}, "set": {"models": ["b"]}}]
+    budget["classify"] = {"model": "judge", "timeout_ms": 10000}
+    config = several_models(servers, budget)
+    for name, model in config["models"].items():
+        model |= PRICED if name == dear else {"price": {"input": 1, "output": 1}}
+    assert model_of(Run(start_gateway(config)).call()) == "b"
+    assert servers["b"].request().json["max_tokens"] == 16 and len(servers["judge"].requests) == 1
+
+
+def test_a_span_from_a_fast_clock_neither_restarts_nor_prolongs_its_run(gateway):
+    run = Run(gateway, "brisk")
+    run.call()
+    run.span("tool", 10, start=time.time() * 1000 + 120_000)
+    assert limit_of(run.call()) == "max_calls"
+    assert run.get()["end_to_end_ms"] < 60_000
 
 
 def test_the_items_of_a_job_are_held_to_the_budget_of_their_run(gateway, upstream):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness.dialects import answer, healthy
 from harness.gateway import one_model
-from harness.runs import CALL_USD, PRICED, TOOLS, Run, limit_of, row_once, rows
+from harness.runs import CALL_USD, PRICED, TOOLS, Run, limit_of, on_one_model, row_once, rows
 from harness.upstream import pause, stream, until
 from harness.wire import wait_for
 from pytest import approx
@@ -22,7 +22,7 @@ WORKFLOWS = {
 
 @pytest.fixture
 def config(upstream):
-    return one_model(upstream, model=PRICED, workflows=WORKFLOWS)
+    return one_model(upstream, model=PRICED, workflows=on_one_model(WORKFLOWS))
 
 
 def at_each(run, nodes):
@@ -73,6 +73,30 @@ def test_calls_flow_while_valkey_is_down_and_are_counted_after(start_nodes, valk
     valkey.start()
     wait_for(lambda: two.get() and one.get()["calls"] == 3, "the nodes to agree", every=0.1)
     assert limit_of(one.call()) == "max_calls"
+
+
+def test_a_short_budget_does_not_wait_for_a_frozen_valkey(start_nodes, valkey, upstream):
+    budget = {"max_total_ms": 2000, "run": {"max_calls": 1}}
+    [node] = start_nodes(one_model(upstream, budget, cluster={"timeout_ms": 60000}), count=1)
+    run = Run(node)
+    valkey.freeze()
+    assert run.call().status == 200
+    valkey.thaw()
+    assert limit_of(run.call()) == "max_calls"
+
+
+def test_parallel_calls_do_not_send_each_others_parts_again(start_nodes, valkey, config, upstream):
+    go, count = threading.Event(), 30
+    upstream.play(lambda request: [until(go), *healthy(request)])
+    [node] = start_nodes(config, count=1)
+    run = Run(node, "tools")
+    calls = [run.send() for _ in range(count)]
+    upstream.request(count - 1)
+    go.set()
+    assert [call.response().read().status for call in calls] == [200] * count
+    assert run.get()["calls"] == count
+    [log] = valkey.command("KEYS", "*:run:*")
+    assert 2 * count < valkey.command("LLEN", log) <= 4 * count
 
 
 def test_a_run_from_three_nodes_is_counted_once_in_postgres(start_nodes, postgres, config):

@@ -39,9 +39,10 @@ def await_all(nodes, probe, what):
 def priced(start_nodes, upstream):
     """Starts nodes on which a call costs a dollar, and waits until they know of each other."""
 
-    def start(tiers, budget=None, **top_level):
-        nodes = start_nodes(one_model(upstream, budget, model=PRICE, tiers=tiers, **top_level))
-        await_all(nodes, lambda node: health(node)["nodes"] == 3, "three nodes")
+    def start(tiers, budget=None, count=3, workers=1, **top_level):
+        config = one_model(upstream, budget, model=PRICE, tiers=tiers, **top_level)
+        nodes = start_nodes(config, "--workers", str(workers), count=count)
+        await_all(nodes, lambda node: health(node)["nodes"] == count, "all nodes")
         return nodes
 
     return start
@@ -67,16 +68,32 @@ def spent(node, tenant="default"):
 
 
 @pytest.mark.threads
-def test_rate_and_spend_caps_hold_across_nodes(priced):
+def test_caps_the_cache_and_an_idempotency_key_hold_across_three_nodes(priced, upstream):
     tiers = {"rate": {"requests_per_minute": 120}, "spend": {"usd_per_day": 100}}
-    nodes = priced(tiers)
+    nodes = priced(tiers, workers=2, workflows={"default": {}, "cached": CACHE})
     began = time.monotonic()
-    counts = offer(nodes, 100, who("a") | {"x-pacer-tier": "rate"})
+    counts = offer(nodes, 60, who("a") | {"x-pacer-tier": "rate"})
     refilled = 2 * (time.monotonic() - began)
     assert 120 <= counts[200] <= 120 + refilled + 1 and counts.keys() == {200, 429}
-    counts = offer(nodes, 80, who("b") | {"x-pacer-tier": "spend"})
+    counts = offer(nodes, 48, who("b") | {"x-pacer-tier": "spend"})
     assert 95 <= counts[200] <= 105 and counts.keys() == {200, 429}
     await_all(nodes, lambda node: spent(node, "b") == counts[200], "every node to know the spend")
+
+    upstream.requests.clear()
+    replies = [node.call(headers={"x-pacer-workflow": "cached"}) for node in nodes]
+    assert [each.headers["x-pacer-cache"] for each in replies] == ["miss", "hit", "hit"]
+    assert len(upstream.requests) == 1
+
+    release = threading.Event()
+    upstream.play(held_until(release))
+    calls = [node.send(headers=KEY) for node in nodes * 2]
+    upstream.request(1)
+    for node in nodes:  # so each knows of the one request while it is in flight
+        assert_error(node.call(headers=KEY, prompt="canary?"), 422, "idempotency_conflict")
+    release.set()
+    replies = [call.response().read() for call in calls] + [n.call(headers=KEY) for n in nodes]
+    assert {(each.status, bytes(each.body)) for each in replies} == {(200, bytes(replies[0].body))}
+    assert len(upstream.requests) == 2
 
 
 def test_the_usual_call_waits_for_no_round_trip(start_nodes, valkey, upstream):
@@ -90,7 +107,7 @@ def test_the_usual_call_waits_for_no_round_trip(start_nodes, valkey, upstream):
 
 
 def test_an_idle_nodes_lease_is_recalled(priced):
-    first, second, _ = priced({"default": {"usd_per_day": 40}})
+    first, second = priced({"default": {"usd_per_day": 40}}, count=2)
     assert first.call(**ONE_CALL).status == 200
     began = time.monotonic()
     statuses = [second.call(**ONE_CALL).status for _ in range(41)]
@@ -100,7 +117,7 @@ def test_an_idle_nodes_lease_is_recalled(priced):
 
 def test_a_dead_nodes_places_and_keys_come_back(priced, upstream):
     upstream.play([hang], healthy)
-    first, second, _ = priced({"default": {"max_concurrency": 1}}, cluster=IMPATIENT)
+    first, second = priced({"default": {"max_concurrency": 1}}, count=2, cluster=IMPATIENT)
     first.send(headers=KEY)
     upstream.request()
     follower = second.send(headers=KEY)
@@ -136,7 +153,7 @@ def test_an_outage_leaves_each_node_its_share_and_forgets_no_spend(priced, valke
 @pytest.mark.threads
 def test_no_call_fails_while_valkey_is_stopped_frozen_and_restarted(priced, valkey):
     tier = {"requests_per_minute": 10**6, "max_concurrency": 100, "usd_per_day": 10**6}
-    nodes = priced({"default": tier}, CACHE, cluster=IMPATIENT)
+    nodes = priced({"default": tier}, CACHE, workers=2, cluster=IMPATIENT)
     stopping, seen = threading.Event(), []
 
     def client(node):
@@ -238,9 +255,9 @@ def test_a_pinned_request_finds_its_issuer_through_any_node(start_nodes, upstrea
 
 
 def test_a_full_valkey_counts_as_down(priced, valkey):
-    nodes = priced({"default": {"usd_per_day": 1000}}, CACHE)
+    nodes = priced({"default": {"usd_per_day": 1000}}, CACHE, count=1)
     valkey.command("CONFIG", "SET", "maxmemory", 1)
-    assert [node.call().status for node in nodes] == [200] * 3
+    assert [nodes[0].call().status for _ in range(3)] == [200] * 3
     nodes[0].wait_for_log("Valkey refused a command: .*OOM")
     nodes[0].wait_for_log("Valkey is down")
     valkey.command("CONFIG", "SET", "maxmemory", 0)

@@ -19,6 +19,11 @@ def function(name):
 TOOLS = [function("weather"), function("clock")]
 
 
+def on_one_model(workflows):
+    """A cost limit needs a workflow that lists its models."""
+    return {name: {"models": ["m"]} | budget for name, budget in workflows.items()}
+
+
 class Run:
     def __init__(self, gateway, workflow=None, name=None, **headers):
         self.gateway, self.id = gateway, name or f"run-{uuid.uuid4()}"
