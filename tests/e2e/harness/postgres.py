@@ -1,4 +1,4 @@
-"""A real PostgreSQL on loopback, from Debian's programs, with a database for each test.
+"""A real PostgreSQL on loopback, from Debian's programs, with an empty database for each test.
 
 Tests take the fixture `postgres`, and configure `cluster: {"postgres": postgres.url}`.
 """
@@ -122,7 +122,7 @@ class Server:
         self._home = Path(tempfile.mkdtemp(prefix="pacer-postgres-"))
         self._data, self._programs = self._home / "data", _find_programs(self._home)
         self._settings, self._numbers = SETTINGS | (settings or {}), itertools.count()
-        self._account, self._frozen, self.process = {}, [], None
+        self._account, self._frozen, self.process, self._reused = {}, [], None, None
         if os.geteuid() == 0:  # as which PostgreSQL refuses to run
             nobody = pwd.getpwnam("nobody")
             self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
@@ -148,7 +148,8 @@ class Server:
             (self._home / "password").write_text(PASSWORD)
             self._hand_over()
             command = [self._programs / "initdb", "-D", self._data, "-U", "pacer", "--no-sync"]
-            command += ["--auth=scram-sha-256", "--pwfile=password", "--locale=C", "-E", "UTF8"]
+            # SCRAM is slow on purpose, and each query of a reader makes a connection.
+            command += ["--auth=md5", "--pwfile=password", "--locale=C", "-E", "UTF8"]
             done = subprocess.run(
                 command, cwd=self._home, capture_output=True, text=True, **self._account
             )
@@ -216,6 +217,17 @@ class Server:
             session.query(f"CREATE DATABASE {name}")
         return Database(self, name)
 
+    def empty_database(self):
+        """The same one each time, since a new one is 300 files to make and to delete."""
+        self._reused = self._reused or self.create_database()
+        self._reused.query(
+            "SET client_min_messages = error;"
+            "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity"
+            " WHERE datname = current_database() AND pid <> pg_backend_pid();"
+            "DROP SCHEMA IF EXISTS pacer CASCADE"
+        )
+        return self._reused
+
     def close(self):
         self.stop(crash=True)
         self._reserved.close()
@@ -254,5 +266,5 @@ def postgres_server(tmp_path_factory):
 @pytest.fixture
 def postgres(postgres_server):
     """An empty Database."""
-    yield postgres_server.start().create_database()
+    yield postgres_server.start().empty_database()
     postgres_server.start()
