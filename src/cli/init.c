@@ -88,6 +88,12 @@ static const char starter[] =
 /* Apart, as C promises no literal of over 4,095 bytes. */
 static const char starter_alerts[] =
     "\n"
+    "# Your plans. A call names one in x-pacer-tier, or else is in the tier \"default\".\n"
+    "tiers:\n"
+    "  free: {weight: 1}           # a tenant's share of a full queue\n"
+    "  pro: {weight: 4}\n"
+    "  enterprise: {weight: 8}\n"
+    "\n"
     "# Alerts go to the log and the dashboard. To be told as well, name a webhook in \"notify\".\n"
     "webhooks:\n"
     "  # oncall:\n"
@@ -116,8 +122,8 @@ static const char starter_alerts[] =
     "    above: 2%\n"
     "    window: 30m\n"
     "    min_calls: 50\n"
+    "    tier: [pro, enterprise, default]   # the paid tiers, and calls that name none\n"
     "    by: tier\n"
-    "    # tier: [pro, enterprise] # only the paid tiers\n"
     "    # notify: oncall\n"
     "\n"
     "  - name: retries\n"
