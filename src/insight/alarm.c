@@ -7,9 +7,11 @@
 #include "insight/alert_judge.h"
 #include "insight/alert_sender.h"
 #include "insight/alert_states.h"
+#include "store/postgres.h"
 #include "store/store.h"
 
 #define DRAIN_NS (3 * NS_PER_S)
+#define LAST_WRITE_NS NS_PER_S
 #define RETRY_NS NS_PER_S
 #define TIDY_EVERY_NS (600 * NS_PER_S)
 #define STATES_KEPT_US (30 * US_PER_DAY)
@@ -19,6 +21,7 @@ struct alarm {
     struct sideline sideline;
     const struct config *first, *_Atomic offered;
     struct alert_board *board;
+    _Atomic int64_t give_up_at; /* on a silent PostgreSQL; NEVER until it is asked to stop */
 
     struct task task; /* this and the rest are the thread's */
     struct timer timer;
@@ -79,18 +82,20 @@ static void take_offer(struct alarm *alarm) {
         return;
     struct alert_judge *judges = calloc(config->alert_count + 1, sizeof *judges);
     struct alert_sender *senders = calloc(config->webhook_count + 1, sizeof *senders);
-    if (!judges || !senders) {
+    bool is_whole = judges && senders;
+    struct error unused; /* they were checked, so only memory can lack */
+    for (size_t i = 0; is_whole && i < config->alert_count; i++)
+        is_whole = alert_metric_find(&judges[i].metric, config, &config->alerts[i], &unused);
+    if (!is_whole) {
         log_line(LOG_ERROR, "out of memory, so the alerts stay as they were");
         free(judges);
         free(senders);
         config_release(config);
         return;
     }
-    struct error unused;
     for (size_t i = 0; i < config->alert_count; i++) {
-        const struct alert *alert = &config->alerts[i];
-        INVARIANT(alert_metric_find(&judges[i].metric, config, alert, &unused));
-        judges[i].shown = shown_before(alarm, alert->name);
+        judges[i].give_up_at = &alarm->give_up_at;
+        judges[i].shown = shown_before(alarm, config->alerts[i].name);
     }
     for (size_t i = 0; i < config->webhook_count; i++)
         senders[i].webhook = &config->webhooks[i];
@@ -105,7 +110,11 @@ static bool open_database(struct alarm *alarm) {
     if (alarm->is_open || clock_now() < alarm->open_at)
         return alarm->is_open;
     struct location location = location_of(alarm->first);
-    alarm->is_open = database_open(&alarm->db, &location, &alerts_layout, DATABASE_WRITE);
+    if (database_open(&alarm->db, &location, &alerts_layout, DATABASE_WRITE) && location.postgres) {
+        postgres_give_up_at(&alarm->db, &alarm->give_up_at);
+        alert_rows_adopt(&alarm->db, location.data_dir);
+    }
+    alarm->is_open = !alarm->db.failed;
     if (!alarm->is_open) {
         note_health(alarm, alarm->db.error.message);
         database_close(&alarm->db);
@@ -151,9 +160,12 @@ static void tidy(struct alarm *alarm) {
     alarm->tidy_at = clock_now() + TIDY_EVERY_NS;
 }
 
-/* Returns when a sender next wants a turn. */
+/* Returns when a sender next wants a turn. A database that does not answer is waited for once, not
+ * once for each webhook, and not again during a stop. */
 static int64_t send_messages(struct alarm *alarm, bool *is_busy) {
     int64_t next = NEVER;
+    if (!alarm->sideline.stop_asked_at)
+        database_recover(&alarm->db);
     for (size_t i = 0; i < alarm->config->webhook_count; i++) {
         struct alert_sender *sender = &alarm->senders[i];
         enum sender_news news = alert_sender_advance(sender, &alarm->db, &alarm->sideline);
@@ -199,8 +211,11 @@ struct alarm *alarm_start(const struct config *first, struct alert_board *board,
         error_format(error, "out of memory");
         return NULL;
     }
-    *alarm = (struct alarm){
-        .first = config_hold(first), .board = board, .task.run = run, .timer.wake = &alarm->task};
+    *alarm = (struct alarm){.first = config_hold(first),
+                            .board = board,
+                            .give_up_at = NEVER,
+                            .task.run = run,
+                            .timer.wake = &alarm->task};
     if (sideline_start(&alarm->sideline, "pacer-alarm", &alarm->task, error))
         return alarm;
     alarm_free(alarm);
@@ -213,8 +228,10 @@ void alarm_configure(struct alarm *alarm, const struct config *config) {
 }
 
 void alarm_ask_to_stop(struct alarm *alarm) {
-    if (alarm)
-        sideline_ask_to_stop(&alarm->sideline);
+    if (!alarm)
+        return;
+    alarm->give_up_at = clock_now() + DRAIN_NS + LAST_WRITE_NS;
+    sideline_ask_to_stop(&alarm->sideline);
 }
 
 void alarm_free(struct alarm *alarm) {

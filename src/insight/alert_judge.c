@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "insight/alert_words.h"
 #include "store/alert_rows.h"
+#include "store/postgres.h"
 
 #define STATES_LIMIT (16 * MIB)
 #define MESSAGE_LIMIT (256 * KIB)
@@ -77,6 +78,8 @@ static bool weigh(struct hearing *h, const struct location *location, struct err
     struct database traces;
     struct alert_figures figures = {.of_nothing = alert_metric_of_nothing(&h->judge->metric)};
     if (database_open(&traces, location, &traces_layout, DATABASE_READ)) {
+        if (location->postgres)
+            postgres_give_up_at(&traces, h->judge->give_up_at);
         int64_t start = clock_now();
         figures.window = alert_measure_window(&h->judge->metric, &traces, h->now_us);
         h->judge->due =

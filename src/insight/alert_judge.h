@@ -6,6 +6,7 @@
 
 struct alert_judge {
     struct alert_metric metric;
+    const _Atomic int64_t *give_up_at; /* borrowed, for postgres_give_up_at */
     int64_t due;
     json_t *shown; /* its entries for GET /pacer/alerts; NULL until the states have been read */
 

@@ -43,7 +43,6 @@ static void start(struct alert_sender *s, struct sideline *sideline) {
 
 static bool claim(struct alert_sender *s, struct database *db) {
     int64_t now_us = clock_unix_us();
-    database_recover(db);
     bool claimed = alert_message_claim(db, span_of(s->webhook->name), now_us,
                                        now_us + CLAIM_MS * INT64_C(1000), &s->message);
     if (claimed && s->message.id != s->finished_id)

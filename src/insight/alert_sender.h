@@ -20,7 +20,8 @@ struct alert_sender {
 
 enum sender_news { SENDER_NO_NEWS, SENDER_DELIVERED, SENDER_FAILED, SENDER_GAVE_UP };
 
-/* Call it at `due`, and whenever the sideline's task runs. Failures are left in the database. */
+/* Call it at `due`, and whenever the sideline's task runs. Failures are left in the database,
+ * and while one stands it takes no message. */
 enum sender_news alert_sender_advance(struct alert_sender *sender, struct database *db,
                                       struct sideline *sideline);
 /* Hangs up, and leaves its message for the next one to ask. */

@@ -1,7 +1,10 @@
 #include "store/alert_rows.h"
 
+#include "base/log.h"
+#include "store/directory.h"
 #include "trace/request_id.h"
 
+enum { COLUMNS_MAX = 6 };
 #define MESSAGE_LIMIT MIB
 /* No wait that pacer sets is longer: the clock has been set back. */
 #define LONGEST_WAIT_US INT64_C(600000000)
@@ -44,16 +47,26 @@ bool alert_row_replace(struct database *db, struct span name, int64_t seen_us, i
                                       SQL_INT(seen_us))) == 1;
 }
 
+/* Of this webhook alone. Counting on from another's, which may stay, would give one id twice. */
+static int64_t last_id(struct database *db, struct span webhook) {
+    struct statement *row = database_query(
+        db, "SELECT max(id) FROM alert_messages WHERE webhook = ?1", SQL_VALUES(SQL_TEXT(webhook)));
+    int64_t id = statement_step(row) ? statement_int(row, 0) : NONE;
+    statement_free(row);
+    return id;
+}
+
 int64_t alert_message_add(struct database *db, struct span webhook, struct span json,
                           struct span text) {
     /* Another node's clock may be ahead, and "resolved" must not pass "firing". */
-    int64_t last = database_number(db, "SELECT max(id) FROM alert_messages"),
-            own = request_id_next();
-    database_change(
-        db,
-        "INSERT INTO alert_messages (id, webhook, due_us, tries, payload, words) "
-        "VALUES (?1, ?2, 0, 0, ?3, ?4)",
-        SQL_VALUES(SQL_INT(MAX(own, last + 1)), SQL_TEXT(webhook), SQL_BLOB(json), SQL_BLOB(text)));
+    int64_t id = request_id_next(), last = last_id(db, webhook);
+    for (id = MAX(id, last + 1); !db->failed; id++) /* another webhook's message may have it */
+        if (database_change(
+                db,
+                "INSERT INTO alert_messages (id, webhook, due_us, tries, payload, words) "
+                "VALUES (?1, ?2, 0, 0, ?3, ?4) ON CONFLICT DO NOTHING",
+                SQL_VALUES(SQL_INT(id), SQL_TEXT(webhook), SQL_BLOB(json), SQL_BLOB(text))))
+            break;
     return database_change(
         db,
         "DELETE FROM alert_messages WHERE webhook = ?1 AND id <= (SELECT id FROM "
@@ -117,4 +130,39 @@ int64_t alert_rows_tidy(struct database *db, int64_t states_before_us, int64_t m
     int64_t removed = database_change(db, "DELETE FROM alert_messages WHERE id < ?1",
                                       SQL_VALUES(SQL_INT(request_id_floor(messages_before_us))));
     return database_commit(db) ? removed : 0;
+}
+
+static void copy_rows(struct database *from, struct database *to, const char *table,
+                      const char *marks, const int *types, size_t count) {
+    struct statement *rows = database_prepare(from, "SELECT * FROM %s ORDER BY 1", table);
+    struct statement *add =
+        database_prepare(to, "INSERT INTO %s VALUES (%s) ON CONFLICT DO NOTHING", table, marks);
+    while (!to->failed && statement_step(rows)) {
+        struct value values[COLUMNS_MAX];
+        for (size_t i = 0; i < count; i++)
+            values[i] = statement_value(rows, (int)i, types[i]);
+        statement_change(add, values, count);
+    }
+    statement_free(add);
+    statement_free(rows);
+}
+
+void alert_rows_adopt(struct database *db, const char *data_dir) {
+    static const int state[] = {VALUE_TEXT, VALUE_INTEGER, VALUE_BLOB};
+    static const int message[COLUMNS_MAX] = {VALUE_INTEGER, VALUE_TEXT, VALUE_INTEGER,
+                                             VALUE_INTEGER, VALUE_BLOB, VALUE_BLOB};
+    struct database own;
+    if (!directory_has(data_dir, alerts_layout.file))
+        return;
+    if (database_open(&own, &(struct location){.data_dir = data_dir}, &alerts_layout,
+                      DATABASE_WRITE)) {
+        database_begin(db);
+        copy_rows(&own, db, "alerts", "?, ?, ?", state, COUNT(state));
+        copy_rows(&own, db, "alert_messages", "?, ?, ?, ?, ?, ?", message, COUNT(message));
+        if (database_commit(db))
+            database_run(&own, "DELETE FROM alert_messages");
+    }
+    if (own.failed)
+        log_line(LOG_WARNING, "the alerts' earlier states are left behind: %s", own.error.message);
+    database_close(&own);
 }

@@ -14,6 +14,9 @@ int64_t alert_row_read(struct database *db, struct span name, struct buf *states
 /* Inside a transaction. False if it has been judged again since `seen_us`. */
 MUST_USE bool alert_row_replace(struct database *db, struct span name, int64_t seen_us,
                                 int64_t now_us, struct span states);
+/* For a node that has joined a cluster, and holds its directory's lock. From the file there, copies
+ * the states that `db` lacks and moves the unsent messages. In a transaction of its own. */
+void alert_rows_adopt(struct database *db, const char *data_dir);
 
 struct alert_message {
     int64_t id; /* as a request id is: ordered by time */

@@ -64,3 +64,9 @@ enum directory_holder directory_holder(const char *path) {
     close(fd);
     return !is_held ? HELD_BY_NONE : is_marked ? HELD_BY_NODE : HELD_WITH_FILES;
 }
+
+bool directory_has(const char *path, const char *file) {
+    char file_path[PATH_MAX];
+    snprintf(file_path, sizeof file_path, "%s/%s", path, file);
+    return access(file_path, F_OK) == 0;
+}

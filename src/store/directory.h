@@ -10,3 +10,4 @@ void directory_mark_shared(int lock_fd);
 
 enum directory_holder { HELD_BY_NONE, HELD_BY_NODE, HELD_WITH_FILES };
 enum directory_holder directory_holder(const char *path);
+bool directory_has(const char *path, const char *file);

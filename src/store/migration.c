@@ -1,7 +1,6 @@
 #include "store/migration.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -34,12 +33,6 @@ static bool is_sound(const struct migration *m) {
 static void report(const struct migration *m, const char *table, int64_t rows) {
     if (is_sound(m))
         m->tell(table, rows);
-}
-
-static bool has_file(const struct location *location, const char *file) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", location->data_dir, file);
-    return access(path, F_OK) == 0;
 }
 
 /* Reports and upkeep take all before the end of the removed period for gone. So it takes in this
@@ -126,8 +119,8 @@ static bool empty_spool(struct migration *m, struct error *error) {
 }
 
 bool migration_run(const struct location *location, migration_listener *tell, struct error *error) {
-    bool has_database = has_file(location, DATABASE_FILE),
-         has_spool = has_file(location, SPOOL_FILE);
+    bool has_database = directory_has(location->data_dir, DATABASE_FILE),
+         has_spool = directory_has(location->data_dir, SPOOL_FILE);
     if (!has_database && !has_spool)
         return FAIL(error, "no data in %s: no gateway has run there", location->data_dir);
     enum directory_holder holder = directory_holder(location->data_dir);
@@ -142,7 +135,8 @@ bool migration_run(const struct location *location, migration_listener *tell, st
     struct migration m = {.location = location, .tell = tell};
     bool is_well = true;
     for (size_t i = 0; i < COUNT(layouts) && is_well && has_database; i++)
-        is_well = !has_file(location, layouts[i]->file) || copy_layout(&m, layouts[i], error);
+        is_well = !directory_has(location->data_dir, layouts[i]->file) ||
+                  copy_layout(&m, layouts[i], error);
     if (lock_fd >= 0) {
         is_well = is_well && (!has_spool || empty_spool(&m, error));
         close(lock_fd);

@@ -77,12 +77,12 @@ def test_it_fires_and_resolves_with_one_signed_message_each(start_gateway, upstr
 
 def test_states_and_unsent_messages_survive_restarts(start_gateway, upstream, hook):
     alert = ERRORS | {"window": "2m"}
-    gateway = start_gateway(
-        watched(upstream, hook, alert, alert | {"name": "patient", "for": "1h"})
-    )
+    gateway = start_gateway(watched(upstream, hook))
     hook.play(whole(b"", 503))
     upstream.play(refuse(500))
     assert [gateway.call().status for _ in range(2)] == [500, 500]
+    page_with(gateway, 2, "traces_written_total", to="store")  # so that the first judgement fires
+    gateway.reload(watched(upstream, hook, alert, alert | {"name": "patient", "for": "1h"}))
     before = in_state(gateway, "firing") + in_state(gateway, "pending", "patient")
     hook.request()
     gateway.restart()
@@ -217,6 +217,19 @@ def test_a_metric_of_the_feature_view(start_gateway, upstream, hook):
     assert hook.request().json["data"]["value"] == pytest.approx(9000, rel=0.01)
 
 
+def test_the_starter_file_watches_timeouts_in_the_paid_tiers(start_gateway, upstream, tmp_path):
+    run_pacer("init", cwd=tmp_path)
+    text = (tmp_path / "pacer.yaml").read_text().replace("https://api.openai.com/v1", upstream.url)
+    text = text.replace("window: 30m", "window: 30s").replace("min_calls: 50", "min_calls: 1")
+    gateway = start_gateway(text, env={"OPENAI_API_KEY": "k"})
+    upstream.play([hang])
+    for tier in ("free", "enterprise"):
+        headers = {"x-pacer-tier": tier, "x-pacer-deadline-ms": 20}
+        assert gateway.call(model="rewrite", headers=headers).status == 504
+    firing = in_state(gateway, "firing", "timeouts")
+    assert [each["labels"] for each in firing] == [{"tier": "enterprise"}]
+
+
 def test_three_nodes_fire_once_and_outlive_each_other_and_the_database(
     start_gateway, upstream, hook, postgres
 ):
@@ -248,6 +261,34 @@ def test_three_nodes_fire_once_and_outlive_each_other_and_the_database(
     for node in nodes:
         node.stop()
     assert [request.json["type"] for request in hook.requests] == ["alert.firing", "alert.resolved"]
+
+
+def test_a_firing_alert_does_not_fire_again_when_its_node_joins_a_cluster(
+    start_gateway, upstream, hook, postgres
+):
+    quiet = {"name": "quiet", "metric": "calls", "below": 1, "min_calls": 0, "notify": "hook"}
+    config = watched(upstream, hook, quiet | {"window": "5s"})
+    hook.play(whole(b"", 503))
+    gateway = start_gateway(config)
+    [before] = in_state(gateway, "firing", "quiet")
+    hook.request()
+    gateway.stop()
+    refused = len(hook.requests)
+    hook.play(TAKEN)
+    gateway.write_config(config | {"cluster": {"postgres": postgres.url}})
+    assert in_state(gateway.restart(), "firing", "quiet") == [before]
+    in_state(gateway, "resolved", "quiet", meanwhile=gateway.call)
+    hook.request(refused + 1)
+    fired, resolved = hook.requests[refused:][:2]
+    assert (fired.body, resolved.json["type"]) == (hook.requests[0].body, "alert.resolved")
+
+    # From then on the cluster's rows count, and not the old file's.
+    gateway.restart()
+    assert wait_for(lambda: [a["since"] for a in alerts_of(gateway) if a["since"]], "it") != [
+        before["since"]
+    ]
+    gateway.stop()
+    assert sum(each.body == fired.body for each in hook.requests) == refused + 1
 
 
 def checked(tmp_path, command, alert):

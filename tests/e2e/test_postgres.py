@@ -125,10 +125,15 @@ def test_a_node_starts_without_the_server_and_traces_and_runs_outlive_a_kill(pos
     assert series_of(node.restart().call().id) == series
 
 
-def test_a_frozen_server_does_not_keep_a_node_from_stopping(postgres, start_node):
-    node = start_node()
+def test_a_frozen_server_does_not_keep_a_node_from_stopping(postgres, start_gateway, upstream):
+    # So many that a wait for each would outlast the test's patience.
+    hooks = {f"h{n}": {"url": upstream.url, "format": "slack"} for n in range(20)}
+    alert = {"name": "a", "metric": "calls", "above": 100, "window": "5s"}
+    node = start_gateway(node_config(upstream, postgres.url, "a", alerts=[alert], webhooks=hooks))
+    wait_for(lambda: b'"ok"' in node.request("GET", "/pacer/alerts").body, "the first judgement")
     postgres.server.freeze()
     ids = [node.call().id for _ in range(5)]
+    wait_for_health([node], traces_waiting=5)
     node.stop()
     assert "5 traces stay in" in node.log
     postgres.server.thaw()
@@ -194,7 +199,7 @@ def test_a_commit_whose_answer_is_lost_is_not_repeated(postgres, relay, start_no
 
 def test_a_node_frozen_in_its_turn_does_not_hold_up_the_others(postgres, relay, start_node):
     frozen, other = start_node("a", relay.url), start_node("b")
-    is_over = threading.Event()
+    is_over, logged = threading.Event(), len(postgres.server.log)
 
     def freeze_the_node(*_):
         frozen.process.send_signal(signal.SIGSTOP)
@@ -208,7 +213,7 @@ def test_a_node_frozen_in_its_turn_does_not_hold_up_the_others(postgres, relay, 
         wait_for(lambda: relay.on_delivery is None, "a delivery")
         ids.append(other.call().id)
         assert [trace["node"] for trace in other.traces(1)] == ["b"]
-        assert "idle-in-transaction timeout" in postgres.server.log
+        assert "idle-in-transaction timeout" in postgres.server.log[logged:]
     assert_stored_once(other, ids)
 
 

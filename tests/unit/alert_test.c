@@ -7,6 +7,7 @@
 #include "insight/alert_states.h"
 #include "store/alert_rows.h"
 #include "stored.h"
+#include "trace/request_id.h"
 
 #define WITH_ALERT(keys) WORKFLOW("") "alerts: [{name: a, " keys "}]\n"
 
@@ -191,6 +192,33 @@ static void test_one_of_two_nodes_wins_each_change(void **state) {
     database_close(&b);
 }
 
+/* A receiver, and the sender too, takes a second message with one id for a repeat. */
+static void test_a_clock_that_is_ahead_makes_no_id_come_twice(void **state) {
+    (void)state;
+    struct database db;
+    struct alert_message message;
+    int64_t ids[2], ahead = request_id_floor(clock_unix_us() + US_PER_MINUTE);
+    assert_true(database_open(&db, LOCATED(scratch), &alerts_layout, DATABASE_WRITE));
+    for (int i = 0; i < 2; i++)
+        database_change(&db, "INSERT INTO alert_messages VALUES (?1, ?2, 0, 0, ?3, ?3)",
+                        SQL_VALUES(SQL_INT(ahead + i), SQL_TEXT(span_of(i ? "dead" : "gone")),
+                                   SQL_BLOB(SPAN(""))));
+    for (size_t i = 0; i < COUNT(ids); i++) {
+        alert_message_add(&db, SPAN("w"), SPAN("m"), SPAN(""));
+        assert_true(alert_message_claim(&db, SPAN("w"), 1, 2, &message));
+        ids[i] = message.id;
+        alert_message_remove(&db, &message);
+        free_message(&message);
+    }
+    assert_true(ids[0] != ids[1]);
+    alert_message_add(&db, SPAN("gone"), SPAN("later"), SPAN(""));
+    assert_true(alert_message_claim(&db, SPAN("gone"), 1, 2, &message));
+    assert_int_equal(message.id, ahead);
+    free_message(&message);
+    assert_false(db.failed);
+    database_close(&db);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_phases_in_virtual_time),
@@ -199,6 +227,7 @@ int main(void) {
         cmocka_unit_test(test_a_group_in_trouble_takes_a_calm_ones_place),
         scratch_test(test_a_window_and_a_baseline_that_reaches_past_the_data),
         scratch_test(test_one_of_two_nodes_wins_each_change),
+        scratch_test(test_a_clock_that_is_ahead_makes_no_id_come_twice),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
