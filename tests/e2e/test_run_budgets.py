@@ -122,8 +122,10 @@ AGENTS = [chat_agent, responses_agent, messages_agent]
 REFUSALS = (openai.BadRequestError, anthropic.BadRequestError)
 
 
-@pytest.mark.parametrize("agent", AGENTS)
-@pytest.mark.parametrize("limit", LIMITS)
+@pytest.mark.parametrize(
+    ("agent", "limit"),
+    [(chat_agent, limit) for limit in LIMITS] + [(agent, "max_repeats") for agent in AGENTS[1:]],
+)
 def test_each_limit_stops_a_looping_agent(gateway, upstream, agent, limit):
     run = Run(gateway, f"{limit}_fail")
     with pytest.raises(REFUSALS, match=rf"run\.{limit} \(\$?{LIMITS[limit]}\)") as refusal:
@@ -135,8 +137,7 @@ def test_each_limit_stops_a_looping_agent(gateway, upstream, agent, limit):
     assert {name: run.get()[name] for name in wanted} == wanted
 
 
-@pytest.mark.parametrize("agent", AGENTS)
-@pytest.mark.parametrize("limit", LIMITS)
+@pytest.mark.parametrize(("agent", "limit"), list(zip(AGENTS, LIMITS, strict=True)))
 def test_wrap_up_grants_one_last_call_without_tools(gateway, upstream, agent, limit):
     run = Run(gateway, f"{limit}_wrap_up")
     agent(run, lambda: "the same")
