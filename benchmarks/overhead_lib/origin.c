@@ -113,6 +113,10 @@ static int on_request(llhttp_t *parser) {
     struct connection *c = CONTAINER_OF(parser, struct connection, parser);
     if (c->writes_done)
         give_up("a request came in the middle of a reply");
+    if (parser->method != HTTP_POST) { /* a gateway may ask for the list of models */
+        send_all(c->fd, SPAN("HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"));
+        return 0;
+    }
     if (origin.first_body)
         must(fclose(origin.first_body), "cannot save the first body");
     origin.first_body = NULL;

@@ -220,7 +220,7 @@ def measure_gateway(kind: type[Proxy]) -> Figures:
         rig.load(requests, **flags)
         return (rig.proxy.cpu_so_far() - before) * 1e6 / count
 
-    figures = {}
+    figures: Figures = {}
     for name, size, requests in [("cpu_1kb_us", KB, 1000), ("cpu_100kb_us", 100 * KB, 500)]:
         with rigged(kind, bodies.request(size), bodies.whole_reply()) as rig:
             figures.setdefault("idle_mb", rig.proxy.resident_bytes() / KB / KB)

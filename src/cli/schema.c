@@ -5,8 +5,11 @@
 #include "config/json_schema.h"
 
 int command_schema(int argc, char **argv) {
-    const struct usage_page page = {.command = "schema", .synopsis = "> pacer.schema.json",
-                                    .about = "Prints a JSON Schema of the configuration, for an editor's completion and checks."};
+    const struct usage_page page = {
+        .command = "schema",
+        .synopsis = "> pacer.schema.json",
+        .about =
+            "Prints a JSON Schema of the configuration, for an editor's completion and checks."};
     int status;
     if (!flags_parse(&page, argc, argv, &status))
         return status;

@@ -27,7 +27,8 @@ static json_t *matching(const char *pattern) {
 }
 
 static json_t *ranged(const char *type, const struct key *key) {
-    return json_pack("{sssIsI}", "type", type, "minimum", (json_int_t)key->min, "maximum", (json_int_t)key->max);
+    return json_pack("{sssIsI}", "type", type, "minimum", (json_int_t)key->min, "maximum",
+                     (json_int_t)key->max);
 }
 
 static json_t *one_of_choices(const struct key *key) {
@@ -42,7 +43,8 @@ static json_t *one_of_choices(const struct key *key) {
 
 /* A single value stands for a list of one. */
 static json_t *list_of(json_t *item, const struct key *key) {
-    return json_pack("{s[o{sssOsI}]}", "anyOf", item, "type", "array", "items", item, "maxItems", (json_int_t)key->max);
+    return json_pack("{s[o{sssOsI}]}", "anyOf", item, "type", "array", "items", item, "maxItems",
+                     (json_int_t)key->max);
 }
 
 static json_t *map_of(json_t *item) {
@@ -54,7 +56,8 @@ static json_t *or_null(json_t *value) {
 }
 
 static json_t *number_or(const struct key *key, const char *word, const char *other_word) {
-    return or_variable(json_pack("{s[o{s[ss]}]}", "anyOf", ranged("integer", key), "enum", word, other_word));
+    return or_variable(
+        json_pack("{s[o{s[ss]}]}", "anyOf", ranged("integer", key), "enum", word, other_word));
 }
 
 static json_t *describe_custom(const struct key *key) {
@@ -111,25 +114,30 @@ static json_t *describe_value(const struct key *key) {
 }
 
 static json_t *describe_key(const struct key *key) {
-    json_t *about = key->fallback ? json_sprintf("%s. Default: %s", key->about, key->fallback) : json_string(key->about);
-    return json_pack("{sos[o]}", "description", about, "allOf", key->required ? describe_value(key) : or_null(describe_value(key)));
+    json_t *about = key->fallback ? json_sprintf("%s. Default: %s", key->about, key->fallback)
+                                  : json_string(key->about);
+    return json_pack("{sos[o]}", "description", about, "allOf",
+                     key->required ? describe_value(key) : or_null(describe_value(key)));
 }
 
 static json_t *describe_section(const struct section *section) {
     json_t *properties = json_object(), *required = json_array();
     int failed = 0;
     for (; section; section = section->included) {
-        for (const struct key *key = section->keys; key < section->keys + section->key_count; key++) {
+        for (const struct key *key = section->keys; key < section->keys + section->key_count;
+             key++) {
             failed |= json_object_set_new(properties, key->name, describe_key(key));
             if (key->required)
                 failed |= json_array_append_new(required, json_string(key->name));
         }
     }
-    return json_pack("{sssososb}", "type", failed ? NULL : "object", "properties", properties, "required", required, "additionalProperties", false);
+    return json_pack("{sssososb}", "type", failed ? NULL : "object", "properties", properties,
+                     "required", required, "additionalProperties", false);
 }
 
 json_t *config_json_schema(void) {
-    return json_pack("{sssss[o]s{s{ssss}so}}", "$schema", "http://json-schema.org/draft-07/schema#", "title", "pacer's configuration",
-                     "allOf", describe_section(&config_section), "definitions", "variable", "type", "string", "pattern", "\\$\\{\\w+\\}",
+    return json_pack("{sssss[o]s{s{ssss}so}}", "$schema", "http://json-schema.org/draft-07/schema#",
+                     "title", "pacer's configuration", "allOf", describe_section(&config_section),
+                     "definitions", "variable", "type", "string", "pattern", "\\$\\{\\w+\\}",
                      "overrides", describe_section(&budget_section));
 }

@@ -58,7 +58,7 @@ void demo_write_config(const int ports[DEMO_ENGINE_COUNT], struct buf *out) {
                  "  order_agent:\n"
                  "    models: [sim-small]\n"
                  "    max_tpot_ms: 30\n"
-"    max_total_ms: 10000\n"
+                 "    max_total_ms: 10000\n"
                  "    max_output_tokens: 200\n"
                  "    run: {target_ms: 1500, max_calls: 8, max_repeats: 2, on_limit: wrap_up}\n"
                  "  bulk_report: {class: background, models: [sim-small], max_output_tokens: 200}\n"

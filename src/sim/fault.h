@@ -26,7 +26,7 @@ struct sim_fault {
     enum sim_fault_kind kind;
     int status;
     int64_t wait_ms, after, retry_after_ms; /* each NONE where it does not apply */
-    int64_t delay_ms; /* silence ahead of all else */
+    int64_t delay_ms;                       /* silence ahead of all else */
 };
 
 struct sim_fault_rule {
