@@ -84,6 +84,7 @@ def test_a_memo_is_computed_once_for_each_user():
     pacer.flush(30)
     assert pacer.memo(mine, "a/b", lambda: "again") is None
     assert pacer.memo(theirs, "a/b", lambda: "theirs") == "theirs"
+    assert pacer.memo(mine, "half an emoji: \ud83d", lambda: "computed") == "computed"
 
 
 def test_a_batch():

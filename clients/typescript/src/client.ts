@@ -80,13 +80,14 @@ export class Pacer {
    * waits for pacer for `memoTimeoutMs` at most, and takes any failure for a miss.
    */
   async memo<T>(run: Run, key: string, compute: () => T | PromiseLike<T>): Promise<T> {
-    const path = `/pacer/memo/${encodeURIComponent(key)}`;
+    let path: string | undefined;
     try {
+      path = `/pacer/memo/${encodeURIComponent(key)}`; // throws if `slice` has split an emoji
       const timeoutMs = this.options.memoTimeoutMs ?? 250;
       return await this.http.ask<T>("GET", path, undefined, run.who, timeoutMs);
     } catch {
       const value = await compute();
-      if (value !== undefined) this.reporter.send("PUT", path, value, run.who);
+      if (path && value !== undefined) this.reporter.send("PUT", path, value, run.who);
       return value;
     }
   }

@@ -81,6 +81,7 @@ test("a memo is computed once for each user", async () => {
   await pacer.flush();
   assert.deepEqual(await pacer.memo(mine, "a/b", () => "again"), [1]);
   assert.equal(await pacer.memo(theirs, "a/b", () => "theirs"), "theirs");
+  assert.equal(await pacer.memo(mine, "😀".slice(0, 1), () => "computed"), "computed");
 });
 
 test("a batch", async () => {

@@ -75,7 +75,7 @@ class Base:
     def _recall(self, run: Run, key: str) -> Any:
         try:
             return self._http.ask("GET", memo_path(key), None, run.who, self._memo_timeout)
-        except (PacerError, ValueError):
+        except Exception:
             return MISSING
 
     def _remember(self, run: Run, key: str, value: Value) -> Value:
@@ -131,7 +131,8 @@ class Base:
 
 
 def memo_path(key: str) -> str:
-    return f"/pacer/memo/{quote(key, safe='')}"
+    """A key that is not valid text is left for pacer to refuse, which makes it a miss."""
+    return f"/pacer/memo/{quote(key, safe='', errors='surrogatepass')}"
 
 
 class Pacer(Base):

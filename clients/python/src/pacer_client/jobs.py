@@ -45,8 +45,9 @@ class Job:
         self._path = f"/pacer/jobs/{quote(self.id, safe='')}"
 
     def _ask(self, method: str, what: str, body: Any = None) -> JobState:
-        self.state = self._http.ask(method, self._path + what, body, self._who)
-        return self.state
+        state: JobState = self._http.ask(method, self._path + what, body, self._who)
+        self.state = state
+        return state
 
     def refresh(self) -> JobState:
         return self._ask("GET", "")
