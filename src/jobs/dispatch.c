@@ -142,6 +142,7 @@ static void take(struct office *office, struct job *job, struct span head, struc
         office->flight_count++;
         office->flight_bytes += flight->bytes;
         office->tenant_flights[flight->tenant_slot]++;
+        office->tenant_bytes[flight->tenant_slot] += flight->bytes;
     } else {
         database_fail(&office->db, DATABASE_NO_MEMORY);
     }
@@ -150,7 +151,8 @@ static void take(struct office *office, struct job *job, struct span head, struc
 
 static bool has_room_for(const struct office *office, const struct job *job) {
     return !office->db.failed && dispatch_has_room(office) &&
-           office->tenant_flights[slot_of(job)] < JOB_PARALLEL_MAX;
+           office->tenant_flights[slot_of(job)] < JOB_PARALLEL_MAX &&
+           office->tenant_bytes[slot_of(job)] < FLIGHT_BYTES_MAX / 2;
 }
 
 static void claim_of_job(struct office *office, struct job *job) {
@@ -206,6 +208,7 @@ static void drop(struct office *office, struct flight *flight) {
     office->landed_count -= flight->stage == FLIGHT_LANDED;
     office->flight_bytes -= flight->bytes;
     office->tenant_flights[flight->tenant_slot]--;
+    office->tenant_bytes[flight->tenant_slot] -= flight->bytes;
     link_remove(&flight->link);
     flight_release(flight);
 }

@@ -7,7 +7,9 @@
 
 #include "base/log.h"
 #include "jobs/census.h"
+#include "jobs/intake.h"
 #include "jobs/lifecycle.h"
+#include "jobs/thread.h"
 #include "store/job_notices.h"
 
 enum {
@@ -16,24 +18,7 @@ enum {
     IDLE_POLL_MS = 1000,
     LEAST_PAUSE_MS = 5,
     FAILURE_PAUSE_MS = 500,
-    PETITIONS_MAX = 8192,
-    SEATS = 4096,
-    TENANT_SEATS = 1024,
-};
-
-struct jobs {
-    struct office office;
-    const struct config *config;
-    pthread_t thread;
-    bool running, is_open, is_wanted, stopping;
-    bool owes_scrub;
-    int64_t beat_at, paused_until;
-    struct timer timer;
-    struct task stop_task;
-
-    _Atomic int64_t retention_ms, petitions, seats;
-    _Atomic int tenant_seats[OFFICE_TENANT_SLOTS];
-    _Atomic bool draining, failing;
+    SCRUB_AFTER_MS = 2000,
 };
 
 static void close_tables(struct jobs *jobs) {
@@ -41,18 +26,22 @@ static void close_tables(struct jobs *jobs) {
     jobs->is_open = false;
 }
 
-static void note_failure(struct jobs *jobs) {
+void jobs_owe_scrub(struct jobs *jobs, int64_t after_ms) {
+    jobs->scrub_at = MIN(jobs->scrub_at, clock_after_ms(clock_now(), after_ms));
+}
+
+void jobs_note_failure(struct jobs *jobs) {
     struct office *office = &jobs->office;
     if (!atomic_exchange(&jobs->failing, true))
         log_line(LOG_ERROR, "jobs are on hold: %s", office->db.error.message);
     jobs->paused_until = clock_after_ms(clock_now(), FAILURE_PAUSE_MS);
-    office->must_review = true;
+    office->must_review = office->may_have_lost_drafts = true;
     office->peer_count = 0; /* their silence may have the same cause */
     if (office->is_shared || !jobs->is_open)
         close_tables(jobs);
 }
 
-static bool open_tables(struct jobs *jobs) {
+bool jobs_open_tables(struct jobs *jobs) {
     struct office *office = &jobs->office;
     office->now_us = clock_unix_us();
     office->retention_us = jobs->retention_ms * 1000 + clock_doubt_us();
@@ -63,7 +52,8 @@ static bool open_tables(struct jobs *jobs) {
     struct location location = location_of(jobs->config);
     if (database_open(&office->db, &location, &jobs_layout, DATABASE_WRITE) && !office->is_shared)
         peers_bury_all(office);
-    jobs->owes_scrub = office->must_sweep = true;
+    jobs_owe_scrub(jobs, 0);
+    office->must_sweep = true;
     return jobs->is_open = !office->db.failed;
 }
 
@@ -71,13 +61,13 @@ static bool open_tables(struct jobs *jobs) {
  * found the disk full. */
 static void scrub(struct jobs *jobs) {
     struct database *db = &jobs->office.db;
-    if (jobs->office.is_shared) {
-        jobs->owes_scrub = false;
+    jobs->scrub_at = NEVER;
+    if (jobs->office.is_shared)
         return;
-    }
     database_run(db, "PRAGMA incremental_vacuum(4096)");
     database_recover(db);
-    jobs->owes_scrub = database_number(db, "PRAGMA wal_checkpoint(TRUNCATE)") != 0;
+    if (database_number(db, "PRAGMA wal_checkpoint(TRUNCATE)") != 0)
+        jobs_owe_scrub(jobs, 0);
     database_recover(db);
 }
 
@@ -85,7 +75,8 @@ static void erase_some(struct jobs *jobs) {
     struct office *office = &jobs->office;
     database_begin(&office->db);
     job_erase_some(&office->db, office->now_us - office->retention_us);
-    jobs->owes_scrub |= database_commit(&office->db);
+    if (database_commit(&office->db))
+        jobs_owe_scrub(jobs, 0);
 }
 
 static void sweep_some(struct office *office) {
@@ -134,10 +125,15 @@ static int64_t do_what_is_due(struct jobs *jobs) {
     struct job_agenda agenda = job_read_agenda(&office->db);
     if (!office->db.failed && erase_time(office, &agenda) <= office->now_us)
         erase_some(jobs);
+    intake_tidy(office);
+    if (office->must_sweep)
+        jobs_owe_scrub(jobs, SCRUB_AFTER_MS);
     if (!office->db.failed && office->must_sweep)
         sweep_some(office);
-    if (!office->db.failed && jobs->owes_scrub)
+    if (!office->db.failed && clock_now() >= jobs->scrub_at)
         scrub(jobs);
+    if (office->landed_count) /* their prompts are about to be deleted */
+        jobs_owe_scrub(jobs, SCRUB_AFTER_MS);
     int64_t claimed_before = office->last_token;
     if (!office->db.failed)
         settle_and_claim(jobs, &agenda);
@@ -161,9 +157,9 @@ static void take_turn(struct task *task) {
     bool is_last = jobs->stopping && office->landed_count == office->flight_count &&
                    office->returned_count == office->courier_count;
     if (clock_now() >= due || (is_last && office->flight_count)) {
-        int64_t pause_ms = open_tables(jobs) ? do_what_is_due(jobs) : 0;
+        int64_t pause_ms = jobs_open_tables(jobs) ? do_what_is_due(jobs) : 0;
         if (office->db.failed)
-            note_failure(jobs);
+            jobs_note_failure(jobs);
         else if (atomic_exchange(&jobs->failing, false))
             log_line(LOG_INFO, "jobs go on");
         due = MAX(jobs->paused_until, clock_after_ms(clock_now(), pause_ms));
@@ -192,7 +188,7 @@ static void *run_office(void *context) {
     if (jobs->is_open && !jobs->failing) {
         database_begin(&office->db);
         job_node_bury(&office->db, office->node, NONE);
-        if (database_commit(&office->db) && jobs->owes_scrub)
+        if (database_commit(&office->db) && jobs->scrub_at != NEVER)
             scrub(jobs);
     }
     dispatch_forget(office);
@@ -219,6 +215,9 @@ struct jobs *jobs_new(const struct config *config, size_t loop_count, struct err
     jobs->config = config_hold(config);
     jobs->timer.wake = &office->turn;
     jobs->stop_task.run = begin_to_stop;
+    jobs->slow_timer.wake = &jobs->slow_task;
+    jobs->slow_task.run = petitions_hear_slow;
+    list_init(&jobs->slow_lane);
     jobs->is_wanted = may_have_jobs(config);
     jobs_configure(jobs, config);
     office->turn.run = take_turn;
@@ -270,83 +269,4 @@ void jobs_free(struct jobs *jobs) {
     free(jobs->office.outposts);
     config_release(jobs->config);
     free(jobs);
-}
-
-/* A server that has failed may make each further try wait, so only the turns ask it again. */
-static bool is_cut_off(const struct jobs *jobs, struct petition *petition) {
-    if (jobs->office.is_shared && jobs->failing) {
-        petition->failed = true;
-        error_format(&petition->why, "PostgreSQL, which keeps the jobs, cannot be reached");
-    }
-    return petition->failed;
-}
-
-static void take_failure(struct jobs *jobs, struct petition *petition) {
-    static _Atomic int64_t logged_at;
-    struct office *office = &jobs->office;
-    struct span cause = span_of(office->db.error.message);
-    bool is_full = span_contains(cause, "is full") || span_contains(cause, "No space") ||
-                   span_contains(cause, "too large");
-    petition->failed = true;
-    error_format(&petition->why, is_full ? "the disk that keeps the jobs is full"
-                                         : "the file of jobs cannot be used; pacer's log says why");
-    if (office->is_shared || !jobs->is_open)
-        note_failure(jobs);
-    else if (log_is_due(&logged_at))
-        log_line(LOG_ERROR, "a request about jobs was refused: %s", cause.at);
-    jobs->owes_scrub = true;
-    is_cut_off(jobs, petition);
-    loop_post(office->loop, &office->turn);
-}
-
-static void hear(struct task *task) {
-    struct petition *petition = CONTAINER_OF(task, struct petition, task);
-    struct jobs *jobs = petition->jobs;
-    struct office *office = &jobs->office;
-    if (!jobs->is_wanted)
-        loop_post(office->loop, &office->turn);
-    jobs->is_wanted = true;
-    if (!is_cut_off(jobs, petition)) {
-        if (open_tables(jobs))
-            petition->work(petition, office);
-        if (office->db.failed)
-            take_failure(jobs, petition);
-    }
-    jobs->petitions--;
-    loop_send(petition->loop, &petition->done);
-}
-
-void jobs_petition(struct jobs *jobs, struct loop *loop, struct petition *petition) {
-    petition->jobs = jobs;
-    petition->loop = loop;
-    petition->task.run = hear;
-    if ((petition->failed = jobs->petitions >= PETITIONS_MAX))
-        error_format(&petition->why, "too many requests about jobs are waiting");
-    if (is_cut_off(jobs, petition)) {
-        loop_post(loop, &petition->done);
-        return;
-    }
-    jobs->petitions++;
-    loop_send(jobs->office.loop, &petition->task);
-}
-
-bool jobs_are_failing(const struct jobs *jobs) {
-    return jobs->failing;
-}
-
-void jobs_leave_seat(struct jobs *jobs, struct span tenant) {
-    jobs->seats--;
-    jobs->tenant_seats[span_hash(tenant) % OFFICE_TENANT_SLOTS]--;
-}
-
-bool jobs_take_seat(struct jobs *jobs, struct span tenant) {
-    bool fits = ++jobs->seats <= SEATS;
-    fits &= ++jobs->tenant_seats[span_hash(tenant) % OFFICE_TENANT_SLOTS] <= TENANT_SEATS;
-    if (!fits)
-        jobs_leave_seat(jobs, tenant);
-    return fits;
-}
-
-int64_t jobs_seats_taken(const struct jobs *jobs) {
-    return jobs->seats;
 }

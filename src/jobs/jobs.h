@@ -22,11 +22,15 @@ void jobs_drain(struct jobs *jobs);
 /* After the drain, while the loops still run: writes the last results. Accepts NULL. */
 void jobs_free(struct jobs *jobs);
 
+#define JOBS_DISK_IS_FULL "the disk that keeps the jobs is full"
+
 /* A piece of work with the tables. Its owner must stay until `done` has run. */
 struct petition {
     void (*work)(struct petition *petition, struct office *office); /* on the office's thread */
     struct task done;                                               /* on the loop's again */
-    bool failed; /* the tables could not be used */
+    bool is_slow;                                                   /* it gives way to all others */
+    bool goes_on; /* `work` sets this to be run again */
+    bool failed;  /* the tables could not be used */
     struct error why;
 
     struct jobs *jobs;

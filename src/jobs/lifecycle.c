@@ -1,13 +1,10 @@
 #include "jobs/lifecycle.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "base/log.h"
 #include "gateway/run_link.h"
 #include "jobs/view.h"
-#include "store/postgres.h"
-#include "trace/request_id.h"
 
 static bool is_kept(const struct office *office, const struct job *job) {
     return !job_has_ended(job) || job->ended_us + office->retention_us > office->now_us;
@@ -15,64 +12,6 @@ static bool is_kept(const struct office *office, const struct job *job) {
 
 bool lifecycle_find(struct office *office, struct span id, struct job *job) {
     return job_load(&office->db, id, job) && is_kept(office, job);
-}
-
-/* Ordered by time, and random enough to be unique over nodes. */
-static void name_job(struct office *office, struct job *job) {
-    snprintf(job->id, sizeof job->id, "job_%016" PRIx64 "%012" PRIx64, request_id_next(),
-             random_next(&office->random) >> 16);
-    job->created_us = office->now_us;
-    job->started_us = job->last_done_us = job->ended_us = job->answered_claim_us = NONE;
-    job->stalled_us = job->approval_ms = job->asked_us = job->expires_us = job->decided_us = NONE;
-}
-
-static enum intake judge(struct office *office, const struct submission *submission,
-                         struct job *job) {
-    struct database *db = &office->db;
-    bool asked_the_same;
-    if (submission->identity.who.at &&
-        job_load_same(db, &submission->identity, job, &asked_the_same))
-        return asked_the_same ? INTAKE_REPEATED : INTAKE_CONFLICT;
-    int64_t unfinished = job_count_unfinished(db, SPAN_NONE);
-    if (unfinished >= JOBS_UNFINISHED_OF_TENANT_MAX &&
-        job_count_unfinished(db, span_of(job->tenant)) >= JOBS_UNFINISHED_OF_TENANT_MAX)
-        return INTAKE_TENANT_FULL;
-    return unfinished >= JOBS_UNFINISHED_MAX ? INTAKE_FULL : INTAKE_NEW;
-}
-
-/* Nobody else knows the new id, so its items go in before other nodes are made to wait. */
-static enum intake take_in_shared(struct office *office, const struct submission *submission,
-                                  struct job *job) {
-    struct database *db = &office->db;
-    struct job named = *job;
-    postgres_begin(db);
-    job_requests_insert(db, job, submission->requests, (size_t)job->total);
-    postgres_take_turn(db);
-    enum intake intake = judge(office, submission, job);
-    if (intake != INTAKE_NEW)
-        job_requests_drop(db, &named);
-    return intake;
-}
-
-static enum intake take_in_alone(struct office *office, const struct submission *submission,
-                                 struct job *job) {
-    database_begin(&office->db);
-    enum intake intake = judge(office, submission, job);
-    if (intake == INTAKE_NEW)
-        job_requests_insert(&office->db, job, submission->requests, (size_t)job->total);
-    return intake;
-}
-
-enum intake lifecycle_submit(struct office *office, const struct submission *submission,
-                             struct job *job) {
-    name_job(office, job);
-    enum intake intake =
-        (office->is_shared ? take_in_shared : take_in_alone)(office, submission, job);
-    if (intake == INTAKE_NEW)
-        job_insert(&office->db, job, submission->head, &submission->identity);
-    if (database_commit(&office->db))
-        loop_post(office->loop, &office->turn);
-    return intake;
 }
 
 static void sum_up_errors(struct office *office, struct job *job) {

@@ -4,25 +4,8 @@
 #include "jobs/office.h"
 #include "store/job_items.h"
 
-enum {
-    JOB_PARALLEL_DEFAULT = 8,
-    JOB_PARALLEL_MAX = 512,
-    JOBS_UNFINISHED_MAX = 20000,
-    JOBS_UNFINISHED_OF_TENANT_MAX = 5000,
-};
+enum { JOB_PARALLEL_DEFAULT = 8, JOB_PARALLEL_MAX = 512 };
 
-struct submission {
-    struct span head; /* header lines for each item */
-    struct job_identity identity;
-    const struct job_request *requests;
-};
-
-enum intake { INTAKE_NEW, INTAKE_REPEATED, INTAKE_CONFLICT, INTAKE_TENANT_FULL, INTAKE_FULL };
-
-/* `job` has its names, `total` and `parallel`, and is otherwise zero. Afterwards it is the job that
- * is on disk. */
-enum intake lifecycle_submit(struct office *office, const struct submission *submission,
-                             struct job *job);
 /* False if there is none, or it is past retention. */
 bool lifecycle_find(struct office *office, struct span id, struct job *job);
 

@@ -33,8 +33,10 @@ struct office {
     int64_t last_token, flight_count, landed_count;
     size_t flight_bytes;
     int16_t tenant_flights[OFFICE_TENANT_SLOTS]; /* by the name's hash */
-    bool must_review;                            /* its claims and its flights may differ */
-    bool must_sweep;                             /* a cancelled job may have requests left */
+    size_t tenant_bytes[OFFICE_TENANT_SLOTS];
+    bool must_review; /* its claims and its flights may differ */
+    bool must_sweep;  /* a cancelled job or a draft may have requests left */
+    bool may_have_lost_drafts;
     struct link couriers;
     int64_t courier_count, returned_count;
 

@@ -31,6 +31,7 @@ static bool bury(struct office *office, const struct peer *peer) {
         return false;
     database_begin(&office->db);
     job_node_bury(&office->db, peer->node, peer->beat);
+    office->must_sweep = true;
     return database_commit(&office->db);
 }
 

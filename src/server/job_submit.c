@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "gateway/gateway.h"
 #include "gateway/item.h"
+#include "jobs/intake.h"
 #include "jobs/manifest.h"
 #include "net/offload.h"
 #include "server/job_routes.h"
@@ -22,6 +23,7 @@ struct intake_visit {
     struct manifest manifest;
     struct digest who, what;
     struct buf head;
+    struct submission submission;
 };
 
 bool job_routes_is_preferred(const struct http_request *request) {
@@ -140,11 +142,9 @@ static bool draw_up(struct intake_visit *in, const struct applicant_terms *terms
 static void write_down(struct petition *petition, struct office *office) {
     struct intake_visit *in = CONTAINER_OF(petition, struct intake_visit, visit.petition);
     struct job_visit *v = &in->visit;
-    struct submission submission = {.head = buf_span(&in->head), .requests = in->manifest.requests};
-    if (in->idempotency_key.len)
-        submission.identity = (struct job_identity){{(char *)in->who.bytes, sizeof in->who},
-                                                    {(char *)in->what.bytes, sizeof in->what}};
-    enum intake intake = lifecycle_submit(office, &submission, &v->job);
+    enum intake intake = intake_step(office, &in->submission, &v->job);
+    if ((petition->goes_on = intake == INTAKE_GOES_ON))
+        return;
     if (intake == INTAKE_CONFLICT)
         visit_refuse(v, CODE_IDEMPOTENCY_CONFLICT,
                      "This Idempotency-Key was used for a job with another body, workflow or user. "
@@ -158,6 +158,9 @@ static void write_down(struct petition *petition, struct office *office) {
         visit_refuse(v, CODE_OVERLOADED,
                      "pacer has %d unfinished jobs, which is the most. Try again later.",
                      JOBS_UNFINISHED_MAX);
+    else if (intake == INTAKE_DISK_FULL || intake == INTAKE_INTERRUPTED)
+        visit_refuse(v, CODE_OVERLOADED, "pacer cannot take this job now: %s. Try again later.",
+                     intake == INTAKE_DISK_FULL ? JOBS_DISK_IS_FULL : "its writing was cut short");
     else
         visit_add_job(v, office->now_us, SPAN_NONE);
 }
@@ -174,6 +177,16 @@ static void answer(struct task *done) {
                  in->route == NONE ? "" : "preference-applied: respond-async\r\n");
     let_go(in);
     visit_answer(&in->visit, 202, span_of(headers.message));
+}
+
+static void hand_in(struct intake_visit *in) {
+    in->submission =
+        (struct submission){.head = buf_span(&in->head), .requests = in->manifest.requests};
+    if (in->idempotency_key.len)
+        in->submission.identity = (struct job_identity){{(char *)in->who.bytes, sizeof in->who},
+                                                        {(char *)in->what.bytes, sizeof in->what}};
+    in->visit.petition.is_slow = true;
+    visit_petition(&in->visit, write_down, answer);
 }
 
 /* False for a single call that is at fault as any call would be. */
@@ -211,7 +224,7 @@ static void after_reading(struct task *task) {
         let_go(in);
         visit_end_if_refused(v);
     } else {
-        visit_petition(v, write_down, answer);
+        hand_in(in);
     }
 }
 

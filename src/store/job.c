@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-enum { ERASED_JOBS = 100, ERASED_ITEMS = 1000 };
+enum { ERASED_JOBS = 100, ERASED_ITEMS = 1000, ERASED_BYTES = 4 << 20 };
 
 static const char *const migrations[] = {
     "CREATE TABLE jobs (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, workflow TEXT NOT NULL,"
@@ -36,6 +36,8 @@ static const char *const migrations[] = {
     "  tries INTEGER NOT NULL, webhook TEXT NOT NULL, payload BLOB NOT NULL, wording BLOB NOT "
     "NULL);"
     "CREATE INDEX job_notices_by_time ON job_notices (due_us);",
+    /* A draft is given up once its node is 0. */
+    "CREATE TABLE job_drafts (job TEXT PRIMARY KEY, node INTEGER NOT NULL);",
 };
 const struct layout jobs_layout = {"jobs.db",         0x70616a62 /* "pajb" */, migrations,
                                    COUNT(migrations), .durable = true,         .is_private = true};
@@ -263,21 +265,33 @@ struct job_agenda job_read_agenda(struct database *db) {
 }
 
 bool job_sweep_some(struct database *db) {
-    return database_change(db,
-                           "DELETE FROM job_requests WHERE (job, item) IN (SELECT job, item"
-                           " FROM job_requests WHERE job IN (SELECT id FROM jobs WHERE state = 5)"
-                           " LIMIT ?1)",
-                           SQL_VALUES(SQL_INT(ERASED_ITEMS))) == ERASED_ITEMS;
+    if (database_change(db,
+                        "DELETE FROM job_requests WHERE (job, item) IN (SELECT job, item"
+                        " FROM job_requests WHERE job IN (SELECT id FROM jobs WHERE state = 5"
+                        " UNION ALL SELECT job FROM job_drafts WHERE node = 0) LIMIT ?1)",
+                        SQL_VALUES(SQL_INT(ERASED_ITEMS))) == ERASED_ITEMS)
+        return true;
+    database_run(db, "DELETE FROM job_drafts WHERE node = 0 AND NOT EXISTS"
+                     " (SELECT 1 FROM job_requests WHERE job_requests.job = job_drafts.job)");
+    return false;
 }
+
+#define OLDEST "SELECT id FROM jobs WHERE ended_us BETWEEN 0 AND ?1 ORDER BY ended_us, id LIMIT ?2"
+#define THEIR_RESULTS " FROM job_results WHERE job IN (" OLDEST ") LIMIT ?3"
 
 void job_erase_some(struct database *db, int64_t ended_by_us) {
     if (job_sweep_some(db))
         return;
-#define OLDEST "SELECT id FROM jobs WHERE ended_us BETWEEN 0 AND ?1 ORDER BY ended_us, id LIMIT ?2"
     struct value values[] = {SQL_INT(ended_by_us), SQL_INT(ERASED_JOBS), SQL_INT(ERASED_ITEMS)};
-    if (database_change(db,
-                        "DELETE FROM job_results WHERE (job, item) IN (SELECT job, item"
-                        " FROM job_results WHERE job IN (" OLDEST ") LIMIT ?3)",
-                        values, 3) < ERASED_ITEMS)
+    struct statement *sizes = database_query(db, "SELECT bytes" THEIR_RESULTS, values, 3);
+    int64_t rows = 0, bytes = 0;
+    for (; bytes < ERASED_BYTES && statement_step(sizes); rows++)
+        bytes += statement_int(sizes, 0);
+    statement_free(sizes);
+    values[2] = SQL_INT(rows);
+    database_change(
+        db, "DELETE FROM job_results WHERE (job, item) IN (SELECT job, item" THEIR_RESULTS ")",
+        values, 3);
+    if (rows < ERASED_ITEMS && bytes < ERASED_BYTES)
         database_change(db, "DELETE FROM jobs WHERE id IN (" OLDEST ")", values, 2);
 }

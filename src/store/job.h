@@ -90,7 +90,8 @@ struct job_agenda {
 };
 
 struct job_agenda job_read_agenda(struct database *db);
-/* Deletes a bounded part of the requests that cancelled jobs have left. True if more may remain. */
+/* Deletes a bounded part of the requests that cancelled jobs and drafts have left. True if more may
+ * remain. */
 bool job_sweep_some(struct database *db);
 /* Deletes a bounded part of what belongs to jobs that ended by then. */
 void job_erase_some(struct database *db, int64_t ended_by_us);

@@ -20,11 +20,11 @@ static struct statement *prepare_insert(struct database *db, size_t rows) {
 
 /* Many rows go in one statement, as each costs a round trip to a server. */
 void job_requests_insert(struct database *db, const struct job *job,
-                         const struct job_request *requests, size_t count) {
+                         const struct job_request *requests, size_t first, size_t end) {
     struct value values[1 + ROWS_AT_ONCE * REQUEST_COLUMNS] = {JOB_ID};
     struct statement *insert = NULL;
-    for (size_t item = 0; item < count && !db->failed;) {
-        size_t rows = MIN(count - item, (size_t)ROWS_AT_ONCE), used = 1;
+    for (size_t item = first; item < end && !db->failed;) {
+        size_t rows = MIN(end - item, (size_t)ROWS_AT_ONCE), used = 1;
         if (!insert || rows < ROWS_AT_ONCE) {
             statement_free(insert);
             insert = prepare_insert(db, rows);
@@ -53,10 +53,6 @@ bool job_requests_step(struct statement *rows, struct job_request *request) {
     *request = (struct job_request){statement_int(rows, 0), statement_bytes(rows, 1),
                                     statement_bytes(rows, 2), statement_bytes(rows, 3)};
     return true;
-}
-
-void job_requests_drop(struct database *db, const struct job *job) {
-    database_change(db, "DELETE FROM job_requests WHERE job = ?1", SQL_VALUES(JOB_ID));
 }
 
 void job_claims_drop(struct database *db, const struct job *job) {

@@ -16,12 +16,12 @@ struct job_request {
     struct span body;
 };
 
+/* Those from `first` up to `end`. */
 void job_requests_insert(struct database *db, const struct job *job,
-                         const struct job_request *requests, size_t count);
+                         const struct job_request *requests, size_t first, size_t end);
 /* The row of one item. The caller frees the statement. */
 struct statement *job_requests_query(struct database *db, const struct job *job, int64_t item);
 bool job_requests_step(struct statement *rows, struct job_request *request);
-void job_requests_drop(struct database *db, const struct job *job);
 
 struct job_claim {
     int64_t item, node, token;

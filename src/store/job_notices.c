@@ -59,6 +59,7 @@ void job_node_bury(struct database *db, int64_t node, int64_t beat) {
     database_change(db,
                     "UPDATE job_claims SET node = 0, due_us = 0, was_lost = 1, width = 0" IS_BURIED,
                     SQL_VALUES(SQL_INT(node)));
+    database_change(db, "UPDATE job_drafts SET node = 0" IS_BURIED, SQL_VALUES(SQL_INT(node)));
     database_change(db, "UPDATE job_notices SET node = 0, due_us = 0" IS_BURIED,
                     SQL_VALUES(SQL_INT(node)));
 }

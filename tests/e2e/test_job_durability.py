@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import os
 import random
 import resource
 import shutil
@@ -40,21 +39,21 @@ def test_a_thousand_items_survive_twenty_kills(start_gateway, upstream, tmp_path
     def config(life):
         return one_model(upstream, upstream={"headers": {"x-life": str(life)}})
 
-    def sent(life):
-        found = [number_of(r) for r in upstream.requests if r.headers["x-life"] == str(life)]
-        return [number for number in found if number < 1000]
-
-    def script(request):  # so that the job cannot outrun its kills
+    def script(request):
         number = number_of(request)
+        if number < 1000:
+            lives[int(request.headers["x-life"])].append(number)
+        # So that the job cannot outrun its kills.
         return [lambda _: wait_for(lambda: not reach <= number < 1000, "leave"), *echo(request)]
 
+    lives = [[] for _ in range(21)]
     dice, reach, parallel = random.Random(7), 0, 8
     upstream.play(script)
     gateway = start_gateway(config(0), "--workers", "2")
     job, small, left = submit(gateway, items(1000), parallel=parallel), [], []
     for life, moment in enumerate(sorted(dice.sample(range(950), 20))):
         reach = moment + 40
-        wait_for(lambda: max(sent(life), default=-1) >= moment, "the moment", 0.002)  # noqa: B023
+        wait_for(lambda: max(lives[life], default=-1) >= moment, "the moment", 0.002)  # noqa: B023
         time.sleep(dice.random() / 200)
         small.append(submit_call(gateway, ask(5000 + life)))
         gateway.process.kill()
@@ -66,7 +65,6 @@ def test_a_thousand_items_survive_twenty_kills(start_gateway, upstream, tmp_path
     job.assert_answered(1000)
 
     assert all(each.ended()["done"] == len(each.results()) == 1 for each in small)
-    lives = [sent(life) for life in range(21)]
     for life, (finished, claimed) in enumerate(left):
         before, later = set().union(*lives[: life + 1]), set().union(*lives[life + 1 :])
         assert not finished & later
@@ -110,16 +108,23 @@ def test_a_drain_finishes_what_was_sent_and_keeps_the_rest(serve, upstream, kept
     assert len(upstream.requests) == 10
 
 
-@pytest.fixture
-def cramped(tmp_path, cleanup, upstream):
-    """A gateway with little room, and a function that takes the rest or gives it back. The disk is
-    a small tmpfs where one can be mounted, and else a limit on the size of files."""
-    data = tmp_path / "data"
+# It unmounts when its input ends, so even if pytest is killed.
+MOUNT = 'mount -t tmpfs -o size=8m,mode=700 tmpfs "$0" && echo && { read _; umount --lazy "$0"; }'
+
+
+def mount_small_disk(folder, cleanup):
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    keeper = subprocess.Popen(["sh", "-c", MOUNT, folder], start_new_session=True, **pipes)
+    return bool(cleanup.enter_context(keeper).stdout.readline())
+
+
+@pytest.fixture(params=["small_disk", "limit_on_files"])
+def cramped(request, tmp_path, cleanup, upstream):
+    """A gateway with little room, and a function that takes the rest or gives it back."""
+    data, mounted = tmp_path / "data", request.param == "small_disk"
     data.mkdir(0o700)
-    mount = ["mount", "-t", "tmpfs", "-o", "size=8m,mode=700", "tmpfs", data]
-    mounted = os.geteuid() == 0 and subprocess.run(mount, capture_output=True).returncode == 0
-    if mounted:
-        cleanup.callback(subprocess.run, ["umount", "--lazy", data], check=True)
+    if mounted and not mount_small_disk(data, cleanup):
+        pytest.skip("this user may not mount a tmpfs")
     gateway = Gateway(tmp_path, one_model(upstream))
     cleanup.callback(gateway.finish)
 
@@ -153,6 +158,10 @@ def test_a_full_disk_gives_a_refusal_and_loses_nothing(cramped, upstream):
 
     assert_error(try_to_submit(10 << 20), 503, "overloaded", "disk", "full")
     wait_for(lambda: (gateway.data_dir / "jobs.db-wal").stat().st_size == 0, "the room to be back")
+    if gateway.data_dir.is_mount():  # in slices, which cannot be rolled back
+        large = {"requests": [ask(99, padding="x" * (1 << 20))] * 10}
+        assert_error(gateway.request("POST", "/pacer/jobs", large), 503, "overloaded", "disk")
+        assert (gateway.data_dir / "jobs.db").stat().st_size < 1 << 20
     set_full(True)
     assert_error(try_to_submit(100_000), 503, "overloaded", "disk", "full")
     gate.set()
