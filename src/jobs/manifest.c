@@ -81,6 +81,27 @@ static bool note_model(struct reading *r, const struct jnode *name) {
     return true;
 }
 
+static bool names_a_secret(struct reading *r, const struct jnode *object) {
+    JNODE_EACH_KEY(key, object)
+        if (jnode_is_set(jnode_value(key)) && manifest_name_is_secret(text_of(r, key)))
+            return true;
+    return false;
+}
+
+/* A request may tell the provider how to sign in at an MCP server. */
+static bool check_servers(struct reading *r, const struct jnode *body) {
+    bool has_credential = false;
+    JNODE_EACH(server, jnode_get(body, "mcp_servers"))
+        has_credential |= names_a_secret(r, server);
+    JNODE_EACH(tool, jnode_get(body, "tools"))
+        has_credential |=
+            jnode_is(jnode_get(tool, "type"), "mcp") &&
+            (names_a_secret(r, tool) || names_a_secret(r, jnode_get(tool, "headers")));
+    return !has_credential ||
+           REFUSE(r->manifest, "The request holds a credential for an MCP server, and a job stores "
+                               "none. Send it as a plain call.");
+}
+
 /* What is wrong inside a body is that item's own result, as it would be a call's. */
 static bool add_request(struct reading *r, struct span target, struct span custom_id,
                         const struct jnode *body) {
@@ -96,7 +117,7 @@ static bool add_request(struct reading *r, struct span target, struct span custo
                              .target = target,
                              .custom_id = custom_id,
                              .body = jnode_raw(body)};
-    return note_model(r, jnode_get(body, "model"));
+    return check_servers(r, body) && note_model(r, jnode_get(body, "model"));
 }
 
 static bool pick_members(struct reading *r, const struct jnode *object, const char *const *names,

@@ -123,6 +123,7 @@ def test_a_bad_batch_is_refused_whole(serve, upstream):
     forwards = {"forward_headers": ["x-team", "x-user-token"]}
     gateway = serve(upstream=forwards, workflows=workflows, limits={"job_items": 3})
     good = items(1)[0]
+    mcp = {"type": "mcp", "server_label": "shop"}
     for body, named in [
         (b'{"requests": [', "valid JSON"),
         (b'{"requests": [{"a": "\xff"}]}', "UTF-8"),
@@ -138,6 +139,9 @@ def test_a_bad_batch_is_refused_whole(serve, upstream):
         ({"requests": [good | {"url": "/pacer/jobs"}]}, '"url"'),
         ({"requests": [good | {"url": "/v1/messages?a=1\r\nx-pacer-tier: pro"}]}, '"url"'),
         ({"requests": [good | {"url": "/v1/messages?api%2Dkey=1"}]}, "credential"),
+        ({"requests": [ask(0, tools=[mcp | {"authorization": CALLER_KEY}])]}, "credential"),
+        ({"requests": [ask(0, tools=[mcp | {"headers": {"X-Key": CALLER_KEY}}])]}, "credential"),
+        ({"requests": [ask(0, mcp_servers=[{"authorization_token": CALLER_KEY}])]}, "credential"),
         ({"requests": [good | {"method": "GET"}]}, "POST"),
         ({"requests": [good | {"custom_id": "x" * 257}]}, "custom_id"),
         ({"requests": [good, ask(1, model="a")]}, "one workflow"),
@@ -233,21 +237,26 @@ def test_items_wait_out_outages_and_rate_limits(serve, upstream):
 
 
 def test_an_item_that_breaks_the_server_fails_alone(serve, upstream):
-    upstream.play(lambda request: failing(500) if number_of(request) == 1 else echo(request))
+    gate = threading.Event()
+    broken = [lambda _: gate.wait(PATIENCE), *failing(500)]
+    upstream.play(lambda request: broken if number_of(request) == 1 else echo(request))
     job = submit(serve({"max_retries": 0}, STEADY), items(3))
+    job.until(lambda job: job["done"] == 2)
+    gate.set()
     assert_has(job.ended(), state="succeeded", failed=1)
     assert [result["status"] for result in job.results()] == [200, 500, 200]
+    assert len(upstream.requests) == 2 + 4
 
 
 def test_the_deadline_starts_when_an_item_is_sent(serve, upstream):
-    upstream.play([hang], [hang], [hang], [hang], echo)
+    upstream.play([hang], [hang], [hang], echo)
     gateway = serve({"max_total_ms": 700}, STEADY | {"concurrency": 1})
-    job = submit(gateway, items(4))
-    assert job.ended()["summary"]["errors"] == {"deadline_exceeded": 4}
-    assert len(upstream.requests) == 4
+    job = submit(gateway, items(3))
+    assert job.ended()["summary"]["errors"] == {"deadline_exceeded": 3}
+    assert len(upstream.requests) == 3
     assert all("to 700 ms" in result["body"]["error"]["message"] for result in job.results())
-    traces = gateway.traces(4)
-    assert max(trace["stages"]["queue_ms"] for trace in traces) > 2000
+    traces = gateway.traces(3)
+    assert max(trace["stages"]["queue_ms"] for trace in traces) > 1300
     assert all(t["total_ms"] - t["stages"]["queue_ms"] > 690 for t in traces)
 
 
