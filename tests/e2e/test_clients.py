@@ -63,12 +63,12 @@ def test_python(gateway, tmp_path):
     project = shutil.copytree(source / "tests", tmp_path / "project")
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=project)
     python = project / "venv/bin/python"
-    run(*pip, "--python", python, "install", "--no-index", *tmp_path.glob("*.whl"), cwd=project)
-    run(python, "-c", "import pacer_client", cwd=project)  # with nothing else installed
     [packages] = project.glob("venv/lib/*/site-packages")
+    run(*pip, "install", "--no-index", "--target", packages, *tmp_path.glob("*.whl"), cwd=project)
+    run(python, "-c", "import pacer_client", cwd=project)  # with nothing else installed
     assert (packages / "pacer_client/py.typed").exists()
     (packages / "tools.pth").write_text(sysconfig.get_path("purelib"))  # pytest and the SDKs
-    env = KEYS | {"PACER_URL": gateway.url}
+    env = KEYS | {"PACER_URL": gateway.url, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     run(python, "-m", "pytest", "-q", "test_client.py", cwd=project, env=env)
     check_feature_view(gateway)
 
@@ -76,12 +76,13 @@ def test_python(gateway, tmp_path):
 def test_typescript(gateway, tmp_path):
     tools = {"PATH": f"{ROOT}/node_modules/.bin:{os.environ['PATH']}"}
     source = shutil.copytree(ROOT / "clients/typescript", tmp_path / "source")
+    tools |= {"npm_config_update_notifier": "false", "npm_config_offline": "true"}
     run("npm", "pack", "--silent", cwd=source, env=tools)
     project = shutil.copytree(source / "tests", tmp_path / "project")
     (project / "package.json").write_text("{}")
-    run("npm", "install", "--offline", "--no-audit", *source.glob("*.tgz"), cwd=project)
+    run("npm", "install", "--no-audit", *source.glob("*.tgz"), cwd=project, env=tools)
     assert (project / "node_modules/pacer-client/dist/index.d.ts").exists()
     for sdk in ("openai", "@anthropic-ai"):
         (project / "node_modules" / sdk).symlink_to(ROOT / "node_modules" / sdk)
-    run("node", "--test", "client.test.mjs", cwd=project, env=KEYS | {"PACER_URL": gateway.url})
+    run("node", "client.test.mjs", cwd=project, env=KEYS | {"PACER_URL": gateway.url})
     check_feature_view(gateway)

@@ -14,6 +14,9 @@ from harness.upstream import hang, until, whole
 from harness.wire import PATIENCE, wait_for
 
 SECRET = "whsec_" + "A" * 32
+# What the others do after six silent seconds.
+GIVE_UP = """DELETE FROM job_nodes WHERE node IN (SELECT node FROM job_claims);
+    UPDATE job_claims SET node = 0, was_lost = 1"""
 
 
 @pytest.fixture
@@ -43,7 +46,7 @@ def node_of(request):
     return int(request.headers["x-node"])
 
 
-def test_the_others_finish_the_items_of_a_killed_node(nodes, upstream, receiver):
+def test_the_others_finish_the_items_of_a_killed_node(nodes, upstream, receiver, postgres):
     killed = []
     upstream.play(lambda request: echo(request) if killed or number_of(request) < 50 else [hang])
     job = submit(nodes[0], items(80), parallel=6)
@@ -54,6 +57,7 @@ def test_the_others_finish_the_items_of_a_killed_node(nodes, upstream, receiver)
     events = nodes[(victim + 2) % 3].connect().send("GET", job.events_url).response()
     nodes[victim].process.kill()
     killed.append(victim)
+    postgres.query("UPDATE job_claims SET node = 1 WHERE item = 50")  # of a node that has no row
     assert {node_of(request) for request in upstream.requests[:56]} == {victim}
     job.assert_answered(80)
     assert_has(events.read().events[-1][1], type="done", done=80)
@@ -74,7 +78,7 @@ def test_a_node_that_was_given_up_cannot_write_a_second_result(nodes, upstream, 
     frozen.process.send_signal(signal.SIGSTOP)
     try:
         late.set()
-        postgres.query("DELETE FROM job_nodes")  # its claim must not depend on that row
+        postgres.query(GIVE_UP)
         assert nodes[node_of(upstream.request(1))] is not frozen
     finally:
         frozen.process.send_signal(signal.SIGCONT)

@@ -75,7 +75,7 @@ class Job:
             assert response.status in (200, 503), response
             return response.status == 200 and holds(response.json) and response.json
 
-        return wait_for(probe, what)
+        return wait_for(probe, what, 0.05)
 
     def reaches(self, state):
         return self.until(lambda job: job["state"] == state, state)
