@@ -103,7 +103,7 @@ void jobs_add_progress(struct buf *out, const struct jnode *job) {
     }
 }
 
-/* An approver must see all of a tool's arguments. */
+/* An approver must see all of a tool's arguments, and what is said beside them. */
 static void add_withheld(struct buf *out, const struct jnode *item) {
     const struct jnode *calls = jnode_get(item, "tool_calls");
     add_shown(out, "\n  item ", jnode_get(item, "index"));
@@ -112,8 +112,6 @@ static void add_withheld(struct buf *out, const struct jnode *item) {
         add_shown(out, "\n    calls ", jnode_get(call, "name"));
         add_shown(out, " with ", jnode_get(call, "arguments"));
     }
-    if (jnode_first(calls))
-        return;
     struct span body = jnode_raw(jnode_get(item, "body"));
     buf_add_text(out, "\n    answers ");
     text_add_printable(out, text_clip(body, SHOWN_ANSWER_MAX));

@@ -76,6 +76,7 @@ def test_an_approver_sees_the_arguments_as_text_and_decides(serve, upstream, mon
     assert [row["tenant"] for row in rows] == ["'=acme"] * 2
     shown = jobs(gateway, "show", first).stdout
     assert f"calls {TOOL} with" in shown and "[2Jme" in shown and "\x1b" not in shown
+    assert "answers {" in shown
     assert json.loads(jobs(gateway, "results", first, "--withheld").stdout)["tool_calls"]
     assert "not ended" in jobs(gateway, "results", first).stderr
     approved = jobs(gateway, "approve", first, "--reason", 'a "fair" sum', "--user", "u7").stdout
