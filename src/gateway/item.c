@@ -32,6 +32,8 @@ static void make_background(struct budget *budget) {
     budget->max_ttft_ms = budget->max_first_answer_ms = NONE;
     budget->fallback_reply.text = NULL;
     budget->cache.stale_if_error_ms = NONE;
+    if (budget->approval.is_required) /* or a call that needs none could get what is withheld */
+        budget->cache.ttl_ms = NONE;
 }
 
 void item_set_terms(struct call *call) {

@@ -9,8 +9,8 @@ from datetime import datetime
 
 import pytest
 from harness.checks import assert_error, assert_has
-from harness.dialects import TOOL
-from harness.jobs import ask, bearer, echo, items, key, submit, submit_call, text_of
+from harness.dialects import PATHS, TOOL
+from harness.jobs import ask, bearer, echo, items, key, number_of, submit, submit_call, text_of
 from harness.upstream import hang, whole
 from harness.wire import wait_for
 
@@ -114,6 +114,54 @@ def test_the_wait_counts_as_approval_time_in_the_jobs_run(serve, upstream):
     assert gateway.request("GET", "/pacer/jobs?run=r1").json["jobs"][0]["id"] == job.id
 
 
+def test_a_rejected_answer_does_not_come_out_of_the_cache(serve, upstream):
+    upstream.play(echo)
+    rule = {"name": "r", "when": {"risk": "medium"}, "set": {"approval": {"expires": "1h"}}}
+    gateway = serve({"rules": [rule], "cache": {"ttl": "1m", "scope": "tenant"}})
+    job = submit_call(gateway, ask(1), {"x-pacer-risk": "medium"})
+    job.reaches("awaiting_approval")
+    job.request("POST", "/reject")
+    assert gateway.call(body=ask(1)).status == 200
+    assert len(upstream.requests) == 2
+
+
+def test_every_form_of_tool_call_is_withheld(serve, upstream):
+    def says(**message):
+        return {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
+
+    def gives(status, *output):
+        return {"object": "response", "id": "resp_1", "status": status, "output": output}
+
+    def holds(kind):
+        block = {"type": kind, "id": "t", "name": TOOL, "input": {}}
+        return {"type": "message", "content": [block], "stop_reason": "end_turn"}
+
+    named = {"name": TOOL, "arguments": "{}"}
+    forms = [
+        ("chat", says(function_call=named)),
+        ("chat", says(tool_calls=[{"type": "custom", "custom": {"name": TOOL, "input": "x"}}])),
+        ("responses", gives("completed", {"type": "mcp_call"} | named)),
+        ("responses", gives("completed", {"type": "mcp_approval_request"} | named)),
+        ("responses", gives("completed", {"type": "shell_call", "action": {}})),
+        ("responses", gives("completed", {"type": "computer_call", "action": {}})),
+        ("responses", gives("queued")),  # its id would fetch whatever it calls later
+        ("messages", holds("mcp_tool_use")),
+        ("messages", holds("server_tool_use")),
+        ("responses", gives("completed", {"type": "web_search_call"})),
+        ("responses", gives("completed", {"type": "mcp_call", "name": "other"})),
+    ]
+    upstream.play(lambda request: whole(forms[number_of(request)][1]))
+    budget = {"approval": {"tools": [TOOL, "shell", "computer_use_preview"]}}
+    batch = [{"url": PATHS[route], "body": ask(n, route)} for n, (route, _) in enumerate(forms)]
+    job = submit(serve(budget | {"stream_upstream": False}), batch)
+    job.reaches("awaiting_approval")
+    assert [(result["index"], result["status"]) for result in job.results()] == [
+        (9, 200),
+        (10, 200),
+    ]
+
+
+@pytest.mark.parametrize("kept_in", ["sqlite"], indirect=True)
 def test_the_webhook_is_signed_retried_and_survives_a_crash(gateway, receiver):
     receiver.play(whole({}, 500), [hang], whole({}))
     job = submit(gateway, items(2), APP)
