@@ -43,12 +43,19 @@ static void add_on_one_line(struct buf *out, struct span json) {
     }
 }
 
+/* A request offers "computer_use_preview", and its answer has a "computer_call". */
+static bool needs_approval(struct asked_tool tool, const struct name_list *named) {
+    for (size_t i = 0; tool.kind.len && i < named->count; i++)
+        if (span_equal(span_head(span_of(named->names[i]), tool.kind.len), tool.kind))
+            return true;
+    return !jnode_has_type(tool.name, J_STRING) ||
+           jnode_index(tool.name, named->names, named->count) != NONE;
+}
+
 static void note_tool(void *context, struct asked_tool tool) {
     struct flight *flight = context;
     const struct approval *approval = &flight->item.approval;
-    const struct name_list *named = &approval->tools;
-    if (!jnode_has_type(tool.name, J_STRING) ||
-        jnode_index(tool.name, named->names, named->count) != NONE)
+    if (needs_approval(tool, &approval->tools))
         flight->approval_ms = approval->expires_ms;
     buf_add_text(&flight->tool_calls, flight->tool_calls.len ? ",{\"name\":" : "{\"name\":");
     add_on_one_line(&flight->tool_calls, tool.name ? jnode_raw(tool.name) : SPAN("null"));
@@ -67,7 +74,8 @@ static void take_answer(struct flight *flight) {
     else
         jwrite_string(&flight->answer, body);
     if (approval->is_required && flight->local.status == 200) {
-        if (!approval->tools.count || !json) /* what cannot be read may call anything */
+        /* What cannot be read may call anything. */
+        if (!approval->tools.count || !json || tool_calls_may_follow(json))
             flight->approval_ms = approval->expires_ms;
         tool_calls_visit(flight->route, json, note_tool, flight);
     }
