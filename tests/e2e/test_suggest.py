@@ -80,7 +80,13 @@ def test_the_attainment_is_that_of_the_traces(source):
     for percentile in (90, 100):
         [chat] = by_name(source, "--workflow", "chat", "--percentile", percentile).values()
         limits = {key.removeprefix("max_"): value for key, value in chat["budget"].items()}
-        assert len(limits) == 5
+        # There is a pace to limit only if the chunks did not all come in one read.
+        assert limits.keys() - {"tpot_ms"} == {
+            "ttft_ms",
+            "total_ms",
+            "input_tokens",
+            "output_tokens",
+        }
         fit = [t["status"] == "ok" and all(t[k] <= v for k, v in limits.items()) for t in offered]
         assert chat["attainment"] == pytest.approx(sum(fit) / len(fit), abs=1e-6)
         assert (chat["offered"], chat["attainment_basis"]) == (len(offered), "exact")

@@ -139,7 +139,8 @@ static void idle_writer_writes_nothing(void **state) {
     (void)state;
     struct store *store = open_store(KEEP_ALL, 1);
     add_calls(store, 0, 10, 1);
-    await(store_counts(store).written == 10);
+    store_close(store); /* which also does the upkeep that such old calls are due */
+    store = open_store(KEEP_ALL, 1);
     struct stat before = stat_of("/pacer.db-wal");
     store_set_retention(store,
                         &(struct retention){NONE, NONE, 1 << 30, NONE}); /* makes it look again */
