@@ -20,7 +20,7 @@ void lease_advance(struct lease *lease, struct use *use, struct quota_time time)
         return;
     bool is_new_month = first_day_of_month(lease->day) != first_day_of_month(use->day);
     for (int period = PERIOD_DAY; period <= (is_new_month ? PERIOD_MONTH : PERIOD_DAY); period++)
-        lease->spent[period] = lease->acknowledged[period] = 0;
+        lease->spent[period] = lease->acknowledged[period] = lease->sent[period] = 0;
     lease->unsaved_earlier = is_new_month ? 0 : lease->unsaved_earlier + lease->unsaved_today;
     lease->unsaved_today = 0;
     lease->day = use->day;
@@ -59,7 +59,8 @@ static bool is_limited(const struct lease *lease, int kind) {
     return left_of(&lease->quota, &(struct use){0}, kind) != NONE;
 }
 
-bool lease_covers(struct lease *lease, const struct use *use, const struct estimate *estimate, const struct estimate *held) {
+bool lease_covers(struct lease *lease, const struct use *use, const struct estimate *estimate,
+                  const struct estimate *held) {
     const struct quota *quota = &lease->quota;
     int64_t tokens = tighter_limit(estimate->tokens, quota->tokens_per_minute);
     int64_t held_tokens = held ? held->tokens : 0, held_cost = held ? held->cost : 0;
@@ -141,7 +142,8 @@ struct lease_report lease_report(struct lease *lease, const struct use *use, int
     }
     const int64_t totals[] = {use->spent_today, use->spent_this_month};
     for (int period = 0; period < PERIOD_COUNT; period++) {
-        report.spent[period] = lease->spent[period];
+        report.sent_before[period] = lease->sent[period];
+        report.spent[period] = lease->sent[period] = lease->spent[period];
         report.acknowledged[period] = lease->acknowledged[period];
         report.seen[period] = totals[period] - (lease->spent[period] - lease->acknowledged[period]);
     }

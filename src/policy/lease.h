@@ -21,6 +21,7 @@ struct lease {
     /* This node's own. */
     int64_t in_flight, held;
     int64_t day, spent[PERIOD_COUNT], acknowledged[PERIOD_COUNT];
+    int64_t sent[PERIOD_COUNT];             /* in the latest report, answered or not */
     int64_t unsaved_today, unsaved_earlier; /* other nodes' spend that is not on this one's disk */
 };
 
@@ -30,7 +31,7 @@ struct lease_report {
     int64_t limits[LEASE_MONEY], spend_limits[PERIOD_COUNT]; /* or NONE */
     int64_t added[LEASE_RATES], at_least[LEASE_RATES];
     int64_t in_flight, held;
-    int64_t spent[PERIOD_COUNT], acknowledged[PERIOD_COUNT];
+    int64_t spent[PERIOD_COUNT], acknowledged[PERIOD_COUNT], sent_before[PERIOD_COUNT];
     int64_t seen[PERIOD_COUNT]; /* of all nodes, for a store that has lost it */
     int64_t kept[LEASE_KINDS], block[LEASE_KINDS], need[LEASE_KINDS], least[LEASE_KINDS];
 };
@@ -55,7 +56,8 @@ void lease_advance(struct lease *lease, struct use *use, struct quota_time time)
 
 /* Whether the call can go without asking. If not, its need is noted for the next report.
  * `held` is the estimate that it replaces, or NULL. */
-bool lease_covers(struct lease *lease, const struct use *use, const struct estimate *estimate, const struct estimate *held);
+bool lease_covers(struct lease *lease, const struct use *use, const struct estimate *estimate,
+                  const struct estimate *held);
 /* Books a call's change to `use`. */
 void lease_note(struct lease *lease, const struct use *before, const struct use *use);
 /* Whether to report at once: it is running low, or so little is left that others may be waiting. */

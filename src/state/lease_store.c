@@ -8,7 +8,7 @@
  * A period's spend is max(floor, known) + fresh. `fresh` is what this copy of the hash was the
  * first to be told. `known` is what nodes say they had told before, and `floor` the highest total
  * that one had seen. So after Valkey has lost it, all of it comes back, in any order, and none
- * counts twice.
+ * counts twice. A report whose answer was lost with it counts as told, as others may have seen it.
  *
  * A node may go on using what it kept, so a lease is never cut here: the others are asked to give
  * theirs back. */
@@ -24,7 +24,7 @@ static const char renew_script[] =
     "local day, monthly = unpack(take(2))\n"
     "local limits, spend_limits, added, at_least, own = take(3), take(2), take(2), take(2), "
     "take(2)\n"
-    "local spent, told, seen = take(2), take(2), take(2)\n"
+    "local spent, told, sent, seen = take(2), take(2), take(2), take(2)\n"
     "local kept, block, need, least = take(4), take(4), take(4), take(4)\n"
     "local time = redis.call('TIME')\n"
     "local now = time[1] * 1e6 + time[2]\n"
@@ -55,6 +55,7 @@ static const char renew_script[] =
     "local totals, recorded = {}, {}\n"
     "for p = 1, 2 do\n"
     "  local f = redis.call('HMGET', KEYS[2 + p], 'floor', 'known', 'fresh', node)\n"
+    "  if not f[4] then told[p] = math.max(told[p], sent[p]) end\n"
     "  for i = 1, 4 do f[i] = tonumber(f[i] or 0) end\n"
     "  local floor, known = math.max(f[1], seen[p] - f[3]), f[2] + math.max(told[p] - f[4], 0)\n"
     "  local fresh = f[3] + math.max(spent[p] - math.max(f[4], told[p]), 0)\n"
@@ -94,7 +95,7 @@ static const char renew_script[] =
 enum { KEY_COUNT = 4, TEXT_COUNT = KEY_COUNT + 4 };
 enum { REPORT_NUMBERS = sizeof(struct lease_report) / sizeof(int64_t) };
 enum { TOTALS_NUMBERS = sizeof(struct lease_totals) / sizeof(int64_t) };
-_Static_assert(REPORT_NUMBERS == 35 && TOTALS_NUMBERS == 11, "the script must match");
+_Static_assert(REPORT_NUMBERS == 37 && TOTALS_NUMBERS == 11, "the script must match");
 
 /* No name holds a control character, so a line break can part the two. */
 static void add_name(struct buf *out, const struct account *account) {
