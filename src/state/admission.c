@@ -216,7 +216,8 @@ static void add_demand(struct demand *demand, const struct state *state,
         is_new_upstream &= models[i]->upstream != models[index]->upstream;
         is_new_admission &= state->admissions[models[i]->index] != admission;
     }
-    demand->queued += is_new_admission ? admission_queued(admission) + admission->queued_elsewhere : 0;
+    demand->queued +=
+        is_new_admission ? admission_queued(admission) + admission->queued_elsewhere : 0;
     demand->in_flight +=
         is_new_upstream ? in_flight_at(state->upstreams[models[index]->upstream->index]) : 0;
 }

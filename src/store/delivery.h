@@ -5,7 +5,7 @@
 #include "store/spool.h"
 
 struct delivery {
-    bool was_due;             /* the spool was not empty */
+    bool was_due; /* the spool was not empty */
     bool had_notes;
     int64_t written, dropped; /* traces, and of the dropped, notes too */
 };

@@ -6,6 +6,7 @@
 /* Told of each table when it is done. */
 typedef void migration_listener(const char *table, int64_t rows_copied);
 
-/* `location` has both a directory and a URL. After a failure, or a kill, it goes on where it was. */
+/* `location` has both a directory and a URL. After a failure, or a kill, it goes on where it was.
+ */
 MUST_USE bool migration_run(const struct location *location, migration_listener *tell,
                             struct error *error);

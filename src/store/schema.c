@@ -10,7 +10,8 @@ static const char *const migrations[] = {
     "CREATE TABLE grains (grain INTEGER PRIMARY KEY, removed_from_us INTEGER,"
     "  removed_to_us INTEGER, bytes INTEGER NOT NULL DEFAULT 0);"
     "INSERT INTO grains (grain) VALUES (0), (1), (2);",
-    /* For copies to PostgreSQL: which directory this is, and how often a gateway has started on it. */
+    /* For copies to PostgreSQL: which directory this is, and how often a gateway has started on it.
+     */
     "CREATE TABLE origin (id INTEGER NOT NULL, edition INTEGER NOT NULL);"
     "INSERT INTO origin VALUES (abs(random() / 2), 0);",
     "CREATE TABLE engine_samples (time_us INTEGER NOT NULL, upstream TEXT NOT NULL,"
