@@ -111,7 +111,9 @@ def record_all(
 
 
 def recorded(root: Path) -> list[Trial]:
-    return [Trial(**json.loads(file.read_text())) for file in sorted(root.glob("*/trial.json"))]
+    """A run that broke off has no trial.json. That is an error, or it would go uncounted."""
+    folders = sorted(path for path in root.glob("*") if path.is_dir())
+    return [Trial(**json.loads((folder / "trial.json").read_text())) for folder in folders]
 
 
 def ask(pacer: str, root: Path, trial: Trial) -> Iterator[Answer]:

@@ -10,7 +10,7 @@ import yaml
 from harness.dialects import healthy
 from harness.gateway import PACER, one_model, run_pacer
 from harness.upstream import pause
-from why_lib.trials import Trial, ask, record_all
+from why_lib.trials import Trial, ask, record_all, recorded
 
 # At full strength, these stand out however loaded the machine is.
 CAUSES = [
@@ -84,3 +84,9 @@ def test_every_form_of_a_finding_keeps_names_as_text(upstream, start_gateway):
 def test_a_bad_baseline_is_bad_usage(tmp_path):
     done = run_pacer("why", "--data-dir", tmp_path, "--baseline", "7")
     assert done.returncode == 2 and "--baseline" in done.stderr and "7d" in done.stderr
+
+
+def test_a_replay_does_not_leave_out_a_run_that_broke_off(tmp_path):
+    (tmp_path / "1-0" / "data").mkdir(parents=True)
+    with pytest.raises(OSError, match="1-0"):
+        recorded(tmp_path)
