@@ -8,7 +8,7 @@
 #include "base/human.h"
 #include "base/text.h"
 #include "cli/source.h"
-#include "insight/why_json.h"
+#include "insight/json_values.h"
 #include "trace/form.h"
 
 enum { WRAP_AT = 92, BAR_WIDTH = 24, LABEL_WIDTH = 9, OTHERS_LISTED = 12 };

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "insight/why_json.h"
+#include "insight/json_values.h"
 
 enum { STEPS_MAX = 120, SAMPLES_PER_STEP = 2048 };
 #define SHORTEST_STEP_US INT64_C(2000000)

@@ -117,17 +117,19 @@ static void find_slow_decode(struct study *study) {
                    pace.rose ? M_TPOT : NONE, pace.before);
     if (!f)
         return;
+    bool knows_usual = pace.before > 0; /* whole replies of one length do not tell it */
     f->evidence = study_say(
         study, "Each token of %s takes %s%s.%s", model_of(f), MS(pace.after),
-        study_against(study, MS(pace.before)),
+        knows_usual ? study_against(study, MS(pace.before)) : "",
         running.rose ? study_say(study, " Its engine runs %s requests at once, up from %s.",
                                  RATE(running.after), RATE(running.before))
                      : "");
     f->advice = "Set a target for the pace. pacer then holds background work back, and prefers a "
                 "candidate that keeps to it.";
-    f->config =
-        study_config(study, "workflows", study->workflow,
-                     study_say(study, "max_tpot_ms: %.0f", round_setting(1.5 * pace.before)));
+    if (knows_usual)
+        f->config =
+            study_config(study, "workflows", study->workflow,
+                         study_say(study, "max_tpot_ms: %.0f", round_setting(1.5 * pace.before)));
 }
 
 static void find_provider_slow(struct study *study) {

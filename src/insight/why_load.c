@@ -158,9 +158,10 @@ static void find_noisy_tenant(struct study *study, struct load load,
                             NUMBER((double)load.tenants - 1));
     f->advice = "Give that tenant a tier with a limit, or run its bulk work as class: background.";
     double in_flight = cohort_mean(&study->cohort, M_IN_FLIGHT, SUSPECT);
-    f->config = study_say(study, "tiers: {capped: {max_concurrency: %.0f}}\n%s",
-                          round_setting(fmax(in_flight / 3, 1)),
-                          study_config(study, "tenants", f->tenant, "tier: capped"));
+    const char *tenants = study_config(study, "tenants", f->tenant, "tier: capped");
+    if (tenants)
+        f->config = study_say(study, "tiers: {capped: {max_concurrency: %.0f}}\n%s",
+                              round_setting(fmax(in_flight / 3, 1)), tenants);
 }
 
 static struct why_finding *weightiest(struct study *study, const enum why_cause *causes,

@@ -61,7 +61,7 @@ enum label_of_call {
 };
 
 /* A label is a position among the sample's names. 0 stands for none, or for one too many. */
-enum { WHY_NAMES_MAX = 8192 };
+enum { WHY_NAMES_MAX = UINT16_MAX };
 
 struct why_call {
     int64_t at_us;

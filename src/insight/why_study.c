@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "trace/form.h"
+#include "insight/yaml_name.h"
 
 /* What matters: a share of the usual time or cost, a larger one of the wait for the first token, or
  * more failures. A standing cause has no change to its name, so it must be larger. */
@@ -64,16 +64,16 @@ const char *study_against(const struct study *study, const char *usual) {
 
 const char *study_config(const struct study *study, const char *section, const char *name,
                          const char *keys) {
-    if (!name)
+    /* A caller may give such a name, but the file cannot hold it. */
+    if (!name || strstr(name, "${"))
         return NULL;
     struct buf key = buf_with_limit(16 * KIB);
-    size_t plain =
-        strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789-.");
-    if (name[plain] == 0 && name[0] != '-')
+    if (yaml_name_is_plain(span_of(name)))
         buf_add_text(&key, name);
     else
-        form_add_string(&key, span_of(name));
+        yaml_name_add_quoted(&key, span_of(name));
     const char *line = study_say(study, "%s: {%s: {%s}}", section, buf_text(&key), keys);
+    study->sample->memory->failed |= key.failed;
     buf_free(&key);
     return line;
 }

@@ -61,7 +61,8 @@ const char *study_say(const struct study *study, const char *format, ...) PRINTF
 const char *study_name(const struct study *study, uint16_t label);
 /* ", against `usual` before" or the like; "" in a standing comparison. */
 const char *study_against(const struct study *study, const char *usual);
-/* A line of YAML that puts `keys` under one entry of a section, or NULL if that has no name. */
+/* A line of YAML that puts `keys` under one entry of a section, or NULL if that has no name
+ * that the file can hold. */
 const char *study_config(const struct study *study, const char *section, const char *name,
                          const char *keys);
 /* "09:00-09:25", with the date and the zone if `is_full`. */

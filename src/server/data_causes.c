@@ -1,7 +1,7 @@
 /* GET /pacer/why and GET /pacer/engines. */
 #include "insight/engine_page.h"
+#include "insight/json_values.h"
 #include "insight/why.h"
-#include "insight/why_json.h"
 #include "server/data_pages.h"
 
 void data_why(struct inquiry *inquiry) {

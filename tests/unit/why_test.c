@@ -11,7 +11,7 @@ struct plan {
     double stall_ms;
     const char *workflow, *tenant;
     int replica;
-    bool background;
+    bool background, is_whole;
 };
 
 /* Calls come at random, and wait their turn for one of `slots`. */
@@ -63,6 +63,10 @@ static void add_call(struct traffic *t) {
     trace.stage_us[STAGE_QUEUE] = take_slot(t, trace.stage_us[STAGE_MODEL]);
     trace.ttft_us = trace.stage_us[STAGE_QUEUE] + trace.model_ttft_us;
     trace.total_us = trace.stage_us[STAGE_QUEUE] + trace.stage_us[STAGE_MODEL];
+    if (plan.is_whole) {
+        trace.stream = trace.upstream_stream = false;
+        trace.model_ttft_us = trace.generation_us = trace.tpot_ns = trace.ttft_us = NONE;
+    }
     store_add(t->store, 0, &trace);
     t->added++;
 }
@@ -230,6 +234,85 @@ static void test_a_sample_keeps_counts_and_rare_workflows(void **state) {
     assert_string_equal(expect(CAUSE_CONTEXT_BLOAT, WHY_CHANGE)->workflow, "rare");
 }
 
+static const char *loud_tenant;
+
+static void flood(struct traffic *t, struct plan *plan) {
+    if (random_below(&t->random, 3))
+        plan->tenant = loud_tenant;
+}
+
+/* Returns the finding about a tenant who triples the traffic. */
+static const struct why_finding *let_flood(struct traffic *t, const char *tenant) {
+    int64_t from_us = t->now_us;
+    loud_tenant = tenant;
+    t->change = flood;
+    t->slots = 6;
+    flow(t, 60, 6);
+    ask(from_us, t->now_us, US_PER_DAY);
+    const struct why_finding *finding = expect(CAUSE_NOISY_TENANT, WHY_BASELINE);
+    assert_string_equal(finding->tenant, tenant);
+    return finding;
+}
+
+static void test_a_suggested_name_is_read_as_that_name(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {{"acme-2.eu", "{acme-2.eu: {"},
+                                           {"007", "{\"007\": {"},
+                                           {"Null", "{\"Null\": {"},
+                                           {"no", "{\"no\": {"},
+                                           {".inf", "{\".inf\": {"},
+                                           {"a\": {}, #", "{\"a\\\": {}, #\": {"},
+                                           {"${HOME}", NULL},
+                                           {"\xef\xbf\xbf", "{\"\\uffff\": {"}};
+    struct traffic t = {.random = {9}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        t = (struct traffic){.random = t.random, .slots = 6, .now_us = 2 * (int64_t)i * US_PER_DAY};
+        flow(&t, 120, 2);
+        const char *config = let_flood(&t, cases[i][0])->config;
+        if (cases[i][1])
+            assert_contains(config, cases[i][1]);
+        else
+            assert_null(config);
+    }
+}
+
+static void come_once(struct traffic *t, struct plan *plan) {
+    static char name[32];
+    snprintf(name, sizeof name, "tenant-%lld", (long long)t->now_us);
+    plan->tenant = name;
+}
+
+static void test_a_noisy_newcomer_among_many_tenants(void **state) {
+    (void)state;
+    struct traffic t = {.random = {10}, .slots = 6, .change = come_once};
+    flow(&t, 4500, 2);
+    let_flood(&t, "newcomer");
+}
+
+static void fill_the_cap(struct traffic *t, struct plan *plan) {
+    (void)t;
+    plan->is_whole = true;
+    plan->output = 80;
+}
+
+static void crawl_whole(struct traffic *t, struct plan *plan) {
+    slow_the_pace(t, plan);
+    plan->is_whole = true;
+}
+
+/* Whole replies of one length do not tell their pace. */
+static void test_no_target_comes_from_an_unknown_pace(void **state) {
+    (void)state;
+    struct traffic t = {.random = {11}, .slots = SLOTS_MAX, .change = fill_the_cap};
+    flow(&t, 200, 2);
+    t.change = crawl_whole;
+    flow(&t, 200, 2);
+    ask(200 * US_PER_S, US_PER_DAY, US_PER_DAY);
+    const struct why_finding *finding = expect(CAUSE_SLOW_DECODE, WHY_BASELINE);
+    assert_null(finding->config);
+    assert_null(strstr(finding->evidence, "against"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(test_healthy_traffic_and_too_little),
@@ -240,6 +323,9 @@ int main(void) {
         scratch_test(test_an_improvement_is_no_cause),
         scratch_test(test_background_work_may_wait),
         scratch_test(test_a_sample_keeps_counts_and_rare_workflows),
+        scratch_test(test_a_suggested_name_is_read_as_that_name),
+        scratch_test(test_a_noisy_newcomer_among_many_tenants),
+        scratch_test(test_no_target_comes_from_an_unknown_pace),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     why_free(&why);

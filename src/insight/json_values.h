@@ -1,4 +1,4 @@
-/* why_json.h: the JSON values that findings and engines' pages are made of. Pure functions.
+/* json_values.h: the JSON values that findings and engines' pages are made of. Pure functions.
  * The caller owns a result, which is NULL without memory. */
 #pragma once
 #include <jansson.h>
