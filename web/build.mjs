@@ -27,6 +27,10 @@ function installPackages(cache) {
     fs.chmodSync(draft, 0o755);
     fs.renameSync(draft, folder);
   } catch (error) {
+    if (error.code === "ENOENT" && error.path === "npm") {
+      const advice = "Install it, or build without the dashboard: -DPACER_DASHBOARD=OFF";
+      throw new Error(`npm is not on PATH. ${advice}`, { cause: error });
+    }
     if (!fs.existsSync(folder)) throw error;
   } finally {
     fs.rmSync(draft, { recursive: true, force: true });

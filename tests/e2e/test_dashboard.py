@@ -313,6 +313,15 @@ def test_findings_and_engines_are_those_of_their_routes(visit, start_gateway, st
     expect(card(page, "Engines").locator("[data-column=waiting]")).to_have_text("7")
     expect(card(page, "Engines").locator("[data-column=kv_use]")).to_have_text("25.0%")
 
+    # Advice may have several lines, and a run's stages have names of their own.
+    lines = "tiers: {capped: {max_concurrency: 2}}\ntenants: {acme: {tier: capped}}"
+    times = {"total_ms": 60, "stages": {"app_ms": 30, "whole_reply_ms": 20, "client_ms": 10}}
+    of_runs = findings[0] | {"config": lines, "view": "feature", "usual": times, "suspect": times}
+    page.route("**/pacer/why*", lambda route: route.fulfill(json={"findings": [of_runs]}))
+    page.get_by_role("link", name="Findings").click()
+    assert page.get_by_role("article").locator("pre").text_content() == lines
+    expect(page.get_by_role("article").locator(".key li")).to_have_text(["tool", "model", "other"])
+
 
 def test_jobs_are_approved_rejected_and_cancelled(visit, start_gateway, upstream):
     keys = [{"name": "boss", "key": ADMIN, "admin": True}]

@@ -69,6 +69,8 @@ export function printable(text: string): string {
   );
 }
 
+export const printableLines = (text: string) => text.split("\n").map(printable).join("\n");
+
 /** "noisy_tenant" gives "Noisy tenant". */
 export function titled(name: string): string {
   return name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");

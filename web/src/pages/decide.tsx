@@ -3,7 +3,7 @@ import { useEffect, useRef, useState } from "preact/hooks";
 
 import { accessKey, asFailure, refreshAll, request } from "../api";
 import type { Job, Withheld } from "../data";
-import { count, printable } from "../format";
+import { count, printable, printableLines } from "../format";
 import { Name, type Parent, Problem } from "../parts/basics";
 import { KEY_PATTERN } from "../parts/unlock";
 
@@ -78,10 +78,7 @@ function parseExactly(text: string): Job {
 
 function Answer({ item }: { item: Withheld }) {
   const text = (value: unknown) =>
-    (typeof value === "string" ? value : JSON.stringify(value ?? null, null, 2))
-      .split("\n")
-      .map(printable)
-      .join("\n");
+    printableLines(typeof value === "string" ? value : JSON.stringify(value ?? null, null, 2));
   return (
     <div class="withheld">
       {item.tool_calls.map(({ name, arguments: given }, i) => (

@@ -1,6 +1,6 @@
 import { useData } from "../api";
 import { figure, type Row } from "../data";
-import { type Amount, duration, printable, titled, usd } from "../format";
+import { type Amount, duration, printable, printableLines, titled, usd } from "../format";
 import { Await, Empty, Figure, Link, Name } from "../parts/basics";
 import { StageBar, StageKey } from "../parts/stages";
 import { useScope } from "../place";
@@ -29,11 +29,18 @@ interface Why {
 const PARTS = "app gateway queue retry first_token decode stalls whole_reply client"
   .split(" ")
   .map((name) => ({ name, column: `stages.${name}_ms` }));
+const RUN_PARTS = [
+  { name: "tool", column: "stages.app_ms" },
+  { name: "queue", column: "stages.queue_ms" },
+  { name: "model", column: "stages.whole_reply_ms" },
+  { name: "other", column: "stages.client_ms" },
+];
 
 export const useWhy = () => useData<Why>("why", useScope(["workflow"]));
 
 /** The usual call above the suspect one, to one scale. */
-function Change({ finding: { usual, suspect } }: { finding: Finding }) {
+function Change({ finding: { view, usual, suspect } }: { finding: Finding }) {
+  const stages = view === "feature" ? RUN_PARTS : PARTS;
   const sides = Object.entries({ usual, affected: suspect }).flatMap(([name, row]) =>
     row ? [{ name, row }] : [],
   );
@@ -44,12 +51,12 @@ function Change({ finding: { usual, suspect } }: { finding: Finding }) {
         {sides.map(({ name, row }) => (
           <div key={name}>
             <span class="faint">{name}</span>
-            <StageBar row={row} stages={PARTS} scale={scale} />
+            <StageBar row={row} stages={stages} scale={scale} />
             <Figure row={row} column="total_ms" />
           </div>
         ))}
       </div>
-      <StageKey rows={sides.map(({ row }) => row)} stages={PARTS} />
+      <StageKey rows={sides.map(({ row }) => row)} stages={stages} />
     </div>
   );
 }
@@ -77,7 +84,7 @@ function Item({ finding }: { finding: Finding }) {
         <dt>Try</dt>
         <dd>
           {printable(finding.advice)}
-          {config && <pre>{printable(config)}</pre>}
+          {config && <pre>{printableLines(config)}</pre>}
         </dd>
       </dl>
       <div class="stack">
