@@ -3,29 +3,12 @@
 
 #include "base/csv.h"
 #include "base/human.h"
-#include "base/text.h"
 #include "cli/source.h"
 #include "insight/suggest.h"
+#include "insight/yaml_name.h"
 #include "trace/form.h"
 
 enum { COMMENT_COLUMN = 32 };
-
-/* Always quoted, so that no name can be read as a number or as more YAML. */
-static void add_name(struct buf *out, struct span name) {
-    buf_add_char(out, '"');
-    while (name.len) {
-        uint32_t c = 0xFFFD;
-        size_t len = text_decode(name, &c);
-        if (c == '"' || c == '\\')
-            buf_printf(out, "\\%c", (char)c);
-        else if (len == 0 || text_moves_the_cursor(c) || c == 0xFEFF || c == 0xFFFE || c == 0xFFFF)
-            buf_printf(out, "\\u%04x", c);
-        else
-            buf_add(out, span_head(name, len));
-        name = span_after(name, MAX(len, (size_t)1));
-    }
-    buf_add_char(out, '"');
-}
 
 static struct human shown(enum suggested_key key, double value) {
     return key >= SUGGEST_INPUT ? human_count(round(value)) : human_us(value * 1000);
@@ -49,7 +32,7 @@ static void add_workflow(struct buf *out, const struct suggestion *s) {
     static const char *const hedges[BASIS_COUNT] = {"", "about ", "at least "};
     bool is_nameable = fits_a_file(s->workflow);
     buf_add_text(out, s->has_enough && is_nameable ? "\n  " : "\n  # ");
-    add_name(out, s->workflow);
+    yaml_name_add_quoted(out, s->workflow);
     if (!is_nameable) {
         buf_add_text(out, " cannot be the name of a workflow in a file.\n");
         return;

@@ -21,6 +21,7 @@ struct asking {
     struct worker *worker;
     struct http_exchange *exchange;
     const struct config *first_config;
+    _Atomic bool is_over; /* so work that still goes on is for a client who has left */
 };
 
 bool inquiry_refuse(struct inquiry *inquiry, enum code code, const char *format, ...) {
@@ -91,8 +92,10 @@ static void do_work(struct chore *chore) {
     struct asking *asking = CONTAINER_OF(chore, struct asking, chore);
     struct inquiry *inquiry = &asking->inquiry;
     struct location location = location_of(asking->first_config);
-    if (database_open(&inquiry->db, &location, &traces_layout, DATABASE_READ))
+    if (database_open(&inquiry->db, &location, &traces_layout, DATABASE_READ)) {
+        inquiry->db.is_unwanted = &asking->is_over;
         asking->work(inquiry);
+    }
     database_close(&inquiry->db);
     if (inquiry->db.failed) {
         inquiry->is_refused = false; /* "not found" may only be what the failure looked like */
@@ -127,6 +130,7 @@ static void conclude(struct task *task) {
     else
         door_respond(asking->worker, asking->exchange, 200, span_of(inquiry->headers),
                      buf_span(&inquiry->body));
+    asking->is_over = true;
     task_cancel(task);
     offload_release(&asking->chore);
 }

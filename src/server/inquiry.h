@@ -1,5 +1,6 @@
 /* inquiry.h: answers a request from a reader thread, so that no loop waits for the database.
  * An inquiry owns copies of what it needs, since its client may leave while the work goes on.
+ * Its database then fails, which ends the work.
  * inquiry_start is for the loop's thread; the rest for the work. */
 #pragma once
 #include "dialect/refusal.h"

@@ -128,6 +128,8 @@ void statement_expect_many(struct statement *statement) {
 }
 
 bool statement_step(struct statement *statement) {
+    if (statement && statement->db->is_unwanted && *statement->db->is_unwanted)
+        database_record_failure(statement->db, false, "nobody waits for the answer");
     return is_usable(statement) && statement->db->backend->step(statement);
 }
 

@@ -46,6 +46,8 @@ struct database {
     bool failed;
     bool damaged; /* the failure is one that trying again cannot mend */
     struct error error;
+    /* May be set once it is open. When another thread makes it true, the next row is a failure. */
+    const _Atomic bool *is_unwanted;
 };
 
 MUST_USE bool database_open(struct database *db, const struct location *location,

@@ -38,6 +38,24 @@ static void add_things(struct database *db, int64_t from, int64_t to) {
     assert_true(database_commit(db));
 }
 
+static void a_scan_that_nobody_wants_ends(void **state) {
+    (void)state;
+    struct database db = open_things(&first, DATABASE_WRITE);
+    add_things(&db, 0, 10000);
+    close_unharmed(&db);
+    _Atomic bool is_unwanted = false;
+    db = open_things(&first, DATABASE_READ);
+    db.is_unwanted = &is_unwanted;
+    struct statement *rows = database_prepare(&db, "SELECT id FROM things");
+    int read = 0;
+    while (statement_step(rows))
+        is_unwanted = ++read == 3;
+    assert_int_equal(read, 3);
+    assert_true(db.failed && !db.damaged);
+    statement_free(rows);
+    database_close(&db);
+}
+
 static void values_come_back_as_they_went(void **state) {
     (void)state;
     struct database db = open_things(&first, DATABASE_WRITE);
@@ -187,6 +205,7 @@ int main(void) {
         scratch_test(sums_flags_and_order_agree),
         scratch_test(reader_keeps_its_moment_through_long_and_nested_scans),
         scratch_test(failure_undoes_the_transaction_and_no_more),
+        scratch_test(a_scan_that_nobody_wants_ends),
         scratch_test(writers_take_turns),
         scratch_test(each_layout_has_a_version),
         cmocka_unit_test(only_whole_words_outside_quotes_are_respelled),
