@@ -34,10 +34,14 @@ static void read_window(struct script_mix *mix, struct span text, size_t at) {
         jnode_take_character(&rest);
     size_t left_over = span_after(rest, WINDOW_BYTES).len;
     while (rest.len > left_over) {
-        uint32_t plain = (unsigned char)*rest.at;
-        bool is_plain = plain < 0x80 && plain != '\\';
-        rest = span_after(rest, is_plain);
-        script_mix_add(mix, is_plain ? plain : jnode_take_character(&rest));
+        size_t plain = 0;
+        while (plain < rest.len - left_over && (uint8_t)rest.at[plain] < 0x80 &&
+               rest.at[plain] != '\\')
+            plain++;
+        script_mix_add_ascii(mix, span_head(rest, plain));
+        rest = span_after(rest, plain);
+        if (rest.len > left_over)
+            script_mix_add(mix, jnode_take_character(&rest));
     }
 }
 

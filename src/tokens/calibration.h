@@ -1,7 +1,7 @@
 /* calibration.h: learns how far the plain estimate is from what one model reports, script by
  * script. Plain data and pure functions. A zeroed calibration has learned nothing. */
 #pragma once
-#include "base/base.h"
+#include "base/span.h"
 
 enum script {
     SCRIPT_WORDS,   /* ASCII letters and spaces */
@@ -18,6 +18,7 @@ struct script_mix {
     int32_t weights[SCRIPT_COUNT];
 };
 void script_mix_add(struct script_mix *mix, uint32_t code_point);
+void script_mix_add_ascii(struct script_mix *mix, struct span text);
 
 /* Beside a factor for each script, the tokens that a chat template adds, and adds for tools. Those
  * are learned only so that they do not bend the factors. */

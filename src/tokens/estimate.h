@@ -3,9 +3,11 @@
 #pragma once
 #include "base/span.h"
 
+enum { ESTIMATE_OF_ASCII = 25 };
+
 /* For ASCII text, of which only the length matters. */
 static inline int64_t estimate_ascii(size_t bytes) {
-    return (int64_t)bytes * 25;
+    return (int64_t)bytes * ESTIMATE_OF_ASCII;
 }
 
 int64_t estimate_character(uint32_t code_point);
