@@ -31,14 +31,14 @@ static bool fits_a_file(struct span name) {
 static void add_workflow(struct buf *out, const struct suggestion *s) {
     static const char *const hedges[BASIS_COUNT] = {"", "about ", "at least "};
     bool is_nameable = fits_a_file(s->workflow);
-    buf_add_text(out, s->has_enough && is_nameable ? "\n  " : "\n  # ");
+    buf_add_text(out, is_nameable ? "\n  " : "\n  # ");
     yaml_name_add_quoted(out, s->workflow);
     if (!is_nameable) {
         buf_add_text(out, " cannot be the name of a workflow in a file.\n");
         return;
     }
-    if (!s->has_enough) {
-        buf_printf(out, " has too few successful calls: %.0f, and %d are needed.\n", s->succeeded,
+    if (!s->has_enough) { /* listed all the same, as a file accepts only its own workflows */
+        buf_printf(out, ": {} # too few successful calls: %.0f, and %d are needed.\n", s->succeeded,
                    SUGGEST_CALLS_MIN);
         return;
     }

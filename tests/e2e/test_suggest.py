@@ -62,9 +62,10 @@ def test_check_accepts_it_and_serve_finds_each_name(source, tmp_path, start_gate
     budgets = {name: each["budget"] for name, each in by_name(source).items() if each["budget"]}
     for name in UNFIT:
         assert budgets.pop(name) and f'# "{name}" cannot be the name' in text
-    assert yaml.safe_load(text) == {"workflows": budgets}
     assert budgets.keys() == {"chat", "report", "index", *NAMES}
-    assert '# "seldom" has too few successful calls: 29' in text
+    budgets["seldom"] = {}
+    assert yaml.safe_load(text) == {"workflows": budgets}
+    assert "# too few successful calls: 29" in text
     (tmp_path / "pacer.yaml").write_text(text)
     checked = run_pacer("check", "--upstream", upstream.url, cwd=tmp_path)
     assert (checked.returncode, checked.stderr) == (0, "")
