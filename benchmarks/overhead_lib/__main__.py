@@ -53,12 +53,12 @@ def main() -> int:
     allow_open_files()
     rounds = 1 if arguments.quick else ROUNDS
     scenarios = [name for name in SCENARIOS if name in (arguments.only or SCENARIOS)]
-    samples = measure(scenarios, rounds, arguments.quick)
     gateways = GATEWAYS if arguments.gateways else []
-    for kind in gateways:
-        for figure, value in measure_gateway(kind).items():
-            if figure in samples:
-                samples[figure][kind.name] = [value]
+    others = {kind.name: measure_gateway(kind) for kind in gateways}
+    samples = measure(scenarios, rounds, arguments.quick)
+    for name, figures in others.items():
+        for figure in figures.keys() & samples.keys():
+            samples[figure][name] = [figures[figure]]
     rows = judge(samples)
     machine = describe_machine()
     versions = {kind.name: kind.version() for kind in PROXIES + gateways}

@@ -63,6 +63,7 @@ class Litellm(Gateway):
 class Portkey(Gateway):
     name = "portkey"
     template = PORTKEY_PRELOAD
+    streams = False  # on Node 20 it answers each with 500, "TypeError: immutable"
     version_command = ("node", "-p", f"require('{PORTKEY}/package.json').version")
 
     def command(self) -> list[str | Path]:

@@ -173,6 +173,7 @@ class Proxy:
     version_command: tuple[str, ...]
     tls_template = ""
     caches = False
+    streams = True
     load_flags: dict[str, object] = {}
 
     def __init__(self, folder: Path, *origin_ports: int, setup: Setup = PLAIN) -> None:

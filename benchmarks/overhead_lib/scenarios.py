@@ -225,6 +225,8 @@ def measure_gateway(kind: type[Proxy]) -> Figures:
         with rigged(kind, bodies.request(size), bodies.whole_reply()) as rig:
             figures.setdefault("idle_mb", rig.proxy.resident_bytes() / KB / KB)
             figures[name] = cpu_us(rig, requests, requests, connections=CONNECTIONS)
+    if not kind.streams:
+        return figures
     events = bodies.stream_reply(200)
     with rigged(kind, bodies.request(KB, stream=True), b"".join(events), gap_ms=3) as rig:
         figures["cpu_chunk_us"] = cpu_us(rig, 16 * len(events), 16, connections=2)
