@@ -1,7 +1,6 @@
 #include "base/buf.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
@@ -107,15 +106,20 @@ struct buf buf_take(struct buf *b) {
     return taken;
 }
 
-bool buf_add_file(struct buf *b, const char *path) {
-    FILE *file = fopen(path, "rbe");
-    if (!file)
-        return false;
+bool buf_add_stream(struct buf *b, FILE *file) {
     char block[16 * KIB];
     size_t count;
     while (!b->failed && (count = fread(block, 1, sizeof block, file)) > 0)
         buf_add(b, (struct span){block, count});
-    int problem = ferror(file) ? errno : !b->failed ? 0 : memory_lacked() ? ENOMEM : EFBIG;
+    errno = ferror(file) ? errno : !b->failed ? 0 : memory_lacked() ? ENOMEM : EFBIG;
+    return errno == 0;
+}
+
+bool buf_add_file(struct buf *b, const char *path) {
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return false;
+    int problem = buf_add_stream(b, file) ? 0 : errno;
     fclose(file);
     errno = problem;
     return problem == 0;

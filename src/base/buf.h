@@ -4,6 +4,7 @@
  * build the whole text, then check once. */
 #pragma once
 #include <stdarg.h>
+#include <stdio.h>
 
 #include "base/span.h"
 
@@ -59,3 +60,4 @@ void buf_free(struct buf *b);
 struct buf buf_take(struct buf *b);
 /* Adds a whole file. On failure errno says why (EFBIG past the limit). Blocks. */
 MUST_USE bool buf_add_file(struct buf *b, const char *path);
+MUST_USE bool buf_add_stream(struct buf *b, FILE *file);

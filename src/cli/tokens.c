@@ -13,7 +13,7 @@
 static int print_count(struct tokenizer *tokenizer, const char *path, struct buf *text) {
     bool is_stdin = strcmp(path, "-") == 0;
     const char *name = is_stdin ? "the standard input" : path;
-    if (!buf_add_file(text, is_stdin ? "/dev/stdin" : path))
+    if (is_stdin ? !buf_add_stream(text, stdin) : !buf_add_file(text, path))
         return command_fail(EXIT_FAILED, "cannot read %s: %s", name, strerror(errno));
     struct span all = buf_span(text);
     if (!text_is_utf8(all))

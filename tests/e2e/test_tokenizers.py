@@ -1,11 +1,13 @@
 """`pacer tokens` against tiktoken and Hugging Face's tokenizers."""
 
 import json
+import socket
+import subprocess
 
 import huggingface_hub
 import pytest
 from harness import corpus
-from harness.gateway import run_pacer
+from harness.gateway import PACER, run_pacer
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 SAMPLES = corpus.samples()
@@ -150,6 +152,16 @@ def test_a_misspelled_name_and_bad_text_are_explained(tmp_path):
     assert done.returncode == 2 and "o200k_base" in done.stderr
     done = run_pacer("tokens", file)
     assert done.returncode == 1 and "not UTF-8" in done.stderr
+
+
+def test_a_standard_input_that_cannot_be_opened_by_name():
+    """Such as the socket that Node gives a child, or another user's pipe under sudo."""
+    ours, its = socket.socketpair()
+    with ours, its:
+        ours.sendall(b"hello world")
+        ours.shutdown(socket.SHUT_WR)
+        command = [PACER, "tokens", "--tokenizer", "o200k_base"]
+        assert int(subprocess.check_output(command, stdin=its)) == 2
 
 
 def test_a_megabyte_of_one_letter(tmp_path):
