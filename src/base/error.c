@@ -1,16 +1,19 @@
 #include "base/error.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-void error_format(struct error *error, const char *format, ...) {
+void error_vformat(struct error *error, const char *format, va_list arguments) {
     struct error formatted; /* an argument may be the old message */
+    vsnprintf(formatted.message, sizeof formatted.message, format, arguments);
+    *error = formatted;
+}
+
+void error_format(struct error *error, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(formatted.message, sizeof formatted.message, format, arguments);
+    error_vformat(error, format, arguments);
     va_end(arguments);
-    *error = formatted;
 }
 
 void invariant_broken(const char *condition, const char *file, int line) {

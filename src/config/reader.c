@@ -14,7 +14,7 @@ void reader_report(struct reader *reader, const struct node *node, const char *f
     struct error cause;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(cause.message, sizeof cause.message, format, arguments);
+    error_vformat(&cause, format, arguments);
     va_end(arguments);
     if (node->flag)
         error_format(reader->error, "%s: %s", node->flag, cause.message);

@@ -1,6 +1,5 @@
 #include "server/inquiry.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
@@ -27,12 +26,10 @@ struct asking {
 bool inquiry_refuse(struct inquiry *inquiry, enum code code, const char *format, ...) {
     if (inquiry->is_refused)
         return false;
-    struct error cause;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(cause.message, sizeof cause.message, format, arguments);
+    error_vformat(&inquiry->reason, format, arguments);
     va_end(arguments);
-    error_format(&inquiry->reason, "%s", cause.message);
     inquiry->is_refused = true;
     inquiry->code = code;
     return false;

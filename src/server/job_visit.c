@@ -1,6 +1,5 @@
 #include "server/job_visit.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/text.h"
@@ -38,7 +37,7 @@ void visit_free(struct job_visit *v) {
 bool visit_refuse(struct job_visit *v, enum code code, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(v->why.message, sizeof v->why.message, format, arguments);
+    error_vformat(&v->why, format, arguments);
     va_end(arguments);
     v->code = code;
     v->is_refused = true;

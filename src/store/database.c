@@ -1,7 +1,6 @@
 #include "store/database.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/buf.h"
@@ -16,12 +15,10 @@ void database_record_failure(struct database *db, bool damaged, const char *form
         return;
     db->failed = true;
     db->damaged = damaged;
-    struct error cause;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(cause.message, sizeof cause.message, format, arguments);
+    error_vformat(&db->error, format, arguments);
     va_end(arguments);
-    error_format(&db->error, "%s", cause.message);
 }
 
 void database_fail(struct database *db, enum database_fault fault) {
