@@ -5,10 +5,24 @@ enum { WINDOWS = 64, WINDOW_BYTES = 32 };
 enum { TEXT_MIN = 16 };
 enum { ESCAPE_BYTES_MAX = 6, BASE64_MIN = 512 };
 
-static struct span text_in(const struct jnode *node) {
+static inline struct span text_in(const struct jnode *node) {
     struct span inner = jnode_inner(node);
+    if (inner.len < TEXT_MIN)
+        return SPAN_NONE;
     bool is_base64 = !node->wide && inner.len >= BASE64_MIN && !memchr(inner.at, ' ', BASE64_MIN);
-    return inner.len < TEXT_MIN || is_base64 ? SPAN_NONE : inner;
+    return is_base64 ? SPAN_NONE : inner;
+}
+
+/* Whether a window is ASCII that no escape touches. A fixed count lets the compiler vectorize. */
+static bool is_plain(struct span text, size_t at) {
+    enum { BEFORE = 16 };
+    if (at < BEFORE || text.len - at < WINDOW_BYTES)
+        return false;
+    const uint8_t *from = (const uint8_t *)text.at + at - BEFORE;
+    uint8_t seen = 0;
+    for (size_t i = 0; i < BEFORE + WINDOW_BYTES; i++)
+        seen |= from[i] | (from[i] == '\\' ? 0x80 : 0);
+    return seen < 0x80;
 }
 
 /* The start of a character near `at`, or NONE. In a run of backslashes, only the first is sure to
@@ -26,6 +40,10 @@ static int64_t character_near(struct span text, size_t at) {
 }
 
 static void read_window(struct script_mix *mix, struct span text, size_t at) {
+    if (is_plain(text, at)) {
+        script_mix_add_ascii(mix, (struct span){text.at + at, WINDOW_BYTES});
+        return;
+    }
     int64_t start = character_near(text, at);
     if (start == NONE)
         return;

@@ -89,7 +89,8 @@ static int64_t size_of_part(const struct counter *counter, const struct jnode *v
 static int64_t size_of_member(const struct counter *counter, const struct jnode *type,
                               const struct jnode *key, struct request_facts *facts) {
     const struct jnode *value = jnode_value(key);
-    int index = jnode_index(key, key_names, KEY_COUNT);
+    bool is_usual = jnode_is(key, "content") || jnode_is(key, "role"); /* spares the search */
+    int index = is_usual ? NONE : jnode_index(key, key_names, KEY_COUNT);
     switch (index) {
     case NONE:
         return size_of_part(counter, value, facts);

@@ -60,32 +60,39 @@ ALWAYS_INLINE bool is_prose(struct marks marks) {
              marks.backslashes >> 63);
 }
 
+ALWAYS_INLINE unsigned traits_of(uint64_t wide, uint64_t backslashes) {
+    return (wide ? STRING_WIDE : 0) | (backslashes ? STRING_ESCAPED : 0);
+}
+
 /* Each instruction set supplies `mark`, and gets its own copy of this loop. */
 ALWAYS_INLINE const char *scan_blocks(const char *at, const char *end, unsigned *traits,
                                       ptrdiff_t width, struct marks (*mark)(const char *)) {
     unsigned found = 0;
+    uint64_t wide = 0, backslashes = 0;
     while (end - at >= width) {
         struct marks marks = mark(at);
-        ptrdiff_t advance = width;
         if (is_prose(marks)) {
-            found |= marks.backslashes ? STRING_ESCAPED : 0;
-            marks.stops = 0;
+            wide |= marks.wide;
+            backslashes |= marks.backslashes;
+            at += width;
+            continue;
         }
+        ptrdiff_t advance = width;
         while (marks.stops) {
             int offset = __builtin_ctzll(marks.stops);
             size_t len = escape_length(at + offset, end, &found);
             if (len == 0) {
-                bool wide = marks.wide & ((UINT64_C(1) << offset) - 1);
-                *traits |= found | (wide ? STRING_WIDE : 0);
+                wide |= marks.wide & ((UINT64_C(1) << offset) - 1);
+                *traits |= found | traits_of(wide, backslashes);
                 return at + offset;
             }
             marks.stops &= ~(UINT64_C(3) << offset); /* the escaped byte may be a stop itself */
             advance = MAX(advance, offset + 2);
         }
-        found |= marks.wide ? STRING_WIDE : 0;
+        wide |= marks.wide;
         at += advance;
     }
-    *traits |= found;
+    *traits |= found | traits_of(wide, backslashes);
     return scan_plain(at, end, traits);
 }
 
@@ -132,16 +139,39 @@ __attribute__((target("avx2"))) static const char *scan_wide(const char *at, con
     return scan_blocks(at, end, traits, 64, mark_avx2);
 }
 
-const char *string_scan(const char *at, const char *end, unsigned *traits) {
-    bool wide = end - at >= 256 && __builtin_cpu_supports("avx2");
-    return wide ? scan_wide(at, end, traits) : scan_narrow(at, end, traits);
+__attribute__((target("avx512bw"))) ALWAYS_INLINE struct marks mark_avx512(const char *at) {
+    __m512i bytes = _mm512_loadu_si512(at);
+    uint64_t quotes = _mm512_cmpeq_epi8_mask(bytes, _mm512_set1_epi8('"'));
+    uint64_t backslashes = _mm512_cmpeq_epi8_mask(bytes, _mm512_set1_epi8('\\'));
+    return (struct marks){.stops = quotes | backslashes |
+                                   _mm512_cmplt_epu8_mask(bytes, _mm512_set1_epi8(' ')),
+                          .wide = _mm512_movepi8_mask(bytes),
+                          .backslashes = backslashes,
+                          .usual = quotes | _mm512_cmpeq_epi8_mask(bytes, _mm512_set1_epi8('n'))};
 }
 
-size_t string_scanners(string_scanner *out[3]) {
+__attribute__((target("avx512bw"))) static const char *scan_widest(const char *at, const char *end,
+                                                                   unsigned *traits) {
+    return scan_blocks(at, end, traits, 64, mark_avx512);
+}
+
+/* Processors from before VBMI2 lower their clock to run AVX-512. */
+static bool has_cheap_avx512(void) {
+    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vbmi2");
+}
+
+const char *string_scan(const char *at, const char *end, unsigned *traits) {
+    if (end - at < 256 || !__builtin_cpu_supports("avx2"))
+        return scan_narrow(at, end, traits);
+    return has_cheap_avx512() ? scan_widest(at, end, traits) : scan_wide(at, end, traits);
+}
+
+size_t string_scanners(string_scanner *out[STRING_SCANNERS_MAX]) {
     out[0] = scan_plain;
     out[1] = scan_narrow;
     out[2] = scan_wide;
-    return __builtin_cpu_supports("avx2") ? 3 : 2;
+    out[3] = scan_widest;
+    return !__builtin_cpu_supports("avx2") ? 2 : has_cheap_avx512() ? 4 : 3;
 }
 
 #elif defined(__aarch64__)
@@ -164,7 +194,7 @@ const char *string_scan(const char *at, const char *end, unsigned *traits) {
     return scan_blocks(at, end, traits, 16, mark_neon);
 }
 
-size_t string_scanners(string_scanner *out[3]) {
+size_t string_scanners(string_scanner *out[STRING_SCANNERS_MAX]) {
     out[0] = scan_plain;
     out[1] = string_scan;
     return 2;
@@ -176,7 +206,7 @@ const char *string_scan(const char *at, const char *end, unsigned *traits) {
     return scan_plain(at, end, traits);
 }
 
-size_t string_scanners(string_scanner *out[3]) {
+size_t string_scanners(string_scanner *out[STRING_SCANNERS_MAX]) {
     out[0] = scan_plain;
     return 1;
 }

@@ -39,5 +39,6 @@ static inline const char *string_scan_short(const char *at, const char *end) {
     return NULL;
 }
 
+enum { STRING_SCANNERS_MAX = 4 };
 /* All that this processor has, the plain one first, so that tests can compare them. */
-size_t string_scanners(string_scanner *out[3]);
+size_t string_scanners(string_scanner *out[STRING_SCANNERS_MAX]);

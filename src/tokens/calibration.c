@@ -21,13 +21,13 @@ static const struct {
                         [SCRIPT_HAN] = {1, 1, 0.4, 4},         [SCRIPT_EMOJI] = {1, 1, 0.4, 3},
                         [TERM_TEMPLATE] = {0, 100, -20, 4000}, [TERM_TOOLS] = {0, 300, -500, 4000}};
 
-static bool is_of_words(uint32_t c) {
-    return (c == ' ') | ((c | 0x20) - 'a' < 26);
+static uint8_t is_of_words(uint8_t c) {
+    return (c == ' ') | ((uint8_t)((c | 0x20) - 'a') < 26);
 }
 
 static enum script script_of(uint32_t c) {
     if (c < 0x80)
-        return is_of_words(c) ? SCRIPT_WORDS : SCRIPT_SYMBOLS;
+        return is_of_words((uint8_t)c) ? SCRIPT_WORDS : SCRIPT_SYMBOLS;
     if (c >= 0xAC00 && c <= 0xD7A3)
         return SCRIPT_HANGUL;
     return c < 0x800 ? SCRIPT_ALPHABETS : c < 0x10000 ? SCRIPT_HAN : SCRIPT_EMOJI;
@@ -38,8 +38,15 @@ void script_mix_add(struct script_mix *mix, uint32_t code_point) {
 }
 
 void script_mix_add_ascii(struct script_mix *mix, struct span text) {
-    size_t words = 0;
-    for (size_t i = 0; i < text.len; i++)
+    enum { BLOCK = 16 }; /* a fixed count lets the compiler vectorize */
+    size_t words = 0, i = 0;
+    for (; i + BLOCK <= text.len; i += BLOCK) {
+        uint8_t in_block = 0;
+        for (size_t j = 0; j < BLOCK; j++)
+            in_block += is_of_words((uint8_t)text.at[i + j]);
+        words += in_block;
+    }
+    for (; i < text.len; i++)
         words += is_of_words((uint8_t)text.at[i]);
     mix->weights[SCRIPT_WORDS] += (int32_t)estimate_ascii(words);
     mix->weights[SCRIPT_SYMBOLS] += (int32_t)estimate_ascii(text.len - words);

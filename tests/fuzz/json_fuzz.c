@@ -8,7 +8,7 @@
 #include "json/string_scan.h"
 
 static void compare_string_scanners(struct span text) {
-    string_scanner *scanners[3];
+    string_scanner *scanners[STRING_SCANNERS_MAX];
     size_t count = string_scanners(scanners);
     unsigned plain_traits = 0;
     const char *end = text.at + text.len, *plain = scanners[0](text.at, end, &plain_traits);

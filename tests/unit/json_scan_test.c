@@ -139,7 +139,7 @@ static void compare_scanners(struct span text, size_t alignment) {
     char *block = malloc(alignment + text.len + !text.len);
     assert_non_null(block);
     char *at = memcpy(block + alignment, text.at, text.len), *end = at + text.len;
-    string_scanner *scanners[4];
+    string_scanner *scanners[STRING_SCANNERS_MAX + 1];
     size_t count = string_scanners(scanners);
     scanners[count++] = string_scan;
     unsigned want_traits = 0;

@@ -42,8 +42,11 @@ static void test_utf8_on_long_text_with_one_change(void **state) {
     struct buf text = buf_with_limit(KIB);
     for (int round = 0; round < 10000; round++) {
         buf_clear(&text);
-        for (uint64_t left = 1 + random_below(&random, 120); left; left--)
-            buf_add_text(&text, characters[random_below(&random, COUNT(characters))]);
+        uint64_t choices = round % 2 ? COUNT(characters) : 200; /* whole blocks may be ASCII */
+        for (uint64_t left = 1 + random_below(&random, 120); left; left--) {
+            uint64_t choice = random_below(&random, choices);
+            buf_add_text(&text, characters[choice < COUNT(characters) ? choice : 0]);
+        }
         assert_true(text_is_utf8(buf_span(&text)));
         size_t at = random_below(&random, text.len);
         struct span cut = span_head(buf_span(&text), at);
