@@ -15,13 +15,14 @@ from typing import Any
 
 from overhead_lib import bodies
 from overhead_lib.machine import describe_machine
-from overhead_lib.proxies import PACER_CONFIG, Pacer, Spoiled, family, wait_until
+from overhead_lib.proxies import KEY, PACER_CONFIG, Pacer, Spoiled, family, wait_until
 from overhead_lib.scenarios import CONNECTIONS, IDLE_CALLS, KB, Figures, Rig, rigged
 
 # PostgreSQL's own defaults, where the tests' server departs from them.
 DURABLE = {"fsync": "on", "full_page_writes": "on", "autovacuum": "on", "shared_buffers": "128MB"}
 STORE_SHARE_MAX = 0.25
 RUN_CALLS = 2000
+ADMIN = {"authorization": f"Bearer {KEY}"}
 ROWS = {
     "loop_us": "CPU of pacer's event loop, µs a call",
     "writer_us": "CPU of pacer's two store threads, µs a trace",
@@ -53,7 +54,7 @@ def spent(rig: Rig, database: Any) -> Counter[str]:
 def await_count(rig: Rig, name: str, count: int) -> None:
     def has_come() -> bool:
         with closing(HTTPConnection("127.0.0.1", rig.proxy.port)) as connection:
-            connection.request("GET", "/healthz")
+            connection.request("GET", "/healthz", headers=ADMIN)
             health = json.load(connection.getresponse())
         if health["traces_dropped"]:
             raise Spoiled(f"{health['traces_dropped']} traces were dropped")
@@ -95,7 +96,8 @@ def with_runs(rig: Rig, database: Any) -> Figures:
     before, body = spent(rig, database), bodies.request(KB)
     with closing(HTTPConnection("127.0.0.1", rig.proxy.port)) as connection:
         for number in range(RUN_CALLS):
-            connection.request("POST", "/v1/chat/completions", body, {"x-pacer-run": f"r{number}"})
+            headers = ADMIN | {"x-pacer-run": f"r{number}"}
+            connection.request("POST", "/v1/chat/completions", body, headers)
             response = connection.getresponse()
             if not response.read() or response.status != 200:
                 raise Spoiled(f"a call of a run got status {response.status}")

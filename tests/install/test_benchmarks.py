@@ -1,0 +1,22 @@
+"""The benchmarks that need the release build still reach their figures. Speed is not judged."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+
+
+@pytest.mark.parametrize(
+    ("command", "figure"),
+    [
+        ("overhead --quick --only 1kb", "CPU per 1 KB request"),
+        ("cluster --rounds 1 --calls 20000", "CPU of PostgreSQL"),
+        ("history --traces 20000 --repeats 1", "pacer report --since 7d"),
+    ],
+)
+def test_a_short_run(command, figure):
+    name, *flags = command.split()
+    done = subprocess.run([BENCHMARKS / name, *flags], capture_output=True, text=True)
+    assert figure in done.stdout, done.stderr
