@@ -1,12 +1,15 @@
-"""Data directories that releases wrote must open, whole, in every later one.
+"""What releases stored must open, whole, in every later one.
 
-Each archive in released/ holds one, with what that release read from it. Never change one. To add
-one, run this file with PACER_RELEASE set to the version.
+Each archive in released/ holds a data directory, with what that release read from it, and a
+"-postgres" one also a dump of its tables. Never change one. To add both, run this file with
+PACER_RELEASE set to the version, and pg_dump on PATH.
 """
 
 import json
 import os
+import re
 import sqlite3
+import subprocess
 import tarfile
 import time
 from contextlib import closing
@@ -23,8 +26,8 @@ FOREVER = dict.fromkeys(["traces", "rollups", "jobs"], "36500d")
 TENANT = {"x-pacer-tenant": "회사"}
 
 
-def config_for(upstream):
-    return {
+def config_for(upstream, postgres):
+    return ({"cluster": {"postgres": postgres.url}} if postgres else {}) | {
         "upstreams": {"u": {"url": upstream.url}},
         "models": {"m": {"price": {"input": 2, "output": 8}}},
         "tiers": {"default": {"usd_per_month": 1000}},
@@ -34,8 +37,9 @@ def config_for(upstream):
     }
 
 
-def read_files(data_dir, until):
-    period = ["--from", "2020-01-01", "--to", until, "--format", "json", "--data-dir", data_dir]
+def read_files(gateway, until):
+    data_dir = gateway.data_dir
+    period = ["--from", "2020-01-01", "--to", until, "--format", "json", *gateway.source]
 
     def read(*arguments):
         done = run_pacer(*arguments, *period)
@@ -84,8 +88,15 @@ def wait_for_job(gateway, name):
     wait_for(lambda: read_job(gateway, name)[0]["state"] == "succeeded", "the job", every=0.2)
 
 
-def write_release(version, upstream, start_upstream, tmp_path):
-    gateway = Gateway(tmp_path, config_for(upstream)).wait_until_listening()
+def dump(postgres):
+    """Plain statements, without the commands that only psql knows."""
+    flags = ["--schema=pacer", "--inserts", "--no-owner", "--no-privileges"]
+    text = subprocess.check_output(["pg_dump", *flags, postgres.url], text=True)
+    return re.sub(r"(?m)^\\(un)?restrict .*\n", "", text)
+
+
+def write_release(name, upstream, start_upstream, tmp_path, postgres=None):
+    gateway = Gateway(tmp_path, config_for(upstream, postgres)).wait_until_listening()
     in_run = TENANT | {"x-pacer-run": "r1", "x-pacer-workflow": "답변"}
     for route in ("chat", "messages", "responses"):
         gateway.call(route, headers=in_run, stream=True)
@@ -96,7 +107,7 @@ def write_release(version, upstream, start_upstream, tmp_path):
     gateway.request("POST", "/pacer/feedback", {"run": "r1", "correct": True}, TENANT)
     feature = ("report", "--view", "feature", "--format", "json", *gateway.source)
     wait_for(lambda: json.loads(run_pacer(*feature).stdout)["rows"], "the run", every=0.5)
-    gateway.write_config(config_for(start_upstream(echo)))
+    gateway.write_config(config_for(start_upstream(echo), postgres))
     ended = submit(gateway.restart(), 3)
     wait_for_job(gateway, ended)
     read = {
@@ -105,22 +116,28 @@ def write_release(version, upstream, start_upstream, tmp_path):
         "results": read_job(gateway, ended, "/results"),
     }
     down = start_upstream(whole({}, 503))
-    gateway.write_config(config_for(down))
+    gateway.write_config(config_for(down, postgres))
     read["unfinished"] = submit(gateway.restart(), 2)
     gateway.finish()
     time.sleep(1)
     read["until"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    read["files"] = read_files(gateway.data_dir, read["until"])
+    read["files"] = read_files(gateway, read["until"])
     (tmp_path / "read.json").write_text(json.dumps(read))
-    with tarfile.open(RELEASED / f"{version}.tar.gz", "x:gz") as archive:
-        for name in ("data", "read.json"):
-            archive.add(tmp_path / name, name)
+    with tarfile.open(RELEASED / f"{name}.tar.gz", "x:gz") as archive:
+        if postgres:
+            (tmp_path / "tables.sql").write_text(dump(postgres))
+            archive.add(tmp_path / "tables.sql", "tables.sql")
+        for member in ("data", "read.json"):
+            archive.add(tmp_path / member, member)
 
 
-if "PACER_RELEASE" in os.environ:
+if version := os.environ.get("PACER_RELEASE"):
 
     def test_write(upstream, start_upstream, tmp_path):
-        write_release(os.environ["PACER_RELEASE"], upstream, start_upstream, tmp_path)
+        write_release(version, upstream, start_upstream, tmp_path)
+
+    def test_write_postgres(upstream, start_upstream, tmp_path, postgres):
+        write_release(f"{version}-postgres", upstream, start_upstream, tmp_path, postgres)
 
 
 def unpack(archive, folder):
@@ -130,20 +147,23 @@ def unpack(archive, folder):
 
 
 def test_there_is_a_release_to_open():
-    assert list(RELEASED.glob("*.tar.gz"))
+    assert list(RELEASED.glob("*[0-9].tar.gz")) and list(RELEASED.glob("*-postgres.tar.gz"))
 
 
 @pytest.mark.parametrize("archive", sorted(RELEASED.glob("*.tar.gz")), ids=lambda path: path.name)
-def test_it_opens_whole_and_its_job_goes_on(archive, start_upstream, cleanup, tmp_path):
-    then = unpack(archive, tmp_path)
-    gateway = Gateway(tmp_path, config_for(start_upstream(echo)))
+def test_it_opens_whole_and_its_job_goes_on(archive, start_upstream, cleanup, tmp_path, request):
+    then, tables, postgres = unpack(archive, tmp_path), tmp_path / "tables.sql", None
+    if tables.exists():
+        postgres = request.getfixturevalue("postgres")
+        postgres.query(tables.read_text())
+    gateway = Gateway(tmp_path, config_for(start_upstream(echo), postgres))
     cleanup.callback(gateway.finish)
     wait_for_job(gateway.wait_until_listening(), then["unfinished"])
     assert len(read_job(gateway, then["unfinished"], "/results")) == 2
     assert holds(read_job(gateway, then["ended"]), then["job"])
     assert holds(read_job(gateway, then["ended"], "/results"), then["results"])
     gateway.stop()
-    now = read_files(gateway.data_dir, then["until"])
+    now = read_files(gateway, then["until"])
     spent = then["files"].pop("spend")  # the job adds to it, if the release is today's
     assert spent and all(now["spend"][account] >= nanos for account, nanos in spent.items())
     for name, value in then["files"].items():
