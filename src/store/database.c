@@ -1,6 +1,5 @@
 #include "store/database.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "base/buf.h"
@@ -146,11 +145,6 @@ struct value statement_value(struct statement *statement, int column, int type) 
 int64_t statement_int(struct statement *statement, int column) {
     struct value value = statement_value(statement, column, VALUE_INTEGER);
     return value.type == VALUE_NULL ? NONE : value.integer;
-}
-
-double statement_real(struct statement *statement, int column) {
-    struct value value = statement_value(statement, column, VALUE_REAL);
-    return value.type == VALUE_NULL ? NAN : value.real;
 }
 
 struct span statement_bytes(struct statement *statement, int column) {

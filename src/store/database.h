@@ -3,9 +3,9 @@
  * The first failure sticks, and later calls do nothing: do a whole piece of work, then check once.
  *
  * Write only SQL that both accept. Parameters are ?1, ?2 and so on. Columns are INTEGER (64 bits,
- * flags too), REAL (64 bits), TEXT (UTF-8 without NUL) or BLOB, and a table may end in WITHOUT
- * ROWID; these words are respelled for PostgreSQL. Name the table before a column in DO UPDATE,
- * give subqueries an alias, CAST a sum() AS INTEGER, and avoid reserved words such as "user". */
+ * flags too), TEXT (UTF-8 without NUL) or BLOB, and a table may end in WITHOUT ROWID; these words
+ * are respelled for PostgreSQL. Name the table before a column in DO UPDATE, give subqueries an
+ * alias, CAST a sum() AS INTEGER, and avoid reserved words such as "user". */
 #pragma once
 #include "base/error.h"
 #include "base/span.h"
@@ -57,16 +57,14 @@ void database_close(struct database *db);
 
 /* A parameter. Text and bytes are borrowed until the statement has run. */
 struct value {
-    enum { VALUE_NULL, VALUE_INTEGER, VALUE_REAL, VALUE_TEXT, VALUE_BLOB } type;
+    enum { VALUE_NULL, VALUE_INTEGER, VALUE_TEXT, VALUE_BLOB } type;
     int64_t integer;
-    double real;
     struct span bytes;
 };
 #define SQL_NULL ((struct value){.type = VALUE_NULL})
 #define SQL_INT(number) ((struct value){VALUE_INTEGER, .integer = (number)})
-#define SQL_REAL(number) ((struct value){VALUE_REAL, .real = (number)}) /* NAN is NULL */
-#define SQL_TEXT(span) ((struct value){VALUE_TEXT, .bytes = (span)})    /* absent is empty */
-#define SQL_BLOB(span) ((struct value){VALUE_BLOB, .bytes = (span)})    /* likewise */
+#define SQL_TEXT(span) ((struct value){VALUE_TEXT, .bytes = (span)}) /* absent is empty */
+#define SQL_BLOB(span) ((struct value){VALUE_BLOB, .bytes = (span)}) /* likewise */
 #define SQL_VALUES(...)                                                                            \
     (const struct value[]){__VA_ARGS__}, COUNT(((const struct value[]){__VA_ARGS__}))
 
@@ -94,9 +92,8 @@ void statement_expect_many(struct statement *statement);
 bool statement_step(struct statement *statement);
 /* Binds, runs to the end, and returns how many rows changed. */
 int64_t statement_change(struct statement *statement, const struct value *values, size_t count);
-/* Of the current row. NULL reads as NONE, NAN or absent. Bytes are valid until the next step. */
+/* Of the current row. NULL reads as NONE or absent. Bytes are valid until the next step. */
 int64_t statement_int(struct statement *statement, int column);
-double statement_real(struct statement *statement, int column);
 struct span statement_bytes(struct statement *statement, int column);
 /* As a parameter of that type, or SQL_NULL. */
 struct value statement_value(struct statement *statement, int column, int type);

@@ -17,7 +17,6 @@ enum {
     OID_INT2 = 21,
     OID_INT4 = 23,
     OID_TEXT = 25,
-    OID_FLOAT8 = 701,
     OID_BYTEA_ARRAY = 1001,
     OID_INT8_ARRAY = 1016,
     OID_NUMERIC = 1700,

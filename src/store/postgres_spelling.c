@@ -2,9 +2,9 @@
 
 #include "store/postgres_statement.h"
 
-static const char *const words[] = {"INTEGER", "REAL", "BLOB", "TEXT", "WITHOUT", "ROWID"};
+static const char *const words[] = {"INTEGER", "BLOB", "TEXT", "WITHOUT", "ROWID"};
 /* Text sorts by its bytes, as in SQLite, whatever the database's locale. */
-static const char *const spellings[] = {"BIGINT", "FLOAT8", "BYTEA", "TEXT COLLATE \"C\"", "", ""};
+static const char *const spellings[] = {"BIGINT", "BYTEA", "TEXT COLLATE \"C\"", "", ""};
 
 static bool is_in_word(char c) {
     return isalnum((unsigned char)c) || c == '_';

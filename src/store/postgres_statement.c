@@ -73,25 +73,21 @@ void postgres_bind(struct statement *statement, const struct value *values, size
 }
 
 static PGresult *send_with_values(struct query *query, const char *sql, bool may_recur) {
-    static const Oid type_oids[] = {[VALUE_INTEGER] = OID_INT8,
-                                    [VALUE_REAL] = OID_FLOAT8,
-                                    [VALUE_TEXT] = OID_TEXT,
-                                    [VALUE_BLOB] = OID_BYTEA};
+    static const Oid type_oids[] = {
+        [VALUE_INTEGER] = OID_INT8, [VALUE_TEXT] = OID_TEXT, [VALUE_BLOB] = OID_BYTEA};
     Oid types[PARAMETERS_MAX];
     const char *starts[PARAMETERS_MAX];
     int lengths[PARAMETERS_MAX], formats[PARAMETERS_MAX];
     uint64_t numbers[PARAMETERS_MAX];
     for (size_t i = 0; i < query->value_count; i++) {
         const struct value *value = &query->values[i];
-        bool is_real = value->type == VALUE_REAL;
         struct span bytes = value->bytes.at ? value->bytes : SPAN("");
-        if (is_real || value->type == VALUE_INTEGER) {
-            memcpy(&numbers[i], is_real ? (const void *)&value->real : &value->integer, 8);
-            numbers[i] = htobe64(numbers[i]);
+        if (value->type == VALUE_INTEGER) {
+            numbers[i] = htobe64((uint64_t)value->integer);
             bytes = (struct span){(const char *)&numbers[i], 8};
         }
         types[i] = type_oids[value->type];
-        starts[i] = value->type == VALUE_NULL || (is_real && isnan(value->real)) ? NULL : bytes.at;
+        starts[i] = value->type == VALUE_NULL ? NULL : bytes.at;
         lengths[i] = (int)MIN(bytes.len, INT_MAX);
         formats[i] = 1;
     }
@@ -169,7 +165,7 @@ static int64_t integer_in(const char *at, size_t len) {
     return (int64_t)number;
 }
 
-/* What sum() and avg() give: a count, a weight, a sign and a scale, then digits of base 10,000. */
+/* What sum() gives: a count, a weight, a sign and a scale, then digits of base 10,000. */
 static long double numeric_in(struct span bytes) {
     if (bytes.len < 8)
         return NAN;
@@ -181,12 +177,6 @@ static long double numeric_in(struct span bytes) {
     return integer_in(bytes.at + 4, 2) ? -number : number;
 }
 
-static struct value number_as(long double number, int type) {
-    if (type == VALUE_REAL)
-        return SQL_REAL((double)number);
-    return fabsl(number) < 0x1p63L ? SQL_INT((int64_t)number) : SQL_NULL;
-}
-
 struct value postgres_column(struct statement *statement, int column, int type) {
     const struct query *query = query_of(statement);
     if (!query->rows || PQgetisnull(query->rows, query->row, column))
@@ -195,21 +185,17 @@ struct value postgres_column(struct statement *statement, int column, int type) 
                          (size_t)PQgetlength(query->rows, query->row, column)};
     Oid oid = PQftype(query->rows, column);
     bool is_whole = oid == OID_INT8 || oid == OID_INT4 || oid == OID_INT2 || oid == OID_BOOL;
-    bool is_number = is_whole || oid == OID_FLOAT8 || oid == OID_NUMERIC;
-    if (is_number != (type == VALUE_INTEGER || type == VALUE_REAL)) {
+    bool is_number = is_whole || oid == OID_NUMERIC;
+    if (is_number != (type == VALUE_INTEGER)) {
         database_fail(statement->db, DATABASE_BAD_ROW);
         return SQL_NULL;
     }
     if (!is_number)
         return SQL_BLOB(bytes);
-    if (oid == OID_NUMERIC)
-        return number_as(numeric_in(bytes), type);
-    int64_t bits = integer_in(bytes.at, bytes.len);
     if (is_whole)
-        return type == VALUE_REAL ? SQL_REAL((double)bits) : SQL_INT(bits);
-    double real;
-    memcpy(&real, &bits, sizeof real);
-    return number_as(real, type);
+        return SQL_INT(integer_in(bytes.at, bytes.len));
+    long double number = numeric_in(bytes);
+    return fabsl(number) < 0x1p63L ? SQL_INT((int64_t)number) : SQL_NULL;
 }
 
 static void add_word(struct buf *out, size_t number) {

@@ -79,8 +79,6 @@ static int bind_one(sqlite3_stmt *compiled, int position, const struct value *va
     switch (value->type) {
     case VALUE_INTEGER:
         return sqlite3_bind_int64(compiled, position, value->integer);
-    case VALUE_REAL:
-        return sqlite3_bind_double(compiled, position, value->real);
     case VALUE_TEXT:
         return sqlite3_bind_text64(compiled, position, at, value->bytes.len, SQLITE_STATIC,
                                    SQLITE_UTF8);
@@ -117,8 +115,6 @@ static struct value column_as(struct statement *statement, int column, int type)
         return SQL_NULL;
     if (type == VALUE_INTEGER)
         return SQL_INT(sqlite3_column_int64(compiled, column));
-    if (type == VALUE_REAL)
-        return SQL_REAL(sqlite3_column_double(compiled, column));
     const char *at = sqlite3_column_blob(compiled, column);
     struct span bytes = {at ? at : "", at ? (size_t)sqlite3_column_bytes(compiled, column) : 0};
     return SQL_BLOB(bytes);

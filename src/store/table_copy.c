@@ -198,10 +198,8 @@ static void take_row(struct copying *c, bool is_over) {
 }
 
 static void read_columns(struct copying *c, struct buf *key, struct buf *changes) {
-    static const char *const type_names[] = {[VALUE_INTEGER] = "INTEGER",
-                                             [VALUE_REAL] = "REAL",
-                                             [VALUE_TEXT] = "TEXT",
-                                             [VALUE_BLOB] = "BLOB"};
+    static const char *const type_names[] = {
+        [VALUE_INTEGER] = "INTEGER", [VALUE_TEXT] = "TEXT", [VALUE_BLOB] = "BLOB"};
     struct statement *columns = database_query(
         c->copy->from, "SELECT cid, name, upper(type), pk FROM pragma_table_info(?1) ORDER BY pk",
         SQL_VALUES(SQL_TEXT(span_of(c->table))));

@@ -6,7 +6,8 @@
 #include "stored.h"
 
 static const char *const migrations[] = {
-    "CREATE TABLE things (id INTEGER NOT NULL, name TEXT, size REAL, bytes BLOB, PRIMARY KEY (id))"
+    "CREATE TABLE things (id INTEGER NOT NULL, name TEXT, size INTEGER, bytes BLOB, PRIMARY KEY "
+    "(id))"
     " WITHOUT ROWID;",
     "ALTER TABLE things ADD COLUMN later INTEGER;",
 };
@@ -63,19 +64,18 @@ static void values_come_back_as_they_went(void **state) {
     struct span text = SPAN("it's ?1 \\ $2 \xed\x95\x9c TEXT"), bytes = SPAN("\0\xff'\\");
     database_change(
         &db, insert,
-        SQL_VALUES(SQL_INT(INT64_MIN + 1), SQL_TEXT(text), SQL_REAL(-0.1), SQL_BLOB(bytes)));
-    database_change(
-        &db, insert,
-        SQL_VALUES(SQL_INT(0), SQL_TEXT(SPAN_NONE), SQL_REAL(NAN), SQL_BLOB(SPAN_NONE)));
+        SQL_VALUES(SQL_INT(INT64_MIN + 1), SQL_TEXT(text), SQL_INT(-7), SQL_BLOB(bytes)));
+    database_change(&db, insert,
+                    SQL_VALUES(SQL_INT(0), SQL_TEXT(SPAN_NONE), SQL_NULL, SQL_BLOB(SPAN_NONE)));
     database_change(&db, insert, SQL_VALUES(SQL_INT(INT64_MAX), SQL_NULL, SQL_INT(3), SQL_NULL));
     struct statement *rows = database_prepare(&db, "SELECT * FROM things ORDER BY id");
     assert_true(statement_step(rows));
-    assert_true(statement_int(rows, 0) == INT64_MIN + 1 && statement_real(rows, 2) == -0.1);
+    assert_true(statement_int(rows, 0) == INT64_MIN + 1 && statement_int(rows, 2) == -7);
     assert_true(span_equal(statement_bytes(rows, 1), text));
     assert_true(span_equal(statement_bytes(rows, 3), bytes));
     assert_true(statement_step(rows));
     assert_true(statement_bytes(rows, 1).at && statement_bytes(rows, 3).at);
-    assert_true(isnan(statement_real(rows, 2)) && statement_int(rows, 2) == NONE);
+    assert_true(statement_int(rows, 2) == NONE);
     assert_true(statement_step(rows));
     assert_true(statement_int(rows, 0) == INT64_MAX && statement_int(rows, 2) == 3);
     assert_null(statement_bytes(rows, 1).at);
@@ -94,9 +94,7 @@ static void sums_flags_and_order_agree(void **state) {
     assert_int_equal(database_number(&db, "SELECT count(*) > 2 FROM things"), 1);
     assert_int_equal(database_number(&db, "SELECT id FROM things ORDER BY name DESC"), 10000000000);
     assert_int_equal(database_number(&db, "SELECT length(name) FROM things WHERE name = '?'"), 1);
-    struct statement *row = database_prepare(&db, "SELECT avg(id) FROM things WHERE id <= 0");
-    assert_true(statement_step(row) && statement_real(row, 0) == -1.5);
-    statement_free(row);
+    assert_int_equal(database_number(&db, "SELECT sum(id) FROM things WHERE id <= 0"), -3);
     close_unharmed(&db);
 }
 
@@ -193,9 +191,9 @@ static void each_layout_has_a_version(void **state) {
 static void only_whole_words_outside_quotes_are_respelled(void **state) {
     (void)state;
     struct buf out = buf_with_limit(KIB);
-    postgres_respell(&out, "?, ?7, ? 'a ?1 ''BLOB''' \"REAL\" REALLY a_BLOB CAST(x AS TEXT) BLOB");
+    postgres_respell(&out, "?, ?7, ? 'a ?1 ''BLOB''' \"TEXT\" TEXTS a_BLOB CAST(x AS TEXT) BLOB");
     assert_span_equal(buf_span(&out),
-                      "$1, $7, $8 'a ?1 ''BLOB''' \"REAL\" REALLY a_BLOB CAST(x AS TEXT) BYTEA");
+                      "$1, $7, $8 'a ?1 ''BLOB''' \"TEXT\" TEXTS a_BLOB CAST(x AS TEXT) BYTEA");
     buf_free(&out);
 }
 
