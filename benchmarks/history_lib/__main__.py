@@ -144,7 +144,7 @@ def main() -> int:
         "report while calls flow. Exits 1 if a target is missed.",
     )
     add = parser.add_argument
-    add("--traces", type=positive, default=10_000_000, help="default: %(default)s, about 5 GB")
+    add("--traces", type=positive, default=10_000_000, help="default: %(default)s, about 4 GB")
     add("--rate", type=positive, default=200, help="live calls a second; default: %(default)s")
     add("--repeats", type=positive, default=5, help="default: %(default)s")
     add("--format", choices=["table", "markdown", "json"], default="table")
