@@ -34,6 +34,7 @@ class Gateway(Proxy):
     """It parses and rewrites what it passes on, and takes seconds to start."""
 
     load_flags = {"respelled": True}
+    start_s = 180  # from a cold disk
 
     def check_work(self, calls: int, sent: bytes, forwarded: bytes) -> None:
         if json.loads(forwarded)["messages"] != json.loads(sent)["messages"]:

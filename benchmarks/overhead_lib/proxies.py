@@ -116,11 +116,11 @@ class Spoiled(Exception):
     """Something went wrong that makes the figures worthless."""
 
 
-def wait_until(done: Callable[[], bool], what: str) -> None:
-    deadline = time.monotonic() + PATIENCE_S
+def wait_until(done: Callable[[], bool], what: str, patience_s: int = PATIENCE_S) -> None:
+    deadline = time.monotonic() + patience_s
     while not done():
         if time.monotonic() > deadline:
-            raise Spoiled(f"waited {PATIENCE_S} s for {what}")
+            raise Spoiled(f"waited {patience_s} s for {what}")
         time.sleep(0.01)
 
 
@@ -174,6 +174,7 @@ class Proxy:
     tls_template = ""
     caches = False
     streams = True
+    start_s = PATIENCE_S
     load_flags: dict[str, object] = {}
 
     def __init__(self, folder: Path, *origin_ports: int, setup: Setup = PLAIN) -> None:
@@ -231,7 +232,7 @@ class Proxy:
     def running(cls, folder: Path, *origin_ports: int, setup: Setup = PLAIN) -> Iterator["Proxy"]:
         proxy = cls(folder, *origin_ports, setup=setup)
         try:
-            wait_until(proxy.is_listening, f"{cls.name} to listen")
+            wait_until(proxy.is_listening, f"{cls.name} to listen", cls.start_s)
             yield proxy
         except Spoiled as error:
             raise Spoiled(f"{cls.name}: {error}\n{proxy.log.read_text()[-2000:]}") from None
