@@ -15,6 +15,12 @@ enum { OWN_FRAMES = 3 }; /* read_stack, fails and the wrapper */
 extern const char __executable_start[], etext[];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static sqlite3_mem_methods sqlite_memory;
+static _Atomic bool has_ended;
+
+/* gcov allocates to write its counts, in a later destructor. */
+__attribute__((destructor)) static void note_the_end(void) {
+    has_ended = true;
+}
 
 /* Leaves out the frames inside libraries. */
 __attribute__((noinline)) static void read_stack(int64_t frames[STEERING_FRAMES]) {
@@ -56,7 +62,7 @@ static bool takes_its_turn(int64_t round, const int64_t *frames) {
 
 __attribute__((noinline)) static bool fails(void) {
     int64_t round = steering->round, frames[STEERING_FRAMES] = {0};
-    if (!round)
+    if (!round || has_ended)
         return false;
     if (steering->struck != round)
         read_stack(frames);

@@ -9,9 +9,9 @@ enum { SLOTS_MAX = 64 };
 struct plan {
     double start_ms, tpot_ms, input, output;
     double stall_ms;
-    const char *workflow, *tenant;
+    const char *workflow, *tenant, *model, *rule; /* the last two may be NULL */
     int replica;
-    bool background, is_whole;
+    bool background, is_whole, is_hit;
 };
 
 /* Calls come at random, and wait their turn for one of `slots`. */
@@ -48,6 +48,8 @@ static void add_call(struct traffic *t) {
     struct trace trace = call_at(t->now_us);
     trace.workflow = span_of(plan.workflow);
     trace.tenant = span_of(plan.tenant);
+    trace.model = plan.model ? span_of(plan.model) : trace.model;
+    trace.rules = span_of(plan.rule);
     trace.upstream = SPAN("gpus");
     trace.replica = plan.replica;
     trace.background = plan.background;
@@ -66,6 +68,12 @@ static void add_call(struct traffic *t) {
     if (plan.is_whole) {
         trace.stream = trace.upstream_stream = false;
         trace.model_ttft_us = trace.generation_us = trace.tpot_ns = trace.ttft_us = NONE;
+    }
+    if (plan.is_hit) {
+        trace = call_at(t->now_us);
+        trace.cache = CACHE_HIT;
+        trace.attempt_count = 0;
+        trace.total_us = trace.stage_us[STAGE_MODEL] = 100;
     }
     store_add(t->store, 0, &trace);
     t->added++;
@@ -313,6 +321,40 @@ static void test_no_target_comes_from_an_unknown_pace(void **state) {
     assert_null(strstr(finding->evidence, "against"));
 }
 
+static void send_a_share_to_a_slow_model(struct traffic *t, struct plan *plan) {
+    bool is_late = t->now_us >= 200 * US_PER_S;
+    if (random_unit(&t->random) >= (is_late ? 0.7 : 0.1))
+        return;
+    plan->model = "careful";
+    plan->rule = "hard";
+    plan->tpot_ms *= 3;
+}
+
+static void test_a_slower_model_is_a_shift_and_not_slow_decoding(void **state) {
+    (void)state;
+    struct traffic t = {.random = {12}, .slots = SLOTS_MAX, .change = send_a_share_to_a_slow_model};
+    flow(&t, 400, 2);
+    ask(200 * US_PER_S, US_PER_DAY, US_PER_DAY);
+    const struct why_finding *finding = expect(CAUSE_ROUTING_SHIFT, WHY_BASELINE);
+    assert_int_equal(why.finding_count, 1);
+    assert_string_equal(finding->model, "careful");
+    assert_contains(finding->advice, "The rule hard sends them there");
+    assert_in_range(finding->added_ms, 1300, 2400); /* 60% of calls, with 78 tokens 40 ms slower */
+}
+
+static void hit_the_cache_at_first(struct traffic *t, struct plan *plan) {
+    plan->is_hit = random_unit(&t->random) < (t->now_us < 200 * US_PER_S ? 0.7 : 0.1);
+}
+
+static void test_lost_cache_hits(void **state) {
+    (void)state;
+    struct traffic t = {.random = {13}, .slots = SLOTS_MAX, .change = hit_the_cache_at_first};
+    flow(&t, 400, 2);
+    ask(200 * US_PER_S, US_PER_DAY, US_PER_DAY);
+    assert_in_range(expect(CAUSE_CACHE_DROP, WHY_BASELINE)->added_ms, 900, 1500); /* 60% of 2 s */
+    assert_int_equal(why.finding_count, 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(test_healthy_traffic_and_too_little),
@@ -326,6 +368,8 @@ int main(void) {
         scratch_test(test_a_suggested_name_is_read_as_that_name),
         scratch_test(test_a_noisy_newcomer_among_many_tenants),
         scratch_test(test_no_target_comes_from_an_unknown_pace),
+        scratch_test(test_a_slower_model_is_a_shift_and_not_slow_decoding),
+        scratch_test(test_lost_cache_hits),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     why_free(&why);
