@@ -24,13 +24,9 @@ static void add_limit(struct buf *out, enum suggested_key key,
                human_share(limit->kept).text);
 }
 
-static bool fits_a_file(struct span name) {
-    return !span_contains(name, "${") && !span_is(name, "<<") && span_trim(name).len == name.len;
-}
-
 static void add_workflow(struct buf *out, const struct suggestion *s) {
     static const char *const hedges[BASIS_COUNT] = {"", "about ", "at least "};
-    bool is_nameable = fits_a_file(s->workflow);
+    bool is_nameable = yaml_name_fits(s->workflow);
     buf_add_text(out, is_nameable ? "\n  " : "\n  # ");
     yaml_name_add_quoted(out, s->workflow);
     if (!is_nameable) {

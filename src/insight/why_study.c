@@ -64,8 +64,7 @@ const char *study_against(const struct study *study, const char *usual) {
 
 const char *study_config(const struct study *study, const char *section, const char *name,
                          const char *keys) {
-    /* A caller may give such a name, but the file cannot hold it. */
-    if (!name || strstr(name, "${"))
+    if (!name || !yaml_name_fits(span_of(name)))
         return NULL;
     struct buf key = buf_with_limit(16 * KIB);
     if (yaml_name_is_plain(span_of(name)))

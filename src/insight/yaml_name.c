@@ -2,6 +2,10 @@
 
 #include "base/text.h"
 
+bool yaml_name_fits(struct span name) {
+    return !span_contains(name, "${") && !span_is(name, "<<") && span_trim(name).len == name.len;
+}
+
 static bool is_letter(char c) {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
 }

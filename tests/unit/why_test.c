@@ -271,6 +271,8 @@ static void test_a_suggested_name_is_read_as_that_name(void **state) {
                                            {".inf", "{\".inf\": {"},
                                            {"a\": {}, #", "{\"a\\\": {}, #\": {"},
                                            {"${HOME}", NULL},
+                                           {"<<", NULL},
+                                           {" a", NULL},
                                            {"\xef\xbf\xbf", "{\"\\uffff\": {"}};
     struct traffic t = {.random = {9}};
     for (size_t i = 0; i < COUNT(cases); i++) {
