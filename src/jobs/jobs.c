@@ -3,13 +3,13 @@
 #include <inttypes.h>
 #include <openssl/rand.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "jobs/census.h"
 #include "jobs/intake.h"
 #include "jobs/lifecycle.h"
 #include "jobs/thread.h"
+#include "store/directory.h"
 #include "store/job_notices.h"
 
 enum {
@@ -199,11 +199,7 @@ static void *run_office(void *context) {
 
 /* A gateway that has never had a job makes no file for them, and its office sleeps. */
 static bool may_have_jobs(const struct config *config) {
-    struct buf path = buf_with_limit(64 * KIB);
-    buf_printf(&path, "%s/%s", config->data_dir, jobs_layout.file);
-    bool may = config->cluster.postgres || access(buf_text(&path), F_OK) == 0 || path.failed;
-    buf_free(&path);
-    return may;
+    return config->cluster.postgres || directory_has(config->data_dir, jobs_layout.file);
 }
 
 struct jobs *jobs_new(const struct config *config, size_t loop_count, struct error *error) {

@@ -10,4 +10,5 @@ void directory_mark_shared(int lock_fd);
 
 enum directory_holder { HELD_BY_NONE, HELD_BY_NODE, HELD_WITH_FILES };
 enum directory_holder directory_holder(const char *path);
+/* On any thread but a loop's. */
 bool directory_has(const char *path, const char *file);
