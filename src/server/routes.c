@@ -117,6 +117,7 @@ static void serve_admitted(struct worker *worker, struct http_exchange *exchange
     const struct http_request *request = http_exchange_request(exchange);
     struct span path = request->path;
     bool is_admin = key ? key->admin : !config->key_count;
+    route_server *serve_admin = admin_route(request);
     if (is_preflight(config, request))
         answer_preflight(worker, exchange);
     else if (is_get_of(request, "/healthz"))
@@ -127,10 +128,10 @@ static void serve_admitted(struct worker *worker, struct http_exchange *exchange
         dashboard_serve_page(worker, exchange);
     else if (is_get_of(request, "/v1/models") && !config->any_workflow)
         status_page_models(worker, exchange, key);
-    else if (admin_route(request) && !is_admin)
+    else if (serve_admin && !is_admin)
         forbid(worker, exchange, "This route needs a key with admin: true.");
-    else if (admin_route(request))
-        admin_route(request)(worker, exchange);
+    else if (serve_admin)
+        serve_admin(worker, exchange);
     else if (job_routes_match(request))
         job_routes_serve(worker, exchange);
     else if (cache_routes_match(request))
