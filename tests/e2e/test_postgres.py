@@ -10,7 +10,8 @@ import pytest
 from harness.checks import assert_error
 from harness.gateway import Gateway, one_model, run_pacer
 from harness.nodes import Load, assert_stored_once, health, node_config, report, wait_for_health
-from harness.postgres import PASSWORD
+from harness.postgres import PASSWORD, Session
+from harness.postgres import Server as Postgres
 from harness.runs import Run
 from harness.upstream import Server
 from harness.wire import wait_for
@@ -215,6 +216,35 @@ def test_a_node_frozen_in_its_turn_does_not_hold_up_the_others(postgres, relay, 
         assert [trace["node"] for trace in other.traces(1)] == ["b"]
         assert "idle-in-transaction timeout" in postgres.server.log[logged:]
     assert_stored_once(other, ids)
+
+
+def test_the_manuals_role_works_with_tls_and_scram(
+    cleanup, start_gateway, upstream, authority, tmp_path
+):
+    server = Postgres(tmp_path, {"password_encryption": "scram-sha-256"})
+    cleanup.callback(server.close)
+    server.offer_tls(*authority.issue("IP:127.0.0.1"))
+    with Session(server.start().url_of("postgres")) as session:
+        session.query(f"CREATE ROLE gate LOGIN PASSWORD '{PASSWORD}/@'")
+        session.query("CREATE DATABASE gate OWNER gate ENCODING 'UTF8' TEMPLATE template0")
+    # Only SCRAM over TLS can bind the channel.
+    url = f"postgres://gate:{PASSWORD}%2F%40@127.0.0.1:{server.port}/gate"
+    url += f"?sslmode=verify-full&channel_binding=require&sslrootcert={authority.file}"
+
+    node = start_gateway(node_config(upstream, url, "a"))
+    ids = [node.call().id]
+    assert_stored_once(node, ids)
+    server.restart(crash=True)
+    ids.append(node.call().id)
+    assert_stored_once(node, ids)
+    job = node.call(headers={"prefer": "respond-async"})
+    assert job.status == 202
+    path = f"/pacer/jobs/{job.json['id']}"
+    wait_for(lambda: node.request("GET", path).json.get("state") == "succeeded", "the job")
+
+    stranger = start_gateway(node_config(upstream, url.replace("127.0.0.1", "localhost"), "b"))
+    stranger.wait_for_log("does not match host name")
+    assert stranger.call().status == 200
 
 
 def test_a_wrong_password_is_said_but_not_shown(postgres, start_node):

@@ -156,6 +156,13 @@ class Server:
             assert done.returncode == 0, done.stderr
             shutil.copytree(self._data, template)
 
+    def offer_tls(self, certificate, key):
+        """From its next start on. It takes a key only from a file of its own account."""
+        shutil.copy(certificate, self._data / "server.crt")
+        Path(shutil.copy(key, self._data / "server.key")).chmod(0o600)
+        self._hand_over()
+        self._settings["ssl"] = "on"
+
     def url_of(self, database):
         return f"postgres://pacer:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
