@@ -22,15 +22,16 @@ def is_healthy(port: int) -> bool:
 
 
 @contextmanager
-def llama_server(log: Path, model: Path, slots: int) -> Iterator[int]:
+def llama_server(log: Path, model: Path, slots: int, *options: str) -> Iterator[int]:
     """Serves a GGUF file on a free port, which it gives."""
     port = free_port()
     # A core stays free, or the client would see its first token late for want of one.
     threads = min(max(len(os.sched_getaffinity(0)) - 1, 1), 4)
     command = ["llama-server", "--model", str(model), "--alias", "smollm2", "--temp", "0"]
     flags = f"--host 127.0.0.1 --port {port} --threads {threads} --parallel {slots} --ctx-size 8192"
+    command += [*flags.split(), *options]
     with log.open("w") as output:
-        process = subprocess.Popen(command + flags.split(), stdout=output, stderr=output)
+        process = subprocess.Popen(command, stdout=output, stderr=output)
     try:
         deadline = time.monotonic() + LOADING_S
         while not is_healthy(port):

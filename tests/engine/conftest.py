@@ -25,7 +25,8 @@ os.environ["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), "127
 @pytest.fixture(scope="session")
 def engine(tmp_path_factory):
     """The engine's URL."""
-    with llama_server(tmp_path_factory.mktemp("engine") / "log", model_file(), slots=1) as port:
+    log, slots = tmp_path_factory.mktemp("engine") / "log", 1
+    with llama_server(log, model_file(), slots, "--metrics") as port:
         yield f"http://127.0.0.1:{port}"
 
 
