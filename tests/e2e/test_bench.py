@@ -14,6 +14,7 @@ from harness import dialects
 from harness.bench import bench, prompt_of, refusal
 from harness.dialects import CALLER_KEY, ROUTES, answer, error_body, error_event, healthy
 from harness.gateway import PACER, run_pacer
+from harness.processes import freeze
 from harness.upstream import hang, pause, reset, stream, until, whole
 from harness.wire import PATIENCE
 
@@ -148,7 +149,7 @@ def test_ctrl_c_keeps_what_was_measured(start_bench, upstream, tmp_path, sweep):
 def test_it_says_when_it_fell_behind(start_bench, upstream, tmp_path):
     process = start_bench("--request-rate", 20, "--burstiness", "inf", "--num-prompts", 40)
     upstream.request(0)
-    process.send_signal(signal.SIGSTOP)
+    freeze(process)
     threading.Event().wait(0.6)
     process.send_signal(signal.SIGCONT)
     assert process.wait(PATIENCE) == 0

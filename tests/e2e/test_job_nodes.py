@@ -10,6 +10,7 @@ from harness.checks import assert_error, assert_has
 from harness.failover import after, saying
 from harness.gateway import one_model
 from harness.jobs import ask, echo, items, number_of, submit
+from harness.processes import freeze
 from harness.upstream import hang, until, whole
 from harness.wire import PATIENCE, wait_for
 
@@ -75,7 +76,7 @@ def test_a_node_that_was_given_up_cannot_write_a_second_result(nodes, upstream, 
     upstream.play(after(until(late), saying("too late")), after(until(again), echo))
     job = submit(nodes[0], items(1))
     frozen = nodes[node_of(upstream.request())]
-    frozen.process.send_signal(signal.SIGSTOP)
+    freeze(frozen.process)
     try:
         late.set()
         postgres.query(GIVE_UP)

@@ -12,6 +12,7 @@ from harness.gateway import Gateway, one_model, run_pacer
 from harness.nodes import Load, assert_stored_once, health, node_config, report, wait_for_health
 from harness.postgres import PASSWORD, Session
 from harness.postgres import Server as Postgres
+from harness.processes import freeze
 from harness.runs import Run
 from harness.upstream import Server
 from harness.wire import wait_for
@@ -203,7 +204,7 @@ def test_a_node_frozen_in_its_turn_does_not_hold_up_the_others(postgres, relay, 
     is_over, logged = threading.Event(), len(postgres.server.log)
 
     def freeze_the_node(*_):
-        frozen.process.send_signal(signal.SIGSTOP)
+        freeze(frozen.process)
         is_over.wait(60)
 
     with contextlib.ExitStack() as stack:

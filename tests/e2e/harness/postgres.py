@@ -20,6 +20,7 @@ from pathlib import Path
 import pytest
 
 from .dialects import CANARY
+from .processes import freeze
 from .wire import PATIENCE, wait_for
 
 UNPACKED = Path(__file__).resolve().parents[3] / ".cache/postgresql"
@@ -205,9 +206,7 @@ class Server:
 
     def freeze(self):
         """Connections stay open and new ones are accepted, but nothing is answered."""
-        self.process.send_signal(signal.SIGSTOP)  # first, so that it starts no more children
-        stat = Path(f"/proc/{self.process.pid}/stat")
-        wait_for(lambda: stat.read_text().rpartition(")")[2].split()[0] == "T", "it to stop")
+        freeze(self.process)  # first, so that it starts no more children
         children = list(_children(self.process.pid))
         for child in children:
             os.kill(child, signal.SIGSTOP)

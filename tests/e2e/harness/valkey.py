@@ -13,6 +13,7 @@ import pytest
 
 from .dialects import CANARY
 from .gateway import Gateway
+from .processes import freeze
 from .wire import PATIENCE, wait_for
 
 # Gateway.finish then fails a test whose log or data directory holds the password.
@@ -102,7 +103,7 @@ class Valkey:
         self.start()
 
     def freeze(self):
-        self._process.send_signal(signal.SIGSTOP)
+        freeze(self._process)
 
     def thaw(self):
         self._process.send_signal(signal.SIGCONT)
