@@ -9,6 +9,7 @@ import threading
 import pytest
 from harness.checks import assert_error
 from harness.gateway import Gateway, one_model, run_pacer
+from harness.jobs import ask, submit_call
 from harness.nodes import Load, assert_stored_once, health, node_config, report, wait_for_health
 from harness.postgres import PASSWORD, Session
 from harness.postgres import Server as Postgres
@@ -238,10 +239,9 @@ def test_the_manuals_role_works_with_tls_and_scram(
     server.restart(crash=True)
     ids.append(node.call().id)
     assert_stored_once(node, ids)
-    job = node.call(headers={"prefer": "respond-async"})
-    assert job.status == 202
-    path = f"/pacer/jobs/{job.json['id']}"
-    wait_for(lambda: node.request("GET", path).json.get("state") == "succeeded", "the job")
+    # Jobs have a connection of their own, which may come back later.
+    wait_for(lambda: node.request("GET", "/pacer/jobs").status == 200, "jobs to go on")
+    submit_call(node, ask(0)).reaches("succeeded")
 
     stranger = start_gateway(node_config(upstream, url.replace("127.0.0.1", "localhost"), "b"))
     stranger.wait_for_log("does not match host name")
