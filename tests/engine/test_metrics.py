@@ -10,8 +10,8 @@ from harness.wire import wait_for
 from sdk_calls import chat, user_turn
 
 
-def reading(pacer):
-    [only] = pacer.request("GET", "/pacer/engines?since=2m").json["engines"]
+def reading(pacer, window="since=2m"):
+    [only] = pacer.request("GET", f"/pacer/engines?{window}").json["engines"]
     return only
 
 
@@ -36,7 +36,7 @@ def test_prefill_and_decode_time_are_seen(engine, pacer):
     chat(engine, "smollm2", "Name a colour.", False, cap=16, ignore_eos=True)
 
     def both_are_stored():
-        [only] = pacer.request("GET", f"/pacer/engines?from={idle_at}").json["engines"]
-        return all(any(it[key] for it in only["series"]) for key in ("prefill_load", "decode_load"))
+        series = reading(pacer, f"from={idle_at}")["series"]
+        return all(any(it[key] for it in series) for key in ("prefill_load", "decode_load"))
 
     wait_for(both_are_stored, "the engine's seconds", every=0.25)

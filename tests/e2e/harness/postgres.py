@@ -20,7 +20,7 @@ from pathlib import Path
 import pytest
 
 from .dialects import CANARY
-from .processes import freeze
+from .processes import children_of, freeze
 from .wire import PATIENCE, wait_for
 
 UNPACKED = Path(__file__).resolve().parents[3] / ".cache/postgresql"
@@ -107,13 +107,6 @@ def _find_programs(home):
     initdb = shutil.which("initdb")
     assert initdb, "PostgreSQL's programs are missing: scripts/test fetches them"
     return Path(initdb).parent
-
-
-def _children(parent):
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            if int(stat.read_text().rpartition(")")[2].split()[1]) == parent:
-                yield int(stat.parent.name)
 
 
 class Server:
@@ -207,7 +200,7 @@ class Server:
     def freeze(self):
         """Connections stay open and new ones are accepted, but nothing is answered."""
         freeze(self.process)  # first, so that it starts no more children
-        children = list(_children(self.process.pid))
+        children = children_of(self.process)
         for child in children:
             os.kill(child, signal.SIGSTOP)
         self._frozen = [*children, self.process.pid]
