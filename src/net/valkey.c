@@ -8,7 +8,7 @@
 #include "base/digest.h"
 #include "net/valkey_line.h"
 
-enum { SCRIPTS_MAX = 64, SHA1_HEX_SIZE = 40, CHANNEL_BUCKETS = 1024 };
+enum { SCRIPTS_MAX = 64, SHA1_HEX_SIZE = 40, CHANNEL_BUCKETS = 1024, ASK_AGAIN_MS = 1000 };
 
 struct script {
     const char *source;
@@ -20,6 +20,8 @@ struct script {
 struct listener {
     struct valkey_line line;
     struct link buckets[CHANNEL_BUCKETS];
+    struct task ask_again;
+    struct timer timer;
 };
 
 struct valkey {
@@ -43,8 +45,11 @@ struct valkey *valkey_new(struct loop *loop, struct pool *pool,
 void valkey_free(struct valkey *v) {
     if (!v)
         return;
-    if (v->listener)
+    if (v->listener) {
         line_close(&v->listener->line);
+        task_cancel(&v->listener->ask_again);
+        timer_stop(v->line.loop, &v->listener->timer);
+    }
     line_close(&v->line);
     free(v->listener);
     free(v);
@@ -156,11 +161,24 @@ static void on_confirmed(struct task *task) {
     if (!s->request.reply)
         return;
     valkey_request_end(&s->request);
+    s->holds = true;
     s->hear(s, SPAN_NONE);
 }
 
 static void ask_for(struct listener *listener, struct valkey_subscription *s) {
-    line_send(&listener->line, &s->request, &SPAN("SUBSCRIBE"), 1, &s->channel, 1);
+    s->holds = false;
+    if (!s->request.waits)
+        line_send(&listener->line, &s->request, &SPAN("SUBSCRIBE"), 1, &s->channel, 1);
+    timer_wake_by(listener->line.loop, &listener->timer, clock_after_ms(clock_now(), ASK_AGAIN_MS));
+}
+
+/* For those that were refused, or found the pipeline full. */
+static void ask_again(struct task *task) {
+    struct listener *listener = CONTAINER_OF(task, struct listener, ask_again);
+    for (size_t i = 0; i < CHANNEL_BUCKETS; i++)
+        LIST_EACH(link, &listener->buckets[i])
+            if (!subscription_of(link)->holds && !subscription_of(link)->request.reply)
+                ask_for(listener, subscription_of(link));
 }
 
 static void on_ready(struct valkey_line *line) {
@@ -189,6 +207,8 @@ static struct listener *listener_new(const struct valkey_line *like) {
     listener->line.server = like->server;
     listener->line.on_ready = on_ready;
     listener->line.on_message = on_message;
+    listener->ask_again.run = ask_again;
+    listener->timer.wake = &listener->ask_again;
     for (size_t i = 0; i < CHANNEL_BUCKETS; i++)
         list_init(&listener->buckets[i]);
     line_open(&listener->line);

@@ -72,9 +72,10 @@ struct valkey_subscription {
     struct link link;
     struct task confirmed;
     struct valkey_request request;
+    bool holds;
 };
 
-/* It lasts through outages, and may begin in one. False without memory. */
+/* It lasts through outages and refusals, and may begin in one. False without memory. */
 MUST_USE bool valkey_subscribe(struct valkey *v, struct valkey_subscription *subscription);
 /* Does nothing to one that has not begun. */
 void valkey_unsubscribe(struct valkey *v, struct valkey_subscription *subscription);

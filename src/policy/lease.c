@@ -117,6 +117,14 @@ bool lease_has_room(const struct lease *lease) {
     return any;
 }
 
+int64_t lease_unsent(const struct lease *lease, int period) {
+    return lease->spent[period] - MAX(lease->sent[period], lease->acknowledged[period]);
+}
+
+void lease_restore_unsent(struct lease *lease, int period, int64_t nanos) {
+    lease->acknowledged[period] = MAX(lease->spent[period] - nanos, 0);
+}
+
 /* All nodes' blocks together are at most half of what is left. Near a limit they shrink to nothing,
  * and each call asks. */
 static int64_t block_of(const struct lease *lease, const struct use *use, int kind, int64_t nodes) {

@@ -63,6 +63,10 @@ void lease_note(struct lease *lease, const struct use *before, const struct use 
 /* Whether to report at once: it is running low, or so little is left that others may be waiting. */
 bool lease_is_pressing(const struct lease *lease);
 bool lease_has_room(const struct lease *lease);
+/* Own spend that has been in no report, so that no other node can know of it. */
+int64_t lease_unsent(const struct lease *lease, int period);
+/* After a restart, once its own spend is back. */
+void lease_restore_unsent(struct lease *lease, int period, int64_t nanos);
 
 /* Gives up the room beyond a block, or all of it without `wants_block`. */
 struct lease_report lease_report(struct lease *lease, const struct use *use, int64_t nodes,

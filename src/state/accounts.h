@@ -9,10 +9,10 @@
 struct account_share {
     struct lease lease;
     struct account *account;
-    struct link due, leased, unsaved;
+    struct link due, leased, unsaved, unsent;
     int64_t used_at, recalled_until, answered_round;
     int64_t stamp; /* of the latest totals */
-    bool is_pressing, is_in_round;
+    bool is_pressing, is_in_round, has_unsent_on_disk;
 };
 
 struct account {

@@ -28,7 +28,7 @@ struct bookkeeper {
     bool stopping;
 
     _Atomic int64_t failure_logged_at; /* this and the rest are the thread's */
-    struct book own, others;           /* the second is used only in a cluster */
+    struct book own, others, unsent;   /* the last two are used only in a cluster */
     struct book *latest;               /* that was tried */
 };
 
@@ -36,19 +36,23 @@ struct quota_time quota_time_now(void) {
     return (struct quota_time){clock_now(), clock_unix_us() / US_PER_DAY};
 }
 
-static bool save_book(struct bookkeeper *keeper, struct book *book) {
+static bool save_book(struct bookkeeper *keeper, struct book *book,
+                      bool (*write)(struct database *db, const struct spend_row *rows,
+                                    size_t count)) {
     struct spend_batch *batch = &book->batch;
     keeper->latest = book;
     for (bool more = book->take_unsaved != NULL; more; batch->count = 0) {
         more = batch->count || book->take_unsaved(keeper->ledger, batch);
-        if (batch->count && !spend_file_add(&book->db, batch->rows, batch->count))
+        if (batch->count && !write(&book->db, batch->rows, batch->count))
             return false;
     }
     return true;
 }
 
 static bool save(struct bookkeeper *keeper) {
-    return save_book(keeper, &keeper->own) && save_book(keeper, &keeper->others);
+    return save_book(keeper, &keeper->own, spend_file_add) &&
+           save_book(keeper, &keeper->others, spend_file_add) &&
+           save_book(keeper, &keeper->unsent, spend_file_replace);
 }
 
 static void save_or_complain(struct bookkeeper *keeper) {
@@ -90,31 +94,44 @@ static void *run(void *argument) {
 static void release(struct bookkeeper *keeper) {
     database_close(&keeper->own.db);
     database_close(&keeper->others.db);
+    database_close(&keeper->unsent.db);
     pthread_cond_destroy(&keeper->woken);
     pthread_mutex_destroy(&keeper->lock);
     free(keeper);
 }
 
-static bool restore_others(struct bookkeeper *keeper, const char *data_dir, int64_t limit) {
+static bool open_shared(struct bookkeeper *keeper, struct book *book, const char *data_dir,
+                        const char *name) {
     struct buf folder = buf_with_limit(PATH_MAX);
-    buf_printf(&folder, "%s/others", data_dir);
+    buf_printf(&folder, "%s/%s", data_dir, name);
     mkdir(buf_text(&folder), 0700); /* if that fails, so does opening the file */
-    keeper->latest = &keeper->others;
-    keeper->others.take_unsaved = leases_take_unsaved;
-    bool restored =
-        spend_file_open(&keeper->others.db, buf_text(&folder)) &&
-        ledger_restore_others(keeper->ledger, &keeper->others.db, limit, quota_time_now());
+    keeper->latest = book;
+    bool is_open = spend_file_open(&book->db, buf_text(&folder));
     buf_free(&folder);
-    return restored;
+    return is_open;
+}
+
+static bool restore(struct bookkeeper *keeper, const char *data_dir, int64_t limit) {
+    struct ledger *ledger = keeper->ledger;
+    struct quota_time time = quota_time_now();
+    keeper->latest = &keeper->own;
+    keeper->own.take_unsaved = ledger_take_unsaved;
+    if (!spend_file_open(&keeper->own.db, data_dir) ||
+        !ledger_restore(ledger, &keeper->own.db, limit, time))
+        return false;
+    if (!leases_are_on(ledger))
+        return true;
+    keeper->others.take_unsaved = ledger_take_others;
+    keeper->unsent.take_unsaved = ledger_take_unsent;
+    return open_shared(keeper, &keeper->others, data_dir, "others") &&
+           ledger_restore_others(ledger, &keeper->others.db, limit, time) &&
+           open_shared(keeper, &keeper->unsent, data_dir, "unsent") &&
+           ledger_restore_unsent(ledger, &keeper->unsent.db, time);
 }
 
 static bool start(struct bookkeeper *keeper, const char *data_dir, int64_t accounts_limit,
                   struct error *error) {
-    keeper->latest = &keeper->own;
-    keeper->own.take_unsaved = ledger_take_unsaved;
-    if (!spend_file_open(&keeper->own.db, data_dir) ||
-        !ledger_restore(keeper->ledger, &keeper->own.db, accounts_limit, quota_time_now()) ||
-        (leases_are_on(keeper->ledger) && !restore_others(keeper, data_dir, accounts_limit))) {
+    if (!restore(keeper, data_dir, accounts_limit)) {
         *error = keeper->latest->db.error;
         return false;
     }

@@ -73,6 +73,7 @@ static void on_issued(struct valkey_subscription *subscription, struct span mess
 static void start_leaving(struct task *task) {
     struct cluster *cluster = CONTAINER_OF(task, struct cluster, leave_task);
     cluster->is_leaving = true;
+    catch_up_stop(cluster);
     loop_post(cluster->loop, &cluster->renewals.task);
 }
 

@@ -1,4 +1,4 @@
-/* cluster_parts.h: what cluster.c, heartbeat.c and renewals.c share. Private to them.
+/* cluster_parts.h: what cluster.c, heartbeat.c, renewals.c and catch_up.c share. Private to them.
  * On the cluster's thread, unless it says otherwise. */
 #pragma once
 #include <semaphore.h>
@@ -36,6 +36,15 @@ struct renewals {
     struct valkey_subscription news;
 };
 
+struct catch_up {
+    struct task task;
+    struct timer timer;
+    struct valkey_request request;
+    int64_t retry_at;
+    int period; /* whose keys are being listed */
+    char cursor[ID_TEXT_SIZE];
+};
+
 struct cluster {
     pthread_mutex_t lock; /* guards `state` */
     struct state *state;
@@ -57,6 +66,7 @@ struct cluster {
     struct task leave_task, left_task;
     struct heartbeat heartbeat;
     struct renewals renewals;
+    struct catch_up catch_up;
 };
 
 /* cluster.c. The caller gets a reference. */
@@ -72,3 +82,7 @@ void heartbeat_stop(struct cluster *cluster);
 /* renewals.c, likewise. False without memory. */
 MUST_USE bool renewals_init(struct cluster *cluster);
 void renewals_stop(struct cluster *cluster);
+
+/* catch_up.c. One that is under way starts over. */
+void catch_up_start(struct cluster *cluster);
+void catch_up_stop(struct cluster *cluster);

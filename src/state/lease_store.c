@@ -8,7 +8,8 @@
  * A period's spend is max(floor, known) + fresh. `fresh` is what this copy of the hash was the
  * first to be told. `known` is what nodes say they had told before, and `floor` the highest total
  * that one had seen. So after Valkey has lost it, all of it comes back, in any order, and none
- * counts twice. A report whose answer was lost with it counts as told, as others may have seen it.
+ * counts twice; that of a node which is away, as far as the others had heard. A report whose answer
+ * was lost with it counts as told, as others may have seen it.
  *
  * A node may go on using what it kept, so a lease is never cut here: the others are asked to give
  * theirs back. */
@@ -104,15 +105,32 @@ static void add_name(struct buf *out, const struct account *account) {
     buf_add(out, account_user(account));
 }
 
+static bool read_name(struct span name, struct span *tenant, struct span *user) {
+    *tenant = span_cut(&name, '\n');
+    *user = name;
+    return tenant->len <= IDENTIFIER_MAX && user->len <= IDENTIFIER_MAX;
+}
+
+void lease_store_add_prefix(struct buf *key, int period, int64_t day) {
+    buf_printf(key, VALKEY_PREFIX "%s:%" PRId64 ":", period == PERIOD_DAY ? "day" : "month",
+               period == PERIOD_DAY ? day : first_day_of_month(day));
+}
+
+bool lease_store_read_key(struct span key, struct span *tenant, struct span *user) {
+    key = span_after(key, strlen(VALKEY_PREFIX));
+    span_cut(&key, ':');
+    span_cut(&key, ':');
+    return read_name(key, tenant, user);
+}
+
 bool lease_store_send(struct valkey *valkey, struct valkey_request *request,
                       const struct lessee *lessee, const struct lease_errand *errand) {
     struct buf texts[4];
     for (size_t i = 0; i < COUNT(texts); i++)
         texts[i] = buf_with_limit(KIB);
-    int64_t day = errand->report.day;
     buf_add_text(&texts[0], VALKEY_PREFIX "use:");
-    buf_printf(&texts[1], VALKEY_PREFIX "day:%" PRId64 ":", day);
-    buf_printf(&texts[2], VALKEY_PREFIX "month:%" PRId64 ":", first_day_of_month(day));
+    lease_store_add_prefix(&texts[1], PERIOD_DAY, errand->report.day);
+    lease_store_add_prefix(&texts[2], PERIOD_MONTH, errand->report.day);
     bool is_whole = true;
     for (size_t i = 0; i < COUNT(texts); i++) {
         add_name(&texts[i], errand->account);
@@ -143,9 +161,7 @@ bool lease_store_read_news(struct span message, struct lease_news *news) {
         numbers[i] = quota_add(numbers[i], 0);
     }
     memcpy(&news->totals, numbers, sizeof numbers);
-    news->tenant = span_cut(&message, '\n');
-    news->user = message;
-    return news->tenant.len <= IDENTIFIER_MAX && news->user.len <= IDENTIFIER_MAX;
+    return read_name(message, &news->tenant, &news->user);
 }
 
 static int64_t amount_at(const redisReply *reply, size_t list, size_t index) {

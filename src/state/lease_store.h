@@ -13,6 +13,11 @@ struct lessee {
     struct span channel; /* where each change to an account is published */
 };
 
+/* What the keys of a period's spend start with. */
+void lease_store_add_prefix(struct buf *key, int period, int64_t day);
+/* Whose spend such a key holds. The names borrow it. */
+MUST_USE bool lease_store_read_key(struct span key, struct span *tenant, struct span *user);
+
 bool lease_store_send(struct valkey *valkey, struct valkey_request *request,
                       const struct lessee *lessee, const struct lease_errand *errand);
 /* Fills in the errand's answer. Returns whether waiting calls got less than they need. */

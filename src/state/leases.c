@@ -10,8 +10,6 @@ enum {
     GRACE_PARTS = 4,
 };
 
-#define SHARE_OF(link, member) CONTAINER_OF(link, struct account_share, member)
-
 bool leases_begin(struct ledger *ledger, int64_t nodes, int64_t patience_ms,
                   int64_t accounts_limit) {
     struct leases *leases = &ledger->leases;
@@ -19,8 +17,8 @@ bool leases_begin(struct ledger *ledger, int64_t nodes, int64_t patience_ms,
                               .is_down = true,
                               .patience_ms = patience_ms,
                               .accounts_limit = accounts_limit};
-    struct link *lists[] = {&leases->pressing, &leases->due, &leases->leased, &leases->unsaved,
-                            &leases->waiters};
+    struct link *lists[] = {&leases->pressing, &leases->due,    &leases->leased,
+                            &leases->unsaved,  &leases->unsent, &leases->waiters};
     for (size_t i = 0; i < COUNT(lists); i++)
         list_init(lists[i]);
     ledger->tenants.are_shared = ledger->users.are_shared = true;
@@ -115,16 +113,25 @@ static void wake_waiters(struct leases *leases) {
     }
 }
 
+/* The disk follows only while the store is down. At other times a report is a moment away. */
+static void note_unsent(struct leases *leases, struct account_share *share) {
+    bool has_unsent = leases->is_down && lease_unsent(&share->lease, PERIOD_MONTH) > 0;
+    if ((has_unsent || share->has_unsent_on_disk) && !link_is_listed(&share->unsent))
+        list_append(&leases->unsent, &share->unsent);
+}
+
 void leases_note(struct ledger *ledger, struct account *account, const struct use *before,
                  int64_t now) {
     struct leases *leases = &ledger->leases;
     struct account_share *share = account->share;
     lease_note(&share->lease, before, &account->use);
     share->used_at = now;
-    if (leases->is_down)
-        lease_note_apart(&share->lease, before, &account->use, leases->nodes);
-    else
+    if (!leases->is_down) {
         make_due(leases, share, lease_is_pressing(&share->lease));
+        return;
+    }
+    lease_note_apart(&share->lease, before, &account->use, leases->nodes);
+    note_unsent(leases, share);
 }
 
 static void report_anew(struct leases *leases, struct account *account) {
@@ -153,7 +160,10 @@ void leases_note_down(struct ledger *ledger) {
     struct leases *leases = &ledger->leases;
     pthread_mutex_lock(&ledger->lock);
     leases->is_down = true;
-    while (list_shift(&leases->pressing) || list_shift(&leases->due) || list_shift(&leases->leased))
+    for (struct link *link;
+         (link = list_shift(&leases->pressing)) || (link = list_shift(&leases->due));)
+        note_unsent(leases, SHARE_OF(link, due));
+    while (list_shift(&leases->leased))
         continue;
     wake_waiters(leases);
     pthread_mutex_unlock(&ledger->lock);
@@ -182,6 +192,7 @@ size_t leases_start_round(struct ledger *ledger, struct lease_errand *errands, s
             (struct lease_errand){account, .report = lease_report(&share->lease, &account->use,
                                                                   leases->nodes, wants_block)};
         errands[count++].report.monthly = account->monthly;
+        note_unsent(leases, share);
     }
     leases->round += count > 0;
     pthread_mutex_unlock(&ledger->lock);
@@ -236,30 +247,27 @@ static void overhear(struct leases *leases, struct account_share *share,
         make_due(leases, share, true);
 }
 
+/* NULL while the store is down. The account is then opened all the same, so that it is reported,
+ * and answered for, when the store is back. */
+static struct account_share *share_named(struct ledger *ledger, struct span tenant,
+                                         struct span user) {
+    struct account *account = ledger_account(ledger, tenant, user, ledger->leases.accounts_limit);
+    return account && !ledger->leases.is_down ? account->share : NULL;
+}
+
 void leases_overhear(struct ledger *ledger, struct span tenant, struct span user,
                      const struct lease_totals *totals, bool is_recall, struct quota_time time) {
-    struct leases *leases = &ledger->leases;
     pthread_mutex_lock(&ledger->lock);
-    struct account *account =
-        leases->is_down ? NULL : ledger_account(ledger, tenant, user, leases->accounts_limit);
-    if (account)
-        overhear(leases, account->share, totals, is_recall, time);
+    struct account_share *share = share_named(ledger, tenant, user);
+    if (share)
+        overhear(&ledger->leases, share, totals, is_recall, time);
     pthread_mutex_unlock(&ledger->lock);
 }
 
-bool leases_take_unsaved(struct ledger *ledger, struct spend_batch *batch) {
+void leases_ask_after(struct ledger *ledger, struct span tenant, struct span user) {
     pthread_mutex_lock(&ledger->lock);
-    for (struct link *link;
-         batch->count + 2 <= SPEND_BATCH_ROWS && (link = list_shift(&ledger->leases.unsaved));) {
-        struct account_share *share = SHARE_OF(link, unsaved);
-        struct lease *lease = &share->lease;
-        ledger_add_row(batch, share->account, lease->day, lease->unsaved_today);
-        ledger_add_row(batch, share->account, first_day_of_month(lease->day),
-                       lease->unsaved_earlier);
-        lease->unsaved_today = 0;
-        lease->unsaved_earlier = MIN(lease->unsaved_earlier, 0);
-    }
-    bool more = !list_is_empty(&ledger->leases.unsaved);
+    struct account_share *share = share_named(ledger, tenant, user);
+    if (share)
+        make_due(&ledger->leases, share, false);
     pthread_mutex_unlock(&ledger->lock);
-    return more;
 }

@@ -31,6 +31,5 @@ void leases_end_round(struct ledger *ledger, const struct lease_errand *errands,
 /* With `is_recall`, another node lacks room that this one may hold. */
 void leases_overhear(struct ledger *ledger, struct span tenant, struct span user,
                      const struct lease_totals *totals, bool is_recall, struct quota_time time);
-
-/* As ledger_take_unsaved, for what other nodes have spent. */
-bool leases_take_unsaved(struct ledger *ledger, struct spend_batch *batch);
+/* The store has this account, and news of it may have been missed. */
+void leases_ask_after(struct ledger *ledger, struct span tenant, struct span user);

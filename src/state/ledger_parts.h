@@ -9,6 +9,8 @@
 
 enum { OUTPUT_SLOTS = 4096 };
 
+#define SHARE_OF(link, member) CONTAINER_OF(link, struct account_share, member)
+
 struct leases {
     int64_t nodes; /* 0 for a ledger that is not shared */
     bool is_down;
@@ -16,6 +18,7 @@ struct leases {
     struct link pressing, due; /* shares to report at once, and at leisure */
     struct link leased;        /* those with room, the longest unused first */
     struct link unsaved;       /* those that know of other nodes' spend which the disk does not */
+    struct link unsent;        /* those whose unsent spend is not as the disk has it */
     struct link waiters;
     int64_t accounts_limit;
     struct loop *loop;
@@ -36,9 +39,6 @@ struct ledger {
 /* ledger_disk.c. Finds it, or opens it if that pushes out no other. */
 struct account *ledger_account(struct ledger *ledger, struct span tenant, struct span user,
                                int64_t limit);
-/* Unless it is for nothing. */
-void ledger_add_row(struct spend_batch *batch, const struct account *account, int64_t day,
-                    int64_t nanos);
 
 /* leases.c, for accounts with a share. The use that a call is judged by. */
 struct use leases_use(const struct ledger *ledger, const struct account *account);

@@ -75,6 +75,8 @@ static void on_bell(struct task *bell) {
 static void on_news(struct valkey_subscription *subscription, struct span message) {
     struct cluster *cluster = CONTAINER_OF(subscription, struct cluster, renewals.news);
     struct lease_news news;
+    if (!message.at && !cluster->is_leaving)
+        catch_up_start(cluster);
     if (message.len && lease_store_read_news(message, &news) &&
         !span_is(news.process, cluster->process))
         leases_overhear(cluster->commons->ledger, news.tenant, news.user, &news.totals,

@@ -17,17 +17,28 @@ bool spend_file_open(struct database *db, const char *data_dir) {
     return database_open(db, &(struct location){.data_dir = data_dir}, &layout, DATABASE_WRITE);
 }
 
-bool spend_file_add(struct database *db, const struct spend_row *rows, size_t count) {
+static bool write_rows(struct database *db, const struct spend_row *rows, size_t count,
+                       const char *new_amount) {
     database_begin(db);
     struct statement *add = database_prepare(
-        db, "INSERT INTO spend VALUES (?, ?, ?, ?, ?) ON CONFLICT (day, tenant, user) DO UPDATE SET"
-            "  nano_usd = nano_usd + excluded.nano_usd, monthly = monthly | excluded.monthly");
+        db,
+        "INSERT INTO spend VALUES (?, ?, ?, ?, ?) ON CONFLICT (day, tenant, user) DO UPDATE SET"
+        "  nano_usd = %s, monthly = monthly | excluded.monthly",
+        new_amount);
     for (size_t i = 0; i < count; i++)
         statement_change(add, SQL_VALUES(SQL_INT(rows[i].day), SQL_TEXT(rows[i].tenant),
                                          SQL_TEXT(rows[i].user), SQL_INT(rows[i].nanos),
                                          SQL_INT(rows[i].monthly)));
     statement_free(add);
     return database_commit(db);
+}
+
+bool spend_file_add(struct database *db, const struct spend_row *rows, size_t count) {
+    return write_rows(db, rows, count, "nano_usd + excluded.nano_usd");
+}
+
+bool spend_file_replace(struct database *db, const struct spend_row *rows, size_t count) {
+    return write_rows(db, rows, count, "excluded.nano_usd");
 }
 
 bool spend_file_read(struct database *db, int64_t first_day, int64_t last_day,

@@ -14,6 +14,8 @@ struct spend_row {
 MUST_USE bool spend_file_open(struct database *db, const char *data_dir);
 /* Adds all to what is stored, or none. */
 MUST_USE bool spend_file_add(struct database *db, const struct spend_row *rows, size_t count);
+/* The same, but in place of what is stored. */
+MUST_USE bool spend_file_replace(struct database *db, const struct spend_row *rows, size_t count);
 /* The rows of these days, both included. `visit` borrows each, and is false without memory. */
 MUST_USE bool spend_file_read(struct database *db, int64_t first_day, int64_t last_day,
                               bool (*visit)(void *context, const struct spend_row *row),

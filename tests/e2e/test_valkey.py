@@ -1,5 +1,7 @@
 """Three nodes on one Valkey: what they share, and what they do when it or one of them fails."""
 
+import contextlib
+import signal
 import threading
 import time
 from collections import Counter
@@ -10,6 +12,7 @@ from harness.checks import assert_error, assert_has
 from harness.dialects import OUTPUT_TOKENS, PATHS, answer, healthy, request_body
 from harness.failover import late, model_of, refuse, several_models
 from harness.gateway import Gateway, one_model
+from harness.processes import freeze
 from harness.upstream import hang, whole
 from harness.valkey import PASSWORD, Fleet, Valkey
 from harness.wire import wait_for
@@ -31,10 +34,6 @@ def await_valkey(nodes, state):
         wait_for(lambda node=node: health(node)["valkey"] == state, f"Valkey to be {state}")
 
 
-def await_all(nodes, probe, what):
-    wait_for(lambda: all(map(probe, nodes)), what)
-
-
 @pytest.fixture
 def priced(start_nodes, upstream):
     """Starts nodes on which a call costs a dollar, and waits until they know of each other."""
@@ -42,7 +41,7 @@ def priced(start_nodes, upstream):
     def start(tiers, budget=None, count=3, workers=1, **top_level):
         config = one_model(upstream, budget, model=PRICE, tiers=tiers, **top_level)
         nodes = start_nodes(config, "--workers", str(workers), count=count)
-        await_all(nodes, lambda node: health(node)["nodes"] == count, "all nodes")
+        wait_for(lambda: all(health(node)["nodes"] == count for node in nodes), "all nodes")
         return nodes
 
     return start
@@ -67,6 +66,15 @@ def spent(node, tenant="default"):
     return round(use(node, f"?tenant={tenant}")["usd_today"])
 
 
+def await_spend(nodes, dollars, tenant="default"):
+    def known():
+        return [spent(node, tenant) for node in nodes]
+
+    with contextlib.suppress(AssertionError):  # the next says more
+        wait_for(lambda: min(known()) >= dollars, "the spend")
+    assert known() == [dollars] * len(nodes)
+
+
 @pytest.mark.threads
 def test_caps_the_cache_and_an_idempotency_key_hold_across_three_nodes(priced, upstream):
     tiers = {"rate": {"requests_per_minute": 120}, "spend": {"usd_per_day": 100}}
@@ -77,7 +85,7 @@ def test_caps_the_cache_and_an_idempotency_key_hold_across_three_nodes(priced, u
     assert 120 <= counts[200] <= 120 + refilled + 1 and counts.keys() == {200, 429}
     counts = offer(nodes, 48, who("b") | {"x-pacer-tier": "spend"})
     assert 95 <= counts[200] <= 105 and counts.keys() == {200, 429}
-    await_all(nodes, lambda node: spent(node, "b") == counts[200], "every node to know the spend")
+    await_spend(nodes, counts[200], "b")
 
     upstream.requests.clear()
     replies = [node.call(headers={"x-pacer-workflow": "cached"}) for node in nodes]
@@ -128,10 +136,11 @@ def test_a_dead_nodes_places_and_keys_come_back(priced, upstream):
     assert len(upstream.requests) == 2
 
 
-def test_an_outage_leaves_each_node_its_share_and_forgets_no_spend(priced, valkey):
+@pytest.mark.parametrize("last_to_report", [1, 2])
+def test_an_outage_leaves_each_node_its_share_and_forgets_no_spend(priced, valkey, last_to_report):
     nodes = first, second, third = priced({"default": {"usd_per_day": 100}})
     assert offer([first], 40) == {200: 40}
-    await_all(nodes, lambda node: spent(node) == 40, "every node to know the spend")
+    await_spend(nodes, 40)
     valkey.stop()
     await_valkey(nodes, "down")
     assert health(first)["status"] == "degraded"
@@ -140,14 +149,70 @@ def test_an_outage_leaves_each_node_its_share_and_forgets_no_spend(priced, valke
     assert_error(second.call(), 429, "spend_limit_reached", "Valkey is down")
     first.stop()  # so its spend must come back from what the others had seen
     third.restart()
+    freeze(nodes[last_to_report].process)
     valkey.start()
-    await_all([second, third], lambda node: spent(node) == 80, "the spend to come back")
+    wait_for(lambda: valkey.command("KEYS", "*:day:*:default\n"), "the other node's report")
+    nodes[last_to_report].process.send_signal(signal.SIGCONT)
+    await_spend([second, third], 80)
     first.restart()
     await_valkey(nodes, "up")
     assert offer(nodes, 16)[200] == 20
     valkey.command("FLUSHALL")
     wait_for(lambda: valkey.command("KEYS", "*:day:*"), "the spend to be reported again")
     assert offer(nodes, 4) == {429: 12}
+
+
+@pytest.mark.parametrize("limit", ["usd_per_day", "usd_per_month"])
+def test_a_restart_in_an_outage_gives_no_second_share(priced, valkey, limit):
+    nodes = priced({"default": {limit: 40}}, count=2)
+    valkey.stop()
+    await_valkey(nodes, "down")
+    assert offer(nodes, 12) == {200: 24}
+    for _ in range(2):  # the second time, with nothing new to write
+        for node in nodes:
+            node.restart()
+    assert offer(nodes, 12) == {200: 16, 429: 8}
+    valkey.start()
+    await_spend(nodes, 40)
+
+
+def test_spend_from_an_outage_counts_once_after_the_next(priced, valkey):
+    nodes = first, second = priced({"default": {"usd_per_day": 40}}, count=2)
+    valkey.stop()
+    await_valkey(nodes, "down")
+    assert offer([first], 12) == {200: 12}
+    first.restart()
+    valkey.start()
+    await_spend(nodes, 12)
+    valkey.stop()
+    await_valkey(nodes, "down")
+    assert offer([first.restart()], 16)[200] == 14
+    valkey.start()
+    await_spend(nodes, 26)
+
+
+def test_a_new_node_learns_what_idle_tenants_have_spent(priced, start_gateway, valkey, upstream):
+    tiers = {"default": {"usd_per_day": 40}}
+    [first] = priced(tiers, count=1)
+    assert offer([first], 20, who("a b:*")) == {200: 20}
+    first.restart()  # it has reported all, and has no more to say
+    valkey.command("EVAL", "for i = 1, 20000 do redis.call('SET', i, '') end", 0)  # many pages
+    newcomer = start_gateway(one_model(upstream, model=PRICE, tiers=tiers, cluster=valkey.cluster))
+    await_spend([newcomer], 20, "a%20b:*")
+    valkey.stop()
+    await_valkey([newcomer], "down")
+    assert offer([newcomer], 20, who("a b:*"))[200] == 10
+
+
+def test_a_node_that_could_not_listen_catches_up(priced, valkey):
+    valkey.command("ACL", "SETUSER", "default", "-subscribe")
+    first, second = priced({"default": {"usd_per_day": 40}}, count=2)
+    second.wait_for_log("Valkey refused a command: NOPERM")
+    assert offer([first], 8) == {200: 8}
+    first.stop()
+    assert spent(second) == 0
+    valkey.command("ACL", "SETUSER", "default", "+subscribe")
+    await_spend([second], 8)
 
 
 @pytest.mark.threads
@@ -186,8 +251,7 @@ def test_no_call_fails_while_valkey_is_stopped_frozen_and_restarted(priced, valk
         for each in clients:
             each.result()
     assert {(status, cut) for status, cut, _ in seen} == {(200, False)}
-    misses = sum(cache == "miss" for _, _, cache in seen)
-    await_all(nodes, lambda node: spent(node) == misses, "each call to be counted once")
+    await_spend(nodes, sum(cache == "miss" for _, _, cache in seen))
 
 
 def test_a_short_budget_does_not_wait_for_a_frozen_valkey(start_nodes, valkey, upstream):

@@ -86,12 +86,31 @@ static void an_answer_keeps_what_was_used_while_it_was_on_its_way(void **state) 
     assert_int_equal(report.seen[PERIOD_DAY], 5 * DOLLAR);
 }
 
+static void a_restart_apart_keeps_what_is_left_of_the_share(void **state) {
+    (void)state;
+    struct node node = node_under((struct quota){NONE, NONE, NONE, 100, NAN});
+    for (int period = 0; period < PERIOD_COUNT; period++) {
+        node.lease.spent[period] = 25 * DOLLAR;
+        lease_restore_unsent(&node.lease, period, 15 * DOLLAR);
+    }
+    node.use.spent_today = node.use.spent_this_month = 25 * DOLLAR;
+    assert_int_equal(calls_apart(&node, 1, MARCH_30), 15);
+    assert_int_equal(lease_unsent(&node.lease, PERIOD_DAY), 30 * DOLLAR);
+    lease_advance(&node.lease, &node.use, (struct quota_time){NS_PER_S, MARCH_30 + 1});
+    assert_int_equal(lease_unsent(&node.lease, PERIOD_DAY), 0);
+    assert_int_equal(lease_unsent(&node.lease, PERIOD_MONTH), 30 * DOLLAR);
+    assert_int_equal(lease_report(&node.lease, &node.use, NODES, true).seen[PERIOD_MONTH],
+                     10 * DOLLAR);
+    assert_int_equal(lease_unsent(&node.lease, PERIOD_MONTH), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(apart_a_node_has_its_share_of_each_day_and_month),
         cmocka_unit_test(apart_a_node_has_its_share_of_a_minute_and_its_refill),
         cmocka_unit_test(blocks_shrink_to_nothing_near_a_limit),
         cmocka_unit_test(an_answer_keeps_what_was_used_while_it_was_on_its_way),
+        cmocka_unit_test(a_restart_apart_keeps_what_is_left_of_the_share),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
