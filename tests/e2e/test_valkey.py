@@ -157,6 +157,7 @@ def test_an_outage_leaves_each_node_its_share_and_forgets_no_spend(priced, valke
     first.restart()
     await_valkey(nodes, "up")
     assert offer(nodes, 16)[200] == 20
+    await_spend(nodes, 100)
     valkey.command("FLUSHALL")
     wait_for(lambda: valkey.command("KEYS", "*:day:*"), "the spend to be reported again")
     assert offer(nodes, 4) == {429: 12}
