@@ -5,7 +5,7 @@ import json
 import re
 import shutil
 import threading
-from urllib.parse import parse_qs, unquote, urlencode, urlsplit
+from urllib.parse import unquote, urlencode
 
 import pytest
 from harness.dialects import answer, usage_of
@@ -103,7 +103,8 @@ def row_of(page, title, text):
 
 
 def query_of(page):
-    return {name: value for name, [value] in parse_qs(urlsplit(page.url).query).items()}
+    """From the page itself, as `page.url` hears of a change a moment later."""
+    return page.evaluate("Object.fromEntries(new URLSearchParams(location.search))")
 
 
 def value_in(row, column):
@@ -161,6 +162,15 @@ def test_the_overview_sets_each_workflow_against_its_budget(visit, gateway):
     expect(card(page, "Gaps between chunks")).to_contain_text("6 gaps")
 
 
+def drag_zooms(page, plot):
+    plot.hover(position={"x": 20, "y": 20})
+    page.mouse.down()
+    box = plot.bounding_box()
+    page.mouse.move(box["x"] + 120, box["y"] + 20, steps=3)
+    page.mouse.up()
+    return "from" in query_of(page)
+
+
 def test_the_url_holds_the_filters_and_the_range(visit, gateway):
     page = visit(gateway)
     calls = page.locator(".stats [data-column=calls]")
@@ -178,11 +188,8 @@ def test_the_url_holds_the_filters_and_the_range(visit, gateway):
 
     card(page, "Workflows").get_by_role("button", name="Calls").click()
     expect(card(page, "Workflows").locator("tbody tr").first).to_contain_text("tardy")
-    plot = card(page, "Calls").locator(".u-over").bounding_box()
-    page.mouse.move(plot["x"] + 20, plot["y"] + 20)
-    page.mouse.down()
-    page.mouse.move(plot["x"] + 120, plot["y"] + 20, steps=3)
-    page.mouse.up()
+    # The page is live: an alert that comes up above the chart moves it from under the pointer.
+    wait_for(lambda: drag_zooms(page, card(page, "Calls").locator(".u-over")), "a drag to zoom")
     assert set(query_of(page)) == {"tenant", "sort", "from", "to"}
 
     page.get_by_role("group", name="Time range").get_by_role("button", pressed=True).click()
