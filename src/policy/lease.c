@@ -1,6 +1,7 @@
 #include "policy/lease.h"
 
 #include <math.h>
+#include <string.h>
 
 enum {
     BLOCK_CALLS = 8, /* a block lasts at least this many calls, where the limit has room */
@@ -21,8 +22,6 @@ void lease_advance(struct lease *lease, struct use *use, struct quota_time time)
     bool is_new_month = first_day_of_month(lease->day) != first_day_of_month(use->day);
     for (int period = PERIOD_DAY; period <= (is_new_month ? PERIOD_MONTH : PERIOD_DAY); period++)
         lease->spent[period] = lease->acknowledged[period] = lease->sent[period] = 0;
-    lease->unsaved_earlier = is_new_month ? 0 : lease->unsaved_earlier + lease->unsaved_today;
-    lease->unsaved_today = 0;
     lease->day = use->day;
 }
 
@@ -117,11 +116,11 @@ bool lease_has_room(const struct lease *lease) {
     return any;
 }
 
-int64_t lease_unsent(const struct lease *lease, int period) {
-    return lease->spent[period] - MAX(lease->sent[period], lease->acknowledged[period]);
+int64_t lease_unconfirmed(const struct lease *lease, int period) {
+    return lease->spent[period] - lease->acknowledged[period];
 }
 
-void lease_restore_unsent(struct lease *lease, int period, int64_t nanos) {
+void lease_restore_unconfirmed(struct lease *lease, int period, int64_t nanos) {
     lease->acknowledged[period] = MAX(lease->spent[period] - nanos, 0);
 }
 
@@ -153,7 +152,7 @@ struct lease_report lease_report(struct lease *lease, const struct use *use, int
         report.sent_before[period] = lease->sent[period];
         report.spent[period] = lease->sent[period] = lease->spent[period];
         report.acknowledged[period] = lease->acknowledged[period];
-        report.seen[period] = totals[period] - (lease->spent[period] - lease->acknowledged[period]);
+        report.seen[period] = totals[period] - lease_unconfirmed(lease, period);
     }
     for (int kind = 0; kind < LEASE_KINDS; kind++) {
         report.block[kind] = wants_block ? block_of(lease, use, kind, nodes) : 0;
@@ -166,14 +165,15 @@ struct lease_report lease_report(struct lease *lease, const struct use *use, int
     return report;
 }
 
+void lease_take_back(struct lease *lease, const struct lease_report *report) {
+    if (report->day == lease->day)
+        memcpy(lease->sent, report->sent_before, sizeof lease->sent);
+}
+
 /* Spend only grows, so the larger figure is the later. */
-static void raise_spend(struct lease *lease, struct use *use, const int64_t totals[PERIOD_COUNT]) {
-    int64_t today = MAX(totals[PERIOD_DAY] - use->spent_today, 0);
-    int64_t month = MAX(totals[PERIOD_MONTH] - use->spent_this_month, 0);
-    use->spent_today += today;
-    use->spent_this_month += month;
-    lease->unsaved_today += today;
-    lease->unsaved_earlier += month - today;
+static void raise_spend(struct use *use, const int64_t totals[PERIOD_COUNT]) {
+    use->spent_today = MAX(use->spent_today, totals[PERIOD_DAY]);
+    use->spent_this_month = MAX(use->spent_this_month, totals[PERIOD_MONTH]);
 }
 
 static void take_gauges(const struct lease *lease, struct use *use,
@@ -207,7 +207,7 @@ void lease_take_answer(struct lease *lease, struct use *use, const struct lease_
         lease->acknowledged[period] = answer->recorded[period];
         lease->spent[period] = answer->recorded[period] + since;
     }
-    raise_spend(lease, use, totals);
+    raise_spend(use, totals);
 }
 
 void lease_overhear(struct lease *lease, struct use *use, const struct lease_totals *totals,
@@ -215,14 +215,14 @@ void lease_overhear(struct lease *lease, struct use *use, const struct lease_tot
     if (is_settled)
         take_gauges(lease, use, totals);
     if (totals->day == lease->day)
-        raise_spend(lease, use, totals->spent);
+        raise_spend(use, totals->spent);
 }
 
 struct use lease_use_apart(const struct lease *lease, const struct use *use, int64_t nodes) {
     struct use apart = *use;
     int64_t *totals[] = {&apart.spent_today, &apart.spent_this_month};
     for (int period = 0; period < PERIOD_COUNT; period++) {
-        double own = (double)(lease->spent[period] - lease->acknowledged[period]);
+        double own = (double)lease_unconfirmed(lease, period);
         *totals[period] = quota_add(*totals[period], whole(own * (double)(nodes - 1)));
     }
     apart.in_flight = lease->in_flight * nodes;

@@ -21,8 +21,7 @@ struct lease {
     /* This node's own. */
     int64_t in_flight, held;
     int64_t day, spent[PERIOD_COUNT], acknowledged[PERIOD_COUNT];
-    int64_t sent[PERIOD_COUNT];             /* in the latest report, answered or not */
-    int64_t unsaved_today, unsaved_earlier; /* other nodes' spend that is not on this one's disk */
+    int64_t sent[PERIOD_COUNT]; /* in the latest report that may have reached the store */
 };
 
 /* Rates' amounts are in thousandths. */
@@ -63,14 +62,16 @@ void lease_note(struct lease *lease, const struct use *before, const struct use 
 /* Whether to report at once: it is running low, or so little is left that others may be waiting. */
 bool lease_is_pressing(const struct lease *lease);
 bool lease_has_room(const struct lease *lease);
-/* Own spend that has been in no report, so that no other node can know of it. */
-int64_t lease_unsent(const struct lease *lease, int period);
+/* Own spend that no answer of the store has counted. */
+int64_t lease_unconfirmed(const struct lease *lease, int period);
 /* After a restart, once its own spend is back. */
-void lease_restore_unsent(struct lease *lease, int period, int64_t nanos);
+void lease_restore_unconfirmed(struct lease *lease, int period, int64_t nanos);
 
 /* Gives up the room beyond a block, or all of it without `wants_block`. */
 struct lease_report lease_report(struct lease *lease, const struct use *use, int64_t nodes,
                                  bool wants_block);
+/* For a report that is known not to have been stored. */
+void lease_take_back(struct lease *lease, const struct lease_report *report);
 void lease_take_answer(struct lease *lease, struct use *use, const struct lease_report *report,
                        const struct lease_answer *answer);
 /* Totals after another node's report. Unless `is_settled`, only the spend is taken. */

@@ -73,7 +73,7 @@ static void mark_as_latest(struct accounts *accounts, struct account *account) {
 static bool is_at_rest(const struct account_share *share) {
     return !share->lease.in_flight && !share->is_in_round && !link_is_listed(&share->due) &&
            !link_is_listed(&share->leased) && !link_is_listed(&share->unsaved) &&
-           !link_is_listed(&share->unsent);
+           !link_is_listed(&share->unconfirmed);
 }
 
 static bool is_idle(struct account *account, struct quota_time time) {

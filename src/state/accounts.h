@@ -9,10 +9,11 @@
 struct account_share {
     struct lease lease;
     struct account *account;
-    struct link due, leased, unsaved, unsent;
+    struct link due, leased, unsaved, unconfirmed;
     int64_t used_at, recalled_until, answered_round;
     int64_t stamp; /* of the latest totals */
-    bool is_pressing, is_in_round, has_unsent_on_disk;
+    bool is_pressing, is_in_round;
+    bool was_apart; /* it has spend from an outage, which no answer has confirmed yet */
 };
 
 struct account {

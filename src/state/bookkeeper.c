@@ -27,9 +27,9 @@ struct bookkeeper {
     pthread_cond_t woken;
     bool stopping;
 
-    _Atomic int64_t failure_logged_at; /* this and the rest are the thread's */
-    struct book own, others, unsent;   /* the last two are used only in a cluster */
-    struct book *latest;               /* that was tried */
+    _Atomic int64_t failure_logged_at;    /* this and the rest are the thread's */
+    struct book own, totals, unconfirmed; /* the last two are used only in a cluster */
+    struct book *latest;                  /* that was tried */
 };
 
 struct quota_time quota_time_now(void) {
@@ -51,8 +51,8 @@ static bool save_book(struct bookkeeper *keeper, struct book *book,
 
 static bool save(struct bookkeeper *keeper) {
     return save_book(keeper, &keeper->own, spend_file_add) &&
-           save_book(keeper, &keeper->others, spend_file_add) &&
-           save_book(keeper, &keeper->unsent, spend_file_replace);
+           save_book(keeper, &keeper->unconfirmed, spend_file_replace) &&
+           save_book(keeper, &keeper->totals, spend_file_replace);
 }
 
 static void save_or_complain(struct bookkeeper *keeper) {
@@ -93,8 +93,8 @@ static void *run(void *argument) {
 
 static void release(struct bookkeeper *keeper) {
     database_close(&keeper->own.db);
-    database_close(&keeper->others.db);
-    database_close(&keeper->unsent.db);
+    database_close(&keeper->totals.db);
+    database_close(&keeper->unconfirmed.db);
     pthread_cond_destroy(&keeper->woken);
     pthread_mutex_destroy(&keeper->lock);
     free(keeper);
@@ -121,12 +121,12 @@ static bool restore(struct bookkeeper *keeper, const char *data_dir, int64_t lim
         return false;
     if (!leases_are_on(ledger))
         return true;
-    keeper->others.take_unsaved = ledger_take_others;
-    keeper->unsent.take_unsaved = ledger_take_unsent;
-    return open_shared(keeper, &keeper->others, data_dir, "others") &&
-           ledger_restore_others(ledger, &keeper->others.db, limit, time) &&
-           open_shared(keeper, &keeper->unsent, data_dir, "unsent") &&
-           ledger_restore_unsent(ledger, &keeper->unsent.db, time);
+    keeper->totals.take_unsaved = ledger_take_totals;
+    keeper->unconfirmed.take_unsaved = ledger_take_unconfirmed;
+    return open_shared(keeper, &keeper->totals, data_dir, "totals") &&
+           ledger_restore_totals(ledger, &keeper->totals.db, limit, time) &&
+           open_shared(keeper, &keeper->unconfirmed, data_dir, "unconfirmed") &&
+           ledger_restore_unconfirmed(ledger, &keeper->unconfirmed.db, time);
 }
 
 static bool start(struct bookkeeper *keeper, const char *data_dir, int64_t accounts_limit,

@@ -53,6 +53,7 @@ static void advance(struct task *task) {
 void catch_up_start(struct cluster *cluster) {
     struct catch_up *c = &cluster->catch_up;
     catch_up_stop(cluster);
+    leases_note_listening(cluster->commons->ledger);
     /* Today's accounts come first, in case there is not room for all. */
     *c = (struct catch_up){.task.run = advance, .period = PERIOD_DAY, .cursor = "0"};
     c->timer.wake = c->request.wake = &c->task;

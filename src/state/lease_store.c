@@ -9,7 +9,8 @@
  * first to be told. `known` is what nodes say they had told before, and `floor` the highest total
  * that one had seen. So after Valkey has lost it, all of it comes back, in any order, and none
  * counts twice; that of a node which is away, as far as the others had heard. A report whose answer
- * was lost with it counts as told, as others may have seen it.
+ * was lost with it counts as told, as others may have seen it; but as new, once its node has
+ * restarted, which errs on the side of the limit.
  *
  * A node may go on using what it kept, so a lease is never cut here: the others are asked to give
  * theirs back. */
@@ -55,16 +56,18 @@ static const char renew_script[] =
     "if limits[3] >= 0 then free[3] = limits[3] - in_flight end\n"
     "local totals, recorded = {}, {}\n"
     "for p = 1, 2 do\n"
-    "  local f = redis.call('HMGET', KEYS[2 + p], 'floor', 'known', 'fresh', node)\n"
+    "  local f = redis.call('HMGET', KEYS[2 + p], 'floor', 'known', 'fresh', node, 'monthly')\n"
     "  if not f[4] then told[p] = math.max(told[p], sent[p]) end\n"
-    "  for i = 1, 4 do f[i] = tonumber(f[i] or 0) end\n"
+    "  for i = 1, 5 do f[i] = tonumber(f[i] or 0) end\n"
+    "  monthly = math.max(monthly, f[5])\n"
     "  local floor, known = math.max(f[1], seen[p] - f[3]), f[2] + math.max(told[p] - f[4], 0)\n"
     "  local fresh = f[3] + math.max(spent[p] - math.max(f[4], told[p]), 0)\n"
     "  totals[p], recorded[p] = math.max(floor, known) + fresh, math.max(f[4], spent[p])\n"
-    "  if recorded[p] > f[4] or totals[p] > math.max(f[1], f[2]) + f[3] then\n"
+    "  if recorded[p] > f[4] or totals[p] > math.max(f[1], f[2]) + f[3]\n"
+    "    or totals[p] > 0 and monthly > f[5] then\n"
     "    changed = true\n"
     "    redis.call('HSET', KEYS[2 + p], 'floor', floor, 'known', known, 'fresh', fresh,\n"
-    "      node, recorded[p])\n"
+    "      node, recorded[p], 'monthly', monthly)\n"
     "    redis.call('EXPIRE', KEYS[2 + p], (p == 1 and 2 or 33) * 86400)\n"
     "  end\n"
     "  if spend_limits[p] >= 0 then\n"

@@ -17,8 +17,8 @@ bool leases_begin(struct ledger *ledger, int64_t nodes, int64_t patience_ms,
                               .is_down = true,
                               .patience_ms = patience_ms,
                               .accounts_limit = accounts_limit};
-    struct link *lists[] = {&leases->pressing, &leases->due,    &leases->leased,
-                            &leases->unsaved,  &leases->unsent, &leases->waiters};
+    struct link *lists[] = {&leases->pressing, &leases->due,         &leases->leased,
+                            &leases->unsaved,  &leases->unconfirmed, &leases->waiters};
     for (size_t i = 0; i < COUNT(lists); i++)
         list_init(lists[i]);
     ledger->tenants.are_shared = ledger->users.are_shared = true;
@@ -113,11 +113,26 @@ static void wake_waiters(struct leases *leases) {
     }
 }
 
-/* The disk follows only while the store is down. At other times a report is a moment away. */
-static void note_unsent(struct leases *leases, struct account_share *share) {
-    bool has_unsent = leases->is_down && lease_unsent(&share->lease, PERIOD_MONTH) > 0;
-    if ((has_unsent || share->has_unsent_on_disk) && !link_is_listed(&share->unsent))
-        list_append(&leases->unsent, &share->unsent);
+static void list_once(struct link *list, struct link *link) {
+    if (!link_is_listed(link))
+        list_append(list, link);
+}
+
+/* The disk follows from an outage to the next answer. At other times one is a moment away. */
+static void note_unconfirmed(struct leases *leases, struct account_share *share) {
+    share->was_apart |= leases->is_down && lease_unconfirmed(&share->lease, PERIOD_MONTH) > 0;
+    if (share->was_apart)
+        list_once(&leases->unconfirmed, &share->unconfirmed);
+}
+
+static void note_spend(struct leases *leases, struct account_share *share,
+                       const struct use *before) {
+    const struct use *use = &share->account->use;
+    if (use->spent_today == before->spent_today &&
+        use->spent_this_month == before->spent_this_month)
+        return;
+    list_once(&leases->unsaved, &share->unsaved);
+    note_unconfirmed(leases, share);
 }
 
 void leases_note(struct ledger *ledger, struct account *account, const struct use *before,
@@ -125,13 +140,12 @@ void leases_note(struct ledger *ledger, struct account *account, const struct us
     struct leases *leases = &ledger->leases;
     struct account_share *share = account->share;
     lease_note(&share->lease, before, &account->use);
+    note_spend(leases, share, before);
     share->used_at = now;
-    if (!leases->is_down) {
+    if (leases->is_down)
+        lease_note_apart(&share->lease, before, &account->use, leases->nodes);
+    else
         make_due(leases, share, lease_is_pressing(&share->lease));
-        return;
-    }
-    lease_note_apart(&share->lease, before, &account->use, leases->nodes);
-    note_unsent(leases, share);
 }
 
 static void report_anew(struct leases *leases, struct account *account) {
@@ -162,7 +176,7 @@ void leases_note_down(struct ledger *ledger) {
     leases->is_down = true;
     for (struct link *link;
          (link = list_shift(&leases->pressing)) || (link = list_shift(&leases->due));)
-        note_unsent(leases, SHARE_OF(link, due));
+        note_unconfirmed(leases, SHARE_OF(link, due));
     while (list_shift(&leases->leased))
         continue;
     wake_waiters(leases);
@@ -192,7 +206,6 @@ size_t leases_start_round(struct ledger *ledger, struct lease_errand *errands, s
             (struct lease_errand){account, .report = lease_report(&share->lease, &account->use,
                                                                   leases->nodes, wants_block)};
         errands[count++].report.monthly = account->monthly;
-        note_unsent(leases, share);
     }
     leases->round += count > 0;
     pthread_mutex_unlock(&ledger->lock);
@@ -200,12 +213,12 @@ size_t leases_start_round(struct ledger *ledger, struct lease_errand *errands, s
 }
 
 static void note_totals(struct leases *leases, struct account_share *share,
-                        const struct lease_totals *totals) {
+                        const struct lease_totals *totals, const struct use *before) {
     share->stamp = MAX(share->stamp, totals->stamp);
+    if (totals->monthly && !share->account->monthly && before->spent_this_month)
+        list_once(&leases->unsaved, &share->unsaved);
     share->account->monthly |= totals->monthly != 0;
-    if ((share->lease.unsaved_today > 0 || share->lease.unsaved_earlier > 0) &&
-        !link_is_listed(&share->unsaved))
-        list_append(&leases->unsaved, &share->unsaved);
+    note_spend(leases, share, before);
 }
 
 static void take_answer(struct leases *leases, const struct lease_errand *errand,
@@ -213,9 +226,12 @@ static void take_answer(struct leases *leases, const struct lease_errand *errand
     struct account *account = errand->account;
     struct account_share *share = account->share;
     account_advance(account, time);
+    const struct use before = account->use;
     lease_take_answer(&share->lease, &account->use, &errand->report, &errand->answer);
     share->answered_round = leases->round;
-    note_totals(leases, share, &errand->answer.totals);
+    note_totals(leases, share, &errand->answer.totals, &before);
+    note_unconfirmed(leases, share);
+    share->was_apart &= leases->is_down;
     link_remove(&share->leased);
     if (lease_has_room(&share->lease))
         list_append(&leases->leased, &share->leased);
@@ -225,9 +241,14 @@ void leases_end_round(struct ledger *ledger, const struct lease_errand *errands,
                       struct quota_time time) {
     pthread_mutex_lock(&ledger->lock);
     for (size_t i = 0; i < count; i++) {
-        errands[i].account->share->is_in_round = false;
+        struct account_share *share = errands[i].account->share;
+        share->is_in_round = false;
+        if (errands[i].is_refused)
+            lease_take_back(&share->lease, &errands[i].report);
         if (errands[i].is_answered)
             take_answer(&ledger->leases, &errands[i], time);
+        else
+            note_unconfirmed(&ledger->leases, share);
     }
     wake_waiters(&ledger->leases);
     pthread_mutex_unlock(&ledger->lock);
@@ -237,9 +258,10 @@ static void overhear(struct leases *leases, struct account_share *share,
                      const struct lease_totals *totals, bool is_recall, struct quota_time time) {
     bool is_settled = !share->is_in_round && !link_is_listed(&share->due);
     account_advance(share->account, time);
+    const struct use before = share->account->use;
     lease_overhear(&share->lease, &share->account->use, totals,
                    is_settled && totals->stamp > share->stamp);
-    note_totals(leases, share, totals);
+    note_totals(leases, share, totals, &before);
     if (!is_recall)
         return;
     share->recalled_until = clock_after_ms(time.now, RECALLED_MS);
@@ -264,10 +286,16 @@ void leases_overhear(struct ledger *ledger, struct span tenant, struct span user
     pthread_mutex_unlock(&ledger->lock);
 }
 
+void leases_note_listening(struct ledger *ledger) {
+    pthread_mutex_lock(&ledger->lock);
+    ledger->leases.deaf_round = ledger->leases.round;
+    pthread_mutex_unlock(&ledger->lock);
+}
+
 void leases_ask_after(struct ledger *ledger, struct span tenant, struct span user) {
     pthread_mutex_lock(&ledger->lock);
     struct account_share *share = share_named(ledger, tenant, user);
-    if (share)
+    if (share && share->answered_round <= ledger->leases.deaf_round)
         make_due(&ledger->leases, share, false);
     pthread_mutex_unlock(&ledger->lock);
 }

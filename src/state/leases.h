@@ -19,7 +19,7 @@ struct lease_errand {
     struct account *account;
     struct lease_report report;
     struct lease_answer answer;
-    bool is_answered;
+    bool is_answered, is_refused; /* with neither, the store may or may not have the report */
 };
 
 /* Takes the pressing reports, and with `all` the others too. Returns how many, up to `room`. */
@@ -31,5 +31,7 @@ void leases_end_round(struct ledger *ledger, const struct lease_errand *errands,
 /* With `is_recall`, another node lacks room that this one may hold. */
 void leases_overhear(struct ledger *ledger, struct span tenant, struct span user,
                      const struct lease_totals *totals, bool is_recall, struct quota_time time);
-/* The store has this account, and news of it may have been missed. */
+/* From now on, no news is missed. */
+void leases_note_listening(struct ledger *ledger);
+/* The store has this account. It is reported, unless it has been since that. */
 void leases_ask_after(struct ledger *ledger, struct span tenant, struct span user);

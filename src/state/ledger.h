@@ -85,12 +85,12 @@ void ledger_note_output(struct ledger *ledger, struct span workflow, int64_t tok
 MUST_USE bool ledger_restore(struct ledger *ledger, struct database *db, int64_t accounts_limit,
                              struct quota_time time);
 
-/* Then, in a shared ledger, what other nodes were known to have spent. */
-MUST_USE bool ledger_restore_others(struct ledger *ledger, struct database *db,
+/* Then, in a shared ledger, what all nodes together were known to have spent. */
+MUST_USE bool ledger_restore_totals(struct ledger *ledger, struct database *db,
                                     int64_t accounts_limit, struct quota_time time);
-/* And how much of its own spend no other node has been told of. */
-MUST_USE bool ledger_restore_unsent(struct ledger *ledger, struct database *db,
-                                    struct quota_time time);
+/* And how much of its own spend the store has not confirmed. */
+MUST_USE bool ledger_restore_unconfirmed(struct ledger *ledger, struct database *db,
+                                         struct quota_time time);
 
 enum { SPEND_BATCH_ROWS = 1024 };
 
@@ -102,11 +102,11 @@ struct spend_batch {
 
 /* Moves spend that is not on disk into an empty batch. True if more is left. */
 bool ledger_take_unsaved(struct ledger *ledger, struct spend_batch *batch);
-/* The same in a shared ledger, for what other nodes have spent. */
-bool ledger_take_others(struct ledger *ledger, struct spend_batch *batch);
-/* And for its unsent spend. These rows replace the stored ones: one has the day's figure, and that
- * of the month's first day has the month's. */
-bool ledger_take_unsent(struct ledger *ledger, struct spend_batch *batch);
+/* The same in a shared ledger, for all nodes' spend and for its own unconfirmed spend. These rows
+ * replace the stored ones, so that what is heard twice counts once: one has the day's figure, and
+ * that of the month's first day has the month's. */
+bool ledger_take_totals(struct ledger *ledger, struct spend_batch *batch);
+bool ledger_take_unconfirmed(struct ledger *ledger, struct spend_batch *batch);
 /* Records whether the last write succeeded, and returns whether the one before had failed. */
 bool ledger_note_saving(struct ledger *ledger, bool saved);
 bool ledger_is_failing(struct ledger *ledger);

@@ -5,7 +5,6 @@ struct restoration {
     struct ledger *ledger;
     int64_t limit;
     struct quota_time time;
-    bool is_own; /* else it is other nodes' spend */
 };
 
 struct account *ledger_account(struct ledger *ledger, struct span tenant, struct span user,
@@ -18,23 +17,32 @@ struct account *ledger_account(struct ledger *ledger, struct span tenant, struct
 
 static bool open_if_counted(void *context, const struct spend_row *row) {
     const struct restoration *restoration = context;
-    return !(row->monthly || row->day == restoration->time.day) ||
+    return !row->nanos || !(row->monthly || row->day == restoration->time.day) ||
            ledger_account(restoration->ledger, row->tenant, row->user, NONE);
 }
 
-static bool add_row(void *context, const struct spend_row *row) {
-    const struct restoration *restoration = context;
+/* NULL if there is no room for it. */
+static struct account *account_of(const struct restoration *restoration,
+                                  const struct spend_row *row) {
     struct account *account =
         ledger_account(restoration->ledger, row->tenant, row->user, restoration->limit);
+    if (account) {
+        account->monthly |= row->monthly;
+        account_advance(account, restoration->time);
+    }
+    return account;
+}
+
+static bool add_own_row(void *context, const struct spend_row *row) {
+    const struct restoration *restoration = context;
+    struct account *account = account_of(restoration, row);
     if (!account)
         return true;
     struct use *use = &account->use;
-    account->monthly |= row->monthly;
-    account_advance(account, restoration->time);
     use->spent_this_month = quota_add(use->spent_this_month, row->nanos);
     if (row->day == restoration->time.day)
         use->spent_today = quota_add(use->spent_today, row->nanos);
-    if (account->share && restoration->is_own) {
+    if (account->share) {
         struct lease *lease = &account->share->lease;
         lease->spent[PERIOD_DAY] = lease->acknowledged[PERIOD_DAY] = use->spent_today;
         lease->spent[PERIOD_MONTH] = lease->acknowledged[PERIOD_MONTH] = use->spent_this_month;
@@ -42,38 +50,56 @@ static bool add_row(void *context, const struct spend_row *row) {
     return true;
 }
 
+static bool has_figure_of(int period, const struct spend_row *row, struct quota_time time) {
+    return row->nanos &&
+           row->day == (period == PERIOD_DAY ? time.day : first_day_of_month(time.day));
+}
+
+static bool raise_to_row(void *context, const struct spend_row *row) {
+    const struct restoration *restoration = context;
+    struct account *account = account_of(restoration, row);
+    if (!account)
+        return true;
+    int64_t *totals[] = {&account->use.spent_today, &account->use.spent_this_month};
+    for (int period = 0; period < PERIOD_COUNT; period++)
+        if (has_figure_of(period, row, restoration->time))
+            *totals[period] = MAX(*totals[period], quota_add(row->nanos, 0));
+    return true;
+}
+
 /* Spend that a limit counts comes back first, even beyond a bound that has since been lowered. */
-static bool restore(struct restoration restoration, struct database *db) {
+static bool restore(struct restoration restoration, struct database *db,
+                    bool (*take_row)(void *context, const struct spend_row *row)) {
     int64_t today = restoration.time.day, first = first_day_of_month(today);
     return spend_file_read(db, first, today, open_if_counted, &restoration) &&
-           spend_file_read(db, first, today, add_row, &restoration);
+           spend_file_read(db, first, today, take_row, &restoration);
 }
 
 bool ledger_restore(struct ledger *ledger, struct database *db, int64_t accounts_limit,
                     struct quota_time time) {
-    return restore((struct restoration){ledger, accounts_limit, time, true}, db);
+    return restore((struct restoration){ledger, accounts_limit, time}, db, add_own_row);
 }
 
-bool ledger_restore_others(struct ledger *ledger, struct database *db, int64_t accounts_limit,
+bool ledger_restore_totals(struct ledger *ledger, struct database *db, int64_t accounts_limit,
                            struct quota_time time) {
-    return restore((struct restoration){ledger, accounts_limit, time, false}, db);
+    return restore((struct restoration){ledger, accounts_limit, time}, db, raise_to_row);
 }
 
-static bool restore_unsent_row(void *context, const struct spend_row *row) {
+static bool restore_unconfirmed_row(void *context, const struct spend_row *row) {
     const struct restoration *restoration = context;
     struct account *account = ledger_account(restoration->ledger, row->tenant, row->user, 0);
-    if (!account || !row->nanos)
-        return true;
-    account->share->has_unsent_on_disk = true;
-    if (row->day == restoration->time.day)
-        lease_restore_unsent(&account->share->lease, PERIOD_DAY, row->nanos);
-    if (row->day == first_day_of_month(restoration->time.day))
-        lease_restore_unsent(&account->share->lease, PERIOD_MONTH, row->nanos);
+    for (int period = 0; account && period < PERIOD_COUNT; period++) {
+        if (!has_figure_of(period, row, restoration->time))
+            continue;
+        lease_restore_unconfirmed(&account->share->lease, period, row->nanos);
+        account->share->was_apart = true;
+    }
     return true;
 }
 
-bool ledger_restore_unsent(struct ledger *ledger, struct database *db, struct quota_time time) {
-    return spend_file_read(db, first_day_of_month(time.day), time.day, restore_unsent_row,
+bool ledger_restore_unconfirmed(struct ledger *ledger, struct database *db,
+                                struct quota_time time) {
+    return spend_file_read(db, first_day_of_month(time.day), time.day, restore_unconfirmed_row,
                            &(struct restoration){.ledger = ledger, .time = time});
 }
 
@@ -99,51 +125,50 @@ static void move_to_batch(struct spend_batch *batch, const struct account *accou
 
 /* `take` adds at most two rows. */
 static bool take_listed(struct ledger *ledger, struct link *list, struct spend_batch *batch,
-                        void (*take)(const struct ledger *ledger, struct link *link,
-                                     struct spend_batch *batch)) {
+                        void (*take)(struct link *link, struct spend_batch *batch)) {
     pthread_mutex_lock(&ledger->lock);
     for (struct link *link; batch->count + 2 <= SPEND_BATCH_ROWS && (link = list_shift(list));)
-        take(ledger, link, batch);
+        take(link, batch);
     bool more = !list_is_empty(list);
     pthread_mutex_unlock(&ledger->lock);
     return more;
 }
 
-static void take_own(const struct ledger *ledger, struct link *link, struct spend_batch *batch) {
-    (void)ledger;
+static void take_own(struct link *link, struct spend_batch *batch) {
     struct account *account = CONTAINER_OF(link, struct account, changed);
     move_to_batch(batch, account, account->unsaved[1].day, &account->unsaved[1].nanos);
     move_to_batch(batch, account, account->unsaved[0].day, &account->unsaved[0].nanos);
 }
 
-static void take_others(const struct ledger *ledger, struct link *link, struct spend_batch *batch) {
-    (void)ledger;
-    struct account_share *share = SHARE_OF(link, unsaved);
-    struct lease *lease = &share->lease;
-    move_to_batch(batch, share->account, lease->day, &lease->unsaved_today);
-    move_to_batch(batch, share->account, first_day_of_month(lease->day), &lease->unsaved_earlier);
+static void put_figures(struct spend_batch *batch, const struct account_share *share, int64_t today,
+                        int64_t month) {
+    put_row(batch, share->account, share->lease.day, today);
+    put_row(batch, share->account, first_day_of_month(share->lease.day), month);
 }
 
-static void take_unsent(const struct ledger *ledger, struct link *link, struct spend_batch *batch) {
-    struct account_share *share = SHARE_OF(link, unsent);
-    const struct lease *lease = &share->lease;
-    int64_t today = ledger->leases.is_down ? lease_unsent(lease, PERIOD_DAY) : 0;
-    int64_t month = ledger->leases.is_down ? lease_unsent(lease, PERIOD_MONTH) : 0;
-    put_row(batch, share->account, lease->day, today);
-    put_row(batch, share->account, first_day_of_month(lease->day), month);
-    share->has_unsent_on_disk = today || month;
+static void take_totals(struct link *link, struct spend_batch *batch) {
+    const struct account_share *share = SHARE_OF(link, unsaved);
+    const struct use *use = &share->account->use;
+    put_figures(batch, share, use->spent_today, use->spent_this_month);
+}
+
+static void take_unconfirmed(struct link *link, struct spend_batch *batch) {
+    struct account_share *share = SHARE_OF(link, unconfirmed);
+    int64_t today = share->was_apart ? lease_unconfirmed(&share->lease, PERIOD_DAY) : 0;
+    int64_t month = share->was_apart ? lease_unconfirmed(&share->lease, PERIOD_MONTH) : 0;
+    put_figures(batch, share, today, month);
 }
 
 bool ledger_take_unsaved(struct ledger *ledger, struct spend_batch *batch) {
     return take_listed(ledger, &ledger->changed, batch, take_own);
 }
 
-bool ledger_take_others(struct ledger *ledger, struct spend_batch *batch) {
-    return take_listed(ledger, &ledger->leases.unsaved, batch, take_others);
+bool ledger_take_totals(struct ledger *ledger, struct spend_batch *batch) {
+    return take_listed(ledger, &ledger->leases.unsaved, batch, take_totals);
 }
 
-bool ledger_take_unsent(struct ledger *ledger, struct spend_batch *batch) {
-    return take_listed(ledger, &ledger->leases.unsent, batch, take_unsent);
+bool ledger_take_unconfirmed(struct ledger *ledger, struct spend_batch *batch) {
+    return take_listed(ledger, &ledger->leases.unconfirmed, batch, take_unconfirmed);
 }
 
 bool ledger_note_saving(struct ledger *ledger, bool saved) {

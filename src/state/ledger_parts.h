@@ -15,10 +15,11 @@ struct leases {
     int64_t nodes; /* 0 for a ledger that is not shared */
     bool is_down;
     int64_t patience_ms, round;
+    int64_t deaf_round; /* the last whose answers may have been outdated by news that was missed */
     struct link pressing, due; /* shares to report at once, and at leisure */
     struct link leased;        /* those with room, the longest unused first */
-    struct link unsaved;       /* those that know of other nodes' spend which the disk does not */
-    struct link unsent;        /* those whose unsent spend is not as the disk has it */
+    struct link unsaved;       /* those whose totals are not as the disk has them */
+    struct link unconfirmed;   /* those whose unconfirmed spend is not as the disk has it */
     struct link waiters;
     int64_t accounts_limit;
     struct loop *loop;

@@ -18,7 +18,8 @@ static void start_round(struct cluster *cluster, int64_t now) {
     const struct lessee lessee = {span_of(cluster->process), span_of(cluster->node),
                                   buf_span(&cluster->news_channel)};
     for (size_t i = 0; i < r->count; i++)
-        lease_store_send(cluster->valkey, &r->requests[i], &lessee, &r->errands[i]);
+        r->errands[i].is_refused =
+            !lease_store_send(cluster->valkey, &r->requests[i], &lessee, &r->errands[i]);
     if (r->count)
         loop_post(cluster->loop, &r->task); /* in case none could be sent */
 }
@@ -32,6 +33,7 @@ static bool end_round(struct cluster *cluster, int64_t now) {
     for (size_t i = 0; i < r->count; i++) {
         if (lease_store_read(r->requests[i].reply, &r->errands[i]))
             r->rest_until = clock_after_ms(now, REST_MS);
+        r->errands[i].is_refused |= !r->requests[i].reply && valkey_is_up(cluster->valkey);
         if (!r->errands[i].is_answered)
             cluster_note_down(cluster, valkey_problem(cluster->valkey));
         valkey_request_end(&r->requests[i]);

@@ -1,6 +1,7 @@
 """Three nodes on one Valkey: what they share, and what they do when it or one of them fails."""
 
 import contextlib
+import json
 import signal
 import threading
 import time
@@ -177,6 +178,35 @@ def test_a_restart_in_an_outage_gives_no_second_share(priced, valkey, limit):
     await_spend(nodes, 40)
 
 
+def await_refused_report(node):
+    """A full server takes heartbeats, so a node keeps finding it up, and being refused."""
+    before = node.log.count("Valkey is down")
+    wait_for(lambda: node.log.count("Valkey is down") > before, "another refusal")
+
+
+def test_a_restart_beside_a_full_valkey_gives_no_second_share(priced, valkey):
+    first, second = priced({"default": {"usd_per_day": 40}}, count=2)
+    valkey.command("CONFIG", "SET", "maxmemory", 1)
+    assert offer([first], 12) == {200: 12}
+    await_refused_report(first)
+    assert offer([first.restart()], 12) == {200: 8, 429: 4}
+    valkey.command("CONFIG", "SET", "maxmemory", 0)
+    await_spend([first, second], 20)
+
+
+def test_spend_that_a_full_valkey_refused_is_new_to_an_empty_one(priced, valkey):
+    nodes = first, *others = priced({"default": {"usd_per_day": 160}})
+    assert offer([first], 40) == {200: 40}
+    await_spend(nodes, 40)
+    valkey.command("CONFIG", "SET", "maxmemory", 1)
+    assert offer(others, 20) == {200: 40}
+    for node in others:
+        await_refused_report(node)
+    first.stop()
+    valkey.restart()
+    await_spend(others, 80)
+
+
 def test_spend_from_an_outage_counts_once_after_the_next(priced, valkey):
     nodes = first, second = priced({"default": {"usd_per_day": 40}}, count=2)
     valkey.stop()
@@ -203,6 +233,47 @@ def test_a_new_node_learns_what_idle_tenants_have_spent(priced, start_gateway, v
     valkey.stop()
     await_valkey([newcomer], "down")
     assert offer([newcomer], 20, who("a b:*"))[200] == 10
+
+
+def spent_this_month(node, tenant):
+    return round(use(node, f"?tenant={tenant}")["usd_this_month"])
+
+
+@pytest.fixture
+def crowded_node(priced, start_gateway, valkey, upstream):
+    """Starts a node with room for two tenants, after "a" has spent $20 on earlier days."""
+
+    def start(tiers):
+        [first] = priced(tiers, count=1)
+        assert offer([first], 20, who("a")) == {200: 20}
+        first.stop()
+        valkey.command("DEL", *valkey.command("KEYS", "*:day:*"))
+        settings = {"tiers": tiers, "limits": {"accounts": 2}, "cluster": valkey.cluster}
+        node = start_gateway(one_model(upstream, model=PRICE, **settings))
+        wait_for(lambda: spent_this_month(node, "a") == 20, "the month's spend")
+        return node
+
+    return start
+
+
+def test_a_new_node_keeps_the_spend_that_a_monthly_limit_counts(crowded_node, valkey):
+    node = crowded_node({"default": {"usd_per_month": 40}})
+    assert node.call(headers=who("b")).status == 200
+    node.stop()  # so that all is stored, and "a" is at rest
+    valkey.stop()
+    assert node.restart().call(headers=who("c")).status == 503
+    assert spent_this_month(node, "a") == 20
+
+
+def test_spend_that_is_forgotten_and_heard_again_counts_once(crowded_node, valkey):
+    node = crowded_node({"default": {"usd_per_day": 40}})
+    assert node.call(headers=who("b")).status == 200
+    wait_for(lambda: node.call(headers=who("c")).status == 200, "room for another tenant")
+    assert spent_this_month(node, "a") == 0
+    node.reload(json.loads(node.config_file.read_text()) | {"limits": {"accounts": 10}})
+    wait_for(lambda: node.call(headers=who("a")).status == 200, "room for the first again")
+    wait_for(lambda: spent_this_month(node, "a") >= 21, "the month's spend")
+    assert spent_this_month(node.restart(), "a") == 21
 
 
 def test_a_node_that_could_not_listen_catches_up(priced, valkey):

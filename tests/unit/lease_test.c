@@ -80,7 +80,6 @@ static void an_answer_keeps_what_was_used_while_it_was_on_its_way(void **state) 
     lease_take_answer(&node.lease, &node.use, &report, &answer);
     assert_int_equal(node.use.spent_today, 39 * DOLLAR);
     assert_int_equal(node.use.in_flight, 2);
-    assert_int_equal(node.lease.unsaved_today, 5 * DOLLAR);
     report = lease_report(&node.lease, &node.use, NODES, true);
     assert_int_equal(report.spent[PERIOD_DAY], 34 * DOLLAR);
     assert_int_equal(report.seen[PERIOD_DAY], 5 * DOLLAR);
@@ -91,17 +90,20 @@ static void a_restart_apart_keeps_what_is_left_of_the_share(void **state) {
     struct node node = node_under((struct quota){NONE, NONE, NONE, 100, NAN});
     for (int period = 0; period < PERIOD_COUNT; period++) {
         node.lease.spent[period] = 25 * DOLLAR;
-        lease_restore_unsent(&node.lease, period, 15 * DOLLAR);
+        lease_restore_unconfirmed(&node.lease, period, 15 * DOLLAR);
     }
     node.use.spent_today = node.use.spent_this_month = 25 * DOLLAR;
     assert_int_equal(calls_apart(&node, 1, MARCH_30), 15);
-    assert_int_equal(lease_unsent(&node.lease, PERIOD_DAY), 30 * DOLLAR);
+    assert_int_equal(lease_unconfirmed(&node.lease, PERIOD_DAY), 30 * DOLLAR);
     lease_advance(&node.lease, &node.use, (struct quota_time){NS_PER_S, MARCH_30 + 1});
-    assert_int_equal(lease_unsent(&node.lease, PERIOD_DAY), 0);
-    assert_int_equal(lease_unsent(&node.lease, PERIOD_MONTH), 30 * DOLLAR);
-    assert_int_equal(lease_report(&node.lease, &node.use, NODES, true).seen[PERIOD_MONTH],
-                     10 * DOLLAR);
-    assert_int_equal(lease_unsent(&node.lease, PERIOD_MONTH), 0);
+    assert_int_equal(lease_unconfirmed(&node.lease, PERIOD_DAY), 0);
+    assert_int_equal(lease_unconfirmed(&node.lease, PERIOD_MONTH), 30 * DOLLAR);
+    struct lease_report report = lease_report(&node.lease, &node.use, NODES, true);
+    assert_int_equal(report.seen[PERIOD_MONTH], 10 * DOLLAR);
+    assert_int_equal(lease_unconfirmed(&node.lease, PERIOD_MONTH), 30 * DOLLAR);
+    const struct lease_answer answer = {.recorded = {0, 40 * DOLLAR}};
+    lease_take_answer(&node.lease, &node.use, &report, &answer);
+    assert_int_equal(lease_unconfirmed(&node.lease, PERIOD_MONTH), 0);
 }
 
 int main(void) {
