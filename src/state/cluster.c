@@ -24,6 +24,7 @@ void cluster_set_state(struct cluster *cluster, struct state *state) {
     if (!cluster)
         return;
     loads_go_apart(state, cluster->nodes, true);
+    leases_limit_accounts(state->commons->ledger, state->config->limits.accounts);
     pthread_mutex_lock(&cluster->lock);
     struct state *previous = cluster->state;
     cluster->state = state_hold(state);

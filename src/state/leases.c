@@ -25,6 +25,12 @@ bool leases_begin(struct ledger *ledger, int64_t nodes, int64_t patience_ms,
     return account_add_share(ledger->bill);
 }
 
+void leases_limit_accounts(struct ledger *ledger, int64_t limit) {
+    pthread_mutex_lock(&ledger->lock);
+    ledger->leases.accounts_limit = limit;
+    pthread_mutex_unlock(&ledger->lock);
+}
+
 bool leases_are_on(const struct ledger *ledger) {
     return ledger->bill->share != NULL;
 }

@@ -239,6 +239,11 @@ def spent_this_month(node, tenant):
     return round(use(node, f"?tenant={tenant}")["usd_this_month"])
 
 
+def set_accounts_limit(node, limit):
+    node.reload(json.loads(node.config_file.read_text()) | {"limits": {"accounts": limit}})
+    node.wait_for_log("reloaded")
+
+
 @pytest.fixture
 def crowded_node(priced, start_gateway, valkey, upstream):
     """Starts a node with room for two tenants, after "a" has spent $20 on earlier days."""
@@ -270,10 +275,20 @@ def test_spend_that_is_forgotten_and_heard_again_counts_once(crowded_node, valke
     assert node.call(headers=who("b")).status == 200
     wait_for(lambda: node.call(headers=who("c")).status == 200, "room for another tenant")
     assert spent_this_month(node, "a") == 0
-    node.reload(json.loads(node.config_file.read_text()) | {"limits": {"accounts": 10}})
-    wait_for(lambda: node.call(headers=who("a")).status == 200, "room for the first again")
+    set_accounts_limit(node, 10)
+    assert node.call(headers=who("a")).status == 200
     wait_for(lambda: spent_this_month(node, "a") >= 21, "the month's spend")
     assert spent_this_month(node.restart(), "a") == 21
+
+
+def test_a_reload_makes_room_for_the_tenants_of_other_nodes(priced):
+    first, second = priced({"default": {"usd_per_day": 40}}, count=2, limits={"accounts": 1})
+    assert first.call(headers=who("a")).status == 200
+    await_spend([second], 1, "a")
+    for node in (first, second):
+        set_accounts_limit(node, 10)
+    assert first.call(headers=who("b")).status == 200
+    await_spend([second], 1, "b")
 
 
 def test_a_node_that_could_not_listen_catches_up(priced, valkey):
