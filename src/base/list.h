@@ -26,6 +26,12 @@ static inline void list_append(struct link *head, struct link *member) {
     head->previous = member;
 }
 
+/* Does nothing to a link that is in a list. */
+static inline void list_append_once(struct link *head, struct link *member) {
+    if (!link_is_listed(member))
+        list_append(head, member);
+}
+
 /* Does nothing to a link that is in no list. */
 static inline void link_remove(struct link *member) {
     if (!member->next)

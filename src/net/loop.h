@@ -47,8 +47,7 @@ void loop_free(struct loop *loop);
 
 /* Posting a task that is already waiting does nothing. */
 static inline void loop_post(struct loop *loop, struct task *task) {
-    if (!link_is_listed(&task->link))
-        list_append(&loop->ready, &task->link);
+    list_append_once(&loop->ready, &task->link);
 }
 
 static inline void task_cancel(struct task *task) {

@@ -70,8 +70,7 @@ int resolve(struct site *site, const char *host, int port, struct resolve_waiter
         return 1;
     if (!site->lookup)
         return IO_FAILED;
-    if (!link_is_listed(&waiter->link))
-        list_append(&site->lookup_waiters, &waiter->link);
+    list_append_once(&site->lookup_waiters, &waiter->link);
     waiter->has_waited = true;
     return IO_WAIT;
 }

@@ -111,7 +111,7 @@ static bool equip(struct cluster *cluster, const struct config *config, uint64_t
     cluster->issued.hear = on_issued;
     heartbeat_init(cluster);
     return leases_begin(cluster->commons->ledger, cluster->nodes,
-                        config->cluster.timeout_ms + RECALL_MS, config->limits.accounts) &&
+                        config->cluster.timeout_ms + RECALL_MS) &&
            valkey_subscribe(cluster->valkey, &cluster->invalidations) &&
            valkey_subscribe(cluster->valkey, &cluster->issued) && renewals_init(cluster);
 }

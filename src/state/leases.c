@@ -10,13 +10,11 @@ enum {
     GRACE_PARTS = 4,
 };
 
-bool leases_begin(struct ledger *ledger, int64_t nodes, int64_t patience_ms,
-                  int64_t accounts_limit) {
+bool leases_begin(struct ledger *ledger, int64_t nodes, int64_t patience_ms) {
     struct leases *leases = &ledger->leases;
-    *leases = (struct leases){.nodes = nodes,
-                              .is_down = true,
-                              .patience_ms = patience_ms,
-                              .accounts_limit = accounts_limit};
+    leases->nodes = nodes;
+    leases->is_down = true;
+    leases->patience_ms = patience_ms;
     struct link *lists[] = {&leases->pressing, &leases->due,         &leases->leased,
                             &leases->unsaved,  &leases->unconfirmed, &leases->waiters};
     for (size_t i = 0; i < COUNT(lists); i++)
@@ -119,16 +117,11 @@ static void wake_waiters(struct leases *leases) {
     }
 }
 
-static void list_once(struct link *list, struct link *link) {
-    if (!link_is_listed(link))
-        list_append(list, link);
-}
-
 /* The disk follows from an outage to the next answer. At other times one is a moment away. */
 static void note_unconfirmed(struct leases *leases, struct account_share *share) {
     share->was_apart |= leases->is_down && lease_unconfirmed(&share->lease, PERIOD_MONTH) > 0;
     if (share->was_apart)
-        list_once(&leases->unconfirmed, &share->unconfirmed);
+        list_append_once(&leases->unconfirmed, &share->unconfirmed);
 }
 
 static void note_spend(struct leases *leases, struct account_share *share,
@@ -137,7 +130,7 @@ static void note_spend(struct leases *leases, struct account_share *share,
     if (use->spent_today == before->spent_today &&
         use->spent_this_month == before->spent_this_month)
         return;
-    list_once(&leases->unsaved, &share->unsaved);
+    list_append_once(&leases->unsaved, &share->unsaved);
     note_unconfirmed(leases, share);
 }
 
@@ -222,7 +215,7 @@ static void note_totals(struct leases *leases, struct account_share *share,
                         const struct lease_totals *totals, const struct use *before) {
     share->stamp = MAX(share->stamp, totals->stamp);
     if (totals->monthly && !share->account->monthly && before->spent_this_month)
-        list_once(&leases->unsaved, &share->unsaved);
+        list_append_once(&leases->unsaved, &share->unsaved);
     share->account->monthly |= totals->monthly != 0;
     note_spend(leases, share, before);
 }

@@ -4,9 +4,8 @@
 #include "state/ledger.h"
 
 /* Before the ledger is restored. It starts as if the store were down. False without memory. */
-MUST_USE bool leases_begin(struct ledger *ledger, int64_t nodes, int64_t patience_ms,
-                           int64_t accounts_limit);
-/* After a reload. It bounds the accounts that other nodes' news opens. */
+MUST_USE bool leases_begin(struct ledger *ledger, int64_t nodes, int64_t patience_ms);
+/* At the start, and after a reload. It bounds the accounts that other nodes' news opens. */
 void leases_limit_accounts(struct ledger *ledger, int64_t limit);
 bool leases_are_on(const struct ledger *ledger);
 /* Sends `bell` once, when there is a report to make at once. NULL takes that back. */
@@ -35,5 +34,5 @@ void leases_overhear(struct ledger *ledger, struct span tenant, struct span user
                      const struct lease_totals *totals, bool is_recall, struct quota_time time);
 /* From now on, no news is missed. */
 void leases_note_listening(struct ledger *ledger);
-/* The store has this account. It is reported, unless it has been since that. */
+/* The store has this account. It is reported, unless it was after leases_note_listening. */
 void leases_ask_after(struct ledger *ledger, struct span tenant, struct span user);

@@ -177,8 +177,7 @@ static void note_unsaved(struct ledger *ledger, struct account *account, int64_t
         latest->nanos = 0;
     }
     *latest = (struct unsaved){account->use.day, quota_add(latest->nanos, cost)};
-    if (!link_is_listed(&account->changed))
-        list_append(&ledger->changed, &account->changed);
+    list_append_once(&ledger->changed, &account->changed);
 }
 
 void ledger_settle(struct ledger *ledger, struct reservation *reservation, int64_t tokens,
