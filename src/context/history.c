@@ -21,6 +21,11 @@ bool history_is_result(const struct jnode *node) {
            type_ends(node, "_call_output");
 }
 
+bool history_is_answer(const struct jnode *message) {
+    return has_role(message, "assistant") || has_type(message, "reasoning") ||
+           type_ends(message, "_call");
+}
+
 struct pairing {
     size_t calls, results;
     bool only_results;
@@ -47,14 +52,17 @@ static struct pairing pairing_of(const struct jnode *message) {
  * holds, so it and all before it stay. */
 static size_t find_turns(struct history *history) {
     size_t open_calls = 0, first_cuttable = 0;
-    bool follows_reasoning = false, has_orphan = false;
+    bool follows_reasoning = false, has_orphan = false, is_unanswered = false;
     for (size_t i = 0; i < history->count; i++) {
         struct entry *entry = &history->entries[i];
         struct pairing pairing = pairing_of(entry->message);
         bool is_user = has_role(entry->message, "user");
-        entry->starts_turn = is_user && !open_calls && !pairing.results && !follows_reasoning;
+        bool asks = is_user && !open_calls && !pairing.results && !follows_reasoning;
         entry->stays = !follows_reasoning && (has_role(entry->message, "system") ||
                                               has_role(entry->message, "developer"));
+        /* All that the model has not yet answered is one turn: a document and then its question. */
+        entry->starts_turn = asks && !is_unanswered;
+        is_unanswered = is_user || pairing.results || (is_unanswered && entry->stays);
         if (entry->starts_turn) {
             history->newest_turn = i;
             first_cuttable = has_orphan ? i : first_cuttable;

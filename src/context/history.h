@@ -23,6 +23,8 @@ struct history {
 
 /* A message, item or part that holds a tool's result. */
 bool history_is_result(const struct jnode *node);
+/* A message or item that the model wrote. */
+bool history_is_answer(const struct jnode *message);
 
 /* False without memory. Free it either way. */
 MUST_USE bool history_read(struct history *history, const struct jnode *list,

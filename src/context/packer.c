@@ -64,7 +64,7 @@ static enum pack_verdict filter_tools(struct packing *p) {
     struct span parts[JEDIT_PARTS_MAX];
     struct buf next = buf_with_limit(p->body.len);
     jedit_init(&edit, p->body, p->body.len);
-    bool allowed = tools_filter(p->json, lists, &edit, &p->packed->error);
+    bool allowed = tools_filter(p->json, lists, &edit, &p->packed->edits_past, &p->packed->error);
     size_t count = allowed && edit.count ? jedit_finish(&edit, parts) : 0;
     for (size_t i = 0; i < count; i++)
         buf_add(&next, parts[i]);
@@ -73,12 +73,21 @@ static enum pack_verdict filter_tools(struct packing *p) {
     return !go_on_with(p, &next) ? PACK_NO_MEMORY : allowed ? PACK_FITS : PACK_INVALID;
 }
 
+/* Where the newest assistant message starts, or else the body. */
+static const char *newest_answer(const struct packing *p) {
+    const char *at = p->body.at;
+    JNODE_EACH(message, conversation_of(p))
+        at = history_is_answer(message) ? message->at : at;
+    return at;
+}
+
 static bool clip_results(struct packing *p) {
     int64_t tokens = p->terms->settings.max_tool_result_tokens;
     struct buf next = buf_with_limit(p->limit);
     struct rewrite rewrite = {.rest = p->body, .out = &next};
     if (tokens != NONE)
         clip_tool_results(conversation_of(p), &p->terms->counter, tokens, &rewrite);
+    p->packed->edits_past |= rewrite.first_change && rewrite.first_change < newest_answer(p);
     rewrite_finish(&rewrite);
     return go_on_with(p, &next);
 }
@@ -203,6 +212,8 @@ static enum pack_verdict fit(struct packing *p) {
         over = packed->facts.input_tokens + packed->slot.tokens - cap;
         room = room ? MAX(MIN(room, selection.size) - over * 100, 1) : 0;
     }
+    /* An earlier turn had items of its own, which the caller's history does not hold. */
+    packed->edits_past |= selection.cut || (p->items.count && newest_answer(p) > p->body.at);
     if (packed->slot.tokens)
         history_add_transcript(&p->history, selection.cut, p->terms->transcript_limit,
                                &packed->transcript);

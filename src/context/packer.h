@@ -31,6 +31,9 @@ struct packed {
     struct request_facts facts; /* of the request as it now is, by the counter */
     int64_t estimated_tokens;   /* its plain estimate */
     int64_t trimmed_tokens;
+    /* What an earlier answer in the request was written after may have changed: the tools, the
+     * history, a tool's result or the items. A signature over that no longer holds. */
+    bool edits_past;
     struct buf dropped; /* ids of items: printable ASCII, at most PACK_DROPPED_MAX bytes */
     struct summary_slot slot;
     struct buf transcript; /* of the dropped turns, if there is a slot */

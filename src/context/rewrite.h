@@ -6,7 +6,7 @@
 struct rewrite {
     struct span rest; /* of the source, not yet copied */
     struct buf *out;
-    bool changed;
+    const char *first_change; /* in the source, or NULL */
 };
 
 /* Copies up to `removed`, which may be empty, and passes over it. Write what replaces it next. */
@@ -15,12 +15,12 @@ static inline struct buf *rewrite_splice(struct rewrite *rewrite, struct span re
     size_t before = (size_t)(removed.at - rewrite->rest.at);
     buf_add(rewrite->out, span_head(rewrite->rest, before));
     rewrite->rest = span_after(rewrite->rest, before + removed.len);
-    rewrite->changed = true;
+    rewrite->first_change = rewrite->first_change ? rewrite->first_change : removed.at;
     return rewrite->out;
 }
 
 /* Copies the rest. If nothing was changed, nothing at all has been written. */
 static inline void rewrite_finish(struct rewrite *rewrite) {
-    if (rewrite->changed)
+    if (rewrite->first_change)
         buf_add(rewrite->out, rewrite->rest);
 }

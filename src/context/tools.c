@@ -104,7 +104,7 @@ static bool check_choice(struct allow_lists lists, const struct jnode *choice, b
 }
 
 bool tools_filter(const struct jnode *body, struct allow_lists lists, struct jedit *edit,
-                  struct error *error) {
+                  bool *withdraws, struct error *error) {
     /* Providers refuse an empty list, and a choice without a list. */
     static const struct {
         const char *list, *choice, *option;
@@ -125,6 +125,9 @@ bool tools_filter(const struct jnode *body, struct allow_lists lists, struct jed
     }
     if (!allows_web_search(lists))
         removed[count++] = "web_search_options";
+    *withdraws = edit->count > 0;
+    for (size_t i = 1; i < count; i++)
+        *withdraws |= jnode_get(body, removed[i]) != NULL;
     jedit_remove(edit, body, removed, count);
     return true;
 }

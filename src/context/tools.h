@@ -10,7 +10,7 @@ struct allow_lists {
     const struct jnode *request;
 };
 
-/* Adds the edits, which also remove the member "pacer". False, with a message for the caller, if
- * the request forces a tool that is not allowed. */
+/* Adds the edits, which also remove the member "pacer", and says whether a tool goes. False, with a
+ * message for the caller, if the request forces a tool that is not allowed. */
 MUST_USE bool tools_filter(const struct jnode *body, struct allow_lists lists, struct jedit *edit,
-                           struct error *error);
+                           bool *withdraws, struct error *error);

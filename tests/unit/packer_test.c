@@ -96,6 +96,8 @@ static void add_turn(struct author *a, bool is_answered) {
         say(a, "system");
     a->newest_turn = json_array_size(a->list);
     say(a, "user");
+    while (below(a, 4) == 0)
+        say(a, "user");
     while (below(a, 5) < 2)
         use_tools(a);
     if (is_answered) {
@@ -314,17 +316,82 @@ static void a_result_whose_call_the_provider_holds_stays(void **state) {
     (void)state;
     struct pack_terms terms = terms_for(ROUTE_RESPONSES, 1);
     struct packed packed;
-#define START "{\"input\":[{\"type\":\"function_call_output\",\"call_id\":\"c\"},"
+#define START "{\"input\":[{\"type\":\"function_call_output\",\"call_id\":\"c\"}," ANSWER
+#define ANSWER "{\"role\":\"assistant\",\"content\":\"yes\"},"
 #define END "{\"role\":\"user\",\"content\":\"new\"}]}"
-    pack_request(&terms, SPAN(START "{\"role\":\"user\",\"content\":\"old\"}," END), NULL, &packed);
+    pack_request(&terms, SPAN(START "{\"role\":\"user\",\"content\":\"old\"}," ANSWER END), NULL, &packed);
     assert_span_equal(buf_span(&packed.body), START END);
     packed_free(&packed);
+}
+
+/* Single quotes stand for double ones. */
+static enum pack_verdict pack_text(const struct pack_terms *terms, const char *text,
+                                   struct packed *packed) {
+    char *body = strdup(text);
+    for (char *quote = body; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    enum pack_verdict verdict = pack_request(terms, span_of(body), NULL, packed);
+    free(body);
+    return verdict;
+}
+
+#define TEN "one two three four five six seven eight nine ten "
+#define LONG TEN TEN TEN TEN TEN TEN TEN TEN TEN TEN
+#define USER(text) "{'role':'user','content':'" text "'}"
+#define SAID "{'role':'assistant','content':'yes'}"
+#define CALL "{'role':'assistant','content':[{'type':'tool_use','id':'c'}]}"
+#define RESULT(text) "{'role':'user','content':[{'type':'tool_result','content':'" text "'}]}"
+#define ITEMS "'pacer':{'context':[{'text':'a fact'}]},"
+
+static void a_document_and_its_question_are_one_turn(void **state) {
+    (void)state;
+    static const char *const bodies[] = {
+        "{'messages':[" USER(LONG) "," USER("Sum it up") "]}",
+        "{'messages':[" USER("hi") "," SAID "," USER(LONG) "," USER("Sum it up") "]}",
+        "{'messages':[" USER(LONG) ",{'role':'system','content':'Be brief'}," USER("Well?") "]}",
+        "{'messages':[" USER("Read it") "," CALL "," RESULT(LONG) "," USER("Sum it up") "]}",
+        "{'messages':[" USER(LONG) "," USER("Look it up") "," CALL "," RESULT("7") "]}",
+    };
+    struct pack_terms terms = terms_for(ROUTE_CHAT, 60);
+    for (size_t i = 0; i < COUNT(bodies); i++) {
+        struct packed packed;
+        assert_int_equal(pack_text(&terms, bodies[i], &packed), PACK_TOO_LARGE);
+        packed_free(&packed);
+    }
+}
+
+static void it_says_when_the_past_was_edited(void **state) {
+    (void)state;
+    static const struct {
+        const char *body;
+        bool edits_past;
+    } rows[] = {
+        {"{'messages':[" USER(LONG LONG) "," SAID "," USER("new") "]}", true},
+        {"{'messages':[" USER("q") "," CALL "," RESULT(LONG) "," SAID "," USER("new") "]}", true},
+        {"{'messages':[" USER("q") "," CALL "," RESULT(LONG) "]}", false},
+        {"{" ITEMS "'messages':[" USER("q") "]}", false},
+        {"{" ITEMS "'messages':[" USER("q") "," CALL "," RESULT("7") "]}", true},
+        {"{'pacer':{'tools':['a']},'tools':[{'name':'a'}],'messages':[" USER("q") "]}", false},
+        {"{'pacer':{'tools':['a']},'tools':[{'name':'b'}],'messages':[" USER("q") "]}", true},
+        {"{'pacer':{'tools':['a']},'tools':[{'name':'a'},{'name':'b'}],'messages':[]}", true},
+    };
+    struct pack_terms terms = terms_for(ROUTE_MESSAGES, 150);
+    terms.settings.max_tool_result_tokens = 20;
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        struct packed packed;
+        assert_int_equal(pack_text(&terms, rows[i].body, &packed), PACK_FITS);
+        assert_true(packed.body.len > 0);
+        assert_int_equal(packed.edits_past, rows[i].edits_past);
+        packed_free(&packed);
+    }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_cap_gives_a_valid_request_or_a_refusal),
         cmocka_unit_test(a_growing_conversation_keeps_its_cut_for_several_turns),
+        cmocka_unit_test(a_document_and_its_question_are_one_turn),
+        cmocka_unit_test(it_says_when_the_past_was_edited),
         cmocka_unit_test(a_result_whose_call_the_provider_holds_stays)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
