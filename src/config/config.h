@@ -285,6 +285,8 @@ struct limits {
     int64_t queue;       /* calls waiting */
     int64_t runs;        /* open at once */
     int64_t job_items;   /* in one job */
+    int64_t job_backlog; /* bytes of one tenant's items that are not done; NONE for the default */
+    int64_t job_storage; /* bytes of all jobs, with their results */
     int64_t accounts;    /* tenants, and as many users, whose use is tracked */
 };
 

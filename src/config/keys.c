@@ -396,6 +396,13 @@ static const struct key limits_keys[] = {
      .fallback = "100000", RANGE(1, 10000000)},
     {"job_items", KEY_COUNT, FIELD(limits, job_items), .about = "The most items in one job",
      .fallback = "50000", RANGE(1, 1000000)},
+    {"job_backlog", KEY_SIZE, FIELD(limits, job_backlog),
+     .about = "The most bytes of one tenant's job items that are not done; by default 64MiB, or "
+              "twice limits.body if that is more",
+     RANGE(KIB, MIB *GIB)},
+    {"job_storage", KEY_SIZE, FIELD(limits, job_storage),
+     .about = "The most bytes of all jobs with their results, of which one tenant may have half",
+     .fallback = "10GiB", RANGE(KIB, MIB *GIB)},
     {"accounts", KEY_COUNT, FIELD(limits, accounts),
      .about = "The most tenants, and the most users, whose use is tracked at once",
      .fallback = "100000", RANGE(1, 2000000)},

@@ -322,6 +322,15 @@ struct usage attempt_usage(const struct attempt *a) {
     return reply_usage(&a->reply, a->input_tokens);
 }
 
+struct cost attempt_cost(const struct attempt *a) {
+    struct usage usage = attempt_usage(a);
+    return (struct cost){cost_of_usage(&a->model->price, &usage), usage.estimated};
+}
+
+bool attempt_may_have_acted(const struct attempt *a) {
+    return a->call->facts.hosted_tools && a->fetch.wrote_any;
+}
+
 const char *attempt_outcome_name(const struct attempt *a) {
     static const char *const outcomes[OUTCOME_COUNT] = {[OUTCOME_OK] = "ok",
                                                         [OUTCOME_UNREACHABLE] = "unreachable",

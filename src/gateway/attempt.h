@@ -92,5 +92,8 @@ bool attempt_met_idle_close(const struct attempt *attempt);
 bool attempt_failed_by_caller(const struct attempt *attempt);
 /* What the provider will bill for, with estimates; unknown counts if it did no work. */
 struct usage attempt_usage(const struct attempt *attempt);
+struct cost attempt_cost(const struct attempt *attempt);
+/* Whether a hosted tool may have run, so that the request must not be sent again. */
+bool attempt_may_have_acted(const struct attempt *attempt);
 const char *attempt_outcome_name(const struct attempt *attempt);
 void attempt_free(struct attempt *attempt); /* accepts NULL */

@@ -90,6 +90,20 @@ bool call_fail(struct call *call, enum code code, const char *format, ...) {
     return false;
 }
 
+double call_cost_estimate(const struct call *call, const struct model *model, int64_t input,
+                          int64_t output) {
+    (void)call;
+    struct usage usage = USAGE_UNKNOWN;
+    usage.input = input;
+    usage.output = output;
+    return cost_of_usage(&model->price, &usage);
+}
+
+const struct model *call_named_model(const struct call *call) {
+    const struct model *model = config_model(call->config, call->requested_name);
+    return model ? model : call->config->unlisted_model;
+}
+
 struct span call_model_name(const struct call *call, const struct model *model) {
     return model->name ? span_of(model->name) : call->requested_name;
 }

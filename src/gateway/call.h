@@ -51,6 +51,8 @@ struct call {
     bool counting;
     struct request_facts facts;
     struct count count;
+    bool past_is_edited; /* its tools, system prompt or earlier turns, to which signatures are bound
+                          */
     const struct model *requested_model; /* what `budget.models` points to, if the caller chose */
 
     const struct access_key *key; /* NULL without keys */
@@ -91,6 +93,13 @@ struct span call_keep_text(struct call *call, struct span inner, size_t limit);
 /* These record why the call fails, in the trace too. call_fail returns false. */
 void call_refuse(struct call *call, struct refusal refusal);
 bool call_fail(struct call *call, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
+/* What the call would cost on that model with so many tokens, at the tier, speed and region that it
+ * asks for, and with no cache hit. NAN without a price. */
+double call_cost_estimate(const struct call *call, const struct model *model, int64_t input,
+                          int64_t output);
+/* The model that the request names: a configured one, else one that stands for the name at the only
+ * upstream, with the catalogue's price and limits. NULL if there is neither. */
+const struct model *call_named_model(const struct call *call);
 struct span call_model_name(const struct call *call, const struct model *model);
 /* Makes it the call's `attempt`, and frees the one before. */
 void call_adopt(struct call *call, struct attempt *attempt);

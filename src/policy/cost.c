@@ -22,6 +22,12 @@ double cost_of_usage(const struct price *price, const struct usage *usage) {
     return millionths / 1e6;
 }
 
+bool cost_is_free(const struct price *price) {
+    return price->input + price->cached_input + price->cache_write + price->cache_write_1h +
+               price->output ==
+           0;
+}
+
 bool cost_fit(const struct purse *purse, const struct price *price, struct purchase *purchase,
               struct exposure *exposure) {
     *exposure = (struct exposure){0};

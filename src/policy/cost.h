@@ -6,6 +6,13 @@
 /* An answer squeezed below this is not worth buying. */
 enum { COST_USEFUL_TOKENS = 16 };
 
+struct cost {
+    double usd;
+    bool estimated; /* it rests on estimated tokens, or lacks a part whose price is unknown */
+};
+
+bool cost_is_free(const struct price *price);
+
 double cost_of_usage(const struct price *price, const struct usage *usage);
 
 /* The most that an attempt can come to, by the estimate of its input. */

@@ -124,7 +124,8 @@ struct trace {
     int64_t trimmed_tokens;
     struct span context_dropped; /* percent-encoded ids, with commas between */
     double cost_usd, wasted_usd;
-    double saved_usd; /* what the answers that came from the cache had cost */
+    bool cost_estimated; /* it rests on estimated tokens, or lacks a part whose price is unknown */
+    double saved_usd;    /* what the answers that came from the cache had cost */
 
     const struct trace_attempt *attempts;
     size_t attempt_count;
@@ -145,6 +146,8 @@ struct trace {
      * a cancel made inside the budget. */
     bool counted_apart;
     double error_budget; /* the workflow's, as a fraction, for burn rate; or NAN */
+
+    bool replayed; /* recorded traffic that an admin sent again, which is charged to no tenant */
 
     bool in_run;           /* its run has a record of it, and succeeds or fails in its place */
     struct span run_limit; /* the key of `run` that refused it, ended it or made it the last */

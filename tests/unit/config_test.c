@@ -72,6 +72,8 @@ static void defaults(void **state) {
                             .queue = 10000,
                             .runs = 100000,
                             .job_items = 50000,
+                            .job_backlog = NONE,
+                            .job_storage = 10 * GIB,
                             .accounts = 100000};
     assert_memory_equal(&config->limits, &limits, sizeof limits);
     struct retention retention = {7 * 86400000LL, 90 * 86400000LL, 10 * GIB, 7 * 86400000LL};
