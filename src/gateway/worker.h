@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "cache/cache.h"
 #include "cache/hasher.h"
+#include "cache/registry.h"
 #include "net/pool.h"
 #include "net/valkey.h"
 #include "state/notifier.h"
@@ -24,6 +25,7 @@ struct worker {
     struct store *store;
     struct monitor *monitor;       /* borrowed */
     struct cache *cache, *replays; /* borrowed: the response cache, and Idempotency-Keys */
+    struct registry *registry;     /* borrowed */
     struct jobs *jobs;             /* borrowed */
     struct hasher *hasher;
     struct engine_watch *engines; /* borrowed from the first loop, for reading only */
