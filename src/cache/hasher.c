@@ -11,7 +11,7 @@ enum { STAGE_BYTES = 4096, SORTED_KEYS_MAX = 4096, FEW_KEYS = 16 };
 struct hasher {
     const struct digest *shared_secret; /* or NULL */
     EVP_MD_CTX *context;
-    bool failed;
+    bool failed, keeps_order;
     size_t staged, keys_used;
     char stage[STAGE_BYTES];                   /* small pieces go to OpenSSL together */
     const struct jnode *keys[SORTED_KEYS_MAX]; /* of the objects that are open */
@@ -124,13 +124,26 @@ static bool gather_keys(struct hasher *h, const struct jnode *object) {
     return true;
 }
 
+/* A model's output follows the order of a schema, and it reads a tool's arguments as text. */
+static bool is_read_in_order(const struct jnode *key) {
+    static const char *const objects[] = {
+        "properties",         "schema", "parameters", "input_schema",         "guided_json",
+        "structured_outputs", "input",  "arguments",  "chat_template_kwargs", "$defs"};
+    if (jnode_value(key)->type == J_ARRAY)
+        return jnode_is(key, "documents") || jnode_is(key, "input_examples");
+    return jnode_value(key)->type == J_OBJECT && jnode_index(key, objects, COUNT(objects)) != NONE;
+}
+
 static void put_value(struct hasher *h, const struct jnode *value, const struct omissions *omitted);
 
 static void put_member(struct hasher *h, const struct jnode *key, const struct omissions *omitted) {
     if (jnode_index(key, omitted->members, omitted->member_count) != NONE)
         return;
     put(h, key->at, key->len);
+    bool kept_order = h->keeps_order;
+    h->keeps_order |= is_read_in_order(key);
     put_value(h, jnode_value(key), &(struct omissions){.value = omitted->value});
+    h->keeps_order = kept_order;
     put(h, ",", 1);
 }
 
@@ -138,7 +151,7 @@ static void put_object(struct hasher *h, const struct jnode *object,
                        const struct omissions *omitted) {
     size_t first = h->keys_used;
     put(h, "{", 1);
-    if (gather_keys(h, object)) {
+    if (!h->keeps_order && gather_keys(h, object)) {
         sort_keys(h->keys + first, h->keys_used - first);
         for (size_t i = first; i < h->keys_used; i++)
             put_member(h, h->keys[i], omitted);

@@ -26,6 +26,6 @@ struct omissions {
 };
 
 /* Adds a value without regard to space or the order of keys. Strings and numbers count as they are
- * spelled. Where the order could matter, as with a repeated key, it counts too. */
+ * spelled. Where the order could matter, as with a repeated key or in a schema, it counts too. */
 void hasher_add_json(struct hasher *h, const struct jnode *json, const struct omissions *omitted);
 MUST_USE bool hasher_finish(struct hasher *h, struct digest *out);
