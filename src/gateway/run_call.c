@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "gateway/deliver.h"
 #include "gateway/item.h"
+#include "gateway/run_infer.h"
 #include "gateway/run_link.h"
 #include "gateway/shared.h"
 #include "policy/run_limits.h"
@@ -13,19 +14,27 @@
 /* A call that waits for money looks again this often, in case Valkey has gone down meanwhile. */
 #define LOOK_AGAIN_US INT64_C(1000000)
 
+enum entry_stage {
+    ENTRY_INFER, /* which run it is in */
+    ENTRY_READ,  /* what the other nodes have logged, where its own part depends on that */
+    ENTRY_LOGGED,
+};
+
 struct run_call {
+    enum entry_stage stage;
+    struct run_inference inference; /* zeroed if it names its run */
+    struct tool_answer answer;
     struct call *call;
     struct task task;
     struct run_link link;
     struct run_part part;
     struct run_ask ask;
     struct run_ruling ruling;
-    struct span workflow; /* that owns the run */
-    int64_t max_total_ms; /* the run's */
-    int64_t left_ms;      /* from the call's zero to the run's deadline, or NONE */
+    int64_t idle_ms; /* the run's */
+    int64_t left_ms; /* from the call's zero to the run's deadline, or NONE */
     int64_t statuses_seen;
     int64_t give_up_at; /* on Valkey */
-    bool is_judged, limits_cost, has_ended;
+    bool is_judged, limits_cost, reads_answer, has_ended;
 };
 
 static void pass_statuses_on(struct run_call *r) {
@@ -51,6 +60,23 @@ static void wake(struct task *task) {
         pass_statuses_on(r);
 }
 
+static bool has_limits(const struct run_budget *run) {
+    return run->max_total_ms != NONE || run->max_calls != NONE || run->max_repeats != NONE ||
+           run->max_tool_failures != NONE || !isnan(run->max_cost_usd);
+}
+
+/* A job's item is no user's action, and may wait for hours. */
+bool run_call_applies(const struct call *call) {
+    return call->trace.run.at ||
+           (has_limits(&call->workflow->run) && !call->request->origin &&
+            call->route != ROUTE_EMBEDDINGS && call->route != ROUTE_COMPLETIONS);
+}
+
+static void note_asked(struct tool_answer *answer, const struct tool_exchange *asked) {
+    struct run_call *r = CONTAINER_OF(answer, struct run_call, answer);
+    run_request_add_asked(r->call, asked, &r->part);
+}
+
 static bool begin(struct call *call) {
     struct run_call *r = arena_alloc(&call->arena, sizeof *r);
     if (!r)
@@ -65,14 +91,60 @@ static bool begin(struct call *call) {
     r->part.flags = PART_OPEN;
     r->part.start_us = clock_unix_us() - (clock_now() - first_byte_at) / NS_PER_US;
     r->part.app_us = (first_byte_at - call->zero) / NS_PER_US;
-    run_request_describe(call, &r->part, &r->ask);
-    if (call->request->origin)
-        r->part.duration_us += ITEM_QUEUE_PATIENCE_MS * INT64_C(1000);
+    r->give_up_at = shared_give_up_at(call, clock_now());
+    tool_answer_init(&r->answer, call->route);
+    r->answer.visit = note_asked;
+    call->run = r;
+    if (!call->trace.run.at)
+        run_infer_start(&r->inference, call);
+    return true;
+}
+
+static bool lack_memory(struct call *call) {
+    return call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
+}
+
+static bool may_be_barred(const struct call *call) {
+    return call->key && call->key->workflow_count && !call->run->inference.call;
+}
+
+static bool open_run(struct call *call) {
+    struct run_call *r = call->run;
+    if (r->inference.call) {
+        run_infer_decide(&r->inference);
+        r->part.first_call = r->inference.first_call;
+    }
     if (call->arena.failed ||
         !run_link_open(&r->link, call->worker, call->trace.tenant, call->trace.run, &r->task))
-        return false;
-    call->run = r;
-    r->give_up_at = shared_give_up_at(call, clock_now());
+        return lack_memory(call);
+    r->stage = ENTRY_READ;
+    if (call->worker->valkey && (may_be_barred(call) || run_request_needs_log(call)))
+        run_link_exchange(&r->link);
+    return true;
+}
+
+static bool is_barred(const struct call *call) {
+    struct run *run = call->run->link.run;
+    run_lock(run);
+    bool is_barred = !run_part_starts_anew(&call->run->part, run_log_closes_us(&run->log)) &&
+                     !run_key_allows(call->config, call->key, run_log_workflow(&run->log));
+    run_unlock(run);
+    return is_barred;
+}
+
+static bool log_call(struct call *call) {
+    struct run_call *r = call->run;
+    run_link_stop_waiting(&r->link);
+    if (may_be_barred(call) && is_barred(call))
+        return call_fail(call, CODE_NOT_FOUND,
+                         "There is no run \"%.*s\" in the workflows of this key. Use another id.",
+                         SPAN_ARG(call->trace.run));
+    run_request_describe(call, r->link.run, &r->part, &r->ask);
+    if (call->request->origin)
+        r->part.duration_us += ITEM_QUEUE_PATIENCE_MS * INT64_C(1000);
+    if (call->arena.failed)
+        return lack_memory(call);
+    r->stage = ENTRY_LOGGED;
     run_link_queue(&r->link, &r->part);
     run_link_exchange(&r->link);
     return true;
@@ -109,7 +181,7 @@ static void refuse(struct call *call) {
         call, CODE_RUN_BUDGET_EXCEEDED,
         "The run \"%.*s\" %s run.%s%s of the workflow \"%.*s\". Stop the loop, or raise the limit.",
         SPAN_ARG(call->trace.run), past.message, run_limit_names[ruling->limit], allowed.message,
-        SPAN_ARG(r->workflow));
+        SPAN_ARG(ruling->workflow));
 }
 
 /* Returns the number of withdrawn tools, whose names are put in the call's arena. */
@@ -123,10 +195,14 @@ static size_t judge(struct call *call, struct span withdrawn[RUN_WITHDRAWN_MAX])
     r->ruling = run_judge(&run->log, &r->ask);
     if (r->ruling.verdict != RUN_WAIT) {
         struct run_owner owner = run_log_owner(&run->log);
-        r->workflow = arena_copy(&call->arena, owner.workflow);
-        r->max_total_ms = owner.max_total_ms;
+        r->ruling.workflow = arena_copy(&call->arena, r->ruling.workflow);
+        r->ruling.timed_by = arena_copy(&call->arena, r->ruling.timed_by);
+        r->idle_ms = owner.idle_ms;
+        r->reads_answer =
+            r->inference.call || (call->route == ROUTE_RESPONSES &&
+                                  (run_has_limits(&owner) || has_limits(&call->workflow->run)));
         r->statuses_seen = run->status_count;
-        count = run_withdrawn_tools(&run->log, withdrawn);
+        count = run_withdrawn_tools(&run->log, call->trace.workflow, withdrawn);
     }
     for (size_t i = 0; i < count; i++)
         withdrawn[i] = arena_copy(&call->arena, withdrawn[i]);
@@ -151,23 +227,29 @@ static bool obey(struct call *call, const struct span *withdrawn, size_t count) 
     if (call->wants_status && call->facts.stream)
         run_link_listen(&r->link);
     if (ruling->verdict == RUN_WRAP_UP)
-        return run_request_take_tools(call, NULL, 0);
-    return count == 0 || run_request_take_tools(call, withdrawn, count);
+        return run_request_wrap_up(call, r->link.run);
+    return count == 0 || run_request_withdraw(call, withdrawn, count);
 }
 
 enum run_entrance run_call_enter(struct call *call, int64_t *due) {
     if (!call->run && !begin(call)) {
-        call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
+        lack_memory(call);
         return RUN_ENTRY_REFUSED;
     }
     struct run_call *r = call->run;
     bool was_judged_before = r->ask.now_us != 0;
-    if (run_link_waits(&r->link) && !was_judged_before) {
-        if (clock_now() < r->give_up_at) {
+    while (!was_judged_before) {
+        bool waits = run_infer_waits(&r->inference) || run_link_waits(&r->link);
+        if (waits && clock_now() < r->give_up_at) {
             *due = MIN(*due, r->give_up_at);
             return RUN_ENTRY_WAITS;
         }
-        run_link_stop_waiting(&r->link);
+        if (r->stage == ENTRY_LOGGED) {
+            run_link_stop_waiting(&r->link);
+            break;
+        }
+        if (!(r->stage == ENTRY_INFER ? open_run(call) : log_call(call)))
+            return RUN_ENTRY_REFUSED;
     }
     struct span withdrawn[RUN_WITHDRAWN_MAX];
     size_t count = judge(call, withdrawn);
@@ -200,7 +282,7 @@ bool run_call_explain_deadline(struct call *call) {
     call_fail(call, CODE_DEADLINE_EXCEEDED,
               "The answer was not complete when the run \"%.*s\" reached run.max_total_ms (%" PRId64
               ") of the workflow \"%.*s\". Allow more time, or take fewer steps.",
-              SPAN_ARG(call->trace.run), r->max_total_ms, SPAN_ARG(r->workflow));
+              SPAN_ARG(call->trace.run), r->ruling.max_total_ms, SPAN_ARG(r->ruling.timed_by));
     return true;
 }
 
@@ -234,12 +316,26 @@ static int64_t flags_at_end(const struct call *call, double cost_usd) {
         trace->status == CALL_OK && !(trace->degraded & DEGRADED_BIT(DEGRADED_FALLBACK_REPLY));
     bool is_refused = trace->status != CALL_OK && trace->attempt_count == 0;
     bool asked = is_ok && call->attempt && !(trace->degraded & DEGRADED_STAND_IN) &&
-                 call->attempt->reply.has_tool_call;
+                 call->attempt->reply.has_tool_call &&
+                 !tool_use_names_result(buf_span(&call->run->answer.name));
+    bool wraps_up = call->run->ruling.verdict == RUN_WRAP_UP;
     return (call->run->part.flags & PART_EMBEDS) | (is_ok ? 0 : PART_FAILED) |
-           (is_refused ? PART_REFUSED : 0) | (asked ? PART_ASKED_FOR_TOOL : 0) |
-           (trace->counted_apart ? PART_COUNTED_APART : 0) |
-           (call->run->ruling.verdict == RUN_WRAP_UP ? PART_WRAPS_UP : 0) |
+           (is_refused ? PART_REFUSED : 0) | (asked && !wraps_up ? PART_ASKED_FOR_TOOL : 0) |
+           (trace->counted_apart ? PART_COUNTED_APART : 0) | (wraps_up ? PART_WRAPS_UP : 0) |
+           (wraps_up && call->run->ruling.is_own_limit ? PART_MET_OWN_LIMIT : 0) |
            (trace->attempt_count && isnan(cost_usd) ? PART_UNPRICED : 0);
+}
+
+void run_call_read_answer(struct call *call, struct span bytes) {
+    struct run_call *r = call->run;
+    if (!r->reads_answer || r->answer.is_complete || r->has_ended)
+        return;
+    tool_answer_read(&r->answer, bytes, call->facts.stream);
+    if (!r->answer.is_complete || !r->inference.call)
+        return;
+    run_infer_answered(&r->inference, r->link.run);
+    run_infer_issue(&r->inference, &r->answer, r->idle_ms);
+    r->part.keys = r->inference.issued;
 }
 
 void run_call_end(struct call *call) {
@@ -248,9 +344,13 @@ void run_call_end(struct call *call) {
     if (r->has_ended)
         return;
     r->has_ended = true;
+    if (r->stage != ENTRY_LOGGED)
+        return;
     if (call->attempt)
         settle_attempt(call->attempt);
     note_limit(call);
+    if (trace->run_limit.at) /* after any other failure the request may well come again */
+        run_infer_answered(&r->inference, r->link.run);
     struct run_part part = r->part;
     add_times(call, &part);
     part.cost_usd = trace->attempt_count ? settle_spent_usd(call) : trace->cost_usd;
@@ -264,6 +364,8 @@ void run_call_end(struct call *call) {
 void run_call_leave(struct call *call) {
     run_call_end(call);
     run_link_close(&call->run->link);
+    run_infer_end(&call->run->inference);
+    tool_answer_free(&call->run->answer);
     task_cancel(&call->run->task);
     call->run = NULL;
 }

@@ -157,6 +157,14 @@ void run_link_close(struct run_link *link) {
     *link = (struct run_link){0};
 }
 
+bool run_key_allows(const struct config *config, const struct access_key *key, struct span name) {
+    if (!name.at)
+        return true;
+    const struct workflow *workflow = config_workflow(config, name);
+    return access_key_allows(key, !workflow && config->any_workflow ? config->default_workflow
+                                                                    : workflow);
+}
+
 void run_link_encode_owner(const struct workflow *workflow, struct span name, struct span tier,
                            struct span user, struct buf *out) {
     const struct run_budget *budget = &workflow->run;

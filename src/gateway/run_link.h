@@ -44,7 +44,10 @@ bool run_link_add_now(struct run_link *link, const struct run_part *part);
 /* From now until it is closed. */
 void run_link_listen(struct run_link *link);
 
-/* Adds the settings that a workflow gives to a run that it is the first in. */
+/* Whether the key may read and write what belongs to the workflow of that name, or to none. */
+bool run_key_allows(const struct config *config, const struct access_key *key,
+                    struct span workflow);
+/* Adds the settings that a workflow gives to a run. */
 void run_link_encode_owner(const struct workflow *workflow, struct span name, struct span tier,
                            struct span user, struct buf *out);
 

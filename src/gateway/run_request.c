@@ -18,23 +18,29 @@ static struct span tail_of(struct span text) {
 }
 
 /* Keyed, so that a short result cannot be found by guessing. */
-static bool hash_exchange(const struct call *call, const struct tool_exchange *exchange,
-                          char *out) {
-    struct span arguments = jnode_raw(exchange->arguments), result = jnode_raw(exchange->result);
-    const size_t lengths[] = {arguments.len, result.len};
+static uint64_t hash_of(const struct call *call, struct span name, const struct jnode *value) {
+    struct span text = jnode_raw(value);
     const struct span fields[] = {call->trace.tenant,
                                   call->trace.run,
-                                  {(const char *)lengths, sizeof lengths},
-                                  span_head(jnode_raw(exchange->name), KIB),
-                                  span_head(arguments, HASHED_BYTES),
-                                  tail_of(span_after(arguments, HASHED_BYTES)),
-                                  span_head(result, HASHED_BYTES),
-                                  tail_of(span_after(result, HASHED_BYTES))};
+                                  span_head(name, KIB),
+                                  {(const char *)&text.len, sizeof text.len},
+                                  span_head(text, HASHED_BYTES),
+                                  tail_of(span_after(text, HASHED_BYTES))};
     struct digest digest;
-    if (!digest_keyed(commons_secret(call->state->commons), fields, COUNT(fields), &digest))
-        return false;
-    memcpy(out, digest.bytes, RUN_HASH_BYTES);
-    return true;
+    bool is_made =
+        digest_keyed(commons_secret(call->state->commons), fields, COUNT(fields), &digest);
+    return is_made ? digest_hash(&digest) : random_next(&call->worker->random);
+}
+
+/* As a part's `asked` holds it. */
+struct asked {
+    uint64_t id, call;
+};
+_Static_assert(sizeof(uint64_t) == RUN_HASH_BYTES, "a hash is stored whole");
+
+static struct asked hash_call(const struct call *call, const struct tool_exchange *exchange) {
+    return (struct asked){hash_of(call, SPAN("id"), exchange->id),
+                          hash_of(call, jnode_raw(exchange->name), exchange->arguments)};
 }
 
 /* A model wrote it, so only what providers allow as a tool's name is kept. */
@@ -46,45 +52,87 @@ static bool is_tool_name(struct span name) {
     return name.len > 0 && name.len <= 128;
 }
 
-static void describe_tools(struct call *call, struct run_part *part) {
-    struct tool_exchange found[TOOL_EXCHANGES_MAX];
-    char hashes[TOOL_EXCHANGES_MAX * RUN_HASH_BYTES];
-    size_t count = tool_use_latest(call_request_json(call), found), len = 0;
-    if (count == 0)
-        return;
-    struct span name = jnode_inner(found[0].name);
-    for (size_t i = 0; i < count; i++) {
-        len += hash_exchange(call, &found[i], hashes + len) ? RUN_HASH_BYTES : 0;
-        name = span_equal(name, jnode_inner(found[i].name)) ? name : SPAN_NONE;
+void run_request_add_asked(struct call *call, const struct tool_exchange *exchange,
+                           struct run_part *part) {
+    struct asked asked = hash_call(call, exchange);
+    struct span name = jnode_inner(exchange->name);
+    size_t most = TOOL_EXCHANGES_MAX * sizeof asked;
+    if (!part->asked.at) {
+        part->asked.at = arena_alloc(&call->arena, most);
+        part->asked_tool = is_tool_name(name) ? arena_copy(&call->arena, name) : SPAN_NONE;
     }
-    part->exchanges = arena_copy(&call->arena, (struct span){hashes, len});
-    part->tool = is_tool_name(name) ? arena_copy(&call->arena, name) : SPAN_NONE;
+    if (!span_equal(part->asked_tool, name))
+        part->asked_tool = SPAN_NONE;
+    if (!part->asked.at || part->asked.len == most)
+        return;
+    memcpy((char *)part->asked.at + part->asked.len, &asked, sizeof asked);
+    part->asked.len += sizeof asked;
 }
 
-static double cost_with(const struct model *model, int64_t input, int64_t output) {
-    struct usage usage = USAGE_UNKNOWN;
-    usage.input = input;
-    usage.output = output;
-    return cost_of_usage(&model->price, &usage);
+/* Completes a call of which only the id is known, from the latest answer that had that id. */
+static bool recall(struct call *call, struct run *run, struct asked *asked, struct span *name) {
+    const char *found = NULL;
+    run_lock(run);
+    for (size_t i = run->log.count; !found && i-- > 0;) {
+        const struct run_part *part = &run->log.entries[i].part;
+        for (size_t at = 0; !found && at + sizeof *asked <= part->asked.len; at += sizeof *asked)
+            if (memcmp(part->asked.at + at, &asked->id, sizeof asked->id) == 0)
+                found = part->asked.at + at;
+        if (found) {
+            memcpy(asked, found, sizeof *asked);
+            *name = arena_copy(&call->arena, part->asked_tool);
+        }
+    }
+    run_unlock(run);
+    return found != NULL;
+}
+
+bool run_request_needs_log(struct call *call) {
+    struct tool_turn turn;
+    tool_use_read(call->route == ROUTE_RESPONSES ? call_request_json(call) : NULL, &turn);
+    return turn.exchange_count && !turn.exchanges[turn.exchange_count - 1].name;
+}
+
+static void describe_tools(struct call *call, struct run *run, struct run_part *part) {
+    struct tool_turn turn;
+    uint64_t hashes[TOOL_EXCHANGES_MAX];
+    size_t count = 0;
+    struct span shared = SPAN_NONE;
+    tool_use_read(call_request_json(call), &turn);
+    for (size_t i = 0; i < turn.exchange_count; i++) {
+        const struct tool_exchange *exchange = &turn.exchanges[i];
+        struct asked asked = hash_call(call, exchange);
+        struct span name = jnode_inner(exchange->name);
+        if (!exchange->name && !recall(call, run, &asked, &name))
+            continue;
+        shared = count == 0 || span_equal(shared, name) ? name : SPAN_NONE;
+        hashes[count++] = asked.call ^ hash_of(call, SPAN("result"), exchange->result);
+    }
+    if (count == 0)
+        return;
+    part->exchanges =
+        arena_copy(&call->arena, (struct span){(const char *)hashes, count * sizeof *hashes});
+    part->tool = is_tool_name(shared) ? arena_copy(&call->arena, shared) : SPAN_NONE;
 }
 
 static double answer_cost(const struct call *call, const struct model *model, int64_t input,
                           int64_t cap) {
     int64_t choices = call->route == ROUTE_EMBEDDINGS ? 0 : MIN(call->facts.choices, INT32_MAX);
-    return cost_with(model, input + (int64_t)span_of(call->budget.instructions).len / 3,
-                     MIN(cap, INT32_MAX) * choices);
+    return call_cost_estimate(call, model,
+                              input + (int64_t)span_of(call->budget.instructions).len / 3,
+                              MIN(cap, INT32_MAX) * choices);
 }
 
 static double errand_cost(const struct call *call, const struct model *model, int64_t output) {
     int64_t input = call->facts.input_tokens + ERRAND_PROMPT_TOKENS;
-    return model ? fmax(cost_with(model, input, output), 0) : 0;
+    return model ? fmax(call_cost_estimate(call, model, input, output), 0) : 0;
 }
 
 /* Widens the figures, so that they hold under the call's present terms too. */
 static void cover_terms(const struct call *call, double errands_usd, struct run_part *part,
                         struct run_ask *ask) {
     const struct budget *budget = &call->budget;
-    const struct model *requested = config_model(call->config, call->requested_name);
+    const struct model *requested = call_named_model(call);
     const struct model *const *models = budget->model_count ? budget->models : &requested;
     int64_t input = call->facts.input_tokens,
             packed = tighter_limit(input, budget->max_input_tokens);
@@ -123,7 +171,8 @@ static void describe_needs(struct call *call, struct run_part *part, struct run_
     terms_choose(call);
 }
 
-void run_request_describe(struct call *call, struct run_part *part, struct run_ask *ask) {
+void run_request_describe(struct call *call, struct run *run, struct run_part *part,
+                          struct run_ask *ask) {
     const struct trace *trace = &call->trace;
     struct buf owner = buf_with_limit(RUN_RECORD_MAX);
     run_link_encode_owner(call->workflow, trace->workflow, trace->tier, trace->user, &owner);
@@ -133,7 +182,8 @@ void run_request_describe(struct call *call, struct run_part *part, struct run_a
     if (call->route == ROUTE_EMBEDDINGS)
         part->flags |= PART_EMBEDS;
     else
-        describe_tools(call, part);
+        describe_tools(call, run, part);
+    ask->workflow = trace->workflow;
     describe_needs(call, part, ask);
 }
 
@@ -156,21 +206,51 @@ static bool adopt(struct call *call, struct jedit *edit) {
     return json && request_read(call->route, json, &call->facts, &names, &error);
 }
 
-bool run_request_take_tools(struct call *call, const struct span *names, size_t count) {
+/* Frees the edit. */
+static bool apply(struct call *call, const struct jnode *json, struct jedit *edit) {
+    bool has_room = json && ((!edit->count && !edit->text.failed) || adopt(call, edit));
+    jedit_free(edit);
+    return has_room || call_fail(call, CODE_OVERLOADED,
+                                 "pacer has no room to edit this request now. Try again, or raise "
+                                 "limits.held_bodies.");
+}
+
+static size_t add_name(struct span *names, size_t count, size_t most, struct span name) {
+    for (size_t i = 0; i < count; i++)
+        if (span_equal(names[i], name))
+            return count;
+    if (name.len && count < most)
+        names[count++] = name;
+    return count;
+}
+
+bool run_request_wrap_up(struct call *call, struct run *run) {
+    const struct jnode *json = call_request_json(call);
+    struct span used[4 * TOOL_EXCHANGES_MAX];
+    struct tool_turn turn;
+    struct jedit edit;
+    size_t count = 0;
+    tool_use_read(json, &turn);
+    for (size_t i = 0; i < turn.exchange_count; i++)
+        count = add_name(used, count, COUNT(used), jnode_inner(turn.exchanges[i].name));
+    jedit_init(&edit, call->body, call->body.len + KIB);
+    run_lock(run);
+    for (size_t i = 0; i < run->log.count; i++)
+        count = add_name(used, count, COUNT(used), run->log.entries[i].part.tool);
+    call->past_is_edited |= tool_use_wrap_up(call->route, json, used, count, &edit);
+    run_unlock(run);
+    return apply(call, json, &edit);
+}
+
+bool run_request_withdraw(struct call *call, const struct span *names, size_t count) {
     const struct jnode *json = call_request_json(call);
     struct jedit edit;
     jedit_init(&edit, call->body, call->body.len + KIB);
-    bool may_go = !count || tool_use_withdraw(json, names, count, &edit);
-    if (!count)
-        tool_use_turn_off(call->route, json, &edit);
-    bool has_room = json && (!may_go || (!edit.count && !edit.text.failed) || adopt(call, &edit));
+    if (tool_use_withdraw(json, names, count, &edit)) {
+        call->past_is_edited |= edit.count > 0;
+        return apply(call, json, &edit);
+    }
     jedit_free(&edit);
-    if (!has_room)
-        return call_fail(call, CODE_OVERLOADED,
-                         "pacer has no room to edit this request now. Try again, or raise "
-                         "limits.held_bodies.");
-    if (may_go)
-        return true;
     call->trace.run_limit = span_of(run_limit_names[RUN_LIMIT_TOOL]);
     return call_fail(
         call, CODE_RUN_BUDGET_EXCEEDED,

@@ -60,6 +60,7 @@ void run_view_add_figures(struct buf *out, const struct run_summary *run, int64_
     add_truth(out, "correct", run->verdict);
     add_truth(out, "within_budget", is_open ? NONE : run_has(run, RUN_WITHIN_BUDGET));
     add_text(out, "run_limit", run->limit);
+    add_truth(out, "wrapped_up", run_has(run, RUN_WRAPPED_UP));
     add_ms(out, "target", run->target_ms == NONE ? NONE : run->target_ms * 1000);
     for (int kind = 0; kind < RUN_TIME_COUNT; kind++)
         add_ms(out, run_time_names[kind], run->time_us[kind]);
@@ -105,7 +106,10 @@ void run_view_add_steps(struct buf *out, const struct run_summary *run, const st
     }
     free(steps.all);
     struct span names[RUN_WITHDRAWN_MAX];
-    size_t count = run_withdrawn_tools(log, names);
+    struct span latest = SPAN_NONE;
+    for (size_t i = 0; i < log->count; i++)
+        latest = log->entries[i].workflow.at ? log->entries[i].workflow : latest;
+    size_t count = run_withdrawn_tools(log, latest, names);
     buf_add_text(out, "],\"withdrawn_tools\":[");
     for (size_t i = 0; i < count; i++) {
         buf_add_text(out, i ? "," : "");

@@ -7,6 +7,7 @@ const char *const run_limit_names[RUN_LIMIT_COUNT] = {"max_total_ms", "max_calls
 
 /* What the other parts mean for one call. */
 struct standing {
+    struct span workflow; /* whose parts count; absent for all */
     int64_t calls, repeats;
     int64_t approval_us, held_until_us;
     double spent_usd, held_usd;
@@ -25,14 +26,19 @@ static int64_t occurrences(struct span hashes, const char *hash) {
     return count;
 }
 
+static bool is_in(const struct run_entry *entry, struct span workflow) {
+    return !workflow.at || span_equal(entry->workflow, workflow);
+}
+
 /* Counts this call too. One that failed is not counted, since the app has to send it again. */
-static int64_t most_repeats(const struct run_log *log, const struct run_part *own) {
+static int64_t most_repeats(const struct run_log *log, const struct run_part *own,
+                            struct span workflow) {
     int64_t most = 0;
     for (size_t at = 0; at + RUN_HASH_BYTES <= own->exchanges.len; at += RUN_HASH_BYTES) {
         int64_t count = 1;
         for (size_t i = 0; &log->entries[i].part != own; i++) {
             const struct run_part *part = &log->entries[i].part;
-            count += !run_part_is(part, PART_FAILED) &&
+            count += !run_part_is(part, PART_FAILED) && is_in(&log->entries[i], workflow) &&
                      occurrences(part->exchanges, own->exchanges.at + at) > 0;
         }
         most = MAX(most, count);
@@ -46,7 +52,8 @@ static void add_earlier_call(struct standing *s, const struct run_entry *entry,
     if (run_part_is(part, PART_REFUSED))
         return;
     s->calls++;
-    if (run_part_is(part, PART_WRAPS_UP))
+    if (run_part_is(part, PART_WRAPS_UP) &&
+        (s->workflow.at || !run_part_is(part, PART_MET_OWN_LIMIT)))
         s->wrap_up = part;
     if (run_part_is(part, PART_OPEN) && part->cost_usd > 0 && run_part_end_us(part) > ask->now_us &&
         (entry->is_own || !ask->is_cut_off)) {
@@ -56,16 +63,18 @@ static void add_earlier_call(struct standing *s, const struct run_entry *entry,
 }
 
 static struct standing standing_of(const struct run_log *log, const struct run_part *own,
-                                   const struct run_ask *ask) {
-    struct standing s = {.repeats = most_repeats(log, own), .held_until_us = INT64_MAX};
+                                   const struct run_ask *ask, struct span workflow) {
+    struct standing s = {.workflow = workflow,
+                         .repeats = most_repeats(log, own, workflow),
+                         .held_until_us = INT64_MAX};
     bool is_earlier = true;
     int64_t approved_until_us = 0;
     for (const struct run_entry *entry = log->entries; entry < log->entries + log->count; entry++) {
         const struct run_part *part = &entry->part;
         is_earlier &= part != own;
-        if (!run_part_is(part, PART_OPEN) && part->cost_usd > 0)
+        if (!run_part_is(part, PART_OPEN) && part->cost_usd > 0 && is_in(entry, workflow))
             s.spent_usd += part->cost_usd;
-        if (is_earlier && part->kind == RUN_PART_CALL)
+        if (is_earlier && part->kind == RUN_PART_CALL && is_in(entry, workflow))
             add_earlier_call(&s, entry, ask);
         if (part->kind == RUN_PART_SPAN && part->time == TIME_APPROVAL) {
             int64_t end_us = MIN(run_part_end_us(part), ask->now_us);
@@ -99,9 +108,16 @@ static struct run_ruling judge_cost(struct run_ruling ruling, const struct stand
     return ruling;
 }
 
-struct run_ruling run_judge(const struct run_log *log, const struct run_ask *ask) {
-    struct run_ruling ruling = {.verdict = RUN_GO, .deadline_us = NONE, .granted_usd = NAN};
-    struct run_owner owner = run_log_owner(log);
+static struct run_ruling judge_in(const struct run_log *log, const struct run_ask *ask,
+                                  struct span workflow) {
+    struct run_owner owner = run_log_settings(log, workflow);
+    struct run_ruling ruling = {.verdict = RUN_GO,
+                                .workflow = owner.workflow,
+                                .is_own_limit = workflow.at != NULL,
+                                .deadline_us = NONE,
+                                .max_total_ms = owner.max_total_ms,
+                                .timed_by = owner.workflow,
+                                .granted_usd = NAN};
     if (!run_has_limits(&owner))
         return ruling;
     const struct run_part *own = run_log_find(log, ask->id);
@@ -109,7 +125,7 @@ struct run_ruling run_judge(const struct run_log *log, const struct run_ask *ask
         return log->count < RUN_PARTS_MAX
                    ? ruling
                    : stop(ruling, RUN_LIMIT_COUNT, (double)log->count, RUN_PARTS_MAX, false);
-    struct standing s = standing_of(log, own, ask);
+    struct standing s = standing_of(log, own, ask, workflow);
     if (owner.max_total_ms != NONE) {
         int64_t zero_us = run_log_start_us(log) + s.approval_us;
         ruling.deadline_us = zero_us + owner.max_total_ms * 1000;
@@ -136,17 +152,35 @@ struct run_ruling run_judge(const struct run_log *log, const struct run_ask *ask
                : judge_cost(ruling, &s, own, ask, owner.max_cost_usd, may_wrap_up);
 }
 
+struct run_ruling run_judge(const struct run_log *log, const struct run_ask *ask) {
+    static const int weight[] = {[RUN_GO] = 0, [RUN_WRAP_UP] = 1, [RUN_WAIT] = 2, [RUN_REFUSE] = 3};
+    struct run_ruling whole = judge_in(log, ask, SPAN_NONE);
+    if (!ask->workflow.at || span_equal(ask->workflow, whole.workflow))
+        return whole;
+    struct run_ruling own = judge_in(log, ask, ask->workflow);
+    struct run_ruling ruling = weight[own.verdict] > weight[whole.verdict] ? own : whole;
+    const struct run_ruling *sooner =
+        tighter_limit(whole.deadline_us, own.deadline_us) == whole.deadline_us ? &whole : &own;
+    ruling.deadline_us = sooner->deadline_us;
+    ruling.max_total_ms = sooner->max_total_ms;
+    ruling.timed_by = sooner->timed_by;
+    ruling.granted_usd = fmin(whole.granted_usd, own.granted_usd);
+    return ruling;
+}
+
 static bool is_tool_failure(const struct run_part *part) {
     return part->kind == RUN_PART_SPAN && part->time == TIME_TOOL && run_part_is(part, PART_FAILED);
 }
 
-size_t run_withdrawn_tools(const struct run_log *log, struct span names[RUN_WITHDRAWN_MAX]) {
+size_t run_withdrawn_tools(const struct run_log *log, struct span workflow,
+                           struct span names[RUN_WITHDRAWN_MAX]) {
     /* Names past these go uncounted, which keeps the work small however many spans there are. */
     struct {
         struct span name;
         int64_t failures;
     } tools[4 * RUN_WITHDRAWN_MAX];
-    int64_t most = run_log_owner(log).max_tool_failures;
+    int64_t most = tighter_limit(run_log_owner(log).max_tool_failures,
+                                 run_log_settings(log, workflow).max_tool_failures);
     size_t known = 0, count = 0;
     for (size_t i = 0; most != NONE && i < log->count && count < RUN_WITHDRAWN_MAX; i++) {
         const struct run_part *part = &log->entries[i].part;

@@ -7,9 +7,10 @@
 struct run_ask {
     int64_t id; /* of its open part */
     int64_t now_us;
-    double least_usd;  /* for an answer of any use */
-    double needed_usd; /* for the longest answer; its part may set aside more, for retries */
-    bool is_cut_off;   /* from the other nodes, so it will not hear their calls end */
+    double least_usd;     /* for an answer of any use */
+    double needed_usd;    /* for the longest answer; its part may set aside more, for retries */
+    bool is_cut_off;      /* from the other nodes, so it will not hear their calls end */
+    struct span workflow; /* the call's */
 };
 
 enum run_limit {
@@ -30,17 +31,25 @@ struct run_ruling {
         RUN_WRAP_UP,
         RUN_REFUSE,
     } verdict;
-    enum run_limit limit; /* this and the next three explain the last two verdicts */
+    enum run_limit limit; /* this and the next five explain the last two verdicts */
     double used, allowed;
     bool has_wrapped_up;
-    int64_t deadline_us;   /* or NONE */
+    struct span workflow; /* whose limit that is; it borrows from the log */
+    bool is_own_limit;    /* that is the call's workflow, and not the run's first */
+    int64_t deadline_us;  /* or NONE */
+    int64_t max_total_ms; /* that sets it, in this workflow: */
+    struct span timed_by;
     int64_t wait_until_us; /* at the latest */
     double granted_usd;    /* NAN for no limit */
 };
 
 bool run_has_limits(const struct run_owner *owner);
+/* By the limits of the run's first workflow, over all calls; and by those of the call's own
+ * workflow, over the calls in that. */
 struct run_ruling run_judge(const struct run_log *log, const struct run_ask *ask);
 
 enum { RUN_WITHDRAWN_MAX = 32 };
-/* The tools that have failed too often. The names borrow from the log. */
-size_t run_withdrawn_tools(const struct run_log *log, struct span names[RUN_WITHDRAWN_MAX]);
+/* The tools that have failed too often for a call in that workflow. The names borrow from the log.
+ */
+size_t run_withdrawn_tools(const struct run_log *log, struct span workflow,
+                           struct span names[RUN_WITHDRAWN_MAX]);

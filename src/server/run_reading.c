@@ -92,6 +92,10 @@ bool run_read_caller(struct run_visit *v, const struct access_key *key) {
                           "This key speaks only for the tenant \"%s\", and cannot set a tier, role "
                           "or risk.",
                           own.at);
+    if (key && key->workflow_count) {
+        v->key = key;
+        v->config = config_hold(v->worker->state->config);
+    }
     v->is_bound = own.at != NULL;
     v->names_tenant = own.at || given[TENANT].at;
     v->tenant = own.at             ? arena_copy(&v->arena, own)

@@ -80,20 +80,35 @@ static size_t count_parts(struct run_visit *v) {
 
 static run_step_fn search, take_call, take_run;
 
+static bool refuse_unknown(struct run_visit *v) {
+    if (v->call_id != NONE)
+        return RUN_REFUSE(
+            v, CODE_NOT_FOUND,
+            "There is no such call. A call can be judged from its end, for as long as "
+            "retention.traces keeps it.");
+    return RUN_REFUSE(v, CODE_NOT_FOUND, "The tenant \"%s\" has no run \"%s\"%s.", v->tenant.at,
+                      v->id.at, v->key ? " in the workflows of this key" : "");
+}
+
+static bool check_key(struct run_visit *v) {
+    struct run *run = v->link.run;
+    run_lock(run);
+    bool is_allowed = !v->key || run_key_allows(v->config, v->key, run_log_workflow(&run->log));
+    run_unlock(run);
+    v->step = v->once_found;
+    return is_allowed || refuse_unknown(v);
+}
+
 /* For a search that found nothing. */
 static bool search_again(struct run_visit *v) {
     int64_t now = clock_now();
     if (v->search->has_failed)
         return RUN_REFUSE(v, CODE_OVERLOADED, "The stored data cannot be read: %s.",
                           v->search->error.message);
-    if (now >= v->search_until && v->call_id != NONE)
-        return RUN_REFUSE(
-            v, CODE_NOT_FOUND,
-            "There is no such call. A call can be judged from its end, for as long as "
-            "retention.traces keeps it.");
+    if (v->may_create)
+        return check_key(v);
     if (now >= v->search_until)
-        return RUN_REFUSE(v, CODE_NOT_FOUND, "The tenant \"%s\" has no run \"%s\".", v->tenant.at,
-                          v->id.at);
+        return refuse_unknown(v);
     timer_wake_by(v->worker->loop, &v->timer, clock_after_ms(now, SEARCH_EVERY_MS));
     v->step = search;
     return v->is_idle = true;
@@ -110,8 +125,7 @@ static bool take_run(struct run_visit *v) {
     run_lock(v->link.run);
     run_adopt(v->link.run, &v->search->log);
     run_unlock(v->link.run);
-    v->step = v->once_found;
-    return true;
+    return check_key(v);
 }
 
 static bool check_memory(struct run_visit *v) {
@@ -119,13 +133,19 @@ static bool check_memory(struct run_visit *v) {
     bool may_be_elsewhere =
         v->worker->first_config->cluster.postgres && !(valkey && valkey_is_up(valkey));
     v->search_until = may_be_elsewhere ? clock_after_ms(clock_now(), PATIENCE_MS) : 0;
-    v->step = count_parts(v) ? v->once_found : search;
+    v->step = count_parts(v) ? check_key : search;
     return true;
 }
 
 static bool find_then(struct run_visit *v, run_step_fn *next) {
     v->once_found = next;
     return open_link(v) && exchange_then(v, check_memory);
+}
+
+/* Only a key that is kept to some workflows has to know first whose the run is. */
+static bool open_then(struct run_visit *v, run_step_fn *next) {
+    v->may_create = true;
+    return v->key ? find_then(v, next) : open_link(v) && next(v);
 }
 
 static void queue_mark(struct run_visit *v) {
@@ -179,6 +199,8 @@ static bool judge_run(struct run_visit *v) {
 static bool take_call(struct run_visit *v) {
     if (!v->search->is_found || v->search->has_failed)
         return search_again(v);
+    if (v->key && !run_key_allows(v->config, v->key, span_of(v->search->workflow)))
+        return refuse_unknown(v);
     struct buf note = buf_with_limit(KIB);
     feedback_write_note(&note, v->call_id,
                         run_part_is(&v->part, PART_FAILED) ? VERDICT_WRONG : VERDICT_CORRECT);
@@ -208,23 +230,31 @@ static bool serve_get(struct run_visit *v) {
     return find_then(v, answer_with_run);
 }
 
-static bool serve_open(struct run_visit *v) {
-    if (!open_link(v))
-        return false;
+static bool post_mark(struct run_visit *v) {
     queue_mark(v);
     return exchange_then(v, answer_with_run);
 }
 
-static bool serve_spans(struct run_visit *v) {
-    if (!open_link(v) || !run_read_spans(v))
+static bool serve_open(struct run_visit *v) {
+    return open_then(v, post_mark);
+}
+
+static bool post_spans(struct run_visit *v) {
+    if (!run_read_spans(v))
         return false;
     if (v->link.pending.len == 0)
         queue_mark(v);
     return exchange_then(v, answer_with_run);
 }
 
+static bool serve_spans(struct run_visit *v) {
+    return open_then(v, post_spans);
+}
+
 static bool serve_status(struct run_visit *v) {
-    return run_read_status(v) && open_link(v) && exchange_then(v, post_status);
+    v->may_create = true;
+    return run_read_status(v) &&
+           (v->key ? find_then(v, post_status) : open_link(v) && exchange_then(v, post_status));
 }
 
 static bool serve_finish(struct run_visit *v) {
@@ -277,6 +307,7 @@ static void end(struct run_visit *v) {
         http_exchange_release(v->exchange);
     timer_stop(v->worker->loop, &v->timer);
     task_cancel(&v->task);
+    config_release(v->config);
     arena_free(&v->arena);
     free(v);
 }

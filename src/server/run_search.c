@@ -14,6 +14,7 @@ static bool take_call(void *context, const struct record *record) {
     struct run_search *s = context;
     const struct trace *trace = &record->trace;
     s->is_found = !s->tenant[0] || span_is(trace->tenant, s->tenant);
+    put_name(s->workflow, trace->workflow);
     if (s->is_found && trace->in_run) {
         put_name(s->tenant, trace->tenant);
         put_name(s->run, trace->run);

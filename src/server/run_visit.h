@@ -16,9 +16,10 @@
 struct run_search {
     struct chore chore;
     const struct config *config;
-    int64_t call_id;                 /* or NONE, for the run */
-    char tenant[IDENTIFIER_MAX + 1]; /* a call's may be empty, for any; it is then filled in */
-    char run[IDENTIFIER_MAX + 1];    /* a call's is filled in, if it has one */
+    int64_t call_id;                   /* or NONE, for the run */
+    char tenant[IDENTIFIER_MAX + 1];   /* a call's may be empty, for any; it is then filled in */
+    char run[IDENTIFIER_MAX + 1];      /* a call's is filled in, if it has one */
+    char workflow[IDENTIFIER_MAX + 1]; /* of a call */
     bool is_found, has_failed;
     struct error error;
     struct run_log log;
@@ -42,6 +43,9 @@ struct run_visit {
 
     struct span tenant, id;
     bool names_tenant, is_bound;
+    const struct access_key *key; /* if it is kept to some workflows */
+    const struct config *config;  /* held for that key */
+    bool may_create;
     struct span owner;    /* encoded, if the request names a workflow */
     struct run_part part; /* the finish, verdict or status that it brings */
     int64_t call_id;      /* that the verdict is on, or NONE */

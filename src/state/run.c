@@ -18,6 +18,13 @@ void run_watch_rearm(struct run_watch *watch) {
     watch->is_sent = false;
 }
 
+/* A run that its app has not named ends with an answer that asks for nothing. The table then
+ * forgets it before any that is under way. */
+static bool concludes(const struct run_part *part) {
+    return part->first_call != NONE &&
+           !run_part_is(part, PART_OPEN | PART_ASKED_FOR_TOOL | PART_FAILED);
+}
+
 enum run_taking run_take(struct run *run, struct span part, enum run_source source) {
     struct run_entry *entry;
     int64_t since_us = run->log.since_us;
@@ -32,7 +39,7 @@ enum run_taking run_take(struct run *run, struct span part, enum run_source sour
         return taking;
     if (run->log.since_us != since_us)
         run->first_status = run->status_count;
-    run->closes_us = run_log_closes_us(&run->log);
+    run->closes_us = concludes(&entry->part) ? 0 : run_log_closes_us(&run->log);
     run->kept_until_us = MAX(run_log_settles_us(&run->log), clock_unix_us()) + LINGER_US;
     wake_watches(run);
     return taking;

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "state/run_tenants.h"
+#include "state/run_turns.h"
 #include "store/runs.h"
 
 enum { SLOT_BITS = 16 };
@@ -46,10 +47,15 @@ static void unlist(struct runs *runs, struct run *run) {
     runs->bytes -= run->bytes;
 }
 
+/* The keys of run_turns.h count by their bytes alone. */
+static bool is_counted(const struct run *run) {
+    return !run->id.len || run->id.at[0];
+}
+
 static void forget(struct runs *runs, struct run *run) {
     unlist(runs, run);
     *slot_of(runs, &run->key) = run->next;
-    runs->count--;
+    runs->count -= is_counted(run);
     run_tenants_release(&runs->tenants, run->share, clock_now());
     run_destroy(run);
 }
@@ -135,7 +141,7 @@ struct run *runs_hold(struct runs *runs, struct span tenant, struct span id, int
     runs->most = (size_t)most;
     struct run **slot = slot_of(runs, &key);
     if (!*slot && (*slot = run_new(runs, tenant, id, &key)))
-        runs->count++;
+        runs->count += is_counted(*slot);
     struct run *run = *slot;
     if (run) {
         run->holders++;
@@ -186,6 +192,8 @@ static bool restore(void *context, int64_t row, const struct run_summary *stored
             log.entries[i].part.cost_usd = NAN;
     struct run *run = runs_hold(r->runs, stored->tenant, stored->id, r->most);
     if (run && !r->db.failed) {
+        run_turns_restore(&(struct run_turns){r->runs, stored->tenant, r->most}, &log,
+                          stored->closes_us);
         run_adopt(run, &log);
         run->kept_until_us = run->closes_us = stored->closes_us;
     }

@@ -24,12 +24,18 @@ struct run_status {
     char *message;
 };
 
+/* What an entry holds in place of a log, if it stands for a key of run_turns.h. */
+struct run_turn {
+    int64_t run, waiting;
+};
+
 struct run {
     struct span tenant, id;
     struct digest key;
 
     pthread_mutex_t lock; /* guards this group */
     struct run_log log;
+    struct run_turn turn;
     struct run_status *statuses;        /* a ring of RUN_STATUSES_KEPT, or NULL */
     int64_t status_count, first_status; /* the second skips those of an earlier run of this id */
     struct link watches;

@@ -33,13 +33,14 @@ static const struct slot owner_slots[] = {
     OWNER(idle_ms),      OWNER(wraps_up),  OWNER(max_cost_usd), OWNER(error_budget)};
 
 static const struct slot part_slots[] = {
-    PART(kind),          PART(flags),       PART(id),
-    PART(start_us),      PART(duration_us), PART(name),
-    PART(owner),         PART(cost_usd),    PART(time),
-    PART(status),        PART(app_us),      PART(prepare_us),
-    PART(queue_us),      PART(model_us),    PART(tool),
-    PART(exchanges),     PART(limit),       PART(first_visible_us),
-    PART(end_to_end_us), PART(parts_before)};
+    PART(kind),          PART(flags),        PART(id),
+    PART(start_us),      PART(duration_us),  PART(name),
+    PART(owner),         PART(cost_usd),     PART(time),
+    PART(status),        PART(app_us),       PART(prepare_us),
+    PART(queue_us),      PART(model_us),     PART(tool),
+    PART(exchanges),     PART(limit),        PART(first_visible_us),
+    PART(end_to_end_us), PART(parts_before), PART(first_call),
+    PART(keys),          PART(asked),        PART(asked_tool)};
 
 static const struct slot summary_slots[] = {
     RUN(id),           RUN(tenant),     RUN(workflow),    RUN(tier),           RUN(user),

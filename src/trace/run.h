@@ -22,7 +22,7 @@ enum run_time {
 /* "end_to_end" and so on. */
 extern const char *const run_time_names[RUN_TIME_COUNT];
 
-/* What the first workflow of a run gives it. */
+/* What a workflow gives a run. The first one's holds for all calls, and any other's for its own. */
 struct run_owner {
     struct span workflow, tier, user;
     int64_t target_ms, max_total_ms, max_calls, max_repeats, max_tool_failures, idle_ms;
@@ -48,6 +48,7 @@ enum run_part_flag {
     PART_WRAPS_UP = 1 << 5,
     PART_UNPRICED = 1 << 6,
     PART_EMBEDS = 1 << 7,
+    PART_MET_OWN_LIMIT = 1 << 8, /* one of its workflow, which is not the run's first */
 };
 
 enum { RUN_HASH_BYTES = 8, RUN_FINISH_ID = 1 };
@@ -70,6 +71,11 @@ struct run_part {
 
     int64_t first_visible_us, end_to_end_us; /* of a finish */
     int64_t parts_before;                    /* likewise: how many its node knew of */
+
+    int64_t first_call;     /* of a call that named no run: the call that its run is named after */
+    struct span keys;       /* likewise: those of its answer (state/run_turns.h) */
+    struct span asked;      /* on Responses, two hashes for each call in its answer: id and call */
+    struct span asked_tool; /* and their name, if they have the same */
 };
 
 /* A new verdict on a call, or on the run itself (0), takes the place of the old one.
@@ -94,6 +100,7 @@ enum run_flag {
     RUN_EMPTY = 1 << 4,   /* no call, span or finish, so no report counts it */
     RUN_FULL = 1 << 5,    /* later parts were left out */
     RUN_TOOL_INFERRED = 1 << 6,
+    RUN_WRAPPED_UP = 1 << 7, /* a limit cut it short, so it has neither failed nor succeeded */
 };
 
 struct run_summary {
@@ -118,7 +125,8 @@ static inline bool run_has(const struct run_summary *run, enum run_flag flag) {
 }
 
 static inline bool run_is_success(const struct run_summary *run) {
-    return run_has(run, RUN_SUCCEEDED) && run->verdict != VERDICT_WRONG;
+    return run_has(run, RUN_SUCCEEDED) && !run_has(run, RUN_WRAPPED_UP) &&
+           run->verdict != VERDICT_WRONG;
 }
 
 /* A trace that has only the run's labels. */

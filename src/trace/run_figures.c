@@ -147,6 +147,7 @@ static void add_call(const struct run_part *call, struct run_summary *run) {
     bool is_refused = run_part_is(call, PART_REFUSED);
     run->calls += !is_refused;
     run->unpriced_calls += run_part_is(call, PART_UNPRICED);
+    run->flags |= run_part_is(call, PART_WRAPS_UP) ? RUN_WRAPPED_UP : 0;
     run->limit = call->limit.at ? call->limit : run->limit;
     run->model = call->name.at ? call->name : run->model;
     if (!run_part_is(call, PART_OPEN) && (!is_refused || run->last_call == NONE))
@@ -221,7 +222,9 @@ bool run_log_summarize(const struct run_log *log, int64_t now_us, struct run_sum
         guess_outcome(last, is_busy, run);
     if (!finish && steps.count == 0)
         run->flags |= RUN_EMPTY;
-    if (run_has(run, RUN_SUCCEEDED) &&
+    if (run_has(run, RUN_WRAPPED_UP) && run->status == CALL_OK)
+        run->status = CALL_TRUNCATED;
+    if (run_has(run, RUN_SUCCEEDED) && !run_has(run, RUN_WRAPPED_UP) &&
         (owner.target_ms == NONE || run->time_us[TIME_END_TO_END] <= owner.target_ms * 1000))
         run->flags |= RUN_WITHIN_BUDGET;
     add_verdicts(log, run);

@@ -38,6 +38,9 @@ static bool fill(struct run_log *log, struct run_entry *entry, struct span bytes
         free(copy);
         return false;
     }
+    struct run_owner owner;
+    run_owner_decode(&owner, filled.part.owner);
+    filled.workflow = owner.workflow;
     log->bytes += bytes.len - entry->bytes.len;
     free((void *)entry->bytes.at);
     *entry = filled;
@@ -100,15 +103,30 @@ void run_log_free(struct run_log *log) {
     *log = (struct run_log){0};
 }
 
-struct run_owner run_log_owner(const struct run_log *log) {
-    const struct run_part *first = NULL;
+static const struct run_entry *first_in(const struct run_log *log, struct span workflow) {
+    const struct run_entry *first = NULL;
     for (size_t i = 0; i < log->count; i++) {
-        const struct run_part *part = &log->entries[i].part;
-        if (part->owner.len && (!first || part->id < first->id))
-            first = part;
+        const struct run_entry *entry = &log->entries[i];
+        if (entry->part.owner.len && (!first || entry->part.id < first->part.id) &&
+            (!workflow.at || span_equal(entry->workflow, workflow)))
+            first = entry;
     }
+    return first;
+}
+
+struct span run_log_workflow(const struct run_log *log) {
+    const struct run_entry *first = first_in(log, SPAN_NONE);
+    return first ? first->workflow : SPAN_NONE;
+}
+
+struct run_owner run_log_owner(const struct run_log *log) {
+    return run_log_settings(log, SPAN_NONE);
+}
+
+struct run_owner run_log_settings(const struct run_log *log, struct span workflow) {
+    const struct run_entry *first = first_in(log, workflow);
     struct run_owner owner;
-    run_owner_decode(&owner, first ? first->owner : SPAN_NONE);
+    run_owner_decode(&owner, first ? first->part.owner : SPAN_NONE);
     owner.workflow = owner.workflow.at ? owner.workflow : SPAN("default");
     owner.idle_ms = owner.idle_ms == NONE ? USUAL_IDLE_MS : owner.idle_ms;
     return owner;

@@ -10,10 +10,11 @@ enum { RUN_PARTS_MAX = 4096 };
 
 struct run_entry {
     struct run_part part;
-    struct span bytes; /* its stored form */
-    bool is_own;       /* this node made it */
-    bool is_shared;    /* the other nodes can read it */
-    int64_t sent_at;   /* when it last left for them, or 0 */
+    struct span bytes;    /* its stored form */
+    struct span workflow; /* that its part names, or absent */
+    bool is_own;          /* this node made it */
+    bool is_shared;       /* the other nodes can read it */
+    int64_t sent_at;      /* when it last left for them, or 0 */
 };
 
 struct run_log {
@@ -41,6 +42,10 @@ void run_log_free(struct run_log *log);
 const struct run_part *run_log_find(const struct run_log *log, int64_t id);
 /* Borrows from the log. The workflow is "default" while no part has named one. */
 struct run_owner run_log_owner(const struct run_log *log);
+/* The same for one of its workflows, as the first part in that has it; absent means any. */
+struct run_owner run_log_settings(const struct run_log *log, struct span workflow);
+/* The workflow that owns it; absent while no part has named one. */
+struct span run_log_workflow(const struct run_log *log);
 /* When the user began to wait. */
 int64_t run_log_start_us(const struct run_log *log);
 /* When it was finished, or else when it counts as abandoned. */

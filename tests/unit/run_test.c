@@ -129,7 +129,8 @@ static void a_finish_waits_for_parts_that_another_node_still_owes(void **state) 
 }
 
 static struct run_ruling judge_at(const struct run_log *log, struct run_part call, int64_t ms) {
-    return run_judge(log, &(struct run_ask){call.id, AT_MS(ms), 0.1, call.cost_usd / 2, false});
+    return run_judge(
+        log, &(struct run_ask){call.id, AT_MS(ms), 0.1, call.cost_usd / 2, false, SPAN_NONE});
 }
 
 static void a_wait_for_approval_moves_the_deadline(void **state) {
