@@ -1,13 +1,37 @@
 #include "context/clip.h"
 
+#include <ctype.h>
+
 #include "base/text.h"
 #include "context/history.h"
 #include "dialect/prompt_size.h"
 #include "json/write.h"
 
-#define CUT_MARK "\n[truncated]"
+/* Letters and digits run on, and so do digits around a separator: "12,000.50", "12 000". */
+static bool splits_word(struct span text, size_t at) {
+    const unsigned char *c = (const unsigned char *)text.at + at;
+    bool separates_next =
+        at + 1 < text.len && isdigit(c[-1]) && isdigit(c[1]) && strchr(".,' :/-", *c);
+    bool separated_last = at > 1 && isdigit(c[-2]) && isdigit(*c) && strchr(".,' :/-", c[-1]);
+    return (isalnum(c[-1]) && isalnum(*c)) || separates_next || separated_last;
+}
+
+/* A start of "12,000" or of "unsafe" says something else. A longer run is data, such as a list of
+ * numbers, which is cut at any separator. */
+static struct span end_between_words(struct span text, size_t len) {
+    enum { WORD_MAX = 48 };
+    size_t least = len > WORD_MAX ? len - WORD_MAX : 0;
+    for (size_t at = len; at > least; at--)
+        if (at == text.len || !splits_word(text, at))
+            return span_head(text, at);
+    for (size_t at = len; least && at > least; at--)
+        if (!isalnum((unsigned char)text.at[at]) && text.at[at] != '.')
+            return span_head(text, at);
+    return span_head(text, least ? len : 0);
+}
 
 struct span clip_text(const struct counter *counter, struct span text, int64_t room) {
+    const struct span whole = text;
     enum { BYTES_PER_TOKEN_MAX = 16 }; /* spares counting most of a long text */
     if (room <= 0)
         return span_head(text, 0);
@@ -18,7 +42,7 @@ struct span clip_text(const struct counter *counter, struct span text, int64_t r
         text = text_clip(text, (size_t)((double)text.len * share * (double)room / (double)size));
         share *= 0.98;
     }
-    return text;
+    return end_between_words(whole, text.len);
 }
 
 struct clipping {
@@ -35,12 +59,12 @@ static void clip_string(struct clipping *clipping, const struct jnode *string) {
     }
     struct buf text = buf_with_limit(string->len);
     jnode_add_text(&text, string);
-    int64_t room = clipping->room - counter_text(clipping->counter, SPAN(CUT_MARK));
+    int64_t room = clipping->room - counter_text(clipping->counter, SPAN(CLIP_MARK));
     struct span kept = clip_text(clipping->counter, buf_span(&text), room);
     if (kept.len < text.len) { /* else only its escapes made it seem long */
         struct buf *out = rewrite_splice(clipping->rewrite, jnode_inner(string));
         jwrite_inner(out, kept);
-        jwrite_inner(out, SPAN(CUT_MARK));
+        jwrite_inner(out, SPAN(CLIP_MARK));
     }
     clipping->rewrite->out->failed |= text.failed;
     clipping->room = 0;

@@ -149,6 +149,9 @@ void history_add_transcript(const struct history *history, size_t cut, size_t li
         buf_add_char(&all, '\n');
     }
     struct span tail = span_after(buf_span(&all), all.len - MIN(all.len, limit));
+    const char *space = tail.len < all.len ? memchr(tail.at, ' ', MIN(tail.len, 64)) : NULL;
+    if (space) /* the end of a word or number says something else */
+        tail = span_after(tail, (size_t)(space - tail.at));
     while (tail.len && (*tail.at & 0xC0) == 0x80)
         tail = span_after(tail, 1);
     buf_add(out, tail);

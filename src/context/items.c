@@ -7,17 +7,19 @@
 #include "dialect/prompt_size.h"
 #include "json/write.h"
 
-static void add_clean_text(struct buf *piece, const struct jnode *source) {
+/* False for a page that cannot be read for certain. */
+static bool add_clean_text(struct buf *piece, const struct jnode *source) {
     const struct jnode *string = jnode_get(source, "text");
-    struct buf raw = buf_with_limit(string->len), clean = buf_with_limit(2 * (size_t)string->len);
+    struct buf raw = buf_with_limit(string->len);
+    struct buf clean = buf_with_limit(HTML_GROWTH_MAX * (size_t)string->len + 64);
     bool is_html = jnode_is(jnode_get(source, "format"), "html");
     jnode_add_text(&raw, string);
-    if (is_html)
-        html_add_text(&clean, buf_span(&raw));
+    bool is_readable = !is_html || html_add_text(&clean, buf_span(&raw));
     jwrite_inner(piece, span_trim(buf_span(is_html ? &clean : &raw)));
     piece->failed |= raw.failed || clean.failed;
     buf_free(&raw);
     buf_free(&clean);
+    return is_readable;
 }
 
 static void read_item(struct item *item, const struct jnode *source) {
@@ -32,12 +34,12 @@ static void read_item(struct item *item, const struct jnode *source) {
         buf_add(&item->id, jnode_raw(id));
     else
         buf_add_int(&item->id, (int64_t)item->position + 1);
-    item->piece = buf_with_limit(6 * (size_t)source->len + 64);
+    item->piece = buf_with_limit((HTML_GROWTH_MAX + 6) * (size_t)source->len + 64);
     buf_add_text(&item->piece, "\"[");
     jwrite_inner(&item->piece, buf_span(&item->id));
     buf_add_text(&item->piece, "] ");
     item->text_at = item->piece.len;
-    add_clean_text(&item->piece, source);
+    item->is_unreadable = !add_clean_text(&item->piece, source);
     item->eligible = item->piece.len > item->text_at;
     buf_add_text(&item->piece, "\\n\\n\"");
 }

@@ -8,7 +8,8 @@ struct item {
     size_t position; /* in the request */
     double priority;
     bool required;
-    bool eligible; /* not empty, and not a duplicate */
+    bool eligible;      /* not empty, and not a duplicate */
+    bool is_unreadable; /* and so empty */
     bool chosen;
     int64_t size;     /* in hundredths of a token */
     struct buf id;    /* plain */

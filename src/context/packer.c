@@ -2,6 +2,7 @@
 
 #include "context/clip.h"
 #include "context/history.h"
+#include "context/html.h"
 #include "context/items.h"
 #include "context/tools.h"
 #include "json/write.h"
@@ -240,6 +241,16 @@ static enum pack_verdict place_and_cut(struct packing *p) {
     return PACK_INVALID;
 }
 
+static bool check_required_items(const struct packing *p) {
+    for (size_t i = 0; i < p->items.count; i++)
+        if (p->items.all[i].required && p->items.all[i].is_unreadable)
+            return FAIL(&p->packed->error,
+                        "pacer.context[%zu] is required, and its HTML is too deeply nested or too "
+                        "tangled to be turned into text for certain. Send it as text.",
+                        i);
+    return true;
+}
+
 static enum pack_verdict pack(struct packing *p) {
     struct packed *packed = p->packed;
     if (!measure(p, p->json, &packed->facts) ||
@@ -247,7 +258,7 @@ static enum pack_verdict pack(struct packing *p) {
                     &p->terms->counter))
         return PACK_NO_MEMORY;
     int64_t sent = packed->facts.input_tokens;
-    enum pack_verdict verdict = filter_tools(p);
+    enum pack_verdict verdict = check_required_items(p) ? filter_tools(p) : PACK_INVALID;
     if (verdict != PACK_FITS)
         return verdict;
     if (!clip_results(p) || (packed->body.len && !measure(p, p->json, &packed->facts)))
@@ -266,7 +277,7 @@ enum pack_verdict pack_request(const struct pack_terms *terms, struct span body,
                         .packed = packed,
                         .body = body,
                         .doc = {.max_depth = terms->json_depth, .skip_array_numbers = true},
-                        .limit = 4 * body.len + 64 * KIB};
+                        .limit = (HTML_GROWTH_MAX + 4) * body.len + 64 * KIB};
     p.draft_doc = p.doc;
     p.json = json ? json : jdoc_scan(&p.doc, body);
     enum pack_verdict verdict = pack(&p);
@@ -297,11 +308,17 @@ int64_t pack_add_summary(const struct pack_terms *terms, struct span body, struc
                          struct span summary, struct buf *out) {
     enum { SEAMS = 300 }; /* the blank line, and tokens that form where pieces meet */
     int64_t framing = counter_text(&terms->counter, SPAN(SUMMARY_OPENING)) + SEAMS, size;
-    summary = clip_summary(&terms->counter, summary, slot.tokens * 100 - framing, &size);
+    struct span kept = clip_summary(&terms->counter, summary, slot.tokens * 100 - framing, &size);
+    bool is_cut = kept.len < summary.len;
+    if (is_cut) {
+        framing += counter_text(&terms->counter, SPAN(CLIP_MARK)) + 100;
+        kept = clip_summary(&terms->counter, kept, slot.tokens * 100 - framing, &size);
+    }
     buf_add(out, span_head(body, slot.offset));
     open_part(terms->route, slot.is_part, out);
     buf_add_text(out, SUMMARY_OPENING);
-    jwrite_inner(out, summary);
+    jwrite_inner(out, kept);
+    jwrite_inner(out, is_cut ? SPAN(CLIP_MARK) : SPAN(""));
     buf_add_text(out, "\\n\\n");
     close_part(slot.is_part, out);
     buf_add(out, span_after(body, slot.offset));

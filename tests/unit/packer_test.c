@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "base/random.h"
+#include "context/clip.h"
 #include "context/packer.h"
 
 static const enum route routes[] = {ROUTE_CHAT, ROUTE_RESPONSES, ROUTE_MESSAGES};
@@ -319,7 +320,8 @@ static void a_result_whose_call_the_provider_holds_stays(void **state) {
 #define START "{\"input\":[{\"type\":\"function_call_output\",\"call_id\":\"c\"}," ANSWER
 #define ANSWER "{\"role\":\"assistant\",\"content\":\"yes\"},"
 #define END "{\"role\":\"user\",\"content\":\"new\"}]}"
-    pack_request(&terms, SPAN(START "{\"role\":\"user\",\"content\":\"old\"}," ANSWER END), NULL, &packed);
+    pack_request(&terms, SPAN(START "{\"role\":\"user\",\"content\":\"old\"}," ANSWER END), NULL,
+                 &packed);
     assert_span_equal(buf_span(&packed.body), START END);
     packed_free(&packed);
 }
@@ -386,12 +388,31 @@ static void it_says_when_the_past_was_edited(void **state) {
     }
 }
 
+static void a_clip_never_shortens_a_word_or_number(void **state) {
+    (void)state;
+    static const char *const endings[] = {"owes", "12,000.50",  "or",     "12 000",
+                                          "by",   "2026-03-01", "unless", "unsafe"};
+    const struct span text = SPAN("owes 12,000.50 or 12 000 by 2026-03-01 unless unsafe");
+    size_t longest = 0;
+    for (int64_t room = 1; room < 4000; room += 10) {
+        struct span kept = span_trim(clip_text(NULL, text, room));
+        bool is_whole = kept.len == 0;
+        for (size_t i = 0; i < COUNT(endings); i++)
+            is_whole |= span_ends(kept, endings[i]);
+        if (!is_whole)
+            fail_msg("%.*s", SPAN_ARG(kept));
+        longest = MAX(longest, kept.len);
+    }
+    assert_int_equal(longest, text.len);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_cap_gives_a_valid_request_or_a_refusal),
         cmocka_unit_test(a_growing_conversation_keeps_its_cut_for_several_turns),
         cmocka_unit_test(a_document_and_its_question_are_one_turn),
         cmocka_unit_test(it_says_when_the_past_was_edited),
+        cmocka_unit_test(a_clip_never_shortens_a_word_or_number),
         cmocka_unit_test(a_result_whose_call_the_provider_holds_stays)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
