@@ -10,7 +10,7 @@
 #include "config/warnings.h"
 #include "server/server.h"
 
-enum { DRAIN_POLL_MS = 20 };
+enum { DRAIN_POLL_MS = 20, NOTICE_S = 5 };
 
 static void log_warning(void *unused, const char *message) {
     (void)unused;
@@ -37,6 +37,21 @@ static void reload(struct server *server, const struct config *first,
         log_line(LOG_ERROR, "reload refused, the old configuration stays: %s", error.message);
     }
     config_release(config);
+}
+
+/* A balancer goes on sending calls until it has seen that this node is leaving. */
+static void give_notice(struct server *server, const sigset_t *signals) {
+    if (!server_give_notice(server))
+        return;
+    log_line(LOG_INFO, "no longer ready, and serving for %d s more; signal again to drain now",
+             NOTICE_S);
+    int64_t end = clock_now() + NOTICE_S * NS_PER_S;
+    for (int64_t left; (left = end - clock_now()) > 0;) {
+        int signal =
+            sigtimedwait(signals, NULL, &(struct timespec){left / NS_PER_S, left % NS_PER_S});
+        if (signal == SIGTERM || signal == SIGINT)
+            return;
+    }
 }
 
 static void drain(struct server *server, const sigset_t *signals) {
@@ -78,8 +93,11 @@ static int serve(const struct config *config, const struct config_flags *flags) 
     log_start_writer();
     config_warnings(config, log_warning, NULL);
     announce(server, config);
-    for (int signal; sigwait(&signals, &signal) == 0 && signal == SIGHUP;)
+    int signal = 0;
+    while (sigwait(&signals, &signal) == 0 && signal == SIGHUP)
         reload(server, config, flags);
+    if (signal == SIGTERM)
+        give_notice(server, &signals);
     drain(server, &signals);
     server_free(server);
     log_line(LOG_INFO, "stopped");

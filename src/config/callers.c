@@ -151,6 +151,10 @@ bool read_access_keys(struct reader *reader, const struct key *key, const struct
     /* A blank is refused too: whoever wrote "keys:" does not expect an open door. */
     if (node->kind != NODE_LIST)
         return REFUSE(reader, node, "expected a list, such as [{name: app, key: ${APP_KEY}}]");
+    if (node->count == 0)
+        return REFUSE(reader, node,
+                      "the list is empty; keep at least one key, or leave \"keys\" out to let in "
+                      "everyone on this machine");
     if (!reader_check_length(reader, key, node, node->count))
         return false;
     struct access_key *keys = arena_array(reader->memory, node->count, sizeof *keys);

@@ -6,7 +6,9 @@
 #include "base/text.h"
 #include "config/source.h"
 
-enum { DEPTH_MAX = 32, ANCHORS_MAX = 1024, WEIGHT_MAX = 200000, BYTES_PER_WEIGHT = 256 };
+enum { DEPTH_MAX = 32, ANCHORS_MAX = 1024, BYTES_PER_WEIGHT = 256 };
+/* A node takes two bytes or more, so only aliases can take a file of 4 MiB past this. */
+#define WEIGHT_MAX (2 * MIB)
 #define TEXT_LIMIT (16 * MIB)
 
 struct anchor {
@@ -35,7 +37,8 @@ static int current_line(const struct parser *p) {
 }
 
 static bool fail_too_large(struct parser *p) {
-    return FAIL_AT(p, current_line(p), "the file is too large, with its aliases written out");
+    return FAIL_AT(p, current_line(p), "the file is too large%s",
+                   p->anchor_count ? ", with its aliases written out" : " to hold in memory");
 }
 
 static struct span line_of(struct span text, int line) {

@@ -12,6 +12,7 @@ struct http_server {
     struct task accept_task;
     struct timer accept_timer;
     struct link connections;
+    bool ends_keep_alive;
     struct task *drained;
 };
 

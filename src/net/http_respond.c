@@ -73,7 +73,7 @@ enum { NUMBER_SIZE = 20, HEAD_PARTS = 7, CHUNK_PARTS = 5 };
 
 static void describe_head(struct http_exchange *x, int status, struct span headers,
                           char digits[NUMBER_SIZE], struct span parts[HEAD_PARTS]) {
-    x->keep_alive &= !x->server->drained;
+    x->keep_alive &= !x->server->ends_keep_alive;
     x->head_only |= status == 204 || status == 304;
     parts[0] = SPAN("HTTP/1.1 ");
     parts[1] = format_number(digits + NUMBER_SIZE, (size_t)status, 10);

@@ -65,7 +65,12 @@ static void stop_listening(struct http_server *server) {
     timer_stop(server->loop, &server->accept_timer);
 }
 
+void http_server_end_keep_alive(struct http_server *server) {
+    server->ends_keep_alive = true;
+}
+
 void http_server_drain(struct http_server *server, struct task *done) {
+    http_server_end_keep_alive(server);
     /* Closing would reset the connections that the kernel has already accepted. */
     for (int i = 0; i < SOMAXCONN && accept_one(server); i++)
         continue;

@@ -49,6 +49,8 @@ struct http_server *http_server_new(struct loop *loop, int fd,
                                     const struct http_server_options *options, struct error *error);
 /* Applies from each connection's next request. The old `tls` may be freed afterwards. */
 void http_server_configure(struct http_server *server, const struct http_server_options *options);
+/* Each further response ends its connection, so that none is closed under a client's request. */
+void http_server_end_keep_alive(struct http_server *server);
 /* Stops listening, closes idle connections, and posts `done` once the last one has ended. */
 void http_server_drain(struct http_server *server, struct task *done);
 /* Makes every client count as gone, which hurries a drain. */

@@ -112,7 +112,7 @@ static route_server *admin_route(const struct http_request *request) {
 
 /* `key` is NULL if the request has none. */
 static void serve_admitted(struct worker *worker, struct http_exchange *exchange,
-                           const struct access_key *key, bool draining) {
+                           const struct access_key *key, struct readiness *readiness) {
     const struct config *config = worker->state->config;
     const struct http_request *request = http_exchange_request(exchange);
     struct span path = request->path;
@@ -123,7 +123,7 @@ static void serve_admitted(struct worker *worker, struct http_exchange *exchange
     else if (is_get_of(request, "/healthz"))
         status_page_health(worker, exchange, is_admin);
     else if (is_get_of(request, "/readyz"))
-        status_page_ready(worker, exchange, draining);
+        status_page_ready(worker, exchange, readiness);
     else if (is_get_of(request, "/"))
         dashboard_serve_page(worker, exchange);
     else if (is_get_of(request, "/v1/models") && !config->any_workflow)
@@ -148,7 +148,8 @@ static void serve_admitted(struct worker *worker, struct http_exchange *exchange
         passthrough_start(worker, exchange, span_after(path, 3));
 }
 
-static void serve_other(struct worker *worker, struct http_exchange *exchange, bool draining) {
+static void serve_other(struct worker *worker, struct http_exchange *exchange,
+                        struct readiness *readiness) {
     const struct config *config = worker->state->config;
     const struct http_request *request = http_exchange_request(exchange);
     const struct access_key *key = door_find_key(config, request->head);
@@ -158,18 +159,19 @@ static void serve_other(struct worker *worker, struct http_exchange *exchange, b
     struct refusal refusal;
     struct error error;
     if (door_admits(config, request, key || is_open, &refusal, &error))
-        serve_admitted(worker, exchange, key, draining);
+        serve_admitted(worker, exchange, key, readiness);
     else
         door_refuse(worker, exchange, refusal);
 }
 
-void routes_dispatch(struct worker *worker, struct http_exchange *exchange, bool draining) {
+void routes_dispatch(struct worker *worker, struct http_exchange *exchange,
+                     struct readiness *readiness) {
     const struct http_request *request = http_exchange_request(exchange);
     enum route route;
     bool counting;
     if (!span_is(request->method, "POST") || !span_starts(request->path, "/v1/") ||
         !find_route(span_after(request->path, 3), &route, &counting))
-        serve_other(worker, exchange, draining);
+        serve_other(worker, exchange, readiness);
     else if (!counting && job_routes_is_preferred(request))
         job_routes_submit_call(worker, exchange, route);
     else

@@ -2,6 +2,8 @@
 #pragma once
 #include "gateway/worker.h"
 #include "net/http_server.h"
+#include "server/readiness.h"
 
 /* The exchange is released by whoever gets it. */
-void routes_dispatch(struct worker *worker, struct http_exchange *exchange, bool draining);
+void routes_dispatch(struct worker *worker, struct http_exchange *exchange,
+                     struct readiness *readiness);

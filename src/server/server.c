@@ -18,7 +18,7 @@
 #include "state/runs.h"
 #include "store/secret.h"
 
-enum order { ORDER_RELOAD, ORDER_DRAIN, ORDER_CUT_OFF, ORDER_STOP };
+enum order { ORDER_RELOAD, ORDER_GIVE_NOTICE, ORDER_DRAIN, ORDER_CUT_OFF, ORDER_STOP };
 
 /* One event loop and its thread. */
 struct station {
@@ -27,7 +27,7 @@ struct station {
     struct worker worker;
     struct http_server *http;
     pthread_t thread;
-    bool running, draining;
+    bool running;
     struct task order_task, calls_ended_task, drained_task;
 };
 
@@ -43,6 +43,7 @@ struct server {
     struct watchers watchers;
     int port;
     bool is_exposed; /* it listens beyond loopback */
+    struct readiness readiness;
     bool draining;
     enum order order;
     sem_t obeyed, drained; /* each station posts once for each order, and once when drained */
@@ -53,7 +54,7 @@ struct server {
 
 static void handle(void *context, struct http_exchange *exchange) {
     struct station *station = context;
-    routes_dispatch(&station->worker, exchange, station->draining);
+    routes_dispatch(&station->worker, exchange, &station->server->readiness);
 }
 
 static bool wants_body(void *context, const struct http_head *head) {
@@ -85,8 +86,10 @@ static void obey(struct task *task) {
         options = options_for(station);
         http_server_configure(station->http, &options);
         break;
+    case ORDER_GIVE_NOTICE:
+        http_server_end_keep_alive(station->http);
+        break;
     case ORDER_DRAIN:
-        station->draining = true;
         http_server_drain(station->http, &station->calls_ended_task);
         break;
     case ORDER_CUT_OFF:
@@ -235,9 +238,9 @@ size_t server_worker_count(const struct server *server) {
 }
 
 bool server_reload(struct server *server, const struct config *config, struct error *error) {
-    if (server->is_exposed && !config->key_count)
-        return FAIL(error, "the file has no keys, and pacer listens beyond loopback until it is "
-                           "restarted; keep at least one key");
+    if (!config->key_count && server->state->config->key_count)
+        return FAIL(error, "the file has no keys, which would make every caller an admin; keep at "
+                           "least one key, or restart pacer to run without any");
     if (!watchers_prepare(&server->watchers, config, error))
         return false;
     struct state *previous = server->state, *state = state_new(config, previous);
@@ -253,7 +256,19 @@ bool server_reload(struct server *server, const struct config *config, struct er
     return true;
 }
 
+bool server_give_notice(struct server *server) {
+    enum { POLL_INTERVAL_MAX_S = 300 };
+    int64_t asked_at = server->readiness.asked_at;
+    if (!server->is_exposed &&
+        (!asked_at || clock_now() - asked_at > POLL_INTERVAL_MAX_S * NS_PER_S))
+        return false;
+    server->readiness.is_withdrawn = true;
+    give_order(server, ORDER_GIVE_NOTICE);
+    return true;
+}
+
 void server_drain(struct server *server) {
+    server->readiness.is_withdrawn = true;
     jobs_drain(server->jobs);
     if (!server->draining)
         server->undrained = give_order(server, ORDER_DRAIN);

@@ -44,7 +44,10 @@ void status_page_health(struct worker *worker, struct http_exchange *exchange, b
     status_page_send(worker, exchange, 200, page);
 }
 
-void status_page_ready(struct worker *worker, struct http_exchange *exchange, bool draining) {
+void status_page_ready(struct worker *worker, struct http_exchange *exchange,
+                       struct readiness *readiness) {
+    bool draining = readiness->is_withdrawn;
+    readiness->asked_at = clock_now();
     status_page_send(worker, exchange, draining ? 503 : 200,
                      json_pack("{ss}", "status", draining ? "draining" : "ready"));
 }

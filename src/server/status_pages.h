@@ -4,9 +4,11 @@
 
 #include "gateway/worker.h"
 #include "net/http_server.h"
+#include "server/readiness.h"
 
 void status_page_health(struct worker *worker, struct http_exchange *exchange, bool in_detail);
-void status_page_ready(struct worker *worker, struct http_exchange *exchange, bool draining);
+void status_page_ready(struct worker *worker, struct http_exchange *exchange,
+                       struct readiness *readiness);
 /* What that key may name. It is NULL where there are no keys. */
 void status_page_models(struct worker *worker, struct http_exchange *exchange,
                         const struct access_key *key);
