@@ -11,10 +11,12 @@
 const char *const change_verdict_names[CHANGE_VERDICT_COUNT] = {
     "unknown", "unclear", "likely_better", "likely_worse", "better", "worse"};
 
-static struct estimate difference_at(const struct bench_result *before,
-                                     const struct bench_result *after, const struct metric *metric,
+static struct estimate difference_at(const struct pairing *pairing, const struct metric *metric,
                                      double z) {
-    return estimate_difference(estimate_of(before, metric, z), estimate_of(after, metric, z));
+    if (pairing->matched && metric->kind != METRIC_PERCENTILE && metric->kind != METRIC_RATE)
+        return estimate_paired(pairing, metric, z);
+    return estimate_difference(estimate_of(pairing->runs[0], metric, z),
+                               estimate_of(pairing->runs[1], metric, z));
 }
 
 static bool leaves_out_zero(struct estimate difference, double before) {
@@ -28,9 +30,9 @@ static bool answers_at_once(const struct bench_result *result) {
     return true;
 }
 
-struct comparison compare_results(const struct bench_result *before,
-                                  const struct bench_result *after) {
-    struct comparison comparison;
+static struct comparison compare_pairs(const struct pairing *pairing) {
+    const struct bench_result *before = pairing->runs[0], *after = pairing->runs[1];
+    struct comparison comparison = {.paired_calls = pairing->matched};
     bool has_no_reasoning = answers_at_once(before) && answers_at_once(after);
     double compared = 0, z = estimate_z(CHANCE);
     for (size_t i = 0; i < METRIC_COUNT; i++) {
@@ -38,7 +40,7 @@ struct comparison compare_results(const struct bench_result *before,
         struct estimate a = estimate_of(before, metric, z), b = estimate_of(after, metric, z);
         struct change *change = &comparison.changes[i];
         *change = (struct change){
-            a.value, b.value, estimate_difference(a, b),
+            a.value, b.value, difference_at(pairing, metric, z),
             .verdict = isnan(b.value - a.value) ? CHANGE_UNKNOWN : CHANGE_UNCLEAR,
             .is_repeat = has_no_reasoning && metric->measure == MEASURE_FIRST_ANSWER};
         compared += change->verdict != CHANGE_UNKNOWN && !change->is_repeat;
@@ -50,12 +52,22 @@ struct comparison compare_results(const struct bench_result *before,
             !leaves_out_zero(change->difference, change->before))
             continue;
         bool is_worse = (change->difference.value > 0) != metrics[i].more_is_better;
-        if (leaves_out_zero(difference_at(before, after, &metrics[i], joint_z), change->before))
+        if (leaves_out_zero(difference_at(pairing, &metrics[i], joint_z), change->before))
             change->verdict = is_worse ? CHANGE_WORSE : CHANGE_BETTER;
         else
             change->verdict = is_worse ? CHANGE_LIKELY_WORSE : CHANGE_LIKELY_BETTER;
     }
     return comparison;
+}
+
+bool compare_results(const struct bench_result *before, const struct bench_result *after,
+                     struct comparison *comparison) {
+    struct pairing pairing;
+    bool has_memory = pairing_build(&pairing, before, after);
+    if (has_memory)
+        *comparison = compare_pairs(&pairing);
+    pairing_free(&pairing);
+    return has_memory;
 }
 
 static void add_value(struct buf *text, const json_t *value) {
@@ -148,7 +160,7 @@ bool gate_parse(struct span text, struct gate *gate, struct error *error) {
         return FAIL(error, "expected a figure, > or <, and a number, as in 'ttft_ms.p95>+10%%'; "
                            "put quotes around it for the shell");
     gate->limit *= (sign < 0 ? -1 : 1) * (in_percent ? 0.01 : 1);
-    gate->on_change = sign != 0;
+    gate->on_change = sign != 0 || gate->metric == NONE;
     if (gate->metric == NONE)
         return (gate->above && in_percent && sign >= 0) ||
                FAIL(error, "expected worse, or worse with a margin such as 'worse>5%%'");
@@ -160,33 +172,56 @@ bool gate_parse(struct span text, struct gate *gate, struct error *error) {
            FAIL(error, "a share is at most 1, or 100%% with a percent sign");
 }
 
+/* It holds only if the whole interval of the change lies on the good side of the limit. */
+static enum gate_outcome judge_change(const struct change *change, bool above, double limit) {
+    double sign = above ? 1 : -1, bound = above ? change->difference.high : change->difference.low;
+    if (sign * (bound - limit) <= ROUNDING * change->before)
+        return GATE_PASSED;
+    bool is_past = sign * (change->difference.value - limit) > 0;
+    return is_past && change->verdict != CHANGE_UNCLEAR ? GATE_TRIPPED : GATE_UNDECIDED;
+}
+
 /* Shares change by points, and all else by a part of what it was. */
-static bool is_worse_by(const struct change *change, const struct metric *metric, double margin) {
-    return change->verdict == CHANGE_WORSE &&
-           fabs(change->difference.value) >
-               margin * (metric->kind == METRIC_SHARE ? 1 : change->before);
+static enum gate_outcome judge_margin(const struct change *change, const struct metric *metric,
+                                      double margin) {
+    double limit = margin * (metric->kind == METRIC_SHARE ? 1 : change->before);
+    bool above = !metric->more_is_better;
+    bool is_within = (above ? 1 : -1) * change->difference.value <= limit;
+    /* The first run lacks the figure, or the runs are too short for so high a percentile. */
+    if (isnan(change->before) ||
+        (metric->kind == METRIC_PERCENTILE && isinf(change->difference.high) && is_within))
+        return GATE_PASSED;
+    return judge_change(change, above, above ? limit : -limit);
+}
+
+static enum gate_outcome judge_all(const struct gate *gate, const struct comparison *comparison,
+                                   int *metric) {
+    enum gate_outcome worst = GATE_PASSED;
+    *metric = NONE;
+    for (int i = 0; i < METRIC_COUNT && worst != GATE_TRIPPED; i++) {
+        const struct change *change = &comparison->changes[i];
+        enum gate_outcome outcome = gate->on_change ? judge_margin(change, &metrics[i], gate->limit)
+                                    : change->verdict == CHANGE_WORSE ? GATE_TRIPPED
+                                                                      : GATE_PASSED;
+        if (outcome == GATE_TRIPPED || (outcome == GATE_UNDECIDED && worst == GATE_PASSED)) {
+            worst = outcome;
+            *metric = i;
+        }
+    }
+    return worst;
 }
 
 enum gate_outcome gate_judge(const struct gate *gate, const struct comparison *comparison,
                              int *metric) {
-    if (gate->metric == NONE) {
-        for (*metric = 0; *metric < METRIC_COUNT; ++*metric)
-            if (is_worse_by(&comparison->changes[*metric], &metrics[*metric], gate->limit))
-                return GATE_TRIPPED;
-        *metric = NONE;
-        return GATE_PASSED;
-    }
+    if (gate->metric == NONE)
+        return judge_all(gate, comparison, metric);
     *metric = gate->metric;
     const struct change *change = &comparison->changes[*metric];
-    double value = gate->on_change ? change->difference.value : change->after;
     double limit = gate->limit * (gate->relative ? change->before : 1);
-    if (isnan(value))
+    if (gate->on_change)
+        return judge_change(change, gate->above, limit);
+    if (isnan(change->after))
         return GATE_UNDECIDED;
-    if (gate->above ? value <= limit : value >= limit)
-        return GATE_PASSED;
-    if (!gate->on_change || change->verdict != CHANGE_UNCLEAR)
-        return GATE_TRIPPED;
-    bool has_enough_calls =
-        isfinite(gate->above ? change->difference.low : change->difference.high);
-    return has_enough_calls ? GATE_PASSED : GATE_UNDECIDED;
+    return (gate->above ? change->after <= limit : change->after >= limit) ? GATE_PASSED
+                                                                           : GATE_TRIPPED;
 }

@@ -24,10 +24,12 @@ struct change {
 
 struct comparison {
     struct change changes[METRIC_COUNT]; /* in the order of `metrics` */
+    size_t paired_calls;
 };
 
-struct comparison compare_results(const struct bench_result *before,
-                                  const struct bench_result *after);
+/* False without memory. */
+MUST_USE bool compare_results(const struct bench_result *before, const struct bench_result *after,
+                              struct comparison *comparison);
 /* A list of sentences on how the conditions of two summaries differ. `group` may be NULL. */
 json_t *compare_conditions(const json_t *before, const json_t *after, const char *group);
 

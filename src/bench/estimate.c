@@ -91,9 +91,18 @@ struct ratio {
     double inflation; /* of the variance, by dependence among calls */
 };
 
+/* `stretches` are the sums of residuals over consecutive calls, whose squares add up to `squares`.
+ */
+static double inflation_of(const double *stretches, double squares) {
+    double between = 0;
+    for (size_t i = 0; i < STRETCHES; i++)
+        between += stretches[i] * stretches[i] * STRETCHES / (STRETCHES - 1);
+    return between > CHANCE_RATIO * squares ? between / squares : 1;
+}
+
 static struct ratio ratio_of(const struct bench_result *result, const struct metric *metric,
                              double cut) {
-    struct ratio ratio = {.inflation = 1};
+    struct ratio ratio = {0};
     const struct bench_record *end = result->records + result->count;
     for (const struct bench_record *record = result->records; record < end; record++) {
         struct term term = term_of(metric, record, cut);
@@ -102,7 +111,7 @@ static struct ratio ratio_of(const struct bench_result *result, const struct met
         ratio.count += term.amount || term.weight;
     }
     ratio.value /= ratio.weight;
-    double stretches[STRETCHES] = {0}, seen = 0, between = 0;
+    double stretches[STRETCHES] = {0}, seen = 0;
     for (const struct bench_record *record = result->records; record < end; record++) {
         struct term term = term_of(metric, record, cut);
         double residual = term.amount - ratio.value * term.weight;
@@ -110,10 +119,7 @@ static struct ratio ratio_of(const struct bench_result *result, const struct met
         if (term.amount || term.weight)
             stretches[(size_t)(seen++ * STRETCHES / ratio.count)] += residual;
     }
-    for (size_t i = 0; i < STRETCHES; i++)
-        between += stretches[i] * stretches[i] * STRETCHES / (STRETCHES - 1);
-    if (between > CHANCE_RATIO * ratio.squares)
-        ratio.inflation = between / ratio.squares;
+    ratio.inflation = inflation_of(stretches, ratio.squares);
     return ratio;
 }
 
@@ -189,4 +195,47 @@ struct estimate estimate_difference(struct estimate before, struct estimate afte
     return (struct estimate){change,
                              change - hypot(after.value - after.low, before.high - before.value),
                              change + hypot(after.high - after.value, before.value - before.low)};
+}
+
+/* What a pair adds to the error of the difference. A call that has no partner adds its own. */
+static double paired_residual(const struct pair *pair, const struct metric *metric,
+                              const struct ratio *ratios, bool *counts) {
+    double residual = 0;
+    *counts = false;
+    for (size_t side = 0; side < 2; side++) {
+        struct term term =
+            pair->calls[side] ? term_of(metric, pair->calls[side], NAN) : (struct term){0, 0};
+        residual += (side ? 1 : -1) * (term.amount - ratios[side].value * term.weight) /
+                    ratios[side].weight;
+        *counts |= term.amount || term.weight;
+    }
+    return residual;
+}
+
+struct estimate estimate_paired(const struct pairing *pairing, const struct metric *metric,
+                                double z) {
+    struct ratio ratios[2] = {ratio_of(pairing->runs[0], metric, NAN),
+                              ratio_of(pairing->runs[1], metric, NAN)};
+    double change = ratios[1].value - ratios[0].value;
+    double least = fmin(ratios[0].weight, ratios[1].weight);
+    if (!isfinite(change))
+        return (struct estimate){NAN, NAN, NAN};
+    if (least < CALLS_MIN)
+        return (struct estimate){change, -INFINITY, INFINITY};
+    double stretches[STRETCHES] = {0}, squares = 0, count = 0;
+    for (size_t i = 0; i < pairing->count; i++) {
+        bool counts;
+        double residual = paired_residual(&pairing->pairs[i], metric, ratios, &counts);
+        squares += residual * residual;
+        stretches[i * STRETCHES / pairing->count] += residual;
+        count += counts;
+    }
+    double inflation = inflation_of(stretches, squares), variance = inflation * squares;
+    /* Bonett and Price: one more pair that differs each way, as a few calls that all agree show
+     * little. */
+    double reach = metric->kind == METRIC_SHARE
+                       ? z * sqrt(variance + 2 / (least * least))
+                       : widened(z, inflation > 1 ? fmin(count, STRETCHES) : count) *
+                             sqrt(variance * count / (count - 1));
+    return (struct estimate){change, change - reach, change + reach};
 }

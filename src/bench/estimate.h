@@ -2,7 +2,7 @@
  * Calls that queue behind each other are not independent, so an interval is widened where the
  * stretches of a run differ by more than chance. */
 #pragma once
-#include "bench/result.h"
+#include "bench/pairing.h"
 
 enum metric_kind {
     METRIC_PERCENTILE,
@@ -40,5 +40,9 @@ struct estimate estimate_of(const struct bench_result *result, const struct metr
                             double z);
 /* `after` less `before`. */
 struct estimate estimate_difference(struct estimate before, struct estimate after);
+/* The same for a mean, share or ratio, where calls are paired. What makes a prompt hard or dear in
+ * both runs then does not widen the interval. */
+struct estimate estimate_paired(const struct pairing *pairing, const struct metric *metric,
+                                double z);
 /* The z that leaves `chance` outside an interval, on both sides together. */
 double estimate_z(double chance);

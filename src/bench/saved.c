@@ -87,6 +87,8 @@ static bool read_record(const json_t *object, struct bench_record *record) {
     int status = span_index(span_of(document_text_at(object, "status")), call_status_names,
                             CALL_STATUS_COUNT);
     *record = (struct bench_record){
+        .group = span_hash(span_of(document_text_at(object, "group"))), /* only to pair calls */
+        .line = MAX(read_amount(object, "line", 1), 0),
         .start_us = read_amount(object, "start_ms", 1e3),
         .end_us = read_amount(object, "end_ms", 1e3),
         .cost_usd = document_number_at(object, "cost_usd"),

@@ -25,7 +25,7 @@ static bool parse(int argc, char **argv, struct compare_flags *f, int *status) {
     struct usage_page page = {"compare",
                               "BEFORE AFTER [flags]",
                               "Compares two results of pacer bench --out, with confidence "
-                              "intervals.\nExits 1 if a gate trips. See docs/compare.md.",
+                              "intervals.\nExits 1 unless each gate holds. See docs/compare.md.",
                               flags,
                               COUNT(flags),
                               &f->files};
@@ -105,6 +105,9 @@ static void add_table(struct buf *out, const struct comparison *comparison,
     buf_printf(out, "\nOver %s and %s calls, the change is: %s.\n",
                human_count((double)runs[0].result.count).text,
                human_count((double)runs[1].result.count).text, overall_verdict(comparison));
+    if (comparison->paired_calls)
+        buf_printf(out, "Calls that are paired by their prompt: %s.\n",
+                   human_count((double)comparison->paired_calls).text);
     size_t doubts = 0;
     for (size_t i = 0; i < METRIC_COUNT; i++)
         doubts += comparison->changes[i].verdict == CHANGE_LIKELY_WORSE &&
@@ -145,24 +148,31 @@ static int judge_gates(const struct compare_flags *f, const struct comparison *c
         if (outcome == GATE_PASSED)
             continue;
         const struct change *change = &comparison->changes[at];
-        status = command_fail(EXIT_FAILED, "%s %s: %s went from %s to %s", text,
-                              outcome == GATE_TRIPPED
-                                  ? "tripped"
-                                  : "cannot be judged, as a run has too few such calls",
+        struct error doubt = {""};
+        if (outcome == GATE_UNDECIDED && change->verdict != CHANGE_UNKNOWN)
+            error_format(&doubt,
+                         ", and the change may be %s to %s; run more calls, or widen the margin",
+                         shown_change(&metrics[at], change->difference.low, change->before).text,
+                         shown_change(&metrics[at], change->difference.high, change->before).text);
+        status = command_fail(EXIT_FAILED, "%s %s: %s went from %s to %s%s", text,
+                              outcome == GATE_TRIPPED ? "tripped" : "is not shown to hold",
                               metrics[at].name, shown_value(&metrics[at], change->before).text,
-                              shown_value(&metrics[at], change->after).text);
+                              shown_value(&metrics[at], change->after).text, doubt.message);
     }
     return status;
 }
 
 static int compare(const struct compare_flags *f, const struct saved *runs) {
-    struct comparison comparison = compare_results(&runs[0].result, &runs[1].result);
+    struct comparison comparison;
+    if (!compare_results(&runs[0].result, &runs[1].result, &comparison))
+        return command_fail(EXIT_FAILED, "out of memory");
     json_t *warnings = compare_conditions(runs[0].summary, runs[1].summary, f->group);
     for (size_t i = 0; i < json_array_size(warnings); i++)
         command_note("%s", json_string_value(json_array_get(warnings, i)));
     json_t *outcomes = json_array();
     int status = judge_gates(f, &comparison, outcomes);
-    json_t *all = json_pack("{ss so so so}", "verdict", overall_verdict(&comparison), "figures",
+    json_t *all = json_pack("{ss sI so so so}", "verdict", overall_verdict(&comparison),
+                            "paired_calls", (json_int_t)comparison.paired_calls, "figures",
                             changes_as_json(&comparison), "gates", outcomes, "warnings", warnings);
     struct buf text = buf_with_limit(64 * MIB);
     if (f->format == FORMAT_JSON) {

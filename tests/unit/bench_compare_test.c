@@ -37,7 +37,8 @@ static struct comparison compare_pair(struct random *random, size_t calls, doubl
                                       double memory) {
     struct bench_result before = run_of(random, calls, 1, memory);
     struct bench_result after = run_of(random, calls, factor, memory);
-    struct comparison comparison = compare_results(&before, &after);
+    struct comparison comparison;
+    assert_true(compare_results(&before, &after, &comparison));
     result_free(&before);
     result_free(&after);
     return comparison;
@@ -92,7 +93,9 @@ static void test_gates(void **state) {
         {"ttft_ms.p50>220", GATE_TRIPPED},
         {"ttft_ms.p50<-1%", GATE_PASSED},
         {"attainment<99%", GATE_PASSED},
-        {"attainment<-0%", GATE_PASSED},
+        {"attainment<-1%", GATE_PASSED},
+        {"attainment<-0.1%", GATE_UNDECIDED},
+        {"ttft_ms.p50>+21%", GATE_UNDECIDED},
         {"cost_per_success>+0%", GATE_PASSED},
         {"accuracy<90%", GATE_UNDECIDED},
     };
@@ -102,6 +105,46 @@ static void test_gates(void **state) {
     struct comparison small = compare_pair(&random, 20, 10, 0);
     assert_int_equal(judge("ttft_ms.p99>+10%", &small), GATE_UNDECIDED);
     assert_int_equal(judge("worse", &small), GATE_TRIPPED);
+}
+
+/* Each prompt is right in the first run with the chance `share`. In the second, which sends them
+ * in the opposite order, it turns wrong with the chance `loss`. */
+static enum gate_outcome judge_prompts(struct random *random, const char *gate, size_t prompts,
+                                       double share, double loss) {
+    struct bench_result before = run_of(random, prompts, 1, 0),
+                        after = run_of(random, prompts, 1, 0);
+    for (size_t i = 0; i < prompts; i++) {
+        struct bench_record *first = &before.records[i], *second = &after.records[prompts - 1 - i];
+        first->line = second->line = (int64_t)i + 1;
+        first->correct = random_unit(random) < share;
+        second->correct = first->correct && random_unit(random) >= loss;
+    }
+    struct comparison comparison;
+    assert_true(compare_results(&before, &after, &comparison));
+    assert_int_equal(comparison.paired_calls, prompts);
+    result_free(&before);
+    result_free(&after);
+    return judge(gate, &comparison);
+}
+
+static void test_a_loss_past_the_margin_seldom_passes(void **state) {
+    (void)state;
+    struct random random = {5};
+    static const size_t sizes[] = {20, 50, 200, 500};
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        int passes = 0;
+        for (int n = 0; n < 100; n++)
+            passes += judge_prompts(&random, "accuracy<-2%", sizes[i], 1, 0.021) == GATE_PASSED;
+        assert_in_range(passes, 0, 5);
+    }
+}
+
+static void test_paired_prompts_show_what_separate_runs_cannot(void **state) {
+    (void)state;
+    struct random random = {7};
+    assert_int_equal(judge_prompts(&random, "accuracy<-2%", 200, 0.6, 0), GATE_PASSED);
+    assert_int_equal(judge_prompts(&random, "accuracy<-2%", 50, 0.6, 0), GATE_UNDECIDED);
+    assert_int_equal(judge_prompts(&random, "accuracy<-2%", 400, 0.5, 0.1), GATE_TRIPPED);
 }
 
 static void test_gates_that_could_mislead_are_refused(void **state) {
@@ -128,6 +171,8 @@ int main(void) {
         cmocka_unit_test(test_few_false_alarms_when_calls_slow_down_together),
         cmocka_unit_test(test_a_tenth_slower_is_found),
         cmocka_unit_test(test_gates),
+        cmocka_unit_test(test_a_loss_past_the_margin_seldom_passes),
+        cmocka_unit_test(test_paired_prompts_show_what_separate_runs_cannot),
         cmocka_unit_test(test_gates_that_could_mislead_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
