@@ -10,11 +10,12 @@
 struct figure {
     const char *title, *column;
     struct human (*show)(double value);
+    bool only_if_any;
 };
 
 struct section {
     const char *heading;
-    struct figure figures[STAGE_COUNT + 3]; /* one without a title ends them */
+    struct figure figures[STAGE_COUNT + 4]; /* one without a title ends them */
 };
 
 static struct human human_ms(double ms) {
@@ -23,76 +24,77 @@ static struct human human_ms(double ms) {
 
 static const struct section model_sections[] = {
     {"Outcomes",
-     {{"calls", "calls", human_count},
-      {"calls/s", "arrival_rate", human_rate},
-      {"in budget", "attainment", human_share},
-      {"goodput/s", "goodput", human_rate},
-      {"errors", "error_rate", human_share},
-      {"timeouts", "timeout_rate", human_share},
-      {"retried", "retry_rate", human_share},
-      {"cached", "cache_hit_rate", human_share},
-      {"correct", "accuracy", human_share},
-      {"burn", "burn_rate", human_rate}}},
+     {{"calls", "calls", .show = human_count},
+      {"calls/s", "arrival_rate", .show = human_rate},
+      {"in budget", "attainment", .show = human_share},
+      {"goodput/s", "goodput", .show = human_rate},
+      {"errors", "error_rate", .show = human_share},
+      {"refused", "refusal_rate", .show = human_share, .only_if_any = true},
+      {"timeouts", "timeout_rate", .show = human_share},
+      {"retried", "retry_rate", .show = human_share},
+      {"cached", "cache_hit_rate", .show = human_share},
+      {"correct", "accuracy", .show = human_share},
+      {"burn", "burn_rate", .show = human_rate}}},
     {"Latency (ttft: to the first token; tpot: each token after it)",
-     {{"ttft p50", "ttft_ms.p50", human_ms},
-      {"p95", "ttft_ms.p95", human_ms},
-      {"p99", "ttft_ms.p99", human_ms},
-      {"tpot p50", "tpot_ms.p50", human_ms},
-      {"p95", "tpot_ms.p95", human_ms},
-      {"total p50", "total_ms.p50", human_ms},
-      {"p95", "total_ms.p95", human_ms},
-      {"p99", "total_ms.p99", human_ms}}},
+     {{"ttft p50", "ttft_ms.p50", .show = human_ms},
+      {"p95", "ttft_ms.p95", .show = human_ms},
+      {"p99", "ttft_ms.p99", .show = human_ms},
+      {"tpot p50", "tpot_ms.p50", .show = human_ms},
+      {"p95", "tpot_ms.p95", .show = human_ms},
+      {"total p50", "total_ms.p50", .show = human_ms},
+      {"p95", "total_ms.p95", .show = human_ms},
+      {"p99", "total_ms.p99", .show = human_ms}}},
     {"Where the time went (mean per call)",
-     {{"app", "stages.app_ms", human_ms},
-      {"receive", "stages.receive_ms", human_ms},
-      {"prepare", "stages.prepare_ms", human_ms},
-      {"queue", "stages.queue_ms", human_ms},
-      {"retry", "stages.retry_ms", human_ms},
-      {"connect", "stages.connect_ms", human_ms},
-      {"model", "stages.model_ms", human_ms},
-      {"deliver", "stages.deliver_ms", human_ms},
-      {"total", "total_ms.mean", human_ms}}},
+     {{"app", "stages.app_ms", .show = human_ms},
+      {"receive", "stages.receive_ms", .show = human_ms},
+      {"prepare", "stages.prepare_ms", .show = human_ms},
+      {"queue", "stages.queue_ms", .show = human_ms},
+      {"retry", "stages.retry_ms", .show = human_ms},
+      {"connect", "stages.connect_ms", .show = human_ms},
+      {"model", "stages.model_ms", .show = human_ms},
+      {"deliver", "stages.deliver_ms", .show = human_ms},
+      {"total", "total_ms.mean", .show = human_ms}}},
     {"Tokens and cost",
-     {{"mean in", "input_tokens.mean", human_count},
-      {"mean out", "output_tokens.mean", human_count},
-      {"trimmed", "trimmed_tokens", human_count},
-      {"out/s per user", "user_tokens_per_s", human_rate},
-      {"cost", "cost_usd", human_usd},
-      {"per success", "cost_per_success", human_usd},
-      {"wasted", "wasted_usd", human_usd},
-      {"cache saved", "saved_usd", human_usd}}},
+     {{"mean in", "input_tokens.mean", .show = human_count},
+      {"mean out", "output_tokens.mean", .show = human_count},
+      {"trimmed", "trimmed_tokens", .show = human_count},
+      {"out/s per user", "user_tokens_per_s", .show = human_rate},
+      {"cost", "cost_usd", .show = human_usd},
+      {"per success", "cost_per_success", .show = human_usd},
+      {"wasted", "wasted_usd", .show = human_usd},
+      {"cache saved", "saved_usd", .show = human_usd}}},
 };
 
 static const struct section feature_sections[] = {
     {"Outcomes",
-     {{"runs", "runs", human_count},
-      {"finished", "finished", human_count},
-      {"calls each", "calls_per_run", human_rate},
-      {"in budget", "attainment", human_share},
-      {"failed", "error_rate", human_share},
-      {"hit a limit", "limited_rate", human_share},
-      {"correct", "accuracy", human_share},
-      {"burn", "burn_rate", human_rate}}},
+     {{"runs", "runs", .show = human_count},
+      {"finished", "finished", .show = human_count},
+      {"calls each", "calls_per_run", .show = human_rate},
+      {"in budget", "attainment", .show = human_share},
+      {"failed", "error_rate", .show = human_share},
+      {"hit a limit", "limited_rate", .show = human_share},
+      {"correct", "accuracy", .show = human_share},
+      {"burn", "burn_rate", .show = human_rate}}},
     {"What the user waited",
-     {{"end to end p50", "end_to_end_ms.p50", human_ms},
-      {"p95", "end_to_end_ms.p95", human_ms},
-      {"p99", "end_to_end_ms.p99", human_ms},
-      {"first visible p50", "first_visible_ms.p50", human_ms},
-      {"p95", "first_visible_ms.p95", human_ms}}},
+     {{"end to end p50", "end_to_end_ms.p50", .show = human_ms},
+      {"p95", "end_to_end_ms.p95", .show = human_ms},
+      {"p99", "end_to_end_ms.p99", .show = human_ms},
+      {"first visible p50", "first_visible_ms.p50", .show = human_ms},
+      {"p95", "first_visible_ms.p95", .show = human_ms}}},
     {"Where the time went (mean over the runs that had any)",
-     {{"queue", "queue_ms.mean", human_ms},
-      {"model", "model_ms.mean", human_ms},
-      {"tool", "tool_ms.mean", human_ms},
-      {"retrieval", "retrieval_ms.mean", human_ms},
-      {"validation", "validation_ms.mean", human_ms},
-      {"persistence", "persistence_ms.mean", human_ms},
-      {"approval", "approval_ms.mean", human_ms},
-      {"other", "other_ms.mean", human_ms},
-      {"end to end", "end_to_end_ms.mean", human_ms}}},
+     {{"queue", "queue_ms.mean", .show = human_ms},
+      {"model", "model_ms.mean", .show = human_ms},
+      {"tool", "tool_ms.mean", .show = human_ms},
+      {"retrieval", "retrieval_ms.mean", .show = human_ms},
+      {"validation", "validation_ms.mean", .show = human_ms},
+      {"persistence", "persistence_ms.mean", .show = human_ms},
+      {"approval", "approval_ms.mean", .show = human_ms},
+      {"other", "other_ms.mean", .show = human_ms},
+      {"end to end", "end_to_end_ms.mean", .show = human_ms}}},
     {"Cost",
-     {{"cost", "cost_usd", human_usd},
-      {"successes", "successes", human_count},
-      {"per success", "cost_per_success", human_usd}}},
+     {{"cost", "cost_usd", .show = human_usd},
+      {"successes", "successes", .show = human_count},
+      {"per success", "cost_per_success", .show = human_usd}}},
 };
 
 static double value_of(const struct figure *figure, enum view view, const struct tally *tally,
@@ -105,7 +107,8 @@ static double value_of(const struct figure *figure, enum view view, const struct
 
 /* A figure that no row has is left out. */
 static bool is_shown(const struct figure *figure, const struct report *report) {
-    return isfinite(value_of(figure, report->query.view, &report->total, report->seconds));
+    double total = value_of(figure, report->query.view, &report->total, report->seconds);
+    return isfinite(total) && (total > 0 || !figure->only_if_any);
 }
 
 static void add_labels(struct table *table, const struct report *report,
@@ -166,6 +169,9 @@ static void add_notes(struct buf *out, const double *sums, enum view view) {
                    "Counted apart from budgets and errors (callers' mistakes, quotas, early "
                    "cancels): %s.\n",
                    human_count(apart).text);
+    if (of_calls && sums[SUM_REFUSED] > 0)
+        buf_printf(out, "Refused: %s of them. `pacer report --by workflow,error_code` says why.\n",
+                   human_count(sums[SUM_REFUSED]).text);
     if (unpriced > 0)
         buf_printf(
             out, "Cost leaves out %s of %s calls: the model has no `price`, or usage is unknown.\n",

@@ -75,6 +75,7 @@ static void add_stages(struct buf *out, const struct why_subject *subject) {
         added[part] = fmax(now->part_ms[part] - fmax(usual->part_ms[part], 0), 0);
         all += added[part];
     }
+    buf_add_char(out, '\n');
     if (subject->comparison == WHY_STANDING)
         buf_printf(out, "  %-12s%9s\n", "stage", "mean");
     else
@@ -115,8 +116,9 @@ static void add_finding(struct buf *out, const struct why_finding *f, size_t ran
 
 static void add_subject(struct buf *out, const struct why *why, const struct why_subject *subject) {
     text_add_printable(out, span_of(subject->workflow));
-    buf_printf(out, ": %s\n  %s\n\n", subject->summary, subject->compared);
-    add_stages(out, subject);
+    buf_printf(out, ": %s\n  %s\n", subject->summary, subject->compared);
+    if (!isnan(subject->sides[SUSPECT].total_ms))
+        add_stages(out, subject);
     for (size_t i = 0, rank = 1; i < why->finding_count; i++)
         if (why->findings[i].subject == subject)
             add_finding(out, &why->findings[i], rank++);
@@ -152,6 +154,9 @@ static void add_text(struct buf *out, const struct why *why) {
         buf_add_text(out, i ? "\n" : "");
         add_subject(out, why, why->findings[i].subject);
     }
+    if (why->replayed > 0)
+        buf_printf(out, "%sReplayed by pacer bench, among these calls: %s.\n",
+                   why->finding_count ? "\n" : "", human_count(why->replayed).text);
     if (why->verdict == WHY_TOO_LITTLE_DATA)
         return;
     add_others(out, why, WHY_HEALTHY, "Healthy calls:");

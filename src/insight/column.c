@@ -37,6 +37,8 @@ const struct column columns[] = {
     {"accuracy", COLUMN_RATIO, SUM_CORRECT, SUM_JUDGED, SHARE, 1, VIEW_MODEL},
     {"judged", COLUMN_SUM, SUM_JUDGED, NONE, 0, 1, VIEW_MODEL},
     {"burn_rate", COLUMN_RATIO, SUM_BURN, SUM_WITH_ERROR_BUDGET, SHARE, 1, VIEW_MODEL},
+    {"refused", COLUMN_SUM, SUM_REFUSED, NONE, 0, 1, VIEW_MODEL},
+    {"refusal_rate", COLUMN_RATIO, SUM_REFUSED, SUM_CALLS, SHARE, 1, VIEW_MODEL},
 };
 const size_t column_count = COUNT(columns);
 

@@ -11,14 +11,14 @@ const char *const why_cause_names[CAUSE_COUNT] = {
     "gateway_queue",   "noisy_tenant",  "over_capacity", "engine_queue", "kv_pressure",
     "context_bloat",   "provider_slow", "slow_decode",   "long_outputs", "stalls",
     "buffered_stream", "retry_loop",    "routing_shift", "cache_drop",   "unstable_prefix",
-    "slow_tool",       "slow_client"};
+    "slow_tool",       "slow_client",   "refused"};
 const char *const why_verdict_names[WHY_VERDICT_COUNT] = {"too_little_data", "healthy", "found"};
 const char *const why_comparison_names[WHY_COMPARISON_COUNT] = {"baseline", "change", "slow_calls",
                                                                 "standing"};
 const char *const why_part_names[PART_COUNT] = {
     "app", "gateway", "queue", "retry", "first_token", "decode", "stalls", "whole_reply", "client"};
 
-enum { SUBJECTS_MAX = 256, SUBJECT_FINDINGS_MAX = 3 };
+enum { SUBJECT_FINDINGS_MAX = 3 }; /* beside one on refusals */
 /* A cause this much lighter than its workflow's weightiest is left out. */
 #define MINOR 0.25
 
@@ -98,7 +98,7 @@ static void study_workflow(struct why *why, struct study *study, bool of_runs) {
         subject.calls += cohort->calls[first - 1]->weight;
     bool is_enough = cohort->count - first >= WHY_CALLS_MIN;
     /* Names without number must not crowd out the workflows that can be judged. */
-    if (first == cohort->count || why->subject_count >= SUBJECTS_MAX / (is_enough ? 1U : 2U))
+    if (first == cohort->count || why->subject_count >= WHY_SUBJECTS_MAX / (is_enough ? 1U : 2U))
         return;
     why->memory.failed |= is_enough && !why_measure_prompts(cohort->calls, cohort->count);
     subject.verdict = is_enough ? WHY_HEALTHY : WHY_TOO_LITTLE_DATA;
@@ -109,7 +109,7 @@ static void study_workflow(struct why *why, struct study *study, bool of_runs) {
     why->verdict = MAX(why->verdict, kept->verdict);
 }
 
-static int by_workflow(const void *a, const void *b) {
+int why_by_workflow(const void *a, const void *b) {
     const struct why_call *first = *(struct why_call *const *)a;
     const struct why_call *second = *(struct why_call *const *)b;
     if (first->labels[L_WORKFLOW] != second->labels[L_WORKFLOW])
@@ -126,7 +126,7 @@ static void study_each_workflow(struct why *why, struct study *study, struct why
     for (size_t i = 0; calls && i < all->count; i++)
         calls[i] = &all->items[i];
     if (calls)
-        qsort(calls, all->count, sizeof(struct why_call *), by_workflow);
+        qsort(calls, all->count, sizeof(struct why_call *), why_by_workflow);
     for (size_t first = 0, end = 0; calls && first < all->count && !why->memory.failed;
          first = end) {
         uint16_t workflow = calls[first]->labels[L_WORKFLOW];
@@ -152,11 +152,14 @@ static const char *sum_up(const struct why *why, const struct study *study) {
     }
     for (size_t i = 0; i < why->subject_count; i++)
         calls[why->subjects[i].verdict] += why->subjects[i].of_runs ? 0 : why->subjects[i].calls;
+    const char *refused =
+        why->refused > 0 ? study_say(study, " Refused besides: %s.", NUMBER(why->refused)) : "";
     if (why->verdict == WHY_HEALTHY)
-        return study_say(study, "Nothing stands out in %s calls.", NUMBER(calls[WHY_HEALTHY]));
-    return study_say(study, "Too little data: %s call%s in this period, and a workflow needs %d.",
+        return study_say(study, "Nothing stands out in %s calls.%s", NUMBER(calls[WHY_HEALTHY]),
+                         refused);
+    return study_say(study, "Too little data: %s call%s in this period, and a workflow needs %d.%s",
                      NUMBER(calls[WHY_TOO_LITTLE_DATA]), calls[WHY_TOO_LITTLE_DATA] == 1 ? "" : "s",
-                     WHY_CALLS_MIN);
+                     WHY_CALLS_MIN, refused);
 }
 
 bool why_parse_baseline(const char *text, int64_t *baseline_us, struct error *error) {
@@ -176,13 +179,14 @@ void why_build(struct why *why, struct database *db, const struct why_query *que
                           .query = query,
                           .sample = why_sample_take(db, baseline, query->period, &why->memory)};
     study.cohort.sums = calloc((size_t)2 * WHY_NAMES_MAX, sizeof(double));
-    why->subjects = arena_array(&why->memory, SUBJECTS_MAX, sizeof *why->subjects);
-    why->findings = arena_array(&why->memory, (size_t)SUBJECTS_MAX * SUBJECT_FINDINGS_MAX,
+    why->subjects = arena_array(&why->memory, WHY_SUBJECTS_MAX, sizeof *why->subjects);
+    why->findings = arena_array(&why->memory, (size_t)WHY_SUBJECTS_MAX * (SUBJECT_FINDINGS_MAX + 1),
                                 sizeof *why->findings);
     bool has_memory = study.sample && study.cohort.sums && why->subjects && why->findings;
     if (has_memory && !db->failed) {
         study_each_workflow(why, &study, &study.sample->calls);
         study_each_workflow(why, &study, &study.sample->runs);
+        why_find_refusals(why, &study);
         qsort(why->findings, why->finding_count, sizeof *why->findings, by_score);
         why->summary = sum_up(why, &study);
         why->sampled = study.sample->thinned;

@@ -26,6 +26,7 @@ enum why_cause {
     CAUSE_UNSTABLE_PREFIX,
     CAUSE_SLOW_TOOL,
     CAUSE_SLOW_CLIENT,
+    CAUSE_REFUSED,
     CAUSE_COUNT
 };
 extern const char *const why_cause_names[CAUSE_COUNT];
@@ -112,6 +113,7 @@ struct why {
     size_t finding_count;
     struct why_subject *subjects;
     size_t subject_count;
+    double refused, replayed; /* among the window's calls */
     bool sampled;
     struct arena memory;
 };

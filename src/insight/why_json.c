@@ -41,9 +41,10 @@ static json_t *subject_json(const struct why_subject *subject) {
 }
 
 json_t *why_json(const struct why *why) {
-    json_t *page =
-        json_pack("{s[] ss ss sb s[]}", "findings", "verdict", why_verdict_names[why->verdict],
-                  "summary", why->summary, "sampled", why->sampled, "workflows");
+    json_t *page = json_pack("{s[] ss ss sb so so s[]}", "findings", "verdict",
+                             why_verdict_names[why->verdict], "summary", why->summary, "sampled",
+                             why->sampled, "refused", json_rounded(why->refused, 0), "replayed",
+                             json_rounded(why->replayed, 0), "workflows");
     int failed = 0;
     for (size_t i = 0; i < why->finding_count; i++)
         failed |= json_array_append_new(json_object_get(page, "findings"),

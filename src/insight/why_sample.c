@@ -5,6 +5,7 @@
 
 #include "store/traces.h"
 #include "trace/request_id.h"
+#include "trace/tally.h"
 
 /* A period with more calls than WHOLE_MAX is cut into slices, and the start of each is read.
  * Once a slice has given its first calls, only workflows that are rare in it add more. */
@@ -63,6 +64,8 @@ struct reading {
     struct database *db;
     size_t read, first; /* `first` is where its calls begin in the sample */
     int64_t stopped_us; /* at the first call that was not read, or 0 */
+    size_t refusals_left;
+    int64_t refusals_closed_us; /* at the first that was passed over, or 0 */
     size_t share_count;
     struct share shares[SLICE_KEPT_MAX];
 };
@@ -77,6 +80,27 @@ static bool keep(struct reading *reading, const struct record *record) {
     return call != NULL;
 }
 
+static bool pass_apart(struct reading *reading, const struct trace *trace) {
+    struct why_sample *sample = reading->sample;
+    int64_t at_us = request_id_unix_us(trace->id);
+    if (!tally_is_refusal(trace) || at_us < sample->window_from_us || reading->refusals_closed_us)
+        return true;
+    if (reading->refusals_left-- == 0) {
+        reading->refusals_closed_us = at_us;
+        return true;
+    }
+    struct why_call *call = why_calls_add(&sample->refusals, at_us);
+    if (!call) {
+        database_fail(reading->db, DATABASE_NO_MEMORY);
+        return false;
+    }
+    call->is_refusal = true;
+    call->labels[L_WORKFLOW] = why_sample_label(sample, trace->workflow);
+    call->labels[L_TENANT] = why_sample_label(sample, trace->tenant);
+    call->labels[L_DETAIL] = why_sample_label(sample, trace->error_code);
+    return true;
+}
+
 static bool stop(struct reading *reading, const struct record *record) {
     reading->stopped_us = request_id_unix_us(record->trace.id);
     return false;
@@ -86,7 +110,8 @@ static bool visit_whole(void *context, const struct record *record) {
     struct reading *reading = context;
     if (reading->read++ == WHOLE_MAX)
         return stop(reading, record);
-    return record->trace.counted_apart || keep(reading, record);
+    return record->trace.counted_apart ? pass_apart(reading, &record->trace)
+                                       : keep(reading, record);
 }
 
 static struct share *share_of(struct reading *reading, uint16_t workflow) {
@@ -103,7 +128,7 @@ static bool visit_slice(void *context, const struct record *record) {
     if (reading->read++ == SLICE_READ_MAX || kept == SLICE_KEPT_MAX)
         return stop(reading, record);
     if (record->trace.counted_apart)
-        return true;
+        return pass_apart(reading, &record->trace);
     struct share *share =
         share_of(reading, why_sample_label(reading->sample, record->trace.workflow));
     if (kept < SLICE_FIRST || share->kept < SLICE_RARE) {
@@ -115,18 +140,26 @@ static bool visit_slice(void *context, const struct record *record) {
     return true;
 }
 
+/* It stands for the whole slice, of which its like were kept until `end_us`, or 0 for all. */
+static void weigh(struct why_call *call, struct period slice, int64_t end_us) {
+    if (end_us)
+        call->weight = fmaxf(
+            (float)(slice.to_us - slice.from_us) / (float)MAX(end_us - slice.from_us, 1000), 1);
+}
+
 static void take_slice(struct why_sample *sample, struct database *db, struct period slice) {
-    struct reading reading = {sample, db, .first = sample->calls.count};
+    struct reading reading = {sample, db, .first = sample->calls.count,
+                              .refusals_left = SLICE_FIRST};
+    size_t first_refusal = sample->refusals.count;
     traces_scan(db, slice, OLDEST_FIRST, visit_slice, &reading);
     for (size_t i = reading.first; i < sample->calls.count; i++) {
         struct why_call *call = &sample->calls.items[i];
         int64_t closed_us = share_of(&reading, call->labels[L_WORKFLOW])->closed_us;
-        int64_t end_us = closed_us ? closed_us : reading.stopped_us;
-        if (end_us)
-            call->weight =
-                (float)(slice.to_us - slice.from_us) / (float)MAX(end_us - slice.from_us, 1000);
-        call->weight = fmaxf(call->weight, 1);
+        weigh(call, slice, closed_us ? closed_us : reading.stopped_us);
     }
+    for (size_t i = first_refusal; i < sample->refusals.count; i++)
+        weigh(&sample->refusals.items[i], slice,
+              reading.refusals_closed_us ? reading.refusals_closed_us : reading.stopped_us);
 }
 
 static bool note_time(void *context, const struct record *record) {
@@ -135,13 +168,14 @@ static bool note_time(void *context, const struct record *record) {
 }
 
 static void take_period(struct why_sample *sample, struct database *db, struct period period) {
-    struct reading reading = {sample, db, .first = sample->calls.count};
+    struct reading reading = {sample, db, .first = sample->calls.count, .refusals_left = WHOLE_MAX};
     if (period.from_us >= period.to_us)
         return;
     traces_scan(db, period, OLDEST_FIRST, visit_whole, &reading);
     if (!reading.stopped_us)
         return;
     sample->calls.count = reading.first;
+    sample->refusals.count = 0;
     sample->thinned = true;
     int64_t first_us = period.from_us, last_us = period.from_us;
     traces_scan(db, period, OLDEST_FIRST, note_time, &first_us);
@@ -158,6 +192,7 @@ struct why_sample *why_sample_take(struct database *db, struct period baseline,
     if (!sample)
         return NULL;
     sample->memory = memory;
+    sample->window_from_us = window.from_us;
     sample->names[sample->name_count++] = "";
     take_period(sample, db, baseline);
     take_period(sample, db, window);
@@ -172,5 +207,6 @@ void why_sample_free(struct why_sample *sample) {
         return;
     free(sample->calls.items);
     free(sample->runs.items);
+    free(sample->refusals.items);
     free(sample);
 }

@@ -56,7 +56,7 @@ enum label_of_call {
     L_UPSTREAM,
     L_REPLICA,
     L_RULES,
-    L_DETAIL, /* how an attempt failed */
+    L_DETAIL, /* how an attempt failed, or the code of a refusal */
     L_COUNT
 };
 
@@ -70,7 +70,7 @@ struct why_call {
     float weight; /* how many calls it stands for */
     float measures[M_COUNT];
     uint16_t labels[L_COUNT];
-    bool background;
+    bool background, is_refusal, is_replayed;
     signed char side; /* an enum why_side, or NONE: set by the comparison in hand */
 };
 
@@ -81,6 +81,8 @@ struct why_calls {
 
 struct why_sample {
     struct why_calls calls, runs;
+    struct why_calls refusals; /* of the window; they have labels and no measures */
+    int64_t window_from_us;
     bool thinned;
     int64_t slice_us; /* a gap this long may be the sampling's own doing */
     struct arena *memory;

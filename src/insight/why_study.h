@@ -5,6 +5,8 @@
 #include "base/human.h"
 #include "insight/why_stats.h"
 
+enum { WHY_SUBJECTS_MAX = 256 };
+
 struct study {
     struct why_sample *sample;
     struct database *db;
@@ -83,6 +85,12 @@ void why_find_delays(struct study *study);
 void why_find_mix(struct study *study);   /* why_mix.c */
 void why_find_load(struct study *study);  /* why_load.c */
 void why_find_tools(struct study *study); /* why_runs.c: the only one for runs */
+
+/* why_refusals.c: adds its findings to the result itself, after all others, and counts the
+ * window's refused and replayed calls. */
+void why_find_refusals(struct why *why, struct study *study);
+/* For qsort, over pointers to calls: by workflow, then by time. */
+int why_by_workflow(const void *a, const void *b);
 
 /* why_capacity.c: looks behind a queue that was found. */
 void why_find_over_capacity(struct study *study, const struct why_finding *queue);

@@ -57,6 +57,7 @@ static void add_offered(double *sums, const struct trace *trace) {
 static void add_outcome(double *sums, const struct trace *trace) {
     bool completed = trace->status == CALL_OK || trace->status == CALL_TRUNCATED;
     sums[SUM_CALLS]++;
+    sums[SUM_REFUSED] += tally_is_refusal(trace);
     sums[SUM_COMPLETED] += completed;
     sums[SUM_SUCCESSES] += is_success(trace);
     sums[SUM_JUDGED] += verdict_of(trace) != VERDICT_UNSET;

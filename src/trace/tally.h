@@ -54,6 +54,10 @@ enum sum {
     SUM_RUNS_PRICED,
     SUM_RUN_UNPRICED_CALLS,
     SUM_RUN_COST_USD,
+
+    SUM_REFUSED, /* the model view's again */
+    SUM_REPLAYED,
+    SUM_REPLAYED_USD, /* which is in no other sum of money */
     SUM_COUNT
 };
 
@@ -76,6 +80,11 @@ struct tally {
     int64_t first_us, last_us; /* Unix time of the first arrival and the last end; 0 when empty */
     int64_t runs_first_us, runs_last_us; /* likewise, of the runs' starts and ends */
 };
+
+/* It was counted apart, and not for a cancel: pacer or the upstream turned it down. */
+static inline bool tally_is_refusal(const struct trace *trace) {
+    return trace->counted_apart && trace->status != CALL_CANCELLED;
+}
 
 void tally_add(struct tally *tally, const struct trace *trace);
 /* False if the record's gaps are damaged. */
