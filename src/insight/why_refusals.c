@@ -48,7 +48,7 @@ static double lead_of(const struct stretch *stretch) {
 
 /* Where refusals outnumber the other calls by most, which a long window would dilute. */
 static struct stretch worst_stretch(const struct stretch *all) {
-    struct stretch worst = {0}, current = {all->first, all->first, 0, 0};
+    struct stretch current = {all->first, all->first, 0, 0}, worst = current;
     while (current.end < all->end) {
         if (lead_of(&current) <= 0)
             current = (struct stretch){current.end, current.end, 0, 0};

@@ -40,6 +40,7 @@ struct server {
     struct jobs *jobs;
     struct cluster *cluster;
     struct cache *cache, *replays;
+    struct registry *registry;
     struct watchers watchers;
     int port;
     bool is_exposed; /* it listens beyond loopback */
@@ -153,6 +154,7 @@ static bool start_station(struct server *server, size_t lane, int fd, struct err
     station->worker.jobs = server->jobs;
     station->worker.cache = server->cache;
     station->worker.replays = server->replays;
+    station->worker.registry = server->registry;
     struct http_server_options options = options_for(station);
     if (!(station->http = http_server_new(station->loop, fd, &options, error)))
         return false;
@@ -183,6 +185,7 @@ static bool start(struct server *server, const struct config *config, int *fds,
         return FAIL(error, "out of memory");
     struct location location = location_of(config);
     if (!(server->store = store_open(&location, &config->retention, count, error)) ||
+        !(server->registry = registry_start(&location, error)) ||
         !secret_load(config->data_dir, &server->state->commons->secret, error) ||
         (shared->redis &&
          !(server->cluster = cluster_new(
@@ -305,6 +308,7 @@ void server_free(struct server *server) {
     give_order(server, ORDER_STOP);
     for (size_t i = 0; i < server->station_count; i++)
         free_station(&server->stations[i]);
+    registry_stop(server->registry);
     watchers_stop(&server->watchers);
     cluster_free(server->cluster);
     bookkeeper_stop(server->bookkeeper);
