@@ -373,6 +373,7 @@ struct config {
     size_t tenant_count;
     struct access_key *keys; /* in the order of their digests */
     size_t key_count;
+    bool open_access; /* the file has no `keys`: whoever reaches loopback is let in, as an admin */
     struct quota spend; /* on the whole bill: money only */
 
     struct alert *alerts;

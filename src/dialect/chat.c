@@ -152,12 +152,13 @@ static void read_message(struct reply *reply, struct reply_step *step,
                 read_function(reply, step, jnode_get(call, "function"));
                 read_function(reply, step, jnode_get(call, "custom"));
                 const struct jnode *gemini = jnode_get(jnode_get(call, "extra_content"), "google");
-                references_add(&reply->issued, jnode_get(gemini, "thought_signature"));
+                references_add_signature(&reply->issued, jnode_get(gemini, "thought_signature"));
             }
         } else if (jnode_is(key, "function_call")) {
             read_function(reply, step, value);
         } else if (jnode_is(key, "audio")) {
             reply_add_content(reply, step, CONTENT_TEXT, jnode_get(value, "transcript"));
+            references_add(&reply->issued, jnode_get(value, "id"));
             if (jnode_inner(jnode_get(value, "data")).len)
                 step->content = MAX(step->content, CONTENT_TEXT);
         }

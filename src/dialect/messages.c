@@ -110,10 +110,14 @@ static void read_usage(struct reply *reply, const struct jnode *usage, bool outp
 static void read_block(struct reply *reply, struct reply_step *step, const struct jnode *block) {
     reply_add_content(reply, step, CONTENT_TEXT, jnode_get(block, "text"));
     reply_add_content(reply, step, CONTENT_REASONING, jnode_get(block, "thinking"));
-    references_add(&reply->issued, jnode_get(block, "signature"));
-    references_add(&reply->issued, jnode_get(block, "data"));
+    references_add_signature(&reply->issued, jnode_get(block, "signature"));
+    references_add_signature(&reply->issued, jnode_get(block, "data"));
     if (jnode_is(jnode_get(block, "type"), "tool_use"))
         reply_add_content(reply, step, CONTENT_TOOL, jnode_get(block, "name"));
+}
+
+static void read_container(struct reply *reply, const struct jnode *message) {
+    references_add(&reply->issued, jnode_get(jnode_get(message, "container"), "id"));
 }
 
 static void read_block_start(struct reply *reply, struct reply_step *step) {
@@ -148,6 +152,7 @@ static void read_event(struct reply *reply, struct reply_step *step) {
         reply_keep_names(reply, message);
         read_usage(reply, jnode_get(message, "usage"), false);
     } else if (jnode_is(type, "message_delta")) {
+        read_container(reply, jnode_get(step->json, "delta"));
         reply->may_be_quiet = false;
         reply->has_stop_reason =
             jnode_is_set(jnode_get(jnode_get(step->json, "delta"), "stop_reason"));
@@ -161,7 +166,7 @@ static void read_event(struct reply *reply, struct reply_step *step) {
 static void read_whole(struct reply *reply, struct reply_step *step) {
     const struct jnode *content = jnode_get(step->json, "content");
     reply_keep_names(reply, step->json);
-
+    read_container(reply, step->json);
     read_usage(reply, jnode_get(step->json, "usage"), true);
     JNODE_EACH(block, content) {
         read_block(reply, step, block);

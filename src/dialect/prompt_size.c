@@ -118,8 +118,8 @@ static int64_t size_of_member(const struct counter *counter, const struct jnode 
         facts->has_media |= index <= FILE_DATA;
         if (index >= SIGNATURE)
             references_add_signature(&facts->pins, value);
-        else if (index >= FILE_ID)
-            references_add(&facts->pins, value);
+        else if (index >= FILE_ID && is_reference(value)) /* no answer issues these */
+            facts->pins.any = facts->pins.has_id = true;
         return 0;
     }
 }

@@ -30,6 +30,7 @@ static const struct {
     [CODE_ASYNC_REQUIRED] = {"async_required", 400},
     [CODE_OUTCOME_UNKNOWN] = {"outcome_unknown", 502},
     [CODE_JOB_CONFLICT] = {"job_conflict", 409},
+    [CODE_ANSWER_GONE] = {"answer_gone", 409},
 };
 
 const char *code_name(enum code code) {

@@ -27,6 +27,7 @@ enum code {
     CODE_ASYNC_REQUIRED,
     CODE_OUTCOME_UNKNOWN,
     CODE_JOB_CONFLICT,
+    CODE_ANSWER_GONE,
     CODE_COUNT
 };
 /* "invalid_request" and so on. */

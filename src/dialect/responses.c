@@ -120,7 +120,7 @@ static void read_outcome(struct reply *reply, const struct jnode *response) {
     reply_keep_names(reply, response);
     reply_read_openai_usage(reply, jnode_get(response, "usage"));
     JNODE_EACH(item, jnode_get(response, "output")) {
-        references_add(&reply->issued, jnode_get(item, "encrypted_content"));
+        references_add_signature(&reply->issued, jnode_get(item, "encrypted_content"));
         references_add(&reply->issued, jnode_get(item, "id"));
     }
     references_add(&reply->issued, jnode_get(jnode_get(response, "conversation"), "id"));
@@ -145,6 +145,7 @@ static void read_event(struct reply *reply, struct reply_step *step) {
         reply->may_be_quiet = false;
     } else if (span_is(type, "created")) {
         reply_keep_names(reply, jnode_get(event, "response"));
+        references_add(&reply->issued, jnode_get(jnode_get(event, "response"), "id"));
     } else if (span_is(type, "completed") || span_is(type, "incomplete")) {
         read_outcome(reply, jnode_get(event, "response"));
         reply->all_finished = true;

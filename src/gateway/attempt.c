@@ -95,6 +95,7 @@ void attempt_free(struct attempt *a) {
     reply_free(&a->reply);
     meter_free(&a->meter);
     pipeline_free(&a->pipeline);
+    buf_free(&a->issued);
     buf_free(&a->held);
     buf_free(&a->headers);
     free(a);

@@ -50,7 +50,8 @@ struct attempt {
     bool was_overtaken; /* it lost to one that started later */
     int64_t content_at; /* its first content, or 0 */
     int64_t quiet_since;
-    struct buf held; /* events before commit, or the whole body */
+    struct buf issued; /* what `reply.issued` lists, until affinity has taken it */
+    struct buf held;   /* events before commit, or the whole body */
 
     struct call *call;
     const struct model *model;

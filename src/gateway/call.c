@@ -113,4 +113,6 @@ void call_adopt(struct call *call, struct attempt *attempt) {
         attempt_free(call->attempt);
     call->attempt = attempt;
     call->trace.model = attempt ? call_model_name(call, attempt->model) : SPAN_NONE;
+    if (attempt) /* a race may have started elsewhere */
+        call->trace.replica = (int)attempt->target.replica + 1;
 }

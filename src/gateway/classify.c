@@ -15,6 +15,7 @@ static bool ask(struct call *call) {
     struct buf text = buf_with_limit(TEXT_BYTES);
     request_add_newest_user_text(call->route, call_request_json(call), TEXT_BYTES, &text);
     call->trace.difficulty = span_of(level_names[LEVEL_MEDIUM]);
+    call->trace.degraded |= DEGRADED_BIT(DEGRADED_CLASSIFY); /* until there is a verdict */
     bool asked = errand_start(call, &(struct errand){.model = call->budget.classify.model,
                                                      .reason = REASON_CLASSIFY,
                                                      .instruction = span_of(question),
@@ -34,8 +35,10 @@ static void take_verdict(struct call *call) {
     int level = NONE;
     for (struct span rest = buf_span(&text); rest.len && level == NONE;)
         level = span_index(span_cut(&rest, ' '), level_names, LEVEL_COUNT);
-    if (level != NONE)
+    if (level != NONE) {
         call->trace.difficulty = span_of(level_names[level]);
+        call->trace.degraded &= ~DEGRADED_BIT(DEGRADED_CLASSIFY);
+    }
     buf_free(&text);
 }
 

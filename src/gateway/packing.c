@@ -125,14 +125,15 @@ static bool refuse_for_room(struct call *call) {
 }
 
 /* Without a summary, or memory for one, the plain cut stands. */
-static void add_summary(struct packing *packing, struct span summary) {
+static bool add_summary(struct packing *packing, struct span summary) {
     struct packed *packed = &packing->packed;
     if (summary.len == 0)
-        return;
+        return false;
     struct buf body = buf_with_limit(packed->body.len + 6 * summary.len + KIB);
     int64_t tokens =
         pack_add_summary(&packing->terms, buf_span(&packed->body), packed->slot, summary, &body);
-    if (!body.failed) {
+    bool is_added = !body.failed;
+    if (is_added) {
         buf_free(&packed->body);
         packed->body = buf_take(&body);
         packed->facts.input_tokens += tokens;
@@ -141,6 +142,7 @@ static void add_summary(struct packing *packing, struct span summary) {
         packed->trimmed_tokens = MAX(packed->trimmed_tokens - tokens, 0);
     }
     buf_free(&body);
+    return is_added;
 }
 
 /* A request that is too large only for a context is left for each candidate to judge. */
@@ -203,7 +205,8 @@ enum packing_news packing_advance(struct call *call, int64_t now, int64_t *due) 
         struct buf summary = buf_with_limit(SUMMARY_BYTES);
         if ((*due = summary_advance(call, now, &summary)))
             return PACKING_WAITS;
-        add_summary(packing, span_trim(buf_span(&summary)));
+        if (!add_summary(packing, span_trim(buf_span(&summary))) && !call->counting)
+            call->trace.degraded |= DEGRADED_BIT(DEGRADED_SUMMARY);
         buf_free(&summary);
     }
     return finish(call, adopt(call, packing));

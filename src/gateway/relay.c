@@ -18,7 +18,6 @@ static void commit(struct call *call) {
     struct attempt *attempt = call->attempt;
     call->committed = attempt->committed = true;
     call->trace.client_wait_us = 0;
-    call->trace.replica = (int)attempt->target.replica + 1; /* a race may have started elsewhere */
     buf_add(&call->worker->output, buf_span(&attempt->held));
     buf_free(&attempt->held);
 }

@@ -28,7 +28,8 @@ static void note_rules(struct call *call, uint64_t matched) {
         by_pressure |= rule_is_pressure(rule);
     }
     call->trace.rules = names.len ? arena_copy(&call->arena, buf_span(&names)) : SPAN_NONE;
-    call->trace.degraded = by_pressure ? DEGRADED_BIT(DEGRADED_PRESSURE) : 0;
+    call->trace.degraded &= ~DEGRADED_BIT(DEGRADED_PRESSURE);
+    call->trace.degraded |= by_pressure ? DEGRADED_BIT(DEGRADED_PRESSURE) : 0;
     buf_free(&names);
 }
 

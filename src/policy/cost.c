@@ -47,6 +47,7 @@ bool cost_fit(const struct purse *purse, const struct price *price, struct purch
     int64_t affordable = (int64_t)fmin(left / per_token + 1e-6, 1e9);
     if (affordable < tighter_limit(purchase->cap, COST_USEFUL_TOKENS))
         return false;
+    exposure->is_capped = tighter_limit(purchase->cap, affordable) != purchase->cap;
     purchase->cap = tighter_limit(purchase->cap, affordable);
     exposure->output_usd = (double)purchase->cap * per_token;
     return true;

@@ -18,6 +18,7 @@ double cost_of_usage(const struct price *price, const struct usage *usage);
 /* The most that an attempt can come to, by the estimate of its input. */
 struct exposure {
     double input_usd, output_usd;
+    bool is_capped; /* the money allows fewer tokens than were wanted */
 };
 
 /* A call's money, as one more attempt is weighed. */
