@@ -11,9 +11,9 @@
 #include "jobs/lifecycle.h"
 #include "json/write.h"
 
-enum verb { SUBMIT, LIST, SHOW, WATCH, RESULTS, CANCEL, APPROVE, REJECT, VERB_COUNT };
-static const char *const verbs[] = {"submit",  "list",   "show",    "watch",
-                                    "results", "cancel", "approve", "reject"};
+enum verb { SUBMIT, LIST, SHOW, WATCH, RESULTS, RESUME, CANCEL, APPROVE, REJECT, VERB_COUNT };
+static const char *const verbs[] = {"submit", "list",   "show",    "watch", "results",
+                                    "resume", "cancel", "approve", "reject"};
 
 struct session {
     struct client_settings settings;
@@ -153,6 +153,9 @@ static int print_results(struct session *s, struct span id) {
     const struct jnode *job = jdoc_scan(&s->doc, buf_span(&client->body));
     if (!s->withheld && !jnode_is_set(jnode_get(job, "summary")))
         command_note("the job has not ended, so these are only the results so far");
+    else if (!s->withheld && jnode_count(jnode_get(job, "failed")) > 0)
+        command_note("%" PRId64 " of these results are errors",
+                     jnode_count(jnode_get(job, "failed")));
     struct client_request request = {"GET", path_of(s, id, s->withheld ? "withheld" : "results"),
                                      .consume = copy_out};
     return client_ask(client, &request) ? EXIT_OK : fail_as_told(s);
@@ -227,6 +230,7 @@ static const char about[] =
     "  show ID         One job, with what awaits approval\n"
     "  watch ID        A progress bar until it ends. Exits 1 unless every item succeeded\n"
     "  results ID      Its results, as JSON Lines\n"
+    "  resume ID       Lets it go on after its key was removed. Needs an admin's key\n"
     "  cancel ID       Stops it, and keeps the results so far\n"
     "  approve ID      Releases its withheld results\n"
     "  reject ID       Refuses them";
@@ -257,7 +261,7 @@ int command_jobs(int argc, char **argv) {
          .help = "submit: a repeat with this key makes no second job"},
         {"watch", FLAG_SWITCH, &s.watches, .help = "submit: then watch it"},
         {"state", FLAG_TEXT, &s.state, "STATE",
-         .help = "list: such as running or awaiting_approval"},
+         .help = "list: such as running, paused or awaiting_approval"},
         {"limit", FLAG_COUNT, &s.limit, "N", "list: how many (default 50)", .min = 1, .max = 1000},
         {"withheld", FLAG_SWITCH, &s.withheld, .help = "results: those that need approval"},
         {"reason", FLAG_TEXT, &s.reason, "TEXT", .help = "approve, reject: why, for the record"},

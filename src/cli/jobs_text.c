@@ -39,11 +39,23 @@ static double time_left_us(const struct jnode *job) {
     return jnode_is(jnode_get(job, "state"), "running") ? number_of(job, "eta_s") * 1e6 : NAN;
 }
 
+/* The state, for a person. */
+static void add_state(struct buf *out, const struct jnode *job) {
+    const struct jnode *state = jnode_get(job, "state");
+    if (jnode_is(state, "succeeded") && count_of(job, "failed"))
+        buf_add_text(out, "partly failed");
+    else
+        add_shown(out, "", state);
+}
+
 static void add_row(struct table *table, const struct jnode *job, struct buf *cell) {
-    static const char *const names[] = {"id", "state", "workflow", "tenant"};
+    static const char *const names[] = {"id", NULL, "workflow", "tenant"};
     for (size_t i = 0; i < COUNT(names); i++) {
         buf_clear(cell);
-        add_plain(cell, jnode_get(job, names[i]));
+        if (names[i])
+            add_plain(cell, jnode_get(job, names[i]));
+        else
+            add_state(cell, job);
         table_span(table, buf_span(cell));
     }
     buf_clear(cell);
@@ -94,12 +106,14 @@ void jobs_add_progress(struct buf *out, const struct jnode *job) {
     if (count_of(job, "failed"))
         buf_printf(out, ", %" PRId64 " failed", count_of(job, "failed"));
     if (jnode_is_set(jnode_get(job, "waiting_on"))) {
-        buf_add_text(out, ", waiting on ");
+        buf_add_text(out,
+                     jnode_is(jnode_get(job, "state"), "paused") ? ", paused: " : ", waiting on ");
         text_add_printable(out, text_clip(jnode_inner(jnode_get(job, "waiting_on")), 22));
     } else if (!isnan(time_left_us(job))) {
         buf_printf(out, ", about %s left", human_us(time_left_us(job)).text);
     } else {
-        add_shown(out, ", ", jnode_get(job, "state"));
+        buf_add_text(out, ", ");
+        add_state(out, job);
     }
 }
 
@@ -153,9 +167,15 @@ static void add_summary(struct buf *out, const struct jnode *summary) {
 }
 
 void jobs_add_details(struct buf *out, const struct jnode *job) {
-    static const char *const lines[][2] = {
-        {"job       ", "id"},       {"\nstate     ", "state"}, {"\nworkflow  ", "workflow"},
-        {"\ntenant    ", "tenant"}, {"\nrun       ", "run"},   {"\ncreated   ", "created_at"}};
+    static const char *const lines[][2] = {{"\nworkflow  ", "workflow"},
+                                           {"\ntenant    ", "tenant"},
+                                           {"\nrun       ", "run"},
+                                           {"\ncreated   ", "created_at"},
+                                           {"\nexpires   ", "expires_at"}};
+    add_shown(out, "job       ", jnode_get(job, "id"));
+    buf_add_text(out, "\nstate     ");
+    add_state(out, job);
+    add_shown(out, ": ", jnode_get(jnode_get(job, "error"), "message"));
     for (size_t i = 0; i < COUNT(lines); i++)
         add_shown(out, lines[i][0], jnode_get(job, lines[i][1]));
     buf_add_text(out, "\nprogress  ");

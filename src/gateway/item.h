@@ -11,13 +11,20 @@ enum { ITEM_QUEUE_PATIENCE_MS = 3600000 };
 
 struct item {
     struct span job;
-    struct span key; /* the name of the key that submitted it; empty if there were none */
+    struct span key;   /* the name of the key that submitted it; empty if there were none */
+    bool is_bound;     /* that key was, to the job's tenant */
+    bool outlives_key; /* an admin has let it go on without that key */
+    bool names_model;  /* one that was configured when it was submitted */
+    int64_t settings;  /* of its workflow, at submission or its job's last answer. Updated */
 
     bool was_sent;
     bool may_have_acted; /* on the world, so it must not be sent again */
     int64_t total_ms;    /* its max_total_ms, while that has not begun to run */
     int64_t queued_ms;   /* what max_total_ms was lengthened by */
+    bool has_terms;      /* its headers and body were read, and it may use its workflow */
+    bool lacks_key;      /* so its job must be paused */
     enum setback setback;
+    bool may_be_cause; /* of that setback */
     int64_t retry_after_ms;
     int64_t request_id, input_tokens, output_tokens;
     double cost_usd; /* NAN without a price */
@@ -31,6 +38,7 @@ struct applicant_terms {
     const struct access_key *key;
     struct span tenant, workflow, user, role, run;
     struct budget budget; /* as the first item would have it */
+    int64_t settings;     /* a hash of those that decide what the workflow refuses */
 };
 
 struct call;
@@ -44,12 +52,16 @@ struct call *item_vet(struct worker *worker, struct http_exchange *exchange, enu
                       struct refusal *refusal);
 void item_end_vetting(struct call *call); /* accepts NULL */
 
+/* NULL if there is none. Any thread. */
+const struct access_key *item_key_named(const struct config *config, struct span name);
+
 /* The rest is for the steps of a call. Each does nothing, or the usual, unless it is an item. */
 
-const struct access_key *item_find_key(const struct call *call);
+const struct access_key *item_find_key(struct call *call);
 /* After the rules. */
 void item_set_terms(struct call *call);
-/* False, after call_fail, for a plain call whose terms ask for a job. */
+/* False, after call_fail, for a plain call whose terms ask for a job, and for an item whose model
+ * has been removed. */
 MUST_USE bool item_or_plain_is_allowed(struct call *call);
 /* Tells apart the answers that job.set changes. */
 uint64_t item_fingerprint(const struct call *call);

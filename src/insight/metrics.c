@@ -138,7 +138,8 @@ static void add_alerts(struct exposition *e, const struct config *config,
 static void add_jobs(struct exposition *e, const struct job_census *census) {
     exposition_family(e, "jobs", "gauge", "Jobs that have not ended, on all nodes.");
     for (size_t state = 0; state < MONITOR_JOB_STATES; state++)
-        exposition_sample(e, "state", job_state_names[state], (double)census->counts[state]);
+        exposition_sample(e, "state", job_state_names[job_open_states[state]],
+                          (double)census->counts[state]);
     add_single(e, "job_items_in_flight", "Items of jobs that this node is running.",
                (double)census->items_in_flight);
 }

@@ -1,5 +1,6 @@
 /* A job's webhook messages. Each is written in the transaction that changes the job's state, and
  * stays on disk until it is delivered or given up. A courier is one try, made on a loop. */
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -31,6 +32,8 @@ void courier_announce(struct office *office, const struct job *job) {
     char time[CLOCK_TEXT_SIZE];
     clock_format(office->now_us, time);
     buf_printf(&id, "%s_%s", job->id, state);
+    if (job->state == JOB_PAUSED) /* which can happen again */
+        buf_printf(&id, "_%" PRId64, office->now_us);
     buf_printf(&payload, "{\"type\":\"job.%s\",\"timestamp\":\"%s\",\"data\":", state, time);
     view_add_job(&payload, job, office->now_us, &(struct view_extras){0});
     buf_add_char(&payload, '}');

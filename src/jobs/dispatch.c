@@ -11,6 +11,7 @@ enum {
     JOBS_A_TURN = 64,
     UNSENT_REST_MS = 100,
 };
+_Static_assert((int)JOB_WAIT_KINDS == SETBACK_NONE, "a count for each kind of wait");
 #define FLIGHT_BYTES_MAX (256 * MIB)
 
 bool dispatch_has_room(const struct office *office) {
@@ -18,8 +19,10 @@ bool dispatch_has_room(const struct office *office) {
            office->flight_bytes < FLIGHT_BYTES_MAX;
 }
 
-static void add_result(struct office *office, struct job *job, const struct job_result *result) {
-    job_result_insert(&office->db, job, result);
+static void add_result(struct office *office, struct job *job, const struct job_result *result,
+                       int64_t request_bytes) {
+    job->kept_bytes += job_result_insert(&office->db, job, result);
+    job->request_bytes -= request_bytes;
     job->claimed--;
     job->done++;
     job->failed += result->status != 200;
@@ -47,7 +50,7 @@ static bool finish(struct office *office, struct job *job, const struct flight *
                                 .tool_calls = buf_span(&flight->tool_calls),
                                 .body = buf_span(&flight->answer)};
     result.error_code = span_head(result.error_code, JOB_CODE_SIZE - 1);
-    add_result(office, job, &result);
+    add_result(office, job, &result, flight->request_bytes);
     job->approval_ms = tighter_limit(job->approval_ms, flight->approval_ms);
     struct job_pace pace = {job->pace_us, job->pace_samples};
     if (claim->width)
@@ -55,34 +58,57 @@ static bool finish(struct office *office, struct job *job, const struct flight *
     job->pace_us = pace.us;
     job->pace_samples = pace.samples;
     if (flight->status == 200) {
-        job->answered_claim_us = MAX(job->answered_claim_us, claim->since_us);
-        job->stalled_us = NONE;
+        job->answered_claim_us = MAX(job->answered_claim_us, flight->sent_us);
+        job->settings = flight->item.settings;
+        lifecycle_end_wait(job);
     }
+    return true;
+}
+
+static bool strikes_out(const struct office *office, const struct job *job,
+                        struct job_claim *claim) {
+    claim->failed_us = claim->failed_us ? claim->failed_us : office->now_us;
+    claim->strikes += job_is_strike(&(struct strike_facts){
+        claim->since_us, claim->failed_us, job->answered_claim_us, job->done == job->total - 1});
+    return claim->strikes >= JOB_STRIKES;
+}
+
+static bool rest_or_give_up(struct office *office, struct job *job, const struct flight *flight) {
+    const struct item *item = &flight->item;
+    struct job_claim claim = flight->claim;
+    if (item->may_be_cause && strikes_out(office, job, &claim))
+        return finish(office, job, flight);
+    int64_t gap_us = job->stalled_us == NONE ? 0 : office->now_us - job->stalled_us;
+    struct setback_facts facts = {.kind = item->setback,
+                                  .tries = ++claim.tries,
+                                  .waited_us = job->waited_us[item->setback] +
+                                               job_wait_counted_us(item->setback, gap_us),
+                                  .retry_after_ms = item->retry_after_ms,
+                                  .jitter = random_unit(&office->random)};
+    int64_t rest_ms = job_item_rest_ms(&facts);
+    claim.width = job_is_held_up(job) ? 0 : claim.width;
+    if (rest_ms == NONE
+            ? !finish(office, job, flight)
+            : !job_claim_rest(&office->db, job, &claim, office->now_us + rest_ms * 1000))
+        return false;
+    job->given_up += rest_ms == NONE;
+    job->waited_us[item->setback] = facts.waited_us;
+    job->stalled_us = office->now_us;
+    JOB_SET(job->setback, span_of(item->error_code));
     return true;
 }
 
 /* False if the claim was no longer held. */
 static bool judge(struct office *office, struct job *job, const struct flight *flight) {
-    const struct item *item = &flight->item;
     struct job_claim claim = flight->claim;
-    if (!flight->status)
-        return job_claim_rest(&office->db, job, &claim, office->now_us + UNSENT_REST_MS * 1000L);
-    claim.tries++;
-    claim.strikes += item->setback == SETBACK_UNCLEAR && job->answered_claim_us >= claim.since_us;
-    int64_t stalled_since = job->stalled_us == NONE ? office->now_us : job->stalled_us;
-    struct setback_facts facts = {.kind = item->setback,
-                                  .tries = claim.tries,
-                                  .strikes = claim.strikes,
-                                  .stalled_us = office->now_us - stalled_since,
-                                  .retry_after_ms = item->retry_after_ms,
-                                  .jitter = random_unit(&office->random)};
-    int64_t rest_ms = job_item_rest_ms(&facts);
-    if (rest_ms == NONE)
-        return finish(office, job, flight);
-    if (!job_claim_rest(&office->db, job, &claim, office->now_us + rest_ms * 1000))
+    if (flight->status && !flight->item.lacks_key)
+        return flight->item.setback == SETBACK_NONE ? finish(office, job, flight)
+                                                    : rest_or_give_up(office, job, flight);
+    claim.width = flight->item.lacks_key ? 0 : claim.width;
+    if (!job_claim_rest(&office->db, job, &claim, office->now_us + UNSENT_REST_MS * 1000L))
         return false;
-    job->stalled_us = stalled_since;
-    JOB_SET(job->setback, span_of(item->error_code));
+    if (flight->item.lacks_key && !job->outlives_key)
+        lifecycle_pause(office, job);
     return true;
 }
 
@@ -115,7 +141,7 @@ static void give_up_as_unknown(struct office *office, struct job *job,
     result.body = buf_span(&answer);
     if (answer.failed)
         database_fail(&office->db, DATABASE_NO_MEMORY);
-    add_result(office, job, &result);
+    add_result(office, job, &result, job_request_bytes(request));
     job_claim_finish(&office->db, job, claim);
     buf_free(&answer);
 }

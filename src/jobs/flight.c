@@ -167,6 +167,12 @@ static void land(struct task *task) {
     loop_post(flight->office->loop, &flight->office->turn);
 }
 
+/* A bound key cannot set these. */
+static bool may_be_bound(struct span head) {
+    return !span_contains(head, "\nx-pacer-tier:") && !span_contains(head, "\nx-pacer-role:") &&
+           !span_contains(head, "\nx-pacer-risk:");
+}
+
 struct flight *flight_new(struct office *office, const struct job *job, struct span head,
                           const struct job_request *request) {
     struct flight *flight = malloc(sizeof *flight);
@@ -175,6 +181,8 @@ struct flight *flight_new(struct office *office, const struct job *job, struct s
     *flight = (struct flight){.office = office,
                               .outpost = *office_next_outpost(office),
                               .bytes = request->body.len + head.len,
+                              .sent_us = office->now_us,
+                              .request_bytes = job_request_bytes(request),
                               .traits = request->traits,
                               .custom_id = buf_with_limit(request->custom_id.len),
                               .route = (enum route)MAX(manifest_route_of(request->target), 0),
@@ -188,7 +196,14 @@ struct flight *flight_new(struct office *office, const struct job *job, struct s
                               .land.run = land};
     JOB_SET(flight->job, span_of(job->id));
     JOB_SET(flight->key, span_of(job->key));
-    flight->item = (struct item){.job = span_of(flight->job), .key = span_of(flight->key)};
+    flight->item =
+        (struct item){.job = span_of(flight->job),
+                      .key = span_of(flight->key),
+                      .is_bound = job->is_bound == NONE ? may_be_bound(head) : job->is_bound,
+                      .outlives_key = job->outlives_key,
+                      .names_model = request->traits & TRAIT_NAMES_MODEL,
+                      .settings = job->settings,
+                      .setback = SETBACK_NONE};
     buf_add(&flight->custom_id, request->custom_id);
     buf_printf(&flight->head, "POST %.*s HTTP/1.1\r\nhost: localhost\r\n%.*s\r\n",
                SPAN_ARG(request->target), SPAN_ARG(head));

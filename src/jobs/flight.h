@@ -12,6 +12,7 @@ struct flight {
     bool was_recalled;
     size_t bytes, tenant_slot;
     struct job_claim claim;
+    int64_t sent_us, request_bytes;
 
     /* Fixed. */
     struct office *office;

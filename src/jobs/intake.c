@@ -8,7 +8,7 @@
 #include "store/job_notices.h"
 #include "trace/request_id.h"
 
-enum { SLICE_ITEMS = 500, ROW_OVERHEAD_BYTES = 128 };
+enum { SLICE_ITEMS = 500, RECOUNT_MS = 1000 };
 #define SLICE_BYTES MIB
 #define SPARE_DISK_BYTES (16 * MIB)
 
@@ -21,14 +21,16 @@ static void name_job(struct office *office, struct job *job) {
     job->stalled_us = job->approval_ms = job->asked_us = job->expires_us = job->decided_us = NONE;
 }
 
-static size_t size_of(const struct job_request *request) {
-    return request->target.len + request->custom_id.len + request->body.len + ROW_OVERHEAD_BYTES;
+static void measure_job(const struct submission *submission, struct job *job) {
+    job->kept_bytes = (int64_t)submission->head.len + JOB_ROW_BYTES;
+    for (int64_t i = 0; i < job->total; i++)
+        job->request_bytes += job_request_bytes(&submission->requests[i]);
 }
 
 static size_t end_of_slice(const struct submission *submission, size_t total) {
     size_t end = submission->written, last = MIN(total, end + SLICE_ITEMS);
     for (size_t bytes = 0; end < last && bytes < SLICE_BYTES; end++)
-        bytes += size_of(&submission->requests[end]);
+        bytes += (size_t)job_request_bytes(&submission->requests[end]);
     return end;
 }
 
@@ -41,13 +43,38 @@ static bool disk_has_room(const struct office *office, const struct submission *
         return true;
     uint64_t needed = SPARE_DISK_BYTES;
     for (size_t i = submission->written; i < total; i++)
-        needed += size_of(&submission->requests[i]);
+        needed += (size_t)job_request_bytes(&submission->requests[i]);
     return (uint64_t)disk.f_bavail * disk.f_frsize >= needed;
 }
 
+/* Summing up all jobs is slow, so far from the limit a recent sum will do. */
+static enum intake judge_storage(struct office *office, int64_t limit, const struct job *job) {
+    int64_t bytes = job->request_bytes + job->kept_bytes, now = clock_now();
+    if (now < office->recount_at && (office->stored_bytes += bytes) <= limit / 4)
+        return INTAKE_NEW;
+    office->stored_bytes = job_stored_bytes(&office->db, SPAN_NONE) + bytes;
+    office->recount_at = office->db.failed ? 0 : clock_after_ms(now, RECOUNT_MS);
+    if (office->stored_bytes > limit / 2 &&
+        job_stored_bytes(&office->db, span_of(job->tenant)) + bytes > limit / 2)
+        return INTAKE_TENANT_STORAGE_FULL;
+    return office->stored_bytes > limit ? INTAKE_STORAGE_FULL : INTAKE_NEW;
+}
+
+static enum intake judge_bytes(struct office *office, const struct submission *submission,
+                               const struct job *job) {
+    if (job->request_bytes > submission->backlog_limit ||
+        job->request_bytes + job->kept_bytes > submission->storage_limit / 2)
+        return INTAKE_TOO_LARGE;
+    if (job_backlog_bytes(&office->db, span_of(job->tenant)) + job->request_bytes >
+        submission->backlog_limit)
+        return INTAKE_BACKLOG_FULL;
+    return judge_storage(office, submission->storage_limit, job);
+}
+
 /* `same` gets the job that has this one's Idempotency-Key. */
-static enum intake judge(struct database *db, const struct submission *submission,
+static enum intake judge(struct office *office, const struct submission *submission,
                          const struct job *job, struct job *same) {
+    struct database *db = &office->db;
     bool asked_the_same;
     if (submission->identity.who.at &&
         job_load_same(db, &submission->identity, same, &asked_the_same))
@@ -56,7 +83,7 @@ static enum intake judge(struct database *db, const struct submission *submissio
     if (unfinished >= JOBS_UNFINISHED_OF_TENANT_MAX &&
         job_count_unfinished(db, span_of(job->tenant)) >= JOBS_UNFINISHED_OF_TENANT_MAX)
         return INTAKE_TENANT_FULL;
-    return unfinished >= JOBS_UNFINISHED_MAX ? INTAKE_FULL : INTAKE_NEW;
+    return unfinished >= JOBS_UNFINISHED_MAX ? INTAKE_FULL : judge_bytes(office, submission, job);
 }
 
 static enum intake write_slice(struct office *office, struct submission *submission,
@@ -66,7 +93,7 @@ static enum intake write_slice(struct office *office, struct submission *submiss
     bool is_first = submission->written == 0, is_last = end == total;
     if (!is_first && !job_draft_is_held(db, job, office->node))
         return INTAKE_INTERRUPTED;
-    enum intake intake = is_first || is_last ? judge(db, submission, job, same) : INTAKE_NEW;
+    enum intake intake = is_first || is_last ? judge(office, submission, job, same) : INTAKE_NEW;
     if (intake != INTAKE_NEW)
         return intake;
     if (!is_last && !disk_has_room(office, submission, total))
@@ -88,8 +115,10 @@ static enum intake write_slice(struct office *office, struct submission *submiss
 enum intake intake_step(struct office *office, struct submission *submission, struct job *job) {
     struct job same;
     bool has_draft = submission->written > 0;
-    if (!has_draft)
+    if (!has_draft) {
         name_job(office, job);
+        measure_job(submission, job);
+    }
     intake_tidy(office);
     if (office->db.failed)
         return INTAKE_INTERRUPTED;

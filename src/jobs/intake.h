@@ -13,7 +13,8 @@ struct submission {
     struct span head; /* header lines for each item */
     struct job_identity identity;
     const struct job_request *requests;
-    size_t written; /* starts at 0 */
+    int64_t backlog_limit, storage_limit; /* bytes: of its tenant's items to run, and of all jobs */
+    size_t written;                       /* starts at 0 */
 };
 
 enum intake {
@@ -23,12 +24,16 @@ enum intake {
     INTAKE_CONFLICT,
     INTAKE_TENANT_FULL,
     INTAKE_FULL,
+    INTAKE_TOO_LARGE, /* it would never fit */
+    INTAKE_BACKLOG_FULL,
+    INTAKE_TENANT_STORAGE_FULL,
+    INTAKE_STORAGE_FULL,
     INTAKE_DISK_FULL,
     INTAKE_INTERRUPTED
 };
 
-/* At first `job` has its names, `total` and `parallel`, and is otherwise zero. If it turns out new
- * or repeated, it is then the job that is on disk. */
+/* At first `job` has its names, `total`, `parallel` and what its items inherit, and is otherwise
+ * zero. If it turns out new or repeated, it is then the job that is on disk. */
 enum intake intake_step(struct office *office, struct submission *submission, struct job *job);
 /* Outside a transaction. Gives up the drafts that a failure may have left without a writer. */
 void intake_tidy(struct office *office);

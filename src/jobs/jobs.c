@@ -11,6 +11,7 @@
 #include "jobs/thread.h"
 #include "store/directory.h"
 #include "store/job_notices.h"
+#include "store/job_transfer.h"
 
 enum {
     BEAT_MS = 1000,
@@ -52,6 +53,11 @@ bool jobs_open_tables(struct jobs *jobs) {
     struct location location = location_of(jobs->config);
     if (database_open(&office->db, &location, &jobs_layout, DATABASE_WRITE) && !office->is_shared)
         peers_bury_all(office);
+    if (!office->db.failed && office->is_shared && !jobs->has_moved_local) {
+        job_transfer_local(&location, &office->db);
+        jobs->has_moved_local = !office->db.failed;
+        office->now_us = clock_unix_us();
+    }
     jobs_owe_scrub(jobs, 0);
     office->must_sweep = true;
     return jobs->is_open = !office->db.failed;

@@ -6,6 +6,8 @@
 #include "gateway/run_link.h"
 #include "jobs/view.h"
 
+#define PAUSE_US (30 * INT64_C(86400000000))
+
 static bool is_kept(const struct office *office, const struct job *job) {
     return !job_has_ended(job) || job->ended_us + office->retention_us > office->now_us;
 }
@@ -48,7 +50,7 @@ static void end(struct office *office, struct job *job, enum job_state state) {
         office->must_review = office->must_sweep = true;
     }
     job->state = state;
-    job->claimed = 0;
+    job->claimed = job->request_bytes = 0;
     job->ended_us = office->now_us;
     sum_up_errors(office, job);
     if (state != JOB_SUCCEEDED)
@@ -61,7 +63,7 @@ static void end(struct office *office, struct job *job, enum job_state state) {
 void lifecycle_save(struct office *office, struct job *job) {
     bool is_through = job->state == JOB_RUNNING && job->done == job->total;
     if (is_through && !job->withheld) {
-        end(office, job, job->failed == job->total ? JOB_FAILED : JOB_SUCCEEDED);
+        end(office, job, job->failed == job->total || job->given_up ? JOB_FAILED : JOB_SUCCEEDED);
         return;
     }
     if (is_through) {
@@ -72,6 +74,41 @@ void lifecycle_save(struct office *office, struct job *job) {
         tell_run(office, job);
     }
     job_save(&office->db, job);
+}
+
+void lifecycle_end_wait(struct job *job) {
+    job->stalled_us = NONE;
+    memset(job->waited_us, 0, sizeof job->waited_us);
+}
+
+void lifecycle_pause(struct office *office, struct job *job) {
+    if (job->state != JOB_RUNNING)
+        return;
+    job->state = JOB_PAUSED;
+    job->expires_us = office->now_us + PAUSE_US;
+    courier_announce(office, job);
+    log_line(LOG_WARNING,
+             "%s is paused, as its key \"%s\" is not configured. Go on with: pacer jobs resume %s",
+             job->id, job->key, job->id);
+}
+
+void lifecycle_resume(struct office *office, struct span key, bool outlives_key, struct job *job) {
+    char id[JOB_ID_SIZE];
+    memcpy(id, job->id, sizeof id);
+    database_begin(&office->db);
+    bool is_paused = job_load(&office->db, span_of(id), job) && job->state == JOB_PAUSED;
+    if (is_paused) {
+        job->state = JOB_RUNNING;
+        job->expires_us = NONE;
+        job->outlives_key = outlives_key;
+        lifecycle_end_wait(job);
+        job_save(&office->db, job);
+    }
+    if (!database_commit(&office->db) || !is_paused)
+        return;
+    log_line(LOG_INFO, "%s was resumed%s%.*s", job->id, key.len ? " with the key " : "",
+             SPAN_ARG(key));
+    loop_post(office->loop, &office->turn);
 }
 
 void lifecycle_expire(struct office *office) {

@@ -17,6 +17,12 @@ struct decision {
 /* Reads `job` anew, and ends it so if it can be. Its state then tells. */
 void lifecycle_decide(struct office *office, const struct decision *decision, struct job *job);
 
-/* These two are for inside a transaction. This also moves on a job whose items are all done. */
+/* Reads `job` anew, and lets it go on if it is paused. `key` is the admin's, for the log. */
+void lifecycle_resume(struct office *office, struct span key, bool outlives_key, struct job *job);
+
+/* The rest is for inside a transaction. These two leave the saving to the caller. */
+void lifecycle_pause(struct office *office, struct job *job);
+void lifecycle_end_wait(struct job *job);
+/* This also moves on a job whose items are all done. */
 void lifecycle_save(struct office *office, struct job *job);
 void lifecycle_expire(struct office *office);

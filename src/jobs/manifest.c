@@ -66,6 +66,8 @@ static bool note_model(struct reading *r, const struct jnode *name) {
     struct manifest *manifest = r->manifest;
     const struct workflow *workflow = config_workflow(r->config, text_of(r, name));
     const struct model *model = config_model(r->config, buf_span(&r->text));
+    if (model || (workflow && workflow->budget.model_count))
+        manifest->requests[manifest->count - 1].traits |= TRAIT_NAMES_MODEL;
     model = model ? model : r->config->unlisted_model;
     if (model && model->upstream->forward_auth)
         manifest->forwarding_model = model;

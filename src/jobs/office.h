@@ -22,6 +22,7 @@ struct office {
     int64_t node;   /* new at each start */
     int64_t now_us; /* when the work at hand began */
     int64_t retention_us;
+    int64_t stored_bytes, recount_at; /* of all jobs: a recent sum, and what was taken since */
     struct random random;
 
     struct loop *loop;

@@ -7,7 +7,7 @@ struct jobs {
     struct office office;
     const struct config *config;
     pthread_t thread;
-    bool running, is_open, is_wanted, stopping;
+    bool running, is_open, is_wanted, stopping, has_moved_local;
     int64_t beat_at, paused_until, scrub_at;
     struct timer timer;
     struct task stop_task;

@@ -35,6 +35,12 @@ const char *view_decision(const struct job *job) {
     return job->state == JOB_SUCCEEDED ? "approved" : job_state_names[job->state];
 }
 
+const char *view_waiting_on(const struct job *job) {
+    if (job->state == JOB_PAUSED)
+        return "key_removed";
+    return job->state == JOB_RUNNING && job->stalled_us != NONE ? job->setback : NULL;
+}
+
 struct refusal view_denial(const struct job *job) {
     if (job->state == JOB_REJECTED)
         return (struct refusal){.status = 403,
@@ -51,7 +57,7 @@ struct refusal view_denial(const struct job *job) {
 }
 
 static double seconds_left(const struct job *job, int64_t now_us) {
-    if (job->state != JOB_RUNNING)
+    if (job->state != JOB_RUNNING || job_is_held_up(job))
         return job_has_ended(job) ? 0 : NAN;
     struct job_progress progress = {job->total,        job->done,
                                     job->claimed,      job->started_us,
@@ -65,7 +71,13 @@ static void add_error(struct buf *out, const struct job *job) {
     struct refusal error = view_denial(job);
     if (job->state == JOB_FAILED) {
         error.code = span_cut(&errors, '=');
-        error.message = SPAN("No item succeeded. The results give each one's error.");
+        error.message = job->given_up
+                            ? SPAN("Items failed because what they waited for did not end in "
+                                   "time. The results say which: submit those again.")
+                            : SPAN("No item succeeded. The results give each one's error.");
+    } else if (job->state == JOB_EXPIRED && job->done < job->total) {
+        error.code = SPAN("pause_expired");
+        error.message = SPAN("Its key was removed, and no admin resumed it in time.");
     } else if (job->state != JOB_REJECTED && job->state != JOB_EXPIRED) {
         buf_add_text(out, ",\"error\":null");
         return;
@@ -103,7 +115,7 @@ static void add_approval(struct buf *out, const struct job *job, struct span ite
     }
     buf_printf(out, ",\"approval\":{\"withheld\":%" PRId64, job->withheld);
     add_time(out, "requested_at", job->asked_us);
-    add_time(out, "expires_at", job->expires_us);
+    add_time(out, "expires_at", job->asked_us == NONE ? NONE : job->expires_us);
     add_text(out, "decision", view_decision(job));
     add_time(out, "decided_at", job->decided_us);
     add_text(out, "decided_by", job->decided_by);
@@ -126,8 +138,8 @@ void view_add_job(struct buf *out, const struct job *job, int64_t now_us,
                job->total, job->done, job->failed, job->parallel);
     add_number(out, "eta_s", seconds_left(job, now_us), 2);
     add_number(out, "cost_usd", job->unpriced ? NAN : (double)job->cost_nanos / 1e9, 9);
-    add_text(out, "waiting_on",
-             job->state == JOB_RUNNING && job->stalled_us != NONE ? job->setback : NULL);
+    add_text(out, "waiting_on", view_waiting_on(job));
+    add_time(out, "expires_at", job->state == JOB_PAUSED ? job->expires_us : NONE);
     add_time(out, "created_at", job->created_us);
     add_time(out, "started_at", job->started_us);
     add_time(out, "ended_at", job->ended_us);
@@ -143,9 +155,14 @@ void view_add_sentence(struct buf *out, const struct job *job) {
     buf_printf(out, "The job %s (workflow %s, tenant %s) ", job->id, job->workflow, job->tenant);
     if (job->state == JOB_AWAITING_APPROVAL)
         buf_printf(out, "needs approval. See: pacer jobs show %s", job->id);
+    else if (job->state == JOB_PAUSED)
+        buf_printf(out, "is paused, as its key was removed. Go on with: pacer jobs resume %s",
+                   job->id);
     else
         buf_printf(out, "has ended as %s: %" PRId64 " of %" PRId64 " items succeeded.",
-                   job_state_names[job->state], job->done - job->failed, job->total);
+                   job->state == JOB_SUCCEEDED && job->failed ? "partly failed"
+                                                              : job_state_names[job->state],
+                   job->done - job->failed, job->total);
 }
 
 static void start_item(struct buf *out, const struct job_result *result) {

@@ -16,6 +16,8 @@ void view_add_job(struct buf *out, const struct job *job, int64_t now_us,
 void view_add_sentence(struct buf *out, const struct job *job);
 /* "approved", "rejected", "expired" or "cancelled"; NULL while no approval has been settled. */
 const char *view_decision(const struct job *job);
+/* What keeps its items from running, or NULL. */
+const char *view_waiting_on(const struct job *job);
 /* What stands in for the withheld results of a job that has ended without approval. */
 struct refusal view_denial(const struct job *job);
 

@@ -2,26 +2,44 @@
 
 enum {
     FIRST_REST_MS = 500,
-    LONGEST_REST_MS = 15000,
+    USUAL_REST_MS = 15000,
+    LONGEST_REST_MS = 300000,
     LEAST_TRIES = 3,
-    STRIKES = 4,
     NOTICE_TRIES = 12,
     PACE_SAMPLES = 200,
 };
 #define HOUR_MS INT64_C(3600000)
+
+static const int64_t patience_ms[SETBACK_NONE] = {
+    [SETBACK_OUTAGE] = 24 * HOUR_MS,
+    [SETBACK_UNCLEAR] = HOUR_MS,
+    [SETBACK_SPENT] = 32 * (24 * HOUR_MS),
+};
 
 static int64_t spread(int64_t ms, double jitter) {
     return (int64_t)((double)ms * (0.75 + jitter / 2));
 }
 
 int64_t job_item_rest_ms(const struct setback_facts *facts) {
-    int64_t patience_ms = facts->kind == SETBACK_OUTAGE ? 24 * HOUR_MS : HOUR_MS;
-    if (facts->kind == SETBACK_NONE ||
-        (facts->kind == SETBACK_UNCLEAR && facts->strikes >= STRIKES) ||
-        (facts->tries >= LEAST_TRIES && facts->stalled_us / 1000 >= patience_ms))
+    int64_t waited_ms = facts->waited_us / 1000;
+    if (facts->tries >= LEAST_TRIES && waited_ms >= patience_ms[facts->kind])
         return NONE;
-    int64_t usual = MIN((int64_t)FIRST_REST_MS << MIN(facts->tries - 1, 8), LONGEST_REST_MS);
-    return MAX(spread(usual, facts->jitter), MIN(facts->retry_after_ms, HOUR_MS));
+    int64_t most = MIN(MAX(waited_ms / 20, USUAL_REST_MS), LONGEST_REST_MS);
+    int64_t usual = MIN((int64_t)FIRST_REST_MS << MIN(facts->tries - 1, 10), most);
+    /* A spend limit may be raised long before it resets. */
+    int64_t asked = facts->kind == SETBACK_SPENT ? NONE : facts->retry_after_ms;
+    return MAX(spread(usual, facts->jitter), MIN(asked, HOUR_MS));
+}
+
+int64_t job_wait_counted_us(enum setback kind, int64_t gap_us) {
+    return MIN(MAX(gap_us, 0), MIN(patience_ms[kind] / 4, 2 * HOUR_MS) * 1000);
+}
+
+/* An answer to what was sent before the failure may be the last before an outage. Only the last
+ * item has nothing better to go by. */
+bool job_is_strike(const struct strike_facts *facts) {
+    return facts->answered_sent_us >=
+           (facts->is_last ? facts->first_sent_us : facts->first_failed_us);
 }
 
 int64_t job_notice_rest_ms(int64_t tries, int64_t retry_after_ms, double jitter) {

@@ -3,24 +3,37 @@
 #pragma once
 #include "base/base.h"
 
-/* What a failed call says about trying again. */
+/* What a failed call says about trying again. Each of the first three has its own bound. */
 enum setback {
+    SETBACK_OUTAGE,  /* it was not served: no service, a rate limit, a refused key, a reload */
+    SETBACK_UNCLEAR, /* it was served badly, and each try may be billed */
+    SETBACK_SPENT,   /* a spend limit, which resets with the day or the month */
     SETBACK_NONE,    /* its outcome is final */
-    SETBACK_OUTAGE,  /* a rate limit, or no service: not the item's doing */
-    SETBACK_UNCLEAR, /* a server error, which the item itself may cause */
 };
 
 struct setback_facts {
     enum setback kind;
     int64_t tries;          /* of this item, with this one */
-    int64_t strikes;        /* its unclear failures at times when other items were answered */
-    int64_t stalled_us;     /* for how long the job has had nothing but setbacks */
+    int64_t waited_us;      /* by the job on this kind, since its last answer */
     int64_t retry_after_ms; /* or NONE */
     double jitter;          /* in [0, 1) */
 };
 
-/* How long the item rests before its next try, or NONE if the failure is to be its result. */
+/* How long the item rests before its next try, or NONE if the job has waited long enough. */
 int64_t job_item_rest_ms(const struct setback_facts *facts);
+/* How much of the time between two setbacks counts as waiting: pacer may have been stopped. */
+int64_t job_wait_counted_us(enum setback kind, int64_t gap_us);
+
+/* A failure that the item may have caused is a strike if the job's other items fare better. */
+enum { JOB_STRIKES = 4 };
+
+struct strike_facts {
+    int64_t first_sent_us, first_failed_us; /* of this item */
+    int64_t answered_sent_us;               /* when the latest answered item was sent, or NONE */
+    bool is_last;                           /* all others are done */
+};
+
+bool job_is_strike(const struct strike_facts *facts);
 
 /* The same for a webhook message that has had `tries`. */
 int64_t job_notice_rest_ms(int64_t tries, int64_t retry_after_ms, double jitter);

@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "base/text.h"
+#include "gateway/item.h"
 #include "jobs/view.h"
 #include "server/job_visit.h"
 #include "server/query.h"
@@ -36,13 +37,32 @@ static void show(struct petition *petition, struct office *office) {
     buf_free(&items);
 }
 
-static void serve_job(struct worker *worker, struct http_exchange *exchange, struct span id) {
+/* Repeating it changes nothing. */
+static void resume(struct petition *petition, struct office *office) {
+    struct job_visit *v = CONTAINER_OF(petition, struct job_visit, petition);
+    if (!visit_find_job(v, office))
+        return;
+    if (v->key && !v->key->admin) {
+        visit_refuse(v, CODE_FORBIDDEN, "This route needs a key with admin: true.");
+        return;
+    }
+    lifecycle_resume(office, span_of(v->key ? v->key->name : NULL),
+                     !item_key_named(v->state->config, span_of(v->job.key)), &v->job);
+    if (job_has_ended(&v->job))
+        visit_refuse(v, CODE_JOB_CONFLICT, "The job cannot be resumed: its state is %s.",
+                     job_state_names[v->job.state]);
+    else
+        visit_add_job(v, office->now_us, SPAN_NONE);
+}
+
+static void serve_job(struct worker *worker, struct http_exchange *exchange, struct span id,
+                      void (*work)(struct petition *, struct office *)) {
     struct job_visit *v = visit_new(worker, exchange, sizeof *v);
     if (!v)
         return;
     v->id = id;
     if (visit_identify(v))
-        visit_petition(v, show, answer);
+        visit_petition(v, work, answer);
     else
         visit_end_if_refused(v);
 }
@@ -114,8 +134,8 @@ static bool read_filter(struct listing *listing) {
                                   .limit = LIST_DEFAULT};
     if (given[STATE].at && filter->state == NONE)
         return visit_refuse(v, CODE_INVALID_REQUEST,
-                            "state must be queued, running, awaiting_approval, succeeded, failed, "
-                            "cancelled, rejected or expired.");
+                            "state must be queued, running, paused, awaiting_approval, succeeded, "
+                            "failed, cancelled, rejected or expired.");
     return !given[LIMIT].at ||
            (span_to_count(given[LIMIT], &filter->limit) && filter->limit >= 1 &&
             filter->limit <= LIST_MAX) ||
@@ -195,11 +215,11 @@ static void serve_ruling(struct worker *worker, struct http_exchange *exchange, 
         visit_end_if_refused(&ruling->visit);
 }
 
-enum action { SHOW, EVENTS, RESULTS, WITHHELD, CANCEL, APPROVE, REJECT, LIST, SUBMIT };
+enum action { SHOW, EVENTS, RESULTS, WITHHELD, CANCEL, APPROVE, REJECT, RESUME, LIST, SUBMIT };
 
 static int find_action(const struct http_request *request, struct span *id) {
     static const char *const names[] = {"",       "events",  "results", "withheld",
-                                        "cancel", "approve", "reject"};
+                                        "cancel", "approve", "reject",  "resume"};
     bool gets = span_is(request->method, "GET"), posts = span_is(request->method, "POST");
     struct span rest = span_after(request->path, strlen(JOBS_PATH));
     if (!span_starts(request->path, JOBS_PATH) || span_cut(&rest, '/').len || !(gets || posts))
@@ -228,10 +248,12 @@ void job_routes_serve(struct worker *worker, struct http_exchange *exchange) {
         visit_submit_batch(worker, exchange);
     else if (action == LIST)
         serve_list(worker, exchange);
+    else if (action == RESUME)
+        serve_job(worker, exchange, id, resume);
     else if (action >= CANCEL)
         serve_ruling(worker, exchange, id, outcomes[action - CANCEL]);
     else if (action >= EVENTS)
         visit_stream(worker, exchange, id, (enum job_stream)(action - EVENTS));
     else
-        serve_job(worker, exchange, id);
+        serve_job(worker, exchange, id, show);
 }

@@ -24,7 +24,8 @@ struct stream {
 static void read_event(struct stream *s, int64_t now_us) {
     struct job_visit *v = &s->visit;
     const struct job *job = &v->job;
-    const int64_t facts[] = {job->state, job->done, job->stalled_us, job->cost_nanos};
+    const int64_t facts[] = {job->state, job->done, job->cost_nanos,
+                             (int64_t)span_hash(span_of(view_waiting_on(job)))};
     uint64_t shown = span_hash((struct span){(const char *)facts, sizeof facts});
     if (s->has_begun && shown == s->last_shown)
         return;

@@ -1,4 +1,6 @@
 /* Taking a job in: read its items, check its caller as for a call, write it to disk, answer 202. */
+#include <inttypes.h>
+
 #include "base/text.h"
 #include "gateway/gateway.h"
 #include "gateway/item.h"
@@ -10,6 +12,7 @@
 
 /* A larger one is read on another thread. */
 #define READ_HERE_BYTES (64 * KIB)
+#define LEAST_DEFAULT_BACKLOG ((int64_t)(64 * MIB))
 /* A batch's headers are checked with this, as its bodies are each item's own affair. */
 #define BLANK_CALL SPAN("{\"messages\":[]}")
 
@@ -133,36 +136,73 @@ static bool draw_up(struct intake_visit *in, const struct applicant_terms *terms
     JOB_SET(job->run, terms->run);
     JOB_SET(job->key, span_of(terms->key ? terms->key->name : NULL));
     JOB_SET(job->webhook, span_of(webhook ? webhook->name : NULL));
+    job->is_bound = terms->key && terms->key->tenant;
+    job->settings = terms->settings;
     job->total = (int64_t)in->manifest.count;
     job->parallel = in->manifest.parallel;
     return check_credentials(in, &terms->budget) && keep_headers(in, terms) &&
            take_identity(in, terms);
 }
 
-static void write_down(struct petition *petition, struct office *office) {
-    struct intake_visit *in = CONTAINER_OF(petition, struct intake_visit, visit.petition);
+static void refuse_intake(struct intake_visit *in, enum intake intake) {
     struct job_visit *v = &in->visit;
-    enum intake intake = intake_step(office, &in->submission, &v->job);
-    if ((petition->goes_on = intake == INTAKE_GOES_ON))
-        return;
-    if (intake == INTAKE_CONFLICT)
+    int64_t backlog = in->submission.backlog_limit, storage = in->submission.storage_limit;
+    switch (intake) {
+    case INTAKE_CONFLICT:
         visit_refuse(v, CODE_IDEMPOTENCY_CONFLICT,
                      "This Idempotency-Key was used for a job with another body, workflow or user. "
                      "Use a new key for each new job.");
-    else if (intake == INTAKE_TENANT_FULL)
+        break;
+    case INTAKE_TENANT_FULL:
         visit_refuse(v, CODE_RATE_LIMITED,
                      "This tenant has %d unfinished jobs, which is the most. Wait for some to end, "
                      "or put many requests in one job.",
                      JOBS_UNFINISHED_OF_TENANT_MAX);
-    else if (intake == INTAKE_FULL)
+        break;
+    case INTAKE_FULL:
         visit_refuse(v, CODE_OVERLOADED,
                      "pacer has %d unfinished jobs, which is the most. Try again later.",
                      JOBS_UNFINISHED_MAX);
-    else if (intake == INTAKE_DISK_FULL || intake == INTAKE_INTERRUPTED)
+        break;
+    case INTAKE_TOO_LARGE:
+        visit_refuse(v, CODE_BODY_TOO_LARGE,
+                     "The job takes %" PRId64 " bytes, over %s (%" PRId64
+                     "). Split it, or raise the limit.",
+                     v->job.request_bytes + v->job.kept_bytes,
+                     backlog < storage / 2 ? "limits.job_backlog" : "half of limits.job_storage",
+                     MIN(backlog, storage / 2));
+        break;
+    case INTAKE_BACKLOG_FULL:
+        visit_refuse(v, CODE_RATE_LIMITED,
+                     "With this job, the tenant's items that are not done would pass "
+                     "limits.job_backlog (%" PRId64
+                     " bytes). Wait for some to end, cancel a job, or raise the limit.",
+                     backlog);
+        break;
+    case INTAKE_TENANT_STORAGE_FULL:
+    case INTAKE_STORAGE_FULL:
+        visit_refuse(v, intake == INTAKE_STORAGE_FULL ? CODE_OVERLOADED : CODE_RATE_LIMITED,
+                     "With this job, %s limits.job_storage (%" PRId64
+                     " bytes). Wait for old jobs to pass retention.jobs, or raise the limit.",
+                     intake == INTAKE_STORAGE_FULL
+                         ? "all jobs and their results would pass"
+                         : "the tenant's jobs and their results would pass half of",
+                     storage);
+        break;
+    default:
         visit_refuse(v, CODE_OVERLOADED, "pacer cannot take this job now: %s. Try again later.",
                      intake == INTAKE_DISK_FULL ? JOBS_DISK_IS_FULL : "its writing was cut short");
-    else
-        visit_add_job(v, office->now_us, SPAN_NONE);
+    }
+}
+
+static void write_down(struct petition *petition, struct office *office) {
+    struct intake_visit *in = CONTAINER_OF(petition, struct intake_visit, visit.petition);
+    enum intake intake = intake_step(office, &in->submission, &in->visit.job);
+    petition->goes_on = intake == INTAKE_GOES_ON;
+    if (intake == INTAKE_NEW || intake == INTAKE_REPEATED)
+        visit_add_job(&in->visit, office->now_us, SPAN_NONE);
+    else if (!petition->goes_on)
+        refuse_intake(in, intake);
 }
 
 static void let_go(struct intake_visit *in) {
@@ -180,8 +220,13 @@ static void answer(struct task *done) {
 }
 
 static void hand_in(struct intake_visit *in) {
-    in->submission =
-        (struct submission){.head = buf_span(&in->head), .requests = in->manifest.requests};
+    const struct limits *limits = &in->visit.state->config->limits;
+    in->submission = (struct submission){.head = buf_span(&in->head),
+                                         .requests = in->manifest.requests,
+                                         .backlog_limit = limits->job_backlog,
+                                         .storage_limit = limits->job_storage};
+    if (limits->job_backlog == NONE)
+        in->submission.backlog_limit = MAX(LEAST_DEFAULT_BACKLOG, 2 * limits->body);
     if (in->idempotency_key.len)
         in->submission.identity = (struct job_identity){{(char *)in->who.bytes, sizeof in->who},
                                                         {(char *)in->what.bytes, sizeof in->what}};

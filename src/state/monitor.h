@@ -17,11 +17,11 @@ struct outlet {
     _Atomic int64_t sent, dropped; /* traces; any thread may read these */
 };
 
-enum { MONITOR_JOB_STATES = 3 };
+enum { MONITOR_JOB_STATES = 4 };
 
 /* The thread of jobs writes it. */
 struct job_census {
-    _Atomic int64_t counts[MONITOR_JOB_STATES]; /* by enum job_state, of all nodes */
+    _Atomic int64_t counts[MONITOR_JOB_STATES]; /* as job_open_states, of all nodes */
     _Atomic int64_t items_in_flight;            /* on this one */
     int64_t taken_at;                           /* for that thread alone */
 };

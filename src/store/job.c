@@ -38,19 +38,39 @@ static const char *const migrations[] = {
     "CREATE INDEX job_notices_by_time ON job_notices (due_us);",
     /* A draft is given up once its node is 0. */
     "CREATE TABLE job_drafts (job TEXT PRIMARY KEY, node INTEGER NOT NULL);",
+    "ALTER TABLE jobs ADD COLUMN outage_us INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN unclear_us INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN spent_us INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN given_up INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN settings INTEGER NOT NULL DEFAULT 0;"
+    /* Not known of earlier jobs, which need it only if they are resumed without their key. */
+    "ALTER TABLE jobs ADD COLUMN is_bound INTEGER NOT NULL DEFAULT -1;"
+    "ALTER TABLE jobs ADD COLUMN outlives_key INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN request_bytes INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN kept_bytes INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE job_claims ADD COLUMN failed_us INTEGER NOT NULL DEFAULT 0;"
+    "UPDATE jobs SET kept_bytes = length(head) + 128 +"
+    "  (SELECT coalesce(sum(bytes + 128), 0) FROM job_results WHERE job = jobs.id),"
+    "  request_bytes = (SELECT coalesce(sum(length(target) + length(custom_id) + length(body)"
+    "    + 128), 0) FROM job_requests WHERE job = jobs.id AND jobs.state < 2);"
+    "CREATE INDEX jobs_by_size ON jobs (tenant, state, request_bytes, kept_bytes);",
 };
 const struct layout jobs_layout = {"jobs.db",         0x70616a62 /* "pajb" */, migrations,
                                    COUNT(migrations), .durable = true,         .is_private = true};
 
 const char *const job_state_names[JOB_STATE_COUNT] = {"queued",    "running", "awaiting_approval",
                                                       "succeeded", "failed",  "cancelled",
-                                                      "rejected",  "expired"};
+                                                      "rejected",  "expired", "paused"};
+
+const enum job_state job_open_states[JOB_OPEN_STATES] = {JOB_QUEUED, JOB_RUNNING,
+                                                         JOB_AWAITING_APPROVAL, JOB_PAUSED};
 
 #define WORDS(name, member)                                                                        \
     { name, offsetof(struct job, member), sizeof((struct job *)0)->member }
 #define TEXT(member) WORDS(#member, member)
-#define NUMBER(member)                                                                             \
-    { #member, offsetof(struct job, member), 0 }
+#define FIGURE(name, member)                                                                       \
+    { name, offsetof(struct job, member), 0 }
+#define NUMBER(member) FIGURE(#member, member)
 
 static const struct column {
     const char *name;
@@ -58,13 +78,16 @@ static const struct column {
 } columns[] = {
     // clang-format off
     TEXT(id), TEXT(tenant), TEXT(workflow), TEXT(run), WORDS("key_name", key), TEXT(webhook),
-    NUMBER(state), NUMBER(total), {"at_once", offsetof(struct job, parallel), 0},
+    NUMBER(state), NUMBER(total), FIGURE("at_once", parallel),
     NUMBER(next_item), NUMBER(claimed), NUMBER(done), NUMBER(failed), NUMBER(withheld),
     NUMBER(cost_nanos), NUMBER(unpriced), NUMBER(input_tokens), NUMBER(output_tokens),
     NUMBER(created_us), NUMBER(started_us), NUMBER(last_done_us), NUMBER(ended_us),
     NUMBER(pace_us), NUMBER(pace_samples), NUMBER(answered_claim_us), NUMBER(stalled_us),
     TEXT(setback), TEXT(errors), NUMBER(approval_ms), NUMBER(asked_us), NUMBER(expires_us),
     NUMBER(decided_us), TEXT(decided_by), TEXT(decided_for), TEXT(reason),
+    FIGURE("outage_us", waited_us[0]), FIGURE("unclear_us", waited_us[1]),
+    FIGURE("spent_us", waited_us[2]), NUMBER(given_up), NUMBER(settings), NUMBER(is_bound),
+    NUMBER(outlives_key), NUMBER(request_bytes), NUMBER(kept_bytes),
     // clang-format on
 };
 enum { COLUMN_COUNT = COUNT(columns), FIRST_CHANGING_COLUMN = 6 };
@@ -189,17 +212,31 @@ bool job_load_same(struct database *db, const struct job_identity *identity, str
 
 /* The queries below spell these states as numbers. */
 _Static_assert(JOB_QUEUED == 0 && JOB_RUNNING == 1 && JOB_AWAITING_APPROVAL == 2 &&
-                   JOB_CANCELLED == 5,
+                   JOB_CANCELLED == 5 && JOB_EXPIRED == 7 && JOB_PAUSED == 8,
                "stored states");
 
-int64_t job_count_unfinished(struct database *db, struct span tenant) {
-    /* The concatenation keeps the planner from walking all the jobs that a tenant has ever had. */
-    struct statement *rows = database_query(
-        db, "SELECT count(*) FROM jobs WHERE state IN (0, 1) AND (?1 = '' OR tenant || '' = ?1)",
-        SQL_VALUES(SQL_TEXT(tenant)));
-    int64_t count = statement_step(rows) ? statement_int(rows, 0) : 0;
+#define UNFINISHED "state IN (0, 1, 8)"
+
+static int64_t sum_up(struct database *db, const char *sum, const char *test, struct span tenant) {
+    struct statement *rows =
+        database_prepare(db, "SELECT CAST(coalesce(%s, 0) AS INTEGER) FROM jobs WHERE %s%s", sum,
+                         test, tenant.at ? " AND tenant = ?1" : "");
+    statement_bind(rows, &SQL_TEXT(tenant), tenant.at != NULL);
+    int64_t total = statement_step(rows) ? statement_int(rows, 0) : 0;
     statement_free(rows);
-    return count;
+    return total;
+}
+
+int64_t job_count_unfinished(struct database *db, struct span tenant) {
+    return sum_up(db, "count(*)", UNFINISHED, tenant);
+}
+
+int64_t job_backlog_bytes(struct database *db, struct span tenant) {
+    return sum_up(db, "sum(request_bytes)", UNFINISHED, tenant);
+}
+
+int64_t job_stored_bytes(struct database *db, struct span tenant) {
+    return sum_up(db, "sum(request_bytes + kept_bytes)", "TRUE", tenant);
 }
 
 struct statement *job_query_list(struct database *db, const struct job_filter *filter) {
@@ -214,7 +251,7 @@ struct statement *job_query_list(struct database *db, const struct job_filter *f
                       {"state =", filter->state != NONE, SQL_INT(filter->state)}};
     struct value values[COUNT(conditions) + 2] = {SQL_INT(filter->ended_after_us),
                                                   SQL_INT(filter->limit)};
-    struct error rest = {"jobs WHERE (state <= 2 OR ended_us + 0 > ?1)"};
+    struct error rest = {"jobs WHERE (state IN (0, 1, 2, 8) OR ended_us + 0 > ?1)"};
     size_t count = 2;
     for (size_t i = 0; i < COUNT(conditions); i++) {
         if (!conditions[i].applies)
@@ -240,7 +277,7 @@ struct statement *job_query_ready(struct database *db, int64_t now_us, int64_t l
 }
 
 struct statement *job_query_overdue(struct database *db, int64_t now_us) {
-    return select_jobs(db, "jobs WHERE state = 2 AND expires_us <= ?1 ORDER BY id LIMIT 100",
+    return select_jobs(db, "jobs WHERE state IN (2, 8) AND expires_us <= ?1 ORDER BY id LIMIT 100",
                        SQL_VALUES(SQL_INT(now_us)));
 }
 
@@ -252,9 +289,10 @@ static int64_t time_at(struct statement *rows, int column) {
 struct job_agenda job_read_agenda(struct database *db) {
     struct statement *rows = database_prepare(
         db, "SELECT (SELECT created_us FROM jobs WHERE state IN (0, 1) AND " HAS_ROOM " LIMIT 1),"
-            " (SELECT min(due_us) FROM job_claims WHERE node = 0),"
+            " (SELECT min(due_us) FROM job_claims WHERE node = 0"
+            "   AND job NOT IN (SELECT id FROM jobs WHERE state = 8)),"
             " (SELECT min(due_us) FROM job_notices),"
-            " (SELECT min(expires_us) FROM jobs WHERE state = 2),"
+            " (SELECT min(expires_us) FROM jobs WHERE state IN (2, 8)),"
             " (SELECT min(ended_us) FROM jobs WHERE ended_us >= 0)");
     struct job_agenda agenda = {NEVER, NEVER, NEVER, NEVER};
     if (statement_step(rows))
@@ -267,7 +305,7 @@ struct job_agenda job_read_agenda(struct database *db) {
 bool job_sweep_some(struct database *db) {
     if (database_change(db,
                         "DELETE FROM job_requests WHERE (job, item) IN (SELECT job, item"
-                        " FROM job_requests WHERE job IN (SELECT id FROM jobs WHERE state = 5"
+                        " FROM job_requests WHERE job IN (SELECT id FROM jobs WHERE state IN (5, 7)"
                         " UNION ALL SELECT job FROM job_drafts WHERE node = 0) LIMIT ?1)",
                         SQL_VALUES(SQL_INT(ERASED_ITEMS))) == ERASED_ITEMS)
         return true;

@@ -12,16 +12,21 @@ enum job_state {
     JOB_QUEUED,
     JOB_RUNNING,
     JOB_AWAITING_APPROVAL,
-    JOB_SUCCEEDED, /* this and the rest are final */
+    JOB_SUCCEEDED, /* from here to JOB_EXPIRED they are final */
     JOB_FAILED,
     JOB_CANCELLED,
     JOB_REJECTED,
     JOB_EXPIRED,
+    JOB_PAUSED,
     JOB_STATE_COUNT
 };
 extern const char *const job_state_names[JOB_STATE_COUNT];
+/* Those that are not final. */
+enum { JOB_OPEN_STATES = 4 };
+extern const enum job_state job_open_states[JOB_OPEN_STATES];
 
 enum { JOB_ID_SIZE = 33, JOB_CODE_SIZE = 65, JOB_REASON_MAX = 1024, JOB_ERROR_KINDS = 12 };
+enum { JOB_WAIT_KINDS = 3, JOB_ROW_BYTES = 128 /* counted for each row, beside its text */ };
 
 /* Text that is not set is empty. */
 struct job {
@@ -36,8 +41,13 @@ struct job {
     int64_t cost_nanos, unpriced, input_tokens, output_tokens;
     int64_t created_us, started_us, last_done_us, ended_us;
     int64_t pace_us, pace_samples;
-    int64_t answered_claim_us; /* the latest time of a claim whose item was answered */
-    int64_t stalled_us;        /* since when there have been only setbacks */
+    int64_t answered_claim_us;         /* the latest time at which an answered item was sent */
+    int64_t stalled_us;                /* the latest setback, if no answer has come since */
+    int64_t waited_us[JOB_WAIT_KINDS]; /* since the last answer, by enum setback */
+    int64_t given_up;                  /* items that failed because a wait ran out */
+    int64_t settings, is_bound, outlives_key; /* see gateway/item.h */
+    int64_t request_bytes;                    /* of the items that are still to run */
+    int64_t kept_bytes;                       /* of its row and its results */
     char setback[JOB_CODE_SIZE];
     char errors[JOB_ERROR_KINDS * (JOB_CODE_SIZE + 16)]; /* once ended: "code=count ", most first */
     int64_t approval_ms, asked_us, expires_us, decided_us;
@@ -50,7 +60,12 @@ void job_copy_text(char *to, size_t size, struct span text);
 #define JOB_SET(member, text) job_copy_text((member), sizeof(member), (text))
 
 static inline bool job_has_ended(const struct job *job) {
-    return job->state >= JOB_SUCCEEDED;
+    return job->state >= JOB_SUCCEEDED && job->state <= JOB_EXPIRED;
+}
+
+/* It has waited for so long that its pace says nothing. */
+static inline bool job_is_held_up(const struct job *job) {
+    return job->waited_us[0] + job->waited_us[1] + job->waited_us[2] > INT64_C(30000000);
 }
 
 /* What an Idempotency-Key comes to: digests of who sent it, and of what was asked. */
@@ -66,8 +81,13 @@ bool job_load(struct database *db, struct span id, struct job *job);
 void job_load_head(struct database *db, const struct job *job, struct buf *head);
 bool job_load_same(struct database *db, const struct job_identity *identity, struct job *job,
                    bool *asked_the_same);
-/* Those with items left to run, of one tenant or, if that is absent, of all. */
+
+/* These three are of one tenant or, if that is absent, of all. The jobs with items left to run: */
 int64_t job_count_unfinished(struct database *db, struct span tenant);
+/* The bytes of those items. */
+int64_t job_backlog_bytes(struct database *db, struct span tenant);
+/* The bytes of all that is kept. It reads an index entry for each job. */
+int64_t job_stored_bytes(struct database *db, struct span tenant);
 
 /* Absent and NONE mean any. */
 struct job_filter {
@@ -79,7 +99,7 @@ struct job_filter {
 struct statement *job_query_list(struct database *db, const struct job_filter *filter);
 /* Those with an item to claim, with tenants taking turns. */
 struct statement *job_query_ready(struct database *db, int64_t now_us, int64_t limit);
-/* Those whose time for approval is over. */
+/* Those whose time for approval, or to be resumed, is over. */
 struct statement *job_query_overdue(struct database *db, int64_t now_us);
 bool job_step(struct statement *rows, struct job *job);
 
@@ -90,7 +110,7 @@ struct job_agenda {
 };
 
 struct job_agenda job_read_agenda(struct database *db);
-/* Deletes a bounded part of the requests that cancelled jobs and drafts have left. True if more may
+/* Deletes a bounded part of the requests that ended jobs and drafts have left. True if more may
  * remain. */
 bool job_sweep_some(struct database *db);
 /* Deletes a bounded part of what belongs to jobs that ended by then. */

@@ -61,11 +61,11 @@ void job_claims_drop(struct database *db, const struct job *job) {
 
 bool job_claim_find_due(struct database *db, const struct job *job, int64_t now_us,
                         struct job_claim *claim) {
-    struct statement *rows =
-        database_query(db,
-                       "SELECT item, was_lost, tries, strikes, since_us, width FROM job_claims"
-                       " WHERE job = ?1 AND node = 0 AND due_us <= ?2 ORDER BY item LIMIT 1",
-                       SQL_VALUES(JOB_ID, SQL_INT(now_us)));
+    struct statement *rows = database_query(
+        db,
+        "SELECT item, was_lost, tries, strikes, since_us, width, failed_us FROM job_claims"
+        " WHERE job = ?1 AND node = 0 AND due_us <= ?2 ORDER BY item LIMIT 1",
+        SQL_VALUES(JOB_ID, SQL_INT(now_us)));
     bool found = statement_step(rows);
     if (found)
         *claim = (struct job_claim){.item = statement_int(rows, 0),
@@ -73,7 +73,8 @@ bool job_claim_find_due(struct database *db, const struct job *job, int64_t now_
                                     .tries = statement_int(rows, 2),
                                     .strikes = statement_int(rows, 3),
                                     .since_us = statement_int(rows, 4),
-                                    .width = statement_int(rows, 5)};
+                                    .width = statement_int(rows, 5),
+                                    .failed_us = statement_int(rows, 6)};
     statement_free(rows);
     return found;
 }
@@ -101,11 +102,12 @@ bool job_claim_finish(struct database *db, const struct job *job, const struct j
 
 bool job_claim_rest(struct database *db, const struct job *job, const struct job_claim *claim,
                     int64_t due_us) {
-    return database_change(
-        db,
-        "UPDATE job_claims SET node = 0, was_lost = 0, due_us = ?5, tries = ?6, strikes = "
-        "?7" IS_HELD,
-        SQL_VALUES(HOLDER, SQL_INT(due_us), SQL_INT(claim->tries), SQL_INT(claim->strikes)));
+    return database_change(db,
+                           "UPDATE job_claims SET node = 0, was_lost = 0, due_us = ?5, tries = ?6,"
+                           " strikes = ?7, failed_us = ?8, width = ?9" IS_HELD,
+                           SQL_VALUES(HOLDER, SQL_INT(due_us), SQL_INT(claim->tries),
+                                      SQL_INT(claim->strikes), SQL_INT(claim->failed_us),
+                                      SQL_INT(claim->width)));
 }
 
 struct statement *job_claims_query(struct database *db, int64_t node) {
@@ -118,8 +120,8 @@ void job_claim_release(struct database *db, int64_t node, int64_t token) {
                     SQL_VALUES(SQL_INT(node), SQL_INT(token)));
 }
 
-void job_result_insert(struct database *db, const struct job *job,
-                       const struct job_result *result) {
+int64_t job_result_insert(struct database *db, const struct job *job,
+                          const struct job_result *result) {
     size_t bytes = result->custom_id.len + result->tool_calls.len + result->body.len;
     database_change(
         db,
@@ -129,6 +131,7 @@ void job_result_insert(struct database *db, const struct job *job,
                    SQL_INT(result->withheld), SQL_INT(result->request_id), SQL_INT((int64_t)bytes),
                    SQL_TEXT(result->error_code), SQL_BLOB(result->custom_id),
                    SQL_BLOB(result->tool_calls), SQL_BLOB(result->body)));
+    return (int64_t)bytes + JOB_ROW_BYTES;
 }
 
 #define IS_WANTED " FROM job_results WHERE job = ?1 AND item > ?2 AND withheld >= ?3"

@@ -7,7 +7,7 @@
 #include "store/job.h"
 
 /* Stored on disk. */
-enum { TRAIT_ACTS = 1 /* on the world */, TRAIT_STREAMS = 2 };
+enum { TRAIT_ACTS = 1 /* on the world */, TRAIT_STREAMS = 2, TRAIT_NAMES_MODEL = 4 };
 
 struct job_request {
     int64_t traits;
@@ -15,6 +15,12 @@ struct job_request {
     struct span custom_id; /* as JSON; empty if it has none */
     struct span body;
 };
+
+/* As quotas count it. */
+static inline int64_t job_request_bytes(const struct job_request *request) {
+    return (int64_t)(request->target.len + request->custom_id.len + request->body.len) +
+           JOB_ROW_BYTES;
+}
 
 /* Those from `first` up to `end`. */
 void job_requests_insert(struct database *db, const struct job *job,
@@ -27,6 +33,7 @@ struct job_claim {
     int64_t item, node, token;
     int64_t was_lost; /* its last node died while holding it */
     int64_t tries, strikes;
+    int64_t failed_us;       /* the first failure that it may have caused, or 0 */
     int64_t since_us, width; /* for the job's pace; no width means no sample */
 };
 
@@ -50,7 +57,9 @@ struct job_result {
     struct span tool_calls, body; /* JSON on one line */
 };
 
-void job_result_insert(struct database *db, const struct job *job, const struct job_result *result);
+/* Returns its bytes, as quotas count them. */
+int64_t job_result_insert(struct database *db, const struct job *job,
+                          const struct job_result *result);
 /* Those after an item, in order: as many as come to about `bytes`, and at least one. */
 struct statement *job_results_query(struct database *db, const struct job *job, int64_t after,
                                     bool only_withheld, size_t bytes);

@@ -41,7 +41,7 @@ def test_a_batch_runs_at_its_width_and_sums_itself_up(serve, upstream, kept_in):
         if number_of(request) == 5:
             return failing(400, "bad_prompt")
         if number_of(request) == 6:
-            return whole(b"<html>\nno</html>", 403, {"content-type": "text/html"})
+            return whole(b"<html>\nno</html>", 400, {"content-type": "text/html"})
         pretty = json.dumps(answer("chat", [f"answer-{number_of(request)}"]).body, indent=1)
         return whole(pretty.replace("\n", "\r\n").encode())
 
@@ -59,11 +59,11 @@ def test_a_batch_runs_at_its_width_and_sums_itself_up(serve, upstream, kept_in):
 
     done = job.ended()
     assert_has(done, state="succeeded", done=12, failed=3, eta_s=0, error=None, cost_usd=0.225)
-    errors = {"bad_prompt": 1, "upstream_auth": 1, "invalid_request": 1}
+    errors = {"bad_prompt": 1, "upstream_error": 1, "invalid_request": 1}
     assert_has(done["summary"], succeeded=9, not_run=0, output_tokens=63, errors=errors)
     results = job.results()
     assert [r["index"] for r in results] == list(range(12))
-    assert [r["status"] for r in results] == [200] * 5 + [400, 502] + [200] * 4 + [400]
+    assert [r["status"] for r in results] == [200] * 5 + [400, 400] + [200] * 4 + [400]
     assert_has(results[0], custom_id="c0")
     assert (results[10]["custom_id"], text_of(results[10])) == (None, "answer-10")
     assert not [r for r in upstream.requests if "stream" in r.json or "prefer" in r.headers]
@@ -236,22 +236,23 @@ def test_items_wait_out_outages_and_rate_limits(serve, upstream):
     assert "rate_limited" in [trace["error_code"] for trace in gateway.traces(27)]
 
 
-def test_an_item_that_breaks_the_server_fails_alone(serve, upstream):
+@pytest.mark.parametrize(("status", "result"), [(500, 500), (403, 502)])
+def test_an_item_that_breaks_the_server_fails_alone(serve, upstream, status, result):
     gate = threading.Event()
-    broken = [lambda _: gate.wait(PATIENCE), *failing(500)]
+    broken = [lambda _: gate.wait(PATIENCE), *failing(status)]
     upstream.play(lambda request: broken if number_of(request) == 1 else echo(request))
     job = submit(serve({"max_retries": 0}, STEADY), items(3))
     job.until(lambda job: job["done"] == 2)
     gate.set()
     assert_has(job.ended(), state="succeeded", failed=1)
-    assert [result["status"] for result in job.results()] == [200, 500, 200]
+    assert [each["status"] for each in job.results()] == [200, result, 200]
     assert len(upstream.requests) == 2 + 4
 
 
 def test_the_deadline_starts_when_an_item_is_sent(serve, upstream):
     upstream.play([hang], [hang], [hang], echo)
-    gateway = serve({"max_total_ms": 700}, STEADY | {"concurrency": 1})
-    job = submit(gateway, items(3))
+    gateway = serve(upstream=STEADY | {"concurrency": 1})
+    job = submit(gateway, items(3), {"x-pacer-deadline-ms": "700"})
     assert job.ended()["summary"]["errors"] == {"deadline_exceeded": 3}
     assert len(upstream.requests) == 3
     assert all("to 700 ms" in result["body"]["error"]["message"] for result in job.results())
@@ -312,7 +313,7 @@ def test_no_tenant_can_read_or_affect_anothers_job(start_gateway, upstream, kept
         return [each["id"] for each in response.json["jobs"]]
 
     actions = [("GET", each) for each in ("", "/events", "/results", "/withheld")]
-    actions += [("POST", each) for each in ("/cancel", "/approve", "/reject")]
+    actions += [("POST", each) for each in ("/cancel", "/approve", "/reject", "/resume")]
     as_rival = {"x-pacer-tenant": "rival"}
     strangers = [bearer(name) for name in ("rival", "boss", "backend", "narrow")]
     for headers in [*strangers, bearer("backend") | as_rival, bearer("admin") | as_rival]:
@@ -348,8 +349,8 @@ def test_no_tenant_can_read_or_affect_anothers_job(start_gateway, upstream, kept
     gateway.wait_for_log("reloaded")
     gate.set()
     job.headers = bearer("admin")
-    job.ended()
-    assert [result["status"] for result in job.results()] == [200, 401]
+    job.reaches("paused")
+    assert [result["status"] for result in job.results()] == [200]
 
 
 @pytest.mark.threads

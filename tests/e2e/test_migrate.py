@@ -111,12 +111,12 @@ def test_several_directories_go_into_a_live_cluster_which_finishes_their_jobs(
     unfinished.until(lambda job: job["done"] == 3)
     ids = [node.call(body=items(1)[0]["body"]).id for node in (live, *olds)]
     wait_for(lambda: health(olds[0])["traces_written"] == 5, "its traces")
+    asked = len(upstream.requests)
     # One joins the cluster first and is copied while it runs. The other is stopped for good.
     olds[0].write_config(node_config(upstream, postgres.url, "joined"))
     olds[0].restart(kill=True)
     olds[1].stop()
     go.set()
-    asked = len(upstream.requests)
     for old in olds:
         migrate(target, old)
 

@@ -15,21 +15,41 @@ static void items_rest_or_give_up(void **state) {
         struct setback_facts facts;
         int64_t want;
     } rows[] = {
-        {"final", {SETBACK_NONE, 1, 0, 0, NONE, 0.5}, NONE},
-        {"first rest", {SETBACK_OUTAGE, 1, 0, 0, NONE, 0.5}, 500},
-        {"longest rest", {SETBACK_OUTAGE, 5000, 0, 23 * HOUR_US, NONE, 0.5}, 15000},
-        {"as asked", {SETBACK_OUTAGE, 1, 0, 0, 90000, 0.5}, 90000},
-        {"asked too much", {SETBACK_OUTAGE, 1, 0, 0, INT64_MAX, 0.5}, 3600000},
-        {"a day of outage", {SETBACK_OUTAGE, 3, 0, 24 * HOUR_US, NONE, 0.5}, NONE},
-        {"a day stopped", {SETBACK_OUTAGE, 2, 0, 24 * HOUR_US, NONE, 0.5}, 1000},
-        {"500s for all", {SETBACK_UNCLEAR, 99, 0, HOUR_US - 1, NONE, 0.5}, 15000},
-        {"an hour of them", {SETBACK_UNCLEAR, 99, 0, HOUR_US, NONE, 0.5}, NONE},
-        {"500s for it alone", {SETBACK_UNCLEAR, 4, 4, 0, NONE, 0.5}, NONE},
-        {"then a rate limit", {SETBACK_OUTAGE, 4, 4, 0, NONE, 0.5}, 4000},
+        {"first rest", {SETBACK_OUTAGE, 1, 0, NONE, 0.5}, 500},
+        {"usual rest", {SETBACK_OUTAGE, 9, 60 * SECOND_US, NONE, 0.5}, 15000},
+        {"longest rest", {SETBACK_OUTAGE, 5000, 23 * HOUR_US, NONE, 0.5}, 300000},
+        {"as asked", {SETBACK_OUTAGE, 1, 0, 90000, 0.5}, 90000},
+        {"asked too much", {SETBACK_OUTAGE, 1, 0, INT64_MAX, 0.5}, 3600000},
+        {"a day of outage", {SETBACK_OUTAGE, 3, 24 * HOUR_US, NONE, 0.5}, NONE},
+        {"a new item then", {SETBACK_OUTAGE, 2, 24 * HOUR_US, NONE, 0.5}, 1000},
+        {"500s for all", {SETBACK_UNCLEAR, 99, HOUR_US - 1, NONE, 0.5}, 179999},
+        {"an hour of them", {SETBACK_UNCLEAR, 99, HOUR_US, NONE, 0.5}, NONE},
+        {"a limit may be raised", {SETBACK_SPENT, 2, 0, 86400000, 0.5}, 1000},
+        {"the longest month", {SETBACK_SPENT, 9999, 744 * HOUR_US, 1000, 0.5}, 300000},
+        {"it never fits", {SETBACK_SPENT, 9999, 768 * HOUR_US, 1000, 0.5}, NONE},
     };
     for (size_t i = 0; i < COUNT(rows); i++)
         if (job_item_rest_ms(&rows[i].facts) != rows[i].want)
             fail_msg("%s: %lld", rows[i].name, (long long)job_item_rest_ms(&rows[i].facts));
+}
+
+static void a_stopped_gateway_does_not_use_up_a_wait(void **state) {
+    (void)state;
+    for (enum setback kind = 0; kind < SETBACK_NONE; kind++) {
+        struct setback_facts facts = {kind, 99, job_wait_counted_us(kind, 9999 * HOUR_US), NONE, 0};
+        assert_int_not_equal(job_item_rest_ms(&facts), NONE);
+        assert_int_equal(job_wait_counted_us(kind, 400 * SECOND_US), 400 * SECOND_US);
+        assert_int_equal(job_wait_counted_us(kind, -HOUR_US), 0);
+    }
+}
+
+static void a_strike_needs_an_answer_to_a_later_item(void **state) {
+    (void)state;
+    assert_false(job_is_strike(&(struct strike_facts){10, 20, NONE, true}));
+    assert_false(job_is_strike(&(struct strike_facts){10, 20, 15, false}));
+    assert_true(job_is_strike(&(struct strike_facts){10, 20, 20, false}));
+    assert_true(job_is_strike(&(struct strike_facts){10, 20, 10, true}));
+    assert_false(job_is_strike(&(struct strike_facts){10, 20, 9, true}));
 }
 
 static void notices_are_tried_for_about_four_hours(void **state) {
@@ -120,6 +140,8 @@ static void the_estimate_of_a_steady_job_is_within_a_quarter(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(items_rest_or_give_up),
+        cmocka_unit_test(a_stopped_gateway_does_not_use_up_a_wait),
+        cmocka_unit_test(a_strike_needs_an_answer_to_a_later_item),
         cmocka_unit_test(notices_are_tried_for_about_four_hours),
         cmocka_unit_test(the_estimate_of_a_steady_job_is_within_a_quarter)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -121,6 +121,7 @@ export interface Job extends Row {
   failed: number;
   eta_s: Amount;
   waiting_on: string | null;
+  expires_at: string | null;
   created_at: string;
   ended_at: string | null;
   error: { code: string } | null;

@@ -98,7 +98,10 @@ def test_a_batch():
     with pytest.raises(PacerError) as refused:
         pacer.job(job.id, tenant="rival")
     assert (refused.value.status, refused.value.code) == (404, "not_found")
-    assert pacer.submit("other", items * 100, parallel=1).cancel()["state"] == "cancelled"
+    long = pacer.submit("other", items * 100, parallel=1)
+    with pytest.raises(PacerError, match="admin: true"):
+        long.resume()
+    assert long.cancel()["state"] == "cancelled"
 
 
 def test_a_call_that_needs_approval_becomes_a_job():

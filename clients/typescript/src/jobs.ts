@@ -9,6 +9,7 @@ export interface JobState {
   total: number;
   eta_s: number | null;
   cost_usd: number | null;
+  waiting_on: string | null;
   error: { code: string; message: string } | null;
   approval: Record<string, unknown> | null;
   summary: Record<string, unknown> | null;
@@ -53,6 +54,11 @@ export class Job {
     return this.ask("POST", "/cancel");
   }
 
+  /** Lets a paused job go on. It needs an admin's key. */
+  resume(): Promise<JobState> {
+    return this.ask("POST", "/resume");
+  }
+
   approve(reason?: string): Promise<JobState> {
     return this.ask("POST", "/approve", { reason });
   }
@@ -68,7 +74,7 @@ export class Job {
     }
   }
 
-  /** Until it has ended or awaits approval. It outlasts a restart of the gateway. */
+  /** Until it has ended, is paused or awaits approval. It outlasts a restart of the gateway. */
   async wait(
     options: { onProgress?: (state: JobState) => void; signal?: AbortSignal } = {},
   ): Promise<JobState> {
@@ -81,9 +87,10 @@ export class Job {
         const mayPass = error instanceof PacerError && (error.status ?? 500) >= 500;
         if (!mayPass || performance.now() - answeredAt > PATIENCE_MS) throw error;
       }
-      const { state, done } = this.state;
-      if (told !== `${state} ${done}`) options.onProgress?.(this.state);
-      told = `${state} ${done}`;
+      const { state, done, waiting_on } = this.state;
+      const news = `${state} ${done} ${waiting_on}`;
+      if (told !== news) options.onProgress?.(this.state);
+      told = news;
       if (state !== "queued" && state !== "running") return this.state;
     }
   }

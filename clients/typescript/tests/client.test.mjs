@@ -95,6 +95,7 @@ test("a batch", async () => {
   assert.deepEqual(results, ["a200", "b200", "c200"]);
   await assert.rejects(pacer.job(job.id, { tenant: "rival" }), { status: 404, code: "not_found" });
   const long = await pacer.submit("other", Array(500).fill(hello), { parallel: 1 });
+  await assert.rejects(long.resume(), { status: 403, message: /admin: true/ });
   assert.equal((await long.cancel()).state, "cancelled");
 });
 

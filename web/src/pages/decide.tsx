@@ -1,4 +1,4 @@
-// The dialogs that cancel, approve and reject a job.
+// The dialogs that cancel, resume, approve and reject a job.
 import { useEffect, useRef, useState } from "preact/hooks";
 
 import { accessKey, asFailure, refreshAll, request } from "../api";
@@ -60,6 +60,25 @@ export function Cancel(props: Props) {
         <button>Keep it</button>
         <button class="danger" value="cancel">
           Cancel the job
+        </button>
+      </p>
+    </Dialog>
+  );
+}
+
+export function Resume(props: Props) {
+  const { id, done, total } = props.job;
+  const resume = async () => !!(await request(`jobs/${id}/resume`, { method: "POST" }));
+  return (
+    <Dialog {...props} title="Resume this job?" act={resume}>
+      <p>
+        The key that submitted it was removed. Its other {count(total - done)} items will run at its
+        tenant's cost. If that key was leaked, cancel the job instead.
+      </p>
+      <p class="actions">
+        <button>Leave it paused</button>
+        <button class="primary" value="resume">
+          Resume the job
         </button>
       </p>
     </Dialog>

@@ -7,11 +7,12 @@ import { Await, Badge, Card, Choice, Empty, Link, Name, type Tone } from "../par
 import { percent } from "../parts/budget";
 import { type Column, figureColumn, Table } from "../parts/table";
 import { pick, place } from "../place";
-import { Cancel, Review } from "./decide";
+import { Cancel, Resume, Review } from "./decide";
 
 const TONES = new Map<string, Tone>([
   ["queued", "plain"],
   ["running", "busy"],
+  ["paused", "warn"],
   ["awaiting_approval", "warn"],
   ["succeeded", "good"],
   ["failed", "bad"],
@@ -19,6 +20,11 @@ const TONES = new Map<string, Tone>([
   ["rejected", "plain"],
   ["expired", "bad"],
 ]);
+
+function State({ job: { state, failed } }: { job: Job }) {
+  if (state === "succeeded" && failed > 0) return <Badge tone="warn">Partly failed</Badge>;
+  return <Badge tone={TONES.get(state) ?? "plain"}>{titled(state)}</Badge>;
+}
 
 function Progress({ job: { done, total } }: { job: Job }) {
   return (
@@ -33,13 +39,14 @@ function Progress({ job: { done, total } }: { job: Job }) {
   );
 }
 
-function noteOn({ state, failed, waiting_on, eta_s, error, approval }: Job): string {
+function noteOn({ state, failed, waiting_on, eta_s, expires_at, error, approval }: Job): string {
   const notes = [
     failed > 0 && `${count(failed)} failed`,
-    waiting_on && `waiting on ${waiting_on}`,
+    state === "running" && waiting_on && `waiting on ${waiting_on}`,
+    state === "paused" && `its key was removed · expires ${moment(expires_at)}`,
     state === "running" && eta_s != null && `about ${duration(eta_s * 1000)} left`,
     state === "awaiting_approval" && `expires ${moment(approval?.expires_at)}`,
-    state === "failed" && error?.code,
+    (state === "failed" || state === "expired") && error?.code,
     approval?.decided_by && `${approval.decision} by ${approval.decided_by}`,
     approval?.reason,
   ];
@@ -71,15 +78,17 @@ export function Jobs() {
           Review
         </button>
       )}
+      {job.state === "paused" && (
+        <button class="primary" onClick={() => setOpen({ job, Dialog: Resume })}>
+          Resume
+        </button>
+      )}
       {!job.ended_at && <button onClick={() => setOpen({ job, Dialog: Cancel })}>Cancel</button>}
     </span>
   );
   const columns: Column<Job>[] = [
     { title: "Workflow", cell: (job) => <Name of={job.workflow} /> },
-    {
-      title: "State",
-      cell: ({ state }) => <Badge tone={TONES.get(state) ?? "plain"}>{titled(state)}</Badge>,
-    },
+    { title: "State", cell: (job) => <State job={job} /> },
     { title: "Tenant", cell: (job) => <Name of={job.tenant} /> },
     { title: "Created", cell: (job) => moment(job.created_at) },
     { ...figureColumn("Cost", "cost_usd", "spaced"), sort: undefined },

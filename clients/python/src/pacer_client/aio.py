@@ -27,6 +27,9 @@ class AsyncJob:
     async def cancel(self) -> JobState:
         return await to_thread(self._job.cancel)
 
+    async def resume(self) -> JobState:
+        return await to_thread(self._job.resume)
+
     async def approve(self, reason: str | None = None) -> JobState:
         return await to_thread(self._job.approve, reason)
 

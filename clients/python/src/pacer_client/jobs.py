@@ -22,6 +22,7 @@ class JobState(TypedDict):
     total: int
     eta_s: float | None
     cost_usd: float | None
+    waiting_on: str | None
     error: dict[str, str] | None
     approval: dict[str, Any] | None
     summary: dict[str, Any] | None
@@ -55,6 +56,10 @@ class Job:
     def cancel(self) -> JobState:
         return self._ask("POST", "/cancel")
 
+    def resume(self) -> JobState:
+        """Lets a paused job go on. It needs an admin's key."""
+        return self._ask("POST", "/resume")
+
     def approve(self, reason: str | None = None) -> JobState:
         return self._ask("POST", "/approve", {"reason": reason} if reason else {})
 
@@ -66,7 +71,7 @@ class Job:
         return map(json.loads, self._http.lines(f"{self._path}/results", self._who))
 
     def wait(self, on_progress: Progress | None = None, timeout: float | None = None) -> JobState:
-        """Until it has ended or awaits approval. It outlasts a restart of the gateway."""
+        """Until it has ended, is paused or awaits approval. It outlasts a gateway's restart."""
         watch = Watch(self, on_progress, timeout)
         while not watch.has_stopped(watch.look()):
             time.sleep(POLL_S)
@@ -79,7 +84,7 @@ class Watch:
     def __init__(self, job: Job, on_progress: Progress | None, timeout: float | None) -> None:
         self._job, self._on_progress, self._timeout = job, on_progress, timeout
         self._began = self._answered_at = time.monotonic()
-        self._told: tuple[str, int] | None = None
+        self._told: tuple[str, int, str | None] | None = None
 
     def look(self) -> JobState:
         try:
@@ -92,8 +97,9 @@ class Watch:
         return self._job.state
 
     def has_stopped(self, state: JobState) -> bool:
-        if self._on_progress and self._told != (state["state"], state["done"]):
-            self._told = state["state"], state["done"]
+        news = state["state"], state["done"], state["waiting_on"]
+        if self._on_progress and self._told != news:
+            self._told = news
             self._on_progress(state)
         if state["state"] not in ("queued", "running"):
             return True
