@@ -203,7 +203,8 @@ static void store_run(struct store *store, const struct trace *trace) {
         parts[i].duration_us = lengths_us[i];
         part.len = note.len = 0;
         run_part_encode(&parts[i], &part);
-        runs_write_note(&note, trace->tenant, trace->run, buf_span(&part), at_us + US_PER_HOUR);
+        runs_write_note(&note, trace->tenant, trace->run, buf_span(&part), at_us + US_PER_HOUR,
+                        false);
         store_add_note(store, 0, NOTE_RUN_PART, buf_span(&note));
     }
     buf_free(&owner);

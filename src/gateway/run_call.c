@@ -226,8 +226,10 @@ static bool obey(struct call *call, const struct span *withdrawn, size_t count) 
     run_call_tighten(call);
     if (call->wants_status && call->facts.stream)
         run_link_listen(&r->link);
-    if (ruling->verdict == RUN_WRAP_UP)
+    if (ruling->verdict == RUN_WRAP_UP) {
+        call->trace.degraded |= DEGRADED_BIT(DEGRADED_WRAP_UP);
         return run_request_wrap_up(call, r->link.run);
+    }
     return count == 0 || run_request_withdraw(call, withdrawn, count);
 }
 

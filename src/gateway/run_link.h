@@ -14,6 +14,7 @@ struct run_link {
     struct task
         *wake;        /* posted when an exchange has ended, and while listening, after any change */
     bool lacked_room; /* for one of its parts */
+    bool latest_only; /* its parts may not reach earlier runs of that id */
 
     struct buf pending; /* parts that await their place in the order */
     struct task task;

@@ -240,6 +240,7 @@ static bool serve_open(struct run_visit *v) {
 }
 
 static bool post_spans(struct run_visit *v) {
+    v->link.latest_only = v->key != NULL; /* the others have not been checked */
     if (!run_read_spans(v))
         return false;
     if (v->link.pending.len == 0)

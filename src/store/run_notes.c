@@ -2,21 +2,24 @@
 #include "trace/request_id.h"
 #include "trace/wire.h"
 
-enum { TAG_TENANT = 1, TAG_ID, TAG_PART, TAG_CLOSES, TAG_NEW_ROW, TAG_END };
+enum { TAG_TENANT = 1, TAG_ID, TAG_PART, TAG_CLOSES, TAG_NEW_ROW, TAG_LATEST_ONLY, TAG_END };
 
 void runs_write_note(struct buf *note, struct span tenant, struct span id, struct span part,
-                     int64_t closes_us) {
+                     int64_t closes_us, bool latest_only) {
     wire_add_bytes(note, TAG_TENANT, tenant);
     wire_add_bytes(note, TAG_ID, id);
     wire_add_bytes(note, TAG_PART, part);
     wire_add_number(note, TAG_CLOSES, (uint64_t)closes_us);
     wire_add_number(note, TAG_NEW_ROW, (uint64_t)request_id_next());
+    if (latest_only)
+        wire_add_number(note, TAG_LATEST_ONLY, 1);
 }
 
 struct found {
     int64_t row; /* or NONE */
     int64_t began_us, closes_us;
     bool is_marked; /* as changed */
+    bool has_later; /* a run of the same id */
 };
 
 /* An id can be used again once its run has closed, so the part's time tells which run is meant. */
@@ -36,7 +39,7 @@ static struct found find_row(struct database *db, struct span tenant, struct spa
         is_later = statement_int(rows, 1) > part->start_us;
         if (is_later || !is_over)
             found = (struct found){statement_int(rows, 0), statement_int(rows, 1), closes_us,
-                                   statement_int(rows, 4) == 0};
+                                   statement_int(rows, 4) == 0, found.row != NONE};
     }
     statement_free(rows);
     return found;
@@ -70,6 +73,8 @@ void runs_apply_note(struct database *db, struct span note) {
     if (!bytes.len || !run_part_decode(&part, bytes))
         return; /* failing would hold up every trace behind it */
     struct found found = find_row(db, tenant, id, &part);
+    if (found.has_later && at[TAG_LATEST_ONLY].number)
+        return;
     int64_t row = found.row;
     int64_t closes_us = MAX((int64_t)at[TAG_CLOSES].number, part.start_us);
     if (row != NONE) {

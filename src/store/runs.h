@@ -6,9 +6,10 @@
 #include "store/schema.h"
 #include "trace/run_log.h"
 
-/* run_notes.c. `closes_us` is when the run closes, as far as this node knows. Any thread. */
+/* run_notes.c. `closes_us` is when the run closes, as far as this node knows. With
+ * `latest_only`, a part that is dated in an earlier run of that id is left out. Any thread. */
 void runs_write_note(struct buf *note, struct span tenant, struct span id, struct span part,
-                     int64_t closes_us);
+                     int64_t closes_us, bool latest_only);
 void runs_apply_note(struct database *db, struct span note);
 
 /* run_upkeep.c */
