@@ -138,14 +138,15 @@ check_python_version() {
 
 # Each install leaves a copy of its list behind, so that an unchanged list costs nothing.
 require_python_packages() {
-    local list=requirements/$1.txt stamp=.venv/installed-$1.txt
-    if ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
+    local list=requirements/$1.txt venv=${2:-.venv}
+    local stamp=$venv/installed-$1.txt
+    if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
         check_python_version
-        python3 -m venv --clear .venv
+        python3 -m venv --clear "$venv"
     fi
     cmp -s "$list" "$stamp" && return
-    say "Installing into .venv with pip: $list"
-    .venv/bin/python -m pip install --quiet --disable-pip-version-check -r "$list" >&2
+    say "Installing into $venv with pip: $list"
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$list" >&2
     cp "$list" "$stamp"
 }
 

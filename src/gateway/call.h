@@ -67,7 +67,7 @@ struct call {
     uint64_t matched_rules;
     int64_t prepared_at, admitted_at, answered_at;
 
-    struct run_call *run; /* NULL without x-pacer-run */
+    struct run_call *run; /* NULL outside a run */
     struct packing *packing;
     struct plan plan;
     struct attempt *racers[RACERS_MAX]; /* open and without content, oldest first */

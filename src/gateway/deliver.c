@@ -62,6 +62,8 @@ static void add_outcome(struct buf *headers, struct call *call) {
     buf_add(headers, SPAN("\r\n"));
     http_add_header(headers, SPAN("x-pacer-cache"), span_of(cache_result_names[trace->cache]));
     add_degraded(headers, trace->degraded);
+    if (call->run && trace->run.at)
+        add_name_header(headers, "x-pacer-run", trace->run);
     if (trace->run_limit.at)
         http_add_header(headers, SPAN("x-pacer-run-limit"), trace->run_limit);
     if (trace->trimmed_tokens != NONE)
@@ -96,6 +98,11 @@ static void record(struct call *call, struct span bytes) {
         buf_add(&call->recorded, bytes);
 }
 
+static void show_run(struct call *call, struct span bytes) {
+    if (call->run)
+        run_call_read_answer(call, bytes);
+}
+
 static void close_accounts(struct call *call) {
     charge_settle(call);
     if (call->run)
@@ -103,6 +110,7 @@ static void close_accounts(struct call *call) {
 }
 
 void deliver_whole(struct call *call, struct span content_type, struct span body) {
+    show_run(call, body);
     close_accounts(call);
     struct buf *headers = start_head(call, 200, type_or(content_type, "application/json"));
     call->trace.content_sent = true;
@@ -199,11 +207,13 @@ int64_t deliver_keep_alive(struct call *call, int64_t now) {
 }
 
 void deliver_events(struct call *call, struct span events) {
+    show_run(call, events);
     record(call, events);
     write_stream(call, events, false);
 }
 
 void deliver_last_events(struct call *call, struct span events, size_t ending_at) {
+    show_run(call, events);
     close_accounts(call);
     record(call, events);
     if (call->head_went_early || call->wants_status) { /* clients stop reading at the last event */

@@ -77,7 +77,7 @@ static enum phase step_join(struct call *call) {
 }
 
 static enum phase step_enter(struct call *call) {
-    if (call->trace.run.at && !call->counting && !charge_is_pending(call)) {
+    if (run_call_applies(call) && !call->counting && !charge_is_pending(call)) {
         struct limit limit = limit_before_content(call);
         int64_t now = clock_now(), due = limit.at;
         enum run_entrance entrance = run_call_enter(call, &due);
