@@ -81,8 +81,20 @@ static bool has_lost_model(const struct call *call) {
     return !named || named == call->workflow;
 }
 
+static bool refuse_for_room(struct call *call) {
+    call_refuse(
+        call,
+        (struct refusal){
+            .status = 429,
+            .code = SPAN("job_storage_full"),
+            .message = SPAN("There is no room for this item's result under limits.job_storage.")});
+    return false;
+}
+
 bool item_or_plain_is_allowed(struct call *call) {
     const struct budget *budget = &call->budget;
+    if (item_of(call) && item_of(call)->lacks_room)
+        return refuse_for_room(call);
     if (item_of(call))
         return !has_lost_model(call) ||
                call_fail(call, CODE_NOT_FOUND,
@@ -163,11 +175,12 @@ static struct diagnosis judge_settings(const struct call *call) {
 
 /* A backup was too small or too weak for it, while the model before was out of service. */
 static struct diagnosis judge_last_resort(const struct call *call) {
+    static const char *const not_failures[] = {"ok", "lost", "rejected", "refused",
+                                               "context_too_long"};
     for (size_t i = 0; i < call->trace.attempt_count; i++) {
         const struct trace_attempt *booked = &call->booked[i];
         if (!span_equal(booked->model, call->trace.model) &&
-            (is_turned_away(booked->http_status) || booked->http_status >= 500 ||
-             span_is(booked->outcome, "unreachable")))
+            span_index(booked->outcome, not_failures, COUNT(not_failures)) == NONE)
             return (struct diagnosis){.setback = SETBACK_UNCLEAR};
     }
     struct diagnosis diagnosis = judge_settings(call);
@@ -217,7 +230,7 @@ static struct diagnosis judge_refusal(const struct call *call) {
 static struct diagnosis judge(const struct call *call) {
     if (call->attempt && (call->passes_error_on || ended_with(call, CODE_UPSTREAM_AUTH)))
         return judge_upstream_error(call->attempt);
-    if (ended_with(call, CODE_SPEND_LIMIT_REACHED))
+    if (ended_with(call, CODE_SPEND_LIMIT_REACHED) || item_of(call)->lacks_room)
         return (struct diagnosis){.setback = SETBACK_SPENT};
     if (ended_with(call, CODE_UPSTREAM_BROKEN))
         return unclear;
@@ -246,6 +259,7 @@ void item_report(struct call *call) {
     const struct upstream_error *error = upstream_error_of(call);
     item->retry_after_ms = error ? error->retry_after_ms : call->refusal.retry_after_s * 1000;
     item->request_id = trace->id;
+    item->degraded = trace->degraded;
     item->input_tokens = MAX(trace->usage.input, 0);
     item->output_tokens = MAX(trace->usage.output, 0);
     item->cost_usd = trace->attempt_count ? trace->cost_usd : 0;

@@ -15,6 +15,7 @@ struct item {
     bool is_bound;     /* that key was, to the job's tenant */
     bool outlives_key; /* an admin has let it go on without that key */
     bool names_model;  /* one that was configured when it was submitted */
+    bool lacks_room;   /* for its result, under limits.job_storage */
     int64_t settings;  /* of its workflow, at submission or its job's last answer. Updated */
 
     bool was_sent;
@@ -27,7 +28,8 @@ struct item {
     bool may_be_cause; /* of that setback */
     int64_t retry_after_ms;
     int64_t request_id, input_tokens, output_tokens;
-    double cost_usd; /* NAN without a price */
+    unsigned degraded; /* DEGRADED_BITs */
+    double cost_usd;   /* NAN without a price */
     char error_code[IDENTIFIER_MAX + 1];
     const struct config *config; /* held for `approval`; the owner releases it */
     struct approval approval;
@@ -61,7 +63,7 @@ const struct access_key *item_find_key(struct call *call);
 /* After the rules. */
 void item_set_terms(struct call *call);
 /* False, after call_fail, for a plain call whose terms ask for a job, and for an item whose model
- * has been removed. */
+ * has been removed or that lacks room. */
 MUST_USE bool item_or_plain_is_allowed(struct call *call);
 /* Tells apart the answers that job.set changes. */
 uint64_t item_fingerprint(const struct call *call);

@@ -4,6 +4,7 @@
 #include "dialect/refusal.h"
 #include "jobs/flight.h"
 #include "jobs/lifecycle.h"
+#include "jobs/storage_quota.h"
 #include "policy/quota.h"
 
 enum {
@@ -21,8 +22,10 @@ bool dispatch_has_room(const struct office *office) {
 
 static void add_result(struct office *office, struct job *job, const struct job_result *result,
                        int64_t request_bytes) {
-    job->kept_bytes += job_result_insert(&office->db, job, result);
+    int64_t result_bytes = job_result_insert(&office->db, job, result);
+    job->kept_bytes += result_bytes;
     job->request_bytes -= request_bytes;
+    office->stored_bytes += result_bytes - request_bytes;
     job->claimed--;
     job->done++;
     job->failed += result->status != 200;
@@ -45,6 +48,7 @@ static bool finish(struct office *office, struct job *job, const struct flight *
                                 .status = flight->status,
                                 .withheld = flight->approval_ms != NONE,
                                 .request_id = flight->item.request_id,
+                                .degraded = flight->status == 200 ? flight->item.degraded : 0,
                                 .error_code = span_of(flight->item.error_code),
                                 .custom_id = buf_span(&flight->custom_id),
                                 .tool_calls = buf_span(&flight->tool_calls),
@@ -150,7 +154,8 @@ static size_t slot_of(const struct job *job) {
     return span_hash(span_of(job->tenant)) % OFFICE_TENANT_SLOTS;
 }
 
-static void take(struct office *office, struct job *job, struct span head, struct job_claim claim) {
+static void take(struct office *office, struct job *job, struct span head, struct job_claim claim,
+                 bool lacks_room) {
     struct job_request request;
     struct flight *flight;
     claim.node = office->node;
@@ -163,6 +168,7 @@ static void take(struct office *office, struct job *job, struct span head, struc
         give_up_as_unknown(office, job, &claim, &request);
     } else if ((flight = flight_new(office, job, head, &request))) {
         flight->claim = claim;
+        flight->item.lacks_room = lacks_room;
         flight->tenant_slot = slot_of(job);
         list_append(&office->flights, &flight->link);
         office->flight_count++;
@@ -184,10 +190,11 @@ static bool has_room_for(const struct office *office, const struct job *job) {
 static void claim_of_job(struct office *office, struct job *job) {
     struct buf head = buf_with_limit(GIB);
     struct job_claim claim;
+    bool lacks_room = storage_quota_check(office, job->tenant, 0) != STORAGE_HAS_ROOM;
     job_load_head(&office->db, job, &head);
     while (has_room_for(office, job) &&
            job_claim_find_due(&office->db, job, office->now_us, &claim))
-        take(office, job, buf_span(&head), claim);
+        take(office, job, buf_span(&head), claim, lacks_room);
     int64_t room = MIN(JOB_PARALLEL_MAX - office->tenant_flights[slot_of(job)],
                        FLIGHTS_MAX - (office->flight_count - office->landed_count));
     int64_t width = MIN(job->parallel, job->claimed + MIN(job->total - job->next_item, room));
@@ -196,7 +203,7 @@ static void claim_of_job(struct office *office, struct job *job) {
     while (job->claimed < width && has_room_for(office, job)) {
         claim.item = job->next_item++;
         job->claimed++;
-        take(office, job, buf_span(&head), claim);
+        take(office, job, buf_span(&head), claim, lacks_room);
     }
     if (job->state == JOB_QUEUED) {
         job->state = JOB_RUNNING;

@@ -4,11 +4,12 @@
 #include <stdio.h>
 #include <sys/statvfs.h>
 
+#include "jobs/storage_quota.h"
 #include "store/job_drafts.h"
 #include "store/job_notices.h"
 #include "trace/request_id.h"
 
-enum { SLICE_ITEMS = 500, RECOUNT_MS = 1000 };
+enum { SLICE_ITEMS = 500 };
 #define SLICE_BYTES MIB
 #define SPARE_DISK_BYTES (16 * MIB)
 
@@ -47,28 +48,19 @@ static bool disk_has_room(const struct office *office, const struct submission *
     return (uint64_t)disk.f_bavail * disk.f_frsize >= needed;
 }
 
-/* Summing up all jobs is slow, so far from the limit a recent sum will do. */
-static enum intake judge_storage(struct office *office, int64_t limit, const struct job *job) {
-    int64_t bytes = job->request_bytes + job->kept_bytes, now = clock_now();
-    if (now < office->recount_at && (office->stored_bytes += bytes) <= limit / 4)
-        return INTAKE_NEW;
-    office->stored_bytes = job_stored_bytes(&office->db, SPAN_NONE) + bytes;
-    office->recount_at = office->db.failed ? 0 : clock_after_ms(now, RECOUNT_MS);
-    if (office->stored_bytes > limit / 2 &&
-        job_stored_bytes(&office->db, span_of(job->tenant)) + bytes > limit / 2)
-        return INTAKE_TENANT_STORAGE_FULL;
-    return office->stored_bytes > limit ? INTAKE_STORAGE_FULL : INTAKE_NEW;
-}
-
 static enum intake judge_bytes(struct office *office, const struct submission *submission,
                                const struct job *job) {
     if (job->request_bytes > submission->backlog_limit ||
-        job->request_bytes + job->kept_bytes > submission->storage_limit / 2)
+        job->request_bytes + job->kept_bytes > office->storage_limit / 2)
         return INTAKE_TOO_LARGE;
     if (job_backlog_bytes(&office->db, span_of(job->tenant)) + job->request_bytes >
         submission->backlog_limit)
         return INTAKE_BACKLOG_FULL;
-    return judge_storage(office, submission->storage_limit, job);
+    enum storage_room room =
+        storage_quota_check(office, job->tenant, job->request_bytes + job->kept_bytes);
+    return room == STORAGE_HAS_ROOM ? INTAKE_NEW
+           : room == STORAGE_FULL   ? INTAKE_STORAGE_FULL
+                                    : INTAKE_TENANT_STORAGE_FULL;
 }
 
 /* `same` gets the job that has this one's Idempotency-Key. */
@@ -107,6 +99,7 @@ static enum intake write_slice(struct office *office, struct submission *submiss
     if (!is_last)
         return INTAKE_GOES_ON;
     job_insert(db, job, submission->head, &submission->identity);
+    office->stored_bytes += job->request_bytes + job->kept_bytes;
     if (!is_first)
         job_draft_close(db, job);
     return INTAKE_NEW;

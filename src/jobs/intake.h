@@ -13,8 +13,8 @@ struct submission {
     struct span head; /* header lines for each item */
     struct job_identity identity;
     const struct job_request *requests;
-    int64_t backlog_limit, storage_limit; /* bytes: of its tenant's items to run, and of all jobs */
-    size_t written;                       /* starts at 0 */
+    int64_t backlog_limit; /* bytes of its tenant's items that are not done */
+    size_t written;        /* starts at 0 */
 };
 
 enum intake {

@@ -249,6 +249,7 @@ bool jobs_start(struct jobs *jobs, struct error *error) {
 
 void jobs_configure(struct jobs *jobs, const struct config *config) {
     jobs->retention_ms = config->retention.jobs_ms;
+    jobs->office.storage_limit = config->limits.job_storage;
 }
 
 void jobs_drain(struct jobs *jobs) {

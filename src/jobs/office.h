@@ -22,7 +22,8 @@ struct office {
     int64_t node;   /* new at each start */
     int64_t now_us; /* when the work at hand began */
     int64_t retention_us;
-    int64_t stored_bytes, recount_at; /* of all jobs: a recent sum, and what was taken since */
+    _Atomic int64_t storage_limit;    /* set by the thread that reloads */
+    int64_t stored_bytes, recount_at; /* of all jobs: a recent sum, and what this node has added */
     struct random random;
 
     struct loop *loop;

@@ -7,6 +7,7 @@
 #include "policy/job_policy.h"
 #include "trace/form.h"
 #include "trace/request_id.h"
+#include "trace/trace.h"
 
 /* These three each start with a comma. */
 static void add_text(struct buf *out, const char *name, const char *text) {
@@ -172,6 +173,14 @@ static void start_item(struct buf *out, const struct job_result *result) {
     if (result->request_id > 0)
         request_id_format(result->request_id, id);
     add_text(out, "request_id", id);
+    const char *before = ",\"degraded\":[";
+    for (int how = 0; how < DEGRADATION_COUNT; how++) {
+        if (result->degraded & DEGRADED_BIT(how)) {
+            buf_printf(out, "%s\"%s\"", before, degradation_names[how]);
+            before = ",";
+        }
+    }
+    buf_add_text(out, before[1] ? "" : "]");
 }
 
 void view_add_result(struct buf *out, const struct job *job, const struct job_result *result) {

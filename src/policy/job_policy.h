@@ -7,7 +7,7 @@
 enum setback {
     SETBACK_OUTAGE,  /* it was not served: no service, a rate limit, a refused key, a reload */
     SETBACK_UNCLEAR, /* it was served badly, and each try may be billed */
-    SETBACK_SPENT,   /* a spend limit, which resets with the day or the month */
+    SETBACK_SPENT,   /* a limit on spend or storage, which frees up only after days */
     SETBACK_NONE,    /* its outcome is final */
 };
 

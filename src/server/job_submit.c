@@ -146,7 +146,7 @@ static bool draw_up(struct intake_visit *in, const struct applicant_terms *terms
 
 static void refuse_intake(struct intake_visit *in, enum intake intake) {
     struct job_visit *v = &in->visit;
-    int64_t backlog = in->submission.backlog_limit, storage = in->submission.storage_limit;
+    int64_t backlog = in->submission.backlog_limit, storage = v->state->config->limits.job_storage;
     switch (intake) {
     case INTAKE_CONFLICT:
         visit_refuse(v, CODE_IDEMPOTENCY_CONFLICT,
@@ -223,8 +223,7 @@ static void hand_in(struct intake_visit *in) {
     const struct limits *limits = &in->visit.state->config->limits;
     in->submission = (struct submission){.head = buf_span(&in->head),
                                          .requests = in->manifest.requests,
-                                         .backlog_limit = limits->job_backlog,
-                                         .storage_limit = limits->job_storage};
+                                         .backlog_limit = limits->job_backlog};
     if (limits->job_backlog == NONE)
         in->submission.backlog_limit = MAX(LEAST_DEFAULT_BACKLOG, 2 * limits->body);
     if (in->idempotency_key.len)

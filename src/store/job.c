@@ -49,6 +49,7 @@ static const char *const migrations[] = {
     "ALTER TABLE jobs ADD COLUMN request_bytes INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE jobs ADD COLUMN kept_bytes INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE job_claims ADD COLUMN failed_us INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE job_results ADD COLUMN degraded INTEGER NOT NULL DEFAULT 0;"
     "UPDATE jobs SET kept_bytes = length(head) + 128 +"
     "  (SELECT coalesce(sum(bytes + 128), 0) FROM job_results WHERE job = jobs.id),"
     "  request_bytes = (SELECT coalesce(sum(length(target) + length(custom_id) + length(body)"

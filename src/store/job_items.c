@@ -126,11 +126,13 @@ int64_t job_result_insert(struct database *db, const struct job *job,
     database_change(
         db,
         "INSERT INTO job_results (job, item, status, withheld, request_id, bytes, error_code,"
-        " custom_id, tool_calls, body) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
+        " custom_id, tool_calls, body, degraded)"
+        " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)",
         SQL_VALUES(JOB_ID, SQL_INT(result->item), SQL_INT(result->status),
                    SQL_INT(result->withheld), SQL_INT(result->request_id), SQL_INT((int64_t)bytes),
                    SQL_TEXT(result->error_code), SQL_BLOB(result->custom_id),
-                   SQL_BLOB(result->tool_calls), SQL_BLOB(result->body)));
+                   SQL_BLOB(result->tool_calls), SQL_BLOB(result->body),
+                   SQL_INT(result->degraded)));
     return (int64_t)bytes + JOB_ROW_BYTES;
 }
 
@@ -149,17 +151,17 @@ struct statement *job_results_query(struct database *db, const struct job *job, 
     values[3] = SQL_INT(rows);
     return database_query(db,
                           "SELECT item, status, withheld, request_id, error_code, custom_id,"
-                          " tool_calls, body" IS_WANTED " ORDER BY item LIMIT ?4",
+                          " tool_calls, body, degraded" IS_WANTED " ORDER BY item LIMIT ?4",
                           values, COUNT(values));
 }
 
 bool job_results_step(struct statement *rows, struct job_result *result) {
     if (!statement_step(rows))
         return false;
-    *result = (struct job_result){statement_int(rows, 0),   statement_int(rows, 1),
-                                  statement_int(rows, 2),   statement_int(rows, 3),
-                                  statement_bytes(rows, 4), statement_bytes(rows, 5),
-                                  statement_bytes(rows, 6), statement_bytes(rows, 7)};
+    *result = (struct job_result){
+        statement_int(rows, 0),   statement_int(rows, 1),   statement_int(rows, 2),
+        statement_int(rows, 3),   statement_bytes(rows, 4), statement_bytes(rows, 5),
+        statement_bytes(rows, 6), statement_bytes(rows, 7), statement_int(rows, 8)};
     return true;
 }
 

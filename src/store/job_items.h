@@ -55,6 +55,7 @@ struct job_result {
     int64_t item, status, withheld, request_id;
     struct span error_code, custom_id;
     struct span tool_calls, body; /* JSON on one line */
+    int64_t degraded;             /* as in a trace */
 };
 
 /* Returns its bytes, as quotas count them. */

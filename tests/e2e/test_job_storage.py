@@ -56,6 +56,16 @@ def test_results_count_toward_what_is_stored(serve, upstream, kept_in):
     assert submit(gateway, items(1), once).id == first.id
 
 
+def test_items_wait_while_results_fill_the_storage(serve, upstream):
+    upstream.play(lambda request: answer("chat", ["x" * 30_000]).script(request))
+    gateway = serve(limits={"job_storage": "100KiB"})
+    job = submit(gateway, items(5), parallel=1)
+    waiting = job.until(lambda job: job["waiting_on"] or job["ended_at"])
+    assert (waiting["waiting_on"], waiting["done"]) == ("job_storage_full", 2)
+    gateway.reload(one_model(upstream))
+    assert job.ended()["failed"] == 0 and len(upstream.requests) == 5
+
+
 @pytest.fixture
 def under_way(start_gateway, upstream):
     """A job on one gateway's disk, with three of its six items done, and what lets it go on."""

@@ -102,6 +102,16 @@ def test_a_backup_that_cannot_serve_an_item_does_not_decide_it(serve_two, upstre
     job.assert_answered(2)
 
 
+def test_a_backups_answer_is_marked(serve_two, upstream, backup, kept_in):
+    upstream.play(
+        lambda request: failing(503, "server_error") if number_of(request) else echo(request)
+    )
+    backup.play(echo)
+    job = submit(serve_two(ONCE, STEADY, **kept_in), items(2), parallel=1)
+    job.assert_answered(2)
+    assert [result.get("degraded") for result in job.results()] == [None, ["failover"]]
+
+
 def test_items_wait_out_a_reload_that_breaks_them(start_gateway, start_upstream):
     gate = threading.Event()
     usual = held_from(1, gate)

@@ -21,6 +21,7 @@ export interface JobResult<Body = unknown> {
   custom_id: string | null;
   status: number;
   body: Body;
+  degraded?: string[];
 }
 
 const POLL_MS = 250;

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 from urllib.parse import quote
 
 from .http import Headers, Http, PacerError
@@ -34,6 +34,7 @@ class JobResult(TypedDict):
     custom_id: str | None
     status: int
     body: Any
+    degraded: NotRequired[list[str]]
 
 
 Progress = Callable[[JobState], object]
