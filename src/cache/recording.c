@@ -13,7 +13,7 @@ static struct span copy_to(char **at, struct span bytes) {
 
 size_t recording_size(const struct recording *r) {
     return sizeof *r + r->dimensions * sizeof(float) + r->model.len + r->served_model.len +
-           r->content_type.len + r->body.len;
+           r->content_type.len + r->context_dropped.len + r->body.len;
 }
 
 struct recording *recording_new(const struct recording *parts) {
@@ -28,6 +28,7 @@ struct recording *recording_new(const struct recording *parts) {
     r->model = copy_to(&at, parts->model);
     r->served_model = copy_to(&at, parts->served_model);
     r->content_type = copy_to(&at, parts->content_type);
+    r->context_dropped = copy_to(&at, parts->context_dropped);
     r->body = copy_to(&at, parts->body);
     return r;
 }

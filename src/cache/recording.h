@@ -10,6 +10,11 @@ struct recording {
     struct span model, served_model; /* either may be absent */
     struct span content_type;        /* of a memo */
     struct span body;
+    /* What its headers said. The last two count only if it `was_packed`. */
+    unsigned degraded;
+    bool was_packed;
+    int64_t trimmed_tokens;
+    struct span context_dropped;
     struct digest request; /* see struct claim */
     /* With a vector, it can be found among the others of its family. */
     struct digest family;

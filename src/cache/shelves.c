@@ -197,6 +197,20 @@ static void encode(const struct recording *recording, struct buf *out) {
                                   recording->body};
     for (size_t i = 0; i < COUNT(fields); i++)
         add_field(out, fields[i]);
+    varint_add(out, recording->degraded);
+    varint_add(out, recording->was_packed ? (uint64_t)recording->trimmed_tokens + 1 : 0);
+    add_field(out, recording->context_dropped);
+}
+
+/* An entry from 0.1.0 ends before these. */
+static bool decode_headers(struct span bytes, struct recording *parts) {
+    uint64_t degraded, trimmed;
+    if (!varint_take(&bytes, &degraded) || !varint_take(&bytes, &trimmed))
+        return true;
+    parts->degraded = (unsigned)degraded;
+    parts->was_packed = trimmed > 0;
+    parts->trimmed_tokens = (int64_t)(trimmed - 1);
+    return take_field(&bytes, &parts->context_dropped);
 }
 
 static bool decode(struct span bytes, struct recording *parts) {
@@ -208,7 +222,8 @@ static bool decode(struct span bytes, struct recording *parts) {
     memcpy(&parts->cost_usd, &cost, sizeof cost);
     memcpy(parts->request.bytes, request.at, request.len);
     return take_field(&bytes, &parts->model) && take_field(&bytes, &parts->served_model) &&
-           take_field(&bytes, &parts->content_type) && take_field(&bytes, &parts->body);
+           take_field(&bytes, &parts->content_type) && take_field(&bytes, &parts->body) &&
+           decode_headers(bytes, parts);
 }
 
 struct recording *shelves_found(const redisReply *reply, size_t index, int64_t now) {
@@ -230,7 +245,7 @@ bool shelves_lead(const struct shelves *shelves, const struct cache_key *key, st
 
 bool shelves_put(const struct shelves *shelves, struct valkey_request *request,
                  const struct cache_key *key, const struct recording *recording, int64_t asked_at) {
-    struct buf bytes = buf_with_limit(SHELVED_MAX + 2 * KIB);
+    struct buf bytes = buf_with_limit(SHELVED_MAX + 2 * KIB + recording->context_dropped.len);
     encode(recording, &bytes);
     struct span words[] = {
         [3] = buf_span(&bytes),

@@ -16,6 +16,7 @@ struct shelves {
 
 #define CACHE_SHELVES VALKEY_PREFIX "cache:"
 #define REPLAY_SHELVES VALKEY_PREFIX "replay:"
+#define ISSUER_SHELVES VALKEY_PREFIX "issuer:"
 
 #define SHELVES_NO_LEADER "-"
 

@@ -1,14 +1,24 @@
-/* references.h: the ids and signatures that tie a request or reply to one provider's state, as
- * hashes. Plain data; a zeroed one has none. */
+/* references.h: the ids and signatures that tie a request or reply to one provider's state.
+ * Plain data; a zeroed one has none. It borrows its list, and hashes nothing without one. */
 #pragma once
+#include "base/digest.h"
+#include "dialect/route.h"
 #include "json/node.h"
 
+struct reference {
+    struct digest digest; /* of its whole text */
+    bool is_id;           /* it names something that the provider keeps, as a signature does not */
+};
+
+#define REFERENCES_LIMIT (8192 * sizeof(struct reference))
 enum { REFERENCES_KEPT = 4 };
 
 struct references {
-    uint64_t newest[REFERENCES_KEPT]; /* the newest first; 0 where unused */
     bool any;
-    bool has_id; /* one names something that the provider keeps, as a signature does not */
+    bool has_id;      /* one is an id, and is not in the list */
+    struct buf *list; /* of struct reference, the newest last; may be NULL */
+
+    uint64_t newest[REFERENCES_KEPT]; /* of a prompt's prefixes: the newest first; 0 where unused */
 };
 
 static inline void references_add_hash(struct references *references, uint64_t hash) {
@@ -21,22 +31,9 @@ static inline bool is_reference(const struct jnode *value) {
     return jnode_inner(value).at ? jnode_inner(value).len > 0 : jnode_is_set(value);
 }
 
-/* Any value that is set counts. Only a string can be traced to its issuer. */
-static inline void references_add_signature(struct references *references,
-                                            const struct jnode *value) {
-    enum { HASHED_CHARACTERS = 96 };
-    struct span inner = jnode_inner(value);
-    references->any |= is_reference(value);
-    if (inner.len == 0)
-        return;
-    char text[HASHED_CHARACTERS];
-    size_t len = 0;
-    while (inner.len && len < sizeof text) /* unescaped, as an SDK may respell a '/' */
-        text[len++] = (char)jnode_take_character(&inner);
-    references_add_hash(references, span_hash((struct span){text, len}));
-}
+/* Any value that is set counts. Only a string can be listed. */
+void references_add(struct references *references, const struct jnode *id);
+void references_add_signature(struct references *references, const struct jnode *value);
 
-static inline void references_add(struct references *references, const struct jnode *id) {
-    references->has_id |= is_reference(id);
-    references_add_signature(references, id);
-}
+/* Lists those of a body that request_read accepted. False if it has an id that is not listed. */
+bool references_of_request(enum route route, const struct jnode *body, struct buf *list);

@@ -1,5 +1,7 @@
 /* What a call's key may do, and whom it speaks for. */
-#include "gateway/call.h"
+#include <math.h>
+
+#include "gateway/affinity.h"
 #include "gateway/item.h"
 
 static bool is_bound(const struct call *call) {
@@ -56,9 +58,26 @@ bool access_refuse_workflow(struct call *call) {
                      call->workflow->name);
 }
 
+static bool owns_its_ids(const struct call *call, const struct upstream *upstream,
+                         struct misfit *misfit) {
+    enum ownership ownership = affinity_ownership(call, upstream);
+    if (ownership == OWNERSHIP_UNCHECKED) {
+        misfit->code = CODE_OVERLOADED;
+        return FAIL(&misfit->why, "pacer cannot reach its store, to check that the ids in the "
+                                  "request are this tenant's; try again");
+    }
+    return ownership == OWNERSHIP_PROVEN ||
+           FAIL(&misfit->why,
+                "the request refers to state kept at the provider (such as a response, "
+                "conversation, item or file id) that the upstream \"%s\" is not known to have "
+                "issued to this tenant; send the content itself, or set shared_state there",
+                upstream->name);
+}
+
 bool access_may_use(const struct call *call, const struct model *model, struct misfit *misfit) {
     misfit->code = CODE_FORBIDDEN;
-    if (!model->name && (is_bound(call) || charge_counts_spend(call)))
+    if (!model->name &&
+        (is_bound(call) || (isnan(model->price.input) && charge_counts_spend(call))))
         return FAIL(&misfit->why,
                     "it is not a configured model, which %s; name one from GET /v1/models",
                     is_bound(call) ? "a key that is bound to a tenant needs"
@@ -67,11 +86,6 @@ bool access_may_use(const struct call *call, const struct model *model, struct m
         return FAIL(&misfit->why,
                     "its upstream \"%s\" has forward_auth, and a job stores no credential",
                     model->upstream->name);
-    if (call->facts.pins.has_id && is_bound(call) && !model->upstream->shared_state)
-        return FAIL(&misfit->why,
-                    "the request refers to state kept at the provider (such as a response, "
-                    "conversation, item or file id), which could be another tenant's; send the "
-                    "content itself, or set shared_state on the upstream \"%s\"",
-                    model->upstream->name);
-    return true;
+    return !affinity_needs_ownership(call, model->upstream) ||
+           owns_its_ids(call, model->upstream, misfit);
 }

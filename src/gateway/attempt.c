@@ -57,6 +57,8 @@ struct attempt *attempt_new(struct call *call, const struct target *target,
     bool may_truncate = a->streams && call->budget.on_deadline == DEADLINE_TRUNCATE;
     reply_init(&a->reply, a->route, call->facts.choices, may_truncate ? (size_t)limits->event : 0,
                &call->arena);
+    a->issued = buf_with_limit(REFERENCES_LIMIT);
+    a->reply.issued.list = &a->issued;
     struct fetch_request request = {.origin = upstream->replicas[target->replica],
                                     .parts = outgoing->parts,
                                     .part_count = outgoing->part_count,

@@ -56,8 +56,7 @@ static void add_models(struct hasher *h, const struct call *call) {
     const struct model *const *models = call->budget.models, *requested;
     size_t count = call->budget.model_count;
     if (count == 0) {
-        requested = config_model(call->config, call->requested_name);
-        requested = requested ? requested : call->config->unlisted_model;
+        requested = call_named_model(call);
         models = &requested;
         count = requested != NULL;
         /* Some keys may not use a model that is not configured, so they must not hit its answers.

@@ -80,19 +80,36 @@ static struct span shape_answer(struct call *call, struct span body) {
     return whole && !worker->output.failed ? buf_span(&worker->output) : SPAN_NONE;
 }
 
+void caching_keep_headers(const struct call *call, struct recording *parts) {
+    const struct trace *trace = &call->trace;
+    parts->model = trace->model;
+    parts->degraded = trace->degraded;
+    parts->was_packed = trace->trimmed_tokens != NONE;
+    parts->trimmed_tokens = trace->trimmed_tokens;
+    parts->context_dropped = trace->context_dropped;
+}
+
+void caching_restore_headers(struct call *call, const struct recording *found) {
+    struct trace *trace = &call->trace;
+    trace->model = arena_copy(&call->arena, found->model);
+    trace->degraded |= found->degraded;
+    trace->trimmed_tokens = found->was_packed ? found->trimmed_tokens : NONE;
+    trace->context_dropped = arena_copy(&call->arena, found->context_dropped);
+}
+
 static bool serve(struct call *call, const struct recording *found, enum cache_result result) {
     struct trace *trace = &call->trace;
     struct span answer = shape_answer(call, found->body);
     if (!answer.at)
         return false;
-    trace->model = arena_copy(&call->arena, found->model);
+    caching_restore_headers(call, found);
     trace->served_model = arena_copy(&call->arena, found->served_model);
     trace->cache = result;
     trace->cost_usd = trace->wasted_usd = 0;
     trace->saved_usd = result == CACHE_STALE ? NAN : found->cost_usd;
     if (result == CACHE_STALE) {
         trace->status = CALL_OK; /* error_code stays, to say why */
-        trace->degraded &= ~DEGRADED_BIT(DEGRADED_FAILOVER);
+        trace->degraded &= ~DEGRADED_BY_ATTEMPT;
         trace->degraded |= DEGRADED_BIT(DEGRADED_STALE);
         deliver_status(call, "degraded");
     }
@@ -265,11 +282,10 @@ bool caching_keep(struct call *call, struct span *whole) {
     if (!c)
         return true;
     const struct attempt *attempt = call->attempt;
-    struct usage usage = attempt_usage(attempt);
     struct span served = call_keep_text(call, attempt->reply.model, IDENTIFIER_MAX);
-    struct recording parts = {.cost_usd = cost_of_usage(&attempt->model->price, &usage),
-                              .model = call->trace.model,
+    struct recording parts = {.cost_usd = attempt_cost(attempt).usd,
                               .served_model = text_is_identifier(served) ? served : SPAN_NONE};
+    caching_keep_headers(call, &parts);
     bool is_fit =
         attempt->outcome == OUTCOME_OK && !call->trace.degraded && !attempt->reply.has_tool_call;
     if (c->inputs && !inputs_join(call, is_fit ? &parts : NULL, whole))

@@ -28,6 +28,9 @@ enum looked caching_look(struct call *call, int64_t now, int64_t *due);
 /* Takes the answer of the call's attempt. `*whole` is absent if that was streamed, and is replaced
  * if the cache has the rest of it. False if the two parts do not fit together. */
 MUST_USE bool caching_keep(struct call *call, struct span *whole);
+/* These keep what an answer's headers say with its recording, and say it again for a reuse. */
+void caching_keep_headers(const struct call *call, struct recording *parts);
+void caching_restore_headers(struct call *call, const struct recording *found);
 /* Answers a failed call with an expired entry, if that is allowed. */
 bool caching_answer_stale(struct call *call);
 /* For a call that its client holds up: those who wait for it need not. */

@@ -267,7 +267,7 @@ void contest_reopen(struct call *call, int64_t now) {
     const struct attempt *failed = call->attempt;
     bool escalates = failed->outcome == OUTCOME_REJECTED;
     call->plan.race_at = NEVER;
-    call->plan.has_escalated |= escalates;
+    failed->target.candidate->was_rejected |= escalates;
     narrow_plan(call, failed);
     if (call->racer_count)
         schedule_race(call, now);
@@ -289,8 +289,7 @@ bool contest_resume(struct call *call, int64_t now) {
         next = launch(call, &same, &misfit);
     if (!next)
         return false;
-    if (plan_is_failover(&call->plan, next->target.candidate))
-        call->trace.degraded |= DEGRADED_BIT(DEGRADED_FAILOVER);
+    plan_mark_degraded(call, next);
     pipeline_resume(next, broken);
     call_adopt(call, next);
     return true;
@@ -325,9 +324,7 @@ static struct attempt *crown(struct call *call, size_t index) {
         }
     }
     call->plan.race_at = NEVER;
-    call->trace.degraded &= ~DEGRADED_BIT(DEGRADED_FAILOVER);
-    if (plan_is_failover(&call->plan, winner->target.candidate))
-        call->trace.degraded |= DEGRADED_BIT(DEGRADED_FAILOVER);
+    plan_mark_degraded(call, winner);
     call_adopt(call, winner);
     learn_first_content(winner);
     return winner;

@@ -1,5 +1,6 @@
 /* The call's state machine. Each step reads facts and returns the next phase; one that returns its
  * own phase has asked to be woken. */
+#include "gateway/affinity.h"
 #include "gateway/caching.h"
 #include "gateway/contest.h"
 #include "gateway/deliver.h"
@@ -137,6 +138,8 @@ static enum phase step_count(struct call *call) {
 }
 
 static enum phase step_start(struct call *call) {
+    if (affinity_is_pending(call))
+        return PHASE_START;
     if (!terms_check(call) || !charge_reserve_input(call))
         return charge_is_pending(call) ? PHASE_START : fail(call);
     int64_t now = clock_now();
@@ -245,6 +248,7 @@ static enum phase step_deliver(struct call *call) {
 }
 
 static enum phase step_settle(struct call *call) {
+    affinity_end(call);
     replay_release(call);
     caching_end(call);
     settle_call(call);

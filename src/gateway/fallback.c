@@ -70,7 +70,7 @@ bool fallback_answer(struct call *call) {
         notify(call, reply->notify, id);
     trace->status = CALL_OK; /* error_code stays, to say why */
     trace->model = SPAN(FALLBACK_MODEL);
-    trace->degraded &= ~DEGRADED_BIT(DEGRADED_FAILOVER);
+    trace->degraded &= ~DEGRADED_BY_ATTEMPT;
     trace->degraded |= DEGRADED_BIT(DEGRADED_FALLBACK_REPLY);
     deliver_status(call, "degraded");
     deliver_ready_answer(call, buf_span(answer), clock_now());

@@ -36,10 +36,6 @@ static void learn_success(const struct attempt *attempt) {
     const struct meter *meter = &attempt->meter;
     note_sign(attempt, SIGN_COMPLETED, attempt->ended_at);
     count_learn(attempt);
-    issuers_note(call->state->commons->issuers, &attempt->reply.issued, attempt->model->upstream,
-                 attempt->target.replica);
-    issuers_publish(call->worker->valkey, &attempt->reply.issued, attempt->model->upstream,
-                    attempt->target.replica);
     if (meter->chunks < 2 || call->trace.client_wait_us > 0 || attempt->pipeline.is_resuming)
         return;
     struct usage usage = attempt_usage(attempt);

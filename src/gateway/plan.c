@@ -3,7 +3,8 @@
 #include <inttypes.h>
 
 #include "dialect/prefix.h"
-#include "gateway/call.h"
+#include "gateway/affinity.h"
+#include "gateway/run_call.h"
 
 const char *const reason_names[REASON_COUNT] = {"first",      "retry",   "failover", "race",
                                                 "escalation", "resume",  "probe",    "spill",
@@ -79,7 +80,8 @@ bool plan_same_model(struct call *call, struct candidate *candidate, enum reason
             among &= ~(candidate->tried | view.down | view.busy);
         among = prefer(prefer(prefer(among, ~view.down), ~candidate->tried), ~view.busy);
     }
-    if (!among || candidate->passed_over || (reason == REASON_RACE && candidate->too_dear_to_race))
+    bool may_race = !candidate->too_dear_to_race && !call->facts.pins.any;
+    if (!among || candidate->passed_over || (reason == REASON_RACE && !may_race))
         return false;
     *target = (struct target){.model = model,
                               .candidate = candidate,
@@ -110,11 +112,33 @@ bool plan_avoid_down_replica(struct call *call, struct target *target, int64_t n
 }
 
 bool plan_is_failover(const struct plan *plan, const struct candidate *candidate) {
-    for (size_t i = 0; i < plan->count && !plan->has_escalated; i++)
-        if (plan->candidates[i].preference < candidate->preference &&
-            !plan->candidates[i].passed_over)
+    for (const struct candidate *other = plan->candidates; other < plan->candidates + plan->count;
+         other++)
+        if (other->preference < candidate->preference && !other->passed_over &&
+            !other->was_rejected && !plan->has_escalated)
             return true;
     return false;
+}
+
+/* What the workflow's own max_cost_usd allows is part of its terms. What a run has left is not. */
+static bool was_short_of_money(const struct call *call, const struct attempt *attempt) {
+    if (!call->run || !run_call_limits_cost(call))
+        return false;
+    for (size_t i = 0; i < call->plan.count; i++)
+        if (call->plan.candidates[i].preference < attempt->target.candidate->preference &&
+            call->plan.candidates[i].passed_over)
+            return true;
+    return attempt->exposure.is_capped;
+}
+
+void plan_mark_degraded(struct call *call, const struct attempt *attempt) {
+    unsigned *degraded = &call->trace.degraded;
+    if (!call->committed) /* else the client has had part of an earlier attempt's answer */
+        *degraded &= ~DEGRADED_BY_ATTEMPT;
+    if (plan_is_failover(&call->plan, attempt->target.candidate))
+        *degraded |= DEGRADED_BIT(DEGRADED_FAILOVER);
+    if (was_short_of_money(call, attempt))
+        *degraded |= DEGRADED_BIT(DEGRADED_COST);
 }
 
 /* Vectors from another model would corrupt the caller's index. */
@@ -145,19 +169,25 @@ static bool list_candidates(struct call *call) {
     return plan->count > 0;
 }
 
-/* Leaves only the replica that issued what the request refers to; if unknown, the first. */
+/* Leaves only the replica that issued what the request refers to; if unknown, the first. Any model
+ * there can use an id, but a signature is sure to hold only for its author. */
 static void pin(struct call *call) {
     struct plan *plan = &call->plan;
-    size_t chosen = 0;
-    int replica = NONE;
-    for (size_t i = 0; i < plan->count && replica == NONE; i++) {
-        replica = issuers_find(call->state->commons->issuers, &call->facts.pins,
-                               plan->candidates[i].model->upstream);
-        chosen = replica == NONE ? 0 : i;
+    const struct model *chosen = NULL;
+    struct affinity_match best = {0};
+    for (size_t i = 0; i < plan->count; i++) {
+        struct affinity_match match = affinity_match(call, plan->candidates[i].model);
+        if (!chosen || match.rank > best.rank ||
+            (match.rank && match.rank == best.rank && match.is_author && !best.is_author)) {
+            chosen = plan->candidates[i].model;
+            best = match;
+        }
     }
-    plan->candidates[0] = plan->candidates[chosen];
-    plan->candidates[0].barred = ~(UINT64_C(1) << MAX(replica, 0));
-    plan->count = 1;
+    bool shares = best.rank && !affinity_has_signature(call);
+    for (struct candidate *one = plan->candidates; one < plan->candidates + plan->count; one++) {
+        bool stays = one->model == chosen || (shares && one->model->upstream == chosen->upstream);
+        one->barred = stays ? ~(UINT64_C(1) << best.replica) : UINT64_MAX;
+    }
 }
 
 static void mark_prefixes(struct call *call) {
@@ -174,6 +204,8 @@ static int64_t judge_candidates(struct call *call, int64_t now) {
     int64_t least = NEVER;
     for (size_t i = 0; i < call->plan.count; i++) {
         struct candidate *candidate = &call->plan.candidates[i];
+        if (candidate->barred == UINT64_MAX)
+            continue;
         const struct upstream *upstream = candidate->model->upstream;
         struct health_view view = look(call, candidate->model, now);
         candidate->usual_wait = view.usual_wait;

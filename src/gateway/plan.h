@@ -33,6 +33,7 @@ struct candidate {
     uint64_t barred;    /* and for each that must not be: it was silent, or is not the pinned one */
     bool passed_over;   /* it cannot serve this call */
     bool too_dear_to_race;
+    bool was_rejected; /* its answer failed the accept checks */
 };
 
 struct target {
@@ -61,6 +62,7 @@ struct plan {
     size_t count;
     uint64_t workload;          /* see health.h */
     struct references prefixes; /* of the prompt, if any candidate has replicas */
+    struct affinity *affinity;  /* NULL unless an issuer had to be looked up */
     int64_t retries;
     bool out_of_allowance; /* the retry budget refused a repeat */
     bool has_escalated;
@@ -85,4 +87,7 @@ void plan_note_asked(struct call *call, const struct target *target);
 bool plan_avoid_down_replica(struct call *call, struct target *target, int64_t now);
 /* Whether a model that the workflow prefers to this one could have served the call. */
 bool plan_is_failover(const struct plan *plan, const struct candidate *candidate);
+#define DEGRADED_BY_ATTEMPT (DEGRADED_BIT(DEGRADED_FAILOVER) | DEGRADED_BIT(DEGRADED_COST))
+/* Marks the trace with how an answer from that attempt falls short of the workflow's terms. */
+void plan_mark_degraded(struct call *call, const struct attempt *attempt);
 struct health *plan_health(const struct call *call, const struct model *model);

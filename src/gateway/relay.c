@@ -1,6 +1,7 @@
 #include "gateway/relay.h"
 
 #include "dialect/accept.h"
+#include "gateway/affinity.h"
 #include "gateway/caching.h"
 #include "gateway/deliver.h"
 #include "gateway/queue.h"
@@ -54,6 +55,7 @@ int64_t relay_advance(struct call *call) {
         commit(call);
     if (!http_exchange_is_gone(call->exchange))
         attempt_advance(attempt);
+    affinity_note(attempt);
     if (was_silent && attempt->content_at)
         learn_first_content(attempt);
     bool flows = attempt->committed && attempt->outcome == OUTCOME_OPEN, writes = output->len > 0;

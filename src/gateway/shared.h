@@ -10,6 +10,12 @@ static inline int64_t shared_give_up_at(const struct call *call, int64_t now) {
     return now + (budget_next_limit(&call->budget, &progress).at - now) / 2;
 }
 
+/* The same for the registry, which waits for a disk. */
+static inline int64_t shared_registry_deadline(const struct call *call, int64_t now) {
+    enum { PATIENCE_MS = 5000 };
+    return MIN(shared_give_up_at(call, now), clock_after_ms(now, PATIENCE_MS));
+}
+
 /* The same claim, before all nodes. It looks for that one key. */
 static inline struct far_claim shared_claim_of(const struct call *call, const struct claim *near,
                                                const char *prefix, int64_t limit) {

@@ -127,9 +127,10 @@ def test_a_replay_has_its_own_status_events(serve_on_workers):
 
 def test_the_oldest_answers_make_room(serve_on_workers, upstream):
     gateway = serve_on_workers(limits={"idempotency": "4KiB"})
-    for number in [*range(20), 19, 0]:
+    for number in [*range(20), 19]:
         assert gateway.call(headers={"idempotency-key": str(number)}).status == 200
-    assert len(upstream.requests) == 21
+    assert_error(gateway.call(headers={"idempotency-key": "0"}), 409, "answer_gone")
+    assert len(upstream.requests) == 20
 
 
 def test_a_reload_and_a_drain_spare_those_who_wait(serve_on_workers, upstream):
