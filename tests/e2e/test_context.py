@@ -314,5 +314,5 @@ def test_the_cache_tells_items_apart_and_a_hit_is_not_packed(serve_two, upstream
     backup.play(saying("short"))
     calls = [gateway.call(messages=talk(40), pacer={"context": [{"text": t}]}) for t in "aab"]
     assert [each.headers["x-pacer-cache"] for each in calls] == ["miss", "hit", "miss"]
-    assert "x-pacer-trimmed-tokens" not in calls[1].headers
+    assert calls[1].headers["x-pacer-trimmed-tokens"] == calls[0].headers["x-pacer-trimmed-tokens"]
     assert (len(upstream.requests), len(backup.requests)) == (2, 1)

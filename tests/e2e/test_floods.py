@@ -175,5 +175,6 @@ def test_the_cache_and_the_replays(capped, upstream):
     assert call(number).status == 200 and len(upstream.requests) == asked
     assert gateway.request("GET", f"/pacer/memo/{number}").status == 200
     assert gateway.request("GET", "/pacer/memo/0").status == 404
-    assert call(0).status == 200
+    assert call(0).status == 409
+    assert gateway.call(prompt="0").status == 200
     wait_for(lambda: len(upstream.requests) == asked + 1, "a new answer")

@@ -128,6 +128,8 @@ def is_plainly_an_error(response):
         return True
     if response.status == 200 and response.headers["content-type"].startswith("text/event-stream"):
         return response.events[-1][0] == "error"
+    if response.status == 409:  # there was no memory to keep the first call's answer
+        return response.json["error"]["code"] == "answer_gone"
     return response.status >= 500 and response.json["error"]["code"]
 
 
