@@ -18,6 +18,7 @@ struct issuer {
 static_assert(sizeof(struct issuer) == sizeof(struct digest), "it is stored as one");
 
 struct affinity {
+    struct worker *worker;
     enum { ASK_VALKEY, AWAIT_VALKEY, AWAIT_DATABASE, ASK_NOBODY } step;
     bool needs_all; /* its entries are all of the request's ids */
     bool has_signature, is_unsure;
@@ -56,12 +57,13 @@ static struct issuer issuer_of(const struct registry_entry *entry) {
     return issuer;
 }
 
-static struct shelves shelves_of(const struct call *call) {
-    return (struct shelves){call->worker->valkey, ISSUER_SHELVES, call->config->limits.idempotency};
+static struct shelves shelves_of(const struct worker *worker) {
+    return (struct shelves){worker->valkey, ISSUER_SHELVES,
+                            worker->state->config->limits.idempotency};
 }
 
-static void share(const struct call *call, const struct registry_entry *entry) {
-    struct shelves shelves = shelves_of(call);
+static void share(const struct worker *worker, const struct registry_entry *entry) {
+    struct shelves shelves = shelves_of(worker);
     shelves_put(&shelves, NULL, &(struct cache_key){entry->key, SPAN(""), SPAN("")},
                 &(struct recording){.kept_until = KEPT_MS * NS_PER_MS, .request = entry->value},
                 NONE);
@@ -83,7 +85,7 @@ void affinity_note(struct attempt *attempt) {
         issuer.tenant = issued[i].is_id ? hash_tenant(call, &entry.key) : 0;
         memcpy(&entry.value, &issuer, sizeof issuer);
         if (registry_put(call->worker->registry, &entry) && call->worker->valkey)
-            share(call, &entry);
+            share(call->worker, &entry);
     }
     if (call->worker->valkey)
         valkey_flush(call->worker->valkey); /* the client's next call may reach another node */
@@ -106,26 +108,51 @@ static bool must_own_ids(const struct call *call) {
 }
 
 /* NULL without memory. */
+static struct affinity *affinity_new(struct worker *worker, struct task *wake, size_t room,
+                                     int64_t give_up_at) {
+    struct affinity *a = memory_noted(calloc(1, sizeof *a + room * sizeof a->entries[0]));
+    if (a) {
+        a->worker = worker;
+        a->lookup.wake = wake;
+        a->give_up_at = give_up_at;
+    }
+    return a;
+}
+
+static void add_entry(struct affinity *a, const struct digest *key) {
+    a->entries[a->count] = (struct registry_entry){*key, .kind = REGISTRY_ISSUER};
+    registry_recall(a->worker->registry, &a->entries[a->count++]);
+}
+
 static struct affinity *begin(struct call *call, bool must_own) {
     const struct jnode *json = call_request_json(call);
     struct buf list = buf_with_limit(REFERENCES_LIMIT);
     bool needs_all = json && references_of_request(call->route, json, &list) && must_own;
     const struct reference *used = (const void *)list.data;
     size_t count = list.len / sizeof *used, most = needs_all ? count : MIN(count, ROUTED_BY);
-    struct affinity *a = memory_noted(calloc(1, sizeof *a + most * sizeof a->entries[0]));
+    struct affinity *a =
+        affinity_new(call->worker, &call->task, most, shared_registry_deadline(call, clock_now()));
     for (size_t i = count; a && i--;) {
         a->has_signature |= !used[i].is_id;
-        if (a->count == most || (needs_all && !used[i].is_id))
-            continue;
-        a->entries[a->count] = (struct registry_entry){used[i].digest, .kind = REGISTRY_ISSUER};
-        registry_recall(call->worker->registry, &a->entries[a->count++]);
+        if (a->count < most && (used[i].is_id || !needs_all))
+            add_entry(a, &used[i].digest);
     }
     buf_free(&list);
-    if (a) {
+    if (a)
         a->needs_all = needs_all;
-        a->lookup.wake = &call->task;
-        a->give_up_at = shared_registry_deadline(call, clock_now());
-    }
+    return a;
+}
+
+struct affinity *affinity_of_path(struct worker *worker, struct task *wake, struct span path) {
+    static const char *const kinds[] = {"responses", "conversations", "containers"};
+    struct digest key;
+    path = span_after(path, 1);
+    if (span_index(span_cut(&path, '/'), kinds, COUNT(kinds)) == NONE || path.len == 0 ||
+        !digest_bytes(span_cut(&path, '/'), &key))
+        return NULL;
+    struct affinity *a = affinity_new(worker, wake, 1, NEVER);
+    if (a)
+        add_entry(a, &key);
     return a;
 }
 
@@ -143,41 +170,41 @@ static bool knows_enough(const struct affinity *a) {
     return found == a->count || (found && !a->needs_all);
 }
 
-static void learn(struct call *call, struct registry_entry *entry, const struct digest *value) {
+static void learn(struct affinity *a, struct registry_entry *entry, const struct digest *value) {
     if (entry->is_found)
         return;
     entry->value = *value;
     entry->is_found = true;
-    registry_remember(call->worker->registry, entry);
+    registry_remember(a->worker->registry, entry);
 }
 
-static void ask_valkey(struct call *call, struct affinity *a) {
+static void ask_valkey(struct affinity *a) {
     struct digest *keys = a->count ? memory_noted(malloc(a->count * sizeof *keys)) : NULL;
     if (!keys)
         return;
     for (size_t i = 0; i < a->count; i++)
         keys[i] = a->entries[i].key;
-    struct shelves shelves = shelves_of(call);
+    struct shelves shelves = shelves_of(a->worker);
     shelves_look(&shelves, &a->lookup,
                  &(struct cache_key){.tenant = SPAN(""), .workflow = SPAN("")},
                  &(struct shelf_query){keys, a->count, KEPT_MS, KEPT_MS, .token = SPAN("")});
     free(keys);
 }
 
-static void hear_valkey(struct call *call, struct affinity *a) {
+static void hear_valkey(struct affinity *a) {
     /* Without PostgreSQL, nothing else knows what other nodes issued. */
-    a->is_unsure = !a->lookup.reply && !call->worker->first_config->cluster.postgres;
+    a->is_unsure = !a->lookup.reply && !a->worker->first_config->cluster.postgres;
     for (size_t i = 0; i < a->count; i++) {
         struct recording *found = shelves_found(a->lookup.reply, i, 0);
         if (found)
-            learn(call, &a->entries[i], &found->request);
+            learn(a, &a->entries[i], &found->request);
         recording_release(found);
     }
     valkey_request_end(&a->lookup);
 }
 
 /* False while it waits. */
-static bool hear_database(struct call *call, struct affinity *a, bool may_wait) {
+static bool hear_database(struct affinity *a, bool may_wait) {
     const struct registry_entry *stored;
     enum registry_result result = registry_result(a->query, &stored);
     if (result == REGISTRY_WAITING && may_wait)
@@ -185,32 +212,32 @@ static bool hear_database(struct call *call, struct affinity *a, bool may_wait) 
     a->is_unsure |= result != REGISTRY_ANSWERED;
     for (size_t i = 0; result == REGISTRY_ANSWERED && i < a->count; i++)
         if (stored[i].is_found)
-            learn(call, &a->entries[i], &stored[i].value);
+            learn(a, &a->entries[i], &stored[i].value);
     registry_release(a->query, false);
     a->query = NULL;
     return true;
 }
 
-static bool advance(struct call *call, struct affinity *a) {
-    struct worker *worker = call->worker;
+bool affinity_advance(struct affinity *a) {
+    struct worker *worker = a->worker;
     bool may_wait = clock_now() < a->give_up_at;
     if (a->step == ASK_VALKEY) {
         if (worker->valkey && !knows_enough(a))
-            ask_valkey(call, a);
+            ask_valkey(a);
         a->step = AWAIT_VALKEY;
     }
     if (a->step == AWAIT_VALKEY) {
         if (a->lookup.waits && may_wait)
             return false;
         if (worker->valkey)
-            hear_valkey(call, a);
+            hear_valkey(a);
         a->step = knows_enough(a) ? ASK_NOBODY : AWAIT_DATABASE;
         if (a->step == AWAIT_DATABASE)
             a->query =
                 registry_ask(worker->registry, a->needs_all ? REGISTRY_FIND_ALL : REGISTRY_FIND_ANY,
-                             a->entries, a->count, worker->loop, &call->task);
+                             a->entries, a->count, worker->loop, a->lookup.wake);
     }
-    if (a->step == AWAIT_DATABASE && hear_database(call, a, may_wait))
+    if (a->step == AWAIT_DATABASE && hear_database(a, may_wait))
         a->step = ASK_NOBODY;
     return a->step == ASK_NOBODY;
 }
@@ -226,19 +253,22 @@ bool affinity_is_pending(struct call *call) {
             !(call->plan.affinity = begin(call, must_own)))
             return false;
     }
-    if (advance(call, call->plan.affinity))
+    if (affinity_advance(call->plan.affinity))
         return false;
     timer_wake_by(call->worker->loop, &call->timer, call->plan.affinity->give_up_at);
     return true;
 }
 
-void affinity_end(struct call *call) {
-    struct affinity *a = call->plan.affinity;
+void affinity_free(struct affinity *a) {
     if (!a)
         return;
     valkey_request_end(&a->lookup);
     registry_release(a->query, false);
     free(a);
+}
+
+void affinity_end(struct call *call) {
+    affinity_free(call->plan.affinity);
     call->plan.affinity = NULL;
 }
 
@@ -247,6 +277,12 @@ static int find_replica(const struct upstream *upstream, uint64_t url) {
         if (hash_url(upstream->replicas[i]) == url)
             return (int)i;
     return NONE;
+}
+
+size_t affinity_replica(const struct affinity *a, const struct upstream *upstream) {
+    const struct registry_entry *entry = newest_found(a);
+    int replica = entry ? find_replica(upstream, issuer_of(entry).url) : NONE;
+    return (size_t)MAX(replica, 0);
 }
 
 struct affinity_match affinity_match(const struct call *call, const struct model *model) {

@@ -26,3 +26,12 @@ bool affinity_needs_ownership(const struct call *call, const struct upstream *up
 enum ownership { OWNERSHIP_NONE, OWNERSHIP_UNCHECKED, OWNERSHIP_PROVEN };
 /* Whether that upstream issued every id in the request to the call's tenant. */
 enum ownership affinity_ownership(const struct call *call, const struct upstream *upstream);
+
+/* For the passthrough, which owns the result. `path` is such as "/responses/ID/cancel". NULL if it
+ * names nothing that an answer issues, or without memory. */
+struct affinity *affinity_of_path(struct worker *worker, struct task *wake, struct span path);
+/* False while it waits: ask again when woken. */
+bool affinity_advance(struct affinity *affinity);
+/* The issuer, or else the first. These two accept NULL. */
+size_t affinity_replica(const struct affinity *affinity, const struct upstream *upstream);
+void affinity_free(struct affinity *affinity);

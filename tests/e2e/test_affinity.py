@@ -190,3 +190,18 @@ def test_calls_without_ids_or_keys_never_open_the_store(start_gateway, upstream,
     assert [gateway.call(route).status for route in ("chat", "messages")] == [200, 200]
     gateway.stop()
     assert not (gateway.data_dir / "registry.db").exists()
+
+
+def test_the_passthrough_fetches_a_response_from_its_issuer(start_gateway, replicas):
+    gateway = start_gateway(several_models({"a": replicas}, passthrough="a"))
+    for replica in replicas:
+        replica.play(
+            lambda request, r=replica: whole(answer("responses").body | {"id": str(r.port)})
+        )
+    made = {begin(gateway)["id"] for _ in range(30)}
+    assert len(made) == 2
+    for _ in range(2):
+        for name in made:
+            assert gateway.request("POST", f"/v1/responses/{name}/cancel", b"").json["id"] == name
+        assert gateway.request("GET", "/v1/responses/other").json["id"] == str(replicas[0].port)
+        gateway.restart()

@@ -20,6 +20,7 @@ pytestmark = needs_program
 
 KEY, BOUND_KEY = "canary-backend-key", "canary-tenant-key"
 AUTH = {"authorization": f"Bearer {KEY}"}
+BOUND = {"authorization": f"Bearer {BOUND_KEY}"}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
 HISTORY = [
     {"role": role, "content": f"{n} " + "word\n" * 60}
@@ -97,6 +98,7 @@ SCENES = {
     "packing": [call(model="packed", messages=HISTORY, pacer={"context": ITEMS})],
     **{f"assembled {route}": [call(route, model="checked")] for route in TALK_ROUTES},
     "keys": [call(headers={"authorization": f"Bearer {key}"}) for key in (BOUND_KEY, "wrong")],
+    "keys and ids": [call("responses", BOUND, previous_response_id="unknown"), call("responses")],
     "passthrough": [ask("POST", "/v1/files", b"file")],
     "memo": [ask("PUT", "/pacer/memo/a%20b", b"plan", MEMO)],
     "models": [ask("GET", "/v1/models"), ask("GET", "/pacer/workflows")],
@@ -174,7 +176,7 @@ def test_calls(start_steered, start_gateway, upstream, scene):
     config = everything_on(upstream, counts_exactly=scene == "packing")
     gateway, unharmed = start_steered(config), start_gateway(config)
     right = [request(unharmed, {"x-pacer-user": "first"}) for request in SCENES[scene]]
-    assert all(each.status < 300 or scene == "keys" for each in right), right
+    assert all(each.status < 300 or scene.startswith("keys") for each in right), right
     for index, request in enumerate(SCENES[scene]):  # as when an earlier one has failed
         request(unharmed, {"x-pacer-user": f"alone-{index}"})
     rightly_sent = sent(upstream)
