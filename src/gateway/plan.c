@@ -115,7 +115,7 @@ bool plan_is_failover(const struct plan *plan, const struct candidate *candidate
     for (const struct candidate *other = plan->candidates; other < plan->candidates + plan->count;
          other++)
         if (other->preference < candidate->preference && !other->passed_over &&
-            !other->was_rejected && !plan->has_escalated)
+            !other->was_rejected)
             return true;
     return false;
 }

@@ -65,7 +65,6 @@ struct plan {
     struct affinity *affinity;  /* NULL unless an issuer had to be looked up */
     int64_t retries;
     bool out_of_allowance; /* the retry budget refused a repeat */
-    bool has_escalated;
     struct waiting waiting;
     struct target retry;
     int64_t retry_at; /* 0 unless that retry is waiting for its time */
