@@ -37,7 +37,7 @@ def shares_tripped(slowdown: float, seed: int) -> dict[str, float]:
             write_run(before, draws, 1)
             write_run(after, draws, slowdown)
             result = pacer("compare", before, after, *(f"--fail-if={gate}" for gate in GATES))
-            tripped.update(each["gate"] for each in result["gates"] if each["outcome"] != "passed")
+            tripped.update(each["gate"] for each in result["gates"] if each["outcome"] == "tripped")
     return {gate: 100 * tripped[gate] / PAIRS for gate in GATES}
 
 

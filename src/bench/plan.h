@@ -67,7 +67,8 @@ struct bench_group {
     struct price price;
 
     /* Filled in as the plan is loaded. */
-    bool is_replay; /* the shapes give the arrivals too */
+    bool is_replay;   /* the shapes give the arrivals too */
+    bool is_recorded; /* by a gateway, whose tenants have paid for these calls once */
     struct shapes shapes;
     struct prompts *prompts;
     uint64_t data_hash; /* of what was taken from a file or the store, else 0 */

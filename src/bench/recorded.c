@@ -22,7 +22,7 @@ static struct bench_group *group_of(struct scan *scan, struct span workflow) {
     struct bench_group *group = plan_add_group(plan, scan->like, workflow, scan->error);
     if (group) {
         group->workflow = group->name;
-        group->is_replay = true;
+        group->is_replay = group->is_recorded = true;
     }
     return group;
 }
@@ -62,8 +62,8 @@ static bool visit(void *context, const struct record *record) {
     const char *only = scan->like->workflow;
     bool is_mistake = trace->counted_apart && trace->http_status >= 400 &&
                       trace->http_status != 429 && trace->status != CALL_CANCELLED;
-    if (is_mistake || !text_is_identifier(trace->workflow) || trace->route >= ROUTE_COUNT ||
-        (only && !span_is(trace->workflow, only)))
+    if (is_mistake || trace->replayed || !text_is_identifier(trace->workflow) ||
+        trace->route >= ROUTE_COUNT || (only && !span_is(trace->workflow, only)))
         return true;
     if (scan->taken++ == 0)
         scan->first_us = request_id_unix_us(trace->id);

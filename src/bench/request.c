@@ -143,6 +143,7 @@ static void write_head(const struct origin *origin, const struct order *order, s
     add_header(head, g, "x-pacer-workflow", "", g->workflow);
     add_header(head, g, "x-pacer-tenant", "", shape->tenant);
     add_header(head, g, "x-pacer-tier", "", shape->tier);
+    add_header(head, g, "x-pacer-replay", "", g->is_recorded ? "1" : NULL);
     char app_ms[32];
     snprintf(app_ms, sizeof app_ms, "%.3f", (double)shape->app_us / 1e3);
     add_header(head, g, "x-pacer-elapsed-ms", "", shape->app_us ? app_ms : NULL);

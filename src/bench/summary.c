@@ -103,6 +103,9 @@ static json_t *warnings_of(const struct bench_plan *plan, const struct bench_res
     warn_of_run(warnings, plan, result);
     for (struct span notes = buf_span(&plan->notes); notes.len;)
         json_array_append_new(warnings, document_text(span_cut(&notes, '\n')));
+    if (plan->groups->is_recorded &&
+        json_object_get(json_object_get(summary, "errors"), "forbidden"))
+        warn(warnings, "calls were forbidden: a replay needs a key with admin: true");
     double estimated = document_number_at(summary, "usage_estimated_calls");
     if (estimated > 0)
         warn(warnings, "%.0f replies reported no usage, so their tokens and TPOT are estimates",

@@ -34,6 +34,7 @@ static void reload(struct server *server, const struct config *first,
         warn_of_fixed("workers", config->workers != first->workers);
         log_line(LOG_INFO, "reloaded the configuration");
     } else {
+        server_reopen_files(server);
         log_line(LOG_ERROR, "reload refused, the old configuration stays: %s", error.message);
     }
     config_release(config);

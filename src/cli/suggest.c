@@ -44,6 +44,9 @@ static void add_workflow(struct buf *out, const struct suggestion *s) {
     for (enum suggested_key key = 0; key < SUGGEST_KEY_COUNT; key++)
         if (s->limits[key].value != NONE)
             add_limit(out, key, &s->limits[key]);
+    if (s->benched > 0)
+        buf_printf(out, "    # Replayed by pacer bench, among these calls: %s.\n",
+                   human_count(s->benched).text);
     if (s->timeout_rate >= 0.01)
         buf_printf(
             out,

@@ -15,7 +15,7 @@ struct figure {
 
 struct section {
     const char *heading;
-    struct figure figures[STAGE_COUNT + 4]; /* one without a title ends them */
+    struct figure figures[STAGE_COUNT + 5]; /* one without a title ends them */
 };
 
 static struct human human_ms(double ms) {
@@ -25,6 +25,7 @@ static struct human human_ms(double ms) {
 static const struct section model_sections[] = {
     {"Outcomes",
      {{"calls", "calls", .show = human_count},
+      {"replayed", "replayed", .show = human_count, .only_if_any = true},
       {"calls/s", "arrival_rate", .show = human_rate},
       {"in budget", "attainment", .show = human_share},
       {"goodput/s", "goodput", .show = human_rate},
@@ -60,6 +61,7 @@ static const struct section model_sections[] = {
       {"trimmed", "trimmed_tokens", .show = human_count},
       {"out/s per user", "user_tokens_per_s", .show = human_rate},
       {"cost", "cost_usd", .show = human_usd},
+      {"replayed", "replayed_usd", .show = human_usd},
       {"per success", "cost_per_success", .show = human_usd},
       {"wasted", "wasted_usd", .show = human_usd},
       {"cache saved", "saved_usd", .show = human_usd}}},
@@ -162,7 +164,8 @@ static void add_notes(struct buf *out, const double *sums, enum view view) {
     double apart =
         of_calls ? sums[SUM_CALLS] - sums[SUM_OFFERED] : sums[SUM_RUNS] - sums[SUM_RUNS_OFFERED];
     double unpriced = sums[of_calls ? SUM_UNPRICED : SUM_RUN_UNPRICED_CALLS];
-    if (apart > 0 || unpriced > 0)
+    double estimated = of_calls ? sums[SUM_COST_ESTIMATED] : 0;
+    if (apart > 0 || unpriced > 0 || estimated > 0)
         buf_add_char(out, '\n');
     if (apart > 0)
         buf_printf(out,
@@ -172,6 +175,9 @@ static void add_notes(struct buf *out, const double *sums, enum view view) {
     if (of_calls && sums[SUM_REFUSED] > 0)
         buf_printf(out, "Refused: %s of them. `pacer report --by workflow,error_code` says why.\n",
                    human_count(sums[SUM_REFUSED]).text);
+    if (estimated > 0)
+        buf_printf(out, "Cost is an estimate for %s of %s calls.\n", human_count(estimated).text,
+                   human_count(sums[SUM_CALLS]).text);
     if (unpriced > 0)
         buf_printf(
             out, "Cost leaves out %s of %s calls: the model has no `price`, or usage is unknown.\n",

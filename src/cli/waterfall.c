@@ -185,9 +185,12 @@ static void add_tokens(struct buf *out, const struct trace *trace) {
 static void add_cost(struct buf *out, const struct trace *trace) {
     struct line line = {out, "cost", 0};
     if (!isnan(trace->cost_usd))
-        add_phrase(&line, "%s", human_usd(trace->cost_usd).text);
+        add_phrase(&line, "%s%s", human_usd(trace->cost_usd).text,
+                   trace->cost_estimated ? " (estimated)" : "");
     else if (trace->attempt_count)
         add_phrase(&line, "not priced");
+    if (trace->replayed)
+        add_phrase(&line, "replayed, so charged to no tenant");
     if (trace->wasted_usd > 0)
         add_phrase(&line, "%s of it wasted", human_usd(trace->wasted_usd).text);
     if (trace->saved_usd > 0)

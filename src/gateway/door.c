@@ -85,6 +85,10 @@ const struct access_key *door_find_key(const struct config *config, const struct
     return key ? key : config_key(config, http_header(head, "api-key"));
 }
 
+bool door_is_admin(const struct config *config, const struct access_key *key) {
+    return key ? key->admin : !config->key_count;
+}
+
 static enum code describe_stranger(const struct http_head *head, struct error *error) {
     bool gave_one = bearer_token(head).len || http_header(head, "x-api-key").len ||
                     http_header(head, "api-key").len;

@@ -7,6 +7,8 @@
 
 /* The configured key that the request presents, or NULL. */
 const struct access_key *door_find_key(const struct config *config, const struct http_head *head);
+/* `key` is NULL if the request has none. */
+bool door_is_admin(const struct config *config, const struct access_key *key);
 /* False, with a refusal whose message borrows `error`, if the request could not be read or is not
  * let in. `has_pass`: it has a key, or asks for something that needs none. */
 MUST_USE bool door_admits(const struct config *config, const struct http_request *request,

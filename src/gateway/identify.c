@@ -17,12 +17,13 @@ enum header {
     H_ELAPSED,
     H_DEADLINE,
     H_STATUS,
+    H_REPLAY,
     HEADER_COUNT
 };
 static const char *const header_names[HEADER_COUNT] = {
-    "x-pacer-workflow",   "x-pacer-tenant",      "x-pacer-tier",  "x-pacer-user",
-    "x-pacer-role",       "x-pacer-run",         "x-pacer-risk",  "x-pacer-difficulty",
-    "x-pacer-elapsed-ms", "x-pacer-deadline-ms", "x-pacer-status"};
+    "x-pacer-workflow",   "x-pacer-tenant",      "x-pacer-tier",   "x-pacer-user",
+    "x-pacer-role",       "x-pacer-run",         "x-pacer-risk",   "x-pacer-difficulty",
+    "x-pacer-elapsed-ms", "x-pacer-deadline-ms", "x-pacer-status", "x-pacer-replay"};
 
 #define MILLISECONDS_MAX 86400e3
 
@@ -60,6 +61,24 @@ static bool take_milliseconds(struct call *call, const char *name, struct span v
                      MILLISECONDS_MAX);
 }
 
+static bool take_switch(struct call *call, const char *name, struct span value, bool *is_on) {
+    *is_on = span_is(value, "1");
+    return *is_on || span_is(value, "0") ||
+           call_fail(call, CODE_INVALID_REQUEST, "%s must be 1 or 0.", name);
+}
+
+static bool take_replay(struct call *call, const char *name, struct span value) {
+    bool is_on;
+    if (!take_switch(call, name, value, &is_on))
+        return false;
+    if (is_on && !door_is_admin(call->config, call->key))
+        return call_fail(call, CODE_FORBIDDEN,
+                         "%s needs a key with admin: true, as no tenant pays for such a call.",
+                         name);
+    call->trace.replayed = is_on;
+    return true;
+}
+
 static bool refuse_header(struct call *call, struct span name) {
     struct spelling spelling = {.word = name};
     for (size_t i = 0; i < HEADER_COUNT; i++)
@@ -80,11 +99,10 @@ static bool take_header(struct call *call, enum header header, struct span value
         return take_label(call, name, value, labels[header]);
     if (header <= H_DIFFICULTY)
         return take_level(call, name, value, labels[header]);
-    if (header == H_STATUS) {
-        call->wants_status = span_is(value, "1");
-        return call->wants_status || span_is(value, "0") ||
-               call_fail(call, CODE_INVALID_REQUEST, "%s must be 1 or 0.", name);
-    }
+    if (header == H_STATUS)
+        return take_switch(call, name, value, &call->wants_status);
+    if (header == H_REPLAY)
+        return take_replay(call, name, value);
     double ms;
     if (!take_milliseconds(call, name, value, &ms))
         return false;

@@ -2,8 +2,11 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <time.h>
 
 #include "base/text.h"
+#include "insight/late_calls.h"
+#include "trace/request_id.h"
 
 #define LABELS_LIMIT (64 * KIB)
 
@@ -106,32 +109,58 @@ static bool picks(const struct name_list *list, struct span name) {
     return list->count == 0 || span_index(name, list->names, list->count) != NONE;
 }
 
-/* Merges the rows that the alert picks, under its own labels. */
-static void regroup(const struct alert_metric *metric, const struct report *report,
-                    struct groups *groups, struct database *db) {
-    const struct alert *alert = metric->alert;
-    struct buf key = buf_with_limit(LABELS_LIMIT);
-    if (alert->by.count == 0 && !groups_get(groups, SPAN("{}")))
-        database_fail(db, DATABASE_NO_MEMORY);
-    for (const struct report_row *row = report->rows; row < report->rows + report->row_count;
-         row++) {
-        if (!picks(&alert->workflows, row->labels.workflow) ||
-            !picks(&alert->tiers, row->labels.tier))
-            continue;
-        buf_clear(&key);
-        buf_add_char(&key, '{');
-        for (size_t i = 0; i < alert->by.count; i++) {
-            buf_printf(&key, "%s\"%s\":", i ? "," : "", metric->query.by[i]->name);
-            report_add_label_json(&key, row, metric->query.by[i]);
-        }
-        buf_add_char(&key, '}');
-        struct group *group = key.failed ? NULL : groups_get(groups, buf_span(&key));
-        if (group)
-            tally_merge(&group->tally, row->tally);
-        else
-            database_fail(db, DATABASE_NO_MEMORY);
+/* The alert's groups, as they are filled. */
+struct regrouping {
+    const struct alert_metric *metric;
+    struct groups *groups;
+    struct database *db;
+    struct buf key;
+};
+
+/* Under the alert's own labels. NULL for a row that it does not pick. */
+static struct tally *tally_of(struct regrouping *r, const struct report_row *row) {
+    const struct alert *alert = r->metric->alert;
+    if (!picks(&alert->workflows, row->labels.workflow) || !picks(&alert->tiers, row->labels.tier))
+        return NULL;
+    buf_clear(&r->key);
+    buf_add_char(&r->key, '{');
+    for (size_t i = 0; i < alert->by.count; i++) {
+        buf_printf(&r->key, "%s\"%s\":", i ? "," : "", r->metric->query.by[i]->name);
+        report_add_label_json(&r->key, row, r->metric->query.by[i]);
     }
-    buf_free(&key);
+    buf_add_char(&r->key, '}');
+    struct group *group = r->key.failed ? NULL : groups_get(r->groups, buf_span(&r->key));
+    if (!group && r->groups->count <= REPORT_ROWS_MAX)
+        database_fail(r->db, DATABASE_NO_MEMORY);
+    return group ? &group->tally : NULL;
+}
+
+static bool add_late_call(void *context, const struct record *record) {
+    struct regrouping *r = context;
+    struct tm arrival = {0};
+    localtime_r(&(time_t){request_id_unix_us(record->trace.id) / 1000000}, &arrival);
+    struct tally *tally =
+        tally_of(r, &(struct report_row){.labels = record->trace, .hour = arrival.tm_hour});
+    if (tally && !tally_add_record(tally, record))
+        database_fail(r->db, DATABASE_BAD_ROW);
+    return true;
+}
+
+/* A call is seen only once it has ended, so a window also holds those that arrived before it and
+ * ended in it. Otherwise no call that outlasts the window would ever count. */
+static void regroup(const struct alert_metric *metric, const struct report *report, bool is_window,
+                    struct groups *groups, struct database *db) {
+    struct regrouping r = {metric, groups, db, buf_with_limit(LABELS_LIMIT)};
+    if (metric->alert->by.count == 0 && !groups_get(groups, SPAN("{}")))
+        database_fail(db, DATABASE_NO_MEMORY);
+    for (size_t i = 0; i < report->row_count; i++) {
+        struct tally *tally = tally_of(&r, &report->rows[i]);
+        if (tally)
+            tally_merge(tally, report->rows[i].tally);
+    }
+    if (is_window && metric->query.view == VIEW_MODEL)
+        late_calls_scan(db, report->query.period.from_us, add_late_call, &r);
+    buf_free(&r.key);
 }
 
 static bool grows_with_time(const struct alert_metric *metric) {
@@ -159,7 +188,7 @@ static json_t *measure(const struct alert_metric *metric, struct database *db, s
     struct groups groups = groups_with_limit(REPORT_ROWS_MAX + 1);
     query.period = period;
     report_build(&report, db, &query);
-    regroup(metric, &report, &groups, db);
+    regroup(metric, &report, !is_baseline, &groups, db);
     int64_t first_us =
         query.view == VIEW_MODEL ? report.total.first_us : report.total.runs_first_us;
     /* A baseline may reach back to before there was any traffic. */

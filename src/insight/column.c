@@ -39,6 +39,9 @@ const struct column columns[] = {
     {"burn_rate", COLUMN_RATIO, SUM_BURN, SUM_WITH_ERROR_BUDGET, SHARE, 1, VIEW_MODEL},
     {"refused", COLUMN_SUM, SUM_REFUSED, NONE, 0, 1, VIEW_MODEL},
     {"refusal_rate", COLUMN_RATIO, SUM_REFUSED, SUM_CALLS, SHARE, 1, VIEW_MODEL},
+    {"replayed", COLUMN_SUM, SUM_REPLAYED, NONE, 0, 1, VIEW_MODEL},
+    {"replayed_usd", COLUMN_SUM_IF_ANY, SUM_REPLAYED_USD, SUM_REPLAYED_USD, USD, 1, VIEW_MODEL},
+    {"cost_estimated_calls", COLUMN_SUM, SUM_COST_ESTIMATED, NONE, 0, 1, VIEW_MODEL},
 };
 const size_t column_count = COUNT(columns);
 
@@ -117,6 +120,8 @@ static bool cost_is_known(const double *sums, enum view view) {
 
 static double sum_value(const struct column *column, const double *sums, size_t part) {
     double sum = sums[column->of + part] * column->factor;
+    if (column->over == SUM_SUCCESSES) /* replayed calls are among those */
+        sum += sums[SUM_REPLAYED_USD];
     return column->over == NONE ? sum : divided(sum, sums[column->over]);
 }
 

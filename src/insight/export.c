@@ -27,11 +27,17 @@ static void log_drops(struct exporter *exporter, bool last_chance) {
 
 static void take_offer(struct exporter *exporter) {
     const struct config *offered = atomic_exchange(&exporter->offered, NULL);
-    if (!offered)
+    if (offered) {
+        config_release(exporter->next);
+        exporter->next = offered;
+    }
+    const struct exporter_kind *kind = exporter->kind;
+    if (!exporter->next || (kind->holds_back && kind->holds_back(exporter, exporter->next)))
         return;
-    exporter->kind->reset(exporter);
+    kind->reset(exporter);
     config_release(exporter->config);
-    exporter->config = offered;
+    exporter->config = exporter->next;
+    exporter->next = NULL;
 }
 
 static void run(struct task *task) {
@@ -66,6 +72,7 @@ static void exporter_free(struct exporter *exporter) {
         return;
     sideline_free(&exporter->sideline);
     config_release(exporter->offered);
+    config_release(exporter->next);
     free(exporter);
 }
 

@@ -20,6 +20,8 @@ struct exporter_kind {
     void (*reset)(struct exporter *exporter);
     /* Sends what it can. Returns when to be called again, or 0 if nothing is left. */
     int64_t (*advance)(struct exporter *exporter);
+    /* May be NULL. Whether `next` waits for what is under way, which a reset would send twice. */
+    bool (*holds_back)(const struct exporter *exporter, const struct config *next);
 };
 
 extern const struct exporter_kind jsonl_exporter, otlp_exporter;
@@ -32,6 +34,7 @@ struct exporter {
     const struct config *_Atomic offered;
 
     const struct config *config; /* this and the rest are its thread's */
+    const struct config *next;   /* offered, and held back */
     struct task task;
     struct timer timer;
     bool is_failing;

@@ -128,5 +128,12 @@ static int64_t advance(struct exporter *exporter) {
     return clock_now();
 }
 
-const struct exporter_kind otlp_exporter = {"pacer-otlp", sizeof(struct collector), NULL, reset,
-                                            advance};
+static bool holds_back(const struct exporter *exporter, const struct config *next) {
+    if (!CONTAINER_OF(exporter, struct collector, exporter)->post.is_open)
+        return false;
+    const struct url *now = &exporter->config->export.otlp.origin->url;
+    return span_equal(now->authority, next->export.otlp.origin->url.authority);
+}
+
+const struct exporter_kind otlp_exporter = {
+    "pacer-otlp", sizeof(struct collector), NULL, reset, advance, holds_back};

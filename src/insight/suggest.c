@@ -105,6 +105,7 @@ static const struct report_row *add_workflow(struct suggestions *result,
     for (; row < end && span_equal(row->labels.workflow, s.workflow); row++) {
         s.offered += row->tally->sums[SUM_OFFERED];
         s.attainment_then += row->tally->sums[SUM_WITHIN_BUDGET];
+        s.benched += row->tally->sums[SUM_REPLAYED];
         s.timeout_rate += row->tally->sums[SUM_TIMEOUTS];
         good = row->labels.status == CALL_OK && !row->is_rest ? row->tally : good;
     }

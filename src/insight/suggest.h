@@ -29,6 +29,7 @@ extern const char *const attainment_basis_names[BASIS_COUNT];
 struct suggestion {
     struct span workflow;
     double offered, succeeded, timeout_rate;
+    double benched;  /* of the calls, those that pacer bench sent again */
     bool has_enough; /* without that, the rest is not set */
     struct suggested_limit limits[SUGGEST_KEY_COUNT];
     double attainment, attainment_then; /* under this budget, and under the one that it had */

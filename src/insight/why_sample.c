@@ -73,11 +73,13 @@ struct reading {
 static bool keep(struct reading *reading, const struct record *record) {
     struct why_call *call =
         why_calls_add(&reading->sample->calls, request_id_unix_us(record->trace.id));
-    if (call)
-        why_measure_call(reading->sample, record, call);
-    else
+    if (!call) {
         database_fail(reading->db, DATABASE_NO_MEMORY);
-    return call != NULL;
+        return false;
+    }
+    why_measure_call(reading->sample, record, call);
+    call->is_replayed = record->trace.replayed;
+    return true;
 }
 
 static bool pass_apart(struct reading *reading, const struct trace *trace) {

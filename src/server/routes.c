@@ -116,7 +116,7 @@ static void serve_admitted(struct worker *worker, struct http_exchange *exchange
     const struct config *config = worker->state->config;
     const struct http_request *request = http_exchange_request(exchange);
     struct span path = request->path;
-    bool is_admin = key ? key->admin : !config->key_count;
+    bool is_admin = door_is_admin(config, key);
     route_server *serve_admin = admin_route(request);
     if (is_preflight(config, request))
         answer_preflight(worker, exchange);

@@ -259,6 +259,10 @@ bool server_reload(struct server *server, const struct config *config, struct er
     return true;
 }
 
+void server_reopen_files(struct server *server) {
+    exports_configure(&server->watchers.exports, server->state->config);
+}
+
 bool server_give_notice(struct server *server) {
     enum { POLL_INTERVAL_MAX_S = 300 };
     int64_t asked_at = server->readiness.asked_at;

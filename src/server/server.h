@@ -12,6 +12,8 @@ size_t server_worker_count(const struct server *server);
 /* New calls use this configuration. The address, data directory and worker count stay. */
 MUST_USE bool server_reload(struct server *server, const struct config *config,
                             struct error *error);
+/* What a reload does for a rotated file, where the reload itself was refused. */
+void server_reopen_files(struct server *server);
 /* Makes /readyz say 503 while calls are still served. False, with nothing done, where no balancer
  * can be sending calls: pacer is on loopback, and nothing polls /readyz. */
 bool server_give_notice(struct server *server);

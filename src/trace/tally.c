@@ -58,6 +58,7 @@ static void add_outcome(double *sums, const struct trace *trace) {
     bool completed = trace->status == CALL_OK || trace->status == CALL_TRUNCATED;
     sums[SUM_CALLS]++;
     sums[SUM_REFUSED] += tally_is_refusal(trace);
+    sums[SUM_REPLAYED] += trace->replayed;
     sums[SUM_COMPLETED] += completed;
     sums[SUM_SUCCESSES] += is_success(trace);
     sums[SUM_JUDGED] += verdict_of(trace) != VERDICT_UNSET;
@@ -82,6 +83,11 @@ static void add_cost(double *sums, const struct trace *trace) {
         return;
     }
     sums[SUM_PRICED]++;
+    sums[SUM_COST_ESTIMATED] += trace->cost_estimated;
+    if (trace->replayed) {
+        sums[SUM_REPLAYED_USD] += trace->cost_usd;
+        return;
+    }
     sums[SUM_COST_USD] += trace->cost_usd;
     sums[SUM_WASTED_USD] += isfinite(trace->wasted_usd) ? trace->wasted_usd : 0;
 }
@@ -96,6 +102,12 @@ static void add_call(double *sums, const struct trace *trace) {
     add_cost(sums, trace);
     if (!trace->counted_apart)
         add_offered(sums, trace);
+}
+
+/* The app's own time had passed before the call arrived. */
+int64_t tally_end_us(const struct trace *trace) {
+    int64_t stay_us = MAX(trace->total_us, 0) - MAX(trace->stage_us[STAGE_APP], 0);
+    return request_id_unix_us(trace->id) + MIN(MAX(stay_us, 0), INT64_MAX / 2);
 }
 
 void tally_add(struct tally *tally, const struct trace *trace) {
@@ -115,10 +127,7 @@ void tally_add(struct tally *tally, const struct trace *trace) {
     observe(tally, SPREAD_OUTPUT_TOKENS, trace->usage.output);
     if (trace->gaps)
         histogram_merge(&tally->spreads[SPREAD_ICL_US], trace->gaps);
-    /* The app's own time had passed before the call arrived. */
-    int64_t arrival_us = request_id_unix_us(trace->id);
-    int64_t stay_us = MAX(trace->total_us, 0) - MAX(trace->stage_us[STAGE_APP], 0);
-    cover(tally, arrival_us, arrival_us + MIN(MAX(stay_us, 0), INT64_MAX / 2));
+    cover(tally, request_id_unix_us(trace->id), tally_end_us(trace));
 }
 
 bool tally_add_record(struct tally *tally, const struct record *record) {

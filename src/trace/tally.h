@@ -58,6 +58,7 @@ enum sum {
     SUM_REFUSED, /* the model view's again */
     SUM_REPLAYED,
     SUM_REPLAYED_USD, /* which is in no other sum of money */
+    SUM_COST_ESTIMATED,
     SUM_COUNT
 };
 
@@ -81,6 +82,8 @@ struct tally {
     int64_t runs_first_us, runs_last_us; /* likewise, of the runs' starts and ends */
 };
 
+/* Unix time of the call's end. */
+int64_t tally_end_us(const struct trace *trace);
 /* It was counted apart, and not for a cancel: pacer or the upstream turned it down. */
 static inline bool tally_is_refusal(const struct trace *trace) {
     return trace->counted_apart && trace->status != CALL_CANCELLED;

@@ -42,7 +42,7 @@ export const useWhy = () => useData<Why>("why", useScope(["workflow"]));
 function Change({ finding: { view, usual, suspect } }: { finding: Finding }) {
   const stages = view === "feature" ? RUN_PARTS : PARTS;
   const sides = Object.entries({ usual, affected: suspect }).flatMap(([name, row]) =>
-    row ? [{ name, row }] : [],
+    row && figure(row, "total_ms") != null ? [{ name, row }] : [],
   );
   const scale = Math.max(...sides.map(({ row }) => figure(row, "total_ms") ?? 0));
   return (

@@ -62,6 +62,8 @@ function Workflows({ report, series }: { report: Report; series?: Series }) {
     meterColumn("Total p95", "total_ms.p95", (row) => budgetOf(row)?.max_total_ms),
     { title: "Trend", class: "minor", cell: (row) => <Trend row={row} series={series} /> },
     figureColumn("Errors", "error_rate"),
+    ...(figure(report.total, "refused") ? [figureColumn("Refused", "refusal_rate")] : []),
+    ...(figure(report.total, "replayed") ? [figureColumn("Replayed", "replayed")] : []),
     figureColumn("Timeouts", "timeout_rate"),
     figureColumn("Cost", "cost_usd"),
   ];

@@ -22,6 +22,7 @@ const FIGURES = [
   figureColumn("Queue p95", "queue_ms.p95"),
   figureColumn("Total p95", "total_ms.p95"),
   figureColumn("Errors", "error_rate"),
+  figureColumn("Refused", "refusal_rate"),
   figureColumn("Timeouts", "timeout_rate"),
   figureColumn("Cost", "cost_usd"),
 ];

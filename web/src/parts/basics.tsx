@@ -38,8 +38,11 @@ export function Name({ of, to }: { of: string | null | undefined; to?: Params })
 /** It carries its column and exact value, for whoever reads the page by program. */
 export function Figure({ row, column, bad }: { row?: Row; column: string; bad?: boolean }) {
   const value = figure(row, column);
+  const isCost = /^(cost_usd|cost_per_success|wasted_usd)$/.test(column);
+  const isEstimate = row?.cost_estimated === true || !!figure(row, "cost_estimated_calls");
   return (
     <data value={value ?? ""} data-column={column} class={bad ? "bad" : value ? "" : "faint"}>
+      {!!value && isCost && isEstimate && <span title="An estimate, at least in part">~</span>}
       {formatOf(column)(value)}
     </data>
   );

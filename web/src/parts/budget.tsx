@@ -45,6 +45,7 @@ export function meterColumn(
 
 export function Verdict({ row, workflow }: { row: Row; workflow?: Workflow }) {
   const attainment = figure(row, "attainment");
+  if ((figure(row, "refusal_rate") ?? 0) > 0.5) return <Badge tone="bad">Mostly refused</Badge>;
   if (attainment == null) return <Badge tone="plain">{row.calls ? "Not judged" : "Idle"}</Badge>;
   const burn = figure(row, "burn_rate");
   const spent = burn ?? (1 - attainment) / (workflow?.error_budget ?? USUAL_ERROR_BUDGET);

@@ -1,0 +1,46 @@
+"""`pacer bench --recorded` against the gateway that recorded the calls."""
+
+import json
+
+import pytest
+from harness.bench import bench
+from harness.checks import assert_error, assert_has
+from harness.gateway import run_pacer
+
+ADMIN, APP = "admin-" + "k" * 20, "app-" + "k" * 20
+KEYS = [{"name": "ops", "key": ADMIN, "admin": True}, {"name": "app", "key": APP}]
+ACME = {"x-api-key": APP, "x-pacer-tenant": "acme"}
+PRICED = {"price": {"input": 2, "output": 8}}
+
+
+def replay(gateway, folder, key, status=0):
+    flags = ("--recorded", *gateway.source, "--header", f"x-api-key: {key}")
+    return bench(f"{gateway.url}/v1", folder, *flags, status=status)
+
+
+def printed(gateway, command, *flags):
+    return json.loads(run_pacer(command, *gateway.source, *flags, "--format", "json").stdout)
+
+
+def test_a_replay_is_marked_and_is_not_replayed_again(serve, tmp_path):
+    gateway = serve({"models": ["m"]}, model=PRICED, keys=KEYS)
+    cost = gateway.trace(gateway.call(headers=ACME))["cost_usd"]
+    for stored in (2, 3):
+        assert_has(replay(gateway, tmp_path, ADMIN), calls=1, completed=1)
+        traces = gateway.traces(stored)
+    assert [trace["replayed"] for trace in traces] == [False, True, True]
+    [row] = printed(gateway, "report", "--by", "tenant")["rows"]
+    assert_has(row, tenant="acme", calls=3, replayed=2, cost_usd=pytest.approx(cost))
+    assert_has(row, replayed_usd=pytest.approx(2 * cost), cost_per_success=pytest.approx(cost))
+    assert printed(gateway, "why")["replayed"] == 2
+
+
+def test_only_an_admin_may_mark_a_call(serve, upstream, tmp_path):
+    gateway = serve(keys=KEYS)
+    gateway.trace(gateway.call(headers=ACME | {"x-pacer-replay": "0"}))
+    response = gateway.call(headers=ACME | {"x-pacer-replay": "1"})
+    assert_error(response, 403, "forbidden", "x-pacer-replay", "admin")
+    assert not gateway.trace(response)["replayed"]
+    result = replay(gateway, tmp_path, APP, status=1)
+    assert any("admin: true" in warning for warning in result["warnings"])
+    assert len(upstream.requests) == 1
