@@ -152,9 +152,10 @@ bool read_access_keys(struct reader *reader, const struct key *key, const struct
     if (node->kind != NODE_LIST)
         return REFUSE(reader, node, "expected a list, such as [{name: app, key: ${APP_KEY}}]");
     if (node->count == 0)
-        return REFUSE(reader, node,
-                      "the list is empty; keep at least one key, or leave \"keys\" out to let in "
-                      "everyone on this machine");
+        return REFUSE(
+            reader, node,
+            "the list is empty; keep at least one key. Leaving \"keys\" out lets everyone "
+            "in, and is refused if \"listen\" is not a loopback address");
     if (!reader_check_length(reader, key, node, node->count))
         return false;
     struct access_key *keys = arena_array(reader->memory, node->count, sizeof *keys);
@@ -210,9 +211,10 @@ bool tiers_are_named(const struct tier *tiers, size_t count) {
 }
 
 bool finish_callers(struct reader *reader, const struct node *map, struct config *config) {
+    config->open_access = !tree_get(map, "keys");
     config->default_tier = default_tier(reader);
     config->names_tiers = tiers_are_named(config->tiers, config->tier_count);
-    for (size_t i = 0; config->key_count && i < config->upstream_count; i++)
+    for (size_t i = 0; !config->open_access && i < config->upstream_count; i++)
         if (config->upstreams[i].forward_auth)
             return REFUSE_KEY(reader, map, "keys",
                               "upstream \"%s\" has forward_auth (as --upstream implies), which "

@@ -77,7 +77,7 @@ static struct span bearer_token(const struct http_head *head) {
 
 /* An SDK may fill a second header from the environment, so any one of them will do. */
 const struct access_key *door_find_key(const struct config *config, const struct http_head *head) {
-    if (!config->key_count)
+    if (config->open_access)
         return NULL;
     const struct access_key *key = config_key(config, bearer_token(head));
     if (!key)
@@ -86,7 +86,7 @@ const struct access_key *door_find_key(const struct config *config, const struct
 }
 
 bool door_is_admin(const struct config *config, const struct access_key *key) {
-    return key ? key->admin : !config->key_count;
+    return key ? key->admin : config->open_access;
 }
 
 static enum code describe_stranger(const struct http_head *head, struct error *error) {
@@ -108,11 +108,11 @@ bool door_admits(const struct config *config, const struct http_request *request
                  struct refusal *refusal, struct error *error) {
     enum code code = CODE_FORBIDDEN;
     if (request->fault == FAULT_UNWANTED ||
-        (config->key_count && !has_pass && !may_lack_headers(request->fault)))
+        (!config->open_access && !has_pass && !may_lack_headers(request->fault)))
         code = describe_stranger(request->head, error);
     else if (request->fault)
         code = describe_fault(&config->limits, request, error);
-    else if (config->key_count || comes_from_here(config, request->head, error))
+    else if (!config->open_access || comes_from_here(config, request->head, error))
         return true;
     *refusal = refusal_of(code, span_of(error->message));
     if (request->fault == FAULT_TOO_SLOW)

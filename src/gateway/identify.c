@@ -229,7 +229,7 @@ static bool pass_door(struct call *call) {
 
 bool call_identify(struct call *call) {
     call->key = item_find_key(call);
-    if (call->config->key_count && !call->key)
+    if (!call->config->open_access && !call->key)
         return pass_door(call); /* it refuses, and a stranger's labels stay out of the trace */
     call->trace.key = call->key ? span_of(call->key->name) : SPAN_NONE;
     bool good = read_headers(call);

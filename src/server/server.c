@@ -60,7 +60,7 @@ static void handle(void *context, struct http_exchange *exchange) {
 
 static bool wants_body(void *context, const struct http_head *head) {
     const struct config *config = ((struct station *)context)->worker.state->config;
-    return !config->key_count || door_find_key(config, head);
+    return config->open_access || door_find_key(config, head);
 }
 
 static struct http_server_options options_for(struct station *station) {
@@ -241,7 +241,7 @@ size_t server_worker_count(const struct server *server) {
 }
 
 bool server_reload(struct server *server, const struct config *config, struct error *error) {
-    if (!config->key_count && server->state->config->key_count)
+    if (config->open_access && !server->state->config->open_access)
         return FAIL(error, "the file has no keys, which would make every caller an admin; keep at "
                            "least one key, or restart pacer to run without any");
     if (!watchers_prepare(&server->watchers, config, error))

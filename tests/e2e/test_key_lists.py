@@ -29,6 +29,12 @@ def test_an_empty_list_does_not_start_an_open_gateway(upstream, tmp_path):
     assert done.returncode == 2 and "keep at least one key" in done.stderr
 
 
+def test_leaving_keys_out_is_for_loopback_alone(upstream, tmp_path):
+    (tmp_path / "pacer.yaml").write_text(json.dumps(one_model(upstream, listen="0.0.0.0:4100")))
+    done = run_pacer("check", cwd=tmp_path)
+    assert done.returncode == 2 and "listen: " in done.stderr and "not a loopback" in done.stderr
+
+
 def many(upstream, count, workflows):
     lines = [f"upstreams: {{u: {{url: '{upstream.url}'}}}}", "models: {m: {}}", "tiers: {pro: {}}"]
     lines += ["workflows:", *(f"  w{n}: {{models: [m]}}" for n in range(8)), "tenants:"]
