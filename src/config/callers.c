@@ -146,16 +146,19 @@ static const struct access_key *sort_keys(struct access_key *keys, size_t count,
     return NULL;
 }
 
+static bool refuse_no_keys(struct reader *reader, const struct node *node) {
+    return REFUSE(reader, node,
+                  "there are no keys; keep at least one key. Leaving \"keys\" out lets everyone "
+                  "in, and is refused if \"listen\" is not a loopback address");
+}
+
 bool read_access_keys(struct reader *reader, const struct key *key, const struct node *node,
                       void *field) {
     /* A blank is refused too: whoever wrote "keys:" does not expect an open door. */
     if (node->kind != NODE_LIST)
         return REFUSE(reader, node, "expected a list, such as [{name: app, key: ${APP_KEY}}]");
     if (node->count == 0)
-        return REFUSE(
-            reader, node,
-            "the list is empty; keep at least one key. Leaving \"keys\" out lets everyone "
-            "in, and is refused if \"listen\" is not a loopback address");
+        return refuse_no_keys(reader, node);
     if (!reader_check_length(reader, key, node, node->count))
         return false;
     struct access_key *keys = arena_array(reader->memory, node->count, sizeof *keys);
@@ -212,6 +215,8 @@ bool tiers_are_named(const struct tier *tiers, size_t count) {
 
 bool finish_callers(struct reader *reader, const struct node *map, struct config *config) {
     config->open_access = !tree_get(map, "keys");
+    if (!config->open_access && !config->key_count) /* null */
+        return refuse_no_keys(reader, tree_get(map, "keys"));
     config->default_tier = default_tier(reader);
     config->names_tiers = tiers_are_named(config->tiers, config->tier_count);
     for (size_t i = 0; !config->open_access && i < config->upstream_count; i++)
