@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "config/source.h"
 
-enum { DEPTH_MAX = 32, ANCHORS_MAX = 1024, BYTES_PER_WEIGHT = 256 };
+enum { DEPTH_MAX = 32, ANCHORS_MAX = 1024, BYTES_PER_WEIGHT = 24 };
 /* A node takes two bytes or more, so only aliases can take a file of 4 MiB past this. */
 #define WEIGHT_MAX (2 * MIB)
 #define TEXT_LIMIT (16 * MIB)

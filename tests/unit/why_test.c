@@ -11,7 +11,7 @@ struct plan {
     double stall_ms;
     const char *workflow, *tenant, *model, *rule; /* the last two may be NULL */
     int replica;
-    bool background, is_whole, is_hit;
+    bool background, is_whole, is_hit, is_refused;
 };
 
 /* Calls come at random, and wait their turn for one of `slots`. */
@@ -68,6 +68,11 @@ static void add_call(struct traffic *t) {
     if (plan.is_whole) {
         trace.stream = trace.upstream_stream = false;
         trace.model_ttft_us = trace.generation_us = trace.tpot_ns = trace.ttft_us = NONE;
+    }
+    if (plan.is_refused) {
+        trace.status = CALL_REJECTED;
+        trace.counted_apart = true;
+        trace.error_code = SPAN("rate_limited");
     }
     if (plan.is_hit) {
         trace = call_at(t->now_us);
@@ -242,6 +247,20 @@ static void test_a_sample_keeps_counts_and_rare_workflows(void **state) {
     assert_string_equal(expect(CAUSE_CONTEXT_BLOAT, WHY_CHANGE)->workflow, "rare");
 }
 
+static void refuse_a_third(struct traffic *t, struct plan *plan) {
+    plan->is_refused = random_below(&t->random, 3) == 0;
+}
+
+static void test_a_sample_keeps_the_share_of_refusals(void **state) {
+    (void)state;
+    struct traffic t = {.random = {9}, .slots = SLOTS_MAX, .change = refuse_a_third};
+    flow(&t, 2500, 20);
+    ask(0, US_PER_DAY, 0);
+    assert_true(why.sampled);
+    assert_in_range(why.refused, t.added * 0.3, t.added * 0.37);
+    assert_contains(expect(CAUSE_REFUSED, WHY_STANDING)->evidence, "all as rate_limited");
+}
+
 static const char *loud_tenant;
 
 static void flood(struct traffic *t, struct plan *plan) {
@@ -367,6 +386,7 @@ int main(void) {
         scratch_test(test_an_improvement_is_no_cause),
         scratch_test(test_background_work_may_wait),
         scratch_test(test_a_sample_keeps_counts_and_rare_workflows),
+        scratch_test(test_a_sample_keeps_the_share_of_refusals),
         scratch_test(test_a_suggested_name_is_read_as_that_name),
         scratch_test(test_a_noisy_newcomer_among_many_tenants),
         scratch_test(test_no_target_comes_from_an_unknown_pace),
