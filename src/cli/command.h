@@ -22,6 +22,7 @@ int command_init(int argc, char **argv);
 int command_check(int argc, char **argv);
 int command_schema(int argc, char **argv);
 int command_report(int argc, char **argv);
+int command_usage(int argc, char **argv);
 int command_trace(int argc, char **argv);
 int command_why(int argc, char **argv);
 int command_suggest(int argc, char **argv);

@@ -16,6 +16,7 @@ static const struct {
     {"check", command_check, "Validate a configuration, and warn of budgets that cannot hold"},
     {"schema", command_schema, "Print the configuration's JSON Schema, for editors"},
     {"report", command_report, "Sum up latency, outcomes and cost"},
+    {"usage", command_usage, "Print the bill: calls, tokens and cost from the ledger"},
     {"trace", command_trace, "List calls, or show where the time of one went"},
     {"why", command_why, "Name the cause of slowness or rising cost"},
     {"suggest", command_suggest, "Propose budgets that fit the observed traffic"},

@@ -7,15 +7,42 @@
 #include "cli/summary.h"
 #include "insight/sheet.h"
 
+static int fail_as_partial(const struct report *report) {
+    if (report->needs_traces)
+        return command_fail(EXIT_FAILED,
+                            "this report cannot be whole: it needs single traces, and those before "
+                            "%s are no longer kept. Start there with --from, group by workflow or "
+                            "model, or get calls and cost from \"pacer usage\"",
+                            moment_format_with_zone(report->traces_from_us + 999999).text);
+    return command_fail(EXIT_FAILED,
+                        "this report cannot be whole: %s of its window is no longer kept (see "
+                        "`retention`). Choose a later start, or get calls and cost from \"pacer "
+                        "usage\"",
+                        human_us((double)report->missing_us).text);
+}
+
+/* Old calls are kept only by the minute or the hour, so an edge among them moves out to one. */
+static void build_whole(struct report *report, struct database *db, struct report_query query) {
+    report_build(report, db, &query);
+    for (enum grain grain = GRAIN_MINUTE; grain < GRAIN_COUNT && report->missing_us; grain++) {
+        struct period *period = &query.period, asked = *period;
+        int64_t unit_us = grain_us(grain);
+        period->from_us -= period->from_us % unit_us;
+        if (period->to_us < report->traces_from_us)
+            period->to_us += (unit_us - period->to_us % unit_us) % unit_us;
+        if (period->from_us == asked.from_us && period->to_us == asked.to_us)
+            continue;
+        report_free(report);
+        report_build(report, db, &query);
+        if (!report->missing_us && !db->failed)
+            command_note("calls that old are kept by the %s, so the window is widened to whole "
+                         "ones, from %s",
+                         grain == GRAIN_HOUR ? "hour" : "minute",
+                         moment_format_with_zone(period->from_us).text);
+    }
+}
+
 static void note_gaps(const struct report *report) {
-    if (report->missing_us && report->needs_traces)
-        command_note("this grouping needs single traces, and those before %s are no longer kept; "
-                     "workflow, model, tier, status and hour reach further back",
-                     moment_format_with_zone(report->traces_from_us).text);
-    else if (report->missing_us)
-        command_note("%s of the window is left out, as its data is no longer kept in enough "
-                     "detail (see `retention`)",
-                     human_us((double)report->missing_us).text);
     if (report->has_other_in_rollups)
         command_note("part of the window had too many names to keep, so some calls count only "
                      "under \"" GROUP_OTHER "\"");
@@ -32,8 +59,8 @@ static void note_gaps(const struct report *report) {
 static int print(struct source *source, const struct report_query *query) {
     struct report report;
     struct buf out = buf_with_limit(GIB);
-    report_build(&report, &source->db, query);
-    if (!source->db.failed) {
+    build_whole(&report, &source->db, *query);
+    if (!source->db.failed && !report.missing_us) {
         note_gaps(&report);
         if (source->format == FORMAT_JSON)
             report_add_json(&out, &report);
@@ -43,6 +70,8 @@ static int print(struct source *source, const struct report_query *query) {
             summary_add(&out, &report);
     }
     int status = output_flush(&out) ? EXIT_OK : EXIT_FAILED;
+    if (!source->db.failed && report.missing_us)
+        status = fail_as_partial(&report);
     buf_free(&out);
     report_free(&report);
     return source_close(source, status);

@@ -7,6 +7,7 @@
 #include "base/moment.h"
 #include "cli/command.h"
 #include "config/config.h"
+#include "store/directory.h"
 #include "store/period.h"
 
 int source_open(struct source *source, int64_t default_length_us) {
@@ -20,8 +21,13 @@ int source_open(struct source *source, int64_t default_length_us) {
     char *data_dir, *postgres;
     if (!config_find_data(&flags, &data_dir, &postgres, &error))
         return command_fail(EXIT_USAGE, "%s", error.message);
-    bool opened = database_open(&source->db, &(struct location){data_dir, postgres}, &traces_layout,
-                                DATABASE_READ);
+    const struct layout *layout = source->layout ? source->layout : &traces_layout;
+    bool opened =
+        database_open(&source->db, &(struct location){data_dir, postgres}, layout, DATABASE_READ);
+    if (!opened && !postgres && !directory_has(data_dir, layout->file) &&
+        directory_has(data_dir, DATABASE_FILE))
+        error_format(&source->db.error,
+                     "%s is from an older pacer: \"pacer serve\" brings it up to date", data_dir);
     free(data_dir);
     free(postgres);
     if (opened)

@@ -11,6 +11,7 @@ enum output_format { FORMAT_TABLE, FORMAT_JSON, FORMAT_CSV };
 struct source {
     const char *file, *data_dir, *since, *from, *to, *zone;
     int format;
+    const struct layout *layout; /* NULL for that of the traces */
 
     struct period period; /* this and the rest are set by source_open */
     struct database db;

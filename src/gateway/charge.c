@@ -2,13 +2,12 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "gateway/attempt_use.h"
+#include "gateway/background.h"
+#include "gateway/maximum_use.h"
 #include "gateway/packing.h"
 #include "gateway/shared.h"
 #include "state/bookkeeper.h"
-
-/* Held for each choice until a workflow's first answer has shown what is usual. */
-enum { FIRST_GUESS_TOKENS = 512 };
-#define TOKENS_MAX INT64_C(1000000000)
 
 static struct ledger *ledger_of(const struct call *call) {
     return call->state->commons->ledger;
@@ -21,8 +20,10 @@ static const struct tier *tier_of(const struct call *call) {
 /* False if none applies. */
 static bool find_quotas(struct call *call) {
     const struct tier *tier = tier_of(call);
-    const struct quota *all[SCOPE_COUNT] = {&call->config->spend, &tier->per_tenant,
-                                            call->trace.user.len ? &tier->per_user : NULL};
+    bool has_tenant = !call->trace.replayed;
+    const struct quota *all[SCOPE_COUNT] = {
+        &call->config->spend, has_tenant ? &tier->per_tenant : NULL,
+        has_tenant && call->trace.user.len ? &tier->per_user : NULL};
     bool any = false;
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
         call->reservation.quotas[scope] =
@@ -39,57 +40,13 @@ bool charge_counts_spend(const struct call *call) {
     return false;
 }
 
-static int64_t choices_of(const struct call *call) {
-    return MIN(MAX(call->facts.choices, 1), TOKENS_MAX);
-}
-
-static int64_t likely_output(const struct call *call) {
-    if (call->route == ROUTE_EMBEDDINGS)
-        return 0;
-    int64_t usual = ledger_usual_output(ledger_of(call), span_of(call->workflow->name));
-    int64_t cap = tighter_limit(call->budget.max_output_tokens, call->facts.max_output_tokens);
-    return tighter_limit(usual == NONE ? FIRST_GUESS_TOKENS : usual, cap) * choices_of(call);
-}
-
-static bool is_free(const struct price *price) {
-    return price->input + price->cached_input + price->cache_write + price->cache_write_1h +
-               price->output ==
-           0;
-}
-
-static struct estimate estimate_of(const struct call *call) {
-    if (call->counting)
-        return (struct estimate){.is_free = true};
-    const struct model *named = config_model(call->config, call->requested_name);
-    const struct model *const *models = call->budget.model_count ? call->budget.models : &named;
-    size_t count = call->budget.model_count ? call->budget.model_count : named != NULL;
-    int64_t input = call->owes_input
-                        ? 0
-                        : tighter_limit(call->facts.input_tokens, call->budget.max_input_tokens);
-    int64_t output = likely_output(call);
-    /* An errand costs money itself, and a classifier's verdict may bring in other models. */
-    struct estimate estimate = {input, input + output,
-                                .is_free = count && !terms_need_difficulty(call) &&
-                                           !call->budget.context.summarize_with &&
-                                           !call->budget.cache.similar.model};
-    for (size_t i = 0; i < count; i++) {
-        const struct price *price = &models[i]->price;
-        double input_usd = (double)input * price->input / 1e6;
-        int64_t cost = quota_nanos(
-            fmin(input_usd + (double)output * price->output / 1e6, call->budget.max_cost_usd));
-        estimate.input_cost = MIN(i ? estimate.input_cost : INT64_MAX, quota_nanos(input_usd));
-        estimate.cost = MAX(estimate.cost, cost);
-        estimate.is_free &= is_free(price);
-    }
-    return estimate;
-}
-
 /* The whole bill's figures are not a bound key's business. */
 static bool refuse_for_spend(struct call *call, const struct denial *denial, const char *who) {
     const struct quota_verdict *verdict = &denial->verdict;
     bool is_final = verdict->answer == QUOTA_SPENT;
     struct error figures = {""};
-    if (denial->scope != SCOPE_BILL || !call->key || !call->key->tenant)
+    if (span_starts(span_of(verdict->key), "usd") &&
+        (denial->scope != SCOPE_BILL || !call->key || !call->key->tenant))
         error_format(&figures, " ($%.9g), of which $%.9g is spent", verdict->limit, verdict->used);
     if (is_final)
         return call_fail(call, CODE_SPEND_LIMIT_REACHED,
@@ -99,7 +56,7 @@ static bool refuse_for_spend(struct call *call, const struct denial *denial, con
                          span_ends(span_of(verdict->key), "day") ? "day" : "month");
     return call_fail(call, CODE_RATE_LIMITED,
                      "%s is close to %s%s, and calls in flight may use the rest. Try again when "
-                     "they have ended, or raise the limit.",
+                     "they have ended, lower their max_output_tokens, or raise the limit.",
                      who, verdict->key, figures.message);
 }
 
@@ -119,7 +76,9 @@ static bool refuse(struct call *call, const struct denial *denial) {
     const struct quota_verdict *verdict = &denial->verdict;
     struct error who = subject_of(call, denial->scope);
     int64_t seconds = MAX((verdict->wait + NS_PER_S - 1) / NS_PER_S, 1);
-    if (denial->no_room)
+    if (denial->has_rival)
+        call_fail(call, CODE_OVERLOADED, RIVAL_MESSAGE);
+    else if (denial->no_room)
         call_fail(call, CODE_OVERLOADED,
                   "%s is new, and pacer has no room to track more under limits.accounts (%" PRId64
                   "). Try again later, or raise the limit.",
@@ -130,7 +89,7 @@ static bool refuse(struct call *call, const struct denial *denial) {
             "%s has no room for this call under %s. Valkey is down, so this node has only its "
             "share of what was left. Try again later, or raise the limit.",
             who.message, verdict->key);
-    else if (verdict->answer == QUOTA_SPENT || verdict->held_usd > 0)
+    else if (verdict->answer == QUOTA_SPENT || verdict->answer == QUOTA_HELD || verdict->held > 0)
         refuse_for_spend(call, denial, who.message);
     else if (verdict->answer == QUOTA_NEVER_FITS)
         call_fail(call, CODE_INPUT_TOO_LARGE,
@@ -146,88 +105,172 @@ static bool refuse(struct call *call, const struct denial *denial) {
     return false;
 }
 
-static bool input_may_shrink(const struct call *call) {
-    if (call->route == ROUTE_EMBEDDINGS)
-        return call->budget.cache.ttl_ms != NONE;
-    return packing_may_apply(call);
+/* Its answer may come from the cache, or its input or its models may still change. */
+static bool reserves_in_two_steps(const struct call *call) {
+    return !call->counting && (call->budget.cache.ttl_ms != NONE || terms_need_difficulty(call) ||
+                               (call->route != ROUTE_EMBEDDINGS && packing_may_apply(call)));
 }
 
 bool charge_is_pending(const struct call *call) {
     return call->reservation.waiter.loop != NULL;
 }
 
-/* False while the call waits for a lease, which it does for only part of its time. */
+static int64_t wait_ends_at(const struct quota_waiter *waiter) {
+    return waiter->waits_for_calls ? waiter->deadline : waiter->give_up_at;
+}
+
+/* False while the call waits. It waits for a lease for only part of its time. */
 static bool may_try(struct call *call, int64_t now) {
-    struct lease_waiter *waiter = &call->reservation.waiter;
-    if (call->worker->valkey && !waiter->loop)
-        *waiter = (struct lease_waiter){call->worker->loop, &call->task,
-                                        .give_up_at = shared_give_up_at(call, now)};
-    if (now >= waiter->give_up_at)
+    struct quota_waiter *waiter = &call->reservation.waiter;
+    if (!waiter->loop) {
+        struct progress progress = {.zero = call->zero, .streams = call->trace.upstream_stream};
+        *waiter = (struct quota_waiter){call->worker->loop, &call->task,
+                                        .deadline = budget_next_limit(&call->budget, &progress).at};
+    }
+    if (now >= wait_ends_at(waiter))
         ledger_stop_waiting(ledger_of(call), waiter);
+    if (call->worker->valkey && !waiter->since)
+        waiter->give_up_at = shared_give_up_at(call, now);
     return !waiter->waits;
 }
 
 static bool end_try(struct call *call, bool fits, const struct denial *denial) {
-    struct lease_waiter *waiter = &call->reservation.waiter;
+    struct quota_waiter *waiter = &call->reservation.waiter;
     if (waiter->waits) {
-        timer_wake_by(waiter->loop, &call->timer, waiter->give_up_at);
+        timer_wake_by(waiter->loop, &call->timer, wait_ends_at(waiter));
         return false;
     }
     waiter->loop = NULL;
     return fits || refuse(call, denial);
 }
 
+/* The file bounds the tenants that it names, so no flood of others can keep them out. */
+static bool tenant_is_named(const struct call *call) {
+    return (call->key && call->key->tenant) || span_is(call->trace.tenant, "default") ||
+           config_tenant(call->config, call->trace.tenant);
+}
+
 bool charge_reserve(struct call *call) {
+    if (call->route == ROUTE_RESPONSES && !charge_is_pending(call) &&
+        call->state->commons->background)
+        call->reservation.is_background =
+            jnode_has_type(jnode_get(call_request_json(call), "background"), J_TRUE);
     if (!find_quotas(call))
         return true;
     struct quota_time time = quota_time_now();
     const struct config *config = call->config;
-    /* The file bounds the tenants that it names, so no flood of others can keep them out. */
-    bool is_named = (call->key && call->key->tenant) || config_tenant(config, call->trace.tenant) ||
-                    span_is(call->trace.tenant, "default");
     struct applicant applicant = {call->trace.tenant, call->trace.user,
-                                  is_named ? NONE : config->limits.accounts,
+                                  tenant_is_named(call) ? NONE : config->limits.accounts,
                                   config->limits.accounts};
     struct denial denial = {0};
-    call->owes_input = input_may_shrink(call);
-    call->reservation.estimate = estimate_of(call);
+    call->owes_input = reserves_in_two_steps(call);
+    call->reservation.estimate =
+        call->owes_input ? maximum_use_of_subrequests(call) : maximum_use_of_answer(call);
     bool fits = may_try(call, time.now) &&
                 ledger_reserve(ledger_of(call), &applicant, &call->reservation, time, &denial);
     return end_try(call, fits, &denial);
+}
+
+static int64_t cost_so_far(const struct call *call) {
+    int64_t cost = 0;
+    for (size_t i = 0; i < call->trace.attempt_count; i++)
+        if (!call->reservation.attempts[i].open_id.len)
+            cost += quota_nanos(call->booked[i].cost_usd);
+    return cost;
 }
 
 bool charge_reserve_input(struct call *call) {
     if (!call->owes_input)
         return true;
     call->owes_input = false;
-    struct estimate estimate = estimate_of(call);
+    struct estimate estimate = maximum_use_of_answer(call);
     struct quota_time time = quota_time_now();
     struct denial denial = {0};
-    bool fits = may_try(call, time.now) &&
-                ledger_revise(ledger_of(call), &call->reservation, &estimate, time, &denial);
+    bool fits =
+        may_try(call, time.now) && ledger_revise(ledger_of(call), &call->reservation,
+                                                 cost_so_far(call), &estimate, time, &denial);
     call->owes_input = call->reservation.waiter.waits;
     return end_try(call, fits, &denial);
 }
 
-void charge_settle(struct call *call) {
-    ledger_stop_waiting(ledger_of(call), &call->reservation.waiter);
-    if (!call->reservation.is_held)
-        return;
-    if (call->counting) {
-        ledger_settle(ledger_of(call), &call->reservation, 0, 0, quota_time_now());
-        return;
+/* What all of the call's entries have in common. */
+static struct ledger_entry entry_of(const struct call *call, int64_t day) {
+    const struct trace *trace = &call->trace;
+    const struct reservation *reservation = &call->reservation;
+    struct ledger_entry entry = {day,
+                                 {trace->tenant, trace->user, trace->key, trace->workflow},
+                                 .unbounded = LABEL_BIT(BY_USER),
+                                 .owed_to = ALL_SCOPES};
+    if (trace->replayed)
+        entry.labels[BY_TENANT] = entry.labels[BY_USER] = SPAN_NONE;
+    entry.unbounded |= (tenant_is_named(call) ? 0 : LABEL_BIT(BY_TENANT)) |
+                       (call->config->any_workflow ? LABEL_BIT(BY_WORKFLOW) : 0);
+    for (enum scope scope = 0; reservation->is_held && scope < SCOPE_COUNT; scope++) {
+        if (!reservation->quotas[scope])
+            continue;
+        entry.owed_to &= ~SCOPE_BIT(scope);
+        /* Such an account stays for the day, so limits.accounts bounds these names. */
+        if (scope != SCOPE_BILL && quota_caps_spend(reservation->quotas[scope]) &&
+            (cost_so_far(call) || reservation->is_background))
+            entry.unbounded &=
+                ~(LABEL_BIT(BY_TENANT) | (scope == SCOPE_USER ? LABEL_BIT(BY_USER) : 0));
     }
-    struct attempt *attempt = call->attempt;
-    struct usage usage = attempt ? attempt_usage(attempt) : USAGE_UNKNOWN;
-    int64_t input = MIN(MAX(usage.input, 0), TOKENS_MAX);
-    int64_t output = MIN(MAX(usage.output, 0), TOKENS_MAX);
-    if (attempt)
-        settle_attempt(attempt);
-    if (attempt && attempt->outcome == OUTCOME_OK && output)
-        ledger_note_output(ledger_of(call), span_of(call->workflow->name),
-                           output / choices_of(call));
-    ledger_settle(ledger_of(call), &call->reservation, input + output,
-                  quota_nanos(settle_spent_usd(call)), quota_time_now());
+    return entry;
+}
+
+static void hold_open_response(struct call *call, const struct attempt_use *use,
+                               struct ledger_entry entry) {
+    const struct upstream *upstream = use->model->upstream;
+    struct estimate most = maximum_use_of_attempt(call, use->model);
+    entry.figures[USED_INPUT] = most.input_tokens;
+    entry.figures[USED_OUTPUT] = most.tokens - most.input_tokens;
+    entry.figures[USED_NANOS] = most.cost;
+    background_add(call->state->commons->background,
+                   &(struct open_response){entry, use->open_id, span_of(upstream->name),
+                                           background_replica_hash(upstream, use->replica),
+                                           clock_unix_us()});
+}
+
+/* The call counts under the model that answered, or else the last that was asked. */
+static void record_attempts(struct call *call, int64_t day) {
+    const struct ledger_entry common = entry_of(call, day);
+    size_t count = call->trace.attempt_count;
+    size_t answer = call->attempt ? call->attempt->booking : count - 1;
+    for (size_t i = 0; i < count; i++) {
+        const struct attempt_use *use = &call->reservation.attempts[i];
+        struct ledger_entry entry = common;
+        entry.labels[BY_MODEL] = call->booked[i].model;
+        entry.unbounded |= use->model && use->model->name ? 0 : LABEL_BIT(BY_MODEL);
+        if (use->open_id.len && use->model)
+            hold_open_response(call, use, entry);
+        else
+            attempt_use_fill_entry(&entry, &use->usage,
+                                   (struct cost){call->booked[i].cost_usd, use->cost_is_estimated});
+        entry.figures[USED_CALLS] = i == answer;
+        ledger_record(ledger_of(call), call->worker->lane, &entry);
+    }
+}
+
+void charge_settle(struct call *call) {
+    struct reservation *reservation = &call->reservation;
+    ledger_stop_waiting(ledger_of(call), &reservation->waiter);
+    if (reservation->is_recorded)
+        return;
+    reservation->is_recorded = true;
+    struct quota_time time = quota_time_now();
+    struct attempt *answer = call->counting ? NULL : call->attempt;
+    int64_t tokens = 0;
+    if (answer) {
+        settle_attempt(answer);
+        const struct attempt_use *use = &reservation->attempts[answer->booking];
+        tokens = use->open_id.len ? reservation->estimate.input_tokens
+                                  : MAX(use->usage.input, 0) + MAX(use->usage.output, 0);
+    }
+    if (call->trace.attempt_count && !call->counting)
+        record_attempts(call, time.day);
+    if (reservation->is_held)
+        ledger_settle(ledger_of(call), reservation, tokens, call->counting ? 0 : cost_so_far(call),
+                      time);
 }
 
 static bool watches_spend(const struct workflow *workflow) {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "gateway/background.h"
 #include "gateway/door.h"
 #include "gateway/toll.h"
 #include "gateway/upstream_headers.h"
@@ -20,6 +21,7 @@ struct relay {
     struct span parts[2];
     int64_t deadline;
     bool head_sent;
+    struct buf id, reply; /* only of a background response whose cost is held */
 };
 
 static void end(struct relay *relay) {
@@ -29,6 +31,8 @@ static void end(struct relay *relay) {
     timer_stop(relay->worker->loop, &relay->timer);
     task_cancel(&relay->task);
     buf_free(&relay->head);
+    buf_free(&relay->id);
+    buf_free(&relay->reply);
     config_release(relay->config);
     free(relay);
 }
@@ -78,6 +82,26 @@ static void start_fetch(struct relay *relay, bool needs_new_connection) {
     fetch_init(&relay->fetch, relay->worker->pool, &outgoing, &relay->task);
 }
 
+/* A client may delete a response as soon as it has it, or hold the only key that can fetch it. */
+static void watch_for_usage(struct relay *relay, struct span path) {
+    struct span rest = span_after(path, 1), resource = span_cut(&rest, '/'),
+                id = span_cut(&rest, '/');
+    if (!span_is(resource, "responses") || (rest.len && !span_is(rest, "cancel")) ||
+        !background_has(relay->worker->state->commons->background, id))
+        return;
+    relay->id = buf_with_limit(IDENTIFIER_MAX);
+    relay->reply = buf_with_limit((size_t)relay->config->limits.reply);
+    buf_add(&relay->id, id);
+}
+
+static void observe(struct relay *relay, enum fetch_event event) {
+    if (event == FETCH_DATA)
+        buf_add(&relay->reply, relay->fetch.data);
+    else if (event == FETCH_END && !relay->reply.failed)
+        background_observe(relay->worker->state->commons->background, buf_span(&relay->id),
+                           buf_span(&relay->reply), &relay->worker->reply_doc);
+}
+
 static void drive(struct task *task) {
     struct relay *relay = CONTAINER_OF(task, struct relay, task);
     struct http_exchange *exchange = relay->exchange;
@@ -100,6 +124,8 @@ static void drive(struct task *task) {
             fail(relay, CODE_UPSTREAM_AUTH, &why);
             return;
         }
+        if (relay->id.len)
+            observe(relay, event);
         if (event == FETCH_DATA || event == FETCH_END)
             http_stream_write(exchange, event == FETCH_DATA ? relay->fetch.data : SPAN(""),
                               event == FETCH_END);
@@ -125,8 +151,19 @@ static void write_head(struct buf *head, const struct upstream *upstream,
     buf_add_text(head, "accept-encoding: identity\r\n\r\n");
 }
 
+/* Providers add routes, so what is not known to be free is taken to cost money. */
+static bool is_free(struct span method, struct span path) {
+    static const char *const reads[] = {"GET", "HEAD", "DELETE", "OPTIONS"};
+    static const char *const resources[] = {"files", "uploads", "conversations", "moderations"};
+    struct span rest = span_after(path, 1), resource = span_cut(&rest, '/');
+    return span_index(method, reads, COUNT(reads)) != NONE ||
+           span_index(resource, resources, COUNT(resources)) != NONE || span_ends(rest, "/cancel");
+}
+
 void passthrough_start(struct worker *worker, struct http_exchange *exchange, struct span path) {
-    if (!toll_pay(worker, exchange, SPAN_NONE))
+    if (!(is_free(http_exchange_request(exchange)->method, path)
+              ? toll_pay(worker, exchange, SPAN_NONE)
+              : toll_pay_unmetered(worker, exchange)))
         return;
     const struct config *config = worker->state->config;
     const struct http_request *request = http_exchange_request(exchange);
@@ -147,6 +184,7 @@ void passthrough_start(struct worker *worker, struct http_exchange *exchange, st
                        .head = head,
                        .deadline = clock_after_ms(request->first_byte_at,
                                                   config->default_workflow->budget.max_total_ms)};
+    watch_for_usage(relay, path);
     /* A kept connection may close under a request, and then nobody knows if it was carried out. */
     start_fetch(relay, !may_be_repeated(request->method));
     http_exchange_watch(exchange, &relay->task);

@@ -1,6 +1,8 @@
+#include <ctype.h>
 #include <math.h>
 
 #include "base/text.h"
+#include "gateway/attempt_use.h"
 #include "gateway/run_call.h"
 #include "policy/budget.h"
 #include "policy/cost.h"
@@ -40,14 +42,20 @@ bool settle_open_booking(struct call *call, struct attempt *attempt) {
     struct trace *trace = &call->trace;
     size_t count = trace->attempt_count;
     if ((count & (count - 1)) == 0) { /* the list is full at 0, 1, 2, 4... */
+        size_t room = MAX(2 * count, 1);
         struct trace_attempt *grown =
-            count < TRACE_ATTEMPTS_MAX ? arena_array(&call->arena, MAX(2 * count, 1), sizeof *grown)
-                                       : NULL;
+            count < TRACE_ATTEMPTS_MAX
+                ? arena_array(&call->arena, room, sizeof *grown + sizeof(struct attempt_use))
+                : NULL;
         if (!grown)
             return false;
-        if (count)
+        struct attempt_use *uses = (void *)(grown + room);
+        if (count) {
             memcpy(grown, call->booked, count * sizeof *grown);
+            memcpy(uses, call->reservation.attempts, count * sizeof *uses);
+        }
         trace->attempts = call->booked = grown;
+        call->reservation.attempts = uses;
     }
     attempt->booking = trace->attempt_count++;
     call->booked[attempt->booking] =
@@ -57,17 +65,30 @@ bool settle_open_booking(struct call *call, struct attempt *attempt) {
     return true;
 }
 
+/* The provider goes on with a background response, even if pacer hangs up. */
+static struct span open_response_id(const struct attempt *attempt) {
+    const struct reply *reply = &attempt->reply;
+    bool is_open = attempt->call->reservation.is_background && attempt->route == ROUTE_RESPONSES &&
+                   reply->usage.input <= 0 && reply->usage.output <= 0;
+    for (size_t i = 0; is_open && i < reply->id.len; i++) /* it goes into a URL */
+        is_open = isalnum((unsigned char)reply->id.at[i]) || strchr("_-=", reply->id.at[i]);
+    return is_open ? reply->id : SPAN_NONE;
+}
+
 /* Of an attempt that is still open, it books what has happened so far: that is a probe that lost.
  */
 void settle_attempt(struct attempt *attempt) {
     struct trace_attempt *booked = &attempt->call->booked[attempt->booking];
     bool is_open = attempt->outcome == OUTCOME_OPEN;
-    struct usage usage = attempt_usage(attempt);
+    struct cost cost = attempt_cost(attempt);
     booked->outcome = span_of(is_open ? "lost" : attempt_outcome_name(attempt));
     booked->duration_us =
         ((is_open ? clock_now() : attempt->ended_at) - attempt->started_at) / NS_PER_US;
     booked->http_status = attempt->http_status;
-    booked->cost_usd = cost_of_usage(&attempt->model->price, &usage);
+    booked->cost_usd = cost.usd;
+    attempt->call->reservation.attempts[attempt->booking] =
+        (struct attempt_use){attempt_usage(attempt), cost.estimated, attempt->model,
+                             attempt->target.replica, open_response_id(attempt)};
 }
 
 double settle_spent_usd(const struct call *call) {
@@ -109,6 +130,9 @@ static void add_up_cost(struct call *call, const struct attempt *answer) {
                                (trace->status == CALL_CANCELLED && trace->content_sent));
     size_t errands = trace->attempt_count - trace_answer_attempts(&call->trace);
     trace->cost_usd = settle_spent_usd(call);
+    for (size_t i = 0; i < trace->attempt_count; i++)
+        trace->cost_estimated |=
+            call->reservation.attempts[i].cost_is_estimated && call->booked[i].cost_usd > 0;
     trace->wasted_usd = isnan(trace->cost_usd) ? NAN : 0;
     if (trace->cache == CACHE_HIT || trace->cache == CACHE_SIMILAR)
         return;

@@ -23,9 +23,10 @@ static bool refuse(struct worker *worker, struct http_exchange *exchange,
                  "The %s \"%.*s\" has no room for this request under %s. Try again in %" PRId64
                  " s, or raise the limit.",
                  is_user ? "user" : "tenant", SPAN_ARG(is_user ? who->user : who->tenant),
-                 denial->no_room ? "limits.accounts" : denial->verdict.key, seconds);
+                 denial->verdict.key ? denial->verdict.key : "limits.accounts", seconds);
     struct refusal refusal =
-        refusal_of(denial->no_room ? CODE_OVERLOADED : CODE_RATE_LIMITED, span_of(why.message));
+        refusal_of(denial->no_room || denial->has_rival ? CODE_OVERLOADED : CODE_RATE_LIMITED,
+                   span_of(denial->has_rival ? RIVAL_MESSAGE : why.message));
     refusal.retry_after_s = seconds;
     door_refuse(worker, exchange, refusal);
     return false;
@@ -35,7 +36,21 @@ static const struct quota *if_it_counts_requests(const struct quota *quota) {
     return quota->requests_per_minute == NONE ? NULL : quota;
 }
 
-bool toll_pay(struct worker *worker, struct http_exchange *exchange, struct span tenant) {
+static bool meters(const struct quota *quota) {
+    return quota_caps_spend(quota) || quota->tokens_per_minute != NONE;
+}
+
+static bool refuse_unmetered(struct worker *worker, struct http_exchange *exchange) {
+    door_refuse(worker, exchange,
+                refusal_of(CODE_FORBIDDEN,
+                           SPAN("This route can cost money that pacer cannot count, and the caller "
+                                "is under a limit on spend or tokens. Send it to the provider "
+                                "directly, or from a tenant with no such limit.")));
+    return false;
+}
+
+static bool pay(struct worker *worker, struct http_exchange *exchange, struct span tenant,
+                bool may_cost) {
     const struct config *config = worker->state->config;
     const struct http_head *head = http_exchange_request(exchange)->head;
     tenant = tenant.at ? tenant : http_header(head, "x-pacer-tenant");
@@ -50,6 +65,10 @@ bool toll_pay(struct worker *worker, struct http_exchange *exchange, struct span
     struct span named_tier = http_header(head, "x-pacer-tier");
     const struct tier *tier =
         listed && !named_tier.at ? listed->tier : config_tier(config, named_tier);
+    /* A body that pacer does not read may name a user too. */
+    if (may_cost &&
+        (meters(&config->spend) || meters(&tier->per_tenant) || meters(&tier->per_user)))
+        return refuse_unmetered(worker, exchange);
     struct reservation reservation = {
         .quotas[SCOPE_TENANT] = if_it_counts_requests(&tier->per_tenant),
         .quotas[SCOPE_USER] = who.user.at ? if_it_counts_requests(&tier->per_user) : NULL,
@@ -63,4 +82,12 @@ bool toll_pay(struct worker *worker, struct http_exchange *exchange, struct span
         return refuse(worker, exchange, &who, &denial);
     ledger_settle(ledger, &reservation, 0, 0, now);
     return true;
+}
+
+bool toll_pay(struct worker *worker, struct http_exchange *exchange, struct span tenant) {
+    return pay(worker, exchange, tenant, false);
+}
+
+bool toll_pay_unmetered(struct worker *worker, struct http_exchange *exchange) {
+    return pay(worker, exchange, SPAN_NONE, true);
 }

@@ -7,3 +7,5 @@
 /* `tenant` is absent unless the route has a way of its own to name one.
  * False if the request has been refused, and its exchange released. */
 MUST_USE bool toll_pay(struct worker *worker, struct http_exchange *exchange, struct span tenant);
+/* The same for one that may cost money upstream. It is refused under a limit on spend or tokens. */
+MUST_USE bool toll_pay_unmetered(struct worker *worker, struct http_exchange *exchange);

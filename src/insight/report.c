@@ -88,11 +88,14 @@ static bool asks_only_of_tenants(const struct report_query *query) {
 
 static void add_traces(struct building *b, struct period period) {
     struct period removed = b->removed[GRAIN_TRACE];
+    bool is_by_tenant = b->report->needs_traces && asks_only_of_tenants(&b->report->query);
     b->report->missing_us +=
-        MAX(MIN(period.to_us, removed.to_us) - MAX(period.from_us, removed.from_us), 0);
+        is_by_tenant
+            ? tenant_hours_missing_us(b->db, period)
+            : MAX(MIN(period.to_us, removed.to_us) - MAX(period.from_us, removed.from_us), 0);
     if (b->report->query.view == VIEW_FEATURE)
         runs_scan(b->db, RUN_STAGE_SETTLED, period, add_run, b);
-    else if (b->report->needs_traces && asks_only_of_tenants(&b->report->query))
+    else if (is_by_tenant)
         tenant_hours_scan(b->db, period, add_rollup, add_trace, b);
     else
         traces_scan(b->db, period, OLDEST_FIRST, add_trace, b);

@@ -43,7 +43,7 @@ static int64_t left_of(const struct quota *quota, const struct use *use, int kin
     case LEASE_REQUESTS:
         return left_under(quota->requests_per_minute, use->requests.level);
     case LEASE_TOKENS:
-        return left_under(quota->tokens_per_minute, use->tokens.level);
+        return left_under(quota->tokens_per_minute, use->tokens.level + (double)use->held_tokens);
     case LEASE_CALLS:
         return left_under(quota->max_concurrency, (double)use->in_flight);
     default:
@@ -58,23 +58,18 @@ static bool is_limited(const struct lease *lease, int kind) {
     return left_of(&lease->quota, &(struct use){0}, kind) != NONE;
 }
 
-bool lease_covers(struct lease *lease, const struct use *use, const struct estimate *estimate,
-                  const struct estimate *held) {
-    const struct quota *quota = &lease->quota;
-    int64_t tokens = tighter_limit(estimate->tokens, quota->tokens_per_minute);
-    int64_t held_tokens = held ? held->tokens : 0, held_cost = held ? held->cost : 0;
-    /* As on one node, the last call needs only its input's cost to be left. */
-    int64_t money = MAX(MIN(estimate->cost, left_of(quota, use, LEASE_MONEY) + held_cost),
-                        MAX(estimate->input_cost, 1));
-    const int64_t needs[] = {!held, MAX(tokens - held_tokens, 0), !held,
-                             estimate->is_free ? 0 : MAX(money - held_cost, 0)};
+bool lease_covers(struct lease *lease, const struct estimate *estimate, bool has_place) {
+    const int64_t needs[] = {!has_place, estimate->tokens, !has_place, estimate->cost};
+    const int64_t floors[] = {1, MAX(estimate->input_tokens, 1), 1, MAX(estimate->input_cost, 1)};
     bool covers = true;
     for (int kind = 0; kind < LEASE_KINDS; kind++)
         covers &= !is_limited(lease, kind) || !needs[kind] || lease->room[kind] >= needs[kind];
     for (int kind = 0; !covers && kind < LEASE_KINDS; kind++) {
         if (!is_limited(lease, kind) || !needs[kind])
             continue;
-        lease->least[kind] = lease->need[kind] ? MIN(lease->least[kind], needs[kind]) : needs[kind];
+        lease->least[kind] =
+            lease->need[kind] ? MIN(lease->least[kind], floors[kind]) : floors[kind];
+        lease->most[kind] = MAX(lease->most[kind], needs[kind]);
         lease->need[kind] = quota_add(lease->need[kind], needs[kind]);
         lease->usual[kind] = MAX(lease->usual[kind], needs[kind]);
     }
@@ -85,8 +80,11 @@ void lease_note(struct lease *lease, const struct use *before, const struct use 
     const double rates[] = {use->requests.level - before->requests.level,
                             use->tokens.level - before->tokens.level};
     int64_t calls = use->in_flight - before->in_flight, held = use->held - before->held;
-    int64_t cost = use->spent_today - before->spent_today;
-    const int64_t amounts[] = {whole(rates[0]), whole(rates[1]), calls, held + cost};
+    int64_t held_tokens = use->held_tokens - before->held_tokens;
+    const int64_t costs[] = {use->spent_today - before->spent_today,
+                             use->spent_this_month - before->spent_this_month};
+    const int64_t amounts[] = {whole(rates[0]), whole(rates[1]) + held_tokens, calls,
+                               held + costs[PERIOD_MONTH]};
     for (int kind = 0; kind < LEASE_KINDS; kind++) {
         lease->room[kind] = is_limited(lease, kind) ? lease->room[kind] - amounts[kind] : 0;
         lease->taken[kind] = quota_add(lease->taken[kind], MAX(amounts[kind], 0));
@@ -96,8 +94,9 @@ void lease_note(struct lease *lease, const struct use *before, const struct use 
         lease->unreported[kind] += rates[kind];
     lease->in_flight += calls;
     lease->held += held;
+    lease->held_tokens += held_tokens;
     for (int period = 0; period < PERIOD_COUNT; period++)
-        lease->spent[period] = quota_add(lease->spent[period], cost);
+        lease->spent[period] = quota_add(lease->spent[period], costs[period]);
 }
 
 bool lease_is_pressing(const struct lease *lease) {
@@ -120,6 +119,12 @@ int64_t lease_unconfirmed(const struct lease *lease, int period) {
     return lease->spent[period] - lease->acknowledged[period];
 }
 
+void lease_restore_own(struct lease *lease, int period, int64_t nanos) {
+    int64_t more = MAX(nanos - lease->spent[period], 0);
+    lease->spent[period] += more;
+    lease->acknowledged[period] += more;
+}
+
 void lease_restore_unconfirmed(struct lease *lease, int period, int64_t nanos) {
     lease->acknowledged[period] = MAX(lease->spent[period] - nanos, 0);
 }
@@ -140,7 +145,8 @@ struct lease_report lease_report(struct lease *lease, const struct use *use, int
         .limits = {quota->requests_per_minute, quota->tokens_per_minute, quota->max_concurrency},
         .spend_limits = {spend_limit(quota->usd_per_day), spend_limit(quota->usd_per_month)},
         .in_flight = lease->in_flight,
-        .held = lease->held};
+        .held = lease->held,
+        .held_tokens = lease->held_tokens};
     const double levels[] = {use->requests.level, use->tokens.level};
     for (int kind = 0; kind < LEASE_RATES; kind++) {
         report.added[kind] = whole(lease->unreported[kind] * THOUSANDTHS);
@@ -159,7 +165,8 @@ struct lease_report lease_report(struct lease *lease, const struct use *use, int
         report.kept[kind] = lease->room[kind] = MIN(MAX(lease->room[kind], 0), report.block[kind]);
         report.need[kind] = lease->need[kind];
         report.least[kind] = lease->least[kind];
-        lease->taken[kind] = lease->need[kind] = lease->least[kind] = 0;
+        report.most[kind] = lease->most[kind];
+        lease->taken[kind] = lease->need[kind] = lease->least[kind] = lease->most[kind] = 0;
     }
     lease->is_unsure = false;
     return report;
@@ -186,6 +193,7 @@ static void take_gauges(const struct lease *lease, struct use *use,
     }
     use->in_flight = totals->in_flight;
     use->held = totals->held;
+    use->held_tokens = totals->held_tokens;
 }
 
 void lease_take_answer(struct lease *lease, struct use *use, const struct lease_report *report,
@@ -193,6 +201,7 @@ void lease_take_answer(struct lease *lease, struct use *use, const struct lease_
     take_gauges(lease, use, &answer->totals);
     use->in_flight += lease->in_flight - report->in_flight;
     use->held += lease->held - report->held;
+    use->held_tokens += lease->held_tokens - report->held_tokens;
     for (int kind = 0; kind < LEASE_KINDS; kind++) {
         lease->room[kind] += answer->granted[kind];
         lease->size[kind] = report->kept[kind] + answer->granted[kind];
@@ -227,6 +236,7 @@ struct use lease_use_apart(const struct lease *lease, const struct use *use, int
     }
     apart.in_flight = lease->in_flight * nodes;
     apart.held = whole((double)lease->held * (double)nodes);
+    apart.held_tokens = lease->held_tokens * nodes;
     return apart;
 }
 

@@ -13,13 +13,14 @@ struct lease {
     int64_t room[LEASE_KINDS];
     int64_t size[LEASE_KINDS];  /* the room after the latest answer */
     int64_t usual[LEASE_KINDS]; /* what its latest call took */
-    /* Since the latest report: what calls took, what waiting ones need, and the least of those. */
-    int64_t taken[LEASE_KINDS], need[LEASE_KINDS], least[LEASE_KINDS];
+    /* Since the latest report: what calls took, and what waiting ones need. Where `least` is left,
+     * the store grants `most`, the largest single need, as the last call may pass a limit. */
+    int64_t taken[LEASE_KINDS], need[LEASE_KINDS], least[LEASE_KINDS], most[LEASE_KINDS];
     double unreported[LEASE_RATES];
     bool is_unsure; /* the store may have missed or lost some of the minute's use */
 
     /* This node's own. */
-    int64_t in_flight, held;
+    int64_t in_flight, held, held_tokens;
     int64_t day, spent[PERIOD_COUNT], acknowledged[PERIOD_COUNT];
     int64_t sent[PERIOD_COUNT]; /* in the latest report that may have reached the store */
 };
@@ -29,10 +30,11 @@ struct lease_report {
     int64_t day, monthly;
     int64_t limits[LEASE_MONEY], spend_limits[PERIOD_COUNT]; /* or NONE */
     int64_t added[LEASE_RATES], at_least[LEASE_RATES];
-    int64_t in_flight, held;
+    int64_t in_flight, held, held_tokens;
     int64_t spent[PERIOD_COUNT], acknowledged[PERIOD_COUNT], sent_before[PERIOD_COUNT];
     int64_t seen[PERIOD_COUNT]; /* of all nodes, for a store that has lost it */
-    int64_t kept[LEASE_KINDS], block[LEASE_KINDS], need[LEASE_KINDS], least[LEASE_KINDS];
+    int64_t kept[LEASE_KINDS], block[LEASE_KINDS], need[LEASE_KINDS];
+    int64_t least[LEASE_KINDS], most[LEASE_KINDS];
 };
 
 /* Of all nodes. */
@@ -40,7 +42,7 @@ struct lease_totals {
     int64_t stamp; /* by the store's clock */
     int64_t day, monthly;
     int64_t per_minute[LEASE_RATES], levels[LEASE_RATES];
-    int64_t in_flight, held, spent[PERIOD_COUNT];
+    int64_t in_flight, held, held_tokens, spent[PERIOD_COUNT];
 };
 
 struct lease_answer {
@@ -54,9 +56,8 @@ void lease_init(struct lease *lease);
 void lease_advance(struct lease *lease, struct use *use, struct quota_time time);
 
 /* Whether the call can go without asking. If not, its need is noted for the next report.
- * `held` is the estimate that it replaces, or NULL. */
-bool lease_covers(struct lease *lease, const struct use *use, const struct estimate *estimate,
-                  const struct estimate *held);
+ * `has_place`: it is counted already as a request, and as in flight. */
+bool lease_covers(struct lease *lease, const struct estimate *estimate, bool has_place);
 /* Books a call's change to `use`. */
 void lease_note(struct lease *lease, const struct use *before, const struct use *use);
 /* Whether to report at once: it is running low, or so little is left that others may be waiting. */
@@ -64,6 +65,8 @@ bool lease_is_pressing(const struct lease *lease);
 bool lease_has_room(const struct lease *lease);
 /* Own spend that no answer of the store has counted. */
 int64_t lease_unconfirmed(const struct lease *lease, int period);
+/* Raises its own spend to what its disk has. The store is taken to have been told. */
+void lease_restore_own(struct lease *lease, int period, int64_t nanos);
 /* After a restart, once its own spend is back. */
 void lease_restore_unconfirmed(struct lease *lease, int period, int64_t nanos);
 

@@ -70,21 +70,42 @@ static struct quota_verdict judge_concurrency(int64_t most, int64_t in_flight) {
                                   .wait = UNKNOWN_WAIT};
 }
 
-/* A call's own likely output never stands in its way, so a limit can be spent to its end. */
-static struct quota_verdict judge_spend(const char *key, double usd, int64_t spent, int64_t held,
-                                        const struct estimate *estimate) {
+/* A background response may take hours, so a call waits only where another is in flight. */
+static struct quota_verdict held_back(struct quota_verdict verdict, double held,
+                                      const struct use *use) {
+    verdict.answer = use->in_flight > 0 ? QUOTA_HELD : QUOTA_NOT_YET;
+    verdict.held = held;
+    verdict.wait = UNKNOWN_WAIT;
+    return verdict;
+}
+
+/* Here and for spend, a call's own output never stands in its way, so that a limit can be used to
+ * its end. The most that the others can use does, so that only the last call can pass it. */
+static struct quota_verdict judge_tokens(int64_t per_minute, const struct use *use,
+                                         const struct estimate *estimate) {
+    if (!estimate->tokens)
+        return (struct quota_verdict){.answer = QUOTA_FITS};
+    struct bucket with_held = use->tokens;
+    with_held.level += (double)use->held_tokens;
+    int64_t needed = MAX(estimate->input_tokens, 1);
+    struct quota_verdict used = judge_rate("tokens_per_minute", per_minute, &use->tokens, needed);
+    struct quota_verdict all = judge_rate("tokens_per_minute", per_minute, &with_held, needed);
+    if (used.answer != QUOTA_FITS || all.answer == QUOTA_FITS)
+        return used;
+    all.used = use->tokens.level;
+    return held_back(all, (double)use->held_tokens, use);
+}
+
+static struct quota_verdict judge_spend(const char *key, double usd, int64_t spent,
+                                        const struct use *use, const struct estimate *estimate) {
     if (isnan(usd) || estimate->is_free)
         return (struct quota_verdict){.answer = QUOTA_FITS};
     int64_t left = llround(usd * NANOS_PER_USD) - spent, needed = MAX(estimate->input_cost, 1);
-    struct quota_verdict verdict = {QUOTA_FITS, key, (double)spent / NANOS_PER_USD, .limit = usd};
-    if (left < needed) {
-        verdict.answer = QUOTA_SPENT;
-    } else if (left - held < needed) {
-        verdict.answer = QUOTA_NOT_YET;
-        verdict.held_usd = (double)held / NANOS_PER_USD;
-        verdict.wait = UNKNOWN_WAIT;
-    }
-    return verdict;
+    struct quota_verdict verdict = {left < needed ? QUOTA_SPENT : QUOTA_FITS, key,
+                                    (double)spent / NANOS_PER_USD, .limit = usd};
+    return left >= needed && left - use->held < needed && estimate->cost
+               ? held_back(verdict, (double)use->held / NANOS_PER_USD, use)
+               : verdict;
 }
 
 bool quota_verdict_outranks(const struct quota_verdict *a, const struct quota_verdict *b) {
@@ -94,12 +115,11 @@ bool quota_verdict_outranks(const struct quota_verdict *a, const struct quota_ve
 struct quota_verdict quota_judge(const struct quota *quota, const struct use *use,
                                  const struct estimate *estimate) {
     const struct quota_verdict verdicts[] = {
-        judge_spend("usd_per_month", quota->usd_per_month, use->spent_this_month, use->held,
-                    estimate),
-        judge_spend("usd_per_day", quota->usd_per_day, use->spent_today, use->held, estimate),
+        judge_spend("usd_per_month", quota->usd_per_month, use->spent_this_month, use, estimate),
+        judge_spend("usd_per_day", quota->usd_per_day, use->spent_today, use, estimate),
         judge_size(quota->tokens_per_minute, estimate->input_tokens),
         judge_rate("requests_per_minute", quota->requests_per_minute, &use->requests, 1),
-        judge_rate("tokens_per_minute", quota->tokens_per_minute, &use->tokens, estimate->tokens),
+        judge_tokens(quota->tokens_per_minute, use, estimate),
         judge_concurrency(quota->max_concurrency, use->in_flight)};
     const struct quota_verdict *worst = verdicts;
     for (size_t i = 1; i < COUNT(verdicts); i++)
@@ -121,14 +141,14 @@ void quota_adopt(const struct quota *quota, struct use *use) {
         use->tokens.per_minute = (double)quota->tokens_per_minute;
 }
 
-/* No more than was judged, so that all of it can be given back. */
-static double tokens_held(const struct quota *quota, const struct estimate *estimate) {
-    return (double)tighter_limit(estimate->tokens, quota->tokens_per_minute);
+static int64_t output_held(const struct quota *quota, const struct estimate *estimate) {
+    return quota->tokens_per_minute == NONE ? 0 : estimate->tokens - estimate->input_tokens;
 }
 
 void quota_reserve(const struct quota *quota, struct use *use, const struct estimate *estimate) {
     pour(&use->requests, quota->requests_per_minute, 1);
-    pour(&use->tokens, quota->tokens_per_minute, tokens_held(quota, estimate));
+    pour(&use->tokens, quota->tokens_per_minute, (double)estimate->input_tokens);
+    use->held_tokens += output_held(quota, estimate);
     use->in_flight++;
     if (quota_caps_spend(quota))
         use->held += estimate->cost;
@@ -136,13 +156,25 @@ void quota_reserve(const struct quota *quota, struct use *use, const struct esti
 
 void quota_settle(const struct quota *quota, struct use *use, const struct estimate *estimate,
                   int64_t tokens, int64_t cost) {
-    pour(&use->tokens, quota->tokens_per_minute, (double)tokens - tokens_held(quota, estimate));
+    pour(&use->tokens, quota->tokens_per_minute, (double)(tokens - estimate->input_tokens));
+    use->held_tokens -= output_held(quota, estimate);
     use->in_flight--;
-    if (!quota_caps_spend(quota))
-        return;
-    use->held -= estimate->cost;
-    use->spent_today = quota_add(use->spent_today, cost);
-    use->spent_this_month = quota_add(use->spent_this_month, cost);
+    if (quota_caps_spend(quota))
+        use->held -= estimate->cost;
+    use_add_spend(use, use->day, cost);
+}
+
+void use_add_spend(struct use *use, int64_t day, int64_t cost) {
+    if (day == use->day)
+        use->spent_today = quota_add(use->spent_today, cost);
+    if (day == use->day || first_day_of_month(day) == first_day_of_month(use->day))
+        use->spent_this_month = quota_add(use->spent_this_month, cost);
+}
+
+void use_hold(struct use *use, int64_t cost, int64_t tokens, int64_t tokens_used) {
+    use->held += cost;
+    use->held_tokens += tokens;
+    pour(&use->tokens, (int64_t)use->tokens.per_minute, (double)tokens_used);
 }
 
 static double share_of(double usd, int64_t spent) {

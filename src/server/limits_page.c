@@ -68,6 +68,7 @@ static bool read_query(struct span query, struct buf *tenant, struct buf *user) 
 void status_page_limits(struct worker *worker, struct http_exchange *exchange) {
     struct ledger *ledger = worker->state->commons->ledger;
     struct buf tenant = buf_with_limit(IDENTIFIER_MAX), user = buf_with_limit(IDENTIFIER_MAX);
+    ledger_catch_up(ledger, quota_time_now());
     if (!read_query(http_exchange_request(exchange)->query, &tenant, &user)) {
         door_refuse(worker, exchange,
                     refusal_of(CODE_INVALID_REQUEST,

@@ -71,17 +71,19 @@ static void mark_as_latest(struct accounts *accounts, struct account *account) {
 }
 
 static bool is_at_rest(const struct account_share *share) {
-    return !share->lease.in_flight && !share->is_in_round && !link_is_listed(&share->due) &&
-           !link_is_listed(&share->leased) && !link_is_listed(&share->unsaved) &&
-           !link_is_listed(&share->unconfirmed);
+    return !share->lease.in_flight && !share->lease.held && !share->lease.held_tokens &&
+           !share->is_in_round && !link_is_listed(&share->due) && !link_is_listed(&share->leased) &&
+           !link_is_listed(&share->unsaved) && !link_is_listed(&share->unconfirmed);
 }
 
 static bool is_idle(struct account *account, struct quota_time time) {
     const struct use *use = &account->use;
     account_advance(account, time);
-    return (account->share ? is_at_rest(account->share) : !use->in_flight) &&
-           use->requests.level == 0 && use->tokens.level == 0 && !use->spent_today &&
-           !(account->monthly && use->spent_this_month) && !link_is_listed(&account->changed);
+    return (account->share ? is_at_rest(account->share)
+                           : !use->in_flight && !use->held && !use->held_tokens) &&
+           use->requests.level == 0 && use->tokens.level == 0 &&
+           !(account->is_capped && use->spent_today) &&
+           !(account->monthly && use->spent_this_month) && !link_is_listed(&account->awaited);
 }
 
 /* Those in use go to the back, so each search looks at others, and none takes long. */
@@ -95,6 +97,7 @@ static bool forget_one(struct accounts *accounts, struct quota_time time) {
         *slot_of(accounts, account_tenant(account), account_user(account)) = account->next;
         --*crowd_of(accounts, account_tenant(account));
         accounts->count--;
+        accounts->lack_spend |= account->use.spent_this_month > 0;
         link_remove(&account->by_use);
         account_free(account);
         return true;
@@ -118,6 +121,8 @@ static struct account *add(struct accounts *accounts, struct span tenant, struct
         free(account);
         return NULL;
     }
+    account->is_unread = accounts->lack_spend;
+    list_init(&account->waiters);
     account->tenant_len = (uint16_t)tenant.len;
     account->user_len = (uint16_t)user.len;
     memcpy(account->names, tenant.at, tenant.len);
@@ -143,6 +148,8 @@ struct account *accounts_open(struct accounts *accounts, struct span tenant, str
 struct account *accounts_open_in_spare_room(struct accounts *accounts, struct span tenant,
                                             struct span user, int64_t limit) {
     struct account *account = accounts_find(accounts, tenant, user);
-    return account || !has_room(accounts, tenant, user, limit) ? account
-                                                               : add(accounts, tenant, user);
+    if (!account && has_room(accounts, tenant, user, limit))
+        account = add(accounts, tenant, user);
+    accounts->lack_spend |= !account;
+    return account;
 }

@@ -1,6 +1,7 @@
 /* accounts.h: a bounded table of what each tenant, or each user, has used.
  * One thread at a time. Owns its accounts. One is forgotten only to make room, and only when that
- * changes no answer: it has no call open, its minute has drained, and no limit counts its spend. */
+ * changes no answer: it has no call open, its minute has drained, and no limit counts its spend.
+ * Once any spend has been left out, a new account starts as unread. */
 #pragma once
 #include "base/list.h"
 #include "policy/lease.h"
@@ -19,13 +20,12 @@ struct account_share {
 struct account {
     struct use use;
     struct account_share *share; /* owned; NULL on a single node */
-    bool monthly;                /* a limit for the month has counted its spend */
-    struct unsaved {
-        int64_t day, nanos;
-    } unsaved[2];         /* the latest day with spend that is not on disk, and one before */
-    struct link changed;  /* listed while there is any */
-    struct link by_use;   /* the latest last */
-    struct account *next; /* in its bucket */
+    bool is_capped, monthly;     /* a limit on spend applies; one for the month does */
+    bool is_unread;              /* the stored ledger may have spend that it lacks */
+    struct link waiters;         /* calls, the earliest first */
+    struct link awaited;         /* listed while there may be any */
+    struct link by_use;          /* the latest last */
+    struct account *next;        /* in its bucket */
     uint16_t tenant_len, user_len;
     char names[];
 };
@@ -36,7 +36,7 @@ struct accounts {
     struct account **buckets; /* made on first use */
     struct link by_use;
     int64_t count;
-    bool are_shared;
+    bool are_shared, lack_spend;
     uint64_t secret;                  /* callers choose the names, so the hash has a key */
     uint32_t crowds[ACCOUNTS_CROWDS]; /* accounts, by a hash of their tenant alone */
 };
@@ -69,6 +69,6 @@ struct account *accounts_find(const struct accounts *accounts, struct span tenan
  * be NONE), or no memory. The last tenth of the room is kept for tenants with few accounts. */
 struct account *accounts_open(struct accounts *accounts, struct span tenant, struct span user,
                               int64_t limit, struct quota_time time);
-/* The same, but forgets no other account for it. */
+/* The same for one that has spend, but forgets no other account for it. */
 struct account *accounts_open_in_spare_room(struct accounts *accounts, struct span tenant,
                                             struct span user, int64_t limit);

@@ -24,7 +24,6 @@ void cluster_set_state(struct cluster *cluster, struct state *state) {
     if (!cluster)
         return;
     loads_go_apart(state, cluster->nodes, true);
-    leases_limit_accounts(state->commons->ledger, state->config->limits.accounts);
     pthread_mutex_lock(&cluster->lock);
     struct state *previous = cluster->state;
     cluster->state = state_hold(state);
@@ -101,7 +100,7 @@ static bool equip(struct cluster *cluster, const struct config *config, uint64_t
         !(cluster->heartbeat.loads = loads_new(process)) ||
         !(cluster->pool = pool_new(cluster->loop)) ||
         !(cluster->valkey = valkey_new(cluster->loop, cluster->pool, cluster->commons->valkey)) ||
-        !name_channel(cluster, &cluster->news_channel, "accounts") ||
+        !name_channel(cluster, &cluster->news_channel, "use") ||
         !name_channel(cluster, &cluster->issuers_channel, ISSUERS_CHANNEL) ||
         !name_channel(cluster, &cluster->invalidations_channel, INVALIDATIONS_CHANNEL))
         return false;

@@ -25,16 +25,16 @@ static const char renew_script[] =
     "end\n"
     "local day, monthly = unpack(take(2))\n"
     "local limits, spend_limits, added, at_least, own = take(3), take(2), take(2), take(2), "
-    "take(2)\n"
+    "take(3)\n"
     "local spent, told, sent, seen = take(2), take(2), take(2), take(2)\n"
-    "local kept, block, need, least = take(4), take(4), take(4), take(4)\n"
+    "local kept, block, need, least, most = take(4), take(4), take(4), take(4), take(4)\n"
     "local time = redis.call('TIME')\n"
     "local now = time[1] * 1e6 + time[2]\n"
     "local stored = redis.call('GET', KEYS[2])\n"
     "local a = stored and cmsgpack.unpack(stored)\n"
     "  or {at = now, rates = {0, 0}, levels = {0, 0}, nodes = {}}\n"
-    "local before = a.nodes[process] or {0, 0, 0, 0, 0, 0}\n"
-    "local changed = before[5] ~= own[1] or before[6] ~= own[2]\n"
+    "local before = a.nodes[process] or {0, 0, 0, 0, 0, 0, 0}\n"
+    "local changed = before[5] ~= own[1] or before[6] ~= own[2] or before[7] ~= own[3]\n"
     "local free = {}\n"
     "for k = 1, 2 do\n"
     "  local level = math.max(a.levels[k] - math.max(now - a.at, 0) * a.rates[k] / 6e4, 0)\n"
@@ -46,13 +46,15 @@ static const char renew_script[] =
     "  end\n"
     "end\n"
     "a.at, a.nodes[process] = now, nil\n"
-    "local others = {0, 0, 0, 0, 0, 0}\n" /* four leases, calls in flight, money held */
+    "local others = {0, 0, 0, 0, 0, 0, 0}\n" /* four leases, calls, money and tokens held */
     "for other, figures in pairs(a.nodes) do\n"
     "  if tonumber(redis.call('ZSCORE', KEYS[1], other) or 0) * 1000 > now then\n"
-    "    for k = 1, 6 do others[k] = others[k] + figures[k] end\n"
+    "    for k = 1, #figures do others[k] = others[k] + figures[k] end\n"
     "  else a.nodes[other] = nil end\n"
     "end\n"
     "local in_flight, held = others[5] + own[1], others[6] + own[2]\n"
+    "local held_tokens = others[7] + own[3]\n"
+    "if free[2] then free[2] = free[2] - held_tokens end\n"
     "if limits[3] >= 0 then free[3] = limits[3] - in_flight end\n"
     "local totals, recorded = {}, {}\n"
     "for p = 1, 2 do\n"
@@ -74,11 +76,11 @@ static const char renew_script[] =
     "    free[4] = math.min(free[4] or math.huge, spend_limits[p] - totals[p] - held)\n"
     "  end\n"
     "end\n"
-    "local granted, mine, recall = {}, {0, 0, 0, 0, own[1], own[2]}, 0\n"
+    "local granted, mine, recall = {}, {0, 0, 0, 0, own[1], own[2], own[3]}, 0\n"
     "for k = 1, 4 do\n"
     "  local open = free[k] and free[k] - others[k] or 0\n"
-    "  mine[k] = open < least[k] and kept[k] or math.max(math.min(open, need[k] + block[k]), "
-    "kept[k])\n"
+    "  mine[k] = open < least[k] and kept[k]\n"
+    "    or math.max(math.min(open, need[k] + block[k]), kept[k], most[k])\n"
     "  granted[k] = mine[k] - kept[k]\n"
     "  if free[k] and mine[k] < need[k] and others[k] + (k > 1 and others[5] or 0) > 0 then\n"
     "    recall = 1\n"
@@ -88,18 +90,18 @@ static const char renew_script[] =
     "if stored or next(a.nodes) or a.levels[1] + a.levels[2] > 0 then\n"
     "  redis.call('SET', KEYS[2], cmsgpack.pack(a), 'EX', 7200)\n"
     "end\n"
-    "local news = string.format('%s' .. string.rep(' %.0f', 12) .. ' ', process, recall, now, "
+    "local news = string.format('%s' .. string.rep(' %.0f', 13) .. ' ', process, recall, now, "
     "day,\n"
     "  monthly, a.rates[1], a.rates[2], math.floor(a.levels[1]), math.floor(a.levels[2]), "
     "in_flight,\n"
-    "  held, math.min(totals[1], 2e18), math.min(totals[2], 2e18)) .. name\n"
+    "  held, held_tokens, math.min(totals[1], 2e18), math.min(totals[2], 2e18)) .. name\n"
     "if changed or recall == 1 then redis.call('PUBLISH', channel, news) end\n"
     "return {news, recorded, granted}\n";
 
 enum { KEY_COUNT = 4, TEXT_COUNT = KEY_COUNT + 4 };
 enum { REPORT_NUMBERS = sizeof(struct lease_report) / sizeof(int64_t) };
 enum { TOTALS_NUMBERS = sizeof(struct lease_totals) / sizeof(int64_t) };
-_Static_assert(REPORT_NUMBERS == 37 && TOTALS_NUMBERS == 11, "the script must match");
+_Static_assert(REPORT_NUMBERS == 42 && TOTALS_NUMBERS == 12, "the script must match");
 
 /* No name holds a control character, so a line break can part the two. */
 static void add_name(struct buf *out, const struct account *account) {

@@ -23,12 +23,6 @@ bool leases_begin(struct ledger *ledger, int64_t nodes, int64_t patience_ms) {
     return account_add_share(ledger->bill);
 }
 
-void leases_limit_accounts(struct ledger *ledger, int64_t limit) {
-    pthread_mutex_lock(&ledger->lock);
-    ledger->leases.accounts_limit = limit;
-    pthread_mutex_unlock(&ledger->lock);
-}
-
 bool leases_are_on(const struct ledger *ledger) {
     return ledger->bill->share != NULL;
 }
@@ -74,8 +68,13 @@ bool leases_must_ask(struct ledger *ledger, struct account *account,
                      const struct quota_verdict *verdict, int64_t now) {
     struct leases *leases = &ledger->leases;
     struct account_share *share = account->share;
-    const struct lease_waiter *waiter = &reservation->waiter;
+    const struct quota_waiter *waiter = &reservation->waiter;
     bool fits = verdict->answer == QUOTA_FITS;
+    if (verdict->answer == QUOTA_HELD) {
+        if (!leases->is_down) /* only an answer shows that a node has died, with what it held */
+            make_due(leases, share, false);
+        return false;
+    }
     /* A node that has not given its lease back by then is dead or paused, so it uses none. */
     if (leases->is_down || is_final(verdict) || now >= waiter->give_up_at ||
         (waiter->since && now >= clock_after_ms(waiter->since, leases->patience_ms)))
@@ -85,36 +84,19 @@ bool leases_must_ask(struct ledger *ledger, struct account *account,
     if (!fits && waiter->since && share->answered_round > waiter->round &&
         now >= clock_after_ms(waiter->since, grace_ms))
         return false;
-    if (lease_covers(&share->lease, &account->use, estimate,
-                     reservation->is_held ? &reservation->estimate : NULL) &&
-        fits)
+    if (lease_covers(&share->lease, estimate, reservation->is_held) && fits)
         return false;
     share->used_at = now;
     make_due(leases, share, true);
     return true;
 }
 
-static void on_mail(struct task *mail) {
-    struct lease_waiter *waiter = CONTAINER_OF(mail, struct lease_waiter, mail);
-    waiter->waits = false;
-    loop_post(waiter->loop, waiter->wake);
-}
-
-void leases_wait(struct ledger *ledger, struct lease_waiter *waiter, int64_t now) {
+void leases_wait(struct ledger *ledger, struct quota_waiter *waiter, int64_t now) {
     if (!waiter->since) {
         waiter->since = now;
         waiter->round = ledger->leases.round;
     }
-    waiter->mail.run = on_mail;
-    waiter->waits = true;
     list_append(&ledger->leases.waiters, &waiter->link);
-}
-
-static void wake_waiters(struct leases *leases) {
-    for (struct link *link; (link = list_shift(&leases->waiters));) {
-        struct lease_waiter *waiter = CONTAINER_OF(link, struct lease_waiter, link);
-        loop_send(waiter->loop, &waiter->mail);
-    }
 }
 
 /* The disk follows from an outage to the next answer. At other times one is a moment away. */
@@ -145,6 +127,12 @@ void leases_note(struct ledger *ledger, struct account *account, const struct us
         lease_note_apart(&share->lease, before, &account->use, leases->nodes);
     else
         make_due(leases, share, lease_is_pressing(&share->lease));
+}
+
+void leases_note_raised(struct ledger *ledger, struct account *account, const struct use *before) {
+    note_spend(&ledger->leases, account->share, before);
+    if (!ledger->leases.is_down && account->use.spent_this_month > before->spent_this_month)
+        make_due(&ledger->leases, account->share, false);
 }
 
 static void report_anew(struct leases *leases, struct account *account) {
@@ -178,7 +166,7 @@ void leases_note_down(struct ledger *ledger) {
         note_unconfirmed(leases, SHARE_OF(link, due));
     while (list_shift(&leases->leased))
         continue;
-    wake_waiters(leases);
+    ledger_wake(&leases->waiters);
     pthread_mutex_unlock(&ledger->lock);
 }
 
@@ -218,6 +206,7 @@ static void note_totals(struct leases *leases, struct account_share *share,
         list_append_once(&leases->unsaved, &share->unsaved);
     share->account->monthly |= totals->monthly != 0;
     note_spend(leases, share, before);
+    ledger_wake_if_changed(share->account, before);
 }
 
 static void take_answer(struct leases *leases, const struct lease_errand *errand,
@@ -249,7 +238,7 @@ void leases_end_round(struct ledger *ledger, const struct lease_errand *errands,
         else
             note_unconfirmed(&ledger->leases, share);
     }
-    wake_waiters(&ledger->leases);
+    ledger_wake(&ledger->leases.waiters);
     pthread_mutex_unlock(&ledger->lock);
 }
 
@@ -272,7 +261,7 @@ static void overhear(struct leases *leases, struct account_share *share,
  * and answered for, when the store is back. */
 static struct account_share *share_named(struct ledger *ledger, struct span tenant,
                                          struct span user) {
-    struct account *account = ledger_account(ledger, tenant, user, ledger->leases.accounts_limit);
+    struct account *account = ledger_account(ledger, tenant, user, ledger->accounts_limit);
     return account && !ledger->leases.is_down ? account->share : NULL;
 }
 

@@ -5,8 +5,6 @@
 
 /* Before the ledger is restored. It starts as if the store were down. False without memory. */
 MUST_USE bool leases_begin(struct ledger *ledger, int64_t nodes, int64_t patience_ms);
-/* At the start, and after a reload. It bounds the accounts that other nodes' news opens. */
-void leases_limit_accounts(struct ledger *ledger, int64_t limit);
 bool leases_are_on(const struct ledger *ledger);
 /* Sends `bell` once, when there is a report to make at once. NULL takes that back. */
 void leases_ring_when_pressing(struct ledger *ledger, struct loop *loop, struct task *bell);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "state/ledger_parts.h"
+#include "store/condition.h"
 
 struct ledger *ledger_new(void) {
     struct ledger *ledger = calloc(1, sizeof *ledger);
@@ -10,20 +11,60 @@ struct ledger *ledger_new(void) {
         return NULL;
     }
     pthread_mutex_init(&ledger->lock, NULL);
+    pthread_mutex_init(&ledger->paying_lock, NULL);
+    for (size_t i = 0; i < LEDGER_LANES; i++)
+        pthread_mutex_init(&ledger->lanes[i].lock, NULL);
+    condition_init(&ledger->woken);
     accounts_init(&ledger->tenants);
     accounts_init(&ledger->users);
-    list_init(&ledger->changed);
+    list_init(&ledger->bill->waiters);
+    list_init(&ledger->awaited);
     return ledger;
 }
 
 void ledger_free(struct ledger *ledger) {
     if (!ledger)
         return;
+    for (size_t i = 0; i < LEDGER_LANES; i++) {
+        ledger_batch_free(&ledger->lanes[i].batch);
+        pthread_mutex_destroy(&ledger->lanes[i].lock);
+    }
     accounts_free(&ledger->tenants);
     accounts_free(&ledger->users);
+    pthread_cond_destroy(&ledger->woken);
+    pthread_mutex_destroy(&ledger->paying_lock);
     pthread_mutex_destroy(&ledger->lock);
     account_free(ledger->bill);
     free(ledger);
+}
+
+void ledger_configure(struct ledger *ledger, int64_t accounts_limit, bool has_limits) {
+    pthread_mutex_lock(&ledger->lock);
+    ledger->accounts_limit = accounts_limit;
+    ledger->has_limits = has_limits;
+    pthread_mutex_unlock(&ledger->lock);
+}
+
+bool ledger_has_limits(struct ledger *ledger) {
+    return ledger->has_limits;
+}
+
+bool ledger_is_failing(struct ledger *ledger) {
+    return ledger->failing;
+}
+
+void ledger_note_rival(struct ledger *ledger, bool has_rival) {
+    pthread_mutex_lock(&ledger->lock);
+    ledger->has_rival = has_rival;
+    pthread_mutex_unlock(&ledger->lock);
+}
+
+struct account *ledger_account(struct ledger *ledger, struct span tenant, struct span user,
+                               int64_t limit) {
+    if (!tenant.len)
+        return ledger->bill;
+    return accounts_open_in_spare_room(user.len ? &ledger->users : &ledger->tenants, tenant, user,
+                                       limit);
 }
 
 static struct account *find(struct ledger *ledger, struct span tenant, struct span user) {
@@ -45,67 +86,110 @@ static struct use present_use(const struct ledger *ledger, const struct account 
     return account->share ? leases_use(ledger, account) : account->use;
 }
 
+void ledger_wake(struct link *waiters) {
+    for (struct link *link; (link = list_shift(waiters));) {
+        struct quota_waiter *waiter = CONTAINER_OF(link, struct quota_waiter, link);
+        loop_send(waiter->loop, &waiter->mail);
+    }
+}
+
+void ledger_wake_if_changed(struct account *account, const struct use *before) {
+    const struct use *use = &account->use;
+    if (use->held < before->held || use->held_tokens < before->held_tokens ||
+        use->in_flight < before->in_flight)
+        ledger_wake(&account->waiters);
+}
+
 static void note_change(struct ledger *ledger, struct account *account, const struct use *before,
                         struct quota_time time) {
     if (account->share)
         leases_note(ledger, account, before, time.now);
+    ledger_wake_if_changed(account, before);
 }
 
 /* Keeps the verdict if it is the gravest so far. False if it must wait for the shared store. */
 static bool weigh(struct ledger *ledger, const struct reservation *reservation, enum scope scope,
-                  const struct estimate *estimate, const struct quota_verdict *verdict,
-                  struct quota_time time, struct denial *denial) {
+                  const struct estimate *estimate, struct quota_time time, struct denial *denial) {
     struct account *account = reservation->accounts[scope];
+    struct quota quota = *reservation->quotas[scope];
+    struct use use = present_use(ledger, account);
+    if (reservation->is_held) { /* the call keeps its place and its request */
+        quota.requests_per_minute = quota.max_concurrency = NONE;
+        use.in_flight--;
+    }
+    struct quota_verdict verdict = quota_judge(&quota, &use, estimate);
+    if (account->is_unread && estimate->cost && quota_caps_spend(&quota) &&
+        verdict.answer == QUOTA_FITS) {
+        verdict = (struct quota_verdict){QUOTA_HELD, "its limit on spend", .wait = NS_PER_S};
+        ledger->has_unread = true;
+        pthread_cond_signal(&ledger->woken);
+    }
     if (account->share &&
-        leases_must_ask(ledger, account, reservation, estimate, verdict, time.now))
+        leases_must_ask(ledger, account, reservation, estimate, &verdict, time.now))
         return false;
-    if (quota_verdict_outranks(verdict, &denial->verdict))
-        *denial =
-            (struct denial){scope, .verdict = *verdict, .is_of_share = ledger->leases.is_down};
+    if (quota_verdict_outranks(&verdict, &denial->verdict))
+        *denial = (struct denial){scope, .verdict = verdict, .is_of_share = ledger->leases.is_down};
     return true;
 }
 
-/* Whether it fits now. If that cannot be told yet, it waits. */
-static bool conclude(struct ledger *ledger, struct lease_waiter *waiter, bool must_ask,
-                     const struct denial *denial, struct quota_time time) {
+static void on_mail(struct task *mail) {
+    struct quota_waiter *waiter = CONTAINER_OF(mail, struct quota_waiter, mail);
+    waiter->waits = false;
+    loop_post(waiter->loop, waiter->wake);
+}
+
+/* Whether the estimate fits now. If that cannot be told yet, the call waits. */
+static bool judge(struct ledger *ledger, struct reservation *reservation,
+                  const struct estimate *estimate, struct quota_time time, struct denial *denial) {
+    struct quota_waiter *waiter = &reservation->waiter;
+    bool must_ask = false;
+    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++)
+        if (reservation->quotas[scope])
+            must_ask |= !weigh(ledger, reservation, scope, estimate, time, denial);
     bool fits = denial->verdict.answer == QUOTA_FITS;
-    if (fits && must_ask)
+    waiter->waits_for_calls = denial->verdict.answer == QUOTA_HELD && time.now < waiter->deadline;
+    waiter->waits = waiter->waits_for_calls || (fits && must_ask);
+    waiter->mail.run = on_mail;
+    if (waiter->waits_for_calls) {
+        struct account *account = reservation->accounts[denial->scope];
+        waiter->since = 0; /* the patience for a lease starts anew */
+        list_append(&account->waiters, &waiter->link);
+        list_append_once(&ledger->awaited, &account->awaited);
+    } else if (waiter->waits) {
         leases_wait(ledger, waiter, time.now);
+    }
     return fits && !must_ask;
 }
 
-static bool judge(struct ledger *ledger, const struct applicant *applicant,
-                  struct reservation *reservation, struct quota_time time, struct denial *denial) {
-    bool must_ask = false;
-    *denial = (struct denial){0};
+static bool open_accounts(struct ledger *ledger, const struct applicant *applicant,
+                          struct reservation *reservation, struct quota_time time,
+                          struct denial *denial) {
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
         const struct quota *quota = reservation->quotas[scope];
         if (!quota)
             continue;
         struct account *account = open_account(ledger, scope, applicant, time);
-        if (!(reservation->accounts[scope] = account)) {
-            if (denial->verdict.answer == QUOTA_FITS)
-                *denial = (struct denial){scope, .no_room = true};
+        if (!(reservation->accounts[scope] = account) || ledger->has_rival) {
+            *denial = (struct denial){scope, .no_room = !account, .has_rival = account != NULL};
             return false;
         }
         account_advance(account, time);
         quota_adopt(quota, &account->use);
+        account->is_capped |= quota_caps_spend(quota);
         account->monthly |= !isnan(quota->usd_per_month);
         if (account->share)
             account->share->lease.quota = *quota;
-        struct use use = present_use(ledger, account);
-        struct quota_verdict verdict = quota_judge(quota, &use, &reservation->estimate);
-        must_ask |=
-            !weigh(ledger, reservation, scope, &reservation->estimate, &verdict, time, denial);
     }
-    return conclude(ledger, &reservation->waiter, must_ask, denial, time);
+    return true;
 }
 
 bool ledger_reserve(struct ledger *ledger, const struct applicant *applicant,
                     struct reservation *reservation, struct quota_time time,
                     struct denial *denial) {
+    *denial = (struct denial){0};
     pthread_mutex_lock(&ledger->lock);
-    reservation->is_held = judge(ledger, applicant, reservation, time, denial);
+    reservation->is_held = open_accounts(ledger, applicant, reservation, time, denial) &&
+                           judge(ledger, reservation, &reservation->estimate, time, denial);
     for (enum scope scope = 0; reservation->is_held && scope < SCOPE_COUNT; scope++) {
         struct account *account = reservation->accounts[scope];
         if (!reservation->quotas[scope])
@@ -118,7 +202,7 @@ bool ledger_reserve(struct ledger *ledger, const struct applicant *applicant,
     return reservation->is_held;
 }
 
-void ledger_stop_waiting(struct ledger *ledger, struct lease_waiter *waiter) {
+void ledger_stop_waiting(struct ledger *ledger, struct quota_waiter *waiter) {
     if (!waiter->waits)
         return;
     pthread_mutex_lock(&ledger->lock);
@@ -128,56 +212,40 @@ void ledger_stop_waiting(struct ledger *ledger, struct lease_waiter *waiter) {
     waiter->waits = false;
 }
 
-/* `*use` becomes what it would be with the new estimate. The call keeps its place and request. */
-static struct quota_verdict try_revision(struct quota quota, struct use *use,
-                                         const struct estimate *held,
-                                         const struct estimate *wanted) {
-    quota.requests_per_minute = quota.max_concurrency = NONE;
-    quota_settle(&quota, use, held, 0, 0);
-    struct quota_verdict verdict = quota_judge(&quota, use, wanted);
-    quota_reserve(&quota, use, wanted);
-    return verdict;
-}
-
-bool ledger_revise(struct ledger *ledger, struct reservation *reservation,
-                   const struct estimate *estimate, struct quota_time time, struct denial *denial) {
-    INVARIANT(reservation->is_held);
-    bool must_ask = false;
-    *denial = (struct denial){0};
-    pthread_mutex_lock(&ledger->lock);
+/* Settles the estimate that is held. With `next`, the call stays in flight, and holds that. */
+static void replace(struct ledger *ledger, struct reservation *reservation, int64_t tokens,
+                    int64_t cost, const struct estimate *next, struct quota_time time) {
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
-        if (!reservation->quotas[scope])
-            continue;
-        account_advance(reservation->accounts[scope], time);
-        struct use trial = present_use(ledger, reservation->accounts[scope]);
-        struct quota_verdict verdict =
-            try_revision(*reservation->quotas[scope], &trial, &reservation->estimate, estimate);
-        must_ask |= !weigh(ledger, reservation, scope, estimate, &verdict, time, denial);
-    }
-    bool fits = conclude(ledger, &reservation->waiter, must_ask, denial, time);
-    for (enum scope scope = 0; fits && scope < SCOPE_COUNT; scope++) {
         struct account *account = reservation->accounts[scope];
         if (!reservation->quotas[scope])
             continue;
+        struct quota quota = *reservation->quotas[scope];
+        quota.requests_per_minute = NONE;
+        account_advance(account, time);
         struct use before = account->use;
-        try_revision(*reservation->quotas[scope], &account->use, &reservation->estimate, estimate);
+        quota_settle(&quota, &account->use, &reservation->estimate, tokens,
+                     MAX(cost - reservation->paid, 0));
+        if (next)
+            quota_reserve(&quota, &account->use, next);
         note_change(ledger, account, &before, time);
     }
-    pthread_mutex_unlock(&ledger->lock);
-    if (fits)
-        reservation->estimate = *estimate;
-    return fits;
+    reservation->paid = cost;
+    if (next)
+        reservation->estimate = *next;
 }
 
-/* If the disk fails for days, the earlier ones' spend is stored under the last of them. */
-static void note_unsaved(struct ledger *ledger, struct account *account, int64_t cost) {
-    struct unsaved *latest = &account->unsaved[0], *earlier = &account->unsaved[1];
-    if (latest->nanos && latest->day != account->use.day) {
-        *earlier = (struct unsaved){latest->day, quota_add(earlier->nanos, latest->nanos)};
-        latest->nanos = 0;
-    }
-    *latest = (struct unsaved){account->use.day, quota_add(latest->nanos, cost)};
-    list_append_once(&ledger->changed, &account->changed);
+/* Two calls that each held something while they waited could wait for each other. */
+bool ledger_revise(struct ledger *ledger, struct reservation *reservation, int64_t cost,
+                   const struct estimate *estimate, struct quota_time time, struct denial *denial) {
+    INVARIANT(reservation->is_held);
+    *denial = (struct denial){0};
+    pthread_mutex_lock(&ledger->lock);
+    replace(ledger, reservation, 0, cost, &(struct estimate){0}, time);
+    bool fits = judge(ledger, reservation, estimate, time, denial);
+    if (fits)
+        replace(ledger, reservation, 0, cost, estimate, time);
+    pthread_mutex_unlock(&ledger->lock);
+    return fits;
 }
 
 void ledger_settle(struct ledger *ledger, struct reservation *reservation, int64_t tokens,
@@ -185,17 +253,52 @@ void ledger_settle(struct ledger *ledger, struct reservation *reservation, int64
     INVARIANT(reservation->is_held);
     reservation->is_held = false;
     pthread_mutex_lock(&ledger->lock);
-    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
-        const struct quota *quota = reservation->quotas[scope];
-        struct account *account = reservation->accounts[scope];
-        if (!quota)
-            continue;
+    replace(ledger, reservation, tokens, cost, NULL, time);
+    pthread_mutex_unlock(&ledger->lock);
+}
+
+/* Up to date. NULL where the scope has no name, or there is no room. */
+static struct account *account_in(struct ledger *ledger, enum scope scope, struct span tenant,
+                                  struct span user, int64_t limit, struct quota_time time) {
+    if ((scope >= SCOPE_TENANT && !tenant.len) || (scope == SCOPE_USER && !user.len))
+        return NULL;
+    struct account *account = ledger_account(ledger, scope == SCOPE_BILL ? SPAN_NONE : tenant,
+                                             scope == SCOPE_USER ? user : SPAN_NONE, limit);
+    if (account)
         account_advance(account, time);
+    return account;
+}
+
+void ledger_hold(struct ledger *ledger, struct span tenant, struct span user, int64_t cost,
+                 int64_t tokens, int64_t tokens_used, struct quota_time time) {
+    pthread_mutex_lock(&ledger->lock);
+    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
+        struct account *account = account_in(ledger, scope, tenant, user, NONE, time);
+        if (!account)
+            continue;
         struct use before = account->use;
-        quota_settle(quota, &account->use, &reservation->estimate, tokens, cost);
+        use_hold(&account->use, cost, tokens, tokens_used);
         note_change(ledger, account, &before, time);
-        if (cost && quota_caps_spend(quota))
-            note_unsaved(ledger, account, cost);
+    }
+    pthread_mutex_unlock(&ledger->lock);
+}
+
+void ledger_pay_in(struct ledger *ledger, const struct ledger_entry *entry,
+                   struct quota_time time) {
+    if (!entry->owed_to || !entry->figures[USED_NANOS])
+        return;
+    pthread_mutex_lock(&ledger->lock);
+    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
+        struct account *account =
+            entry->owed_to & SCOPE_BIT(scope)
+                ? account_in(ledger, scope, entry->labels[BY_TENANT], entry->labels[BY_USER],
+                             ledger->accounts_limit, time)
+                : NULL;
+        if (!account)
+            continue;
+        struct use before = account->use;
+        use_add_spend(&account->use, MIN(entry->day, before.day), entry->figures[USED_NANOS]);
+        note_change(ledger, account, &before, time);
     }
     pthread_mutex_unlock(&ledger->lock);
 }
@@ -224,20 +327,4 @@ struct ledger_counts ledger_list(struct ledger *ledger, struct tenant_use *out, 
     }
     pthread_mutex_unlock(&ledger->lock);
     return counts;
-}
-
-int64_t ledger_usual_output(struct ledger *ledger, struct span workflow) {
-    uint64_t hash = span_hash(workflow);
-    uint64_t slot =
-        atomic_load_explicit(&ledger->outputs[hash % OUTPUT_SLOTS], memory_order_relaxed);
-    return slot >> 32 == hash >> 32 ? (int64_t)(slot & UINT32_MAX) : NONE;
-}
-
-/* A moving mean, which rises faster than it falls. A sample that a race loses is not missed. */
-void ledger_note_output(struct ledger *ledger, struct span workflow, int64_t tokens) {
-    uint64_t hash = span_hash(workflow);
-    int64_t usual = ledger_usual_output(ledger, workflow), sample = MIN(tokens, INT32_MAX);
-    usual = usual == NONE ? sample : usual + (sample - usual) / (sample > usual ? 4 : 8);
-    atomic_store_explicit(&ledger->outputs[hash % OUTPUT_SLOTS], hash >> 32 << 32 | (uint64_t)usual,
-                          memory_order_relaxed);
 }

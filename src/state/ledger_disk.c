@@ -1,180 +1,148 @@
-/* The ledger's spend, on its way from and to the disk. */
-#include "state/ledger_parts.h"
+#include "state/ledger_disk.h"
 
 struct restoration {
     struct ledger *ledger;
-    int64_t limit;
     struct quota_time time;
 };
 
-struct account *ledger_account(struct ledger *ledger, struct span tenant, struct span user,
-                               int64_t limit) {
-    if (!tenant.len)
-        return ledger->bill;
-    return accounts_open_in_spare_room(user.len ? &ledger->users : &ledger->tenants, tenant, user,
-                                       limit);
+/* Its figures for the account's own day and month. */
+static void figures_of(const struct spend_total *total, const struct account *account,
+                       int64_t figures[PERIOD_COUNT]) {
+    int64_t day = account->use.day;
+    bool is_same_month =
+        total->day == day || first_day_of_month(total->day) == first_day_of_month(day);
+    figures[PERIOD_DAY] = total->day == day ? quota_add(total->today, 0) : 0;
+    figures[PERIOD_MONTH] = is_same_month ? quota_add(total->month, 0) : 0;
 }
 
-static bool open_if_counted(void *context, const struct spend_row *row) {
-    const struct restoration *restoration = context;
-    return !row->nanos || !(row->monthly || row->day == restoration->time.day) ||
-           ledger_account(restoration->ledger, row->tenant, row->user, NONE);
-}
-
-/* NULL if there is no room for it. */
-static struct account *account_of(const struct restoration *restoration,
-                                  const struct spend_row *row) {
-    struct account *account =
-        ledger_account(restoration->ledger, row->tenant, row->user, restoration->limit);
-    if (account) {
-        account->monthly |= row->monthly;
-        account_advance(account, restoration->time);
-    }
+/* NULL if there is no room for it. One that a limit for the month counts always gets room. */
+static struct account *raise_to(struct ledger *ledger, const struct spend_total *total,
+                                struct quota_time time, int64_t figures[PERIOD_COUNT]) {
+    struct account *account = ledger_account(ledger, total->tenant, total->user,
+                                             total->monthly ? NONE : ledger->accounts_limit);
+    if (!account)
+        return NULL;
+    account_advance(account, time);
+    account->monthly |= total->monthly;
+    figures_of(total, account, figures);
+    account->use.spent_today = MAX(account->use.spent_today, figures[PERIOD_DAY]);
+    account->use.spent_this_month = MAX(account->use.spent_this_month, figures[PERIOD_MONTH]);
     return account;
 }
 
-static bool add_own_row(void *context, const struct spend_row *row) {
+static void restore_cluster_total(void *context, const struct spend_total *total) {
     const struct restoration *restoration = context;
-    struct account *account = account_of(restoration, row);
-    if (!account)
-        return true;
-    struct use *use = &account->use;
-    use->spent_this_month = quota_add(use->spent_this_month, row->nanos);
-    if (row->day == restoration->time.day)
-        use->spent_today = quota_add(use->spent_today, row->nanos);
-    if (account->share) {
-        struct lease *lease = &account->share->lease;
-        lease->spent[PERIOD_DAY] = lease->acknowledged[PERIOD_DAY] = use->spent_today;
-        lease->spent[PERIOD_MONTH] = lease->acknowledged[PERIOD_MONTH] = use->spent_this_month;
-    }
-    return true;
+    raise_to(restoration->ledger, total, restoration->time, (int64_t[PERIOD_COUNT]){0});
 }
 
-static bool has_figure_of(int period, const struct spend_row *row, struct quota_time time) {
-    return row->nanos &&
-           row->day == (period == PERIOD_DAY ? time.day : first_day_of_month(time.day));
+static void restore_own(void *context, const struct spend_total *total) {
+    const struct restoration *restoration = context;
+    int64_t figures[PERIOD_COUNT];
+    struct account *account = raise_to(restoration->ledger, total, restoration->time, figures);
+    if (!account)
+        return;
+    account->is_unread = false;
+    for (int period = 0; account->share && period < PERIOD_COUNT; period++)
+        lease_restore_own(&account->share->lease, period, figures[period]);
 }
 
-static bool raise_to_row(void *context, const struct spend_row *row) {
+static void restore_unconfirmed(void *context, const struct spend_total *total) {
     const struct restoration *restoration = context;
-    struct account *account = account_of(restoration, row);
+    struct account *account = ledger_account(restoration->ledger, total->tenant, total->user, 0);
     if (!account)
-        return true;
-    int64_t *totals[] = {&account->use.spent_today, &account->use.spent_this_month};
+        return;
+    int64_t figures[PERIOD_COUNT];
+    figures_of(total, account, figures);
     for (int period = 0; period < PERIOD_COUNT; period++)
-        if (has_figure_of(period, row, restoration->time))
-            *totals[period] = MAX(*totals[period], quota_add(row->nanos, 0));
-    return true;
+        lease_restore_unconfirmed(&account->share->lease, period, figures[period]);
+    account->share->was_apart = true;
 }
 
-/* Spend that a limit counts comes back first, even beyond a bound that has since been lowered. */
-static bool restore(struct restoration restoration, struct database *db,
-                    bool (*take_row)(void *context, const struct spend_row *row)) {
-    int64_t today = restoration.time.day, first = first_day_of_month(today);
-    return spend_file_read(db, first, today, open_if_counted, &restoration) &&
-           spend_file_read(db, first, today, take_row, &restoration);
+bool ledger_restore(struct ledger *ledger, struct database *db, struct quota_time time) {
+    struct restoration restoration = {ledger, time};
+    int64_t first = first_day_of_month(time.day);
+    if (leases_are_on(ledger))
+        ledger_read_cluster_spend(db, CLUSTER_TOTAL, first, restore_cluster_total, &restoration);
+    ledger_read_totals(db, first, time.day, restore_own, &restoration);
+    if (leases_are_on(ledger))
+        ledger_read_cluster_spend(db, CLUSTER_UNCONFIRMED, first, restore_unconfirmed,
+                                  &restoration);
+    return !db->failed;
 }
 
-bool ledger_restore(struct ledger *ledger, struct database *db, int64_t accounts_limit,
-                    struct quota_time time) {
-    return restore((struct restoration){ledger, accounts_limit, time}, db, add_own_row);
-}
-
-bool ledger_restore_totals(struct ledger *ledger, struct database *db, int64_t accounts_limit,
-                           struct quota_time time) {
-    return restore((struct restoration){ledger, accounts_limit, time}, db, raise_to_row);
-}
-
-static bool restore_unconfirmed_row(void *context, const struct spend_row *row) {
-    const struct restoration *restoration = context;
-    struct account *account = ledger_account(restoration->ledger, row->tenant, row->user, 0);
-    for (int period = 0; account && period < PERIOD_COUNT; period++) {
-        if (!has_figure_of(period, row, restoration->time))
-            continue;
-        lease_restore_unconfirmed(&account->share->lease, period, row->nanos);
-        account->share->was_apart = true;
+void ledger_raise(struct ledger *ledger, const struct spend_total *total, struct quota_time time) {
+    pthread_mutex_lock(&ledger->lock);
+    struct account *account =
+        ledger_account(ledger, total->tenant, total->user, ledger->accounts_limit);
+    if (account) {
+        account_advance(account, time);
+        const struct use before = account->use;
+        raise_to(ledger, total, time, (int64_t[PERIOD_COUNT]){0});
+        if (account->share)
+            leases_note_raised(ledger, account, &before);
     }
-    return true;
+    pthread_mutex_unlock(&ledger->lock);
 }
 
-bool ledger_restore_unconfirmed(struct ledger *ledger, struct database *db,
-                                struct quota_time time) {
-    return spend_file_read(db, first_day_of_month(time.day), time.day, restore_unconfirmed_row,
-                           &(struct restoration){.ledger = ledger, .time = time});
+/* It stays while the lock is open, as it is listed. After a failure its calls go on waiting. */
+static void read_account(struct ledger *ledger, struct account *account, struct database *db,
+                         struct quota_time time) {
+    struct spend_total total = {account_tenant(account), account_user(account), .day = time.day};
+    pthread_mutex_unlock(&ledger->lock);
+    database_recover(db);
+    ledger_read_total(db, first_day_of_month(time.day), &total);
+    pthread_mutex_lock(&ledger->lock);
+    if (!db->failed)
+        restore_own(&(struct restoration){ledger, time}, &total);
 }
 
-static void put_row(struct spend_batch *batch, const struct account *account, int64_t day,
-                    int64_t nanos) {
+void ledger_serve_waiters(struct ledger *ledger, struct database *db, struct quota_time time) {
+    pthread_mutex_lock(&ledger->lock);
+    const struct link *last = ledger->awaited.previous;
+    for (bool more = !list_is_empty(&ledger->awaited); more;) {
+        struct account *account = CONTAINER_OF(ledger->awaited.next, struct account, awaited);
+        more = &account->awaited != last;
+        if (account->is_unread)
+            read_account(ledger, account, db, time);
+        if (account->is_unread) { /* it tries again next time, and not at once */
+            list_append(&ledger->awaited, list_shift(&ledger->awaited));
+            continue;
+        }
+        link_remove(&account->awaited);
+        ledger_wake(&account->waiters);
+    }
+    pthread_mutex_unlock(&ledger->lock);
+}
+
+static void add_total(struct spend_batch *batch, const struct account_share *share,
+                      enum cluster_spend kind) {
+    const struct account *account = share->account;
     char *names = batch->names[batch->count];
     memcpy(names, account->names, (size_t)account->tenant_len + account->user_len);
-    batch->rows[batch->count++] =
-        (struct spend_row){.day = day,
-                           .tenant = {names, account->tenant_len},
-                           .user = {names + account->tenant_len, account->user_len},
-                           .nanos = nanos,
-                           .monthly = account->monthly};
+    struct spend_total *total = &batch->totals[batch->count++];
+    *total = (struct spend_total){{names, account->tenant_len},
+                                  {names + account->tenant_len, account->user_len},
+                                  share->lease.day,
+                                  .monthly = account->monthly};
+    if (kind == CLUSTER_TOTAL) {
+        total->today = account->use.spent_today;
+        total->month = account->use.spent_this_month;
+    } else if (share->was_apart) {
+        total->today = lease_unconfirmed(&share->lease, PERIOD_DAY);
+        total->month = lease_unconfirmed(&share->lease, PERIOD_MONTH);
+    }
 }
 
-static void move_to_batch(struct spend_batch *batch, const struct account *account, int64_t day,
-                          int64_t *nanos) {
-    if (*nanos <= 0)
-        return;
-    put_row(batch, account, day, *nanos);
-    *nanos = 0;
-}
-
-/* `take` adds at most two rows. */
-static bool take_listed(struct ledger *ledger, struct link *list, struct spend_batch *batch,
-                        void (*take)(struct link *link, struct spend_batch *batch)) {
+bool ledger_take_cluster_spend(struct ledger *ledger, enum cluster_spend kind,
+                               struct spend_batch *batch) {
+    if (!leases_are_on(ledger))
+        return false;
+    bool is_total = kind == CLUSTER_TOTAL;
+    struct link *list = is_total ? &ledger->leases.unsaved : &ledger->leases.unconfirmed;
     pthread_mutex_lock(&ledger->lock);
-    for (struct link *link; batch->count + 2 <= SPEND_BATCH_ROWS && (link = list_shift(list));)
-        take(link, batch);
+    for (struct link *link; batch->count < SPEND_BATCH_TOTALS && (link = list_shift(list));)
+        add_total(batch, is_total ? SHARE_OF(link, unsaved) : SHARE_OF(link, unconfirmed), kind);
     bool more = !list_is_empty(list);
     pthread_mutex_unlock(&ledger->lock);
     return more;
-}
-
-static void take_own(struct link *link, struct spend_batch *batch) {
-    struct account *account = CONTAINER_OF(link, struct account, changed);
-    move_to_batch(batch, account, account->unsaved[1].day, &account->unsaved[1].nanos);
-    move_to_batch(batch, account, account->unsaved[0].day, &account->unsaved[0].nanos);
-}
-
-static void put_figures(struct spend_batch *batch, const struct account_share *share, int64_t today,
-                        int64_t month) {
-    put_row(batch, share->account, share->lease.day, today);
-    put_row(batch, share->account, first_day_of_month(share->lease.day), month);
-}
-
-static void take_totals(struct link *link, struct spend_batch *batch) {
-    const struct account_share *share = SHARE_OF(link, unsaved);
-    const struct use *use = &share->account->use;
-    put_figures(batch, share, use->spent_today, use->spent_this_month);
-}
-
-static void take_unconfirmed(struct link *link, struct spend_batch *batch) {
-    struct account_share *share = SHARE_OF(link, unconfirmed);
-    int64_t today = share->was_apart ? lease_unconfirmed(&share->lease, PERIOD_DAY) : 0;
-    int64_t month = share->was_apart ? lease_unconfirmed(&share->lease, PERIOD_MONTH) : 0;
-    put_figures(batch, share, today, month);
-}
-
-bool ledger_take_unsaved(struct ledger *ledger, struct spend_batch *batch) {
-    return take_listed(ledger, &ledger->changed, batch, take_own);
-}
-
-bool ledger_take_totals(struct ledger *ledger, struct spend_batch *batch) {
-    return take_listed(ledger, &ledger->leases.unsaved, batch, take_totals);
-}
-
-bool ledger_take_unconfirmed(struct ledger *ledger, struct spend_batch *batch) {
-    return take_listed(ledger, &ledger->leases.unconfirmed, batch, take_unconfirmed);
-}
-
-bool ledger_note_saving(struct ledger *ledger, bool saved) {
-    return atomic_exchange(&ledger->failing, !saved);
-}
-
-bool ledger_is_failing(struct ledger *ledger) {
-    return ledger->failing;
 }

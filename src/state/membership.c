@@ -36,11 +36,10 @@ bool membership_load(const char *data_dir, struct membership *m, struct error *e
     const char *name = buf_text(&path);
     bool loaded;
     if (buf_add_file(&content, name))
-        loaded = decode(buf_span(&content), m) ||
-                 FAIL(error,
-                      "%s is damaged, or from a later version; delete it and spend.db to join as "
-                      "a new node",
-                      name);
+        loaded =
+            decode(buf_span(&content), m) ||
+            FAIL(error, "%s is damaged, or from a later version; delete it to join as a new node",
+                 name);
     else
         loaded = errno == ENOENT ? make_new(data_dir, m, error)
                                  : FAIL(error, "cannot read %s: %s", name, strerror(errno));

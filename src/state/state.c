@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "state/bookkeeper.h"
 #include "state/runs.h"
 
 static bool is_same_upstream(const struct upstream *a, const struct upstream *b) {
@@ -127,6 +128,14 @@ static bool add_records(struct state *state, const struct state *previous) {
     return whole;
 }
 
+static bool has_limits(const struct config *config) {
+    bool any = quota_is_set(&config->spend);
+    for (size_t i = 0; i < config->tier_count; i++)
+        any |=
+            quota_is_set(&config->tiers[i].per_tenant) || quota_is_set(&config->tiers[i].per_user);
+    return any;
+}
+
 static void destroy(struct state *state) {
     const struct config *config = state->config;
     for (size_t i = 0; state->upstreams && i < config->upstream_count; i++)
@@ -152,10 +161,13 @@ struct state *state_new(const struct config *config, const struct state *previou
         return NULL;
     state->references = 1;
     state->config = config_hold(config);
-    if (add_commons(state, previous) && add_records(state, previous))
-        return state;
-    destroy(state);
-    return NULL;
+    if (!add_commons(state, previous) || !add_records(state, previous)) {
+        destroy(state);
+        return NULL;
+    }
+    ledger_configure(state->commons->ledger, config->limits.accounts, has_limits(config));
+    ledger_catch_up(state->commons->ledger, quota_time_now()); /* a new limit counts all so far */
+    return state;
 }
 
 struct state *state_hold(struct state *state) {

@@ -32,6 +32,7 @@ struct commons {
     struct issuers *issuers;
     struct issuers *prefixes; /* where each prompt prefix went last */
     struct ledger *ledger;
+    struct background *background; /* borrowed */
     struct runs *runs;
 };
 

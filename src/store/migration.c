@@ -8,12 +8,17 @@
 #include "store/delivery.h"
 #include "store/directory.h"
 #include "store/job.h"
+#include "store/ledger_copy.h"
+#include "store/ledger_import.h"
+#include "store/registry_rows.h"
 #include "store/retention.h"
 #include "store/rollups.h"
 #include "store/table_copy.h"
 
-/* The first has `origin`, and makes the table in which all keep their progress. */
-static const struct layout *const layouts[] = {&traces_layout, &jobs_layout, &alerts_layout};
+/* The ledger goes first, so that no node takes the copied traces for some that it lacks. The second
+ * has `origin`, and makes the table in which the rest keep their progress. */
+static const struct layout *const layouts[] = {&ledger_layout, &traces_layout, &jobs_layout,
+                                               &alerts_layout, &registry_layout};
 
 /* What is copied in its own way, or is made again from the traces. */
 #define OTHER_TABLES                                                                               \
@@ -90,7 +95,10 @@ static bool copy_layout(struct migration *m, const struct layout *layout, struct
         database_open(&m->to, m->location, layout, DATABASE_WRITE)) {
         if (layout == &traces_layout)
             copy_calls(m);
-        copy_other_tables(m);
+        if (layout == &ledger_layout)
+            report(m, "ledger", ledger_copy(&m->from, &m->to, 0));
+        else
+            copy_other_tables(m);
     }
     *error = m->from.failed ? m->from.error : m->to.error;
     database_close(&m->from);
@@ -133,13 +141,17 @@ bool migration_run(const struct location *location, migration_listener *tell, st
     if (holder == HELD_BY_NONE && lock_fd < 0)
         return false;
     struct migration m = {.location = location, .tell = tell};
-    bool is_well = true;
-    for (size_t i = 0; i < COUNT(layouts) && is_well && has_database; i++)
-        is_well = !directory_has(location->data_dir, layouts[i]->file) ||
-                  copy_layout(&m, layouts[i], error);
-    if (lock_fd >= 0) {
-        is_well = is_well && (!has_spool || empty_spool(&m, error));
-        close(lock_fd);
+    bool is_well = lock_fd < 0 || (ledger_import_directory(location->data_dir, error) &&
+                                   (!has_spool || empty_spool(&m, error)));
+    for (size_t i = 0; i < COUNT(layouts) && is_well; i++) {
+        const struct layout *layout = layouts[i];
+        /* A node that runs moves its own jobs. */
+        bool is_due = layout == &ledger_layout ||
+                      (has_database && (layout != &jobs_layout || holder != HELD_BY_NODE));
+        if (is_due && directory_has(location->data_dir, layout->file))
+            is_well = copy_layout(&m, layout, error);
     }
+    if (lock_fd >= 0)
+        close(lock_fd);
     return is_well;
 }

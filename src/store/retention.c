@@ -32,7 +32,7 @@ static int64_t oldest_us(struct database *db, enum grain grain) {
 
 void retention_note_removed(struct database *db, enum grain grain, struct period gone) {
     struct period known = retention_removed(db, grain);
-    if (grain == GRAIN_TRACE)
+    if (grain == GRAIN_HOUR)
         tenant_hours_remove(db, gone.to_us);
     database_run(db,
                  "UPDATE grains SET removed_from_us = %" PRId64 ", removed_to_us = %" PRId64
@@ -129,9 +129,12 @@ bool retention_step(struct database *db, const struct retention *retention, int6
     database_recover(db);
     for (enum grain grain = 0; grain < GRAIN_COUNT; grain++) {
         int64_t from_us = oldest_us(db, grain), before_us = expiry_us(db, retention, grain, now_us);
-        if (from_us != NONE && from_us < before_us)
-            return remove_oldest(db, grain, before_us,
-                                 grain == GRAIN_TRACE ? TRACES_PER_STEP : ROLLUPS_PER_STEP);
+        if (from_us == NONE || from_us >= before_us)
+            continue;
+        if (grain == GRAIN_TRACE) /* an hour is tallied by tenant while its traces are there */
+            return tenant_hours_step_before(db, before_us, now_us) ||
+                   remove_oldest(db, grain, before_us, TRACES_PER_STEP);
+        return remove_oldest(db, grain, before_us, ROLLUPS_PER_STEP);
     }
     return notes_tidy(db, retention, now_us) ||
            fit_size(db, retention->max_bytes == NONE ? INT64_MAX : retention->max_bytes) ||

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "store/condition.h"
 #include "store/directory.h"
+#include "store/ledger_import.h"
 #include "store/retention.h"
 #include "store/rollups.h"
 #include "store/shipper.h"
@@ -185,7 +186,8 @@ static bool open_embedded(struct store *store, const struct location *location,
 static bool start(struct store *store, const struct location *location, size_t lanes,
                   struct error *error) {
     store->lock_fd = directory_claim(location->data_dir, error);
-    if (store->lock_fd < 0)
+    /* Before retention can remove a trace that the ledger lacks. */
+    if (store->lock_fd < 0 || !ledger_import_directory(location->data_dir, error))
         return false;
     if (!(location->postgres ? open_shared : open_embedded)(store, location, error))
         return false;

@@ -16,9 +16,6 @@ enum { ROWS_PER_TURN = 2048, COLUMNS_MAX = 128 };
 #define BYTES_PER_TURN (4 * MIB)
 #define SQL_MAX (8 * KIB)
 #define ROW_BYTES_MAX (64 * MIB)
-/* Ends each copied trace and each copied rollup's labels. No field has this tag, so readers pass
- * over it; yet it keeps one directory's rollups apart from all others. */
-enum { TAG_ORIGIN = 106 };
 
 /* One table, while it is copied. */
 struct copying {

@@ -6,6 +6,10 @@
 #include "base/buf.h"
 #include "store/database.h"
 
+/* Ends each copied trace and each copied rollup's labels. No field has this tag, so readers pass
+ * over it; yet it keeps one directory's rollups apart from all others. */
+enum { TAG_ORIGIN = 106 };
+
 struct table_copy {
     struct database *from, *to;
     int64_t origin;  /* tells the data directory from others */

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/varint.h"
+#include "store/retention.h"
 #include "trace/request_id.h"
 
 enum { TRACES_PER_STEP = 50000 };
@@ -19,7 +20,7 @@ struct tallying {
     struct buf piece;
     size_t seen;
     int64_t last_us;
-    bool overflow;
+    bool overflow; /* or some of its traces are gone */
 };
 
 bool tenant_hours_keep(const struct field *label) {
@@ -130,6 +131,8 @@ static void extend_hour(struct database *db, int64_t start_us) {
     }
     statement_free(row);
     if (is_due) {
+        struct period removed = retention_removed(db, GRAIN_TRACE);
+        t.overflow |= removed.to_us > t.rest.from_us && removed.from_us < t.rest.to_us;
         traces_scan(db, t.rest, OLDEST_FIRST, take_trace, &t);
         save(&t, start_us);
     }
@@ -137,17 +140,48 @@ static void extend_hour(struct database *db, int64_t start_us) {
     buf_free(&t.piece);
 }
 
-bool tenant_hours_step(struct database *db, int64_t now_us) {
-    int64_t start_us =
-        database_number(db,
-                        "SELECT max(start_us) FROM tenant_hours WHERE due_us <= %" PRId64
-                        " AND covered_us < %" PRId64,
-                        now_us, US_PER_HOUR);
+static bool step_where(struct database *db, const char *column, int64_t most) {
+    int64_t start_us = database_number(
+        db, "SELECT max(start_us) FROM tenant_hours WHERE %s <= %" PRId64 " AND covered_us < %" PRId64,
+        column, most, US_PER_HOUR);
     if (start_us == NONE)
         return false;
     database_begin(db);
     extend_hour(db, start_us);
     return database_commit(db);
+}
+
+bool tenant_hours_step(struct database *db, int64_t now_us) {
+    return step_where(db, "due_us", now_us);
+}
+
+bool tenant_hours_step_before(struct database *db, int64_t before_us, int64_t now_us) {
+    return step_where(db, "start_us", MIN(before_us - 1, now_us - US_PER_HOUR));
+}
+
+static int64_t overlap_us(struct period a, struct period b) {
+    return MAX(MIN(a.to_us, b.to_us) - MAX(a.from_us, b.from_us), 0);
+}
+
+int64_t tenant_hours_missing_us(struct database *db, struct period period) {
+    struct period removed = retention_removed(db, GRAIN_TRACE);
+    struct period gone = {MAX(period.from_us, removed.from_us), MIN(period.to_us, removed.to_us)};
+    if (gone.from_us >= gone.to_us)
+        return 0;
+    int64_t missing_us = overlap_us(gone, retention_removed(db, GRAIN_HOUR));
+    /* An hour without a rollup had no calls. */
+    struct statement *hours = database_query(
+        db,
+        "SELECT DISTINCT start_us FROM rollups WHERE grain = 2 AND start_us > ?1 - ?3 AND"
+        " start_us < ?2 AND start_us NOT IN (SELECT start_us FROM tenant_hours WHERE"
+        " start_us >= ?4 AND start_us + ?3 <= ?5 AND covered_us = ?3 AND tallies NOTNULL)",
+        SQL_VALUES(SQL_INT(gone.from_us), SQL_INT(gone.to_us), SQL_INT(US_PER_HOUR),
+                   SQL_INT(period.from_us), SQL_INT(period.to_us)));
+    while (statement_step(hours))
+        missing_us += overlap_us(
+            gone, (struct period){statement_int(hours, 0), statement_int(hours, 0) + US_PER_HOUR});
+    statement_free(hours);
+    return missing_us;
 }
 
 void tenant_hours_scan(struct database *db, struct period period, rollup_visitor *visit_rollup,

@@ -6,13 +6,12 @@ needs a test here, or a line in NOT_RUN.
 # A test claims its blocks in default arguments, so that all claims are known before any test runs.
 # ruff: noqa: B008
 
+import csv
 import json
 import re
 import shlex
-import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 from harness.dialects import healthy
@@ -191,9 +190,7 @@ def test_the_data_api(reader, serve, script=example("dashboard", "sh")):
     assert json.loads(series)["points"] and response.id in traces
 
 
-def test_use_and_spend(
-    reader, serve, script=example("access", "sh"), query=example("storage", "sh", "sqlite3")
-):
+def test_use_and_spend(reader, serve, script=example("access", "sh"), query=example("usage", "sh")):
     limit = {"usd_per_day": 100}
     keys = [{"name": "backend", "key": KEY, "admin": True}]
     gateway = serve(keys=keys, tiers={"default": limit | {"per_user": limit}})
@@ -204,9 +201,9 @@ def test_use_and_spend(
     assert everyone["tenants_tracked"] == 1 and ann["usd_this_month"] == cost
 
     gateway.stop()
-    _, file, sql = shlex.split(query)
-    with closing(sqlite3.connect(gateway.data_dir / file)) as database:
-        assert ("acme", cost) in [row[1:] for row in database.execute(sql)]
+    command = shlex.split(query.replace("2026-04-01", "2099-01-01"))[1:]
+    [line] = csv.DictReader(run_pacer(*command, *gateway.source).stdout.splitlines())
+    assert (line["tenant"], float(line["cost_usd"])) == ("acme", cost)
 
 
 def test_memos(

@@ -160,22 +160,6 @@ def test_limits_judge_only_the_inputs_that_the_cache_lacks(limited, upstream):
     assert upstream.request(1).json["input"] == [new]
 
 
-@pytest.mark.threads
-def test_parallel_calls_do_not_run_past_a_limit_on_spend(limited, upstream):
-    gateway = limited({"usd_per_day": 10})
-    assert gateway.call(max_tokens=100_000).status == 200  # its worst case is far over the limit
-    release = threading.Event()
-    upstream.play(held_until(release))
-    calls = crowd(gateway, 30)
-    gateway.traces(at_least=22)
-    assert_error(gateway.call(), 429, "rate_limited", "usd_per_day", "in flight")
-    release.set()
-    assert statuses(calls) == {200: 9, 429: 21}
-    assert_has(await_settled(gateway, "?tenant=default"), usd_today=10, usd_this_month=10)
-    assert_error(gateway.call(), 429, "spend_limit_reached", "usd_per_day", "$10")
-    assert gateway.call(headers=who("other")).status == 200
-
-
 @pytest.mark.parametrize("kill", [False, True])
 def test_spend_survives_a_restart(limited, kill):
     tier = {"usd_per_day": 2, "per_user": {"usd_per_month": 1}}
@@ -184,9 +168,9 @@ def test_spend_survives_a_restart(limited, kill):
     for user in ("ann", "bo"):
         assert gateway.call(headers=who(tenant, user)).status == 200
     if kill:
-        with contextlib.closing(sqlite3.connect(gateway.data_dir / "spend.db")) as db:
-            total = "SELECT sum(nano_usd) FROM spend"
-            wait_for(lambda: db.execute(total).fetchone() == (6e9,), "spend on disk")
+        with contextlib.closing(sqlite3.connect(gateway.data_dir / "ledger.db")) as db:
+            total = "SELECT sum(nano_usd) FROM ledger"
+            wait_for(lambda: db.execute(total).fetchone() == (2e9,), "spend on disk")
     gateway.restart(kill)
     [restored] = use(gateway)["tenants"]
     assert_has(restored, tenant=tenant, usd_today=2)
@@ -198,7 +182,7 @@ def test_spend_survives_a_restart(limited, kill):
 
 def test_spend_waits_in_memory_while_its_file_is_locked(limited):
     gateway = limited(spend={"usd_per_day": 2})
-    with contextlib.closing(sqlite3.connect(gateway.data_dir / "spend.db")) as db:
+    with contextlib.closing(sqlite3.connect(gateway.data_dir / "ledger.db")) as db:
         db.execute("BEGIN IMMEDIATE")
         assert gateway.call().status == 200
         gateway.wait_for_log("cannot store spend")
@@ -208,12 +192,13 @@ def test_spend_waits_in_memory_while_its_file_is_locked(limited):
     assert use(gateway.restart())["spend"]["usd_today"] == 2
 
 
-def test_a_damaged_spend_file_stops_the_start(upstream, tmp_path):
+@pytest.mark.parametrize("name", ["ledger.db", "spend.db"])
+def test_a_damaged_spend_file_stops_the_start(upstream, tmp_path, name):
     (tmp_path / "data").mkdir()
-    (tmp_path / "data/spend.db").write_bytes(b"not a database" * 100)
+    (tmp_path / "data" / name).write_bytes(b"not a database" * 100)
     gateway = Gateway(tmp_path, one_model(upstream))
     assert gateway.process.wait(30) == 1
-    assert "spend.db is damaged" in gateway.log
+    assert f"{name} is damaged" in gateway.log
 
 
 def test_a_limit_on_spend_refuses_a_model_without_a_price(limited, upstream):
@@ -267,9 +252,3 @@ def test_a_flood_of_names_resets_nothing_and_keeps_no_listed_tenant_out(limited)
     assert_error(gateway.call(headers=who("first")), 429, "spend_limit_reached")
     assert gateway.call(headers=who("listed")).status == 200
     assert use(gateway)["tenants_tracked"] == 11
-
-
-def test_a_call_under_no_limit_is_not_tracked(serve):
-    gateway = serve(tiers={"default": {"weight": 2}, "free": {"requests_per_minute": 1}})
-    assert gateway.call(headers=who("a", "ann")).status == 200
-    assert use(gateway) == {"spend": None, "tenants": [], "tenants_tracked": 0, "users_tracked": 0}

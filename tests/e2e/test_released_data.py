@@ -8,11 +8,10 @@ PACER_RELEASE set to the version, and pg_dump on PATH.
 import json
 import os
 import re
-import sqlite3
 import subprocess
 import tarfile
 import time
-from contextlib import closing
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -49,15 +48,20 @@ def read_files(gateway, until):
     def report(*arguments):
         return json.loads(run_pacer("report", *arguments, *period).stdout)["rows"]
 
-    with closing(sqlite3.connect(data_dir / "spend.db")) as spend:
-        spent = spend.execute("SELECT day || ' ' || tenant, nano_usd FROM spend").fetchall()
+    bill = run_pacer("usage", "--by", "day,tenant", *period[:2], *period[4:])
+    spent = {
+        f"{(date.fromisoformat(row['day']) - date(1970, 1, 1)).days} {row['tenant']}": round(
+            row["cost_usd"] * 1e9
+        )
+        for row in json.loads(bill.stdout)["rows"]
+    }
     return {
         "traces": read("trace", "--last", 1000),
         "run": read("trace", "r1"),
         "calls": report("--by", "workflow,status"),
         "tenants": report("--by", "tenant"),
         "runs": report("--view", "feature"),
-        "spend": dict(spent),
+        "spend": spent,
         "secret": (data_dir / "secret").read_bytes().hex(),
     }
 

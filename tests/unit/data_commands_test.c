@@ -122,7 +122,7 @@ static void bad_flags_are_named(void **state) {
     assert_int_equal(run(command_trace, "--last 1 --slowest 1"), EXIT_USAGE);
 }
 
-static void a_grouping_that_sees_part_of_the_window_says_so(void **state) {
+static void a_report_that_cannot_be_whole_fails(void **state) {
     (void)state;
     struct trace traces[] = {call_at(0), call_at(2 * US_PER_DAY)};
     store_calls(traces, COUNT(traces));
@@ -131,7 +131,9 @@ static void a_grouping_that_sees_part_of_the_window_says_so(void **state) {
     assert_contains(OUT, "\"calls\":2,");
     assert_string_equal(ERR, "");
     assert_int_equal(run(command_report, "--since 9d --format json --by tenant"), EXIT_OK);
-    assert_contains(OUT, "\"partial\":true");
+    assert_contains(OUT, "\"calls\":2,");
+    assert_int_equal(run(command_report, "--since 9d --format json --by user"), EXIT_FAILED);
+    assert_string_equal(OUT, "");
     assert_contains(ERR, "no longer kept");
 }
 
@@ -228,7 +230,7 @@ int main(void) {
         scratch_test(traces_are_picked_and_ordered),
         scratch_test(no_data_is_said_and_nothing_is_created),
         scratch_test(bad_flags_are_named),
-        scratch_test(a_grouping_that_sees_part_of_the_window_says_so),
+        scratch_test(a_report_that_cannot_be_whole_fails),
         scratch_test(odd_names_stay_text),
         cmocka_unit_test(times_are_read_in_the_zone),
         cmocka_unit_test(rounding_hides_no_failure),

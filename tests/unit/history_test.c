@@ -122,14 +122,20 @@ static void test_too_many_tenants_are_left_to_the_traces(void **state) {
     assert_int_equal(visits.rollups, 4);
 }
 
-static void test_tenants_names_go_with_their_traces(void **state) {
+static void test_tenants_hours_outlive_their_traces(void **state) {
     (void)state;
     store_spread(240, 3, 0, US_PER_MINUTE);
     tally_hours();
     apply_retention((struct retention){US_PER_HOUR / 1000, NONE, NONE, NONE}, 5 * US_PER_HOUR / 2);
-    struct visits visits = check_period(0, US_PER_DAY);
-    assert_int_equal(visits.traces, 30);
-    assert_int_equal(visits.rollups, 2 * 3);
+    struct database db = open_reader();
+    struct period day = {start_us, start_us + US_PER_DAY};
+    struct visits visits = {0};
+    tenant_hours_scan(&db, day, count_rollup, count_trace, &visits);
+    assert_true(visits.traces == 0 && visits.rollups == 4 * 3);
+    assert_int_equal(tenant_hours_missing_us(&db, day), 0);
+    day.from_us += US_PER_MINUTE;
+    assert_int_equal(tenant_hours_missing_us(&db, day), 59 * US_PER_MINUTE);
+    database_close(&db);
 }
 
 /* Gives the step, having checked that the points add up to `calls`. */
@@ -197,7 +203,7 @@ int main(void) {
         scratch_test(test_a_late_call_is_counted_at_once),
         scratch_test(test_a_busy_hour_takes_several_steps),
         scratch_test(test_too_many_tenants_are_left_to_the_traces),
-        scratch_test(test_tenants_names_go_with_their_traces),
+        scratch_test(test_tenants_hours_outlive_their_traces),
         scratch_test(test_a_series_takes_the_step_that_its_data_allows),
         scratch_test(test_a_search_that_gives_up_can_be_resumed),
     };

@@ -62,7 +62,7 @@ static void blocks_shrink_to_nothing_near_a_limit(void **state) {
     static const int64_t spent[] = {0, 88, 100}, blocks[] = {8, 2, 0};
     for (size_t i = 0; i < COUNT(spent); i++) {
         struct node node = node_under((struct quota){NONE, NONE, NONE, 100, NAN});
-        assert_false(lease_covers(&node.lease, &node.use, &a_call, NULL));
+        assert_false(lease_covers(&node.lease, &a_call, false));
         node.use.spent_today = spent[i] * DOLLAR;
         struct lease_report report = lease_report(&node.lease, &node.use, NODES, true);
         assert_int_equal(report.block[LEASE_MONEY], blocks[i] * DOLLAR);

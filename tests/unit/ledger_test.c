@@ -1,8 +1,7 @@
 /* The table of accounts: its bounds, its exactness across threads, and its way to disk and back. */
-#include "state/ledger.h"
-
 #include <pthread.h>
 
+#include "state/ledger_disk.h"
 #include "stored.h"
 
 #define DOLLAR INT64_C(1000000000)
@@ -19,13 +18,16 @@ enum result { SERVED, LIMITED, NO_ROOM };
 /* A whole call that costs a dollar, under one quota: the user's, if there is a user. */
 static enum result call(struct ledger *ledger, const struct quota *quota, const char *tenant,
                         const char *user, struct quota_time time) {
-    struct reservation reservation = {0};
+    struct reservation reservation = {.estimate.cost = DOLLAR};
     struct denial denial;
     reservation.quotas[user ? SCOPE_USER : SCOPE_TENANT] = quota;
     struct applicant applicant = {span_of(tenant), span_of(user), ROOM, ROOM};
     if (!ledger_reserve(ledger, &applicant, &reservation, time, &denial))
         return denial.no_room ? NO_ROOM : LIMITED;
     ledger_settle(ledger, &reservation, 0, DOLLAR, time);
+    ledger_record(ledger, 0,
+                  &(struct ledger_entry){
+                      time.day, {span_of(tenant), span_of(user)}, .figures[USED_NANOS] = DOLLAR});
     return SERVED;
 }
 
@@ -42,12 +44,25 @@ static int flood(struct ledger *ledger, const struct quota *quota, const char *t
     return served;
 }
 
-static void save(struct ledger *ledger, struct database *db) {
-    static struct spend_batch batch;
-    for (bool more = true; more; batch.count = 0) {
-        more = ledger_take_unsaved(ledger, &batch);
-        assert_true(spend_file_add(db, batch.rows, batch.count));
-    }
+static void open_table(struct database *db) {
+    assert_true(
+        database_open(db, &(struct location){.data_dir = scratch}, &ledger_layout, DATABASE_WRITE));
+}
+
+static void save_within(struct ledger *ledger, struct database *db, int64_t rows_limit) {
+    struct ledger_batch batch = {0};
+    ledger_take_lane(ledger, 0, &batch, AT(0, 0));
+    database_begin(db);
+    ledger_write(db, &(struct ledger_writer){1, .rows_limit = rows_limit}, &batch);
+    assert_true(database_commit(db));
+    ledger_batch_free(&batch);
+}
+
+static struct ledger *restored(struct database *db, int64_t room, struct quota_time time) {
+    struct ledger *ledger = ledger_new();
+    ledger_configure(ledger, room, true);
+    assert_true(ledger_restore(ledger, db, time));
+    return ledger;
 }
 
 static void passing_names_take_turns_in_a_bounded_table(void **state) {
@@ -66,24 +81,45 @@ static void passing_names_take_turns_in_a_bounded_table(void **state) {
 static void a_flood_loses_nobodys_spend(void **state) {
     (void)state;
     struct database db;
-    assert_true(spend_file_open(&db, scratch));
+    open_table(&db);
     struct ledger *ledger = ledger_new();
     assert_int_equal(call(ledger, &monthly, "acme", NULL, AT(0, 0)), SERVED);
     assert_int_equal(flood(ledger, &daily, NULL, FLOOD, AT(0, 0)), ROOM - 1);
-    assert_int_equal(flood(ledger, &daily, NULL, 100, AT(0, 1)), 0); /* not yet on disk */
-    save(ledger, &db);
-    assert_int_equal(flood(ledger, &daily, NULL, FLOOD, AT(0, 1)), ROOM - 1);
+    assert_int_equal(flood(ledger, &daily, NULL, FLOOD, AT(0, 1)), 0); /* none is read yet */
     assert_int_equal(call(ledger, &monthly, "acme", NULL, AT(0, 1)), LIMITED);
-    save(ledger, &db);
-    assert_int_equal(database_number(&db, "SELECT sum(nano_usd) FROM spend"),
-                     (2 * ROOM - 1) * DOLLAR);
+    save_within(ledger, &db, ROOM);
+    assert_int_equal(database_number(&db, "SELECT sum(nano_usd) FROM ledger"), ROOM * DOLLAR);
     ledger_free(ledger);
 
-    ledger = ledger_new();
-    assert_true(ledger_restore(ledger, &db, 10, AT(0, 1)));
-    assert_int_equal(ledger_list(ledger, NULL, 0, AT(0, 1)).tenants, ROOM);
+    ledger = restored(&db, ROOM, AT(0, 1));
     assert_int_equal(call(ledger, &monthly, "acme", NULL, AT(0, 30)), LIMITED);
     assert_int_equal(call(ledger, &monthly, "acme", NULL, AT(0, 31)), SERVED);
+    ledger_free(ledger);
+    database_close(&db);
+}
+
+static void made_up_names_are_folded_and_lose_no_cost(void **state) {
+    (void)state;
+    struct database db;
+    open_table(&db);
+    struct ledger *ledger = ledger_new();
+    for (int i = 0; i < 2 * FLOOD; i++) {
+        char name[32];
+        snprintf(name, sizeof name, "name-%d", i);
+        bool is_named = i % 2;
+        struct ledger_entry entry = {MAY_1,
+                                     {is_named ? SPAN("acme") : span_of(name), span_of(name)},
+                                     .unbounded =
+                                         LABEL_BIT(BY_USER) | (is_named ? 0 : LABEL_BIT(BY_TENANT)),
+                                     .figures[USED_NANOS] = 1};
+        ledger_record(ledger, 0, &entry);
+    }
+    assert_in_range(ledger_batch_size(&ledger->lanes[0].batch), 16 * MIB, 17 * MIB);
+    save_within(ledger, &db, 10);
+    assert_in_range(database_number(&db, "SELECT count(*) FROM ledger"), 20, 22);
+    assert_int_equal(database_number(&db, "SELECT sum(nano_usd) FROM ledger"), 2 * FLOOD);
+    assert_int_equal(database_number(&db, "SELECT sum(nano_usd) FROM ledger WHERE tenant = 'acme'"),
+                     FLOOD);
     ledger_free(ledger);
     database_close(&db);
 }
@@ -102,19 +138,18 @@ static void one_tenants_users_leave_room_for_anothers(void **state) {
 static void unsaved_spend_keeps_its_day_and_its_owner(void **state) {
     (void)state;
     struct database db;
-    assert_true(spend_file_open(&db, scratch));
+    open_table(&db);
     struct ledger *ledger = ledger_new();
     for (int day = -1; day <= 0; day++)
         assert_int_equal(call(ledger, &daily, "ab", "c", AT(0, day)), SERVED);
     assert_int_equal(call(ledger, &daily, "a", "bc", AT(0, 0)), SERVED);
-    save(ledger, &db);
+    save_within(ledger, &db, ROOM);
     ledger_free(ledger);
-    ledger = ledger_new();
-    assert_true(ledger_restore(ledger, &db, ROOM, AT(0, 1)));
+    ledger = restored(&db, ROOM, AT(0, 1));
     struct use use = ledger_use(ledger, SPAN("ab"), SPAN("c"), AT(0, 1));
     assert_int_equal(use.spent_this_month, DOLLAR);
     assert_int_equal(use.spent_today, 0);
-    assert_int_equal(database_number(&db, "SELECT count(*) FROM spend"), 3);
+    assert_int_equal(database_number(&db, "SELECT count(*) FROM ledger"), 3);
     ledger_free(ledger);
     database_close(&db);
 }
@@ -154,6 +189,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(passing_names_take_turns_in_a_bounded_table),
         scratch_test(a_flood_loses_nobodys_spend),
+        scratch_test(made_up_names_are_folded_and_lose_no_cost),
         cmocka_unit_test(one_tenants_users_leave_room_for_anothers),
         scratch_test(unsaved_spend_keeps_its_day_and_its_owner),
         cmocka_unit_test(threads_share_one_limit_exactly),

@@ -75,30 +75,33 @@ static void tokens_are_given_back_or_owed(void **state) {
     assert_int_equal(ask(&quota, &use, (struct estimate){601, .tokens = 601}, AT(0)).answer,
                      QUOTA_NEVER_FITS);
     assert_int_equal(ask(&quota, &use, large, AT(0)).answer, QUOTA_FITS);
-    assert_int_equal(ask(&quota, &use, small, AT(0)).answer, QUOTA_NOT_YET);
+    assert_int_equal(ask(&quota, &use, small, AT(0)).answer, QUOTA_HELD);
+    assert_int_equal(ask(&quota, &use, small, AT(300)).answer, QUOTA_HELD);
+    use = (struct use){0};
+    assert_int_equal(ask(&quota, &use, large, AT(0)).answer, QUOTA_FITS);
     quota_settle(&quota, &use, &large, 150, 0);
     assert_int_equal(ask(&quota, &use, small, AT(0)).answer, QUOTA_FITS);
     quota_settle(&quota, &use, &small, 1040, 0);
     assert_int_equal(ask(&quota, &use, small, AT(0)).wait, 60 * NS_PER_S);
 }
 
-/* Calls cost anything from nothing to twice their estimate, and up to 40 are open at once. */
+/* Calls cost anything from nothing to their estimate, and up to 40 are open at once. */
 static void parallel_calls_use_up_a_limit_and_stop_near_it(void **state) {
     (void)state;
     struct quota quota = unlimited;
     quota.usd_per_day = 100;
-    const struct estimate estimate = {.input_cost = CENTS(1), .cost = CENTS(50)};
+    const struct estimate estimate = {.input_cost = CENTS(1), .cost = CENTS(100)};
     for (uint64_t seed = 0; seed < 200; seed++) {
         struct random random = {seed};
         struct use use = {0};
         for (enum quota_answer answer = QUOTA_FITS; answer != QUOTA_SPENT || use.in_flight;) {
             if (use.in_flight < 40)
                 answer = ask(&quota, &use, estimate, AT(0)).answer;
-            assert_true(answer != QUOTA_NOT_YET || use.in_flight);
+            assert_true(answer != QUOTA_NOT_YET && (answer != QUOTA_HELD || use.in_flight));
             if (use.in_flight && random_below(&random, 3) == 0)
                 quota_settle(&quota, &use, &estimate, 0, CENTS(random_below(&random, 101)));
         }
-        assert_in_range(use.spent_today, CENTS(10000), CENTS(10700));
+        assert_in_range(use.spent_today, CENTS(10000), CENTS(10099));
         assert_int_equal(use.held, 0);
     }
 }

@@ -219,6 +219,10 @@ static void rollups_outlive_traces(void **state) {
     assert_int_equal(after.missing_us, 10 * US_PER_S);
     report_free(&after);
     build(&after, "tenant", 0, 3 * US_PER_DAY);
+    assert_int_equal(after.missing_us, 0);
+    assert_near(tally_count(&after.total, VIEW_MODEL), 3000);
+    report_free(&after);
+    build(&after, "user", 0, 3 * US_PER_DAY);
     assert_near(figure(&after, 0, "calls"), 1000);
     assert_true(after.missing_us > 47 * US_PER_HOUR && after.seconds < 25 * 3600);
     report_free(&after);
