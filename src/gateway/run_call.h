@@ -38,7 +38,7 @@ bool run_request_needs_log(struct call *call);
 void run_request_describe(struct call *call, struct run *run, struct run_part *part,
                           struct run_ask *ask);
 /* Adds a call that the answer asks for. */
-void run_request_add_asked(struct call *call, const struct tool_exchange *asked,
+void run_request_add_asked(struct call *call, const struct tool_exchange *exchange,
                            struct run_part *part);
 /* These are false if they have failed the call. */
 MUST_USE bool run_request_withdraw(struct call *call, const struct span *names, size_t count);
