@@ -53,7 +53,8 @@ def local_tables(gateway):
                 [(count,)] = db.execute(f"SELECT count(*) FROM {name}")
                 name = "traces" if name.startswith("traces_") else name
                 found[name] = found.get(name, 0) + count
-    bookkeeping = ("days", "grains", "origin", "tenant_hours", "spend")
+    bookkeeping = ("days", "grains", "origin", "tenant_hours", "ledger_sources", "incomplete_days")
+    bookkeeping += ("imported_spend", "cluster_spend", "open_responses")
     return {name: count for name, count in found.items() if name not in bookkeeping}
 
 
