@@ -34,7 +34,7 @@ def test_an_answer_that_a_runs_money_lessened_is_marked_and_not_stored(serve_two
             lesser = Run(gateway, workflow).call(stream=streamed)
             assert (model_of(lesser), marks(lesser)) == (model, ("miss", "cost"))
         assert gateway.trace(lesser)["degraded"] == ["cost"]
-        assert marks(gateway.call(model=workflow)) == ("miss", None)
+        assert marks(gateway.call(model=workflow)) == ("miss", "cost")  # in a run of its own
     for workflow in ("ample", "own"):
         twice = [marks(Run(gateway, workflow).call()) for _ in range(2)]
         assert twice == [("miss", None), ("hit", None)]
