@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "gateway/background.h"
 #include "gateway/door.h"
 #include "gateway/gateway.h"
 #include "insight/engine_watch.h"
@@ -15,6 +16,7 @@
 #include "server/watchers.h"
 #include "state/bookkeeper.h"
 #include "state/cluster.h"
+#include "state/ledger_sync.h"
 #include "state/runs.h"
 #include "store/secret.h"
 
@@ -36,6 +38,7 @@ struct server {
     const struct config *first_config;
     struct store *store;
     struct bookkeeper *bookkeeper;
+    struct ledger_sync *ledger_sync;
     struct engine_watch *engines; /* on the first station */
     struct jobs *jobs;
     struct cluster *cluster;
@@ -192,6 +195,8 @@ static bool start(struct server *server, const struct config *config, int *fds,
                server->state, (struct invalidator){invalidate, server->cache}, error))) ||
         !(server->bookkeeper = bookkeeper_start(server->state->commons->ledger, config->data_dir,
                                                 config->limits.accounts, error)) ||
+        !ledger_sync_start(&server->ledger_sync, server->state->commons->ledger, config, error) ||
+        !background_start(server->state, error) ||
         !watchers_start(&server->watchers, config, count, error) ||
         !(server->jobs = jobs_new(config, count, error)) ||
         (server->cluster && !cluster_start(server->cluster, error)) ||
@@ -252,6 +257,7 @@ bool server_reload(struct server *server, const struct config *config, struct er
     watchers_configure(&server->watchers, config);
     server->state = state;
     cluster_set_state(server->cluster, state);
+    background_configure(state);
     give_order(server, ORDER_RELOAD);
     state_release(previous);
     jobs_configure(server->jobs, config);
@@ -314,8 +320,10 @@ void server_free(struct server *server) {
         free_station(&server->stations[i]);
     registry_stop(server->registry);
     watchers_stop(&server->watchers);
+    background_stop(server->state);
     cluster_free(server->cluster);
     bookkeeper_stop(server->bookkeeper);
+    ledger_sync_stop(server->ledger_sync);
     int64_t dropped = server->store ? store_close(server->store).dropped : 0;
     if (dropped)
         log_line(LOG_WARNING, "%" PRId64 " traces were dropped since the start", dropped);
