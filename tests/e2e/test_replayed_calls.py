@@ -35,6 +35,23 @@ def test_a_replay_is_marked_and_is_not_replayed_again(serve, tmp_path):
     assert printed(gateway, "why")["replayed"] == 2
 
 
+def test_a_replay_is_charged_to_the_whole_bill_and_to_no_tenant(serve, tmp_path):
+    tiers = {"default": {"requests_per_minute": 1, "usd_per_day": 5}}
+    gateway = serve(
+        {"models": ["m"]}, model=PRICED, keys=KEYS, tiers=tiers, spend={"usd_per_day": 5}
+    )
+    cost = pytest.approx(gateway.trace(gateway.call(headers=ACME))["cost_usd"])
+    assert replay(gateway, tmp_path, ADMIN)["completed"] == 1
+    gateway.traces(2)
+    limits = gateway.request("GET", "/pacer/limits", headers={"x-api-key": ADMIN}).json
+    assert limits["spend"]["usd_today"] / 2 == cost
+    assert [(row["tenant"], row["usd_today"]) for row in limits["tenants"]] == [("acme", cost)]
+    gateway.stop()
+    days = ("--from", "2020-01-01", "--to", "2200-01-01")
+    rows = printed(gateway, "usage", *days, "--by", "tenant")["rows"]
+    assert {row["tenant"]: row["cost_usd"] for row in rows} == {"acme": cost, None: cost}
+
+
 def test_only_an_admin_may_mark_a_call(serve, upstream, tmp_path):
     gateway = serve(keys=KEYS)
     gateway.trace(gateway.call(headers=ACME | {"x-pacer-replay": "0"}))
