@@ -183,19 +183,17 @@ struct restoring {
 /* A call that was under way has died with the process, and holds no money any more. */
 static bool restore(void *context, int64_t row, const struct run_summary *stored) {
     struct restoring *r = context;
-    if (stored->success != NONE || stored->closes_us <= clock_unix_us())
-        return clock_now() < r->give_up_at;
     struct run_log log = {0};
     runs_load(&r->db, row, &log);
     for (size_t i = 0; i < log.count; i++)
         if (run_part_is(&log.entries[i].part, PART_OPEN))
             log.entries[i].part.cost_usd = NAN;
+    int64_t closes_us = run_log_closes_us(&log);
     struct run *run = runs_hold(r->runs, stored->tenant, stored->id, r->most);
     if (run && !r->db.failed) {
-        run_turns_restore(&(struct run_turns){r->runs, stored->tenant, r->most}, &log,
-                          stored->closes_us);
+        run_turns_restore(&(struct run_turns){r->runs, stored->tenant, r->most}, &log, closes_us);
         run_adopt(run, &log);
-        run->kept_until_us = run->closes_us = stored->closes_us;
+        run->kept_until_us = run->closes_us = closes_us;
     }
     runs_release(r->runs, run);
     run_log_free(&log);
@@ -205,10 +203,8 @@ static bool restore(void *context, int64_t row, const struct run_summary *stored
 void runs_restore(struct runs *runs, const struct location *location, int64_t most) {
     struct restoring r = {
         .runs = runs, .most = most, .give_up_at = clock_now() + RESTORE_AT_MOST_NS};
-    if (database_open(&r.db, location, &traces_layout, DATABASE_READ)) {
-        runs_scan(&r.db, RUN_STAGE_BUSY, ALL_TIME, restore, &r);
-        runs_scan(&r.db, RUN_STAGE_RESTING, ALL_TIME, restore, &r);
-    }
+    if (database_open(&r.db, location, &traces_layout, DATABASE_READ))
+        runs_scan_open(&r.db, clock_unix_us(), restore, &r);
     if (r.db.failed)
         log_line(LOG_WARNING, "the budgets of open runs start again: %s", r.db.error.message);
     database_close(&r.db);

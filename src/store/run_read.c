@@ -23,6 +23,21 @@ void runs_scan(struct database *db, enum run_stage stage, struct period period, 
     visit_rows(db, rows, visit, context);
 }
 
+void runs_scan_open(struct database *db, int64_t now_us, run_visitor *visit, void *context) {
+    struct statement *rows =
+        database_query(db,
+                       "SELECT id, name, tenant FROM runs WHERE stage < ?1 AND finished = 0"
+                       " AND closes_us > ?2 ORDER BY stage, ended_us DESC",
+                       SQL_VALUES(SQL_INT(RUN_STAGE_SETTLED), SQL_INT(now_us)));
+    statement_expect_many(rows);
+    for (bool more = true; more && statement_step(rows);) {
+        struct run_summary run = {.id = statement_bytes(rows, 1),
+                                  .tenant = statement_bytes(rows, 2)};
+        more = visit(context, statement_int(rows, 0), &run);
+    }
+    statement_free(rows);
+}
+
 void runs_find(struct database *db, struct span tenant, struct span id, run_visitor *visit,
                void *context) {
     const struct value values[] = {SQL_TEXT(id), SQL_TEXT(tenant)};

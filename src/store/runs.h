@@ -32,5 +32,8 @@ void runs_scan(struct database *db, enum run_stage stage, struct period period, 
 /* Visits the latest runs of that id, newest first. `tenant` is absent for any. */
 void runs_find(struct database *db, struct span tenant, struct span id, run_visitor *visit,
                void *context);
+/* Visits the runs that may be open, newest first, also those that have no summary yet. Only the id
+ * and the tenant are set. */
+void runs_scan_open(struct database *db, int64_t now_us, run_visitor *visit, void *context);
 /* Fills an empty log. run_log_steps then gives its calls, spans and tools. Free it either way. */
 void runs_load(struct database *db, int64_t row, struct run_log *log);
