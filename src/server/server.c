@@ -204,7 +204,7 @@ static bool start(struct server *server, const struct config *config, int *fds,
         return false;
     if (!server->cluster) /* else the nodes agree on it through Valkey */
         store_share_secret(server->store, &server->state->commons->stored_secret);
-    if (!shared->redis && !shared->postgres) /* a start never waits for a server */
+    if (!shared->redis && !store_counts(server->store).is_cut_off) /* or it would wait again */
         runs_restore(server->state->commons->runs, &location, config->limits.runs);
     bool started = true;
     for (size_t i = 0; i < count; i++) {
