@@ -280,3 +280,12 @@ def test_a_run_is_found_on_any_node(start_nodes, valkey, upstream):
     valkey.stop()
     assert agent.steps(nodes[0], 1) == [run]
     assert limit_of(agent.step(nodes[0])) == "max_calls"
+
+
+def test_a_run_outlives_a_restart_with_postgres(start_gateway, upstream, postgres):
+    gateway = start_gateway(configure(upstream, cluster={"postgres": postgres.url}))
+    agents = [Agent("three"), Agent("three", run=str(uuid.uuid4()))]
+    runs = [agent.steps(gateway, 2)[0] for agent in agents]
+    gateway.restart()
+    assert [run_of(agent.step(gateway)) for agent in agents] == runs
+    assert [limit_of(agent.step(gateway)) for agent in agents] == ["max_calls"] * 2
