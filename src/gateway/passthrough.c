@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "gateway/affinity.h"
 #include "gateway/background.h"
 #include "gateway/door.h"
 #include "gateway/toll.h"
@@ -16,6 +17,8 @@ struct relay {
     struct worker *worker;
     const struct config *config;
     struct http_exchange *exchange; /* NULL once released */
+    struct span path; /* borrows the request */
+    struct affinity *issuer; /* of the id in the path; or NULL */
     struct fetch fetch;
     struct buf head;
     struct span parts[2];
@@ -27,6 +30,7 @@ struct relay {
 static void end(struct relay *relay) {
     if (relay->exchange)
         http_exchange_release(relay->exchange);
+    affinity_free(relay->issuer);
     fetch_close(&relay->fetch);
     timer_stop(relay->worker->loop, &relay->timer);
     task_cancel(&relay->task);
@@ -67,13 +71,18 @@ static bool may_be_repeated(struct span method) {
     return span_index(method, idempotent, COUNT(idempotent)) != NONE;
 }
 
+/* The first, but for what an answer issued: files and batches live on the one that made them. */
+static const struct origin *replica_of(const struct relay *relay) {
+    const struct upstream *upstream = relay->config->passthrough;
+    return upstream->replicas[affinity_replica(relay->issuer, upstream)];
+}
+
 static void start_fetch(struct relay *relay, bool needs_new_connection) {
     const struct upstream *upstream = relay->config->passthrough;
     const struct http_request *request = http_exchange_request(relay->exchange);
     relay->parts[0] = buf_span(&relay->head);
     relay->parts[1] = request->body;
-    /* Always the first replica: files and batches live on the one that made them. */
-    struct fetch_request outgoing = {.origin = upstream->replicas[0],
+    struct fetch_request outgoing = {.origin = replica_of(relay),
                                      .parts = relay->parts,
                                      .part_count = COUNT(relay->parts),
                                      .connect_timeout_ms = upstream->connect_timeout_ms,
@@ -141,14 +150,39 @@ static void drive(struct task *task) {
     }
 }
 
-static void write_head(struct buf *head, const struct upstream *upstream,
-                       const struct http_request *request, struct span path) {
-    fetch_add_request_line(head, upstream->replicas[0], request->method, path, request->query);
+static void write_head(struct relay *relay, const struct http_request *request) {
+    const struct upstream *upstream = relay->config->passthrough;
+    struct buf *head = &relay->head;
+    fetch_add_request_line(head, replica_of(relay), request->method, relay->path, request->query);
     upstream_headers_add_request(head, upstream, request->head, false,
                                  upstream->kind == KIND_ANTHROPIC);
     if (request->body.len || request->head->content_length != NONE)
         buf_printf(head, "content-length: %zu\r\n", request->body.len);
     buf_add_text(head, "accept-encoding: identity\r\n\r\n");
+}
+
+/* The relay's task, until the replica is known. */
+static void send_request(struct task *task) {
+    struct relay *relay = CONTAINER_OF(task, struct relay, task);
+    if (http_exchange_is_gone(relay->exchange)) {
+        end(relay);
+        return;
+    }
+    if (relay->issuer && !affinity_advance(relay->issuer))
+        return;
+    const struct http_request *request = http_exchange_request(relay->exchange);
+    write_head(relay, request);
+    if (relay->head.failed) {
+        door_refuse(relay->worker, relay->exchange,
+                    refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        relay->exchange = NULL;
+        end(relay);
+        return;
+    }
+    /* A kept connection may close under a request, and then nobody knows if it was carried out. */
+    start_fetch(relay, !may_be_repeated(request->method));
+    task->run = drive;
+    drive(task);
 }
 
 /* Providers add routes, so what is not known to be free is taken to cost money. */
@@ -157,7 +191,8 @@ static bool is_free(struct span method, struct span path) {
     static const char *const resources[] = {"files", "uploads", "conversations", "moderations"};
     struct span rest = span_after(path, 1), resource = span_cut(&rest, '/');
     return span_index(method, reads, COUNT(reads)) != NONE ||
-           span_index(resource, resources, COUNT(resources)) != NONE || span_ends(rest, "/cancel");
+           span_index(resource, resources, COUNT(resources)) != NONE ||
+           (span_ends(rest, "/cancel") && !memchr(rest.at, '#', rest.len));
 }
 
 void passthrough_start(struct worker *worker, struct http_exchange *exchange, struct span path) {
@@ -167,26 +202,24 @@ void passthrough_start(struct worker *worker, struct http_exchange *exchange, st
         return;
     const struct config *config = worker->state->config;
     const struct http_request *request = http_exchange_request(exchange);
-    struct buf head = buf_with_limit((size_t)config->limits.headers + MIB);
-    write_head(&head, config->passthrough, request, path);
-    struct relay *relay = head.failed ? NULL : malloc(sizeof *relay);
+    struct relay *relay = malloc(sizeof *relay);
     if (!relay) {
-        buf_free(&head);
         door_refuse(worker, exchange, refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
         return;
     }
     *relay =
-        (struct relay){.task.run = drive,
+        (struct relay){.task.run = send_request,
                        .timer.wake = &relay->task,
                        .worker = worker,
                        .config = config_hold(config),
                        .exchange = exchange,
-                       .head = head,
+                       .path = path,
+                       .head = buf_with_limit((size_t)config->limits.headers + MIB),
                        .deadline = clock_after_ms(request->first_byte_at,
                                                   config->default_workflow->budget.max_total_ms)};
     watch_for_usage(relay, path);
-    /* A kept connection may close under a request, and then nobody knows if it was carried out. */
-    start_fetch(relay, !may_be_repeated(request->method));
+    if (config->passthrough->replica_count > 1)
+        relay->issuer = affinity_of_path(worker, &relay->task, path);
     http_exchange_watch(exchange, &relay->task);
     loop_post(worker->loop, &relay->task);
 }

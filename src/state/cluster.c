@@ -66,10 +66,6 @@ static void on_invalidation(struct valkey_subscription *subscription, struct spa
                              named_or_all(message));
 }
 
-static void on_issued(struct valkey_subscription *subscription, struct span message) {
-    issuers_hear(CONTAINER_OF(subscription, struct cluster, issued)->commons->issuers, message);
-}
-
 static void start_leaving(struct task *task) {
     struct cluster *cluster = CONTAINER_OF(task, struct cluster, leave_task);
     cluster->is_leaving = true;
@@ -101,18 +97,14 @@ static bool equip(struct cluster *cluster, const struct config *config, uint64_t
         !(cluster->pool = pool_new(cluster->loop)) ||
         !(cluster->valkey = valkey_new(cluster->loop, cluster->pool, cluster->commons->valkey)) ||
         !name_channel(cluster, &cluster->news_channel, "use") ||
-        !name_channel(cluster, &cluster->issuers_channel, ISSUERS_CHANNEL) ||
         !name_channel(cluster, &cluster->invalidations_channel, INVALIDATIONS_CHANNEL))
         return false;
     cluster->invalidations.channel = buf_span(&cluster->invalidations_channel);
     cluster->invalidations.hear = on_invalidation;
-    cluster->issued.channel = buf_span(&cluster->issuers_channel);
-    cluster->issued.hear = on_issued;
     heartbeat_init(cluster);
     return leases_begin(cluster->commons->ledger, cluster->nodes,
                         config->cluster.timeout_ms + RECALL_MS) &&
-           valkey_subscribe(cluster->valkey, &cluster->invalidations) &&
-           valkey_subscribe(cluster->valkey, &cluster->issued) && renewals_init(cluster);
+           valkey_subscribe(cluster->valkey, &cluster->invalidations) && renewals_init(cluster);
 }
 
 static bool prepare(struct cluster *cluster, struct state *state, struct error *error) {
@@ -177,7 +169,6 @@ void cluster_free(struct cluster *cluster) {
         heartbeat_stop(cluster);
         renewals_stop(cluster);
         valkey_unsubscribe(cluster->valkey, &cluster->invalidations);
-        valkey_unsubscribe(cluster->valkey, &cluster->issued);
     }
     valkey_free(cluster->valkey);
     pool_free(cluster->pool);
@@ -187,7 +178,6 @@ void cluster_free(struct cluster *cluster) {
     loads_free(cluster->heartbeat.loads);
     state_release(cluster->state);
     buf_free(&cluster->news_channel);
-    buf_free(&cluster->issuers_channel);
     buf_free(&cluster->invalidations_channel);
     sem_destroy(&cluster->begun);
     pthread_mutex_destroy(&cluster->lock);

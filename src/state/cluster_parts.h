@@ -60,9 +60,9 @@ struct cluster {
     struct pool *pool;
     struct valkey *valkey;
     char *data_dir, process[ID_TEXT_SIZE], node[ID_TEXT_SIZE];
-    struct buf news_channel, invalidations_channel, issuers_channel;
+    struct buf news_channel, invalidations_channel;
     struct invalidator invalidator;
-    struct valkey_subscription invalidations, issued;
+    struct valkey_subscription invalidations;
     struct task leave_task, left_task;
     struct heartbeat heartbeat;
     struct renewals renewals;

@@ -3,8 +3,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "base/varint.h"
-
 enum { ROWS = 1 << 16, WAYS = 8, REPLICA_BITS = 6 };
 #define PLACE_MASK UINT64_C(0xFFFFFFFF)
 
@@ -37,30 +35,6 @@ void issuers_note(struct issuers *issuers, const struct references *issued,
                   const struct upstream *upstream, size_t replica) {
     for (size_t i = 0; i < REFERENCES_KEPT && issued->newest[i]; i++)
         note(issuers, issued->newest[i], place_of(upstream) | replica);
-}
-
-void issuers_publish(struct valkey *valkey, const struct references *issued,
-                     const struct upstream *upstream, size_t replica) {
-    if (!valkey || !issued->newest[0])
-        return;
-    struct buf channel = buf_with_limit(KIB), message = channel;
-    valkey_add_channel_prefix(valkey, &channel);
-    buf_add_text(&channel, ISSUERS_CHANNEL);
-    varint_add(&message, place_of(upstream) | replica);
-    for (size_t i = 0; i < REFERENCES_KEPT && issued->newest[i]; i++)
-        varint_add(&message, issued->newest[i]);
-    if (!channel.failed && !message.failed &&
-        valkey_publish(valkey, buf_span(&channel), buf_span(&message)))
-        valkey_flush(valkey); /* the client's next call may reach another node */
-    buf_free(&channel);
-    buf_free(&message);
-}
-
-void issuers_hear(struct issuers *issuers, struct span message) {
-    uint64_t place, reference;
-    if (varint_take(&message, &place))
-        while (varint_take(&message, &reference))
-            note(issuers, reference, place);
 }
 
 int issuers_find(const struct issuers *issuers, const struct references *used,

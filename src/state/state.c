@@ -86,7 +86,6 @@ static void release_commons(struct commons *commons) {
     if (!commons || --commons->references)
         return;
     pthread_mutex_destroy(&commons->allowance_lock);
-    issuers_free(commons->issuers);
     issuers_free(commons->prefixes);
     ledger_free(commons->ledger);
     runs_free(commons->runs);
@@ -101,12 +100,11 @@ static bool add_commons(struct state *state, const struct state *previous) {
     state->commons = commons;
     if (commons->references++ == 0) {
         pthread_mutex_init(&commons->allowance_lock, NULL);
-        commons->issuers = issuers_new();
         commons->prefixes = issuers_new();
         commons->ledger = ledger_new();
         commons->runs = runs_new();
     }
-    return commons->issuers && commons->prefixes && commons->ledger && commons->runs;
+    return commons->prefixes && commons->ledger && commons->runs;
 }
 
 static bool add_records(struct state *state, const struct state *previous) {

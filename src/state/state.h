@@ -29,7 +29,6 @@ struct commons {
     const struct digest *_Atomic stored_secret; /* in PostgreSQL, or NULL; it counts first */
     struct valkey_server *valkey;               /* NULL without cluster.redis */
     struct cluster *cluster;                    /* likewise; borrowed */
-    struct issuers *issuers;
     struct issuers *prefixes; /* where each prompt prefix went last */
     struct ledger *ledger;
     struct background *background; /* borrowed */
