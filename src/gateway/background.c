@@ -186,7 +186,7 @@ static struct held *find(struct background *b, int64_t key, struct span id) {
 }
 
 bool background_has(struct background *b, struct span id) {
-    if (!b || !b->count)
+    if (!b->count)
         return false;
     pthread_mutex_lock(&b->lock);
     bool has = find(b, 0, id) != NULL;

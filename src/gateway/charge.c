@@ -151,8 +151,7 @@ static bool tenant_is_named(const struct call *call) {
 }
 
 bool charge_reserve(struct call *call) {
-    if (call->route == ROUTE_RESPONSES && !charge_is_pending(call) &&
-        call->state->commons->background)
+    if (call->route == ROUTE_RESPONSES && !charge_is_pending(call))
         call->reservation.is_background =
             jnode_has_type(jnode_get(call_request_json(call), "background"), J_TRUE);
     if (!find_quotas(call))

@@ -17,8 +17,8 @@ struct relay {
     struct worker *worker;
     const struct config *config;
     struct http_exchange *exchange; /* NULL once released */
-    struct span path; /* borrows the request */
-    struct affinity *issuer; /* of the id in the path; or NULL */
+    struct span path;               /* borrows the request */
+    struct affinity *issuer;        /* of the id in the path; or NULL */
     struct fetch fetch;
     struct buf head;
     struct span parts[2];

@@ -29,7 +29,7 @@ struct commons {
     const struct digest *_Atomic stored_secret; /* in PostgreSQL, or NULL; it counts first */
     struct valkey_server *valkey;               /* NULL without cluster.redis */
     struct cluster *cluster;                    /* likewise; borrowed */
-    struct issuers *prefixes; /* where each prompt prefix went last */
+    struct issuers *prefixes;                   /* where each prompt prefix went last */
     struct ledger *ledger;
     struct background *background; /* borrowed */
     struct runs *runs;

@@ -192,6 +192,15 @@ static int64_t spool_changed_us(const char *data_dir) {
     return stat(path, &status) == 0 ? (int64_t)status.st_mtime * 1000000 : 0;
 }
 
+/* Such traces may reach PostgreSQL only after its own have been imported. */
+static bool has_spooled_traces(const char *data_dir) {
+    struct spool spool;
+    struct error error;
+    bool has = !spool_open(&spool, data_dir, &error) || spool.traces > 0;
+    spool_close(&spool);
+    return has;
+}
+
 static bool import_directory(struct database *db, const char *data_dir, struct error *error) {
     int64_t origin = ledger_new_source();
     if (origin == NONE)
@@ -202,7 +211,10 @@ static bool import_directory(struct database *db, const char *data_dir, struct e
     ledger_batch_free(&import.batch);
     if (!import_spend(&import, data_dir, error))
         return false;
-    add_source(db, import.writer.source, 1, clock_unix_us(), spool_changed_us(data_dir));
+    int64_t node_until_us = spool_changed_us(data_dir), last_day = node_until_us / US_PER_DAY;
+    if (node_until_us && has_spooled_traces(data_dir))
+        ledger_mark_incomplete(db, import.writer.source, last_day, last_day);
+    add_source(db, import.writer.source, 1, clock_unix_us(), node_until_us);
     ledger_reconcile_imports(db);
     return database_commit(db);
 }

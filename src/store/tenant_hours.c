@@ -141,9 +141,10 @@ static void extend_hour(struct database *db, int64_t start_us) {
 }
 
 static bool step_where(struct database *db, const char *column, int64_t most) {
-    int64_t start_us = database_number(
-        db, "SELECT max(start_us) FROM tenant_hours WHERE %s <= %" PRId64 " AND covered_us < %" PRId64,
-        column, most, US_PER_HOUR);
+    int64_t start_us = database_number(db,
+                                       "SELECT max(start_us) FROM tenant_hours WHERE %s <= %" PRId64
+                                       " AND covered_us < %" PRId64,
+                                       column, most, US_PER_HOUR);
     if (start_us == NONE)
         return false;
     database_begin(db);

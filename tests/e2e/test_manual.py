@@ -35,6 +35,7 @@ NOT_RUN = {
     ("install", "sh", "cmake --install"): "needs root; tests/install has the same steps",
     ("install", "sh", "docker"): "needs Docker",
     ("install", "sh", "systemctl"): "needs root and systemd; tests/install unpacks the package",
+    ("jobs", "sh", "jobs resume"): "needs a paused job; the tests of jobs run these commands",
     ("simulator", "", "step_ms"): "a formula",
     ("trust", "sh", "scripts/test"): "runs these tests",
     ("why", "", "usual"): "output of a benchmark",
@@ -289,7 +290,7 @@ def test_jobs(
     follow=example("jobs", "js"),
     result=example("jobs", "json", '"index"'),
     message=example("jobs", "json", '"timestamp"'),
-    script=example("jobs", "sh"),
+    script=example("jobs", "sh", "jobs submit"),
 ):
     gateway = serve({"job": {"notify": "ops"}}, webhooks=webhooks(receiver))
     line, body = fill(request, {"[...]": json.dumps(MESSAGES)}).split("\n\n")
@@ -400,7 +401,9 @@ def test_real_prompts_and_a_comparison(
     reader.shell(bench)
     result = json.loads((reader.folder / "before.json").read_text())
     assert result["graded"] == result["completed"] == len(prompts.splitlines())
-    reader.write("after.json", result)  # a second run could be slower by chance
+    many = result["records"] * 100  # enough to show that the gates hold
+    reader.write("before.json", result | {"records": many})
+    reader.write("after.json", result | {"records": [each | {"ttft_ms": 0} for each in many]})
     assert "accuracy" in reader.shell(script)[0]
 
 

@@ -141,7 +141,7 @@ def test_a_frozen_server_does_not_keep_a_node_from_stopping(postgres, start_gate
     assert "5 traces stay in" in node.log
     postgres.server.thaw()
     done = run_pacer("migrate", "-c", node.config_file, "--data-dir", node.data_dir)
-    assert done.stdout.split() == ["spooled_traces", "5"], done.stderr
+    assert done.stdout.split()[:3] == ["spooled_traces", "5", "ledger"], done.stderr
     assert_stored_once(node, ids)
 
 
