@@ -20,6 +20,7 @@ int command_serve(int argc, char **argv);
 int command_demo(int argc, char **argv);
 int command_init(int argc, char **argv);
 int command_check(int argc, char **argv);
+int command_models(int argc, char **argv);
 int command_schema(int argc, char **argv);
 int command_report(int argc, char **argv);
 int command_usage(int argc, char **argv);

@@ -226,12 +226,15 @@ def test_the_ledger_waits_on_disk_for_postgres(start_gateway, upstream, postgres
     await_total(gateway.source, "calls", 3)
 
 
-def test_postgres_alone_lets_one_node_enforce_limits(start_gateway, upstream, postgres, tmp_path):
+def test_postgres_alone_lets_one_node_enforce_limits(
+    start_gateway, upstream, postgres, cleanup, tmp_path
+):
     free = one_model(upstream, model=PRICE, cluster={"postgres": postgres.url})
     limited = free | {"tiers": {"default": {"usd_per_day": 2}}}
     first = start_gateway(limited)
     assert first.call().status == 200
     refused = Gateway(tmp_path, limited)
+    cleanup.callback(refused.process.kill)
     assert refused.process.wait(30) == 1 and "cluster.redis" in refused.log
     second = start_gateway(free)
     second.reload(limited)

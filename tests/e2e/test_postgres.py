@@ -8,6 +8,7 @@ import threading
 
 import pytest
 from harness.checks import assert_error
+from harness.dialects import SERVED_MODEL
 from harness.gateway import Gateway, one_model, run_pacer
 from harness.jobs import ask, submit_call
 from harness.nodes import Load, assert_stored_once, health, node_config, report, wait_for_health
@@ -161,7 +162,7 @@ class Relay(Server):
                 source = select.select([node, server], [], [])[0][0]
                 if not (data := source.recv(65536)):
                     return
-                has_traces |= b"real-m" in data or b"default" in data
+                has_traces |= SERVED_MODEL.encode() in data  # the ledger has no such name
                 if source is node and b"COMMIT\0" in data:
                     if has_traces and self.on_delivery:
                         interfere, self.on_delivery = self.on_delivery, None
