@@ -41,6 +41,7 @@ target_include_directories(pacer_core PUBLIC src)
 target_compile_definitions(pacer_core PUBLIC PACER_VERSION="${PROJECT_VERSION}")
 target_link_libraries(pacer_core PUBLIC warnings llhttp PkgConfig::LIBRARIES Threads::Threads m)
 include(cmake/ranks.cmake)
+include(cmake/catalogue.cmake)
 include(cmake/dashboard.cmake)
 
 add_executable(pacer src/cli/main.c)

@@ -128,7 +128,9 @@ FUZZ_NEEDS=("llvm:clang clang-14 clang" "libfuzzer:clang libclang-rt-14-dev libc
 
 require_to_build() {
     # Node bundles the dashboard. npm fetches its packages, and the built-in tokenizers' ranks.
-    require "${BUILD_NEEDS[@]}" "program:node nodejs" "program:npm npm" "$@"
+    # Python makes the catalogue of models, from packages that pip fetches.
+    require "${BUILD_NEEDS[@]}" "program:node nodejs" "program:npm npm" \
+        "program:python3 python3" "module:pip python3-pip" "$@"
 }
 
 check_python_version() {

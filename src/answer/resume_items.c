@@ -231,9 +231,12 @@ static void write_output(const struct resume *r, const struct jnode *output, str
     buf_add_char(out, ']');
 }
 
-static void fit_response(struct resume *r, const struct jnode *response, struct jedit *edit) {
+/* The last event keeps its own id: a later request can go on only from a response that is whole. */
+static void fit_response(struct resume *r, const struct jnode *response, bool is_last,
+                         struct jedit *edit) {
     const struct jnode *output = jnode_get(response, "output");
-    keep_first(r, &r->id, jnode_get(response, "id"), edit);
+    if (!is_last)
+        keep_first(r, &r->id, jnode_get(response, "id"), edit);
     keep_first(r, &r->created, jnode_get(response, "created_at"), edit);
     if (edit && jnode_first(output))
         write_output(r, output, jedit_replace(edit, output));
@@ -251,6 +254,6 @@ enum resume_verdict follow_item_event(struct resume *r, const struct jnode *even
         return RESUME_SWALLOWED;
     r->has_started |= m.kind == MOVE_START;
     r->is_closed |= m.kind == MOVE_END;
-    fit_response(r, jnode_get(event, "response"), edit);
+    fit_response(r, jnode_get(event, "response"), m.kind == MOVE_END, edit);
     return RESUME_WRITTEN;
 }

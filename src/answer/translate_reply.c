@@ -3,6 +3,7 @@
 
 #include "answer/translate.h"
 #include "answer/writing.h"
+#include "dialect/finish.h"
 #include "json/write.h"
 
 struct counts {
@@ -13,7 +14,7 @@ struct translator {
     char id[IDENTIFIER_MAX + 1], model[IDENTIFIER_MAX + 1]; /* as spelled in JSON */
     int64_t created;
     struct counts counts;
-    const char *finish;
+    char finish[64];
     int64_t calls; /* begun so far */
     bool call_is_open, call_has_arguments;
 };
@@ -55,16 +56,19 @@ static void read_usage(struct counts *counts, const struct jnode *usage) {
     overwrite(&counts->reasoning, jnode_get(usage, "output_tokens_details"), "thinking_tokens");
 }
 
+/* "length" is chat's only word for an answer that was cut off. An unknown one stays as it is. */
 static void read_stop_reason(struct translator *t, const struct jnode *holder) {
-    /* "length" is chat's only word for an answer that was cut off. */
-    static const char *const finishes[][2] = {
-        {"tool_use", "tool_calls"}, {"refusal", "content_filter"},
-        {"max_tokens", "length"},   {"model_context_window_exceeded", "length"},
-        {"pause_turn", "length"},   {"schema_enforcement_failed", "length"},
-    };
-    for (size_t i = 0; i < COUNT(finishes); i++)
-        if (jnode_is(jnode_get(holder, "stop_reason"), finishes[i][0]))
-            t->finish = finishes[i][1];
+    static const char *const words[] = {
+        [FINISH_STOP] = "stop",         [FINISH_TOOL_CALL] = "tool_calls",
+        [FINISH_LENGTH] = "length",     [FINISH_FILTER] = "content_filter",
+        [FINISH_UNFINISHED] = "length", [FINISH_UNKNOWN] = "unknown",
+        [FINISH_FAILED] = "error"};
+    const struct jnode *reason = jnode_get(holder, "stop_reason");
+    enum finish finish = finish_of(reason);
+    bool is_kept = finish == FINISH_UNKNOWN && !reason->escaped && reason->len < sizeof t->finish;
+    if (finish)
+        snprintf(t->finish, sizeof t->finish, "%.*s",
+                 SPAN_ARG(is_kept ? jnode_inner(reason) : span_of(words[finish])));
 }
 
 static void read_message(struct translator *t, const struct jnode *message) {

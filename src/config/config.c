@@ -101,6 +101,8 @@ static bool fill(struct snapshot *snapshot, struct load *load, const struct conf
 
     struct reader *reader = &load->reader;
     reader->memory = &snapshot->memory;
+    reader->root = &load->root;
+    reader->config = &snapshot->config;
     reader->collections = snapshot->collections;
     reader->compiled = &snapshot->compiled;
     snapshot->config.path = arena_copy(&snapshot->memory, span_of(reader->file)).at;
@@ -241,7 +243,10 @@ const struct workflow *config_workflow(const struct config *config, struct span 
 }
 
 const struct model *config_model(const struct config *config, struct span name) {
-    return names_find(&snapshot_of(config)->collections[COLLECTION_MODELS], name);
+    const struct model *model =
+        names_find(&snapshot_of(config)->collections[COLLECTION_MODELS], name);
+    const struct model_alias *alias = model ? NULL : names_find(&config->upstream_names, name);
+    return alias ? alias->model : model;
 }
 
 const struct tenant *config_tenant(const struct config *config, struct span name) {
@@ -261,10 +266,13 @@ const char *budget_message(const struct budget *budget, struct span stage_or_cod
 }
 
 void overrides_apply(const struct overrides *set, struct budget *budget) {
+    struct name_list allowed = budget->context.tools;
     for (uint64_t keys = set->keys; keys; keys &= keys - 1) {
         const struct key *key = &budget_section.keys[__builtin_ctzll(keys)];
         memcpy((char *)budget + key->offset, (const char *)&set->values + key->offset, key->size);
     }
+    if (!budget->context.tools.count) /* a rule about sizes must not let every tool in */
+        budget->context.tools = allowed;
 }
 
 void rule_apply(const struct rule *rule, struct budget *budget) {

@@ -4,6 +4,7 @@
 #pragma once
 #include "base/digest.h"
 #include "base/error.h"
+#include "config/catalogue.h"
 #include "dialect/route.h"
 #include "net/origin.h"
 
@@ -26,6 +27,8 @@ struct endpoints {
     struct origin **origins;
 };
 
+enum region { REGION_GLOBAL, REGION_US, REGION_EU };
+
 struct upstream {
     const char *name;
     size_t index;             /* in config.upstreams */
@@ -36,6 +39,9 @@ struct upstream {
     const char *ca_file;
     struct endpoints metrics; /* none, or one for each replica */
     enum kind kind;
+    const char *provider; /* whose prices apply, or NULL */
+    bool is_self_hosted;
+    enum region region;
     unsigned routes; /* ROUTE_BITs */
     const char *api_key;
     struct header_setting *headers;
@@ -52,22 +58,25 @@ struct upstream {
     bool shared_state;    /* bound keys may use the ids that it issues */
 };
 
-/* USD per million tokens. Missing cache prices are already filled in. All NAN without a price. */
-struct price {
-    double input, cached_input, cache_write, cache_write_1h, output;
-};
-
 struct model {
     const char *name;          /* as configured; NULL in config.unlisted_model */
     size_t index;              /* in config.models; model_count for config.unlisted_model */
     const char *upstream_name; /* its `name` key, which defaults to the configured name */
     const struct upstream *upstream;
     int64_t context_tokens, max_output_tokens;
-    const char *tokenizer_name;  /* or its file's path */
-    struct tokenizer *tokenizer; /* NULL to estimate */
-    struct price price;
-    uint64_t fingerprint;      /* like its upstream's, which it covers */
-    bool output_price_assumed; /* the price left it out, so it is 0 */
+    const char *tokenizer_name;          /* or its file's path */
+    struct tokenizer *tokenizer;         /* NULL to estimate */
+    struct price typed_price, price;     /* as in the file; and completed from the catalogue */
+    const struct catalogue_entry *entry; /* or NULL. Behind a proxy it is the maker's */
+    struct abilities abilities;
+    uint64_t fingerprint; /* like its upstream's, which it covers */
+    /* These came from the catalogue, which may be out of date: they refuse no call. */
+    bool context_is_listed, output_limit_is_listed, tokenizer_is_listed;
+};
+
+struct model_alias {
+    struct named named; /* a model's name at its upstream */
+    const struct model *model;
 };
 
 enum webhook_format { WEBHOOK_JSON, WEBHOOK_SLACK };
@@ -154,7 +163,9 @@ struct budget {
     const struct model **models; /* in order of preference; none means the request's own */
     size_t model_count;
     int64_t max_ttft_ms, max_tpot_ms, max_first_answer_ms;
-    int64_t max_total_ms, max_stall_ms; /* always set */
+    int64_t max_total_ms; /* always set */
+    int64_t max_stall_ms; /* for a call, budget_stall_ms fills it in */
+    bool stall_is_implied;
     int64_t max_input_tokens, max_output_tokens;
     struct thinking thinking;
     enum on_late on_late;
@@ -355,6 +366,9 @@ struct config {
     size_t upstream_count;
     struct model *models;
     size_t model_count;
+    struct names upstream_names; /* of struct model_alias: the first model with each */
+    const char *catalogue_file;
+    struct catalogue catalogue; /* of the upstreams' providers */
     struct webhook *webhooks;
     size_t webhook_count;
     struct workflow *workflows; /* "default" is always among them */
@@ -408,6 +422,7 @@ void config_release(const struct config *config); /* accepts NULL */
 
 /* NULL where there is none of that name. */
 const struct workflow *config_workflow(const struct config *config, struct span name);
+/* By its own name, or else by its name at its upstream. */
 const struct model *config_model(const struct config *config, struct span name);
 const struct tenant *config_tenant(const struct config *config, struct span name);
 /* Never NULL: any other name gives the tier "default". */

@@ -10,7 +10,7 @@ static const char *const neutral_keys[] = {
     "error_budget", "fallback_reply", "messages", "cache", "async", "approval", "job",
     /* Of an upstream. */
     "connect_timeout_ms", "breaker", "concurrency", "requests_per_minute", "tokens_per_minute",
-    "metrics_url"};
+    "metrics_url", "provider"};
 
 static void add_number(struct buf *out, uint64_t number) {
     buf_add(out, (struct span){(const char *)&number, sizeof number});

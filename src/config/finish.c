@@ -7,10 +7,10 @@
 #include "config/callers.h"
 #include "config/config.h"
 #include "config/fingerprint.h"
+#include "config/models.h"
 #include "config/priced.h"
 #include "config/refine.h"
 #include "config/rule_list.h"
-#include "tokens/tokenizer.h"
 
 static struct url parsed(const char *checked_url) {
     struct url url;
@@ -20,12 +20,20 @@ static struct url parsed(const char *checked_url) {
     return url;
 }
 
-static enum kind kind_of_url(const char *url) {
-    char lowered[256];
-    struct span host = span_head(parsed(url).host, sizeof lowered);
+enum { HOST_MAX = 256 };
+
+static struct span lowered_host(const char *url, char lowered[HOST_MAX]) {
+    struct span host = span_head(parsed(url).host, HOST_MAX);
     for (size_t i = 0; i < host.len; i++)
         lowered[i] = (char)tolower((unsigned char)host.at[i]);
-    return kind_of_host((struct span){lowered, host.len});
+    return (struct span){lowered, host.len};
+}
+
+static enum kind kind_of_url(const char *url) {
+    char host[HOST_MAX];
+    enum kind kind = kind_of_host(lowered_host(url, host));
+    bool is_claude = kind == KIND_AZURE && span_starts(parsed(url).path, "/anthropic");
+    return is_claude ? KIND_ANTHROPIC : kind;
 }
 
 static bool infer_kind(struct reader *reader, const struct node *map, struct upstream *upstream) {
@@ -81,16 +89,11 @@ static const char *rival_key(const struct upstream *upstream, struct span name) 
     return NULL;
 }
 
-static bool is_engine(enum kind kind) {
-    return kind == KIND_VLLM || kind == KIND_SGLANG || kind == KIND_LLAMACPP ||
-           kind == KIND_OLLAMA || kind == KIND_TGI;
-}
-
 static bool make_metrics_origins(struct reader *reader, const struct node *map,
                                  struct upstream *upstream) {
     struct endpoints *metrics = &upstream->metrics;
     bool is_off = metrics->count ? metrics->count == 1 && strcmp(metrics->urls[0], "off") == 0
-                                 : !is_engine(upstream->kind) || upstream->kind == KIND_OLLAMA;
+                                 : !kind_is_engine(upstream->kind) || upstream->kind == KIND_OLLAMA;
     if (!is_off && metrics->count && metrics->count != upstream->url_count)
         return REFUSE_KEY(reader, map, "metrics_url",
                           "give one URL for each of the %zu replicas, or off", upstream->url_count);
@@ -118,9 +121,11 @@ bool finish_upstream(struct reader *reader, const struct node *map, void *target
                           "it sends the caller's key, and api_key sends pacer's; keep one of them");
     if (!infer_kind(reader, map, upstream) || !fingerprint_upstream(reader, map, upstream))
         return false;
+    char host[HOST_MAX];
+    finish_provider(upstream, lowered_host(upstream->urls[0], host));
     if (!upstream->concurrency)
         upstream->concurrency =
-            is_engine(upstream->kind) ? CONCURRENCY_AUTO : CONCURRENCY_UNLIMITED;
+            kind_is_engine(upstream->kind) ? CONCURRENCY_AUTO : CONCURRENCY_UNLIMITED;
     if (!upstream->routes)
         upstream->routes = kind_routes(upstream->kind);
     for (size_t i = 0; i < upstream->header_count; i++) {
@@ -130,41 +135,6 @@ bool finish_upstream(struct reader *reader, const struct node *map, void *target
                               rival, name);
     }
     return make_replicas(reader, map, upstream) && make_metrics_origins(reader, map, upstream);
-}
-
-static void complete_price(struct model *model) {
-    struct price *price = &model->price;
-    double *cache_prices[] = {&price->cached_input, &price->cache_write, &price->cache_write_1h};
-    for (size_t i = 0; i < COUNT(cache_prices); i++)
-        if (isnan(*cache_prices[i]))
-            *cache_prices[i] = price->input;
-    model->output_price_assumed = !isnan(price->input) && isnan(price->output);
-    if (model->output_price_assumed)
-        price->output = 0;
-}
-
-static bool open_tokenizer(struct reader *reader, const struct node *map, struct model *model) {
-    static const struct key as_path = {.type = KEY_PATH};
-    if (!tokenizer_is_built_in(model->tokenizer_name) &&
-        !read_text(reader, &as_path, tree_get(map, "tokenizer"), &model->tokenizer_name))
-        return false;
-    struct error why;
-    model->tokenizer = tokenizer_open(model->tokenizer_name, &why);
-    return model->tokenizer || REFUSE_KEY(reader, map, "tokenizer", "%s", why.message);
-}
-
-bool finish_model(struct reader *reader, const struct node *map, void *target) {
-    struct model *model = target;
-    const struct names *upstreams = &reader->collections[COLLECTION_UPSTREAMS];
-    if (!model->upstream && upstreams->count != 1)
-        return REFUSE(reader, map, "the key \"upstream\" is missing");
-    if (!model->upstream)
-        model->upstream = (const void *)upstreams->items;
-    if (!model->upstream_name)
-        model->upstream_name = model->name;
-    complete_price(model);
-    return fingerprint_model(reader, map, model) &&
-           (!model->tokenizer_name || open_tokenizer(reader, map, model));
 }
 
 /* Absent unless it is base64, whose padding may be left out. */
@@ -255,20 +225,6 @@ static bool finish_listener(struct reader *reader, const struct node *map, struc
     return config->tls || REFUSE_KEY(reader, map, "tls", "%s", reader->error->message);
 }
 
-static bool add_unlisted_model(struct reader *reader, const struct node *map,
-                               struct config *config) {
-    struct model *model = arena_alloc(reader->memory, sizeof *model);
-    if (!model)
-        return REFUSE_FULL(reader, map);
-    *model = (struct model){.index = config->model_count,
-                            .upstream = config->upstreams,
-                            .context_tokens = NONE,
-                            .max_output_tokens = NONE,
-                            .price = {NAN, NAN, NAN, NAN, NAN}};
-    config->unlisted_model = model;
-    return true;
-}
-
 bool finish_config(struct reader *reader, const struct node *map, void *target) {
     struct config *config = target;
     if (config->upstream_count == 0)
@@ -277,7 +233,6 @@ bool finish_config(struct reader *reader, const struct node *map, void *target) 
             "the file defines no upstreams; add one under \"upstreams\", or give --upstream URL");
     config->default_workflow =
         names_find(&reader->collections[COLLECTION_WORKFLOWS], SPAN("default"));
-    return finish_callers(reader, map, config) && check_spend_priced(reader, map, config) &&
-           finish_listener(reader, map, config) &&
-           (config->upstream_count > 1 || add_unlisted_model(reader, map, config));
+    return finish_models(reader, map, config) && finish_callers(reader, map, config) &&
+           check_spend_priced(reader, map, config) && finish_listener(reader, map, config);
 }

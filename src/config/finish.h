@@ -4,7 +4,6 @@
 #include "config/reader.h"
 
 bool finish_upstream(struct reader *reader, const struct node *map, void *target);
-bool finish_model(struct reader *reader, const struct node *map, void *target);
 bool finish_webhook(struct reader *reader, const struct node *map, void *target);
 bool finish_context(struct reader *reader, const struct node *map, void *target);
 bool finish_similar(struct reader *reader, const struct node *map, void *target);

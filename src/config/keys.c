@@ -6,6 +6,7 @@
 #include "config/custom.h"
 #include "config/finish.h"
 #include "config/long_work.h"
+#include "config/models.h"
 #include "config/refine.h"
 #include "config/rows.h"
 #include "config/rule_list.h"
@@ -44,6 +45,9 @@ static const struct key upstream_keys[] = {
     {"kind", KEY_CHOICE, FIELD(upstream, kind),
      .about = "The kind of server; inferred for the providers' own hosts", .fallback = "generic",
      CHOICES(kind_names)},
+    {"provider", KEY_TEXT, FIELD(upstream, provider),
+     .about = "Whose prices apply, or none; inferred from the host or kind",
+     .refine = refine_identifier},
     {"routes", KEY_CHOICES, FIELD(upstream, routes),
      .about = "The APIs that it serves; by default those of its kind", RANGE(1, ROUTE_COUNT),
      CHOICES(route_names)},
@@ -107,8 +111,8 @@ static const struct key model_keys[] = {
      .about = "The most tokens that it can write", TOKENS},
     {"tokenizer", KEY_TEXT, FIELD(model, tokenizer_name),
      .about = "o200k_base, cl100k_base, a .tiktoken file or a byte-level BPE tokenizer.json"},
-    {"price", KEY_SECTION, FIELD(model, price),
-     .about = "What it costs; without this, cost is unknown", .section = &price_section},
+    {"price", KEY_SECTION, FIELD(model, typed_price),
+     .about = "What it costs; by default the catalogue's price", .section = &price_section},
 };
 static const struct section model_section = {KEYS(model_keys), .size = sizeof(struct model),
                                              .finish = finish_model};
@@ -219,7 +223,8 @@ static const struct key budget_keys[] = {
     {"max_total_ms", KEY_COUNT, FIELD(budget, max_total_ms),
      .about = "The hard deadline for the whole call", .fallback = "600000", MILLISECONDS},
     {"max_stall_ms", KEY_COUNT, FIELD(budget, max_stall_ms),
-     .about = "The hard limit on a gap in a stream", .fallback = "120000", MILLISECONDS},
+     .about = "The hard limit on a gap in a stream; by default it follows max_total_ms",
+     MILLISECONDS},
     {"max_input_tokens", KEY_COUNT, FIELD(budget, max_input_tokens), .about = "The cap on input",
      TOKENS},
     {"max_output_tokens", KEY_COUNT, FIELD(budget, max_output_tokens), .about = "The cap on output",
@@ -427,6 +432,9 @@ static const struct key config_keys[] = {
     {"tls", KEY_SECTION, FIELD(config, tls_files), .about = "Serve HTTPS", .section = &tls_section},
     {"cors", KEY_SECTION, FIELDS(config, cors_origins, cors_origin_count),
      .about = "Calls from browsers", .section = &cors_section},
+    {"catalogue", KEY_PATH, FIELD(config, catalogue_file),
+     .about = "A list of models and prices that goes before the built-in one",
+     .refine = refine_path},
     {"upstreams", KEY_COLLECTION, FIELDS(config, upstreams, upstream_count),
      .about = "The servers that calls go to", RANGE(0, 256), .section = &upstream_section,
      .collection = COLLECTION_UPSTREAMS},
@@ -445,7 +453,8 @@ static const struct key config_keys[] = {
     {"workflows", KEY_COLLECTION, FIELDS(config, workflows, workflow_count),
      .about = "Product features, each with its budget", RANGE(0, 4096),
      .section = &workflow_section, .collection = COLLECTION_WORKFLOWS},
-    {"keys", KEY_CUSTOM, FIELDS(config, keys, key_count), .about = "The keys that callers present", RANGE(1, 100000), .read = read_access_keys, .section = &access_key_section},
+    {"keys", KEY_CUSTOM, FIELDS(config, keys, key_count), .about = "The keys that callers present",
+     RANGE(1, 100000), .read = read_access_keys, .section = &access_key_section},
     {"spend", KEY_SECTION, FIELD(config, spend), .about = "Limits on the whole bill",
      .section = &spend_section},
     {"passthrough", KEY_REFERENCE, FIELD(config, passthrough),

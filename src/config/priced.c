@@ -4,15 +4,26 @@
 
 #include "config/rule_list.h"
 
+/* One that embeds writes nothing. A call for anything else is refused that model. */
+static bool lacks_price(const struct model *model) {
+    bool embeds = model->upstream->routes == ROUTE_BIT(ROUTE_EMBEDDINGS) ||
+                  strcasestr(model->upstream_name, "embed") || strcasestr(model->name, "embed");
+    return isnan(model->price.input) || (isnan(model->price.output) && !embeds);
+}
+
+static const char *missing_part(const struct model *model) {
+    return isnan(model->price.input) ? "a price" : "an output price";
+}
+
 static bool has_price(const struct model *model, const char *role, struct error *error) {
-    return !isnan(model->price.input) ||
-           FAIL(error, "max_cost_usd needs a price for %s \"%s\"; give it one (0 if it is free)",
-                role, model->name);
+    return !lacks_price(model) ||
+           FAIL(error, "max_cost_usd needs %s for %s \"%s\"; give it one (0 if it is free)",
+                missing_part(model), role, model->name);
 }
 
 static bool any_request_has_price(const struct reader *reader, struct error *error) {
     const struct names *models = &reader->collections[COLLECTION_MODELS];
-    if (reader->collections[COLLECTION_UPSTREAMS].count == 1)
+    if (reader->config->upstream_count == 1 && !reader->config->upstreams->provider)
         return FAIL(error, "max_cost_usd needs \"models\": without them a request may name any "
                            "model, which has no price");
     for (size_t i = 0; i < models->count; i++)
@@ -26,11 +37,17 @@ static bool has_prices(const struct reader *reader, const struct workflow *workf
                        const struct budget *budget, struct error *error) {
     if (isnan(budget->max_cost_usd) && isnan(workflow->run.max_cost_usd))
         return true;
+    /* One that lacks only its output price is passed over, if there is another to ask. */
+    bool any_will_do = false;
     for (size_t i = 0; i < budget->model_count; i++)
-        if (!has_price(budget->models[i], "model", error))
+        any_will_do |= !lacks_price(budget->models[i]);
+    for (size_t i = 0; i < budget->model_count; i++)
+        if ((!any_will_do || isnan(budget->models[i]->price.input)) &&
+            !has_price(budget->models[i], "model", error))
             return false;
     const struct model *embedder = budget->cache.similar.model;
-    if (embedder && !has_price(embedder, "the similar model", error))
+    if (embedder && isnan(embedder->price.input) &&
+        !has_price(embedder, "the similar model", error))
         return false;
     if (budget->classify.model && !has_price(budget->classify.model, "the classify model", error))
         return false;
@@ -107,19 +124,19 @@ bool check_priced(struct reader *reader, const struct node *map, const struct wo
 static const struct model *first_unpriced(const struct config *config,
                                           const struct budget *budget) {
     for (size_t i = 0; i < budget->model_count; i++)
-        if (isnan(budget->models[i]->price.input))
+        if (lacks_price(budget->models[i]))
             return budget->models[i];
     for (size_t i = 0; !budget->model_count && i < config->model_count; i++)
-        if (isnan(config->models[i].price.input))
+        if (lacks_price(&config->models[i]))
             return &config->models[i];
     const struct model *summarizer = budget->context.summarize_with;
-    if (summarizer && isnan(summarizer->price.input))
+    if (summarizer && lacks_price(summarizer))
         return summarizer;
     const struct model *embedder = budget->cache.similar.model;
     if (embedder && isnan(embedder->price.input))
         return embedder;
     const struct model *classifier = budget->classify.model;
-    return classifier && isnan(classifier->price.input) ? classifier : NULL;
+    return classifier && lacks_price(classifier) ? classifier : NULL;
 }
 
 static const struct model *unpriced_model(const struct config *config,
@@ -160,16 +177,16 @@ static bool can_call(const struct config *config, const struct tier *tier,
 
 static bool spend_is_priced(const struct config *config, const struct tier *tier,
                             struct error *error) {
-    if (!config->model_count)
+    if (!config->model_count && !config->upstreams->provider)
         return FAIL(error, "a limit on spend needs \"models\", each with a price");
     for (size_t i = 0; i < config->workflow_count; i++) {
         const struct workflow *workflow = &config->workflows[i];
         const struct model *model = unpriced_in_reach(config, workflow, tier);
         if (model && can_call(config, tier, workflow))
             return FAIL(error,
-                        "a limit on spend needs a price for model \"%s\", which workflow \"%s\" "
+                        "a limit on spend needs %s for model \"%s\", which workflow \"%s\" "
                         "can reach; give it one (0 if it is free)",
-                        model->name, workflow->name);
+                        missing_part(model), model->name, workflow->name);
     }
     return true;
 }

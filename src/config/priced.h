@@ -6,5 +6,5 @@
 /* `map` is the workflow's node. Upstreams and models must have been read. */
 MUST_USE bool check_priced(struct reader *reader, const struct node *map,
                            const struct workflow *workflow);
-/* The same for limits on spend. Calls under one are refused any model that is not configured. */
+/* The same for limits on spend. Calls under one are refused any other model that has no price. */
 bool check_spend_priced(struct reader *reader, const struct node *map, const struct config *config);

@@ -13,6 +13,8 @@ struct compiled {
 
 struct reader {
     const char *file; /* NULL without one */
+    const struct node *root;
+    struct config *config; /* as far as it has been read */
     struct arena *memory;
     struct names *collections; /* COLLECTION_COUNT of them */
     struct compiled **compiled;

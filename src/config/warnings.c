@@ -184,7 +184,7 @@ static void review_cost(const struct review *review, const struct budget *budget
     int64_t output = budget->max_output_tokens == NONE
                          ? 0
                          : tighter_limit(budget->max_output_tokens, model->max_output_tokens);
-    double usd = ((double)input * model->price.input + (double)output * model->price.output) / 1e6;
+    double usd = price_of_plain_tokens(&model->price, input, output);
     if (usd > budget->max_cost_usd * (1 + 1e-9)) /* an exact fit must survive rounding */
         say(review,
             "its caps allow %" PRId64 " input and %" PRId64
@@ -261,20 +261,10 @@ static void review_workflow(struct review review, const struct config *config,
         say(&review, "classify has no effect, as no rule has a difficulty in its \"when\"");
 }
 
-static bool limits_any_tier(const struct config *config) {
-    for (size_t i = 0; i < config->tier_count; i++)
-        if (quota_is_set(&config->tiers[i].per_tenant) || quota_is_set(&config->tiers[i].per_user))
-            return true;
-    return false;
-}
-
 static void review_access(struct review review, const struct config *config) {
     if (!config->tls && !url_host_is_loopback(span_of(config->listen_host)))
         review.warn(review.context, "listen: callers' keys and prompts arrive unencrypted; set "
                                     "tls, or keep a proxy that does in front");
-    if (config->passthrough && (quota_is_set(&config->spend) || limits_any_tier(config)))
-        review.warn(review.context,
-                    "passthrough: what it relays counts toward no limit on tokens or spend");
     for (size_t i = 0; i < config->key_count; i++) {
         review.name = config->keys[i].name;
         if (config->keys[i].is_short)
@@ -290,9 +280,10 @@ void config_warnings(const struct config *config, void (*warn)(void *context, co
                         upstream);
     }
     for (size_t i = 0; i < config->model_count; i++)
-        if (config->models[i].output_price_assumed)
+        if (!isnan(config->models[i].price.input) && isnan(config->models[i].price.output))
             say(&(struct review){warn, context, "model", .name = config->models[i].name},
-                "its price has no output, so output counts as free; write \"output: 0\" if it is");
+                "its price has no output, so its costs lack that and no limit on money lets it "
+                "answer; write \"output: 0\" if it is free");
     for (size_t i = 0; i < config->workflow_count; i++) {
         const struct workflow *workflow = &config->workflows[i];
         review_workflow((struct review){warn, context, "workflow", .name = workflow->name}, config,

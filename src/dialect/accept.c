@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "dialect/answer_text.h"
+#include "dialect/finish.h"
 #include "json/regex.h"
 #include "json/schema.h"
 
@@ -79,21 +80,15 @@ static bool reject(struct review *r, const char *check, const char *problem) {
 }
 
 static bool check_finished(struct review *r, const struct jnode *choice) {
-    static const char *const caps[] = {"length", "max_tokens", "max_output_tokens",
-                                       "model_context_window_exceeded"};
-    static const char *const filters[] = {"content_filter", "refusal"};
-    const struct jnode *reason = r->route == ROUTE_RESPONSES
-                                     ? jnode_get(jnode_get(choice, "incomplete_details"), "reason")
-                                 : r->route == ROUTE_MESSAGES ? jnode_get(choice, "stop_reason")
-                                                              : jnode_get(choice, "finish_reason");
-    if (jnode_index(reason, caps, COUNT(caps)) != NONE)
-        return reject(r, "finished", "was cut off at a token cap");
-    if (jnode_index(reason, filters, COUNT(filters)) != NONE)
-        return reject(r, "finished", "was stopped by a content filter");
-    if (jnode_is(jnode_get(choice, "status"), "incomplete") ||
-        jnode_is(reason, "schema_enforcement_failed"))
-        return reject(r, "finished", "is incomplete");
-    return true;
+    const char *member = r->route == ROUTE_MESSAGES ? "stop_reason" : "finish_reason";
+    enum finish finish = r->route == ROUTE_RESPONSES ? finish_of_response(choice)
+                                                     : finish_of(jnode_get(choice, member));
+    return finish < FINISH_LENGTH ||
+           reject(r, "finished",
+                  finish == FINISH_LENGTH    ? "was cut off at a token cap"
+                  : finish == FINISH_FILTER  ? "was stopped by a content filter"
+                  : finish == FINISH_UNKNOWN ? "ended for a reason that pacer does not know"
+                                             : "is incomplete");
 }
 
 /* The object that has the tool's name and its parameters. */

@@ -19,7 +19,8 @@ static void read_shared(const struct members *m, struct request_facts *facts) {
 static bool read_chat_request(const struct members *m, struct request_facts *facts,
                               struct error *error) {
     read_shared(m, facts);
-    facts->hosted_tools = jnode_is_set(m->at[M_WEB_SEARCH_OPTIONS]);
+    facts->hosted_tools = facts->extras.may_search = jnode_is_set(m->at[M_WEB_SEARCH_OPTIONS]);
+    facts->extras.wants_audio = jnode_is_set(m->at[M_AUDIO]);
     facts->forces_tool = jnode_is(m->at[M_TOOL_CHOICE], "required") ||
                          jnode_has_type(m->at[M_TOOL_CHOICE], J_OBJECT) ||
                          jnode_has_type(m->at[M_FUNCTION_CALL], J_OBJECT);
@@ -38,13 +39,18 @@ static bool read_legacy_request(const struct members *m, struct request_facts *f
     return true;
 }
 
-static void edit_chat_cap(const struct members *m, enum kind kind, int64_t cap,
-                          struct jedit *edit) {
-    bool wants_new = kind == KIND_OPENAI || kind == KIND_AZURE;
+/* Returns the EDIT_BITs. */
+static unsigned edit_chat_cap(const struct members *m, const struct request_shape *shape,
+                              struct jedit *edit) {
+    enum kind kind = shape->kind;
+    int64_t cap = shape->max_output_tokens;
+    bool swaps = shape->without & EDIT_BIT(EDIT_CAP_NAME);
+    bool wants_new = (kind == KIND_OPENAI || kind == KIND_AZURE) != swaps;
     enum member own = wants_new ? M_MAX_COMPLETION_TOKENS : M_MAX_TOKENS;
     enum member other = wants_new ? M_MAX_TOKENS : M_MAX_COMPLETION_TOKENS;
     /* OpenAI's reasoning models refuse the old name, Ollama ignores the new, TGI refuses both. */
-    bool must_go = wants_new || kind == KIND_OLLAMA || (kind == KIND_TGI && m->at[own]);
+    bool must_go = wants_new || swaps || kind == KIND_OLLAMA || (kind == KIND_TGI && m->at[own]);
+    bool names_it = !m->at[own] && !swaps, changes = true;
     if (m->at[other] && must_go) {
         cap = tighter_limit(cap, jnode_count(m->at[other]));
         if (m->at[own]) {
@@ -56,26 +62,13 @@ static void edit_chat_cap(const struct members *m, enum kind kind, int64_t cap,
             edit_lower(edit, m->at[other], cap);
         }
     } else if (jnode_is_set(m->at[other])) {
-        edit_lower(edit, m->at[other], cap);
-        if (jnode_is_set(m->at[own]))
-            edit_lower(edit, m->at[own], cap);
+        names_it = false;
+        changes = edit_lower(edit, m->at[other], cap);
+        changes |= jnode_is_set(m->at[own]) && edit_lower(edit, m->at[own], cap);
     } else {
-        edit_cap(edit, m, own, cap);
+        changes = edit_cap(edit, m, own, cap);
     }
-}
-
-static void edit_thinking(const struct members *m, const struct request_shape *shape,
-                          struct jedit *edit) {
-    const struct thinking *ceiling = &shape->thinking;
-    enum kind kind = shape->kind;
-    edit_lower_effort(edit, m->at[M_REASONING_EFFORT], ceiling->effort);
-    edit_lower_effort(edit, jnode_get(m->at[M_REASONING], "effort"), ceiling->effort);
-    /* Adding any other effort could turn thinking on, and OpenAI refuses one on most models. */
-    if (ceiling->effort == EFFORT_NONE && !jnode_is_set(m->at[M_REASONING_EFFORT]) &&
-        (kind == KIND_VLLM || kind == KIND_LLAMACPP || kind == KIND_OLLAMA))
-        buf_add_text(jedit_set(edit, m->body, "reasoning_effort"), "\"none\"");
-    if (kind == KIND_VLLM || m->at[M_THINKING_TOKEN_BUDGET])
-        edit_cap(edit, m, M_THINKING_TOKEN_BUDGET, ceiling->max_tokens);
+    return (changes ? EDIT_BIT(EDIT_CAP) : 0) | (names_it ? EDIT_BIT(EDIT_CAP_NAME) : 0);
 }
 
 /* Many chat templates take only one system message, so an existing one is extended. */
@@ -91,28 +84,30 @@ static void add_instructions(const struct jnode *messages, struct span text, str
     buf_add_text(out, first ? "}," : "}");
 }
 
-static bool edit_chat_request(const struct members *m, const struct request_shape *shape,
-                              struct jedit *edit, struct error *error) {
+static bool edit_chat_request(struct editing *e, struct error *error) {
     (void)error;
+    const struct members *m = e->members;
+    const struct request_shape *shape = e->shape;
     if (shape->max_output_tokens != NONE)
-        edit_chat_cap(m, shape->kind, shape->max_output_tokens, edit);
-    edit_lower(edit, m->at[M_N_PREDICT], shape->max_output_tokens); /* llama.cpp prefers it */
-    edit_thinking(m, shape, edit);
+        e->made |= edit_chat_cap(m, shape, e->edit);
+    edit_lower(e->edit, m->at[M_N_PREDICT], shape->max_output_tokens); /* llama.cpp prefers it */
+    thinking_edit_chat(e);
     if (shape->instructions.len)
-        add_instructions(m->at[M_MESSAGES], shape->instructions, edit);
+        add_instructions(m->at[M_MESSAGES], shape->instructions, e->edit);
     return true;
 }
 
-static bool edit_legacy_request(const struct members *m, const struct request_shape *shape,
-                                struct jedit *edit, struct error *error) {
+static bool edit_legacy_request(struct editing *e, struct error *error) {
     (void)error;
+    const struct members *m = e->members;
+    const struct request_shape *shape = e->shape;
     int64_t cap = shape->max_output_tokens;
     /* Leaving the cap out asks for 16 tokens, and an edit must not raise that. */
     if (cap != NONE && !m->at[M_MAX_TOKENS] && shape->kind != KIND_LLAMACPP &&
         shape->kind != KIND_OLLAMA)
         cap = MIN(cap, LEGACY_DEFAULT_CAP);
-    edit_cap(edit, m, M_MAX_TOKENS, cap);
-    edit_lower(edit, m->at[M_N_PREDICT], shape->max_output_tokens);
+    e->made |= edit_cap(e->edit, m, M_MAX_TOKENS, cap) ? EDIT_BIT(EDIT_CAP) : 0;
+    edit_lower(e->edit, m->at[M_N_PREDICT], shape->max_output_tokens);
     return true;
 }
 
@@ -133,6 +128,15 @@ static void read_function(struct reply *reply, struct reply_step *step, const st
     reply_add_content(reply, step, CONTENT_TOOL, jnode_get(call, "input"));
 }
 
+/* Mistral sends its thinking as a part that holds more parts. */
+static void read_part(struct reply *reply, struct reply_step *step, const struct jnode *part) {
+    const struct jnode *thinking = jnode_get(part, "thinking");
+    reply_add_content(reply, step, CONTENT_TEXT, jnode_get(part, "text"));
+    reply_add_content(reply, step, CONTENT_REASONING, thinking);
+    JNODE_EACH(inner, thinking)
+        reply_add_content(reply, step, CONTENT_REASONING, jnode_get(inner, "text"));
+}
+
 /* A stream's `delta`, or a whole reply's `message`. */
 static void read_message(struct reply *reply, struct reply_step *step,
                          const struct jnode *message) {
@@ -142,7 +146,7 @@ static void read_message(struct reply *reply, struct reply_step *step,
         if (jnode_is(key, "content") || jnode_is(key, "refusal")) {
             reply_add_content(reply, step, CONTENT_TEXT, value);
             JNODE_EACH(part, value)
-                reply_add_content(reply, step, CONTENT_TEXT, jnode_get(part, "text"));
+                read_part(reply, step, part);
         } else if (jnode_is(key, "reasoning") || jnode_is(key, "reasoning_content")) {
             if (!has_reasoning) /* some engines send the same text under both names */
                 reply_add_content(reply, step, CONTENT_REASONING, value);
@@ -156,6 +160,16 @@ static void read_message(struct reply *reply, struct reply_step *step,
             }
         } else if (jnode_is(key, "function_call")) {
             read_function(reply, step, value);
+        } else if (jnode_is(key, "reasoning_details")) { /* OpenRouter's, mostly a repeat */
+            JNODE_EACH(detail, value) {
+                if (jnode_inner(jnode_get(detail, "text")).len ||
+                    jnode_inner(jnode_get(detail, "summary")).len)
+                    step->content = MAX(step->content, CONTENT_REASONING);
+            }
+        } else if (jnode_is(key, "images") && jnode_first(value)) {
+            step->content = MAX(step->content, CONTENT_TEXT);
+        } else if (jnode_is(key, "executed_tools")) { /* Groq's, which have fees */
+            reply->billing.lacks_a_part |= jnode_first(value) != NULL;
         } else if (jnode_is(key, "audio")) {
             reply_add_content(reply, step, CONTENT_TEXT, jnode_get(value, "transcript"));
             references_add(&reply->issued, jnode_get(value, "id"));
@@ -166,7 +180,7 @@ static void read_message(struct reply *reply, struct reply_step *step,
 }
 
 static void read_choice(struct reply *reply, struct reply_step *step, const struct jnode *choice) {
-    const struct jnode *finish = NULL;
+    enum finish finish = FINISH_NONE;
     int64_t index = 0;
     JNODE_EACH_KEY(key, choice) {
         const struct jnode *value = jnode_value(key);
@@ -176,13 +190,19 @@ static void read_choice(struct reply *reply, struct reply_step *step, const stru
             read_message(reply, step, value);
         else if (jnode_is(key, "text"))
             reply_add_content(reply, step, CONTENT_TEXT, value);
-        else if (jnode_is(key, "finish_reason") && jnode_inner(value).len)
-            finish = value;
+        else if (jnode_is(key, "finish_reason"))
+            finish = finish_of(value);
+        else if (jnode_is(key, "usage")) /* Moonshot */
+            usage_read(value, USAGE_OPENAI, &reply->usage, &reply->billing);
+        else if (jnode_is(key, "error") && value->type == J_OBJECT) /* OpenRouter */
+            step->verdict = REPLY_ERROR;
     }
     uint8_t *state = choice_state(reply, index);
-    if (!state || jnode_is(finish, "abort") || jnode_is(finish, "error")) {
-        reply_break(step, state ? "it gave up on the answer (finish reason abort or error)"
-                                : "it sent too many choices");
+    reply->finish = MAX(reply->finish, finish);
+    if (step->verdict == REPLY_ERROR)
+        return;
+    if (!state || finish == FINISH_FAILED) {
+        reply_break(step, state ? REPLY_GAVE_UP : "it sent too many choices");
         return;
     }
     reply->choices_seen += *state == CHOICE_UNSEEN;
@@ -194,18 +214,39 @@ static void read_choice(struct reply *reply, struct reply_step *step, const stru
 }
 
 static void read_chunk(struct reply *reply, struct reply_step *step) {
-    const struct jnode *choices = jnode_get(step->json, "choices");
-    const struct jnode *usage = jnode_get(step->json, "usage");
+    const struct jnode *choices = NULL, *usage = NULL, *tier = NULL, *groq = NULL;
+    JNODE_EACH_KEY(key, step->json) {
+        const struct jnode *value = jnode_value(key);
+        if (jnode_is(key, "choices"))
+            choices = value;
+        else if (jnode_is(key, "usage") && value->type == J_OBJECT)
+            usage = value;
+        else if (jnode_is(key, "service_tier"))
+            tier = value;
+        else if (jnode_is(key, "x_groq"))
+            groq = value;
+    }
     reply_keep_names(reply, step->json);
-    reply_read_openai_usage(reply, usage);
-
+    usage = usage ? usage : jnode_get(groq, "usage");
+    if (usage || !reply->billing.service.tier)
+        service_read(&reply->billing.service, tier, NULL, NULL);
+    if (usage) {
+        const struct jnode *passes = jnode_get(step->json, "usage_breakdown"); /* Groq's */
+        usage_read(usage, USAGE_OPENAI, &reply->usage, &reply->billing);
+        usage_read_passes(jnode_get(passes ? passes : jnode_get(groq, "usage_breakdown"), "models"),
+                          USAGE_OPENAI, reply->arena, &reply->usage, &reply->billing);
+    }
     JNODE_EACH(choice, choices)
         read_choice(reply, step, choice);
+    if (usage || step->content)
+        reply->usage_came_last = !step->content;
+    if (jnode_is_set(jnode_get(groq, "error")))
+        step->verdict = REPLY_ERROR;
 }
 
 static void read_whole(struct reply *reply, struct reply_step *step) {
     read_chunk(reply, step);
-    if (!reply->choices_seen && step->verdict != REPLY_BROKEN)
+    if (!reply->choices_seen && step->verdict == REPLY_GOES_ON)
         reply_break(step, "its reply has no choices");
 }
 

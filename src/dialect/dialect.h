@@ -4,11 +4,19 @@
 #include "dialect/members.h"
 #include "dialect/reply.h"
 
+/* One request, while it is being edited. */
+struct editing {
+    const struct members *members;
+    const struct request_facts *facts;
+    const struct request_shape *shape;
+    struct jedit *edit;
+    unsigned made; /* EDIT_BITs */
+};
+
 struct dialect {
     bool (*read_request)(const struct members *members, struct request_facts *facts,
                          struct error *error);
-    bool (*edit_request)(const struct members *members, const struct request_shape *shape,
-                         struct jedit *edit, struct error *error);
+    bool (*edit_request)(struct editing *editing, struct error *error);
     /* Each reads `step->json`, an object, and fills in the rest of the step. */
     void (*read_event)(struct reply *reply, struct reply_step *step);
     void (*read_whole)(struct reply *reply, struct reply_step *step);
@@ -31,12 +39,13 @@ void reply_add_content(struct reply *reply, struct reply_step *step, enum conten
                        const struct jnode *string);
 /* Keeps the first id and model that are not empty. */
 void reply_keep_names(struct reply *reply, const struct jnode *object);
+#define REPLY_GAVE_UP "it gave up on the answer, as its finish reason or status says"
 void reply_break(struct reply_step *step, const char *problem);
-/* NONE also for a count that no call could reach, such as an unsigned -1: believing it would use up
- * every spend limit, and overflow the queue's sums. */
-int64_t reply_token_count(const struct jnode *number);
-/* Reads OpenAI's usage object, in chat's names or in those of Responses. */
-void reply_read_openai_usage(struct reply *reply, const struct jnode *usage);
+
+/* thinking.c */
+void thinking_edit_chat(struct editing *editing);
+void thinking_edit_responses(struct editing *editing);
+MUST_USE bool thinking_edit_messages(struct editing *editing, struct error *error);
 
 void transcript_start(struct reply *reply, size_t limit);
 void transcript_free(struct transcript *transcript);

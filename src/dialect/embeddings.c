@@ -10,8 +10,7 @@ static bool read_request(const struct members *m, struct request_facts *facts,
 
 static void read_whole(struct reply *reply, struct reply_step *step) {
     reply_keep_names(reply, step->json);
-    reply->usage.input =
-        reply_token_count(jnode_get(jnode_get(step->json, "usage"), "prompt_tokens"));
+    usage_read(jnode_get(step->json, "usage"), USAGE_EMBEDDING, &reply->usage, &reply->billing);
     if (!jnode_has_type(jnode_get(step->json, "data"), J_ARRAY))
         reply_break(step, "its reply has no data");
 }

@@ -51,6 +51,11 @@ enum shape { ANYTHING, A_STRING, A_BOOLEAN, A_WHOLE_NUMBER, A_LIST, AN_OBJECT, T
     X(M_CONTAINER,             "container",             MESSAGES,                    ANYTHING) \
     X(M_MCP_SERVERS,           "mcp_servers",           MESSAGES,                    ANYTHING) \
     X(M_WEB_SEARCH_OPTIONS,    "web_search_options",    CHAT,                        ANYTHING) \
+    X(M_SERVICE_TIER,          "service_tier",          CHAT | RESPONSES,            ANYTHING) \
+    X(M_SPEED,                 "speed",                 MESSAGES,                    ANYTHING) \
+    X(M_INFERENCE_GEO,         "inference_geo",         MESSAGES,                    ANYTHING) \
+    X(M_CACHE_CONTROL,         "cache_control",         CHAT | MESSAGES,             ANYTHING) \
+    X(M_AUDIO,                 "audio",                 CHAT,                        ANYTHING) \
     X(M_CACHE_SALT,            "cache_salt",            ALL,                         A_STRING) \
     X(M_PACER,                 "pacer",                 ALL,                         AN_OBJECT)
 /* clang-format on */
@@ -95,8 +100,9 @@ static const char *shape_problem(const struct jnode *value, enum shape shape) {
 }
 
 static const char *repeated_inside(const struct jnode *object) {
-    static const char *const names[] = {"include_usage", "type",   "budget_tokens", "effort",
-                                        "user_id",       "format", "role",          "content"};
+    static const char *const names[] = {"include_usage", "type",    "budget_tokens",
+                                        "effort",        "user_id", "format",
+                                        "role",          "content", "max_tokens"};
     const struct jnode *unused[COUNT(names)];
     return jnode_has_type(object, J_OBJECT) ? jnode_pick(object, names, COUNT(names), unused)
                                             : NULL;
@@ -118,25 +124,20 @@ bool members_check(const struct members *members, struct error *error) {
     return true;
 }
 
-void edit_lower(struct jedit *edit, const struct jnode *value, int64_t cap) {
+bool edit_lower(struct jedit *edit, const struct jnode *value, int64_t cap) {
     int64_t count = jnode_count(value);
-    if (value && tighter_limit(count, cap) != count)
+    bool is_above = value && tighter_limit(count, cap) != count;
+    if (is_above)
         buf_add_int(jedit_replace(edit, value), cap);
+    return is_above;
 }
 
-void edit_cap(struct jedit *edit, const struct members *members, enum member member, int64_t cap) {
+bool edit_cap(struct jedit *edit, const struct members *members, enum member member, int64_t cap) {
     if (members->at[member])
-        edit_lower(edit, members->at[member], cap);
-    else if (cap != NONE)
+        return edit_lower(edit, members->at[member], cap);
+    if (cap != NONE)
         buf_add_int(jedit_set(edit, members->body, member_names[member]), cap);
-}
-
-void edit_lower_effort(struct jedit *edit, const struct jnode *value, enum effort ceiling) {
-    if (ceiling == EFFORT_UNSET || !jnode_is_set(value))
-        return;
-    int asked = jnode_index(value, effort_names, EFFORT_COUNT);
-    if (asked == NONE || asked > ceiling)
-        jwrite_string(jedit_replace(edit, value), span_of(effort_names[ceiling]));
+    return cap != NONE;
 }
 
 void edit_append_text(struct jedit *edit, const struct jnode *object, const char *name,

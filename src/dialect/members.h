@@ -38,6 +38,11 @@ enum member {
     M_CONTAINER,
     M_MCP_SERVERS,
     M_WEB_SEARCH_OPTIONS,
+    M_SERVICE_TIER,
+    M_SPEED,
+    M_INFERENCE_GEO,
+    M_CACHE_CONTROL,
+    M_AUDIO,
     M_CACHE_SALT,
     M_PACER,
     MEMBER_COUNT
@@ -54,12 +59,11 @@ struct members {
 const char *members_pick(enum route route, const struct jnode *body, struct members *members);
 MUST_USE bool members_check(const struct members *members, struct error *error);
 
-/* Lowers a cap that is there. A null or negative one, which means no cap, is above any. */
-void edit_lower(struct jedit *edit, const struct jnode *value, int64_t cap);
+/* Lowers a cap that is there. A null or negative one, which means no cap, is above any.
+ * Both return whether they changed anything. */
+bool edit_lower(struct jedit *edit, const struct jnode *value, int64_t cap);
 /* Lowers a cap, or adds it. */
-void edit_cap(struct jedit *edit, const struct members *members, enum member member, int64_t cap);
-/* Lowers an effort that is set. One that pacer does not know counts as above the ceiling. */
-void edit_lower_effort(struct jedit *edit, const struct jnode *value, enum effort ceiling);
+bool edit_cap(struct jedit *edit, const struct members *members, enum member member, int64_t cap);
 /* Adds text at the end of a member that is a string, a list of text parts, null or absent. */
 void edit_append_text(struct jedit *edit, const struct jnode *object, const char *name,
                       struct span text);

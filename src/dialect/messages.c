@@ -3,11 +3,12 @@
 
 #include "dialect/dialect.h"
 #include "dialect/prompt_size.h"
+#include "json/write.h"
 
 /* Tools with a versioned type run at the provider, but for those that the client carries out. */
 static bool is_hosted(const struct jnode *tool) {
-    static const char *const client_side[] = {"custom", "bash_", "text_editor_", "computer_",
-                                              "memory_"};
+    static const char *const client_side[] = {"custom",  "bash_",    "text_editor_", "computer_",
+                                              "memory_", "browser_", "wait"};
     struct span type = jnode_inner(jnode_get(tool, "type"));
     for (size_t i = 0; i < COUNT(client_side); i++)
         if (span_starts(type, client_side[i]))
@@ -24,8 +25,11 @@ static bool read_request(const struct members *m, struct request_facts *facts,
     facts->json_output = format_is_json(format) || format_is_json(m->at[M_OUTPUT_FORMAT]);
     references_add(&facts->pins, m->at[M_CONTAINER]);
     facts->hosted_tools = jnode_first(m->at[M_MCP_SERVERS]) != NULL;
-    JNODE_EACH(tool, m->at[M_TOOLS])
+    JNODE_EACH(tool, m->at[M_TOOLS]) {
         facts->hosted_tools |= is_hosted(tool);
+        facts->extras.may_search |= span_starts(jnode_inner(jnode_get(tool, "type")), "web_search");
+        note_cache_mark(jnode_get(tool, "cache_control"), facts);
+    }
     set_input_size(facts, size_of_conversation(m->counter, m->at[M_SYSTEM], facts) +
                               size_of_conversation(m->counter, m->at[M_MESSAGES], facts) +
                               size_of_json(m->counter, m->at[M_TOOLS]) +
@@ -33,78 +37,51 @@ static bool read_request(const struct members *m, struct request_facts *facts,
     return require_member(m, M_MESSAGES, error);
 }
 
-static void edit_effort(const struct members *m, enum effort ceiling, bool is_adaptive,
+static void edit_system(const struct members *m, const struct request_shape *shape,
                         struct jedit *edit) {
-    if (ceiling == EFFORT_UNSET)
+    const struct jnode *system = m->at[M_SYSTEM];
+    const char *tag = shape->tenant_tag;
+    if (*tag && !jnode_inner(system).len && !jnode_first(system)) {
+        struct buf *out = jedit_set(edit, m->body, "system");
+        buf_printf(out, "\"[%s]\\n", tag);
+        jwrite_inner(out, shape->instructions);
+        buf_add_char(out, '"');
         return;
-    ceiling = MAX(ceiling, EFFORT_LOW); /* the least that this API has */
-    const struct jnode *config = m->at[M_OUTPUT_CONFIG], *effort = jnode_get(config, "effort");
-    if (jnode_is_set(effort)) {
-        edit_lower_effort(edit, effort, ceiling);
-    } else if (is_adaptive && ceiling < EFFORT_HIGH) { /* which is the default */
-        if (jnode_is_set(config))
-            buf_printf(jedit_set(edit, config, "effort"), "\"%s\"", effort_names[ceiling]);
-        else
-            buf_printf(jedit_set(edit, m->body, "output_config"), "{\"effort\":\"%s\"}",
-                       effort_names[ceiling]);
     }
-}
-
-static bool edit_thinking(const struct members *m, const struct request_shape *shape,
-                          struct jedit *edit, struct error *error) {
-    const struct jnode *thinking = m->at[M_THINKING], *type = jnode_get(thinking, "type");
-    bool must_be_off = shape->thinking.effort == EFFORT_NONE || shape->thinking.max_tokens == 0;
-    edit_effort(m, shape->thinking.effort, !must_be_off && jnode_is(type, "adaptive"), edit);
-    if (!type || jnode_is(type, "disabled"))
-        return true;
-    if (must_be_off) {
-        buf_add_text(jedit_replace(edit, thinking), "{\"type\":\"disabled\"}");
-        return true;
-    }
-    const struct jnode *budget = jnode_get(thinking, "budget_tokens");
-    int64_t most = shape->thinking.max_tokens, cap = shape->max_output_tokens;
-    int64_t asked_cap = jnode_count(m->at[M_MAX_TOKENS]);
-    if (tighter_limit(cap, asked_cap) != asked_cap)
-        most = tighter_limit(most, MAX(cap - 1, 0));
-    if (most != NONE && most < MESSAGES_MIN_THINKING_TOKENS && jnode_count(budget) > most)
-        return FAIL(error,
-                    "the budget leaves %" PRId64 " tokens for thinking, and the Messages API needs "
-                    "at least %d; raise max_output_tokens or thinking.max_tokens, or turn thinking "
-                    "off",
-                    most, MESSAGES_MIN_THINKING_TOKENS);
-    edit_lower(edit, budget, most);
-    return true;
-}
-
-static bool edit_request(const struct members *m, const struct request_shape *shape,
-                         struct jedit *edit, struct error *error) {
+    if (*tag)
+        buf_printf(jedit_splice(edit, (struct span){system->at + 1, 0}),
+                   system->type == J_STRING ? "[%s]\\n"
+                                            : "{\"type\":\"text\",\"text\":\"[%s]\\n\"},",
+                   tag);
     if (shape->instructions.len)
         edit_append_text(edit, m->body, "system", shape->instructions);
-    if (shape->counting)
-        return true;
-    edit_cap(edit, m, M_MAX_TOKENS, shape->max_output_tokens);
-    return edit_thinking(m, shape, edit, error);
 }
 
-static void overwrite(int64_t *count, const struct jnode *object, const char *name) {
-    int64_t reported = reply_token_count(jnode_get(object, name));
-    if (reported != NONE)
-        *count = reported;
+static bool edit_request(struct editing *e, struct error *error) {
+    const struct request_shape *shape = e->shape;
+    edit_system(e->members, shape, e->edit);
+    if (!shape->counting && edit_cap(e->edit, e->members, M_MAX_TOKENS, shape->max_output_tokens))
+        e->made |= EDIT_BIT(EDIT_CAP);
+    return thinking_edit_messages(e, error);
 }
 
-/* Counts are running totals, and the input leaves the cache out. */
-static void read_usage(struct reply *reply, const struct jnode *usage, bool output_is_final) {
-    struct usage *u = &reply->usage;
-    overwrite(&reply->fresh_input, usage, "input_tokens");
-    overwrite(&u->cached, usage, "cache_read_input_tokens");
-    overwrite(&u->cache_write, usage, "cache_creation_input_tokens");
-    overwrite(&u->cache_write_1h, jnode_get(usage, "cache_creation"), "ephemeral_1h_input_tokens");
-    if (reply->fresh_input != NONE)
-        u->input = reply->fresh_input + MAX(u->cached, 0) + MAX(u->cache_write, 0);
-    if (output_is_final) {
-        overwrite(&u->output, usage, "output_tokens");
-        overwrite(&u->reasoning, jnode_get(usage, "output_tokens_details"), "thinking_tokens");
-    }
+/* At the start of a stream, the output is only a placeholder. */
+static void read_usage(struct reply *reply, const struct jnode *usage, bool is_final) {
+    if (reply->billing.passes) /* their sum stands */
+        return;
+    usage_read(usage, USAGE_ANTHROPIC, &reply->usage, &reply->billing);
+    if (is_final)
+        usage_read_passes(jnode_get(usage, "iterations"), USAGE_ANTHROPIC, reply->arena,
+                          &reply->usage, &reply->billing);
+    else
+        reply->usage.output = reply->usage.reasoning = NONE;
+}
+
+static void read_stop_reason(struct reply *reply, struct reply_step *step,
+                             const struct jnode *holder) {
+    reply->finish = MAX(reply->finish, finish_of(jnode_get(holder, "stop_reason")));
+    if (reply->finish == FINISH_FAILED)
+        reply_break(step, REPLY_GAVE_UP);
 }
 
 static void read_block(struct reply *reply, struct reply_step *step, const struct jnode *block) {
@@ -112,8 +89,11 @@ static void read_block(struct reply *reply, struct reply_step *step, const struc
     reply_add_content(reply, step, CONTENT_REASONING, jnode_get(block, "thinking"));
     references_add_signature(&reply->issued, jnode_get(block, "signature"));
     references_add_signature(&reply->issued, jnode_get(block, "data"));
-    if (jnode_is(jnode_get(block, "type"), "tool_use"))
+    struct span type = jnode_inner(jnode_get(block, "type"));
+    if (span_is(type, "tool_use"))
         reply_add_content(reply, step, CONTENT_TOOL, jnode_get(block, "name"));
+    /* It is billed by the container's hour. */
+    reply->billing.lacks_a_part |= span_ends(type, "code_execution_tool_result");
 }
 
 static void read_container(struct reply *reply, const struct jnode *message) {
@@ -124,6 +104,7 @@ static void read_block_start(struct reply *reply, struct reply_step *step) {
     const struct jnode *block = jnode_get(step->json, "content_block");
     const struct jnode *type = jnode_get(block, "type");
     reply->open_index = MAX(jnode_count(jnode_get(step->json, "index")), 0);
+    reply->has_opened = true;
     reply->open_is_text = jnode_is(type, "text");
     reply->open_is_hosted = span_ends(jnode_inner(type), "_tool_use");
     reply->may_be_quiet = !reply->open_is_text && !jnode_is(type, "tool_use");
@@ -157,6 +138,7 @@ static void read_event(struct reply *reply, struct reply_step *step) {
         reply->has_stop_reason =
             jnode_is_set(jnode_get(jnode_get(step->json, "delta"), "stop_reason"));
         read_usage(reply, jnode_get(step->json, "usage"), true);
+        read_stop_reason(reply, step, jnode_get(step->json, "delta"));
     } else if (jnode_is(type, "message_stop")) {
         reply->all_finished = true;
         step->verdict = REPLY_ENDS;
@@ -172,6 +154,7 @@ static void read_whole(struct reply *reply, struct reply_step *step) {
         read_block(reply, step, block);
         reply->output_size += size_of_json(NULL, jnode_get(block, "input"));
     }
+    read_stop_reason(reply, step, step->json);
     if (!jnode_has_type(content, J_ARRAY))
         reply_break(step, "its reply has no content");
 }

@@ -1,5 +1,6 @@
 #include "dialect/prefix.h"
 
+#include "dialect/edits.h"
 #include "json/write.h"
 
 enum { SHORTEST_MARK = 512, SAMPLE_BYTES = 96, OPENING_BYTES = 1024 };
@@ -97,11 +98,20 @@ static void mark_breakpoints(const struct jnode *body, struct jedit *edit) {
         buf_add_text(jedit_set(edit, body, "cache_control"), BREAKPOINT);
 }
 
-void prefix_edit(const struct jnode *body, const struct prefix_hints *hints, struct jedit *edit) {
-    if (hints->marks_breakpoints && !has_breakpoint(body))
+unsigned prefix_edit(const struct jnode *body, const struct prefix_hints *hints,
+                     struct jedit *edit) {
+    unsigned made = 0;
+    if (hints->marks_breakpoints && !has_breakpoint(body)) {
         mark_breakpoints(body, edit);
-    if (hints->salt.at)
+        made |= EDIT_BIT(EDIT_CACHE_MARKS);
+    }
+    if (hints->salt.at) {
         jwrite_string(jedit_set(edit, body, "cache_salt"), hints->salt);
-    if (hints->cache_key.at && !jnode_is_set(jnode_get(body, "prompt_cache_key")))
+        made |= EDIT_BIT(EDIT_SALT);
+    }
+    if (hints->cache_key.at && !jnode_is_set(jnode_get(body, "prompt_cache_key"))) {
         jwrite_string(jedit_set(edit, body, "prompt_cache_key"), hints->cache_key);
+        made |= EDIT_BIT(EDIT_CACHE_KEY);
+    }
+    return made;
 }

@@ -27,5 +27,7 @@ struct prefix_hints {
     bool marks_breakpoints; /* for Anthropic, unless the caller set any */
 };
 
-/* Call it before request_edit, whose additions may start where one of these ends. */
-void prefix_edit(const struct jnode *body, const struct prefix_hints *hints, struct jedit *edit);
+/* Call it before request_edit, whose additions may start where one of these ends.
+ * Returns the EDIT_BITs. */
+unsigned prefix_edit(const struct jnode *body, const struct prefix_hints *hints,
+                     struct jedit *edit);

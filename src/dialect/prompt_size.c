@@ -45,6 +45,11 @@ int64_t size_of_json(const struct counter *counter, const struct jnode *value) {
     return size;
 }
 
+void note_cache_mark(const struct jnode *mark, struct request_facts *facts) {
+    facts->extras.marks_cache |= jnode_is_set(mark);
+    facts->extras.marks_cache_for_long |= jnode_is(jnode_get(mark, "ttl"), "1h");
+}
+
 /* In the order: not text at all, then state at a provider, then special cases. */
 enum key {
     IMAGE_URL,
@@ -106,6 +111,9 @@ static int64_t size_of_member(const struct counter *counter, const struct jnode 
         if (!jnode_is(type, "image_generation_call"))
             return size_of_part(counter, value, facts);
         facts->has_media = true;
+        return 0;
+    case CACHE_CONTROL:
+        note_cache_mark(value, facts);
         return 0;
     case INPUT: /* a tool's arguments, whose keys mean nothing to pacer */
         return size_of_json(counter, value);

@@ -4,6 +4,9 @@
 #include "dialect/request.h"
 #include "tokens/counter.h"
 
+/* Notes a `cache_control` object, if it is set. */
+void note_cache_mark(const struct jnode *mark, struct request_facts *facts);
+
 /* The plain estimate. */
 int64_t size_of_string(const struct jnode *string);
 int64_t size_of_text(const struct counter *counter, const struct jnode *string);

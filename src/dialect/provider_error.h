@@ -11,18 +11,28 @@ enum error_class {
     ERROR_NOT_FOUND,
     ERROR_TOO_LONG, /* for this model's context */
     ERROR_CALLER,   /* the request itself is refused, so it would be anywhere */
+    ERROR_POLICY,   /* likewise, for what it says or shows */
+    /* These two are nobody's fault, and tell nothing of the model's health: ask the next one. */
+    ERROR_UNKNOWN, /* a status or code that pacer does not know, or a feature that the model lacks
+                    */
+    ERROR_EDIT,    /* what pacer wrote is refused: see edits.h */
 };
 
 struct provider_error {
     enum error_class class;
     int status; /* for an error inside a 200, the status that it would have had */
-    const struct jnode *type, *code, *message; /* strings, or NULL */
+    const struct jnode *type, *code, *message, *param; /* strings, or NULL */
 };
 
 /* `json` may be NULL. `status` is the reply's own. */
 struct provider_error provider_error_read(const struct jnode *json, int status);
 /* The provider's code or type, if it is a plain word that is safe to record; else absent. */
 struct span provider_error_label(const struct provider_error *error);
+
+/* Another model must not be a way around such a refusal. */
+static inline bool error_class_is_final(enum error_class class) {
+    return class == ERROR_CALLER || class == ERROR_POLICY;
+}
 
 static inline bool error_class_is_permanent(enum error_class class) {
     return class != ERROR_TRANSIENT && class != ERROR_RATE_LIMIT;

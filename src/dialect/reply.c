@@ -4,7 +4,7 @@
 #include "dialect/prompt_size.h"
 #include "tokens/estimate.h"
 
-enum { CHOICES_MAX = 65536, PLAUSIBLE_TOKENS = 100000000 };
+enum { CHOICES_MAX = 65536 };
 
 void reply_init(struct reply *reply, enum route route, int64_t choices, size_t transcript_limit,
                 struct arena *arena) {
@@ -14,7 +14,7 @@ void reply_init(struct reply *reply, enum route route, int64_t choices, size_t t
                             .arena = arena,
                             .choices_expected = choices,
                             .other_choices = buf_with_limit(CHOICES_MAX),
-                            .fresh_input = NONE,
+                            .billing = BILLING_UNKNOWN,
                             .open_index = NONE};
     if (route == ROUTE_RESPONSES && transcript_limit)
         transcript_start(reply, transcript_limit);
@@ -57,36 +57,6 @@ void reply_keep_names(struct reply *reply, const struct jnode *object) {
         keep_name(reply, &reply->created, jnode_raw(created));
 }
 
-static const struct jnode *either(const struct jnode *object, const char *one, const char *other) {
-    const struct jnode *value = jnode_get(object, one);
-    return jnode_is_set(value) ? value : jnode_get(object, other);
-}
-
-int64_t reply_token_count(const struct jnode *number) {
-    int64_t count = jnode_count(number);
-    return count > PLAUSIBLE_TOKENS ? NONE : count;
-}
-
-void reply_read_openai_usage(struct reply *reply, const struct jnode *usage) {
-    if (!jnode_has_type(usage, J_OBJECT))
-        return;
-    const struct jnode *input = either(usage, "prompt_tokens_details", "input_tokens_details");
-    const struct jnode *output =
-        either(usage, "completion_tokens_details", "output_tokens_details");
-    struct usage *u = &reply->usage;
-    u->input = reply_token_count(either(usage, "prompt_tokens", "input_tokens"));
-    u->output = reply_token_count(either(usage, "completion_tokens", "output_tokens"));
-    u->cached = reply_token_count(jnode_get(input, "cached_tokens"));
-    u->cache_write = reply_token_count(jnode_get(input, "cache_write_tokens"));
-    u->reasoning = reply_token_count(jnode_get(output, "reasoning_tokens"));
-    if (u->reasoning == NONE) /* SGLang */
-        u->reasoning = reply_token_count(jnode_get(usage, "reasoning_tokens"));
-    /* xAI leaves reasoning out of the output, which shows in the total. */
-    if (u->reasoning > 0 && u->input != NONE && u->output != NONE &&
-        reply_token_count(jnode_get(usage, "total_tokens")) == u->input + u->output + u->reasoning)
-        u->output += u->reasoning;
-}
-
 static bool reports_error(const struct jnode *json) {
     JNODE_EACH_KEY(key, json) {
         const struct jnode *value = jnode_value(key);
@@ -107,6 +77,8 @@ static struct reply_step read_json(struct reply *reply, struct span text, struct
         step.verdict = REPLY_ERROR;
     else
         read(reply, &step);
+    if (step.verdict == REPLY_ERROR && reply->route != ROUTE_MESSAGES) /* it may still be billed */
+        usage_read(jnode_get(step.json, "usage"), USAGE_OPENAI, &reply->usage, &reply->billing);
     return step;
 }
 
@@ -114,6 +86,9 @@ static struct reply_step read_done(struct reply *reply) {
     struct reply_step step = {.verdict = REPLY_ENDS};
     /* Some engines ignore `n`, so the choices that began are all that there will be. */
     reply->all_finished = reply->choices_seen && reply->choices_finished == reply->choices_seen;
+    /* Snowflake gives no finish reason. A server that counts the output has come to its end. */
+    reply->all_finished |= !reply->choices_finished && reply->usage_came_last &&
+                           reply->usage.output > 0 && reply->content_events;
     if (!reply->all_finished)
         reply_break(&step, "it sent [DONE] before a finish reason");
     return step;
@@ -158,7 +133,8 @@ struct usage reply_usage(const struct reply *reply, int64_t estimated_input) {
 }
 
 int64_t reply_streamed_tokens(const struct reply *reply, const struct usage *usage) {
-    return usage->output - (reply->has_reasoning ? 0 : MAX(usage->reasoning, 0));
+    return usage->output - reply->billing.unseen_output -
+           (reply->has_reasoning ? 0 : MAX(usage->reasoning, 0));
 }
 
 bool reply_can_truncate(const struct reply *reply) {

@@ -3,6 +3,7 @@
  * A reply owns its buffers, and borrows an arena for the few names that it keeps. */
 #pragma once
 #include "base/arena.h"
+#include "dialect/finish.h"
 #include "dialect/request.h"
 #include "dialect/usage.h"
 #include "net/sse.h"
@@ -34,17 +35,21 @@ struct reply {
     int64_t content_events, output_size; /* the size in hundredths of a token */
     struct span id, model, created;      /* as the provider spelled them in JSON */
     struct usage usage;                  /* as reported so far */
-    int64_t sequence;                    /* of the last Responses event, or NONE */
-    struct references issued;            /* what a later request may refer to */
+    struct billing billing;              /* likewise */
+    enum finish finish;
+    int64_t sequence;         /* of the last Responses event, or NONE */
+    struct references issued; /* what a later request may refer to */
     struct arena *arena;
 
     /* Chat and completions. */
     int64_t choices_expected, choices_seen, choices_finished;
     uint8_t first_choice;
+    bool usage_came_last; /* after all the content so far */
     struct buf other_choices;
-    /* Messages: the uncached input, and the open block or NONE. Responses: the open item. */
-    int64_t fresh_input, open_index;
-    bool open_is_text, open_is_hosted;
+    /* Messages: the open block or NONE. Responses: the open item. */
+    int64_t open_index;
+    bool open_is_text, open_is_hosted, open_has_content;
+    bool has_opened; /* any block or item */
     /* Responses, whose last event repeats the whole answer; only if it may be truncated. */
     struct transcript *transcript;
 };

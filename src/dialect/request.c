@@ -2,6 +2,7 @@
 
 #include "dialect/dialect.h"
 #include "dialect/pacer_member.h"
+#include "dialect/prompt_size.h"
 #include "tokens/estimate.h"
 #include "json/write.h"
 
@@ -51,6 +52,9 @@ bool request_read(enum route route, const struct jnode *body, struct request_fac
     if (members.at[M_PACER] && !pacer_member_check(route, members.at[M_PACER], error))
         return false;
     facts->has_tools = jnode_first(members.at[M_TOOLS]) || jnode_first(members.at[M_FUNCTIONS]);
+    service_read(&facts->extras.service, members.at[M_SERVICE_TIER], members.at[M_SPEED],
+                 members.at[M_INFERENCE_GEO]);
+    note_cache_mark(members.at[M_CACHE_CONTROL], facts);
     bool readable = dialects[route]->read_request(&members, facts, error);
     pacer_member_count(members.at[M_PACER], NULL, facts);
     return readable;
@@ -78,16 +82,24 @@ static void ask_for_usage(const struct members *members, struct jedit *edit) {
 }
 
 bool request_edit(enum route route, const struct jnode *body, const struct request_facts *facts,
-                  const struct request_shape *shape, struct jedit *edit, struct error *error) {
+                  const struct request_shape *shape, struct jedit *edit, unsigned *made,
+                  struct error *error) {
     struct members members;
     members_pick(route, body, &members);
+    struct editing e = {&members, facts, shape, edit, 0};
     if (shape->model.at && !jnode_equals(members.at[M_MODEL], shape->model))
         jwrite_string(jedit_set(edit, body, "model"), shape->model);
-    if (shape->add_stream)
+    if (shape->add_stream) {
         buf_add_text(jedit_set(edit, body, "stream"), "true");
-    if (shape->add_usage && !facts->wants_usage &&
-        (route == ROUTE_CHAT || route == ROUTE_COMPLETIONS))
+        e.made |= EDIT_BIT(EDIT_STREAM);
+    }
+    if (shape->add_usage && !facts->wants_usage && !(shape->without & EDIT_BIT(EDIT_USAGE)) &&
+        (route == ROUTE_CHAT || route == ROUTE_COMPLETIONS)) {
         ask_for_usage(&members, edit);
+        e.made |= EDIT_BIT(EDIT_USAGE);
+    }
     const struct dialect *dialect = dialects[route];
-    return !dialect->edit_request || dialect->edit_request(&members, shape, edit, error);
+    bool fits = !dialect->edit_request || dialect->edit_request(&e, error);
+    *made |= e.made | (shape->instructions.len ? EDIT_BIT(EDIT_INSTRUCTIONS) : 0);
+    return fits;
 }

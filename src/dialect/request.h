@@ -2,10 +2,20 @@
  * Pure functions. Facts hold no pointer into the scanned document, but spans borrow its text. */
 #pragma once
 #include "base/error.h"
+#include "dialect/abilities.h"
+#include "dialect/edits.h"
 #include "dialect/references.h"
 #include "dialect/route.h"
+#include "dialect/usage.h"
 #include "tokens/counter.h"
 #include "json/edit.h"
+
+/* What a request asks for that can raise its price. */
+struct request_extras {
+    struct service service;
+    bool marks_cache, marks_cache_for_long;
+    bool wants_audio, may_search;
+};
 
 struct request_facts {
     bool stream, wants_usage;
@@ -17,7 +27,8 @@ struct request_facts {
     bool has_pacer_member;
     bool has_media, has_token_ids; /* input that is not text */
     bool hosted_tools;             /* the provider runs them, so the call can act on the world */
-    struct references pins;        /* to state that one provider holds */
+    struct request_extras extras;
+    struct references pins; /* to state that one provider holds */
 };
 
 /* String nodes, valid as long as the document; NULL where the request has none. */
@@ -40,14 +51,19 @@ struct request_shape {
     struct span model;         /* absent to leave it alone */
     int64_t max_output_tokens; /* or NONE */
     struct thinking thinking;
+    struct abilities abilities;
+    unsigned without; /* the EDIT_BITs that the model has refused */
     struct span instructions;
-    bool add_usage;  /* ask for usage on a stream */
-    bool add_stream; /* ask for a stream, though the caller did not */
-    bool counting;   /* for a token-counting route, which takes no cap */
+    char tenant_tag[17]; /* hex or empty. On Messages, it opens the system prompt */
+    bool past_is_edited; /* so signed thinking no longer holds */
+    bool add_usage;      /* ask for usage on a stream */
+    bool add_stream;     /* ask for a stream, though the caller did not */
+    bool counting;       /* for a token-counting route, which takes no cap; and for a compaction */
 };
 
 /* Adds the edits to a body that request_read accepted. An edit never raises a cap or turns thinking
- * on. False, with the reason, if the shape is below a minimum of the dialect. */
+ * on. Adds their EDIT_BITs to `*made`. False, with the reason, if the shape is below a minimum of
+ * the dialect. */
 MUST_USE bool request_edit(enum route route, const struct jnode *body,
                            const struct request_facts *facts, const struct request_shape *shape,
-                           struct jedit *edit, struct error *error);
+                           struct jedit *edit, unsigned *made, struct error *error);

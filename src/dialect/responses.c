@@ -8,7 +8,13 @@ static bool is_hosted(const struct jnode *tool) {
     static const char *const client_side[] = {"function",    "custom",   "namespace",
                                               "local_shell", "computer", "computer_use_preview",
                                               "apply_patch"};
-    return jnode_index(jnode_get(tool, "type"), client_side, COUNT(client_side)) == NONE;
+    const struct jnode *type = jnode_get(tool, "type");
+    const struct jnode *place = jnode_get(jnode_get(tool, "environment"), "type");
+    if (jnode_is(type, "tool_search"))
+        return !jnode_is(jnode_get(tool, "execution"), "client");
+    if (jnode_is(type, "shell"))
+        return place && !jnode_is(place, "local");
+    return jnode_index(type, client_side, COUNT(client_side)) == NONE;
 }
 
 /* These two read every member, as a provider may take the last of a repeated key. */
@@ -55,6 +61,7 @@ static bool read_request(const struct members *m, struct request_facts *facts,
         jnode_is_set(m->at[M_PROMPT]) || jnode_has_type(m->at[M_BACKGROUND], J_TRUE);
     JNODE_EACH(tool, m->at[M_TOOLS]) {
         facts->hosted_tools |= is_hosted(tool);
+        facts->extras.may_search |= span_starts(jnode_inner(jnode_get(tool, "type")), "web_search");
         note_tool_state(m, tool, facts);
     }
     set_input_size(facts, size_of_text(m->counter, m->at[M_INSTRUCTIONS]) +
@@ -69,10 +76,11 @@ static bool read_request(const struct members *m, struct request_facts *facts,
     return true;
 }
 
-static bool edit_request(const struct members *m, const struct request_shape *shape,
-                         struct jedit *edit, struct error *error) {
+static bool edit_request(struct editing *e, struct error *error) {
+    const struct members *m = e->members;
+    const struct request_shape *shape = e->shape;
     if (shape->instructions.len)
-        edit_append_text(edit, m->body, "instructions", shape->instructions);
+        edit_append_text(e->edit, m->body, "instructions", shape->instructions);
     if (shape->counting)
         return true;
     int64_t cap = shape->max_output_tokens, asked = jnode_count(m->at[M_MAX_OUTPUT_TOKENS]);
@@ -81,8 +89,8 @@ static bool edit_request(const struct members *m, const struct request_shape *sh
                     "the budget allows %" PRId64 " output tokens, and the Responses API needs at "
                     "least %d; raise max_output_tokens",
                     cap, RESPONSES_MIN_OUTPUT_TOKENS);
-    edit_cap(edit, m, M_MAX_OUTPUT_TOKENS, cap);
-    edit_lower_effort(edit, jnode_get(m->at[M_REASONING], "effort"), shape->thinking.effort);
+    e->made |= edit_cap(e->edit, m, M_MAX_OUTPUT_TOKENS, cap) ? EDIT_BIT(EDIT_CAP) : 0;
+    thinking_edit_responses(e);
     return true;
 }
 
@@ -98,27 +106,83 @@ static void read_delta(struct reply *reply, struct reply_step *step, struct span
     int64_t size_before = reply->output_size;
     reply_add_content(reply, step, content_of_delta(subject), jnode_get(step->json, "delta"));
     reply->has_tool_call = had_tool_call; /* the item's type says whether the client must run it */
-    if (span_is(subject, "audio"))        /* base64, not text */
+    reply->open_has_content |= step->content != CONTENT_NONE;
+    if (span_is(subject, "audio")) /* base64, not text */
         reply->output_size = size_before;
 }
 
 static bool is_tool_call(const struct jnode *item) {
     static const char *const types[] = {"function_call",    "custom_tool_call", "computer_call",
                                         "local_shell_call", "shell_call",       "apply_patch_call"};
-    return jnode_index(jnode_get(item, "type"), types, COUNT(types)) != NONE;
+    const struct jnode *type = jnode_get(item, "type");
+    return jnode_index(type, types, COUNT(types)) != NONE ||
+           jnode_is(type, "mcp_approval_request") ||
+           (jnode_is(type, "tool_search_call") && jnode_is(jnode_get(item, "execution"), "client"));
+}
+
+/* An item that is whole, and of which no part has been seen. */
+static void read_item(struct reply *reply, struct reply_step *step, const struct jnode *item) {
+    bool is_message = jnode_is(jnode_get(item, "type"), "message");
+    reply->output_size += size_of_string(jnode_get(item, "arguments"));
+    JNODE_EACH(part, jnode_get(item, "content"))
+        reply_add_content(reply, step, is_message ? CONTENT_TEXT : CONTENT_REASONING,
+                          jnode_get(part, jnode_get(part, "refusal") ? "refusal" : "text"));
+    if (is_tool_call(item)) {
+        reply->has_tool_call = true;
+        step->content = CONTENT_TOOL;
+    } else if (jnode_is(jnode_get(item, "type"), "image_generation_call")) {
+        step->content = MAX(step->content, CONTENT_TEXT);
+    }
+}
+
+static struct span image_model(const struct jnode *response) {
+    JNODE_EACH(tool, jnode_get(response, "tools"))
+        if (jnode_is(jnode_get(tool, "type"), "image_generation") &&
+            jnode_inner(jnode_get(tool, "model")).len)
+            return jnode_inner(jnode_get(tool, "model"));
+    return SPAN("gpt-image-1"); /* the tool's default */
+}
+
+/* Opening a page is free. A container is paid for once, by the first of the calls that use it. */
+static void read_tool_fees(struct reply *reply, const struct jnode *response) {
+    struct billing *billing = &reply->billing;
+    const struct jnode *tools = jnode_get(response, "tool_usage");
+    const struct jnode *images = jnode_get(tools, "image_gen");
+    int64_t searches = usage_token_count(jnode_get(jnode_get(tools, "web_search"), "num_requests"));
+    int32_t seen = 0;
+    billing->file_searches = 0;
+    if (jnode_count(jnode_get(images, "output_tokens")) > 0 && !billing->drawing)
+        billing->drawing =
+            usage_read_pass(images, image_model(response), USAGE_OPENAI, reply->arena);
+    JNODE_EACH(item, jnode_get(response, "output")) {
+        const struct jnode *type = jnode_get(item, "type");
+        const struct jnode *action = jnode_get(jnode_get(item, "action"), "type");
+        seen += jnode_is(type, "web_search_call") && (!action || jnode_is(action, "search"));
+        billing->file_searches += jnode_is(type, "file_search_call");
+        billing->lacks_a_part |= jnode_is(type, "code_interpreter_call") ||
+                                 jnode_is(type, "shell_call_output") ||
+                                 jnode_is(type, "x_search_call") ||
+                                 (jnode_is(type, "image_generation_call") && !billing->drawing);
+    }
+    billing->web_searches = searches != NONE ? (int32_t)searches : MAX(seen, billing->web_searches);
 }
 
 static void read_item_start(struct reply *reply, const struct jnode *event) {
     const struct jnode *item = jnode_get(event, "item");
     reply->open_index = MAX(jnode_count(jnode_get(event, "output_index")), 0);
     reply->open_is_text = jnode_is(jnode_get(item, "type"), "message");
+    reply->has_opened = true;
+    reply->open_has_content = false;
     reply->has_tool_call |= is_tool_call(item);
     reply->may_be_quiet = !reply->open_is_text && !is_tool_call(item);
 }
 
 static void read_outcome(struct reply *reply, const struct jnode *response) {
     reply_keep_names(reply, response);
-    reply_read_openai_usage(reply, jnode_get(response, "usage"));
+    usage_read(jnode_get(response, "usage"), USAGE_OPENAI, &reply->usage, &reply->billing);
+    service_read(&reply->billing.service, jnode_get(response, "service_tier"), NULL, NULL);
+    read_tool_fees(reply, response);
+    reply->finish = finish_of_response(response);
     JNODE_EACH(item, jnode_get(response, "output")) {
         references_add_signature(&reply->issued, jnode_get(item, "encrypted_content"));
         references_add(&reply->issued, jnode_get(item, "id"));
@@ -141,6 +205,8 @@ static void read_event(struct reply *reply, struct reply_step *step) {
     } else if (span_is(type, "output_item.added")) {
         read_item_start(reply, event);
     } else if (span_is(type, "output_item.done")) {
+        if (!reply->open_has_content)
+            read_item(reply, step, jnode_get(event, "item"));
         reply->open_index = NONE;
         reply->may_be_quiet = false;
     } else if (span_is(type, "created")) {
@@ -157,21 +223,13 @@ static void read_event(struct reply *reply, struct reply_step *step) {
 }
 
 static void read_whole(struct reply *reply, struct reply_step *step) {
-    static const char *const given_up[] = {"failed", "cancelled"};
     const struct jnode *output = jnode_get(step->json, "output");
-    const struct jnode *status = jnode_get(step->json, "status");
     read_outcome(reply, step->json);
-    JNODE_EACH(item, output) {
-        reply->has_tool_call |= is_tool_call(item);
-        reply->output_size += size_of_string(jnode_get(item, "arguments"));
-        bool is_message = jnode_is(jnode_get(item, "type"), "message");
-        JNODE_EACH(part, jnode_get(item, "content"))
-            reply_add_content(reply, step, is_message ? CONTENT_TEXT : CONTENT_REASONING,
-                              jnode_get(part, "text"));
-    }
-    if (jnode_index(status, given_up, COUNT(given_up)) != NONE)
-        reply_break(step, "it gave up on the answer (status failed or cancelled)");
-    else if (!jnode_has_type(output, J_ARRAY) && !status)
+    JNODE_EACH(item, output)
+        read_item(reply, step, item);
+    if (reply->finish == FINISH_FAILED)
+        reply_break(step, REPLY_GAVE_UP);
+    else if (!jnode_has_type(output, J_ARRAY) && !jnode_get(step->json, "status"))
         reply_break(step, "its reply has no output");
 }
 

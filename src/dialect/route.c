@@ -18,12 +18,18 @@ unsigned kind_routes(enum kind kind) {
     return all;
 }
 
+bool kind_is_engine(enum kind kind) {
+    return kind == KIND_VLLM || kind == KIND_SGLANG || kind == KIND_LLAMACPP ||
+           kind == KIND_OLLAMA || kind == KIND_TGI;
+}
+
 enum kind kind_of_host(struct span host) {
     if (span_is(host, "api.openai.com") || span_ends(host, ".api.openai.com"))
         return KIND_OPENAI;
     if (span_is(host, "api.anthropic.com"))
         return KIND_ANTHROPIC;
-    if (span_ends(host, ".openai.azure.com") || span_ends(host, ".cognitiveservices.azure.com"))
+    if (span_ends(host, ".openai.azure.com") || span_ends(host, ".cognitiveservices.azure.com") ||
+        span_ends(host, ".services.ai.azure.com"))
         return KIND_AZURE;
     return KIND_GENERIC;
 }

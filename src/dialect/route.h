@@ -34,6 +34,7 @@ extern const char *const kind_names[KIND_COUNT];
 
 /* The ROUTE_BITs that a kind serves, unless its upstream says otherwise. */
 unsigned kind_routes(enum kind kind);
+bool kind_is_engine(enum kind kind);
 /* The kind of a provider's own host, else KIND_GENERIC. */
 enum kind kind_of_host(struct span host);
 

@@ -9,6 +9,7 @@
 #include "gateway/queue.h"
 #include "gateway/upstream_headers.h"
 #include "net/retry_after.h"
+#include "trace/request_id.h"
 
 /* Start-up events are held only this far; then the call commits, so that nothing is lost. */
 #define STARTUP_BYTES MIB
@@ -49,6 +50,7 @@ struct attempt *attempt_new(struct call *call, const struct target *target,
                           .route = outgoing->route,
                           .input_tokens = outgoing->input_tokens,
                           .exposure = outgoing->exposure,
+                          .edits = outgoing->edits,
                           .outgoing = outgoing,
                           .http_status = NONE,
                           .headers = buf_with_limit(HEADER_LINES_LIMIT),
@@ -148,6 +150,8 @@ static void keep_error(struct attempt *a, const struct jnode *json) {
     struct provider_error error = provider_error_read(json, a->http_status);
     a->error.class = error.class;
     a->error.status = error.status;
+    if (error.class == ERROR_CALLER)
+        resend_judge(a, &error, json ? jnode_raw(json) : buf_span(&a->held));
     a->error.code = arena_copy(&a->call->arena, provider_error_label(&error));
     a->error.type = call_keep_text(a->call, jnode_inner(error.type), IDENTIFIER_MAX);
     a->error.message = call_keep_text(a->call, jnode_inner(error.message), MESSAGE_MAX);
@@ -306,6 +310,7 @@ bool attempt_failed_by_caller(const struct attempt *a) {
         return false;
     switch (a->error.class) {
     case ERROR_CALLER:
+    case ERROR_POLICY:
     case ERROR_TOO_LONG:
         return true;
     case ERROR_AUTH:
@@ -319,19 +324,44 @@ bool attempt_failed_by_caller(const struct attempt *a) {
 }
 
 struct usage attempt_usage(const struct attempt *a) {
-    bool was_refused = (a->outcome == OUTCOME_REFUSED && !a->content_at) || a->http_status >= 300;
+    bool was_refused =
+        (a->outcome == OUTCOME_REFUSED && !a->content_at && a->reply.usage.output <= 0) ||
+        a->http_status >= 300;
     if (was_refused || (!a->fetch.written_at && a->outcome != OUTCOME_OK))
         return USAGE_UNKNOWN;
     return reply_usage(&a->reply, a->input_tokens);
 }
 
 struct cost attempt_cost(const struct attempt *a) {
+    const struct call *call = a->call;
     struct usage usage = attempt_usage(a);
-    return (struct cost){cost_of_usage(&a->model->price, &usage), usage.estimated};
+    if (usage.input == NONE) /* it did no work */
+        return (struct cost){isnan(a->model->price.input) ? NAN : 0, false};
+    struct billing billing = a->reply.billing;
+    /* An answer that was cut short may not have told how it was served, or what its tools did. */
+    if (usage.estimated && a->target.candidate) {
+        const struct service *asked = &call->facts.extras.service;
+        billing.service.tier =
+            billing.service.tier > SERVICE_STANDARD ? billing.service.tier : asked->tier;
+        billing.service.is_fast |= asked->is_fast;
+    } else if (!billing.service.tier && a->target.candidate) {
+        billing.service.tier = call->facts.extras.service.tier;
+        billing.lacks_a_part |= billing.service.tier > SERVICE_STANDARD;
+    }
+    return cost_of_reply(call->config, a->model, a->reply.model, &billing, &usage,
+                         request_id_unix_us(call->trace.id) / 1000000);
+}
+
+/* These come from checks that a provider makes before its model runs. */
+static bool was_turned_away(const struct attempt *a) {
+    enum error_class class = a->error.class;
+    return a->outcome == OUTCOME_REFUSED && !a->content_at && !a->reply.has_opened &&
+           (class == ERROR_RATE_LIMIT || class == ERROR_QUOTA || class == ERROR_AUTH ||
+            class == ERROR_NOT_FOUND || class == ERROR_EDIT);
 }
 
 bool attempt_may_have_acted(const struct attempt *a) {
-    return a->call->facts.hosted_tools && a->fetch.wrote_any;
+    return a->call->facts.hosted_tools && a->fetch.wrote_any && !was_turned_away(a);
 }
 
 const char *attempt_outcome_name(const struct attempt *a) {
@@ -348,6 +378,7 @@ const char *attempt_outcome_name(const struct attempt *a) {
         [ERROR_TRANSIENT] = "server_error", [ERROR_RATE_LIMIT] = "rate_limited",
         [ERROR_QUOTA] = "out_of_quota",     [ERROR_AUTH] = "auth_error",
         [ERROR_NOT_FOUND] = "not_found",    [ERROR_TOO_LONG] = "context_too_long",
-        [ERROR_CALLER] = "refused"};
+        [ERROR_CALLER] = "refused",         [ERROR_POLICY] = "refused",
+        [ERROR_UNKNOWN] = "unknown_error",  [ERROR_EDIT] = "edit_refused"};
     return a->outcome == OUTCOME_REFUSED ? refusals[a->error.class] : outcomes[a->outcome];
 }

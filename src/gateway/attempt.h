@@ -35,6 +35,7 @@ struct upstream_error {
     struct span type, code, message;
     int64_t retry_after_ms; /* or NONE */
     bool forbids_retry;     /* it said x-should-retry: false */
+    struct blame blame;     /* with ERROR_EDIT */
 };
 
 struct attempt {
@@ -59,7 +60,9 @@ struct attempt {
     enum route route;     /* the upstream's dialect */
     int64_t input_tokens; /* estimated */
     struct exposure exposure;
-    size_t booking;            /* its place among the trace's attempts */
+    unsigned edits;  /* the EDIT_BITs of its request */
+    uint64_t prefix; /* a hash of how its prompt opens, where cache reads count toward no limit */
+    size_t booking;  /* its place among the trace's attempts */
     struct outgoing *outgoing; /* until it is written */
     int http_status;
     struct buf headers; /* lines to pass on to the client */

@@ -198,8 +198,11 @@ static struct cost cost_of(const struct background *b, const struct held *held,
                            const struct reply *reply, const struct usage *usage) {
     const struct ledger_entry *most = &held->response.entry;
     const struct model *model = config_model(b->config, most->labels[BY_MODEL]);
-    struct cost cost = {model ? cost_of_usage(&model->price, usage) : NAN, usage->estimated};
-    (void)reply;
+    model = model ? model : b->config->unlisted_model; /* which is priced by the reply's name */
+    struct cost cost = {NAN, false};
+    if (model)
+        cost = cost_of_reply(b->config, model, reply->model, &reply->billing, usage,
+                             clock_unix_us() / 1000000);
     if (isnan(cost.usd) && most->figures[USED_NANOS]) /* a reload has taken its price away */
         return (struct cost){(double)most->figures[USED_NANOS] / NANOS_PER_USD, true};
     return cost;

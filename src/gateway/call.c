@@ -29,6 +29,7 @@ struct call *call_new(struct worker *worker, struct http_exchange *exchange, enu
     call->trace.id = request_id_next();
     call->trace.node = span_of(worker->first_config->cluster.node);
     call->trace.route = call->route = route;
+    call->compacts = span_starts(call->request->path, "/v1/responses/compact");
     return call;
 }
 
@@ -90,18 +91,23 @@ bool call_fail(struct call *call, enum code code, const char *format, ...) {
     return false;
 }
 
+struct purchase call_purchase(const struct call *call, const struct model *model) {
+    struct purchase purchase = {.extras = call->facts.extras,
+                                .unix_s = request_id_unix_us(call->trace.id) / 1000000};
+    purchase.extras.marks_cache |=
+        call->budget.prompt_cache == PROMPT_CACHE_AUTO && model->upstream->kind == KIND_ANTHROPIC;
+    return purchase;
+}
+
 double call_cost_estimate(const struct call *call, const struct model *model, int64_t input,
                           int64_t output) {
-    (void)call;
-    struct usage usage = USAGE_UNKNOWN;
-    usage.input = input;
-    usage.output = output;
-    return cost_of_usage(&model->price, &usage);
+    struct purchase purchase = call_purchase(call, model);
+    return cost_estimate(&model->price, &purchase.extras, purchase.unix_s, input, output);
 }
 
 const struct model *call_named_model(const struct call *call) {
     const struct model *model = config_model(call->config, call->requested_name);
-    return model ? model : call->config->unlisted_model;
+    return model ? model : call->unlisted ? call->unlisted : call->config->unlisted_model;
 }
 
 struct span call_model_name(const struct call *call, const struct model *model) {

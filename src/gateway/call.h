@@ -6,6 +6,7 @@
 #include "gateway/attempt.h"
 #include "gateway/count.h"
 #include "gateway/plan.h"
+#include "gateway/resend.h"
 #include "net/http_server.h"
 
 enum phase {
@@ -34,6 +35,7 @@ struct call {
     struct http_exchange *exchange; /* NULL once settled */
     struct attempt *attempt;        /* the one that answers, or the latest to have failed */
     struct attempt *errand;         /* a request of pacer's own */
+    struct subrequest *subrequest;  /* and what it takes to make that again */
     struct attempt *probe;          /* it lost a race, and is left to reach its first token */
     struct timer timer;
     int64_t zero, paused_at;
@@ -49,10 +51,12 @@ struct call {
     struct arena arena;
     enum route route;
     bool counting;
+    bool compacts; /* it is for /v1/responses/compact, whose reply is no answer */
     struct request_facts facts;
     struct count count;
     bool past_is_edited; /* its tools, system prompt or earlier turns, to which signatures are bound
                           */
+    const struct model *unlisted; /* the one that it names, if only the catalogue knows that */
     const struct model *requested_model; /* what `budget.models` points to, if the caller chose */
 
     const struct access_key *key; /* NULL without keys */
@@ -70,6 +74,7 @@ struct call {
     struct run_call *run; /* NULL outside a run */
     struct packing *packing;
     struct plan plan;
+    struct resend resend;
     struct attempt *racers[RACERS_MAX]; /* open and without content, oldest first */
     size_t racer_count;
     struct claim *claim;     /* to its Idempotency-Key, or NULL */
@@ -93,6 +98,8 @@ struct span call_keep_text(struct call *call, struct span inner, size_t limit);
 /* These record why the call fails, in the trace too. call_fail returns false. */
 void call_refuse(struct call *call, struct refusal refusal);
 bool call_fail(struct call *call, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
+/* Sets what a purchase depends on, but for its tokens. */
+struct purchase call_purchase(const struct call *call, const struct model *model);
 /* What the call would cost on that model with so many tokens, at the tier, speed and region that it
  * asks for, and with no cache hit. NAN without a price. */
 double call_cost_estimate(const struct call *call, const struct model *model, int64_t input,
@@ -154,6 +161,8 @@ void explain_attempt(struct call *call, const struct attempt *attempt);
 /* learn.c: tells the shared state what an attempt showed. */
 void learn_first_content(struct attempt *attempt);
 void learn_end(struct attempt *attempt);
+
+void learn_subrequest(const struct attempt *attempt, bool had_its_time);
 
 /* fallback.c: answers a failed call with the workflow's fallback_reply, if that is allowed. */
 bool fallback_answer(struct call *call);

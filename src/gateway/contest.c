@@ -4,17 +4,13 @@
 #include "gateway/deliver.h"
 #include "gateway/item.h"
 #include "gateway/queue.h"
+#include "gateway/relay.h"
 #include "policy/retry.h"
 
 enum {
     RACE_ASKS_AGAIN_MS = 250, /* after the retry budget or a full upstream has refused one */
     PROBE_MS = 60000,
 };
-
-/* The provider may have acted on it already. */
-static bool must_not_repeat(const struct call *call, const struct attempt *attempt) {
-    return call->facts.hosted_tools && attempt->fetch.wrote_any;
-}
 
 static bool find_backup(struct call *call, int64_t now, struct target *backup) {
     return plan_next_model(call, REASON_RACE, now, backup) ||
@@ -196,6 +192,10 @@ static bool is_refused_for(const struct attempt *attempt, enum error_class class
     return attempt->outcome == OUTCOME_REFUSED && attempt->error.class == class;
 }
 
+static bool is_final_refusal(const struct attempt *attempt) {
+    return attempt->outcome == OUTCOME_REFUSED && error_class_is_final(attempt->error.class);
+}
+
 static bool is_worth_repeating(const struct attempt *failed) {
     if (failed->outcome == OUTCOME_REFUSED)
         return !error_class_is_permanent(failed->error.class) && !failed->error.forbids_retry;
@@ -211,12 +211,13 @@ static void narrow_plan(struct call *call, const struct attempt *failed) {
     int64_t context = failed->model->context_tokens;
     for (size_t i = 0; i < call->plan.count; i++) {
         struct candidate *other = &call->plan.candidates[i];
-        bool is_no_longer = context != NONE && other->model->context_tokens != NONE &&
+        /* Bytes, not tokens, are what a 413 is about. */
+        bool is_no_longer = failed->error.status != 413 && context != NONE &&
+                            other->model->context_tokens != NONE &&
                             other->model->context_tokens <= context;
         /* A backup's refusal is final for all but the model that was asked before it. */
         bool is_still_asked = call->racer_count && call->racers[0]->target.candidate == other;
-        if ((is_refused_for(failed, ERROR_CALLER) && !is_still_asked) ||
-            must_not_repeat(call, failed) ||
+        if ((is_final_refusal(failed) && !is_still_asked) || attempt_may_have_acted(failed) ||
             (is_refused_for(failed, ERROR_TOO_LONG) && is_no_longer))
             other->barred = UINT64_MAX;
     }
@@ -263,11 +264,24 @@ void contest_retire(struct attempt *attempt) {
     learn_end(attempt);
 }
 
+/* No retry is spent, as the request differs and the first one cost nothing. */
+static bool schedule_resend(struct call *call, const struct attempt *failed, int64_t now) {
+    if (call->racer_count || !resend_prepare(call, failed))
+        return false;
+    call->plan.retry = failed->target;
+    call->plan.retry.reason = REASON_RETRY;
+    call->plan.retry.replicas = UINT64_C(1) << failed->target.replica;
+    call->plan.retry_at = now;
+    return true;
+}
+
 void contest_reopen(struct call *call, int64_t now) {
     const struct attempt *failed = call->attempt;
     bool escalates = failed->outcome == OUTCOME_REJECTED;
     call->plan.race_at = NEVER;
     failed->target.candidate->was_rejected |= escalates;
+    if (schedule_resend(call, failed, now))
+        return;
     narrow_plan(call, failed);
     if (call->racer_count)
         schedule_race(call, now);
@@ -334,17 +348,34 @@ static void drop_failed(struct call *call, size_t index, int64_t now) {
     struct attempt *failed = withdraw(call, index);
     contest_retire(failed);
     /* A backup must not be a way around the refusal of the model that was asked first. */
-    if (is_refused_for(failed, ERROR_CALLER) && index == 0)
+    if (is_final_refusal(failed) && index == 0)
         while (call->racer_count)
             dismiss(withdraw(call, 0), OUTCOME_CANCELLED);
     call_adopt(call, failed);
     contest_reopen(call, now);
 }
 
+/* Under `accept`, a backup wins only with an answer that has passed. Until then the preferred model
+ * goes on. */
+static bool wins(struct call *call, size_t index) {
+    struct attempt *racer = call->racers[index];
+    if (!attempt_is_ready(racer))
+        return false;
+    return index == 0 || !call->budget.accept ||
+           (racer->outcome == OUTCOME_OK && relay_judge(racer));
+}
+
+bool contest_has_content(const struct call *call) {
+    for (size_t i = 0; i < call->racer_count; i++)
+        if (call->racers[i]->content_at)
+            return true;
+    return false;
+}
+
 struct attempt *contest_advance(struct call *call) {
     for (size_t i = 0; i < call->racer_count; i++) {
         attempt_advance(call->racers[i]);
-        if (attempt_is_ready(call->racers[i]))
+        if (wins(call, i))
             return crown(call, i);
     }
     int64_t now = clock_now();
@@ -359,8 +390,12 @@ struct attempt *contest_advance(struct call *call) {
         start_retry(call, now);
     if (call->plan.waiting.target.pass)
         follow_queue(call, now);
+    if (contest_has_content(call))
+        call->plan.race_at = NEVER;
     if (now >= call->plan.race_at)
         start_race(call, now);
+    if (call->racer_count && attempt_is_ready(call->racers[0])) /* those before it have failed */
+        loop_post(call->worker->loop, &call->task);
     return NULL;
 }
 

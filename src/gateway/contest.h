@@ -10,6 +10,8 @@ MUST_USE bool contest_start(struct call *call, int64_t now);
 /* Takes in what has arrived, and starts the retry or race that is due. Returns the attempt that has
  * won, or NULL. */
 struct attempt *contest_advance(struct call *call);
+/* Whether a backup has begun an answer that must pass its checks before it wins. */
+bool contest_has_content(const struct call *call);
 /* Whether an attempt is open or about to be. */
 bool contest_goes_on(const struct call *call);
 /* If not: records why, with call_fail. */

@@ -34,15 +34,17 @@ static bool may_bind(const struct call *call, const struct model *model, int64_t
     const struct budget *budget = &call->budget;
     int64_t own_cap = tighter_limit(budget->max_output_tokens, model->max_output_tokens);
     int64_t room_for_answer = own_cap == NONE ? call->facts.max_output_tokens : own_cap;
-    if (model->context_tokens != NONE && most + MAX(room_for_answer, 0) > model->context_tokens)
+    bool context_matters = !model->context_is_listed || budget->model_count > 1 ||
+                           budget->on_oversize == OVERSIZE_PACK;
+    if (model->context_tokens != NONE && context_matters &&
+        most + MAX(room_for_answer, 0) > model->context_tokens)
         return true;
     if (isnan(budget->max_cost_usd))
         return false;
     int64_t cap =
         call->route == ROUTE_EMBEDDINGS ? 0 : tighter_limit(own_cap, call->facts.max_output_tokens);
-    double output = (double)cap * (double)call->facts.choices;
-    double millionths = (double)most * model->price.input + output * model->price.output;
-    return cap == NONE || millionths / 1e6 > budget->max_cost_usd;
+    int64_t output = MIN(cap, INT32_MAX) * MIN(call->facts.choices, INT32_MAX);
+    return cap == NONE || call_cost_estimate(call, model, most, output) > budget->max_cost_usd;
 }
 
 /* JSON takes more bytes around a message than a chat template takes tokens, so bytes are a bound.
@@ -187,7 +189,8 @@ void count_adopt(struct call *call, const struct request_facts *facts, int64_t i
 void count_learn(const struct attempt *attempt) {
     const struct call *call = attempt->call;
     bool sent_the_request = attempt->target.candidate && attempt->target.reason != REASON_RESUME;
-    if (!call->count.lesson.estimated || !sent_the_request || attempt->reply.usage.input <= 0)
+    if (!call->count.lesson.estimated || !sent_the_request || attempt->reply.usage.input <= 0 ||
+        attempt->reply.billing.passes)
         return;
     struct lesson lesson = call->count.lesson;
     lesson.reported = attempt->reply.usage.input;

@@ -243,7 +243,7 @@ static bool client_may_retry(const struct call *call) {
     const struct upstream_error *error = &call->attempt->error;
     return !error_class_is_permanent(error->class) && !error->forbids_retry &&
            trace_answer_attempts(&call->trace) == 1 && !call->plan.out_of_allowance &&
-           !call->facts.hosted_tools;
+           !attempt_may_have_acted(call->attempt);
 }
 
 static void deliver_error_status(struct call *call, const struct refusal *refusal) {

@@ -163,7 +163,8 @@ static enum phase step_await(struct call *call) {
         return fail(call);
     }
     int64_t now = clock_now();
-    struct limit limit = limit_before_content(call);
+    struct limit limit = contest_has_content(call) ? (struct limit){deadline_of(call), BUDGET_TOTAL}
+                                                   : limit_before_content(call);
     if (now >= limit.at)
         return time_out(call, limit.key, now);
     return wait_until(call, MIN(limit.at, contest_due(call)), now);
@@ -174,6 +175,8 @@ static struct limit limit_in_mid_answer(const struct call *call) {
     struct progress progress = {.zero = call->zero,
                                 .streams = true,
                                 .has_content = attempt->meter.chunks > 0,
+                                .may_resume = !attempt->pipeline.is_resuming &&
+                                              pipeline_can_resume(&attempt->pipeline),
                                 .may_be_quiet = call->paused_at || attempt->reply.may_be_quiet,
                                 .quiet_since = attempt->quiet_since,
                                 .held_since = attempt->committed ? 0 : attempt->started_at};

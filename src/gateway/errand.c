@@ -1,13 +1,26 @@
 #include "gateway/errand.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "dialect/accept.h"
 #include "gateway/queue.h"
+#include "tokens/estimate.h"
 #include "json/write.h"
 
-static void write_request(const struct errand *errand, enum route route, struct buf *body) {
-    enum kind kind = errand->model->upstream->kind;
+/* What a model that cannot stop thinking gets for that, beyond the answer's own cap. */
+enum { THINKING_TOKENS = 1024 };
+
+struct subrequest {
+    struct errand errand; /* whose text is kept here */
+    int64_t started_at;
+    bool leaves_room; /* for thinking */
+    bool had_its_time;
+    char text[];
+};
+
+static void write_request(const struct errand *errand, enum route route, int64_t cap,
+                          bool has_new_name, struct buf *body) {
     bool has_system = route == ROUTE_MESSAGES;
     buf_add_text(body, "{\"model\":");
     jwrite_string(body, span_of(errand->model->upstream_name));
@@ -18,8 +31,7 @@ static void write_request(const struct errand *errand, enum route route, struct 
         return;
     }
     buf_printf(body, ",\"%s\":%" PRId64 ",",
-               kind == KIND_OPENAI || kind == KIND_AZURE ? "max_completion_tokens" : "max_tokens",
-               errand->max_tokens);
+               has_new_name && !has_system ? "max_completion_tokens" : "max_tokens", cap);
     buf_add_text(body,
                  has_system ? "\"system\":" : "\"messages\":[{\"role\":\"system\",\"content\":");
     jwrite_string(body, errand->instruction);
@@ -29,32 +41,78 @@ static void write_request(const struct errand *errand, enum route route, struct 
     buf_add_text(body, "}]}");
 }
 
-static bool is_affordable(const struct errand *errand, const struct outgoing *outgoing) {
-    struct purse purse = {.limit_usd = errand->max_usd};
-    struct purchase purchase = {outgoing->input_tokens, errand->max_tokens > 0, errand->max_tokens};
-    return cost_fit(&purse, &errand->model->price, &purchase, &(struct exposure){0}) &&
-           purchase.cap == errand->max_tokens;
+/* NONE if even the answer's own cap costs too much. */
+static int64_t affordable_cap(const struct call *call, const struct subrequest *s) {
+    const struct errand *errand = &s->errand;
+    struct purchase purchase = {.input_tokens = estimate_tokens(estimate_text(errand->instruction) +
+                                                                estimate_text(errand->text)) +
+                                                ERRAND_FRAMING_TOKENS,
+                                .choices = errand->max_tokens > 0,
+                                .cap = errand->max_tokens + (s->leaves_room ? THINKING_TOKENS : 0),
+                                .unix_s = call_purchase(call, errand->model).unix_s};
+    purchase.cap =
+        MAX(tighter_limit(purchase.cap, errand->model->max_output_tokens), errand->max_tokens);
+    bool fits = cost_fit(&(struct purse){.limit_usd = errand->max_usd}, &errand->model->price,
+                         &purchase, &(struct exposure){0});
+    return fits && purchase.cap >= errand->max_tokens ? purchase.cap : NONE;
+}
+
+/* NULL if it cannot go at once. */
+static struct attempt *launch(struct call *call, const struct subrequest *s) {
+    const struct errand *errand = &s->errand;
+    const struct upstream *upstream = errand->model->upstream;
+    enum route route = errand->reason == REASON_EMBED             ? ROUTE_EMBEDDINGS
+                       : upstream->routes & ROUTE_BIT(ROUTE_CHAT) ? ROUTE_CHAT
+                                                                  : ROUTE_MESSAGES;
+    int64_t cap = affordable_cap(call, s);
+    struct candidate candidate = {.model = errand->model};
+    struct target target;
+    if (cap == NONE || !plan_same_model(call, &candidate, errand->reason, clock_now(), &target))
+        return NULL;
+    target.candidate = NULL;
+    target.replicas = UINT64_C(1) << target.replica;
+
+    bool swaps = resend_without(call, errand->model) & EDIT_BIT(EDIT_CAP_NAME);
+    struct buf body = buf_with_limit(6 * errand->text.len + 4 * KIB);
+    write_request(errand, route, cap,
+                  (upstream->kind == KIND_OPENAI || upstream->kind == KIND_AZURE) != swaps, &body);
+    struct outgoing *outgoing = outgoing_of_own(call, &target, route, &body);
+    if (outgoing && route == ROUTE_CHAT && !swaps)
+        outgoing->edits |= EDIT_BIT(EDIT_CAP_NAME);
+    if (outgoing && queue_try(call, &target, clock_now()))
+        return attempt_new(call, &target, outgoing);
+    outgoing_free(outgoing);
+    return NULL;
+}
+
+static bool cannot_stop_thinking(const struct call *call, const struct model *model) {
+    const struct abilities *can = &model->abilities;
+    bool has_no_off = can->thinks_unasked && !(can->efforts & EFFORT_BIT(EFFORT_NONE)) &&
+                      model->upstream->routes & ROUTE_BIT(ROUTE_CHAT);
+    return can->always_thinks || has_no_off ||
+           resend_without(call, model) & EDIT_BIT(EDIT_SMALL_CAP);
 }
 
 bool errand_start(struct call *call, const struct errand *errand) {
-    const struct upstream *upstream = errand->model->upstream;
-    enum route route = upstream->routes & ROUTE_BIT(ROUTE_CHAT) ? ROUTE_CHAT : ROUTE_MESSAGES;
-    if (errand->reason == REASON_EMBED)
-        route = ROUTE_EMBEDDINGS;
-    struct candidate candidate = {.model = errand->model};
-    struct target target;
-    if (!errand->text.len ||
-        !plan_same_model(call, &candidate, errand->reason, clock_now(), &target))
+    const struct model *model = errand->model;
+    struct span instruction = errand->instruction, text = errand->text;
+    int64_t now = clock_now();
+    if (!text.len ||
+        !health_admits_subrequest(plan_health(call, model), errand->reason - REASON_CLASSIFY,
+                                  &model->upstream->breaker, now))
         return false;
-    target.candidate = NULL;
-    target.replicas = UINT64_C(1) << target.replica;
-    struct buf body = buf_with_limit(6 * errand->text.len + 4 * KIB);
-    write_request(errand, route, &body);
-    struct outgoing *outgoing = outgoing_of_own(call, &target, route, &body);
-    if (outgoing && is_affordable(errand, outgoing) && queue_try(call, &target, clock_now()))
-        call->errand = attempt_new(call, &target, outgoing);
+    struct subrequest *s = malloc(sizeof *s + instruction.len + text.len);
+    if (!s)
+        return false;
+    *s = (struct subrequest){*errand, now, errand->max_tokens && cannot_stop_thinking(call, model),
+                             false};
+    s->errand.text.at = memcpy(s->text, text.at, text.len);
+    if (instruction.len)
+        s->errand.instruction.at = memcpy(s->text + text.len, instruction.at, instruction.len);
+    if ((call->errand = launch(call, s)))
+        call->subrequest = s;
     else
-        outgoing_free(outgoing);
+        free(s);
     return call->errand != NULL;
 }
 
@@ -66,12 +124,39 @@ int64_t errand_deadline(const struct call *call, int64_t started_at, int64_t tim
     return started_at + MIN(timeout_ms * NS_PER_MS, left / 3);
 }
 
+/* After a refused edit, or an answer whose cap all went to thinking. */
+static bool ask_again(struct call *call) {
+    struct subrequest *s = call->subrequest;
+    struct attempt *ended = call->errand;
+    bool only_thought = ended->outcome == OUTCOME_OK && ended->reply.finish == FINISH_LENGTH &&
+                        !ended->reply.has_text && !s->leaves_room;
+    if (only_thought) {
+        s->leaves_room = true;
+        ended->error.blame = (struct blame){true, EDIT_BIT(EDIT_SMALL_CAP), true};
+    }
+    if (!resend_prepare(call, ended))
+        return false;
+    settle_attempt(ended);
+    s->errand.max_usd -= isnan(s->errand.max_usd) ? 0 : attempt_cost(ended).usd;
+    struct attempt *next = launch(call, s);
+    if (!next)
+        return false;
+    attempt_free(ended);
+    call->errand = next;
+    return true;
+}
+
 int64_t errand_advance(struct call *call, int64_t timeout_ms, int64_t now) {
-    struct attempt *attempt = call->errand;
-    int64_t deadline = errand_deadline(call, attempt->started_at, timeout_ms);
-    if (now < deadline || attempt->fetch.wrote_any)
-        attempt_advance(attempt);
-    return attempt->outcome == OUTCOME_OPEN && now < deadline ? deadline : 0;
+    struct subrequest *s = call->subrequest;
+    int64_t deadline = errand_deadline(call, s->started_at, timeout_ms);
+    do {
+        if (now < deadline || call->errand->fetch.wrote_any)
+            attempt_advance(call->errand);
+    } while (call->errand->outcome != OUTCOME_OPEN && now < deadline && ask_again(call));
+    /* A caller who is in a hurry must not close the model to the others. */
+    s->had_its_time = now >= deadline && ((call->deadline_ms == NONE && !call->has_app_time) ||
+                                          2 * (now - s->started_at) >= timeout_ms * NS_PER_MS);
+    return call->errand->outcome == OUTCOME_OPEN && now < deadline ? deadline : 0;
 }
 
 void errand_end(struct call *call, enum outcome outcome, struct buf *answer) {
@@ -83,6 +168,10 @@ void errand_end(struct call *call, enum outcome outcome, struct buf *answer) {
         answer_add_text(attempt->route,
                         jdoc_scan(&call->worker->reply_doc, buf_span(&attempt->held)), answer);
     settle_attempt(attempt);
+    learn_subrequest(attempt, call->subrequest->had_its_time);
     attempt_free(attempt);
+    free(call->subrequest);
     call->errand = NULL;
+    call->subrequest = NULL;
+    call->resend = (struct resend){0};
 }

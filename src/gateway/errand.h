@@ -4,6 +4,8 @@
 #pragma once
 #include "gateway/call.h"
 
+enum { ERRAND_FRAMING_TOKENS = 16 }; /* what a chat template puts around its two messages */
+
 struct errand {
     const struct model
         *model; /* its upstream serves chat or messages; for REASON_EMBED, embeddings */
@@ -16,7 +18,7 @@ struct errand {
 /* When an errand must be over. Whatever its own limit, it leaves the answer two thirds of the time.
  */
 int64_t errand_deadline(const struct call *call, int64_t started_at, int64_t timeout_ms);
-/* False if the model cannot be asked at once, or could cost too much. */
+/* False if the model cannot be asked at once, has been failing, or could cost too much. */
 bool errand_start(struct call *call, const struct errand *errand);
 /* When to be woken, or 0 once it is time for errand_end. */
 int64_t errand_advance(struct call *call, int64_t timeout_ms, int64_t now);

@@ -19,44 +19,30 @@ static struct span keyed_name(const struct call *call, struct span purpose, stru
     return digest_hex(&digest, text);
 }
 
-void hints_add(const struct call *call, const struct model *model, enum route route,
-               const struct jnode *body, struct jedit *edit) {
+unsigned hints_add(const struct call *call, const struct model *model, enum route route,
+                   struct request_shape *shape, const struct jnode *body, struct jedit *edit) {
     enum kind kind = model->upstream->kind;
-    struct prefix_hints hints = {.marks_breakpoints = steers_cache(call) &&
-                                                      route == ROUTE_MESSAGES &&
-                                                      kind == KIND_ANTHROPIC};
+    unsigned without = shape->without;
+    struct prefix_hints hints = {
+        .marks_breakpoints = steers_cache(call) && route == ROUTE_MESSAGES &&
+                             kind == KIND_ANTHROPIC && !(without & EDIT_BIT(EDIT_CACHE_MARKS))};
     char text[DIGEST_HEX_SIZE];
     if (takes_salt(call, model)) {
         hints.salt =
             keyed_name(call, SPAN("salt"), jnode_inner(jnode_get(body, "cache_salt")), text, edit);
-    } else if (steers_cache(call) && (kind == KIND_OPENAI || kind == KIND_AZURE) &&
+        /* vLLM before August 2026 ignores that member on Messages, and says nothing. Its cache
+         * matches from the first token on, so a tag in front parts two tenants as well. */
+        if (route == ROUTE_MESSAGES && !span_is(call->trace.tenant, "default"))
+            memcpy(shape->tenant_tag, hints.salt.at, sizeof shape->tenant_tag - 1);
+    } else if (steers_cache(call) && !(without & EDIT_BIT(EDIT_CACHE_KEY)) &&
+               (kind == KIND_OPENAI || kind == KIND_AZURE) &&
                (route == ROUTE_CHAT || route == ROUTE_RESPONSES)) {
         uint64_t opening = prefix_opening(route, body);
         hints.cache_key =
             keyed_name(call, call->trace.workflow,
                        (struct span){(const char *)&opening, sizeof opening}, text, edit);
     }
-    prefix_edit(body, &hints, edit);
-}
-
-void hints_add_to_text(const struct call *call, const struct model *model, enum route route,
-                       struct buf *body) {
-    if (body->failed || (!takes_salt(call, model) && !steers_cache(call)))
-        return;
-    const struct jnode *json = jdoc_scan(&call->worker->translated_doc, buf_span(body));
-    struct buf edited = buf_with_limit(body->len + KIB);
-    struct span parts[JEDIT_PARTS_MAX];
-    struct jedit edit;
-    jedit_init(&edit, buf_span(body), KIB);
-    if (json)
-        hints_add(call, model, route, json, &edit);
-    size_t count = json ? jedit_finish(&edit, parts) : 0;
-    for (size_t i = 0; i < count; i++)
-        buf_add(&edited, parts[i]);
-    edited.failed |= count == 0;
-    jedit_free(&edit);
-    buf_free(body);
-    *body = edited;
+    return prefix_edit(body, &hints, edit);
 }
 
 /* Derived, as the quick hash is too weak to be trusted with the secret itself. */

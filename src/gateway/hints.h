@@ -4,12 +4,10 @@
 #include "dialect/prefix.h"
 #include "gateway/call.h"
 
-/* Adds the edits to `body`, a request in the dialect of `route`. Running out of memory fails the
- * edit, since a request must not reach an engine without its tenant's salt. */
-void hints_add(const struct call *call, const struct model *model, enum route route,
-               const struct jnode *body, struct jedit *edit);
-/* The same for a body that pacer wrote whole, which this replaces. Sets its `failed` on failure. */
-void hints_add_to_text(const struct call *call, const struct model *model, enum route route,
-                       struct buf *body);
+/* Adds the edits to `body`, a request in the dialect of `route`, or to its shape, and
+ * returns their EDIT_BITs. Running out of memory fails the edit, since a request must not reach an
+ * engine without its tenant's salt. */
+unsigned hints_add(const struct call *call, const struct model *model, enum route route,
+                   struct request_shape *shape, const struct jnode *body, struct jedit *edit);
 /* Puts the hashes of a long system prompt in the trace. */
 void hints_note_system_prompt(struct call *call);

@@ -25,6 +25,7 @@ void learn_first_content(struct attempt *attempt) {
     if (attempt->call->counting || (!attempt->content_at && attempt->outcome != OUTCOME_OK))
         return;
     int64_t now = attempt->content_at ? attempt->content_at : attempt->ended_at;
+    resend_learn(attempt);
     note_speed(attempt, attempt->streams ? MEASURE_FIRST_CONTENT : MEASURE_WHOLE_REPLY,
                attempt_wait(attempt), now);
     if (attempt->streams)
@@ -75,7 +76,8 @@ static bool counts_against_it(const struct attempt *attempt) {
         if (attempt->error.class == ERROR_RATE_LIMIT)
             return !attempt->model->upstream->forward_auth &&
                    attempt->call->budget.class != CLASS_BACKGROUND;
-        return !attempt_failed_by_caller(attempt);
+        return attempt->error.class != ERROR_UNKNOWN && attempt->error.class != ERROR_EDIT &&
+               !attempt_failed_by_caller(attempt);
     case OUTCOME_TIMEOUT:
         return !attempt->content_at && had_its_chance(attempt);
     case OUTCOME_LOST:
@@ -99,4 +101,23 @@ void learn_end(struct attempt *attempt) {
         health_note_busy(
             plan_health(attempt->call, attempt->model), attempt->target.replica,
             clock_after_ms(now, MIN(MAX(error->retry_after_ms, BUSY_MS), LONGEST_BUSY_MS)));
+}
+
+void learn_subrequest(const struct attempt *attempt, bool had_its_time) {
+    const struct model *model = attempt->model;
+    bool is_ok = attempt->outcome == OUTCOME_OK;
+    if (is_ok && (attempt->reply.has_text || attempt->route == ROUTE_EMBEDDINGS))
+        resend_learn(attempt);
+    if (!is_ok &&
+        !(attempt->outcome == OUTCOME_TIMEOUT ? had_its_time : counts_against_it(attempt)))
+        return;
+    _Static_assert(REASON_EMBED - REASON_CLASSIFY < SUBREQUEST_KINDS, "each has a breaker");
+    int change = health_note_subrequest(
+        plan_health(attempt->call, model), attempt->target.reason - REASON_CLASSIFY,
+        &model->upstream->breaker, is_ok ? SIGN_COMPLETED : SIGN_FAILED, attempt->started_at,
+        attempt->ended_at);
+    if (change)
+        log_line(change > 0 ? LOG_WARNING : LOG_INFO, "the %s breaker of model %s has %s",
+                 reason_names[attempt->target.reason], model->name,
+                 change > 0 ? "opened" : "closed");
 }

@@ -25,6 +25,19 @@ static enum route route_at(const struct call *call, const struct upstream *upstr
     return translates ? ROUTE_MESSAGES : call->route;
 }
 
+/* The catalogue may be out of date, so the provider is asked unless another model has room. */
+static bool has_room(const struct call *call, const struct model *model) {
+    int64_t input = call->facts.longest_input_tokens;
+    if (model->context_tokens == NONE || input <= model->context_tokens)
+        return true;
+    for (size_t i = 0; i < call->budget.model_count; i++) {
+        int64_t context = call->budget.models[i]->context_tokens;
+        if (context != NONE && input <= context)
+            return false;
+    }
+    return model->context_is_listed;
+}
+
 bool outgoing_may_fit(const struct call *call, const struct model *model, struct misfit *misfit) {
     const struct upstream *upstream = model->upstream;
     int64_t input = call->facts.longest_input_tokens;
@@ -34,7 +47,9 @@ bool outgoing_may_fit(const struct call *call, const struct model *model, struct
     if (!(upstream->routes & ROUTE_BIT(route_at(call, upstream))))
         return FAIL(&misfit->why, "its upstream \"%s\" does not serve /v1%s", upstream->name,
                     route_paths[call->route]);
-    if (call->counting || model->context_tokens == NONE || input <= model->context_tokens)
+    if (isnan(model->price.output) && call->route != ROUTE_EMBEDDINGS && charge_counts_spend(call))
+        return FAIL(&misfit->why, "its price has no output, which a limit on spend needs");
+    if (call->counting || has_room(call, model))
         return true;
     misfit->code = CODE_INPUT_TOO_LARGE;
     return FAIL(&misfit->why,
@@ -46,16 +61,22 @@ bool outgoing_may_fit(const struct call *call, const struct model *model, struct
 static struct request_shape shape_for(const struct call *call, const struct model *model,
                                       enum route route) {
     const struct budget *budget = &call->budget;
+    unsigned without = resend_without(call, model);
+    bool streams =
+        call->facts.stream || (call->trace.upstream_stream && !(without & EDIT_BIT(EDIT_STREAM)));
     return (struct request_shape){
         .kind = model->upstream->kind,
         .model = model->name ? span_of(model->upstream_name) : SPAN_NONE,
-        .max_output_tokens =
-            budget_output_cap(budget, model, &call->facts, route == ROUTE_MESSAGES),
+        .max_output_tokens = budget_output_cap(budget, model, &call->facts, route == ROUTE_MESSAGES,
+                                               model == call->requested_model),
         .thinking = budget->thinking,
+        .abilities = model->abilities,
+        .without = without,
+        .past_is_edited = call->past_is_edited,
         .instructions = span_of(budget->instructions),
-        .add_usage = call->trace.upstream_stream && model->upstream->stream_usage,
-        .add_stream = call->trace.upstream_stream && !call->facts.stream,
-        .counting = call->counting};
+        .add_usage = streams && model->upstream->stream_usage,
+        .add_stream = streams && !call->facts.stream,
+        .counting = call->counting || call->compacts};
 }
 
 /* Lowers the shape's cap to what max_cost_usd still allows. */
@@ -68,25 +89,26 @@ static bool afford(const struct call *call, const struct model *model, struct re
                           .spent_usd = settle_spent_usd(call),
                           .open = open,
                           .open_count = call->racer_count,
-                          .streams = terms->streams};
+                          .streams = terms->streams && !call->budget.accept};
     int64_t wanted =
         tighter_limit(tighter_limit(shape->max_output_tokens, model->max_output_tokens),
                       call->facts.max_output_tokens);
     bool is_runs = call->run && run_call_limits_cost(call);
     if (is_runs && wanted == NONE) /* all that a run's money buys may be more than a model takes */
         wanted = RUN_UNCAPPED_TOKENS;
-    struct purchase purchase = {.input_tokens = terms->input_tokens,
-                                .choices =
-                                    call->route == ROUTE_EMBEDDINGS ? 0 : call->facts.choices,
-                                .cap = wanted};
+    struct purchase purchase = call_purchase(call, model);
+    purchase.input_tokens = terms->input_tokens;
+    purchase.choices = call->route == ROUTE_EMBEDDINGS ? 0 : call->facts.choices;
+    purchase.cap = wanted;
     if (call->counting || cost_fit(&purse, &model->price, &purchase, &terms->exposure)) {
         if (purchase.cap != wanted)
             shape->max_output_tokens = purchase.cap;
         return true;
     }
     misfit->code = is_runs ? CODE_RUN_BUDGET_EXCEEDED : CODE_COST_BUDGET_EXCEEDED;
-    if (is_runs && isnan(model->price.input))
-        return FAIL(&misfit->why, "it has no price, which run.max_cost_usd needs; give it one");
+    if (isnan(model->price.output))
+        return FAIL(&misfit->why, "it has no %sprice, which %smax_cost_usd needs; give it one",
+                    isnan(model->price.input) ? "" : "output ", is_runs ? "run." : "");
     if (is_runs)
         return FAIL(&misfit->why,
                     "its input alone costs about $%.6f, and run.max_cost_usd leaves this call "
@@ -103,9 +125,10 @@ static void write_head(struct outgoing *outgoing, const struct call *call,
     const struct upstream *upstream = target->model->upstream;
     struct buf *head = &outgoing->head;
     bool for_messages = outgoing->route == ROUTE_MESSAGES;
-    const char *path = !call->counting ? route_paths[outgoing->route]
-                       : for_messages  ? "/messages/count_tokens"
-                                       : "/responses/input_tokens";
+    const char *path = call->compacts && target->candidate ? "/responses/compact"
+                       : !call->counting                   ? route_paths[outgoing->route]
+                       : for_messages                      ? "/messages/count_tokens"
+                                                           : "/responses/input_tokens";
     buf_reserve(head, 512);
     fetch_add_request_line(head, upstream->replicas[target->replica], SPAN("POST"), span_of(path),
                            outgoing->route == call->route ? call->request->query : SPAN_NONE);
@@ -144,11 +167,43 @@ static struct outgoing *assemble(const struct call *call, const struct target *t
     return NULL;
 }
 
+/* Gives a body that pacer wrote whole its hints and its ceiling on thinking, and returns the
+ * EDIT_BITs. Sets its `failed` on failure. */
+static unsigned edit_own(const struct call *call, const struct model *model, enum route route,
+                         struct thinking ceiling, struct buf *body) {
+    const struct jnode *json =
+        body->failed ? NULL : jdoc_scan(&call->worker->translated_doc, buf_span(body));
+    struct request_shape shape = {.kind = model->upstream->kind,
+                                  .max_output_tokens = NONE,
+                                  .thinking = ceiling,
+                                  .abilities = model->abilities,
+                                  .without = resend_without(call, model)};
+    struct span parts[JEDIT_PARTS_MAX];
+    struct jedit edit;
+    jedit_init(&edit, buf_span(body), KIB);
+    unsigned made = json ? hints_add(call, model, route, &shape, json, &edit) : 0;
+    bool fits = json && request_edit(route, json, &(struct request_facts){0}, &shape, &edit, &made,
+                                     &(struct error){0});
+    size_t count = fits ? jedit_finish(&edit, parts) : 0;
+    if (count && edit.count) {
+        struct buf edited = buf_with_limit(body->len + KIB);
+        for (size_t i = 0; i < count; i++)
+            buf_add(&edited, parts[i]);
+        buf_free(body);
+        *body = edited;
+    }
+    body->failed |= count == 0;
+    jedit_free(&edit);
+    return made;
+}
+
 struct outgoing *outgoing_of_own(const struct call *call, const struct target *target,
                                  enum route route, struct buf *body) {
-    hints_add_to_text(call, target->model, route, body);
+    unsigned made =
+        edit_own(call, target->model, route, (struct thinking){EFFORT_NONE, NONE}, body);
     struct span whole = buf_span(body);
-    struct outgoing terms = {.route = route, .input_tokens = estimate_tokens(estimate_text(whole))};
+    struct outgoing terms = {
+        .route = route, .input_tokens = estimate_tokens(estimate_text(whole)), .edits = made};
     return assemble(call, target, &terms, &whole, 1, body);
 }
 
@@ -165,7 +220,7 @@ struct outgoing *outgoing_new(struct call *call, const struct target *target,
     enum route route = route_at(call, model->upstream);
     struct request_shape shape = shape_for(call, model, route);
     struct outgoing terms = {.route = route,
-                             .streams = call->trace.upstream_stream,
+                             .streams = call->facts.stream || shape.add_stream,
                              .input_tokens = call->facts.input_tokens};
     if (!json)
         return lack_memory(misfit);
@@ -176,17 +231,19 @@ struct outgoing *outgoing_new(struct call *call, const struct target *target,
     struct span parts[JEDIT_PARTS_MAX];
     bool translates = route != call->route;
     jedit_init(&edit, call->body,
-               (translates ? 4 * call->body.len : 0) + 8 * shape.instructions.len + 64 * KIB);
-    if (!translates)
-        hints_add(call, model, route, json, &edit);
-    if (translates ? !translate_request(json, &shape, &edit.text, &misfit->why)
-                   : !request_edit(route, json, &call->facts, &shape, &edit, &misfit->why)) {
+               (translates ? 4 : 1) * call->body.len + 8 * shape.instructions.len + 64 * KIB);
+    terms.edits = translates ? EDIT_BIT(EDIT_TRANSLATION)
+                             : hints_add(call, model, route, &shape, json, &edit);
+    terms.edits |= call->trace.degraded & DEGRADED_BIT(DEGRADED_WRAP_UP) ? EDIT_BIT(EDIT_TOOLS) : 0;
+    if (translates
+            ? !translate_request(json, &shape, &edit.text, &misfit->why)
+            : !request_edit(route, json, &call->facts, &shape, &edit, &terms.edits, &misfit->why)) {
         misfit->code = CODE_INVALID_REQUEST;
         jedit_free(&edit);
         return NULL;
     }
     if (translates)
-        hints_add_to_text(call, model, route, &edit.text);
+        terms.edits |= edit_own(call, model, route, shape.thinking, &edit.text);
     parts[0] = buf_span(&edit.text);
     size_t count = translates ? 1 : jedit_finish(&edit, parts);
     struct outgoing *outgoing = assemble(call, target, &terms, parts, count, &edit.text);

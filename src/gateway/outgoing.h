@@ -11,6 +11,7 @@ struct outgoing {
     bool streams;
     int64_t input_tokens; /* estimated */
     struct exposure exposure;
+    unsigned edits; /* EDIT_BITs */
     struct buf head, text;
     size_t part_count;
     struct span parts[];
@@ -28,7 +29,8 @@ MUST_USE bool outgoing_may_fit(const struct call *call, const struct model *mode
 /* NULL, with the reason, if this model cannot serve the call. */
 struct outgoing *outgoing_new(struct call *call, const struct target *target,
                               struct misfit *misfit);
-/* A request of pacer's own, for a whole reply. Takes the body. NULL without memory. */
+/* A request of pacer's own, for a whole reply with as little thinking as can be. Takes the body.
+ * NULL without memory. */
 struct outgoing *outgoing_of_own(const struct call *call, const struct target *target,
                                  enum route route, struct buf *body);
 void outgoing_free(struct outgoing *outgoing); /* accepts NULL */

@@ -155,6 +155,7 @@ static bool adopt(struct call *call, struct packing *packing) {
         (is_changed && !http_exchange_replace_body(call->exchange, &packed->body)))
         return refuse_for_room(call);
     if (is_changed) {
+        call->past_is_edited |= packed->edits_past;
         call->body = call->request->body;
         call->worker->request_doc_owner = 0;
     }

@@ -1,5 +1,6 @@
 #include "gateway/queue.h"
 
+#include "dialect/prefix.h"
 #include "gateway/deliver.h"
 #include "policy/patience.h"
 #include "tokens/estimate.h"
@@ -12,6 +13,16 @@ static struct admission *admission_of(const struct call *call, const struct mode
 
 static int64_t ns_of(int64_t ms) {
     return ms == NONE ? NONE : ms * NS_PER_MS;
+}
+
+/* Anthropic does not count what it reads from its prompt cache. */
+static uint64_t prefix_of(struct call *call, const struct target *target) {
+    enum kind kind = target->model->upstream->kind;
+    bool is_anthropic =
+        kind == KIND_ANTHROPIC || (kind == KIND_GENERIC && call->route == ROUTE_MESSAGES);
+    if (!is_anthropic || !target->candidate || !call->body.at)
+        return 0;
+    return prefix_opening(call->route, call_request_json(call)) | UINT64_C(1) << 63;
 }
 
 static struct pass *new_pass(struct call *call, const struct target *target) {
@@ -30,6 +41,7 @@ static struct pass *new_pass(struct call *call, const struct target *target) {
     ticket->deadline = clock_after_ms(call->zero, budget->max_total_ms);
     ticket->input_tokens = is_answer ? call->facts.input_tokens : 0;
     ticket->output_cap = is_answer && call->route != ROUTE_EMBEDDINGS ? cap : 0;
+    ticket->prefix = prefix_of(call, target);
     ticket->ttft_target = ns_of(budget->max_ttft_ms);
     ticket->tpot_target = ns_of(budget->max_tpot_ms);
     ticket->streams = is_answer && call->trace.upstream_stream;
@@ -115,12 +127,15 @@ enum queue_news queue_poll(struct call *call, int64_t now) {
     return looks ? QUEUE_TOO_SLOW : QUEUE_WAITS;
 }
 
-void queue_note_head(const struct attempt *attempt, const struct http_head *head) {
+void queue_note_head(struct attempt *attempt, const struct http_head *head) {
     struct pass *pass = attempt->target.pass;
-    struct reported_rates rates = {{NONE, NONE}, {NONE, NONE}};
+    struct reported_rates rates = RATES_UNREPORTED;
     /* The limits of a forwarded key are not those of the next caller's. */
     bool has_rates = !attempt->model->upstream->forward_auth && !attempt->call->counting &&
                      rate_headers_read(head, &rates);
+    attempt->prefix = pass        ? pass->ticket.prefix
+                      : has_rates ? prefix_of(attempt->call, &attempt->target)
+                                  : 0;
     if (has_rates || (pass && !ticket_is_foreground(&pass->ticket)))
         admission_learn(admission_of(attempt->call, attempt->model), pass, &rates,
                         attempt->started_at);
@@ -148,15 +163,24 @@ void queue_note_pace(struct attempt *attempt, bool is_paused, int64_t now) {
 }
 
 void queue_note_end(struct attempt *attempt) {
-    if (!attempt->target.pass)
+    if (!attempt->target.pass && !attempt->prefix)
         return;
     struct usage usage = attempt_usage(attempt);
+    int64_t cached = attempt->prefix ? MAX(usage.cached, 0) : 0;
+    if (attempt->prefix && attempt->reply.usage.input > 0)
+        admission_note_cache(admission_of(attempt->call, attempt->model),
+                             &(struct cached_prefix){attempt->prefix, usage.input, cached,
+                                                     MAX(usage.cache_write, 0),
+                                                     attempt->input_tokens});
+    if (!attempt->target.pass)
+        return;
     int status = attempt->outcome == OUTCOME_REFUSED ? attempt->error.status : NONE;
     /* A forwarded key's rate limit is its caller's alone. */
-    bool met_rate_limit = status == 429 && attempt->error.class == ERROR_RATE_LIMIT &&
+    bool met_rate_limit = status != NONE && attempt->error.class == ERROR_RATE_LIMIT &&
                           !attempt->model->upstream->forward_auth;
     struct ticket_end end = {.input_tokens = MAX(usage.input, 0),
                              .output_tokens = MAX(usage.output, 0),
+                             .cached_tokens = cached,
                              .completed = attempt->outcome == OUTCOME_OK,
                              .throttled = met_rate_limit || status == 503 || status == 529,
                              .retry_after_ms = attempt->error.retry_after_ms};

@@ -22,6 +22,6 @@ enum queue_news queue_poll(struct call *call, int64_t now);
 void queue_leave(struct target *target);
 
 /* These do nothing much for an attempt that has no pass. */
-void queue_note_head(const struct attempt *attempt, const struct http_head *head);
+void queue_note_head(struct attempt *attempt, const struct http_head *head);
 void queue_note_pace(struct attempt *attempt, bool is_paused, int64_t now);
 void queue_note_end(struct attempt *attempt);

@@ -85,8 +85,8 @@ static bool overrule(struct attempt *attempt, enum outcome outcome, const char *
 }
 
 /* An answer that was held: `*whole` becomes its one body. */
-static bool judge(struct call *call, struct span *whole) {
-    struct attempt *attempt = call->attempt;
+static bool judge(struct attempt *attempt, struct span *whole) {
+    struct call *call = attempt->call;
     struct error why;
     if (!(*whole = pipeline_whole(attempt)).at)
         return overrule(attempt, OUTCOME_BROKEN, "its events make no reply within limits.reply");
@@ -97,6 +97,10 @@ static bool judge(struct call *call, struct span *whole) {
     return overrule(attempt, OUTCOME_REJECTED, why.message);
 }
 
+bool relay_judge(struct attempt *attempt) {
+    return judge(attempt, &(struct span){0});
+}
+
 bool relay_conclude(struct call *call) {
     struct attempt *attempt = call->attempt;
     struct span whole = SPAN_NONE;
@@ -105,13 +109,14 @@ bool relay_conclude(struct call *call) {
             send_events(call, &call->worker->output);
         return false;
     }
-    if (!attempt->committed && !judge(call, &whole))
+    if (!attempt->committed && !judge(attempt, &whole))
         return false;
     if (!caching_keep(call, &whole))
         return overrule(attempt, OUTCOME_BROKEN, "its reply lacks one vector for each input");
     call->answered_at = attempt->ended_at;
     if (attempt->outcome == OUTCOME_TRUNCATED) {
         call->trace.status = CALL_TRUNCATED;
+        call->trace.degraded |= DEGRADED_BIT(DEGRADED_TRUNCATED);
         call->trace.missed |= BUDGET_BIT(BUDGET_TOTAL);
     }
     if (call->facts.stream) {

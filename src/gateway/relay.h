@@ -10,3 +10,6 @@ MUST_USE bool relay_truncate(struct call *call);
 /* For an attempt that has ended, in the same task as relay_advance: sends what is left.
  * False if there is no whole answer; the attempt's outcome says why. */
 MUST_USE bool relay_conclude(struct call *call);
+/* Checks a held answer that has ended well. False, with another outcome, if it is not to be used.
+ */
+MUST_USE bool relay_judge(struct attempt *attempt);

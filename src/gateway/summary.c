@@ -63,8 +63,8 @@ static void keep(struct call *call, int64_t now, struct span summary) {
 /* Half of what max_cost_usd leaves once the answer's input is paid for; NAN without that limit. */
 static double spare_usd(const struct call *call) {
     const struct packed *packed = &call->packing->packed;
-    double input_usd = (double)(packed->facts.input_tokens + packed->slot.tokens) *
-                       call->budget.models[0]->price.input / 1e6;
+    double input_usd = call_cost_estimate(call, call->budget.models[0],
+                                          packed->facts.input_tokens + packed->slot.tokens, 0);
     return (call->budget.max_cost_usd - settle_spent_usd(call) - input_usd) / 2;
 }
 

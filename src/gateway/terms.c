@@ -2,9 +2,11 @@
  */
 #include <inttypes.h>
 
+#include "config/models.h"
 #include "gateway/call.h"
 #include "gateway/item.h"
 #include "gateway/run_call.h"
+#include "policy/budget.h"
 #include "policy/rules.h"
 
 static struct rule_facts facts_of(const struct call *call) {
@@ -53,6 +55,26 @@ void terms_read_pressure(struct call *call) {
     call->spend_share = pressure ? charge_spend_share(call) : 0;
 }
 
+static void describe_unlisted(struct call *call) {
+    const struct config *config = call->config;
+    if (call->unlisted || call->budget.model_count || !config->unlisted_model ||
+        config_model(config, call->requested_name))
+        return;
+    struct model model = *config->unlisted_model, *kept;
+    model_describe(config, &model, call->requested_name);
+    bool is_known = model.entry || model.abilities.efforts || model.abilities.has_thinking_switch;
+    if (is_known && (call->unlisted = kept = arena_alloc(&call->arena, sizeof model)))
+        *kept = model;
+}
+
+/* A compaction takes no cap and no stream, and what it gives is for the next request alone. */
+static void fit_compaction(struct budget *budget) {
+    budget->stream_upstream = false;
+    budget->cache.ttl_ms = NONE;
+    budget->accept = NULL;
+    budget->fallback_reply.text = NULL;
+}
+
 void terms_choose(struct call *call) {
     const struct workflow *workflow = call->workflow;
     struct budget *budget = &call->budget;
@@ -66,6 +88,11 @@ void terms_choose(struct call *call) {
             keep_calm_models(call, facts);
     }
     item_set_terms(call);
+    describe_unlisted(call);
+    if (call->compacts)
+        fit_compaction(budget);
+    budget->stall_is_implied = budget->max_stall_ms == NONE;
+    budget->max_stall_ms = budget_stall_ms(budget);
     budget->max_total_ms = tighter_limit(budget->max_total_ms, call->deadline_ms);
     if (call->run)
         run_call_tighten(call);
@@ -91,7 +118,7 @@ static bool find_requested_model(struct call *call) {
     if ((call->requested_model = config_model(config, name)))
         return true;
     if (config->any_workflow || !config_workflow(config, name))
-        call->requested_model = config->unlisted_model;
+        call->requested_model = call_named_model(call);
     if (call->requested_model)
         return true;
     call->budget.model_count = 0;

@@ -116,6 +116,14 @@ static void add_value(struct engine_text *text, const struct known_name *known, 
         *total = is_share ? fmax(*total, fmin(value, 1)) : fmin(*total + value, VALUE_MAX);
 }
 
+/* With priorities, SGLang gives such a gauge as a total, with that label empty, and again in parts.
+ */
+static bool is_repeated(const struct known_name *known, struct span labels) {
+    return (known->series == SERIES_WAITING || known->series == SERIES_RUNNING) &&
+           span_starts(span_of(known->name), "sglang:") && span_contains(labels, "priority=\"") &&
+           !span_contains(labels, "priority=\"\"");
+}
+
 static void read_line(struct engine_text *text, struct span line) {
     line = span_trim(line);
     if (line.len == 0 || line.at[0] == '#')
@@ -129,7 +137,7 @@ static void read_line(struct engine_text *text, struct span line) {
         if (!is_name(name, known->name))
             continue;
         if (take_labels(&line, &labels) && (!known->label || span_contains(labels, known->label)) &&
-            span_to_double(take_word(&line), &value) && value >= 0)
+            !is_repeated(known, labels) && span_to_double(take_word(&line), &value) && value >= 0)
             add_value(text, known, value);
         return;
     }

@@ -9,6 +9,7 @@ struct progress {
     int64_t zero;
     bool streams; /* the upstream does, so there is a first token to wait for */
     bool has_content;
+    bool may_resume;     /* and has not been resumed yet */
     bool may_be_quiet;   /* a slow client holds it back, or a reasoning or tool item is open */
     int64_t held_since;  /* the start of an attempt whose answer is being held, or 0 */
     int64_t quiet_since; /* the last content, or the end of the last such pause */
@@ -27,4 +28,7 @@ unsigned budget_missed_targets(const struct budget *budget, const struct trace *
 
 /* The output cap to enforce on a model, or NONE to leave the request alone. */
 int64_t budget_output_cap(const struct budget *budget, const struct model *model,
-                          const struct request_facts *facts, bool api_needs_one);
+                          const struct request_facts *facts, bool api_needs_one,
+                          bool is_callers_choice);
+/* max_stall_ms, or a default that comes before the deadline. */
+int64_t budget_stall_ms(const struct budget *budget);

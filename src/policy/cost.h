@@ -1,7 +1,8 @@
-/* cost.h: what tokens cost. Pure functions. A model without a price gives NAN. */
+/* cost.h: what a call costs: before it is sent, to reserve and to cap, and after, to settle. All go
+ * through one sum. Pure functions. A model without a price gives NAN. */
 #pragma once
 #include "config/config.h"
-#include "dialect/usage.h"
+#include "dialect/request.h"
 
 /* An answer squeezed below this is not worth buying. */
 enum { COST_USEFUL_TOKENS = 16 };
@@ -13,7 +14,15 @@ struct cost {
 
 bool cost_is_free(const struct price *price);
 
+/* For plain tokens, served in the ordinary way. */
 double cost_of_usage(const struct price *price, const struct usage *usage);
+/* `served` is the reply's name for the model, or absent. */
+struct cost cost_of_reply(const struct config *config, const struct model *model,
+                          struct span served, const struct billing *billing,
+                          const struct usage *usage, int64_t unix_s);
+/* For a request with so many tokens, if it gets all that it asks for and hits no cache. */
+double cost_estimate(const struct price *price, const struct request_extras *extras, int64_t unix_s,
+                     int64_t input, int64_t output);
 
 /* The most that an attempt can come to, by the estimate of its input. */
 struct exposure {
@@ -33,6 +42,8 @@ struct purse {
 struct purchase {
     int64_t input_tokens, choices; /* 0 choices where there is no output */
     int64_t cap;                   /* for each choice, or NONE */
+    struct request_extras extras;
+    int64_t unix_s;
 };
 
 /* Lowers `purchase->cap` to what the purse can pay for. False if that is too little to be of use.

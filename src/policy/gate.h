@@ -28,7 +28,7 @@ struct gate {
     int64_t nodes_apart; /* 0 while it hears from the others */
     struct gate_peer {
         uint64_t node;
-        int64_t used[RATE_UNIT_COUNT]; /* in its latest report */
+        int64_t used[RATE_SHARED_COUNT]; /* in its latest report */
     } * peers;
     size_t peer_count;
 };

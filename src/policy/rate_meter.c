@@ -8,6 +8,7 @@ enum {
     PAUSE_MS = 1000,
     LONGEST_PAUSE_MS = 60000, /* a longer one may be about one key or model only */
     SOON_MS = 50,
+    PREFIX_KEPT_MS = 300000, /* as long as Anthropic keeps one */
 };
 #define LEAST_HEADROOM 0.1
 #define MOST_HEADROOM 0.6
@@ -49,8 +50,34 @@ static void catch_up(struct rate_meter *meter, int64_t now) {
     }
 }
 
+void rate_meter_note_cache(struct rate_meter *meter, const struct cached_prefix *news,
+                           int64_t now) {
+    struct warm_prefix *warm = &meter->prefixes[news->prefix % METER_PREFIXES];
+    /* Where prompts open alike and then differ, what one writes the next does not read. */
+    bool writes_are_read = warm->last.prefix != news->prefix ||
+                           now >= clock_after_ms(warm->seen_at, PREFIX_KEPT_MS) ||
+                           news->read * 10 >= (warm->last.read + warm->last.written) * 9;
+    int64_t cached = news->read + (writes_are_read ? news->written : 0);
+    *warm = (struct warm_prefix){*news, cached * news->estimate / MAX(news->input, 1), now};
+}
+
+static int64_t counted_input(const struct rate_meter *meter, const struct ticket *ticket,
+                             int64_t now) {
+    const struct warm_prefix *warm = &meter->prefixes[ticket->prefix % METER_PREFIXES];
+    bool is_warm = ticket->prefix && warm->last.prefix == ticket->prefix &&
+                   now < clock_after_ms(warm->seen_at, PREFIX_KEPT_MS);
+    return MAX(ticket->input_tokens - (is_warm ? warm->expected : 0), 0);
+}
+
+static double amount_of(int64_t input, int64_t output, int unit) {
+    if (unit == RATE_REQUESTS)
+        return 1;
+    return (double)((unit == RATE_OUTPUT ? 0 : input) + (unit == RATE_INPUT ? 0 : output));
+}
+
+/* Of one that has entered. */
 static double cost_of(const struct ticket *ticket, int unit) {
-    return unit == RATE_REQUESTS ? 1 : (double)(ticket->input_tokens + ticket->expected_output);
+    return amount_of(ticket->counted_input, ticket->expected_output, unit);
 }
 
 static int64_t wait_for(const struct minute_bucket *bucket, double cost, double foreground,
@@ -94,10 +121,12 @@ static double note_use(struct rate_meter *meter, int unit, double amount) {
 int64_t rate_meter_wait(struct rate_meter *meter, const struct ticket *ticket, bool is_overdue,
                         int64_t now) {
     bool yields = !ticket_is_foreground(ticket) && !is_overdue;
+    int64_t input = counted_input(meter, ticket, now);
     int64_t wait = yields ? background_wait(meter, now) : 0;
     catch_up(meter, now);
     for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
-        double cost = cost_of(ticket, unit), unseen = unseen_use(meter, unit);
+        double cost = amount_of(input, ticket->expected_output, unit),
+               unseen = unseen_use(meter, unit);
         double foreground = meter->foreground[unit] + meter->others_foreground[unit];
         int64_t configured = wait_for(&meter->configured[unit], cost, foreground, yields, unseen);
         int64_t learned = wait_for(&meter->learned[unit], cost, foreground, yields, unseen);
@@ -120,13 +149,13 @@ static void charge(struct rate_meter *meter, const struct ticket *ticket, int ti
 
 void rate_meter_enter(struct rate_meter *meter, struct ticket *ticket, int64_t now) {
     catch_up(meter, now);
+    ticket->counted_input = counted_input(meter, ticket, now);
     charge(meter, ticket, 1);
     meter->background_in_flight += !ticket_is_foreground(ticket);
     ticket->is_unheard = true;
     for (int unit = 0; unit < RATE_UNIT_COUNT; unit++)
         meter->unheard[unit] += cost_of(ticket, unit);
-    ticket->requests_charged = meter->charged[RATE_REQUESTS];
-    ticket->tokens_charged = meter->charged[RATE_TOKENS];
+    memcpy(ticket->charged, meter->charged, sizeof ticket->charged);
 }
 
 static void hear(struct rate_meter *meter, struct ticket *ticket) {
@@ -141,12 +170,13 @@ void rate_meter_learn(struct rate_meter *meter, struct ticket *ticket,
     hear(meter, ticket);
     /* A burst is granted at one instant, so the count of requests breaks ties. */
     if (ticket->granted_at < meter->synced_at ||
-        (ticket->granted_at == meter->synced_at && ticket->requests_charged < meter->synced_count))
+        (ticket->granted_at == meter->synced_at &&
+         ticket->charged[RATE_REQUESTS] < meter->synced_count))
         return;
-    meter->synced_count = ticket->requests_charged;
+    meter->synced_count = ticket->charged[RATE_REQUESTS];
     meter->synced_at = ticket->granted_at;
     catch_up(meter, now);
-    const double charged_then[RATE_UNIT_COUNT] = {ticket->requests_charged, ticket->tokens_charged};
+
     for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
         if (rates->per_minute[unit] == NONE)
             continue;
@@ -155,7 +185,7 @@ void rate_meter_learn(struct rate_meter *meter, struct ticket *ticket,
         *bucket =
             (struct minute_bucket){(double)rates->per_minute[unit], (double)rates->remaining[unit]};
         add(bucket, bucket->per_minute * (double)(now - ticket->granted_at) / MINUTE);
-        add(bucket, charged_then[unit] - meter->charged[unit]);
+        add(bucket, ticket->charged[unit] - meter->charged[unit]);
         /* It may have overtaken requests that needed a new connection, so the figure can lack any
          * that are unanswered. Within that doubt, pacer's own count stands. */
         if (own.per_minute == bucket->per_minute && own.level < bucket->level)
@@ -172,7 +202,7 @@ void rate_meter_leave(struct rate_meter *meter, struct ticket *ticket, const str
     else
         add(&meter->configured[RATE_TOKENS],
             -note_use(meter, RATE_TOKENS,
-                      (double)(end->input_tokens + end->output_tokens) -
+                      (double)(end->input_tokens - end->cached_tokens + end->output_tokens) -
                           cost_of(ticket, RATE_TOKENS)));
     if (end->throttled && now >= meter->background_paused_until) {
         meter->background_paused_until =
@@ -191,7 +221,7 @@ void rate_meter_leave(struct rate_meter *meter, struct ticket *ticket, const str
 struct meter_report rate_meter_report(struct rate_meter *meter, int64_t now) {
     struct meter_report report = {.pause = MAX(meter->background_paused_until - now, 0)};
     catch_up(meter, now);
-    for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
+    for (int unit = 0; unit < RATE_SHARED_COUNT; unit++) {
         report.used[unit] = llround(meter->used[unit]);
         report.level[unit] = llround(meter->configured[unit].level);
         report.foreground[unit] = llround(meter->foreground[unit]);
@@ -203,13 +233,14 @@ void rate_meter_hear(struct rate_meter *meter, const struct meter_report *others
                      int64_t now) {
     catch_up(meter, now);
     memmove(meter->lately[1], meter->lately[0], sizeof meter->lately - sizeof meter->lately[0]);
-    for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
+    memset(meter->lately[0], 0, sizeof meter->lately[0]);
+    for (int unit = 0; unit < RATE_SHARED_COUNT; unit++) {
         struct minute_bucket *configured = &meter->configured[unit];
         add(configured, -(double)others->used[unit]);
         add(&meter->learned[unit], -fmax((double)others->used[unit], 0));
         if (meter->is_apart) /* it is new, or has missed some of their use */
             add(configured, fmin((double)others->level[unit] - configured->level, 0));
-        meter->lately[0][unit] = 0;
+
         meter->others_foreground[unit] = (double)others->foreground[unit];
     }
     meter->others_paused_until =

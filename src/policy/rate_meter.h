@@ -11,7 +11,16 @@ struct minute_bucket {
     double per_minute, level; /* 0 a minute means no limit */
 };
 
-enum { METER_REPORTS_UNSEEN = 4 };
+enum { METER_REPORTS_UNSEEN = 4, METER_PREFIXES = 32 };
+/* Nodes tell each other of requests and tokens. Input and output follow the provider's headers. */
+enum { RATE_SHARED_COUNT = RATE_TOKENS + 1 };
+
+/* What a reply has shown to be in the provider's prompt cache. */
+struct cached_prefix {
+    uint64_t prefix;
+    int64_t input, read, written; /* as reported */
+    int64_t estimate;             /* pacer's, of that input */
+};
 
 struct rate_meter {
     struct minute_bucket configured[RATE_UNIT_COUNT], learned[RATE_UNIT_COUNT];
@@ -21,6 +30,11 @@ struct rate_meter {
     int64_t updated_at, synced_at;
     double synced_count; /* requests charged, up to the one that was last learned from */
     bool has_heard;      /* a reply has shown whether there are limits */
+    struct warm_prefix {
+        struct cached_prefix last;
+        int64_t expected, seen_at; /* what the next request should read, in estimated tokens */
+    } prefixes[METER_PREFIXES];
+
     int64_t background_in_flight;
     double background_limit; /* on those, after a 429 that no known limit explains; else 0 */
     int64_t background_paused_until;
@@ -36,7 +50,7 @@ struct rate_meter {
 };
 
 struct meter_report {
-    int64_t used[RATE_UNIT_COUNT], level[RATE_UNIT_COUNT], foreground[RATE_UNIT_COUNT];
+    int64_t used[RATE_SHARED_COUNT], level[RATE_SHARED_COUNT], foreground[RATE_SHARED_COUNT];
     int64_t pause; /* of background, from now */
 };
 
@@ -51,6 +65,7 @@ void rate_meter_enter(struct rate_meter *meter, struct ticket *ticket, int64_t n
 /* With the head of the ticket's reply. */
 void rate_meter_learn(struct rate_meter *meter, struct ticket *ticket,
                       const struct reported_rates *rates, int64_t now);
+void rate_meter_note_cache(struct rate_meter *meter, const struct cached_prefix *news, int64_t now);
 void rate_meter_leave(struct rate_meter *meter, struct ticket *ticket, const struct ticket_end *end,
                       int64_t now);
 

@@ -121,7 +121,7 @@ static void hear_meters(struct gate *gate, const struct gate_report *reports, si
         const struct gate_peer *peer = gate->peers, *end = peer + gate->peer_count;
         while (peer < end && peer->node != reports[i].node)
             peer++;
-        for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
+        for (int unit = 0; unit < RATE_SHARED_COUNT; unit++) {
             others.used[unit] += peer < end ? meter->used[unit] - peer->used[unit] : 0;
             others.level[unit] = MIN(others.level[unit], meter->level[unit]);
             others.foreground[unit] += meter->foreground[unit];

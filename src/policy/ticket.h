@@ -7,6 +7,7 @@
 #include "base/heap.h"
 #include "base/list.h"
 #include "config/config.h"
+#include "dialect/rate_headers.h"
 
 enum ticket_state { TICKET_OUT, TICKET_QUEUED, TICKET_GRANTED };
 
@@ -16,6 +17,7 @@ struct ticket {
     double weight;
     int64_t deadline;
     int64_t input_tokens, output_cap; /* the cap may be NONE */
+    uint64_t prefix; /* how its prompt opens, if cache reads count toward no limit; else 0 */
     int64_t ttft_target, tpot_target; /* lengths of time, or NONE */
     bool streams;
     bool fails_late;          /* it would rather be refused than be late */
@@ -39,8 +41,9 @@ struct ticket {
     int64_t silence_before;  /* likewise */
     bool was_alone;          /* no other prompt awaited a first token then */
     bool awaits_first_token;
-    bool is_unheard;                         /* charged, and the provider has not answered yet */
-    double requests_charged, tokens_charged; /* the meter's totals, just after its own charge */
+    bool is_unheard;                 /* charged, and the provider has not answered yet */
+    int64_t counted_input;           /* what it was charged for */
+    double charged[RATE_UNIT_COUNT]; /* the meter's totals, just after its own charge */
 };
 
 static inline bool ticket_is_foreground(const struct ticket *ticket) {
@@ -50,6 +53,7 @@ static inline bool ticket_is_foreground(const struct ticket *ticket) {
 /* How a request ended. */
 struct ticket_end {
     int64_t input_tokens, output_tokens; /* 0 if the upstream did no work */
+    int64_t cached_tokens;               /* of the input, what counts toward no limit */
     bool unsent;                         /* the grant was given back unused */
     bool completed;
     bool throttled;         /* 429, 503 or 529 */

@@ -24,7 +24,8 @@ static bool find_route(struct span path, enum route *route, bool *counting) {
         *route = ROUTE_RESPONSES;
     else
         *counting = false;
-    int index = span_index(path, route_paths, ROUTE_COUNT);
+    int index = span_is(path, "/responses/compact") ? ROUTE_RESPONSES
+                                                    : span_index(path, route_paths, ROUTE_COUNT);
     if (index != NONE)
         *route = (enum route)index;
     return index != NONE || *counting;
@@ -172,7 +173,8 @@ void routes_dispatch(struct worker *worker, struct http_exchange *exchange,
     if (!span_is(request->method, "POST") || !span_starts(request->path, "/v1/") ||
         !find_route(span_after(request->path, 3), &route, &counting))
         serve_other(worker, exchange, readiness);
-    else if (!counting && job_routes_is_preferred(request))
+    else if (!counting && !span_contains(request->path, "/compact") &&
+             job_routes_is_preferred(request))
         job_routes_submit_call(worker, exchange, route);
     else
         gateway_start_call(worker, exchange, route, counting); /* so a refusal leaves a trace */

@@ -162,10 +162,17 @@ void admission_learn(struct admission *a, struct pass *pass, const struct report
     int64_t now = clock_now();
     pthread_mutex_lock(&a->lock);
     struct rate_meter *meter = &a->gate.meter;
-    struct ticket unmetered = {.granted_at = sent_at,
-                               .requests_charged = meter->charged[RATE_REQUESTS],
-                               .tokens_charged = meter->charged[RATE_TOKENS]};
+    struct ticket unmetered = {.granted_at = sent_at};
+    memcpy(unmetered.charged, meter->charged, sizeof unmetered.charged);
     rate_meter_learn(meter, pass ? &pass->ticket : &unmetered, rates, now);
+    grant_all(a, now);
+    unlock(a);
+}
+
+void admission_note_cache(struct admission *a, const struct cached_prefix *news) {
+    int64_t now = clock_now();
+    pthread_mutex_lock(&a->lock);
+    rate_meter_note_cache(&a->gate.meter, news, now);
     grant_all(a, now);
     unlock(a);
 }

@@ -48,6 +48,7 @@ void pass_free(struct pass *pass, const struct ticket_end *end);
 /* With a reply's head. `pass` is NULL for a request that went without one. */
 void admission_learn(struct admission *admission, struct pass *pass,
                      const struct reported_rates *rates, int64_t sent_at);
+void admission_note_cache(struct admission *admission, const struct cached_prefix *news);
 
 /* See sharing.h. With `only_new`, one that is already shared stays as it is. */
 void admission_go_apart(struct admission *admission, int64_t nodes, bool only_new);

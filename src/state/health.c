@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 
-enum { WORKLOADS = 16 };
+enum { WORKLOADS = 16, NAMES = 8, REFUSAL_KEPT_MS = 600000 };
 
 struct workload {
     uint64_t key;
@@ -20,6 +20,13 @@ struct health {
     _Atomic int references;
     struct workload all, workloads[WORKLOADS];
     struct calibration calibration;
+    struct remembered {
+        uint64_t name;
+        struct edit_record edits;
+        int64_t used_at, refused_until;
+    } names[NAMES];
+    _Atomic bool has_refusals;
+    struct breaker subrequests[SUBREQUEST_KINDS];
     size_t replica_count;
     struct breaker breakers[];
 };
@@ -104,15 +111,35 @@ bool health_claim_speed_probe(struct health *health, uint64_t workload, int64_t 
     return due;
 }
 
-int health_note_sign(struct health *health, size_t replica, const struct breaker_settings *settings,
-                     enum sign sign, int64_t attempt_started_at, int64_t now) {
-    struct breaker *breaker = &health->breakers[replica];
+static int note(struct health *health, struct breaker *breaker,
+                const struct breaker_settings *settings, enum sign sign, int64_t attempt_started_at,
+                int64_t now) {
     pthread_mutex_lock(&health->lock);
     bool was_open = breaker->open;
     breaker_note(breaker, settings, sign, attempt_started_at, now);
     int change = breaker->open - was_open;
     pthread_mutex_unlock(&health->lock);
     return change;
+}
+
+int health_note_sign(struct health *health, size_t replica, const struct breaker_settings *settings,
+                     enum sign sign, int64_t attempt_started_at, int64_t now) {
+    return note(health, &health->breakers[replica], settings, sign, attempt_started_at, now);
+}
+
+int health_note_subrequest(struct health *health, size_t kind,
+                           const struct breaker_settings *settings, enum sign sign,
+                           int64_t started_at, int64_t now) {
+    return note(health, &health->subrequests[kind], settings, sign, started_at, now);
+}
+
+bool health_admits_subrequest(struct health *health, size_t kind,
+                              const struct breaker_settings *settings, int64_t now) {
+    struct breaker *breaker = &health->subrequests[kind];
+    pthread_mutex_lock(&health->lock);
+    bool admits = !breaker->open || breaker_claim_probe(breaker, settings, now);
+    pthread_mutex_unlock(&health->lock);
+    return admits;
 }
 
 void health_note_busy(struct health *health, size_t replica, int64_t until) {
@@ -153,4 +180,46 @@ int64_t health_per_mille(struct health *health, const struct script_mix *mix) {
     int64_t per_mille = calibration_per_mille(&health->calibration, mix);
     pthread_mutex_unlock(&health->lock);
     return per_mille;
+}
+
+/* The one of that name, or else the one that was used longest ago. Forgets what has expired. */
+static struct remembered *remembered(struct health *health, uint64_t name, int64_t now) {
+    struct remembered *found = NULL, *oldest = health->names;
+    bool any = false;
+    for (struct remembered *r = health->names; r < health->names + NAMES; r++) {
+        if (now >= r->refused_until)
+            r->edits.refused = 0;
+        any |= r->edits.refused != 0;
+        found = r->used_at && r->name == name ? r : found;
+        oldest = r->used_at < oldest->used_at ? r : oldest;
+    }
+    atomic_store_explicit(&health->has_refusals, any, memory_order_relaxed);
+    return found ? found : oldest;
+}
+
+struct edit_record health_edits(struct health *health, uint64_t name, int64_t now) {
+    pthread_mutex_lock(&health->lock);
+    const struct remembered *r = remembered(health, name, now);
+    struct edit_record edits = r->name == name ? r->edits : (struct edit_record){0};
+    pthread_mutex_unlock(&health->lock);
+    return edits;
+}
+
+void health_note_edits(struct health *health, uint64_t name, struct edit_record news, int64_t now) {
+    pthread_mutex_lock(&health->lock);
+    struct remembered *r = remembered(health, name, now);
+    if (r->name != name)
+        *r = (struct remembered){.name = name};
+    r->used_at = now;
+    r->edits.accepted = (r->edits.accepted | news.accepted) & ~news.refused;
+    r->edits.refused |= news.refused;
+    if (news.refused) {
+        r->refused_until = clock_after_ms(now, REFUSAL_KEPT_MS);
+        health->has_refusals = true;
+    }
+    pthread_mutex_unlock(&health->lock);
+}
+
+bool health_has_refusals(const struct health *health) {
+    return atomic_load_explicit(&health->has_refusals, memory_order_relaxed);
 }

@@ -1,5 +1,5 @@
-/* health.h: what all loops have learned of one model: a breaker for each replica, its speed, and
- * how it counts tokens.
+/* health.h: what all loops have learned of one model: a breaker for each replica, its speed, how it
+ * counts tokens, and which edits it refuses.
  * Any thread, behind a short lock. Counted by the states that share it.
  * Speed is kept apart for each workload (a workflow, as a hash), since one with long prompts says
  * little about one with short ones. */
@@ -42,3 +42,25 @@ void health_note_speed(struct health *health, uint64_t workload, enum measure me
 void health_note_usage(struct health *health, const struct lesson *lesson);
 /* What to scale the estimate of such a text by. */
 int64_t health_per_mille(struct health *health, const struct script_mix *mix);
+
+/* Each kind of subrequest has a breaker of its own, as being too slow for one says nothing of the
+ * model's answers. */
+enum { SUBREQUEST_KINDS = 3 };
+/* False while that breaker is open, but for its probe. */
+bool health_admits_subrequest(struct health *health, size_t kind,
+                              const struct breaker_settings *settings, int64_t now);
+/* Returns as health_note_sign does. */
+int health_note_subrequest(struct health *health, size_t kind,
+                           const struct breaker_settings *settings, enum sign sign,
+                           int64_t started_at, int64_t now);
+
+/* Sets of EDIT_BITs. A refusal is forgotten after a while, as servers get upgraded. */
+struct edit_record {
+    unsigned accepted, refused;
+};
+
+/* `name` tells apart the models that share this record. */
+struct edit_record health_edits(struct health *health, uint64_t name, int64_t now);
+void health_note_edits(struct health *health, uint64_t name, struct edit_record news, int64_t now);
+/* Takes no lock. False if health_edits has no refusal to give. */
+bool health_has_refusals(const struct health *health);

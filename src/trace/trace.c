@@ -10,7 +10,8 @@ const char *const budget_key_names[BUDGET_KEY_COUNT] = {
     "max_ttft_ms",  "max_tpot_ms",      "max_first_answer_ms", "max_total_ms",
     "max_stall_ms", "max_input_tokens", "max_cost_usd",        "max_attempt_ms"};
 const char *const degradation_names[DEGRADATION_COUNT] = {
-    "failover", "pressure", "stale", "fallback_reply", "cost", "classify", "summary", "wrap_up"};
+    "failover", "pressure", "stale",   "fallback_reply", "cost",
+    "classify", "summary",  "wrap_up", "truncated"};
 const char *const cache_result_names[CACHE_RESULT_COUNT] = {"off", "miss", "hit", "similar",
                                                             "stale"};
 const char *const verdict_names[VERDICT_COUNT] = {"wrong", "correct"};

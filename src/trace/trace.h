@@ -57,10 +57,11 @@ enum degradation {
     DEGRADED_PRESSURE,
     DEGRADED_STALE,
     DEGRADED_FALLBACK_REPLY,
-    DEGRADED_COST,     /* money that was short lowered its cap, or ruled a preferred model out */
-    DEGRADED_CLASSIFY, /* its difficulty could not be rated */
-    DEGRADED_SUMMARY,  /* turns were dropped without their summary */
-    DEGRADED_WRAP_UP,  /* its run's limit took its tools away */
+    DEGRADED_COST,      /* money that was short lowered its cap, or ruled a preferred model out */
+    DEGRADED_CLASSIFY,  /* its difficulty could not be rated */
+    DEGRADED_SUMMARY,   /* turns were dropped without their summary */
+    DEGRADED_WRAP_UP,   /* its run's limit took its tools away */
+    DEGRADED_TRUNCATED, /* its deadline cut it short */
     DEGRADATION_COUNT
 };
 #define DEGRADED_BIT(how) (1U << (how))

@@ -56,7 +56,7 @@ def test_a_long_silence_sends_the_head_and_a_comment(serve, upstream):
 
 @pytest.mark.parametrize("route", STREAM_ROUTES)
 def test_a_clean_end_without_content_is_an_answer(serve, upstream, route):
-    reply = answer(route)
+    reply = answer(route, [""])
     reply.content = []
     upstream.play(reply.script)
     gateway = serve()

@@ -258,3 +258,27 @@ def test_a_backups_refusal_leaves_the_first_model_its_retry(serve_two, upstream,
     gate.set()
     assert model_of(connection.response().read()) == "a"
     assert stories(gateway) == [["a first server_error", "b race refused", "a retry ok"]]
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+def test_a_backup_that_fails_its_checks_does_not_end_the_race(
+    serve_two, upstream, backup, streamed
+):
+    gate = threading.Event()
+    upstream.play(after(until(gate), saying("{}")))
+    backup.play(saying("no JSON"))
+    gateway = serve_two(SOON | {"accept": {"json": True}})
+    connection = gateway.send(stream=streamed)
+    assert backup.request().finished.wait(PATIENCE)
+    gateway.request("GET", "/healthz")
+    gate.set()
+    assert model_of(connection.response().read()) == "a"
+    assert stories(gateway) == [["a first ok", "b race rejected"]]
+
+
+def test_a_backup_that_passes_its_checks_wins(serve_two, upstream, backup):
+    upstream.play([hang])
+    backup.play(saying("{", "}"))
+    gateway = serve_two(SOON | {"accept": {"json": True}})
+    assert model_of(gateway.call(stream=True)) == "b"
+    assert stories(gateway) == [["a first lost", "b race ok"]]

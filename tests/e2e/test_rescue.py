@@ -315,3 +315,10 @@ def test_a_reload_and_a_drain_spare_a_held_answer(serve_two, upstream, backup):
     gate.set()
     assert text_of(connection.response().read()) == "canary"
     assert stories(gateway) == [["a first rejected", "b escalation ok"]]
+
+
+def test_a_stall_is_seen_before_the_deadline_by_default(serve_two, serve, upstream):
+    upstream.play(partly(1, hang))
+    stalled = serve({"max_total_ms": 5000}).send(stream=True)
+    assert text_of(serve_two(RESUME | {"max_total_ms": 6000}).call(stream=True)) == ANSWER
+    assert_broken(stalled.response().read(), "stream_stalled")

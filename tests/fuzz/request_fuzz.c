@@ -25,8 +25,9 @@ static void edit(enum route route, struct span text, const struct jnode *body,
     struct span parts[JEDIT_PARTS_MAX];
     struct buf out = buf_with_limit(OUTPUT_MAX);
     jedit_init(&edits, text, OUTPUT_MAX);
-    size_t count =
-        request_edit(route, body, facts, shape, &edits, &error) ? jedit_finish(&edits, parts) : 0;
+    size_t count = request_edit(route, body, facts, shape, &edits, &(unsigned){0}, &error)
+                       ? jedit_finish(&edits, parts)
+                       : 0;
     for (size_t i = 0; i < count; i++)
         buf_add(&out, parts[i]);
     if (count) {

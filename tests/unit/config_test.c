@@ -87,7 +87,7 @@ static void defaults(void **state) {
     assert_true(isnan(config->models->price.output) && config->models->context_tokens == NONE);
     assert_int_equal(config->unlisted_model->index, 1);
     const struct budget *budget = &config->default_workflow->budget;
-    assert_true(budget->max_total_ms == 600000 && budget->max_stall_ms == 120000);
+    assert_true(budget->max_total_ms == 600000 && budget->max_stall_ms == NONE);
     assert_true(budget->max_ttft_ms == NONE && budget->model_count == 0);
     assert_true(budget->thinking.effort == EFFORT_UNSET && budget->thinking.max_tokens == NONE);
     assert_true(budget->on_late == LATE_WAIT && budget->on_deadline == DEADLINE_FAIL);
@@ -171,7 +171,7 @@ static void every_field(void **state) {
     assert_true(b->index == 1 && b->forward_auth && !b->stream_usage && b->header_count == 1);
     assert_string_equal(b->headers[0].value, "blue");
     assert_string_equal(b->forward_headers[0], "x-trace");
-    struct price price = {2, 0.5, 2, 2, 8};
+    const double price[] = {2, 0.5, 2, 2, 8};
     assert_memory_equal(&config_model(config, SPAN("one"))->price, &price, sizeof price);
     const struct budget *w = budget_of(config, "w");
     assert_true(w->model_count == 2 && w->models[0]->context_tokens == 100);

@@ -50,6 +50,12 @@ static void test_each_engine(void **state) {
                    "sglang:per_stage_req_latency_seconds_sum{stage=\"prefill_forward\"} 2\n"
                    "sglang:per_stage_req_latency_seconds_count{stage=\"prefill_forward\"} 5\n",
                    "6 7 0.25 0.5 - - 250 - 0.5 -");
+    expect_figures(
+        "sglang:num_queue_reqs 0",
+        "sglang:num_queue_reqs{priority=\"\"} 10\nsglang:num_queue_reqs{priority=\"0\"} 6\n"
+        "sglang:num_queue_reqs{priority=\"5\"} 4\nsglang:num_running_reqs{priority=\"0\"} 3\n"
+        "sglang:num_running_reqs{priority=\"\"} 3\n",
+        "10 3 - - - - - - - -");
     expect_figures("tgi_request_queue_duration_sum 0\ntgi_request_queue_duration_count 0",
                    "tgi_queue_size 1\ntgi_batch_current_size 2\n"
                    "tgi_request_queue_duration_sum 3\ntgi_request_queue_duration_count 2",

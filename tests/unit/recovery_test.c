@@ -127,13 +127,13 @@ static double spend_at_worst(struct random *r, double limit_usd, int *started) {
         }
         struct price price = {.input = random_unit(r) * 5, .output = random_unit(r) * 20};
         int64_t wanted = sometimes(r, 4000);
-        struct purchase purchase = {input, choices, wanted};
+        struct purchase purchase = {.input_tokens = input, .choices = choices, .cap = wanted};
         if (!cost_fit(&purse, &price, &purchase, &open[purse.open_count]))
             continue;
         assert_true(wanted == NONE || purchase.cap <= wanted);
         billed[purse.open_count++] =
             (struct exposure){(double)input * price.input / 1e6,
-                              (double)(choices * MAX(purchase.cap, 0)) * price.output / 1e6};
+                              (double)(choices * MAX(purchase.cap, 0)) * price.output / 1e6, false};
         assert_true(choices == 0 || purchase.cap != NONE);
         ++*started;
     }
@@ -155,14 +155,14 @@ static void no_attempt_starts_that_the_money_forbids(void **state) {
         assert_true(spend_at_worst(&r, limit_usd, &started) <= limit_usd + 1e-9);
     }
     assert_in_range(started, CASES, 7 * CASES);
-    struct price unknown = {NAN, NAN, NAN, NAN, NAN};
-    assert_false(cost_fit(&(struct purse){.limit_usd = 1}, &unknown, &(struct purchase){10, 1, 10},
-                          &(struct exposure){0}));
+    struct price unknown = PRICE_UNKNOWN;
+    assert_false(cost_fit(&(struct purse){.limit_usd = 1}, &unknown,
+                          &(struct purchase){10, 1, .cap = 10}, &(struct exposure){0}));
 }
 
 static void cached_tokens_have_their_own_prices(void **state) {
     (void)state;
-    const struct price price = {2, 0.5, 2.5, 4, 8};
+    const struct price price = {2, 0.5, 2.5, 4, .output = 8};
     assert_float_equal(
         cost_of_usage(&price, &(struct usage){1000, 800, NONE, NONE, 10, NONE, false}) * 1e6, 880,
         1e-3);
