@@ -14,6 +14,7 @@ static const struct {
     {"demo", command_demo, "See it work on simulated traffic, with no key or network"},
     {"init", command_init, "Write a starter configuration"},
     {"check", command_check, "Validate a configuration, and warn of budgets that cannot hold"},
+    {"models", command_models, "Show the prices and limits that pacer knows"},
     {"schema", command_schema, "Print the configuration's JSON Schema, for editors"},
     {"report", command_report, "Sum up latency, outcomes and cost"},
     {"usage", command_usage, "Print the bill: calls, tokens and cost from the ledger"},

@@ -10,8 +10,6 @@
 #include "cli/table.h"
 #include "config/models.h"
 
-int command_models(int argc, char **argv);
-
 struct listing {
     const struct config *config; /* NULL without one */
     const char *provider;        /* the only one to list, or NULL */

@@ -33,7 +33,10 @@ static int64_t unseen_input(const struct call *call, const struct model *model) 
 
 struct estimate maximum_use_of_attempt(const struct call *call, const struct model *model) {
     int64_t input = tighter_limit(call->facts.input_tokens, call->budget.max_input_tokens);
-    int64_t cap = tighter_limit(call->budget.max_output_tokens, call->facts.max_output_tokens);
+    int64_t cap =
+        call->compacts /* which takes none */
+            ? NONE
+            : tighter_limit(call->budget.max_output_tokens, call->facts.max_output_tokens);
     int64_t output = call->route == ROUTE_EMBEDDINGS
                          ? 0
                          : longest(model, cap) * MIN(MAX(call->facts.choices, 1), CHOICES_MAX);
