@@ -387,6 +387,7 @@ def test_a_reload_takes_a_newer_catalogue(start_gateway, upstream, tmp_path):
     before = gateway.call()
     file.write_text(json.dumps({"gpt-4.1": CATALOGUE["gpt-x-big"]}))
     gateway.reload(config)
+    gateway.wait_for_log("reloaded")
     costs = [trace["cost_usd"] for trace in traces_of(gateway, [before, gateway.call()])]
     assert costs == pytest.approx([0.0028, 0.028])
 
