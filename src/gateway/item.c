@@ -161,11 +161,6 @@ static bool ended_with(const struct call *call, enum code code) {
     return !call->passes_error_on && span_is(call->trace.error_code, code_name(code));
 }
 
-/* The status with which an upstream turns a request away before it does any of it. */
-static bool is_turned_away(int status) {
-    return (status >= 401 && status <= 404) || status == 429;
-}
-
 /* For what is the item's fault unless a reload has brought it about. */
 static struct diagnosis judge_settings(const struct call *call) {
     return settings_of(call) == item_of(call)->settings
@@ -190,6 +185,8 @@ static struct diagnosis judge_last_resort(const struct call *call) {
 static struct diagnosis judge_upstream_error(const struct attempt *attempt) {
     const struct upstream_error *error = &attempt->error;
     int status = error->status;
+    if (error->class == ERROR_POLICY)
+        return own_fault;
     if (attempt_failed_by_caller(attempt))
         return error->class == ERROR_TOO_LONG ? judge_last_resort(attempt->call)
                                               : judge_settings(attempt->call);
@@ -247,8 +244,7 @@ void item_report(struct call *call) {
     if (!item)
         return;
     const struct trace *trace = &call->trace;
-    item->may_have_acted = call->attempt && attempt_may_have_acted(call->attempt) &&
-                           !is_turned_away(call->attempt->http_status);
+    item->may_have_acted = call->attempt && attempt_may_have_acted(call->attempt);
     struct diagnosis diagnosis =
         trace->error_code.len && !item->may_have_acted ? judge(call) : own_fault;
     item->setback = diagnosis.setback;

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import mixed_traffic as mix
+from harness.failover import story
 from harness.gateway import run_pacer
 from harness.jobs import ENDED, bearer, submit
 
@@ -194,6 +195,9 @@ def answer_faults(s):
             yield f"a lesser answer with no mark: {each}, {made}"
         if is_lesser and each.cache == "hit" and not each.idempotency_key:
             yield f"a lesser answer from the cache: {each}, {made}"
+    for trace in s.traces:
+        if trace["error_code"] == "answer_rejected" and "big first lost" in story(trace):
+            yield f"a good answer was dropped for one that fails accept: {story(trace)}"
     repeats = group(s.received, lambda each: (each.facts["tenant"], each.idempotency_key))
     for (tenant, key), answers in repeats.items():
         if key and len({each.facts["serial"] for each in answers}) > 1:

@@ -62,6 +62,7 @@ def test_no_item_is_lost_to_the_provider(start_gateway, start_upstream):
         ("model_not_found", failing(404, "model_not_found", **final)),
         ("insufficient_quota", failing(429, "insufficient_quota")),
         ("billing_error", failing(402, "billing_error")),
+        ("model_not_found", failing(400, "model_not_found")),
         ("server_error", failing(500, "server_error", **final)),
         ("upstream_broken", [close]),
         ("deadline_exceeded", [hang]),
@@ -73,7 +74,7 @@ def test_no_item_is_lost_to_the_provider(start_gateway, start_upstream):
     }
     config = several_models(servers, upstream=STEADY)
     config["workflows"] = {f"w{name}": {"models": [name]} | ONCE for name in servers}
-    config["workflows"]["wm7"]["max_total_ms"] = 500
+    config["workflows"]["wm8"]["max_total_ms"] = 500
     gateway = start_gateway(config)
     jobs = [submit(gateway, items(30), workflow=f"w{name}") for name in servers]
     for job, server, (code, _) in zip(jobs, servers.values(), faults, strict=True):
@@ -100,6 +101,12 @@ def test_a_backup_that_cannot_serve_an_item_does_not_decide_it(serve_two, upstre
     assert waits_on(job)
     upstream.play(echo)
     job.assert_answered(2)
+
+
+def test_flagged_content_is_the_items_own_fault(serve, upstream):
+    upstream.play(failing(400, "content_policy_violation"))
+    assert submit(serve(), items(3)).ended()["error"]["code"] == "content_policy_violation"
+    assert len(upstream.requests) == 3
 
 
 def test_a_backups_answer_is_marked(serve_two, upstream, backup, kept_in):
