@@ -27,4 +27,6 @@ static inline void attempt_use_fill_entry(struct ledger_entry *entry, const stru
     figures[UNPRICED_ATTEMPTS] = did_work && isnan(cost.usd);
     if (did_work && (usage->estimated || (cost.estimated && !isnan(cost.usd))))
         ledger_entry_mark_estimated(entry);
+    if (!usage->estimated) /* only a price was in doubt */
+        figures[ESTIMATED_INPUT] = figures[ESTIMATED_OUTPUT] = 0;
 }

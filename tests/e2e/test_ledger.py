@@ -21,7 +21,7 @@ from test_quotas import PRICE, away_from_midnight, use, who  # noqa: F401
 from test_released_data import RELEASED, config_for, unpack
 
 DAY = 86400
-PRICED = {"price": {"input": 2, "output": 8}}
+PRICED = {"price": {"input": 2, "cached_input": 1, "output": 8}}
 
 
 def test_each_attempt_counts_under_its_own_model(start_gateway, start_upstream):
@@ -49,7 +49,7 @@ def test_each_attempt_counts_under_its_own_model(start_gateway, start_upstream):
     found = rows(gateway.source, "workflow,model")
     exact = {"calls": 1, "input_tokens": 100, "cached_tokens": 40, "output_tokens": 20}
     for workflow in ("hedged", "checked"):
-        assert_has(found[workflow, "right"], **exact, cost_usd=0.00036, estimated_attempts=0)
+        assert_has(found[workflow, "right"], **exact, cost_usd=0.00032, estimated_attempts=0)
     assert_has(found["checked", "wrong"], calls=0, attempts=1, cost_usd=0.000078)
     for key in (("hedged", "slow"), ("default", "silent")):
         assert found[key]["estimated_cost_usd"] == found[key]["cost_usd"] > 0
