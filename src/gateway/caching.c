@@ -285,9 +285,10 @@ bool caching_keep(struct call *call, struct span *whole) {
     struct span served = call_keep_text(call, attempt->reply.model, IDENTIFIER_MAX);
     struct recording parts = {.cost_usd = attempt_cost(attempt).usd,
                               .served_model = text_is_identifier(served) ? served : SPAN_NONE};
+    plan_mark_degraded(call, attempt); /* again, now that its end is known */
     caching_keep_headers(call, &parts);
-    bool is_fit =
-        attempt->outcome == OUTCOME_OK && !call->trace.degraded && !attempt->reply.has_tool_call;
+    bool is_fit = attempt->outcome == OUTCOME_OK && !call->trace.degraded &&
+                  !attempt->reply.has_tool_call && finish_is_final(attempt->reply.finish);
     if (c->inputs && !inputs_join(call, is_fit ? &parts : NULL, whole))
         return false;
     struct recording *kept = is_fit && !c->inputs ? keep_whole(call, &parts, *whole) : NULL;

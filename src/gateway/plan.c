@@ -120,6 +120,18 @@ bool plan_is_failover(const struct plan *plan, const struct candidate *candidate
     return false;
 }
 
+/* It ran into a cap that is lower for what other attempts at the answer have cost. */
+static bool was_cut_by_waste(const struct call *call, const struct attempt *attempt) {
+    if (!attempt->exposure.is_capped || attempt->reply.finish != FINISH_LENGTH)
+        return false;
+    const struct trace *trace = &call->trace;
+    for (size_t i = trace->attempt_count - trace_answer_attempts(trace); i < trace->attempt_count;
+         i++)
+        if (i != attempt->booking && trace->attempts[i].cost_usd > 0)
+            return true;
+    return false;
+}
+
 /* What the workflow's own max_cost_usd allows is part of its terms. What a run has left is not. */
 static bool was_short_of_money(const struct call *call, const struct attempt *attempt) {
     if (!call->run || !run_call_limits_cost(call))
@@ -137,7 +149,7 @@ void plan_mark_degraded(struct call *call, const struct attempt *attempt) {
         *degraded &= ~DEGRADED_BY_ATTEMPT;
     if (plan_is_failover(&call->plan, attempt->target.candidate))
         *degraded |= DEGRADED_BIT(DEGRADED_FAILOVER);
-    if (was_short_of_money(call, attempt))
+    if (was_short_of_money(call, attempt) || was_cut_by_waste(call, attempt))
         *degraded |= DEGRADED_BIT(DEGRADED_COST);
 }
 

@@ -229,15 +229,10 @@ static bool has_succeeded(const struct call *call) {
            !(call->trace.degraded & DEGRADED_STAND_IN);
 }
 
-/* A failed call is as safe to repeat as pacer's own retries are, unless the provider runs its
- * tools. Then its one written attempt must have been turned away at the start. */
+/* A failed call is as safe to repeat as pacer's own retries are. None follows one that may have
+ * acted, so the latest attempt speaks for all. */
 static bool must_not_be_repeated(const struct call *call) {
-    const struct attempt *attempt = call->attempt;
-    if (!attempt)
-        return false;
-    bool was_turned_away =
-        attempt->http_status >= 300 && attempt->http_status < 500 && attempt->http_status != 408;
-    return has_succeeded(call) || (attempt_may_have_acted(attempt) && !was_turned_away);
+    return call->attempt && (has_succeeded(call) || attempt_may_have_acted(call->attempt));
 }
 
 static void keep_answer(struct call *call) {

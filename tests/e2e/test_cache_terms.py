@@ -5,10 +5,10 @@ import sqlite3
 import threading
 
 import pytest
-from harness.dialects import healthy
-from harness.failover import after, model_of, refuse, saying, several_models
+from harness.dialects import answer, healthy
+from harness.failover import after, model_of, partly, refuse, saying, several_models
 from harness.runs import TOOLS, Run
-from harness.upstream import hang, until
+from harness.upstream import hang, until, whole
 
 CACHE = {"cache": {"ttl": "1h", "scope": "tenant"}, "max_retries": 0}
 PACK = {"on_oversize": "pack", "max_input_tokens": 1000}
@@ -57,6 +57,31 @@ def test_a_failed_subrequest_or_a_hidden_failover_is_marked(start_gateway, start
     for how in workflows:
         twice = [marks(gateway.call(model=how, messages=TALK)) for _ in range(2)]
         assert twice == [("miss", how)] * 2
+
+
+def ending(reason):
+    body = answer("chat").body
+    return whole(body | {"choices": [body["choices"][0] | {"finish_reason": reason}]})
+
+
+def test_only_a_known_end_at_the_full_cap_is_stored(serve_two, upstream, backup):
+    gateway = serve_two(CACHE | {"max_cost_usd": 0.001, "accept": {"regex": "canary"}})
+    backup.play(ending("length"))
+    for script, first, again in [
+        (ending("length"), None, "hit"),
+        (ending("a_new_reason"), None, "miss"),
+        (saying("wrong"), "cost", "miss"),
+    ]:
+        upstream.play(script)
+        twice = [marks(gateway.call(prompt=f"{first} {again}")) for _ in range(2)]
+        assert twice == [("miss", first), (again, first)]
+
+
+def test_an_answer_cut_at_the_callers_deadline_is_marked(serve_two, upstream):
+    upstream.play(partly(2, hang), healthy)
+    gateway = serve_two(CACHE | {"on_deadline": "truncate", "stream_upstream": True})
+    assert marks(gateway.call(headers={"x-pacer-deadline-ms": 1500})) == ("miss", "truncated")
+    assert marks(gateway.call()) == ("miss", None)
 
 
 def test_a_wrap_up_is_marked(serve_two):

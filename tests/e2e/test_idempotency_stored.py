@@ -47,17 +47,17 @@ def test_a_hosted_tool_that_may_have_run_is_not_run_again(request, start_gateway
     first = start_gateway(config)
     second = first if store == "sqlite" else start_gateway(config)
 
-    def repeat(name, headers=None, at=second):
-        return at.call("responses", headers=once(name) | (headers or {}), **HOSTED)
+    def repeat(name, at=second):
+        return at.call("responses", headers=once(name), **HOSTED)
 
     upstream.play([hang])
     with first.send("responses", headers=once("left"), **HOSTED):
         sent = upstream.request()
     wait_for(sent.hung_up.is_set, "the hang-up")
-    upstream.play([close], refuse(500), refuse(400), healthy)
-    names = ("cut", "500", "400")
-    assert [repeat(name, at=first).status for name in names] == [502, 500, 400]
-    assert repeat("400").status == 200
+    upstream.play([close], refuse(500), refuse(429, "rate_limit_error"), healthy)
+    names = ("cut", "500", "429")
+    assert [repeat(name, at=first).status for name in names] == [502, 500, 429]
+    assert repeat("429").status == 200
     for name in ("left", "cut", "500"):
         assert_error(repeat(name), 409, "answer_gone")
     assert len(upstream.requests) == 5
