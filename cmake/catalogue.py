@@ -55,6 +55,8 @@ KEPT = re.compile(
     r"|\w*reasoning_effort\w*|supports_(reasoning|output_config|between_tools_thinking"
     r"|sampling_params|assistant_prefill|forced_tool_use)"
 )
+# Names with a region or a contract in them, which no request has.
+UNSENT = re.compile(r"(bedrock\w*|azure)/.+/")
 # LiteLLM's names for the providers of genai-prices, where they differ.
 PROVIDERS = {
     "aws": "bedrock",
@@ -108,9 +110,10 @@ def from_litellm(text: bytes) -> Models:
         entry = listed.get(entry.get("alias_of"), {}) | entry
         is_served = entry.get("mode") in ("chat", "responses", "completion", "embedding")
         draws = "output_cost_per_image_token" in entry
-        if (is_served or draws) and re.fullmatch(r"[\w-]+", entry.get("litellm_provider", "")):
+        provider = entry.get("litellm_provider", "")
+        if (is_served or draws) and re.fullmatch(r"[\w-]+", provider) and not UNSENT.match(name):
             kept = {key: value for key, value in entry.items() if KEPT.fullmatch(key)}
-            models.setdefault(entry["litellm_provider"], {})[name] = kept
+            models.setdefault(provider, {})[name] = kept
     return models
 
 
@@ -208,6 +211,16 @@ def merge(first: Models, second: Models) -> None:
                     entry.setdefault(key, other[key])
 
 
+def without_repeats(entries: dict[str, Entry]) -> Iterator[tuple[str, Entry | None]]:
+    """Puts equal entries together, with null for all but the first."""
+    names: dict[str, list[str]] = {}
+    for name, entry in entries.items():
+        names.setdefault(json.dumps(entry, sort_keys=True), []).append(name)
+    for first, *others in names.values():
+        yield first, entries[first]
+        yield from ((name, None) for name in others)
+
+
 def as_c(sources: list[tuple[Package, Models]]) -> Iterator[str]:
     yield '#include "config/catalogue.h"'
     yield "static const struct catalogue_source sources[] = {"
@@ -216,7 +229,7 @@ def as_c(sources: list[tuple[Package, Models]]) -> Iterator[str]:
     yield "const struct catalogue_part catalogue_built_in[] = {"
     for index, (_, models) in enumerate(sources):
         for provider, entries in sorted(models.items()):
-            text = json.dumps(entries, separators=(",", ":"))
+            text = json.dumps(dict(without_repeats(entries)), separators=(",", ":"))
             quoted = json.dumps(text).replace("?", r"\?")
             yield f'{{&sources[{index}], "{provider}", {quoted}, {len(text)}, {len(entries)}}},'
     yield "{0}};"

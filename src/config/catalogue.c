@@ -20,6 +20,7 @@ struct loading {
     size_t provider_count;
     struct arena *memory;
     struct error *error;
+    const struct catalogue_entry *like; /* the latest that was read from the same JSON, or NULL */
 };
 
 /* Absent if it is too long. */
@@ -49,10 +50,10 @@ static struct span without_provider(struct span name, struct span provider) {
     return rest.len && span_equal(provider_usual_name(first), provider) ? rest : name;
 }
 
-static bool add_entry(struct loading *l, const struct catalogue_source *source, struct span spelled,
-                      const struct jnode *name) {
+static bool add_entry(struct loading *l, const struct catalogue_source *source,
+                      struct span provider, const struct jnode *name, const struct jnode *json) {
     char model_text[KEY_MAX], key_text[KEY_MAX];
-    struct span provider = provider_usual_name(spelled), fault = SPAN_NONE;
+    struct span fault = SPAN_NONE;
     size_t len = 0;
     for (struct span rest = jnode_inner(name); rest.len && len < KEY_MAX;)
         model_text[len++] = (char)jnode_take_character(&rest);
@@ -62,7 +63,8 @@ static bool add_entry(struct loading *l, const struct catalogue_source *source, 
         return true;
     const char *kept = arena_copy(l->memory, key).at;
     struct catalogue_entry *entry = kept ? names_add(&l->catalogue->entries, kept) : NULL;
-    if (entry && catalogue_entry_read(entry, jnode_value(name), l->memory, &fault)) {
+    if (entry && catalogue_entry_read(entry, json, l->like, l->memory, &fault)) {
+        l->like = entry;
         entry->source = source;
         return true;
     }
@@ -84,8 +86,15 @@ static bool add_built_in(struct loading *l) {
             continue;
         const struct jnode *entries = jdoc_scan(&doc, (struct span){part->json, part->len});
         good = entries || FAIL(l->error, "out of memory");
-        JNODE_EACH_KEY(name, entries)
-            good = good && add_entry(l, part->source, span_of(part->provider), name);
+        struct span provider = provider_usual_name(span_of(part->provider));
+        const struct jnode *json = NULL;
+        JNODE_EACH_KEY(name, entries) {
+            if (jnode_is_set(jnode_value(name))) {
+                json = jnode_value(name);
+                l->like = NULL;
+            }
+            good = good && add_entry(l, part->source, provider, name, json);
+        }
     }
     jdoc_free(&doc);
     return good;
@@ -102,7 +111,9 @@ static bool add_all(struct loading *l, const struct jnode *entries,
         return FAIL(l->error, "the catalogue is too large to hold");
     JNODE_EACH_KEY(name, entries) {
         struct span provider = provider_in(jnode_value(name));
-        if (is_wanted(l, provider) && !add_entry(l, source, provider, name))
+        l->like = NULL;
+        if (is_wanted(l, provider) &&
+            !add_entry(l, source, provider_usual_name(provider), name, jnode_value(name)))
             return false;
     }
     return add_built_in(l);
@@ -144,7 +155,7 @@ static bool add_file(struct loading *l, const char *file, struct span text) {
 
 bool catalogue_load(struct catalogue *catalogue, const char *file, const char *const *providers,
                     size_t provider_count, struct arena *memory, struct error *error) {
-    struct loading l = {catalogue, providers, provider_count, memory, error};
+    struct loading l = {catalogue, providers, provider_count, memory, error, NULL};
     if (!file)
         return add_all(&l, NULL, NULL);
     struct buf text = buf_with_limit(FILE_BYTES_MAX);

@@ -41,11 +41,14 @@ const struct catalogue_entry *catalogue_match(const struct catalogue *catalogue,
                                               const char *provider, struct span model);
 
 /* catalogue_entry.c: fills in all but the key and source, from an entry in LiteLLM's layout. False,
- * with the name of the member at fault, if a price is not one. */
+ * with the name of the member at fault, if a price is not one. `like` is NULL, or was read from the
+ * same JSON. */
 MUST_USE bool catalogue_entry_read(struct catalogue_entry *entry, const struct jnode *json,
-                                   struct arena *memory, struct span *fault);
+                                   const struct catalogue_entry *like, struct arena *memory,
+                                   struct span *fault);
 
-/* What the build makes of the pinned packages: entries in that layout, a provider at a time. */
+/* What the build makes of the pinned packages: entries in that layout, a provider at a time.
+ * One that is null is like the one before. */
 struct catalogue_part {
     const struct catalogue_source *source;
     const char *provider; /* NULL ends the list */

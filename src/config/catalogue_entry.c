@@ -206,8 +206,10 @@ static bool read_price(struct catalogue_entry *entry, const struct jnode *json,
     if (fault->at || isnan(base[RATE_OF_INPUT]) ||
         (base[RATE_OF_INPUT] == 0 && !(base[RATE_OF_OUTPUT] > 0) && !span_ends(key, ":free")))
         return !fault->at;
+    const struct jnode *surcharges = jnode_get(json, "provider_specific_entry");
+    size_t adjustments = r.count - 1 + (surcharges ? 2 : 0);
     struct price_details *details =
-        arena_alloc(memory, sizeof *details + (r.count + 1) * sizeof(struct adjustment));
+        arena_alloc(memory, sizeof *details + adjustments * sizeof(struct adjustment));
     if (!details)
         return false;
     struct price *price = &entry->price;
@@ -231,7 +233,6 @@ static bool read_price(struct catalogue_entry *entry, const struct jnode *json,
     qsort(r.cards + 1, r.count - 1, sizeof r.cards[0], by_generality);
     for (size_t i = 1; i < r.count; i++)
         add_adjustment(price, details, &r.cards[i]);
-    const struct jnode *surcharges = jnode_get(json, "provider_specific_entry");
     add_surcharge(details, (struct service){.is_in_us = true}, jnode_get(surcharges, "us"));
     add_surcharge(details, (struct service){.is_fast = true}, jnode_get(surcharges, "fast"));
     return true;
@@ -253,14 +254,14 @@ static unsigned read_efforts(const struct jnode *json, struct span key) {
     if (levels || !says(json, "supports_reasoning", true))
         return listed;
     bool takes_any = says(json, "supports_output_config", true) || span_starts(key, "openai/");
-    for (int effort = 0; effort < EFFORT_COUNT; effort++) {
-        char name[48];
-        snprintf(name, sizeof name, "supports_%s_reasoning_effort", effort_names[effort]);
-        const struct jnode *flag = jnode_get(json, name);
-        if (flag)
-            efforts =
-                flag->type == J_TRUE ? efforts | EFFORT_BIT(effort) : efforts & ~EFFORT_BIT(effort);
-        takes_any |= flag != NULL;
+    JNODE_EACH_KEY(member, json) {
+        struct span name = jnode_inner(member);
+        if (!span_ends(name, "_reasoning_effort") || !span_is(span_cut(&name, '_'), "supports"))
+            continue;
+        int effort = span_index(span_cut(&name, '_'), effort_names, EFFORT_COUNT);
+        unsigned bit = effort == NONE ? 0 : EFFORT_BIT(effort);
+        efforts = jnode_value(member)->type == J_TRUE ? efforts | bit : efforts & ~bit;
+        takes_any |= bit != 0;
     }
     return takes_any ? efforts : 0;
 }
@@ -294,8 +295,25 @@ static double read_factor(const struct jnode *json, const char *name) {
     return factor > 0 ? factor : 1;
 }
 
+/* In all that the reading above takes from a name. */
+static bool are_named_alike(const char *one, const char *other) {
+    static const char *const marks[] = {"claude", "gemini", "gpt-", "-search-", ":free"};
+    for (size_t i = 0; i < COUNT(marks); i++)
+        if (!strstr(one, marks[i]) != !strstr(other, marks[i]))
+            return false;
+    return true;
+}
+
 bool catalogue_entry_read(struct catalogue_entry *entry, const struct jnode *json,
-                          struct arena *memory, struct span *fault) {
+                          const struct catalogue_entry *like, struct arena *memory,
+                          struct span *fault) {
+    if (like && are_named_alike(entry->key, like->key)) {
+        struct named own = {entry->key, entry->index};
+        *entry = *like;
+        entry->key = own.name;
+        entry->index = own.index;
+        return true;
+    }
     entry->embeds = jnode_is(jnode_get(json, "mode"), "embedding");
     entry->max_input_tokens = read_limit(json, "max_input_tokens");
     entry->max_output_tokens = entry->embeds ? NONE : read_limit(json, "max_output_tokens");
