@@ -158,6 +158,14 @@ def test_a_first_budget(
     assert reader.gateway.call(headers={"x-pacer-workflow": "unlisted"}).status == 400
 
 
+def test_the_catalogue(reader, look=example("models", "sh"), newer=example("models", "json")):
+    assert all("gpt-4.1" in printed for printed in reader.shell(look))
+    reader.write("prices.json", newer)
+    upstreams = {"u": {"url": "http://127.0.0.1:1", "provider": "openai"}}
+    reader.write("pacer.yaml", {"catalogue": "prices.json", "upstreams": upstreams})
+    assert "prices.json" in reader.shell("pacer models gpt-next")[0]
+
+
 def test_suggesting_budgets(reader, simulated, script=example("suggest", "sh")):
     gateway = reader.serve("--upstream", simulated)
     for _ in range(30):

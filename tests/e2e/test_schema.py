@@ -32,6 +32,9 @@ def manual_examples():
                 yield pytest.param(text, id=f"{page.name}-{number}")
 
 
+PRICE = {"input": 1, "output": 1}
+
+
 def completed(config):
     """Adds what an excerpt refers to, and leaves to the reader."""
     config.setdefault("upstreams", {"u": {"url": "http://127.0.0.1:1"}})
@@ -55,7 +58,7 @@ def test_an_example_in_the_manual_fits_the_schema_and_loads(validator, text, tmp
         if not missing:
             break
         config.setdefault(f"{missing[1]}s", {})[missing[2]] = {
-            "model": {"upstream": next(iter(config["upstreams"])), "price": {"input": 1}},
+            "model": {"upstream": next(iter(config["upstreams"])), "price": PRICE},
             "webhook": {"url": "http://127.0.0.1:1", "secret": "s" * 32},
             "upstream": {"url": "http://127.0.0.1:1"},
         }.get(missing[1], {})
