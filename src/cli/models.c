@@ -241,10 +241,13 @@ static bool show_catalogue(struct listing *l, const char *name, struct error *er
     struct config all = {0};
     bool loaded = catalogue_load(&all.catalogue, l->config ? l->config->catalogue_file : NULL, NULL,
                                  0, &memory, error);
+    bool picks_one = false;
+    for (size_t i = 0; loaded && name && i < all.catalogue.entries.count; i++)
+        picks_one |= span_is_nocase(span_of(names_at(&all.catalogue.entries, i)), name);
     for (size_t i = 0; loaded && i < all.catalogue.entries.count; i++) {
         struct span key = span_of(names_at(&all.catalogue.entries, i)), model = key;
         struct span provider = span_cut(&model, '/');
-        if (name ? span_is_nocase(key, name) || span_is_nocase(model, name)
+        if (name ? span_is_nocase(picks_one ? key : model, name)
                  : !l->provider || span_is(provider, l->provider))
             show_listed(l, &all, provider, model);
     }

@@ -70,7 +70,13 @@ def test_it_shows_every_workflow_and_incident(start_demo, tmp_path):
     demo.printed("(Ctrl-C)")
     demo.printed("(order_agent turns slow)")
     why = ("why", "--data-dir", tmp_path / "data", "--workflow", "order_agent")
-    wait_for(lambda: "lookup_order" in run_pacer(*why).stdout, "the cause", every=2)
+    seen = []
+
+    def is_steady():  # with only a few slow runs, a finding may come and go
+        seen.append("slow_tool" in run_pacer(*why).stdout)
+        return seen[-2:] == [True, True]
+
+    wait_for(is_steady, "the cause", every=2)
     report, traces = demo.interrupt(), traces_in(tmp_path / "data")
     bulk = [trace["status"] for trace in traces if trace["workflow"] == "bulk_report"]
     assert f"Simulated traffic: {len(traces) - len(bulk)} users' calls" in report

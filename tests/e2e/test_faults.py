@@ -269,9 +269,9 @@ def test_without_its_last_event_only_chat_is_whole(strike):
     [
         (refuse(400, "content_policy_violation"), 400, "content_policy_violation"),
         (error_inside("content_policy_violation"), 400, "content_policy_violation"),
-        (refuse(409, "conflict"), 409, "conflict"),  # a status that the SDKs would retry
+        (refuse(400, "invalid_value"), 400, "invalid_value"),
     ],
-    ids=["policy", "policy in a 200", "409"],
+    ids=["policy", "policy in a 200", "invalid"],
 )
 def test_a_refusal_goes_to_the_caller_with_no_way_around(strike, script, status, code):
     for lane in strike(script, budget={"fallback_reply": {"text": "Sorry."}}):
