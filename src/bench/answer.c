@@ -47,7 +47,8 @@ void answer_fail(struct bench_answer *answer, enum call_status status, const cha
 
 /* The provider's message may repeat the prompt or the key, so only its code is kept. */
 static void fail_as_told(struct bench_answer *answer, const struct jnode *json) {
-    struct provider_error error = provider_error_read(json, answer->http_status);
+    struct provider_error error =
+        provider_error_read(json, answer->http_status, (struct quotable){0});
     struct span label = provider_error_label(&error);
     char code[sizeof answer->code];
     if (label.len)

@@ -210,6 +210,16 @@ static struct span family_of(struct span model) {
     return SPAN_NONE;
 }
 
+struct span catalogue_family(struct span model) {
+    while (family_of(model).len)
+        model = family_of(model);
+    return model;
+}
+
+bool catalogue_names_release(struct span model) {
+    return ends_like(model, SPAN("-9999"));
+}
+
 const struct catalogue_entry *catalogue_match(const struct catalogue *catalogue,
                                               const char *provider, struct span model) {
     const struct catalogue_entry *entry = NULL;

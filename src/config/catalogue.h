@@ -39,6 +39,10 @@ const struct catalogue_entry *catalogue_find(const struct catalogue *catalogue,
 /* Failing that, by the name without its date, "-latest", or a fine-tuned model's owner. */
 const struct catalogue_entry *catalogue_match(const struct catalogue *catalogue,
                                               const char *provider, struct span model);
+/* The name without all of those. */
+struct span catalogue_family(struct span model);
+/* It ends like "-2411": a release, which often has a price of its own. */
+bool catalogue_names_release(struct span model);
 
 /* catalogue_entry.c: fills in all but the key and source, from an entry in LiteLLM's layout. False,
  * with the name of the member at fault, if a price is not one. `like` is NULL, or was read from the

@@ -10,6 +10,20 @@ static const char *const makers[] = {"openai", "anthropic", "google"};
 /* Their models think unasked, and take no effort that turns that off. */
 static const char *const with_switch[] = {"deepseek", "moonshot", "zai"};
 
+/* They take these efforts wherever they run, and the catalogue does not say so. */
+#define LOW_AND_HIGH (EFFORT_BIT(EFFORT_LOW) | EFFORT_BIT(EFFORT_HIGH))
+static const struct {
+    const char *family;
+    struct abilities abilities;
+} known_efforts[] = {
+    {"gpt-oss",
+     {.efforts = LOW_AND_HIGH | EFFORT_BIT(EFFORT_MEDIUM),
+      .default_effort = EFFORT_MEDIUM,
+      .thinks_unasked = true}},
+    {"grok-3-mini",
+     {.efforts = LOW_AND_HIGH, .default_effort = EFFORT_HIGH, .thinks_unasked = true}},
+};
+
 void finish_provider(struct upstream *upstream, struct span host) {
     const char *by_kind = upstream->kind == KIND_OPENAI || upstream->kind == KIND_AZURE ||
                                   upstream->kind == KIND_ANTHROPIC
@@ -29,6 +43,11 @@ void finish_provider(struct upstream *upstream, struct span host) {
 /* It names a model as "maker/model", and its own list has little more than the price. */
 static bool is_router(const struct upstream *upstream) {
     return span_is(span_of(upstream->provider), "openrouter");
+}
+
+static bool may_host_others(const struct upstream *upstream) {
+    return !upstream->is_self_hosted &&
+           span_index(span_of(upstream->provider), makers, COUNT(makers)) == NONE;
 }
 
 static bool check_provider(struct reader *reader, const struct upstream *upstream) {
@@ -59,7 +78,7 @@ bool finish_catalogue(struct reader *reader) {
         const struct upstream *upstream = &config->upstreams[i];
         if (upstream->provider)
             wanted[count++] = upstream->provider;
-        has_proxy |= upstream->provider ? is_router(upstream) : !upstream->is_self_hosted;
+        has_proxy |= may_host_others(upstream);
     }
     for (size_t i = 0; has_proxy && i < COUNT(makers); i++)
         wanted[count++] = makers[i];
@@ -82,6 +101,18 @@ static const struct catalogue_entry *entry_of(const struct config *config,
     for (size_t i = 0;
          !upstream->provider && !upstream->is_self_hosted && !entry && i < COUNT(makers); i++)
         entry = catalogue_match(&config->catalogue, makers[i], name);
+    return entry;
+}
+
+/* A host's own entry seldom lists the efforts. */
+static const struct catalogue_entry *
+makers_entry(const struct config *config, const struct upstream *upstream, struct span name) {
+    struct span own_name = name, maker = span_cut(&own_name, '/');
+    const struct catalogue_entry *entry = NULL;
+    for (size_t i = 0;
+         upstream->provider && may_host_others(upstream) && !entry && i < COUNT(makers); i++)
+        entry = catalogue_match(&config->catalogue, makers[i],
+                                span_is(maker, makers[i]) ? own_name : name);
     return entry;
 }
 
@@ -131,18 +162,16 @@ static const char *tokenizer_of(const struct catalogue_entry *entry) {
 void model_describe(const struct config *config, struct model *model, struct span name) {
     const struct catalogue_entry *entry = model->entry = entry_of(config, model->upstream, name);
     model->price = price_of(model, entry);
-    struct span own_name = name, maker = span_cut(&own_name, '/');
-    int by = is_router(model->upstream) ? span_index(maker, makers, COUNT(makers)) : NONE;
-    const struct catalogue_entry *original =
-        by == NONE ? NULL : catalogue_match(&config->catalogue, makers[by], own_name);
-    if (original || entry)
-        model->abilities = (original ? original : entry)->abilities;
-    /* Its chat format has these three wherever it runs, and the catalogue does not say so. */
-    if (!model->abilities.efforts && span_contains(name, "gpt-oss"))
-        model->abilities = (struct abilities){
-            .efforts = EFFORT_BIT(EFFORT_LOW) | EFFORT_BIT(EFFORT_MEDIUM) | EFFORT_BIT(EFFORT_HIGH),
-            .default_effort = EFFORT_MEDIUM,
-            .thinks_unasked = true};
+    const struct catalogue_entry *original = makers_entry(config, model->upstream, name);
+    if (entry && (!original || (entry->abilities.efforts && !is_router(model->upstream))))
+        model->abilities = entry->abilities;
+    else if (original)
+        model->abilities = original->abilities;
+    for (size_t i = 0; i < COUNT(known_efforts) && !model->abilities.efforts; i++)
+        if (span_contains(name, known_efforts[i].family))
+            model->abilities = known_efforts[i].abilities;
+    model->abilities.thinks_unasked &= !span_contains(name, "gemini-2.5-flash-lite");
+    model->abilities.has_google_budget = span_is(span_of(model->upstream->provider), "google");
     model->abilities.has_thinking_switch =
         span_index(span_of(model->upstream->provider), with_switch, COUNT(with_switch)) != NONE;
     if (!entry || !model->upstream->provider)
@@ -159,18 +188,31 @@ void model_describe(const struct config *config, struct model *model, struct spa
     }
 }
 
+static bool is_of_family(const struct catalogue_entry *entry, struct span name) {
+    struct span own = span_of(entry->key);
+    span_cut(&own, '/');
+    return span_equal_nocase(catalogue_family(own), catalogue_family(name));
+}
+
 struct price model_served_price(const struct config *config, const struct model *model,
                                 struct span served) {
     const struct upstream *upstream = model->upstream;
+    const struct catalogue *catalogue = &config->catalogue;
     bool is_typed = !isnan(model->typed_price.input);
-    if (!served.len || (is_typed ? model->entry != NULL : !upstream->provider))
+    if (is_typed ? model->entry != NULL : !upstream->provider)
         return model->price;
     /* An alias or a deployment may stand for any model, so the reply knows best. */
     const struct catalogue_entry *entry =
-        model->entry && model->entry->price.details
-            ? catalogue_find(&config->catalogue, upstream->provider, served)
+        model->entry && model->entry->price.details && is_of_family(model->entry, served)
+            ? catalogue_find(catalogue, upstream->provider, served)
             : entry_of(config, upstream, served);
-    return entry && entry->price.details ? price_of(model, entry) : model->price;
+    struct price price = entry && entry->price.details ? price_of(model, entry) : model->price;
+    struct span name =
+        entry || catalogue_names_release(served) ? served : span_of(model->upstream_name);
+    if (!is_typed && catalogue_names_release(name) &&
+        !catalogue_find(catalogue, upstream->provider, name))
+        price.guessed = (1U << RATE_KINDS) - 1;
+    return price;
 }
 
 struct price model_other_price(const struct config *config, const struct model *model,

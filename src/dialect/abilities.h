@@ -11,5 +11,6 @@ struct abilities {
     bool always_thinks;        /* it refuses to turn that off */
     bool thinks_between_tools; /* which is then the least that it can do */
     bool has_thinking_switch;  /* on chat, where it takes `thinking: {type: disabled}` */
+    bool has_google_budget;    /* on chat, in extra_body, and never beside an effort */
     bool refuses_sampling, refuses_prefill, refuses_forced_tool;
 };

@@ -8,6 +8,9 @@ enum { WORDS_MAX = 6, MEMBERS_SEARCHED = 64 };
 
 #define ALL_EFFORTS (((1U << EFFORT_COUNT) - 1) << EDIT_EFFORT_SHIFT)
 
+#define ALL_THINKING                                                                               \
+    (EDIT_BIT(EDIT_EFFORT) | EDIT_BIT(EDIT_THINKING_BUDGET) | EDIT_BIT(EDIT_THINKING_OFF))
+
 /* By which an error names each. */
 static const char *const words[EDIT_KINDS][WORDS_MAX] = {
     [EDIT_USAGE] = {"stream_options", "include_usage"},
@@ -69,9 +72,9 @@ static unsigned efforts_refused(unsigned made, struct span text) {
     unsigned listed = 0, own = made & ALL_EFFORTS;
     for (int effort = 0; effort < EFFORT_COUNT; effort++)
         listed |= has_word(text, span_of(effort_names[effort])) ? EDIT_EFFORT_BIT(effort) : 0;
-    return __builtin_popcount(listed & ~own) >= 2 ? (ALL_EFFORTS & ~listed) | own
-           : listed & own                         ? own
-                                                  : EDIT_BIT(EDIT_EFFORT);
+    return __builtin_popcount(listed & ~own) >= 2      ? (ALL_EFFORTS & ~listed) | own
+           : listed & own || made & EDITS_MEET_CALLERS ? own
+                                                       : EDIT_BIT(EDIT_EFFORT);
 }
 
 /* It finds fault with the request's form, as a strict server does with a member that it lacks. */
@@ -97,10 +100,13 @@ struct blame edits_blame(unsigned made, unsigned trusted, const struct provider_
         without &= ~EDIT_BIT(EDIT_STREAM);
     if (without & EDIT_BIT(EDIT_EFFORT))
         without = (without & ~EDIT_BIT(EDIT_EFFORT)) | efforts_refused(made, text);
-    if (named)
-        return (struct blame){true, without, without && !names_callers};
+    bool is_for_all = !names_callers && !(made & EDITS_MEET_CALLERS && named & ALL_THINKING);
+    if (without || (named && !names_callers))
+        return (struct blame){true, without, without && is_for_all};
     unsigned doubted = made & EDITS_OPTIONAL & ~trusted & ~EDIT_BIT(EDIT_CAP_NAME) &
                        ~EDIT_BIT(EDIT_SIGNED_THINKING);
     doubted = is_vague(error) && !names_callers ? doubted : 0;
+    if (doubted & EDIT_BIT(EDIT_EFFORT))
+        doubted = (doubted & ~EDIT_BIT(EDIT_EFFORT)) | efforts_refused(made, SPAN(""));
     return (struct blame){doubted || made & EDIT_BIT(EDIT_TRANSLATION), doubted, false};
 }

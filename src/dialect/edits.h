@@ -28,13 +28,15 @@ enum edit {
 /* A set of edits has a bit for each, and above those a bit for each effort that pacer wrote. */
 #define EDIT_BIT(edit) (1U << (edit))
 #define EDITS_OPTIONAL (EDIT_BIT(EDIT_CAP) - 1)
-#define EDIT_EFFORT_SHIFT 16
+/* No edit: the caller set thinking itself, so a refusal of pacer's may be of this request alone. */
+#define EDITS_MEET_CALLERS EDIT_BIT(EDIT_KINDS)
+#define EDIT_EFFORT_SHIFT (EDIT_KINDS + 1)
 #define EDIT_EFFORT_BIT(effort) (1U << (EDIT_EFFORT_SHIFT + (effort)))
 
 struct blame {
     bool is_pacers;
     unsigned without; /* the edits to leave out of a resend; 0 if that cannot help */
-    bool is_named;    /* the error names those, and nothing else in the request */
+    bool is_named;    /* the error names those, and nothing that the caller chose */
 };
 
 /* For an ERROR_CALLER whose whole text is `text`. `request` is the caller's, and may be NULL.

@@ -109,6 +109,11 @@ static const struct known_error {
     {"flagged", WORDING, 403, ERROR_POLICY},
     {"no endpoints found that", WORDING, 404, ERROR_UNKNOWN},
     {"`inputs` tokens", WORDING, 400, ERROR_TOO_LONG},
+    /* Bug reports: Bedrock, Z.ai, Cohere and Anthropic. */
+    {"input tokens exceed", WORDING, 400, ERROR_TOO_LONG},
+    {"prompt exceeds max length", WORDING, 400, ERROR_TOO_LONG},
+    {"too many tokens", WORDING, 400, ERROR_TOO_LONG},
+    {"blocked by content filtering", WORDING, 400, ERROR_POLICY},
     /* LiteLLM's exception mapping: Alibaba, Moonshot and others. */
     {"range of input length", WORDING, 400, ERROR_TOO_LONG},
     {"exceeded model token limit", WORDING, 400, ERROR_TOO_LONG},
@@ -193,20 +198,54 @@ static bool has_name(const struct provider_error *error, const struct jnode *det
            jnode_is(jnode_get(jnode_get(details, "metadata"), "error_type"), name);
 }
 
+/* In any case, and however JSON escapes it. */
+static bool has_phrase(struct span text, bool is_json, const char *phrase) {
+    char latest[64] = {0};
+    size_t len = MIN(strlen(phrase), sizeof latest - 1);
+    while (text.len) {
+        uint32_t c = (unsigned char)text.at[0];
+        if (is_json && c == '\\')
+            c = jnode_take_character(&text);
+        else
+            text = span_after(text, 1);
+        memmove(latest, latest + 1, len);
+        latest[len - 1] = (char)MIN(c, 127);
+        if (strcasecmp(latest, phrase) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* These classes count against the model for all callers, so no caller's own words may set one. */
+static bool may_be_quoted(const struct known_error *row, const struct provider_error *error,
+                          struct quotable sent) {
+    return row->status == 400 &&
+           (row->class == ERROR_AUTH || row->class == ERROR_QUOTA ||
+            row->class == ERROR_NOT_FOUND) &&
+           ((error->param && !jnode_is(error->param, "model")) ||
+            has_phrase(sent.head, false, row->text) || has_phrase(sent.body, true, row->text));
+}
+
 static const struct known_error *look_up(const struct provider_error *error,
-                                         const struct jnode *details) {
-    char message[1024];
-    snprintf(message, sizeof message, "%.*s", SPAN_ARG(jnode_inner(error->message)));
+                                         const struct jnode *details, struct quotable sent) {
+    /* OpenRouter puts its provider's error there. */
+    const struct jnode *raw = jnode_get(jnode_get(details, "metadata"), "raw");
+    char message[2 * KIB];
+    snprintf(message, sizeof message, "%.*s\n%.*s",
+             SPAN_ARG(span_head(jnode_inner(error->message), KIB)),
+             SPAN_ARG(raw ? jnode_raw(raw) : SPAN("")));
     int status =
         error->status == NONE || error->status == 413 || error->status == 422 ? 400 : error->status;
     for (const struct known_error *row = known; row < known + COUNT(known); row++)
         if (row->sign == NAME ? has_name(error, details, row->text)
-                              : row->status == status && strcasestr(message, row->text))
+                              : row->status == status && strcasestr(message, row->text) &&
+                                    !may_be_quoted(row, error, sent))
             return row;
     return NULL;
 }
 
-struct provider_error provider_error_read(const struct jnode *json, int status) {
+struct provider_error provider_error_read(const struct jnode *json, int status,
+                                          struct quotable sent) {
     if (jnode_first(json)) /* Gemini wraps it in a list */
         json = jnode_first(json);
     const struct jnode *nested = find_error(json);
@@ -220,7 +259,7 @@ struct provider_error provider_error_read(const struct jnode *json, int status) 
         .message = message ? message : string_member(details, "detail"),
         .param = string_member(details, "param")};
 
-    const struct known_error *row = look_up(&error, details);
+    const struct known_error *row = look_up(&error, details, sent);
     bool has_status = error.status != NONE;
     if (!has_status)
         error.status = row ? row->status : 502;

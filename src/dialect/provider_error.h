@@ -24,8 +24,14 @@ struct provider_error {
     const struct jnode *type, *code, *message, *param; /* strings, or NULL */
 };
 
+/* What the caller sent, which an error may quote. Any part may be absent. */
+struct quotable {
+    struct span head, body;
+};
+
 /* `json` may be NULL. `status` is the reply's own. */
-struct provider_error provider_error_read(const struct jnode *json, int status);
+struct provider_error provider_error_read(const struct jnode *json, int status,
+                                          struct quotable sent);
 /* The provider's code or type, if it is a plain word that is safe to record; else absent. */
 struct span provider_error_label(const struct provider_error *error);
 

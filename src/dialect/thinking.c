@@ -95,23 +95,92 @@ static const struct control {
     {{"chat_template_kwargs", "enable_thinking"}, A_SWITCH},
     {{"chat_template_kwargs", "thinking"}, A_SWITCH},
     {{"extra_body", "google", "thinking_config", "thinking_level"}, AN_EFFORT}, /* Gemini */
-    {{"extra_body", "google", "thinking_config", "thinking_budget"}, A_BUDGET},
+    {{"extra_body", "google", "thinking_config", "thinking_budget"}, A_BUDGET}, /* stays last */
 };
 
-/* Returns whether the request has it. */
-static bool lower_control(struct editing *e, const struct control *control) {
+static const struct control *const google_budget = &controls[COUNT(controls) - 1];
+
+static const struct jnode *find_control(const struct editing *e, const struct control *control) {
     const struct jnode *value = e->members->body;
     for (size_t i = 0; i < COUNT(control->path) && control->path[i]; i++)
         value = jnode_get(value, control->path[i]);
+    return value;
+}
+
+/* Engines and Gemini take 0 for off. Others refuse it, and Alibaba needs its switch instead. */
+static void clear_budget(struct editing *e, const struct control *control,
+                         const struct jnode *value) {
+    const struct jnode *body = e->members->body;
+    bool takes_0 = kind_is_engine(e->shape->kind) || control == google_budget;
+    turn_off(e, jedit_replace(e->edit, value), takes_0 ? "0" : "null");
+    if (!takes_0 && value == jnode_get(body, "thinking_budget") &&
+        !jnode_is_set(jnode_get(body, "enable_thinking")))
+        turn_off(e, jedit_set(e->edit, body, "enable_thinking"), "false");
+}
+
+/* Returns whether it is an effort that the request sets. */
+static bool lower_control(struct editing *e, const struct control *control) {
+    const struct jnode *value = find_control(e, control);
+    e->made |= value ? EDITS_MEET_CALLERS : 0;
     if (control->kind == AN_EFFORT)
         lower_effort(e, value, ANY_EFFORT);
-    else if (control->kind == A_BUDGET && jnode_is_set(value) && must_be_off(e))
-        turn_off(e, jedit_replace(e->edit, value), "0");
+    else if (control->kind == A_BUDGET && jnode_is_set(value) && jnode_count(value) &&
+             must_be_off(e))
+        clear_budget(e, control, value);
     else if (control->kind == A_BUDGET)
         lower_budget(e, value, e->shape->thinking.max_tokens);
     else if (jnode_has_type(value, J_TRUE) && must_be_off(e))
         turn_off(e, jedit_replace(e->edit, value), "false");
-    return value && (jnode_is_set(value) || control->kind == A_BUDGET);
+    return control->kind == AN_EFFORT && jnode_is_set(value);
+}
+
+/* A budget that cannot stand beside an effort stays if it has a ceiling, or is as small as any. */
+static bool keeps_budget(const struct editing *e, const struct jnode *budget) {
+    int64_t tokens = jnode_count(budget);
+    return budget && ((e->shape->thinking.max_tokens != NONE && may(e, EDIT_THINKING_BUDGET)) ||
+                      (tokens != NONE && tokens <= MESSAGES_MIN_THINKING_TOKENS));
+}
+
+static void add_reasoning_effort(struct editing *e, enum effort effort) {
+    static const char *const budget = "max_tokens";
+    const struct jnode *reasoning = e->members->at[M_REASONING];
+    if (effort == EFFORT_UNSET || keeps_budget(e, jnode_get(reasoning, budget)))
+        return;
+    if (jnode_get(reasoning, budget))
+        jedit_remove(e->edit, reasoning, &budget, 1);
+    add_effort(e, M_REASONING, effort);
+}
+
+/* For a request that sets no effort. */
+static void add_chat_effort(struct editing *e, enum effort effort) {
+    const struct jnode *reasoning = e->members->at[M_REASONING];
+    const struct jnode *enabled = jnode_get(reasoning, "enabled");
+    bool is_google = e->shape->abilities.has_google_budget;
+    const struct jnode *budget = is_google ? find_control(e, google_budget) : NULL;
+    if (jnode_has_type(reasoning, J_OBJECT) && !is_google && !kind_is_engine(e->shape->kind)) {
+        if (!jnode_has_type(enabled, J_FALSE) &&
+            !(jnode_has_type(enabled, J_TRUE) && must_be_off(e)))
+            add_reasoning_effort(e, effort);
+    } else if (!keeps_budget(e, budget) && !(jnode_is_set(budget) && must_be_off(e))) {
+        if (budget)
+            buf_add_text(jedit_replace(e->edit, budget), "null");
+        write_effort(e, jedit_set(e->edit, e->members->body, "reasoning_effort"), effort);
+    }
+}
+
+/* With the objects that it stands in, as far as they are missing. */
+static void add_google_budget(struct editing *e) {
+    const char *const *path = google_budget->path;
+    const struct jnode *holder = e->members->body;
+    size_t depth = 0, last = COUNT(google_budget->path) - 1;
+    while (depth < last && jnode_has_type(jnode_get(holder, path[depth]), J_OBJECT))
+        holder = jnode_get(holder, path[depth++]);
+    struct buf *out = jedit_set(e->edit, holder, path[depth]);
+    for (size_t i = depth + 1; i <= last; i++)
+        buf_printf(out, "{\"%s\":", path[i]);
+    buf_add_int(out, e->shape->thinking.max_tokens);
+    buf_add(out, (struct span){"}}}", last - depth});
+    e->made |= EDIT_BIT(EDIT_THINKING_BUDGET);
 }
 
 /* A request that only these objects turn thinking on in. Returns the one that was replaced. */
@@ -139,18 +208,23 @@ void thinking_edit_chat(struct editing *e) {
     if (shape->thinking.effort == EFFORT_UNSET && shape->thinking.max_tokens == NONE)
         return;
     const char *replaced = replace_chat_object(e);
-    bool has_control = replaced != NULL, is_engine = kind_is_engine(shape->kind);
-    for (const struct control *c = controls; c < controls + COUNT(controls); c++) {
-        /* An engine is told "none" beside its switch, which its template may not read. */
-        if (!(replaced && strcmp(c->path[0], replaced) == 0) && lower_control(e, c))
-            has_control |= !is_engine || c->kind == AN_EFFORT;
-    }
+    const struct jnode *type = jnode_get(jnode_get(body, "thinking"), "type");
+    bool has_effort = replaced && strcmp(replaced, "reasoning") == 0;
+    bool is_off = shape->abilities.has_thinking_switch && (replaced || jnode_is(type, "disabled"));
+    e->made |= type || has_effort ? EDITS_MEET_CALLERS : 0;
+    for (const struct control *c = controls; c < controls + COUNT(controls); c++)
+        if (!(replaced && strcmp(c->path[0], replaced) == 0))
+            has_effort |= lower_control(e, c);
     enum effort effort = unasked_effort(e);
     if (!shape->abilities.efforts && shape->thinking.effort == EFFORT_NONE &&
         (shape->kind == KIND_VLLM || shape->kind == KIND_LLAMACPP || shape->kind == KIND_OLLAMA))
         effort = fit_effort(e, EFFORT_BIT(EFFORT_NONE), EFFORT_COUNT);
-    if (!has_control && effort != EFFORT_UNSET)
-        write_effort(e, jedit_set(e->edit, body, "reasoning_effort"), effort);
+    if (!has_effort && !is_off && effort != EFFORT_UNSET)
+        add_chat_effort(e, effort);
+    else if (!has_effort && shape->abilities.has_google_budget && shape->abilities.thinks_unasked &&
+             shape->thinking.max_tokens != NONE && may(e, EDIT_THINKING_BUDGET) &&
+             !find_control(e, google_budget))
+        add_google_budget(e);
     if (shape->kind == KIND_VLLM && shape->thinking.max_tokens != NONE &&
         !e->members->at[M_THINKING_TOKEN_BUDGET] && may(e, EDIT_THINKING_BUDGET)) {
         buf_add_int(jedit_set(e->edit, body, "thinking_token_budget"), shape->thinking.max_tokens);
@@ -164,8 +238,9 @@ void thinking_edit_responses(struct editing *e) {
     const struct jnode *budget = jnode_get(reasoning, "max_tokens");
     lower_effort(e, effort, ANY_EFFORT);
     lower_budget(e, budget, e->shape->thinking.max_tokens);
-    if (!jnode_is_set(effort) && !budget)
-        add_effort(e, M_REASONING, unasked_effort(e));
+    e->made |= effort || budget ? EDITS_MEET_CALLERS : 0;
+    if (!jnode_is_set(effort))
+        add_reasoning_effort(e, unasked_effort(e));
 }
 
 static bool is_thinking_block(const struct jnode *block) {
@@ -300,5 +375,7 @@ bool thinking_edit_messages(struct editing *e, struct error *error) {
     if (!jnode_is_set(effort) && thinks && !goes_off && !jnode_is(type, "enabled"))
         add_effort(e, M_OUTPUT_CONFIG,
                    fit_effort(e, offered, model->efforts ? model->default_effort : EFFORT_HIGH));
-    return e->made & EDIT_BIT(EDIT_THINKING_OFF) || lower_manual_budget(e, error);
+    bool is_off = e->made & EDIT_BIT(EDIT_THINKING_OFF);
+    e->made |= effort || (type && is_off) || jnode_is(type, "enabled") ? EDITS_MEET_CALLERS : 0;
+    return is_off || lower_manual_budget(e, error);
 }

@@ -21,6 +21,7 @@ enum figure {
     USD = COUNTS,
     USD_TICKS,
     UPSTREAM_USD,
+    UNPRICED, /* an amount that is billed, at a rate that the catalogue lacks */
     FIGURES
 };
 
@@ -73,6 +74,8 @@ static const struct usage_field {
     TOP("prompt_cache_hit_tokens", CACHED),
     TOP("num_cached_tokens", CACHED),
     TOP("cost_in_usd_ticks", USD_TICKS),
+    TOP("prompt_audio_seconds", UNPRICED),
+    TOP("num_sources_used", UNPRICED),
     /* The extractors of genai-prices, and LiteLLM's usage types: Moonshot and Together, Alibaba,
      * Perplexity on Responses, and image models behind a chat API. */
     TOP("cached_tokens", CACHED),
@@ -153,13 +156,17 @@ static void reconcile(struct usage *u, int64_t total) {
     }
 }
 
-static void read_stated_cost(const struct jnode *json, const double found[FIGURES], double *usd) {
+static void read_stated_cost(const struct jnode *json, const double found[FIGURES],
+                             struct billing *billing) {
     double stated = found[USD] >= 0 ? found[USD] : found[USD_TICKS] / 1e10;
     /* With the customer's own key, OpenRouter's figure is only its fee. */
-    if (stated >= 0 && jnode_has_type(jnode_get(json, "is_byok"), J_TRUE))
-        stated += fmax(found[UPSTREAM_USD], 0);
+    if (stated >= 0 && jnode_has_type(jnode_get(json, "is_byok"), J_TRUE)) {
+        billing->lacks_a_part |= found[UPSTREAM_USD] < 0;
+        stated = found[UPSTREAM_USD] < 0 ? NONE : stated + found[UPSTREAM_USD];
+    }
+    billing->lacks_a_part |= found[UNPRICED] > 0;
     if (stated >= 0 && stated <= PLAUSIBLE_USD)
-        *usd = stated;
+        billing->stated_usd = stated;
 }
 
 void usage_read(const struct jnode *json, enum usage_style style, struct usage *u,
@@ -170,7 +177,7 @@ void usage_read(const struct jnode *json, enum usage_style style, struct usage *
     for (int figure = 0; figure < FIGURES; figure++)
         found[figure] = NONE;
     collect(json, SPAN(""), 0, found);
-    read_stated_cost(json, found, &billing->stated_usd);
+    read_stated_cost(json, found, billing);
     if (style == USAGE_EMBEDDING) {
         overwrite(&u->input, found[INPUT] >= 0 ? found[INPUT] : found[TOTAL]);
         return;

@@ -146,8 +146,19 @@ static void break_off(struct attempt *a, const char *problem) {
         fail(a, a->fetch.wrote_any ? OUTCOME_BROKEN : OUTCOME_UNREACHABLE, problem);
 }
 
+static struct provider_error read_error(const struct attempt *a, const struct jnode *json) {
+    const struct http_request *request = a->call->request;
+    struct buf head = buf_with_limit((size_t)a->call->config->limits.headers);
+    for (size_t i = 0; request && i < request->head->header_count; i++)
+        buf_add(&head, request->head->headers[i].value);
+    struct provider_error error = provider_error_read(
+        json, a->http_status, (struct quotable){buf_span(&head), a->call->body});
+    buf_free(&head);
+    return error;
+}
+
 static void keep_error(struct attempt *a, const struct jnode *json) {
-    struct provider_error error = provider_error_read(json, a->http_status);
+    struct provider_error error = read_error(a, json);
     a->error.class = error.class;
     a->error.status = error.status;
     if (error.class == ERROR_CALLER)

@@ -72,9 +72,10 @@ static bool counts_against_it(const struct attempt *attempt) {
     case OUTCOME_BROKEN:
         return !attempt_met_idle_close(attempt) && !attempt->pipeline.is_resuming;
     case OUTCOME_REFUSED:
-        /* A forwarded key has its own rate limit, and bulk work is meant to run up to pacer's. */
+        /* A forwarded key has its own rate limit, and bulk work is meant to run up to pacer's.
+         * A 413 is about the size of one request. */
         if (attempt->error.class == ERROR_RATE_LIMIT)
-            return !attempt->model->upstream->forward_auth &&
+            return !attempt->model->upstream->forward_auth && attempt->error.status != 413 &&
                    attempt->call->budget.class != CLASS_BACKGROUND;
         return attempt->error.class != ERROR_UNKNOWN && attempt->error.class != ERROR_EDIT &&
                !attempt_failed_by_caller(attempt);

@@ -2,13 +2,14 @@
 
 #include <math.h>
 
+#include "policy/budget.h"
+
 /* Stands for a length that neither the call nor its model bounds. */
 enum { UNBOUNDED_TOKENS = 128 * 1024 };
 enum { SUBREQUEST_PROMPT_TOKENS = 256, VERDICT_TOKENS_MAX = 1024, CHOICES_MAX = 65536 };
 #define TOKENS_MAX INT64_C(1000000000)
 
 static int64_t longest(const struct model *model, int64_t cap) {
-    cap = tighter_limit(cap, model->max_output_tokens);
     return MIN(tighter_limit(cap == NONE ? UNBOUNDED_TOKENS : cap, model->context_tokens),
                TOKENS_MAX);
 }
@@ -37,6 +38,7 @@ struct estimate maximum_use_of_attempt(const struct call *call, const struct mod
         call->compacts /* which takes none */
             ? NONE
             : tighter_limit(call->budget.max_output_tokens, call->facts.max_output_tokens);
+    cap = tighter_limit(cap, budget_model_limit(model, &call->facts));
     int64_t output = call->route == ROUTE_EMBEDDINGS
                          ? 0
                          : longest(model, cap) * MIN(MAX(call->facts.choices, 1), CHOICES_MAX);
@@ -90,8 +92,9 @@ struct estimate maximum_use_of_subrequests(const struct call *call) {
         if (!model)
             continue;
         all.is_free = false;
-        all.cost += cost_of(call, model, call->facts.input_tokens + SUBREQUEST_PROMPT_TOKENS,
-                            longest(model, subrequests[i].cap));
+        all.cost +=
+            cost_of(call, model, call->facts.input_tokens + SUBREQUEST_PROMPT_TOKENS,
+                    longest(model, tighter_limit(subrequests[i].cap, model->max_output_tokens)));
     }
     all.cost = within_budget(call, all.cost);
     return all;

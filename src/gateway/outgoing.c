@@ -25,22 +25,8 @@ static enum route route_at(const struct call *call, const struct upstream *upstr
     return translates ? ROUTE_MESSAGES : call->route;
 }
 
-/* The catalogue may be out of date, so the provider is asked unless another model has room. */
-static bool has_room(const struct call *call, const struct model *model) {
-    int64_t input = call->facts.longest_input_tokens;
-    if (model->context_tokens == NONE || input <= model->context_tokens)
-        return true;
-    for (size_t i = 0; i < call->budget.model_count; i++) {
-        int64_t context = call->budget.models[i]->context_tokens;
-        if (context != NONE && input <= context)
-            return false;
-    }
-    return model->context_is_listed;
-}
-
-bool outgoing_may_fit(const struct call *call, const struct model *model, struct misfit *misfit) {
+static bool may_serve(const struct call *call, const struct model *model, struct misfit *misfit) {
     const struct upstream *upstream = model->upstream;
-    int64_t input = call->facts.longest_input_tokens;
     if (!access_may_use(call, model, misfit))
         return false;
     misfit->code = CODE_INVALID_REQUEST;
@@ -49,6 +35,27 @@ bool outgoing_may_fit(const struct call *call, const struct model *model, struct
                     route_paths[call->route]);
     if (isnan(model->price.output) && call->route != ROUTE_EMBEDDINGS && charge_counts_spend(call))
         return FAIL(&misfit->why, "its price has no output, which a limit on spend needs");
+    return true;
+}
+
+/* The catalogue may be out of date, so the provider is asked unless another model has room. */
+static bool has_room(const struct call *call, const struct model *model) {
+    int64_t input = call->facts.longest_input_tokens;
+    if (model->context_tokens == NONE || input <= model->context_tokens)
+        return true;
+    for (size_t i = 0; i < call->budget.model_count; i++) {
+        int64_t context = call->budget.models[i]->context_tokens;
+        if (context != NONE && input <= context &&
+            may_serve(call, call->budget.models[i], &(struct misfit){0}))
+            return false;
+    }
+    return model->context_is_listed;
+}
+
+bool outgoing_may_fit(const struct call *call, const struct model *model, struct misfit *misfit) {
+    int64_t input = call->facts.longest_input_tokens;
+    if (!may_serve(call, model, misfit))
+        return false;
     if (call->counting || has_room(call, model))
         return true;
     misfit->code = CODE_INPUT_TOO_LARGE;
@@ -90,9 +97,16 @@ static bool afford(const struct call *call, const struct model *model, struct re
                           .open = open,
                           .open_count = call->racer_count,
                           .streams = terms->streams && !call->budget.accept};
-    int64_t wanted =
-        tighter_limit(tighter_limit(shape->max_output_tokens, model->max_output_tokens),
-                      call->facts.max_output_tokens);
+    int64_t wanted = tighter_limit(
+        tighter_limit(shape->max_output_tokens, budget_model_limit(model, &call->facts)),
+        call->facts.max_output_tokens);
+    /* The model may write more than is listed, so the money holds only if that cap is sent. */
+    bool rests_on_list = model->output_limit_is_listed && wanted != NONE &&
+                         shape->max_output_tokens == NONE && call->facts.max_output_tokens == NONE;
+    /* Some list their whole context, which the prompt shares. Its estimate may be a quarter low. */
+    int64_t room = model->context_tokens - terms->input_tokens - terms->input_tokens / 4;
+    if (rests_on_list && room > 0 && wanted >= model->context_tokens)
+        wanted = room;
     bool is_runs = call->run && run_call_limits_cost(call);
     if (is_runs && wanted == NONE) /* all that a run's money buys may be more than a model takes */
         wanted = RUN_UNCAPPED_TOKENS;
@@ -101,7 +115,7 @@ static bool afford(const struct call *call, const struct model *model, struct re
     purchase.choices = call->route == ROUTE_EMBEDDINGS ? 0 : call->facts.choices;
     purchase.cap = wanted;
     if (call->counting || cost_fit(&purse, &model->price, &purchase, &terms->exposure)) {
-        if (purchase.cap != wanted)
+        if (purchase.cap != wanted || (rests_on_list && terms->exposure.output_usd > 0))
             shape->max_output_tokens = purchase.cap;
         return true;
     }

@@ -5,6 +5,7 @@
 #include "dialect/tool_use.h"
 #include "gateway/run_call.h"
 #include "gateway/run_link.h"
+#include "policy/budget.h"
 #include "policy/cost.h"
 #include "policy/run_limits.h"
 
@@ -139,7 +140,7 @@ static void cover_terms(const struct call *call, double errands_usd, struct run_
     double least = NAN, most = 0; /* fmin and fmax pass over a model without a price */
     for (size_t i = 0; i < MAX(budget->model_count, (size_t)1) && models[i]; i++) {
         int64_t cap = tighter_limit(budget->max_output_tokens, call->facts.max_output_tokens);
-        cap = tighter_limit(cap, models[i]->max_output_tokens);
+        cap = tighter_limit(cap, budget_model_limit(models[i], &call->facts));
         least = fmin(least,
                      answer_cost(call, models[i], packed, tighter_limit(cap, COST_USEFUL_TOKENS)));
         most = fmax(most,

@@ -50,9 +50,10 @@ int64_t budget_output_cap(const struct budget *budget, const struct model *model
                           bool is_callers_choice) {
     int64_t cap = budget->max_output_tokens;
     bool caller_set_one = facts->max_output_tokens != NONE;
-    /* With no cap at all, the model's own limit applies without being asked for. A beta header can
-     * lift it beyond the catalogue's. */
-    bool caller_knows_best = caller_set_one && is_callers_choice && model->output_limit_is_listed;
+    /* With no cap at all, the model's own limit applies without being asked for. A listed one
+     * bounds only pacer's own cap: it may be out of date, and a beta header can lift it. */
+    bool caller_knows_best = caller_set_one && model->output_limit_is_listed &&
+                             (is_callers_choice || cap == NONE || facts->max_output_tokens <= cap);
     if ((cap != NONE || caller_set_one || api_needs_one) && !caller_knows_best)
         cap = tighter_limit(cap, model->max_output_tokens);
     /* Engines refuse a prompt and cap that overflow the context, and this cap would be pacer's. */

@@ -26,6 +26,14 @@ struct limit budget_next_limit(const struct budget *budget, const struct progres
 /* The BUDGET_BITs of the targets that a finished call missed. */
 unsigned budget_missed_targets(const struct budget *budget, const struct trace *trace);
 
+/* The model's limit on output, or NONE. A listed one may be too low to bound a caller's own cap. */
+static inline int64_t budget_model_limit(const struct model *model,
+                                         const struct request_facts *facts) {
+    return model->output_limit_is_listed && facts->max_output_tokens != NONE
+               ? NONE
+               : model->max_output_tokens;
+}
+
 /* The output cap to enforce on a model, or NONE to leave the request alone. */
 int64_t budget_output_cap(const struct budget *budget, const struct model *model,
                           const struct request_facts *facts, bool api_needs_one,

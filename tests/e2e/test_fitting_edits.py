@@ -19,6 +19,9 @@ MODELS = {
     "oss": ({"kind": "vllm"}, "openai/gpt-oss-20b"),
     "routed": ("openrouter", "openai/gpt-5"),
     "deepseek": ("deepseek", "deepseek-v4-flash"),
+    "azure": ({"kind": "azure"}, "o3"),
+    "grok": ("xai", "grok-3-mini"),
+    "gemini": ("google", "gemini-2.5-pro"),
     "unknown": ({}, "nobody-knows"),
     "opus-4.6": ({"kind": "anthropic"}, "claude-opus-4-6"),
     "sonnet-5": ({"kind": "anthropic"}, "claude-sonnet-5"),
@@ -26,6 +29,7 @@ MODELS = {
     "opus-5.5": ({"kind": "anthropic"}, "claude-opus-5-5"),
 }
 ADAPTIVE, OFF = {"type": "adaptive"}, {"type": "disabled"}
+QWEN_OFF = {"enable_thinking": False, "thinking_budget": None}
 CLEAR_THINKING, CLEAR_TOOLS = (
     {"type": "clear_thinking_20251015"},
     {"type": "clear_tool_uses_20250919"},
@@ -34,6 +38,10 @@ CLEAR_THINKING, CLEAR_TOOLS = (
 
 def effort(level):
     return {"reasoning_effort": level}
+
+
+def reasoning(**members):
+    return {"reasoning": members}
 
 
 def claude(level=None, thinking=ADAPTIVE):
@@ -59,6 +67,20 @@ CEILINGS = [
     ("oss", "none", "chat", effort("minimal"), effort("minimal")),
     ("oss", "none", "chat", {}, effort("low")),
     ("routed", "low", "chat", {}, effort("low")),
+    ("routed", "low", "chat", {"thinking_budget": None}, {"thinking_budget": None} | effort("low")),
+    ("routed", "low", "chat", reasoning(enabled=True), reasoning(enabled=True, effort="low")),
+    ("routed", "low", "chat", reasoning(enabled=False), reasoning(enabled=False)),
+    ("routed", "low", "chat", reasoning(max_tokens=30000), reasoning(effort="low")),
+    ("routed", "low", "chat", reasoning(max_tokens=500), reasoning(max_tokens=500)),
+    ("routed", "low", "responses", reasoning(max_tokens=30000), reasoning(effort="low")),
+    ("azure", "low", "chat", {}, effort("low")),
+    ("grok", "low", "chat", {}, effort("low")),
+    ("gemini", 1024, "chat", {}, gemini(1024)),
+    ("gemini", 1024, "chat", {"extra_body": {"google": {}}}, gemini(1024)),
+    ("gemini", "low", "chat", gemini(30000), gemini(None) | effort("low")),
+    ("gemini", "none", "chat", gemini(30000), gemini(0)),
+    ("unknown", "none", "chat", {"enable_thinking": True, "thinking_budget": 30000}, QWEN_OFF),
+    ("unknown", "none", "chat", {"thinking_budget": 30000}, QWEN_OFF),
     ("deepseek", "none", "chat", {}, {"thinking": OFF}),
     ("unknown", "none", "chat", {"enable_thinking": True}, {"enable_thinking": False}),
     (
@@ -184,7 +206,19 @@ def test_a_refused_effort_gives_way_to_the_nearest(serve, upstream, advice, trie
     upstream.play(script)
     gateway = serve({"thinking": {"effort": "none"}})
     assert [gateway.call(**effort("high")).status for _ in range(2)] == [200, 200]
-    assert [request.json["reasoning_effort"] for request in upstream.requests] == [*tried, "low"]
+    assert [request.json["reasoning_effort"] for request in upstream.requests] == tried * 2
+
+
+def test_one_callers_refusal_lifts_no_ceiling_for_the_next(serve, upstream):
+    def script(request):
+        is_refused = "seed" in request.json and request.json["reasoning_effort"] == "low"
+        return openai_error(400, "Raise reasoning_effort.") if is_refused else healthy(request)
+
+    upstream.play(script)
+    gateway = serve({"thinking": {"effort": "low"}})
+    assert gateway.call(seed=1, **effort("high")).status == 200
+    assert gateway.call(**effort("high")).status == 200
+    assert [r.json["reasoning_effort"] for r in upstream.requests] == ["low", "minimal", "low"]
 
 
 def test_a_cap_moves_to_the_name_that_the_error_asks_for(serve, upstream):

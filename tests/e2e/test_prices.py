@@ -248,6 +248,50 @@ def test_listed_limits_steer_a_call_but_refuse_none(start_gateway, upstream, cat
     assert upstream.requests[-1].json["max_tokens"] == 600
 
 
+def test_a_listed_limit_neither_cuts_a_callers_cap_nor_stands_in_for_one(
+    start_gateway, upstream, catalogue
+):
+    models = {"gpt": MODELS["gpt"], "claude": ({"kind": "anthropic"}, "claude-sonnet-4-5")}
+    budgets = {
+        "free": {"models": ["gpt"]},
+        "paid": {"models": ["gpt"], "max_cost_usd": 0.01},
+        "both": {"models": ["gpt", "claude"]},
+    }
+    gateway = start_gateway(models_at(upstream, models, budgets, catalogue=catalogue))
+
+    def cap(workflow, **asked):
+        assert gateway.call(model=workflow, **asked).status == 200
+        return upstream.requests[-1].json.get("max_tokens")
+
+    assert (cap("free"), cap("free", max_tokens=30000), cap("paid")) == (None, 30000, 500)
+    assert 1200 < cap("paid", max_tokens=100000) < 1250
+    assert gateway.call("responses", model="both", prompt="word " * 2000).status == 200
+
+
+def test_a_cost_that_lacks_a_part_or_a_listed_release_is_estimated(start_gateway, upstream):
+    models = {
+        "routed": ("openrouter", "openai/gpt-4o"),
+        "azure": ({"kind": "azure"}, "gpt-4o"),
+        "mistral": ("mistral", "mistral-large-2799"),
+    }
+    gateway = start_gateway(models_at(upstream, models))
+
+    def cost(model, served, **more):
+        upstream.play(
+            billed("chat", {"prompt_tokens": 1000, "completion_tokens": 0} | more, served)
+        )
+        trace = gateway.trace(gateway.call(model=model))
+        return round(trace["cost_usd"], 6), trace["cost_estimated"]
+
+    own_key = {"cost": 0, "is_byok": True, "cost_details": {"upstream_inference_cost": None}}
+    assert cost("routed", "openai/gpt-4o", **own_key) == (0.0025, True)
+    assert cost("azure", "gpt-4o", num_sources_used=0) == (0.0025, False)
+    assert cost("azure", "gpt-4o", num_sources_used=20) == (0.0025, True)
+    assert cost("azure", "gpt-4o", prompt_audio_seconds=600) == (0.0025, True)
+    assert cost("azure", "o1-2099-01-01")[0] == 0.015
+    assert cost("mistral", "mistral-large-2799")[1]
+
+
 @pytest.fixture
 def at_host(start_gateway, start_upstream, authority, cleanup):
     """Runs "pacer serve --upstream" for a provider's host, which a proxy leads to a script."""

@@ -32,6 +32,13 @@ MOVES_ON = [
     ("context_too_long", anthropic_error(413, "Too big.", "request_too_large")),
     ("rate_limited", openai_error(413, "Request too large.", "rate_limit_exceeded", "tokens")),
     ("rate_limited", whole(b"", 498)),
+    ("context_too_long", whole({"message": "Input Tokens Exceeded: try less."}, 400)),
+    ("context_too_long", openai_error(400, "Prompt exceeds max length", "1261")),
+    ("context_too_long", whole({"message": "too many tokens: at most 128000"}, 400)),
+    (
+        "context_too_long",
+        openai_error(400, "Provider returned error", 400, metadata={"raw": "prompt is too long"}),
+    ),
     ("server_error", whole({"choices": [], "x_groq": {"error": "over_capacity"}})),
 ]
 
@@ -50,6 +57,32 @@ def test_an_outage_in_any_words_goes_to_the_next_model(serve_two, upstream):
     assert [story(trace) for trace in traces_of(gateway, responses)] == [
         [f"a first {outcome}", "b failover ok"] for outcome, _ in MOVES_ON
     ]
+
+
+def test_no_caller_opens_the_breaker_with_its_own_words_or_size(serve_two, upstream):
+    gateway = serve_two(NO_RETRY, ONE_FAILURE)
+    for phrase in ("incorrect api key", "credit balance is too low", "model not found"):
+        upstream.play(openai_error(400, f"Invalid value: '{phrase}'", param="messages[0].role"))
+        assert gateway.call().status == 400
+        upstream.play(openai_error(400, f"Invalid value: '{phrase}'"))
+        escaped = phrase.upper().replace(" ", r"\u0020")
+        body = f'{{"model":"default","messages":[{{"role":"{escaped}","content":"x"}}]}}'
+        response = gateway.request("POST", "/v1/chat/completions", body.encode())
+        assert story(gateway.trace(response)) == ["a first refused"]
+        assert gateway.call(headers={"anthropic-beta": phrase}).status == 400
+    upstream.play(openai_error(413, "Request too large.", "rate_limit_exceeded", "tokens"))
+    for _ in range(2):
+        assert story(gateway.trace(gateway.call())) == ["a first rate_limited", "b failover ok"]
+    assert "breaker" not in gateway.log
+
+
+def test_a_refusal_of_the_callers_part_is_not_put_down_to_an_edit(serve_two, upstream, backup):
+    advice = "Invalid value: 'bot'. Supported values are: 'system', 'user'."
+    upstream.play(openai_error(400, advice, param="messages[0].role"))
+    assert serve_two({"instructions": "Be brief."}).call().status == 400
+    upstream.play(anthropic_error(400, "Output blocked by content filtering policy"))
+    assert serve_two({"max_output_tokens": 50}, {"kind": "anthropic"}).call().status == 400
+    assert (len(upstream.requests), backup.requests) == (2, [])
 
 
 def test_an_empty_account_counts_in_the_error_rate(serve, upstream):

@@ -23,7 +23,7 @@ static void expect_json_events(struct buf *events) {
 }
 
 static void read_error(const struct jnode *json) {
-    struct provider_error error = provider_error_read(json, 200);
+    struct provider_error error = provider_error_read(json, 200, (struct quotable){0});
     CHECK(!span_contains(provider_error_label(&error), "\n"));
 }
 
