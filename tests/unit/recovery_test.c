@@ -65,7 +65,7 @@ static void no_wait_passes_a_deadline(void **state) {
             assert_true(!facts.streams || at < clock_after_ms(ZERO, budget.max_ttft_ms));
             facts.now = at;
         }
-        struct progress progress = {ZERO,         below(&r, 2), below(&r, 2),
+        struct progress progress = {ZERO,         below(&r, 2), below(&r, 2), below(&r, 2),
                                     below(&r, 2), facts.now,    facts.now};
         assert_true(budget_next_limit(&budget, &progress).at <= ZERO + MS(budget.max_total_ms));
     }
