@@ -6,7 +6,7 @@ set(catalogue_source "${PROJECT_BINARY_DIR}/catalogue_built_in.c")
 target_sources(pacer_core PRIVATE "${catalogue_source}")
 if(NOT PACER_CATALOGUE)
   file(CONFIGURE OUTPUT "${catalogue_source}" CONTENT
-    "#include \"config/catalogue.h\"\nconst struct catalogue_part catalogue_built_in[] = {{0}};\n")
+    "#include \"core/config/catalogue.h\"\nconst struct catalogue_part catalogue_built_in[] = {{0}};\n")
   return()
 endif()
 

@@ -47,7 +47,7 @@ GENAI_PRICES = Package(
     "genai_prices/data.py",
 )
 
-# The members that src/config/catalogue_entry.c reads.
+# The members that src/core/config/catalogue_entry.c reads.
 KEPT = re.compile(
     r"mode|max_(in|out)put_tokens|(in|out)put_cost_per_(\w+_)?token.*|cache_\w+_input_token_cost.*"
     r"|(tiered|off_peak|scheduled)_pricing|(file_)?search_\w*cost_per_(query|1k_calls)"
@@ -222,7 +222,7 @@ def without_repeats(entries: dict[str, Entry]) -> Iterator[tuple[str, Entry | No
 
 
 def as_c(sources: list[tuple[Package, Models]]) -> Iterator[str]:
-    yield '#include "config/catalogue.h"'
+    yield '#include "core/config/catalogue.h"'
     yield "static const struct catalogue_source sources[] = {"
     yield from (f'{{"{source.name} {source.version}", "{source.date}"}},' for source, _ in sources)
     yield "};"

@@ -42,5 +42,5 @@ foreach(name o200k_base cl100k_base)
 endforeach()
 
 # The link-time optimizer cannot see symbols that assembly defines.
-set_source_files_properties(src/tokens/built_in.c PROPERTIES
+set_source_files_properties(src/core/tokens/built_in.c PROPERTIES
   COMPILE_DEFINITIONS "PACER_RANKS_DIR=\"${PACER_RANKS_DIR}\"" COMPILE_OPTIONS -fno-lto)

@@ -1,5 +1,5 @@
 // node build.mjs CACHE_DIR OUTPUT.c
-// Bundles the dashboard into one page, and writes it as C for server/dashboard.c.
+// Bundles the dashboard into one page, and writes it as C for app/admin/dashboard.c.
 import { execFileSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import fs from "node:fs";
@@ -80,7 +80,7 @@ const page = read("src/index.html")
 const bytes = gzipSync(page, { level: 9 });
 fs.writeFileSync(
   output,
-  `#include "server/dashboard_page.h"
+  `#include "app/admin/dashboard_page.h"
 static const unsigned char gzip[] = {${bytes.join(",").replace(/(\d+,){32}/g, "$&\n")}};
 const struct dashboard_page dashboard_page = {
     .gzip = {(const char *)gzip, sizeof gzip},

@@ -5,11 +5,11 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "base/random.h"
-#include "insight/metrics_calls.h"
-#include "insight/otlp.h"
-#include "state/monitor.h"
-#include "trace/request_id.h"
+#include "core/trace/request_id.h"
+#include "features/telemetry/metrics_calls.h"
+#include "features/telemetry/otlp.h"
+#include "lib/base/random.h"
+#include "services/runtime/monitor.h"
 
 enum { WORKFLOWS = 8, KINDS = 256, GAPS = 200, ROUNDS = 9, CALLS = 50000, TARGET_NS = 500 };
 #define MODELS                                                                                     \

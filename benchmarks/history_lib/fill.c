@@ -5,12 +5,12 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/random.h"
-#include "store/runs.h"
-#include "store/store.h"
-#include "store/tenant_hours.h"
-#include "trace/request_id.h"
+#include "core/trace/request_id.h"
+#include "lib/base/clock.h"
+#include "lib/base/random.h"
+#include "services/runs/run_rows.h"
+#include "services/store/store.h"
+#include "services/store/tenant_hours.h"
 
 enum {
     DAYS = 7,

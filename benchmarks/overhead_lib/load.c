@@ -6,8 +6,8 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "cli/flags.h"
+#include "app/cli/flags.h"
+#include "lib/base/clock.h"
 #include "tool.h"
 
 enum { TIME_LIMIT_MS = 90000, REQUESTS_MAX = 1000000 };

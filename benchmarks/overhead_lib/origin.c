@@ -7,9 +7,9 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/list.h"
-#include "cli/flags.h"
+#include "app/cli/flags.h"
+#include "lib/base/clock.h"
+#include "lib/base/list.h"
 #include "tool.h"
 
 enum { WRITES_MAX = 4096 };

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-#include "base/clock.h"
+#include "lib/base/clock.h"
 
 void give_up(const char *format, ...) {
     va_list arguments;

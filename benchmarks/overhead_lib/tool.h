@@ -3,7 +3,7 @@
 #pragma once
 #include <netinet/in.h>
 
-#include "base/buf.h"
+#include "lib/base/buf.h"
 
 enum { CONNECTIONS_MAX = 16384, EVENTS_PER_WAIT = 256, READ_SIZE = 256 * 1024 };
 

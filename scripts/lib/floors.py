@@ -1,4 +1,4 @@
-"""Checks that each folder under src/ includes only itself and folders on lower floors."""
+"""Checks that each folder under src/ includes only itself and the folders listed before it."""
 
 import os
 import re
@@ -6,32 +6,47 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# From the ground up. Folders that share a floor may not include each other.
-FLOORS = [
-    ["base"],
-    ["net", "json", "tokens"],
-    ["dialect"],
-    ["config", "trace", "answer"],
-    ["policy", "context", "store"],
-    ["state", "cache"],
-    ["gateway", "bench", "sim"],
-    ["jobs", "insight"],
-    ["server", "demo"],
-    ["cli"],
-]
-FLOOR_OF = {folder: floor for floor, folders in enumerate(FLOORS) for folder in folders}
+GROUPS = {
+    "lib": "base json net/io net/http net/valkey db",
+    "core": "tokens api config trace context policy",
+    "services": "store webhook auth quota upstream cache runs runtime cluster",
+    "call": ".",
+    "features": "jobs engines reports diagnose alerts telemetry",
+    "app": "sim bench demo admin server cli",
+}
+FOLDERS = [Path(group, name) for group, names in GROUPS.items() for name in names.split()]
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
+# What a folder may not do, so that tests can drive it without sockets or real time.
+FORBIDDEN = [
+    ("core", "opens a socket", r"\b(socket|connect|pool_\w+|valkey_send|loop_\w+)\("),
+    ("core/policy", "takes a lock", r"\b(pthread_\w+|mutex_\w+)\("),
+    ("core/policy", "reads a clock", r"\b(clock_(?!after_ms)\w+|time|gettimeofday)\("),
+]
 
 
-def included_folder(src: Path, file: Path, line: str) -> str | None:
-    """The folder under `src` that a line includes from, searching as the compiler does."""
+def folder_of(file: Path) -> Path | None:
+    return next((folder for folder in FOLDERS if file.is_relative_to(folder)), None)
+
+
+def included(src: Path, file: Path, line: str) -> Path | None:
+    """The file under `src` that a line includes, searching as the compiler does."""
     match = INCLUDE.match(line)
     if not match:
         return None
     for start in [file.parent, src] if match[1] == '"' else [src]:
         if (start / match[2]).is_file():
-            return Path(os.path.relpath(start / match[2], src)).parts[0]
+            return Path(os.path.relpath(start / match[2], src))
     return None
+
+
+def faults_of_line(src: Path, file: Path, folder: Path, line: str) -> Iterator[str]:
+    if header := included(src, file, line):
+        other = folder_of(header)
+        if other not in FOLDERS[: FOLDERS.index(folder) + 1]:
+            yield f"{folder} includes {other or header}, which is not listed before it"
+    for where, what, pattern in FORBIDDEN:
+        if folder.is_relative_to(where) and re.search(pattern, line):
+            yield f"{where} {what}"
 
 
 def faults(src: Path) -> Iterator[str]:
@@ -39,14 +54,13 @@ def faults(src: Path) -> Iterator[str]:
     if not files:
         yield f"{src}: no C files"
     for file in files:
-        folder = file.relative_to(src).parts[0]
-        if folder not in FLOOR_OF:
-            yield f"{file}: {folder} has no floor; give it one in scripts/lib/floors.py"
+        folder = folder_of(file.relative_to(src))
+        if not folder:
+            yield f"{file}: its folder is not listed in scripts/lib/floors.py"
             continue
         for number, line in enumerate(file.read_text("utf-8").split("\n"), 1):
-            other = included_folder(src, file, line)
-            if other and other != folder and FLOOR_OF.get(other, len(FLOORS)) >= FLOOR_OF[folder]:
-                yield f"{file}:{number}: {folder} includes {other}, which is not on a lower floor"
+            for fault in faults_of_line(src, file, folder, line):
+                yield f"{file}:{number}: {fault}"
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 # pacer itself, with its calls for memory, I/O and time led through this folder by the linker.
-add_executable(pacer_faults ${PROJECT_SOURCE_DIR}/src/cli/main.c steering.c memory.c system.c)
+add_executable(pacer_faults ${PROJECT_SOURCE_DIR}/src/app/cli/main.c steering.c memory.c system.c)
 target_link_libraries(pacer_faults PRIVATE pacer_core)
 foreach(function
     malloc calloc realloc reallocarray aligned_alloc strdup asprintf

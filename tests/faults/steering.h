@@ -1,7 +1,7 @@
 /* steering.h: the file through which a test tells a running pacer_faults what goes wrong.
  * PACER_STEERING names it. tests/e2e/harness/steering.py has the same layout. Any thread. */
 #pragma once
-#include "base/base.h"
+#include "lib/base/base.h"
 
 enum { STEERING_FRAMES = 12, STEERING_SITES = 1 << 14 };
 

@@ -1,5 +1,5 @@
 /* A configuration loads, or is refused with a reason. */
-#include "config/warnings.h"
+#include "core/config/warnings.h"
 #include "fuzz.h"
 
 static void expect_words(void *context, const char *message) {

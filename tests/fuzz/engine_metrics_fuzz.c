@@ -1,8 +1,8 @@
 /* However an engine's page is split, it gives the same figures, and none is negative or endless. */
 #include <math.h>
 
+#include "features/engines/engine_text.h"
 #include "fuzz.h"
-#include "insight/engine_text.h"
 
 static struct engine_reading read_page(struct span page, size_t piece_len) {
     struct engine_text text;

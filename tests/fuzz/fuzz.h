@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/buf.h"
+#include "lib/base/buf.h"
 
 #define CHECK(condition)                                                                           \
     ((condition)                                                                                   \

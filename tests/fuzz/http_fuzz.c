@@ -1,7 +1,7 @@
 /* However a message's bytes are split, its framing is the same. URLs and dates ride along. */
 #include "fuzz.h"
-#include "net/http_parser.h"
-#include "net/url.h"
+#include "lib/net/http/http_parser.h"
+#include "lib/net/io/url.h"
 
 static enum http_parsed read_message(struct span input, size_t piece_len, enum http_expect expect,
                                      struct buf *seen) {

@@ -1,11 +1,11 @@
 /* The scanner against Jansson and its own plain twin; the editor; schemas. */
 #include <jansson.h>
 
-#include "base/text.h"
 #include "fuzz.h"
-#include "json/edit.h"
-#include "json/schema.h"
-#include "json/string_scan.h"
+#include "lib/base/text.h"
+#include "lib/json/edit.h"
+#include "lib/json/schema.h"
+#include "lib/json/string_scan.h"
 
 static void compare_string_scanners(struct span text) {
     string_scanner *scanners[STRING_SCANNERS_MAX];

@@ -1,11 +1,11 @@
 /* Whatever an upstream sends, all that pacer writes from it is valid JSON. */
-#include "answer/assemble.h"
-#include "answer/resume.h"
-#include "answer/translate.h"
-#include "answer/unfold.h"
-#include "dialect/accept.h"
-#include "dialect/provider_error.h"
-#include "dialect/reply.h"
+#include "core/api/accept.h"
+#include "core/api/answer/assemble.h"
+#include "core/api/answer/body_to_stream.h"
+#include "core/api/answer/resume.h"
+#include "core/api/answer/translate.h"
+#include "core/api/provider_error.h"
+#include "core/api/reply.h"
 #include "fuzz.h"
 
 static struct jdoc doc = {.max_depth = 64, .skip_array_numbers = true},

@@ -1,10 +1,10 @@
 /* A request that is accepted stays one that is accepted, once edited, translated or packed, and its
  * cap never rises. */
-#include "answer/translate.h"
-#include "base/text.h"
-#include "context/packer.h"
-#include "dialect/accept.h"
+#include "core/api/accept.h"
+#include "core/api/answer/translate.h"
+#include "core/context/packer.h"
 #include "fuzz.h"
+#include "lib/base/text.h"
 
 static struct request_facts read_again(enum route route, struct span text) {
     struct jdoc doc = {.max_depth = 128};

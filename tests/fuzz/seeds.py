@@ -158,13 +158,13 @@ def words(*patterns):
 
 
 FUZZERS = {
-    "json": (json_seeds, ["json/*.c"]),
-    "sse": (sse_seeds, ["net/sse.c"]),
-    "http": (http_seeds, ["net/http_parser.c"]),
-    "request": (request_seeds, ["dialect/*.c", "context/*.c", "answer/translate_*.c"]),
-    "reply": (reply_seeds, ["dialect/*.c", "answer/*.c"]),
-    "config": (config_seeds, ["config/*.c"]),
-    "trace_file": (trace_file_seeds, ["bench/*.c"]),
-    "tokenizer": (tokenizer_seeds, ["tokens/*.c"]),
-    "engine_metrics": (engine_metrics_seeds, ["insight/engine_text.c"]),
+    "json": (json_seeds, ["lib/json/*.c"]),
+    "sse": (sse_seeds, ["lib/net/http/sse.c"]),
+    "http": (http_seeds, ["lib/net/http/http_parser.c"]),
+    "request": (request_seeds, ["core/api/*.c", "core/context/*.c", "core/api/answer/translate_*.c"]),
+    "reply": (reply_seeds, ["core/api/*.c", "core/api/answer/*.c"]),
+    "config": (config_seeds, ["core/config/*.c"]),
+    "trace_file": (trace_file_seeds, ["app/bench/*.c"]),
+    "tokenizer": (tokenizer_seeds, ["core/tokens/*.c"]),
+    "engine_metrics": (engine_metrics_seeds, ["features/engines/engine_text.c"]),
 }

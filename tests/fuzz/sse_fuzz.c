@@ -1,6 +1,6 @@
 /* However a stream's bytes are split, the events are the same. */
 #include "fuzz.h"
-#include "net/sse.h"
+#include "lib/net/http/sse.h"
 
 static struct buf read_events(struct span input, size_t piece_len) {
     struct buf seen = buf_with_limit(OUTPUT_MAX), relayed = buf_with_limit(OUTPUT_MAX);

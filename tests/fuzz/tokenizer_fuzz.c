@@ -1,6 +1,6 @@
 /* A tokenizer's file loads or is refused, and one that loads can count. */
+#include "core/tokens/encoding.h"
 #include "fuzz.h"
-#include "tokens/encoding.h"
 
 static void fuzz(struct span input) {
     struct span text = SPAN("ab  abc's <s> 12345\n\n\xEC\x95\x88\xEB\x85\x95 e\xCC\x81!");

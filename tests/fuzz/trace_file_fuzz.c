@@ -1,9 +1,9 @@
 /* The files that `pacer bench` and `pacer compare` read, and traces and rollups as stored. */
-#include "bench/prompts.h"
-#include "bench/saved.h"
-#include "bench/trace_file.h"
+#include "app/bench/prompts.h"
+#include "app/bench/saved.h"
+#include "app/bench/trace_file.h"
+#include "core/trace/aggregate.h"
 #include "fuzz.h"
-#include "trace/tally.h"
 
 static void read_arrivals(struct span input, unsigned choice) {
     struct bench_plan plan;

@@ -4,40 +4,55 @@ import sys
 import floors
 import pytest
 
-HEADERS = ["base/span.h", "net/url.h", "json/scan.h", "cli/flags.h"]
+HEADERS = ["lib/base/span.h", "lib/json/scan.h", "lib/db/sqlite.h", "app/cli/flags.h"]
 
 
 def check(src, name, line):
     for path, text in {**dict.fromkeys(HEADERS, ""), name: f"/* a */\n{line}\n"}.items():
-        (src / path).parent.mkdir(exist_ok=True)
+        (src / path).parent.mkdir(exist_ok=True, parents=True)
         (src / path).write_text(text)
     return subprocess.run([sys.executable, floors.__file__, src], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("header", ['"base/span.h"', '"net/url.h"', '"url.h"', "<net/if.h>"])
-def test_lower_own_and_system_headers_pass(tmp_path, header):
-    assert check(tmp_path, "net/a.c", f"#include {header}").returncode == 0
+@pytest.mark.parametrize(
+    "header", ['"lib/base/span.h"', '"lib/json/scan.h"', '"scan.h"', "<net/if.h>"]
+)
+def test_earlier_own_and_system_headers_pass(tmp_path, header):
+    assert check(tmp_path, "lib/json/a.c", f"#include {header}").returncode == 0
 
 
 @pytest.mark.parametrize(
     ("line", "folder"),
     [
-        ('#include "cli/flags.h"', "cli"),
-        ('#include "json/scan.h"', "json"),
-        ('#include "../cli/flags.h"', "cli"),
-        (" #  include <cli/flags.h>", "cli"),
+        ('#include "app/cli/flags.h"', "app/cli"),
+        ('#include "lib/db/sqlite.h"', "lib/db"),
+        ('#include "../../app/cli/flags.h"', "app/cli"),
+        (" #  include <app/cli/flags.h>", "app/cli"),
     ],
 )
-def test_the_same_or_a_higher_floor_fails(tmp_path, line, folder):
-    done = check(tmp_path, "net/a.h", line)
+def test_a_later_folder_fails(tmp_path, line, folder):
+    done = check(tmp_path, "lib/json/a.h", line)
     assert done.returncode == 1
-    assert f"net/a.h:2: net includes {folder}" in done.stderr
+    assert f"lib/json/a.h:2: lib/json includes {folder}" in done.stderr
 
 
-def test_a_folder_without_a_floor_fails(tmp_path):
-    done = check(tmp_path, "attic/a.c", "")
+@pytest.mark.parametrize(
+    ("name", "line", "fault"),
+    [
+        ("core/api/a.c", "fd = socket(family, type, 0);", "core opens a socket"),
+        ("core/policy/routing/a.c", "pthread_mutex_lock(&m);", "core/policy takes a lock"),
+        ("core/policy/routing/a.c", "now = clock_now();", "core/policy reads a clock"),
+    ],
+)
+def test_only_core_is_kept_pure(tmp_path, name, line, fault):
+    assert check(tmp_path, "call/a.c", line).returncode == 0
+    assert f"{name}:2: {fault}" in check(tmp_path, name, line).stderr
+
+
+def test_an_unlisted_folder_fails(tmp_path):
+    done = check(tmp_path, "lib/attic/a.c", "")
     assert done.returncode == 1
-    assert "attic has no floor" in done.stderr
+    assert "lib/attic/a.c: its folder is not listed" in done.stderr
 
 
 def test_an_empty_tree_fails(tmp_path):

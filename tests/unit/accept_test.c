@@ -1,6 +1,6 @@
 #include "answers.h"
 
-#include "dialect/accept.h"
+#include "core/api/accept.h"
 
 #define SAYS(text) "{'message':{'content':'" text "'},'finish_reason':'stop'}"
 #define CHAT(choices) "{'choices':[" choices "]}"

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 
 #include "configs.h"
-#include "insight/alert_metric.h"
-#include "insight/alert_states.h"
-#include "store/alert_rows.h"
+#include "core/trace/request_id.h"
+#include "features/alerts/alert_metric.h"
+#include "features/alerts/alert_rows.h"
+#include "features/alerts/alert_states.h"
 #include "stored.h"
-#include "trace/request_id.h"
 
 #define WITH_ALERT(keys) WORKFLOW("") "alerts: [{name: a, " keys "}]\n"
 

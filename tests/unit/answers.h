@@ -5,10 +5,10 @@
 
 #include <jansson.h>
 
-#include "answer/assemble.h"
-#include "base/arena.h"
-#include "base/random.h"
-#include "dialect/reply.h"
+#include "core/api/answer/assemble.h"
+#include "core/api/reply.h"
+#include "lib/base/arena.h"
+#include "lib/base/random.h"
 
 static struct arena test_memory = {.limit = GIB};
 

@@ -1,10 +1,10 @@
 #include <math.h>
 
-#include "base/arena.h"
-#include "base/buf.h"
-#include "base/clock.h"
-#include "base/error.h"
-#include "base/units.h"
+#include "lib/base/arena.h"
+#include "lib/base/buf.h"
+#include "lib/base/clock.h"
+#include "lib/base/error.h"
+#include "lib/base/units.h"
 #include "unit.h"
 
 struct amount {

@@ -1,6 +1,6 @@
 /* The meter's figures for one call, in virtual time. */
-#include "bench/answer.h"
-#include "bench/expect.h"
+#include "app/bench/answer.h"
+#include "app/bench/expect.h"
 #include "unit.h"
 
 #define DELTA(members) "data: {\"choices\":[{\"index\":0,\"delta\":{" members "}}]}\n\n"

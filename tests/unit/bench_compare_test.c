@@ -1,7 +1,7 @@
 #include <math.h>
 
-#include "base/random.h"
-#include "bench/compare.h"
+#include "app/bench/compare.h"
+#include "lib/base/random.h"
 #include "unit.h"
 
 enum { CALLS = 1000, PAIRS = 200 };

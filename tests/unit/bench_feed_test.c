@@ -1,9 +1,9 @@
 #include <math.h>
 
-#include "bench/feed.h"
-#include "bench/sweep.h"
-#include "bench/words.h"
-#include "tokens/estimate.h"
+#include "app/bench/feed.h"
+#include "app/bench/sweep.h"
+#include "app/bench/words.h"
+#include "core/tokens/estimate.h"
 #include "unit.h"
 
 static struct bench_group group_at(double rate, int64_t calls) {

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "base/random.h"
-#include "cache/cache.h"
+#include "lib/base/random.h"
+#include "services/cache/cache.h"
 
 enum { BODY_BYTES = 1000, LIFE = 100 };
 

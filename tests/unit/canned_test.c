@@ -1,7 +1,7 @@
 #include "answers.h"
 
-#include "answer/canned.h"
-#include "dialect/accept.h"
+#include "core/api/accept.h"
+#include "core/api/answer/canned.h"
 
 static const enum route routes[] = {ROUTE_CHAT, ROUTE_COMPLETIONS, ROUTE_RESPONSES, ROUTE_MESSAGES};
 static const char text[] = "Sorry: \"$t\" \\ 100%s\n\ndata: é 😀";

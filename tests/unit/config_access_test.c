@@ -1,8 +1,8 @@
 /* Keys, tenants, tiers and upstream capacity in the configuration. */
 #include <math.h>
 
-#include "base/buf.h"
 #include "configs.h"
+#include "lib/base/buf.h"
 
 #define BASE                                                                                       \
     "upstreams: {u: {url: http://127.0.0.1:1}}\n"                                                  \

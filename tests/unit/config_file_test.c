@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "config/config.h"
+#include "core/config/config.h"
 
 static void write_default_file(const char *text) {
     FILE *file = fopen(CONFIG_DEFAULT_FILE, "w");

@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/random.h"
-#include "config/keys.h"
-#include "config/warnings.h"
-#include "dialect/accept.h"
-#include "json/write.h"
+#include "core/api/accept.h"
+#include "core/config/keys.h"
+#include "core/config/warnings.h"
+#include "lib/base/random.h"
+#include "lib/json/write.h"
 
 #define UPSTREAM "upstreams: {u: {url: http://127.0.0.1:1}}\n"
 #define WITH(keys) "upstreams: {u: {url: http://127.0.0.1:1, " keys "}}\n"

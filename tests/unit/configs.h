@@ -1,6 +1,6 @@
 /* configs.h: a configuration from text, for tests of what uses one. */
 #pragma once
-#include "config/config.h"
+#include "core/config/config.h"
 #include "unit.h"
 
 static inline struct config *config_from(const char *text) {

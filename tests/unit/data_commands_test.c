@@ -3,11 +3,11 @@
 #include <jansson.h>
 #include <unistd.h>
 
-#include "base/human.h"
-#include "base/moment.h"
-#include "base/text.h"
-#include "cli/command.h"
-#include "cli/table.h"
+#include "app/cli/command.h"
+#include "app/cli/table.h"
+#include "lib/base/human.h"
+#include "lib/base/moment.h"
+#include "lib/base/text.h"
 #include "stored.h"
 
 static struct buf printed[3] = {[1] = {.limit = MIB}, [2] = {.limit = MIB}};

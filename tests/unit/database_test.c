@@ -1,8 +1,8 @@
 /* The one interface must mean the same on SQLite and on PostgreSQL. */
 #include <pthread.h>
 
-#include "store/bulk.h"
-#include "store/postgres_statement.h"
+#include "lib/db/bulk.h"
+#include "lib/db/postgres_statement.h"
 #include "stored.h"
 
 static const char *const migrations[] = {

@@ -1,6 +1,6 @@
 #include <openssl/hmac.h>
 
-#include "base/digest.h"
+#include "lib/base/digest.h"
 #include "unit.h"
 
 static void a_keyed_digest_is_the_hmac_of_the_plain_one(void **state) {

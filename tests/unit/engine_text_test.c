@@ -1,4 +1,4 @@
-#include "insight/engine_text.h"
+#include "features/engines/engine_text.h"
 
 #include "stored.h"
 

@@ -1,7 +1,7 @@
-#include "tokens/estimate.h"
+#include "core/tokens/estimate.h"
 
-#include "base/random.h"
-#include "base/text.h"
+#include "lib/base/random.h"
+#include "lib/base/text.h"
 #include "unit.h"
 
 static void test_scripts_weigh_differently(void **state) {

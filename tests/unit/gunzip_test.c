@@ -1,8 +1,8 @@
-#include "net/gunzip.h"
+#include "lib/net/http/gunzip.h"
 
 #include <zlib.h>
 
-#include "base/buf.h"
+#include "lib/base/buf.h"
 #include "unit.h"
 
 static void add_member(struct buf *out, struct span plain) {

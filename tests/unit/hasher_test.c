@@ -1,7 +1,7 @@
 #include "unit.h"
 
-#include "base/random.h"
-#include "cache/hasher.h"
+#include "lib/base/random.h"
+#include "services/cache/hasher.h"
 
 static struct hasher *hasher;
 

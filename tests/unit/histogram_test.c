@@ -1,9 +1,9 @@
-#include "base/histogram.h"
+#include "lib/base/histogram.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/random.h"
+#include "lib/base/random.h"
 #include "unit.h"
 
 static int ascending(const void *a, const void *b) {

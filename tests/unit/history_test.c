@@ -1,9 +1,9 @@
 /* Reading long histories: the tenants' hours, series, and searches that stop early. */
 #include <jansson.h>
 
-#include "insight/search.h"
-#include "insight/series.h"
-#include "store/tenant_hours.h"
+#include "features/reports/search.h"
+#include "features/reports/series.h"
+#include "services/store/tenant_hours.h"
 #include "stored.h"
 
 static char names[TENANT_HOURS_KEYS_MAX + 10][24];

@@ -2,7 +2,7 @@
 
 #include <time.h>
 
-#include "context/html.h"
+#include "core/context/html.h"
 
 static void text_is_what_a_reader_sees(void **state) {
     (void)state;

@@ -1,4 +1,4 @@
-#include "net/http_parser.h"
+#include "lib/net/http/http_parser.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
-#include "policy/job_policy.h"
+#include "core/policy/budget/job_policy.h"
 
 #include <math.h>
 
-#include "base/random.h"
+#include "lib/base/random.h"
 #include "unit.h"
 
 #define SECOND_US INT64_C(1000000)

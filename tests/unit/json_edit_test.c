@@ -1,8 +1,8 @@
 #include <jansson.h>
 
-#include "base/random.h"
+#include "lib/base/random.h"
+#include "lib/json/edit.h"
 #include "unit.h"
-#include "json/edit.h"
 
 static const char *const keys[] = {"a", "b", "c", "d", "e"};
 static const char *const scalars[] = {"1", "\"{\"", "null", "\",}\"", "[]", "[{},2]", "{}"};

@@ -1,8 +1,8 @@
 #include <math.h>
 
+#include "lib/json/node.h"
+#include "lib/json/write.h"
 #include "unit.h"
-#include "json/node.h"
-#include "json/write.h"
 
 static struct jdoc doc = {.max_depth = 16};
 

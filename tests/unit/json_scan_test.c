@@ -2,10 +2,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/random.h"
+#include "lib/base/random.h"
+#include "lib/json/node.h"
+#include "lib/json/string_scan.h"
 #include "unit.h"
-#include "json/node.h"
-#include "json/string_scan.h"
 
 /* Scans a copy of exactly the text's size, so that the sanitizer sees a read past its end. */
 static bool accepts(struct span text, size_t max_depth) {

@@ -1,7 +1,7 @@
 /* A node's lease, and its share while the store is down, in virtual time. */
 #include <math.h>
 
-#include "policy/lease.h"
+#include "core/policy/quota/lease.h"
 #include "unit.h"
 
 #define DOLLAR INT64_C(1000000000)

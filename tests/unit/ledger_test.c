@@ -1,7 +1,7 @@
 /* The table of accounts: its bounds, its exactness across threads, and its way to disk and back. */
 #include <pthread.h>
 
-#include "state/ledger_disk.h"
+#include "services/quota/ledger_disk.h"
 #include "stored.h"
 
 #define DOLLAR INT64_C(1000000000)

@@ -1,6 +1,6 @@
-#include "net/loop.h"
+#include "lib/net/io/loop.h"
 
-#include "base/random.h"
+#include "lib/base/random.h"
 #include "unit.h"
 
 enum { OWNERS = 200 };

@@ -1,7 +1,7 @@
 /* The figures of one stream, from exact times. */
-#include "trace/meter.h"
+#include "core/trace/meter.h"
 
-#include "base/clock.h"
+#include "lib/base/clock.h"
 #include "unit.h"
 
 struct chunk {

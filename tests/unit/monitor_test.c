@@ -1,4 +1,4 @@
-#include "state/monitor.h"
+#include "services/runtime/monitor.h"
 
 #include "configs.h"
 #include "stored.h"

@@ -1,13 +1,13 @@
 /* The notifier against a real receiver on loopback, in the same loop. */
-#include "state/notifier.h"
+#include "services/webhook/notifier.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "configs.h"
-#include "net/http_server.h"
-#include "net/listener.h"
-#include "state/webhook_request.h"
+#include "lib/net/http/http_server.h"
+#include "lib/net/io/listener.h"
+#include "services/webhook/webhook_request.h"
 
 enum { SILENT = 0, PATIENCE_S = 20 };
 enum hook { HOOK_SIGNED, HOOK_SLACK, HOOK_RAW };

@@ -4,9 +4,9 @@
 
 #include <jansson.h>
 
-#include "base/random.h"
-#include "context/clip.h"
-#include "context/packer.h"
+#include "core/context/clip.h"
+#include "core/context/packer.h"
+#include "lib/base/random.h"
 
 static const enum route routes[] = {ROUTE_CHAT, ROUTE_RESPONSES, ROUTE_MESSAGES};
 

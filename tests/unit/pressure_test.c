@@ -1,12 +1,12 @@
 /* Latches, signals and pressure, in virtual time. */
-#include "state/pressure.h"
+#include "services/runtime/pressure.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "base/random.h"
 #include "configs.h"
-#include "policy/signals.h"
+#include "core/policy/budget/signals.h"
+#include "lib/base/random.h"
 
 #define START (9000 * NS_PER_S)
 #define AT(seconds) (START + (int64_t)((seconds)*1e9))

@@ -1,9 +1,9 @@
 /* Limits on one account, in virtual time. */
-#include "policy/quota.h"
+#include "core/policy/quota/quota.h"
 
 #include <math.h>
 
-#include "base/random.h"
+#include "lib/base/random.h"
 #include "unit.h"
 
 #define AT(seconds) ((struct quota_time){(int64_t)((1000 + (seconds)) * 1e9), FEBRUARY_28})

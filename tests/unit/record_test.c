@@ -1,12 +1,12 @@
-#include "trace/record.h"
+#include "core/trace/record.h"
 
 #include <jansson.h>
 #include <math.h>
 
-#include "base/random.h"
-#include "trace/form.h"
-#include "trace/request_id.h"
-#include "trace/wire.h"
+#include "core/trace/form.h"
+#include "core/trace/request_id.h"
+#include "core/trace/wire.h"
+#include "lib/base/random.h"
 #include "unit.h"
 
 /* Gives each field a value of its own, so that two that were mixed up would show. */

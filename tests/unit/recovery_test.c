@@ -1,13 +1,13 @@
 /* Retries, races, money and breakers, in virtual time. */
 #include <math.h>
 
-#include "base/random.h"
-#include "policy/allowance.h"
-#include "policy/breaker.h"
-#include "policy/budget.h"
-#include "policy/cost.h"
-#include "policy/retry.h"
-#include "policy/speed.h"
+#include "core/policy/budget/budget.h"
+#include "core/policy/budget/cost.h"
+#include "core/policy/routing/breaker.h"
+#include "core/policy/routing/retry.h"
+#include "core/policy/routing/retry_budget.h"
+#include "core/policy/routing/speed.h"
+#include "lib/base/random.h"
 #include "unit.h"
 
 #define MS(count) ((int64_t)(count)*NS_PER_MS)

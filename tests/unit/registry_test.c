@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "store/directory.h"
-#include "store/registry_rows.h"
+#include "lib/db/directory.h"
+#include "services/cache/registry_rows.h"
 
 static struct registry_rows rows;
 

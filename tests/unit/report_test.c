@@ -1,8 +1,8 @@
-#include "insight/report.h"
+#include "features/reports/report.h"
 
-#include "base/moment.h"
-#include "insight/column.h"
-#include "store/rollups.h"
+#include "features/reports/column.h"
+#include "lib/base/moment.h"
+#include "services/store/rollups.h"
 #include "stored.h"
 
 #define assert_near(got, want)                                                                     \

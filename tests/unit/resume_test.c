@@ -1,6 +1,6 @@
 #include "answers.h"
 
-#include "answer/resume.h"
+#include "core/api/answer/resume.h"
 
 static const enum route routes[] = {ROUTE_CHAT, ROUTE_COMPLETIONS, ROUTE_RESPONSES, ROUTE_MESSAGES};
 

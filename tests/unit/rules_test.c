@@ -1,9 +1,9 @@
-#include "policy/rules.h"
+#include "core/policy/budget/rules.h"
 
 #include <stdio.h>
 
-#include "base/buf.h"
 #include "configs.h"
+#include "lib/base/buf.h"
 
 static void conditions(void **state) {
     (void)state;

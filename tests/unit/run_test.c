@@ -2,9 +2,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/random.h"
-#include "policy/run_limits.h"
-#include "trace/request_id.h"
+#include "core/policy/budget/run_limits.h"
+#include "core/trace/request_id.h"
+#include "lib/base/random.h"
 #include "unit.h"
 
 #define ZERO_US INT64_C(1800000000000000)

@@ -1,7 +1,7 @@
 /* The table of runs, and what it takes from the cluster's copy of a log. */
 #include <stdio.h>
 
-#include "gateway/run_share.h"
+#include "services/runs/run_share.h"
 #include "unit.h"
 
 enum { TENANTS = 2000, NAME_SIZE = 16, ROOM = 3 * TENANTS };

@@ -1,6 +1,6 @@
 #include "answers.h"
 
-#include "json/schema.h"
+#include "lib/json/schema.h"
 
 typedef struct schema *compiler(struct span json_text, struct error *error);
 

@@ -1,5 +1,5 @@
 /* Three nodes' gates against one simulated engine, in virtual time, on seeded traffic. */
-#include "policy/sharing.h"
+#include "core/policy/scheduler/sharing.h"
 #include "unit.h"
 #include "virtual_traffic.h"
 

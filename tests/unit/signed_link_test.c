@@ -1,4 +1,4 @@
-#include "state/signed_link.h"
+#include "services/auth/signed_link.h"
 
 #include "unit.h"
 

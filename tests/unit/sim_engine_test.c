@@ -1,7 +1,7 @@
 #include <math.h>
 
-#include "base/random.h"
-#include "sim/engine.h"
+#include "app/sim/engine.h"
+#include "lib/base/random.h"
 #include "unit.h"
 
 static void ignore_token(struct sequence *sequence) {

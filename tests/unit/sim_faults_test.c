@@ -1,5 +1,5 @@
-#include "sim/fault.h"
-#include "sim/rate_limit.h"
+#include "app/sim/fault.h"
+#include "app/sim/rate_limit.h"
 #include "unit.h"
 
 static struct sim_faults parsed(const char *text) {

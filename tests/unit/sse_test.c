@@ -1,8 +1,8 @@
-#include "net/sse.h"
+#include "lib/net/http/sse.h"
 
 #include <stdlib.h>
 
-#include "base/random.h"
+#include "lib/base/random.h"
 #include "unit.h"
 
 struct reading {

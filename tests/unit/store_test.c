@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "store/postgres.h"
-#include "store/rollups.h"
+#include "lib/db/postgres.h"
+#include "services/store/rollups.h"
 #include "stored.h"
 
 #define await(condition)                                                                           \

@@ -8,11 +8,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
-#include "base/random.h"
-#include "store/retention.h"
-#include "store/store.h"
-#include "trace/request_id.h"
+#include "core/trace/request_id.h"
+#include "lib/base/clock.h"
+#include "lib/base/random.h"
+#include "services/store/retention.h"
+#include "services/store/store.h"
 #include "unit.h"
 
 #define US_PER_S INT64_C(1000000)

@@ -1,4 +1,4 @@
-#include "insight/suggest.h"
+#include "features/diagnose/suggest.h"
 
 #include "stored.h"
 

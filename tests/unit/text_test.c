@@ -1,8 +1,8 @@
-#include "base/text.h"
+#include "lib/base/text.h"
 
 #include <utf8proc.h>
 
-#include "base/random.h"
+#include "lib/base/random.h"
 #include "unit.h"
 
 static bool utf8proc_accepts(struct span s) {

@@ -1,5 +1,5 @@
 /* The first tool call of an answer, and the hash that finds it again in a request. */
-#include "dialect/tool_answer.h"
+#include "core/api/tool_answer.h"
 #include "unit.h"
 
 #define PIECE(members) "data: {'choices':[{'index':0,'delta':{'tool_calls':[{" members "}]}}]}\n\n"

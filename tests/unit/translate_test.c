@@ -1,6 +1,6 @@
 #include "answers.h"
 
-#include "answer/translate.h"
+#include "core/api/answer/translate.h"
 
 static const struct request_shape plain = {.max_output_tokens = NONE};
 

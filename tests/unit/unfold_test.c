@@ -1,6 +1,6 @@
 #include "answers.h"
 
-#include "answer/unfold.h"
+#include "core/api/answer/body_to_stream.h"
 
 static const struct {
     enum route route;

@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "base/span.h"
+#include "lib/base/span.h"
 
 #define assert_span_equal(got, want)                                                               \
     do {                                                                                           \

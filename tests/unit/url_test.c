@@ -1,4 +1,4 @@
-#include "net/origin.h"
+#include "lib/net/io/origin.h"
 #include "unit.h"
 
 static void test_urls_come_apart(void **state) {

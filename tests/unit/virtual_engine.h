@@ -2,9 +2,9 @@
 #pragma once
 #include <stdlib.h>
 
-#include "policy/patience.h"
-#include "sim/engine.h"
-#include "sim/rate_limit.h"
+#include "app/sim/engine.h"
+#include "app/sim/rate_limit.h"
+#include "core/policy/scheduler/queue_timeout.h"
 
 enum { VIRTUAL_CALLS_MAX = 16384, VIRTUAL_REPLICAS_MAX = 2, VIRTUAL_NODES = 3 };
 #define EPOCH (1000 * NS_PER_S)

@@ -3,7 +3,7 @@
 #pragma once
 #include <math.h>
 
-#include "base/random.h"
+#include "lib/base/random.h"
 #include "virtual_engine.h"
 
 enum { BULK_AT_S = 10 };

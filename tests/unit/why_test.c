@@ -1,5 +1,5 @@
 /* pacer why over made-up traces: days of traffic, and cases that a live run cannot set up. */
-#include "insight/why.h"
+#include "features/diagnose/why.h"
 
 #include "stored.h"
 

@@ -1,8 +1,0 @@
-/* unfold.h: writes a whole reply as the stream that would have carried it. Pure functions. */
-#pragma once
-#include "dialect/route.h"
-#include "json/node.h"
-
-/* For a reply without tool calls, on any route but embeddings. Each text comes in one piece.
- * `wants_usage` adds the usage-only chunk to a chat or completions stream. */
-void unfold_reply(enum route route, const struct jnode *whole, bool wants_usage, struct buf *out);

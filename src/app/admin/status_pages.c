@@ -1,0 +1,90 @@
+#include "app/admin/status_pages.h"
+
+#include <stdlib.h>
+
+#include "call/auth.h"
+#include "features/jobs/jobs.h"
+#include "services/cluster/cluster.h"
+
+void status_page_send(struct worker *worker, struct http_exchange *exchange, int status,
+                      json_t *page) {
+    char *text = json_dumps(page, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    if (text)
+        door_respond(worker, exchange, status, SPAN("content-type: application/json\r\n"),
+                     span_of(text));
+    else
+        door_refuse(worker, exchange, refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+    free(text);
+    json_decref(page);
+}
+
+/* Calls flow even while traces cannot be stored, so that is no reason to be restarted. */
+void status_page_health(struct worker *worker, struct http_exchange *exchange, bool in_detail) {
+    struct store_counts counts = store_counts(worker->store);
+    const struct cluster *cluster = worker->state->commons->cluster;
+    bool failing = counts.failing || cluster_is_down(cluster) ||
+                   ledger_is_failing(worker->state->commons->ledger) ||
+                   jobs_are_failing(worker->jobs);
+    const char *status = failing ? "degraded" : "ok";
+    if (!in_detail) {
+        status_page_send(worker, exchange, 200, json_pack("{ss}", "status", status));
+        return;
+    }
+    json_t *page =
+        json_pack("{ss ss sI sI}", "status", status, "version", PACER_VERSION, "traces_written",
+                  (json_int_t)counts.written, "traces_dropped", (json_int_t)counts.dropped);
+    if (counts.is_shared) {
+        json_object_set_new(page, "traces_waiting", json_integer(counts.waiting));
+        json_object_set_new(page, "postgres", json_string(counts.is_cut_off ? "down" : "up"));
+    }
+    if (cluster) {
+        json_object_set_new(page, "valkey", json_string(cluster_is_down(cluster) ? "down" : "up"));
+        json_object_set_new(page, "nodes", json_integer(cluster_node_count(cluster)));
+    }
+    status_page_send(worker, exchange, 200, page);
+}
+
+void status_page_ready(struct worker *worker, struct http_exchange *exchange,
+                       struct readiness *readiness) {
+    bool draining = readiness->is_withdrawn;
+    readiness->asked_at = clock_now();
+    status_page_send(worker, exchange, draining ? 503 : 200,
+                     json_pack("{ss}", "status", draining ? "draining" : "ready"));
+}
+
+/* With both OpenAI's fields and Anthropic's, so that either SDK can read it. */
+static void add_entry(json_t *list, const char *name, const char *owner, const char *kind) {
+    json_array_append_new(list, json_pack("{ss ss si ss ss ss ss ss}", "id", name, "object",
+                                          "model", "created", 0, "owned_by", owner, "type", "model",
+                                          "display_name", name, "created_at",
+                                          "1970-01-01T00:00:00Z", "pacer_kind", kind));
+}
+
+static json_t *id_at(const json_t *list, size_t index) {
+    return json_object_get(json_array_get(list, index), "id");
+}
+
+/* A model is named through "default", or through another workflow that lists none. */
+static bool may_name_models(const struct config *config, const struct access_key *key) {
+    for (size_t i = 0; key && i < key->workflow_count; i++)
+        if (!key->workflows[i]->budget.model_count)
+            return true;
+    return access_key_allows(key, config->default_workflow);
+}
+
+void status_page_models(struct worker *worker, struct http_exchange *exchange,
+                        const struct access_key *key) {
+    const struct config *config = worker->state->config;
+    json_t *list = json_array();
+    for (size_t i = 0; i < config->workflow_count; i++)
+        if (config->workflows[i].in_file && access_key_allows(key, &config->workflows[i]))
+            add_entry(list, config->workflows[i].name, "pacer", "workflow");
+    size_t model_count = may_name_models(config, key) ? config->model_count : 0;
+    for (size_t i = 0; i < model_count; i++)
+        if (!config_workflow(config, span_of(config->models[i].name)))
+            add_entry(list, config->models[i].name, config->models[i].upstream->name, "model");
+    status_page_send(worker, exchange, 200,
+                     json_pack("{ss so sb sO? sO?}", "object", "list", "data", list, "has_more", 0,
+                               "first_id", id_at(list, 0), "last_id",
+                               id_at(list, json_array_size(list) - 1)));
+}

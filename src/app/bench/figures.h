@@ -1,0 +1,13 @@
+/* figures.h: sums up the records of a run, under the names that `pacer report` uses.
+ * Pure functions. The caller owns the result. */
+#pragma once
+#include <jansson.h>
+
+#include "app/bench/result.h"
+
+/* Of one group, or of all (NONE). */
+json_t *figures_of(const struct bench_result *result, int group);
+/* {p50, p95, p99, mean, n} */
+json_t *figures_of_sample(const struct sample *sample);
+/* What the figures mean, by name. */
+json_t *figures_definitions(void);

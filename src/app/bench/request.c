@@ -1,0 +1,169 @@
+#include "app/bench/request.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "app/bench/prompts.h"
+#include "app/bench/words.h"
+#include "core/tokens/estimate.h"
+#include "lib/json/node.h"
+#include "lib/json/write.h"
+#include "lib/net/http/fetch.h"
+
+struct body {
+    struct buf *out;
+    const struct order *order;
+    struct text_seed text_seed;
+    const struct jnode *extra;
+};
+
+static bool is_in_extra(const struct body *body, const char *name) {
+    return body->extra && jnode_get(body->extra, name);
+}
+
+/* Starts a member, unless extra_body has its own of that name. */
+static bool begin(struct body *body, const char *name) {
+    if (is_in_extra(body, name))
+        return false;
+    buf_printf(body->out, "%c\"%s\":", body->out->len ? ',' : '{', name);
+    return true;
+}
+
+static void add_synthetic_text(struct body *body) {
+    const struct bench_group *g = body->order->group;
+    const struct shape *shape = &body->order->shape;
+    enum language language = g->lang == NONE ? LANGUAGE_ENGLISH : (enum language)g->lang;
+    uint64_t salt = body->text_seed.salt;
+    int64_t shared = MIN(MAX(g->prefix_tokens, 0), shape->input_tokens);
+    int64_t left = shape->input_tokens - shared;
+    words_add(body->out, language, shared, salt ^ span_hash(span_of(g->name)));
+    for (size_t i = 0; i < shape->block_count; i++) {
+        int64_t count = MIN(left, g->trace_block_tokens);
+        words_add(body->out, language, count, salt ^ shape->blocks[i]);
+        left -= count;
+    }
+    words_add_unique(body->out, language, left, (salt >> 1) + body->text_seed.serial);
+}
+
+static void add_text(struct body *body) {
+    buf_add_char(body->out, '"');
+    if (body->order->prompt)
+        jwrite_inner(body->out, body->order->prompt->text);
+    else
+        add_synthetic_text(body);
+    buf_add_char(body->out, '"');
+}
+
+static void add_conversation(struct body *body, enum route route) {
+    const struct prompt *prompt = body->order->prompt;
+    struct span system = prompt ? prompt->system : SPAN_NONE;
+    if (system.at && route != ROUTE_CHAT &&
+        begin(body, route == ROUTE_MESSAGES ? "system" : "instructions"))
+        jwrite_string(body->out, system);
+    if (!begin(body, route == ROUTE_RESPONSES ? "input" : "messages"))
+        return;
+    buf_add_char(body->out, '[');
+    if (system.at && route == ROUTE_CHAT) {
+        buf_add_text(body->out, "{\"role\":\"system\",\"content\":");
+        jwrite_string(body->out, system);
+        buf_add_text(body->out, "},");
+    }
+    if (prompt && prompt->messages.at) {
+        buf_add(body->out, span_after(prompt->messages, 1));
+        return;
+    }
+    buf_add_text(body->out, "{\"role\":\"user\",\"content\":");
+    add_text(body);
+    buf_add_text(body->out, "}]");
+}
+
+static void add_options(struct body *body, enum route route, enum kind kind) {
+    const struct shape *shape = &body->order->shape;
+    bool is_openai = kind == KIND_OPENAI || kind == KIND_AZURE;
+    const char *cap = route == ROUTE_RESPONSES           ? "max_output_tokens"
+                      : route == ROUTE_CHAT && is_openai ? "max_completion_tokens"
+                                                         : "max_tokens";
+    int64_t least = route == ROUTE_RESPONSES ? RESPONSES_MIN_OUTPUT_TOKENS : 1;
+    if (!is_in_extra(body, "max_completion_tokens") && begin(body, cap))
+        buf_add_int(body->out, MAX(shape->output_tokens, least));
+    if (body->order->group->ignore_eos == true && begin(body, "ignore_eos"))
+        buf_add_text(body->out, "true");
+    if (shape->stream && begin(body, "stream"))
+        buf_add_text(body->out, "true");
+    if (shape->stream && (route == ROUTE_CHAT || route == ROUTE_COMPLETIONS) &&
+        begin(body, "stream_options"))
+        buf_add_text(body->out, "{\"include_usage\":true}");
+}
+
+static void write_body(struct body *body, enum kind kind) {
+    const struct bench_group *g = body->order->group;
+    enum route route = (enum route)body->order->shape.route;
+    if (begin(body, "model"))
+        jwrite_string(body->out, span_of(g->model ? g->model : g->workflow));
+    if (route != ROUTE_COMPLETIONS && route != ROUTE_EMBEDDINGS)
+        add_conversation(body, route);
+    else if (begin(body, route == ROUTE_COMPLETIONS ? "prompt" : "input"))
+        add_text(body);
+    if (route != ROUTE_EMBEDDINGS)
+        add_options(body, route, kind);
+    if (body->order->prompt && body->order->prompt->pacer.at && begin(body, "pacer"))
+        buf_add(body->out, body->order->prompt->pacer);
+    JNODE_EACH_KEY(key, body->extra) {
+        if (jnode_is_set(jnode_value(key))) /* null takes a member away */
+            buf_printf(body->out, "%c%.*s:%.*s", body->out->len ? ',' : '{',
+                       SPAN_ARG(jnode_raw(key)), SPAN_ARG(jnode_raw(jnode_value(key))));
+    }
+    buf_add_char(body->out, '}');
+}
+
+/* Adds nothing for a NULL value, or where the user gave that header. */
+static void add_header(struct buf *head, const struct bench_group *g, const char *name,
+                       const char *prefix, const char *value) {
+    if (value && !pairs_get(&g->headers, name).at)
+        buf_printf(head, "%s: %s%s\r\n", name, prefix, value);
+}
+
+static void write_head(const struct origin *origin, const struct order *order, size_t body_len,
+                       struct buf *head) {
+    const struct bench_group *g = order->group;
+    const struct shape *shape = &order->shape;
+    const char *key = g->api_key_env ? getenv(g->api_key_env) : NULL;
+    char path[32];
+    snprintf(path, sizeof path, "%s%s", origin->url.path.len ? "" : "/v1",
+             route_paths[shape->route]);
+    fetch_add_request_line(head, origin, SPAN("POST"), span_of(path), SPAN_NONE);
+    add_header(head, g, "content-type", "", "application/json");
+    add_header(head, g, "user-agent", "pacer-bench/", PACER_VERSION);
+    if (shape->route == ROUTE_MESSAGES) {
+        add_header(head, g, "anthropic-version", "", "2023-06-01");
+        add_header(head, g, "x-api-key", "", key);
+    } else {
+        add_header(head, g, "authorization", "Bearer ", key);
+    }
+    add_header(head, g, "x-pacer-workflow", "", g->workflow);
+    add_header(head, g, "x-pacer-tenant", "", shape->tenant);
+    add_header(head, g, "x-pacer-tier", "", shape->tier);
+    add_header(head, g, "x-pacer-replay", "", g->is_recorded ? "1" : NULL);
+    char app_ms[32];
+    snprintf(app_ms, sizeof app_ms, "%.3f", (double)shape->app_us / 1e3);
+    add_header(head, g, "x-pacer-elapsed-ms", "", shape->app_us ? app_ms : NULL);
+    for (size_t i = 0; i < g->headers.count; i++)
+        http_add_header(head, g->headers.items[i].name, g->headers.items[i].value);
+    buf_printf(head, "content-length: %zu\r\n\r\n", body_len);
+}
+
+int64_t request_write(const struct origin *origin, const struct order *order,
+                      struct text_seed text_seed, struct buf *head, struct buf *body) {
+    const char *extra = order->group->extra_body;
+    struct jdoc doc = {.max_depth = 128};
+    struct body writing = {body, order, text_seed, extra ? jdoc_scan(&doc, span_of(extra)) : NULL};
+    body->failed |= extra && !writing.extra;
+    write_body(&writing, kind_of_host(span_of(origin->host)));
+    jdoc_free(&doc);
+    write_head(origin, order, body->len, head);
+    const struct prompt *prompt = order->prompt;
+    if (!prompt)
+        return order->shape.input_tokens;
+    return estimate_tokens(estimate_text(prompt->text) + estimate_text(prompt->system) +
+                           estimate_text(prompt->messages));
+}

@@ -1,0 +1,144 @@
+#include <math.h>
+#include <stdio.h>
+
+#include "app/cli/command.h"
+#include "app/cli/flags.h"
+#include "core/config/alert_warnings.h"
+#include "core/config/warnings.h"
+#include "lib/base/text.h"
+
+static void print_line(FILE *to, const char *prefix, const char *text, const char *suffix) {
+    struct buf shown = buf_with_limit(64 * KIB);
+    text_add_printable(&shown, span_of(text));
+    fprintf(to, "%s%s%s\n", prefix, buf_text(&shown), suffix);
+    buf_free(&shown);
+}
+
+static void print_warning(void *count, const char *message) {
+    ++*(size_t *)count;
+    print_line(stderr, "pacer: warning: ", message, "");
+}
+
+static const char *plural(size_t count) {
+    return count == 1 ? "" : "s";
+}
+
+static void print_summary(const struct config *config, size_t warnings) {
+    size_t workflows = config->workflow_count - !config->default_workflow->in_file;
+    char counts[160];
+    snprintf(counts, sizeof counts,
+             " is valid: %zu upstream%s, %zu model%s, %zu workflow%s, %zu warning%s",
+             config->upstream_count, plural(config->upstream_count), config->model_count,
+             plural(config->model_count), workflows, plural(workflows), warnings, plural(warnings));
+    print_line(stdout, "", config->path ? config->path : "The configuration", counts);
+}
+
+/* Embeddings have neither a first token nor output. */
+static bool only_embeds(const struct budget *budget) {
+    for (size_t i = 0; i < budget->model_count; i++)
+        if (budget->models[i]->upstream->routes != ROUTE_BIT(ROUTE_EMBEDDINGS))
+            return false;
+    return budget->model_count > 0;
+}
+
+/* An embedding can only move to the same model elsewhere, and has no fallback reply. */
+static bool has_fallback(const struct budget *budget) {
+    bool embeds = only_embeds(budget);
+    for (size_t i = 0; i < budget->model_count; i++) {
+        const struct model *model = budget->models[i];
+        bool same = strcmp(model->upstream_name, budget->models[0]->upstream_name) == 0;
+        if ((same || !embeds) && (i > 0 || model->upstream->replica_count > 1))
+            return true;
+    }
+    return !embeds && budget->fallback_reply.text;
+}
+
+struct gaps {
+    const char *workflow;
+    size_t count;
+};
+
+static void print_gap(struct gaps *gaps, const char *what, const char *name) {
+    if (gaps->count++ == 0)
+        print_line(stdout, "", gaps->workflow, " lacks");
+    print_line(stdout, what, name, "");
+}
+
+static bool is_watched(const struct config *config, const struct workflow *workflow) {
+    for (size_t i = 0; i < config->alert_count; i++)
+        if (alert_watches(&config->alerts[i], span_of(workflow->name)))
+            return true;
+    return false;
+}
+
+/* Returns whether the workflow is ready. */
+static bool print_gaps(const struct config *config, const struct workflow *workflow) {
+    const struct budget *budget = &workflow->budget;
+    struct gaps gaps = {.workflow = workflow->name};
+    if (budget->max_ttft_ms == NONE && !only_embeds(budget))
+        print_gap(&gaps, "  a first-token target: ", "max_ttft_ms");
+    if (!workflow->sets_deadline)
+        print_gap(&gaps, "  a deadline of its own: ", "max_total_ms");
+    if (budget->max_input_tokens == NONE)
+        print_gap(&gaps, "  an input cap: ", "max_input_tokens");
+    if (budget->max_output_tokens == NONE && !only_embeds(budget))
+        print_gap(&gaps, "  an output cap: ", "max_output_tokens");
+    if (budget->model_count == 0)
+        print_gap(&gaps, "  a list of priced models: ", "models");
+    for (size_t i = 0; i < budget->model_count; i++)
+        if (isnan(budget->models[i]->price.input))
+            print_gap(&gaps, "  a price for the model ", budget->models[i]->name);
+    if (!has_fallback(budget))
+        print_gap(&gaps, "  a fallback: ",
+                  only_embeds(budget) ? "a replica, or a second model of the same name"
+                                      : "a second model, a replica or fallback_reply");
+    if (!is_watched(config, workflow))
+        print_gap(&gaps, "  an alert that watches it: ", "alerts");
+    if (gaps.count == 0)
+        print_line(stdout, "", workflow->name, " is ready");
+    return gaps.count == 0;
+}
+
+/* A "default" that the file does not mention counts only where it is all there is. */
+static bool print_launch_list(const struct config *config) {
+    bool ready = true;
+    for (size_t i = 0; i < config->workflow_count; i++)
+        if (config->workflows[i].in_file || config->workflow_count == 1)
+            ready &= print_gaps(config, &config->workflows[i]);
+    bool notifies = false;
+    for (size_t i = 0; i < config->alert_count; i++)
+        notifies |= config->alerts[i].notify != NULL;
+    if (config->alert_count && !notifies)
+        puts("No alert has \"notify\", so they show only in the log and on the dashboard.");
+    return ready;
+}
+
+int command_check(int argc, char **argv) {
+    struct config_flags given = {.workers = NONE};
+    bool launch = false;
+    const struct flag flags[] = {
+        {"config", FLAG_TEXT, &given.file, "FILE", "The file to check (default: ./pacer.yaml)",
+         .letter = 'c'},
+        {"upstream", FLAG_TEXT, &given.upstream, "URL",
+         .help = "Check it as \"pacer serve --upstream URL\" would read it"},
+        {"launch", FLAG_SWITCH, &launch,
+         .help = "List what each workflow lacks, and exit 1 if anything"},
+    };
+    const struct usage_page page = {
+        .command = "check",
+        .synopsis = "[flags]",
+        .about = "Validates a configuration, and warns of budgets that cannot hold.\n"
+                 "It contacts no upstream. Errors exit 2; warnings exit 0.",
+        .flags = flags,
+        .flag_count = COUNT(flags)};
+    int status;
+    struct config *config = command_configure(&page, argc, argv, &given, &status);
+    if (!config)
+        return status;
+    size_t warnings = 0;
+    config_warnings(config, print_warning, &warnings);
+    print_summary(config, warnings);
+    status = !launch || print_launch_list(config) ? EXIT_OK : EXIT_FAILED;
+    config_release(config);
+    return status;
+}

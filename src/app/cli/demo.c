@@ -1,0 +1,193 @@
+#include <errno.h>
+#include <ftw.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "app/cli/command.h"
+#include "app/cli/flags.h"
+#include "app/cli/report.h"
+#include "app/demo/scenario.h"
+#include "app/demo/script.h"
+#include "app/demo/traffic.h"
+#include "app/server/server.h"
+#include "core/config/config.h"
+#include "lib/base/text.h"
+#include "lib/net/io/listener.h"
+
+struct demo {
+    const char *listen, *data_dir;
+    int64_t duration_ms, started_unix_us;
+    sigset_t stops;
+    struct sim *engines[DEMO_ENGINE_COUNT];
+    struct config *config;
+    struct server *gateway;
+    struct demo_outcome outcome;
+};
+
+static int start_gateway(struct demo *demo, const char *listen, struct error *error) {
+    int ports[DEMO_ENGINE_COUNT];
+    for (size_t i = 0; i < DEMO_ENGINE_COUNT; i++)
+        ports[i] = sim_port(demo->engines[i]);
+    struct buf text = buf_with_limit(16 * KIB);
+    struct config_flags flags = {
+        .file = "demo.yaml", .listen = listen, .data_dir = demo->data_dir, .workers = 1};
+    demo_write_config(ports, &text);
+    config_release(demo->config);
+    demo->config = config_parse(buf_span(&text), &flags, error);
+    buf_free(&text);
+    if (!demo->config)
+        return EXIT_USAGE;
+    demo->gateway = server_start(demo->config, error);
+    return demo->gateway ? EXIT_OK : EXIT_FAILED;
+}
+
+static int start(struct demo *demo, struct error *error) {
+    for (enum demo_engine i = 0; i < DEMO_ENGINE_COUNT; i++) {
+        struct sim_options options = demo_engine_options(i);
+        demo->engines[i] = sim_start(&options, error);
+        if (!demo->engines[i])
+            return EXIT_FAILED;
+    }
+    if (demo->listen)
+        return start_gateway(demo, demo->listen, error);
+    int status = start_gateway(demo, "127.0.0.1:4100", error);
+    return status == EXIT_FAILED ? start_gateway(demo, "127.0.0.1:0", error) : status;
+}
+
+static void stop(struct demo *demo) {
+    server_free(demo->gateway);
+    config_release(demo->config);
+    for (size_t i = 0; i < DEMO_ENGINE_COUNT; i++)
+        sim_stop(demo->engines[i]);
+}
+
+/* As one word for a shell, and safe for a terminal. */
+static void add_quoted(struct buf *out, struct span text) {
+    buf_add_char(out, '\'');
+    for (size_t quote; text.len; text = span_after(text, quote + 1)) {
+        quote = strcspn(text.at, "'");
+        text_add_printable(out, span_head(text, quote));
+        buf_add_text(out, quote < text.len ? "'\\''" : "");
+    }
+    buf_add_char(out, '\'');
+}
+
+static void invite(const struct demo *demo, const char *url) {
+    struct buf program = buf_with_limit(64 * KIB), folder = buf_with_limit(64 * KIB);
+    add_quoted(&program, span_of(program_invocation_name));
+    add_quoted(&folder, span_of(demo->data_dir));
+    fprintf(stderr,
+            "The demo's dashboard is at %s. Its engines, users and incidents are simulated.\n"
+            "While it runs, try in another terminal:\n\n"
+            "  curl -N %s/v1/chat/completions -H 'content-type: application/json' \\\n"
+            "    -d '{\"model\":\"rewrite\",\"stream\":true,"
+            "\"messages\":[{\"role\":\"user\",\"content\":\"Hello\"}]}'\n"
+            "  %s trace --data-dir %s\n\n",
+            url, url, buf_text(&program), buf_text(&folder));
+    if (demo->duration_ms == NONE)
+        fputs("Ctrl-C ends it with a report.\n\n", stderr);
+    else
+        fprintf(stderr, "It ends with a report in %g s, or on Ctrl-C.\n\n",
+                (double)demo->duration_ms / 1000);
+    buf_free(&program);
+    buf_free(&folder);
+}
+
+static void wait_for_the_end(const struct demo *demo) {
+    int64_t ends_at = clock_after_ms(clock_now(), demo->duration_ms), left;
+    while ((left = ends_at - clock_now()) > 0)
+        if (sigtimedwait(&demo->stops, NULL, &(struct timespec){left / NS_PER_S, left % NS_PER_S}) >
+            0)
+            return;
+}
+
+static bool play(struct demo *demo, struct error *error) {
+    const char *host = demo->config->listen_host;
+    bool is_ipv6 = strchr(host, ':');
+    char url[IDENTIFIER_MAX + 32];
+    snprintf(url, sizeof url, "http://%s%s%s:%d", is_ipv6 ? "[" : "", host, is_ipv6 ? "]" : "",
+             server_port(demo->gateway));
+    struct demo_traffic *traffic = demo_traffic_start(url, error);
+    if (!traffic)
+        return false;
+    invite(demo, url);
+    wait_for_the_end(demo);
+    fputs("\nWaiting for the open calls to end.\n\n", stderr);
+    demo->outcome = demo_traffic_finish(traffic);
+    return demo->outcome.answered ||
+           FAIL(error, "the gateway answered none of %" PRId64 " calls", demo->outcome.calls);
+}
+
+static int report(struct demo *demo) {
+    char *arguments[] = {"--data-dir", (char *)demo->data_dir, demo->outcome.showcase_id};
+    printf("Simulated traffic: %" PRId64 " users' calls, and any bulk job.\n%s\n",
+           demo->outcome.calls, demo_describe_incidents(demo->outcome.calls));
+    int status = report_print(demo->data_dir, demo->started_unix_us);
+    if (status != EXIT_OK || !demo->outcome.showcase_id[0])
+        return status;
+    puts("\nWhere the time went in one simulated call, whose engine was slow to start:\n");
+    status = command_trace(COUNT(arguments), arguments);
+    char *why[] = {"--data-dir", (char *)demo->data_dir, "--workflow", "order_agent"};
+    puts("\n$ pacer why --workflow order_agent\n");
+    return status == EXIT_OK ? command_why(COUNT(why), why) : status;
+}
+
+static int run(struct demo *demo) {
+    struct error error;
+    int status = start(demo, &error);
+    if (status == EXIT_OK && !play(demo, &error))
+        status = EXIT_FAILED;
+    stop(demo);
+    return status == EXIT_OK ? report(demo) : command_fail(status, "%s", error.message);
+}
+
+static int remove_entry(const char *path, const struct stat *facts, int type, struct FTW *place) {
+    (void)facts, (void)type, (void)place;
+    return remove(path);
+}
+
+static int run_in_temporary_folder(struct demo *demo) {
+    const char *parent = getenv("TMPDIR");
+    char folder[PATH_MAX];
+    parent = parent && *parent ? parent : "/tmp";
+    snprintf(folder, sizeof folder, "%s/pacer-demo-XXXXXX", parent);
+    if (!mkdtemp(folder))
+        return command_fail(EXIT_FAILED, "cannot make a folder in %s: %s; give --data-dir", parent,
+                            strerror(errno));
+    demo->data_dir = folder;
+    int status = run(demo);
+    demo->data_dir = NULL;
+    if (nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS) != 0)
+        return command_fail(EXIT_FAILED, "cannot remove %s: %s", folder, strerror(errno));
+    return status;
+}
+
+int command_demo(int argc, char **argv) {
+    struct demo demo = {.duration_ms = NONE, .started_unix_us = clock_unix_us()};
+    const struct flag flags[] = {
+        {"duration", FLAG_DURATION, &demo.duration_ms, "TIME",
+         .help = "End after this long, such as 20s (default: on Ctrl-C)"},
+        {"listen", FLAG_TEXT, &demo.listen, "HOST:PORT",
+         .help = "A loopback address (default 127.0.0.1:4100, or else a free port)"},
+        {"data-dir", FLAG_TEXT, &demo.data_dir, "DIR",
+         .help = "Keep the traces here (default: a temporary folder)"},
+    };
+    const struct usage_page page = {
+        "demo", "[flags]",
+        "Runs the gateway between simulated users and simulated engines, and ends with a report.\n"
+        "It needs no key and no network.",
+        flags, .flag_count = COUNT(flags)};
+    int status;
+    if (!flags_parse(&page, argc, argv, &status))
+        return status;
+    sigemptyset(&demo.stops);
+    sigaddset(&demo.stops, SIGINT);
+    sigaddset(&demo.stops, SIGTERM);
+    sigaddset(&demo.stops, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &demo.stops, NULL);
+    listener_prepare_process();
+    return demo.data_dir ? run(&demo) : run_in_temporary_folder(&demo);
+}

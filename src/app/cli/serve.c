@@ -1,0 +1,134 @@
+#include <malloc.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#include "app/cli/command.h"
+#include "app/cli/flags.h"
+#include "app/server/server.h"
+#include "core/config/warnings.h"
+#include "lib/base/clock.h"
+#include "lib/base/log.h"
+#include "lib/base/memory.h"
+
+enum { DRAIN_POLL_MS = 20, NOTICE_S = 5 };
+
+static void log_warning(void *unused, const char *message) {
+    (void)unused;
+    log_line(LOG_WARNING, "%s", message);
+}
+
+static void warn_of_fixed(const char *key, bool changed) {
+    if (changed)
+        log_line(LOG_WARNING, "the change to %s takes effect after a restart", key);
+}
+
+static void reload(struct server *server, const struct config *first,
+                   const struct config_flags *flags) {
+    struct error error;
+    struct config *config = config_load(flags, &error);
+    if (config && server_reload(server, config, &error)) {
+        config_warnings(config, log_warning, NULL);
+        warn_of_fixed("listen", strcmp(config->listen, first->listen) != 0);
+        warn_of_fixed("data_dir", strcmp(config->data_dir, first->data_dir) != 0);
+        warn_of_fixed("cluster", !cluster_settings_equal(&config->cluster, &first->cluster));
+        warn_of_fixed("workers", config->workers != first->workers);
+        log_line(LOG_INFO, "reloaded the configuration");
+    } else {
+        server_reopen_files(server);
+        log_line(LOG_ERROR, "reload refused, the old configuration stays: %s", error.message);
+    }
+    config_release(config);
+}
+
+/* A balancer goes on sending calls until it has seen that this node is leaving. */
+static void give_notice(struct server *server, const sigset_t *signals) {
+    if (!server_give_notice(server))
+        return;
+    log_line(LOG_INFO, "no longer ready, and serving for %d s more; signal again to drain now",
+             NOTICE_S);
+    int64_t end = clock_now() + NOTICE_S * NS_PER_S;
+    for (int64_t left; (left = end - clock_now()) > 0;) {
+        int signal =
+            sigtimedwait(signals, NULL, &(struct timespec){left / NS_PER_S, left % NS_PER_S});
+        if (signal == SIGTERM || signal == SIGINT)
+            return;
+    }
+}
+
+static void drain(struct server *server, const sigset_t *signals) {
+    server_drain(server);
+    log_line(LOG_INFO, "draining open calls; signal again to cancel them");
+    const struct timespec poll = {.tv_nsec = DRAIN_POLL_MS * NS_PER_MS};
+    while (!server_has_drained(server)) {
+        int signal = sigtimedwait(signals, NULL, &poll);
+        if (signal == SIGTERM || signal == SIGINT)
+            server_cut_off(server);
+    }
+}
+
+static void announce(const struct server *server, const struct config *config) {
+    bool bracketed = strchr(config->listen_host, ':');
+    log_line(LOG_INFO, "pacer %s keeps traces in %s; workers: %zu", PACER_VERSION,
+             config->cluster.postgres ? "PostgreSQL" : config->data_dir,
+             server_worker_count(server));
+    log_line(LOG_INFO, "listening on %s://%s%s%s:%d", config->tls ? "https" : "http",
+             bracketed ? "[" : "", config->listen_host, bracketed ? "]" : "", server_port(server));
+}
+
+static int serve(const struct config *config, const struct config_flags *flags) {
+    /* Blocked before any thread starts, so that only this one takes them. */
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    /* By default glibc hands a freed prompt's pages back, and faults them in for the next. */
+    mallopt(M_MMAP_THRESHOLD, (int)MIB);
+    mallopt(M_TRIM_THRESHOLD, (int)(8 * MIB));
+
+    struct error error;
+    struct server *server = server_start(config, &error);
+    if (!server)
+        return command_fail(EXIT_FAILED, "%s", error.message);
+    log_start_writer();
+    config_warnings(config, log_warning, NULL);
+    announce(server, config);
+    int signal = 0;
+    while (sigwait(&signals, &signal) == 0 && signal == SIGHUP)
+        reload(server, config, flags);
+    if (signal == SIGTERM)
+        give_notice(server, &signals);
+    drain(server, &signals);
+    server_free(server);
+    log_line(LOG_INFO, "stopped");
+    log_stop_writer();
+    memory_forget(); /* a reload that failed for it has been refused */
+    return EXIT_OK;
+}
+
+int command_serve(int argc, char **argv) {
+    struct config_flags given = {.workers = NONE};
+    const struct flag flags[] = {
+        {"config", FLAG_TEXT, &given.file, "FILE", "The configuration (default: ./pacer.yaml)",
+         .letter = 'c'},
+        {"upstream", FLAG_TEXT, &given.upstream, "URL",
+         .help = "Needs no file: forwards each call, with its own key and model"},
+        {"listen", FLAG_TEXT, &given.listen, "HOST:PORT",
+         .help = "Where to listen (default: 127.0.0.1:4100)"},
+        {"data-dir", FLAG_TEXT, &given.data_dir, "DIR",
+         .help = "Where traces go (default: pacer-data)"},
+        {"workers", FLAG_COUNT, &given.workers, "N", "Event loops (default: one for each core)",
+         .min = 1, .max = CONFIG_WORKERS_MAX},
+    };
+    const struct usage_page page = {
+        "serve", "[flags]", "Runs the gateway. SIGHUP reloads the file; SIGTERM drains and exits.",
+        flags, .flag_count = COUNT(flags)};
+    int status;
+    struct config *config = command_configure(&page, argc, argv, &given, &status);
+    if (!config)
+        return status;
+    status = serve(config, &given);
+    config_release(config);
+    return status;
+}

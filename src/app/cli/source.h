@@ -1,0 +1,47 @@
+/* source.h: the flags that every command that reads data shares: where from, when, and in what
+ * form. Main thread. Borrows argv, and owns the connection. */
+#pragma once
+#include "app/cli/command.h"
+#include "app/cli/flags.h"
+#include "lib/base/buf.h"
+#include "services/store/schema.h"
+
+enum output_format { FORMAT_TABLE, FORMAT_JSON, FORMAT_CSV };
+
+struct source {
+    const char *file, *data_dir, *since, *from, *to, *zone;
+    int format;
+    const struct layout *layout; /* NULL for that of the traces */
+
+    struct period period; /* this and the rest are set by source_open */
+    struct database db;
+};
+
+/* Rows for a command's table of flags. */
+// clang-format off
+#define SOURCE_FLAGS(source)                                                                       \
+    {"config", FLAG_TEXT, &(source).file, "FILE", .letter = 'c',                                   \
+     .help = "Read the data_dir or cluster.postgres of this file (default ./pacer.yaml)"},         \
+    {"data-dir", FLAG_TEXT, &(source).data_dir, "DIR", .help = "Read this data directory"},        \
+    {"since", FLAG_TEXT, &(source).since, "DURATION",                                              \
+     .help = "Calls of the last 15m, 1h, 7d and so on"},                                           \
+    {"from", FLAG_TEXT, &(source).from, "TIME",                                                    \
+     .help = "Calls from this time on, such as 2026-03-01T09:00"},                                 \
+    {"to", FLAG_TEXT, &(source).to, "TIME", .help = "Calls before this time"},                     \
+    {"tz", FLAG_TEXT, &(source).zone, "ZONE",                                                      \
+     .help = "UTC (default), local, Asia/Seoul, +09:00 and so on"},                                \
+    {"format", FLAG_CHOICE, &(source).format, "table|json|csv", .help = "Default table"}
+// clang-format on
+
+/* Checks the flags and opens the database. Where they give no start, the period is
+ * `default_length_us` long, or has no start if that is NONE.
+ * Returns the exit status, having printed any error. After EXIT_OK, call source_close. */
+int source_open(struct source *source, int64_t default_length_us);
+/* Returns `status`, unless a read failed: then it prints why, and returns EXIT_FAILED. */
+int source_close(struct source *source, int status);
+
+/* A remark on stderr, beside output that stands. */
+#define command_note(...) ((void)command_fail(EXIT_OK, __VA_ARGS__))
+
+/* Writes `text` to stdout and empties it. False, with an error printed, if it is not whole. */
+MUST_USE bool output_flush(struct buf *text);

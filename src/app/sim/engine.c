@@ -1,0 +1,219 @@
+#include "app/sim/engine.h"
+
+#include <math.h>
+
+#define SEQUENCE_AT(member) CONTAINER_OF(member, struct sequence, link)
+
+struct engine_options engine_options_for(enum engine_profile profile) {
+    static const struct engine_options profiles[] = {
+        [PROFILE_H100] = {5.8, 0.020, 0.006, 0.00005, .max_batch = 256, .max_batched_tokens = 2048},
+        [PROFILE_A100] = {12, 0.068, 0.018, 0.00008, .max_batch = 256, .max_batched_tokens = 2048},
+        [PROFILE_INSTANT] = {.max_batch = NONE, .max_batched_tokens = NONE},
+    };
+    struct engine_options options = profiles[profile];
+    options.kv_tokens = NONE;
+    options.prefix_cache_tokens = 400000;
+    return options;
+}
+
+bool engine_init(struct engine *e, const struct engine_options *options,
+                 void (*on_token)(struct sequence *sequence)) {
+    *e = (struct engine){.options = *options, .on_token = on_token};
+    list_init(&e->waiting);
+    list_init(&e->running);
+    return prefix_cache_init(&e->cache, options->prefix_cache_tokens);
+}
+
+void engine_free(struct engine *e) {
+    prefix_cache_free(&e->cache);
+}
+
+static int64_t ms_to_ns(double ms) {
+    return llround(ms * NS_PER_MS);
+}
+
+static bool fits(int64_t amount, int64_t limit) {
+    return limit == NONE || amount <= limit;
+}
+
+static int64_t context_tokens(const struct sequence *s) {
+    return s->prompt_tokens + s->produced * s->streams;
+}
+
+/* With room for its next token. */
+static int64_t kv_tokens(const struct sequence *s) {
+    return context_tokens(s) + s->streams;
+}
+
+static void take_out(struct engine *e, struct sequence *s) {
+    if (link_is_listed(&s->link))
+        --*(s->running ? &e->metrics.running : &e->metrics.waiting);
+    link_remove(&s->link);
+    s->running = s->in_step = false;
+}
+
+void engine_remove(struct engine *e, struct sequence *s) {
+    take_out(e, s);
+    prefix_chain_free(&s->prefix);
+}
+
+static void admit(struct engine *e, struct sequence *s, int64_t now) {
+    take_out(e, s);
+    list_append(&e->running, &s->link);
+    e->metrics.running++;
+    s->running = true;
+    s->to_prefill = context_tokens(s);
+    if (s->admitted_before)
+        return;
+    s->admitted_before = true;
+    s->admitted_at = now;
+    s->cached_tokens = prefix_cache_match(&e->cache, &s->prefix, s->prompt_tokens);
+    s->to_prefill -= s->cached_tokens;
+    e->metrics.prompt_tokens += s->prompt_tokens;
+    e->metrics.cached_tokens += s->cached_tokens;
+}
+
+void engine_add(struct engine *e, struct sequence *s) {
+    if (e->options.scripted) {
+        admit(e, s, s->arrived_at);
+        return;
+    }
+    list_append(&e->waiting, &s->link);
+    e->metrics.waiting++;
+}
+
+static void finish(struct engine *e, struct sequence *s) {
+    struct sim_metrics *m = &e->metrics;
+    int64_t decode = s->last_token_at - s->first_token_at;
+    sim_metrics_observe(m, SIM_QUEUE, s->admitted_at - s->arrived_at);
+    sim_metrics_observe(m, SIM_PREFILL, s->first_token_at - s->admitted_at);
+    sim_metrics_observe(m, SIM_DECODE, decode);
+    sim_metrics_observe(m, SIM_TOTAL, s->last_token_at - s->arrived_at);
+    if (s->produced > 1)
+        sim_metrics_observe(m, SIM_TPOT, decode / (s->produced - 1));
+    m->finished++;
+    take_out(e, s);
+}
+
+static void yield_token(struct engine *e, struct sequence *s, int64_t now) {
+    if (s->produced++ == 0) {
+        s->first_token_at = now;
+        sim_metrics_observe(&e->metrics, SIM_TTFT, now - s->arrived_at);
+        prefix_cache_store(&e->cache, &s->prefix);
+        prefix_chain_free(&s->prefix);
+    } else {
+        sim_metrics_observe(&e->metrics, SIM_ITL, now - s->last_token_at);
+    }
+    s->last_token_at = now;
+    e->metrics.generated_tokens += s->streams;
+    if (s->produced == s->output_tokens)
+        finish(e, s);
+}
+
+/* It loses its memory and goes to the front of the queue, to be computed again. */
+static void preempt(struct engine *e, struct sequence *s) {
+    take_out(e, s);
+    list_append(e->waiting.next, &s->link);
+    e->metrics.waiting++;
+    e->metrics.preemptions++;
+}
+
+struct step {
+    int64_t starts_at;
+    int64_t batch, kv;                        /* held by all that run */
+    int64_t decoding, context, prompt_tokens; /* its work */
+};
+
+static void make_room(struct engine *e, struct step *step) {
+    LIST_EACH(link, &e->running) {
+        step->batch += SEQUENCE_AT(link)->streams;
+        step->kv += kv_tokens(SEQUENCE_AT(link));
+    }
+    while (!fits(step->kv, e->options.kv_tokens) && e->metrics.running > 1) {
+        struct sequence *newest = SEQUENCE_AT(e->running.previous);
+        step->batch -= newest->streams;
+        step->kv -= kv_tokens(newest);
+        preempt(e, newest);
+    }
+}
+
+static int64_t budget_left(const struct engine *e, const struct step *step) {
+    int64_t budget = e->options.max_batched_tokens;
+    return budget == NONE ? INT64_MAX : MAX(budget - step->decoding - step->prompt_tokens, 0);
+}
+
+static void take_chunk(const struct engine *e, struct step *step, struct sequence *s) {
+    int64_t chunk = MIN(s->to_prefill, budget_left(e, step));
+    step->prompt_tokens += chunk;
+    s->to_prefill -= chunk;
+    s->in_step = s->to_prefill == 0;
+}
+
+static void admit_waiting(struct engine *e, struct step *step) {
+    LIST_EACH(link, &e->waiting) {
+        struct sequence *s = SEQUENCE_AT(link);
+        bool has_room = fits(step->batch + s->streams, e->options.max_batch) &&
+                        fits(step->kv + kv_tokens(s), e->options.kv_tokens);
+        if (s->arrived_at > step->starts_at || budget_left(e, step) == 0 ||
+            (step->batch && !has_room))
+            return;
+        admit(e, s, step->starts_at);
+        step->batch += s->streams;
+        step->kv += kv_tokens(s);
+        take_chunk(e, step, s);
+    }
+}
+
+static void start_step(struct engine *e, int64_t now) {
+    const struct engine_options *o = &e->options;
+    struct step step = {.starts_at = now};
+    make_room(e, &step);
+    LIST_EACH(link, &e->running) {
+        struct sequence *s = SEQUENCE_AT(link);
+        s->in_step = s->to_prefill == 0;
+        if (s->in_step) {
+            step.decoding += s->streams;
+            step.context += context_tokens(s);
+        }
+    }
+    LIST_EACH(link, &e->running)
+        if (!SEQUENCE_AT(link)->in_step)
+            take_chunk(e, &step, SEQUENCE_AT(link));
+    admit_waiting(e, &step);
+    e->metrics.kv_usage = o->kv_tokens == NONE ? 0 : (double)step.kv / (double)o->kv_tokens;
+    e->stepping = step.batch > 0;
+    if (e->stepping)
+        e->step_ends_at =
+            now + ms_to_ns(o->step_ms + o->prompt_token_ms * (double)step.prompt_tokens +
+                           o->stream_ms * (double)step.decoding +
+                           o->context_token_ms * (double)step.context);
+}
+
+int64_t engine_due(const struct engine *e) {
+    if (e->stepping)
+        return e->step_ends_at;
+    if (list_is_empty(&e->waiting))
+        return NEVER;
+    return MAX(SEQUENCE_AT(e->waiting.next)->arrived_at, e->step_ends_at);
+}
+
+void engine_advance(struct engine *e) {
+    int64_t now = engine_due(e);
+    LIST_EACH(link, &e->running) {
+        if (SEQUENCE_AT(link)->in_step) {
+            yield_token(e, SEQUENCE_AT(link), now);
+            e->on_token(SEQUENCE_AT(link));
+        }
+    }
+    start_step(e, now);
+}
+
+int64_t engine_sequence_due(const struct engine *e, const struct sequence *s) {
+    if (!e->options.scripted || !s->running)
+        return NEVER;
+    return s->arrived_at + ms_to_ns(e->options.ttft_ms + e->options.tpot_ms * (double)s->produced);
+}
+
+void engine_sequence_advance(struct engine *e, struct sequence *s) {
+    yield_token(e, s, engine_sequence_due(e, s));
+}

@@ -1,0 +1,25 @@
+/* writer.h: puts a reply on the wire in one dialect. Pure functions that add to a buffer.
+ * A stream is `open`, then `token` for each index in order, then `close`. */
+#pragma once
+#include "app/sim/plan.h"
+
+struct sim_writer {
+    void (*whole)(struct sim_plan *p, struct buf *out);
+    void (*open)(struct sim_plan *p, struct buf *out);
+    void (*token)(struct sim_plan *p, int64_t index, struct buf *out); /* for every choice */
+    void (*close)(struct sim_plan *p, struct buf *out);
+};
+
+extern const struct sim_writer sim_chat_writer; /* for completions too */
+extern const struct sim_writer sim_responses_writer, sim_messages_writer;
+extern const struct sim_writer sim_embeddings_writer; /* has only `whole` */
+
+struct sim_refusal {
+    int status;
+    const char *code; /* OpenAI's; NULL for the usual one of that status */
+    const char *message;
+};
+
+void sim_write_error(enum route route, const struct sim_refusal *refusal, struct buf *out);
+/* The same as an event in a stream. */
+void sim_write_error_event(struct sim_plan *p, const struct sim_refusal *refusal, struct buf *out);

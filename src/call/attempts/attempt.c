@@ -1,0 +1,395 @@
+#include "call/attempts/attempt.h"
+
+#include <stdlib.h>
+
+#include "call/attempts/hints.h"
+#include "call/attempts/queue.h"
+#include "call/call.h"
+#include "core/trace/request_id.h"
+#include "lib/base/memory.h"
+#include "lib/base/text.h"
+#include "lib/net/http/retry_after.h"
+#include "services/upstream/upstream_headers.h"
+
+/* Start-up events are held only this far; then the call commits, so that nothing is lost. */
+#define STARTUP_BYTES MIB
+/* One wake-up relays about this much at most, which matters when a reply is compressed. */
+#define BATCH_BYTES (256 * KIB)
+#define HEADER_LINES_LIMIT (64 * KIB)
+enum { MESSAGE_MAX = 1024 };
+
+static void count_in_flight(const struct attempt *a, int64_t change) {
+    struct upstream_load *load = a->call->state->upstreams[a->model->upstream->index];
+    atomic_fetch_add_explicit(&load->replica_in_flight[a->target.replica], change,
+                              memory_order_relaxed);
+    atomic_fetch_add_explicit(&load->in_flight, change, memory_order_relaxed);
+}
+
+static void note_in_trace(struct call *call, const struct target *target) {
+    call->trace.replica = (int)target->replica + 1;
+    call->trace.background = call->budget.class == CLASS_BACKGROUND;
+    hints_note_system_prompt(call);
+}
+
+struct attempt *attempt_new(struct call *call, const struct target *target,
+                            struct outgoing *outgoing) {
+    const struct limits *limits = &call->config->limits;
+    const struct upstream *upstream = target->model->upstream;
+    struct attempt *a = memory_noted(malloc(sizeof *a));
+    if (!a) {
+        outgoing_free(outgoing);
+        pass_free(target->pass, NULL);
+        return NULL;
+    }
+    *a = (struct attempt){.events = sse_reader_with_limit((size_t)limits->event),
+                          .streams = outgoing->streams,
+                          .held = buf_with_limit((size_t)limits->reply),
+                          .call = call,
+                          .model = target->model,
+                          .target = *target,
+                          .route = outgoing->route,
+                          .input_tokens = outgoing->input_tokens,
+                          .exposure = outgoing->exposure,
+                          .edits = outgoing->edits,
+                          .outgoing = outgoing,
+                          .http_status = NONE,
+                          .headers = buf_with_limit(HEADER_LINES_LIMIT),
+                          .started_at = clock_now(),
+                          .error.retry_after_ms = NONE};
+    bool may_truncate = a->streams && call->budget.on_deadline == DEADLINE_TRUNCATE;
+    reply_init(&a->reply, a->route, call->facts.choices, may_truncate ? (size_t)limits->event : 0,
+               &call->arena);
+    a->issued = buf_with_limit(REFERENCES_LIMIT);
+    a->reply.issued.list = &a->issued;
+    struct fetch_request request = {.origin = upstream->replicas[target->replica],
+                                    .parts = outgoing->parts,
+                                    .part_count = outgoing->part_count,
+                                    .connect_timeout_ms = upstream->connect_timeout_ms};
+    fetch_init(&a->fetch, call->worker->pool, &request, &call->task);
+    count_in_flight(a, 1);
+    if (target->candidate)
+        note_in_trace(call, target);
+    if (pipeline_init(a) && settle_open_booking(call, a))
+        return a;
+    attempt_free(a);
+    return NULL;
+}
+
+static void drop_outgoing(struct attempt *a) {
+    outgoing_free(a->outgoing);
+    a->outgoing = NULL;
+}
+
+void attempt_end(struct attempt *a, enum outcome outcome) {
+    if (a->outcome != OUTCOME_OPEN)
+        return;
+    a->outcome = outcome;
+    a->ended_at = clock_now();
+    fetch_close(&a->fetch);
+    drop_outgoing(a);
+    count_in_flight(a, -1);
+    queue_note_end(a);
+}
+
+void attempt_free(struct attempt *a) {
+    if (!a)
+        return;
+    attempt_end(a, OUTCOME_CANCELLED);
+    sse_reader_free(&a->events);
+    reply_free(&a->reply);
+    meter_free(&a->meter);
+    pipeline_free(&a->pipeline);
+    buf_free(&a->issued);
+    buf_free(&a->held);
+    buf_free(&a->headers);
+    free(a);
+}
+
+struct buf *attempt_sink(struct attempt *a) {
+    return a->committed ? &a->call->worker->output : &a->held;
+}
+
+static void fail(struct attempt *a, enum outcome outcome, const char *problem) {
+    a->problem = arena_copy(&a->call->arena, span_of(problem));
+    attempt_end(a, outcome);
+}
+
+static void fail_over_limit(struct attempt *a, const char *what, const char *key, size_t limit) {
+    struct error why;
+    error_format(&why, "%s is over limits.%s (%zu bytes)", what, key, limit);
+    fail(a, OUTCOME_BROKEN, why.message);
+}
+
+void attempt_complete(struct attempt *a) {
+    pipeline_pass_text(a, reply_missing_end(&a->reply));
+    attempt_end(a, OUTCOME_OK);
+}
+
+bool attempt_truncate(struct attempt *a) {
+    if (!reply_can_truncate(&a->reply) || pipeline_is_catching_up(&a->pipeline))
+        return false;
+    struct usage usage = attempt_usage(a);
+    struct buf ending = buf_with_limit(a->held.limit);
+    reply_write_truncation(&a->reply, &usage, &a->call->worker->reply_doc, &ending);
+    bool written = !ending.failed && pipeline_pass_text(a, buf_span(&ending));
+    buf_free(&ending);
+    if (written)
+        attempt_end(a, OUTCOME_TRUNCATED);
+    return written;
+}
+
+/* A stream that breaks after its last finish reason has lost nothing but the usage. */
+static void break_off(struct attempt *a, const char *problem) {
+    if (a->in_events && a->reply.all_finished)
+        attempt_complete(a);
+    else
+        fail(a, a->fetch.wrote_any ? OUTCOME_BROKEN : OUTCOME_UNREACHABLE, problem);
+}
+
+static struct provider_error read_error(const struct attempt *a, const struct jnode *json) {
+    const struct http_request *request = a->call->request;
+    struct buf head = buf_with_limit((size_t)a->call->config->limits.headers);
+    for (size_t i = 0; request && i < request->head->header_count; i++)
+        buf_add(&head, request->head->headers[i].value);
+    struct provider_error error = provider_error_read(
+        json, a->http_status, (struct quotable){buf_span(&head), a->call->body});
+    buf_free(&head);
+    return error;
+}
+
+static void keep_error(struct attempt *a, const struct jnode *json) {
+    struct provider_error error = read_error(a, json);
+    a->error.class = error.class;
+    a->error.status = error.status;
+    if (error.class == ERROR_CALLER)
+        resend_judge(a, &error, json ? jnode_raw(json) : buf_span(&a->held));
+    a->error.code = arena_copy(&a->call->arena, provider_error_label(&error));
+    a->error.type = call_keep_text(a->call, jnode_inner(error.type), IDENTIFIER_MAX);
+    a->error.message = call_keep_text(a->call, jnode_inner(error.message), MESSAGE_MAX);
+    attempt_end(a, OUTCOME_REFUSED);
+}
+
+static void take_event(struct attempt *a, const struct sse_event *event, int64_t now) {
+    bool was_quiet = a->reply.may_be_quiet, was_finished = a->reply.all_finished;
+    struct reply_step step = reply_read_event(&a->reply, event, &a->call->worker->reply_doc);
+    if (step.verdict == REPLY_ERROR) {
+        keep_error(a, step.json);
+        return;
+    }
+    if (step.verdict == REPLY_BROKEN) {
+        fail(a, OUTCOME_BROKEN, step.problem);
+        return;
+    }
+    enum passage passage = pipeline_pass(a, event, step.json);
+    if (passage == PASSAGE_SENT)
+        meter_add(&a->meter, step.content, now);
+    if (step.content != CONTENT_NONE && !a->content_at) {
+        a->content_at = now;
+        if (a->target.pass)
+            pass_first_token(a->target.pass, now);
+    }
+    if (step.content != CONTENT_NONE || was_quiet || a->reply.all_finished != was_finished)
+        a->quiet_since = now;
+    if (passage == PASSAGE_DIFFERS) {
+        fail(a, OUTCOME_BROKEN, "asked again, it did not repeat the text that was already sent");
+    } else if (passage == PASSAGE_FULL) {
+        fail_over_limit(a, "its reply", "reply", a->held.limit);
+    } else if (step.verdict == REPLY_ENDS) {
+        fetch_finish(&a->fetch);
+        attempt_end(a, OUTCOME_OK);
+    }
+}
+
+static void take_events(struct attempt *a, struct span input) {
+    int64_t now = clock_now();
+    struct sse_event event;
+    while (input.len && a->outcome == OUTCOME_OPEN) {
+        enum sse_result result = sse_next(&a->events, &input, &event);
+        if (result == SSE_EVENT)
+            take_event(a, &event, now);
+        else if (result == SSE_TOO_LARGE)
+            fail_over_limit(a, "one of its events", "event", a->events.partial.limit);
+    }
+}
+
+static void take_head(struct attempt *a) {
+    const struct http_head *head = fetch_head(&a->fetch);
+    struct arena *arena = &a->call->arena;
+    struct span type = http_header(head, "content-type"), id = upstream_headers_request_id(head);
+    a->http_status = head->status;
+    a->in_events =
+        a->streams && head->status < 300 && !span_starts_nocase(type, "application/json");
+    a->content_type = arena_copy(arena, span_head(type, IDENTIFIER_MAX));
+    a->request_id = text_is_identifier(id) ? arena_copy(arena, id) : SPAN_NONE;
+    upstream_headers_add_reply(&a->headers, head);
+    queue_note_head(a, head);
+    if (head->status >= 400) {
+        a->error.retry_after_ms = retry_after_ms(head, clock_system_us() / 1000000);
+        a->error.forbids_retry = span_is_nocase(http_header(head, "x-should-retry"), "false");
+    } else if (head->status >= 300) {
+        struct error why;
+        error_format(&why,
+                     "it answered with a redirect (%d), which pacer does not follow; correct "
+                     "the upstream's url",
+                     head->status);
+        fail(a, OUTCOME_BROKEN, why.message);
+    }
+}
+
+static void take_data(struct attempt *a) {
+    if (a->in_events) {
+        take_events(a, a->fetch.data);
+        return;
+    }
+    buf_add(&a->held, a->fetch.data);
+    if (a->held.failed)
+        fail_over_limit(a, "its reply", "reply", a->held.limit);
+}
+
+static void take_whole(struct attempt *a) {
+    struct jdoc *doc = &a->call->worker->reply_doc;
+    struct span body = buf_span(&a->held);
+    if (a->http_status >= 400) {
+        keep_error(a, jdoc_scan(doc, body));
+        return;
+    }
+    struct reply_step step = reply_read_whole(&a->reply, body, doc);
+    if (step.verdict == REPLY_ERROR)
+        keep_error(a, step.json);
+    else if (step.verdict == REPLY_BROKEN && !(a->call->counting && step.json))
+        fail(a, OUTCOME_BROKEN, step.problem);
+    else if (a->streams)
+        fail(a, OUTCOME_BROKEN, "it sent one JSON body where a stream was asked for");
+    else
+        attempt_end(a, OUTCOME_OK);
+}
+
+static void take_end(struct attempt *a) {
+    if (!a->in_events) {
+        take_whole(a);
+        return;
+    }
+    take_events(a, sse_missing_end(&a->events));
+    if (a->outcome == OUTCOME_OPEN)
+        break_off(a, "its stream ended before the answer did");
+}
+
+void attempt_advance(struct attempt *a) {
+    struct error why;
+    enum fetch_event event = FETCH_DATA;
+    while (a->outcome == OUTCOME_OPEN && event != FETCH_WAIT) {
+        if (a->committed && attempt_sink(a)->len >= BATCH_BYTES)
+            fetch_pause(&a->fetch, true);
+        switch (event = fetch_next(&a->fetch, &why)) {
+        case FETCH_WAIT:
+            break;
+        case FETCH_HEAD:
+            take_head(a);
+            break;
+        case FETCH_DATA:
+            take_data(a);
+            break;
+        case FETCH_END:
+            take_end(a);
+            break;
+        case FETCH_FAILED:
+            break_off(a, why.message);
+            break;
+        }
+    }
+    if (a->outgoing && a->fetch.request.part_count == 0)
+        drop_outgoing(a);
+}
+
+bool attempt_is_ready(const struct attempt *a) {
+    return a->outcome == OUTCOME_OK || (a->in_events && (a->content_at || a->reply.all_finished ||
+                                                         a->held.len >= STARTUP_BYTES));
+}
+
+int64_t attempt_wait(const struct attempt *a) {
+    int64_t asked_at = a->fetch.written_at ? a->fetch.written_at : a->started_at;
+    return MAX((a->content_at ? a->content_at : a->ended_at) - asked_at, 0);
+}
+
+bool attempt_met_idle_close(const struct attempt *a) {
+    return a->outcome == OUTCOME_BROKEN && a->fetch.on_reused_connection && !a->fetch.read_any &&
+           a->ended_at - a->started_at < NS_PER_S;
+}
+
+bool attempt_failed_by_caller(const struct attempt *a) {
+    if (a->outcome != OUTCOME_REFUSED)
+        return false;
+    switch (a->error.class) {
+    case ERROR_CALLER:
+    case ERROR_POLICY:
+    case ERROR_TOO_LONG:
+        return true;
+    case ERROR_AUTH:
+    case ERROR_QUOTA:
+        return a->model->upstream->forward_auth;
+    case ERROR_NOT_FOUND:
+        return !a->model->name || a->call->facts.pins.any;
+    default:
+        return false;
+    }
+}
+
+struct usage attempt_usage(const struct attempt *a) {
+    bool was_refused =
+        (a->outcome == OUTCOME_REFUSED && !a->content_at && a->reply.usage.output <= 0) ||
+        a->http_status >= 300;
+    if (was_refused || (!a->fetch.written_at && a->outcome != OUTCOME_OK))
+        return USAGE_UNKNOWN;
+    return reply_usage(&a->reply, a->input_tokens);
+}
+
+struct cost attempt_cost(const struct attempt *a) {
+    const struct call *call = a->call;
+    struct usage usage = attempt_usage(a);
+    if (usage.input == NONE) /* it did no work */
+        return (struct cost){isnan(a->model->price.input) ? NAN : 0, false};
+    struct billing billing = a->reply.billing;
+    /* An answer that was cut short may not have told how it was served, or what its tools did. */
+    if (usage.estimated && a->target.candidate) {
+        const struct service *asked = &call->facts.extras.service;
+        billing.service.tier =
+            billing.service.tier > SERVICE_STANDARD ? billing.service.tier : asked->tier;
+        billing.service.is_fast |= asked->is_fast;
+    } else if (!billing.service.tier && a->target.candidate) {
+        billing.service.tier = call->facts.extras.service.tier;
+        billing.lacks_a_part |= billing.service.tier > SERVICE_STANDARD;
+    }
+    return cost_of_reply(call->config, a->model, a->reply.model, &billing, &usage,
+                         request_id_unix_us(call->trace.id) / 1000000);
+}
+
+/* These come from checks that a provider makes before its model runs. */
+static bool was_turned_away(const struct attempt *a) {
+    enum error_class class = a->error.class;
+    return a->outcome == OUTCOME_REFUSED && !a->content_at && !a->reply.has_opened &&
+           (class == ERROR_RATE_LIMIT || class == ERROR_QUOTA || class == ERROR_AUTH ||
+            class == ERROR_NOT_FOUND || class == ERROR_EDIT);
+}
+
+bool attempt_may_have_acted(const struct attempt *a) {
+    return a->call->facts.hosted_tools && a->fetch.wrote_any && !was_turned_away(a);
+}
+
+const char *attempt_outcome_name(const struct attempt *a) {
+    static const char *const outcomes[OUTCOME_COUNT] = {[OUTCOME_OK] = "ok",
+                                                        [OUTCOME_UNREACHABLE] = "unreachable",
+                                                        [OUTCOME_BROKEN] = "broken",
+                                                        [OUTCOME_TRUNCATED] = "truncated",
+                                                        [OUTCOME_TIMEOUT] = "timeout",
+                                                        [OUTCOME_STALLED] = "stalled",
+                                                        [OUTCOME_CANCELLED] = "cancelled",
+                                                        [OUTCOME_LOST] = "lost",
+                                                        [OUTCOME_REJECTED] = "rejected"};
+    static const char *const refusals[] = {
+        [ERROR_TRANSIENT] = "server_error", [ERROR_RATE_LIMIT] = "rate_limited",
+        [ERROR_QUOTA] = "out_of_quota",     [ERROR_AUTH] = "auth_error",
+        [ERROR_NOT_FOUND] = "not_found",    [ERROR_TOO_LONG] = "context_too_long",
+        [ERROR_CALLER] = "refused",         [ERROR_POLICY] = "refused",
+        [ERROR_UNKNOWN] = "unknown_error",  [ERROR_EDIT] = "edit_refused"};
+    return a->outcome == OUTCOME_REFUSED ? refusals[a->error.class] : outcomes[a->outcome];
+}

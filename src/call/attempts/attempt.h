@@ -1,0 +1,103 @@
+/* attempt.h: one request to one model, and the reading of its answer. Loop thread only.
+ * Belongs to its call, whose task it wakes and whose body it borrows until the request is written.
+ * It records what happened and decides nothing: the driver does. */
+#pragma once
+#include "call/attempts/outgoing.h"
+#include "call/attempts/pipeline.h"
+#include "call/attempts/plan.h"
+#include "core/api/provider_error.h"
+#include "core/trace/meter.h"
+#include "lib/net/http/fetch.h"
+#include "services/runtime/worker.h"
+
+struct call;
+
+enum outcome {
+    OUTCOME_OPEN,
+    OUTCOME_OK,
+    OUTCOME_UNREACHABLE, /* nothing was written */
+    OUTCOME_REFUSED,     /* the upstream reported an error */
+    OUTCOME_BROKEN,
+    /* The rest are the driver's doing. */
+    OUTCOME_TRUNCATED,
+    OUTCOME_TIMEOUT,
+    OUTCOME_STALLED,
+    OUTCOME_CANCELLED,
+    OUTCOME_LOST,     /* a race */
+    OUTCOME_REJECTED, /* whole, but it failed the accept checks */
+    OUTCOME_COUNT
+};
+
+/* An upstream's own error. The text is in the call's arena. */
+struct upstream_error {
+    enum error_class class;
+    int status;
+    struct span type, code, message;
+    int64_t retry_after_ms; /* or NONE */
+    bool forbids_retry;     /* it said x-should-retry: false */
+    struct blame blame;     /* with ERROR_EDIT */
+};
+
+struct attempt {
+    struct fetch fetch;
+    struct sse_reader events;
+    struct reply reply;
+    struct meter meter;
+    struct pipeline pipeline;
+    enum outcome outcome;
+    bool streams;       /* the upstream was asked for a stream */
+    bool in_events;     /* and is sending one */
+    bool committed;     /* its events go straight to the worker's output */
+    bool was_overtaken; /* it lost to one that started later */
+    int64_t content_at; /* its first content, or 0 */
+    int64_t quiet_since;
+    struct buf issued; /* what `reply.issued` lists, until affinity has taken it */
+    struct buf held;   /* events before commit, or the whole body */
+
+    struct call *call;
+    const struct model *model;
+    struct target target;
+    enum route route;     /* the upstream's dialect */
+    int64_t input_tokens; /* estimated */
+    struct exposure exposure;
+    unsigned edits;  /* the EDIT_BITs of its request */
+    uint64_t prefix; /* a hash of how its prompt opens, where cache reads count toward no limit */
+    size_t booking;  /* its place among the trace's attempts */
+    struct outgoing *outgoing; /* until it is written */
+    int http_status;
+    struct buf headers; /* lines to pass on to the client */
+    struct span content_type, request_id;
+    int64_t started_at, ended_at;
+    int64_t unpaced_tokens; /* those that came before its pace was last measured from */
+    struct span problem;    /* with UNREACHABLE, BROKEN and REJECTED */
+    struct upstream_error error;
+};
+
+/* Takes the request and the target's pass. NULL without memory, or room in the trace. */
+struct attempt *attempt_new(struct call *call, const struct target *target,
+                            struct outgoing *outgoing);
+/* Takes in all that has arrived. Does nothing once the attempt has ended. */
+void attempt_advance(struct attempt *attempt);
+/* Whether there is something for the client: content, or a clean end. */
+bool attempt_is_ready(const struct attempt *attempt);
+/* Hangs up, unless it has ended already. */
+void attempt_end(struct attempt *attempt, enum outcome outcome);
+/* Ends its stream as at a token cap. False, with nothing changed, if that cannot be done here. */
+MUST_USE bool attempt_truncate(struct attempt *attempt);
+/* Ends a stream that lacks nothing but its last events. */
+void attempt_complete(struct attempt *attempt);
+/* Where its events go: the worker's output once committed, else `held`. */
+struct buf *attempt_sink(struct attempt *attempt);
+/* From its request's last byte to its first content, or to its whole reply. */
+int64_t attempt_wait(const struct attempt *attempt);
+/* Whether all that went wrong is that a kept connection was closing as the request went out. */
+bool attempt_met_idle_close(const struct attempt *attempt);
+/* Whether the upstream's error is down to the request or the caller's own key. */
+bool attempt_failed_by_caller(const struct attempt *attempt);
+/* What the provider will bill for, with estimates; unknown counts if it did no work. */
+struct usage attempt_usage(const struct attempt *attempt);
+struct cost attempt_cost(const struct attempt *attempt);
+/* Whether a hosted tool may have run, so that the request must not be sent again. */
+bool attempt_may_have_acted(const struct attempt *attempt);
+const char *attempt_outcome_name(const struct attempt *attempt);
+void attempt_free(struct attempt *attempt); /* accepts NULL */

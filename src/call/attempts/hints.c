@@ -1,0 +1,68 @@
+#include "call/attempts/hints.h"
+
+static bool takes_salt(const struct call *call, const struct model *model) {
+    enum kind kind = model->upstream->kind;
+    return !call->counting && (kind == KIND_VLLM || kind == KIND_SGLANG);
+}
+
+static bool steers_cache(const struct call *call) {
+    return !call->counting && call->budget.prompt_cache == PROMPT_CACHE_AUTO;
+}
+
+/* Keyed, so that nobody can work out another tenant's, nor the provider a tenant's name. */
+static struct span keyed_name(const struct call *call, struct span purpose, struct span detail,
+                              char text[DIGEST_HEX_SIZE], struct jedit *edit) {
+    const struct span fields[] = {purpose, call->trace.tenant, detail};
+    struct digest digest = {0};
+    edit->text.failed |=
+        !digest_keyed(commons_secret(call->state->commons), fields, COUNT(fields), &digest);
+    return digest_hex(&digest, text);
+}
+
+unsigned hints_add(const struct call *call, const struct model *model, enum route route,
+                   struct request_shape *shape, const struct jnode *body, struct jedit *edit) {
+    enum kind kind = model->upstream->kind;
+    unsigned without = shape->without;
+    struct prefix_hints hints = {
+        .marks_breakpoints = steers_cache(call) && route == ROUTE_MESSAGES &&
+                             kind == KIND_ANTHROPIC && !(without & EDIT_BIT(EDIT_CACHE_MARKS))};
+    char text[DIGEST_HEX_SIZE];
+    if (takes_salt(call, model)) {
+        hints.salt =
+            keyed_name(call, SPAN("salt"), jnode_inner(jnode_get(body, "cache_salt")), text, edit);
+        /* vLLM before August 2026 ignores that member on Messages, and says nothing. Its cache
+         * matches from the first token on, so a tag in front parts two tenants as well. */
+        if (route == ROUTE_MESSAGES && !span_is(call->trace.tenant, "default"))
+            memcpy(shape->tenant_tag, hints.salt.at, sizeof shape->tenant_tag - 1);
+    } else if (steers_cache(call) && !(without & EDIT_BIT(EDIT_CACHE_KEY)) &&
+               (kind == KIND_OPENAI || kind == KIND_AZURE) &&
+               (route == ROUTE_CHAT || route == ROUTE_RESPONSES)) {
+        uint64_t opening = prefix_opening(route, body);
+        hints.cache_key =
+            keyed_name(call, call->trace.workflow,
+                       (struct span){(const char *)&opening, sizeof opening}, text, edit);
+    }
+    return prefix_edit(body, &hints, edit);
+}
+
+/* Derived, as the quick hash is too weak to be trusted with the secret itself. */
+static const struct digest *prompt_key(const struct digest *secret) {
+    static _Thread_local struct digest key, made_from;
+    if (!digest_equal(&made_from, secret)) {
+        if (!digest_keyed(secret, &SPAN("system prompt"), 1, &key))
+            return NULL;
+        made_from = *secret;
+    }
+    return &key;
+}
+
+void hints_note_system_prompt(struct call *call) {
+    if (call->body.len < PREFIX_SYSTEM_BYTES_MIN || call->trace.system_head != NONE)
+        return;
+    const struct digest *key = prompt_key(commons_secret(call->state->commons));
+    struct prefix_ends ends;
+    if (key && prefix_system_ends(call->route, call_request_json(call), key, &ends)) {
+        call->trace.system_head = ends.head;
+        call->trace.system_tail = ends.tail;
+    }
+}

@@ -1,0 +1,36 @@
+/* outgoing.h: a call's request as one model must get it. Private to gateway/. Loop thread only.
+ * Owns the head and the new text; the unchanged parts borrow the call's body. */
+#pragma once
+#include "call/attempts/plan.h"
+#include "core/api/api_error.h"
+#include "core/policy/budget/cost.h"
+#include "lib/json/edit.h"
+
+struct outgoing {
+    enum route route;
+    bool streams;
+    int64_t input_tokens; /* estimated */
+    struct exposure exposure;
+    unsigned edits; /* EDIT_BITs */
+    struct buf head, text;
+    size_t part_count;
+    struct span parts[];
+};
+
+/* Why a model was passed over. */
+struct misfit {
+    enum code code;
+    struct error why;
+};
+
+/* The checks that need no look at the body: the route, and the model's context. */
+MUST_USE bool outgoing_may_fit(const struct call *call, const struct model *model,
+                               struct misfit *misfit);
+/* NULL, with the reason, if this model cannot serve the call. */
+struct outgoing *outgoing_new(struct call *call, const struct target *target,
+                              struct misfit *misfit);
+/* A request of pacer's own, for a whole reply with as little thinking as can be. Takes the body.
+ * NULL without memory. */
+struct outgoing *outgoing_of_own(const struct call *call, const struct target *target,
+                                 enum route route, struct buf *body);
+void outgoing_free(struct outgoing *outgoing); /* accepts NULL */

@@ -1,0 +1,143 @@
+#include "call/attempts/pipeline.h"
+
+#include "call/call.h"
+#include "core/api/answer/assemble.h"
+#include "core/api/answer/resume.h"
+#include "core/api/answer/translate.h"
+#include "core/trace/request_id.h"
+
+static int64_t unix_seconds(const struct call *call) {
+    return request_id_unix_us(call->trace.id) / 1000000;
+}
+
+bool pipeline_init(struct attempt *attempt) {
+    const struct call *call = attempt->call;
+    struct pipeline *p = &attempt->pipeline;
+    size_t limit = (size_t)call->config->limits.reply;
+    if (!attempt->streams)
+        return true;
+    if (attempt->route != call->route && !(p->translator = translator_new(unix_seconds(call))))
+        return false;
+    if (call->budget.accept || !call->facts.stream)
+        return (p->assembly = assembly_new(call->route, limit)) != NULL;
+    if (call->caching)
+        p->copy = assembly_new(call->route, MIN(limit, (size_t)call->config->limits.cache));
+    return !call->budget.resume || call->facts.choices > 1 ||
+           (p->resume = resume_new(call->route, (size_t)call->config->limits.event));
+}
+
+void pipeline_free(struct pipeline *p) {
+    translator_free(p->translator);
+    assembly_free(p->assembly);
+    assembly_free(p->copy);
+    resume_free(p->resume);
+}
+
+/* The chunk that pacer asked for, and the client did not. */
+static bool is_unwanted_usage(const struct attempt *attempt, const struct jnode *json) {
+    const struct call *call = attempt->call;
+    return (call->route == ROUTE_CHAT || call->route == ROUTE_COMPLETIONS) &&
+           !call->facts.wants_usage && !jnode_first(jnode_get(json, "choices")) &&
+           jnode_is_set(jnode_get(json, "usage"));
+}
+
+/* An event in the client's dialect. */
+static enum passage pass_on(struct attempt *attempt, const struct sse_event *event,
+                            const struct jnode *json) {
+    struct pipeline *p = &attempt->pipeline;
+    struct buf *sink = attempt_sink(attempt);
+    if (p->copy)
+        assembly_add(p->copy, json);
+    if (p->assembly) {
+        assembly_add(p->assembly, json);
+        if (assembly_is_full(p->assembly))
+            return PASSAGE_FULL;
+        if (!attempt->call->facts.stream)
+            return PASSAGE_SENT;
+    }
+    if (is_unwanted_usage(attempt, json))
+        return PASSAGE_SENT;
+    p->ending_at = sink->len;
+    if (p->is_resuming) {
+        enum resume_verdict verdict = resume_filter(p->resume, event, json, sink);
+        if (verdict != RESUME_WRITTEN)
+            return verdict == RESUME_MISMATCH ? PASSAGE_DIFFERS : PASSAGE_SWALLOWED;
+    } else {
+        sse_add_event(sink, event);
+        if (p->resume)
+            resume_note(p->resume, json);
+    }
+    return sink->failed ? PASSAGE_FULL : PASSAGE_SENT;
+}
+
+typedef enum passage event_taker(struct attempt *, const struct sse_event *, const struct jnode *);
+
+static enum passage pass_each(struct attempt *attempt, struct span text, struct jdoc *doc,
+                              event_taker *take) {
+    struct sse_reader reader = sse_reader_with_limit(text.len);
+    struct sse_event event;
+    enum passage overall = PASSAGE_SWALLOWED;
+    while (overall < PASSAGE_DIFFERS && text.len && sse_next(&reader, &text, &event) == SSE_EVENT) {
+        enum passage passage = take(attempt, &event, jdoc_scan(doc, event.data));
+        overall = passage == PASSAGE_SWALLOWED ? overall : passage;
+    }
+    sse_reader_free(&reader);
+    return overall;
+}
+
+enum passage pipeline_pass(struct attempt *attempt, const struct sse_event *event,
+                           const struct jnode *json) {
+    struct worker *worker = attempt->call->worker;
+    if (!attempt->pipeline.translator || !json)
+        return pass_on(attempt, event, json);
+    buf_clear(&worker->translated);
+    translate_event(attempt->pipeline.translator, json, &worker->translated);
+    return worker->translated.failed ? PASSAGE_FULL
+                                     : pass_each(attempt, buf_span(&worker->translated),
+                                                 &worker->translated_doc, pass_on);
+}
+
+bool pipeline_pass_text(struct attempt *attempt, struct span events) {
+    return pass_each(attempt, events, &attempt->call->worker->reply_doc, pipeline_pass) <
+           PASSAGE_DIFFERS;
+}
+
+struct span pipeline_whole(struct attempt *attempt) {
+    struct worker *worker = attempt->call->worker;
+    struct buf *whole = &worker->translated;
+    if (!attempt->pipeline.assembly && attempt->route == attempt->call->route)
+        return buf_span(&attempt->held);
+    buf_clear(whole);
+    if (attempt->pipeline.assembly)
+        whole->failed |= !assembly_write(attempt->pipeline.assembly, &worker->reply_doc, whole);
+    else
+        translate_whole(jdoc_scan(&worker->reply_doc, buf_span(&attempt->held)),
+                        unix_seconds(attempt->call), whole);
+    return whole->failed ? SPAN_NONE : buf_span(whole);
+}
+
+bool pipeline_can_resume(const struct pipeline *p) {
+    return p->resume && resume_is_possible(p->resume);
+}
+
+void pipeline_resume(struct attempt *next, struct attempt *broken) {
+    resume_free(next->pipeline.resume);
+    next->pipeline.resume = broken->pipeline.resume;
+    broken->pipeline.resume = NULL;
+    resume_restart(next->pipeline.resume);
+    next->pipeline.is_resuming = next->committed = true;
+    next->pipeline.first_wait =
+        broken->pipeline.is_resuming ? broken->pipeline.first_wait : attempt_wait(broken);
+    next->quiet_since = next->started_at;
+    next->meter = broken->meter; /* it times what the client sees, which is one stream */
+    broken->meter = (struct meter){0};
+}
+
+bool pipeline_is_catching_up(const struct pipeline *p) {
+    return p->is_resuming && !resume_has_caught_up(p->resume);
+}
+
+int64_t pipeline_sequence(const struct attempt *attempt) {
+    const struct pipeline *p = &attempt->pipeline;
+    return p->is_resuming ? resume_sequence(p->resume) : attempt->reply.sequence;
+}

@@ -1,0 +1,46 @@
+/* pipeline.h: what an attempt's answer goes through on its way to the client: translation, assembly
+ * into one body, and the filter that resumes a broken stream. Most calls need none of them.
+ * Private to gateway/. Loop thread only. Lives in its attempt, and owns them. */
+#pragma once
+#include "lib/json/scan.h"
+#include "lib/net/http/sse.h"
+
+struct attempt;
+
+struct pipeline {
+    struct translator *translator;
+    struct assembly *assembly;
+    struct assembly *copy; /* for the cache, of a stream that is not held back */
+    struct resume *resume;
+    bool is_resuming;
+    int64_t first_wait; /* if so, that of the attempt that began the stream */
+    size_t ending_at;   /* where the latest event starts in the sink */
+};
+
+enum passage {
+    PASSAGE_SENT,
+    PASSAGE_SWALLOWED, /* the client has had it from the attempt before */
+    PASSAGE_DIFFERS,   /* from what the client has had */
+    PASSAGE_FULL,
+};
+
+/* False without memory. */
+MUST_USE bool pipeline_init(struct attempt *attempt);
+void pipeline_free(struct pipeline *pipeline);
+
+/* Takes one of the upstream's events. `json` is NULL for a comment or [DONE]. */
+enum passage pipeline_pass(struct attempt *attempt, const struct sse_event *event,
+                           const struct jnode *json);
+/* Takes events that pacer wrote in the upstream's dialect. False if they did not go through. */
+bool pipeline_pass_text(struct attempt *attempt, struct span events);
+
+/* The answer of an attempt that has ended well, as one body in the client's dialect. Valid within
+ * this task; absent if it is too large. */
+struct span pipeline_whole(struct attempt *attempt);
+
+bool pipeline_can_resume(const struct pipeline *pipeline);
+/* Makes `next` continue the client's stream where `broken` left it. */
+void pipeline_resume(struct attempt *next, struct attempt *broken);
+bool pipeline_is_catching_up(const struct pipeline *pipeline);
+/* The sequence number of the last Responses event that the client got, or NONE. */
+int64_t pipeline_sequence(const struct attempt *attempt);

@@ -1,0 +1,63 @@
+#include "call/attempts/resend.h"
+
+#include "call/call.h"
+#include "lib/base/clock.h"
+
+enum { RESENDS_MAX = 3 };
+
+/* Models that are not configured share one record of health. */
+static uint64_t name_of(const struct call *call, const struct model *model) {
+    return model->name ? 0 : span_hash(call->requested_name);
+}
+
+static struct edit_record recall(const struct call *call, const struct model *model) {
+    return health_edits(plan_health(call, model), name_of(call, model), clock_now());
+}
+
+unsigned resend_without(const struct call *call, const struct model *model) {
+    return (health_has_refusals(plan_health(call, model)) ? recall(call, model).refused : 0) |
+           (call->resend.model == model ? call->resend.without : 0);
+}
+
+/* What the kind of server, or the catalogue, says that the model takes. */
+static unsigned known_to_be_taken(const struct model *model) {
+    unsigned thinking = EDIT_BIT(EDIT_EFFORT) | EDIT_BIT(EDIT_THINKING_OFF);
+    return EDIT_BIT(EDIT_STREAM) | EDIT_BIT(EDIT_CACHE_KEY) | EDIT_BIT(EDIT_CACHE_MARKS) |
+           (model->upstream->kind != KIND_GENERIC ? EDIT_BIT(EDIT_USAGE) : 0) |
+           (model->abilities.efforts ? thinking : 0);
+}
+
+void resend_judge(struct attempt *attempt, const struct provider_error *error, struct span text) {
+    struct call *call = attempt->call;
+    if (!attempt->edits || attempt->committed || attempt->content_at || attempt->reply.has_opened)
+        return;
+    const struct model *model = attempt->model;
+    bool sent_the_request = attempt->target.candidate && call->body.at;
+    attempt->error.blame =
+        edits_blame(attempt->edits, known_to_be_taken(model) | recall(call, model).accepted, error,
+                    text, sent_the_request ? call_request_json(call) : NULL);
+    if (attempt->error.blame.is_pacers)
+        attempt->error.class = ERROR_EDIT;
+}
+
+bool resend_prepare(struct call *call, const struct attempt *refused) {
+    const struct blame *blame = &refused->error.blame;
+    struct resend *resend = &call->resend;
+    if (!blame->without)
+        return false;
+    if (resend->model != refused->model)
+        *resend = (struct resend){.model = refused->model};
+    resend->without |= blame->without;
+    resend->named |= blame->is_named ? blame->without : 0;
+    return resend->count++ < RESENDS_MAX;
+}
+
+void resend_learn(const struct attempt *attempt) {
+    const struct call *call = attempt->call;
+    const struct model *model = attempt->model;
+    struct edit_record news = {.accepted =
+                                   attempt->edits & EDITS_OPTIONAL & ~known_to_be_taken(model),
+                               .refused = call->resend.model == model ? call->resend.named : 0};
+    if (news.accepted || news.refused)
+        health_note_edits(plan_health(call, model), name_of(call, model), news, clock_now());
+}

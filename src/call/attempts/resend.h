@@ -1,0 +1,24 @@
+/* resend.h: sends a request again without an edit that its model has refused, and remembers what
+ * that shows. Private to gateway/. Loop thread only. Lives in its call. */
+#pragma once
+#include "core/api/edits.h"
+#include "core/config/config.h"
+
+struct call;
+struct attempt;
+
+/* Of the latest model to refuse an edit in this call. */
+struct resend {
+    const struct model *model;
+    unsigned without, named; /* EDIT_BITs: left out now; and of those, what an error named */
+    int count;
+};
+
+/* The EDIT_BITs to leave out for this model. */
+unsigned resend_without(const struct call *call, const struct model *model);
+/* For an error that would be the caller's: makes it ERROR_EDIT if it is, or may be, pacer's. */
+void resend_judge(struct attempt *attempt, const struct provider_error *error, struct span text);
+/* Whether the same model should get the request again, which is then written differently. */
+bool resend_prepare(struct call *call, const struct attempt *refused);
+/* For an attempt that its model has begun to answer. */
+void resend_learn(const struct attempt *attempt);

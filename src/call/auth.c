@@ -1,0 +1,176 @@
+#include "call/auth.h"
+
+#include <inttypes.h>
+
+#include "core/trace/request_id.h"
+#include "lib/base/memory.h"
+#include "lib/base/text.h"
+
+static enum code describe_fault(const struct limits *limits, const struct http_request *request,
+                                struct error *error) {
+    switch (request->fault) {
+    case FAULT_HEAD_TOO_LARGE:
+        error_format(error,
+                     "The request's headers are over limits.headers (%" PRId64
+                     " bytes), or more than 256. Send fewer, or raise the limit.",
+                     limits->headers);
+        return CODE_BODY_TOO_LARGE;
+    case FAULT_BODY_TOO_LARGE:
+        if (request->head->content_length == NONE)
+            error_format(error, "The request body is");
+        else
+            error_format(error, "The request body is %" PRId64 " bytes,",
+                         request->head->content_length);
+        error_format(error,
+                     "%s over limits.body (%" PRId64 " bytes). Send less, or raise the limit.",
+                     error->message, limits->body);
+        return CODE_BODY_TOO_LARGE;
+    case FAULT_NO_ROOM:
+        error_format(error,
+                     "The request bodies that pacer is holding have reached limits.held_bodies "
+                     "(%" PRId64 " bytes). Try again shortly, or raise the limit.",
+                     limits->held_bodies);
+        return CODE_OVERLOADED;
+    case FAULT_TOO_SLOW:
+        error_format(error,
+                     "The request did not arrive within limits.head_timeout (%" PRId64
+                     " ms). Send it without pausing, or raise the limit.",
+                     limits->head_timeout_ms);
+        return CODE_INVALID_REQUEST;
+    default:
+        error_format(error, "The request is not valid HTTP/1.1: %s.",
+                     request->problem ? request->problem : "it ends early");
+        return CODE_INVALID_REQUEST;
+    }
+}
+
+const char *door_cors_origin(const struct config *config, const struct http_head *head) {
+    for (size_t i = 0; i < config->cors_origin_count; i++)
+        if (span_is_nocase(http_header(head, "origin"), config->cors_origins[i]))
+            return config->cors_origins[i];
+    return NULL;
+}
+
+/* Without keys, these two checks are all that keeps a web page from spending the user's money. */
+static bool comes_from_here(const struct config *config, const struct http_head *head,
+                            struct error *error) {
+    struct span host = http_header(head, "host"), origin = http_header(head, "origin"), name;
+    int port;
+    if (host.at && !(url_split_host(host, &name, &port) && url_host_is_loopback(name)))
+        return FAIL(error,
+                    "The Host \"%.*s\" is not a loopback address. Without keys, pacer answers only "
+                    "to localhost, 127.0.0.1 or [::1].",
+                    SPAN_ARG(text_clip(host, 80)));
+    struct url url;
+    if (!origin.at || door_cors_origin(config, head) ||
+        (url_parse(origin, &url, error) && span_equal_nocase(url.authority, host)))
+        return true;
+    return FAIL(error, "The Origin \"%.*s\" is not allowed. To let it in, add it to cors.origins.",
+                SPAN_ARG(text_clip(origin, 80)));
+}
+
+static struct span bearer_token(const struct http_head *head) {
+    struct span value = http_header(head, "authorization");
+    return span_starts_nocase(value, "Bearer ") ? span_trim(span_after(value, strlen("Bearer ")))
+                                                : SPAN_NONE;
+}
+
+/* An SDK may fill a second header from the environment, so any one of them will do. */
+const struct access_key *door_find_key(const struct config *config, const struct http_head *head) {
+    if (config->open_access)
+        return NULL;
+    const struct access_key *key = config_key(config, bearer_token(head));
+    if (!key)
+        key = config_key(config, http_header(head, "x-api-key"));
+    return key ? key : config_key(config, http_header(head, "api-key"));
+}
+
+bool door_is_admin(const struct config *config, const struct access_key *key) {
+    return key ? key->admin : config->open_access;
+}
+
+static enum code describe_stranger(const struct http_head *head, struct error *error) {
+    bool gave_one = bearer_token(head).len || http_header(head, "x-api-key").len ||
+                    http_header(head, "api-key").len;
+    error_format(error,
+                 "%s. Send one of pacer's own keys, not a provider's, as \"Authorization: Bearer "
+                 "KEY\" or in x-api-key.",
+                 gave_one ? "The key is not known" : "The request has no key");
+    return CODE_UNAUTHORIZED;
+}
+
+/* After these the key may be in a part of the head that was not read. */
+static bool may_lack_headers(enum http_fault fault) {
+    return fault == FAULT_MALFORMED || fault == FAULT_HEAD_TOO_LARGE || fault == FAULT_TOO_SLOW;
+}
+
+bool door_admits(const struct config *config, const struct http_request *request, bool has_pass,
+                 struct refusal *refusal, struct error *error) {
+    enum code code = CODE_FORBIDDEN;
+    if (request->fault == FAULT_UNWANTED ||
+        (!config->open_access && !has_pass && !may_lack_headers(request->fault)))
+        code = describe_stranger(request->head, error);
+    else if (request->fault)
+        code = describe_fault(&config->limits, request, error);
+    else if (!config->open_access || comes_from_here(config, request->head, error))
+        return true;
+    *refusal = refusal_of(code, span_of(error->message));
+    if (request->fault == FAULT_TOO_SLOW)
+        refusal->status = 408;
+    return false;
+}
+
+struct buf *door_start_headers(struct worker *worker, struct span request_id,
+                               const char *cors_origin) {
+    struct buf *headers = &worker->headers;
+    buf_clear(headers);
+    http_add_header(headers, SPAN("x-pacer-request-id"), request_id);
+    if (cors_origin) {
+        http_add_header(headers, SPAN("access-control-allow-origin"), span_of(cors_origin));
+        buf_add_text(headers, "access-control-expose-headers: *\r\nvary: origin\r\n");
+    }
+    return headers;
+}
+
+void door_add_retry_advice(struct buf *headers, const struct refusal *refusal) {
+    if (span_is(refusal->code, "overloaded") || span_is(refusal->code, "rate_limited"))
+        buf_printf(headers, "retry-after: %" PRId64 "\r\n", MAX(refusal->retry_after_s, 1));
+    else
+        buf_add_text(headers, "x-should-retry: false\r\n");
+    if (refusal->status == 401)
+        buf_add_text(headers, "www-authenticate: Bearer\r\n");
+}
+
+static struct buf *start_headers(struct worker *worker, struct http_exchange *exchange,
+                                 char id[REQUEST_ID_TEXT_SIZE]) {
+    const struct http_head *head = http_exchange_request(exchange)->head;
+    return door_start_headers(worker, request_id_format(request_id_next(), id),
+                              door_cors_origin(worker->state->config, head));
+}
+
+void door_respond(struct worker *worker, struct http_exchange *exchange, int status,
+                  struct span headers, struct span body) {
+    char id[REQUEST_ID_TEXT_SIZE];
+    buf_add(start_headers(worker, exchange, id), headers);
+    if (memory_lacked() && body.len) { /* parts of it may be missing */
+        door_refuse(worker, exchange, refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        return;
+    }
+    http_respond(exchange, status, buf_span(&worker->headers), body);
+    http_exchange_release(exchange);
+}
+
+void door_refuse(struct worker *worker, struct http_exchange *exchange, struct refusal refusal) {
+    const struct http_request *request = http_exchange_request(exchange);
+    bool anthropic = span_starts(request->path, "/v1/messages") ||
+                     http_header(request->head, "anthropic-version").at;
+    char id[REQUEST_ID_TEXT_SIZE];
+    struct buf *headers = start_headers(worker, exchange, id);
+    buf_add_text(headers, "content-type: application/json\r\n");
+    door_add_retry_advice(headers, &refusal);
+    buf_clear(&worker->output);
+    refusal_write_body(&worker->output, anthropic ? ROUTE_MESSAGES : ROUTE_CHAT, &refusal,
+                       span_of(id));
+    http_respond(exchange, refusal.status, buf_span(headers), buf_span(&worker->output));
+    http_exchange_release(exchange);
+}

@@ -1,0 +1,290 @@
+#include "call/item.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "call/auth.h"
+#include "call/call.h"
+#include "call/stages/run_call.h"
+
+static struct item *item_of(const struct call *call) {
+    return call->request->origin;
+}
+
+const struct access_key *item_key_named(const struct config *config, struct span name) {
+    for (size_t i = 0; i < config->key_count; i++)
+        if (span_is(name, config->keys[i].name))
+            return &config->keys[i];
+    return NULL;
+}
+
+/* It gives the job no right over other tenants' state that its own key lacked. */
+static const struct access_key *make_substitute_key(struct call *call, const struct item *item) {
+    struct access_key *key = arena_alloc(&call->arena, sizeof *key);
+    struct span tenant = http_header(call->request->head, "x-pacer-tenant");
+    if (key)
+        *key = (struct access_key){
+            .name = arena_copy(&call->arena, item->key.len ? item->key : SPAN("resumed")).at,
+            .tenant = item->is_bound ? arena_copy(&call->arena, tenant).at : NULL};
+    return call->arena.failed ? NULL : key;
+}
+
+/* Looked up anew for each item, so that removing a key pauses its jobs. */
+const struct access_key *item_find_key(struct call *call) {
+    const struct item *item = item_of(call);
+    if (!item)
+        return door_find_key(call->config, call->request->head);
+    if (item->outlives_key && call->config->key_count)
+        return make_substitute_key(call, item);
+    return item_key_named(call->config, item->key);
+}
+
+static int64_t settings_of(const struct call *call) {
+    const struct workflow *workflow = call->workflow;
+    const struct overrides *set = workflow->budget.job.set;
+    uint64_t sum = workflow_fingerprint(workflow, 0);
+    for (size_t i = 0; i < workflow->rule_count; i++)
+        sum = sum * 31 + workflow_fingerprint(workflow, UINT64_C(1) << i);
+    for (uint64_t rows = set ? set->keys : 0; rows; rows &= rows - 1)
+        sum += set->fingerprints[__builtin_ctzll(rows)];
+    for (size_t i = 0; !workflow->budget.model_count && i < call->config->model_count; i++)
+        sum += call->config->models[i].fingerprint;
+    return (int64_t)(sum >> 1);
+}
+
+/* Nobody waits for a first token, and an outage is waited out, not papered over. */
+static void make_background(struct budget *budget) {
+    if (budget->job.set)
+        overrides_apply(budget->job.set, budget);
+    budget->class = CLASS_BACKGROUND;
+    budget->on_late = LATE_WAIT;
+    budget->max_ttft_ms = budget->max_first_answer_ms = NONE;
+    budget->fallback_reply.text = NULL;
+    budget->cache.stale_if_error_ms = NONE;
+    if (budget->approval.is_required) /* or a call that needs none could get what is withheld */
+        budget->cache.ttl_ms = NONE;
+}
+
+void item_set_terms(struct call *call) {
+    if (!item_of(call))
+        return;
+    item_of(call)->has_terms = true;
+    make_background(&call->budget);
+}
+
+/* Its name would go to the upstream as it stands, where it means nothing or another model. */
+static bool has_lost_model(const struct call *call) {
+    if (!item_of(call)->names_model || call->budget.model_count ||
+        config_model(call->config, call->requested_name))
+        return false;
+    const struct workflow *named = config_workflow(call->config, call->requested_name);
+    return !named || named == call->workflow;
+}
+
+static bool refuse_for_room(struct call *call) {
+    call_refuse(
+        call,
+        (struct refusal){
+            .status = 429,
+            .code = SPAN("job_storage_full"),
+            .message = SPAN("There is no room for this item's result under limits.job_storage.")});
+    return false;
+}
+
+bool item_or_plain_is_allowed(struct call *call) {
+    const struct budget *budget = &call->budget;
+    if (item_of(call) && item_of(call)->lacks_room)
+        return refuse_for_room(call);
+    if (item_of(call))
+        return !has_lost_model(call) ||
+               call_fail(call, CODE_NOT_FOUND,
+                         "\"%.*s\" no longer names a model. Put it back in the configuration.",
+                         SPAN_ARG(call->requested_name));
+    if (!(budget->async || budget->approval.is_required) || call->counting)
+        return true;
+    return call_fail(call, CODE_ASYNC_REQUIRED,
+                     "The workflow \"%.*s\" %s. Send the call again with the header \"Prefer: "
+                     "respond-async\", or POST it to /pacer/jobs.",
+                     SPAN_ARG(call->trace.workflow),
+                     budget->approval.is_required ? "has results approved, so it runs only jobs"
+                                                  : "takes this call only as a job");
+}
+
+uint64_t item_fingerprint(const struct call *call) {
+    const struct overrides *set = item_of(call) ? call->budget.job.set : NULL;
+    uint64_t sum = 0;
+    for (uint64_t rows = set ? set->keys : 0; rows; rows &= rows - 1)
+        sum += set->fingerprints[__builtin_ctzll(rows)];
+    return sum;
+}
+
+static void keep_within_run(struct call *call) {
+    if (!call->run)
+        return;
+    if (run_call_limits_cost(call)) /* or the run's cap would now pass for the workflow's */
+        call->budget.max_cost_usd = NAN;
+    run_call_tighten(call);
+}
+
+void item_await_sending(struct call *call) {
+    struct item *item = item_of(call);
+    if (!item)
+        return;
+    item->total_ms = call->budget.max_total_ms;
+    call->budget.max_total_ms += ITEM_QUEUE_PATIENCE_MS;
+    keep_within_run(call);
+}
+
+void item_note_sent(struct call *call, int64_t now) {
+    struct item *item = item_of(call);
+    if (!item || item->was_sent)
+        return;
+    item->was_sent = true;
+    item->queued_ms = (now - call->zero) / NS_PER_MS;
+    call->budget.max_total_ms = item->queued_ms + item->total_ms;
+    keep_within_run(call);
+}
+
+static const struct upstream_error *upstream_error_of(const struct call *call) {
+    return call->passes_error_on && call->attempt ? &call->attempt->error : NULL;
+}
+
+struct diagnosis {
+    enum setback setback;
+    bool may_be_cause;
+};
+static const struct diagnosis own_fault = {.setback = SETBACK_NONE},
+                              outage = {.setback = SETBACK_OUTAGE},
+                              unclear = {.setback = SETBACK_UNCLEAR, .may_be_cause = true};
+
+static bool ended_with(const struct call *call, enum code code) {
+    return !call->passes_error_on && span_is(call->trace.error_code, code_name(code));
+}
+
+/* For what is the item's fault unless a reload has brought it about. */
+static struct diagnosis judge_settings(const struct call *call) {
+    return settings_of(call) == item_of(call)->settings
+               ? own_fault
+               : (struct diagnosis){.setback = SETBACK_OUTAGE, .may_be_cause = true};
+}
+
+/* A backup was too small or too weak for it, while the model before was out of service. */
+static struct diagnosis judge_last_resort(const struct call *call) {
+    static const char *const not_failures[] = {"ok", "lost", "rejected", "refused",
+                                               "context_too_long"};
+    for (size_t i = 0; i < call->trace.attempt_count; i++) {
+        const struct trace_attempt *booked = &call->booked[i];
+        if (!span_equal(booked->model, call->trace.model) &&
+            span_index(booked->outcome, not_failures, COUNT(not_failures)) == NONE)
+            return (struct diagnosis){.setback = SETBACK_UNCLEAR};
+    }
+    struct diagnosis diagnosis = judge_settings(call);
+    return diagnosis.may_be_cause ? unclear : diagnosis;
+}
+
+static struct diagnosis judge_upstream_error(const struct attempt *attempt) {
+    const struct upstream_error *error = &attempt->error;
+    int status = error->status;
+    if (error->class == ERROR_POLICY)
+        return own_fault;
+    if (attempt_failed_by_caller(attempt))
+        return error->class == ERROR_TOO_LONG ? judge_last_resort(attempt->call)
+                                              : judge_settings(attempt->call);
+    if (error->class == ERROR_AUTH) /* a firewall says 403 to a body that it dislikes */
+        return (struct diagnosis){.setback = SETBACK_OUTAGE, .may_be_cause = status == 403};
+    bool is_outage = error->class == ERROR_RATE_LIMIT || error->class == ERROR_QUOTA ||
+                     error->class == ERROR_NOT_FOUND || (status >= 502 && status <= 504) ||
+                     status == 529;
+    return is_outage ? outage : unclear;
+}
+
+static struct diagnosis judge_timeout(const struct call *call) {
+    const struct item *item = item_of(call);
+    if (call->trace.run_limit.at)
+        return own_fault;
+    if (!item->was_sent || call->plan.waiting.was_in_vain)
+        return outage;
+    bool was_too_long =
+        ended_with(call, CODE_DEADLINE_EXCEEDED) &&
+        (call->deadline_ms == item->total_ms || (call->attempt && call->attempt->content_at));
+    return was_too_long ? own_fault : unclear;
+}
+
+/* Its headers, its workflow and its key's right to that were checked when it was submitted. */
+static struct diagnosis judge_refusal(const struct call *call) {
+    const struct item *item = item_of(call);
+    if (!item->has_terms) {
+        struct span tier = http_header(call->request->head, "x-pacer-tier");
+        bool has_lost_tier = tier.at && call->config->names_tiers &&
+                             !span_is(tier, config_tier(call->config, tier)->name);
+        return ended_with(call, CODE_INVALID_REQUEST) && !has_lost_tier ? own_fault : outage;
+    }
+    if (has_lost_model(call))
+        return outage;
+    return ended_with(call, CODE_RUN_BUDGET_EXCEEDED) ? own_fault : judge_settings(call);
+}
+
+static struct diagnosis judge(const struct call *call) {
+    if (call->attempt && (call->passes_error_on || ended_with(call, CODE_UPSTREAM_AUTH)))
+        return judge_upstream_error(call->attempt);
+    if (ended_with(call, CODE_SPEND_LIMIT_REACHED) || item_of(call)->lacks_room)
+        return (struct diagnosis){.setback = SETBACK_SPENT};
+    if (ended_with(call, CODE_UPSTREAM_BROKEN))
+        return unclear;
+    if (ended_with(call, CODE_ANSWER_REJECTED))
+        return judge_last_resort(call);
+    if (call->trace.status == CALL_TIMEOUT)
+        return judge_timeout(call);
+    return call->refusal.status == 429 || call->refusal.status >= 500 ? outage
+                                                                      : judge_refusal(call);
+}
+
+void item_report(struct call *call) {
+    struct item *item = item_of(call);
+    if (!item)
+        return;
+    const struct trace *trace = &call->trace;
+    item->may_have_acted = call->attempt && attempt_may_have_acted(call->attempt);
+    struct diagnosis diagnosis =
+        trace->error_code.len && !item->may_have_acted ? judge(call) : own_fault;
+    item->setback = diagnosis.setback;
+    item->may_be_cause = diagnosis.may_be_cause;
+    if (trace->status == CALL_OK)
+        item->settings = settings_of(call);
+    item->lacks_key = ended_with(call, CODE_UNAUTHORIZED);
+    const struct upstream_error *error = upstream_error_of(call);
+    item->retry_after_ms = error ? error->retry_after_ms : call->refusal.retry_after_s * 1000;
+    item->request_id = trace->id;
+    item->degraded = trace->degraded;
+    item->input_tokens = MAX(trace->usage.input, 0);
+    item->output_tokens = MAX(trace->usage.output, 0);
+    item->cost_usd = trace->attempt_count ? trace->cost_usd : 0;
+    snprintf(item->error_code, sizeof item->error_code, "%.*s", SPAN_ARG(trace->error_code));
+    item->config = config_hold(call->config);
+    item->approval = call->budget.approval;
+}
+
+struct call *item_vet(struct worker *worker, struct http_exchange *exchange, enum route route,
+                      struct span body, struct span workflow, struct applicant_terms *terms,
+                      struct refusal *refusal) {
+    struct call *call = call_new(worker, exchange, route);
+    if (!call)
+        return NULL;
+    const struct trace *trace = &call->trace;
+    call->body = body;
+    call->trace.workflow = workflow;
+    if (call_identify(call)) {
+        terms_choose(call);
+        make_background(&call->budget);
+        *terms = (struct applicant_terms){call->key,    trace->tenant,    trace->workflow,
+                                          trace->user,  trace->role,      trace->run,
+                                          call->budget, settings_of(call)};
+    }
+    *refusal = call->refusal;
+    return call;
+}
+
+void item_end_vetting(struct call *call) {
+    if (call)
+        call_free(call);
+}

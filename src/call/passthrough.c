@@ -1,0 +1,225 @@
+#include "call/passthrough.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "call/auth.h"
+#include "call/background.h"
+#include "call/rate_limit.h"
+#include "call/stages/affinity.h"
+#include "core/trace/request_id.h"
+#include "lib/net/http/fetch.h"
+#include "services/upstream/upstream_headers.h"
+
+struct relay {
+    struct task task;
+    struct timer timer;
+    struct worker *worker;
+    const struct config *config;
+    struct http_exchange *exchange; /* NULL once released */
+    struct span path;               /* borrows the request */
+    struct affinity *issuer;        /* of the id in the path; or NULL */
+    struct fetch fetch;
+    struct buf head;
+    struct span parts[2];
+    int64_t deadline;
+    bool head_sent;
+    struct buf id, reply; /* only of a background response whose cost is held */
+};
+
+static void end(struct relay *relay) {
+    if (relay->exchange)
+        http_exchange_release(relay->exchange);
+    affinity_free(relay->issuer);
+    fetch_close(&relay->fetch);
+    timer_stop(relay->worker->loop, &relay->timer);
+    task_cancel(&relay->task);
+    buf_free(&relay->head);
+    buf_free(&relay->id);
+    buf_free(&relay->reply);
+    config_release(relay->config);
+    free(relay);
+}
+
+/* Once the head has gone, releasing cuts the connection, which is all that can be said. */
+static void fail(struct relay *relay, enum code code, struct error *why) {
+    if (!relay->head_sent) {
+        error_format(why, "The upstream \"%s\" failed: %s.", relay->config->passthrough->name,
+                     why->message);
+        door_refuse(relay->worker, relay->exchange, refusal_of(code, span_of(why->message)));
+        relay->exchange = NULL;
+    }
+    end(relay);
+}
+
+static bool send_head(struct relay *relay) {
+    const struct http_head *head = fetch_head(&relay->fetch);
+    if ((head->status == 401 || head->status == 403) && !relay->config->passthrough->forward_auth)
+        return false;
+    char id[REQUEST_ID_TEXT_SIZE];
+    struct buf *headers = door_start_headers(
+        relay->worker, request_id_format(request_id_next(), id),
+        door_cors_origin(relay->config, http_exchange_request(relay->exchange)->head));
+    upstream_headers_add_relayed(headers, head);
+    http_stream_start(relay->exchange, head->status, buf_span(headers), SPAN(""), false);
+    http_exchange_drop_request(relay->exchange);
+    return relay->head_sent = true;
+}
+
+static bool may_be_repeated(struct span method) {
+    static const char *const idempotent[] = {"GET", "HEAD", "PUT", "DELETE", "OPTIONS"};
+    return span_index(method, idempotent, COUNT(idempotent)) != NONE;
+}
+
+/* The first, but for what an answer issued: files and batches live on the one that made them. */
+static const struct origin *replica_of(const struct relay *relay) {
+    const struct upstream *upstream = relay->config->passthrough;
+    return upstream->replicas[affinity_replica(relay->issuer, upstream)];
+}
+
+static void start_fetch(struct relay *relay, bool needs_new_connection) {
+    const struct upstream *upstream = relay->config->passthrough;
+    const struct http_request *request = http_exchange_request(relay->exchange);
+    relay->parts[0] = buf_span(&relay->head);
+    relay->parts[1] = request->body;
+    struct fetch_request outgoing = {.origin = replica_of(relay),
+                                     .parts = relay->parts,
+                                     .part_count = COUNT(relay->parts),
+                                     .connect_timeout_ms = upstream->connect_timeout_ms,
+                                     .expects_no_body = span_is(request->method, "HEAD"),
+                                     .needs_new_connection = needs_new_connection};
+    fetch_init(&relay->fetch, relay->worker->pool, &outgoing, &relay->task);
+}
+
+/* A client may delete a response as soon as it has it, or hold the only key that can fetch it. */
+static void watch_for_usage(struct relay *relay, struct span path) {
+    struct span rest = span_after(path, 1), resource = span_cut(&rest, '/'),
+                id = span_cut(&rest, '/');
+    if (!span_is(resource, "responses") || (rest.len && !span_is(rest, "cancel")) ||
+        !background_has(relay->worker->state->commons->background, id))
+        return;
+    relay->id = buf_with_limit(IDENTIFIER_MAX);
+    relay->reply = buf_with_limit((size_t)relay->config->limits.reply);
+    buf_add(&relay->id, id);
+}
+
+static void observe(struct relay *relay, enum fetch_event event) {
+    if (event == FETCH_DATA)
+        buf_add(&relay->reply, relay->fetch.data);
+    else if (event == FETCH_END && !relay->reply.failed)
+        background_observe(relay->worker->state->commons->background, buf_span(&relay->id),
+                           buf_span(&relay->reply), &relay->worker->reply_doc);
+}
+
+static void drive(struct task *task) {
+    struct relay *relay = CONTAINER_OF(task, struct relay, task);
+    struct http_exchange *exchange = relay->exchange;
+    struct error why;
+    enum fetch_event event = FETCH_DATA;
+    while (event != FETCH_WAIT && event != FETCH_END && !http_exchange_is_gone(exchange)) {
+        fetch_pause(&relay->fetch, http_exchange_backlog(exchange) > 0);
+        event = fetch_next(&relay->fetch, &why);
+        if (event == FETCH_FAILED && relay->fetch.on_reused_connection && !relay->fetch.read_any) {
+            start_fetch(relay, true);
+            continue;
+        }
+        if (event == FETCH_FAILED) {
+            fail(relay, relay->fetch.wrote_any ? CODE_UPSTREAM_BROKEN : CODE_UPSTREAM_UNREACHABLE,
+                 &why);
+            return;
+        }
+        if (event == FETCH_HEAD && !send_head(relay)) {
+            error_format(&why, "it refused pacer's key; check its api_key");
+            fail(relay, CODE_UPSTREAM_AUTH, &why);
+            return;
+        }
+        if (relay->id.len)
+            observe(relay, event);
+        if (event == FETCH_DATA || event == FETCH_END)
+            http_stream_write(exchange, event == FETCH_DATA ? relay->fetch.data : SPAN(""),
+                              event == FETCH_END);
+    }
+    if (event != FETCH_WAIT) {
+        end(relay);
+    } else if (clock_now() >= relay->deadline) {
+        error_format(&why, "no answer within the default workflow's max_total_ms (%" PRId64 ")",
+                     relay->config->default_workflow->budget.max_total_ms);
+        fail(relay, CODE_DEADLINE_EXCEEDED, &why);
+    } else {
+        timer_wake_by(relay->worker->loop, &relay->timer, relay->deadline);
+    }
+}
+
+static void write_head(struct relay *relay, const struct http_request *request) {
+    const struct upstream *upstream = relay->config->passthrough;
+    struct buf *head = &relay->head;
+    fetch_add_request_line(head, replica_of(relay), request->method, relay->path, request->query);
+    upstream_headers_add_request(head, upstream, request->head, false,
+                                 upstream->kind == KIND_ANTHROPIC);
+    if (request->body.len || request->head->content_length != NONE)
+        buf_printf(head, "content-length: %zu\r\n", request->body.len);
+    buf_add_text(head, "accept-encoding: identity\r\n\r\n");
+}
+
+/* The relay's task, until the replica is known. */
+static void send_request(struct task *task) {
+    struct relay *relay = CONTAINER_OF(task, struct relay, task);
+    if (http_exchange_is_gone(relay->exchange)) {
+        end(relay);
+        return;
+    }
+    if (relay->issuer && !affinity_advance(relay->issuer))
+        return;
+    const struct http_request *request = http_exchange_request(relay->exchange);
+    write_head(relay, request);
+    if (relay->head.failed) {
+        door_refuse(relay->worker, relay->exchange,
+                    refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        relay->exchange = NULL;
+        end(relay);
+        return;
+    }
+    /* A kept connection may close under a request, and then nobody knows if it was carried out. */
+    start_fetch(relay, !may_be_repeated(request->method));
+    task->run = drive;
+    drive(task);
+}
+
+/* Providers add routes, so what is not known to be free is taken to cost money. */
+static bool is_free(struct span method, struct span path) {
+    static const char *const reads[] = {"GET", "HEAD", "DELETE", "OPTIONS"};
+    static const char *const resources[] = {"files", "uploads", "conversations", "moderations"};
+    struct span rest = span_after(path, 1), resource = span_cut(&rest, '/');
+    return span_index(method, reads, COUNT(reads)) != NONE ||
+           span_index(resource, resources, COUNT(resources)) != NONE ||
+           (span_ends(rest, "/cancel") && !memchr(rest.at, '#', rest.len));
+}
+
+void passthrough_start(struct worker *worker, struct http_exchange *exchange, struct span path) {
+    if (!(is_free(http_exchange_request(exchange)->method, path)
+              ? toll_pay(worker, exchange, SPAN_NONE)
+              : toll_pay_unmetered(worker, exchange)))
+        return;
+    const struct config *config = worker->state->config;
+    const struct http_request *request = http_exchange_request(exchange);
+    struct relay *relay = malloc(sizeof *relay);
+    if (!relay) {
+        door_refuse(worker, exchange, refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        return;
+    }
+    *relay =
+        (struct relay){.task.run = send_request,
+                       .timer.wake = &relay->task,
+                       .worker = worker,
+                       .config = config_hold(config),
+                       .exchange = exchange,
+                       .path = path,
+                       .head = buf_with_limit((size_t)config->limits.headers + MIB),
+                       .deadline = clock_after_ms(request->first_byte_at,
+                                                  config->default_workflow->budget.max_total_ms)};
+    watch_for_usage(relay, path);
+    if (config->passthrough->replica_count > 1)
+        relay->issuer = affinity_of_path(worker, &relay->task, path);
+    http_exchange_watch(exchange, &relay->task);
+    loop_post(worker->loop, &relay->task);
+}

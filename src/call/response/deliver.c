@@ -1,0 +1,284 @@
+#include "call/response/deliver.h"
+
+#include "call/auth.h"
+#include "call/stages/run_call.h"
+#include "core/trace/request_id.h"
+#include "lib/json/write.h"
+
+/* Well under the minute after which load balancers drop a silent connection. */
+enum { KEEP_ALIVE_MS = 15000 };
+
+/* Percent-encoded beyond ASCII, as clients disagree on what such bytes in a header mean. */
+static void add_name_header(struct buf *headers, const char *header, struct span name) {
+    buf_add_text(headers, header);
+    buf_add(headers, SPAN(": "));
+    while (name.len) {
+        size_t plain = 0;
+        while (plain < name.len && name.at[plain] >= ' ' && name.at[plain] <= '~')
+            plain++;
+        buf_add(headers, span_head(name, plain));
+        if (plain < name.len)
+            buf_printf(headers, "%%%02X", (unsigned char)name.at[plain]);
+        name = span_after(name, plain + 1);
+    }
+    buf_add(headers, SPAN("\r\n"));
+}
+
+static void add_server_timing(struct buf *headers, const struct call *call) {
+    int64_t stage_us[STAGE_COUNT];
+    settle_stages(call, clock_now(), stage_us);
+    const char *separator = "server-timing: ";
+    for (int stage = 0; stage < STAGE_DELIVER; stage++) {
+        if (stage_us[stage] == NONE)
+            continue;
+        buf_add_text(headers, separator);
+        buf_add_text(headers, stage_names[stage]);
+        buf_add(headers, SPAN(";dur="));
+        buf_add_thousandths(headers, stage_us[stage]);
+        separator = ", ";
+    }
+    buf_add(headers, SPAN("\r\n"));
+}
+
+static void add_degraded(struct buf *headers, unsigned degraded) {
+    const char *separator = "x-pacer-degraded: ";
+    for (int how = 0; how < DEGRADATION_COUNT; how++) {
+        if (degraded & DEGRADED_BIT(how)) {
+            buf_printf(headers, "%s%s", separator, degradation_names[how]);
+            separator = ",";
+        }
+    }
+    if (degraded)
+        buf_add(headers, SPAN("\r\n"));
+}
+
+/* What is known only once an answer has begun, or the call has failed. */
+static void add_outcome(struct buf *headers, struct call *call) {
+    const struct trace *trace = &call->trace;
+    if (trace->model.at)
+        add_name_header(headers, "x-pacer-model", trace->model);
+    buf_add(headers, SPAN("x-pacer-attempts: "));
+    buf_add_int(headers, (int64_t)trace_answer_attempts(&call->trace));
+    buf_add(headers, SPAN("\r\n"));
+    http_add_header(headers, SPAN("x-pacer-cache"), span_of(cache_result_names[trace->cache]));
+    add_degraded(headers, trace->degraded);
+    if (call->run && trace->run.at)
+        add_name_header(headers, "x-pacer-run", trace->run);
+    if (trace->run_limit.at)
+        http_add_header(headers, SPAN("x-pacer-run-limit"), trace->run_limit);
+    if (trace->trimmed_tokens != NONE)
+        buf_printf(headers, "x-pacer-trimmed-tokens: %lld\r\n", (long long)trace->trimmed_tokens);
+    if (trace->context_dropped.len)
+        add_name_header(headers, "x-pacer-context-dropped", trace->context_dropped);
+    if (call->attempt && !(trace->degraded & DEGRADED_STAND_IN))
+        buf_add(headers, buf_span(&call->attempt->headers));
+    add_server_timing(headers, call);
+}
+
+static struct buf *start_head(struct call *call, int status, struct span content_type) {
+    char id[REQUEST_ID_TEXT_SIZE];
+    struct buf *headers =
+        door_start_headers(call->worker, request_id_format(call->trace.id, id), call->cors_origin);
+    http_add_header(headers, SPAN("content-type"), content_type);
+    if (call->trace.rules.len)
+        add_name_header(headers, "x-pacer-rules", call->trace.rules);
+    if (!call->head_went_early)
+        add_outcome(headers, call);
+    call->head_sent = true;
+    call->trace.http_status = status;
+    return headers;
+}
+
+static struct span type_or(struct span reported, const char *expected) {
+    return span_starts_nocase(reported, expected) ? reported : span_of(expected);
+}
+
+static void record(struct call *call, struct span bytes) {
+    if (call->recorded.limit)
+        buf_add(&call->recorded, bytes);
+}
+
+static void show_run(struct call *call, struct span bytes) {
+    if (call->run)
+        run_call_read_answer(call, bytes);
+}
+
+static void close_accounts(struct call *call) {
+    charge_settle(call);
+    if (call->run)
+        run_call_end(call);
+}
+
+void deliver_whole(struct call *call, struct span content_type, struct span body) {
+    show_run(call, body);
+    close_accounts(call);
+    struct buf *headers = start_head(call, 200, type_or(content_type, "application/json"));
+    call->trace.content_sent = true;
+    record(call, body);
+    http_respond(call->exchange, 200, buf_span(headers), body);
+}
+
+static void write_stream(struct call *call, struct span bytes, bool last) {
+    if (call->head_sent) {
+        http_stream_write(call->exchange, bytes, last);
+        return;
+    }
+    struct span reported = call->attempt ? call->attempt->content_type : SPAN_NONE;
+    struct buf *headers = start_head(call, 200, type_or(reported, "text/event-stream"));
+    buf_add(headers, SPAN("cache-control: no-cache\r\nx-accel-buffering: no\r\n"));
+    http_stream_start(call->exchange, 200, buf_span(headers), bytes, last);
+}
+
+static void write_comment(struct call *call, struct span comment) {
+    call->head_went_early |= !call->head_sent;
+    call->wrote_at = clock_now();
+    write_stream(call, comment, false);
+}
+
+static const char *usual_wording(const char *stage) {
+    static const char *const wordings[][2] = {{"queued", "Waiting in line."},
+                                              {"waiting", "Waiting for the model."},
+                                              {"retrying", "Trying again."},
+                                              {"switching", "Switching to another model."},
+                                              {"degraded", "Answering in a reduced way."}};
+    for (size_t i = 0; i < COUNT(wordings); i++)
+        if (strcmp(stage, wordings[i][0]) == 0)
+            return wordings[i][1];
+    return "Done.";
+}
+
+static void add_headers_member(struct buf *event, struct span lines) {
+    const char *separator = ",\"headers\":{";
+    for (; lines.len; separator = ",") {
+        struct span value = span_cut(&lines, '\n');
+        buf_add_text(event, separator);
+        jwrite_string(event, span_cut(&value, ':'));
+        buf_add_char(event, ':');
+        jwrite_string(event, span_trim(value));
+    }
+    buf_add_char(event, '}');
+}
+
+/* `message` is NULL for the workflow's own wording, or the usual one. */
+static void write_status(struct call *call, const char *stage, const char *message,
+                         int64_t position, struct span outcome) {
+    message = message ? message : budget_message(&call->budget, span_of(stage));
+    struct buf event = buf_with_limit(MIB);
+    buf_printf(&event, ": pacer {\"type\":\"status\",\"stage\":\"%s\",\"message\":", stage);
+    jwrite_string(&event, span_of(message ? message : usual_wording(stage)));
+    if (position)
+        buf_printf(&event, ",\"position\":%lld", (long long)position);
+    if (outcome.len)
+        add_headers_member(&event, outcome);
+    buf_add_text(&event, "}\n\n");
+    if (!event.failed)
+        write_comment(call, buf_span(&event));
+    buf_free(&event);
+}
+
+void deliver_status(struct call *call, const char *stage) {
+    if (call->wants_status && call->facts.stream)
+        write_status(call, stage, NULL, 0, SPAN_NONE);
+}
+
+void deliver_app_status(struct call *call, const char *message) {
+    if (call->wants_status && call->facts.stream && !http_exchange_backlog(call->exchange))
+        write_status(call, "app", message, 0, SPAN_NONE);
+}
+
+void deliver_queued(struct call *call, int64_t position) {
+    if (call->facts.stream)
+        write_status(call, "queued", NULL, position, SPAN_NONE);
+}
+
+static void write_done_status(struct call *call) {
+    struct buf *outcome = &call->worker->headers;
+    buf_clear(outcome);
+    add_outcome(outcome, call);
+    write_status(call, "done", NULL, 0, buf_span(outcome));
+}
+
+int64_t deliver_keep_alive(struct call *call, int64_t now) {
+    if (!call->facts.stream || call->answered_at || http_exchange_backlog(call->exchange))
+        return NEVER;
+    if (now >= clock_after_ms(call->wrote_at, KEEP_ALIVE_MS))
+        write_comment(call, SPAN(": keep-alive\n\n"));
+    return clock_after_ms(call->wrote_at, KEEP_ALIVE_MS);
+}
+
+void deliver_events(struct call *call, struct span events) {
+    show_run(call, events);
+    record(call, events);
+    write_stream(call, events, false);
+}
+
+void deliver_last_events(struct call *call, struct span events, size_t ending_at) {
+    show_run(call, events);
+    close_accounts(call);
+    record(call, events);
+    if (call->head_went_early || call->wants_status) { /* clients stop reading at the last event */
+        write_stream(call, span_head(events, ending_at), false);
+        write_done_status(call);
+        events = span_after(events, ending_at);
+    }
+    write_stream(call, events, true);
+}
+
+void deliver_ready_answer(struct call *call, struct span answer, int64_t now) {
+    call->answered_at = now;
+    if (!call->facts.stream) {
+        deliver_whole(call, SPAN_NONE, answer);
+        return;
+    }
+    size_t ending_at = answer.len - MIN(answer.len, (size_t)2);
+    while (ending_at && !span_ends(span_head(answer, ending_at), "\n\n"))
+        ending_at--;
+    call->trace.content_sent = true;
+    call->trace.ttft_us = call->trace.first_answer_us = (now - call->zero) / NS_PER_US;
+    deliver_last_events(call, answer, ending_at);
+}
+
+/* An SDK that repeats what pacer has given up on would multiply the load of an outage. */
+static bool client_may_retry(const struct call *call) {
+    const struct upstream_error *error = &call->attempt->error;
+    return !error_class_is_permanent(error->class) && !error->forbids_retry &&
+           trace_answer_attempts(&call->trace) == 1 && !call->plan.out_of_allowance &&
+           !attempt_may_have_acted(call->attempt);
+}
+
+static void deliver_error_status(struct call *call, const struct refusal *refusal) {
+    const struct attempt *attempt = call->attempt;
+    struct buf *out = &call->worker->output;
+    bool verbatim = call->passes_error_on && !attempt->in_events && attempt->route == call->route;
+    struct span type = verbatim ? attempt->content_type : SPAN_NONE;
+    struct buf *headers =
+        start_head(call, refusal->status, type.len ? type : SPAN("application/json"));
+    if (!call->passes_error_on)
+        door_add_retry_advice(headers, refusal);
+    else if (!client_may_retry(call))
+        buf_add_text(headers, "x-should-retry: false\r\n");
+    char id[REQUEST_ID_TEXT_SIZE];
+    if (!verbatim)
+        refusal_write_body(out, call->route, refusal, request_id_format(call->trace.id, id));
+    http_respond(call->exchange, refusal->status, buf_span(headers),
+                 buf_span(verbatim ? &attempt->held : out));
+}
+
+void deliver_failure(struct call *call) {
+    close_accounts(call);
+    struct buf *out = &call->worker->output;
+    struct refusal refusal = call->refusal;
+    const char *wording =
+        call->passes_error_on ? NULL : budget_message(&call->budget, refusal.code);
+    if (wording)
+        refusal.message = span_of(wording);
+    buf_clear(out);
+    if (!call->head_sent) {
+        deliver_error_status(call, &refusal);
+        return;
+    }
+    int64_t sequence = call->committed ? pipeline_sequence(call->attempt) : NONE;
+    refusal_write_frame(out, call->route, &refusal, sequence + 1);
+    if (!out->failed) /* else the connection is cut, which no client takes for a whole answer */
+        deliver_last_events(call, buf_span(out), 0);
+}

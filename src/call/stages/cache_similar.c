@@ -1,0 +1,111 @@
+/* Gets the vector of a call's question, by which a similar one's answer can be found. */
+#include "call/attempts/subrequest.h"
+#include "call/stages/caching.h"
+#include "services/cache/semantic.h"
+
+/* Embedding models drop the end of a long text, where two questions may differ. */
+enum { QUESTION_BYTES_MAX = 512 };
+
+static const struct jnode *last_of(const struct jnode *list) {
+    const struct jnode *last = NULL;
+    JNODE_EACH(one, list)
+        last = one;
+    return last;
+}
+
+/* The string that ends the request, if it is the user's. */
+static const struct jnode *find_question(struct call *call) {
+    static const char *const members[ROUTE_COUNT] = {[ROUTE_CHAT] = "messages",
+                                                     [ROUTE_COMPLETIONS] = "prompt",
+                                                     [ROUTE_RESPONSES] = "input",
+                                                     [ROUTE_MESSAGES] = "messages"};
+    if (!members[call->route])
+        return NULL;
+    const struct jnode *text = jnode_get(call_request_json(call), members[call->route]);
+    if (jnode_is(jnode_get(last_of(text), "role"), "user"))
+        text = jnode_get(last_of(text), "content");
+    if (jnode_has_type(text, J_ARRAY))
+        text = jnode_get(last_of(text), "text");
+    return jnode_inner(text).len && text->len <= 6 * QUESTION_BYTES_MAX ? text : NULL;
+}
+
+/* Its family is all else that the exact key covers. The vector is kept too, for a repeat. */
+static bool make_keys(struct call *call, const struct jnode *question, struct span text) {
+    struct caching *c = call->caching;
+    const struct model *model = call->budget.cache.similar.model;
+    struct digest rest;
+    if (!cache_key_make(call, question, &rest))
+        return false;
+    struct hasher *h = worker_hasher(call->worker);
+    hasher_start(h, "family");
+    hasher_add_digest(h, &rest);
+    hasher_add(h, span_of(model->upstream_name));
+    hasher_add_number(h, model->fingerprint);
+    likeness_add_guard(h, text);
+    if (!hasher_finish(h, &c->family))
+        return false;
+    hasher_start(h, "vector");
+    hasher_add_digest(h, &c->family);
+    hasher_add(h, text);
+    return hasher_finish(h, &c->vector_key);
+}
+
+static bool ask(struct call *call, int64_t now) {
+    struct caching *c = call->caching;
+    const struct jnode *question = find_question(call);
+    struct buf text = buf_with_limit(QUESTION_BYTES_MAX);
+    jnode_add_text(&text, question);
+    bool needs_vector =
+        question && !text.failed && make_keys(call, question, buf_span(&text)) &&
+        !(c->vector = cache_get(call->worker->cache, &c->vector_key, INT64_MIN, now));
+    bool asked = needs_vector &&
+                 errand_start(call, &(struct errand){.model = call->budget.cache.similar.model,
+                                                     .reason = REASON_EMBED,
+                                                     .text = buf_span(&text),
+                                                     .max_usd = call->budget.max_cost_usd -
+                                                                settle_spent_usd(call)});
+    buf_free(&text);
+    return asked;
+}
+
+static void take_vector(struct call *call) {
+    float vector[LIKENESS_DIMENSIONS_MAX];
+    size_t dimensions = 0;
+    if (call->errand->outcome == OUTCOME_OK) {
+        const struct jnode *reply =
+            jdoc_scan(&call->worker->reply_doc, buf_span(&call->errand->held));
+        const struct jnode *first = jnode_first(jnode_get(reply, "data"));
+        dimensions = likeness_read_vector(jnode_raw(jnode_get(first, "embedding")), vector);
+    }
+    errand_end(call, OUTCOME_TIMEOUT, NULL);
+    /* As a body, since a recording with a vector would join a family. */
+    struct recording parts = {.body = {(const char *)vector, dimensions * sizeof(float)}};
+    if (dimensions)
+        call->caching->vector = caching_put_here(call, &call->caching->vector_key, &parts);
+}
+
+int64_t similar_advance(struct call *call, int64_t now) {
+    if (!call->errand && !ask(call, now))
+        return 0;
+    int64_t due = errand_advance(call, call->budget.cache.similar.timeout_ms, now);
+    if (!due)
+        take_vector(call);
+    return due;
+}
+
+void similar_describe(const struct caching *c, struct recording *parts) {
+    if (!c->vector)
+        return;
+    parts->family = c->family;
+    parts->vector = (const void *)c->vector->body.at; /* aligned, as nothing stands before it */
+    parts->dimensions = c->vector->body.len / sizeof(float);
+}
+
+struct recording *similar_find(struct call *call, int64_t now) {
+    struct recording question = {0};
+    similar_describe(call->caching, &question);
+    return question.vector
+               ? likeness_find(call->worker->cache, &question, call->budget.cache.similar.threshold,
+                               caching_since(call, now), now)
+               : NULL;
+}

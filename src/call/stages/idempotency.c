@@ -1,0 +1,271 @@
+/* A call's Idempotency-Key. Answers are kept in memory or in Valkey, for a while. The key itself is
+ * stored before the call is sent, and is given up only if a repeat can do no harm. */
+#include <openssl/rand.h>
+
+#include "call/response/deliver.h"
+#include "call/stages/caching.h"
+#include "lib/base/text.h"
+
+enum {
+    ANSWER_KEPT_MS = 3600000,
+    KEY_KEPT_MS = 24 * 3600000,
+    REQUEST_BYTES = 16, /* of a stored value. The rest is random, and says whose claim it is */
+};
+
+/* What the call's `claim` is part of. The call that leads on its node asks the other nodes, and the
+ * one that leads them all stores the key. */
+struct claims {
+    struct claim near;
+    enum { LEADS_NOWHERE, LEADS_HERE, LEADS_ALL } lead;
+    struct far_claim far;
+    /* In Valkey: the answer's key; and without PostgreSQL, that of a mark that the call was sent.
+     */
+    struct digest far_keys[2];
+    struct registry_entry own;
+    struct registry_query *stored;
+    int64_t give_up_at;
+};
+
+static struct claims *claims_of(const struct call *call) {
+    return CONTAINER_OF(call->claim, struct claims, near);
+}
+
+/* The credential is part of the key, so that one caller cannot read another's answer. */
+static bool take_digests(const struct call *call, struct span key, struct digest *who,
+                         struct digest *what) {
+    const struct http_head *head = call->request->head;
+    const struct span identity[] = {key,
+                                    call->trace.tenant,
+                                    span_of(route_names[call->route]),
+                                    http_header(head, "authorization"),
+                                    http_header(head, "x-api-key"),
+                                    http_header(head, "api-key")};
+    const struct span request[] = {call->body, call->request->query, call->trace.workflow,
+                                   call->trace.user, call->trace.role};
+    return digest_fields(identity, COUNT(identity), who) &&
+           digest_fields(request, COUNT(request), what);
+}
+
+static void send_recording(struct call *call, const struct recording *recording, int64_t now) {
+    struct trace *trace = &call->trace;
+    caching_restore_headers(call, recording);
+    trace->cache = CACHE_HIT;
+    trace->cost_usd = trace->wasted_usd = 0;
+    deliver_ready_answer(call, recording->body, now);
+}
+
+static struct span bytes_of(const struct digest *digest) {
+    return (struct span){(const char *)digest->bytes, sizeof digest->bytes};
+}
+
+/* The request is hashed under the key, which the registry does not store. */
+static bool describe_claim(struct claims *claims) {
+    const struct claim *near = &claims->near;
+    struct span request = bytes_of(&near->request);
+    struct registry_entry *own = &claims->own;
+    *own = (struct registry_entry){near->key.digest, .kind = REGISTRY_IDEMPOTENCY};
+    claims->far_keys[0] = own->key;
+    return digest_keyed(&own->key, &SPAN("sent"), 1, &claims->far_keys[1]) &&
+           digest_keyed(&own->key, &request, 1, &own->value) &&
+           RAND_bytes(own->value.bytes + REQUEST_BYTES, sizeof own->value - REQUEST_BYTES) == 1;
+}
+
+static bool make_claim(struct call *call, struct span key) {
+    if (!text_is_identifier(key))
+        return call_fail(call, CODE_INVALID_REQUEST,
+                         "Idempotency-Key must be text of at most %d bytes.", IDENTIFIER_MAX);
+    struct claims *claims = arena_alloc(&call->arena, sizeof *claims);
+    struct claim *claim = call->claim = claims ? &claims->near : NULL;
+    if (claim)
+        *claim = (struct claim){.loop = call->worker->loop,
+                                .wake = &call->task,
+                                .key = {.tenant = call->trace.tenant, .workflow = SPAN("")}};
+    return (claim && take_digests(call, key, &claim->key.digest, &claim->request)) ||
+           call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
+}
+
+static bool marks_in_valkey(const struct call *call) {
+    return call->worker->valkey && !call->worker->first_config->cluster.postgres;
+}
+
+static struct cache_key mark_of(const struct claims *claims) {
+    return (struct cache_key){claims->far_keys[1], claims->near.key.tenant, SPAN("")};
+}
+
+static enum replay refuse_conflict(struct call *call) {
+    call_fail(call, CODE_IDEMPOTENCY_CONFLICT,
+              "This Idempotency-Key was used with another body, workflow or user. Use a new key "
+              "for each new request.");
+    return REPLAY_REFUSED;
+}
+
+static enum replay refuse_repeat(struct call *call, const struct digest *stored) {
+    if (memcmp(stored->bytes, claims_of(call)->own.value.bytes, REQUEST_BYTES) != 0)
+        return refuse_conflict(call);
+    call_fail(call, CODE_ANSWER_GONE,
+              "A call with this Idempotency-Key has been sent already, and pacer does not have its "
+              "answer. It may have been carried out. To send it again, use a new key.");
+    return REPLAY_REFUSED;
+}
+
+/* Takes the reference. */
+static enum replay send_found(struct call *call, struct recording *found, int64_t now) {
+    bool is_same = digest_equal(&found->request, &call->claim->request);
+    if (is_same)
+        send_recording(call, found, now);
+    recording_release(found);
+    return is_same ? REPLAY_SENT : refuse_conflict(call);
+}
+
+/* These three give REPLAY_NO if the call leads. */
+static enum replay claim_here(struct call *call, int64_t now) {
+    struct recording *found;
+    switch (cache_claim(call->worker->replays, call->claim, INT64_MIN, now, &found)) {
+    case CLAIM_WAIT:
+        return REPLAY_WAIT;
+    case CLAIM_FOUND:
+        return send_found(call, found, now);
+    case CLAIM_CONFLICT:
+        return refuse_conflict(call);
+    case CLAIM_LEAD:
+        break;
+    }
+    if (describe_claim(claims_of(call)))
+        return REPLAY_NO;
+    call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
+    return REPLAY_REFUSED;
+}
+
+static enum replay claim_far(struct call *call, int64_t now) {
+    struct claims *claims = claims_of(call);
+    struct far_claim *far = &claims->far;
+    if (!far->loop) {
+        *far = shared_claim_of(call, call->claim, REPLAY_SHELVES, call->config->limits.idempotency);
+        far->joins = far->is_patient = true;
+        far->query.digests = claims->far_keys;
+        far->query.count = 1 + marks_in_valkey(call);
+        far->query.fresh_ms = far->query.usable_ms = KEY_KEPT_MS;
+    }
+    enum far_result result = far_claim_advance(far, now);
+    if (result != FAR_ANSWERED)
+        return result == FAR_CONFLICT ? refuse_conflict(call) : REPLAY_WAIT;
+    struct recording *found = shelves_found(far->lookup.reply, 0, now);
+    if (found)
+        return send_found(call, found, now);
+    if (!(found = shelves_found(far->lookup.reply, 1, now)))
+        return REPLAY_NO;
+    enum replay refused = refuse_repeat(call, &found->request);
+    recording_release(found);
+    return refused;
+}
+
+static enum replay claim_stored(struct call *call, int64_t now) {
+    struct claims *claims = claims_of(call);
+    const struct registry_entry *stored;
+    if (!claims->give_up_at) {
+        claims->give_up_at = shared_registry_deadline(call, now);
+        claims->own.expires_us = clock_unix_us() + KEY_KEPT_MS * INT64_C(1000);
+        claims->stored = registry_ask(call->worker->registry, REGISTRY_CLAIM, &claims->own, 1,
+                                      call->worker->loop, &call->task);
+    }
+    enum registry_result result = registry_result(claims->stored, &stored);
+    if (result == REGISTRY_ANSWERED)
+        return stored->is_found ? refuse_repeat(call, &stored->value) : REPLAY_NO;
+    if (result == REGISTRY_WAITING && now < claims->give_up_at) {
+        timer_wake_by(call->worker->loop, &call->timer, claims->give_up_at);
+        return REPLAY_WAIT;
+    }
+    call_fail(call, CODE_OVERLOADED,
+              "pacer cannot store this Idempotency-Key now, so it has not sent the call. Try "
+              "again.");
+    return REPLAY_REFUSED;
+}
+
+static void mark_sent(struct call *call) {
+    struct claims *claims = claims_of(call);
+    struct cache_key mark = mark_of(claims);
+    shelves_put(
+        &claims->far.shelves, NULL, &mark,
+        &(struct recording){.kept_until = KEY_KEPT_MS * NS_PER_MS, .request = claims->own.value},
+        NONE);
+    valkey_flush(call->worker->valkey);
+}
+
+static void unmark_sent(struct call *call) {
+    struct cache_key mark = mark_of(claims_of(call));
+    shelves_remove(&claims_of(call)->far.shelves, NULL, &mark);
+}
+
+enum replay replay_claim(struct call *call) {
+    struct span key = http_header(call->request->head, "idempotency-key");
+    if (key.len == 0 || call->counting || call->recorded.limit)
+        return REPLAY_NO;
+    if (!call->claim && !make_claim(call, key))
+        return REPLAY_REFUSED;
+    struct claims *claims = claims_of(call);
+    int64_t now = clock_now();
+    enum replay replay;
+    if (claims->lead == LEADS_NOWHERE) {
+        if ((replay = claim_here(call, now)) != REPLAY_NO)
+            return replay;
+        claims->lead = call->worker->valkey ? LEADS_HERE : LEADS_ALL;
+    }
+    if (claims->lead == LEADS_HERE) {
+        if ((replay = claim_far(call, now)) != REPLAY_NO)
+            return replay;
+        claims->lead = LEADS_ALL;
+    }
+    if ((replay = claim_stored(call, now)) != REPLAY_NO)
+        return replay;
+    if (marks_in_valkey(call) && call->facts.hosted_tools) /* else a dead node's is taken over */
+        mark_sent(call);
+    call->recorded = buf_with_limit((size_t)call->config->limits.idempotency);
+    return REPLAY_NO;
+}
+
+/* An answer counts even if its own client left while taking it: that is who will ask again. */
+static bool has_succeeded(const struct call *call) {
+    return call->answered_at && (!call->attempt || call->attempt->outcome == OUTCOME_OK) &&
+           !(call->trace.degraded & DEGRADED_STAND_IN);
+}
+
+/* A failed call is as safe to repeat as pacer's own retries are. None follows one that may have
+ * acted, so the latest attempt speaks for all. */
+static bool must_not_be_repeated(const struct call *call) {
+    return call->attempt && (has_succeeded(call) || attempt_may_have_acted(call->attempt));
+}
+
+static void keep_answer(struct call *call) {
+    struct cache *replays = call->worker->replays;
+    int64_t now = clock_now();
+    struct recording parts = {.made_at = now,
+                              .kept_until = clock_after_ms(now, ANSWER_KEPT_MS),
+                              .body = buf_span(&call->recorded),
+                              .request = call->claim->request};
+    caching_keep_headers(call, &parts);
+    struct recording *answer = recording_new(&parts);
+    if (answer)
+        cache_put(replays, &call->claim->key, answer, call->claim,
+                  (size_t)call->config->limits.idempotency);
+    if (answer && call->worker->valkey)
+        shelves_put(&claims_of(call)->far.shelves, NULL, &call->claim->key, answer, NONE);
+    cache_end_flight(replays, call->claim, answer, true);
+    recording_release(answer);
+}
+
+void replay_release(struct call *call) {
+    if (!call->claim)
+        return;
+    struct claims *claims = claims_of(call);
+    bool has_led = call->recorded.limit, keeps_key = has_led && must_not_be_repeated(call);
+    registry_release(claims->stored, keeps_key); /* before a follower can claim it */
+    if (has_led && marks_in_valkey(call))
+        (keeps_key ? mark_sent : unmark_sent)(call);
+    if (has_led && !call->recorded.failed && has_succeeded(call))
+        keep_answer(call);
+    far_claim_release(&claims->far);
+    cache_release(call->worker->replays, call->claim);
+    buf_free(&call->recorded);
+    call->recorded.limit = 0;
+    call->claim = NULL;
+}

@@ -1,0 +1,214 @@
+#include "call/stages/packing.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "call/attempts/subrequest.h"
+#include "core/api/pacer_member.h"
+
+/* Larger ones are packed off the loop. HTML is the slowest thing that items can hold. */
+#define QUICK_ITEMS_BYTES (32 * KIB)
+#define QUICK_BYTES (256 * KIB)
+#define SUMMARY_BYTES (64 * KIB)
+
+/* What a model's context leaves for input, once the answer is in. */
+static int64_t room_in(const struct call *call, const struct model *model) {
+    if (model->context_tokens == NONE)
+        return INT32_MAX;
+    int64_t output = tighter_limit(call->budget.max_output_tokens, call->facts.max_output_tokens);
+    output = output == NONE ? model->context_tokens / 8 : output;
+    return MAX(model->context_tokens - tighter_limit(output, model->max_output_tokens), 1);
+}
+
+/* Without a cap, it aims for the smallest context, so that any candidate can step in. */
+static void list_caps(const struct call *call, struct pack_terms *terms) {
+    const struct budget *budget = &call->budget;
+    for (size_t i = 0; i < budget->model_count; i++) {
+        int64_t cap = tighter_limit(room_in(call, budget->models[i]), budget->max_input_tokens);
+        size_t at = terms->cap_count++;
+        for (; at && terms->caps[at - 1] > cap; at--)
+            terms->caps[at] = terms->caps[at - 1];
+        terms->caps[at] = cap;
+    }
+    if (budget->max_input_tokens != NONE) {
+        terms->caps[0] = terms->caps[terms->cap_count - 1];
+        terms->cap_count = 1;
+    }
+}
+
+static struct pack_terms terms_of(const struct call *call) {
+    const struct context_settings *settings = &call->budget.context;
+    struct pack_terms terms = {
+        .route = call->route,
+        .settings = *settings,
+        .cuts_history = call->budget.on_oversize == OVERSIZE_PACK,
+        .json_depth = (size_t)call->config->limits.json_depth,
+        .transcript_limit =
+            settings->summarize_with ? summary_transcript_limit(settings->summarize_with) : 0};
+    list_caps(call, &terms);
+    return terms;
+}
+
+static bool always_applies(const struct call *call) {
+    const struct context_settings *settings = &call->budget.context;
+    const struct request_facts *facts = &call->facts;
+    bool names_tools = facts->has_tools || facts->hosted_tools || facts->forces_tool;
+    return facts->has_pacer_member || (settings->tools.count && names_tools) ||
+           (settings->max_tool_result_tokens != NONE &&
+            call->body.len > (size_t)settings->max_tool_result_tokens);
+}
+
+bool packing_may_apply(const struct call *call) {
+    return route_has_conversation(call->route) &&
+           (always_applies(call) || call->budget.on_oversize == OVERSIZE_PACK);
+}
+
+/* The instructions are added to each attempt, so the request has that much less room. */
+static void pack(struct packing *packing, struct span body, const struct jnode *json) {
+    struct pack_terms *terms = &packing->terms;
+    packing->instructions_size = counter_text(&terms->counter, packing->instructions);
+    for (size_t i = 0; i < terms->cap_count; i++)
+        terms->caps[i] = MAX(terms->caps[i] - estimate_tokens(packing->instructions_size), 1);
+    packing->verdict = pack_request(terms, body, json, &packing->packed);
+}
+
+static void work(struct chore *chore) {
+    struct packing *packing = CONTAINER_OF(chore, struct packing, chore);
+    pack(packing, buf_span(&packing->copy), NULL);
+    buf_free(&packing->copy);
+}
+
+static void discard(struct chore *chore) {
+    struct packing *packing = CONTAINER_OF(chore, struct packing, chore);
+    packed_free(&packing->packed);
+    buf_free(&packing->copy);
+    config_release(packing->config);
+    free(packing);
+}
+
+static bool start(struct call *call, const struct pack_terms *terms) {
+    struct packing *packing = call->packing = malloc(sizeof *packing);
+    if (!packing)
+        return false;
+    size_t len = call->body.len;
+    *packing = (struct packing){.chore = {.work = work, .discard = discard, .bytes = 3 * len},
+                                .config = config_hold(call->config),
+                                .terms = *terms,
+                                .instructions = span_of(call->budget.instructions),
+                                .copy = buf_with_limit(len)};
+    size_t counted = 4 * len + packing->instructions.len; /* the body several times */
+    if (len <= (call->facts.has_pacer_member ? QUICK_ITEMS_BYTES : QUICK_BYTES) &&
+        counter_is_quick(&terms->counter, counted)) {
+        pack(packing, call->body, call_request_json(call));
+        return packing->chore.done = true;
+    }
+    buf_add(&packing->copy, call->body);
+    return !packing->copy.failed && offload_start(&packing->chore, call->worker->loop, &call->task);
+}
+
+static bool refuse_size(struct call *call, int64_t tokens) {
+    call->trace.missed |= BUDGET_BIT(BUDGET_INPUT_TOKENS);
+    call->trace.usage.input = tokens;
+    call->trace.usage.estimated = true;
+    return call_fail(call, CODE_INPUT_TOO_LARGE,
+                     "What must stay (the system prompt, the tools, the %s and required items) is "
+                     "about %" PRId64 " tokens, over max_input_tokens (%" PRId64
+                     ") of the workflow \"%.*s\". Send less, or raise max_input_tokens.",
+                     call->budget.on_oversize == OVERSIZE_PACK ? "newest turn" : "history", tokens,
+                     call->budget.max_input_tokens, SPAN_ARG(call->trace.workflow));
+}
+
+static bool refuse_for_room(struct call *call) {
+    return call_fail(call, CODE_OVERLOADED,
+                     "pacer has no room to pack this request now. Try again, or raise "
+                     "limits.held_bodies.");
+}
+
+/* Without a summary, or memory for one, the plain cut stands. */
+static bool add_summary(struct packing *packing, struct span summary) {
+    struct packed *packed = &packing->packed;
+    if (summary.len == 0)
+        return false;
+    struct buf body = buf_with_limit(packed->body.len + 6 * summary.len + KIB);
+    int64_t tokens =
+        pack_add_summary(&packing->terms, buf_span(&packed->body), packed->slot, summary, &body);
+    bool is_added = !body.failed;
+    if (is_added) {
+        buf_free(&packed->body);
+        packed->body = buf_take(&body);
+        packed->facts.input_tokens += tokens;
+        packed->facts.longest_input_tokens += tokens;
+        packed->estimated_tokens += tokens;
+        packed->trimmed_tokens = MAX(packed->trimmed_tokens - tokens, 0);
+    }
+    buf_free(&body);
+    return is_added;
+}
+
+/* A request that is too large only for a context is left for each candidate to judge. */
+static bool adopt(struct call *call, struct packing *packing) {
+    struct packed *packed = &packing->packed;
+    bool is_changed = packed->body.len > 0;
+    if (packing->verdict == PACK_INVALID)
+        return call_fail(call, CODE_INVALID_REQUEST, "%s", packed->error.message);
+    if (packing->verdict == PACK_NO_MEMORY ||
+        (is_changed && !http_exchange_replace_body(call->exchange, &packed->body)))
+        return refuse_for_room(call);
+    if (is_changed) {
+        call->past_is_edited |= packed->edits_past;
+        call->body = call->request->body;
+        call->worker->request_doc_owner = 0;
+    }
+    count_adopt(call, &packed->facts, packing->instructions_size, packed->estimated_tokens);
+    int64_t most = call->counting ? NONE : call->budget.max_input_tokens;
+    if (most != NONE && call->facts.input_tokens > most)
+        return refuse_size(call, call->facts.input_tokens);
+    call->trace.trimmed_tokens = is_changed ? packed->trimmed_tokens : NONE;
+    if (packed->dropped.len)
+        call->trace.context_dropped = arena_copy(&call->arena, buf_span(&packed->dropped));
+    return true;
+}
+
+void packing_end(struct call *call) {
+    if (!call->packing)
+        return;
+    errand_end(call, OUTCOME_TIMEOUT, NULL);
+    if (call->packing->summary.loop)
+        cache_release(call->worker->cache, &call->packing->summary);
+    offload_release(&call->packing->chore);
+    call->packing = NULL;
+}
+
+static enum packing_news finish(struct call *call, bool succeeded) {
+    packing_end(call);
+    return succeeded ? PACKING_DONE : PACKING_FAILED;
+}
+
+enum packing_news packing_advance(struct call *call, int64_t now, int64_t *due) {
+    if (!call->packing) {
+        if (!packing_may_apply(call))
+            return PACKING_DONE;
+        if (!terms_find_model(call))
+            return PACKING_FAILED;
+        struct pack_terms terms = terms_of(call);
+        /* The counting routes have only the plain estimate so far. */
+        if (!always_applies(call) && !call->counting && call->facts.input_tokens <= terms.caps[0])
+            return PACKING_DONE;
+        terms.counter = count_counter(call);
+        if (!start(call, &terms))
+            return finish(call, refuse_for_room(call));
+    }
+    struct packing *packing = call->packing;
+    *due = NEVER;
+    if (!packing->chore.done)
+        return PACKING_WAITS;
+    if (packing->verdict == PACK_FITS && packing->packed.slot.tokens) {
+        struct buf summary = buf_with_limit(SUMMARY_BYTES);
+        if ((*due = summary_advance(call, now, &summary)))
+            return PACKING_WAITS;
+        if (!add_summary(packing, span_trim(buf_span(&summary))) && !call->counting)
+            call->trace.degraded |= DEGRADED_BIT(DEGRADED_SUMMARY);
+        buf_free(&summary);
+    }
+    return finish(call, adopt(call, packing));
+}

@@ -1,0 +1,32 @@
+/* packing.h: packs a call's request, once, and has its dropped turns summarized.
+ * Private to gateway/. Loop thread only; a large request is packed on another, from a copy.
+ * A call owns its packing for as long as that is under way. */
+#pragma once
+#include "call/call.h"
+#include "core/context/packer.h"
+#include "lib/net/io/offload.h"
+
+struct packing {
+    struct chore chore;
+    const struct config *config; /* held, as the terms point into it */
+    struct pack_terms terms;
+    struct span instructions; /* the workflow's */
+    int64_t instructions_size;
+    struct buf copy;
+    enum pack_verdict verdict;
+    struct packed packed;
+    struct claim summary; /* has a loop once a summary that may be kept is asked for */
+};
+
+enum packing_news { PACKING_DONE, PACKING_WAITS, PACKING_FAILED };
+
+bool packing_may_apply(const struct call *call);
+/* It fails with call_fail. While it waits, `*due` is when to wake it at the latest. */
+enum packing_news packing_advance(struct call *call, int64_t now, int64_t *due);
+/* Gives up any packing that is under way. */
+void packing_end(struct call *call);
+
+/* summary.c: the most bytes of dropped turns that are sent to be summarized. */
+size_t summary_transcript_limit(const struct model *model);
+/* When to be woken, or 0 once `summary` holds the summary, or is left empty for lack of one. */
+int64_t summary_advance(struct call *call, int64_t now, struct buf *summary);

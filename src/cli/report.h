@@ -1,7 +1,0 @@
-/* report.h: the report, for other commands to end with. Main thread. */
-#pragma once
-#include "base/base.h"
-
-/* Prints the tables of "pacer report" for the calls that arrived from `from_unix_us` on (0 for
- * all). Returns the exit status, having printed any error. */
-int report_print(const char *data_dir, int64_t from_unix_us);

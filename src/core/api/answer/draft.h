@@ -1,0 +1,46 @@
+/* draft.h: a JSON value that is built up from fragments, with every byte as it was spelled.
+ * One thread at a time. Private to answer/. A pool owns its drafts, up to its limit.
+ * A failure returns NULL and sets the pool's `failed`, which sticks. All functions accept NULL. */
+#pragma once
+#include "lib/json/node.h"
+
+enum draft_kind {
+    DRAFT_NULL,
+    DRAFT_RAW,    /* one value */
+    DRAFT_TEXT,   /* a string that grows */
+    DRAFT_LIST,   /* a list that grows at its end */
+    DRAFT_OBJECT, /* drafts by name */
+    DRAFT_SLOTS,  /* a list of drafts by position; gaps are left out */
+};
+
+struct draft_pool {
+    struct draft *newest;
+    size_t room;
+    bool failed;
+};
+
+struct draft *draft_new(struct draft_pool *pool);
+void draft_pool_free(struct draft_pool *pool);
+
+enum draft_kind draft_kind(const struct draft *d);
+/* A raw value, or what stands between a text's quotes or a list's brackets. */
+struct span draft_bytes(const struct draft *d);
+
+/* Each of these makes a draft of another kind start anew. */
+void draft_set(struct draft *d, struct span json);
+void draft_add_text(struct draft *d, struct span escaped);
+void draft_add_elements(struct draft *d, struct span elements);
+/* Finds a member, or adds it as null. `name` is as spelled in JSON. */
+struct draft *draft_member(struct draft *object, struct span name);
+/* Finds a slot, or adds it as null. */
+struct draft *draft_slot(struct draft *slots, size_t index);
+/* Makes a slot refer to a draft that stands elsewhere too. */
+void draft_link(struct draft *slots, size_t index, struct draft *other);
+/* Makes it null, and gives its own bytes back to the pool. */
+void draft_clear(struct draft *d);
+
+size_t draft_slot_count(const struct draft *slots);
+/* NULL for a gap, or past the end. */
+struct draft *draft_find_slot(const struct draft *slots, size_t index);
+
+void draft_write(const struct draft *d, struct buf *out);

@@ -1,0 +1,93 @@
+#include "core/api/answer_text.h"
+
+#include "core/api/accept.h"
+#include "lib/base/text.h"
+
+static bool has_choices(enum route route) {
+    return route == ROUTE_CHAT || route == ROUTE_COMPLETIONS;
+}
+
+const struct jnode *choice_first(enum route route, const struct jnode *whole_reply) {
+    return has_choices(route) ? jnode_first(jnode_get(whole_reply, "choices")) : whole_reply;
+}
+
+const struct jnode *choice_next(enum route route, const struct jnode *choice) {
+    return has_choices(route) ? jnode_next(choice) : NULL;
+}
+
+static const struct jnode *text_of_part(const struct jnode *part) {
+    static const char *const types[] = {"text", "output_text", "input_text"};
+    bool is_text = jnode_index(jnode_get(part, "type"), types, COUNT(types)) != NONE;
+    return is_text ? jnode_get(part, "text") : NULL;
+}
+
+static void add_content(const struct jnode *content, struct buf *out) {
+    jnode_add_text(out, content);
+    JNODE_EACH(part, content)
+        jnode_add_text(out, text_of_part(part));
+}
+
+void choice_add_text(enum route route, const struct jnode *choice, struct buf *out) {
+    if (route == ROUTE_CHAT)
+        add_content(jnode_get(jnode_get(choice, "message"), "content"), out);
+    else if (route == ROUTE_COMPLETIONS)
+        jnode_add_text(out, jnode_get(choice, "text"));
+    else if (route == ROUTE_MESSAGES)
+        add_content(jnode_get(choice, "content"), out);
+    else
+        JNODE_EACH(item, jnode_get(choice, "output"))
+            if (jnode_is(jnode_get(item, "type"), "message"))
+                add_content(jnode_get(item, "content"), out);
+}
+
+void answer_add_text(enum route route, const struct jnode *whole_reply, struct buf *out) {
+    choice_add_text(route, choice_first(route, whole_reply), out);
+}
+
+static bool has_text(const struct jnode *content) {
+    JNODE_EACH(part, content)
+        if (jnode_inner(text_of_part(part)).len)
+            return true;
+    return jnode_inner(content).len > 0;
+}
+
+/* A string, or a list of parts. */
+static const struct jnode *newest_user_content(enum route route, const struct jnode *body) {
+    const char *name = route == ROUTE_COMPLETIONS                       ? "prompt"
+                       : route == ROUTE_CHAT || route == ROUTE_MESSAGES ? "messages"
+                                                                        : "input";
+    const struct jnode *all = jnode_get(body, name);
+    const struct jnode *newest = jnode_has_type(all, J_STRING) ? all : NULL;
+    JNODE_EACH(one, all) {
+        const struct jnode *content = one->type == J_STRING ? one : jnode_get(one, "content");
+        if ((content == one || jnode_is(jnode_get(one, "role"), "user")) && has_text(content))
+            newest = content;
+    }
+    return newest;
+}
+
+/* Reads no more of a long string than fits. False if some of it did not. */
+static bool add_up_to(struct span escaped, size_t end, struct buf *out) {
+    while (escaped.len && !out->failed) {
+        uint32_t c = jnode_take_character(&escaped);
+        size_t len = 1 + (size_t)(c >= 0x80) + (c >= 0x800) + (c >= 0x10000);
+        if (len > end - out->len)
+            return false;
+        text_add_code_point(out, c);
+    }
+    return true;
+}
+
+void request_add_newest_user_text(enum route route, const struct jnode *body, size_t limit,
+                                  struct buf *out) {
+    const struct jnode *content = newest_user_content(route, body);
+    size_t start = out->len, end = start + MIN(limit, SIZE_MAX - start);
+    add_up_to(jnode_inner(content), end, out);
+    JNODE_EACH(part, content) {
+        struct span text = jnode_inner(text_of_part(part));
+        if (text.len && out->len > start && !add_up_to(SPAN("\n"), end, out))
+            return;
+        if (!add_up_to(text, end, out))
+            return;
+    }
+}

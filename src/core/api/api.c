@@ -1,0 +1,35 @@
+#include "core/api/api.h"
+
+const char *const route_names[ROUTE_COUNT] = {"chat", "completions", "responses", "embeddings",
+                                              "messages"};
+const char *const route_paths[ROUTE_COUNT] = {"/chat/completions", "/completions", "/responses",
+                                              "/embeddings", "/messages"};
+const char *const kind_names[KIND_COUNT] = {"generic", "openai",   "azure",  "anthropic", "vllm",
+                                            "sglang",  "llamacpp", "ollama", "tgi"};
+const char *const effort_names[EFFORT_COUNT] = {"none", "minimal", "low", "medium",
+                                                "high", "xhigh",   "max"};
+
+unsigned kind_routes(enum kind kind) {
+    unsigned all = ROUTE_BIT(ROUTE_COUNT) - 1;
+    if (kind == KIND_ANTHROPIC)
+        return ROUTE_BIT(ROUTE_MESSAGES);
+    if (kind == KIND_OPENAI || kind == KIND_AZURE)
+        return all & ~ROUTE_BIT(ROUTE_MESSAGES);
+    return all;
+}
+
+bool kind_is_engine(enum kind kind) {
+    return kind == KIND_VLLM || kind == KIND_SGLANG || kind == KIND_LLAMACPP ||
+           kind == KIND_OLLAMA || kind == KIND_TGI;
+}
+
+enum kind kind_of_host(struct span host) {
+    if (span_is(host, "api.openai.com") || span_ends(host, ".api.openai.com"))
+        return KIND_OPENAI;
+    if (span_is(host, "api.anthropic.com"))
+        return KIND_ANTHROPIC;
+    if (span_ends(host, ".openai.azure.com") || span_ends(host, ".cognitiveservices.azure.com") ||
+        span_ends(host, ".services.ai.azure.com"))
+        return KIND_AZURE;
+    return KIND_GENERIC;
+}

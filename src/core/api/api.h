@@ -1,0 +1,62 @@
+/* api.h: the APIs that pacer budgets, and the kinds of server that offer them. Constant data.
+ * The order of both enums is stored on disk: add at the end only. */
+#pragma once
+#include "lib/base/span.h"
+
+enum route {
+    ROUTE_CHAT,
+    ROUTE_COMPLETIONS,
+    ROUTE_RESPONSES,
+    ROUTE_EMBEDDINGS,
+    ROUTE_MESSAGES,
+    ROUTE_COUNT
+};
+#define ROUTE_BIT(route) (1U << (route))
+
+/* "chat", "completions", "responses", "embeddings", "messages". */
+extern const char *const route_names[ROUTE_COUNT];
+/* What follows "/v1", or an upstream's base URL: "/chat/completions" and so on. */
+extern const char *const route_paths[ROUTE_COUNT];
+
+enum kind {
+    KIND_GENERIC,
+    KIND_OPENAI,
+    KIND_AZURE,
+    KIND_ANTHROPIC,
+    KIND_VLLM,
+    KIND_SGLANG,
+    KIND_LLAMACPP,
+    KIND_OLLAMA,
+    KIND_TGI,
+    KIND_COUNT
+};
+extern const char *const kind_names[KIND_COUNT];
+
+/* The ROUTE_BITs that a kind serves, unless its upstream says otherwise. */
+unsigned kind_routes(enum kind kind);
+bool kind_is_engine(enum kind kind);
+/* The kind of a provider's own host, else KIND_GENERIC. */
+enum kind kind_of_host(struct span host);
+
+/* Ascending, so that a ceiling is a comparison. */
+enum effort {
+    EFFORT_UNSET = NONE,
+    EFFORT_NONE,
+    EFFORT_MINIMAL,
+    EFFORT_LOW,
+    EFFORT_MEDIUM,
+    EFFORT_HIGH,
+    EFFORT_XHIGH,
+    EFFORT_MAX,
+    EFFORT_COUNT
+};
+extern const char *const effort_names[EFFORT_COUNT];
+
+/* A ceiling on reasoning. */
+struct thinking {
+    enum effort effort;
+    int64_t max_tokens; /* or NONE */
+};
+
+/* Floors that the providers set. */
+enum { RESPONSES_MIN_OUTPUT_TOKENS = 16, MESSAGES_MIN_THINKING_TOKENS = 1024 };

@@ -1,0 +1,109 @@
+#include "core/api/api_error.h"
+
+#include "lib/base/memory.h"
+#include "lib/json/write.h"
+
+static const struct {
+    const char *name;
+    int status;
+} codes[CODE_COUNT] = {
+    [CODE_INVALID_REQUEST] = {"invalid_request", 400},
+    [CODE_UNKNOWN_WORKFLOW] = {"unknown_workflow", 400},
+    [CODE_INPUT_TOO_LARGE] = {"input_too_large", 400},
+    [CODE_FORBIDDEN] = {"forbidden", 403},
+    [CODE_NOT_FOUND] = {"not_found", 404},
+    [CODE_BODY_TOO_LARGE] = {"body_too_large", 413},
+    [CODE_UPSTREAM_UNREACHABLE] = {"upstream_unreachable", 502},
+    [CODE_UPSTREAM_BROKEN] = {"upstream_broken", 502},
+    [CODE_UPSTREAM_AUTH] = {"upstream_auth", 502},
+    [CODE_OVERLOADED] = {"overloaded", 503},
+    [CODE_TTFT_EXCEEDED] = {"ttft_exceeded", 504},
+    [CODE_DEADLINE_EXCEEDED] = {"deadline_exceeded", 504},
+    [CODE_STREAM_STALLED] = {"stream_stalled", 504},
+    [CODE_COST_BUDGET_EXCEEDED] = {"cost_budget_exceeded", 400},
+    [CODE_IDEMPOTENCY_CONFLICT] = {"idempotency_conflict", 422},
+    [CODE_ANSWER_REJECTED] = {"answer_rejected", 422},
+    [CODE_UNAUTHORIZED] = {"unauthorized", 401},
+    [CODE_RATE_LIMITED] = {"rate_limited", 429},
+    [CODE_SPEND_LIMIT_REACHED] = {"spend_limit_reached", 429},
+    [CODE_RUN_BUDGET_EXCEEDED] = {"run_budget_exceeded", 400},
+    [CODE_ASYNC_REQUIRED] = {"async_required", 400},
+    [CODE_OUTCOME_UNKNOWN] = {"outcome_unknown", 502},
+    [CODE_JOB_CONFLICT] = {"job_conflict", 409},
+    [CODE_ANSWER_GONE] = {"answer_gone", 409},
+};
+
+const char *code_name(enum code code) {
+    return codes[code].name;
+}
+
+enum code code_named(struct span name) {
+    for (enum code code = 0; code < CODE_COUNT; code++)
+        if (span_is(name, codes[code].name))
+            return code;
+    return CODE_INVALID_REQUEST;
+}
+
+struct refusal refusal_of(enum code code, struct span message) {
+    /* Whatever the lack looked like where it struck. A warning not to repeat must stand. */
+    if (memory_lacked() && code != CODE_OUTCOME_UNKNOWN) {
+        code = CODE_OVERLOADED;
+        message = SPAN("pacer is out of memory.");
+    }
+    return (struct refusal){
+        .status = codes[code].status, .code = span_of(codes[code].name), .message = message};
+}
+
+static const char *type_of_status(enum route route, int status) {
+    bool anthropic = route == ROUTE_MESSAGES;
+    switch (status) {
+    case 401:
+        return "authentication_error";
+    case 403:
+        return "permission_error";
+    case 404:
+        return anthropic ? "not_found_error" : "invalid_request_error";
+    case 413:
+        return anthropic ? "request_too_large" : "invalid_request_error";
+    case 429:
+        return "rate_limit_error";
+    case 503:
+    case 529:
+        return anthropic ? "overloaded_error" : "server_error";
+    case 504:
+        return "timeout_error";
+    default:
+        return status < 500 ? "invalid_request_error" : anthropic ? "api_error" : "server_error";
+    }
+}
+
+static void write_error(struct buf *out, enum route route, const struct refusal *refusal) {
+    buf_add_text(out, "\"error\":{\"type\":");
+    jwrite_string(out, refusal->type.len ? refusal->type
+                                         : span_of(type_of_status(route, refusal->status)));
+    buf_add_text(out, ",\"code\":");
+    jwrite_string(out, refusal->code);
+    buf_add_text(out, ",\"message\":");
+    jwrite_string(out, refusal->message);
+    buf_add_text(out, route == ROUTE_MESSAGES ? "}" : ",\"param\":null}");
+}
+
+void refusal_write_body(struct buf *out, enum route route, const struct refusal *refusal,
+                        struct span request_id) {
+    buf_add_text(out, route == ROUTE_MESSAGES ? "{\"type\":\"error\"," : "{");
+    write_error(out, route, refusal);
+    if (route == ROUTE_MESSAGES) {
+        buf_add_text(out, ",\"request_id\":");
+        jwrite_string(out, request_id);
+    }
+    buf_add_char(out, '}');
+}
+
+void refusal_write_frame(struct buf *out, enum route route, const struct refusal *refusal,
+                         int64_t sequence) {
+    buf_add_text(out, "event: error\ndata: {\"type\":\"error\",\"sequence_number\":");
+    buf_add_int(out, sequence);
+    buf_add_char(out, ',');
+    write_error(out, route, refusal);
+    buf_add_text(out, "}\n\n");
+}

@@ -1,0 +1,51 @@
+/* api_error.h: pacer's own errors, and how each dialect writes one. Pure functions. */
+#pragma once
+#include "core/api/api.h"
+#include "lib/base/buf.h"
+
+enum code {
+    CODE_INVALID_REQUEST,
+    CODE_UNKNOWN_WORKFLOW,
+    CODE_INPUT_TOO_LARGE,
+    CODE_FORBIDDEN,
+    CODE_NOT_FOUND,
+    CODE_BODY_TOO_LARGE,
+    CODE_UPSTREAM_UNREACHABLE,
+    CODE_UPSTREAM_BROKEN,
+    CODE_UPSTREAM_AUTH,
+    CODE_OVERLOADED,
+    CODE_TTFT_EXCEEDED,
+    CODE_DEADLINE_EXCEEDED,
+    CODE_STREAM_STALLED,
+    CODE_COST_BUDGET_EXCEEDED,
+    CODE_IDEMPOTENCY_CONFLICT,
+    CODE_ANSWER_REJECTED,
+    CODE_UNAUTHORIZED,
+    CODE_RATE_LIMITED,
+    CODE_SPEND_LIMIT_REACHED,
+    CODE_RUN_BUDGET_EXCEEDED,
+    CODE_ASYNC_REQUIRED,
+    CODE_OUTCOME_UNKNOWN,
+    CODE_JOB_CONFLICT,
+    CODE_ANSWER_GONE,
+    CODE_COUNT
+};
+/* "invalid_request" and so on. */
+const char *code_name(enum code code);
+/* CODE_INVALID_REQUEST for any other name. */
+enum code code_named(struct span name);
+
+struct refusal {
+    int status;
+    struct span code, message;
+    struct span type;      /* absent to derive it from the status */
+    int64_t retry_after_s; /* for overloaded and rate_limited; 0 means 1 */
+};
+
+struct refusal refusal_of(enum code code, struct span message);
+/* A whole error body: Anthropic's layout on the messages route, else OpenAI's. */
+void refusal_write_body(struct buf *out, enum route route, const struct refusal *refusal,
+                        struct span request_id);
+/* The one frame on which every SDK's stream raises. */
+void refusal_write_frame(struct buf *out, enum route route, const struct refusal *refusal,
+                         int64_t sequence);

@@ -1,0 +1,66 @@
+#include "core/api/finish.h"
+
+/* Case does not matter. Each comment gives its rows' source. */
+static const struct {
+    const char *name;
+    enum finish finish;
+} reasons[] = {
+    /* openai-python: ChatCompletion, Response and its IncompleteDetails. */
+    {"stop", FINISH_STOP},
+    {"tool_calls", FINISH_TOOL_CALL},
+    {"function_call", FINISH_TOOL_CALL},
+    {"length", FINISH_LENGTH},
+    {"content_filter", FINISH_FILTER},
+    {"completed", FINISH_STOP},
+    {"max_output_tokens", FINISH_LENGTH},
+    {"incomplete", FINISH_UNFINISHED},
+    {"queued", FINISH_UNFINISHED},
+    {"in_progress", FINISH_UNFINISHED},
+    {"max_messages", FINISH_UNFINISHED},
+    {"steered", FINISH_UNFINISHED},
+    {"reasoning_deadline_exceeded", FINISH_UNFINISHED},
+    {"failed", FINISH_FAILED},
+    {"cancelled", FINISH_FAILED},
+    /* anthropic-sdk-python, BetaStopReason. */
+    {"end_turn", FINISH_STOP},
+    {"stop_sequence", FINISH_STOP},
+    {"tool_use", FINISH_TOOL_CALL},
+    {"max_tokens", FINISH_LENGTH},
+    {"model_context_window_exceeded", FINISH_LENGTH},
+    {"refusal", FINISH_FILTER},
+    {"pause_turn", FINISH_UNFINISHED},
+    {"compaction", FINISH_UNFINISHED},
+    {"server_timeout", FINISH_UNFINISHED},
+    {"schema_enforcement_failed", FINISH_UNFINISHED},
+    /* The SDKs of Mistral (the first two) and Together; TGI's router. */
+    {"model_length", FINISH_LENGTH},
+    {"error", FINISH_FAILED},
+    {"eos", FINISH_STOP},
+    {"eos_token", FINISH_STOP},
+    /* SGLang's and vLLM's protocols; the API references of DeepSeek and Z.ai (the last two). */
+    {"abort", FINISH_FAILED},
+    {"insufficient_system_resource", FINISH_FAILED},
+    {"sensitive", FINISH_FILTER},
+    {"network_error", FINISH_FAILED},
+    /* google-genai's FinishReason and botocore's StopReason, which proxies pass on. */
+    {"safety", FINISH_FILTER},
+    {"recitation", FINISH_FILTER},
+    {"prohibited_content", FINISH_FILTER},
+    {"malformed_function_call", FINISH_FAILED},
+    {"content_filtered", FINISH_FILTER},
+    {"guardrail_intervened", FINISH_FILTER},
+};
+
+enum finish finish_of(const struct jnode *reason) {
+    struct span name = jnode_inner(reason);
+    for (size_t i = 0; name.len && i < COUNT(reasons); i++)
+        if (span_is_nocase(name, reasons[i].name))
+            return reasons[i].finish;
+    return name.len ? FINISH_UNKNOWN : FINISH_NONE;
+}
+
+enum finish finish_of_response(const struct jnode *response) {
+    const struct jnode *status = jnode_get(response, "status");
+    enum finish cause = finish_of(jnode_get(jnode_get(response, "incomplete_details"), "reason"));
+    return cause && finish_of(status) != FINISH_FAILED ? cause : finish_of(status);
+}

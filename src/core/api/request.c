@@ -1,0 +1,105 @@
+#include "core/api/request.h"
+
+#include "core/api/codec.h"
+#include "core/api/pacer_member.h"
+#include "core/api/prompt_size.h"
+#include "core/tokens/estimate.h"
+#include "lib/json/write.h"
+
+const struct dialect *const dialects[ROUTE_COUNT] = {&chat_dialect, &completions_dialect,
+                                                     &responses_dialect, &embeddings_dialect,
+                                                     &messages_dialect};
+
+bool require_member(const struct members *members, enum member member, struct error *error) {
+    return jnode_is_set(members->at[member]) ||
+           FAIL(error, "The request has no \"%s\".", member_names[member]);
+}
+
+bool format_is_json(const struct jnode *format) {
+    const struct jnode *type = jnode_get(format, "type");
+    return type && !jnode_is(type, "text");
+}
+
+void set_input_size(struct request_facts *facts, int64_t size) {
+    facts->input_tokens = facts->longest_input_tokens = estimate_tokens(size);
+}
+
+static const struct jnode *find_user(const struct members *members) {
+    const struct jnode *candidates[] = {members->at[M_USER], members->at[M_SAFETY_IDENTIFIER],
+                                        jnode_get(members->at[M_METADATA], "user_id")};
+    for (size_t i = 0; i < COUNT(candidates); i++)
+        if (jnode_inner(candidates[i]).len)
+            return candidates[i];
+    return NULL;
+}
+
+bool request_read(enum route route, const struct jnode *body, struct request_facts *facts,
+                  struct request_names *names, struct error *error) {
+    *facts = (struct request_facts){.max_output_tokens = NONE, .choices = 1};
+    *names = (struct request_names){0};
+    if (body->type != J_OBJECT)
+        return FAIL(error, "The request body must be a JSON object.");
+    struct members members;
+    const char *repeated = members_pick(route, body, &members);
+    if (repeated)
+        return FAIL(error, "The key \"%s\" stands twice in the request. Send it once.", repeated);
+    if (jnode_inner(members.at[M_MODEL]).len)
+        names->model = members.at[M_MODEL];
+    names->user = find_user(&members);
+    facts->stream = jnode_has_type(members.at[M_STREAM], J_TRUE);
+    if (!members_check(&members, error))
+        return false;
+    if (members.at[M_PACER] && !pacer_member_check(route, members.at[M_PACER], error))
+        return false;
+    facts->has_tools = jnode_first(members.at[M_TOOLS]) || jnode_first(members.at[M_FUNCTIONS]);
+    service_read(&facts->extras.service, members.at[M_SERVICE_TIER], members.at[M_SPEED],
+                 members.at[M_INFERENCE_GEO]);
+    note_cache_mark(members.at[M_CACHE_CONTROL], facts);
+    bool readable = dialects[route]->read_request(&members, facts, error);
+    pacer_member_count(members.at[M_PACER], NULL, facts);
+    return readable;
+}
+
+void request_count(enum route route, const struct jnode *body, const struct counter *counter,
+                   struct request_facts *facts) {
+    struct members members;
+    members_pick(route, body, &members);
+    members.counter = counter;
+    struct request_facts counted = {.choices = 1};
+    if (!dialects[route]->read_request(&members, &counted, &(struct error){0}))
+        return;
+    pacer_member_count(members.at[M_PACER], counter, &counted);
+    facts->input_tokens = counted.input_tokens;
+    facts->longest_input_tokens = counted.longest_input_tokens;
+}
+
+static void ask_for_usage(const struct members *members, struct jedit *edit) {
+    const struct jnode *options = members->at[M_STREAM_OPTIONS];
+    if (jnode_is_set(options))
+        buf_add_text(jedit_set(edit, options, "include_usage"), "true");
+    else
+        buf_add_text(jedit_set(edit, members->body, "stream_options"), "{\"include_usage\":true}");
+}
+
+bool request_edit(enum route route, const struct jnode *body, const struct request_facts *facts,
+                  const struct request_shape *shape, struct jedit *edit, unsigned *made,
+                  struct error *error) {
+    struct members members;
+    members_pick(route, body, &members);
+    struct editing e = {&members, facts, shape, edit, 0};
+    if (shape->model.at && !jnode_equals(members.at[M_MODEL], shape->model))
+        jwrite_string(jedit_set(edit, body, "model"), shape->model);
+    if (shape->add_stream) {
+        buf_add_text(jedit_set(edit, body, "stream"), "true");
+        e.made |= EDIT_BIT(EDIT_STREAM);
+    }
+    if (shape->add_usage && !facts->wants_usage && !(shape->without & EDIT_BIT(EDIT_USAGE)) &&
+        (route == ROUTE_CHAT || route == ROUTE_COMPLETIONS)) {
+        ask_for_usage(&members, edit);
+        e.made |= EDIT_BIT(EDIT_USAGE);
+    }
+    const struct dialect *dialect = dialects[route];
+    bool fits = !dialect->edit_request || dialect->edit_request(&e, error);
+    *made |= e.made | (shape->instructions.len ? EDIT_BIT(EDIT_INSTRUCTIONS) : 0);
+    return fits;
+}

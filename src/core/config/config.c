@@ -1,0 +1,280 @@
+#include "core/config/config.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "core/api/accept.h"
+#include "core/config/cluster.h"
+#include "core/config/reader.h"
+#include "lib/base/memory.h"
+
+#define FILE_LIMIT (4 * MIB)
+#define MEMORY_LIMIT (64 * MIB)
+
+struct snapshot {
+    struct config config;
+    atomic_size_t holders;
+    struct arena memory;
+    struct names collections[COLLECTION_COUNT];
+    struct compiled *compiled;
+};
+
+/* One reading of the file. The tree lasts no longer than this. */
+struct load {
+    struct arena tree_memory;
+    struct node root;
+    struct reader reader;
+};
+
+static struct snapshot *snapshot_of(const struct config *config) {
+    return CONTAINER_OF(config, struct snapshot, config);
+}
+
+/* `text` is absent where there is no file. Call load_end after a failure too. */
+static bool load_begin(struct load *load, struct span text, const char *file, struct error *error) {
+    *load = (struct load){.tree_memory = arena_with_limit(MEMORY_LIMIT),
+                          .reader = {.file = file,
+                                     .error = error,
+                                     .path = buf_with_limit(4 * KIB),
+                                     .text = buf_with_limit(FILE_LIMIT)}};
+    return !text.at || tree_parse(text, file, &load->tree_memory, &load->root, error);
+}
+
+static void load_end(struct load *load) {
+    buf_free(&load->reader.path);
+    buf_free(&load->reader.text);
+    arena_free(&load->tree_memory);
+}
+
+static struct node flag_node(const char *flag, const char *key, const char *text) {
+    return (struct node){
+        .kind = text ? NODE_SCALAR : NODE_MAP, .flag = flag, .key = key, .text = text};
+}
+
+/* A flag takes the place of its key in the tree, so that both pass the same checks. */
+static void override(struct load *load, const char *flag, const char *key, const char *text) {
+    if (text)
+        load->root = tree_with(&load->tree_memory, &load->root, flag_node(flag, key, text));
+}
+
+static bool add_flag_upstream(struct load *load, const char *url) {
+    static const char flag[] = "--upstream", name[] = "upstream";
+    const struct node *defined = tree_get(&load->root, "upstreams");
+    if (!node_is_blank(defined) && (defined->kind != NODE_MAP || defined->count))
+        return REFUSE(&load->reader, defined,
+                      "this file defines upstreams, and %s gives another; leave out the flag, or "
+                      "run pacer without this file",
+                      flag);
+    struct arena *memory = &load->tree_memory;
+    struct node upstream = flag_node(flag, name, NULL), all = flag_node(flag, "upstreams", NULL);
+    upstream = tree_with(memory, &upstream, flag_node(flag, "url", url));
+    upstream = tree_with(memory, &upstream, flag_node(flag, "forward_auth", "true"));
+    load->root = tree_with(memory, &load->root, tree_with(memory, &all, upstream));
+    if (!tree_get(&load->root, "passthrough"))
+        override(load, flag, "passthrough", name);
+    return true;
+}
+
+static void add_default(struct load *load, const char *collection) {
+    struct node none = {.key = collection}, item = {.key = "default"};
+    const struct node *items = tree_get(&load->root, collection);
+    if (!tree_get(items, item.key))
+        load->root = tree_with(&load->tree_memory, &load->root,
+                               tree_with(&load->tree_memory, items ? items : &none, item));
+}
+
+static bool fill(struct snapshot *snapshot, struct load *load, const struct config_flags *flags) {
+    char workers[24];
+    snprintf(workers, sizeof workers, "%" PRId64, flags->workers);
+    override(load, "--workers", "workers",
+             flags->workers == NONE ? NULL : arena_copy(&load->tree_memory, span_of(workers)).at);
+    override(load, "--listen", "listen", flags->listen);
+    override(load, "--data-dir", "data_dir", flags->data_dir);
+    if (flags->upstream && !add_flag_upstream(load, flags->upstream))
+        return false;
+    add_default(load, "workflows");
+    add_default(load, "tiers");
+
+    struct reader *reader = &load->reader;
+    reader->memory = &snapshot->memory;
+    reader->root = &load->root;
+    reader->config = &snapshot->config;
+    reader->collections = snapshot->collections;
+    reader->compiled = &snapshot->compiled;
+    snapshot->config.path = arena_copy(&snapshot->memory, span_of(reader->file)).at;
+    snapshot->config.any_workflow = !reader->file;
+    if (load->tree_memory.failed || snapshot->memory.failed)
+        return REFUSE_FULL(reader, &load->root);
+    return read_section(reader, &config_section, &load->root, &snapshot->config);
+}
+
+static struct config *build(struct span text, const char *file, const struct config_flags *flags,
+                            struct error *error) {
+    struct snapshot *snapshot = calloc(1, sizeof *snapshot);
+    if (!snapshot) {
+        error_format(error, "out of memory");
+        return NULL;
+    }
+    atomic_init(&snapshot->holders, 1);
+    snapshot->memory = arena_with_limit(MEMORY_LIMIT);
+    struct load load;
+    bool ok = load_begin(&load, text, file, error) && fill(snapshot, &load, flags);
+    load_end(&load);
+    if (ok)
+        return &snapshot->config;
+    config_release(&snapshot->config);
+    return NULL;
+}
+
+struct config *config_parse(struct span text, const struct config_flags *flags,
+                            struct error *error) {
+    return build(text, flags->file ? flags->file : CONFIG_DEFAULT_FILE, flags, error);
+}
+
+/* A default file that is there but unreadable, like a broken link, must not pass for no file. */
+static const char *choose_file(const struct config_flags *flags) {
+    struct stat status;
+    if (flags->file)
+        return flags->file;
+    return lstat(CONFIG_DEFAULT_FILE, &status) == 0 ? CONFIG_DEFAULT_FILE : NULL;
+}
+
+static bool read_file(const char *file, struct buf *text, struct error *error) {
+    if (!file || buf_add_file(text, file))
+        return true;
+    if (errno == EFBIG)
+        return FAIL(error, "%s is larger than %zu MiB", file, FILE_LIMIT / MIB);
+    return FAIL(error, "cannot read %s: %s", file, strerror(errno));
+}
+
+struct config *config_load(const struct config_flags *flags, struct error *error) {
+    const char *file = choose_file(flags);
+    if (!file && !flags->upstream) {
+        error_format(error, "there is no " CONFIG_DEFAULT_FILE
+                            " here. Write one with \"pacer init\", name one with -c FILE, or do "
+                            "without: pacer serve --upstream URL");
+        return NULL;
+    }
+    struct buf text = buf_with_limit(FILE_LIMIT);
+    struct config *config = NULL;
+    memory_forget();
+    if (read_file(file, &text, error))
+        config = build(file ? buf_span(&text) : SPAN_NONE, file, flags, error);
+    buf_free(&text);
+    if (!memory_lacked())
+        return config;
+    config_release(config);
+    error_format(error, "out of memory");
+    return NULL;
+}
+
+static bool read_data_keys(struct load *load, const char *flag, char **data_dir, char **postgres) {
+    struct config config = {0};
+    struct reader *reader = &load->reader;
+    reader->memory = &load->tree_memory;
+    override(load, "--data-dir", "data_dir", flag);
+    if (!reader_expect_map(reader, &load->root) ||
+        !read_key(reader, section_key(&config_section, "data_dir"), &load->root, &config))
+        return false;
+    const struct node *cluster = tree_get(&load->root, "cluster");
+    reader_enter(reader, "cluster");
+    if (cluster &&
+        (!reader_check_keys(reader, &cluster_section, cluster) ||
+         !read_key(reader, section_key(&cluster_section, "postgres"), cluster, &config.cluster)))
+        return false;
+    *data_dir = config.data_dir && !load->tree_memory.failed ? strdup(config.data_dir) : NULL;
+    *postgres = config.cluster.postgres ? strdup(config.cluster.postgres) : NULL;
+    if (*data_dir && (*postgres || !config.cluster.postgres))
+        return true;
+    free(*data_dir);
+    free(*postgres);
+    return FAIL(reader->error, "out of memory");
+}
+
+bool config_find_data(const struct config_flags *flags, char **data_dir, char **postgres,
+                      struct error *error) {
+    const char *file = flags->data_dir ? NULL : choose_file(flags);
+    struct buf text = buf_with_limit(FILE_LIMIT);
+    bool found = false;
+    if (read_file(file, &text, error)) {
+        struct load load;
+        found = load_begin(&load, file ? buf_span(&text) : SPAN_NONE, file, error) &&
+                read_data_keys(&load, flags->data_dir, data_dir, postgres);
+        load_end(&load);
+    }
+    buf_free(&text);
+    return found;
+}
+
+const struct config *config_hold(const struct config *config) {
+    atomic_fetch_add_explicit(&snapshot_of(config)->holders, 1, memory_order_relaxed);
+    return config;
+}
+
+void config_release(const struct config *config) {
+    if (!config)
+        return;
+    struct snapshot *snapshot = snapshot_of(config);
+    if (atomic_fetch_sub_explicit(&snapshot->holders, 1, memory_order_acq_rel) > 1)
+        return;
+    for (size_t i = 0; i < config->upstream_count; i++) {
+        const struct upstream *upstream = &config->upstreams[i];
+        for (size_t j = 0; j < upstream->replica_count; j++)
+            origin_free(upstream->replicas[j]);
+        for (size_t j = 0; upstream->metrics.origins && j < upstream->metrics.count; j++)
+            origin_free(upstream->metrics.origins[j]);
+    }
+    origin_free(config->export.otlp.origin);
+    for (size_t i = 0; i < config->webhook_count; i++)
+        origin_free(config->webhooks[i].origin);
+    for (struct compiled *item = snapshot->compiled; item; item = item->next)
+        accept_free(item->accept);
+    tls_free(config->tls);
+    arena_free(&snapshot->memory);
+    free(snapshot);
+}
+
+const struct workflow *config_workflow(const struct config *config, struct span name) {
+    return names_find(&snapshot_of(config)->collections[COLLECTION_WORKFLOWS], name);
+}
+
+const struct model *config_model(const struct config *config, struct span name) {
+    const struct model *model =
+        names_find(&snapshot_of(config)->collections[COLLECTION_MODELS], name);
+    const struct model_alias *alias = model ? NULL : names_find(&config->upstream_names, name);
+    return alias ? alias->model : model;
+}
+
+const struct tenant *config_tenant(const struct config *config, struct span name) {
+    return names_find(&snapshot_of(config)->collections[COLLECTION_TENANTS], name);
+}
+
+const struct tier *config_tier(const struct config *config, struct span name) {
+    const struct tier *tier = names_find(&snapshot_of(config)->collections[COLLECTION_TIERS], name);
+    return tier ? tier : config->default_tier;
+}
+
+const char *budget_message(const struct budget *budget, struct span stage_or_code) {
+    for (size_t i = 0; i < budget->message_count; i++)
+        if (span_is(stage_or_code, budget->messages[i].occasion))
+            return budget->messages[i].text;
+    return NULL;
+}
+
+void overrides_apply(const struct overrides *set, struct budget *budget) {
+    struct name_list allowed = budget->context.tools;
+    for (uint64_t keys = set->keys; keys; keys &= keys - 1) {
+        const struct key *key = &budget_section.keys[__builtin_ctzll(keys)];
+        memcpy((char *)budget + key->offset, (const char *)&set->values + key->offset, key->size);
+    }
+    if (!budget->context.tools.count) /* a rule about sizes must not let every tool in */
+        budget->context.tools = allowed;
+}
+
+void rule_apply(const struct rule *rule, struct budget *budget) {
+    overrides_apply(&rule->set, budget);
+}

@@ -1,0 +1,485 @@
+#include "core/config/keys.h"
+
+#include "core/api/accept.h"
+#include "core/config/callers.h"
+#include "core/config/cluster.h"
+#include "core/config/config.h"
+#include "core/config/custom.h"
+#include "core/config/finish.h"
+#include "core/config/long_work.h"
+#include "core/config/models.h"
+#include "core/config/refine.h"
+#include "core/config/rows.h"
+#include "core/config/rule_list.h"
+#include "core/config/watching.h"
+
+_Static_assert(STARTS_NAMED(upstream), "a collection holds upstreams");
+_Static_assert(STARTS_NAMED(model), "a collection holds models");
+_Static_assert(STARTS_NAMED(webhook), "a collection holds webhooks");
+_Static_assert(STARTS_NAMED(workflow), "a collection holds workflows");
+
+const char *const collection_nouns[COLLECTION_COUNT] = {"upstream", "model", "webhook",
+                                                        "workflow", "tier",  "tenant"};
+const char *const level_names[LEVEL_COUNT] = {"low", "medium", "high"};
+
+static const char *const prompt_cache_names[] = {"off", "auto"};
+static const char *const on_late_names[] = {"wait", "fail"};
+static const char *const on_deadline_names[] = {"fail", "truncate"};
+static const char *const on_oversize_names[] = {"reject", "pack"};
+static const char *const class_names[] = {"realtime", "interactive", "background"};
+static const char *const webhook_format_names[] = {"json", "slack"};
+
+static const struct key breaker_keys[] = {
+    {"failures", KEY_COUNT, FIELD(breaker_settings, failures),
+     .about = "The failures in a row that take a model's replica out of use", .fallback = "5",
+     RANGE(1, 1000000)},
+    {"cooldown", KEY_DURATION, FIELD(breaker_settings, cooldown_ms),
+     .about = "How long until one call tries it again", .fallback = "10s", RANGE(1, DAY_MS)},
+};
+static const struct section breaker_section = {KEYS(breaker_keys)};
+
+static const struct key upstream_keys[] = {
+    {"url", KEY_TEXTS, FIELDS(upstream, urls, url_count),
+     .about = "The base URL, or one for each replica", .required = true,
+     RANGE(1, CONFIG_REPLICAS_MAX), .refine = refine_base_url},
+    {"kind", KEY_CHOICE, FIELD(upstream, kind),
+     .about = "The kind of server; inferred for the providers' own hosts", .fallback = "generic",
+     CHOICES(kind_names)},
+    {"provider", KEY_TEXT, FIELD(upstream, provider),
+     .about = "Whose prices apply, or none; inferred from the host or kind",
+     .refine = refine_identifier},
+    {"routes", KEY_CHOICES, FIELD(upstream, routes),
+     .about = "The APIs that it serves; by default those of its kind", RANGE(1, ROUTE_COUNT),
+     CHOICES(route_names)},
+    {"api_key", KEY_TEXT, FIELD(upstream, api_key), .about = "The key that pacer sends",
+     .refine = refine_api_key},
+    {"headers", KEY_HEADERS, FIELDS(upstream, headers, header_count),
+     .about = "Headers added to every request", RANGE(0, 64), .refine = refine_header_value},
+    {"ca_file", KEY_PATH, FIELD(upstream, ca_file),
+     .about = "PEM certificates to trust in place of the system's", .refine = refine_path},
+    {"connect_timeout_ms", KEY_COUNT, FIELD(upstream, connect_timeout_ms),
+     .about = "The limit on making a connection", .fallback = "5000", MILLISECONDS},
+    {"forward_auth", KEY_SWITCH, FIELD(upstream, forward_auth),
+     .about = "Send the caller's own credential", .fallback = "false"},
+    {"forward_headers", KEY_TEXTS, FIELDS(upstream, forward_headers, forward_header_count),
+     .about = "More of the caller's headers to send", RANGE(0, 64),
+     .refine = refine_forwarded_header},
+    {"stream_usage", KEY_SWITCH, FIELD(upstream, stream_usage),
+     .about = "Ask for token counts on streams", .fallback = "true"},
+    {"breaker", KEY_SECTION, FIELD(upstream, breaker), .about = "When to rest a failing model",
+     .section = &breaker_section},
+    {"concurrency", KEY_CUSTOM, FIELD(upstream, concurrency),
+     .about = "The most calls at once on each replica: auto, unlimited or a number",
+     RANGE(1, 1000000), .read = read_concurrency},
+    {"requests_per_minute", KEY_COUNT, FIELD(upstream, requests_per_minute),
+     .about = "Its limit on requests; by default learned from its headers", PER_MINUTE},
+    {"tokens_per_minute", KEY_COUNT, FIELD(upstream, tokens_per_minute),
+     .about = "Its limit on tokens; by default learned from its headers", PER_MINUTE},
+    {"metrics_url", KEY_TEXTS, FIELDS(upstream, metrics.urls, metrics.count),
+     .about = "Each replica's Prometheus page, or off; by default /metrics on an engine",
+     RANGE(1, CONFIG_REPLICAS_MAX), .refine = refine_header_value},
+    {"shared_state", KEY_SWITCH, FIELD(upstream, shared_state),
+     .about = "Let bound keys refer to responses, conversations and files kept there",
+     .fallback = "false"},
+};
+static const struct section upstream_section = {
+    KEYS(upstream_keys), .size = sizeof(struct upstream), .finish = finish_upstream};
+
+static const struct key price_keys[] = {
+    {"input", KEY_DECIMAL, FIELD(price, input), .about = "USD per million input tokens",
+     .required = true, DOLLARS},
+    {"cached_input", KEY_DECIMAL, FIELD(price, cached_input),
+     .about = "USD per million tokens read from the provider's cache", DOLLARS},
+    {"cache_write", KEY_DECIMAL, FIELD(price, cache_write),
+     .about = "USD per million tokens written to the provider's cache", DOLLARS},
+    {"cache_write_1h", KEY_DECIMAL, FIELD(price, cache_write_1h),
+     .about = "USD per million tokens written to the provider's one-hour cache", DOLLARS},
+    {"output", KEY_DECIMAL, FIELD(price, output), .about = "USD per million output tokens",
+     DOLLARS},
+};
+static const struct section price_section = {KEYS(price_keys)};
+
+static const struct key model_keys[] = {
+    {"upstream", KEY_REFERENCE, FIELD(model, upstream),
+     .about = "The upstream that serves it; optional if there is only one",
+     .collection = COLLECTION_UPSTREAMS},
+    {"name", KEY_TEXT, FIELD(model, upstream_name),
+     .about = "Its name at the upstream; by default its name here", .refine = refine_identifier},
+    {"context_tokens", KEY_COUNT, FIELD(model, context_tokens),
+     .about = "The most tokens of input and output together", TOKENS},
+    {"max_output_tokens", KEY_COUNT, FIELD(model, max_output_tokens),
+     .about = "The most tokens that it can write", TOKENS},
+    {"tokenizer", KEY_TEXT, FIELD(model, tokenizer_name),
+     .about = "o200k_base, cl100k_base, a .tiktoken file or a byte-level BPE tokenizer.json"},
+    {"price", KEY_SECTION, FIELD(model, typed_price),
+     .about = "What it costs; by default the catalogue's price", .section = &price_section},
+};
+static const struct section model_section = {KEYS(model_keys), .size = sizeof(struct model),
+                                             .finish = finish_model};
+
+static const struct key webhook_keys[] = {
+    {"url", KEY_TEXT, FIELD(webhook, url), .about = "Where to post", .required = true,
+     .refine = refine_webhook_url},
+    {"secret", KEY_TEXT, FIELD(webhook, secret), .about = "What signs each message",
+     .refine = refine_header_value},
+    {"format", KEY_CHOICE, FIELD(webhook, format), .about = "The form of the body",
+     .fallback = "json", CHOICES(webhook_format_names)},
+};
+static const struct section webhook_section = {KEYS(webhook_keys), .size = sizeof(struct webhook),
+                                               .finish = finish_webhook};
+
+static const struct key accept_keys[] = {
+    {"json", KEY_SWITCH, FIELD(accept_settings, json), .about = "The answer is valid JSON",
+     .fallback = "false"},
+    {"schema", KEY_CUSTOM, FIELD(accept_settings, schema_json),
+     .about = "The answer is JSON that fits this JSON Schema", .read = read_schema},
+    {"regex", KEY_TEXT, FIELD(accept_settings, regex),
+     .about = "The answer has a match for this pattern"},
+    {"not_regex", KEY_TEXT, FIELD(accept_settings, not_regex),
+     .about = "The answer has no match for this pattern"},
+    {"finished", KEY_SWITCH, FIELD(accept_settings, finished),
+     .about = "The answer was not cut short", .fallback = "false"},
+    {"tool_calls", KEY_SWITCH, FIELD(accept_settings, tool_calls),
+     .about = "Each tool call names a known tool, with valid arguments", .fallback = "false"},
+};
+static const struct section accept_section = {KEYS(accept_keys)};
+
+static const struct key classify_keys[] = {
+    {"model", KEY_REFERENCE, FIELD(classify, model), .about = "The model that rates difficulty",
+     .required = true, .collection = COLLECTION_MODELS},
+    {"timeout_ms", KEY_COUNT, FIELD(classify, timeout_ms),
+     .about = "How long to wait for its rating", .fallback = "500", MILLISECONDS},
+};
+static const struct section classify_section = {KEYS(classify_keys), .finish = finish_classify};
+
+static const struct key context_keys[] = {
+    {"max_items", KEY_COUNT, FIELD(context_settings, max_items),
+     .about = "The most context items that are sent", RANGE(0, 1000000)},
+    {"max_tool_result_tokens", KEY_COUNT, FIELD(context_settings, max_tool_result_tokens),
+     .about = "The length that each tool result is cut to", RANGE(16, 1000000000)},
+    {"tools", KEY_TEXTS, FIELD(context_settings, tools),
+     .about = "The only tools that a request may offer", RANGE(1, 256),
+     .refine = refine_identifier},
+    {"summarize_with", KEY_REFERENCE, FIELD(context_settings, summarize_with),
+     .about = "The model that condenses dropped turns", .collection = COLLECTION_MODELS},
+    {"summary_timeout_ms", KEY_COUNT, FIELD(context_settings, summary_timeout_ms),
+     .about = "How long to wait for its summary", .fallback = "10000", MILLISECONDS},
+};
+static const struct section context_section = {KEYS(context_keys), .finish = finish_context};
+
+static const struct key fallback_reply_keys[] = {
+    {"text", KEY_TEXT, FIELD(fallback_reply, text), .about = "The answer", .required = true},
+    {"notify", KEY_REFERENCE, FIELD(fallback_reply, notify), .about = "The webhook to tell",
+     .collection = COLLECTION_WEBHOOKS},
+};
+static const struct section fallback_reply_section = {KEYS(fallback_reply_keys)};
+
+static const struct key similar_keys[] = {
+    {"model", KEY_REFERENCE, FIELD(similar, model), .about = "The model that embeds questions",
+     .required = true, .collection = COLLECTION_MODELS},
+    {"threshold", KEY_DECIMAL, FIELD(similar, threshold),
+     .about = "The least cosine similarity that counts as the same question", .fallback = "0.94",
+     RANGE(0, 1)},
+    {"timeout_ms", KEY_COUNT, FIELD(similar, timeout_ms),
+     .about = "How long to wait for the embedding", .fallback = "500", MILLISECONDS},
+};
+static const struct section similar_section = {KEYS(similar_keys), .finish = finish_similar};
+
+static const char *const cache_scope_names[] = {"user", "role", "tenant"};
+static const struct key cache_keys[] = {
+    {"ttl", KEY_DURATION, FIELD(cache_settings, ttl_ms), .about = "How long an answer is reused",
+     .required = true, RANGE(1, 365 * DAY_MS)},
+    {"scope", KEY_CHOICE, FIELD(cache_settings, scope), .about = "Who shares an answer",
+     .fallback = "user", CHOICES(cache_scope_names)},
+    {"version", KEY_TEXT, FIELD(cache_settings, version),
+     .about = "Change it to leave older answers behind", .refine = refine_identifier},
+    {"stale_if_error", KEY_DURATION, FIELD(cache_settings, stale_if_error_ms),
+     .about = "For how long after ttl an answer may stand in for a failure",
+     RANGE(1, 365 * DAY_MS)},
+    {"similar", KEY_SECTION, FIELD(cache_settings, similar),
+     .about = "Also reuse the answer to a question that means the same",
+     .section = &similar_section},
+};
+static const struct section cache_section = {KEYS(cache_keys)};
+
+static const struct key thinking_keys[] = {
+    {"effort", KEY_CHOICE, FIELD(thinking, effort), .about = "The highest reasoning effort",
+     CHOICES(effort_names)},
+    {"max_tokens", KEY_COUNT, FIELD(thinking, max_tokens), .about = "The most reasoning tokens",
+     TOKENS},
+};
+static const struct section thinking_section = {KEYS(thinking_keys)};
+
+static const struct key budget_keys[] = {
+    {"models", KEY_REFERENCES, FIELDS(budget, models, model_count),
+     .about = "Candidates in order of preference; by default the request's own model",
+     RANGE(0, CONFIG_CANDIDATES_MAX), .collection = COLLECTION_MODELS},
+    {"max_ttft_ms", KEY_COUNT, FIELD(budget, max_ttft_ms),
+     .about = "The target for the first token", MILLISECONDS},
+    {"max_tpot_ms", KEY_COUNT, FIELD(budget, max_tpot_ms),
+     .about = "The target for the time per output token", MILLISECONDS},
+    {"max_first_answer_ms", KEY_COUNT, FIELD(budget, max_first_answer_ms),
+     .about = "The target for the first token that is not reasoning", MILLISECONDS},
+    {"max_total_ms", KEY_COUNT, FIELD(budget, max_total_ms),
+     .about = "The hard deadline for the whole call", .fallback = "600000", MILLISECONDS},
+    {"max_stall_ms", KEY_COUNT, FIELD(budget, max_stall_ms),
+     .about = "The hard limit on a gap in a stream; by default it follows max_total_ms",
+     MILLISECONDS},
+    {"max_input_tokens", KEY_COUNT, FIELD(budget, max_input_tokens), .about = "The cap on input",
+     TOKENS},
+    {"max_output_tokens", KEY_COUNT, FIELD(budget, max_output_tokens), .about = "The cap on output",
+     TOKENS},
+    {"thinking", KEY_SECTION, FIELD(budget, thinking), .about = "The most reasoning allowed",
+     .section = &thinking_section},
+    {"on_late", KEY_CHOICE, FIELD(budget, on_late),
+     .about = "What to do when max_ttft_ms passes with no token", .fallback = "wait",
+     CHOICES(on_late_names)},
+    {"on_deadline", KEY_CHOICE, FIELD(budget, on_deadline),
+     .about = "What to do when max_total_ms passes in mid-answer", .fallback = "fail",
+     CHOICES(on_deadline_names)},
+    {"on_oversize", KEY_CHOICE, FIELD(budget, on_oversize),
+     .about = "What to do with input beyond max_input_tokens", .fallback = "reject",
+     CHOICES(on_oversize_names)},
+    {"context", KEY_SECTION, FIELD(budget, context), .about = "What is taken out of requests",
+     .section = &context_section},
+    {"instructions", KEY_TEXT, FIELD(budget, instructions),
+     .about = "An addition to the system prompt"},
+    {"class", KEY_CHOICE, FIELD(budget, class), .about = "Its calls' order in the queue",
+     .fallback = "interactive", CHOICES(class_names)},
+    {"max_attempt_ms", KEY_COUNT, FIELD(budget, max_attempt_ms),
+     .about = "The hard limit on one attempt, until its answer starts", MILLISECONDS},
+    {"max_retries", KEY_COUNT, FIELD(budget, max_retries), .about = "The most repeats in one call",
+     .fallback = "1", RANGE(0, CONFIG_RETRIES_MAX)},
+    {"backup_after_ms", KEY_CUSTOM, FIELD(budget, backup_after_ms),
+     .about = "When to race the next candidate: auto, off or milliseconds", .fallback = "auto",
+     RANGE(0, 7 * DAY_MS), .read = read_backup_time},
+    {"max_cost_usd", KEY_DECIMAL, FIELD(budget, max_cost_usd),
+     .about = "The cap on one call's cost, over all its attempts", DOLLARS},
+    {"error_budget", KEY_SHARE, FIELD(budget, error_budget),
+     .about = "The share of calls that may fail or miss a target", RANGE(0, 100),
+     .above_min = true},
+    {"prompt_cache", KEY_CHOICE, FIELD(budget, prompt_cache),
+     .about = "Whether pacer steers OpenAI's and Anthropic's prompt caches", .fallback = "off",
+     CHOICES(prompt_cache_names)},
+    {"stream_upstream", KEY_SWITCH, FIELD(budget, stream_upstream),
+     .about = "Stream from the upstream even when the client wants one body", .fallback = "false"},
+    {"resume", KEY_SWITCH, FIELD(budget, resume),
+     .about = "Try to rescue a stream that breaks in mid-answer", .fallback = "false"},
+    {"accept", KEY_CUSTOM, FIELD(budget, accept),
+     .about = "Checks that an answer must pass, or the next model is asked", .read = read_accept,
+     .section = &accept_section},
+    {"classify", KEY_SECTION, FIELD(budget, classify),
+     .about = "Have a model rate difficulty where the caller did not",
+     .section = &classify_section},
+    {"fallback_reply", KEY_SECTION, FIELD(budget, fallback_reply),
+     .about = "The answer when every candidate has failed", .section = &fallback_reply_section},
+    {"cache", KEY_SECTION, FIELD(budget, cache), .about = "Reuse answers",
+     .section = &cache_section},
+    {"async", KEY_SWITCH, FIELD(budget, async), .about = "Calls must be submitted as jobs",
+     .fallback = "false"},
+    {"approval", KEY_SECTION, FIELD(budget, approval),
+     .about = "Withhold results until a person decides", .section = &approval_section},
+    {"job", KEY_SECTION, FIELD(budget, job), .about = "How its jobs run", .section = &job_section},
+    {"messages", KEY_CUSTOM, FIELDS(budget, messages, message_count),
+     .about = "Your own wording, by status stage or error code", .refine = refine_message,
+     .read = read_messages},
+};
+_Static_assert(COUNT(budget_keys) <= 64, "struct overrides has a bit for each");
+const struct section budget_section = {KEYS(budget_keys)};
+
+static const struct key condition_keys[] = {
+    {"risk", KEY_CHOICES, FIELD(conditions, risks), .about = "The call's risk",
+     RANGE(1, LEVEL_COUNT), CHOICES(level_names)},
+    {"difficulty", KEY_CHOICES, FIELD(conditions, difficulties), .about = "The call's difficulty",
+     RANGE(1, LEVEL_COUNT), CHOICES(level_names)},
+    {"tier", KEY_TEXTS, FIELD(conditions, tiers), .about = "The caller's tier", RANGE(1, 256),
+     .refine = refine_identifier},
+    {"tenant", KEY_TEXTS, FIELD(conditions, tenants), .about = "The caller's tenant", RANGE(1, 256),
+     .refine = refine_identifier},
+    {"has_tools", KEY_SWITCH, FIELD(conditions, has_tools),
+     .about = "Whether the request offers tools"},
+    {"input_tokens_over", KEY_COUNT, FIELD(conditions, input_tokens_over),
+     .about = "The request has more input tokens than this", RANGE(0, 1000000000)},
+    {"ttft_p95_ms_over", KEY_COUNT, FIELD(conditions, ttft_p95_ms_over),
+     .about = "The last minute's 95th percentile of first tokens is later than this", MILLISECONDS},
+    {"failure_rate_over", KEY_SHARE, FIELD(conditions, failure_rate_over),
+     .about = "More than this share of the last minute's calls failed", RANGE(0, 100)},
+    {"error_budget_spent_over", KEY_SHARE, FIELD(conditions, error_budget_spent_over),
+     .about = "The last 24 hours used more than this share of error_budget", RANGE(0, 100000)},
+    {"queue_depth_over", KEY_COUNT, FIELD(conditions, queue_depth_over),
+     .about = "More calls than this wait for the workflow's upstreams", RANGE(0, 1000000000)},
+    {"in_flight_over", KEY_COUNT, FIELD(conditions, in_flight_over),
+     .about = "More calls than this are open at the workflow's upstreams", RANGE(0, 1000000000)},
+    {"spend_share_over", KEY_SHARE, FIELD(conditions, spend_share_over),
+     .about = "More than this share of a limit on the tenant's or the whole spend is used",
+     RANGE(0, 100)},
+};
+static const struct section conditions_section = {KEYS(condition_keys),
+                                                  .finish = finish_conditions};
+
+static const struct key rule_keys[] = {
+    {"name", KEY_TEXT, FIELD(rule, name), .about = "Its name in traces and headers",
+     .refine = refine_rule_name},
+    {"when", KEY_SECTION, FIELD(rule, when), .about = "The conditions, which must all hold",
+     .required = true, .section = &conditions_section},
+    {"set", KEY_CUSTOM, FIELD(rule, set), .about = "The workflow's keys to replace",
+     .required = true, .read = read_overrides, .section = &budget_section},
+};
+static const struct section rule_section = {KEYS(rule_keys), .size = sizeof(struct rule)};
+
+static const struct key workflow_keys[] = {
+    {"run", KEY_SECTION, FIELD(workflow, run),
+     .about = "The budget of all calls that serve one user action", .section = &run_section},
+    {"rules", KEY_CUSTOM, FIELDS(workflow, rules, rule_count),
+     .about = "Changes to the budget for some calls, applied in order", RANGE(0, CONFIG_RULES_MAX),
+     .read = read_rules, .section = &rule_section},
+};
+static const struct section workflow_section = {
+    KEYS(workflow_keys), .size = sizeof(struct workflow), .included = &budget_section,
+    .included_offset = offsetof(struct workflow, budget), .finish = finish_workflow};
+
+static const struct key tls_keys[] = {
+    {"cert", KEY_PATH, FIELD(tls_files, cert), .about = "The PEM file of the certificate chain",
+     .required = true, .refine = refine_path},
+    {"key", KEY_PATH, FIELD(tls_files, key), .about = "The PEM file of the private key",
+     .required = true, .refine = refine_path},
+};
+static const struct section tls_section = {KEYS(tls_keys)};
+
+/* How struct config holds this section. */
+struct cors {
+    const char **origins;
+    size_t origin_count;
+};
+
+static const struct key cors_keys[] = {
+    {"origins", KEY_TEXTS, FIELDS(cors, origins, origin_count),
+     .about = "The web origins whose pages may call pacer", RANGE(0, 256),
+     .refine = refine_web_origin},
+};
+static const struct section cors_section = {KEYS(cors_keys)};
+
+static const struct key retention_keys[] = {
+    {"traces", KEY_DURATION, FIELD(retention, traces_ms),
+     .about = "How long each call's trace is kept", .fallback = "7d", RANGE(1000, 36500 * DAY_MS)},
+    {"rollups", KEY_DURATION, FIELD(retention, rollups_ms),
+     .about = "How long summed figures are kept", .fallback = "90d", RANGE(1000, 36500 * DAY_MS)},
+    {"jobs", KEY_DURATION, FIELD(retention, jobs_ms),
+     .about = "How long an ended job and its results are kept", .fallback = "7d",
+     RANGE(1000, 36500 * DAY_MS)},
+    {"max_bytes", KEY_SIZE, FIELD(retention, max_bytes),
+     .about = "The most disk space for stored data", .fallback = "10GiB", RANGE(MIB, MIB *GIB)},
+};
+static const struct section retention_section = {KEYS(retention_keys)};
+
+static const struct key limits_keys[] = {
+    {"body", KEY_SIZE, FIELD(limits, body), .about = "The largest request body",
+     .fallback = "32MiB", RANGE(256, GIB)},
+    {"headers", KEY_SIZE, FIELD(limits, headers), .about = "The largest request head",
+     .fallback = "64KiB", RANGE(256, MIB)},
+    {"json_depth", KEY_COUNT, FIELD(limits, json_depth), .about = "The deepest nesting of JSON",
+     .fallback = "128", RANGE(4, CONFIG_JSON_DEPTH_MAX)},
+    {"event", KEY_SIZE, FIELD(limits, event), .about = "The largest event in a stream",
+     .fallback = "16MiB", RANGE(256, GIB)},
+    {"reply", KEY_SIZE, FIELD(limits, reply),
+     .about = "The largest reply that pacer has to hold whole", .fallback = "256MiB",
+     RANGE(256, GIB)},
+    {"head_timeout", KEY_DURATION, FIELD(limits, head_timeout_ms),
+     .about = "How long a client may take to send a request head", .fallback = "30s",
+     RANGE(1, DAY_MS)},
+    {"held_bodies", KEY_SIZE, FIELD(limits, held_bodies),
+     .about = "The most memory for all request bodies together", .fallback = "1GiB",
+     RANGE(256, KIB *GIB)},
+    {"idempotency", KEY_SIZE, FIELD(limits, idempotency),
+     .about = "The most memory for answers kept under an Idempotency-Key", .fallback = "64MiB",
+     RANGE(256, KIB *GIB)},
+    {"cache", KEY_SIZE, FIELD(limits, cache), .about = "The most memory for the response cache",
+     .fallback = "256MiB", RANGE(KIB, KIB *GIB)},
+    {"queue", KEY_COUNT, FIELD(limits, queue), .about = "The most calls that wait for an upstream",
+     .fallback = "10000", RANGE(0, 10000000)},
+    {"runs", KEY_COUNT, FIELD(limits, runs), .about = "The most runs that are open at once",
+     .fallback = "100000", RANGE(1, 10000000)},
+    {"job_items", KEY_COUNT, FIELD(limits, job_items), .about = "The most items in one job",
+     .fallback = "50000", RANGE(1, 1000000)},
+    {"job_backlog", KEY_SIZE, FIELD(limits, job_backlog),
+     .about = "The most bytes of one tenant's job items that are not done; by default 64MiB, or "
+              "twice limits.body if that is more",
+     RANGE(KIB, MIB *GIB)},
+    {"job_storage", KEY_SIZE, FIELD(limits, job_storage),
+     .about = "The most bytes of all jobs with their results, of which one tenant may have half",
+     .fallback = "10GiB", RANGE(KIB, MIB *GIB)},
+    {"accounts", KEY_COUNT, FIELD(limits, accounts),
+     .about = "The most tenants, and the most users, whose use is tracked at once",
+     .fallback = "100000", RANGE(1, 2000000)},
+};
+static const struct section limits_section = {KEYS(limits_keys)};
+
+static const struct key retry_budget_keys[] = {
+    {"share", KEY_SHARE, FIELD(retry_budget, share),
+     .about = "Retries and races allowed, as a share of calls", .fallback = "20%", RANGE(0, 1000)},
+    {"per_second", KEY_DECIMAL, FIELD(retry_budget, per_second),
+     .about = "Retries and races allowed each second besides", .fallback = "10", RANGE(0, 1000000)},
+};
+static const struct section retry_budget_section = {KEYS(retry_budget_keys)};
+
+static const struct key config_keys[] = {
+    {"listen", KEY_TEXT, FIELD(config, listen), .about = "The address to serve on",
+     .fallback = "127.0.0.1:4100", .refine = refine_address},
+    {"data_dir", KEY_PATH, FIELD(config, data_dir), .about = "The directory for traces",
+     .fallback = "pacer-data", .refine = refine_path},
+    {"workers", KEY_COUNT, FIELD(config, workers),
+     .about = "Event loops; by default one for each usable core", RANGE(1, CONFIG_WORKERS_MAX)},
+    {"tls", KEY_SECTION, FIELD(config, tls_files), .about = "Serve HTTPS", .section = &tls_section},
+    {"cors", KEY_SECTION, FIELDS(config, cors_origins, cors_origin_count),
+     .about = "Calls from browsers", .section = &cors_section},
+    {"catalogue", KEY_PATH, FIELD(config, catalogue_file),
+     .about = "A list of models and prices that goes before the built-in one",
+     .refine = refine_path},
+    {"upstreams", KEY_COLLECTION, FIELDS(config, upstreams, upstream_count),
+     .about = "The servers that calls go to", RANGE(0, 256), .section = &upstream_section,
+     .collection = COLLECTION_UPSTREAMS},
+    {"models", KEY_COLLECTION, FIELDS(config, models, model_count),
+     .about = "The models that workflows and callers may name", RANGE(0, 4096),
+     .section = &model_section, .collection = COLLECTION_MODELS},
+    {"webhooks", KEY_COLLECTION, FIELDS(config, webhooks, webhook_count),
+     .about = "The places that pacer can notify", RANGE(0, 256), .section = &webhook_section,
+     .collection = COLLECTION_WEBHOOKS},
+    {"tiers", KEY_COLLECTION, FIELDS(config, tiers, tier_count),
+     .about = "Plans, each with its share of the queue and its limits", RANGE(0, 256),
+     .section = &tier_section, .collection = COLLECTION_TIERS},
+    {"tenants", KEY_COLLECTION, FIELDS(config, tenants, tenant_count),
+     .about = "Customers, each with its tier", RANGE(0, 100000), .section = &tenant_section,
+     .collection = COLLECTION_TENANTS},
+    {"workflows", KEY_COLLECTION, FIELDS(config, workflows, workflow_count),
+     .about = "Product features, each with its budget", RANGE(0, 4096),
+     .section = &workflow_section, .collection = COLLECTION_WORKFLOWS},
+    {"keys", KEY_CUSTOM, FIELDS(config, keys, key_count), .about = "The keys that callers present",
+     RANGE(1, 100000), .read = read_access_keys, .section = &access_key_section},
+    {"spend", KEY_SECTION, FIELD(config, spend), .about = "Limits on the whole bill",
+     .section = &spend_section},
+    {"passthrough", KEY_REFERENCE, FIELD(config, passthrough),
+     .about = "The upstream for /v1 requests that have no budget",
+     .collection = COLLECTION_UPSTREAMS},
+    {"retry_budget", KEY_SECTION, FIELD(config, retry_budget),
+     .about = "The bound on extra upstream requests", .section = &retry_budget_section},
+    {"alerts", KEY_CUSTOM, FIELDS(config, alerts, alert_count),
+     .about = "Conditions on the figures that raise an alarm", RANGE(0, 256), .read = read_alerts,
+     .section = &alert_section},
+    {"export", KEY_SECTION, FIELD(config, export), .about = "Where else traces go",
+     .section = &export_section},
+    {"cluster", KEY_SECTION, FIELD(config, cluster), .about = "Run several gateways as one",
+     .section = &cluster_section},
+    {"retention", KEY_SECTION, FIELD(config, retention), .about = "How much data is kept",
+     .section = &retention_section},
+    {"limits", KEY_SECTION, FIELD(config, limits),
+     .about = "Bounds on what clients and upstreams send", .section = &limits_section},
+};
+const struct section config_section = {KEYS(config_keys), .finish = finish_config};
+
+const struct key *section_key(const struct section *section, const char *name) {
+    for (; section; section = section->included)
+        for (size_t i = 0; i < section->key_count; i++)
+            if (strcmp(section->keys[i].name, name) == 0)
+                return &section->keys[i];
+    return NULL;
+}

@@ -1,0 +1,69 @@
+#include "core/config/long_work.h"
+
+#include "core/config/refine.h"
+#include "core/config/rows.h"
+#include "core/config/rule_list.h"
+
+static const char *const on_limit_names[] = {"fail", "wrap_up"};
+
+static const struct key run_keys[] = {
+    {"target_ms", KEY_COUNT, FIELD(run_budget, target_ms),
+     .about = "The target for the whole feature, end to end", MILLISECONDS},
+    {"max_total_ms", KEY_COUNT, FIELD(run_budget, max_total_ms),
+     .about = "The hard deadline for all of a run's calls", MILLISECONDS},
+    {"max_calls", KEY_COUNT, FIELD(run_budget, max_calls), .about = "The most calls in a run",
+     RANGE(1, 1000000)},
+    {"max_cost_usd", KEY_DECIMAL, FIELD(run_budget, max_cost_usd),
+     .about = "The cap on a run's cost", DOLLARS},
+    {"max_repeats", KEY_COUNT, FIELD(run_budget, max_repeats),
+     .about = "How often the same tool call and result may occur", RANGE(1, 1000000)},
+    {"max_tool_failures", KEY_COUNT, FIELD(run_budget, max_tool_failures),
+     .about = "The failures after which a tool is withdrawn", RANGE(1, 1000000)},
+    {"on_limit", KEY_CHOICE, FIELD(run_budget, on_limit),
+     .about = "What a call gets once a limit is reached", .fallback = "fail",
+     CHOICES(on_limit_names)},
+    {"idle", KEY_DURATION, FIELD(run_budget, idle_ms),
+     .about = "The silence after which a run counts as abandoned", .fallback = "5m",
+     RANGE(100, DAY_MS)},
+};
+const struct section run_section = {KEYS(run_keys)};
+
+static bool read_job_overrides(struct reader *reader, const struct key *key, const struct node *map,
+                               void *field) {
+    static const char *const settled[] = {"job", "async", "approval", "class"};
+    struct overrides *set = arena_array(reader->memory, 1, sizeof *set);
+    if (!set)
+        return REFUSE_FULL(reader, map);
+    for (size_t i = 0; i < COUNT(settled); i++)
+        if (tree_get(map, settled[i]))
+            return REFUSE_KEY(reader, map, settled[i], "a job cannot set this key for its items");
+    *(const struct overrides **)field = set;
+    return read_overrides(reader, key, map, set);
+}
+
+static const struct key job_keys[] = {
+    {"notify", KEY_REFERENCE, FIELD(job_settings, notify),
+     .about = "The webhook to tell when a job ends or needs approval",
+     .collection = COLLECTION_WEBHOOKS},
+    {"set", KEY_CUSTOM, FIELD(job_settings, set),
+     .about = "The workflow's keys to replace for a job's items", .read = read_job_overrides,
+     .section = &budget_section},
+};
+const struct section job_section = {KEYS(job_keys)};
+
+/* Even an empty one counts: whoever wrote "approval:" does not expect results to go out unseen. */
+static bool finish_approval(struct reader *reader, const struct node *map, void *target) {
+    (void)reader;
+    ((struct approval *)target)->is_required = map->key != NULL;
+    return true;
+}
+
+static const struct key approval_keys[] = {
+    {"tools", KEY_TEXTS, FIELD(approval, tools),
+     .about = "The tools whose calls need approval; by default any result does", RANGE(1, 256),
+     .refine = refine_identifier},
+    {"expires", KEY_DURATION, FIELD(approval, expires_ms),
+     .about = "How long a result waits for a decision", .fallback = "24h",
+     RANGE(100, 366 * DAY_MS)},
+};
+const struct section approval_section = {KEYS(approval_keys), .finish = finish_approval};

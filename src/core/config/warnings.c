@@ -1,0 +1,312 @@
+#include "core/config/warnings.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "core/config/alert_warnings.h"
+#include "core/config/refine.h"
+#include "lib/base/buf.h"
+
+/* What was said of a workflow, so that it is not said again of each rule. */
+struct remarks {
+    uint64_t hashes[64];
+    size_t count;
+};
+
+struct review {
+    void (*warn)(void *context, const char *message);
+    void *context;
+    const char *noun, *name; /* of what is under review */
+    const struct rule *rule; /* applied to that workflow, or NULL */
+    struct remarks *remarks; /* or NULL */
+};
+
+static bool is_news(const struct review *review, const char *detail) {
+    struct remarks *remarks = review->remarks;
+    uint64_t hash = span_hash(span_of(detail));
+    for (size_t i = 0; remarks && i < remarks->count; i++)
+        if (remarks->hashes[i] == hash)
+            return false;
+    if (remarks && !review->rule && remarks->count < COUNT(remarks->hashes))
+        remarks->hashes[remarks->count++] = hash;
+    return true;
+}
+
+PRINTF_LIKE(2, 3) static void say(const struct review *review, const char *format, ...) {
+    char detail[1024], message[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(detail, sizeof detail, format, arguments);
+    va_end(arguments);
+    if (review->rule)
+        snprintf(message, sizeof message, "%s \"%s\", under rule \"%s\": %s", review->noun,
+                 review->name, review->rule->name, detail);
+    else
+        snprintf(message, sizeof message, "%s \"%s\": %s", review->noun, review->name, detail);
+    if (is_news(review, detail))
+        review->warn(review->context, message);
+}
+
+static bool sends_a_key(const struct upstream *upstream) {
+    for (size_t i = 0; i < upstream->header_count; i++)
+        if (header_carries_key(span_of(upstream->headers[i].name)))
+            return true;
+    return upstream->api_key || upstream->forward_auth;
+}
+
+static bool is_exposed(const struct origin *origin) {
+    return !origin->url.tls && !url_host_is_loopback(origin->url.host);
+}
+
+static void review_upstream(const struct review *review, const struct upstream *upstream) {
+    const char *exposed_host = NULL;
+    bool uses_tls = false;
+    for (size_t i = 0; i < upstream->replica_count; i++) {
+        const struct origin *replica = upstream->replicas[i];
+        uses_tls |= replica->url.tls;
+        if (!exposed_host && is_exposed(replica))
+            exposed_host = replica->host;
+    }
+    if (exposed_host && sends_a_key(upstream))
+        say(review, "%s goes unencrypted over plain http to %s; use https",
+            upstream->api_key ? "its api_key" : "an API key", exposed_host);
+    if (upstream->ca_file && !uses_tls)
+        say(review, "ca_file has no effect, as no url is https");
+}
+
+static void review_times(const struct review *review, const struct budget *budget) {
+    const struct {
+        const char *key;
+        int64_t ms;
+    } targets[] = {{"max_ttft_ms", budget->max_ttft_ms},
+                   {"max_tpot_ms", budget->max_tpot_ms},
+                   {"max_first_answer_ms", budget->max_first_answer_ms},
+                   {"max_attempt_ms", budget->max_attempt_ms}};
+    for (size_t i = 0; i < COUNT(targets); i++)
+        if (targets[i].ms > budget->max_total_ms)
+            say(review,
+                "%s (%" PRId64 ") is beyond max_total_ms (%" PRId64 "), which ends the call first",
+                targets[i].key, targets[i].ms, budget->max_total_ms);
+    if (budget->max_first_answer_ms != NONE && budget->max_first_answer_ms < budget->max_ttft_ms)
+        say(review,
+            "max_first_answer_ms (%" PRId64 ") is below max_ttft_ms (%" PRId64
+            "), but an answer cannot start before the first token",
+            budget->max_first_answer_ms, budget->max_ttft_ms);
+    if (budget->on_late == LATE_FAIL && budget->max_ttft_ms == NONE)
+        say(review, "on_late: fail has no effect without max_ttft_ms");
+}
+
+static void review_race(const struct review *review, const struct budget *budget) {
+    int64_t after_ms = budget->backup_after_ms;
+    int64_t end_ms = tighter_limit(budget->max_attempt_ms, budget->max_total_ms);
+    if (budget->on_late == LATE_FAIL)
+        end_ms = tighter_limit(end_ms, budget->max_ttft_ms);
+    /* A rule that only moves calls to the background means to stop the races. */
+    if (after_ms >= 0 && budget->class == CLASS_BACKGROUND && !review->rule)
+        say(review, "backup_after_ms has no effect, as background calls are never raced");
+    else if (after_ms >= end_ms)
+        say(review,
+            "backup_after_ms (%" PRId64 ") has no effect, as a silent attempt ends after %" PRId64
+            " ms",
+            after_ms, end_ms);
+}
+
+static void review_classify(const struct review *review, const struct budget *budget) {
+    int64_t first_ms = tighter_limit(budget->max_ttft_ms, budget->max_total_ms);
+    if (budget->classify.model && budget->classify.timeout_ms >= first_ms)
+        say(review, "classify.timeout_ms (%" PRId64 ") can use up %s (%" PRId64 ")",
+            budget->classify.timeout_ms,
+            first_ms == budget->max_ttft_ms ? "max_ttft_ms" : "max_total_ms", first_ms);
+}
+
+static void review_pace(const struct review *review, const struct budget *budget) {
+    if (budget->max_tpot_ms == NONE || budget->max_output_tokens == NONE)
+        return;
+    int64_t first_ms = MAX(budget->max_ttft_ms, 0), gaps = budget->max_output_tokens - 1;
+    int64_t full_ms = first_ms + gaps * budget->max_tpot_ms; /* the keys' bounds keep it in range */
+    if (full_ms > budget->max_total_ms)
+        say(review,
+            "the budget cannot hold: max_ttft_ms + (max_output_tokens - 1) * max_tpot_ms is "
+            "%" PRId64 " + %" PRId64 " * %" PRId64 " = %" PRId64
+            " ms, beyond max_total_ms (%" PRId64 ")",
+            first_ms, gaps, budget->max_tpot_ms, full_ms, budget->max_total_ms);
+}
+
+/* The ROUTE_BITs that at least one of the budget's models serves. */
+static unsigned routes_in_reach(const struct config *config, const struct budget *budget) {
+    unsigned routes = 0;
+    for (size_t i = 0; i < budget->model_count; i++)
+        routes |= budget->models[i]->upstream->routes;
+    for (size_t i = 0; budget->model_count == 0 && i < config->upstream_count; i++)
+        routes |= config->upstreams[i].routes;
+    return routes;
+}
+
+static void review_caps(const struct review *review, const struct budget *budget, unsigned routes) {
+    int64_t cap = budget->max_output_tokens, thinking = budget->thinking.max_tokens;
+    bool thinks = budget->thinking.effort > EFFORT_NONE ||
+                  (thinking != NONE && budget->thinking.effort != EFFORT_NONE);
+    if (thinks && cap != NONE && thinking >= cap)
+        say(review,
+            "thinking.max_tokens (%" PRId64 ") can use up max_output_tokens (%" PRId64
+            "), and leave no answer",
+            thinking, cap);
+    /* Providers spend about this much on any effort, so a smaller cap is likely to go on it. */
+    if (thinks && cap != NONE && thinking == NONE && cap <= MESSAGES_MIN_THINKING_TOKENS)
+        say(review,
+            "thinking at effort %s can use up max_output_tokens (%" PRId64 "), and leave no answer",
+            effort_names[budget->thinking.effort], cap);
+    if (routes & ROUTE_BIT(ROUTE_RESPONSES) && cap != NONE && cap < RESPONSES_MIN_OUTPUT_TOKENS)
+        say(review, "max_output_tokens (%" PRId64 ") is under the minimum of %d on /v1/responses",
+            cap, RESPONSES_MIN_OUTPUT_TOKENS);
+    if (routes & ROUTE_BIT(ROUTE_MESSAGES) && thinks && thinking != NONE &&
+        thinking < MESSAGES_MIN_THINKING_TOKENS)
+        say(review, "thinking.max_tokens (%" PRId64 ") is under the minimum of %d on /v1/messages",
+            thinking, MESSAGES_MIN_THINKING_TOKENS);
+}
+
+static void review_fit(const struct review *review, const struct budget *budget,
+                       const struct model *model) {
+    int64_t output = tighter_limit(budget->max_output_tokens, model->max_output_tokens);
+    int64_t input = MAX(budget->max_input_tokens, 0);
+    output = budget->max_output_tokens == NONE ? 0 : output;
+    if (model->context_tokens != NONE && input + output > model->context_tokens)
+        say(review,
+            "its caps allow %" PRId64 " input and %" PRId64
+            " output tokens, beyond the context_tokens (%" PRId64 ") of model \"%s\"",
+            input, output, model->context_tokens, model->name);
+}
+
+static void review_cost(const struct review *review, const struct budget *budget,
+                        const struct model *model) {
+    int64_t input = MAX(budget->max_input_tokens, 0);
+    int64_t output = budget->max_output_tokens == NONE
+                         ? 0
+                         : tighter_limit(budget->max_output_tokens, model->max_output_tokens);
+    double usd = price_of_plain_tokens(&model->price, input, output);
+    if (usd > budget->max_cost_usd * (1 + 1e-9)) /* an exact fit must survive rounding */
+        say(review,
+            "its caps allow %" PRId64 " input and %" PRId64
+            " output tokens, which cost %g USD on model \"%s\", beyond max_cost_usd (%g)",
+            input, output, usd, model->name, budget->max_cost_usd);
+}
+
+/* A chat call is translated for an upstream that has only Messages. */
+static bool can_reach(int route, const struct model *model) {
+    unsigned routes = model->upstream->routes;
+    return (routes & ROUTE_BIT(route)) ||
+           (route == ROUTE_CHAT && (routes & ROUTE_BIT(ROUTE_MESSAGES)));
+}
+
+/* Most kinds of server claim every route, so only the likeliest use is judged: a later candidate
+ * should be in reach on the first route that the first candidate serves. */
+static void review_reach(const struct review *review, const struct model *first,
+                         const struct model *later) {
+    int route = __builtin_ctz(first->upstream->routes);
+    bool chat_can = can_reach(ROUTE_CHAT, first) && can_reach(ROUTE_CHAT, later);
+    if (!can_reach(route, later))
+        say(review,
+            "calls to /v1%s cannot reach model \"%s\", as upstream \"%s\" does not serve that "
+            "route%s",
+            route_paths[route], later->name, later->upstream->name,
+            chat_can ? "; calls to /v1/chat/completions can" : "");
+}
+
+static void review_budget(const struct review *review, const struct config *config,
+                          const struct budget *budget) {
+    review_times(review, budget);
+    review_race(review, budget);
+    review_classify(review, budget);
+    review_pace(review, budget);
+    review_caps(review, budget, routes_in_reach(config, budget));
+    for (size_t i = 0; i < budget->model_count; i++) {
+        review_fit(review, budget, budget->models[i]);
+        review_cost(review, budget, budget->models[i]);
+        review_reach(review, budget->models[0], budget->models[i]);
+    }
+}
+
+static bool has_spend_share(const struct config *config) {
+    for (size_t i = 0; i < config->tier_count; i++)
+        if (quota_caps_spend(&config->tiers[i].per_tenant))
+            return true;
+    return quota_caps_spend(&config->spend);
+}
+
+static void review_workflow(struct review review, const struct config *config,
+                            const struct workflow *workflow) {
+    struct remarks remarks = {0};
+    review.remarks = &remarks;
+    review_budget(&review, config, &workflow->budget);
+    bool classifies = workflow->budget.classify.model, uses_difficulty = false;
+    for (size_t i = 0; i < workflow->rule_count; i++) {
+        struct budget budget = workflow->budget;
+        review.rule = &workflow->rules[i];
+        rule_apply(review.rule, &budget);
+        review_budget(&review, config, &budget);
+        const struct conditions *when = &review.rule->when;
+        if (when->difficulties && review.rule->set.values.classify.model)
+            say(&review, "classify has no effect in a rule that depends on the difficulty");
+        if (when->failure_rate_over >= 1)
+            say(&review, "failure_rate_over: 100%% can never hold");
+        if (!isnan(when->spend_share_over) && !has_spend_share(config))
+            say(&review, "spend_share_over can never hold, as nothing limits a tenant's spend or "
+                         "the whole bill");
+        classifies |= budget.classify.model != NULL;
+        uses_difficulty |= when->difficulties != 0;
+    }
+    review.rule = NULL;
+    if (classifies && !uses_difficulty)
+        say(&review, "classify has no effect, as no rule has a difficulty in its \"when\"");
+}
+
+static void review_access(struct review review, const struct config *config) {
+    if (!config->tls && !url_host_is_loopback(span_of(config->listen_host)))
+        review.warn(review.context, "listen: callers' keys and prompts arrive unencrypted; set "
+                                    "tls, or keep a proxy that does in front");
+    for (size_t i = 0; i < config->key_count; i++) {
+        review.name = config->keys[i].name;
+        if (config->keys[i].is_short)
+            say(&review, "it is short enough to be guessed; make one with: openssl rand -hex 24");
+    }
+}
+
+void config_warnings(const struct config *config, void (*warn)(void *context, const char *message),
+                     void *context) {
+    for (size_t i = 0; i < config->upstream_count; i++) {
+        const struct upstream *upstream = &config->upstreams[i];
+        review_upstream(&(struct review){warn, context, "upstream", .name = upstream->name},
+                        upstream);
+    }
+    for (size_t i = 0; i < config->model_count; i++)
+        if (!isnan(config->models[i].price.input) && isnan(config->models[i].price.output))
+            say(&(struct review){warn, context, "model", .name = config->models[i].name},
+                "its price has no output, so its costs lack that and no limit on money lets it "
+                "answer; write \"output: 0\" if it is free");
+    for (size_t i = 0; i < config->workflow_count; i++) {
+        const struct workflow *workflow = &config->workflows[i];
+        review_workflow((struct review){warn, context, "workflow", .name = workflow->name}, config,
+                        workflow);
+    }
+    for (size_t i = 0; i < config->webhook_count; i++)
+        if (is_exposed(config->webhooks[i].origin))
+            say(&(struct review){warn, context, "webhook", .name = config->webhooks[i].name},
+                "its messages go unencrypted over plain http to %s; use https",
+                config->webhooks[i].origin->host);
+    for (size_t i = 0; i < config->alert_count; i++) {
+        struct error doubt;
+        if (alert_is_doubtful(config, &config->alerts[i], &doubt))
+            say(&(struct review){warn, context, "alert", .name = config->alerts[i].name}, "%s",
+                doubt.message);
+    }
+    const struct otlp_settings *otlp = &config->export.otlp;
+    if (otlp->origin && otlp->header_count && is_exposed(otlp->origin))
+        warn(context, "export.otlp: its headers go unencrypted over plain http; use https");
+    review_access((struct review){warn, context, .noun = "key"}, config);
+    if (config->limits.held_bodies < config->limits.body)
+        warn(context, "limits: held_bodies is below body, so the largest bodies never fit");
+    if (!config->unlisted_model && config->model_count == 0)
+        warn(context,
+             "no call can be served: with several upstreams, list each model under \"models\"");
+}

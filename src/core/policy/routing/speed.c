@@ -1,0 +1,45 @@
+#include "core/policy/routing/speed.h"
+
+#include "lib/base/clock.h"
+
+void series_add(struct series *series, int64_t sample) {
+    series->samples[series->next] = sample;
+    series->next = (uint8_t)((series->next + 1) % SERIES_LENGTH);
+    series->count = (uint8_t)MIN(series->count + 1, SERIES_LENGTH);
+}
+
+void series_restart(struct series *series, int64_t sample) {
+    *series = (struct series){0};
+    while (series->count < SERIES_ENOUGH)
+        series_add(series, sample);
+}
+
+/* The sample with `rank` others below it. Counting needs no branches, unlike sorting. */
+static int64_t ranked(const struct series *series, int rank) {
+    for (int i = 0; series->count >= SERIES_ENOUGH && i < series->count; i++) {
+        int below = 0, equal = 0;
+        for (int j = 0; j < series->count; j++) {
+            below += series->samples[j] < series->samples[i];
+            equal += series->samples[j] == series->samples[i];
+        }
+        if (below <= rank && rank < below + equal)
+            return series->samples[i];
+    }
+    return NONE;
+}
+
+int64_t series_median(const struct series *series) {
+    return ranked(series, series->count / 2);
+}
+
+int64_t series_least(const struct series *series) {
+    return ranked(series, 0);
+}
+
+enum standing speed_standing(const struct speed *speed, const struct budget *budget,
+                             int64_t elapsed) {
+    int64_t target = clock_after_ms(0, tighter_limit(budget->max_ttft_ms, budget->max_total_ms));
+    if (speed->wait > target || speed->tpot > clock_after_ms(0, budget->max_tpot_ms))
+        return STANDING_SLOW;
+    return speed->wait != NONE && speed->wait > target - elapsed ? STANDING_TIGHT : STANDING_FITS;
+}

@@ -1,0 +1,35 @@
+/* speed.h: how fast a model has been lately, and whether that fits a budget. Pure: the caller does
+ * the locking. Times are nanoseconds. A zeroed series is empty. */
+#pragma once
+#include "core/config/config.h"
+
+enum { SERIES_LENGTH = 15, SERIES_ENOUGH = 3 };
+
+struct series {
+    int64_t samples[SERIES_LENGTH];
+    uint8_t count, next;
+};
+
+void series_add(struct series *series, int64_t sample);
+/* Forgets the past. A probe's one sample is all the news there is of a model that gets no calls. */
+void series_restart(struct series *series, int64_t sample);
+/* Both are NONE until there are enough samples. */
+int64_t series_median(const struct series *series);
+int64_t series_least(const struct series *series);
+
+/* Medians, each NONE where unknown. `wait` is for first content, or for a whole reply. */
+struct speed {
+    int64_t wait, least_wait, tpot;
+};
+
+/* Ascending: candidates are tried in this order, and then in the workflow's. */
+enum standing {
+    STANDING_FITS,
+    STANDING_TIGHT, /* it fits the target, but not what is left of it */
+    STANDING_SLOW,
+    STANDING_DOWN, /* every replica's breaker is open */
+};
+
+/* Of a stream, `elapsed` after its zero. */
+enum standing speed_standing(const struct speed *speed, const struct budget *budget,
+                             int64_t elapsed);

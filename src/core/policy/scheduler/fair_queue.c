@@ -1,0 +1,128 @@
+#include "core/policy/scheduler/fair_queue.h"
+
+#include <stdlib.h>
+
+#include "lib/base/random.h"
+
+/* Service is kept in whole numbers, so it is scaled up before a weight divides it. */
+enum { SERVICE_SCALE = 1024 };
+
+static struct flow **slot_of(struct fair_queue *queue, uint64_t key) {
+    struct flow **slot = &queue->buckets[key % FLOW_BUCKETS];
+    while (*slot && (*slot)->key != key)
+        slot = &(*slot)->next_in_bucket;
+    return slot;
+}
+
+static struct flow *hold_flow(struct fair_queue *queue, struct flow *parent, uint64_t name) {
+    uint64_t key = random_next(&(struct random){(uint64_t)(uintptr_t)parent * 31 + name});
+    struct flow **slot = slot_of(queue, key);
+    if (!*slot && (*slot = calloc(1, sizeof **slot)))
+        **slot = (struct flow){.parent = parent, .key = key, .weight = 1};
+    if (*slot)
+        (*slot)->tickets++;
+    return *slot;
+}
+
+static void release_flow(struct fair_queue *queue, struct flow *flow) {
+    if (--flow->tickets)
+        return;
+    *slot_of(queue, flow->key) = flow->next_in_bucket;
+    free(flow);
+}
+
+static void join_backlog(struct flow *flow) {
+    struct flow *parent = flow->parent;
+    /* Time spent away earns no credit. */
+    flow->place.key = MAX(flow->place.key, parent->backlog ? parent->backlog->key : parent->floor);
+    heap_insert(&parent->backlog, &flow->place);
+    parent->backlogged_children++;
+    parent->backlogged_weight += flow->weight;
+}
+
+static void leave_backlog(struct flow *flow) {
+    struct flow *parent = flow->parent;
+    heap_remove(&parent->backlog, &flow->place);
+    parent->backlogged_weight =
+        --parent->backlogged_children ? parent->backlogged_weight - flow->weight : 0;
+}
+
+bool fair_queue_add(struct fair_queue *queue, struct ticket *ticket) {
+    if (!queue->buckets && !(queue->buckets = calloc(FLOW_BUCKETS, sizeof(void *))))
+        return false;
+    struct flow *tenant = hold_flow(queue, &queue->classes[ticket->class], ticket->tenant);
+    struct flow *user = tenant ? hold_flow(queue, tenant, ticket->user) : NULL;
+    if (!user) {
+        if (tenant)
+            release_flow(queue, tenant);
+        return false;
+    }
+    if (tenant->waiting == 0)
+        tenant->weight = ticket->weight;
+    ticket->flow = user;
+    ticket->number = user->arrivals++;
+    ticket->place.key = ticket->deadline;
+    heap_insert(&user->backlog, &ticket->place);
+    for (struct flow *flow = user; flow; flow = flow->parent)
+        if (flow->waiting++ == 0 && flow->parent)
+            join_backlog(flow);
+    return true;
+}
+
+struct ticket *fair_queue_peek(const struct fair_queue *queue, enum call_class class) {
+    const struct heap_node *tenant = queue->classes[class].backlog;
+    if (!tenant)
+        return NULL;
+    const struct heap_node *user = CONTAINER_OF(tenant, struct flow, place)->backlog;
+    return CONTAINER_OF(CONTAINER_OF(user, struct flow, place)->backlog, struct ticket, place);
+}
+
+static void charge(struct flow *user, int64_t service) {
+    for (struct flow *flow = user; flow->parent && service; flow = flow->parent) {
+        struct heap_node **backlog = &flow->parent->backlog;
+        if (flow->waiting)
+            heap_remove(backlog, &flow->place);
+        flow->place.key += (int64_t)((double)service * SERVICE_SCALE / flow->weight);
+        if (flow->waiting)
+            heap_insert(backlog, &flow->place);
+    }
+}
+
+void fair_queue_take(struct ticket *ticket, int64_t service) {
+    heap_remove(&ticket->flow->backlog, &ticket->place);
+    ticket->flow->departures++;
+    for (struct flow *flow = ticket->flow; flow; flow = flow->parent) {
+        if (flow->parent && service)
+            flow->parent->floor = MAX(flow->parent->floor, flow->place.key);
+        if (--flow->waiting == 0 && flow->parent)
+            leave_backlog(flow);
+    }
+    charge(ticket->flow, service);
+}
+
+void fair_queue_settle(struct fair_queue *queue, struct ticket *ticket, int64_t correction) {
+    struct flow *user = ticket->flow, *tenant = user->parent;
+    charge(user, correction);
+    release_flow(queue, user);
+    release_flow(queue, tenant);
+    ticket->flow = NULL;
+}
+
+int64_t fair_queue_ahead(const struct fair_queue *queue, const struct ticket *ticket) {
+    const struct flow *flow = ticket->flow;
+    double turns = (double)MIN(MAX(ticket->number - flow->departures, 0) + 1, flow->waiting);
+    /* While it has its turns, each of its siblings has theirs, as far as they have tickets. */
+    for (; flow->parent; flow = flow->parent) {
+        double others = turns * (flow->parent->backlogged_weight - flow->weight) / flow->weight;
+        turns += MIN(others, (double)(flow->parent->waiting - flow->waiting));
+    }
+    int64_t ahead = (int64_t)(turns + 0.5) - 1;
+    for (int class = 0; class < (int)ticket->class; class ++)
+        ahead += queue->classes[class].waiting;
+    return ahead;
+}
+
+void fair_queue_free(struct fair_queue *queue) {
+    free(queue->buckets);
+    queue->buckets = NULL;
+}

@@ -1,0 +1,61 @@
+/* queue_entry.h: one request's place at an upstream, from the queue to its last token. Plain data.
+ * Its owner fills in the first part and publishes its pace; the gate keeps the rest, under its
+ * lock. Times are monotonic nanoseconds. */
+#pragma once
+#include <stdatomic.h>
+
+#include "core/api/rate_headers.h"
+#include "core/config/config.h"
+#include "lib/base/heap.h"
+#include "lib/base/list.h"
+
+enum ticket_state { TICKET_OUT, TICKET_QUEUED, TICKET_GRANTED };
+
+struct ticket {
+    enum call_class class;
+    uint64_t tenant, user; /* hashes */
+    double weight;
+    int64_t deadline;
+    int64_t input_tokens, output_cap; /* the cap may be NONE */
+    uint64_t prefix; /* how its prompt opens, if cache reads count toward no limit; else 0 */
+    int64_t ttft_target, tpot_target; /* lengths of time, or NONE */
+    bool streams;
+    bool fails_late;          /* it would rather be refused than be late */
+    uint64_t replicas;        /* a bit for each that it may go to */
+    size_t preferred_replica; /* among equals */
+    bool has_affinity;        /* or whenever it has room, as it holds the prompt's prefix */
+
+    /* Its pace is the time since `paced_from` over `tokens`, which leaves out the first. The owner
+     * moves that start past any pause, and sets it to 0 during one. */
+    _Atomic int64_t paced_from, tokens, last_token_at;
+
+    enum ticket_state state;
+    size_t replica;
+    int64_t granted_at;
+    int64_t expected_output;
+    struct link link; /* in the queue's order of arrival; then in its lane */
+    struct heap_node place;
+    struct flow *flow;       /* NULL if it never had to wait */
+    int64_t number;          /* of arrival in its tenant's flow */
+    int64_t taken_in_before; /* its lane's total when it was sent */
+    int64_t silence_before;  /* likewise */
+    bool was_alone;          /* no other prompt awaited a first token then */
+    bool awaits_first_token;
+    bool is_unheard;                 /* charged, and the provider has not answered yet */
+    int64_t counted_input;           /* what it was charged for */
+    double charged[RATE_UNIT_COUNT]; /* the meter's totals, just after its own charge */
+};
+
+static inline bool ticket_is_foreground(const struct ticket *ticket) {
+    return ticket->class != CLASS_BACKGROUND;
+}
+
+/* How a request ended. */
+struct ticket_end {
+    int64_t input_tokens, output_tokens; /* 0 if the upstream did no work */
+    int64_t cached_tokens;               /* of the input, what counts toward no limit */
+    bool unsent;                         /* the grant was given back unused */
+    bool completed;
+    bool throttled;         /* 429, 503 or 529 */
+    int64_t retry_after_ms; /* or NONE */
+};

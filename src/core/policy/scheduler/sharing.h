@@ -1,0 +1,36 @@
+/* sharing.h: how the gates of several nodes share one upstream. Each reports often, and reads the
+ * latest report of every other. Pure: the time is passed in, and the caller does the locking. */
+#pragma once
+#include "core/policy/scheduler/scheduler.h"
+#include "lib/base/buf.h"
+
+enum { NODES_MAX = 64 };
+
+struct lane_report {
+    int64_t claim;          /* under a fixed concurrency: the most that it may have in flight */
+    int64_t urgent, demand; /* in flight or queued: foreground, and all */
+    struct lane_load load;
+};
+
+struct gate_report {
+    uint64_t node;
+    struct node_demand {
+        int64_t queued, in_flight; /* the second counts calls that need no ticket too */
+    } demand;
+    struct meter_report meter;
+    struct lane_report lanes[CONFIG_REPLICAS_MAX];
+};
+
+/* Until it hears from the others, it has one part in `nodes` of each limit. Also for an outage. */
+void gate_go_apart(struct gate *gate, int64_t nodes);
+/* Leaves `node` and `demand` to the caller. */
+void gate_report(struct gate *gate, struct gate_report *report, int64_t now);
+/* `reports` is this node's latest, and then the others' as they were once that had been stored.
+ * `turn` is about the same on all, and decides who gets a place that cannot be divided.
+ * True if it wants a larger share than it claimed, so that reporting again at once would help. */
+bool gate_hear(struct gate *gate, const struct gate_report *reports, size_t count, int64_t turn,
+               int64_t now);
+
+void gate_report_encode(const struct gate_report *report, size_t lane_count, struct buf *out);
+/* False if it is damaged, or about another number of replicas. */
+MUST_USE bool gate_report_decode(struct span bytes, size_t lane_count, struct gate_report *report);

@@ -1,0 +1,276 @@
+#include "core/trace/aggregate.h"
+
+#include <math.h>
+
+#include "core/trace/request_id.h"
+#include "core/trace/wire.h"
+
+enum {
+    TAG_FIRST = 1,
+    TAG_LAST = 2,
+    TAG_RUNS_FIRST = 3,
+    TAG_RUNS_LAST = 4,
+    TAG_SUMS = 8,
+    TAG_SPREADS = 1024
+};
+_Static_assert((int)STAGE_COUNT <= TALLY_STAGES_MAX, "each stage has its sums");
+
+const char *const view_names[VIEW_COUNT] = {"model", "feature"};
+
+static int64_t earlier(int64_t a_us, int64_t b_us) {
+    return a_us && b_us ? MIN(a_us, b_us) : MAX(a_us, b_us);
+}
+
+static void cover(struct tally *tally, int64_t first_us, int64_t last_us) {
+    tally->first_us = earlier(tally->first_us, first_us);
+    tally->last_us = MAX(tally->last_us, last_us);
+}
+
+static void cover_runs(struct tally *tally, int64_t first_us, int64_t last_us) {
+    tally->runs_first_us = earlier(tally->runs_first_us, first_us);
+    tally->runs_last_us = MAX(tally->runs_last_us, last_us);
+}
+
+static enum verdict verdict_of(const struct trace *trace) {
+    return trace->verdict == VERDICT_UNSET ? trace->run_verdict : trace->verdict;
+}
+
+static bool is_success(const struct trace *trace) {
+    if (trace->in_run)
+        return trace->run_succeeded;
+    return trace->status == CALL_OK && trace->verdict != VERDICT_WRONG &&
+           !(trace->degraded & DEGRADED_BIT(DEGRADED_FALLBACK_REPLY));
+}
+
+static void add_offered(double *sums, const struct trace *trace) {
+    sums[SUM_OFFERED]++;
+    sums[SUM_WITHIN_BUDGET] += trace->within_budget;
+    sums[SUM_ERRORS] += trace->status == CALL_ERROR || trace->status == CALL_REJECTED;
+    sums[SUM_TIMEOUTS] += trace->status == CALL_TIMEOUT;
+    if (trace->error_budget > 0) {
+        sums[SUM_WITH_ERROR_BUDGET]++;
+        bool is_good = trace->within_budget && verdict_of(trace) != VERDICT_WRONG;
+        sums[SUM_BURN] += is_good ? 0 : 1 / trace->error_budget;
+    }
+}
+
+static void add_outcome(double *sums, const struct trace *trace) {
+    bool completed = trace->status == CALL_OK || trace->status == CALL_TRUNCATED;
+    sums[SUM_CALLS]++;
+    sums[SUM_REFUSED] += tally_is_refusal(trace);
+    sums[SUM_REPLAYED] += trace->replayed;
+    sums[SUM_COMPLETED] += completed;
+    sums[SUM_SUCCESSES] += is_success(trace);
+    sums[SUM_JUDGED] += verdict_of(trace) != VERDICT_UNSET;
+    sums[SUM_CORRECT] += verdict_of(trace) == VERDICT_CORRECT;
+    sums[SUM_RETRIED] += trace_answer_attempts(trace) > 1;
+    sums[SUM_TRIMMED_TOKENS] += (double)MAX(trace->trimmed_tokens, 0);
+    sums[SUM_CACHE_LOOKUPS] += trace->cache != CACHE_OFF;
+    sums[SUM_CACHE_HITS] += trace->cache == CACHE_HIT || trace->cache == CACHE_SIMILAR;
+    if (completed && trace->usage.output > 0 && trace->total_us > 0) {
+        sums[SUM_ANSWER_TOKENS] += (double)trace->usage.output;
+        sums[SUM_ANSWER_US] += (double)trace->total_us;
+    }
+}
+
+static void add_cost(double *sums, const struct trace *trace) {
+    if (isfinite(trace->saved_usd)) {
+        sums[SUM_SAVED_USD] += trace->saved_usd;
+        sums[SUM_SAVINGS]++;
+    }
+    if (!isfinite(trace->cost_usd)) {
+        sums[SUM_UNPRICED] += trace->attempt_count > 0;
+        return;
+    }
+    sums[SUM_PRICED]++;
+    sums[SUM_COST_ESTIMATED] += trace->cost_estimated;
+    if (trace->replayed) {
+        sums[SUM_REPLAYED_USD] += trace->cost_usd;
+        return;
+    }
+    sums[SUM_COST_USD] += trace->cost_usd;
+    sums[SUM_WASTED_USD] += isfinite(trace->wasted_usd) ? trace->wasted_usd : 0;
+}
+
+static inline void observe(struct tally *tally, enum spread spread, int64_t value) {
+    if (value >= 0)
+        histogram_add(&tally->spreads[spread], value);
+}
+
+static void add_call(double *sums, const struct trace *trace) {
+    add_outcome(sums, trace);
+    add_cost(sums, trace);
+    if (!trace->counted_apart)
+        add_offered(sums, trace);
+}
+
+/* The app's own time had passed before the call arrived. */
+int64_t tally_end_us(const struct trace *trace) {
+    int64_t stay_us = MAX(trace->total_us, 0) - MAX(trace->stage_us[STAGE_APP], 0);
+    return request_id_unix_us(trace->id) + MIN(MAX(stay_us, 0), INT64_MAX / 2);
+}
+
+void tally_add(struct tally *tally, const struct trace *trace) {
+    add_call(tally->sums, trace);
+    for (int stage = 0; stage < STAGE_COUNT; stage++) {
+        if (trace->stage_us[stage] >= 0) {
+            tally->sums[SUM_STAGE_US + stage] += (double)trace->stage_us[stage];
+            tally->sums[SUM_STAGE_CALLS + stage]++;
+        }
+    }
+    observe(tally, SPREAD_TTFT_US, trace_ttft_sample_us(trace));
+    observe(tally, SPREAD_FIRST_ANSWER_US, trace->first_answer_us);
+    observe(tally, SPREAD_TPOT_NS, trace->tpot_ns);
+    observe(tally, SPREAD_QUEUE_US, trace->stage_us[STAGE_QUEUE]);
+    observe(tally, SPREAD_TOTAL_US, trace->total_us);
+    observe(tally, SPREAD_INPUT_TOKENS, trace->usage.input);
+    observe(tally, SPREAD_OUTPUT_TOKENS, trace->usage.output);
+    if (trace->gaps)
+        histogram_merge(&tally->spreads[SPREAD_ICL_US], trace->gaps);
+    cover(tally, request_id_unix_us(trace->id), tally_end_us(trace));
+}
+
+bool tally_add_record(struct tally *tally, const struct record *record) {
+    struct span gaps = record->gaps;
+    tally_add(tally, &record->trace);
+    return !gaps.at || histogram_merge_encoded(&tally->spreads[SPREAD_ICL_US], &gaps);
+}
+
+static void add_run(double *sums, const struct run_summary *run) {
+    sums[SUM_RUNS]++;
+    sums[SUM_RUNS_FINISHED] += run->success != NONE;
+    sums[SUM_RUN_SUCCESSES] += run_is_success(run);
+    sums[SUM_RUNS_JUDGED] += run->verdict != VERDICT_UNSET;
+    sums[SUM_RUNS_CORRECT] += run->verdict == VERDICT_CORRECT;
+    sums[SUM_RUN_CALLS] += (double)run->calls;
+    sums[SUM_RUN_UNPRICED_CALLS] += (double)run->unpriced_calls;
+    sums[SUM_RUNS_PRICED] += isfinite(run->cost_usd) != 0;
+    sums[SUM_RUN_COST_USD] += isfinite(run->cost_usd) ? run->cost_usd : 0;
+    if (run_has(run, RUN_COUNTED_APART))
+        return;
+    bool is_within = run_has(run, RUN_WITHIN_BUDGET);
+    sums[SUM_RUNS_OFFERED]++;
+    sums[SUM_RUNS_WITHIN_BUDGET] += is_within;
+    sums[SUM_RUNS_FAILED] += !run_has(run, RUN_SUCCEEDED);
+    sums[SUM_RUNS_LIMITED] += run->limit.at != NULL;
+    if (run->error_budget > 0) {
+        sums[SUM_RUNS_WITH_ERROR_BUDGET]++;
+        sums[SUM_RUN_BURN] +=
+            is_within && run->verdict != VERDICT_WRONG ? 0 : 1 / run->error_budget;
+    }
+}
+
+void tally_add_run(struct tally *tally, const struct run_summary *run) {
+    add_run(tally->sums, run);
+    for (int time = 0; time < RUN_TIME_COUNT; time++)
+        observe(tally, SPREAD_RUN_US + time, run->time_us[time]);
+    cover_runs(tally, run->start_us, run->end_us);
+}
+
+static void add_difference(struct tally *tally, const double *before, const double *after) {
+    for (size_t i = 0; i < SUM_COUNT; i++)
+        tally->sums[i] += after[i] - before[i];
+}
+
+void tally_amend(struct tally *tally, const struct trace *before, const struct trace *after) {
+    double was[SUM_COUNT] = {0}, is[SUM_COUNT] = {0};
+    add_call(was, before);
+    add_call(is, after);
+    add_difference(tally, was, is);
+}
+
+void tally_amend_run(struct tally *tally, const struct run_summary *before,
+                     const struct run_summary *after) {
+    double was[SUM_COUNT] = {0}, is[SUM_COUNT] = {0};
+    add_run(was, before);
+    add_run(is, after);
+    add_difference(tally, was, is);
+}
+
+bool tally_is_empty(const struct tally *tally) {
+    for (size_t i = 0; i < SUM_COUNT; i++)
+        if (tally->sums[i] != 0)
+            return false;
+    return true;
+}
+
+void tally_merge(struct tally *into, const struct tally *from) {
+    for (size_t i = 0; i < SUM_COUNT; i++)
+        into->sums[i] += from->sums[i];
+    for (size_t i = 0; i < SPREAD_COUNT; i++)
+        histogram_merge(&into->spreads[i], &from->spreads[i]);
+    cover(into, from->first_us, from->last_us);
+    cover_runs(into, from->runs_first_us, from->runs_last_us);
+}
+
+void tally_encode(const struct tally *tally, struct buf *out) {
+    wire_add_number(out, TAG_FIRST, (uint64_t)tally->first_us);
+    wire_add_number(out, TAG_LAST, (uint64_t)tally->last_us);
+    if (tally->runs_last_us) {
+        wire_add_number(out, TAG_RUNS_FIRST, (uint64_t)tally->runs_first_us);
+        wire_add_number(out, TAG_RUNS_LAST, (uint64_t)tally->runs_last_us);
+    }
+    for (size_t i = 0; i < SUM_COUNT; i++) {
+        double sum = tally->sums[i];
+        if (sum > 0 && sum < 0x1p53 && sum == floor(sum))
+            wire_add_number(out, TAG_SUMS + i, (uint64_t)sum);
+        else if (sum != 0)
+            wire_add_real(out, TAG_SUMS + i, sum);
+    }
+    for (size_t i = 0; i < SPREAD_COUNT; i++) {
+        if (tally->spreads[i].count == 0)
+            continue;
+        size_t start = wire_open(out, TAG_SPREADS + i);
+        histogram_encode(&tally->spreads[i], out);
+        wire_close(out, start);
+    }
+}
+
+static bool merge_value(struct tally *into, struct wire_value *value) {
+    if (value->tag >= TAG_FIRST && value->tag <= TAG_RUNS_LAST) {
+        if (value->number > INT64_MAX)
+            return false;
+        int64_t at_us = (int64_t)value->number;
+        if (value->tag <= TAG_LAST)
+            cover(into, value->tag == TAG_FIRST ? at_us : 0, at_us);
+        else
+            cover_runs(into, value->tag == TAG_RUNS_FIRST ? at_us : 0, at_us);
+    } else if (value->tag >= TAG_SUMS && value->tag < TAG_SUMS + SUM_COUNT) {
+        double sum = (double)value->number;
+        if (value->bytes.at && !wire_to_real(value, &sum))
+            return false;
+        into->sums[value->tag - TAG_SUMS] += sum;
+    } else if (value->tag >= TAG_SPREADS && value->tag < TAG_SPREADS + SPREAD_COUNT) {
+        return histogram_merge_encoded(&into->spreads[value->tag - TAG_SPREADS], &value->bytes);
+    }
+    return true;
+}
+
+static bool merge_but(struct tally *into, struct span bytes, size_t from_spread, size_t to_spread) {
+    while (bytes.len) {
+        struct wire_value value;
+        if (!wire_take(&bytes, &value))
+            return false;
+        bool is_left_out =
+            value.tag >= TAG_SPREADS + from_spread && value.tag < TAG_SPREADS + to_spread;
+        if (!is_left_out && !merge_value(into, &value))
+            return false;
+    }
+    return true;
+}
+
+bool tally_merge_encoded(struct tally *into, struct span bytes) {
+    return merge_but(into, bytes, 0, 0);
+}
+
+bool tally_merge_view(struct tally *into, struct span bytes, enum view view) {
+    return view == VIEW_MODEL
+               ? merge_but(into, bytes, SPREAD_RUN_US, SPREAD_RUN_US + RUN_TIME_COUNT)
+               : merge_but(into, bytes, 0, SPREAD_RUN_US);
+}
+
+void tally_free(struct tally *tally) {
+    for (size_t i = 0; i < SPREAD_COUNT; i++)
+        histogram_free(&tally->spreads[i]);
+    *tally = (struct tally){0};
+}

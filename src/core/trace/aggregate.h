@@ -1,0 +1,112 @@
+/* aggregate.h: the sums and distributions of many calls and runs, from which every report figure
+ * follows. Tallies merge without loss, so a report over rollups equals one over traces. One thread
+ * at a time. Owns its histograms; a zeroed one is empty. Both enums are stored on disk: add at the
+ * end only. */
+#pragma once
+#include "core/trace/record.h"
+#include "core/trace/run.h"
+
+enum { TALLY_STAGES_MAX = 12 };
+
+/* What a report counts: calls, or runs. */
+enum view { VIEW_MODEL, VIEW_FEATURE, VIEW_COUNT };
+extern const char *const view_names[VIEW_COUNT];
+
+enum sum {
+    SUM_CALLS,
+    SUM_OFFERED, /* not counted apart; the next five are among these */
+    SUM_WITHIN_BUDGET,
+    SUM_ERRORS,
+    SUM_TIMEOUTS,
+    SUM_WITH_ERROR_BUDGET,
+    SUM_BURN,      /* 1 / error_budget for each of those that was not within budget, or wrong */
+    SUM_COMPLETED, /* ok or truncated */
+    SUM_SUCCESSES, /* ok, no fallback reply and not wrong; a run counts as one */
+    SUM_RETRIED,
+    SUM_CACHE_LOOKUPS,
+    SUM_CACHE_HITS,
+    SUM_PRICED,
+    SUM_UNPRICED, /* went upstream, at a cost that is not known */
+    SUM_COST_USD,
+    SUM_WASTED_USD,
+    SUM_ANSWER_TOKENS, /* of completed calls that had output */
+    SUM_ANSWER_US,     /* and their total time */
+    SUM_STAGE_US,
+    SUM_STAGE_CALLS = SUM_STAGE_US + TALLY_STAGES_MAX,
+    SUM_SAVED_USD = SUM_STAGE_CALLS + TALLY_STAGES_MAX,
+    SUM_SAVINGS, /* calls whose saving is known */
+    SUM_TRIMMED_TOKENS,
+    SUM_JUDGED,
+    SUM_CORRECT,
+
+    SUM_RUNS, /* from here on, the feature view's */
+    SUM_RUNS_OFFERED,
+    SUM_RUNS_WITHIN_BUDGET,
+    SUM_RUNS_FAILED,
+    SUM_RUNS_LIMITED,
+    SUM_RUNS_FINISHED,
+    SUM_RUNS_WITH_ERROR_BUDGET,
+    SUM_RUN_BURN,
+    SUM_RUN_SUCCESSES,
+    SUM_RUNS_JUDGED,
+    SUM_RUNS_CORRECT,
+    SUM_RUN_CALLS,
+    SUM_RUNS_PRICED,
+    SUM_RUN_UNPRICED_CALLS,
+    SUM_RUN_COST_USD,
+
+    SUM_REFUSED, /* the model view's again */
+    SUM_REPLAYED,
+    SUM_REPLAYED_USD, /* which is in no other sum of money */
+    SUM_COST_ESTIMATED,
+    SUM_COUNT
+};
+
+enum spread {
+    SPREAD_TTFT_US,
+    SPREAD_FIRST_ANSWER_US,
+    SPREAD_TPOT_NS,
+    SPREAD_ICL_US,
+    SPREAD_QUEUE_US,
+    SPREAD_TOTAL_US,
+    SPREAD_INPUT_TOKENS,
+    SPREAD_OUTPUT_TOKENS,
+    SPREAD_RUN_US, /* one for each enum run_time */
+    SPREAD_COUNT = SPREAD_RUN_US + RUN_TIME_COUNT
+};
+
+struct tally {
+    double sums[SUM_COUNT];
+    struct histogram spreads[SPREAD_COUNT];
+    int64_t first_us, last_us; /* Unix time of the first arrival and the last end; 0 when empty */
+    int64_t runs_first_us, runs_last_us; /* likewise, of the runs' starts and ends */
+};
+
+/* Unix time of the call's end. */
+int64_t tally_end_us(const struct trace *trace);
+/* It was counted apart, and not for a cancel: pacer or the upstream turned it down. */
+static inline bool tally_is_refusal(const struct trace *trace) {
+    return trace->counted_apart && trace->status != CALL_CANCELLED;
+}
+
+void tally_add(struct tally *tally, const struct trace *trace);
+/* False if the record's gaps are damaged. */
+MUST_USE bool tally_add_record(struct tally *tally, const struct record *record);
+void tally_add_run(struct tally *tally, const struct run_summary *run);
+/* Corrects the sums for a call or run that has been counted as `before`. */
+void tally_amend(struct tally *tally, const struct trace *before, const struct trace *after);
+void tally_amend_run(struct tally *tally, const struct run_summary *before,
+                     const struct run_summary *after);
+/* Its calls, or its runs. */
+static inline double tally_count(const struct tally *tally, enum view view) {
+    return tally->sums[view == VIEW_MODEL ? SUM_CALLS : SUM_RUNS];
+}
+bool tally_is_empty(const struct tally *tally);
+
+void tally_merge(struct tally *into, const struct tally *from);
+void tally_encode(const struct tally *tally, struct buf *out);
+/* False if the bytes are damaged. */
+MUST_USE bool tally_merge_encoded(struct tally *into, struct span bytes);
+/* The same, but it leaves out what only the other view needs. */
+MUST_USE bool tally_merge_view(struct tally *into, struct span bytes, enum view view);
+void tally_free(struct tally *tally);

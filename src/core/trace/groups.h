@@ -1,0 +1,28 @@
+/* groups.h: a bounded table of tallies, each under a key of bytes. One thread at a time.
+ * Owns its groups and copies of their keys. */
+#pragma once
+#include "core/trace/aggregate.h"
+
+/* Stands for the names that found no room. */
+#define GROUP_OTHER "(other)"
+
+struct group {
+    struct tally tally;
+    struct span key;
+};
+
+struct groups {
+    struct group **all; /* in order of arrival, unless the owner sorts them */
+    size_t count, limit;
+    struct group **slots;
+    size_t slot_count;
+};
+
+static inline struct groups groups_with_limit(size_t limit) {
+    return (struct groups){.limit = limit};
+}
+
+/* The group of that key, new if need be. NULL when the table is full, or there is no memory. */
+struct group *groups_get(struct groups *groups, struct span key);
+/* Leaves it empty, and fit for use again. */
+void groups_free(struct groups *groups);

@@ -1,0 +1,17 @@
+/* alert_evaluator.h: judges the alerts and sends their messages, on a thread of its own. Main
+ * thread. Holds its configuration, owns its connection, and borrows the board on which it shows the
+ * states. While the database is down it judges nothing, says so in the log, and keeps trying. */
+#pragma once
+#include "core/config/config.h"
+#include "features/alerts/alert_board.h"
+
+struct alarm;
+
+/* `first` says where the data is, which no reload changes. */
+struct alarm *alarm_start(const struct config *first, struct alert_board *board,
+                          struct error *error);
+/* The alerts of `config` must have passed alerts_check. */
+void alarm_configure(struct alarm *alarm, const struct config *config);
+/* It gives a message that is under way a few seconds. What is unsent stays stored. */
+void alarm_ask_to_stop(struct alarm *alarm); /* accepts NULL */
+void alarm_free(struct alarm *alarm);        /* likewise */

@@ -1,0 +1,205 @@
+#include "features/diagnose/why.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "features/diagnose/why_study.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+
+const char *const why_cause_names[CAUSE_COUNT] = {
+    "gateway_queue",   "noisy_tenant",  "over_capacity", "engine_queue", "kv_pressure",
+    "context_bloat",   "provider_slow", "slow_decode",   "long_outputs", "stalls",
+    "buffered_stream", "retry_loop",    "routing_shift", "cache_drop",   "unstable_prefix",
+    "slow_tool",       "slow_client",   "refused"};
+const char *const why_verdict_names[WHY_VERDICT_COUNT] = {"too_little_data", "healthy", "found"};
+const char *const why_comparison_names[WHY_COMPARISON_COUNT] = {"baseline", "change", "slow_calls",
+                                                                "standing"};
+const char *const why_part_names[PART_COUNT] = {
+    "app", "gateway", "queue", "retry", "first_token", "decode", "stalls", "whole_reply", "client"};
+
+enum { SUBJECT_FINDINGS_MAX = 3 }; /* beside one on refusals */
+/* A cause this much lighter than its workflow's weightiest is left out. */
+#define MINOR 0.25
+
+static const char *times_of(const struct study *study) {
+    return study_times(study, study->period, true);
+}
+
+static const char *describe_comparison(const struct study *study, const char *what) {
+    struct human suspects = human_count(study->sides[SUSPECT].calls);
+    struct human usual = human_count(study->sides[USUAL].calls);
+    switch (study->comparison) {
+    case WHY_BASELINE:
+        return study_say(study, "%s %s of %s, against %s in the baseline.", suspects.text, what,
+                         times_of(study), usual.text);
+    case WHY_CHANGE:
+        return study_say(study, "%s %s of %s, against the other %s.", suspects.text, what,
+                         times_of(study), usual.text);
+    case WHY_SLOW_CALLS:
+        return study_say(study, "%s slow %s of %s, against the other %s.", suspects.text, what,
+                         times_of(study), usual.text);
+    default:
+        return study_say(study, "All %s %s of %s.", suspects.text, what, times_of(study));
+    }
+}
+
+/* Tells the figure that has changed most. */
+static const char *describe_change(const struct study *study, bool of_runs) {
+    const struct why_figures *usual = &study->sides[USUAL], *now = &study->sides[SUSPECT];
+    const char *who = study->comparison == WHY_SLOW_CALLS ? of_runs ? "Slow runs" : "Slow calls"
+                      : of_runs                           ? "Runs"
+                                                          : "Calls";
+    double slower = now->total_ms / usual->total_ms;
+    if (now->failure_rate - usual->failure_rate >= 0.1 && slower < 1.5)
+        return study_say(study, "%s fail %s of the time%s.", who, SHARE(now->failure_rate),
+                         study_against(study, SHARE(usual->failure_rate)));
+    if (slower < 1.2 && now->ttft_ms > 1.3 * usual->ttft_ms)
+        return study_say(study, "%s wait %s for the first token%s.", who, MS(now->ttft_ms),
+                         study_against(study, MS(usual->ttft_ms)));
+    if (slower < 1.2 && now->cost_usd > 1.2 * usual->cost_usd)
+        return study_say(study, "%s cost %s%s.", who, human_usd(now->cost_usd).text,
+                         study_against(study, human_usd(usual->cost_usd).text));
+    return study_say(study, "%s take %s%s.", who, MS(now->total_ms),
+                     study_against(study, MS(usual->total_ms)));
+}
+
+static int by_score(const void *a, const void *b) {
+    const struct why_finding *first = a, *second = b;
+    if (first->score != second->score)
+        return first->score < second->score ? 1 : -1;
+    return (int)first->cause - (int)second->cause;
+}
+
+static void keep_findings(struct why *why, struct why_subject *subject, struct study *study) {
+    subject->verdict = WHY_FOUND;
+    subject->comparison = study->comparison;
+    subject->period = study->period;
+    subject->summary = describe_change(study, subject->of_runs);
+    subject->compared = describe_comparison(study, subject->of_runs ? "runs" : "calls");
+    memcpy(subject->sides, study->sides, sizeof subject->sides);
+    qsort(study->findings, CAUSE_COUNT, sizeof *study->findings, by_score);
+    for (size_t i = 0; i < SUBJECT_FINDINGS_MAX; i++) {
+        struct why_finding finding = study->findings[i];
+        if (finding.score < MINOR * study->findings[0].score)
+            break;
+        /* Between workflows, the number of calls counts too, though less than the harm to each. */
+        finding.score *= sqrt(study->sides[SUSPECT].calls);
+        finding.subject = subject;
+        why->findings[why->finding_count++] = finding;
+    }
+}
+
+static void study_workflow(struct why *why, struct study *study, bool of_runs) {
+    const struct cohort *cohort = &study->cohort;
+    struct why_subject subject = {.workflow = study->workflow, .of_runs = of_runs};
+    size_t first = cohort->count;
+    for (; first > 0 && cohort->calls[first - 1]->at_us >= study->query->period.from_us; first--)
+        subject.calls += cohort->calls[first - 1]->weight;
+    bool is_enough = cohort->count - first >= WHY_CALLS_MIN;
+    /* Names without number must not crowd out the workflows that can be judged. */
+    if (first == cohort->count || why->subject_count >= WHY_SUBJECTS_MAX / (is_enough ? 1U : 2U))
+        return;
+    why->memory.failed |= is_enough && !why_measure_prompts(cohort->calls, cohort->count);
+    subject.verdict = is_enough ? WHY_HEALTHY : WHY_TOO_LITTLE_DATA;
+    struct why_subject *kept = &why->subjects[why->subject_count++];
+    *kept = subject;
+    if (is_enough && why_compare(study, first, of_runs))
+        keep_findings(why, kept, study);
+    why->verdict = MAX(why->verdict, kept->verdict);
+}
+
+int why_by_workflow(const void *a, const void *b) {
+    const struct why_call *first = *(struct why_call *const *)a;
+    const struct why_call *second = *(struct why_call *const *)b;
+    if (first->labels[L_WORKFLOW] != second->labels[L_WORKFLOW])
+        return first->labels[L_WORKFLOW] - second->labels[L_WORKFLOW];
+    if (first->at_us != second->at_us)
+        return first->at_us < second->at_us ? -1 : 1;
+    return (first > second) - (first < second);
+}
+
+static void study_each_workflow(struct why *why, struct study *study, struct why_calls *all) {
+    struct why_call **calls = calloc(all->count + 1, sizeof(struct why_call *));
+    study->cohort.scratch = calloc(all->count + 1, sizeof(float));
+    why->memory.failed |= !calls || !study->cohort.scratch;
+    for (size_t i = 0; calls && i < all->count; i++)
+        calls[i] = &all->items[i];
+    if (calls)
+        qsort(calls, all->count, sizeof(struct why_call *), why_by_workflow);
+    for (size_t first = 0, end = 0; calls && first < all->count && !why->memory.failed;
+         first = end) {
+        uint16_t workflow = calls[first]->labels[L_WORKFLOW];
+        while (end < all->count && calls[end]->labels[L_WORKFLOW] == workflow)
+            end++;
+        study->cohort.calls = calls + first;
+        study->cohort.count = end - first;
+        study->workflow = study_name(study, workflow);
+        if (workflow &&
+            (!study->query->workflow.at || span_is(study->query->workflow, study->workflow)))
+            study_workflow(why, study, all == &study->sample->runs);
+    }
+    free(study->cohort.scratch);
+    free(calls);
+}
+
+static const char *sum_up(const struct why *why, const struct study *study) {
+    double calls[WHY_VERDICT_COUNT] = {0};
+    if (why->verdict == WHY_FOUND) {
+        const struct why_finding *top = &why->findings[0];
+        return study_say(study, "%s: %s The likeliest cause is %s.", top->workflow,
+                         top->subject->summary, why_cause_names[top->cause]);
+    }
+    for (size_t i = 0; i < why->subject_count; i++)
+        calls[why->subjects[i].verdict] += why->subjects[i].of_runs ? 0 : why->subjects[i].calls;
+    const char *refused =
+        why->refused > 0 ? study_say(study, " Refused besides: %s.", NUMBER(why->refused)) : "";
+    if (why->verdict == WHY_HEALTHY)
+        return study_say(study, "Nothing stands out in %s calls.%s", NUMBER(calls[WHY_HEALTHY]),
+                         refused);
+    return study_say(study, "Too little data: %s call%s in this period, and a workflow needs %d.%s",
+                     NUMBER(calls[WHY_TOO_LITTLE_DATA]), calls[WHY_TOO_LITTLE_DATA] == 1 ? "" : "s",
+                     WHY_CALLS_MIN, refused);
+}
+
+bool why_parse_baseline(const char *text, int64_t *baseline_us, struct error *error) {
+    int64_t ms = text ? 0 : WHY_DEFAULT_BASELINE_US / 1000;
+    if (text && strcmp(text, "off") != 0 && !units_parse_duration(span_of(text), &ms))
+        return FAIL(error, "baseline \"%.*s\": expected a duration such as 1h or 7d, or off",
+                    SPAN_ARG(text_clip(span_of(text), 80)));
+    *baseline_us = ms * 1000;
+    return true;
+}
+
+void why_build(struct why *why, struct database *db, const struct why_query *query) {
+    *why = (struct why){.summary = "", .memory = arena_with_limit(64 * MIB)};
+    struct period baseline = {MAX(query->period.from_us - query->baseline_us, 0),
+                              query->period.from_us};
+    struct study study = {.db = db,
+                          .query = query,
+                          .sample = why_sample_take(db, baseline, query->period, &why->memory)};
+    study.cohort.sums = calloc((size_t)2 * WHY_NAMES_MAX, sizeof(double));
+    why->subjects = arena_array(&why->memory, WHY_SUBJECTS_MAX, sizeof *why->subjects);
+    why->findings = arena_array(&why->memory, (size_t)WHY_SUBJECTS_MAX * (SUBJECT_FINDINGS_MAX + 1),
+                                sizeof *why->findings);
+    bool has_memory = study.sample && study.cohort.sums && why->subjects && why->findings;
+    if (has_memory && !db->failed) {
+        study_each_workflow(why, &study, &study.sample->calls);
+        study_each_workflow(why, &study, &study.sample->runs);
+        why_find_refusals(why, &study);
+        qsort(why->findings, why->finding_count, sizeof *why->findings, by_score);
+        why->summary = sum_up(why, &study);
+        why->sampled = study.sample->thinned;
+    }
+    if (!has_memory || why->memory.failed)
+        database_fail(db, DATABASE_NO_MEMORY);
+    if (db->failed)
+        *why = (struct why){.summary = "", .memory = why->memory};
+    free(study.cohort.sums);
+    why_sample_free(study.sample);
+}
+
+void why_free(struct why *why) {
+    arena_free(&why->memory);
+    *why = (struct why){0};
+}

@@ -1,0 +1,59 @@
+/* The findings as JSON. */
+#include <stdio.h>
+
+#include "features/diagnose/why.h"
+#include "lib/json/values.h"
+
+static json_t *figures_json(const struct why_figures *figures) {
+    if (figures->calls == 0)
+        return json_null();
+    json_t *stages = json_object();
+    for (size_t part = 0; part < PART_COUNT; part++) {
+        char name[32];
+        snprintf(name, sizeof name, "%s_ms", why_part_names[part]);
+        json_object_set_new(stages, name, json_rounded(figures->part_ms[part], 1));
+    }
+    return json_pack("{so so so so so so}", "calls", json_rounded(figures->calls, 0), "total_ms",
+                     json_rounded(figures->total_ms, 1), "ttft_ms",
+                     json_rounded(figures->ttft_ms, 1), "cost_usd",
+                     json_rounded(figures->cost_usd, 8), "failure_rate",
+                     json_rounded(figures->failure_rate, 4), "stages", stages);
+}
+
+json_t *why_finding_json(const struct why_finding *f) {
+    const struct why_subject *subject = f->subject;
+    return json_pack("{ss ss ss ss ss ss? ss? ss? ss? so so ss ss ss so so so so}", "cause",
+                     why_cause_names[f->cause], "workflow", f->workflow, "evidence", f->evidence,
+                     "advice", f->advice, "affected", f->affected, "config", f->config, "model",
+                     f->model, "upstream", f->upstream, "tenant", f->tenant, "added_ms",
+                     json_rounded(f->added_ms, 1), "added_usd", json_rounded(f->added_usd, 8),
+                     "summary", subject->summary, "view", subject->of_runs ? "feature" : "model",
+                     "comparison", why_comparison_names[subject->comparison], "from",
+                     json_time(subject->period.from_us), "to", json_time(subject->period.to_us),
+                     "usual", figures_json(&subject->sides[USUAL]), "suspect",
+                     figures_json(&subject->sides[SUSPECT]));
+}
+
+static json_t *subject_json(const struct why_subject *subject) {
+    return json_pack("{ss ss ss so}", "workflow", subject->workflow, "view",
+                     subject->of_runs ? "feature" : "model", "verdict",
+                     why_verdict_names[subject->verdict], "calls", json_rounded(subject->calls, 0));
+}
+
+json_t *why_json(const struct why *why) {
+    json_t *page = json_pack("{s[] ss ss sb so so s[]}", "findings", "verdict",
+                             why_verdict_names[why->verdict], "summary", why->summary, "sampled",
+                             why->sampled, "refused", json_rounded(why->refused, 0), "replayed",
+                             json_rounded(why->replayed, 0), "workflows");
+    int failed = 0;
+    for (size_t i = 0; i < why->finding_count; i++)
+        failed |= json_array_append_new(json_object_get(page, "findings"),
+                                        why_finding_json(&why->findings[i]));
+    for (size_t i = 0; i < why->subject_count; i++)
+        failed |= json_array_append_new(json_object_get(page, "workflows"),
+                                        subject_json(&why->subjects[i]));
+    if (!failed)
+        return page;
+    json_decref(page);
+    return NULL;
+}

@@ -1,0 +1,191 @@
+/* Calls that were refused as their caller's doing. They are in no comparison, as they took no time,
+ * yet a limit that is too tight can refuse every call. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "features/diagnose/why_study.h"
+
+enum { REFUSALS_MIN = 5, BURST_MIN = 20 };
+#define SHARE_MIN 0.05
+/* As much as a failure weighs in the other findings. */
+#define REFUSAL_WEIGHT 3
+
+static const char *advice_for(const char *code) {
+    static const char *const advice[][2] = {
+        {"input_too_large", "Send less, or raise the limit that the error names, such as the "
+                            "workflow's max_input_tokens. Packing cannot shorten the newest turn."},
+        {"body_too_large", "Send less, or raise limits.body."},
+        {"rate_limited", "Slow the caller down, or raise the limits of its tier."},
+        {"spend_limit_reached", "Raise the limit on spend, or wait for the next UTC day or month."},
+        {"cost_budget_exceeded", "Send less, or raise the workflow's max_cost_usd."},
+        {"run_budget_exceeded", "Look for an agent in a loop, or raise the workflow's run limits."},
+        {"unauthorized", "Give the caller one of the keys in the configuration."},
+        {"forbidden", "Look at what the caller's key is bound to."},
+        {"unknown_workflow", "Correct the name that the caller sends, or add the workflow."},
+        {"async_required", "Submit these calls as jobs."}};
+    for (size_t i = 0; code && i < COUNT(advice); i++)
+        if (strcmp(code, advice[i][0]) == 0)
+            return advice[i][1];
+    return "Mend the request: the error that its caller got names the cause. pacer report --by "
+           "tenant,error_code,http_status shows who sends it.";
+}
+
+/* One workflow's calls, or some of them. */
+struct stretch {
+    struct why_call *const *first, *const *end;
+    double refused, calls;
+};
+
+static void extend(struct stretch *stretch) {
+    const struct why_call *call = *stretch->end++;
+    stretch->calls += call->weight;
+    stretch->refused += call->is_refusal ? call->weight : 0;
+}
+
+static double lead_of(const struct stretch *stretch) {
+    return stretch->refused - (stretch->calls - stretch->refused);
+}
+
+/* Where refusals outnumber the other calls by most, which a long window would dilute. */
+static struct stretch worst_stretch(const struct stretch *all) {
+    struct stretch current = {all->first, all->first, 0, 0}, worst = current;
+    while (current.end < all->end) {
+        if (lead_of(&current) <= 0)
+            current = (struct stretch){current.end, current.end, 0, 0};
+        extend(&current);
+        worst = lead_of(&current) > lead_of(&worst) ? current : worst;
+    }
+    return worst;
+}
+
+struct commonest {
+    const char *name;
+    double share;
+    size_t names;
+};
+
+static struct commonest commonest(const struct study *study, const struct stretch *stretch,
+                                  enum label_of_call label) {
+    double *sums = study->cohort.sums;
+    size_t count = study->sample->name_count, best = 0, names = 0;
+    memset(sums, 0, count * sizeof *sums);
+    for (struct why_call *const *call = stretch->first; call < stretch->end; call++)
+        sums[(*call)->labels[label]] += (*call)->is_refusal ? (*call)->weight : 0;
+    for (size_t i = 0; i < count; i++) {
+        best = sums[i] > sums[best] ? i : best;
+        names += sums[i] > 0;
+    }
+    struct commonest found = {study_name(study, (uint16_t)best), sums[best] / stretch->refused,
+                              names};
+    memset(sums, 0, count * sizeof *sums);
+    return found;
+}
+
+static struct period period_of(const struct stretch *stretch) {
+    return (struct period){(*stretch->first)->at_us, stretch->end[-1]->at_us + 1};
+}
+
+static struct why_finding describe(const struct study *study, const struct stretch *stretch) {
+    struct commonest code = commonest(study, stretch, L_DETAIL);
+    struct commonest tenant = commonest(study, stretch, L_TENANT);
+    const char *how = code.names > 1 ? study_say(study, "%s of them", SHARE(code.share)) : "all";
+    return (struct why_finding){
+        .cause = CAUSE_REFUSED,
+        .workflow = study->workflow,
+        .evidence = study_say(study, "%s of the %s calls of %s were refused, %s as %s.",
+                              NUMBER(stretch->refused), NUMBER(stretch->calls),
+                              study_times(study, period_of(stretch), true), how,
+                              code.name ? code.name : "a bad request"),
+        .affected = tenant.names > 1 && tenant.share < 0.75
+                        ? study_say(study, "%s tenants.", NUMBER((double)tenant.names))
+                    : tenant.name
+                        ? study_say(study, "%s %s.", tenant.names > 1 ? "Mostly tenant" : "Tenant",
+                                    tenant.name)
+                        : "Callers without a known key.",
+        .tenant = tenant.share >= 0.75 ? tenant.name : NULL,
+        .advice = advice_for(code.name),
+        .added_ms = NAN,
+        .added_usd = NAN,
+        .score = REFUSAL_WEIGHT * stretch->refused / sqrt(stretch->calls)};
+}
+
+/* The workflow's, which is added if all of its calls were refused. NULL if there is no room. */
+static struct why_subject *subject_of(struct why *why, const char *workflow) {
+    for (struct why_subject *s = why->subjects; s < why->subjects + why->subject_count; s++)
+        if (!s->of_runs && strcmp(s->workflow, workflow) == 0)
+            return s;
+    if (why->subject_count == WHY_SUBJECTS_MAX)
+        return NULL;
+    why->subjects[why->subject_count] = (struct why_subject){.workflow = workflow};
+    return &why->subjects[why->subject_count++];
+}
+
+static void fill_subject(struct why_subject *subject, const struct study *study,
+                         const struct stretch *stretch) {
+    subject->verdict = WHY_FOUND;
+    subject->comparison = WHY_STANDING;
+    subject->period = period_of(stretch);
+    subject->summary =
+        study_say(study, "%s of calls are refused.", SHARE(stretch->refused / stretch->calls));
+    subject->compared = study_say(study, "All %s calls of %s.", NUMBER(stretch->calls),
+                                  study_times(study, subject->period, true));
+    struct why_figures *figures = &subject->sides[SUSPECT];
+    *figures = (struct why_figures){stretch->calls, NAN, NAN, NAN,
+                                    .failure_rate = stretch->refused / stretch->calls};
+    for (size_t part = 0; part < PART_COUNT; part++)
+        figures->part_ms[part] = NAN;
+}
+
+/* `among` is the number of calls that the refusals must be a good part of. */
+static void judge(struct why *why, const struct study *study, const struct stretch *all,
+                  double among) {
+    struct stretch shown = *all;
+    if (all->refused < REFUSALS_MIN || all->refused < SHARE_MIN * among) {
+        shown = worst_stretch(all);
+        if (shown.refused < BURST_MIN)
+            return;
+    }
+    struct why_subject *subject = subject_of(why, study->workflow);
+    if (!subject)
+        return;
+    if (subject->verdict != WHY_FOUND)
+        fill_subject(subject, study, &shown);
+    subject->calls += all->refused;
+    why->verdict = WHY_FOUND;
+    why->findings[why->finding_count] = describe(study, &shown);
+    why->findings[why->finding_count++].subject = subject;
+}
+
+void why_find_refusals(struct why *why, struct study *study) {
+    const struct why_calls *lists[] = {&study->sample->calls, &study->sample->refusals};
+    struct why_call **calls =
+        calloc(lists[0]->count + lists[1]->count + 1, sizeof(struct why_call *));
+    why->memory.failed |= !calls;
+    size_t count = 0;
+    double total = 0;
+    for (size_t i = 0; calls && i < COUNT(lists); i++) {
+        for (size_t j = 0; j < lists[i]->count; j++) {
+            struct why_call *call = &lists[i]->items[j];
+            if (call->at_us < study->query->period.from_us)
+                continue;
+            calls[count++] = call;
+            total += call->weight;
+        }
+    }
+    if (count)
+        qsort(calls, count, sizeof(struct why_call *), why_by_workflow);
+    for (size_t first = 0; first < count;) {
+        uint16_t workflow = calls[first]->labels[L_WORKFLOW];
+        struct stretch all = {calls + first, calls + first, 0, 0};
+        for (; first < count && calls[first]->labels[L_WORKFLOW] == workflow; first++)
+            extend(&all);
+        study->workflow = workflow ? study_name(study, workflow) : "(none)";
+        if (study->query->workflow.at && !span_is(study->query->workflow, study->workflow))
+            continue;
+        why->refused += all.refused;
+        for (struct why_call *const *call = all.first; call < all.end; call++)
+            why->replayed += (*call)->is_replayed ? (*call)->weight : 0;
+        judge(why, study, &all, workflow ? all.calls : total);
+    }
+    free(calls);
+}

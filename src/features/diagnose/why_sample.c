@@ -1,0 +1,214 @@
+#include "features/diagnose/why_sample.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "core/trace/aggregate.h"
+#include "core/trace/request_id.h"
+#include "services/store/traces.h"
+
+/* A period with more calls than WHOLE_MAX is cut into slices, and the start of each is read.
+ * Once a slice has given its first calls, only workflows that are rare in it add more. */
+enum { WHOLE_MAX = 40000, SLICES = 720 };
+enum { SLICE_FIRST = 48, SLICE_RARE = 8, SLICE_KEPT_MAX = 96, SLICE_READ_MAX = 320 };
+
+static size_t slot_of(const struct why_sample *sample, struct span name) {
+    size_t slot = span_hash(name) % COUNT(sample->slots);
+    while (sample->slots[slot] && !span_is(name, sample->names[sample->slots[slot]]))
+        slot = (slot + 1) % COUNT(sample->slots);
+    return slot;
+}
+
+uint16_t why_sample_known(const struct why_sample *sample, struct span name) {
+    return sample->slots[slot_of(sample, name)];
+}
+
+uint16_t why_sample_label(struct why_sample *sample, struct span name) {
+    if (name.len == 0)
+        return 0;
+    size_t slot = slot_of(sample, name);
+    if (sample->slots[slot])
+        return sample->slots[slot];
+    if (sample->name_count == WHY_NAMES_MAX ||
+        !(sample->names[sample->name_count] = arena_copy(sample->memory, name).at))
+        return 0;
+    return sample->slots[slot] = (uint16_t)sample->name_count++;
+}
+
+struct why_call *why_calls_add(struct why_calls *calls, int64_t at_us) {
+    if (calls->count == calls->capacity) {
+        size_t capacity = calls->capacity + calls->capacity / 2 + 256;
+        struct why_call *items = realloc(calls->items, capacity * sizeof *items);
+        if (!items)
+            return NULL;
+        calls->items = items;
+        calls->capacity = capacity;
+    }
+    struct why_call *call = &calls->items[calls->count++];
+    *call = (struct why_call){
+        .at_us = at_us, .weight = 1, .system_head = NONE, .system_tail = NONE, .side = NONE};
+    for (size_t i = 0; i < M_COUNT; i++)
+        call->measures[i] = NAN;
+    return call;
+}
+
+/* One workflow's part in a slice. */
+struct share {
+    uint16_t workflow;
+    size_t kept;
+    int64_t closed_us; /* when its first call was passed over, or 0 */
+};
+
+struct reading {
+    struct why_sample *sample;
+    struct database *db;
+    size_t read, first; /* `first` is where its calls begin in the sample */
+    int64_t stopped_us; /* at the first call that was not read, or 0 */
+    size_t refusals_left;
+    int64_t refusals_closed_us; /* at the first that was passed over, or 0 */
+    size_t share_count;
+    struct share shares[SLICE_KEPT_MAX];
+};
+
+static bool keep(struct reading *reading, const struct record *record) {
+    struct why_call *call =
+        why_calls_add(&reading->sample->calls, request_id_unix_us(record->trace.id));
+    if (!call) {
+        database_fail(reading->db, DATABASE_NO_MEMORY);
+        return false;
+    }
+    why_measure_call(reading->sample, record, call);
+    call->is_replayed = record->trace.replayed;
+    return true;
+}
+
+static bool pass_apart(struct reading *reading, const struct trace *trace) {
+    struct why_sample *sample = reading->sample;
+    int64_t at_us = request_id_unix_us(trace->id);
+    if (!tally_is_refusal(trace) || at_us < sample->window_from_us || reading->refusals_closed_us)
+        return true;
+    if (reading->refusals_left-- == 0) {
+        reading->refusals_closed_us = at_us;
+        return true;
+    }
+    struct why_call *call = why_calls_add(&sample->refusals, at_us);
+    if (!call) {
+        database_fail(reading->db, DATABASE_NO_MEMORY);
+        return false;
+    }
+    call->is_refusal = true;
+    call->labels[L_WORKFLOW] = why_sample_label(sample, trace->workflow);
+    call->labels[L_TENANT] = why_sample_label(sample, trace->tenant);
+    call->labels[L_DETAIL] = why_sample_label(sample, trace->error_code);
+    return true;
+}
+
+static bool stop(struct reading *reading, const struct record *record) {
+    reading->stopped_us = request_id_unix_us(record->trace.id);
+    return false;
+}
+
+static bool visit_whole(void *context, const struct record *record) {
+    struct reading *reading = context;
+    if (reading->read++ == WHOLE_MAX)
+        return stop(reading, record);
+    return record->trace.counted_apart ? pass_apart(reading, &record->trace)
+                                       : keep(reading, record);
+}
+
+static struct share *share_of(struct reading *reading, uint16_t workflow) {
+    for (size_t i = 0; i < reading->share_count; i++)
+        if (reading->shares[i].workflow == workflow)
+            return &reading->shares[i];
+    reading->shares[reading->share_count] = (struct share){.workflow = workflow};
+    return &reading->shares[reading->share_count++];
+}
+
+static bool visit_slice(void *context, const struct record *record) {
+    struct reading *reading = context;
+    size_t kept = reading->sample->calls.count - reading->first;
+    if (reading->read++ == SLICE_READ_MAX || kept == SLICE_KEPT_MAX)
+        return stop(reading, record);
+    if (record->trace.counted_apart)
+        return pass_apart(reading, &record->trace);
+    struct share *share =
+        share_of(reading, why_sample_label(reading->sample, record->trace.workflow));
+    if (kept < SLICE_FIRST || share->kept < SLICE_RARE) {
+        share->kept++;
+        return keep(reading, record);
+    }
+    if (!share->closed_us)
+        share->closed_us = request_id_unix_us(record->trace.id);
+    return true;
+}
+
+/* It stands for the whole slice, of which its like were kept until `end_us`, or 0 for all. */
+static void weigh(struct why_call *call, struct period slice, int64_t end_us) {
+    if (end_us)
+        call->weight = fmaxf(
+            (float)(slice.to_us - slice.from_us) / (float)MAX(end_us - slice.from_us, 1000), 1);
+}
+
+static void take_slice(struct why_sample *sample, struct database *db, struct period slice) {
+    struct reading reading = {sample, db, .first = sample->calls.count,
+                              .refusals_left = SLICE_FIRST};
+    size_t first_refusal = sample->refusals.count;
+    traces_scan(db, slice, OLDEST_FIRST, visit_slice, &reading);
+    for (size_t i = reading.first; i < sample->calls.count; i++) {
+        struct why_call *call = &sample->calls.items[i];
+        int64_t closed_us = share_of(&reading, call->labels[L_WORKFLOW])->closed_us;
+        weigh(call, slice, closed_us ? closed_us : reading.stopped_us);
+    }
+    for (size_t i = first_refusal; i < sample->refusals.count; i++)
+        weigh(&sample->refusals.items[i], slice,
+              reading.refusals_closed_us ? reading.refusals_closed_us : reading.stopped_us);
+}
+
+static bool note_time(void *context, const struct record *record) {
+    *(int64_t *)context = request_id_unix_us(record->trace.id);
+    return false;
+}
+
+static void take_period(struct why_sample *sample, struct database *db, struct period period) {
+    struct reading reading = {sample, db, .first = sample->calls.count, .refusals_left = WHOLE_MAX};
+    if (period.from_us >= period.to_us)
+        return;
+    traces_scan(db, period, OLDEST_FIRST, visit_whole, &reading);
+    if (!reading.stopped_us)
+        return;
+    sample->calls.count = reading.first;
+    sample->refusals.count = 0;
+    sample->thinned = true;
+    int64_t first_us = period.from_us, last_us = period.from_us;
+    traces_scan(db, period, OLDEST_FIRST, note_time, &first_us);
+    traces_scan(db, period, NEWEST_FIRST, note_time, &last_us);
+    int64_t slice_us = (last_us - first_us) / SLICES + 1;
+    sample->slice_us = MAX(sample->slice_us, slice_us);
+    for (int64_t from_us = first_us; from_us <= last_us && !db->failed; from_us += slice_us)
+        take_slice(sample, db, (struct period){from_us, MIN(from_us + slice_us, last_us + 1)});
+}
+
+struct why_sample *why_sample_take(struct database *db, struct period baseline,
+                                   struct period window, struct arena *memory) {
+    struct why_sample *sample = calloc(1, sizeof *sample);
+    if (!sample)
+        return NULL;
+    sample->memory = memory;
+    sample->window_from_us = window.from_us;
+    sample->names[sample->name_count++] = "";
+    take_period(sample, db, baseline);
+    take_period(sample, db, window);
+    why_join_engines(sample, db);
+    why_take_runs(sample, db, baseline);
+    why_take_runs(sample, db, window);
+    return sample;
+}
+
+void why_sample_free(struct why_sample *sample) {
+    if (!sample)
+        return;
+    free(sample->calls.items);
+    free(sample->runs.items);
+    free(sample->refusals.items);
+    free(sample);
+}

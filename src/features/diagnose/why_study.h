@@ -1,0 +1,100 @@
+/* why_study.h: one comparison of a workflow's suspect calls with its usual ones, and the causes
+ * that it shows. Private to the why_ files. It borrows the sample; its text goes in the sample's
+ * memory. */
+#pragma once
+#include "features/diagnose/why_stats.h"
+#include "lib/base/human.h"
+
+enum { WHY_SUBJECTS_MAX = 256 };
+
+struct study {
+    struct why_sample *sample;
+    struct database *db;
+    const struct why_query *query;
+    struct cohort cohort; /* the baseline's calls too */
+    const char *workflow;
+    uint16_t upstream; /* that most suspect calls went to */
+    enum why_comparison comparison;
+    struct period period;
+    struct why_figures sides[SIDE_COUNT];
+    double scale_ms; /* what a call takes when all is well */
+    /* Larger prompts and answers, other models and fewer hits can be causes. They cannot where they
+     * are only the traffic's own variety, or the state before an improvement. */
+    bool judges_mix;
+    /* Added to the mean suspect call by the model, and not yet put down to a cause. */
+    double start_ms, pace_ms, whole_ms, stall_ms;
+    struct why_finding findings[CAUSE_COUNT]; /* by cause; a score of 0 means not found */
+};
+
+/* What a cause adds to the mean suspect call. */
+struct effect {
+    double ms;
+    bool is_early;     /* the time comes before the first token */
+    double usd;        /* or 0 */
+    double cost_share; /* of the usual cost, or without prices of the usual tokens */
+    double failures;
+    bool is_plain; /* it is worth telling, however little time it adds */
+};
+
+/* Of a measure that is 0 when all is well. */
+struct shift study_waste(const struct study *study, int measure);
+/* Of a measure that the answering model decides. Nothing shifts in a standing comparison. */
+struct shift study_model(const struct study *study, int measure);
+/* What a rise adds to the mean suspect call, or 0 if there is none. */
+double shift_excess(struct shift shift);
+
+bool study_matters(const struct study *study, struct effect effect);
+/* Opens a finding, or returns NULL if the effect is too small to matter. `measure` and `floor` show
+ * who is affected. The caller adds the evidence and the advice. */
+struct why_finding *study_find(struct study *study, enum why_cause cause, struct effect effect,
+                               int measure, double floor);
+
+/* Opens a finding that lies behind `symptom`, and so ranks above it. */
+struct why_finding *study_find_behind(struct study *study, enum why_cause cause,
+                                      const struct why_finding *symptom);
+/* Whether a call of any workflow is load on the study's upstream. */
+bool study_shares_upstream(const struct study *study, const struct why_call *call);
+
+/* Whether the engine holds clearly more requests than pacer has sent to its upstream. */
+bool study_has_other_clients(const struct study *study);
+
+/* Text that lasts as long as the result; "" without memory. */
+const char *study_say(const struct study *study, const char *format, ...) PRINTF_LIKE(2, 3);
+const char *study_name(const struct study *study, uint16_t label);
+/* ", against `usual` before" or the like; "" in a standing comparison. */
+const char *study_against(const struct study *study, const char *usual);
+/* A line of YAML that puts `keys` under one entry of a section, or NULL if that has no name
+ * that the file can hold. */
+const char *study_config(const struct study *study, const char *section, const char *name,
+                         const char *keys);
+/* "09:00-09:25", with the date and the zone if `is_full`. */
+const char *study_times(const struct study *study, struct period period, bool is_full);
+/* Rounded up to two digits, for a setting. */
+double round_setting(double value);
+
+#define MS(ms) (human_us((ms)*1000).text)
+#define NUMBER(count) (human_count(count).text)
+#define RATE(rate) (human_rate(rate).text)
+#define SHARE(fraction) (human_share(fraction).text)
+
+/* Each looks for some of the causes, in this order. The first two take what they explain from the
+ * study's unexplained times. */
+void why_find_sizes(struct study *study);  /* why_sizes.c */
+void why_find_engine(struct study *study); /* why_delays.c */
+void why_find_delays(struct study *study);
+void why_find_mix(struct study *study);   /* why_mix.c */
+void why_find_load(struct study *study);  /* why_load.c */
+void why_find_tools(struct study *study); /* why_runs.c: the only one for runs */
+
+/* why_refusals.c: adds its findings to the result itself, after all others, and counts the
+ * window's refused and replayed calls. */
+void why_find_refusals(struct why *why, struct study *study);
+/* For qsort, over pointers to calls: by workflow, then by time. */
+int why_by_workflow(const void *a, const void *b);
+
+/* why_capacity.c: looks behind a queue that was found. */
+void why_find_over_capacity(struct study *study, const struct why_finding *queue);
+
+/* why_compare.c: tries each kind of comparison, and leaves in `study` the first that finds a cause.
+ * The cohort's calls from `first` on are the window's. */
+bool why_compare(struct study *study, size_t first, bool of_runs);

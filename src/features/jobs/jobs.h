@@ -1,0 +1,49 @@
+/* jobs.h: durable work. One thread, the office's, owns the connection to the tables of jobs. It
+ * claims items, sends them to the event loops to run as calls, and writes down what comes back.
+ * Loops reach the tables by sending it petitions. */
+#pragma once
+#include "lib/net/http/http_server.h"
+#include "services/runtime/worker.h"
+
+struct jobs;
+struct office;
+
+/* These are for the thread that runs the server, in this order. */
+
+/* Holds the configuration, for its data_dir and cluster. */
+struct jobs *jobs_new(const struct config *config, size_t loop_count, struct error *error);
+/* Each loop that may run items. Borrows both until jobs_free. */
+void jobs_add_loop(struct jobs *jobs, struct worker *worker, struct http_server *http);
+/* Once all the loops run. */
+MUST_USE bool jobs_start(struct jobs *jobs, struct error *error);
+void jobs_configure(struct jobs *jobs, const struct config *config);
+/* Claims no more items. Those that are under way end as the loops drain. */
+void jobs_drain(struct jobs *jobs);
+/* After the drain, while the loops still run: writes the last results. Accepts NULL. */
+void jobs_free(struct jobs *jobs);
+
+#define JOBS_DISK_IS_FULL "the disk that keeps the jobs is full"
+
+/* A piece of work with the tables. Its owner must stay until `done` has run. */
+struct petition {
+    void (*work)(struct petition *petition, struct office *office); /* on the office's thread */
+    struct task done;                                               /* on the loop's again */
+    bool is_slow;                                                   /* it gives way to all others */
+    bool goes_on; /* `work` sets this to be run again */
+    bool failed;  /* the tables could not be used */
+    struct error why;
+
+    struct jobs *jobs;
+    struct loop *loop;
+    struct task task;
+};
+
+/* From that loop's thread. */
+void jobs_petition(struct jobs *jobs, struct loop *loop, struct petition *petition);
+/* Any thread: whether the office's last use of the tables failed. */
+bool jobs_are_failing(const struct jobs *jobs);
+
+/* Any thread. Bounds the open event and result streams, in all and for each tenant. */
+MUST_USE bool jobs_take_seat(struct jobs *jobs, struct span tenant);
+void jobs_leave_seat(struct jobs *jobs, struct span tenant);
+int64_t jobs_seats_taken(const struct jobs *jobs);

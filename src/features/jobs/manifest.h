@@ -1,0 +1,33 @@
+/* manifest.h: reads what a caller submits as a job. Any one thread.
+ * A manifest owns its list of requests, whose bodies borrow the text that was read. */
+#pragma once
+#include "core/api/api_error.h"
+#include "core/config/config.h"
+#include "features/jobs/job_items.h"
+#include "lib/base/arena.h"
+
+struct manifest {
+    struct arena memory;
+    struct job_request *requests;
+    size_t count;
+    int64_t parallel;
+    struct span workflow; /* as named, or by the items' models; or absent */
+    /* Of the models that its items name, one that needs the caller's own key; or NULL. */
+    const struct model *forwarding_model;
+
+    enum code code; /* after a failure */
+    struct error why;
+};
+
+/* `named_workflow` is from the header, or absent. Call manifest_free after a failure too. */
+MUST_USE bool manifest_read(struct manifest *manifest, const struct config *config,
+                            struct span text, struct span named_workflow);
+/* For one call, which has been checked as such. */
+MUST_USE bool manifest_of_call(struct manifest *manifest, const struct config *config,
+                               struct span target, struct span body);
+void manifest_free(struct manifest *manifest);
+
+/* The route of a path with or without its query and "/v1", or NONE. */
+int manifest_route_of(struct span target);
+/* Whether a header or query parameter of that name is likely to hold a credential. */
+bool manifest_name_is_secret(struct span name);

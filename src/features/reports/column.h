@@ -1,0 +1,43 @@
+/* column.h: the tables of each view's figures, each worked out from a tally. Pure functions.
+ * docs/metrics.md defines them. A figure that is not known is NAN. */
+#pragma once
+#include "core/trace/aggregate.h"
+
+enum column_kind {
+    COLUMN_SUM,
+    COLUMN_RATE,       /* a sum per second */
+    COLUMN_SUM_IF_ANY, /* unknown unless `over` counts something */
+    COLUMN_RATIO,      /* of one sum to another */
+    COLUMN_MONEY,      /* a sum, or a ratio, that is unknown when nothing was priced */
+    COLUMN_SPREAD,
+    COLUMN_SPREAD_RATE,    /* the total of a spread, per second */
+    COLUMN_SPREAD_INVERSE, /* of its mean */
+    COLUMN_STAGES,
+};
+
+struct column {
+    const char *name;
+    enum column_kind kind;
+    int of, over;   /* an enum sum or enum spread; and the enum sum that divides it, or NONE */
+    int decimals;   /* when written out */
+    double factor;  /* from the tally's unit to the column's */
+    enum view view; /* of the report that it needs */
+};
+
+/* The model view's. */
+extern const struct column columns[];
+extern const size_t column_count;
+/* Either view's. */
+const struct column *columns_of(enum view view, size_t *count);
+
+/* Some columns have parts, such as "p95" or "model_ms". The rest have none, and take part 0. */
+size_t column_part_count(const struct column *column);
+const char *column_part_name(const struct column *column, size_t part);
+/* `seconds` is the time that rates are taken over. */
+double column_value(const struct column *column, size_t part, const struct tally *tally,
+                    double seconds);
+
+/* Looks up a name such as "goodput" or "ttft_ms.p95". NULL if there is none. */
+const struct column *column_in_view(enum view view, struct span name, size_t *part);
+/* The same in the model view, or else in the feature view. */
+const struct column *column_named(struct span name, size_t *part);

@@ -1,0 +1,63 @@
+/* report.h: tallies the calls or runs of a period by label, from the coarsest data that gives the
+ * answer. Blocks; on the connection's thread. A report owns its rows, and borrows the query's text.
+ * Hours of the day are those of the process's time zone. */
+#pragma once
+#include "core/trace/groups.h"
+#include "features/reports/filter.h"
+#include "services/store/schema.h"
+
+enum { REPORT_LABELS_MAX = 8, REPORT_ROWS_MAX = 10000 };
+
+/* A label that is no field: the hour of the day in which the call arrived, or the run ended. */
+extern const struct field report_hour;
+
+struct report_query {
+    enum view view;
+    struct period period;
+    bool rates_over_period; /* rather than from the first arrival to the last end */
+    const struct field *by[REPORT_LABELS_MAX];
+    size_t by_count;
+    struct span workflow; /* absent for all */
+    struct filters filters;
+};
+
+/* Sets `by` from a list such as "workflow,tier". Set the view first. */
+MUST_USE bool report_parse_labels(struct report_query *query, struct span list,
+                                  struct error *error);
+
+struct report_row {
+    struct trace labels; /* only the query's are set */
+    int hour;
+    bool is_rest; /* stands for all the groups past REPORT_ROWS_MAX, and has no labels */
+    const struct tally *tally;
+    double seconds; /* what its rates are taken over */
+};
+
+struct report {
+    struct report_query query;
+    struct report_row *rows; /* in order of their labels */
+    size_t row_count;
+    struct tally total;
+    double seconds;
+
+    bool needs_traces;         /* rollups lack one of the labels */
+    int64_t missing_us;        /* of the period, whose data retention has removed */
+    int64_t traces_from_us;    /* earlier ones have been removed */
+    bool has_other_in_rollups; /* some calls' names are known only as GROUP_OTHER */
+
+    struct groups groups;
+    struct tally rest;
+};
+
+/* A failure is left in the database. Free the report either way. */
+void report_build(struct report *report, struct database *db, const struct report_query *query);
+void report_free(struct report *report);
+
+/* The whole report as one JSON object, then a newline. */
+void report_add_json(struct buf *out, const struct report *report);
+
+/* Adds a row's label as plain text, or as JSON. The first returns false, adding nothing, for null.
+ */
+bool report_add_label(struct buf *out, const struct report_row *row, const struct field *label);
+void report_add_label_json(struct buf *out, const struct report_row *row,
+                           const struct field *label);

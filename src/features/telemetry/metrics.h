@@ -1,0 +1,19 @@
+/* metrics.h: the page that Prometheus scrapes. It can take milliseconds, so any thread but an event
+ * loop's. It borrows its sources, and holds no lock that a loop could wait long for.
+ * docs/export.md lists the metrics. Their names are a promise. */
+#pragma once
+#include "services/cache/cache.h"
+#include "services/runtime/monitor.h"
+#include "services/runtime/state.h"
+#include "services/store/store.h"
+
+struct metrics_sources {
+    const struct state *state;
+    struct monitor *monitor;
+    struct store *store;
+    struct cache *cache;
+    struct engine_watch *engines;
+};
+
+/* A failure is left in the buffer. */
+void metrics_write(struct buf *out, const struct metrics_sources *sources);

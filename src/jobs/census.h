@@ -1,8 +1,0 @@
-/* census.h: counts the unfinished jobs for /metrics, so that a scrape never waits for the tables.
- * On the office's thread. */
-#pragma once
-#include "jobs/office.h"
-
-/* Leaves the counts with the monitor, unless it has just done so. A failure is left in the
- * database. */
-void census_take(struct office *office);

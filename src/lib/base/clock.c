@@ -1,0 +1,94 @@
+#include "lib/base/clock.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "lib/base/log.h"
+
+#define US_PER_S INT64_C(1000000)
+#define JUMP_US (10 * US_PER_S)
+#define HOLD_US (300 * US_PER_S)
+#define DOUBT_US (86400 * US_PER_S)
+#define UNSET (INT64_MIN / 2)
+
+/* An offset is the system's time less its uptime, which changes only when the clock is set. */
+static struct {
+    pthread_mutex_t lock; /* for all but reading the next two */
+    _Atomic int64_t offset;
+    atomic_bool has_jumped;
+    int64_t new_offset, jumped_at;
+    int64_t lowest_offset, doubt_until;
+} wall = {.lock = PTHREAD_MUTEX_INITIALIZER, .offset = UNSET};
+
+static int64_t read_ns(clockid_t which) {
+    struct timespec now;
+    clock_gettime(which, &now);
+    return now.tv_sec * NS_PER_S + now.tv_nsec;
+}
+
+int64_t clock_now(void) {
+    return read_ns(CLOCK_MONOTONIC);
+}
+
+int64_t clock_system_us(void) {
+    return read_ns(CLOCK_REALTIME) / NS_PER_US;
+}
+
+/* It counts the time that the machine slept, so waking up is no jump. */
+static int64_t uptime_us(void) {
+    return read_ns(CLOCK_BOOTTIME) / NS_PER_US;
+}
+
+/* Returns what to tell the operator, or NULL. */
+static const char *weigh(int64_t offset, int64_t uptime) {
+    int64_t before = wall.offset;
+    if (before == UNSET || llabs(offset - before) <= JUMP_US) {
+        wall.offset = offset;
+        return atomic_exchange(&wall.has_jumped, false) ? "is back in step" : NULL;
+    }
+    if (!wall.has_jumped || llabs(offset - wall.new_offset) > JUMP_US) {
+        wall.has_jumped = true;
+        wall.new_offset = offset;
+        wall.jumped_at = uptime;
+        return "has jumped; pacer keeps its own time unless the new one holds for 5 minutes";
+    }
+    if (uptime - wall.jumped_at < HOLD_US)
+        return NULL;
+    wall.lowest_offset = uptime < wall.doubt_until ? MIN(wall.lowest_offset, before) : before;
+    wall.doubt_until = uptime + DOUBT_US;
+    wall.offset = offset;
+    wall.has_jumped = false;
+    return "has kept its new time, which pacer now follows";
+}
+
+int64_t clock_unix_us(void) {
+    int64_t system = clock_system_us(), uptime = uptime_us(), before = wall.offset;
+    if (!wall.has_jumped && llabs(system - uptime - before) < US_PER_S)
+        return system;
+    pthread_mutex_lock(&wall.lock);
+    const char *news = weigh(system - uptime, uptime);
+    int64_t now = uptime + wall.offset;
+    pthread_mutex_unlock(&wall.lock);
+    if (news)
+        log_line(LOG_WARNING, "the system's clock %s (a difference of %+.0f s)", news,
+                 (double)(system - uptime - before) / US_PER_S);
+    return now;
+}
+
+int64_t clock_doubt_us(void) {
+    pthread_mutex_lock(&wall.lock);
+    int64_t doubt = uptime_us() < wall.doubt_until ? wall.offset - wall.lowest_offset : 0;
+    pthread_mutex_unlock(&wall.lock);
+    return MAX(doubt, 0);
+}
+
+void clock_format(int64_t unix_us, char out[CLOCK_TEXT_SIZE]) {
+    time_t seconds = unix_us / 1000000;
+    struct tm parts = {0};
+    gmtime_r(&seconds, &parts);
+    size_t len = strftime(out, CLOCK_TEXT_SIZE, "%Y-%m-%dT%H:%M:%S", &parts);
+    snprintf(out + len, CLOCK_TEXT_SIZE - len, ".%03dZ", (int)(unix_us / 1000 % 1000));
+}

@@ -1,0 +1,31 @@
+#include "lib/base/memory.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+
+#include "lib/base/log.h"
+
+static _Thread_local bool lacked;
+
+void memory_note_lack(void) {
+    static _Atomic int64_t logged_at;
+    lacked = true;
+    if (log_is_due(&logged_at))
+        log_line(LOG_ERROR, "out of memory; the work that needed it fails, and the rest goes on");
+}
+
+bool memory_lacked(void) {
+    return lacked;
+}
+
+void memory_forget(void) {
+    lacked = false;
+}
+
+static void *allocate(size_t size) {
+    return memory_noted(malloc(size));
+}
+
+__attribute__((constructor)) static void watch_jansson(void) {
+    json_set_alloc_funcs(allocate, free);
+}

@@ -1,0 +1,27 @@
+/* text.h: UTF-8, and making other people's text safe to show. Pure functions. */
+#pragma once
+#include "lib/base/buf.h"
+
+bool text_is_utf8(struct span s);
+/* Reads one character and returns its length, or 0 if `s` does not start with a valid one. */
+size_t text_decode(struct span s, uint32_t *code_point);
+void text_add_code_point(struct buf *out, uint32_t code_point);
+/* At most `limit` bytes, not ending inside a character. */
+struct span text_clip(struct span s, size_t limit);
+/* Fit to be a name or id: 1 to IDENTIFIER_MAX bytes of UTF-8, with no ASCII control character. */
+bool text_is_identifier(struct span s);
+/* A control character, line separator or direction override. */
+bool text_moves_the_cursor(uint32_t c);
+/* Adds `s` for a terminal: controls, direction overrides and stray bytes become escapes. */
+void text_add_printable(struct buf *out, struct span s);
+/* Columns that printable text takes in a terminal. */
+size_t text_width(struct span s);
+
+/* Finds the likeliest intended spelling: offer each candidate, then read `best` (NULL if none is
+ * near). Borrows the word and the candidates. */
+struct spelling {
+    struct span word;
+    const char *best;
+    size_t distance;
+};
+void spelling_offer(struct spelling *spelling, const char *candidate);

@@ -1,0 +1,30 @@
+#include "lib/json/values.h"
+
+#include <math.h>
+
+#include "lib/base/clock.h"
+
+json_t *json_rounded(double value, int decimals) {
+    double scale = pow(10, decimals), rounded = round(value * scale) / scale;
+    if (!isfinite(rounded))
+        return json_null();
+    return rounded == floor(rounded) && fabs(rounded) < 1e15 ? json_integer((json_int_t)rounded)
+                                                             : json_real(rounded);
+}
+
+json_t *json_time(int64_t unix_us) {
+    char text[CLOCK_TEXT_SIZE];
+    clock_format(unix_us, text);
+    return json_string(text);
+}
+
+static int add_bytes(const char *bytes, size_t len, void *out) {
+    buf_add(out, (struct span){bytes, len});
+    return 0;
+}
+
+void json_add_and_free(struct buf *out, json_t *value) {
+    size_t flags = JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12);
+    out->failed |= json_dump_callback(value, add_bytes, out, flags) != 0;
+    json_decref(value);
+}

@@ -1,0 +1,61 @@
+#include "lib/net/http/background_loop.h"
+
+#include <stdatomic.h>
+
+static void take_mail(struct task *task) {
+    struct sideline *s = CONTAINER_OF(task, struct sideline, mail);
+    s->is_mailed = false;
+    if (!s->is_finished)
+        loop_post(s->loop, s->wake);
+}
+
+static void *run(void *loop) {
+    loop_run(loop);
+    return NULL;
+}
+
+bool sideline_start(struct sideline *s, const char *name, struct task *wake, struct error *error) {
+    s->wake = wake;
+    s->mail.run = take_mail;
+    if (!(s->loop = loop_new(error)))
+        return false;
+    if (!(s->pool = pool_new(s->loop)))
+        return FAIL(error, "out of memory");
+    int problem = pthread_create(&s->thread, NULL, run, s->loop);
+    if (problem)
+        return FAIL(error, "cannot start a thread: %s", strerror(problem));
+    pthread_setname_np(s->thread, name);
+    s->running = true;
+    sideline_call(s);
+    return true;
+}
+
+void sideline_call(struct sideline *s) {
+    if (s->running && !atomic_exchange(&s->is_mailed, true))
+        loop_send(s->loop, &s->mail);
+}
+
+void sideline_ask_to_stop(struct sideline *s) {
+    if (s->stop_asked_at)
+        return;
+    s->stop_asked_at = clock_now();
+    sideline_call(s);
+}
+
+/* The owner may have seen `stop_asked_at` before the mail that tells of it. */
+void sideline_finish(struct sideline *s) {
+    s->is_finished = true;
+    task_cancel(s->wake);
+    loop_stop(s->loop);
+}
+
+void sideline_free(struct sideline *s) {
+    sideline_ask_to_stop(s);
+    if (s->running) {
+        pthread_join(s->thread, NULL);
+        loop_recall(s->loop, &s->mail);
+    }
+    pool_free(s->pool);
+    loop_free(s->loop);
+    *s = (struct sideline){0};
+}

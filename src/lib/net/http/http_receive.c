@@ -1,0 +1,354 @@
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "lib/net/http/http_exchange.h"
+
+enum {
+    IDLE_MS = 75000,
+    LINGER_MS = 5000,
+    FIRST_REQUEST_GRACE_MS = 1000, /* in a drain, for a client that has only just connected */
+    BODY_TIMEOUTS = 20,            /* a whole body may take this many times head_timeout */
+};
+/* A head is read in a small piece, so that a large body can go straight to its own buffer. */
+#define HEAD_READ_BYTES (8 * KIB)
+/* Content-Length is believed only this far, so that a claim alone holds little memory. */
+#define BODY_FIRST_BYTES (256 * KIB)
+
+static _Atomic int64_t held_bodies;
+
+static void drop_body(struct http_exchange *x) {
+    if (x->held)
+        atomic_fetch_sub_explicit(&held_bodies, (int64_t)x->held, memory_order_relaxed);
+    x->held = 0;
+    buf_free(&x->body);
+}
+
+void http_exchange_drop_request(struct http_exchange *x) {
+    drop_body(x);
+    http_parser_drop_head(&x->parser);
+    x->request.method = x->request.path = x->request.query = x->request.body = SPAN_NONE;
+}
+
+bool http_exchange_replace_body(struct http_exchange *x, struct buf *body) {
+    size_t size = body->capacity;
+    int64_t growth = (int64_t)size - (int64_t)x->held;
+    int64_t others = atomic_load_explicit(&held_bodies, memory_order_relaxed);
+    if (growth > 0 && others + growth > x->server->options.held_bodies)
+        return false;
+    drop_body(x);
+    atomic_fetch_add_explicit(&held_bodies, (int64_t)size, memory_order_relaxed);
+    x->held = size;
+    x->body = buf_take(body);
+    x->request.body = buf_span(&x->body);
+    return true;
+}
+
+void exchange_destroy(struct http_exchange *x) {
+    struct http_server *server = x->server;
+    socket_close(x->socket);
+    http_exchange_drop_request(x);
+    buf_free(&x->backlog);
+    buf_free(&x->pipelined);
+    timer_stop(server->loop, &x->timer);
+    task_cancel(&x->task);
+    link_remove(&x->link);
+    free(x);
+    if (server->drained && list_is_empty(&server->connections))
+        loop_post(server->loop, server->drained);
+}
+
+static void await_request(struct http_exchange *x) {
+    x->state = EXCHANGE_RECEIVING;
+    x->request = (struct http_request){.head = &x->parser.head};
+    x->response_ended = false;
+    socket_set_reading(x->socket, true);
+}
+
+/* A head that did not parse still has a first line, which says what dialect to answer in. */
+void exchange_name_request(struct http_exchange *x) {
+    struct span method = x->parser.head.method, target = x->parser.head.target;
+    if (!target.at) {
+        struct span rest = buf_span(&x->parser.text), line = span_cut(&rest, '\n');
+        method = span_cut(&line, ' ');
+        target = span_trim(span_cut(&line, ' '));
+    }
+    x->request.method = method;
+    x->request.path = span_cut(&target, '?');
+    x->request.query = target;
+}
+
+static void hand_over(struct http_exchange *x, enum http_fault fault) {
+    const struct http_server_options *options = &x->server->options;
+    if (fault)
+        drop_body(x);
+    exchange_name_request(x);
+    x->request.fault = fault;
+    x->request.problem = x->parser.problem;
+    x->request.body = buf_span(&x->body);
+    x->request.received_at = clock_now();
+    x->backlog.limit = options->backlog_limit;
+    x->keep_alive = !fault && x->parser.head.keep_alive && !x->parser.head.is_http_1_0;
+    x->head_only = span_is(x->request.method, "HEAD");
+    x->state = EXCHANGE_HANDLING;
+    x->used = true;
+    options->handle(options->context, x);
+}
+
+static enum http_fault grow_body(struct http_exchange *x, size_t count) {
+    if (count > x->body.limit - x->body.len)
+        return FAULT_BODY_TOO_LARGE;
+    if (!buf_reserve(&x->body, count))
+        return FAULT_NO_ROOM;
+    int64_t growth = (int64_t)(x->body.capacity - x->held);
+    if (growth == 0)
+        return FAULT_NONE;
+    x->held = x->body.capacity;
+    int64_t before = atomic_fetch_add_explicit(&held_bodies, growth, memory_order_relaxed);
+    return before + growth > x->server->options.held_bodies ? FAULT_NO_ROOM : FAULT_NONE;
+}
+
+/* A body that came with its head costs nothing more to take, and then the connection can stay. */
+static bool is_unwanted(const struct http_exchange *x, size_t at_hand) {
+    const struct http_server_options *options = &x->server->options;
+    int64_t length = x->parser.head.content_length;
+    bool more_to_come = length == NONE
+                            ? http_header(&x->parser.head, "transfer-encoding").at != NULL
+                            : length > (int64_t)at_hand;
+    return more_to_come && options->wants_body &&
+           !options->wants_body(options->context, &x->parser.head);
+}
+
+static enum http_fault begin_body(struct http_exchange *x) {
+    const struct http_head *head = &x->parser.head;
+    size_t limit = x->server->options.body_limit;
+    if (head->content_length > (int64_t)limit)
+        return FAULT_BODY_TOO_LARGE;
+    x->body = buf_with_limit(head->content_length == NONE ? limit : (size_t)head->content_length);
+    if (head->content_length > 0) {
+        enum http_fault fault = grow_body(x, MIN(x->body.limit, BODY_FIRST_BYTES));
+        if (fault)
+            return fault;
+    }
+    if (!x->parser.ended && !head->is_http_1_0 &&
+        span_is_nocase(http_header(head, "expect"), "100-continue")) {
+        x->backlog.limit = x->server->options.backlog_limit;
+        buf_add(&x->backlog, SPAN("HTTP/1.1 100 Continue\r\n\r\n"));
+        exchange_flush(x);
+    }
+    return FAULT_NONE;
+}
+
+static enum http_fault add_body(struct http_exchange *x, struct span piece) {
+    if (x->body.data && piece.at == x->body.data + x->body.len) { /* it was read in place */
+        x->body.len += piece.len;
+        return FAULT_NONE;
+    }
+    enum http_fault fault = grow_body(x, piece.len);
+    if (!fault)
+        buf_add(&x->body, piece);
+    return fault;
+}
+
+static void consume(struct http_exchange *x, struct span input) {
+    enum http_fault fault = FAULT_NONE;
+    while (!fault) {
+        switch (http_parse(&x->parser, &input)) {
+        case PARSED_NOTHING:
+            return;
+        case PARSED_HEAD:
+            fault = is_unwanted(x, input.len) ? FAULT_UNWANTED : begin_body(x);
+            break;
+        case PARSED_BODY:
+            fault = add_body(x, x->parser.body);
+            break;
+        case PARSED_END:
+            buf_add(&x->pipelined, input);
+            x->parser.head.keep_alive &= !x->pipelined.failed;
+            hand_over(x, FAULT_NONE);
+            return;
+        case PARSED_BADLY:
+            fault = x->parser.head_too_large ? FAULT_HEAD_TOO_LARGE : FAULT_MALFORMED;
+            break;
+        }
+    }
+    hand_over(x, fault);
+}
+
+static void take_input(struct http_exchange *x, struct span input) {
+    if (!x->request.first_byte_at && span_trim(input).len == 0)
+        return; /* the stray CRLF that some clients put after a body */
+    x->active_at = clock_now();
+    if (!x->request.first_byte_at) {
+        x->request.first_byte_at = x->active_at;
+        http_parser_start(&x->parser, EXPECT_REQUEST, x->server->options.head_limit);
+    }
+    consume(x, input);
+}
+
+/* False when there is nothing more to read for now. */
+static bool read_request(struct http_exchange *x) {
+    bool in_body = x->request.first_byte_at && x->parser.has_head;
+    char *into = x->server->loop->input;
+    size_t room = in_body ? LOOP_INPUT_BYTES : HEAD_READ_BYTES;
+    if (in_body && x->parser.head.content_length != NONE) {
+        enum http_fault fault = grow_body(x, 1);
+        if (fault) {
+            hand_over(x, fault);
+            return false;
+        }
+        into = x->body.data + x->body.len;
+        room = x->body.capacity - x->body.len;
+    }
+    ssize_t count = socket_read(x->socket, into, room);
+    if (count <= 0) {
+        if (count != IO_WAIT)
+            exchange_lose_client(x);
+        return false;
+    }
+    take_input(x, (struct span){into, (size_t)count});
+    /* The rest of this request is likely there already. Whatever else is must wait its turn. */
+    if (!in_body && (size_t)count == room && x->socket && x->state == EXCHANGE_RECEIVING &&
+        x->request.first_byte_at)
+        x->socket->readable = true;
+    return true;
+}
+
+static int64_t receive_deadline(const struct http_exchange *x) {
+    int64_t timeout_ms = x->server->options.head_timeout_ms, began = x->request.first_byte_at;
+    if (!began && x->server->drained)
+        return clock_after_ms(x->active_at, x->used ? 0 : FIRST_REQUEST_GRACE_MS);
+    if (!began)
+        return clock_after_ms(x->active_at, x->used ? IDLE_MS : timeout_ms);
+    if (!x->parser.has_head)
+        return clock_after_ms(began, timeout_ms);
+    return MIN(clock_after_ms(x->active_at, timeout_ms),
+               clock_after_ms(began, timeout_ms * BODY_TIMEOUTS));
+}
+
+/* Each step returns when to be woken next, or this to close the connection. */
+enum { CLOSE = 0 };
+
+static int64_t step_receiving(struct http_exchange *x) {
+    if (x->pipelined.len) {
+        struct buf early = buf_take(&x->pipelined);
+        take_input(x, buf_span(&early));
+        buf_free(&early);
+    }
+    while (x->state == EXCHANGE_RECEIVING && x->socket && read_request(x))
+        continue;
+    if (x->state != EXCHANGE_RECEIVING)
+        return NEVER;
+    int64_t deadline = receive_deadline(x);
+    if (x->socket && clock_now() < deadline)
+        return deadline;
+    if (!x->request.first_byte_at)
+        return CLOSE;
+    hand_over(x, x->socket ? FAULT_TOO_SLOW : FAULT_CLIENT_LEFT);
+    return NEVER;
+}
+
+/* Reads on only to learn at once if the client leaves. */
+static void listen_for_leaving(struct http_exchange *x) {
+    if (!x->keep_alive || x->pipelined.len >= LOOP_INPUT_BYTES) {
+        socket_set_reading(x->socket, false);
+        if (x->socket->hung_up)
+            exchange_lose_client(x);
+        return;
+    }
+    char *into = x->server->loop->input;
+    ssize_t count = socket_read(x->socket, into, LOOP_INPUT_BYTES);
+    if (count > 0)
+        buf_add(&x->pipelined, (struct span){into, (size_t)count});
+    else if (count != IO_WAIT)
+        exchange_lose_client(x);
+    x->keep_alive = !x->pipelined.failed;
+}
+
+static int64_t step_lingering(struct http_exchange *x) {
+    int64_t deadline = clock_after_ms(x->active_at, LINGER_MS);
+    ssize_t count = socket_read(x->socket, x->server->loop->input, LOOP_INPUT_BYTES);
+    return (count > 0 || count == IO_WAIT) && clock_now() < deadline ? deadline : CLOSE;
+}
+
+static int64_t step_flushing(struct http_exchange *x) {
+    if (x->backlog.len) {
+        socket_set_reading(x->socket, false);
+        int64_t deadline = clock_after_ms(x->active_at, x->server->options.head_timeout_ms);
+        if (clock_now() < deadline)
+            return deadline;
+        http_exchange_abort(x); /* a clean close would pass for the end of an HTTP/1.0 body */
+        return CLOSE;
+    }
+    if (x->keep_alive) {
+        await_request(x);
+        return step_receiving(x);
+    }
+    if (!x->request.fault && !x->pipelined.len)
+        return CLOSE;
+    x->state = EXCHANGE_LINGERING;
+    socket_end_writing(x->socket);
+    socket_set_reading(x->socket, true);
+    return step_lingering(x);
+}
+
+static int64_t step(struct http_exchange *x) {
+    switch (x->state) {
+    case EXCHANGE_RECEIVING:
+        return step_receiving(x);
+    case EXCHANGE_HANDLING:
+        if (x->socket)
+            listen_for_leaving(x);
+        return NEVER;
+    case EXCHANGE_FLUSHING:
+        return x->socket ? step_flushing(x) : CLOSE;
+    case EXCHANGE_LINGERING:
+        return x->socket ? step_lingering(x) : CLOSE;
+    }
+    return CLOSE;
+}
+
+static void drive(struct task *task) {
+    struct http_exchange *x = CONTAINER_OF(task, struct http_exchange, task);
+    if (x->backlog.len)
+        exchange_flush(x);
+    int64_t due = step(x);
+    if (due == CLOSE)
+        exchange_destroy(x);
+    else
+        timer_wake_by(x->server->loop, &x->timer, due);
+}
+
+void exchange_open(struct http_server *server, int fd) {
+    struct http_exchange *x = calloc(1, sizeof *x);
+    struct socket *socket = socket_adopt(server->loop, fd, x ? &x->task : NULL);
+    const struct tls *tls = server->options.tls;
+    if (!x || !socket || (tls && !socket_start_tls(socket, tls, NULL))) {
+        socket_close(socket);
+        free(x);
+        return;
+    }
+    x->socket = socket;
+    x->server = server;
+    x->task.run = drive;
+    x->timer.wake = &x->task;
+    x->pipelined = buf_with_limit(2 * LOOP_INPUT_BYTES);
+    x->active_at = clock_now();
+    list_append(&server->connections, &x->link);
+    await_request(x);
+    timer_wake_by(server->loop, &x->timer, receive_deadline(x));
+}
+
+const struct http_request *http_exchange_request(const struct http_exchange *x) {
+    return &x->request;
+}
+
+void http_exchange_release(struct http_exchange *x) {
+    INVARIANT(x->state == EXCHANGE_HANDLING);
+    x->watcher = NULL;
+    if (!x->response_ended)
+        http_exchange_abort(x);
+    http_exchange_drop_request(x);
+    x->state = EXCHANGE_FLUSHING;
+    x->active_at = clock_now();
+    loop_post(x->server->loop, &x->task);
+}

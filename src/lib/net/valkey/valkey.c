@@ -1,0 +1,238 @@
+#include "lib/net/valkey/valkey.h"
+
+#include <inttypes.h>
+#include <openssl/evp.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "lib/base/digest.h"
+#include "lib/net/valkey/valkey_line.h"
+
+enum { SCRIPTS_MAX = 64, SHA1_HEX_SIZE = 40, CHANNEL_BUCKETS = 1024, ASK_AGAIN_MS = 1000 };
+
+struct script {
+    const char *source;
+    uint64_t era; /* in which it was last loaded */
+    char name[DIGEST_HEX_SIZE];
+};
+
+/* A connection that has subscribed can do nothing else. */
+struct listener {
+    struct valkey_line line;
+    struct link buckets[CHANNEL_BUCKETS];
+    struct task ask_again;
+    struct timer timer;
+};
+
+struct valkey {
+    struct valkey_line line;
+    struct listener *listener; /* made on first use */
+    struct script scripts[SCRIPTS_MAX];
+};
+
+struct valkey *valkey_new(struct loop *loop, struct pool *pool,
+                          const struct valkey_server *server) {
+    struct valkey *v = calloc(1, sizeof *v);
+    if (!v)
+        return NULL;
+    v->line.loop = loop;
+    v->line.pool = pool;
+    v->line.server = server;
+    line_open(&v->line);
+    return v;
+}
+
+void valkey_free(struct valkey *v) {
+    if (!v)
+        return;
+    if (v->listener) {
+        line_close(&v->listener->line);
+        task_cancel(&v->listener->ask_again);
+        timer_stop(v->line.loop, &v->listener->timer);
+    }
+    line_close(&v->line);
+    free(v->listener);
+    free(v);
+}
+
+bool valkey_is_up(const struct valkey *v) {
+    return v->line.is_up;
+}
+
+const char *valkey_problem(const struct valkey *v) {
+    return v->line.is_up ? "" : v->line.problem.message;
+}
+
+void valkey_drain(struct valkey *v, struct task *wake) {
+    v->line.drained = wake;
+    loop_post(v->line.loop, &v->line.task);
+}
+
+bool valkey_send(struct valkey *v, struct valkey_request *request, const struct span *words,
+                 size_t count) {
+    return line_send(&v->line, request, NULL, 0, words, count);
+}
+
+static struct script *find_script(struct valkey *v, const char *source) {
+    struct script *script = v->scripts;
+    while (script->source && script->source != source)
+        INVARIANT(++script < v->scripts + SCRIPTS_MAX);
+    struct digest sha1 = {0};
+    if (!script->source && EVP_Digest(source, strlen(source), sha1.bytes, NULL, EVP_sha1(), NULL)) {
+        digest_hex(&sha1, script->name);
+        script->source = source;
+    }
+    return script->source ? script : NULL;
+}
+
+bool valkey_run(struct valkey *v, struct valkey_request *request, const char *script,
+                size_t key_count, const struct span *words, size_t count) {
+    struct script *known = find_script(v, script);
+    if (request)
+        valkey_request_end(request);
+    if (!known)
+        return false;
+    if (known->era != v->line.era) {
+        const struct span load[] = {SPAN("SCRIPT"), SPAN("LOAD"), span_of(script)};
+        if (!valkey_send(v, NULL, load, COUNT(load)))
+            return false;
+        known->era = v->line.era;
+    }
+    const struct span head[] = {
+        SPAN("EVALSHA"), {known->name, SHA1_HEX_SIZE}, VALKEY_NUMBER((int64_t)key_count)};
+    return line_send(&v->line, request, head, COUNT(head), words, count);
+}
+
+void valkey_flush(struct valkey *v) {
+    line_flush(&v->line);
+}
+
+void valkey_request_end(struct valkey_request *request) {
+    if (request->slot)
+        *request->slot = NULL;
+    freeReplyObject(request->reply);
+    *request = (struct valkey_request){.wake = request->wake};
+}
+
+struct span valkey_text(const redisReply *reply) {
+    bool is_text =
+        reply && (reply->type == REDIS_REPLY_STRING || reply->type == REDIS_REPLY_STATUS);
+    return is_text ? (struct span){reply->str, reply->len} : SPAN_NONE;
+}
+
+int64_t valkey_number(const redisReply *reply, int64_t otherwise) {
+    if (reply && reply->type == REDIS_REPLY_INTEGER)
+        return reply->integer;
+    struct span text = valkey_text(reply);
+    bool is_negative = span_starts(text, "-");
+    int64_t size;
+    if (!span_to_count(span_after(text, is_negative), &size))
+        return otherwise;
+    return is_negative ? -size : size;
+}
+
+const redisReply *valkey_item(const redisReply *reply, size_t index) {
+    bool has_it = reply && reply->type == REDIS_REPLY_ARRAY && index < reply->elements;
+    return has_it ? reply->element[index] : NULL;
+}
+
+struct span valkey_spell(char room[24], int64_t value) {
+    return (struct span){room, (size_t)snprintf(room, 24, "%" PRId64, value)};
+}
+
+void valkey_add_channel_prefix(const struct valkey *v, struct buf *name) {
+    buf_printf(name, VALKEY_PREFIX "%" PRId64 ":", v->line.server->database);
+}
+
+bool valkey_publish(struct valkey *v, struct span channel, struct span message) {
+    return valkey_send(v, NULL, (struct span[]){SPAN("PUBLISH"), channel, message}, 3);
+}
+
+static struct link *bucket_of(struct listener *listener, struct span channel) {
+    return &listener->buckets[span_hash(channel) % CHANNEL_BUCKETS];
+}
+
+static struct valkey_subscription *subscription_of(struct link *link) {
+    return CONTAINER_OF(link, struct valkey_subscription, link);
+}
+
+static void on_confirmed(struct task *task) {
+    struct valkey_subscription *s = CONTAINER_OF(task, struct valkey_subscription, confirmed);
+    if (!s->request.reply)
+        return;
+    valkey_request_end(&s->request);
+    s->holds = true;
+    s->hear(s, SPAN_NONE);
+}
+
+static void ask_for(struct listener *listener, struct valkey_subscription *s) {
+    s->holds = false;
+    if (!s->request.waits)
+        line_send(&listener->line, &s->request, &SPAN("SUBSCRIBE"), 1, &s->channel, 1);
+    timer_wake_by(listener->line.loop, &listener->timer, clock_after_ms(clock_now(), ASK_AGAIN_MS));
+}
+
+/* For those that were refused, or found the pipeline full. */
+static void ask_again(struct task *task) {
+    struct listener *listener = CONTAINER_OF(task, struct listener, ask_again);
+    for (size_t i = 0; i < CHANNEL_BUCKETS; i++)
+        LIST_EACH(link, &listener->buckets[i])
+            if (!subscription_of(link)->holds && !subscription_of(link)->request.reply)
+                ask_for(listener, subscription_of(link));
+}
+
+static void on_ready(struct valkey_line *line) {
+    struct listener *listener = CONTAINER_OF(line, struct listener, line);
+    for (size_t i = 0; i < CHANNEL_BUCKETS; i++)
+        LIST_EACH(link, &listener->buckets[i])
+            ask_for(listener, subscription_of(link));
+}
+
+static void on_message(struct valkey_line *line, struct span channel, struct span message) {
+    LIST_EACH(link, bucket_of(CONTAINER_OF(line, struct listener, line), channel)) {
+        struct valkey_subscription *s = subscription_of(link);
+        if (!message.at || !span_equal(s->channel, channel) || s->request.waits)
+            continue;
+        on_confirmed(&s->confirmed); /* it may have come in the same read */
+        s->hear(s, message);
+    }
+}
+
+static struct listener *listener_new(const struct valkey_line *like) {
+    struct listener *listener = calloc(1, sizeof *listener);
+    if (!listener)
+        return NULL;
+    listener->line.loop = like->loop;
+    listener->line.pool = like->pool;
+    listener->line.server = like->server;
+    listener->line.on_ready = on_ready;
+    listener->line.on_message = on_message;
+    listener->ask_again.run = ask_again;
+    listener->timer.wake = &listener->ask_again;
+    for (size_t i = 0; i < CHANNEL_BUCKETS; i++)
+        list_init(&listener->buckets[i]);
+    line_open(&listener->line);
+    return listener;
+}
+
+bool valkey_subscribe(struct valkey *v, struct valkey_subscription *subscription) {
+    if (!v->listener && !(v->listener = listener_new(&v->line)))
+        return false;
+    subscription->confirmed.run = on_confirmed;
+    subscription->request.wake = &subscription->confirmed;
+    list_append(bucket_of(v->listener, subscription->channel), &subscription->link);
+    ask_for(v->listener, subscription);
+    return true;
+}
+
+void valkey_unsubscribe(struct valkey *v, struct valkey_subscription *subscription) {
+    if (!link_is_listed(&subscription->link))
+        return;
+    link_remove(&subscription->link);
+    valkey_request_end(&subscription->request);
+    task_cancel(&subscription->confirmed);
+    LIST_EACH(link, bucket_of(v->listener, subscription->channel))
+        if (span_equal(subscription_of(link)->channel, subscription->channel))
+            return;
+    line_send(&v->listener->line, NULL, &SPAN("UNSUBSCRIBE"), 1, &subscription->channel, 1);
+}

@@ -1,0 +1,129 @@
+#include "services/cluster/loads.h"
+
+#include <stdlib.h>
+
+#include "lib/base/varint.h"
+
+#define TOLD_LIMIT (4 * MIB)
+
+struct loads {
+    uint64_t node;
+    struct buf told, entry;
+    struct gate_report reports[NODES_MAX];
+};
+
+/* A gate, under a name that is the same on all nodes. */
+struct place {
+    struct admission *admission;
+    uint64_t name;
+    size_t lane_count;
+};
+
+struct loads *loads_new(uint64_t node) {
+    struct loads *loads = calloc(1, sizeof *loads);
+    if (loads) {
+        loads->node = node;
+        loads->told = loads->entry = buf_with_limit(TOLD_LIMIT);
+    }
+    return loads;
+}
+
+void loads_free(struct loads *loads) {
+    if (!loads)
+        return;
+    buf_free(&loads->told);
+    buf_free(&loads->entry);
+    free(loads);
+}
+
+static size_t place_count(const struct config *config) {
+    return config->upstream_count + config->model_count + (config->unlisted_model != NULL);
+}
+
+/* The upstreams' gates, and then those of the models that have their own; else no admission. */
+static struct place place_at(const struct state *state, size_t index) {
+    const struct config *config = state->config;
+    if (index < config->upstream_count) {
+        const struct upstream *upstream = &config->upstreams[index];
+        return (struct place){state->upstreams[index]->admission,
+                              span_hash(span_of(upstream->name)), upstream->replica_count};
+    }
+    index -= config->upstream_count;
+    const struct model *model =
+        index < config->model_count ? &config->models[index] : config->unlisted_model;
+    struct admission *admission = state->admissions[model->index];
+    if (admission == state->upstreams[model->upstream->index]->admission)
+        return (struct place){0};
+    return (struct place){admission, ~span_hash(span_of(model->name)),
+                          model->upstream->replica_count};
+}
+
+void loads_go_apart(const struct state *state, int64_t nodes, bool only_new) {
+    for (size_t i = 0; i < place_count(state->config); i++) {
+        struct place place = place_at(state, i);
+        if (place.admission)
+            admission_go_apart(place.admission, nodes, only_new);
+    }
+}
+
+struct span loads_tell(struct loads *loads, const struct state *state, int64_t now, bool *is_busy) {
+    buf_clear(&loads->told);
+    *is_busy = false;
+    for (size_t i = 0; i < place_count(state->config); i++) {
+        struct place place = place_at(state, i);
+        bool matters = place.admission && admission_report(place.admission, loads->reports, now);
+        *is_busy |= matters;
+        if (i < state->config->upstream_count)
+            loads->reports->demand.in_flight = state->upstreams[i]->in_flight;
+        else if (!matters)
+            continue;
+        buf_clear(&loads->entry);
+        gate_report_encode(loads->reports, place.lane_count, &loads->entry);
+        varint_add(&loads->told, place.name);
+        varint_add(&loads->told, loads->entry.len);
+        buf_add(&loads->told, buf_span(&loads->entry));
+    }
+    return buf_span(&loads->told);
+}
+
+/* Nodes list their gates in the same order, so the search goes on from the last that was found. */
+static bool find_entry(struct span *from, uint64_t wanted, struct span *entry) {
+    uint64_t name, len;
+    for (struct span rest = *from;
+         varint_take(&rest, &name) && varint_take(&rest, &len) && len <= rest.len;) {
+        *entry = span_head(rest, len);
+        rest = span_after(rest, len);
+        if (name == wanted) {
+            *from = rest;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool find_report(struct told *rest, struct span all, const struct place *place,
+                        struct gate_report *report) {
+    struct span entry;
+    report->node = rest->node;
+    return (find_entry(&rest->loads, place->name, &entry) ||
+            find_entry(&all, place->name, &entry)) &&
+           gate_report_decode(entry, place->lane_count, report);
+}
+
+bool loads_hear(struct loads *loads, const struct state *state, const struct told *others,
+                size_t count, int64_t now) {
+    struct told own = {loads->node, buf_span(&loads->told)}, rests[NODES_MAX];
+    bool wants_more = false;
+    memcpy(rests, others, count * sizeof *others);
+    for (size_t i = 0; i < place_count(state->config); i++) {
+        struct place place = place_at(state, i);
+        if (!place.admission || !find_report(&own, SPAN(""), &place, loads->reports))
+            continue;
+        size_t found = 1;
+        for (size_t other = 0; other < count; other++)
+            found +=
+                find_report(&rests[other], others[other].loads, &place, &loads->reports[found]);
+        wants_more |= admission_hear(place.admission, loads->reports, found, now);
+    }
+    return wants_more;
+}

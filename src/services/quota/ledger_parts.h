@@ -1,0 +1,79 @@
+/* ledger_parts.h: what the ledger's files and leases.c share. Private to them, and under the
+ * ledger's lock.
+ */
+#pragma once
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "services/quota/leases.h"
+
+enum { LEDGER_LANES = 64 };
+
+#define SHARE_OF(link, member) CONTAINER_OF(link, struct account_share, member)
+
+struct leases {
+    int64_t nodes; /* 0 for a ledger that is not shared */
+    bool is_down;
+    int64_t patience_ms, round;
+    int64_t deaf_round; /* the last whose answers may have been outdated by news that was missed */
+    struct link pressing, due; /* shares to report at once, and at leisure */
+    struct link leased;        /* those with room, the longest unused first */
+    struct link unsaved;       /* those whose totals are not as the disk has them */
+    struct link unconfirmed;   /* those whose unconfirmed spend is not as the disk has it */
+    struct link waiters;
+    struct loop *loop;
+    struct task *bell; /* NULL while it is on its way, or nobody listens */
+};
+
+struct ledger_lane {
+    pthread_mutex_t lock; /* guards `batch`. Take it before the ledger's */
+    struct ledger_batch batch;
+    char apart[64]; /* from the next lane's cache line */
+};
+
+struct ledger {
+    pthread_mutex_t lock;
+    struct account *bill;
+    struct accounts tenants, users;
+    int64_t accounts_limit;
+    bool has_rival;
+    struct link awaited; /* accounts */
+    struct leases leases;
+    pthread_cond_t woken; /* the bookkeeper waits on it */
+    bool has_unread, is_stopping;
+
+    atomic_bool failing, has_limits;
+    int64_t source;                 /* of its stored rows; set before the first call */
+    _Atomic int64_t stored_version; /* of that source */
+    _Atomic int64_t lost_day;       /* of the latest entry that found no room, or 0 */
+    pthread_mutex_t paying_lock;    /* held while lanes' entries are paid in. Take it first */
+    struct ledger_lane lanes[LEDGER_LANES];
+};
+
+/* ledger.c. Finds it, or opens it if that pushes out no other. */
+struct account *ledger_account(struct ledger *ledger, struct span tenant, struct span user,
+                               int64_t limit);
+void ledger_wake(struct link *waiters);
+/* Wakes its waiters, if the change may settle their fate. */
+void ledger_wake_if_changed(struct account *account, const struct use *before);
+/* Without the lock. Pays an entry's cost into the accounts that it is owed to. */
+void ledger_pay_in(struct ledger *ledger, const struct ledger_entry *entry, struct quota_time time);
+
+/* ledger_shards.c, without the lock. Pays in the lane's entries, and moves them if `taken` is
+ * empty.
+ */
+void ledger_take_lane(struct ledger *ledger, size_t lane, struct ledger_batch *taken,
+                      struct quota_time time);
+
+/* leases.c, for accounts with a share. The use that a call is judged by. */
+struct use leases_use(const struct ledger *ledger, const struct account *account);
+/* Whether the verdict must wait for an answer from the store, which it then asks for. */
+bool leases_must_ask(struct ledger *ledger, struct account *account,
+                     const struct reservation *reservation, const struct estimate *estimate,
+                     const struct quota_verdict *verdict, int64_t now);
+void leases_wait(struct ledger *ledger, struct quota_waiter *waiter, int64_t now);
+/* After a call has changed the account's use. */
+void leases_note(struct ledger *ledger, struct account *account, const struct use *before,
+                 int64_t now);
+/* After its spend was raised to a figure that the store may not have. */
+void leases_note_raised(struct ledger *ledger, struct account *account, const struct use *before);

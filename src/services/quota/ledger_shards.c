@@ -1,0 +1,52 @@
+/* Entries on their way from the loops to the accounts and to the bookkeeper. */
+#include "services/quota/ledger_parts.h"
+#include "services/quota/spend_flusher.h"
+
+void ledger_record(struct ledger *ledger, size_t lane, const struct ledger_entry *entry) {
+    struct ledger_lane *own = &ledger->lanes[lane % LEDGER_LANES];
+    pthread_mutex_lock(&own->lock);
+    if (!ledger_batch_add(&own->batch, entry))
+        ledger->lost_day = entry->day;
+    pthread_mutex_unlock(&own->lock);
+}
+
+/* Always in one lane, which keeps their order. */
+void ledger_record_response(struct ledger *ledger, int64_t key, struct span record,
+                            const struct ledger_entry *entry) {
+    struct ledger_lane *lane = &ledger->lanes[LEDGER_LANES - 1];
+    pthread_mutex_lock(&lane->lock);
+    if (!ledger_batch_add_response(&lane->batch, key, record) ||
+        (entry && !ledger_batch_add(&lane->batch, entry)))
+        ledger->lost_day = quota_time_now().day;
+    pthread_mutex_unlock(&lane->lock);
+}
+
+static void pay_in(struct ledger *ledger, struct ledger_batch *batch, struct quota_time time) {
+    struct ledger_entry entry;
+    for (size_t at = 0; ledger_batch_next(batch, &at, true, &entry);)
+        ledger_pay_in(ledger, &entry, time);
+}
+
+void ledger_take_lane(struct ledger *ledger, size_t lane, struct ledger_batch *taken,
+                      struct quota_time time) {
+    struct ledger_lane *own = &ledger->lanes[lane];
+    bool moves = taken && !ledger_batch_size(taken);
+    pthread_mutex_lock(&ledger->paying_lock);
+    pthread_mutex_lock(&own->lock);
+    if (moves) {
+        struct ledger_batch empty = *taken;
+        *taken = own->batch;
+        own->batch = empty;
+    } else {
+        pay_in(ledger, &own->batch, time);
+    }
+    pthread_mutex_unlock(&own->lock);
+    if (moves)
+        pay_in(ledger, taken, time);
+    pthread_mutex_unlock(&ledger->paying_lock);
+}
+
+void ledger_catch_up(struct ledger *ledger, struct quota_time time) {
+    for (size_t lane = 0; lane < LEDGER_LANES; lane++)
+        ledger_take_lane(ledger, lane, NULL, time);
+}

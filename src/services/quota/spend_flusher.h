@@ -1,0 +1,15 @@
+/* spend_flusher.h: writes the ledger to the data directory. Start and stop it from the main thread.
+ * Owns a connection and one thread, and borrows the ledger. What cannot be written waits in the
+ * ledger, which goes on enforcing it. */
+#pragma once
+#include "services/quota/ledger.h"
+
+struct bookkeeper;
+
+struct quota_time quota_time_now(void);
+
+/* Restores the ledger first. The caller has opened the store. */
+struct bookkeeper *bookkeeper_start(struct ledger *ledger, const char *data_dir,
+                                    int64_t accounts_limit, struct error *error);
+/* Writes what is left. Accepts NULL. */
+void bookkeeper_stop(struct bookkeeper *keeper);

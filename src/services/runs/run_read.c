@@ -1,0 +1,62 @@
+#include "services/runs/run_rows.h"
+
+static void visit_rows(struct database *db, struct statement *rows, run_visitor *visit,
+                       void *context) {
+    struct run_summary run;
+    for (bool more = true; more && statement_step(rows);) {
+        if (run_summary_decode(&run, statement_bytes(rows, 1)))
+            more = visit(context, statement_int(rows, 0), &run);
+        else
+            database_fail(db, DATABASE_BAD_ROW);
+    }
+    statement_free(rows);
+}
+
+void runs_scan(struct database *db, enum run_stage stage, struct period period, run_visitor *visit,
+               void *context) {
+    struct statement *rows =
+        database_query(db,
+                       "SELECT id, summary FROM runs WHERE stage = ?1 AND ended_us >= ?2"
+                       " AND ended_us < ?3 AND summary IS NOT NULL ORDER BY ended_us DESC",
+                       SQL_VALUES(SQL_INT(stage), SQL_INT(period.from_us), SQL_INT(period.to_us)));
+    statement_expect_many(rows);
+    visit_rows(db, rows, visit, context);
+}
+
+void runs_scan_open(struct database *db, int64_t now_us, run_visitor *visit, void *context) {
+    struct statement *rows =
+        database_query(db,
+                       "SELECT id, name, tenant FROM runs WHERE stage < ?1 AND finished = 0"
+                       " AND closes_us > ?2 ORDER BY stage, ended_us DESC",
+                       SQL_VALUES(SQL_INT(RUN_STAGE_SETTLED), SQL_INT(now_us)));
+    statement_expect_many(rows);
+    for (bool more = true; more && statement_step(rows);) {
+        struct run_summary run = {.id = statement_bytes(rows, 1),
+                                  .tenant = statement_bytes(rows, 2)};
+        more = visit(context, statement_int(rows, 0), &run);
+    }
+    statement_free(rows);
+}
+
+void runs_find(struct database *db, struct span tenant, struct span id, run_visitor *visit,
+               void *context) {
+    const struct value values[] = {SQL_TEXT(id), SQL_TEXT(tenant)};
+    struct statement *rows =
+        database_prepare(db,
+                         "SELECT id, summary FROM runs WHERE name = ?1 %s AND summary IS NOT NULL"
+                         " ORDER BY began_us DESC LIMIT 1000",
+                         tenant.at ? "AND tenant = ?2" : "");
+    statement_bind(rows, values, tenant.at ? 2 : 1);
+    visit_rows(db, rows, visit, context);
+}
+
+void runs_load(struct database *db, int64_t row, struct run_log *log) {
+    /* Finishes and verdicts have the lowest ids, so the limit never leaves them out. */
+    struct statement *parts =
+        database_query(db, "SELECT part FROM run_parts WHERE run = ?1 ORDER BY id LIMIT ?2",
+                       SQL_VALUES(SQL_INT(row), SQL_INT(2 * RUN_PARTS_MAX + 1)));
+    while (statement_step(parts))
+        if (!run_log_append(log, statement_bytes(parts, 0)))
+            database_fail(db, DATABASE_BAD_ROW);
+    statement_free(parts);
+}

@@ -1,0 +1,39 @@
+/* run_rows.h: stored runs. On the connection's thread; failures are left in the database.
+ * Parts come as notes, from any node and in any order. Upkeep folds the runs that have changed, and
+ * adds each to the rollups once, when it has settled. What comes later still corrects the sums. */
+#pragma once
+#include "core/config/config.h"
+#include "core/trace/run_log.h"
+#include "services/store/schema.h"
+
+/* run_notes.c. `closes_us` is when the run closes, as far as this node knows. With
+ * `latest_only`, a part that is dated in an earlier run of that id is left out. Any thread. */
+void runs_write_note(struct buf *note, struct span tenant, struct span id, struct span part,
+                     int64_t closes_us, bool latest_only);
+void runs_apply_note(struct database *db, struct span note);
+
+/* run_upkeep.c */
+bool runs_tidy(struct database *db, const struct retention *retention, int64_t now_us);
+/* Removes some of the settled runs that ended before then. False if there were none. */
+bool runs_remove_before(struct database *db, int64_t before_us);
+
+/* Stored. */
+enum run_stage {
+    RUN_STAGE_BUSY,
+    RUN_STAGE_RESTING, /* reports count it as it stands, but the rollups do not have it */
+    RUN_STAGE_SETTLED,
+};
+
+/* run_read.c. The summary is valid during the call only. False ends the scan. */
+typedef bool run_visitor(void *context, int64_t row, const struct run_summary *run);
+/* Visits the runs of a stage that ended in `period`, newest first. */
+void runs_scan(struct database *db, enum run_stage stage, struct period period, run_visitor *visit,
+               void *context);
+/* Visits the latest runs of that id, newest first. `tenant` is absent for any. */
+void runs_find(struct database *db, struct span tenant, struct span id, run_visitor *visit,
+               void *context);
+/* Visits the runs that may be open, newest first, also those that have no summary yet. Only the id
+ * and the tenant are set. */
+void runs_scan_open(struct database *db, int64_t now_us, run_visitor *visit, void *context);
+/* Fills an empty log. run_log_steps then gives its calls, spans and tools. Free it either way. */
+void runs_load(struct database *db, int64_t row, struct run_log *log);

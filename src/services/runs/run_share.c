@@ -1,0 +1,133 @@
+#include "services/runs/run_share.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/trace/request_id.h"
+#include "core/trace/wire.h"
+
+enum { W_LOG, W_STATUS_KEY, W_EPOCH, W_READ, W_NEW_EPOCH, W_KEEP_MS, W_CHANNEL, W_STATUS, W_PARTS };
+enum {
+    LEAST_KEEP_MS = 6 * 60 * 1000,
+    RESEND_MS = 1000, /* or else each of many parallel calls would send all the others' parts */
+};
+
+/* The list starts with a name of its own, so that a node can tell when it has begun again. A part
+ * may stand in it twice. `wants` is false where nobody will read the reply. */
+static const char script[] =
+    "local log, keep, wants = KEYS[1], tonumber(ARGV[4]), tonumber(ARGV[2]) >= 0\n"
+    "if #ARGV > 6 then\n"
+    "  if redis.call('LLEN', log) > 40000 then redis.call('DEL', log) end\n"
+    "  if redis.call('EXISTS', log) == 0 then redis.call('RPUSH', log, ARGV[3]) end\n"
+    "  for i = 7, #ARGV do redis.call('RPUSH', log, ARGV[i]) end\n"
+    "  if redis.call('PTTL', log) < keep then redis.call('PEXPIRE', log, keep) end\n"
+    "  redis.call('PUBLISH', ARGV[5], '')\n"
+    "end\n"
+    "if ARGV[6] ~= '' then\n"
+    "  redis.call('SET', KEYS[2], ARGV[6], 'PX', keep)\n"
+    "  redis.call('PUBLISH', ARGV[5], ARGV[6])\n"
+    "end\n"
+    "if not wants then return 0 end\n"
+    "local epoch = redis.call('LINDEX', log, 0) or ''\n"
+    "local read = epoch == ARGV[1] and tonumber(ARGV[2]) or 0\n"
+    "return {epoch, read, redis.call('LRANGE', log, read + 1, -1), redis.call('GET', KEYS[2]) or "
+    "''}";
+
+static void add_key(const struct run *run, const char *kind, struct buf *name) {
+    char hex[DIGEST_HEX_SIZE];
+    buf_printf(name, "%s:%.*s", kind, DIGEST_HEX_SIZE, digest_hex(&run->key, hex).at);
+}
+
+void run_share_add_channel(const struct valkey *valkey, const struct run *run, struct buf *name) {
+    valkey_add_channel_prefix(valkey, name);
+    add_key(run, "run", name);
+}
+
+/* Returns the number of words, and raises `*until_us` to when the last of these parts is idle. */
+static size_t add_parts(struct run *run, struct span pending, struct span *words,
+                        int64_t *until_us) {
+    size_t count = W_PARTS;
+    int64_t now = clock_now();
+    for (size_t i = 0; i < run->log.count; i++) {
+        struct run_entry *entry = &run->log.entries[i];
+        if (entry->is_shared || (entry->sent_at && now < clock_after_ms(entry->sent_at, RESEND_MS)))
+            continue;
+        entry->sent_at = now;
+        words[count++] = entry->bytes;
+    }
+    struct wire_value value;
+    struct run_part part;
+    struct run_owner owner;
+    while (pending.len && wire_take(&pending, &value)) {
+        words[value.tag == RUN_PART_STATUS ? W_STATUS : count++] = value.bytes;
+        if (run_part_decode(&part, value.bytes) && run_owner_decode(&owner, part.owner))
+            *until_us = MAX(*until_us, run_part_end_us(&part) + owner.idle_ms * 1000);
+    }
+    return count;
+}
+
+bool run_share_send(struct valkey *valkey, struct valkey_request *request, struct run *run,
+                    struct span pending) {
+    if (!valkey_is_up(valkey))
+        return false;
+    struct buf names[3] = {buf_with_limit(KIB), buf_with_limit(KIB), buf_with_limit(KIB)};
+    add_key(run, VALKEY_PREFIX "run", &names[0]);
+    add_key(run, VALKEY_PREFIX "run-status", &names[1]);
+    run_share_add_channel(valkey, run, &names[2]);
+    size_t pending_count = 0;
+    struct wire_value value;
+    for (struct span rest = pending; rest.len && wire_take(&rest, &value);)
+        pending_count++;
+
+    run_lock(run);
+    struct span *words = calloc(W_PARTS + run->log.count + pending_count, sizeof *words);
+    bool is_sent = words && !names[0].failed && !names[1].failed && !names[2].failed;
+    if (is_sent) {
+        int64_t until_us = run->kept_until_us;
+        words[W_STATUS] = SPAN("");
+        size_t count = add_parts(run, pending, words, &until_us);
+        words[W_LOG] = buf_span(&names[0]);
+        words[W_STATUS_KEY] = buf_span(&names[1]);
+        words[W_CHANNEL] = buf_span(&names[2]);
+        words[W_EPOCH] = span_of(run->epoch);
+        words[W_READ] = VALKEY_NUMBER(request ? run->shared_count : NONE);
+        words[W_NEW_EPOCH] = VALKEY_NUMBER(request_id_next());
+        words[W_KEEP_MS] =
+            VALKEY_NUMBER(MAX((until_us - clock_unix_us()) / 1000, 0) + LEAST_KEEP_MS);
+        is_sent = valkey_run(valkey, request, script, 2, words, count);
+    }
+    run_unlock(run);
+    free(words);
+    for (size_t i = 0; i < COUNT(names); i++)
+        buf_free(&names[i]);
+    return is_sent;
+}
+
+bool run_share_take(struct run *run, const redisReply *reply) {
+    struct span epoch = valkey_text(valkey_item(reply, 0));
+    const redisReply *parts = valkey_item(reply, 2);
+    if (!epoch.at || epoch.len >= sizeof run->epoch)
+        return false;
+    run_lock(run);
+    bool was_lost = run->epoch[0] && !span_is(epoch, run->epoch);
+    if (!span_is(epoch, run->epoch)) {
+        snprintf(run->epoch, sizeof run->epoch, "%.*s", SPAN_ARG(epoch));
+        run->shared_count = 0;
+    }
+    for (size_t i = 0; was_lost && i < run->log.count; i++) {
+        run->log.entries[i].is_shared = false;
+        run->log.entries[i].sent_at = 0;
+    }
+    /* Another loop's reply may have brought some of these already, or a late one undone the count.
+     */
+    int64_t at = valkey_number(valkey_item(reply, 1), 0);
+    for (size_t i = 0; valkey_item(parts, i); i++, at++) {
+        if (at >= run->shared_count)
+            run_take(run, valkey_text(valkey_item(parts, i)), FROM_THE_CLUSTER);
+        run->shared_count += at == run->shared_count;
+    }
+    if (run->log.count)
+        run_take_status(run, valkey_text(valkey_item(reply, 3)));
+    run_unlock(run);
+    return was_lost;
+}

@@ -1,0 +1,27 @@
+/* run_turns.h: which run an answer belongs to, for calls that name none. Any thread.
+ * An answer is known by a few keys, which the request that answers it can compute too. They are
+ * entries of the table of runs, and share its bounds. A key that two runs both wait on names
+ * neither, until each has had its request. A run is given as the request id of its first call. */
+#pragma once
+#include "services/runs/runs.h"
+
+enum { RUN_KEY_BYTES = 16 };
+#define RUN_AMBIGUOUS INT64_C(0)
+
+/* Whose keys they are. `most` is limits.runs. */
+struct run_turns {
+    struct runs *runs;
+    struct span tenant;
+    int64_t most;
+};
+
+/* `keys` is any number of them, end to end. `awaits`: a request for them is expected. */
+void run_turns_add(const struct run_turns *turns, struct span keys, int64_t run, bool awaits,
+                   int64_t until_us);
+/* That request has come. The keys still name their run, in case it is sent again. */
+void run_turns_answer(const struct run_turns *turns, struct span keys);
+/* The run of the first key that is known, or RUN_AMBIGUOUS; `*keys` then starts at that key.
+ * NONE if none is known. */
+int64_t run_turns_find(const struct run_turns *turns, struct span *keys);
+/* Adds the keys of a stored run's last answer. */
+void run_turns_restore(const struct run_turns *turns, const struct run_log *log, int64_t until_us);

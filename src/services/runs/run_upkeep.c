@@ -1,0 +1,162 @@
+#include <inttypes.h>
+
+#include "lib/base/arena.h"
+#include "services/runs/run_rows.h"
+#include "services/store/amendments.h"
+#include "services/store/retention.h"
+
+enum { FOLDS_PER_STEP = 200, REMOVALS_PER_STEP = 1000 };
+/* A call's trace can come a little after its part. */
+#define TRACE_WAIT_US US_PER_MINUTE
+#define TRACE_POLL_US INT64_C(100000)
+
+/* One run, while it is brought up to date. */
+struct folding {
+    int64_t row, stage;
+    int64_t credited; /* the call that stands for it in the model view, or NONE */
+    struct run_summary before, after;
+    struct run_log log;
+};
+
+/* A distribution cannot give a value back, so a settled run keeps its times and its place. */
+static void keep_what_is_counted(struct folding *f) {
+    struct run_summary kept = f->before;
+    const struct run_summary *now = &f->after;
+    kept.flags = now->flags;
+    kept.limit = now->limit;
+    kept.calls = now->calls;
+    kept.unpriced_calls = now->unpriced_calls;
+    kept.last_call = now->last_call;
+    kept.success = now->success;
+    kept.verdict = now->verdict;
+    kept.own_verdict = now->own_verdict;
+    kept.cost_usd = now->cost_usd;
+    kept.closes_us = now->success == NONE ? kept.closes_us : now->closes_us;
+    f->after = kept;
+}
+
+static void count(struct amendments *a, struct folding *f, bool has_settled) {
+    bool was_counted = f->stage == RUN_STAGE_SETTLED;
+    if (was_counted)
+        keep_what_is_counted(f);
+    f->stage = was_counted || has_settled        ? RUN_STAGE_SETTLED
+               : run_has(&f->after, RUN_AT_REST) ? RUN_STAGE_RESTING
+                                                 : RUN_STAGE_BUSY;
+    if (f->stage != RUN_STAGE_SETTLED)
+        return;
+    struct trace labels;
+    run_labels(&f->after, &labels);
+    struct tally *tally = amendments_tally(a, f->after.end_us, &labels);
+    if (was_counted)
+        tally_amend_run(tally, &f->before, &f->after);
+    else
+        tally_add_run(tally, &f->after);
+}
+
+/* False if the call's trace is missing. */
+static bool credit(struct amendments *a, struct folding *f) {
+    int64_t call = f->stage == RUN_STAGE_BUSY ? NONE : f->after.last_call;
+    if (f->credited != NONE && f->credited != call)
+        amendments_credit(a, f->credited, false, VERDICT_UNSET);
+    f->credited = call;
+    return call == NONE || amendments_credit(a, call, run_is_success(&f->after),
+                                             (enum verdict)f->after.own_verdict);
+}
+
+static void save(struct database *db, const struct folding *f, int64_t due_us) {
+    struct buf summary = buf_with_limit(RUN_RECORD_MAX);
+    run_summary_encode(&f->after, &summary);
+    if (summary.failed)
+        database_fail(db, DATABASE_NO_MEMORY);
+    database_change(db,
+                    "UPDATE runs SET stage = ?2, ended_us = ?3, closes_us = ?4, credited = ?5,"
+                    " due_us = ?6, summary = ?7 WHERE id = ?1",
+                    SQL_VALUES(SQL_INT(f->row), SQL_INT(f->stage), SQL_INT(f->after.end_us),
+                               SQL_INT(f->after.closes_us), SQL_INT(f->credited), SQL_INT(due_us),
+                               SQL_BLOB(buf_span(&summary))));
+    buf_free(&summary);
+}
+
+static void fold(struct amendments *a, struct folding *f, int64_t now_us) {
+    int64_t settles_us = run_log_settles_us(&f->log);
+    if (now_us >= settles_us && run_has(&f->after, RUN_EMPTY)) {
+        database_run(a->db, "DELETE FROM run_parts WHERE run = %" PRId64, f->row);
+        database_run(a->db, "DELETE FROM runs WHERE id = %" PRId64, f->row);
+        return;
+    }
+    count(a, f, now_us >= settles_us);
+    int64_t due_us = f->stage == RUN_STAGE_SETTLED ? END_OF_TIME_US : settles_us;
+    if (!credit(a, f) && now_us < f->after.end_us + TRACE_WAIT_US)
+        due_us = MIN(due_us, now_us + TRACE_POLL_US);
+    save(a->db, f, due_us);
+}
+
+static void fold_row(struct amendments *a, struct statement *find, int64_t row, int64_t now_us) {
+    statement_bind(find, SQL_VALUES(SQL_INT(row)));
+    if (!statement_step(find))
+        return;
+    struct folding f = {
+        .row = row, .stage = statement_int(find, 0), .credited = statement_int(find, 1)};
+    struct arena arena = arena_with_limit(4 * (size_t)RUN_RECORD_MAX);
+    struct span id = arena_copy(&arena, statement_bytes(find, 2));
+    struct span tenant = arena_copy(&arena, statement_bytes(find, 3));
+    bool is_read = run_summary_decode(&f.before, arena_copy(&arena, statement_bytes(find, 4)));
+    statement_bind(find, NULL, 0);
+    runs_load(a->db, row, &f.log);
+    if (!is_read || arena.failed || !run_log_summarize(&f.log, now_us, &f.after))
+        database_fail(a->db, is_read ? DATABASE_NO_MEMORY : DATABASE_BAD_ROW);
+    f.after.id = id;
+    f.after.tenant = tenant;
+    if (!a->db->failed)
+        fold(a, &f, now_us);
+    run_log_free(&f.log);
+    arena_free(&arena);
+}
+
+#define DUE "SELECT id FROM runs WHERE due_us <= %" PRId64 " ORDER BY due_us LIMIT %d"
+
+static bool fold_due(struct database *db, int64_t now_us) {
+    if (database_number(db, DUE, now_us, 1) == NONE)
+        return false;
+    database_begin(db); /* and look again, as another node may have been quicker */
+    int64_t rows[FOLDS_PER_STEP];
+    size_t due = 0;
+    struct statement *list = database_prepare(db, DUE, now_us, FOLDS_PER_STEP);
+    while (statement_step(list))
+        rows[due++] = statement_int(list, 0);
+    statement_free(list);
+
+    struct amendments a = amendments_start(db);
+    struct statement *find = database_prepare(
+        db, "SELECT stage, credited, name, tenant, summary FROM runs WHERE id = ?1");
+    for (size_t i = 0; i < due; i++)
+        fold_row(&a, find, rows[i], now_us);
+    statement_free(find);
+    amendments_write(&a);
+    return database_commit(db);
+}
+
+#define EXPIRED                                                                                    \
+    "SELECT id FROM runs WHERE stage = %d AND ended_us < %" PRId64 " ORDER BY ended_us, id LIMIT " \
+    "%d"
+
+bool runs_remove_before(struct database *db, int64_t before_us) {
+    if (database_number(db, EXPIRED, RUN_STAGE_SETTLED, before_us, 1) == NONE)
+        return false;
+    database_begin(db);
+    database_run(db, "DELETE FROM run_parts WHERE run IN (" EXPIRED ")", RUN_STAGE_SETTLED,
+                 before_us, REMOVALS_PER_STEP);
+    database_run(db, "DELETE FROM runs WHERE id IN (" EXPIRED ")", RUN_STAGE_SETTLED, before_us,
+                 REMOVALS_PER_STEP);
+    return database_commit(db);
+}
+
+bool runs_tidy(struct database *db, const struct retention *retention, int64_t now_us) {
+    if (fold_due(db, now_us))
+        return true;
+    int64_t kept_us = retention->traces_ms == NONE ? now_us : retention->traces_ms * 1000;
+    int64_t expiry_us = now_us - kept_us;
+    if (kept_us >= US_PER_DAY) /* as traces then go by whole days */
+        expiry_us -= expiry_us % US_PER_DAY;
+    return runs_remove_before(db, MAX(expiry_us, retention_removed(db, GRAIN_TRACE).to_us));
+}

@@ -1,0 +1,60 @@
+/* state.h: a configuration, joined to what the loops have learned about the things that it names.
+ * Any thread. A state is counted by those who use it, and holds its configuration.
+ * Its records are shared with the state before a reload, wherever they are about the same thing. */
+#pragma once
+#include <stdatomic.h>
+
+#include "core/policy/routing/retry_budget.h"
+#include "lib/net/valkey/valkey_server.h"
+#include "services/quota/ledger.h"
+#include "services/runtime/pressure.h"
+#include "services/upstream/admission.h"
+#include "services/upstream/health.h"
+#include "services/upstream/prefix_affinity.h"
+
+struct upstream_load {
+    _Atomic int references;
+    struct admission *admission;
+    _Atomic int64_t in_flight;
+    _Atomic int64_t replica_in_flight[CONFIG_REPLICAS_MAX];
+};
+
+/* What no configuration names, so every state shares. */
+struct commons {
+    _Atomic int references;
+    pthread_mutex_t allowance_lock;
+    struct allowance allowance;
+    struct digest secret; /* set before the first call; read it through commons_secret */
+    const struct digest *_Atomic agreed_secret; /* among the nodes, or NULL */
+    const struct digest *_Atomic stored_secret; /* in PostgreSQL, or NULL; it counts first */
+    struct valkey_server *valkey;               /* NULL without cluster.redis */
+    struct cluster *cluster;                    /* likewise; borrowed */
+    struct issuers *prefixes;                   /* where each prompt prefix went last */
+    struct ledger *ledger;
+    struct background *background; /* borrowed */
+    struct runs *runs;
+};
+
+static inline const struct digest *commons_secret(const struct commons *commons) {
+    const struct digest *stored = commons->stored_secret, *agreed = commons->agreed_secret;
+    return stored ? stored : agreed ? agreed : &commons->secret;
+}
+
+struct state {
+    _Atomic int64_t references;
+    const struct config *config;
+    struct commons *commons;
+    struct upstream_load **upstreams; /* by upstream.index */
+    struct health **models;           /* by model.index */
+    struct admission **admissions;    /* likewise: its upstream's, or its own for learned limits */
+    struct pressure **workflows;      /* by workflow.index; NULL without pressure rules */
+};
+
+/* `previous` may be NULL. The caller holds the one reference. NULL without memory. */
+struct state *state_new(const struct config *config, const struct state *previous);
+struct state *state_hold(struct state *state);
+void state_release(struct state *state); /* accepts NULL */
+
+/* The retry budget: each call earns, and each retry or race spends. */
+void state_earn_retries(struct state *state, int64_t now);
+bool state_spend_retry(struct state *state, int64_t now);

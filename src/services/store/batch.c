@@ -1,0 +1,163 @@
+#include "services/store/batch.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "core/trace/record.h"
+#include "lib/base/clock.h"
+
+/* Shared among the lanes; as much again can be in the writer's hands. */
+#define WAITING_BYTES_MAX (32 * MIB)
+#define LANE_BYTES_MIN MIB
+
+struct frame_head {
+    int64_t id;
+    size_t len;
+};
+
+struct frames {
+    struct buf bytes;
+    size_t count;
+};
+
+struct lane {
+    _Alignas(64) pthread_mutex_t lock; /* aligned, so that two loops share no cache line */
+    struct frames filling;
+    struct frames taken; /* the writer's */
+};
+
+bool batch_init(struct batch *batch, size_t lane_count) {
+    *batch = (struct batch){0};
+    batch->lanes = aligned_alloc(_Alignof(struct lane), lane_count * sizeof *batch->lanes);
+    if (!batch->lanes)
+        return false;
+    batch->lane_count = lane_count;
+    struct frames empty = {.bytes =
+                               buf_with_limit(MAX(WAITING_BYTES_MAX / lane_count, LANE_BYTES_MIN))};
+    for (size_t i = 0; i < lane_count; i++)
+        batch->lanes[i] = (struct lane){PTHREAD_MUTEX_INITIALIZER, empty, empty};
+    return true;
+}
+
+/* Without a trace, it is a note. */
+static enum batch_room add_frame(struct frames *frames, const struct trace *trace, char kind,
+                                 struct span note) {
+    struct buf *bytes = &frames->bytes;
+    /* A note's id is below zero, so that sorting sets notes apart. */
+    struct frame_head head = {.id = trace ? trace->id : INT64_MIN + clock_now()};
+    size_t start = bytes->len, mark = bytes->limit / 4;
+    buf_add(bytes, (struct span){(const char *)&head, sizeof head});
+    if (trace) {
+        record_encode(trace, bytes);
+    } else {
+        buf_add_char(bytes, kind);
+        buf_add(bytes, note);
+    }
+    if (bytes->failed) {
+        bytes->len = start;
+        bytes->failed = false;
+        return BATCH_FULL;
+    }
+    head.len = bytes->len - start - sizeof head;
+    memcpy(bytes->data + start, &head, sizeof head);
+    frames->count++;
+    return start < mark && bytes->len >= mark ? BATCH_FILLING : BATCH_ROOMY;
+}
+
+static enum batch_room add_to_lane(struct batch *batch, size_t lane, const struct trace *trace,
+                                   char kind, struct span note) {
+    INVARIANT(lane < batch->lane_count);
+    struct lane *own = &batch->lanes[lane];
+    pthread_mutex_lock(&own->lock);
+    enum batch_room room = add_frame(&own->filling, trace, kind, note);
+    pthread_mutex_unlock(&own->lock);
+    return room;
+}
+
+enum batch_room batch_add(struct batch *batch, size_t lane, const struct trace *trace) {
+    return add_to_lane(batch, lane, trace, 0, SPAN_NONE);
+}
+
+enum batch_room batch_add_note(struct batch *batch, size_t lane, char kind, struct span note) {
+    return add_to_lane(batch, lane, NULL, kind, note);
+}
+
+static size_t swap_buffers(struct lane *lane) {
+    if (lane->taken.count == 0) {
+        pthread_mutex_lock(&lane->lock);
+        struct frames filled = lane->filling;
+        lane->filling = lane->taken;
+        pthread_mutex_unlock(&lane->lock);
+        lane->taken = filled;
+    }
+    /* Memory that a burst or an outage needed goes back once it is over. */
+    if (lane->taken.count == 0)
+        buf_free(&lane->taken.bytes);
+    return lane->taken.count;
+}
+
+static void list_frames(struct batch *batch, struct span bytes) {
+    while (bytes.len) {
+        struct frame_head head;
+        memcpy(&head, bytes.at, sizeof head);
+        batch->items[batch->count++] =
+            (struct batch_item){head.id, {bytes.at + sizeof head, head.len}};
+        batch->note_count += head.id < 0;
+        bytes = span_after(bytes, sizeof head + head.len);
+    }
+}
+
+static int by_id(const void *a, const void *b) {
+    int64_t left = ((const struct batch_item *)a)->id, right = ((const struct batch_item *)b)->id;
+    return (left > right) - (left < right);
+}
+
+void batch_sort(struct batch_item *items, size_t count) {
+    qsort(items, count, sizeof *items, by_id);
+}
+
+void batch_take(struct batch *batch) {
+    if (batch->count)
+        return;
+    size_t count = 0;
+    for (size_t i = 0; i < batch->lane_count; i++)
+        count += swap_buffers(&batch->lanes[i]);
+    if (count == 0 || count > batch->capacity) {
+        free(batch->items);
+        batch->items = count ? calloc(2 * count, sizeof *batch->items) : NULL;
+        batch->capacity = batch->items ? 2 * count : 0;
+    }
+    if (!batch->items)
+        return;
+    for (size_t i = 0; i < batch->lane_count; i++)
+        list_frames(batch, buf_span(&batch->lanes[i].taken.bytes));
+    /* SQLite appends far more cheaply than it inserts. */
+    batch_sort(batch->items, batch->count);
+}
+
+void batch_release(struct batch *batch) {
+    for (size_t i = 0; i < batch->lane_count; i++)
+        batch->lanes[i].taken.count = batch->lanes[i].taken.bytes.len = 0;
+    batch->count = batch->note_count = 0;
+}
+
+size_t batch_backlog(struct batch *batch) {
+    size_t count = 0;
+    for (size_t i = 0; i < batch->lane_count; i++) {
+        struct lane *lane = &batch->lanes[i];
+        pthread_mutex_lock(&lane->lock);
+        count += lane->filling.count + lane->taken.count;
+        pthread_mutex_unlock(&lane->lock);
+    }
+    return count;
+}
+
+void batch_free(struct batch *batch) {
+    for (size_t i = 0; i < batch->lane_count; i++) {
+        buf_free(&batch->lanes[i].filling.bytes);
+        buf_free(&batch->lanes[i].taken.bytes);
+    }
+    free(batch->lanes);
+    free(batch->items);
+    *batch = (struct batch){0};
+}

@@ -1,0 +1,150 @@
+#include "services/store/retention.h"
+
+#include <inttypes.h>
+
+#include "lib/base/clock.h"
+#include "lib/db/postgres.h"
+#include "lib/db/sqlite.h"
+#include "services/runs/run_rows.h"
+#include "services/store/days.h"
+#include "services/store/notes.h"
+#include "services/store/rollups.h"
+#include "services/store/tenant_hours.h"
+
+/* Each step is short, so that new traces get their turn. */
+enum { TRACES_PER_STEP = 50000, ROLLUPS_PER_STEP = 2000, PAGES_PER_STEP = 1024 };
+enum { TYPICAL_TRACE_BYTES = 256, TYPICAL_ROLLUP_BYTES = 2048 };
+/* Minutes only serve the edges of a report, and take far more room than hours. */
+#define MINUTES_KEPT_US (14 * US_PER_DAY)
+#define WORK_AT_MOST_NS (200 * NS_PER_MS)
+#define SPARE_BYTES_KEPT ((int64_t)(16 * MIB))
+
+struct period retention_removed(struct database *db, enum grain grain) {
+    int64_t from =
+        database_number(db, "SELECT removed_from_us FROM grains WHERE grain = %d", grain);
+    int64_t to = database_number(db, "SELECT removed_to_us FROM grains WHERE grain = %d", grain);
+    return (struct period){MAX(from, 0), MAX(to, 0)};
+}
+
+static int64_t oldest_us(struct database *db, enum grain grain) {
+    return grain == GRAIN_TRACE ? traces_oldest_us(db) : rollups_oldest_us(db, grain);
+}
+
+void retention_note_removed(struct database *db, enum grain grain, struct period gone) {
+    struct period known = retention_removed(db, grain);
+    if (grain == GRAIN_HOUR)
+        tenant_hours_remove(db, gone.to_us);
+    database_run(db,
+                 "UPDATE grains SET removed_from_us = %" PRId64 ", removed_to_us = %" PRId64
+                 " WHERE grain = %d",
+                 known.to_us ? MIN(known.from_us, gone.from_us) : gone.from_us,
+                 MAX(known.to_us, gone.to_us), grain);
+}
+
+static bool remove_oldest(struct database *db, enum grain grain, int64_t before_us, int64_t most) {
+    database_begin(db);
+    int64_t from_us = oldest_us(db, grain); /* again, as another node may have been first */
+    if (from_us != NONE && from_us < before_us)
+        retention_note_removed(db, grain,
+                               grain == GRAIN_TRACE
+                                   ? traces_remove_oldest(db, before_us, most)
+                                   : rollups_remove_oldest(db, grain, before_us, most));
+    return database_commit(db);
+}
+
+/* What starts before this time has expired. */
+static int64_t expiry_us(const struct database *db, const struct retention *retention,
+                         enum grain grain, int64_t now_us) {
+    int64_t kept_ms = grain == GRAIN_TRACE ? retention->traces_ms : retention->rollups_ms;
+    int64_t kept_us = kept_ms == NONE ? END_OF_TIME_US : kept_ms * 1000;
+    if (grain == GRAIN_MINUTE)
+        kept_us = MIN(kept_us, MINUTES_KEPT_US);
+    /* Dropping a day's table is much cheaper than deleting its rows. */
+    bool has_days = grain == GRAIN_TRACE || database_is_shared(db);
+    int64_t unit_us = has_days && kept_us >= US_PER_DAY ? US_PER_DAY : grain_us(grain);
+    return MAX(now_us - kept_us, 0) / unit_us * unit_us;
+}
+
+/* Traces go first, but rollups may not crowd them out. */
+static enum grain grain_to_trim(struct database *db, int64_t max_bytes) {
+    int64_t minutes = rollups_bytes(db, GRAIN_MINUTE), hours = rollups_bytes(db, GRAIN_HOUR);
+    if (minutes + hours <= max_bytes / 4 && oldest_us(db, GRAIN_TRACE) != NONE)
+        return GRAIN_TRACE;
+    return minutes > hours / 4 ? GRAIN_MINUTE : GRAIN_HOUR;
+}
+
+static bool trim(struct database *db, int64_t max_bytes, int64_t excess_bytes) {
+    int64_t traces_from_us = oldest_us(db, GRAIN_TRACE);
+    if (runs_remove_before(db, traces_from_us == NONE ? END_OF_TIME_US : traces_from_us))
+        return true;
+    enum grain grain = grain_to_trim(db, max_bytes);
+    int64_t from_us = oldest_us(db, grain);
+    if (from_us == NONE)
+        return false;
+    if (grain != GRAIN_TRACE)
+        return remove_oldest(db, grain, END_OF_TIME_US,
+                             MIN(excess_bytes / TYPICAL_ROLLUP_BYTES + 1, ROLLUPS_PER_STEP));
+    /* Short of the day's end, since a whole day might be far more than has to go. */
+    int64_t before_us = MAX((from_us / US_PER_DAY + 1) * US_PER_DAY - 1, from_us + 1);
+    return remove_oldest(db, grain, before_us,
+                         MIN(excess_bytes / TYPICAL_TRACE_BYTES + 1, TRACES_PER_STEP));
+}
+
+/* Gives free pages back to the file system. */
+static bool shrink(struct database *db, int64_t pages) {
+    database_begin(db);
+    database_run(db, "PRAGMA incremental_vacuum(%d)", PAGES_PER_STEP);
+    if (!database_commit(db))
+        return false;
+    /* The file itself is cut only once the log has been copied into it. */
+    sqlite_checkpoint(db);
+    return database_number(db, "PRAGMA page_count") < pages && !db->failed;
+}
+
+/* Deleting rows would not make a partition smaller, so whole days go, but never the newest. */
+static bool fit_partitions(struct database *db, int64_t max_bytes) {
+    int64_t day = days_oldest(db, GRAIN_TRACE);
+    return days_exceed(db, max_bytes) &&
+           remove_oldest(db, GRAIN_TRACE, (day + 1) * US_PER_DAY, TRACES_PER_STEP);
+}
+
+static bool fit_size(struct database *db, int64_t max_bytes) {
+    if (database_is_shared(db))
+        return fit_partitions(db, max_bytes);
+    int64_t page_bytes = database_number(db, "PRAGMA page_size");
+    int64_t pages = database_number(db, "PRAGMA page_count");
+    int64_t spare = database_number(db, "PRAGMA freelist_count") * page_bytes;
+    int64_t used = pages * page_bytes - spare;
+    if (db->failed)
+        return false;
+    /* Leaves room for the next commits, so that the file need not grow and shrink with each. */
+    int64_t target = max_bytes - max_bytes / 32;
+    if (used > target && trim(db, max_bytes, used - target))
+        return true;
+    bool too_large = used + spare > max_bytes || spare > MAX(used, SPARE_BYTES_KEPT);
+    return !db->failed && spare > 0 && too_large && shrink(db, pages);
+}
+
+bool retention_step(struct database *db, const struct retention *retention, int64_t now_us) {
+    database_recover(db);
+    for (enum grain grain = 0; grain < GRAIN_COUNT; grain++) {
+        int64_t from_us = oldest_us(db, grain), before_us = expiry_us(db, retention, grain, now_us);
+        if (from_us == NONE || from_us >= before_us)
+            continue;
+        if (grain == GRAIN_TRACE) /* an hour is tallied by tenant while its traces are there */
+            return tenant_hours_step_before(db, before_us, now_us) ||
+                   remove_oldest(db, grain, before_us, TRACES_PER_STEP);
+        return remove_oldest(db, grain, before_us, ROLLUPS_PER_STEP);
+    }
+    return notes_tidy(db, retention, now_us) ||
+           fit_size(db, retention->max_bytes == NONE ? INT64_MAX : retention->max_bytes) ||
+           tenant_hours_step(db, now_us);
+}
+
+bool retention_work(struct database *db, const struct retention *retention) {
+    for (int64_t start = clock_now();
+         retention_step(db, retention, clock_unix_us() - clock_doubt_us());)
+        if (clock_now() - start > WORK_AT_MOST_NS)
+            return true;
+    return false;
+}

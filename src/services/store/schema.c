@@ -1,0 +1,67 @@
+#include "services/store/schema.h"
+
+static const char *const migrations[] = {
+    /* The days since 1970 that have a table traces_YYYYMMDD(id INTEGER PRIMARY KEY, record). */
+    "CREATE TABLE days (day INTEGER PRIMARY KEY);"
+    "CREATE TABLE rollups (grain INTEGER NOT NULL, start_us INTEGER NOT NULL,"
+    "  overflow INTEGER NOT NULL, labels BLOB NOT NULL, tally BLOB NOT NULL,"
+    "  UNIQUE (grain, start_us, overflow, labels));"
+    /* For each grain, the period that retention has removed, and the size of its rollups. */
+    "CREATE TABLE grains (grain INTEGER PRIMARY KEY, removed_from_us INTEGER,"
+    "  removed_to_us INTEGER, bytes INTEGER NOT NULL DEFAULT 0);"
+    "INSERT INTO grains (grain) VALUES (0), (1), (2);",
+    /* For copies to PostgreSQL: which directory this is, and how often a gateway has started on it.
+     */
+    "CREATE TABLE origin (id INTEGER NOT NULL, edition INTEGER NOT NULL);"
+    "INSERT INTO origin VALUES (abs(random() / 2), 0);",
+    "CREATE TABLE engine_samples (time_us INTEGER NOT NULL, upstream TEXT NOT NULL,"
+    "  replica INTEGER NOT NULL, figures BLOB NOT NULL,"
+    "  PRIMARY KEY (time_us, upstream, replica)) WITHOUT ROWID;",
+
+    /* `tallies` covers the start of the hour. It is NULL at first, or if they did not fit. */
+    "CREATE TABLE tenant_hours (start_us INTEGER PRIMARY KEY, due_us INTEGER NOT NULL,"
+    "  covered_us INTEGER NOT NULL, tallies BLOB);"
+    "INSERT INTO tenant_hours (start_us, due_us, covered_us) SELECT DISTINCT start_us,"
+    "  start_us + 4500000000, 0 FROM rollups WHERE grain = 2 AND start_us >="
+    "  (SELECT coalesce(removed_to_us, 0) FROM grains WHERE grain = 0);",
+
+    /* `due_us` is when upkeep must look at a run next. Its summary is NULL until the first time. */
+    "CREATE TABLE runs (id INTEGER PRIMARY KEY, name TEXT NOT NULL, tenant TEXT NOT NULL,"
+    "  began_us INTEGER NOT NULL, closes_us INTEGER NOT NULL, finished INTEGER NOT NULL,"
+    "  stage INTEGER NOT NULL, ended_us INTEGER NOT NULL, due_us INTEGER NOT NULL,"
+    "  credited INTEGER, summary BLOB);"
+    "CREATE INDEX runs_by_name ON runs (name, tenant, began_us);"
+    "CREATE INDEX runs_by_end ON runs (stage, ended_us);"
+    "CREATE INDEX runs_by_due ON runs (due_us);"
+    "CREATE TABLE run_parts (run INTEGER NOT NULL, id INTEGER NOT NULL,"
+    "  may_change INTEGER NOT NULL, part BLOB NOT NULL, PRIMARY KEY (run, id)) WITHOUT ROWID;",
+};
+
+static const char shared_start[] =
+    /* The partitions of the next two. An id need not be unique: no call is lost to a clash. */
+    "CREATE TABLE days (day INTEGER, grain INTEGER, name TEXT NOT NULL, PRIMARY KEY (grain, day));"
+    "CREATE TABLE traces (id INTEGER NOT NULL, record BLOB NOT NULL) PARTITION BY RANGE (id);"
+    "CREATE INDEX traces_by_id ON traces (id);"
+    "CREATE TABLE rollups (grain INTEGER NOT NULL, start_us INTEGER NOT NULL,"
+    "  overflow INTEGER NOT NULL, labels BLOB NOT NULL, tally BLOB NOT NULL,"
+    "  UNIQUE (grain, start_us, overflow, labels)) PARTITION BY RANGE (grain, start_us);"
+    "CREATE TABLE grains (grain INTEGER PRIMARY KEY, removed_from_us INTEGER,"
+    "  removed_to_us INTEGER, bytes INTEGER NOT NULL DEFAULT 0);"
+    "INSERT INTO grains (grain) VALUES (0), (1), (2);"
+    /* For each start of a gateway, the last of its parcels that was applied. */
+    "CREATE TABLE senders (id INTEGER PRIMARY KEY, applied INTEGER NOT NULL,"
+    "  seen timestamptz NOT NULL) WITH (fillfactor = 50);"
+    /* Who makes request ids in each series. */
+    "CREATE TABLE series (number INTEGER PRIMARY KEY, sender INTEGER NOT NULL DEFAULT 0,"
+    "  seen timestamptz NOT NULL DEFAULT '-infinity');"
+    "INSERT INTO series (number) SELECT generate_series(0, 255);"
+    /* How many rows of each table "pacer migrate" has copied. */
+    "CREATE TABLE copies (origin INTEGER, edition INTEGER, name TEXT, done INTEGER NOT NULL,"
+    "  PRIMARY KEY (origin, edition, name));"
+    "CREATE TABLE secret (only_row INTEGER PRIMARY KEY, bytes BLOB NOT NULL);";
+
+const struct layout traces_layout = {.file = DATABASE_FILE,
+                                     .application_id = 0x70616365 /* "pace" */,
+                                     .migrations = migrations,
+                                     .latest = COUNT(migrations),
+                                     .shared_start = shared_start};

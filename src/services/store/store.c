@@ -1,0 +1,249 @@
+#include "services/store/store.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "lib/base/clock.h"
+#include "lib/base/log.h"
+#include "lib/db/condition.h"
+#include "lib/db/directory.h"
+#include "services/quota/ledger_import.h"
+#include "services/store/retention.h"
+#include "services/store/rollups.h"
+#include "services/store/shipper.h"
+
+#define COMMIT_EVERY_NS (500 * NS_PER_MS)
+#define TIDY_EVERY_NS (5 * NS_PER_S)
+#define LAST_TRIES_NS (3 * NS_PER_S)
+
+struct store {
+    int lock_fd;
+    pthread_t writer;
+    struct batch batch;
+    struct shipper *shipper; /* with PostgreSQL, in place of `db` */
+    _Atomic int64_t written, dropped;
+    atomic_bool failing;
+
+    pthread_mutex_t lock; /* guards the next four */
+    pthread_cond_t woken;
+    struct retention retention;
+    bool hurry, closing;
+
+    struct database db; /* this and the rest are the writer's */
+    int64_t tidy_at, drops_logged;
+    _Atomic int64_t failure_logged_at, drops_logged_at;
+};
+
+static void wake_writer(struct store *store, bool *reason) {
+    pthread_mutex_lock(&store->lock);
+    *reason = true;
+    pthread_cond_signal(&store->woken);
+    pthread_mutex_unlock(&store->lock);
+}
+
+static bool took(struct store *store, enum batch_room room) {
+    if (room == BATCH_FULL)
+        store->dropped++;
+    else if (room == BATCH_FILLING)
+        wake_writer(store, &store->hurry);
+    return room != BATCH_FULL;
+}
+
+void store_add(struct store *store, size_t lane, const struct trace *trace) {
+    took(store, batch_add(&store->batch, lane, trace));
+}
+
+bool store_add_note(struct store *store, size_t lane, enum note_kind kind, struct span note) {
+    return took(store, batch_add_note(&store->batch, lane, (char)kind, note));
+}
+
+static bool write_batch(struct store *store, const struct batch *batch, struct error *error) {
+    database_begin(&store->db);
+    const struct batch_item *traces = batch->items + batch->note_count;
+    size_t count = batch->count - batch->note_count;
+    size_t inserted = traces_insert(&store->db, traces, count);
+    rollups_add(&store->db, traces, count);
+    notes_apply(&store->db, batch->items, batch->note_count);
+    if (!database_commit(&store->db)) {
+        *error = store->db.error;
+        return false;
+    }
+    store->dropped += (int64_t)(count - inserted);
+    store->written += (int64_t)inserted;
+    return true;
+}
+
+/* False if there was nothing to write, or it has to be tried again. */
+static bool commit_batch(struct store *store, const struct retention *retention) {
+    struct batch *batch = &store->batch;
+    struct error error;
+    batch_take(batch);
+    if (batch->count == 0)
+        return false;
+    if (!(store->shipper ? shipper_add(store->shipper, batch, retention->max_bytes, &error)
+                         : write_batch(store, batch, &error))) {
+        store->failing = true;
+        if (log_is_due(&store->failure_logged_at))
+            log_line(LOG_ERROR, "cannot store traces, so they wait in memory while they fit: %s",
+                     error.message);
+        return false;
+    }
+    if (atomic_exchange(&store->failing, false))
+        log_line(LOG_INFO, "traces are being stored again");
+    batch_release(batch);
+    return true;
+}
+
+static void log_drops(struct store *store, bool last_chance) {
+    int64_t dropped = store->dropped;
+    if (dropped == store->drops_logged || !(last_chance || log_is_due(&store->drops_logged_at)))
+        return;
+    log_line(LOG_WARNING,
+             "%" PRId64 " traces could not be stored and were dropped (%" PRId64 " in all)",
+             dropped - store->drops_logged, dropped);
+    store->drops_logged = dropped;
+}
+
+static void tidy(struct store *store, const struct retention *retention) {
+    if (store->shipper)
+        return;
+    store->tidy_at = retention_work(&store->db, retention) ? 0 : clock_now() + TIDY_EVERY_NS;
+    if (store->db.failed && log_is_due(&store->failure_logged_at))
+        log_line(LOG_ERROR, "cannot remove old data: %s", store->db.error.message);
+}
+
+/* False once the store is closing. */
+static bool await_turn(struct store *store, int64_t until, struct retention *retention) {
+    pthread_mutex_lock(&store->lock);
+    while (!store->hurry && !store->closing && condition_wait(&store->woken, &store->lock, until)) {
+    }
+    store->hurry = false;
+    if (memcmp(retention, &store->retention, sizeof *retention) != 0)
+        store->tidy_at = 0;
+    *retention = store->retention;
+    bool closing = store->closing;
+    pthread_mutex_unlock(&store->lock);
+    return !closing;
+}
+
+static void write_the_rest(struct store *store, const struct retention *retention) {
+    int64_t give_up_at = clock_now() + LAST_TRIES_NS;
+    while (batch_backlog(&store->batch)) {
+        if (commit_batch(store, retention))
+            continue;
+        if (store->db.damaged || clock_now() > give_up_at)
+            break;
+        usleep(100 * 1000);
+    }
+    store->dropped += (int64_t)batch_backlog(&store->batch);
+    log_drops(store, true);
+}
+
+static void *run_writer(void *argument) {
+    struct store *store = argument;
+    struct retention retention = {0};
+    for (int64_t next = 0; await_turn(store, next, &retention);) {
+        next = clock_now() + COMMIT_EVERY_NS;
+        if (commit_batch(store, &retention) || clock_now() >= store->tidy_at)
+            tidy(store, &retention);
+        log_drops(store, false);
+    }
+    write_the_rest(store, &retention);
+    if (!store->failing)
+        tidy(store, &retention);
+    return NULL;
+}
+
+static void store_free(struct store *store) {
+    shipper_free(store->shipper);
+    database_close(&store->db);
+    batch_free(&store->batch);
+    if (store->lock_fd >= 0)
+        close(store->lock_fd);
+    pthread_cond_destroy(&store->woken);
+    pthread_mutex_destroy(&store->lock);
+    free(store);
+}
+
+static bool open_shared(struct store *store, const struct location *location, struct error *error) {
+    directory_mark_shared(store->lock_fd);
+    store->shipper = shipper_start(location, &store->retention, error);
+    return store->shipper != NULL;
+}
+
+static bool open_embedded(struct store *store, const struct location *location,
+                          struct error *error) {
+    bool is_open = database_open(&store->db, location, &traces_layout, DATABASE_WRITE);
+    *error = store->db.error;
+    /* A full disk is no reason not to serve. */
+    database_run(&store->db, "UPDATE origin SET edition = edition + 1");
+    return is_open;
+}
+
+static bool start(struct store *store, const struct location *location, size_t lanes,
+                  struct error *error) {
+    store->lock_fd = directory_claim(location->data_dir, error);
+    /* Before retention can remove a trace that the ledger lacks. */
+    if (store->lock_fd < 0 || !ledger_import_directory(location->data_dir, error))
+        return false;
+    if (!(location->postgres ? open_shared : open_embedded)(store, location, error))
+        return false;
+    if (!batch_init(&store->batch, lanes))
+        return FAIL(error, "out of memory");
+    int problem = pthread_create(&store->writer, NULL, run_writer, store);
+    if (problem)
+        return FAIL(error, "cannot start the trace writer: %s", strerror(problem));
+    pthread_setname_np(store->writer, "pacer-store");
+    return true;
+}
+
+struct store *store_open(const struct location *location, const struct retention *retention,
+                         size_t lanes, struct error *error) {
+    INVARIANT(lanes > 0);
+    struct store *store = calloc(1, sizeof *store);
+    if (!store) {
+        error_format(error, "out of memory");
+        return NULL;
+    }
+    store->retention = *retention;
+    pthread_mutex_init(&store->lock, NULL);
+    condition_init(&store->woken);
+    if (start(store, location, lanes, error))
+        return store;
+    store_free(store);
+    return NULL;
+}
+
+void store_set_retention(struct store *store, const struct retention *retention) {
+    pthread_mutex_lock(&store->lock);
+    store->retention = *retention;
+    pthread_mutex_unlock(&store->lock);
+    if (store->shipper)
+        shipper_set_retention(store->shipper, retention);
+}
+
+void store_share_secret(struct store *store, const struct digest *_Atomic *agreed) {
+    if (store->shipper)
+        shipper_share_secret(store->shipper, agreed);
+}
+
+struct store_counts store_counts(struct store *store) {
+    struct store_counts counts = {
+        .written = store->written, .dropped = store->dropped, .failing = store->failing};
+    if (store->shipper)
+        shipper_add_counts(store->shipper, &counts);
+    return counts;
+}
+
+struct store_counts store_close(struct store *store) {
+    wake_writer(store, &store->closing);
+    pthread_join(store->writer, NULL);
+    if (store->shipper)
+        shipper_stop(store->shipper);
+    struct store_counts counts = store_counts(store);
+    store_free(store);
+    return counts;
+}

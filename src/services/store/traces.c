@@ -1,0 +1,168 @@
+#include "services/store/traces.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "core/trace/request_id.h"
+#include "lib/db/postgres.h"
+#include "services/store/days.h"
+
+enum { ROWS_PER_INSERT = 64 };
+
+static int64_t day_of(int64_t id) {
+    return request_id_unix_us(id) / US_PER_DAY;
+}
+
+size_t traces_in_same(int64_t length_us, const struct batch_item *items, size_t count) {
+    int64_t end = request_id_floor((request_id_unix_us(items[0].id) / length_us + 1) * length_us);
+    size_t same = 1;
+    while (same < count && items[same].id < end)
+        same++;
+    return same;
+}
+
+/* `count` is a multiple of `rows`, the number that one statement takes. */
+static size_t insert_rows(struct database *db, const char *table, const struct batch_item *items,
+                          size_t count, size_t rows) {
+    if (count == 0)
+        return 0;
+    char values[ROWS_PER_INSERT * sizeof ",(?,?)"], *end = values;
+    for (size_t i = 0; i < rows; i++)
+        end = stpcpy(end, i ? ",(?,?)" : "(?,?)");
+    struct statement *insert =
+        database_prepare(db, "INSERT OR IGNORE INTO %s VALUES %s", table, values);
+    size_t inserted = 0;
+    for (size_t done = 0; done < count && !db->failed; done += rows) {
+        struct value row_values[2 * ROWS_PER_INSERT];
+        for (size_t i = 0; i < rows; i++) {
+            row_values[2 * i] = SQL_INT(items[done + i].id);
+            row_values[2 * i + 1] = SQL_BLOB(items[done + i].record);
+        }
+        inserted += (size_t)statement_change(insert, row_values, 2 * rows);
+    }
+    statement_free(insert);
+    return inserted;
+}
+
+static size_t insert_day(struct database *db, const char *table, const struct batch_item *items,
+                         size_t count) {
+    if (database_is_shared(db)) {
+        char sql[128];
+        snprintf(sql, sizeof sql, "INSERT INTO %s SELECT unnest($1), unnest($2)", table);
+        return (size_t)postgres_change_items(db, sql, items, count);
+    }
+    size_t odd = count % ROWS_PER_INSERT;
+    size_t inserted = insert_rows(db, table, items, count - odd, ROWS_PER_INSERT);
+    return inserted + insert_rows(db, table, items + count - odd, odd, 1);
+}
+
+size_t traces_insert(struct database *db, const struct batch_item *items, size_t count) {
+    size_t inserted = 0;
+    for (size_t same; count; items += same, count -= same) {
+        same = traces_in_same(US_PER_DAY, items, count);
+        struct table_name table = days_ensure(db, GRAIN_TRACE, day_of(items[0].id));
+        inserted += insert_day(db, table.text, items, same);
+    }
+    return inserted;
+}
+
+/* False when the scan should end. */
+static bool visit_rows(struct database *db, struct statement *rows, trace_visitor *visit,
+                       void *context) {
+    struct record record;
+    while (statement_step(rows)) {
+        if (!record_decode(&record, statement_int(rows, 0), statement_bytes(rows, 1)))
+            database_fail(db, DATABASE_BAD_ROW);
+        else if (!visit(context, &record))
+            return false;
+    }
+    return !db->failed;
+}
+
+/* False when the scan should end. */
+static bool scan_table(struct database *db, const char *table, struct period period,
+                       const char *direction, trace_visitor *visit, void *context) {
+    struct statement *rows = database_prepare(
+        db, "SELECT id, record FROM %s WHERE id >= %" PRId64 " AND id < %" PRId64 " ORDER BY id %s",
+        table, request_id_floor(period.from_us), request_id_floor(period.to_us), direction);
+    statement_expect_many(rows);
+    bool more = visit_rows(db, rows, visit, context);
+    statement_free(rows);
+    return more;
+}
+
+void traces_scan(struct database *db, struct period period, enum scan_order order,
+                 trace_visitor *visit, void *context) {
+    const char *direction = order == OLDEST_FIRST ? "ASC" : "DESC";
+    if (database_is_shared(db)) {
+        scan_table(db, "traces", period, direction, visit, context);
+        return;
+    }
+    struct statement *days = database_prepare(
+        db, "SELECT day FROM days WHERE day BETWEEN %" PRId64 " AND %" PRId64 " ORDER BY day %s",
+        period.from_us / US_PER_DAY, period.to_us / US_PER_DAY, direction);
+    for (bool more = true; more && statement_step(days);) {
+        struct table_name table = days_table(db, GRAIN_TRACE, statement_int(days, 0));
+        more = scan_table(db, table.text, period, direction, visit, context);
+    }
+    statement_free(days);
+}
+
+/* NULL if that day has no traces. */
+static struct statement *prepare_fetch(struct database *db, int64_t day) {
+    if (!database_is_shared(db) && !days_has(db, GRAIN_TRACE, day))
+        return NULL;
+    struct table_name table = days_table(db, GRAIN_TRACE, day);
+    return database_prepare(db, "SELECT id, record FROM %s WHERE id = ?1 LIMIT 1",
+                            database_is_shared(db) ? "traces" : table.text);
+}
+
+void traces_fetch(struct database *db, const int64_t *ids, size_t count, trace_visitor *visit,
+                  void *context) {
+    struct statement *row = NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (i == 0 || day_of(ids[i]) != day_of(ids[i - 1])) {
+            statement_free(row);
+            row = prepare_fetch(db, day_of(ids[i]));
+        }
+        statement_bind(row, SQL_VALUES(SQL_INT(ids[i])));
+        if (!visit_rows(db, row, visit, context))
+            break;
+    }
+    statement_free(row);
+}
+
+int64_t traces_oldest_us(struct database *db) {
+    int64_t day = days_oldest(db, GRAIN_TRACE);
+    if (day == NONE)
+        return NONE;
+    /* Another node may drop a partition at any time, but not the whole. */
+    struct table_name table = days_table(db, GRAIN_TRACE, day);
+    int64_t id = database_number(db, "SELECT min(id) FROM %s WHERE id < %" PRId64,
+                                 database_is_shared(db) ? "traces" : table.text,
+                                 request_id_floor((day + 1) * US_PER_DAY));
+    if (id != NONE)
+        return request_id_unix_us(id);
+    /* An empty partition stays until all of its day has expired. */
+    return database_is_shared(db) ? (day + 1) * US_PER_DAY - 1 : day * US_PER_DAY;
+}
+
+struct period traces_remove_oldest(struct database *db, int64_t before_us, int64_t most) {
+    int64_t oldest_us = traces_oldest_us(db), day = oldest_us / US_PER_DAY;
+    struct table_name table = days_table(db, GRAIN_TRACE, day);
+    bool is_whole_day = before_us >= (day + 1) * US_PER_DAY;
+    int64_t newest = database_number(db, "SELECT max(id) FROM %s", table.text);
+    int64_t end_us = MAX(request_id_unix_us(newest), oldest_us) + 1;
+    if (!is_whole_day) {
+        int64_t last = database_number(db, "SELECT id FROM %s ORDER BY id LIMIT 1 OFFSET %" PRId64,
+                                       table.text, most - 1);
+        before_us = last == NONE ? before_us : MIN(before_us, request_id_unix_us(last) + 1);
+    }
+    /* Other nodes insert without waiting for their turn, so a day that looks spent may not be. */
+    if (database_is_shared(db) ? is_whole_day : before_us >= end_us)
+        days_drop(db, GRAIN_TRACE, day);
+    else
+        database_run(db, "DELETE FROM %s WHERE id < %" PRId64, table.text,
+                     request_id_floor(before_us));
+    return (struct period){oldest_us, MIN(before_us, end_us)};
+}

@@ -1,0 +1,28 @@
+/* traces.h: the raw traces, in one table for each UTC day. On the connection's thread; writes go
+ * inside the caller's transaction. Failures are left in the database. */
+#pragma once
+#include "core/trace/record.h"
+#include "services/store/batch.h"
+#include "services/store/schema.h"
+
+/* How many of the first items arrived in the same minute, hour or day as the very first. */
+size_t traces_in_same(int64_t length_us, const struct batch_item *items, size_t count);
+
+/* Items are in order of id. Returns how many were new. */
+size_t traces_insert(struct database *db, const struct batch_item *items, size_t count);
+
+enum scan_order { OLDEST_FIRST, NEWEST_FIRST };
+/* The record is valid during the call only. False ends the scan. */
+typedef bool trace_visitor(void *context, const struct record *record);
+
+/* Visits the calls that arrived in `period`. */
+void traces_scan(struct database *db, struct period period, enum scan_order order,
+                 trace_visitor *visit, void *context);
+/* Visits each of these that exists, in the order given. */
+void traces_fetch(struct database *db, const int64_t *ids, size_t count, trace_visitor *visit,
+                  void *context);
+/* When the oldest call that is kept arrived, or NONE. */
+int64_t traces_oldest_us(struct database *db);
+/* Removes the oldest traces that arrived before `before_us`: their whole day if all of it did, else
+ * about `most`. Returns the period that they were in. */
+struct period traces_remove_oldest(struct database *db, int64_t before_us, int64_t most);

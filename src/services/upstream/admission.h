@@ -1,0 +1,65 @@
+/* admission.h: a gate that all loops share. Any thread, behind a short lock.
+ * Counted by the states that share it. A pass belongs to its call and that call's loop: a grant
+ * made on another loop reaches it through the mailbox. */
+#pragma once
+#include "core/policy/scheduler/sharing.h"
+#include "lib/net/io/loop.h"
+
+struct admission;
+struct state;
+
+struct pass {
+    struct ticket ticket; /* the owner fills in its request, and publishes its pace */
+    struct admission *admission;
+    struct loop *loop;
+    struct task *wake;
+    struct task mail;
+    bool is_mailed;
+};
+
+struct admission *admission_new(size_t replica_count);
+struct admission *admission_hold(struct admission *admission);
+void admission_release(struct admission *admission); /* accepts NULL */
+void admission_configure(struct admission *admission, const struct upstream *upstream);
+
+/* False while nothing is limited, so that foreground calls need no pass and take no lock. */
+bool admission_has_limits(const struct admission *admission);
+int64_t admission_queued(const struct admission *admission);
+
+/* NULL without memory. */
+struct pass *pass_new(struct admission *admission, struct loop *loop, struct task *wake);
+/* Grants it now, or leaves it out of the queue. */
+bool pass_try(struct pass *pass, int64_t now);
+/* False if `limit` calls are waiting in the whole process, or without memory. */
+MUST_USE bool pass_enqueue(struct pass *pass, int64_t limit, int64_t now);
+
+struct pass_news {
+    bool granted;
+    struct forecast forecast; /* unless granted */
+    int64_t ask_again_at;     /* one waiting pass keeps the gate's time; else NEVER */
+};
+
+/* Call it when woken. */
+struct pass_news pass_poll(struct pass *pass, int64_t now);
+void pass_first_token(struct pass *pass, int64_t now);
+/* Gives up its place, granted or not. `end` may be NULL if nothing was sent. Accepts NULL. */
+void pass_free(struct pass *pass, const struct ticket_end *end);
+
+/* With a reply's head. `pass` is NULL for a request that went without one. */
+void admission_learn(struct admission *admission, struct pass *pass,
+                     const struct reported_rates *rates, int64_t sent_at);
+void admission_note_cache(struct admission *admission, const struct cached_prefix *news);
+
+/* See sharing.h. With `only_new`, one that is already shared stays as it is. */
+void admission_go_apart(struct admission *admission, int64_t nodes, bool only_new);
+/* False while it has neither a limit nor a request. */
+bool admission_report(struct admission *admission, struct gate_report *report, int64_t now);
+bool admission_hear(struct admission *admission, const struct gate_report *reports, size_t count,
+                    int64_t now);
+
+struct demand {
+    int64_t queued, in_flight;
+};
+
+/* At the upstreams that a budget's calls can go to, from all nodes. */
+struct demand admission_demand(const struct state *state, const struct budget *budget);

@@ -1,0 +1,109 @@
+#include "services/upstream/upstream_headers.h"
+
+static bool is_among(struct span name, const struct span *names, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (span_equal(name, names[i]))
+            return true;
+    return false;
+}
+
+#define NAME(literal)                                                                              \
+    { literal, sizeof(literal) - 1 }
+
+static const struct span always_forwarded[] = {
+    NAME("content-type"),      NAME("accept"),         NAME("user-agent"), NAME("content-encoding"),
+    NAME("anthropic-version"), NAME("anthropic-beta"), NAME("openai-beta")};
+static const struct span credentials[] = {NAME("authorization"), NAME("x-api-key"), NAME("api-key"),
+                                          NAME("openai-organization"), NAME("openai-project")};
+static const struct span request_ids[] = {NAME("x-request-id"), NAME("request-id"),
+                                          NAME("apim-request-id")};
+static const struct span never_relayed[] = {
+    NAME("connection"),        NAME("keep-alive"),
+    NAME("transfer-encoding"), NAME("content-length"),
+    NAME("content-encoding"),  NAME("set-cookie"),
+    NAME("trailer"),           NAME("upgrade"),
+    NAME("alt-svc"),           NAME("strict-transport-security"),
+    NAME("proxy-authenticate")};
+
+static bool is_configured(const struct upstream *upstream, struct span name) {
+    for (size_t i = 0; i < upstream->header_count; i++)
+        if (span_is_nocase(name, upstream->headers[i].name))
+            return true;
+    return false;
+}
+
+static bool is_forwarded(const struct upstream *upstream, struct span name) {
+    bool wanted =
+        is_among(name, always_forwarded, COUNT(always_forwarded)) ||
+        (upstream->forward_auth && is_among(name, credentials, COUNT(credentials))) ||
+        span_index(name, upstream->forward_headers, upstream->forward_header_count) != NONE;
+    return wanted && !is_configured(upstream, name);
+}
+
+bool upstream_headers_can_matter(const struct upstream *upstream, struct span name) {
+    static const struct span neutral[] = {NAME("content-type"), NAME("accept"), NAME("user-agent")};
+    if (is_among(name, neutral, COUNT(neutral)))
+        return span_index(name, upstream->forward_headers, upstream->forward_header_count) != NONE;
+    return is_forwarded(upstream, name);
+}
+
+static void add_unless_configured(struct buf *out, const struct upstream *upstream,
+                                  const char *name, const char *prefix, const char *value) {
+    if (is_configured(upstream, span_of(name)))
+        return;
+    const char *const pieces[] = {name, ": ", prefix, value, "\r\n"};
+    for (size_t i = 0; i < COUNT(pieces); i++)
+        buf_add_text(out, pieces[i]);
+}
+
+static void add_key(struct buf *out, const struct upstream *upstream, bool for_messages) {
+    enum kind kind = upstream->kind;
+    /* A server that only resembles Anthropic's may read either header. */
+    if (kind == KIND_ANTHROPIC || (kind == KIND_GENERIC && for_messages))
+        add_unless_configured(out, upstream, "x-api-key", "", upstream->api_key);
+    if (kind == KIND_AZURE)
+        add_unless_configured(out, upstream, "api-key", "", upstream->api_key);
+    else if (kind != KIND_ANTHROPIC)
+        add_unless_configured(out, upstream, "authorization", "Bearer ", upstream->api_key);
+}
+
+void upstream_headers_add_request(struct buf *out, const struct upstream *upstream,
+                                  const struct http_head *caller, bool is_json, bool for_messages) {
+    for (size_t i = 0; i < caller->header_count; i++)
+        if (is_forwarded(upstream, caller->headers[i].name))
+            http_add_header(out, caller->headers[i].name, caller->headers[i].value);
+    for (size_t i = 0; i < upstream->header_count; i++)
+        http_add_header(out, span_of(upstream->headers[i].name),
+                        span_of(upstream->headers[i].value));
+    if (upstream->api_key)
+        add_key(out, upstream, for_messages);
+    if (is_json && !http_header(caller, "content-type").at)
+        add_unless_configured(out, upstream, "content-type", "", "application/json");
+    if (for_messages && !http_header(caller, "anthropic-version").at)
+        add_unless_configured(out, upstream, "anthropic-version", "", "2023-06-01");
+}
+
+struct span upstream_headers_request_id(const struct http_head *reply) {
+    struct span id = SPAN_NONE;
+    for (size_t i = 0; i < COUNT(request_ids) && !id.at; i++)
+        id = http_header(reply, request_ids[i].at);
+    return id;
+}
+
+void upstream_headers_add_reply(struct buf *out, const struct http_head *reply) {
+    for (size_t i = 0; i < reply->header_count; i++) {
+        struct span name = reply->headers[i].name;
+        if (is_among(name, request_ids, COUNT(request_ids)) || span_starts(name, "x-ratelimit-") ||
+            span_starts(name, "anthropic-ratelimit-") || span_starts(name, "retry-after"))
+            http_add_header(out, name, reply->headers[i].value);
+    }
+}
+
+void upstream_headers_add_relayed(struct buf *out, const struct http_head *reply) {
+    for (size_t i = 0; i < reply->header_count; i++) {
+        struct span name = reply->headers[i].name;
+        if (!is_among(name, never_relayed, COUNT(never_relayed)) &&
+            !span_starts(name, "access-control-") && !span_starts(name, "x-pacer-"))
+            http_add_header(out, name, reply->headers[i].value);
+    }
+}

@@ -1,0 +1,18 @@
+/* upstream_headers.h: which headers cross pacer, in each direction. Pure functions. */
+#pragma once
+#include "core/config/config.h"
+#include "lib/net/http/http_parser.h"
+
+/* Adds the caller's headers that may go upstream, the upstream's own, and its credential.
+ * `for_messages` says that the request is for Anthropic's API. */
+void upstream_headers_add_request(struct buf *out, const struct upstream *upstream,
+                                  const struct http_head *caller, bool is_json, bool for_messages);
+
+/* The provider's own id for the request, or absent. */
+struct span upstream_headers_request_id(const struct http_head *reply);
+/* Adds a reply's request id and rate-limit headers. */
+void upstream_headers_add_reply(struct buf *out, const struct http_head *reply);
+/* Adds all of a relayed reply's headers, but for cookies and those about the connection. */
+void upstream_headers_add_relayed(struct buf *out, const struct http_head *reply);
+/* Whether a header of the caller's goes to this upstream, and could change its answer. */
+bool upstream_headers_can_matter(const struct upstream *upstream, struct span name);
