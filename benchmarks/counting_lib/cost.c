@@ -65,9 +65,9 @@ static double time_adding(struct monitor *monitor, const struct config *config) 
             monitor_add(monitor, 0, config, &calls[i % KINDS]);
         best = fmin(best, (cpu_ns() - start) / CALLS);
         const struct batch_item *items;
-        struct outlet *outlet = &monitor->outlets[OUTLET_JSONL];
-        outlet_pass(outlet, outlet_peek(outlet, &items), true);
-        INVARIANT(outlet->dropped == 0);
+        struct export_queue *queue = &monitor->export_queues[EXPORT_QUEUE_JSONL];
+        export_queue_pass(queue, export_queue_peek(queue, &items), true);
+        INVARIANT(queue->dropped == 0);
     }
     return best;
 }

@@ -133,7 +133,7 @@ static void choose_ending(struct trace *trace) {
             trace->error_code = span_of(endings[i].code);
         }
     }
-    trace->counted_apart = trace->status == CALL_CANCELLED;
+    trace->excluded_from_slo = trace->status == CALL_CANCELLED;
     trace->within_budget = trace->status == CALL_OK && !trace->missed;
 }
 
@@ -234,7 +234,7 @@ static bool store_calls(struct store *store, int64_t count) {
 }
 
 /* A gateway does this as the hours pass. Here they all came at once. */
-static bool tally_tenants(const struct location *location) {
+static bool aggregate_tenants(const struct location *location) {
     struct database db;
     bool opened = database_open(&db, location, &traces_layout, DATABASE_WRITE);
     while (opened && runs_tidy(&db, &(struct retention){NONE, NONE, NONE, NONE}, clock_unix_us())) {
@@ -264,7 +264,7 @@ int main(int argc, char **argv) {
     bool added = store_calls(store, count);
     int64_t written = store_close(store).written;
     if (added && written == count)
-        return !tally_tenants(&location);
+        return !aggregate_tenants(&location);
     fprintf(stderr, "only %" PRId64 " of %" PRId64 " traces were stored\n", written, count);
     return 1;
 }

@@ -41,8 +41,9 @@ struct sockaddr_in loopback(int port) {
 int open_socket(void) {
     int fd = must(socket(AF_INET, SOCK_STREAM, 0), "socket"), on = 1;
     must(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on), "TCP_NODELAY");
-    struct timeval patience = {.tv_sec = 30};
-    must(setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience), "SO_SNDTIMEO");
+    struct timeval queue_timeout = {.tv_sec = 30};
+    must(setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &queue_timeout, sizeof queue_timeout),
+         "SO_SNDTIMEO");
     return fd;
 }
 

@@ -44,7 +44,7 @@ static enum code describe_fault(const struct limits *limits, const struct http_r
     }
 }
 
-const char *door_cors_origin(const struct config *config, const struct http_head *head) {
+const char *auth_cors_origin(const struct config *config, const struct http_head *head) {
     for (size_t i = 0; i < config->cors_origin_count; i++)
         if (span_is_nocase(http_header(head, "origin"), config->cors_origins[i]))
             return config->cors_origins[i];
@@ -62,7 +62,7 @@ static bool comes_from_here(const struct config *config, const struct http_head 
                     "to localhost, 127.0.0.1 or [::1].",
                     SPAN_ARG(text_clip(host, 80)));
     struct url url;
-    if (!origin.at || door_cors_origin(config, head) ||
+    if (!origin.at || auth_cors_origin(config, head) ||
         (url_parse(origin, &url, error) && span_equal_nocase(url.authority, host)))
         return true;
     return FAIL(error, "The Origin \"%.*s\" is not allowed. To let it in, add it to cors.origins.",
@@ -76,7 +76,7 @@ static struct span bearer_token(const struct http_head *head) {
 }
 
 /* An SDK may fill a second header from the environment, so any one of them will do. */
-const struct access_key *door_find_key(const struct config *config, const struct http_head *head) {
+const struct access_key *auth_find_key(const struct config *config, const struct http_head *head) {
     if (config->open_access)
         return NULL;
     const struct access_key *key = config_key(config, bearer_token(head));
@@ -85,7 +85,7 @@ const struct access_key *door_find_key(const struct config *config, const struct
     return key ? key : config_key(config, http_header(head, "api-key"));
 }
 
-bool door_is_admin(const struct config *config, const struct access_key *key) {
+bool auth_is_admin(const struct config *config, const struct access_key *key) {
     return key ? key->admin : config->open_access;
 }
 
@@ -104,24 +104,24 @@ static bool may_lack_headers(enum http_fault fault) {
     return fault == FAULT_MALFORMED || fault == FAULT_HEAD_TOO_LARGE || fault == FAULT_TOO_SLOW;
 }
 
-bool door_admits(const struct config *config, const struct http_request *request, bool has_pass,
-                 struct refusal *refusal, struct error *error) {
+bool auth_admits(const struct config *config, const struct http_request *request, bool has_access,
+                 struct api_error *api_error, struct error *error) {
     enum code code = CODE_FORBIDDEN;
     if (request->fault == FAULT_UNWANTED ||
-        (!config->open_access && !has_pass && !may_lack_headers(request->fault)))
+        (!config->open_access && !has_access && !may_lack_headers(request->fault)))
         code = describe_stranger(request->head, error);
     else if (request->fault)
         code = describe_fault(&config->limits, request, error);
     else if (!config->open_access || comes_from_here(config, request->head, error))
         return true;
-    *refusal = refusal_of(code, span_of(error->message));
+    *api_error = api_error_of(code, span_of(error->message));
     if (request->fault == FAULT_TOO_SLOW)
-        refusal->status = 408;
+        api_error->status = 408;
     return false;
 }
 
-struct buf *door_start_headers(struct worker *worker, struct span request_id,
-                               const char *cors_origin) {
+struct buf *respond_start_headers(struct worker *worker, struct span request_id,
+                                  const char *cors_origin) {
     struct buf *headers = &worker->headers;
     buf_clear(headers);
     http_add_header(headers, SPAN("x-pacer-request-id"), request_id);
@@ -132,45 +132,47 @@ struct buf *door_start_headers(struct worker *worker, struct span request_id,
     return headers;
 }
 
-void door_add_retry_advice(struct buf *headers, const struct refusal *refusal) {
-    if (span_is(refusal->code, "overloaded") || span_is(refusal->code, "rate_limited"))
-        buf_printf(headers, "retry-after: %" PRId64 "\r\n", MAX(refusal->retry_after_s, 1));
+void respond_add_retry_advice(struct buf *headers, const struct api_error *api_error) {
+    if (span_is(api_error->code, "overloaded") || span_is(api_error->code, "rate_limited"))
+        buf_printf(headers, "retry-after: %" PRId64 "\r\n", MAX(api_error->retry_after_s, 1));
     else
         buf_add_text(headers, "x-should-retry: false\r\n");
-    if (refusal->status == 401)
+    if (api_error->status == 401)
         buf_add_text(headers, "www-authenticate: Bearer\r\n");
 }
 
 static struct buf *start_headers(struct worker *worker, struct http_exchange *exchange,
                                  char id[REQUEST_ID_TEXT_SIZE]) {
     const struct http_head *head = http_exchange_request(exchange)->head;
-    return door_start_headers(worker, request_id_format(request_id_next(), id),
-                              door_cors_origin(worker->state->config, head));
+    return respond_start_headers(worker, request_id_format(request_id_next(), id),
+                                 auth_cors_origin(worker->state->config, head));
 }
 
-void door_respond(struct worker *worker, struct http_exchange *exchange, int status,
-                  struct span headers, struct span body) {
+void respond_whole(struct worker *worker, struct http_exchange *exchange, int status,
+                   struct span headers, struct span body) {
     char id[REQUEST_ID_TEXT_SIZE];
     buf_add(start_headers(worker, exchange, id), headers);
     if (memory_lacked() && body.len) { /* parts of it may be missing */
-        door_refuse(worker, exchange, refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        respond_error(worker, exchange,
+                      api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
         return;
     }
     http_respond(exchange, status, buf_span(&worker->headers), body);
     http_exchange_release(exchange);
 }
 
-void door_refuse(struct worker *worker, struct http_exchange *exchange, struct refusal refusal) {
+void respond_error(struct worker *worker, struct http_exchange *exchange,
+                   struct api_error api_error) {
     const struct http_request *request = http_exchange_request(exchange);
     bool anthropic = span_starts(request->path, "/v1/messages") ||
                      http_header(request->head, "anthropic-version").at;
     char id[REQUEST_ID_TEXT_SIZE];
     struct buf *headers = start_headers(worker, exchange, id);
     buf_add_text(headers, "content-type: application/json\r\n");
-    door_add_retry_advice(headers, &refusal);
+    respond_add_retry_advice(headers, &api_error);
     buf_clear(&worker->output);
-    refusal_write_body(&worker->output, anthropic ? ROUTE_MESSAGES : ROUTE_CHAT, &refusal,
-                       span_of(id));
-    http_respond(exchange, refusal.status, buf_span(headers), buf_span(&worker->output));
+    api_error_write_body(&worker->output, anthropic ? API_MESSAGES : API_CHAT, &api_error,
+                         span_of(id));
+    http_respond(exchange, api_error.status, buf_span(headers), buf_span(&worker->output));
     http_exchange_release(exchange);
 }

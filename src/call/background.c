@@ -53,7 +53,7 @@ struct poll {
 
 struct background {
     struct ledger *ledger;
-    struct sideline sideline;
+    struct background_loop background;
     _Atomic int64_t count, logged_at;
 
     pthread_mutex_t lock; /* guards the next two */
@@ -172,7 +172,7 @@ void background_add(struct background *b, const struct open_response *response) 
         book(b, key, response, NULL, (struct cost){0});
     pthread_mutex_unlock(&b->lock);
     buf_free(&record);
-    sideline_call(&b->sideline);
+    background_loop_call(&b->background);
 }
 
 /* With the lock. By its key, or else by its id. */
@@ -216,9 +216,9 @@ static void take_reply(struct background *b, int64_t key, struct span id, struct
         return;
     struct arena names = arena_with_limit(64 * KIB);
     struct reply reply;
-    reply_init(&reply, ROUTE_RESPONSES, 1, 0, &names);
+    reply_init(&reply, API_RESPONSES, 1, 0, &names);
     /* Not reply_read_whole, which stops at the error of one that has failed. */
-    dialects[ROUTE_RESPONSES]->read_whole(&reply, &(struct reply_step){.json = json});
+    codecs[API_RESPONSES]->read_whole(&reply, &(struct reply_step){.json = json});
     reply.all_finished = true;
     pthread_mutex_lock(&b->lock);
     struct held *held = find(b, key, id);
@@ -268,8 +268,8 @@ static void start_poll(struct background *b, struct poll *poll, const struct hel
     poll->part = buf_span(&poll->request);
     struct fetch_request request = {upstream->replicas[replica], &poll->part, 1,
                                     .connect_timeout_ms = upstream->connect_timeout_ms};
-    fetch_init(&poll->fetch, b->sideline.pool, &request, &b->task);
-    loop_post(b->sideline.loop, &b->task);
+    fetch_init(&poll->fetch, b->background.pool, &request, &b->task);
+    loop_post(b->background.loop, &b->task);
 }
 
 static void end_poll(struct poll *poll) {
@@ -333,7 +333,7 @@ static void start_due_polls(struct background *b) {
 
 static void run(struct task *task) {
     struct background *b = CONTAINER_OF(task, struct background, task);
-    bool is_stopping = b->sideline.stop_asked_at, is_busy = false;
+    bool is_stopping = b->background.stop_asked_at, is_busy = false;
     for (struct poll *poll = b->polls; poll < b->polls + POLLS_AT_ONCE; poll++) {
         if (poll->key && is_stopping)
             end_poll(poll);
@@ -342,13 +342,13 @@ static void run(struct task *task) {
         is_busy |= poll->key != 0;
     }
     if (is_stopping) {
-        timer_stop(b->sideline.loop, &b->timer);
-        sideline_finish(&b->sideline);
+        timer_stop(b->background.loop, &b->timer);
+        background_loop_finish(&b->background);
         return;
     }
     start_due_polls(b);
     if (is_busy || b->count)
-        timer_wake_by(b->sideline.loop, &b->timer, clock_after_ms(clock_now(), TICK_MS));
+        timer_wake_by(b->background.loop, &b->timer, clock_after_ms(clock_now(), TICK_MS));
 }
 
 static bool restore(struct background *b, const char *data_dir, struct error *error) {
@@ -376,7 +376,7 @@ bool background_start(struct state *state, struct error *error) {
     pthread_mutex_init(&b->lock, NULL);
     list_init(&b->held);
     return restore(b, state->config->data_dir, error) &&
-           sideline_start(&b->sideline, "pacer-responses", &b->task, error);
+           background_loop_start(&b->background, "pacer-responses", &b->task, error);
 }
 
 void background_configure(struct state *state) {
@@ -394,7 +394,7 @@ void background_stop(struct state *state) {
     struct background *b = state ? state->commons->background : NULL;
     if (!b)
         return;
-    sideline_free(&b->sideline);
+    background_loop_free(&b->background);
     LIST_EACH(link, &b->held)
         free(CONTAINER_OF(link, struct held, link));
     jdoc_free(&b->doc);

@@ -6,11 +6,11 @@
 #include "lib/json/scan.h"
 #include "services/runtime/state.h"
 
-/* After bookkeeper_start, and before the first call. Sets `commons->background`. */
+/* After spend_flusher_start, and before the first call. Sets `commons->background`. */
 MUST_USE bool background_start(struct state *state, struct error *error);
 /* The next two do nothing unless it has started. */
 void background_configure(struct state *state);
-/* After the last call, and before bookkeeper_stop. */
+/* After the last call, and before spend_flusher_stop. */
 void background_stop(struct state *state);
 
 struct open_response {

@@ -9,7 +9,7 @@
 
 #define ARENA_LIMIT (256 * KIB)
 
-struct call *call_new(struct worker *worker, struct http_exchange *exchange, enum route route) {
+struct call *call_new(struct worker *worker, struct http_exchange *exchange, enum api api) {
     struct call *call = calloc(1, sizeof *call);
     if (!call)
         return NULL;
@@ -18,7 +18,7 @@ struct call *call_new(struct worker *worker, struct http_exchange *exchange, enu
     call->exchange = exchange;
     call->request = http_exchange_request(exchange);
     call->body = call->request->body;
-    call->zero = call->request->first_byte_at;
+    call->start_time = call->request->first_byte_at;
     call->wrote_at = call->request->received_at;
     call->deadline_ms = NONE;
     call->state = state_hold(worker->state);
@@ -28,7 +28,7 @@ struct call *call_new(struct worker *worker, struct http_exchange *exchange, enu
     trace_init(&call->trace);
     call->trace.id = request_id_next();
     call->trace.node = span_of(worker->first_config->cluster.node);
-    call->trace.route = call->route = route;
+    call->trace.api = call->api = api;
     call->compacts = span_starts(call->request->path, "/v1/responses/compact");
     return call;
 }
@@ -36,7 +36,7 @@ struct call *call_new(struct worker *worker, struct http_exchange *exchange, enu
 void call_free(struct call *call) {
     attempt_free(call->attempt);
     attempt_free(call->probe);
-    offload_release(call->count.chore);
+    offload_release(call->count.offload);
     link_remove(&call->lingering);
     timer_stop(call->worker->loop, &call->timer);
     task_cancel(&call->task);
@@ -68,17 +68,17 @@ struct span call_keep_text(struct call *call, struct span inner, size_t limit) {
     return kept;
 }
 
-void call_refuse(struct call *call, struct refusal refusal) {
+void call_refuse(struct call *call, struct api_error api_error) {
     struct trace *trace = &call->trace;
-    call->refusal = refusal;
+    call->api_error = api_error;
     call->passes_error_on = false;
-    call->refusal.message = arena_copy(&call->arena, refusal.message);
-    if (!call->refusal.message.at && memory_lacked())
-        call->refusal = refusal = refusal_of(CODE_OVERLOADED, SPAN_NONE);
-    int status = refusal.status;
-    trace->error_code = refusal.code;
+    call->api_error.message = arena_copy(&call->arena, api_error.message);
+    if (!call->api_error.message.at && memory_lacked())
+        call->api_error = api_error = api_error_of(CODE_OVERLOADED, SPAN_NONE);
+    int status = api_error.status;
+    trace->error_code = api_error.code;
     trace->status = status == 504 ? CALL_TIMEOUT : status == 502 ? CALL_ERROR : CALL_REJECTED;
-    trace->counted_apart = status < 500;
+    trace->excluded_from_slo = status < 500;
 }
 
 bool call_fail(struct call *call, enum code code, const char *format, ...) {
@@ -87,7 +87,7 @@ bool call_fail(struct call *call, enum code code, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    call_refuse(call, refusal_of(code, span_of(message)));
+    call_refuse(call, api_error_of(code, span_of(message)));
     return false;
 }
 
@@ -119,6 +119,6 @@ void call_adopt(struct call *call, struct attempt *attempt) {
         attempt_free(call->attempt);
     call->attempt = attempt;
     call->trace.model = attempt ? call_model_name(call, attempt->model) : SPAN_NONE;
-    if (attempt) /* a race may have started elsewhere */
+    if (attempt) /* a hedge may have started elsewhere */
         call->trace.replica = (int)attempt->target.replica + 1;
 }

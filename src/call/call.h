@@ -26,7 +26,7 @@ enum phase {
     PHASE_ENDED,
 };
 
-enum { RACERS_MAX = 3 };
+enum { OPEN_ATTEMPTS_MAX = 3 };
 
 struct call {
     struct task task;
@@ -34,11 +34,11 @@ struct call {
     struct worker *worker;
     struct http_exchange *exchange; /* NULL once settled */
     struct attempt *attempt;        /* the one that answers, or the latest to have failed */
-    struct attempt *errand;         /* a request of pacer's own */
-    struct subrequest *subrequest;  /* and what it takes to make that again */
-    struct attempt *probe;          /* it lost a race, and is left to reach its first token */
+    struct attempt *subrequest;     /* a request of pacer's own */
+    struct open_subrequest *open_subrequest; /* and what it takes to make that again */
+    struct attempt *probe; /* it lost a hedge, and is left to reach its first token */
     struct timer timer;
-    int64_t zero, paused_at;
+    int64_t start_time, paused_at;
     int64_t wrote_at; /* the last write to the client, or the request's arrival */
     bool head_sent, head_went_early, committed, wants_status;
     struct budget budget; /* the workflow's, after its rules, tightened by the request */
@@ -49,7 +49,7 @@ struct call {
     const struct http_request *request;
     struct span body; /* absent once no attempt can need it */
     struct arena arena;
-    enum route route;
+    enum api api;
     bool counting;
     bool compacts; /* it is for /v1/responses/compact, whose reply is no answer */
     struct request_facts facts;
@@ -75,28 +75,28 @@ struct call {
     struct packing *packing;
     struct plan plan;
     struct resend resend;
-    struct attempt *racers[RACERS_MAX]; /* open and without content, oldest first */
-    size_t racer_count;
+    struct attempt *open_attempts[OPEN_ATTEMPTS_MAX]; /* open and without content, oldest first */
+    size_t open_attempt_count;
     struct claim *claim;     /* to its Idempotency-Key, or NULL */
     struct buf recorded;     /* the answer, while the claim leads */
     struct caching *caching; /* NULL while the cache is off */
     struct link lingering;
 
-    struct refusal refusal; /* why it failed; the text is in the arena */
-    bool passes_error_on;   /* that is the latest attempt's own error */
+    struct api_error api_error; /* why it failed; the text is in the arena */
+    bool passes_error_on;       /* that is the latest attempt's own error */
     struct trace_attempt *booked;
     struct trace trace;
 };
 
 /* call.c */
-struct call *call_new(struct worker *worker, struct http_exchange *exchange, enum route route);
+struct call *call_new(struct worker *worker, struct http_exchange *exchange, enum api api);
 void call_free(struct call *call);
 /* The scanned body, valid within this task. NULL, with the reason in the worker's document. */
 const struct jnode *call_request_json(struct call *call);
 /* A JSON string's inner text, unescaped and cut to `limit` bytes, in the arena. */
 struct span call_keep_text(struct call *call, struct span inner, size_t limit);
 /* These record why the call fails, in the trace too. call_fail returns false. */
-void call_refuse(struct call *call, struct refusal refusal);
+void call_refuse(struct call *call, struct api_error api_error);
 bool call_fail(struct call *call, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
 /* Sets what a purchase depends on, but for its tokens. */
 struct purchase call_purchase(const struct call *call, const struct model *model);
@@ -118,43 +118,44 @@ MUST_USE bool call_identify(struct call *call);
 MUST_USE bool access_name_caller(struct call *call);
 bool access_refuse_workflow(struct call *call);
 MUST_USE bool access_may_use(const struct call *call, const struct model *model,
-                             struct misfit *misfit);
+                             struct ineligible *ineligible);
 
 /* reservation.c: reserves the call's likely use under its limits, or fails it. In a cluster it may
- * be false with charge_is_pending instead: ask again when woken. */
-MUST_USE bool charge_reserve(struct call *call);
+ * be false with reservation_is_pending instead: ask again when woken. */
+MUST_USE bool reservation_take(struct call *call);
 /* Once the request is as it will be sent: reserves an input that was left out, or fails the call.
  * It may wait likewise. */
-MUST_USE bool charge_reserve_input(struct call *call);
+MUST_USE bool reservation_take_input(struct call *call);
 /* Once no attempt is to come; later calls do nothing. It goes before the response's last write, as
  * the client's next call may reach another loop right after that. */
-void charge_settle(struct call *call);
-bool charge_is_pending(const struct call *call);
-bool charge_counts_spend(const struct call *call);
+void reservation_settle(struct call *call);
+bool reservation_is_pending(const struct call *call);
+bool reservation_counts_spend(const struct call *call);
 /* The largest share used of the tenant's and the whole bill's limits, if a rule asks. Else 0. */
-double charge_spend_share(const struct call *call);
+double reservation_spend_share(const struct call *call);
 
 /* effective_budget.c. What pressure rules watch is read once, as the call arrives. */
-void terms_read_pressure(struct call *call);
+void effective_budget_read_pressure(struct call *call);
 /* Applies the rules. Again once the difficulty is known. */
-void terms_choose(struct call *call);
-bool terms_need_difficulty(const struct call *call);
+void effective_budget_choose(struct call *call);
+bool effective_budget_need_difficulty(const struct call *call);
 /* Finds the model that the request names, if the budget lists none. */
-MUST_USE bool terms_find_model(struct call *call);
+MUST_USE bool effective_budget_find_model(struct call *call);
 /* That, and checks the input's size. */
-MUST_USE bool terms_check(struct call *call);
+MUST_USE bool effective_budget_check(struct call *call);
 
 /* classify.c: when to be woken, or 0 once the difficulty is set. */
 int64_t classify_advance(struct call *call, int64_t now);
 
 /* idempotency.c: the call's part in an Idempotency-Key. */
-enum replay { REPLAY_NO, REPLAY_WAIT, REPLAY_SENT, REPLAY_REFUSED };
-enum replay replay_claim(struct call *call);
-void replay_release(struct call *call);
+enum idempotency { IDEMPOTENCY_NO, IDEMPOTENCY_WAIT, IDEMPOTENCY_SENT, IDEMPOTENCY_REFUSED };
+enum idempotency idempotency_claim(struct call *call);
+void idempotency_release(struct call *call);
 
 /* explain.c: each calls call_fail, with a message that says what to change. */
 void explain_limit(struct call *call, enum budget_key key, int64_t now);
-void explain_misfit(struct call *call, const struct model *model, const struct misfit *misfit);
+void explain_ineligible(struct call *call, const struct model *model,
+                        const struct ineligible *ineligible);
 void explain_queue(struct call *call, int64_t now);
 void explain_attempt(struct call *call, const struct attempt *attempt);
 
@@ -170,7 +171,7 @@ bool fallback_answer(struct call *call);
 /* settle.c. The stages so far; returns the one that the call is in. */
 enum stage settle_stages(const struct call *call, int64_t now, int64_t stage_us[STAGE_COUNT]);
 /* Gives a new attempt its place in the trace. False if there is none left. */
-MUST_USE bool settle_open_booking(struct call *call, struct attempt *attempt);
+MUST_USE bool settle_open_attempt_record(struct call *call, struct attempt *attempt);
 void settle_attempt(struct attempt *attempt);
 double settle_spent_usd(const struct call *call);
 

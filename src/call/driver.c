@@ -24,16 +24,16 @@ static enum phase fail(struct call *call) {
 }
 
 static enum phase cancel(struct call *call) {
-    errand_end(call, OUTCOME_CANCELLED, NULL);
+    subrequest_end(call, OUTCOME_CANCELLED, NULL);
     packing_end(call);
-    contest_end(call, OUTCOME_CANCELLED);
+    attempts_end(call, OUTCOME_CANCELLED);
     call->trace.status = CALL_CANCELLED;
     call->trace.error_code = SPAN_NONE;
     return PHASE_SETTLE;
 }
 
 static enum phase time_out(struct call *call, enum budget_key key, int64_t now) {
-    contest_end(call, OUTCOME_TIMEOUT);
+    attempts_end(call, OUTCOME_TIMEOUT);
     explain_limit(call, key, now);
     return fail(call);
 }
@@ -45,11 +45,12 @@ static enum phase wait_until(struct call *call, int64_t due, int64_t now) {
 }
 
 static int64_t deadline_of(const struct call *call) {
-    return clock_after_ms(call->zero, call->budget.max_total_ms);
+    return clock_after_ms(call->start_time, call->budget.max_total_ms);
 }
 
 static struct limit limit_before_content(const struct call *call) {
-    struct progress progress = {.zero = call->zero, .streams = call->trace.upstream_stream};
+    struct progress progress = {.start_time = call->start_time,
+                                .streams = call->trace.upstream_stream};
     return budget_next_limit(&call->budget, &progress);
 }
 
@@ -61,24 +62,24 @@ static enum phase step_prepare(struct call *call) {
         deliver_failure(call);
         return PHASE_SETTLE;
     }
-    terms_read_pressure(call);
-    terms_choose(call);
+    effective_budget_read_pressure(call);
+    effective_budget_choose(call);
     return item_or_plain_is_allowed(call) ? PHASE_JOIN : fail(call);
 }
 
 static enum phase step_join(struct call *call) {
-    enum replay replay = replay_claim(call);
-    if (replay == REPLAY_NO)
+    enum idempotency idempotency = idempotency_claim(call);
+    if (idempotency == IDEMPOTENCY_NO)
         return PHASE_ENTER;
-    if (replay != REPLAY_WAIT)
-        return replay == REPLAY_SENT ? PHASE_DELIVER : fail(call);
+    if (idempotency != IDEMPOTENCY_WAIT)
+        return idempotency == IDEMPOTENCY_SENT ? PHASE_DELIVER : fail(call);
     /* It gets the answer only once that is whole, so only the deadline can apply. */
     int64_t now = clock_now(), deadline = deadline_of(call);
     return now >= deadline ? time_out(call, BUDGET_TOTAL, now) : wait_until(call, deadline, now);
 }
 
 static enum phase step_enter(struct call *call) {
-    if (run_call_applies(call) && !call->counting && !charge_is_pending(call)) {
+    if (run_call_applies(call) && !call->counting && !reservation_is_pending(call)) {
         struct limit limit = limit_before_content(call);
         int64_t now = clock_now(), due = limit.at;
         enum run_entrance entrance = run_call_enter(call, &due);
@@ -87,9 +88,9 @@ static enum phase step_enter(struct call *call) {
         if (entrance == RUN_ENTRY_WAITS)
             return now >= limit.at ? time_out(call, limit.key, now) : wait_until(call, due, now);
     }
-    if (!charge_reserve(call))
-        return charge_is_pending(call) ? PHASE_ENTER : fail(call);
-    return terms_need_difficulty(call) ? PHASE_CLASSIFY : PHASE_LOOK_UP;
+    if (!reservation_take(call))
+        return reservation_is_pending(call) ? PHASE_ENTER : fail(call);
+    return effective_budget_need_difficulty(call) ? PHASE_CLASSIFY : PHASE_LOOK_UP;
 }
 
 static enum phase step_classify(struct call *call) {
@@ -97,7 +98,7 @@ static enum phase step_classify(struct call *call) {
     int64_t due = classify_advance(call, now);
     if (due)
         return wait_until(call, due, now);
-    terms_choose(call);
+    effective_budget_choose(call);
     return item_or_plain_is_allowed(call) ? PHASE_LOOK_UP : fail(call);
 }
 
@@ -111,7 +112,7 @@ static enum phase step_look_up(struct call *call) {
         return lookup == LOOKUP_SERVED ? PHASE_DELIVER : PHASE_PACK;
     if (now < deadline)
         return wait_until(call, due, now);
-    errand_end(call, OUTCOME_TIMEOUT, NULL);
+    subrequest_end(call, OUTCOME_TIMEOUT, NULL);
     return time_out(call, BUDGET_TOTAL, now);
 }
 
@@ -140,39 +141,40 @@ static enum phase step_count(struct call *call) {
 static enum phase step_start(struct call *call) {
     if (affinity_is_pending(call))
         return PHASE_START;
-    if (!terms_check(call) || !charge_reserve_input(call))
-        return charge_is_pending(call) ? PHASE_START : fail(call);
+    if (!effective_budget_check(call) || !reservation_take_input(call))
+        return reservation_is_pending(call) ? PHASE_START : fail(call);
     int64_t now = clock_now();
     struct limit limit = limit_before_content(call);
     if (now >= limit.at)
         return time_out(call, limit.key, now);
-    if (!contest_start(call, now))
+    if (!attempts_start(call, now))
         return fail(call);
     if (call->trace.degraded)
         deliver_status(call, "degraded");
-    if (call->racer_count)
+    if (call->open_attempt_count)
         deliver_status(call, "waiting");
     return PHASE_AWAIT;
 }
 
 static enum phase step_await(struct call *call) {
-    if (contest_advance(call)) /* an answer in hand beats a timer due in the same tick */
+    if (attempts_advance(call)) /* an answer in hand beats a timer due in the same tick */
         return PHASE_RELAY;
-    if (!contest_goes_on(call)) {
-        contest_explain(call);
+    if (!attempts_goes_on(call)) {
+        attempts_explain(call);
         return fail(call);
     }
     int64_t now = clock_now();
-    struct limit limit = contest_has_content(call) ? (struct limit){deadline_of(call), BUDGET_TOTAL}
-                                                   : limit_before_content(call);
+    struct limit limit = attempts_has_content(call)
+                             ? (struct limit){deadline_of(call), BUDGET_TOTAL}
+                             : limit_before_content(call);
     if (now >= limit.at)
         return time_out(call, limit.key, now);
-    return wait_until(call, MIN(limit.at, contest_due(call)), now);
+    return wait_until(call, MIN(limit.at, attempts_due(call)), now);
 }
 
 static struct limit limit_in_mid_answer(const struct call *call) {
     const struct attempt *attempt = call->attempt;
-    struct progress progress = {.zero = call->zero,
+    struct progress progress = {.start_time = call->start_time,
                                 .streams = true,
                                 .has_content = attempt->meter.chunks > 0,
                                 .may_resume = !attempt->pipeline.is_resuming &&
@@ -201,16 +203,16 @@ static bool end_at_limit(struct call *call, enum budget_key key) {
 static enum phase after_attempt(struct call *call) {
     struct attempt *attempt = call->attempt;
     bool answered = relay_conclude(call);
-    contest_retire(attempt);
+    attempts_retire(attempt);
     if (answered) /* a truncated answer's deadline has passed, so its delivery is not waited for */
         return attempt->outcome == OUTCOME_TRUNCATED ? PHASE_SETTLE : PHASE_DELIVER;
     if (http_exchange_is_gone(call->exchange))
         return cancel(call);
     if (!call->committed) {
-        contest_reopen(call, clock_now());
+        attempts_reopen(call, clock_now());
         return PHASE_AWAIT;
     }
-    if (contest_resume(call, clock_now()))
+    if (attempts_resume(call, clock_now()))
         return PHASE_RELAY;
     explain_attempt(call, attempt);
     return fail(call);
@@ -241,7 +243,7 @@ static enum phase step_deliver(struct call *call) {
     if (http_exchange_is_gone(call->exchange))
         return cancel(call);
     caching_end(call);
-    replay_release(call); /* those who wait for this answer should not wait for this client */
+    idempotency_release(call); /* those who wait for this answer should not wait for this client */
     int64_t now = clock_now(), deadline = deadline_of(call);
     if (now < deadline)
         return wait_until(call, deadline, now);
@@ -252,10 +254,10 @@ static enum phase step_deliver(struct call *call) {
 
 static enum phase step_settle(struct call *call) {
     affinity_end(call);
-    replay_release(call);
+    idempotency_release(call);
     caching_end(call);
     settle_call(call);
-    charge_settle(call);
+    reservation_settle(call);
     item_report(call);
     http_exchange_release(call->exchange);
     call->exchange = NULL;
@@ -280,7 +282,7 @@ static void drive(struct task *task) {
     struct call *call = CONTAINER_OF(task, struct call, task);
     for (;;) {
         if (call->probe)
-            timer_wake_by(call->worker->loop, &call->timer, contest_watch_probe(call));
+            timer_wake_by(call->worker->loop, &call->timer, attempts_watch_probe(call));
         bool has_no_answer = call->phase > PHASE_PREPARE && call->phase <= PHASE_AWAIT;
         enum phase next = has_no_answer && http_exchange_is_gone(call->exchange)
                               ? cancel(call)
@@ -293,11 +295,12 @@ static void drive(struct task *task) {
     }
 }
 
-void gateway_start_call(struct worker *worker, struct http_exchange *exchange, enum route route,
+void gateway_start_call(struct worker *worker, struct http_exchange *exchange, enum api api,
                         bool counting) {
-    struct call *call = call_new(worker, exchange, route);
+    struct call *call = call_new(worker, exchange, api);
     if (!call) {
-        door_refuse(worker, exchange, refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        respond_error(worker, exchange,
+                      api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
         return;
     }
     call->counting = counting;

@@ -33,7 +33,7 @@ static const struct access_key *make_substitute_key(struct call *call, const str
 const struct access_key *item_find_key(struct call *call) {
     const struct item *item = item_of(call);
     if (!item)
-        return door_find_key(call->config, call->request->head);
+        return auth_find_key(call->config, call->request->head);
     if (item->outlives_key && call->config->key_count)
         return make_substitute_key(call, item);
     return item_key_named(call->config, item->key);
@@ -65,10 +65,10 @@ static void make_background(struct budget *budget) {
         budget->cache.ttl_ms = NONE;
 }
 
-void item_set_terms(struct call *call) {
+void item_set_options(struct call *call) {
     if (!item_of(call))
         return;
-    item_of(call)->has_terms = true;
+    item_of(call)->has_options = true;
     make_background(&call->budget);
 }
 
@@ -84,7 +84,7 @@ static bool has_lost_model(const struct call *call) {
 static bool refuse_for_room(struct call *call) {
     call_refuse(
         call,
-        (struct refusal){
+        (struct api_error){
             .status = 429,
             .code = SPAN("job_storage_full"),
             .message = SPAN("There is no room for this item's result under limits.job_storage.")});
@@ -131,7 +131,7 @@ void item_await_sending(struct call *call) {
     if (!item)
         return;
     item->total_ms = call->budget.max_total_ms;
-    call->budget.max_total_ms += ITEM_QUEUE_PATIENCE_MS;
+    call->budget.max_total_ms += ITEM_QUEUE_TIMEOUT_MS;
     keep_within_run(call);
 }
 
@@ -140,7 +140,7 @@ void item_note_sent(struct call *call, int64_t now) {
     if (!item || item->was_sent)
         return;
     item->was_sent = true;
-    item->queued_ms = (now - call->zero) / NS_PER_MS;
+    item->queued_ms = (now - call->start_time) / NS_PER_MS;
     call->budget.max_total_ms = item->queued_ms + item->total_ms;
     keep_within_run(call);
 }
@@ -213,7 +213,7 @@ static struct diagnosis judge_timeout(const struct call *call) {
 /* Its headers, its workflow and its key's right to that were checked when it was submitted. */
 static struct diagnosis judge_refusal(const struct call *call) {
     const struct item *item = item_of(call);
-    if (!item->has_terms) {
+    if (!item->has_options) {
         struct span tier = http_header(call->request->head, "x-pacer-tier");
         bool has_lost_tier = tier.at && call->config->names_tiers &&
                              !span_is(tier, config_tier(call->config, tier)->name);
@@ -235,8 +235,8 @@ static struct diagnosis judge(const struct call *call) {
         return judge_last_resort(call);
     if (call->trace.status == CALL_TIMEOUT)
         return judge_timeout(call);
-    return call->refusal.status == 429 || call->refusal.status >= 500 ? outage
-                                                                      : judge_refusal(call);
+    return call->api_error.status == 429 || call->api_error.status >= 500 ? outage
+                                                                          : judge_refusal(call);
 }
 
 void item_report(struct call *call) {
@@ -253,7 +253,7 @@ void item_report(struct call *call) {
         item->settings = settings_of(call);
     item->lacks_key = ended_with(call, CODE_UNAUTHORIZED);
     const struct upstream_error *error = upstream_error_of(call);
-    item->retry_after_ms = error ? error->retry_after_ms : call->refusal.retry_after_s * 1000;
+    item->retry_after_ms = error ? error->retry_after_ms : call->api_error.retry_after_s * 1000;
     item->request_id = trace->id;
     item->degraded = trace->degraded;
     item->input_tokens = MAX(trace->usage.input, 0);
@@ -264,23 +264,23 @@ void item_report(struct call *call) {
     item->approval = call->budget.approval;
 }
 
-struct call *item_vet(struct worker *worker, struct http_exchange *exchange, enum route route,
-                      struct span body, struct span workflow, struct applicant_terms *terms,
-                      struct refusal *refusal) {
-    struct call *call = call_new(worker, exchange, route);
+struct call *item_vet(struct worker *worker, struct http_exchange *exchange, enum api api,
+                      struct span body, struct span workflow, struct applicant_options *options,
+                      struct api_error *api_error) {
+    struct call *call = call_new(worker, exchange, api);
     if (!call)
         return NULL;
     const struct trace *trace = &call->trace;
     call->body = body;
     call->trace.workflow = workflow;
     if (call_identify(call)) {
-        terms_choose(call);
+        effective_budget_choose(call);
         make_background(&call->budget);
-        *terms = (struct applicant_terms){call->key,    trace->tenant,    trace->workflow,
-                                          trace->user,  trace->role,      trace->run,
-                                          call->budget, settings_of(call)};
+        *options = (struct applicant_options){call->key,    trace->tenant,    trace->workflow,
+                                              trace->user,  trace->role,      trace->run,
+                                              call->budget, settings_of(call)};
     }
-    *refusal = call->refusal;
+    *api_error = call->api_error;
     return call;
 }
 

@@ -7,7 +7,7 @@
 #include "services/runtime/worker.h"
 
 /* After this long in a queue an item starts afresh, which lets a reload reach it. */
-enum { ITEM_QUEUE_PATIENCE_MS = 3600000 };
+enum { ITEM_QUEUE_TIMEOUT_MS = 3600000 };
 
 struct item {
     struct span job;
@@ -22,7 +22,7 @@ struct item {
     bool may_have_acted; /* on the world, so it must not be sent again */
     int64_t total_ms;    /* its max_total_ms, while that has not begun to run */
     int64_t queued_ms;   /* what max_total_ms was lengthened by */
-    bool has_terms;      /* its headers and body were read, and it may use its workflow */
+    bool has_options;    /* its headers and body were read, and it may use its workflow */
     bool lacks_key;      /* so its job must be paused */
     enum setback setback;
     bool may_be_cause; /* of that setback */
@@ -36,7 +36,7 @@ struct item {
 };
 
 /* Whom a request for a job speaks for, and under what terms. Borrows the call that found it. */
-struct applicant_terms {
+struct applicant_options {
     const struct access_key *key;
     struct span tenant, workflow, user, role, run;
     struct budget budget; /* as the first item would have it */
@@ -44,14 +44,14 @@ struct applicant_terms {
 };
 
 struct call;
-struct refusal;
+struct api_error;
 
 /* Reads the exchange's headers and `body` as a call would, and leaves no trace. `workflow` stands
  * in for x-pacer-workflow where that is missing. Returns NULL without memory; else a call to give
- * to item_end_vetting, and `refusal->status` is 0 unless a call would be refused. */
-struct call *item_vet(struct worker *worker, struct http_exchange *exchange, enum route route,
-                      struct span body, struct span workflow, struct applicant_terms *terms,
-                      struct refusal *refusal);
+ * to item_end_vetting, and `api_error->status` is 0 unless a call would be refused. */
+struct call *item_vet(struct worker *worker, struct http_exchange *exchange, enum api api,
+                      struct span body, struct span workflow, struct applicant_options *options,
+                      struct api_error *api_error);
 void item_end_vetting(struct call *call); /* accepts NULL */
 
 /* NULL if there is none. Any thread. */
@@ -61,7 +61,7 @@ const struct access_key *item_key_named(const struct config *config, struct span
 
 const struct access_key *item_find_key(struct call *call);
 /* After the rules. */
-void item_set_terms(struct call *call);
+void item_set_options(struct call *call);
 /* False, after call_fail, for a plain call whose terms ask for a job, and for an item whose model
  * has been removed or that lacks room. */
 MUST_USE bool item_or_plain_is_allowed(struct call *call);

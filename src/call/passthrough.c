@@ -46,7 +46,7 @@ static void fail(struct relay *relay, enum code code, struct error *why) {
     if (!relay->head_sent) {
         error_format(why, "The upstream \"%s\" failed: %s.", relay->config->passthrough->name,
                      why->message);
-        door_refuse(relay->worker, relay->exchange, refusal_of(code, span_of(why->message)));
+        respond_error(relay->worker, relay->exchange, api_error_of(code, span_of(why->message)));
         relay->exchange = NULL;
     }
     end(relay);
@@ -57,9 +57,9 @@ static bool send_head(struct relay *relay) {
     if ((head->status == 401 || head->status == 403) && !relay->config->passthrough->forward_auth)
         return false;
     char id[REQUEST_ID_TEXT_SIZE];
-    struct buf *headers = door_start_headers(
+    struct buf *headers = respond_start_headers(
         relay->worker, request_id_format(request_id_next(), id),
-        door_cors_origin(relay->config, http_exchange_request(relay->exchange)->head));
+        auth_cors_origin(relay->config, http_exchange_request(relay->exchange)->head));
     upstream_headers_add_relayed(headers, head);
     http_stream_start(relay->exchange, head->status, buf_span(headers), SPAN(""), false);
     http_exchange_drop_request(relay->exchange);
@@ -173,8 +173,8 @@ static void send_request(struct task *task) {
     const struct http_request *request = http_exchange_request(relay->exchange);
     write_head(relay, request);
     if (relay->head.failed) {
-        door_refuse(relay->worker, relay->exchange,
-                    refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        respond_error(relay->worker, relay->exchange,
+                      api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
         relay->exchange = NULL;
         end(relay);
         return;
@@ -197,14 +197,15 @@ static bool is_free(struct span method, struct span path) {
 
 void passthrough_start(struct worker *worker, struct http_exchange *exchange, struct span path) {
     if (!(is_free(http_exchange_request(exchange)->method, path)
-              ? toll_pay(worker, exchange, SPAN_NONE)
-              : toll_pay_unmetered(worker, exchange)))
+              ? rate_limit_admit(worker, exchange, SPAN_NONE)
+              : rate_limit_admit_unmetered(worker, exchange)))
         return;
     const struct config *config = worker->state->config;
     const struct http_request *request = http_exchange_request(exchange);
     struct relay *relay = malloc(sizeof *relay);
     if (!relay) {
-        door_refuse(worker, exchange, refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        respond_error(worker, exchange,
+                      api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
         return;
     }
     *relay =

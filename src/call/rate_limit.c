@@ -10,7 +10,7 @@ static bool refuse_names(struct worker *worker, struct http_exchange *exchange) 
     struct error why;
     error_format(&why, "x-pacer-tenant and x-pacer-user must be text of 1 to %d bytes.",
                  IDENTIFIER_MAX);
-    door_refuse(worker, exchange, refusal_of(CODE_INVALID_REQUEST, span_of(why.message)));
+    respond_error(worker, exchange, api_error_of(CODE_INVALID_REQUEST, span_of(why.message)));
     return false;
 }
 
@@ -24,11 +24,11 @@ static bool refuse(struct worker *worker, struct http_exchange *exchange,
                  " s, or raise the limit.",
                  is_user ? "user" : "tenant", SPAN_ARG(is_user ? who->user : who->tenant),
                  denial->verdict.key ? denial->verdict.key : "limits.accounts", seconds);
-    struct refusal refusal =
-        refusal_of(denial->no_room || denial->has_rival ? CODE_OVERLOADED : CODE_RATE_LIMITED,
-                   span_of(denial->has_rival ? RIVAL_MESSAGE : why.message));
-    refusal.retry_after_s = seconds;
-    door_refuse(worker, exchange, refusal);
+    struct api_error api_error =
+        api_error_of(denial->no_room || denial->has_rival ? CODE_OVERLOADED : CODE_RATE_LIMITED,
+                     span_of(denial->has_rival ? RIVAL_MESSAGE : why.message));
+    api_error.retry_after_s = seconds;
+    respond_error(worker, exchange, api_error);
     return false;
 }
 
@@ -41,11 +41,12 @@ static bool meters(const struct quota *quota) {
 }
 
 static bool refuse_unmetered(struct worker *worker, struct http_exchange *exchange) {
-    door_refuse(worker, exchange,
-                refusal_of(CODE_FORBIDDEN,
-                           SPAN("This route can cost money that pacer cannot count, and the caller "
-                                "is under a limit on spend or tokens. Send it to the provider "
-                                "directly, or from a tenant with no such limit.")));
+    respond_error(
+        worker, exchange,
+        api_error_of(CODE_FORBIDDEN,
+                     SPAN("This route can cost money that pacer cannot count, and the caller "
+                          "is under a limit on spend or tokens. Send it to the provider "
+                          "directly, or from a tenant with no such limit.")));
     return false;
 }
 
@@ -58,7 +59,7 @@ static bool pay(struct worker *worker, struct http_exchange *exchange, struct sp
                             config->limits.accounts, config->limits.accounts};
     if (!text_is_identifier(who.tenant) || (who.user.at && !text_is_identifier(who.user)))
         return refuse_names(worker, exchange);
-    const struct access_key *key = door_find_key(config, head);
+    const struct access_key *key = auth_find_key(config, head);
     const struct tenant *listed = config_tenant(config, who.tenant);
     if (listed || (key && key->tenant) || span_is(who.tenant, "default"))
         who.tenants_limit = NONE;
@@ -84,10 +85,10 @@ static bool pay(struct worker *worker, struct http_exchange *exchange, struct sp
     return true;
 }
 
-bool toll_pay(struct worker *worker, struct http_exchange *exchange, struct span tenant) {
+bool rate_limit_admit(struct worker *worker, struct http_exchange *exchange, struct span tenant) {
     return pay(worker, exchange, tenant, false);
 }
 
-bool toll_pay_unmetered(struct worker *worker, struct http_exchange *exchange) {
+bool rate_limit_admit_unmetered(struct worker *worker, struct http_exchange *exchange) {
     return pay(worker, exchange, SPAN_NONE, true);
 }

@@ -6,6 +6,7 @@
 
 /* `tenant` is absent unless the route has a way of its own to name one.
  * False if the request has been refused, and its exchange released. */
-MUST_USE bool toll_pay(struct worker *worker, struct http_exchange *exchange, struct span tenant);
+MUST_USE bool rate_limit_admit(struct worker *worker, struct http_exchange *exchange,
+                               struct span tenant);
 /* The same for one that may cost money upstream. It is refused under a limit on spend or tokens. */
-MUST_USE bool toll_pay_unmetered(struct worker *worker, struct http_exchange *exchange);
+MUST_USE bool rate_limit_admit_unmetered(struct worker *worker, struct http_exchange *exchange);

@@ -27,19 +27,19 @@ static void read_error(const struct jnode *json) {
     CHECK(!span_contains(provider_error_label(&error), "\n"));
 }
 
-static void read_whole(enum route route, struct span body, struct arena *arena, struct buf *out) {
+static void read_whole(enum api api, struct span body, struct arena *arena, struct buf *out) {
     struct reply reply;
-    reply_init(&reply, route, 1, 0, arena);
+    reply_init(&reply, api, 1, 0, arena);
     struct reply_step step = reply_read_whole(&reply, body, &doc);
     read_error(step.json);
     if (step.verdict == REPLY_ENDS) {
         CHECK(reply_usage(&reply, 10).input >= 0);
-        answer_add_text(route, step.json, out);
+        answer_add_text(api, step.json, out);
         buf_clear(out);
-        if (route != ROUTE_EMBEDDINGS && !reply.has_tool_call)
-            unfold_reply(route, step.json, true, out);
+        if (api != API_EMBEDDINGS && !reply.has_tool_call)
+            body_to_stream(api, step.json, true, out);
         expect_json_events(out);
-        if (route == ROUTE_MESSAGES) {
+        if (api == API_MESSAGES) {
             translate_whole(step.json, 1, out);
             CHECK(out->failed || jdoc_scan(&scratch, buf_span(out)));
         }
@@ -48,13 +48,13 @@ static void read_whole(enum route route, struct span body, struct arena *arena, 
 }
 
 /* The stream is taken to break, and to start again, after `break_at` events. */
-static void read_stream(enum route route, struct span input, unsigned break_at, struct arena *arena,
+static void read_stream(enum api api, struct span input, unsigned break_at, struct arena *arena,
                         struct buf *out) {
     struct reply reply;
-    reply_init(&reply, route, 1, OUTPUT_MAX, arena);
+    reply_init(&reply, api, 1, OUTPUT_MAX, arena);
     struct sse_reader reader = sse_reader_with_limit(OUTPUT_MAX);
-    struct assembly *assembly = assembly_new(route, OUTPUT_MAX);
-    struct resume *resume = resume_new(route, OUTPUT_MAX);
+    struct assembly *assembly = assembly_new(api, OUTPUT_MAX);
+    struct resume *resume = resume_new(api, OUTPUT_MAX);
     struct translator *translator = translator_new(1);
     struct reply_step step = {0};
     struct sse_event event;
@@ -67,7 +67,7 @@ static void read_stream(enum route route, struct span input, unsigned break_at, 
         if (step.verdict > REPLY_ENDS)
             break;
         assembly_add(assembly, step.json);
-        if (route == ROUTE_MESSAGES && step.json)
+        if (api == API_MESSAGES && step.json)
             translate_event(translator, step.json, out);
         if (count == break_at && (is_resuming = resume_is_possible(resume)))
             resume_restart(resume);
@@ -92,14 +92,14 @@ static void read_stream(enum route route, struct span input, unsigned break_at, 
 }
 
 static void fuzz(struct span input) {
-    enum route route = take_byte(&input) % ROUTE_COUNT;
+    enum api api = take_byte(&input) % API_COUNT;
     unsigned break_at = take_byte(&input);
     struct arena arena = arena_with_limit(OUTPUT_MAX);
     struct buf out = buf_with_limit(OUTPUT_MAX);
-    if (route == ROUTE_EMBEDDINGS || span_starts(input, "{"))
-        read_whole(route, input, &arena, &out);
+    if (api == API_EMBEDDINGS || span_starts(input, "{"))
+        read_whole(api, input, &arena, &out);
     else
-        read_stream(route, input, break_at, &arena, &out);
+        read_stream(api, input, break_at, &arena, &out);
     buf_free(&out);
     arena_free(&arena);
 }

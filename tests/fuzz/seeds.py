@@ -161,7 +161,10 @@ FUZZERS = {
     "json": (json_seeds, ["lib/json/*.c"]),
     "sse": (sse_seeds, ["lib/net/http/sse.c"]),
     "http": (http_seeds, ["lib/net/http/http_parser.c"]),
-    "request": (request_seeds, ["core/api/*.c", "core/context/*.c", "core/api/answer/translate_*.c"]),
+    "request": (
+        request_seeds,
+        ["core/api/*.c", "core/context/*.c", "core/api/answer/translate_*.c"],
+    ),
     "reply": (reply_seeds, ["core/api/*.c", "core/api/answer/*.c"]),
     "config": (config_seeds, ["core/config/*.c"]),
     "trace_file": (trace_file_seeds, ["app/bench/*.c"]),

@@ -22,18 +22,18 @@ static void read_arrivals(struct span input, unsigned choice) {
 
 static void read_stored(struct span input) {
     struct record record;
-    struct tally tally = {0};
+    struct aggregate aggregate = {0};
     struct buf again = buf_with_limit(OUTPUT_MAX);
-    if (record_decode(&record, 1, input) && tally_add_record(&tally, &record)) {
+    if (record_decode(&record, 1, input) && aggregate_add_record(&aggregate, &record)) {
         record_encode(&record.trace, &again);
         CHECK(record_decode(&record, 1, buf_span(&again)));
     }
     buf_clear(&again);
-    if (tally_merge_encoded(&tally, input))
-        tally_encode(&tally, &again);
+    if (aggregate_merge_encoded(&aggregate, input))
+        aggregate_encode(&aggregate, &again);
     for (size_t i = 0; i < SPREAD_COUNT; i++)
-        histogram_percentile(&tally.spreads[i], 0.95);
-    tally_free(&tally);
+        histogram_percentile(&aggregate.spreads[i], 0.95);
+    aggregate_free(&aggregate);
     buf_free(&again);
 }
 
@@ -43,7 +43,7 @@ static void fuzz(struct span input) {
     if (choice < 2) {
         read_arrivals(input, choice);
     } else if (choice == 2) {
-        prompts_free(prompts_load(as_file(input), ROUTE_CHAT, &error));
+        prompts_free(prompts_load(as_file(input), API_CHAT, &error));
     } else if (choice == 3) {
         struct saved saved;
         CHECK(saved_read(&saved, as_file(input), NULL, &error) || error.message[0]);

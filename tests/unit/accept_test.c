@@ -9,23 +9,22 @@
          "'arguments':'" arguments "'}}]}}")
 #define PARAMETERS "{'required':['n'],'properties':{'n':{'items':{'maximum':5},'format':'x'}}}"
 
-static const char *const requests[ROUTE_COUNT] = {
-    [ROUTE_CHAT] = "{'tools':[{'function':{'name':'f','parameters':" PARAMETERS "}},"
-                   "{'custom':{'name':'free'}}],'functions':[{'name':'old'}]}",
-    [ROUTE_COMPLETIONS] = "{}",
-    [ROUTE_RESPONSES] =
-        "{'tools':[{'name':'n','tools':[{'name':'f','parameters':" PARAMETERS "}]}]}",
-    [ROUTE_EMBEDDINGS] = "{}",
-    [ROUTE_MESSAGES] = "{'tools':[{'name':'f','input_schema':" PARAMETERS "}]}",
+static const char *const requests[API_COUNT] = {
+    [API_CHAT] = "{'tools':[{'function':{'name':'f','parameters':" PARAMETERS "}},"
+                 "{'custom':{'name':'free'}}],'functions':[{'name':'old'}]}",
+    [API_COMPLETIONS] = "{}",
+    [API_RESPONSES] = "{'tools':[{'name':'n','tools':[{'name':'f','parameters':" PARAMETERS "}]}]}",
+    [API_EMBEDDINGS] = "{}",
+    [API_MESSAGES] = "{'tools':[{'name':'f','input_schema':" PARAMETERS "}]}",
 };
 
 /* `problem` is NULL for a reply that passes. */
-static void assert_verdict(struct accept_settings settings, enum route route, const char *reply,
+static void assert_verdict(struct accept_settings settings, enum api api, const char *reply,
                            const char *problem) {
     struct error why = {""};
     struct accept *accept = accept_new(&settings, &why);
     assert_non_null(accept);
-    bool passed = accept_check(accept, route, scanned(requests[route]), scanned(reply), &why);
+    bool passed = accept_check(accept, api, scanned(requests[api]), scanned(reply), &why);
     accept_free(accept);
     if (passed != !problem)
         fail_msg("the wrong verdict on %.200s: %s", reply, why.message);
@@ -42,59 +41,59 @@ static void test_checks(void **state) {
         regexes = {.regex = "^é.", .not_regex = "(?i)SECRET"};
     const struct {
         struct accept_settings settings;
-        enum route route;
+        enum api api;
         const char *reply, *problem;
     } rows[] = {
-        {json, ROUTE_CHAT, CHAT(SAYS(" {\\'a\\':1}\\n")), NULL},
-        {json, ROUTE_CHAT, CHAT(SAYS("1") "," SAYS("secret")), "accept.json: choice 2 is not JSON"},
-        {json, ROUTE_CHAT, CHAT("{'message':{'refusal':'1'}}"), "is not JSON"},
-        {json, ROUTE_CHAT, CHAT(""), "no answer"},
-        {json, ROUTE_CHAT, CALLS("any", ""), NULL},
-        {json, ROUTE_EMBEDDINGS, "{}", NULL},
-        {json, ROUTE_MESSAGES, "{'content':[{'type':'thinking','thinking':'x'},"
+        {json, API_CHAT, CHAT(SAYS(" {\\'a\\':1}\\n")), NULL},
+        {json, API_CHAT, CHAT(SAYS("1") "," SAYS("secret")), "accept.json: choice 2 is not JSON"},
+        {json, API_CHAT, CHAT("{'message':{'refusal':'1'}}"), "is not JSON"},
+        {json, API_CHAT, CHAT(""), "no answer"},
+        {json, API_CHAT, CALLS("any", ""), NULL},
+        {json, API_EMBEDDINGS, "{}", NULL},
+        {json, API_MESSAGES, "{'content':[{'type':'thinking','thinking':'x'},"
          "{'type':'text','text':'['},{'type':'text','text':']'}]}", NULL},
-        {json, ROUTE_RESPONSES, "{'output':[{'type':'reasoning','content':[{'text':'x'}]},"
+        {json, API_RESPONSES, "{'output':[{'type':'reasoning','content':[{'text':'x'}]},"
          "{'type':'message','content':[{'type':'output_text','text':'[]'}]}]}", NULL},
-        {schema, ROUTE_COMPLETIONS, CHAT("{'text':'[5]'}"), NULL},
-        {schema, ROUTE_COMPLETIONS, CHAT("{'text':'[6]'}"), "accept.schema: the answer fails the schema at #/items/maximum"},
-        {schema, ROUTE_CHAT, CHAT(SAYS("{\\'secret\\':1}")), "#/additionalProperties"},
-        {schema, ROUTE_CHAT, CHAT(SAYS("secret")), "accept.schema: the answer is not JSON"},
-        {regexes, ROUTE_CHAT, CHAT(SAYS("\\u00e9😀\xff")), NULL},
-        {regexes, ROUTE_CHAT, CHAT(SAYS("secret")), "accept.regex"},
-        {regexes, ROUTE_CHAT, CHAT(SAYS("é\\u0000\\u0073ecret")), "accept.not_regex"},
-        {finished, ROUTE_CHAT, CHAT(SAYS("")), NULL},
-        {finished, ROUTE_CHAT, CHAT("{'finish_reason':'length'}"), "token cap"},
-        {finished, ROUTE_COMPLETIONS, CHAT("{'finish_reason':'content_filter'}"), "filter"},
-        {finished, ROUTE_MESSAGES, "{'stop_reason':'max_tokens'}", "token cap"},
-        {finished, ROUTE_MESSAGES, "{'stop_reason':'refusal'}", "filter"},
-        {finished, ROUTE_RESPONSES, "{'incomplete_details':{'reason':'max_output_tokens'}}", "token cap"},
-        {finished, ROUTE_RESPONSES, "{'status':'incomplete'}", "incomplete"},
-        {tools, ROUTE_CHAT, CHAT(SAYS("1")), NULL},
-        {tools, ROUTE_CHAT, CALLS("f", "{\\'n\\':[5]}"), NULL},
-        {tools, ROUTE_CHAT, CALLS("f", "{\\'n\\':[6]}"), "#/properties/n/items/maximum"},
-        {tools, ROUTE_CHAT, CALLS("f", "[secret"), "not a JSON object"},
-        {tools, ROUTE_CHAT, CALLS("secret", "{}"), "did not offer"},
-        {tools, ROUTE_CHAT, CHAT("{'message':{'tool_calls':[{'custom':{'name':'free','input':'x'}}]}}"), NULL},
-        {tools, ROUTE_CHAT, CHAT("{'message':{'function_call':{'name':'old','arguments':'{}'}}}"), NULL},
-        {tools, ROUTE_MESSAGES, "{'content':[{'type':'tool_use','name':'f','input':{'n':[5]}},"
+        {schema, API_COMPLETIONS, CHAT("{'text':'[5]'}"), NULL},
+        {schema, API_COMPLETIONS, CHAT("{'text':'[6]'}"), "accept.schema: the answer fails the schema at #/items/maximum"},
+        {schema, API_CHAT, CHAT(SAYS("{\\'secret\\':1}")), "#/additionalProperties"},
+        {schema, API_CHAT, CHAT(SAYS("secret")), "accept.schema: the answer is not JSON"},
+        {regexes, API_CHAT, CHAT(SAYS("\\u00e9😀\xff")), NULL},
+        {regexes, API_CHAT, CHAT(SAYS("secret")), "accept.regex"},
+        {regexes, API_CHAT, CHAT(SAYS("é\\u0000\\u0073ecret")), "accept.not_regex"},
+        {finished, API_CHAT, CHAT(SAYS("")), NULL},
+        {finished, API_CHAT, CHAT("{'finish_reason':'length'}"), "token cap"},
+        {finished, API_COMPLETIONS, CHAT("{'finish_reason':'content_filter'}"), "filter"},
+        {finished, API_MESSAGES, "{'stop_reason':'max_tokens'}", "token cap"},
+        {finished, API_MESSAGES, "{'stop_reason':'refusal'}", "filter"},
+        {finished, API_RESPONSES, "{'incomplete_details':{'reason':'max_output_tokens'}}", "token cap"},
+        {finished, API_RESPONSES, "{'status':'incomplete'}", "incomplete"},
+        {tools, API_CHAT, CHAT(SAYS("1")), NULL},
+        {tools, API_CHAT, CALLS("f", "{\\'n\\':[5]}"), NULL},
+        {tools, API_CHAT, CALLS("f", "{\\'n\\':[6]}"), "#/properties/n/items/maximum"},
+        {tools, API_CHAT, CALLS("f", "[secret"), "not a JSON object"},
+        {tools, API_CHAT, CALLS("secret", "{}"), "did not offer"},
+        {tools, API_CHAT, CHAT("{'message':{'tool_calls':[{'custom':{'name':'free','input':'x'}}]}}"), NULL},
+        {tools, API_CHAT, CHAT("{'message':{'function_call':{'name':'old','arguments':'{}'}}}"), NULL},
+        {tools, API_MESSAGES, "{'content':[{'type':'tool_use','name':'f','input':{'n':[5]}},"
          "{'type':'tool_use','name':'f','input':{'n':[6]}}]}", "(number 2)"},
-        {tools, ROUTE_MESSAGES, "{'content':[{'type':'text','text':'secret'},"
+        {tools, API_MESSAGES, "{'content':[{'type':'text','text':'secret'},"
          "{'type':'tool_use','name':'f','input':{'n':1}}]}", "accept.json"},
-        {tools, ROUTE_RESPONSES, "{'output':[{'type':'function_call','name':'f','arguments':'{}'}]}", "#/required/0"},
-        {tools, ROUTE_RESPONSES, "{'output':[{'type':'computer_call'}]}", NULL},
+        {tools, API_RESPONSES, "{'output':[{'type':'function_call','name':'f','arguments':'{}'}]}", "#/required/0"},
+        {tools, API_RESPONSES, "{'output':[{'type':'computer_call'}]}", NULL},
     };
     for (size_t i = 0; i < COUNT(rows); i++)
-        assert_verdict(rows[i].settings, rows[i].route, rows[i].reply, rows[i].problem);
+        assert_verdict(rows[i].settings, rows[i].api, rows[i].reply, rows[i].problem);
 }
 /* clang-format on */
 
 static void test_a_search_is_bounded_but_a_long_answer_is_fine(void **state) {
     (void)state;
     const char *reply = format(CHAT(SAYS("%100000sx")), "");
-    assert_verdict((struct accept_settings){.regex = "^(.|\\n)*x$"}, ROUTE_CHAT, reply, NULL);
-    assert_verdict((struct accept_settings){.not_regex = "( | )+[yz]"}, ROUTE_CHAT, reply,
+    assert_verdict((struct accept_settings){.regex = "^(.|\\n)*x$"}, API_CHAT, reply, NULL);
+    assert_verdict((struct accept_settings){.not_regex = "( | )+[yz]"}, API_CHAT, reply,
                    "too much work");
-    assert_verdict((struct accept_settings){.not_regex = " (?= *[yz])"}, ROUTE_CHAT, reply,
+    assert_verdict((struct accept_settings){.not_regex = " (?= *[yz])"}, API_CHAT, reply,
                    "too much work");
 }
 
@@ -110,27 +109,27 @@ static void test_bad_settings_name_their_key(void **state) {
 static void test_the_newest_user_text(void **state) {
     (void)state;
     static const struct {
-        enum route route;
+        enum api api;
         const char *body, *text;
     } rows[] = {
-        {ROUTE_CHAT,
+        {API_CHAT,
          "{'messages':[{'role':'user','content':'a'},{'role':'user','content':'\\u00e9'},"
          "{'role':'assistant','content':'c'}]}",
          "é"},
-        {ROUTE_MESSAGES,
+        {API_MESSAGES,
          "{'messages':[{'role':'user','content':[{'type':'text','text':'a'},{'type':'image'},"
          "{'type':'text','text':'b'}]},{'role':'user','content':[{'type':'tool_result'}]}]}",
          "a\nb"},
-        {ROUTE_RESPONSES,
-         "{'input':[{'role':'user','content':[{'type':'input_text','text':'a'}]}]}", "a"},
-        {ROUTE_RESPONSES, "{'input':'abcdef'}", "abcd"},
-        {ROUTE_COMPLETIONS, "{'prompt':['x','abcé']}", "abc"},
-        {ROUTE_EMBEDDINGS, "{'input':[1,2]}", ""},
+        {API_RESPONSES, "{'input':[{'role':'user','content':[{'type':'input_text','text':'a'}]}]}",
+         "a"},
+        {API_RESPONSES, "{'input':'abcdef'}", "abcd"},
+        {API_COMPLETIONS, "{'prompt':['x','abcé']}", "abc"},
+        {API_EMBEDDINGS, "{'input':[1,2]}", ""},
     };
     for (size_t i = 0; i < COUNT(rows); i++) {
         struct buf out = buf_with_limit(KIB);
         buf_add_text(&out, "asked: ");
-        request_add_newest_user_text(rows[i].route, scanned(rows[i].body), 4, &out);
+        request_add_newest_user_text(rows[i].api, scanned(rows[i].body), 4, &out);
         assert_string_equal(keep(&out), format("asked: %s", rows[i].text));
     }
 }

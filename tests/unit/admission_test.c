@@ -1,4 +1,4 @@
-/* The gate against the simulated engine, in virtual time, on seeded traffic. */
+/* The scheduler against the simulated engine, in virtual time, on seeded traffic. */
 #include <math.h>
 
 #include "unit.h"
@@ -26,7 +26,7 @@ static struct result run_noon(struct noon noon, int64_t concurrency, uint64_t se
     struct random r = {seed};
     add_chat(&r, 5, noon.no_chat ? 0 : 60);
     for (int i = 0; i < noon.bulk_calls; i++)
-        world_add(CLASS_BACKGROUND, BULK_AT_S, length(&r, 2100), 256)->ticket.streams =
+        world_add(CLASS_BACKGROUND, BULK_AT_S, length(&r, 2100), 256)->entry.streams =
             !noon.bulk_is_whole;
     world_run();
     struct result result = summarize();
@@ -135,20 +135,20 @@ static void tenants_are_served_by_weight_whatever_their_prompts(void **state) {
         world_begin(engine_options_for(PROFILE_H100), 1, i % 2 ? 16 : CONCURRENCY_AUTO);
         struct random r = {i};
         for (int n = 0; n < 6000; n++) {
-            struct ticket *ticket =
+            struct queue_entry *entry =
                 &world_add(CLASS_BACKGROUND, 0, length(&r, sizes[i / 2][n % 2]), length(&r, 100))
-                     ->ticket;
-            ticket->tenant = (uint64_t)n % 2;
-            ticket->weight = n % 2 ? 3 : 1;
+                     ->entry;
+            entry->tenant = (uint64_t)n % 2;
+            entry->weight = n % 2 ? 3 : 1;
         }
         world_run();
         int64_t last_grant[2] = {0};
         for (size_t n = 0; n < world->count; n++)
-            last_grant[n % 2] = MAX(last_grant[n % 2], world->calls[n].ticket.granted_at);
+            last_grant[n % 2] = MAX(last_grant[n % 2], world->calls[n].entry.granted_at);
         double served[2] = {0};
         for (size_t n = 0; n < world->count; n++)
-            if (world->calls[n].ticket.granted_at <= MIN(last_grant[0], last_grant[1]))
-                served[n % 2] += (double)service_of(world->calls[n].ticket.input_tokens,
+            if (world->calls[n].entry.granted_at <= MIN(last_grant[0], last_grant[1]))
+                served[n % 2] += (double)service_of(world->calls[n].entry.input_tokens,
                                                     world->calls[n].output_tokens);
         assert_in_range(llround(served[1] / served[0] * 100), 270, 330);
         world_end();
@@ -164,9 +164,8 @@ static void background_is_never_starved(void **state) {
         add_chat(&(struct random){4}, 30, 70);
         world_run();
         int64_t before = world->calls[0].arrives_at;
-        for (int i = 0; i < 5; before = world->calls[i++].ticket.granted_at)
-            assert_in_range(world->calls[i].ticket.granted_at - before, 5 * NS_PER_S,
-                            10 * NS_PER_S);
+        for (int i = 0; i < 5; before = world->calls[i++].entry.granted_at)
+            assert_in_range(world->calls[i].entry.granted_at - before, 5 * NS_PER_S, 10 * NS_PER_S);
         world_end();
     }
 }
@@ -188,11 +187,10 @@ static void bulk_takes_what_chat_leaves_of_a_rate_limit(void **state) {
         double tokens[2] = {0};
         for (size_t i = 0; i < world->count; i++) {
             const struct virtual_call *call = &world->calls[i];
-            bool is_chat = ticket_is_foreground(&call->ticket);
-            assert_false(call->throttled ||
-                         (is_chat && call->ticket.granted_at > call->arrives_at));
-            if (call->ticket.granted_at < EPOCH + SECONDS * NS_PER_S)
-                tokens[is_chat] += (double)(call->ticket.input_tokens + call->output_tokens);
+            bool is_chat = queue_entry_is_foreground(&call->entry);
+            assert_false(call->throttled || (is_chat && call->entry.granted_at > call->arrives_at));
+            if (call->entry.granted_at < EPOCH + SECONDS * NS_PER_S)
+                tokens[is_chat] += (double)(call->entry.input_tokens + call->output_tokens);
         }
         assert_true(tokens[0] >= 0.7 * (PER_MINUTE * (1 + SECONDS / 60.0) - tokens[1]));
         world_end();
@@ -202,10 +200,11 @@ static void bulk_takes_what_chat_leaves_of_a_rate_limit(void **state) {
 static void one_long_retry_after_does_not_stop_bulk_for_a_day(void **state) {
     (void)state;
     struct rate_meter meter = {0};
-    struct ticket bulk = {.class = CLASS_BACKGROUND};
+    struct queue_entry bulk = {.class = CLASS_BACKGROUND};
     rate_meter_enter(&meter, &bulk, EPOCH);
     rate_meter_leave(&meter, &bulk,
-                     &(struct ticket_end){.throttled = true, .retry_after_ms = 86400000}, EPOCH);
+                     &(struct queue_entry_end){.throttled = true, .retry_after_ms = 86400000},
+                     EPOCH);
     assert_true(rate_meter_wait(&meter, &bulk, false, EPOCH + 59 * NS_PER_S) > 0);
     assert_int_equal(rate_meter_wait(&meter, &bulk, false, EPOCH + 61 * NS_PER_S), 0);
 }
@@ -213,12 +212,12 @@ static void one_long_retry_after_does_not_stop_bulk_for_a_day(void **state) {
 static void a_large_background_call_gets_its_tokens(void **state) {
     (void)state;
     world_begin(engine_options_for(PROFILE_H100), 1, CONCURRENCY_UNLIMITED);
-    gate_configure(&world->gate, CONCURRENCY_UNLIMITED, NONE, 120000);
+    scheduler_configure(&world->scheduler, CONCURRENCY_UNLIMITED, NONE, 120000);
     const struct virtual_call *large =
         world_add(CLASS_BACKGROUND, 60, 6000, 10); /* 3 s of the limit */
     add_chat(&(struct random){5}, 5, 120);
     world_run();
-    assert_in_range(large->ticket.granted_at - large->arrives_at, 9 * NS_PER_S, 35 * NS_PER_S);
+    assert_in_range(large->entry.granted_at - large->arrives_at, 9 * NS_PER_S, 35 * NS_PER_S);
     world_end();
 }
 

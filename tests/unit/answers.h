@@ -98,8 +98,8 @@ static inline const char *stream_of(const char *lines) {
 }
 
 /* NULL if the stream does not make a reply. */
-static inline const char *assembled_within(enum route route, const char *stream, size_t limit) {
-    struct assembly *assembly = assembly_new(route, limit);
+static inline const char *assembled_within(enum api api, const char *stream, size_t limit) {
+    struct assembly *assembly = assembly_new(api, limit);
     struct jdoc scratch = {.max_depth = 128, .skip_array_numbers = true};
     struct buf out = buf_with_limit(16 * MIB);
     struct event event;
@@ -112,8 +112,8 @@ static inline const char *assembled_within(enum route route, const char *stream,
     return done ? whole : NULL;
 }
 
-static inline const char *assembled(enum route route, const char *stream) {
-    const char *whole = assembled_within(route, stream, MIB);
+static inline const char *assembled(enum api api, const char *stream) {
+    const char *whole = assembled_within(api, stream, MIB);
     if (!whole)
         fail_msg("no reply came of %s", stream);
     return whole;
@@ -164,12 +164,12 @@ static inline void add_pieces(struct buf *out, const char *before, const struct 
 }
 
 /* Fails unless pacer's own reader takes the stream for a whole answer. */
-static inline void assert_whole_stream(enum route route, const char *stream) {
+static inline void assert_whole_stream(enum api api, const char *stream) {
     struct reply reply;
     struct jdoc doc = {.max_depth = 128};
     struct event event;
     enum reply_verdict last = REPLY_GOES_ON;
-    reply_init(&reply, route, 1, 0, &test_memory);
+    reply_init(&reply, api, 1, 0, &test_memory);
     for (struct span rest = span_of(stream); last < REPLY_ENDS && next_event(&rest, &event);)
         last = reply_read_event(&reply, &event.sse, &doc).verdict;
     reply_free(&reply);

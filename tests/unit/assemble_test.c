@@ -32,56 +32,56 @@
 
 /* clang-format off */
 static const struct {
-    enum route route;
+    enum api api;
     const char *events, *whole; /* NULL if the events make no reply */
 } cases[] = {
-    {ROUTE_CHAT, /* Azure's first chunk, a repeated role, padding, and usage */
+    {API_CHAT, /* Azure's first chunk, a repeated role, padding, and usage */
      "{'id':'','object':'','created':0,'model':'','choices':[],'prompt_filter_results':[{}]}\n"
      DELTA("'role':'assistant','content':'','refusal':null") DELTA("'role':'assistant','content':'a'")
      ": comment\n" DELTA("'content':'b'") STOP
      "{'id':'d','choices':[],'obfuscation':'x','usage':{'total_tokens':3},'tier':'flex'}\n[DONE]\n",
      CHAT_HEAD CHOICE("0", "'content':'ab','refusal':null")
      "],'usage':{'total_tokens':3},'tier':'flex','prompt_filter_results':[{}]}"},
-    {ROUTE_CHAT, DELTA("'content':'','refusal':'N'") DELTA("'refusal':'o'") STOP,
+    {API_CHAT, DELTA("'content':'','refusal':'N'") DELTA("'refusal':'o'") STOP,
      CHAT("'content':null,'refusal':'No'")},
-    {ROUTE_CHAT,
+    {API_CHAT,
      DELTA("'reasoning':'a','reasoning_content':'a'") DELTA("'reasoning':'b','reasoning_content':'b'")
      DELTA("'content':'c','annotations':[{'n':1}]") DELTA("'annotations':[{'n':2}]") STOP,
      CHAT("'reasoning':'ab','reasoning_content':'ab','content':'c','refusal':null,"
           "'annotations':[{'n':1},{'n':2}]")},
-    {ROUTE_CHAT, /* calls that interleave, one without arguments */
+    {API_CHAT, /* calls that interleave, one without arguments */
      DELTA("'content':''") CALLS("{'index':0,'id':'a','function':{'name':'f','arguments':'{'}}")
      CALLS("{'index':1,'id':'b','type':'function','function':{'name':'g'}}")
      CALLS("{'index':0,'id':'a','function':{'name':'f','arguments':'}'}}") STOP,
      ONLY_CALLS(CALL("a", "f", "{}") "," CALL("b", "g", ""))},
-    {ROUTE_CHAT, /* Gemini */
+    {API_CHAT, /* Gemini */
      CALLS(CALL("a", "f", "1") "," CALL("", "g", "2")) CALLS("{'function':{'arguments':'3'}}")
      CALLS("{'id':'c','function':{'name':'f'},'extra_content':{'google':{'s':'x'}}}") STOP,
      ONLY_CALLS(CALL("a", "f", "1") "," CALL("", "g", "23") ",{'id':'c','type':'function',"
                 "'function':{'name':'f','arguments':''},'extra_content':{'google':{'s':'x'}}}")},
-    {ROUTE_CHAT, /* index 0 for every call */
+    {API_CHAT, /* index 0 for every call */
      CALLS("{'index':0,'id':'a','function':{'name':'f','arguments':'1'}}")
      CALLS("{'index':0,'id':'b','function':{'name':'f'}}")
      CALLS("{'index':0,'function':{'arguments':'2'}}") STOP,
      ONLY_CALLS(CALL("a", "f", "1") "," CALL("b", "f", "2"))},
-    {ROUTE_CHAT, DELTA("'content':'a'") DELTA("'content':[{'n':1}]") DELTA("'content':'b'") STOP,
+    {API_CHAT, DELTA("'content':'a'") DELTA("'content':[{'n':1}]") DELTA("'content':'b'") STOP,
      CHAT("'refusal':null,'content':[{'type':'text','text':'a'},{'n':1},{'type':'text','text':'b'}]")},
-    {ROUTE_CHAT,
+    {API_CHAT,
      CHUNK("{'index':0,'delta':{'content':'a'},'logprobs':{'content':[{'bytes':[97]}],'refusal':null}}")
      CHUNK("{'index':0,'delta':{'content':'b'},'logprobs':{'content':[{'bytes':[98]}]}}")
      CHUNK("{'index':0,'delta':{},'logprobs':null,'finish_reason':'length'}"),
      CHAT_HEAD "{'index':0,'finish_reason':'length','message':{'role':'assistant','content':'ab',"
      "'refusal':null},'logprobs':{'content':[{'bytes':[97]},{'bytes':[98]}],'refusal':null}}]}"},
-    {ROUTE_COMPLETIONS,
+    {API_COMPLETIONS,
      CHUNK("{'index':0,'text':'a','logprobs':{'tokens':['a'],'token_logprobs':[-1.5]}}")
      CHUNK("{'index':0,'text':'b','logprobs':{'tokens':['b'],'token_logprobs':[ -2 ]},"
            "'finish_reason':'stop'}"),
      "{'id':'c','object':'text_completion','created':7,'model':'m','choices':[{'index':0,"
      "'text':'ab','finish_reason':'stop','logprobs':{'tokens':['a','b'],'token_logprobs':[-1.5,-2]}}]}"},
-    {ROUTE_CHAT, "{'choices':[]}\n", NULL},
-    {ROUTE_CHAT, CHUNK("{'index':4000000000,'delta':{}}"), NULL},
+    {API_CHAT, "{'choices':[]}\n", NULL},
+    {API_CHAT, CHUNK("{'index':4000000000,'delta':{}}"), NULL},
 
-    {ROUTE_MESSAGES,
+    {API_MESSAGES,
      START BLOCK(0, "{'type':'thinking','thinking':'','signature':''}") GROW(0, "{'thinking':'h'}")
      GROW(0, "{'type':'signature_delta','signature':'s'}") "{'type':'ping'}\n"
      BLOCK(1, "{'type':'redacted_thinking','data':'x'}")
@@ -91,25 +91,25 @@ static const struct {
      MESSAGE("tool_use", "{'type':'thinking','thinking':'h','signature':'s'},"
              "{'type':'redacted_thinking','data':'x'},"
              "{'type':'text','text':'a','citations':[{'n':1},{'n':2}]}," TOOL_USE("{}"))},
-    {ROUTE_MESSAGES, START END("end_turn"), MESSAGE("end_turn", "")},
-    {ROUTE_MESSAGES, START CUT_INPUT END("max_tokens"), MESSAGE("max_tokens", TOOL_USE("{}"))},
-    {ROUTE_MESSAGES, START CUT_INPUT END("tool_use"), NULL},
-    {ROUTE_MESSAGES, START GROW(0, "{'text':'lost'}") END("end_turn"), NULL},
-    {ROUTE_MESSAGES, END("end_turn"), NULL},
+    {API_MESSAGES, START END("end_turn"), MESSAGE("end_turn", "")},
+    {API_MESSAGES, START CUT_INPUT END("max_tokens"), MESSAGE("max_tokens", TOOL_USE("{}"))},
+    {API_MESSAGES, START CUT_INPUT END("tool_use"), NULL},
+    {API_MESSAGES, START GROW(0, "{'text':'lost'}") END("end_turn"), NULL},
+    {API_MESSAGES, END("end_turn"), NULL},
 
-    {ROUTE_RESPONSES,
+    {API_RESPONSES,
      "{'type':'response.output_item.done','item':{'n':1}}\n"
      "{'type':'response.incomplete','response':{'id':'r','output':[{'n':2}]}}\n",
      "{'id':'r','output':[{'n':2}]}"},
-    {ROUTE_RESPONSES,
+    {API_RESPONSES,
      "{'type':'response.output_item.done','item':{'n':1}}\n"
      "{'type':'response.output_item.done','item':{'n':2}}\n"
      "{'type':'response.completed','response':{'id':'r','error':null,'output':[]}}\n",
      "{'id':'r','error':null,'output':[{'n':1},{'n':2}]}"},
-    {ROUTE_RESPONSES,
+    {API_RESPONSES,
      "{'type':'response.output_text.delta','delta':'lost'}\n"
      "{'type':'response.completed','response':{'id':'r'}}\n", NULL},
-    {ROUTE_RESPONSES, "{'type':'response.created','response':{'id':'r'}}\n", NULL},
+    {API_RESPONSES, "{'type':'response.created','response':{'id':'r'}}\n", NULL},
 };
 /* clang-format on */
 
@@ -118,8 +118,8 @@ static void test_cases(void **state) {
     for (size_t i = 0; i < COUNT(cases); i++) {
         const char *stream = stream_of(cases[i].events);
         if (cases[i].whole)
-            assert_same_json(assembled(cases[i].route, stream), cases[i].whole);
-        else if (assembled_within(cases[i].route, stream, MIB))
+            assert_same_json(assembled(cases[i].api, stream), cases[i].whole);
+        else if (assembled_within(cases[i].api, stream, MIB))
             fail_msg("a reply came of %s", stream);
     }
 }
@@ -129,12 +129,12 @@ static void test_any_limit_gives_the_whole_reply_or_none(void **state) {
     for (size_t i = 0; i < COUNT(cases); i++) {
         const char *stream = stream_of(cases[i].events), *whole = NULL;
         for (size_t limit = 0; cases[i].whole && !whole; limit += 37)
-            if ((whole = assembled_within(cases[i].route, stream, limit)) != NULL)
+            if ((whole = assembled_within(cases[i].api, stream, limit)) != NULL)
                 assert_same_json(whole, cases[i].whole);
     }
     const char *stream = stream_of(format(DELTA("'content':'%9000s'") STOP, ""));
-    assert_null(assembled_within(ROUTE_CHAT, stream, 8000));
-    assert_non_null(assembled_within(ROUTE_CHAT, stream, 12000));
+    assert_null(assembled_within(API_CHAT, stream, 8000));
+    assert_non_null(assembled_within(API_CHAT, stream, 12000));
 }
 
 static void test_spellings_stay(void **state) {
@@ -142,7 +142,7 @@ static void test_spellings_stay(void **state) {
     const char *events = START BLOCK(0, TOOL_USE("{}"))
         GROW(0, "{'partial_json':'{\\'n\\':[1.50,12345678901234567890'}")
             GROW(0, "{'partial_json':'],\\'s\\':\\'\\\\ud800\\'}'}") END("tool_use");
-    assert_contains(assembled(ROUTE_MESSAGES, stream_of(events)),
+    assert_contains(assembled(API_MESSAGES, stream_of(events)),
                     "{\"n\":[1.50,12345678901234567890],\"s\":\"\\ud800\"}");
 }
 
@@ -181,7 +181,7 @@ static void test_any_split_of_a_chat_stream_gives_the_whole_reply(void **state) 
         const char *first, *second;
         struct span one = span_of(random_choice(0, &random, &first));
         struct span other = span_of(random_choice(1, &random, &second));
-        assert_same_json(assembled(ROUTE_CHAT, stream_of(shuffled(one, other, &random))),
+        assert_same_json(assembled(API_CHAT, stream_of(shuffled(one, other, &random))),
                          format(CHAT_HEAD "%s,%s]}", first, second));
     }
 }
@@ -202,7 +202,7 @@ static void test_any_split_of_a_messages_stream_gives_the_whole_reply(void **sta
                    &input, "'}}\n", &random);
         buf_add_text(&out, END("tool_use"));
         assert_same_json(
-            assembled(ROUTE_MESSAGES, stream_of(keep(&out))),
+            assembled(API_MESSAGES, stream_of(keep(&out))),
             format(MESSAGE("tool_use", "{'type':'text','text':'%s'}," TOOL_USE("{'a':'😀\\n'}")),
                    joined(&text)));
     }

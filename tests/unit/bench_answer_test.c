@@ -27,7 +27,7 @@ static struct measured play(const struct piece *piece, enum call_status cut_off)
     struct bench_group group = plan_blank_group();
     group.goodput_ms[GOOD_TTFT] = 800;
     group.goodput_ms[GOOD_TPOT] = 150;
-    struct order order = {&group, .shape = {.route = ROUTE_CHAT, .stream = true}};
+    struct order order = {&group, .shape = {.api = API_CHAT, .stream = true}};
     struct http_header type = {SPAN("content-type"), SPAN("text/event-stream")};
     struct jdoc doc = {.max_depth = 16};
     struct bench_answer answer;
@@ -96,7 +96,7 @@ static void test_failures_do_not_look_fast(void **state) {
     for (size_t i = 0; i < COUNT(rows); i++) {
         struct bench_record got = play(&(struct piece){rows[i].at_ms, NULL}, rows[i].status).record;
         assert_int_equal(got.ttft_us, rows[i].ttft_us);
-        assert_int_equal(got.counted_apart, rows[i].apart);
+        assert_int_equal(got.excluded_from_slo, rows[i].apart);
         assert_false(got.within_budget);
     }
     assert_int_equal(play((struct piece[]){{10, WORD}, {20, NULL}}, CALL_OK).record.status,

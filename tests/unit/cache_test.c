@@ -14,28 +14,28 @@ static struct cache_key key_of(const char *tenant, const char *workflow, int num
     return key;
 }
 
-static struct recording *made_at(int64_t now) {
+static struct cache_entry *made_at(int64_t now) {
     static const char body[BODY_BYTES];
     static const float vector[] = {1, 0};
-    return recording_new(&(struct recording){.made_at = now,
-                                             .kept_until = now + LIFE,
-                                             .body = {body, sizeof body},
-                                             .vector = vector,
-                                             .dimensions = COUNT(vector)});
+    return cache_entry_new(&(struct cache_entry){.made_at = now,
+                                                 .kept_until = now + LIFE,
+                                                 .body = {body, sizeof body},
+                                                 .vector = vector,
+                                                 .dimensions = COUNT(vector)});
 }
 
 static bool put(struct cache *cache, struct cache_key key, const struct claim *maker, size_t limit,
                 int64_t now) {
-    struct recording *recording = made_at(now);
-    bool kept = cache_put(cache, &key, recording, maker, limit);
-    recording_release(recording);
+    struct cache_entry *cache_entry = made_at(now);
+    bool kept = cache_put(cache, &key, cache_entry, maker, limit);
+    cache_entry_release(cache_entry);
     return kept;
 }
 
 static bool has(struct cache *cache, struct cache_key key, int64_t since, int64_t now) {
-    struct recording *found = cache_get(cache, &key.digest, since, now);
+    struct cache_entry *found = cache_get(cache, &key.digest, since, now);
     bool was_found = found != NULL;
-    recording_release(found);
+    cache_entry_release(found);
     return was_found;
 }
 
@@ -98,14 +98,14 @@ static void tenants_end_up_with_equal_shares(void **state) {
 static void invalidation_covers_more_than_it_frees_at_once(void **state) {
     (void)state;
     struct cache *cache = cache_new(GIB);
-    struct recording *kin[8];
+    struct cache_entry *kin[8];
     for (int i = 0; i < 5000; i++)
         put(cache, key_of("t", "old", i), NULL, GIB, 1);
     put(cache, key_of("t", "other", 0), NULL, GIB, 1);
     assert_int_equal(cache_invalidate(cache, SPAN_NONE, SPAN("old")), 5000);
     assert_false(has(cache, key_of("t", "old", 4999), 0, 1));
     assert_int_equal(cache_get_family(cache, &(struct digest){0}, 0, 1, kin, COUNT(kin)), 1);
-    recording_release(kin[0]);
+    cache_entry_release(kin[0]);
     assert_true(put(cache, key_of("t", "old", 4999), NULL, 8 * KIB, 1));
     assert_true(has(cache, key_of("t", "other", 0), 0, 1));
     cache_free(cache);
@@ -122,7 +122,7 @@ static void followers_get_the_answer_unless_it_was_invalidated(void **state) {
     (void)state;
     struct cache *cache = cache_new(MIB);
     struct task wake = {.run = stop};
-    struct recording *found, *answer = made_at(1);
+    struct cache_entry *found, *answer = made_at(1);
     loop = loop_new(&(struct error){0});
     struct claim first = {.loop = loop, .wake = &wake, .key = key_of("t", "w", 1)};
     struct claim second = first, third = first;
@@ -137,8 +137,8 @@ static void followers_get_the_answer_unless_it_was_invalidated(void **state) {
     loop_run(loop);
     assert_int_equal(cache_claim(cache, &third, 0, 1, &found), CLAIM_FOUND);
     assert_ptr_equal(found, answer);
-    recording_release(found);
-    recording_release(answer);
+    cache_entry_release(found);
+    cache_entry_release(answer);
     cache_release(cache, &first);
     cache_release(cache, &second);
     cache_release(cache, &third);

@@ -3,12 +3,12 @@
 #include "core/api/accept.h"
 #include "core/api/answer/canned.h"
 
-static const enum route routes[] = {ROUTE_CHAT, ROUTE_COMPLETIONS, ROUTE_RESPONSES, ROUTE_MESSAGES};
+static const enum api routes[] = {API_CHAT, API_COMPLETIONS, API_RESPONSES, API_MESSAGES};
 static const char text[] = "Sorry: \"$t\" \\ 100%s\n\ndata: é 😀";
 
-static const char *canned(enum route route, bool stream, bool wants_usage) {
+static const char *canned(enum api api, bool stream, bool wants_usage) {
     struct buf out = buf_with_limit(MIB);
-    canned_write(route, stream, wants_usage, SPAN("m\"1"), SPAN("7"), 99, span_of(text), &out);
+    canned_write(api, stream, wants_usage, SPAN("m\"1"), SPAN("7"), 99, span_of(text), &out);
     return keep(&out);
 }
 
@@ -34,8 +34,8 @@ static void test_the_stream_says_what_the_body_does(void **state) {
 
 static void test_a_usage_chunk_comes_only_on_request(void **state) {
     (void)state;
-    assert_null(strstr(canned(ROUTE_CHAT, true, false), "usage"));
-    assert_null(strstr(canned(ROUTE_COMPLETIONS, true, false), "usage"));
+    assert_null(strstr(canned(API_CHAT, true, false), "usage"));
+    assert_null(strstr(canned(API_COMPLETIONS, true, false), "usage"));
 }
 
 int main(void) {

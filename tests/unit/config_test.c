@@ -39,7 +39,7 @@ static struct config *parse(const char *text) {
     return parse_with(span_of(text), &in_etc);
 }
 
-static struct error refusal(struct span text) {
+static struct error api_error(struct span text) {
     struct error error;
     if (config_parse(text, &in_etc, &error))
         fail_msg("accepted: %.*s", SPAN_ARG(span_head(text, 200)));
@@ -81,7 +81,7 @@ static void defaults(void **state) {
     const struct upstream *upstream = config->upstreams;
     assert_true(upstream->stream_usage && !upstream->forward_auth && !upstream->api_key);
     assert_int_equal(upstream->connect_timeout_ms, 5000);
-    assert_int_equal(upstream->routes, kind_routes(KIND_GENERIC));
+    assert_int_equal(upstream->apis, kind_apis(KIND_GENERIC));
     assert_string_equal(config->models->upstream_name, "m");
     assert_ptr_equal(config->models->upstream, upstream);
     assert_true(isnan(config->models->price.output) && config->models->context_tokens == NONE);
@@ -167,7 +167,7 @@ static void every_field(void **state) {
     assert_string_equal(a->api_key, "key");
     assert_span_equal(a->replicas[0]->url.path, "/v1");
     assert_span_equal(a->replicas[1]->url.path, "/api");
-    assert_int_equal(b->routes, ROUTE_BIT(ROUTE_CHAT) | ROUTE_BIT(ROUTE_MESSAGES));
+    assert_int_equal(b->apis, API_BIT(API_CHAT) | API_BIT(API_MESSAGES));
     assert_true(b->index == 1 && b->forward_auth && !b->stream_usage && b->header_count == 1);
     assert_string_equal(b->headers[0].value, "blue");
     assert_string_equal(b->forward_headers[0], "x-trace");
@@ -216,7 +216,7 @@ static void kinds_and_base_paths(void **state) {
     assert_int_equal(config->upstreams[0].kind, KIND_AZURE);
     assert_span_equal(config->upstreams[0].replicas[0]->url.path, "/openai/v1");
     assert_span_equal(config->upstreams[0].replicas[0]->url.query, "api-version=1");
-    assert_int_equal(config->upstreams[1].routes, ROUTE_BIT(ROUTE_MESSAGES));
+    assert_int_equal(config->upstreams[1].apis, API_BIT(API_MESSAGES));
     assert_int_equal(config->upstreams[2].kind, KIND_GENERIC);
     config_release(config);
 }
@@ -359,7 +359,7 @@ static void errors(void **state) {
         {WITH("forward_headers: [X-Pacer-Tenant]"), "never go upstream"},
     };
     for (size_t i = 0; i < COUNT(rows); i++) {
-        struct error error = refusal(span_of(rows[i][0]));
+        struct error error = api_error(span_of(rows[i][0]));
         assert_contains(error.message, rows[i][1]);
     }
 }
@@ -401,7 +401,7 @@ static void errors_keep_secrets(void **state) {
         UPSTREAM "tls: {cert: c, key: '-----BEGIN hunter2'}",
     };
     for (size_t i = 0; i < COUNT(rows); i++) {
-        struct error error = refusal(span_of(rows[i]));
+        struct error error = api_error(span_of(rows[i]));
         if (strstr(error.message, "hunter2"))
             fail_msg("%s", error.message);
     }
@@ -415,7 +415,7 @@ static bool accepts(const struct accept *accept, const char *answer) {
     struct jdoc doc = {.max_depth = 8};
     const struct jnode *root = jdoc_scan(&doc, buf_span(&reply));
     struct error why;
-    bool passed = accept_check(accept, ROUTE_CHAT, root, root, &why);
+    bool passed = accept_check(accept, API_CHAT, root, root, &why);
     jdoc_free(&doc);
     buf_free(&reply);
     return passed;
@@ -481,14 +481,14 @@ static void money_limits_need_prices(void **state) {
             config_release(parse(rows[i][0]));
             continue;
         }
-        struct error error = refusal(span_of(rows[i][0]));
+        struct error error = api_error(span_of(rows[i][0]));
         assert_contains(error.message, rows[i][1]);
     }
 }
 
 static void expect_refusal(struct buf *text, const char *part) {
     assert_false(text->failed);
-    struct error error = refusal(buf_span(text));
+    struct error error = api_error(buf_span(text));
     assert_contains(error.message, part);
     buf_free(text);
 }

@@ -26,7 +26,7 @@ static void store_spread(size_t count, size_t tenants, int64_t from_us, int64_t 
 }
 
 /* Does all that is due, and what a late call has put off. */
-static void tally_hours(void) {
+static void aggregate_hours(void) {
     apply_retention(KEEP_ALL, clock_unix_us() + US_PER_HOUR - start_us);
 }
 
@@ -72,7 +72,7 @@ static struct visits check_period(int64_t from_us, int64_t to_us) {
 static void test_whole_hours_stand_for_their_traces(void **state) {
     (void)state;
     store_spread(600, 5, 0, US_PER_MINUTE / 2);
-    tally_hours();
+    aggregate_hours();
     struct visits visits = check_period(0, US_PER_DAY);
     assert_int_equal(visits.rollups, 5 * 5 * 2);
     assert_int_equal(visits.traces, 0);
@@ -89,17 +89,17 @@ static void test_whole_hours_stand_for_their_traces(void **state) {
 static void test_a_late_call_is_counted_at_once(void **state) {
     (void)state;
     store_spread(240, 3, 0, US_PER_MINUTE / 2);
-    tally_hours();
+    aggregate_hours();
     store_spread(1, 1, US_PER_HOUR + 1, 0);
     assert_int_equal(check_period(0, US_PER_DAY).traces, 121);
-    tally_hours();
+    aggregate_hours();
     assert_int_equal(check_period(0, US_PER_DAY).traces, 0);
 }
 
 static void test_a_busy_hour_takes_several_steps(void **state) {
     (void)state;
     store_spread(51000, 2, 0, 1000);
-    tally_hours();
+    aggregate_hours();
     store_spread(1, 1, 1, 0);
     struct database db;
     assert_true(database_open(&db, LOCATED(data_dir), &traces_layout, DATABASE_WRITE));
@@ -116,7 +116,7 @@ static void test_too_many_tenants_are_left_to_the_traces(void **state) {
     (void)state;
     store_spread(COUNT(names), COUNT(names), 0, 1000);
     store_spread(6, 2, US_PER_HOUR, 1000);
-    tally_hours();
+    aggregate_hours();
     struct visits visits = check_period(0, US_PER_DAY);
     assert_int_equal(visits.traces, COUNT(names));
     assert_int_equal(visits.rollups, 4);
@@ -125,7 +125,7 @@ static void test_too_many_tenants_are_left_to_the_traces(void **state) {
 static void test_tenants_hours_outlive_their_traces(void **state) {
     (void)state;
     store_spread(240, 3, 0, US_PER_MINUTE);
-    tally_hours();
+    aggregate_hours();
     apply_retention((struct retention){US_PER_HOUR / 1000, NONE, NONE, NONE}, 5 * US_PER_HOUR / 2);
     struct database db = open_reader();
     struct period day = {start_us, start_us + US_PER_DAY};

@@ -51,7 +51,7 @@ static void open_table(struct database *db) {
 
 static void save_within(struct ledger *ledger, struct database *db, int64_t rows_limit) {
     struct ledger_batch batch = {0};
-    ledger_take_lane(ledger, 0, &batch, AT(0, 0));
+    ledger_take_shard(ledger, 0, &batch, AT(0, 0));
     database_begin(db);
     ledger_write(db, &(struct ledger_writer){1, .rows_limit = rows_limit}, &batch);
     assert_true(database_commit(db));
@@ -114,7 +114,7 @@ static void made_up_names_are_folded_and_lose_no_cost(void **state) {
                                      .figures[USED_NANOS] = 1};
         ledger_record(ledger, 0, &entry);
     }
-    assert_in_range(ledger_batch_size(&ledger->lanes[0].batch), 16 * MIB, 17 * MIB);
+    assert_in_range(ledger_batch_size(&ledger->shards[0].batch), 16 * MIB, 17 * MIB);
     save_within(ledger, &db, 10);
     assert_in_range(database_number(&db, "SELECT count(*) FROM ledger"), 20, 22);
     assert_int_equal(database_number(&db, "SELECT sum(nano_usd) FROM ledger"), 2 * FLOOD);
@@ -154,7 +154,7 @@ static void unsaved_spend_keeps_its_day_and_its_owner(void **state) {
     database_close(&db);
 }
 
-struct racer {
+struct open_attempt {
     pthread_t thread;
     struct ledger *ledger;
     int served;
@@ -162,24 +162,26 @@ struct racer {
 
 static void *race(void *argument) {
     static const struct quota quota = {20000, NONE, NONE, NAN, NAN};
-    struct racer *racer = argument;
+    struct open_attempt *open_attempt = argument;
     for (int i = 0; i < 10000; i++)
-        racer->served += call(racer->ledger, &quota, "acme", NULL, AT(0, 0)) == SERVED;
+        open_attempt->served +=
+            call(open_attempt->ledger, &quota, "acme", NULL, AT(0, 0)) == SERVED;
     return NULL;
 }
 
 static void threads_share_one_limit_exactly(void **state) {
     (void)state;
     struct ledger *ledger = ledger_new();
-    struct racer racers[4];
-    for (size_t i = 0; i < COUNT(racers); i++) {
-        racers[i] = (struct racer){.ledger = ledger};
-        assert_int_equal(pthread_create(&racers[i].thread, NULL, race, &racers[i]), 0);
+    struct open_attempt open_attempts[4];
+    for (size_t i = 0; i < COUNT(open_attempts); i++) {
+        open_attempts[i] = (struct open_attempt){.ledger = ledger};
+        assert_int_equal(pthread_create(&open_attempts[i].thread, NULL, race, &open_attempts[i]),
+                         0);
     }
     int served = 0;
-    for (size_t i = 0; i < COUNT(racers); i++) {
-        pthread_join(racers[i].thread, NULL);
-        served += racers[i].served;
+    for (size_t i = 0; i < COUNT(open_attempts); i++) {
+        pthread_join(open_attempts[i].thread, NULL);
+        served += open_attempts[i].served;
     }
     assert_int_equal(served, 20000);
     ledger_free(ledger);

@@ -10,13 +10,13 @@ struct chunk {
 };
 
 static struct trace measure(const struct chunk *chunks, size_t count, int64_t tokens) {
-    const int64_t zero = 7 * NS_PER_S;
+    const int64_t start_time = 7 * NS_PER_S;
     struct meter meter = {0};
     struct trace trace;
     trace_init(&trace);
     for (size_t i = 0; i < count; i++)
-        meter_add(&meter, chunks[i].content, clock_after_ms(zero, chunks[i].at_ms));
-    meter_report(&meter, zero, tokens, &trace);
+        meter_add(&meter, chunks[i].content, clock_after_ms(start_time, chunks[i].at_ms));
+    meter_report(&meter, start_time, tokens, &trace);
     assert_int_equal(meter.gaps.count, MAX(trace.chunks - 1, 0));
     meter_free(&meter);
     trace.gaps = NULL;

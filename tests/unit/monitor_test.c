@@ -9,20 +9,20 @@ static void test_a_full_queue_drops_and_counts(void **state) {
     static char wide[2000];
     struct config *config = config_from(WORKFLOW("") "export: {jsonl: stdout}\n");
     struct monitor *monitor = monitor_new(1);
-    struct outlet *outlet = &monitor->outlets[OUTLET_JSONL];
+    struct export_queue *queue = &monitor->export_queues[EXPORT_QUEUE_JSONL];
     struct trace call = call_at(0);
     call.rules = (struct span){memset(wide, 'x', sizeof wide), sizeof wide};
     for (int i = 0; i < CALLS; i++)
         monitor_add(monitor, 0, config, &call);
     const struct batch_item *items;
-    size_t kept = outlet_peek(outlet, &items);
+    size_t kept = export_queue_peek(queue, &items);
     assert_in_range(kept * items[0].record.len, 31 * MIB, 32 * MIB);
-    assert_int_equal(outlet->dropped, CALLS - kept);
-    outlet_pass(outlet, 10, true);
+    assert_int_equal(queue->dropped, CALLS - kept);
+    export_queue_pass(queue, 10, true);
     monitor_add(monitor, 0, config, &call);
-    assert_int_equal(outlet_abandon(outlet), kept - 10 + 1);
-    assert_int_equal(outlet->sent + outlet->dropped, CALLS + 1);
-    assert_int_equal(outlet_abandon(&monitor->outlets[OUTLET_OTLP]), 0);
+    assert_int_equal(export_queue_abandon(queue), kept - 10 + 1);
+    assert_int_equal(queue->sent + queue->dropped, CALLS + 1);
+    assert_int_equal(export_queue_abandon(&monitor->export_queues[EXPORT_QUEUE_OTLP]), 0);
     monitor_free(monitor);
     config_release(config);
 }

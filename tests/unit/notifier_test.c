@@ -9,7 +9,7 @@
 #include "lib/net/io/listener.h"
 #include "services/webhook/webhook_request.h"
 
-enum { SILENT = 0, PATIENCE_S = 20 };
+enum { SILENT = 0, TIMEOUT_S = 20 };
 enum hook { HOOK_SIGNED, HOOK_SLACK, HOOK_RAW };
 
 struct bench {
@@ -59,7 +59,7 @@ static void run_for(struct bench *b, int64_t ms) {
 }
 
 #define RUN_UNTIL(b, condition)                                                                    \
-    for (int64_t end_ = clock_now() + PATIENCE_S * NS_PER_S; !(condition); run_for((b), 2))        \
+    for (int64_t end_ = clock_now() + TIMEOUT_S * NS_PER_S; !(condition); run_for((b), 2))         \
     assert_true(clock_now() < end_)
 
 static int set_up(void **state) {

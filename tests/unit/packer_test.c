@@ -8,11 +8,11 @@
 #include "core/context/packer.h"
 #include "lib/base/random.h"
 
-static const enum route routes[] = {ROUTE_CHAT, ROUTE_RESPONSES, ROUTE_MESSAGES};
+static const enum api routes[] = {API_CHAT, API_RESPONSES, API_MESSAGES};
 
 struct author {
     struct random random;
-    enum route route;
+    enum api api;
     json_t *list;
     bool is_pretty;
     int ids;
@@ -40,27 +40,27 @@ static void add(struct author *a, json_t *message) {
 }
 
 static void say(struct author *a, const char *role) {
-    const char *type = a->route == ROUTE_RESPONSES ? "input_text" : "text";
+    const char *type = a->api == API_RESPONSES ? "input_text" : "text";
     json_t *content =
         below(a, 2) ? words(a) : json_pack("[{ssso}]", "type", type, "text", words(a));
     add(a, json_pack("{ssso}", "role", role, "content", content));
 }
 
 static void think(struct author *a) {
-    if (a->route == ROUTE_RESPONSES && below(a, 2))
+    if (a->api == API_RESPONSES && below(a, 2))
         add(a, json_pack("{ssso}", "type", "reasoning", "id", words(a)));
 }
 
 static void use_tools(struct author *a) {
     json_t *calls = json_array(), *results = json_array();
-    if (a->route == ROUTE_MESSAGES)
+    if (a->api == API_MESSAGES)
         json_array_append_new(calls, json_pack("{ssso}", "type", "thinking", "thinking", words(a)));
     for (int n = 1 + below(a, 3); n; n--) {
         json_t *id = json_sprintf("c%d", a->ids++), *call, *result;
-        if (a->route == ROUTE_CHAT) {
+        if (a->api == API_CHAT) {
             call = json_pack("{sOs{so}}", "id", id, "function", "arguments", words(a));
             result = json_pack("{sssoso}", "role", "tool", "tool_call_id", id, "content", words(a));
-        } else if (a->route == ROUTE_RESPONSES) {
+        } else if (a->api == API_RESPONSES) {
             call = json_pack("{sssO}", "type", "function_call", "call_id", id);
             result = json_pack("{sssoso}", "type", "function_call_output", "call_id", id, "output",
                                words(a));
@@ -74,12 +74,12 @@ static void use_tools(struct author *a) {
     }
     bool user_interrupts = below(a, 4) == 0;
     think(a);
-    if (a->route == ROUTE_MESSAGES) {
+    if (a->api == API_MESSAGES) {
         if (user_interrupts)
             json_array_append_new(results, json_pack("{ssso}", "type", "text", "text", words(a)));
         add(a, json_pack("{sssO}", "role", "assistant", "content", calls));
         add(a, json_pack("{sssO}", "role", "user", "content", results));
-    } else if (a->route == ROUTE_CHAT) {
+    } else if (a->api == API_CHAT) {
         add(a, json_pack("{sssO}", "role", "assistant", "tool_calls", calls));
         json_array_extend(a->list, results);
     } else {
@@ -93,7 +93,7 @@ static void use_tools(struct author *a) {
 }
 
 static void add_turn(struct author *a, bool is_answered) {
-    if (a->route != ROUTE_MESSAGES && (json_array_size(a->list) == 0 || below(a, 9) == 0))
+    if (a->api != API_MESSAGES && (json_array_size(a->list) == 0 || below(a, 9) == 0))
         say(a, "system");
     a->newest_turn = json_array_size(a->list);
     say(a, "user");
@@ -165,12 +165,12 @@ static void check_messages(const json_t *list) {
     }
 }
 
-static const char *list_name(enum route route) {
-    return route == ROUTE_RESPONSES ? "input" : "messages";
+static const char *list_name(enum api api) {
+    return api == API_RESPONSES ? "input" : "messages";
 }
 
 static char *request_with(const struct author *a, json_t *list, json_t *items) {
-    json_t *body = json_pack("{sO}", list_name(a->route), list);
+    json_t *body = json_pack("{sO}", list_name(a->api), list);
     if (items)
         json_object_set_new(body, "pacer", json_pack("{sO}", "context", items));
     char *text = json_dumps(body, a->is_pretty ? JSON_INDENT(1) : JSON_COMPACT | JSON_ENSURE_ASCII);
@@ -178,33 +178,33 @@ static char *request_with(const struct author *a, json_t *list, json_t *items) {
     return text;
 }
 
-static int64_t tokens_in(const struct pack_terms *terms, struct span body) {
+static int64_t tokens_in(const struct pack_options *options, struct span body) {
     struct jdoc doc = {.max_depth = 32};
     struct request_facts facts;
     const struct jnode *json = jdoc_scan(&doc, body);
     assert_non_null(json);
-    request_count(terms->route, json, &terms->counter, &facts);
+    request_count(options->api, json, &options->counter, &facts);
     jdoc_free(&doc);
     return facts.input_tokens;
 }
 
-static struct pack_terms terms_for(enum route route, int64_t cap) {
-    return (struct pack_terms){.route = route,
-                               .settings = {.max_items = NONE, .max_tool_result_tokens = NONE},
-                               .cuts_history = true,
-                               .caps = {cap},
-                               .cap_count = 1,
-                               .json_depth = 32};
+static struct pack_options options_for(enum api api, int64_t cap) {
+    return (struct pack_options){.api = api,
+                                 .settings = {.max_items = NONE, .max_tool_result_tokens = NONE},
+                                 .cuts_history = true,
+                                 .caps = {cap},
+                                 .cap_count = 1,
+                                 .json_depth = 32};
 }
 
 /* System messages and the newest turn are all there; a user's message may have been added to. */
 static void check_result(const struct author *a, struct span body, bool keeps_all) {
     json_t *request = json_loadb(body.at, body.len, JSON_REJECT_DUPLICATES, NULL);
-    const json_t *list = json_object_get(request, list_name(a->route));
+    const json_t *list = json_object_get(request, list_name(a->api));
     assert_int_equal(json_object_size(request), 1);
-    if (a->route == ROUTE_CHAT)
+    if (a->api == API_CHAT)
         check_chat(list);
-    else if (a->route == ROUTE_RESPONSES)
+    else if (a->api == API_RESPONSES)
         check_responses(list, a->list);
     else
         check_messages(list);
@@ -220,22 +220,22 @@ static void check_result(const struct author *a, struct span body, bool keeps_al
     json_decref(request);
 }
 
-static enum pack_verdict check_cap(const struct author *a, const struct pack_terms *terms,
+static enum pack_verdict check_cap(const struct author *a, const struct pack_options *options,
                                    const char *text, int64_t whole, int64_t least) {
     struct packed packed;
     struct buf summed = buf_with_limit(MIB);
-    int64_t cap = terms->caps[0];
-    enum pack_verdict verdict = pack_request(terms, span_of(text), NULL, &packed);
+    int64_t cap = options->caps[0];
+    enum pack_verdict verdict = pack_request(options, span_of(text), NULL, &packed);
     assert_int_equal(verdict, cap >= least ? PACK_FITS : PACK_TOO_LARGE);
     struct span body = packed.body.len ? buf_span(&packed.body) : span_of(text);
-    assert_int_equal(tokens_in(terms, body), packed.facts.input_tokens);
+    assert_int_equal(tokens_in(options, body), packed.facts.input_tokens);
     if (packed.slot.tokens) {
         assert_true(packed.transcript.len > 0);
-        pack_add_summary(terms, body, packed.slot, span_of(text), &summed);
+        pack_add_summary(options, body, packed.slot, span_of(text), &summed);
         body = buf_span(&summed);
     }
-    assert_true(verdict != PACK_FITS || tokens_in(terms, body) <= cap);
-    check_result(a, body, cap >= whole || !terms->cuts_history);
+    assert_true(verdict != PACK_FITS || tokens_in(options, body) <= cap);
+    check_result(a, body, cap >= whole || !options->cuts_history);
     if (cap >= whole)
         assert_true(packed.dropped.len == 0 && (packed.body.len == 0 || strstr(text, "pacer")));
     if (strstr(text, "pacer"))
@@ -245,10 +245,10 @@ static enum pack_verdict check_cap(const struct author *a, const struct pack_ter
     return verdict;
 }
 
-static int64_t tokens_under(struct pack_terms terms, int64_t cap, const char *text) {
+static int64_t tokens_under(struct pack_options options, int64_t cap, const char *text) {
     struct packed packed;
-    terms.caps[0] = cap;
-    pack_request(&terms, span_of(text), NULL, &packed);
+    options.caps[0] = cap;
+    pack_request(&options, span_of(text), NULL, &packed);
     packed_free(&packed);
     return packed.facts.input_tokens;
 }
@@ -257,7 +257,7 @@ static void every_cap_gives_a_valid_request_or_a_refusal(void **state) {
     (void)state;
     size_t verdicts[2] = {0};
     for (uint64_t seed = 0; seed < 90; seed++) {
-        struct author a = {.random = {seed}, .route = routes[seed % 3], .list = json_array()};
+        struct author a = {.random = {seed}, .api = routes[seed % 3], .list = json_array()};
         a.is_pretty = below(&a, 2);
         for (int turns = below(&a, 7); turns >= 0; turns--)
             add_turn(&a, turns > 0);
@@ -266,14 +266,15 @@ static void every_cap_gives_a_valid_request_or_a_refusal(void **state) {
             json_array_append_new(items, json_pack("{sosisb}", "text", words(&a), "priority",
                                                    below(&a, 3), "required", i == 0));
         char *text = request_with(&a, a.list, items);
-        struct pack_terms terms = terms_for(a.route, 0);
-        terms.cuts_history = below(&a, 5) > 0;
-        terms.counter.per_mille = below(&a, 2) ? 0 : 600 + below(&a, 900);
-        terms.transcript_limit = below(&a, 2) ? 0 : KIB;
-        int64_t whole = tokens_under(terms, 1000000, text), least = tokens_under(terms, 1, text);
+        struct pack_options options = options_for(a.api, 0);
+        options.cuts_history = below(&a, 5) > 0;
+        options.counter.per_mille = below(&a, 2) ? 0 : 600 + below(&a, 900);
+        options.transcript_limit = below(&a, 2) ? 0 : KIB;
+        int64_t whole = tokens_under(options, 1000000, text),
+                least = tokens_under(options, 1, text);
         for (int64_t cap = MAX(least - 3, 1); cap < whole + 3;) {
-            terms.caps[0] = cap;
-            verdicts[check_cap(&a, &terms, text, whole, least)]++;
+            options.caps[0] = cap;
+            verdicts[check_cap(&a, &options, text, whole, least)]++;
             cap +=
                 cap < least + 2 || cap > whole - 3 ? 1 : 1 + below(&a, (int)MIN(whole - cap, 40));
         }
@@ -287,22 +288,22 @@ static void every_cap_gives_a_valid_request_or_a_refusal(void **state) {
 static void a_growing_conversation_keeps_its_cut_for_several_turns(void **state) {
     (void)state;
     for (size_t r = 0; r < COUNT(routes); r++) {
-        struct author a = {.random = {r}, .route = routes[r], .list = json_array()};
-        struct pack_terms terms = terms_for(a.route, 5000);
+        struct author a = {.random = {r}, .api = routes[r], .list = json_array()};
+        struct pack_options options = options_for(a.api, 5000);
         size_t cuts = 0, moves = 0, dropped = 0;
         for (int turn = 0; turn < 140; turn++) {
             add_turn(&a, true);
             char *text = request_with(&a, a.list, NULL);
             struct packed packed;
-            assert_int_equal(pack_request(&terms, span_of(text), NULL, &packed), PACK_FITS);
+            assert_int_equal(pack_request(&options, span_of(text), NULL, &packed), PACK_FITS);
             if (packed.body.len) {
                 json_t *request = json_loads(buf_text(&packed.body), 0, NULL);
                 size_t now = json_array_size(a.list) -
-                             json_array_size(json_object_get(request, list_name(a.route)));
+                             json_array_size(json_object_get(request, list_name(a.api)));
                 cuts++;
                 moves += now != dropped;
                 dropped = now;
-                assert_true(packed.facts.input_tokens > terms.caps[0] / 3);
+                assert_true(packed.facts.input_tokens > options.caps[0] / 3);
                 json_decref(request);
             }
             packed_free(&packed);
@@ -315,24 +316,24 @@ static void a_growing_conversation_keeps_its_cut_for_several_turns(void **state)
 
 static void a_result_whose_call_the_provider_holds_stays(void **state) {
     (void)state;
-    struct pack_terms terms = terms_for(ROUTE_RESPONSES, 1);
+    struct pack_options options = options_for(API_RESPONSES, 1);
     struct packed packed;
 #define START "{\"input\":[{\"type\":\"function_call_output\",\"call_id\":\"c\"}," ANSWER
 #define ANSWER "{\"role\":\"assistant\",\"content\":\"yes\"},"
 #define END "{\"role\":\"user\",\"content\":\"new\"}]}"
-    pack_request(&terms, SPAN(START "{\"role\":\"user\",\"content\":\"old\"}," ANSWER END), NULL,
+    pack_request(&options, SPAN(START "{\"role\":\"user\",\"content\":\"old\"}," ANSWER END), NULL,
                  &packed);
     assert_span_equal(buf_span(&packed.body), START END);
     packed_free(&packed);
 }
 
 /* Single quotes stand for double ones. */
-static enum pack_verdict pack_text(const struct pack_terms *terms, const char *text,
+static enum pack_verdict pack_text(const struct pack_options *options, const char *text,
                                    struct packed *packed) {
     char *body = strdup(text);
     for (char *quote = body; (quote = strchr(quote, '\''));)
         *quote = '"';
-    enum pack_verdict verdict = pack_request(terms, span_of(body), NULL, packed);
+    enum pack_verdict verdict = pack_request(options, span_of(body), NULL, packed);
     free(body);
     return verdict;
 }
@@ -354,10 +355,10 @@ static void a_document_and_its_question_are_one_turn(void **state) {
         "{'messages':[" USER("Read it") "," CALL "," RESULT(LONG) "," USER("Sum it up") "]}",
         "{'messages':[" USER(LONG) "," USER("Look it up") "," CALL "," RESULT("7") "]}",
     };
-    struct pack_terms terms = terms_for(ROUTE_CHAT, 60);
+    struct pack_options options = options_for(API_CHAT, 60);
     for (size_t i = 0; i < COUNT(bodies); i++) {
         struct packed packed;
-        assert_int_equal(pack_text(&terms, bodies[i], &packed), PACK_TOO_LARGE);
+        assert_int_equal(pack_text(&options, bodies[i], &packed), PACK_TOO_LARGE);
         packed_free(&packed);
     }
 }
@@ -377,11 +378,11 @@ static void it_says_when_the_past_was_edited(void **state) {
         {"{'pacer':{'tools':['a']},'tools':[{'name':'b'}],'messages':[" USER("q") "]}", true},
         {"{'pacer':{'tools':['a']},'tools':[{'name':'a'},{'name':'b'}],'messages':[]}", true},
     };
-    struct pack_terms terms = terms_for(ROUTE_MESSAGES, 150);
-    terms.settings.max_tool_result_tokens = 20;
+    struct pack_options options = options_for(API_MESSAGES, 150);
+    options.settings.max_tool_result_tokens = 20;
     for (size_t i = 0; i < COUNT(rows); i++) {
         struct packed packed;
-        assert_int_equal(pack_text(&terms, rows[i].body, &packed), PACK_FITS);
+        assert_int_equal(pack_text(&options, rows[i].body, &packed), PACK_FITS);
         assert_true(packed.body.len > 0);
         assert_int_equal(packed.edits_past, rows[i].edits_past);
         packed_free(&packed);

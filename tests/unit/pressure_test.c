@@ -29,13 +29,13 @@ static void add(struct pressure *pressure, int count, struct trace trace, int64_
 }
 
 /* On exactly when some reading was above the threshold, and no 30 calm seconds have followed. */
-static void a_latch_follows_its_definition(void **state) {
+static void a_hysteresis_follows_its_definition(void **state) {
     (void)state;
     static const double values[] = {0, 79, 80, 100, 101};
     int releases = 0;
     for (uint64_t seed = 0; seed < 200; seed++) {
         struct random random = {seed};
-        struct latch latch = {0};
+        struct hysteresis hysteresis = {0};
         struct reading reading = {0};
         bool on = false;
         int calm_seconds = 0;
@@ -47,8 +47,8 @@ static void a_latch_follows_its_definition(void **state) {
             releases += released;
             on = (on && !released) || (reading.trusted && reading.value > 100);
             calm_seconds = reading.value < 80 ? calm_seconds + 1 : 0;
-            latch = latch_step(latch, reading, 100, AT(second));
-            assert_int_equal(latch.on, on);
+            hysteresis = hysteresis_step(hysteresis, reading, 100, AT(second));
+            assert_int_equal(hysteresis.on, on);
         }
     }
     assert_true(releases > 200);
@@ -107,7 +107,7 @@ static void pressure_needs_a_sample_and_outlasts_the_traffic(void **state) {
     for (int watched = 0; watched < 2; watched++) {
         struct pressure *pressure = pressure_new(config->default_workflow, NULL);
         struct trace apart = call(CALL_REJECTED, 5000), silent = call(CALL_TIMEOUT, NONE);
-        apart.counted_apart = true;
+        apart.excluded_from_slo = true;
         silent.upstream_stream = true;
         silent.total_us = 2000000;
         add(pressure, 100, apart, START);
@@ -234,7 +234,7 @@ static void demand_presses_at_once_and_lets_go_slowly(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(demand_presses_at_once_and_lets_go_slowly),
-        cmocka_unit_test(a_latch_follows_its_definition),
+        cmocka_unit_test(a_hysteresis_follows_its_definition),
         cmocka_unit_test(signals_match_a_recount),
         cmocka_unit_test(no_pressure_rule_needs_no_pressure),
         cmocka_unit_test(pressure_needs_a_sample_and_outlasts_the_traffic),

@@ -48,7 +48,7 @@ static void no_wait_passes_a_deadline(void **state) {
     int retried = 0;
     for (int i = 0; i < CASES; i++) {
         struct budget budget = any_budget(&r);
-        struct retry_facts facts = {.zero = ZERO, .now = ZERO, .streams = below(&r, 2)};
+        struct retry_facts facts = {.start_time = ZERO, .now = ZERO, .streams = below(&r, 2)};
         for (;; facts.retries++, retried++) {
             facts.now += below(&r, MS(1500));
             facts.retry_after = sometimes(&r, below(&r, 8) ? MS(2000) : MS(86400000));
@@ -72,16 +72,16 @@ static void no_wait_passes_a_deadline(void **state) {
     assert_true(retried > CASES / 2);
 }
 
-static void no_race_starts_too_soon_or_too_late(void **state) {
+static void no_hedge_starts_too_soon_or_too_late(void **state) {
     (void)state;
     struct random r = {2};
     int raced = 0;
     for (int i = 0; i < CASES; i++) {
         struct budget budget = any_budget(&r);
-        struct race_facts facts = {
+        struct hedge_facts facts = {
             ZERO,  ZERO + below(&r, MS(3000)), below(&r, 2),           below(&r, 4) == 0,
             false, sometimes(&r, MS(2000)),    sometimes(&r, MS(2000))};
-        int64_t at = race_at(&budget, &facts);
+        int64_t at = hedge_at(&budget, &facts);
         if (at == NEVER)
             continue;
         raced++;
@@ -103,47 +103,49 @@ static void when_auto_races(void **state) {
                 {true, 100, 10, 800},     {true, 100, 900, 300},  {true, 700, 200, 1400},
                 {false, NONE, NONE, 5000}};
     for (size_t i = 0; i < COUNT(rows); i++) {
-        struct race_facts facts = {.zero = ZERO,
-                                   .started_at = ZERO,
-                                   .streams = rows[i].streams,
-                                   .usual_wait = MAX(MS(rows[i].usual_ms), NONE),
-                                   .backup_wait = MAX(MS(rows[i].backup_ms), NONE)};
-        assert_int_equal(race_at(&usual, &facts), ZERO + MS(rows[i].want_ms));
+        struct hedge_facts facts = {.start_time = ZERO,
+                                    .started_at = ZERO,
+                                    .streams = rows[i].streams,
+                                    .usual_wait = MAX(MS(rows[i].usual_ms), NONE),
+                                    .backup_wait = MAX(MS(rows[i].backup_ms), NONE)};
+        assert_int_equal(hedge_at(&usual, &facts), ZERO + MS(rows[i].want_ms));
     }
 }
 
-/* Attempts start, fail and race at random, and each then costs the most that it can. */
+/* Attempts start, fail and hedge at random, and each then costs the most that it can. */
 static double spend_at_worst(struct random *r, double limit_usd, int *started) {
-    struct exposure open[3], billed[3];
-    struct purse purse = {.limit_usd = limit_usd, .open = open, .streams = below(r, 2)};
+    struct max_cost open[3], billed[3];
+    struct remaining_cost remaining_cost = {
+        .limit_usd = limit_usd, .open = open, .streams = below(r, 2)};
     int64_t input = 1 + below(r, 20000), choices = below(r, 4);
     for (int step = 0; step < 8; step++) {
-        if (purse.open_count == COUNT(open) || (purse.open_count && below(r, 2))) {
-            const struct exposure *failed = &billed[--purse.open_count];
+        if (remaining_cost.open_count == COUNT(open) ||
+            (remaining_cost.open_count && below(r, 2))) {
+            const struct max_cost *failed = &billed[--remaining_cost.open_count];
             /* A stream that has made output has won, which ends the others. */
-            bool made_output = !purse.streams || purse.open_count == 0;
-            purse.spent_usd +=
+            bool made_output = !remaining_cost.streams || remaining_cost.open_count == 0;
+            remaining_cost.spent_usd +=
                 failed->input_usd + (made_output ? failed->output_usd * random_unit(r) : 0);
         }
         struct price price = {.input = random_unit(r) * 5, .output = random_unit(r) * 20};
         int64_t wanted = sometimes(r, 4000);
         struct purchase purchase = {.input_tokens = input, .choices = choices, .cap = wanted};
-        if (!cost_fit(&purse, &price, &purchase, &open[purse.open_count]))
+        if (!cost_fit(&remaining_cost, &price, &purchase, &open[remaining_cost.open_count]))
             continue;
         assert_true(wanted == NONE || purchase.cap <= wanted);
-        billed[purse.open_count++] =
-            (struct exposure){(double)input * price.input / 1e6,
+        billed[remaining_cost.open_count++] =
+            (struct max_cost){(double)input * price.input / 1e6,
                               (double)(choices * MAX(purchase.cap, 0)) * price.output / 1e6, false};
         assert_true(choices == 0 || purchase.cap != NONE);
         ++*started;
     }
     double outputs = 0;
-    for (size_t i = 0; i < purse.open_count; i++) {
-        purse.spent_usd += billed[i].input_usd;
-        outputs =
-            purse.streams ? fmax(outputs, billed[i].output_usd) : outputs + billed[i].output_usd;
+    for (size_t i = 0; i < remaining_cost.open_count; i++) {
+        remaining_cost.spent_usd += billed[i].input_usd;
+        outputs = remaining_cost.streams ? fmax(outputs, billed[i].output_usd)
+                                         : outputs + billed[i].output_usd;
     }
-    return purse.spent_usd + outputs;
+    return remaining_cost.spent_usd + outputs;
 }
 
 static void no_attempt_starts_that_the_money_forbids(void **state) {
@@ -156,8 +158,8 @@ static void no_attempt_starts_that_the_money_forbids(void **state) {
     }
     assert_in_range(started, CASES, 7 * CASES);
     struct price unknown = PRICE_UNKNOWN;
-    assert_false(cost_fit(&(struct purse){.limit_usd = 1}, &unknown,
-                          &(struct purchase){10, 1, .cap = 10}, &(struct exposure){0}));
+    assert_false(cost_fit(&(struct remaining_cost){.limit_usd = 1}, &unknown,
+                          &(struct purchase){10, 1, .cap = 10}, &(struct max_cost){0}));
 }
 
 static void cached_tokens_have_their_own_prices(void **state) {
@@ -175,12 +177,12 @@ static void retries_stay_within_their_budget(void **state) {
     (void)state;
     for (uint64_t seed = 0; seed < 50; seed++) {
         struct random r = {seed};
-        struct retry_budget budget = {random_unit(&r) / 2, (double)below(&r, 20)};
-        struct allowance allowance = {0};
+        struct retry_budget_settings budget = {random_unit(&r) / 2, (double)below(&r, 20)};
+        struct retry_budget retry_budget = {0};
         int64_t now = ZERO, granted = 0, calls = 2000;
         for (int64_t call = 1; call <= calls; call++) {
-            allowance_earn(&allowance, &budget, now += below(&r, MS(20)));
-            while (allowance_spend(&allowance, &budget, now))
+            retry_budget_earn(&retry_budget, &budget, now += below(&r, MS(20)));
+            while (retry_budget_spend(&retry_budget, &budget, now))
                 granted++;
             double most = budget.share * (double)call +
                           budget.per_second * (1.02 + (double)(now - ZERO) / NS_PER_S);
@@ -191,12 +193,12 @@ static void retries_stay_within_their_budget(void **state) {
 
 static void earned_retries_expire(void **state) {
     (void)state;
-    const struct retry_budget budget = {0.2, 0};
-    struct allowance allowance = {0};
+    const struct retry_budget_settings budget = {0.2, 0};
+    struct retry_budget retry_budget = {0};
     for (int call = 0; call < 100; call++)
-        allowance_earn(&allowance, &budget, ZERO);
-    assert_true(allowance_spend(&allowance, &budget, ZERO + 9 * NS_PER_S));
-    assert_false(allowance_spend(&allowance, &budget, ZERO + 10 * NS_PER_S));
+        retry_budget_earn(&retry_budget, &budget, ZERO);
+    assert_true(retry_budget_spend(&retry_budget, &budget, ZERO + 9 * NS_PER_S));
+    assert_false(retry_budget_spend(&retry_budget, &budget, ZERO + 10 * NS_PER_S));
 }
 
 static void a_breaker_opens_probes_and_closes(void **state) {
@@ -232,16 +234,16 @@ static void a_models_standing_follows_its_median(void **state) {
     series_add(&series, MS(600));
     struct speed speed = {series_median(&series), series_least(&series), NONE};
     assert_int_equal(speed.least_wait, MS(200));
-    assert_int_equal(speed_standing(&speed, &usual, MS(400)), STANDING_FITS);
-    assert_int_equal(speed_standing(&speed, &usual, MS(401)), STANDING_TIGHT);
+    assert_int_equal(speed_health_status(&speed, &usual, MS(400)), HEALTH_FITS);
+    assert_int_equal(speed_health_status(&speed, &usual, MS(401)), HEALTH_TIGHT);
     series_restart(&series, MS(1001));
     speed.wait = series_median(&series);
-    assert_int_equal(speed_standing(&speed, &usual, 0), STANDING_SLOW);
+    assert_int_equal(speed_health_status(&speed, &usual, 0), HEALTH_SLOW);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(no_wait_passes_a_deadline),
-                                       cmocka_unit_test(no_race_starts_too_soon_or_too_late),
+                                       cmocka_unit_test(no_hedge_starts_too_soon_or_too_late),
                                        cmocka_unit_test(when_auto_races),
                                        cmocka_unit_test(no_attempt_starts_that_the_money_forbids),
                                        cmocka_unit_test(cached_tokens_have_their_own_prices),

@@ -30,7 +30,7 @@ static double figure(const struct report *report, size_t row, const char *name) 
     const struct column *column = column_named(span_of(name), &part);
     assert_non_null(column);
     assert_true(row < report->row_count);
-    return column_value(column, part, report->rows[row].tally, report->rows[row].seconds);
+    return column_value(column, part, report->rows[row].aggregate, report->rows[row].seconds);
 }
 
 static void five_tokens(void **state) {
@@ -72,7 +72,7 @@ static void sixty_good_calls_of_a_hundred(void **state) {
                            : i < 80 ? CALL_TIMEOUT
                            : i < 90 ? CALL_ERROR
                                     : CALL_REJECTED;
-        traces[i].counted_apart = i >= 100;
+        traces[i].excluded_from_slo = i >= 100;
         traces[i].upstream_stream = true;
         traces[i].ttft_us = i < 70 ? 1000 : NONE;
         traces[i].error_budget = 0.1;
@@ -131,7 +131,7 @@ static void store_varied_calls(int64_t count, int64_t length_us, uint64_t workfl
         trace.tier = random_below(&random, 2) ? SPAN("pro") : SPAN_NONE;
         trace.status = (enum call_status)random_below(&random, CALL_STATUS_COUNT);
         trace.within_budget = trace.status == CALL_OK;
-        trace.counted_apart = trace.status == CALL_CANCELLED;
+        trace.excluded_from_slo = trace.status == CALL_CANCELLED;
         trace.ttft_us = trace.first_answer_us = (int64_t)random_below(&random, US_PER_S);
         trace.total_us += trace.stage_us[STAGE_QUEUE] = (int64_t)random_below(&random, US_PER_S);
         trace.tpot_ns = (int64_t)random_below(&random, NS_PER_S);
@@ -153,8 +153,8 @@ static void assert_same_figures(const struct report *a, const struct report *b) 
         assert_int_equal(left->hour, right->hour);
         for (const struct column *c = columns; c < columns + column_count; c++) {
             for (size_t part = 0; part < MAX(column_part_count(c), (size_t)1); part++)
-                assert_near(column_value(c, part, left->tally, left->seconds),
-                            column_value(c, part, right->tally, right->seconds));
+                assert_near(column_value(c, part, left->aggregate, left->seconds),
+                            column_value(c, part, right->aggregate, right->seconds));
         }
     }
 }
@@ -220,7 +220,7 @@ static void rollups_outlive_traces(void **state) {
     report_free(&after);
     build(&after, "tenant", 0, 3 * US_PER_DAY);
     assert_int_equal(after.missing_us, 0);
-    assert_near(tally_count(&after.total, VIEW_MODEL), 3000);
+    assert_near(aggregate_count(&after.total, VIEW_MODEL), 3000);
     report_free(&after);
     build(&after, "user", 0, 3 * US_PER_DAY);
     assert_near(figure(&after, 0, "calls"), 1000);

@@ -2,7 +2,7 @@
 
 #include "core/api/answer/resume.h"
 
-static const enum route routes[] = {ROUTE_CHAT, ROUTE_COMPLETIONS, ROUTE_RESPONSES, ROUTE_MESSAGES};
+static const enum api routes[] = {API_CHAT, API_COMPLETIONS, API_RESPONSES, API_MESSAGES};
 
 /* One attempt's answer. Its ids have the attempt's name in them. */
 struct script {
@@ -74,7 +74,7 @@ static void write_responses(struct script *s) {
                s->name, items, last);
 }
 
-static const char *random_stream(enum route route, const char *name, uint64_t seed,
+static const char *random_stream(enum api api, const char *name, uint64_t seed,
                                  bool has_silent_item, struct random *random) {
     struct script s = {.name = name,
                        .has_silent_item = has_silent_item,
@@ -82,12 +82,12 @@ static const char *random_stream(enum route route, const char *name, uint64_t se
                        .lines = buf_with_limit(MIB)};
     s.reasoning = random_atoms(~seed, random);
     s.text = random_atoms(seed, random);
-    if (route == ROUTE_RESPONSES)
+    if (api == API_RESPONSES)
         write_responses(&s);
-    else if (route == ROUTE_MESSAGES)
+    else if (api == API_MESSAGES)
         write_messages(&s);
     else
-        write_chunks(&s, route == ROUTE_CHAT);
+        write_chunks(&s, api == API_CHAT);
     return stream_of(keep(&s.lines));
 }
 
@@ -130,7 +130,7 @@ static void assert_same_text(const struct jnode *string, const struct atoms *ato
 }
 
 /* What an SDK's helper relies on: one start, and items that open in order and keep their ids. */
-static void assert_one_stream(enum route route, const char *stream, const struct atoms *reasoning,
+static void assert_one_stream(enum api api, const char *stream, const struct atoms *reasoning,
                               const struct atoms *text) {
     struct buf texts[2] = {buf_with_limit(KIB), buf_with_limit(KIB)};
     struct span ids[16] = {0};
@@ -144,7 +144,7 @@ static void assert_one_stream(enum route route, const char *stream, const struct
         const struct jnode *id = jnode_get(response ? response : json, "id");
         const struct jnode *number = jnode_get(json, "sequence_number");
         int64_t index =
-            jnode_count(jnode_get(json, route == ROUTE_MESSAGES ? "index" : "output_index"));
+            jnode_count(jnode_get(json, api == API_MESSAGES ? "index" : "output_index"));
         assert_true(!id || jnode_is(id, "a"));
         assert_true(!number || jnode_count(number) == sequence);
         starts += span_is(event.sse.name, "response.created") ||
@@ -167,9 +167,9 @@ static void assert_one_stream(enum route route, const char *stream, const struct
                 buf_add(&texts[jnode_is(key, "content") || jnode_is(key, "text")],
                         jnode_inner(jnode_value(key)));
     }
-    assert_int_equal(starts, route != ROUTE_COMPLETIONS);
+    assert_int_equal(starts, api != API_COMPLETIONS);
     assert_same_text(scanned(format("'%s'", keep(&texts[0]))),
-                     route == ROUTE_COMPLETIONS ? &(struct atoms){0} : reasoning);
+                     api == API_COMPLETIONS ? &(struct atoms){0} : reasoning);
     assert_same_text(scanned(format("'%s'", keep(&texts[1]))), text);
     assert_false(strstr(stream, "\"reasoning_content\":\"a") &&
                  strstr(stream, "\"reasoning\":\"a"));
@@ -179,23 +179,23 @@ static void test_any_cuts_and_splits_give_one_stream(void **state) {
     (void)state;
     struct random random = {4};
     for (uint64_t seed = 0; seed < 1200; seed++) {
-        enum route route = routes[seed % COUNT(routes)];
-        struct resume *r = resume_new(route, MIB);
+        enum api api = routes[seed % COUNT(routes)];
+        struct resume *r = resume_new(api, MIB);
         struct buf client = buf_with_limit(MIB);
-        const char *first = random_stream(route, "a", seed, false, &random);
-        const char *second = random_stream(route, "b", seed, false, &random);
+        const char *first = random_stream(api, "a", seed, false, &random);
+        const char *second = random_stream(api, "b", seed, false, &random);
         send_unchanged(r, first, random_cut(first, &random), &client);
         assert_true(resume_is_possible(r));
         assert_true(send_again(r, second, random_cut(second, &random), &client));
-        const char *last = random_stream(route, "c", seed, random_below(&random, 2), &random);
+        const char *last = random_stream(api, "c", seed, random_below(&random, 2), &random);
         assert_true(send_again(r, last, SIZE_MAX, &client));
         assert_true(resume_has_caught_up(r));
         assert_false(resume_is_possible(r));
         resume_free(r);
         struct atoms reasoning = random_atoms(~seed, &random), text = random_atoms(seed, &random);
         const char *seen = keep(&client);
-        assert_whole_stream(route, seen);
-        assert_one_stream(route, seen, &reasoning, &text);
+        assert_whole_stream(api, seen);
+        assert_one_stream(api, seen, &reasoning, &text);
     }
 }
 
@@ -210,16 +210,16 @@ static void test_an_item_without_text_need_not_be_repeated(void **state) {
     (void)state;
     struct random random = {5};
     for (uint64_t seed = 0; seed < 40; seed++) {
-        enum route route = seed % 2 ? ROUTE_MESSAGES : ROUTE_RESPONSES;
-        struct resume *r = resume_new(route, MIB);
+        enum api api = seed % 2 ? API_MESSAGES : API_RESPONSES;
+        struct resume *r = resume_new(api, MIB);
         struct buf client = buf_with_limit(MIB);
-        const char *first = random_stream(route, "a", seed, true, &random);
+        const char *first = random_stream(api, "a", seed, true, &random);
         send_unchanged(r, first, events_up_to(first, "index\":2") + 1, &client);
-        const char *second = random_stream(route, "b", seed, seed % 4 < 2, &random);
+        const char *second = random_stream(api, "b", seed, seed % 4 < 2, &random);
         assert_true(send_again(r, second, SIZE_MAX, &client));
         resume_free(r);
         struct atoms reasoning = random_atoms(~seed, &random), text = random_atoms(seed, &random);
-        assert_one_stream(route, keep(&client), &reasoning, &text);
+        assert_one_stream(api, keep(&client), &reasoning, &text);
     }
 }
 
@@ -236,34 +236,34 @@ static void test_an_item_without_text_need_not_be_repeated(void **state) {
 static void test_what_a_new_attempt_adds(void **state) {
     (void)state;
     static const struct {
-        enum route route;
+        enum api api;
         const char *sent, *again, *added; /* NULL for a mismatch */
     } rows[] = {
-        {ROUTE_CHAT, SAYS("a") SAYS("b"), SAYS("\\u0061b\\/c"), SAYS("\\/c")},
-        {ROUTE_CHAT, SAYS("\\ud83d"), SAYS("😀!"), SAYS("\\ude00!")},
-        {ROUTE_CHAT, SAYS("a"), SAYS("a") CALL, CALL},
-        {ROUTE_CHAT, SAYS("a"), CHOICE("'delta':{'content':'a'},'finish_reason':'stop'"),
+        {API_CHAT, SAYS("a") SAYS("b"), SAYS("\\u0061b\\/c"), SAYS("\\/c")},
+        {API_CHAT, SAYS("\\ud83d"), SAYS("😀!"), SAYS("\\ude00!")},
+        {API_CHAT, SAYS("a"), SAYS("a") CALL, CALL},
+        {API_CHAT, SAYS("a"), CHOICE("'delta':{'content':'a'},'finish_reason':'stop'"),
          CHOICE("'delta':{'content':''},'finish_reason':'stop'")},
-        {ROUTE_CHAT, DELTA("'role':'assistant','reasoning':'a'"),
+        {API_CHAT, DELTA("'role':'assistant','reasoning':'a'"),
          DELTA("'role':'assistant','reasoning_content':'ab'"), DELTA("'reasoning':'b'")},
-        {ROUTE_CHAT, SAYS("ab"), SAYS("a") SAYS("c"), NULL},
-        {ROUTE_CHAT, SAYS("ab"), CHOICE("'delta':{'content':'a'},'finish_reason':'stop'"), NULL},
-        {ROUTE_CHAT, SAYS("ab"), SAYS("a") "[DONE]\n", NULL},
-        {ROUTE_CHAT, SAYS("ab"), SAYS("a") CALL, NULL},
-        {ROUTE_CHAT, SAYS("a"), DELTA("'reasoning':'a'"), NULL},
-        {ROUTE_CHAT, SAYS("a"), DELTA("'refusal':'a'"), NULL},
-        {ROUTE_CHAT, SAYS("a"), CHOICE("'delta':{'content':'ab'},'logprobs':{'content':[{}]}"), NULL},
-        {ROUTE_MESSAGES, BLOCK("text") GROW("'text':'ab'"), BLOCK("text") GROW("'text':'a'")
+        {API_CHAT, SAYS("ab"), SAYS("a") SAYS("c"), NULL},
+        {API_CHAT, SAYS("ab"), CHOICE("'delta':{'content':'a'},'finish_reason':'stop'"), NULL},
+        {API_CHAT, SAYS("ab"), SAYS("a") "[DONE]\n", NULL},
+        {API_CHAT, SAYS("ab"), SAYS("a") CALL, NULL},
+        {API_CHAT, SAYS("a"), DELTA("'reasoning':'a'"), NULL},
+        {API_CHAT, SAYS("a"), DELTA("'refusal':'a'"), NULL},
+        {API_CHAT, SAYS("a"), CHOICE("'delta':{'content':'ab'},'logprobs':{'content':[{}]}"), NULL},
+        {API_MESSAGES, BLOCK("text") GROW("'text':'ab'"), BLOCK("text") GROW("'text':'a'")
          "{'type':'content_block_stop','index':0}\n", NULL},
-        {ROUTE_MESSAGES, BLOCK("text") GROW("'text':'a'") "{'type':'content_block_stop','index':0}\n",
+        {API_MESSAGES, BLOCK("text") GROW("'text':'a'") "{'type':'content_block_stop','index':0}\n",
          BLOCK("text") GROW("'text':'ab'"), NULL},
-        {ROUTE_MESSAGES, BLOCK("text") GROW("'text':'a'"), BLOCK("thinking") GROW("'thinking':'a'"), NULL},
-        {ROUTE_MESSAGES, BLOCK("text") GROW("'text':'a'"), BLOCK("tool_use"), NULL},
-        {ROUTE_MESSAGES, BLOCK("text") GROW("'text':'a'"), GROW("'text':'a'"), NULL},
-        {ROUTE_RESPONSES, ITEM("added", "'type':'message'"), "{'type':'response.completed'}\n", NULL},
+        {API_MESSAGES, BLOCK("text") GROW("'text':'a'"), BLOCK("thinking") GROW("'thinking':'a'"), NULL},
+        {API_MESSAGES, BLOCK("text") GROW("'text':'a'"), BLOCK("tool_use"), NULL},
+        {API_MESSAGES, BLOCK("text") GROW("'text':'a'"), GROW("'text':'a'"), NULL},
+        {API_RESPONSES, ITEM("added", "'type':'message'"), "{'type':'response.completed'}\n", NULL},
     };
     for (size_t i = 0; i < COUNT(rows); i++) {
-        struct resume *r = resume_new(rows[i].route, MIB);
+        struct resume *r = resume_new(rows[i].api, MIB);
         struct buf client = buf_with_limit(MIB);
         send_unchanged(r, stream_of(rows[i].sent), SIZE_MAX, &client);
         buf_clear(&client);
@@ -281,23 +281,23 @@ static void test_what_a_new_attempt_adds(void **state) {
 static void test_what_cannot_be_resumed(void **state) {
     (void)state;
     const struct {
-        enum route route;
+        enum api api;
         const char *sent;
     } rows[] = {
-        {ROUTE_CHAT, SAYS("a") CALL},
-        {ROUTE_CHAT, SAYS("a") CHOICE("'index':1,'delta':{}")},
-        {ROUTE_CHAT, DELTA("'reasoning_details':[{'signature':'s'}]")},
-        {ROUTE_CHAT, format(SAYS("%2000s"), "")},
-        {ROUTE_MESSAGES, BLOCK("tool_use")},
-        {ROUTE_MESSAGES, BLOCK("redacted_thinking")},
-        {ROUTE_MESSAGES, BLOCK("thinking") GROW("'signature':'s'")},
-        {ROUTE_RESPONSES, ITEM("added", "'type':'web_search_call'")},
-        {ROUTE_RESPONSES, ITEM("added", "'type':'reasoning'") ITEM("done", "'encrypted_content':'s'")},
-        {ROUTE_RESPONSES, ITEM("added", "'type':'message'") ITEM("done", "'content':[{'text':'a'}]")},
-        {ROUTE_RESPONSES, "{'type':'response.output_text.delta','delta':'without a place'}\n"},
+        {API_CHAT, SAYS("a") CALL},
+        {API_CHAT, SAYS("a") CHOICE("'index':1,'delta':{}")},
+        {API_CHAT, DELTA("'reasoning_details':[{'signature':'s'}]")},
+        {API_CHAT, format(SAYS("%2000s"), "")},
+        {API_MESSAGES, BLOCK("tool_use")},
+        {API_MESSAGES, BLOCK("redacted_thinking")},
+        {API_MESSAGES, BLOCK("thinking") GROW("'signature':'s'")},
+        {API_RESPONSES, ITEM("added", "'type':'web_search_call'")},
+        {API_RESPONSES, ITEM("added", "'type':'reasoning'") ITEM("done", "'encrypted_content':'s'")},
+        {API_RESPONSES, ITEM("added", "'type':'message'") ITEM("done", "'content':[{'text':'a'}]")},
+        {API_RESPONSES, "{'type':'response.output_text.delta','delta':'without a place'}\n"},
     };
     for (size_t i = 0; i < COUNT(rows); i++) {
-        struct resume *r = resume_new(rows[i].route, KIB);
+        struct resume *r = resume_new(rows[i].api, KIB);
         struct buf client = buf_with_limit(MIB);
         send_unchanged(r, stream_of(rows[i].sent), SIZE_MAX, &client);
         if (resume_is_possible(r) || send_again(r, stream_of(rows[i].sent), 1, &client))
@@ -310,7 +310,7 @@ static void test_what_cannot_be_resumed(void **state) {
 
 static void test_sequence_numbers_go_on(void **state) {
     (void)state;
-    struct resume *r = resume_new(ROUTE_RESPONSES, KIB);
+    struct resume *r = resume_new(API_RESPONSES, KIB);
     struct buf client = buf_with_limit(KIB);
     assert_int_equal(resume_sequence(r), NONE);
     send_unchanged(r, stream_of("{'type':'response.created','sequence_number':40}\n"), 1, &client);

@@ -13,28 +13,28 @@ static struct {
 } store;
 
 static bool confer(size_t node) {
-    static struct gate_report reports[VIRTUAL_NODES];
+    static struct scheduler_report reports[VIRTUAL_NODES];
     size_t count = 0;
-    gate_report(gate_at(node), reports, world->now);
+    scheduler_report(scheduler_at(node), reports, world->now);
     buf_clear(&store.stored[node]);
-    gate_report_encode(reports, 1, &store.stored[node]);
+    scheduler_report_encode(reports, 1, &store.stored[node]);
     for (size_t step = 0; step < VIRTUAL_NODES; step++) {
         reports[count].node = (node + step) % VIRTUAL_NODES;
-        count +=
-            gate_report_decode(buf_span(&store.stored[reports[count].node]), 1, &reports[count]);
+        count += scheduler_report_decode(buf_span(&store.stored[reports[count].node]), 1,
+                                         &reports[count]);
     }
-    return gate_hear(gate_at(node), reports, count, world->now / NS_PER_S, world->now);
+    return scheduler_hear(scheduler_at(node), reports, count, world->now / NS_PER_S, world->now);
 }
 
 static void beat(void) {
     int64_t in_flight = 0;
     for (size_t node = 0; node < VIRTUAL_NODES; node++) {
-        in_flight += gate_at(node)->in_flight;
+        in_flight += scheduler_at(node)->in_flight;
         if (world->now < store.due[node])
             continue;
         store.due[node] = clock_after_ms(world->now, BEAT_MS + (int64_t)node);
         if (world->now >= store.down_from && world->now < store.down_until)
-            gate_go_apart(gate_at(node), VIRTUAL_NODES);
+            scheduler_go_apart(scheduler_at(node), VIRTUAL_NODES);
         else if (confer(node))
             store.due[node] = world->now;
     }
@@ -48,9 +48,9 @@ static void begin(struct engine_options options, int64_t concurrency, int64_t pe
     world->beat = beat;
     memset(&store, 0, sizeof store);
     for (size_t node = 0; node < VIRTUAL_NODES; node++) {
-        INVARIANT(!node || gate_init(gate_at(node), 1));
-        gate_configure(gate_at(node), concurrency, per_minute, NONE);
-        gate_go_apart(gate_at(node), VIRTUAL_NODES);
+        INVARIANT(!node || scheduler_init(scheduler_at(node), 1));
+        scheduler_configure(scheduler_at(node), concurrency, per_minute, NONE);
+        scheduler_go_apart(scheduler_at(node), VIRTUAL_NODES);
         store.stored[node] = buf_with_limit(KIB);
     }
 }
@@ -87,7 +87,7 @@ static struct result run_noon(struct noon noon, uint64_t seed) {
     add_chat(&r, 5, 60);
     for (int i = 0; i < noon.bulk_calls; i++) {
         struct virtual_call *call = world_add(CLASS_BACKGROUND, BULK_AT_S, length(&r, 2100), 256);
-        call->ticket.streams = !noon.bulk_is_whole;
+        call->entry.streams = !noon.bulk_is_whole;
         call->node = 1;
     }
     for (size_t i = 0; noon.is_mixed && i < world->count; i++)
@@ -153,7 +153,7 @@ static int sent_in_a_minute(size_t nodes, bool has_outage) {
     world_run();
     int sent = 0, at_once = 0;
     for (size_t i = 0; i < world->count; i++) {
-        int64_t after = world->calls[i].ticket.granted_at - world->calls[i].arrives_at;
+        int64_t after = world->calls[i].entry.granted_at - world->calls[i].arrives_at;
         sent += !world->calls[i].refused && after <= 60 * NS_PER_S;
         at_once += !world->calls[i].refused && after <= NS_PER_S;
     }

@@ -21,51 +21,52 @@ static void add_calls(struct store *store, int64_t from, int64_t to, int64_t ste
     }
 }
 
-struct census {
-    int64_t calls[GRAIN_COUNT];
+struct job_counts {
+    int64_t calls[RESOLUTION_COUNT];
     int64_t oldest_us, newest_us; /* of the traces, from start_us */
 };
 
 static bool count_trace(void *context, const struct record *record) {
-    struct census *census = context;
+    struct job_counts *job_counts = context;
     int64_t offset_us = request_id_unix_us(record->trace.id) - start_us;
-    if (census->calls[GRAIN_TRACE]++ == 0)
-        census->oldest_us = offset_us;
+    if (job_counts->calls[RESOLUTION_TRACE]++ == 0)
+        job_counts->oldest_us = offset_us;
     else
-        assert_true(offset_us > census->newest_us);
-    census->newest_us = offset_us;
+        assert_true(offset_us > job_counts->newest_us);
+    job_counts->newest_us = offset_us;
     return true;
 }
 
 static void count_rollup(void *context, const struct rollup *rollup) {
-    struct tally tally = {0};
-    assert_true(tally_merge_encoded(&tally, rollup->tally));
-    *(int64_t *)context += (int64_t)tally.sums[SUM_CALLS];
-    tally_free(&tally);
+    struct aggregate aggregate = {0};
+    assert_true(aggregate_merge_encoded(&aggregate, rollup->aggregate));
+    *(int64_t *)context += (int64_t)aggregate.sums[SUM_CALLS];
+    aggregate_free(&aggregate);
 }
 
-static struct census take_census(void) {
-    struct census census = {0};
+static struct job_counts take_census(void) {
+    struct job_counts job_counts = {0};
     struct database db = open_reader();
-    traces_scan(&db, ALL_TIME, OLDEST_FIRST, count_trace, &census);
-    for (enum grain grain = GRAIN_MINUTE; grain < GRAIN_COUNT; grain++) {
-        rollups_scan(&db, grain, ALL_TIME, count_rollup, &census.calls[grain]);
+    traces_scan(&db, ALL_TIME, OLDEST_FIRST, count_trace, &job_counts);
+    for (enum resolution resolution = RESOLUTION_MINUTE; resolution < RESOLUTION_COUNT;
+         resolution++) {
+        rollups_scan(&db, resolution, ALL_TIME, count_rollup, &job_counts.calls[resolution]);
         if (!SHARED_URL)
-            assert_int_equal(rollups_bytes(&db, grain),
+            assert_int_equal(rollups_bytes(&db, resolution),
                              database_number(&db,
                                              "SELECT total(2 * length(labels) + length(tally)) "
                                              "FROM rollups WHERE grain = %d",
-                                             grain));
+                                             resolution));
     }
     assert_false(db.failed);
     database_close(&db);
-    return census;
+    return job_counts;
 }
 
-static void assert_each_grain_has(int64_t calls) {
-    struct census census = take_census();
-    for (enum grain grain = 0; grain < GRAIN_COUNT; grain++)
-        assert_int_equal(census.calls[grain], calls);
+static void assert_each_resolution_has(int64_t calls) {
+    struct job_counts job_counts = take_census();
+    for (enum resolution resolution = 0; resolution < RESOLUTION_COUNT; resolution++)
+        assert_int_equal(job_counts.calls[resolution], calls);
 }
 
 static struct stat stat_of(const char *suffix) {
@@ -86,19 +87,20 @@ static sqlite3 *connect_and_run(const char *sql) {
 
 struct feeder {
     struct store *store;
-    size_t lane;
+    size_t shard;
 };
 
 static void *feed_backwards(void *argument) {
     const struct feeder *feeder = argument;
     for (int64_t i = 1999; i >= 0; i--) {
-        struct trace trace = call_at(i / 20 * 2000 * US_PER_S + i % 20 * 3 + (int64_t)feeder->lane);
-        store_add(feeder->store, feeder->lane, &trace);
+        struct trace trace =
+            call_at(i / 20 * 2000 * US_PER_S + i % 20 * 3 + (int64_t)feeder->shard);
+        store_add(feeder->store, feeder->shard, &trace);
     }
     return NULL;
 }
 
-static void lanes_out_of_order_and_across_days(void **state) {
+static void shards_out_of_order_and_across_days(void **state) {
     (void)state;
     struct store *store = open_store(KEEP_ALL, 3);
     struct feeder feeders[] = {{store, 0}, {store, 1}, {store, 2}};
@@ -108,13 +110,13 @@ static void lanes_out_of_order_and_across_days(void **state) {
     for (size_t i = 0; i < COUNT(feeders); i++)
         pthread_join(threads[i], NULL);
     await(store_counts(store).written == 6000);
-    assert_each_grain_has(6000); /* read while the store is open */
+    assert_each_resolution_has(6000); /* read while the store is open */
     assert_int_equal(store_close(store).dropped, 0);
 
     store = open_store(KEEP_ALL, 1);
     add_calls(store, 5, 6, US_PER_S); /* late, into a minute that is already there */
     store_close(store);
-    assert_each_grain_has(6001);
+    assert_each_resolution_has(6001);
 }
 
 static void directory_is_private_and_held_once(void **state) {
@@ -204,7 +206,7 @@ static void damage_found_later_stops_all_writing(void **state) {
 
 static void locked_database_delays_then_drops_what_does_not_fit(void **state) {
     (void)state;
-    struct store *store = open_store(KEEP_ALL, 64); /* many lanes make each small */
+    struct store *store = open_store(KEEP_ALL, 64); /* many shards make each small */
     sqlite3 *other = connect_and_run("BEGIN IMMEDIATE");
     add_calls(store, 0, 100, 1000);
     await(store_counts(store).failing);
@@ -217,7 +219,7 @@ static void locked_database_delays_then_drops_what_does_not_fit(void **state) {
     struct store_counts counts = store_close(store);
     assert_int_equal(counts.dropped, dropped);
     assert_int_equal(counts.written, 30000 - dropped);
-    assert_each_grain_has(counts.written);
+    assert_each_resolution_has(counts.written);
 }
 
 static void full_disk_loses_nothing_if_room_comes_back(void **state) {
@@ -231,7 +233,7 @@ static void full_disk_loses_nothing_if_room_comes_back(void **state) {
     await(store_counts(store).failing);
     setrlimit(RLIMIT_FSIZE, &usual);
     assert_int_equal(store_close(store).dropped, 0);
-    assert_each_grain_has(20000);
+    assert_each_resolution_has(20000);
 }
 
 static void kill_leaves_rollups_and_traces_in_step(void **state) {
@@ -246,42 +248,42 @@ static void kill_leaves_rollups_and_traces_in_step(void **state) {
             for (int64_t i = round * 10000000;; i += 200, usleep(SHARED_URL ? 50000 : 1000))
                 add_calls(store, i, i + 200, 5000);
         }
-        await(take_census().calls[GRAIN_TRACE] > before);
+        await(take_census().calls[RESOLUTION_TRACE] > before);
         usleep((useconds_t)(round * 17000));
         kill(child, SIGKILL);
         waitpid(child, NULL, 0);
-        before = take_census().calls[GRAIN_TRACE];
+        before = take_census().calls[RESOLUTION_TRACE];
         struct store *store = open_store(KEEP_ALL, 1);
         await(store_counts(store).waiting == 0);
         store_close(store);
         if (SHARED_URL) /* the spool may have held more */
-            before = MAX(before, take_census().calls[GRAIN_TRACE]);
-        assert_each_grain_has(before);
+            before = MAX(before, take_census().calls[RESOLUTION_TRACE]);
+        assert_each_resolution_has(before);
     }
 }
 
-static void each_grain_expires_in_its_own_time(void **state) {
+static void each_resolution_expires_in_its_own_time(void **state) {
     (void)state;
     enum { DAY_MS = 86400000, HOUR_MS = 3600000 };
     struct store *store = open_store(KEEP_ALL, 1);
     add_calls(store, 0, 72, US_PER_HOUR);
     store_close(store);
     apply_retention((struct retention){DAY_MS, 2 * DAY_MS, NONE, NONE}, 71 * US_PER_HOUR + 1);
-    struct census census = take_census();
-    assert_int_equal(census.oldest_us, US_PER_DAY); /* whole days only */
-    int64_t rolled_up = SHARED_URL ? 72 : 49;       /* there, rollups go in whole days too */
-    assert_int_equal(census.calls[GRAIN_HOUR], rolled_up);
-    assert_int_equal(census.calls[GRAIN_MINUTE], rolled_up);
+    struct job_counts job_counts = take_census();
+    assert_int_equal(job_counts.oldest_us, US_PER_DAY); /* whole days only */
+    int64_t rolled_up = SHARED_URL ? 72 : 49;           /* there, rollups go in whole days too */
+    assert_int_equal(job_counts.calls[RESOLUTION_HOUR], rolled_up);
+    assert_int_equal(job_counts.calls[RESOLUTION_MINUTE], rolled_up);
     apply_retention((struct retention){2 * HOUR_MS, NONE, NONE, NONE}, 71 * US_PER_HOUR);
     assert_int_equal(take_census().oldest_us, 69 * US_PER_HOUR);
     apply_retention(KEEP_ALL, 30 * US_PER_DAY);
-    census = take_census();
-    assert_int_equal(census.calls[GRAIN_HOUR], rolled_up);
-    assert_int_equal(census.calls[GRAIN_MINUTE], 0);
+    job_counts = take_census();
+    assert_int_equal(job_counts.calls[RESOLUTION_HOUR], rolled_up);
+    assert_int_equal(job_counts.calls[RESOLUTION_MINUTE], 0);
     apply_retention((struct retention){NONE, 3 * HOUR_MS, NONE, NONE}, 71 * US_PER_HOUR);
-    assert_int_equal(take_census().calls[GRAIN_HOUR], 4);
+    assert_int_equal(take_census().calls[RESOLUTION_HOUR], 4);
     apply_retention((struct retention){DAY_MS, DAY_MS, NONE, NONE}, 30 * US_PER_DAY);
-    assert_each_grain_has(0);
+    assert_each_resolution_has(0);
 }
 
 static void size_limit_removes_the_oldest_and_shrinks_the_file(void **state) {
@@ -290,15 +292,15 @@ static void size_limit_removes_the_oldest_and_shrinks_the_file(void **state) {
     add_calls(store, 0, 60000, 1000);
     await(store_counts(store).written == 60000);
     store_set_retention(store, &(struct retention){NONE, NONE, MIB, NONE});
-    await(take_census().calls[GRAIN_TRACE] < 60000);
+    await(take_census().calls[RESOLUTION_TRACE] < 60000);
     add_calls(store, 60000, 90000, 1000);
     store_close(store);
     apply_retention((struct retention){NONE, NONE, MIB, NONE}, 0);
-    struct census census = take_census();
+    struct job_counts job_counts = take_census();
     assert_in_range(stat_of("/pacer.db").st_size, MIB / 2, MIB);
-    assert_int_equal(census.newest_us, 89999 * 1000);
-    assert_int_equal(census.oldest_us, (90000 - census.calls[GRAIN_TRACE]) * 1000);
-    assert_int_equal(census.calls[GRAIN_HOUR], 90000);
+    assert_int_equal(job_counts.newest_us, 89999 * 1000);
+    assert_int_equal(job_counts.oldest_us, (90000 - job_counts.calls[RESOLUTION_TRACE]) * 1000);
+    assert_int_equal(job_counts.calls[RESOLUTION_HOUR], 90000);
 }
 
 static void rollups_do_not_crowd_out_traces(void **state) {
@@ -311,11 +313,11 @@ static void rollups_do_not_crowd_out_traces(void **state) {
     }
     store_close(store);
     apply_retention((struct retention){NONE, NONE, MIB, NONE}, 0);
-    struct census census = take_census();
+    struct job_counts job_counts = take_census();
     assert_true(stat_of("/pacer.db").st_size <= (off_t)MIB);
-    assert_true(census.calls[GRAIN_TRACE] > 1000);
-    assert_in_range(census.calls[GRAIN_MINUTE], 1, 11999);
-    assert_int_equal(census.calls[GRAIN_HOUR], 12000);
+    assert_true(job_counts.calls[RESOLUTION_TRACE] > 1000);
+    assert_in_range(job_counts.calls[RESOLUTION_MINUTE], 1, 11999);
+    assert_int_equal(job_counts.calls[RESOLUTION_HOUR], 12000);
 }
 
 static struct store *open_node(size_t number) {
@@ -331,9 +333,9 @@ static struct store *open_node(size_t number) {
 /* All start on an empty database, and write to the same minutes under the same labels. */
 static void *run_node(void *argument) {
     struct feeder *node = argument;
-    node->store = open_node(node->lane);
+    node->store = open_node(node->shard);
     for (int64_t i = 0; i < 3000; i++, usleep(500)) {
-        struct trace trace = call_at(i % 3 * US_PER_DAY + i * 4 + (int64_t)node->lane);
+        struct trace trace = call_at(i % 3 * US_PER_DAY + i * 4 + (int64_t)node->shard);
         store_add(node->store, 0, &trace);
     }
     return NULL;
@@ -341,7 +343,7 @@ static void *run_node(void *argument) {
 
 static void nodes_that_write_at_once_lose_nothing(void **state) {
     (void)state;
-    struct feeder nodes[] = {{.lane = 0}, {.lane = 1}, {.lane = 2}, {.lane = 3}};
+    struct feeder nodes[] = {{.shard = 0}, {.shard = 1}, {.shard = 2}, {.shard = 3}};
     pthread_t threads[COUNT(nodes)];
     for (size_t i = 0; i < COUNT(nodes); i++)
         assert_int_equal(pthread_create(&threads[i], NULL, run_node, &nodes[i]), 0);
@@ -349,7 +351,7 @@ static void nodes_that_write_at_once_lose_nothing(void **state) {
         pthread_join(threads[i], NULL);
     for (size_t i = 0; i < COUNT(nodes); i++)
         assert_int_equal(store_close(nodes[i].store).written, 3000);
-    assert_each_grain_has(12000);
+    assert_each_resolution_has(12000);
     struct database db = open_reader();
     assert_int_equal(database_number(&db, "SELECT count(*) FROM series WHERE sender > 0"), 4);
     assert_int_equal(database_number(&db, "SELECT count(*) FROM rollups"), 6);
@@ -400,7 +402,7 @@ static void refused_trace_does_not_hold_up_the_others(void **state) {
     add_calls(store, 11, 21, 1);
     await(store_counts(store).written == 20);
     assert_int_equal(store_close(store).dropped, 1);
-    assert_each_grain_has(20);
+    assert_each_resolution_has(20);
 }
 
 static struct store *open_cut_off(struct retention retention) {
@@ -423,10 +425,10 @@ static void spool_is_bounded_and_what_it_holds_arrives(void **state) {
     assert_in_range(counts.waiting, 500, 20000);
     assert_int_equal(counts.waiting + counts.dropped, 40000);
     store_close(open_store(KEEP_ALL, 1));
-    assert_each_grain_has(counts.waiting);
+    assert_each_resolution_has(counts.waiting);
 }
 
-static void damaged_parcel_is_counted_and_passed_over(void **state) {
+static void damaged_segment_is_counted_and_passed_over(void **state) {
     (void)state;
     for (int64_t from = 0; from < 30; from += 10) {
         struct store *store = open_cut_off(KEEP_ALL);
@@ -439,14 +441,14 @@ static void damaged_parcel_is_counted_and_passed_over(void **state) {
     struct store_counts counts = store_close(open_store(KEEP_ALL, 1));
     assert_int_equal(counts.dropped, 10);
     assert_int_equal(counts.written, 20);
-    assert_each_grain_has(20);
+    assert_each_resolution_has(20);
 }
 
 int main(void) {
     const struct CMUnitTest on_both[] = {
-        scratch_test(lanes_out_of_order_and_across_days),
+        scratch_test(shards_out_of_order_and_across_days),
         scratch_test(kill_leaves_rollups_and_traces_in_step),
-        scratch_test(each_grain_expires_in_its_own_time),
+        scratch_test(each_resolution_expires_in_its_own_time),
     };
     const struct CMUnitTest embedded[] = {
         scratch_test(directory_is_private_and_held_once),
@@ -463,7 +465,7 @@ int main(void) {
         scratch_test(partitions_go_whole_and_not_from_under_a_reader),
         scratch_test(refused_trace_does_not_hold_up_the_others),
         scratch_test(spool_is_bounded_and_what_it_holds_arrives),
-        scratch_test(damaged_parcel_is_counted_and_passed_over),
+        scratch_test(damaged_segment_is_counted_and_passed_over),
     };
     int failed = cmocka_run_group_tests(on_both, NULL, NULL);
     return failed + (SHARED_URL ? cmocka_run_group_tests(shared, NULL, NULL)

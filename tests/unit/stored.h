@@ -59,9 +59,9 @@ static inline int remove_scratch(void **state) {
 
 #define scratch_test(name) cmocka_unit_test_setup_teardown(name, make_scratch, remove_scratch)
 
-static inline struct store *open_store(struct retention retention, size_t lanes) {
+static inline struct store *open_store(struct retention retention, size_t shards) {
     struct error error;
-    struct store *store = store_open(LOCATED(data_dir), &retention, lanes, &error);
+    struct store *store = store_open(LOCATED(data_dir), &retention, shards, &error);
     if (!store)
         fail_msg("%s", error.message);
     return store;

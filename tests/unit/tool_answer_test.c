@@ -34,23 +34,23 @@ static uint64_t hash_of(const char *json) {
 static void the_first_of_several_calls_is_read_from_any_stream(void **state) {
     (void)state;
     static const struct {
-        enum route route;
+        enum api api;
         const char *events;
     } rows[] = {
-        {ROUTE_CHAT, FIRST("'index':0,") SECOND("'index':1,") REST("'index':0,") FINISH},
-        {ROUTE_CHAT, FIRST("") REST("") SECOND("") REST("") "data: [DONE]\n\n"},
-        {ROUTE_MESSAGES, BLOCK("1", "a", "{}") INPUT("1", "") INPUT("1", "{\\'x\\':1}")
-                             BLOCK("2", "b", "{}") INPUT("2", "{}") STOP},
-        {ROUTE_MESSAGES, BLOCK("0", "a", "{'x':1}") STOP},
-        {ROUTE_RESPONSES, "data: {'type':'response.output_item.done','item':" ITEM "}\n\n"
-                          "data: {'type':'response.completed','response':{'output':[]}}\n\n"},
-        {ROUTE_RESPONSES, "data: {'type':'response.completed','response':{'output':["
-                          "{'type':'web_search_call','id':'w'}," ITEM "]}}\n\n"},
+        {API_CHAT, FIRST("'index':0,") SECOND("'index':1,") REST("'index':0,") FINISH},
+        {API_CHAT, FIRST("") REST("") SECOND("") REST("") "data: [DONE]\n\n"},
+        {API_MESSAGES, BLOCK("1", "a", "{}") INPUT("1", "") INPUT("1", "{\\'x\\':1}")
+                           BLOCK("2", "b", "{}") INPUT("2", "{}") STOP},
+        {API_MESSAGES, BLOCK("0", "a", "{'x':1}") STOP},
+        {API_RESPONSES, "data: {'type':'response.output_item.done','item':" ITEM "}\n\n"
+                        "data: {'type':'response.completed','response':{'output':[]}}\n\n"},
+        {API_RESPONSES, "data: {'type':'response.completed','response':{'output':["
+                        "{'type':'web_search_call','id':'w'}," ITEM "]}}\n\n"},
     };
     struct buf text = buf_with_limit(4 * KIB);
     for (size_t i = 0; i < COUNT(rows); i++) {
         struct tool_answer answer;
-        tool_answer_init(&answer, rows[i].route);
+        tool_answer_init(&answer, rows[i].api);
         tool_answer_read(&answer, quoted(&text, rows[i].events), true);
         assert_true(answer.is_complete);
         assert_string_equal(buf_text(&answer.id), "a");

@@ -229,9 +229,9 @@ static void test_any_stream_translates_as_its_whole_reply_does(void **state) {
                              "'usage':{'output_tokens':9}}\n");
         const char *broken = keep(&lines);
         const char *stream = stream_of(format("%s{'type':'message_stop'}\n", broken));
-        assert_whole_stream(ROUTE_CHAT, as_chat_stream(stream));
-        assert_same_json(assembled(ROUTE_CHAT, as_chat_stream(stream)),
-                         as_chat_body(assembled(ROUTE_MESSAGES, stream)));
+        assert_whole_stream(API_CHAT, as_chat_stream(stream));
+        assert_same_json(assembled(API_CHAT, as_chat_stream(stream)),
+                         as_chat_body(assembled(API_MESSAGES, stream)));
         assert_null(strstr(as_chat_stream(stream_of(broken)), "\"finish_reason\":\""));
     }
 }

@@ -1,4 +1,4 @@
-/* virtual_engine.h: runs calls through a gate to simulated engines, in virtual time. */
+/* virtual_engine.h: runs calls through a scheduler to simulated engines, in virtual time. */
 #pragma once
 #include <stdlib.h>
 
@@ -11,7 +11,7 @@ enum { VIRTUAL_CALLS_MAX = 16384, VIRTUAL_REPLICAS_MAX = 2, VIRTUAL_NODES = 3 };
 #define FREEZE_EVERY (12 * NS_PER_S)
 
 struct virtual_call {
-    struct ticket ticket;
+    struct queue_entry entry;
     struct sequence sequence;
     struct heap_node event;
     enum { ARRIVES, GIVES_UP, REACHES_ENGINE, RUNS, ENDED } next;
@@ -21,7 +21,7 @@ struct virtual_call {
 };
 
 struct world {
-    struct gate gate, more_gates[VIRTUAL_NODES - 1];
+    struct scheduler scheduler, more_gates[VIRTUAL_NODES - 1];
     void (*beat)(void); /* for a cluster: lets the gates confer */
     struct engine engines[VIRTUAL_REPLICAS_MAX];
     struct rate_limit provider;
@@ -40,24 +40,24 @@ struct world {
 
 static struct world *world;
 
-static struct gate *gate_at(size_t node) {
-    return node ? &world->more_gates[node - 1] : &world->gate;
+static struct scheduler *scheduler_at(size_t node) {
+    return node ? &world->more_gates[node - 1] : &world->scheduler;
 }
 
 static void on_virtual_token(struct sequence *sequence) {
     struct virtual_call *call = CONTAINER_OF(sequence, struct virtual_call, sequence);
     if (sequence->produced == 1)
-        call->ticket.paced_from = call->first_token_at = world->now;
-    call->ticket.tokens = sequence->produced - 1;
-    call->ticket.last_token_at = world->now;
+        call->entry.paced_from = call->first_token_at = world->now;
+    call->entry.tokens = sequence->produced - 1;
+    call->entry.last_token_at = world->now;
     if (sequence->produced == 1 || sequence->produced == call->output_tokens)
         world->news[world->news_count++] = call;
 }
 
 static void world_begin(struct engine_options options, size_t replicas, int64_t concurrency) {
     world = calloc(1, sizeof *world);
-    INVARIANT(world && gate_init(&world->gate, replicas));
-    gate_configure(&world->gate, concurrency, NONE, NONE);
+    INVARIANT(world && scheduler_init(&world->scheduler, replicas));
+    scheduler_configure(&world->scheduler, concurrency, NONE, NONE);
     options.prefix_cache_tokens = 0;
     for (size_t i = 0; i < replicas; i++)
         INVARIANT(engine_init(&world->engines[i], &options, on_virtual_token));
@@ -68,10 +68,10 @@ static void world_begin(struct engine_options options, size_t replicas, int64_t 
 }
 
 static void world_end(void) {
-    for (size_t i = 0; i < world->gate.lane_count; i++)
+    for (size_t i = 0; i < world->scheduler.replica_window_count; i++)
         engine_free(&world->engines[i]);
     for (size_t node = 0; node < VIRTUAL_NODES; node++)
-        gate_free(gate_at(node));
+        scheduler_free(scheduler_at(node));
     free(world);
 }
 
@@ -90,24 +90,24 @@ static struct virtual_call *world_add(enum call_class class, double at_s, int64_
     struct virtual_call *call = &world->calls[world->count++];
     bool is_chat = class != CLASS_BACKGROUND;
     call->arrives_at = EPOCH + (int64_t)(at_s * NS_PER_S);
-    call->output_tokens = call->ticket.output_cap = output;
-    call->ticket.class = class;
-    call->ticket.tenant = is_chat;
-    call->ticket.weight = 1;
-    call->ticket.deadline = clock_after_ms(call->arrives_at, world->chat.max_total_ms);
-    call->ticket.input_tokens = input;
-    call->ticket.ttft_target = is_chat ? world->chat.max_ttft_ms * NS_PER_MS : NONE;
-    call->ticket.tpot_target =
+    call->output_tokens = call->entry.output_cap = output;
+    call->entry.class = class;
+    call->entry.tenant = is_chat;
+    call->entry.weight = 1;
+    call->entry.deadline = clock_after_ms(call->arrives_at, world->chat.max_total_ms);
+    call->entry.input_tokens = input;
+    call->entry.ttft_target = is_chat ? world->chat.max_ttft_ms * NS_PER_MS : NONE;
+    call->entry.tpot_target =
         is_chat && world->chat.max_tpot_ms != NONE ? world->chat.max_tpot_ms * NS_PER_MS : NONE;
-    call->ticket.streams = true;
-    call->ticket.fails_late = world->chat.on_late == LATE_FAIL;
-    call->ticket.replicas = UINT64_MAX;
+    call->entry.streams = true;
+    call->entry.fails_late = world->chat.on_late == LATE_FAIL;
+    call->entry.replicas = UINT64_MAX;
     expect(call, ARRIVES, call->arrives_at);
     return call;
 }
 
-static void finish(struct virtual_call *call, struct ticket_end end) {
-    gate_leave(gate_at(call->node), &call->ticket, &end, world->now);
+static void finish(struct virtual_call *call, struct queue_entry_end end) {
+    scheduler_leave(scheduler_at(call->node), &call->entry, &end, world->now);
     expect(call, ENDED, NEVER);
     call->ended_at = world->now;
     world->ended++;
@@ -119,50 +119,50 @@ static void send_out(struct virtual_call *call) {
 }
 
 static void arrive(struct virtual_call *call) {
-    struct ticket *ticket = &call->ticket;
-    if (gate_try(gate_at(call->node), ticket, world->now)) {
+    struct queue_entry *entry = &call->entry;
+    if (scheduler_try(scheduler_at(call->node), entry, world->now)) {
         send_out(call);
         return;
     }
-    INVARIANT(gate_enqueue(gate_at(call->node), ticket, world->now));
-    struct forecast forecast = gate_forecast(gate_at(call->node), ticket, world->now);
-    struct patience patience =
-        patience_of(&world->chat, true, call->arrives_at, &forecast, world->now);
-    expect(call, GIVES_UP, ticket_is_foreground(ticket) ? patience.give_up_at : NEVER);
+    INVARIANT(scheduler_enqueue(scheduler_at(call->node), entry, world->now));
+    struct forecast forecast = scheduler_forecast(scheduler_at(call->node), entry, world->now);
+    struct queue_timeout queue_timeout =
+        queue_timeout_of(&world->chat, true, call->arrives_at, &forecast, world->now);
+    expect(call, GIVES_UP, queue_entry_is_foreground(entry) ? queue_timeout.give_up_at : NEVER);
 }
 
 static void reach_engine(struct virtual_call *call) {
-    struct ticket *ticket = &call->ticket;
+    struct queue_entry *entry = &call->entry;
     struct rate_verdict verdict =
-        rate_limit_take(&world->provider, ticket->input_tokens + call->output_tokens, world->now);
+        rate_limit_take(&world->provider, entry->input_tokens + call->output_tokens, world->now);
     const struct rate_bucket *tokens = &world->provider.tokens;
     struct reported_rates rates = {{NONE, tokens->per_minute},
                                    {NONE, tokens->per_minute - (int64_t)tokens->used}};
-    rate_meter_learn(&gate_at(call->node)->meter, ticket, &rates, world->now);
+    rate_meter_learn(&scheduler_at(call->node)->meter, entry, &rates, world->now);
     if ((call->throttled = verdict.exceeded != NULL)) {
-        finish(call,
-               (struct ticket_end){.throttled = true, .retry_after_ms = verdict.retry_after_ms});
+        finish(call, (struct queue_entry_end){.throttled = true,
+                                              .retry_after_ms = verdict.retry_after_ms});
         return;
     }
     call->sequence = (struct sequence){.arrived_at = world->now,
-                                       .prompt_tokens = ticket->input_tokens,
+                                       .prompt_tokens = entry->input_tokens,
                                        .output_tokens = call->output_tokens,
                                        .streams = 1};
-    engine_add(&world->engines[ticket->replica], &call->sequence);
+    engine_add(&world->engines[entry->replica], &call->sequence);
     expect(call, RUNS, NEVER);
 }
 
 static void take_news(void) {
     for (size_t i = 0; i < world->news_count; i++) {
         struct virtual_call *call = world->news[i];
-        if (call->ticket.streams && !call->first_token_told)
-            gate_first_token(gate_at(call->node), &call->ticket, world->now);
+        if (call->entry.streams && !call->first_token_told)
+            scheduler_first_token(scheduler_at(call->node), &call->entry, world->now);
         call->first_token_told = true;
         if (call->sequence.produced == call->output_tokens && call->next != ENDED)
-            finish(call, (struct ticket_end){.input_tokens = call->ticket.input_tokens,
-                                             .output_tokens = call->output_tokens,
-                                             .completed = true,
-                                             .retry_after_ms = NONE});
+            finish(call, (struct queue_entry_end){.input_tokens = call->entry.input_tokens,
+                                                  .output_tokens = call->output_tokens,
+                                                  .completed = true,
+                                                  .retry_after_ms = NONE});
     }
     world->news_count = 0;
 }
@@ -178,12 +178,12 @@ static int64_t thawed(int64_t at) {
 static void world_run(void) {
     while (world->ended < world->count) {
         int64_t next = world->events ? world->events->key : NEVER;
-        if (world->gate.queued || world->beat)
-            next = MIN(next, clock_after_ms(world->now, GATE_TICK_MS));
-        for (size_t i = 0; i < world->gate.lane_count; i++)
+        if (world->scheduler.queued || world->beat)
+            next = MIN(next, clock_after_ms(world->now, SCHEDULER_TICK_MS));
+        for (size_t i = 0; i < world->scheduler.replica_window_count; i++)
             next = MIN(next, thawed(engine_due(&world->engines[i])));
         world->now = MAX(world->now, world->gateway_freezes ? thawed(next) : next);
-        for (size_t i = 0; i < world->gate.lane_count; i++)
+        for (size_t i = 0; i < world->scheduler.replica_window_count; i++)
             if (thawed(engine_due(&world->engines[i])) <= world->now)
                 engine_advance(&world->engines[i]);
         take_news();
@@ -194,13 +194,15 @@ static void world_run(void) {
             else if (call->next == REACHES_ENGINE)
                 reach_engine(call);
             else
-                call->refused = true, finish(call, (struct ticket_end){.retry_after_ms = NONE});
+                call->refused = true,
+                finish(call, (struct queue_entry_end){.retry_after_ms = NONE});
         }
         if (world->beat)
             world->beat();
         for (size_t node = 0; node < (world->beat ? VIRTUAL_NODES : 1); node++)
-            for (struct ticket *ticket; (ticket = gate_next(gate_at(node), world->now));)
-                send_out(CONTAINER_OF(ticket, struct virtual_call, ticket));
+            for (struct queue_entry *entry;
+                 (entry = scheduler_next(scheduler_at(node), world->now));)
+                send_out(CONTAINER_OF(entry, struct virtual_call, entry));
     }
 }
 

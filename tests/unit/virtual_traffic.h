@@ -31,14 +31,14 @@ static struct result summarize(void) {
     double chats = 0;
     for (size_t i = 0; i < world->count; i++) {
         const struct virtual_call *call = &world->calls[i];
-        if (!ticket_is_foreground(&call->ticket)) {
+        if (!queue_entry_is_foreground(&call->entry)) {
             result.bulk_s =
                 fmax(result.bulk_s, (double)(call->ended_at - EPOCH) / NS_PER_S - BULK_AT_S);
             continue;
         }
         chats++;
         result.attainment += is_good(call);
-        result.queued_share += call->ticket.granted_at > call->arrives_at;
+        result.queued_share += call->entry.granted_at > call->arrives_at;
     }
     result.attainment /= fmax(chats, 1);
     result.queued_share /= fmax(chats, 1);

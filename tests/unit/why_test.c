@@ -71,7 +71,7 @@ static void add_call(struct traffic *t) {
     }
     if (plan.is_refused) {
         trace.status = CALL_REJECTED;
-        trace.counted_apart = true;
+        trace.excluded_from_slo = true;
         trace.error_code = SPAN("rate_limited");
     }
     if (plan.is_hit) {

@@ -23,7 +23,7 @@ struct visit {
 
 static void refuse(struct worker *worker, struct http_exchange *exchange, enum code code,
                    const char *message) {
-    door_refuse(worker, exchange, refusal_of(code, span_of(message)));
+    respond_error(worker, exchange, api_error_of(code, span_of(message)));
 }
 
 static void refuse_missing(struct worker *worker, struct http_exchange *exchange) {
@@ -32,7 +32,7 @@ static void refuse_missing(struct worker *worker, struct http_exchange *exchange
 }
 
 static void acknowledge(struct worker *worker, struct http_exchange *exchange) {
-    door_respond(worker, exchange, 204, SPAN(""), SPAN(""));
+    respond_whole(worker, exchange, 204, SPAN(""), SPAN(""));
 }
 
 static void answer_put(struct worker *worker, struct http_exchange *exchange, bool kept) {
@@ -50,7 +50,7 @@ static void answer_put(struct worker *worker, struct http_exchange *exchange, bo
 
 /* Takes the reference, and accepts NULL. */
 static void answer_get(struct worker *worker, struct http_exchange *exchange,
-                       struct recording *memo) {
+                       struct cache_entry *memo) {
     if (!memo) {
         refuse_missing(worker, exchange);
         return;
@@ -62,8 +62,8 @@ static void answer_get(struct worker *worker, struct http_exchange *exchange,
     /* A browser must not run what a caller stored as a page of pacer's own. */
     buf_add_text(headers, "content-security-policy: sandbox\r\nx-content-type-options: nosniff\r\n"
                           "cache-control: no-store\r\n");
-    door_respond(worker, exchange, 200, buf_span(headers), memo->body);
-    recording_release(memo);
+    respond_whole(worker, exchange, 200, buf_span(headers), memo->body);
+    cache_entry_release(memo);
 }
 
 static void answer_remove(struct worker *worker, struct http_exchange *exchange, bool was_there) {
@@ -75,8 +75,9 @@ static void answer_invalidation(struct worker *worker, struct http_exchange *exc
     status_page_send(worker, exchange, 200, json_pack("{sI}", "removed", (json_int_t)removed));
 }
 
-static struct shelves shelves_of(const struct worker *worker) {
-    return (struct shelves){worker->valkey, CACHE_SHELVES, worker->state->config->limits.cache};
+static struct valkey_store valkey_store_of(const struct worker *worker) {
+    return (struct valkey_store){worker->valkey, CACHE_NAMESPACE,
+                                 worker->state->config->limits.cache};
 }
 
 /* Without memory it refuses the request, and gives NULL. */
@@ -126,13 +127,13 @@ void cache_visit_put(struct worker *worker, struct http_exchange *exchange,
     const struct http_request *request = http_exchange_request(exchange);
     struct span type = http_header(request->head, "content-type");
     int64_t now = clock_now();
-    struct recording parts = {.made_at = now,
-                              .kept_until = clock_after_ms(now, ttl_ms),
-                              .cost_usd = NAN,
-                              .content_type = text_is_identifier(type) ? type : SPAN_NONE,
-                              .body = request->body};
-    struct shelves shelves = shelves_of(worker);
-    struct recording *memo = NULL;
+    struct cache_entry parts = {.made_at = now,
+                                .kept_until = clock_after_ms(now, ttl_ms),
+                                .cost_usd = NAN,
+                                .content_type = text_is_identifier(type) ? type : SPAN_NONE,
+                                .body = request->body};
+    struct valkey_store store = valkey_store_of(worker);
+    struct cache_entry *memo = NULL;
     struct visit *v;
     if (worker->valkey && parts.body.len > SHELVED_MAX) {
         refuse(worker, exchange, CODE_BODY_TOO_LARGE,
@@ -140,34 +141,35 @@ void cache_visit_put(struct worker *worker, struct http_exchange *exchange,
     } else if (worker->valkey) {
         if (!(v = visit_new(worker, exchange, on_put)))
             return;
-        shelves_put(&shelves, &v->request, place, &parts, NONE);
+        valkey_store_put(&store, &v->request, place, &parts, NONE);
         await_reply(v);
-    } else if ((memo = recording_new(&parts))) {
+    } else if ((memo = cache_entry_new(&parts))) {
         answer_put(worker, exchange,
-                   cache_put(worker->cache, place, memo, NULL, (size_t)shelves.limit));
+                   cache_put(worker->cache, place, memo, NULL, (size_t)store.limit));
     } else {
         refuse(worker, exchange, CODE_OVERLOADED, "pacer is out of memory.");
     }
-    recording_release(memo);
+    cache_entry_release(memo);
 }
 
 static void on_got(struct task *task) {
     struct visit *v = CONTAINER_OF(task, struct visit, task);
-    answer_get(v->worker, v->exchange, shelves_found(v->request.reply, 0, clock_now()));
+    answer_get(v->worker, v->exchange, valkey_store_found(v->request.reply, 0, clock_now()));
     visit_free(v);
 }
 
 void cache_visit_get(struct worker *worker, struct http_exchange *exchange,
                      const struct cache_key *place, int64_t ttl_ms) {
-    struct shelves shelves = shelves_of(worker);
+    struct valkey_store store = valkey_store_of(worker);
     struct visit *v;
     if (!worker->valkey) {
         int64_t now = clock_now();
         answer_get(worker, exchange,
                    cache_get(worker->cache, &place->digest, now - ttl_ms * NS_PER_MS, now));
     } else if ((v = visit_new(worker, exchange, on_got))) {
-        shelves_look(&shelves, &v->request, place,
-                     &(struct shelf_query){&place->digest, 1, ttl_ms, .usable_ms = ttl_ms});
+        valkey_store_look(
+            &store, &v->request, place,
+            &(struct valkey_store_query){&place->digest, 1, ttl_ms, .usable_ms = ttl_ms});
         await_reply(v);
     }
 }
@@ -181,25 +183,25 @@ static void on_removed(struct task *task) {
 
 void cache_visit_remove(struct worker *worker, struct http_exchange *exchange,
                         const struct cache_key *place) {
-    struct shelves shelves = shelves_of(worker);
+    struct valkey_store store = valkey_store_of(worker);
     struct visit *v;
     if (!worker->valkey) {
         answer_remove(worker, exchange, cache_remove(worker->cache, &place->digest, clock_now()));
     } else if ((v = visit_new(worker, exchange, on_removed))) {
-        shelves_remove(&shelves, &v->request, place);
+        valkey_store_remove(&store, &v->request, place);
         await_reply(v);
     }
 }
 
 static void take_step(struct visit *v, int64_t cursor) {
-    struct shelves shelves = shelves_of(v->worker);
+    struct valkey_store store = valkey_store_of(v->worker);
     struct buf channel = buf_with_limit(KIB);
-    valkey_add_channel_prefix(shelves.valkey, &channel);
+    valkey_add_channel_prefix(store.valkey, &channel);
     buf_add_text(&channel, INVALIDATIONS_CHANNEL);
     valkey_request_end(&v->request);
     if (!channel.failed && !v->patterns.failed)
-        shelves_invalidate(&shelves, &v->request, span_of(v->patterns.data), VALKEY_NUMBER(cursor),
-                           buf_span(&channel));
+        valkey_store_invalidate(&store, &v->request, span_of(v->patterns.data),
+                                VALKEY_NUMBER(cursor), buf_span(&channel));
     buf_free(&channel);
     await_reply(v);
 }

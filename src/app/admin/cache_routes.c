@@ -138,7 +138,7 @@ static bool serve_memo(struct visit *v) {
         return false;
     int64_t ttl_ms = v->workflow->budget.cache.ttl_ms;
     bool writes = span_is(v->request->method, "PUT");
-    if (writes && !toll_pay(v->worker, v->exchange, place.tenant))
+    if (writes && !rate_limit_admit(v->worker, v->exchange, place.tenant))
         return true;
     if (writes)
         cache_visit_put(v->worker, v->exchange, &place, ttl_ms);
@@ -168,7 +168,7 @@ void cache_routes_serve(struct worker *worker, struct http_exchange *exchange,
     bool is_memo = span_starts(v.request->path, MEMO_PATH);
     if (!read_headers(&v) || !read_query(&v) || !check_bound(&v) ||
         !(is_memo ? serve_memo(&v) : invalidate(&v)))
-        door_refuse(worker, exchange, refusal_of(v.code, span_of(v.why.message)));
+        respond_error(worker, exchange, api_error_of(v.code, span_of(v.why.message)));
     buf_free(&v.decoded[WORKFLOW]);
     buf_free(&v.decoded[TENANT]);
     buf_free(&v.memo);

@@ -9,9 +9,9 @@
 #ifdef PACER_WITHOUT_DASHBOARD
 
 void dashboard_serve_page(struct worker *worker, struct http_exchange *exchange) {
-    door_respond(worker, exchange, 404, SPAN("content-type: text/plain; charset=utf-8\r\n"),
-                 SPAN("This pacer was built without its dashboard (-DPACER_DASHBOARD=OFF).\n"
-                      "\"pacer report\" and GET /pacer/report give the same figures.\n"));
+    respond_whole(worker, exchange, 404, SPAN("content-type: text/plain; charset=utf-8\r\n"),
+                  SPAN("This pacer was built without its dashboard (-DPACER_DASHBOARD=OFF).\n"
+                       "\"pacer report\" and GET /pacer/report give the same figures.\n"));
 }
 
 #else
@@ -61,9 +61,10 @@ void dashboard_serve_page(struct worker *worker, struct http_exchange *exchange)
         body = (struct span){decoded, dashboard_page.size};
     }
     if (body.at && !headers->failed)
-        door_respond(worker, exchange, status, buf_span(headers), body);
+        respond_whole(worker, exchange, status, buf_span(headers), body);
     else
-        door_refuse(worker, exchange, refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        respond_error(worker, exchange,
+                      api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
     free(decoded);
 }
 

@@ -14,7 +14,7 @@
 
 struct asking {
     struct inquiry inquiry;
-    struct chore chore;
+    struct offload_task offload;
     struct task task;
     inquiry_work *work;
     struct worker *worker;
@@ -85,8 +85,8 @@ bool inquiry_period(struct inquiry *inquiry, int64_t default_length_us, struct p
     return !inquiry->is_refused;
 }
 
-static void do_work(struct chore *chore) {
-    struct asking *asking = CONTAINER_OF(chore, struct asking, chore);
+static void do_work(struct offload_task *offload) {
+    struct asking *asking = CONTAINER_OF(offload, struct asking, offload);
     struct inquiry *inquiry = &asking->inquiry;
     struct location location = location_of(asking->first_config);
     if (database_open(&inquiry->db, &location, &traces_layout, DATABASE_READ)) {
@@ -105,8 +105,8 @@ static void do_work(struct chore *chore) {
     }
 }
 
-static void discard(struct chore *chore) {
-    struct asking *asking = CONTAINER_OF(chore, struct asking, chore);
+static void discard(struct offload_task *offload) {
+    struct asking *asking = CONTAINER_OF(offload, struct asking, offload);
     config_release(asking->inquiry.config);
     config_release(asking->first_config);
     arena_free(&asking->inquiry.arena);
@@ -119,17 +119,17 @@ static void conclude(struct task *task) {
     const struct inquiry *inquiry = &asking->inquiry;
     if (http_exchange_is_gone(asking->exchange))
         http_exchange_release(asking->exchange);
-    else if (!asking->chore.done)
+    else if (!asking->offload.done)
         return;
     else if (inquiry->is_refused)
-        door_refuse(asking->worker, asking->exchange,
-                    refusal_of(inquiry->code, span_of(inquiry->reason.message)));
+        respond_error(asking->worker, asking->exchange,
+                      api_error_of(inquiry->code, span_of(inquiry->reason.message)));
     else
-        door_respond(asking->worker, asking->exchange, 200, span_of(inquiry->headers),
-                     buf_span(&inquiry->body));
+        respond_whole(asking->worker, asking->exchange, 200, span_of(inquiry->headers),
+                      buf_span(&inquiry->body));
     asking->is_over = true;
     task_cancel(task);
-    offload_release(&asking->chore);
+    offload_release(&asking->offload);
 }
 
 void inquiry_start(struct worker *worker, struct http_exchange *exchange, inquiry_work *work,
@@ -142,7 +142,7 @@ void inquiry_start(struct worker *worker, struct http_exchange *exchange, inquir
                         .arena = arena_with_limit(ARENA_MAX),
                         .body = buf_with_limit(BODY_MAX),
                         .headers = "content-type: application/json\r\ncache-control: no-store\r\n"},
-            .chore = {.kind = CHORE_READS, .work = do_work, .discard = discard},
+            .offload = {.kind = OFFLOAD_TASK_READS, .work = do_work, .discard = discard},
             .task.run = conclude,
             .work = work,
             .worker = worker,
@@ -152,13 +152,14 @@ void inquiry_start(struct worker *worker, struct http_exchange *exchange, inquir
         inquiry->path = arena_copy(&inquiry->arena, request->path);
         inquiry->query = arena_copy(&inquiry->arena, request->query);
         inquiry->subject = arena_copy(&inquiry->arena, subject);
-        if (!inquiry->arena.failed && offload_start(&asking->chore, worker->loop, &asking->task)) {
+        if (!inquiry->arena.failed &&
+            offload_start(&asking->offload, worker->loop, &asking->task)) {
             http_exchange_watch(exchange, &asking->task);
             return;
         }
-        discard(&asking->chore);
+        discard(&asking->offload);
     }
-    door_refuse(
+    respond_error(
         worker, exchange,
-        refusal_of(CODE_OVERLOADED, SPAN("Too many queries are waiting. Try again shortly.")));
+        api_error_of(CODE_OVERLOADED, SPAN("Too many queries are waiting. Try again shortly.")));
 }

@@ -14,14 +14,15 @@ enum { LINK_LIFE_S = 24 * 3600 };
 void *visit_new(struct worker *worker, struct http_exchange *exchange, size_t size) {
     struct job_visit *v = calloc(1, size);
     if (!v) {
-        door_refuse(worker, exchange, refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        respond_error(worker, exchange,
+                      api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
         return NULL;
     }
     v->worker = worker;
     v->exchange = exchange;
     v->request = http_exchange_request(exchange);
     v->state = state_hold(worker->state);
-    v->key = door_find_key(v->state->config, v->request->head);
+    v->key = auth_find_key(v->state->config, v->request->head);
     v->out = buf_with_limit(2 * worker->output.limit);
     v->arena = arena_with_limit(64 * KIB);
     return v;
@@ -80,15 +81,15 @@ bool visit_identify(struct job_visit *v) {
     return true;
 }
 
-void visit_petition(struct job_visit *v, void (*work)(struct petition *, struct office *),
-                    void (*done)(struct task *)) {
-    v->petition.work = work;
-    v->petition.done.run = done;
-    jobs_petition(v->worker->jobs, v->worker->loop, &v->petition);
+void visit_job_command(struct job_visit *v, void (*work)(struct job_command *, struct job_runner *),
+                       void (*done)(struct task *)) {
+    v->command.work = work;
+    v->command.done.run = done;
+    jobs_command(v->worker->jobs, v->worker->loop, &v->command);
 }
 
 struct job_visit *visit_of_done(struct task *done) {
-    return CONTAINER_OF(done, struct job_visit, petition.done);
+    return CONTAINER_OF(done, struct job_visit, command.done);
 }
 
 bool visit_may_see(const struct job_visit *v, const struct job *job) {
@@ -99,8 +100,8 @@ bool visit_may_see(const struct job_visit *v, const struct job *job) {
     return may_use_workflow && (!v->tenant.at || span_is(v->tenant, job->tenant));
 }
 
-bool visit_find_job(struct job_visit *v, struct office *office) {
-    return (text_is_identifier(v->id) && lifecycle_find(office, v->id, &v->job) &&
+bool visit_find_job(struct job_visit *v, struct job_runner *runner) {
+    return (text_is_identifier(v->id) && lifecycle_find(runner, v->id, &v->job) &&
             visit_may_see(v, &v->job)) ||
            visit_refuse(v, CODE_NOT_FOUND,
                         "There is no such job for this tenant, or it is past retention.jobs.");
@@ -118,14 +119,14 @@ void visit_add_job(struct job_visit *v, int64_t now_us, struct span withheld) {
 }
 
 bool visit_end_if_refused(struct job_visit *v) {
-    if (v->petition.failed)
+    if (v->command.failed)
         visit_refuse(v, CODE_OVERLOADED, "pacer cannot serve jobs now: %s. Try again later.",
-                     v->petition.why.message);
+                     v->command.why.message);
     else if (v->out.failed)
         visit_refuse(v, CODE_OVERLOADED, "pacer is out of memory.");
     if (!v->is_refused)
         return false;
-    door_refuse(v->worker, v->exchange, refusal_of(v->code, span_of(v->why.message)));
+    respond_error(v->worker, v->exchange, api_error_of(v->code, span_of(v->why.message)));
     visit_free(v);
     return true;
 }
@@ -137,6 +138,6 @@ void visit_answer(struct job_visit *v, int status, struct span headers) {
     buf_clear(lines);
     buf_add_text(lines, "content-type: application/json\r\ncache-control: no-store\r\n");
     buf_add(lines, headers);
-    door_respond(v->worker, v->exchange, status, buf_span(lines), buf_span(&v->out));
+    respond_whole(v->worker, v->exchange, status, buf_span(lines), buf_span(&v->out));
     visit_free(v);
 }

@@ -1,6 +1,6 @@
 /* job_handler.h: one request about jobs, while it is answered. Private to the job routes.
  * A visit holds its state and its exchange, and frees itself with its answer. It belongs to its
- * loop, but for the time that its petition is with the office. */
+ * loop, but for the time that its command is with the job runner. */
 #pragma once
 #include "core/api/api_error.h"
 #include "features/jobs/lifecycle.h"
@@ -8,7 +8,7 @@
 #define JOBS_PATH "/pacer/jobs"
 
 struct job_visit {
-    struct petition petition;
+    struct job_command command;
     struct worker *worker;
     struct http_exchange *exchange;
     const struct http_request *request;
@@ -33,12 +33,12 @@ void *visit_new(struct worker *worker, struct http_exchange *exchange, size_t si
 bool visit_refuse(struct job_visit *v, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
 /* Finds whose jobs it may see, by its key or its link. */
 MUST_USE bool visit_identify(struct job_visit *v);
-void visit_petition(struct job_visit *v, void (*work)(struct petition *, struct office *),
-                    void (*done)(struct task *));
+void visit_job_command(struct job_visit *v, void (*work)(struct job_command *, struct job_runner *),
+                       void (*done)(struct task *));
 struct job_visit *visit_of_done(struct task *done);
 
-/* On the office's thread: reads `job`, or refuses. */
-MUST_USE bool visit_find_job(struct job_visit *v, struct office *office);
+/* On the job runner's thread: reads `job`, or refuses. */
+MUST_USE bool visit_find_job(struct job_visit *v, struct job_runner *runner);
 bool visit_may_see(const struct job_visit *v, const struct job *job);
 /* Adds `job` to `out`, with a fresh events_url. */
 void visit_add_job(struct job_visit *v, int64_t now_us, struct span withheld);

@@ -15,8 +15,8 @@ static void answer(struct task *done) {
     visit_answer(visit_of_done(done), 200, SPAN(""));
 }
 
-static void add_withheld(struct job_visit *v, struct office *office, struct buf *items) {
-    struct statement *rows = job_results_query(&office->db, &v->job, NONE, true, 256 * KIB);
+static void add_withheld(struct job_visit *v, struct job_runner *runner, struct buf *items) {
+    struct statement *rows = job_results_query(&runner->db, &v->job, NONE, true, 256 * KIB);
     struct job_result result;
     for (int i = 0; i < WITHHELD_SHOWN && job_results_step(rows, &result); i++) {
         buf_add_text(items, i ? "," : "");
@@ -25,44 +25,44 @@ static void add_withheld(struct job_visit *v, struct office *office, struct buf 
     statement_free(rows);
 }
 
-static void show(struct petition *petition, struct office *office) {
-    struct job_visit *v = CONTAINER_OF(petition, struct job_visit, petition);
-    if (!visit_find_job(v, office))
+static void show(struct job_command *command, struct job_runner *runner) {
+    struct job_visit *v = CONTAINER_OF(command, struct job_visit, command);
+    if (!visit_find_job(v, runner))
         return;
     struct buf items = buf_with_limit(v->out.limit);
     if (v->is_approver && v->job.withheld)
-        add_withheld(v, office, &items);
-    visit_add_job(v, office->now_us, items.len ? buf_span(&items) : SPAN_NONE);
+        add_withheld(v, runner, &items);
+    visit_add_job(v, runner->now_us, items.len ? buf_span(&items) : SPAN_NONE);
     v->out.failed |= items.failed;
     buf_free(&items);
 }
 
 /* Repeating it changes nothing. */
-static void resume(struct petition *petition, struct office *office) {
-    struct job_visit *v = CONTAINER_OF(petition, struct job_visit, petition);
-    if (!visit_find_job(v, office))
+static void resume(struct job_command *command, struct job_runner *runner) {
+    struct job_visit *v = CONTAINER_OF(command, struct job_visit, command);
+    if (!visit_find_job(v, runner))
         return;
     if (v->key && !v->key->admin) {
         visit_refuse(v, CODE_FORBIDDEN, "This route needs a key with admin: true.");
         return;
     }
-    lifecycle_resume(office, span_of(v->key ? v->key->name : NULL),
+    lifecycle_resume(runner, span_of(v->key ? v->key->name : NULL),
                      !item_key_named(v->state->config, span_of(v->job.key)), &v->job);
     if (job_has_ended(&v->job))
         visit_refuse(v, CODE_JOB_CONFLICT, "The job cannot be resumed: its state is %s.",
                      job_state_names[v->job.state]);
     else
-        visit_add_job(v, office->now_us, SPAN_NONE);
+        visit_add_job(v, runner->now_us, SPAN_NONE);
 }
 
 static void serve_job(struct worker *worker, struct http_exchange *exchange, struct span id,
-                      void (*work)(struct petition *, struct office *)) {
+                      void (*work)(struct job_command *, struct job_runner *)) {
     struct job_visit *v = visit_new(worker, exchange, sizeof *v);
     if (!v)
         return;
     v->id = id;
     if (visit_identify(v))
-        visit_petition(v, work, answer);
+        visit_job_command(v, work, answer);
     else
         visit_end_if_refused(v);
 }
@@ -72,21 +72,21 @@ struct listing {
     struct job_filter filter;
 };
 
-static void list(struct petition *petition, struct office *office) {
-    struct listing *listing = CONTAINER_OF(petition, struct listing, visit.petition);
+static void list(struct job_command *command, struct job_runner *runner) {
+    struct listing *listing = CONTAINER_OF(command, struct listing, visit.command);
     struct job_visit *v = &listing->visit;
     int64_t wanted = listing->filter.limit, shown = 0, read = 0;
     if (v->key && v->key->workflow_count) /* it may not see some of them */
         listing->filter.limit = LIST_MAX;
     listing->filter.limit++;
-    listing->filter.ended_after_us = office->now_us - office->retention_us;
-    struct statement *rows = job_query_list(&office->db, &listing->filter);
+    listing->filter.ended_after_us = runner->now_us - runner->retention_us;
+    struct statement *rows = job_query_list(&runner->db, &listing->filter);
     buf_add_text(&v->out, "{\"jobs\":[");
     for (; shown < wanted && read < LIST_MAX && job_step(rows, &v->job); read++) {
         if (!visit_may_see(v, &v->job))
             continue;
         buf_add_text(&v->out, shown++ ? "," : "");
-        view_add_job(&v->out, &v->job, office->now_us, &(struct view_extras){0});
+        view_add_job(&v->out, &v->job, runner->now_us, &(struct view_extras){0});
     }
     if ((shown == wanted || read == LIST_MAX) && statement_step(rows))
         buf_printf(&v->out, "],\"next\":\"%s\"}", v->job.id);
@@ -147,7 +147,7 @@ static void serve_list(struct worker *worker, struct http_exchange *exchange) {
     if (!listing)
         return;
     if (visit_identify(&listing->visit) && read_filter(listing))
-        visit_petition(&listing->visit, list, answer);
+        visit_job_command(&listing->visit, list, answer);
     else
         visit_end_if_refused(&listing->visit);
 }
@@ -157,19 +157,19 @@ struct ruling {
     struct decision decision;
 };
 
-static void rule(struct petition *petition, struct office *office) {
-    struct ruling *ruling = CONTAINER_OF(petition, struct ruling, visit.petition);
+static void rule(struct job_command *command, struct job_runner *runner) {
+    struct ruling *ruling = CONTAINER_OF(command, struct ruling, visit.command);
     struct job_visit *v = &ruling->visit;
     enum job_state wanted = ruling->decision.state;
-    if (!visit_find_job(v, office))
+    if (!visit_find_job(v, runner))
         return;
     if (wanted != JOB_CANCELLED && !v->is_approver) {
         visit_refuse(v, CODE_FORBIDDEN, "This route needs a key with approver: true.");
         return;
     }
-    lifecycle_decide(office, &ruling->decision, &v->job);
+    lifecycle_decide(runner, &ruling->decision, &v->job);
     if (wanted == JOB_CANCELLED || (v->job.state == wanted && v->job.withheld))
-        visit_add_job(v, office->now_us, SPAN_NONE);
+        visit_add_job(v, runner->now_us, SPAN_NONE);
     else
         visit_refuse(v, CODE_JOB_CONFLICT, "The job is not awaiting approval: its state is %s.",
                      job_state_names[v->job.state]);
@@ -210,7 +210,7 @@ static void serve_ruling(struct worker *worker, struct http_exchange *exchange, 
     ruling->visit.id = id;
     ruling->decision.state = state;
     if (visit_identify(&ruling->visit) && read_decision(&ruling->visit, &ruling->decision))
-        visit_petition(&ruling->visit, rule, answer);
+        visit_job_command(&ruling->visit, rule, answer);
     else
         visit_end_if_refused(&ruling->visit);
 }

@@ -12,5 +12,4 @@ void job_routes_serve(struct worker *worker, struct http_exchange *exchange);
 
 /* Whether a call has "Prefer: respond-async". */
 bool job_routes_is_preferred(const struct http_request *request);
-void job_routes_submit_call(struct worker *worker, struct http_exchange *exchange,
-                            enum route route);
+void job_routes_submit_call(struct worker *worker, struct http_exchange *exchange, enum api api);

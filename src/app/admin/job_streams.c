@@ -1,5 +1,5 @@
-/* A job's events and results. Each piece is fetched from the office only once the client has taken
- * the last, so a stream holds one piece however large the job, and works from any node. */
+/* A job's events and results. Each piece is fetched from the job runner only once the client has
+ * taken the last, so a stream holds one piece however large the job, and works from any node. */
 #include "app/admin/job_handler.h"
 #include "call/auth.h"
 #include "core/trace/request_id.h"
@@ -12,7 +12,7 @@ struct stream {
     struct job_visit visit;
     enum job_stream kind;
     bool is_asking, has_begun, is_last;
-    char tenant[IDENTIFIER_MAX + 1]; /* whose seat it has, once begun */
+    char tenant[IDENTIFIER_MAX + 1]; /* whose stream slot it has, once begun */
     int64_t last_item;
     uint64_t last_shown;
     int64_t ask_at, wrote_at;
@@ -39,10 +39,10 @@ static void read_event(struct stream *s, int64_t now_us) {
         v->out.data[brace] = ',';
 }
 
-static void read_page(struct stream *s, struct office *office) {
+static void read_page(struct stream *s, struct job_runner *runner) {
     struct job_visit *v = &s->visit;
     struct statement *rows =
-        job_results_query(&office->db, &v->job, s->last_item, s->kind == JOB_WITHHELD, PAGE_BYTES);
+        job_results_query(&runner->db, &v->job, s->last_item, s->kind == JOB_WITHHELD, PAGE_BYTES);
     s->is_last = true;
     for (struct job_result result; job_results_step(rows, &result);) {
         s->is_last = false;
@@ -57,23 +57,23 @@ static void read_page(struct stream *s, struct office *office) {
     statement_free(rows);
 }
 
-static void read_piece(struct petition *petition, struct office *office) {
-    struct stream *s = CONTAINER_OF(petition, struct stream, visit.petition);
+static void read_piece(struct job_command *command, struct job_runner *runner) {
+    struct stream *s = CONTAINER_OF(command, struct stream, visit.command);
     struct job_visit *v = &s->visit;
-    if (!visit_find_job(v, office))
+    if (!visit_find_job(v, runner))
         return;
     if (s->kind == JOB_WITHHELD && !v->is_approver)
         visit_refuse(v, CODE_FORBIDDEN, "This route needs a key with approver: true.");
     else if (s->kind == JOB_EVENTS)
-        read_event(s, office->now_us);
+        read_event(s, runner->now_us);
     else
-        read_page(s, office);
+        read_page(s, runner);
 }
 
 /* Unless its last piece was written, the client sees the stream cut. */
 static void end(struct stream *s) {
     struct job_visit *v = &s->visit;
-    jobs_leave_seat(v->worker->jobs, span_of(s->tenant));
+    jobs_leave_stream_slot(v->worker->jobs, span_of(s->tenant));
     timer_stop(v->worker->loop, &s->timer);
     task_cancel(&s->task);
     http_exchange_release(v->exchange);
@@ -85,14 +85,15 @@ static bool begin(struct stream *s) {
     struct job_visit *v = &s->visit;
     struct worker *worker = v->worker;
     memcpy(s->tenant, v->job.tenant, sizeof s->tenant);
-    if (!v->is_refused && !v->petition.failed && !v->out.failed &&
-        !jobs_take_seat(worker->jobs, span_of(s->tenant)))
+    if (!v->is_refused && !v->command.failed && !v->out.failed &&
+        !jobs_take_stream_slot(worker->jobs, span_of(s->tenant)))
         visit_refuse(v, CODE_OVERLOADED, "Too many streams of jobs are open. Close some.");
     if (visit_end_if_refused(v))
         return false;
     char id[REQUEST_ID_TEXT_SIZE];
-    struct buf *headers = door_start_headers(worker, request_id_format(request_id_next(), id),
-                                             door_cors_origin(v->state->config, v->request->head));
+    struct buf *headers =
+        respond_start_headers(worker, request_id_format(request_id_next(), id),
+                              auth_cors_origin(v->state->config, v->request->head));
     buf_printf(headers,
                "content-type: %s\r\ncache-control: no-store\r\nx-accel-buffering: no\r\n"
                "x-content-type-options: nosniff\r\nx-pacer-job-state: %s\r\n",
@@ -110,11 +111,11 @@ static void write_piece(struct task *done) {
     if (!s->has_begun && !begin(s))
         return;
     int64_t now = clock_now();
-    if (v->petition.failed && s->kind == JOB_EVENTS) { /* the job goes on after an outage */
+    if (v->command.failed && s->kind == JOB_EVENTS) { /* the job goes on after an outage */
         buf_clear(&v->out);
         s->is_last = v->is_refused = false;
         s->last_shown = 0;
-    } else if (v->petition.failed || v->is_refused || v->out.failed) {
+    } else if (v->command.failed || v->is_refused || v->out.failed) {
         end(s);
         return;
     }
@@ -124,9 +125,9 @@ static void write_piece(struct task *done) {
         s->wrote_at = now;
     http_stream_write(v->exchange, buf_span(&v->out), s->is_last);
     buf_clear(&v->out);
-    /* Many listeners look less often, so that they cannot keep the office from its work. */
+    /* Many listeners look less often, so that they cannot keep the job runner from its work. */
     if (s->kind == JOB_EVENTS)
-        s->ask_at = clock_after_ms(now, LOOK_EVERY_MS + jobs_seats_taken(v->worker->jobs));
+        s->ask_at = clock_after_ms(now, LOOK_EVERY_MS + jobs_stream_slots_taken(v->worker->jobs));
     if (s->is_last)
         end(s);
     else
@@ -135,7 +136,7 @@ static void write_piece(struct task *done) {
 
 static void ask(struct stream *s) {
     s->is_asking = true;
-    visit_petition(&s->visit, read_piece, write_piece);
+    visit_job_command(&s->visit, read_piece, write_piece);
 }
 
 static void go_on(struct task *task) {

@@ -18,9 +18,9 @@
 
 struct intake_visit {
     struct job_visit visit;
-    int route; /* of a single call; NONE for a batch */
+    int api; /* of a single call; NONE for a batch */
     struct span idempotency_key;
-    struct chore chore;
+    struct offload_task offload;
     struct task after_reading;
     bool was_read;
     struct manifest manifest;
@@ -43,12 +43,12 @@ bool job_routes_is_preferred(const struct http_request *request) {
     return false;
 }
 
-static void read_items(struct chore *chore) {
-    struct intake_visit *in = CONTAINER_OF(chore, struct intake_visit, chore);
+static void read_items(struct offload_task *offload) {
+    struct intake_visit *in = CONTAINER_OF(offload, struct intake_visit, offload);
     const struct http_request *request = in->visit.request;
     const struct config *config = in->visit.state->config;
     const struct span content[] = {request->body, request->head->target};
-    if (in->route == NONE)
+    if (in->api == NONE)
         in->was_read = manifest_read(&in->manifest, config, request->body,
                                      http_header(request->head, "x-pacer-workflow"));
     else
@@ -58,8 +58,8 @@ static void read_items(struct chore *chore) {
         in->visit.out.failed = true;
 }
 
-static void keep_chore(struct chore *chore) {
-    (void)chore; /* it is part of the visit, which always waits for it */
+static void keep_offload_task(struct offload_task *offload) {
+    (void)offload; /* it is part of the visit, which always waits for it */
 }
 
 static bool is_forwarded(const struct config *config, struct span name) {
@@ -71,7 +71,7 @@ static bool is_forwarded(const struct config *config, struct span name) {
 }
 
 /* Only what is listed is stored, so a credential cannot slip in under a name not thought of. */
-static bool keep_headers(struct intake_visit *in, const struct applicant_terms *terms) {
+static bool keep_headers(struct intake_visit *in, const struct applicant_options *options) {
     static const char *const kept[] = {"x-pacer-tier",        "x-pacer-user", "x-pacer-role",
                                        "x-pacer-run",         "x-pacer-risk", "x-pacer-difficulty",
                                        "x-pacer-deadline-ms", "x-request-id", "traceparent",
@@ -80,8 +80,8 @@ static bool keep_headers(struct intake_visit *in, const struct applicant_terms *
     struct job_visit *v = &in->visit;
     const struct http_head *head = v->request->head;
     in->head = buf_with_limit((size_t)v->state->config->limits.headers + 4 * KIB);
-    http_add_header(&in->head, SPAN("x-pacer-workflow"), terms->workflow);
-    http_add_header(&in->head, SPAN("x-pacer-tenant"), terms->tenant);
+    http_add_header(&in->head, SPAN("x-pacer-workflow"), options->workflow);
+    http_add_header(&in->head, SPAN("x-pacer-tenant"), options->tenant);
     for (size_t i = 0; i < head->header_count; i++) {
         struct span name = head->headers[i].name;
         bool forwarded = !span_starts(name, "x-pacer-") && !span_is(name, "idempotency-key") &&
@@ -109,7 +109,7 @@ static bool check_credentials(struct intake_visit *in, const struct budget *budg
                                   model->upstream->name);
 }
 
-static bool take_identity(struct intake_visit *in, const struct applicant_terms *terms) {
+static bool take_identity(struct intake_visit *in, const struct applicant_options *options) {
     struct job_visit *v = &in->visit;
     if (!in->idempotency_key.len)
         return true;
@@ -117,31 +117,31 @@ static bool take_identity(struct intake_visit *in, const struct applicant_terms 
         return visit_refuse(v, CODE_INVALID_REQUEST,
                             "Idempotency-Key must be text of at most %d bytes.", IDENTIFIER_MAX);
     struct digest content = in->what;
-    const struct span who[] = {in->idempotency_key, terms->tenant, span_of(v->job.key),
-                               span_of(in->route == NONE ? "jobs" : route_names[in->route])};
+    const struct span who[] = {in->idempotency_key, options->tenant, span_of(v->job.key),
+                               span_of(in->api == NONE ? "jobs" : api_names[in->api])};
     const struct span what[] = {{(const char *)content.bytes, sizeof content.bytes},
-                                terms->workflow,
-                                terms->user,
-                                terms->role};
+                                options->workflow,
+                                options->user,
+                                options->role};
     return (digest_fields(who, COUNT(who), &in->who) &&
             digest_fields(what, COUNT(what), &in->what)) ||
            visit_refuse(v, CODE_OVERLOADED, "pacer is out of memory.");
 }
 
-static bool draw_up(struct intake_visit *in, const struct applicant_terms *terms) {
+static bool draw_up(struct intake_visit *in, const struct applicant_options *options) {
     struct job *job = &in->visit.job;
-    const struct webhook *webhook = terms->budget.job.notify;
-    JOB_SET(job->tenant, terms->tenant);
-    JOB_SET(job->workflow, terms->workflow);
-    JOB_SET(job->run, terms->run);
-    JOB_SET(job->key, span_of(terms->key ? terms->key->name : NULL));
+    const struct webhook *webhook = options->budget.job.notify;
+    JOB_SET(job->tenant, options->tenant);
+    JOB_SET(job->workflow, options->workflow);
+    JOB_SET(job->run, options->run);
+    JOB_SET(job->key, span_of(options->key ? options->key->name : NULL));
     JOB_SET(job->webhook, span_of(webhook ? webhook->name : NULL));
-    job->is_bound = terms->key && terms->key->tenant;
-    job->settings = terms->settings;
+    job->is_bound = options->key && options->key->tenant;
+    job->settings = options->settings;
     job->total = (int64_t)in->manifest.count;
     job->parallel = in->manifest.parallel;
-    return check_credentials(in, &terms->budget) && keep_headers(in, terms) &&
-           take_identity(in, terms);
+    return check_credentials(in, &options->budget) && keep_headers(in, options) &&
+           take_identity(in, options);
 }
 
 static void refuse_intake(struct intake_visit *in, enum intake intake) {
@@ -195,13 +195,13 @@ static void refuse_intake(struct intake_visit *in, enum intake intake) {
     }
 }
 
-static void write_down(struct petition *petition, struct office *office) {
-    struct intake_visit *in = CONTAINER_OF(petition, struct intake_visit, visit.petition);
-    enum intake intake = intake_step(office, &in->submission, &in->visit.job);
-    petition->goes_on = intake == INTAKE_GOES_ON;
+static void write_down(struct job_command *command, struct job_runner *runner) {
+    struct intake_visit *in = CONTAINER_OF(command, struct intake_visit, visit.command);
+    enum intake intake = intake_step(runner, &in->submission, &in->visit.job);
+    command->goes_on = intake == INTAKE_GOES_ON;
     if (intake == INTAKE_NEW || intake == INTAKE_REPEATED)
-        visit_add_job(&in->visit, office->now_us, SPAN_NONE);
-    else if (!petition->goes_on)
+        visit_add_job(&in->visit, runner->now_us, SPAN_NONE);
+    else if (!command->goes_on)
         refuse_intake(in, intake);
 }
 
@@ -214,7 +214,7 @@ static void answer(struct task *done) {
     struct intake_visit *in = CONTAINER_OF(visit_of_done(done), struct intake_visit, visit);
     struct error headers;
     error_format(&headers, "location: " JOBS_PATH "/%s\r\n%s", in->visit.job.id,
-                 in->route == NONE ? "" : "preference-applied: respond-async\r\n");
+                 in->api == NONE ? "" : "preference-applied: respond-async\r\n");
     let_go(in);
     visit_answer(&in->visit, 202, span_of(headers.message));
 }
@@ -229,39 +229,39 @@ static void hand_in(struct intake_visit *in) {
     if (in->idempotency_key.len)
         in->submission.identity = (struct job_identity){{(char *)in->who.bytes, sizeof in->who},
                                                         {(char *)in->what.bytes, sizeof in->what}};
-    in->visit.petition.is_slow = true;
-    visit_petition(&in->visit, write_down, answer);
+    in->visit.command.is_slow = true;
+    visit_job_command(&in->visit, write_down, answer);
 }
 
 /* False for a single call that is at fault as any call would be. */
 static bool vet(struct intake_visit *in) {
     struct job_visit *v = &in->visit;
-    bool is_batch = in->route == NONE;
-    struct applicant_terms terms;
-    struct refusal refusal = {0};
-    struct call *call =
-        item_vet(v->worker, v->exchange, is_batch ? ROUTE_CHAT : (enum route)in->route,
-                 is_batch ? BLANK_CALL : v->request->body,
-                 is_batch && in->was_read ? in->manifest.workflow : SPAN_NONE, &terms, &refusal);
+    bool is_batch = in->api == NONE;
+    struct applicant_options options;
+    struct api_error api_error = {0};
+    struct call *call = item_vet(v->worker, v->exchange, is_batch ? API_CHAT : (enum api)in->api,
+                                 is_batch ? BLANK_CALL : v->request->body,
+                                 is_batch && in->was_read ? in->manifest.workflow : SPAN_NONE,
+                                 &options, &api_error);
     if (!call)
         visit_refuse(v, CODE_OVERLOADED, "pacer is out of memory.");
-    else if (!in->was_read && (is_batch || !refusal.status))
+    else if (!in->was_read && (is_batch || !api_error.status))
         visit_refuse(v, in->manifest.code, "%s", in->manifest.why.message);
-    else if (refusal.status)
-        visit_refuse(v, code_named(refusal.code), "%.*s", SPAN_ARG(refusal.message));
+    else if (api_error.status)
+        visit_refuse(v, code_named(api_error.code), "%.*s", SPAN_ARG(api_error.message));
     else
-        draw_up(in, &terms);
+        draw_up(in, &options);
     item_end_vetting(call);
-    return is_batch || !refusal.status;
+    return is_batch || !api_error.status;
 }
 
 static void after_reading(struct task *task) {
     struct intake_visit *in = CONTAINER_OF(task, struct intake_visit, after_reading);
     struct job_visit *v = &in->visit;
-    offload_release(&in->chore);
+    offload_release(&in->offload);
     if (!vet(in)) {
         /* It is refused there once more, and leaves its trace. */
-        gateway_start_call(v->worker, v->exchange, (enum route)in->route, false);
+        gateway_start_call(v->worker, v->exchange, (enum api)in->api, false);
         let_go(in);
         visit_free(v);
     } else if (v->is_refused || v->out.failed) {
@@ -272,19 +272,19 @@ static void after_reading(struct task *task) {
     }
 }
 
-static void submit(struct worker *worker, struct http_exchange *exchange, int route) {
+static void submit(struct worker *worker, struct http_exchange *exchange, int api) {
     struct intake_visit *in = visit_new(worker, exchange, sizeof *in);
     if (!in)
         return;
     const struct http_request *request = in->visit.request;
-    in->route = route;
+    in->api = api;
     in->idempotency_key = http_header(request->head, "idempotency-key");
     in->after_reading.run = after_reading;
-    in->chore = (struct chore){.work = read_items, .discard = keep_chore};
+    in->offload = (struct offload_task){.work = read_items, .discard = keep_offload_task};
     if (request->body.len <= READ_HERE_BYTES) {
-        read_items(&in->chore);
+        read_items(&in->offload);
         after_reading(&in->after_reading);
-    } else if (!offload_start(&in->chore, worker->loop, &in->after_reading)) {
+    } else if (!offload_start(&in->offload, worker->loop, &in->after_reading)) {
         visit_refuse(&in->visit, CODE_OVERLOADED,
                      "Too many large requests are being read. Try again shortly.");
         visit_end_if_refused(&in->visit);
@@ -295,7 +295,6 @@ void visit_submit_batch(struct worker *worker, struct http_exchange *exchange) {
     submit(worker, exchange, NONE);
 }
 
-void job_routes_submit_call(struct worker *worker, struct http_exchange *exchange,
-                            enum route route) {
-    submit(worker, exchange, (int)route);
+void job_routes_submit_call(struct worker *worker, struct http_exchange *exchange, enum api api) {
+    submit(worker, exchange, (int)api);
 }

@@ -70,9 +70,10 @@ void status_page_limits(struct worker *worker, struct http_exchange *exchange) {
     struct buf tenant = buf_with_limit(IDENTIFIER_MAX), user = buf_with_limit(IDENTIFIER_MAX);
     ledger_catch_up(ledger, quota_time_now());
     if (!read_query(http_exchange_request(exchange)->query, &tenant, &user)) {
-        door_refuse(worker, exchange,
-                    refusal_of(CODE_INVALID_REQUEST,
-                               SPAN("The query may be tenant=NAME, or tenant=NAME&user=NAME.")));
+        respond_error(
+            worker, exchange,
+            api_error_of(CODE_INVALID_REQUEST,
+                         SPAN("The query may be tenant=NAME, or tenant=NAME&user=NAME.")));
     } else if (tenant.len) {
         struct use use = ledger_use(ledger, buf_span(&tenant), buf_span(&user), quota_time_now());
         status_page_send(worker, exchange, 200, describe(buf_span(&tenant), buf_span(&user), &use));

@@ -12,9 +12,9 @@
 #define PIECE (64 * KIB)
 enum { SCRAPES_MAX = 16, READ_TIMEOUT_MS = 30000 };
 
-/* It keeps its exchange until the chore is done, so a drain waits, and the sources stay. */
+/* It keeps its exchange until the offload task is done, so a drain waits, and the sources stay. */
 struct scrape {
-    struct chore chore;
+    struct offload_task offload;
     struct task task;
     struct timer timer;
     struct worker *worker;
@@ -30,14 +30,14 @@ struct scrape {
 
 static _Atomic int open_scrapes;
 
-static void write_page(struct chore *chore) {
-    struct scrape *scrape = CONTAINER_OF(chore, struct scrape, chore);
+static void write_page(struct offload_task *offload) {
+    struct scrape *scrape = CONTAINER_OF(offload, struct scrape, offload);
     scrape->write(&scrape->page, &scrape->sources);
     scrape->page.failed |= memory_lacked();
 }
 
-static void discard(struct chore *chore) {
-    struct scrape *scrape = CONTAINER_OF(chore, struct scrape, chore);
+static void discard(struct offload_task *offload) {
+    struct scrape *scrape = CONTAINER_OF(offload, struct scrape, offload);
     buf_free(&scrape->page);
     state_release(scrape->state);
     free(scrape);
@@ -45,9 +45,9 @@ static void discard(struct chore *chore) {
 }
 
 static void refuse(struct worker *worker, struct http_exchange *exchange) {
-    door_refuse(
-        worker, exchange,
-        refusal_of(CODE_OVERLOADED, SPAN("Too many scrapes are open, or pacer is out of memory.")));
+    respond_error(worker, exchange,
+                  api_error_of(CODE_OVERLOADED,
+                               SPAN("Too many scrapes are open, or pacer is out of memory.")));
 }
 
 static void send_piece(struct scrape *scrape) {
@@ -59,8 +59,8 @@ static void send_piece(struct scrape *scrape) {
         char id[REQUEST_ID_TEXT_SIZE];
         const struct http_head *head = http_exchange_request(scrape->exchange)->head;
         struct buf *headers =
-            door_start_headers(scrape->worker, request_id_format(request_id_next(), id),
-                               door_cors_origin(scrape->state->config, head));
+            respond_start_headers(scrape->worker, request_id_format(request_id_next(), id),
+                                  auth_cors_origin(scrape->state->config, head));
         buf_add_text(headers, scrape->headers);
         http_stream_start(scrape->exchange, 200, buf_span(headers), piece, is_last);
     }
@@ -86,7 +86,7 @@ static bool send_on(struct scrape *scrape) {
 
 static void advance(struct task *task) {
     struct scrape *scrape = CONTAINER_OF(task, struct scrape, task);
-    if (!scrape->chore.done)
+    if (!scrape->offload.done)
         return;
     if (scrape->page.failed)
         refuse(scrape->worker, scrape->exchange);
@@ -96,7 +96,7 @@ static void advance(struct task *task) {
         return;
     timer_stop(scrape->worker->loop, &scrape->timer);
     task_cancel(&scrape->task);
-    offload_release(&scrape->chore);
+    offload_release(&scrape->offload);
 }
 
 void long_page_serve(struct worker *worker, struct http_exchange *exchange, long_page_writer *write,
@@ -108,7 +108,7 @@ void long_page_serve(struct worker *worker, struct http_exchange *exchange, long
         return;
     }
     *scrape = (struct scrape){
-        .chore = {.work = write_page, .discard = discard},
+        .offload = {.work = write_page, .discard = discard},
         .task.run = advance,
         .timer.wake = &scrape->task,
         .worker = worker,
@@ -119,10 +119,10 @@ void long_page_serve(struct worker *worker, struct http_exchange *exchange, long
         .sources = {worker->state, worker->monitor, worker->store, worker->cache, worker->engines},
         .page = buf_with_limit(PAGE_LIMIT),
         .give_up_at = clock_after_ms(clock_now(), READ_TIMEOUT_MS)};
-    if (offload_start(&scrape->chore, worker->loop, &scrape->task)) {
+    if (offload_start(&scrape->offload, worker->loop, &scrape->task)) {
         http_exchange_watch(exchange, &scrape->task);
         return;
     }
     refuse(worker, exchange);
-    offload_release(&scrape->chore);
+    offload_release(&scrape->offload);
 }

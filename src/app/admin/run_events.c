@@ -77,8 +77,8 @@ bool run_events_start(struct run_visit *v) {
     run_link_listen(&v->link);
     char id[REQUEST_ID_TEXT_SIZE];
     struct buf *headers =
-        door_start_headers(v->worker, request_id_format(request_id_next(), id),
-                           door_cors_origin(v->worker->state->config, v->request->head));
+        respond_start_headers(v->worker, request_id_format(request_id_next(), id),
+                              auth_cors_origin(v->worker->state->config, v->request->head));
     buf_add_text(headers, "content-type: text/event-stream\r\ncache-control: no-store\r\n"
                           "x-accel-buffering: no\r\n");
     http_stream_start(v->exchange, 200, buf_span(headers), SPAN(": listening\n\n"), false);

@@ -14,7 +14,7 @@
 
 /* A look in the database, on a reader thread. It owns all that it reads and finds. */
 struct run_search {
-    struct chore chore;
+    struct offload_task offload;
     const struct config *config;
     int64_t call_id;                   /* or NONE, for the run */
     char tenant[IDENTIFIER_MAX + 1];   /* a call's may be empty, for any; it is then filled in */

@@ -13,7 +13,7 @@
 #define ANSWER_MAX (16 * MIB)
 #define ARENA_MAX (64 * KIB)
 /* What has just ended reaches the database a little later. */
-enum { PATIENCE_MS = 2500, SEARCH_EVERY_MS = 150 };
+enum { WAIT_MS_MAX = 2500, SEARCH_EVERY_MS = 150 };
 
 static bool lack_memory(struct run_visit *v) {
     return RUN_REFUSE(v, CODE_OVERLOADED, "pacer is out of memory.");
@@ -23,9 +23,9 @@ static bool send_json(struct run_visit *v, struct buf *out) {
     if (out->failed) {
         lack_memory(v);
     } else {
-        door_respond(v->worker, v->exchange, 200,
-                     SPAN("content-type: application/json\r\ncache-control: no-store\r\n"),
-                     buf_span(out));
+        respond_whole(v->worker, v->exchange, 200,
+                      SPAN("content-type: application/json\r\ncache-control: no-store\r\n"),
+                      buf_span(out));
         v->exchange = NULL;
     }
     buf_free(out);
@@ -132,7 +132,7 @@ static bool check_memory(struct run_visit *v) {
     const struct valkey *valkey = v->worker->valkey;
     bool may_be_elsewhere =
         v->worker->first_config->cluster.postgres && !(valkey && valkey_is_up(valkey));
-    v->search_until = may_be_elsewhere ? clock_after_ms(clock_now(), PATIENCE_MS) : 0;
+    v->search_until = may_be_elsewhere ? clock_after_ms(clock_now(), WAIT_MS_MAX) : 0;
     v->step = count_parts(v) ? check_key : search;
     return true;
 }
@@ -204,8 +204,8 @@ static bool take_call(struct run_visit *v) {
     struct buf note = buf_with_limit(KIB);
     feedback_write_note(&note, v->call_id,
                         run_part_is(&v->part, PART_FAILED) ? VERDICT_WRONG : VERDICT_CORRECT);
-    bool is_taken = !note.failed && store_add_note(v->worker->store, v->worker->lane, NOTE_FEEDBACK,
-                                                   buf_span(&note));
+    bool is_taken = !note.failed && store_add_note(v->worker->store, v->worker->shard,
+                                                   NOTE_FEEDBACK, buf_span(&note));
     buf_free(&note);
     if (!is_taken)
         return RUN_REFUSE(v, CODE_OVERLOADED, "The store is behind. Try again shortly.");
@@ -222,7 +222,7 @@ static bool serve_feedback(struct run_visit *v) {
     if (v->call_id == NONE)
         return find_then(v, judge_run);
     int64_t age_us = clock_unix_us() - request_id_unix_us(v->call_id);
-    v->search_until = llabs(age_us) < US_PER_DAY ? clock_after_ms(clock_now(), PATIENCE_MS) : 0;
+    v->search_until = llabs(age_us) < US_PER_DAY ? clock_after_ms(clock_now(), WAIT_MS_MAX) : 0;
     return search(v);
 }
 
@@ -299,11 +299,11 @@ bool run_routes_is_link(const struct http_request *request) {
 static void end(struct run_visit *v) {
     run_events_end(v);
     run_link_close(&v->link);
-    offload_release(v->search ? &v->search->chore : NULL);
-    struct refusal refusal = refusal_of(v->code, span_of(v->why.message));
-    refusal.retry_after_s = v->retry_after_s;
+    offload_release(v->search ? &v->search->offload : NULL);
+    struct api_error api_error = api_error_of(v->code, span_of(v->why.message));
+    api_error.retry_after_s = v->retry_after_s;
     if (v->is_refused)
-        door_refuse(v->worker, v->exchange, refusal);
+        respond_error(v->worker, v->exchange, api_error);
     else if (v->exchange)
         http_exchange_release(v->exchange);
     timer_stop(v->worker->loop, &v->timer);
@@ -319,7 +319,7 @@ static void advance(struct task *task) {
     bool goes_on = !http_exchange_is_gone(v->exchange) || span_is(v->request->method, "POST");
     v->is_idle = false;
     while (goes_on && !v->is_idle && (v->is_listener || !run_link_waits(&v->link)) &&
-           (!v->search || v->search->chore.done))
+           (!v->search || v->search->offload.done))
         goes_on = v->step(v);
     if (!goes_on)
         end(v);
@@ -330,7 +330,8 @@ void run_routes_serve(struct worker *worker, struct http_exchange *exchange,
     const struct http_request *request = http_exchange_request(exchange);
     struct run_visit *v = calloc(1, sizeof *v);
     if (!v) {
-        door_refuse(worker, exchange, refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        respond_error(worker, exchange,
+                      api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
         return;
     }
     struct span id;

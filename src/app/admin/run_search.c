@@ -30,8 +30,8 @@ static bool take_run(void *context, int64_t row, const struct run_summary *run) 
     return false;
 }
 
-static void work(struct chore *chore) {
-    struct run_search *s = CONTAINER_OF(chore, struct run_search, chore);
+static void work(struct offload_task *offload) {
+    struct run_search *s = CONTAINER_OF(offload, struct run_search, offload);
     struct location location = location_of(s->config);
     struct database db;
     s->db = &db;
@@ -46,24 +46,25 @@ static void work(struct chore *chore) {
     database_close(&db);
 }
 
-static void discard(struct chore *chore) {
-    struct run_search *s = CONTAINER_OF(chore, struct run_search, chore);
+static void discard(struct offload_task *offload) {
+    struct run_search *s = CONTAINER_OF(offload, struct run_search, offload);
     config_release(s->config);
     run_log_free(&s->log);
     free(s);
 }
 
 bool run_search_start(struct run_visit *v, int64_t call_id) {
-    offload_release(v->search ? &v->search->chore : NULL);
+    offload_release(v->search ? &v->search->offload : NULL);
     struct run_search *s = v->search = calloc(1, sizeof *s);
     if (s) {
-        s->chore = (struct chore){.kind = CHORE_READS, .work = work, .discard = discard};
+        s->offload =
+            (struct offload_task){.kind = OFFLOAD_TASK_READS, .work = work, .discard = discard};
         s->config = config_hold(v->worker->first_config);
         s->call_id = call_id;
         /* A request id is unique, and a backend could name any tenant anyway. */
         put_name(s->tenant, call_id == NONE || v->names_tenant ? v->tenant : SPAN_NONE);
         put_name(s->run, v->id);
     }
-    return (s && offload_start(&s->chore, v->worker->loop, &v->task)) ||
+    return (s && offload_start(&s->offload, v->worker->loop, &v->task)) ||
            RUN_REFUSE(v, CODE_OVERLOADED, "Too many queries are waiting. Try again shortly.");
 }

@@ -10,10 +10,11 @@ void status_page_send(struct worker *worker, struct http_exchange *exchange, int
                       json_t *page) {
     char *text = json_dumps(page, JSON_COMPACT | JSON_REAL_PRECISION(15));
     if (text)
-        door_respond(worker, exchange, status, SPAN("content-type: application/json\r\n"),
-                     span_of(text));
+        respond_whole(worker, exchange, status, SPAN("content-type: application/json\r\n"),
+                      span_of(text));
     else
-        door_refuse(worker, exchange, refusal_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        respond_error(worker, exchange,
+                      api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
     free(text);
     json_decref(page);
 }

@@ -14,7 +14,7 @@ enum { CHUNK_TOKENS_MAX = 4096 };
 
 static bool is_graded(const struct order *order) {
     return order->prompt && expect_is_set(&order->prompt->expect) &&
-           order->shape.route != ROUTE_EMBEDDINGS;
+           order->shape.api != API_EMBEDDINGS;
 }
 
 void answer_init(struct bench_answer *answer, const struct order *order, struct jdoc *doc) {
@@ -24,7 +24,7 @@ void answer_init(struct bench_answer *answer, const struct order *order, struct 
                                     .events = sse_reader_with_limit(16 * MIB),
                                     .whole = buf_with_limit(REPLY_LIMIT),
                                     .http_status = NONE};
-    reply_init(&answer->reply, (enum route)order->shape.route, 1, 0, &answer->arena);
+    reply_init(&answer->reply, (enum api)order->shape.api, 1, 0, &answer->arena);
 }
 
 void answer_free(struct bench_answer *answer) {
@@ -71,7 +71,7 @@ void answer_read_head(struct bench_answer *answer, const struct http_head *head)
     answer->in_events = head->status == 200 &&
                         span_starts_nocase(http_header(head, "content-type"), "text/event-stream");
     if (answer->in_events && is_graded(answer->order) &&
-        !(answer->assembly = assembly_new(answer->reply.route, REPLY_LIMIT)))
+        !(answer->assembly = assembly_new(answer->reply.api, REPLY_LIMIT)))
         answer_fail(answer, CALL_ERROR, "out_of_memory");
 }
 
@@ -141,7 +141,7 @@ static bool is_correct(struct bench_answer *answer) {
         (answer->assembly && !assembly_write(answer->assembly, answer->doc, &answer->whole)))
         return false;
     struct buf text = buf_with_limit(REPLY_LIMIT);
-    answer_add_text(answer->reply.route, jdoc_scan(answer->doc, buf_span(&answer->whole)), &text);
+    answer_add_text(answer->reply.api, jdoc_scan(answer->doc, buf_span(&answer->whole)), &text);
     bool correct = expect_is_met(&answer->order->prompt->expect, buf_span(&text));
     buf_free(&text);
     return correct;
@@ -173,24 +173,24 @@ static void add_gaps(const struct bench_answer *answer, const struct usage *usag
         histogram_merge(&gaps->itl, &meter->gaps);
 }
 
-void answer_report(struct bench_answer *answer, int64_t zero, int64_t now, int64_t input_estimate,
-                   struct bench_record *record, struct gaps *gaps) {
+void answer_report(struct bench_answer *answer, int64_t start_time, int64_t now,
+                   int64_t input_estimate, struct bench_record *record, struct gaps *gaps) {
     const struct bench_group *group = answer->order->group;
     bool was_served = answer->status == CALL_OK || answer->meter.chunks > 0;
     struct usage usage = was_served ? reply_usage(&answer->reply, input_estimate) : USAGE_UNKNOWN;
     struct trace trace;
     trace_init(&trace);
     trace.status = answer->status;
-    trace.total_us = (now - zero) / NS_PER_US;
+    trace.total_us = (now - start_time) / NS_PER_US;
     trace.upstream_stream = answer->order->shape.stream;
-    meter_report(&answer->meter, zero, reply_streamed_tokens(&answer->reply, &usage), &trace);
+    meter_report(&answer->meter, start_time, reply_streamed_tokens(&answer->reply, &usage), &trace);
     trace.missed = missed_limits(group->goodput_ms, &trace);
     add_gaps(answer, &usage, gaps);
 
     record->status = answer->status;
     record->http_status = answer->http_status;
     record->within_budget = answer->status == CALL_OK && !trace.missed && !answer->is_stand_in;
-    record->counted_apart = answer->status == CALL_CANCELLED && !trace.missed;
+    record->excluded_from_slo = answer->status == CALL_CANCELLED && !trace.missed;
     record->ttft_us = trace_ttft_sample_us(&trace);
     record->first_answer_us = trace.first_answer_us;
     record->tpot_ns = trace.tpot_ns;

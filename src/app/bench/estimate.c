@@ -8,15 +8,16 @@ enum { STRETCHES = 20, PER_STRETCH_MIN = 5, CALLS_MIN = 5 };
 #define CHANCE_RATIO 1.59
 
 static struct term attained(const struct bench_record *r) {
-    return (struct term){r->within_budget, !r->counted_apart};
+    return (struct term){r->within_budget, !r->excluded_from_slo};
 }
 
 static struct term failed(const struct bench_record *r) {
-    return (struct term){r->status == CALL_ERROR || r->status == CALL_REJECTED, !r->counted_apart};
+    return (struct term){r->status == CALL_ERROR || r->status == CALL_REJECTED,
+                         !r->excluded_from_slo};
 }
 
 static struct term timed_out(const struct bench_record *r) {
-    return (struct term){r->status == CALL_TIMEOUT, !r->counted_apart};
+    return (struct term){r->status == CALL_TIMEOUT, !r->excluded_from_slo};
 }
 
 static struct term was_right(const struct bench_record *r) {

@@ -111,8 +111,8 @@ static void settle_shape(struct feed *feed, struct order *order) {
     struct shape *shape = &order->shape;
     if (order->prompt && order->prompt->max_tokens > 0)
         shape->output_tokens = order->prompt->max_tokens;
-    shape->route = (int)first_set(g->route, shape->route, ROUTE_CHAT);
-    shape->stream = shape->route != ROUTE_EMBEDDINGS && first_set(g->stream, shape->stream, true);
+    shape->api = (int)first_set(g->api, shape->api, API_CHAT);
+    shape->stream = shape->api != API_EMBEDDINGS && first_set(g->stream, shape->stream, true);
     shape->input_tokens = draw_length(
         &feed->sizes, first_set(g->isl, shape->input_tokens, DEFAULT_INPUT_TOKENS), g->isl_stddev);
     shape->output_tokens =

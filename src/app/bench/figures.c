@@ -18,7 +18,7 @@ static void add_record(struct sums *sums, const struct bench_record *record) {
     sums->first_s = sums->calls ? fmin(sums->first_s, start_s) : start_s;
     sums->last_s = fmax(sums->last_s, (double)record->end_us / 1e6);
     sums->calls++;
-    sums->offered += !record->counted_apart;
+    sums->offered += !record->excluded_from_slo;
     sums->within_budget += record->within_budget;
     sums->failed += record->status == CALL_ERROR || record->status == CALL_REJECTED;
     sums->timeouts += record->status == CALL_TIMEOUT;

@@ -26,7 +26,7 @@ void plan_free(struct bench_plan *plan) {
 
 struct bench_group plan_blank_group(void) {
     return (struct bench_group){
-        .route = NONE,
+        .api = NONE,
         .stream = NONE,
         .ignore_eos = NONE,
         .timeout_ms = NONE,
@@ -116,7 +116,7 @@ uint64_t shapes_hash(const struct shapes *shapes) {
     for (size_t i = 0; i < shapes->count; i++) {
         const struct shape *shape = &shapes->items[i];
         const int64_t facts[] = {(int64_t)hash,       shape->at_us,         shape->app_us,
-                                 shape->input_tokens, shape->output_tokens, shape->route,
+                                 shape->input_tokens, shape->output_tokens, shape->api,
                                  shape->stream};
         hash = span_hash((struct span){(const char *)facts, sizeof facts});
         hash = hash * 31 + span_hash(span_of(shape->tenant));
@@ -182,7 +182,7 @@ static bool check_request(const struct bench_group *g, struct error *error) {
     if (isnan(g->price.input) != isnan(g->price.output) ||
         (isnan(g->price.input) && !(isnan(g->price.cached_input) && isnan(g->price.cache_write))))
         return FAIL(error, "price needs both input and output");
-    if (g->route == ROUTE_EMBEDDINGS && g->stream == true)
+    if (g->api == API_EMBEDDINGS && g->stream == true)
         return FAIL(error, "embeddings are not streamed, so leave out stream");
     const char *key = g->api_key_env ? getenv(g->api_key_env) : "none";
     /* The name is not repeated, as the key itself may have been given by mistake. */
@@ -210,15 +210,15 @@ bool plan_load_group(struct bench_plan *plan, struct bench_group *group, struct 
         return false;
     group->data_hash = shapes_hash(&group->shapes);
     if (group->prompts_file) {
-        enum route route = group->route == NONE ? ROUTE_CHAT : (enum route)group->route;
-        if (!(group->prompts = prompts_load(group->prompts_file, route, error)))
+        enum api api = group->api == NONE ? API_CHAT : (enum api)group->api;
+        if (!(group->prompts = prompts_load(group->prompts_file, api, error)))
             return false;
         group->data_hash ^= group->prompts->hash;
     }
     bool has_stream_limit = !isnan(group->goodput_ms[GOOD_TTFT]) ||
                             !isnan(group->goodput_ms[GOOD_FIRST_ANSWER]) ||
                             !isnan(group->goodput_ms[GOOD_TPOT]);
-    if (has_stream_limit && (group->stream == false || group->route == ROUTE_EMBEDDINGS))
+    if (has_stream_limit && (group->stream == false || group->api == API_EMBEDDINGS))
         plan_note(plan, "%s does not stream, so of its goodput limits only total applies",
                   group->name);
     return true;

@@ -35,10 +35,10 @@ struct shape {
     const uint64_t *blocks; /* ids of the prompt's first blocks: equal ids get equal text */
     size_t block_count;
     const char *tenant, *tier;
-    int route, stream;
+    int api, stream;
 };
 #define SHAPE_UNSET                                                                                \
-    ((struct shape){.input_tokens = NONE, .output_tokens = NONE, .route = NONE, .stream = NONE})
+    ((struct shape){.input_tokens = NONE, .output_tokens = NONE, .api = NONE, .stream = NONE})
 
 struct shapes {
     struct shape *items;
@@ -48,7 +48,7 @@ struct shapes {
 struct bench_group {
     const char *name;
     const char *model, *tenant, *workflow, *api_key_env, *extra_body;
-    int route, stream, ignore_eos;
+    int api, stream, ignore_eos;
     struct pairs headers;
     int64_t timeout_ms;
 

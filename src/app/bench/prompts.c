@@ -43,7 +43,7 @@ static bool is_object(struct span text) {
 }
 
 /* What is wrong with the row, or NULL. */
-static const char *problem_of(const struct row_cell *cells, enum route route) {
+static const char *problem_of(const struct row_cell *cells, enum api api) {
     struct span messages = cells[COLUMN_MESSAGES].text;
     for (size_t column = 0; column < COLUMN_COUNT; column++)
         if (!text_is_utf8(cells[column].text))
@@ -56,7 +56,7 @@ static const char *problem_of(const struct row_cell *cells, enum route route) {
         return "messages must be a JSON list of objects";
     if (cells[COLUMN_PACER].text.at && !is_object(cells[COLUMN_PACER].text))
         return "pacer must be a JSON object";
-    if ((route == ROUTE_COMPLETIONS || route == ROUTE_EMBEDDINGS) &&
+    if ((api == API_COMPLETIONS || api == API_EMBEDDINGS) &&
         (messages.at || cells[COLUMN_SYSTEM].text.at))
         return "this route takes a plain prompt, without messages or system";
     return NULL;
@@ -90,10 +90,10 @@ static struct prompt *add_prompt(struct prompts *prompts) {
     return &prompts->items[prompts->count++];
 }
 
-static bool read_prompt(struct prompts *prompts, const struct rows *rows, enum route route,
+static bool read_prompt(struct prompts *prompts, const struct rows *rows, enum api api,
                         struct error *error) {
     const struct row_cell *cells = rows->cells;
-    const char *problem = problem_of(cells, route);
+    const char *problem = problem_of(cells, api);
     if (problem)
         return ROWS_FAIL(rows, error, "%s", problem);
     struct arena *memory = &prompts->memory;
@@ -119,26 +119,25 @@ static bool read_prompt(struct prompts *prompts, const struct rows *rows, enum r
     return read_expect(rows, &prompt->expect, error);
 }
 
-static bool read_all(struct prompts *prompts, const char *path, enum route route,
-                     struct error *error) {
+static bool read_all(struct prompts *prompts, const char *path, enum api api, struct error *error) {
     struct rows rows;
     enum read_result result = READ_FAILED;
     if (rows_open(&rows, path, &layout, error))
         while ((result = rows_next(&rows, error)) == READ_ONE &&
-               read_prompt(prompts, &rows, route, error))
+               read_prompt(prompts, &rows, api, error))
             continue;
     rows_close(&rows);
     return result == READ_END && (prompts->count || FAIL(error, "%s holds no prompt", path));
 }
 
-struct prompts *prompts_load(const char *path, enum route route, struct error *error) {
+struct prompts *prompts_load(const char *path, enum api api, struct error *error) {
     struct prompts *prompts = malloc(sizeof *prompts);
     if (!prompts) {
         error_format(error, "out of memory");
         return NULL;
     }
     *prompts = (struct prompts){.memory = arena_with_limit(GIB)};
-    if (read_all(prompts, path, route, error))
+    if (read_all(prompts, path, api, error))
         return prompts;
     prompts_free(prompts);
     return NULL;

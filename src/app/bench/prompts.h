@@ -21,5 +21,5 @@ struct prompts {
     struct arena memory;
 };
 
-struct prompts *prompts_load(const char *path, enum route route, struct error *error);
+struct prompts *prompts_load(const char *path, enum api api, struct error *error);
 void prompts_free(struct prompts *prompts); /* accepts NULL */

@@ -39,7 +39,7 @@ static struct shape shape_of(struct scan *scan, const struct trace *trace) {
     shape.app_us = MAX(trace->stage_us[STAGE_APP], 0);
     shape.tenant = keep_label(scan, trace->tenant);
     shape.tier = keep_label(scan, trace->tier);
-    shape.route = (int)trace->route;
+    shape.api = (int)trace->api;
     shape.stream = trace->stream;
     if (trace->usage.input > 0) /* the caller sent what the gateway trimmed too */
         shape.input_tokens =
@@ -60,10 +60,10 @@ static bool visit(void *context, const struct record *record) {
     struct scan *scan = context;
     const struct trace *trace = &record->trace;
     const char *only = scan->like->workflow;
-    bool is_mistake = trace->counted_apart && trace->http_status >= 400 &&
+    bool is_mistake = trace->excluded_from_slo && trace->http_status >= 400 &&
                       trace->http_status != 429 && trace->status != CALL_CANCELLED;
     if (is_mistake || trace->replayed || !text_is_identifier(trace->workflow) ||
-        trace->route >= ROUTE_COUNT || (only && !span_is(trace->workflow, only)))
+        trace->api >= API_COUNT || (only && !span_is(trace->workflow, only)))
         return true;
     if (scan->taken++ == 0)
         scan->first_us = request_id_unix_us(trace->id);

@@ -54,16 +54,16 @@ static void add_text(struct body *body) {
     buf_add_char(body->out, '"');
 }
 
-static void add_conversation(struct body *body, enum route route) {
+static void add_conversation(struct body *body, enum api api) {
     const struct prompt *prompt = body->order->prompt;
     struct span system = prompt ? prompt->system : SPAN_NONE;
-    if (system.at && route != ROUTE_CHAT &&
-        begin(body, route == ROUTE_MESSAGES ? "system" : "instructions"))
+    if (system.at && api != API_CHAT &&
+        begin(body, api == API_MESSAGES ? "system" : "instructions"))
         jwrite_string(body->out, system);
-    if (!begin(body, route == ROUTE_RESPONSES ? "input" : "messages"))
+    if (!begin(body, api == API_RESPONSES ? "input" : "messages"))
         return;
     buf_add_char(body->out, '[');
-    if (system.at && route == ROUTE_CHAT) {
+    if (system.at && api == API_CHAT) {
         buf_add_text(body->out, "{\"role\":\"system\",\"content\":");
         jwrite_string(body->out, system);
         buf_add_text(body->out, "},");
@@ -77,35 +77,35 @@ static void add_conversation(struct body *body, enum route route) {
     buf_add_text(body->out, "}]");
 }
 
-static void add_options(struct body *body, enum route route, enum kind kind) {
+static void add_options(struct body *body, enum api api, enum kind kind) {
     const struct shape *shape = &body->order->shape;
     bool is_openai = kind == KIND_OPENAI || kind == KIND_AZURE;
-    const char *cap = route == ROUTE_RESPONSES           ? "max_output_tokens"
-                      : route == ROUTE_CHAT && is_openai ? "max_completion_tokens"
-                                                         : "max_tokens";
-    int64_t least = route == ROUTE_RESPONSES ? RESPONSES_MIN_OUTPUT_TOKENS : 1;
+    const char *cap = api == API_RESPONSES           ? "max_output_tokens"
+                      : api == API_CHAT && is_openai ? "max_completion_tokens"
+                                                     : "max_tokens";
+    int64_t least = api == API_RESPONSES ? RESPONSES_MIN_OUTPUT_TOKENS : 1;
     if (!is_in_extra(body, "max_completion_tokens") && begin(body, cap))
         buf_add_int(body->out, MAX(shape->output_tokens, least));
     if (body->order->group->ignore_eos == true && begin(body, "ignore_eos"))
         buf_add_text(body->out, "true");
     if (shape->stream && begin(body, "stream"))
         buf_add_text(body->out, "true");
-    if (shape->stream && (route == ROUTE_CHAT || route == ROUTE_COMPLETIONS) &&
+    if (shape->stream && (api == API_CHAT || api == API_COMPLETIONS) &&
         begin(body, "stream_options"))
         buf_add_text(body->out, "{\"include_usage\":true}");
 }
 
 static void write_body(struct body *body, enum kind kind) {
     const struct bench_group *g = body->order->group;
-    enum route route = (enum route)body->order->shape.route;
+    enum api api = (enum api)body->order->shape.api;
     if (begin(body, "model"))
         jwrite_string(body->out, span_of(g->model ? g->model : g->workflow));
-    if (route != ROUTE_COMPLETIONS && route != ROUTE_EMBEDDINGS)
-        add_conversation(body, route);
-    else if (begin(body, route == ROUTE_COMPLETIONS ? "prompt" : "input"))
+    if (api != API_COMPLETIONS && api != API_EMBEDDINGS)
+        add_conversation(body, api);
+    else if (begin(body, api == API_COMPLETIONS ? "prompt" : "input"))
         add_text(body);
-    if (route != ROUTE_EMBEDDINGS)
-        add_options(body, route, kind);
+    if (api != API_EMBEDDINGS)
+        add_options(body, api, kind);
     if (body->order->prompt && body->order->prompt->pacer.at && begin(body, "pacer"))
         buf_add(body->out, body->order->prompt->pacer);
     JNODE_EACH_KEY(key, body->extra) {
@@ -129,12 +129,11 @@ static void write_head(const struct origin *origin, const struct order *order, s
     const struct shape *shape = &order->shape;
     const char *key = g->api_key_env ? getenv(g->api_key_env) : NULL;
     char path[32];
-    snprintf(path, sizeof path, "%s%s", origin->url.path.len ? "" : "/v1",
-             route_paths[shape->route]);
+    snprintf(path, sizeof path, "%s%s", origin->url.path.len ? "" : "/v1", api_paths[shape->api]);
     fetch_add_request_line(head, origin, SPAN("POST"), span_of(path), SPAN_NONE);
     add_header(head, g, "content-type", "", "application/json");
     add_header(head, g, "user-agent", "pacer-bench/", PACER_VERSION);
-    if (shape->route == ROUTE_MESSAGES) {
+    if (shape->api == API_MESSAGES) {
         add_header(head, g, "anthropic-version", "", "2023-06-01");
         add_header(head, g, "x-api-key", "", key);
     } else {

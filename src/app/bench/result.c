@@ -67,7 +67,7 @@ void result_sort(struct bench_result *result) {
 double record_measure(const struct bench_record *record, const struct measure *measure) {
     int64_t value;
     memcpy(&value, (const char *)record + measure->offset, sizeof value);
-    return value < 0 || record->counted_apart ? NAN : (double)value / measure->divisor;
+    return value < 0 || record->excluded_from_slo ? NAN : (double)value / measure->divisor;
 }
 
 static int ascending(const void *one, const void *other) {

@@ -21,7 +21,7 @@ struct bench_record {
     int http_status;
     int correct; /* NONE without an expectation */
     bool within_budget, usage_estimated;
-    bool counted_apart; /* cut off by an interruption while it was still inside its budget */
+    bool excluded_from_slo; /* cut off by an interruption while it was still inside its budget */
 };
 
 struct gaps {

@@ -37,7 +37,7 @@ static json_t *record_as_json(const struct bench_record *r, const struct bench_p
         {"cost_usd", document_number(r->cost_usd)},
         {"correct", r->correct == NONE ? json_null() : json_boolean(r->correct)},
         {"within_budget", json_boolean(r->within_budget)},
-        {"counted_apart", json_boolean(r->counted_apart)},
+        {"counted_apart", json_boolean(r->excluded_from_slo)},
     };
     json_t *object = json_object();
     for (size_t i = 0; i < COUNT(members); i++)
@@ -95,7 +95,7 @@ static bool read_record(const json_t *object, struct bench_record *record) {
         .status = status == NONE ? CALL_ERROR : (enum call_status)status,
         .correct = json_is_boolean(correct) ? json_is_true(correct) : NONE,
         .within_budget = json_is_true(json_object_get(object, "within_budget")),
-        .counted_apart = json_is_true(json_object_get(object, "counted_apart"))};
+        .excluded_from_slo = json_is_true(json_object_get(object, "counted_apart"))};
     for (const struct measure *measure = measures; measure < measures + MEASURE_COUNT; measure++) {
         int64_t value = read_amount(object, measure->name, measure->divisor);
         memcpy((char *)record + measure->offset, &value, sizeof value);

@@ -13,7 +13,7 @@
 
 const struct setting settings[SETTING_ROWS] = {
     {"model", "model", SETTING_NAME, AT(model), "NAME", .help = "The model to ask for"},
-    {"route", "route", SETTING_CHOICE, AT(route), "chat|completions|responses|embeddings|messages",
+    {"route", "route", SETTING_CHOICE, AT(api), "chat|completions|responses|embeddings|messages",
      .help = "Default chat"},
     {"stream", "no-stream", SETTING_SWITCH, AT(stream), .help = "Ask for whole replies"},
     {"tenant", "tenant", SETTING_NAME, AT(tenant), "NAME", .help = "Sent as x-pacer-tenant"},

@@ -141,12 +141,12 @@ static int run_with_outputs(struct bench_flags *flags, struct bench_plan *plan,
 static int check_url(const struct url *url) {
     if (url->credentials.at)
         return command_fail(EXIT_USAGE, "--url: give credentials with --api-key-env or --header");
-    for (size_t route = 0; route < ROUTE_COUNT; route++)
-        if (span_ends(url->path, route_paths[route]))
+    for (size_t api = 0; api < API_COUNT; api++)
+        if (span_ends(url->path, api_paths[api]))
             return command_fail(EXIT_USAGE,
                                 "--url is the base URL: leave out %s, and give "
                                 "--route %s",
-                                route_paths[route], route_names[route]);
+                                api_paths[api], api_names[api]);
     return EXIT_OK;
 }
 

@@ -42,19 +42,19 @@ static void report(const struct migration *m, const char *table, int64_t rows) {
 
 /* Reports and upkeep take all before the end of the removed period for gone. So it takes in this
  * directory's, but ends before the oldest that any node has. */
-static void merge_removed(struct migration *m, enum grain grain) {
-    struct period own = retention_removed(&m->from, grain);
+static void merge_removed(struct migration *m, enum resolution resolution) {
+    struct period own = retention_removed(&m->from, resolution);
     database_begin(&m->to);
     if (own.to_us)
-        retention_note_removed(&m->to, grain, own);
-    int64_t oldest_us =
-        grain == GRAIN_TRACE ? traces_oldest_us(&m->to) : rollups_oldest_us(&m->to, grain);
-    struct period all = retention_removed(&m->to, grain);
+        retention_note_removed(&m->to, resolution, own);
+    int64_t oldest_us = resolution == RESOLUTION_TRACE ? traces_oldest_us(&m->to)
+                                                       : rollups_oldest_us(&m->to, resolution);
+    struct period all = retention_removed(&m->to, resolution);
     if (oldest_us != NONE && oldest_us < all.to_us)
         database_run(&m->to,
                      "UPDATE grains SET removed_from_us = %" PRId64 ", removed_to_us = %" PRId64
                      " WHERE grain = %d",
-                     MIN(all.from_us, oldest_us), oldest_us, grain);
+                     MIN(all.from_us, oldest_us), oldest_us, resolution);
     (void)!database_commit(&m->to);
 }
 
@@ -69,8 +69,8 @@ static void copy_calls(struct migration *m) {
     statement_free(days);
     report(m, "traces", traces);
     report(m, "rollups", table_copy_rollups(&m->copy));
-    for (enum grain grain = 0; grain < GRAIN_COUNT && is_sound(m); grain++)
-        merge_removed(m, grain);
+    for (enum resolution resolution = 0; resolution < RESOLUTION_COUNT && is_sound(m); resolution++)
+        merge_removed(m, resolution);
 }
 
 /* The latest made goes first, so that a job's items are there before any node sees the job. */

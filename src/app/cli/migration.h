@@ -1,5 +1,5 @@
 /* migration.h: copies what one gateway has kept in its data directory into PostgreSQL, where nodes
- * may be at work. It removes nothing but parcels that it has delivered. Blocks; main thread. */
+ * may be at work. It removes nothing but segments that it has delivered. Blocks; main thread. */
 #pragma once
 #include "lib/db/database.h"
 

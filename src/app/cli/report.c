@@ -24,9 +24,10 @@ static int fail_as_partial(const struct report *report) {
 /* Old calls are kept only by the minute or the hour, so an edge among them moves out to one. */
 static void build_whole(struct report *report, struct database *db, struct report_query query) {
     report_build(report, db, &query);
-    for (enum grain grain = GRAIN_MINUTE; grain < GRAIN_COUNT && report->missing_us; grain++) {
+    for (enum resolution resolution = RESOLUTION_MINUTE;
+         resolution < RESOLUTION_COUNT && report->missing_us; resolution++) {
         struct period *period = &query.period, asked = *period;
-        int64_t unit_us = grain_us(grain);
+        int64_t unit_us = resolution_us(resolution);
         period->from_us -= period->from_us % unit_us;
         if (period->to_us < report->traces_from_us)
             period->to_us += (unit_us - period->to_us % unit_us) % unit_us;
@@ -37,7 +38,7 @@ static void build_whole(struct report *report, struct database *db, struct repor
         if (!report->missing_us && !db->failed)
             command_note("calls that old are kept by the %s, so the window is widened to whole "
                          "ones, from %s",
-                         grain == GRAIN_HOUR ? "hour" : "minute",
+                         resolution == RESOLUTION_HOUR ? "hour" : "minute",
                          moment_format_with_zone(period->from_us).text);
     }
 }
@@ -46,7 +47,7 @@ static void note_gaps(const struct report *report) {
     if (report->has_other_in_rollups)
         command_note("part of the window had too many names to keep, so some calls count only "
                      "under \"" GROUP_OTHER "\"");
-    if (tally_count(&report->rest, report->query.view) > 0)
+    if (aggregate_count(&report->rest, report->query.view) > 0)
         command_note("there are over %d groups: the later ones share the row \"" GROUP_OTHER "\"",
                      REPORT_ROWS_MAX);
     if (report->row_count == 0)

@@ -99,12 +99,12 @@ static const struct section feature_sections[] = {
       {"per success", "cost_per_success", .show = human_usd}}},
 };
 
-static double value_of(const struct figure *figure, enum view view, const struct tally *tally,
-                       double seconds) {
+static double value_of(const struct figure *figure, enum view view,
+                       const struct aggregate *aggregate, double seconds) {
     size_t part = 0;
     const struct column *column = column_in_view(view, span_of(figure->column), &part);
     INVARIANT(column);
-    return column_value(column, part, tally, seconds);
+    return column_value(column, part, aggregate, seconds);
 }
 
 /* A figure that no row has is left out. */
@@ -125,9 +125,9 @@ static void add_labels(struct table *table, const struct report *report,
 }
 
 static void add_figures(struct table *table, const struct figure *const *figures, enum view view,
-                        const struct tally *tally, double seconds) {
+                        const struct aggregate *aggregate, double seconds) {
     for (; *figures; figures++)
-        table_cell(table, (*figures)->show(value_of(*figures, view, tally, seconds)).text);
+        table_cell(table, (*figures)->show(value_of(*figures, view, aggregate, seconds)).text);
 }
 
 static void add_section(struct buf *out, const struct section *section,
@@ -148,7 +148,7 @@ static void add_section(struct buf *out, const struct section *section,
     for (const struct report_row *row = report->rows; row < report->rows + report->row_count;
          row++) {
         add_labels(&table, report, row);
-        add_figures(&table, shown, report->query.view, row->tally, row->seconds);
+        add_figures(&table, shown, report->query.view, row->aggregate, row->seconds);
     }
     if (report->row_count > 1) {
         for (size_t i = 0; i < report->query.by_count; i++)
@@ -186,9 +186,9 @@ static void add_notes(struct buf *out, const double *sums, enum view view) {
 }
 
 void summary_add(struct buf *out, const struct report *report) {
-    const struct tally *total = &report->total;
+    const struct aggregate *total = &report->total;
     bool of_calls = report->query.view == VIEW_MODEL;
-    double count = tally_count(total, report->query.view);
+    double count = aggregate_count(total, report->query.view);
     buf_printf(out, "%s %s%s", human_count(count).text, of_calls ? "call" : "run",
                count == 1 ? "" : "s");
     buf_printf(out, " from %s to %s (rates over %s)\n",

@@ -70,9 +70,9 @@ static void add_outcome(struct buf *out, const struct trace *trace) {
     struct line line = {out, "outcome", 0};
     add_fields(&line, trace, "status http_status error_code failed_stage");
     add_phrase(&line, "%s",
-               trace->within_budget   ? "within budget"
-               : trace->counted_apart ? "counted apart"
-                                      : "not within budget");
+               trace->within_budget       ? "within budget"
+               : trace->excluded_from_slo ? "counted apart"
+                                          : "not within budget");
     add_fields(&line, trace, "missed degraded");
     end_line(&line);
 }

@@ -18,24 +18,24 @@ static const struct {
     int percent;
     struct demo_call call;
 } ordinary[] = {
-    {20, {"autocomplete", ROUTE_COMPLETIONS, true, .input_tokens = 300, .output_tokens = 20}},
-    {4, {"autocomplete", ROUTE_COMPLETIONS, true, 300, 20, .leave_after_ms = 50}},
-    {20, {"rewrite", ROUTE_CHAT, true, .input_tokens = 500, .output_tokens = 70}},
-    {17, {"support_answer", ROUTE_MESSAGES, true, .input_tokens = 2000, .output_tokens = 90}},
-    {9, {"ticket_summary", ROUTE_RESPONSES, false, .input_tokens = 1200, .output_tokens = 50}},
-    {10, {"search_index", ROUTE_EMBEDDINGS, false, .input_tokens = 800}},
-    {20, {"order_agent", ROUTE_CHAT, true, 600, 20, .tool_ms = 250}},
+    {20, {"autocomplete", API_COMPLETIONS, true, .input_tokens = 300, .output_tokens = 20}},
+    {4, {"autocomplete", API_COMPLETIONS, true, 300, 20, .leave_after_ms = 50}},
+    {20, {"rewrite", API_CHAT, true, .input_tokens = 500, .output_tokens = 70}},
+    {17, {"support_answer", API_MESSAGES, true, .input_tokens = 2000, .output_tokens = 90}},
+    {9, {"ticket_summary", API_RESPONSES, false, .input_tokens = 1200, .output_tokens = 50}},
+    {10, {"search_index", API_EMBEDDINGS, false, .input_tokens = 800}},
+    {20, {"order_agent", API_CHAT, true, 600, 20, .tool_ms = 250}},
 };
 
 static const struct demo_call incidents[] = {
-    {"support_answer", ROUTE_MESSAGES, true, 2000, 60, "slow_start,wait=5s,model=sim-large",
+    {"support_answer", API_MESSAGES, true, 2000, 60, "slow_start,wait=5s,model=sim-large",
      .is_showcase = true},
-    {"ticket_summary", ROUTE_RESPONSES, false, 1200, 50, .fault = "503,model=sim-large"},
-    {"support_answer", ROUTE_MESSAGES, true, 2000, 90, .fault = "stall,after=20"},
-    {"rewrite", ROUTE_CHAT, true, 500, 70, .fault = "cut,after=30"},
-    {"rewrite", ROUTE_CHAT, true, 500, 70, .fault = "crawl,after=20,wait=150ms"},
-    {"support_answer", ROUTE_MESSAGES, true, .input_tokens = 12000, .output_tokens = 90},
-    {"autocomplete", ROUTE_COMPLETIONS, true, 300, 20, "stall", .leave_after_ms = 150},
+    {"ticket_summary", API_RESPONSES, false, 1200, 50, .fault = "503,model=sim-large"},
+    {"support_answer", API_MESSAGES, true, 2000, 90, .fault = "stall,after=20"},
+    {"rewrite", API_CHAT, true, 500, 70, .fault = "cut,after=30"},
+    {"rewrite", API_CHAT, true, 500, 70, .fault = "crawl,after=20,wait=150ms"},
+    {"support_answer", API_MESSAGES, true, .input_tokens = 12000, .output_tokens = 90},
+    {"autocomplete", API_COMPLETIONS, true, 300, 20, "stall", .leave_after_ms = 150},
 };
 
 /* Small incidents come first, so that even a short demo has them all. */
@@ -81,21 +81,21 @@ struct demo_call demo_choose_call(int64_t number, int64_t at_ms, struct random *
 }
 
 struct demo_call demo_bulk_job(struct random *random) {
-    return (struct demo_call){"bulk_report",       ROUTE_CHAT,   .input_tokens = 1500,
+    return (struct demo_call){"bulk_report",       API_CHAT,     .input_tokens = 1500,
                               .output_tokens = 30, .items = 100, .seed = random_next(random)};
 }
 
 static void add_body(const struct demo_call *call, uint64_t seed, struct buf *body) {
-    bool has_turns = call->route == ROUTE_CHAT || call->route == ROUTE_MESSAGES;
+    bool has_turns = call->api == API_CHAT || call->api == API_MESSAGES;
     buf_printf(body, "{\"model\":\"%s\",", call->workflow);
-    if (call->route != ROUTE_EMBEDDINGS)
+    if (call->api != API_EMBEDDINGS)
         buf_printf(body, "\"stream\":%s,\"%s\":1024,\"min_tokens\":%" PRId64 ",",
                    call->stream ? "true" : "false",
-                   call->route == ROUTE_RESPONSES ? "max_output_tokens" : "max_tokens",
+                   call->api == API_RESPONSES ? "max_output_tokens" : "max_tokens",
                    call->output_tokens);
     buf_add_text(body, has_turns ? "\"messages\":[{\"role\":\"user\",\"content\":"
-                       : call->route == ROUTE_COMPLETIONS ? "\"prompt\":"
-                                                          : "\"input\":");
+                       : call->api == API_COMPLETIONS ? "\"prompt\":"
+                                                      : "\"input\":");
     sim_answer_write(&(struct sim_answer){.seed = seed}, 0, 0, call->input_tokens, body);
     buf_add_text(body, has_turns ? "}]}" : "}");
 }
@@ -111,12 +111,12 @@ static void write_job(const struct demo_call *call, struct demo_request *request
 }
 
 static void write_call(const struct demo_call *call, struct demo_request *request) {
-    snprintf(request->path, sizeof request->path, "/v1%s", route_paths[call->route]);
+    snprintf(request->path, sizeof request->path, "/v1%s", api_paths[call->api]);
     if (call->fault)
         buf_printf(&request->headers, "x-sim-fault: %s\r\n", call->fault);
     if (call->tool_ms)
         buf_printf(&request->headers, "x-pacer-run: order-%" PRIx64 "\r\n", call->seed);
-    if (call->route == ROUTE_MESSAGES) /* as if the application had searched its documents first */
+    if (call->api == API_MESSAGES) /* as if the application had searched its documents first */
         buf_printf(&request->headers, "x-pacer-elapsed-ms: %" PRIu64 "\r\n", 75 + call->seed % 151);
     add_body(call, call->seed, &request->body);
 }

@@ -16,7 +16,7 @@ extern const struct demo_act demo_acts[ACT_COUNT];
 
 struct demo_call {
     const char *workflow;
-    enum route route;
+    enum api api;
     bool stream;
     int64_t input_tokens, output_tokens;
     const char *fault;      /* for the engine's x-sim-fault, or NULL */

@@ -7,7 +7,7 @@
 #include "app/demo/script.h"
 #include "lib/net/http/fetch.h"
 
-enum { OPEN_CALLS_MAX = 256, PATIENCE_MS = 10000 };
+enum { OPEN_CALLS_MAX = 256, WAIT_MS_MAX = 10000 };
 
 struct demo_traffic {
     struct loop *loop;
@@ -77,10 +77,10 @@ static bool prepare_step(struct user *user) {
     user->parts[2] = buf_span(&request->body);
     user->sends_at = clock_after_ms(clock_now(), request->after_ms);
     user->leaves_at = clock_after_ms(
-        user->sends_at, user->call.leave_after_ms ? user->call.leave_after_ms : PATIENCE_MS);
+        user->sends_at, user->call.leave_after_ms ? user->call.leave_after_ms : WAIT_MS_MAX);
     fetch_init(&user->fetch, traffic->pool,
                &(struct fetch_request){traffic->gateway, user->parts, COUNT(user->parts),
-                                       .connect_timeout_ms = PATIENCE_MS},
+                                       .connect_timeout_ms = WAIT_MS_MAX},
                &user->task);
     loop_post(traffic->loop, &user->task);
     return !user->line.failed && !request->headers.failed && !request->body.failed;

@@ -14,20 +14,20 @@
 #include "lib/base/text.h"
 
 /* `path` is what follows "/v1". */
-static bool find_route(struct span path, enum route *route, bool *counting) {
+static bool find_api(struct span path, enum api *api, bool *counting) {
     if (span_ends(path, "/"))
         path.len--;
     *counting = true;
     if (span_is(path, "/messages/count_tokens"))
-        *route = ROUTE_MESSAGES;
+        *api = API_MESSAGES;
     else if (span_is(path, "/responses/input_tokens"))
-        *route = ROUTE_RESPONSES;
+        *api = API_RESPONSES;
     else
         *counting = false;
-    int index = span_is(path, "/responses/compact") ? ROUTE_RESPONSES
-                                                    : span_index(path, route_paths, ROUTE_COUNT);
+    int index = span_is(path, "/responses/compact") ? API_RESPONSES
+                                                    : span_index(path, api_paths, API_COUNT);
     if (index != NONE)
-        *route = (enum route)index;
+        *api = (enum api)index;
     return index != NONE || *counting;
 }
 
@@ -49,10 +49,10 @@ static bool is_safe_to_relay(struct worker *worker, struct span method, struct s
         if (segment.len == 0 || span_is(segment, ".") || span_starts(segment, ".."))
             return false;
     }
-    enum route route;
+    enum api api;
     bool counting;
     return !worker->output.failed &&
-           !(span_is(method, "POST") && find_route(span_cut(&decoded, ';'), &route, &counting));
+           !(span_is(method, "POST") && find_api(span_cut(&decoded, ';'), &api, &counting));
 }
 
 static void answer_preflight(struct worker *worker, struct http_exchange *exchange) {
@@ -64,27 +64,27 @@ static void answer_preflight(struct worker *worker, struct http_exchange *exchan
                           "access-control-max-age: 600\r\n");
     if (asked.len)
         http_add_header(headers, SPAN("access-control-allow-headers"), span_head(asked, 8 * KIB));
-    door_respond(worker, exchange, 204, buf_span(headers), SPAN(""));
+    respond_whole(worker, exchange, 204, buf_span(headers), SPAN(""));
 }
 
 static void refuse_path(struct worker *worker, struct http_exchange *exchange) {
     const struct http_request *request = http_exchange_request(exchange);
     struct span path = request->path;
     const char *advice = "";
-    enum route route;
+    enum api api;
     bool counting;
-    if (find_route(path, &route, &counting))
+    if (find_api(path, &api, &counting))
         advice = " End the SDK's base URL with /v1.";
     else if (span_starts(path, "/v1/v1/"))
         advice = " This SDK adds /v1 itself, so leave it out of the base URL.";
-    else if (span_starts(path, "/v1/") && find_route(span_after(path, 3), &route, &counting))
+    else if (span_starts(path, "/v1/") && find_api(span_after(path, 3), &api, &counting))
         advice = " That route takes POST.";
     else if (span_starts(path, "/v1/") && !worker->state->config->passthrough)
         advice = " To relay other routes to an upstream, set passthrough.";
     struct error error;
     error_format(&error, "pacer does not serve %.*s %.*s.%s", SPAN_ARG(request->method),
                  SPAN_ARG(text_clip(path, 200)), advice);
-    door_refuse(worker, exchange, refusal_of(CODE_NOT_FOUND, span_of(error.message)));
+    respond_error(worker, exchange, api_error_of(CODE_NOT_FOUND, span_of(error.message)));
 }
 
 static bool is_get_of(const struct http_request *request, const char *path) {
@@ -93,11 +93,11 @@ static bool is_get_of(const struct http_request *request, const char *path) {
 }
 
 static bool is_preflight(const struct config *config, const struct http_request *request) {
-    return span_is(request->method, "OPTIONS") && door_cors_origin(config, request->head);
+    return span_is(request->method, "OPTIONS") && auth_cors_origin(config, request->head);
 }
 
 static void forbid(struct worker *worker, struct http_exchange *exchange, const char *why) {
-    door_refuse(worker, exchange, refusal_of(CODE_FORBIDDEN, span_of(why)));
+    respond_error(worker, exchange, api_error_of(CODE_FORBIDDEN, span_of(why)));
 }
 
 typedef void route_server(struct worker *worker, struct http_exchange *exchange);
@@ -117,7 +117,7 @@ static void serve_admitted(struct worker *worker, struct http_exchange *exchange
     const struct config *config = worker->state->config;
     const struct http_request *request = http_exchange_request(exchange);
     struct span path = request->path;
-    bool is_admin = door_is_admin(config, key);
+    bool is_admin = auth_is_admin(config, key);
     route_server *serve_admin = admin_route(request);
     if (is_preflight(config, request))
         answer_preflight(worker, exchange);
@@ -153,29 +153,29 @@ static void serve_other(struct worker *worker, struct http_exchange *exchange,
                         struct readiness *readiness) {
     const struct config *config = worker->state->config;
     const struct http_request *request = http_exchange_request(exchange);
-    const struct access_key *key = door_find_key(config, request->head);
+    const struct access_key *key = auth_find_key(config, request->head);
     bool is_open = is_preflight(config, request) || is_get_of(request, "/healthz") ||
                    is_get_of(request, "/readyz") || is_get_of(request, "/") ||
                    job_routes_is_link(request) || run_routes_is_link(request);
-    struct refusal refusal;
+    struct api_error api_error;
     struct error error;
-    if (door_admits(config, request, key || is_open, &refusal, &error))
+    if (auth_admits(config, request, key || is_open, &api_error, &error))
         serve_admitted(worker, exchange, key, readiness);
     else
-        door_refuse(worker, exchange, refusal);
+        respond_error(worker, exchange, api_error);
 }
 
 void routes_dispatch(struct worker *worker, struct http_exchange *exchange,
                      struct readiness *readiness) {
     const struct http_request *request = http_exchange_request(exchange);
-    enum route route;
+    enum api api;
     bool counting;
     if (!span_is(request->method, "POST") || !span_starts(request->path, "/v1/") ||
-        !find_route(span_after(request->path, 3), &route, &counting))
+        !find_api(span_after(request->path, 3), &api, &counting))
         serve_other(worker, exchange, readiness);
     else if (!counting && !span_contains(request->path, "/compact") &&
              job_routes_is_preferred(request))
-        job_routes_submit_call(worker, exchange, route);
+        job_routes_submit_call(worker, exchange, api);
     else
-        gateway_start_call(worker, exchange, route, counting); /* so a refusal leaves a trace */
+        gateway_start_call(worker, exchange, api, counting); /* so a refusal leaves a trace */
 }

@@ -37,12 +37,12 @@ struct server {
     struct state *state;
     const struct config *first_config;
     struct store *store;
-    struct bookkeeper *bookkeeper;
+    struct spend_flusher *flusher;
     struct ledger_sync *ledger_sync;
     struct engine_watch *engines; /* on the first station */
     struct jobs *jobs;
     struct cluster *cluster;
-    struct cache *cache, *replays;
+    struct cache *cache, *idempotent_answers;
     struct registry *registry;
     struct watchers watchers;
     int port;
@@ -63,7 +63,7 @@ static void handle(void *context, struct http_exchange *exchange) {
 
 static bool wants_body(void *context, const struct http_head *head) {
     const struct config *config = ((struct station *)context)->worker.state->config;
-    return config->open_access || door_find_key(config, head);
+    return config->open_access || auth_find_key(config, head);
 }
 
 static struct http_server_options options_for(struct station *station) {
@@ -85,7 +85,7 @@ static void obey(struct task *task) {
     switch (station->server->order) {
     case ORDER_RELOAD:
         worker_set_state(&station->worker, station->server->state);
-        if (station->worker.lane == 0)
+        if (station->worker.shard == 0)
             engine_watch_configure(station->server->engines, station->worker.state->config);
         options = options_for(station);
         http_server_configure(station->http, &options);
@@ -140,14 +140,14 @@ static void *run_station(void *context) {
 }
 
 /* Takes the descriptor. */
-static bool start_station(struct server *server, size_t lane, int fd, struct error *error) {
-    struct station *station = &server->stations[lane];
+static bool start_station(struct server *server, size_t shard, int fd, struct error *error) {
+    struct station *station = &server->stations[shard];
     station->server = server;
     station->order_task.run = obey;
     station->calls_ended_task.run = finish_draining;
     station->drained_task.run = report_drained;
     if (!(station->loop = loop_new(error)) ||
-        !(worker_init(&station->worker, station->loop, server->state, server->store, lane) ||
+        !(worker_init(&station->worker, station->loop, server->state, server->store, shard) ||
           FAIL(error, "out of memory"))) {
         close(fd);
         return false;
@@ -156,12 +156,12 @@ static bool start_station(struct server *server, size_t lane, int fd, struct err
     station->worker.monitor = server->watchers.monitor;
     station->worker.jobs = server->jobs;
     station->worker.cache = server->cache;
-    station->worker.replays = server->replays;
+    station->worker.idempotent_answers = server->idempotent_answers;
     station->worker.registry = server->registry;
     struct http_server_options options = options_for(station);
     if (!(station->http = http_server_new(station->loop, fd, &options, error)))
         return false;
-    if (lane == 0 && !(server->engines = engine_watch_new(&station->worker)))
+    if (shard == 0 && !(server->engines = engine_watch_new(&station->worker)))
         return FAIL(error, "out of memory");
     station->worker.engines = server->engines;
     jobs_add_loop(server->jobs, &station->worker, station->http);
@@ -184,7 +184,7 @@ static bool start(struct server *server, const struct config *config, int *fds,
                                shared->redis, shared->ca_file, shared->timeout_ms, error)))
         return FAIL(error, "cluster.redis: %s", error->message);
     if (!(server->cache = cache_new((size_t)config->limits.cache)) ||
-        !(server->replays = cache_new((size_t)config->limits.idempotency)))
+        !(server->idempotent_answers = cache_new((size_t)config->limits.idempotency)))
         return FAIL(error, "out of memory");
     struct location location = location_of(config);
     if (!(server->store = store_open(&location, &config->retention, count, error)) ||
@@ -193,7 +193,7 @@ static bool start(struct server *server, const struct config *config, int *fds,
         (shared->redis &&
          !(server->cluster = cluster_new(
                server->state, (struct invalidator){invalidate, server->cache}, error))) ||
-        !(server->bookkeeper = bookkeeper_start(server->state->commons->ledger, config->data_dir,
+        !(server->flusher = spend_flusher_start(server->state->commons->ledger, config->data_dir,
                                                 config->limits.accounts, error)) ||
         !ledger_sync_start(&server->ledger_sync, server->state->commons->ledger, config, error) ||
         !background_start(server->state, error) ||
@@ -322,13 +322,13 @@ void server_free(struct server *server) {
     watchers_stop(&server->watchers);
     background_stop(server->state);
     cluster_free(server->cluster);
-    bookkeeper_stop(server->bookkeeper);
+    spend_flusher_stop(server->flusher);
     ledger_sync_stop(server->ledger_sync);
     int64_t dropped = server->store ? store_close(server->store).dropped : 0;
     if (dropped)
         log_line(LOG_WARNING, "%" PRId64 " traces were dropped since the start", dropped);
     cache_free(server->cache);
-    cache_free(server->replays);
+    cache_free(server->idempotent_answers);
     state_release(server->state);
     config_release(server->first_config);
     sem_destroy(&server->obeyed);

@@ -6,10 +6,10 @@
 #include "features/alerts/alert_evaluator.h"
 #include "features/alerts/alert_metric.h"
 
-bool watchers_start(struct watchers *watchers, const struct config *config, size_t lanes,
+bool watchers_start(struct watchers *watchers, const struct config *config, size_t shards,
                     struct error *error) {
     watchers->first = config;
-    if (!(watchers->monitor = monitor_new(lanes)))
+    if (!(watchers->monitor = monitor_new(shards)))
         return FAIL(error, "out of memory");
     if (!watchers_prepare(watchers, config, error))
         return false;
@@ -21,21 +21,22 @@ bool watchers_prepare(struct watchers *watchers, const struct config *config, st
     if (!alerts_check(config, error) ||
         !exports_prepare(&watchers->exports, watchers->monitor, config, error))
         return false;
-    if (config->alert_count && !watchers->alarm)
-        watchers->alarm = alarm_start(watchers->first, &watchers->monitor->alerts, error);
-    return watchers->alarm || !config->alert_count;
+    if (config->alert_count && !watchers->evaluator)
+        watchers->evaluator =
+            alert_evaluator_start(watchers->first, &watchers->monitor->alerts, error);
+    return watchers->evaluator || !config->alert_count;
 }
 
 void watchers_configure(struct watchers *watchers, const struct config *config) {
     exports_configure(&watchers->exports, config);
-    if (watchers->alarm)
-        alarm_configure(watchers->alarm, config);
+    if (watchers->evaluator)
+        alert_evaluator_configure(watchers->evaluator, config);
 }
 
 void watchers_stop(struct watchers *watchers) {
-    alarm_ask_to_stop(watchers->alarm);
+    alert_evaluator_ask_to_stop(watchers->evaluator);
     exports_stop(&watchers->exports);
-    alarm_free(watchers->alarm);
+    alert_evaluator_free(watchers->evaluator);
     monitor_free(watchers->monitor);
     *watchers = (struct watchers){0};
 }

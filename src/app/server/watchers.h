@@ -9,13 +9,13 @@
 struct watchers {
     struct monitor *monitor; /* for the workers */
     struct exports exports;
-    struct alarm *alarm;        /* NULL until a configuration has alerts */
-    const struct config *first; /* borrowed */
+    struct alert_evaluator *evaluator; /* NULL until a configuration has alerts */
+    const struct config *first;        /* borrowed */
 };
 
 /* Once the store is open, and before the first call. `config` must outlast them. Stop them after a
  * failure too. */
-MUST_USE bool watchers_start(struct watchers *watchers, const struct config *config, size_t lanes,
+MUST_USE bool watchers_start(struct watchers *watchers, const struct config *config, size_t shards,
                              struct error *error);
 /* A reload is in two steps, since only the first may fail. Both go before any call uses `config`.
  */

@@ -15,17 +15,17 @@ static const struct jnode *scan_body(struct sim *sim, struct http_exchange *exch
     return body;
 }
 
-void sim_count_tokens(struct sim *sim, struct http_exchange *exchange, enum route route) {
-    struct sim_plan plan = {.route = route};
+void sim_count_tokens(struct sim *sim, struct http_exchange *exchange, enum api api) {
+    struct sim_plan plan = {.api = api};
     struct error error;
     const struct jnode *body = scan_body(sim, exchange, &error);
     if (body && sim_plan_make(&plan, body, &sim->options.plan, &error)) {
         buf_printf(&sim->out, "{%s\"input_tokens\":%" PRId64 "}",
-                   route == ROUTE_RESPONSES ? "\"object\":\"response.input_tokens\"," : "",
+                   api == API_RESPONSES ? "\"object\":\"response.input_tokens\"," : "",
                    plan.input_tokens);
         sim_respond(sim, exchange, 200, "application/json");
     } else {
-        sim_refuse(sim, exchange, route, 400, error.message);
+        sim_refuse(sim, exchange, api, 400, error.message);
     }
     sim_plan_free(&plan);
 }
@@ -33,7 +33,7 @@ void sim_count_tokens(struct sim *sim, struct http_exchange *exchange, enum rout
 /* Gives false, for the check that failed to return. */
 static bool refuse(struct sim_call *call, int status, const char *code, const char *message) {
     call->refusal_status = status;
-    sim_write_error(call->plan.route, &(struct sim_refusal){status, code, message},
+    sim_write_error(call->plan.api, &(struct sim_refusal){status, code, message},
                     &call->refusal_body);
     return false;
 }
@@ -42,7 +42,7 @@ static void add_retry_after(struct sim_call *call, int64_t ms) {
     if (ms == NONE)
         return;
     buf_printf(&call->headers, "retry-after: %" PRId64 "\r\n", (ms + 999) / 1000);
-    if (call->plan.route != ROUTE_MESSAGES)
+    if (call->plan.api != API_MESSAGES)
         buf_printf(&call->headers, "retry-after-ms: %" PRId64 "\r\n", ms);
 }
 
@@ -106,7 +106,7 @@ static bool check_rate(struct sim_call *call, int64_t now) {
     const struct sim_plan *p = &call->plan;
     int64_t tokens = p->input_tokens + sim_plan_output_tokens(p);
     struct rate_verdict verdict = rate_limit_take(&sim->rate_limit, tokens, now);
-    rate_limit_add_headers(&sim->rate_limit, p->route == ROUTE_MESSAGES, clock_unix_us(),
+    rate_limit_add_headers(&sim->rate_limit, p->api == API_MESSAGES, clock_unix_us(),
                            &call->headers);
     if (!verdict.exceeded)
         return true;
@@ -119,25 +119,25 @@ static bool check_rate(struct sim_call *call, int64_t now) {
     return refuse(call, 429, NULL, error.message);
 }
 
-void sim_accept(struct sim *sim, struct http_exchange *exchange, enum route route) {
+void sim_accept(struct sim *sim, struct http_exchange *exchange, enum api api) {
     int64_t now = http_exchange_request(exchange)->received_at;
     struct sim_call *call = sim->stats.open < OPEN_CALLS_MAX ? malloc(sizeof *call) : NULL;
     sim->stats.requests++;
     if (!call) {
         sim->stats.refused++;
-        sim_refuse(sim, exchange, route, 503, "the simulator has no room for another call");
+        sim_refuse(sim, exchange, api, 503, "the simulator has no room for another call");
         return;
     }
     *call = (struct sim_call){
         .sim = sim,
         .exchange = exchange,
-        .plan = {route, .id = random_next(&sim->ids), .created = clock_unix_us() / 1000000},
+        .plan = {api, .id = random_next(&sim->ids), .created = clock_unix_us() / 1000000},
         .headers = buf_with_limit(4 * KIB),
         .refusal_body = buf_with_limit(8 * KIB),
         .hold_until = now + (int64_t)(sim->options.delay_ms * NS_PER_MS),
     };
     buf_printf(&call->headers, "%srequest-id: req_%016" PRIx64 "\r\n",
-               route == ROUTE_MESSAGES ? "" : "x-", call->plan.id);
+               api == API_MESSAGES ? "" : "x-", call->plan.id);
     bool accepted =
         read_request(call) && check_length(call) && draw_fault(call, now) && check_rate(call, now);
     buf_add_text(&call->headers, accepted && call->plan.stream

@@ -13,10 +13,10 @@ enum {
 /* Each step returns when to be woken next, or this once the call is freed. */
 enum { ENDED = 0 };
 
-static const struct sim_writer *const writers[ROUTE_COUNT] = {
-    [ROUTE_CHAT] = &sim_chat_writer,           [ROUTE_COMPLETIONS] = &sim_chat_writer,
-    [ROUTE_RESPONSES] = &sim_responses_writer, [ROUTE_EMBEDDINGS] = &sim_embeddings_writer,
-    [ROUTE_MESSAGES] = &sim_messages_writer,
+static const struct sim_writer *const writers[API_COUNT] = {
+    [API_CHAT] = &sim_chat_writer,           [API_COMPLETIONS] = &sim_chat_writer,
+    [API_RESPONSES] = &sim_responses_writer, [API_EMBEDDINGS] = &sim_embeddings_writer,
+    [API_MESSAGES] = &sim_messages_writer,
 };
 
 static int64_t end(struct sim_call *call, int64_t *outcome) {
@@ -79,12 +79,12 @@ static int64_t break_answer(struct sim_call *call, int64_t now) {
     if (call->fault.kind == SIM_ERROR && p->stream) {
         sim_write_error_event(p, &failure, out);
     } else if (call->fault.kind == SIM_ERROR) {
-        sim_write_error(p->route, &failure, out);
+        sim_write_error(p->api, &failure, out);
     } else if (!p->stream) {
-        writers[p->route]->whole(p, out);
+        writers[p->api]->whole(p, out);
         out->len /= 2;
     } else if (call->fault.kind == SIM_MALFORMED) {
-        if (p->route == ROUTE_MESSAGES)
+        if (p->api == API_MESSAGES)
             buf_add_text(out, "event: content_block_delta\n");
         buf_add_text(out, "data: {\"delta\":{\"text\n\n");
     }
@@ -115,7 +115,7 @@ static int64_t strike(struct sim_call *call, int64_t now) {
 
 static int64_t complete(struct sim_call *call) {
     struct sim_plan *p = &call->plan;
-    (p->stream ? writers[p->route]->close : writers[p->route]->whole)(p, &call->sim->out);
+    (p->stream ? writers[p->api]->close : writers[p->api]->whole)(p, &call->sim->out);
     send_out(call, true);
     return end(call, &call->sim->stats.completed);
 }
@@ -140,12 +140,12 @@ static int64_t answer(struct sim_call *call, int64_t now) {
         if (sent == TOKENS_PER_TURN)
             return now;
         if (p->stream && !call->opened)
-            writers[p->route]->open(p, &call->sim->out);
+            writers[p->api]->open(p, &call->sim->out);
         call->opened = true;
         if (fault_strikes(call))
             return strike(call, now);
         if (p->stream) {
-            writers[p->route]->token(p, call->delivered, &call->sim->out);
+            writers[p->api]->token(p, call->delivered, &call->sim->out);
             send_out(call, false);
             sent++;
         }

@@ -54,9 +54,9 @@ struct sim_call {
 };
 
 /* Reads a request to a generating route, settles its fate, and starts its call. */
-void sim_accept(struct sim *sim, struct http_exchange *exchange, enum route route);
+void sim_accept(struct sim *sim, struct http_exchange *exchange, enum api api);
 /* Answers a request to a token-counting route. */
-void sim_count_tokens(struct sim *sim, struct http_exchange *exchange, enum route route);
+void sim_count_tokens(struct sim *sim, struct http_exchange *exchange, enum api api);
 /* Starts to deliver it, at its `hold_until`. */
 void sim_call_start(struct sim_call *call);
 /* The engine's on_token. */
@@ -66,5 +66,5 @@ void sim_call_wake(struct sequence *sequence);
 void sim_route(void *context, struct http_exchange *exchange);
 /* These two answer at once, and release the exchange. The first sends `sim->out`. */
 void sim_respond(struct sim *sim, struct http_exchange *exchange, int status, const char *type);
-void sim_refuse(struct sim *sim, struct http_exchange *exchange, enum route route, int status,
+void sim_refuse(struct sim *sim, struct http_exchange *exchange, enum api api, int status,
                 const char *message);

@@ -14,9 +14,9 @@ enum {
 };
 #define PROMPT_BYTES_MAX (64 * MIB)
 
-static const char *const prompt_names[ROUTE_COUNT] = {
-    [ROUTE_CHAT] = "messages",    [ROUTE_COMPLETIONS] = "prompt", [ROUTE_RESPONSES] = "input",
-    [ROUTE_EMBEDDINGS] = "input", [ROUTE_MESSAGES] = "messages",
+static const char *const prompt_names[API_COUNT] = {
+    [API_CHAT] = "messages",    [API_COMPLETIONS] = "prompt", [API_RESPONSES] = "input",
+    [API_EMBEDDINGS] = "input", [API_MESSAGES] = "messages",
 };
 
 /* Adds the strings and numbers in a value, so that JSON's spacing and escapes make no difference.
@@ -33,7 +33,7 @@ static void add_content(struct buf *out, const struct jnode *value) {
 
 struct prefix_chain sim_plan_read_prompt(struct sim_plan *p, const struct jnode *body,
                                          size_t max_blocks) {
-    const char *const names[] = {"tools", "system", "instructions", prompt_names[p->route]};
+    const char *const names[] = {"tools", "system", "instructions", prompt_names[p->api]};
     struct buf text = buf_with_limit(PROMPT_BYTES_MAX);
     for (size_t i = 0; i < COUNT(names); i++)
         add_content(&text, jnode_get(body, names[i]));
@@ -75,7 +75,7 @@ static bool ends_with_tool_result(const struct jnode *turns) {
            jnode_is(jnode_get(last, "type"), "function_call_output");
 }
 
-/* Chat wraps a tool, and a choice of one, in "function". The other dialects don't. */
+/* Chat wraps a tool, and a choice of one, in "function". The other codecs don't. */
 static const struct jnode *unwrap(const struct jnode *tool) {
     const struct jnode *function = jnode_get(tool, "function");
     return function ? function : tool;
@@ -84,9 +84,9 @@ static const struct jnode *unwrap(const struct jnode *tool) {
 static const struct jnode *choose_tool(const struct sim_plan *p, const struct jnode *body,
                                        bool forced) {
     const struct jnode *choice = jnode_get(body, "tool_choice");
-    if (p->route == ROUTE_COMPLETIONS || jnode_is(choice, "none") ||
+    if (p->api == API_COMPLETIONS || jnode_is(choice, "none") ||
         jnode_is(jnode_get(choice, "type"), "none") ||
-        (!forced && ends_with_tool_result(jnode_get(body, prompt_names[p->route]))))
+        (!forced && ends_with_tool_result(jnode_get(body, prompt_names[p->api]))))
         return NULL;
     struct span wanted = jnode_inner(jnode_get(unwrap(choice), "name"));
     JNODE_EACH(tool, jnode_get(body, "tools")) {
@@ -97,11 +97,10 @@ static const struct jnode *choose_tool(const struct sim_plan *p, const struct jn
     return NULL;
 }
 
-static const struct jnode *output_schema(enum route route, const struct jnode *body) {
-    if (route == ROUTE_CHAT || route == ROUTE_COMPLETIONS)
+static const struct jnode *output_schema(enum api api, const struct jnode *body) {
+    if (api == API_CHAT || api == API_COMPLETIONS)
         return jnode_get(jnode_get(jnode_get(body, "response_format"), "json_schema"), "schema");
-    const struct jnode *settings =
-        jnode_get(body, route == ROUTE_MESSAGES ? "output_config" : "text");
+    const struct jnode *settings = jnode_get(body, api == API_MESSAGES ? "output_config" : "text");
     return jnode_get(jnode_get(settings, "format"), "schema");
 }
 
@@ -114,18 +113,17 @@ static bool plan_body(struct sim_plan *p, const struct jnode *body,
             return false;
         p->answer.form = ANSWER_TOOL_CALL;
         *tokens = sim_answer_make_json(
-            &p->answer,
-            jnode_get(tool, p->route == ROUTE_MESSAGES ? "input_schema" : "parameters"));
+            &p->answer, jnode_get(tool, p->api == API_MESSAGES ? "input_schema" : "parameters"));
     } else if (facts->json_output) {
         p->answer.form = ANSWER_JSON;
-        *tokens = sim_answer_make_json(&p->answer, output_schema(p->route, body));
+        *tokens = sim_answer_make_json(&p->answer, output_schema(p->api, body));
     }
     return *tokens != NONE || FAIL(error, "the schema is too large to simulate");
 }
 
-static int64_t reasoning_allowed(enum route route, const struct jnode *body) {
+static int64_t reasoning_allowed(enum api api, const struct jnode *body) {
     const struct jnode *thinking = jnode_get(body, "thinking");
-    if (route == ROUTE_COMPLETIONS || jnode_is(jnode_get(body, "reasoning_effort"), "none") ||
+    if (api == API_COMPLETIONS || jnode_is(jnode_get(body, "reasoning_effort"), "none") ||
         jnode_is(jnode_get(jnode_get(body, "reasoning"), "effort"), "none") ||
         jnode_is(jnode_get(thinking, "type"), "disabled"))
         return 0;
@@ -138,7 +136,7 @@ static bool plan_answer(struct sim_plan *p, const struct jnode *body,
                         struct error *error) {
     struct sim_answer *a = &p->answer;
     int64_t body_tokens = options->output_tokens, cap = facts->max_output_tokens;
-    if (cap == NONE && p->route == ROUTE_COMPLETIONS)
+    if (cap == NONE && p->api == API_COMPLETIONS)
         cap = COMPLETIONS_DEFAULT_CAP;
     if (cap == 0)
         return FAIL(error, "the output cap must be at least 1");
@@ -146,7 +144,7 @@ static bool plan_answer(struct sim_plan *p, const struct jnode *body,
         return FAIL(error, "a request may ask for 1 to %d choices", CHOICES_MAX);
     if (!plan_body(p, body, facts, &body_tokens, error))
         return false;
-    int64_t reasoning = tighter_limit(options->reasoning_tokens, reasoning_allowed(p->route, body));
+    int64_t reasoning = tighter_limit(options->reasoning_tokens, reasoning_allowed(p->api, body));
     int64_t natural = MAX(reasoning + body_tokens, jnode_count(jnode_get(body, "min_tokens")));
     a->capped = cap != NONE && (cap < natural || (cap == natural && a->form == ANSWER_TEXT) ||
                                 is_true(jnode_get(body, "ignore_eos")));
@@ -189,7 +187,7 @@ bool sim_plan_make(struct sim_plan *p, const struct jnode *body,
     struct request_facts facts;
     struct request_names names;
     p->memory = arena_with_limit(64 * KIB);
-    if (!request_read(p->route, body, &facts, &names, error))
+    if (!request_read(p->api, body, &facts, &names, error))
         return false;
     struct span model = jnode_inner(names.model);
     if (!keep_name(p, &p->model, model.at ? model : SPAN(SIM_MODEL_NAME), error))
@@ -202,7 +200,7 @@ bool sim_plan_make(struct sim_plan *p, const struct jnode *body,
     p->longest_input_tokens = facts.longest_input_tokens;
     p->max_output_tokens = NONE;
     p->answer.seed ^= options->seed * 0x9e3779b97f4a7c15;
-    if (p->route == ROUTE_EMBEDDINGS)
+    if (p->api == API_EMBEDDINGS)
         return plan_vectors(p, body, options->seed, error);
     return plan_answer(p, body, &facts, options, error);
 }

@@ -14,7 +14,7 @@ struct sim_plan_options {
 };
 
 struct sim_plan {
-    enum route route;
+    enum api api;
     uint64_t id;
     int64_t created;         /* Unix seconds */
     struct span model, tool; /* names, as they stood between JSON quotes */
@@ -23,7 +23,7 @@ struct sim_plan {
     int64_t input_tokens, longest_input_tokens, cached_tokens;
     int64_t max_output_tokens; /* the caller's cap, or NONE */
     struct sim_answer answer;
-    int64_t events; /* written so far, where the dialect numbers them */
+    int64_t events; /* written so far, where the codec numbers them */
 
     /* For embeddings: one seed for each input. */
     uint64_t *vector_seeds;
@@ -33,7 +33,7 @@ struct sim_plan {
     struct arena memory;
 };
 
-/* Fills in a zeroed reply whose `route` is set. After a failure, free it all the same. */
+/* Fills in a zeroed reply whose `api` is set. After a failure, free it all the same. */
 MUST_USE bool sim_plan_make(struct sim_plan *p, const struct jnode *body,
                             const struct sim_plan_options *options, struct error *error);
 /* Hashes the request's prompt, which also seeds the answer. Call it before sim_plan_make. */
@@ -42,5 +42,5 @@ struct prefix_chain sim_plan_read_prompt(struct sim_plan *p, const struct jnode 
 void sim_plan_free(struct sim_plan *p);
 
 static inline int64_t sim_plan_output_tokens(const struct sim_plan *p) {
-    return p->route == ROUTE_EMBEDDINGS ? 0 : p->answer.tokens * p->choices;
+    return p->api == API_EMBEDDINGS ? 0 : p->answer.tokens * p->choices;
 }

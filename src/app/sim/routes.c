@@ -12,9 +12,9 @@ void sim_respond(struct sim *sim, struct http_exchange *exchange, int status, co
     http_exchange_release(exchange);
 }
 
-void sim_refuse(struct sim *sim, struct http_exchange *exchange, enum route route, int status,
+void sim_refuse(struct sim *sim, struct http_exchange *exchange, enum api api, int status,
                 const char *message) {
-    sim_write_error(route, &(struct sim_refusal){status, NULL, message}, &sim->out);
+    sim_write_error(api, &(struct sim_refusal){status, NULL, message}, &sim->out);
     sim_respond(sim, exchange, status, "application/json");
 }
 
@@ -71,7 +71,7 @@ static void set_faults(struct sim *sim, struct http_exchange *exchange) {
     struct sim_faults faults = {.set_at = request->received_at};
     struct error error;
     if (!sim_faults_parse(&faults, request->body, &error)) {
-        sim_refuse(sim, exchange, ROUTE_CHAT, 400, error.message);
+        sim_refuse(sim, exchange, API_CHAT, 400, error.message);
         return;
     }
     sim->options.faults = faults;
@@ -80,11 +80,11 @@ static void set_faults(struct sim *sim, struct http_exchange *exchange) {
 }
 
 static void count_responses(struct sim *sim, struct http_exchange *exchange) {
-    sim_count_tokens(sim, exchange, ROUTE_RESPONSES);
+    sim_count_tokens(sim, exchange, API_RESPONSES);
 }
 
 static void count_messages(struct sim *sim, struct http_exchange *exchange) {
-    sim_count_tokens(sim, exchange, ROUTE_MESSAGES);
+    sim_count_tokens(sim, exchange, API_MESSAGES);
 }
 
 static const struct {
@@ -100,27 +100,27 @@ static const struct {
     {"PUT", "/sim/faults", set_faults},
 };
 
-static void refuse_unread(struct sim *sim, struct http_exchange *exchange, enum route dialect) {
+static void refuse_unread(struct sim *sim, struct http_exchange *exchange, enum api codec) {
     const struct http_request *request = http_exchange_request(exchange);
     if (request->fault == FAULT_BODY_TOO_LARGE || request->fault == FAULT_HEAD_TOO_LARGE)
-        sim_refuse(sim, exchange, dialect, 413, "the request is too large");
+        sim_refuse(sim, exchange, codec, 413, "the request is too large");
     else if (request->fault == FAULT_NO_ROOM)
-        sim_refuse(sim, exchange, dialect, 503, "the simulator has no room for the request");
+        sim_refuse(sim, exchange, codec, 503, "the simulator has no room for the request");
     else
-        sim_refuse(sim, exchange, dialect, 400,
+        sim_refuse(sim, exchange, codec, 400,
                    request->problem ? request->problem : "the request did not arrive whole");
 }
 
 static void dispatch(struct sim *sim, struct http_exchange *exchange) {
     const struct http_request *request = http_exchange_request(exchange);
-    enum route dialect = span_starts(request->path, "/v1/messages") ? ROUTE_MESSAGES : ROUTE_CHAT;
+    enum api codec = span_starts(request->path, "/v1/messages") ? API_MESSAGES : API_CHAT;
     if (request->fault) {
-        refuse_unread(sim, exchange, dialect);
+        refuse_unread(sim, exchange, codec);
         return;
     }
-    int route = span_index(span_after(request->path, strlen("/v1")), route_paths, ROUTE_COUNT);
-    if (route != NONE && span_starts(request->path, "/v1") && span_is(request->method, "POST")) {
-        sim_accept(sim, exchange, (enum route)route);
+    int api = span_index(span_after(request->path, strlen("/v1")), api_paths, API_COUNT);
+    if (api != NONE && span_starts(request->path, "/v1") && span_is(request->method, "POST")) {
+        sim_accept(sim, exchange, (enum api)api);
         return;
     }
     for (size_t i = 0; i < COUNT(endpoints); i++) {
@@ -130,7 +130,7 @@ static void dispatch(struct sim *sim, struct http_exchange *exchange) {
             return;
         }
     }
-    sim_refuse(sim, exchange, dialect, 404, "the simulator has no such method and path");
+    sim_refuse(sim, exchange, codec, 404, "the simulator has no such method and path");
 }
 
 void sim_route(void *context, struct http_exchange *exchange) {

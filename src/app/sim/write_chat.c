@@ -4,7 +4,7 @@
 #include "app/sim/writer.h"
 
 static bool is_chat(const struct sim_plan *p) {
-    return p->route == ROUTE_CHAT;
+    return p->api == API_CHAT;
 }
 
 /* Up to the inside of the list of choices. */

@@ -26,12 +26,12 @@ static const struct error_names *names_of(int status) {
 }
 
 /* The "error" member. */
-static void write_member(enum route route, const struct sim_refusal *refusal, struct buf *out) {
+static void write_member(enum api api, const struct sim_refusal *refusal, struct buf *out) {
     const struct error_names *names = names_of(refusal->status);
     bool no_quota = span_is(span_of(refusal->code), "insufficient_quota");
     buf_add_text(out, "\"error\":{\"message\":");
     jwrite_string(out, span_of(refusal->message));
-    if (route == ROUTE_MESSAGES) {
+    if (api == API_MESSAGES) {
         buf_printf(out, ",\"type\":\"%s\"", names->anthropic_type);
         if (no_quota)
             buf_add_text(out, ",\"details\":{\"error_code\":\"enforced_spend_limit_reached\"}");
@@ -43,20 +43,20 @@ static void write_member(enum route route, const struct sim_refusal *refusal, st
     buf_add_char(out, '}');
 }
 
-void sim_write_error(enum route route, const struct sim_refusal *refusal, struct buf *out) {
-    buf_add_text(out, route == ROUTE_MESSAGES ? "{\"type\":\"error\"," : "{");
-    write_member(route, refusal, out);
+void sim_write_error(enum api api, const struct sim_refusal *refusal, struct buf *out) {
+    buf_add_text(out, api == API_MESSAGES ? "{\"type\":\"error\"," : "{");
+    write_member(api, refusal, out);
     buf_add_char(out, '}');
 }
 
 void sim_write_error_event(struct sim_plan *p, const struct sim_refusal *refusal, struct buf *out) {
-    if (p->route == ROUTE_RESPONSES)
+    if (p->api == API_RESPONSES)
         buf_printf(out, "event: error\ndata: {\"type\":\"error\",\"sequence_number\":%" PRId64 ",",
                    p->events++);
-    else if (p->route == ROUTE_MESSAGES)
+    else if (p->api == API_MESSAGES)
         buf_add_text(out, "event: error\ndata: {\"type\":\"error\",");
     else
         buf_add_text(out, "data: {");
-    write_member(p->route, refusal, out);
+    write_member(p->api, refusal, out);
     buf_add_text(out, "}\n\n");
 }

@@ -1,4 +1,4 @@
-/* writer.h: puts a reply on the wire in one dialect. Pure functions that add to a buffer.
+/* writer.h: puts a reply on the wire in one codec. Pure functions that add to a buffer.
  * A stream is `open`, then `token` for each index in order, then `close`. */
 #pragma once
 #include "app/sim/plan.h"
@@ -20,6 +20,6 @@ struct sim_refusal {
     const char *message;
 };
 
-void sim_write_error(enum route route, const struct sim_refusal *refusal, struct buf *out);
+void sim_write_error(enum api api, const struct sim_refusal *refusal, struct buf *out);
 /* The same as an event in a stream. */
 void sim_write_error_event(struct sim_plan *p, const struct sim_refusal *refusal, struct buf *out);

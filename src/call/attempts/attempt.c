@@ -38,7 +38,7 @@ struct attempt *attempt_new(struct call *call, const struct target *target,
     struct attempt *a = memory_noted(malloc(sizeof *a));
     if (!a) {
         outgoing_free(outgoing);
-        pass_free(target->pass, NULL);
+        permit_free(target->permit, NULL);
         return NULL;
     }
     *a = (struct attempt){.events = sse_reader_with_limit((size_t)limits->event),
@@ -47,9 +47,9 @@ struct attempt *attempt_new(struct call *call, const struct target *target,
                           .call = call,
                           .model = target->model,
                           .target = *target,
-                          .route = outgoing->route,
+                          .api = outgoing->api,
                           .input_tokens = outgoing->input_tokens,
-                          .exposure = outgoing->exposure,
+                          .max_cost = outgoing->max_cost,
                           .edits = outgoing->edits,
                           .outgoing = outgoing,
                           .http_status = NONE,
@@ -57,7 +57,7 @@ struct attempt *attempt_new(struct call *call, const struct target *target,
                           .started_at = clock_now(),
                           .error.retry_after_ms = NONE};
     bool may_truncate = a->streams && call->budget.on_deadline == DEADLINE_TRUNCATE;
-    reply_init(&a->reply, a->route, call->facts.choices, may_truncate ? (size_t)limits->event : 0,
+    reply_init(&a->reply, a->api, call->facts.choices, may_truncate ? (size_t)limits->event : 0,
                &call->arena);
     a->issued = buf_with_limit(REFERENCES_LIMIT);
     a->reply.issued.list = &a->issued;
@@ -69,7 +69,7 @@ struct attempt *attempt_new(struct call *call, const struct target *target,
     count_in_flight(a, 1);
     if (target->candidate)
         note_in_trace(call, target);
-    if (pipeline_init(a) && settle_open_booking(call, a))
+    if (pipeline_init(a) && settle_open_attempt_record(call, a))
         return a;
     attempt_free(a);
     return NULL;
@@ -185,8 +185,8 @@ static void take_event(struct attempt *a, const struct sse_event *event, int64_t
         meter_add(&a->meter, step.content, now);
     if (step.content != CONTENT_NONE && !a->content_at) {
         a->content_at = now;
-        if (a->target.pass)
-            pass_first_token(a->target.pass, now);
+        if (a->target.permit)
+            permit_first_token(a->target.permit, now);
     }
     if (step.content != CONTENT_NONE || was_quiet || a->reply.all_finished != was_finished)
         a->quiet_since = now;

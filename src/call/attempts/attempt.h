@@ -23,7 +23,7 @@ enum outcome {
     OUTCOME_TIMEOUT,
     OUTCOME_STALLED,
     OUTCOME_CANCELLED,
-    OUTCOME_LOST,     /* a race */
+    OUTCOME_LOST,     /* a hedge */
     OUTCOME_REJECTED, /* whole, but it failed the accept checks */
     OUTCOME_COUNT
 };
@@ -57,12 +57,12 @@ struct attempt {
     struct call *call;
     const struct model *model;
     struct target target;
-    enum route route;     /* the upstream's dialect */
+    enum api api;         /* the upstream's codec */
     int64_t input_tokens; /* estimated */
-    struct exposure exposure;
+    struct max_cost max_cost;
     unsigned edits;  /* the EDIT_BITs of its request */
     uint64_t prefix; /* a hash of how its prompt opens, where cache reads count toward no limit */
-    size_t booking;  /* its place among the trace's attempts */
+    size_t record;   /* its place among the trace's attempts */
     struct outgoing *outgoing; /* until it is written */
     int http_status;
     struct buf headers; /* lines to pass on to the client */

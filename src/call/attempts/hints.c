@@ -19,25 +19,25 @@ static struct span keyed_name(const struct call *call, struct span purpose, stru
     return digest_hex(&digest, text);
 }
 
-unsigned hints_add(const struct call *call, const struct model *model, enum route route,
+unsigned hints_add(const struct call *call, const struct model *model, enum api api,
                    struct request_shape *shape, const struct jnode *body, struct jedit *edit) {
     enum kind kind = model->upstream->kind;
     unsigned without = shape->without;
-    struct prefix_hints hints = {
-        .marks_breakpoints = steers_cache(call) && route == ROUTE_MESSAGES &&
-                             kind == KIND_ANTHROPIC && !(without & EDIT_BIT(EDIT_CACHE_MARKS))};
+    struct prefix_hints hints = {.marks_breakpoints = steers_cache(call) && api == API_MESSAGES &&
+                                                      kind == KIND_ANTHROPIC &&
+                                                      !(without & EDIT_BIT(EDIT_CACHE_MARKS))};
     char text[DIGEST_HEX_SIZE];
     if (takes_salt(call, model)) {
         hints.salt =
             keyed_name(call, SPAN("salt"), jnode_inner(jnode_get(body, "cache_salt")), text, edit);
         /* vLLM before August 2026 ignores that member on Messages, and says nothing. Its cache
          * matches from the first token on, so a tag in front parts two tenants as well. */
-        if (route == ROUTE_MESSAGES && !span_is(call->trace.tenant, "default"))
+        if (api == API_MESSAGES && !span_is(call->trace.tenant, "default"))
             memcpy(shape->tenant_tag, hints.salt.at, sizeof shape->tenant_tag - 1);
     } else if (steers_cache(call) && !(without & EDIT_BIT(EDIT_CACHE_KEY)) &&
                (kind == KIND_OPENAI || kind == KIND_AZURE) &&
-               (route == ROUTE_CHAT || route == ROUTE_RESPONSES)) {
-        uint64_t opening = prefix_opening(route, body);
+               (api == API_CHAT || api == API_RESPONSES)) {
+        uint64_t opening = prefix_opening(api, body);
         hints.cache_key =
             keyed_name(call, call->trace.workflow,
                        (struct span){(const char *)&opening, sizeof opening}, text, edit);
@@ -61,7 +61,7 @@ void hints_note_system_prompt(struct call *call) {
         return;
     const struct digest *key = prompt_key(commons_secret(call->state->commons));
     struct prefix_ends ends;
-    if (key && prefix_system_ends(call->route, call_request_json(call), key, &ends)) {
+    if (key && prefix_system_ends(call->api, call_request_json(call), key, &ends)) {
         call->trace.system_head = ends.head;
         call->trace.system_tail = ends.tail;
     }

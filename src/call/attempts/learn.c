@@ -58,7 +58,7 @@ static bool had_its_chance(const struct attempt *attempt) {
     return 2 * (attempt->ended_at - attempt->started_at) >= limit_ms * NS_PER_MS;
 }
 
-/* A caller's tight deadline brings a race forward, unless the model's own median holds it back. */
+/* A caller's tight deadline brings a hedge forward, unless the model's own median holds it back. */
 static bool was_raced_fairly(const struct attempt *attempt) {
     return attempt->call->deadline_ms == NONE || attempt->target.candidate->usual_wait != NONE ||
            had_its_chance(attempt);
@@ -107,7 +107,7 @@ void learn_end(struct attempt *attempt) {
 void learn_subrequest(const struct attempt *attempt, bool had_its_time) {
     const struct model *model = attempt->model;
     bool is_ok = attempt->outcome == OUTCOME_OK;
-    if (is_ok && (attempt->reply.has_text || attempt->route == ROUTE_EMBEDDINGS))
+    if (is_ok && (attempt->reply.has_text || attempt->api == API_EMBEDDINGS))
         resend_learn(attempt);
     if (!is_ok &&
         !(attempt->outcome == OUTCOME_TIMEOUT ? had_its_time : counts_against_it(attempt)))

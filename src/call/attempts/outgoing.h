@@ -7,10 +7,10 @@
 #include "lib/json/edit.h"
 
 struct outgoing {
-    enum route route;
+    enum api api;
     bool streams;
     int64_t input_tokens; /* estimated */
-    struct exposure exposure;
+    struct max_cost max_cost;
     unsigned edits; /* EDIT_BITs */
     struct buf head, text;
     size_t part_count;
@@ -18,19 +18,19 @@ struct outgoing {
 };
 
 /* Why a model was passed over. */
-struct misfit {
+struct ineligible {
     enum code code;
     struct error why;
 };
 
 /* The checks that need no look at the body: the route, and the model's context. */
 MUST_USE bool outgoing_may_fit(const struct call *call, const struct model *model,
-                               struct misfit *misfit);
+                               struct ineligible *ineligible);
 /* NULL, with the reason, if this model cannot serve the call. */
 struct outgoing *outgoing_new(struct call *call, const struct target *target,
-                              struct misfit *misfit);
+                              struct ineligible *ineligible);
 /* A request of pacer's own, for a whole reply with as little thinking as can be. Takes the body.
  * NULL without memory. */
-struct outgoing *outgoing_of_own(const struct call *call, const struct target *target,
-                                 enum route route, struct buf *body);
+struct outgoing *outgoing_of_own(const struct call *call, const struct target *target, enum api api,
+                                 struct buf *body);
 void outgoing_free(struct outgoing *outgoing); /* accepts NULL */

@@ -16,14 +16,14 @@ bool pipeline_init(struct attempt *attempt) {
     size_t limit = (size_t)call->config->limits.reply;
     if (!attempt->streams)
         return true;
-    if (attempt->route != call->route && !(p->translator = translator_new(unix_seconds(call))))
+    if (attempt->api != call->api && !(p->translator = translator_new(unix_seconds(call))))
         return false;
     if (call->budget.accept || !call->facts.stream)
-        return (p->assembly = assembly_new(call->route, limit)) != NULL;
+        return (p->assembly = assembly_new(call->api, limit)) != NULL;
     if (call->caching)
-        p->copy = assembly_new(call->route, MIN(limit, (size_t)call->config->limits.cache));
+        p->copy = assembly_new(call->api, MIN(limit, (size_t)call->config->limits.cache));
     return !call->budget.resume || call->facts.choices > 1 ||
-           (p->resume = resume_new(call->route, (size_t)call->config->limits.event));
+           (p->resume = resume_new(call->api, (size_t)call->config->limits.event));
 }
 
 void pipeline_free(struct pipeline *p) {
@@ -36,12 +36,11 @@ void pipeline_free(struct pipeline *p) {
 /* The chunk that pacer asked for, and the client did not. */
 static bool is_unwanted_usage(const struct attempt *attempt, const struct jnode *json) {
     const struct call *call = attempt->call;
-    return (call->route == ROUTE_CHAT || call->route == ROUTE_COMPLETIONS) &&
-           !call->facts.wants_usage && !jnode_first(jnode_get(json, "choices")) &&
-           jnode_is_set(jnode_get(json, "usage"));
+    return (call->api == API_CHAT || call->api == API_COMPLETIONS) && !call->facts.wants_usage &&
+           !jnode_first(jnode_get(json, "choices")) && jnode_is_set(jnode_get(json, "usage"));
 }
 
-/* An event in the client's dialect. */
+/* An event in the client's codec. */
 static enum passage pass_on(struct attempt *attempt, const struct sse_event *event,
                             const struct jnode *json) {
     struct pipeline *p = &attempt->pipeline;
@@ -105,7 +104,7 @@ bool pipeline_pass_text(struct attempt *attempt, struct span events) {
 struct span pipeline_whole(struct attempt *attempt) {
     struct worker *worker = attempt->call->worker;
     struct buf *whole = &worker->translated;
-    if (!attempt->pipeline.assembly && attempt->route == attempt->call->route)
+    if (!attempt->pipeline.assembly && attempt->api == attempt->call->api)
         return buf_span(&attempt->held);
     buf_clear(whole);
     if (attempt->pipeline.assembly)

@@ -31,10 +31,10 @@ void pipeline_free(struct pipeline *pipeline);
 /* Takes one of the upstream's events. `json` is NULL for a comment or [DONE]. */
 enum passage pipeline_pass(struct attempt *attempt, const struct sse_event *event,
                            const struct jnode *json);
-/* Takes events that pacer wrote in the upstream's dialect. False if they did not go through. */
+/* Takes events that pacer wrote in the upstream's codec. False if they did not go through. */
 bool pipeline_pass_text(struct attempt *attempt, struct span events);
 
-/* The answer of an attempt that has ended well, as one body in the client's dialect. Valid within
+/* The answer of an attempt that has ended well, as one body in the client's codec. Valid within
  * this task; absent if it is too large. */
 struct span pipeline_whole(struct attempt *attempt);
 

@@ -46,7 +46,7 @@ static void follow_prefix(struct call *call, struct target *target) {
     enum { EXTRA_CALLS = 4 };
     const struct upstream *upstream = target->model->upstream;
     const _Atomic int64_t *calls = call->state->upstreams[upstream->index]->replica_in_flight;
-    int warm = issuers_find(call->state->commons->prefixes, &call->plan.prefixes, upstream);
+    int warm = prefix_affinity_find(call->state->commons->prefixes, &call->plan.prefixes, upstream);
     int64_t least = calls[target->replica];
     if (warm == NONE || !(target->replicas >> warm & 1) ||
         calls[warm] > least + MAX(least / 2, EXTRA_CALLS))
@@ -59,8 +59,8 @@ void plan_note_asked(struct call *call, const struct target *target) {
     const struct upstream *upstream = target->model->upstream;
     target->candidate->tried |= UINT64_C(1) << target->replica;
     if (upstream->replica_count > 1)
-        issuers_note(call->state->commons->prefixes, &call->plan.prefixes, upstream,
-                     target->replica);
+        prefix_affinity_note(call->state->commons->prefixes, &call->plan.prefixes, upstream,
+                             target->replica);
 }
 
 static uint64_t prefer(uint64_t among, uint64_t better) {
@@ -74,14 +74,14 @@ bool plan_same_model(struct call *call, struct candidate *candidate, enum reason
     if (model->upstream->replica_count > 1 || reason != REASON_FIRST) {
         struct health_view view = look(call, model, now);
         candidate->usual_wait = view.usual_wait;
-        candidate->standing =
-            among & ~view.down ? MIN(candidate->standing, STANDING_SLOW) : STANDING_DOWN;
-        if (reason == REASON_RACE || reason == REASON_SPILL)
+        candidate->health_status =
+            among & ~view.down ? MIN(candidate->health_status, HEALTH_SLOW) : HEALTH_DOWN;
+        if (reason == REASON_HEDGE || reason == REASON_SPILL)
             among &= ~(candidate->tried | view.down | view.busy);
         among = prefer(prefer(prefer(among, ~view.down), ~candidate->tried), ~view.busy);
     }
-    bool may_race = !candidate->too_dear_to_race && !call->facts.pins.any;
-    if (!among || candidate->passed_over || (reason == REASON_RACE && !may_race))
+    bool may_hedge = !candidate->too_dear_to_hedge && !call->facts.pins.any;
+    if (!among || candidate->passed_over || (reason == REASON_HEDGE && !may_hedge))
         return false;
     *target = (struct target){.model = model,
                               .candidate = candidate,
@@ -122,12 +122,12 @@ bool plan_is_failover(const struct plan *plan, const struct candidate *candidate
 
 /* It ran into a cap that is lower for what other attempts at the answer have cost. */
 static bool was_cut_by_waste(const struct call *call, const struct attempt *attempt) {
-    if (!attempt->exposure.is_capped || attempt->reply.finish != FINISH_LENGTH)
+    if (!attempt->max_cost.is_capped || attempt->reply.finish != FINISH_LENGTH)
         return false;
     const struct trace *trace = &call->trace;
     for (size_t i = trace->attempt_count - trace_answer_attempts(trace); i < trace->attempt_count;
          i++)
-        if (i != attempt->booking && trace->attempts[i].cost_usd > 0)
+        if (i != attempt->record && trace->attempts[i].cost_usd > 0)
             return true;
     return false;
 }
@@ -140,7 +140,7 @@ static bool was_short_of_money(const struct call *call, const struct attempt *at
         if (call->plan.candidates[i].preference < attempt->target.candidate->preference &&
             call->plan.candidates[i].passed_over)
             return true;
-    return attempt->exposure.is_capped;
+    return attempt->max_cost.is_capped;
 }
 
 void plan_mark_degraded(struct call *call, const struct attempt *attempt) {
@@ -156,9 +156,9 @@ void plan_mark_degraded(struct call *call, const struct attempt *attempt) {
 /* Vectors from another model would corrupt the caller's index. */
 static bool changes_embedder(const struct call *call, const struct model *model) {
     const struct model *const *first = call->budget.models;
-    if (call->route != ROUTE_EMBEDDINGS)
+    if (call->api != API_EMBEDDINGS)
         return false;
-    while (*first != model && !((*first)->upstream->routes & ROUTE_BIT(ROUTE_EMBEDDINGS)))
+    while (*first != model && !((*first)->upstream->apis & API_BIT(API_EMBEDDINGS)))
         first++;
     return !span_equal(span_of((*first)->upstream_name), span_of(model->upstream_name));
 }
@@ -166,7 +166,7 @@ static bool changes_embedder(const struct call *call, const struct model *model)
 static bool list_candidates(struct call *call) {
     const struct budget *budget = &call->budget;
     struct plan *plan = &call->plan;
-    struct misfit first = {.code = CODE_INVALID_REQUEST}, later;
+    struct ineligible first = {.code = CODE_INVALID_REQUEST}, later;
     if (!(plan->candidates =
               arena_array(&call->arena, budget->model_count, sizeof *plan->candidates)))
         return call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
@@ -177,7 +177,7 @@ static bool list_candidates(struct call *call) {
                 (struct candidate){.model = model, .preference = i, .usual_wait = NONE};
     }
     if (plan->count == 0)
-        explain_misfit(call, budget->models[0], &first);
+        explain_ineligible(call, budget->models[0], &first);
     return plan->count > 0;
 }
 
@@ -206,9 +206,9 @@ static void mark_prefixes(struct call *call) {
     bool has_replicas = false;
     for (size_t i = 0; i < call->plan.count; i++)
         has_replicas |= call->plan.candidates[i].model->upstream->replica_count > 1;
-    if (has_replicas && call->route != ROUTE_EMBEDDINGS)
+    if (has_replicas && call->api != API_EMBEDDINGS)
         call->plan.prefixes =
-            prefix_marks(call->route, call_request_json(call), span_hash(call->trace.tenant));
+            prefix_marks(call->api, call_request_json(call), span_hash(call->trace.tenant));
 }
 
 /* Returns the least wait for first content that any candidate has had lately, or NONE. */
@@ -222,9 +222,10 @@ static int64_t judge_candidates(struct call *call, int64_t now) {
         struct health_view view = look(call, candidate->model, now);
         candidate->usual_wait = view.usual_wait;
         if (view.down == all_replicas(candidate->model))
-            candidate->standing = STANDING_DOWN;
+            candidate->health_status = HEALTH_DOWN;
         else if (call->trace.upstream_stream)
-            candidate->standing = speed_standing(&view.speed, &call->budget, now - call->zero);
+            candidate->health_status =
+                speed_health_status(&view.speed, &call->budget, now - call->start_time);
         /* What an idle upstream did under load says nothing of it now. */
         bool is_idle = call->state->upstreams[upstream->index]->in_flight == 0;
         least = MIN(least, is_idle ? NONE : view.speed.least_wait);
@@ -247,9 +248,9 @@ static bool claim_probe(struct call *call, int64_t now, struct target *target) {
                                       .replicas = UINT64_C(1) << replica};
             return true;
         }
-        if (candidate->standing < STANDING_SLOW)
+        if (candidate->health_status < HEALTH_SLOW)
             break;
-        if (candidate->standing == STANDING_SLOW &&
+        if (candidate->health_status == HEALTH_SLOW &&
             health_claim_speed_probe(health, call->plan.workload, settings->cooldown_ms, now))
             return plan_same_model(call, candidate, REASON_PROBE, now, target);
     }
@@ -257,11 +258,11 @@ static bool claim_probe(struct call *call, int64_t now, struct target *target) {
 }
 
 /* Stable, so that the workflow's order holds among equals. */
-static void sort_by_standing(struct plan *plan) {
+static void sort_by_health(struct plan *plan) {
     for (size_t i = 1; i < plan->count; i++) {
         struct candidate moved = plan->candidates[i];
         size_t at = i;
-        for (; at && plan->candidates[at - 1].standing > moved.standing; at--)
+        for (; at && plan->candidates[at - 1].health_status > moved.health_status; at--)
             plan->candidates[at] = plan->candidates[at - 1];
         plan->candidates[at] = moved;
     }
@@ -274,12 +275,12 @@ static bool refuse_hopeless(struct call *call, int64_t least_wait, int64_t now) 
                      "%" PRId64 " ms have passed, and no first token has lately come in under "
                      "%" PRId64 " ms. Raise it, add a faster model, or set on_late: wait.",
                      call->budget.max_ttft_ms, SPAN_ARG(call->trace.workflow),
-                     (now - call->zero) / NS_PER_MS, least_wait / NS_PER_MS);
+                     (now - call->start_time) / NS_PER_MS, least_wait / NS_PER_MS);
 }
 
 bool plan_make(struct call *call, int64_t now, struct target *first) {
     struct plan *plan = &call->plan;
-    plan->race_at = NEVER;
+    plan->hedge_at = NEVER;
     plan->workload = span_hash(call->trace.workflow);
     if (!call->budget.models[0]->name) /* one record serves all the names that are not listed */
         plan->workload ^= span_hash(call->requested_name) * 31;
@@ -292,11 +293,12 @@ bool plan_make(struct call *call, int64_t now, struct target *first) {
                       (plan->count > 1 || plan->candidates[0].model->upstream->replica_count > 1);
     bool fails_late = call->budget.on_late == LATE_FAIL && call->trace.upstream_stream;
     int64_t least_wait = has_choice || fails_late ? judge_candidates(call, now) : NONE;
-    bool is_hopeless = fails_late && least_wait != NONE &&
-                       now + least_wait > clock_after_ms(call->zero, call->budget.max_ttft_ms);
+    bool is_hopeless =
+        fails_late && least_wait != NONE &&
+        now + least_wait > clock_after_ms(call->start_time, call->budget.max_ttft_ms);
     bool probes = (has_choice || is_hopeless) && !call->facts.pins.any && !call->counting &&
                   claim_probe(call, now, first);
-    sort_by_standing(plan);
+    sort_by_health(plan);
     if (probes) { /* sorting has moved its candidate */
         for (first->candidate = plan->candidates; first->candidate->model != first->model;)
             first->candidate++;

@@ -12,7 +12,7 @@ enum reason {
     REASON_FIRST,
     REASON_RETRY,
     REASON_FAILOVER,
-    REASON_RACE,
+    REASON_HEDGE,
     REASON_ESCALATION,
     REASON_RESUME,
     REASON_PROBE,
@@ -27,23 +27,23 @@ extern const char *const reason_names[REASON_COUNT];
 struct candidate {
     const struct model *model;
     size_t preference; /* its place in the budget's list */
-    enum standing standing;
+    enum health_status health_status;
     int64_t usual_wait; /* or NONE */
     uint64_t tried;     /* a bit for each replica that has been asked */
     uint64_t barred;    /* and for each that must not be: it was silent, or is not the pinned one */
     bool passed_over;   /* it cannot serve this call */
-    bool too_dear_to_race;
+    bool too_dear_to_hedge;
     bool was_rejected; /* its answer failed the accept checks */
 };
 
 struct target {
     const struct model *model;
-    struct candidate *candidate; /* NULL for an errand */
+    struct candidate *candidate; /* NULL for a subrequest */
     size_t replica;
     enum reason reason;
-    uint64_t replicas; /* a bit for each that would do as well */
-    bool has_affinity; /* its replica holds the prompt's prefix */
-    struct pass *pass; /* its leave to go, where admission asks for one */
+    uint64_t replicas;     /* a bit for each that would do as well */
+    bool has_affinity;     /* its replica holds the prompt's prefix */
+    struct permit *permit; /* its leave to go, where admission asks for one */
 };
 
 /* A target in its upstream's queue. */
@@ -64,16 +64,17 @@ struct plan {
     struct references prefixes; /* of the prompt, if any candidate has replicas */
     struct affinity *affinity;  /* NULL unless an issuer had to be looked up */
     int64_t retries;
-    bool out_of_allowance; /* the retry budget refused a repeat */
+    bool out_of_retry_budget; /* the retry budget refused a repeat */
     struct waiting waiting;
     struct target retry;
     int64_t retry_at; /* 0 unless that retry is waiting for its time */
-    int64_t race_at;  /* or NEVER */
+    int64_t hedge_at; /* or NEVER */
 };
 
 /* Orders the candidates and names the first target. False, after call_fail, if there is none. */
 MUST_USE bool plan_make(struct call *call, int64_t now, struct target *first);
-/* The first model that has not been asked. For a race or a spill, only one that is up and not busy.
+/* The first model that has not been asked. For a hedge or a spill, only one that is up and not
+ * busy.
  */
 MUST_USE bool plan_next_model(struct call *call, enum reason reason, int64_t now,
                               struct target *target);

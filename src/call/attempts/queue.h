@@ -1,5 +1,5 @@
 /* queue.h: a call's dealings with admission: getting a pass for each attempt, waiting for one, and
- * telling the gate how the attempt goes. Private to gateway/. Loop thread only.
+ * telling the scheduler how the attempt goes. Private to gateway/. Loop thread only.
  * A target owns its pass until an attempt takes it. */
 #pragma once
 #include "call/call.h"

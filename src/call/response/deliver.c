@@ -77,8 +77,8 @@ static void add_outcome(struct buf *headers, struct call *call) {
 
 static struct buf *start_head(struct call *call, int status, struct span content_type) {
     char id[REQUEST_ID_TEXT_SIZE];
-    struct buf *headers =
-        door_start_headers(call->worker, request_id_format(call->trace.id, id), call->cors_origin);
+    struct buf *headers = respond_start_headers(call->worker, request_id_format(call->trace.id, id),
+                                                call->cors_origin);
     http_add_header(headers, SPAN("content-type"), content_type);
     if (call->trace.rules.len)
         add_name_header(headers, "x-pacer-rules", call->trace.rules);
@@ -104,7 +104,7 @@ static void show_run(struct call *call, struct span bytes) {
 }
 
 static void close_accounts(struct call *call) {
-    charge_settle(call);
+    reservation_settle(call);
     if (call->run)
         run_call_end(call);
 }
@@ -234,7 +234,7 @@ void deliver_ready_answer(struct call *call, struct span answer, int64_t now) {
     while (ending_at && !span_ends(span_head(answer, ending_at), "\n\n"))
         ending_at--;
     call->trace.content_sent = true;
-    call->trace.ttft_us = call->trace.first_answer_us = (now - call->zero) / NS_PER_US;
+    call->trace.ttft_us = call->trace.first_answer_us = (now - call->start_time) / NS_PER_US;
     deliver_last_events(call, answer, ending_at);
 }
 
@@ -242,43 +242,43 @@ void deliver_ready_answer(struct call *call, struct span answer, int64_t now) {
 static bool client_may_retry(const struct call *call) {
     const struct upstream_error *error = &call->attempt->error;
     return !error_class_is_permanent(error->class) && !error->forbids_retry &&
-           trace_answer_attempts(&call->trace) == 1 && !call->plan.out_of_allowance &&
+           trace_answer_attempts(&call->trace) == 1 && !call->plan.out_of_retry_budget &&
            !attempt_may_have_acted(call->attempt);
 }
 
-static void deliver_error_status(struct call *call, const struct refusal *refusal) {
+static void deliver_error_status(struct call *call, const struct api_error *api_error) {
     const struct attempt *attempt = call->attempt;
     struct buf *out = &call->worker->output;
-    bool verbatim = call->passes_error_on && !attempt->in_events && attempt->route == call->route;
+    bool verbatim = call->passes_error_on && !attempt->in_events && attempt->api == call->api;
     struct span type = verbatim ? attempt->content_type : SPAN_NONE;
     struct buf *headers =
-        start_head(call, refusal->status, type.len ? type : SPAN("application/json"));
+        start_head(call, api_error->status, type.len ? type : SPAN("application/json"));
     if (!call->passes_error_on)
-        door_add_retry_advice(headers, refusal);
+        respond_add_retry_advice(headers, api_error);
     else if (!client_may_retry(call))
         buf_add_text(headers, "x-should-retry: false\r\n");
     char id[REQUEST_ID_TEXT_SIZE];
     if (!verbatim)
-        refusal_write_body(out, call->route, refusal, request_id_format(call->trace.id, id));
-    http_respond(call->exchange, refusal->status, buf_span(headers),
+        api_error_write_body(out, call->api, api_error, request_id_format(call->trace.id, id));
+    http_respond(call->exchange, api_error->status, buf_span(headers),
                  buf_span(verbatim ? &attempt->held : out));
 }
 
 void deliver_failure(struct call *call) {
     close_accounts(call);
     struct buf *out = &call->worker->output;
-    struct refusal refusal = call->refusal;
+    struct api_error api_error = call->api_error;
     const char *wording =
-        call->passes_error_on ? NULL : budget_message(&call->budget, refusal.code);
+        call->passes_error_on ? NULL : budget_message(&call->budget, api_error.code);
     if (wording)
-        refusal.message = span_of(wording);
+        api_error.message = span_of(wording);
     buf_clear(out);
     if (!call->head_sent) {
-        deliver_error_status(call, &refusal);
+        deliver_error_status(call, &api_error);
         return;
     }
     int64_t sequence = call->committed ? pipeline_sequence(call->attempt) : NONE;
-    refusal_write_frame(out, call->route, &refusal, sequence + 1);
+    api_error_write_frame(out, call->api, &api_error, sequence + 1);
     if (!out->failed) /* else the connection is cut, which no client takes for a whole answer */
         deliver_last_events(call, buf_span(out), 0);
 }

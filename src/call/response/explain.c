@@ -16,7 +16,7 @@ void explain_limit(struct call *call, enum budget_key key, int64_t now) {
     int64_t queued_ms = item ? item->queued_ms : 0, total_ms = budget->max_total_ms - queued_ms;
     if (call->has_app_time)
         error_format(&in_app, " (%" PRId64 " of them in the app)",
-                     ms_between(call->zero, call->request->first_byte_at));
+                     ms_between(call->start_time, call->request->first_byte_at));
     call->trace.missed |= BUDGET_BIT(key);
     if (key == BUDGET_TOTAL && call->run && run_call_explain_deadline(call))
         return;
@@ -24,7 +24,7 @@ void explain_limit(struct call *call, enum budget_key key, int64_t now) {
         call_fail(call, CODE_TTFT_EXCEEDED,
                   "No first token after %" PRId64 " ms%s; max_ttft_ms of the workflow \"%.*s\" is "
                   "%" PRId64 ". Raise it, use a faster model, or set on_late: wait.",
-                  ms_between(call->zero, now), in_app.message, SPAN_ARG(workflow),
+                  ms_between(call->start_time, now), in_app.message, SPAN_ARG(workflow),
                   budget->max_ttft_ms);
     else if (key == BUDGET_ATTEMPT)
         call_fail(call, CODE_DEADLINE_EXCEEDED,
@@ -43,7 +43,7 @@ void explain_limit(struct call *call, enum budget_key key, int64_t now) {
         call_fail(call, CODE_DEADLINE_EXCEEDED,
                   "The answer was not complete after %" PRId64 " ms%s; %s the workflow \"%.*s\" to "
                   "%" PRId64 " ms. Allow more time, or ask for fewer tokens.",
-                  ms_between(call->zero, now) - queued_ms, in_app.message,
+                  ms_between(call->start_time, now) - queued_ms, in_app.message,
                   call->deadline_ms == total_ms ? "x-pacer-deadline-ms tightens max_total_ms of"
                                                 : "max_total_ms limits",
                   SPAN_ARG(workflow), total_ms);
@@ -53,14 +53,14 @@ static void pass_error_on(struct call *call, const struct attempt *attempt) {
     const struct upstream_error *error = &attempt->error;
     struct span code = error->code.len ? error->code : SPAN("upstream_error");
     call->passes_error_on = true;
-    call->refusal = (struct refusal){
+    call->api_error = (struct api_error){
         .status = error->status,
         .code = code,
         .type = error->type,
         .message = error->message.len ? error->message : SPAN("The upstream reported an error.")};
     call->trace.status = CALL_ERROR;
     call->trace.error_code = code;
-    call->trace.counted_apart = attempt_failed_by_caller(attempt);
+    call->trace.excluded_from_slo = attempt_failed_by_caller(attempt);
 }
 
 static void reject_answer(struct call *call, const struct attempt *attempt) {
@@ -70,7 +70,7 @@ static void reject_answer(struct call *call, const struct attempt *attempt) {
               SPAN_ARG(call->trace.workflow), SPAN_ARG(call->trace.model),
               SPAN_ARG(attempt->problem));
     call->trace.status = CALL_ERROR; /* a 4xx, but not the caller's mistake */
-    call->trace.counted_apart = false;
+    call->trace.excluded_from_slo = false;
 }
 
 void explain_attempt(struct call *call, const struct attempt *attempt) {
@@ -101,12 +101,13 @@ void explain_attempt(struct call *call, const struct attempt *attempt) {
         pass_error_on(call, attempt);
 }
 
-void explain_misfit(struct call *call, const struct model *model, const struct misfit *misfit) {
-    if (misfit->code == CODE_COST_BUDGET_EXCEEDED)
+void explain_ineligible(struct call *call, const struct model *model,
+                        const struct ineligible *ineligible) {
+    if (ineligible->code == CODE_COST_BUDGET_EXCEEDED)
         call->trace.missed |= BUDGET_BIT(BUDGET_COST);
-    call_fail(call, misfit->code, "The model \"%.*s\" cannot serve this call%s: %s.",
+    call_fail(call, ineligible->code, "The model \"%.*s\" cannot serve this call%s: %s.",
               SPAN_ARG(call_model_name(call, model)),
-              call->budget.model_count > 1 ? ", nor can the others" : "", misfit->why.message);
+              call->budget.model_count > 1 ? ", nor can the others" : "", ineligible->why.message);
 }
 
 void explain_queue(struct call *call, int64_t now) {
@@ -121,7 +122,8 @@ void explain_queue(struct call *call, int64_t now) {
                   "The upstream \"%s\" is full. At place %" PRId64 " in its queue after %" PRId64
                   " ms, this call cannot meet %s (%" PRId64
                   "). Try again later, or add a replica or another model.",
-                  upstream, waiting->position, ms_between(call->zero, now), budget_key_names[key],
+                  upstream, waiting->position, ms_between(call->start_time, now),
+                  budget_key_names[key],
                   for_first_token ? call->budget.max_ttft_ms : call->budget.max_total_ms);
     } else {
         call_fail(call, CODE_OVERLOADED,
@@ -129,5 +131,5 @@ void explain_queue(struct call *call, int64_t now) {
                   " calls). Try again later, or raise the limit.",
                   upstream, call->config->limits.queue);
     }
-    call->refusal.retry_after_s = waiting->retry_after_s;
+    call->api_error.retry_after_s = waiting->retry_after_s;
 }

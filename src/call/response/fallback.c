@@ -12,7 +12,7 @@
 static bool is_allowed(const struct call *call) {
     const struct request_facts *facts = &call->facts;
     return call->budget.fallback_reply.text && !call->committed && !call->counting &&
-           call->route != ROUTE_EMBEDDINGS && !call->trace.counted_apart && !facts->json_output &&
+           call->api != API_EMBEDDINGS && !call->trace.excluded_from_slo && !facts->json_output &&
            !facts->forces_tool && !accept_needs_json(call->budget.accept);
 }
 
@@ -62,7 +62,7 @@ bool fallback_answer(struct call *call) {
     char text[REQUEST_ID_TEXT_SIZE];
     struct span id = request_id_format(trace->id, text);
     buf_clear(answer);
-    canned_write(call->route, call->facts.stream, call->facts.wants_usage, SPAN(FALLBACK_MODEL), id,
+    canned_write(call->api, call->facts.stream, call->facts.wants_usage, SPAN(FALLBACK_MODEL), id,
                  request_id_unix_us(trace->id) / 1000000, span_of(reply->text), answer);
     if (answer->failed)
         return false;

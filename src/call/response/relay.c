@@ -91,7 +91,7 @@ static bool judge(struct attempt *attempt, struct span *whole) {
     if (!(*whole = pipeline_whole(attempt)).at)
         return overrule(attempt, OUTCOME_BROKEN, "its events make no reply within limits.reply");
     if (!call->budget.accept || call->counting ||
-        accept_check(call->budget.accept, call->route, call_request_json(call),
+        accept_check(call->budget.accept, call->api, call_request_json(call),
                      jdoc_scan(&call->worker->reply_doc, *whole), &why))
         return true;
     return overrule(attempt, OUTCOME_REJECTED, why.message);

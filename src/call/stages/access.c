@@ -59,33 +59,34 @@ bool access_refuse_workflow(struct call *call) {
 }
 
 static bool owns_its_ids(const struct call *call, const struct upstream *upstream,
-                         struct misfit *misfit) {
+                         struct ineligible *ineligible) {
     enum ownership ownership = affinity_ownership(call, upstream);
     if (ownership == OWNERSHIP_UNCHECKED) {
-        misfit->code = CODE_OVERLOADED;
-        return FAIL(&misfit->why, "pacer cannot reach its store, to check that the ids in the "
-                                  "request are this tenant's; try again");
+        ineligible->code = CODE_OVERLOADED;
+        return FAIL(&ineligible->why, "pacer cannot reach its store, to check that the ids in the "
+                                      "request are this tenant's; try again");
     }
     return ownership == OWNERSHIP_PROVEN ||
-           FAIL(&misfit->why,
+           FAIL(&ineligible->why,
                 "the request refers to state kept at the provider (such as a response, "
                 "conversation, item or file id) that the upstream \"%s\" is not known to have "
                 "issued to this tenant; send the content itself, or set shared_state there",
                 upstream->name);
 }
 
-bool access_may_use(const struct call *call, const struct model *model, struct misfit *misfit) {
-    misfit->code = CODE_FORBIDDEN;
+bool access_may_use(const struct call *call, const struct model *model,
+                    struct ineligible *ineligible) {
+    ineligible->code = CODE_FORBIDDEN;
     if (!model->name &&
-        (is_bound(call) || (isnan(model->price.input) && charge_counts_spend(call))))
-        return FAIL(&misfit->why,
+        (is_bound(call) || (isnan(model->price.input) && reservation_counts_spend(call))))
+        return FAIL(&ineligible->why,
                     "it is not a configured model, which %s; name one from GET /v1/models",
                     is_bound(call) ? "a key that is bound to a tenant needs"
                                    : "a limit on spend needs for its price");
     if (call->trace.job.at && model->upstream->forward_auth)
-        return FAIL(&misfit->why,
+        return FAIL(&ineligible->why,
                     "its upstream \"%s\" has forward_auth, and a job stores no credential",
                     model->upstream->name);
     return !affinity_needs_ownership(call, model->upstream) ||
-           owns_its_ids(call, model->upstream, misfit);
+           owns_its_ids(call, model->upstream, ineligible);
 }

@@ -57,16 +57,16 @@ static struct issuer issuer_of(const struct registry_entry *entry) {
     return issuer;
 }
 
-static struct shelves shelves_of(const struct worker *worker) {
-    return (struct shelves){worker->valkey, ISSUER_SHELVES,
-                            worker->state->config->limits.idempotency};
+static struct valkey_store valkey_store_of(const struct worker *worker) {
+    return (struct valkey_store){worker->valkey, ISSUER_NAMESPACE,
+                                 worker->state->config->limits.idempotency};
 }
 
 static void share(const struct worker *worker, const struct registry_entry *entry) {
-    struct shelves shelves = shelves_of(worker);
-    shelves_put(&shelves, NULL, &(struct cache_key){entry->key, SPAN(""), SPAN("")},
-                &(struct recording){.kept_until = KEPT_MS * NS_PER_MS, .request = entry->value},
-                NONE);
+    struct valkey_store store = valkey_store_of(worker);
+    valkey_store_put(
+        &store, NULL, &(struct cache_key){entry->key, SPAN(""), SPAN("")},
+        &(struct cache_entry){.kept_until = KEPT_MS * NS_PER_MS, .request = entry->value}, NONE);
 }
 
 void affinity_note(struct attempt *attempt) {
@@ -127,7 +127,7 @@ static void add_entry(struct affinity *a, const struct digest *key) {
 static struct affinity *begin(struct call *call, bool must_own) {
     const struct jnode *json = call_request_json(call);
     struct buf list = buf_with_limit(REFERENCES_LIMIT);
-    bool needs_all = json && references_of_request(call->route, json, &list) && must_own;
+    bool needs_all = json && references_of_request(call->api, json, &list) && must_own;
     const struct reference *used = (const void *)list.data;
     size_t count = list.len / sizeof *used, most = needs_all ? count : MIN(count, ROUTED_BY);
     struct affinity *a =
@@ -184,10 +184,10 @@ static void ask_valkey(struct affinity *a) {
         return;
     for (size_t i = 0; i < a->count; i++)
         keys[i] = a->entries[i].key;
-    struct shelves shelves = shelves_of(a->worker);
-    shelves_look(&shelves, &a->lookup,
-                 &(struct cache_key){.tenant = SPAN(""), .workflow = SPAN("")},
-                 &(struct shelf_query){keys, a->count, KEPT_MS, KEPT_MS, .token = SPAN("")});
+    struct valkey_store store = valkey_store_of(a->worker);
+    valkey_store_look(
+        &store, &a->lookup, &(struct cache_key){.tenant = SPAN(""), .workflow = SPAN("")},
+        &(struct valkey_store_query){keys, a->count, KEPT_MS, KEPT_MS, .token = SPAN("")});
     free(keys);
 }
 
@@ -195,10 +195,10 @@ static void hear_valkey(struct affinity *a) {
     /* Without PostgreSQL, nothing else knows what other nodes issued. */
     a->is_unsure = !a->lookup.reply && !a->worker->first_config->cluster.postgres;
     for (size_t i = 0; i < a->count; i++) {
-        struct recording *found = shelves_found(a->lookup.reply, i, 0);
+        struct cache_entry *found = valkey_store_found(a->lookup.reply, i, 0);
         if (found)
             learn(a, &a->entries[i], &found->request);
-        recording_release(found);
+        cache_entry_release(found);
     }
     valkey_request_end(&a->lookup);
 }
@@ -246,7 +246,7 @@ bool affinity_is_pending(struct call *call) {
     if (!call->facts.pins.any)
         return false;
     if (!call->plan.affinity) {
-        if (!terms_find_model(call)) /* which the next step finds too */
+        if (!effective_budget_find_model(call)) /* which the next step finds too */
             return false;
         bool must_own = must_own_ids(call);
         if (!(must_own || has_choice(&call->budget)) ||

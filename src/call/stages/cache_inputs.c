@@ -8,9 +8,9 @@
 enum { INPUTS_MAX = 2048 }; /* OpenAI's own limit; a longer list is cached as a whole */
 
 struct input {
-    struct span text;        /* as spelled in the request */
-    struct recording *found; /* its body is the `embedding` member's value */
-    struct span fresh;       /* the same in the upstream's reply */
+    struct span text;          /* as spelled in the request */
+    struct cache_entry *found; /* its body is the `embedding` member's value */
+    struct span fresh;         /* the same in the upstream's reply */
 };
 
 struct inputs {
@@ -54,7 +54,7 @@ static bool make_keys(struct call *call, struct inputs *inputs, const struct jno
 }
 
 struct inputs *inputs_new(struct call *call) {
-    if (call->route != ROUTE_EMBEDDINGS)
+    if (call->api != API_EMBEDDINGS)
         return NULL;
     const struct jnode *list = jnode_get(call_request_json(call), "input");
     size_t count = count_texts(list);
@@ -82,7 +82,7 @@ size_t inputs_keys(const struct inputs *inputs, const struct digest **keys) {
 
 static void drop_found(struct inputs *inputs) {
     for (size_t i = 0; i < inputs->count; i++) {
-        recording_release(inputs->all[i].found);
+        cache_entry_release(inputs->all[i].found);
         inputs->all[i].found = NULL;
     }
     inputs->found_count = 0;
@@ -112,13 +112,13 @@ static double write_data(struct inputs *inputs) {
     return saved_usd;
 }
 
-bool inputs_find(struct call *call, int64_t since, int64_t now, struct recording *reply) {
+bool inputs_find(struct call *call, int64_t since, int64_t now, struct cache_entry *reply) {
     struct inputs *inputs = call->caching->inputs;
     for (size_t i = 0; i < inputs->count; i++)
         if (!inputs->all[i].found &&
             (inputs->all[i].found = caching_get(call, &inputs->keys[i], i, since, now)))
             inputs->found_count++;
-    const struct recording *first = inputs->all[0].found;
+    const struct cache_entry *first = inputs->all[0].found;
     if (!first || inputs->found_count < inputs->count)
         return false;
     struct buf *out = &inputs->reply;
@@ -181,22 +181,22 @@ static bool match_vectors(struct inputs *inputs, const struct jnode *data) {
 }
 
 /* The cost is shared out by length, as providers give only the sum. */
-static void keep_vectors(struct call *call, struct inputs *inputs, const struct recording *made) {
+static void keep_vectors(struct call *call, struct inputs *inputs, const struct cache_entry *made) {
     size_t bytes = 0;
     for (size_t i = 0; i < inputs->count; i++)
         bytes += inputs->all[i].found ? 0 : inputs->all[i].text.len;
     for (const struct input *input = inputs->all; input < inputs->all + inputs->count; input++) {
-        struct recording parts = {.model = made->model,
-                                  .served_model = made->served_model,
-                                  .body = input->fresh,
-                                  .cost_usd =
-                                      made->cost_usd * (double)input->text.len / (double)bytes};
+        struct cache_entry parts = {.model = made->model,
+                                    .served_model = made->served_model,
+                                    .body = input->fresh,
+                                    .cost_usd =
+                                        made->cost_usd * (double)input->text.len / (double)bytes};
         if (!input->found)
-            recording_release(caching_put(call, &inputs->keys[input - inputs->all], &parts));
+            cache_entry_release(caching_put(call, &inputs->keys[input - inputs->all], &parts));
     }
 }
 
-bool inputs_join(struct call *call, const struct recording *made, struct span *whole) {
+bool inputs_join(struct call *call, const struct cache_entry *made, struct span *whole) {
     struct inputs *inputs = call->caching->inputs;
     const struct jnode *data = jnode_get(jdoc_scan(&call->worker->reply_doc, *whole), "data");
     if (!data || !match_vectors(inputs, data))

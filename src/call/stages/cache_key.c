@@ -33,7 +33,7 @@ const char *cache_key_obstacle(struct call *call, bool *reads) {
         return "pinned";
     if (call->facts.hosted_tools)
         return "hosted_tools";
-    if (call->route == ROUTE_RESPONSES &&
+    if (call->api == API_RESPONSES &&
         !jnode_has_type(jnode_get(call_request_json(call), "store"), J_FALSE))
         return "stored_response";
     return call->body.len > BODY_MAX ? "too_large" : NULL;
@@ -80,7 +80,7 @@ bool cache_key_make(struct call *call, const struct jnode *left_out, struct dige
     hasher_start(h, "answer");
     scope_add(h, &call->budget.cache,
               &(struct asker){trace->tenant, trace->workflow, trace->role, trace->user});
-    hasher_add_number(h, call->route);
+    hasher_add_number(h, call->api);
     hasher_add(h, call->request->query);
     hasher_add_number(h, workflow_fingerprint(call->workflow, call->matched_rules) +
                              item_fingerprint(call));

@@ -15,13 +15,13 @@ static const struct jnode *last_of(const struct jnode *list) {
 
 /* The string that ends the request, if it is the user's. */
 static const struct jnode *find_question(struct call *call) {
-    static const char *const members[ROUTE_COUNT] = {[ROUTE_CHAT] = "messages",
-                                                     [ROUTE_COMPLETIONS] = "prompt",
-                                                     [ROUTE_RESPONSES] = "input",
-                                                     [ROUTE_MESSAGES] = "messages"};
-    if (!members[call->route])
+    static const char *const members[API_COUNT] = {[API_CHAT] = "messages",
+                                                   [API_COMPLETIONS] = "prompt",
+                                                   [API_RESPONSES] = "input",
+                                                   [API_MESSAGES] = "messages"};
+    if (!members[call->api])
         return NULL;
-    const struct jnode *text = jnode_get(call_request_json(call), members[call->route]);
+    const struct jnode *text = jnode_get(call_request_json(call), members[call->api]);
     if (jnode_is(jnode_get(last_of(text), "role"), "user"))
         text = jnode_get(last_of(text), "content");
     if (jnode_has_type(text, J_ARRAY))
@@ -41,7 +41,7 @@ static bool make_keys(struct call *call, const struct jnode *question, struct sp
     hasher_add_digest(h, &rest);
     hasher_add(h, span_of(model->upstream_name));
     hasher_add_number(h, model->fingerprint);
-    likeness_add_guard(h, text);
+    semantic_add_guard(h, text);
     if (!hasher_finish(h, &c->family))
         return false;
     hasher_start(h, "vector");
@@ -58,42 +58,43 @@ static bool ask(struct call *call, int64_t now) {
     bool needs_vector =
         question && !text.failed && make_keys(call, question, buf_span(&text)) &&
         !(c->vector = cache_get(call->worker->cache, &c->vector_key, INT64_MIN, now));
-    bool asked = needs_vector &&
-                 errand_start(call, &(struct errand){.model = call->budget.cache.similar.model,
-                                                     .reason = REASON_EMBED,
-                                                     .text = buf_span(&text),
-                                                     .max_usd = call->budget.max_cost_usd -
-                                                                settle_spent_usd(call)});
+    bool asked =
+        needs_vector &&
+        subrequest_start(call, &(struct subrequest){.model = call->budget.cache.similar.model,
+                                                    .reason = REASON_EMBED,
+                                                    .text = buf_span(&text),
+                                                    .max_usd = call->budget.max_cost_usd -
+                                                               settle_spent_usd(call)});
     buf_free(&text);
     return asked;
 }
 
 static void take_vector(struct call *call) {
-    float vector[LIKENESS_DIMENSIONS_MAX];
+    float vector[SEMANTIC_DIMENSIONS_MAX];
     size_t dimensions = 0;
-    if (call->errand->outcome == OUTCOME_OK) {
+    if (call->subrequest->outcome == OUTCOME_OK) {
         const struct jnode *reply =
-            jdoc_scan(&call->worker->reply_doc, buf_span(&call->errand->held));
+            jdoc_scan(&call->worker->reply_doc, buf_span(&call->subrequest->held));
         const struct jnode *first = jnode_first(jnode_get(reply, "data"));
-        dimensions = likeness_read_vector(jnode_raw(jnode_get(first, "embedding")), vector);
+        dimensions = semantic_read_vector(jnode_raw(jnode_get(first, "embedding")), vector);
     }
-    errand_end(call, OUTCOME_TIMEOUT, NULL);
-    /* As a body, since a recording with a vector would join a family. */
-    struct recording parts = {.body = {(const char *)vector, dimensions * sizeof(float)}};
+    subrequest_end(call, OUTCOME_TIMEOUT, NULL);
+    /* As a body, since a cache entry with a vector would join a family. */
+    struct cache_entry parts = {.body = {(const char *)vector, dimensions * sizeof(float)}};
     if (dimensions)
         call->caching->vector = caching_put_here(call, &call->caching->vector_key, &parts);
 }
 
 int64_t similar_advance(struct call *call, int64_t now) {
-    if (!call->errand && !ask(call, now))
+    if (!call->subrequest && !ask(call, now))
         return 0;
-    int64_t due = errand_advance(call, call->budget.cache.similar.timeout_ms, now);
+    int64_t due = subrequest_advance(call, call->budget.cache.similar.timeout_ms, now);
     if (!due)
         take_vector(call);
     return due;
 }
 
-void similar_describe(const struct caching *c, struct recording *parts) {
+void similar_describe(const struct caching *c, struct cache_entry *parts) {
     if (!c->vector)
         return;
     parts->family = c->family;
@@ -101,11 +102,11 @@ void similar_describe(const struct caching *c, struct recording *parts) {
     parts->dimensions = c->vector->body.len / sizeof(float);
 }
 
-struct recording *similar_find(struct call *call, int64_t now) {
-    struct recording question = {0};
+struct cache_entry *similar_find(struct call *call, int64_t now) {
+    struct cache_entry question = {0};
     similar_describe(call->caching, &question);
     return question.vector
-               ? likeness_find(call->worker->cache, &question, call->budget.cache.similar.threshold,
+               ? semantic_find(call->worker->cache, &question, call->budget.cache.similar.threshold,
                                caching_since(call, now), now)
                : NULL;
 }

@@ -7,11 +7,11 @@
 #include "core/api/answer/body_to_stream.h"
 #include "lib/base/text.h"
 
-static void prepare_far_claim(struct call *call) {
+static void prepare_distributed_lock(struct call *call) {
     const struct cache_settings *settings = &call->budget.cache;
     struct caching *c = call->caching;
-    *c->far = shared_claim_of(call, &c->claim, CACHE_SHELVES, call->config->limits.cache);
-    struct shelf_query *query = &c->far->query;
+    *c->remote = shared_claim_of(call, &c->claim, CACHE_NAMESPACE, call->config->limits.cache);
+    struct valkey_store_query *query = &c->remote->query;
     query->fresh_ms = settings->ttl_ms;
     query->usable_ms = settings->ttl_ms + MAX(settings->stale_if_error_ms, 0);
     if (!c->reads)
@@ -26,9 +26,9 @@ static bool begin(struct call *call) {
     if ((trace->cache_off_reason = span_of(cache_key_obstacle(call, &reads))).at)
         return false;
     struct cache_key key = {.tenant = trace->tenant, .workflow = trace->workflow};
-    struct far_claim *far = NULL;
+    struct distributed_lock *remote = NULL;
     if (!cache_key_make(call, NULL, &key.digest) ||
-        (call->worker->valkey && !(far = arena_alloc(&call->arena, sizeof *far))) ||
+        (call->worker->valkey && !(remote = arena_alloc(&call->arena, sizeof *remote))) ||
         !(call->caching = arena_alloc(&call->arena, sizeof *call->caching))) {
         trace->cache_off_reason = SPAN("no_memory");
         return false;
@@ -37,10 +37,10 @@ static bool begin(struct call *call) {
         .claim = {.loop = call->worker->loop, .wake = &call->task, .key = key},
         .reads = reads,
         .inputs = inputs_new(call),
-        .far = far,
+        .remote = remote,
     };
-    if (far)
-        prepare_far_claim(call);
+    if (remote)
+        prepare_distributed_lock(call);
     trace->cache = CACHE_MISS;
     return true;
 }
@@ -70,17 +70,17 @@ static struct span readdress(struct call *call, struct span body, struct buf *ou
 static struct span shape_answer(struct call *call, struct span body) {
     struct worker *worker = call->worker;
     buf_clear(&worker->translated);
-    if (call->route == ROUTE_RESPONSES)
+    if (call->api == API_RESPONSES)
         body = readdress(call, body, &worker->translated);
-    if (!call->facts.stream || call->route == ROUTE_EMBEDDINGS || !body.at)
+    if (!call->facts.stream || call->api == API_EMBEDDINGS || !body.at)
         return body;
     const struct jnode *whole = jdoc_scan(&worker->reply_doc, body);
     buf_clear(&worker->output);
-    unfold_reply(call->route, whole, call->facts.wants_usage, &worker->output);
+    body_to_stream(call->api, whole, call->facts.wants_usage, &worker->output);
     return whole && !worker->output.failed ? buf_span(&worker->output) : SPAN_NONE;
 }
 
-void caching_keep_headers(const struct call *call, struct recording *parts) {
+void caching_keep_headers(const struct call *call, struct cache_entry *parts) {
     const struct trace *trace = &call->trace;
     parts->model = trace->model;
     parts->degraded = trace->degraded;
@@ -89,7 +89,7 @@ void caching_keep_headers(const struct call *call, struct recording *parts) {
     parts->context_dropped = trace->context_dropped;
 }
 
-void caching_restore_headers(struct call *call, const struct recording *found) {
+void caching_restore_headers(struct call *call, const struct cache_entry *found) {
     struct trace *trace = &call->trace;
     trace->model = arena_copy(&call->arena, found->model);
     trace->degraded |= found->degraded;
@@ -97,7 +97,7 @@ void caching_restore_headers(struct call *call, const struct recording *found) {
     trace->context_dropped = arena_copy(&call->arena, found->context_dropped);
 }
 
-static bool serve(struct call *call, const struct recording *found, enum cache_result result) {
+static bool serve(struct call *call, const struct cache_entry *found, enum cache_result result) {
     struct trace *trace = &call->trace;
     struct span answer = shape_answer(call, found->body);
     if (!answer.at)
@@ -118,36 +118,36 @@ static bool serve(struct call *call, const struct recording *found, enum cache_r
 }
 
 /* Takes the reference, and accepts NULL. */
-static bool serve_found(struct call *call, struct recording *found, enum cache_result result) {
+static bool serve_found(struct call *call, struct cache_entry *found, enum cache_result result) {
     bool served = found && serve(call, found, result);
-    recording_release(found);
+    cache_entry_release(found);
     return served;
 }
 
 static bool serve_inputs(struct call *call, int64_t since, int64_t now, enum cache_result result) {
-    struct recording reply = {0};
+    struct cache_entry reply = {0};
     return inputs_find(call, since, now, &reply) && serve(call, &reply, result);
 }
 
 /* A follower gets the answer only once that is whole. One that fails without a first token cannot
  * wait for that, and keeps half of its time to ask for itself. */
-static int64_t end_of_patience(const struct call *call) {
+static int64_t queue_timeout_at(const struct call *call) {
     const struct budget *budget = &call->budget;
     bool is_hurried = call->trace.upstream_stream && budget->on_late == LATE_FAIL;
     return is_hurried && budget->max_ttft_ms != NONE
-               ? clock_after_ms(call->zero, budget->max_ttft_ms / 2)
+               ? clock_after_ms(call->start_time, budget->max_ttft_ms / 2)
                : NEVER;
 }
 
 static enum looked look_exactly(struct call *call, int64_t now, int64_t *due) {
     struct caching *c = call->caching;
     struct cache *cache = call->worker->cache;
-    struct recording *found = NULL;
-    int64_t since = c->far ? NEVER : caching_since(call, now);
+    struct cache_entry *found = NULL;
+    int64_t since = c->remote ? NEVER : caching_since(call, now);
     enum claim_result result =
         c->reads ? cache_claim(cache, &c->claim, since, now, &found) : CLAIM_CONFLICT;
-    if (result == CLAIM_WAIT && now < end_of_patience(call)) {
-        *due = MIN(*due, end_of_patience(call));
+    if (result == CLAIM_WAIT && now < queue_timeout_at(call)) {
+        *due = MIN(*due, queue_timeout_at(call));
         c->has_waited = true;
         return LOOKUP_WAIT;
     }
@@ -156,40 +156,41 @@ static enum looked look_exactly(struct call *call, int64_t now, int64_t *due) {
     if (result != CLAIM_LEAD)
         cache_begin_alone(cache, &c->claim);
     c->is_making = true;
-    if (c->far) { /* one call of each node waits for other nodes */
-        c->far->joins = result == CLAIM_LEAD && !c->claim.goes_alone;
+    if (c->remote) { /* one call of each node waits for other nodes */
+        c->remote->joins = result == CLAIM_LEAD && !c->claim.goes_alone;
         c->give_up_at = shared_give_up_at(call, now);
     }
     return LOOKUP_MISS;
 }
 
-struct recording *caching_get(struct call *call, const struct digest *key, size_t index,
-                              int64_t since, int64_t now) {
+struct cache_entry *caching_get(struct call *call, const struct digest *key, size_t index,
+                                int64_t since, int64_t now) {
     const struct caching *c = call->caching;
-    if (!c->far)
+    if (!c->remote)
         return cache_get(call->worker->cache, key, since, now);
-    struct recording *found = shelves_found(c->far->lookup.reply, index, c->looked_far_at);
+    struct cache_entry *found =
+        valkey_store_found(c->remote->lookup.reply, index, c->looked_remote_at);
     if (found && found->made_at > since)
         return found;
-    recording_release(found);
+    cache_entry_release(found);
     return NULL;
 }
 
-static enum looked look_far(struct call *call, int64_t now, int64_t *due) {
+static enum looked look_remote(struct call *call, int64_t now, int64_t *due) {
     struct caching *c = call->caching;
-    enum far_result result = far_claim_advance(c->far, now);
-    int64_t give_up_at = result == FAR_ASKING ? c->give_up_at : end_of_patience(call);
-    if ((result == FAR_ASKING || result == FAR_FOLLOWING) && now < give_up_at) {
+    enum remote_result result = distributed_lock_advance(c->remote, now);
+    int64_t give_up_at = result == REMOTE_ASKING ? c->give_up_at : queue_timeout_at(call);
+    if ((result == REMOTE_ASKING || result == REMOTE_FOLLOWING) && now < give_up_at) {
         *due = MIN(*due, give_up_at);
         return LOOKUP_WAIT;
     }
-    c->looked_far_at = now;
-    if (result != FAR_ANSWERED)
-        far_claim_release(c->far);
-    if (c->far->goes_alone)
+    c->looked_remote_at = now;
+    if (result != REMOTE_ANSWERED)
+        distributed_lock_release(c->remote);
+    if (c->remote->goes_alone)
         cache_end_flight(call->worker->cache, &c->claim, NULL, false);
-    c->has_waited |= c->far->follows;
-    struct recording *found =
+    c->has_waited |= c->remote->follows;
+    struct cache_entry *found =
         c->inputs ? NULL
                   : caching_get(call, &c->claim.key.digest, 0, caching_since(call, now), now);
     return serve_found(call, found, CACHE_HIT) ? LOOKUP_SERVED : LOOKUP_MISS;
@@ -205,10 +206,10 @@ static enum looked look_for_similar(struct call *call, int64_t now, int64_t *due
     return served ? LOOKUP_SERVED : LOOKUP_MISS;
 }
 
-static void end_flight(struct call *call, struct recording *answer, bool hands_over) {
+static void end_flight(struct call *call, struct cache_entry *answer, bool hands_over) {
     struct caching *c = call->caching;
-    if (c->far) {
-        far_claim_stop_leading(c->far, answer || hands_over);
+    if (c->remote) {
+        distributed_lock_stop_leading(c->remote, answer || hands_over);
         valkey_flush(call->worker->valkey); /* the client's next call may reach another node */
     }
     cache_end_flight(call->worker->cache, &c->claim, answer, hands_over);
@@ -219,8 +220,8 @@ enum looked caching_look(struct call *call, int64_t now, int64_t *due) {
         return LOOKUP_MISS;
     struct caching *c = call->caching;
     enum looked lookup = c->is_making ? LOOKUP_MISS : look_exactly(call, now, due);
-    if (lookup == LOOKUP_MISS && c->far && !c->looked_far_at)
-        lookup = look_far(call, now, due);
+    if (lookup == LOOKUP_MISS && c->remote && !c->looked_remote_at)
+        lookup = look_remote(call, now, due);
     if (lookup == LOOKUP_MISS && c->inputs && c->reads) {
         if (serve_inputs(call, caching_since(call, now), now, CACHE_HIT))
             lookup = LOOKUP_SERVED;
@@ -228,50 +229,52 @@ enum looked caching_look(struct call *call, int64_t now, int64_t *due) {
             inputs_narrow(call);
     }
     /* Without Valkey, this node would not hear of an invalidation. */
-    if (lookup == LOOKUP_MISS && call->budget.cache.similar.model && (!c->far || c->far->asked_at))
+    if (lookup == LOOKUP_MISS && call->budget.cache.similar.model &&
+        (!c->remote || c->remote->asked_at))
         lookup = look_for_similar(call, now, due);
     if (lookup == LOOKUP_SERVED && c->is_making)
         end_flight(call, NULL, false);
     return lookup;
 }
 
-static struct recording *put(struct call *call, const struct digest *key, struct recording *parts,
-                             bool here, bool far) {
+static struct cache_entry *put(struct call *call, const struct digest *key,
+                               struct cache_entry *parts, bool here, bool remote) {
     const struct cache_settings *settings = &call->budget.cache;
     struct caching *c = call->caching;
     struct cache_key place = {*key, c->claim.key.tenant, c->claim.key.workflow};
     parts->made_at = clock_now();
     parts->kept_until =
         clock_after_ms(parts->made_at, settings->ttl_ms + MAX(settings->stale_if_error_ms, 0));
-    struct recording *recording = recording_new(parts);
-    if (recording && here)
-        cache_put(call->worker->cache, &place, recording, &c->claim,
+    struct cache_entry *cache_entry = cache_entry_new(parts);
+    if (cache_entry && here)
+        cache_put(call->worker->cache, &place, cache_entry, &c->claim,
                   (size_t)call->config->limits.cache);
-    if (far)
-        shelves_put(&c->far->shelves, NULL, &place, parts, c->far->asked_at);
-    return recording;
+    if (remote)
+        valkey_store_put(&c->remote->store, NULL, &place, parts, c->remote->asked_at);
+    return cache_entry;
 }
 
-struct recording *caching_put(struct call *call, const struct digest *key,
-                              struct recording *parts) {
-    const struct far_claim *far = call->caching->far;
-    return put(call, key, parts, !far || parts->vector, far && far->asked_at);
+struct cache_entry *caching_put(struct call *call, const struct digest *key,
+                                struct cache_entry *parts) {
+    const struct distributed_lock *remote = call->caching->remote;
+    return put(call, key, parts, !remote || parts->vector, remote && remote->asked_at);
 }
 
-struct recording *caching_put_here(struct call *call, const struct digest *key,
-                                   struct recording *parts) {
+struct cache_entry *caching_put_here(struct call *call, const struct digest *key,
+                                     struct cache_entry *parts) {
     return put(call, key, parts, true, false);
 }
 
 /* A stream is assembled beside its relay. One that outgrows the cache is given up. */
-static struct recording *keep_whole(struct call *call, struct recording *parts, struct span whole) {
+static struct cache_entry *keep_whole(struct call *call, struct cache_entry *parts,
+                                      struct span whole) {
     struct assembly *copy = call->attempt->pipeline.copy;
     struct buf assembled = buf_with_limit((size_t)call->config->limits.cache);
     if (!whole.at && copy && assembly_write(copy, &call->worker->reply_doc, &assembled))
         whole = buf_span(&assembled);
     parts->body = whole;
     similar_describe(call->caching, parts);
-    struct recording *kept =
+    struct cache_entry *kept =
         whole.at ? caching_put(call, &call->caching->claim.key.digest, parts) : NULL;
     buf_free(&assembled);
     return kept;
@@ -283,25 +286,25 @@ bool caching_keep(struct call *call, struct span *whole) {
         return true;
     const struct attempt *attempt = call->attempt;
     struct span served = call_keep_text(call, attempt->reply.model, IDENTIFIER_MAX);
-    struct recording parts = {.cost_usd = attempt_cost(attempt).usd,
-                              .served_model = text_is_identifier(served) ? served : SPAN_NONE};
+    struct cache_entry parts = {.cost_usd = attempt_cost(attempt).usd,
+                                .served_model = text_is_identifier(served) ? served : SPAN_NONE};
     plan_mark_degraded(call, attempt); /* again, now that its end is known */
     caching_keep_headers(call, &parts);
     bool is_fit = attempt->outcome == OUTCOME_OK && !call->trace.degraded &&
                   !attempt->reply.has_tool_call && finish_is_final(attempt->reply.finish);
     if (c->inputs && !inputs_join(call, is_fit ? &parts : NULL, whole))
         return false;
-    struct recording *kept = is_fit && !c->inputs ? keep_whole(call, &parts, *whole) : NULL;
+    struct cache_entry *kept = is_fit && !c->inputs ? keep_whole(call, &parts, *whole) : NULL;
     /* Without an answer to share, the followers ask side by side rather than one after another. */
     end_flight(call, kept, false);
-    recording_release(kept);
+    cache_entry_release(kept);
     return true;
 }
 
 bool caching_answer_stale(struct call *call) {
     struct caching *c = call->caching;
     int64_t window_ms = call->budget.cache.stale_if_error_ms;
-    if (!c || !c->reads || window_ms == NONE || call->committed || call->trace.counted_apart)
+    if (!c || !c->reads || window_ms == NONE || call->committed || call->trace.excluded_from_slo)
         return false;
     int64_t now = clock_now(), since = caching_since(call, now) - window_ms * NS_PER_MS;
     if (c->inputs)
@@ -322,11 +325,11 @@ void caching_end(struct call *call) {
         bool hands_over = !c->has_waited || call->trace.status == CALL_CANCELLED;
         end_flight(call, NULL, hands_over);
     }
-    if (c->far)
-        far_claim_release(c->far);
+    if (c->remote)
+        distributed_lock_release(c->remote);
     if (c->is_making || c->has_waited)
         cache_release(call->worker->cache, &c->claim);
     inputs_free(c->inputs);
-    recording_release(c->vector);
+    cache_entry_release(c->vector);
     call->caching = NULL;
 }

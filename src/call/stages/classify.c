@@ -13,15 +13,15 @@ static const char question[] =
 
 static bool ask(struct call *call) {
     struct buf text = buf_with_limit(TEXT_BYTES);
-    request_add_newest_user_text(call->route, call_request_json(call), TEXT_BYTES, &text);
+    request_add_newest_user_text(call->api, call_request_json(call), TEXT_BYTES, &text);
     call->trace.difficulty = span_of(level_names[LEVEL_MEDIUM]);
     call->trace.degraded |= DEGRADED_BIT(DEGRADED_CLASSIFY); /* until there is a verdict */
-    bool asked = errand_start(call, &(struct errand){.model = call->budget.classify.model,
-                                                     .reason = REASON_CLASSIFY,
-                                                     .instruction = span_of(question),
-                                                     .text = buf_span(&text),
-                                                     .max_tokens = VERDICT_TOKENS,
-                                                     .max_usd = call->budget.max_cost_usd});
+    bool asked = subrequest_start(call, &(struct subrequest){.model = call->budget.classify.model,
+                                                             .reason = REASON_CLASSIFY,
+                                                             .instruction = span_of(question),
+                                                             .text = buf_span(&text),
+                                                             .max_tokens = VERDICT_TOKENS,
+                                                             .max_usd = call->budget.max_cost_usd});
     buf_free(&text);
     return asked;
 }
@@ -29,7 +29,7 @@ static bool ask(struct call *call) {
 /* The first of the three words that the answer has. */
 static void take_verdict(struct call *call) {
     struct buf text = buf_with_limit(4 * KIB);
-    errand_end(call, OUTCOME_TIMEOUT, &text);
+    subrequest_end(call, OUTCOME_TIMEOUT, &text);
     for (size_t i = 0; i < text.len; i++)
         text.data[i] = (char)(isalpha((unsigned char)text.data[i]) ? text.data[i] | 0x20 : ' ');
     int level = NONE;
@@ -43,9 +43,9 @@ static void take_verdict(struct call *call) {
 }
 
 int64_t classify_advance(struct call *call, int64_t now) {
-    if (!call->errand && !ask(call))
+    if (!call->subrequest && !ask(call))
         return 0;
-    int64_t due = errand_advance(call, call->budget.classify.timeout_ms, now);
+    int64_t due = subrequest_advance(call, call->budget.classify.timeout_ms, now);
     if (!due)
         take_verdict(call);
     return due;

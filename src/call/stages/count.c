@@ -11,8 +11,8 @@
 enum { LESSON_EVERY = 32 };
 
 struct long_count {
-    struct chore chore;
-    enum route route;
+    struct offload_task offload;
+    enum api api;
     struct counter counter;
     struct request_facts facts;
     struct span body, instructions; /* in `text` */
@@ -20,7 +20,7 @@ struct long_count {
 };
 
 static struct span instructions_of(const struct call *call) {
-    bool has_a_place = call->route != ROUTE_EMBEDDINGS && call->route != ROUTE_COMPLETIONS;
+    bool has_a_place = call->api != API_EMBEDDINGS && call->api != API_COMPLETIONS;
     return has_a_place ? span_of(call->budget.instructions) : SPAN_NONE;
 }
 
@@ -42,7 +42,7 @@ static bool may_bind(const struct call *call, const struct model *model, int64_t
     if (isnan(budget->max_cost_usd))
         return false;
     int64_t cap =
-        call->route == ROUTE_EMBEDDINGS ? 0 : tighter_limit(own_cap, call->facts.max_output_tokens);
+        call->api == API_EMBEDDINGS ? 0 : tighter_limit(own_cap, call->facts.max_output_tokens);
     int64_t output = MIN(cap, INT32_MAX) * MIN(call->facts.choices, INT32_MAX);
     return cap == NONE || call_cost_estimate(call, model, most, output) > budget->max_cost_usd;
 }
@@ -77,24 +77,24 @@ static void add_size(struct request_facts *facts, int64_t size) {
     facts->longest_input_tokens += estimate_tokens(size);
 }
 
-static void count_exactly(enum route route, const struct jnode *body, struct span instructions,
+static void count_exactly(enum api api, const struct jnode *body, struct span instructions,
                           const struct counter *counter, struct request_facts *facts) {
     if (!body) /* out of memory, so the estimate stands */
         return;
-    request_count(route, body, counter, facts);
+    request_count(api, body, counter, facts);
     add_size(facts, counter_text(counter, instructions));
 }
 
-static void work(struct chore *chore) {
-    struct long_count *count = CONTAINER_OF(chore, struct long_count, chore);
+static void work(struct offload_task *offload) {
+    struct long_count *count = CONTAINER_OF(offload, struct long_count, offload);
     struct jdoc doc = {.max_depth = CONFIG_JSON_DEPTH_MAX, .skip_array_numbers = true};
-    count_exactly(count->route, jdoc_scan(&doc, count->body), count->instructions, &count->counter,
+    count_exactly(count->api, jdoc_scan(&doc, count->body), count->instructions, &count->counter,
                   &count->facts);
     jdoc_free(&doc);
 }
 
-static void discard(struct chore *chore) {
-    free(CONTAINER_OF(chore, struct long_count, chore));
+static void discard(struct offload_task *offload) {
+    free(CONTAINER_OF(offload, struct long_count, offload));
 }
 
 /* Where that cannot be done, the estimate stands. */
@@ -104,8 +104,8 @@ static void start_long_count(struct call *call, struct counter counter, struct s
     if (!count)
         return;
     *count = (struct long_count){
-        .chore = {.work = work, .discard = discard, .bytes = body.len + instructions.len},
-        .route = call->route,
+        .offload = {.work = work, .discard = discard, .bytes = body.len + instructions.len},
+        .api = call->api,
         .counter = counter,
         .facts = call->facts,
         .body = {count->text, body.len},
@@ -113,18 +113,18 @@ static void start_long_count(struct call *call, struct counter counter, struct s
     memcpy(count->text, body.at, body.len);
     if (instructions.len)
         memcpy(count->text + body.len, instructions.at, instructions.len);
-    if (offload_start(&count->chore, call->worker->loop, &call->task))
-        call->count.chore = &count->chore;
+    if (offload_start(&count->offload, call->worker->loop, &call->task))
+        call->count.offload = &count->offload;
     else
         free(count);
 }
 
 static void finish_long_count(struct call *call) {
-    const struct long_count *count = CONTAINER_OF(call->count.chore, struct long_count, chore);
+    const struct long_count *count = CONTAINER_OF(call->count.offload, struct long_count, offload);
     call->facts.input_tokens = count->facts.input_tokens;
     call->facts.longest_input_tokens = count->facts.longest_input_tokens;
-    offload_release(call->count.chore);
-    call->count.chore = NULL;
+    offload_release(call->count.offload);
+    call->count.offload = NULL;
 }
 
 static void prepare_lesson(struct call *call) {
@@ -161,16 +161,16 @@ static void begin(struct call *call) {
     if (!counter_is_quick(&counter, bytes))
         start_long_count(call, counter, instructions);
     else if (counter_is_exact(&counter))
-        count_exactly(call->route, call_request_json(call), instructions, &counter, &call->facts);
+        count_exactly(call->api, call_request_json(call), instructions, &counter, &call->facts);
 }
 
 bool count_input(struct call *call) {
     if (!call->count.has_begun)
         begin(call);
     call->count.has_begun = true;
-    if (call->count.chore && call->count.chore->done)
+    if (call->count.offload && call->count.offload->done)
         finish_long_count(call);
-    return !call->count.chore;
+    return !call->count.offload;
 }
 
 void count_adopt(struct call *call, const struct request_facts *facts, int64_t instructions_size,

@@ -11,8 +11,8 @@ struct request_facts;
 
 struct count {
     bool has_begun;
-    struct chore *chore;  /* NULL unless it is under way */
-    struct lesson lesson; /* `estimated` is 0 if this call teaches nothing */
+    struct offload_task *offload; /* NULL unless it is under way */
+    struct lesson lesson;         /* `estimated` is 0 if this call teaches nothing */
 };
 
 /* How the first candidate counts this request. It samples the body, so keep the result. */

@@ -44,7 +44,7 @@ static void keep_calm_models(struct call *call, struct rule_facts facts) {
     call->budget.model_count = calm.model_count;
 }
 
-void terms_read_pressure(struct call *call) {
+void effective_budget_read_pressure(struct call *call) {
     struct pressure *pressure = call->state->workflows[call->workflow->index];
     int64_t now = call->request->received_at;
     if (pressure_watches_demand(pressure)) {
@@ -52,7 +52,7 @@ void terms_read_pressure(struct call *call) {
         pressure_note_demand(pressure, demand.queued, demand.in_flight, now);
     }
     call->pressed = pressure_read(pressure, now);
-    call->spend_share = pressure ? charge_spend_share(call) : 0;
+    call->spend_share = pressure ? reservation_spend_share(call) : 0;
 }
 
 static void describe_unlisted(struct call *call) {
@@ -75,7 +75,7 @@ static void fit_compaction(struct budget *budget) {
     budget->fallback_reply.text = NULL;
 }
 
-void terms_choose(struct call *call) {
+void effective_budget_choose(struct call *call) {
     const struct workflow *workflow = call->workflow;
     struct budget *budget = &call->budget;
     *budget = workflow->budget;
@@ -84,10 +84,10 @@ void terms_choose(struct call *call) {
         uint64_t matched = call->matched_rules = rules_match(workflow, &facts);
         note_rules(call, matched);
         rules_apply(workflow, matched, budget);
-        if (call->route == ROUTE_EMBEDDINGS)
+        if (call->api == API_EMBEDDINGS)
             keep_calm_models(call, facts);
     }
-    item_set_terms(call);
+    item_set_options(call);
     describe_unlisted(call);
     if (call->compacts)
         fit_compaction(budget);
@@ -99,12 +99,12 @@ void terms_choose(struct call *call) {
     call->trace.error_budget = budget->error_budget;
     call->trace.upstream_stream =
         call->facts.stream ||
-        (budget->stream_upstream && call->route != ROUTE_EMBEDDINGS && !call->counting);
+        (budget->stream_upstream && call->api != API_EMBEDDINGS && !call->counting);
 }
 
-bool terms_need_difficulty(const struct call *call) {
+bool effective_budget_need_difficulty(const struct call *call) {
     if (!call->budget.classify.model || call->trace.difficulty.at || call->counting ||
-        call->route == ROUTE_EMBEDDINGS)
+        call->api == API_EMBEDDINGS)
         return false;
     struct rule_facts facts = facts_of(call);
     return rules_ask_difficulty(call->workflow, &facts);
@@ -142,10 +142,10 @@ static bool check_input_size(struct call *call) {
                      tokens, most, SPAN_ARG(call->trace.workflow));
 }
 
-bool terms_find_model(struct call *call) {
+bool effective_budget_find_model(struct call *call) {
     return call->budget.model_count || find_requested_model(call);
 }
 
-bool terms_check(struct call *call) {
-    return terms_find_model(call) && check_input_size(call);
+bool effective_budget_check(struct call *call) {
+    return effective_budget_find_model(call) && check_input_size(call);
 }

@@ -17,10 +17,10 @@ enum {
 struct claims {
     struct claim near;
     enum { LEADS_NOWHERE, LEADS_HERE, LEADS_ALL } lead;
-    struct far_claim far;
+    struct distributed_lock remote;
     /* In Valkey: the answer's key; and without PostgreSQL, that of a mark that the call was sent.
      */
-    struct digest far_keys[2];
+    struct digest remote_keys[2];
     struct registry_entry own;
     struct registry_query *stored;
     int64_t give_up_at;
@@ -36,7 +36,7 @@ static bool take_digests(const struct call *call, struct span key, struct digest
     const struct http_head *head = call->request->head;
     const struct span identity[] = {key,
                                     call->trace.tenant,
-                                    span_of(route_names[call->route]),
+                                    span_of(api_names[call->api]),
                                     http_header(head, "authorization"),
                                     http_header(head, "x-api-key"),
                                     http_header(head, "api-key")};
@@ -46,12 +46,13 @@ static bool take_digests(const struct call *call, struct span key, struct digest
            digest_fields(request, COUNT(request), what);
 }
 
-static void send_recording(struct call *call, const struct recording *recording, int64_t now) {
+static void send_cache_entry(struct call *call, const struct cache_entry *cache_entry,
+                             int64_t now) {
     struct trace *trace = &call->trace;
-    caching_restore_headers(call, recording);
+    caching_restore_headers(call, cache_entry);
     trace->cache = CACHE_HIT;
     trace->cost_usd = trace->wasted_usd = 0;
-    deliver_ready_answer(call, recording->body, now);
+    deliver_ready_answer(call, cache_entry->body, now);
 }
 
 static struct span bytes_of(const struct digest *digest) {
@@ -64,8 +65,8 @@ static bool describe_claim(struct claims *claims) {
     struct span request = bytes_of(&near->request);
     struct registry_entry *own = &claims->own;
     *own = (struct registry_entry){near->key.digest, .kind = REGISTRY_IDEMPOTENCY};
-    claims->far_keys[0] = own->key;
-    return digest_keyed(&own->key, &SPAN("sent"), 1, &claims->far_keys[1]) &&
+    claims->remote_keys[0] = own->key;
+    return digest_keyed(&own->key, &SPAN("sent"), 1, &claims->remote_keys[1]) &&
            digest_keyed(&own->key, &request, 1, &own->value) &&
            RAND_bytes(own->value.bytes + REQUEST_BYTES, sizeof own->value - REQUEST_BYTES) == 1;
 }
@@ -89,40 +90,40 @@ static bool marks_in_valkey(const struct call *call) {
 }
 
 static struct cache_key mark_of(const struct claims *claims) {
-    return (struct cache_key){claims->far_keys[1], claims->near.key.tenant, SPAN("")};
+    return (struct cache_key){claims->remote_keys[1], claims->near.key.tenant, SPAN("")};
 }
 
-static enum replay refuse_conflict(struct call *call) {
+static enum idempotency refuse_conflict(struct call *call) {
     call_fail(call, CODE_IDEMPOTENCY_CONFLICT,
               "This Idempotency-Key was used with another body, workflow or user. Use a new key "
               "for each new request.");
-    return REPLAY_REFUSED;
+    return IDEMPOTENCY_REFUSED;
 }
 
-static enum replay refuse_repeat(struct call *call, const struct digest *stored) {
+static enum idempotency refuse_repeat(struct call *call, const struct digest *stored) {
     if (memcmp(stored->bytes, claims_of(call)->own.value.bytes, REQUEST_BYTES) != 0)
         return refuse_conflict(call);
     call_fail(call, CODE_ANSWER_GONE,
               "A call with this Idempotency-Key has been sent already, and pacer does not have its "
               "answer. It may have been carried out. To send it again, use a new key.");
-    return REPLAY_REFUSED;
+    return IDEMPOTENCY_REFUSED;
 }
 
 /* Takes the reference. */
-static enum replay send_found(struct call *call, struct recording *found, int64_t now) {
+static enum idempotency send_found(struct call *call, struct cache_entry *found, int64_t now) {
     bool is_same = digest_equal(&found->request, &call->claim->request);
     if (is_same)
-        send_recording(call, found, now);
-    recording_release(found);
-    return is_same ? REPLAY_SENT : refuse_conflict(call);
+        send_cache_entry(call, found, now);
+    cache_entry_release(found);
+    return is_same ? IDEMPOTENCY_SENT : refuse_conflict(call);
 }
 
-/* These three give REPLAY_NO if the call leads. */
-static enum replay claim_here(struct call *call, int64_t now) {
-    struct recording *found;
-    switch (cache_claim(call->worker->replays, call->claim, INT64_MIN, now, &found)) {
+/* These three give IDEMPOTENCY_NO if the call leads. */
+static enum idempotency claim_here(struct call *call, int64_t now) {
+    struct cache_entry *found;
+    switch (cache_claim(call->worker->idempotent_answers, call->claim, INT64_MIN, now, &found)) {
     case CLAIM_WAIT:
-        return REPLAY_WAIT;
+        return IDEMPOTENCY_WAIT;
     case CLAIM_FOUND:
         return send_found(call, found, now);
     case CLAIM_CONFLICT:
@@ -131,35 +132,36 @@ static enum replay claim_here(struct call *call, int64_t now) {
         break;
     }
     if (describe_claim(claims_of(call)))
-        return REPLAY_NO;
+        return IDEMPOTENCY_NO;
     call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
-    return REPLAY_REFUSED;
+    return IDEMPOTENCY_REFUSED;
 }
 
-static enum replay claim_far(struct call *call, int64_t now) {
+static enum idempotency claim_remote(struct call *call, int64_t now) {
     struct claims *claims = claims_of(call);
-    struct far_claim *far = &claims->far;
-    if (!far->loop) {
-        *far = shared_claim_of(call, call->claim, REPLAY_SHELVES, call->config->limits.idempotency);
-        far->joins = far->is_patient = true;
-        far->query.digests = claims->far_keys;
-        far->query.count = 1 + marks_in_valkey(call);
-        far->query.fresh_ms = far->query.usable_ms = KEY_KEPT_MS;
+    struct distributed_lock *remote = &claims->remote;
+    if (!remote->loop) {
+        *remote = shared_claim_of(call, call->claim, IDEMPOTENCY_NAMESPACE,
+                                  call->config->limits.idempotency);
+        remote->joins = remote->is_patient = true;
+        remote->query.digests = claims->remote_keys;
+        remote->query.count = 1 + marks_in_valkey(call);
+        remote->query.fresh_ms = remote->query.usable_ms = KEY_KEPT_MS;
     }
-    enum far_result result = far_claim_advance(far, now);
-    if (result != FAR_ANSWERED)
-        return result == FAR_CONFLICT ? refuse_conflict(call) : REPLAY_WAIT;
-    struct recording *found = shelves_found(far->lookup.reply, 0, now);
+    enum remote_result result = distributed_lock_advance(remote, now);
+    if (result != REMOTE_ANSWERED)
+        return result == REMOTE_CONFLICT ? refuse_conflict(call) : IDEMPOTENCY_WAIT;
+    struct cache_entry *found = valkey_store_found(remote->lookup.reply, 0, now);
     if (found)
         return send_found(call, found, now);
-    if (!(found = shelves_found(far->lookup.reply, 1, now)))
-        return REPLAY_NO;
-    enum replay refused = refuse_repeat(call, &found->request);
-    recording_release(found);
+    if (!(found = valkey_store_found(remote->lookup.reply, 1, now)))
+        return IDEMPOTENCY_NO;
+    enum idempotency refused = refuse_repeat(call, &found->request);
+    cache_entry_release(found);
     return refused;
 }
 
-static enum replay claim_stored(struct call *call, int64_t now) {
+static enum idempotency claim_stored(struct call *call, int64_t now) {
     struct claims *claims = claims_of(call);
     const struct registry_entry *stored;
     if (!claims->give_up_at) {
@@ -170,57 +172,57 @@ static enum replay claim_stored(struct call *call, int64_t now) {
     }
     enum registry_result result = registry_result(claims->stored, &stored);
     if (result == REGISTRY_ANSWERED)
-        return stored->is_found ? refuse_repeat(call, &stored->value) : REPLAY_NO;
+        return stored->is_found ? refuse_repeat(call, &stored->value) : IDEMPOTENCY_NO;
     if (result == REGISTRY_WAITING && now < claims->give_up_at) {
         timer_wake_by(call->worker->loop, &call->timer, claims->give_up_at);
-        return REPLAY_WAIT;
+        return IDEMPOTENCY_WAIT;
     }
     call_fail(call, CODE_OVERLOADED,
               "pacer cannot store this Idempotency-Key now, so it has not sent the call. Try "
               "again.");
-    return REPLAY_REFUSED;
+    return IDEMPOTENCY_REFUSED;
 }
 
 static void mark_sent(struct call *call) {
     struct claims *claims = claims_of(call);
     struct cache_key mark = mark_of(claims);
-    shelves_put(
-        &claims->far.shelves, NULL, &mark,
-        &(struct recording){.kept_until = KEY_KEPT_MS * NS_PER_MS, .request = claims->own.value},
+    valkey_store_put(
+        &claims->remote.store, NULL, &mark,
+        &(struct cache_entry){.kept_until = KEY_KEPT_MS * NS_PER_MS, .request = claims->own.value},
         NONE);
     valkey_flush(call->worker->valkey);
 }
 
 static void unmark_sent(struct call *call) {
     struct cache_key mark = mark_of(claims_of(call));
-    shelves_remove(&claims_of(call)->far.shelves, NULL, &mark);
+    valkey_store_remove(&claims_of(call)->remote.store, NULL, &mark);
 }
 
-enum replay replay_claim(struct call *call) {
+enum idempotency idempotency_claim(struct call *call) {
     struct span key = http_header(call->request->head, "idempotency-key");
     if (key.len == 0 || call->counting || call->recorded.limit)
-        return REPLAY_NO;
+        return IDEMPOTENCY_NO;
     if (!call->claim && !make_claim(call, key))
-        return REPLAY_REFUSED;
+        return IDEMPOTENCY_REFUSED;
     struct claims *claims = claims_of(call);
     int64_t now = clock_now();
-    enum replay replay;
+    enum idempotency idempotency;
     if (claims->lead == LEADS_NOWHERE) {
-        if ((replay = claim_here(call, now)) != REPLAY_NO)
-            return replay;
+        if ((idempotency = claim_here(call, now)) != IDEMPOTENCY_NO)
+            return idempotency;
         claims->lead = call->worker->valkey ? LEADS_HERE : LEADS_ALL;
     }
     if (claims->lead == LEADS_HERE) {
-        if ((replay = claim_far(call, now)) != REPLAY_NO)
-            return replay;
+        if ((idempotency = claim_remote(call, now)) != IDEMPOTENCY_NO)
+            return idempotency;
         claims->lead = LEADS_ALL;
     }
-    if ((replay = claim_stored(call, now)) != REPLAY_NO)
-        return replay;
+    if ((idempotency = claim_stored(call, now)) != IDEMPOTENCY_NO)
+        return idempotency;
     if (marks_in_valkey(call) && call->facts.hosted_tools) /* else a dead node's is taken over */
         mark_sent(call);
     call->recorded = buf_with_limit((size_t)call->config->limits.idempotency);
-    return REPLAY_NO;
+    return IDEMPOTENCY_NO;
 }
 
 /* An answer counts even if its own client left while taking it: that is who will ask again. */
@@ -236,24 +238,24 @@ static bool must_not_be_repeated(const struct call *call) {
 }
 
 static void keep_answer(struct call *call) {
-    struct cache *replays = call->worker->replays;
+    struct cache *idempotent_answers = call->worker->idempotent_answers;
     int64_t now = clock_now();
-    struct recording parts = {.made_at = now,
-                              .kept_until = clock_after_ms(now, ANSWER_KEPT_MS),
-                              .body = buf_span(&call->recorded),
-                              .request = call->claim->request};
+    struct cache_entry parts = {.made_at = now,
+                                .kept_until = clock_after_ms(now, ANSWER_KEPT_MS),
+                                .body = buf_span(&call->recorded),
+                                .request = call->claim->request};
     caching_keep_headers(call, &parts);
-    struct recording *answer = recording_new(&parts);
+    struct cache_entry *answer = cache_entry_new(&parts);
     if (answer)
-        cache_put(replays, &call->claim->key, answer, call->claim,
+        cache_put(idempotent_answers, &call->claim->key, answer, call->claim,
                   (size_t)call->config->limits.idempotency);
     if (answer && call->worker->valkey)
-        shelves_put(&claims_of(call)->far.shelves, NULL, &call->claim->key, answer, NONE);
-    cache_end_flight(replays, call->claim, answer, true);
-    recording_release(answer);
+        valkey_store_put(&claims_of(call)->remote.store, NULL, &call->claim->key, answer, NONE);
+    cache_end_flight(idempotent_answers, call->claim, answer, true);
+    cache_entry_release(answer);
 }
 
-void replay_release(struct call *call) {
+void idempotency_release(struct call *call) {
     if (!call->claim)
         return;
     struct claims *claims = claims_of(call);
@@ -263,8 +265,8 @@ void replay_release(struct call *call) {
         (keeps_key ? mark_sent : unmark_sent)(call);
     if (has_led && !call->recorded.failed && has_succeeded(call))
         keep_answer(call);
-    far_claim_release(&claims->far);
-    cache_release(call->worker->replays, call->claim);
+    distributed_lock_release(&claims->remote);
+    cache_release(call->worker->idempotent_answers, call->claim);
     buf_free(&call->recorded);
     call->recorded.limit = 0;
     call->claim = NULL;

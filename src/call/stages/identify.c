@@ -71,7 +71,7 @@ static bool take_replay(struct call *call, const char *name, struct span value) 
     bool is_on;
     if (!take_switch(call, name, value, &is_on))
         return false;
-    if (is_on && !door_is_admin(call->config, call->key))
+    if (is_on && !auth_is_admin(call->config, call->key))
         return call_fail(call, CODE_FORBIDDEN,
                          "%s needs a key with admin: true, as no tenant pays for such a call.",
                          name);
@@ -109,7 +109,7 @@ static bool take_header(struct call *call, enum header header, struct span value
     if (header == H_DEADLINE) {
         call->deadline_ms = (int64_t)ms;
     } else {
-        call->zero -= (int64_t)(ms * 1000 + 0.5) * NS_PER_US;
+        call->start_time -= (int64_t)(ms * 1000 + 0.5) * NS_PER_US;
         call->has_app_time = true;
     }
     return true;
@@ -185,7 +185,7 @@ static bool read_body(struct call *call) {
         return call_fail(call, CODE_INVALID_REQUEST, "The request body is not valid UTF-8.");
     struct request_names names;
     struct error error;
-    bool readable = request_read(call->route, json, &call->facts, &names, &error);
+    bool readable = request_read(call->api, json, &call->facts, &names, &error);
     call->trace.stream = call->facts.stream &= !call->counting;
     if (!take_name(call, "\"model\"", names.model, &call->requested_name))
         return false;
@@ -217,24 +217,24 @@ static bool refuse_workflow(struct call *call) {
                      spelling.best ? spelling.best : "", spelling.best ? "\"?" : "");
 }
 
-static bool pass_door(struct call *call) {
-    struct refusal refusal;
+static bool authenticate(struct call *call) {
+    struct api_error api_error;
     struct error error;
-    call->cors_origin = door_cors_origin(call->config, call->request->head);
-    if (door_admits(call->config, call->request, call->key != NULL, &refusal, &error))
+    call->cors_origin = auth_cors_origin(call->config, call->request->head);
+    if (auth_admits(call->config, call->request, call->key != NULL, &api_error, &error))
         return true;
-    call_refuse(call, refusal);
+    call_refuse(call, api_error);
     return false;
 }
 
 bool call_identify(struct call *call) {
     call->key = item_find_key(call);
     if (!call->config->open_access && !call->key)
-        return pass_door(call); /* it refuses, and a stranger's labels stay out of the trace */
+        return authenticate(call); /* it refuses, and a stranger's labels stay out of the trace */
     call->trace.key = call->key ? span_of(call->key->name) : SPAN_NONE;
     bool good = read_headers(call);
     good &= access_name_caller(call);
-    good = pass_door(call) && good && read_body(call);
+    good = authenticate(call) && good && read_body(call);
     if (!(call->workflow = find_workflow(call)))
         return good && refuse_workflow(call);
     if (!access_key_allows(call->key, call->workflow))

@@ -39,7 +39,7 @@ struct estimate maximum_use_of_attempt(const struct call *call, const struct mod
             ? NONE
             : tighter_limit(call->budget.max_output_tokens, call->facts.max_output_tokens);
     cap = tighter_limit(cap, budget_model_limit(model, &call->facts));
-    int64_t output = call->route == ROUTE_EMBEDDINGS
+    int64_t output = call->api == API_EMBEDDINGS
                          ? 0
                          : longest(model, cap) * MIN(MAX(call->facts.choices, 1), CHOICES_MAX);
     return (struct estimate){
@@ -82,10 +82,10 @@ struct estimate maximum_use_of_subrequests(const struct call *call) {
     const struct {
         const struct model *model;
         int64_t cap;
-    } subrequests[] = {
-        {terms_need_difficulty(call) ? budget->classify.model : NULL, VERDICT_TOKENS_MAX},
-        {budget->context.summarize_with, budget->max_input_tokens},
-        {budget->cache.similar.model, 0}};
+    } subrequests[] = {{effective_budget_need_difficulty(call) ? budget->classify.model : NULL,
+                        VERDICT_TOKENS_MAX},
+                       {budget->context.summarize_with, budget->max_input_tokens},
+                       {budget->cache.similar.model, 0}};
     struct estimate all = {.is_free = maximum_use_of_answer(call).is_free};
     for (size_t i = 0; i < COUNT(subrequests); i++) {
         const struct model *model = subrequests[i].model;

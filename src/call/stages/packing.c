@@ -21,32 +21,32 @@ static int64_t room_in(const struct call *call, const struct model *model) {
 }
 
 /* Without a cap, it aims for the smallest context, so that any candidate can step in. */
-static void list_caps(const struct call *call, struct pack_terms *terms) {
+static void list_caps(const struct call *call, struct pack_options *options) {
     const struct budget *budget = &call->budget;
     for (size_t i = 0; i < budget->model_count; i++) {
         int64_t cap = tighter_limit(room_in(call, budget->models[i]), budget->max_input_tokens);
-        size_t at = terms->cap_count++;
-        for (; at && terms->caps[at - 1] > cap; at--)
-            terms->caps[at] = terms->caps[at - 1];
-        terms->caps[at] = cap;
+        size_t at = options->cap_count++;
+        for (; at && options->caps[at - 1] > cap; at--)
+            options->caps[at] = options->caps[at - 1];
+        options->caps[at] = cap;
     }
     if (budget->max_input_tokens != NONE) {
-        terms->caps[0] = terms->caps[terms->cap_count - 1];
-        terms->cap_count = 1;
+        options->caps[0] = options->caps[options->cap_count - 1];
+        options->cap_count = 1;
     }
 }
 
-static struct pack_terms terms_of(const struct call *call) {
+static struct pack_options options_of(const struct call *call) {
     const struct context_settings *settings = &call->budget.context;
-    struct pack_terms terms = {
-        .route = call->route,
+    struct pack_options options = {
+        .api = call->api,
         .settings = *settings,
         .cuts_history = call->budget.on_oversize == OVERSIZE_PACK,
         .json_depth = (size_t)call->config->limits.json_depth,
         .transcript_limit =
             settings->summarize_with ? summary_transcript_limit(settings->summarize_with) : 0};
-    list_caps(call, &terms);
-    return terms;
+    list_caps(call, &options);
+    return options;
 }
 
 static bool always_applies(const struct call *call) {
@@ -59,51 +59,52 @@ static bool always_applies(const struct call *call) {
 }
 
 bool packing_may_apply(const struct call *call) {
-    return route_has_conversation(call->route) &&
+    return api_has_conversation(call->api) &&
            (always_applies(call) || call->budget.on_oversize == OVERSIZE_PACK);
 }
 
 /* The instructions are added to each attempt, so the request has that much less room. */
 static void pack(struct packing *packing, struct span body, const struct jnode *json) {
-    struct pack_terms *terms = &packing->terms;
-    packing->instructions_size = counter_text(&terms->counter, packing->instructions);
-    for (size_t i = 0; i < terms->cap_count; i++)
-        terms->caps[i] = MAX(terms->caps[i] - estimate_tokens(packing->instructions_size), 1);
-    packing->verdict = pack_request(terms, body, json, &packing->packed);
+    struct pack_options *options = &packing->options;
+    packing->instructions_size = counter_text(&options->counter, packing->instructions);
+    for (size_t i = 0; i < options->cap_count; i++)
+        options->caps[i] = MAX(options->caps[i] - estimate_tokens(packing->instructions_size), 1);
+    packing->verdict = pack_request(options, body, json, &packing->packed);
 }
 
-static void work(struct chore *chore) {
-    struct packing *packing = CONTAINER_OF(chore, struct packing, chore);
+static void work(struct offload_task *offload) {
+    struct packing *packing = CONTAINER_OF(offload, struct packing, offload);
     pack(packing, buf_span(&packing->copy), NULL);
     buf_free(&packing->copy);
 }
 
-static void discard(struct chore *chore) {
-    struct packing *packing = CONTAINER_OF(chore, struct packing, chore);
+static void discard(struct offload_task *offload) {
+    struct packing *packing = CONTAINER_OF(offload, struct packing, offload);
     packed_free(&packing->packed);
     buf_free(&packing->copy);
     config_release(packing->config);
     free(packing);
 }
 
-static bool start(struct call *call, const struct pack_terms *terms) {
+static bool start(struct call *call, const struct pack_options *options) {
     struct packing *packing = call->packing = malloc(sizeof *packing);
     if (!packing)
         return false;
     size_t len = call->body.len;
-    *packing = (struct packing){.chore = {.work = work, .discard = discard, .bytes = 3 * len},
+    *packing = (struct packing){.offload = {.work = work, .discard = discard, .bytes = 3 * len},
                                 .config = config_hold(call->config),
-                                .terms = *terms,
+                                .options = *options,
                                 .instructions = span_of(call->budget.instructions),
                                 .copy = buf_with_limit(len)};
     size_t counted = 4 * len + packing->instructions.len; /* the body several times */
     if (len <= (call->facts.has_pacer_member ? QUICK_ITEMS_BYTES : QUICK_BYTES) &&
-        counter_is_quick(&terms->counter, counted)) {
+        counter_is_quick(&options->counter, counted)) {
         pack(packing, call->body, call_request_json(call));
-        return packing->chore.done = true;
+        return packing->offload.done = true;
     }
     buf_add(&packing->copy, call->body);
-    return !packing->copy.failed && offload_start(&packing->chore, call->worker->loop, &call->task);
+    return !packing->copy.failed &&
+           offload_start(&packing->offload, call->worker->loop, &call->task);
 }
 
 static bool refuse_size(struct call *call, int64_t tokens) {
@@ -131,7 +132,7 @@ static bool add_summary(struct packing *packing, struct span summary) {
         return false;
     struct buf body = buf_with_limit(packed->body.len + 6 * summary.len + KIB);
     int64_t tokens =
-        pack_add_summary(&packing->terms, buf_span(&packed->body), packed->slot, summary, &body);
+        pack_add_summary(&packing->options, buf_span(&packed->body), packed->slot, summary, &body);
     bool is_added = !body.failed;
     if (is_added) {
         buf_free(&packed->body);
@@ -172,10 +173,10 @@ static bool adopt(struct call *call, struct packing *packing) {
 void packing_end(struct call *call) {
     if (!call->packing)
         return;
-    errand_end(call, OUTCOME_TIMEOUT, NULL);
+    subrequest_end(call, OUTCOME_TIMEOUT, NULL);
     if (call->packing->summary.loop)
         cache_release(call->worker->cache, &call->packing->summary);
-    offload_release(&call->packing->chore);
+    offload_release(&call->packing->offload);
     call->packing = NULL;
 }
 
@@ -188,19 +189,19 @@ enum packing_news packing_advance(struct call *call, int64_t now, int64_t *due) 
     if (!call->packing) {
         if (!packing_may_apply(call))
             return PACKING_DONE;
-        if (!terms_find_model(call))
+        if (!effective_budget_find_model(call))
             return PACKING_FAILED;
-        struct pack_terms terms = terms_of(call);
+        struct pack_options options = options_of(call);
         /* The counting routes have only the plain estimate so far. */
-        if (!always_applies(call) && !call->counting && call->facts.input_tokens <= terms.caps[0])
+        if (!always_applies(call) && !call->counting && call->facts.input_tokens <= options.caps[0])
             return PACKING_DONE;
-        terms.counter = count_counter(call);
-        if (!start(call, &terms))
+        options.counter = count_counter(call);
+        if (!start(call, &options))
             return finish(call, refuse_for_room(call));
     }
     struct packing *packing = call->packing;
     *due = NEVER;
-    if (!packing->chore.done)
+    if (!packing->offload.done)
         return PACKING_WAITS;
     if (packing->verdict == PACK_FITS && packing->packed.slot.tokens) {
         struct buf summary = buf_with_limit(SUMMARY_BYTES);

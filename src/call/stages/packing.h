@@ -7,9 +7,9 @@
 #include "lib/net/io/offload.h"
 
 struct packing {
-    struct chore chore;
+    struct offload_task offload;
     const struct config *config; /* held, as the terms point into it */
-    struct pack_terms terms;
+    struct pack_options options;
     struct span instructions; /* the workflow's */
     int64_t instructions_size;
     struct buf copy;

@@ -33,7 +33,7 @@ static bool find_quotas(struct call *call) {
     return any;
 }
 
-bool charge_counts_spend(const struct call *call) {
+bool reservation_counts_spend(const struct call *call) {
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++)
         if (call->reservation.quotas[scope] && quota_caps_spend(call->reservation.quotas[scope]))
             return !call->counting;
@@ -101,17 +101,18 @@ static bool refuse(struct call *call, const struct denial *denial) {
                   "%s has no room for this call under %s (%.0f), of which %.0f are in use. Try "
                   "again in %" PRId64 " s, or raise the limit.",
                   who.message, verdict->key, verdict->limit, ceil(verdict->used), seconds);
-    call->refusal.retry_after_s = seconds;
+    call->api_error.retry_after_s = seconds;
     return false;
 }
 
 /* Its answer may come from the cache, or its input or its models may still change. */
 static bool reserves_in_two_steps(const struct call *call) {
-    return !call->counting && (call->budget.cache.ttl_ms != NONE || terms_need_difficulty(call) ||
-                               (call->route != ROUTE_EMBEDDINGS && packing_may_apply(call)));
+    return !call->counting &&
+           (call->budget.cache.ttl_ms != NONE || effective_budget_need_difficulty(call) ||
+            (call->api != API_EMBEDDINGS && packing_may_apply(call)));
 }
 
-bool charge_is_pending(const struct call *call) {
+bool reservation_is_pending(const struct call *call) {
     return call->reservation.waiter.loop != NULL;
 }
 
@@ -123,7 +124,8 @@ static int64_t wait_ends_at(const struct quota_waiter *waiter) {
 static bool may_try(struct call *call, int64_t now) {
     struct quota_waiter *waiter = &call->reservation.waiter;
     if (!waiter->loop) {
-        struct progress progress = {.zero = call->zero, .streams = call->trace.upstream_stream};
+        struct progress progress = {.start_time = call->start_time,
+                                    .streams = call->trace.upstream_stream};
         *waiter = (struct quota_waiter){call->worker->loop, &call->task,
                                         .deadline = budget_next_limit(&call->budget, &progress).at};
     }
@@ -150,8 +152,8 @@ static bool tenant_is_named(const struct call *call) {
            config_tenant(call->config, call->trace.tenant);
 }
 
-bool charge_reserve(struct call *call) {
-    if (call->route == ROUTE_RESPONSES && !charge_is_pending(call))
+bool reservation_take(struct call *call) {
+    if (call->api == API_RESPONSES && !reservation_is_pending(call))
         call->reservation.is_background =
             jnode_has_type(jnode_get(call_request_json(call), "background"), J_TRUE);
     if (!find_quotas(call))
@@ -178,7 +180,7 @@ static int64_t cost_so_far(const struct call *call) {
     return cost;
 }
 
-bool charge_reserve_input(struct call *call) {
+bool reservation_take_input(struct call *call) {
     if (!call->owes_input)
         return true;
     call->owes_input = false;
@@ -234,7 +236,7 @@ static void hold_open_response(struct call *call, const struct attempt_use *use,
 static void record_attempts(struct call *call, int64_t day) {
     const struct ledger_entry common = entry_of(call, day);
     size_t count = call->trace.attempt_count;
-    size_t answer = call->attempt ? call->attempt->booking : count - 1;
+    size_t answer = call->attempt ? call->attempt->record : count - 1;
     for (size_t i = 0; i < count; i++) {
         const struct attempt_use *use = &call->reservation.attempts[i];
         struct ledger_entry entry = common;
@@ -246,11 +248,11 @@ static void record_attempts(struct call *call, int64_t day) {
             attempt_use_fill_entry(&entry, &use->usage,
                                    (struct cost){call->booked[i].cost_usd, use->cost_is_estimated});
         entry.figures[USED_CALLS] = i == answer;
-        ledger_record(ledger_of(call), call->worker->lane, &entry);
+        ledger_record(ledger_of(call), call->worker->shard, &entry);
     }
 }
 
-void charge_settle(struct call *call) {
+void reservation_settle(struct call *call) {
     struct reservation *reservation = &call->reservation;
     ledger_stop_waiting(ledger_of(call), &reservation->waiter);
     if (reservation->is_recorded)
@@ -261,7 +263,7 @@ void charge_settle(struct call *call) {
     int64_t tokens = 0;
     if (answer) {
         settle_attempt(answer);
-        const struct attempt_use *use = &reservation->attempts[answer->booking];
+        const struct attempt_use *use = &reservation->attempts[answer->record];
         tokens = use->open_id.len ? reservation->estimate.input_tokens
                                   : MAX(use->usage.input, 0) + MAX(use->usage.output, 0);
     }
@@ -286,7 +288,7 @@ static double share_of(const struct call *call, const struct quota *quota, struc
     return quota_spend_share(quota, &use);
 }
 
-double charge_spend_share(const struct call *call) {
+double reservation_spend_share(const struct call *call) {
     if (!watches_spend(call->workflow))
         return 0;
     return fmax(share_of(call, &call->config->spend, SPAN_NONE),

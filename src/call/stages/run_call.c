@@ -67,9 +67,8 @@ static bool has_limits(const struct run_budget *run) {
 
 /* A job's item is no user's action, and may wait for hours. */
 bool run_call_applies(const struct call *call) {
-    return call->trace.run.at ||
-           (has_limits(&call->workflow->run) && !call->request->origin &&
-            call->route != ROUTE_EMBEDDINGS && call->route != ROUTE_COMPLETIONS);
+    return call->trace.run.at || (has_limits(&call->workflow->run) && !call->request->origin &&
+                                  call->api != API_EMBEDDINGS && call->api != API_COMPLETIONS);
 }
 
 static void note_asked(struct tool_answer *answer, const struct tool_exchange *asked) {
@@ -90,9 +89,9 @@ static bool begin(struct call *call) {
     r->part.id = r->ask.id = call->trace.id;
     r->part.flags = PART_OPEN;
     r->part.start_us = clock_unix_us() - (clock_now() - first_byte_at) / NS_PER_US;
-    r->part.app_us = (first_byte_at - call->zero) / NS_PER_US;
+    r->part.app_us = (first_byte_at - call->start_time) / NS_PER_US;
     r->give_up_at = shared_give_up_at(call, clock_now());
-    tool_answer_init(&r->answer, call->route);
+    tool_answer_init(&r->answer, call->api);
     r->answer.visit = note_asked;
     call->run = r;
     if (!call->trace.run.at)
@@ -141,7 +140,7 @@ static bool log_call(struct call *call) {
                          SPAN_ARG(call->trace.run));
     run_request_describe(call, r->link.run, &r->part, &r->ask);
     if (call->request->origin)
-        r->part.duration_us += ITEM_QUEUE_PATIENCE_MS * INT64_C(1000);
+        r->part.duration_us += ITEM_QUEUE_TIMEOUT_MS * INT64_C(1000);
     if (call->arena.failed)
         return lack_memory(call);
     r->stage = ENTRY_LOGGED;
@@ -199,7 +198,7 @@ static size_t judge(struct call *call, struct span withdrawn[RUN_WITHDRAWN_MAX])
         r->ruling.timed_by = arena_copy(&call->arena, r->ruling.timed_by);
         r->idle_ms = owner.idle_ms;
         r->reads_answer =
-            r->inference.call || (call->route == ROUTE_RESPONSES &&
+            r->inference.call || (call->api == API_RESPONSES &&
                                   (run_has_limits(&owner) || has_limits(&call->workflow->run)));
         r->statuses_seen = run->status_count;
         count = run_withdrawn_tools(&run->log, call->trace.workflow, withdrawn);
@@ -323,7 +322,8 @@ static int64_t flags_at_end(const struct call *call, double cost_usd) {
     bool wraps_up = call->run->ruling.verdict == RUN_WRAP_UP;
     return (call->run->part.flags & PART_EMBEDS) | (is_ok ? 0 : PART_FAILED) |
            (is_refused ? PART_REFUSED : 0) | (asked && !wraps_up ? PART_ASKED_FOR_TOOL : 0) |
-           (trace->counted_apart ? PART_COUNTED_APART : 0) | (wraps_up ? PART_WRAPS_UP : 0) |
+           (trace->excluded_from_slo ? PART_EXCLUDED_FROM_SLO : 0) |
+           (wraps_up ? PART_WRAPS_UP : 0) |
            (wraps_up && call->run->ruling.is_own_limit ? PART_MET_OWN_LIMIT : 0) |
            (trace->attempt_count && isnan(cost_usd) ? PART_UNPRICED : 0);
 }

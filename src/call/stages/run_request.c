@@ -12,7 +12,7 @@
 /* Of each end of a long result. Hashing more would hold up the other calls on this loop. */
 #define HASHED_BYTES (64 * KIB)
 /* Guesses, from which money is set aside for a classifier and a summarizer. */
-enum { ERRAND_PROMPT_TOKENS = 200, VERDICT_TOKENS = 16, SUMMARY_TOKENS = 2048 };
+enum { SUBREQUEST_PROMPT_TOKENS = 200, VERDICT_TOKENS = 16, SUMMARY_TOKENS = 2048 };
 
 static struct span tail_of(struct span text) {
     return span_after(text, text.len - MIN(text.len, HASHED_BYTES));
@@ -90,7 +90,7 @@ static bool recall(struct call *call, struct run *run, struct asked *asked, stru
 
 bool run_request_needs_log(struct call *call) {
     struct tool_turn turn;
-    tool_use_read(call->route == ROUTE_RESPONSES ? call_request_json(call) : NULL, &turn);
+    tool_use_read(call->api == API_RESPONSES ? call_request_json(call) : NULL, &turn);
     return turn.exchange_count && !turn.exchanges[turn.exchange_count - 1].name;
 }
 
@@ -118,20 +118,20 @@ static void describe_tools(struct call *call, struct run *run, struct run_part *
 
 static double answer_cost(const struct call *call, const struct model *model, int64_t input,
                           int64_t cap) {
-    int64_t choices = call->route == ROUTE_EMBEDDINGS ? 0 : MIN(call->facts.choices, INT32_MAX);
+    int64_t choices = call->api == API_EMBEDDINGS ? 0 : MIN(call->facts.choices, INT32_MAX);
     return call_cost_estimate(call, model,
                               input + (int64_t)span_of(call->budget.instructions).len / 3,
                               MIN(cap, INT32_MAX) * choices);
 }
 
-static double errand_cost(const struct call *call, const struct model *model, int64_t output) {
-    int64_t input = call->facts.input_tokens + ERRAND_PROMPT_TOKENS;
+static double subrequest_cost(const struct call *call, const struct model *model, int64_t output) {
+    int64_t input = call->facts.input_tokens + SUBREQUEST_PROMPT_TOKENS;
     return model ? fmax(call_cost_estimate(call, model, input, output), 0) : 0;
 }
 
 /* Widens the figures, so that they hold under the call's present terms too. */
-static void cover_terms(const struct call *call, double errands_usd, struct run_part *part,
-                        struct run_ask *ask) {
+static void cover_options(const struct call *call, double subrequests_usd, struct run_part *part,
+                          struct run_ask *ask) {
     const struct budget *budget = &call->budget;
     const struct model *requested = call_named_model(call);
     const struct model *const *models = budget->model_count ? budget->models : &requested;
@@ -146,10 +146,10 @@ static void cover_terms(const struct call *call, double errands_usd, struct run_
         most = fmax(most,
                     answer_cost(call, models[i], input, cap == NONE ? RUN_UNCAPPED_TOKENS : cap));
     }
-    most += errands_usd + errand_cost(call, budget->context.summarize_with, SUMMARY_TOKENS);
+    most += subrequests_usd + subrequest_cost(call, budget->context.summarize_with, SUMMARY_TOKENS);
     ask->least_usd = fmin(ask->least_usd, isnan(least) ? 0 : least);
     ask->needed_usd = fmax(ask->needed_usd, fmin(most, budget->max_cost_usd));
-    /* Enough for a retry or a race. */
+    /* Enough for a retry or a hedge. */
     part->cost_usd = fmax(part->cost_usd, fmin(2 * most, budget->max_cost_usd));
     part->duration_us = MAX(part->duration_us, budget->max_total_ms * 1000 - part->app_us);
 }
@@ -158,18 +158,18 @@ static void cover_terms(const struct call *call, double errands_usd, struct run_
 static void describe_needs(struct call *call, struct run_part *part, struct run_ask *ask) {
     ask->least_usd = ask->needed_usd = part->cost_usd = NAN;
     part->duration_us = 0;
-    if (!terms_need_difficulty(call)) {
-        cover_terms(call, 0, part, ask);
+    if (!effective_budget_need_difficulty(call)) {
+        cover_options(call, 0, part, ask);
         return;
     }
-    double verdict_usd = errand_cost(call, call->budget.classify.model, VERDICT_TOKENS);
+    double verdict_usd = subrequest_cost(call, call->budget.classify.model, VERDICT_TOKENS);
     for (int level = 0; level < LEVEL_COUNT; level++) {
         call->trace.difficulty = span_of(level_names[level]);
-        terms_choose(call);
-        cover_terms(call, verdict_usd, part, ask);
+        effective_budget_choose(call);
+        cover_options(call, verdict_usd, part, ask);
     }
     call->trace.difficulty = SPAN_NONE;
-    terms_choose(call);
+    effective_budget_choose(call);
 }
 
 void run_request_describe(struct call *call, struct run *run, struct run_part *part,
@@ -180,7 +180,7 @@ void run_request_describe(struct call *call, struct run *run, struct run_part *p
     part->owner = arena_copy(&call->arena, buf_span(&owner));
     call->arena.failed |= owner.failed;
     buf_free(&owner);
-    if (call->route == ROUTE_EMBEDDINGS)
+    if (call->api == API_EMBEDDINGS)
         part->flags |= PART_EMBEDS;
     else
         describe_tools(call, run, part);
@@ -204,7 +204,7 @@ static bool adopt(struct call *call, struct jedit *edit) {
     const struct jnode *json = call_request_json(call);
     struct request_names names;
     struct error error;
-    return json && request_read(call->route, json, &call->facts, &names, &error);
+    return json && request_read(call->api, json, &call->facts, &names, &error);
 }
 
 /* Frees the edit. */
@@ -238,7 +238,7 @@ bool run_request_wrap_up(struct call *call, struct run *run) {
     run_lock(run);
     for (size_t i = 0; i < run->log.count; i++)
         count = add_name(used, count, COUNT(used), run->log.entries[i].part.tool);
-    call->past_is_edited |= tool_use_wrap_up(call->route, json, used, count, &edit);
+    call->past_is_edited |= tool_use_wrap_up(call->api, json, used, count, &edit);
     run_unlock(run);
     return apply(call, json, &edit);
 }

@@ -31,14 +31,14 @@ enum stage settle_stages(const struct call *call, int64_t now, int64_t stage_us[
         if (!ends[stage])
             current = stage;
         /* Rounding each end, and not each length, is what makes the lengths add up. */
-        int64_t end_us = ((ends[stage] ? ends[stage] : now) - call->zero) / NS_PER_US;
+        int64_t end_us = ((ends[stage] ? ends[stage] : now) - call->start_time) / NS_PER_US;
         stage_us[stage] = MAX(end_us - passed_us, 0);
         passed_us += stage_us[stage];
     }
     return current;
 }
 
-bool settle_open_booking(struct call *call, struct attempt *attempt) {
+bool settle_open_attempt_record(struct call *call, struct attempt *attempt) {
     struct trace *trace = &call->trace;
     size_t count = trace->attempt_count;
     if ((count & (count - 1)) == 0) { /* the list is full at 0, 1, 2, 4... */
@@ -57,18 +57,18 @@ bool settle_open_booking(struct call *call, struct attempt *attempt) {
         trace->attempts = call->booked = grown;
         call->reservation.attempts = uses;
     }
-    attempt->booking = trace->attempt_count++;
-    call->booked[attempt->booking] =
+    attempt->record = trace->attempt_count++;
+    call->booked[attempt->record] =
         (struct trace_attempt){.model = call_model_name(call, attempt->model),
                                .reason = span_of(reason_names[attempt->target.reason]),
-                               .start_us = (attempt->started_at - call->zero) / NS_PER_US};
+                               .start_us = (attempt->started_at - call->start_time) / NS_PER_US};
     return true;
 }
 
 /* The provider goes on with a background response, even if pacer hangs up. */
 static struct span open_response_id(const struct attempt *attempt) {
     const struct reply *reply = &attempt->reply;
-    bool is_open = attempt->call->reservation.is_background && attempt->route == ROUTE_RESPONSES &&
+    bool is_open = attempt->call->reservation.is_background && attempt->api == API_RESPONSES &&
                    reply->usage.input <= 0 && reply->usage.output <= 0;
     for (size_t i = 0; is_open && i < reply->id.len; i++) /* it goes into a URL */
         is_open = isalnum((unsigned char)reply->id.at[i]) || strchr("_-=", reply->id.at[i]);
@@ -78,7 +78,7 @@ static struct span open_response_id(const struct attempt *attempt) {
 /* Of an attempt that is still open, it books what has happened so far: that is a probe that lost.
  */
 void settle_attempt(struct attempt *attempt) {
-    struct trace_attempt *booked = &attempt->call->booked[attempt->booking];
+    struct trace_attempt *booked = &attempt->call->booked[attempt->record];
     bool is_open = attempt->outcome == OUTCOME_OPEN;
     struct cost cost = attempt_cost(attempt);
     booked->outcome = span_of(is_open ? "lost" : attempt_outcome_name(attempt));
@@ -86,7 +86,7 @@ void settle_attempt(struct attempt *attempt) {
         ((is_open ? clock_now() : attempt->ended_at) - attempt->started_at) / NS_PER_US;
     booked->http_status = attempt->http_status;
     booked->cost_usd = cost.usd;
-    attempt->call->reservation.attempts[attempt->booking] =
+    attempt->call->reservation.attempts[attempt->record] =
         (struct attempt_use){attempt_usage(attempt), cost.estimated, attempt->model,
                              attempt->target.replica, open_response_id(attempt)};
 }
@@ -110,8 +110,8 @@ static void describe_answer(struct call *call, const struct attempt *attempt) {
     if (!attempt->meter.chunks && !attempt->in_events)
         return;
     int64_t released_at = call->facts.stream && !call->committed ? call->answered_at : 0;
-    meter_report(&attempt->meter, call->zero, reply_streamed_tokens(&attempt->reply, &trace->usage),
-                 trace);
+    meter_report(&attempt->meter, call->start_time,
+                 reply_streamed_tokens(&attempt->reply, &trace->usage), trace);
     if (attempt->pipeline.is_resuming)
         trace->model_ttft_us = attempt->pipeline.first_wait / NS_PER_US;
     else if (attempt->content_at)
@@ -119,7 +119,7 @@ static void describe_answer(struct call *call, const struct attempt *attempt) {
     /* A client that streams sees nothing of an answer that is held for its checks. */
     if (call->facts.stream && !call->committed)
         trace->ttft_us = trace->first_answer_us =
-            released_at ? (released_at - call->zero) / NS_PER_US : NONE;
+            released_at ? (released_at - call->start_time) / NS_PER_US : NONE;
 }
 
 static void add_up_cost(struct call *call, const struct attempt *answer) {
@@ -128,7 +128,7 @@ static void add_up_cost(struct call *call, const struct attempt *answer) {
         return;
     bool was_used = answer && (trace->status == CALL_OK || trace->status == CALL_TRUNCATED ||
                                (trace->status == CALL_CANCELLED && trace->content_sent));
-    size_t errands = trace->attempt_count - trace_answer_attempts(&call->trace);
+    size_t subrequests = trace->attempt_count - trace_answer_attempts(&call->trace);
     trace->cost_usd = settle_spent_usd(call);
     for (size_t i = 0; i < trace->attempt_count; i++)
         trace->cost_estimated |=
@@ -137,7 +137,7 @@ static void add_up_cost(struct call *call, const struct attempt *answer) {
     if (trace->cache == CACHE_HIT || trace->cache == CACHE_SIMILAR)
         return;
     for (size_t i = 0; i < trace->attempt_count; i++)
-        if (!was_used || (i >= errands && i != answer->booking))
+        if (!was_used || (i >= subrequests && i != answer->record))
             trace->wasted_usd += trace->attempts[i].cost_usd;
 }
 
@@ -158,13 +158,13 @@ void settle_call(struct call *call) {
     trace->missed |= budget_missed_targets(&call->budget, trace);
     trace->within_budget = trace->status == CALL_OK && !trace->missed && !fell_back;
     if (trace->status == CALL_CANCELLED)
-        trace->counted_apart = !trace->missed;
+        trace->excluded_from_slo = !trace->missed;
     if (call->run)
         run_call_leave(call);
     if (call->counting)
         return;
     if (call->workflow)
         pressure_add(call->state->workflows[call->workflow->index], trace, now);
-    store_add(call->worker->store, call->worker->lane, trace);
-    monitor_add(call->worker->monitor, call->worker->lane, call->config, trace);
+    store_add(call->worker->store, call->worker->shard, trace);
+    monitor_add(call->worker->monitor, call->worker->shard, call->config, trace);
 }

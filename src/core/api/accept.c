@@ -18,7 +18,7 @@ struct accept {
 /* One reply's check. */
 struct review {
     const struct accept *accept;
-    enum route route;
+    enum api api;
     const struct jnode *request;
     struct error *why;
     struct buf text;
@@ -80,9 +80,9 @@ static bool reject(struct review *r, const char *check, const char *problem) {
 }
 
 static bool check_finished(struct review *r, const struct jnode *choice) {
-    const char *member = r->route == ROUTE_MESSAGES ? "stop_reason" : "finish_reason";
-    enum finish finish = r->route == ROUTE_RESPONSES ? finish_of_response(choice)
-                                                     : finish_of(jnode_get(choice, member));
+    const char *member = r->api == API_MESSAGES ? "stop_reason" : "finish_reason";
+    enum finish finish =
+        r->api == API_RESPONSES ? finish_of_response(choice) : finish_of(jnode_get(choice, member));
     return finish < FINISH_LENGTH ||
            reject(r, "finished",
                   finish == FINISH_LENGTH    ? "was cut off at a token cap"
@@ -118,7 +118,7 @@ static bool reject_call(struct review *r, const char *problem) {
 
 static bool check_arguments(struct review *r, const struct jnode *tool, const struct jnode *value) {
     const struct jnode *parameters =
-        jnode_get(tool, r->route == ROUTE_MESSAGES ? "input_schema" : "parameters");
+        jnode_get(tool, r->api == API_MESSAGES ? "input_schema" : "parameters");
     struct error cause, problem;
     if (parameters != r->parameters) {
         schema_free(r->schema);
@@ -147,7 +147,7 @@ static bool check_call(struct review *r, struct call call) {
     if (call.takes_free_text && !jnode_get(tool, "parameters"))
         return true;
     struct span json =
-        r->route == ROUTE_MESSAGES ? jnode_raw(call.arguments) : unescape(r, call.arguments);
+        r->api == API_MESSAGES ? jnode_raw(call.arguments) : unescape(r, call.arguments);
     const struct jnode *value = jdoc_scan(&r->doc, json);
     if (!jnode_has_type(value, J_OBJECT))
         return reject_call(r, "whose input is not a JSON object");
@@ -175,9 +175,9 @@ static bool check_calls(struct review *r, const struct jnode *choice) {
     static const char *const built_in[] = {"computer_call", "local_shell_call", "shell_call",
                                            "apply_patch_call"};
     r->calls = 0;
-    if (r->route == ROUTE_CHAT)
+    if (r->api == API_CHAT)
         return check_chat_calls(r, jnode_get(choice, "message"));
-    JNODE_EACH(item, jnode_get(choice, r->route == ROUTE_MESSAGES ? "content" : "output")) {
+    JNODE_EACH(item, jnode_get(choice, r->api == API_MESSAGES ? "content" : "output")) {
         const struct jnode *type = jnode_get(item, "type");
         bool is_custom = jnode_is(type, "custom_tool_call"), is_use = jnode_is(type, "tool_use");
         r->calls += jnode_index(type, built_in, COUNT(built_in)) != NONE;
@@ -215,7 +215,7 @@ static bool check_choice(struct review *r, const struct jnode *choice) {
     if ((accept->finished && !check_finished(r, choice)) || !check_calls(r, choice))
         return false;
     buf_clear(&r->text);
-    choice_add_text(r->route, choice, &r->text);
+    choice_add_text(r->api, choice, &r->text);
     struct span text = buf_span(&r->text);
     if (r->text.failed)
         return FAIL(r->why, "accept: out of memory");
@@ -226,21 +226,21 @@ static bool check_choice(struct review *r, const struct jnode *choice) {
            check_regex(r, "not_regex", accept->not_regex, REGEX_NOT_FOUND);
 }
 
-bool accept_check(const struct accept *accept, enum route route, const struct jnode *request_body,
+bool accept_check(const struct accept *accept, enum api api, const struct jnode *request_body,
                   const struct jnode *whole_reply, struct error *why) {
-    if (route == ROUTE_EMBEDDINGS)
+    if (api == API_EMBEDDINGS)
         return true;
-    const struct jnode *choice = choice_first(route, whole_reply);
+    const struct jnode *choice = choice_first(api, whole_reply);
     if (!choice)
         return FAIL(why, "accept: the reply has no answer");
     struct review r = {.accept = accept,
-                       .route = route,
+                       .api = api,
                        .request = request_body,
                        .why = why,
                        .text = buf_with_limit(whole_reply->len),
                        .doc.max_depth = DEPTH_MAX};
     bool passes = true;
-    for (; choice && passes; choice = choice_next(route, choice)) {
+    for (; choice && passes; choice = choice_next(api, choice)) {
         r.choice++;
         passes = check_choice(&r, choice);
     }

@@ -3,16 +3,16 @@
 #include "core/api/accept.h"
 #include "lib/base/text.h"
 
-static bool has_choices(enum route route) {
-    return route == ROUTE_CHAT || route == ROUTE_COMPLETIONS;
+static bool has_choices(enum api api) {
+    return api == API_CHAT || api == API_COMPLETIONS;
 }
 
-const struct jnode *choice_first(enum route route, const struct jnode *whole_reply) {
-    return has_choices(route) ? jnode_first(jnode_get(whole_reply, "choices")) : whole_reply;
+const struct jnode *choice_first(enum api api, const struct jnode *whole_reply) {
+    return has_choices(api) ? jnode_first(jnode_get(whole_reply, "choices")) : whole_reply;
 }
 
-const struct jnode *choice_next(enum route route, const struct jnode *choice) {
-    return has_choices(route) ? jnode_next(choice) : NULL;
+const struct jnode *choice_next(enum api api, const struct jnode *choice) {
+    return has_choices(api) ? jnode_next(choice) : NULL;
 }
 
 static const struct jnode *text_of_part(const struct jnode *part) {
@@ -27,12 +27,12 @@ static void add_content(const struct jnode *content, struct buf *out) {
         jnode_add_text(out, text_of_part(part));
 }
 
-void choice_add_text(enum route route, const struct jnode *choice, struct buf *out) {
-    if (route == ROUTE_CHAT)
+void choice_add_text(enum api api, const struct jnode *choice, struct buf *out) {
+    if (api == API_CHAT)
         add_content(jnode_get(jnode_get(choice, "message"), "content"), out);
-    else if (route == ROUTE_COMPLETIONS)
+    else if (api == API_COMPLETIONS)
         jnode_add_text(out, jnode_get(choice, "text"));
-    else if (route == ROUTE_MESSAGES)
+    else if (api == API_MESSAGES)
         add_content(jnode_get(choice, "content"), out);
     else
         JNODE_EACH(item, jnode_get(choice, "output"))
@@ -40,8 +40,8 @@ void choice_add_text(enum route route, const struct jnode *choice, struct buf *o
                 add_content(jnode_get(item, "content"), out);
 }
 
-void answer_add_text(enum route route, const struct jnode *whole_reply, struct buf *out) {
-    choice_add_text(route, choice_first(route, whole_reply), out);
+void answer_add_text(enum api api, const struct jnode *whole_reply, struct buf *out) {
+    choice_add_text(api, choice_first(api, whole_reply), out);
 }
 
 static bool has_text(const struct jnode *content) {
@@ -52,10 +52,10 @@ static bool has_text(const struct jnode *content) {
 }
 
 /* A string, or a list of parts. */
-static const struct jnode *newest_user_content(enum route route, const struct jnode *body) {
-    const char *name = route == ROUTE_COMPLETIONS                       ? "prompt"
-                       : route == ROUTE_CHAT || route == ROUTE_MESSAGES ? "messages"
-                                                                        : "input";
+static const struct jnode *newest_user_content(enum api api, const struct jnode *body) {
+    const char *name = api == API_COMPLETIONS                   ? "prompt"
+                       : api == API_CHAT || api == API_MESSAGES ? "messages"
+                                                                : "input";
     const struct jnode *all = jnode_get(body, name);
     const struct jnode *newest = jnode_has_type(all, J_STRING) ? all : NULL;
     JNODE_EACH(one, all) {
@@ -78,9 +78,9 @@ static bool add_up_to(struct span escaped, size_t end, struct buf *out) {
     return true;
 }
 
-void request_add_newest_user_text(enum route route, const struct jnode *body, size_t limit,
+void request_add_newest_user_text(enum api api, const struct jnode *body, size_t limit,
                                   struct buf *out) {
-    const struct jnode *content = newest_user_content(route, body);
+    const struct jnode *content = newest_user_content(api, body);
     size_t start = out->len, end = start + MIN(limit, SIZE_MAX - start);
     add_up_to(jnode_inner(content), end, out);
     JNODE_EACH(part, content) {

@@ -1,20 +1,20 @@
 #include "core/api/api.h"
 
-const char *const route_names[ROUTE_COUNT] = {"chat", "completions", "responses", "embeddings",
-                                              "messages"};
-const char *const route_paths[ROUTE_COUNT] = {"/chat/completions", "/completions", "/responses",
-                                              "/embeddings", "/messages"};
+const char *const api_names[API_COUNT] = {"chat", "completions", "responses", "embeddings",
+                                          "messages"};
+const char *const api_paths[API_COUNT] = {"/chat/completions", "/completions", "/responses",
+                                          "/embeddings", "/messages"};
 const char *const kind_names[KIND_COUNT] = {"generic", "openai",   "azure",  "anthropic", "vllm",
                                             "sglang",  "llamacpp", "ollama", "tgi"};
 const char *const effort_names[EFFORT_COUNT] = {"none", "minimal", "low", "medium",
                                                 "high", "xhigh",   "max"};
 
-unsigned kind_routes(enum kind kind) {
-    unsigned all = ROUTE_BIT(ROUTE_COUNT) - 1;
+unsigned kind_apis(enum kind kind) {
+    unsigned all = API_BIT(API_COUNT) - 1;
     if (kind == KIND_ANTHROPIC)
-        return ROUTE_BIT(ROUTE_MESSAGES);
+        return API_BIT(API_MESSAGES);
     if (kind == KIND_OPENAI || kind == KIND_AZURE)
-        return all & ~ROUTE_BIT(ROUTE_MESSAGES);
+        return all & ~API_BIT(API_MESSAGES);
     return all;
 }
 

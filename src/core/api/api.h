@@ -3,20 +3,13 @@
 #pragma once
 #include "lib/base/span.h"
 
-enum route {
-    ROUTE_CHAT,
-    ROUTE_COMPLETIONS,
-    ROUTE_RESPONSES,
-    ROUTE_EMBEDDINGS,
-    ROUTE_MESSAGES,
-    ROUTE_COUNT
-};
-#define ROUTE_BIT(route) (1U << (route))
+enum api { API_CHAT, API_COMPLETIONS, API_RESPONSES, API_EMBEDDINGS, API_MESSAGES, API_COUNT };
+#define API_BIT(api) (1U << (api))
 
 /* "chat", "completions", "responses", "embeddings", "messages". */
-extern const char *const route_names[ROUTE_COUNT];
+extern const char *const api_names[API_COUNT];
 /* What follows "/v1", or an upstream's base URL: "/chat/completions" and so on. */
-extern const char *const route_paths[ROUTE_COUNT];
+extern const char *const api_paths[API_COUNT];
 
 enum kind {
     KIND_GENERIC,
@@ -33,7 +26,7 @@ enum kind {
 extern const char *const kind_names[KIND_COUNT];
 
 /* The ROUTE_BITs that a kind serves, unless its upstream says otherwise. */
-unsigned kind_routes(enum kind kind);
+unsigned kind_apis(enum kind kind);
 bool kind_is_engine(enum kind kind);
 /* The kind of a provider's own host, else KIND_GENERIC. */
 enum kind kind_of_host(struct span host);

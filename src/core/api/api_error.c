@@ -44,18 +44,18 @@ enum code code_named(struct span name) {
     return CODE_INVALID_REQUEST;
 }
 
-struct refusal refusal_of(enum code code, struct span message) {
+struct api_error api_error_of(enum code code, struct span message) {
     /* Whatever the lack looked like where it struck. A warning not to repeat must stand. */
     if (memory_lacked() && code != CODE_OUTCOME_UNKNOWN) {
         code = CODE_OVERLOADED;
         message = SPAN("pacer is out of memory.");
     }
-    return (struct refusal){
+    return (struct api_error){
         .status = codes[code].status, .code = span_of(codes[code].name), .message = message};
 }
 
-static const char *type_of_status(enum route route, int status) {
-    bool anthropic = route == ROUTE_MESSAGES;
+static const char *type_of_status(enum api api, int status) {
+    bool anthropic = api == API_MESSAGES;
     switch (status) {
     case 401:
         return "authentication_error";
@@ -77,33 +77,33 @@ static const char *type_of_status(enum route route, int status) {
     }
 }
 
-static void write_error(struct buf *out, enum route route, const struct refusal *refusal) {
+static void write_error(struct buf *out, enum api api, const struct api_error *api_error) {
     buf_add_text(out, "\"error\":{\"type\":");
-    jwrite_string(out, refusal->type.len ? refusal->type
-                                         : span_of(type_of_status(route, refusal->status)));
+    jwrite_string(out, api_error->type.len ? api_error->type
+                                           : span_of(type_of_status(api, api_error->status)));
     buf_add_text(out, ",\"code\":");
-    jwrite_string(out, refusal->code);
+    jwrite_string(out, api_error->code);
     buf_add_text(out, ",\"message\":");
-    jwrite_string(out, refusal->message);
-    buf_add_text(out, route == ROUTE_MESSAGES ? "}" : ",\"param\":null}");
+    jwrite_string(out, api_error->message);
+    buf_add_text(out, api == API_MESSAGES ? "}" : ",\"param\":null}");
 }
 
-void refusal_write_body(struct buf *out, enum route route, const struct refusal *refusal,
-                        struct span request_id) {
-    buf_add_text(out, route == ROUTE_MESSAGES ? "{\"type\":\"error\"," : "{");
-    write_error(out, route, refusal);
-    if (route == ROUTE_MESSAGES) {
+void api_error_write_body(struct buf *out, enum api api, const struct api_error *api_error,
+                          struct span request_id) {
+    buf_add_text(out, api == API_MESSAGES ? "{\"type\":\"error\"," : "{");
+    write_error(out, api, api_error);
+    if (api == API_MESSAGES) {
         buf_add_text(out, ",\"request_id\":");
         jwrite_string(out, request_id);
     }
     buf_add_char(out, '}');
 }
 
-void refusal_write_frame(struct buf *out, enum route route, const struct refusal *refusal,
-                         int64_t sequence) {
+void api_error_write_frame(struct buf *out, enum api api, const struct api_error *api_error,
+                           int64_t sequence) {
     buf_add_text(out, "event: error\ndata: {\"type\":\"error\",\"sequence_number\":");
     buf_add_int(out, sequence);
     buf_add_char(out, ',');
-    write_error(out, route, refusal);
+    write_error(out, api, api_error);
     buf_add_text(out, "}\n\n");
 }

@@ -1,4 +1,4 @@
-/* api_error.h: pacer's own errors, and how each dialect writes one. Pure functions. */
+/* api_error.h: pacer's own errors, and how each codec writes one. Pure functions. */
 #pragma once
 #include "core/api/api.h"
 #include "lib/base/buf.h"
@@ -35,17 +35,17 @@ const char *code_name(enum code code);
 /* CODE_INVALID_REQUEST for any other name. */
 enum code code_named(struct span name);
 
-struct refusal {
+struct api_error {
     int status;
     struct span code, message;
     struct span type;      /* absent to derive it from the status */
     int64_t retry_after_s; /* for overloaded and rate_limited; 0 means 1 */
 };
 
-struct refusal refusal_of(enum code code, struct span message);
+struct api_error api_error_of(enum code code, struct span message);
 /* A whole error body: Anthropic's layout on the messages route, else OpenAI's. */
-void refusal_write_body(struct buf *out, enum route route, const struct refusal *refusal,
-                        struct span request_id);
+void api_error_write_body(struct buf *out, enum api api, const struct api_error *api_error,
+                          struct span request_id);
 /* The one frame on which every SDK's stream raises. */
-void refusal_write_frame(struct buf *out, enum route route, const struct refusal *refusal,
-                         int64_t sequence);
+void api_error_write_frame(struct buf *out, enum api api, const struct api_error *api_error,
+                           int64_t sequence);

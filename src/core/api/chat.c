@@ -256,7 +256,7 @@ static void open_chunk(const struct reply *reply, struct buf *out) {
                "data: {\"id\":\"%.*s\",\"object\":\"%s\",\"created\":%.*s,\"model\":\"%.*s\","
                "\"choices\":[",
                SPAN_ARG(reply->id),
-               reply->route == ROUTE_CHAT ? "chat.completion.chunk" : "text_completion",
+               reply->api == API_CHAT ? "chat.completion.chunk" : "text_completion",
                SPAN_ARG(created), SPAN_ARG(reply->model));
 }
 
@@ -268,7 +268,7 @@ static void write_truncation(const struct reply *reply, const struct usage *usag
             continue;
         open_chunk(reply, out);
         buf_printf(out, "{\"index\":%zu,%s,\"logprobs\":null,\"finish_reason\":\"length\"}]}\n\n",
-                   index, reply->route == ROUTE_CHAT ? "\"delta\":{}" : "\"text\":\"\"");
+                   index, reply->api == API_CHAT ? "\"delta\":{}" : "\"text\":\"\"");
     }
 
     open_chunk(reply, out);
@@ -279,7 +279,7 @@ static void write_truncation(const struct reply *reply, const struct usage *usag
     buf_add(out, reply_missing_end(reply));
 }
 
-const struct dialect chat_dialect = {read_chat_request, edit_chat_request, read_chunk, read_whole,
-                                     write_truncation};
-const struct dialect completions_dialect = {read_legacy_request, edit_legacy_request, read_chunk,
-                                            read_whole, write_truncation};
+const struct codec chat_codec = {read_chat_request, edit_chat_request, read_chunk, read_whole,
+                                 write_truncation};
+const struct codec completions_codec = {read_legacy_request, edit_legacy_request, read_chunk,
+                                        read_whole, write_truncation};

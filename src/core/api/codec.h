@@ -1,5 +1,5 @@
 /* codec.h: what each API's file supplies to request.c and reply.c, and what they share.
- * Pure functions. Private to dialect/. */
+ * Pure functions. Private to codec/. */
 #pragma once
 #include "core/api/members.h"
 #include "core/api/reply.h"
@@ -13,7 +13,7 @@ struct editing {
     unsigned made; /* EDIT_BITs */
 };
 
-struct dialect {
+struct codec {
     bool (*read_request)(const struct members *members, struct request_facts *facts,
                          struct error *error);
     bool (*edit_request)(struct editing *editing, struct error *error);
@@ -24,9 +24,9 @@ struct dialect {
                              struct buf *out);
 };
 
-extern const struct dialect chat_dialect, completions_dialect, responses_dialect,
-    embeddings_dialect, messages_dialect;
-extern const struct dialect *const dialects[ROUTE_COUNT];
+extern const struct codec chat_codec, completions_codec, responses_codec, embeddings_codec,
+    messages_codec;
+extern const struct codec *const codecs[API_COUNT];
 
 MUST_USE bool require_member(const struct members *members, enum member member,
                              struct error *error);

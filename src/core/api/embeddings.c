@@ -15,4 +15,4 @@ static void read_whole(struct reply *reply, struct reply_step *step) {
         reply_break(step, "its reply has no data");
 }
 
-const struct dialect embeddings_dialect = {.read_request = read_request, .read_whole = read_whole};
+const struct codec embeddings_codec = {.read_request = read_request, .read_whole = read_whole};

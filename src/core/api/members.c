@@ -3,11 +3,11 @@
 #include "lib/json/write.h"
 
 enum {
-    CHAT = ROUTE_BIT(ROUTE_CHAT),
-    LEGACY = ROUTE_BIT(ROUTE_COMPLETIONS),
-    RESPONSES = ROUTE_BIT(ROUTE_RESPONSES),
-    EMBEDDINGS = ROUTE_BIT(ROUTE_EMBEDDINGS),
-    MESSAGES = ROUTE_BIT(ROUTE_MESSAGES),
+    CHAT = API_BIT(API_CHAT),
+    LEGACY = API_BIT(API_COMPLETIONS),
+    RESPONSES = API_BIT(API_RESPONSES),
+    EMBEDDINGS = API_BIT(API_EMBEDDINGS),
+    MESSAGES = API_BIT(API_MESSAGES),
     GENERATING = CHAT | LEGACY | RESPONSES | MESSAGES,
     ALL = GENERATING | EMBEDDINGS,
 };
@@ -60,20 +60,20 @@ enum shape { ANYTHING, A_STRING, A_BOOLEAN, A_WHOLE_NUMBER, A_LIST, AN_OBJECT, T
     X(M_PACER,                 "pacer",                 ALL,                         AN_OBJECT)
 /* clang-format on */
 
-#define AS_NAME(member, name, routes, shape) [member] = (name),
-#define AS_RULE(member, name, routes, shape) [member] = {(routes), (shape)},
+#define AS_NAME(member, name, apis, shape) [member] = (name),
+#define AS_RULE(member, name, apis, shape) [member] = {(apis), (shape)},
 const char *const member_names[MEMBER_COUNT] = {MEMBERS(AS_NAME)};
 static const struct {
-    unsigned routes;
+    unsigned apis;
     enum shape shape;
 } rules[MEMBER_COUNT] = {MEMBERS(AS_RULE)};
 
-const char *members_pick(enum route route, const struct jnode *body, struct members *members) {
+const char *members_pick(enum api api, const struct jnode *body, struct members *members) {
     members->counter = NULL;
     members->body = body;
     const char *repeated = jnode_pick(body, member_names, MEMBER_COUNT, members->at);
     for (int member = 0; member < MEMBER_COUNT; member++)
-        if (!(rules[member].routes & ROUTE_BIT(route)))
+        if (!(rules[member].apis & API_BIT(api)))
             members->at[member] = NULL;
     return repeated;
 }

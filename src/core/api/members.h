@@ -1,5 +1,5 @@
-/* members.h: the top-level members of a request that pacer reads, and edits that dialects share.
- * Pure functions. Private to dialect/. Members borrow the scanned document. */
+/* members.h: the top-level members of a request that pacer reads, and edits that codecs share.
+ * Pure functions. Private to codec/. Members borrow the scanned document. */
 #pragma once
 #include "core/api/request.h"
 
@@ -56,7 +56,7 @@ struct members {
 };
 
 /* Returns the name of a member that stands twice, else NULL. */
-const char *members_pick(enum route route, const struct jnode *body, struct members *members);
+const char *members_pick(enum api api, const struct jnode *body, struct members *members);
 MUST_USE bool members_check(const struct members *members, struct error *error);
 
 /* Lowers a cap that is there. A null or negative one, which means no cap, is above any.

@@ -175,5 +175,5 @@ static void write_truncation(const struct reply *reply, const struct usage *usag
                usage->output);
 }
 
-const struct dialect messages_dialect = {read_request, edit_request, read_event, read_whole,
-                                         write_truncation};
+const struct codec messages_codec = {read_request, edit_request, read_event, read_whole,
+                                     write_truncation};

@@ -76,14 +76,14 @@ static bool check_list(const struct jnode *list, const char *name, const char *o
            FAIL(error, "pacer.%s must be a list of at most %zu %s.", name, most, of);
 }
 
-bool pacer_member_check(enum route route, const struct jnode *member, struct error *error) {
+bool pacer_member_check(enum api api, const struct jnode *member, struct error *error) {
     static const char *const names[] = {"context", "tools"};
     const struct jnode *at[COUNT(names)];
     if (!pick(member, "pacer", names, COUNT(names), at, error))
         return false;
-    if (!route_has_conversation(route))
+    if (!api_has_conversation(api))
         return FAIL(error, "The body member \"pacer\" has no meaning on /v1%s. Remove it.",
-                    route_paths[route]);
+                    api_paths[api]);
     if (!check_list(at[0], names[0], "objects", PACER_ITEMS_MAX, error) ||
         !check_list(at[1], names[1], "names", PACER_TOOLS_MAX, error))
         return false;

@@ -6,12 +6,12 @@
 enum { PACER_ITEMS_MAX = 4096, PACER_TOOLS_MAX = 256 };
 
 /* Whether the route takes a conversation, which can be packed. */
-static inline bool route_has_conversation(enum route route) {
-    return route == ROUTE_CHAT || route == ROUTE_RESPONSES || route == ROUTE_MESSAGES;
+static inline bool api_has_conversation(enum api api) {
+    return api == API_CHAT || api == API_RESPONSES || api == API_MESSAGES;
 }
 
 /* False, with a message for the caller, on an unknown or repeated key or a wrong type. */
-MUST_USE bool pacer_member_check(enum route route, const struct jnode *member, struct error *error);
+MUST_USE bool pacer_member_check(enum api api, const struct jnode *member, struct error *error);
 /* Notes the member, and adds its items as they were sent to the input counts. Accepts NULL. */
 void pacer_member_count(const struct jnode *member, const struct counter *counter,
                         struct request_facts *facts);

@@ -8,19 +8,19 @@ enum { HEAD_BYTES = 512, TAIL_BYTES = 384 };
 #define BREAKPOINT "{\"type\":\"ephemeral\"}"
 
 /* SDKs spell the same turns the same way each time, so the raw JSON will do. */
-static struct span turns_of(enum route route, const struct jnode *body) {
-    const char *name = route == ROUTE_COMPLETIONS                       ? "prompt"
-                       : route == ROUTE_CHAT || route == ROUTE_MESSAGES ? "messages"
-                                                                        : "input";
+static struct span turns_of(enum api api, const struct jnode *body) {
+    const char *name = api == API_COMPLETIONS                   ? "prompt"
+                       : api == API_CHAT || api == API_MESSAGES ? "messages"
+                                                                : "input";
     return jnode_raw(jnode_get(body, name));
 }
 
-static struct span system_of(enum route route, const struct jnode *body) {
-    return jnode_raw(jnode_get(body, route == ROUTE_MESSAGES ? "system" : "instructions"));
+static struct span system_of(enum api api, const struct jnode *body) {
+    return jnode_raw(jnode_get(body, api == API_MESSAGES ? "system" : "instructions"));
 }
 
-struct references prefix_marks(enum route route, const struct jnode *body, uint64_t seed) {
-    struct span system = system_of(route, body), turns = turns_of(route, body);
+struct references prefix_marks(enum api api, const struct jnode *body, uint64_t seed) {
+    struct span system = system_of(api, body), turns = turns_of(api, body);
     struct references marks = {0};
     /* Only a sample before each mark is read, so the cost hardly grows with the prompt. */
     for (size_t end = SHORTEST_MARK; end < system.len + turns.len; end += end / 2) {
@@ -33,18 +33,18 @@ struct references prefix_marks(enum route route, const struct jnode *body, uint6
     return marks;
 }
 
-uint64_t prefix_opening(enum route route, const struct jnode *body) {
-    struct span system = system_of(route, body);
+uint64_t prefix_opening(enum api api, const struct jnode *body) {
+    struct span system = system_of(api, body);
     const struct jnode *first =
-        jnode_first(jnode_get(body, route == ROUTE_CHAT ? "messages" : "input"));
-    struct span opening = system.len ? system : first ? jnode_raw(first) : turns_of(route, body);
+        jnode_first(jnode_get(body, api == API_CHAT ? "messages" : "input"));
+    struct span opening = system.len ? system : first ? jnode_raw(first) : turns_of(api, body);
     return span_hash(span_head(opening, OPENING_BYTES));
 }
 
-static struct span system_prompt(enum route route, const struct jnode *body) {
-    struct span system = system_of(route, body);
+static struct span system_prompt(enum api api, const struct jnode *body) {
+    struct span system = system_of(api, body);
     const struct jnode *first =
-        jnode_first(jnode_get(body, route == ROUTE_CHAT ? "messages" : "input"));
+        jnode_first(jnode_get(body, api == API_CHAT ? "messages" : "input"));
     struct span role = jnode_inner(jnode_get(first, "role"));
     bool opens_turns = span_is(role, "system") || span_is(role, "developer");
     return !system.len && opens_turns ? jnode_raw(first) : system;
@@ -63,9 +63,9 @@ static uint32_t hash_blocks(const struct digest *key, const char *at, size_t len
     return (uint32_t)((((uint64_t)state ^ (uint64_t)(state >> 64)) * (keys[3] | 1)) >> 32);
 }
 
-bool prefix_system_ends(enum route route, const struct jnode *body, const struct digest *key,
+bool prefix_system_ends(enum api api, const struct jnode *body, const struct digest *key,
                         struct prefix_ends *ends) {
-    struct span system = system_prompt(route, body);
+    struct span system = system_prompt(api, body);
     if (system.len < PREFIX_SYSTEM_BYTES_MIN)
         return false;
     ends->head = hash_blocks(key, system.at, HEAD_BYTES);

@@ -32,10 +32,9 @@ void references_add_signature(struct references *references, const struct jnode 
     add_to_list(references->list, value, false);
 }
 
-bool references_of_request(enum route route, const struct jnode *body, struct buf *list) {
+bool references_of_request(enum api api, const struct jnode *body, struct buf *list) {
     struct members members;
     struct request_facts facts = {.choices = 1, .pins.list = list};
-    members_pick(route, body, &members);
-    return dialects[route]->read_request(&members, &facts, &(struct error){0}) &&
-           !facts.pins.has_id;
+    members_pick(api, body, &members);
+    return codecs[api]->read_request(&members, &facts, &(struct error){0}) && !facts.pins.has_id;
 }

@@ -36,4 +36,4 @@ void references_add(struct references *references, const struct jnode *id);
 void references_add_signature(struct references *references, const struct jnode *value);
 
 /* Lists those of a body that request_read accepted. False if it has an id that is not listed. */
-bool references_of_request(enum route route, const struct jnode *body, struct buf *list);
+bool references_of_request(enum api api, const struct jnode *body, struct buf *list);

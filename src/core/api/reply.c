@@ -6,9 +6,9 @@
 
 enum { CHOICES_MAX = 65536 };
 
-void reply_init(struct reply *reply, enum route route, int64_t choices, size_t transcript_limit,
+void reply_init(struct reply *reply, enum api api, int64_t choices, size_t transcript_limit,
                 struct arena *arena) {
-    *reply = (struct reply){.route = route,
+    *reply = (struct reply){.api = api,
                             .usage = USAGE_UNKNOWN,
                             .sequence = NONE,
                             .arena = arena,
@@ -16,7 +16,7 @@ void reply_init(struct reply *reply, enum route route, int64_t choices, size_t t
                             .other_choices = buf_with_limit(CHOICES_MAX),
                             .billing = BILLING_UNKNOWN,
                             .open_index = NONE};
-    if (route == ROUTE_RESPONSES && transcript_limit)
+    if (api == API_RESPONSES && transcript_limit)
         transcript_start(reply, transcript_limit);
 }
 
@@ -77,7 +77,7 @@ static struct reply_step read_json(struct reply *reply, struct span text, struct
         step.verdict = REPLY_ERROR;
     else
         read(reply, &step);
-    if (step.verdict == REPLY_ERROR && reply->route != ROUTE_MESSAGES) /* it may still be billed */
+    if (step.verdict == REPLY_ERROR && reply->api != API_MESSAGES) /* it may still be billed */
         usage_read(jnode_get(step.json, "usage"), USAGE_OPENAI, &reply->usage, &reply->billing);
     return step;
 }
@@ -103,13 +103,13 @@ struct reply_step reply_read_event(struct reply *reply, const struct sse_event *
         return (struct reply_step){.verdict = REPLY_GOES_ON};
     if (span_is(data, "[DONE]"))
         return read_done(reply);
-    struct reply_step step = read_json(reply, data, doc, dialects[reply->route]->read_event);
+    struct reply_step step = read_json(reply, data, doc, codecs[reply->api]->read_event);
     reply->content_events += step.content != CONTENT_NONE;
     return step;
 }
 
 struct reply_step reply_read_whole(struct reply *reply, struct span body, struct jdoc *doc) {
-    struct reply_step step = read_json(reply, body, doc, dialects[reply->route]->read_whole);
+    struct reply_step step = read_json(reply, body, doc, codecs[reply->api]->read_whole);
     if (step.verdict == REPLY_GOES_ON) {
         step.verdict = REPLY_ENDS;
         reply->all_finished = true;
@@ -123,7 +123,7 @@ struct usage reply_usage(const struct reply *reply, int64_t estimated_input) {
         usage.input = estimated_input;
         usage.estimated = true;
     }
-    if (reply->route != ROUTE_EMBEDDINGS && (usage.output == NONE || !reply->all_finished)) {
+    if (reply->api != API_EMBEDDINGS && (usage.output == NONE || !reply->all_finished)) {
         /* A content event has at least one token. */
         int64_t seen = MAX(estimate_tokens(reply->output_size), reply->content_events);
         usage.output = usage.output == NONE ? seen : MAX(usage.output, reply->content_events);
@@ -140,15 +140,15 @@ int64_t reply_streamed_tokens(const struct reply *reply, const struct usage *usa
 bool reply_can_truncate(const struct reply *reply) {
     return reply->has_text && !reply->has_tool_call && !reply->has_stop_reason &&
            (reply->open_index == NONE || reply->open_is_text) &&
-           (reply->route != ROUTE_RESPONSES || transcript_is_usable(reply->transcript));
+           (reply->api != API_RESPONSES || transcript_is_usable(reply->transcript));
 }
 
 void reply_write_truncation(const struct reply *reply, const struct usage *usage, struct jdoc *doc,
                             struct buf *out) {
-    dialects[reply->route]->write_truncation(reply, usage, doc, out);
+    codecs[reply->api]->write_truncation(reply, usage, doc, out);
 }
 
 struct span reply_missing_end(const struct reply *reply) {
-    bool ends_in_done = reply->route == ROUTE_CHAT || reply->route == ROUTE_COMPLETIONS;
+    bool ends_in_done = reply->api == API_CHAT || reply->api == API_COMPLETIONS;
     return ends_in_done ? SPAN("data: [DONE]\n\n") : SPAN("");
 }

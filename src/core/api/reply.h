@@ -27,7 +27,7 @@ struct reply_step {
 };
 
 struct reply {
-    enum route route;
+    enum api api;
     bool all_finished; /* every choice has its finish reason, so nothing of the answer is missing */
     bool may_be_quiet; /* a reasoning or hosted-tool item is open */
     bool has_text, has_tool_call, has_reasoning;
@@ -55,7 +55,7 @@ struct reply {
 };
 
 /* `transcript_limit` is 0 unless the answer may have to be truncated. */
-void reply_init(struct reply *reply, enum route route, int64_t choices, size_t transcript_limit,
+void reply_init(struct reply *reply, enum api api, int64_t choices, size_t transcript_limit,
                 struct arena *arena);
 void reply_free(struct reply *reply);
 

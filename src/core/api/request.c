@@ -6,9 +6,8 @@
 #include "core/tokens/estimate.h"
 #include "lib/json/write.h"
 
-const struct dialect *const dialects[ROUTE_COUNT] = {&chat_dialect, &completions_dialect,
-                                                     &responses_dialect, &embeddings_dialect,
-                                                     &messages_dialect};
+const struct codec *const codecs[API_COUNT] = {&chat_codec, &completions_codec, &responses_codec,
+                                               &embeddings_codec, &messages_codec};
 
 bool require_member(const struct members *members, enum member member, struct error *error) {
     return jnode_is_set(members->at[member]) ||
@@ -33,14 +32,14 @@ static const struct jnode *find_user(const struct members *members) {
     return NULL;
 }
 
-bool request_read(enum route route, const struct jnode *body, struct request_facts *facts,
+bool request_read(enum api api, const struct jnode *body, struct request_facts *facts,
                   struct request_names *names, struct error *error) {
     *facts = (struct request_facts){.max_output_tokens = NONE, .choices = 1};
     *names = (struct request_names){0};
     if (body->type != J_OBJECT)
         return FAIL(error, "The request body must be a JSON object.");
     struct members members;
-    const char *repeated = members_pick(route, body, &members);
+    const char *repeated = members_pick(api, body, &members);
     if (repeated)
         return FAIL(error, "The key \"%s\" stands twice in the request. Send it once.", repeated);
     if (jnode_inner(members.at[M_MODEL]).len)
@@ -49,24 +48,24 @@ bool request_read(enum route route, const struct jnode *body, struct request_fac
     facts->stream = jnode_has_type(members.at[M_STREAM], J_TRUE);
     if (!members_check(&members, error))
         return false;
-    if (members.at[M_PACER] && !pacer_member_check(route, members.at[M_PACER], error))
+    if (members.at[M_PACER] && !pacer_member_check(api, members.at[M_PACER], error))
         return false;
     facts->has_tools = jnode_first(members.at[M_TOOLS]) || jnode_first(members.at[M_FUNCTIONS]);
     service_read(&facts->extras.service, members.at[M_SERVICE_TIER], members.at[M_SPEED],
                  members.at[M_INFERENCE_GEO]);
     note_cache_mark(members.at[M_CACHE_CONTROL], facts);
-    bool readable = dialects[route]->read_request(&members, facts, error);
+    bool readable = codecs[api]->read_request(&members, facts, error);
     pacer_member_count(members.at[M_PACER], NULL, facts);
     return readable;
 }
 
-void request_count(enum route route, const struct jnode *body, const struct counter *counter,
+void request_count(enum api api, const struct jnode *body, const struct counter *counter,
                    struct request_facts *facts) {
     struct members members;
-    members_pick(route, body, &members);
+    members_pick(api, body, &members);
     members.counter = counter;
     struct request_facts counted = {.choices = 1};
-    if (!dialects[route]->read_request(&members, &counted, &(struct error){0}))
+    if (!codecs[api]->read_request(&members, &counted, &(struct error){0}))
         return;
     pacer_member_count(members.at[M_PACER], counter, &counted);
     facts->input_tokens = counted.input_tokens;
@@ -81,11 +80,11 @@ static void ask_for_usage(const struct members *members, struct jedit *edit) {
         buf_add_text(jedit_set(edit, members->body, "stream_options"), "{\"include_usage\":true}");
 }
 
-bool request_edit(enum route route, const struct jnode *body, const struct request_facts *facts,
+bool request_edit(enum api api, const struct jnode *body, const struct request_facts *facts,
                   const struct request_shape *shape, struct jedit *edit, unsigned *made,
                   struct error *error) {
     struct members members;
-    members_pick(route, body, &members);
+    members_pick(api, body, &members);
     struct editing e = {&members, facts, shape, edit, 0};
     if (shape->model.at && !jnode_equals(members.at[M_MODEL], shape->model))
         jwrite_string(jedit_set(edit, body, "model"), shape->model);
@@ -94,12 +93,12 @@ bool request_edit(enum route route, const struct jnode *body, const struct reque
         e.made |= EDIT_BIT(EDIT_STREAM);
     }
     if (shape->add_usage && !facts->wants_usage && !(shape->without & EDIT_BIT(EDIT_USAGE)) &&
-        (route == ROUTE_CHAT || route == ROUTE_COMPLETIONS)) {
+        (api == API_CHAT || api == API_COMPLETIONS)) {
         ask_for_usage(&members, edit);
         e.made |= EDIT_BIT(EDIT_USAGE);
     }
-    const struct dialect *dialect = dialects[route];
-    bool fits = !dialect->edit_request || dialect->edit_request(&e, error);
+    const struct codec *codec = codecs[api];
+    bool fits = !codec->edit_request || codec->edit_request(&e, error);
     *made |= e.made | (shape->instructions.len ? EDIT_BIT(EDIT_INSTRUCTIONS) : 0);
     return fits;
 }

@@ -38,11 +38,11 @@ struct request_names {
 
 /* Refuses, with a message for the caller, what pacer could not budget safely: a repeated key or a
  * wrong type among the members that it reads. The rest is for the upstream to judge. */
-MUST_USE bool request_read(enum route route, const struct jnode *body, struct request_facts *facts,
+MUST_USE bool request_read(enum api api, const struct jnode *body, struct request_facts *facts,
                            struct request_names *names, struct error *error);
 
 /* Sets the two input counts again, for a body that request_read accepted. Any thread. */
-void request_count(enum route route, const struct jnode *body, const struct counter *counter,
+void request_count(enum api api, const struct jnode *body, const struct counter *counter,
                    struct request_facts *facts);
 
 /* What one attempt's request must look like. */
@@ -63,7 +63,7 @@ struct request_shape {
 
 /* Adds the edits to a body that request_read accepted. An edit never raises a cap or turns thinking
  * on. Adds their EDIT_BITs to `*made`. False, with the reason, if the shape is below a minimum of
- * the dialect. */
-MUST_USE bool request_edit(enum route route, const struct jnode *body,
+ * the codec. */
+MUST_USE bool request_edit(enum api api, const struct jnode *body,
                            const struct request_facts *facts, const struct request_shape *shape,
                            struct jedit *edit, unsigned *made, struct error *error);

@@ -233,5 +233,5 @@ static void read_whole(struct reply *reply, struct reply_step *step) {
         reply_break(step, "its reply has no output");
 }
 
-const struct dialect responses_dialect = {read_request, edit_request, read_event, read_whole,
-                                          transcript_write_truncation};
+const struct codec responses_codec = {read_request, edit_request, read_event, read_whole,
+                                      transcript_write_truncation};

@@ -6,9 +6,9 @@
 #define ARGUMENTS_MAX (64 * KIB)
 enum { DEPTH_MAX = 128 };
 
-void tool_answer_init(struct tool_answer *answer, enum route route) {
+void tool_answer_init(struct tool_answer *answer, enum api api) {
     struct buf name = buf_with_limit(NAME_MAX_BYTES);
-    *answer = (struct tool_answer){.route = route,
+    *answer = (struct tool_answer){.api = api,
                                    .id = name,
                                    .name = name,
                                    .item_id = name,
@@ -117,9 +117,9 @@ static void read_responses(struct tool_answer *a, const struct jnode *json, bool
 
 static void read_json(struct tool_answer *a, struct span text, bool is_stream) {
     const struct jnode *json = jdoc_scan(&a->doc, text);
-    if (a->route == ROUTE_RESPONSES)
+    if (a->api == API_RESPONSES)
         read_responses(a, json, is_stream);
-    else if (a->route == ROUTE_MESSAGES)
+    else if (a->api == API_MESSAGES)
         read_messages(a, json);
     else
         read_chat(a, json, is_stream);

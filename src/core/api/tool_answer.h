@@ -5,7 +5,7 @@
 #include "core/api/tool_use.h"
 
 struct tool_answer {
-    enum route route;
+    enum api api;
     bool has_call;
     bool is_complete;                /* a client may act on it from here on */
     struct buf id, name, arguments;  /* unescaped */
@@ -18,7 +18,7 @@ struct tool_answer {
     struct jdoc doc;
 };
 
-void tool_answer_init(struct tool_answer *answer, enum route route);
+void tool_answer_init(struct tool_answer *answer, enum api api);
 void tool_answer_free(struct tool_answer *answer);
 /* Takes the body, or any number of whole events. */
 void tool_answer_read(struct tool_answer *answer, struct span bytes, bool is_stream);

@@ -37,13 +37,13 @@ bool tool_calls_may_follow(const struct jnode *answer) {
     return jnode_is(status, "queued") || jnode_is(status, "in_progress");
 }
 
-void tool_calls_visit(enum route route, const struct jnode *answer,
+void tool_calls_visit(enum api api, const struct jnode *answer,
                       void (*visit)(void *context, struct asked_tool tool), void *context) {
-    if (route == ROUTE_CHAT) {
+    if (api == API_CHAT) {
         JNODE_EACH(choice, jnode_get(answer, "choices"))
             visit_message(jnode_get(choice, "message"), visit, context);
         return;
     }
-    JNODE_EACH(item, jnode_get(answer, route == ROUTE_MESSAGES ? "content" : "output"))
+    JNODE_EACH(item, jnode_get(answer, api == API_MESSAGES ? "content" : "output"))
         visit_item(item, visit, context);
 }

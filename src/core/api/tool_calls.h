@@ -12,5 +12,5 @@ struct asked_tool {
 /* Whether it is still being made, as under "background": true, and so may yet call any. */
 bool tool_calls_may_follow(const struct jnode *answer);
 /* Calls `visit` for each, over all choices. */
-void tool_calls_visit(enum route route, const struct jnode *answer,
+void tool_calls_visit(enum api api, const struct jnode *answer,
                       void (*visit)(void *context, struct asked_tool tool), void *context);

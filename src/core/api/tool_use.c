@@ -194,16 +194,16 @@ static bool is_required(const struct jnode *choice) {
     return has_mode(choice, "required") || has_mode(choice, "any");
 }
 
-static void set_mode(enum route route, const struct jnode *body, const char *member,
-                     const char *mode, struct jedit *edit) {
-    buf_printf(jedit_set(edit, body, member),
-               route == ROUTE_MESSAGES ? "{\"type\":\"%s\"}" : "\"%s\"", mode);
+static void set_mode(enum api api, const struct jnode *body, const char *member, const char *mode,
+                     struct jedit *edit) {
+    buf_printf(jedit_set(edit, body, member), api == API_MESSAGES ? "{\"type\":\"%s\"}" : "\"%s\"",
+               mode);
 }
 
 /* An app that requires a tool call takes its result through one. Where its name does not tell
  * which, it is among those not yet called; but so may be one that acts, so none is forced. */
-bool tool_use_wrap_up(enum route route, const struct jnode *body, const struct span *used,
-                      size_t count, struct jedit *edit) {
+bool tool_use_wrap_up(enum api api, const struct jnode *body, const struct span *used, size_t count,
+                      struct jedit *edit) {
     struct names names = {used, count};
     bool has_thinned = false;
     for (size_t i = 0; i < COUNT(groups); i++) {
@@ -221,7 +221,7 @@ bool tool_use_wrap_up(enum route route, const struct jnode *body, const struct s
         }
         bool leaves_some = is_required(choice) && thin_out(list, is_among, names, edit);
         has_thinned |= edit->count > edits;
-        set_mode(route, body, groups[i].choice, leaves_some ? "auto" : "none", edit);
+        set_mode(api, body, groups[i].choice, leaves_some ? "auto" : "none", edit);
     }
     return has_thinned;
 }

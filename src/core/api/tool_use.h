@@ -33,8 +33,8 @@ bool tool_use_names_result(struct span name);
 
 /* Leaves the model only ways to give its final answer. `used` names tools that it has called.
  * True if that changes the list of tools. */
-bool tool_use_wrap_up(enum route route, const struct jnode *body, const struct span *used,
-                      size_t count, struct jedit *edit);
+bool tool_use_wrap_up(enum api api, const struct jnode *body, const struct span *used, size_t count,
+                      struct jedit *edit);
 /* Removes the tools of these names. False if the request insists on one of them. */
 MUST_USE bool tool_use_withdraw(const struct jnode *body, const struct span *names, size_t count,
                                 struct jedit *edit);

@@ -42,7 +42,7 @@ struct upstream {
     const char *provider; /* whose prices apply, or NULL */
     bool is_self_hosted;
     enum region region;
-    unsigned routes; /* ROUTE_BITs */
+    unsigned apis; /* ROUTE_BITs */
     const char *api_key;
     struct header_setting *headers;
     size_t header_count;
@@ -301,7 +301,7 @@ struct limits {
     int64_t accounts;    /* tenants, and as many users, whose use is tracked */
 };
 
-struct retry_budget {
+struct retry_budget_settings {
     double share, per_second;
 };
 
@@ -397,7 +397,7 @@ struct config {
 
     struct limits limits;
     struct retention retention;
-    struct retry_budget retry_budget;
+    struct retry_budget_settings retry_budget;
 };
 
 /* What the command line says. Each may be NULL or NONE, and wins over the file. */

@@ -126,8 +126,8 @@ bool finish_upstream(struct reader *reader, const struct node *map, void *target
     if (!upstream->concurrency)
         upstream->concurrency =
             kind_is_engine(upstream->kind) ? CONCURRENCY_AUTO : CONCURRENCY_UNLIMITED;
-    if (!upstream->routes)
-        upstream->routes = kind_routes(upstream->kind);
+    if (!upstream->apis)
+        upstream->apis = kind_apis(upstream->kind);
     for (size_t i = 0; i < upstream->header_count; i++) {
         const char *name = upstream->headers[i].name, *rival = rival_key(upstream, span_of(name));
         if (rival)
@@ -175,8 +175,7 @@ bool finish_webhook(struct reader *reader, const struct node *map, void *target)
 
 static bool check_converses(struct reader *reader, const struct node *map, const char *key,
                             const struct model *model, const char *task) {
-    return !model ||
-           (model->upstream->routes & (ROUTE_BIT(ROUTE_CHAT) | ROUTE_BIT(ROUTE_MESSAGES))) ||
+    return !model || (model->upstream->apis & (API_BIT(API_CHAT) | API_BIT(API_MESSAGES))) ||
            REFUSE_KEY(reader, map, key,
                       "model \"%s\" cannot %s, as upstream \"%s\" serves neither chat nor messages",
                       model->name, task, model->upstream->name);
@@ -193,7 +192,7 @@ bool finish_context(struct reader *reader, const struct node *map, void *target)
 
 bool finish_similar(struct reader *reader, const struct node *map, void *target) {
     const struct model *model = ((struct similar *)target)->model;
-    return !model || (model->upstream->routes & ROUTE_BIT(ROUTE_EMBEDDINGS)) ||
+    return !model || (model->upstream->apis & API_BIT(API_EMBEDDINGS)) ||
            REFUSE_KEY(reader, map, "model",
                       "model \"%s\" cannot embed, as upstream \"%s\" does not serve embeddings",
                       model->name, model->upstream->name);

@@ -48,9 +48,9 @@ static const struct key upstream_keys[] = {
     {"provider", KEY_TEXT, FIELD(upstream, provider),
      .about = "Whose prices apply, or none; inferred from the host or kind",
      .refine = refine_identifier},
-    {"routes", KEY_CHOICES, FIELD(upstream, routes),
-     .about = "The APIs that it serves; by default those of its kind", RANGE(1, ROUTE_COUNT),
-     CHOICES(route_names)},
+    {"routes", KEY_CHOICES, FIELD(upstream, apis),
+     .about = "The APIs that it serves; by default those of its kind", RANGE(1, API_COUNT),
+     CHOICES(api_names)},
     {"api_key", KEY_TEXT, FIELD(upstream, api_key), .about = "The key that pacer sends",
      .refine = refine_api_key},
     {"headers", KEY_HEADERS, FIELDS(upstream, headers, header_count),
@@ -415,9 +415,9 @@ static const struct key limits_keys[] = {
 static const struct section limits_section = {KEYS(limits_keys)};
 
 static const struct key retry_budget_keys[] = {
-    {"share", KEY_SHARE, FIELD(retry_budget, share),
+    {"share", KEY_SHARE, FIELD(retry_budget_settings, share),
      .about = "Retries and races allowed, as a share of calls", .fallback = "20%", RANGE(0, 1000)},
-    {"per_second", KEY_DECIMAL, FIELD(retry_budget, per_second),
+    {"per_second", KEY_DECIMAL, FIELD(retry_budget_settings, per_second),
      .about = "Retries and races allowed each second besides", .fallback = "10", RANGE(0, 1000000)},
 };
 static const struct section retry_budget_section = {KEYS(retry_budget_keys)};

@@ -65,10 +65,10 @@ bool refine_base_url(struct buf *text, struct error *error) {
     struct url url;
     if (!url_parse(trim(text), &url, error))
         return false;
-    for (size_t i = 0; i < ROUTE_COUNT; i++)
-        if (span_ends(url.path, route_paths[i]))
+    for (size_t i = 0; i < API_COUNT; i++)
+        if (span_ends(url.path, api_paths[i]))
             return FAIL(error, "expected a base URL; leave out the %s at its end, which pacer adds",
-                        route_paths[i]);
+                        api_paths[i]);
     return true;
 }
 

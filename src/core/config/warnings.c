@@ -97,7 +97,7 @@ static void review_times(const struct review *review, const struct budget *budge
         say(review, "on_late: fail has no effect without max_ttft_ms");
 }
 
-static void review_race(const struct review *review, const struct budget *budget) {
+static void review_hedge(const struct review *review, const struct budget *budget) {
     int64_t after_ms = budget->backup_after_ms;
     int64_t end_ms = tighter_limit(budget->max_attempt_ms, budget->max_total_ms);
     if (budget->on_late == LATE_FAIL)
@@ -134,16 +134,16 @@ static void review_pace(const struct review *review, const struct budget *budget
 }
 
 /* The ROUTE_BITs that at least one of the budget's models serves. */
-static unsigned routes_in_reach(const struct config *config, const struct budget *budget) {
-    unsigned routes = 0;
+static unsigned apis_in_reach(const struct config *config, const struct budget *budget) {
+    unsigned apis = 0;
     for (size_t i = 0; i < budget->model_count; i++)
-        routes |= budget->models[i]->upstream->routes;
+        apis |= budget->models[i]->upstream->apis;
     for (size_t i = 0; budget->model_count == 0 && i < config->upstream_count; i++)
-        routes |= config->upstreams[i].routes;
-    return routes;
+        apis |= config->upstreams[i].apis;
+    return apis;
 }
 
-static void review_caps(const struct review *review, const struct budget *budget, unsigned routes) {
+static void review_caps(const struct review *review, const struct budget *budget, unsigned apis) {
     int64_t cap = budget->max_output_tokens, thinking = budget->thinking.max_tokens;
     bool thinks = budget->thinking.effort > EFFORT_NONE ||
                   (thinking != NONE && budget->thinking.effort != EFFORT_NONE);
@@ -157,10 +157,10 @@ static void review_caps(const struct review *review, const struct budget *budget
         say(review,
             "thinking at effort %s can use up max_output_tokens (%" PRId64 "), and leave no answer",
             effort_names[budget->thinking.effort], cap);
-    if (routes & ROUTE_BIT(ROUTE_RESPONSES) && cap != NONE && cap < RESPONSES_MIN_OUTPUT_TOKENS)
+    if (apis & API_BIT(API_RESPONSES) && cap != NONE && cap < RESPONSES_MIN_OUTPUT_TOKENS)
         say(review, "max_output_tokens (%" PRId64 ") is under the minimum of %d on /v1/responses",
             cap, RESPONSES_MIN_OUTPUT_TOKENS);
-    if (routes & ROUTE_BIT(ROUTE_MESSAGES) && thinks && thinking != NONE &&
+    if (apis & API_BIT(API_MESSAGES) && thinks && thinking != NONE &&
         thinking < MESSAGES_MIN_THINKING_TOKENS)
         say(review, "thinking.max_tokens (%" PRId64 ") is under the minimum of %d on /v1/messages",
             thinking, MESSAGES_MIN_THINKING_TOKENS);
@@ -193,33 +193,32 @@ static void review_cost(const struct review *review, const struct budget *budget
 }
 
 /* A chat call is translated for an upstream that has only Messages. */
-static bool can_reach(int route, const struct model *model) {
-    unsigned routes = model->upstream->routes;
-    return (routes & ROUTE_BIT(route)) ||
-           (route == ROUTE_CHAT && (routes & ROUTE_BIT(ROUTE_MESSAGES)));
+static bool can_reach(int api, const struct model *model) {
+    unsigned apis = model->upstream->apis;
+    return (apis & API_BIT(api)) || (api == API_CHAT && (apis & API_BIT(API_MESSAGES)));
 }
 
 /* Most kinds of server claim every route, so only the likeliest use is judged: a later candidate
  * should be in reach on the first route that the first candidate serves. */
 static void review_reach(const struct review *review, const struct model *first,
                          const struct model *later) {
-    int route = __builtin_ctz(first->upstream->routes);
-    bool chat_can = can_reach(ROUTE_CHAT, first) && can_reach(ROUTE_CHAT, later);
-    if (!can_reach(route, later))
+    int api = __builtin_ctz(first->upstream->apis);
+    bool chat_can = can_reach(API_CHAT, first) && can_reach(API_CHAT, later);
+    if (!can_reach(api, later))
         say(review,
             "calls to /v1%s cannot reach model \"%s\", as upstream \"%s\" does not serve that "
             "route%s",
-            route_paths[route], later->name, later->upstream->name,
+            api_paths[api], later->name, later->upstream->name,
             chat_can ? "; calls to /v1/chat/completions can" : "");
 }
 
 static void review_budget(const struct review *review, const struct config *config,
                           const struct budget *budget) {
     review_times(review, budget);
-    review_race(review, budget);
+    review_hedge(review, budget);
     review_classify(review, budget);
     review_pace(review, budget);
-    review_caps(review, budget, routes_in_reach(config, budget));
+    review_caps(review, budget, apis_in_reach(config, budget));
     for (size_t i = 0; i < budget->model_count; i++) {
         review_fit(review, budget, budget->models[i]);
         review_cost(review, budget, budget->models[i]);

@@ -13,7 +13,7 @@
 enum { SUMMARY_TOKENS_MIN = 32, SUMMARY_TOKENS_MAX = 512, TRIES_MAX = 6 };
 
 struct packing {
-    const struct pack_terms *terms;
+    const struct pack_options *options;
     struct packed *packed;
     /* The request so far: the caller's, or `packed->body`. */
     struct span body;
@@ -32,16 +32,16 @@ struct selection {
 };
 
 static const struct jnode *conversation_of(const struct packing *p) {
-    return jnode_get(p->json, p->terms->route == ROUTE_RESPONSES ? "input" : "messages");
+    return jnode_get(p->json, p->options->api == API_RESPONSES ? "input" : "messages");
 }
 
 static bool measure(const struct packing *p, const struct jnode *json,
                     struct request_facts *facts) {
     struct request_names names;
-    if (!json || !request_read(p->terms->route, json, facts, &names, &p->packed->error))
+    if (!json || !request_read(p->options->api, json, facts, &names, &p->packed->error))
         return false;
     p->packed->estimated_tokens = facts->input_tokens;
-    request_count(p->terms->route, json, &p->terms->counter, facts);
+    request_count(p->options->api, json, &p->options->counter, facts);
     return true;
 }
 
@@ -59,7 +59,7 @@ static bool go_on_with(struct packing *p, struct buf *next) {
 }
 
 static enum pack_verdict filter_tools(struct packing *p) {
-    struct allow_lists lists = {&p->terms->settings.tools,
+    struct allow_lists lists = {&p->options->settings.tools,
                                 jnode_get(jnode_get(p->json, "pacer"), "tools")};
     struct jedit edit;
     struct span parts[JEDIT_PARTS_MAX];
@@ -83,11 +83,11 @@ static const char *newest_answer(const struct packing *p) {
 }
 
 static bool clip_results(struct packing *p) {
-    int64_t tokens = p->terms->settings.max_tool_result_tokens;
+    int64_t tokens = p->options->settings.max_tool_result_tokens;
     struct buf next = buf_with_limit(p->limit);
     struct rewrite rewrite = {.rest = p->body, .out = &next};
     if (tokens != NONE)
-        clip_tool_results(conversation_of(p), &p->terms->counter, tokens, &rewrite);
+        clip_tool_results(conversation_of(p), &p->options->counter, tokens, &rewrite);
     p->packed->edits_past |= rewrite.first_change && rewrite.first_change < newest_answer(p);
     rewrite_finish(&rewrite);
     return go_on_with(p, &next);
@@ -108,10 +108,10 @@ static struct span start_of_entry(const struct packing *p, size_t index, bool *i
     return start_of(jnode_get(p->history.entries[index].message, "content"), is_part);
 }
 
-static void open_part(enum route route, bool is_part, struct buf *out) {
+static void open_part(enum api api, bool is_part, struct buf *out) {
     if (is_part)
         buf_printf(out, "{\"type\":\"%s\",\"text\":\"",
-                   route == ROUTE_RESPONSES ? "input_text" : "text");
+                   api == API_RESPONSES ? "input_text" : "text");
 }
 
 static void close_part(bool is_part, struct buf *out) {
@@ -137,7 +137,7 @@ static void write_selection(const struct packing *p, const struct selection *sel
     if (selection->items_size) {
         bool is_part;
         rewrite_splice(&rewrite, start_of_entry(p, history->question, &is_part));
-        open_part(p->terms->route, is_part, out);
+        open_part(p->options->api, is_part, out);
         items_write(&p->items, out);
         close_part(is_part, out);
     }
@@ -145,7 +145,7 @@ static void write_selection(const struct packing *p, const struct selection *sel
 }
 
 static int64_t cuttable_size(const struct packing *p) {
-    return p->terms->cuts_history ? p->history.cuttable_size : 0;
+    return p->options->cuts_history ? p->history.cuttable_size : 0;
 }
 
 /* A quarter to a half of the room that turns have. As a power of two it holds still while that
@@ -163,13 +163,13 @@ static int64_t step_for(const struct packing *p, int64_t cap, int64_t whole) {
 static struct selection select_within(struct packing *p, int64_t cap, int64_t room, int64_t whole) {
     const struct history *history = &p->history;
     int64_t least = whole - cuttable_size(p);
-    struct selection s = {.items_size =
-                              items_choose(&p->items, room - least, p->terms->settings.max_items)};
+    struct selection s = {
+        .items_size = items_choose(&p->items, room - least, p->options->settings.max_items)};
     s.size = whole + s.items_size;
     if (s.size <= room || !cuttable_size(p))
         return s;
     int64_t spare = MIN(MIN(cap / 8, SUMMARY_TOKENS_MAX), (room - least - s.items_size) / 100);
-    s.summary_tokens = p->terms->transcript_limit && spare >= SUMMARY_TOKENS_MIN ? spare : 0;
+    s.summary_tokens = p->options->transcript_limit && spare >= SUMMARY_TOKENS_MIN ? spare : 0;
     s.size += s.summary_tokens * 100;
     s.cut = history_find_cut(history, s.size - room, step_for(p, cap, whole));
     for (size_t i = 0; i < s.cut; i++)
@@ -177,10 +177,10 @@ static struct selection select_within(struct packing *p, int64_t cap, int64_t ro
     return s;
 }
 
-static int64_t cap_for(const struct pack_terms *terms, int64_t least) {
-    for (size_t i = 0; i < terms->cap_count; i++)
-        if (terms->caps[i] * 100 >= least || i + 1 == terms->cap_count)
-            return terms->caps[i];
+static int64_t cap_for(const struct pack_options *options, int64_t least) {
+    for (size_t i = 0; i < options->cap_count; i++)
+        if (options->caps[i] * 100 >= least || i + 1 == options->cap_count)
+            return options->caps[i];
     return UNLIMITED;
 }
 
@@ -191,8 +191,8 @@ static enum pack_verdict fit(struct packing *p) {
     int64_t estimated = packed->estimated_tokens;
     int64_t whole = unchanged.input_tokens * 100;
     int64_t least = whole - cuttable_size(p) + items_choose(&p->items, 0, 0);
-    int64_t cap = cap_for(p->terms, least), room = cap * 100;
-    int64_t all = whole + items_choose(&p->items, UNLIMITED, p->terms->settings.max_items);
+    int64_t cap = cap_for(p->options, least), room = cap * 100;
+    int64_t all = whole + items_choose(&p->items, UNLIMITED, p->options->settings.max_items);
     if (p->items.count && all <= 2 * room) /* it may fit after all, which only a draft shows */
         room = MAX(room, all);
     struct buf draft = buf_with_limit(p->limit);
@@ -216,7 +216,7 @@ static enum pack_verdict fit(struct packing *p) {
     /* An earlier turn had items of its own, which the caller's history does not hold. */
     packed->edits_past |= selection.cut || (p->items.count && newest_answer(p) > p->body.at);
     if (packed->slot.tokens)
-        history_add_transcript(&p->history, selection.cut, p->terms->transcript_limit,
+        history_add_transcript(&p->history, selection.cut, p->options->transcript_limit,
                                &packed->transcript);
     if (draft.len) {
         buf_free(&packed->body);
@@ -227,11 +227,11 @@ static enum pack_verdict fit(struct packing *p) {
 }
 
 static enum pack_verdict place_and_cut(struct packing *p) {
-    const struct pack_terms *terms = p->terms;
-    bool fits = !terms->cap_count || p->packed->facts.input_tokens <= terms->caps[0], is_part;
+    const struct pack_options *options = p->options;
+    bool fits = !options->cap_count || p->packed->facts.input_tokens <= options->caps[0], is_part;
     if (fits && !p->items.count)
         return PACK_FITS;
-    if (!history_read(&p->history, conversation_of(p), &terms->counter))
+    if (!history_read(&p->history, conversation_of(p), &options->counter))
         return PACK_NO_MEMORY;
     if (!p->items.count || start_of_entry(p, p->history.question, &is_part).at)
         return fit(p);
@@ -255,7 +255,7 @@ static enum pack_verdict pack(struct packing *p) {
     struct packed *packed = p->packed;
     if (!measure(p, p->json, &packed->facts) ||
         !items_read(&p->items, jnode_get(jnode_get(p->json, "pacer"), "context"),
-                    &p->terms->counter))
+                    &p->options->counter))
         return PACK_NO_MEMORY;
     int64_t sent = packed->facts.input_tokens;
     enum pack_verdict verdict = check_required_items(p) ? filter_tools(p) : PACK_INVALID;
@@ -269,14 +269,14 @@ static enum pack_verdict pack(struct packing *p) {
     return packed->dropped.failed ? PACK_NO_MEMORY : verdict;
 }
 
-enum pack_verdict pack_request(const struct pack_terms *terms, struct span body,
+enum pack_verdict pack_request(const struct pack_options *options, struct span body,
                                const struct jnode *json, struct packed *packed) {
     *packed = (struct packed){.dropped = buf_with_limit(2 * (size_t)PACK_DROPPED_MAX),
-                              .transcript = buf_with_limit(terms->transcript_limit)};
-    struct packing p = {.terms = terms,
+                              .transcript = buf_with_limit(options->transcript_limit)};
+    struct packing p = {.options = options,
                         .packed = packed,
                         .body = body,
-                        .doc = {.max_depth = terms->json_depth, .skip_array_numbers = true},
+                        .doc = {.max_depth = options->json_depth, .skip_array_numbers = true},
                         .limit = (HTML_GROWTH_MAX + 4) * body.len + 64 * KIB};
     p.draft_doc = p.doc;
     p.json = json ? json : jdoc_scan(&p.doc, body);
@@ -304,18 +304,18 @@ static struct span clip_summary(const struct counter *counter, struct span summa
     return summary;
 }
 
-int64_t pack_add_summary(const struct pack_terms *terms, struct span body, struct summary_slot slot,
-                         struct span summary, struct buf *out) {
+int64_t pack_add_summary(const struct pack_options *options, struct span body,
+                         struct summary_slot slot, struct span summary, struct buf *out) {
     enum { SEAMS = 300 }; /* the blank line, and tokens that form where pieces meet */
-    int64_t framing = counter_text(&terms->counter, SPAN(SUMMARY_OPENING)) + SEAMS, size;
-    struct span kept = clip_summary(&terms->counter, summary, slot.tokens * 100 - framing, &size);
+    int64_t framing = counter_text(&options->counter, SPAN(SUMMARY_OPENING)) + SEAMS, size;
+    struct span kept = clip_summary(&options->counter, summary, slot.tokens * 100 - framing, &size);
     bool is_cut = kept.len < summary.len;
     if (is_cut) {
-        framing += counter_text(&terms->counter, SPAN(CLIP_MARK)) + 100;
-        kept = clip_summary(&terms->counter, kept, slot.tokens * 100 - framing, &size);
+        framing += counter_text(&options->counter, SPAN(CLIP_MARK)) + 100;
+        kept = clip_summary(&options->counter, kept, slot.tokens * 100 - framing, &size);
     }
     buf_add(out, span_head(body, slot.offset));
-    open_part(terms->route, slot.is_part, out);
+    open_part(options->api, slot.is_part, out);
     buf_add_text(out, SUMMARY_OPENING);
     jwrite_inner(out, kept);
     jwrite_inner(out, is_cut ? SPAN(CLIP_MARK) : SPAN(""));

@@ -7,8 +7,8 @@
 
 enum { PACK_DROPPED_MAX = 1024 };
 
-struct pack_terms {
-    enum route route;
+struct pack_options {
+    enum api api;
     struct context_settings settings;
     bool cuts_history;
     /* In tokens, ascending. The first that can hold what must stay applies; none means no limit. */
@@ -48,10 +48,10 @@ enum pack_verdict {
 };
 
 /* `body` is one that request_read accepted; `json` is its scan, or NULL. Free the result always. */
-enum pack_verdict pack_request(const struct pack_terms *terms, struct span body,
+enum pack_verdict pack_request(const struct pack_options *options, struct span body,
                                const struct jnode *json, struct packed *packed);
 /* Writes the packed body with as much of the summary as its slot holds. Returns the tokens added.
  */
-int64_t pack_add_summary(const struct pack_terms *terms, struct span body, struct summary_slot slot,
-                         struct span summary, struct buf *out);
+int64_t pack_add_summary(const struct pack_options *options, struct span body,
+                         struct summary_slot slot, struct span summary, struct buf *out);
 void packed_free(struct packed *packed);

@@ -13,7 +13,7 @@ enum {
     TAG_SUMS = 8,
     TAG_SPREADS = 1024
 };
-_Static_assert((int)STAGE_COUNT <= TALLY_STAGES_MAX, "each stage has its sums");
+_Static_assert((int)STAGE_COUNT <= AGGREGATE_STAGES_MAX, "each stage has its sums");
 
 const char *const view_names[VIEW_COUNT] = {"model", "feature"};
 
@@ -21,14 +21,14 @@ static int64_t earlier(int64_t a_us, int64_t b_us) {
     return a_us && b_us ? MIN(a_us, b_us) : MAX(a_us, b_us);
 }
 
-static void cover(struct tally *tally, int64_t first_us, int64_t last_us) {
-    tally->first_us = earlier(tally->first_us, first_us);
-    tally->last_us = MAX(tally->last_us, last_us);
+static void cover(struct aggregate *aggregate, int64_t first_us, int64_t last_us) {
+    aggregate->first_us = earlier(aggregate->first_us, first_us);
+    aggregate->last_us = MAX(aggregate->last_us, last_us);
 }
 
-static void cover_runs(struct tally *tally, int64_t first_us, int64_t last_us) {
-    tally->runs_first_us = earlier(tally->runs_first_us, first_us);
-    tally->runs_last_us = MAX(tally->runs_last_us, last_us);
+static void cover_runs(struct aggregate *aggregate, int64_t first_us, int64_t last_us) {
+    aggregate->runs_first_us = earlier(aggregate->runs_first_us, first_us);
+    aggregate->runs_last_us = MAX(aggregate->runs_last_us, last_us);
 }
 
 static enum verdict verdict_of(const struct trace *trace) {
@@ -57,7 +57,7 @@ static void add_offered(double *sums, const struct trace *trace) {
 static void add_outcome(double *sums, const struct trace *trace) {
     bool completed = trace->status == CALL_OK || trace->status == CALL_TRUNCATED;
     sums[SUM_CALLS]++;
-    sums[SUM_REFUSED] += tally_is_refusal(trace);
+    sums[SUM_REFUSED] += aggregate_is_refusal(trace);
     sums[SUM_REPLAYED] += trace->replayed;
     sums[SUM_COMPLETED] += completed;
     sums[SUM_SUCCESSES] += is_success(trace);
@@ -92,48 +92,48 @@ static void add_cost(double *sums, const struct trace *trace) {
     sums[SUM_WASTED_USD] += isfinite(trace->wasted_usd) ? trace->wasted_usd : 0;
 }
 
-static inline void observe(struct tally *tally, enum spread spread, int64_t value) {
+static inline void observe(struct aggregate *aggregate, enum spread spread, int64_t value) {
     if (value >= 0)
-        histogram_add(&tally->spreads[spread], value);
+        histogram_add(&aggregate->spreads[spread], value);
 }
 
 static void add_call(double *sums, const struct trace *trace) {
     add_outcome(sums, trace);
     add_cost(sums, trace);
-    if (!trace->counted_apart)
+    if (!trace->excluded_from_slo)
         add_offered(sums, trace);
 }
 
 /* The app's own time had passed before the call arrived. */
-int64_t tally_end_us(const struct trace *trace) {
+int64_t aggregate_end_us(const struct trace *trace) {
     int64_t stay_us = MAX(trace->total_us, 0) - MAX(trace->stage_us[STAGE_APP], 0);
     return request_id_unix_us(trace->id) + MIN(MAX(stay_us, 0), INT64_MAX / 2);
 }
 
-void tally_add(struct tally *tally, const struct trace *trace) {
-    add_call(tally->sums, trace);
+void aggregate_add(struct aggregate *aggregate, const struct trace *trace) {
+    add_call(aggregate->sums, trace);
     for (int stage = 0; stage < STAGE_COUNT; stage++) {
         if (trace->stage_us[stage] >= 0) {
-            tally->sums[SUM_STAGE_US + stage] += (double)trace->stage_us[stage];
-            tally->sums[SUM_STAGE_CALLS + stage]++;
+            aggregate->sums[SUM_STAGE_US + stage] += (double)trace->stage_us[stage];
+            aggregate->sums[SUM_STAGE_CALLS + stage]++;
         }
     }
-    observe(tally, SPREAD_TTFT_US, trace_ttft_sample_us(trace));
-    observe(tally, SPREAD_FIRST_ANSWER_US, trace->first_answer_us);
-    observe(tally, SPREAD_TPOT_NS, trace->tpot_ns);
-    observe(tally, SPREAD_QUEUE_US, trace->stage_us[STAGE_QUEUE]);
-    observe(tally, SPREAD_TOTAL_US, trace->total_us);
-    observe(tally, SPREAD_INPUT_TOKENS, trace->usage.input);
-    observe(tally, SPREAD_OUTPUT_TOKENS, trace->usage.output);
+    observe(aggregate, SPREAD_TTFT_US, trace_ttft_sample_us(trace));
+    observe(aggregate, SPREAD_FIRST_ANSWER_US, trace->first_answer_us);
+    observe(aggregate, SPREAD_TPOT_NS, trace->tpot_ns);
+    observe(aggregate, SPREAD_QUEUE_US, trace->stage_us[STAGE_QUEUE]);
+    observe(aggregate, SPREAD_TOTAL_US, trace->total_us);
+    observe(aggregate, SPREAD_INPUT_TOKENS, trace->usage.input);
+    observe(aggregate, SPREAD_OUTPUT_TOKENS, trace->usage.output);
     if (trace->gaps)
-        histogram_merge(&tally->spreads[SPREAD_ICL_US], trace->gaps);
-    cover(tally, request_id_unix_us(trace->id), tally_end_us(trace));
+        histogram_merge(&aggregate->spreads[SPREAD_ICL_US], trace->gaps);
+    cover(aggregate, request_id_unix_us(trace->id), aggregate_end_us(trace));
 }
 
-bool tally_add_record(struct tally *tally, const struct record *record) {
+bool aggregate_add_record(struct aggregate *aggregate, const struct record *record) {
     struct span gaps = record->gaps;
-    tally_add(tally, &record->trace);
-    return !gaps.at || histogram_merge_encoded(&tally->spreads[SPREAD_ICL_US], &gaps);
+    aggregate_add(aggregate, &record->trace);
+    return !gaps.at || histogram_merge_encoded(&aggregate->spreads[SPREAD_ICL_US], &gaps);
 }
 
 static void add_run(double *sums, const struct run_summary *run) {
@@ -146,7 +146,7 @@ static void add_run(double *sums, const struct run_summary *run) {
     sums[SUM_RUN_UNPRICED_CALLS] += (double)run->unpriced_calls;
     sums[SUM_RUNS_PRICED] += isfinite(run->cost_usd) != 0;
     sums[SUM_RUN_COST_USD] += isfinite(run->cost_usd) ? run->cost_usd : 0;
-    if (run_has(run, RUN_COUNTED_APART))
+    if (run_has(run, RUN_EXCLUDED_FROM_SLO))
         return;
     bool is_within = run_has(run, RUN_WITHIN_BUDGET);
     sums[SUM_RUNS_OFFERED]++;
@@ -160,41 +160,42 @@ static void add_run(double *sums, const struct run_summary *run) {
     }
 }
 
-void tally_add_run(struct tally *tally, const struct run_summary *run) {
-    add_run(tally->sums, run);
+void aggregate_add_run(struct aggregate *aggregate, const struct run_summary *run) {
+    add_run(aggregate->sums, run);
     for (int time = 0; time < RUN_TIME_COUNT; time++)
-        observe(tally, SPREAD_RUN_US + time, run->time_us[time]);
-    cover_runs(tally, run->start_us, run->end_us);
+        observe(aggregate, SPREAD_RUN_US + time, run->time_us[time]);
+    cover_runs(aggregate, run->start_us, run->end_us);
 }
 
-static void add_difference(struct tally *tally, const double *before, const double *after) {
+static void add_difference(struct aggregate *aggregate, const double *before, const double *after) {
     for (size_t i = 0; i < SUM_COUNT; i++)
-        tally->sums[i] += after[i] - before[i];
+        aggregate->sums[i] += after[i] - before[i];
 }
 
-void tally_amend(struct tally *tally, const struct trace *before, const struct trace *after) {
+void aggregate_amend(struct aggregate *aggregate, const struct trace *before,
+                     const struct trace *after) {
     double was[SUM_COUNT] = {0}, is[SUM_COUNT] = {0};
     add_call(was, before);
     add_call(is, after);
-    add_difference(tally, was, is);
+    add_difference(aggregate, was, is);
 }
 
-void tally_amend_run(struct tally *tally, const struct run_summary *before,
-                     const struct run_summary *after) {
+void aggregate_amend_run(struct aggregate *aggregate, const struct run_summary *before,
+                         const struct run_summary *after) {
     double was[SUM_COUNT] = {0}, is[SUM_COUNT] = {0};
     add_run(was, before);
     add_run(is, after);
-    add_difference(tally, was, is);
+    add_difference(aggregate, was, is);
 }
 
-bool tally_is_empty(const struct tally *tally) {
+bool aggregate_is_empty(const struct aggregate *aggregate) {
     for (size_t i = 0; i < SUM_COUNT; i++)
-        if (tally->sums[i] != 0)
+        if (aggregate->sums[i] != 0)
             return false;
     return true;
 }
 
-void tally_merge(struct tally *into, const struct tally *from) {
+void aggregate_merge(struct aggregate *into, const struct aggregate *from) {
     for (size_t i = 0; i < SUM_COUNT; i++)
         into->sums[i] += from->sums[i];
     for (size_t i = 0; i < SPREAD_COUNT; i++)
@@ -203,30 +204,30 @@ void tally_merge(struct tally *into, const struct tally *from) {
     cover_runs(into, from->runs_first_us, from->runs_last_us);
 }
 
-void tally_encode(const struct tally *tally, struct buf *out) {
-    wire_add_number(out, TAG_FIRST, (uint64_t)tally->first_us);
-    wire_add_number(out, TAG_LAST, (uint64_t)tally->last_us);
-    if (tally->runs_last_us) {
-        wire_add_number(out, TAG_RUNS_FIRST, (uint64_t)tally->runs_first_us);
-        wire_add_number(out, TAG_RUNS_LAST, (uint64_t)tally->runs_last_us);
+void aggregate_encode(const struct aggregate *aggregate, struct buf *out) {
+    wire_add_number(out, TAG_FIRST, (uint64_t)aggregate->first_us);
+    wire_add_number(out, TAG_LAST, (uint64_t)aggregate->last_us);
+    if (aggregate->runs_last_us) {
+        wire_add_number(out, TAG_RUNS_FIRST, (uint64_t)aggregate->runs_first_us);
+        wire_add_number(out, TAG_RUNS_LAST, (uint64_t)aggregate->runs_last_us);
     }
     for (size_t i = 0; i < SUM_COUNT; i++) {
-        double sum = tally->sums[i];
+        double sum = aggregate->sums[i];
         if (sum > 0 && sum < 0x1p53 && sum == floor(sum))
             wire_add_number(out, TAG_SUMS + i, (uint64_t)sum);
         else if (sum != 0)
             wire_add_real(out, TAG_SUMS + i, sum);
     }
     for (size_t i = 0; i < SPREAD_COUNT; i++) {
-        if (tally->spreads[i].count == 0)
+        if (aggregate->spreads[i].count == 0)
             continue;
         size_t start = wire_open(out, TAG_SPREADS + i);
-        histogram_encode(&tally->spreads[i], out);
+        histogram_encode(&aggregate->spreads[i], out);
         wire_close(out, start);
     }
 }
 
-static bool merge_value(struct tally *into, struct wire_value *value) {
+static bool merge_value(struct aggregate *into, struct wire_value *value) {
     if (value->tag >= TAG_FIRST && value->tag <= TAG_RUNS_LAST) {
         if (value->number > INT64_MAX)
             return false;
@@ -246,7 +247,8 @@ static bool merge_value(struct tally *into, struct wire_value *value) {
     return true;
 }
 
-static bool merge_but(struct tally *into, struct span bytes, size_t from_spread, size_t to_spread) {
+static bool merge_but(struct aggregate *into, struct span bytes, size_t from_spread,
+                      size_t to_spread) {
     while (bytes.len) {
         struct wire_value value;
         if (!wire_take(&bytes, &value))
@@ -259,18 +261,18 @@ static bool merge_but(struct tally *into, struct span bytes, size_t from_spread,
     return true;
 }
 
-bool tally_merge_encoded(struct tally *into, struct span bytes) {
+bool aggregate_merge_encoded(struct aggregate *into, struct span bytes) {
     return merge_but(into, bytes, 0, 0);
 }
 
-bool tally_merge_view(struct tally *into, struct span bytes, enum view view) {
+bool aggregate_merge_view(struct aggregate *into, struct span bytes, enum view view) {
     return view == VIEW_MODEL
                ? merge_but(into, bytes, SPREAD_RUN_US, SPREAD_RUN_US + RUN_TIME_COUNT)
                : merge_but(into, bytes, 0, SPREAD_RUN_US);
 }
 
-void tally_free(struct tally *tally) {
+void aggregate_free(struct aggregate *aggregate) {
     for (size_t i = 0; i < SPREAD_COUNT; i++)
-        histogram_free(&tally->spreads[i]);
-    *tally = (struct tally){0};
+        histogram_free(&aggregate->spreads[i]);
+    *aggregate = (struct aggregate){0};
 }

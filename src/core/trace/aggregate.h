@@ -1,12 +1,12 @@
 /* aggregate.h: the sums and distributions of many calls and runs, from which every report figure
- * follows. Tallies merge without loss, so a report over rollups equals one over traces. One thread
- * at a time. Owns its histograms; a zeroed one is empty. Both enums are stored on disk: add at the
- * end only. */
+ * follows. Aggregates merge without loss, so a report over rollups equals one over traces. One
+ * thread at a time. Owns its histograms; a zeroed one is empty. Both enums are stored on disk: add
+ * at the end only. */
 #pragma once
 #include "core/trace/record.h"
 #include "core/trace/run.h"
 
-enum { TALLY_STAGES_MAX = 12 };
+enum { AGGREGATE_STAGES_MAX = 12 };
 
 /* What a report counts: calls, or runs. */
 enum view { VIEW_MODEL, VIEW_FEATURE, VIEW_COUNT };
@@ -32,8 +32,8 @@ enum sum {
     SUM_ANSWER_TOKENS, /* of completed calls that had output */
     SUM_ANSWER_US,     /* and their total time */
     SUM_STAGE_US,
-    SUM_STAGE_CALLS = SUM_STAGE_US + TALLY_STAGES_MAX,
-    SUM_SAVED_USD = SUM_STAGE_CALLS + TALLY_STAGES_MAX,
+    SUM_STAGE_CALLS = SUM_STAGE_US + AGGREGATE_STAGES_MAX,
+    SUM_SAVED_USD = SUM_STAGE_CALLS + AGGREGATE_STAGES_MAX,
     SUM_SAVINGS, /* calls whose saving is known */
     SUM_TRIMMED_TOKENS,
     SUM_JUDGED,
@@ -75,7 +75,7 @@ enum spread {
     SPREAD_COUNT = SPREAD_RUN_US + RUN_TIME_COUNT
 };
 
-struct tally {
+struct aggregate {
     double sums[SUM_COUNT];
     struct histogram spreads[SPREAD_COUNT];
     int64_t first_us, last_us; /* Unix time of the first arrival and the last end; 0 when empty */
@@ -83,30 +83,31 @@ struct tally {
 };
 
 /* Unix time of the call's end. */
-int64_t tally_end_us(const struct trace *trace);
+int64_t aggregate_end_us(const struct trace *trace);
 /* It was counted apart, and not for a cancel: pacer or the upstream turned it down. */
-static inline bool tally_is_refusal(const struct trace *trace) {
-    return trace->counted_apart && trace->status != CALL_CANCELLED;
+static inline bool aggregate_is_refusal(const struct trace *trace) {
+    return trace->excluded_from_slo && trace->status != CALL_CANCELLED;
 }
 
-void tally_add(struct tally *tally, const struct trace *trace);
+void aggregate_add(struct aggregate *aggregate, const struct trace *trace);
 /* False if the record's gaps are damaged. */
-MUST_USE bool tally_add_record(struct tally *tally, const struct record *record);
-void tally_add_run(struct tally *tally, const struct run_summary *run);
+MUST_USE bool aggregate_add_record(struct aggregate *aggregate, const struct record *record);
+void aggregate_add_run(struct aggregate *aggregate, const struct run_summary *run);
 /* Corrects the sums for a call or run that has been counted as `before`. */
-void tally_amend(struct tally *tally, const struct trace *before, const struct trace *after);
-void tally_amend_run(struct tally *tally, const struct run_summary *before,
-                     const struct run_summary *after);
+void aggregate_amend(struct aggregate *aggregate, const struct trace *before,
+                     const struct trace *after);
+void aggregate_amend_run(struct aggregate *aggregate, const struct run_summary *before,
+                         const struct run_summary *after);
 /* Its calls, or its runs. */
-static inline double tally_count(const struct tally *tally, enum view view) {
-    return tally->sums[view == VIEW_MODEL ? SUM_CALLS : SUM_RUNS];
+static inline double aggregate_count(const struct aggregate *aggregate, enum view view) {
+    return aggregate->sums[view == VIEW_MODEL ? SUM_CALLS : SUM_RUNS];
 }
-bool tally_is_empty(const struct tally *tally);
+bool aggregate_is_empty(const struct aggregate *aggregate);
 
-void tally_merge(struct tally *into, const struct tally *from);
-void tally_encode(const struct tally *tally, struct buf *out);
+void aggregate_merge(struct aggregate *into, const struct aggregate *from);
+void aggregate_encode(const struct aggregate *aggregate, struct buf *out);
 /* False if the bytes are damaged. */
-MUST_USE bool tally_merge_encoded(struct tally *into, struct span bytes);
+MUST_USE bool aggregate_merge_encoded(struct aggregate *into, struct span bytes);
 /* The same, but it leaves out what only the other view needs. */
-MUST_USE bool tally_merge_view(struct tally *into, struct span bytes, enum view view);
-void tally_free(struct tally *tally);
+MUST_USE bool aggregate_merge_view(struct aggregate *into, struct span bytes, enum view view);
+void aggregate_free(struct aggregate *aggregate);

@@ -42,7 +42,7 @@ struct group *groups_get(struct groups *groups, struct span key) {
 
 void groups_free(struct groups *groups) {
     for (size_t i = 0; i < groups->count; i++) {
-        tally_free(&groups->all[i]->tally);
+        aggregate_free(&groups->all[i]->aggregate);
         free(groups->all[i]);
     }
     free(groups->slots);

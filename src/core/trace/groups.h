@@ -1,4 +1,4 @@
-/* groups.h: a bounded table of tallies, each under a key of bytes. One thread at a time.
+/* groups.h: a bounded table of aggregates, each under a key of bytes. One thread at a time.
  * Owns its groups and copies of their keys. */
 #pragma once
 #include "core/trace/aggregate.h"
@@ -7,7 +7,7 @@
 #define GROUP_OTHER "(other)"
 
 struct group {
-    struct tally tally;
+    struct aggregate aggregate;
     struct span key;
 };
 

@@ -16,17 +16,17 @@ void meter_add(struct meter *meter, enum content content, int64_t now) {
     }
 }
 
-void meter_report(const struct meter *meter, int64_t zero, int64_t streamed_tokens,
+void meter_report(const struct meter *meter, int64_t start_time, int64_t streamed_tokens,
                   struct trace *trace) {
     trace->chunks = meter->chunks;
     if (meter->chunks == 0)
         return;
     int64_t generation = meter->last_at - meter->first_at;
-    trace->ttft_us = (meter->first_at - zero) / NS_PER_US;
+    trace->ttft_us = (meter->first_at - start_time) / NS_PER_US;
 
     trace->generation_us = generation / NS_PER_US;
     if (meter->has_answer)
-        trace->first_answer_us = (meter->first_answer_at - zero) / NS_PER_US;
+        trace->first_answer_us = (meter->first_answer_at - start_time) / NS_PER_US;
     if (streamed_tokens >= 2)
         trace->tpot_ns = generation / (streamed_tokens - 1);
     if (meter->gaps.count) {

@@ -12,8 +12,8 @@ struct meter {
 };
 
 void meter_add(struct meter *meter, enum content content, int64_t now);
-/* Fills in the trace's stream figures, which then borrow the meter's histogram. `zero` is the
+/* Fills in the trace's stream figures, which then borrow the meter's histogram. `start_time` is the
  * call's start. */
-void meter_report(const struct meter *meter, int64_t zero, int64_t streamed_tokens,
+void meter_report(const struct meter *meter, int64_t start_time, int64_t streamed_tokens,
                   struct trace *trace);
 void meter_free(struct meter *meter);

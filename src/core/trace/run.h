@@ -43,7 +43,7 @@ enum run_part_flag {
     PART_OPEN = 1 << 0,    /* its length is the most that it may take; a later part replaces it */
     PART_FAILED = 1 << 1,  /* for a verdict: wrong */
     PART_REFUSED = 1 << 2, /* a call that never got as far as a model or the cache */
-    PART_COUNTED_APART = 1 << 3,
+    PART_EXCLUDED_FROM_SLO = 1 << 3,
     PART_ASKED_FOR_TOOL = 1 << 4,
     PART_WRAPS_UP = 1 << 5,
     PART_UNPRICED = 1 << 6,
@@ -95,7 +95,7 @@ static inline int64_t run_part_end_us(const struct run_part *part) {
 enum run_flag {
     RUN_SUCCEEDED = 1 << 0, /* as reported, or else as its last call suggests */
     RUN_WITHIN_BUDGET = 1 << 1,
-    RUN_COUNTED_APART = 1 << 2,
+    RUN_EXCLUDED_FROM_SLO = 1 << 2,
     RUN_AT_REST = 1 << 3, /* finished, or with nothing open and no tool asked for */
     RUN_EMPTY = 1 << 4,   /* no call, span or finish, so no report counts it */
     RUN_FULL = 1 << 5,    /* later parts were left out */

@@ -178,8 +178,8 @@ static void guess_outcome(const struct run_part *last, bool is_busy, struct run_
     bool has_ended = last && !run_part_is(last, PART_OPEN);
     if (has_ended && !run_part_is(last, PART_FAILED))
         run->flags |= RUN_SUCCEEDED;
-    if (!last || (run_part_is(last, PART_COUNTED_APART) && !last->limit.at))
-        run->flags |= RUN_COUNTED_APART;
+    if (!last || (run_part_is(last, PART_EXCLUDED_FROM_SLO) && !last->limit.at))
+        run->flags |= RUN_EXCLUDED_FROM_SLO;
     if (has_ended && !is_busy && !run_part_is(last, PART_ASKED_FOR_TOOL | PART_EMBEDS))
         run->flags |= RUN_AT_REST;
     bool is_known = has_ended && last->status >= 0 && last->status < CALL_STATUS_COUNT;

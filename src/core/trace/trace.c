@@ -57,9 +57,9 @@ int64_t trace_ttft_sample_us(const struct trace *trace) {
 }
 
 size_t trace_answer_attempts(const struct trace *trace) {
-    static const char *const errands[] = {"classify", "summary", "embed"};
+    static const char *const subrequests[] = {"classify", "summary", "embed"};
     size_t count = 0;
     for (size_t i = 0; i < trace->attempt_count; i++)
-        count += span_index(trace->attempts[i].reason, errands, COUNT(errands)) == NONE;
+        count += span_index(trace->attempts[i].reason, subrequests, COUNT(subrequests)) == NONE;
     return count;
 }

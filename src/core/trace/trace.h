@@ -107,7 +107,7 @@ struct trace {
     struct span key;  /* the name of the access key */
     struct span node; /* in a cluster */
     struct span model, served_model, upstream;
-    enum route route;
+    enum api api;
     bool stream;          /* the client asked for a stream */
     bool upstream_stream; /* the upstream was asked for one, so a first token could be seen */
 
@@ -149,7 +149,7 @@ struct trace {
     bool within_budget;
     /* Left out of attainment and the failure rates: the caller's own mistake, a quota refusal, or
      * a cancel made inside the budget. */
-    bool counted_apart;
+    bool excluded_from_slo;
     double error_budget; /* the workflow's, as a fraction, for burn rate; or NAN */
 
     bool replayed; /* recorded traffic that an admin sent again, which is charged to no tenant */

@@ -1,4 +1,4 @@
-/* wire.h: tagged values, the stored form of traces and tallies. Pure functions.
+/* wire.h: tagged values, the stored form of traces and aggregates. Pure functions.
  * Each value is a varint key (its tag, doubled, plus 1 for bytes), then a varint: the number, or
  * the length of the bytes that follow. Readers skip tags they don't know, so fields can be added.
  * A real number is 8 bytes of IEEE 754, least significant first. */

@@ -1,4 +1,4 @@
-/* alert_board.h: the alerts' states as the alarm last saw them, for those who show them.
+/* alert_board.h: the alerts' states as the alert evaluator last saw them, for those who show them.
  * Any thread but an event loop's, behind a lock. Holds a reference to the list. */
 #pragma once
 #include <jansson.h>

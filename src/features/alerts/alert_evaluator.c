@@ -17,8 +17,8 @@
 #define STATES_KEPT_US (30 * US_PER_DAY)
 #define MESSAGES_KEPT_US US_PER_DAY
 
-struct alarm {
-    struct sideline sideline;
+struct alert_evaluator {
+    struct background_loop background;
     const struct config *first, *_Atomic offered;
     struct alert_board *board;
     _Atomic int64_t give_up_at; /* on a silent PostgreSQL; NEVER until it is asked to stop */
@@ -34,50 +34,50 @@ struct alarm {
     _Atomic int64_t failure_logged_at;
 };
 
-static void publish(struct alarm *alarm) {
+static void publish(struct alert_evaluator *evaluator) {
     json_t *list = json_array();
-    for (size_t i = 0; i < alarm->config->alert_count; i++) {
-        const struct alert_judge *judge = &alarm->judges[i];
+    for (size_t i = 0; i < evaluator->config->alert_count; i++) {
+        const struct alert_judge *judge = &evaluator->judges[i];
         if (judge->shown)
             json_array_extend(list, judge->shown);
         else
             json_array_append_new(list, alert_case_json(judge->metric.alert, NULL, "unknown"));
     }
-    alert_board_set(alarm->board, list);
+    alert_board_set(evaluator->board, list);
 }
 
-static void note_health(struct alarm *alarm, const char *failure) {
-    if (failure && log_is_due(&alarm->failure_logged_at)) {
+static void note_health(struct alert_evaluator *evaluator, const char *failure) {
+    if (failure && log_is_due(&evaluator->failure_logged_at)) {
         log_line(LOG_ERROR, "cannot judge the alerts: %s", failure);
-        alarm->is_failing = true;
-    } else if (!failure && alarm->is_failing) {
+        evaluator->is_failing = true;
+    } else if (!failure && evaluator->is_failing) {
         log_line(LOG_INFO, "the alerts are being judged again");
-        alarm->is_failing = false;
+        evaluator->is_failing = false;
     }
-    alarm->board->failing = failure != NULL;
+    evaluator->board->failing = failure != NULL;
 }
 
-static void drop_config(struct alarm *alarm) {
-    for (size_t i = 0; alarm->config && i < alarm->config->alert_count; i++)
-        alert_judge_free(&alarm->judges[i]);
-    for (size_t i = 0; alarm->config && i < alarm->config->webhook_count; i++)
-        alert_sender_free(&alarm->senders[i], &alarm->db);
-    free(alarm->judges);
-    free(alarm->senders);
-    config_release(alarm->config);
-    alarm->config = NULL;
+static void drop_config(struct alert_evaluator *evaluator) {
+    for (size_t i = 0; evaluator->config && i < evaluator->config->alert_count; i++)
+        alert_judge_free(&evaluator->judges[i]);
+    for (size_t i = 0; evaluator->config && i < evaluator->config->webhook_count; i++)
+        alert_sender_free(&evaluator->senders[i], &evaluator->db);
+    free(evaluator->judges);
+    free(evaluator->senders);
+    config_release(evaluator->config);
+    evaluator->config = NULL;
 }
 
 /* So that a reload does not blank the page until each alert's next turn. */
-static json_t *shown_before(const struct alarm *alarm, const char *name) {
-    for (size_t i = 0; alarm->config && i < alarm->config->alert_count; i++)
-        if (strcmp(alarm->config->alerts[i].name, name) == 0)
-            return json_incref(alarm->judges[i].shown);
+static json_t *shown_before(const struct alert_evaluator *evaluator, const char *name) {
+    for (size_t i = 0; evaluator->config && i < evaluator->config->alert_count; i++)
+        if (strcmp(evaluator->config->alerts[i].name, name) == 0)
+            return json_incref(evaluator->judges[i].shown);
     return NULL;
 }
 
-static void take_offer(struct alarm *alarm) {
-    const struct config *config = atomic_exchange(&alarm->offered, NULL);
+static void take_offer(struct alert_evaluator *evaluator) {
+    const struct config *config = atomic_exchange(&evaluator->offered, NULL);
     if (!config)
         return;
     struct alert_judge *judges = calloc(config->alert_count + 1, sizeof *judges);
@@ -94,84 +94,86 @@ static void take_offer(struct alarm *alarm) {
         return;
     }
     for (size_t i = 0; i < config->alert_count; i++) {
-        judges[i].give_up_at = &alarm->give_up_at;
-        judges[i].shown = shown_before(alarm, config->alerts[i].name);
+        judges[i].give_up_at = &evaluator->give_up_at;
+        judges[i].shown = shown_before(evaluator, config->alerts[i].name);
     }
     for (size_t i = 0; i < config->webhook_count; i++)
         senders[i].webhook = &config->webhooks[i];
-    drop_config(alarm);
-    alarm->config = config;
-    alarm->judges = judges;
-    alarm->senders = senders;
-    publish(alarm);
+    drop_config(evaluator);
+    evaluator->config = config;
+    evaluator->judges = judges;
+    evaluator->senders = senders;
+    publish(evaluator);
 }
 
-static bool open_database(struct alarm *alarm) {
-    if (alarm->is_open || clock_now() < alarm->open_at)
-        return alarm->is_open;
-    struct location location = location_of(alarm->first);
-    if (database_open(&alarm->db, &location, &alerts_layout, DATABASE_WRITE) && location.postgres) {
-        postgres_give_up_at(&alarm->db, &alarm->give_up_at);
-        alert_rows_adopt(&alarm->db, location.data_dir);
+static bool open_database(struct alert_evaluator *evaluator) {
+    if (evaluator->is_open || clock_now() < evaluator->open_at)
+        return evaluator->is_open;
+    struct location location = location_of(evaluator->first);
+    if (database_open(&evaluator->db, &location, &alerts_layout, DATABASE_WRITE) &&
+        location.postgres) {
+        postgres_give_up_at(&evaluator->db, &evaluator->give_up_at);
+        alert_rows_adopt(&evaluator->db, location.data_dir);
     }
-    alarm->is_open = !alarm->db.failed;
-    if (!alarm->is_open) {
-        note_health(alarm, alarm->db.error.message);
-        database_close(&alarm->db);
-        alarm->open_at = clock_now() + RETRY_NS;
+    evaluator->is_open = !evaluator->db.failed;
+    if (!evaluator->is_open) {
+        note_health(evaluator, evaluator->db.error.message);
+        database_close(&evaluator->db);
+        evaluator->open_at = clock_now() + RETRY_NS;
     }
-    return alarm->is_open;
+    return evaluator->is_open;
 }
 
-static void count_lost(struct alarm *alarm, int64_t count, const char *why) {
-    alarm->board->lost += count;
+static void count_lost(struct alert_evaluator *evaluator, int64_t count, const char *why) {
+    evaluator->board->lost += count;
     if (count)
         log_line(LOG_WARNING, "%" PRId64 " messages about alerts were lost: %s", count, why);
 }
 
 /* One alert at most, so that messages go out in between. Returns when the next is due. */
-static int64_t judge_one(struct alarm *alarm) {
+static int64_t judge_one(struct alert_evaluator *evaluator) {
     struct alert_judge *first = NULL;
-    for (size_t i = 0; i < alarm->config->alert_count; i++)
-        if (!first || alarm->judges[i].due < first->due)
-            first = &alarm->judges[i];
+    for (size_t i = 0; i < evaluator->config->alert_count; i++)
+        if (!first || evaluator->judges[i].due < first->due)
+            first = &evaluator->judges[i];
     if (!first || first->due > clock_now())
         return first ? first->due : NEVER;
-    struct location location = location_of(alarm->first);
+    struct location location = location_of(evaluator->first);
     struct alert_turn turn;
     struct error error;
-    note_health(alarm, alert_judge_turn(first, &alarm->db, &location, &turn, &error)
-                           ? NULL
-                           : error.message);
-    publish(alarm);
+    note_health(evaluator, alert_judge_turn(first, &evaluator->db, &location, &turn, &error)
+                               ? NULL
+                               : error.message);
+    publish(evaluator);
     if (turn.queued)
-        alarm->senders[first->metric.alert->notify->index].due = 0;
-    count_lost(alarm, turn.pushed_out, "too many were waiting for one webhook");
+        evaluator->senders[first->metric.alert->notify->index].due = 0;
+    count_lost(evaluator, turn.pushed_out, "too many were waiting for one webhook");
     return 0;
 }
 
-static void tidy(struct alarm *alarm) {
-    if (clock_now() < alarm->tidy_at)
+static void tidy(struct alert_evaluator *evaluator) {
+    if (clock_now() < evaluator->tidy_at)
         return;
     int64_t now_us = clock_unix_us();
-    count_lost(alarm,
-               alert_rows_tidy(&alarm->db, now_us - STATES_KEPT_US, now_us - MESSAGES_KEPT_US),
+    count_lost(evaluator,
+               alert_rows_tidy(&evaluator->db, now_us - STATES_KEPT_US, now_us - MESSAGES_KEPT_US),
                "no webhook took them within a day");
-    alarm->tidy_at = clock_now() + TIDY_EVERY_NS;
+    evaluator->tidy_at = clock_now() + TIDY_EVERY_NS;
 }
 
 /* Returns when a sender next wants a turn. A database that does not answer is waited for once, not
  * once for each webhook, and not again during a stop. */
-static int64_t send_messages(struct alarm *alarm, bool *is_busy) {
+static int64_t send_messages(struct alert_evaluator *evaluator, bool *is_busy) {
     int64_t next = NEVER;
-    if (!alarm->sideline.stop_asked_at)
-        database_recover(&alarm->db);
-    for (size_t i = 0; i < alarm->config->webhook_count; i++) {
-        struct alert_sender *sender = &alarm->senders[i];
-        enum sender_news news = alert_sender_advance(sender, &alarm->db, &alarm->sideline);
-        alarm->board->delivered += news == SENDER_DELIVERED;
-        alarm->board->failed_tries += news == SENDER_FAILED || news == SENDER_GAVE_UP;
-        alarm->board->lost += news == SENDER_GAVE_UP;
+    if (!evaluator->background.stop_asked_at)
+        database_recover(&evaluator->db);
+    for (size_t i = 0; i < evaluator->config->webhook_count; i++) {
+        struct alert_sender *sender = &evaluator->senders[i];
+        enum sender_news news =
+            alert_sender_advance(sender, &evaluator->db, &evaluator->background);
+        evaluator->board->delivered += news == SENDER_DELIVERED;
+        evaluator->board->failed_tries += news == SENDER_FAILED || news == SENDER_GAVE_UP;
+        evaluator->board->lost += news == SENDER_GAVE_UP;
         *is_busy |= sender->post.is_open || news == SENDER_DELIVERED;
         next = MIN(next, sender->due);
     }
@@ -179,66 +181,67 @@ static int64_t send_messages(struct alarm *alarm, bool *is_busy) {
 }
 
 static void run(struct task *task) {
-    struct alarm *alarm = CONTAINER_OF(task, struct alarm, task);
-    struct loop *loop = alarm->sideline.loop;
-    int64_t asked_at = alarm->sideline.stop_asked_at, next = NEVER;
+    struct alert_evaluator *evaluator = CONTAINER_OF(task, struct alert_evaluator, task);
+    struct loop *loop = evaluator->background.loop;
+    int64_t asked_at = evaluator->background.stop_asked_at, next = NEVER;
     int64_t end = asked_at ? asked_at + DRAIN_NS : NEVER;
     bool is_busy = false;
-    take_offer(alarm);
-    if (alarm->config && !asked_at && open_database(alarm)) {
-        tidy(alarm);
-        next = judge_one(alarm);
+    take_offer(evaluator);
+    if (evaluator->config && !asked_at && open_database(evaluator)) {
+        tidy(evaluator);
+        next = judge_one(evaluator);
     }
-    if (alarm->config) {
-        int64_t wanted = alarm->is_open ? send_messages(alarm, &is_busy) : alarm->open_at;
+    if (evaluator->config) {
+        int64_t wanted =
+            evaluator->is_open ? send_messages(evaluator, &is_busy) : evaluator->open_at;
         next = MIN(next, wanted);
     }
     if (!asked_at || (is_busy && clock_now() < end)) {
-        timer_wake_by(loop, &alarm->timer, MIN(next, end));
+        timer_wake_by(loop, &evaluator->timer, MIN(next, end));
         return;
     }
-    drop_config(alarm);
-    if (alarm->is_open)
-        database_close(&alarm->db);
-    timer_stop(loop, &alarm->timer);
-    sideline_finish(&alarm->sideline);
+    drop_config(evaluator);
+    if (evaluator->is_open)
+        database_close(&evaluator->db);
+    timer_stop(loop, &evaluator->timer);
+    background_loop_finish(&evaluator->background);
 }
 
-struct alarm *alarm_start(const struct config *first, struct alert_board *board,
-                          struct error *error) {
-    struct alarm *alarm = malloc(sizeof *alarm);
-    if (!alarm) {
+struct alert_evaluator *alert_evaluator_start(const struct config *first, struct alert_board *board,
+                                              struct error *error) {
+    struct alert_evaluator *evaluator = malloc(sizeof *evaluator);
+    if (!evaluator) {
         error_format(error, "out of memory");
         return NULL;
     }
-    *alarm = (struct alarm){.first = config_hold(first),
-                            .board = board,
-                            .give_up_at = NEVER,
-                            .task.run = run,
-                            .timer.wake = &alarm->task};
-    if (sideline_start(&alarm->sideline, "pacer-alarm", &alarm->task, error))
-        return alarm;
-    alarm_free(alarm);
+    *evaluator = (struct alert_evaluator){.first = config_hold(first),
+                                          .board = board,
+                                          .give_up_at = NEVER,
+                                          .task.run = run,
+                                          .timer.wake = &evaluator->task};
+    if (background_loop_start(&evaluator->background, "pacer-alarm", &evaluator->task, error))
+        return evaluator;
+    alert_evaluator_free(evaluator);
     return NULL;
 }
 
-void alarm_configure(struct alarm *alarm, const struct config *config) {
-    config_release(atomic_exchange(&alarm->offered, config_hold(config)));
-    sideline_call(&alarm->sideline);
+void alert_evaluator_configure(struct alert_evaluator *evaluator, const struct config *config) {
+    config_release(atomic_exchange(&evaluator->offered, config_hold(config)));
+    background_loop_call(&evaluator->background);
 }
 
-void alarm_ask_to_stop(struct alarm *alarm) {
-    if (!alarm)
+void alert_evaluator_ask_to_stop(struct alert_evaluator *evaluator) {
+    if (!evaluator)
         return;
-    alarm->give_up_at = clock_now() + DRAIN_NS + LAST_WRITE_NS;
-    sideline_ask_to_stop(&alarm->sideline);
+    evaluator->give_up_at = clock_now() + DRAIN_NS + LAST_WRITE_NS;
+    background_loop_ask_to_stop(&evaluator->background);
 }
 
-void alarm_free(struct alarm *alarm) {
-    if (!alarm)
+void alert_evaluator_free(struct alert_evaluator *evaluator) {
+    if (!evaluator)
         return;
-    sideline_free(&alarm->sideline);
-    config_release(alarm->offered);
-    config_release(alarm->first);
-    free(alarm);
+    background_loop_free(&evaluator->background);
+    config_release(evaluator->offered);
+    config_release(evaluator->first);
+    free(evaluator);
 }

@@ -5,13 +5,13 @@
 #include "core/config/config.h"
 #include "features/alerts/alert_board.h"
 
-struct alarm;
+struct alert_evaluator;
 
 /* `first` says where the data is, which no reload changes. */
-struct alarm *alarm_start(const struct config *first, struct alert_board *board,
-                          struct error *error);
+struct alert_evaluator *alert_evaluator_start(const struct config *first, struct alert_board *board,
+                                              struct error *error);
 /* The alerts of `config` must have passed alerts_check. */
-void alarm_configure(struct alarm *alarm, const struct config *config);
+void alert_evaluator_configure(struct alert_evaluator *evaluator, const struct config *config);
 /* It gives a message that is under way a few seconds. What is unsent stays stored. */
-void alarm_ask_to_stop(struct alarm *alarm); /* accepts NULL */
-void alarm_free(struct alarm *alarm);        /* likewise */
+void alert_evaluator_ask_to_stop(struct alert_evaluator *evaluator); /* accepts NULL */
+void alert_evaluator_free(struct alert_evaluator *evaluator);        /* likewise */

@@ -1,6 +1,6 @@
 /* alert_judge.h: one alert's turn: it measures, steps the stored states, and queues the messages.
- * Blocks; on the alarm's thread. Borrows its alert, and owns what it remembers between turns.
- * Every node tries each turn, and the one whose compare-and-set succeeds has taken it. */
+ * Blocks; on the alert evaluator's thread. Borrows its alert, and owns what it remembers between
+ * turns. Every node tries each turn, and the one whose compare-and-set succeeds has taken it. */
 #pragma once
 #include "features/alerts/alert_metric.h"
 

@@ -118,7 +118,7 @@ struct regrouping {
 };
 
 /* Under the alert's own labels. NULL for a row that it does not pick. */
-static struct tally *tally_of(struct regrouping *r, const struct report_row *row) {
+static struct aggregate *aggregate_of(struct regrouping *r, const struct report_row *row) {
     const struct alert *alert = r->metric->alert;
     if (!picks(&alert->workflows, row->labels.workflow) || !picks(&alert->tiers, row->labels.tier))
         return NULL;
@@ -132,16 +132,16 @@ static struct tally *tally_of(struct regrouping *r, const struct report_row *row
     struct group *group = r->key.failed ? NULL : groups_get(r->groups, buf_span(&r->key));
     if (!group && r->groups->count <= REPORT_ROWS_MAX)
         database_fail(r->db, DATABASE_NO_MEMORY);
-    return group ? &group->tally : NULL;
+    return group ? &group->aggregate : NULL;
 }
 
 static bool add_late_call(void *context, const struct record *record) {
     struct regrouping *r = context;
     struct tm arrival = {0};
     localtime_r(&(time_t){request_id_unix_us(record->trace.id) / 1000000}, &arrival);
-    struct tally *tally =
-        tally_of(r, &(struct report_row){.labels = record->trace, .hour = arrival.tm_hour});
-    if (tally && !tally_add_record(tally, record))
+    struct aggregate *aggregate =
+        aggregate_of(r, &(struct report_row){.labels = record->trace, .hour = arrival.tm_hour});
+    if (aggregate && !aggregate_add_record(aggregate, record))
         database_fail(r->db, DATABASE_BAD_ROW);
     return true;
 }
@@ -154,9 +154,9 @@ static void regroup(const struct alert_metric *metric, const struct report *repo
     if (metric->alert->by.count == 0 && !groups_get(groups, SPAN("{}")))
         database_fail(db, DATABASE_NO_MEMORY);
     for (size_t i = 0; i < report->row_count; i++) {
-        struct tally *tally = tally_of(&r, &report->rows[i]);
-        if (tally)
-            tally_merge(tally, report->rows[i].tally);
+        struct aggregate *aggregate = aggregate_of(&r, &report->rows[i]);
+        if (aggregate)
+            aggregate_merge(aggregate, report->rows[i].aggregate);
     }
     if (is_window && metric->query.view == VIEW_MODEL)
         late_calls_scan(db, report->query.period.from_us, add_late_call, &r);
@@ -172,12 +172,12 @@ static bool grows_with_time(const struct alert_metric *metric) {
 }
 
 /* A share or a percentile rests only on the calls that went into it. */
-static double evidence_in(const struct alert_metric *metric, const struct tally *tally) {
+static double evidence_in(const struct alert_metric *metric, const struct aggregate *aggregate) {
     const struct column *column = metric->column;
-    double calls = tally_count(tally, column->view);
+    double calls = aggregate_count(aggregate, column->view);
     if (column->kind == COLUMN_SPREAD && !grows_with_time(metric))
-        return fmin(calls, (double)tally->spreads[column->of].count);
-    return column->kind == COLUMN_RATIO ? fmin(calls, tally->sums[column->over]) : calls;
+        return fmin(calls, (double)aggregate->spreads[column->of].count);
+    return column->kind == COLUMN_RATIO ? fmin(calls, aggregate->sums[column->over]) : calls;
 }
 
 /* `end_us` is where the time that rates are taken over ends. */
@@ -198,9 +198,10 @@ static json_t *measure(const struct alert_metric *metric, struct database *db, s
     json_t *figures = json_object();
     for (size_t i = 0; i < groups.count; i++) {
         const struct group *group = groups.all[i];
-        double value = scale * column_value(metric->column, metric->part, &group->tally, seconds);
+        double value =
+            scale * column_value(metric->column, metric->part, &group->aggregate, seconds);
         json_t *pair = json_pack("[o f]", isfinite(value) ? json_real(value) : json_null(),
-                                 evidence_in(metric, &group->tally));
+                                 evidence_in(metric, &group->aggregate));
         if (json_object_setn_new(figures, group->key.at, group->key.len, pair) != 0)
             database_fail(db, DATABASE_NO_MEMORY);
     }
@@ -229,5 +230,5 @@ json_t *alert_measure_baseline(const struct alert_metric *metric, struct databas
 }
 
 double alert_metric_of_nothing(const struct alert_metric *metric) {
-    return column_value(metric->column, metric->part, &(struct tally){0}, 1);
+    return column_value(metric->column, metric->part, &(struct aggregate){0}, 1);
 }

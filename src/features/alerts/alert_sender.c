@@ -24,7 +24,7 @@ static void forget(struct alert_sender *s) {
     buf_free(&s->slack_body);
 }
 
-static void start(struct alert_sender *s, struct sideline *sideline) {
+static void start(struct alert_sender *s, struct background_loop *background) {
     char id[32];
     snprintf(id, sizeof id, "alert_%016" PRIx64, s->message.id);
     struct span body = buf_span(&s->message.json);
@@ -36,8 +36,8 @@ static void start(struct alert_sender *s, struct sideline *sideline) {
     post_reset(&s->post);
     webhook_add_head(&s->post.head, s->webhook, span_of(id), clock_system_us() / 1000000, body);
     s->post.head.failed |= s->slack_body.failed;
-    post_start(&s->post, sideline->loop, sideline->pool, s->webhook->origin, body, TIMEOUT_MS,
-               sideline->wake);
+    post_start(&s->post, background->loop, background->pool, s->webhook->origin, body, TIMEOUT_MS,
+               background->wake);
     s->due = NEVER;
 }
 
@@ -86,11 +86,11 @@ static enum sender_news finish(struct alert_sender *s, struct database *db) {
 }
 
 enum sender_news alert_sender_advance(struct alert_sender *s, struct database *db,
-                                      struct sideline *sideline) {
+                                      struct background_loop *background) {
     if (!s->post.is_open) {
         if (clock_now() < s->due || !claim(s, db))
             return SENDER_NO_NEWS;
-        start(s, sideline);
+        start(s, background);
     }
     s->due = NEVER;
     return post_advance(&s->post) ? finish(s, db) : SENDER_NO_NEWS;

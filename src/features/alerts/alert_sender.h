@@ -1,5 +1,5 @@
 /* alert_sender.h: sends one webhook the stored alert messages, in order, one at a time. On the
- * alarm's thread. Borrows the webhook, and owns the message that it has claimed.
+ * alert evaluator's thread. Borrows the webhook, and owns the message that it has claimed.
  * A message is removed only once it has been taken, so a crash can repeat one, under the same id.
  */
 #pragma once
@@ -20,9 +20,9 @@ struct alert_sender {
 
 enum sender_news { SENDER_NO_NEWS, SENDER_DELIVERED, SENDER_FAILED, SENDER_GAVE_UP };
 
-/* Call it at `due`, and whenever the sideline's task runs. Failures are left in the database,
- * and while one stands it takes no message. */
+/* Call it at `due`, and whenever the background loop's task runs. Failures are left in the
+ * database, and while one stands it takes no message. */
 enum sender_news alert_sender_advance(struct alert_sender *sender, struct database *db,
-                                      struct sideline *sideline);
+                                      struct background_loop *background);
 /* Hangs up, and leaves its message for the next one to ask. */
 void alert_sender_free(struct alert_sender *sender, struct database *db);

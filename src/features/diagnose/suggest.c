@@ -70,7 +70,7 @@ static void fit_deadline(struct suggested_limit *limits) {
         MAX(limits[SUGGEST_TOTAL].value, round_up(needed_ms, &recipes[SUGGEST_TOTAL]));
 }
 
-static void propose(struct suggestion *s, const struct tally *good, double rank) {
+static void propose(struct suggestion *s, const struct aggregate *good, double rank) {
     struct suggested_limit *limits = s->limits;
     for (size_t key = 0; key < SUGGEST_KEY_COUNT; key++)
         limits[key] = limit_for(&recipes[key], &good->spreads[recipes[key].spread], rank);
@@ -100,14 +100,14 @@ static const struct report_row *add_workflow(struct suggestions *result,
                                              const struct report_row *first,
                                              const struct report_row *end, double rank) {
     struct suggestion s = {.workflow = first->labels.workflow};
-    const struct tally *good = NULL;
+    const struct aggregate *good = NULL;
     const struct report_row *row = first;
     for (; row < end && span_equal(row->labels.workflow, s.workflow); row++) {
-        s.offered += row->tally->sums[SUM_OFFERED];
-        s.attainment_then += row->tally->sums[SUM_WITHIN_BUDGET];
-        s.benched += row->tally->sums[SUM_REPLAYED];
-        s.timeout_rate += row->tally->sums[SUM_TIMEOUTS];
-        good = row->labels.status == CALL_OK && !row->is_rest ? row->tally : good;
+        s.offered += row->aggregate->sums[SUM_OFFERED];
+        s.attainment_then += row->aggregate->sums[SUM_WITHIN_BUDGET];
+        s.benched += row->aggregate->sums[SUM_REPLAYED];
+        s.timeout_rate += row->aggregate->sums[SUM_TIMEOUTS];
+        good = row->labels.status == CALL_OK && !row->is_rest ? row->aggregate : good;
     }
     if (s.offered == 0 || s.workflow.len == 0 || span_is(s.workflow, GROUP_OTHER))
         return row;
@@ -145,7 +145,7 @@ struct replay {
 static bool replay_trace(void *context, const struct record *record) {
     struct replay *replay = context;
     const struct trace *trace = &record->trace;
-    struct suggestion *s = trace->workflow.len && !trace->counted_apart
+    struct suggestion *s = trace->workflow.len && !trace->excluded_from_slo
                                ? bsearch(&trace->workflow, replay->result->all,
                                          replay->result->count, sizeof *s, by_name)
                                : NULL;

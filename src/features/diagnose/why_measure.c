@@ -31,7 +31,7 @@ static bool is_among(struct span word, const char *const *words, size_t count) {
 
 static void measure_attempts(struct why_sample *sample, const struct trace *trace,
                              struct why_call *call) {
-    static const char *const errands[] = {"classify", "summary", "embed"};
+    static const char *const subrequests[] = {"classify", "summary", "embed"};
     static const char *const silences[] = {"lost", "timeout"};
     static const char *const harmless[] = {"ok", "truncated", "cancelled", "stalled"};
     static const char *const diversions[] = {"failover", "race", "escalation", "spill"};
@@ -39,7 +39,7 @@ static void measure_attempts(struct why_sample *sample, const struct trace *trac
     bool was_silent = false, diverted = trace->degraded != 0;
     for (size_t i = 0; i < trace->attempt_count; i++) {
         const struct trace_attempt *attempt = &trace->attempts[i];
-        if (is_among(attempt->reason, errands, COUNT(errands)))
+        if (is_among(attempt->reason, subrequests, COUNT(subrequests)))
             continue;
         if (is_among(attempt->outcome, silences, COUNT(silences))) {
             was_silent = true;

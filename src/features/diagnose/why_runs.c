@@ -29,7 +29,7 @@ static bool visit(void *context, int64_t row, const struct run_summary *run) {
         reading->stopped_us = run->end_us;
         return false;
     }
-    if (run_has(run, RUN_EMPTY) || run_has(run, RUN_COUNTED_APART))
+    if (run_has(run, RUN_EMPTY) || run_has(run, RUN_EXCLUDED_FROM_SLO))
         return true;
     struct why_call *item = why_calls_add(&reading->sample->runs, run->end_us);
     if (!item) {

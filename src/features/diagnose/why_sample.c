@@ -85,7 +85,8 @@ static bool keep(struct reading *reading, const struct record *record) {
 static bool pass_apart(struct reading *reading, const struct trace *trace) {
     struct why_sample *sample = reading->sample;
     int64_t at_us = request_id_unix_us(trace->id);
-    if (!tally_is_refusal(trace) || at_us < sample->window_from_us || reading->refusals_closed_us)
+    if (!aggregate_is_refusal(trace) || at_us < sample->window_from_us ||
+        reading->refusals_closed_us)
         return true;
     if (reading->refusals_left-- == 0) {
         reading->refusals_closed_us = at_us;
@@ -112,8 +113,8 @@ static bool visit_whole(void *context, const struct record *record) {
     struct reading *reading = context;
     if (reading->read++ == WHOLE_MAX)
         return stop(reading, record);
-    return record->trace.counted_apart ? pass_apart(reading, &record->trace)
-                                       : keep(reading, record);
+    return record->trace.excluded_from_slo ? pass_apart(reading, &record->trace)
+                                           : keep(reading, record);
 }
 
 static struct share *share_of(struct reading *reading, uint16_t workflow) {
@@ -129,7 +130,7 @@ static bool visit_slice(void *context, const struct record *record) {
     size_t kept = reading->sample->calls.count - reading->first;
     if (reading->read++ == SLICE_READ_MAX || kept == SLICE_KEPT_MAX)
         return stop(reading, record);
-    if (record->trace.counted_apart)
+    if (record->trace.excluded_from_slo)
         return pass_apart(reading, &record->trace);
     struct share *share =
         share_of(reading, why_sample_label(reading->sample, record->trace.workflow));

@@ -114,7 +114,7 @@ static void succeed(struct replica *replica, const struct engine_reading *readin
     publish(replica, &sample, "");
     if (!is_idle(&sample) || !known->idle_stored_at ||
         now >= clock_after_ms(known->idle_stored_at, IDLE_STORED_MS)) {
-        engine_samples_add(replica->watch->worker->store, replica->watch->worker->lane, &sample);
+        engine_samples_add(replica->watch->worker->store, replica->watch->worker->shard, &sample);
         known->idle_stored_at = is_idle(&sample) ? now : 0;
     }
     rest(replica, INTERVAL_MS);

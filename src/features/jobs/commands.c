@@ -1,111 +1,112 @@
-/* What the loops ask of the office: work with the tables, and seats for streams. */
+/* What the loops ask of the job runner: work with the tables, and stream slots for streams. */
 #include "features/jobs/thread.h"
 #include "lib/base/log.h"
 
-enum { PETITIONS_MAX = 8192, SEATS = 4096, TENANT_SEATS = 1024 };
+enum { JOB_COMMANDS_MAX = 8192, STREAM_SLOTS = 4096, TENANT_STREAM_SLOTS = 1024 };
 
 /* A server that has failed may make each further try wait, so only the turns ask it again. */
-static bool is_cut_off(const struct jobs *jobs, struct petition *petition) {
-    if (jobs->office.is_shared && jobs->failing) {
-        petition->failed = true;
-        error_format(&petition->why, "PostgreSQL, which keeps the jobs, cannot be reached");
+static bool is_cut_off(const struct jobs *jobs, struct job_command *command) {
+    if (jobs->runner.is_shared && jobs->failing) {
+        command->failed = true;
+        error_format(&command->why, "PostgreSQL, which keeps the jobs, cannot be reached");
     }
-    return petition->failed;
+    return command->failed;
 }
 
-static void take_failure(struct jobs *jobs, struct petition *petition) {
+static void take_failure(struct jobs *jobs, struct job_command *command) {
     static _Atomic int64_t logged_at;
-    struct office *office = &jobs->office;
-    struct span cause = span_of(office->db.error.message);
+    struct job_runner *runner = &jobs->runner;
+    struct span cause = span_of(runner->db.error.message);
     bool is_full = span_contains(cause, "is full") || span_contains(cause, "No space") ||
                    span_contains(cause, "too large");
-    petition->failed = true;
-    error_format(&petition->why, is_full ? JOBS_DISK_IS_FULL
-                                         : "the file of jobs cannot be used; pacer's log says why");
-    if (office->is_shared || !jobs->is_open)
+    command->failed = true;
+    error_format(&command->why, is_full ? JOBS_DISK_IS_FULL
+                                        : "the file of jobs cannot be used; pacer's log says why");
+    if (runner->is_shared || !jobs->is_open)
         jobs_note_failure(jobs);
     else if (log_is_due(&logged_at))
         log_line(LOG_ERROR, "a request about jobs was refused: %s", cause.at);
-    office->may_have_lost_drafts = true;
+    runner->may_have_lost_drafts = true;
     jobs_owe_scrub(jobs, 0);
-    is_cut_off(jobs, petition);
-    loop_post(office->loop, &office->turn);
+    is_cut_off(jobs, command);
+    loop_post(runner->loop, &runner->turn);
 }
 
 /* The timer lets the mailbox be read first. */
-static void wait_in_slow_lane(struct jobs *jobs, struct petition *petition) {
-    list_append(&jobs->slow_lane, &petition->task.link);
-    timer_wake_by(jobs->office.loop, &jobs->slow_timer, clock_now());
+static void wait_in_slow_queue(struct jobs *jobs, struct job_command *command) {
+    list_append(&jobs->slow_queue, &command->task.link);
+    timer_wake_by(jobs->runner.loop, &jobs->slow_timer, clock_now());
 }
 
-static void serve(struct petition *petition) {
-    struct jobs *jobs = petition->jobs;
-    struct office *office = &jobs->office;
+static void serve(struct job_command *command) {
+    struct jobs *jobs = command->jobs;
+    struct job_runner *runner = &jobs->runner;
     if (!jobs->is_wanted)
-        loop_post(office->loop, &office->turn);
+        loop_post(runner->loop, &runner->turn);
     jobs->is_wanted = true;
-    if (!is_cut_off(jobs, petition)) {
+    if (!is_cut_off(jobs, command)) {
         if (jobs_open_tables(jobs))
-            petition->work(petition, office);
-        if (office->db.failed)
-            take_failure(jobs, petition);
+            command->work(command, runner);
+        if (runner->db.failed)
+            take_failure(jobs, command);
     }
-    if (petition->goes_on && !petition->failed) {
-        wait_in_slow_lane(jobs, petition);
+    if (command->goes_on && !command->failed) {
+        wait_in_slow_queue(jobs, command);
         return;
     }
-    jobs->petitions--;
-    loop_send(petition->loop, &petition->done);
+    jobs->commands--;
+    loop_send(command->loop, &command->done);
 }
 
 static void hear(struct task *task) {
-    struct petition *petition = CONTAINER_OF(task, struct petition, task);
-    if (petition->is_slow)
-        wait_in_slow_lane(petition->jobs, petition);
+    struct job_command *command = CONTAINER_OF(task, struct job_command, task);
+    if (command->is_slow)
+        wait_in_slow_queue(command->jobs, command);
     else
-        serve(petition);
+        serve(command);
 }
 
-void petitions_hear_slow(struct task *task) {
+void job_commands_hear_slow(struct task *task) {
     struct jobs *jobs = CONTAINER_OF(task, struct jobs, slow_task);
-    struct link *first = list_shift(&jobs->slow_lane);
+    struct link *first = list_shift(&jobs->slow_queue);
     if (first)
-        serve(CONTAINER_OF(first, struct petition, task.link));
-    if (!list_is_empty(&jobs->slow_lane))
-        timer_wake_by(jobs->office.loop, &jobs->slow_timer, clock_now());
+        serve(CONTAINER_OF(first, struct job_command, task.link));
+    if (!list_is_empty(&jobs->slow_queue))
+        timer_wake_by(jobs->runner.loop, &jobs->slow_timer, clock_now());
 }
 
-void jobs_petition(struct jobs *jobs, struct loop *loop, struct petition *petition) {
-    petition->jobs = jobs;
-    petition->loop = loop;
-    petition->task.run = hear;
-    if ((petition->failed = jobs->petitions >= PETITIONS_MAX))
-        error_format(&petition->why, "too many requests about jobs are waiting");
-    if (is_cut_off(jobs, petition)) {
-        loop_post(loop, &petition->done);
+void jobs_command(struct jobs *jobs, struct loop *loop, struct job_command *command) {
+    command->jobs = jobs;
+    command->loop = loop;
+    command->task.run = hear;
+    if ((command->failed = jobs->commands >= JOB_COMMANDS_MAX))
+        error_format(&command->why, "too many requests about jobs are waiting");
+    if (is_cut_off(jobs, command)) {
+        loop_post(loop, &command->done);
         return;
     }
-    jobs->petitions++;
-    loop_send(jobs->office.loop, &petition->task);
+    jobs->commands++;
+    loop_send(jobs->runner.loop, &command->task);
 }
 
 bool jobs_are_failing(const struct jobs *jobs) {
     return jobs->failing;
 }
 
-void jobs_leave_seat(struct jobs *jobs, struct span tenant) {
-    jobs->seats--;
-    jobs->tenant_seats[span_hash(tenant) % OFFICE_TENANT_SLOTS]--;
+void jobs_leave_stream_slot(struct jobs *jobs, struct span tenant) {
+    jobs->stream_slots--;
+    jobs->tenant_stream_slots[span_hash(tenant) % JOB_RUNNER_TENANT_SLOTS]--;
 }
 
-bool jobs_take_seat(struct jobs *jobs, struct span tenant) {
-    bool fits = ++jobs->seats <= SEATS;
-    fits &= ++jobs->tenant_seats[span_hash(tenant) % OFFICE_TENANT_SLOTS] <= TENANT_SEATS;
+bool jobs_take_stream_slot(struct jobs *jobs, struct span tenant) {
+    bool fits = ++jobs->stream_slots <= STREAM_SLOTS;
+    fits &= ++jobs->tenant_stream_slots[span_hash(tenant) % JOB_RUNNER_TENANT_SLOTS] <=
+            TENANT_STREAM_SLOTS;
     if (!fits)
-        jobs_leave_seat(jobs, tenant);
+        jobs_leave_stream_slot(jobs, tenant);
     return fits;
 }
 
-int64_t jobs_seats_taken(const struct jobs *jobs) {
-    return jobs->seats;
+int64_t jobs_stream_slots_taken(const struct jobs *jobs) {
+    return jobs->stream_slots;
 }

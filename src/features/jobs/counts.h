@@ -1,8 +1,8 @@
 /* counts.h: counts the unfinished jobs for /metrics, so that a scrape never waits for the tables.
- * On the office's thread. */
+ * On the job runner's thread. */
 #pragma once
 #include "features/jobs/runner.h"
 
 /* Leaves the counts with the monitor, unless it has just done so. A failure is left in the
  * database. */
-void census_take(struct office *office);
+void job_counts_take(struct job_runner *runner);

@@ -1,5 +1,5 @@
 /* A job's webhook messages. Each is written in the transaction that changes the job's state, and
- * stays on disk until it is delivered or given up. A courier is one try, made on a loop. */
+ * stays on disk until it is delivered or given up. A delivery is one try, made on a loop. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -9,13 +9,13 @@
 #include "features/jobs/view.h"
 #include "lib/base/log.h"
 
-enum { COURIERS_MAX = 64, LEASE_S = 300 /* longer than all of them can take in one lane */ };
+enum { JOB_DELIVERIES_MAX = 64, LEASE_S = 300 /* longer than all of them can take in one shard */ };
 #define MESSAGE_MAX (64 * KIB)
 
-struct courier {
+struct job_delivery {
     struct link link;
-    enum { COURIER_CLAIMED, COURIER_OUT, COURIER_BACK } stage;
-    struct office *office;
+    enum { JOB_DELIVERY_CLAIMED, JOB_DELIVERY_OUT, JOB_DELIVERY_BACK } stage;
+    struct job_runner *runner;
     struct outpost outpost;
     struct arena memory;
     struct job_notice notice;
@@ -24,23 +24,23 @@ struct courier {
     struct task start, turn_back, arrive;
 };
 
-void courier_announce(struct office *office, const struct job *job) {
+void job_delivery_announce(struct job_runner *runner, const struct job *job) {
     if (!job->webhook[0])
         return;
     const char *state = job_state_names[job->state];
     struct buf payload = buf_with_limit(MESSAGE_MAX), wording = payload, id = payload;
     char time[CLOCK_TEXT_SIZE];
-    clock_format(office->now_us, time);
+    clock_format(runner->now_us, time);
     buf_printf(&id, "%s_%s", job->id, state);
     if (job->state == JOB_PAUSED) /* which can happen again */
-        buf_printf(&id, "_%" PRId64, office->now_us);
+        buf_printf(&id, "_%" PRId64, runner->now_us);
     buf_printf(&payload, "{\"type\":\"job.%s\",\"timestamp\":\"%s\",\"data\":", state, time);
-    view_add_job(&payload, job, office->now_us, &(struct view_extras){0});
+    view_add_job(&payload, job, runner->now_us, &(struct view_extras){0});
     buf_add_char(&payload, '}');
     view_add_sentence(&wording, job);
     if (id.failed || payload.failed || wording.failed)
-        database_fail(&office->db, DATABASE_NO_MEMORY);
-    job_notice_insert(&office->db, &(struct job_notice){buf_span(&id), span_of(job->webhook),
+        database_fail(&runner->db, DATABASE_NO_MEMORY);
+    job_notice_insert(&runner->db, &(struct job_notice){buf_span(&id), span_of(job->webhook),
                                                         buf_span(&payload), buf_span(&wording), 0});
     buf_free(&id);
     buf_free(&payload);
@@ -55,118 +55,118 @@ static const struct webhook *find_webhook(const struct config *config, struct sp
 }
 
 static void turn_back(struct task *task) {
-    struct courier *courier = CONTAINER_OF(task, struct courier, turn_back);
-    loop_send(courier->office->loop, &courier->arrive);
+    struct job_delivery *delivery = CONTAINER_OF(task, struct job_delivery, turn_back);
+    loop_send(delivery->runner->loop, &delivery->arrive);
 }
 
 static void start(struct task *task) {
-    struct courier *courier = CONTAINER_OF(task, struct courier, start);
-    struct worker *worker = courier->outpost.worker;
-    const struct job_notice *notice = &courier->notice;
+    struct job_delivery *delivery = CONTAINER_OF(task, struct job_delivery, start);
+    struct worker *worker = delivery->outpost.worker;
+    const struct job_notice *notice = &delivery->notice;
     const struct webhook *webhook = find_webhook(worker->state->config, notice->webhook);
-    courier->receipt = (struct notifier_receipt){.wake = &courier->turn_back,
-                                                 .why = {"it is no longer configured"}};
-    courier->receipt.is_last = job_notice_rest_ms(notice->tries + 1, 0, 0) == NONE;
-    courier->was_tried = !http_server_is_draining(courier->outpost.http);
-    if (webhook && courier->was_tried)
+    delivery->receipt = (struct notifier_receipt){.wake = &delivery->turn_back,
+                                                  .why = {"it is no longer configured"}};
+    delivery->receipt.is_last = job_notice_rest_ms(notice->tries + 1, 0, 0) == NONE;
+    delivery->was_tried = !http_server_is_draining(delivery->outpost.http);
+    if (webhook && delivery->was_tried)
         notifier_try(worker->notifier, worker->state->config, webhook, notice->id, notice->payload,
-                     notice->wording, &courier->receipt);
+                     notice->wording, &delivery->receipt);
     else
-        turn_back(&courier->turn_back);
+        turn_back(&delivery->turn_back);
 }
 
 static void arrive(struct task *task) {
-    struct courier *courier = CONTAINER_OF(task, struct courier, arrive);
-    courier->stage = COURIER_BACK;
-    courier->office->returned_count++;
-    loop_post(courier->office->loop, &courier->office->turn);
+    struct job_delivery *delivery = CONTAINER_OF(task, struct job_delivery, arrive);
+    delivery->stage = JOB_DELIVERY_BACK;
+    delivery->runner->returned_count++;
+    loop_post(delivery->runner->loop, &delivery->runner->turn);
 }
 
-bool courier_has_room(const struct office *office) {
-    return office->courier_count - office->returned_count < COURIERS_MAX;
+bool job_delivery_has_room(const struct job_runner *runner) {
+    return runner->job_delivery_count - runner->returned_count < JOB_DELIVERIES_MAX;
 }
 
-static void book(struct office *office, const struct courier *courier) {
-    const struct notifier_receipt *receipt = &courier->receipt;
-    struct job_notice notice = courier->notice;
-    notice.tries += courier->was_tried;
+static void book(struct job_runner *runner, const struct job_delivery *delivery) {
+    const struct notifier_receipt *receipt = &delivery->receipt;
+    struct job_notice notice = delivery->notice;
+    notice.tries += delivery->was_tried;
     int64_t rest_ms = receipt->delivered || receipt->is_unwanted
                           ? NONE
                           : job_notice_rest_ms(notice.tries, receipt->retry_after_ms,
-                                               random_unit(&office->random));
+                                               random_unit(&runner->random));
     if (rest_ms != NONE)
-        job_notice_defer(&office->db, &notice, 0, office->now_us + rest_ms * 1000);
+        job_notice_defer(&runner->db, &notice, 0, runner->now_us + rest_ms * 1000);
     else
-        job_notice_delete(&office->db, &notice);
+        job_notice_delete(&runner->db, &notice);
     if (rest_ms == NONE && !receipt->delivered)
         log_line(LOG_WARNING, "webhook \"%s\": the message %s was given up: %s", notice.webhook.at,
                  notice.id.at, receipt->why.message);
 }
 
-void courier_book(struct office *office) {
-    LIST_EACH(link, &office->couriers) {
-        const struct courier *courier = CONTAINER_OF(link, struct courier, link);
-        if (courier->stage == COURIER_BACK)
-            book(office, courier);
+void job_delivery_book(struct job_runner *runner) {
+    LIST_EACH(link, &runner->deliveries) {
+        const struct job_delivery *delivery = CONTAINER_OF(link, struct job_delivery, link);
+        if (delivery->stage == JOB_DELIVERY_BACK)
+            book(runner, delivery);
     }
 }
 
-static void add_courier(struct office *office, const struct job_notice *notice) {
-    struct courier *courier = malloc(sizeof *courier);
-    if (courier) {
-        *courier = (struct courier){.office = office,
-                                    .outpost = *office_next_outpost(office),
-                                    .memory = arena_with_limit(4 * MESSAGE_MAX),
-                                    .start.run = start,
-                                    .turn_back.run = turn_back,
-                                    .arrive.run = arrive};
-        struct arena *memory = &courier->memory;
-        courier->notice =
+static void add_job_delivery(struct job_runner *runner, const struct job_notice *notice) {
+    struct job_delivery *delivery = malloc(sizeof *delivery);
+    if (delivery) {
+        *delivery = (struct job_delivery){.runner = runner,
+                                          .outpost = *job_runner_next_outpost(runner),
+                                          .memory = arena_with_limit(4 * MESSAGE_MAX),
+                                          .start.run = start,
+                                          .turn_back.run = turn_back,
+                                          .arrive.run = arrive};
+        struct arena *memory = &delivery->memory;
+        delivery->notice =
             (struct job_notice){arena_copy(memory, notice->id), arena_copy(memory, notice->webhook),
                                 arena_copy(memory, notice->payload),
                                 arena_copy(memory, notice->wording), notice->tries};
-        list_append(&office->couriers, &courier->link);
-        office->courier_count++;
+        list_append(&runner->deliveries, &delivery->link);
+        runner->job_delivery_count++;
     }
-    if (!courier || courier->memory.failed)
-        database_fail(&office->db, DATABASE_NO_MEMORY);
+    if (!delivery || delivery->memory.failed)
+        database_fail(&runner->db, DATABASE_NO_MEMORY);
 }
 
-void courier_claim(struct office *office) {
-    int64_t room = COURIERS_MAX - (office->courier_count - office->returned_count);
-    struct statement *rows = job_notices_query_due(&office->db, office->now_us, room);
+void job_delivery_claim(struct job_runner *runner) {
+    int64_t room = JOB_DELIVERIES_MAX - (runner->job_delivery_count - runner->returned_count);
+    struct statement *rows = job_notices_query_due(&runner->db, runner->now_us, room);
     for (struct job_notice notice; job_notices_step(rows, &notice);)
-        add_courier(office, &notice);
+        add_job_delivery(runner, &notice);
     statement_free(rows);
-    LIST_EACH(link, &office->couriers) {
-        const struct courier *courier = CONTAINER_OF(link, struct courier, link);
-        if (courier->stage == COURIER_CLAIMED)
-            job_notice_defer(&office->db, &courier->notice, office->node,
-                             office->now_us + LEASE_S * INT64_C(1000000));
+    LIST_EACH(link, &runner->deliveries) {
+        const struct job_delivery *delivery = CONTAINER_OF(link, struct job_delivery, link);
+        if (delivery->stage == JOB_DELIVERY_CLAIMED)
+            job_notice_defer(&runner->db, &delivery->notice, runner->node,
+                             runner->now_us + LEASE_S * INT64_C(1000000));
     }
 }
 
-static void drop(struct office *office, struct courier *courier) {
-    office->courier_count--;
-    office->returned_count -= courier->stage == COURIER_BACK;
-    link_remove(&courier->link);
-    arena_free(&courier->memory);
-    free(courier);
+static void drop(struct job_runner *runner, struct job_delivery *delivery) {
+    runner->job_delivery_count--;
+    runner->returned_count -= delivery->stage == JOB_DELIVERY_BACK;
+    link_remove(&delivery->link);
+    arena_free(&delivery->memory);
+    free(delivery);
 }
 
-void courier_conclude(struct office *office, bool committed) {
-    LIST_EACH(link, &office->couriers) {
-        struct courier *courier = CONTAINER_OF(link, struct courier, link);
-        if (courier->stage == (committed ? COURIER_BACK : COURIER_CLAIMED)) {
-            drop(office, courier);
-        } else if (courier->stage == COURIER_CLAIMED) {
-            courier->stage = COURIER_OUT;
-            loop_send(courier->outpost.worker->loop, &courier->start);
+void job_delivery_conclude(struct job_runner *runner, bool committed) {
+    LIST_EACH(link, &runner->deliveries) {
+        struct job_delivery *delivery = CONTAINER_OF(link, struct job_delivery, link);
+        if (delivery->stage == (committed ? JOB_DELIVERY_BACK : JOB_DELIVERY_CLAIMED)) {
+            drop(runner, delivery);
+        } else if (delivery->stage == JOB_DELIVERY_CLAIMED) {
+            delivery->stage = JOB_DELIVERY_OUT;
+            loop_send(delivery->outpost.worker->loop, &delivery->start);
         }
     }
 }
 
-void courier_forget(struct office *office) {
-    LIST_EACH(link, &office->couriers)
-        drop(office, CONTAINER_OF(link, struct courier, link));
+void job_delivery_forget(struct job_runner *runner) {
+    LIST_EACH(link, &runner->deliveries)
+        drop(runner, CONTAINER_OF(link, struct job_delivery, link));
 }

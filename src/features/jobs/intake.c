@@ -14,10 +14,10 @@ enum { SLICE_ITEMS = 500 };
 #define SPARE_DISK_BYTES (16 * MIB)
 
 /* Ordered by time, and random enough to be unique over nodes. */
-static void name_job(struct office *office, struct job *job) {
+static void name_job(struct job_runner *runner, struct job *job) {
     snprintf(job->id, sizeof job->id, "job_%016" PRIx64 "%012" PRIx64, request_id_next(),
-             random_next(&office->random) >> 16);
-    job->created_us = office->now_us;
+             random_next(&runner->random) >> 16);
+    job->created_us = runner->now_us;
     job->started_us = job->last_done_us = job->ended_us = job->answered_claim_us = NONE;
     job->stalled_us = job->approval_ms = job->asked_us = job->expires_us = job->decided_us = NONE;
 }
@@ -37,10 +37,10 @@ static size_t end_of_slice(const struct submission *submission, size_t total) {
 
 /* A slice cannot be rolled back later, and to delete it takes room too. So a draft must never be
  * what fills the disk. */
-static bool disk_has_room(const struct office *office, const struct submission *submission,
+static bool disk_has_room(const struct job_runner *runner, const struct submission *submission,
                           size_t total) {
     struct statvfs disk;
-    if (office->is_shared || statvfs(office->db.name, &disk) != 0)
+    if (runner->is_shared || statvfs(runner->db.name, &disk) != 0)
         return true;
     uint64_t needed = SPARE_DISK_BYTES;
     for (size_t i = submission->written; i < total; i++)
@@ -48,25 +48,25 @@ static bool disk_has_room(const struct office *office, const struct submission *
     return (uint64_t)disk.f_bavail * disk.f_frsize >= needed;
 }
 
-static enum intake judge_bytes(struct office *office, const struct submission *submission,
+static enum intake judge_bytes(struct job_runner *runner, const struct submission *submission,
                                const struct job *job) {
     if (job->request_bytes > submission->backlog_limit ||
-        job->request_bytes + job->kept_bytes > office->storage_limit / 2)
+        job->request_bytes + job->kept_bytes > runner->storage_limit / 2)
         return INTAKE_TOO_LARGE;
-    if (job_backlog_bytes(&office->db, span_of(job->tenant)) + job->request_bytes >
+    if (job_backlog_bytes(&runner->db, span_of(job->tenant)) + job->request_bytes >
         submission->backlog_limit)
         return INTAKE_BACKLOG_FULL;
     enum storage_room room =
-        storage_quota_check(office, job->tenant, job->request_bytes + job->kept_bytes);
+        storage_quota_check(runner, job->tenant, job->request_bytes + job->kept_bytes);
     return room == STORAGE_HAS_ROOM ? INTAKE_NEW
            : room == STORAGE_FULL   ? INTAKE_STORAGE_FULL
                                     : INTAKE_TENANT_STORAGE_FULL;
 }
 
 /* `same` gets the job that has this one's Idempotency-Key. */
-static enum intake judge(struct office *office, const struct submission *submission,
+static enum intake judge(struct job_runner *runner, const struct submission *submission,
                          const struct job *job, struct job *same) {
-    struct database *db = &office->db;
+    struct database *db = &runner->db;
     bool asked_the_same;
     if (submission->identity.who.at &&
         job_load_same(db, &submission->identity, same, &asked_the_same))
@@ -75,63 +75,63 @@ static enum intake judge(struct office *office, const struct submission *submiss
     if (unfinished >= JOBS_UNFINISHED_OF_TENANT_MAX &&
         job_count_unfinished(db, span_of(job->tenant)) >= JOBS_UNFINISHED_OF_TENANT_MAX)
         return INTAKE_TENANT_FULL;
-    return unfinished >= JOBS_UNFINISHED_MAX ? INTAKE_FULL : judge_bytes(office, submission, job);
+    return unfinished >= JOBS_UNFINISHED_MAX ? INTAKE_FULL : judge_bytes(runner, submission, job);
 }
 
-static enum intake write_slice(struct office *office, struct submission *submission,
+static enum intake write_slice(struct job_runner *runner, struct submission *submission,
                                const struct job *job, struct job *same) {
-    struct database *db = &office->db;
+    struct database *db = &runner->db;
     size_t total = (size_t)job->total, end = end_of_slice(submission, total);
     bool is_first = submission->written == 0, is_last = end == total;
-    if (!is_first && !job_draft_is_held(db, job, office->node))
+    if (!is_first && !job_draft_is_held(db, job, runner->node))
         return INTAKE_INTERRUPTED;
-    enum intake intake = is_first || is_last ? judge(office, submission, job, same) : INTAKE_NEW;
+    enum intake intake = is_first || is_last ? judge(runner, submission, job, same) : INTAKE_NEW;
     if (intake != INTAKE_NEW)
         return intake;
-    if (!is_last && !disk_has_room(office, submission, total))
+    if (!is_last && !disk_has_room(runner, submission, total))
         return INTAKE_DISK_FULL;
     if (is_first && !is_last) {
-        job_node_beat(db, office->node); /* no draft may be without its node's row */
-        job_draft_open(db, job, office->node);
+        job_node_beat(db, runner->node); /* no draft may be without its node's row */
+        job_draft_open(db, job, runner->node);
     }
     job_requests_insert(db, job, submission->requests, submission->written, end);
     submission->written = end;
     if (!is_last)
         return INTAKE_GOES_ON;
     job_insert(db, job, submission->head, &submission->identity);
-    office->stored_bytes += job->request_bytes + job->kept_bytes;
+    runner->stored_bytes += job->request_bytes + job->kept_bytes;
     if (!is_first)
         job_draft_close(db, job);
     return INTAKE_NEW;
 }
 
-enum intake intake_step(struct office *office, struct submission *submission, struct job *job) {
+enum intake intake_step(struct job_runner *runner, struct submission *submission, struct job *job) {
     struct job same;
     bool has_draft = submission->written > 0;
     if (!has_draft) {
-        name_job(office, job);
+        name_job(runner, job);
         measure_job(submission, job);
     }
-    intake_tidy(office);
-    if (office->db.failed)
+    intake_tidy(runner);
+    if (runner->db.failed)
         return INTAKE_INTERRUPTED;
-    database_begin(&office->db);
-    enum intake intake = write_slice(office, submission, job, &same);
+    database_begin(&runner->db);
+    enum intake intake = write_slice(runner, submission, job, &same);
     if (has_draft && intake != INTAKE_GOES_ON && intake != INTAKE_NEW) {
-        job_draft_give_up(&office->db, job);
-        office->must_sweep = true;
+        job_draft_give_up(&runner->db, job);
+        runner->must_sweep = true;
     }
-    if (database_commit(&office->db) && intake != INTAKE_GOES_ON)
-        loop_post(office->loop, &office->turn);
+    if (database_commit(&runner->db) && intake != INTAKE_GOES_ON)
+        loop_post(runner->loop, &runner->turn);
     if (intake == INTAKE_REPEATED)
         *job = same;
     return intake;
 }
 
-void intake_tidy(struct office *office) {
-    if (!office->may_have_lost_drafts)
+void intake_tidy(struct job_runner *runner) {
+    if (!runner->may_have_lost_drafts)
         return;
-    job_drafts_give_up(&office->db, office->node);
-    office->may_have_lost_drafts = office->db.failed;
-    office->must_sweep = true;
+    job_drafts_give_up(&runner->db, runner->node);
+    runner->may_have_lost_drafts = runner->db.failed;
+    runner->must_sweep = true;
 }

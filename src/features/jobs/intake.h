@@ -1,7 +1,7 @@
-/* intake.h: writes a new job down. On the office's thread.
- * A large one goes in slices, each a transaction of its own, so that the office can do its other
- * work in between. The job exists only once the last is committed.
- * If the connection has failed afterwards, a result means nothing. */
+/* intake.h: writes a new job down. On the job runner's thread.
+ * A large one goes in slices, each a transaction of its own, so that the job runner can do its
+ * other work in between. The job exists only once the last is committed. If the connection has
+ * failed afterwards, a result means nothing. */
 #pragma once
 #include "features/jobs/job_items.h"
 #include "features/jobs/runner.h"
@@ -34,6 +34,6 @@ enum intake {
 
 /* At first `job` has its names, `total`, `parallel` and what its items inherit, and is otherwise
  * zero. If it turns out new or repeated, it is then the job that is on disk. */
-enum intake intake_step(struct office *office, struct submission *submission, struct job *job);
+enum intake intake_step(struct job_runner *runner, struct submission *submission, struct job *job);
 /* Outside a transaction. Gives up the drafts that a failure may have left without a writer. */
-void intake_tidy(struct office *office);
+void intake_tidy(struct job_runner *runner);

@@ -23,7 +23,7 @@ enum {
 };
 
 static void close_tables(struct jobs *jobs) {
-    database_close(&jobs->office.db);
+    database_close(&jobs->runner.db);
     jobs->is_open = false;
 }
 
@@ -32,43 +32,43 @@ void jobs_owe_scrub(struct jobs *jobs, int64_t after_ms) {
 }
 
 void jobs_note_failure(struct jobs *jobs) {
-    struct office *office = &jobs->office;
+    struct job_runner *runner = &jobs->runner;
     if (!atomic_exchange(&jobs->failing, true))
-        log_line(LOG_ERROR, "jobs are on hold: %s", office->db.error.message);
+        log_line(LOG_ERROR, "jobs are on hold: %s", runner->db.error.message);
     jobs->paused_until = clock_after_ms(clock_now(), FAILURE_PAUSE_MS);
-    office->must_review = office->may_have_lost_drafts = true;
-    office->peer_count = 0; /* their silence may have the same cause */
-    if (office->is_shared || !jobs->is_open)
+    runner->must_review = runner->may_have_lost_drafts = true;
+    runner->peer_count = 0; /* their silence may have the same cause */
+    if (runner->is_shared || !jobs->is_open)
         close_tables(jobs);
 }
 
 bool jobs_open_tables(struct jobs *jobs) {
-    struct office *office = &jobs->office;
-    office->now_us = clock_unix_us();
-    office->retention_us = jobs->retention_ms * 1000 + clock_doubt_us();
+    struct job_runner *runner = &jobs->runner;
+    runner->now_us = clock_unix_us();
+    runner->retention_us = jobs->retention_ms * 1000 + clock_doubt_us();
     if (jobs->is_open) {
-        database_recover(&office->db);
-        return !office->db.failed;
+        database_recover(&runner->db);
+        return !runner->db.failed;
     }
     struct location location = location_of(jobs->config);
-    if (database_open(&office->db, &location, &jobs_layout, DATABASE_WRITE) && !office->is_shared)
-        peers_bury_all(office);
-    if (!office->db.failed && office->is_shared && !jobs->has_moved_local) {
-        job_transfer_local(&location, &office->db);
-        jobs->has_moved_local = !office->db.failed;
-        office->now_us = clock_unix_us();
+    if (database_open(&runner->db, &location, &jobs_layout, DATABASE_WRITE) && !runner->is_shared)
+        peers_bury_all(runner);
+    if (!runner->db.failed && runner->is_shared && !jobs->has_moved_local) {
+        job_transfer_local(&location, &runner->db);
+        jobs->has_moved_local = !runner->db.failed;
+        runner->now_us = clock_unix_us();
     }
     jobs_owe_scrub(jobs, 0);
-    office->must_sweep = true;
-    return jobs->is_open = !office->db.failed;
+    runner->must_sweep = true;
+    return jobs->is_open = !runner->db.failed;
 }
 
 /* What is deleted lives on in SQLite's log until that is emptied. So do the pages of a write that
  * found the disk full. */
 static void scrub(struct jobs *jobs) {
-    struct database *db = &jobs->office.db;
+    struct database *db = &jobs->runner.db;
     jobs->scrub_at = NEVER;
-    if (jobs->office.is_shared)
+    if (jobs->runner.is_shared)
         return;
     database_run(db, "PRAGMA incremental_vacuum(4096)");
     database_recover(db);
@@ -78,132 +78,132 @@ static void scrub(struct jobs *jobs) {
 }
 
 static void erase_some(struct jobs *jobs) {
-    struct office *office = &jobs->office;
-    database_begin(&office->db);
-    job_erase_some(&office->db, office->now_us - office->retention_us);
-    if (database_commit(&office->db))
+    struct job_runner *runner = &jobs->runner;
+    database_begin(&runner->db);
+    job_erase_some(&runner->db, runner->now_us - runner->retention_us);
+    if (database_commit(&runner->db))
         jobs_owe_scrub(jobs, 0);
 }
 
-static void sweep_some(struct office *office) {
-    database_begin(&office->db);
-    bool has_more = job_sweep_some(&office->db);
-    office->must_sweep = !database_commit(&office->db) || has_more;
+static void sweep_some(struct job_runner *runner) {
+    database_begin(&runner->db);
+    bool has_more = job_sweep_some(&runner->db);
+    runner->must_sweep = !database_commit(&runner->db) || has_more;
 }
 
 static void settle_and_claim(struct jobs *jobs, const struct job_agenda *agenda) {
-    struct office *office = &jobs->office;
+    struct job_runner *runner = &jobs->runner;
     bool takes_work = !jobs->draining;
-    bool claims = takes_work && agenda->claim_us <= office->now_us && dispatch_has_room(office);
-    bool sends = takes_work && agenda->notice_us <= office->now_us && courier_has_room(office);
-    bool expires = agenda->expiry_us <= office->now_us;
-    if (!claims && !sends && !expires && !office->landed_count && !office->returned_count)
+    bool claims = takes_work && agenda->claim_us <= runner->now_us && dispatch_has_room(runner);
+    bool sends = takes_work && agenda->notice_us <= runner->now_us && job_delivery_has_room(runner);
+    bool expires = agenda->expiry_us <= runner->now_us;
+    if (!claims && !sends && !expires && !runner->landed_count && !runner->returned_count)
         return;
-    database_begin(&office->db);
-    office->now_us = clock_unix_us();
-    job_node_beat(&office->db, office->node); /* no claim may be without its node's row */
-    dispatch_book(office);
-    courier_book(office);
+    database_begin(&runner->db);
+    runner->now_us = clock_unix_us();
+    job_node_beat(&runner->db, runner->node); /* no claim may be without its node's row */
+    dispatch_book(runner);
+    job_delivery_book(runner);
     if (expires)
-        lifecycle_expire(office);
-    if (takes_work && (claims || office->landed_count))
-        dispatch_claim(office);
+        lifecycle_expire(runner);
+    if (takes_work && (claims || runner->landed_count))
+        dispatch_claim(runner);
     if (sends)
-        courier_claim(office);
-    bool committed = database_commit(&office->db);
-    dispatch_conclude(office, committed);
-    courier_conclude(office, committed);
+        job_delivery_claim(runner);
+    bool committed = database_commit(&runner->db);
+    dispatch_conclude(runner, committed);
+    job_delivery_conclude(runner, committed);
 }
 
-static int64_t erase_time(const struct office *office, const struct job_agenda *agenda) {
-    return agenda->first_end_us == NEVER ? NEVER : agenda->first_end_us + office->retention_us;
+static int64_t erase_time(const struct job_runner *runner, const struct job_agenda *agenda) {
+    return agenda->first_end_us == NEVER ? NEVER : agenda->first_end_us + runner->retention_us;
 }
 
 /* Returns the pause before the next turn. */
 static int64_t do_what_is_due(struct jobs *jobs) {
-    struct office *office = &jobs->office;
-    if (office->is_shared && clock_now() >= jobs->beat_at) {
-        peers_watch(office);
+    struct job_runner *runner = &jobs->runner;
+    if (runner->is_shared && clock_now() >= jobs->beat_at) {
+        peers_watch(runner);
         jobs->beat_at = clock_after_ms(clock_now(), BEAT_MS);
     }
-    if (office->must_review || (office->is_shared && office->flight_count))
-        dispatch_review(office);
-    struct job_agenda agenda = job_read_agenda(&office->db);
-    if (!office->db.failed && erase_time(office, &agenda) <= office->now_us)
+    if (runner->must_review || (runner->is_shared && runner->item_attempt_count))
+        dispatch_review(runner);
+    struct job_agenda agenda = job_read_agenda(&runner->db);
+    if (!runner->db.failed && erase_time(runner, &agenda) <= runner->now_us)
         erase_some(jobs);
-    intake_tidy(office);
-    if (office->must_sweep)
+    intake_tidy(runner);
+    if (runner->must_sweep)
         jobs_owe_scrub(jobs, SCRUB_AFTER_MS);
-    if (!office->db.failed && office->must_sweep)
-        sweep_some(office);
-    if (!office->db.failed && clock_now() >= jobs->scrub_at)
+    if (!runner->db.failed && runner->must_sweep)
+        sweep_some(runner);
+    if (!runner->db.failed && clock_now() >= jobs->scrub_at)
         scrub(jobs);
-    if (office->landed_count) /* their prompts are about to be deleted */
+    if (runner->landed_count) /* their prompts are about to be deleted */
         jobs_owe_scrub(jobs, SCRUB_AFTER_MS);
-    int64_t claimed_before = office->last_token;
-    if (!office->db.failed)
+    int64_t claimed_before = runner->last_token;
+    if (!runner->db.failed)
         settle_and_claim(jobs, &agenda);
-    census_take(office);
-    agenda = job_read_agenda(&office->db);
-    int64_t due = office->must_sweep ? 0 : MIN(agenda.expiry_us, erase_time(office, &agenda));
+    job_counts_take(runner);
+    agenda = job_read_agenda(&runner->db);
+    int64_t due = runner->must_sweep ? 0 : MIN(agenda.expiry_us, erase_time(runner, &agenda));
     /* An item that is due and was left has no room, and a landing will make some. */
     if (!jobs->draining &&
-        (agenda.claim_us > office->now_us || office->last_token > claimed_before))
+        (agenda.claim_us > runner->now_us || runner->last_token > claimed_before))
         due = MIN(due, agenda.claim_us);
-    if (!jobs->draining && courier_has_room(office))
+    if (!jobs->draining && job_delivery_has_room(runner))
         due = MIN(due, agenda.notice_us);
     return MIN(MAX((due - clock_unix_us()) / 1000 + 1, LEAST_PAUSE_MS),
-               office->is_shared ? SHARED_POLL_MS : IDLE_POLL_MS);
+               runner->is_shared ? SHARED_POLL_MS : IDLE_POLL_MS);
 }
 
 static void take_turn(struct task *task) {
-    struct jobs *jobs = CONTAINER_OF(task, struct jobs, office.turn);
-    struct office *office = &jobs->office;
+    struct jobs *jobs = CONTAINER_OF(task, struct jobs, runner.turn);
+    struct job_runner *runner = &jobs->runner;
     int64_t due = jobs->is_wanted ? jobs->paused_until : NEVER;
-    bool is_last = jobs->stopping && office->landed_count == office->flight_count &&
-                   office->returned_count == office->courier_count;
-    if (clock_now() >= due || (is_last && office->flight_count)) {
+    bool is_last = jobs->stopping && runner->landed_count == runner->item_attempt_count &&
+                   runner->returned_count == runner->job_delivery_count;
+    if (clock_now() >= due || (is_last && runner->item_attempt_count)) {
         int64_t pause_ms = jobs_open_tables(jobs) ? do_what_is_due(jobs) : 0;
-        if (office->db.failed)
+        if (runner->db.failed)
             jobs_note_failure(jobs);
         else if (atomic_exchange(&jobs->failing, false))
             log_line(LOG_INFO, "jobs go on");
         due = MAX(jobs->paused_until, clock_after_ms(clock_now(), pause_ms));
     }
     if (is_last)
-        loop_stop(office->loop);
+        loop_stop(runner->loop);
     else
-        timer_wake_by(office->loop, &jobs->timer, due);
+        timer_wake_by(runner->loop, &jobs->timer, due);
 }
 
 static void begin_to_stop(struct task *task) {
     struct jobs *jobs = CONTAINER_OF(task, struct jobs, stop_task);
     jobs->stopping = true;
-    loop_post(jobs->office.loop, &jobs->office.turn);
+    loop_post(jobs->runner.loop, &jobs->runner.turn);
 }
 
-static void *run_office(void *context) {
+static void *run_job_runner(void *context) {
     struct jobs *jobs = context;
-    struct office *office = &jobs->office;
+    struct job_runner *runner = &jobs->runner;
     pthread_setname_np(pthread_self(), "pacer-jobs");
-    loop_run(office->loop);
-    if (office->flight_count)
+    loop_run(runner->loop);
+    if (runner->item_attempt_count)
         log_line(LOG_WARNING,
                  "%" PRId64 " job items could not be written down, and count as cut off",
-                 office->flight_count);
+                 runner->item_attempt_count);
     if (jobs->is_open && !jobs->failing) {
-        database_begin(&office->db);
-        job_node_bury(&office->db, office->node, NONE);
-        if (database_commit(&office->db) && jobs->scrub_at != NEVER)
+        database_begin(&runner->db);
+        job_node_bury(&runner->db, runner->node, NONE);
+        if (database_commit(&runner->db) && jobs->scrub_at != NEVER)
             scrub(jobs);
     }
-    dispatch_forget(office);
-    courier_forget(office);
+    dispatch_forget(runner);
+    job_delivery_forget(runner);
     close_tables(jobs);
     return NULL;
 }
 
-/* A gateway that has never had a job makes no file for them, and its office sleeps. */
+/* A gateway that has never had a job makes no file for them, and its job runner sleeps. */
 static bool may_have_jobs(const struct config *config) {
     return config->cluster.postgres || directory_has(config->data_dir, jobs_layout.file);
 }
@@ -213,43 +213,43 @@ struct jobs *jobs_new(const struct config *config, size_t loop_count, struct err
     error_format(error, "out of memory");
     if (!jobs)
         return NULL;
-    struct office *office = &jobs->office;
+    struct job_runner *runner = &jobs->runner;
     jobs->config = config_hold(config);
-    jobs->timer.wake = &office->turn;
+    jobs->timer.wake = &runner->turn;
     jobs->stop_task.run = begin_to_stop;
     jobs->slow_timer.wake = &jobs->slow_task;
-    jobs->slow_task.run = petitions_hear_slow;
-    list_init(&jobs->slow_lane);
+    jobs->slow_task.run = job_commands_hear_slow;
+    list_init(&jobs->slow_queue);
     jobs->is_wanted = may_have_jobs(config);
     jobs_configure(jobs, config);
-    office->turn.run = take_turn;
-    office->is_shared = config->cluster.postgres != NULL;
-    list_init(&office->flights);
-    list_init(&office->couriers);
-    if (RAND_bytes((unsigned char *)&office->random, sizeof office->random) != 1 ||
-        !(office->outposts = calloc(loop_count, sizeof *office->outposts)) ||
-        !(office->loop = loop_new(error))) {
+    runner->turn.run = take_turn;
+    runner->is_shared = config->cluster.postgres != NULL;
+    list_init(&runner->attempts);
+    list_init(&runner->deliveries);
+    if (RAND_bytes((unsigned char *)&runner->random, sizeof runner->random) != 1 ||
+        !(runner->outposts = calloc(loop_count, sizeof *runner->outposts)) ||
+        !(runner->loop = loop_new(error))) {
         jobs_free(jobs);
         return NULL;
     }
-    office->node = (int64_t)(random_next(&office->random) >> 2) + 1;
+    runner->node = (int64_t)(random_next(&runner->random) >> 2) + 1;
     return jobs;
 }
 
 void jobs_add_loop(struct jobs *jobs, struct worker *worker, struct http_server *http) {
-    jobs->office.outposts[jobs->office.outpost_count++] = (struct outpost){worker, http};
+    jobs->runner.outposts[jobs->runner.outpost_count++] = (struct outpost){worker, http};
 }
 
 bool jobs_start(struct jobs *jobs, struct error *error) {
-    timer_wake_by(jobs->office.loop, &jobs->timer, clock_now());
-    int problem = pthread_create(&jobs->thread, NULL, run_office, jobs);
+    timer_wake_by(jobs->runner.loop, &jobs->timer, clock_now());
+    int problem = pthread_create(&jobs->thread, NULL, run_job_runner, jobs);
     jobs->running = problem == 0;
     return jobs->running || FAIL(error, "cannot start a thread: %s", strerror(problem));
 }
 
 void jobs_configure(struct jobs *jobs, const struct config *config) {
     jobs->retention_ms = config->retention.jobs_ms;
-    jobs->office.storage_limit = config->limits.job_storage;
+    jobs->runner.storage_limit = config->limits.job_storage;
 }
 
 void jobs_drain(struct jobs *jobs) {
@@ -261,15 +261,15 @@ void jobs_free(struct jobs *jobs) {
     if (!jobs)
         return;
     if (jobs->running) {
-        loop_send(jobs->office.loop, &jobs->stop_task);
+        loop_send(jobs->runner.loop, &jobs->stop_task);
         pthread_join(jobs->thread, NULL);
     }
-    if (jobs->office.loop) {
-        task_cancel(&jobs->office.turn);
-        timer_stop(jobs->office.loop, &jobs->timer);
+    if (jobs->runner.loop) {
+        task_cancel(&jobs->runner.turn);
+        timer_stop(jobs->runner.loop, &jobs->timer);
     }
-    loop_free(jobs->office.loop);
-    free(jobs->office.outposts);
+    loop_free(jobs->runner.loop);
+    free(jobs->runner.outposts);
     config_release(jobs->config);
     free(jobs);
 }

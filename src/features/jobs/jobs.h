@@ -1,12 +1,12 @@
-/* jobs.h: durable work. One thread, the office's, owns the connection to the tables of jobs. It
+/* jobs.h: durable work. One thread, the job runner's, owns the connection to the tables of jobs. It
  * claims items, sends them to the event loops to run as calls, and writes down what comes back.
- * Loops reach the tables by sending it petitions. */
+ * Loops reach the tables by sending it commands. */
 #pragma once
 #include "lib/net/http/http_server.h"
 #include "services/runtime/worker.h"
 
 struct jobs;
-struct office;
+struct job_runner;
 
 /* These are for the thread that runs the server, in this order. */
 
@@ -25,12 +25,13 @@ void jobs_free(struct jobs *jobs);
 #define JOBS_DISK_IS_FULL "the disk that keeps the jobs is full"
 
 /* A piece of work with the tables. Its owner must stay until `done` has run. */
-struct petition {
-    void (*work)(struct petition *petition, struct office *office); /* on the office's thread */
-    struct task done;                                               /* on the loop's again */
-    bool is_slow;                                                   /* it gives way to all others */
-    bool goes_on; /* `work` sets this to be run again */
-    bool failed;  /* the tables could not be used */
+struct job_command {
+    void (*work)(struct job_command *command,
+                 struct job_runner *runner); /* on the job runner's thread */
+    struct task done;                        /* on the loop's again */
+    bool is_slow;                            /* it gives way to all others */
+    bool goes_on;                            /* `work` sets this to be run again */
+    bool failed;                             /* the tables could not be used */
     struct error why;
 
     struct jobs *jobs;
@@ -39,11 +40,11 @@ struct petition {
 };
 
 /* From that loop's thread. */
-void jobs_petition(struct jobs *jobs, struct loop *loop, struct petition *petition);
-/* Any thread: whether the office's last use of the tables failed. */
+void jobs_command(struct jobs *jobs, struct loop *loop, struct job_command *command);
+/* Any thread: whether the job runner's last use of the tables failed. */
 bool jobs_are_failing(const struct jobs *jobs);
 
 /* Any thread. Bounds the open event and result streams, in all and for each tenant. */
-MUST_USE bool jobs_take_seat(struct jobs *jobs, struct span tenant);
-void jobs_leave_seat(struct jobs *jobs, struct span tenant);
-int64_t jobs_seats_taken(const struct jobs *jobs);
+MUST_USE bool jobs_take_stream_slot(struct jobs *jobs, struct span tenant);
+void jobs_leave_stream_slot(struct jobs *jobs, struct span tenant);
+int64_t jobs_stream_slots_taken(const struct jobs *jobs);

@@ -1,4 +1,4 @@
-/* lifecycle.h: how a job moves from state to state. On the office's thread.
+/* lifecycle.h: how a job moves from state to state. On the job runner's thread.
  * If the connection has failed afterwards, a result means nothing. */
 #pragma once
 #include "features/jobs/job_items.h"
@@ -7,7 +7,7 @@
 enum { JOB_PARALLEL_DEFAULT = 8, JOB_PARALLEL_MAX = 512 };
 
 /* False if there is none, or it is past retention. */
-bool lifecycle_find(struct office *office, struct span id, struct job *job);
+bool lifecycle_find(struct job_runner *runner, struct span id, struct job *job);
 
 struct decision {
     enum job_state state;          /* cancelled, rejected, or succeeded for an approval */
@@ -15,14 +15,15 @@ struct decision {
 };
 
 /* Reads `job` anew, and ends it so if it can be. Its state then tells. */
-void lifecycle_decide(struct office *office, const struct decision *decision, struct job *job);
+void lifecycle_decide(struct job_runner *runner, const struct decision *decision, struct job *job);
 
 /* Reads `job` anew, and lets it go on if it is paused. `key` is the admin's, for the log. */
-void lifecycle_resume(struct office *office, struct span key, bool outlives_key, struct job *job);
+void lifecycle_resume(struct job_runner *runner, struct span key, bool outlives_key,
+                      struct job *job);
 
 /* The rest is for inside a transaction. These two leave the saving to the caller. */
-void lifecycle_pause(struct office *office, struct job *job);
+void lifecycle_pause(struct job_runner *runner, struct job *job);
 void lifecycle_end_wait(struct job *job);
 /* This also moves on a job whose items are all done. */
-void lifecycle_save(struct office *office, struct job *job);
-void lifecycle_expire(struct office *office);
+void lifecycle_save(struct job_runner *runner, struct job *job);
+void lifecycle_expire(struct job_runner *runner);

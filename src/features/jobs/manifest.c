@@ -18,11 +18,11 @@ struct reading {
     struct buf text;
 };
 
-int manifest_route_of(struct span target) {
+int manifest_api_of(struct span target) {
     struct span path = span_cut(&target, '?');
     path = span_after(path, span_starts(path, "/v1/") ? 3 : 0);
     path.len -= span_ends(path, "/");
-    return span_index(path, route_paths, ROUTE_COUNT);
+    return span_index(path, api_paths, API_COUNT);
 }
 
 bool manifest_name_is_secret(struct span name) {
@@ -48,7 +48,7 @@ static bool check_target(struct manifest *manifest, struct span target) {
     bool is_plain = target.len <= TARGET_MAX;
     for (size_t i = 0; i < target.len; i++)
         is_plain &= target.at[i] > ' ' && target.at[i] <= '~' && target.at[i] != '#';
-    if (!is_plain || manifest_route_of(target) == NONE)
+    if (!is_plain || manifest_api_of(target) == NONE)
         return REFUSE(manifest, "\"url\" must be /v1/chat/completions, /v1/completions, "
                                 "/v1/responses, /v1/embeddings or /v1/messages.");
     for (span_cut(&target, '?'); target.len;) {
@@ -111,7 +111,7 @@ static bool add_request(struct reading *r, struct span target, struct span custo
     struct request_names names;
     struct error ignored;
     bool is_readable =
-        request_read((enum route)manifest_route_of(target), body, &facts, &names, &ignored);
+        request_read((enum api)manifest_api_of(target), body, &facts, &names, &ignored);
     r->manifest->requests[r->manifest->count++] =
         (struct job_request){.traits = is_readable ? (facts.hosted_tools ? TRAIT_ACTS : 0) |
                                                          (facts.stream ? TRAIT_STREAMS : 0)

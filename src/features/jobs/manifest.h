@@ -28,6 +28,6 @@ MUST_USE bool manifest_of_call(struct manifest *manifest, const struct config *c
 void manifest_free(struct manifest *manifest);
 
 /* The route of a path with or without its query and "/v1", or NONE. */
-int manifest_route_of(struct span target);
+int manifest_api_of(struct span target);
 /* Whether a header or query parameter of that name is likely to hold a credential. */
 bool manifest_name_is_secret(struct span name);

@@ -6,45 +6,45 @@
 
 enum { SILENT_BEATS = 6 };
 
-static int64_t silence_of(const struct office *office, int64_t node, int64_t beat) {
-    for (size_t i = 0; i < office->peer_count; i++)
-        if (office->peers[i].node == node && office->peers[i].beat == beat)
-            return office->peers[i].silence + 1;
+static int64_t silence_of(const struct job_runner *runner, int64_t node, int64_t beat) {
+    for (size_t i = 0; i < runner->peer_count; i++)
+        if (runner->peers[i].node == node && runner->peers[i].beat == beat)
+            return runner->peers[i].silence + 1;
     return 0;
 }
 
-static void look(struct office *office) {
-    struct peer seen[OFFICE_PEERS_MAX];
+static void look(struct job_runner *runner) {
+    struct peer seen[JOB_RUNNER_PEERS_MAX];
     size_t count = 0;
-    struct statement *rows = job_nodes_query(&office->db, office->node);
-    for (; count < OFFICE_PEERS_MAX && statement_step(rows); count++) {
+    struct statement *rows = job_nodes_query(&runner->db, runner->node);
+    for (; count < JOB_RUNNER_PEERS_MAX && statement_step(rows); count++) {
         int64_t node = statement_int(rows, 0), beat = statement_int(rows, 1);
-        seen[count] = (struct peer){node, beat, silence_of(office, node, beat)};
+        seen[count] = (struct peer){node, beat, silence_of(runner, node, beat)};
     }
     statement_free(rows);
-    memcpy(office->peers, seen, count * sizeof *seen);
-    office->peer_count = count;
+    memcpy(runner->peers, seen, count * sizeof *seen);
+    runner->peer_count = count;
 }
 
-static bool bury(struct office *office, const struct peer *peer) {
-    if (office->db.failed)
+static bool bury(struct job_runner *runner, const struct peer *peer) {
+    if (runner->db.failed)
         return false;
-    database_begin(&office->db);
-    job_node_bury(&office->db, peer->node, peer->beat);
-    office->must_sweep = true;
-    return database_commit(&office->db);
+    database_begin(&runner->db);
+    job_node_bury(&runner->db, peer->node, peer->beat);
+    runner->must_sweep = true;
+    return database_commit(&runner->db);
 }
 
-void peers_watch(struct office *office) {
-    job_node_beat(&office->db, office->node);
-    look(office);
-    for (size_t i = 0; i < office->peer_count; i++)
-        if (office->peers[i].silence >= SILENT_BEATS && bury(office, &office->peers[i]))
+void peers_watch(struct job_runner *runner) {
+    job_node_beat(&runner->db, runner->node);
+    look(runner);
+    for (size_t i = 0; i < runner->peer_count; i++)
+        if (runner->peers[i].silence >= SILENT_BEATS && bury(runner, &runner->peers[i]))
             log_line(LOG_WARNING, "a node has gone silent; the others take over its job items");
 }
 
-void peers_bury_all(struct office *office) {
-    look(office);
-    for (size_t i = 0; i < office->peer_count; i++)
-        bury(office, &office->peers[i]);
+void peers_bury_all(struct job_runner *runner) {
+    look(runner);
+    for (size_t i = 0; i < runner->peer_count; i++)
+        bury(runner, &runner->peers[i]);
 }

@@ -4,7 +4,7 @@
 #include "features/jobs/job_rows.h"
 #include "features/jobs/jobs.h"
 
-enum { OFFICE_TENANT_SLOTS = 1024, OFFICE_PEERS_MAX = 1024 };
+enum { JOB_RUNNER_TENANT_SLOTS = 1024, JOB_RUNNER_PEERS_MAX = 1024 };
 
 struct outpost {
     struct worker *worker;
@@ -16,7 +16,7 @@ struct peer {
     int64_t silence; /* this node's beats since that one's changed */
 };
 
-struct office {
+struct job_runner {
     struct database db;
     bool is_shared; /* other nodes use the same tables */
     int64_t node;   /* new at each start */
@@ -31,46 +31,46 @@ struct office {
     struct outpost *outposts;
     size_t outpost_count, next_outpost;
 
-    struct link flights; /* in the order of their tokens */
-    int64_t last_token, flight_count, landed_count;
-    size_t flight_bytes;
-    int16_t tenant_flights[OFFICE_TENANT_SLOTS]; /* by the name's hash */
-    size_t tenant_bytes[OFFICE_TENANT_SLOTS];
+    struct link attempts; /* in the order of their tokens */
+    int64_t last_token, item_attempt_count, landed_count;
+    size_t item_attempt_bytes;
+    int16_t tenant_item_attempts[JOB_RUNNER_TENANT_SLOTS]; /* by the name's hash */
+    size_t tenant_bytes[JOB_RUNNER_TENANT_SLOTS];
     bool must_review; /* its claims and its flights may differ */
     bool must_sweep;  /* a cancelled job or a draft may have requests left */
     bool may_have_lost_drafts;
-    struct link couriers;
-    int64_t courier_count, returned_count;
+    struct link deliveries;
+    int64_t job_delivery_count, returned_count;
 
-    struct peer peers[OFFICE_PEERS_MAX];
+    struct peer peers[JOB_RUNNER_PEERS_MAX];
     size_t peer_count;
 };
 
-static inline struct outpost *office_next_outpost(struct office *office) {
-    return &office->outposts[office->next_outpost++ % office->outpost_count];
+static inline struct outpost *job_runner_next_outpost(struct job_runner *runner) {
+    return &runner->outposts[runner->next_outpost++ % runner->outpost_count];
 }
 
 /* dispatch.c. Inside a transaction: writes down the flights that have landed, and claims items. */
-bool dispatch_has_room(const struct office *office);
-void dispatch_book(struct office *office);
-void dispatch_claim(struct office *office);
+bool dispatch_has_room(const struct job_runner *runner);
+void dispatch_book(struct job_runner *runner);
+void dispatch_claim(struct job_runner *runner);
 /* After that transaction: lets go of what was written, and sends out what was claimed. */
-void dispatch_conclude(struct office *office, bool committed);
+void dispatch_conclude(struct job_runner *runner, bool committed);
 /* Recalls the flights whose claims are gone, and frees the claims that have no flight. */
-void dispatch_review(struct office *office);
+void dispatch_review(struct job_runner *runner);
 /* Frees the flights, all of which have landed. */
-void dispatch_forget(struct office *office);
+void dispatch_forget(struct job_runner *runner);
 
 /* delivery.c: the same for webhook messages. */
-bool courier_has_room(const struct office *office);
-void courier_book(struct office *office);
-void courier_claim(struct office *office);
-void courier_conclude(struct office *office, bool committed);
-void courier_forget(struct office *office);
+bool job_delivery_has_room(const struct job_runner *runner);
+void job_delivery_book(struct job_runner *runner);
+void job_delivery_claim(struct job_runner *runner);
+void job_delivery_conclude(struct job_runner *runner, bool committed);
+void job_delivery_forget(struct job_runner *runner);
 /* Inside a transaction: leaves a message that the job is now in its state, if it has a webhook. */
-void courier_announce(struct office *office, const struct job *job);
+void job_delivery_announce(struct job_runner *runner, const struct job *job);
 
 /* peers.c. Beats, and frees what the nodes that have stopped beating held. */
-void peers_watch(struct office *office);
+void peers_watch(struct job_runner *runner);
 /* For tables that only one node can have open. */
-void peers_bury_all(struct office *office);
+void peers_bury_all(struct job_runner *runner);

@@ -1,22 +1,22 @@
-/* thread.h: what jobs.c, which runs the office's thread, shares with commands.c.
+/* thread.h: what jobs.c, which runs the job runner's thread, shares with commands.c.
  * That thread only, but for what is atomic. */
 #pragma once
 #include "features/jobs/runner.h"
 
 struct jobs {
-    struct office office;
+    struct job_runner runner;
     const struct config *config;
     pthread_t thread;
     bool running, is_open, is_wanted, stopping, has_moved_local;
     int64_t beat_at, paused_until, scrub_at;
     struct timer timer;
     struct task stop_task;
-    struct link slow_lane; /* of petitions */
+    struct link slow_queue; /* of commands */
     struct timer slow_timer;
     struct task slow_task;
 
-    _Atomic int64_t retention_ms, petitions, seats;
-    _Atomic int tenant_seats[OFFICE_TENANT_SLOTS];
+    _Atomic int64_t retention_ms, commands, stream_slots;
+    _Atomic int tenant_stream_slots[JOB_RUNNER_TENANT_SLOTS];
     _Atomic bool draining, failing;
 };
 
@@ -25,5 +25,5 @@ MUST_USE bool jobs_open_tables(struct jobs *jobs);
 void jobs_note_failure(struct jobs *jobs);
 void jobs_owe_scrub(struct jobs *jobs, int64_t after_ms);
 
-/* Serves one petition of the slow lane. */
-void petitions_hear_slow(struct task *task);
+/* Serves one command of the slow shard. */
+void job_commands_hear_slow(struct task *task);

@@ -42,19 +42,19 @@ const char *view_waiting_on(const struct job *job) {
     return job->state == JOB_RUNNING && job->stalled_us != NONE ? job->setback : NULL;
 }
 
-struct refusal view_denial(const struct job *job) {
+struct api_error view_denial(const struct job *job) {
     if (job->state == JOB_REJECTED)
-        return (struct refusal){.status = 403,
-                                .code = SPAN("approval_rejected"),
-                                .message = SPAN("An approver rejected this answer.")};
+        return (struct api_error){.status = 403,
+                                  .code = SPAN("approval_rejected"),
+                                  .message = SPAN("An approver rejected this answer.")};
     if (job->state == JOB_EXPIRED)
-        return (struct refusal){.status = 403,
-                                .code = SPAN("approval_expired"),
-                                .message =
-                                    SPAN("Nobody approved this answer within approval.expires.")};
-    return (struct refusal){.status = 403,
-                            .code = SPAN("approval_cancelled"),
-                            .message = SPAN("The job was cancelled before it was approved.")};
+        return (struct api_error){.status = 403,
+                                  .code = SPAN("approval_expired"),
+                                  .message =
+                                      SPAN("Nobody approved this answer within approval.expires.")};
+    return (struct api_error){.status = 403,
+                              .code = SPAN("approval_cancelled"),
+                              .message = SPAN("The job was cancelled before it was approved.")};
 }
 
 static double seconds_left(const struct job *job, int64_t now_us) {
@@ -69,7 +69,7 @@ static double seconds_left(const struct job *job, int64_t now_us) {
 
 static void add_error(struct buf *out, const struct job *job) {
     struct span errors = span_of(job->errors);
-    struct refusal error = view_denial(job);
+    struct api_error error = view_denial(job);
     if (job->state == JOB_FAILED) {
         error.code = span_cut(&errors, '=');
         error.message = job->given_up
@@ -187,12 +187,12 @@ void view_add_result(struct buf *out, const struct job *job, const struct job_re
     if (result->withheld && !job_has_ended(job))
         return;
     bool is_denied = result->withheld && job->state != JOB_SUCCEEDED;
-    struct refusal denial = view_denial(job);
+    struct api_error denial = view_denial(job);
     start_item(out, result);
     buf_printf(out,
                ",\"status\":%" PRId64 ",\"body\":", is_denied ? denial.status : result->status);
     if (is_denied)
-        refusal_write_body(out, ROUTE_CHAT, &denial, SPAN_NONE);
+        api_error_write_body(out, API_CHAT, &denial, SPAN_NONE);
     else
         buf_add(out, result->body);
     buf_add_text(out, "}\n");

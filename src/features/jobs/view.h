@@ -19,7 +19,7 @@ const char *view_decision(const struct job *job);
 /* What keeps its items from running, or NULL. */
 const char *view_waiting_on(const struct job *job);
 /* What stands in for the withheld results of a job that has ended without approval. */
-struct refusal view_denial(const struct job *job);
+struct api_error view_denial(const struct job *job);
 
 /* A line of JSON, or nothing for a result that is still withheld. */
 void view_add_result(struct buf *out, const struct job *job, const struct job_result *result);

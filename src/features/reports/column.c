@@ -125,19 +125,20 @@ static double sum_value(const struct column *column, const double *sums, size_t 
     return column->over == NONE ? sum : divided(sum, sums[column->over]);
 }
 
-double column_value(const struct column *column, size_t part, const struct tally *tally,
+double column_value(const struct column *column, size_t part, const struct aggregate *aggregate,
                     double seconds) {
-    const struct histogram *spreads = tally->spreads;
+    const struct histogram *spreads = aggregate->spreads;
     switch (column->kind) {
     case COLUMN_SUM:
     case COLUMN_RATIO:
-        return sum_value(column, tally->sums, 0);
+        return sum_value(column, aggregate->sums, 0);
     case COLUMN_SUM_IF_ANY:
-        return tally->sums[column->over] > 0 ? tally->sums[column->of] : NAN;
+        return aggregate->sums[column->over] > 0 ? aggregate->sums[column->of] : NAN;
     case COLUMN_RATE:
-        return divided(tally->sums[column->of], seconds);
+        return divided(aggregate->sums[column->of], seconds);
     case COLUMN_MONEY:
-        return cost_is_known(tally->sums, column->view) ? sum_value(column, tally->sums, 0) : NAN;
+        return cost_is_known(aggregate->sums, column->view) ? sum_value(column, aggregate->sums, 0)
+                                                            : NAN;
     case COLUMN_SPREAD:
         return spread_value(&spreads[column->of], part, column->factor);
     case COLUMN_SPREAD_RATE:
@@ -145,7 +146,9 @@ double column_value(const struct column *column, size_t part, const struct tally
     case COLUMN_SPREAD_INVERSE:
         return divided(column->factor, histogram_mean(&spreads[column->of]));
     case COLUMN_STAGES:
-        return tally->sums[SUM_STAGE_CALLS + part] > 0 ? sum_value(column, tally->sums, part) : NAN;
+        return aggregate->sums[SUM_STAGE_CALLS + part] > 0
+                   ? sum_value(column, aggregate->sums, part)
+                   : NAN;
     }
     return NAN;
 }

@@ -1,4 +1,4 @@
-/* column.h: the tables of each view's figures, each worked out from a tally. Pure functions.
+/* column.h: the tables of each view's figures, each worked out from an aggregate. Pure functions.
  * docs/metrics.md defines them. A figure that is not known is NAN. */
 #pragma once
 #include "core/trace/aggregate.h"
@@ -20,7 +20,7 @@ struct column {
     enum column_kind kind;
     int of, over;   /* an enum sum or enum spread; and the enum sum that divides it, or NONE */
     int decimals;   /* when written out */
-    double factor;  /* from the tally's unit to the column's */
+    double factor;  /* from the aggregate's unit to the column's */
     enum view view; /* of the report that it needs */
 };
 
@@ -34,7 +34,7 @@ const struct column *columns_of(enum view view, size_t *count);
 size_t column_part_count(const struct column *column);
 const char *column_part_name(const struct column *column, size_t part);
 /* `seconds` is the time that rates are taken over. */
-double column_value(const struct column *column, size_t part, const struct tally *tally,
+double column_value(const struct column *column, size_t part, const struct aggregate *aggregate,
                     double seconds);
 
 /* Looks up a name such as "goodput" or "ttft_ms.p95". NULL if there is none. */

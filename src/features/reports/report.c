@@ -21,7 +21,7 @@ struct building {
     const struct field *fields[REPORT_LABELS_MAX];
     size_t field_count;
     bool by_hour, needs_names;
-    struct period removed[GRAIN_COUNT];
+    struct period removed[RESOLUTION_COUNT];
     struct buf key;
     int64_t last_quarter; /* and its hour, since localtime is slow */
     int last_hour;
@@ -34,7 +34,8 @@ static struct tm local_parts(int64_t unix_us) {
 }
 
 /* NULL for calls that the query leaves out. */
-static struct tally *tally_for(struct building *b, const struct trace *labels, int64_t time_us) {
+static struct aggregate *aggregate_for(struct building *b, const struct trace *labels,
+                                       int64_t time_us) {
     struct report *report = b->report;
     if (report->query.workflow.at && !span_equal(report->query.workflow, labels->workflow))
         return NULL;
@@ -48,13 +49,14 @@ static struct tally *tally_for(struct building *b, const struct trace *labels, i
     buf_add_char(&b->key, (char)b->last_hour);
     record_encode_fields(labels, b->fields, b->field_count, &b->key);
     struct group *group = b->key.failed ? NULL : groups_get(&report->groups, buf_span(&b->key));
-    return group ? &group->tally : &report->rest;
+    return group ? &group->aggregate : &report->rest;
 }
 
 static bool add_trace(void *context, const struct record *record) {
     struct building *b = context;
-    struct tally *tally = tally_for(b, &record->trace, request_id_unix_us(record->trace.id));
-    if (tally && !tally_add_record(tally, record))
+    struct aggregate *aggregate =
+        aggregate_for(b, &record->trace, request_id_unix_us(record->trace.id));
+    if (aggregate && !aggregate_add_record(aggregate, record))
         database_fail(b->db, DATABASE_BAD_ROW);
     return true;
 }
@@ -63,17 +65,17 @@ static bool add_run(void *context, int64_t row, const struct run_summary *run) {
     (void)row;
     struct trace labels;
     run_labels(run, &labels);
-    struct tally *tally = tally_for(context, &labels, run->end_us);
-    if (tally)
-        tally_add_run(tally, run);
+    struct aggregate *aggregate = aggregate_for(context, &labels, run->end_us);
+    if (aggregate)
+        aggregate_add_run(aggregate, run);
     return true;
 }
 
 static void add_rollup(void *context, const struct rollup *rollup) {
     struct building *b = context;
-    struct tally *tally = tally_for(b, rollup->labels, rollup->start_us);
+    struct aggregate *aggregate = aggregate_for(b, rollup->labels, rollup->start_us);
     b->report->has_other_in_rollups |= rollup->overflow && b->needs_names;
-    if (tally && !tally_merge_view(tally, rollup->tally, b->report->query.view))
+    if (aggregate && !aggregate_merge_view(aggregate, rollup->aggregate, b->report->query.view))
         database_fail(b->db, DATABASE_BAD_ROW);
 }
 
@@ -87,7 +89,7 @@ static bool asks_only_of_tenants(const struct report_query *query) {
 }
 
 static void add_traces(struct building *b, struct period period) {
-    struct period removed = b->removed[GRAIN_TRACE];
+    struct period removed = b->removed[RESOLUTION_TRACE];
     bool is_by_tenant = b->report->needs_traces && asks_only_of_tenants(&b->report->query);
     b->report->missing_us +=
         is_by_tenant
@@ -106,31 +108,34 @@ static int64_t round_up(int64_t time_us, int64_t unit_us) {
 }
 
 /* The next minute or hour whose rollups lost names that finer data still has; else the end. */
-static int64_t next_blurred_us(struct building *b, enum grain grain, struct period period) {
-    int64_t finer_from_us = MIN(b->removed[grain - 1].to_us, b->removed[GRAIN_TRACE].to_us);
+static int64_t next_blurred_us(struct building *b, enum resolution resolution,
+                               struct period period) {
+    int64_t finer_from_us =
+        MIN(b->removed[resolution - 1].to_us, b->removed[RESOLUTION_TRACE].to_us);
     period.from_us = MAX(period.from_us, finer_from_us);
-    int64_t start_us = b->needs_names ? rollups_first_overflow_us(b->db, grain, period) : NONE;
+    int64_t start_us = b->needs_names ? rollups_first_overflow_us(b->db, resolution, period) : NONE;
     return start_us == NONE ? period.to_us : start_us;
 }
 
-/* Takes the whole units of `grain` in the period, and leaves what remains to the finer grains. */
-static void add_period(struct building *b, enum grain grain, struct period period) {
+/* Takes the whole units of `resolution` in the period, and leaves what remains to the finer
+ * resolutions. */
+static void add_period(struct building *b, enum resolution resolution, struct period period) {
     if (period.from_us >= period.to_us)
         return;
-    if (grain == GRAIN_TRACE) {
+    if (resolution == RESOLUTION_TRACE) {
         add_traces(b, period);
         return;
     }
-    int64_t unit_us = grain_us(grain), end_us = period.to_us / unit_us * unit_us;
-    int64_t at_us = round_up(MAX(period.from_us, b->removed[grain].to_us), unit_us);
+    int64_t unit_us = resolution_us(resolution), end_us = period.to_us / unit_us * unit_us;
+    int64_t at_us = round_up(MAX(period.from_us, b->removed[resolution].to_us), unit_us);
     while (at_us < end_us) {
-        int64_t stop_us = next_blurred_us(b, grain, (struct period){at_us, end_us});
-        add_period(b, grain - 1, (struct period){period.from_us, at_us});
-        rollups_scan(b->db, grain, (struct period){at_us, stop_us}, add_rollup, b);
+        int64_t stop_us = next_blurred_us(b, resolution, (struct period){at_us, end_us});
+        add_period(b, resolution - 1, (struct period){period.from_us, at_us});
+        rollups_scan(b->db, resolution, (struct period){at_us, stop_us}, add_rollup, b);
         period.from_us = stop_us;
         at_us = stop_us + unit_us;
     }
-    add_period(b, grain - 1, period);
+    add_period(b, resolution - 1, period);
 }
 
 /* A zone can be half an hour off in winter or in summer alone. */
@@ -143,7 +148,7 @@ static bool zone_has_whole_hours(void) {
     return true;
 }
 
-static enum grain plan(struct building *b) {
+static enum resolution plan(struct building *b) {
     struct report *report = b->report;
     b->needs_names =
         report->query.workflow.at != NULL || filters_need_names(&report->query.filters);
@@ -158,12 +163,12 @@ static enum grain plan(struct building *b) {
         b->needs_names |= label->type == FIELD_TEXT;
         report->needs_traces |= label->use != FIELD_ROLLED;
     }
-    for (enum grain grain = 0; grain < GRAIN_COUNT; grain++)
-        b->removed[grain] = retention_removed(b->db, grain);
-    report->traces_from_us = b->removed[GRAIN_TRACE].to_us;
+    for (enum resolution resolution = 0; resolution < RESOLUTION_COUNT; resolution++)
+        b->removed[resolution] = retention_removed(b->db, resolution);
+    report->traces_from_us = b->removed[RESOLUTION_TRACE].to_us;
     if (report->needs_traces)
-        return GRAIN_TRACE;
-    return b->by_hour && !zone_has_whole_hours() ? GRAIN_MINUTE : GRAIN_HOUR;
+        return RESOLUTION_TRACE;
+    return b->by_hour && !zone_has_whole_hours() ? RESOLUTION_MINUTE : RESOLUTION_HOUR;
 }
 
 static int compare_label(const struct field *label, const struct report_row *a,
@@ -196,19 +201,19 @@ static void list_rows(struct report *report) {
     struct record record;
     for (size_t i = 0; i < report->groups.count; i++) {
         const struct group *group = report->groups.all[i];
-        if (tally_count(&group->tally, report->query.view) <= 0)
+        if (aggregate_count(&group->aggregate, report->query.view) <= 0)
             continue; /* its rollups hold only the other view */
         INVARIANT(record_decode(&record, 0, span_after(group->key, 1)));
         record.trace.attempts = NULL;
         report->rows[report->row_count++] = (struct report_row){
-            .labels = record.trace, .hour = group->key.at[0], .tally = &group->tally};
+            .labels = record.trace, .hour = group->key.at[0], .aggregate = &group->aggregate};
     }
     qsort_r(report->rows, report->row_count, sizeof *report->rows, by_labels, &report->query);
-    if (tally_count(&report->rest, report->query.view) > 0)
+    if (aggregate_count(&report->rest, report->query.view) > 0)
         report->rows[report->row_count++] =
-            (struct report_row){.is_rest = true, .tally = &report->rest};
+            (struct report_row){.is_rest = true, .aggregate = &report->rest};
     for (size_t i = 0; i < report->row_count; i++)
-        tally_merge(&report->total, report->rows[i].tally);
+        aggregate_merge(&report->total, report->rows[i].aggregate);
 }
 
 /* A row for one hour of the day has only its own part of the time. */
@@ -253,7 +258,7 @@ void report_build(struct report *report, struct database *db, const struct repor
 void report_free(struct report *report) {
     free(report->rows);
     groups_free(&report->groups);
-    tally_free(&report->rest);
-    tally_free(&report->total);
+    aggregate_free(&report->rest);
+    aggregate_free(&report->total);
     *report = (struct report){0};
 }

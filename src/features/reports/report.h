@@ -1,6 +1,6 @@
-/* report.h: tallies the calls or runs of a period by label, from the coarsest data that gives the
- * answer. Blocks; on the connection's thread. A report owns its rows, and borrows the query's text.
- * Hours of the day are those of the process's time zone. */
+/* report.h: aggregates the calls or runs of a period by label, from the coarsest data that gives
+ * the answer. Blocks; on the connection's thread. A report owns its rows, and borrows the query's
+ * text. Hours of the day are those of the process's time zone. */
 #pragma once
 #include "core/trace/groups.h"
 #include "features/reports/filter.h"
@@ -29,7 +29,7 @@ struct report_row {
     struct trace labels; /* only the query's are set */
     int hour;
     bool is_rest; /* stands for all the groups past REPORT_ROWS_MAX, and has no labels */
-    const struct tally *tally;
+    const struct aggregate *aggregate;
     double seconds; /* what its rates are taken over */
 };
 
@@ -37,7 +37,7 @@ struct report {
     struct report_query query;
     struct report_row *rows; /* in order of their labels */
     size_t row_count;
-    struct tally total;
+    struct aggregate total;
     double seconds;
 
     bool needs_traces;         /* rollups lack one of the labels */
@@ -46,7 +46,7 @@ struct report {
     bool has_other_in_rollups; /* some calls' names are known only as GROUP_OTHER */
 
     struct groups groups;
-    struct tally rest;
+    struct aggregate rest;
 };
 
 /* A failure is left in the database. Free the report either way. */

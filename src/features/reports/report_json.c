@@ -10,7 +10,7 @@ static void add_json_column(struct buf *out, const struct column *column,
     for (size_t part = 0; part < MAX(parts, (size_t)1); part++) {
         if (parts)
             buf_printf(out, "%c\"%s\":", part ? ',' : '{', column_part_name(column, part));
-        form_add_decimal(out, column_value(column, part, row->tally, row->seconds),
+        form_add_decimal(out, column_value(column, part, row->aggregate, row->seconds),
                          column->decimals);
     }
     buf_add_text(out, parts ? "}" : "");
@@ -19,7 +19,7 @@ static void add_json_column(struct buf *out, const struct column *column,
 static void add_json_row(struct buf *out, const struct report *report,
                          const struct report_row *row) {
     buf_add_char(out, '{');
-    for (size_t i = 0; i < report->query.by_count && row->tally != &report->total; i++) {
+    for (size_t i = 0; i < report->query.by_count && row->aggregate != &report->total; i++) {
         buf_printf(out, "\"%s\":", report->query.by[i]->name);
         report_add_label_json(out, row, report->query.by[i]);
         buf_add_char(out, ',');
@@ -45,7 +45,7 @@ void report_add_json(struct buf *out, const struct report *report) {
     form_add_decimal(out, report->seconds, 6);
     buf_printf(out, ",\"partial\":%s},\"total\":", report->missing_us ? "true" : "false");
     add_json_row(out, report,
-                 &(struct report_row){.tally = &report->total, .seconds = report->seconds});
+                 &(struct report_row){.aggregate = &report->total, .seconds = report->seconds});
     buf_add_text(out, ",\"rows\":[");
     for (size_t i = 0; i < report->row_count; i++) {
         buf_add_text(out, i ? ",\n" : "\n");

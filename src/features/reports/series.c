@@ -33,8 +33,8 @@ bool series_parse_columns(struct series_query *query, struct span list, struct e
 /* Without the future, or the time before the first call that was ever stored. */
 static struct period lived_part(struct database *db, struct period period) {
     period.to_us = MIN(period.to_us, clock_unix_us());
-    int64_t first_us = rollups_oldest_us(db, GRAIN_HOUR), trace_us = traces_oldest_us(db);
-    if (retention_removed(db, GRAIN_TRACE).to_us == 0)
+    int64_t first_us = rollups_oldest_us(db, RESOLUTION_HOUR), trace_us = traces_oldest_us(db);
+    if (retention_removed(db, RESOLUTION_TRACE).to_us == 0)
         first_us = trace_us;
     else if (trace_us != NONE)
         first_us = tighter_limit(first_us, trace_us);
@@ -58,8 +58,8 @@ static bool has_many_calls(struct database *db, struct period period) {
 static int64_t finest_step_us(struct database *db, const struct filters *filters,
                               struct period period) {
     int64_t length_us = period.to_us - period.from_us;
-    bool lacks_traces = period.from_us < retention_removed(db, GRAIN_TRACE).to_us;
-    if ((lacks_traces && period.from_us < retention_removed(db, GRAIN_MINUTE).to_us) ||
+    bool lacks_traces = period.from_us < retention_removed(db, RESOLUTION_TRACE).to_us;
+    if ((lacks_traces && period.from_us < retention_removed(db, RESOLUTION_MINUTE).to_us) ||
         (filters_need_traces(filters) && length_us > US_PER_DAY / 2))
         return US_PER_HOUR;
     if (lacks_traces || length_us > USUAL_POINTS * US_PER_MINUTE / 2 || has_many_calls(db, period))
@@ -81,14 +81,14 @@ static int64_t choose_step_us(struct database *db, const struct filters *filters
 }
 
 static void add_figures(struct buf *out, const struct series_query *query,
-                        const struct tally *tally, double seconds) {
+                        const struct aggregate *aggregate, double seconds) {
     for (size_t i = 0; i < query->figure_count; i++) {
         const struct column *column = query->figures[i].column;
         size_t part = query->figures[i].part;
         bool has_parts = column_part_count(column) > 0;
         buf_printf(out, "%s\"%s%s%s\":", i ? "," : "", column->name, has_parts ? "." : "",
                    has_parts ? column_part_name(column, part) : "");
-        form_add_decimal(out, column_value(column, part, tally, seconds), column->decimals);
+        form_add_decimal(out, column_value(column, part, aggregate, seconds), column->decimals);
     }
 }
 
@@ -102,7 +102,7 @@ static void add_rows(struct buf *out, const struct series_query *query, const st
             report_add_label_json(out, &report->rows[row], query->report.by[i]);
             buf_add_char(out, ',');
         }
-        add_figures(out, query, report->rows[row].tally, seconds);
+        add_figures(out, query, report->rows[row].aggregate, seconds);
         buf_add_char(out, '}');
     }
     buf_add_char(out, ']');

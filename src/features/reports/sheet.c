@@ -14,7 +14,7 @@ static void add_figure(struct buf *out, const struct column *column, size_t part
             buf_printf(out, ".%s", column_part_name(column, part));
         return;
     }
-    double value = column_value(column, part, row->tally, row->seconds);
+    double value = column_value(column, part, row->aggregate, row->seconds);
     if (isfinite(value))
         form_add_decimal(out, value, column->decimals);
 }

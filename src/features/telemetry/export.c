@@ -16,7 +16,7 @@ void exporter_note(struct exporter *exporter, const char *failure) {
 }
 
 static void log_drops(struct exporter *exporter, bool last_chance) {
-    int64_t dropped = exporter->outlet->dropped;
+    int64_t dropped = exporter->queue->dropped;
     if (dropped == exporter->drops_logged ||
         !(last_chance || log_is_due(&exporter->drops_logged_at)))
         return;
@@ -42,53 +42,53 @@ static void take_offer(struct exporter *exporter) {
 
 static void run(struct task *task) {
     struct exporter *exporter = CONTAINER_OF(task, struct exporter, task);
-    struct loop *loop = exporter->sideline.loop;
+    struct loop *loop = exporter->background.loop;
     /* Read first: no trace is added after it is set. */
-    int64_t asked_at = exporter->sideline.stop_asked_at;
+    int64_t asked_at = exporter->background.stop_asked_at;
     int64_t end = asked_at ? asked_at + EXPORT_DRAIN_NS : NEVER;
     take_offer(exporter);
     int64_t next = exporter->config ? exporter->kind->advance(exporter) : 0, now = clock_now();
     if (asked_at && (next == 0 || now >= end)) {
         exporter->kind->reset(exporter);
-        outlet_abandon(exporter->outlet);
+        export_queue_abandon(exporter->queue);
         log_drops(exporter, true);
         config_release(exporter->config);
         exporter->config = NULL;
         timer_stop(loop, &exporter->timer);
-        sideline_finish(&exporter->sideline);
+        background_loop_finish(&exporter->background);
         return;
     }
     log_drops(exporter, false);
     timer_wake_by(loop, &exporter->timer, MIN(next ? next : now + EXPORT_EVERY_NS, end));
 }
 
-static bool is_named(const struct config *config, enum outlet_kind outlet) {
-    return outlet == OUTLET_JSONL ? config->export.jsonl != NULL
-                                  : config->export.otlp.origin != NULL;
+static bool is_named(const struct config *config, enum export_queue_kind queue) {
+    return queue == EXPORT_QUEUE_JSONL ? config->export.jsonl != NULL
+                                       : config->export.otlp.origin != NULL;
 }
 
 static void exporter_free(struct exporter *exporter) {
     if (!exporter)
         return;
-    sideline_free(&exporter->sideline);
+    background_loop_free(&exporter->background);
     config_release(exporter->offered);
     config_release(exporter->next);
     free(exporter);
 }
 
 static struct exporter *exporter_new(const struct exporter_kind *kind, struct monitor *monitor,
-                                     enum outlet_kind outlet, struct error *error) {
+                                     enum export_queue_kind queue, struct error *error) {
     struct exporter *exporter = calloc(1, kind->size);
     if (!exporter) {
         error_format(error, "out of memory");
         return NULL;
     }
     *exporter = (struct exporter){.kind = kind,
-                                  .name = outlet_names[outlet],
-                                  .outlet = &monitor->outlets[outlet],
+                                  .name = export_queue_names[queue],
+                                  .queue = &monitor->export_queues[queue],
                                   .task.run = run,
                                   .timer.wake = &exporter->task};
-    if (sideline_start(&exporter->sideline, kind->thread_name, &exporter->task, error))
+    if (background_loop_start(&exporter->background, kind->thread_name, &exporter->task, error))
         return exporter;
     exporter_free(exporter);
     return NULL;
@@ -96,9 +96,9 @@ static struct exporter *exporter_new(const struct exporter_kind *kind, struct mo
 
 bool exports_prepare(struct exports *exports, struct monitor *monitor, const struct config *config,
                      struct error *error) {
-    static const struct exporter_kind *const kinds[OUTLET_COUNT] = {
-        [OUTLET_JSONL] = &jsonl_exporter, [OUTLET_OTLP] = &otlp_exporter};
-    for (enum outlet_kind i = 0; i < OUTLET_COUNT; i++) {
+    static const struct exporter_kind *const kinds[EXPORT_QUEUE_COUNT] = {
+        [EXPORT_QUEUE_JSONL] = &jsonl_exporter, [EXPORT_QUEUE_OTLP] = &otlp_exporter};
+    for (enum export_queue_kind i = 0; i < EXPORT_QUEUE_COUNT; i++) {
         if (!is_named(config, i))
             continue;
         if (kinds[i]->check && !kinds[i]->check(config, error))
@@ -111,20 +111,20 @@ bool exports_prepare(struct exports *exports, struct monitor *monitor, const str
 }
 
 void exports_configure(struct exports *exports, const struct config *config) {
-    for (enum outlet_kind i = 0; i < OUTLET_COUNT; i++) {
+    for (enum export_queue_kind i = 0; i < EXPORT_QUEUE_COUNT; i++) {
         if (!is_named(config, i))
             continue;
         struct exporter *exporter = exports->exporters[i];
         config_release(atomic_exchange(&exporter->offered, config_hold(config)));
-        sideline_call(&exporter->sideline);
+        background_loop_call(&exporter->background);
     }
 }
 
 void exports_stop(struct exports *exports) {
-    for (size_t i = 0; i < OUTLET_COUNT; i++)
+    for (size_t i = 0; i < EXPORT_QUEUE_COUNT; i++)
         if (exports->exporters[i])
-            sideline_ask_to_stop(&exports->exporters[i]->sideline);
-    for (size_t i = 0; i < OUTLET_COUNT; i++)
+            background_loop_ask_to_stop(&exports->exporters[i]->background);
+    for (size_t i = 0; i < EXPORT_QUEUE_COUNT; i++)
         exporter_free(exports->exporters[i]);
     *exports = (struct exports){0};
 }

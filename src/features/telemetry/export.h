@@ -1,6 +1,6 @@
-/* export.h: the exporters, each of which empties one of the monitor's outlets on a thread of its
- * own. Main thread. Each borrows its outlet, and holds the last configuration that named it, so
- * that what was queued before a reload turned it off still has somewhere to go. */
+/* export.h: the exporters, each of which empties one of the monitor's export queues on a thread of
+ * its own. Main thread. Each borrows its export queue, and holds the last configuration that named
+ * it, so that what was queued before a reload turned it off still has somewhere to go. */
 #pragma once
 #include "lib/net/http/background_loop.h"
 #include "services/runtime/monitor.h"
@@ -29,8 +29,8 @@ extern const struct exporter_kind jsonl_exporter, otlp_exporter;
 struct exporter {
     const struct exporter_kind *kind;
     const char *name;
-    struct outlet *outlet;
-    struct sideline sideline;
+    struct export_queue *queue;
+    struct background_loop background;
     const struct config *_Atomic offered;
 
     const struct config *config; /* this and the rest are its thread's */
@@ -46,7 +46,7 @@ struct exporter {
 void exporter_note(struct exporter *exporter, const char *failure);
 
 struct exports {
-    struct exporter *exporters[OUTLET_COUNT]; /* NULL until a configuration names it */
+    struct exporter *exporters[EXPORT_QUEUE_COUNT]; /* NULL until a configuration names it */
 };
 
 /* Starts what `config` needs, before any call can use it. A zeroed `exports` has none. */

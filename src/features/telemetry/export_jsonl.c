@@ -20,7 +20,7 @@ struct jsonl {
     bool is_open, is_regular;
     bool in_mid_line; /* where the destination ends */
     int fd;
-    struct buf text; /* a line for each trace that is next in the outlet */
+    struct buf text; /* a line for each trace that is next in the export queue */
     size_t written;  /* of `text` */
 };
 
@@ -79,7 +79,7 @@ static void reset(struct exporter *exporter) {
 /* False if no trace is waiting. */
 static bool fill(struct jsonl *j) {
     const struct batch_item *items;
-    size_t count = outlet_peek(j->exporter.outlet, &items);
+    size_t count = export_queue_peek(j->exporter.queue, &items);
     struct record record;
     j->text.limit = TEXT_LIMIT;
     j->text.len = j->written = 0;
@@ -122,7 +122,7 @@ static bool write_some(struct jsonl *j) {
     for (ssize_t i = 0; i < taken; i++)
         lines += bytes.at[i] == '\n';
     j->written += (size_t)taken;
-    outlet_pass(j->exporter.outlet, lines, true);
+    export_queue_pass(j->exporter.queue, lines, true);
     return true;
 }
 
@@ -148,7 +148,7 @@ static int64_t advance(struct exporter *exporter) {
             return errno == EAGAIN || errno == EINTR ? clock_now() + PIPE_WAIT_NS : fail(j, errno);
     exporter_note(exporter, NULL);
     bool was_full = j->text.len >= TEXT_ENOUGH;
-    return clock_now() + (was_full || exporter->sideline.stop_asked_at ? 0 : EXPORT_EVERY_NS);
+    return clock_now() + (was_full || exporter->background.stop_asked_at ? 0 : EXPORT_EVERY_NS);
 }
 
 const struct exporter_kind jsonl_exporter = {

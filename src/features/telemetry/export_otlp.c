@@ -57,7 +57,7 @@ static bool start_request(struct collector *c) {
     struct exporter *exporter = &c->exporter;
     const struct otlp_settings *otlp = &exporter->config->export.otlp;
     const struct batch_item *items;
-    size_t count = outlet_peek(exporter->outlet, &items);
+    size_t count = export_queue_peek(exporter->queue, &items);
     if (count == 0)
         return false;
     struct record record;
@@ -70,7 +70,7 @@ static bool start_request(struct collector *c) {
     otlp_close(&c->body, request);
     add_head(&c->post.head, otlp, c->body.len);
     c->post.head.failed |= c->body.failed;
-    post_start(&c->post, exporter->sideline.loop, exporter->sideline.pool, otlp->origin,
+    post_start(&c->post, exporter->background.loop, exporter->background.pool, otlp->origin,
                buf_span(&c->body), TIMEOUT_MS, &exporter->task);
     return true;
 }
@@ -103,7 +103,7 @@ static void take_answer(struct collector *c) {
             error_format(&note, "the collector rejected %" PRId64 " spans", rejected);
         else
             error_format(&note, "the collector refused traces: %s", c->post.failure.message);
-        outlet_pass(exporter->outlet, c->trace_count, was_taken);
+        export_queue_pass(exporter->queue, c->trace_count, was_taken);
         c->failures = 0;
         c->resume_at = clock_now() + (c->body.len >= BODY_ENOUGH ? 0 : EXPORT_EVERY_NS);
     }
@@ -113,7 +113,7 @@ static void take_answer(struct collector *c) {
 
 static int64_t advance(struct exporter *exporter) {
     struct collector *c = CONTAINER_OF(exporter, struct collector, exporter);
-    if (exporter->sideline.stop_asked_at && (!c->has_hurried || c->failures == 0)) {
+    if (exporter->background.stop_asked_at && (!c->has_hurried || c->failures == 0)) {
         c->has_hurried = true;
         c->failures = 0;
         c->resume_at = 0;

@@ -89,15 +89,15 @@ static void add_single(struct exposition *e, const char *name, const char *help,
 
 static void add_deliveries(struct exposition *e, const struct metrics_sources *sources) {
     struct store_counts stored = store_counts(sources->store);
-    const struct outlet *outlets = sources->monitor->outlets;
+    const struct export_queue *export_queues = sources->monitor->export_queues;
     exposition_family(e, "traces_written_total", "counter", "Traces that reached a destination.");
     exposition_sample(e, "to", "store", (double)stored.written);
-    for (size_t i = 0; i < OUTLET_COUNT; i++)
-        exposition_sample(e, "to", outlet_names[i], (double)outlets[i].sent);
+    for (size_t i = 0; i < EXPORT_QUEUE_COUNT; i++)
+        exposition_sample(e, "to", export_queue_names[i], (double)export_queues[i].sent);
     exposition_family(e, "traces_dropped_total", "counter", "Traces that never will.");
     exposition_sample(e, "to", "store", (double)stored.dropped);
-    for (size_t i = 0; i < OUTLET_COUNT; i++)
-        exposition_sample(e, "to", outlet_names[i], (double)outlets[i].dropped);
+    for (size_t i = 0; i < EXPORT_QUEUE_COUNT; i++)
+        exposition_sample(e, "to", export_queue_names[i], (double)export_queues[i].dropped);
     add_single(e, "store_failing", "1 while traces cannot be stored.", stored.failing);
     if (stored.is_shared) {
         add_single(e, "postgres_up", "1 while PostgreSQL answers.", !stored.is_cut_off);
@@ -135,13 +135,13 @@ static void add_alerts(struct exposition *e, const struct config *config,
     exposition_sample(e, "outcome", "lost", (double)board->lost);
 }
 
-static void add_jobs(struct exposition *e, const struct job_census *census) {
+static void add_jobs(struct exposition *e, const struct job_counts *job_counts) {
     exposition_family(e, "jobs", "gauge", "Jobs that have not ended, on all nodes.");
     for (size_t state = 0; state < MONITOR_JOB_STATES; state++)
         exposition_sample(e, "state", job_state_names[job_open_states[state]],
-                          (double)census->counts[state]);
+                          (double)job_counts->counts[state]);
     add_single(e, "job_items_in_flight", "Items of jobs that this node is running.",
-               (double)census->items_in_flight);
+               (double)job_counts->items_in_flight);
 }
 
 void metrics_write(struct buf *out, const struct metrics_sources *sources) {

@@ -204,10 +204,10 @@ static uint64_t nanoseconds(const struct family *family, int64_t since_zero_us) 
     return (uint64_t)(family->zero_us + MAX(since_zero_us, 0)) * 1000;
 }
 
-static const char *operation_of(enum route route) {
-    return route == ROUTE_EMBEDDINGS    ? "embeddings"
-           : route == ROUTE_COMPLETIONS ? "text_completion"
-                                        : "chat";
+static const char *operation_of(enum api api) {
+    return api == API_EMBEDDINGS    ? "embeddings"
+           : api == API_COMPLETIONS ? "text_completion"
+                                    : "chat";
 }
 
 static size_t open_span(struct buf *out, const struct family *family, uint64_t id, uint64_t parent,
@@ -274,7 +274,7 @@ static void add_call_span(struct buf *out, const struct family *family) {
     const struct trace *trace = family->trace;
     const struct attributes a = {out, "", SPAN_ATTRIBUTES};
     size_t start = open_span(out, family, family->call_id, id_of(trace->parent_span_id),
-                             operation_of(trace->route), trace->workflow);
+                             operation_of(trace->api), trace->workflow);
     proto_add_number(out, SPAN_KIND, SPAN_KIND_SERVER);
     proto_add_fixed64(out, SPAN_START, nanoseconds(family, trace->stage_us[STAGE_APP]));
     proto_add_fixed64(out, SPAN_END, nanoseconds(family, trace->total_us));
@@ -289,7 +289,7 @@ static void add_call_span(struct buf *out, const struct family *family) {
     }
     bool failed = trace->status == CALL_ERROR || trace->status == CALL_TIMEOUT ||
                   trace->status == CALL_REJECTED;
-    if (failed && !trace->counted_apart)
+    if (failed && !trace->excluded_from_slo)
         mark_failed(out, trace->error_code.len ? trace->error_code
                                                : span_of(call_status_names[trace->status]));
     wire_close(out, start);
@@ -301,8 +301,8 @@ static void add_attempt_span(struct buf *out, struct family *family,
     const struct attributes a = {out, "", SPAN_ATTRIBUTES};
     const struct model *model =
         attempt->model.len ? config_model(family->config, attempt->model) : NULL;
-    enum route route = span_is(attempt->reason, "embed") ? ROUTE_EMBEDDINGS : family->trace->route;
-    size_t start = open_span(out, family, new_id(family), family->call_id, operation_of(route),
+    enum api api = span_is(attempt->reason, "embed") ? API_EMBEDDINGS : family->trace->api;
+    size_t start = open_span(out, family, new_id(family), family->call_id, operation_of(api),
                              model ? span_of(model->upstream_name) : attempt->model);
     proto_add_number(out, SPAN_KIND, SPAN_KIND_CLIENT);
     proto_add_fixed64(out, SPAN_START, nanoseconds(family, attempt->start_us));

@@ -6,7 +6,8 @@
 #include "lib/base/base.h"
 
 void memory_note_lack(void);
-/* Since this thread last forgot. Loops forget with each event, and helper threads with each chore.
+/* Since this thread last forgot. Loops forget with each event, and helper threads with each offload
+ * task.
  */
 bool memory_lacked(void);
 void memory_forget(void);

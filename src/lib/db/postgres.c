@@ -7,7 +7,7 @@
 
 #define SQL_MAX (64 * KIB)
 /* The first key of the advisory lock under which any layout is made or migrated: "pac!". */
-enum { MIGRATION_LOCK = 0x70616321, MIGRATION_PATIENCE_S = 600 };
+enum { MIGRATION_LOCK = 0x70616321, MIGRATION_TIMEOUT_S = 600 };
 
 /* The server ends a transaction that has been idle for `idle_s`, so that a frozen or dead node
  * holds its locks no longer. A writer waits longer than that for its turn. */
@@ -89,8 +89,8 @@ static void migrate(struct database *db) {
                      " (name TEXT PRIMARY KEY, version INTEGER NOT NULL)");
     int64_t version = read_version(db);
     if (version > 0) { /* there may be much data to change */
-        database_run(db, "SET LOCAL statement_timeout = '%ds'", MIGRATION_PATIENCE_S);
-        link_of(db)->patience_s = MIGRATION_PATIENCE_S + 1;
+        database_run(db, "SET LOCAL statement_timeout = '%ds'", MIGRATION_TIMEOUT_S);
+        link_of(db)->wait_s_max = MIGRATION_TIMEOUT_S + 1;
     }
     for (; version < layout->latest; version++)
         database_run(db, "%s",
@@ -115,7 +115,7 @@ static void start_reading(struct database *db) {
 static void connect_anew(struct database *db) {
     struct link *link = link_of(db);
     int idle_s = limits[link->use].idle_s, statement_s = limits[link->use].statement_s;
-    link->patience_s = statement_s + 1;
+    link->wait_s_max = statement_s + 1;
     link_connect(link);
     database_run(db,
                  "SET search_path = pacer; SET jit = off; SET client_min_messages = error;"
@@ -126,7 +126,7 @@ static void connect_anew(struct database *db) {
         start_reading(db);
     else if (read_version(db) < db->layout->latest)
         migrate(db);
-    link->patience_s = statement_s + 1;
+    link->wait_s_max = statement_s + 1;
     if (db->failed)
         link_drop(link);
 }

@@ -7,7 +7,7 @@
 #include "lib/base/clock.h"
 #include "lib/db/backend.h"
 
-#define CONNECT_PATIENCE_S "3"
+#define CONNECT_TIMEOUT_S "3"
 #define KEY_BYTES_MAX (256 * KIB)
 enum { POLL_MS = 100 };
 
@@ -80,7 +80,7 @@ void link_connect(struct link *link) {
     static const char *const names[] = {"connect_timeout",           "gssencmode",
                                         "fallback_application_name", "dbname",
                                         "client_encoding",           NULL};
-    const char *const values[] = {CONNECT_PATIENCE_S, "disable", "pacer", link->url, "UTF8", NULL};
+    const char *const values[] = {CONNECT_TIMEOUT_S, "disable", "pacer", link->url, "UTF8", NULL};
     link_drop(link);
     link->conn = link->url ? PQconnectdbParams(names, values, 1) : NULL;
     if (!link->conn)
@@ -100,7 +100,7 @@ bool link_is_up(struct link *link) {
 
 /* Until a result can be taken. False if the connection was given up. */
 static bool await_result(struct link *link) {
-    int64_t deadline = clock_now() + link->patience_s * NS_PER_S;
+    int64_t deadline = clock_now() + link->wait_s_max * NS_PER_S;
     for (;;) {
         int unsent = PQflush(link->conn);
         if (unsent < 0)
@@ -110,7 +110,7 @@ static bool await_result(struct link *link) {
         struct pollfd socket = {PQsocket(link->conn), (short)(POLLIN | (unsent ? POLLOUT : 0)), 0};
         int ready = poll(&socket, 1, POLL_MS);
         if (ready > 0)
-            deadline = clock_now() + link->patience_s * NS_PER_S;
+            deadline = clock_now() + link->wait_s_max * NS_PER_S;
         if (clock_now() > (link->give_up_at ? MIN(deadline, *link->give_up_at) : deadline))
             return lose(link, "the server does not answer");
         if (ready > 0 && !PQconsumeInput(link->conn))

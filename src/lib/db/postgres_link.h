@@ -27,7 +27,7 @@ struct link {
     char *url;
     PGconn *conn; /* NULL while there is none */
     enum database_use use;
-    int patience_s;                    /* for one answer */
+    int wait_s_max;                    /* for one answer */
     const _Atomic int64_t *give_up_at; /* may be NULL */
     enum postgres_fault fault;         /* of the last failure */
     uint64_t cursors;                  /* how many were declared */

@@ -15,8 +15,8 @@ enum {
 
 struct entry {
     struct digest key;
-    struct recording *recording;
-    struct shelf *shelf;
+    struct cache_entry *cache_entry;
+    struct bucket *bucket;
     struct entry *next;                   /* in its bucket */
     struct entry *next_kin, **kin_points; /* in its family's bucket, if it has a vector */
     struct link shelved, swept;
@@ -29,11 +29,11 @@ struct cache {
     size_t bucket_count;
     struct entry **buckets, **families;
     struct claim *leaders[LEADER_BUCKETS];
-    struct holdings holdings;
+    struct tenant_usage tenant_usage;
 };
 
-static size_t size_of(const struct recording *recording) {
-    return sizeof(struct entry) + recording_size(recording);
+static size_t size_of(const struct cache_entry *cache_entry) {
+    return sizeof(struct entry) + cache_entry_size(cache_entry);
 }
 
 static struct entry **slot_of(struct cache *cache, const struct digest *key) {
@@ -54,17 +54,18 @@ static void forget(struct cache *cache, struct entry *entry) {
     if (entry->next_kin)
         entry->next_kin->kin_points = entry->kin_points;
     link_remove(&entry->swept);
-    holdings_remove(&cache->holdings, entry->shelf, &entry->shelved, size_of(entry->recording));
-    recording_release(entry->recording);
+    tenant_usage_remove(&cache->tenant_usage, entry->bucket, &entry->shelved,
+                        size_of(entry->cache_entry));
+    cache_entry_release(entry->cache_entry);
     free(entry);
 }
 
 static void forget_victim(struct cache *cache) {
-    forget(cache, CONTAINER_OF(holdings_victim(&cache->holdings), struct entry, shelved));
+    forget(cache, CONTAINER_OF(tenant_usage_victim(&cache->tenant_usage), struct entry, shelved));
 }
 
 static bool is_alive(const struct entry *entry, int64_t now) {
-    return entry->shelf->holder && entry->recording->kept_until > now;
+    return entry->bucket->holder && entry->cache_entry->kept_until > now;
 }
 
 static void sweep(struct cache *cache, int64_t now) {
@@ -92,66 +93,66 @@ struct cache *cache_new(size_t usual_limit) {
     pthread_mutex_init(&cache->lock, NULL);
     list_init(&cache->sweep);
     list_init(&cache->writers);
-    holdings_init(&cache->holdings);
+    tenant_usage_init(&cache->tenant_usage);
     return cache;
 }
 
 void cache_free(struct cache *cache) {
     if (!cache)
         return;
-    while (cache->holdings.bytes)
+    while (cache->tenant_usage.bytes)
         forget_victim(cache);
-    holdings_free(&cache->holdings);
+    tenant_usage_free(&cache->tenant_usage);
     pthread_mutex_destroy(&cache->lock);
     free(cache->buckets);
     free(cache);
 }
 
-static struct recording *find(struct cache *cache, const struct digest *key, int64_t since,
-                              int64_t now) {
+static struct cache_entry *find(struct cache *cache, const struct digest *key, int64_t since,
+                                int64_t now) {
     struct entry *entry = *slot_of(cache, key);
-    if (!entry || !is_alive(entry, now) || entry->recording->made_at <= since)
+    if (!entry || !is_alive(entry, now) || entry->cache_entry->made_at <= since)
         return NULL;
     link_remove(&entry->shelved);
-    list_append(&entry->shelf->entries, &entry->shelved);
-    return recording_hold(entry->recording);
+    list_append(&entry->bucket->entries, &entry->shelved);
+    return cache_entry_hold(entry->cache_entry);
 }
 
-struct recording *cache_get(struct cache *cache, const struct digest *key, int64_t since,
-                            int64_t now) {
+struct cache_entry *cache_get(struct cache *cache, const struct digest *key, int64_t since,
+                              int64_t now) {
     pthread_mutex_lock(&cache->lock);
-    struct recording *found = find(cache, key, since, now);
+    struct cache_entry *found = find(cache, key, since, now);
     pthread_mutex_unlock(&cache->lock);
     return found;
 }
 
 size_t cache_get_family(struct cache *cache, const struct digest *family, int64_t since,
-                        int64_t now, struct recording **found, size_t most) {
+                        int64_t now, struct cache_entry **found, size_t most) {
     size_t count = 0, steps = 2 * most; /* other families may share the bucket */
     pthread_mutex_lock(&cache->lock);
     for (struct entry *entry = *family_of(cache, family); entry && count < most && steps--;
          entry = entry->next_kin) {
-        struct recording *recording = entry->recording;
-        if (digest_equal(&recording->family, family) && is_alive(entry, now) &&
-            recording->made_at > since)
-            found[count++] = recording_hold(recording);
+        struct cache_entry *cache_entry = entry->cache_entry;
+        if (digest_equal(&cache_entry->family, family) && is_alive(entry, now) &&
+            cache_entry->made_at > since)
+            found[count++] = cache_entry_hold(cache_entry);
     }
     pthread_mutex_unlock(&cache->lock);
     return count;
 }
 
 static bool insert(struct cache *cache, const struct cache_key *key, struct entry *entry,
-                   struct recording *recording) {
+                   struct cache_entry *cache_entry) {
     *entry = (struct entry){.key = key->digest};
-    entry->shelf = holdings_add(&cache->holdings, key->tenant, key->workflow, &entry->shelved,
-                                size_of(recording));
-    if (!entry->shelf)
+    entry->bucket = tenant_usage_add(&cache->tenant_usage, key->tenant, key->workflow,
+                                     &entry->shelved, size_of(cache_entry));
+    if (!entry->bucket)
         return false;
-    entry->recording = recording_hold(recording);
+    entry->cache_entry = cache_entry_hold(cache_entry);
     *slot_of(cache, &key->digest) = entry;
     list_append(&cache->sweep, &entry->swept);
-    if (recording->vector) {
-        entry->kin_points = family_of(cache, &recording->family);
+    if (cache_entry->vector) {
+        entry->kin_points = family_of(cache, &cache_entry->family);
         entry->next_kin = *entry->kin_points;
         if (entry->next_kin)
             entry->next_kin->kin_points = &entry->next_kin;
@@ -160,19 +161,20 @@ static bool insert(struct cache *cache, const struct cache_key *key, struct entr
     return true;
 }
 
-bool cache_put(struct cache *cache, const struct cache_key *key, struct recording *recording,
+bool cache_put(struct cache *cache, const struct cache_key *key, struct cache_entry *cache_entry,
                const struct claim *maker, size_t limit) {
-    struct entry *entry = size_of(recording) <= limit ? memory_noted(malloc(sizeof *entry)) : NULL;
+    struct entry *entry =
+        size_of(cache_entry) <= limit ? memory_noted(malloc(sizeof *entry)) : NULL;
     bool kept = false;
     pthread_mutex_lock(&cache->lock);
     if (!maker || !maker->was_invalidated) {
         struct entry *old = *slot_of(cache, &key->digest);
         if (old)
             forget(cache, old);
-        sweep(cache, recording->made_at);
-        if (entry && insert(cache, key, entry, recording))
+        sweep(cache, cache_entry->made_at);
+        if (entry && insert(cache, key, entry, cache_entry))
             entry = NULL;
-        while (cache->holdings.bytes > limit)
+        while (cache->tenant_usage.bytes > limit)
             forget_victim(cache);
         kept = *slot_of(cache, &key->digest) != NULL;
     }
@@ -225,7 +227,7 @@ static enum claim_result join_flight(struct cache *cache, struct claim *claim) {
 }
 
 enum claim_result cache_claim(struct cache *cache, struct claim *claim, int64_t since, int64_t now,
-                              struct recording **found) {
+                              struct cache_entry **found) {
     if (claim->waits)
         return CLAIM_WAIT;
     pthread_mutex_lock(&cache->lock);
@@ -235,7 +237,7 @@ enum claim_result cache_claim(struct cache *cache, struct claim *claim, int64_t 
     pthread_mutex_unlock(&cache->lock);
     if (!*found || digest_equal(&(*found)->request, &claim->request))
         return result;
-    recording_release(*found);
+    cache_entry_release(*found);
     *found = NULL;
     return CLAIM_CONFLICT;
 }
@@ -249,7 +251,7 @@ void cache_begin_alone(struct cache *cache, struct claim *claim) {
     claim->waits = false;
 }
 
-static void end_flight(struct cache *cache, struct claim *claim, struct recording *answer,
+static void end_flight(struct cache *cache, struct claim *claim, struct cache_entry *answer,
                        bool hands_over) {
     if (!claim->leads)
         return;
@@ -257,13 +259,13 @@ static void end_flight(struct cache *cache, struct claim *claim, struct recordin
     *leader_of(cache, &claim->key.digest) = claim->next;
     for (struct link *link; (link = list_shift(&claim->followers));) {
         struct claim *follower = CONTAINER_OF(link, struct claim, link);
-        follower->answer = answer ? recording_hold(answer) : NULL;
+        follower->answer = answer ? cache_entry_hold(answer) : NULL;
         follower->goes_alone = !hands_over;
         loop_send(follower->loop, &follower->mail);
     }
 }
 
-void cache_end_flight(struct cache *cache, struct claim *claim, struct recording *answer,
+void cache_end_flight(struct cache *cache, struct claim *claim, struct cache_entry *answer,
                       bool hands_over) {
     pthread_mutex_lock(&cache->lock);
     end_flight(cache, claim, answer, hands_over);
@@ -276,7 +278,7 @@ void cache_release(struct cache *cache, struct claim *claim) {
     link_remove(&claim->link);
     pthread_mutex_unlock(&cache->lock);
     loop_recall(claim->loop, &claim->mail);
-    recording_release(claim->answer);
+    cache_entry_release(claim->answer);
     claim->answer = NULL;
 }
 
@@ -293,8 +295,9 @@ size_t cache_invalidate(struct cache *cache, struct span tenant, struct span wor
             end_flight(cache, claim, NULL, true);
         }
     }
-    size_t count = holdings_abandon(&cache->holdings, tenant, workflow);
-    for (int i = 0; i < FREED_PER_INVALIDATION && !list_is_empty(&cache->holdings.abandoned); i++)
+    size_t count = tenant_usage_abandon(&cache->tenant_usage, tenant, workflow);
+    for (int i = 0; i < FREED_PER_INVALIDATION && !list_is_empty(&cache->tenant_usage.abandoned);
+         i++)
         forget_victim(cache);
     pthread_mutex_unlock(&cache->lock);
     return count;
@@ -302,7 +305,7 @@ size_t cache_invalidate(struct cache *cache, struct span tenant, struct span wor
 
 size_t cache_bytes(struct cache *cache) {
     pthread_mutex_lock(&cache->lock);
-    size_t bytes = cache->holdings.bytes;
+    size_t bytes = cache->tenant_usage.bytes;
     pthread_mutex_unlock(&cache->lock);
     return bytes;
 }

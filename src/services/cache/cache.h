@@ -1,6 +1,6 @@
 /* cache.h: recordings by key, and the flights that are making them: the first call leads, and the
  * others wait for its answer. Any thread, behind a short lock.
- * It holds a reference to each recording, in memory only, and within a limit in bytes. Past that,
+ * It holds a reference to each cache entry, in memory only, and within a limit in bytes. Past that,
  * the tenant that holds the most gives up what it has not used for longest. */
 #pragma once
 #include "lib/net/io/loop.h"
@@ -26,7 +26,7 @@ struct claim {
     struct link link; /* among the writers, or its leader's followers */
     struct link followers;
     struct claim *next; /* among the leaders in its bucket */
-    struct recording *answer;
+    struct cache_entry *answer;
     bool leads, goes_alone, was_invalidated;
 };
 
@@ -44,23 +44,23 @@ struct cache *cache_new(size_t usual_limit);
 void cache_free(struct cache *cache); /* accepts NULL */
 
 /* These give the caller a reference to what they find. It was made after `since`. */
-struct recording *cache_get(struct cache *cache, const struct digest *key, int64_t since,
-                            int64_t now);
+struct cache_entry *cache_get(struct cache *cache, const struct digest *key, int64_t since,
+                              int64_t now);
 enum claim_result cache_claim(struct cache *cache, struct claim *claim, int64_t since, int64_t now,
-                              struct recording **found);
+                              struct cache_entry **found);
 /* The newest of a family, up to `most`. Returns how many. */
 size_t cache_get_family(struct cache *cache, const struct digest *family, int64_t since,
-                        int64_t now, struct recording **found, size_t most);
+                        int64_t now, struct cache_entry **found, size_t most);
 
 /* Starts making an answer that nobody waits for. A claim that waited stops waiting. */
 void cache_begin_alone(struct cache *cache, struct claim *claim);
 /* Takes a reference of its own, and replaces what the key had. False if it is not kept: it does not
  * fit, or `maker` (which may be NULL) began before an invalidation that covers it. */
-bool cache_put(struct cache *cache, const struct cache_key *key, struct recording *recording,
+bool cache_put(struct cache *cache, const struct cache_key *key, struct cache_entry *cache_entry,
                const struct claim *maker, size_t limit);
 /* Ends a leader's flight; it may still put. The followers get `answer`. Without one, one of them
  * leads next if `hands_over`, and otherwise each goes alone. */
-void cache_end_flight(struct cache *cache, struct claim *claim, struct recording *answer,
+void cache_end_flight(struct cache *cache, struct claim *claim, struct cache_entry *answer,
                       bool hands_over);
 /* Ends any claim, on its loop's thread. A leader hands over. */
 void cache_release(struct cache *cache, struct claim *claim);

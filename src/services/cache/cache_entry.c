@@ -11,13 +11,13 @@ static struct span copy_to(char **at, struct span bytes) {
     return copy;
 }
 
-size_t recording_size(const struct recording *r) {
+size_t cache_entry_size(const struct cache_entry *r) {
     return sizeof *r + r->dimensions * sizeof(float) + r->model.len + r->served_model.len +
            r->content_type.len + r->context_dropped.len + r->body.len;
 }
 
-struct recording *recording_new(const struct recording *parts) {
-    struct recording *r = malloc(recording_size(parts));
+struct cache_entry *cache_entry_new(const struct cache_entry *parts) {
+    struct cache_entry *r = malloc(cache_entry_size(parts));
     if (!r)
         return NULL;
     memcpy(r, parts, sizeof *r);
@@ -33,12 +33,12 @@ struct recording *recording_new(const struct recording *parts) {
     return r;
 }
 
-struct recording *recording_hold(struct recording *recording) {
-    atomic_fetch_add_explicit(&recording->references, 1, memory_order_relaxed);
-    return recording;
+struct cache_entry *cache_entry_hold(struct cache_entry *cache_entry) {
+    atomic_fetch_add_explicit(&cache_entry->references, 1, memory_order_relaxed);
+    return cache_entry;
 }
 
-void recording_release(struct recording *recording) {
-    if (recording && --recording->references == 0)
-        free(recording);
+void cache_entry_release(struct cache_entry *cache_entry) {
+    if (cache_entry && --cache_entry->references == 0)
+        free(cache_entry);
 }

@@ -3,7 +3,7 @@
 #pragma once
 #include "lib/base/digest.h"
 
-struct recording {
+struct cache_entry {
     _Atomic int references;
     int64_t made_at, kept_until;
     double cost_usd;                 /* what making it cost, or NAN */
@@ -23,7 +23,7 @@ struct recording {
 };
 
 /* A copy of `parts`, with one reference. NULL without memory. */
-struct recording *recording_new(const struct recording *parts);
-struct recording *recording_hold(struct recording *recording);
-void recording_release(struct recording *recording); /* accepts NULL */
-size_t recording_size(const struct recording *recording);
+struct cache_entry *cache_entry_new(const struct cache_entry *parts);
+struct cache_entry *cache_entry_hold(struct cache_entry *cache_entry);
+void cache_entry_release(struct cache_entry *cache_entry); /* accepts NULL */
+size_t cache_entry_size(const struct cache_entry *cache_entry);

@@ -5,21 +5,21 @@
 #include "services/cache/valkey_store.h"
 
 /* Zeroed, but for the first group. */
-struct far_claim {
-    struct shelves shelves;
+struct distributed_lock {
+    struct valkey_store store;
     struct loop *loop;
     struct task *wake;
     struct cache_key key;
-    struct digest request;    /* as in struct claim */
-    struct shelf_query query; /* but for its token */
-    bool joins;               /* it leads or follows; else it only looks */
-    bool is_patient;          /* it leads through an outage, and says so once Valkey is back */
+    struct digest request;           /* as in struct claim */
+    struct valkey_store_query query; /* but for its token */
+    bool joins;                      /* it leads or follows; else it only looks */
+    bool is_patient; /* it leads through an outage, and says so once Valkey is back */
 
-    int64_t asked_at; /* for shelves_put; 0 unless Valkey has answered */
+    int64_t asked_at; /* for valkey_store_put; 0 unless Valkey has answered */
     bool goes_alone;  /* the leader had no answer to share */
     bool has_asked, may_lead, follows;
     int64_t ask_again_at, rest_ms;
-    struct far_token {
+    struct remote_token {
         struct digest request;
         unsigned char nonce[16];
     } token;
@@ -28,21 +28,21 @@ struct far_claim {
     struct timer renewal_timer, poll_timer;
 };
 
-enum far_result {
-    FAR_ASKING,    /* ask again when woken */
-    FAR_FOLLOWING, /* likewise */
-    FAR_CONFLICT,
-    FAR_ANSWERED, /* read `lookup.reply` with shelves_found; it is NULL if Valkey is down */
+enum remote_result {
+    REMOTE_ASKING,    /* ask again when woken */
+    REMOTE_FOLLOWING, /* likewise */
+    REMOTE_CONFLICT,
+    REMOTE_ANSWERED, /* read `lookup.reply` with valkey_store_found; it is NULL if Valkey is down */
 };
 
 /* How long a claim lasts without being renewed. */
-static inline int64_t far_lead_ms(int64_t timeout_ms) {
+static inline int64_t remote_lead_ms(int64_t timeout_ms) {
     return 2000 + 2 * timeout_ms;
 }
 
-enum far_result far_claim_advance(struct far_claim *claim, int64_t now);
+enum remote_result distributed_lock_advance(struct distributed_lock *claim, int64_t now);
 /* Put the answer first. Unless it `hands_over`, followers that find none go alone. These two may be
  * called again. */
-void far_claim_stop_leading(struct far_claim *claim, bool hands_over);
+void distributed_lock_stop_leading(struct distributed_lock *claim, bool hands_over);
 /* That, and stops asking and following, and frees the reply. */
-void far_claim_release(struct far_claim *claim);
+void distributed_lock_release(struct distributed_lock *claim);

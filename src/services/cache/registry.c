@@ -309,11 +309,11 @@ void registry_stop(struct registry *r) {
 }
 
 static bool recall_since(struct registry *r, struct registry_entry *entry, int64_t since) {
-    struct recording *known = cache_get(r->recent, &entry->key, since, clock_now());
+    struct cache_entry *known = cache_get(r->recent, &entry->key, since, clock_now());
     if (known)
         entry->value = known->request;
     entry->is_found = known != NULL;
-    recording_release(known);
+    cache_entry_release(known);
     return entry->is_found;
 }
 
@@ -322,14 +322,14 @@ bool registry_recall(struct registry *r, struct registry_entry *entry) {
 }
 
 static void keep_recent(struct registry *r, const struct registry_entry *entry, int64_t made_at) {
-    struct recording *known =
-        recording_new(&(struct recording){.made_at = made_at,
-                                          .kept_until = clock_after_ms(made_at, RECENT_MS),
-                                          .request = entry->value});
+    struct cache_entry *known =
+        cache_entry_new(&(struct cache_entry){.made_at = made_at,
+                                              .kept_until = clock_after_ms(made_at, RECENT_MS),
+                                              .request = entry->value});
     if (known)
         cache_put(r->recent, &(struct cache_key){entry->key, SPAN(""), SPAN("")}, known, NULL,
                   RECENT_BYTES);
-    recording_release(known);
+    cache_entry_release(known);
 }
 
 /* Dated back, so that it does not pass for one that was just stored. */

@@ -43,7 +43,7 @@ static const char *find_word(struct span word, const char *const *words, size_t 
     return NULL;
 }
 
-void likeness_add_guard(struct hasher *h, struct span text) {
+void semantic_add_guard(struct hasher *h, struct span text) {
     uint64_t negation_count = 0;
     while (text.len) {
         struct span number = span_head(text, number_length(text));
@@ -59,13 +59,13 @@ void likeness_add_guard(struct hasher *h, struct span text) {
     hasher_add_number(h, negation_count);
 }
 
-size_t likeness_read_vector(struct span list, float vector[LIKENESS_DIMENSIONS_MAX]) {
+size_t semantic_read_vector(struct span list, float vector[SEMANTIC_DIMENSIONS_MAX]) {
     if (!span_starts(list, "["))
         return 0;
     size_t count = 0;
     double squares = 0, value;
     for (struct span rest = {list.at + 1, list.len - 2}; rest.len; count++) {
-        if (count == LIKENESS_DIMENSIONS_MAX ||
+        if (count == SEMANTIC_DIMENSIONS_MAX ||
             !span_to_double(span_trim(span_cut(&rest, ',')), &value) || fabs(value) > 1e18)
             return 0;
         vector[count] = (float)value;
@@ -78,7 +78,7 @@ size_t likeness_read_vector(struct span list, float vector[LIKENESS_DIMENSIONS_M
     return count;
 }
 
-static double cosine(const struct recording *a, const struct recording *b) {
+static double cosine(const struct cache_entry *a, const struct cache_entry *b) {
     double sum = 0;
     if (a->dimensions != b->dimensions)
         return -1;
@@ -87,16 +87,16 @@ static double cosine(const struct recording *a, const struct recording *b) {
     return sum;
 }
 
-struct recording *likeness_find(struct cache *cache, const struct recording *question,
-                                double threshold, int64_t since, int64_t now) {
-    struct recording *candidates[CANDIDATES_MAX], *best = NULL;
+struct cache_entry *semantic_find(struct cache *cache, const struct cache_entry *question,
+                                  double threshold, int64_t since, int64_t now) {
+    struct cache_entry *candidates[CANDIDATES_MAX], *best = NULL;
     size_t most = MIN((size_t)CANDIDATES_MAX, PRODUCTS_MAX / question->dimensions);
     size_t count = cache_get_family(cache, &question->family, since, now, candidates, most);
     double nearest = threshold - 1e-6; /* so that equal vectors reach a threshold of 1 */
     for (size_t i = 0; i < count; i++) {
         double nearness = cosine(question, candidates[i]);
         bool is_nearer = nearness > nearest;
-        recording_release(is_nearer ? best : candidates[i]);
+        cache_entry_release(is_nearer ? best : candidates[i]);
         if (is_nearer) {
             best = candidates[i];
             nearest = nearness;

@@ -6,7 +6,7 @@
 
 struct holder {
     struct holder *next; /* in its bucket */
-    struct link shelves;
+    struct link store;
     size_t bytes, rank; /* its place in the heap */
     size_t name_len;
     char name[];
@@ -15,21 +15,21 @@ struct holder {
 #define NAME_OF(named) ((struct span){(named)->name, (named)->name_len})
 #define SIZE_OF(named) (sizeof *(named) + (named)->name_len)
 
-void holdings_init(struct holdings *h) {
+void tenant_usage_init(struct tenant_usage *h) {
     list_init(&h->abandoned);
 }
 
-void holdings_free(struct holdings *h) {
+void tenant_usage_free(struct tenant_usage *h) {
     INVARIANT(h->bytes == 0);
     free(h->heap);
 }
 
-static void place(struct holdings *h, struct holder *holder, size_t rank) {
+static void place(struct tenant_usage *h, struct holder *holder, size_t rank) {
     h->heap[rank] = holder;
     holder->rank = rank;
 }
 
-static void rerank(struct holdings *h, struct holder *holder) {
+static void rerank(struct tenant_usage *h, struct holder *holder) {
     size_t at = holder->rank;
     for (; at && h->heap[(at - 1) / 2]->bytes < holder->bytes; at = (at - 1) / 2)
         place(h, h->heap[(at - 1) / 2], at);
@@ -42,14 +42,14 @@ static void rerank(struct holdings *h, struct holder *holder) {
     place(h, holder, at);
 }
 
-static struct holder **slot_of(struct holdings *h, struct span name) {
+static struct holder **slot_of(struct tenant_usage *h, struct span name) {
     struct holder **slot = &h->buckets[span_hash(name) % HOLDER_BUCKETS];
     while (*slot && !span_equal(NAME_OF(*slot), name))
         slot = &(*slot)->next;
     return slot;
 }
 
-static struct holder *holder_for(struct holdings *h, struct span name) {
+static struct holder *holder_for(struct tenant_usage *h, struct span name) {
     struct holder **slot = slot_of(h, name);
     if (*slot)
         return *slot;
@@ -66,15 +66,15 @@ static struct holder *holder_for(struct holdings *h, struct span name) {
         return NULL;
     *holder = (struct holder){.name_len = name.len};
     memcpy(holder->name, name.at, name.len);
-    list_init(&holder->shelves);
+    list_init(&holder->store);
     place(h, holder, h->count++);
     h->bytes += SIZE_OF(holder);
     return *slot = holder;
 }
 
-/* After its size has changed. One without shelves goes. */
-static void review(struct holdings *h, struct holder *holder) {
-    if (!list_is_empty(&holder->shelves)) {
+/* After its size has changed. One without Valkey store goes. */
+static void review(struct tenant_usage *h, struct holder *holder) {
+    if (!list_is_empty(&holder->store)) {
         rerank(h, holder);
         return;
     }
@@ -88,48 +88,49 @@ static void review(struct holdings *h, struct holder *holder) {
     free(holder);
 }
 
-static struct shelf *shelf_for(struct holdings *h, struct holder *holder, struct span name) {
-    LIST_EACH(link, &holder->shelves) {
-        struct shelf *shelf = CONTAINER_OF(link, struct shelf, link);
-        if (span_equal(NAME_OF(shelf), name))
-            return shelf;
+static struct bucket *bucket_for(struct tenant_usage *h, struct holder *holder, struct span name) {
+    LIST_EACH(link, &holder->store) {
+        struct bucket *bucket = CONTAINER_OF(link, struct bucket, link);
+        if (span_equal(NAME_OF(bucket), name))
+            return bucket;
     }
-    struct shelf *shelf = memory_noted(malloc(sizeof *shelf + name.len));
-    if (!shelf)
+    struct bucket *bucket = memory_noted(malloc(sizeof *bucket + name.len));
+    if (!bucket)
         return NULL;
-    *shelf = (struct shelf){.holder = holder, .name_len = name.len};
-    memcpy(shelf->name, name.at, name.len);
-    list_init(&shelf->entries);
-    list_append(&holder->shelves, &shelf->link);
-    h->bytes += SIZE_OF(shelf);
-    return shelf;
+    *bucket = (struct bucket){.holder = holder, .name_len = name.len};
+    memcpy(bucket->name, name.at, name.len);
+    list_init(&bucket->entries);
+    list_append(&holder->store, &bucket->link);
+    h->bytes += SIZE_OF(bucket);
+    return bucket;
 }
 
-struct shelf *holdings_add(struct holdings *h, struct span tenant, struct span workflow,
-                           struct link *entry, size_t bytes) {
+struct bucket *tenant_usage_add(struct tenant_usage *h, struct span tenant, struct span workflow,
+                                struct link *entry, size_t bytes) {
     struct holder *holder = holder_for(h, tenant);
-    struct shelf *shelf = holder ? shelf_for(h, holder, workflow) : NULL;
-    if (shelf) {
-        list_append(&shelf->entries, entry);
-        shelf->count++;
-        shelf->bytes += bytes;
+    struct bucket *bucket = holder ? bucket_for(h, holder, workflow) : NULL;
+    if (bucket) {
+        list_append(&bucket->entries, entry);
+        bucket->count++;
+        bucket->bytes += bytes;
         holder->bytes += bytes;
         h->bytes += bytes;
     }
     if (holder)
         review(h, holder);
-    return shelf;
+    return bucket;
 }
 
-void holdings_remove(struct holdings *h, struct shelf *shelf, struct link *entry, size_t bytes) {
-    struct holder *holder = shelf->holder;
+void tenant_usage_remove(struct tenant_usage *h, struct bucket *bucket, struct link *entry,
+                         size_t bytes) {
+    struct holder *holder = bucket->holder;
     link_remove(entry);
-    shelf->bytes -= bytes;
+    bucket->bytes -= bytes;
     h->bytes -= bytes;
-    if (--shelf->count == 0) {
-        link_remove(&shelf->link);
-        h->bytes -= SIZE_OF(shelf);
-        free(shelf);
+    if (--bucket->count == 0) {
+        link_remove(&bucket->link);
+        h->bytes -= SIZE_OF(bucket);
+        free(bucket);
     }
     if (holder) {
         holder->bytes -= bytes;
@@ -137,28 +138,29 @@ void holdings_remove(struct holdings *h, struct shelf *shelf, struct link *entry
     }
 }
 
-struct link *holdings_victim(const struct holdings *h) {
+struct link *tenant_usage_victim(const struct tenant_usage *h) {
     if (!list_is_empty(&h->abandoned))
-        return CONTAINER_OF(h->abandoned.next, struct shelf, link)->entries.next;
+        return CONTAINER_OF(h->abandoned.next, struct bucket, link)->entries.next;
     if (h->count == 0)
         return NULL;
-    struct shelf *largest = CONTAINER_OF(h->heap[0]->shelves.next, struct shelf, link);
-    LIST_EACH(link, &h->heap[0]->shelves) {
-        struct shelf *shelf = CONTAINER_OF(link, struct shelf, link);
-        largest = shelf->bytes > largest->bytes ? shelf : largest;
+    struct bucket *largest = CONTAINER_OF(h->heap[0]->store.next, struct bucket, link);
+    LIST_EACH(link, &h->heap[0]->store) {
+        struct bucket *bucket = CONTAINER_OF(link, struct bucket, link);
+        largest = bucket->bytes > largest->bytes ? bucket : largest;
     }
     return largest->entries.next;
 }
 
-static size_t abandon_shelves(struct holdings *h, struct holder *holder, struct span workflow) {
+static size_t abandon_valkey_store(struct tenant_usage *h, struct holder *holder,
+                                   struct span workflow) {
     size_t count = 0;
-    LIST_EACH(link, &holder->shelves) {
-        struct shelf *shelf = CONTAINER_OF(link, struct shelf, link);
-        if (workflow.at && !span_equal(NAME_OF(shelf), workflow))
+    LIST_EACH(link, &holder->store) {
+        struct bucket *bucket = CONTAINER_OF(link, struct bucket, link);
+        if (workflow.at && !span_equal(NAME_OF(bucket), workflow))
             continue;
-        count += shelf->count;
-        holder->bytes -= shelf->bytes;
-        shelf->holder = NULL;
+        count += bucket->count;
+        holder->bytes -= bucket->bytes;
+        bucket->holder = NULL;
         link_remove(link);
         list_append(&h->abandoned, link);
     }
@@ -166,16 +168,16 @@ static size_t abandon_shelves(struct holdings *h, struct holder *holder, struct 
     return count;
 }
 
-size_t holdings_abandon(struct holdings *h, struct span tenant, struct span workflow) {
+size_t tenant_usage_abandon(struct tenant_usage *h, struct span tenant, struct span workflow) {
     if (tenant.at) {
         struct holder *holder = *slot_of(h, tenant);
-        return holder ? abandon_shelves(h, holder, workflow) : 0;
+        return holder ? abandon_valkey_store(h, holder, workflow) : 0;
     }
     size_t count = 0;
     for (size_t i = 0; i < HOLDER_BUCKETS && h->count; i++) {
         for (struct holder *holder = h->buckets[i], *next; holder; holder = next) {
             next = holder->next;
-            count += abandon_shelves(h, holder, workflow);
+            count += abandon_valkey_store(h, holder, workflow);
         }
     }
     return count;

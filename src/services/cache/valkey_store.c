@@ -55,7 +55,7 @@ static const char look_script[] =
             "if token ~= '' and not all_fresh then\n"
             "  redis.call('SET', flight, token, 'NX', 'PX', ARGV[5])\n"
             "  leader = redis.call('GET', flight)\n"
-            "  if leader ~= token and leader ~= '" SHELVES_NO_LEADER "' then found = {} end\n"
+            "  if leader ~= token and leader ~= '" VALKEY_STORE_NO_LEADER "' then found = {} end\n"
             "end\n"
             "return {now_us, leader, found}\n";
 
@@ -63,7 +63,7 @@ static const char lead_script[] =
     "local flight = ARGV[1] .. 'flight:' .. ARGV[3]\n"
     "if (redis.call('GET', flight) or ARGV[4]) ~= ARGV[4] then return 0 end\n"
     "if ARGV[5] == '0' then return redis.call('DEL', flight) end\n"
-    "if ARGV[5] == '-1' then ARGV[4], ARGV[5] = '" SHELVES_NO_LEADER "', 1000 end\n"
+    "if ARGV[5] == '-1' then ARGV[4], ARGV[5] = '" VALKEY_STORE_NO_LEADER "', 1000 end\n"
     "return redis.call('SET', flight, ARGV[4], 'PX', ARGV[5])\n";
 
 /* Then: the entry's key, its bytes, its life, the limit, and when its maker had asked. */
@@ -134,20 +134,20 @@ static struct span bytes_of(const struct digest *digest) {
 }
 
 /* Fills in the first three words: the prefix, the shelf and the key. */
-static bool run(const struct shelves *shelves, struct valkey_request *request, const char *script,
-                const struct cache_key *key, struct span *words, size_t count) {
-    struct buf shelf = buf_with_limit(2 * IDENTIFIER_MAX + 2);
-    buf_printf(&shelf, "%.*s\n%.*s", SPAN_ARG(key->tenant), SPAN_ARG(key->workflow));
-    words[0] = span_of(shelves->prefix);
-    words[1] = buf_span(&shelf);
+static bool run(const struct valkey_store *store, struct valkey_request *request,
+                const char *script, const struct cache_key *key, struct span *words, size_t count) {
+    struct buf bucket = buf_with_limit(2 * IDENTIFIER_MAX + 2);
+    buf_printf(&bucket, "%.*s\n%.*s", SPAN_ARG(key->tenant), SPAN_ARG(key->workflow));
+    words[0] = span_of(store->prefix);
+    words[1] = buf_span(&bucket);
     words[2] = bytes_of(&key->digest);
-    bool sent = !shelf.failed && valkey_run(shelves->valkey, request, script, 0, words, count);
-    buf_free(&shelf);
+    bool sent = !bucket.failed && valkey_run(store->valkey, request, script, 0, words, count);
+    buf_free(&bucket);
     return sent;
 }
 
-bool shelves_look(const struct shelves *shelves, struct valkey_request *request,
-                  const struct cache_key *key, const struct shelf_query *query) {
+bool valkey_store_look(const struct valkey_store *store, struct valkey_request *request,
+                       const struct cache_key *key, const struct valkey_store_query *query) {
     const struct span head[] = {[3] = query->token,
                                 VALKEY_NUMBER(query->lead_ms),
                                 VALKEY_NUMBER(query->fresh_ms),
@@ -159,16 +159,16 @@ bool shelves_look(const struct shelves *shelves, struct valkey_request *request,
     memcpy(words, head, sizeof head);
     for (size_t i = 0; i < query->count; i++)
         words[COUNT(head) + i] = bytes_of(&query->digests[i]);
-    bool sent = run(shelves, request, look_script, key, words, COUNT(head) + query->count);
+    bool sent = run(store, request, look_script, key, words, COUNT(head) + query->count);
     free(words);
     return sent;
 }
 
-int64_t shelves_asked_at(const redisReply *reply) {
+int64_t valkey_store_asked_at(const redisReply *reply) {
     return valkey_number(valkey_item(reply, 0), 0);
 }
 
-struct span shelves_leader(const redisReply *reply) {
+struct span valkey_store_leader(const redisReply *reply) {
     return valkey_text(valkey_item(reply, 1));
 }
 
@@ -187,23 +187,23 @@ static bool take_field(struct span *bytes, struct span *field) {
     return true;
 }
 
-static void encode(const struct recording *recording, struct buf *out) {
+static void encode(const struct cache_entry *cache_entry, struct buf *out) {
     uint64_t cost;
-    memcpy(&cost, &recording->cost_usd, sizeof cost);
+    memcpy(&cost, &cache_entry->cost_usd, sizeof cost);
     varint_add(out, FORM);
     varint_add(out, cost);
-    const struct span fields[] = {bytes_of(&recording->request), recording->model,
-                                  recording->served_model, recording->content_type,
-                                  recording->body};
+    const struct span fields[] = {bytes_of(&cache_entry->request), cache_entry->model,
+                                  cache_entry->served_model, cache_entry->content_type,
+                                  cache_entry->body};
     for (size_t i = 0; i < COUNT(fields); i++)
         add_field(out, fields[i]);
-    varint_add(out, recording->degraded);
-    varint_add(out, recording->was_packed ? (uint64_t)recording->trimmed_tokens + 1 : 0);
-    add_field(out, recording->context_dropped);
+    varint_add(out, cache_entry->degraded);
+    varint_add(out, cache_entry->was_packed ? (uint64_t)cache_entry->trimmed_tokens + 1 : 0);
+    add_field(out, cache_entry->context_dropped);
 }
 
 /* An entry from 0.1.0 ends before these. */
-static bool decode_headers(struct span bytes, struct recording *parts) {
+static bool decode_headers(struct span bytes, struct cache_entry *parts) {
     uint64_t degraded, trimmed;
     if (!varint_take(&bytes, &degraded) || !varint_take(&bytes, &trimmed))
         return true;
@@ -213,7 +213,7 @@ static bool decode_headers(struct span bytes, struct recording *parts) {
     return take_field(&bytes, &parts->context_dropped);
 }
 
-static bool decode(struct span bytes, struct recording *parts) {
+static bool decode(struct span bytes, struct cache_entry *parts) {
     uint64_t form, cost;
     struct span request;
     if (!varint_take(&bytes, &form) || form != FORM || !varint_take(&bytes, &cost) ||
@@ -226,45 +226,46 @@ static bool decode(struct span bytes, struct recording *parts) {
            decode_headers(bytes, parts);
 }
 
-struct recording *shelves_found(const redisReply *reply, size_t index, int64_t now) {
+struct cache_entry *valkey_store_found(const redisReply *reply, size_t index, int64_t now) {
     struct span value = valkey_text(valkey_item(valkey_item(reply, 2), index));
-    struct recording parts = {.kept_until = NEVER};
+    struct cache_entry parts = {.kept_until = NEVER};
     int64_t made_ms;
     if (!span_to_count(span_head(value, STAMP_DIGITS), &made_ms) ||
         !decode(span_after(value, STAMP_DIGITS), &parts))
         return NULL;
-    parts.made_at = now - MAX(shelves_asked_at(reply) / 1000 - made_ms, 0) * NS_PER_MS;
-    return recording_new(&parts);
+    parts.made_at = now - MAX(valkey_store_asked_at(reply) / 1000 - made_ms, 0) * NS_PER_MS;
+    return cache_entry_new(&parts);
 }
 
-bool shelves_lead(const struct shelves *shelves, const struct cache_key *key, struct span token,
-                  int64_t lead_ms) {
+bool valkey_store_lead(const struct valkey_store *store, const struct cache_key *key,
+                       struct span token, int64_t lead_ms) {
     struct span words[] = {[3] = token, VALKEY_NUMBER(lead_ms)};
-    return run(shelves, NULL, lead_script, key, words, COUNT(words));
+    return run(store, NULL, lead_script, key, words, COUNT(words));
 }
 
-bool shelves_put(const struct shelves *shelves, struct valkey_request *request,
-                 const struct cache_key *key, const struct recording *recording, int64_t asked_at) {
-    struct buf bytes = buf_with_limit(SHELVED_MAX + 2 * KIB + recording->context_dropped.len);
-    encode(recording, &bytes);
+bool valkey_store_put(const struct valkey_store *store, struct valkey_request *request,
+                      const struct cache_key *key, const struct cache_entry *cache_entry,
+                      int64_t asked_at) {
+    struct buf bytes = buf_with_limit(SHELVED_MAX + 2 * KIB + cache_entry->context_dropped.len);
+    encode(cache_entry, &bytes);
     struct span words[] = {
         [3] = buf_span(&bytes),
-        VALKEY_NUMBER(MAX((recording->kept_until - recording->made_at) / NS_PER_MS, 1)),
-        VALKEY_NUMBER(shelves->limit),
+        VALKEY_NUMBER(MAX((cache_entry->kept_until - cache_entry->made_at) / NS_PER_MS, 1)),
+        VALKEY_NUMBER(store->limit),
         VALKEY_NUMBER(asked_at)};
-    bool sent = !bytes.failed && run(shelves, request, put_script, key, words, COUNT(words));
+    bool sent = !bytes.failed && run(store, request, put_script, key, words, COUNT(words));
     buf_free(&bytes);
     return sent;
 }
 
-bool shelves_remove(const struct shelves *shelves, struct valkey_request *request,
-                    const struct cache_key *key) {
+bool valkey_store_remove(const struct valkey_store *store, struct valkey_request *request,
+                         const struct cache_key *key) {
     struct span words[3];
-    return run(shelves, request, remove_script, key, words, COUNT(words));
+    return run(store, request, remove_script, key, words, COUNT(words));
 }
 
-bool shelves_invalidate(const struct shelves *shelves, struct valkey_request *request,
-                        struct span pattern, struct span cursor, struct span channel) {
-    const struct span words[] = {span_of(shelves->prefix), pattern, cursor, channel};
-    return valkey_run(shelves->valkey, request, invalidate_script, 0, words, COUNT(words));
+bool valkey_store_invalidate(const struct valkey_store *store, struct valkey_request *request,
+                             struct span pattern, struct span cursor, struct span channel) {
+    const struct span words[] = {span_of(store->prefix), pattern, cursor, channel};
+    return valkey_run(store->valkey, request, invalidate_script, 0, words, COUNT(words));
 }

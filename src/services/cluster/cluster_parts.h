@@ -31,7 +31,7 @@ struct renewals {
     bool is_bell_lent;
     int64_t all_due, rest_until;
     size_t count, answered;
-    struct lease_errand errands[ROUND_MAX];
+    struct lease_subrequest subrequests[ROUND_MAX];
     struct valkey_request requests[ROUND_MAX];
     struct valkey_subscription news;
 };

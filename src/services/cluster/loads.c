@@ -9,14 +9,14 @@
 struct loads {
     uint64_t node;
     struct buf told, entry;
-    struct gate_report reports[NODES_MAX];
+    struct scheduler_report reports[NODES_MAX];
 };
 
-/* A gate, under a name that is the same on all nodes. */
+/* A scheduler, under a name that is the same on all nodes. */
 struct place {
     struct admission *admission;
     uint64_t name;
-    size_t lane_count;
+    size_t shard_count;
 };
 
 struct loads *loads_new(uint64_t node) {
@@ -78,7 +78,7 @@ struct span loads_tell(struct loads *loads, const struct state *state, int64_t n
         else if (!matters)
             continue;
         buf_clear(&loads->entry);
-        gate_report_encode(loads->reports, place.lane_count, &loads->entry);
+        scheduler_report_encode(loads->reports, place.shard_count, &loads->entry);
         varint_add(&loads->told, place.name);
         varint_add(&loads->told, loads->entry.len);
         buf_add(&loads->told, buf_span(&loads->entry));
@@ -102,12 +102,12 @@ static bool find_entry(struct span *from, uint64_t wanted, struct span *entry) {
 }
 
 static bool find_report(struct told *rest, struct span all, const struct place *place,
-                        struct gate_report *report) {
+                        struct scheduler_report *report) {
     struct span entry;
     report->node = rest->node;
     return (find_entry(&rest->loads, place->name, &entry) ||
             find_entry(&all, place->name, &entry)) &&
-           gate_report_decode(entry, place->lane_count, report);
+           scheduler_report_decode(entry, place->shard_count, report);
 }
 
 bool loads_hear(struct loads *loads, const struct state *state, const struct told *others,

@@ -20,6 +20,6 @@ struct told {
     struct span loads;
 };
 
-/* With the state last told of. Fewer than NODES_MAX. Returns as gate_hear. */
+/* With the state last told of. Fewer than NODES_MAX. Returns as scheduler_hear. */
 bool loads_hear(struct loads *loads, const struct state *state, const struct told *others,
                 size_t count, int64_t now);

@@ -10,16 +10,16 @@ enum {
 static void start_round(struct cluster *cluster, int64_t now) {
     struct renewals *r = &cluster->renewals;
     bool all = now >= r->all_due || cluster->is_leaving;
-    r->count =
-        leases_start_round(cluster->commons->ledger, r->errands, ROUND_MAX, all, quota_time_now());
+    r->count = leases_start_round(cluster->commons->ledger, r->subrequests, ROUND_MAX, all,
+                                  quota_time_now());
     r->answered = 0;
     if (all && r->count < ROUND_MAX)
         r->all_due = clock_after_ms(now, REPORT_MS);
     const struct lessee lessee = {span_of(cluster->process), span_of(cluster->node),
                                   buf_span(&cluster->news_channel)};
     for (size_t i = 0; i < r->count; i++)
-        r->errands[i].is_refused =
-            !lease_store_send(cluster->valkey, &r->requests[i], &lessee, &r->errands[i]);
+        r->subrequests[i].is_refused =
+            !lease_store_send(cluster->valkey, &r->requests[i], &lessee, &r->subrequests[i]);
     if (r->count)
         loop_post(cluster->loop, &r->task); /* in case none could be sent */
 }
@@ -31,15 +31,15 @@ static bool end_round(struct cluster *cluster, int64_t now) {
         if (r->requests[r->answered].waits)
             return false;
     for (size_t i = 0; i < r->count; i++) {
-        if (lease_store_read(r->requests[i].reply, &r->errands[i]))
+        if (lease_store_read(r->requests[i].reply, &r->subrequests[i]))
             r->rest_until = clock_after_ms(now, REST_MS);
-        r->errands[i].is_refused |= !r->requests[i].reply && valkey_is_up(cluster->valkey);
-        if (!r->errands[i].is_answered)
+        r->subrequests[i].is_refused |= !r->requests[i].reply && valkey_is_up(cluster->valkey);
+        if (!r->subrequests[i].is_answered)
             cluster_note_down(cluster, valkey_problem(cluster->valkey));
         valkey_request_end(&r->requests[i]);
     }
     if (r->count)
-        leases_end_round(cluster->commons->ledger, r->errands, r->count, quota_time_now());
+        leases_end_round(cluster->commons->ledger, r->subrequests, r->count, quota_time_now());
     r->count = r->answered = 0;
     return true;
 }

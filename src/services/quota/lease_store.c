@@ -129,16 +129,16 @@ bool lease_store_read_key(struct span key, struct span *tenant, struct span *use
 }
 
 bool lease_store_send(struct valkey *valkey, struct valkey_request *request,
-                      const struct lessee *lessee, const struct lease_errand *errand) {
+                      const struct lessee *lessee, const struct lease_subrequest *subrequest) {
     struct buf texts[4];
     for (size_t i = 0; i < COUNT(texts); i++)
         texts[i] = buf_with_limit(KIB);
     buf_add_text(&texts[0], VALKEY_PREFIX "use:");
-    lease_store_add_prefix(&texts[1], PERIOD_DAY, errand->report.day);
-    lease_store_add_prefix(&texts[2], PERIOD_MONTH, errand->report.day);
+    lease_store_add_prefix(&texts[1], PERIOD_DAY, subrequest->report.day);
+    lease_store_add_prefix(&texts[2], PERIOD_MONTH, subrequest->report.day);
     bool is_whole = true;
     for (size_t i = 0; i < COUNT(texts); i++) {
-        add_name(&texts[i], errand->account);
+        add_name(&texts[i], subrequest->account);
         is_whole &= !texts[i].failed;
     }
     struct span words[TEXT_COUNT + REPORT_NUMBERS] = {
@@ -146,7 +146,7 @@ bool lease_store_send(struct valkey *valkey, struct valkey_request *request,
         lessee->process,  lessee->node,        lessee->channel,     buf_span(&texts[3])};
     int64_t numbers[REPORT_NUMBERS];
     char spelled[REPORT_NUMBERS][24];
-    memcpy(numbers, &errand->report, sizeof numbers);
+    memcpy(numbers, &subrequest->report, sizeof numbers);
     for (size_t i = 0; i < REPORT_NUMBERS; i++)
         words[TEXT_COUNT + i] = valkey_spell(spelled[i], numbers[i]);
     bool sent =
@@ -173,19 +173,19 @@ static int64_t amount_at(const redisReply *reply, size_t list, size_t index) {
     return quota_add(MAX(valkey_number(valkey_item(valkey_item(reply, list), index), 0), 0), 0);
 }
 
-bool lease_store_read(const redisReply *reply, struct lease_errand *errand) {
+bool lease_store_read(const redisReply *reply, struct lease_subrequest *subrequest) {
     struct lease_news news;
     struct span text = valkey_text(valkey_item(reply, 0));
-    if (!(errand->is_answered = text.at && lease_store_read_news(text, &news)))
+    if (!(subrequest->is_answered = text.at && lease_store_read_news(text, &news)))
         return false;
-    errand->answer.totals = news.totals;
+    subrequest->answer.totals = news.totals;
     for (size_t period = 0; period < PERIOD_COUNT; period++)
-        errand->answer.recorded[period] = amount_at(reply, 1, period);
+        subrequest->answer.recorded[period] = amount_at(reply, 1, period);
     bool falls_short = false;
     for (size_t kind = 0; kind < LEASE_KINDS; kind++) {
-        errand->answer.granted[kind] = amount_at(reply, 2, kind);
-        falls_short |=
-            errand->report.kept[kind] + errand->answer.granted[kind] < errand->report.need[kind];
+        subrequest->answer.granted[kind] = amount_at(reply, 2, kind);
+        falls_short |= subrequest->report.kept[kind] + subrequest->answer.granted[kind] <
+                       subrequest->report.need[kind];
     }
     return falls_short;
 }

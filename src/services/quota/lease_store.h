@@ -19,9 +19,9 @@ void lease_store_add_prefix(struct buf *key, int period, int64_t day);
 MUST_USE bool lease_store_read_key(struct span key, struct span *tenant, struct span *user);
 
 bool lease_store_send(struct valkey *valkey, struct valkey_request *request,
-                      const struct lessee *lessee, const struct lease_errand *errand);
-/* Fills in the errand's answer. Returns whether waiting calls got less than they need. */
-bool lease_store_read(const redisReply *reply, struct lease_errand *errand);
+                      const struct lessee *lessee, const struct lease_subrequest *subrequest);
+/* Fills in the subrequest's answer. Returns whether waiting calls got less than they need. */
+bool lease_store_read(const redisReply *reply, struct lease_subrequest *subrequest);
 
 /* Borrows the message. */
 struct lease_news {

@@ -10,11 +10,11 @@ enum {
     GRACE_PARTS = 4,
 };
 
-bool leases_begin(struct ledger *ledger, int64_t nodes, int64_t patience_ms) {
+bool leases_begin(struct ledger *ledger, int64_t nodes, int64_t wait_ms_max) {
     struct leases *leases = &ledger->leases;
     leases->nodes = nodes;
     leases->is_down = true;
-    leases->patience_ms = patience_ms;
+    leases->wait_ms_max = wait_ms_max;
     struct link *lists[] = {&leases->pressing, &leases->due,         &leases->leased,
                             &leases->unsaved,  &leases->unconfirmed, &leases->waiters};
     for (size_t i = 0; i < COUNT(lists); i++)
@@ -77,10 +77,10 @@ bool leases_must_ask(struct ledger *ledger, struct account *account,
     }
     /* A node that has not given its lease back by then is dead or paused, so it uses none. */
     if (leases->is_down || is_final(verdict) || now >= waiter->give_up_at ||
-        (waiter->since && now >= clock_after_ms(waiter->since, leases->patience_ms)))
+        (waiter->since && now >= clock_after_ms(waiter->since, leases->wait_ms_max)))
         return false;
     bool others_have_calls = account->use.in_flight > share->lease.in_flight;
-    int64_t grace_ms = others_have_calls ? leases->patience_ms / GRACE_PARTS : 0;
+    int64_t grace_ms = others_have_calls ? leases->wait_ms_max / GRACE_PARTS : 0;
     if (!fits && waiter->since && share->answered_round > waiter->round &&
         now >= clock_after_ms(waiter->since, grace_ms))
         return false;
@@ -174,7 +174,7 @@ static bool is_unused(const struct account_share *share, int64_t now) {
     return !share->used_at || now >= clock_after_ms(share->used_at, UNUSED_MS);
 }
 
-size_t leases_start_round(struct ledger *ledger, struct lease_errand *errands, size_t room,
+size_t leases_start_round(struct ledger *ledger, struct lease_subrequest *subrequests, size_t room,
                           bool all, struct quota_time time) {
     struct leases *leases = &ledger->leases;
     size_t count = 0;
@@ -189,10 +189,10 @@ size_t leases_start_round(struct ledger *ledger, struct lease_errand *errands, s
         bool wants_block = !is_unused(share, time.now) && time.now >= share->recalled_until;
         account_advance(account, time);
         share->is_in_round = true;
-        errands[count] =
-            (struct lease_errand){account, .report = lease_report(&share->lease, &account->use,
-                                                                  leases->nodes, wants_block)};
-        errands[count++].report.monthly = account->monthly;
+        subrequests[count] =
+            (struct lease_subrequest){account, .report = lease_report(&share->lease, &account->use,
+                                                                      leases->nodes, wants_block)};
+        subrequests[count++].report.monthly = account->monthly;
     }
     leases->round += count > 0;
     pthread_mutex_unlock(&ledger->lock);
@@ -209,15 +209,15 @@ static void note_totals(struct leases *leases, struct account_share *share,
     ledger_wake_if_changed(share->account, before);
 }
 
-static void take_answer(struct leases *leases, const struct lease_errand *errand,
+static void take_answer(struct leases *leases, const struct lease_subrequest *subrequest,
                         struct quota_time time) {
-    struct account *account = errand->account;
+    struct account *account = subrequest->account;
     struct account_share *share = account->share;
     account_advance(account, time);
     const struct use before = account->use;
-    lease_take_answer(&share->lease, &account->use, &errand->report, &errand->answer);
+    lease_take_answer(&share->lease, &account->use, &subrequest->report, &subrequest->answer);
     share->answered_round = leases->round;
-    note_totals(leases, share, &errand->answer.totals, &before);
+    note_totals(leases, share, &subrequest->answer.totals, &before);
     note_unconfirmed(leases, share);
     share->was_apart &= leases->is_down;
     link_remove(&share->leased);
@@ -225,16 +225,16 @@ static void take_answer(struct leases *leases, const struct lease_errand *errand
         list_append(&leases->leased, &share->leased);
 }
 
-void leases_end_round(struct ledger *ledger, const struct lease_errand *errands, size_t count,
-                      struct quota_time time) {
+void leases_end_round(struct ledger *ledger, const struct lease_subrequest *subrequests,
+                      size_t count, struct quota_time time) {
     pthread_mutex_lock(&ledger->lock);
     for (size_t i = 0; i < count; i++) {
-        struct account_share *share = errands[i].account->share;
+        struct account_share *share = subrequests[i].account->share;
         share->is_in_round = false;
-        if (errands[i].is_refused)
-            lease_take_back(&share->lease, &errands[i].report);
-        if (errands[i].is_answered)
-            take_answer(&ledger->leases, &errands[i], time);
+        if (subrequests[i].is_refused)
+            lease_take_back(&share->lease, &subrequests[i].report);
+        if (subrequests[i].is_answered)
+            take_answer(&ledger->leases, &subrequests[i], time);
         else
             note_unconfirmed(&ledger->leases, share);
     }

@@ -12,8 +12,8 @@ struct ledger *ledger_new(void) {
     }
     pthread_mutex_init(&ledger->lock, NULL);
     pthread_mutex_init(&ledger->paying_lock, NULL);
-    for (size_t i = 0; i < LEDGER_LANES; i++)
-        pthread_mutex_init(&ledger->lanes[i].lock, NULL);
+    for (size_t i = 0; i < LEDGER_SHARDS; i++)
+        pthread_mutex_init(&ledger->shards[i].lock, NULL);
     condition_init(&ledger->woken);
     accounts_init(&ledger->tenants);
     accounts_init(&ledger->users);
@@ -25,9 +25,9 @@ struct ledger *ledger_new(void) {
 void ledger_free(struct ledger *ledger) {
     if (!ledger)
         return;
-    for (size_t i = 0; i < LEDGER_LANES; i++) {
-        ledger_batch_free(&ledger->lanes[i].batch);
-        pthread_mutex_destroy(&ledger->lanes[i].lock);
+    for (size_t i = 0; i < LEDGER_SHARDS; i++) {
+        ledger_batch_free(&ledger->shards[i].batch);
+        pthread_mutex_destroy(&ledger->shards[i].lock);
     }
     accounts_free(&ledger->tenants);
     accounts_free(&ledger->users);

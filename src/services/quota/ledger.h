@@ -86,9 +86,9 @@ void ledger_hold(struct ledger *ledger, struct span tenant, struct span user, in
 #define ALL_SCOPES (SCOPE_BIT(SCOPE_COUNT) - 1)
 
 /* Keeps an entry for the stored ledger. Its `owed_to` has the SCOPE_BITs of the accounts that no
- * reservation has paid; they get its cost within a moment. Threads with lanes of their own do not
+ * reservation has paid; they get its cost within a moment. Threads with shards of their own do not
  * wait for each other. */
-void ledger_record(struct ledger *ledger, size_t lane, const struct ledger_entry *entry);
+void ledger_record(struct ledger *ledger, size_t shard, const struct ledger_entry *entry);
 /* Stores the record of a background response; or, with an entry in its place, removes it in the
  * transaction that stores the entry. */
 void ledger_record_response(struct ledger *ledger, int64_t key, struct span record,

@@ -79,7 +79,7 @@ static bool add_trace(void *context, const struct record *record) {
 
 static void mark_removed_days(struct database *db, int64_t source, struct database *traces,
                               int64_t before_us) {
-    struct period removed = retention_removed(traces, GRAIN_TRACE);
+    struct period removed = retention_removed(traces, RESOLUTION_TRACE);
     if (removed.to_us)
         ledger_mark_incomplete(db, source, removed.from_us / US_PER_DAY,
                                (MIN(removed.to_us, before_us) - 1) / US_PER_DAY);

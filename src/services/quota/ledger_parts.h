@@ -7,14 +7,14 @@
 
 #include "services/quota/leases.h"
 
-enum { LEDGER_LANES = 64 };
+enum { LEDGER_SHARDS = 64 };
 
 #define SHARE_OF(link, member) CONTAINER_OF(link, struct account_share, member)
 
 struct leases {
     int64_t nodes; /* 0 for a ledger that is not shared */
     bool is_down;
-    int64_t patience_ms, round;
+    int64_t wait_ms_max, round;
     int64_t deaf_round; /* the last whose answers may have been outdated by news that was missed */
     struct link pressing, due; /* shares to report at once, and at leisure */
     struct link leased;        /* those with room, the longest unused first */
@@ -25,10 +25,10 @@ struct leases {
     struct task *bell; /* NULL while it is on its way, or nobody listens */
 };
 
-struct ledger_lane {
+struct ledger_shard {
     pthread_mutex_t lock; /* guards `batch`. Take it before the ledger's */
     struct ledger_batch batch;
-    char apart[64]; /* from the next lane's cache line */
+    char apart[64]; /* from the next shard's cache line */
 };
 
 struct ledger {
@@ -39,15 +39,15 @@ struct ledger {
     bool has_rival;
     struct link awaited; /* accounts */
     struct leases leases;
-    pthread_cond_t woken; /* the bookkeeper waits on it */
+    pthread_cond_t woken; /* the spend flusher waits on it */
     bool has_unread, is_stopping;
 
     atomic_bool failing, has_limits;
     int64_t source;                 /* of its stored rows; set before the first call */
     _Atomic int64_t stored_version; /* of that source */
     _Atomic int64_t lost_day;       /* of the latest entry that found no room, or 0 */
-    pthread_mutex_t paying_lock;    /* held while lanes' entries are paid in. Take it first */
-    struct ledger_lane lanes[LEDGER_LANES];
+    pthread_mutex_t paying_lock;    /* held while shards' entries are paid in. Take it first */
+    struct ledger_shard shards[LEDGER_SHARDS];
 };
 
 /* ledger.c. Finds it, or opens it if that pushes out no other. */
@@ -59,11 +59,11 @@ void ledger_wake_if_changed(struct account *account, const struct use *before);
 /* Without the lock. Pays an entry's cost into the accounts that it is owed to. */
 void ledger_pay_in(struct ledger *ledger, const struct ledger_entry *entry, struct quota_time time);
 
-/* ledger_shards.c, without the lock. Pays in the lane's entries, and moves them if `taken` is
+/* ledger_shards.c, without the lock. Pays in the shard's entries, and moves them if `taken` is
  * empty.
  */
-void ledger_take_lane(struct ledger *ledger, size_t lane, struct ledger_batch *taken,
-                      struct quota_time time);
+void ledger_take_shard(struct ledger *ledger, size_t shard, struct ledger_batch *taken,
+                       struct quota_time time);
 
 /* leases.c, for accounts with a share. The use that a call is judged by. */
 struct use leases_use(const struct ledger *ledger, const struct account *account);

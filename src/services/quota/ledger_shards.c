@@ -1,24 +1,24 @@
-/* Entries on their way from the loops to the accounts and to the bookkeeper. */
+/* Entries on their way from the loops to the accounts and to the spend flusher. */
 #include "services/quota/ledger_parts.h"
 #include "services/quota/spend_flusher.h"
 
-void ledger_record(struct ledger *ledger, size_t lane, const struct ledger_entry *entry) {
-    struct ledger_lane *own = &ledger->lanes[lane % LEDGER_LANES];
+void ledger_record(struct ledger *ledger, size_t shard, const struct ledger_entry *entry) {
+    struct ledger_shard *own = &ledger->shards[shard % LEDGER_SHARDS];
     pthread_mutex_lock(&own->lock);
     if (!ledger_batch_add(&own->batch, entry))
         ledger->lost_day = entry->day;
     pthread_mutex_unlock(&own->lock);
 }
 
-/* Always in one lane, which keeps their order. */
+/* Always in one shard, which keeps their order. */
 void ledger_record_response(struct ledger *ledger, int64_t key, struct span record,
                             const struct ledger_entry *entry) {
-    struct ledger_lane *lane = &ledger->lanes[LEDGER_LANES - 1];
-    pthread_mutex_lock(&lane->lock);
-    if (!ledger_batch_add_response(&lane->batch, key, record) ||
-        (entry && !ledger_batch_add(&lane->batch, entry)))
+    struct ledger_shard *shard = &ledger->shards[LEDGER_SHARDS - 1];
+    pthread_mutex_lock(&shard->lock);
+    if (!ledger_batch_add_response(&shard->batch, key, record) ||
+        (entry && !ledger_batch_add(&shard->batch, entry)))
         ledger->lost_day = quota_time_now().day;
-    pthread_mutex_unlock(&lane->lock);
+    pthread_mutex_unlock(&shard->lock);
 }
 
 static void pay_in(struct ledger *ledger, struct ledger_batch *batch, struct quota_time time) {
@@ -27,9 +27,9 @@ static void pay_in(struct ledger *ledger, struct ledger_batch *batch, struct quo
         ledger_pay_in(ledger, &entry, time);
 }
 
-void ledger_take_lane(struct ledger *ledger, size_t lane, struct ledger_batch *taken,
-                      struct quota_time time) {
-    struct ledger_lane *own = &ledger->lanes[lane];
+void ledger_take_shard(struct ledger *ledger, size_t shard, struct ledger_batch *taken,
+                       struct quota_time time) {
+    struct ledger_shard *own = &ledger->shards[shard];
     bool moves = taken && !ledger_batch_size(taken);
     pthread_mutex_lock(&ledger->paying_lock);
     pthread_mutex_lock(&own->lock);
@@ -47,6 +47,6 @@ void ledger_take_lane(struct ledger *ledger, size_t lane, struct ledger_batch *t
 }
 
 void ledger_catch_up(struct ledger *ledger, struct quota_time time) {
-    for (size_t lane = 0; lane < LEDGER_LANES; lane++)
-        ledger_take_lane(ledger, lane, NULL, time);
+    for (size_t shard = 0; shard < LEDGER_SHARDS; shard++)
+        ledger_take_shard(ledger, shard, NULL, time);
 }

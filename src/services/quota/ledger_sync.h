@@ -6,9 +6,9 @@
 
 struct ledger_sync;
 
-/* After bookkeeper_start, and before the first call. Waits for one try at the server.
+/* After spend_flusher_start, and before the first call. Waits for one try at the server.
  * `*sync` stays NULL without cluster.postgres. */
 MUST_USE bool ledger_sync_start(struct ledger_sync **sync, struct ledger *ledger,
                                 const struct config *config, struct error *error);
-/* After bookkeeper_stop: sends what is left. Accepts NULL. */
+/* After spend_flusher_stop: sends what is left. Accepts NULL. */
 void ledger_sync_stop(struct ledger_sync *sync);

@@ -11,7 +11,7 @@
 #define SAVE_EVERY_NS (400 * NS_PER_MS)
 #define LAST_TRIES_NS (3 * NS_PER_S)
 
-struct bookkeeper {
+struct spend_flusher {
     struct ledger *ledger;
     pthread_t thread;
 
@@ -21,7 +21,7 @@ struct bookkeeper {
     _Atomic int64_t failure_logged_at;
     /* These are kept until they are written. */
     int64_t lost_day;
-    struct ledger_batch entries[LEDGER_LANES];
+    struct ledger_batch entries[LEDGER_SHARDS];
     struct spend_batch cluster[CLUSTER_SPEND_KINDS];
 };
 
@@ -30,17 +30,17 @@ struct quota_time quota_time_now(void) {
 }
 
 /* Whether there is anything to write. */
-static bool collect(struct bookkeeper *keeper, bool *has_more) {
+static bool collect(struct spend_flusher *keeper, bool *has_more) {
     struct ledger *ledger = keeper->ledger;
     struct quota_time time = quota_time_now();
     *has_more = false;
     if (!keeper->lost_day && (keeper->lost_day = atomic_exchange(&ledger->lost_day, 0)))
         log_line(LOG_ERROR, "the ledger had no memory for some calls, so today is incomplete");
     bool any = keeper->lost_day;
-    for (size_t lane = 0; lane < LEDGER_LANES; lane++) {
-        *has_more |= ledger_batch_size(&keeper->entries[lane]) > 0;
-        ledger_take_lane(ledger, lane, &keeper->entries[lane], time);
-        any |= ledger_batch_size(&keeper->entries[lane]) > 0;
+    for (size_t shard = 0; shard < LEDGER_SHARDS; shard++) {
+        *has_more |= ledger_batch_size(&keeper->entries[shard]) > 0;
+        ledger_take_shard(ledger, shard, &keeper->entries[shard], time);
+        any |= ledger_batch_size(&keeper->entries[shard]) > 0;
     }
     for (int kind = 0; kind < CLUSTER_SPEND_KINDS; kind++) {
         *has_more |= ledger_take_cluster_spend(ledger, kind, &keeper->cluster[kind]);
@@ -52,15 +52,15 @@ static bool collect(struct bookkeeper *keeper, bool *has_more) {
     return any;
 }
 
-static bool write_all(struct bookkeeper *keeper) {
+static bool write_all(struct spend_flusher *keeper) {
     struct database *db = &keeper->db;
     struct ledger_writer writer = keeper->writer;
     int64_t today = (clock_unix_us() - clock_doubt_us()) / US_PER_DAY;
     database_begin(db);
     ledger_next_version(db, &writer);
-    for (size_t lane = 0; lane < LEDGER_LANES; lane++)
-        if (ledger_batch_size(&keeper->entries[lane]))
-            ledger_write(db, &writer, &keeper->entries[lane]);
+    for (size_t shard = 0; shard < LEDGER_SHARDS; shard++)
+        if (ledger_batch_size(&keeper->entries[shard]))
+            ledger_write(db, &writer, &keeper->entries[shard]);
     for (int kind = 0; kind < CLUSTER_SPEND_KINDS; kind++)
         ledger_keep_cluster_spend(db, kind, keeper->cluster[kind].totals,
                                   keeper->cluster[kind].count);
@@ -74,21 +74,21 @@ static bool write_all(struct bookkeeper *keeper) {
     keeper->ledger->stored_version = writer.version;
     keeper->expired_on = today;
     keeper->lost_day = 0;
-    for (size_t lane = 0; lane < LEDGER_LANES; lane++)
-        ledger_batch_clear(&keeper->entries[lane]);
+    for (size_t shard = 0; shard < LEDGER_SHARDS; shard++)
+        ledger_batch_clear(&keeper->entries[shard]);
     for (int kind = 0; kind < CLUSTER_SPEND_KINDS; kind++)
         keeper->cluster[kind].count = 0;
     return true;
 }
 
-static bool save(struct bookkeeper *keeper) {
+static bool save(struct spend_flusher *keeper) {
     for (bool more = true; more;)
         if (collect(keeper, &more) && !write_all(keeper))
             return false;
     return true;
 }
 
-static void save_or_complain(struct bookkeeper *keeper) {
+static void save_or_complain(struct spend_flusher *keeper) {
     bool saved = save(keeper), was_failing = atomic_exchange(&keeper->ledger->failing, !saved);
     if (saved && was_failing)
         log_line(LOG_INFO, "spend is being stored again");
@@ -111,7 +111,7 @@ static bool await_turn(struct ledger *ledger) {
 }
 
 static void *run(void *argument) {
-    struct bookkeeper *keeper = argument;
+    struct spend_flusher *keeper = argument;
     while (await_turn(keeper->ledger)) {
         save_or_complain(keeper);
         ledger_serve_waiters(keeper->ledger, &keeper->db, quota_time_now());
@@ -126,14 +126,14 @@ static void *run(void *argument) {
     return NULL;
 }
 
-static void release(struct bookkeeper *keeper) {
+static void release(struct spend_flusher *keeper) {
     database_close(&keeper->db);
-    for (size_t lane = 0; lane < LEDGER_LANES; lane++)
-        ledger_batch_free(&keeper->entries[lane]);
+    for (size_t shard = 0; shard < LEDGER_SHARDS; shard++)
+        ledger_batch_free(&keeper->entries[shard]);
     free(keeper);
 }
 
-static bool start(struct bookkeeper *keeper, const char *data_dir, struct error *error) {
+static bool start(struct spend_flusher *keeper, const char *data_dir, struct error *error) {
     if ((keeper->ledger->source = keeper->writer.source = ledger_new_source()) == NONE)
         return FAIL(error, "cannot get random bytes");
     if (!database_open(&keeper->db, &(struct location){.data_dir = data_dir}, &ledger_layout,
@@ -147,9 +147,9 @@ static bool start(struct bookkeeper *keeper, const char *data_dir, struct error 
     return true;
 }
 
-struct bookkeeper *bookkeeper_start(struct ledger *ledger, const char *data_dir,
-                                    int64_t accounts_limit, struct error *error) {
-    struct bookkeeper *keeper = calloc(1, sizeof *keeper);
+struct spend_flusher *spend_flusher_start(struct ledger *ledger, const char *data_dir,
+                                          int64_t accounts_limit, struct error *error) {
+    struct spend_flusher *keeper = calloc(1, sizeof *keeper);
     if (!keeper) {
         error_format(error, "out of memory");
         return NULL;
@@ -162,7 +162,7 @@ struct bookkeeper *bookkeeper_start(struct ledger *ledger, const char *data_dir,
     return NULL;
 }
 
-void bookkeeper_stop(struct bookkeeper *keeper) {
+void spend_flusher_stop(struct spend_flusher *keeper) {
     if (!keeper)
         return;
     pthread_mutex_lock(&keeper->ledger->lock);

@@ -4,12 +4,12 @@
 #pragma once
 #include "services/quota/ledger.h"
 
-struct bookkeeper;
+struct spend_flusher;
 
 struct quota_time quota_time_now(void);
 
 /* Restores the ledger first. The caller has opened the store. */
-struct bookkeeper *bookkeeper_start(struct ledger *ledger, const char *data_dir,
-                                    int64_t accounts_limit, struct error *error);
+struct spend_flusher *spend_flusher_start(struct ledger *ledger, const char *data_dir,
+                                          int64_t accounts_limit, struct error *error);
 /* Writes what is left. Accepts NULL. */
-void bookkeeper_stop(struct bookkeeper *keeper);
+void spend_flusher_stop(struct spend_flusher *keeper);

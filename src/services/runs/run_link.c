@@ -22,7 +22,7 @@ static bool keep(struct run_link *link, struct span part) {
     struct buf note = buf_with_limit(2 * (size_t)RUN_RECORD_MAX);
     runs_write_note(&note, run->tenant, run->id, part, closes_us, link->latest_only);
     if (!note.failed)
-        store_add_note(link->worker->store, link->worker->lane, NOTE_RUN_PART, buf_span(&note));
+        store_add_note(link->worker->store, link->worker->shard, NOTE_RUN_PART, buf_span(&note));
     buf_free(&note);
     return true;
 }

@@ -46,11 +46,11 @@ static void count(struct amendments *a, struct folding *f, bool has_settled) {
         return;
     struct trace labels;
     run_labels(&f->after, &labels);
-    struct tally *tally = amendments_tally(a, f->after.end_us, &labels);
+    struct aggregate *aggregate = amendments_aggregate(a, f->after.end_us, &labels);
     if (was_counted)
-        tally_amend_run(tally, &f->before, &f->after);
+        aggregate_amend_run(aggregate, &f->before, &f->after);
     else
-        tally_add_run(tally, &f->after);
+        aggregate_add_run(aggregate, &f->after);
 }
 
 /* False if the call's trace is missing. */
@@ -158,5 +158,5 @@ bool runs_tidy(struct database *db, const struct retention *retention, int64_t n
     int64_t expiry_us = now_us - kept_us;
     if (kept_us >= US_PER_DAY) /* as traces then go by whole days */
         expiry_us -= expiry_us % US_PER_DAY;
-    return runs_remove_before(db, MAX(expiry_us, retention_removed(db, GRAIN_TRACE).to_us));
+    return runs_remove_before(db, MAX(expiry_us, retention_removed(db, RESOLUTION_TRACE).to_us));
 }

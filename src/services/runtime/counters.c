@@ -40,13 +40,13 @@ typedef _Atomic double cell_value;
 struct label_set {
     uint64_t hash;
     struct span labels[LABEL_COUNT];
-    cell_value *_Atomic lanes[]; /* each made by its loop on first use; then the labels' text */
+    cell_value *_Atomic shards[]; /* each made by its loop on first use; then the labels' text */
 };
 
 enum { SLOTS = 4 * COUNTERS_SETS_MAX, CACHE_LINE = 64 };
 
 struct counters {
-    size_t lane_count;
+    size_t shard_count;
     pthread_mutex_t adding; /* readers never take it */
     _Atomic size_t count, invented;
     struct label_set *all[COUNTERS_SETS_MAX];
@@ -73,8 +73,8 @@ static struct label_set *find(struct counters *c, const struct span *labels, siz
     }
 }
 
-static struct label_set *set_new(const struct span *labels, size_t lanes) {
-    size_t text_at = sizeof(struct label_set) + lanes * sizeof(void *), size = text_at;
+static struct label_set *set_new(const struct span *labels, size_t shards) {
+    size_t text_at = sizeof(struct label_set) + shards * sizeof(void *), size = text_at;
     for (int i = 0; i < LABEL_COUNT; i++)
         size += labels[i].len;
     struct label_set *set = calloc(1, size);
@@ -102,7 +102,7 @@ static struct label_set *find_or_add(struct counters *c, const struct span *labe
         return set;
     pthread_mutex_lock(&c->adding);
     set = find(c, labels, &slot);
-    if (!set && has_room(c, is_invented) && (set = set_new(labels, c->lane_count))) {
+    if (!set && has_room(c, is_invented) && (set = set_new(labels, c->shard_count))) {
         c->all[c->count] = set;
         c->slots[slot] = set;
         c->invented += is_invented;
@@ -137,20 +137,20 @@ static struct label_set *admit(struct counters *c, const struct config *config,
 }
 
 /* NULL without memory. */
-static cell_value *cells_for(struct counters *c, size_t lane, const struct config *config,
+static cell_value *cells_for(struct counters *c, size_t shard, const struct config *config,
                              const struct trace *trace, struct span model) {
     struct span labels[LABEL_COUNT] = {trace->workflow, model, trace->tier};
     size_t slot;
     struct label_set *set = find(c, labels, &slot);
     if (!set)
         set = admit(c, config, labels);
-    cell_value *cells = atomic_load_explicit(&set->lanes[lane], memory_order_relaxed);
+    cell_value *cells = atomic_load_explicit(&set->shards[shard], memory_order_relaxed);
     if (cells)
         return cells;
     size_t size = (CELL_COUNT * sizeof *cells + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
     void *block = aligned_alloc(CACHE_LINE, size); /* so that two loops share no line */
     if (block)
-        set->lanes[lane] = memset(block, 0, size);
+        set->shards[shard] = memset(block, 0, size);
     return block;
 }
 
@@ -216,7 +216,7 @@ static void add_outcome(cell_value *cells, const struct trace *trace) {
         add(cells, CELL_CODE + code_position(trace->error_code), 1);
     if (trace->attempt_count > 1 && trace_answer_attempts(trace) > 1)
         add(cells, CELL_RETRIED, 1);
-    if (trace->counted_apart)
+    if (trace->excluded_from_slo)
         return;
     add(cells, CELL_OFFERED, 1);
     add(cells, CELL_WITHIN_BUDGET, trace->within_budget);
@@ -251,10 +251,10 @@ static size_t position_among(struct span name, const char *const *names, size_t 
     return at == NONE ? count - 1 : (size_t)at;
 }
 
-void counters_add(struct counters *c, size_t lane, const struct config *config,
+void counters_add(struct counters *c, size_t shard, const struct config *config,
                   const struct trace *trace) {
-    INVARIANT(lane < c->lane_count);
-    cell_value *cells = cells_for(c, lane, config, trace, trace->model);
+    INVARIANT(shard < c->shard_count);
+    cell_value *cells = cells_for(c, shard, config, trace, trace->model);
     if (!cells)
         return;
     add_outcome(cells, trace);
@@ -264,7 +264,7 @@ void counters_add(struct counters *c, size_t lane, const struct config *config,
         const struct trace_attempt *attempt = &trace->attempts[i];
         cell_value *own = span_equal(attempt->model, trace->model)
                               ? cells
-                              : cells_for(c, lane, config, trace, attempt->model);
+                              : cells_for(c, shard, config, trace, attempt->model);
         if (!own)
             continue;
         add(own,
@@ -286,18 +286,18 @@ void counters_read(const struct counters *c, size_t index, struct reading *readi
     const struct label_set *set = c->all[index];
     *reading = (struct reading){0};
     memcpy(reading->labels, set->labels, sizeof set->labels);
-    for (size_t lane = 0; lane < c->lane_count; lane++) {
-        cell_value *cells = set->lanes[lane];
+    for (size_t shard = 0; shard < c->shard_count; shard++) {
+        cell_value *cells = set->shards[shard];
         for (size_t i = 0; cells && i < CELL_COUNT; i++)
             reading->cells[i] += atomic_load_explicit(&cells[i], memory_order_relaxed);
     }
 }
 
-struct counters *counters_new(size_t lanes) {
+struct counters *counters_new(size_t shards) {
     struct counters *c = calloc(1, sizeof *c);
     if (!c)
         return NULL;
-    c->lane_count = lanes;
+    c->shard_count = shards;
     pthread_mutex_init(&c->adding, NULL);
     const struct span last_resort[LABEL_COUNT] = {SPAN(GROUP_OTHER), SPAN(GROUP_OTHER),
                                                   SPAN(GROUP_OTHER)};
@@ -311,8 +311,8 @@ void counters_free(struct counters *c) {
     if (!c)
         return;
     for (size_t i = 0; i < c->count; i++) {
-        for (size_t lane = 0; lane < c->lane_count; lane++)
-            free((void *)c->all[i]->lanes[lane]);
+        for (size_t shard = 0; shard < c->shard_count; shard++)
+            free((void *)c->all[i]->shards[shard]);
         free(c->all[i]);
     }
     pthread_mutex_destroy(&c->adding);

@@ -1,5 +1,5 @@
 /* counters.h: running totals of the calls since the start, by workflow, model and tier.
- * Each lane belongs to one loop, which alone writes its cells and takes no lock to do so; any
+ * Each shard belongs to one loop, which alone writes its cells and takes no lock to do so; any
  * thread may read them. Label sets are only ever added, up to a bound. Owns them and their cells.
  */
 #pragma once
@@ -69,13 +69,13 @@ enum cell {
 struct counters;
 
 /* NULL without memory. */
-struct counters *counters_new(size_t lanes);
+struct counters *counters_new(size_t shards);
 void counters_free(struct counters *counters); /* accepts NULL */
 /* `config` tells the names that it lists from those that callers made up. */
-void counters_add(struct counters *counters, size_t lane, const struct config *config,
+void counters_add(struct counters *counters, size_t shard, const struct config *config,
                   const struct trace *trace);
 
-/* One label set's totals over all lanes. The labels last as long as the counters. */
+/* One label set's totals over all shards. The labels last as long as the counters. */
 struct reading {
     struct span labels[LABEL_COUNT];
     double cells[CELL_COUNT];

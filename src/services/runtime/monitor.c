@@ -4,16 +4,16 @@
 
 #include "lib/base/random.h"
 
-const char *const outlet_names[OUTLET_COUNT] = {"jsonl", "otlp"};
+const char *const export_queue_names[EXPORT_QUEUE_COUNT] = {"jsonl", "otlp"};
 
-struct monitor *monitor_new(size_t lanes) {
+struct monitor *monitor_new(size_t shards) {
     struct monitor *monitor = calloc(1, sizeof *monitor);
     if (!monitor)
         return NULL;
     alert_board_init(&monitor->alerts);
-    bool whole = (monitor->counters = counters_new(lanes)) != NULL;
-    for (size_t i = 0; whole && i < OUTLET_COUNT; i++)
-        whole = batch_init(&monitor->outlets[i].batch, lanes);
+    bool whole = (monitor->counters = counters_new(shards)) != NULL;
+    for (size_t i = 0; whole && i < EXPORT_QUEUE_COUNT; i++)
+        whole = batch_init(&monitor->export_queues[i].batch, shards);
     if (whole)
         return monitor;
     monitor_free(monitor);
@@ -24,8 +24,8 @@ void monitor_free(struct monitor *monitor) {
     if (!monitor)
         return;
     counters_free(monitor->counters);
-    for (size_t i = 0; i < OUTLET_COUNT; i++)
-        batch_free(&monitor->outlets[i].batch);
+    for (size_t i = 0; i < EXPORT_QUEUE_COUNT; i++)
+        batch_free(&monitor->export_queues[i].batch);
     alert_board_free(&monitor->alerts);
     free(monitor);
 }
@@ -37,39 +37,39 @@ static bool is_sampled(const struct trace *trace, double share) {
     return random_unit(&(struct random){~(uint64_t)trace->id}) < share;
 }
 
-static void outlet_add(struct outlet *outlet, size_t lane, const struct trace *trace) {
-    if (batch_add(&outlet->batch, lane, trace) == BATCH_FULL)
-        outlet->dropped++;
+static void export_queue_add(struct export_queue *queue, size_t shard, const struct trace *trace) {
+    if (batch_add(&queue->batch, shard, trace) == BATCH_FULL)
+        queue->dropped++;
 }
 
-void monitor_add(struct monitor *monitor, size_t lane, const struct config *config,
+void monitor_add(struct monitor *monitor, size_t shard, const struct config *config,
                  const struct trace *trace) {
-    counters_add(monitor->counters, lane, config, trace);
+    counters_add(monitor->counters, shard, config, trace);
     if (config->export.jsonl)
-        outlet_add(&monitor->outlets[OUTLET_JSONL], lane, trace);
+        export_queue_add(&monitor->export_queues[EXPORT_QUEUE_JSONL], shard, trace);
     if (config->export.otlp.origin && is_sampled(trace, config->export.otlp.sample))
-        outlet_add(&monitor->outlets[OUTLET_OTLP], lane, trace);
+        export_queue_add(&monitor->export_queues[EXPORT_QUEUE_OTLP], shard, trace);
 }
 
-size_t outlet_peek(struct outlet *outlet, const struct batch_item **items) {
-    batch_take(&outlet->batch);
-    *items = outlet->batch.count ? outlet->batch.items + outlet->passed : NULL;
-    return outlet->batch.count - outlet->passed;
+size_t export_queue_peek(struct export_queue *queue, const struct batch_item **items) {
+    batch_take(&queue->batch);
+    *items = queue->batch.count ? queue->batch.items + queue->passed : NULL;
+    return queue->batch.count - queue->passed;
 }
 
-void outlet_pass(struct outlet *outlet, size_t count, bool were_sent) {
-    *(were_sent ? &outlet->sent : &outlet->dropped) += (int64_t)count;
-    outlet->passed += count;
-    if (outlet->passed < outlet->batch.count)
+void export_queue_pass(struct export_queue *queue, size_t count, bool were_sent) {
+    *(were_sent ? &queue->sent : &queue->dropped) += (int64_t)count;
+    queue->passed += count;
+    if (queue->passed < queue->batch.count)
         return;
-    batch_release(&outlet->batch);
-    outlet->passed = 0;
+    batch_release(&queue->batch);
+    queue->passed = 0;
 }
 
-size_t outlet_abandon(struct outlet *outlet) {
+size_t export_queue_abandon(struct export_queue *queue) {
     const struct batch_item *items;
     size_t total = 0;
-    for (size_t count; (count = outlet_peek(outlet, &items)); total += count)
-        outlet_pass(outlet, count, false);
+    for (size_t count; (count = export_queue_peek(queue, &items)); total += count)
+        export_queue_pass(queue, count, false);
     return total;
 }

@@ -23,7 +23,7 @@ struct history {
 struct watch {
     size_t rule;
     double thresholds[CONDITION_COUNT]; /* NAN where the rule has no such condition */
-    struct latch latches[CONDITION_COUNT];
+    struct hysteresis hystereses[CONDITION_COUNT];
 };
 
 struct pressure {
@@ -55,9 +55,10 @@ static bool step_watch(struct watch *watch, const struct reading *readings, int6
     for (size_t i = 0; i < CONDITION_COUNT; i++) {
         if (isnan(watch->thresholds[i]))
             continue;
-        watch->latches[i] = latch_step(watch->latches[i], readings[i], watch->thresholds[i], now);
-        holds &= watch->latches[i].on;
-        *valid_until = MIN(*valid_until, latch_release_at(watch->latches[i]));
+        watch->hystereses[i] =
+            hysteresis_step(watch->hystereses[i], readings[i], watch->thresholds[i], now);
+        holds &= watch->hystereses[i].on;
+        *valid_until = MIN(*valid_until, hysteresis_release_at(watch->hystereses[i]));
     }
     return holds;
 }
@@ -125,7 +126,7 @@ static void add_watch(struct pressure *pressure, size_t index, const struct pres
             continue;
         for (size_t j = 0; j < CONDITION_COUNT; j++)
             if (!isnan(watch->thresholds[j]))
-                watch->latches[j] = old->latches[j];
+                watch->hystereses[j] = old->hystereses[j];
     }
 }
 

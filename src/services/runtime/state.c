@@ -85,8 +85,8 @@ static bool add_pressure(struct state *state, const struct workflow *workflow,
 static void release_commons(struct commons *commons) {
     if (!commons || --commons->references)
         return;
-    pthread_mutex_destroy(&commons->allowance_lock);
-    issuers_free(commons->prefixes);
+    pthread_mutex_destroy(&commons->retry_budget_lock);
+    prefix_affinity_free(commons->prefixes);
     ledger_free(commons->ledger);
     runs_free(commons->runs);
     valkey_server_free(commons->valkey);
@@ -99,8 +99,8 @@ static bool add_commons(struct state *state, const struct state *previous) {
         return false;
     state->commons = commons;
     if (commons->references++ == 0) {
-        pthread_mutex_init(&commons->allowance_lock, NULL);
-        commons->prefixes = issuers_new();
+        pthread_mutex_init(&commons->retry_budget_lock, NULL);
+        commons->prefixes = prefix_affinity_new();
         commons->ledger = ledger_new();
         commons->runs = runs_new();
     }
@@ -179,14 +179,15 @@ void state_release(struct state *state) {
 }
 
 void state_earn_retries(struct state *state, int64_t now) {
-    pthread_mutex_lock(&state->commons->allowance_lock);
-    allowance_earn(&state->commons->allowance, &state->config->retry_budget, now);
-    pthread_mutex_unlock(&state->commons->allowance_lock);
+    pthread_mutex_lock(&state->commons->retry_budget_lock);
+    retry_budget_earn(&state->commons->retry_budget, &state->config->retry_budget, now);
+    pthread_mutex_unlock(&state->commons->retry_budget_lock);
 }
 
 bool state_spend_retry(struct state *state, int64_t now) {
-    pthread_mutex_lock(&state->commons->allowance_lock);
-    bool paid = allowance_spend(&state->commons->allowance, &state->config->retry_budget, now);
-    pthread_mutex_unlock(&state->commons->allowance_lock);
+    pthread_mutex_lock(&state->commons->retry_budget_lock);
+    bool paid =
+        retry_budget_spend(&state->commons->retry_budget, &state->config->retry_budget, now);
+    pthread_mutex_unlock(&state->commons->retry_budget_lock);
     return paid;
 }

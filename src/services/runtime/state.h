@@ -22,14 +22,14 @@ struct upstream_load {
 /* What no configuration names, so every state shares. */
 struct commons {
     _Atomic int references;
-    pthread_mutex_t allowance_lock;
-    struct allowance allowance;
+    pthread_mutex_t retry_budget_lock;
+    struct retry_budget retry_budget;
     struct digest secret; /* set before the first call; read it through commons_secret */
     const struct digest *_Atomic agreed_secret; /* among the nodes, or NULL */
     const struct digest *_Atomic stored_secret; /* in PostgreSQL, or NULL; it counts first */
     struct valkey_server *valkey;               /* NULL without cluster.redis */
     struct cluster *cluster;                    /* likewise; borrowed */
-    struct issuers *prefixes;                   /* where each prompt prefix went last */
+    struct prefix_affinity *prefixes;           /* where each prompt prefix went last */
     struct ledger *ledger;
     struct background *background; /* borrowed */
     struct runs *runs;

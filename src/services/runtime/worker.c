@@ -4,13 +4,13 @@
 #define HEADERS_LIMIT (128 * KIB)
 
 bool worker_init(struct worker *worker, struct loop *loop, struct state *state, struct store *store,
-                 size_t lane) {
+                 size_t shard) {
     *worker = (struct worker){
         .loop = loop,
         .pool = pool_new(loop),
         .store = store,
-        .lane = lane,
-        .random = {(uint64_t)clock_now() + lane},
+        .shard = shard,
+        .random = {(uint64_t)clock_now() + shard},
         .request_doc.skip_array_numbers = true,
         .reply_doc = {.skip_array_numbers = true, .max_depth = CONFIG_JSON_DEPTH_MAX},
         .headers = buf_with_limit(HEADERS_LIMIT)};

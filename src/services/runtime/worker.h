@@ -23,13 +23,14 @@ struct worker {
     const struct config
         *first_config; /* borrowed: for data_dir and cluster, which no reload moves */
     struct store *store;
-    struct monitor *monitor;       /* borrowed */
-    struct cache *cache, *replays; /* borrowed: the response cache, and Idempotency-Keys */
-    struct registry *registry;     /* borrowed */
-    struct jobs *jobs;             /* borrowed */
+    struct monitor *monitor; /* borrowed */
+    struct cache *cache,
+        *idempotent_answers;   /* borrowed: the response cache, and Idempotency-Keys */
+    struct registry *registry; /* borrowed */
+    struct jobs *jobs;         /* borrowed */
     struct hasher *hasher;
     struct engine_watch *engines; /* borrowed from the first loop, for reading only */
-    size_t lane;
+    size_t shard;
     struct random random;
     struct jdoc request_doc, reply_doc, translated_doc;
     int64_t request_doc_owner; /* the id of the call whose body `request_doc` describes */
@@ -37,7 +38,7 @@ struct worker {
 };
 
 MUST_USE bool worker_init(struct worker *worker, struct loop *loop, struct state *state,
-                          struct store *store, size_t lane);
+                          struct store *store, size_t shard);
 /* New calls use this state; open ones keep theirs. */
 void worker_set_state(struct worker *worker, struct state *state);
 /* Made on first use. NULL without memory. */

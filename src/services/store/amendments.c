@@ -20,14 +20,15 @@ void amendments_write(struct amendments *a) {
         memcpy(&minute_us, group->key.at, sizeof minute_us);
         struct record labels;
         INVARIANT(record_decode(&labels, 0, span_after(group->key, sizeof minute_us)));
-        if (!tally_is_empty(&group->tally))
-            rollups_merge(a->db, minute_us, &labels.trace, &group->tally);
+        if (!aggregate_is_empty(&group->aggregate))
+            rollups_merge(a->db, minute_us, &labels.trace, &group->aggregate);
     }
     groups_free(&a->groups);
-    tally_free(&a->ignored);
+    aggregate_free(&a->ignored);
 }
 
-struct tally *amendments_tally(struct amendments *a, int64_t time_us, const struct trace *labels) {
+struct aggregate *amendments_aggregate(struct amendments *a, int64_t time_us,
+                                       const struct trace *labels) {
     if (a->groups.count == GROUPS_MAX)
         amendments_write(a);
     int64_t minute_us = time_us - time_us % US_PER_MINUTE;
@@ -40,7 +41,7 @@ struct tally *amendments_tally(struct amendments *a, int64_t time_us, const stru
     struct group *group = key.failed ? NULL : groups_get(&a->groups, buf_span(&key));
     buf_free(&key);
     if (group)
-        return &group->tally;
+        return &group->aggregate;
     database_fail(a->db, DATABASE_NO_MEMORY);
     return &a->ignored;
 }
@@ -70,9 +71,9 @@ struct stored {
 
 static bool fetch(struct database *db, int64_t id, struct stored *call) {
     int64_t day = request_id_unix_us(id) / US_PER_DAY;
-    if (!days_has(db, GRAIN_TRACE, day))
+    if (!days_has(db, RESOLUTION_TRACE, day))
         return false;
-    call->table = days_table(db, GRAIN_TRACE, day);
+    call->table = days_table(db, RESOLUTION_TRACE, day);
     call->bytes = buf_with_limit(4 * MIB);
     struct statement *row =
         database_prepare(db, "SELECT record FROM %s WHERE id = ?1", call->table.text);
@@ -104,7 +105,8 @@ static void put_back(struct amendments *a, struct stored *call) {
         statement_change(update, SQL_VALUES(SQL_INT(before->id), SQL_BLOB(buf_span(&bytes))));
         statement_free(update);
         tenant_hours_outdate(a->db, request_id_unix_us(before->id));
-        tally_amend(amendments_tally(a, request_id_unix_us(before->id), before), before, after);
+        aggregate_amend(amendments_aggregate(a, request_id_unix_us(before->id), before), before,
+                        after);
         buf_free(&bytes);
     }
     buf_free(&call->bytes);

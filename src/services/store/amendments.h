@@ -7,13 +7,14 @@
 
 struct amendments {
     struct database *db;
-    struct groups groups; /* by minute and labels */
-    struct tally ignored; /* stands in after a failure */
+    struct groups groups;     /* by minute and labels */
+    struct aggregate ignored; /* stands in after a failure */
 };
 
 struct amendments amendments_start(struct database *db);
 /* Where to add what the rollups of that moment and those labels gain. Valid until the next call. */
-struct tally *amendments_tally(struct amendments *a, int64_t time_us, const struct trace *labels);
+struct aggregate *amendments_aggregate(struct amendments *a, int64_t time_us,
+                                       const struct trace *labels);
 /* Makes a call stand for its run in the model view, or no longer. False if it has no trace. */
 bool amendments_credit(struct amendments *a, int64_t call_id, bool succeeded, enum verdict verdict);
 void amendments_write(struct amendments *a);

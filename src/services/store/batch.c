@@ -6,9 +6,9 @@
 #include "core/trace/record.h"
 #include "lib/base/clock.h"
 
-/* Shared among the lanes; as much again can be in the writer's hands. */
+/* Shared among the shards; as much again can be in the writer's hands. */
 #define WAITING_BYTES_MAX (32 * MIB)
-#define LANE_BYTES_MIN MIB
+#define SHARD_BYTES_MIN MIB
 
 struct frame_head {
     int64_t id;
@@ -20,22 +20,22 @@ struct frames {
     size_t count;
 };
 
-struct lane {
+struct shard {
     _Alignas(64) pthread_mutex_t lock; /* aligned, so that two loops share no cache line */
     struct frames filling;
     struct frames taken; /* the writer's */
 };
 
-bool batch_init(struct batch *batch, size_t lane_count) {
+bool batch_init(struct batch *batch, size_t shard_count) {
     *batch = (struct batch){0};
-    batch->lanes = aligned_alloc(_Alignof(struct lane), lane_count * sizeof *batch->lanes);
-    if (!batch->lanes)
+    batch->shards = aligned_alloc(_Alignof(struct shard), shard_count * sizeof *batch->shards);
+    if (!batch->shards)
         return false;
-    batch->lane_count = lane_count;
-    struct frames empty = {.bytes =
-                               buf_with_limit(MAX(WAITING_BYTES_MAX / lane_count, LANE_BYTES_MIN))};
-    for (size_t i = 0; i < lane_count; i++)
-        batch->lanes[i] = (struct lane){PTHREAD_MUTEX_INITIALIZER, empty, empty};
+    batch->shard_count = shard_count;
+    struct frames empty = {
+        .bytes = buf_with_limit(MAX(WAITING_BYTES_MAX / shard_count, SHARD_BYTES_MIN))};
+    for (size_t i = 0; i < shard_count; i++)
+        batch->shards[i] = (struct shard){PTHREAD_MUTEX_INITIALIZER, empty, empty};
     return true;
 }
 
@@ -64,36 +64,36 @@ static enum batch_room add_frame(struct frames *frames, const struct trace *trac
     return start < mark && bytes->len >= mark ? BATCH_FILLING : BATCH_ROOMY;
 }
 
-static enum batch_room add_to_lane(struct batch *batch, size_t lane, const struct trace *trace,
-                                   char kind, struct span note) {
-    INVARIANT(lane < batch->lane_count);
-    struct lane *own = &batch->lanes[lane];
+static enum batch_room add_to_shard(struct batch *batch, size_t shard, const struct trace *trace,
+                                    char kind, struct span note) {
+    INVARIANT(shard < batch->shard_count);
+    struct shard *own = &batch->shards[shard];
     pthread_mutex_lock(&own->lock);
     enum batch_room room = add_frame(&own->filling, trace, kind, note);
     pthread_mutex_unlock(&own->lock);
     return room;
 }
 
-enum batch_room batch_add(struct batch *batch, size_t lane, const struct trace *trace) {
-    return add_to_lane(batch, lane, trace, 0, SPAN_NONE);
+enum batch_room batch_add(struct batch *batch, size_t shard, const struct trace *trace) {
+    return add_to_shard(batch, shard, trace, 0, SPAN_NONE);
 }
 
-enum batch_room batch_add_note(struct batch *batch, size_t lane, char kind, struct span note) {
-    return add_to_lane(batch, lane, NULL, kind, note);
+enum batch_room batch_add_note(struct batch *batch, size_t shard, char kind, struct span note) {
+    return add_to_shard(batch, shard, NULL, kind, note);
 }
 
-static size_t swap_buffers(struct lane *lane) {
-    if (lane->taken.count == 0) {
-        pthread_mutex_lock(&lane->lock);
-        struct frames filled = lane->filling;
-        lane->filling = lane->taken;
-        pthread_mutex_unlock(&lane->lock);
-        lane->taken = filled;
+static size_t swap_buffers(struct shard *shard) {
+    if (shard->taken.count == 0) {
+        pthread_mutex_lock(&shard->lock);
+        struct frames filled = shard->filling;
+        shard->filling = shard->taken;
+        pthread_mutex_unlock(&shard->lock);
+        shard->taken = filled;
     }
     /* Memory that a burst or an outage needed goes back once it is over. */
-    if (lane->taken.count == 0)
-        buf_free(&lane->taken.bytes);
-    return lane->taken.count;
+    if (shard->taken.count == 0)
+        buf_free(&shard->taken.bytes);
+    return shard->taken.count;
 }
 
 static void list_frames(struct batch *batch, struct span bytes) {
@@ -120,8 +120,8 @@ void batch_take(struct batch *batch) {
     if (batch->count)
         return;
     size_t count = 0;
-    for (size_t i = 0; i < batch->lane_count; i++)
-        count += swap_buffers(&batch->lanes[i]);
+    for (size_t i = 0; i < batch->shard_count; i++)
+        count += swap_buffers(&batch->shards[i]);
     if (count == 0 || count > batch->capacity) {
         free(batch->items);
         batch->items = count ? calloc(2 * count, sizeof *batch->items) : NULL;
@@ -129,35 +129,35 @@ void batch_take(struct batch *batch) {
     }
     if (!batch->items)
         return;
-    for (size_t i = 0; i < batch->lane_count; i++)
-        list_frames(batch, buf_span(&batch->lanes[i].taken.bytes));
+    for (size_t i = 0; i < batch->shard_count; i++)
+        list_frames(batch, buf_span(&batch->shards[i].taken.bytes));
     /* SQLite appends far more cheaply than it inserts. */
     batch_sort(batch->items, batch->count);
 }
 
 void batch_release(struct batch *batch) {
-    for (size_t i = 0; i < batch->lane_count; i++)
-        batch->lanes[i].taken.count = batch->lanes[i].taken.bytes.len = 0;
+    for (size_t i = 0; i < batch->shard_count; i++)
+        batch->shards[i].taken.count = batch->shards[i].taken.bytes.len = 0;
     batch->count = batch->note_count = 0;
 }
 
 size_t batch_backlog(struct batch *batch) {
     size_t count = 0;
-    for (size_t i = 0; i < batch->lane_count; i++) {
-        struct lane *lane = &batch->lanes[i];
-        pthread_mutex_lock(&lane->lock);
-        count += lane->filling.count + lane->taken.count;
-        pthread_mutex_unlock(&lane->lock);
+    for (size_t i = 0; i < batch->shard_count; i++) {
+        struct shard *shard = &batch->shards[i];
+        pthread_mutex_lock(&shard->lock);
+        count += shard->filling.count + shard->taken.count;
+        pthread_mutex_unlock(&shard->lock);
     }
     return count;
 }
 
 void batch_free(struct batch *batch) {
-    for (size_t i = 0; i < batch->lane_count; i++) {
-        buf_free(&batch->lanes[i].filling.bytes);
-        buf_free(&batch->lanes[i].taken.bytes);
+    for (size_t i = 0; i < batch->shard_count; i++) {
+        buf_free(&batch->shards[i].filling.bytes);
+        buf_free(&batch->shards[i].taken.bytes);
     }
-    free(batch->lanes);
+    free(batch->shards);
     free(batch->items);
     *batch = (struct batch){0};
 }

@@ -1,6 +1,6 @@
-/* days.h: the tables that hold one UTC day of one grain. In PostgreSQL they are the partitions of
- * `traces` and `rollups`; in SQLite only traces have them. Days count from 1970.
- * On the connection's thread; writes go inside the caller's transaction. */
+/* days.h: the tables that hold one UTC day of one resolution. In PostgreSQL they are the partitions
+ * of `traces` and `rollups`; in SQLite only traces have them. Days count from 1970. On the
+ * connection's thread; writes go inside the caller's transaction. */
 #pragma once
 #include "services/store/schema.h"
 
@@ -9,13 +9,13 @@ struct table_name {
 };
 
 /* Where that day's rows are written. */
-struct table_name days_table(const struct database *db, enum grain grain, int64_t day);
-bool days_has(struct database *db, enum grain grain, int64_t day);
+struct table_name days_table(const struct database *db, enum resolution resolution, int64_t day);
+bool days_has(struct database *db, enum resolution resolution, int64_t day);
 /* Makes the table if there is none, and returns its name. */
-struct table_name days_ensure(struct database *db, enum grain grain, int64_t day);
+struct table_name days_ensure(struct database *db, enum resolution resolution, int64_t day);
 /* NONE if there is none. */
-int64_t days_oldest(struct database *db, enum grain grain);
-void days_drop(struct database *db, enum grain grain, int64_t day);
+int64_t days_oldest(struct database *db, enum resolution resolution);
+void days_drop(struct database *db, enum resolution resolution, int64_t day);
 
 /* PostgreSQL only: whether all partitions together are larger than that, and traces have more than
  * one. */

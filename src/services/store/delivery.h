@@ -1,4 +1,4 @@
-/* delivery.h: moves the spool's oldest parcels into PostgreSQL, exactly once. The transaction that
+/* delivery.h: moves the spool's oldest segments into PostgreSQL, exactly once. The transaction that
  * applies them also records their last number, so one whose answer was lost is not repeated.
  * On the connection's thread. */
 #pragma once

@@ -15,7 +15,7 @@ const char *const engine_figure_names[ENGINE_FIGURE_COUNT] = {
 enum { TAG_TIME = 1, TAG_UPSTREAM, TAG_REPLICA, TAG_FIGURES };
 enum { REMOVED_PER_STEP = 20000 };
 
-void engine_samples_add(struct store *store, size_t lane, const struct engine_sample *sample) {
+void engine_samples_add(struct store *store, size_t shard, const struct engine_sample *sample) {
     struct buf note = buf_with_limit(4 * KIB);
     wire_add_number(&note, TAG_TIME, (uint64_t)sample->unix_us);
     wire_add_bytes(&note, TAG_UPSTREAM, sample->upstream);
@@ -26,7 +26,7 @@ void engine_samples_add(struct store *store, size_t lane, const struct engine_sa
             wire_add_number(&note, i, (uint64_t)llround(1000 * fmin(sample->figures[i], 1e15)));
     wire_close(&note, start);
     if (!note.failed)
-        store_add_note(store, lane, NOTE_ENGINE_SAMPLE, buf_span(&note));
+        store_add_note(store, shard, NOTE_ENGINE_SAMPLE, buf_span(&note));
     buf_free(&note);
 }
 
@@ -50,7 +50,7 @@ bool engine_samples_tidy(struct database *db, const struct retention *retention,
         return false;
     int64_t kept_us = retention->traces_ms == NONE ? now_us : retention->traces_ms * 1000;
     /* They also go with the traces that made room. A little slack saves a write each second. */
-    int64_t before_us = MAX(now_us - kept_us, retention_removed(db, GRAIN_TRACE).to_us);
+    int64_t before_us = MAX(now_us - kept_us, retention_removed(db, RESOLUTION_TRACE).to_us);
     if (oldest_us >= before_us - MIN(kept_us / 16, US_PER_HOUR))
         return false;
     int64_t last_us =

@@ -29,8 +29,8 @@ struct engine_sample {
 };
 
 struct store;
-/* Hands it to the store's writer, from the thread that owns `lane`. */
-void engine_samples_add(struct store *store, size_t lane, const struct engine_sample *sample);
+/* Hands it to the store's writer, from the thread that owns `shard`. */
+void engine_samples_add(struct store *store, size_t shard, const struct engine_sample *sample);
 
 /* The sample is valid during the call only. */
 typedef void engine_visitor(void *context, const struct engine_sample *sample);

@@ -19,74 +19,78 @@ enum { TYPICAL_TRACE_BYTES = 256, TYPICAL_ROLLUP_BYTES = 2048 };
 #define WORK_AT_MOST_NS (200 * NS_PER_MS)
 #define SPARE_BYTES_KEPT ((int64_t)(16 * MIB))
 
-struct period retention_removed(struct database *db, enum grain grain) {
+struct period retention_removed(struct database *db, enum resolution resolution) {
     int64_t from =
-        database_number(db, "SELECT removed_from_us FROM grains WHERE grain = %d", grain);
-    int64_t to = database_number(db, "SELECT removed_to_us FROM grains WHERE grain = %d", grain);
+        database_number(db, "SELECT removed_from_us FROM grains WHERE grain = %d", resolution);
+    int64_t to =
+        database_number(db, "SELECT removed_to_us FROM grains WHERE grain = %d", resolution);
     return (struct period){MAX(from, 0), MAX(to, 0)};
 }
 
-static int64_t oldest_us(struct database *db, enum grain grain) {
-    return grain == GRAIN_TRACE ? traces_oldest_us(db) : rollups_oldest_us(db, grain);
+static int64_t oldest_us(struct database *db, enum resolution resolution) {
+    return resolution == RESOLUTION_TRACE ? traces_oldest_us(db)
+                                          : rollups_oldest_us(db, resolution);
 }
 
-void retention_note_removed(struct database *db, enum grain grain, struct period gone) {
-    struct period known = retention_removed(db, grain);
-    if (grain == GRAIN_HOUR)
+void retention_note_removed(struct database *db, enum resolution resolution, struct period gone) {
+    struct period known = retention_removed(db, resolution);
+    if (resolution == RESOLUTION_HOUR)
         tenant_hours_remove(db, gone.to_us);
     database_run(db,
                  "UPDATE grains SET removed_from_us = %" PRId64 ", removed_to_us = %" PRId64
                  " WHERE grain = %d",
                  known.to_us ? MIN(known.from_us, gone.from_us) : gone.from_us,
-                 MAX(known.to_us, gone.to_us), grain);
+                 MAX(known.to_us, gone.to_us), resolution);
 }
 
-static bool remove_oldest(struct database *db, enum grain grain, int64_t before_us, int64_t most) {
+static bool remove_oldest(struct database *db, enum resolution resolution, int64_t before_us,
+                          int64_t most) {
     database_begin(db);
-    int64_t from_us = oldest_us(db, grain); /* again, as another node may have been first */
+    int64_t from_us = oldest_us(db, resolution); /* again, as another node may have been first */
     if (from_us != NONE && from_us < before_us)
-        retention_note_removed(db, grain,
-                               grain == GRAIN_TRACE
+        retention_note_removed(db, resolution,
+                               resolution == RESOLUTION_TRACE
                                    ? traces_remove_oldest(db, before_us, most)
-                                   : rollups_remove_oldest(db, grain, before_us, most));
+                                   : rollups_remove_oldest(db, resolution, before_us, most));
     return database_commit(db);
 }
 
 /* What starts before this time has expired. */
 static int64_t expiry_us(const struct database *db, const struct retention *retention,
-                         enum grain grain, int64_t now_us) {
-    int64_t kept_ms = grain == GRAIN_TRACE ? retention->traces_ms : retention->rollups_ms;
+                         enum resolution resolution, int64_t now_us) {
+    int64_t kept_ms = resolution == RESOLUTION_TRACE ? retention->traces_ms : retention->rollups_ms;
     int64_t kept_us = kept_ms == NONE ? END_OF_TIME_US : kept_ms * 1000;
-    if (grain == GRAIN_MINUTE)
+    if (resolution == RESOLUTION_MINUTE)
         kept_us = MIN(kept_us, MINUTES_KEPT_US);
     /* Dropping a day's table is much cheaper than deleting its rows. */
-    bool has_days = grain == GRAIN_TRACE || database_is_shared(db);
-    int64_t unit_us = has_days && kept_us >= US_PER_DAY ? US_PER_DAY : grain_us(grain);
+    bool has_days = resolution == RESOLUTION_TRACE || database_is_shared(db);
+    int64_t unit_us = has_days && kept_us >= US_PER_DAY ? US_PER_DAY : resolution_us(resolution);
     return MAX(now_us - kept_us, 0) / unit_us * unit_us;
 }
 
 /* Traces go first, but rollups may not crowd them out. */
-static enum grain grain_to_trim(struct database *db, int64_t max_bytes) {
-    int64_t minutes = rollups_bytes(db, GRAIN_MINUTE), hours = rollups_bytes(db, GRAIN_HOUR);
-    if (minutes + hours <= max_bytes / 4 && oldest_us(db, GRAIN_TRACE) != NONE)
-        return GRAIN_TRACE;
-    return minutes > hours / 4 ? GRAIN_MINUTE : GRAIN_HOUR;
+static enum resolution resolution_to_trim(struct database *db, int64_t max_bytes) {
+    int64_t minutes = rollups_bytes(db, RESOLUTION_MINUTE),
+            hours = rollups_bytes(db, RESOLUTION_HOUR);
+    if (minutes + hours <= max_bytes / 4 && oldest_us(db, RESOLUTION_TRACE) != NONE)
+        return RESOLUTION_TRACE;
+    return minutes > hours / 4 ? RESOLUTION_MINUTE : RESOLUTION_HOUR;
 }
 
 static bool trim(struct database *db, int64_t max_bytes, int64_t excess_bytes) {
-    int64_t traces_from_us = oldest_us(db, GRAIN_TRACE);
+    int64_t traces_from_us = oldest_us(db, RESOLUTION_TRACE);
     if (runs_remove_before(db, traces_from_us == NONE ? END_OF_TIME_US : traces_from_us))
         return true;
-    enum grain grain = grain_to_trim(db, max_bytes);
-    int64_t from_us = oldest_us(db, grain);
+    enum resolution resolution = resolution_to_trim(db, max_bytes);
+    int64_t from_us = oldest_us(db, resolution);
     if (from_us == NONE)
         return false;
-    if (grain != GRAIN_TRACE)
-        return remove_oldest(db, grain, END_OF_TIME_US,
+    if (resolution != RESOLUTION_TRACE)
+        return remove_oldest(db, resolution, END_OF_TIME_US,
                              MIN(excess_bytes / TYPICAL_ROLLUP_BYTES + 1, ROLLUPS_PER_STEP));
     /* Short of the day's end, since a whole day might be far more than has to go. */
     int64_t before_us = MAX((from_us / US_PER_DAY + 1) * US_PER_DAY - 1, from_us + 1);
-    return remove_oldest(db, grain, before_us,
+    return remove_oldest(db, resolution, before_us,
                          MIN(excess_bytes / TYPICAL_TRACE_BYTES + 1, TRACES_PER_STEP));
 }
 
@@ -103,9 +107,9 @@ static bool shrink(struct database *db, int64_t pages) {
 
 /* Deleting rows would not make a partition smaller, so whole days go, but never the newest. */
 static bool fit_partitions(struct database *db, int64_t max_bytes) {
-    int64_t day = days_oldest(db, GRAIN_TRACE);
+    int64_t day = days_oldest(db, RESOLUTION_TRACE);
     return days_exceed(db, max_bytes) &&
-           remove_oldest(db, GRAIN_TRACE, (day + 1) * US_PER_DAY, TRACES_PER_STEP);
+           remove_oldest(db, RESOLUTION_TRACE, (day + 1) * US_PER_DAY, TRACES_PER_STEP);
 }
 
 static bool fit_size(struct database *db, int64_t max_bytes) {
@@ -127,14 +131,16 @@ static bool fit_size(struct database *db, int64_t max_bytes) {
 
 bool retention_step(struct database *db, const struct retention *retention, int64_t now_us) {
     database_recover(db);
-    for (enum grain grain = 0; grain < GRAIN_COUNT; grain++) {
-        int64_t from_us = oldest_us(db, grain), before_us = expiry_us(db, retention, grain, now_us);
+    for (enum resolution resolution = 0; resolution < RESOLUTION_COUNT; resolution++) {
+        int64_t from_us = oldest_us(db, resolution),
+                before_us = expiry_us(db, retention, resolution, now_us);
         if (from_us == NONE || from_us >= before_us)
             continue;
-        if (grain == GRAIN_TRACE) /* an hour is tallied by tenant while its traces are there */
+        if (resolution ==
+            RESOLUTION_TRACE) /* an hour is tallied by tenant while its traces are there */
             return tenant_hours_step_before(db, before_us, now_us) ||
-                   remove_oldest(db, grain, before_us, TRACES_PER_STEP);
-        return remove_oldest(db, grain, before_us, ROLLUPS_PER_STEP);
+                   remove_oldest(db, resolution, before_us, TRACES_PER_STEP);
+        return remove_oldest(db, resolution, before_us, ROLLUPS_PER_STEP);
     }
     return notes_tidy(db, retention, now_us) ||
            fit_size(db, retention->max_bytes == NONE ? INT64_MAX : retention->max_bytes) ||

@@ -11,7 +11,7 @@
 
 enum { ROLLED_FIELDS = 4, LABELS_PER_QUERY = 64 };
 #define LABELS_BYTES_MAX (16 * KIB)
-#define TALLY_BYTES_MAX MIB
+#define AGGREGATE_BYTES_MAX MIB
 #define ROW_BYTES "2 * length(labels) + length(tally)" /* the index holds the labels again */
 
 /* What is added to one minute: under its own labels, and under GROUP_OTHER by status. */
@@ -23,19 +23,19 @@ struct writing {
     struct database *db;
     const struct field *fields[ROLLED_FIELDS];
     struct buf labels, encoded;
-    int64_t grown[GRAIN_COUNT]; /* bytes */
-    int64_t ready_day;          /* whose tables are known to exist, or NONE */
+    int64_t grown[RESOLUTION_COUNT]; /* bytes */
+    int64_t ready_day;               /* whose tables are known to exist, or NONE */
 };
 
 /* The rows of one minute or hour that have names, or else those that have not. */
 struct place {
-    enum grain grain;
+    enum resolution resolution;
     int64_t start_us;
     bool overflow;
     struct table_name table;
 };
 #define PLACE_VALUES(place)                                                                        \
-    SQL_INT((place)->grain), SQL_INT((place)->start_us), SQL_INT((place)->overflow)
+    SQL_INT((place)->resolution), SQL_INT((place)->start_us), SQL_INT((place)->overflow)
 
 static struct span labels_of(struct writing *w, const struct trace *trace) {
     buf_clear(&w->labels);
@@ -46,31 +46,32 @@ static struct span labels_of(struct writing *w, const struct trace *trace) {
 }
 
 /* NULL after a failure. */
-static struct tally *tally_under(struct writing *w, struct groups *groups, struct span labels) {
+static struct aggregate *aggregate_under(struct writing *w, struct groups *groups,
+                                         struct span labels) {
     struct group *group = groups_get(groups, labels);
     if (!group)
         database_fail(w->db, DATABASE_NO_MEMORY);
-    return group ? &group->tally : NULL;
+    return group ? &group->aggregate : NULL;
 }
 
-static struct tally *other_tally(struct writing *w, struct groups *others,
-                                 enum call_status status) {
+static struct aggregate *other_aggregate(struct writing *w, struct groups *others,
+                                         enum call_status status) {
     INVARIANT(status < CALL_STATUS_COUNT);
     struct trace other = {.workflow = SPAN(GROUP_OTHER), .status = status};
     other.model = other.tier = other.workflow;
-    return tally_under(w, others, labels_of(w, &other));
+    return aggregate_under(w, others, labels_of(w, &other));
 }
 
 /* NULL after a failure. */
-static struct tally *tally_for(struct writing *w, struct additions *added,
-                               const struct trace *labels) {
+static struct aggregate *aggregate_for(struct writing *w, struct additions *added,
+                                       const struct trace *labels) {
     struct group *group = groups_get(&added->named, labels_of(w, labels));
-    return group ? &group->tally : other_tally(w, &added->others, labels->status);
+    return group ? &group->aggregate : other_aggregate(w, &added->others, labels->status);
 }
 
-static void merge_into(struct tally *into, const struct tally *from) {
+static void merge_into(struct aggregate *into, const struct aggregate *from) {
     if (into)
-        tally_merge(into, from);
+        aggregate_merge(into, from);
 }
 
 static void load_some(struct writing *w, const struct place *place, struct group *const *wanted,
@@ -87,10 +88,10 @@ static void load_some(struct writing *w, const struct place *place, struct group
                                               place->table.text, marks);
     for (statement_bind(rows, values, 3 + count); statement_step(rows);) {
         struct span labels = statement_bytes(rows, 0), stored = statement_bytes(rows, 1);
-        struct tally *sum = tally_under(w, sums, labels);
-        if (sum && !tally_merge_encoded(sum, stored))
+        struct aggregate *sum = aggregate_under(w, sums, labels);
+        if (sum && !aggregate_merge_encoded(sum, stored))
             database_fail(w->db, DATABASE_BAD_ROW);
-        w->grown[place->grain] -= (int64_t)(2 * labels.len + stored.len);
+        w->grown[place->resolution] -= (int64_t)(2 * labels.len + stored.len);
     }
     statement_free(rows);
 }
@@ -105,12 +106,12 @@ static void save(struct writing *w, const struct place *place, const struct grou
     for (size_t i = 0; i < sums->count; i++) {
         struct span labels = sums->all[i]->key;
         buf_clear(&w->encoded);
-        tally_encode(&sums->all[i]->tally, &w->encoded);
+        aggregate_encode(&sums->all[i]->aggregate, &w->encoded);
         if (w->encoded.failed)
             database_fail(w->db, DATABASE_NO_MEMORY);
         bulk_add(&bulk, SQL_VALUES(PLACE_VALUES(place), SQL_BLOB(labels),
                                    SQL_BLOB(buf_span(&w->encoded))));
-        w->grown[place->grain] += (int64_t)(2 * labels.len + w->encoded.len);
+        w->grown[place->resolution] += (int64_t)(2 * labels.len + w->encoded.len);
     }
     bulk_flush(&bulk);
 }
@@ -124,7 +125,7 @@ static enum call_status status_in(struct span labels) {
 static size_t room_in(struct database *db, const struct place *place) {
     int64_t rows = database_number(
         db, "SELECT count(*) FROM %s WHERE grain = %d AND start_us = %" PRId64 " AND overflow = 0",
-        place->table.text, place->grain, place->start_us);
+        place->table.text, place->resolution, place->start_us);
     return (size_t)MAX(ROLLUP_KEYS_MAX - rows, 0);
 }
 
@@ -142,23 +143,23 @@ static void write_place(struct writing *w, const struct place *place, const stru
         if (!sum && sums.count < sums.limit)
             database_fail(w->db, DATABASE_NO_MEMORY);
         else
-            merge_into(sum ? &sum->tally : other_tally(w, others, status_in(group->key)),
-                       &group->tally);
+            merge_into(sum ? &sum->aggregate : other_aggregate(w, others, status_in(group->key)),
+                       &group->aggregate);
     }
     save(w, place, &sums);
     groups_free(&sums);
 }
 
-static void write_grain(struct writing *w, enum grain grain, int64_t time_us,
-                        const struct additions *added) {
+static void write_resolution(struct writing *w, enum resolution resolution, int64_t time_us,
+                             const struct additions *added) {
     int64_t day = time_us / US_PER_DAY;
-    struct place place = {grain, time_us - time_us % grain_us(grain), false,
-                          day == w->ready_day ? days_table(w->db, grain, day)
-                                              : days_ensure(w->db, grain, day)};
+    struct place place = {resolution, time_us - time_us % resolution_us(resolution), false,
+                          day == w->ready_day ? days_table(w->db, resolution, day)
+                                              : days_ensure(w->db, resolution, day)};
     struct groups others = groups_with_limit(CALL_STATUS_COUNT);
     for (size_t i = 0; i < added->others.count; i++)
-        merge_into(tally_under(w, &others, added->others.all[i]->key),
-                   &added->others.all[i]->tally);
+        merge_into(aggregate_under(w, &others, added->others.all[i]->key),
+                   &added->others.all[i]->aggregate);
     write_place(w, &place, &added->named, &others);
     place.overflow = true;
     write_place(w, &place, &others, &others);
@@ -173,8 +174,9 @@ static struct additions no_additions(void) {
 /* Frees the additions. */
 static void write_minute(struct writing *w, int64_t time_us, struct additions *added) {
     tenant_hours_outdate(w->db, time_us);
-    for (enum grain grain = GRAIN_MINUTE; grain < GRAIN_COUNT && !w->db->failed; grain++)
-        write_grain(w, grain, time_us, added);
+    for (enum resolution resolution = RESOLUTION_MINUTE;
+         resolution < RESOLUTION_COUNT && !w->db->failed; resolution++)
+        write_resolution(w, resolution, time_us, added);
     w->ready_day = time_us / US_PER_DAY;
     groups_free(&added->named);
     groups_free(&added->others);
@@ -184,7 +186,7 @@ static struct writing start_writing(struct database *db) {
     struct writing w = {.db = db,
                         .ready_day = NONE,
                         .labels = buf_with_limit(LABELS_BYTES_MAX),
-                        .encoded = buf_with_limit(TALLY_BYTES_MAX)};
+                        .encoded = buf_with_limit(AGGREGATE_BYTES_MAX)};
     size_t count = 0;
     for (size_t i = 0; i < trace_field_count && count < ROLLED_FIELDS; i++) {
         if (trace_fields[i].use == FIELD_ROLLED)
@@ -194,10 +196,11 @@ static struct writing start_writing(struct database *db) {
 }
 
 static void finish_writing(struct writing *w) {
-    for (enum grain grain = GRAIN_MINUTE; grain < GRAIN_COUNT; grain++)
-        if (w->grown[grain] && !database_is_shared(w->db))
+    for (enum resolution resolution = RESOLUTION_MINUTE; resolution < RESOLUTION_COUNT;
+         resolution++)
+        if (w->grown[resolution] && !database_is_shared(w->db))
             database_run(w->db, "UPDATE grains SET bytes = bytes + %" PRId64 " WHERE grain = %d",
-                         w->grown[grain], grain);
+                         w->grown[resolution], resolution);
     buf_free(&w->labels);
     buf_free(&w->encoded);
 }
@@ -210,8 +213,8 @@ void rollups_add(struct database *db, const struct batch_item *items, size_t cou
         for (size_t i = 0; i < same; i++) {
             struct record record;
             INVARIANT(record_decode(&record, items[i].id, items[i].record));
-            struct tally *tally = tally_for(&w, &added, &record.trace);
-            INVARIANT(!tally || tally_add_record(tally, &record));
+            struct aggregate *aggregate = aggregate_for(&w, &added, &record.trace);
+            INVARIANT(!aggregate || aggregate_add_record(aggregate, &record));
         }
         write_minute(&w, request_id_unix_us(items[0].id), &added);
     }
@@ -219,20 +222,20 @@ void rollups_add(struct database *db, const struct batch_item *items, size_t cou
 }
 
 void rollups_merge(struct database *db, int64_t time_us, const struct trace *labels,
-                   const struct tally *tally) {
+                   const struct aggregate *aggregate) {
     struct writing w = start_writing(db);
     struct additions added = no_additions();
-    merge_into(tally_for(&w, &added, labels), tally);
+    merge_into(aggregate_for(&w, &added, labels), aggregate);
     write_minute(&w, time_us, &added);
     finish_writing(&w);
 }
 
 #define IN_PERIOD "grain = %d AND start_us >= %" PRId64 " AND start_us < %" PRId64
 
-void rollups_scan(struct database *db, enum grain grain, struct period period,
+void rollups_scan(struct database *db, enum resolution resolution, struct period period,
                   rollup_visitor *visit, void *context) {
     struct statement *rows = database_prepare(
-        db, "SELECT start_us, overflow, labels, tally FROM rollups WHERE " IN_PERIOD, grain,
+        db, "SELECT start_us, overflow, labels, tally FROM rollups WHERE " IN_PERIOD, resolution,
         period.from_us, period.to_us);
     struct record labels;
     statement_expect_many(rows);
@@ -247,58 +250,60 @@ void rollups_scan(struct database *db, enum grain grain, struct period period,
     statement_free(rows);
 }
 
-int64_t rollups_first_overflow_us(struct database *db, enum grain grain, struct period period) {
+int64_t rollups_first_overflow_us(struct database *db, enum resolution resolution,
+                                  struct period period) {
     return database_number(db,
                            "SELECT start_us FROM rollups WHERE " IN_PERIOD
                            " AND overflow = 1 ORDER BY start_us LIMIT 1",
-                           grain, period.from_us, period.to_us);
+                           resolution, period.from_us, period.to_us);
 }
 
-int64_t rollups_oldest_us(struct database *db, enum grain grain) {
+int64_t rollups_oldest_us(struct database *db, enum resolution resolution) {
     if (!database_is_shared(db))
-        return database_number(db, "SELECT min(start_us) FROM rollups WHERE grain = %d", grain);
-    int64_t from_us = days_oldest(db, grain) * US_PER_DAY, to_us = from_us + US_PER_DAY;
+        return database_number(db, "SELECT min(start_us) FROM rollups WHERE grain = %d",
+                               resolution);
+    int64_t from_us = days_oldest(db, resolution) * US_PER_DAY, to_us = from_us + US_PER_DAY;
     if (from_us < 0)
         return NONE;
     int64_t start_us = database_number(db, "SELECT min(start_us) FROM rollups WHERE " IN_PERIOD,
-                                       grain, from_us, to_us);
+                                       resolution, from_us, to_us);
     /* An empty partition stays until all of its day has expired. */
-    return start_us == NONE ? to_us - grain_us(grain) : start_us;
+    return start_us == NONE ? to_us - resolution_us(resolution) : start_us;
 }
 
-int64_t rollups_bytes(struct database *db, enum grain grain) {
-    return database_number(db, "SELECT bytes FROM grains WHERE grain = %d", grain);
+int64_t rollups_bytes(struct database *db, enum resolution resolution) {
+    return database_number(db, "SELECT bytes FROM grains WHERE grain = %d", resolution);
 }
 
-static struct period remove_from_partition(struct database *db, enum grain grain,
+static struct period remove_from_partition(struct database *db, enum resolution resolution,
                                            struct period gone) {
     int64_t day = gone.from_us / US_PER_DAY;
-    struct table_name table = days_table(db, grain, day);
+    struct table_name table = days_table(db, resolution, day);
     int64_t last_us = database_number(db, "SELECT max(start_us) FROM %s WHERE " IN_PERIOD,
-                                      table.text, grain, gone.from_us, gone.to_us);
+                                      table.text, resolution, gone.from_us, gone.to_us);
     if (gone.to_us >= (day + 1) * US_PER_DAY)
-        days_drop(db, grain, day);
+        days_drop(db, resolution, day);
     else
-        database_run(db, "DELETE FROM %s WHERE " IN_PERIOD, table.text, grain, gone.from_us,
+        database_run(db, "DELETE FROM %s WHERE " IN_PERIOD, table.text, resolution, gone.from_us,
                      gone.to_us);
-    return (struct period){gone.from_us, MAX(last_us, gone.from_us) + grain_us(grain)};
+    return (struct period){gone.from_us, MAX(last_us, gone.from_us) + resolution_us(resolution)};
 }
 
-struct period rollups_remove_oldest(struct database *db, enum grain grain, int64_t before_us,
-                                    int64_t most) {
-    struct period gone = {.from_us = rollups_oldest_us(db, grain)};
+struct period rollups_remove_oldest(struct database *db, enum resolution resolution,
+                                    int64_t before_us, int64_t most) {
+    struct period gone = {.from_us = rollups_oldest_us(db, resolution)};
     if (database_is_shared(db))
-        return remove_from_partition(db, grain, (struct period){gone.from_us, before_us});
+        return remove_from_partition(db, resolution, (struct period){gone.from_us, before_us});
     gone.to_us =
-        grain_us(grain) +
+        resolution_us(resolution) +
         database_number(db,
                         "SELECT max(start_us) FROM (SELECT start_us FROM rollups WHERE " IN_PERIOD
                         " ORDER BY start_us LIMIT %" PRId64 ")",
-                        grain, gone.from_us, before_us, most);
+                        resolution, gone.from_us, before_us, most);
     database_run(db,
                  "UPDATE grains SET bytes = bytes - (SELECT total(" ROW_BYTES
                  ") FROM rollups WHERE " IN_PERIOD ") WHERE grain = %d",
-                 grain, gone.from_us, gone.to_us, grain);
-    database_run(db, "DELETE FROM rollups WHERE " IN_PERIOD, grain, gone.from_us, gone.to_us);
+                 resolution, gone.from_us, gone.to_us, resolution);
+    database_run(db, "DELETE FROM rollups WHERE " IN_PERIOD, resolution, gone.from_us, gone.to_us);
     return gone;
 }

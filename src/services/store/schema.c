@@ -6,7 +6,7 @@ static const char *const migrations[] = {
     "CREATE TABLE rollups (grain INTEGER NOT NULL, start_us INTEGER NOT NULL,"
     "  overflow INTEGER NOT NULL, labels BLOB NOT NULL, tally BLOB NOT NULL,"
     "  UNIQUE (grain, start_us, overflow, labels));"
-    /* For each grain, the period that retention has removed, and the size of its rollups. */
+    /* For each resolution, the period that retention has removed, and the size of its rollups. */
     "CREATE TABLE grains (grain INTEGER PRIMARY KEY, removed_from_us INTEGER,"
     "  removed_to_us INTEGER, bytes INTEGER NOT NULL DEFAULT 0);"
     "INSERT INTO grains (grain) VALUES (0), (1), (2);",
@@ -18,7 +18,7 @@ static const char *const migrations[] = {
     "  replica INTEGER NOT NULL, figures BLOB NOT NULL,"
     "  PRIMARY KEY (time_us, upstream, replica)) WITHOUT ROWID;",
 
-    /* `tallies` covers the start of the hour. It is NULL at first, or if they did not fit. */
+    /* `aggregates` covers the start of the hour. It is NULL at first, or if they did not fit. */
     "CREATE TABLE tenant_hours (start_us INTEGER PRIMARY KEY, due_us INTEGER NOT NULL,"
     "  covered_us INTEGER NOT NULL, tallies BLOB);"
     "INSERT INTO tenant_hours (start_us, due_us, covered_us) SELECT DISTINCT start_us,"
@@ -48,7 +48,7 @@ static const char shared_start[] =
     "CREATE TABLE grains (grain INTEGER PRIMARY KEY, removed_from_us INTEGER,"
     "  removed_to_us INTEGER, bytes INTEGER NOT NULL DEFAULT 0);"
     "INSERT INTO grains (grain) VALUES (0), (1), (2);"
-    /* For each start of a gateway, the last of its parcels that was applied. */
+    /* For each start of a gateway, the last of its segments that was applied. */
     "CREATE TABLE senders (id INTEGER PRIMARY KEY, applied INTEGER NOT NULL,"
     "  seen timestamptz NOT NULL) WITH (fillfactor = 50);"
     /* Who makes request ids in each series. */

@@ -1,4 +1,4 @@
-/* schema.h: the numbered migrations, and the three grains at which the database keeps calls.
+/* schema.h: the numbered migrations, and the three resolutions at which the database keeps calls.
  * On the connection's thread. */
 #pragma once
 #include "lib/db/database.h"
@@ -8,10 +8,12 @@
 #define US_PER_DAY (24 * US_PER_HOUR)
 
 /* Stored on disk. */
-enum grain { GRAIN_TRACE, GRAIN_MINUTE, GRAIN_HOUR, GRAIN_COUNT };
+enum resolution { RESOLUTION_TRACE, RESOLUTION_MINUTE, RESOLUTION_HOUR, RESOLUTION_COUNT };
 
-static inline int64_t grain_us(enum grain grain) {
-    return grain == GRAIN_HOUR ? US_PER_HOUR : grain == GRAIN_MINUTE ? US_PER_MINUTE : 1;
+static inline int64_t resolution_us(enum resolution resolution) {
+    return resolution == RESOLUTION_HOUR     ? US_PER_HOUR
+           : resolution == RESOLUTION_MINUTE ? US_PER_MINUTE
+                                             : 1;
 }
 
 /* Unix microseconds, from `from_us` up to but not including `to_us`. */

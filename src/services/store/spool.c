@@ -9,7 +9,7 @@
 #include "lib/base/varint.h"
 #include "services/store/schema.h"
 
-/* Both a parcel and a cargo end at this weight, so that no node's turn at the database is long.
+/* Both a segment and a cargo end at this weight, so that no node's turn at the database is long.
  * A trace weighs 1. Each note, and each minute's rollups, take statements of their own. */
 enum { WEIGHT_ENOUGH = 8192, NOTE_WEIGHT = 64, MINUTE_WEIGHT = 256 };
 enum { SPARE_PAGES_KEPT = 1024 };
@@ -72,30 +72,30 @@ static int64_t minute_of(const struct batch_item *item) {
 }
 
 /* Returns how many bytes they took. */
-static int64_t add_parcels(struct spool *spool, const struct batch_item *items, size_t count,
-                           bool are_notes) {
-    struct buf parcel = buf_with_limit(BYTES_MAX);
+static int64_t add_segments(struct spool *spool, const struct batch_item *items, size_t count,
+                            bool are_notes) {
+    struct buf segment = buf_with_limit(BYTES_MAX);
     int64_t bytes = 0, packed = 0, weight = 0;
     for (size_t i = 0; i < count && !spool->db.failed; i++) {
-        varint_add(&parcel, are_notes ? 0 : (uint64_t)items[i].id);
-        varint_add(&parcel, items[i].record.len);
-        buf_add(&parcel, items[i].record);
+        varint_add(&segment, are_notes ? 0 : (uint64_t)items[i].id);
+        varint_add(&segment, items[i].record.len);
+        buf_add(&segment, items[i].record);
         bool starts_minute = packed++ == 0 || minute_of(&items[i]) != minute_of(&items[i - 1]);
         weight += are_notes ? NOTE_WEIGHT : starts_minute ? MINUTE_WEIGHT : 1;
-        if (weight < WEIGHT_ENOUGH && parcel.len < BYTES_ENOUGH && i + 1 < count)
+        if (weight < WEIGHT_ENOUGH && segment.len < BYTES_ENOUGH && i + 1 < count)
             continue;
-        if (parcel.failed)
+        if (segment.failed)
             database_fail(&spool->db, DATABASE_NO_MEMORY);
         database_change(&spool->db, "INSERT INTO parcels VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
                         SQL_VALUES(SQL_INT(++spool->last_number), SQL_INT(spool->sender),
                                    SQL_INT(are_notes ? 0 : packed), SQL_INT(weight),
-                                   SQL_INT(crc_of(buf_span(&parcel))),
-                                   SQL_BLOB(buf_span(&parcel))));
-        bytes += (int64_t)parcel.len;
-        parcel.len = 0;
+                                   SQL_INT(crc_of(buf_span(&segment))),
+                                   SQL_BLOB(buf_span(&segment))));
+        bytes += (int64_t)segment.len;
+        segment.len = 0;
         packed = weight = 0;
     }
-    buf_free(&parcel);
+    buf_free(&segment);
     return bytes;
 }
 
@@ -109,8 +109,8 @@ bool spool_add(struct spool *spool, const struct batch *batch, int64_t max_bytes
     size_t traces = batch->count - batch->note_count;
     database_begin(db);
     /* Traces go first, since a note may speak of one. */
-    int64_t bytes = add_parcels(spool, batch->items + batch->note_count, traces, false);
-    bytes += add_parcels(spool, batch->items, batch->note_count, true);
+    int64_t bytes = add_segments(spool, batch->items + batch->note_count, traces, false);
+    bytes += add_segments(spool, batch->items, batch->note_count, true);
     if (database_commit(db)) {
         spool->bytes += bytes;
         spool->traces += (int64_t)traces;

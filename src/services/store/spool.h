@@ -1,6 +1,6 @@
 /* spool.h: traces and notes on local disk, from the writer until PostgreSQL has them.
- * They lie in parcels, each with a rising number and the id of the process that made it. Those two
- * tell PostgreSQL whether it has seen a parcel before.
+ * They lie in segments, each with a rising number and the id of the process that made it. Those two
+ * tell PostgreSQL whether it has seen a segment before.
  * Owns spool.db. Calls block, and may come from two threads: one that adds and one that takes. */
 #pragma once
 #include <pthread.h>
@@ -20,12 +20,12 @@ struct spool {
     int64_t last_number, bytes;
 };
 
-/* What one transaction sends: some consecutive parcels of one sender. Owns its items' bytes. */
+/* What one transaction sends: some consecutive segments of one sender. Owns its items' bytes. */
 struct cargo {
     int64_t sender, last_number;
     struct batch_item *notes, *traces; /* notes in their order, traces by id */
     size_t note_count, trace_count;
-    size_t unreadable; /* traces in parcels that were damaged */
+    size_t unreadable; /* traces in segments that were damaged */
     struct buf bytes;
 };
 
@@ -36,13 +36,13 @@ void spool_close(struct spool *spool);
 /* Adds all of the batch's items or none. It is full at `max_bytes`, which may be NONE. */
 MUST_USE bool spool_add(struct spool *spool, const struct batch *batch, int64_t max_bytes,
                         struct error *error);
-/* The sender of the oldest parcel, or NONE. */
+/* The sender of the oldest segment, or NONE. */
 int64_t spool_next_sender(struct spool *spool);
-/* Copies that sender's oldest parcels after number `applied`. With none, `last_number` is
+/* Copies that sender's oldest segments after number `applied`. With none, `last_number` is
  * `applied`. Free the cargo even after a failure. */
 MUST_USE bool spool_load(struct spool *spool, int64_t sender, int64_t applied, struct cargo *cargo,
                          struct error *error);
-/* Removes the sender's parcels up to that number. Returns how many traces they held, or NONE. */
+/* Removes the sender's segments up to that number. Returns how many traces they held, or NONE. */
 int64_t spool_remove(struct spool *spool, int64_t sender, int64_t last_number, struct error *error);
 void cargo_free(struct cargo *cargo);
 

@@ -52,12 +52,12 @@ static bool took(struct store *store, enum batch_room room) {
     return room != BATCH_FULL;
 }
 
-void store_add(struct store *store, size_t lane, const struct trace *trace) {
-    took(store, batch_add(&store->batch, lane, trace));
+void store_add(struct store *store, size_t shard, const struct trace *trace) {
+    took(store, batch_add(&store->batch, shard, trace));
 }
 
-bool store_add_note(struct store *store, size_t lane, enum note_kind kind, struct span note) {
-    return took(store, batch_add_note(&store->batch, lane, (char)kind, note));
+bool store_add_note(struct store *store, size_t shard, enum note_kind kind, struct span note) {
+    return took(store, batch_add_note(&store->batch, shard, (char)kind, note));
 }
 
 static bool write_batch(struct store *store, const struct batch *batch, struct error *error) {
@@ -183,7 +183,7 @@ static bool open_embedded(struct store *store, const struct location *location,
     return is_open;
 }
 
-static bool start(struct store *store, const struct location *location, size_t lanes,
+static bool start(struct store *store, const struct location *location, size_t shards,
                   struct error *error) {
     store->lock_fd = directory_claim(location->data_dir, error);
     /* Before retention can remove a trace that the ledger lacks. */
@@ -191,7 +191,7 @@ static bool start(struct store *store, const struct location *location, size_t l
         return false;
     if (!(location->postgres ? open_shared : open_embedded)(store, location, error))
         return false;
-    if (!batch_init(&store->batch, lanes))
+    if (!batch_init(&store->batch, shards))
         return FAIL(error, "out of memory");
     int problem = pthread_create(&store->writer, NULL, run_writer, store);
     if (problem)
@@ -201,8 +201,8 @@ static bool start(struct store *store, const struct location *location, size_t l
 }
 
 struct store *store_open(const struct location *location, const struct retention *retention,
-                         size_t lanes, struct error *error) {
-    INVARIANT(lanes > 0);
+                         size_t shards, struct error *error) {
+    INVARIANT(shards > 0);
     struct store *store = calloc(1, sizeof *store);
     if (!store) {
         error_format(error, "out of memory");
@@ -211,7 +211,7 @@ struct store *store_open(const struct location *location, const struct retention
     store->retention = *retention;
     pthread_mutex_init(&store->lock, NULL);
     condition_init(&store->woken);
-    if (start(store, location, lanes, error))
+    if (start(store, location, shards, error))
         return store;
     store_free(store);
     return NULL;

@@ -24,15 +24,15 @@ struct store_counts {
     int64_t waiting; /* traces that are only on local disk so far */
 };
 
-/* Creates the directory, takes its lock and migrates the database. `lanes` is the number of
+/* Creates the directory, takes its lock and migrates the database. `shards` is the number of
  * threads that will add traces. */
 struct store *store_open(const struct location *location, const struct retention *retention,
-                         size_t lanes, struct error *error);
+                         size_t shards, struct error *error);
 /* Copies the trace into a bounded queue, or counts it as dropped. It never waits for the disk.
- * Each lane belongs to one thread. */
-void store_add(struct store *store, size_t lane, const struct trace *trace);
+ * Each shard belongs to one thread. */
+void store_add(struct store *store, size_t shard, const struct trace *trace);
 /* The same for a note, from any thread. False if it was dropped. */
-bool store_add_note(struct store *store, size_t lane, enum note_kind kind, struct span note);
+bool store_add_note(struct store *store, size_t shard, enum note_kind kind, struct span note);
 /* Sets `*agreed` to the cluster's secret, now or when PostgreSQL first answers. The secret lasts
  * until store_close, as `agreed` must. */
 void store_share_secret(struct store *store, const struct digest *_Atomic *agreed);

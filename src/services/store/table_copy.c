@@ -27,7 +27,7 @@ struct copying {
     struct bulk bulk;
 
     int64_t day;                            /* of the last rollup or the traces */
-    int64_t grain;                          /* of the last rollup */
+    int64_t resolution;                     /* of the last rollup */
     struct batch_item items[ROWS_PER_TURN]; /* traces */
     size_t item_count;
     struct arena records;
@@ -102,7 +102,7 @@ static void send_traces(struct copying *c) {
     struct database *to = c->copy->to;
     if (c->records.failed)
         database_fail(to, DATABASE_NO_MEMORY);
-    struct table_name table = days_ensure(to, GRAIN_TRACE, c->day);
+    struct table_name table = days_ensure(to, RESOLUTION_TRACE, c->day);
     char sql[256];
     /* Another node's call may have the same id. */
     snprintf(sql, sizeof sql,
@@ -134,7 +134,7 @@ static void take_trace(struct copying *c, bool is_over) {
 }
 
 int64_t table_copy_traces(const struct table_copy *copy, int64_t day) {
-    struct table_name table = days_table(copy->from, GRAIN_TRACE, day);
+    struct table_name table = days_table(copy->from, RESOLUTION_TRACE, day);
     struct copying c = {.copy = copy,
                         .table = table.text,
                         .day = day,
@@ -145,23 +145,25 @@ int64_t table_copy_traces(const struct table_copy *copy, int64_t day) {
 static void take_rollup(struct copying *c, bool is_over) {
     if (is_over) {
         bulk_flush(&c->bulk);
-        c->grain = NONE; /* retention may drop the partition between two turns */
+        c->resolution = NONE; /* retention may drop the partition between two turns */
         return;
     }
-    int64_t grain = statement_int(c->rows, 0), start_us = statement_int(c->rows, 1);
-    if (grain != GRAIN_MINUTE && grain != GRAIN_HOUR)
+    int64_t resolution = statement_int(c->rows, 0), start_us = statement_int(c->rows, 1);
+    if (resolution != RESOLUTION_MINUTE && resolution != RESOLUTION_HOUR)
         database_fail(c->copy->from, DATABASE_BAD_ROW);
-    else if (grain != c->grain || start_us / US_PER_DAY != c->day)
-        days_ensure(c->copy->to, (enum grain)(c->grain = grain), c->day = start_us / US_PER_DAY);
-    struct span tally = statement_bytes(c->rows, 4);
-    c->bytes += tally.len;
+    else if (resolution != c->resolution || start_us / US_PER_DAY != c->day)
+        days_ensure(c->copy->to, (enum resolution)(c->resolution = resolution),
+                    c->day = start_us / US_PER_DAY);
+    struct span aggregate = statement_bytes(c->rows, 4);
+    c->bytes += aggregate.len;
     bulk_add(&c->bulk,
-             SQL_VALUES(SQL_INT(grain), SQL_INT(start_us), SQL_INT(statement_int(c->rows, 2)),
-                        SQL_BLOB(with_origin(c, statement_bytes(c->rows, 3))), SQL_BLOB(tally)));
+             SQL_VALUES(SQL_INT(resolution), SQL_INT(start_us), SQL_INT(statement_int(c->rows, 2)),
+                        SQL_BLOB(with_origin(c, statement_bytes(c->rows, 3))),
+                        SQL_BLOB(aggregate)));
 }
 
 int64_t table_copy_rollups(const struct table_copy *copy) {
-    struct copying c = {.copy = copy, .table = "rollups", .grain = NONE};
+    struct copying c = {.copy = copy, .table = "rollups", .resolution = NONE};
     bulk_start(
         &c.bulk, copy->to, "INSERT INTO rollups",
         "ON CONFLICT (grain, start_us, overflow, labels) DO UPDATE SET tally = excluded.tally");

@@ -8,7 +8,7 @@
 #include "services/store/retention.h"
 
 enum { TRACES_PER_STEP = 50000 };
-#define TALLIES_BYTES_MAX (16 * MIB)
+#define AGGREGATES_BYTES_MAX (16 * MIB)
 #define PIECE_BYTES_MAX MIB
 
 /* One step's work on one hour. */
@@ -56,12 +56,12 @@ static bool take_piece(struct span *bytes, struct span *piece) {
     return true;
 }
 
-static void visit_tallies(struct database *db, int64_t start_us, struct span tallies,
-                          rollup_visitor *visit, void *context) {
+static void visit_aggregates(struct database *db, int64_t start_us, struct span aggregates,
+                             rollup_visitor *visit, void *context) {
     struct record record;
     struct rollup rollup = {.start_us = start_us, .labels = &record.trace};
-    for (struct span labels; tallies.len && !db->failed;) {
-        if (take_piece(&tallies, &labels) && take_piece(&tallies, &rollup.tally) &&
+    for (struct span labels; aggregates.len && !db->failed;) {
+        if (take_piece(&aggregates, &labels) && take_piece(&aggregates, &rollup.aggregate) &&
             record_decode(&record, 0, labels))
             visit(context, &rollup);
         else
@@ -69,18 +69,18 @@ static void visit_tallies(struct database *db, int64_t start_us, struct span tal
     }
 }
 
-static struct tally *tally_for(struct tallying *t, const struct trace *labels) {
+static struct aggregate *aggregate_for(struct tallying *t, const struct trace *labels) {
     buf_clear(&t->piece);
     record_encode_fields(labels, t->fields, COUNT(t->fields), &t->piece);
     struct group *group = t->piece.failed ? NULL : groups_get(&t->groups, buf_span(&t->piece));
     t->overflow |= !group;
-    return group ? &group->tally : NULL;
+    return group ? &group->aggregate : NULL;
 }
 
 static void take_rollup(void *context, const struct rollup *rollup) {
     struct tallying *t = context;
-    struct tally *tally = tally_for(t, rollup->labels);
-    if (tally && !tally_merge_encoded(tally, rollup->tally))
+    struct aggregate *aggregate = aggregate_for(t, rollup->labels);
+    if (aggregate && !aggregate_merge_encoded(aggregate, rollup->aggregate))
         database_fail(t->db, DATABASE_BAD_ROW);
 }
 
@@ -92,26 +92,26 @@ static bool take_trace(void *context, const struct record *record) {
         return false;
     }
     t->last_us = time_us;
-    struct tally *tally = tally_for(t, &record->trace);
-    if (tally && !tally_add_record(tally, record))
+    struct aggregate *aggregate = aggregate_for(t, &record->trace);
+    if (aggregate && !aggregate_add_record(aggregate, record))
         database_fail(t->db, DATABASE_BAD_ROW);
     return !t->overflow;
 }
 
 static void save(struct tallying *t, int64_t start_us) {
-    struct buf tallies = buf_with_limit(TALLIES_BYTES_MAX);
+    struct buf aggregates = buf_with_limit(AGGREGATES_BYTES_MAX);
     for (size_t i = 0; i < t->groups.count && !t->overflow; i++) {
         buf_clear(&t->piece);
-        tally_encode(&t->groups.all[i]->tally, &t->piece);
-        add_piece(&tallies, t->groups.all[i]->key);
-        add_piece(&tallies, buf_span(&t->piece));
-        t->overflow = tallies.failed || t->piece.failed;
+        aggregate_encode(&t->groups.all[i]->aggregate, &t->piece);
+        add_piece(&aggregates, t->groups.all[i]->key);
+        add_piece(&aggregates, buf_span(&t->piece));
+        t->overflow = aggregates.failed || t->piece.failed;
     }
     database_change(
         t->db, "UPDATE tenant_hours SET covered_us = ?2, tallies = ?3 WHERE start_us = ?1",
         SQL_VALUES(SQL_INT(start_us), SQL_INT(t->overflow ? US_PER_HOUR : t->rest.to_us - start_us),
-                   t->overflow ? SQL_NULL : SQL_BLOB(buf_span(&tallies))));
-    buf_free(&tallies);
+                   t->overflow ? SQL_NULL : SQL_BLOB(buf_span(&aggregates))));
+    buf_free(&aggregates);
 }
 
 static void extend_hour(struct database *db, int64_t start_us) {
@@ -127,11 +127,11 @@ static void extend_hour(struct database *db, int64_t start_us) {
     bool is_due = statement_step(row) && statement_int(row, 0) < US_PER_HOUR;
     if (is_due) {
         t.rest.from_us += statement_int(row, 0);
-        visit_tallies(db, start_us, statement_bytes(row, 1), take_rollup, &t);
+        visit_aggregates(db, start_us, statement_bytes(row, 1), take_rollup, &t);
     }
     statement_free(row);
     if (is_due) {
-        struct period removed = retention_removed(db, GRAIN_TRACE);
+        struct period removed = retention_removed(db, RESOLUTION_TRACE);
         t.overflow |= removed.to_us > t.rest.from_us && removed.from_us < t.rest.to_us;
         traces_scan(db, t.rest, OLDEST_FIRST, take_trace, &t);
         save(&t, start_us);
@@ -165,11 +165,11 @@ static int64_t overlap_us(struct period a, struct period b) {
 }
 
 int64_t tenant_hours_missing_us(struct database *db, struct period period) {
-    struct period removed = retention_removed(db, GRAIN_TRACE);
+    struct period removed = retention_removed(db, RESOLUTION_TRACE);
     struct period gone = {MAX(period.from_us, removed.from_us), MIN(period.to_us, removed.to_us)};
     if (gone.from_us >= gone.to_us)
         return 0;
-    int64_t missing_us = overlap_us(gone, retention_removed(db, GRAIN_HOUR));
+    int64_t missing_us = overlap_us(gone, retention_removed(db, RESOLUTION_HOUR));
     /* An hour without a rollup had no calls. */
     struct statement *hours = database_query(
         db,
@@ -194,7 +194,7 @@ void tenant_hours_scan(struct database *db, struct period period, rollup_visitor
         SQL_VALUES(SQL_INT(period.from_us), SQL_INT(period.to_us)));
     while (statement_step(rows)) {
         int64_t start_us = statement_int(rows, 0), end_us = start_us + statement_int(rows, 1);
-        visit_tallies(db, start_us, statement_bytes(rows, 2), visit_rollup, context);
+        visit_aggregates(db, start_us, statement_bytes(rows, 2), visit_rollup, context);
         if (period.from_us < start_us)
             traces_scan(db, (struct period){period.from_us, start_us}, OLDEST_FIRST, visit_trace,
                         context);

@@ -23,7 +23,8 @@ bool tenant_hours_step(struct database *db, int64_t now_us);
 /* The same, due or not, for hours that are over and whose traces before that time are to go. */
 bool tenant_hours_step_before(struct database *db, int64_t before_us, int64_t now_us);
 
-/* How much of `period` a scan would leave out, as neither its traces nor its tallies are kept. */
+/* How much of `period` a scan would leave out, as neither its traces nor its aggregates are kept.
+ */
 int64_t tenant_hours_missing_us(struct database *db, struct period period);
 /* Visits each call of `period` once: within a rollup where there is one, else as a trace. */
 void tenant_hours_scan(struct database *db, struct period period, rollup_visitor *visit_rollup,

@@ -60,7 +60,7 @@ size_t traces_insert(struct database *db, const struct batch_item *items, size_t
     size_t inserted = 0;
     for (size_t same; count; items += same, count -= same) {
         same = traces_in_same(US_PER_DAY, items, count);
-        struct table_name table = days_ensure(db, GRAIN_TRACE, day_of(items[0].id));
+        struct table_name table = days_ensure(db, RESOLUTION_TRACE, day_of(items[0].id));
         inserted += insert_day(db, table.text, items, same);
     }
     return inserted;
@@ -102,7 +102,7 @@ void traces_scan(struct database *db, struct period period, enum scan_order orde
         db, "SELECT day FROM days WHERE day BETWEEN %" PRId64 " AND %" PRId64 " ORDER BY day %s",
         period.from_us / US_PER_DAY, period.to_us / US_PER_DAY, direction);
     for (bool more = true; more && statement_step(days);) {
-        struct table_name table = days_table(db, GRAIN_TRACE, statement_int(days, 0));
+        struct table_name table = days_table(db, RESOLUTION_TRACE, statement_int(days, 0));
         more = scan_table(db, table.text, period, direction, visit, context);
     }
     statement_free(days);
@@ -110,9 +110,9 @@ void traces_scan(struct database *db, struct period period, enum scan_order orde
 
 /* NULL if that day has no traces. */
 static struct statement *prepare_fetch(struct database *db, int64_t day) {
-    if (!database_is_shared(db) && !days_has(db, GRAIN_TRACE, day))
+    if (!database_is_shared(db) && !days_has(db, RESOLUTION_TRACE, day))
         return NULL;
-    struct table_name table = days_table(db, GRAIN_TRACE, day);
+    struct table_name table = days_table(db, RESOLUTION_TRACE, day);
     return database_prepare(db, "SELECT id, record FROM %s WHERE id = ?1 LIMIT 1",
                             database_is_shared(db) ? "traces" : table.text);
 }
@@ -133,11 +133,11 @@ void traces_fetch(struct database *db, const int64_t *ids, size_t count, trace_v
 }
 
 int64_t traces_oldest_us(struct database *db) {
-    int64_t day = days_oldest(db, GRAIN_TRACE);
+    int64_t day = days_oldest(db, RESOLUTION_TRACE);
     if (day == NONE)
         return NONE;
     /* Another node may drop a partition at any time, but not the whole. */
-    struct table_name table = days_table(db, GRAIN_TRACE, day);
+    struct table_name table = days_table(db, RESOLUTION_TRACE, day);
     int64_t id = database_number(db, "SELECT min(id) FROM %s WHERE id < %" PRId64,
                                  database_is_shared(db) ? "traces" : table.text,
                                  request_id_floor((day + 1) * US_PER_DAY));
@@ -149,7 +149,7 @@ int64_t traces_oldest_us(struct database *db) {
 
 struct period traces_remove_oldest(struct database *db, int64_t before_us, int64_t most) {
     int64_t oldest_us = traces_oldest_us(db), day = oldest_us / US_PER_DAY;
-    struct table_name table = days_table(db, GRAIN_TRACE, day);
+    struct table_name table = days_table(db, RESOLUTION_TRACE, day);
     bool is_whole_day = before_us >= (day + 1) * US_PER_DAY;
     int64_t newest = database_number(db, "SELECT max(id) FROM %s", table.text);
     int64_t end_us = MAX(request_id_unix_us(newest), oldest_us) + 1;
@@ -160,7 +160,7 @@ struct period traces_remove_oldest(struct database *db, int64_t before_us, int64
     }
     /* Other nodes insert without waiting for their turn, so a day that looks spent may not be. */
     if (database_is_shared(db) ? is_whole_day : before_us >= end_us)
-        days_drop(db, GRAIN_TRACE, day);
+        days_drop(db, RESOLUTION_TRACE, day);
     else
         database_run(db, "DELETE FROM %s WHERE id < %" PRId64, table.text,
                      request_id_floor(before_us));

@@ -1,4 +1,4 @@
-/* admission.h: a gate that all loops share. Any thread, behind a short lock.
+/* admission.h: a scheduler that all loops share. Any thread, behind a short lock.
  * Counted by the states that share it. A pass belongs to its call and that call's loop: a grant
  * made on another loop reaches it through the mailbox. */
 #pragma once
@@ -8,8 +8,8 @@
 struct admission;
 struct state;
 
-struct pass {
-    struct ticket ticket; /* the owner fills in its request, and publishes its pace */
+struct permit {
+    struct queue_entry entry; /* the owner fills in its request, and publishes its pace */
     struct admission *admission;
     struct loop *loop;
     struct task *wake;
@@ -27,35 +27,35 @@ bool admission_has_limits(const struct admission *admission);
 int64_t admission_queued(const struct admission *admission);
 
 /* NULL without memory. */
-struct pass *pass_new(struct admission *admission, struct loop *loop, struct task *wake);
+struct permit *permit_new(struct admission *admission, struct loop *loop, struct task *wake);
 /* Grants it now, or leaves it out of the queue. */
-bool pass_try(struct pass *pass, int64_t now);
+bool permit_try(struct permit *permit, int64_t now);
 /* False if `limit` calls are waiting in the whole process, or without memory. */
-MUST_USE bool pass_enqueue(struct pass *pass, int64_t limit, int64_t now);
+MUST_USE bool permit_enqueue(struct permit *permit, int64_t limit, int64_t now);
 
-struct pass_news {
+struct permit_news {
     bool granted;
     struct forecast forecast; /* unless granted */
-    int64_t ask_again_at;     /* one waiting pass keeps the gate's time; else NEVER */
+    int64_t ask_again_at;     /* one waiting pass keeps the scheduler's time; else NEVER */
 };
 
 /* Call it when woken. */
-struct pass_news pass_poll(struct pass *pass, int64_t now);
-void pass_first_token(struct pass *pass, int64_t now);
+struct permit_news permit_poll(struct permit *permit, int64_t now);
+void permit_first_token(struct permit *permit, int64_t now);
 /* Gives up its place, granted or not. `end` may be NULL if nothing was sent. Accepts NULL. */
-void pass_free(struct pass *pass, const struct ticket_end *end);
+void permit_free(struct permit *permit, const struct queue_entry_end *end);
 
-/* With a reply's head. `pass` is NULL for a request that went without one. */
-void admission_learn(struct admission *admission, struct pass *pass,
+/* With a reply's head. `permit` is NULL for a request that went without one. */
+void admission_learn(struct admission *admission, struct permit *permit,
                      const struct reported_rates *rates, int64_t sent_at);
 void admission_note_cache(struct admission *admission, const struct cached_prefix *news);
 
 /* See sharing.h. With `only_new`, one that is already shared stays as it is. */
 void admission_go_apart(struct admission *admission, int64_t nodes, bool only_new);
 /* False while it has neither a limit nor a request. */
-bool admission_report(struct admission *admission, struct gate_report *report, int64_t now);
-bool admission_hear(struct admission *admission, const struct gate_report *reports, size_t count,
-                    int64_t now);
+bool admission_report(struct admission *admission, struct scheduler_report *report, int64_t now);
+bool admission_hear(struct admission *admission, const struct scheduler_report *reports,
+                    size_t count, int64_t now);
 
 struct demand {
     int64_t queued, in_flight;

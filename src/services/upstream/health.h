@@ -14,13 +14,6 @@ struct health *health_new(size_t replica_count);
 struct health *health_hold(struct health *health);
 void health_release(struct health *health); /* accepts NULL */
 
-struct health_view {
-    uint64_t down;      /* a bit for each replica whose breaker is open */
-    uint64_t busy;      /* and for each that has asked for a pause */
-    struct speed speed; /* for this workload */
-    int64_t usual_wait; /* the same, or else over all workloads */
-};
-
 struct health_view health_look(struct health *health, uint64_t workload, bool streams, int64_t now);
 
 /* The replica that this call should probe, as its breaker is open; or NONE. */

@@ -8,40 +8,40 @@ enum { ROWS = 1 << 16, WAYS = 8, REPLICA_BITS = 6 };
 
 /* An entry is the top half of the reference's hash, a hash of the upstream's name, and the replica.
  * A row has its newest first. Two writers at once may lose one entry, which does no harm. */
-struct issuers {
+struct prefix_affinity {
     _Atomic uint64_t rows[ROWS][WAYS];
 };
 
-struct issuers *issuers_new(void) {
-    return calloc(1, sizeof(struct issuers));
+struct prefix_affinity *prefix_affinity_new(void) {
+    return calloc(1, sizeof(struct prefix_affinity));
 }
 
-void issuers_free(struct issuers *issuers) {
-    free(issuers);
+void prefix_affinity_free(struct prefix_affinity *affinity) {
+    free(affinity);
 }
 
 static uint64_t place_of(const struct upstream *upstream) {
     return span_hash(span_of(upstream->name)) << REPLICA_BITS & PLACE_MASK;
 }
 
-static void note(struct issuers *issuers, uint64_t reference, uint64_t place) {
+static void note(struct prefix_affinity *affinity, uint64_t reference, uint64_t place) {
     uint64_t entry = (reference & ~PLACE_MASK) | (place & PLACE_MASK);
-    _Atomic uint64_t *row = issuers->rows[reference % ROWS];
+    _Atomic uint64_t *row = affinity->rows[reference % ROWS];
     for (size_t way = 0; way < WAYS && entry; way++)
         entry = atomic_exchange_explicit(&row[way], entry, memory_order_relaxed);
 }
 
-void issuers_note(struct issuers *issuers, const struct references *issued,
-                  const struct upstream *upstream, size_t replica) {
+void prefix_affinity_note(struct prefix_affinity *affinity, const struct references *issued,
+                          const struct upstream *upstream, size_t replica) {
     for (size_t i = 0; i < REFERENCES_KEPT && issued->newest[i]; i++)
-        note(issuers, issued->newest[i], place_of(upstream) | replica);
+        note(affinity, issued->newest[i], place_of(upstream) | replica);
 }
 
-int issuers_find(const struct issuers *issuers, const struct references *used,
-                 const struct upstream *upstream) {
+int prefix_affinity_find(const struct prefix_affinity *affinity, const struct references *used,
+                         const struct upstream *upstream) {
     for (size_t i = 0; i < REFERENCES_KEPT && used->newest[i]; i++) {
         for (size_t way = 0; way < WAYS; way++) {
-            uint64_t entry = atomic_load_explicit(&issuers->rows[used->newest[i] % ROWS][way],
+            uint64_t entry = atomic_load_explicit(&affinity->rows[used->newest[i] % ROWS][way],
                                                   memory_order_relaxed);
             if ((entry ^ used->newest[i]) & ~PLACE_MASK)
                 continue;

@@ -5,14 +5,14 @@
 #include "core/api/references.h"
 #include "core/config/config.h"
 
-struct issuers;
+struct prefix_affinity;
 
-struct issuers *issuers_new(void);
-void issuers_free(struct issuers *issuers);
+struct prefix_affinity *prefix_affinity_new(void);
+void prefix_affinity_free(struct prefix_affinity *affinity);
 
-void issuers_note(struct issuers *issuers, const struct references *issued,
-                  const struct upstream *upstream, size_t replica);
+void prefix_affinity_note(struct prefix_affinity *affinity, const struct references *issued,
+                          const struct upstream *upstream, size_t replica);
 /* The replica of that upstream which issued the newest reference that is known; NONE if none is
  * known, or another upstream issued it. */
-int issuers_find(const struct issuers *issuers, const struct references *used,
-                 const struct upstream *upstream);
+int prefix_affinity_find(const struct prefix_affinity *affinity, const struct references *used,
+                         const struct upstream *upstream);

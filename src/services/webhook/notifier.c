@@ -18,7 +18,7 @@ struct notifier {
     struct notifier_times times;
     struct notifier_counts counts;
     struct random random;
-    struct link lanes;
+    struct link shards;
     size_t bytes;
     bool draining;
     struct task *done; /* until it is posted */
@@ -28,7 +28,7 @@ struct notifier {
 
 /* The messages for one webhook, kept apart so that a dead one holds up no other.
  * It lasts as long as it has any. */
-struct lane {
+struct shard {
     struct link link;
     struct notifier *notifier;
     const struct config *config;
@@ -41,7 +41,7 @@ enum phase { PHASE_RESTING, PHASE_QUEUED, PHASE_SENDING };
 
 struct message {
     struct link link, queue_link;
-    struct lane *lane;
+    struct shard *shard;
     enum phase phase;
     int tries;
     struct notifier_receipt *receipt; /* or NULL */
@@ -84,13 +84,13 @@ static size_t size_of(struct span id, struct span body) {
     return sizeof(struct message) + id.len + body.len;
 }
 
-/* Hands the lane's free requests to those who have waited longest. */
-static void admit(struct lane *lane) {
-    struct notifier *notifier = lane->notifier;
-    while (lane->request_count < NOTIFIER_WEBHOOK_REQUESTS && !list_is_empty(&lane->queue)) {
+/* Hands the shard's free requests to those who have waited longest. */
+static void admit(struct shard *shard) {
+    struct notifier *notifier = shard->notifier;
+    while (shard->request_count < NOTIFIER_WEBHOOK_REQUESTS && !list_is_empty(&shard->queue)) {
         struct message *message =
-            CONTAINER_OF(list_shift(&lane->queue), struct message, queue_link);
-        lane->request_count++;
+            CONTAINER_OF(list_shift(&shard->queue), struct message, queue_link);
+        shard->request_count++;
         message->phase = PHASE_SENDING;
         message->tries++;
         message->due = clock_after_ms(clock_now(), notifier->times.timeout_ms);
@@ -100,38 +100,38 @@ static void admit(struct lane *lane) {
 
 static void enqueue(struct message *message) {
     message->phase = PHASE_QUEUED;
-    list_append(&message->lane->queue, &message->queue_link);
-    admit(message->lane);
+    list_append(&message->shard->queue, &message->queue_link);
+    admit(message->shard);
 }
 
 static void end_try(struct message *message) {
     fetch_close(&message->fetch);
     buf_free(&message->head);
-    message->lane->request_count -= message->phase == PHASE_SENDING;
+    message->shard->request_count -= message->phase == PHASE_SENDING;
     message->phase = PHASE_RESTING;
 }
 
 static void message_free(struct message *message) {
-    struct lane *lane = message->lane;
+    struct shard *shard = message->shard;
     end_try(message);
-    timer_stop(lane->notifier->loop, &message->timer);
+    timer_stop(shard->notifier->loop, &message->timer);
     task_cancel(&message->task);
     link_remove(&message->link);
     link_remove(&message->queue_link);
-    lane->message_count--;
-    lane->bytes -= size_of(message->id, message->body);
-    lane->notifier->bytes -= size_of(message->id, message->body);
+    shard->message_count--;
+    shard->bytes -= size_of(message->id, message->body);
+    shard->notifier->bytes -= size_of(message->id, message->body);
     free(message);
 }
 
-static void lane_free(struct lane *lane) {
-    link_remove(&lane->link);
-    config_release(lane->config);
-    free(lane);
+static void shard_free(struct shard *shard) {
+    link_remove(&shard->link);
+    config_release(shard->config);
+    free(shard);
 }
 
 static void end_drain_if_empty(struct notifier *notifier) {
-    if (!notifier->done || !list_is_empty(&notifier->lanes))
+    if (!notifier->done || !list_is_empty(&notifier->shards))
         return;
     timer_stop(notifier->loop, &notifier->drain_timer);
     task_cancel(&notifier->drain_task);
@@ -141,22 +141,22 @@ static void end_drain_if_empty(struct notifier *notifier) {
 
 /* `failure` is NULL if it was delivered. */
 static void finish(struct message *message, const char *failure) {
-    struct lane *lane = message->lane;
-    struct notifier *notifier = lane->notifier;
+    struct shard *shard = message->shard;
+    struct notifier *notifier = shard->notifier;
     if (message->receipt)
         give_receipt(notifier, message->receipt, failure);
     else if (failure)
-        count_loss(notifier, lane->webhook, failure);
+        count_loss(notifier, shard->webhook, failure);
     notifier->counts.delivered += !failure;
     message_free(message);
-    admit(lane);
-    if (lane->message_count == 0)
-        lane_free(lane);
+    admit(shard);
+    if (shard->message_count == 0)
+        shard_free(shard);
     end_drain_if_empty(notifier);
 }
 
 static void retry(struct message *message, int64_t asked_ms, const char *failure) {
-    struct notifier *notifier = message->lane->notifier;
+    struct notifier *notifier = message->shard->notifier;
     if (message->tries == NOTIFIER_TRIES || notifier->draining || message->receipt) {
         finish(message, failure);
         return;
@@ -166,7 +166,7 @@ static void retry(struct message *message, int64_t asked_ms, const char *failure
     for (int i = 1; i < message->tries; i++)
         wait_ms *= 5;
     end_try(message);
-    admit(message->lane);
+    admit(message->shard);
     message->due = clock_after_ms(clock_now(), MAX((int64_t)wait_ms, asked_ms));
     timer_wake_by(notifier->loop, &message->timer, message->due);
 }
@@ -192,16 +192,16 @@ static void take_answer(struct message *message) {
 
 /* Each try is signed anew, as receivers refuse an old timestamp. */
 static bool begin_try(struct message *message) {
-    const struct lane *lane = message->lane;
-    webhook_add_head(&message->head, lane->webhook, message->id, clock_system_us() / 1000000,
+    const struct shard *shard = message->shard;
+    webhook_add_head(&message->head, shard->webhook, message->id, clock_system_us() / 1000000,
                      message->body);
     message->parts[0] = buf_span(&message->head);
     message->parts[1] = message->body;
-    struct fetch_request request = {.origin = lane->webhook->origin,
+    struct fetch_request request = {.origin = shard->webhook->origin,
                                     .parts = message->parts,
                                     .part_count = COUNT(message->parts),
-                                    .connect_timeout_ms = lane->notifier->times.timeout_ms};
-    fetch_init(&message->fetch, lane->notifier->pool, &request, &message->task);
+                                    .connect_timeout_ms = shard->notifier->times.timeout_ms};
+    fetch_init(&message->fetch, shard->notifier->pool, &request, &message->task);
     return !message->head.failed;
 }
 
@@ -217,12 +217,12 @@ static void continue_try(struct message *message) {
     else if (clock_now() >= message->due)
         retry(message, 0, "it did not answer in time");
     else
-        timer_wake_by(message->lane->notifier->loop, &message->timer, message->due);
+        timer_wake_by(message->shard->notifier->loop, &message->timer, message->due);
 }
 
 static void run_message(struct task *task) {
     struct message *message = CONTAINER_OF(task, struct message, task);
-    struct notifier *notifier = message->lane->notifier;
+    struct notifier *notifier = message->shard->notifier;
     if (message->phase == PHASE_SENDING)
         continue_try(message);
     else if (message->phase == PHASE_RESTING && clock_now() >= message->due)
@@ -231,30 +231,31 @@ static void run_message(struct task *task) {
         timer_wake_by(notifier->loop, &message->timer, message->due);
 }
 
-static struct lane *find_lane(struct notifier *notifier, const struct webhook *webhook) {
-    LIST_EACH(member, &notifier->lanes) {
-        struct lane *lane = CONTAINER_OF(member, struct lane, link);
-        if (lane->webhook == webhook)
-            return lane;
+static struct shard *find_shard(struct notifier *notifier, const struct webhook *webhook) {
+    LIST_EACH(member, &notifier->shards) {
+        struct shard *shard = CONTAINER_OF(member, struct shard, link);
+        if (shard->webhook == webhook)
+            return shard;
     }
     return NULL;
 }
 
-static struct lane *lane_new(struct notifier *notifier, const struct config *config,
-                             const struct webhook *webhook) {
-    struct lane *lane = malloc(sizeof *lane);
-    if (!lane)
+static struct shard *shard_new(struct notifier *notifier, const struct config *config,
+                               const struct webhook *webhook) {
+    struct shard *shard = malloc(sizeof *shard);
+    if (!shard)
         return NULL;
-    *lane = (struct lane){.notifier = notifier, .config = config_hold(config), .webhook = webhook};
-    list_init(&lane->messages);
-    list_init(&lane->queue);
-    list_append(&notifier->lanes, &lane->link);
-    return lane;
+    *shard =
+        (struct shard){.notifier = notifier, .config = config_hold(config), .webhook = webhook};
+    list_init(&shard->messages);
+    list_init(&shard->queue);
+    list_append(&notifier->shards, &shard->link);
+    return shard;
 }
 
-static void add_message(struct lane *lane, struct message *message, struct span id,
+static void add_message(struct shard *shard, struct message *message, struct span id,
                         struct span body, struct notifier_receipt *receipt) {
-    *message = (struct message){.lane = lane,
+    *message = (struct message){.shard = shard,
                                 .receipt = receipt,
                                 .task.run = run_message,
                                 .timer.wake = &message->task,
@@ -264,10 +265,10 @@ static void add_message(struct lane *lane, struct message *message, struct span 
     memcpy(message->text, id.at, id.len);
     if (body.len)
         memcpy(message->text + id.len, body.at, body.len);
-    list_append(&lane->messages, &message->link);
-    lane->message_count++;
-    lane->bytes += size_of(id, body);
-    lane->notifier->bytes += size_of(id, body);
+    list_append(&shard->messages, &message->link);
+    shard->message_count++;
+    shard->bytes += size_of(id, body);
+    shard->notifier->bytes += size_of(id, body);
     enqueue(message);
 }
 
@@ -275,24 +276,24 @@ static void add_message(struct lane *lane, struct message *message, struct span 
 static const char *take_in(struct notifier *notifier, const struct config *config,
                            const struct webhook *webhook, struct span id, struct span body,
                            struct notifier_receipt *receipt) {
-    struct lane *lane = find_lane(notifier, webhook);
+    struct shard *shard = find_shard(notifier, webhook);
     size_t size = size_of(id, body);
     if (!webhook_id_is_valid(id))
         return "its id is not valid";
     if (size > NOTIFIER_WEBHOOK_BYTES)
         return "it is too large";
     if (notifier->bytes + size > NOTIFIER_BYTES ||
-        (lane && (lane->message_count == NOTIFIER_WEBHOOK_MESSAGES ||
-                  lane->bytes + size > NOTIFIER_WEBHOOK_BYTES)))
+        (shard && (shard->message_count == NOTIFIER_WEBHOOK_MESSAGES ||
+                   shard->bytes + size > NOTIFIER_WEBHOOK_BYTES)))
         return "too many are waiting";
     struct message *message = malloc(size);
-    if (message && !lane)
-        lane = lane_new(notifier, config, webhook);
-    if (!message || !lane) {
+    if (message && !shard)
+        shard = shard_new(notifier, config, webhook);
+    if (!message || !shard) {
         free(message);
         return "out of memory";
     }
-    add_message(lane, message, id, body, receipt);
+    add_message(shard, message, id, body, receipt);
     return NULL;
 }
 
@@ -321,10 +322,10 @@ void notifier_send(struct notifier *notifier, const struct config *config,
 }
 
 static void give_up(struct notifier *notifier) {
-    LIST_EACH(lane_link, &notifier->lanes) {
-        struct lane *lane = CONTAINER_OF(lane_link, struct lane, link);
+    LIST_EACH(shard_link, &notifier->shards) {
+        struct shard *shard = CONTAINER_OF(shard_link, struct shard, link);
         int64_t lost = 0;
-        LIST_EACH(member, &lane->messages) {
+        LIST_EACH(member, &shard->messages) {
             struct message *message = CONTAINER_OF(member, struct message, link);
             if (message->receipt)
                 give_receipt(notifier, message->receipt, "pacer is stopping");
@@ -333,9 +334,9 @@ static void give_up(struct notifier *notifier) {
         }
         if (lost)
             log_line(LOG_WARNING, "webhook \"%s\": stopping with undelivered messages: %" PRId64,
-                     lane->webhook->name, lost);
+                     shard->webhook->name, lost);
         notifier->counts.lost += lost;
-        lane_free(lane);
+        shard_free(shard);
     }
 }
 
@@ -356,7 +357,7 @@ struct notifier *notifier_new(struct loop *loop, struct pool *pool) {
                           .random = {(uint64_t)clock_now()},
                           .drain_task.run = run_out_of_time,
                           .drain_timer.wake = &notifier->drain_task};
-    list_init(&notifier->lanes);
+    list_init(&notifier->shards);
     return notifier;
 }
 
@@ -371,8 +372,8 @@ struct notifier_counts notifier_counts(const struct notifier *notifier) {
 void notifier_drain(struct notifier *notifier, struct task *done) {
     notifier->draining = true;
     notifier->done = done;
-    LIST_EACH(lane_link, &notifier->lanes) {
-        LIST_EACH(member, &CONTAINER_OF(lane_link, struct lane, link)->messages) {
+    LIST_EACH(shard_link, &notifier->shards) {
+        LIST_EACH(member, &CONTAINER_OF(shard_link, struct shard, link)->messages) {
             struct message *message = CONTAINER_OF(member, struct message, link);
             if (message->phase == PHASE_RESTING)
                 enqueue(message);

@@ -8,7 +8,7 @@
 enum { MERGE_DEPTH_MAX = 8 };
 
 struct assembly {
-    enum route route;
+    enum api api;
     struct draft_pool pool;
     struct draft *reply;
     /* What does not go into the reply as it is. Chat: each choice's tool calls, by the stream's
@@ -19,12 +19,12 @@ struct assembly {
 
 #define MEMBER(object, name) draft_member(object, SPAN(name))
 
-struct assembly *assembly_new(enum route route, size_t limit) {
-    INVARIANT(route != ROUTE_EMBEDDINGS);
+struct assembly *assembly_new(enum api api, size_t limit) {
+    INVARIANT(api != API_EMBEDDINGS);
     struct assembly *a = malloc(sizeof *a);
     if (!a)
         return NULL;
-    *a = (struct assembly){.route = route, .pool.room = limit};
+    *a = (struct assembly){.api = api, .pool.room = limit};
     a->reply = draft_new(&a->pool);
     a->aside = draft_new(&a->pool);
     return a;
@@ -190,14 +190,14 @@ static void finish_message(struct draft *message, bool has_calls) {
 static void finish_choices(struct assembly *a) {
     struct draft *choices = MEMBER(a->reply, "choices");
     draft_set(MEMBER(a->reply, "object"),
-              a->route == ROUTE_CHAT ? SPAN("\"chat.completion\"") : SPAN("\"text_completion\""));
+              a->api == API_CHAT ? SPAN("\"chat.completion\"") : SPAN("\"text_completion\""));
     set_default(MEMBER(a->reply, "id"), SPAN("\"\""));
     set_default(MEMBER(a->reply, "created"), SPAN("0"));
     for (size_t i = 0; i < draft_slot_count(choices); i++) {
         struct draft *choice = draft_find_slot(choices, i);
         set_default(MEMBER(choice, "index"), SPAN("0"));
         MEMBER(choice, "logprobs");
-        if (a->route == ROUTE_CHAT)
+        if (a->api == API_CHAT)
             finish_message(MEMBER(choice, "message"), draft_find_slot(a->aside, i) != NULL);
         else
             set_default(MEMBER(choice, "text"), SPAN("\"\""));
@@ -318,9 +318,9 @@ static bool finish_response(struct assembly *a) {
 void assembly_add(struct assembly *a, const struct jnode *event) {
     if (a->pool.failed)
         return;
-    if (a->route == ROUTE_MESSAGES)
+    if (a->api == API_MESSAGES)
         add_messages_event(a, event);
-    else if (a->route == ROUTE_RESPONSES)
+    else if (a->api == API_RESPONSES)
         add_responses_event(a, event);
     else
         add_chunk(a, event);
@@ -328,9 +328,9 @@ void assembly_add(struct assembly *a, const struct jnode *event) {
 
 bool assembly_write(struct assembly *a, struct jdoc *scratch, struct buf *out) {
     bool is_whole = a->has_begun && !a->has_lost_delta && !a->pool.failed;
-    if (is_whole && a->route == ROUTE_MESSAGES)
+    if (is_whole && a->api == API_MESSAGES)
         is_whole = finish_blocks(a, scratch, out->limit);
-    else if (is_whole && a->route == ROUTE_RESPONSES)
+    else if (is_whole && a->api == API_RESPONSES)
         is_whole = finish_response(a);
     else if (is_whole)
         finish_choices(a);

@@ -7,7 +7,7 @@
 struct assembly;
 
 /* For any route but embeddings. NULL without memory. */
-struct assembly *assembly_new(enum route route, size_t limit);
+struct assembly *assembly_new(enum api api, size_t limit);
 void assembly_free(struct assembly *a); /* accepts NULL */
 
 /* Takes each event in turn, the usage-only chunk too. NULL (a comment or [DONE]) adds nothing. */

@@ -50,19 +50,19 @@ static void close_event(struct buf *out) {
     buf_add_text(out, "}\n\n");
 }
 
-static void open_chunk(struct buf *out, enum route route, const struct jnode *whole) {
-    buf_add_text(out, route == ROUTE_CHAT ? "data: {\"object\":\"chat.completion.chunk\""
-                                          : "data: {\"object\":\"text_completion\"");
+static void open_chunk(struct buf *out, enum api api, const struct jnode *whole) {
+    buf_add_text(out, api == API_CHAT ? "data: {\"object\":\"chat.completion.chunk\""
+                                      : "data: {\"object\":\"text_completion\"");
     add_members(out, whole, BUT("object", "choices", "usage"));
     add_fixed(out, "'choices':[");
 }
 
 static void open_choice(struct buf *out, const struct jnode *whole, const struct jnode *choice) {
-    open_chunk(out, ROUTE_CHAT, whole);
+    open_chunk(out, API_CHAT, whole);
     buf_printf(out, "{\"index\":%lld", (long long)MAX(jnode_count(jnode_get(choice, "index")), 0));
 }
 
-static void unfold_chat_choice(struct buf *out, const struct jnode *whole,
+static void stream_chat_choice(struct buf *out, const struct jnode *whole,
                                const struct jnode *choice) {
     open_choice(out, whole, choice);
     add_fixed(out, "'delta':{'role':'assistant'},'logprobs':null,'finish_reason':null}]}\n\n");
@@ -79,19 +79,19 @@ static void unfold_chat_choice(struct buf *out, const struct jnode *whole,
     add_fixed(out, "'delta':{},'logprobs':null}]}\n\n");
 }
 
-static void unfold_chunks(struct buf *out, enum route route, const struct jnode *whole,
+static void stream_chunks(struct buf *out, enum api api, const struct jnode *whole,
                           bool wants_usage) {
     JNODE_EACH(choice, jnode_get(whole, "choices")) {
-        if (route == ROUTE_CHAT) {
-            unfold_chat_choice(out, whole, choice);
+        if (api == API_CHAT) {
+            stream_chat_choice(out, whole, choice);
         } else {
-            open_chunk(out, route, whole);
+            open_chunk(out, api, whole);
             add_on_one_line(out, jnode_raw(choice));
             buf_add_text(out, "]}\n\n");
         }
     }
     if (wants_usage && jnode_is_set(jnode_get(whole, "usage"))) {
-        open_chunk(out, route, whole);
+        open_chunk(out, api, whole);
         buf_add_char(out, ']');
         add_value(out, "usage", jnode_get(whole, "usage"));
         close_event(out);
@@ -113,7 +113,7 @@ static void add_block_delta(struct buf *out, size_t index, const char *kind, con
     buf_add_text(out, "}}\n\n");
 }
 
-static void unfold_block(struct buf *out, size_t index, const struct jnode *block) {
+static void stream_block(struct buf *out, size_t index, const struct jnode *block) {
     const struct jnode *type = jnode_get(block, "type");
     open_event(out, "content_block_start");
     buf_printf(out, ",\"index\":%zu", index);
@@ -137,14 +137,14 @@ static void unfold_block(struct buf *out, size_t index, const struct jnode *bloc
     buf_printf(out, ",\"index\":%zu}\n\n", index);
 }
 
-static void unfold_message(struct buf *out, const struct jnode *whole) {
+static void stream_message(struct buf *out, const struct jnode *whole) {
     open_event(out, "message_start");
     add_opening(out, "message", whole, BUT("content", "stop_reason", "stop_sequence"),
                 "'content':[],'stop_reason':null,'stop_sequence':null");
     close_event(out);
     size_t index = 0;
     JNODE_EACH(block, jnode_get(whole, "content"))
-        unfold_block(out, index++, block);
+        stream_block(out, index++, block);
     open_event(out, "message_delta");
     add_opening(out, "delta", whole, BUT("id", "type", "role", "model", "content", "usage"), "");
     add_value(out, "usage", jnode_get(whole, "usage"));
@@ -195,7 +195,7 @@ static void add_text_step(struct place *at, const struct part_kind *kind, const 
     close_event(at->out);
 }
 
-static void unfold_part(struct place *at, const char *subject, const struct jnode *part) {
+static void stream_part(struct place *at, const char *subject, const struct jnode *part) {
     const struct part_kind *kind = NULL;
     for (size_t i = 0; i < COUNT(part_kinds); i++)
         if (jnode_is(jnode_get(part, "type"), part_kinds[i].type))
@@ -212,12 +212,12 @@ static void unfold_part(struct place *at, const char *subject, const struct jnod
     close_event(at->out);
 }
 
-static void unfold_parts(struct place *at, const char *list, const char *subject,
+static void stream_parts(struct place *at, const char *list, const char *subject,
                          const char *index_name) {
     at->part_index_name = index_name;
     at->part_index = 0;
     JNODE_EACH(part, jnode_get(at->item, list)) {
-        unfold_part(at, subject, part);
+        stream_part(at, subject, part);
         at->part_index++;
     }
 }
@@ -227,7 +227,7 @@ static void open_item_step(struct place *at, const char *verb) {
     buf_printf(at->out, ",\"output_index\":%zu,\"item\":", at->output_index);
 }
 
-static void unfold_item(struct place *at) {
+static void stream_item(struct place *at) {
     struct buf *out = at->out;
     open_item_step(at, ".added");
     buf_add_char(out, '{');
@@ -235,14 +235,14 @@ static void unfold_item(struct place *at) {
     add_fixed(out, jnode_get(at->item, "content") ? "'content':[]" : "");
     add_fixed(out, jnode_get(at->item, "summary") ? "'summary':[]" : "");
     add_fixed(out, "'status':'in_progress'}}\n\n");
-    unfold_parts(at, "summary", "reasoning_summary_part", "summary_index");
-    unfold_parts(at, "content", "content_part", "content_index");
+    stream_parts(at, "summary", "reasoning_summary_part", "summary_index");
+    stream_parts(at, "content", "content_part", "content_index");
     open_item_step(at, ".done");
     add_on_one_line(out, jnode_raw(at->item));
     close_event(out);
 }
 
-static void unfold_response(struct buf *out, const struct jnode *whole) {
+static void stream_response(struct buf *out, const struct jnode *whole) {
     struct place at = {.out = out};
     for (int i = 0; i < 2; i++) {
         open_step(&at, i ? "in_progress" : "created", "");
@@ -252,7 +252,7 @@ static void unfold_response(struct buf *out, const struct jnode *whole) {
     }
     JNODE_EACH(item, jnode_get(whole, "output")) {
         at.item = item;
-        unfold_item(&at);
+        stream_item(&at);
         at.output_index++;
     }
     bool was_cut = jnode_is(jnode_get(whole, "status"), "incomplete");
@@ -261,12 +261,12 @@ static void unfold_response(struct buf *out, const struct jnode *whole) {
     close_event(out);
 }
 
-void unfold_reply(enum route route, const struct jnode *whole, bool wants_usage, struct buf *out) {
-    INVARIANT(route != ROUTE_EMBEDDINGS);
-    if (route == ROUTE_MESSAGES)
-        unfold_message(out, whole);
-    else if (route == ROUTE_RESPONSES)
-        unfold_response(out, whole);
+void body_to_stream(enum api api, const struct jnode *whole, bool wants_usage, struct buf *out) {
+    INVARIANT(api != API_EMBEDDINGS);
+    if (api == API_MESSAGES)
+        stream_message(out, whole);
+    else if (api == API_RESPONSES)
+        stream_response(out, whole);
     else
-        unfold_chunks(out, route, whole, wants_usage);
+        stream_chunks(out, api, whole, wants_usage);
 }

@@ -6,4 +6,4 @@
 
 /* For a reply without tool calls, on any route but embeddings. Each text comes in one piece.
  * `wants_usage` adds the usage-only chunk to a chat or completions stream. */
-void unfold_reply(enum route route, const struct jnode *whole, bool wants_usage, struct buf *out);
+void body_to_stream(enum api api, const struct jnode *whole, bool wants_usage, struct buf *out);

@@ -35,8 +35,8 @@
 
 static const struct {
     const char *whole, *stream, *usage, *end;
-} patterns[ROUTE_COUNT] = {
-    [ROUTE_CHAT] = {
+} patterns[API_COUNT] = {
+    [API_CHAT] = {
         HEAD("chatcmpl-", "chat.completion")
             CHOICE("'message':{'role':'assistant','content':'$t','refusal':null}", "'stop'")
             CHAT_USAGE "}",
@@ -45,12 +45,12 @@ static const struct {
         CHAT_CHUNK(CHOICE("'delta':{}", "'stop'")),
         CHAT_CHUNK("[]" CHAT_USAGE),
         "data: [DONE]\n\n"},
-    [ROUTE_COMPLETIONS] = {
+    [API_COMPLETIONS] = {
         HEAD("cmpl-", "text_completion") CHOICE("'text':'$t'", "'stop'") CHAT_USAGE "}",
         LEGACY_CHUNK(CHOICE("'text':'$t'", "'stop'")),
         LEGACY_CHUNK("[]" CHAT_USAGE),
         "data: [DONE]\n\n"},
-    [ROUTE_RESPONSES] = {
+    [API_RESPONSES] = {
         WHOLE_RESPONSE,
         STEP(0, "created", "'response':" RESPONSE("in_progress", "", "null"))
         STEP(1, "in_progress", "'response':" RESPONSE("in_progress", "", "null"))
@@ -62,7 +62,7 @@ static const struct {
         STEP(7, "output_item.done", "'output_index':0,'item':" ITEM("completed", PART("$t"))),
         NULL,
         STEP(8, "completed", "'response':" WHOLE_RESPONSE)},
-    [ROUTE_MESSAGES] = {
+    [API_MESSAGES] = {
         MESSAGE("{'type':'text','text':'$t'}", "'end_turn'"),
         EVENT("message_start", ",'message':" MESSAGE("", "null"))
         EVENT("content_block_start", ",'index':0,'content_block':{'type':'text','text':''}")
@@ -91,13 +91,13 @@ static void fill(const char *pattern, const struct blanks *blanks, struct buf *o
     }
 }
 
-void canned_write(enum route route, bool stream, bool wants_usage, struct span model,
-                  struct span id, int64_t unix_s, struct span text, struct buf *out) {
-    INVARIANT(route != ROUTE_EMBEDDINGS);
+void canned_write(enum api api, bool stream, bool wants_usage, struct span model, struct span id,
+                  int64_t unix_s, struct span text, struct buf *out) {
+    INVARIANT(api != API_EMBEDDINGS);
     struct blanks blanks = {id, model, text, unix_s};
-    fill(stream ? patterns[route].stream : patterns[route].whole, &blanks, out);
+    fill(stream ? patterns[api].stream : patterns[api].whole, &blanks, out);
     if (stream && wants_usage)
-        fill(patterns[route].usage, &blanks, out);
+        fill(patterns[api].usage, &blanks, out);
     if (stream)
-        fill(patterns[route].end, &blanks, out);
+        fill(patterns[api].end, &blanks, out);
 }

@@ -3,12 +3,12 @@
 #include "core/api/answer/resume_state.h"
 #include "core/api/answer/writing.h"
 
-struct resume *resume_new(enum route route, size_t limit) {
-    INVARIANT(route != ROUTE_EMBEDDINGS);
+struct resume *resume_new(enum api api, size_t limit) {
+    INVARIANT(api != API_EMBEDDINGS);
     struct resume *r = malloc(sizeof *r);
     if (r)
-        *r = (struct resume){.route = route,
-                             .tape.record = buf_with_limit(limit),
+        *r = (struct resume){.api = api,
+                             .sent_log.record = buf_with_limit(limit),
                              .kept = arena_with_limit(limit),
                              .sequence = NONE,
                              .items = buf_with_limit(limit),
@@ -20,7 +20,7 @@ struct resume *resume_new(enum route route, size_t limit) {
 void resume_free(struct resume *r) {
     if (!r)
         return;
-    buf_free(&r->tape.record);
+    buf_free(&r->sent_log.record);
     buf_free(&r->items);
     buf_free(&r->places);
     arena_free(&r->kept);
@@ -36,32 +36,32 @@ void keep_first(struct resume *r, struct span *kept, const struct jnode *value,
 }
 
 static enum resume_verdict follow(struct resume *r, const struct jnode *json, struct jedit *edit) {
-    bool has_chunks = r->route == ROUTE_CHAT || r->route == ROUTE_COMPLETIONS;
+    bool has_chunks = r->api == API_CHAT || r->api == API_COMPLETIONS;
     return has_chunks ? follow_chunk(r, json, edit) : follow_item_event(r, json, edit);
 }
 
 bool resume_is_possible(const struct resume *r) {
-    return !r->is_closed && !r->tape.record.failed && !r->kept.failed && !r->items.failed &&
+    return !r->is_closed && !r->sent_log.record.failed && !r->kept.failed && !r->items.failed &&
            !r->places.failed;
 }
 
 void resume_note(struct resume *r, const struct jnode *event) {
     if (!event)
         return;
-    if (r->route == ROUTE_RESPONSES)
+    if (r->api == API_RESPONSES)
         r->sequence = MAX(r->sequence + 1, jnode_count(jnode_get(event, "sequence_number")));
     if (resume_is_possible(r) && follow(r, event, NULL) == RESUME_MISMATCH)
         r->is_closed = true;
 }
 
 void resume_restart(struct resume *r) {
-    tape_rewind(&r->tape);
+    sent_log_rewind(&r->sent_log);
     r->places.len = r->next_item = 0;
     r->has_mismatched = !resume_is_possible(r);
 }
 
 bool resume_has_caught_up(const struct resume *r) {
-    return !r->has_mismatched && !tape_is_behind(&r->tape);
+    return !r->has_mismatched && !sent_log_is_behind(&r->sent_log);
 }
 
 int64_t resume_sequence(const struct resume *r) {
@@ -84,12 +84,12 @@ static enum resume_verdict filter_json(struct resume *r, struct span name, const
                                        struct buf *out) {
     struct jedit edit;
     jedit_init(&edit, jnode_raw(json), out->limit);
-    size_t recorded = r->tape.record.len;
+    size_t recorded = r->sent_log.record.len;
     enum resume_verdict verdict = follow(r, json, &edit);
     if (verdict == RESUME_MISMATCH)
-        tape_cut(&r->tape, recorded);
+        sent_log_cut(&r->sent_log, recorded);
     if (verdict == RESUME_WRITTEN) {
-        if (r->route == ROUTE_RESPONSES)
+        if (r->api == API_RESPONSES)
             buf_add_int(jedit_set(&edit, json, "sequence_number"), ++r->sequence);
         write_edited(name, &edit, out);
     }
@@ -100,7 +100,7 @@ static enum resume_verdict filter_json(struct resume *r, struct span name, const
 static enum resume_verdict filter_plain(struct resume *r, const struct sse_event *event,
                                         struct buf *out) {
     bool is_end = span_trim(event->data).len > 0;
-    if (tape_is_behind(&r->tape))
+    if (sent_log_is_behind(&r->sent_log))
         return is_end ? RESUME_MISMATCH : RESUME_SWALLOWED;
     r->is_closed |= is_end;
     sse_add_event(out, event);

@@ -22,7 +22,7 @@ static bool is_opaque(const struct jnode *delta) {
     return jnode_first(jnode_get(delta, "content")) != NULL;
 }
 
-static bool put_texts(struct tape *tape, const struct jnode *choice, struct texts *t) {
+static bool put_texts(struct sent_log *sent_log, const struct jnode *choice, struct texts *t) {
     static const enum channel channels[FIELD_COUNT] = {CHANNEL_REASONING, CHANNEL_REASONING,
                                                        CHANNEL_TEXT, CHANNEL_REFUSAL};
     const struct jnode *delta = jnode_get(choice, "delta");
@@ -34,7 +34,7 @@ static bool put_texts(struct tape *tape, const struct jnode *choice, struct text
         /* Some engines send the same text under both names. */
         if (field == REASONING_CONTENT && jnode_inner(t->strings[REASONING]).len)
             *rest = t->rests[REASONING];
-        else if (!tape_put_text(tape, channels[field], t->strings[field], rest))
+        else if (!sent_log_put_text(sent_log, channels[field], t->strings[field], rest))
             return false;
         t->has_new |= !remainder_is_empty(rest);
         t->has_cut |= rest->is_cut;
@@ -72,10 +72,10 @@ enum resume_verdict follow_chunk(struct resume *r, const struct jnode *chunk, st
     const struct jnode *delta = jnode_get(choice, "delta");
     if (choice && (jnode_next(choice) || jnode_count(jnode_get(choice, "index")) > 0))
         return RESUME_MISMATCH;
-    bool was_behind = tape_is_behind(&r->tape);
+    bool was_behind = sent_log_is_behind(&r->sent_log);
     bool closes = is_opaque(delta) || !is_empty(jnode_get(choice, "finish_reason"));
     struct texts texts = {0};
-    if (!put_texts(&r->tape, choice, &texts) || (closes && tape_is_behind(&r->tape)))
+    if (!put_texts(&r->sent_log, choice, &texts) || (closes && sent_log_is_behind(&r->sent_log)))
         return RESUME_MISMATCH;
     if (was_behind && !texts.has_new && !closes)
         return RESUME_SWALLOWED;

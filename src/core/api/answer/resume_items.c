@@ -6,8 +6,8 @@
 
 struct item {
     struct span id; /* as spelled in JSON */
-    size_t tape_from;
-    bool is_silent;   /* it closed without text, and is not on the tape */
+    size_t sent_log_from;
+    bool is_silent;   /* it closed without text, and is not on the sent log */
     struct span json; /* of a silent item, for a response's last event */
 };
 
@@ -111,12 +111,12 @@ static enum resume_verdict repeat_item(struct resume *r, const struct move *m) {
     struct remainder rest;
     if (m->is_opaque)
         return RESUME_MISMATCH;
-    if (!tape_put_mark(&r->tape, m->mark)) /* which is fine if it stays silent */
+    if (!sent_log_put_mark(&r->sent_log, m->mark)) /* which is fine if it stays silent */
         return is_empty(m->text) ? add_place(r, NONE, RESUME_SWALLOWED) : RESUME_MISMATCH;
     while (r->next_item < item_count(r) && item_at(r, r->next_item)->is_silent)
         r->next_item++;
-    if (r->next_item == item_count(r) || !tape_put_text(&r->tape, m->channel, m->text, &rest) ||
-        !remainder_is_empty(&rest))
+    if (r->next_item == item_count(r) ||
+        !sent_log_put_text(&r->sent_log, m->channel, m->text, &rest) || !remainder_is_empty(&rest))
         return RESUME_MISMATCH;
     return add_place(r, (int64_t)r->next_item++, RESUME_SWALLOWED);
 }
@@ -125,22 +125,22 @@ static enum resume_verdict open_item(struct resume *r, const struct move *m) {
     struct remainder rest;
     if (jnode_count(m->index) != (int64_t)place_count(r))
         return RESUME_MISMATCH;
-    if (tape_is_behind(&r->tape))
+    if (sent_log_is_behind(&r->sent_log))
         return repeat_item(r, m);
-    struct item item = {.tape_from = r->tape.at};
+    struct item item = {.sent_log_from = r->sent_log.at};
     int64_t place = (int64_t)item_count(r);
     buf_add(&r->items, (struct span){(const char *)&item, sizeof item});
     r->quiet_item = is_empty(m->text) ? place : NONE;
-    bool is_put =
-        tape_put_mark(&r->tape, m->mark) && tape_put_text(&r->tape, m->channel, m->text, &rest);
+    bool is_put = sent_log_put_mark(&r->sent_log, m->mark) &&
+                  sent_log_put_text(&r->sent_log, m->channel, m->text, &rest);
     return add_place(r, place, is_put ? RESUME_WRITTEN : RESUME_MISMATCH);
 }
 
 static enum resume_verdict add_text(struct resume *r, const struct move *m,
                                     const struct jnode *event, struct jedit *edit) {
     struct remainder rest;
-    bool was_behind = tape_is_behind(&r->tape);
-    if (!tape_put_text(&r->tape, m->channel, m->text, &rest))
+    bool was_behind = sent_log_is_behind(&r->sent_log);
+    if (!sent_log_put_text(&r->sent_log, m->channel, m->text, &rest))
         return RESUME_MISMATCH;
     if (remainder_is_empty(&rest))
         return was_behind ? RESUME_SWALLOWED : RESUME_WRITTEN;
@@ -153,18 +153,18 @@ static enum resume_verdict add_text(struct resume *r, const struct move *m,
 }
 
 static enum resume_verdict add_mark(struct resume *r, const struct move *m, int64_t place) {
-    bool was_behind = tape_is_behind(&r->tape);
-    if (!tape_put_mark(&r->tape, m->mark))
+    bool was_behind = sent_log_is_behind(&r->sent_log);
+    if (!sent_log_put_mark(&r->sent_log, m->mark))
         return RESUME_MISMATCH;
     if (was_behind)
         return RESUME_SWALLOWED;
-    /* Text that came without deltas is not on the tape, so a repeat could not be checked. */
+    /* Text that came without deltas is not on the sent log, so a repeat could not be checked. */
     r->is_closed |= r->quiet_item == place && m->sums_up_text;
     if (r->quiet_item == place && m->kind == MOVE_CLOSE) {
         struct item *item = item_at(r, (size_t)place);
         item->is_silent = true;
         item->json = arena_copy(&r->kept, jnode_raw(m->item));
-        tape_cut(&r->tape, item->tape_from);
+        sent_log_cut(&r->sent_log, item->sent_log_from);
     }
     if (r->quiet_item != place || m->kind == MOVE_CLOSE)
         r->quiet_item = NONE;
@@ -244,11 +244,10 @@ static void fit_response(struct resume *r, const struct jnode *response, bool is
 
 enum resume_verdict follow_item_event(struct resume *r, const struct jnode *event,
                                       struct jedit *edit) {
-    struct move m =
-        r->route == ROUTE_MESSAGES ? read_messages_move(event) : read_responses_move(event);
+    struct move m = r->api == API_MESSAGES ? read_messages_move(event) : read_responses_move(event);
     if (m.kind != MOVE_START && m.kind != MOVE_IDLE && m.kind != MOVE_END)
         return follow_item(r, &m, event, edit);
-    if (tape_is_behind(&r->tape))
+    if (sent_log_is_behind(&r->sent_log))
         return m.kind == MOVE_END ? RESUME_MISMATCH : RESUME_SWALLOWED;
     if (m.kind == MOVE_START && r->has_started)
         return RESUME_SWALLOWED;

@@ -1,5 +1,5 @@
 /* resume_state.h: what resume.c shares with the followers of each kind of stream.
- * Private to answer/. Noting an event is following it, at the end of the tape, with no edit. */
+ * Private to answer/. Noting an event is following it, at the end of the sent log, with no edit. */
 #pragma once
 #include "core/api/answer/resume.h"
 #include "core/api/answer/sent_log.h"
@@ -7,8 +7,8 @@
 #include "lib/json/edit.h"
 
 struct resume {
-    enum route route;
-    struct tape tape;
+    enum api api;
+    struct sent_log sent_log;
     struct arena kept;
     struct span id, created; /* of the client's stream, as spelled in JSON */
     bool is_closed;          /* the client has had something that cannot be repeated */
@@ -27,8 +27,8 @@ struct resume {
     int64_t quiet_item; /* the one that opened last, until there is text or another's event */
 };
 
-/* Each puts an event to the tape. If the client needs it, they add the changes that make it fit to
- * `edit`, which is NULL for an event that has gone out already. */
+/* Each puts an event to the sent log. If the client needs it, they add the changes that make it fit
+ * to `edit`, which is NULL for an event that has gone out already. */
 enum resume_verdict follow_chunk(struct resume *r, const struct jnode *chunk, struct jedit *edit);
 enum resume_verdict follow_item_event(struct resume *r, const struct jnode *event,
                                       struct jedit *edit);

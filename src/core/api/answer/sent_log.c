@@ -4,38 +4,38 @@
  * stream may be cut between the halves of an escaped pair. */
 enum { ENTRY_UNIT = 0x80, ENTRY_CHANNEL, ENTRY_MARK };
 
-void tape_rewind(struct tape *tape) {
-    tape->at = 0;
-    tape->channel = CHANNEL_NONE;
+void sent_log_rewind(struct sent_log *sent_log) {
+    sent_log->at = 0;
+    sent_log->channel = CHANNEL_NONE;
 }
 
-void tape_cut(struct tape *tape, size_t len) {
-    tape->record.len = MIN(tape->record.len, len);
-    tape->at = MIN(tape->at, len);
+void sent_log_cut(struct sent_log *sent_log, size_t len) {
+    sent_log->record.len = MIN(sent_log->record.len, len);
+    sent_log->at = MIN(sent_log->at, len);
 }
 
-static bool put(struct tape *tape, const uint8_t *bytes, size_t len) {
+static bool put(struct sent_log *sent_log, const uint8_t *bytes, size_t len) {
     struct span entry = {(const char *)bytes, len};
-    if (!tape_is_behind(tape)) {
-        buf_add(&tape->record, entry);
-        tape->at = tape->record.len;
+    if (!sent_log_is_behind(sent_log)) {
+        buf_add(&sent_log->record, entry);
+        sent_log->at = sent_log->record.len;
         return true;
     }
-    if (!span_equal(span_head(span_after(buf_span(&tape->record), tape->at), len), entry))
+    if (!span_equal(span_head(span_after(buf_span(&sent_log->record), sent_log->at), len), entry))
         return false;
-    tape->at += len;
+    sent_log->at += len;
     return true;
 }
 
-bool tape_put_mark(struct tape *tape, uint64_t mark) {
+bool sent_log_put_mark(struct sent_log *sent_log, uint64_t mark) {
     uint8_t entry[1 + sizeof mark] = {ENTRY_MARK};
     memcpy(entry + 1, &mark, sizeof mark);
-    return put(tape, entry, sizeof entry);
+    return put(sent_log, entry, sizeof entry);
 }
 
-static bool put_unit(struct tape *tape, uint32_t unit) {
+static bool put_unit(struct sent_log *sent_log, uint32_t unit) {
     uint8_t entry[] = {ENTRY_UNIT, (uint8_t)(unit >> 8), (uint8_t)unit};
-    return unit < ENTRY_UNIT ? put(tape, entry + 2, 1) : put(tape, entry, sizeof entry);
+    return unit < ENTRY_UNIT ? put(sent_log, entry + 2, 1) : put(sent_log, entry, sizeof entry);
 }
 
 /* Gives one unit, or two for a character beyond them that was not escaped. */
@@ -52,24 +52,25 @@ static void take_units(struct span *escaped, uint32_t units[2]) {
     units[1] = c > 0xFFFF ? 0xDC00 + (c & 0x3FF) : 0;
 }
 
-bool tape_put_text(struct tape *tape, enum channel channel, const struct jnode *string,
-                   struct remainder *rest) {
+bool sent_log_put_text(struct sent_log *sent_log, enum channel channel, const struct jnode *string,
+                       struct remainder *rest) {
     struct span escaped = jnode_inner(string);
     *rest = (struct remainder){.escaped = escaped};
     if (escaped.len == 0)
         return true;
-    if (tape->channel != channel && !put(tape, (uint8_t[]){ENTRY_CHANNEL, (uint8_t)channel}, 2))
+    if (sent_log->channel != channel &&
+        !put(sent_log, (uint8_t[]){ENTRY_CHANNEL, (uint8_t)channel}, 2))
         return false;
-    tape->channel = channel;
+    sent_log->channel = channel;
     while (escaped.len) {
         uint32_t units[2];
         take_units(&escaped, units);
-        bool is_repeat = tape_is_behind(tape);
-        if (!put_unit(tape, units[0]))
+        bool is_repeat = sent_log_is_behind(sent_log);
+        if (!put_unit(sent_log, units[0]))
             return false;
         if (is_repeat)
-            *rest = (struct remainder){escaped, tape_is_behind(tape) ? 0 : units[1], true};
-        if (units[1] && !put_unit(tape, units[1]))
+            *rest = (struct remainder){escaped, sent_log_is_behind(sent_log) ? 0 : units[1], true};
+        if (units[1] && !put_unit(sent_log, units[1]))
             return false;
     }
     return true;

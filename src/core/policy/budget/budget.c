@@ -10,9 +10,9 @@ static void consider(struct limit *first, int64_t at, enum budget_key key) {
 }
 
 struct limit budget_next_limit(const struct budget *budget, const struct progress *progress) {
-    struct limit first = {clock_after_ms(progress->zero, budget->max_total_ms), BUDGET_TOTAL};
+    struct limit first = {clock_after_ms(progress->start_time, budget->max_total_ms), BUDGET_TOTAL};
     if (progress->streams && !progress->has_content && budget->on_late == LATE_FAIL)
-        consider(&first, clock_after_ms(progress->zero, budget->max_ttft_ms), BUDGET_TTFT);
+        consider(&first, clock_after_ms(progress->start_time, budget->max_ttft_ms), BUDGET_TTFT);
     /* The deadline would keep the text so far, which a stall that cannot be mended does not. */
     bool waits = budget->stall_is_implied && budget->on_deadline == DEADLINE_TRUNCATE &&
                  !progress->may_resume;

@@ -6,7 +6,7 @@
 #include "core/trace/trace.h"
 
 struct progress {
-    int64_t zero;
+    int64_t start_time;
     bool streams; /* the upstream does, so there is a first token to wait for */
     bool has_content;
     bool may_resume;     /* and has not been resumed yet */

@@ -73,11 +73,11 @@ double cost_of_usage(const struct price *price, const struct usage *usage) {
 /* A pass at a model without a price is taken to cost what the call's own does. */
 static void add_pass(struct cost *cost, const struct config *config, const struct model *model,
                      const struct price *own, struct occasion occasion,
-                     const struct model_pass *pass) {
-    struct price other = pass->model.at ? model_other_price(config, model, pass->model) : *own;
+                     const struct model_pass *permit) {
+    struct price other = permit->model.at ? model_other_price(config, model, permit->model) : *own;
     cost->estimated |= isnan(other.input);
     occasion.is_off_peak = price_is_off_peak(&other, occasion.unix_s);
-    add_tokens(cost, isnan(other.input) ? own : &other, occasion, &pass->usage, &pass->media);
+    add_tokens(cost, isnan(other.input) ? own : &other, occasion, &permit->usage, &permit->media);
 }
 
 struct cost cost_of_reply(const struct config *config, const struct model *model,
@@ -93,9 +93,9 @@ struct cost cost_of_reply(const struct config *config, const struct model *model
     if (!billing->passes)
         add_tokens(&cost, &price, occasion, usage, &billing->media);
     for (struct model_pass *next = billing->passes; next; next = next->next) {
-        struct model_pass pass = *next;
-        pass.model = span_equal(pass.model, served) ? SPAN_NONE : pass.model;
-        add_pass(&cost, config, model, &price, occasion, &pass);
+        struct model_pass permit = *next;
+        permit.model = span_equal(permit.model, served) ? SPAN_NONE : permit.model;
+        add_pass(&cost, config, model, &price, occasion, &permit);
     }
     if (billing->drawing)
         add_pass(&cost, config, model, &price, (struct occasion){.unix_s = unix_s},
@@ -122,32 +122,35 @@ double cost_estimate(const struct price *price, const struct request_extras *ext
     return cost.usd;
 }
 
-bool cost_fit(const struct purse *purse, const struct price *price, struct purchase *purchase,
-              struct exposure *exposure) {
+bool cost_fit(const struct remaining_cost *remaining_cost, const struct price *price,
+              struct purchase *purchase, struct max_cost *max_cost) {
     enum { MANY = 1000000 }; /* so that taking the input's cost away loses no precision */
-    *exposure = (struct exposure){0};
-    if (isnan(purse->limit_usd))
+    *max_cost = (struct max_cost){0};
+    if (isnan(remaining_cost->limit_usd))
         return true;
     const struct request_extras *extras = &purchase->extras;
-    exposure->input_usd = cost_estimate(price, extras, purchase->unix_s, purchase->input_tokens, 0);
-    double left = purse->limit_usd - purse->spent_usd - exposure->input_usd, largest_output = 0;
-    for (size_t i = 0; i < purse->open_count; i++) {
-        left -= purse->open[i].input_usd + (purse->streams ? 0 : purse->open[i].output_usd);
-        largest_output = fmax(largest_output, purse->streams ? purse->open[i].output_usd : 0);
+    max_cost->input_usd = cost_estimate(price, extras, purchase->unix_s, purchase->input_tokens, 0);
+    double left = remaining_cost->limit_usd - remaining_cost->spent_usd - max_cost->input_usd,
+           largest_output = 0;
+    for (size_t i = 0; i < remaining_cost->open_count; i++) {
+        left -= remaining_cost->open[i].input_usd +
+                (remaining_cost->streams ? 0 : remaining_cost->open[i].output_usd);
+        largest_output =
+            fmax(largest_output, remaining_cost->streams ? remaining_cost->open[i].output_usd : 0);
     }
     if (!(left >= largest_output)) /* written so that a missing price fails too */
         return false;
     if (purchase->choices && isnan(price->output))
         return false;
     double with_many = cost_estimate(price, extras, purchase->unix_s, purchase->input_tokens, MANY);
-    double per_token = (double)purchase->choices * (with_many - exposure->input_usd) / MANY;
+    double per_token = (double)purchase->choices * (with_many - max_cost->input_usd) / MANY;
     if (per_token == 0)
         return true;
     int64_t affordable = (int64_t)fmin(left / per_token + 1e-6, 1e9);
     if (affordable < tighter_limit(purchase->cap, COST_USEFUL_TOKENS))
         return false;
-    exposure->is_capped = tighter_limit(purchase->cap, affordable) != purchase->cap;
+    max_cost->is_capped = tighter_limit(purchase->cap, affordable) != purchase->cap;
     purchase->cap = tighter_limit(purchase->cap, affordable);
-    exposure->output_usd = (double)purchase->cap * per_token;
+    max_cost->output_usd = (double)purchase->cap * per_token;
     return true;
 }

@@ -25,18 +25,18 @@ double cost_estimate(const struct price *price, const struct request_extras *ext
                      int64_t input, int64_t output);
 
 /* The most that an attempt can come to, by the estimate of its input. */
-struct exposure {
+struct max_cost {
     double input_usd, output_usd;
     bool is_capped; /* the money allows fewer tokens than were wanted */
 };
 
 /* A call's money, as one more attempt is weighed. */
-struct purse {
+struct remaining_cost {
     double limit_usd; /* NAN without max_cost_usd */
     double spent_usd; /* on attempts that have ended */
-    const struct exposure *open;
+    const struct max_cost *open;
     size_t open_count;
-    bool streams; /* then a race ends at first content, and only its winner makes output */
+    bool streams; /* then a hedge ends at first content, and only its winner makes output */
 };
 
 struct purchase {
@@ -46,7 +46,8 @@ struct purchase {
     int64_t unix_s;
 };
 
-/* Lowers `purchase->cap` to what the purse can pay for. False if that is too little to be of use.
+/* Lowers `purchase->cap` to what the remaining cost can pay for. False if that is too little to be
+ * of use.
  */
-MUST_USE bool cost_fit(const struct purse *purse, const struct price *price,
-                       struct purchase *purchase, struct exposure *exposure);
+MUST_USE bool cost_fit(const struct remaining_cost *remaining_cost, const struct price *price,
+                       struct purchase *purchase, struct max_cost *max_cost);

@@ -10,7 +10,7 @@ enum {
 };
 #define HOUR_MS INT64_C(3600000)
 
-static const int64_t patience_ms[SETBACK_NONE] = {
+static const int64_t wait_ms_max[SETBACK_NONE] = {
     [SETBACK_OUTAGE] = 24 * HOUR_MS,
     [SETBACK_UNCLEAR] = HOUR_MS,
     [SETBACK_SPENT] = 32 * (24 * HOUR_MS),
@@ -22,7 +22,7 @@ static int64_t spread(int64_t ms, double jitter) {
 
 int64_t job_item_rest_ms(const struct setback_facts *facts) {
     int64_t waited_ms = facts->waited_us / 1000;
-    if (facts->tries >= LEAST_TRIES && waited_ms >= patience_ms[facts->kind])
+    if (facts->tries >= LEAST_TRIES && waited_ms >= wait_ms_max[facts->kind])
         return NONE;
     int64_t most = MIN(MAX(waited_ms / 20, USUAL_REST_MS), LONGEST_REST_MS);
     int64_t usual = MIN((int64_t)FIRST_REST_MS << MIN(facts->tries - 1, 10), most);
@@ -32,7 +32,7 @@ int64_t job_item_rest_ms(const struct setback_facts *facts) {
 }
 
 int64_t job_wait_counted_us(enum setback kind, int64_t gap_us) {
-    return MIN(MAX(gap_us, 0), MIN(patience_ms[kind] / 4, 2 * HOUR_MS) * 1000);
+    return MIN(MAX(gap_us, 0), MIN(wait_ms_max[kind] / 4, 2 * HOUR_MS) * 1000);
 }
 
 /* An answer to what was sent before the failure may be the last before an outage. Only the last

@@ -9,7 +9,7 @@ struct rule_facts {
     struct span tier, tenant;
     bool has_tools;
     int64_t input_tokens;
-    double spend_share; /* it only grows until the day or month ends, so it needs no latch */
+    double spend_share; /* it only grows until the day or month ends, so it needs no hysteresis */
     uint64_t pressed;   /* the rules whose pressure conditions hold */
 };
 

@@ -72,7 +72,7 @@ static bool has_failed(const struct trace *trace) {
 }
 
 void signals_add(struct signals *signals, const struct trace *trace) {
-    if (trace->counted_apart)
+    if (trace->excluded_from_slo)
         return;
     count(&signals->minute, &signals->minute_slots[minute_slot(signals->now)], has_failed(trace));
     count(&signals->day, &signals->day_slots[day_slot(signals->now)], !trace->within_budget);

@@ -6,7 +6,7 @@
 enum sign {
     SIGN_BEGAN,     /* it gave first content */
     SIGN_COMPLETED, /* it gave a whole answer */
-    SIGN_FAILED,    /* an error, a silence or a lost race, before any content */
+    SIGN_FAILED,    /* an error, a silence or a lost hedge, before any content */
     SIGN_BROKE,     /* an error or a stall in mid-answer */
 };
 

@@ -25,10 +25,11 @@ int64_t retry_at(const struct budget *budget, const struct retry_facts *facts) {
     int64_t limit_ms =
         tighter_limit(budget->max_total_ms, facts->streams ? budget->max_ttft_ms : NONE);
     int64_t at = facts->now + pause_for(facts);
-    return at + MAX(facts->usual_wait, 0) < clock_after_ms(facts->zero, limit_ms) ? at : NEVER;
+    return at + MAX(facts->usual_wait, 0) < clock_after_ms(facts->start_time, limit_ms) ? at
+                                                                                        : NEVER;
 }
 
-static int64_t automatic_start(const struct budget *budget, const struct race_facts *facts) {
+static int64_t automatic_start(const struct budget *budget, const struct hedge_facts *facts) {
     bool has_target = facts->streams && budget->max_ttft_ms != NONE;
     int64_t target = (has_target ? budget->max_ttft_ms : budget->max_total_ms) * NS_PER_MS;
     int64_t earliest = target / 10 * 3, latest = target / 10 * 8;
@@ -38,15 +39,15 @@ static int64_t automatic_start(const struct budget *budget, const struct race_fa
     /* An attempt that started late still gets its chance. A probe's median is what is in doubt. */
     int64_t chance =
         facts->usual_wait == NONE || facts->is_probe ? earliest : 2 * facts->usual_wait;
-    return MAX(facts->zero + offset, facts->started_at + chance);
+    return MAX(facts->start_time + offset, facts->started_at + chance);
 }
 
-int64_t race_at(const struct budget *budget, const struct race_facts *facts) {
+int64_t hedge_at(const struct budget *budget, const struct hedge_facts *facts) {
     if (budget->backup_after_ms == BACKUP_OFF || budget->class == CLASS_BACKGROUND ||
         facts->high_risk)
         return NEVER;
     int64_t at = budget->backup_after_ms == BACKUP_AUTO
                      ? automatic_start(budget, facts)
                      : clock_after_ms(facts->started_at, budget->backup_after_ms);
-    return at < clock_after_ms(facts->zero, budget->max_total_ms) ? at : NEVER;
+    return at < clock_after_ms(facts->start_time, budget->max_total_ms) ? at : NEVER;
 }

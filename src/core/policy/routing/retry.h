@@ -1,11 +1,11 @@
-/* retry.h: when to repeat a failed attempt, and when to race a silent one. Pure functions.
+/* retry.h: when to repeat a failed attempt, and when to hedge a silent one. Pure functions.
  * Times are monotonic nanoseconds. */
 #pragma once
 #include "core/config/config.h"
 #include "lib/base/clock.h"
 
 struct retry_facts {
-    int64_t zero, now;
+    int64_t start_time, now;
     bool streams;
     int64_t retries;     /* made so far in this call */
     int64_t retry_after; /* the wait that the upstream asked for, or NONE */
@@ -18,8 +18,8 @@ struct retry_facts {
 /* When the repeat should start, or NEVER if it would not fit the budget. */
 int64_t retry_at(const struct budget *budget, const struct retry_facts *facts);
 
-struct race_facts {
-    int64_t zero;
+struct hedge_facts {
+    int64_t start_time;
     int64_t started_at; /* of the newest attempt */
     bool streams;
     bool high_risk;
@@ -28,4 +28,4 @@ struct race_facts {
 };
 
 /* When a backup should start, or NEVER. */
-int64_t race_at(const struct budget *budget, const struct race_facts *facts);
+int64_t hedge_at(const struct budget *budget, const struct hedge_facts *facts);

@@ -3,15 +3,17 @@
 #pragma once
 #include "core/config/config.h"
 
-enum { ALLOWANCE_SECONDS = 10 };
+enum { RETRY_BUDGET_SECONDS = 10 };
 
 /* Zeroed, it starts with one second's reserve. */
-struct allowance {
-    double earned[ALLOWANCE_SECONDS]; /* by the second in which it was earned */
+struct retry_budget {
+    double earned[RETRY_BUDGET_SECONDS]; /* by the second in which it was earned */
     double reserve;
     int64_t updated_at;
 };
 
-void allowance_earn(struct allowance *allowance, const struct retry_budget *budget, int64_t now);
-/* Pays for one retry or race, if it can. */
-bool allowance_spend(struct allowance *allowance, const struct retry_budget *budget, int64_t now);
+void retry_budget_earn(struct retry_budget *retry_budget,
+                       const struct retry_budget_settings *budget, int64_t now);
+/* Pays for one retry or hedge, if it can. */
+bool retry_budget_spend(struct retry_budget *retry_budget,
+                        const struct retry_budget_settings *budget, int64_t now);

@@ -36,10 +36,10 @@ int64_t series_least(const struct series *series) {
     return ranked(series, 0);
 }
 
-enum standing speed_standing(const struct speed *speed, const struct budget *budget,
-                             int64_t elapsed) {
+enum health_status speed_health_status(const struct speed *speed, const struct budget *budget,
+                                       int64_t elapsed) {
     int64_t target = clock_after_ms(0, tighter_limit(budget->max_ttft_ms, budget->max_total_ms));
     if (speed->wait > target || speed->tpot > clock_after_ms(0, budget->max_tpot_ms))
-        return STANDING_SLOW;
-    return speed->wait != NONE && speed->wait > target - elapsed ? STANDING_TIGHT : STANDING_FITS;
+        return HEALTH_SLOW;
+    return speed->wait != NONE && speed->wait > target - elapsed ? HEALTH_TIGHT : HEALTH_FITS;
 }

@@ -22,14 +22,22 @@ struct speed {
     int64_t wait, least_wait, tpot;
 };
 
+/* What is known of a model now. */
+struct health_view {
+    uint64_t down;      /* a bit for each replica whose breaker is open */
+    uint64_t busy;      /* and for each that has asked for a pause */
+    struct speed speed; /* for this workload */
+    int64_t usual_wait; /* the same, or else over all workloads */
+};
+
 /* Ascending: candidates are tried in this order, and then in the workflow's. */
-enum standing {
-    STANDING_FITS,
-    STANDING_TIGHT, /* it fits the target, but not what is left of it */
-    STANDING_SLOW,
-    STANDING_DOWN, /* every replica's breaker is open */
+enum health_status {
+    HEALTH_FITS,
+    HEALTH_TIGHT, /* it fits the target, but not what is left of it */
+    HEALTH_SLOW,
+    HEALTH_DOWN, /* every replica's breaker is open */
 };
 
 /* Of a stream, `elapsed` after its zero. */
-enum standing speed_standing(const struct speed *speed, const struct budget *budget,
-                             int64_t elapsed);
+enum health_status speed_health_status(const struct speed *speed, const struct budget *budget,
+                                       int64_t elapsed);

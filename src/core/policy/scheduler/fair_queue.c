@@ -20,12 +20,12 @@ static struct flow *hold_flow(struct fair_queue *queue, struct flow *parent, uin
     if (!*slot && (*slot = calloc(1, sizeof **slot)))
         **slot = (struct flow){.parent = parent, .key = key, .weight = 1};
     if (*slot)
-        (*slot)->tickets++;
+        (*slot)->entries++;
     return *slot;
 }
 
 static void release_flow(struct fair_queue *queue, struct flow *flow) {
-    if (--flow->tickets)
+    if (--flow->entries)
         return;
     *slot_of(queue, flow->key) = flow->next_in_bucket;
     free(flow);
@@ -47,34 +47,34 @@ static void leave_backlog(struct flow *flow) {
         --parent->backlogged_children ? parent->backlogged_weight - flow->weight : 0;
 }
 
-bool fair_queue_add(struct fair_queue *queue, struct ticket *ticket) {
+bool fair_queue_add(struct fair_queue *queue, struct queue_entry *entry) {
     if (!queue->buckets && !(queue->buckets = calloc(FLOW_BUCKETS, sizeof(void *))))
         return false;
-    struct flow *tenant = hold_flow(queue, &queue->classes[ticket->class], ticket->tenant);
-    struct flow *user = tenant ? hold_flow(queue, tenant, ticket->user) : NULL;
+    struct flow *tenant = hold_flow(queue, &queue->classes[entry->class], entry->tenant);
+    struct flow *user = tenant ? hold_flow(queue, tenant, entry->user) : NULL;
     if (!user) {
         if (tenant)
             release_flow(queue, tenant);
         return false;
     }
     if (tenant->waiting == 0)
-        tenant->weight = ticket->weight;
-    ticket->flow = user;
-    ticket->number = user->arrivals++;
-    ticket->place.key = ticket->deadline;
-    heap_insert(&user->backlog, &ticket->place);
+        tenant->weight = entry->weight;
+    entry->flow = user;
+    entry->number = user->arrivals++;
+    entry->place.key = entry->deadline;
+    heap_insert(&user->backlog, &entry->place);
     for (struct flow *flow = user; flow; flow = flow->parent)
         if (flow->waiting++ == 0 && flow->parent)
             join_backlog(flow);
     return true;
 }
 
-struct ticket *fair_queue_peek(const struct fair_queue *queue, enum call_class class) {
+struct queue_entry *fair_queue_peek(const struct fair_queue *queue, enum call_class class) {
     const struct heap_node *tenant = queue->classes[class].backlog;
     if (!tenant)
         return NULL;
     const struct heap_node *user = CONTAINER_OF(tenant, struct flow, place)->backlog;
-    return CONTAINER_OF(CONTAINER_OF(user, struct flow, place)->backlog, struct ticket, place);
+    return CONTAINER_OF(CONTAINER_OF(user, struct flow, place)->backlog, struct queue_entry, place);
 }
 
 static void charge(struct flow *user, int64_t service) {
@@ -88,36 +88,37 @@ static void charge(struct flow *user, int64_t service) {
     }
 }
 
-void fair_queue_take(struct ticket *ticket, int64_t service) {
-    heap_remove(&ticket->flow->backlog, &ticket->place);
-    ticket->flow->departures++;
-    for (struct flow *flow = ticket->flow; flow; flow = flow->parent) {
+void fair_queue_take(struct queue_entry *entry, int64_t service) {
+    heap_remove(&entry->flow->backlog, &entry->place);
+    entry->flow->departures++;
+    for (struct flow *flow = entry->flow; flow; flow = flow->parent) {
         if (flow->parent && service)
             flow->parent->floor = MAX(flow->parent->floor, flow->place.key);
         if (--flow->waiting == 0 && flow->parent)
             leave_backlog(flow);
     }
-    charge(ticket->flow, service);
+    charge(entry->flow, service);
 }
 
-void fair_queue_settle(struct fair_queue *queue, struct ticket *ticket, int64_t correction) {
-    struct flow *user = ticket->flow, *tenant = user->parent;
+void fair_queue_settle(struct fair_queue *queue, struct queue_entry *entry, int64_t correction) {
+    struct flow *user = entry->flow, *tenant = user->parent;
     charge(user, correction);
     release_flow(queue, user);
     release_flow(queue, tenant);
-    ticket->flow = NULL;
+    entry->flow = NULL;
 }
 
-int64_t fair_queue_ahead(const struct fair_queue *queue, const struct ticket *ticket) {
-    const struct flow *flow = ticket->flow;
-    double turns = (double)MIN(MAX(ticket->number - flow->departures, 0) + 1, flow->waiting);
-    /* While it has its turns, each of its siblings has theirs, as far as they have tickets. */
+int64_t fair_queue_ahead(const struct fair_queue *queue, const struct queue_entry *entry) {
+    const struct flow *flow = entry->flow;
+    double turns = (double)MIN(MAX(entry->number - flow->departures, 0) + 1, flow->waiting);
+    /* While it has its turns, each of its siblings has theirs, as far as they have queue entries.
+     */
     for (; flow->parent; flow = flow->parent) {
         double others = turns * (flow->parent->backlogged_weight - flow->weight) / flow->weight;
         turns += MIN(others, (double)(flow->parent->waiting - flow->waiting));
     }
     int64_t ahead = (int64_t)(turns + 0.5) - 1;
-    for (int class = 0; class < (int)ticket->class; class ++)
+    for (int class = 0; class < (int)entry->class; class ++)
         ahead += queue->classes[class].waiting;
     return ahead;
 }

@@ -1,7 +1,7 @@
-/* fair_queue.h: the order in which waiting tickets go. Within a class: the tenant that has had the
- * least service for its weight, then likewise among its users, then the earliest deadline.
- * Pure: the caller does the locking. Owns its flows, which last only while they have tickets, so
- * the queue's own bound covers them. Borrows the tickets. */
+/* fair_queue.h: the order in which waiting queue entries go. Within a class: the tenant that has
+ * had the least service for its weight, then likewise among its users, then the earliest deadline.
+ * Pure: the caller does the locking. Owns its flows, which last only while they have queue entries,
+ * so the queue's own bound covers them. Borrows the queue entries. */
 #pragma once
 #include "core/policy/scheduler/queue_entry.h"
 
@@ -14,7 +14,7 @@ struct flow {
     struct flow *parent, *next_in_bucket;
     uint64_t key;
     double weight;
-    int64_t waiting, tickets; /* the second counts granted ones too */
+    int64_t waiting, entries; /* the second counts granted ones too */
     int64_t arrivals, departures;
     int64_t floor; /* the service of the child that went last, from which a newcomer starts */
     int64_t backlogged_children;
@@ -28,16 +28,16 @@ struct fair_queue {
 };
 
 /* False without memory. */
-MUST_USE bool fair_queue_add(struct fair_queue *queue, struct ticket *ticket);
+MUST_USE bool fair_queue_add(struct fair_queue *queue, struct queue_entry *entry);
 /* The next of that class, or NULL. */
-struct ticket *fair_queue_peek(const struct fair_queue *queue, enum call_class class);
-/* Takes a ticket out of the order. Its flows are charged what it is likely to use. */
-void fair_queue_take(struct ticket *ticket, int64_t service);
-/* For a ticket that was taken: corrects that charge, and lets go of its flows. */
-void fair_queue_settle(struct fair_queue *queue, struct ticket *ticket, int64_t correction);
+struct queue_entry *fair_queue_peek(const struct fair_queue *queue, enum call_class class);
+/* Takes a queue entry out of the order. Its flows are charged what it is likely to use. */
+void fair_queue_take(struct queue_entry *entry, int64_t service);
+/* For a queue entry that was taken: corrects that charge, and lets go of its flows. */
+void fair_queue_settle(struct fair_queue *queue, struct queue_entry *entry, int64_t correction);
 /* About how many go before it, if no more arrive. */
-int64_t fair_queue_ahead(const struct fair_queue *queue, const struct ticket *ticket);
-/* After every ticket has been settled. */
+int64_t fair_queue_ahead(const struct fair_queue *queue, const struct queue_entry *entry);
+/* After every queue entry has been settled. */
 void fair_queue_free(struct fair_queue *queue);
 
 static inline int64_t service_of(int64_t input_tokens, int64_t output_tokens) {

@@ -1,5 +1,5 @@
 /* queue_entry.h: one request's place at an upstream, from the queue to its last token. Plain data.
- * Its owner fills in the first part and publishes its pace; the gate keeps the rest, under its
+ * Its owner fills in the first part and publishes its pace; the scheduler keeps the rest, under its
  * lock. Times are monotonic nanoseconds. */
 #pragma once
 #include <stdatomic.h>
@@ -9,9 +9,9 @@
 #include "lib/base/heap.h"
 #include "lib/base/list.h"
 
-enum ticket_state { TICKET_OUT, TICKET_QUEUED, TICKET_GRANTED };
+enum queue_entry_state { QUEUE_ENTRY_OUT, QUEUE_ENTRY_QUEUED, QUEUE_ENTRY_GRANTED };
 
-struct ticket {
+struct queue_entry {
     enum call_class class;
     uint64_t tenant, user; /* hashes */
     double weight;
@@ -29,15 +29,15 @@ struct ticket {
      * moves that start past any pause, and sets it to 0 during one. */
     _Atomic int64_t paced_from, tokens, last_token_at;
 
-    enum ticket_state state;
+    enum queue_entry_state state;
     size_t replica;
     int64_t granted_at;
     int64_t expected_output;
-    struct link link; /* in the queue's order of arrival; then in its lane */
+    struct link link; /* in the queue's order of arrival; then in its replica window */
     struct heap_node place;
     struct flow *flow;       /* NULL if it never had to wait */
     int64_t number;          /* of arrival in its tenant's flow */
-    int64_t taken_in_before; /* its lane's total when it was sent */
+    int64_t taken_in_before; /* its replica window's total when it was sent */
     int64_t silence_before;  /* likewise */
     bool was_alone;          /* no other prompt awaited a first token then */
     bool awaits_first_token;
@@ -46,12 +46,12 @@ struct ticket {
     double charged[RATE_UNIT_COUNT]; /* the meter's totals, just after its own charge */
 };
 
-static inline bool ticket_is_foreground(const struct ticket *ticket) {
-    return ticket->class != CLASS_BACKGROUND;
+static inline bool queue_entry_is_foreground(const struct queue_entry *entry) {
+    return entry->class != CLASS_BACKGROUND;
 }
 
 /* How a request ended. */
-struct ticket_end {
+struct queue_entry_end {
     int64_t input_tokens, output_tokens; /* 0 if the upstream did no work */
     int64_t cached_tokens;               /* of the input, what counts toward no limit */
     bool unsent;                         /* the grant was given back unused */

@@ -61,12 +61,12 @@ void rate_meter_note_cache(struct rate_meter *meter, const struct cached_prefix 
     *warm = (struct warm_prefix){*news, cached * news->estimate / MAX(news->input, 1), now};
 }
 
-static int64_t counted_input(const struct rate_meter *meter, const struct ticket *ticket,
+static int64_t counted_input(const struct rate_meter *meter, const struct queue_entry *entry,
                              int64_t now) {
-    const struct warm_prefix *warm = &meter->prefixes[ticket->prefix % METER_PREFIXES];
-    bool is_warm = ticket->prefix && warm->last.prefix == ticket->prefix &&
+    const struct warm_prefix *warm = &meter->prefixes[entry->prefix % METER_PREFIXES];
+    bool is_warm = entry->prefix && warm->last.prefix == entry->prefix &&
                    now < clock_after_ms(warm->seen_at, PREFIX_KEPT_MS);
-    return MAX(ticket->input_tokens - (is_warm ? warm->expected : 0), 0);
+    return MAX(entry->input_tokens - (is_warm ? warm->expected : 0), 0);
 }
 
 static double amount_of(int64_t input, int64_t output, int unit) {
@@ -76,8 +76,8 @@ static double amount_of(int64_t input, int64_t output, int unit) {
 }
 
 /* Of one that has entered. */
-static double cost_of(const struct ticket *ticket, int unit) {
-    return amount_of(ticket->counted_input, ticket->expected_output, unit);
+static double cost_of(const struct queue_entry *entry, int unit) {
+    return amount_of(entry->counted_input, entry->expected_output, unit);
 }
 
 static int64_t wait_for(const struct minute_bucket *bucket, double cost, double foreground,
@@ -118,14 +118,14 @@ static double note_use(struct rate_meter *meter, int unit, double amount) {
     return amount;
 }
 
-int64_t rate_meter_wait(struct rate_meter *meter, const struct ticket *ticket, bool is_overdue,
+int64_t rate_meter_wait(struct rate_meter *meter, const struct queue_entry *entry, bool is_overdue,
                         int64_t now) {
-    bool yields = !ticket_is_foreground(ticket) && !is_overdue;
-    int64_t input = counted_input(meter, ticket, now);
+    bool yields = !queue_entry_is_foreground(entry) && !is_overdue;
+    int64_t input = counted_input(meter, entry, now);
     int64_t wait = yields ? background_wait(meter, now) : 0;
     catch_up(meter, now);
     for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
-        double cost = amount_of(input, ticket->expected_output, unit),
+        double cost = amount_of(input, entry->expected_output, unit),
                unseen = unseen_use(meter, unit);
         double foreground = meter->foreground[unit] + meter->others_foreground[unit];
         int64_t configured = wait_for(&meter->configured[unit], cost, foreground, yields, unseen);
@@ -136,45 +136,45 @@ int64_t rate_meter_wait(struct rate_meter *meter, const struct ticket *ticket, b
 }
 
 /* `times` is 1, or -1 to take the charge back. */
-static void charge(struct rate_meter *meter, const struct ticket *ticket, int times) {
+static void charge(struct rate_meter *meter, const struct queue_entry *entry, int times) {
     for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
-        double cost = times * cost_of(ticket, unit), taken = note_use(meter, unit, cost);
+        double cost = times * cost_of(entry, unit), taken = note_use(meter, unit, cost);
         add(&meter->configured[unit], -taken);
         add(&meter->learned[unit], -taken);
         meter->charged[unit] += cost;
-        if (ticket_is_foreground(ticket))
+        if (queue_entry_is_foreground(entry))
             meter->foreground[unit] = fmax(meter->foreground[unit] + cost, 0);
     }
 }
 
-void rate_meter_enter(struct rate_meter *meter, struct ticket *ticket, int64_t now) {
+void rate_meter_enter(struct rate_meter *meter, struct queue_entry *entry, int64_t now) {
     catch_up(meter, now);
-    ticket->counted_input = counted_input(meter, ticket, now);
-    charge(meter, ticket, 1);
-    meter->background_in_flight += !ticket_is_foreground(ticket);
-    ticket->is_unheard = true;
+    entry->counted_input = counted_input(meter, entry, now);
+    charge(meter, entry, 1);
+    meter->background_in_flight += !queue_entry_is_foreground(entry);
+    entry->is_unheard = true;
     for (int unit = 0; unit < RATE_UNIT_COUNT; unit++)
-        meter->unheard[unit] += cost_of(ticket, unit);
-    memcpy(ticket->charged, meter->charged, sizeof ticket->charged);
+        meter->unheard[unit] += cost_of(entry, unit);
+    memcpy(entry->charged, meter->charged, sizeof entry->charged);
 }
 
-static void hear(struct rate_meter *meter, struct ticket *ticket) {
-    for (int unit = 0; ticket->is_unheard && unit < RATE_UNIT_COUNT; unit++)
-        meter->unheard[unit] -= cost_of(ticket, unit);
-    ticket->is_unheard = false;
+static void hear(struct rate_meter *meter, struct queue_entry *entry) {
+    for (int unit = 0; entry->is_unheard && unit < RATE_UNIT_COUNT; unit++)
+        meter->unheard[unit] -= cost_of(entry, unit);
+    entry->is_unheard = false;
 }
 
-void rate_meter_learn(struct rate_meter *meter, struct ticket *ticket,
+void rate_meter_learn(struct rate_meter *meter, struct queue_entry *entry,
                       const struct reported_rates *rates, int64_t now) {
     meter->has_heard = true;
-    hear(meter, ticket);
+    hear(meter, entry);
     /* A burst is granted at one instant, so the count of requests breaks ties. */
-    if (ticket->granted_at < meter->synced_at ||
-        (ticket->granted_at == meter->synced_at &&
-         ticket->charged[RATE_REQUESTS] < meter->synced_count))
+    if (entry->granted_at < meter->synced_at ||
+        (entry->granted_at == meter->synced_at &&
+         entry->charged[RATE_REQUESTS] < meter->synced_count))
         return;
-    meter->synced_count = ticket->charged[RATE_REQUESTS];
-    meter->synced_at = ticket->granted_at;
+    meter->synced_count = entry->charged[RATE_REQUESTS];
+    meter->synced_at = entry->granted_at;
     catch_up(meter, now);
 
     for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
@@ -184,8 +184,8 @@ void rate_meter_learn(struct rate_meter *meter, struct ticket *ticket,
         struct minute_bucket *bucket = &meter->learned[unit], own = *bucket;
         *bucket =
             (struct minute_bucket){(double)rates->per_minute[unit], (double)rates->remaining[unit]};
-        add(bucket, bucket->per_minute * (double)(now - ticket->granted_at) / MINUTE);
-        add(bucket, ticket->charged[unit] - meter->charged[unit]);
+        add(bucket, bucket->per_minute * (double)(now - entry->granted_at) / MINUTE);
+        add(bucket, entry->charged[unit] - meter->charged[unit]);
         /* It may have overtaken requests that needed a new connection, so the figure can lack any
          * that are unanswered. Within that doubt, pacer's own count stands. */
         if (own.per_minute == bucket->per_minute && own.level < bucket->level)
@@ -193,17 +193,17 @@ void rate_meter_learn(struct rate_meter *meter, struct ticket *ticket,
     }
 }
 
-void rate_meter_leave(struct rate_meter *meter, struct ticket *ticket, const struct ticket_end *end,
-                      int64_t now) {
-    hear(meter, ticket);
+void rate_meter_leave(struct rate_meter *meter, struct queue_entry *entry,
+                      const struct queue_entry_end *end, int64_t now) {
+    hear(meter, entry);
     catch_up(meter, now);
     if (end->unsent)
-        charge(meter, ticket, -1);
+        charge(meter, entry, -1);
     else
         add(&meter->configured[RATE_TOKENS],
             -note_use(meter, RATE_TOKENS,
                       (double)(end->input_tokens - end->cached_tokens + end->output_tokens) -
-                          cost_of(ticket, RATE_TOKENS)));
+                          cost_of(entry, RATE_TOKENS)));
     if (end->throttled && now >= meter->background_paused_until) {
         meter->background_paused_until =
             clock_after_ms(now, MIN(MAX(end->retry_after_ms, PAUSE_MS), LONGEST_PAUSE_MS));
@@ -212,7 +212,7 @@ void rate_meter_leave(struct rate_meter *meter, struct ticket *ticket, const str
     } else if (end->completed && meter->background_limit) {
         meter->background_limit += 1 / meter->background_limit;
     }
-    meter->background_in_flight -= !ticket_is_foreground(ticket);
+    meter->background_in_flight -= !queue_entry_is_foreground(entry);
     if (meter->background_in_flight == 0 &&
         now > clock_after_ms(meter->background_paused_until, 60000))
         meter->background_limit = 0;

@@ -58,16 +58,16 @@ struct meter_report {
 void rate_meter_configure(struct rate_meter *meter, int64_t requests_per_minute,
                           int64_t tokens_per_minute);
 bool rate_meter_has_limits(const struct rate_meter *meter);
-/* How long until the ticket may go; 0 for now. `is_overdue` waives background's headroom. */
-int64_t rate_meter_wait(struct rate_meter *meter, const struct ticket *ticket, bool is_overdue,
+/* How long until the queue entry may go; 0 for now. `is_overdue` waives background's headroom. */
+int64_t rate_meter_wait(struct rate_meter *meter, const struct queue_entry *entry, bool is_overdue,
                         int64_t now);
-void rate_meter_enter(struct rate_meter *meter, struct ticket *ticket, int64_t now);
-/* With the head of the ticket's reply. */
-void rate_meter_learn(struct rate_meter *meter, struct ticket *ticket,
+void rate_meter_enter(struct rate_meter *meter, struct queue_entry *entry, int64_t now);
+/* With the head of the queue entry's reply. */
+void rate_meter_learn(struct rate_meter *meter, struct queue_entry *entry,
                       const struct reported_rates *rates, int64_t now);
 void rate_meter_note_cache(struct rate_meter *meter, const struct cached_prefix *news, int64_t now);
-void rate_meter_leave(struct rate_meter *meter, struct ticket *ticket, const struct ticket_end *end,
-                      int64_t now);
+void rate_meter_leave(struct rate_meter *meter, struct queue_entry *entry,
+                      const struct queue_entry_end *end, int64_t now);
 
 /* For sharing.c. `others` has their use since the last time, and the lowest of their levels. */
 struct meter_report rate_meter_report(struct rate_meter *meter, int64_t now);

@@ -1,5 +1,5 @@
 /* replica_window.h: when one replica can take another request, under `concurrency: auto`.
- * Pure: the time is passed in, and the caller does the locking. Borrows its tickets.
+ * Pure: the time is passed in, and the caller does the locking. Borrows its queue entries.
  * docs/scheduling.md explains the rules. */
 #pragma once
 #include "core/policy/scheduler/moving_limit.h"
@@ -7,7 +7,7 @@
 #include "core/policy/scheduler/token_clock.h"
 
 /* What one node has at a replica, or several together. Zeroed, it is nothing. */
-struct lane_load {
+struct replica_window_load {
     int64_t in_flight, awaiting_count, running_count;
     int64_t ttft_target;    /* of its foreground; 0 if it has had none of late */
     int64_t unloaded_tpot;  /* or 0 */
@@ -15,7 +15,7 @@ struct lane_load {
     int64_t slow, troubles; /* whether a foreground stream is; how often a call was late */
 };
 
-struct lane {
+struct replica_window {
     int64_t in_flight, foreground_in_flight;
     struct link awaiting; /* streams without a first token, oldest first */
     struct link running;  /* foreground streams that have one */
@@ -44,18 +44,21 @@ struct lane {
     /* In a cluster. */
     int64_t places, wanted_places; /* its share of a fixed concurrency */
     int64_t troubles;
-    struct lane_load others;
+    struct replica_window_load others;
     int64_t blind_limit; /* on requests, while others' foreground cannot be seen; else 0 */
 };
 
-void lane_init(struct lane *lane);
-bool lane_admits(struct lane *lane, const struct ticket *ticket, int64_t now);
-void lane_enter(struct lane *lane, struct ticket *ticket, int64_t now);
-void lane_first_token(struct lane *lane, struct ticket *ticket, int64_t now);
-void lane_leave(struct lane *lane, struct ticket *ticket, const struct ticket_end *end,
-                int64_t now);
-/* How long the ticket's first token would take, if it were sent now. 0 if unknown. */
-int64_t lane_expected_ttft(const struct lane *lane, const struct ticket *ticket);
+void replica_window_init(struct replica_window *window);
+bool replica_window_admits(struct replica_window *window, const struct queue_entry *entry,
+                           int64_t now);
+void replica_window_enter(struct replica_window *window, struct queue_entry *entry, int64_t now);
+void replica_window_first_token(struct replica_window *window, struct queue_entry *entry,
+                                int64_t now);
+void replica_window_leave(struct replica_window *window, struct queue_entry *entry,
+                          const struct queue_entry_end *end, int64_t now);
+/* How long the queue entry's first token would take, if it were sent now. 0 if unknown. */
+int64_t replica_window_expected_ttft(const struct replica_window *window,
+                                     const struct queue_entry *entry);
 
 /* The smaller of two figures, either of which may be 0 for unknown. */
 static inline int64_t least_known(int64_t a, int64_t b) {
@@ -63,4 +66,4 @@ static inline int64_t least_known(int64_t a, int64_t b) {
 }
 
 /* For sharing.c. */
-struct lane_load lane_report_load(struct lane *lane, int64_t now);
+struct replica_window_load replica_window_report_load(struct replica_window *window, int64_t now);

@@ -1,6 +1,6 @@
-/* replica_window_pace.h: what the pace of a lane's streams tells about its replica. Private to
- * replica_window.c. Pure: the time is passed in, and the caller does the locking. Borrows the lane
- * and its tickets.
+/* replica_window_pace.h: what the pace of a replica window's streams tells about its replica.
+ * Private to replica_window.c. Pure: the time is passed in, and the caller does the locking.
+ * Borrows the replica window and its queue entries.
  */
 #pragma once
 #include "core/policy/scheduler/replica_window.h"
@@ -12,15 +12,17 @@ enum {
 
 #define WIDEST_GUARD 0.8
 
-static inline struct ticket *ticket_of(const struct link *link) {
-    return CONTAINER_OF(link, struct ticket, link);
+static inline struct queue_entry *queue_entry_of(const struct link *link) {
+    return CONTAINER_OF(link, struct queue_entry, link);
 }
 
 /* The pace past which a foreground stream keeps background work out. */
-int64_t lane_guarded_pace(const struct lane *lane, const struct ticket *ticket);
-void lane_note_tpot(struct lane *lane, int64_t pace, int64_t now);
+int64_t replica_window_guarded_pace(const struct replica_window *window,
+                                    const struct queue_entry *entry);
+void replica_window_note_tpot(struct replica_window *window, int64_t pace, int64_t now);
 /* Sets `is_slow_for_any` and `is_slow_for_many`. */
-void lane_judge_pace(struct lane *lane, int64_t now);
+void replica_window_judge_pace(struct replica_window *window, int64_t now);
 /* `margin` is the lateness that a full batch is blamed for. */
-void lane_note_silence(struct lane *lane, int64_t margin, int64_t now);
-void lane_note_final_pace(struct lane *lane, const struct ticket *ticket, int64_t now);
+void replica_window_note_silence(struct replica_window *window, int64_t margin, int64_t now);
+void replica_window_note_final_pace(struct replica_window *window, const struct queue_entry *entry,
+                                    int64_t now);

@@ -1,18 +1,20 @@
 /* scheduler.h: decides when each request goes to an upstream, and to which replica. Once sent, a
  * request can only be cancelled, so that moment is the gateway's one lever. Pure: the time is
- * passed in, and the caller does the locking. Borrows each ticket from gate_try or gate_enqueue
- * until gate_leave. After any change, call gate_next until it gives NULL. */
+ * passed in, and the caller does the locking. Borrows each queue entry from scheduler_try or
+ * scheduler_enqueue until scheduler_leave. After any change, call scheduler_next until it gives
+ * NULL. */
 #pragma once
 #include "core/policy/scheduler/fair_queue.h"
 #include "core/policy/scheduler/rate_meter.h"
 #include "core/policy/scheduler/replica_window.h"
 
-struct gate {
+struct scheduler {
     int64_t concurrency; /* for each replica; or CONCURRENCY_AUTO, or CONCURRENCY_UNLIMITED */
     struct fair_queue queue;
     struct link arrivals;
     int64_t queued, in_flight;
-    int32_t wanting[CLASS_COUNT][CONFIG_REPLICAS_MAX]; /* queued tickets that may go to each */
+    int32_t wanting[CLASS_COUNT]
+                   [CONFIG_REPLICAS_MAX]; /* queued queue entries that may go to each */
     struct rate_meter meter;
     int64_t typical_output;
     int64_t background_went_at; /* or began to wait */
@@ -20,13 +22,13 @@ struct gate {
     struct drain {
         int64_t last_at, interval, samples;
     } drains[2];
-    size_t lane_count;
-    struct lane *lanes;
+    size_t replica_window_count;
+    struct replica_window *windows;
 
     /* In a cluster; see sharing.h. */
     bool is_shared;
     int64_t nodes_apart; /* 0 while it hears from the others */
-    struct gate_peer {
+    struct scheduler_peer {
         uint64_t node;
         int64_t used[RATE_SHARED_COUNT]; /* in its latest report */
     } * peers;
@@ -34,29 +36,31 @@ struct gate {
 };
 
 /* False without memory. It starts without any limit. */
-MUST_USE bool gate_init(struct gate *gate, size_t replica_count);
-void gate_configure(struct gate *gate, int64_t concurrency, int64_t requests_per_minute,
-                    int64_t tokens_per_minute);
-void gate_free(struct gate *gate);
+MUST_USE bool scheduler_init(struct scheduler *scheduler, size_t replica_count);
+void scheduler_configure(struct scheduler *scheduler, int64_t concurrency,
+                         int64_t requests_per_minute, int64_t tokens_per_minute);
+void scheduler_free(struct scheduler *scheduler);
 
 /* Under a fixed concurrency: how many requests this node may have at that replica. */
-int64_t gate_places(const struct gate *gate, const struct lane *lane);
+int64_t scheduler_places(const struct scheduler *scheduler, const struct replica_window *window);
 /* Whether background that is queued has waited for so long that it goes first. */
-bool gate_background_is_overdue(const struct gate *gate, int64_t now);
+bool scheduler_background_is_overdue(const struct scheduler *scheduler, int64_t now);
 
-/* Grants the ticket if nothing goes before it and there is room. */
-bool gate_try(struct gate *gate, struct ticket *ticket, int64_t now);
+/* Grants the queue entry if nothing goes before it and there is room. */
+bool scheduler_try(struct scheduler *scheduler, struct queue_entry *entry, int64_t now);
 /* False without memory. */
-MUST_USE bool gate_enqueue(struct gate *gate, struct ticket *ticket, int64_t now);
-/* Grants the next ticket that can go, or gives NULL. */
-struct ticket *gate_next(struct gate *gate, int64_t now);
-/* Paces and buckets change by themselves, so while any ticket waits, ask at least this often. */
-enum { GATE_TICK_MS = 5 };
+MUST_USE bool scheduler_enqueue(struct scheduler *scheduler, struct queue_entry *entry,
+                                int64_t now);
+/* Grants the next queue entry that can go, or gives NULL. */
+struct queue_entry *scheduler_next(struct scheduler *scheduler, int64_t now);
+/* Paces and buckets change by themselves, so while any queue entry waits, ask at least this often.
+ */
+enum { SCHEDULER_TICK_MS = 5 };
 
-void gate_first_token(struct gate *gate, struct ticket *ticket, int64_t now);
-/* For a ticket in any state. */
-void gate_leave(struct gate *gate, struct ticket *ticket, const struct ticket_end *end,
-                int64_t now);
+void scheduler_first_token(struct scheduler *scheduler, struct queue_entry *entry, int64_t now);
+/* For a queue entry in any state. */
+void scheduler_leave(struct scheduler *scheduler, struct queue_entry *entry,
+                     const struct queue_entry_end *end, int64_t now);
 
 struct forecast {
     int64_t position; /* 1 for the next to go */
@@ -64,5 +68,6 @@ struct forecast {
     int64_t ttft;     /* after that; likewise */
 };
 
-/* For a queued ticket. */
-struct forecast gate_forecast(struct gate *gate, const struct ticket *ticket, int64_t now);
+/* For a queued queue entry. */
+struct forecast scheduler_forecast(struct scheduler *scheduler, const struct queue_entry *entry,
+                                   int64_t now);

@@ -8,7 +8,8 @@
 
 enum { LEAST_BLIND_LIMIT = 8 };
 
-static void lane_load_add(struct lane_load *sum, const struct lane_load *load) {
+static void replica_window_load_add(struct replica_window_load *sum,
+                                    const struct replica_window_load *load) {
     sum->in_flight += MAX(load->in_flight, 0);
     sum->awaiting_count += load->awaiting_count;
     sum->running_count += MAX(load->running_count, 0);
@@ -19,43 +20,45 @@ static void lane_load_add(struct lane_load *sum, const struct lane_load *load) {
     sum->troubles += load->troubles;
 }
 
-static void lane_hear(struct lane *lane, const struct lane_load *others) {
-    lane->background_whole.had_trouble |= others->troubles > lane->others.troubles;
-    lane->others = *others;
-    lane->blind_limit = 0;
+static void replica_window_hear(struct replica_window *window,
+                                const struct replica_window_load *others) {
+    window->background_whole.had_trouble |= others->troubles > window->others.troubles;
+    window->others = *others;
+    window->blind_limit = 0;
 }
 
 /* Foreground that was on other nodes is taken to stay, so background grows no further. */
-static void lane_go_apart(struct lane *lane) {
-    if (lane->others.ttft_target && !lane->blind_limit)
-        lane->blind_limit = MAX(lane->in_flight, LEAST_BLIND_LIMIT);
-    lane->others = (struct lane_load){.ttft_target = lane->others.ttft_target,
-                                      .troubles = lane->others.troubles};
+static void replica_window_go_apart(struct replica_window *window) {
+    if (window->others.ttft_target && !window->blind_limit)
+        window->blind_limit = MAX(window->in_flight, LEAST_BLIND_LIMIT);
+    window->others = (struct replica_window_load){.ttft_target = window->others.ttft_target,
+                                                  .troubles = window->others.troubles};
 }
 
-void gate_go_apart(struct gate *gate, int64_t nodes) {
-    gate->nodes_apart = nodes;
-    gate->is_shared = true;
-    gate->peer_count = 0;
-    rate_meter_go_apart(&gate->meter, nodes);
-    for (size_t i = 0; i < gate->lane_count; i++)
-        lane_go_apart(&gate->lanes[i]);
+void scheduler_go_apart(struct scheduler *scheduler, int64_t nodes) {
+    scheduler->nodes_apart = nodes;
+    scheduler->is_shared = true;
+    scheduler->peer_count = 0;
+    rate_meter_go_apart(&scheduler->meter, nodes);
+    for (size_t i = 0; i < scheduler->replica_window_count; i++)
+        replica_window_go_apart(&scheduler->windows[i]);
 }
 
-void gate_report(struct gate *gate, struct gate_report *report, int64_t now) {
-    report->meter = rate_meter_report(&gate->meter, now);
-    for (size_t i = 0; i < gate->lane_count; i++) {
-        struct lane *lane = &gate->lanes[i];
-        int64_t urgent = lane->foreground_in_flight,
-                background = gate->wanting[CLASS_BACKGROUND][i];
+void scheduler_report(struct scheduler *scheduler, struct scheduler_report *report, int64_t now) {
+    report->meter = rate_meter_report(&scheduler->meter, now);
+    for (size_t i = 0; i < scheduler->replica_window_count; i++) {
+        struct replica_window *window = &scheduler->windows[i];
+        int64_t urgent = window->foreground_in_flight,
+                background = scheduler->wanting[CLASS_BACKGROUND][i];
         for (int class = 0; class < CLASS_BACKGROUND; class ++)
-            urgent += gate->wanting[class][i];
-        int64_t demand = urgent + lane->in_flight - lane->foreground_in_flight + background;
-        report->lanes[i] = (struct lane_report){
-            .claim = MAX(lane->in_flight, MAX(gate_places(gate, lane), lane->wanted_places)),
-            .urgent = urgent + (background && gate_background_is_overdue(gate, now)),
+            urgent += scheduler->wanting[class][i];
+        int64_t demand = urgent + window->in_flight - window->foreground_in_flight + background;
+        report->windows[i] = (struct replica_window_report){
+            .claim = MAX(window->in_flight,
+                         MAX(scheduler_places(scheduler, window), window->wanted_places)),
+            .urgent = urgent + (background && scheduler_background_is_overdue(scheduler, now)),
             .demand = demand,
-            .load = lane_report_load(lane, now)};
+            .load = replica_window_report_load(window, now)};
     }
 }
 
@@ -75,7 +78,7 @@ static void fill(int64_t *shares, const int64_t *caps, size_t count, size_t firs
     }
 }
 
-static size_t rank_of(const struct gate_report *reports, size_t count, size_t index) {
+static size_t rank_of(const struct scheduler_report *reports, size_t count, size_t index) {
     size_t rank = 0;
     for (size_t i = 0; i < count; i++)
         rank += reports[i].node < reports[index].node;
@@ -83,13 +86,13 @@ static size_t rank_of(const struct gate_report *reports, size_t count, size_t in
 }
 
 /* Foreground first, then background; what nobody wants is spread, so that a call finds a place. */
-static int64_t fair_share(const struct gate_report *reports, size_t count, size_t replica,
+static int64_t fair_share(const struct scheduler_report *reports, size_t count, size_t replica,
                           int64_t left, int64_t turn) {
     int64_t shares[NODES_MAX] = {0}, caps[3][NODES_MAX] = {0};
     for (size_t i = 0; i < count; i++) {
         size_t rank = rank_of(reports, count, i);
-        caps[0][rank] = reports[i].lanes[replica].urgent;
-        caps[1][rank] = reports[i].lanes[replica].demand;
+        caps[0][rank] = reports[i].windows[replica].urgent;
+        caps[1][rank] = reports[i].windows[replica].demand;
         caps[2][rank] = FIGURE_MAX;
     }
     fill(shares, caps[0], count, (size_t)turn % count, &left);
@@ -100,25 +103,25 @@ static int64_t fair_share(const struct gate_report *reports, size_t count, size_
 
 /* A place is used only once it has been claimed, and no other node's claim is seen to cover it. Of
  * two nodes that claim at once, the later sees the earlier, so the sum never passes the limit. */
-static bool share_places(struct gate *gate, const struct gate_report *reports, size_t count,
-                         size_t replica, int64_t turn) {
-    struct lane *lane = &gate->lanes[replica];
-    int64_t unclaimed = gate->concurrency, claimed = reports[0].lanes[replica].claim;
+static bool share_places(struct scheduler *scheduler, const struct scheduler_report *reports,
+                         size_t count, size_t replica, int64_t turn) {
+    struct replica_window *window = &scheduler->windows[replica];
+    int64_t unclaimed = scheduler->concurrency, claimed = reports[0].windows[replica].claim;
     for (size_t i = 1; i < count; i++)
-        unclaimed -= reports[i].lanes[replica].claim;
-    int64_t fair = fair_share(reports, count, replica, gate->concurrency, turn);
-    lane->wanted_places = MAX(MIN(fair, unclaimed), 0);
-    lane->places = MIN(lane->wanted_places, claimed);
-    return lane->wanted_places > claimed;
+        unclaimed -= reports[i].windows[replica].claim;
+    int64_t fair = fair_share(reports, count, replica, scheduler->concurrency, turn);
+    window->wanted_places = MAX(MIN(fair, unclaimed), 0);
+    window->places = MIN(window->wanted_places, claimed);
+    return window->wanted_places > claimed;
 }
 
 /* A node's first report only sets the mark from which its use is counted. */
-static void hear_meters(struct gate *gate, const struct gate_report *reports, size_t count,
-                        int64_t now) {
+static void hear_meters(struct scheduler *scheduler, const struct scheduler_report *reports,
+                        size_t count, int64_t now) {
     struct meter_report others = {.level = {INT64_MAX, INT64_MAX}};
     for (size_t i = 1; i < count; i++) {
         const struct meter_report *meter = &reports[i].meter;
-        const struct gate_peer *peer = gate->peers, *end = peer + gate->peer_count;
+        const struct scheduler_peer *peer = scheduler->peers, *end = peer + scheduler->peer_count;
         while (peer < end && peer->node != reports[i].node)
             peer++;
         for (int unit = 0; unit < RATE_SHARED_COUNT; unit++) {
@@ -128,29 +131,29 @@ static void hear_meters(struct gate *gate, const struct gate_report *reports, si
         }
         others.pause = MAX(others.pause, meter->pause);
     }
-    rate_meter_hear(&gate->meter, &others, (int64_t)count, now);
-    if (!gate->peers && !(gate->peers = calloc(NODES_MAX, sizeof *gate->peers)))
+    rate_meter_hear(&scheduler->meter, &others, (int64_t)count, now);
+    if (!scheduler->peers && !(scheduler->peers = calloc(NODES_MAX, sizeof *scheduler->peers)))
         return;
-    gate->peer_count = count - 1;
+    scheduler->peer_count = count - 1;
     for (size_t i = 1; i < count; i++) {
-        gate->peers[i - 1].node = reports[i].node;
-        memcpy(gate->peers[i - 1].used, reports[i].meter.used, sizeof gate->peers->used);
+        scheduler->peers[i - 1].node = reports[i].node;
+        memcpy(scheduler->peers[i - 1].used, reports[i].meter.used, sizeof scheduler->peers->used);
     }
 }
 
-bool gate_hear(struct gate *gate, const struct gate_report *reports, size_t count, int64_t turn,
-               int64_t now) {
+bool scheduler_hear(struct scheduler *scheduler, const struct scheduler_report *reports,
+                    size_t count, int64_t turn, int64_t now) {
     INVARIANT(count && count <= NODES_MAX);
     bool wants_more = false;
-    gate->nodes_apart = 0;
-    hear_meters(gate, reports, count, now);
-    for (size_t replica = 0; replica < gate->lane_count; replica++) {
-        struct lane_load others = {0};
+    scheduler->nodes_apart = 0;
+    hear_meters(scheduler, reports, count, now);
+    for (size_t replica = 0; replica < scheduler->replica_window_count; replica++) {
+        struct replica_window_load others = {0};
         for (size_t i = 1; i < count; i++)
-            lane_load_add(&others, &reports[i].lanes[replica].load);
-        lane_hear(&gate->lanes[replica], &others);
-        if (gate->concurrency > 0)
-            wants_more |= share_places(gate, reports, count, replica, turn);
+            replica_window_load_add(&others, &reports[i].windows[replica].load);
+        replica_window_hear(&scheduler->windows[replica], &others);
+        if (scheduler->concurrency > 0)
+            wants_more |= share_places(scheduler, reports, count, replica, turn);
     }
     return wants_more;
 }
@@ -181,17 +184,19 @@ static bool take_figures(struct span *bytes, void *figures, size_t size) {
     return true;
 }
 
-void gate_report_encode(const struct gate_report *report, size_t lane_count, struct buf *out) {
+void scheduler_report_encode(const struct scheduler_report *report, size_t replica_window_count,
+                             struct buf *out) {
     add_figures(out, &report->demand, sizeof report->demand);
     add_figures(out, &report->meter, sizeof report->meter);
-    for (size_t i = 0; i < lane_count; i++)
-        add_figures(out, &report->lanes[i], sizeof report->lanes[i]);
+    for (size_t i = 0; i < replica_window_count; i++)
+        add_figures(out, &report->windows[i], sizeof report->windows[i]);
 }
 
-bool gate_report_decode(struct span bytes, size_t lane_count, struct gate_report *report) {
+bool scheduler_report_decode(struct span bytes, size_t replica_window_count,
+                             struct scheduler_report *report) {
     bool is_whole = take_figures(&bytes, &report->demand, sizeof report->demand) &&
                     take_figures(&bytes, &report->meter, sizeof report->meter);
-    for (size_t i = 0; is_whole && i < lane_count; i++)
-        is_whole = take_figures(&bytes, &report->lanes[i], sizeof report->lanes[i]);
+    for (size_t i = 0; is_whole && i < replica_window_count; i++)
+        is_whole = take_figures(&bytes, &report->windows[i], sizeof report->windows[i]);
     return is_whole && !bytes.len;
 }

@@ -6,31 +6,33 @@
 
 enum { NODES_MAX = 64 };
 
-struct lane_report {
+struct replica_window_report {
     int64_t claim;          /* under a fixed concurrency: the most that it may have in flight */
     int64_t urgent, demand; /* in flight or queued: foreground, and all */
-    struct lane_load load;
+    struct replica_window_load load;
 };
 
-struct gate_report {
+struct scheduler_report {
     uint64_t node;
     struct node_demand {
-        int64_t queued, in_flight; /* the second counts calls that need no ticket too */
+        int64_t queued, in_flight; /* the second counts calls that need no queue entry too */
     } demand;
     struct meter_report meter;
-    struct lane_report lanes[CONFIG_REPLICAS_MAX];
+    struct replica_window_report windows[CONFIG_REPLICAS_MAX];
 };
 
 /* Until it hears from the others, it has one part in `nodes` of each limit. Also for an outage. */
-void gate_go_apart(struct gate *gate, int64_t nodes);
+void scheduler_go_apart(struct scheduler *scheduler, int64_t nodes);
 /* Leaves `node` and `demand` to the caller. */
-void gate_report(struct gate *gate, struct gate_report *report, int64_t now);
+void scheduler_report(struct scheduler *scheduler, struct scheduler_report *report, int64_t now);
 /* `reports` is this node's latest, and then the others' as they were once that had been stored.
  * `turn` is about the same on all, and decides who gets a place that cannot be divided.
  * True if it wants a larger share than it claimed, so that reporting again at once would help. */
-bool gate_hear(struct gate *gate, const struct gate_report *reports, size_t count, int64_t turn,
-               int64_t now);
+bool scheduler_hear(struct scheduler *scheduler, const struct scheduler_report *reports,
+                    size_t count, int64_t turn, int64_t now);
 
-void gate_report_encode(const struct gate_report *report, size_t lane_count, struct buf *out);
+void scheduler_report_encode(const struct scheduler_report *report, size_t replica_window_count,
+                             struct buf *out);
 /* False if it is damaged, or about another number of replicas. */
-MUST_USE bool gate_report_decode(struct span bytes, size_t lane_count, struct gate_report *report);
+MUST_USE bool scheduler_report_decode(struct span bytes, size_t replica_window_count,
+                                      struct scheduler_report *report);

@@ -30,5 +30,5 @@ struct first_token {
     int64_t ttft, unloaded_ttft;
 };
 
-/* The new window: the load that the engine takes in within `allowance` more than unloaded. */
-int64_t window_adjust(int64_t window, const struct first_token *seen, int64_t allowance);
+/* The new window: the load that the engine takes in within `retry_budget` more than unloaded. */
+int64_t window_adjust(int64_t window, const struct first_token *seen, int64_t retry_budget);

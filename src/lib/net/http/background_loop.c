@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 
 static void take_mail(struct task *task) {
-    struct sideline *s = CONTAINER_OF(task, struct sideline, mail);
+    struct background_loop *s = CONTAINER_OF(task, struct background_loop, mail);
     s->is_mailed = false;
     if (!s->is_finished)
         loop_post(s->loop, s->wake);
@@ -14,7 +14,8 @@ static void *run(void *loop) {
     return NULL;
 }
 
-bool sideline_start(struct sideline *s, const char *name, struct task *wake, struct error *error) {
+bool background_loop_start(struct background_loop *s, const char *name, struct task *wake,
+                           struct error *error) {
     s->wake = wake;
     s->mail.run = take_mail;
     if (!(s->loop = loop_new(error)))
@@ -26,36 +27,36 @@ bool sideline_start(struct sideline *s, const char *name, struct task *wake, str
         return FAIL(error, "cannot start a thread: %s", strerror(problem));
     pthread_setname_np(s->thread, name);
     s->running = true;
-    sideline_call(s);
+    background_loop_call(s);
     return true;
 }
 
-void sideline_call(struct sideline *s) {
+void background_loop_call(struct background_loop *s) {
     if (s->running && !atomic_exchange(&s->is_mailed, true))
         loop_send(s->loop, &s->mail);
 }
 
-void sideline_ask_to_stop(struct sideline *s) {
+void background_loop_ask_to_stop(struct background_loop *s) {
     if (s->stop_asked_at)
         return;
     s->stop_asked_at = clock_now();
-    sideline_call(s);
+    background_loop_call(s);
 }
 
 /* The owner may have seen `stop_asked_at` before the mail that tells of it. */
-void sideline_finish(struct sideline *s) {
+void background_loop_finish(struct background_loop *s) {
     s->is_finished = true;
     task_cancel(s->wake);
     loop_stop(s->loop);
 }
 
-void sideline_free(struct sideline *s) {
-    sideline_ask_to_stop(s);
+void background_loop_free(struct background_loop *s) {
+    background_loop_ask_to_stop(s);
     if (s->running) {
         pthread_join(s->thread, NULL);
         loop_recall(s->loop, &s->mail);
     }
     pool_free(s->pool);
     loop_free(s->loop);
-    *s = (struct sideline){0};
+    *s = (struct background_loop){0};
 }

@@ -4,7 +4,7 @@
 #pragma once
 #include "lib/net/http/pool.h"
 
-struct sideline {
+struct background_loop {
     struct loop *loop;
     struct pool *pool;
     struct task *wake;
@@ -18,13 +18,13 @@ struct sideline {
 };
 
 /* Posts `wake` there first. `name` is the thread's. After a failure, free it all the same. */
-MUST_USE bool sideline_start(struct sideline *s, const char *name, struct task *wake,
-                             struct error *error);
+MUST_USE bool background_loop_start(struct background_loop *s, const char *name, struct task *wake,
+                                    struct error *error);
 /* Posts `wake`. */
-void sideline_call(struct sideline *s);
-/* Sets `stop_asked_at` and posts `wake`. The owner winds up, and calls sideline_finish. */
-void sideline_ask_to_stop(struct sideline *s);
+void background_loop_call(struct background_loop *s);
+/* Sets `stop_asked_at` and posts `wake`. The owner winds up, and calls background_loop_finish. */
+void background_loop_ask_to_stop(struct background_loop *s);
 /* On its own thread, once the owner's fetches and timers are gone. `wake` never runs again. */
-void sideline_finish(struct sideline *s);
-/* Asks, and waits for the thread. Accepts a zeroed sideline. */
-void sideline_free(struct sideline *s);
+void background_loop_finish(struct background_loop *s);
+/* Asks, and waits for the thread. Accepts a zeroed background loop. */
+void background_loop_free(struct background_loop *s);

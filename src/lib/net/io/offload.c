@@ -6,44 +6,44 @@
 
 struct crew {
     const char *name;
-    size_t threads_max, chores_max;
+    size_t threads_max, offload_tasks_max;
     pthread_mutex_t lock;
     struct link queue;
-    size_t threads, chores, bytes; /* chores that are queued or running */
+    size_t threads, offload_tasks, bytes; /* offload tasks that are queued or running */
 };
 
 #define CREW(kind, ...)                                                                            \
     [kind] = {__VA_ARGS__, .lock = PTHREAD_MUTEX_INITIALIZER,                                      \
               .queue = {&crews[kind].queue, &crews[kind].queue}}
 static struct crew crews[] = {
-    CREW(CHORE_COMPUTES, "pacer-offload", 4, 4096),
-    CREW(CHORE_READS, "pacer-reader", 4, 256),
+    CREW(OFFLOAD_TASK_COMPUTES, "pacer-offload", 4, 4096),
+    CREW(OFFLOAD_TASK_READS, "pacer-reader", 4, 256),
 };
 
-static void leave_crew(struct chore *chore) {
-    struct crew *crew = &crews[chore->kind];
-    link_remove(&chore->queued);
-    crew->chores--;
-    crew->bytes -= chore->bytes;
-    chore->stage = CHORE_IDLE;
+static void leave_crew(struct offload_task *offload) {
+    struct crew *crew = &crews[offload->kind];
+    link_remove(&offload->queued);
+    crew->offload_tasks--;
+    crew->bytes -= offload->bytes;
+    offload->stage = OFFLOAD_TASK_IDLE;
 }
 
 /* Entered and left with the lock held. */
-static void run_chore(struct chore *chore) {
-    struct crew *crew = &crews[chore->kind];
-    chore->stage = CHORE_RUNNING;
+static void run_offload_task(struct offload_task *offload) {
+    struct crew *crew = &crews[offload->kind];
+    offload->stage = OFFLOAD_TASK_RUNNING;
     pthread_mutex_unlock(&crew->lock);
     memory_forget();
-    chore->work(chore);
+    offload->work(offload);
     pthread_mutex_lock(&crew->lock);
-    bool abandoned = chore->stage == CHORE_ABANDONED;
-    leave_crew(chore);
+    bool abandoned = offload->stage == OFFLOAD_TASK_ABANDONED;
+    leave_crew(offload);
     if (!abandoned) {
-        loop_send(chore->loop, &chore->report);
+        loop_send(offload->loop, &offload->report);
         return;
     }
     pthread_mutex_unlock(&crew->lock);
-    chore->discard(chore);
+    offload->discard(offload);
     pthread_mutex_lock(&crew->lock);
 }
 
@@ -52,7 +52,7 @@ static void *run_thread(void *context) {
     pthread_setname_np(pthread_self(), crew->name);
     pthread_mutex_lock(&crew->lock);
     for (struct link *link; (link = list_shift(&crew->queue));)
-        run_chore(CONTAINER_OF(link, struct chore, queued));
+        run_offload_task(CONTAINER_OF(link, struct offload_task, queued));
     crew->threads--;
     pthread_mutex_unlock(&crew->lock);
     return NULL;
@@ -69,45 +69,45 @@ static bool add_thread(struct crew *crew) {
 }
 
 static void report(struct task *task) {
-    struct chore *chore = CONTAINER_OF(task, struct chore, report);
-    chore->done = true;
-    loop_post(chore->loop, chore->wake);
+    struct offload_task *offload = CONTAINER_OF(task, struct offload_task, report);
+    offload->done = true;
+    loop_post(offload->loop, offload->wake);
 }
 
-bool offload_start(struct chore *chore, struct loop *loop, struct task *wake) {
-    struct crew *crew = &crews[chore->kind];
-    chore->done = false;
-    chore->report.run = report;
-    chore->wake = wake;
-    chore->loop = loop;
+bool offload_start(struct offload_task *offload, struct loop *loop, struct task *wake) {
+    struct crew *crew = &crews[offload->kind];
+    offload->done = false;
+    offload->report.run = report;
+    offload->wake = wake;
+    offload->loop = loop;
     pthread_mutex_lock(&crew->lock);
-    bool has_room = !crew->chores ||
-                    (crew->chores < crew->chores_max && crew->bytes + chore->bytes <= BYTES_MAX);
+    bool has_room = !crew->offload_tasks || (crew->offload_tasks < crew->offload_tasks_max &&
+                                             crew->bytes + offload->bytes <= BYTES_MAX);
     bool started = has_room && add_thread(crew);
     if (started) {
-        chore->stage = CHORE_QUEUED;
-        crew->chores++;
-        crew->bytes += chore->bytes;
-        list_append(&crew->queue, &chore->queued);
+        offload->stage = OFFLOAD_TASK_QUEUED;
+        crew->offload_tasks++;
+        crew->bytes += offload->bytes;
+        list_append(&crew->queue, &offload->queued);
     }
     pthread_mutex_unlock(&crew->lock);
     return started;
 }
 
-void offload_release(struct chore *chore) {
-    if (!chore)
+void offload_release(struct offload_task *offload) {
+    if (!offload)
         return;
-    struct crew *crew = &crews[chore->kind];
+    struct crew *crew = &crews[offload->kind];
     pthread_mutex_lock(&crew->lock);
-    bool running = chore->stage == CHORE_RUNNING;
+    bool running = offload->stage == OFFLOAD_TASK_RUNNING;
     if (running)
-        chore->stage = CHORE_ABANDONED;
-    else if (chore->stage == CHORE_QUEUED)
-        leave_crew(chore);
+        offload->stage = OFFLOAD_TASK_ABANDONED;
+    else if (offload->stage == OFFLOAD_TASK_QUEUED)
+        leave_crew(offload);
     pthread_mutex_unlock(&crew->lock);
     if (running)
         return;
-    if (chore->loop)
-        loop_recall(chore->loop, &chore->report);
-    chore->discard(chore);
+    if (offload->loop)
+        loop_recall(offload->loop, &offload->report);
+    offload->discard(offload);
 }
