@@ -69,7 +69,17 @@ struct attempt *attempt_new(struct call *call, const struct target *target,
     count_in_flight(a, 1);
     if (target->candidate)
         note_in_trace(call, target);
-    if (pipeline_init(a) && settle_open_attempt_record(call, a))
+    struct pipeline_options options = {.api = call->api,
+                                       .stream = call->facts.stream,
+                                       .wants_usage = call->facts.wants_usage,
+                                       .holds = call->budget.accept,
+                                       .keeps_copy = call->caching,
+                                       .may_resume =
+                                           call->budget.resume && call->facts.choices <= 1,
+                                       .unix_s = request_id_unix_us(call->trace.id) / 1000000,
+                                       .limits = limits,
+                                       .worker = call->worker};
+    if (pipeline_init(a, &options) && settle_open_attempt_record(call, a))
         return a;
     attempt_free(a);
     return NULL;

@@ -1,29 +1,25 @@
 #include "call/attempts/pipeline.h"
 
-#include "call/call.h"
+#include "call/attempts/attempt.h"
 #include "core/api/answer/assemble.h"
 #include "core/api/answer/resume.h"
 #include "core/api/answer/translate.h"
-#include "core/trace/request_id.h"
+#include "services/runtime/worker.h"
 
-static int64_t unix_seconds(const struct call *call) {
-    return request_id_unix_us(call->trace.id) / 1000000;
-}
-
-bool pipeline_init(struct attempt *attempt) {
-    const struct call *call = attempt->call;
+bool pipeline_init(struct attempt *attempt, const struct pipeline_options *options) {
     struct pipeline *p = &attempt->pipeline;
-    size_t limit = (size_t)call->config->limits.reply;
+    size_t limit = (size_t)options->limits->reply;
+    p->options = *options;
     if (!attempt->streams)
         return true;
-    if (attempt->api != call->api && !(p->translator = translator_new(unix_seconds(call))))
+    if (attempt->api != options->api && !(p->translator = translator_new(options->unix_s)))
         return false;
-    if (call->budget.accept || !call->facts.stream)
-        return (p->assembly = assembly_new(call->api, limit)) != NULL;
-    if (call->caching)
-        p->copy = assembly_new(call->api, MIN(limit, (size_t)call->config->limits.cache));
-    return !call->budget.resume || call->facts.choices > 1 ||
-           (p->resume = resume_new(call->api, (size_t)call->config->limits.event));
+    if (options->holds || !options->stream)
+        return (p->assembly = assembly_new(options->api, limit)) != NULL;
+    if (options->keeps_copy)
+        p->copy = assembly_new(options->api, MIN(limit, (size_t)options->limits->cache));
+    return !options->may_resume ||
+           (p->resume = resume_new(options->api, (size_t)options->limits->event));
 }
 
 void pipeline_free(struct pipeline *p) {
@@ -35,8 +31,8 @@ void pipeline_free(struct pipeline *p) {
 
 /* The chunk that pacer asked for, and the client did not. */
 static bool is_unwanted_usage(const struct attempt *attempt, const struct jnode *json) {
-    const struct call *call = attempt->call;
-    return (call->api == API_CHAT || call->api == API_COMPLETIONS) && !call->facts.wants_usage &&
+    const struct pipeline_options *o = &attempt->pipeline.options;
+    return (o->api == API_CHAT || o->api == API_COMPLETIONS) && !o->wants_usage &&
            !jnode_first(jnode_get(json, "choices")) && jnode_is_set(jnode_get(json, "usage"));
 }
 
@@ -51,7 +47,7 @@ static enum passage pass_on(struct attempt *attempt, const struct sse_event *eve
         assembly_add(p->assembly, json);
         if (assembly_is_full(p->assembly))
             return PASSAGE_FULL;
-        if (!attempt->call->facts.stream)
+        if (!p->options.stream)
             return PASSAGE_SENT;
     }
     if (is_unwanted_usage(attempt, json))
@@ -86,7 +82,7 @@ static enum passage pass_each(struct attempt *attempt, struct span text, struct 
 
 enum passage pipeline_pass(struct attempt *attempt, const struct sse_event *event,
                            const struct jnode *json) {
-    struct worker *worker = attempt->call->worker;
+    struct worker *worker = attempt->pipeline.options.worker;
     if (!attempt->pipeline.translator || !json)
         return pass_on(attempt, event, json);
     buf_clear(&worker->translated);
@@ -97,21 +93,21 @@ enum passage pipeline_pass(struct attempt *attempt, const struct sse_event *even
 }
 
 bool pipeline_pass_text(struct attempt *attempt, struct span events) {
-    return pass_each(attempt, events, &attempt->call->worker->reply_doc, pipeline_pass) <
+    return pass_each(attempt, events, &attempt->pipeline.options.worker->reply_doc, pipeline_pass) <
            PASSAGE_DIFFERS;
 }
 
 struct span pipeline_whole(struct attempt *attempt) {
-    struct worker *worker = attempt->call->worker;
+    struct worker *worker = attempt->pipeline.options.worker;
     struct buf *whole = &worker->translated;
-    if (!attempt->pipeline.assembly && attempt->api == attempt->call->api)
+    if (!attempt->pipeline.assembly && attempt->api == attempt->pipeline.options.api)
         return buf_span(&attempt->held);
     buf_clear(whole);
     if (attempt->pipeline.assembly)
         whole->failed |= !assembly_write(attempt->pipeline.assembly, &worker->reply_doc, whole);
     else
         translate_whole(jdoc_scan(&worker->reply_doc, buf_span(&attempt->held)),
-                        unix_seconds(attempt->call), whole);
+                        attempt->pipeline.options.unix_s, whole);
     return whole->failed ? SPAN_NONE : buf_span(whole);
 }
 

@@ -1,13 +1,26 @@
 /* pipeline.h: what an attempt's answer goes through on its way to the client: translation, assembly
  * into one body, and the filter that resumes a broken stream. Most calls need none of them.
- * Private to gateway/. Loop thread only. Lives in its attempt, and owns them. */
+ * Loop thread only. Lives in its attempt, and owns them. */
 #pragma once
+#include "core/api/api.h"
 #include "lib/json/scan.h"
 #include "lib/net/http/sse.h"
 
 struct attempt;
 
+struct pipeline_options {
+    enum api api; /* the client's */
+    bool stream, wants_usage;
+    bool holds;      /* the whole answer is judged before the client sees any of it */
+    bool keeps_copy; /* for the cache */
+    bool may_resume;
+    int64_t unix_s; /* dates a translated answer */
+    const struct limits *limits;
+    struct worker *worker;
+};
+
 struct pipeline {
+    struct pipeline_options options;
     struct translator *translator;
     struct assembly *assembly;
     struct assembly *copy; /* for the cache, of a stream that is not held back */
@@ -25,7 +38,7 @@ enum passage {
 };
 
 /* False without memory. */
-MUST_USE bool pipeline_init(struct attempt *attempt);
+MUST_USE bool pipeline_init(struct attempt *attempt, const struct pipeline_options *options);
 void pipeline_free(struct pipeline *pipeline);
 
 /* Takes one of the upstream's events. `json` is NULL for a comment or [DONE]. */
