@@ -131,7 +131,7 @@ def run_cmocka(preset: str, name: str) -> tuple[Tally, str]:
 
 
 def unit(wanted: Sequence[str], preset: str = "sanitize") -> Tally:
-    names = [source.stem for source in sorted(Path("tests/unit").glob("*_test.c"))]
+    names = sorted(source.stem for source in Path("tests/unit").rglob("*_test.c"))
     names = [name for name in names if not wanted or any(part in name for part in wanted)]
     if not names:
         return Tally(failed=["unit: no test programs"])

@@ -13,7 +13,7 @@ BUILT = Path(os.environ.get("PACER_UNIT", SOURCES.parents[1] / "build/sanitize/t
 EMBEDDED_ONLY = {"data_commands_test", "ledger_test", "monitor_test"}
 PROGRAMS = sorted(
     source.stem
-    for source in SOURCES.glob("*_test.c")
+    for source in SOURCES.rglob("*_test.c")
     if '"stored.h"' in source.read_text() and source.stem not in EMBEDDED_ONLY
 )
 

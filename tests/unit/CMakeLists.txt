@@ -1,10 +1,11 @@
-# Each NAME_test.c is one cmocka program.
+# Each NAME_test.c is one cmocka program. The folders mirror src/.
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
-file(GLOB UNIT_TESTS CONFIGURE_DEPENDS *_test.c)
+file(GLOB_RECURSE UNIT_TESTS CONFIGURE_DEPENDS *_test.c)
 foreach(source ${UNIT_TESTS})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE pacer_core PkgConfig::CMOCKA)
   target_compile_definitions(${name} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  target_include_directories(${name} PRIVATE .)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()

@@ -20,7 +20,7 @@ from harness.jobs import echo, items
 from harness.upstream import whole
 from harness.wire import wait_for
 
-RELEASED = Path(__file__).with_name("released")
+RELEASED = Path(__file__).parents[1] / "released"
 FOREVER = dict.fromkeys(["traces", "rollups", "jobs"], "36500d")
 TENANT = {"x-pacer-tenant": "회사"}
 

@@ -11,7 +11,7 @@ from harness.dialects import ANSWER, CALLER_KEY
 from harness.gateway import ROOT, one_model
 from harness.runs import Run, on_one_model
 
-SDK = Path(__file__).with_name("sdk")
+SDK = Path(__file__).parents[1] / "sdk"
 CITY = "canary wharf"
 PLAIN = [(route, mode) for route in ("chat", "responses") for mode in ("whole", "stream")]
 FRAMEWORKS = {

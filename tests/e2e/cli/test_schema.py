@@ -9,7 +9,7 @@ import pytest
 import yaml
 from harness.gateway import run_pacer
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 PACER = Path(os.environ.get("PACER_BIN", ROOT / "build/sanitize/pacer")).resolve()
 UPSTREAM = "upstreams: {u: {url: http://127.0.0.1:1}}\n"
 
