@@ -1,6 +1,7 @@
 #include "lib/base/text.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <utf8proc.h>
 
 size_t text_decode(struct span s, uint32_t *code_point) {
@@ -113,6 +114,27 @@ size_t text_width(struct span s) {
         s = span_after(s, MAX(len, (size_t)1));
     }
     return width;
+}
+
+void text_add_percent_encoded(struct buf *out, struct span s, const char *reserved) {
+    while (s.len) {
+        size_t plain = 0;
+        while (plain < s.len && s.at[plain] >= ' ' && s.at[plain] <= '~' &&
+               !(*reserved && strchr(reserved, s.at[plain])))
+            plain++;
+        buf_add(out, span_head(s, plain));
+        if (plain < s.len)
+            buf_printf(out, "%%%02X", (unsigned char)s.at[plain]);
+        s = span_after(s, plain + 1);
+    }
+}
+
+char text_take_percent_decoded(struct span *encoded) {
+    const char *at = encoded->at;
+    bool is_escape = at[0] == '%' && encoded->len > 2 && isxdigit((unsigned char)at[1]) &&
+                     isxdigit((unsigned char)at[2]);
+    *encoded = span_after(*encoded, is_escape ? 3 : 1);
+    return (char)(is_escape ? strtol((char[]){at[1], at[2], '\0'}, NULL, 16) : at[0]);
 }
 
 enum { SPELLING_MAX = 64 };

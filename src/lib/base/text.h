@@ -17,6 +17,18 @@ void text_add_printable(struct buf *out, struct span s);
 /* Columns that printable text takes in a terminal. */
 size_t text_width(struct span s);
 
+/* Without the UTF-8 byte order mark that editors on Windows put first. */
+static inline struct span text_skip_bom(struct span s) {
+    return span_after(s, span_starts(s, "\xEF\xBB\xBF") ? 3 : 0);
+}
+
+/* Adds `s`, with %XX for each byte that is in `reserved` or is not printable ASCII. */
+void text_add_percent_encoded(struct buf *out, struct span s, const char *reserved);
+/* For a part of a URL: leaves only letters, digits and "-._~". */
+#define URL_RESERVED " !\"#$%&'()*+,/:;<=>?@[\\]^`{|}"
+/* Takes one byte off the front of percent-encoded text that is not empty. A stray '%' stays. */
+char text_take_percent_decoded(struct span *encoded);
+
 /* Finds the likeliest intended spelling: offer each candidate, then read `best` (NULL if none is
  * near). Borrows the word and the candidates. */
 struct spelling {

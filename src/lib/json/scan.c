@@ -17,9 +17,14 @@ struct scanner {
     unsigned traits;
 };
 
-static bool stop(struct scanner *s, const char *problem) {
-    s->doc->problem = s->at == s->end ? "the text ends early" : problem;
+static bool fail(struct jdoc *doc, enum jfault fault, const char *problem) {
+    doc->fault = fault;
+    doc->problem = problem;
     return false;
+}
+
+static bool stop(struct scanner *s, const char *problem) {
+    return fail(s->doc, JFAULT_SYNTAX, s->at == s->end ? "the text ends early" : problem);
 }
 
 static inline bool is_space(char c) {
@@ -39,10 +44,8 @@ static bool grow(struct jdoc *doc) {
     struct jnode *nodes = capacity <= JDOC_NODES_MAX
                               ? memory_noted(realloc(doc->nodes, capacity * sizeof *nodes))
                               : NULL;
-    if (!nodes) {
-        doc->problem = "it has too many values";
-        return false;
-    }
+    if (!nodes)
+        return fail(doc, JFAULT_TOO_LARGE, "it has too many values");
     doc->nodes = nodes;
     doc->capacity = capacity;
     return true;
@@ -114,10 +117,8 @@ static inline bool take_word(struct scanner *s, const char *word, enum jtype typ
 }
 
 static inline bool open_container(struct scanner *s, enum jtype type) {
-    if (s->depth++ == s->doc->max_depth) {
-        s->doc->problem = "it is nested too deeply";
-        return false;
-    }
+    if (s->depth++ == s->doc->max_depth)
+        return fail(s->doc, JFAULT_TOO_DEEP, "it is nested too deeply");
     if (!add_node(s, type, s->at, 0))
         return false;
     s->at++;
@@ -203,7 +204,8 @@ static bool take_document(struct scanner *s) {
 const struct jnode *jdoc_scan(struct jdoc *doc, struct span text) {
     doc->problem_offset = 0;
     if (text.len == 0 || text.len > UINT32_MAX) {
-        doc->problem = text.len ? "it is too large" : "it is empty";
+        fail(doc, text.len ? JFAULT_TOO_LARGE : JFAULT_SYNTAX,
+             text.len ? "it is too large" : "it is empty");
         return NULL;
     }
     struct scanner s = {.at = text.at, .end = text.at + text.len, .doc = doc, .open = NO_NODE};

@@ -18,6 +18,8 @@ struct jnode {
     uint32_t last : 1;              /* no value follows it in its array or object */
 };
 
+enum jfault { JFAULT_SYNTAX, JFAULT_TOO_DEEP, JFAULT_TOO_LARGE };
+
 struct jdoc {
     size_t max_depth;
     /* Numbers directly inside arrays get no node. Vectors and token ids would fill the table. */
@@ -25,7 +27,8 @@ struct jdoc {
     struct jnode *nodes;
     size_t capacity;
     bool has_wide_text;
-    const char *problem; /* constant text, after a failed scan */
+    enum jfault fault;   /* after a failed scan */
+    const char *problem; /* the same in words: constant text */
     size_t problem_offset;
 };
 

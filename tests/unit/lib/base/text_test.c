@@ -97,8 +97,26 @@ static void test_the_nearest_spelling(void **state) {
     assert_null(far.best);
 }
 
+static void test_percent_coding(void **state) {
+    (void)state;
+    struct buf out = buf_with_limit(KIB);
+    struct span plain = SPAN("a-b/c %\0\xC3\xA9");
+    text_add_percent_encoded(&out, plain, "");
+    assert_string_equal(buf_text(&out), "a-b/c %%00%C3%A9");
+    buf_clear(&out);
+    text_add_percent_encoded(&out, plain, URL_RESERVED);
+    assert_string_equal(buf_text(&out), "a-b%2Fc%20%25%00%C3%A9");
+    struct span encoded = buf_span(&out), stray = SPAN("%4");
+    for (size_t i = 0; i < plain.len; i++)
+        assert_int_equal(text_take_percent_decoded(&encoded), plain.at[i]);
+    assert_int_equal(encoded.len, 0);
+    assert_int_equal(text_take_percent_decoded(&stray), '%');
+    buf_free(&out);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_percent_coding),
         cmocka_unit_test(test_utf8_on_every_short_run_of_edge_bytes),
         cmocka_unit_test(test_utf8_on_long_text_with_one_change),
         cmocka_unit_test(test_clip_keeps_characters_whole),
