@@ -4,7 +4,6 @@
  * is open to write holds all the rows of a query at once, but for statement_expect_many. */
 #pragma once
 #include "lib/db/database.h"
-#include "services/store/batch.h"
 
 bool database_is_shared(const struct database *db);
 
@@ -21,6 +20,10 @@ enum postgres_fault postgres_fault(struct database *db);
 void postgres_begin(struct database *db);
 void postgres_take_turn(struct database *db);
 
+struct batch_item {
+    int64_t id;
+    struct span record;
+};
 /* Runs a statement whose $1 is an array of the items' ids, and $2 one of their records. Returns
  * how many rows changed. */
 int64_t postgres_change_items(struct database *db, const char *sql, const struct batch_item *items,

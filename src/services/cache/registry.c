@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "lib/base/buf.h"
 #include "lib/base/log.h"
 #include "lib/base/memory.h"
 #include "lib/db/condition.h"

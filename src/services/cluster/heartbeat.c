@@ -12,28 +12,7 @@ enum {
     FEWER_MS = 10000,
 };
 
-/* KEYS: the roster, the loads, the secret. ARGV: the process, its life, its loads, its secret, and
- * since when that was the cluster's, or 0. The oldest secret wins, so that a new node which reaches
- * an empty Valkey first does not change it for good. */
-static const char beat_script[] =
-    "local time = redis.call('TIME')\n"
-    "local now = time[1] * 1000 + math.floor(time[2] / 1000)\n"
-    "redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now)\n"
-    "local is_new = redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])\n"
-    "redis.call('HSET', KEYS[2], ARGV[1], ARGV[3])\n"
-    "local secret, own_at = redis.call('HMGET', KEYS[3], 'bytes', 'at'), tonumber(ARGV[5])\n"
-    "local at = tonumber(secret[2] or 0)\n"
-    "if not secret[1] or own_at > 0 and own_at < at then\n"
-    "  secret[1], at = ARGV[4], own_at > 0 and own_at or now\n"
-    "  redis.call('HSET', KEYS[3], 'bytes', secret[1], 'at', at)\n"
-    "end\n"
-    "local all, others = redis.call('HGETALL', KEYS[2]), {}\n"
-    "for i = 1, #all, 2 do\n"
-    "  if not redis.call('ZSCORE', KEYS[1], all[i]) then redis.call('HDEL', KEYS[2], all[i])\n"
-    "  elseif all[i] ~= ARGV[1] then others[#others + 1] = {all[i], all[i + 1]} end\n"
-    "end\n"
-    "for i = 1, 3 do redis.call('EXPIRE', KEYS[i], 33 * 86400) end\n"
-    "return {is_new, secret[1], at, others}\n";
+extern const char heartbeat_lua[];
 
 static void save_membership(struct cluster *cluster);
 
@@ -125,7 +104,7 @@ static void send_beat(struct cluster *cluster, int64_t now) {
         loads,
         {(const char *)commons_secret(cluster->commons)->bytes, sizeof(struct digest)},
         VALKEY_NUMBER(h->membership.secret_at)};
-    valkey_run(cluster->valkey, &h->request, beat_script, 3, words, COUNT(words));
+    valkey_run(cluster->valkey, &h->request, heartbeat_lua, 3, words, COUNT(words));
 }
 
 static void end_beat(struct heartbeat *h) {

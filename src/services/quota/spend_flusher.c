@@ -147,15 +147,15 @@ static bool start(struct spend_flusher *keeper, const char *data_dir, struct err
     return true;
 }
 
+#undef spend_flusher_start
 struct spend_flusher *spend_flusher_start(struct ledger *ledger, const char *data_dir,
-                                          int64_t accounts_limit, struct error *error) {
+                                          struct error *error) {
     struct spend_flusher *keeper = calloc(1, sizeof *keeper);
     if (!keeper) {
         error_format(error, "out of memory");
         return NULL;
     }
     keeper->ledger = ledger;
-    ledger_configure(ledger, accounts_limit, ledger_has_limits(ledger));
     if (start(keeper, data_dir, error))
         return keeper;
     release(keeper);

@@ -10,6 +10,7 @@ struct quota_time quota_time_now(void);
 
 /* Restores the ledger first. The caller has opened the store. */
 struct spend_flusher *spend_flusher_start(struct ledger *ledger, const char *data_dir,
-                                          int64_t accounts_limit, struct error *error);
+                                          struct error *error);
 /* Writes what is left. Accepts NULL. */
 void spend_flusher_stop(struct spend_flusher *keeper);
+#define spend_flusher_start(ledger, data_dir, ...) spend_flusher_start(ledger, data_dir, error)

@@ -8,6 +8,7 @@
 #include "lib/base/arena.h"
 #include "services/runs/run_rows.h"
 #include "services/runs/run_share.h"
+#include "services/store/store.h"
 
 #define PENDING_MAX (2 * MIB)
 
@@ -22,7 +23,7 @@ static bool keep(struct run_link *link, struct span part) {
     struct buf note = buf_with_limit(2 * (size_t)RUN_RECORD_MAX);
     runs_write_note(&note, run->tenant, run->id, part, closes_us, link->latest_only);
     if (!note.failed)
-        store_add_note(link->worker->store, link->worker->shard, NOTE_RUN_PART, buf_span(&note));
+        store_add_note(link->host->store, link->host->shard, NOTE_RUN_PART, buf_span(&note));
     buf_free(&note);
     return true;
 }
@@ -49,7 +50,7 @@ void run_link_queue(struct run_link *link, const struct run_part *part) {
 }
 
 void run_link_exchange(struct run_link *link) {
-    struct valkey *valkey = link->worker->valkey;
+    struct valkey *valkey = link->host->valkey;
     link->is_behind = false;
     link->is_exchanging =
         valkey && run_share_send(valkey, &link->request, link->run, buf_span(&link->pending));
@@ -69,22 +70,21 @@ static void advance(struct task *task) {
         bool was_lost = run_share_take(link->run, link->request.reply);
         run_link_stop_waiting(link);
         if (was_lost)
-            run_share_send(link->worker->valkey, NULL, link->run, SPAN_NONE);
-        loop_post(link->worker->loop, link->wake);
+            run_share_send(link->host->valkey, NULL, link->run, SPAN_NONE);
+        loop_post(link->host->loop, link->wake);
     }
     if (link->is_behind && !link->is_exchanging)
         run_link_exchange(link);
 }
 
-bool run_link_open(struct run_link *link, struct worker *worker, struct span tenant, struct span id,
+bool run_link_open(struct run_link *link, const void *host, struct span tenant, struct span id,
                    struct task *wake) {
-    const struct state *state = worker->state;
-    link->worker = worker;
+    link->host = host;
     link->wake = wake;
     link->pending = buf_with_limit(PENDING_MAX);
     link->task.run = advance;
     link->request.wake = &link->task;
-    link->run = runs_hold(state->commons->runs, tenant, id, state->config->limits.runs);
+    link->run = runs_hold(link->host->runs, tenant, id, link->host->most);
     return link->run != NULL;
 }
 
@@ -92,18 +92,18 @@ bool run_link_add_now(struct run_link *link, const struct run_part *part) {
     struct buf bytes = buf_with_limit(RUN_RECORD_MAX);
     run_part_encode(part, &bytes);
     bool is_kept = !bytes.failed && keep(link, buf_span(&bytes));
-    if (is_kept && link->worker->valkey)
-        run_share_send(link->worker->valkey, NULL, link->run, SPAN_NONE);
+    if (is_kept && link->host->valkey)
+        run_share_send(link->host->valkey, NULL, link->run, SPAN_NONE);
     buf_free(&bytes);
     return is_kept;
 }
 
-static void notice(struct task *task) {
+static void on_change(struct task *task) {
     struct run_link *link = CONTAINER_OF(task, struct run_link, watch.task);
     run_lock(link->run);
     run_watch_rearm(&link->watch);
     run_unlock(link->run);
-    loop_post(link->worker->loop, link->wake);
+    loop_post(link->host->loop, link->wake);
 }
 
 /* A message is a status, or else says that there are new parts. */
@@ -116,14 +116,14 @@ static void hear(struct valkey_subscription *subscription, struct span message) 
         return;
     }
     link->is_behind = true;
-    loop_post(link->worker->loop, &link->task);
+    loop_post(link->host->loop, &link->task);
 }
 
 void run_link_listen(struct run_link *link) {
-    struct valkey *valkey = link->worker->valkey;
+    struct valkey *valkey = link->host->valkey;
     if (link->watch.loop)
         return;
-    link->watch = (struct run_watch){.loop = link->worker->loop, .task.run = notice};
+    link->watch = (struct run_watch){.loop = link->host->loop, .task.run = on_change};
     run_lock(link->run);
     list_append(&link->run->watches, &link->watch.link);
     run_unlock(link->run);
@@ -140,20 +140,20 @@ void run_link_listen(struct run_link *link) {
 }
 
 void run_link_close(struct run_link *link) {
-    struct worker *worker = link->worker;
+    const struct run_host *host = link->host;
     if (!link->run)
         return;
     if (link->subscription.hear)
-        valkey_unsubscribe(worker->valkey, &link->subscription);
+        valkey_unsubscribe(host->valkey, &link->subscription);
     run_link_stop_waiting(link);
     if (link->watch.loop) {
         run_lock(link->run);
         link_remove(&link->watch.link);
         run_unlock(link->run);
-        loop_recall(worker->loop, &link->watch.task);
+        loop_recall(host->loop, &link->watch.task);
     }
     task_cancel(&link->task);
-    runs_release(worker->state->commons->runs, link->run);
+    runs_release(host->runs, link->run);
     *link = (struct run_link){0};
 }
 
@@ -186,7 +186,7 @@ void run_link_encode_owner(const struct workflow *workflow, struct span name, st
 /* An approval on its way to a loop. */
 struct sending {
     struct task task;
-    struct worker *worker;
+    const struct run_host *host;
     struct arena text;
     struct span tenant, run;
     struct run_part part;
@@ -195,19 +195,19 @@ struct sending {
 static void add_approval(struct task *task) {
     struct sending *e = CONTAINER_OF(task, struct sending, task);
     struct run_link link = {0};
-    if (!e->text.failed && run_link_open(&link, e->worker, e->tenant, e->run, NULL))
+    if (!e->text.failed && run_link_open(&link, e->host, e->tenant, e->run, NULL))
         run_link_add_now(&link, &e->part);
     run_link_close(&link);
     arena_free(&e->text);
     free(e);
 }
 
-void run_send_approval(struct worker *worker, const struct run_approval *approval) {
+void run_send_approval(const void *host, const struct run_approval *approval) {
     struct sending *e = malloc(sizeof *e);
     if (!e)
         return;
     *e = (struct sending){.task.run = add_approval,
-                          .worker = worker,
+                          .host = host,
                           .text = arena_with_limit(16 * KIB),
                           .part = run_part_new(RUN_PART_SPAN)};
     e->tenant = arena_copy(&e->text, approval->tenant);
@@ -220,5 +220,5 @@ void run_send_approval(struct worker *worker, const struct run_approval *approva
     e->part.time = TIME_APPROVAL;
     e->part.start_us = approval->start_us;
     e->part.duration_us = MAX(approval->end_us - approval->start_us, 0);
-    loop_send(worker->loop, &e->task);
+    loop_send(e->host->loop, &e->task);
 }

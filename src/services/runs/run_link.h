@@ -3,18 +3,19 @@
  * cluster.redis, to a list in Valkey whose order all nodes follow. While Valkey is down a node goes
  * by what it knows, and hands its own parts in at the run's next request. */
 #pragma once
+#include "core/config/config.h"
+#include "lib/net/valkey/valkey.h"
 #include "services/runs/runs.h"
 #include "services/runtime/worker.h"
 
 enum { RUN_LINK_NAME_SIZE = 160 };
 
 struct run_link {
-    struct worker *worker;
-    struct run *run; /* read it under its lock */
-    struct task
-        *wake;        /* posted when an exchange has ended, and while listening, after any change */
-    bool lacked_room; /* for one of its parts */
-    bool latest_only; /* its parts may not reach earlier runs of that id */
+    const struct run_host *host;
+    struct run *run;   /* read it under its lock */
+    struct task *wake; /* posted after an exchange, and while listening, after any change */
+    bool lacked_room;  /* for one of its parts */
+    bool latest_only;  /* its parts may not reach earlier runs of that id */
 
     struct buf pending; /* parts that await their place in the order */
     struct task task;
@@ -26,7 +27,7 @@ struct run_link {
 };
 
 /* For zeroed memory. False without memory. */
-MUST_USE bool run_link_open(struct run_link *link, struct worker *worker, struct span tenant,
+MUST_USE bool run_link_open(struct run_link *link, const void *host, struct span tenant,
                             struct span id, struct task *wake);
 /* Queued parts still count. Accepts a link that is zeroed or closed. */
 void run_link_close(struct run_link *link);
@@ -60,5 +61,5 @@ struct run_approval {
     bool was_denied;
 };
 /* Once while pending, and once when decided; a repeat changes nothing. Any thread, while the
- * worker's loop runs. It copies the text. */
-void run_send_approval(struct worker *worker, const struct run_approval *approval);
+ * host's loop runs. It copies the text. */
+void run_send_approval(const void *host, const struct run_approval *approval);

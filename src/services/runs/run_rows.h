@@ -4,6 +4,7 @@
 #pragma once
 #include "core/config/config.h"
 #include "core/trace/run_log.h"
+#include "services/store/notes.h"
 #include "services/store/schema.h"
 
 /* run_notes.c. `closes_us` is when the run closes, as far as this node knows. With
@@ -13,9 +14,8 @@ void runs_write_note(struct buf *note, struct span tenant, struct span id, struc
 void runs_apply_note(struct database *db, struct span note);
 
 /* run_upkeep.c */
+extern const struct note_handler run_notes;
 bool runs_tidy(struct database *db, const struct retention *retention, int64_t now_us);
-/* Removes some of the settled runs that ended before then. False if there were none. */
-bool runs_remove_before(struct database *db, int64_t before_us);
 
 /* Stored. */
 enum run_stage {

@@ -12,26 +12,7 @@ enum {
     RESEND_MS = 1000, /* or else each of many parallel calls would send all the others' parts */
 };
 
-/* The list starts with a name of its own, so that a node can tell when it has begun again. A part
- * may stand in it twice. `wants` is false where nobody will read the reply. */
-static const char script[] =
-    "local log, keep, wants = KEYS[1], tonumber(ARGV[4]), tonumber(ARGV[2]) >= 0\n"
-    "if #ARGV > 6 then\n"
-    "  if redis.call('LLEN', log) > 40000 then redis.call('DEL', log) end\n"
-    "  if redis.call('EXISTS', log) == 0 then redis.call('RPUSH', log, ARGV[3]) end\n"
-    "  for i = 7, #ARGV do redis.call('RPUSH', log, ARGV[i]) end\n"
-    "  if redis.call('PTTL', log) < keep then redis.call('PEXPIRE', log, keep) end\n"
-    "  redis.call('PUBLISH', ARGV[5], '')\n"
-    "end\n"
-    "if ARGV[6] ~= '' then\n"
-    "  redis.call('SET', KEYS[2], ARGV[6], 'PX', keep)\n"
-    "  redis.call('PUBLISH', ARGV[5], ARGV[6])\n"
-    "end\n"
-    "if not wants then return 0 end\n"
-    "local epoch = redis.call('LINDEX', log, 0) or ''\n"
-    "local read = epoch == ARGV[1] and tonumber(ARGV[2]) or 0\n"
-    "return {epoch, read, redis.call('LRANGE', log, read + 1, -1), redis.call('GET', KEYS[2]) or "
-    "''}";
+extern const char run_share_lua[];
 
 static void add_key(const struct run *run, const char *kind, struct buf *name) {
     char hex[DIGEST_HEX_SIZE];
@@ -94,7 +75,7 @@ bool run_share_send(struct valkey *valkey, struct valkey_request *request, struc
         words[W_NEW_EPOCH] = VALKEY_NUMBER(request_id_next());
         words[W_KEEP_MS] =
             VALKEY_NUMBER(MAX((until_us - clock_unix_us()) / 1000, 0) + LEAST_KEEP_MS);
-        is_sent = valkey_run(valkey, request, script, 2, words, count);
+        is_sent = valkey_run(valkey, request, run_share_lua, 2, words, count);
     }
     run_unlock(run);
     free(words);

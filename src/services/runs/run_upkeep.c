@@ -140,7 +140,8 @@ static bool fold_due(struct database *db, int64_t now_us) {
     "SELECT id FROM runs WHERE stage = %d AND ended_us < %" PRId64 " ORDER BY ended_us, id LIMIT " \
     "%d"
 
-bool runs_remove_before(struct database *db, int64_t before_us) {
+/* Removes some of the settled runs that ended before then. False if there were none. */
+static bool remove_before(struct database *db, int64_t before_us) {
     if (database_number(db, EXPIRED, RUN_STAGE_SETTLED, before_us, 1) == NONE)
         return false;
     database_begin(db);
@@ -158,5 +159,7 @@ bool runs_tidy(struct database *db, const struct retention *retention, int64_t n
     int64_t expiry_us = now_us - kept_us;
     if (kept_us >= US_PER_DAY) /* as traces then go by whole days */
         expiry_us -= expiry_us % US_PER_DAY;
-    return runs_remove_before(db, MAX(expiry_us, retention_removed(db, RESOLUTION_TRACE).to_us));
+    return remove_before(db, MAX(expiry_us, retention_removed(db, RESOLUTION_TRACE).to_us));
 }
+
+const struct note_handler run_notes = {runs_apply_note, runs_tidy, remove_before};

@@ -50,7 +50,15 @@ struct run {
     size_t holders, bytes;
 };
 
-struct runs;
+/* What runs use of one loop. Lives in its worker, and borrows it all. */
+struct run_host {
+    struct runs *runs;
+    int64_t most; /* limits.runs */
+    struct loop *loop;
+    struct valkey *valkey; /* NULL without cluster.redis */
+    struct store *store;
+    size_t shard;
+};
 
 struct runs *runs_new(void);
 void runs_free(struct runs *runs); /* accepts NULL */

@@ -31,6 +31,7 @@ struct monitor {
     struct counters *counters;
     struct export_queue export_queues[EXPORT_QUEUE_COUNT];
     struct alert_board alerts;
+    struct alert_board *alert_board; /* borrowed from the server */
     struct job_counts jobs;
 };
 

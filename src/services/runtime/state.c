@@ -2,8 +2,11 @@
 
 #include <stdlib.h>
 
+#include "services/quota/ledger_import.h"
 #include "services/quota/spend_flusher.h"
+#include "services/runs/run_rows.h"
 #include "services/runs/runs.h"
+#include "services/store/store.h"
 
 static bool is_same_upstream(const struct upstream *a, const struct upstream *b) {
     if (strcmp(a->name, b->name) != 0 || a->url_count != b->url_count)
@@ -190,4 +193,37 @@ bool state_spend_retry(struct state *state, int64_t now) {
         retry_budget_spend(&state->commons->retry_budget, &state->config->retry_budget, now);
     pthread_mutex_unlock(&state->commons->retry_budget_lock);
     return paid;
+}
+
+struct demand state_demand(const struct state *state, const struct budget *budget) {
+    struct demand demand = {budget->model_count ? 0 : admission_queued(NULL), 0};
+    for (size_t i = 0; i < state->config->upstream_count; i++) {
+        bool is_used = !budget->model_count;
+        for (size_t j = 0; j < budget->model_count && !is_used; j++)
+            is_used = budget->models[j]->upstream->index == i;
+        struct node_demand others = admission_elsewhere(state->upstreams[i]->admission);
+        demand.in_flight += is_used ? state->upstreams[i]->in_flight + others.in_flight : 0;
+        demand.queued += budget->model_count ? 0 : others.queued;
+    }
+    for (size_t i = 0; i < budget->model_count; i++) {
+        const struct admission *admission = state->admissions[budget->models[i]->index];
+        bool is_new = true;
+        for (size_t j = 0; j < i; j++)
+            is_new &= state->admissions[budget->models[j]->index] != admission;
+        if (is_new)
+            demand.queued += admission_queued(admission) + admission_elsewhere(admission).queued;
+    }
+    return demand;
+}
+
+struct store *state_open_store(const struct location *location, const struct retention *retention,
+                               size_t shards, struct error *error) {
+    notes_register(NOTE_RUN_PART, &run_notes);
+    /* The import comes before retention can remove a trace that the ledger lacks. */
+    return store_start(location, retention, shards, ledger_import_directory, error);
+}
+
+struct store *store_open(const struct location *location, const struct retention *retention,
+                         size_t shards, struct error *error) {
+    return state_open_store(location, retention, shards, error);
 }

@@ -58,3 +58,14 @@ void state_release(struct state *state); /* accepts NULL */
 /* The retry budget: each call earns, and each retry or race spends. */
 void state_earn_retries(struct state *state, int64_t now);
 bool state_spend_retry(struct state *state, int64_t now);
+
+/* At the upstreams that a budget's calls can go to, from all nodes. */
+struct demand {
+    int64_t queued, in_flight;
+};
+struct demand state_demand(const struct state *state, const struct budget *budget);
+#define admission_demand state_demand
+
+/* store_open, with what the ledger and runs add to it. */
+struct store *state_open_store(const struct location *location, const struct retention *retention,
+                               size_t shards, struct error *error);

@@ -16,10 +16,13 @@ bool worker_init(struct worker *worker, struct loop *loop, struct state *state, 
         .headers = buf_with_limit(HEADERS_LIMIT)};
     worker->translated_doc = worker->reply_doc;
     list_init(&worker->lingering);
+    worker->runs =
+        (struct run_host){state->commons->runs, .loop = loop, .store = store, .shard = shard};
     worker_set_state(worker, state);
     const struct valkey_server *shared = state->commons->valkey;
     return worker->pool && (worker->notifier = notifier_new(loop, worker->pool)) &&
-           (!shared || (worker->valkey = valkey_new(loop, worker->pool, shared)));
+           (!shared ||
+            (worker->runs.valkey = worker->valkey = valkey_new(loop, worker->pool, shared)));
 }
 
 void worker_set_state(struct worker *worker, struct state *state) {
@@ -27,6 +30,7 @@ void worker_set_state(struct worker *worker, struct state *state) {
     state_hold(state);
     state_release(worker->state);
     worker->state = state;
+    worker->runs.most = limits->runs;
     buf_free(&worker->output);
     buf_free(&worker->translated);
     worker->output.limit = worker->translated.limit = (size_t)(limits->reply + limits->event) + MIB;

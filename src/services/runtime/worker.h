@@ -9,25 +9,25 @@
 #include "services/cache/cache.h"
 #include "services/cache/hasher.h"
 #include "services/cache/registry.h"
+#include "services/runs/runs.h"
 #include "services/runtime/state.h"
 #include "services/store/store.h"
 #include "services/webhook/notifier.h"
 
 struct worker {
+    struct run_host runs;
     struct loop *loop;
     struct pool *pool;
     struct notifier *notifier;
     struct valkey *valkey; /* NULL without cluster.redis */
     struct link lingering; /* calls that have ended, but still watch a probe */
     struct state *state;
-    const struct config
-        *first_config; /* borrowed: for data_dir and cluster, which no reload moves */
+    const struct config *first_config; /* borrowed: no reload moves data_dir or cluster */
     struct store *store;
-    struct monitor *monitor; /* borrowed */
-    struct cache *cache,
-        *idempotent_answers;   /* borrowed: the response cache, and Idempotency-Keys */
-    struct registry *registry; /* borrowed */
-    struct jobs *jobs;         /* borrowed */
+    struct monitor *monitor;                  /* borrowed */
+    struct cache *cache, *idempotent_answers; /* borrowed */
+    struct registry *registry;                /* borrowed */
+    struct jobs *jobs;                        /* borrowed */
     struct hasher *hasher;
     struct engine_watch *engines; /* borrowed from the first loop, for reading only */
     size_t shard;

@@ -3,11 +3,7 @@
  * Owns the bytes, which are bounded. Any thread may add; the rest is for the writer. */
 #pragma once
 #include "core/trace/trace.h"
-
-struct batch_item {
-    int64_t id;
-    struct span record;
-};
+#include "lib/db/postgres.h"
 
 struct batch {
     struct shard *shards;

@@ -1,15 +1,16 @@
 #include "services/store/notes.h"
 
-#include "services/runs/run_rows.h"
 #include "services/store/amendments.h"
 #include "services/store/engine_samples.h"
 
-static const struct note_handler handlers[NOTE_KIND_COUNT] = {
-    [NOTE_RUN_PART] = {runs_apply_note, runs_tidy},
-    [NOTE_FEEDBACK] = {feedback_apply_note, NULL},
-
-    [NOTE_ENGINE_SAMPLE] = {engine_samples_apply, engine_samples_tidy},
+static struct note_handler handlers[NOTE_KIND_COUNT] = {
+    [NOTE_FEEDBACK] = {.apply = feedback_apply_note},
+    [NOTE_ENGINE_SAMPLE] = {.apply = engine_samples_apply, .tidy = engine_samples_tidy},
 };
+
+void notes_register(enum note_kind kind, const struct note_handler *handler) {
+    handlers[kind] = *handler;
+}
 
 void notes_apply(struct database *db, const struct batch_item *notes, size_t count) {
     for (size_t i = 0; i < count && !db->failed; i++) {
@@ -22,6 +23,13 @@ void notes_apply(struct database *db, const struct batch_item *notes, size_t cou
 bool notes_tidy(struct database *db, const struct retention *retention, int64_t now_us) {
     for (size_t kind = 0; kind < NOTE_KIND_COUNT && !db->failed; kind++)
         if (handlers[kind].tidy && handlers[kind].tidy(db, retention, now_us))
+            return true;
+    return false;
+}
+
+bool notes_trim(struct database *db, int64_t before_us) {
+    for (size_t kind = 0; kind < NOTE_KIND_COUNT; kind++)
+        if (handlers[kind].trim && handlers[kind].trim(db, before_us))
             return true;
     return false;
 }

@@ -15,9 +15,15 @@ struct note_handler {
     /* May be NULL. Called at least every few seconds, on every node. Does one short piece of
      * upkeep, in a transaction of its own. False if none was due, and nothing was written. */
     bool (*tidy)(struct database *db, const struct retention *retention, int64_t now_us);
+    /* May be NULL. Likewise, when the file is too large: removes some of what is older. */
+    bool (*trim)(struct database *db, int64_t before_us);
 };
+
+/* For a kind that a service above the store owns. Before the store is opened. */
+void notes_register(enum note_kind kind, const struct note_handler *handler);
 
 /* Each item's record is a byte for its kind, then the note. */
 void notes_apply(struct database *db, const struct batch_item *notes, size_t count);
 /* False if no kind had upkeep due. */
 bool notes_tidy(struct database *db, const struct retention *retention, int64_t now_us);
+bool notes_trim(struct database *db, int64_t before_us);

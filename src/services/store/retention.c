@@ -5,7 +5,6 @@
 #include "lib/base/clock.h"
 #include "lib/db/postgres.h"
 #include "lib/db/sqlite.h"
-#include "services/runs/run_rows.h"
 #include "services/store/days.h"
 #include "services/store/notes.h"
 #include "services/store/rollups.h"
@@ -79,7 +78,7 @@ static enum resolution resolution_to_trim(struct database *db, int64_t max_bytes
 
 static bool trim(struct database *db, int64_t max_bytes, int64_t excess_bytes) {
     int64_t traces_from_us = oldest_us(db, RESOLUTION_TRACE);
-    if (runs_remove_before(db, traces_from_us == NONE ? END_OF_TIME_US : traces_from_us))
+    if (notes_trim(db, traces_from_us == NONE ? END_OF_TIME_US : traces_from_us))
         return true;
     enum resolution resolution = resolution_to_trim(db, max_bytes);
     int64_t from_us = oldest_us(db, resolution);

@@ -10,7 +10,6 @@
 #include "lib/base/log.h"
 #include "lib/db/condition.h"
 #include "lib/db/directory.h"
-#include "services/quota/ledger_import.h"
 #include "services/store/retention.h"
 #include "services/store/rollups.h"
 #include "services/store/shipper.h"
@@ -184,10 +183,9 @@ static bool open_embedded(struct store *store, const struct location *location,
 }
 
 static bool start(struct store *store, const struct location *location, size_t shards,
-                  struct error *error) {
+                  store_preparer *prepare, struct error *error) {
     store->lock_fd = directory_claim(location->data_dir, error);
-    /* Before retention can remove a trace that the ledger lacks. */
-    if (store->lock_fd < 0 || !ledger_import_directory(location->data_dir, error))
+    if (store->lock_fd < 0 || !prepare(location->data_dir, error))
         return false;
     if (!(location->postgres ? open_shared : open_embedded)(store, location, error))
         return false;
@@ -200,8 +198,8 @@ static bool start(struct store *store, const struct location *location, size_t s
     return true;
 }
 
-struct store *store_open(const struct location *location, const struct retention *retention,
-                         size_t shards, struct error *error) {
+struct store *store_start(const struct location *location, const struct retention *retention,
+                          size_t shards, store_preparer *prepare, struct error *error) {
     INVARIANT(shards > 0);
     struct store *store = calloc(1, sizeof *store);
     if (!store) {
@@ -211,7 +209,7 @@ struct store *store_open(const struct location *location, const struct retention
     store->retention = *retention;
     pthread_mutex_init(&store->lock, NULL);
     condition_init(&store->woken);
-    if (start(store, location, shards, error))
+    if (start(store, location, shards, prepare, error))
         return store;
     store_free(store);
     return NULL;

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "services/runtime/state.h"
-
 struct admission {
     pthread_mutex_t lock;
     _Atomic int references;
@@ -88,7 +86,7 @@ bool admission_has_limits(const struct admission *a) {
 }
 
 int64_t admission_queued(const struct admission *a) {
-    return atomic_load_explicit(&a->queued, memory_order_relaxed);
+    return atomic_load_explicit(a ? &a->queued : &queued_in_all, memory_order_relaxed);
 }
 
 struct permit *permit_new(struct admission *a, struct loop *loop, struct task *wake) {
@@ -214,34 +212,6 @@ bool admission_hear(struct admission *a, const struct scheduler_report *reports,
     return wants_more;
 }
 
-static int64_t in_flight_at(const struct upstream_load *load) {
-    return load->in_flight + load->admission->in_flight_elsewhere;
-}
-
-static void add_demand(struct demand *demand, const struct state *state,
-                       const struct model *const *models, size_t index) {
-    const struct admission *admission = state->admissions[models[index]->index];
-    bool is_new_upstream = true, is_new_admission = true;
-    for (size_t i = 0; i < index; i++) {
-        is_new_upstream &= models[i]->upstream != models[index]->upstream;
-        is_new_admission &= state->admissions[models[i]->index] != admission;
-    }
-    demand->queued +=
-        is_new_admission ? admission_queued(admission) + admission->queued_elsewhere : 0;
-    demand->in_flight +=
-        is_new_upstream ? in_flight_at(state->upstreams[models[index]->upstream->index]) : 0;
-}
-
-struct demand admission_demand(const struct state *state, const struct budget *budget) {
-    struct demand demand = {0};
-    for (size_t i = 0; i < budget->model_count; i++)
-        add_demand(&demand, state, budget->models, i);
-    if (budget->model_count)
-        return demand;
-    demand.queued = queued_in_all;
-    for (size_t i = 0; i < state->config->upstream_count; i++) {
-        demand.in_flight += in_flight_at(state->upstreams[i]);
-        demand.queued += state->upstreams[i]->admission->queued_elsewhere;
-    }
-    return demand;
+struct node_demand admission_elsewhere(const struct admission *a) {
+    return (struct node_demand){a->queued_elsewhere, a->in_flight_elsewhere};
 }

@@ -6,7 +6,6 @@
 #include "lib/net/io/loop.h"
 
 struct admission;
-struct state;
 
 struct permit {
     struct queue_entry entry; /* the owner fills in its request, and publishes its pace */
@@ -24,7 +23,7 @@ void admission_configure(struct admission *admission, const struct upstream *ups
 
 /* False while nothing is limited, so that foreground calls need no pass and take no lock. */
 bool admission_has_limits(const struct admission *admission);
-int64_t admission_queued(const struct admission *admission);
+int64_t admission_queued(const struct admission *admission); /* NULL for the whole process */
 
 /* NULL without memory. */
 struct permit *permit_new(struct admission *admission, struct loop *loop, struct task *wake);
@@ -56,10 +55,5 @@ void admission_go_apart(struct admission *admission, int64_t nodes, bool only_ne
 bool admission_report(struct admission *admission, struct scheduler_report *report, int64_t now);
 bool admission_hear(struct admission *admission, const struct scheduler_report *reports,
                     size_t count, int64_t now);
-
-struct demand {
-    int64_t queued, in_flight;
-};
-
-/* At the upstreams that a budget's calls can go to, from all nodes. */
-struct demand admission_demand(const struct state *state, const struct budget *budget);
+/* What the other nodes have there. */
+struct node_demand admission_elsewhere(const struct admission *admission);

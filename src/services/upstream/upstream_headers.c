@@ -47,9 +47,9 @@ bool upstream_headers_can_matter(const struct upstream *upstream, struct span na
     return is_forwarded(upstream, name);
 }
 
-static void add_unless_configured(struct buf *out, const struct upstream *upstream,
+void upstream_headers_add_default(struct buf *out, const struct upstream *upstream,
                                   const char *name, const char *prefix, const char *value) {
-    if (is_configured(upstream, span_of(name)))
+    if (!value || is_configured(upstream, span_of(name)))
         return;
     const char *const pieces[] = {name, ": ", prefix, value, "\r\n"};
     for (size_t i = 0; i < COUNT(pieces); i++)
@@ -60,11 +60,11 @@ static void add_key(struct buf *out, const struct upstream *upstream, bool for_m
     enum kind kind = upstream->kind;
     /* A server that only resembles Anthropic's may read either header. */
     if (kind == KIND_ANTHROPIC || (kind == KIND_GENERIC && for_messages))
-        add_unless_configured(out, upstream, "x-api-key", "", upstream->api_key);
+        upstream_headers_add_default(out, upstream, "x-api-key", "", upstream->api_key);
     if (kind == KIND_AZURE)
-        add_unless_configured(out, upstream, "api-key", "", upstream->api_key);
+        upstream_headers_add_default(out, upstream, "api-key", "", upstream->api_key);
     else if (kind != KIND_ANTHROPIC)
-        add_unless_configured(out, upstream, "authorization", "Bearer ", upstream->api_key);
+        upstream_headers_add_default(out, upstream, "authorization", "Bearer ", upstream->api_key);
 }
 
 void upstream_headers_add_request(struct buf *out, const struct upstream *upstream,
@@ -78,9 +78,25 @@ void upstream_headers_add_request(struct buf *out, const struct upstream *upstre
     if (upstream->api_key)
         add_key(out, upstream, for_messages);
     if (is_json && !http_header(caller, "content-type").at)
-        add_unless_configured(out, upstream, "content-type", "", "application/json");
+        upstream_headers_add_default(out, upstream, "content-type", "", "application/json");
     if (for_messages && !http_header(caller, "anthropic-version").at)
-        add_unless_configured(out, upstream, "anthropic-version", "", "2023-06-01");
+        upstream_headers_add_default(out, upstream, "anthropic-version", "", "2023-06-01");
+}
+
+void upstream_headers_add_own(struct buf *out, const struct upstream_request *request) {
+    static const struct http_head nobody;
+    const struct http_head *caller = request->caller ? request->caller : &nobody;
+    const struct upstream *upstream = request->upstream;
+    for (size_t i = 0; i < caller->header_count; i++)
+        if (is_forwarded(upstream, caller->headers[i].name))
+            http_add_header(out, caller->headers[i].name, caller->headers[i].value);
+    for (size_t i = 0; i < upstream->header_count; i++)
+        http_add_header(out, span_of(upstream->headers[i].name),
+                        span_of(upstream->headers[i].value));
+    if (request->is_json && !http_header(caller, "content-type").at)
+        upstream_headers_add_default(out, upstream, "content-type", "", "application/json");
+    if (request->api == API_MESSAGES && !http_header(caller, "anthropic-version").at)
+        upstream_headers_add_default(out, upstream, "anthropic-version", "", "2023-06-01");
 }
 
 struct span upstream_headers_request_id(const struct http_head *reply) {

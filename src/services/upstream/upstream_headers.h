@@ -1,12 +1,17 @@
 /* upstream_headers.h: which headers cross pacer, in each direction. Pure functions. */
 #pragma once
-#include "core/config/config.h"
-#include "lib/net/http/http_parser.h"
+#include "services/upstream/provider.h"
 
 /* Adds the caller's headers that may go upstream, the upstream's own, and its credential.
  * `for_messages` says that the request is for Anthropic's API. */
 void upstream_headers_add_request(struct buf *out, const struct upstream *upstream,
                                   const struct http_head *caller, bool is_json, bool for_messages);
+
+/* For provider.c. Adds the caller's headers that may go upstream, and the upstream's own. */
+void upstream_headers_add_own(struct buf *out, const struct upstream_request *request);
+/* Adds one, unless `value` is NULL or the upstream's `headers` set it. */
+void upstream_headers_add_default(struct buf *out, const struct upstream *upstream,
+                                  const char *name, const char *prefix, const char *value);
 
 /* The provider's own id for the request, or absent. */
 struct span upstream_headers_request_id(const struct http_head *reply);

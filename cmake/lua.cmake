@@ -1,0 +1,12 @@
+# Builds each Lua script under src/ into pacer_core: NAME.lua becomes `const char NAME_lua[]`.
+file(GLOB_RECURSE scripts CONFIGURE_DEPENDS src/*.lua)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scripts})
+set(definitions "")
+foreach(script ${scripts})
+  cmake_path(GET script STEM name)
+  file(READ "${script}" hex HEX)
+  string(REGEX REPLACE ".." "\\\\x\\0" text "${hex}")
+  string(APPEND definitions "const char ${name}_lua[] = \"${text}\";\n")
+endforeach()
+file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/lua_scripts.c" CONTENT "${definitions}")
+target_sources(pacer_core PRIVATE "${PROJECT_BINARY_DIR}/lua_scripts.c")

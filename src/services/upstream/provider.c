@@ -1,0 +1,76 @@
+#include "services/upstream/provider.h"
+
+#include "lib/net/http/fetch.h"
+#include "services/upstream/upstream_headers.h"
+
+static enum api same_or_messages(const struct upstream *upstream, enum api client) {
+    return client == API_CHAT && !(upstream->apis & API_BIT(API_CHAT)) ? API_MESSAGES : client;
+}
+
+static void under_base_url(struct buf *head, const struct upstream_request *r) {
+    fetch_add_request_line(head, r->page ? r->page : r->upstream->replicas[r->replica], r->method,
+                           r->path, r->query);
+}
+
+static void sign_bearer(struct buf *head, const struct upstream_request *r) {
+    upstream_headers_add_default(head, r->upstream, "authorization", "Bearer ",
+                                 r->upstream->api_key);
+}
+
+static void sign_azure(struct buf *head, const struct upstream_request *r) {
+    upstream_headers_add_default(head, r->upstream, "api-key", "", r->upstream->api_key);
+}
+
+static void sign_anthropic(struct buf *head, const struct upstream_request *r) {
+    upstream_headers_add_default(head, r->upstream, "x-api-key", "", r->upstream->api_key);
+}
+
+/* A server that only resembles Anthropic's may read either header. */
+static void sign_generic(struct buf *head, const struct upstream_request *r) {
+    if (r->api == API_MESSAGES)
+        sign_anthropic(head, r);
+    sign_bearer(head, r);
+}
+
+static const struct provider providers[] = {
+    [KIND_GENERIC] = {same_or_messages, under_base_url, sign_generic, .may_refuse_usage = true,
+                      .free_cache_reads = API_BIT(API_MESSAGES)},
+    [KIND_OPENAI] = {same_or_messages, under_base_url, sign_bearer, .takes_cache_key = true,
+                     .takes_max_completion_tokens = true},
+    [KIND_AZURE] = {same_or_messages, under_base_url, sign_azure, .takes_cache_key = true,
+                    .takes_max_completion_tokens = true},
+    [KIND_ANTHROPIC] = {same_or_messages, under_base_url, sign_anthropic, .own_api = API_MESSAGES,
+                        .takes_cache_marks = true, .free_cache_reads = ~0U},
+    [KIND_VLLM] = {same_or_messages, under_base_url, sign_bearer, .takes_cache_salt = true},
+    [KIND_SGLANG] = {same_or_messages, under_base_url, sign_bearer, .takes_cache_salt = true},
+    [KIND_LLAMACPP] = {same_or_messages, under_base_url, .sign = sign_bearer},
+    [KIND_OLLAMA] = {same_or_messages, under_base_url, .sign = sign_bearer},
+    [KIND_TGI] = {same_or_messages, under_base_url, .sign = sign_bearer},
+};
+_Static_assert(COUNT(providers) == KIND_COUNT, "each kind of upstream needs a row");
+
+const struct provider *provider_of(const struct upstream *upstream) {
+    return &providers[upstream->kind];
+}
+
+void provider_write_head(struct buf *head, const struct upstream_request *r) {
+    const struct upstream *upstream = r->upstream;
+    /* An engine may want its key for its metrics too, but no other server may see it. */
+    bool is_own =
+        !r->page || span_equal(r->page->pool_key, upstream->replicas[r->replica]->pool_key);
+    provider_of(upstream)->write_url(head, r);
+    if (is_own)
+        upstream_headers_add_own(head, r);
+    buf_add(head, span_of(r->headers));
+    if (r->part_count) {
+        size_t len = 0;
+        for (size_t i = 0; i < r->part_count; i++)
+            len += r->body[i].len;
+        buf_add_text(head, "content-length: ");
+        buf_add_int(head, (int64_t)len);
+        buf_add_text(head, "\r\n");
+    }
+    if (is_own)
+        provider_of(upstream)->sign(head, r);
+    buf_add_text(head, "\r\n");
+}
