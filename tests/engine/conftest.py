@@ -5,7 +5,8 @@ import os
 import pytest
 from harness.gateway import Gateway
 from model_file import model_file
-from noon_lib.llama import llama_server
+
+from benchmarks.common.llama import llama_server
 
 CONFIG = """\
 upstreams:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+RUN = Path(__file__).parents[2] / "benchmarks/run"
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,5 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
     ],
 )
 def test_a_short_run(command, figure):
-    name, *flags = command.split()
-    done = subprocess.run([BENCHMARKS / name, *flags], capture_output=True, text=True)
+    done = subprocess.run([RUN, *command.split()], capture_output=True, text=True)
     assert figure in done.stdout, done.stderr

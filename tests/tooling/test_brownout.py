@@ -1,8 +1,9 @@
 from dataclasses import replace
 
 import pytest
-from brownout_lib.client import Call
-from brownout_lib.verdicts import by_phase, judge, table
+
+from benchmarks.brownout.verdicts import by_phase, judge, table
+from benchmarks.common.open_loop import Call
 
 
 def perfect(seconds):

@@ -1,16 +1,17 @@
 import pytest
-from affinity_lib.__main__ import judge as judge_affinity
-from noon_lib.command import figures_grid
-from noon_lib.runs import Result
-from noon_lib.traces import CODE
-from noon_lib.verdicts import (
+
+from benchmarks.affinity.__main__ import judge as judge_affinity
+from benchmarks.common.command import figures_grid
+from benchmarks.common.process import Spoiled
+from benchmarks.common.runs import Result
+from benchmarks.common.traces import CODE
+from benchmarks.noon.verdicts import (
     COLUMNS,
     judge,
     mark_best_cap,
     overload_figures,
     share_of_spare_tokens,
 )
-from overhead_lib.proxies import Spoiled
 
 PERFECT = {
     "chat_within_budget": 1,

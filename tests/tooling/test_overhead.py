@@ -1,8 +1,9 @@
 import json
 
 import pytest
-from overhead_lib import bodies
-from overhead_lib.verdicts import all_met, judge, table
+
+from benchmarks.common import bodies
+from benchmarks.overhead.verdicts import all_met, judge, table
 
 
 @pytest.mark.parametrize(("size", "stream"), [(1024, False), (1024, True), (102400, False)])

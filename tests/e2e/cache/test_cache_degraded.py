@@ -131,7 +131,7 @@ def test_schemas_in_another_order_have_entries_of_their_own(serve_two, upstream)
 
 
 def stored_replica(gateway):
-    """Of its one trace, which keeps it for `pacer why` and shows it nowhere. See core/trace/wire.h."""
+    """Of its one trace, which keeps it for `pacer why` only. See core/trace/wire.h."""
     with contextlib.closing(sqlite3.connect(gateway.data_dir / "pacer.db")) as db:
         [(table,)] = db.execute("SELECT name FROM sqlite_master WHERE name GLOB 'traces_[0-9]*'")
         [(record,)] = db.execute(f"SELECT record FROM {table}")

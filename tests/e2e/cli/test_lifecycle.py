@@ -142,7 +142,7 @@ def test_readiness_is_withdrawn_in_a_drain(serve):
 
 
 def test_a_few_seconds_of_the_soak():
-    command = [sys.executable, "-m", "soak_lib", "--seconds", "4", "--rate", "40"]
-    env = os.environ | {"PACER_BIN": PACER, "PYTHONPATH": str(ROOT / "benchmarks")}
+    command = [sys.executable, "-m", "benchmarks.soak", "--seconds", "4", "--rate", "40"]
+    env = os.environ | {"PACER_BIN": PACER, "PYTHONPATH": str(ROOT)}
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=5 * PATIENCE)
     assert done.returncode == 0, done.stdout + done.stderr

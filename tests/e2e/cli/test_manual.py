@@ -112,15 +112,16 @@ def test_every_command_and_flag_exists():
     for line in lines:
         for script in re.findall(r"\b(?:scripts|benchmarks|examples)/[\w./-]+", line):
             assert (ROOT / script).exists(), line
-        pattern = r"(?:sudo -u pacer )?(pacer [a-z]+|benchmarks/\w+(?= -))(.*)"
+        pattern = r"(?:sudo -u pacer )?(pacer [a-z]+|benchmarks/run [a-z]+)(.*)"
         if found := re.fullmatch(pattern, line, re.DOTALL):
             flags.setdefault(found[1], set()).update(re.findall(r"[ \[](--?[a-z][\w-]*)", found[2]))
-    assert {"pacer serve", "benchmarks/overhead"} <= flags.keys()
+    assert {"pacer serve", "benchmarks/run overhead"} <= flags.keys()
     for name, used in flags.items():
         if name.startswith("pacer "):
             done = run_pacer(name.split()[1], "--help")
         else:
-            done = subprocess.run([ROOT / name, "--help"], capture_output=True, text=True)
+            command = [ROOT / "benchmarks/run", name.split()[1], "--help"]
+            done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, (name, done.stderr)
         assert not used - set(re.findall(r"--?[a-z][\w-]*", done.stdout)), name
 

@@ -17,8 +17,8 @@ from harness.processes import freeze
 from harness.upstream import hang, whole
 from harness.valkey import PASSWORD, Fleet, Valkey
 from harness.wire import wait_for
-from test_semantic_cache import embedder, result  # noqa: F401
 from test_quotas import PRICE, away_from_midnight, held_until, use, who  # noqa: F401
+from test_semantic_cache import embedder, result  # noqa: F401
 
 CACHE = {"cache": {"ttl": "1h", "scope": "tenant"}}
 KEY = {"idempotency-key": "order-1"}

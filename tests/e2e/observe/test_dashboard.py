@@ -22,8 +22,9 @@ from harness.showcase import (
 )
 from harness.upstream import until, whole
 from harness.wire import PATIENCE, wait_for
-from history_lib import pages
 from playwright.sync_api import expect, sync_playwright
+
+from benchmarks.history import pages
 
 FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),

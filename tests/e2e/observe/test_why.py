@@ -10,7 +10,8 @@ import yaml
 from harness.dialects import healthy
 from harness.gateway import PACER, one_model, run_pacer
 from harness.upstream import pause
-from why_lib.trials import Trial, ask, record_all, recorded
+
+from benchmarks.why.trials import Trial, ask, record_all, recorded
 
 # At full strength, these stand out however loaded the machine is.
 CAUSES = [

@@ -1,0 +1,1 @@
+"""One package a benchmark. `benchmarks/run NAME` starts it."""

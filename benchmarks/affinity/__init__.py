@@ -1,0 +1,1 @@
+"""Prefix cache hits through pacer, and through round robin."""

@@ -1,0 +1,1 @@
+"""How a first-token target is kept through a partial outage."""

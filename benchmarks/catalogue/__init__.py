@@ -1,0 +1,1 @@
+"""What the catalogue of models adds to a gateway's start."""

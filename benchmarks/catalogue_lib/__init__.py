@@ -1,1 +1,0 @@
-"""What the catalogue of models adds to start-up time and idle memory."""

@@ -1,0 +1,1 @@
+"""What a trace costs on its way to PostgreSQL."""

@@ -1,0 +1,1 @@
+"""How exact `pacer bench` and `pacer compare` are themselves."""

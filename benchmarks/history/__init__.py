@@ -1,0 +1,1 @@
+"""How fast a week of traces is read."""

@@ -1,1 +1,0 @@
-"""benchmarks/history: how fast a week of traces is read."""

@@ -1,0 +1,1 @@
+"""How soon a job is cancelled, and how well its end is predicted."""

@@ -1,0 +1,1 @@
+"""Chat, while another tenant's bulk job fills the engine."""

@@ -1,1 +1,0 @@
-"""The parts of benchmarks/noon. benchmarks/affinity shares its way of running and reporting."""

@@ -1,0 +1,1 @@
+"""What a call costs in pacer, nginx and HAProxy."""

@@ -1,0 +1,130 @@
+"""The measurements. Each takes one run of one proxy, freshly started before a fresh origin."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks.common import bodies
+from benchmarks.common.proxies import OPEN_STREAMS, CachingPacer, Pacer, Proxy
+from benchmarks.common.rig import CONNECTIONS, IDLE_CALLS, KB, Figures, Rig, rigged
+
+SETTLE_S = 0.7  # longer than pacer waits between two commits
+
+
+class Trial:
+    """One proxy's part in one round. It begins with an idle run, the baseline of CPU figures."""
+
+    def __init__(self, kind: type[Proxy], quick: bool) -> None:
+        self.kind = kind
+        self.divisor = 4 if quick else 1
+        with rigged(kind, bodies.request(KB), bodies.whole_reply()) as rig:
+            rig.load(IDLE_CALLS)
+            time.sleep(SETTLE_S)
+            self.idle_bytes = rig.proxy.resident_bytes()
+        self.idle_cpu_s = rig.cpu_s
+
+    def cpu_us(self, rig: Rig, count: int) -> float:
+        return (rig.cpu_s - self.idle_cpu_s) * 1e6 / count
+
+    def cpu_per_request(
+        self, size: int, requests: int, kind: type[Proxy] | None = None, **setup: Any
+    ) -> float:
+        requests //= self.divisor
+        with rigged(kind or self.kind, bodies.request(size), bodies.whole_reply(), **setup) as rig:
+            # Alone, so that the origin saves one body and no part of another.
+            rig.load(IDLE_CALLS)
+            rig.load(requests, connections=CONNECTIONS)
+        return self.cpu_us(rig, requests)
+
+    def small(self) -> Figures:
+        return {"cpu_1kb_us": self.cpu_per_request(KB, 40_000)}
+
+    def hit(self) -> Figures:
+        if self.kind is not Pacer:
+            return {}
+        proxied, hit = (self.cpu_per_request(KB, 40_000, kind) for kind in (Pacer, CachingPacer))
+        return {"cpu_hit_us": hit, "hit_percent": 100 * hit / proxied}
+
+    def large(self) -> Figures:
+        return {"cpu_100kb_us": self.cpu_per_request(100 * KB, 10_000)}
+
+    def chunk(self, tls: bool = False) -> Figures:
+        streams, events = 200, bodies.stream_reply(100 if self.divisor > 1 else 200)
+        request, reply = bodies.request(KB, stream=True), b"".join(events)
+        with rigged(self.kind, request, reply, tls=tls, gap_ms=30 if tls else 15) as rig:
+            # Streams start a millisecond apart, so that their events do not come in step.
+            reads = rig.load(streams, connections=streams, spacing_us=1000)["body_reads"]
+        chunks = streams * len(events)
+        if tls:
+            return {"cpu_tls_chunk_us": self.cpu_us(rig, chunks)}
+        return {"cpu_chunk_us": self.cpu_us(rig, chunks), "reads_per_chunk": reads / chunks}
+
+    def tls(self) -> Figures:
+        return {"cpu_tls_1kb_us": self.cpu_per_request(KB, 20_000, tls=True)} | self.chunk(tls=True)
+
+    def two_workers(self) -> Figures:
+        return {"cpu_two_workers_us": self.cpu_per_request(KB, 40_000, workers=2)}
+
+    def latency(self) -> Figures:
+        requests = 5000 // self.divisor
+        with rigged(self.kind, bodies.request(KB), bodies.whole_reply()) as rig:
+            through, direct = rig.load(requests), rig.load_direct(requests)
+        return {f"added_{rank}": through[rank] - direct[rank] for rank in ("p50_us", "p99_us")}
+
+    def streams(self) -> Figures:
+        return {"stream_kb": self.kb_per_stream(KB), "long_stream_kb": self.kb_per_stream(100 * KB)}
+
+    def kb_per_stream(self, prompt_size: int) -> float:
+        events, held_at = bodies.stream_reply(8), 4
+        request, reply = bodies.request(prompt_size, stream=True), b"".join(events)
+        with rigged(self.kind, request, reply, gap_ms=15, hold_after=held_at) as rig:
+            mark = len(b"".join(events[:held_at]))
+            time.sleep(0.1)  # nginx listens before its worker has started
+            before = rig.proxy.resident_bytes()
+            with rig.start_load(
+                OPEN_STREAMS, connections=OPEN_STREAMS, spacing_us=300, announce_at=mark
+            ) as client:
+                client.read_line()
+                grown = rig.proxy.resident_bytes() - before
+                rig.origin.write_line()
+                client.finish()
+        return grown / OPEN_STREAMS / KB
+
+    def idle(self) -> Figures:
+        return {"idle_mb": self.idle_bytes / KB / KB}
+
+
+def measure_gateway(kind: type[Proxy]) -> Figures:
+    """Once warm, and on less work: a start-up of seconds would swamp an idle run's subtraction."""
+
+    def cpu_us(rig: Rig, count: int, requests: int, **flags: int) -> float:
+        rig.load(IDLE_CALLS)
+        rig.load(requests // 2, **flags)
+        before = rig.proxy.cpu_so_far()
+        rig.load(requests, **flags)
+        return (rig.proxy.cpu_so_far() - before) * 1e6 / count
+
+    figures: Figures = {}
+    for name, size, requests in [("cpu_1kb_us", KB, 1000), ("cpu_100kb_us", 100 * KB, 500)]:
+        with rigged(kind, bodies.request(size), bodies.whole_reply()) as rig:
+            figures.setdefault("idle_mb", rig.proxy.resident_bytes() / KB / KB)
+            figures[name] = cpu_us(rig, requests, requests, connections=CONNECTIONS)
+    if not kind.streams:
+        return figures
+    events = bodies.stream_reply(200)
+    with rigged(kind, bodies.request(KB, stream=True), b"".join(events), gap_ms=3) as rig:
+        figures["cpu_chunk_us"] = cpu_us(rig, 16 * len(events), 16, connections=2)
+    return figures
+
+
+SCENARIOS: dict[str, Callable[[Trial], Figures]] = {
+    "1kb": Trial.small,
+    "hit": Trial.hit,
+    "100kb": Trial.large,
+    "chunk": Trial.chunk,
+    "tls": Trial.tls,
+    "workers": Trial.two_workers,
+    "latency": Trial.latency,
+    "streams": Trial.streams,
+    "idle": Trial.idle,
+}

@@ -1,1 +1,0 @@
-"""What a call costs in pacer, nginx and HAProxy. Run it through benchmarks/overhead."""

@@ -1,0 +1,1 @@
+"""What ten times the work costs in CPU time and memory."""

@@ -1,1 +1,0 @@
-"""benchmarks/scale: what ten times the work costs."""

@@ -1,0 +1,1 @@
+"""A long run with every feature on, faults, disconnects and reloads."""

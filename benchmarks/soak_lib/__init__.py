@@ -1,1 +1,0 @@
-"""benchmarks/soak: a long run with every feature on, faults, disconnects and reloads."""

@@ -1,0 +1,1 @@
+"""pacer's tokenizer beside tiktoken."""

@@ -1,0 +1,1 @@
+"""How often `pacer why` names an injected cause."""

@@ -1,1 +1,0 @@
-"""The benchmark of `pacer why`: benchmarks/why runs it."""
