@@ -1,5 +1,5 @@
 # The configuration of pacer.service. "pacer init -c example.yaml" writes a fuller one, and
-# /usr/share/doc/pacer/docs/configuration.md lists every key. Variables come from pacer.env.
+# /usr/share/doc/pacer/docs/reference/configuration.md lists every key. Variables come from pacer.env.
 listen: 127.0.0.1:4100
 data_dir: /var/lib/pacer
 

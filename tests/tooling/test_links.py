@@ -1,4 +1,4 @@
-"""Relative links in the manual. tests/e2e/test_config_cli.py checks its YAML examples."""
+"""Relative links in the manual. tests/e2e/cli/test_config_cli.py checks its YAML examples."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])
 
 
 def prose(page):
@@ -28,11 +28,13 @@ def leads_somewhere(page, link):
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_link_leads_somewhere(page):
     assert [link for link in links(page) if not leads_somewhere(page, link)] == []
 
 
-def test_the_readme_lists_every_page():
-    pages = {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")}
-    assert pages - set(links(ROOT / "README.md")) == set()
+@pytest.mark.parametrize("index", ["README.md", "docs/README.md"])
+def test_the_index_lists_every_page(index):
+    listed = {(ROOT / index).parent / link for link in links(ROOT / index)}
+    pages = set(ROOT.glob("docs/*/*.md"))
+    assert pages and pages - listed == set()

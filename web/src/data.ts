@@ -1,4 +1,4 @@
-// What the data API answers: see docs/dashboard.md.
+// What the data API answers: see docs/guides/dashboard.md.
 import type { Amount } from "./format";
 
 export type Row = Record<string, unknown>;

@@ -1,4 +1,4 @@
-"""Run by tests/e2e/test_clients.py, which installs the wheel and starts the gateway."""
+"""Run by tests/e2e/api/test_clients.py, which installs the wheel and starts the gateway."""
 
 import asyncio
 import json

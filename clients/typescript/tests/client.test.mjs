@@ -1,4 +1,4 @@
-// Run by tests/e2e/test_clients.py, which installs the packed archive and starts the gateway.
+// Run by tests/e2e/api/test_clients.py, which installs the packed archive and starts the gateway.
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:net";

@@ -160,7 +160,13 @@ def test_files_as_people_save_them(run, form):
     assert f'"{NAME}": max_ttft_ms (7) is beyond max_total_ms (5)' in result.stderr
 
 
-WHOLE_EXAMPLES = ["access", "budgets", "configuration", "rules", "scheduling"]
+WHOLE_EXAMPLES = [
+    "guides/access",
+    "guides/budgets",
+    "guides/rules",
+    "guides/scheduling",
+    "reference/configuration",
+]
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in WHOLE_EXAMPLES)])

@@ -37,7 +37,7 @@ NOT_RUN = {
     ("install", "sh", "systemctl"): "needs root and systemd; tests/install unpacks the package",
     ("jobs", "sh", "jobs resume"): "needs a paused job; the tests of jobs run these commands",
     ("simulator", "", "step_ms"): "a formula",
-    ("trust", "sh", "scripts/test"): "runs these tests",
+    ("stress", "sh", "scripts/test"): "runs these tests",
     ("why", "", "usual"): "output of a benchmark",
 }
 RUN = []
@@ -106,7 +106,7 @@ def test_every_block_is_run_or_listed():
 def test_every_command_and_flag_exists():
     """In blocks that do not run, and in the running text too."""
     lines = [line for b in BLOCKS if b.language == "sh" for line in commands(b.text)]
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         lines += re.findall(r"`((?:pacer |scripts/|benchmarks/)[^`]+)`", page.read_text())
     flags = {}
     for line in lines:
@@ -188,7 +188,7 @@ def test_reports_and_traces(reader, serve, script=example("metrics", "sh")):
 
     [report] = reader.shell("pacer report --format json")
     names = [*trace, *trace["stages"], *trace["attempts"][0], *json.loads(report)["rows"][0]]
-    page = (ROOT / "docs/metrics.md").read_text()
+    page = (ROOT / "docs/reference/metrics.md").read_text()
     assert [name for name in names if f"`{name}`" not in page] == []
 
 

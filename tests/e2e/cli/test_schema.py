@@ -26,7 +26,7 @@ def parsed(text):
 
 
 def manual_examples():
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
         for number, text in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)):
             if "groups" not in parsed(text):  # a scenario of pacer bench
                 yield pytest.param(text, id=f"{page.name}-{number}")

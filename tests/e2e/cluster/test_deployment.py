@@ -1,4 +1,4 @@
-"""The nginx configuration of docs/deployment.md, in a real nginx before two nodes."""
+"""The nginx configuration of docs/guides/deployment.md, in a real nginx before two nodes."""
 
 import os
 import re
@@ -54,7 +54,9 @@ def nodes(cleanup, upstream, tmp_path_factory):
 
 @pytest.fixture
 def front(cleanup, nodes, tmp_path):
-    [text] = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
+    [text] = re.findall(
+        r"```nginx\n(.*?)```", (ROOT / "docs/guides/deployment.md").read_text(), re.S
+    )
     port, ports = reserve_port(cleanup), iter(node.port for node in nodes)
     text, listeners = re.subn(r"listen \d+;", f"listen 127.0.0.1:{port};", text)
     text, servers = re.subn(r"server \S+:4100", lambda _: f"server 127.0.0.1:{next(ports)}", text)

@@ -52,7 +52,7 @@ class Block:
 
 BLOCKS = [
     Block(page.stem, language, textwrap.dedent(text))
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     for _, language, text in FENCE.findall(page.read_text(encoding="utf-8"))
 ]
 
