@@ -1,4 +1,4 @@
-/* backend.h: what each kind of database gives database.c. Private to store/; on the connection's
+/* backend.h: what each kind of database gives database.c. Private to db/; on the connection's
  * thread. A failure is recorded with database_record_failure, and nothing but `rollback`, `release`
  * and `close` is called after one. */
 #pragma once

@@ -70,3 +70,21 @@ bool directory_has(const char *path, const char *file) {
     snprintf(file_path, sizeof file_path, "%s/%s", path, file);
     return access(file_path, F_OK) == 0;
 }
+
+bool directory_read(const char *path, const char *file, struct buf *content) {
+    char file_path[PATH_MAX];
+    snprintf(file_path, sizeof file_path, "%s/%s", path, file);
+    return buf_add_file(content, file_path);
+}
+
+bool directory_write(const char *path, const char *file, struct span content) {
+    char file_path[PATH_MAX], draft[PATH_MAX + 4];
+    snprintf(file_path, sizeof file_path, "%s/%s", path, file);
+    snprintf(draft, sizeof draft, "%s.new", file_path);
+    int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return false;
+    bool written = write(fd, content.at, content.len) == (ssize_t)content.len && fsync(fd) == 0;
+    close(fd);
+    return written && rename(draft, file_path) == 0;
+}

@@ -22,11 +22,11 @@ bool database_is_shared(const struct database *db) {
 enum postgres_fault postgres_fault(struct database *db) {
     if (!db->failed)
         return POSTGRES_OTHER;
-    return db->connection && link_of(db)->conn ? link_of(db)->fault : POSTGRES_ABSENT;
+    return db->connection && session_of(db)->conn ? session_of(db)->fault : POSTGRES_ABSENT;
 }
 
 void postgres_give_up_at(struct database *db, const _Atomic int64_t *at) {
-    link_of(db)->give_up_at = at;
+    session_of(db)->give_up_at = at;
 }
 
 static void run(struct database *db, const char *sql) {
@@ -35,21 +35,21 @@ static void run(struct database *db, const char *sql) {
     if (!*buf_text(&text))
         database_fail(db, DATABASE_NO_MEMORY);
     if (postgres_is_ready(db))
-        link_run(link_of(db), buf_text(&text));
+        session_run(session_of(db), buf_text(&text));
     buf_free(&text);
 }
 
 static void rollback(struct database *db) {
-    struct link *link = link_of(db);
-    if (link->conn && PQtransactionStatus(link->conn) != PQTRANS_IDLE)
-        link_run(link, "ROLLBACK");
+    struct session *session = session_of(db);
+    if (session->conn && PQtransactionStatus(session->conn) != PQTRANS_IDLE)
+        session_run(session, "ROLLBACK");
 }
 
 void postgres_begin(struct database *db) {
     database_recover(db);
     if (db->failed)
         return;
-    link_of(db)->fault = POSTGRES_OTHER;
+    session_of(db)->fault = POSTGRES_OTHER;
     database_run(db, "BEGIN ISOLATION LEVEL READ COMMITTED");
 }
 
@@ -90,7 +90,7 @@ static void migrate(struct database *db) {
     int64_t version = read_version(db);
     if (version > 0) { /* there may be much data to change */
         database_run(db, "SET LOCAL statement_timeout = '%ds'", MIGRATION_TIMEOUT_S);
-        link_of(db)->wait_s_max = MIGRATION_TIMEOUT_S + 1;
+        session_of(db)->wait_s_max = MIGRATION_TIMEOUT_S + 1;
     }
     for (; version < layout->latest; version++)
         database_run(db, "%s",
@@ -113,44 +113,44 @@ static void start_reading(struct database *db) {
 }
 
 static void connect_anew(struct database *db) {
-    struct link *link = link_of(db);
-    int idle_s = limits[link->use].idle_s, statement_s = limits[link->use].statement_s;
-    link->wait_s_max = statement_s + 1;
-    link_connect(link);
+    struct session *session = session_of(db);
+    int idle_s = limits[session->use].idle_s, statement_s = limits[session->use].statement_s;
+    session->wait_s_max = statement_s + 1;
+    session_connect(session);
     database_run(db,
                  "SET search_path = pacer; SET jit = off; SET client_min_messages = error;"
                  "SET statement_timeout = '%ds'; SET idle_in_transaction_session_timeout = '%ds';"
                  "SET tcp_user_timeout = '%ds'; SET tcp_keepalives_idle = 10",
                  statement_s, idle_s, statement_s);
-    if (link->use == DATABASE_READ)
+    if (session->use == DATABASE_READ)
         start_reading(db);
     else if (read_version(db) < db->layout->latest)
         migrate(db);
-    link->wait_s_max = statement_s + 1;
+    session->wait_s_max = statement_s + 1;
     if (db->failed)
-        link_drop(link);
+        session_drop(session);
 }
 
 bool postgres_is_ready(struct database *db) {
-    if (!db->failed && !link_is_up(link_of(db)))
+    if (!db->failed && !session_is_up(session_of(db)))
         connect_anew(db);
     return !db->failed;
 }
 
 static void open_server(struct database *db, const struct location *location,
                         enum database_use use) {
-    struct link *link = db->connection = calloc(1, sizeof *link);
-    if (!link) {
+    struct session *session = db->connection = calloc(1, sizeof *session);
+    if (!session) {
         database_fail(db, DATABASE_NO_MEMORY);
         return;
     }
-    link->use = use;
-    link_init(link, db, location->postgres);
+    session->use = use;
+    session_init(session, db, location->postgres);
     postgres_is_ready(db);
 }
 
 static void close_server(struct database *db) {
-    link_free(link_of(db));
+    session_free(session_of(db));
     free(db->connection);
 }
 

@@ -92,7 +92,7 @@ static PGresult *send_with_values(struct query *query, const char *sql, bool may
         formats[i] = 1;
     }
     struct parameters parameters = {(int)query->value_count, types, starts, lengths, formats};
-    return link_query(link_of(query->base.db), sql, &parameters, may_recur);
+    return session_query(session_of(query->base.db), sql, &parameters, may_recur);
 }
 
 static void fetch(struct query *query) {
@@ -104,13 +104,13 @@ static void fetch(struct query *query) {
     char sql[64];
     snprintf(sql, sizeof sql, "FETCH %zu FROM c%" PRIu64, count, query->cursor);
     PQclear(query->rows);
-    query->rows = link_query(link_of(query->base.db), sql, &(struct parameters){0}, false);
+    query->rows = session_query(session_of(query->base.db), sql, &(struct parameters){0}, false);
     query->asked = (int)count;
 }
 
 static void declare_cursor(struct query *query) {
     struct buf sql = buf_with_limit(2 * SQL_MAX);
-    query->cursor = ++link_of(query->base.db)->cursors;
+    query->cursor = ++session_of(query->base.db)->cursors;
     buf_printf(&sql, "DECLARE c%" PRIu64 " NO SCROLL CURSOR FOR %s", query->cursor,
                buf_text(&query->sql));
     if (!*buf_text(&sql))
@@ -126,9 +126,9 @@ static int64_t rows_changed(PGresult *result) {
 
 static void start(struct query *query) {
     bool is_short = query->base.is_short || span_ends(buf_span(&query->sql), " LIMIT 1");
-    const struct link *link = link_of(query->base.db);
-    bool may_be_long = link->use == DATABASE_READ ? !is_short : query->base.is_long;
-    if (may_be_long && PQtransactionStatus(link->conn) == PQTRANS_INTRANS) {
+    const struct session *session = session_of(query->base.db);
+    bool may_be_long = session->use == DATABASE_READ ? !is_short : query->base.is_long;
+    if (may_be_long && PQtransactionStatus(session->conn) == PQTRANS_INTRANS) {
         declare_cursor(query);
         fetch(query);
     } else {
@@ -229,7 +229,7 @@ int64_t postgres_change_items(struct database *db, const char *sql, const struct
                                     (const int[]){(int)ids.len, (int)records.len},
                                     (const int[]){1, 1}};
     PGresult *result =
-        postgres_is_ready(db) ? link_query(link_of(db), sql, &parameters, true) : NULL;
+        postgres_is_ready(db) ? session_query(session_of(db), sql, &parameters, true) : NULL;
     int64_t changed = rows_changed(result);
     PQclear(result);
     buf_free(&ids);

@@ -1,8 +1,8 @@
-/* postgres_statement.h: the back end's statements (see backend.h). Private to store/; on the
+/* postgres_statement.h: the back end's statements (see backend.h). Private to db/; on the
  * connection's thread. */
 #pragma once
 #include "lib/db/backend.h"
-#include "lib/db/postgres_link.h"
+#include "lib/db/postgres_session.h"
 
 /* Adds portable SQL as PostgreSQL spells it. */
 void postgres_respell(struct buf *out, const char *sql);

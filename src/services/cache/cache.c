@@ -3,11 +3,11 @@
 #include <stdlib.h>
 
 #include "lib/base/memory.h"
+#include "services/cache/distributed_lock.h"
 #include "services/cache/tenant_usage.h"
 
 enum {
-    LEADER_BUCKETS = 1 << 14,
-    BYTES_PER_BUCKET = 1024,
+    SMALL_ENTRY_BYTES = 512,
     /* Dead entries are freed a few at a time, so that nobody holds the lock for long. */
     SWEPT_PER_PUT = 4,
     FREED_PER_INVALIDATION = 4096,
@@ -16,19 +16,16 @@ enum {
 struct entry {
     struct digest key;
     struct cache_entry *cache_entry;
-    struct bucket *bucket;
-    struct entry *next;                   /* in its bucket */
-    struct entry *next_kin, **kin_points; /* in its family's bucket, if it has a vector */
-    struct link shelved, swept;
+    struct cache_bucket *bucket;
+    struct map_node by_key, by_family; /* the second only if it has a vector */
+    struct link in_bucket, swept;
 };
 
 struct cache {
     pthread_mutex_t lock;
     struct link sweep;   /* every entry, in the order of checking for expiry */
     struct link writers; /* the claims that are making an answer */
-    size_t bucket_count;
-    struct entry **buckets, **families;
-    struct claim *leaders[LEADER_BUCKETS];
+    struct map entries, families, leaders;
     struct tenant_usage tenant_usage;
 };
 
@@ -36,36 +33,26 @@ static size_t size_of(const struct cache_entry *cache_entry) {
     return sizeof(struct entry) + cache_entry_size(cache_entry);
 }
 
-static struct entry **slot_of(struct cache *cache, const struct digest *key) {
-    struct entry **slot = &cache->buckets[digest_hash(key) % cache->bucket_count];
-    while (*slot && !digest_equal(&(*slot)->key, key))
-        slot = &(*slot)->next;
-    return slot;
-}
-
-static struct entry **family_of(struct cache *cache, const struct digest *family) {
-    return &cache->families[digest_hash(family) % cache->bucket_count];
+static struct entry *entry_of(struct cache *cache, const struct digest *key) {
+    return MAP_FIND(&cache->entries, MAP_KEY(*key), struct entry, by_key);
 }
 
 static void forget(struct cache *cache, struct entry *entry) {
-    *slot_of(cache, &entry->key) = entry->next;
-    if (entry->kin_points)
-        *entry->kin_points = entry->next_kin;
-    if (entry->next_kin)
-        entry->next_kin->kin_points = entry->kin_points;
+    map_remove(&cache->entries, &entry->by_key);
+    map_remove(&cache->families, &entry->by_family);
     link_remove(&entry->swept);
-    tenant_usage_remove(&cache->tenant_usage, entry->bucket, &entry->shelved,
+    tenant_usage_remove(&cache->tenant_usage, entry->bucket, &entry->in_bucket,
                         size_of(entry->cache_entry));
     cache_entry_release(entry->cache_entry);
     free(entry);
 }
 
 static void forget_victim(struct cache *cache) {
-    forget(cache, CONTAINER_OF(tenant_usage_victim(&cache->tenant_usage), struct entry, shelved));
+    forget(cache, CONTAINER_OF(tenant_usage_victim(&cache->tenant_usage), struct entry, in_bucket));
 }
 
 static bool is_alive(const struct entry *entry, int64_t now) {
-    return entry->bucket->holder && entry->cache_entry->kept_until > now;
+    return entry->bucket->tenant && entry->cache_entry->kept_until > now;
 }
 
 static void sweep(struct cache *cache, int64_t now) {
@@ -80,20 +67,15 @@ static void sweep(struct cache *cache, int64_t now) {
 }
 
 struct cache *cache_new(size_t usual_limit) {
-    size_t bucket_count = MIN(usual_limit / BYTES_PER_BUCKET, 16 * MIB) + 4096;
     struct cache *cache = calloc(1, sizeof *cache);
-    struct entry **buckets = cache ? calloc(2 * bucket_count, sizeof(void *)) : NULL;
-    if (!buckets) {
-        free(cache);
+    if (!cache)
         return NULL;
-    }
-    cache->bucket_count = bucket_count;
-    cache->buckets = buckets;
-    cache->families = buckets + bucket_count;
+    map_reserve(&cache->entries, usual_limit / SMALL_ENTRY_BYTES);
+    map_reserve(&cache->families, usual_limit / SMALL_ENTRY_BYTES);
     pthread_mutex_init(&cache->lock, NULL);
     list_init(&cache->sweep);
     list_init(&cache->writers);
-    tenant_usage_init(&cache->tenant_usage);
+    list_init(&cache->tenant_usage.abandoned);
     return cache;
 }
 
@@ -102,19 +84,21 @@ void cache_free(struct cache *cache) {
         return;
     while (cache->tenant_usage.bytes)
         forget_victim(cache);
-    tenant_usage_free(&cache->tenant_usage);
+    map_free(&cache->tenant_usage.tenants);
+    map_free(&cache->entries);
+    map_free(&cache->families);
+    map_free(&cache->leaders);
     pthread_mutex_destroy(&cache->lock);
-    free(cache->buckets);
     free(cache);
 }
 
 static struct cache_entry *find(struct cache *cache, const struct digest *key, int64_t since,
                                 int64_t now) {
-    struct entry *entry = *slot_of(cache, key);
+    struct entry *entry = entry_of(cache, key);
     if (!entry || !is_alive(entry, now) || entry->cache_entry->made_at <= since)
         return NULL;
-    link_remove(&entry->shelved);
-    list_append(&entry->bucket->entries, &entry->shelved);
+    link_remove(&entry->in_bucket);
+    list_append(&entry->bucket->entries, &entry->in_bucket);
     return cache_entry_hold(entry->cache_entry);
 }
 
@@ -128,14 +112,13 @@ struct cache_entry *cache_get(struct cache *cache, const struct digest *key, int
 
 size_t cache_get_family(struct cache *cache, const struct digest *family, int64_t since,
                         int64_t now, struct cache_entry **found, size_t most) {
-    size_t count = 0, steps = 2 * most; /* other families may share the bucket */
+    size_t count = 0, steps = 2 * most; /* some may be dead */
     pthread_mutex_lock(&cache->lock);
-    for (struct entry *entry = *family_of(cache, family); entry && count < most && steps--;
-         entry = entry->next_kin) {
-        struct cache_entry *cache_entry = entry->cache_entry;
-        if (digest_equal(&cache_entry->family, family) && is_alive(entry, now) &&
-            cache_entry->made_at > since)
-            found[count++] = cache_entry_hold(cache_entry);
+    for (struct map_node *node = map_find(&cache->families, MAP_KEY(*family));
+         node && count < most && steps--; node = map_find_next(node)) {
+        const struct entry *entry = CONTAINER_OF(node, struct entry, by_family);
+        if (is_alive(entry, now) && entry->cache_entry->made_at > since)
+            found[count++] = cache_entry_hold(entry->cache_entry);
     }
     pthread_mutex_unlock(&cache->lock);
     return count;
@@ -145,19 +128,14 @@ static bool insert(struct cache *cache, const struct cache_key *key, struct entr
                    struct cache_entry *cache_entry) {
     *entry = (struct entry){.key = key->digest};
     entry->bucket = tenant_usage_add(&cache->tenant_usage, key->tenant, key->workflow,
-                                     &entry->shelved, size_of(cache_entry));
+                                     &entry->in_bucket, size_of(cache_entry));
     if (!entry->bucket)
         return false;
     entry->cache_entry = cache_entry_hold(cache_entry);
-    *slot_of(cache, &key->digest) = entry;
+    map_add(&cache->entries, &entry->by_key, MAP_KEY(entry->key));
     list_append(&cache->sweep, &entry->swept);
-    if (cache_entry->vector) {
-        entry->kin_points = family_of(cache, &cache_entry->family);
-        entry->next_kin = *entry->kin_points;
-        if (entry->next_kin)
-            entry->next_kin->kin_points = &entry->next_kin;
-        *entry->kin_points = entry;
-    }
+    if (cache_entry->vector)
+        map_add(&cache->families, &entry->by_family, MAP_KEY(cache_entry->family));
     return true;
 }
 
@@ -168,7 +146,7 @@ bool cache_put(struct cache *cache, const struct cache_key *key, struct cache_en
     bool kept = false;
     pthread_mutex_lock(&cache->lock);
     if (!maker || !maker->was_invalidated) {
-        struct entry *old = *slot_of(cache, &key->digest);
+        struct entry *old = entry_of(cache, &key->digest);
         if (old)
             forget(cache, old);
         sweep(cache, cache_entry->made_at);
@@ -176,7 +154,7 @@ bool cache_put(struct cache *cache, const struct cache_key *key, struct cache_en
             entry = NULL;
         while (cache->tenant_usage.bytes > limit)
             forget_victim(cache);
-        kept = *slot_of(cache, &key->digest) != NULL;
+        kept = entry_of(cache, &key->digest) != NULL;
     }
     pthread_mutex_unlock(&cache->lock);
     free(entry);
@@ -185,19 +163,12 @@ bool cache_put(struct cache *cache, const struct cache_key *key, struct cache_en
 
 bool cache_remove(struct cache *cache, const struct digest *key, int64_t now) {
     pthread_mutex_lock(&cache->lock);
-    struct entry *entry = *slot_of(cache, key);
+    struct entry *entry = entry_of(cache, key);
     bool was_alive = entry && is_alive(entry, now);
     if (entry)
         forget(cache, entry);
     pthread_mutex_unlock(&cache->lock);
     return was_alive;
-}
-
-static struct claim **leader_of(struct cache *cache, const struct digest *key) {
-    struct claim **slot = &cache->leaders[digest_hash(key) % LEADER_BUCKETS];
-    while (*slot && !digest_equal(&(*slot)->key.digest, key))
-        slot = &(*slot)->next;
-    return slot;
 }
 
 static void on_flight_ended(struct task *mail) {
@@ -207,7 +178,8 @@ static void on_flight_ended(struct task *mail) {
 }
 
 static enum claim_result join_flight(struct cache *cache, struct claim *claim) {
-    struct claim **slot = leader_of(cache, &claim->key.digest), *leader = *slot;
+    struct claim *leader =
+        MAP_FIND(&cache->leaders, MAP_KEY(claim->key.digest), struct claim, node);
     if (leader && !digest_equal(&leader->request, &claim->request))
         return CLAIM_CONFLICT;
     if (leader && !claim->goes_alone) {
@@ -220,8 +192,7 @@ static enum claim_result join_flight(struct cache *cache, struct claim *claim) {
     if (!leader) {
         list_init(&claim->followers);
         claim->leads = true;
-        claim->next = NULL;
-        *slot = claim;
+        map_add(&cache->leaders, &claim->node, MAP_KEY(claim->key.digest));
     }
     return CLAIM_LEAD;
 }
@@ -256,7 +227,7 @@ static void end_flight(struct cache *cache, struct claim *claim, struct cache_en
     if (!claim->leads)
         return;
     claim->leads = false;
-    *leader_of(cache, &claim->key.digest) = claim->next;
+    map_remove(&cache->leaders, &claim->node);
     for (struct link *link; (link = list_shift(&claim->followers));) {
         struct claim *follower = CONTAINER_OF(link, struct claim, link);
         follower->answer = answer ? cache_entry_hold(answer) : NULL;
@@ -308,4 +279,14 @@ size_t cache_bytes(struct cache *cache) {
     size_t bytes = cache->tenant_usage.bytes;
     pthread_mutex_unlock(&cache->lock);
     return bytes;
+}
+
+size_t cache_waiters(struct cache *cache) {
+    size_t count = distributed_lock_followers;
+    pthread_mutex_lock(&cache->lock);
+    MAP_EACH(node, &cache->leaders)
+        LIST_EACH(follower, &CONTAINER_OF(node, struct claim, node)->followers)
+            count++;
+    pthread_mutex_unlock(&cache->lock);
+    return count;
 }

@@ -1,8 +1,9 @@
-/* cache.h: recordings by key, and the flights that are making them: the first call leads, and the
- * others wait for its answer. Any thread, behind a short lock.
+/* cache.h: entries by key, with single-flight: the first call that misses leads, and the others
+ * wait for its answer. Any thread, behind a short lock.
  * It holds a reference to each cache entry, in memory only, and within a limit in bytes. Past that,
  * the tenant that holds the most gives up what it has not used for longest. */
 #pragma once
+#include "lib/base/map.h"
 #include "lib/net/io/loop.h"
 #include "services/cache/cache_entry.h"
 
@@ -25,7 +26,7 @@ struct claim {
     /* The cache's own, under its lock. */
     struct link link; /* among the writers, or its leader's followers */
     struct link followers;
-    struct claim *next; /* among the leaders in its bucket */
+    struct map_node node; /* among the leaders */
     struct cache_entry *answer;
     bool leads, goes_alone, was_invalidated;
 };
@@ -71,3 +72,5 @@ bool cache_remove(struct cache *cache, const struct digest *key, int64_t now);
  * Returns how many entries went. */
 size_t cache_invalidate(struct cache *cache, struct span tenant, struct span workflow);
 size_t cache_bytes(struct cache *cache);
+/* The calls that wait for another's answer, from this node or from another. */
+size_t cache_waiters(struct cache *cache);

@@ -1,5 +1,5 @@
 /* distributed_lock.h: one call's part in making an answer that all nodes share. Loop thread only.
- * The leader renews its claim while it works, so that of a dead node lapses. Followers poll.
+ * The leader renews its lock while it works, so that of a dead node lapses. Followers poll.
  * Lives in the call, as must what the key and the query point to. */
 #pragma once
 #include "services/cache/valkey_store.h"
@@ -35,14 +35,16 @@ enum remote_result {
     REMOTE_ANSWERED, /* read `lookup.reply` with valkey_store_found; it is NULL if Valkey is down */
 };
 
-/* How long a claim lasts without being renewed. */
+extern _Atomic size_t distributed_lock_followers; /* in this process; any thread may read it */
+
+/* How long a lock lasts without being renewed. */
 static inline int64_t remote_lead_ms(int64_t timeout_ms) {
     return 2000 + 2 * timeout_ms;
 }
 
-enum remote_result distributed_lock_advance(struct distributed_lock *claim, int64_t now);
+enum remote_result distributed_lock_advance(struct distributed_lock *lock, int64_t now);
 /* Put the answer first. Unless it `hands_over`, followers that find none go alone. These two may be
  * called again. */
-void distributed_lock_stop_leading(struct distributed_lock *claim, bool hands_over);
+void distributed_lock_stop_leading(struct distributed_lock *lock, bool hands_over);
 /* That, and stops asking and following, and frees the reply. */
-void distributed_lock_release(struct distributed_lock *claim);
+void distributed_lock_release(struct distributed_lock *lock);

@@ -1,12 +1,11 @@
 #include "services/cache/registry.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 #include "lib/base/buf.h"
 #include "lib/base/log.h"
 #include "lib/base/memory.h"
-#include "lib/db/condition.h"
+#include "lib/base/thread.h"
 #include "lib/db/postgres.h"
 
 #define RECENT_BYTES (16 * MIB)
@@ -51,11 +50,10 @@ struct writes {
 struct registry {
     struct location location;
     struct cache *recent;
-    pthread_t thread;
+    struct thread thread;
     _Atomic int64_t give_up_at, drop_logged_at;
 
     pthread_mutex_t lock;
-    pthread_cond_t woken;
     struct link queries;
     struct writes puts, removals;
     bool is_silent;
@@ -70,7 +68,7 @@ struct registry {
 static void add_write(struct registry *r, struct writes *writes,
                       const struct registry_entry *entry) {
     if (writes->arrived.len == 0)
-        pthread_cond_signal(&r->woken);
+        thread_wake(&r->thread);
     buf_add(&writes->arrived, (struct span){(const char *)entry, sizeof *entry});
     if (writes->arrived.failed && log_is_due(&r->drop_logged_at))
         log_line(LOG_WARNING, "too many ids and idempotency keys wait to be stored, so changes to "
@@ -224,7 +222,9 @@ static bool take_turn(struct registry *r, struct link *turn) {
         due = MIN(due, r->is_open && !r->is_failing ? r->trim_at : NEVER);
         if (due <= now)
             break;
-        condition_wait(&r->woken, &r->lock, MIN(due, clock_after_ms(now, TRIM_EVERY_MS)));
+        pthread_mutex_unlock(&r->lock);
+        thread_sleep(&r->thread, MIN(due, clock_after_ms(now, TRIM_EVERY_MS)));
+        pthread_mutex_lock(&r->lock);
     }
     take_writes(&r->puts);
     take_writes(&r->removals);
@@ -261,18 +261,6 @@ static void *run(void *context) {
     return NULL;
 }
 
-static void destroy(struct registry *r) {
-    database_close(&r->rows.db);
-    cache_free(r->recent);
-    buf_free(&r->puts.arrived);
-    buf_free(&r->puts.taken);
-    buf_free(&r->removals.arrived);
-    buf_free(&r->removals.taken);
-    pthread_cond_destroy(&r->woken);
-    pthread_mutex_destroy(&r->lock);
-    free(r);
-}
-
 struct registry *registry_start(const struct location *location, struct error *error) {
     struct registry *r = malloc(sizeof *r);
     if (!r) {
@@ -286,27 +274,27 @@ struct registry *registry_start(const struct location *location, struct error *e
                            .puts = none,
                            .removals = none};
     pthread_mutex_init(&r->lock, NULL);
-    condition_init(&r->woken);
     list_init(&r->queries);
-    int problem = r->recent ? pthread_create(&r->thread, NULL, run, r) : ENOMEM;
-    if (problem) {
-        error_format(error, "cannot start a thread: %s", strerror(problem));
-        destroy(r);
-        return NULL;
-    }
-    pthread_setname_np(r->thread, "pacer-registry");
-    return r;
+    if ((r->recent || FAIL(error, "out of memory")) &&
+        thread_start(&r->thread, "pacer-registry", run, r, error))
+        return r;
+    registry_stop(r);
+    return NULL;
 }
 
 void registry_stop(struct registry *r) {
     if (!r)
         return;
-    pthread_mutex_lock(&r->lock);
     r->give_up_at = clock_after_ms(clock_now(), LAST_TRIES_MS);
-    pthread_cond_signal(&r->woken);
-    pthread_mutex_unlock(&r->lock);
-    pthread_join(r->thread, NULL);
-    destroy(r);
+    thread_stop(&r->thread);
+    database_close(&r->rows.db);
+    cache_free(r->recent);
+    buf_free(&r->puts.arrived);
+    buf_free(&r->puts.taken);
+    buf_free(&r->removals.arrived);
+    buf_free(&r->removals.taken);
+    pthread_mutex_destroy(&r->lock);
+    free(r);
 }
 
 static bool recall_since(struct registry *r, struct registry_entry *entry, int64_t since) {
@@ -379,8 +367,8 @@ struct registry_query *registry_ask(struct registry *r, enum registry_goal goal,
     bool is_silent = r->is_silent;
     if (!is_silent)
         list_append(&r->queries, &query->link);
-    pthread_cond_signal(&r->woken);
     pthread_mutex_unlock(&r->lock);
+    thread_wake(&r->thread);
     if (!is_silent)
         return query;
     free(query);

@@ -1,7 +1,6 @@
 /* registry.h: what must outlive the process: idempotency keys, and who issued an id to whom.
  * Owns a thread, which alone uses their table, and opens it at first use. Whatever has arrived
- * together goes in one transaction. Start and stop it from the main thread; the rest is for loops.
- */
+ * together goes in one transaction. Start and stop it on the main thread; the rest is for loops. */
 #pragma once
 #include "services/cache/cache.h"
 #include "services/cache/registry_rows.h"

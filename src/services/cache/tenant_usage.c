@@ -4,181 +4,120 @@
 
 #include "lib/base/memory.h"
 
-struct holder {
-    struct holder *next; /* in its bucket */
-    struct link store;
-    size_t bytes, rank; /* its place in the heap */
-    size_t name_len;
-    char name[];
+/* Its name follows it in memory, as a bucket's does. */
+struct cache_tenant {
+    struct map_node node;
+    struct heap_node rank; /* the key is minus the bytes of its entries */
+    struct link buckets;
 };
 
-#define NAME_OF(named) ((struct span){(named)->name, (named)->name_len})
-#define SIZE_OF(named) (sizeof *(named) + (named)->name_len)
+#define BUCKET_OF(member) CONTAINER_OF(member, struct cache_bucket, link)
 
-void tenant_usage_init(struct tenant_usage *h) {
-    list_init(&h->abandoned);
+static struct cache_tenant *tenant_for(struct tenant_usage *usage, struct span name) {
+    struct cache_tenant *tenant = MAP_FIND(&usage->tenants, name, struct cache_tenant, node);
+    if (tenant || !(tenant = memory_noted(calloc(1, sizeof *tenant + name.len))))
+        return tenant;
+    list_init(&tenant->buckets);
+    map_add(&usage->tenants, &tenant->node,
+            (struct span){memcpy(tenant + 1, name.at, name.len), name.len});
+    heap_insert(&usage->largest, &tenant->rank);
+    usage->bytes += sizeof *tenant + name.len;
+    return tenant;
 }
 
-void tenant_usage_free(struct tenant_usage *h) {
-    INVARIANT(h->bytes == 0);
-    free(h->heap);
-}
-
-static void place(struct tenant_usage *h, struct holder *holder, size_t rank) {
-    h->heap[rank] = holder;
-    holder->rank = rank;
-}
-
-static void rerank(struct tenant_usage *h, struct holder *holder) {
-    size_t at = holder->rank;
-    for (; at && h->heap[(at - 1) / 2]->bytes < holder->bytes; at = (at - 1) / 2)
-        place(h, h->heap[(at - 1) / 2], at);
-    for (size_t child; (child = 2 * at + 1) < h->count; at = child) {
-        child += child + 1 < h->count && h->heap[child + 1]->bytes > h->heap[child]->bytes;
-        if (h->heap[child]->bytes <= holder->bytes)
-            break;
-        place(h, h->heap[child], at);
-    }
-    place(h, holder, at);
-}
-
-static struct holder **slot_of(struct tenant_usage *h, struct span name) {
-    struct holder **slot = &h->buckets[span_hash(name) % HOLDER_BUCKETS];
-    while (*slot && !span_equal(NAME_OF(*slot), name))
-        slot = &(*slot)->next;
-    return slot;
-}
-
-static struct holder *holder_for(struct tenant_usage *h, struct span name) {
-    struct holder **slot = slot_of(h, name);
-    if (*slot)
-        return *slot;
-    if (h->count == h->capacity) {
-        struct holder **grown =
-            memory_noted(reallocarray(h->heap, 2 * h->count + 16, sizeof(void *)));
-        if (!grown)
-            return NULL;
-        h->heap = grown;
-        h->capacity = 2 * h->count + 16;
-    }
-    struct holder *holder = memory_noted(malloc(sizeof *holder + name.len));
-    if (!holder)
-        return NULL;
-    *holder = (struct holder){.name_len = name.len};
-    memcpy(holder->name, name.at, name.len);
-    list_init(&holder->store);
-    place(h, holder, h->count++);
-    h->bytes += SIZE_OF(holder);
-    return *slot = holder;
-}
-
-/* After its size has changed. One without Valkey store goes. */
-static void review(struct tenant_usage *h, struct holder *holder) {
-    if (!list_is_empty(&holder->store)) {
-        rerank(h, holder);
+/* One without buckets goes. */
+static void resize(struct tenant_usage *usage, struct cache_tenant *tenant, int64_t change) {
+    heap_remove(&usage->largest, &tenant->rank);
+    tenant->rank.key -= change;
+    if (!list_is_empty(&tenant->buckets)) {
+        heap_insert(&usage->largest, &tenant->rank);
         return;
     }
-    struct holder *last = h->heap[--h->count];
-    if (last != holder) {
-        last->rank = holder->rank;
-        rerank(h, last);
-    }
-    *slot_of(h, NAME_OF(holder)) = holder->next;
-    h->bytes -= SIZE_OF(holder);
-    free(holder);
+    map_remove(&usage->tenants, &tenant->node);
+    usage->bytes -= sizeof *tenant + tenant->node.key.len;
+    free(tenant);
 }
 
-static struct bucket *bucket_for(struct tenant_usage *h, struct holder *holder, struct span name) {
-    LIST_EACH(link, &holder->store) {
-        struct bucket *bucket = CONTAINER_OF(link, struct bucket, link);
-        if (span_equal(NAME_OF(bucket), name))
-            return bucket;
-    }
-    struct bucket *bucket = memory_noted(malloc(sizeof *bucket + name.len));
+static struct cache_bucket *bucket_for(struct tenant_usage *usage, struct cache_tenant *tenant,
+                                       struct span name) {
+    LIST_EACH(link, &tenant->buckets)
+        if (span_equal(BUCKET_OF(link)->workflow, name))
+            return BUCKET_OF(link);
+    struct cache_bucket *bucket = memory_noted(malloc(sizeof *bucket + name.len));
     if (!bucket)
         return NULL;
-    *bucket = (struct bucket){.holder = holder, .name_len = name.len};
-    memcpy(bucket->name, name.at, name.len);
+    *bucket = (struct cache_bucket){.tenant = tenant,
+                                    .workflow = {memcpy(bucket + 1, name.at, name.len), name.len}};
     list_init(&bucket->entries);
-    list_append(&holder->store, &bucket->link);
-    h->bytes += SIZE_OF(bucket);
+    list_append(&tenant->buckets, &bucket->link);
+    usage->bytes += sizeof *bucket + name.len;
     return bucket;
 }
 
-struct bucket *tenant_usage_add(struct tenant_usage *h, struct span tenant, struct span workflow,
-                                struct link *entry, size_t bytes) {
-    struct holder *holder = holder_for(h, tenant);
-    struct bucket *bucket = holder ? bucket_for(h, holder, workflow) : NULL;
+struct cache_bucket *tenant_usage_add(struct tenant_usage *usage, struct span tenant,
+                                      struct span workflow, struct link *entry, size_t bytes) {
+    struct cache_tenant *owner = tenant_for(usage, tenant);
+    struct cache_bucket *bucket = owner ? bucket_for(usage, owner, workflow) : NULL;
     if (bucket) {
         list_append(&bucket->entries, entry);
         bucket->count++;
         bucket->bytes += bytes;
-        holder->bytes += bytes;
-        h->bytes += bytes;
+        usage->bytes += bytes;
     }
-    if (holder)
-        review(h, holder);
+    if (owner)
+        resize(usage, owner, bucket ? (int64_t)bytes : 0);
     return bucket;
 }
 
-void tenant_usage_remove(struct tenant_usage *h, struct bucket *bucket, struct link *entry,
-                         size_t bytes) {
-    struct holder *holder = bucket->holder;
+void tenant_usage_remove(struct tenant_usage *usage, struct cache_bucket *bucket,
+                         struct link *entry, size_t bytes) {
+    struct cache_tenant *tenant = bucket->tenant;
     link_remove(entry);
     bucket->bytes -= bytes;
-    h->bytes -= bytes;
+    usage->bytes -= bytes;
     if (--bucket->count == 0) {
         link_remove(&bucket->link);
-        h->bytes -= SIZE_OF(bucket);
+        usage->bytes -= sizeof *bucket + bucket->workflow.len;
         free(bucket);
     }
-    if (holder) {
-        holder->bytes -= bytes;
-        review(h, holder);
-    }
+    if (tenant)
+        resize(usage, tenant, -(int64_t)bytes);
 }
 
-struct link *tenant_usage_victim(const struct tenant_usage *h) {
-    if (!list_is_empty(&h->abandoned))
-        return CONTAINER_OF(h->abandoned.next, struct bucket, link)->entries.next;
-    if (h->count == 0)
-        return NULL;
-    struct bucket *largest = CONTAINER_OF(h->heap[0]->store.next, struct bucket, link);
-    LIST_EACH(link, &h->heap[0]->store) {
-        struct bucket *bucket = CONTAINER_OF(link, struct bucket, link);
-        largest = bucket->bytes > largest->bytes ? bucket : largest;
-    }
+struct link *tenant_usage_victim(const struct tenant_usage *usage) {
+    if (!list_is_empty(&usage->abandoned))
+        return BUCKET_OF(usage->abandoned.next)->entries.next;
+    struct link *buckets = &CONTAINER_OF(usage->largest, struct cache_tenant, rank)->buckets;
+    struct cache_bucket *largest = BUCKET_OF(buckets->next);
+    LIST_EACH(link, buckets)
+        largest = BUCKET_OF(link)->bytes > largest->bytes ? BUCKET_OF(link) : largest;
     return largest->entries.next;
 }
 
-static size_t abandon_valkey_store(struct tenant_usage *h, struct holder *holder,
-                                   struct span workflow) {
-    size_t count = 0;
-    LIST_EACH(link, &holder->store) {
-        struct bucket *bucket = CONTAINER_OF(link, struct bucket, link);
-        if (workflow.at && !span_equal(NAME_OF(bucket), workflow))
+static size_t abandon(struct tenant_usage *usage, struct map_node *node, struct span workflow) {
+    struct cache_tenant *tenant = CONTAINER_OF(node, struct cache_tenant, node);
+    size_t count = 0, bytes = 0;
+    LIST_EACH(link, &tenant->buckets) {
+        struct cache_bucket *bucket = BUCKET_OF(link);
+        if (workflow.at && !span_equal(bucket->workflow, workflow))
             continue;
         count += bucket->count;
-        holder->bytes -= bucket->bytes;
-        bucket->holder = NULL;
+        bytes += bucket->bytes;
+        bucket->tenant = NULL;
         link_remove(link);
-        list_append(&h->abandoned, link);
+        list_append(&usage->abandoned, link);
     }
-    review(h, holder);
+    resize(usage, tenant, -(int64_t)bytes);
     return count;
 }
 
-size_t tenant_usage_abandon(struct tenant_usage *h, struct span tenant, struct span workflow) {
+size_t tenant_usage_abandon(struct tenant_usage *usage, struct span tenant, struct span workflow) {
     if (tenant.at) {
-        struct holder *holder = *slot_of(h, tenant);
-        return holder ? abandon_valkey_store(h, holder, workflow) : 0;
+        struct map_node *node = map_find(&usage->tenants, tenant);
+        return node ? abandon(usage, node, workflow) : 0;
     }
     size_t count = 0;
-    for (size_t i = 0; i < HOLDER_BUCKETS && h->count; i++) {
-        for (struct holder *holder = h->buckets[i], *next; holder; holder = next) {
-            next = holder->next;
-            count += abandon_valkey_store(h, holder, workflow);
-        }
-    }
+    MAP_EACH(node, &usage->tenants)
+        count += abandon(usage, node, workflow);
     return count;
 }

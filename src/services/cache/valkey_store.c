@@ -128,7 +128,8 @@ bool valkey_store_lead(const struct valkey_store *store, const struct cache_key 
 bool valkey_store_put(const struct valkey_store *store, struct valkey_request *request,
                       const struct cache_key *key, const struct cache_entry *cache_entry,
                       int64_t asked_at) {
-    struct buf bytes = buf_with_limit(SHELVED_MAX + 2 * KIB + cache_entry->context_dropped.len);
+    struct buf bytes =
+        buf_with_limit(VALKEY_ENTRY_MAX + 2 * KIB + cache_entry->context_dropped.len);
     encode(cache_entry, &bytes);
     struct span words[] = {
         [4] = buf_span(&bytes),

@@ -1,12 +1,13 @@
-/* valkey_store.h: recordings as Valkey keeps them, for all nodes. On the client's loop.
- * One tenant's entries of one workflow are a shelf. Past a limit in bytes, the largest shelf gives
- * up what would expire first. Those that return bool do so as valkey_send. */
+/* valkey_store.h: cache entries as Valkey keeps them, for all nodes. On the client's loop.
+ * One tenant's entries of one workflow are a bucket. Past a limit in bytes, the largest bucket
+ * gives up what would expire first. Those that return bool do so as valkey_send. */
 #pragma once
 #include "lib/net/valkey/valkey.h"
 #include "services/cache/cache.h"
 
 /* A larger one would hold Valkey up for everyone. */
-#define SHELVED_MAX (16 * MIB)
+#define VALKEY_ENTRY_MAX (16 * MIB)
+#define SHELVED_MAX VALKEY_ENTRY_MAX
 
 struct valkey_store {
     struct valkey *valkey;

@@ -1,6 +1,5 @@
 /* Finds every account that has spend in Valkey, for a node that is new or has missed news. Without
- * that, an outage would give it a share of the whole limit of each tenant that it had not heard of.
- */
+ * that, an outage would give it a share of the whole limit of each tenant unknown to it. */
 #include <stdio.h>
 
 #include "services/cluster/cluster_parts.h"
@@ -10,15 +9,11 @@ enum { KEYS_AT_ONCE = 1000, RETRY_MS = 1000 };
 
 static void ask_for_page(struct cluster *cluster) {
     struct catch_up *c = &cluster->catch_up;
-    struct buf pattern = buf_with_limit(KIB);
-    lease_store_add_prefix(&pattern, c->period, quota_time_now().day);
-    buf_add_char(&pattern, '*');
-    const struct span words[] = {SPAN("SCAN"),  span_of(c->cursor),
-                                 SPAN("MATCH"), buf_span(&pattern),
-                                 SPAN("COUNT"), VALKEY_NUMBER(KEYS_AT_ONCE)};
-    if (!pattern.failed)
-        valkey_send(cluster->valkey, &c->request, words, COUNT(words));
-    buf_free(&pattern);
+    char room[LEASE_KEY_SIZE];
+    struct span pattern = lease_store_key(room, c->period, quota_time_now().day, SPAN("*"));
+    const struct span words[] = {SPAN("SCAN"), span_of(c->cursor), SPAN("MATCH"),
+                                 pattern,      SPAN("COUNT"),      VALKEY_NUMBER(KEYS_AT_ONCE)};
+    valkey_send(cluster->valkey, &c->request, words, COUNT(words));
 }
 
 static void take_page(struct cluster *cluster, const redisReply *reply) {

@@ -23,7 +23,7 @@ struct state *cluster_state(struct cluster *cluster) {
 void cluster_set_state(struct cluster *cluster, struct state *state) {
     if (!cluster)
         return;
-    loads_go_apart(state, cluster->nodes, true);
+    loads_partition(state, cluster->nodes, true);
     pthread_mutex_lock(&cluster->lock);
     struct state *previous = cluster->state;
     cluster->state = state_hold(state);
@@ -44,7 +44,7 @@ void cluster_note_down(struct cluster *cluster, const char *why) {
         return;
     struct state *state = cluster_state(cluster);
     leases_note_down(cluster->commons->ledger);
-    loads_go_apart(state, cluster->nodes, false);
+    loads_partition(state, cluster->nodes, false);
     state_release(state);
     log_line(LOG_ERROR,
              "Valkey is down, so this node goes on with 1/%" PRId64
@@ -84,22 +84,13 @@ static void finish_leaving(struct task *task) {
     loop_stop(CONTAINER_OF(task, struct cluster, left_task)->loop);
 }
 
-static bool name_channel(struct cluster *cluster, struct buf *channel, const char *name) {
-    *channel = buf_with_limit(KIB);
-    valkey_add_channel_prefix(cluster->valkey, channel);
-    buf_add_text(channel, name);
-    return !channel->failed;
-}
-
 static bool equip(struct cluster *cluster, const struct config *config, uint64_t process) {
     if (!(cluster->data_dir = strdup(config->data_dir)) ||
-        !(cluster->heartbeat.loads = loads_new(process)) ||
         !(cluster->pool = pool_new(cluster->loop)) ||
-        !(cluster->valkey = valkey_new(cluster->loop, cluster->pool, cluster->commons->valkey)) ||
-        !name_channel(cluster, &cluster->news_channel, "use") ||
-        !name_channel(cluster, &cluster->invalidations_channel, INVALIDATIONS_CHANNEL))
+        !(cluster->valkey = valkey_new(cluster->loop, cluster->pool, cluster->commons->valkey)))
         return false;
-    cluster->invalidations.channel = buf_span(&cluster->invalidations_channel);
+    loads_init(&cluster->heartbeat.loads, process);
+    cluster->invalidations.channel = valkey_channel(cluster->valkey, SPAN(INVALIDATIONS_CHANNEL));
     cluster->invalidations.hear = on_invalidation;
     heartbeat_init(cluster);
     return leases_begin(cluster->commons->ledger, cluster->nodes,
@@ -143,16 +134,13 @@ struct cluster *cluster_new(struct state *state, struct invalidator invalidator,
 }
 
 static void *run(void *context) {
-    pthread_setname_np(pthread_self(), "pacer-cluster");
     loop_run(((struct cluster *)context)->loop);
     return NULL;
 }
 
 bool cluster_start(struct cluster *cluster, struct error *error) {
-    int problem = pthread_create(&cluster->thread, NULL, run, cluster);
-    if (problem)
-        return FAIL(error, "cannot start a thread: %s", strerror(problem));
-    cluster->is_running = true;
+    if (!thread_start(&cluster->thread, "pacer-cluster", run, cluster, error))
+        return false;
     while (sem_wait(&cluster->begun) != 0)
         continue;
     return true;
@@ -161,10 +149,9 @@ bool cluster_start(struct cluster *cluster, struct error *error) {
 void cluster_free(struct cluster *cluster) {
     if (!cluster)
         return;
-    if (cluster->is_running) {
+    if (cluster->thread.is_running)
         loop_send(cluster->loop, &cluster->leave_task);
-        pthread_join(cluster->thread, NULL);
-    }
+    thread_stop(&cluster->thread);
     if (cluster->valkey) {
         heartbeat_stop(cluster);
         renewals_stop(cluster);
@@ -175,10 +162,8 @@ void cluster_free(struct cluster *cluster) {
     loop_free(cluster->loop); /* waits for the membership to be saved */
     cluster->commons->cluster = NULL;
     cluster->commons->agreed_secret = NULL;
-    loads_free(cluster->heartbeat.loads);
+    loads_free(&cluster->heartbeat.loads);
     state_release(cluster->state);
-    buf_free(&cluster->news_channel);
-    buf_free(&cluster->invalidations_channel);
     sem_destroy(&cluster->begun);
     pthread_mutex_destroy(&cluster->lock);
     free(cluster->data_dir);

@@ -3,6 +3,7 @@
 #pragma once
 #include <semaphore.h>
 
+#include "lib/base/thread.h"
 #include "services/cluster/cluster.h"
 #include "services/cluster/loads.h"
 #include "services/cluster/membership.h"
@@ -15,7 +16,7 @@ struct heartbeat {
     struct timer timer;
     struct valkey_request request;
     struct state *state; /* held while the request is out */
-    struct loads *loads;
+    struct loads loads;
     int64_t due, fewer_since;
     bool has_loads, has_begun;
     struct membership membership, saving;
@@ -26,12 +27,12 @@ struct heartbeat {
 };
 
 struct renewals {
-    struct task task, bell;
+    struct task task, urgent_task;
     struct timer timer;
-    bool is_bell_lent;
+    bool awaits_urgent;
     int64_t all_due, rest_until;
     size_t count, answered;
-    struct lease_subrequest subrequests[ROUND_MAX];
+    struct lease_renewal round[ROUND_MAX];
     struct valkey_request requests[ROUND_MAX];
     struct valkey_subscription news;
 };
@@ -52,15 +53,14 @@ struct cluster {
     _Atomic bool is_up;
     _Atomic int64_t nodes;
     sem_t begun;
-    pthread_t thread;
-    bool is_running, is_leaving;
+    struct thread thread;
+    bool is_leaving;
     int64_t down_until; /* after it has refused a command, as a full one does again and again */
 
     struct loop *loop;
     struct pool *pool;
     struct valkey *valkey;
     char *data_dir, process[ID_TEXT_SIZE], node[ID_TEXT_SIZE];
-    struct buf news_channel, invalidations_channel;
     struct invalidator invalidator;
     struct valkey_subscription invalidations;
     struct task leave_task, left_task;

@@ -72,18 +72,18 @@ static void count_nodes(struct cluster *cluster, int64_t count, int64_t now) {
 
 static void take_reply(struct cluster *cluster, const redisReply *reply, int64_t now) {
     struct heartbeat *h = &cluster->heartbeat;
-    struct told others[NODES_MAX - 1];
+    struct node_loads others[NODES_MAX - 1];
     size_t count = 0;
     for (const redisReply *other; (other = valkey_item(valkey_item(reply, 3), count)); count++)
         if (count < COUNT(others))
-            others[count] = (struct told){(uint64_t)valkey_number(valkey_item(other, 0), 0),
-                                          valkey_text(valkey_item(other, 1))};
+            others[count] = (struct node_loads){(uint64_t)valkey_number(valkey_item(other, 0), 0),
+                                                valkey_text(valkey_item(other, 1))};
     take_secret(cluster, valkey_text(valkey_item(reply, 1)),
                 valkey_number(valkey_item(reply, 2), 0));
     count_nodes(cluster, (int64_t)count + 1, now);
     leases_note_up(cluster->commons->ledger, cluster->nodes,
                    valkey_number(valkey_item(reply, 0), 0) == 1);
-    bool wants_more = loads_hear(h->loads, h->state, others, MIN(count, COUNT(others)), now);
+    bool wants_more = loads_hear(&h->loads, h->state, others, MIN(count, COUNT(others)), now);
     h->due =
         wants_more ? now : clock_after_ms(now, h->has_loads && count ? BUSY_BEAT_MS : CALM_BEAT_MS);
     if (!cluster->is_up && h->has_begun)
@@ -94,7 +94,7 @@ static void take_reply(struct cluster *cluster, const redisReply *reply, int64_t
 static void send_beat(struct cluster *cluster, int64_t now) {
     struct heartbeat *h = &cluster->heartbeat;
     h->state = cluster_state(cluster);
-    struct span loads = loads_tell(h->loads, h->state, now, &h->has_loads);
+    struct span loads = loads_tell(&h->loads, h->state, now, &h->has_loads);
     const struct span words[] = {
         SPAN(ROSTER_KEY),
         SPAN(VALKEY_PREFIX "loads"),

@@ -1,46 +1,32 @@
 #include "services/cluster/loads.h"
 
-#include <stdlib.h>
-
 #include "lib/base/varint.h"
 
 #define TOLD_LIMIT (4 * MIB)
-
-struct loads {
-    uint64_t node;
-    struct buf told, entry;
-    struct scheduler_report reports[NODES_MAX];
-};
 
 /* A scheduler, under a name that is the same on all nodes. */
 struct place {
     struct admission *admission;
     uint64_t name;
-    size_t shard_count;
+    size_t replica_count;
 };
 
-struct loads *loads_new(uint64_t node) {
-    struct loads *loads = calloc(1, sizeof *loads);
-    if (loads) {
-        loads->node = node;
-        loads->told = loads->entry = buf_with_limit(TOLD_LIMIT);
-    }
-    return loads;
+void loads_init(struct loads *loads, uint64_t node) {
+    loads->node = node;
+    loads->told = loads->entry = buf_with_limit(TOLD_LIMIT);
 }
 
 void loads_free(struct loads *loads) {
-    if (!loads)
-        return;
     buf_free(&loads->told);
     buf_free(&loads->entry);
-    free(loads);
 }
 
 static size_t place_count(const struct config *config) {
     return config->upstream_count + config->model_count + (config->unlisted_model != NULL);
 }
 
-/* The upstreams' gates, and then those of the models that have their own; else no admission. */
+/* The upstreams' schedulers, and then those of the models that have their own; else no admission.
+ */
 static struct place place_at(const struct state *state, size_t index) {
     const struct config *config = state->config;
     if (index < config->upstream_count) {
@@ -58,11 +44,11 @@ static struct place place_at(const struct state *state, size_t index) {
                           model->upstream->replica_count};
 }
 
-void loads_go_apart(const struct state *state, int64_t nodes, bool only_new) {
+void loads_partition(const struct state *state, int64_t nodes, bool only_new) {
     for (size_t i = 0; i < place_count(state->config); i++) {
         struct place place = place_at(state, i);
         if (place.admission)
-            admission_go_apart(place.admission, nodes, only_new);
+            admission_partition(place.admission, nodes, only_new);
     }
 }
 
@@ -78,7 +64,7 @@ struct span loads_tell(struct loads *loads, const struct state *state, int64_t n
         else if (!matters)
             continue;
         buf_clear(&loads->entry);
-        scheduler_report_encode(loads->reports, place.shard_count, &loads->entry);
+        scheduler_report_encode(loads->reports, place.replica_count, &loads->entry);
         varint_add(&loads->told, place.name);
         varint_add(&loads->told, loads->entry.len);
         buf_add(&loads->told, buf_span(&loads->entry));
@@ -86,7 +72,7 @@ struct span loads_tell(struct loads *loads, const struct state *state, int64_t n
     return buf_span(&loads->told);
 }
 
-/* Nodes list their gates in the same order, so the search goes on from the last that was found. */
+/* Nodes list their schedulers in the same order, so the search goes on from the last one found. */
 static bool find_entry(struct span *from, uint64_t wanted, struct span *entry) {
     uint64_t name, len;
     for (struct span rest = *from;
@@ -101,18 +87,18 @@ static bool find_entry(struct span *from, uint64_t wanted, struct span *entry) {
     return false;
 }
 
-static bool find_report(struct told *rest, struct span all, const struct place *place,
+static bool find_report(struct node_loads *rest, struct span all, const struct place *place,
                         struct scheduler_report *report) {
     struct span entry;
     report->node = rest->node;
     return (find_entry(&rest->loads, place->name, &entry) ||
             find_entry(&all, place->name, &entry)) &&
-           scheduler_report_decode(entry, place->shard_count, report);
+           scheduler_report_decode(entry, place->replica_count, report);
 }
 
-bool loads_hear(struct loads *loads, const struct state *state, const struct told *others,
+bool loads_hear(struct loads *loads, const struct state *state, const struct node_loads *others,
                 size_t count, int64_t now) {
-    struct told own = {loads->node, buf_span(&loads->told)}, rests[NODES_MAX];
+    struct node_loads own = {loads->node, buf_span(&loads->told)}, rests[NODES_MAX];
     bool wants_more = false;
     memcpy(rests, others, count * sizeof *others);
     for (size_t i = 0; i < place_count(state->config); i++) {

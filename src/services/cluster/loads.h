@@ -4,22 +4,25 @@
 #include "core/policy/scheduler/sharing.h"
 #include "services/runtime/state.h"
 
-struct loads;
+struct loads {
+    uint64_t node; /* differs between processes */
+    struct buf told, entry;
+    struct scheduler_report reports[NODES_MAX];
+};
 
-/* `node` differs between processes. NULL without memory. */
-struct loads *loads_new(uint64_t node);
-void loads_free(struct loads *loads); /* accepts NULL */
+void loads_init(struct loads *loads, uint64_t node);
+void loads_free(struct loads *loads);
 
-/* Any thread. For an outage; with `only_new`, for the gates of a reload. */
-void loads_go_apart(const struct state *state, int64_t nodes, bool only_new);
+/* Any thread. For an outage; with `only_new`, for the schedulers that a reload adds. */
+void loads_partition(const struct state *state, int64_t nodes, bool only_new);
 /* It is kept until the next. `*is_busy` says whether any upstream has a limit or a queue. */
 struct span loads_tell(struct loads *loads, const struct state *state, int64_t now, bool *is_busy);
 
-struct told {
+struct node_loads {
     uint64_t node;
     struct span loads;
 };
 
 /* With the state last told of. Fewer than NODES_MAX. Returns as scheduler_hear. */
-bool loads_hear(struct loads *loads, const struct state *state, const struct told *others,
+bool loads_hear(struct loads *loads, const struct state *state, const struct node_loads *others,
                 size_t count, int64_t now);

@@ -1,13 +1,10 @@
 #include "services/cluster/membership.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <openssl/rand.h>
-#include <stdio.h>
-#include <unistd.h>
 
 #include "lib/base/varint.h"
+#include "lib/db/directory.h"
 
 enum { FORM = 1, NODES_BELIEVED = 100000 };
 
@@ -31,40 +28,29 @@ static bool make_new(const char *data_dir, struct membership *m, struct error *e
 }
 
 bool membership_load(const char *data_dir, struct membership *m, struct error *error) {
-    struct buf path = buf_with_limit(PATH_MAX), content = buf_with_limit(KIB);
-    buf_printf(&path, "%s/membership", data_dir);
-    const char *name = buf_text(&path);
+    struct buf content = buf_with_limit(KIB);
     bool loaded;
-    if (buf_add_file(&content, name))
-        loaded =
-            decode(buf_span(&content), m) ||
-            FAIL(error, "%s is damaged, or from a later version; delete it to join as a new node",
-                 name);
+    if (directory_read(data_dir, "membership", &content))
+        loaded = decode(buf_span(&content), m) || FAIL(error,
+                                                       "%s/membership is damaged, or from a later "
+                                                       "version; delete it to join as a new node",
+                                                       data_dir);
     else
-        loaded = errno == ENOENT ? make_new(data_dir, m, error)
-                                 : FAIL(error, "cannot read %s: %s", name, strerror(errno));
-    buf_free(&path);
+        loaded = errno == ENOENT
+                     ? make_new(data_dir, m, error)
+                     : FAIL(error, "cannot read %s/membership: %s", data_dir, strerror(errno));
     buf_free(&content);
     return loaded;
 }
 
 bool membership_save(const char *data_dir, const struct membership *m, struct error *error) {
-    struct buf path = buf_with_limit(PATH_MAX), draft = path, content = buf_with_limit(KIB);
-    buf_printf(&path, "%s/membership", data_dir);
-    buf_printf(&draft, "%s.new", buf_text(&path));
+    struct buf content = buf_with_limit(KIB);
     const uint64_t numbers[] = {FORM, m->node, (uint64_t)m->nodes, (uint64_t)m->secret_at};
     for (size_t i = 0; i < COUNT(numbers); i++)
         varint_add(&content, numbers[i]);
     buf_add(&content, (struct span){(const char *)m->secret.bytes, sizeof m->secret.bytes});
-    int fd = open(buf_text(&draft), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    bool saved = (fd >= 0 && !content.failed &&
-                  write(fd, content.data, content.len) == (ssize_t)content.len && fsync(fd) == 0 &&
-                  rename(buf_text(&draft), buf_text(&path)) == 0) ||
-                 FAIL(error, "cannot write %s: %s", buf_text(&path), strerror(errno));
-    if (fd >= 0)
-        close(fd);
-    buf_free(&path);
-    buf_free(&draft);
+    bool saved = (!content.failed && directory_write(data_dir, "membership", buf_span(&content))) ||
+                 FAIL(error, "cannot write %s/membership: %s", data_dir, strerror(errno));
     buf_free(&content);
     return saved;
 }

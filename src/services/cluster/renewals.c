@@ -10,16 +10,16 @@ enum {
 static void start_round(struct cluster *cluster, int64_t now) {
     struct renewals *r = &cluster->renewals;
     bool all = now >= r->all_due || cluster->is_leaving;
-    r->count = leases_start_round(cluster->commons->ledger, r->subrequests, ROUND_MAX, all,
-                                  quota_time_now());
+    r->count =
+        leases_start_round(cluster->commons->ledger, r->round, ROUND_MAX, all, quota_time_now());
     r->answered = 0;
     if (all && r->count < ROUND_MAX)
         r->all_due = clock_after_ms(now, REPORT_MS);
-    const struct lessee lessee = {span_of(cluster->process), span_of(cluster->node),
-                                  buf_span(&cluster->news_channel)};
+    const struct lease_holder holder = {span_of(cluster->process), span_of(cluster->node),
+                                        span_of(r->news.channel.text)};
     for (size_t i = 0; i < r->count; i++)
-        r->subrequests[i].is_refused =
-            !lease_store_send(cluster->valkey, &r->requests[i], &lessee, &r->subrequests[i]);
+        r->round[i].is_refused =
+            !lease_store_send(cluster->valkey, &r->requests[i], &holder, &r->round[i]);
     if (r->count)
         loop_post(cluster->loop, &r->task); /* in case none could be sent */
 }
@@ -31,15 +31,15 @@ static bool end_round(struct cluster *cluster, int64_t now) {
         if (r->requests[r->answered].waits)
             return false;
     for (size_t i = 0; i < r->count; i++) {
-        if (lease_store_read(r->requests[i].reply, &r->subrequests[i]))
+        if (lease_store_read(r->requests[i].reply, &r->round[i]))
             r->rest_until = clock_after_ms(now, REST_MS);
-        r->subrequests[i].is_refused |= !r->requests[i].reply && valkey_is_up(cluster->valkey);
-        if (!r->subrequests[i].is_answered)
+        r->round[i].is_refused |= !r->requests[i].reply && valkey_is_up(cluster->valkey);
+        if (!r->round[i].is_answered)
             cluster_note_down(cluster, valkey_problem(cluster->valkey));
         valkey_request_end(&r->requests[i]);
     }
     if (r->count)
-        leases_end_round(cluster->commons->ledger, r->subrequests, r->count, quota_time_now());
+        leases_end_round(cluster->commons->ledger, r->round, r->count, quota_time_now());
     r->count = r->answered = 0;
     return true;
 }
@@ -63,14 +63,14 @@ static void renew(struct task *task) {
         return;
     }
     timer_wake_by(cluster->loop, &r->timer, r->all_due);
-    if (!r->is_bell_lent)
-        leases_ring_when_pressing(cluster->commons->ledger, cluster->loop, &r->bell);
-    r->is_bell_lent = true;
+    if (!r->awaits_urgent)
+        leases_wake_when_urgent(cluster->commons->ledger, cluster->loop, &r->urgent_task);
+    r->awaits_urgent = true;
 }
 
-static void on_bell(struct task *bell) {
-    struct cluster *cluster = CONTAINER_OF(bell, struct cluster, renewals.bell);
-    cluster->renewals.is_bell_lent = false;
+static void on_urgent(struct task *urgent_task) {
+    struct cluster *cluster = CONTAINER_OF(urgent_task, struct cluster, renewals.urgent_task);
+    cluster->renewals.awaits_urgent = false;
     loop_post(cluster->loop, &cluster->renewals.task);
 }
 
@@ -81,18 +81,18 @@ static void on_news(struct valkey_subscription *subscription, struct span messag
         catch_up_start(cluster);
     if (message.len && lease_store_read_news(message, &news) &&
         !span_is(news.process, cluster->process))
-        leases_overhear(cluster->commons->ledger, news.tenant, news.user, &news.totals,
-                        news.is_recall, quota_time_now());
+        leases_hear_news(cluster->commons->ledger, news.tenant, news.user, &news.totals,
+                         news.is_recall, quota_time_now());
 }
 
 bool renewals_init(struct cluster *cluster) {
     struct renewals *r = &cluster->renewals;
     r->task.run = renew;
-    r->bell.run = on_bell;
+    r->urgent_task.run = on_urgent;
     r->timer.wake = &r->task;
     for (size_t i = 0; i < ROUND_MAX; i++)
         r->requests[i].wake = &r->task;
-    r->news.channel = buf_span(&cluster->news_channel);
+    r->news.channel = valkey_channel(cluster->valkey, SPAN("use"));
     r->news.hear = on_news;
     loop_post(cluster->loop, &r->task);
     return valkey_subscribe(cluster->valkey, &r->news);
@@ -100,10 +100,10 @@ bool renewals_init(struct cluster *cluster) {
 
 void renewals_stop(struct cluster *cluster) {
     struct renewals *r = &cluster->renewals;
-    if (r->is_bell_lent)
-        leases_ring_when_pressing(cluster->commons->ledger, NULL, NULL);
-    r->is_bell_lent = false;
-    loop_recall(cluster->loop, &r->bell);
+    if (r->awaits_urgent)
+        leases_wake_when_urgent(cluster->commons->ledger, NULL, NULL);
+    r->awaits_urgent = false;
+    loop_recall(cluster->loop, &r->urgent_task);
     valkey_unsubscribe(cluster->valkey, &r->news);
     task_cancel(&r->task);
     timer_stop(cluster->loop, &r->timer);

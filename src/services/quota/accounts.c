@@ -1,13 +1,8 @@
 #include "services/quota/accounts.h"
 
 #include <stdlib.h>
-#include <sys/random.h>
 
-#include "lib/base/random.h"
-
-#define PRIME ((UINT64_C(1) << 31) - 1)
-
-enum { BUCKETS = 1 << 17, SMALL_CROWD = 100, LOOKS_FOR_ROOM = 64 };
+enum { USUAL_MOST = 1 << 17, FEW_ACCOUNTS = 100, LOOKS_FOR_ROOM = 64 };
 
 bool account_add_share(struct account *account) {
     if (!(account->share = calloc(1, sizeof *account->share)))
@@ -22,47 +17,28 @@ void account_free(struct account *account) {
     free(account);
 }
 
-void accounts_init(struct accounts *accounts) {
-    *accounts = (struct accounts){0};
-    list_init(&accounts->by_use);
-    uint64_t seed;
-    if (getrandom(&seed, sizeof seed, GRND_NONBLOCK) != sizeof seed)
-        seed = (uint64_t)clock_now();
-    accounts->secret = 257 + seed % (PRIME - 257);
-}
-
 void accounts_free(struct accounts *accounts) {
     LIST_EACH(link, &accounts->by_use)
         account_free(CONTAINER_OF(link, struct account, by_use));
-    free(accounts->buckets);
+    map_free(&accounts->by_name);
 }
 
-/* A polynomial, taken at a secret point: no set of names collides but by chance. */
-static uint64_t hash_of(const struct accounts *accounts, struct span tenant, struct span user) {
-    uint64_t hash = tenant.len + 1;
-    for (size_t i = 0; i < tenant.len; i++)
-        hash = (hash * accounts->secret + (unsigned char)tenant.at[i]) % PRIME;
-    for (size_t i = 0; i < user.len; i++)
-        hash = (hash * accounts->secret + (unsigned char)user.at[i]) % PRIME;
-    return random_next(&(struct random){hash ^ accounts->secret << 32});
+static struct span write_name(char *room, struct span tenant, struct span user) {
+    char *end = mempcpy(room, tenant.at, tenant.len);
+    *end++ = '\n';
+    return span_between(room, user.len ? mempcpy(end, user.at, user.len) : end);
 }
 
-static struct account **slot_of(const struct accounts *accounts, struct span tenant,
-                                struct span user) {
-    struct account **slot = &accounts->buckets[hash_of(accounts, tenant, user) % BUCKETS];
-    while (*slot &&
-           !(span_equal(account_tenant(*slot), tenant) && span_equal(account_user(*slot), user)))
-        slot = &(*slot)->next;
-    return slot;
-}
-
-static uint32_t *crowd_of(struct accounts *accounts, struct span tenant) {
-    return &accounts->crowds[hash_of(accounts, tenant, SPAN_NONE) % ACCOUNTS_CROWDS];
+static uint32_t *count_of(struct accounts *accounts, struct span tenant) {
+    return &accounts->per_tenant[map_hash(tenant) % COUNT(accounts->per_tenant)];
 }
 
 struct account *accounts_find(const struct accounts *accounts, struct span tenant,
                               struct span user) {
-    return accounts->buckets ? *slot_of(accounts, tenant, user) : NULL;
+    char room[2 * IDENTIFIER_MAX + 1];
+    if (tenant.len + user.len >= sizeof room)
+        return NULL;
+    return MAP_FIND(&accounts->by_name, write_name(room, tenant, user), struct account, node);
 }
 
 static void mark_as_latest(struct accounts *accounts, struct account *account) {
@@ -88,15 +64,14 @@ static bool is_idle(struct account *account, struct quota_time time) {
 
 /* Those in use go to the back, so each search looks at others, and none takes long. */
 static bool forget_one(struct accounts *accounts, struct quota_time time) {
-    for (int64_t i = 0; i < MIN(accounts->count, LOOKS_FOR_ROOM); i++) {
+    for (size_t i = 0; i < MIN(accounts->by_name.count, LOOKS_FOR_ROOM); i++) {
         struct account *account = CONTAINER_OF(accounts->by_use.next, struct account, by_use);
         if (!is_idle(account, time)) {
             mark_as_latest(accounts, account);
             continue;
         }
-        *slot_of(accounts, account_tenant(account), account_user(account)) = account->next;
-        --*crowd_of(accounts, account_tenant(account));
-        accounts->count--;
+        map_remove(&accounts->by_name, &account->node);
+        --*count_of(accounts, account_tenant(account));
         accounts->lack_spend |= account->use.spent_this_month > 0;
         link_remove(&account->by_use);
         account_free(account);
@@ -107,30 +82,25 @@ static bool forget_one(struct accounts *accounts, struct quota_time time) {
 
 static bool has_room(struct accounts *accounts, struct span tenant, struct span user,
                      int64_t limit) {
-    if (limit == NONE || accounts->count < limit - limit / 10)
+    int64_t count = (int64_t)accounts->by_name.count;
+    if (limit == NONE || count < limit - limit / 10)
         return true;
-    return accounts->count < limit && (!user.len || *crowd_of(accounts, tenant) < SMALL_CROWD);
+    return count < limit && (!user.len || *count_of(accounts, tenant) < FEW_ACCOUNTS);
 }
 
 static struct account *add(struct accounts *accounts, struct span tenant, struct span user) {
     INVARIANT(tenant.len && tenant.len <= IDENTIFIER_MAX && user.len <= IDENTIFIER_MAX);
-    if (!accounts->buckets && !(accounts->buckets = calloc(BUCKETS, sizeof(void *))))
-        return NULL;
-    struct account *account = calloc(1, sizeof *account + tenant.len + user.len);
+    map_reserve(&accounts->by_name, USUAL_MOST);
+    struct account *account = calloc(1, sizeof *account + tenant.len + 1 + user.len);
     if (!account || (accounts->are_shared && !account_add_share(account))) {
         free(account);
         return NULL;
     }
     account->is_unread = accounts->lack_spend;
     list_init(&account->waiters);
-    account->tenant_len = (uint16_t)tenant.len;
-    account->user_len = (uint16_t)user.len;
-    memcpy(account->names, tenant.at, tenant.len);
-    if (user.len)
-        memcpy(account->names + tenant.len, user.at, user.len);
-    *slot_of(accounts, tenant, user) = account;
-    ++*crowd_of(accounts, tenant);
-    accounts->count++;
+    account->tenant_len = tenant.len;
+    map_add(&accounts->by_name, &account->node, write_name(account->names, tenant, user));
+    ++*count_of(accounts, tenant);
     list_append(&accounts->by_use, &account->by_use);
     return account;
 }

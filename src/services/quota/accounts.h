@@ -5,6 +5,7 @@
 #pragma once
 #include "core/policy/quota/lease.h"
 #include "lib/base/list.h"
+#include "lib/base/map.h"
 
 /* What an account has besides, when several nodes draw on it. leases.c keeps it. */
 struct account_share {
@@ -13,8 +14,8 @@ struct account_share {
     struct link due, leased, unsaved, unconfirmed;
     int64_t used_at, recalled_until, answered_round;
     int64_t stamp; /* of the latest totals */
-    bool is_pressing, is_in_round;
-    bool was_apart; /* it has spend from an outage, which no answer has confirmed yet */
+    bool is_urgent, is_in_round;
+    bool was_partitioned; /* it has spend from an outage, which no answer has confirmed yet */
 };
 
 struct account {
@@ -25,20 +26,17 @@ struct account {
     struct link waiters;         /* calls, the earliest first */
     struct link awaited;         /* listed while there may be any */
     struct link by_use;          /* the latest last */
-    struct account *next;        /* in its bucket */
-    uint16_t tenant_len, user_len;
+    struct map_node node;        /* its key is `names`: the tenant, a line break and the user */
+    size_t tenant_len;
     char names[];
 };
 
-enum { ACCOUNTS_CROWDS = 4096 };
-
+/* Zeroed, but for the list's head. */
 struct accounts {
-    struct account **buckets; /* made on first use */
+    struct map by_name;
     struct link by_use;
-    int64_t count;
     bool are_shared, lack_spend;
-    uint64_t secret;                  /* callers choose the names, so the hash has a key */
-    uint32_t crowds[ACCOUNTS_CROWDS]; /* accounts, by a hash of their tenant alone */
+    uint32_t per_tenant[4096]; /* how many there are, by a hash of their tenant alone */
 };
 
 static inline struct span account_tenant(const struct account *account) {
@@ -46,7 +44,7 @@ static inline struct span account_tenant(const struct account *account) {
 }
 
 static inline struct span account_user(const struct account *account) {
-    return (struct span){account->names + account->tenant_len, account->user_len};
+    return span_after(account->node.key, account->tenant_len + 1);
 }
 
 /* Brings its use up to date. */
@@ -60,7 +58,6 @@ static inline void account_advance(struct account *account, struct quota_time ti
 MUST_USE bool account_add_share(struct account *account);
 void account_free(struct account *account);
 
-void accounts_init(struct accounts *accounts);
 void accounts_free(struct accounts *accounts);
 /* `user` is empty for a tenant's own account. */
 struct account *accounts_find(const struct accounts *accounts, struct span tenant,

@@ -1,6 +1,7 @@
 #include "services/quota/lease_store.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 extern const char lease_store_lua[];
 
@@ -10,21 +11,17 @@ enum { TOTALS_NUMBERS = sizeof(struct lease_totals) / sizeof(int64_t) };
 _Static_assert(REPORT_NUMBERS == 42 && TOTALS_NUMBERS == 12, "the script must match");
 
 /* No name holds a control character, so a line break can part the two. */
-static void add_name(struct buf *out, const struct account *account) {
-    buf_add(out, account_tenant(account));
-    buf_add_char(out, '\n');
-    buf_add(out, account_user(account));
-}
-
 static bool read_name(struct span name, struct span *tenant, struct span *user) {
     *tenant = span_cut(&name, '\n');
     *user = name;
     return tenant->len <= IDENTIFIER_MAX && user->len <= IDENTIFIER_MAX;
 }
 
-void lease_store_add_prefix(struct buf *key, int period, int64_t day) {
-    buf_printf(key, VALKEY_PREFIX "%s:%" PRId64 ":", period == PERIOD_DAY ? "day" : "month",
-               period == PERIOD_DAY ? day : first_day_of_month(day));
+struct span lease_store_key(char room[LEASE_KEY_SIZE], int period, int64_t day, struct span name) {
+    int len = snprintf(room, LEASE_KEY_SIZE, VALKEY_PREFIX "%s:%" PRId64 ":%.*s",
+                       period == PERIOD_DAY ? "day" : "month",
+                       period == PERIOD_DAY ? day : first_day_of_month(day), SPAN_ARG(name));
+    return (struct span){room, (size_t)len};
 }
 
 bool lease_store_read_key(struct span key, struct span *tenant, struct span *user) {
@@ -35,31 +32,25 @@ bool lease_store_read_key(struct span key, struct span *tenant, struct span *use
 }
 
 bool lease_store_send(struct valkey *valkey, struct valkey_request *request,
-                      const struct lessee *lessee, const struct lease_subrequest *subrequest) {
-    struct buf texts[4];
-    for (size_t i = 0; i < COUNT(texts); i++)
-        texts[i] = buf_with_limit(KIB);
-    buf_add_text(&texts[0], VALKEY_PREFIX "use:");
-    lease_store_add_prefix(&texts[1], PERIOD_DAY, subrequest->report.day);
-    lease_store_add_prefix(&texts[2], PERIOD_MONTH, subrequest->report.day);
-    bool is_whole = true;
-    for (size_t i = 0; i < COUNT(texts); i++) {
-        add_name(&texts[i], subrequest->account);
-        is_whole &= !texts[i].failed;
-    }
+                      const struct lease_holder *holder, const struct lease_renewal *renewal) {
+    char keys[3][LEASE_KEY_SIZE];
+    struct span name = renewal->account->tenant_len ? renewal->account->node.key : SPAN("\n");
+    snprintf(keys[0], sizeof keys[0], VALKEY_PREFIX "use:%.*s", SPAN_ARG(name));
     struct span words[TEXT_COUNT + REPORT_NUMBERS] = {
-        SPAN(ROSTER_KEY), buf_span(&texts[0]), buf_span(&texts[1]), buf_span(&texts[2]),
-        lessee->process,  lessee->node,        lessee->channel,     buf_span(&texts[3])};
+        SPAN(ROSTER_KEY),
+        span_of(keys[0]),
+        lease_store_key(keys[1], PERIOD_DAY, renewal->report.day, name),
+        lease_store_key(keys[2], PERIOD_MONTH, renewal->report.day, name),
+        holder->process,
+        holder->node,
+        holder->channel,
+        name};
     int64_t numbers[REPORT_NUMBERS];
     char spelled[REPORT_NUMBERS][24];
-    memcpy(numbers, &subrequest->report, sizeof numbers);
+    memcpy(numbers, &renewal->report, sizeof numbers);
     for (size_t i = 0; i < REPORT_NUMBERS; i++)
         words[TEXT_COUNT + i] = valkey_spell(spelled[i], numbers[i]);
-    bool sent =
-        is_whole && valkey_run(valkey, request, lease_store_lua, KEY_COUNT, words, COUNT(words));
-    for (size_t i = 0; i < COUNT(texts); i++)
-        buf_free(&texts[i]);
-    return sent;
+    return valkey_run(valkey, request, lease_store_lua, KEY_COUNT, words, COUNT(words));
 }
 
 bool lease_store_read_news(struct span message, struct lease_news *news) {
@@ -79,19 +70,19 @@ static int64_t amount_at(const redisReply *reply, size_t list, size_t index) {
     return quota_add(MAX(valkey_number(valkey_item(valkey_item(reply, list), index), 0), 0), 0);
 }
 
-bool lease_store_read(const redisReply *reply, struct lease_subrequest *subrequest) {
+bool lease_store_read(const redisReply *reply, struct lease_renewal *renewal) {
     struct lease_news news;
     struct span text = valkey_text(valkey_item(reply, 0));
-    if (!(subrequest->is_answered = text.at && lease_store_read_news(text, &news)))
+    if (!(renewal->is_answered = text.at && lease_store_read_news(text, &news)))
         return false;
-    subrequest->answer.totals = news.totals;
+    renewal->answer.totals = news.totals;
     for (size_t period = 0; period < PERIOD_COUNT; period++)
-        subrequest->answer.recorded[period] = amount_at(reply, 1, period);
+        renewal->answer.recorded[period] = amount_at(reply, 1, period);
     bool falls_short = false;
     for (size_t kind = 0; kind < LEASE_KINDS; kind++) {
-        subrequest->answer.granted[kind] = amount_at(reply, 2, kind);
-        falls_short |= subrequest->report.kept[kind] + subrequest->answer.granted[kind] <
-                       subrequest->report.need[kind];
+        renewal->answer.granted[kind] = amount_at(reply, 2, kind);
+        falls_short |=
+            renewal->report.kept[kind] + renewal->answer.granted[kind] < renewal->report.need[kind];
     }
     return falls_short;
 }

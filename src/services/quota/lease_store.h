@@ -7,21 +7,22 @@
 /* A sorted set of the running processes, by when each counts as dead. */
 #define ROSTER_KEY VALKEY_PREFIX "nodes"
 
-struct lessee {
+struct lease_holder {
     struct span process; /* its leases and calls in flight end with it */
     struct span node;    /* its spend lasts as long as its data directory */
     struct span channel; /* where each change to an account is published */
 };
 
-/* What the keys of a period's spend start with. */
-void lease_store_add_prefix(struct buf *key, int period, int64_t day);
+enum { LEASE_KEY_SIZE = 64 + 2 * IDENTIFIER_MAX };
+/* The key of an account's spend in a period. */
+struct span lease_store_key(char room[LEASE_KEY_SIZE], int period, int64_t day, struct span name);
 /* Whose spend such a key holds. The names borrow it. */
 MUST_USE bool lease_store_read_key(struct span key, struct span *tenant, struct span *user);
 
 bool lease_store_send(struct valkey *valkey, struct valkey_request *request,
-                      const struct lessee *lessee, const struct lease_subrequest *subrequest);
-/* Fills in the subrequest's answer. Returns whether waiting calls got less than they need. */
-bool lease_store_read(const redisReply *reply, struct lease_subrequest *subrequest);
+                      const struct lease_holder *holder, const struct lease_renewal *renewal);
+/* Fills in the renewal's answer. Returns whether waiting calls got less than they need. */
+bool lease_store_read(const redisReply *reply, struct lease_renewal *renewal);
 
 /* Borrows the message. */
 struct lease_news {

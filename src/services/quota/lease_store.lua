@@ -1,5 +1,5 @@
 -- KEYS: the roster; the account's minute and leases; its day; its month.
--- ARGV: the lessee; the account's name; then a lease_report, number by number.
+-- ARGV: the holder; the account's name; then a lease_report, number by number.
 --
 -- A period's spend is max(floor, known) + fresh. `fresh` is what this copy of the hash was the
 -- first to be told. `known` is what nodes say they had told before, and `floor` the highest total

@@ -5,8 +5,7 @@
 enum {
     UNUSED_MS = 30000, /* then a lease goes back, unless another node has recalled it sooner */
     RECALLED_MS = 1000,
-    /* A call may have just ended on another node, which gets this part of the patience to say so.
-     */
+    /* A call may have just ended on another node, which gets this part of the wait to say so. */
     GRACE_PARTS = 4,
 };
 
@@ -15,8 +14,8 @@ bool leases_begin(struct ledger *ledger, int64_t nodes, int64_t wait_ms_max) {
     leases->nodes = nodes;
     leases->is_down = true;
     leases->wait_ms_max = wait_ms_max;
-    struct link *lists[] = {&leases->pressing, &leases->due,         &leases->leased,
-                            &leases->unsaved,  &leases->unconfirmed, &leases->waiters};
+    struct link *lists[] = {&leases->urgent,  &leases->due,         &leases->leased,
+                            &leases->unsaved, &leases->unconfirmed, &leases->waiters};
     for (size_t i = 0; i < COUNT(lists); i++)
         list_init(lists[i]);
     ledger->tenants.are_shared = ledger->users.are_shared = true;
@@ -27,34 +26,28 @@ bool leases_are_on(const struct ledger *ledger) {
     return ledger->bill->share != NULL;
 }
 
-static void ring(struct leases *leases) {
-    if (!leases->bell || list_is_empty(&leases->pressing))
+static void wake_if_urgent(struct leases *leases) {
+    if (!leases->urgent_task || list_is_empty(&leases->urgent))
         return;
-    loop_send(leases->loop, leases->bell);
-    leases->bell = NULL;
+    loop_send(leases->loop, leases->urgent_task);
+    leases->urgent_task = NULL;
 }
 
-void leases_ring_when_pressing(struct ledger *ledger, struct loop *loop, struct task *bell) {
+void leases_wake_when_urgent(struct ledger *ledger, struct loop *loop, struct task *urgent_task) {
     pthread_mutex_lock(&ledger->lock);
     ledger->leases.loop = loop;
-    ledger->leases.bell = bell;
-    ring(&ledger->leases);
+    ledger->leases.urgent_task = urgent_task;
+    wake_if_urgent(&ledger->leases);
     pthread_mutex_unlock(&ledger->lock);
 }
 
-static void make_due(struct leases *leases, struct account_share *share, bool is_pressing) {
-    if (link_is_listed(&share->due) && (share->is_pressing || !is_pressing))
+static void make_due(struct leases *leases, struct account_share *share, bool is_urgent) {
+    if (link_is_listed(&share->due) && (share->is_urgent || !is_urgent))
         return;
     link_remove(&share->due);
-    list_append(is_pressing ? &leases->pressing : &leases->due, &share->due);
-    share->is_pressing = is_pressing;
-    ring(leases);
-}
-
-struct use leases_use(const struct ledger *ledger, const struct account *account) {
-    return ledger->leases.is_down
-               ? lease_use_apart(&account->share->lease, &account->use, ledger->leases.nodes)
-               : account->use;
+    list_append(is_urgent ? &leases->urgent : &leases->due, &share->due);
+    share->is_urgent = is_urgent;
+    wake_if_urgent(leases);
 }
 
 /* Nothing that another node does can lift it. */
@@ -101,8 +94,8 @@ void leases_wait(struct ledger *ledger, struct quota_waiter *waiter, int64_t now
 
 /* The disk follows from an outage to the next answer. At other times one is a moment away. */
 static void note_unconfirmed(struct leases *leases, struct account_share *share) {
-    share->was_apart |= leases->is_down && lease_unconfirmed(&share->lease, PERIOD_MONTH) > 0;
-    if (share->was_apart)
+    share->was_partitioned |= leases->is_down && lease_unconfirmed(&share->lease, PERIOD_MONTH) > 0;
+    if (share->was_partitioned)
         list_append_once(&leases->unconfirmed, &share->unconfirmed);
 }
 
@@ -124,9 +117,9 @@ void leases_note(struct ledger *ledger, struct account *account, const struct us
     note_spend(leases, share, before);
     share->used_at = now;
     if (leases->is_down)
-        lease_note_apart(&share->lease, before, &account->use, leases->nodes);
+        lease_note_partitioned(&share->lease, before, &account->use, leases->nodes);
     else
-        make_due(leases, share, lease_is_pressing(&share->lease));
+        make_due(leases, share, lease_is_urgent(&share->lease));
 }
 
 void leases_note_raised(struct ledger *ledger, struct account *account, const struct use *before) {
@@ -162,7 +155,7 @@ void leases_note_down(struct ledger *ledger) {
     pthread_mutex_lock(&ledger->lock);
     leases->is_down = true;
     for (struct link *link;
-         (link = list_shift(&leases->pressing)) || (link = list_shift(&leases->due));)
+         (link = list_shift(&leases->urgent)) || (link = list_shift(&leases->due));)
         note_unconfirmed(leases, SHARE_OF(link, due));
     while (list_shift(&leases->leased))
         continue;
@@ -174,7 +167,7 @@ static bool is_unused(const struct account_share *share, int64_t now) {
     return !share->used_at || now >= clock_after_ms(share->used_at, UNUSED_MS);
 }
 
-size_t leases_start_round(struct ledger *ledger, struct lease_subrequest *subrequests, size_t room,
+size_t leases_start_round(struct ledger *ledger, struct lease_renewal *renewals, size_t room,
                           bool all, struct quota_time time) {
     struct leases *leases = &ledger->leases;
     size_t count = 0;
@@ -182,17 +175,17 @@ size_t leases_start_round(struct ledger *ledger, struct lease_subrequest *subreq
     while (all && !list_is_empty(&leases->leased) &&
            is_unused(SHARE_OF(leases->leased.next, leased), time.now))
         make_due(leases, SHARE_OF(list_shift(&leases->leased), leased), false);
-    for (struct link *link; count < room && ((link = list_shift(&leases->pressing)) ||
+    for (struct link *link; count < room && ((link = list_shift(&leases->urgent)) ||
                                              (all && (link = list_shift(&leases->due))));) {
         struct account_share *share = SHARE_OF(link, due);
         struct account *account = share->account;
         bool wants_block = !is_unused(share, time.now) && time.now >= share->recalled_until;
         account_advance(account, time);
         share->is_in_round = true;
-        subrequests[count] =
-            (struct lease_subrequest){account, .report = lease_report(&share->lease, &account->use,
-                                                                      leases->nodes, wants_block)};
-        subrequests[count++].report.monthly = account->monthly;
+        renewals[count] =
+            (struct lease_renewal){account, .report = lease_report(&share->lease, &account->use,
+                                                                   leases->nodes, wants_block)};
+        renewals[count++].report.monthly = account->monthly;
     }
     leases->round += count > 0;
     pthread_mutex_unlock(&ledger->lock);
@@ -209,32 +202,32 @@ static void note_totals(struct leases *leases, struct account_share *share,
     ledger_wake_if_changed(share->account, before);
 }
 
-static void take_answer(struct leases *leases, const struct lease_subrequest *subrequest,
+static void take_answer(struct leases *leases, const struct lease_renewal *renewal,
                         struct quota_time time) {
-    struct account *account = subrequest->account;
+    struct account *account = renewal->account;
     struct account_share *share = account->share;
     account_advance(account, time);
     const struct use before = account->use;
-    lease_take_answer(&share->lease, &account->use, &subrequest->report, &subrequest->answer);
+    lease_take_answer(&share->lease, &account->use, &renewal->report, &renewal->answer);
     share->answered_round = leases->round;
-    note_totals(leases, share, &subrequest->answer.totals, &before);
+    note_totals(leases, share, &renewal->answer.totals, &before);
     note_unconfirmed(leases, share);
-    share->was_apart &= leases->is_down;
+    share->was_partitioned &= leases->is_down;
     link_remove(&share->leased);
     if (lease_has_room(&share->lease))
         list_append(&leases->leased, &share->leased);
 }
 
-void leases_end_round(struct ledger *ledger, const struct lease_subrequest *subrequests,
-                      size_t count, struct quota_time time) {
+void leases_end_round(struct ledger *ledger, const struct lease_renewal *renewals, size_t count,
+                      struct quota_time time) {
     pthread_mutex_lock(&ledger->lock);
     for (size_t i = 0; i < count; i++) {
-        struct account_share *share = subrequests[i].account->share;
+        struct account_share *share = renewals[i].account->share;
         share->is_in_round = false;
-        if (subrequests[i].is_refused)
-            lease_take_back(&share->lease, &subrequests[i].report);
-        if (subrequests[i].is_answered)
-            take_answer(&ledger->leases, &subrequests[i], time);
+        if (renewals[i].is_refused)
+            lease_take_back(&share->lease, &renewals[i].report);
+        if (renewals[i].is_answered)
+            take_answer(&ledger->leases, &renewals[i], time);
         else
             note_unconfirmed(&ledger->leases, share);
     }
@@ -242,13 +235,13 @@ void leases_end_round(struct ledger *ledger, const struct lease_subrequest *subr
     pthread_mutex_unlock(&ledger->lock);
 }
 
-static void overhear(struct leases *leases, struct account_share *share,
-                     const struct lease_totals *totals, bool is_recall, struct quota_time time) {
+static void hear_news(struct leases *leases, struct account_share *share,
+                      const struct lease_totals *totals, bool is_recall, struct quota_time time) {
     bool is_settled = !share->is_in_round && !link_is_listed(&share->due);
     account_advance(share->account, time);
     const struct use before = share->account->use;
-    lease_overhear(&share->lease, &share->account->use, totals,
-                   is_settled && totals->stamp > share->stamp);
+    lease_hear_news(&share->lease, &share->account->use, totals,
+                    is_settled && totals->stamp > share->stamp);
     note_totals(leases, share, totals, &before);
     if (!is_recall)
         return;
@@ -265,25 +258,25 @@ static struct account_share *share_named(struct ledger *ledger, struct span tena
     return account && !ledger->leases.is_down ? account->share : NULL;
 }
 
-void leases_overhear(struct ledger *ledger, struct span tenant, struct span user,
-                     const struct lease_totals *totals, bool is_recall, struct quota_time time) {
+void leases_hear_news(struct ledger *ledger, struct span tenant, struct span user,
+                      const struct lease_totals *totals, bool is_recall, struct quota_time time) {
     pthread_mutex_lock(&ledger->lock);
     struct account_share *share = share_named(ledger, tenant, user);
     if (share)
-        overhear(&ledger->leases, share, totals, is_recall, time);
+        hear_news(&ledger->leases, share, totals, is_recall, time);
     pthread_mutex_unlock(&ledger->lock);
 }
 
 void leases_note_listening(struct ledger *ledger) {
     pthread_mutex_lock(&ledger->lock);
-    ledger->leases.deaf_round = ledger->leases.round;
+    ledger->leases.missed_round = ledger->leases.round;
     pthread_mutex_unlock(&ledger->lock);
 }
 
 void leases_ask_after(struct ledger *ledger, struct span tenant, struct span user) {
     pthread_mutex_lock(&ledger->lock);
     struct account_share *share = share_named(ledger, tenant, user);
-    if (share && share->answered_round <= ledger->leases.deaf_round)
+    if (share && share->answered_round <= ledger->leases.missed_round)
         make_due(&ledger->leases, share, false);
     pthread_mutex_unlock(&ledger->lock);
 }

@@ -1,7 +1,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "lib/db/condition.h"
 #include "services/quota/ledger_parts.h"
 
 struct ledger *ledger_new(void) {
@@ -14,9 +13,8 @@ struct ledger *ledger_new(void) {
     pthread_mutex_init(&ledger->paying_lock, NULL);
     for (size_t i = 0; i < LEDGER_SHARDS; i++)
         pthread_mutex_init(&ledger->shards[i].lock, NULL);
-    condition_init(&ledger->woken);
-    accounts_init(&ledger->tenants);
-    accounts_init(&ledger->users);
+    list_init(&ledger->tenants.by_use);
+    list_init(&ledger->users.by_use);
     list_init(&ledger->bill->waiters);
     list_init(&ledger->awaited);
     return ledger;
@@ -31,7 +29,6 @@ void ledger_free(struct ledger *ledger) {
     }
     accounts_free(&ledger->tenants);
     accounts_free(&ledger->users);
-    pthread_cond_destroy(&ledger->woken);
     pthread_mutex_destroy(&ledger->paying_lock);
     pthread_mutex_destroy(&ledger->lock);
     account_free(ledger->bill);
@@ -39,24 +36,12 @@ void ledger_free(struct ledger *ledger) {
 }
 
 void ledger_configure(struct ledger *ledger, int64_t accounts_limit, bool has_limits) {
-    pthread_mutex_lock(&ledger->lock);
     ledger->accounts_limit = accounts_limit;
     ledger->has_limits = has_limits;
-    pthread_mutex_unlock(&ledger->lock);
-}
-
-bool ledger_has_limits(struct ledger *ledger) {
-    return ledger->has_limits;
 }
 
 bool ledger_is_failing(struct ledger *ledger) {
     return ledger->failing;
-}
-
-void ledger_note_rival(struct ledger *ledger, bool has_rival) {
-    pthread_mutex_lock(&ledger->lock);
-    ledger->has_rival = has_rival;
-    pthread_mutex_unlock(&ledger->lock);
 }
 
 struct account *ledger_account(struct ledger *ledger, struct span tenant, struct span user,
@@ -79,11 +64,6 @@ static struct account *open_account(struct ledger *ledger, enum scope scope,
     if (scope == SCOPE_TENANT)
         return accounts_open(&ledger->tenants, who->tenant, SPAN_NONE, who->tenants_limit, time);
     return ledger->bill;
-}
-
-/* What a call is judged by. */
-static struct use present_use(const struct ledger *ledger, const struct account *account) {
-    return account->share ? leases_use(ledger, account) : account->use;
 }
 
 void ledger_wake(struct link *waiters) {
@@ -112,7 +92,10 @@ static bool weigh(struct ledger *ledger, const struct reservation *reservation, 
                   const struct estimate *estimate, struct quota_time time, struct denial *denial) {
     struct account *account = reservation->accounts[scope];
     struct quota quota = *reservation->quotas[scope];
-    struct use use = present_use(ledger, account);
+    struct use use =
+        account->share && ledger->leases.is_down
+            ? lease_use_partitioned(&account->share->lease, &account->use, ledger->leases.nodes)
+            : account->use;
     if (reservation->is_held) { /* the call keeps its place and its request */
         quota.requests_per_minute = quota.max_concurrency = NONE;
         use.in_flight--;
@@ -121,8 +104,7 @@ static bool weigh(struct ledger *ledger, const struct reservation *reservation, 
     if (account->is_unread && estimate->cost && quota_caps_spend(&quota) &&
         verdict.answer == QUOTA_FITS) {
         verdict = (struct quota_verdict){QUOTA_HELD, "its limit on spend", .wait = NS_PER_S};
-        ledger->has_unread = true;
-        pthread_cond_signal(&ledger->woken);
+        thread_wake(&ledger->flusher);
     }
     if (account->share &&
         leases_must_ask(ledger, account, reservation, estimate, &verdict, time.now))
@@ -152,7 +134,7 @@ static bool judge(struct ledger *ledger, struct reservation *reservation,
     waiter->mail.run = on_mail;
     if (waiter->waits_for_calls) {
         struct account *account = reservation->accounts[denial->scope];
-        waiter->since = 0; /* the patience for a lease starts anew */
+        waiter->since = 0; /* the wait for a lease starts anew */
         list_append(&account->waiters, &waiter->link);
         list_append_once(&ledger->awaited, &account->awaited);
     } else if (waiter->waits) {
@@ -316,7 +298,8 @@ struct use ledger_use(struct ledger *ledger, struct span tenant, struct span use
 struct ledger_counts ledger_list(struct ledger *ledger, struct tenant_use *out, size_t room,
                                  struct quota_time time) {
     pthread_mutex_lock(&ledger->lock);
-    struct ledger_counts counts = {ledger->tenants.count, ledger->users.count};
+    struct ledger_counts counts = {(int64_t)ledger->tenants.by_name.count,
+                                   (int64_t)ledger->users.by_name.count};
     struct link *link = ledger->tenants.by_use.previous;
     for (size_t i = 0; i < MIN(room, (size_t)counts.tenants); i++, link = link->previous) {
         const struct account *account = CONTAINER_OF(link, struct account, by_use);

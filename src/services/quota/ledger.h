@@ -45,7 +45,7 @@ struct applicant {
 struct denial {
     enum scope scope;
     bool no_room;   /* for its account; then there is no verdict */
-    bool has_rival; /* likewise: see ledger_note_rival */
+    bool has_rival; /* likewise: see RIVAL_MESSAGE */
     struct quota_verdict verdict;
     bool is_of_share; /* only this node's share is in the way, as the shared store is down */
 };
@@ -55,12 +55,10 @@ void ledger_free(struct ledger *ledger); /* accepts NULL */
 
 /* At the start, and with each reload. The bound is on accounts that no call under a limit opens. */
 void ledger_configure(struct ledger *ledger, int64_t accounts_limit, bool has_limits);
-bool ledger_has_limits(struct ledger *ledger);
 /* While another node enforces the same limits and shares none, every reservation is denied. */
 #define RIVAL_MESSAGE                                                                              \
     "Another node on this PostgreSQL enforces limits, and without cluster.redis each node would "  \
     "grant all of each limit. Set cluster.redis, or run one node at a time."
-void ledger_note_rival(struct ledger *ledger, bool has_rival);
 
 /* Takes the reservation's estimate from all of its quotas, or from none. It may set `waiter.waits`
  * instead, and then denies nothing. */

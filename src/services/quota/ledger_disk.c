@@ -55,7 +55,7 @@ static void restore_unconfirmed(void *context, const struct spend_total *total) 
     figures_of(total, account, figures);
     for (int period = 0; period < PERIOD_COUNT; period++)
         lease_restore_unconfirmed(&account->share->lease, period, figures[period]);
-    account->share->was_apart = true;
+    account->share->was_partitioned = true;
 }
 
 bool ledger_restore(struct ledger *ledger, struct database *db, struct quota_time time) {
@@ -117,17 +117,16 @@ void ledger_serve_waiters(struct ledger *ledger, struct database *db, struct quo
 static void add_total(struct spend_batch *batch, const struct account_share *share,
                       enum cluster_spend kind) {
     const struct account *account = share->account;
-    char *names = batch->names[batch->count];
-    memcpy(names, account->names, (size_t)account->tenant_len + account->user_len);
+    struct span name = {memcpy(batch->names[batch->count], account->names, account->node.key.len),
+                        account->node.key.len};
     struct spend_total *total = &batch->totals[batch->count++];
-    *total = (struct spend_total){{names, account->tenant_len},
-                                  {names + account->tenant_len, account->user_len},
-                                  share->lease.day,
+    *total = (struct spend_total){span_head(name, account->tenant_len),
+                                  span_after(name, account->tenant_len + 1), share->lease.day,
                                   .monthly = account->monthly};
     if (kind == CLUSTER_TOTAL) {
         total->today = account->use.spent_today;
         total->month = account->use.spent_this_month;
-    } else if (share->was_apart) {
+    } else if (share->was_partitioned) {
         total->today = lease_unconfirmed(&share->lease, PERIOD_DAY);
         total->month = lease_unconfirmed(&share->lease, PERIOD_MONTH);
     }

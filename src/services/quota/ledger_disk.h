@@ -15,7 +15,7 @@ enum { SPEND_BATCH_TOTALS = 1024 };
 struct spend_batch {
     size_t count;
     struct spend_total totals[SPEND_BATCH_TOTALS];
-    char names[SPEND_BATCH_TOTALS][2 * IDENTIFIER_MAX];
+    char names[SPEND_BATCH_TOTALS][2 * IDENTIFIER_MAX + 1];
 };
 
 /* In a shared ledger, adds the figures that are not as the disk has them. True if more are left. */

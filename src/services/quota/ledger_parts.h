@@ -1,10 +1,8 @@
-/* ledger_parts.h: what the ledger's files and leases.c share. Private to them, and under the
- * ledger's lock.
- */
+/* ledger_parts.h: what the files of quota/ share. Private to them, and under the ledger's lock. */
 #pragma once
-#include <pthread.h>
 #include <stdatomic.h>
 
+#include "lib/base/thread.h"
 #include "services/quota/leases.h"
 
 enum { LEDGER_SHARDS = 64 };
@@ -15,14 +13,15 @@ struct leases {
     int64_t nodes; /* 0 for a ledger that is not shared */
     bool is_down;
     int64_t wait_ms_max, round;
-    int64_t deaf_round; /* the last whose answers may have been outdated by news that was missed */
-    struct link pressing, due; /* shares to report at once, and at leisure */
-    struct link leased;        /* those with room, the longest unused first */
-    struct link unsaved;       /* those whose totals are not as the disk has them */
-    struct link unconfirmed;   /* those whose unconfirmed spend is not as the disk has it */
+    int64_t
+        missed_round; /* the last whose answers may have been outdated by news that was missed */
+    struct link urgent, due; /* shares to report at once, and at leisure */
+    struct link leased;      /* those with room, the longest unused first */
+    struct link unsaved;     /* those whose totals are not as the disk has them */
+    struct link unconfirmed; /* those whose unconfirmed spend is not as the disk has it */
     struct link waiters;
     struct loop *loop;
-    struct task *bell; /* NULL while it is on its way, or nobody listens */
+    struct task *urgent_task; /* NULL while it is on its way, or nobody listens */
 };
 
 struct ledger_shard {
@@ -35,14 +34,12 @@ struct ledger {
     pthread_mutex_t lock;
     struct account *bill;
     struct accounts tenants, users;
-    int64_t accounts_limit;
-    bool has_rival;
     struct link awaited; /* accounts */
     struct leases leases;
-    pthread_cond_t woken; /* the spend flusher waits on it */
-    bool has_unread, is_stopping;
 
-    atomic_bool failing, has_limits;
+    struct thread flusher; /* this and the rest need no lock */
+    atomic_bool failing, has_limits, has_rival;
+    _Atomic int64_t accounts_limit;
     int64_t source;                 /* of its stored rows; set before the first call */
     _Atomic int64_t stored_version; /* of that source */
     _Atomic int64_t lost_day;       /* of the latest entry that found no room, or 0 */
@@ -59,15 +56,12 @@ void ledger_wake_if_changed(struct account *account, const struct use *before);
 /* Without the lock. Pays an entry's cost into the accounts that it is owed to. */
 void ledger_pay_in(struct ledger *ledger, const struct ledger_entry *entry, struct quota_time time);
 
-/* ledger_shards.c, without the lock. Pays in the shard's entries, and moves them if `taken` is
- * empty.
- */
+/* ledger_shards.c, without the lock. Pays its entries in, and moves them if `taken` is empty. */
 void ledger_take_shard(struct ledger *ledger, size_t shard, struct ledger_batch *taken,
                        struct quota_time time);
 
-/* leases.c, for accounts with a share. The use that a call is judged by. */
-struct use leases_use(const struct ledger *ledger, const struct account *account);
-/* Whether the verdict must wait for an answer from the store, which it then asks for. */
+/* leases.c, for accounts with a share. Whether the verdict must wait for an answer from the store,
+ * which it then asks for. */
 bool leases_must_ask(struct ledger *ledger, struct account *account,
                      const struct reservation *reservation, const struct estimate *estimate,
                      const struct quota_verdict *verdict, int64_t now);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "lib/base/log.h"
-#include "lib/db/condition.h"
+#include "lib/base/thread.h"
 #include "lib/db/postgres.h"
 #include "services/quota/ledger_copy.h"
 #include "services/quota/ledger_parts.h"
@@ -17,9 +17,7 @@
 
 struct ledger_sync {
     struct ledger *ledger;
-    pthread_t thread;
-    pthread_mutex_t lock;
-    pthread_cond_t woken;
+    struct thread thread;
     _Atomic int64_t give_up_at; /* NEVER until it is stopping */
 
     struct database local, shared; /* this and the rest are the thread's */
@@ -43,8 +41,7 @@ static void read_totals(struct ledger_sync *sync) {
 
 /* The server frees the lock when its holder's connection ends. */
 static void claim_limits(struct ledger_sync *sync) {
-    if (leases_are_on(sync->ledger) || !ledger_has_limits(sync->ledger) ||
-        clock_now() < sync->claim_at)
+    if (leases_are_on(sync->ledger) || !sync->ledger->has_limits || clock_now() < sync->claim_at)
         return;
     int64_t is_held =
         database_number(&sync->shared, "SELECT CAST(pg_try_advisory_lock(%d, 1) AS int)",
@@ -80,7 +77,7 @@ static void take_turn(struct ledger_sync *sync) {
         remove_expired(sync);
     sync->sent_version = version;
     if ((sync->is_in_touch = !shared->failed))
-        ledger_note_rival(sync->ledger, sync->has_rival);
+        sync->ledger->has_rival = sync->has_rival;
     else if (log_is_due(&sync->failure_logged_at))
         log_line(LOG_ERROR, "the ledger waits on local disk: %s", shared->error.message);
 }
@@ -88,24 +85,11 @@ static void take_turn(struct ledger_sync *sync) {
 static void *run(void *argument) {
     struct ledger_sync *sync = argument;
     for (bool is_last = false; !is_last; take_turn(sync)) {
-        int64_t until = clock_now() + SEND_EVERY_NS;
-        pthread_mutex_lock(&sync->lock);
-        while (sync->give_up_at == NEVER && condition_wait(&sync->woken, &sync->lock, until)) {
-        }
-        pthread_mutex_unlock(&sync->lock);
-        is_last = sync->give_up_at != NEVER;
+        is_last = !thread_sleep(&sync->thread, clock_now() + SEND_EVERY_NS);
         if (clock_now() >= sync->give_up_at)
             break;
     }
     return NULL;
-}
-
-static void release(struct ledger_sync *sync) {
-    database_close(&sync->local);
-    database_close(&sync->shared);
-    pthread_cond_destroy(&sync->woken);
-    pthread_mutex_destroy(&sync->lock);
-    free(sync);
 }
 
 static bool start(struct ledger_sync *sync, const struct config *config, struct error *error) {
@@ -120,11 +104,7 @@ static bool start(struct ledger_sync *sync, const struct config *config, struct 
     if (sync->has_rival)
         return FAIL(error, RIVAL_MESSAGE);
     postgres_give_up_at(&sync->shared, &sync->give_up_at);
-    int problem = pthread_create(&sync->thread, NULL, run, sync);
-    if (problem)
-        return FAIL(error, "cannot start a thread: %s", strerror(problem));
-    pthread_setname_np(sync->thread, "pacer-ledger");
-    return true;
+    return thread_start(&sync->thread, "pacer-ledger", run, sync, error);
 }
 
 bool ledger_sync_start(struct ledger_sync **out, struct ledger *ledger, const struct config *config,
@@ -136,22 +116,19 @@ bool ledger_sync_start(struct ledger_sync **out, struct ledger *ledger, const st
         return FAIL(error, "out of memory");
     sync->ledger = ledger;
     sync->give_up_at = NEVER;
-    pthread_mutex_init(&sync->lock, NULL);
-    condition_init(&sync->woken);
     if (start(sync, config, error))
         *out = sync;
     else
-        release(sync);
+        ledger_sync_stop(sync);
     return *out != NULL;
 }
 
 void ledger_sync_stop(struct ledger_sync *sync) {
     if (!sync)
         return;
-    pthread_mutex_lock(&sync->lock);
     sync->give_up_at = clock_now() + LAST_TRY_NS;
-    pthread_cond_signal(&sync->woken);
-    pthread_mutex_unlock(&sync->lock);
-    pthread_join(sync->thread, NULL);
-    release(sync);
+    thread_stop(&sync->thread);
+    database_close(&sync->local);
+    database_close(&sync->shared);
+    free(sync);
 }

@@ -12,5 +12,5 @@ struct quota_time quota_time_now(void);
 struct spend_flusher *spend_flusher_start(struct ledger *ledger, const char *data_dir,
                                           struct error *error);
 /* Writes what is left. Accepts NULL. */
-void spend_flusher_stop(struct spend_flusher *keeper);
+void spend_flusher_stop(struct spend_flusher *flusher);
 #define spend_flusher_start(ledger, data_dir, ...) spend_flusher_start(ledger, data_dir, error)

@@ -14,10 +14,6 @@ static void wake_watches(struct run *run) {
     }
 }
 
-void run_watch_rearm(struct run_watch *watch) {
-    watch->is_sent = false;
-}
-
 /* A run that its app has not named ends with an answer that asks for nothing. The table then
  * forgets it before any that is under way. */
 static bool concludes(const struct run_part *part) {

@@ -1,6 +1,5 @@
 #include "services/runs/run_link.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/trace/request_id.h"
@@ -101,7 +100,7 @@ bool run_link_add_now(struct run_link *link, const struct run_part *part) {
 static void on_change(struct task *task) {
     struct run_link *link = CONTAINER_OF(task, struct run_link, watch.task);
     run_lock(link->run);
-    run_watch_rearm(&link->watch);
+    link->watch.is_sent = false;
     run_unlock(link->run);
     loop_post(link->host->loop, link->wake);
 }
@@ -129,22 +128,16 @@ void run_link_listen(struct run_link *link) {
     run_unlock(link->run);
     if (!valkey)
         return;
-    struct buf name = buf_with_limit(sizeof link->channel - 1);
-    run_share_add_channel(valkey, link->run, &name);
-    snprintf(link->channel, sizeof link->channel, "%s", buf_text(&name));
-    buf_free(&name);
     link->subscription =
-        (struct valkey_subscription){.channel = span_of(link->channel), .hear = hear};
-    if (!valkey_subscribe(valkey, &link->subscription))
-        link->subscription.hear = NULL; /* it still hears this node */
+        (struct valkey_subscription){run_share_channel(valkey, link->run), .hear = hear};
+    (void)!valkey_subscribe(valkey, &link->subscription); /* or else it still hears this node */
 }
 
 void run_link_close(struct run_link *link) {
     const struct run_host *host = link->host;
     if (!link->run)
         return;
-    if (link->subscription.hear)
-        valkey_unsubscribe(host->valkey, &link->subscription);
+    valkey_unsubscribe(host->valkey, &link->subscription);
     run_link_stop_waiting(link);
     if (link->watch.loop) {
         run_lock(link->run);
@@ -184,7 +177,7 @@ void run_link_encode_owner(const struct workflow *workflow, struct span name, st
 }
 
 /* An approval on its way to a loop. */
-struct sending {
+struct approval_task {
     struct task task;
     const struct run_host *host;
     struct arena text;
@@ -193,32 +186,32 @@ struct sending {
 };
 
 static void add_approval(struct task *task) {
-    struct sending *e = CONTAINER_OF(task, struct sending, task);
+    struct approval_task *sent = CONTAINER_OF(task, struct approval_task, task);
     struct run_link link = {0};
-    if (!e->text.failed && run_link_open(&link, e->host, e->tenant, e->run, NULL))
-        run_link_add_now(&link, &e->part);
+    if (!sent->text.failed && run_link_open(&link, sent->host, sent->tenant, sent->run, NULL))
+        run_link_add_now(&link, &sent->part);
     run_link_close(&link);
-    arena_free(&e->text);
-    free(e);
+    arena_free(&sent->text);
+    free(sent);
 }
 
 void run_send_approval(const void *host, const struct run_approval *approval) {
-    struct sending *e = malloc(sizeof *e);
-    if (!e)
+    struct approval_task *sent = malloc(sizeof *sent);
+    if (!sent)
         return;
-    *e = (struct sending){.task.run = add_approval,
-                          .host = host,
-                          .text = arena_with_limit(16 * KIB),
-                          .part = run_part_new(RUN_PART_SPAN)};
-    e->tenant = arena_copy(&e->text, approval->tenant);
-    e->run = arena_copy(&e->text, approval->run);
-    e->part.name = arena_copy(&e->text, approval->job);
-    e->part.id = request_id_floor(approval->job_created_us) +
-                 (int64_t)(span_hash(approval->job) % (1 << REQUEST_ID_TAG_BITS));
-    e->part.flags =
+    *sent = (struct approval_task){.task.run = add_approval,
+                                   .host = host,
+                                   .text = arena_with_limit(16 * KIB),
+                                   .part = run_part_new(RUN_PART_SPAN)};
+    sent->tenant = arena_copy(&sent->text, approval->tenant);
+    sent->run = arena_copy(&sent->text, approval->run);
+    sent->part.name = arena_copy(&sent->text, approval->job);
+    sent->part.id = request_id_floor(approval->job_created_us) +
+                    (int64_t)(span_hash(approval->job) % (1 << REQUEST_ID_TAG_BITS));
+    sent->part.flags =
         (approval->is_pending ? PART_OPEN : 0) | (approval->was_denied ? PART_FAILED : 0);
-    e->part.time = TIME_APPROVAL;
-    e->part.start_us = approval->start_us;
-    e->part.duration_us = MAX(approval->end_us - approval->start_us, 0);
-    loop_send(e->host->loop, &e->task);
+    sent->part.time = TIME_APPROVAL;
+    sent->part.start_us = approval->start_us;
+    sent->part.duration_us = MAX(approval->end_us - approval->start_us, 0);
+    loop_send(sent->host->loop, &sent->task);
 }

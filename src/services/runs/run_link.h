@@ -8,8 +8,6 @@
 #include "services/runs/runs.h"
 #include "services/runtime/worker.h"
 
-enum { RUN_LINK_NAME_SIZE = 160 };
-
 struct run_link {
     const struct run_host *host;
     struct run *run;   /* read it under its lock */
@@ -23,7 +21,6 @@ struct run_link {
     struct valkey_request request;
     bool is_exchanging, is_behind;
     struct valkey_subscription subscription;
-    char channel[RUN_LINK_NAME_SIZE];
 };
 
 /* For zeroed memory. False without memory. */

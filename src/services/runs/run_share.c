@@ -14,14 +14,14 @@ enum {
 
 extern const char run_share_lua[];
 
-static void add_key(const struct run *run, const char *kind, struct buf *name) {
-    char hex[DIGEST_HEX_SIZE];
-    buf_printf(name, "%s:%.*s", kind, DIGEST_HEX_SIZE, digest_hex(&run->key, hex).at);
+enum { NAME_SIZE = 32 + DIGEST_HEX_SIZE };
+
+static struct span name_of(const struct run *run, const char *prefix, char room[NAME_SIZE]) {
+    return (struct span){room, strlen(prefix) + digest_hex(&run->key, stpcpy(room, prefix)).len};
 }
 
-void run_share_add_channel(const struct valkey *valkey, const struct run *run, struct buf *name) {
-    valkey_add_channel_prefix(valkey, name);
-    add_key(run, "run", name);
+struct valkey_channel run_share_channel(const struct valkey *valkey, const struct run *run) {
+    return valkey_channel(valkey, name_of(run, "run:", (char[NAME_SIZE]){0}));
 }
 
 /* Returns the number of words, and raises `*until_us` to when the last of these parts is idle. */
@@ -51,10 +51,8 @@ bool run_share_send(struct valkey *valkey, struct valkey_request *request, struc
                     struct span pending) {
     if (!valkey_is_up(valkey))
         return false;
-    struct buf names[3] = {buf_with_limit(KIB), buf_with_limit(KIB), buf_with_limit(KIB)};
-    add_key(run, VALKEY_PREFIX "run", &names[0]);
-    add_key(run, VALKEY_PREFIX "run-status", &names[1]);
-    run_share_add_channel(valkey, run, &names[2]);
+    char names[2][NAME_SIZE];
+    struct valkey_channel channel = run_share_channel(valkey, run);
     size_t pending_count = 0;
     struct wire_value value;
     for (struct span rest = pending; rest.len && wire_take(&rest, &value);)
@@ -62,14 +60,14 @@ bool run_share_send(struct valkey *valkey, struct valkey_request *request, struc
 
     run_lock(run);
     struct span *words = calloc(W_PARTS + run->log.count + pending_count, sizeof *words);
-    bool is_sent = words && !names[0].failed && !names[1].failed && !names[2].failed;
+    bool is_sent = words != NULL;
     if (is_sent) {
         int64_t until_us = run->kept_until_us;
         words[W_STATUS] = SPAN("");
         size_t count = add_parts(run, pending, words, &until_us);
-        words[W_LOG] = buf_span(&names[0]);
-        words[W_STATUS_KEY] = buf_span(&names[1]);
-        words[W_CHANNEL] = buf_span(&names[2]);
+        words[W_LOG] = name_of(run, VALKEY_PREFIX "run:", names[0]);
+        words[W_STATUS_KEY] = name_of(run, VALKEY_PREFIX "run-status:", names[1]);
+        words[W_CHANNEL] = span_of(channel.text);
         words[W_EPOCH] = span_of(run->epoch);
         words[W_READ] = VALKEY_NUMBER(request ? run->shared_count : NONE);
         words[W_NEW_EPOCH] = VALKEY_NUMBER(request_id_next());
@@ -79,8 +77,6 @@ bool run_share_send(struct valkey *valkey, struct valkey_request *request, struc
     }
     run_unlock(run);
     free(words);
-    for (size_t i = 0; i < COUNT(names); i++)
-        buf_free(&names[i]);
     return is_sent;
 }
 
@@ -99,8 +95,7 @@ bool run_share_take(struct run *run, const redisReply *reply) {
         run->log.entries[i].is_shared = false;
         run->log.entries[i].sent_at = 0;
     }
-    /* Another loop's reply may have brought some of these already, or a late one undone the count.
-     */
+    /* Another loop's reply may have brought some already, or a late one undone the count. */
     int64_t at = valkey_number(valkey_item(reply, 1), 0);
     for (size_t i = 0; valkey_item(parts, i); i++, at++) {
         if (at >= run->shared_count)

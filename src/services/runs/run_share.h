@@ -1,4 +1,4 @@
-/* run_share.h: a run's log in Valkey. Private to gateway/. Loop thread only. These lock the run. */
+/* run_share.h: a run's log in Valkey. Private to runs/. Loop thread only. These lock the run. */
 #pragma once
 #include "lib/net/valkey/valkey.h"
 #include "services/runs/runs.h"
@@ -9,4 +9,4 @@ bool run_share_send(struct valkey *valkey, struct valkey_request *request, struc
                     struct span pending);
 /* Takes the reply, which may be NULL. True if Valkey had lost parts, which should be sent again. */
 bool run_share_take(struct run *run, const redisReply *reply);
-void run_share_add_channel(const struct valkey *valkey, const struct run *run, struct buf *name);
+struct valkey_channel run_share_channel(const struct valkey *valkey, const struct run *run);

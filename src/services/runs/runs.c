@@ -4,22 +4,30 @@
 #include <stdlib.h>
 
 #include "lib/base/log.h"
-#include "lib/base/random.h"
 #include "services/runs/run_rows.h"
-#include "services/runs/run_tenants.h"
 #include "services/runs/run_turns.h"
 
-enum { SLOT_BITS = 16 };
+enum { USUAL_ENTRIES = 1 << 17, RANKS = 64 };
 #define BYTES_PER_RUN (2 * KIB)
 #define BYTES_LEAST (64 * MIB)
 #define RESTORE_AT_MOST_NS (2 * NS_PER_S)
 
+/* What a tenant has in the table, so that none pays for another's flood. */
+struct run_tenant {
+    struct map_node node;
+    struct link closed, open; /* its runs that nobody holds, least recently used first */
+    size_t bytes;             /* of those */
+    int64_t paced_until;
+    struct link ranked, in_turn;
+    size_t holders;
+};
+
 struct runs {
     pthread_mutex_t lock;
-    uint64_t scatter; /* odd and unknown to callers, so that they cannot aim at one slot */
     size_t count, bytes, most;
-    struct run_tenants tenants;
-    struct run *slots[1 << SLOT_BITS];
+    struct map by_key, tenants;
+    struct link in_turn;      /* the tenants, in the order of sweeping */
+    struct link ranks[RANKS]; /* and by the highest bit of their bytes */
 };
 
 struct runs *runs_new(void) {
@@ -27,24 +35,59 @@ struct runs *runs_new(void) {
     if (!runs)
         return NULL;
     pthread_mutex_init(&runs->lock, NULL);
-    runs->scatter = random_next(&(struct random){(uint64_t)clock_now() ^ (uintptr_t)runs}) | 1;
-    run_tenants_init(&runs->tenants, runs->scatter);
+    map_reserve(&runs->by_key, USUAL_ENTRIES);
+    list_init(&runs->in_turn);
+    for (size_t i = 0; i < RANKS; i++)
+        list_init(&runs->ranks[i]);
     return runs;
 }
 
-static struct run **slot_of(struct runs *runs, const struct digest *key) {
-    struct run **slot = &runs->slots[digest_hash(key) * runs->scatter >> (64 - SLOT_BITS)];
-    while (*slot && !digest_equal(&(*slot)->key, key))
-        slot = &(*slot)->next;
-    return slot;
+/* Finds or adds one. NULL without memory. */
+static struct run_tenant *hold_tenant(struct runs *runs, struct span name) {
+    struct run_tenant *tenant = MAP_FIND(&runs->tenants, name, struct run_tenant, node);
+    if (!tenant) {
+        if (!(tenant = calloc(1, sizeof *tenant + name.len)))
+            return NULL;
+        map_add(&runs->tenants, &tenant->node,
+                (struct span){memcpy(tenant + 1, name.at, name.len), name.len});
+        list_init(&tenant->closed);
+        list_init(&tenant->open);
+        list_append(&runs->in_turn, &tenant->in_turn);
+    }
+    tenant->holders++;
+    return tenant;
+}
+
+/* It goes with its last holder, unless it is still paced at `now`. */
+static void release_tenant(struct runs *runs, struct run_tenant *tenant, int64_t now) {
+    if (--tenant->holders || tenant->paced_until > now)
+        return;
+    INVARIANT(tenant->bytes == 0);
+    map_remove(&runs->tenants, &tenant->node);
+    link_remove(&tenant->in_turn);
+    free(tenant);
+}
+
+static void resize_tenant(struct runs *runs, struct run_tenant *tenant, size_t bytes) {
+    runs->bytes += bytes - tenant->bytes;
+    link_remove(&tenant->ranked);
+    if ((tenant->bytes = bytes))
+        list_append(&runs->ranks[RANKS - 1 - __builtin_clzll(bytes)], &tenant->ranked);
+}
+
+/* One with over half the bytes of the largest. Some tenant must have bytes. */
+static struct run_tenant *large_tenant(const struct runs *runs) {
+    size_t rank = RANKS - 1;
+    while (list_is_empty(&runs->ranks[rank]))
+        rank--;
+    return CONTAINER_OF(runs->ranks[rank].next, struct run_tenant, ranked);
 }
 
 static void unlist(struct runs *runs, struct run *run) {
     if (!link_is_listed(&run->aged))
         return;
     link_remove(&run->aged);
-    run_tenants_resize(&runs->tenants, run->share, run->share->bytes - run->bytes);
-    runs->bytes -= run->bytes;
+    resize_tenant(runs, run->share, run->share->bytes - run->bytes);
 }
 
 /* The keys of run_turns.h count by their bytes alone. */
@@ -54,9 +97,9 @@ static bool is_counted(const struct run *run) {
 
 static void forget(struct runs *runs, struct run *run) {
     unlist(runs, run);
-    *slot_of(runs, &run->key) = run->next;
+    map_remove(&runs->by_key, &run->node);
     runs->count -= is_counted(run);
-    run_tenants_release(&runs->tenants, run->share, clock_now());
+    release_tenant(runs, run->share, clock_now());
     run_destroy(run);
 }
 
@@ -64,20 +107,17 @@ static struct run *first_of(const struct link *list) {
     return list_is_empty(list) ? NULL : CONTAINER_OF(list->next, struct run, aged);
 }
 
-static struct run *least_needed(const struct run_tenant *share) {
-    return first_of(list_is_empty(&share->closed) ? &share->open : &share->closed);
-}
-
 void runs_free(struct runs *runs) {
     if (!runs)
         return;
-    for (struct run_tenant *share; (share = run_tenants_hold_next(&runs->tenants));) {
-        for (struct run *run; (run = least_needed(share));)
-            forget(runs, run);
-        INVARIANT(share->holders == 1);
-        run_tenants_release(&runs->tenants, share, NEVER);
+    MAP_EACH(node, &runs->by_key) {
+        INVARIANT(!CONTAINER_OF(node, struct run, node)->holders);
+        run_destroy(CONTAINER_OF(node, struct run, node));
     }
-    INVARIANT(runs->count == 0);
+    LIST_EACH(link, &runs->in_turn)
+        free(CONTAINER_OF(link, struct run_tenant, in_turn));
+    map_free(&runs->by_key);
+    map_free(&runs->tenants);
     pthread_mutex_destroy(&runs->lock);
     free(runs);
 }
@@ -94,7 +134,8 @@ static void make_room(struct runs *runs) {
     static _Atomic int64_t logged_at;
     while (runs->bytes && (runs->count > runs->most ||
                            runs->bytes > MAX(runs->most * BYTES_PER_RUN, BYTES_LEAST))) {
-        struct run *run = least_needed(run_tenants_large(&runs->tenants));
+        const struct run_tenant *share = large_tenant(runs);
+        struct run *run = first_of(list_is_empty(&share->closed) ? &share->open : &share->closed);
         if (run->closes_us > clock_unix_us() && log_is_due(&logged_at))
             log_line(LOG_WARNING, "more runs are open than limits.runs allows, so the budgets of "
                                   "the quietest start again; finish runs, or raise the limit");
@@ -105,7 +146,7 @@ static void make_room(struct runs *runs) {
 static struct run *run_new(struct runs *runs, struct span tenant, struct span id,
                            const struct digest *key) {
     struct run *run = calloc(1, sizeof *run + tenant.len + id.len);
-    if (!run || !(run->share = run_tenants_hold(&runs->tenants, tenant))) {
+    if (!run || !(run->share = hold_tenant(runs, tenant))) {
         free(run);
         return NULL;
     }
@@ -115,6 +156,8 @@ static struct run *run_new(struct runs *runs, struct span tenant, struct span id
     run->key = *key;
     pthread_mutex_init(&run->lock, NULL);
     list_init(&run->watches);
+    map_add(&runs->by_key, &run->node, MAP_KEY(run->key));
+    runs->count += is_counted(run);
     return run;
 }
 
@@ -122,12 +165,12 @@ int64_t runs_pace(struct runs *runs, struct span tenant, size_t parts, int64_t n
     const int64_t each = NS_PER_S / RUN_PARTS_PER_S;
     int64_t wait = 0;
     pthread_mutex_lock(&runs->lock);
-    struct run_tenant *share = run_tenants_hold(&runs->tenants, tenant);
+    struct run_tenant *share = hold_tenant(runs, tenant);
     if (share) {
         int64_t until = MAX(share->paced_until, now) + (int64_t)parts * each;
         wait = MAX(until - now - RUN_PARTS_AT_ONCE * each, 0);
         share->paced_until = wait ? share->paced_until : until;
-        run_tenants_release(&runs->tenants, share, now);
+        release_tenant(runs, share, now);
     }
     pthread_mutex_unlock(&runs->lock);
     return wait;
@@ -139,11 +182,8 @@ struct run *runs_hold(struct runs *runs, struct span tenant, struct span id, int
         return NULL;
     pthread_mutex_lock(&runs->lock);
     runs->most = (size_t)most;
-    struct run **slot = slot_of(runs, &key);
-    if (!*slot && (*slot = run_new(runs, tenant, id, &key)))
-        runs->count += is_counted(*slot);
-    struct run *run = *slot;
-    if (run) {
+    struct run *run = MAP_FIND(&runs->by_key, MAP_KEY(key), struct run, node);
+    if (run || (run = run_new(runs, tenant, id, &key))) {
         run->holders++;
         unlist(runs, run);
     }
@@ -162,14 +202,17 @@ void runs_release(struct runs *runs, struct run *run) {
         forget(runs, run);
     } else if (run->holders == 0) { /* so nobody else can have its lock */
         run->bytes = run_size(run);
-        run_tenants_resize(&runs->tenants, share, share->bytes + run->bytes);
-        runs->bytes += run->bytes;
+        resize_tenant(runs, share, share->bytes + run->bytes);
         list_append(run->closes_us <= now_us ? &share->closed : &share->open, &run->aged);
         make_room(runs);
     }
-    if ((share = run_tenants_hold_next(&runs->tenants))) {
+    struct link *next = list_shift(&runs->in_turn);
+    if (next) {
+        list_append(&runs->in_turn, next);
+        share = CONTAINER_OF(next, struct run_tenant, in_turn);
+        share->holders++;
         sweep(runs, share, now_us);
-        run_tenants_release(&runs->tenants, share, clock_now());
+        release_tenant(runs, share, clock_now());
     }
     pthread_mutex_unlock(&runs->lock);
 }

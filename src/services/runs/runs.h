@@ -6,6 +6,7 @@
 #pragma once
 #include "core/trace/run_log.h"
 #include "lib/base/digest.h"
+#include "lib/base/map.h"
 #include "lib/db/database.h"
 #include "lib/net/io/loop.h"
 
@@ -15,7 +16,7 @@ enum { RUN_STATUSES_KEPT = 16, RUN_MESSAGE_MAX = 1024, RUN_EPOCH_MAX = 24 };
 struct run_watch {
     struct link link;
     struct loop *loop;
-    struct task task; /* sent after any change; its `run` starts with run_watch_rearm */
+    struct task task; /* sent after any change; its `run` first clears `is_sent`, under the lock */
     bool is_sent;
 };
 
@@ -44,7 +45,7 @@ struct run {
     char epoch[RUN_EPOCH_MAX];        /* names the cluster's copy of the log */
     int64_t shared_count;             /* how much of that has been read */
 
-    struct run *next; /* this group is the table's */
+    struct map_node node; /* this group is the table's */
     struct link aged;
     struct run_tenant *share;
     size_t holders, bytes;
@@ -91,7 +92,6 @@ void run_take_status(struct run *run, struct span part);
 void run_adopt(struct run *run, struct run_log *log);
 /* The message after the first `*seen`, which it advances; or NULL. Valid while the lock is held. */
 const char *run_next_status(const struct run *run, int64_t *seen);
-void run_watch_rearm(struct run_watch *watch);
 /* For the table. */
 size_t run_size(const struct run *run);
 void run_destroy(struct run *run);

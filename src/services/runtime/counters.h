@@ -1,7 +1,6 @@
 /* counters.h: running totals of the calls since the start, by workflow, model and tier.
  * Each shard belongs to one loop, which alone writes its cells and takes no lock to do so; any
- * thread may read them. Label sets are only ever added, up to a bound. Owns them and their cells.
- */
+ * thread may read them. Label sets are only ever added, up to a bound. Owns them all. */
 #pragma once
 #include "core/api/api_error.h"
 #include "core/config/config.h"

@@ -89,7 +89,7 @@ static void release_commons(struct commons *commons) {
     if (!commons || --commons->references)
         return;
     pthread_mutex_destroy(&commons->retry_budget_lock);
-    prefix_affinity_free(commons->prefixes);
+    free(commons->prefixes);
     ledger_free(commons->ledger);
     runs_free(commons->runs);
     valkey_server_free(commons->valkey);

@@ -55,7 +55,7 @@ struct state *state_new(const struct config *config, const struct state *previou
 struct state *state_hold(struct state *state);
 void state_release(struct state *state); /* accepts NULL */
 
-/* The retry budget: each call earns, and each retry or race spends. */
+/* The retry budget: each call earns, and each retry or hedge spends. */
 void state_earn_retries(struct state *state, int64_t now);
 bool state_spend_retry(struct state *state, int64_t now);
 

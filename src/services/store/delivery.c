@@ -54,33 +54,33 @@ static size_t apply_what_fits(struct database *db, applier *apply, const struct 
 struct shipment {
     struct spool *spool;
     struct database *db;
-    struct cargo cargo;
+    struct spool_batch batch;
     size_t lost_traces, lost_notes;
 };
 
-static void apply_cargo(struct shipment *s, bool with_care) {
-    const struct cargo *cargo = &s->cargo;
-    s->lost_traces = cargo->unreadable;
+static void apply_batch(struct shipment *s, bool with_care) {
+    const struct spool_batch *batch = &s->batch;
+    s->lost_traces = batch->unreadable;
     if (with_care) {
         postgres_take_turn(s->db);
-        s->lost_traces += apply_what_fits(s->db, apply_traces, cargo->traces, cargo->trace_count);
-        s->lost_notes = apply_what_fits(s->db, notes_apply, cargo->notes, cargo->note_count);
+        s->lost_traces += apply_what_fits(s->db, apply_traces, batch->traces, batch->trace_count);
+        s->lost_notes = apply_what_fits(s->db, notes_apply, batch->notes, batch->note_count);
     } else {
-        apply_traces(s->db, cargo->traces, cargo->trace_count);
-        notes_apply(s->db, cargo->notes, cargo->note_count);
+        apply_traces(s->db, batch->traces, batch->trace_count);
+        notes_apply(s->db, batch->notes, batch->note_count);
     }
     database_change(s->db, "UPDATE senders SET applied = ?2 WHERE id = ?1",
-                    SQL_VALUES(SQL_INT(cargo->sender), SQL_INT(cargo->last_number)));
+                    SQL_VALUES(SQL_INT(batch->sender), SQL_INT(batch->last_number)));
 }
 
 static bool send(struct shipment *s, int64_t sender, bool with_care, struct error *error) {
-    cargo_free(&s->cargo);
+    spool_batch_free(&s->batch);
     s->db->damaged = false; /* one unreadable row is no reason to give up a whole server */
     postgres_begin(s->db);
     int64_t applied = last_applied(s->db, sender);
-    bool is_loaded = !s->db->failed && spool_load(s->spool, sender, applied, &s->cargo, error);
+    bool is_loaded = !s->db->failed && spool_load(s->spool, sender, applied, &s->batch, error);
     if (is_loaded)
-        apply_cargo(s, with_care);
+        apply_batch(s, with_care);
     if (!database_commit(s->db))
         *error = s->db->error;
     return is_loaded && !s->db->failed;
@@ -94,15 +94,15 @@ bool delivery_step(struct spool *spool, struct database *db, struct delivery *do
         return true;
     struct shipment s = {.spool = spool, .db = db};
     if (send(&s, sender, false, error) || (is_refusal(db) && send(&s, sender, true, error)))
-        removed = spool_remove(spool, sender, s.cargo.last_number, error);
+        removed = spool_remove(spool, sender, s.batch.last_number, error);
     if (removed != NONE) {
-        if (s.cargo.unreadable)
+        if (s.batch.unreadable)
             log_line(LOG_ERROR, "%zu traces were damaged in " SPOOL_FILE ", and are dropped",
-                     s.cargo.unreadable);
-        done->had_notes = s.cargo.note_count > 0;
+                     s.batch.unreadable);
+        done->had_notes = s.batch.note_count > 0;
         done->written = removed - (int64_t)s.lost_traces;
         done->dropped = (int64_t)(s.lost_traces + s.lost_notes);
     }
-    cargo_free(&s.cargo);
+    spool_batch_free(&s.batch);
     return removed != NONE;
 }

@@ -27,8 +27,7 @@ int64_t membership_renew(struct database *db, int64_t sender, struct digest *sec
     if (series < 0 || series >= REQUEST_ID_SERIES)
         database_fail(db, DATABASE_BAD_ROW);
     agree_on(db, secret);
-    /* A row is needed for as long as a stopped node might return with segments that were applied.
-     */
+    /* A row is needed while a stopped node might return with segments that were applied. */
     database_run(db, "DELETE FROM senders WHERE seen < now() - interval '400 days'");
     return database_commit(db) ? series : NONE;
 }

@@ -15,6 +15,7 @@ void notes_register(enum note_kind kind, const struct note_handler *handler) {
 void notes_apply(struct database *db, const struct batch_item *notes, size_t count) {
     for (size_t i = 0; i < count && !db->failed; i++) {
         size_t kind = (unsigned char)notes[i].record.at[0];
+        INVARIANT(kind >= NOTE_KIND_COUNT || handlers[kind].apply);
         if (kind < NOTE_KIND_COUNT)
             handlers[kind].apply(db, span_after(notes[i].record, 1));
     }

@@ -19,7 +19,7 @@ struct note_handler {
     bool (*trim)(struct database *db, int64_t before_us);
 };
 
-/* For a kind that a service above the store owns. Before the store is opened. */
+/* For a kind that a service above the store owns. Before any note is applied. */
 void notes_register(enum note_kind kind, const struct note_handler *handler);
 
 /* Each item's record is a byte for its kind, then the note. */

@@ -135,8 +135,7 @@ bool retention_step(struct database *db, const struct retention *retention, int6
                 before_us = expiry_us(db, retention, resolution, now_us);
         if (from_us == NONE || from_us >= before_us)
             continue;
-        if (resolution ==
-            RESOLUTION_TRACE) /* an hour is tallied by tenant while its traces are there */
+        if (resolution == RESOLUTION_TRACE) /* an hour is summed by tenant before its traces go */
             return tenant_hours_step_before(db, before_us, now_us) ||
                    remove_oldest(db, resolution, before_us, TRACES_PER_STEP);
         return remove_oldest(db, resolution, before_us, ROLLUPS_PER_STEP);

@@ -10,8 +10,7 @@ bool retention_step(struct database *db, const struct retention *retention, int6
 /* Takes such steps for a moment. True if more may be due. */
 bool retention_work(struct database *db, const struct retention *retention);
 
-/* From the oldest to the newest of all that was ever removed of a resolution; {0, 0} if nothing
- * was. */
+/* From the oldest to the newest that was ever removed of a resolution; {0, 0} if nothing was. */
 struct period retention_removed(struct database *db, enum resolution resolution);
 /* Widens that period. Inside the caller's transaction. */
 void retention_note_removed(struct database *db, enum resolution resolution, struct period gone);

@@ -5,14 +5,12 @@
 #include "core/trace/groups.h"
 #include "services/store/traces.h"
 
-/* Label sets in one minute or hour. Further ones are tallied as GROUP_OTHER, by status alone. */
+/* Label sets in one minute or hour. Further ones are summed as GROUP_OTHER, by status alone. */
 enum { ROLLUP_KEYS_MAX = 500 };
 
 /* Items are in order of id. */
 void rollups_add(struct database *db, const struct batch_item *items, size_t count);
-/* Adds an aggregate to the minute and the hour of that time, under the FIELD_ROLLED fields of
- * `labels`.
- */
+/* Adds an aggregate to the minute and hour of that time, under the labels' FIELD_ROLLED fields. */
 void rollups_merge(struct database *db, int64_t time_us, const struct trace *labels,
                    const struct aggregate *aggregate);
 

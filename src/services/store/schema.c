@@ -10,15 +10,14 @@ static const char *const migrations[] = {
     "CREATE TABLE grains (grain INTEGER PRIMARY KEY, removed_from_us INTEGER,"
     "  removed_to_us INTEGER, bytes INTEGER NOT NULL DEFAULT 0);"
     "INSERT INTO grains (grain) VALUES (0), (1), (2);",
-    /* For copies to PostgreSQL: which directory this is, and how often a gateway has started on it.
-     */
+    /* For copies to PostgreSQL: which directory this is, and how often a gateway has used it. */
     "CREATE TABLE origin (id INTEGER NOT NULL, edition INTEGER NOT NULL);"
     "INSERT INTO origin VALUES (abs(random() / 2), 0);",
     "CREATE TABLE engine_samples (time_us INTEGER NOT NULL, upstream TEXT NOT NULL,"
     "  replica INTEGER NOT NULL, figures BLOB NOT NULL,"
     "  PRIMARY KEY (time_us, upstream, replica)) WITHOUT ROWID;",
 
-    /* `aggregates` covers the start of the hour. It is NULL at first, or if they did not fit. */
+    /* `tallies` covers the start of the hour. It is NULL at first, or if they did not fit. */
     "CREATE TABLE tenant_hours (start_us INTEGER PRIMARY KEY, due_us INTEGER NOT NULL,"
     "  covered_us INTEGER NOT NULL, tallies BLOB);"
     "INSERT INTO tenant_hours (start_us, due_us, covered_us) SELECT DISTINCT start_us,"

@@ -4,9 +4,8 @@
 #include <stdlib.h>
 
 #include "core/trace/request_id.h"
-#include "lib/base/clock.h"
 #include "lib/base/log.h"
-#include "lib/db/condition.h"
+#include "lib/base/thread.h"
 #include "lib/db/postgres.h"
 #include "services/store/delivery.h"
 #include "services/store/membership.h"
@@ -22,16 +21,13 @@
 
 struct shipper {
     struct spool spool;
-    pthread_t thread;
-    bool running;
+    struct thread thread;
     _Atomic int64_t written, dropped;
     _Atomic int64_t busy_since, give_up_at; /* each NEVER until then */
     atomic_bool failing;
 
-    pthread_mutex_t lock; /* guards the next four */
-    pthread_cond_t woken;
+    pthread_mutex_t lock; /* guards the next three */
     struct retention retention;
-    bool has_news;
     const struct digest *shared; /* one of the two secrets, or NULL if it has never been a member */
     const struct digest *_Atomic *agreed;
 
@@ -42,13 +38,6 @@ struct shipper {
     int64_t series, renew_at, tidy_at;
     _Atomic int64_t failure_logged_at, tidy_logged_at;
 };
-
-static void wake(struct shipper *shipper) {
-    pthread_mutex_lock(&shipper->lock);
-    shipper->has_news = true;
-    pthread_cond_signal(&shipper->woken);
-    pthread_mutex_unlock(&shipper->lock);
-}
 
 static void adopt_secret(struct shipper *shipper, const struct digest *secret) {
     struct error error;
@@ -106,7 +95,10 @@ static bool note_outcome(struct shipper *shipper, bool succeeded, const struct e
 }
 
 /* Returns when to go on. */
-static int64_t work(struct shipper *shipper, const struct retention *retention) {
+static int64_t work(struct shipper *shipper) {
+    pthread_mutex_lock(&shipper->lock);
+    struct retention retention = shipper->retention;
+    pthread_mutex_unlock(&shipper->lock);
     struct error error;
     struct delivery done = {0};
     int64_t now = clock_now();
@@ -115,23 +107,12 @@ static int64_t work(struct shipper *shipper, const struct retention *retention) 
     bool succeeded =
         (now < shipper->renew_at || renew(shipper, &error)) &&
         delivery_step(&shipper->spool, &shipper->db, &done, &error) &&
-        ((now < shipper->tidy_at && !done.had_notes) || tidy(shipper, retention, &error));
+        ((now < shipper->tidy_at && !done.had_notes) || tidy(shipper, &retention, &error));
     shipper->written += done.written;
     shipper->dropped += done.dropped;
     if (!note_outcome(shipper, succeeded, &error))
         return clock_now() + RETRY_EVERY_NS;
     return done.was_due ? 0 : shipper->tidy_at;
-}
-
-/* False once it is stopping. */
-static bool await_turn(struct shipper *shipper, int64_t until, struct retention *retention) {
-    pthread_mutex_lock(&shipper->lock);
-    while (!shipper->has_news && condition_wait(&shipper->woken, &shipper->lock, until)) {
-    }
-    shipper->has_news = false;
-    *retention = shipper->retention;
-    pthread_mutex_unlock(&shipper->lock);
-    return shipper->give_up_at == NEVER;
 }
 
 static void send_the_rest(struct shipper *shipper) {
@@ -151,9 +132,8 @@ static void send_the_rest(struct shipper *shipper) {
 
 static void *run(void *argument) {
     struct shipper *shipper = argument;
-    struct retention retention;
-    for (int64_t next = 0; await_turn(shipper, next, &retention);)
-        next = work(shipper, &retention);
+    for (int64_t next = 0; thread_sleep(&shipper->thread, next);)
+        next = work(shipper);
     send_the_rest(shipper);
     return NULL;
 }
@@ -174,11 +154,7 @@ static bool start(struct shipper *shipper, const struct location *location, stru
         return false;
     postgres_give_up_at(&shipper->db, &shipper->give_up_at);
     note_outcome(shipper, is_open && renew(shipper, error), error);
-    int problem = pthread_create(&shipper->thread, NULL, run, shipper);
-    if (problem)
-        return FAIL(error, "cannot start a thread: %s", strerror(problem));
-    pthread_setname_np(shipper->thread, "pacer-shipper");
-    return shipper->running = true;
+    return thread_start(&shipper->thread, "pacer-shipper", run, shipper, error);
 }
 
 struct shipper *shipper_start(const struct location *location, const struct retention *retention,
@@ -191,7 +167,6 @@ struct shipper *shipper_start(const struct location *location, const struct rete
     shipper->retention = *retention;
     shipper->busy_since = shipper->give_up_at = NEVER;
     pthread_mutex_init(&shipper->lock, NULL);
-    condition_init(&shipper->woken);
     if (start(shipper, location, error))
         return shipper;
     shipper_free(shipper);
@@ -201,7 +176,7 @@ struct shipper *shipper_start(const struct location *location, const struct rete
 bool shipper_add(struct shipper *shipper, const struct batch *batch, int64_t max_bytes,
                  struct error *error) {
     bool added = spool_add(&shipper->spool, batch, max_bytes, error);
-    wake(shipper);
+    thread_wake(&shipper->thread);
     return added;
 }
 
@@ -228,12 +203,8 @@ void shipper_add_counts(struct shipper *shipper, struct store_counts *counts) {
 }
 
 void shipper_stop(struct shipper *shipper) {
-    if (!shipper->running)
-        return;
     shipper->give_up_at = clock_now() + LAST_TRY_NS;
-    wake(shipper);
-    pthread_join(shipper->thread, NULL);
-    shipper->running = false;
+    thread_stop(&shipper->thread);
 }
 
 void shipper_free(struct shipper *shipper) {
@@ -242,7 +213,6 @@ void shipper_free(struct shipper *shipper) {
     shipper_stop(shipper);
     database_close(&shipper->db);
     spool_close(&shipper->spool);
-    pthread_cond_destroy(&shipper->woken);
     pthread_mutex_destroy(&shipper->lock);
     free(shipper->data_dir);
     free(shipper);

@@ -9,7 +9,7 @@
 #include "lib/base/varint.h"
 #include "services/store/schema.h"
 
-/* Both a segment and a cargo end at this weight, so that no node's turn at the database is long.
+/* Both a segment and a batch end at this weight, so that no node's turn at the database is long.
  * A trace weighs 1. Each note, and each minute's rollups, take statements of their own. */
 enum { WEIGHT_ENOUGH = 8192, NOTE_WEIGHT = 64, MINUTE_WEIGHT = 256 };
 enum { SPARE_PAGES_KEPT = 1024 };
@@ -134,42 +134,43 @@ static bool take_item(struct span *bytes, struct batch_item *item) {
     return true;
 }
 
-static bool list_items(struct cargo *cargo) {
+static bool list_items(struct spool_batch *batch) {
     size_t count = 0;
     struct batch_item item;
-    for (struct span bytes = buf_span(&cargo->bytes); take_item(&bytes, &item); count++)
-        cargo->note_count += item.id == 0;
-    cargo->trace_count = count - cargo->note_count;
-    if (cargo->bytes.failed || !(cargo->notes = calloc(count + 1, sizeof *cargo->notes)))
+    for (struct span bytes = buf_span(&batch->bytes); take_item(&bytes, &item); count++)
+        batch->note_count += item.id == 0;
+    batch->trace_count = count - batch->note_count;
+    if (batch->bytes.failed || !(batch->notes = calloc(count + 1, sizeof *batch->notes)))
         return false;
-    cargo->traces = cargo->notes + cargo->note_count;
-    struct batch_item *note = cargo->notes, *trace = cargo->traces;
-    for (struct span bytes = buf_span(&cargo->bytes); take_item(&bytes, &item);)
+    batch->traces = batch->notes + batch->note_count;
+    struct batch_item *note = batch->notes, *trace = batch->traces;
+    for (struct span bytes = buf_span(&batch->bytes); take_item(&bytes, &item);)
         *(item.id ? trace++ : note++) = item;
-    batch_sort(cargo->traces, cargo->trace_count);
+    batch_sort(batch->traces, batch->trace_count);
     return true;
 }
 
-bool spool_load(struct spool *spool, int64_t sender, int64_t applied, struct cargo *cargo,
+bool spool_load(struct spool *spool, int64_t sender, int64_t applied, struct spool_batch *batch,
                 struct error *error) {
-    *cargo = (struct cargo){sender, applied, .bytes = buf_with_limit(BYTES_MAX + BYTES_ENOUGH)};
+    *batch =
+        (struct spool_batch){sender, applied, .bytes = buf_with_limit(BYTES_MAX + BYTES_ENOUGH)};
     struct statement *rows = database_prepare(
         enter(spool),
         "SELECT number, sender, traces, weight, crc, items FROM parcels WHERE number > %" PRId64
         " ORDER BY number",
         applied);
-    for (int64_t weight = 0; weight < WEIGHT_ENOUGH && cargo->bytes.len < BYTES_ENOUGH &&
+    for (int64_t weight = 0; weight < WEIGHT_ENOUGH && batch->bytes.len < BYTES_ENOUGH &&
                              statement_step(rows) && statement_int(rows, 1) == sender;) {
         struct span items = statement_bytes(rows, 5);
-        cargo->last_number = statement_int(rows, 0);
+        batch->last_number = statement_int(rows, 0);
         weight += statement_int(rows, 3);
         if (crc_of(items) == statement_int(rows, 4))
-            buf_add(&cargo->bytes, items);
+            buf_add(&batch->bytes, items);
         else
-            cargo->unreadable += (size_t)statement_int(rows, 2);
+            batch->unreadable += (size_t)statement_int(rows, 2);
     }
     statement_free(rows);
-    return leave(spool, error) && (list_items(cargo) || FAIL(error, "out of memory"));
+    return leave(spool, error) && (list_items(batch) || FAIL(error, "out of memory"));
 }
 
 #define UP_TO "FROM parcels WHERE number <= %" PRId64 " AND sender = %" PRId64
@@ -192,10 +193,10 @@ int64_t spool_remove(struct spool *spool, int64_t sender, int64_t last_number,
     return leave(spool, error) ? traces : NONE;
 }
 
-void cargo_free(struct cargo *cargo) {
-    free(cargo->notes);
-    buf_free(&cargo->bytes);
-    *cargo = (struct cargo){0};
+void spool_batch_free(struct spool_batch *batch) {
+    free(batch->notes);
+    buf_free(&batch->bytes);
+    *batch = (struct spool_batch){0};
 }
 
 int64_t spool_series(struct spool *spool) {

@@ -21,7 +21,7 @@ struct spool {
 };
 
 /* What one transaction sends: some consecutive segments of one sender. Owns its items' bytes. */
-struct cargo {
+struct spool_batch {
     int64_t sender, last_number;
     struct batch_item *notes, *traces; /* notes in their order, traces by id */
     size_t note_count, trace_count;
@@ -39,12 +39,12 @@ MUST_USE bool spool_add(struct spool *spool, const struct batch *batch, int64_t 
 /* The sender of the oldest segment, or NONE. */
 int64_t spool_next_sender(struct spool *spool);
 /* Copies that sender's oldest segments after number `applied`. With none, `last_number` is
- * `applied`. Free the cargo even after a failure. */
-MUST_USE bool spool_load(struct spool *spool, int64_t sender, int64_t applied, struct cargo *cargo,
-                         struct error *error);
+ * `applied`. Free the batch even after a failure. */
+MUST_USE bool spool_load(struct spool *spool, int64_t sender, int64_t applied,
+                         struct spool_batch *batch, struct error *error);
 /* Removes the sender's segments up to that number. Returns how many traces they held, or NONE. */
 int64_t spool_remove(struct spool *spool, int64_t sender, int64_t last_number, struct error *error);
-void cargo_free(struct cargo *cargo);
+void spool_batch_free(struct spool_batch *batch);
 
 /* The series of request ids that this node was last given, or NONE. */
 int64_t spool_series(struct spool *spool);

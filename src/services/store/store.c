@@ -1,14 +1,12 @@
 #include "services/store/store.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "lib/base/clock.h"
 #include "lib/base/log.h"
-#include "lib/db/condition.h"
+#include "lib/base/thread.h"
 #include "lib/db/directory.h"
 #include "services/store/retention.h"
 #include "services/store/rollups.h"
@@ -20,34 +18,25 @@
 
 struct store {
     int lock_fd;
-    pthread_t writer;
+    struct thread writer;
     struct batch batch;
     struct shipper *shipper; /* with PostgreSQL, in place of `db` */
     _Atomic int64_t written, dropped;
     atomic_bool failing;
 
-    pthread_mutex_t lock; /* guards the next four */
-    pthread_cond_t woken;
+    pthread_mutex_t lock; /* guards `retention` */
     struct retention retention;
-    bool hurry, closing;
 
     struct database db; /* this and the rest are the writer's */
     int64_t tidy_at, drops_logged;
     _Atomic int64_t failure_logged_at, drops_logged_at;
 };
 
-static void wake_writer(struct store *store, bool *reason) {
-    pthread_mutex_lock(&store->lock);
-    *reason = true;
-    pthread_cond_signal(&store->woken);
-    pthread_mutex_unlock(&store->lock);
-}
-
 static bool took(struct store *store, enum batch_room room) {
     if (room == BATCH_FULL)
         store->dropped++;
     else if (room == BATCH_FILLING)
-        wake_writer(store, &store->hurry);
+        thread_wake(&store->writer);
     return room != BATCH_FULL;
 }
 
@@ -115,17 +104,12 @@ static void tidy(struct store *store, const struct retention *retention) {
 }
 
 /* False once the store is closing. */
-static bool await_turn(struct store *store, int64_t until, struct retention *retention) {
+static void read_retention(struct store *store, struct retention *retention) {
     pthread_mutex_lock(&store->lock);
-    while (!store->hurry && !store->closing && condition_wait(&store->woken, &store->lock, until)) {
-    }
-    store->hurry = false;
     if (memcmp(retention, &store->retention, sizeof *retention) != 0)
         store->tidy_at = 0;
     *retention = store->retention;
-    bool closing = store->closing;
     pthread_mutex_unlock(&store->lock);
-    return !closing;
 }
 
 static void write_the_rest(struct store *store, const struct retention *retention) {
@@ -144,12 +128,14 @@ static void write_the_rest(struct store *store, const struct retention *retentio
 static void *run_writer(void *argument) {
     struct store *store = argument;
     struct retention retention = {0};
-    for (int64_t next = 0; await_turn(store, next, &retention);) {
+    for (int64_t next = 0; thread_sleep(&store->writer, next);) {
+        read_retention(store, &retention);
         next = clock_now() + COMMIT_EVERY_NS;
         if (commit_batch(store, &retention) || clock_now() >= store->tidy_at)
             tidy(store, &retention);
         log_drops(store, false);
     }
+    read_retention(store, &retention);
     write_the_rest(store, &retention);
     if (!store->failing)
         tidy(store, &retention);
@@ -162,24 +148,8 @@ static void store_free(struct store *store) {
     batch_free(&store->batch);
     if (store->lock_fd >= 0)
         close(store->lock_fd);
-    pthread_cond_destroy(&store->woken);
     pthread_mutex_destroy(&store->lock);
     free(store);
-}
-
-static bool open_shared(struct store *store, const struct location *location, struct error *error) {
-    directory_mark_shared(store->lock_fd);
-    store->shipper = shipper_start(location, &store->retention, error);
-    return store->shipper != NULL;
-}
-
-static bool open_embedded(struct store *store, const struct location *location,
-                          struct error *error) {
-    bool is_open = database_open(&store->db, location, &traces_layout, DATABASE_WRITE);
-    *error = store->db.error;
-    /* A full disk is no reason not to serve. */
-    database_run(&store->db, "UPDATE origin SET edition = edition + 1");
-    return is_open;
 }
 
 static bool start(struct store *store, const struct location *location, size_t shards,
@@ -187,15 +157,18 @@ static bool start(struct store *store, const struct location *location, size_t s
     store->lock_fd = directory_claim(location->data_dir, error);
     if (store->lock_fd < 0 || !prepare(location->data_dir, error))
         return false;
-    if (!(location->postgres ? open_shared : open_embedded)(store, location, error))
-        return false;
-    if (!batch_init(&store->batch, shards))
-        return FAIL(error, "out of memory");
-    int problem = pthread_create(&store->writer, NULL, run_writer, store);
-    if (problem)
-        return FAIL(error, "cannot start the trace writer: %s", strerror(problem));
-    pthread_setname_np(store->writer, "pacer-store");
-    return true;
+    if (location->postgres) {
+        directory_mark_shared(store->lock_fd);
+        if (!(store->shipper = shipper_start(location, &store->retention, error)))
+            return false;
+    } else if (database_open(&store->db, location, &traces_layout, DATABASE_WRITE)) {
+        /* This may fail, as a full disk is no reason not to serve. */
+        database_run(&store->db, "UPDATE origin SET edition = edition + 1");
+    } else {
+        return FAIL(error, "%s", store->db.error.message);
+    }
+    return (batch_init(&store->batch, shards) || FAIL(error, "out of memory")) &&
+           thread_start(&store->writer, "pacer-store", run_writer, store, error);
 }
 
 struct store *store_start(const struct location *location, const struct retention *retention,
@@ -208,7 +181,6 @@ struct store *store_start(const struct location *location, const struct retentio
     }
     store->retention = *retention;
     pthread_mutex_init(&store->lock, NULL);
-    condition_init(&store->woken);
     if (start(store, location, shards, prepare, error))
         return store;
     store_free(store);
@@ -237,8 +209,7 @@ struct store_counts store_counts(struct store *store) {
 }
 
 struct store_counts store_close(struct store *store) {
-    wake_writer(store, &store->closing);
-    pthread_join(store->writer, NULL);
+    thread_stop(&store->writer);
     if (store->shipper)
         shipper_stop(store->shipper);
     struct store_counts counts = store_counts(store);

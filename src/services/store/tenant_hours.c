@@ -12,7 +12,7 @@ enum { TRACES_PER_STEP = 50000 };
 #define PIECE_BYTES_MAX MIB
 
 /* One step's work on one hour. */
-struct tallying {
+struct aggregation {
     struct database *db;
     const struct field *fields[2];
     struct period rest; /* of the hour */
@@ -69,7 +69,7 @@ static void visit_aggregates(struct database *db, int64_t start_us, struct span 
     }
 }
 
-static struct aggregate *aggregate_for(struct tallying *t, const struct trace *labels) {
+static struct aggregate *aggregate_for(struct aggregation *t, const struct trace *labels) {
     buf_clear(&t->piece);
     record_encode_fields(labels, t->fields, COUNT(t->fields), &t->piece);
     struct group *group = t->piece.failed ? NULL : groups_get(&t->groups, buf_span(&t->piece));
@@ -78,14 +78,14 @@ static struct aggregate *aggregate_for(struct tallying *t, const struct trace *l
 }
 
 static void take_rollup(void *context, const struct rollup *rollup) {
-    struct tallying *t = context;
+    struct aggregation *t = context;
     struct aggregate *aggregate = aggregate_for(t, rollup->labels);
     if (aggregate && !aggregate_merge_encoded(aggregate, rollup->aggregate))
         database_fail(t->db, DATABASE_BAD_ROW);
 }
 
 static bool take_trace(void *context, const struct record *record) {
-    struct tallying *t = context;
+    struct aggregation *t = context;
     int64_t time_us = request_id_unix_us(record->trace.id);
     if (++t->seen > TRACES_PER_STEP && time_us > t->last_us) {
         t->rest.to_us = time_us;
@@ -98,7 +98,7 @@ static bool take_trace(void *context, const struct record *record) {
     return !t->overflow;
 }
 
-static void save(struct tallying *t, int64_t start_us) {
+static void save(struct aggregation *t, int64_t start_us) {
     struct buf aggregates = buf_with_limit(AGGREGATES_BYTES_MAX);
     for (size_t i = 0; i < t->groups.count && !t->overflow; i++) {
         buf_clear(&t->piece);
@@ -115,11 +115,11 @@ static void save(struct tallying *t, int64_t start_us) {
 }
 
 static void extend_hour(struct database *db, int64_t start_us) {
-    struct tallying t = {.db = db,
-                         .fields = {field_named(SPAN("tenant")), field_named(SPAN("tier"))},
-                         .rest = {start_us, start_us + US_PER_HOUR},
-                         .groups = groups_with_limit(TENANT_HOURS_KEYS_MAX),
-                         .piece = buf_with_limit(PIECE_BYTES_MAX)};
+    struct aggregation t = {.db = db,
+                            .fields = {field_named(SPAN("tenant")), field_named(SPAN("tier"))},
+                            .rest = {start_us, start_us + US_PER_HOUR},
+                            .groups = groups_with_limit(TENANT_HOURS_KEYS_MAX),
+                            .piece = buf_with_limit(PIECE_BYTES_MAX)};
     struct statement *row =
         database_query(db, "SELECT covered_us, tallies FROM tenant_hours WHERE start_us = ?1",
                        SQL_VALUES(SQL_INT(start_us)));

@@ -58,7 +58,7 @@ static void grant_all(struct admission *a, int64_t now) {
         send_mail(CONTAINER_OF(entry, struct permit, entry));
 }
 
-/* The newest queue entry keeps the time, as it is likely to wait longest. */
+/* The newest entry keeps the time, as it is likely to wait longest. */
 static void unlock(struct admission *a) {
     struct scheduler *scheduler = &a->scheduler;
     if (a->timekeeper && a->timekeeper->entry.state != QUEUE_ENTRY_QUEUED)
@@ -177,10 +177,10 @@ void admission_note_cache(struct admission *a, const struct cached_prefix *news)
     unlock(a);
 }
 
-void admission_go_apart(struct admission *a, int64_t nodes, bool only_new) {
+void admission_partition(struct admission *a, int64_t nodes, bool only_new) {
     pthread_mutex_lock(&a->lock);
     if (!only_new || !a->scheduler.is_shared)
-        scheduler_go_apart(&a->scheduler, nodes);
+        scheduler_partition(&a->scheduler, nodes);
     a->queued_elsewhere = a->in_flight_elsewhere = 0;
     unlock(a);
 }

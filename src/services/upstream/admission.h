@@ -1,5 +1,5 @@
 /* admission.h: a scheduler that all loops share. Any thread, behind a short lock.
- * Counted by the states that share it. A pass belongs to its call and that call's loop: a grant
+ * Counted by the states that share it. A permit belongs to its call and that call's loop: a grant
  * made on another loop reaches it through the mailbox. */
 #pragma once
 #include "core/policy/scheduler/sharing.h"
@@ -21,7 +21,7 @@ struct admission *admission_hold(struct admission *admission);
 void admission_release(struct admission *admission); /* accepts NULL */
 void admission_configure(struct admission *admission, const struct upstream *upstream);
 
-/* False while nothing is limited, so that foreground calls need no pass and take no lock. */
+/* False while nothing is limited, so that foreground calls need no permit and no lock. */
 bool admission_has_limits(const struct admission *admission);
 int64_t admission_queued(const struct admission *admission); /* NULL for the whole process */
 
@@ -35,7 +35,7 @@ MUST_USE bool permit_enqueue(struct permit *permit, int64_t limit, int64_t now);
 struct permit_news {
     bool granted;
     struct forecast forecast; /* unless granted */
-    int64_t ask_again_at;     /* one waiting pass keeps the scheduler's time; else NEVER */
+    int64_t ask_again_at;     /* one waiting permit keeps the scheduler's time; else NEVER */
 };
 
 /* Call it when woken. */
@@ -50,7 +50,7 @@ void admission_learn(struct admission *admission, struct permit *permit,
 void admission_note_cache(struct admission *admission, const struct cached_prefix *news);
 
 /* See sharing.h. With `only_new`, one that is already shared stays as it is. */
-void admission_go_apart(struct admission *admission, int64_t nodes, bool only_new);
+void admission_partition(struct admission *admission, int64_t nodes, bool only_new);
 /* False while it has neither a limit nor a request. */
 bool admission_report(struct admission *admission, struct scheduler_report *report, int64_t now);
 bool admission_hear(struct admission *admission, const struct scheduler_report *reports,

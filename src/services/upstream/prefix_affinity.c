@@ -16,10 +16,6 @@ struct prefix_affinity *prefix_affinity_new(void) {
     return calloc(1, sizeof(struct prefix_affinity));
 }
 
-void prefix_affinity_free(struct prefix_affinity *affinity) {
-    free(affinity);
-}
-
 static uint64_t place_of(const struct upstream *upstream) {
     return span_hash(span_of(upstream->name)) << REPLICA_BITS & PLACE_MASK;
 }

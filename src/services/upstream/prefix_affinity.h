@@ -7,8 +7,7 @@
 
 struct prefix_affinity;
 
-struct prefix_affinity *prefix_affinity_new(void);
-void prefix_affinity_free(struct prefix_affinity *affinity);
+struct prefix_affinity *prefix_affinity_new(void); /* one block, for free() */
 
 void prefix_affinity_note(struct prefix_affinity *affinity, const struct references *issued,
                           const struct upstream *upstream, size_t replica);

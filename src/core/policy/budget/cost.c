@@ -12,8 +12,7 @@ bool cost_is_free(const struct price *price) {
            0;
 }
 
-/* Takes up to `count` tokens out of `*rest`, so that counts which don't add up cost nothing extra.
- */
+/* Takes up to `count` tokens out of `*rest`, so that counts which don't add up cost no more. */
 static int64_t take(int64_t *rest, int64_t count) {
     count = MIN(MAX(count, 0), *rest);
     *rest -= count;
@@ -73,11 +72,11 @@ double cost_of_usage(const struct price *price, const struct usage *usage) {
 /* A pass at a model without a price is taken to cost what the call's own does. */
 static void add_pass(struct cost *cost, const struct config *config, const struct model *model,
                      const struct price *own, struct occasion occasion,
-                     const struct model_pass *permit) {
-    struct price other = permit->model.at ? model_other_price(config, model, permit->model) : *own;
+                     const struct model_pass *pass) {
+    struct price other = pass->model.at ? model_other_price(config, model, pass->model) : *own;
     cost->estimated |= isnan(other.input);
     occasion.is_off_peak = price_is_off_peak(&other, occasion.unix_s);
-    add_tokens(cost, isnan(other.input) ? own : &other, occasion, &permit->usage, &permit->media);
+    add_tokens(cost, isnan(other.input) ? own : &other, occasion, &pass->usage, &pass->media);
 }
 
 struct cost cost_of_reply(const struct config *config, const struct model *model,
@@ -93,9 +92,9 @@ struct cost cost_of_reply(const struct config *config, const struct model *model
     if (!billing->passes)
         add_tokens(&cost, &price, occasion, usage, &billing->media);
     for (struct model_pass *next = billing->passes; next; next = next->next) {
-        struct model_pass permit = *next;
-        permit.model = span_equal(permit.model, served) ? SPAN_NONE : permit.model;
-        add_pass(&cost, config, model, &price, occasion, &permit);
+        struct model_pass pass = *next;
+        pass.model = span_equal(pass.model, served) ? SPAN_NONE : pass.model;
+        add_pass(&cost, config, model, &price, occasion, &pass);
     }
     if (billing->drawing)
         add_pass(&cost, config, model, &price, (struct occasion){.unix_s = unix_s},
@@ -122,21 +121,21 @@ double cost_estimate(const struct price *price, const struct request_extras *ext
     return cost.usd;
 }
 
-bool cost_fit(const struct remaining_cost *remaining_cost, const struct price *price,
+bool cost_fit(const struct remaining_cost *remaining, const struct price *price,
               struct purchase *purchase, struct max_cost *max_cost) {
     enum { MANY = 1000000 }; /* so that taking the input's cost away loses no precision */
     *max_cost = (struct max_cost){0};
-    if (isnan(remaining_cost->limit_usd))
+    if (isnan(remaining->limit_usd))
         return true;
     const struct request_extras *extras = &purchase->extras;
     max_cost->input_usd = cost_estimate(price, extras, purchase->unix_s, purchase->input_tokens, 0);
-    double left = remaining_cost->limit_usd - remaining_cost->spent_usd - max_cost->input_usd,
+    double left = remaining->limit_usd - remaining->spent_usd - max_cost->input_usd,
            largest_output = 0;
-    for (size_t i = 0; i < remaining_cost->open_count; i++) {
-        left -= remaining_cost->open[i].input_usd +
-                (remaining_cost->streams ? 0 : remaining_cost->open[i].output_usd);
+    for (size_t i = 0; i < remaining->open_count; i++) {
+        left -=
+            remaining->open[i].input_usd + (remaining->streams ? 0 : remaining->open[i].output_usd);
         largest_output =
-            fmax(largest_output, remaining_cost->streams ? remaining_cost->open[i].output_usd : 0);
+            fmax(largest_output, remaining->streams ? remaining->open[i].output_usd : 0);
     }
     if (!(left >= largest_output)) /* written so that a missing price fails too */
         return false;

@@ -46,8 +46,6 @@ struct purchase {
     int64_t unix_s;
 };
 
-/* Lowers `purchase->cap` to what the remaining cost can pay for. False if that is too little to be
- * of use.
- */
-MUST_USE bool cost_fit(const struct remaining_cost *remaining_cost, const struct price *price,
+/* Lowers `purchase->cap` to what the money left buys. False if that is too little to be of use. */
+MUST_USE bool cost_fit(const struct remaining_cost *remaining, const struct price *price,
                        struct purchase *purchase, struct max_cost *max_cost);

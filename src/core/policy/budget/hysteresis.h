@@ -1,5 +1,4 @@
-/* hysteresis.h: turns a noisy signal into a steady yes or no. Pure functions; a zeroed hysteresis
- * is off. */
+/* hysteresis.h: turns a noisy signal into a steady yes or no. Pure. Zeroed, it is off. */
 #pragma once
 #include "lib/base/clock.h"
 
@@ -13,8 +12,7 @@ struct hysteresis {
 
 struct reading {
     double value;
-    bool
-        trusted; /* it rests on enough calls to turn a hysteresis on. Any reading can keep one on */
+    bool trusted; /* it rests on enough calls to turn one on. Any reading can keep one on */
 };
 
 /* On once above the threshold. Off after HYSTERESIS_CALM_NS below HYSTERESIS_CALM_SHARE of it, or

@@ -1,4 +1,4 @@
-/* job_policy.h: when a job's item or notice is tried again, and when the job will end.
+/* job_policy.h: when a job's item or message is tried again, and when the job will end.
  * Pure functions. Times are Unix microseconds, since they are stored. */
 #pragma once
 #include "lib/base/base.h"

@@ -6,7 +6,7 @@ const char *const run_limit_names[RUN_LIMIT_COUNT] = {"max_total_ms", "max_calls
                                                       "max_repeats", "max_tool_failures"};
 
 /* What the other parts mean for one call. */
-struct health_status {
+struct run_totals {
     struct span workflow; /* whose parts count; absent for all */
     int64_t calls, repeats;
     int64_t approval_us, held_until_us;
@@ -46,7 +46,7 @@ static int64_t most_repeats(const struct run_log *log, const struct run_part *ow
     return most;
 }
 
-static void add_earlier_call(struct health_status *s, const struct run_entry *entry,
+static void add_earlier_call(struct run_totals *s, const struct run_entry *entry,
                              const struct run_ask *ask) {
     const struct run_part *part = &entry->part;
     if (run_part_is(part, PART_REFUSED))
@@ -62,11 +62,11 @@ static void add_earlier_call(struct health_status *s, const struct run_entry *en
     }
 }
 
-static struct health_status health_status_of(const struct run_log *log, const struct run_part *own,
-                                             const struct run_ask *ask, struct span workflow) {
-    struct health_status s = {.workflow = workflow,
-                              .repeats = most_repeats(log, own, workflow),
-                              .held_until_us = INT64_MAX};
+static struct run_totals totals_of(const struct run_log *log, const struct run_part *own,
+                                   const struct run_ask *ask, struct span workflow) {
+    struct run_totals s = {.workflow = workflow,
+                           .repeats = most_repeats(log, own, workflow),
+                           .held_until_us = INT64_MAX};
     bool is_earlier = true;
     int64_t approved_until_us = 0;
     for (const struct run_entry *entry = log->entries; entry < log->entries + log->count; entry++) {
@@ -94,7 +94,7 @@ static struct run_ruling stop(struct run_ruling ruling, enum run_limit limit, do
     return ruling;
 }
 
-static struct run_ruling judge_cost(struct run_ruling ruling, const struct health_status *s,
+static struct run_ruling judge_cost(struct run_ruling ruling, const struct run_totals *s,
                                     const struct run_part *own, const struct run_ask *ask,
                                     double limit_usd, bool may_wrap_up) {
     double free_usd = limit_usd - s->spent_usd - s->held_usd;
@@ -125,7 +125,7 @@ static struct run_ruling judge_in(const struct run_log *log, const struct run_as
         return log->count < RUN_PARTS_MAX
                    ? ruling
                    : stop(ruling, RUN_LIMIT_COUNT, (double)log->count, RUN_PARTS_MAX, false);
-    struct health_status s = health_status_of(log, own, ask, workflow);
+    struct run_totals s = totals_of(log, own, ask, workflow);
     if (owner.max_total_ms != NONE) {
         int64_t zero_us = run_log_start_us(log) + s.approval_us;
         ruling.deadline_us = zero_us + owner.max_total_ms * 1000;

@@ -49,7 +49,6 @@ bool run_has_limits(const struct run_owner *owner);
 struct run_ruling run_judge(const struct run_log *log, const struct run_ask *ask);
 
 enum { RUN_WITHDRAWN_MAX = 32 };
-/* The tools that have failed too often for a call in that workflow. The names borrow from the log.
- */
+/* The tools that have failed too often for a call in that workflow. The names borrow the log. */
 size_t run_withdrawn_tools(const struct run_log *log, struct span workflow,
                            struct span names[RUN_WITHDRAWN_MAX]);

@@ -25,7 +25,7 @@ struct signals {
     size_t ttft_p95_bucket;
 };
 
-/* Counts a call as ending at `signals->now`, unless it is counted apart. */
+/* Counts a call as ending at `signals->now`, unless it is excluded from the SLO. */
 void signals_add(struct signals *signals, const struct trace *trace);
 /* The next moment at which old calls may leave a window, or NEVER. */
 int64_t signals_next_change(const struct signals *signals);

@@ -99,7 +99,7 @@ void lease_note(struct lease *lease, const struct use *before, const struct use 
         lease->spent[period] = quota_add(lease->spent[period], costs[period]);
 }
 
-bool lease_is_pressing(const struct lease *lease) {
+bool lease_is_urgent(const struct lease *lease) {
     bool any = false;
     for (int kind = 0; kind < LEASE_KINDS; kind++)
         any |= is_limited(lease, kind) &&
@@ -219,15 +219,15 @@ void lease_take_answer(struct lease *lease, struct use *use, const struct lease_
     raise_spend(use, totals);
 }
 
-void lease_overhear(struct lease *lease, struct use *use, const struct lease_totals *totals,
-                    bool is_settled) {
+void lease_hear_news(struct lease *lease, struct use *use, const struct lease_totals *totals,
+                     bool is_settled) {
     if (is_settled)
         take_gauges(lease, use, totals);
     if (totals->day == lease->day)
         raise_spend(use, totals->spent);
 }
 
-struct use lease_use_apart(const struct lease *lease, const struct use *use, int64_t nodes) {
+struct use lease_use_partitioned(const struct lease *lease, const struct use *use, int64_t nodes) {
     struct use apart = *use;
     int64_t *totals[] = {&apart.spent_today, &apart.spent_this_month};
     for (int period = 0; period < PERIOD_COUNT; period++) {
@@ -240,8 +240,8 @@ struct use lease_use_apart(const struct lease *lease, const struct use *use, int
     return apart;
 }
 
-void lease_note_apart(struct lease *lease, const struct use *before, struct use *use,
-                      int64_t nodes) {
+void lease_note_partitioned(struct lease *lease, const struct use *before, struct use *use,
+                            int64_t nodes) {
     double others = (double)(nodes - 1);
     use->requests.level += others * (use->requests.level - before->requests.level);
     use->tokens.level =

@@ -61,7 +61,7 @@ bool lease_covers(struct lease *lease, const struct estimate *estimate, bool has
 /* Books a call's change to `use`. */
 void lease_note(struct lease *lease, const struct use *before, const struct use *use);
 /* Whether to report at once: it is running low, or so little is left that others may be waiting. */
-bool lease_is_pressing(const struct lease *lease);
+bool lease_is_urgent(const struct lease *lease);
 bool lease_has_room(const struct lease *lease);
 /* Own spend that no answer of the store has counted. */
 int64_t lease_unconfirmed(const struct lease *lease, int period);
@@ -78,11 +78,11 @@ void lease_take_back(struct lease *lease, const struct lease_report *report);
 void lease_take_answer(struct lease *lease, struct use *use, const struct lease_report *report,
                        const struct lease_answer *answer);
 /* Totals after another node's report. Unless `is_settled`, only the spend is taken. */
-void lease_overhear(struct lease *lease, struct use *use, const struct lease_totals *totals,
-                    bool is_settled);
+void lease_hear_news(struct lease *lease, struct use *use, const struct lease_totals *totals,
+                     bool is_settled);
 
 /* While the store is down, a node takes each of the others to use as much as it does. So together
  * they use what was left. The first gives the use to judge by; the second follows lease_note. */
-struct use lease_use_apart(const struct lease *lease, const struct use *use, int64_t nodes);
-void lease_note_apart(struct lease *lease, const struct use *before, struct use *use,
-                      int64_t nodes);
+struct use lease_use_partitioned(const struct lease *lease, const struct use *use, int64_t nodes);
+void lease_note_partitioned(struct lease *lease, const struct use *before, struct use *use,
+                            int64_t nodes);

@@ -12,7 +12,7 @@ struct quota_time {
     int64_t day; /* since 1970, in UTC */
 };
 
-/* It holds a minute's allowance, and drains at that rate. */
+/* A leaky bucket: it holds a minute's worth, and drains at that rate. */
 struct bucket {
     double level, per_minute;
     int64_t at;
@@ -51,8 +51,7 @@ struct quota_verdict {
 
 /* Brings it up to date. Call this before the others. */
 void use_advance(struct use *use, struct quota_time time);
-/* Makes its buckets drain at this quota's rates from now on, as a tier or a reload can change them.
- */
+/* Makes its buckets drain at this quota's rates from now on, which a tier or a reload changes. */
 void quota_adopt(const struct quota *quota, struct use *use);
 struct quota_verdict quota_judge(const struct quota *quota, const struct use *use,
                                  const struct estimate *estimate);

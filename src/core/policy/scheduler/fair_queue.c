@@ -7,27 +7,22 @@
 /* Service is kept in whole numbers, so it is scaled up before a weight divides it. */
 enum { SERVICE_SCALE = 1024 };
 
-static struct flow **slot_of(struct fair_queue *queue, uint64_t key) {
-    struct flow **slot = &queue->buckets[key % FLOW_BUCKETS];
-    while (*slot && (*slot)->key != key)
-        slot = &(*slot)->next_in_bucket;
-    return slot;
-}
-
 static struct flow *hold_flow(struct fair_queue *queue, struct flow *parent, uint64_t name) {
     uint64_t key = random_next(&(struct random){(uint64_t)(uintptr_t)parent * 31 + name});
-    struct flow **slot = slot_of(queue, key);
-    if (!*slot && (*slot = calloc(1, sizeof **slot)))
-        **slot = (struct flow){.parent = parent, .key = key, .weight = 1};
-    if (*slot)
-        (*slot)->entries++;
-    return *slot;
+    struct flow *flow = MAP_FIND(&queue->flows, MAP_KEY(key), struct flow, node);
+    if (!flow && (flow = malloc(sizeof *flow))) {
+        *flow = (struct flow){.parent = parent, .key = key, .weight = 1};
+        map_add(&queue->flows, &flow->node, MAP_KEY(flow->key));
+    }
+    if (flow)
+        flow->entries++;
+    return flow;
 }
 
 static void release_flow(struct fair_queue *queue, struct flow *flow) {
     if (--flow->entries)
         return;
-    *slot_of(queue, flow->key) = flow->next_in_bucket;
+    map_remove(&queue->flows, &flow->node);
     free(flow);
 }
 
@@ -48,8 +43,6 @@ static void leave_backlog(struct flow *flow) {
 }
 
 bool fair_queue_add(struct fair_queue *queue, struct queue_entry *entry) {
-    if (!queue->buckets && !(queue->buckets = calloc(FLOW_BUCKETS, sizeof(void *))))
-        return false;
     struct flow *tenant = hold_flow(queue, &queue->classes[entry->class], entry->tenant);
     struct flow *user = tenant ? hold_flow(queue, tenant, entry->user) : NULL;
     if (!user) {
@@ -111,8 +104,7 @@ void fair_queue_settle(struct fair_queue *queue, struct queue_entry *entry, int6
 int64_t fair_queue_ahead(const struct fair_queue *queue, const struct queue_entry *entry) {
     const struct flow *flow = entry->flow;
     double turns = (double)MIN(MAX(entry->number - flow->departures, 0) + 1, flow->waiting);
-    /* While it has its turns, each of its siblings has theirs, as far as they have queue entries.
-     */
+    /* While it has its turns, each of its siblings has theirs, as far as they have entries. */
     for (; flow->parent; flow = flow->parent) {
         double others = turns * (flow->parent->backlogged_weight - flow->weight) / flow->weight;
         turns += MIN(others, (double)(flow->parent->waiting - flow->waiting));
@@ -121,9 +113,4 @@ int64_t fair_queue_ahead(const struct fair_queue *queue, const struct queue_entr
     for (int class = 0; class < (int)entry->class; class ++)
         ahead += queue->classes[class].waiting;
     return ahead;
-}
-
-void fair_queue_free(struct fair_queue *queue) {
-    free(queue->buckets);
-    queue->buckets = NULL;
 }

@@ -1,17 +1,19 @@
-/* fair_queue.h: the order in which waiting queue entries go. Within a class: the tenant that has
+/* fair_queue.h: the order in which waiting entries go. Within a class: the tenant that has
  * had the least service for its weight, then likewise among its users, then the earliest deadline.
- * Pure: the caller does the locking. Owns its flows, which last only while they have queue entries,
- * so the queue's own bound covers them. Borrows the queue entries. */
+ * Pure: the caller does the locking. Owns its flows, which last only while they have entries,
+ * so the queue's own bound covers them. Borrows the entries. */
 #pragma once
 #include "core/policy/scheduler/queue_entry.h"
+#include "lib/base/map.h"
 
-enum { CLASS_COUNT = CLASS_BACKGROUND + 1, FLOW_BUCKETS = 1024 };
+enum { CLASS_COUNT = CLASS_BACKGROUND + 1 };
 
 /* A class, a tenant in a class, or a user of a tenant. */
 struct flow {
     struct heap_node place; /* among its parent's backlog; the key is its service */
     struct heap_node *backlog;
-    struct flow *parent, *next_in_bucket;
+    struct flow *parent;
+    struct map_node node;
     uint64_t key;
     double weight;
     int64_t waiting, entries; /* the second counts granted ones too */
@@ -21,24 +23,22 @@ struct flow {
     double backlogged_weight;
 };
 
-/* Zeroed, it is empty. */
+/* Zeroed, it is empty. Its owner frees the map, once every entry has been settled. */
 struct fair_queue {
     struct flow classes[CLASS_COUNT];
-    struct flow **buckets; /* only once something has had to wait */
+    struct map flows;
 };
 
 /* False without memory. */
 MUST_USE bool fair_queue_add(struct fair_queue *queue, struct queue_entry *entry);
 /* The next of that class, or NULL. */
 struct queue_entry *fair_queue_peek(const struct fair_queue *queue, enum call_class class);
-/* Takes a queue entry out of the order. Its flows are charged what it is likely to use. */
+/* Takes an entry out of the order. Its flows are charged what it is likely to use. */
 void fair_queue_take(struct queue_entry *entry, int64_t service);
-/* For a queue entry that was taken: corrects that charge, and lets go of its flows. */
+/* For an entry that was taken: corrects that charge, and lets go of its flows. */
 void fair_queue_settle(struct fair_queue *queue, struct queue_entry *entry, int64_t correction);
 /* About how many go before it, if no more arrive. */
 int64_t fair_queue_ahead(const struct fair_queue *queue, const struct queue_entry *entry);
-/* After every queue entry has been settled. */
-void fair_queue_free(struct fair_queue *queue);
 
 static inline int64_t service_of(int64_t input_tokens, int64_t output_tokens) {
     return input_tokens + 2 * output_tokens;

@@ -112,7 +112,7 @@ static double unseen_use(const struct rate_meter *meter, int unit) {
 /* Notes a use of its own, and returns what to take from a bucket for it. */
 static double note_use(struct rate_meter *meter, int unit, double amount) {
     meter->used[unit] += amount;
-    if (meter->is_apart)
+    if (meter->is_partitioned)
         return amount * (double)(meter->other_nodes + 1);
     meter->lately[0][unit] += amount;
     return amount;
@@ -238,7 +238,7 @@ void rate_meter_hear(struct rate_meter *meter, const struct meter_report *others
         struct minute_bucket *configured = &meter->configured[unit];
         add(configured, -(double)others->used[unit]);
         add(&meter->learned[unit], -fmax((double)others->used[unit], 0));
-        if (meter->is_apart) /* it is new, or has missed some of their use */
+        if (meter->is_partitioned) /* it is new, or has missed some of their use */
             add(configured, fmin((double)others->level[unit] - configured->level, 0));
 
         meter->others_foreground[unit] = (double)others->foreground[unit];
@@ -246,11 +246,11 @@ void rate_meter_hear(struct rate_meter *meter, const struct meter_report *others
     meter->others_paused_until =
         others->pause ? now + MIN(others->pause, LONGEST_PAUSE_MS * NS_PER_MS) : 0;
     meter->other_nodes = nodes - 1;
-    meter->is_apart = false;
+    meter->is_partitioned = false;
 }
 
-void rate_meter_go_apart(struct rate_meter *meter, int64_t nodes) {
+void rate_meter_partition(struct rate_meter *meter, int64_t nodes) {
     memset(meter->lately, 0, sizeof meter->lately);
     meter->other_nodes = nodes - 1;
-    meter->is_apart = true;
+    meter->is_partitioned = true;
 }

@@ -41,7 +41,7 @@ struct rate_meter {
 
     /* In a cluster, each node keeps the whole buckets, and takes the others' use from them. */
     int64_t other_nodes;
-    bool is_apart;                /* it cannot hear them, so it counts its own use for each */
+    bool is_partitioned;          /* it cannot hear them, so it counts its own use for each */
     double used[RATE_UNIT_COUNT]; /* since the start */
     /* Its own use between the latest reports. The others may have used as much, unseen so far. */
     double lately[METER_REPORTS_UNSEEN][RATE_UNIT_COUNT];
@@ -58,11 +58,11 @@ struct meter_report {
 void rate_meter_configure(struct rate_meter *meter, int64_t requests_per_minute,
                           int64_t tokens_per_minute);
 bool rate_meter_has_limits(const struct rate_meter *meter);
-/* How long until the queue entry may go; 0 for now. `is_overdue` waives background's headroom. */
+/* How long until the entry may go; 0 for now. `is_overdue` waives background's headroom. */
 int64_t rate_meter_wait(struct rate_meter *meter, const struct queue_entry *entry, bool is_overdue,
                         int64_t now);
 void rate_meter_enter(struct rate_meter *meter, struct queue_entry *entry, int64_t now);
-/* With the head of the queue entry's reply. */
+/* With the head of the entry's reply. */
 void rate_meter_learn(struct rate_meter *meter, struct queue_entry *entry,
                       const struct reported_rates *rates, int64_t now);
 void rate_meter_note_cache(struct rate_meter *meter, const struct cached_prefix *news, int64_t now);
@@ -73,4 +73,4 @@ void rate_meter_leave(struct rate_meter *meter, struct queue_entry *entry,
 struct meter_report rate_meter_report(struct rate_meter *meter, int64_t now);
 void rate_meter_hear(struct rate_meter *meter, const struct meter_report *others, int64_t nodes,
                      int64_t now);
-void rate_meter_go_apart(struct rate_meter *meter, int64_t nodes);
+void rate_meter_partition(struct rate_meter *meter, int64_t nodes);

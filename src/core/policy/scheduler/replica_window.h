@@ -1,6 +1,6 @@
 /* replica_window.h: when one replica can take another request, under `concurrency: auto`.
- * Pure: the time is passed in, and the caller does the locking. Borrows its queue entries.
- * docs/scheduling.md explains the rules. */
+ * Pure: the time is passed in, and the caller does the locking. Borrows its entries.
+ * docs/guides/scheduling.md explains the rules. */
 #pragma once
 #include "core/policy/scheduler/moving_limit.h"
 #include "core/policy/scheduler/queue_entry.h"
@@ -56,7 +56,7 @@ void replica_window_first_token(struct replica_window *window, struct queue_entr
                                 int64_t now);
 void replica_window_leave(struct replica_window *window, struct queue_entry *entry,
                           const struct queue_entry_end *end, int64_t now);
-/* How long the queue entry's first token would take, if it were sent now. 0 if unknown. */
+/* How long the entry's first token would take, if it were sent now. 0 if unknown. */
 int64_t replica_window_expected_ttft(const struct replica_window *window,
                                      const struct queue_entry *entry);
 

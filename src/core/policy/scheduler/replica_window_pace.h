@@ -1,7 +1,5 @@
-/* replica_window_pace.h: what the pace of a replica window's streams tells about its replica.
- * Private to replica_window.c. Pure: the time is passed in, and the caller does the locking.
- * Borrows the replica window and its queue entries.
- */
+/* replica_window_pace.h: what the pace of its streams tells about a replica. Private to
+ * replica_window.c, and pure as that is. */
 #pragma once
 #include "core/policy/scheduler/replica_window.h"
 

@@ -16,7 +16,7 @@ bool scheduler_init(struct scheduler *scheduler, size_t replica_count) {
     *scheduler =
         (struct scheduler){.concurrency = CONCURRENCY_UNLIMITED,
                            .typical_output = FIRST_OUTPUT_GUESS,
-                           .replica_window_count = replica_count,
+                           .replica_count = replica_count,
                            .windows = calloc(replica_count, sizeof(struct replica_window))};
     list_init(&scheduler->arrivals);
     for (size_t i = 0; scheduler->windows && i < replica_count; i++)
@@ -31,7 +31,7 @@ void scheduler_configure(struct scheduler *scheduler, int64_t concurrency,
 }
 
 void scheduler_free(struct scheduler *scheduler) {
-    fair_queue_free(&scheduler->queue);
+    map_free(&scheduler->queue.flows);
     free(scheduler->windows);
     free(scheduler->peers);
 }
@@ -39,8 +39,9 @@ void scheduler_free(struct scheduler *scheduler) {
 int64_t scheduler_places(const struct scheduler *scheduler, const struct replica_window *window) {
     if (!scheduler->is_shared)
         return scheduler->concurrency;
-    return scheduler->nodes_apart ? MAX(scheduler->concurrency / scheduler->nodes_apart, 1)
-                                  : MIN(window->places, scheduler->concurrency);
+    return scheduler->nodes_partitioned
+               ? MAX(scheduler->concurrency / scheduler->nodes_partitioned, 1)
+               : MIN(window->places, scheduler->concurrency);
 }
 
 bool scheduler_background_is_overdue(const struct scheduler *scheduler, int64_t now) {
@@ -55,14 +56,14 @@ static bool has_room(const struct scheduler *scheduler, struct replica_window *w
            window->in_flight < scheduler_places(scheduler, window);
 }
 
-/* The replica with room that has the fewest requests, unless the queue entry has an affinity. */
+/* The replica with room that has the fewest requests, unless the entry has an affinity. */
 static int find_room(struct scheduler *scheduler, const struct queue_entry *entry, uint64_t among,
                      bool is_overdue, int64_t now) {
     int best = NONE;
     if (rate_meter_wait(&scheduler->meter, entry, is_overdue, now) > 0)
         return NONE;
-    for (size_t step = 0; step < scheduler->replica_window_count; step++) {
-        size_t replica = (entry->preferred_replica + step) % scheduler->replica_window_count;
+    for (size_t step = 0; step < scheduler->replica_count; step++) {
+        size_t replica = (entry->preferred_replica + step) % scheduler->replica_count;
         struct replica_window *window = &scheduler->windows[replica];
         if (!((entry->replicas & among) >> replica & 1) ||
             (best != NONE && window->in_flight >= scheduler->windows[best].in_flight) ||
@@ -77,7 +78,7 @@ static int find_room(struct scheduler *scheduler, const struct queue_entry *entr
 
 static void count_queued(struct scheduler *scheduler, const struct queue_entry *entry, int change) {
     scheduler->queued += change;
-    for (size_t i = 0; i < scheduler->replica_window_count; i++)
+    for (size_t i = 0; i < scheduler->replica_count; i++)
         scheduler->wanting[entry->class][i] += entry->replicas >> i & 1 ? change : 0;
 }
 
@@ -145,11 +146,11 @@ static struct queue_entry *grant_queued(struct scheduler *scheduler, struct queu
     return entry;
 }
 
-/* The oldest queue entry of the most urgent class that may go to one of these replicas, or NULL. */
+/* The oldest entry of the most urgent class that may go to one of these replicas, or NULL. */
 static struct queue_entry *oldest_for(struct scheduler *scheduler, uint64_t among) {
     for (int class = 0; class < CLASS_COUNT; class ++) {
         bool any = false;
-        for (size_t i = 0; i < scheduler->replica_window_count; i++)
+        for (size_t i = 0; i < scheduler->replica_count; i++)
             any |= (among >> i & 1) && scheduler->wanting[class][i];
         if (!any)
             continue;
@@ -225,7 +226,7 @@ struct forecast scheduler_forecast(struct scheduler *scheduler, const struct que
                                 .ttft = NONE};
     if (drain->samples >= DRAIN_SAMPLES)
         forecast.wait = MAX(forecast.wait, (forecast.position - 1) * drain->interval);
-    for (size_t i = 0; i < scheduler->replica_window_count; i++)
+    for (size_t i = 0; i < scheduler->replica_count; i++)
         if (entry->replicas >> i & 1)
             forecast.ttft = tighter_limit(
                 forecast.ttft, replica_window_expected_ttft(&scheduler->windows[i], entry));

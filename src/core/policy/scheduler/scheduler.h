@@ -1,8 +1,7 @@
 /* scheduler.h: decides when each request goes to an upstream, and to which replica. Once sent, a
  * request can only be cancelled, so that moment is the gateway's one lever. Pure: the time is
- * passed in, and the caller does the locking. Borrows each queue entry from scheduler_try or
- * scheduler_enqueue until scheduler_leave. After any change, call scheduler_next until it gives
- * NULL. */
+ * passed in, and the caller does the locking. Borrows each entry from scheduler_try or
+ * scheduler_enqueue to scheduler_leave. After any change, call scheduler_next until NULL. */
 #pragma once
 #include "core/policy/scheduler/fair_queue.h"
 #include "core/policy/scheduler/rate_meter.h"
@@ -13,8 +12,7 @@ struct scheduler {
     struct fair_queue queue;
     struct link arrivals;
     int64_t queued, in_flight;
-    int32_t wanting[CLASS_COUNT]
-                   [CONFIG_REPLICAS_MAX]; /* queued queue entries that may go to each */
+    int32_t wanting[CLASS_COUNT][CONFIG_REPLICAS_MAX]; /* queued entries that may go to each */
     struct rate_meter meter;
     int64_t typical_output;
     int64_t background_went_at; /* or began to wait */
@@ -22,12 +20,12 @@ struct scheduler {
     struct drain {
         int64_t last_at, interval, samples;
     } drains[2];
-    size_t replica_window_count;
+    size_t replica_count;
     struct replica_window *windows;
 
     /* In a cluster; see sharing.h. */
     bool is_shared;
-    int64_t nodes_apart; /* 0 while it hears from the others */
+    int64_t nodes_partitioned; /* 0 while it hears from the others */
     struct scheduler_peer {
         uint64_t node;
         int64_t used[RATE_SHARED_COUNT]; /* in its latest report */
@@ -46,19 +44,18 @@ int64_t scheduler_places(const struct scheduler *scheduler, const struct replica
 /* Whether background that is queued has waited for so long that it goes first. */
 bool scheduler_background_is_overdue(const struct scheduler *scheduler, int64_t now);
 
-/* Grants the queue entry if nothing goes before it and there is room. */
+/* Grants the entry if nothing goes before it and there is room. */
 bool scheduler_try(struct scheduler *scheduler, struct queue_entry *entry, int64_t now);
 /* False without memory. */
 MUST_USE bool scheduler_enqueue(struct scheduler *scheduler, struct queue_entry *entry,
                                 int64_t now);
-/* Grants the next queue entry that can go, or gives NULL. */
+/* Grants the next entry that can go, or gives NULL. */
 struct queue_entry *scheduler_next(struct scheduler *scheduler, int64_t now);
-/* Paces and buckets change by themselves, so while any queue entry waits, ask at least this often.
- */
+/* Paces and buckets change by themselves, so while any entry waits, ask at least this often. */
 enum { SCHEDULER_TICK_MS = 5 };
 
 void scheduler_first_token(struct scheduler *scheduler, struct queue_entry *entry, int64_t now);
-/* For a queue entry in any state. */
+/* For an entry in any state. */
 void scheduler_leave(struct scheduler *scheduler, struct queue_entry *entry,
                      const struct queue_entry_end *end, int64_t now);
 
@@ -68,6 +65,6 @@ struct forecast {
     int64_t ttft;     /* after that; likewise */
 };
 
-/* For a queued queue entry. */
+/* For a queued entry. */
 struct forecast scheduler_forecast(struct scheduler *scheduler, const struct queue_entry *entry,
                                    int64_t now);

@@ -28,25 +28,25 @@ static void replica_window_hear(struct replica_window *window,
 }
 
 /* Foreground that was on other nodes is taken to stay, so background grows no further. */
-static void replica_window_go_apart(struct replica_window *window) {
+static void replica_window_partition(struct replica_window *window) {
     if (window->others.ttft_target && !window->blind_limit)
         window->blind_limit = MAX(window->in_flight, LEAST_BLIND_LIMIT);
     window->others = (struct replica_window_load){.ttft_target = window->others.ttft_target,
                                                   .troubles = window->others.troubles};
 }
 
-void scheduler_go_apart(struct scheduler *scheduler, int64_t nodes) {
-    scheduler->nodes_apart = nodes;
+void scheduler_partition(struct scheduler *scheduler, int64_t nodes) {
+    scheduler->nodes_partitioned = nodes;
     scheduler->is_shared = true;
     scheduler->peer_count = 0;
-    rate_meter_go_apart(&scheduler->meter, nodes);
-    for (size_t i = 0; i < scheduler->replica_window_count; i++)
-        replica_window_go_apart(&scheduler->windows[i]);
+    rate_meter_partition(&scheduler->meter, nodes);
+    for (size_t i = 0; i < scheduler->replica_count; i++)
+        replica_window_partition(&scheduler->windows[i]);
 }
 
 void scheduler_report(struct scheduler *scheduler, struct scheduler_report *report, int64_t now) {
     report->meter = rate_meter_report(&scheduler->meter, now);
-    for (size_t i = 0; i < scheduler->replica_window_count; i++) {
+    for (size_t i = 0; i < scheduler->replica_count; i++) {
         struct replica_window *window = &scheduler->windows[i];
         int64_t urgent = window->foreground_in_flight,
                 background = scheduler->wanting[CLASS_BACKGROUND][i];
@@ -145,9 +145,9 @@ bool scheduler_hear(struct scheduler *scheduler, const struct scheduler_report *
                     size_t count, int64_t turn, int64_t now) {
     INVARIANT(count && count <= NODES_MAX);
     bool wants_more = false;
-    scheduler->nodes_apart = 0;
+    scheduler->nodes_partitioned = 0;
     hear_meters(scheduler, reports, count, now);
-    for (size_t replica = 0; replica < scheduler->replica_window_count; replica++) {
+    for (size_t replica = 0; replica < scheduler->replica_count; replica++) {
         struct replica_window_load others = {0};
         for (size_t i = 1; i < count; i++)
             replica_window_load_add(&others, &reports[i].windows[replica].load);
@@ -184,19 +184,19 @@ static bool take_figures(struct span *bytes, void *figures, size_t size) {
     return true;
 }
 
-void scheduler_report_encode(const struct scheduler_report *report, size_t replica_window_count,
+void scheduler_report_encode(const struct scheduler_report *report, size_t replica_count,
                              struct buf *out) {
     add_figures(out, &report->demand, sizeof report->demand);
     add_figures(out, &report->meter, sizeof report->meter);
-    for (size_t i = 0; i < replica_window_count; i++)
+    for (size_t i = 0; i < replica_count; i++)
         add_figures(out, &report->windows[i], sizeof report->windows[i]);
 }
 
-bool scheduler_report_decode(struct span bytes, size_t replica_window_count,
+bool scheduler_report_decode(struct span bytes, size_t replica_count,
                              struct scheduler_report *report) {
     bool is_whole = take_figures(&bytes, &report->demand, sizeof report->demand) &&
                     take_figures(&bytes, &report->meter, sizeof report->meter);
-    for (size_t i = 0; is_whole && i < replica_window_count; i++)
+    for (size_t i = 0; is_whole && i < replica_count; i++)
         is_whole = take_figures(&bytes, &report->windows[i], sizeof report->windows[i]);
     return is_whole && !bytes.len;
 }

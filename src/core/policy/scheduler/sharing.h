@@ -1,5 +1,5 @@
-/* sharing.h: how the gates of several nodes share one upstream. Each reports often, and reads the
- * latest report of every other. Pure: the time is passed in, and the caller does the locking. */
+/* sharing.h: how the schedulers of several nodes share one upstream. Each reports often, and reads
+ * the latest report of every other. Pure: the time is passed in, and the caller locks. */
 #pragma once
 #include "core/policy/scheduler/scheduler.h"
 #include "lib/base/buf.h"
@@ -15,14 +15,14 @@ struct replica_window_report {
 struct scheduler_report {
     uint64_t node;
     struct node_demand {
-        int64_t queued, in_flight; /* the second counts calls that need no queue entry too */
+        int64_t queued, in_flight; /* the second counts calls that need no entry too */
     } demand;
     struct meter_report meter;
     struct replica_window_report windows[CONFIG_REPLICAS_MAX];
 };
 
 /* Until it hears from the others, it has one part in `nodes` of each limit. Also for an outage. */
-void scheduler_go_apart(struct scheduler *scheduler, int64_t nodes);
+void scheduler_partition(struct scheduler *scheduler, int64_t nodes);
 /* Leaves `node` and `demand` to the caller. */
 void scheduler_report(struct scheduler *scheduler, struct scheduler_report *report, int64_t now);
 /* `reports` is this node's latest, and then the others' as they were once that had been stored.
@@ -31,8 +31,8 @@ void scheduler_report(struct scheduler *scheduler, struct scheduler_report *repo
 bool scheduler_hear(struct scheduler *scheduler, const struct scheduler_report *reports,
                     size_t count, int64_t turn, int64_t now);
 
-void scheduler_report_encode(const struct scheduler_report *report, size_t replica_window_count,
+void scheduler_report_encode(const struct scheduler_report *report, size_t replica_count,
                              struct buf *out);
 /* False if it is damaged, or about another number of replicas. */
-MUST_USE bool scheduler_report_decode(struct span bytes, size_t replica_window_count,
+MUST_USE bool scheduler_report_decode(struct span bytes, size_t replica_count,
                                       struct scheduler_report *report);

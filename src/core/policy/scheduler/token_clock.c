@@ -25,8 +25,8 @@ int64_t unloaded_ttft(const struct unloaded *unloaded, int64_t load) {
     return least;
 }
 
-int64_t window_adjust(int64_t window, const struct first_token *seen, int64_t retry_budget) {
-    double slack = (double)(seen->unloaded_ttft + retry_budget) / (double)MAX(seen->ttft, 1);
+int64_t window_adjust(int64_t window, const struct first_token *seen, int64_t allowance) {
+    double slack = (double)(seen->unloaded_ttft + allowance) / (double)MAX(seen->ttft, 1);
     int64_t fitting = (int64_t)((double)seen->taken_in * MIN(slack, MOST_GROWTH));
     /* A quick first token behind a small load proves only that so much fits. */
     return slack >= 1 ? MAX(window, fitting) : MIN(window, fitting);

@@ -18,8 +18,7 @@ static inline int64_t prompt_load(int64_t input_tokens) {
     return input_tokens + 256;
 }
 
-/* `was_alone` says that no other prompt was waiting, so an old record may be replaced by a worse.
- */
+/* `was_alone`: no other prompt was waiting, so an old record may be replaced by a worse. */
 void unloaded_note(struct unloaded *unloaded, int64_t load, int64_t ttft, bool was_alone,
                    int64_t now);
 /* NONE until a first token has been seen. */
@@ -30,5 +29,5 @@ struct first_token {
     int64_t ttft, unloaded_ttft;
 };
 
-/* The new window: the load that the engine takes in within `retry_budget` more than unloaded. */
-int64_t window_adjust(int64_t window, const struct first_token *seen, int64_t retry_budget);
+/* The new window: the load that the engine takes in within `allowance` more than unloaded. */
+int64_t window_adjust(int64_t window, const struct first_token *seen, int64_t allowance);

@@ -8,7 +8,7 @@
 #include "lib/base/digest.h"
 #include "lib/net/valkey/valkey_line.h"
 
-enum { SCRIPTS_MAX = 64, SHA1_HEX_SIZE = 40, CHANNEL_BUCKETS = 1024, ASK_AGAIN_MS = 1000 };
+enum { SCRIPTS_MAX = 64, SHA1_HEX_SIZE = 40, ASK_AGAIN_MS = 1000 };
 
 struct script {
     const char *source;
@@ -19,7 +19,7 @@ struct script {
 /* A connection that has subscribed can do nothing else. */
 struct listener {
     struct valkey_line line;
-    struct link buckets[CHANNEL_BUCKETS];
+    struct map subscriptions;
     struct task ask_again;
     struct timer timer;
 };
@@ -47,6 +47,7 @@ void valkey_free(struct valkey *v) {
         return;
     if (v->listener) {
         line_close(&v->listener->line);
+        map_free(&v->listener->subscriptions);
         task_cancel(&v->listener->ask_again);
         timer_stop(v->line.loop, &v->listener->timer);
     }
@@ -144,16 +145,15 @@ void valkey_add_channel_prefix(const struct valkey *v, struct buf *name) {
     buf_printf(name, VALKEY_PREFIX "%" PRId64 ":", v->line.server->database);
 }
 
-bool valkey_publish(struct valkey *v, struct span channel, struct span message) {
-    return valkey_send(v, NULL, (struct span[]){SPAN("PUBLISH"), channel, message}, 3);
+struct valkey_channel valkey_channel(const struct valkey *v, struct span name) {
+    struct valkey_channel channel;
+    snprintf(channel.text, sizeof channel.text, VALKEY_PREFIX "%" PRId64 ":%.*s",
+             v->line.server->database, SPAN_ARG(name));
+    return channel;
 }
 
-static struct link *bucket_of(struct listener *listener, struct span channel) {
-    return &listener->buckets[span_hash(channel) % CHANNEL_BUCKETS];
-}
-
-static struct valkey_subscription *subscription_of(struct link *link) {
-    return CONTAINER_OF(link, struct valkey_subscription, link);
+static struct valkey_subscription *subscription_of(struct map_node *node) {
+    return CONTAINER_OF(node, struct valkey_subscription, node);
 }
 
 static void on_confirmed(struct task *task) {
@@ -168,30 +168,29 @@ static void on_confirmed(struct task *task) {
 static void ask_for(struct listener *listener, struct valkey_subscription *s) {
     s->holds = false;
     if (!s->request.waits)
-        line_send(&listener->line, &s->request, &SPAN("SUBSCRIBE"), 1, &s->channel, 1);
+        line_send(&listener->line, &s->request, &SPAN("SUBSCRIBE"), 1, &s->node.key, 1);
     timer_wake_by(listener->line.loop, &listener->timer, clock_after_ms(clock_now(), ASK_AGAIN_MS));
 }
 
 /* For those that were refused, or found the pipeline full. */
 static void ask_again(struct task *task) {
     struct listener *listener = CONTAINER_OF(task, struct listener, ask_again);
-    for (size_t i = 0; i < CHANNEL_BUCKETS; i++)
-        LIST_EACH(link, &listener->buckets[i])
-            if (!subscription_of(link)->holds && !subscription_of(link)->request.reply)
-                ask_for(listener, subscription_of(link));
+    MAP_EACH(node, &listener->subscriptions)
+        if (!subscription_of(node)->holds && !subscription_of(node)->request.reply)
+            ask_for(listener, subscription_of(node));
 }
 
 static void on_ready(struct valkey_line *line) {
     struct listener *listener = CONTAINER_OF(line, struct listener, line);
-    for (size_t i = 0; i < CHANNEL_BUCKETS; i++)
-        LIST_EACH(link, &listener->buckets[i])
-            ask_for(listener, subscription_of(link));
+    MAP_EACH(node, &listener->subscriptions)
+        ask_for(listener, subscription_of(node));
 }
 
 static void on_message(struct valkey_line *line, struct span channel, struct span message) {
-    LIST_EACH(link, bucket_of(CONTAINER_OF(line, struct listener, line), channel)) {
-        struct valkey_subscription *s = subscription_of(link);
-        if (!message.at || !span_equal(s->channel, channel) || s->request.waits)
+    const struct map *all = &CONTAINER_OF(line, struct listener, line)->subscriptions;
+    for (struct map_node *node = map_find(all, channel); node; node = map_find_next(node)) {
+        struct valkey_subscription *s = subscription_of(node);
+        if (!message.at || s->request.waits)
             continue;
         on_confirmed(&s->confirmed); /* it may have come in the same read */
         s->hear(s, message);
@@ -209,8 +208,6 @@ static struct listener *listener_new(const struct valkey_line *like) {
     listener->line.on_message = on_message;
     listener->ask_again.run = ask_again;
     listener->timer.wake = &listener->ask_again;
-    for (size_t i = 0; i < CHANNEL_BUCKETS; i++)
-        list_init(&listener->buckets[i]);
     line_open(&listener->line);
     return listener;
 }
@@ -220,19 +217,17 @@ bool valkey_subscribe(struct valkey *v, struct valkey_subscription *subscription
         return false;
     subscription->confirmed.run = on_confirmed;
     subscription->request.wake = &subscription->confirmed;
-    list_append(bucket_of(v->listener, subscription->channel), &subscription->link);
+    map_add(&v->listener->subscriptions, &subscription->node, span_of(subscription->channel.text));
     ask_for(v->listener, subscription);
     return true;
 }
 
 void valkey_unsubscribe(struct valkey *v, struct valkey_subscription *subscription) {
-    if (!link_is_listed(&subscription->link))
+    if (!subscription->node.back)
         return;
-    link_remove(&subscription->link);
+    map_remove(&v->listener->subscriptions, &subscription->node);
     valkey_request_end(&subscription->request);
     task_cancel(&subscription->confirmed);
-    LIST_EACH(link, bucket_of(v->listener, subscription->channel))
-        if (span_equal(subscription_of(link)->channel, subscription->channel))
-            return;
-    line_send(&v->listener->line, NULL, &SPAN("UNSUBSCRIBE"), 1, &subscription->channel, 1);
+    if (!map_find(&v->listener->subscriptions, subscription->node.key))
+        line_send(&v->listener->line, NULL, &SPAN("UNSUBSCRIBE"), 1, &subscription->node.key, 1);
 }

@@ -7,6 +7,7 @@
 #include <hiredis/hiredis.h>
 
 #include "lib/base/buf.h"
+#include "lib/base/map.h"
 #include "lib/net/http/pool.h"
 #include "lib/net/valkey/valkey_server.h"
 
@@ -59,17 +60,21 @@ struct span valkey_spell(char room[24], int64_t value);
 
 /* Adds what a channel's name must start with, as a server's databases all share its channels. */
 void valkey_add_channel_prefix(const struct valkey *v, struct buf *name);
-bool valkey_publish(struct valkey *v, struct span channel, struct span message);
+/* The full name of a channel, as a server's databases all share its channels. */
+struct valkey_channel {
+    char text[128];
+};
+struct valkey_channel valkey_channel(const struct valkey *v, struct span name);
 
-/* Lives in its owner, as must the channel's name. Zeroed, but for the first two members. */
+/* Lives in its owner. Zeroed, but for the first two members. */
 struct valkey_subscription {
-    struct span channel;
+    struct valkey_channel channel;
     /* Borrows the message. It is absent each time that the subscription takes hold, at first and
      * after an outage: what was published before that is missed. This must not subscribe or
      * unsubscribe: post a task for that. */
     void (*hear)(struct valkey_subscription *subscription, struct span message);
 
-    struct link link;
+    struct map_node node;
     struct task confirmed;
     struct valkey_request request;
     bool holds;

@@ -1,5 +1,5 @@
 /* valkey_line.h: one connection to Valkey, kept up: signing in, the pipeline, timeouts, retries.
- * Private to net/. Loop thread only. Lives in its owner, and borrows the waiting requests. */
+ * Private to valkey/. Loop thread only. Lives in its owner, and borrows the waiting requests. */
 #pragma once
 #include "lib/net/valkey/valkey.h"
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "lib/base/buf.h"
+#include "lib/base/text.h"
 
 enum { USUAL_PORT = 6379 };
 #define URL_LIMIT (4 * KIB)
@@ -11,7 +12,7 @@ static struct span decode(struct arena *memory, struct span encoded) {
     char *plain = arena_alloc(memory, encoded.len + 1);
     size_t len = 0;
     while (plain && encoded.len)
-        plain[len++] = url_take_byte(&encoded);
+        plain[len++] = text_take_percent_decoded(&encoded);
     return (struct span){plain, len};
 }
 

@@ -28,13 +28,14 @@ static int calls_apart(struct node *node, double at_s, int64_t day) {
     const struct quota *quota = &node->lease.quota;
     lease_advance(&node->lease, &node->use, (struct quota_time){llround(at_s * 1e9), day});
     for (int count = 0;; count++) {
-        struct use apart = lease_use_apart(&node->lease, &node->use, NODES), before = node->use;
+        struct use apart = lease_use_partitioned(&node->lease, &node->use, NODES),
+                   before = node->use;
         if (quota_judge(quota, &apart, &a_call).answer != QUOTA_FITS)
             return count;
         quota_reserve(quota, &node->use, &a_call);
         quota_settle(quota, &node->use, &a_call, a_call.tokens, DOLLAR);
         lease_note(&node->lease, &before, &node->use);
-        lease_note_apart(&node->lease, &before, &node->use, NODES);
+        lease_note_partitioned(&node->lease, &before, &node->use, NODES);
     }
 }
 
@@ -42,7 +43,7 @@ static void apart_a_node_has_its_share_of_each_day_and_month(void **state) {
     (void)state;
     struct node node = node_under((struct quota){NONE, NONE, NONE, 90, 180});
     const struct lease_totals totals = {.day = MARCH_30, .spent = {60 * DOLLAR, 90 * DOLLAR}};
-    lease_overhear(&node.lease, &node.use, &totals, true);
+    lease_hear_news(&node.lease, &node.use, &totals, true);
     assert_int_equal(calls_apart(&node, 1, MARCH_30), 10);
     assert_int_equal(calls_apart(&node, 2, MARCH_30 + 1), 20); /* the month's share ends first */
     assert_int_equal(calls_apart(&node, 3, APRIL_1), 30);
@@ -52,7 +53,7 @@ static void apart_a_node_has_its_share_of_a_minute_and_its_refill(void **state) 
     (void)state;
     struct node node = node_under((struct quota){600, NONE, NONE, NAN, NAN});
     const struct lease_totals totals = {.per_minute = {600}, .levels = {INT64_C(300) * 1000}};
-    lease_overhear(&node.lease, &node.use, &totals, true);
+    lease_hear_news(&node.lease, &node.use, &totals, true);
     assert_int_equal(calls_apart(&node, 0, MARCH_30), 100);
     assert_in_range(calls_apart(&node, 30, MARCH_30), 99, 100);
 }

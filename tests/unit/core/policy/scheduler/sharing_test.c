@@ -34,7 +34,7 @@ static void beat(void) {
             continue;
         store.due[node] = clock_after_ms(world->now, BEAT_MS + (int64_t)node);
         if (world->now >= store.down_from && world->now < store.down_until)
-            scheduler_go_apart(scheduler_at(node), VIRTUAL_NODES);
+            scheduler_partition(scheduler_at(node), VIRTUAL_NODES);
         else if (confer(node))
             store.due[node] = world->now;
     }
@@ -50,7 +50,7 @@ static void begin(struct engine_options options, int64_t concurrency, int64_t pe
     for (size_t node = 0; node < VIRTUAL_NODES; node++) {
         INVARIANT(!node || scheduler_init(scheduler_at(node), 1));
         scheduler_configure(scheduler_at(node), concurrency, per_minute, NONE);
-        scheduler_go_apart(scheduler_at(node), VIRTUAL_NODES);
+        scheduler_partition(scheduler_at(node), VIRTUAL_NODES);
         store.stored[node] = buf_with_limit(KIB);
     }
 }

@@ -1,5 +1,5 @@
-/* postgres_link.h: one connection to a PostgreSQL server, on which nothing waits without a limit.
- * Private to store/; on the connection's thread. Failures are recorded in `db`, never with the
+/* postgres_session.h: one connection to a PostgreSQL server, on which nothing waits without a
+ * limit. Private to db/; on the connection's thread. Failures are recorded in `db`, never with the
  * password. Owns its URL, its socket and the names of its prepared statements. */
 #pragma once
 #include <libpq-fe.h>
@@ -8,7 +8,7 @@
 #include "lib/base/buf.h"
 #include "lib/db/postgres.h"
 
-enum { LINK_PREPARED_MAX = 128, LINK_SEEN_MAX = 512 };
+enum { SESSION_PREPARED_MAX = 128, SESSION_SEEN_MAX = 512 };
 /* The server's numbers for its types. */
 enum {
     OID_BOOL = 16,
@@ -22,7 +22,7 @@ enum {
     OID_NUMERIC = 1700,
 };
 
-struct link {
+struct session {
     struct database *db;
     char *url;
     PGconn *conn; /* NULL while there is none */
@@ -32,8 +32,8 @@ struct link {
     enum postgres_fault fault;         /* of the last failure */
     uint64_t cursors;                  /* how many were declared */
 
-    uint64_t seen[LINK_SEEN_MAX]; /* hashes of statements that ran once */
-    struct buf prepared[LINK_PREPARED_MAX];
+    uint64_t seen[SESSION_SEEN_MAX]; /* hashes of statements that ran once */
+    struct buf prepared[SESSION_PREPARED_MAX];
     size_t prepared_count;
 };
 
@@ -46,22 +46,22 @@ struct parameters {
 };
 
 /* Sets the database's name. A URL that cannot be used counts as damage. */
-void link_init(struct link *link, struct database *db, const char *url);
-void link_connect(struct link *link);
+void session_init(struct session *session, struct database *db, const char *url);
+void session_connect(struct session *session);
 /* False if it is not connected, or the server has hung up since the last transaction. */
-bool link_is_up(struct link *link);
-void link_drop(struct link *link);
-void link_free(struct link *link);
+bool session_is_up(struct session *session);
+void session_drop(struct session *session);
+void session_free(struct session *session);
 
 /* Several statements, without parameters. */
-void link_run(struct link *link, const char *sql);
+void session_run(struct session *session, const char *sql);
 /* One statement, whose rows come in binary form; the caller clears them. NULL after a failure.
  * With `may_recur`, it is prepared when it comes a second time. */
-PGresult *link_query(struct link *link, const char *sql, const struct parameters *parameters,
-                     bool may_recur);
+PGresult *session_query(struct session *session, const char *sql,
+                        const struct parameters *parameters, bool may_recur);
 
-static inline struct link *link_of(struct database *db) {
-    struct link *link = db->connection;
-    link->db = db; /* which may have been moved */
-    return link;
+static inline struct session *session_of(struct database *db) {
+    struct session *session = db->connection;
+    session->db = db; /* which may have been moved */
+    return session;
 }
