@@ -68,7 +68,7 @@ static void world_begin(struct engine_options options, size_t replicas, int64_t 
 }
 
 static void world_end(void) {
-    for (size_t i = 0; i < world->scheduler.replica_window_count; i++)
+    for (size_t i = 0; i < world->scheduler.replica_count; i++)
         engine_free(&world->engines[i]);
     for (size_t node = 0; node < VIRTUAL_NODES; node++)
         scheduler_free(scheduler_at(node));
@@ -180,10 +180,10 @@ static void world_run(void) {
         int64_t next = world->events ? world->events->key : NEVER;
         if (world->scheduler.queued || world->beat)
             next = MIN(next, clock_after_ms(world->now, SCHEDULER_TICK_MS));
-        for (size_t i = 0; i < world->scheduler.replica_window_count; i++)
+        for (size_t i = 0; i < world->scheduler.replica_count; i++)
             next = MIN(next, thawed(engine_due(&world->engines[i])));
         world->now = MAX(world->now, world->gateway_freezes ? thawed(next) : next);
-        for (size_t i = 0; i < world->scheduler.replica_window_count; i++)
+        for (size_t i = 0; i < world->scheduler.replica_count; i++)
             if (thawed(engine_due(&world->engines[i])) <= world->now)
                 engine_advance(&world->engines[i]);
         take_news();
