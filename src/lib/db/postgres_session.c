@@ -95,7 +95,7 @@ void session_connect(struct session *session) {
 bool session_is_up(struct session *session) {
     if (!session->conn || PQtransactionStatus(session->conn) != PQTRANS_IDLE)
         return session->conn != NULL;
-    /* All that a server sends unasked is its farewell. */
+    /* All that a server sends unasked is that it is closing. */
     return poll(&(struct pollfd){PQsocket(session->conn), POLLIN, 0}, 1, 0) <= 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "lib/base/lock.h"
 #include "lib/base/memory.h"
 #include "services/cache/distributed_lock.h"
 #include "services/cache/tenant_usage.h"
@@ -104,23 +105,20 @@ static struct cache_entry *find(struct cache *cache, const struct digest *key, i
 
 struct cache_entry *cache_get(struct cache *cache, const struct digest *key, int64_t since,
                               int64_t now) {
-    pthread_mutex_lock(&cache->lock);
-    struct cache_entry *found = find(cache, key, since, now);
-    pthread_mutex_unlock(&cache->lock);
-    return found;
+    HOLD_LOCK(&cache->lock);
+    return find(cache, key, since, now);
 }
 
 size_t cache_get_family(struct cache *cache, const struct digest *family, int64_t since,
                         int64_t now, struct cache_entry **found, size_t most) {
     size_t count = 0, steps = 2 * most; /* some may be dead */
-    pthread_mutex_lock(&cache->lock);
+    HOLD_LOCK(&cache->lock);
     for (struct map_node *node = map_find(&cache->families, MAP_KEY(*family));
          node && count < most && steps--; node = map_find_next(node)) {
         const struct entry *entry = CONTAINER_OF(node, struct entry, by_family);
         if (is_alive(entry, now) && entry->cache_entry->made_at > since)
             found[count++] = cache_entry_hold(entry->cache_entry);
     }
-    pthread_mutex_unlock(&cache->lock);
     return count;
 }
 
@@ -162,12 +160,11 @@ bool cache_put(struct cache *cache, const struct cache_key *key, struct cache_en
 }
 
 bool cache_remove(struct cache *cache, const struct digest *key, int64_t now) {
-    pthread_mutex_lock(&cache->lock);
+    HOLD_LOCK(&cache->lock);
     struct entry *entry = entry_of(cache, key);
     bool was_alive = entry && is_alive(entry, now);
     if (entry)
         forget(cache, entry);
-    pthread_mutex_unlock(&cache->lock);
     return was_alive;
 }
 
@@ -238,9 +235,8 @@ static void end_flight(struct cache *cache, struct claim *claim, struct cache_en
 
 void cache_end_flight(struct cache *cache, struct claim *claim, struct cache_entry *answer,
                       bool hands_over) {
-    pthread_mutex_lock(&cache->lock);
+    HOLD_LOCK(&cache->lock);
     end_flight(cache, claim, answer, hands_over);
-    pthread_mutex_unlock(&cache->lock);
 }
 
 void cache_release(struct cache *cache, struct claim *claim) {
@@ -258,7 +254,7 @@ static bool matches(struct span wanted, struct span name) {
 }
 
 size_t cache_invalidate(struct cache *cache, struct span tenant, struct span workflow) {
-    pthread_mutex_lock(&cache->lock);
+    HOLD_LOCK(&cache->lock);
     LIST_EACH(link, &cache->writers) {
         struct claim *claim = CONTAINER_OF(link, struct claim, link);
         if (matches(tenant, claim->key.tenant) && matches(workflow, claim->key.workflow)) {
@@ -270,23 +266,19 @@ size_t cache_invalidate(struct cache *cache, struct span tenant, struct span wor
     for (int i = 0; i < FREED_PER_INVALIDATION && !list_is_empty(&cache->tenant_usage.abandoned);
          i++)
         forget_victim(cache);
-    pthread_mutex_unlock(&cache->lock);
     return count;
 }
 
 size_t cache_bytes(struct cache *cache) {
-    pthread_mutex_lock(&cache->lock);
-    size_t bytes = cache->tenant_usage.bytes;
-    pthread_mutex_unlock(&cache->lock);
-    return bytes;
+    HOLD_LOCK(&cache->lock);
+    return cache->tenant_usage.bytes;
 }
 
 size_t cache_waiters(struct cache *cache) {
     size_t count = distributed_lock_followers;
-    pthread_mutex_lock(&cache->lock);
+    HOLD_LOCK(&cache->lock);
     MAP_EACH(node, &cache->leaders)
         LIST_EACH(follower, &CONTAINER_OF(node, struct claim, node)->followers)
             count++;
-    pthread_mutex_unlock(&cache->lock);
     return count;
 }

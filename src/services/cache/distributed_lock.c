@@ -2,7 +2,7 @@
 
 #include <openssl/rand.h>
 
-enum { FIRST_REST_MS = 5, LONGEST_REST_MS = 50, RENEW_MS = 500 };
+enum { FIRST_BACKOFF_MS = 5, LONGEST_BACKOFF_MS = 50, RENEW_MS = 500 };
 
 _Atomic size_t distributed_lock_followers;
 
@@ -47,8 +47,8 @@ static enum remote_result follow(struct distributed_lock *lock, struct span toke
     if (!digest_equal(&leader.request, &lock->request))
         return REMOTE_CONFLICT;
     set_following(lock, true);
-    lock->rest_ms = MIN(MAX(2 * lock->rest_ms, FIRST_REST_MS), LONGEST_REST_MS);
-    lock->ask_again_at = clock_after_ms(now, lock->rest_ms);
+    lock->backoff_ms = MIN(MAX(2 * lock->backoff_ms, FIRST_BACKOFF_MS), LONGEST_BACKOFF_MS);
+    lock->ask_again_at = clock_after_ms(now, lock->backoff_ms);
     timer_wake_by(lock->loop, &lock->poll_timer, lock->ask_again_at);
     return REMOTE_FOLLOWING;
 }

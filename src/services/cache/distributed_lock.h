@@ -18,7 +18,7 @@ struct distributed_lock {
     int64_t asked_at; /* for valkey_store_put; 0 unless Valkey has answered */
     bool goes_alone;  /* the leader had no answer to share */
     bool has_asked, may_lead, follows;
-    int64_t ask_again_at, rest_ms;
+    int64_t ask_again_at, backoff_ms;
     struct remote_token {
         struct digest request;
         unsigned char nonce[16];

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "lib/base/buf.h"
+#include "lib/base/lock.h"
 #include "lib/base/log.h"
 #include "lib/base/memory.h"
 #include "lib/base/thread.h"
@@ -333,9 +334,8 @@ bool registry_put(struct registry *r, const struct registry_entry *entry) {
         digest_equal(&known.value, &entry->value))
         return false;
     keep_recent(r, entry, now);
-    pthread_mutex_lock(&r->lock);
+    HOLD_LOCK(&r->lock);
     add_write(r, &r->puts, entry);
-    pthread_mutex_unlock(&r->lock);
     return true;
 }
 

@@ -1,6 +1,5 @@
 /* tenant_usage.h: who holds how much of a cache, so that eviction can take from the largest.
- * Private to cache/, under the cache's lock. Owns its tenants and buckets, but not their entries.
- */
+ * Private to cache/, under the cache's lock. Owns its tenants and buckets, not their entries. */
 #pragma once
 #include "lib/base/heap.h"
 #include "lib/base/list.h"

@@ -1,9 +1,9 @@
 #include "services/cache/valkey_store.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "lib/base/varint.h"
-#include <stdio.h>
 
 enum { FORM = 1, STAMP_DIGITS = 13 };
 

@@ -17,7 +17,7 @@ local now_us = time[1] * 1e6 + time[2]
 local now = math.floor(now_us / 1000)
 local function entries(b) return prefix .. 'entries:' .. b end
 local function expiry(b) return prefix .. 'expiry:' .. b end
-local function is_alive(key) return tonumber(redis.call('ZSCORE', expiry(bucket), key) or 0) > now end
+local function is_alive(k) return tonumber(redis.call('ZSCORE', expiry(bucket), k) or 0) > now end
 
 if command == 'look' then -- then: a token, how long to lead, the two ages, and the entries' keys
   local token, leader = ARGV[5], ''
@@ -91,7 +91,7 @@ if asked >= 0 then
   end
 end
 drop(bucket, field)
-local function expired(key) return ipairs(redis.call('ZRANGEBYSCORE', key, 0, now, 'LIMIT', 0, 4)) end
+local function expired(k) return ipairs(redis.call('ZRANGEBYSCORE', k, 0, now, 'LIMIT', 0, 4)) end
 for _, b in expired(ends) do drop_bucket(b) end
 for _, old in expired(expiry(bucket)) do drop(bucket, old) end
 local size = 13 + #bytes + overhead

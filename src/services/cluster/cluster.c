@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "lib/base/lock.h"
 #include "lib/base/log.h"
 #include "services/cluster/cluster_parts.h"
 
@@ -14,10 +15,8 @@ enum {
 };
 
 struct state *cluster_state(struct cluster *cluster) {
-    pthread_mutex_lock(&cluster->lock);
-    struct state *state = state_hold(cluster->state);
-    pthread_mutex_unlock(&cluster->lock);
-    return state;
+    HOLD_LOCK(&cluster->lock);
+    return state_hold(cluster->state);
 }
 
 void cluster_set_state(struct cluster *cluster, struct state *state) {

@@ -5,7 +5,7 @@
 #define TOLD_LIMIT (4 * MIB)
 
 /* A scheduler, under a name that is the same on all nodes. */
-struct place {
+struct shared_scheduler {
     struct admission *admission;
     uint64_t name;
     size_t replica_count;
@@ -21,51 +21,51 @@ void loads_free(struct loads *loads) {
     buf_free(&loads->entry);
 }
 
-static size_t place_count(const struct config *config) {
+static size_t scheduler_count(const struct config *config) {
     return config->upstream_count + config->model_count + (config->unlisted_model != NULL);
 }
 
-/* The upstreams' schedulers, and then those of the models that have their own; else no admission.
- */
-static struct place place_at(const struct state *state, size_t index) {
+/* The upstreams' schedulers, then those that models have of their own; else no admission. */
+static struct shared_scheduler scheduler_at(const struct state *state, size_t index) {
     const struct config *config = state->config;
     if (index < config->upstream_count) {
         const struct upstream *upstream = &config->upstreams[index];
-        return (struct place){state->upstreams[index]->admission,
-                              span_hash(span_of(upstream->name)), upstream->replica_count};
+        return (struct shared_scheduler){state->upstreams[index]->admission,
+                                         span_hash(span_of(upstream->name)),
+                                         upstream->replica_count};
     }
     index -= config->upstream_count;
     const struct model *model =
         index < config->model_count ? &config->models[index] : config->unlisted_model;
     struct admission *admission = state->admissions[model->index];
     if (admission == state->upstreams[model->upstream->index]->admission)
-        return (struct place){0};
-    return (struct place){admission, ~span_hash(span_of(model->name)),
-                          model->upstream->replica_count};
+        return (struct shared_scheduler){0};
+    return (struct shared_scheduler){admission, ~span_hash(span_of(model->name)),
+                                     model->upstream->replica_count};
 }
 
 void loads_partition(const struct state *state, int64_t nodes, bool only_new) {
-    for (size_t i = 0; i < place_count(state->config); i++) {
-        struct place place = place_at(state, i);
-        if (place.admission)
-            admission_partition(place.admission, nodes, only_new);
+    for (size_t i = 0; i < scheduler_count(state->config); i++) {
+        struct shared_scheduler shared = scheduler_at(state, i);
+        if (shared.admission)
+            admission_partition(shared.admission, nodes, only_new);
     }
 }
 
 struct span loads_tell(struct loads *loads, const struct state *state, int64_t now, bool *is_busy) {
     buf_clear(&loads->told);
     *is_busy = false;
-    for (size_t i = 0; i < place_count(state->config); i++) {
-        struct place place = place_at(state, i);
-        bool matters = place.admission && admission_report(place.admission, loads->reports, now);
+    for (size_t i = 0; i < scheduler_count(state->config); i++) {
+        struct shared_scheduler shared = scheduler_at(state, i);
+        bool matters = shared.admission && admission_report(shared.admission, loads->reports, now);
         *is_busy |= matters;
         if (i < state->config->upstream_count)
             loads->reports->demand.in_flight = state->upstreams[i]->in_flight;
         else if (!matters)
             continue;
         buf_clear(&loads->entry);
-        scheduler_report_encode(loads->reports, place.replica_count, &loads->entry);
-        varint_add(&loads->told, place.name);
+        scheduler_report_encode(loads->reports, shared.replica_count, &loads->entry);
+        varint_add(&loads->told, shared.name);
         varint_add(&loads->told, loads->entry.len);
         buf_add(&loads->told, buf_span(&loads->entry));
     }
@@ -87,13 +87,13 @@ static bool find_entry(struct span *from, uint64_t wanted, struct span *entry) {
     return false;
 }
 
-static bool find_report(struct node_loads *rest, struct span all, const struct place *place,
-                        struct scheduler_report *report) {
+static bool find_report(struct node_loads *rest, struct span all,
+                        const struct shared_scheduler *shared, struct scheduler_report *report) {
     struct span entry;
     report->node = rest->node;
-    return (find_entry(&rest->loads, place->name, &entry) ||
-            find_entry(&all, place->name, &entry)) &&
-           scheduler_report_decode(entry, place->replica_count, report);
+    return (find_entry(&rest->loads, shared->name, &entry) ||
+            find_entry(&all, shared->name, &entry)) &&
+           scheduler_report_decode(entry, shared->replica_count, report);
 }
 
 bool loads_hear(struct loads *loads, const struct state *state, const struct node_loads *others,
@@ -101,15 +101,15 @@ bool loads_hear(struct loads *loads, const struct state *state, const struct nod
     struct node_loads own = {loads->node, buf_span(&loads->told)}, rests[NODES_MAX];
     bool wants_more = false;
     memcpy(rests, others, count * sizeof *others);
-    for (size_t i = 0; i < place_count(state->config); i++) {
-        struct place place = place_at(state, i);
-        if (!place.admission || !find_report(&own, SPAN(""), &place, loads->reports))
+    for (size_t i = 0; i < scheduler_count(state->config); i++) {
+        struct shared_scheduler shared = scheduler_at(state, i);
+        if (!shared.admission || !find_report(&own, SPAN(""), &shared, loads->reports))
             continue;
         size_t found = 1;
         for (size_t other = 0; other < count; other++)
             found +=
-                find_report(&rests[other], others[other].loads, &place, &loads->reports[found]);
-        wants_more |= admission_hear(place.admission, loads->reports, found, now);
+                find_report(&rests[other], others[other].loads, &shared, &loads->reports[found]);
+        wants_more |= admission_hear(shared.admission, loads->reports, found, now);
     }
     return wants_more;
 }

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "lib/base/lock.h"
 #include "services/quota/ledger_parts.h"
 
 enum {
@@ -34,11 +35,10 @@ static void wake_if_urgent(struct leases *leases) {
 }
 
 void leases_wake_when_urgent(struct ledger *ledger, struct loop *loop, struct task *urgent_task) {
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     ledger->leases.loop = loop;
     ledger->leases.urgent_task = urgent_task;
     wake_if_urgent(&ledger->leases);
-    pthread_mutex_unlock(&ledger->lock);
 }
 
 static void make_due(struct leases *leases, struct account_share *share, bool is_urgent) {
@@ -136,7 +136,7 @@ static void report_anew(struct leases *leases, struct account *account) {
 
 void leases_note_up(struct ledger *ledger, int64_t nodes, bool has_forgotten) {
     struct leases *leases = &ledger->leases;
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     if (leases->is_down || has_forgotten) {
         report_anew(leases, ledger->bill);
         LIST_EACH(link, &ledger->tenants.by_use)
@@ -146,13 +146,12 @@ void leases_note_up(struct ledger *ledger, int64_t nodes, bool has_forgotten) {
     }
     leases->nodes = nodes;
     leases->is_down = false;
-    pthread_mutex_unlock(&ledger->lock);
 }
 
 /* Nothing stays listed, so that idle accounts can still make room for new ones. */
 void leases_note_down(struct ledger *ledger) {
     struct leases *leases = &ledger->leases;
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     leases->is_down = true;
     for (struct link *link;
          (link = list_shift(&leases->urgent)) || (link = list_shift(&leases->due));)
@@ -160,7 +159,6 @@ void leases_note_down(struct ledger *ledger) {
     while (list_shift(&leases->leased))
         continue;
     ledger_wake(&leases->waiters);
-    pthread_mutex_unlock(&ledger->lock);
 }
 
 static bool is_unused(const struct account_share *share, int64_t now) {
@@ -171,7 +169,7 @@ size_t leases_start_round(struct ledger *ledger, struct lease_renewal *renewals,
                           bool all, struct quota_time time) {
     struct leases *leases = &ledger->leases;
     size_t count = 0;
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     while (all && !list_is_empty(&leases->leased) &&
            is_unused(SHARE_OF(leases->leased.next, leased), time.now))
         make_due(leases, SHARE_OF(list_shift(&leases->leased), leased), false);
@@ -188,7 +186,6 @@ size_t leases_start_round(struct ledger *ledger, struct lease_renewal *renewals,
         renewals[count++].report.monthly = account->monthly;
     }
     leases->round += count > 0;
-    pthread_mutex_unlock(&ledger->lock);
     return count;
 }
 
@@ -220,7 +217,7 @@ static void take_answer(struct leases *leases, const struct lease_renewal *renew
 
 void leases_end_round(struct ledger *ledger, const struct lease_renewal *renewals, size_t count,
                       struct quota_time time) {
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     for (size_t i = 0; i < count; i++) {
         struct account_share *share = renewals[i].account->share;
         share->is_in_round = false;
@@ -232,7 +229,6 @@ void leases_end_round(struct ledger *ledger, const struct lease_renewal *renewal
             note_unconfirmed(&ledger->leases, share);
     }
     ledger_wake(&ledger->leases.waiters);
-    pthread_mutex_unlock(&ledger->lock);
 }
 
 static void hear_news(struct leases *leases, struct account_share *share,
@@ -260,23 +256,20 @@ static struct account_share *share_named(struct ledger *ledger, struct span tena
 
 void leases_hear_news(struct ledger *ledger, struct span tenant, struct span user,
                       const struct lease_totals *totals, bool is_recall, struct quota_time time) {
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     struct account_share *share = share_named(ledger, tenant, user);
     if (share)
         hear_news(&ledger->leases, share, totals, is_recall, time);
-    pthread_mutex_unlock(&ledger->lock);
 }
 
 void leases_note_listening(struct ledger *ledger) {
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     ledger->leases.missed_round = ledger->leases.round;
-    pthread_mutex_unlock(&ledger->lock);
 }
 
 void leases_ask_after(struct ledger *ledger, struct span tenant, struct span user) {
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     struct account_share *share = share_named(ledger, tenant, user);
     if (share && share->answered_round <= ledger->leases.missed_round)
         make_due(&ledger->leases, share, false);
-    pthread_mutex_unlock(&ledger->lock);
 }

@@ -1,6 +1,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "lib/base/lock.h"
 #include "services/quota/ledger_parts.h"
 
 struct ledger *ledger_new(void) {
@@ -169,7 +170,7 @@ bool ledger_reserve(struct ledger *ledger, const struct applicant *applicant,
                     struct reservation *reservation, struct quota_time time,
                     struct denial *denial) {
     *denial = (struct denial){0};
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     reservation->is_held = open_accounts(ledger, applicant, reservation, time, denial) &&
                            judge(ledger, reservation, &reservation->estimate, time, denial);
     for (enum scope scope = 0; reservation->is_held && scope < SCOPE_COUNT; scope++) {
@@ -180,7 +181,6 @@ bool ledger_reserve(struct ledger *ledger, const struct applicant *applicant,
         quota_reserve(reservation->quotas[scope], &account->use, &reservation->estimate);
         note_change(ledger, account, &before, time);
     }
-    pthread_mutex_unlock(&ledger->lock);
     return reservation->is_held;
 }
 
@@ -221,12 +221,11 @@ bool ledger_revise(struct ledger *ledger, struct reservation *reservation, int64
                    const struct estimate *estimate, struct quota_time time, struct denial *denial) {
     INVARIANT(reservation->is_held);
     *denial = (struct denial){0};
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     replace(ledger, reservation, 0, cost, &(struct estimate){0}, time);
     bool fits = judge(ledger, reservation, estimate, time, denial);
     if (fits)
         replace(ledger, reservation, 0, cost, estimate, time);
-    pthread_mutex_unlock(&ledger->lock);
     return fits;
 }
 
@@ -234,9 +233,8 @@ void ledger_settle(struct ledger *ledger, struct reservation *reservation, int64
                    int64_t cost, struct quota_time time) {
     INVARIANT(reservation->is_held);
     reservation->is_held = false;
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     replace(ledger, reservation, tokens, cost, NULL, time);
-    pthread_mutex_unlock(&ledger->lock);
 }
 
 /* Up to date. NULL where the scope has no name, or there is no room. */
@@ -253,7 +251,7 @@ static struct account *account_in(struct ledger *ledger, enum scope scope, struc
 
 void ledger_hold(struct ledger *ledger, struct span tenant, struct span user, int64_t cost,
                  int64_t tokens, int64_t tokens_used, struct quota_time time) {
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
         struct account *account = account_in(ledger, scope, tenant, user, NONE, time);
         if (!account)
@@ -262,14 +260,13 @@ void ledger_hold(struct ledger *ledger, struct span tenant, struct span user, in
         use_hold(&account->use, cost, tokens, tokens_used);
         note_change(ledger, account, &before, time);
     }
-    pthread_mutex_unlock(&ledger->lock);
 }
 
 void ledger_pay_in(struct ledger *ledger, const struct ledger_entry *entry,
                    struct quota_time time) {
     if (!entry->owed_to || !entry->figures[USED_NANOS])
         return;
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
         struct account *account =
             entry->owed_to & SCOPE_BIT(scope)
@@ -282,7 +279,6 @@ void ledger_pay_in(struct ledger *ledger, const struct ledger_entry *entry,
         use_add_spend(&account->use, MIN(entry->day, before.day), entry->figures[USED_NANOS]);
         note_change(ledger, account, &before, time);
     }
-    pthread_mutex_unlock(&ledger->lock);
 }
 
 struct use ledger_use(struct ledger *ledger, struct span tenant, struct span user,
@@ -297,7 +293,7 @@ struct use ledger_use(struct ledger *ledger, struct span tenant, struct span use
 
 struct ledger_counts ledger_list(struct ledger *ledger, struct tenant_use *out, size_t room,
                                  struct quota_time time) {
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     struct ledger_counts counts = {(int64_t)ledger->tenants.by_name.count,
                                    (int64_t)ledger->users.by_name.count};
     struct link *link = ledger->tenants.by_use.previous;
@@ -308,6 +304,5 @@ struct ledger_counts ledger_list(struct ledger *ledger, struct tenant_use *out, 
         out[i].use = account->use;
         use_advance(&out[i].use, time);
     }
-    pthread_mutex_unlock(&ledger->lock);
     return counts;
 }

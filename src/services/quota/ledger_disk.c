@@ -1,5 +1,7 @@
 #include "services/quota/ledger_disk.h"
 
+#include "lib/base/lock.h"
+
 struct restoration {
     struct ledger *ledger;
     struct quota_time time;
@@ -71,7 +73,7 @@ bool ledger_restore(struct ledger *ledger, struct database *db, struct quota_tim
 }
 
 void ledger_raise(struct ledger *ledger, const struct spend_total *total, struct quota_time time) {
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     struct account *account =
         ledger_account(ledger, total->tenant, total->user, ledger->accounts_limit);
     if (account) {
@@ -81,7 +83,6 @@ void ledger_raise(struct ledger *ledger, const struct spend_total *total, struct
         if (account->share)
             leases_note_raised(ledger, account, &before);
     }
-    pthread_mutex_unlock(&ledger->lock);
 }
 
 /* It stays while the lock is open, as it is listed. After a failure its calls go on waiting. */
@@ -97,7 +98,7 @@ static void read_account(struct ledger *ledger, struct account *account, struct 
 }
 
 void ledger_serve_waiters(struct ledger *ledger, struct database *db, struct quota_time time) {
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     const struct link *last = ledger->awaited.previous;
     for (bool more = !list_is_empty(&ledger->awaited); more;) {
         struct account *account = CONTAINER_OF(ledger->awaited.next, struct account, awaited);
@@ -111,7 +112,6 @@ void ledger_serve_waiters(struct ledger *ledger, struct database *db, struct quo
         link_remove(&account->awaited);
         ledger_wake(&account->waiters);
     }
-    pthread_mutex_unlock(&ledger->lock);
 }
 
 static void add_total(struct spend_batch *batch, const struct account_share *share,
@@ -138,10 +138,8 @@ bool ledger_take_cluster_spend(struct ledger *ledger, enum cluster_spend kind,
         return false;
     bool is_total = kind == CLUSTER_TOTAL;
     struct link *list = is_total ? &ledger->leases.unsaved : &ledger->leases.unconfirmed;
-    pthread_mutex_lock(&ledger->lock);
+    HOLD_LOCK(&ledger->lock);
     for (struct link *link; batch->count < SPEND_BATCH_TOTALS && (link = list_shift(list));)
         add_total(batch, is_total ? SHARE_OF(link, unsaved) : SHARE_OF(link, unconfirmed), kind);
-    bool more = !list_is_empty(list);
-    pthread_mutex_unlock(&ledger->lock);
-    return more;
+    return !list_is_empty(list);
 }

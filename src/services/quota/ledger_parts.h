@@ -27,7 +27,7 @@ struct leases {
 struct ledger_shard {
     pthread_mutex_t lock; /* guards `batch`. Take it before the ledger's */
     struct ledger_batch batch;
-    char apart[64]; /* from the next shard's cache line */
+    char padding[64]; /* so that two shards share no cache line */
 };
 
 struct ledger {

@@ -1,24 +1,23 @@
 /* Entries on their way from the loops to the accounts and to the spend flusher. */
+#include "lib/base/lock.h"
 #include "services/quota/ledger_parts.h"
 #include "services/quota/spend_flusher.h"
 
 void ledger_record(struct ledger *ledger, size_t shard, const struct ledger_entry *entry) {
     struct ledger_shard *own = &ledger->shards[shard % LEDGER_SHARDS];
-    pthread_mutex_lock(&own->lock);
+    HOLD_LOCK(&own->lock);
     if (!ledger_batch_add(&own->batch, entry))
         ledger->lost_day = entry->day;
-    pthread_mutex_unlock(&own->lock);
 }
 
 /* Always in one shard, which keeps their order. */
 void ledger_record_response(struct ledger *ledger, int64_t key, struct span record,
                             const struct ledger_entry *entry) {
     struct ledger_shard *shard = &ledger->shards[LEDGER_SHARDS - 1];
-    pthread_mutex_lock(&shard->lock);
+    HOLD_LOCK(&shard->lock);
     if (!ledger_batch_add_response(&shard->batch, key, record) ||
         (entry && !ledger_batch_add(&shard->batch, entry)))
         ledger->lost_day = quota_time_now().day;
-    pthread_mutex_unlock(&shard->lock);
 }
 
 static void pay_in(struct ledger *ledger, struct ledger_batch *batch, struct quota_time time) {

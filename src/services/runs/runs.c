@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "lib/base/lock.h"
 #include "lib/base/log.h"
 #include "services/runs/run_rows.h"
 #include "services/runs/run_turns.h"
@@ -163,16 +164,14 @@ static struct run *run_new(struct runs *runs, struct span tenant, struct span id
 
 int64_t runs_pace(struct runs *runs, struct span tenant, size_t parts, int64_t now) {
     const int64_t each = NS_PER_S / RUN_PARTS_PER_S;
-    int64_t wait = 0;
-    pthread_mutex_lock(&runs->lock);
+    HOLD_LOCK(&runs->lock);
     struct run_tenant *share = hold_tenant(runs, tenant);
-    if (share) {
-        int64_t until = MAX(share->paced_until, now) + (int64_t)parts * each;
-        wait = MAX(until - now - RUN_PARTS_AT_ONCE * each, 0);
-        share->paced_until = wait ? share->paced_until : until;
-        release_tenant(runs, share, now);
-    }
-    pthread_mutex_unlock(&runs->lock);
+    if (!share)
+        return 0;
+    int64_t until = MAX(share->paced_until, now) + (int64_t)parts * each;
+    int64_t wait = MAX(until - now - RUN_PARTS_AT_ONCE * each, 0);
+    share->paced_until = wait ? share->paced_until : until;
+    release_tenant(runs, share, now);
     return wait;
 }
 
@@ -180,14 +179,13 @@ struct run *runs_hold(struct runs *runs, struct span tenant, struct span id, int
     struct digest key;
     if (!digest_fields((struct span[]){tenant, id}, 2, &key))
         return NULL;
-    pthread_mutex_lock(&runs->lock);
+    HOLD_LOCK(&runs->lock);
     runs->most = (size_t)most;
     struct run *run = MAP_FIND(&runs->by_key, MAP_KEY(key), struct run, node);
     if (run || (run = run_new(runs, tenant, id, &key))) {
         run->holders++;
         unlist(runs, run);
     }
-    pthread_mutex_unlock(&runs->lock);
     return run;
 }
 
@@ -196,7 +194,7 @@ void runs_release(struct runs *runs, struct run *run) {
         return;
     int64_t now_us = clock_unix_us();
     struct run_tenant *share = run->share;
-    pthread_mutex_lock(&runs->lock);
+    HOLD_LOCK(&runs->lock);
     sweep(runs, share, now_us); /* while this run still holds its tenant */
     if (--run->holders == 0 && run->kept_until_us <= now_us) {
         forget(runs, run);
@@ -214,7 +212,6 @@ void runs_release(struct runs *runs, struct run *run) {
         sweep(runs, share, now_us);
         release_tenant(runs, share, clock_now());
     }
-    pthread_mutex_unlock(&runs->lock);
 }
 
 struct restoring {

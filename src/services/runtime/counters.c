@@ -1,11 +1,11 @@
 #include "services/runtime/counters.h"
 
 #include <math.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "core/trace/groups.h"
+#include "lib/base/lock.h"
 
 const char *const attempt_reason_labels[ATTEMPT_REASON_COUNT] = {
     "first", "retry", "failover", "race",    "escalation", "resume",
@@ -100,7 +100,7 @@ static struct label_set *find_or_add(struct counters *c, const struct span *labe
     struct label_set *set = find(c, labels, &slot);
     if (set || !has_room(c, is_invented))
         return set;
-    pthread_mutex_lock(&c->adding);
+    HOLD_LOCK(&c->adding);
     set = find(c, labels, &slot);
     if (!set && has_room(c, is_invented) && (set = set_new(labels, c->shard_count))) {
         c->all[c->count] = set;
@@ -108,7 +108,6 @@ static struct label_set *find_or_add(struct counters *c, const struct span *labe
         c->invented += is_invented;
         c->count++;
     }
-    pthread_mutex_unlock(&c->adding);
     return set;
 }
 

@@ -1,13 +1,13 @@
 #include "services/runtime/pressure.h"
 
 #include <math.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "core/policy/budget/rules.h"
 #include "core/policy/budget/signals.h"
 #include "lib/base/list.h"
+#include "lib/base/lock.h"
 
 enum condition { ON_TTFT, ON_FAILURES, ON_ERROR_BUDGET, ON_QUEUE, ON_IN_FLIGHT, CONDITION_COUNT };
 
@@ -141,13 +141,12 @@ struct pressure *pressure_new(const struct workflow *workflow, struct pressure *
     }
     pressure->history = history;
     pressure->workflow = workflow;
-    pthread_mutex_lock(&history->lock);
+    HOLD_LOCK(&history->lock);
     for (size_t i = 0; i < workflow->rule_count; i++)
         if (rule_is_pressure(&workflow->rules[i]))
             add_watch(pressure, i, previous);
     list_append(&history->pressures, &pressure->link);
     judge(pressure);
-    pthread_mutex_unlock(&history->lock);
     return pressure;
 }
 
@@ -168,12 +167,11 @@ void pressure_free(struct pressure *pressure) {
 
 /* `trace` may be NULL. */
 static void update(struct history *history, const struct trace *trace, int64_t now) {
-    pthread_mutex_lock(&history->lock);
+    HOLD_LOCK(&history->lock);
     catch_up(history, now);
     if (trace)
         signals_add(&history->signals, trace);
     judge_all(history);
-    pthread_mutex_unlock(&history->lock);
 }
 
 void pressure_add(struct pressure *pressure, const struct trace *trace, int64_t now) {
@@ -192,7 +190,7 @@ void pressure_note_demand(struct pressure *pressure, int64_t queued, int64_t in_
     if (!pressure)
         return;
     struct history *history = pressure->history;
-    pthread_mutex_lock(&history->lock);
+    HOLD_LOCK(&history->lock);
     history->queued = MIN(history->queued, queued);
     history->in_flight = MIN(history->in_flight, in_flight);
     judge_all(history);
@@ -200,7 +198,6 @@ void pressure_note_demand(struct pressure *pressure, int64_t queued, int64_t in_
     history->queued = queued;
     history->in_flight = in_flight;
     judge_all(history);
-    pthread_mutex_unlock(&history->lock);
 }
 
 uint64_t pressure_read(struct pressure *pressure, int64_t now) {

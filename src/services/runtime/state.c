@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "lib/base/lock.h"
 #include "services/quota/ledger_import.h"
 #include "services/quota/spend_flusher.h"
 #include "services/runs/run_rows.h"
@@ -182,17 +183,13 @@ void state_release(struct state *state) {
 }
 
 void state_earn_retries(struct state *state, int64_t now) {
-    pthread_mutex_lock(&state->commons->retry_budget_lock);
+    HOLD_LOCK(&state->commons->retry_budget_lock);
     retry_budget_earn(&state->commons->retry_budget, &state->config->retry_budget, now);
-    pthread_mutex_unlock(&state->commons->retry_budget_lock);
 }
 
 bool state_spend_retry(struct state *state, int64_t now) {
-    pthread_mutex_lock(&state->commons->retry_budget_lock);
-    bool paid =
-        retry_budget_spend(&state->commons->retry_budget, &state->config->retry_budget, now);
-    pthread_mutex_unlock(&state->commons->retry_budget_lock);
-    return paid;
+    HOLD_LOCK(&state->commons->retry_budget_lock);
+    return retry_budget_spend(&state->commons->retry_budget, &state->config->retry_budget, now);
 }
 
 struct demand state_demand(const struct state *state, const struct budget *budget) {

@@ -1,10 +1,10 @@
 #include "services/store/batch.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "core/trace/record.h"
 #include "lib/base/clock.h"
+#include "lib/base/lock.h"
 
 /* Shared among the shards; as much again can be in the writer's hands. */
 #define WAITING_BYTES_MAX (32 * MIB)
@@ -40,8 +40,11 @@ bool batch_init(struct batch *batch, size_t shard_count) {
 }
 
 /* Without a trace, it is a note. */
-static enum batch_room add_frame(struct frames *frames, const struct trace *trace, char kind,
-                                 struct span note) {
+static enum batch_room add_frame(struct batch *batch, size_t shard, const struct trace *trace,
+                                 char kind, struct span note) {
+    INVARIANT(shard < batch->shard_count);
+    HOLD_LOCK(&batch->shards[shard].lock);
+    struct frames *frames = &batch->shards[shard].filling;
     struct buf *bytes = &frames->bytes;
     /* A note's id is below zero, so that sorting sets notes apart. */
     struct frame_head head = {.id = trace ? trace->id : INT64_MIN + clock_now()};
@@ -64,22 +67,12 @@ static enum batch_room add_frame(struct frames *frames, const struct trace *trac
     return start < mark && bytes->len >= mark ? BATCH_FILLING : BATCH_ROOMY;
 }
 
-static enum batch_room add_to_shard(struct batch *batch, size_t shard, const struct trace *trace,
-                                    char kind, struct span note) {
-    INVARIANT(shard < batch->shard_count);
-    struct shard *own = &batch->shards[shard];
-    pthread_mutex_lock(&own->lock);
-    enum batch_room room = add_frame(&own->filling, trace, kind, note);
-    pthread_mutex_unlock(&own->lock);
-    return room;
-}
-
 enum batch_room batch_add(struct batch *batch, size_t shard, const struct trace *trace) {
-    return add_to_shard(batch, shard, trace, 0, SPAN_NONE);
+    return add_frame(batch, shard, trace, 0, SPAN_NONE);
 }
 
 enum batch_room batch_add_note(struct batch *batch, size_t shard, char kind, struct span note) {
-    return add_to_shard(batch, shard, NULL, kind, note);
+    return add_frame(batch, shard, NULL, kind, note);
 }
 
 static size_t swap_buffers(struct shard *shard) {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/trace/request_id.h"
+#include "lib/base/lock.h"
 #include "lib/base/log.h"
 #include "lib/base/thread.h"
 #include "lib/db/postgres.h"
@@ -44,12 +45,11 @@ static void adopt_secret(struct shipper *shipper, const struct digest *secret) {
     if (!digest_equal(secret, &shipper->kept) && !secret_save(shipper->data_dir, secret, &error))
         log_line(LOG_WARNING, "the cluster's secret is not kept for the next start: %s",
                  error.message);
-    pthread_mutex_lock(&shipper->lock);
+    HOLD_LOCK(&shipper->lock);
     shipper->given = *secret;
     shipper->shared = &shipper->given;
     if (shipper->agreed)
         *shipper->agreed = shipper->shared;
-    pthread_mutex_unlock(&shipper->lock);
 }
 
 static bool renew(struct shipper *shipper, struct error *error) {
@@ -181,16 +181,14 @@ bool shipper_add(struct shipper *shipper, const struct batch *batch, int64_t max
 }
 
 void shipper_set_retention(struct shipper *shipper, const struct retention *retention) {
-    pthread_mutex_lock(&shipper->lock);
+    HOLD_LOCK(&shipper->lock);
     shipper->retention = *retention;
-    pthread_mutex_unlock(&shipper->lock);
 }
 
 void shipper_share_secret(struct shipper *shipper, const struct digest *_Atomic *agreed) {
-    pthread_mutex_lock(&shipper->lock);
+    HOLD_LOCK(&shipper->lock);
     shipper->agreed = agreed;
     *agreed = shipper->shared;
-    pthread_mutex_unlock(&shipper->lock);
 }
 
 void shipper_add_counts(struct shipper *shipper, struct store_counts *counts) {

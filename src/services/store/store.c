@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "lib/base/lock.h"
 #include "lib/base/log.h"
 #include "lib/base/thread.h"
 #include "lib/db/directory.h"
@@ -105,11 +106,10 @@ static void tidy(struct store *store, const struct retention *retention) {
 
 /* False once the store is closing. */
 static void read_retention(struct store *store, struct retention *retention) {
-    pthread_mutex_lock(&store->lock);
+    HOLD_LOCK(&store->lock);
     if (memcmp(retention, &store->retention, sizeof *retention) != 0)
         store->tidy_at = 0;
     *retention = store->retention;
-    pthread_mutex_unlock(&store->lock);
 }
 
 static void write_the_rest(struct store *store, const struct retention *retention) {

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "lib/base/lock.h"
+
 struct admission {
     pthread_mutex_t lock;
     _Atomic int references;
@@ -186,12 +188,11 @@ void admission_partition(struct admission *a, int64_t nodes, bool only_new) {
 }
 
 bool admission_report(struct admission *a, struct scheduler_report *report, int64_t now) {
-    pthread_mutex_lock(&a->lock);
+    HOLD_LOCK(&a->lock);
     bool matters =
         a->has_limits || a->scheduler.in_flight || a->scheduler.queued || a->queued_elsewhere;
     scheduler_report(&a->scheduler, report, now);
     report->demand = (struct node_demand){.queued = a->scheduler.queued};
-    pthread_mutex_unlock(&a->lock);
     return matters;
 }
 

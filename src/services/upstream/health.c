@@ -1,10 +1,10 @@
 #include "services/upstream/health.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "lib/base/clock.h"
+#include "lib/base/lock.h"
 
 enum { WORKLOADS = 16, NAMES = 8, REFUSAL_KEPT_MS = 600000 };
 
@@ -73,7 +73,7 @@ struct health_view health_look(struct health *health, uint64_t workload, bool st
                                int64_t now) {
     struct health_view view = {.speed = {NONE, NONE, NONE}};
     enum measure wait = streams ? MEASURE_FIRST_CONTENT : MEASURE_WHOLE_REPLY;
-    pthread_mutex_lock(&health->lock);
+    HOLD_LOCK(&health->lock);
     for (size_t i = 0; i < health->replica_count; i++) {
         view.down |= (uint64_t)health->breakers[i].open << i;
         view.busy |= (uint64_t)(now < health->breakers[i].busy_until) << i;
@@ -85,41 +85,35 @@ struct health_view health_look(struct health *health, uint64_t workload, bool st
                                     .tpot = series_median(&own->series[MEASURE_TPOT])};
     view.usual_wait =
         view.speed.wait != NONE ? view.speed.wait : series_median(&health->all.series[wait]);
-    pthread_mutex_unlock(&health->lock);
     return view;
 }
 
 int health_claim_replica_probe(struct health *health, const struct breaker_settings *settings,
                                int64_t now) {
-    int replica = NONE;
-    pthread_mutex_lock(&health->lock);
-    for (size_t i = 0; i < health->replica_count && replica == NONE; i++)
+    HOLD_LOCK(&health->lock);
+    for (size_t i = 0; i < health->replica_count; i++)
         if (breaker_claim_probe(&health->breakers[i], settings, now))
-            replica = (int)i;
-    pthread_mutex_unlock(&health->lock);
-    return replica;
+            return (int)i;
+    return NONE;
 }
 
 bool health_claim_speed_probe(struct health *health, uint64_t workload, int64_t interval_ms,
                               int64_t now) {
-    pthread_mutex_lock(&health->lock);
+    HOLD_LOCK(&health->lock);
     struct workload *own = find(health, workload);
     bool due = own && now >= clock_after_ms(own->heard_at, interval_ms);
     if (due)
         own->heard_at = now;
-    pthread_mutex_unlock(&health->lock);
     return due;
 }
 
 static int note(struct health *health, struct breaker *breaker,
                 const struct breaker_settings *settings, enum sign sign, int64_t attempt_started_at,
                 int64_t now) {
-    pthread_mutex_lock(&health->lock);
+    HOLD_LOCK(&health->lock);
     bool was_open = breaker->open;
     breaker_note(breaker, settings, sign, attempt_started_at, now);
-    int change = breaker->open - was_open;
-    pthread_mutex_unlock(&health->lock);
-    return change;
+    return breaker->open - was_open;
 }
 
 int health_note_sign(struct health *health, size_t replica, const struct breaker_settings *settings,
@@ -136,21 +130,18 @@ int health_note_subrequest(struct health *health, size_t kind,
 bool health_admits_subrequest(struct health *health, size_t kind,
                               const struct breaker_settings *settings, int64_t now) {
     struct breaker *breaker = &health->subrequests[kind];
-    pthread_mutex_lock(&health->lock);
-    bool admits = !breaker->open || breaker_claim_probe(breaker, settings, now);
-    pthread_mutex_unlock(&health->lock);
-    return admits;
+    HOLD_LOCK(&health->lock);
+    return !breaker->open || breaker_claim_probe(breaker, settings, now);
 }
 
 void health_note_busy(struct health *health, size_t replica, int64_t until) {
-    pthread_mutex_lock(&health->lock);
+    HOLD_LOCK(&health->lock);
     health->breakers[replica].busy_until = MAX(health->breakers[replica].busy_until, until);
-    pthread_mutex_unlock(&health->lock);
 }
 
 void health_note_speed(struct health *health, uint64_t workload, enum measure measure,
                        int64_t sample, bool from_probe, int64_t now) {
-    pthread_mutex_lock(&health->lock);
+    HOLD_LOCK(&health->lock);
     struct workload *own = find(health, workload);
     if (!own)
         own = replace_oldest(health, workload);
@@ -166,20 +157,16 @@ void health_note_speed(struct health *health, uint64_t workload, enum measure me
         own->heard_at = MAX(own->heard_at, MAX(asked_at, 1));
     }
     own->asked_at = MAX(own->asked_at, asked_at);
-    pthread_mutex_unlock(&health->lock);
 }
 
 void health_note_usage(struct health *health, const struct lesson *lesson) {
-    pthread_mutex_lock(&health->lock);
+    HOLD_LOCK(&health->lock);
     calibration_learn(&health->calibration, lesson);
-    pthread_mutex_unlock(&health->lock);
 }
 
 int64_t health_per_mille(struct health *health, const struct script_mix *mix) {
-    pthread_mutex_lock(&health->lock);
-    int64_t per_mille = calibration_per_mille(&health->calibration, mix);
-    pthread_mutex_unlock(&health->lock);
-    return per_mille;
+    HOLD_LOCK(&health->lock);
+    return calibration_per_mille(&health->calibration, mix);
 }
 
 /* The one of that name, or else the one that was used longest ago. Forgets what has expired. */
@@ -198,15 +185,13 @@ static struct remembered *remembered(struct health *health, uint64_t name, int64
 }
 
 struct edit_record health_edits(struct health *health, uint64_t name, int64_t now) {
-    pthread_mutex_lock(&health->lock);
+    HOLD_LOCK(&health->lock);
     const struct remembered *r = remembered(health, name, now);
-    struct edit_record edits = r->name == name ? r->edits : (struct edit_record){0};
-    pthread_mutex_unlock(&health->lock);
-    return edits;
+    return r->name == name ? r->edits : (struct edit_record){0};
 }
 
 void health_note_edits(struct health *health, uint64_t name, struct edit_record news, int64_t now) {
-    pthread_mutex_lock(&health->lock);
+    HOLD_LOCK(&health->lock);
     struct remembered *r = remembered(health, name, now);
     if (r->name != name)
         *r = (struct remembered){.name = name};
@@ -217,7 +202,6 @@ void health_note_edits(struct health *health, uint64_t name, struct edit_record 
         r->refused_until = clock_after_ms(now, REFUSAL_KEPT_MS);
         health->has_refusals = true;
     }
-    pthread_mutex_unlock(&health->lock);
 }
 
 bool health_has_refusals(const struct health *health) {

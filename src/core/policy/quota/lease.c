@@ -228,16 +228,16 @@ void lease_hear_news(struct lease *lease, struct use *use, const struct lease_to
 }
 
 struct use lease_use_partitioned(const struct lease *lease, const struct use *use, int64_t nodes) {
-    struct use apart = *use;
-    int64_t *totals[] = {&apart.spent_today, &apart.spent_this_month};
+    struct use assumed = *use;
+    int64_t *totals[] = {&assumed.spent_today, &assumed.spent_this_month};
     for (int period = 0; period < PERIOD_COUNT; period++) {
         double own = (double)lease_unconfirmed(lease, period);
         *totals[period] = quota_add(*totals[period], whole(own * (double)(nodes - 1)));
     }
-    apart.in_flight = lease->in_flight * nodes;
-    apart.held = whole((double)lease->held * (double)nodes);
-    apart.held_tokens = lease->held_tokens * nodes;
-    return apart;
+    assumed.in_flight = lease->in_flight * nodes;
+    assumed.held = whole((double)lease->held * (double)nodes);
+    assumed.held_tokens = lease->held_tokens * nodes;
+    return assumed;
 }
 
 void lease_note_partitioned(struct lease *lease, const struct use *before, struct use *use,

@@ -64,11 +64,11 @@ void scheduler_report(struct scheduler *scheduler, struct scheduler_report *repo
 
 /* Raises the shares evenly, each up to its cap, until `*left` is gone. */
 static void fill(int64_t *shares, const int64_t *caps, size_t count, size_t first, int64_t *left) {
-    for (int64_t hungry = 1; *left && hungry;) {
-        hungry = 0;
+    for (int64_t unfilled = 1; *left && unfilled;) {
+        unfilled = 0;
         for (size_t i = 0; i < count; i++)
-            hungry += shares[i] < caps[i];
-        int64_t portion = MAX(*left / MAX(hungry, 1), 1);
+            unfilled += shares[i] < caps[i];
+        int64_t portion = MAX(*left / MAX(unfilled, 1), 1);
         for (size_t step = 0; step < count; step++) {
             size_t i = (first + step) % count;
             int64_t given = MAX(MIN(MIN(portion, caps[i] - shares[i]), *left), 0);

@@ -6,26 +6,26 @@
 #include <stdlib.h>
 
 #include "lib/base/digest.h"
-#include "lib/net/valkey/valkey_line.h"
+#include "lib/net/valkey/valkey_session.h"
 
 enum { SCRIPTS_MAX = 64, SHA1_HEX_SIZE = 40, ASK_AGAIN_MS = 1000 };
 
 struct script {
     const char *source;
-    uint64_t era; /* in which it was last loaded */
+    uint64_t generation; /* in which it was last loaded */
     char name[DIGEST_HEX_SIZE];
 };
 
 /* A connection that has subscribed can do nothing else. */
 struct listener {
-    struct valkey_line line;
+    struct valkey_session session;
     struct map subscriptions;
     struct task ask_again;
     struct timer timer;
 };
 
 struct valkey {
-    struct valkey_line line;
+    struct valkey_session session;
     struct listener *listener; /* made on first use */
     struct script scripts[SCRIPTS_MAX];
 };
@@ -35,10 +35,10 @@ struct valkey *valkey_new(struct loop *loop, struct pool *pool,
     struct valkey *v = calloc(1, sizeof *v);
     if (!v)
         return NULL;
-    v->line.loop = loop;
-    v->line.pool = pool;
-    v->line.server = server;
-    line_open(&v->line);
+    v->session.loop = loop;
+    v->session.pool = pool;
+    v->session.server = server;
+    valkey_session_open(&v->session);
     return v;
 }
 
@@ -46,32 +46,32 @@ void valkey_free(struct valkey *v) {
     if (!v)
         return;
     if (v->listener) {
-        line_close(&v->listener->line);
+        valkey_session_close(&v->listener->session);
         map_free(&v->listener->subscriptions);
         task_cancel(&v->listener->ask_again);
-        timer_stop(v->line.loop, &v->listener->timer);
+        timer_stop(v->session.loop, &v->listener->timer);
     }
-    line_close(&v->line);
+    valkey_session_close(&v->session);
     free(v->listener);
     free(v);
 }
 
 bool valkey_is_up(const struct valkey *v) {
-    return v->line.is_up;
+    return v->session.is_up;
 }
 
 const char *valkey_problem(const struct valkey *v) {
-    return v->line.is_up ? "" : v->line.problem.message;
+    return v->session.is_up ? "" : v->session.problem.message;
 }
 
 void valkey_drain(struct valkey *v, struct task *wake) {
-    v->line.drained = wake;
-    loop_post(v->line.loop, &v->line.task);
+    v->session.drained = wake;
+    loop_post(v->session.loop, &v->session.task);
 }
 
 bool valkey_send(struct valkey *v, struct valkey_request *request, const struct span *words,
                  size_t count) {
-    return line_send(&v->line, request, NULL, 0, words, count);
+    return valkey_session_send(&v->session, request, NULL, 0, words, count);
 }
 
 static struct script *find_script(struct valkey *v, const char *source) {
@@ -93,19 +93,19 @@ bool valkey_run(struct valkey *v, struct valkey_request *request, const char *sc
         valkey_request_end(request);
     if (!known)
         return false;
-    if (known->era != v->line.era) {
+    if (known->generation != v->session.generation) {
         const struct span load[] = {SPAN("SCRIPT"), SPAN("LOAD"), span_of(script)};
         if (!valkey_send(v, NULL, load, COUNT(load)))
             return false;
-        known->era = v->line.era;
+        known->generation = v->session.generation;
     }
     const struct span head[] = {
         SPAN("EVALSHA"), {known->name, SHA1_HEX_SIZE}, VALKEY_NUMBER((int64_t)key_count)};
-    return line_send(&v->line, request, head, COUNT(head), words, count);
+    return valkey_session_send(&v->session, request, head, COUNT(head), words, count);
 }
 
 void valkey_flush(struct valkey *v) {
-    line_flush(&v->line);
+    valkey_session_flush(&v->session);
 }
 
 void valkey_request_end(struct valkey_request *request) {
@@ -142,13 +142,13 @@ struct span valkey_spell(char room[24], int64_t value) {
 }
 
 void valkey_add_channel_prefix(const struct valkey *v, struct buf *name) {
-    buf_printf(name, VALKEY_PREFIX "%" PRId64 ":", v->line.server->database);
+    buf_printf(name, VALKEY_PREFIX "%" PRId64 ":", v->session.server->database);
 }
 
 struct valkey_channel valkey_channel(const struct valkey *v, struct span name) {
     struct valkey_channel channel;
     snprintf(channel.text, sizeof channel.text, VALKEY_PREFIX "%" PRId64 ":%.*s",
-             v->line.server->database, SPAN_ARG(name));
+             v->session.server->database, SPAN_ARG(name));
     return channel;
 }
 
@@ -168,8 +168,10 @@ static void on_confirmed(struct task *task) {
 static void ask_for(struct listener *listener, struct valkey_subscription *s) {
     s->holds = false;
     if (!s->request.waits)
-        line_send(&listener->line, &s->request, &SPAN("SUBSCRIBE"), 1, &s->node.key, 1);
-    timer_wake_by(listener->line.loop, &listener->timer, clock_after_ms(clock_now(), ASK_AGAIN_MS));
+        valkey_session_send(&listener->session, &s->request, &SPAN("SUBSCRIBE"), 1, &s->node.key,
+                            1);
+    timer_wake_by(listener->session.loop, &listener->timer,
+                  clock_after_ms(clock_now(), ASK_AGAIN_MS));
 }
 
 /* For those that were refused, or found the pipeline full. */
@@ -180,14 +182,14 @@ static void ask_again(struct task *task) {
             ask_for(listener, subscription_of(node));
 }
 
-static void on_ready(struct valkey_line *line) {
-    struct listener *listener = CONTAINER_OF(line, struct listener, line);
+static void on_ready(struct valkey_session *session) {
+    struct listener *listener = CONTAINER_OF(session, struct listener, session);
     MAP_EACH(node, &listener->subscriptions)
         ask_for(listener, subscription_of(node));
 }
 
-static void on_message(struct valkey_line *line, struct span channel, struct span message) {
-    const struct map *all = &CONTAINER_OF(line, struct listener, line)->subscriptions;
+static void on_message(struct valkey_session *session, struct span channel, struct span message) {
+    const struct map *all = &CONTAINER_OF(session, struct listener, session)->subscriptions;
     for (struct map_node *node = map_find(all, channel); node; node = map_find_next(node)) {
         struct valkey_subscription *s = subscription_of(node);
         if (!message.at || s->request.waits)
@@ -197,23 +199,23 @@ static void on_message(struct valkey_line *line, struct span channel, struct spa
     }
 }
 
-static struct listener *listener_new(const struct valkey_line *like) {
+static struct listener *listener_new(const struct valkey_session *like) {
     struct listener *listener = calloc(1, sizeof *listener);
     if (!listener)
         return NULL;
-    listener->line.loop = like->loop;
-    listener->line.pool = like->pool;
-    listener->line.server = like->server;
-    listener->line.on_ready = on_ready;
-    listener->line.on_message = on_message;
+    listener->session.loop = like->loop;
+    listener->session.pool = like->pool;
+    listener->session.server = like->server;
+    listener->session.on_ready = on_ready;
+    listener->session.on_message = on_message;
     listener->ask_again.run = ask_again;
     listener->timer.wake = &listener->ask_again;
-    line_open(&listener->line);
+    valkey_session_open(&listener->session);
     return listener;
 }
 
 bool valkey_subscribe(struct valkey *v, struct valkey_subscription *subscription) {
-    if (!v->listener && !(v->listener = listener_new(&v->line)))
+    if (!v->listener && !(v->listener = listener_new(&v->session)))
         return false;
     subscription->confirmed.run = on_confirmed;
     subscription->request.wake = &subscription->confirmed;
@@ -229,5 +231,6 @@ void valkey_unsubscribe(struct valkey *v, struct valkey_subscription *subscripti
     valkey_request_end(&subscription->request);
     task_cancel(&subscription->confirmed);
     if (!map_find(&v->listener->subscriptions, subscription->node.key))
-        line_send(&v->listener->line, NULL, &SPAN("UNSUBSCRIBE"), 1, &subscription->node.key, 1);
+        valkey_session_send(&v->listener->session, NULL, &SPAN("UNSUBSCRIBE"), 1,
+                            &subscription->node.key, 1);
 }
