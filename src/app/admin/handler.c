@@ -2,164 +2,248 @@
 
 #include <stdlib.h>
 
-#include "app/admin/query.h"
 #include "call/auth.h"
+#include "core/trace/request_id.h"
 #include "lib/base/memory.h"
-#include "lib/base/text.h"
-#include "lib/net/io/offload.h"
-#include "services/store/period.h"
+#include "services/store/schema.h"
 
 #define BODY_MAX (32 * MIB)
 #define ARENA_MAX (64 * MIB)
+#define OUT_OF_MEMORY "pacer is out of memory."
 
-struct asking {
-    struct inquiry inquiry;
-    struct offload_task offload;
-    struct task task;
-    inquiry_work *work;
-    struct worker *worker;
-    struct http_exchange *exchange;
-    const struct config *first_config;
-    _Atomic bool is_over; /* so work that still goes on is for a client who has left */
-};
-
-bool inquiry_refuse(struct inquiry *inquiry, enum code code, const char *format, ...) {
-    if (inquiry->is_refused)
-        return false;
-    va_list arguments;
-    va_start(arguments, format);
-    error_vformat(&inquiry->reason, format, arguments);
-    va_end(arguments);
-    inquiry->is_refused = true;
-    inquiry->code = code;
-    return false;
-}
-
-static const char *decode(struct inquiry *inquiry, struct span name, struct span encoded) {
-    struct buf text = buf_with_limit(KIB);
-    bool is_plain = encoded.len && query_decode_name(encoded, true, &text);
-    const char *value = is_plain ? arena_copy(&inquiry->arena, buf_span(&text)).at : NULL;
-    buf_free(&text);
-    if (encoded.len && !is_plain)
-        inquiry_refuse(inquiry, CODE_INVALID_REQUEST,
-                       "The parameter %.*s must be UTF-8 text of at most %d bytes, without control "
-                       "characters.",
-                       SPAN_ARG(name), IDENTIFIER_MAX);
-    return value;
-}
-
-bool inquiry_expect(struct inquiry *inquiry, const char *const *names, size_t count) {
-    for (struct span rest = inquiry->query; rest.len;) {
-        struct span value = span_cut(&rest, '&'), name = span_cut(&value, '=');
-        if (name.len == 0 || span_index(name, names, count) != NONE) {
-            decode(inquiry, name, value);
-            continue;
+static bool path_matches(const char *pattern, struct span path, struct span *id) {
+    *id = SPAN_NONE;
+    for (; *pattern; pattern++) {
+        if (strcmp(pattern, "/?") == 0)
+            return !path.len || span_is(path, "/");
+        if (*pattern == '*') {
+            struct span rest = path;
+            *id = pattern[1] == '*' ? path : span_cut(&rest, '/');
+            pattern += pattern[1] == '*';
+        } else if (!path.len || path.at[0] != *pattern) {
+            return false;
         }
-        struct spelling spelling = {.word = name};
-        for (size_t i = 0; i < count; i++)
-            spelling_offer(&spelling, names[i]);
-        return inquiry_refuse(inquiry, CODE_INVALID_REQUEST, "The parameter %.*s is unknown%s%s%s",
-                              SPAN_ARG(text_clip(name, 80)),
-                              spelling.best ? "; did you mean " : ". Remove it.",
-                              spelling.best ? spelling.best : "", spelling.best ? "?" : "");
+        path = span_after(path, *pattern == '*' ? id->len : 1);
     }
-    return !inquiry->is_refused;
+    return !path.len;
 }
 
-const char *inquiry_parameter(struct inquiry *inquiry, const char *name) {
-    for (struct span rest = inquiry->query; rest.len;) {
-        struct span value = span_cut(&rest, '&');
-        if (span_is(span_cut(&value, '='), name))
-            return decode(inquiry, span_of(name), value);
-    }
+const struct route *route_find(const struct route *table, const struct http_request *request,
+                               struct span *id) {
+    for (const struct route *route = table; route->path; route++)
+        for (struct span methods = span_of(route->method); methods.len;)
+            if (span_equal(span_cut(&methods, ' '), request->method) &&
+                path_matches(route->path, request->path, id))
+                return route;
     return NULL;
 }
 
-bool inquiry_period(struct inquiry *inquiry, int64_t default_length_us, struct period *period) {
-    struct period_words words = {inquiry_parameter(inquiry, "since"),
-                                 inquiry_parameter(inquiry, "from"),
-                                 inquiry_parameter(inquiry, "to"), ""};
-    struct error error;
-    if (!period_choose(&words, default_length_us, period, &error))
-        return inquiry_refuse(inquiry, CODE_INVALID_REQUEST, "%s.", error.message);
-    return !inquiry->is_refused;
+bool route_takes_link(const struct route *route, const struct http_request *request) {
+    return route->access == ACCESS_LINK && span_starts(request->query, "token=");
 }
 
-static void do_work(struct offload_task *offload) {
-    struct asking *asking = CONTAINER_OF(offload, struct asking, offload);
-    struct inquiry *inquiry = &asking->inquiry;
-    struct location location = location_of(asking->first_config);
-    if (database_open(&inquiry->db, &location, &traces_layout, DATABASE_READ)) {
-        inquiry->db.is_unwanted = &asking->is_over;
-        asking->work(inquiry);
+bool handler_refuse(struct handler *h, enum code code, const char *format, ...) {
+    if (h->is_refused)
+        return false;
+    va_list arguments;
+    va_start(arguments, format);
+    error_vformat(&h->why, format, arguments);
+    va_end(arguments);
+    h->is_refused = true;
+    h->code = code;
+    return false;
+}
+
+bool handler_out_of_memory(struct handler *h) {
+    return handler_refuse(h, CODE_OVERLOADED, OUT_OF_MEMORY);
+}
+
+void handler_format_headers(struct handler *h, const char *format, ...) {
+    struct buf lines = buf_with_limit(4 * KIB);
+    va_list arguments;
+    va_start(arguments, format);
+    buf_vprintf(&lines, format, arguments);
+    va_end(arguments);
+    h->headers = arena_copy(&h->arena, buf_span(&lines)).at;
+    h->arena.failed |= lines.failed;
+    buf_free(&lines);
+}
+
+bool handler_respond(struct handler *h, int status, const char *headers, struct span body) {
+    if (h->arena.failed)
+        return handler_out_of_memory(h);
+    respond_whole(h->worker, h->exchange, status, span_of(headers), body);
+    h->exchange = NULL;
+    return false;
+}
+
+bool handler_respond_json(struct handler *h, int status, json_t *page) {
+    char *text = json_dumps(page, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    if (text)
+        handler_respond(h, status, "content-type: application/json\r\n", span_of(text));
+    else
+        handler_out_of_memory(h);
+    free(text);
+    json_decref(page);
+    return false;
+}
+
+void handler_start_stream(struct handler *h, struct span data, bool is_last) {
+    char id[REQUEST_ID_TEXT_SIZE];
+    struct buf *headers = respond_start_headers(h->worker, request_id_format(request_id_next(), id),
+                                                auth_cors_origin(h->config, h->request->head));
+    buf_add_text(headers, h->headers);
+    http_stream_start(h->exchange, h->status, buf_span(headers), data, is_last);
+    h->is_streaming = true;
+}
+
+static void answer(struct handler *h) {
+    if ((h->body.failed || h->arena.failed) && h->code != CODE_OVERLOADED) {
+        h->is_refused = false; /* bad input may only be what the lack looked like */
+        handler_out_of_memory(h);
     }
-    database_close(&inquiry->db);
-    if (inquiry->db.failed) {
-        inquiry->is_refused = false; /* "not found" may only be what the failure looked like */
-        inquiry_refuse(inquiry, CODE_OVERLOADED, "The stored data cannot be read: %s.",
-                       inquiry->db.error.message);
-    } else if (inquiry->body.failed || inquiry->arena.failed || memory_lacked()) {
-        inquiry->is_refused &= !memory_lacked();
-        inquiry_refuse(inquiry, CODE_OVERLOADED,
-                       "The answer does not fit in memory. Ask for less.");
-    }
+    struct api_error api_error = api_error_of(h->code, span_of(h->why.message));
+    api_error.retry_after_s = h->retry_after_s;
+    if (h->is_refused)
+        respond_error(h->worker, h->exchange, api_error);
+    else
+        respond_whole(h->worker, h->exchange, h->status, span_of(h->headers), buf_span(&h->body));
 }
 
 static void discard(struct offload_task *offload) {
-    struct asking *asking = CONTAINER_OF(offload, struct asking, offload);
-    config_release(asking->inquiry.config);
-    config_release(asking->first_config);
-    arena_free(&asking->inquiry.arena);
-    buf_free(&asking->inquiry.body);
-    free(asking);
+    struct handler *h = CONTAINER_OF(offload, struct handler, offload);
+    if (h->on_free)
+        h->on_free(h);
+    config_release(h->first_config);
+    arena_free(&h->arena);
+    buf_free(&h->body);
+    free(h);
 }
 
-static void conclude(struct task *task) {
-    struct asking *asking = CONTAINER_OF(task, struct asking, task);
-    const struct inquiry *inquiry = &asking->inquiry;
-    if (http_exchange_is_gone(asking->exchange))
-        http_exchange_release(asking->exchange);
-    else if (!asking->offload.done)
-        return;
-    else if (inquiry->is_refused)
-        respond_error(asking->worker, asking->exchange,
-                      api_error_of(inquiry->code, span_of(inquiry->reason.message)));
+static void end(struct handler *h) {
+    if (h->on_end)
+        h->on_end(h);
+    if (h->exchange && (h->is_away || h->is_streaming))
+        http_exchange_release(h->exchange);
+    else if (h->exchange)
+        answer(h);
+    timer_stop(h->worker->loop, &h->timer);
+    task_cancel(&h->wake);
+    task_cancel(&h->back);
+    state_release(h->state);
+    h->has_ended = true;
+    if (h->work)
+        offload_release(&h->offload);
     else
-        respond_whole(asking->worker, asking->exchange, 200, span_of(inquiry->headers),
-                      buf_span(&inquiry->body));
-    asking->is_over = true;
-    task_cancel(task);
-    offload_release(&asking->offload);
+        discard(&h->offload);
 }
 
-void inquiry_start(struct worker *worker, struct http_exchange *exchange, inquiry_work *work,
-                   struct span subject) {
-    const struct http_request *request = http_exchange_request(exchange);
-    struct asking *asking = calloc(1, sizeof *asking);
-    if (asking) {
-        *asking = (struct asking){
-            .inquiry = {.config = config_hold(worker->state->config),
-                        .arena = arena_with_limit(ARENA_MAX),
-                        .body = buf_with_limit(BODY_MAX),
-                        .headers = "content-type: application/json\r\ncache-control: no-store\r\n"},
-            .offload = {.kind = OFFLOAD_TASK_READS, .work = do_work, .discard = discard},
-            .task.run = conclude,
-            .work = work,
-            .worker = worker,
-            .exchange = exchange,
-            .first_config = config_hold(worker->first_config)};
-        struct inquiry *inquiry = &asking->inquiry;
-        inquiry->path = arena_copy(&inquiry->arena, request->path);
-        inquiry->query = arena_copy(&inquiry->arena, request->query);
-        inquiry->subject = arena_copy(&inquiry->arena, subject);
-        if (!inquiry->arena.failed &&
-            offload_start(&asking->offload, worker->loop, &asking->task)) {
-            http_exchange_watch(exchange, &asking->task);
-            return;
-        }
-        discard(&asking->offload);
+static void run(struct task *task) {
+    struct handler *h = CONTAINER_OF(task, struct handler, wake);
+    /* What a client has posted counts even if it does not wait for the answer. */
+    bool is_abandoned = h->offload.kind == OFFLOAD_TASK_READS &&
+                        http_exchange_is_gone(h->exchange) && !span_is(h->request->method, "POST");
+    if (h->is_away ? is_abandoned : !h->step || !h->step(h))
+        end(h);
+}
+
+static void come_back(struct task *task) {
+    struct handler *h = CONTAINER_OF(task, struct handler, back);
+    h->is_away = false;
+    run(&h->wake);
+}
+
+static void work_away(struct offload_task *offload) {
+    struct handler *h = CONTAINER_OF(offload, struct handler, offload);
+    h->work(h);
+}
+
+static void read_away(struct offload_task *offload) {
+    struct handler *h = CONTAINER_OF(offload, struct handler, offload);
+    struct location location = location_of(h->first_config);
+    struct database db;
+    h->db = &db;
+    if (database_open(&db, &location, &traces_layout, DATABASE_READ)) {
+        db.is_unwanted = &h->has_ended;
+        h->work(h);
     }
-    respond_error(
-        worker, exchange,
-        api_error_of(CODE_OVERLOADED, SPAN("Too many queries are waiting. Try again shortly.")));
+    database_close(&db);
+    h->db = NULL;
+    /* "Not found" may only be what the failure looked like. */
+    h->is_refused &= !db.failed && !memory_lacked();
+    if (db.failed)
+        handler_refuse(h, CODE_OVERLOADED, "The stored data cannot be read: %s.", db.error.message);
+    else if (h->body.failed || h->arena.failed || memory_lacked())
+        handler_refuse(h, CODE_OVERLOADED, "The answer does not fit in memory. Ask for less.");
+}
+
+static bool go_away(struct handler *h, enum offload_task_kind kind, handler_work *work,
+                    handler_step *then) {
+    h->offload.kind = kind;
+    h->offload.work = kind == OFFLOAD_TASK_READS ? read_away : work_away;
+    h->work = work;
+    h->step = then;
+    return h->is_away = !h->arena.failed && offload_start(&h->offload, h->worker->loop, &h->back);
+}
+
+bool handler_offload(struct handler *h, handler_work *work, handler_step *then) {
+    return go_away(h, OFFLOAD_TASK_COMPUTES, work, then);
+}
+
+bool handler_read(struct handler *h, handler_work *work, handler_step *then) {
+    if (!h->first_config) {
+        h->first_config = config_hold(h->worker->first_config);
+        h->id = arena_copy(&h->arena, h->id);
+        h->query = arena_copy(&h->arena, h->query);
+    }
+    return go_away(h, OFFLOAD_TASK_READS, work, then) ||
+           handler_refuse(h, CODE_OVERLOADED, "Too many queries are waiting. Try again shortly.");
+}
+
+static bool start_reading(struct handler *h) {
+    return handler_read(h, h->route->read, NULL);
+}
+
+void handler_start(const struct route *route, struct admin *admin, struct worker *worker,
+                   struct http_exchange *exchange, struct span id) {
+    const struct http_request *request = http_exchange_request(exchange);
+    const struct config *config = worker->state->config;
+    struct handler *h = calloc(1, MAX(route->size, sizeof *h));
+    if (!h) {
+        respond_error(worker, exchange, api_error_of(CODE_OVERLOADED, SPAN(OUT_OF_MEMORY)));
+        return;
+    }
+    bool is_link = route_takes_link(route, request);
+    *h = (struct handler){.route = route,
+                          .admin = admin,
+                          .worker = worker,
+                          .exchange = exchange,
+                          .request = request,
+                          .state = state_hold(worker->state),
+                          .config = config,
+                          .key = is_link ? NULL : auth_find_key(config, request->head),
+                          .is_link = is_link,
+                          .id = id,
+                          .query = request->query,
+                          .arena = arena_with_limit(ARENA_MAX),
+                          .status = 200,
+                          .headers = JSON_HEADERS,
+                          .body = buf_with_limit(BODY_MAX),
+                          .step = route->read ? start_reading : route->serve,
+                          .wake.run = run,
+                          .timer.wake = &h->wake,
+                          .back.run = come_back,
+                          .offload.discard = discard};
+    http_exchange_watch(exchange, &h->wake);
+    run(&h->wake);
+}
+
+enum link_check handler_check_link(struct handler *h, struct signed_link *link) {
+    char tenant[IDENTIFIER_MAX];
+    struct span query = span_after(h->query, strlen("token="));
+    enum link_check check =
+        signed_link_check(commons_secret(h->state->commons), span_cut(&query, '&'),
+                          clock_unix_us() / 1000000, link, tenant);
+    link->tenant = arena_copy(&h->arena, check == LINK_GOOD ? link->tenant : SPAN_NONE);
+    return h->arena.failed ? LINK_FORGED : check;
 }

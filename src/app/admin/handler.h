@@ -1,40 +1,104 @@
-/* handler.h: answers a request from a reader thread, so that no loop waits for the database.
- * An inquiry owns copies of what it needs, since its client may leave while the work goes on.
- * Its database then fails, which ends the work.
- * inquiry_start is for the loop's thread; the rest for the work. */
+/* handler.h: one request to one of pacer's own routes, from its match to its answer.
+ * The handler owns the exchange and its own memory, and holds the state that it began with. It
+ * belongs to its loop, but for the time that it is away with another thread. */
 #pragma once
+#include <jansson.h>
+
+#include "app/admin/admin.h"
 #include "core/api/api_error.h"
-#include "lib/net/http/http_server.h"
-#include "services/runtime/worker.h"
-#include "services/store/schema.h"
+#include "lib/net/io/offload.h"
+#include "services/auth/signed_link.h"
 
-struct inquiry {
-    const struct config *config;
-    struct database db;      /* the traces' layout, open to read. A failure becomes a 503 */
-    struct span path, query; /* as sent */
-    struct span subject;     /* what the loop's thread passed on, such as a tenant or a snapshot */
-    struct arena arena;      /* for the work's own use */
-    struct buf body;         /* of the 200 */
-    const char *headers;     /* whole lines; by default the content type of JSON */
+#define JSON_HEADERS "content-type: application/json\r\ncache-control: no-store\r\n"
 
-    bool is_refused;
-    enum code code;
-    struct error reason;
+struct handler;
+/* On the loop. True to wait: `step` runs again at each wake-up. False to end, which sends the
+ * refusal if there is one, and else `status`, `headers` and `body`. */
+typedef bool handler_step(struct handler *h);
+typedef void handler_work(struct handler *h);
+
+enum access {
+    ACCESS_ADMIN,
+    ACCESS_KEY,
+    ACCESS_LINK, /* a key, or a signed link that the route checks */
+    ACCESS_OPEN,
 };
 
-typedef void inquiry_work(struct inquiry *inquiry);
+/* A table of these ends with a zeroed one. */
+struct route {
+    const char *method; /* "GET HEAD" for both */
+    /* `*` is one segment and `**` all the rest; either becomes `id`. A final `/?` is optional. */
+    const char *path;
+    enum access access;
+    handler_step *serve; /* the first step, */
+    handler_work *read;  /* or else all the work, as for handler_read */
+    size_t size;         /* of a larger struct that starts with the handler, and is zeroed */
+    const void *variant; /* for a function that serves several routes */
+};
 
-/* Takes over the exchange, and copies `subject`. */
-void inquiry_start(struct worker *worker, struct http_exchange *exchange, inquiry_work *work,
-                   struct span subject);
+struct handler {
+    const struct route *route;
+    struct admin *admin;
+    struct worker *worker;
+    struct http_exchange *exchange; /* NULL once it is answered or handed on */
+    const struct http_request *request;
+    struct state *state;
+    const struct config *config;
+    const struct access_key *key; /* NULL without one, and for a link */
+    bool is_link;
+    struct span id, query; /* as sent */
+    struct arena arena;
 
-/* Answers with this error in place of the body. Returns false. */
-bool inquiry_refuse(struct inquiry *inquiry, enum code code, const char *format, ...)
-    PRINTF_LIKE(3, 4);
-/* Refuses a query that has other parameters than these, or a value that is not plain text. */
-MUST_USE bool inquiry_expect(struct inquiry *inquiry, const char *const *names, size_t count);
-/* The decoded value, or NULL if there is none or it is empty. */
-const char *inquiry_parameter(struct inquiry *inquiry, const char *name);
-/* From `since`, or `from` and `to`, as the commands read them. Refuses bad ones. */
-MUST_USE bool inquiry_period(struct inquiry *inquiry, int64_t default_length_us,
-                             struct period *period);
+    int status;
+    const char *headers; /* whole lines */
+    struct buf body;
+    bool is_refused;
+    enum code code;
+    int64_t retry_after_s;
+    struct error why;
+
+    handler_step *step; /* NULL ends it */
+    struct task wake;   /* also posted when the client leaves, or has taken all that was sent */
+    struct timer timer; /* posts `wake` */
+    bool is_away;       /* no step runs until `back` has */
+    struct task back;
+    bool is_streaming;
+    handler_work *on_end;  /* on the loop */
+    handler_work *on_free; /* on any thread, for what a read may still be using at the end */
+
+    struct offload_task offload;
+    handler_work *work;
+    struct database *db; /* during a read */
+    const struct config *first_config;
+    _Atomic bool has_ended;
+};
+
+/* NULL if none of the table's routes takes the request. */
+const struct route *route_find(const struct route *table, const struct http_request *request,
+                               struct span *id);
+bool route_takes_link(const struct route *route, const struct http_request *request);
+/* Takes over the exchange. Access has been checked. */
+void handler_start(const struct route *route, struct admin *admin, struct worker *worker,
+                   struct http_exchange *exchange, struct span id);
+
+/* These return false. They work on any thread that has the handler. The first refusal counts. */
+bool handler_refuse(struct handler *h, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
+bool handler_out_of_memory(struct handler *h);
+/* Sets `headers`. */
+void handler_format_headers(struct handler *h, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* These two answer at once, and return false. The second takes the page, which may be NULL. */
+bool handler_respond(struct handler *h, int status, const char *headers, struct span body);
+bool handler_respond_json(struct handler *h, int status, json_t *page);
+/* Sends `headers`. A stream that ends without its last piece is cut. */
+void handler_start_stream(struct handler *h, struct span data, bool is_last);
+
+/* Runs `work` on another thread, and then the step. False if too much is waiting. */
+MUST_USE bool handler_offload(struct handler *h, handler_work *work, handler_step *then);
+/* The same on a reader thread, with `db` open on the traces. A failure of either is a refusal.
+ * If the client of a GET leaves, the handler ends and `db` fails. So `work` may use only `id`,
+ * `query`, the arena and the answer. */
+MUST_USE bool handler_read(struct handler *h, handler_work *work, handler_step *then);
+
+/* Checks the query's token. The caller sets the link's kind and id; the tenant is in the arena. */
+enum link_check handler_check_link(struct handler *h, struct signed_link *link);

@@ -5,13 +5,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "app/server/routes.h"
-#include "app/server/watchers.h"
+#include "app/server/router.h"
 #include "call/auth.h"
 #include "call/background.h"
 #include "call/gateway.h"
+#include "features/alerts/alert_evaluator.h"
+#include "features/alerts/alert_metric.h"
 #include "features/engines/engine_watch.h"
 #include "features/jobs/jobs.h"
+#include "features/telemetry/export.h"
 #include "lib/base/log.h"
 #include "lib/net/io/listener.h"
 #include "services/cluster/cluster.h"
@@ -20,17 +22,17 @@
 #include "services/runs/runs.h"
 #include "services/store/secret.h"
 
-enum order { ORDER_RELOAD, ORDER_GIVE_NOTICE, ORDER_DRAIN, ORDER_CUT_OFF, ORDER_STOP };
+enum command { COMMAND_RELOAD, COMMAND_GIVE_NOTICE, COMMAND_DRAIN, COMMAND_CUT_OFF, COMMAND_STOP };
 
 /* One event loop and its thread. */
-struct station {
+struct server_loop {
     struct server *server;
     struct loop *loop;
     struct worker worker;
     struct http_server *http;
     pthread_t thread;
     bool running;
-    struct task order_task, calls_ended_task, drained_task;
+    struct task command_task, calls_ended_task, drained_task;
 };
 
 struct server {
@@ -39,81 +41,83 @@ struct server {
     struct store *store;
     struct spend_flusher *flusher;
     struct ledger_sync *ledger_sync;
-    struct engine_watch *engines; /* on the first station */
+    struct engine_watch *engines; /* on the first loop */
     struct jobs *jobs;
     struct cluster *cluster;
     struct cache *cache, *idempotent_answers;
     struct registry *registry;
-    struct watchers watchers;
+    struct monitor *monitor;
+    struct exports exports;
+    struct alert_evaluator *evaluator; /* NULL until a configuration has alerts */
     int port;
     bool is_exposed; /* it listens beyond loopback */
-    struct readiness readiness;
+    struct admin admin;
     bool draining;
-    enum order order;
-    sem_t obeyed, drained; /* each station posts once for each order, and once when drained */
+    enum command command;
+    sem_t command_done, drained; /* each loop posts once for each command, and once when drained */
     size_t undrained;
-    size_t station_count;
-    struct station stations[];
+    size_t loop_count;
+    struct server_loop loops[];
 };
 
 static void handle(void *context, struct http_exchange *exchange) {
-    struct station *station = context;
-    routes_dispatch(&station->worker, exchange, &station->server->readiness);
+    struct server_loop *sl = context;
+    router_dispatch(&sl->server->admin, &sl->worker, exchange);
 }
 
 static bool wants_body(void *context, const struct http_head *head) {
-    const struct config *config = ((struct station *)context)->worker.state->config;
+    const struct config *config = ((struct server_loop *)context)->worker.state->config;
     return config->open_access || auth_find_key(config, head);
 }
 
-static struct http_server_options options_for(struct station *station) {
-    const struct config *config = station->worker.state->config;
+static struct http_server_options options_for(struct server_loop *sl) {
+    const struct config *config = sl->worker.state->config;
     return (struct http_server_options){.handle = handle,
                                         .wants_body = wants_body,
-                                        .context = station,
+                                        .context = sl,
                                         .tls = config->tls,
                                         .head_limit = (size_t)config->limits.headers,
                                         .body_limit = (size_t)config->limits.body,
-                                        .backlog_limit = 2 * station->worker.output.limit,
+                                        .backlog_limit = 2 * sl->worker.output.limit,
                                         .held_bodies = config->limits.held_bodies,
                                         .head_timeout_ms = config->limits.head_timeout_ms};
 }
 
-static void obey(struct task *task) {
-    struct station *station = CONTAINER_OF(task, struct station, order_task);
+static void run_command(struct task *task) {
+    struct server_loop *sl = CONTAINER_OF(task, struct server_loop, command_task);
     struct http_server_options options;
-    switch (station->server->order) {
-    case ORDER_RELOAD:
-        worker_set_state(&station->worker, station->server->state);
-        if (station->worker.shard == 0)
-            engine_watch_configure(station->server->engines, station->worker.state->config);
-        options = options_for(station);
-        http_server_configure(station->http, &options);
+    switch (sl->server->command) {
+    case COMMAND_RELOAD:
+        worker_set_state(&sl->worker, sl->server->state);
+        if (sl->worker.shard == 0)
+            engine_watch_configure(sl->server->engines, sl->worker.state->config);
+        options = options_for(sl);
+        http_server_configure(sl->http, &options);
         break;
-    case ORDER_GIVE_NOTICE:
-        http_server_end_keep_alive(station->http);
+    case COMMAND_GIVE_NOTICE:
+        http_server_end_keep_alive(sl->http);
         break;
-    case ORDER_DRAIN:
-        http_server_drain(station->http, &station->calls_ended_task);
+    case COMMAND_DRAIN:
+        http_server_drain(sl->http, &sl->calls_ended_task);
         break;
-    case ORDER_CUT_OFF:
-        http_server_cut_off(station->http);
+    case COMMAND_CUT_OFF:
+        http_server_cut_off(sl->http);
         break;
-    case ORDER_STOP:
-        loop_stop(station->loop);
+    case COMMAND_STOP:
+        loop_stop(sl->loop);
         break;
     }
-    sem_post(&station->server->obeyed);
+    sem_post(&sl->server->command_done);
 }
 
 static void finish_draining(struct task *task) {
-    struct station *station = CONTAINER_OF(task, struct station, calls_ended_task);
-    gateway_abandon_probes(&station->worker);
-    notifier_drain(station->worker.notifier, &station->drained_task);
+    struct server_loop *sl = CONTAINER_OF(task, struct server_loop, calls_ended_task);
+    gateway_abandon_probes(&sl->worker);
+    notifier_drain(sl->worker.notifier, &sl->drained_task);
 }
 
 static void report_drained(struct task *task) {
-    sem_post(&CONTAINER_OF(task, struct station, drained_task)->server->drained);
+    sem_post(&CONTAINER_OF(task, struct server_loop, drained_task)->server->drained);
 }
 
 static void await(sem_t *semaphore) {
@@ -121,87 +125,107 @@ static void await(sem_t *semaphore) {
         continue;
 }
 
-/* Returns how many stations obeyed, which is all that run. */
-static size_t give_order(struct server *server, enum order order) {
+/* Returns how many loops took it, which is all that run. */
+static size_t broadcast(struct server *server, enum command command) {
     size_t given = 0;
-    server->order = order;
-    for (; given < server->station_count && server->stations[given].running; given++)
-        loop_send(server->stations[given].loop, &server->stations[given].order_task);
+    server->command = command;
+    for (; given < server->loop_count && server->loops[given].running; given++)
+        loop_send(server->loops[given].loop, &server->loops[given].command_task);
     for (size_t i = 0; i < given; i++)
-        await(&server->obeyed);
+        await(&server->command_done);
     return given;
 }
 
-static void *run_station(void *context) {
-    struct station *station = context;
+static void *run_loop(void *context) {
+    struct server_loop *sl = context;
     pthread_setname_np(pthread_self(), "pacer-loop");
-    loop_run(station->loop);
+    loop_run(sl->loop);
     return NULL;
 }
 
 /* Takes the descriptor. */
-static bool start_station(struct server *server, size_t shard, int fd, struct error *error) {
-    struct station *station = &server->stations[shard];
-    station->server = server;
-    station->order_task.run = obey;
-    station->calls_ended_task.run = finish_draining;
-    station->drained_task.run = report_drained;
-    if (!(station->loop = loop_new(error)) ||
-        !(worker_init(&station->worker, station->loop, server->state, server->store, shard) ||
+static bool start_loop(struct server *server, size_t shard, int fd, struct error *error) {
+    struct server_loop *sl = &server->loops[shard];
+    sl->server = server;
+    sl->command_task.run = run_command;
+    sl->calls_ended_task.run = finish_draining;
+    sl->drained_task.run = report_drained;
+    if (!(sl->loop = loop_new(error)) ||
+        !(worker_init(&sl->worker, sl->loop, server->state, server->store, shard) ||
           FAIL(error, "out of memory"))) {
         close(fd);
         return false;
     }
-    station->worker.first_config = server->first_config;
-    station->worker.monitor = server->watchers.monitor;
-    station->worker.jobs = server->jobs;
-    station->worker.cache = server->cache;
-    station->worker.idempotent_answers = server->idempotent_answers;
-    station->worker.registry = server->registry;
-    struct http_server_options options = options_for(station);
-    if (!(station->http = http_server_new(station->loop, fd, &options, error)))
+    sl->worker.first_config = server->first_config;
+    sl->worker.monitor = server->monitor;
+    sl->worker.jobs = server->jobs;
+    sl->worker.cache = server->cache;
+    sl->worker.idempotent_answers = server->idempotent_answers;
+    sl->worker.registry = server->registry;
+    struct http_server_options options = options_for(sl);
+    if (!(sl->http = http_server_new(sl->loop, fd, &options, error)))
         return false;
-    if (shard == 0 && !(server->engines = engine_watch_new(&station->worker)))
+    if (shard == 0 && !(server->engines = engine_watch_new(&sl->worker)))
         return FAIL(error, "out of memory");
-    station->worker.engines = server->engines;
-    jobs_add_loop(server->jobs, &station->worker, station->http);
-    int problem = pthread_create(&station->thread, NULL, run_station, station);
-    station->running = problem == 0;
-    return station->running || FAIL(error, "cannot start a thread: %s", strerror(problem));
+    sl->worker.engines = server->engines;
+    jobs_add_loop(server->jobs, &sl->worker, sl->http);
+    int problem = pthread_create(&sl->thread, NULL, run_loop, sl);
+    sl->running = problem == 0;
+    return sl->running || FAIL(error, "cannot start a thread: %s", strerror(problem));
 }
 
 static void invalidate(void *cache, struct span tenant, struct span workflow) {
     cache_invalidate(cache, tenant, workflow);
 }
 
+/* Starts the exporters and the alert evaluator that `config` needs. They do nothing until they are
+ * configured, so a reload may still be refused. */
+static bool prepare_observers(struct server *server, const struct config *config,
+                              struct error *error) {
+    if (!alerts_check(config, error) ||
+        !exports_prepare(&server->exports, server->monitor, config, error))
+        return false;
+    if (config->alert_count && !server->evaluator)
+        server->evaluator =
+            alert_evaluator_start(server->first_config, &server->admin.alerts, error);
+    return server->evaluator || !config->alert_count;
+}
+
+static void configure_observers(struct server *server, const struct config *config) {
+    exports_configure(&server->exports, config);
+    if (server->evaluator)
+        alert_evaluator_configure(server->evaluator, config);
+}
+
 static bool start(struct server *server, const struct config *config, int *fds,
                   struct error *error) {
-    size_t count = server->station_count;
+    size_t count = server->loop_count;
     server->port = config->listen_port;
     server->is_exposed = !url_host_is_loopback(span_of(config->listen_host));
     const struct cluster_settings *shared = &config->cluster;
     if (shared->redis && !(server->state->commons->valkey = valkey_server_new(
                                shared->redis, shared->ca_file, shared->timeout_ms, error)))
         return FAIL(error, "cluster.redis: %s", error->message);
-    if (!(server->cache = cache_new((size_t)config->limits.cache)) ||
+    if (!(server->monitor = monitor_new(count)) ||
+        !(server->cache = cache_new((size_t)config->limits.cache)) ||
         !(server->idempotent_answers = cache_new((size_t)config->limits.idempotency)))
         return FAIL(error, "out of memory");
     struct location location = location_of(config);
-    if (!(server->store = store_open(&location, &config->retention, count, error)) ||
+    if (!(server->store = state_open_store(&location, &config->retention, count, error)) ||
         !(server->registry = registry_start(&location, error)) ||
         !secret_load(config->data_dir, &server->state->commons->secret, error) ||
         (shared->redis &&
          !(server->cluster = cluster_new(
                server->state, (struct invalidator){invalidate, server->cache}, error))) ||
-        !(server->flusher = spend_flusher_start(server->state->commons->ledger, config->data_dir,
-                                                config->limits.accounts, error)) ||
+        !(server->flusher =
+              spend_flusher_start(server->state->commons->ledger, config->data_dir, error)) ||
         !ledger_sync_start(&server->ledger_sync, server->state->commons->ledger, config, error) ||
-        !background_start(server->state, error) ||
-        !watchers_start(&server->watchers, config, count, error) ||
+        !background_start(server->state, error) || !prepare_observers(server, config, error) ||
         !(server->jobs = jobs_new(config, count, error)) ||
         (server->cluster && !cluster_start(server->cluster, error)) ||
         !listener_open(config->listen_host, &server->port, fds, count, error))
         return false;
+    configure_observers(server, config);
     if (!server->cluster) /* else the nodes agree on it through Valkey */
         store_share_secret(server->store, &server->state->commons->stored_secret);
     if (!shared->redis && !store_counts(server->store).is_cut_off) /* or it would wait again */
@@ -209,7 +233,7 @@ static bool start(struct server *server, const struct config *config, int *fds,
     bool started = true;
     for (size_t i = 0; i < count; i++) {
         if (started)
-            started = start_station(server, i, fds[i], error);
+            started = start_loop(server, i, fds[i], error);
         else
             close(fds[i]);
     }
@@ -218,15 +242,16 @@ static bool start(struct server *server, const struct config *config, int *fds,
 
 struct server *server_start(const struct config *config, struct error *error) {
     size_t count = config->workers == NONE ? uv_available_parallelism() : (size_t)config->workers;
-    struct server *server = calloc(1, sizeof *server + count * sizeof server->stations[0]);
+    struct server *server = calloc(1, sizeof *server + count * sizeof server->loops[0]);
     int *fds = calloc(count, sizeof *fds);
     error_format(error, "out of memory");
     listener_prepare_process();
     if (server) {
-        server->station_count = count;
+        server->loop_count = count;
         server->first_config = config_hold(config);
         server->state = state_new(config, NULL);
-        sem_init(&server->obeyed, 0, 0);
+        alert_board_init(&server->admin.alerts);
+        sem_init(&server->command_done, 0, 0);
         sem_init(&server->drained, 0, 0);
     }
     if (!server || !fds || !server->state || !start(server, config, fds, error)) {
@@ -242,49 +267,49 @@ int server_port(const struct server *server) {
 }
 
 size_t server_worker_count(const struct server *server) {
-    return server->station_count;
+    return server->loop_count;
 }
 
 bool server_reload(struct server *server, const struct config *config, struct error *error) {
     if (config->open_access && !server->state->config->open_access)
         return FAIL(error, "the file has no keys, which would make every caller an admin; keep at "
                            "least one key, or restart pacer to run without any");
-    if (!watchers_prepare(&server->watchers, config, error))
+    if (!prepare_observers(server, config, error))
         return false;
     struct state *previous = server->state, *state = state_new(config, previous);
     if (!state)
         return FAIL(error, "out of memory");
-    watchers_configure(&server->watchers, config);
+    configure_observers(server, config);
     server->state = state;
     cluster_set_state(server->cluster, state);
     background_configure(state);
-    give_order(server, ORDER_RELOAD);
-    state_release(previous);
     jobs_configure(server->jobs, config);
+    broadcast(server, COMMAND_RELOAD);
+    state_release(previous);
     store_set_retention(server->store, &config->retention);
     return true;
 }
 
 void server_reopen_files(struct server *server) {
-    exports_configure(&server->watchers.exports, server->state->config);
+    exports_configure(&server->exports, server->state->config);
 }
 
 bool server_give_notice(struct server *server) {
     enum { POLL_INTERVAL_MAX_S = 300 };
-    int64_t asked_at = server->readiness.asked_at;
+    int64_t asked_at = server->admin.ready_asked_at;
     if (!server->is_exposed &&
         (!asked_at || clock_now() - asked_at > POLL_INTERVAL_MAX_S * NS_PER_S))
         return false;
-    server->readiness.is_withdrawn = true;
-    give_order(server, ORDER_GIVE_NOTICE);
+    server->admin.is_unready = true;
+    broadcast(server, COMMAND_GIVE_NOTICE);
     return true;
 }
 
 void server_drain(struct server *server) {
-    server->readiness.is_withdrawn = true;
+    server->admin.is_unready = true;
     jobs_drain(server->jobs);
     if (!server->draining)
-        server->undrained = give_order(server, ORDER_DRAIN);
+        server->undrained = broadcast(server, COMMAND_DRAIN);
     server->draining = true;
 }
 
@@ -295,17 +320,17 @@ bool server_has_drained(struct server *server) {
 }
 
 void server_cut_off(struct server *server) {
-    give_order(server, ORDER_CUT_OFF);
+    broadcast(server, COMMAND_CUT_OFF);
 }
 
-static void free_station(struct station *station) {
-    if (station->running)
-        pthread_join(station->thread, NULL);
-    if (station->loop && station == station->server->stations)
-        engine_watch_free(station->server->engines);
-    http_server_free(station->http);
-    worker_free(&station->worker);
-    loop_free(station->loop);
+static void free_loop(struct server_loop *sl) {
+    if (sl->running)
+        pthread_join(sl->thread, NULL);
+    if (sl->loop && sl == sl->server->loops)
+        engine_watch_free(sl->server->engines);
+    http_server_free(sl->http);
+    worker_free(&sl->worker);
+    loop_free(sl->loop);
 }
 
 void server_free(struct server *server) {
@@ -315,11 +340,15 @@ void server_free(struct server *server) {
     for (; server->undrained; server->undrained--)
         await(&server->drained);
     jobs_free(server->jobs);
-    give_order(server, ORDER_STOP);
-    for (size_t i = 0; i < server->station_count; i++)
-        free_station(&server->stations[i]);
+    broadcast(server, COMMAND_STOP);
+    for (size_t i = 0; i < server->loop_count; i++)
+        free_loop(&server->loops[i]);
     registry_stop(server->registry);
-    watchers_stop(&server->watchers);
+    alert_evaluator_ask_to_stop(server->evaluator); /* it winds up while the exporters do */
+    exports_stop(&server->exports);
+    alert_evaluator_free(server->evaluator);
+    alert_board_free(&server->admin.alerts);
+    monitor_free(server->monitor);
     background_stop(server->state);
     cluster_free(server->cluster);
     spend_flusher_stop(server->flusher);
@@ -331,7 +360,7 @@ void server_free(struct server *server) {
     cache_free(server->idempotent_answers);
     state_release(server->state);
     config_release(server->first_config);
-    sem_destroy(&server->obeyed);
+    sem_destroy(&server->command_done);
     sem_destroy(&server->drained);
     free(server);
 }

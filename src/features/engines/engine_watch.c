@@ -6,7 +6,7 @@
 #include "features/engines/engine_text.h"
 #include "lib/base/log.h"
 #include "lib/net/http/fetch.h"
-#include "services/upstream/upstream_headers.h"
+#include "services/upstream/provider.h"
 
 enum { INTERVAL_MS = 1000, LONGEST_INTERVAL_MS = 30000, TIMEOUT_MS = 5000 };
 /* An idle engine's samples are all alike, so few are stored. */
@@ -126,12 +126,10 @@ static bool begin_scrape(struct replica *replica) {
     if (!scrape)
         return false;
     scrape->head = buf_with_limit(64 * KIB);
-    fetch_add_request_line(&scrape->head, page, SPAN("GET"), SPAN(""), SPAN(""));
-    /* An engine may want its key here too, but no other server may see it. */
-    if (span_equal(page->pool_key, replica->upstream->replicas[replica->index]->pool_key))
-        upstream_headers_add_request(&scrape->head, replica->upstream, &(struct http_head){0},
-                                     false, false);
-    buf_add_text(&scrape->head, "accept: text/plain\r\n\r\n");
+    provider_write_head(&scrape->head, &(struct upstream_request){
+                                           replica->upstream, replica->index, page,
+                                           .method = SPAN("GET"), .path = SPAN(""),
+                                           .query = SPAN(""), .headers = "accept: text/plain\r\n"});
     scrape->request = buf_span(&scrape->head);
     engine_text_init(&scrape->text);
     fetch_init(&scrape->fetch, replica->watch->worker->pool,

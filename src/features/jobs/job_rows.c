@@ -228,6 +228,10 @@ static int64_t sum_up(struct database *db, const char *sum, const char *test, st
     return total;
 }
 
+int64_t job_count_in_state(struct database *db, enum job_state state) {
+    return database_number(db, "SELECT count(*) FROM jobs WHERE state = %d", (int)state);
+}
+
 int64_t job_count_unfinished(struct database *db, struct span tenant) {
     return sum_up(db, "count(*)", UNFINISHED, tenant);
 }

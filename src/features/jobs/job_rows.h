@@ -82,6 +82,7 @@ void job_load_head(struct database *db, const struct job *job, struct buf *head)
 bool job_load_same(struct database *db, const struct job_identity *identity, struct job *job,
                    bool *asked_the_same);
 
+int64_t job_count_in_state(struct database *db, enum job_state state);
 /* These three are of one tenant or, if that is absent, of all. The jobs with items left to run: */
 int64_t job_count_unfinished(struct database *db, struct span tenant);
 /* The bytes of those items. */

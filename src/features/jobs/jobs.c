@@ -4,7 +4,6 @@
 #include <openssl/rand.h>
 #include <stdlib.h>
 
-#include "features/jobs/counts.h"
 #include "features/jobs/intake.h"
 #include "features/jobs/job_notices.h"
 #include "features/jobs/job_transfer.h"
@@ -115,6 +114,24 @@ static void settle_and_claim(struct jobs *jobs, const struct job_agenda *agenda)
     job_delivery_conclude(runner, committed);
 }
 
+static void update_gauges(struct jobs *jobs) {
+    struct job_runner *runner = &jobs->runner;
+    if (clock_now() < jobs->count_at)
+        return;
+    for (size_t i = 0; i < JOB_OPEN_STATES; i++) {
+        int64_t count = job_count_in_state(&runner->db, job_open_states[i]);
+        if (runner->db.failed)
+            return;
+        jobs->gauges.by_state[i] = count;
+    }
+    jobs->gauges.items_in_flight = runner->item_attempt_count - runner->landed_count;
+    jobs->count_at = clock_now() + NS_PER_S;
+}
+
+const struct job_gauges *jobs_gauges(const struct jobs *jobs) {
+    return &jobs->gauges;
+}
+
 static int64_t erase_time(const struct job_runner *runner, const struct job_agenda *agenda) {
     return agenda->first_end_us == NEVER ? NEVER : agenda->first_end_us + runner->retention_us;
 }
@@ -143,7 +160,7 @@ static int64_t do_what_is_due(struct jobs *jobs) {
     int64_t claimed_before = runner->last_token;
     if (!runner->db.failed)
         settle_and_claim(jobs, &agenda);
-    job_counts_take(runner);
+    update_gauges(jobs);
     agenda = job_read_agenda(&runner->db);
     int64_t due = runner->must_sweep ? 0 : MIN(agenda.expiry_us, erase_time(runner, &agenda));
     /* An item that is due and was left has no room, and a landing will make some. */

@@ -2,6 +2,7 @@
  * claims items, sends them to the event loops to run as calls, and writes down what comes back.
  * Loops reach the tables by sending it commands. */
 #pragma once
+#include "features/jobs/job_rows.h"
 #include "lib/net/http/http_server.h"
 #include "services/runtime/worker.h"
 
@@ -43,6 +44,13 @@ struct job_command {
 void jobs_command(struct jobs *jobs, struct loop *loop, struct job_command *command);
 /* Any thread: whether the job runner's last use of the tables failed. */
 bool jobs_are_failing(const struct jobs *jobs);
+
+/* Taken once a second, so that a scrape never waits for the tables. Any thread. */
+struct job_gauges {
+    _Atomic int64_t by_state[JOB_OPEN_STATES]; /* as job_open_states, of all nodes */
+    _Atomic int64_t items_in_flight;           /* on this one */
+};
+const struct job_gauges *jobs_gauges(const struct jobs *jobs);
 
 /* Any thread. Bounds the open event and result streams, in all and for each tenant. */
 MUST_USE bool jobs_take_stream_slot(struct jobs *jobs, struct span tenant);

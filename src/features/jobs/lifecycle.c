@@ -32,7 +32,7 @@ static void tell_run(struct job_runner *runner, const struct job *job) {
     if (!job->run[0] || job->asked_us == NONE || !runner->outpost_count)
         return;
     run_send_approval(
-        runner->outposts[0].worker,
+        &runner->outposts[0].worker->runs,
         &(struct run_approval){.tenant = span_of(job->tenant),
                                .run = span_of(job->run),
                                .job = span_of(job->id),

@@ -31,7 +31,7 @@ bool manifest_name_is_secret(struct span name) {
     char lower[IDENTIFIER_MAX];
     size_t len = 0;
     while (name.len && len < sizeof lower)
-        lower[len++] = (char)tolower((unsigned char)url_take_byte(&name));
+        lower[len++] = (char)tolower((unsigned char)text_take_percent_decoded(&name));
     for (size_t i = 0; i < COUNT(words); i++)
         if (span_contains((struct span){lower, len}, words[i]))
             return true;
@@ -247,7 +247,7 @@ static bool read_text(struct manifest *manifest, const struct config *config, st
     struct reading r = {manifest, config, .text = buf_with_limit(text.len + 4)};
     struct jdoc doc = {.max_depth = (size_t)config->limits.json_depth + ENVELOPE_DEPTH,
                        .skip_array_numbers = true};
-    text = span_after(text, span_starts(text, "\xEF\xBB\xBF") ? 3 : 0);
+    text = text_skip_bom(text);
     const struct jnode *json = jdoc_scan(&doc, text);
     bool good;
     if (!json)

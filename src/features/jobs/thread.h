@@ -8,7 +8,7 @@ struct jobs {
     const struct config *config;
     pthread_t thread;
     bool running, is_open, is_wanted, stopping, has_moved_local;
-    int64_t beat_at, paused_until, scrub_at;
+    int64_t beat_at, paused_until, scrub_at, count_at;
     struct timer timer;
     struct task stop_task;
     struct link slow_queue; /* of commands */
@@ -18,6 +18,7 @@ struct jobs {
     _Atomic int64_t retention_ms, commands, stream_slots;
     _Atomic int tenant_stream_slots[JOB_RUNNER_TENANT_SLOTS];
     _Atomic bool draining, failing;
+    struct job_gauges gauges;
 };
 
 MUST_USE bool jobs_open_tables(struct jobs *jobs);

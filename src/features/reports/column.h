@@ -1,5 +1,5 @@
 /* column.h: the tables of each view's figures, each worked out from an aggregate. Pure functions.
- * docs/metrics.md defines them. A figure that is not known is NAN. */
+ * docs/reference/metrics.md defines them. A figure that is not known is NAN. */
 #pragma once
 #include "core/trace/aggregate.h"
 

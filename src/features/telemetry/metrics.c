@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "features/jobs/job_rows.h"
+#include "features/jobs/jobs.h"
 #include "features/telemetry/metrics_calls.h"
 #include "features/telemetry/metrics_engines.h"
 #include "services/webhook/notifier.h"
@@ -135,13 +135,13 @@ static void add_alerts(struct exposition *e, const struct config *config,
     exposition_sample(e, "outcome", "lost", (double)board->lost);
 }
 
-static void add_jobs(struct exposition *e, const struct job_counts *job_counts) {
+static void add_jobs(struct exposition *e, const struct job_gauges *gauges) {
     exposition_family(e, "jobs", "gauge", "Jobs that have not ended, on all nodes.");
-    for (size_t state = 0; state < MONITOR_JOB_STATES; state++)
+    for (size_t state = 0; state < JOB_OPEN_STATES; state++)
         exposition_sample(e, "state", job_state_names[job_open_states[state]],
-                          (double)job_counts->counts[state]);
+                          (double)gauges->by_state[state]);
     add_single(e, "job_items_in_flight", "Items of jobs that this node is running.",
-               (double)job_counts->items_in_flight);
+               (double)gauges->items_in_flight);
 }
 
 void metrics_write(struct buf *out, const struct metrics_sources *sources) {
@@ -153,9 +153,11 @@ void metrics_write(struct buf *out, const struct metrics_sources *sources) {
     add_breakers(&e, sources->state);
     add_single(&e, "cache_bytes", "Memory that the response cache holds.",
                (double)cache_bytes(sources->cache));
+    add_single(&e, "cache_waiters", "Calls that wait for the answer to an identical call.",
+               (double)cache_waiters(sources->cache));
     metrics_add_engines(&e, sources->engines);
     add_deliveries(&e, sources);
-    add_jobs(&e, &sources->monitor->jobs);
-    add_alerts(&e, sources->state->config, &sources->monitor->alerts);
+    add_jobs(&e, jobs_gauges(sources->jobs));
+    add_alerts(&e, sources->state->config, sources->alerts);
     metrics_add_calls(&e, sources->monitor->counters);
 }

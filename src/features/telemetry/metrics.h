@@ -1,7 +1,8 @@
 /* metrics.h: the page that Prometheus scrapes. It can take milliseconds, so any thread but an event
  * loop's. It borrows its sources, and holds no lock that a loop could wait long for.
- * docs/export.md lists the metrics. Their names are a promise. */
+ * docs/guides/export.md lists the metrics. Their names are a promise. */
 #pragma once
+#include "features/alerts/alert_board.h"
 #include "services/cache/cache.h"
 #include "services/runtime/monitor.h"
 #include "services/runtime/state.h"
@@ -13,6 +14,8 @@ struct metrics_sources {
     struct store *store;
     struct cache *cache;
     struct engine_watch *engines;
+    struct jobs *jobs;
+    struct alert_board *alerts;
 };
 
 /* A failure is left in the buffer. */

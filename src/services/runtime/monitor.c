@@ -10,7 +10,6 @@ struct monitor *monitor_new(size_t shards) {
     struct monitor *monitor = calloc(1, sizeof *monitor);
     if (!monitor)
         return NULL;
-    alert_board_init(&monitor->alerts);
     bool whole = (monitor->counters = counters_new(shards)) != NULL;
     for (size_t i = 0; whole && i < EXPORT_QUEUE_COUNT; i++)
         whole = batch_init(&monitor->export_queues[i].batch, shards);
@@ -26,7 +25,6 @@ void monitor_free(struct monitor *monitor) {
     counters_free(monitor->counters);
     for (size_t i = 0; i < EXPORT_QUEUE_COUNT; i++)
         batch_free(&monitor->export_queues[i].batch);
-    alert_board_free(&monitor->alerts);
     free(monitor);
 }
 

@@ -1,11 +1,10 @@
-/* monitor.h: what is kept for those who watch from outside: the totals behind /metrics, a bounded
- * queue for each exporter, and the alerts' states. It outlives reloads, and owns them all.
- * monitor_add is for a shard's thread, an export queue's other functions for its exporter's thread.
+/* monitor.h: what is kept for those who watch from outside: the totals behind /metrics and a
+ * bounded queue for each exporter. It outlives reloads, and owns them. monitor_add is for a shard's
+ * thread, an export queue's other functions for its exporter's thread.
  */
 #pragma once
 #include <stdatomic.h>
 
-#include "features/alerts/alert_board.h"
 #include "services/runtime/counters.h"
 #include "services/store/batch.h"
 
@@ -18,21 +17,9 @@ struct export_queue {
     _Atomic int64_t sent, dropped; /* traces; any thread may read these */
 };
 
-enum { MONITOR_JOB_STATES = 4 };
-
-/* The thread of jobs writes it. */
-struct job_counts {
-    _Atomic int64_t counts[MONITOR_JOB_STATES]; /* as job_open_states, of all nodes */
-    _Atomic int64_t items_in_flight;            /* on this one */
-    int64_t taken_at;                           /* for that thread alone */
-};
-
 struct monitor {
     struct counters *counters;
     struct export_queue export_queues[EXPORT_QUEUE_COUNT];
-    struct alert_board alerts;
-    struct alert_board *alert_board; /* borrowed from the server */
-    struct job_counts jobs;
 };
 
 /* NULL without memory. */

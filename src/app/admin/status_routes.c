@@ -1,36 +1,19 @@
-#include "app/admin/status_pages.h"
-
-#include <stdlib.h>
-
+/* What pacer answers about itself. */
+#include "app/admin/routes.h"
 #include "call/auth.h"
 #include "features/jobs/jobs.h"
 #include "services/cluster/cluster.h"
 
-void status_page_send(struct worker *worker, struct http_exchange *exchange, int status,
-                      json_t *page) {
-    char *text = json_dumps(page, JSON_COMPACT | JSON_REAL_PRECISION(15));
-    if (text)
-        respond_whole(worker, exchange, status, SPAN("content-type: application/json\r\n"),
-                      span_of(text));
-    else
-        respond_error(worker, exchange,
-                      api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
-    free(text);
-    json_decref(page);
-}
-
 /* Calls flow even while traces cannot be stored, so that is no reason to be restarted. */
-void status_page_health(struct worker *worker, struct http_exchange *exchange, bool in_detail) {
-    struct store_counts counts = store_counts(worker->store);
-    const struct cluster *cluster = worker->state->commons->cluster;
+static bool serve_health(struct handler *h) {
+    struct store_counts counts = store_counts(h->worker->store);
+    const struct cluster *cluster = h->state->commons->cluster;
     bool failing = counts.failing || cluster_is_down(cluster) ||
-                   ledger_is_failing(worker->state->commons->ledger) ||
-                   jobs_are_failing(worker->jobs);
+                   ledger_is_failing(h->state->commons->ledger) ||
+                   jobs_are_failing(h->worker->jobs);
     const char *status = failing ? "degraded" : "ok";
-    if (!in_detail) {
-        status_page_send(worker, exchange, 200, json_pack("{ss}", "status", status));
-        return;
-    }
+    if (!auth_is_admin(h->config, h->key))
+        return handler_respond_json(h, 200, json_pack("{ss}", "status", status));
     json_t *page =
         json_pack("{ss ss sI sI}", "status", status, "version", PACER_VERSION, "traces_written",
                   (json_int_t)counts.written, "traces_dropped", (json_int_t)counts.dropped);
@@ -42,15 +25,14 @@ void status_page_health(struct worker *worker, struct http_exchange *exchange, b
         json_object_set_new(page, "valkey", json_string(cluster_is_down(cluster) ? "down" : "up"));
         json_object_set_new(page, "nodes", json_integer(cluster_node_count(cluster)));
     }
-    status_page_send(worker, exchange, 200, page);
+    return handler_respond_json(h, 200, page);
 }
 
-void status_page_ready(struct worker *worker, struct http_exchange *exchange,
-                       struct readiness *readiness) {
-    bool draining = readiness->is_withdrawn;
-    readiness->asked_at = clock_now();
-    status_page_send(worker, exchange, draining ? 503 : 200,
-                     json_pack("{ss}", "status", draining ? "draining" : "ready"));
+static bool serve_ready(struct handler *h) {
+    bool draining = h->admin->is_unready;
+    h->admin->ready_asked_at = clock_now();
+    return handler_respond_json(h, draining ? 503 : 200,
+                                json_pack("{ss}", "status", draining ? "draining" : "ready"));
 }
 
 /* With both OpenAI's fields and Anthropic's, so that either SDK can read it. */
@@ -73,9 +55,9 @@ static bool may_name_models(const struct config *config, const struct access_key
     return access_key_allows(key, config->default_workflow);
 }
 
-void status_page_models(struct worker *worker, struct http_exchange *exchange,
-                        const struct access_key *key) {
-    const struct config *config = worker->state->config;
+static bool serve_models(struct handler *h) {
+    const struct config *config = h->config;
+    const struct access_key *key = h->key;
     json_t *list = json_array();
     for (size_t i = 0; i < config->workflow_count; i++)
         if (config->workflows[i].in_file && access_key_allows(key, &config->workflows[i]))
@@ -84,8 +66,15 @@ void status_page_models(struct worker *worker, struct http_exchange *exchange,
     for (size_t i = 0; i < model_count; i++)
         if (!config_workflow(config, span_of(config->models[i].name)))
             add_entry(list, config->models[i].name, config->models[i].upstream->name, "model");
-    status_page_send(worker, exchange, 200,
-                     json_pack("{ss so sb sO? sO?}", "object", "list", "data", list, "has_more", 0,
-                               "first_id", id_at(list, 0), "last_id",
-                               id_at(list, json_array_size(list) - 1)));
+    return handler_respond_json(h, 200,
+                                json_pack("{ss so sb sO? sO?}", "object", "list", "data", list,
+                                          "has_more", 0, "first_id", id_at(list, 0), "last_id",
+                                          id_at(list, json_array_size(list) - 1)));
 }
+
+const struct route status_routes[] = {
+    {"GET HEAD", "/healthz", ACCESS_OPEN, .serve = serve_health},
+    {"GET HEAD", "/readyz", ACCESS_OPEN, .serve = serve_ready},
+    {"GET HEAD", "/v1/models", ACCESS_KEY, .serve = serve_models},
+    {0},
+};

@@ -1,17 +1,16 @@
-#include "app/server/routes.h"
+#include "app/server/router.h"
 
 #include <ctype.h>
 
-#include "app/admin/cache_routes.h"
-#include "app/admin/dashboard.h"
-#include "app/admin/job_routes.h"
-#include "app/admin/run_routes.h"
-#include "app/admin/status_pages.h"
-#include "app/server/watchers.h"
+#include "app/admin/routes.h"
 #include "call/auth.h"
 #include "call/gateway.h"
 #include "call/passthrough.h"
 #include "lib/base/text.h"
+
+static const struct route *const tables[] = {
+    status_routes, dashboard_routes,  setup_routes,      metric_routes, report_routes, trace_routes,
+    job_routes,    job_stream_routes, job_submit_routes, cache_routes,  run_routes};
 
 /* `path` is what follows "/v1". */
 static bool find_api(struct span path, enum api *api, bool *counting) {
@@ -33,7 +32,7 @@ static bool find_api(struct span path, enum api *api, bool *counting) {
 
 static void add_decoded(struct buf *out, struct span path) {
     while (path.len) {
-        char c = url_take_byte(&path);
+        char c = text_take_percent_decoded(&path);
         buf_add_char(out, (char)(c == '\\' ? '/' : tolower((unsigned char)c)));
     }
 }
@@ -87,95 +86,69 @@ static void refuse_path(struct worker *worker, struct http_exchange *exchange) {
     respond_error(worker, exchange, api_error_of(CODE_NOT_FOUND, span_of(error.message)));
 }
 
-static bool is_get_of(const struct http_request *request, const char *path) {
-    return (span_is(request->method, "GET") || span_is(request->method, "HEAD")) &&
-           span_is(request->path, path);
-}
-
-static bool is_preflight(const struct config *config, const struct http_request *request) {
-    return span_is(request->method, "OPTIONS") && auth_cors_origin(config, request->head);
-}
-
 static void forbid(struct worker *worker, struct http_exchange *exchange, const char *why) {
     respond_error(worker, exchange, api_error_of(CODE_FORBIDDEN, span_of(why)));
 }
 
-typedef void route_server(struct worker *worker, struct http_exchange *exchange);
-
-/* What serves a route that shows all tenants' data, or NULL for any other. */
-static route_server *admin_route(const struct http_request *request) {
-    if (is_get_of(request, "/pacer/limits"))
-        return status_page_limits;
-    if (data_routes_match(request))
-        return data_routes_serve;
-    return watchers_match(request) ? watchers_serve : NULL;
+static const struct route *find_route(const struct config *config,
+                                      const struct http_request *request, struct span *id) {
+    const struct route *route = NULL;
+    if (config->any_workflow && span_is(request->path, "/v1/models"))
+        return NULL; /* only the upstream knows them */
+    for (size_t i = 0; !route && i < COUNT(tables); i++)
+        route = route_find(tables[i], request, id);
+    return route;
 }
 
 /* `key` is NULL if the request has none. */
-static void serve_admitted(struct worker *worker, struct http_exchange *exchange,
-                           const struct access_key *key, struct readiness *readiness) {
-    const struct config *config = worker->state->config;
+static void relay(struct worker *worker, struct http_exchange *exchange,
+                  const struct access_key *key) {
     const struct http_request *request = http_exchange_request(exchange);
-    struct span path = request->path;
-    bool is_admin = auth_is_admin(config, key);
-    route_server *serve_admin = admin_route(request);
-    if (is_preflight(config, request))
-        answer_preflight(worker, exchange);
-    else if (is_get_of(request, "/healthz"))
-        status_page_health(worker, exchange, is_admin);
-    else if (is_get_of(request, "/readyz"))
-        status_page_ready(worker, exchange, readiness);
-    else if (is_get_of(request, "/"))
-        dashboard_serve_page(worker, exchange);
-    else if (is_get_of(request, "/v1/models") && !config->any_workflow)
-        status_page_models(worker, exchange, key);
-    else if (serve_admin && !is_admin)
-        forbid(worker, exchange, "This route needs a key with admin: true.");
-    else if (serve_admin)
-        serve_admin(worker, exchange);
-    else if (job_routes_match(request))
-        job_routes_serve(worker, exchange);
-    else if (cache_routes_match(request))
-        cache_routes_serve(worker, exchange, key);
-    else if (run_routes_match(request))
-        run_routes_serve(worker, exchange, key);
-    else if (!config->passthrough || !span_starts(path, "/v1/") ||
-             !is_safe_to_relay(worker, request->method, span_after(path, 3)))
+    struct span path = span_after(request->path, 3);
+    if (!worker->state->config->passthrough || !span_starts(request->path, "/v1/") ||
+        !is_safe_to_relay(worker, request->method, path))
         refuse_path(worker, exchange);
     else if (key && (key->tenant || key->workflow_count))
         forbid(worker, exchange,
                "A key that is bound to a tenant or to workflows cannot use the passthrough.");
     else
-        passthrough_start(worker, exchange, span_after(path, 3));
+        passthrough_start(worker, exchange, path);
 }
 
-static void serve_other(struct worker *worker, struct http_exchange *exchange,
-                        struct readiness *readiness) {
+static void serve_other(struct admin *admin, struct worker *worker,
+                        struct http_exchange *exchange) {
     const struct config *config = worker->state->config;
     const struct http_request *request = http_exchange_request(exchange);
     const struct access_key *key = auth_find_key(config, request->head);
-    bool is_open = is_preflight(config, request) || is_get_of(request, "/healthz") ||
-                   is_get_of(request, "/readyz") || is_get_of(request, "/") ||
-                   job_routes_is_link(request) || run_routes_is_link(request);
+    struct span id;
+    const struct route *route = find_route(config, request, &id);
+    bool is_preflight =
+        span_is(request->method, "OPTIONS") && auth_cors_origin(config, request->head);
+    bool is_open = route && (route->access == ACCESS_OPEN || route_takes_link(route, request));
     struct api_error api_error;
     struct error error;
-    if (auth_admits(config, request, key || is_open, &api_error, &error))
-        serve_admitted(worker, exchange, key, readiness);
-    else
+    if (!auth_admits(config, request, key || is_open || is_preflight, &api_error, &error))
         respond_error(worker, exchange, api_error);
+    else if (is_preflight)
+        answer_preflight(worker, exchange);
+    else if (!route)
+        relay(worker, exchange, key);
+    else if (route->access == ACCESS_ADMIN && !auth_is_admin(config, key))
+        forbid(worker, exchange, "This route needs a key with admin: true.");
+    else
+        handler_start(route, admin, worker, exchange, id);
 }
 
-void routes_dispatch(struct worker *worker, struct http_exchange *exchange,
-                     struct readiness *readiness) {
+void router_dispatch(struct admin *admin, struct worker *worker, struct http_exchange *exchange) {
     const struct http_request *request = http_exchange_request(exchange);
     enum api api;
     bool counting;
     if (!span_is(request->method, "POST") || !span_starts(request->path, "/v1/") ||
         !find_api(span_after(request->path, 3), &api, &counting))
-        serve_other(worker, exchange, readiness);
+        serve_other(admin, worker, exchange);
     else if (!counting && !span_contains(request->path, "/compact") &&
-             job_routes_is_preferred(request))
-        job_routes_submit_call(worker, exchange, api);
+             request_prefers_async(request))
+        handler_start(&async_call_route, admin, worker, exchange, SPAN_NONE);
     else
         gateway_start_call(worker, exchange, api, counting); /* so a refusal leaves a trace */
 }
