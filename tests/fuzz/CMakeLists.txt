@@ -2,7 +2,7 @@
 # which builds in half the time of the whole.
 set(parsers ${PACER_SOURCES})
 list(FILTER parsers INCLUDE REGEX
-  "/src/(base|json|net|tokens|dialect|config|trace|answer|context|bench)/|/engine_text\\.c$")
+  "/src/(lib/(base|json|net)|core/(tokens|api|config|trace|context)|app/bench)/|/engine_text\\.c$")
 add_library(parsers STATIC ${parsers})
 set_target_properties(parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_include_directories(parsers PUBLIC ${PROJECT_SOURCE_DIR}/src)

@@ -27,7 +27,7 @@ static void compare_with_jansson(struct span text, const struct jnode *root,
     json_t *theirs = json_loadb(text.at, text.len,
                                 JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &error);
     if (theirs && !root)
-        CHECK(strstr(doc->problem, "deeply") || memchr(text.at, 0, text.len));
+        CHECK(doc->fault == JFAULT_TOO_DEEP || memchr(text.at, 0, text.len));
     if (root && !theirs && text_is_utf8(text))
         CHECK(strstr(error.text, "Unicode") || strstr(error.text, "overflow") ||
               strstr(error.text, "NUL byte"));

@@ -1,11 +1,11 @@
 /* Whatever an upstream sends, all that pacer writes from it is valid JSON. */
 #include "core/api/accept.h"
 #include "core/api/answer/assemble.h"
-#include "core/api/answer/body_to_stream.h"
 #include "core/api/answer/resume.h"
-#include "core/api/answer/translate.h"
+#include "core/api/codec.h"
 #include "core/api/provider_error.h"
 #include "core/api/reply.h"
+#include "core/api/translator.h"
 #include "fuzz.h"
 
 static struct jdoc doc = {.max_depth = 64, .skip_array_numbers = true},
@@ -36,11 +36,11 @@ static void read_whole(enum api api, struct span body, struct arena *arena, stru
         CHECK(reply_usage(&reply, 10).input >= 0);
         answer_add_text(api, step.json, out);
         buf_clear(out);
-        if (api != API_EMBEDDINGS && !reply.has_tool_call)
-            body_to_stream(api, step.json, true, out);
+        if (codecs[api]->generates && !reply.has_tool_call)
+            codecs[api]->to_stream(step.json, true, out);
         expect_json_events(out);
-        if (api == API_MESSAGES) {
-            translate_whole(step.json, 1, out);
+        if (codec_can_translate(API_CHAT, api)) {
+            translate_whole(translator_of(api, API_CHAT, 1), step.json, out);
             CHECK(out->failed || jdoc_scan(&scratch, buf_span(out)));
         }
     }
@@ -55,7 +55,7 @@ static void read_stream(enum api api, struct span input, unsigned break_at, stru
     struct sse_reader reader = sse_reader_with_limit(OUTPUT_MAX);
     struct assembly *assembly = assembly_new(api, OUTPUT_MAX);
     struct resume *resume = resume_new(api, OUTPUT_MAX);
-    struct translator *translator = translator_new(1);
+    struct translator translator = translator_of(api, API_CHAT, 1);
     struct reply_step step = {0};
     struct sse_event event;
     bool is_resuming = false;
@@ -67,8 +67,8 @@ static void read_stream(enum api api, struct span input, unsigned break_at, stru
         if (step.verdict > REPLY_ENDS)
             break;
         assembly_add(assembly, step.json);
-        if (api == API_MESSAGES && step.json)
-            translate_event(translator, step.json, out);
+        if (codec_can_translate(API_CHAT, api) && step.json)
+            translate_event(&translator, step.json, out);
         if (count == break_at && (is_resuming = resume_is_possible(resume)))
             resume_restart(resume);
         if (!is_resuming)
@@ -84,7 +84,6 @@ static void read_stream(enum api api, struct span input, unsigned break_at, stru
     expect_json_events(out);
     if (step.verdict == REPLY_ENDS && assembly_write(assembly, &doc, out))
         CHECK(jdoc_scan(&scratch, buf_span(out)));
-    translator_free(translator);
     resume_free(resume);
     assembly_free(assembly);
     sse_reader_free(&reader);
@@ -96,7 +95,7 @@ static void fuzz(struct span input) {
     unsigned break_at = take_byte(&input);
     struct arena arena = arena_with_limit(OUTPUT_MAX);
     struct buf out = buf_with_limit(OUTPUT_MAX);
-    if (api == API_EMBEDDINGS || span_starts(input, "{"))
+    if (!codecs[api]->generates || span_starts(input, "{"))
         read_whole(api, input, &arena, &out);
     else
         read_stream(api, input, break_at, &arena, &out);

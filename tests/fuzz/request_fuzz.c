@@ -1,7 +1,7 @@
 /* A request that is accepted stays one that is accepted, once edited, translated or packed, and its
  * cap never rises. */
 #include "core/api/accept.h"
-#include "core/api/answer/translate.h"
+#include "core/api/codec.h"
 #include "core/context/packer.h"
 #include "fuzz.h"
 #include "lib/base/text.h"
@@ -33,11 +33,14 @@ static void edit(enum api api, struct span text, const struct jnode *body,
     if (count) {
         int64_t cap = read_again(api, buf_span(&out)).max_output_tokens;
         CHECK(facts->max_output_tokens == NONE || (cap != NONE && cap <= facts->max_output_tokens));
-        CHECK(shape->max_output_tokens == NONE || api == API_EMBEDDINGS ||
+        CHECK(shape->max_output_tokens == NONE || !codecs[api]->generates ||
               (cap != NONE && cap <= shape->max_output_tokens));
     }
-    buf_clear(&out);
-    if (api == API_CHAT && translate_request(body, shape, &out, &error)) {
+    for (enum api to = 0; to < API_COUNT; to++) {
+        buf_clear(&out);
+        if (!codec_can_translate(api, to) ||
+            !codec_translate_request(api, to, body, shape, &out, &error))
+            continue;
         struct jdoc doc = {.max_depth = 1024};
         CHECK(jdoc_scan(&doc, buf_span(&out)));
         jdoc_free(&doc);
@@ -84,7 +87,7 @@ static void fuzz(struct span input) {
             .max_output_tokens = choice & 1 ? 2000 : NONE,
             .thinking = {choice & 2 ? EFFORT_LOW : EFFORT_UNSET, choice & 2 ? 1024 : NONE},
             .instructions = choice & 4 ? SPAN("Be \"brief\".") : SPAN_NONE,
-            .add_usage = (choice & 8) && (api == API_CHAT || api == API_COMPLETIONS)};
+            .add_usage = choice & 8};
         edit(api, input, body, &facts, &shape);
         pack(api, input, packing);
         struct buf newest = buf_with_limit(OUTPUT_MAX);

@@ -107,7 +107,7 @@ def reply_seeds():
 
 def config_seeds():
     base = "upstreams: {u: {url: http://127.0.0.1:1}}\n"
-    for page in sorted(ROOT.glob("docs/*.md")):
+    for page in sorted(ROOT.glob("docs/**/*.md")):
         for example in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S):
             plain = re.sub(r"\$\{\w+\}", "0123456789abcdef", example).replace("https:", "http:")
             yield (plain if "upstreams:" in plain else base + plain).encode()
@@ -161,11 +161,8 @@ FUZZERS = {
     "json": (json_seeds, ["lib/json/*.c"]),
     "sse": (sse_seeds, ["lib/net/http/sse.c"]),
     "http": (http_seeds, ["lib/net/http/http_parser.c"]),
-    "request": (
-        request_seeds,
-        ["core/api/*.c", "core/context/*.c", "core/api/answer/translate_*.c"],
-    ),
-    "reply": (reply_seeds, ["core/api/*.c", "core/api/answer/*.c"]),
+    "request": (request_seeds, ["core/api/**/*.[ch]", "core/context/*.c"]),
+    "reply": (reply_seeds, ["core/api/**/*.c"]),
     "config": (config_seeds, ["core/config/*.c"]),
     "trace_file": (trace_file_seeds, ["app/bench/*.c"]),
     "tokenizer": (tokenizer_seeds, ["core/tokens/*.c"]),

@@ -6,7 +6,7 @@
 
 struct prefix_entry {
     uint64_t block;
-    struct prefix_entry *next; /* in its bucket */
+    struct map_node node;
     struct link age;
 };
 
@@ -43,25 +43,17 @@ void prefix_chain_free(struct prefix_chain *chain) {
 bool prefix_cache_init(struct prefix_cache *cache, int64_t tokens) {
     *cache = (struct prefix_cache){.capacity = (size_t)tokens / PREFIX_BLOCK_TOKENS};
     list_init(&cache->by_age);
-    if (cache->capacity == 0)
-        return true;
-    cache->entries = calloc(cache->capacity, sizeof(struct prefix_entry));
-    cache->buckets = calloc(cache->capacity, sizeof(struct prefix_entry *));
-    return cache->entries && cache->buckets;
+    return !cache->capacity || (cache->entries = calloc(cache->capacity, sizeof *cache->entries));
 }
 
-/* Where the block's entry is, or would go. */
-static struct prefix_entry **find(const struct prefix_cache *cache, uint64_t block) {
-    struct prefix_entry **place = &cache->buckets[block % cache->capacity];
-    while (*place && (*place)->block != block)
-        place = &(*place)->next;
-    return place;
+static struct prefix_entry *find(const struct prefix_cache *cache, uint64_t block) {
+    return MAP_FIND(&cache->blocks, MAP_KEY(block), struct prefix_entry, node);
 }
 
 int64_t prefix_cache_match(const struct prefix_cache *cache, const struct prefix_chain *chain,
                            int64_t prompt_tokens) {
     size_t matched = 0;
-    while (cache->capacity && matched < chain->count && *find(cache, chain->blocks[matched]))
+    while (matched < chain->count && find(cache, chain->blocks[matched]))
         matched++;
     if (matched == 0)
         return 0;
@@ -69,23 +61,17 @@ int64_t prefix_cache_match(const struct prefix_cache *cache, const struct prefix
     return MIN(tokens, prompt_tokens - 1) / PREFIX_BLOCK_TOKENS * PREFIX_BLOCK_TOKENS;
 }
 
-static struct prefix_entry *take_entry(struct prefix_cache *cache) {
-    if (cache->used < cache->capacity)
-        return &cache->entries[cache->used++];
-    struct prefix_entry *oldest = CONTAINER_OF(cache->by_age.next, struct prefix_entry, age);
-    *find(cache, oldest->block) = oldest->next;
-    return oldest;
-}
-
 void prefix_cache_store(struct prefix_cache *cache, const struct prefix_chain *chain) {
     /* Last block first, so that a prompt's tail is forgotten before the head that it needs. */
     for (size_t i = MIN(chain->count, cache->capacity); i-- > 0;) {
-        struct prefix_entry *entry = *find(cache, chain->blocks[i]);
+        struct prefix_entry *entry = find(cache, chain->blocks[i]);
         if (!entry) {
-            entry = take_entry(cache);
+            entry = cache->blocks.count < cache->capacity
+                        ? &cache->entries[cache->blocks.count]
+                        : CONTAINER_OF(cache->by_age.next, struct prefix_entry, age);
+            map_remove(&cache->blocks, &entry->node);
             entry->block = chain->blocks[i];
-            entry->next = NULL;
-            *find(cache, entry->block) = entry;
+            map_add(&cache->blocks, &entry->node, MAP_KEY(entry->block));
         }
         link_remove(&entry->age);
         list_append(&cache->by_age, &entry->age);
@@ -94,5 +80,5 @@ void prefix_cache_store(struct prefix_cache *cache, const struct prefix_chain *c
 
 void prefix_cache_free(struct prefix_cache *cache) {
     free(cache->entries);
-    free(cache->buckets);
+    map_free(&cache->blocks);
 }

@@ -3,7 +3,7 @@
  * The cache owns a fixed table, and forgets the least recently used block. */
 #pragma once
 #include "lib/base/list.h"
-#include "lib/base/span.h"
+#include "lib/base/map.h"
 
 enum { PREFIX_BLOCK_BYTES = 64, PREFIX_BLOCK_TOKENS = 16 };
 
@@ -20,8 +20,9 @@ struct prefix_chain prefix_chain_of(struct span prompt, uint64_t salt, size_t ma
 void prefix_chain_free(struct prefix_chain *chain);
 
 struct prefix_cache {
-    struct prefix_entry *entries, **buckets;
-    size_t capacity, used; /* in blocks */
+    struct prefix_entry *entries;
+    size_t capacity; /* in blocks */
+    struct map blocks;
     struct link by_age;
 };
 

@@ -1,9 +1,11 @@
 #include "call/attempts/pipeline.h"
 
+#include <stdlib.h>
+
 #include "call/attempts/attempt.h"
 #include "core/api/answer/assemble.h"
-#include "core/api/answer/resume.h"
-#include "core/api/answer/translate.h"
+#include "core/api/codec.h"
+#include "core/api/translator.h"
 #include "services/runtime/worker.h"
 
 bool pipeline_init(struct attempt *attempt, const struct pipeline_options *options) {
@@ -12,8 +14,12 @@ bool pipeline_init(struct attempt *attempt, const struct pipeline_options *optio
     p->options = *options;
     if (!attempt->streams)
         return true;
-    if (attempt->api != options->api && !(p->translator = translator_new(options->unix_s)))
-        return false;
+    if (attempt->api != options->api) {
+        if (!(p->translator = malloc(sizeof *p->translator)))
+            return false;
+        *p->translator = translator_of(attempt->api, options->api, options->unix_s);
+    }
+    p->is_unwanted = options->wants_usage ? NULL : codecs[options->api]->is_optional_usage;
     if (options->holds || !options->stream)
         return (p->assembly = assembly_new(options->api, limit)) != NULL;
     if (options->keeps_copy)
@@ -23,20 +29,13 @@ bool pipeline_init(struct attempt *attempt, const struct pipeline_options *optio
 }
 
 void pipeline_free(struct pipeline *p) {
-    translator_free(p->translator);
+    free(p->translator);
     assembly_free(p->assembly);
     assembly_free(p->copy);
     resume_free(p->resume);
 }
 
-/* The chunk that pacer asked for, and the client did not. */
-static bool is_unwanted_usage(const struct attempt *attempt, const struct jnode *json) {
-    const struct pipeline_options *o = &attempt->pipeline.options;
-    return (o->api == API_CHAT || o->api == API_COMPLETIONS) && !o->wants_usage &&
-           !jnode_first(jnode_get(json, "choices")) && jnode_is_set(jnode_get(json, "usage"));
-}
-
-/* An event in the client's codec. */
+/* An event in the client's API. */
 static enum passage pass_on(struct attempt *attempt, const struct sse_event *event,
                             const struct jnode *json) {
     struct pipeline *p = &attempt->pipeline;
@@ -50,7 +49,7 @@ static enum passage pass_on(struct attempt *attempt, const struct sse_event *eve
         if (!p->options.stream)
             return PASSAGE_SENT;
     }
-    if (is_unwanted_usage(attempt, json))
+    if (p->is_unwanted && p->is_unwanted(json))
         return PASSAGE_SENT;
     p->ending_at = sink->len;
     if (p->is_resuming) {
@@ -98,16 +97,16 @@ bool pipeline_pass_text(struct attempt *attempt, struct span events) {
 }
 
 struct span pipeline_whole(struct attempt *attempt) {
-    struct worker *worker = attempt->pipeline.options.worker;
-    struct buf *whole = &worker->translated;
-    if (!attempt->pipeline.assembly && attempt->api == attempt->pipeline.options.api)
+    const struct pipeline_options *o = &attempt->pipeline.options;
+    struct buf *whole = &o->worker->translated;
+    if (!attempt->pipeline.assembly && attempt->api == o->api)
         return buf_span(&attempt->held);
     buf_clear(whole);
     if (attempt->pipeline.assembly)
-        whole->failed |= !assembly_write(attempt->pipeline.assembly, &worker->reply_doc, whole);
+        whole->failed |= !assembly_write(attempt->pipeline.assembly, &o->worker->reply_doc, whole);
     else
-        translate_whole(jdoc_scan(&worker->reply_doc, buf_span(&attempt->held)),
-                        attempt->pipeline.options.unix_s, whole);
+        translate_whole(translator_of(attempt->api, o->api, o->unix_s),
+                        jdoc_scan(&o->worker->reply_doc, buf_span(&attempt->held)), whole);
     return whole->failed ? SPAN_NONE : buf_span(whole);
 }
 

@@ -25,6 +25,7 @@ struct pipeline {
     struct assembly *assembly;
     struct assembly *copy; /* for the cache, of a stream that is not held back */
     struct resume *resume;
+    bool (*is_unwanted)(const struct jnode *event); /* usage that only pacer asked for; or NULL */
     bool is_resuming;
     int64_t first_wait; /* if so, that of the attempt that began the stream */
     size_t ending_at;   /* where the latest event starts in the sink */
@@ -44,10 +45,10 @@ void pipeline_free(struct pipeline *pipeline);
 /* Takes one of the upstream's events. `json` is NULL for a comment or [DONE]. */
 enum passage pipeline_pass(struct attempt *attempt, const struct sse_event *event,
                            const struct jnode *json);
-/* Takes events that pacer wrote in the upstream's codec. False if they did not go through. */
+/* Takes events that pacer wrote in the upstream's API. False if they did not go through. */
 bool pipeline_pass_text(struct attempt *attempt, struct span events);
 
-/* The answer of an attempt that has ended well, as one body in the client's codec. Valid within
+/* The answer of an attempt that has ended well, as one body in the client's API. Valid within
  * this task; absent if it is too large. */
 struct span pipeline_whole(struct attempt *attempt);
 

@@ -2,8 +2,7 @@
 
 #include <stdlib.h>
 
-#include "core/api/answer_text.h"
-#include "core/api/finish.h"
+#include "core/api/codec.h"
 #include "lib/json/regex.h"
 #include "lib/json/schema.h"
 
@@ -18,21 +17,16 @@ struct accept {
 /* One reply's check. */
 struct review {
     const struct accept *accept;
-    enum api api;
+    const struct codec *codec;
     const struct jnode *request;
     struct error *why;
     struct buf text;
     struct jdoc doc;
     size_t choice, calls; /* the choice at hand, counted from 1, and its tool calls so far */
+    bool has_bad_call;
     /* The last tool's, as calls of one tool tend to come together. */
     const struct jnode *parameters;
     struct schema *schema;
-};
-
-struct call {
-    const struct jnode *name;
-    const struct jnode *arguments; /* a string of JSON, or on Messages the object itself */
-    bool takes_free_text;
 };
 
 static bool compile_regex(const char *key, const char *pattern, struct regex **regex,
@@ -80,9 +74,7 @@ static bool reject(struct review *r, const char *check, const char *problem) {
 }
 
 static bool check_finished(struct review *r, const struct jnode *choice) {
-    const char *member = r->api == API_MESSAGES ? "stop_reason" : "finish_reason";
-    enum finish finish =
-        r->api == API_RESPONSES ? finish_of_response(choice) : finish_of(jnode_get(choice, member));
+    enum finish finish = r->codec->finish_of(choice);
     return finish < FINISH_LENGTH ||
            reject(r, "finished",
                   finish == FINISH_LENGTH    ? "was cut off at a token cap"
@@ -117,8 +109,7 @@ static bool reject_call(struct review *r, const char *problem) {
 }
 
 static bool check_arguments(struct review *r, const struct jnode *tool, const struct jnode *value) {
-    const struct jnode *parameters =
-        jnode_get(tool, r->api == API_MESSAGES ? "input_schema" : "parameters");
+    const struct jnode *parameters = jnode_get(tool, r->codec->tool_schema);
     struct error cause, problem;
     if (parameters != r->parameters) {
         schema_free(r->schema);
@@ -132,10 +123,7 @@ static bool check_arguments(struct review *r, const struct jnode *tool, const st
     return reject_call(r, problem.message);
 }
 
-static bool check_call(struct review *r, struct call call) {
-    r->calls++;
-    if (!r->accept->tool_calls)
-        return true;
+static bool check_call(struct review *r, struct asked_tool call) {
     if (r->calls > CALLS_MAX)
         return reject_call(r, "beyond the most that are checked");
     struct span name = unescape(r, call.name);
@@ -144,48 +132,22 @@ static bool check_call(struct review *r, struct call call) {
         tool = find_tool(jnode_get(r->request, "functions"), name);
     if (!tool)
         return reject_call(r, "to a tool that the request did not offer");
-    if (call.takes_free_text && !jnode_get(tool, "parameters"))
+    if (call.form == TOOL_FREE_TEXT && !jnode_get(tool, "parameters"))
         return true;
-    struct span json =
-        r->api == API_MESSAGES ? jnode_raw(call.arguments) : unescape(r, call.arguments);
+    struct span json = call.form == TOOL_JSON
+                           ? jnode_raw(call.arguments)
+                           : unescape(r, call.form == TOOL_JSON_TEXT ? call.arguments : NULL);
     const struct jnode *value = jdoc_scan(&r->doc, json);
     if (!jnode_has_type(value, J_OBJECT))
         return reject_call(r, "whose input is not a JSON object");
     return check_arguments(r, tool, value);
 }
 
-static struct call call_of(const struct jnode *json, const char *arguments, bool takes_free_text) {
-    return (struct call){jnode_get(json, "name"), jnode_get(json, arguments), takes_free_text};
-}
-
-static bool check_chat_calls(struct review *r, const struct jnode *message) {
-    const struct jnode *legacy = jnode_get(message, "function_call");
-    JNODE_EACH(call, jnode_get(message, "tool_calls")) {
-        const struct jnode *custom = jnode_get(call, "custom");
-        bool is_custom = jnode_is_set(custom);
-        const struct jnode *json = is_custom ? custom : jnode_get(call, "function");
-        if (!check_call(r, call_of(json, "arguments", is_custom)))
-            return false;
-    }
-    return !jnode_is_set(legacy) || check_call(r, call_of(legacy, "arguments", false));
-}
-
-static bool check_calls(struct review *r, const struct jnode *choice) {
-    /* The provider defines these, so there is no name or schema to hold them to. */
-    static const char *const built_in[] = {"computer_call", "local_shell_call", "shell_call",
-                                           "apply_patch_call"};
-    r->calls = 0;
-    if (r->api == API_CHAT)
-        return check_chat_calls(r, jnode_get(choice, "message"));
-    JNODE_EACH(item, jnode_get(choice, r->api == API_MESSAGES ? "content" : "output")) {
-        const struct jnode *type = jnode_get(item, "type");
-        bool is_custom = jnode_is(type, "custom_tool_call"), is_use = jnode_is(type, "tool_use");
-        r->calls += jnode_index(type, built_in, COUNT(built_in)) != NONE;
-        if ((is_custom || is_use || jnode_is(type, "function_call")) &&
-            !check_call(r, call_of(item, is_use ? "input" : "arguments", is_custom)))
-            return false;
-    }
-    return true;
+static void visit_call(void *context, struct asked_tool call) {
+    struct review *r = context;
+    r->calls += call.form != TOOL_OTHER;
+    if (r->accept->tool_calls && call.form > TOOL_BUILT_IN && !r->has_bad_call)
+        r->has_bad_call = !check_call(r, call);
 }
 
 static bool check_json(struct review *r, struct span text) {
@@ -212,10 +174,15 @@ static bool check_regex(struct review *r, const char *key, const struct regex *r
 
 static bool check_choice(struct review *r, const struct jnode *choice) {
     const struct accept *accept = r->accept;
-    if ((accept->finished && !check_finished(r, choice)) || !check_calls(r, choice))
+    if (accept->finished && !check_finished(r, choice))
+        return false;
+    r->calls = 0;
+    if (r->codec->visit_calls)
+        r->codec->visit_calls(choice, visit_call, r);
+    if (r->has_bad_call)
         return false;
     buf_clear(&r->text);
-    choice_add_text(r->api, choice, &r->text);
+    r->codec->add_text(choice, &r->text);
     struct span text = buf_span(&r->text);
     if (r->text.failed)
         return FAIL(r->why, "accept: out of memory");
@@ -228,26 +195,23 @@ static bool check_choice(struct review *r, const struct jnode *choice) {
 
 bool accept_check(const struct accept *accept, enum api api, const struct jnode *request_body,
                   const struct jnode *whole_reply, struct error *why) {
-    if (api == API_EMBEDDINGS)
+    if (!codecs[api]->generates)
         return true;
-    const struct jnode *choice = choice_first(api, whole_reply);
-    if (!choice)
-        return FAIL(why, "accept: the reply has no answer");
     struct review r = {.accept = accept,
-                       .api = api,
+                       .codec = codecs[api],
                        .request = request_body,
                        .why = why,
-                       .text = buf_with_limit(whole_reply->len),
+                       .text = buf_with_limit(jnode_raw(whole_reply).len),
                        .doc.max_depth = DEPTH_MAX};
     bool passes = true;
-    for (; choice && passes; choice = choice_next(api, choice)) {
+    CODEC_EACH_CHOICE(choice, r.codec, whole_reply) {
         r.choice++;
-        passes = check_choice(&r, choice);
+        passes = passes && check_choice(&r, choice);
     }
     schema_free(r.schema);
     jdoc_free(&r.doc);
     buf_free(&r.text);
-    return passes;
+    return r.choice ? passes : FAIL(why, "accept: the reply has no answer");
 }
 
 bool accept_needs_json(const struct accept *accept) {

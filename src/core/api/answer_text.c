@@ -1,19 +1,7 @@
-#include "core/api/answer_text.h"
-
+/* Finds the text in a whole reply, and in a request. */
 #include "core/api/accept.h"
+#include "core/api/codec.h"
 #include "lib/base/text.h"
-
-static bool has_choices(enum api api) {
-    return api == API_CHAT || api == API_COMPLETIONS;
-}
-
-const struct jnode *choice_first(enum api api, const struct jnode *whole_reply) {
-    return has_choices(api) ? jnode_first(jnode_get(whole_reply, "choices")) : whole_reply;
-}
-
-const struct jnode *choice_next(enum api api, const struct jnode *choice) {
-    return has_choices(api) ? jnode_next(choice) : NULL;
-}
 
 static const struct jnode *text_of_part(const struct jnode *part) {
     static const char *const types[] = {"text", "output_text", "input_text"};
@@ -21,27 +9,17 @@ static const struct jnode *text_of_part(const struct jnode *part) {
     return is_text ? jnode_get(part, "text") : NULL;
 }
 
-static void add_content(const struct jnode *content, struct buf *out) {
+void content_add_text(const struct jnode *content, struct buf *out) {
     jnode_add_text(out, content);
     JNODE_EACH(part, content)
         jnode_add_text(out, text_of_part(part));
 }
 
-void choice_add_text(enum api api, const struct jnode *choice, struct buf *out) {
-    if (api == API_CHAT)
-        add_content(jnode_get(jnode_get(choice, "message"), "content"), out);
-    else if (api == API_COMPLETIONS)
-        jnode_add_text(out, jnode_get(choice, "text"));
-    else if (api == API_MESSAGES)
-        add_content(jnode_get(choice, "content"), out);
-    else
-        JNODE_EACH(item, jnode_get(choice, "output"))
-            if (jnode_is(jnode_get(item, "type"), "message"))
-                add_content(jnode_get(item, "content"), out);
-}
-
 void answer_add_text(enum api api, const struct jnode *whole_reply, struct buf *out) {
-    choice_add_text(api, choice_first(api, whole_reply), out);
+    CODEC_EACH_CHOICE(choice, codecs[api], codecs[api]->generates ? whole_reply : NULL) {
+        codecs[api]->add_text(choice, out);
+        return;
+    }
 }
 
 static bool has_text(const struct jnode *content) {
@@ -53,10 +31,7 @@ static bool has_text(const struct jnode *content) {
 
 /* A string, or a list of parts. */
 static const struct jnode *newest_user_content(enum api api, const struct jnode *body) {
-    const char *name = api == API_COMPLETIONS                   ? "prompt"
-                       : api == API_CHAT || api == API_MESSAGES ? "messages"
-                                                                : "input";
-    const struct jnode *all = jnode_get(body, name);
+    const struct jnode *all = jnode_get(body, codecs[api]->turns);
     const struct jnode *newest = jnode_has_type(all, J_STRING) ? all : NULL;
     JNODE_EACH(one, all) {
         const struct jnode *content = one->type == J_STRING ? one : jnode_get(one, "content");

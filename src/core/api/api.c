@@ -1,21 +1,16 @@
 #include "core/api/api.h"
 
-const char *const api_names[API_COUNT] = {"chat", "completions", "responses", "embeddings",
-                                          "messages"};
-const char *const api_paths[API_COUNT] = {"/chat/completions", "/completions", "/responses",
-                                          "/embeddings", "/messages"};
 const char *const kind_names[KIND_COUNT] = {"generic", "openai",   "azure",  "anthropic", "vllm",
                                             "sglang",  "llamacpp", "ollama", "tgi"};
 const char *const effort_names[EFFORT_COUNT] = {"none", "minimal", "low", "medium",
                                                 "high", "xhigh",   "max"};
 
 unsigned kind_apis(enum kind kind) {
-    unsigned all = API_BIT(API_COUNT) - 1;
+    unsigned openai = API_BIT(API_CHAT) | API_BIT(API_COMPLETIONS) | API_BIT(API_RESPONSES) |
+                      API_BIT(API_EMBEDDINGS);
     if (kind == KIND_ANTHROPIC)
         return API_BIT(API_MESSAGES);
-    if (kind == KIND_OPENAI || kind == KIND_AZURE)
-        return all & ~API_BIT(API_MESSAGES);
-    return all;
+    return kind == KIND_OPENAI || kind == KIND_AZURE ? openai : openai | API_BIT(API_MESSAGES);
 }
 
 bool kind_is_engine(enum kind kind) {

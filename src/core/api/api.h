@@ -6,7 +6,7 @@
 enum api { API_CHAT, API_COMPLETIONS, API_RESPONSES, API_EMBEDDINGS, API_MESSAGES, API_COUNT };
 #define API_BIT(api) (1U << (api))
 
-/* "chat", "completions", "responses", "embeddings", "messages". */
+/* "chat" and so on. Both come from the rows of codec.c. */
 extern const char *const api_names[API_COUNT];
 /* What follows "/v1", or an upstream's base URL: "/chat/completions" and so on. */
 extern const char *const api_paths[API_COUNT];
@@ -25,7 +25,7 @@ enum kind {
 };
 extern const char *const kind_names[KIND_COUNT];
 
-/* The ROUTE_BITs that a kind serves, unless its upstream says otherwise. */
+/* The API_BITs that a kind serves, unless its upstream says otherwise. */
 unsigned kind_apis(enum kind kind);
 bool kind_is_engine(enum kind kind);
 /* The kind of a provider's own host, else KIND_GENERIC. */

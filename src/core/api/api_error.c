@@ -1,5 +1,6 @@
 #include "core/api/api_error.h"
 
+#include "core/api/codec.h"
 #include "lib/base/memory.h"
 #include "lib/json/write.h"
 
@@ -54,48 +55,41 @@ struct api_error api_error_of(enum code code, struct span message) {
         .status = codes[code].status, .code = span_of(codes[code].name), .message = message};
 }
 
-static const char *type_of_status(enum api api, int status) {
-    bool anthropic = api == API_MESSAGES;
+const char *api_error_openai_type(int status) {
     switch (status) {
     case 401:
         return "authentication_error";
     case 403:
         return "permission_error";
-    case 404:
-        return anthropic ? "not_found_error" : "invalid_request_error";
-    case 413:
-        return anthropic ? "request_too_large" : "invalid_request_error";
     case 429:
         return "rate_limit_error";
-    case 503:
-    case 529:
-        return anthropic ? "overloaded_error" : "server_error";
     case 504:
         return "timeout_error";
     default:
-        return status < 500 ? "invalid_request_error" : anthropic ? "api_error" : "server_error";
+        return status < 500 ? "invalid_request_error" : "server_error";
     }
 }
 
-static void write_error(struct buf *out, enum api api, const struct api_error *api_error) {
+void api_error_open(struct buf *out, const struct api_error *error, const char *usual_type) {
     buf_add_text(out, "\"error\":{\"type\":");
-    jwrite_string(out, api_error->type.len ? api_error->type
-                                           : span_of(type_of_status(api, api_error->status)));
+    jwrite_string(out, error->type.len ? error->type : span_of(usual_type));
     buf_add_text(out, ",\"code\":");
-    jwrite_string(out, api_error->code);
+    jwrite_string(out, error->code);
     buf_add_text(out, ",\"message\":");
-    jwrite_string(out, api_error->message);
-    buf_add_text(out, api == API_MESSAGES ? "}" : ",\"param\":null}");
+    jwrite_string(out, error->message);
+}
+
+void api_error_write_openai(struct buf *out, const struct api_error *error, bool is_body,
+                            struct span request_id) {
+    (void)is_body, (void)request_id;
+    api_error_open(out, error, api_error_openai_type(error->status));
+    buf_add_text(out, ",\"param\":null}");
 }
 
 void api_error_write_body(struct buf *out, enum api api, const struct api_error *api_error,
                           struct span request_id) {
-    buf_add_text(out, api == API_MESSAGES ? "{\"type\":\"error\"," : "{");
-    write_error(out, api, api_error);
-    if (api == API_MESSAGES) {
-        buf_add_text(out, ",\"request_id\":");
-        jwrite_string(out, request_id);
-    }
+    buf_add_char(out, '{');
+    codecs[api]->write_error(out, api_error, true, request_id);
     buf_add_char(out, '}');
 }
 
@@ -104,6 +98,6 @@ void api_error_write_frame(struct buf *out, enum api api, const struct api_error
     buf_add_text(out, "event: error\ndata: {\"type\":\"error\",\"sequence_number\":");
     buf_add_int(out, sequence);
     buf_add_char(out, ',');
-    write_error(out, api, api_error);
+    codecs[api]->write_error(out, api_error, false, SPAN_NONE);
     buf_add_text(out, "}\n\n");
 }

@@ -43,9 +43,15 @@ struct api_error {
 };
 
 struct api_error api_error_of(enum code code, struct span message);
-/* A whole error body: Anthropic's layout on the messages route, else OpenAI's. */
+/* A whole error body, in the API's layout. */
 void api_error_write_body(struct buf *out, enum api api, const struct api_error *api_error,
                           struct span request_id);
 /* The one frame on which every SDK's stream raises. */
 void api_error_write_frame(struct buf *out, enum api api, const struct api_error *api_error,
                            int64_t sequence);
+
+/* For a codec's write_error. The last leaves the member "error" open. */
+void api_error_write_openai(struct buf *out, const struct api_error *error, bool is_body,
+                            struct span request_id);
+const char *api_error_openai_type(int status);
+void api_error_open(struct buf *out, const struct api_error *error, const char *usual_type);

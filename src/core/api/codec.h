@@ -1,56 +1,95 @@
-/* codec.h: what each API's file supplies to request.c and reply.c, and what they share.
- * Pure functions. Private to codec/. */
+/* codec.h: what the bytes of an API mean. Each API has one codec; other code asks it, and names no
+ * API. Constant data and pure functions, for any thread.
+ * Between two sides of one API, requests are spliced and events are observed and relayed. Between
+ * two APIs, both go through the neutral forms of llm.h. */
 #pragma once
+#include "core/api/answer/resume.h"
+#include "core/api/api_error.h"
 #include "core/api/members.h"
 #include "core/api/reply.h"
+#include "core/api/tool_calls.h"
 
-/* One request, while it is being edited. */
-struct editing {
-    const struct members *members;
-    const struct request_facts *facts;
-    const struct request_shape *shape;
-    struct jedit *edit;
-    unsigned made; /* EDIT_BITs */
-};
+struct assembly;
+struct llm_event;
+struct llm_request;
+struct tool_answer;
+struct translator;
 
 struct codec {
-    bool (*read_request)(const struct members *members, struct request_facts *facts,
-                         struct error *error);
-    bool (*edit_request)(struct editing *editing, struct error *error);
-    /* Each reads `step->json`, an object, and fills in the rest of the step. */
-    void (*read_event)(struct reply *reply, struct reply_step *step);
-    void (*read_whole)(struct reply *reply, struct reply_step *step);
+    /* Requests. */
+    uint64_t members;           /* the TAKES of those that it has, beyond what all APIs have */
+    const char *turns, *system; /* the members with the prompt, and with the system prompt if any */
+    const char *text_part;      /* the type of a user's text part; NULL without conversations */
+    const char *tool_schema;    /* the member of a tool that describes its input */
+    bool has_system_turns;      /* the system prompt may be the first turn */
+    bool tool_mode_is_object;   /* {"type": "auto"} in place of "auto" */
+    bool (*inspect)(const struct members *members, struct request_facts *facts,
+                    struct error *error);
+    bool (*edit)(struct editing *editing, struct error *error); /* may be NULL */
+
+    /* Replies. Both observers read `step->json`, an object, and fill in the rest of the step. */
+    union {
+        void (*observe_whole)(struct reply *reply, struct reply_step *step);
+        void (*read_whole)(struct reply *reply, struct reply_step *step);
+    };
+    void (*free_reply)(struct reply *reply); /* what the observers allocated; may be NULL */
+    bool errors_have_usage;
+    /* Adds the members of pacer's own error to the open object of a body or an event. */
+    void (*write_error)(struct buf *out, const struct api_error *error, bool is_body,
+                        struct span request_id);
+
+    /* Answers, and their streams. The rest is zero unless it generates output. */
+    bool generates;
+    const char *choices; /* the member that lists the answers; NULL if the reply is the only one */
+    enum finish (*finish_of)(const struct jnode *choice);
+    void (*add_text)(const struct jnode *choice, struct buf *out); /* unescaped; see accept.h */
+    void (*visit_calls)(const struct jnode *choice, tool_visitor *visit, void *context);
+    void (*read_tool_answer)(struct tool_answer *answer, const struct jnode *json, bool is_stream);
+    const struct canned *canned;
+
+    const char *stream_end; /* a last event that says nothing more, or NULL */
+    bool numbers_events;    /* in "sequence_number" */
+    /* Runs for each event of each stream, so it must not allocate. */
+    void (*observe_event)(struct reply *reply, struct reply_step *step);
+    bool (*is_optional_usage)(const struct jnode *event); /* NULL if usage always comes */
+    bool (*can_truncate)(const struct reply *reply);      /* NULL without conditions of its own */
     void (*write_truncation)(const struct reply *reply, const struct usage *usage, struct jdoc *doc,
                              struct buf *out);
+    void (*assemble_event)(struct assembly *assembly, const struct jnode *event);
+    bool (*assemble_end)(struct assembly *assembly, struct jdoc *scratch, size_t limit);
+    /* The stream that would have carried a reply without tool calls, with each text in one piece.
+     */
+    void (*to_stream)(const struct jnode *whole, bool wants_usage, struct buf *out);
+    /* Puts an event to the sent log. If the client needs it, adds the changes that make it fit to
+     * `edit`, which is NULL for an event that has gone out already. */
+    enum resume_verdict (*follow)(struct resume *r, const struct jnode *event, struct jedit *edit);
+
+    /* Translation, as the client's API; all or none. `target` is the other codec's title. */
+    bool (*decode)(const struct jnode *body, const char *target, struct arena *arena,
+                   struct llm_request *request, struct error *error);
+    void (*write_event)(struct translator *t, const struct llm_event *event);
+    void (*write_body)(struct translator *t, const struct llm_event *events, size_t count);
+    /* Translation, as the upstream's API; all or none. The readers call translator_put. */
+    const char *title; /* for errors: "the Messages API" */
+    bool (*encode)(const struct llm_request *request, struct buf *out, struct error *error);
+    void (*read_event)(const struct jnode *event, struct translator *t);
+    void (*read_body)(const struct jnode *whole, struct translator *t);
 };
 
-extern const struct codec chat_codec, completions_codec, responses_codec, embeddings_codec,
-    messages_codec;
 extern const struct codec *const codecs[API_COUNT];
 
-MUST_USE bool require_member(const struct members *members, enum member member,
-                             struct error *error);
-bool format_is_json(const struct jnode *format);
-/* Sets both input counts from a size in hundredths. */
-void set_input_size(struct request_facts *facts, int64_t size);
+bool codec_can_translate(enum api from, enum api to);
+/* The API in which to ask an upstream that serves these API_BITs: the client's own, unless only a
+ * translation can reach it. */
+enum api codec_upstream_api(enum api client, unsigned served);
+/* For a body that request_read accepted. False, with a reason that names the member and quotes no
+ * prompt text, if meaning would be lost or `out` is too small. */
+MUST_USE bool codec_translate_request(enum api from, enum api to, const struct jnode *body,
+                                      const struct request_shape *shape, struct buf *out,
+                                      struct error *error);
 
-/* Counts a string as output of that kind, unless it is empty. */
-void reply_add_content(struct reply *reply, struct reply_step *step, enum content content,
-                       const struct jnode *string);
-/* Keeps the first id and model that are not empty. */
-void reply_keep_names(struct reply *reply, const struct jnode *object);
-#define REPLY_GAVE_UP "it gave up on the answer, as its finish reason or status says"
-void reply_break(struct reply_step *step, const char *problem);
-
-/* thinking.c */
-void thinking_edit_chat(struct editing *editing);
-void thinking_edit_responses(struct editing *editing);
-MUST_USE bool thinking_edit_messages(struct editing *editing, struct error *error);
-
-void transcript_start(struct reply *reply, size_t limit);
-void transcript_free(struct transcript *transcript);
-/* Notes a Responses event, whose `type` is given without "response.". */
-void transcript_add(struct transcript *transcript, struct span type, const struct jnode *event);
-bool transcript_is_usable(const struct transcript *transcript);
-void transcript_write_truncation(const struct reply *reply, const struct usage *usage,
-                                 struct jdoc *doc, struct buf *out);
+/* Walks the answers of a whole reply. */
+#define CODEC_EACH_CHOICE(choice, codec, whole)                                                    \
+    for (const struct jnode *(choice) =                                                            \
+             (codec)->choices ? jnode_first(jnode_get(whole, (codec)->choices)) : (whole);         \
+         (choice); (choice) = (codec)->choices ? jnode_next(choice) : NULL)

@@ -58,9 +58,3 @@ enum finish finish_of(const struct jnode *reason) {
             return reasons[i].finish;
     return name.len ? FINISH_UNKNOWN : FINISH_NONE;
 }
-
-enum finish finish_of_response(const struct jnode *response) {
-    const struct jnode *status = jnode_get(response, "status");
-    enum finish cause = finish_of(jnode_get(jnode_get(response, "incomplete_details"), "reason"));
-    return cause && finish_of(status) != FINISH_FAILED ? cause : finish_of(status);
-}

@@ -16,8 +16,6 @@ enum finish {
 
 /* FINISH_NONE unless `reason` is a string with something in it. */
 enum finish finish_of(const struct jnode *reason);
-/* Of a Responses object, by its status and the reason for that. */
-enum finish finish_of_response(const struct jnode *response);
 
 /* Whether asking again could only give the same kind of answer. */
 static inline bool finish_is_final(enum finish finish) {

@@ -1,79 +1,26 @@
 #include "core/api/members.h"
 
+#include "core/api/codec.h"
 #include "lib/json/write.h"
-
-enum {
-    CHAT = API_BIT(API_CHAT),
-    LEGACY = API_BIT(API_COMPLETIONS),
-    RESPONSES = API_BIT(API_RESPONSES),
-    EMBEDDINGS = API_BIT(API_EMBEDDINGS),
-    MESSAGES = API_BIT(API_MESSAGES),
-    GENERATING = CHAT | LEGACY | RESPONSES | MESSAGES,
-    ALL = GENERATING | EMBEDDINGS,
-};
 
 /* Null passes for any of these, as SDKs send it for "not set". */
 enum shape { ANYTHING, A_STRING, A_BOOLEAN, A_WHOLE_NUMBER, A_LIST, AN_OBJECT, TEXT_OR_LIST };
 
-/* clang-format off */
-#define MEMBERS(X) \
-    X(M_MODEL,                 "model",                 ALL,                         A_STRING) \
-    X(M_MESSAGES,              "messages",              CHAT | MESSAGES,             A_LIST) \
-    X(M_STREAM,                "stream",                GENERATING,                  A_BOOLEAN) \
-    X(M_STREAM_OPTIONS,        "stream_options",        CHAT | LEGACY,               AN_OBJECT) \
-    X(M_MAX_TOKENS,            "max_tokens",            CHAT | LEGACY | MESSAGES,    A_WHOLE_NUMBER) \
-    X(M_MAX_COMPLETION_TOKENS, "max_completion_tokens", CHAT,                        A_WHOLE_NUMBER) \
-    X(M_MAX_OUTPUT_TOKENS,     "max_output_tokens",     RESPONSES,                   A_WHOLE_NUMBER) \
-    X(M_N_PREDICT,             "n_predict",             CHAT | LEGACY,               A_WHOLE_NUMBER) \
-    X(M_N,                     "n",                     CHAT | LEGACY,               A_WHOLE_NUMBER) \
-    X(M_PROMPT,                "prompt",                LEGACY | RESPONSES,          ANYTHING) \
-    X(M_INPUT,                 "input",                 RESPONSES | EMBEDDINGS,      TEXT_OR_LIST) \
-    X(M_SYSTEM,                "system",                MESSAGES,                    TEXT_OR_LIST) \
-    X(M_INSTRUCTIONS,          "instructions",          RESPONSES,                   A_STRING) \
-    X(M_TOOLS,                 "tools",                 CHAT | RESPONSES | MESSAGES, A_LIST) \
-    X(M_FUNCTIONS,             "functions",             CHAT,                        A_LIST) \
-    X(M_TOOL_CHOICE,           "tool_choice",           CHAT | RESPONSES | MESSAGES, ANYTHING) \
-    X(M_FUNCTION_CALL,         "function_call",         CHAT,                        ANYTHING) \
-    X(M_RESPONSE_FORMAT,       "response_format",       CHAT | LEGACY,               AN_OBJECT) \
-    X(M_TEXT,                  "text",                  RESPONSES,                   AN_OBJECT) \
-    X(M_OUTPUT_CONFIG,         "output_config",         MESSAGES,                    AN_OBJECT) \
-    X(M_OUTPUT_FORMAT,         "output_format",         MESSAGES,                    AN_OBJECT) \
-    X(M_THINKING,              "thinking",              MESSAGES,                    AN_OBJECT) \
-    X(M_THINKING_TOKEN_BUDGET, "thinking_token_budget", CHAT,                        A_WHOLE_NUMBER) \
-    X(M_REASONING,             "reasoning",             CHAT | RESPONSES,            AN_OBJECT) \
-    X(M_REASONING_EFFORT,      "reasoning_effort",      CHAT,                        A_STRING) \
-    X(M_USER,                  "user",                  ALL,                         ANYTHING) \
-    X(M_SAFETY_IDENTIFIER,     "safety_identifier",     ALL,                         ANYTHING) \
-    X(M_METADATA,              "metadata",              ALL,                         ANYTHING) \
-    X(M_PREVIOUS_RESPONSE_ID,  "previous_response_id",  RESPONSES,                   ANYTHING) \
-    X(M_CONVERSATION,          "conversation",          RESPONSES,                   ANYTHING) \
-    X(M_BACKGROUND,            "background",            RESPONSES,                   A_BOOLEAN) \
-    X(M_CONTAINER,             "container",             MESSAGES,                    ANYTHING) \
-    X(M_MCP_SERVERS,           "mcp_servers",           MESSAGES,                    ANYTHING) \
-    X(M_WEB_SEARCH_OPTIONS,    "web_search_options",    CHAT,                        ANYTHING) \
-    X(M_SERVICE_TIER,          "service_tier",          CHAT | RESPONSES,            ANYTHING) \
-    X(M_SPEED,                 "speed",                 MESSAGES,                    ANYTHING) \
-    X(M_INFERENCE_GEO,         "inference_geo",         MESSAGES,                    ANYTHING) \
-    X(M_CACHE_CONTROL,         "cache_control",         CHAT | MESSAGES,             ANYTHING) \
-    X(M_AUDIO,                 "audio",                 CHAT,                        ANYTHING) \
-    X(M_CACHE_SALT,            "cache_salt",            ALL,                         A_STRING) \
-    X(M_PACER,                 "pacer",                 ALL,                         AN_OBJECT)
-/* clang-format on */
-
-#define AS_NAME(member, name, apis, shape) [member] = (name),
-#define AS_RULE(member, name, apis, shape) [member] = {(apis), (shape)},
+#define AS_NAME(member, name, shape) name,
+#define AS_SHAPE(member, name, shape) shape,
 const char *const member_names[MEMBER_COUNT] = {MEMBERS(AS_NAME)};
-static const struct {
-    unsigned apis;
-    enum shape shape;
-} rules[MEMBER_COUNT] = {MEMBERS(AS_RULE)};
+static const enum shape shapes[MEMBER_COUNT] = {MEMBERS(AS_SHAPE)};
+_Static_assert(MEMBER_COUNT <= 64, "a codec has one bit for each");
 
 const char *members_pick(enum api api, const struct jnode *body, struct members *members) {
+    uint64_t taken = codecs[api]->members | TAKES(M_MODEL) | TAKES(M_STREAM) | TAKES(M_USER) |
+                     TAKES(M_SAFETY_IDENTIFIER) | TAKES(M_METADATA) | TAKES(M_CACHE_SALT) |
+                     TAKES(M_PACER);
     members->counter = NULL;
     members->body = body;
     const char *repeated = jnode_pick(body, member_names, MEMBER_COUNT, members->at);
     for (int member = 0; member < MEMBER_COUNT; member++)
-        if (!(rules[member].apis & API_BIT(api)))
+        if (!(taken & TAKES(member)))
             members->at[member] = NULL;
     return repeated;
 }
@@ -113,7 +60,7 @@ bool members_check(const struct members *members, struct error *error) {
         const struct jnode *value = members->at[member];
         if (!jnode_is_set(value))
             continue;
-        const char *expected = shape_problem(value, rules[member].shape);
+        const char *expected = shape_problem(value, shapes[member]);
         if (expected)
             return FAIL(error, "\"%s\" must be %s.", member_names[member], expected);
         const char *repeated = repeated_inside(member == M_MESSAGES ? jnode_first(value) : value);
@@ -122,6 +69,16 @@ bool members_check(const struct members *members, struct error *error) {
                         member_names[member]);
     }
     return true;
+}
+
+bool require_member(const struct members *members, enum member member, struct error *error) {
+    return jnode_is_set(members->at[member]) ||
+           FAIL(error, "The request has no \"%s\".", member_names[member]);
+}
+
+bool format_is_json(const struct jnode *format) {
+    const struct jnode *type = jnode_get(format, "type");
+    return type && !jnode_is(type, "text");
 }
 
 bool edit_lower(struct jedit *edit, const struct jnode *value, int64_t cap) {

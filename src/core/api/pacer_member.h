@@ -1,13 +1,13 @@
 /* pacer_member.h: the request's member "pacer", which holds context items and a list of tools.
  * Pure functions. */
 #pragma once
-#include "core/api/request.h"
+#include "core/api/codec.h"
 
 enum { PACER_ITEMS_MAX = 4096, PACER_TOOLS_MAX = 256 };
 
-/* Whether the route takes a conversation, which can be packed. */
+/* Whether the API takes a conversation, which can be packed. */
 static inline bool api_has_conversation(enum api api) {
-    return api == API_CHAT || api == API_RESPONSES || api == API_MESSAGES;
+    return codecs[api]->text_part != NULL;
 }
 
 /* False, with a message for the caller, on an unknown or repeated key or a wrong type. */

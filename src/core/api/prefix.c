@@ -1,6 +1,6 @@
 #include "core/api/prefix.h"
 
-#include "core/api/edits.h"
+#include "core/api/codec.h"
 #include "lib/json/write.h"
 
 enum { SHORTEST_MARK = 512, SAMPLE_BYTES = 96, OPENING_BYTES = 1024 };
@@ -9,14 +9,16 @@ enum { HEAD_BYTES = 512, TAIL_BYTES = 384 };
 
 /* SDKs spell the same turns the same way each time, so the raw JSON will do. */
 static struct span turns_of(enum api api, const struct jnode *body) {
-    const char *name = api == API_COMPLETIONS                   ? "prompt"
-                       : api == API_CHAT || api == API_MESSAGES ? "messages"
-                                                                : "input";
-    return jnode_raw(jnode_get(body, name));
+    return jnode_raw(jnode_get(body, codecs[api]->turns));
 }
 
 static struct span system_of(enum api api, const struct jnode *body) {
-    return jnode_raw(jnode_get(body, api == API_MESSAGES ? "system" : "instructions"));
+    return codecs[api]->system ? jnode_raw(jnode_get(body, codecs[api]->system)) : SPAN_NONE;
+}
+
+/* The one that may hold the system prompt. */
+static const struct jnode *first_turn(enum api api, const struct jnode *body) {
+    return codecs[api]->has_system_turns ? jnode_first(jnode_get(body, codecs[api]->turns)) : NULL;
 }
 
 struct references prefix_marks(enum api api, const struct jnode *body, uint64_t seed) {
@@ -35,16 +37,14 @@ struct references prefix_marks(enum api api, const struct jnode *body, uint64_t 
 
 uint64_t prefix_opening(enum api api, const struct jnode *body) {
     struct span system = system_of(api, body);
-    const struct jnode *first =
-        jnode_first(jnode_get(body, api == API_CHAT ? "messages" : "input"));
+    const struct jnode *first = first_turn(api, body);
     struct span opening = system.len ? system : first ? jnode_raw(first) : turns_of(api, body);
     return span_hash(span_head(opening, OPENING_BYTES));
 }
 
 static struct span system_prompt(enum api api, const struct jnode *body) {
     struct span system = system_of(api, body);
-    const struct jnode *first =
-        jnode_first(jnode_get(body, api == API_CHAT ? "messages" : "input"));
+    const struct jnode *first = first_turn(api, body);
     struct span role = jnode_inner(jnode_get(first, "role"));
     bool opens_turns = span_is(role, "system") || span_is(role, "developer");
     return !system.len && opens_turns ? jnode_raw(first) : system;

@@ -19,6 +19,9 @@ int64_t size_of_message(const struct counter *counter, const struct jnode *messa
  * NULL, any media and whatever refers to state that a provider holds. */
 int64_t size_of_conversation(const struct counter *counter, const struct jnode *value,
                              struct request_facts *facts);
+static inline void set_input_size(struct request_facts *facts, int64_t size) {
+    facts->input_tokens = facts->longest_input_tokens = estimate_tokens(size);
+}
 /* A string, a list of token ids, or a list of either. Sets the input counts, and returns how many
  * prompts there are. */
 int64_t size_prompts(const struct counter *counter, const struct jnode *value,

@@ -36,5 +36,5 @@ bool references_of_request(enum api api, const struct jnode *body, struct buf *l
     struct members members;
     struct request_facts facts = {.choices = 1, .pins.list = list};
     members_pick(api, body, &members);
-    return codecs[api]->read_request(&members, &facts, &(struct error){0}) && !facts.pins.has_id;
+    return codecs[api]->inspect(&members, &facts, &(struct error){0}) && !facts.pins.has_id;
 }

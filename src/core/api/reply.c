@@ -15,15 +15,14 @@ void reply_init(struct reply *reply, enum api api, int64_t choices, size_t trans
                             .choices_expected = choices,
                             .other_choices = buf_with_limit(CHOICES_MAX),
                             .billing = BILLING_UNKNOWN,
-                            .open_index = NONE};
-    if (api == API_RESPONSES && transcript_limit)
-        transcript_start(reply, transcript_limit);
+                            .open_index = NONE,
+                            .transcript_limit = transcript_limit};
 }
 
 void reply_free(struct reply *reply) {
     buf_free(&reply->other_choices);
-    transcript_free(reply->transcript);
-    reply->transcript = NULL;
+    if (codecs[reply->api]->free_reply)
+        codecs[reply->api]->free_reply(reply);
 }
 
 void reply_break(struct reply_step *step, const char *problem) {
@@ -77,7 +76,7 @@ static struct reply_step read_json(struct reply *reply, struct span text, struct
         step.verdict = REPLY_ERROR;
     else
         read(reply, &step);
-    if (step.verdict == REPLY_ERROR && reply->api != API_MESSAGES) /* it may still be billed */
+    if (step.verdict == REPLY_ERROR && codecs[reply->api]->errors_have_usage)
         usage_read(jnode_get(step.json, "usage"), USAGE_OPENAI, &reply->usage, &reply->billing);
     return step;
 }
@@ -103,13 +102,13 @@ struct reply_step reply_read_event(struct reply *reply, const struct sse_event *
         return (struct reply_step){.verdict = REPLY_GOES_ON};
     if (span_is(data, "[DONE]"))
         return read_done(reply);
-    struct reply_step step = read_json(reply, data, doc, codecs[reply->api]->read_event);
+    struct reply_step step = read_json(reply, data, doc, codecs[reply->api]->observe_event);
     reply->content_events += step.content != CONTENT_NONE;
     return step;
 }
 
 struct reply_step reply_read_whole(struct reply *reply, struct span body, struct jdoc *doc) {
-    struct reply_step step = read_json(reply, body, doc, codecs[reply->api]->read_whole);
+    struct reply_step step = read_json(reply, body, doc, codecs[reply->api]->observe_whole);
     if (step.verdict == REPLY_GOES_ON) {
         step.verdict = REPLY_ENDS;
         reply->all_finished = true;
@@ -123,7 +122,7 @@ struct usage reply_usage(const struct reply *reply, int64_t estimated_input) {
         usage.input = estimated_input;
         usage.estimated = true;
     }
-    if (reply->api != API_EMBEDDINGS && (usage.output == NONE || !reply->all_finished)) {
+    if (codecs[reply->api]->generates && (usage.output == NONE || !reply->all_finished)) {
         /* A content event has at least one token. */
         int64_t seen = MAX(estimate_tokens(reply->output_size), reply->content_events);
         usage.output = usage.output == NONE ? seen : MAX(usage.output, reply->content_events);
@@ -140,7 +139,7 @@ int64_t reply_streamed_tokens(const struct reply *reply, const struct usage *usa
 bool reply_can_truncate(const struct reply *reply) {
     return reply->has_text && !reply->has_tool_call && !reply->has_stop_reason &&
            (reply->open_index == NONE || reply->open_is_text) &&
-           (reply->api != API_RESPONSES || transcript_is_usable(reply->transcript));
+           (!codecs[reply->api]->can_truncate || codecs[reply->api]->can_truncate(reply));
 }
 
 void reply_write_truncation(const struct reply *reply, const struct usage *usage, struct jdoc *doc,
@@ -149,6 +148,5 @@ void reply_write_truncation(const struct reply *reply, const struct usage *usage
 }
 
 struct span reply_missing_end(const struct reply *reply) {
-    bool ends_in_done = reply->api == API_CHAT || reply->api == API_COMPLETIONS;
-    return ends_in_done ? SPAN("data: [DONE]\n\n") : SPAN("");
+    return span_of(codecs[reply->api]->stream_end);
 }

@@ -13,7 +13,6 @@ enum content { CONTENT_NONE, CONTENT_REASONING, CONTENT_TEXT, CONTENT_TOOL };
 
 enum reply_verdict {
     REPLY_GOES_ON,
-
     REPLY_ENDS,   /* the last event of a whole answer */
     REPLY_ERROR,  /* the provider reports an error: see provider_error.h */
     REPLY_BROKEN, /* see `problem` */
@@ -52,6 +51,7 @@ struct reply {
     bool has_opened; /* any block or item */
     /* Responses, whose last event repeats the whole answer; only if it may be truncated. */
     struct transcript *transcript;
+    size_t transcript_limit;
 };
 
 /* `transcript_limit` is 0 unless the answer may have to be truncated. */
@@ -74,3 +74,11 @@ void reply_write_truncation(const struct reply *reply, const struct usage *usage
                             struct buf *out);
 /* What follows an answer that is `all_finished`, if its stream ended without it. */
 struct span reply_missing_end(const struct reply *reply);
+
+/* For a codec's observers. The first counts a string as output of that kind, unless it is empty. */
+void reply_add_content(struct reply *reply, struct reply_step *step, enum content content,
+                       const struct jnode *string);
+/* Keeps the first id and model that are not empty. */
+void reply_keep_names(struct reply *reply, const struct jnode *object);
+#define REPLY_GAVE_UP "it gave up on the answer, as its finish reason or status says"
+void reply_break(struct reply_step *step, const char *problem);

@@ -3,25 +3,7 @@
 #include "core/api/codec.h"
 #include "core/api/pacer_member.h"
 #include "core/api/prompt_size.h"
-#include "core/tokens/estimate.h"
 #include "lib/json/write.h"
-
-const struct codec *const codecs[API_COUNT] = {&chat_codec, &completions_codec, &responses_codec,
-                                               &embeddings_codec, &messages_codec};
-
-bool require_member(const struct members *members, enum member member, struct error *error) {
-    return jnode_is_set(members->at[member]) ||
-           FAIL(error, "The request has no \"%s\".", member_names[member]);
-}
-
-bool format_is_json(const struct jnode *format) {
-    const struct jnode *type = jnode_get(format, "type");
-    return type && !jnode_is(type, "text");
-}
-
-void set_input_size(struct request_facts *facts, int64_t size) {
-    facts->input_tokens = facts->longest_input_tokens = estimate_tokens(size);
-}
 
 static const struct jnode *find_user(const struct members *members) {
     const struct jnode *candidates[] = {members->at[M_USER], members->at[M_SAFETY_IDENTIFIER],
@@ -54,7 +36,7 @@ bool request_read(enum api api, const struct jnode *body, struct request_facts *
     service_read(&facts->extras.service, members.at[M_SERVICE_TIER], members.at[M_SPEED],
                  members.at[M_INFERENCE_GEO]);
     note_cache_mark(members.at[M_CACHE_CONTROL], facts);
-    bool readable = codecs[api]->read_request(&members, facts, error);
+    bool readable = codecs[api]->inspect(&members, facts, error);
     pacer_member_count(members.at[M_PACER], NULL, facts);
     return readable;
 }
@@ -65,19 +47,11 @@ void request_count(enum api api, const struct jnode *body, const struct counter 
     members_pick(api, body, &members);
     members.counter = counter;
     struct request_facts counted = {.choices = 1};
-    if (!codecs[api]->read_request(&members, &counted, &(struct error){0}))
+    if (!codecs[api]->inspect(&members, &counted, &(struct error){0}))
         return;
     pacer_member_count(members.at[M_PACER], counter, &counted);
     facts->input_tokens = counted.input_tokens;
     facts->longest_input_tokens = counted.longest_input_tokens;
-}
-
-static void ask_for_usage(const struct members *members, struct jedit *edit) {
-    const struct jnode *options = members->at[M_STREAM_OPTIONS];
-    if (jnode_is_set(options))
-        buf_add_text(jedit_set(edit, options, "include_usage"), "true");
-    else
-        buf_add_text(jedit_set(edit, members->body, "stream_options"), "{\"include_usage\":true}");
 }
 
 bool request_edit(enum api api, const struct jnode *body, const struct request_facts *facts,
@@ -92,13 +66,8 @@ bool request_edit(enum api api, const struct jnode *body, const struct request_f
         buf_add_text(jedit_set(edit, body, "stream"), "true");
         e.made |= EDIT_BIT(EDIT_STREAM);
     }
-    if (shape->add_usage && !facts->wants_usage && !(shape->without & EDIT_BIT(EDIT_USAGE)) &&
-        (api == API_CHAT || api == API_COMPLETIONS)) {
-        ask_for_usage(&members, edit);
-        e.made |= EDIT_BIT(EDIT_USAGE);
-    }
     const struct codec *codec = codecs[api];
-    bool fits = !codec->edit_request || codec->edit_request(&e, error);
+    bool fits = !codec->edit || codec->edit(&e, error);
     *made |= e.made | (shape->instructions.len ? EDIT_BIT(EDIT_INSTRUCTIONS) : 0);
     return fits;
 }

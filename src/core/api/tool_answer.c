@@ -1,6 +1,6 @@
 #include "core/api/tool_answer.h"
 
-#include "lib/net/http/sse.h"
+#include "core/api/codec.h"
 
 #define NAME_MAX_BYTES KIB
 #define ARGUMENTS_MAX (64 * KIB)
@@ -25,104 +25,26 @@ void tool_answer_free(struct tool_answer *answer) {
     jdoc_free(&answer->doc);
 }
 
-static void add_arguments(struct buf *out, const struct jnode *arguments) {
+void tool_add_arguments(struct buf *out, const struct jnode *arguments) {
     if (jnode_has_type(arguments, J_OBJECT))
         buf_add(out, jnode_raw(arguments));
     else
         jnode_add_text(out, arguments);
 }
 
-static void take_call(struct tool_answer *a, const struct tool_exchange *call, int64_t index) {
+void tool_answer_take(struct tool_answer *a, const struct tool_exchange *call, int64_t index) {
     if (a->has_call)
         return;
     a->has_call = true;
     a->index = index;
     jnode_add_text(&a->id, call->id);
     jnode_add_text(&a->name, call->name);
-    add_arguments(&a->arguments, call->arguments);
-}
-
-/* Some providers give every call the same index, or none. */
-static void read_chat_piece(struct tool_answer *a, const struct jnode *piece, bool is_stream) {
-    struct tool_exchange call = tool_use_call(piece);
-    int64_t index = jnode_count(jnode_get(piece, "index"));
-    if (!a->has_call) {
-        take_call(a, &call, index);
-    } else if (is_stream && index == a->index) {
-        a->is_past_call |= jnode_inner(call.id).len && !jnode_equals(call.id, buf_span(&a->id));
-        if (!a->is_past_call)
-            add_arguments(&a->arguments, call.arguments);
-    }
-}
-
-static void read_chat(struct tool_answer *a, const struct jnode *json, bool is_stream) {
-    JNODE_EACH(choice, jnode_get(json, "choices")) {
-        if (jnode_count(jnode_get(choice, "index")) > 0)
-            continue;
-        const struct jnode *message = jnode_get(choice, is_stream ? "delta" : "message");
-        JNODE_EACH(piece, jnode_get(message, "tool_calls"))
-            read_chat_piece(a, piece, is_stream);
-        if (jnode_is_set(jnode_get(message, "function_call")))
-            read_chat_piece(a, jnode_get(message, "function_call"), is_stream);
-        a->is_complete |= jnode_inner(jnode_get(choice, "finish_reason")).len > 0;
-    }
-}
-
-static void read_block(struct tool_answer *a, const struct jnode *block, int64_t index) {
-    if (!jnode_is(jnode_get(block, "type"), "tool_use"))
-        return;
-    struct tool_exchange call = tool_use_call(block);
-    take_call(a, &call, index);
-}
-
-static void read_messages(struct tool_answer *a, const struct jnode *json) {
-    int64_t index = jnode_count(jnode_get(json, "index"));
-    const struct jnode *piece = jnode_get(jnode_get(json, "delta"), "partial_json");
-    JNODE_EACH(block, jnode_get(json, "content"))
-        read_block(a, block, NONE);
-    read_block(a, jnode_get(json, "content_block"), index);
-    if (a->has_call && index == a->index && jnode_inner(piece).len) {
-        if (!a->has_pieces) /* the block began with an empty input */
-            buf_clear(&a->arguments);
-        a->has_pieces = true;
-        jnode_add_text(&a->arguments, piece);
-    }
-    a->is_complete |= jnode_is(jnode_get(json, "type"), "message_delta");
-}
-
-static void read_item(struct tool_answer *a, const struct jnode *item) {
-    if (!tool_use_is_call(item))
-        return;
-    struct tool_exchange call = tool_use_call(item);
-    if (!a->has_call)
-        jnode_add_text(&a->item_id, jnode_get(item, "id"));
-    take_call(a, &call, NONE);
-    if (a->visit)
-        a->visit(a, &call);
-}
-
-static void read_responses(struct tool_answer *a, const struct jnode *json, bool is_stream) {
-    const struct jnode *type = jnode_get(json, "type");
-    if (jnode_is(type, "response.output_item.done"))
-        read_item(a, jnode_get(json, "item"));
-    if (is_stream && !jnode_is(type, "response.completed") &&
-        !jnode_is(type, "response.incomplete"))
-        return;
-    const struct jnode *response = is_stream ? jnode_get(json, "response") : json;
-    jnode_add_text(&a->response_id, jnode_get(response, "id"));
-    JNODE_EACH(item, a->has_call ? NULL : jnode_get(response, "output"))
-        read_item(a, item);
-    a->is_complete = true;
+    tool_add_arguments(&a->arguments, call->arguments);
 }
 
 static void read_json(struct tool_answer *a, struct span text, bool is_stream) {
-    const struct jnode *json = jdoc_scan(&a->doc, text);
-    if (a->api == API_RESPONSES)
-        read_responses(a, json, is_stream);
-    else if (a->api == API_MESSAGES)
-        read_messages(a, json);
-    else
-        read_chat(a, json, is_stream);
+    if (codecs[a->api]->read_tool_answer)
+        codecs[a->api]->read_tool_answer(a, jdoc_scan(&a->doc, text), is_stream);
     a->is_complete |= !is_stream || span_is(text, "[DONE]");
 }
 
@@ -173,7 +95,7 @@ uint64_t tool_answer_hash_arguments(struct tool_answer *answer) {
 uint64_t tool_hash_arguments(const struct jnode *arguments) {
     struct buf text = buf_with_limit(ARGUMENTS_MAX);
     struct jdoc doc = {.max_depth = DEPTH_MAX};
-    add_arguments(&text, arguments);
+    tool_add_arguments(&text, arguments);
     uint64_t hash = hash_text(&text, &doc);
     jdoc_free(&doc);
     buf_free(&text);

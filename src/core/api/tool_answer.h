@@ -23,6 +23,10 @@ void tool_answer_free(struct tool_answer *answer);
 /* Takes the body, or any number of whole events. */
 void tool_answer_read(struct tool_answer *answer, struct span bytes, bool is_stream);
 
+/* For a codec's read_tool_answer. The first keeps a call, unless there is one already. */
+void tool_answer_take(struct tool_answer *a, const struct tool_exchange *call, int64_t index);
+void tool_add_arguments(struct buf *out, const struct jnode *arguments);
+
 /* Both are the same however a client spaces, orders or escapes the arguments. */
 uint64_t tool_answer_hash_arguments(struct tool_answer *answer);
 uint64_t tool_hash_arguments(const struct jnode *arguments);

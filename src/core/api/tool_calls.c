@@ -1,35 +1,34 @@
 #include "core/api/tool_calls.h"
 
-static struct asked_tool tool_of(const struct jnode *call, const char *arguments) {
-    return (struct asked_tool){.name = jnode_get(call, "name"),
-                               .arguments = jnode_get(call, arguments)};
+#include "core/api/answer/writing.h"
+#include "core/api/codec.h"
+
+static enum tool_form form_of(const struct jnode *type) {
+    if (is_one_of(type,
+                  NAMES("computer_call", "local_shell_call", "shell_call", "apply_patch_call")))
+        return TOOL_BUILT_IN;
+    return jnode_is(type, "custom_tool_call") ? TOOL_FREE_TEXT
+           : jnode_is(type, "function_call")  ? TOOL_JSON_TEXT
+           : jnode_is(type, "tool_use")       ? TOOL_JSON
+                                              : TOOL_OTHER;
 }
 
-static void visit_message(const struct jnode *message, void (*visit)(void *, struct asked_tool),
-                          void *context) {
-    JNODE_EACH(call, jnode_get(message, "tool_calls")) {
-        const struct jnode *custom = jnode_get(call, "custom");
-        visit(context, jnode_is_set(custom) ? tool_of(custom, "input")
-                                            : tool_of(jnode_get(call, "function"), "arguments"));
+/* Goes by the ending of a type, so that a kind of tool that is added later is seen too. */
+void tool_calls_visit_items(const struct jnode *items, tool_visitor *visit, void *context) {
+    JNODE_EACH(item, items) {
+        const struct jnode *type = jnode_get(item, "type"), *name = jnode_get(item, "name");
+        const struct jnode *input = jnode_get(item, "input");
+        struct span word = jnode_inner(type);
+        enum tool_form form = form_of(type);
+        bool is_call = span_ends(word, "_call");
+        if (is_call && !name && form <= TOOL_BUILT_IN)
+            visit(context, (struct asked_tool){type, item,
+                                               span_head(word, word.len - strlen("_call")), form});
+        else if (is_call || form || span_ends(word, "tool_use") ||
+                 jnode_is(type, "mcp_approval_request"))
+            visit(context, (struct asked_tool){name, input ? input : jnode_get(item, "arguments"),
+                                               .form = form});
     }
-    if (jnode_is_set(jnode_get(message, "function_call")))
-        visit(context, tool_of(jnode_get(message, "function_call"), "arguments"));
-}
-
-/* Goes by the ending of its type, so that a kind of tool that is added later is seen too. */
-static void visit_item(const struct jnode *item, void (*visit)(void *, struct asked_tool),
-                       void *context) {
-    const struct jnode *type = jnode_get(item, "type");
-    struct span word = jnode_inner(type);
-    bool is_call = span_ends(word, "_call");
-    if (!is_call && !span_ends(word, "tool_use") && !jnode_is(type, "mcp_approval_request"))
-        return;
-    if (is_call && !jnode_get(item, "name") && !jnode_is(type, "function_call") &&
-        !jnode_is(type, "custom_tool_call"))
-        visit(context,
-              (struct asked_tool){type, item, span_head(word, word.len - strlen("_call"))});
-    else
-        visit(context, tool_of(item, jnode_get(item, "input") ? "input" : "arguments"));
 }
 
 bool tool_calls_may_follow(const struct jnode *answer) {
@@ -37,13 +36,8 @@ bool tool_calls_may_follow(const struct jnode *answer) {
     return jnode_is(status, "queued") || jnode_is(status, "in_progress");
 }
 
-void tool_calls_visit(enum api api, const struct jnode *answer,
-                      void (*visit)(void *context, struct asked_tool tool), void *context) {
-    if (api == API_CHAT) {
-        JNODE_EACH(choice, jnode_get(answer, "choices"))
-            visit_message(jnode_get(choice, "message"), visit, context);
-        return;
-    }
-    JNODE_EACH(item, jnode_get(answer, api == API_MESSAGES ? "content" : "output"))
-        visit_item(item, visit, context);
+void tool_calls_visit(enum api api, const struct jnode *answer, tool_visitor *visit,
+                      void *context) {
+    CODEC_EACH_CHOICE(choice, codecs[api], codecs[api]->visit_calls ? answer : NULL)
+    codecs[api]->visit_calls(choice, visit, context);
 }

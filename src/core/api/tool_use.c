@@ -1,5 +1,8 @@
 #include "core/api/tool_use.h"
 
+#include "core/api/answer/writing.h"
+#include "core/api/codec.h"
+
 /* Of each end of a message. */
 #define HASHED_BYTES KIB
 
@@ -141,44 +144,22 @@ struct names {
     size_t count;
 };
 
-typedef bool tool_test(const struct jnode *tool, struct names names);
-
-static bool is_among(const struct jnode *tool, struct names names) {
+static bool is_among(const struct jnode *tool, const void *context) {
+    const struct names *names = context;
     const struct jnode *name = either(unwrapped(tool), "name", "type");
-    for (size_t i = 0; i < names.count; i++)
-        if (jnode_equals(name, names.all[i]))
+    for (size_t i = 0; i < names->count; i++)
+        if (jnode_equals(name, names->all[i]))
             return true;
     return false;
 }
 
 /* PydanticAI keeps that description when an app renames the tool. */
-static bool is_for_work(const struct jnode *tool, struct names names) {
-    (void)names;
+static bool is_for_work(const struct jnode *tool, const void *unused) {
+    (void)unused;
     tool = unwrapped(tool);
     return !tool_use_names_result(jnode_inner(jnode_get(tool, "name"))) &&
            !span_ends(jnode_inner(jnode_get(tool, "description")),
                       "The final response which ends this conversation");
-}
-
-/* False if nothing would be left, and then it makes no edit. */
-static bool thin_out(const struct jnode *list, tool_test *goes, struct names names,
-                     struct jedit *edit) {
-    size_t gone = 0;
-    JNODE_EACH(tool, list)
-        gone += goes(tool, names);
-    if (gone == 0 || gone == jnode_length(list))
-        return gone == 0;
-    struct buf *out = jedit_replace(edit, list);
-    const char *before = "[";
-    JNODE_EACH(tool, list) {
-        if (goes(tool, names))
-            continue;
-        buf_add_text(out, before);
-        buf_add(out, jnode_raw(tool));
-        before = ",";
-    }
-    buf_add_char(out, ']');
-    return true;
 }
 
 static const struct jnode *allowed_by(const struct jnode *choice) {
@@ -194,12 +175,6 @@ static bool is_required(const struct jnode *choice) {
     return has_mode(choice, "required") || has_mode(choice, "any");
 }
 
-static void set_mode(enum api api, const struct jnode *body, const char *member, const char *mode,
-                     struct jedit *edit) {
-    buf_printf(jedit_set(edit, body, member), api == API_MESSAGES ? "{\"type\":\"%s\"}" : "\"%s\"",
-               mode);
-}
-
 /* An app that requires a tool call takes its result through one. Where its name does not tell
  * which, it is among those not yet called; but so may be one that acts, so none is forced. */
 bool tool_use_wrap_up(enum api api, const struct jnode *body, const struct span *used, size_t count,
@@ -212,16 +187,18 @@ bool tool_use_wrap_up(enum api api, const struct jnode *body, const struct span 
                            *allowed = allowed_by(choice);
         bool names_one = jnode_get(unwrapped(choice), "name");
         if (!jnode_first(list) || has_mode(choice, "none") ||
-            (names_one && !(is_for_work(choice, names) && is_among(choice, names))))
+            (names_one && !(is_for_work(choice, NULL) && is_among(choice, &names))))
             continue;
         size_t edits = edit->count;
-        if (!names_one && thin_out(allowed ? allowed : list, is_for_work, names, edit)) {
+        if (!names_one && thin_out(allowed ? allowed : list, is_for_work, NULL, edit)) {
             has_thinned |= !allowed && edit->count > edits;
             continue;
         }
-        bool leaves_some = is_required(choice) && thin_out(list, is_among, names, edit);
+        bool leaves_some = is_required(choice) && thin_out(list, is_among, &names, edit);
         has_thinned |= edit->count > edits;
-        set_mode(api, body, groups[i].choice, leaves_some ? "auto" : "none", edit);
+        buf_printf(jedit_set(edit, body, groups[i].choice),
+                   codecs[api]->tool_mode_is_object ? "{\"type\":\"%s\"}" : "\"%s\"",
+                   leaves_some ? "auto" : "none");
     }
     return has_thinned;
 }
@@ -233,10 +210,10 @@ bool tool_use_withdraw(const struct jnode *body, const struct span *names, size_
     for (size_t i = 0; i < COUNT(groups); i++) {
         const struct jnode *choice = jnode_get(body, groups[i].choice);
         struct names gone = {names, count};
-        if (is_among(choice, gone))
+        if (is_among(choice, &gone))
             return false;
-        if (thin_out(jnode_get(body, groups[i].list), is_among, gone, edit)) {
-            if (!thin_out(allowed_by(choice), is_among, gone, edit))
+        if (thin_out(jnode_get(body, groups[i].list), is_among, &gone, edit)) {
+            if (!thin_out(allowed_by(choice), is_among, &gone, edit))
                 return false;
             continue;
         }

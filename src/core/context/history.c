@@ -31,7 +31,7 @@ struct pairing {
     bool only_results;
 };
 
-/* The three codecs name these things apart, so one reading serves them all. */
+/* The APIs name these things apart, so one reading serves them all. */
 static struct pairing pairing_of(const struct jnode *message) {
     const struct jnode *content = jnode_get(message, "content");
     struct pairing pairing = {

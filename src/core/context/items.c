@@ -5,6 +5,7 @@
 
 #include "core/api/prompt_size.h"
 #include "core/context/html.h"
+#include "lib/base/text.h"
 #include "lib/json/write.h"
 
 /* False for a page that cannot be read for certain. */
@@ -116,16 +117,6 @@ void items_write(const struct items *items, struct buf *out) {
     }
 }
 
-static void add_encoded(struct buf *out, struct span id) {
-    for (size_t i = 0; i < id.len; i++) {
-        unsigned char c = (unsigned char)id.at[i];
-        if (c > ' ' && c <= '~' && !strchr(",%+\"", c))
-            buf_add_char(out, (char)c);
-        else
-            buf_printf(out, "%%%02X", c);
-    }
-}
-
 void items_list_dropped(const struct items *items, size_t limit, struct buf *out) {
     size_t unlisted = 0;
     for (size_t i = 0; i < items->count; i++) {
@@ -134,7 +125,7 @@ void items_list_dropped(const struct items *items, size_t limit, struct buf *out
             continue;
         if (!unlisted) {
             buf_add_text(out, before ? "," : "");
-            add_encoded(out, buf_span(&items->all[i].id));
+            text_add_percent_encoded(out, buf_span(&items->all[i].id), " ,%+\"");
         }
         if (unlisted || out->len + sizeof ",+4096" > limit) {
             out->len = before;

@@ -1,5 +1,6 @@
 #include "core/context/packer.h"
 
+#include "core/api/codec.h"
 #include "core/context/clip.h"
 #include "core/context/history.h"
 #include "core/context/html.h"
@@ -32,7 +33,7 @@ struct selection {
 };
 
 static const struct jnode *conversation_of(const struct packing *p) {
-    return jnode_get(p->json, p->options->api == API_RESPONSES ? "input" : "messages");
+    return jnode_get(p->json, codecs[p->options->api]->turns);
 }
 
 static bool measure(const struct packing *p, const struct jnode *json,
@@ -110,8 +111,7 @@ static struct span start_of_entry(const struct packing *p, size_t index, bool *i
 
 static void open_part(enum api api, bool is_part, struct buf *out) {
     if (is_part)
-        buf_printf(out, "{\"type\":\"%s\",\"text\":\"",
-                   api == API_RESPONSES ? "input_text" : "text");
+        buf_printf(out, "{\"type\":\"%s\",\"text\":\"", codecs[api]->text_part);
 }
 
 static void close_part(bool is_part, struct buf *out) {

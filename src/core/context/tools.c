@@ -1,5 +1,6 @@
 #include "core/context/tools.h"
 
+#include "core/api/answer/writing.h"
 #include "lib/base/text.h"
 
 static bool is_listed(struct allow_lists lists, const struct jnode *name) {
@@ -37,10 +38,11 @@ static const struct jnode *barred_name(struct allow_lists lists, const struct jn
     return NULL;
 }
 
-static bool is_allowed(struct allow_lists lists, const struct jnode *tool) {
+static bool is_barred(const struct jnode *tool, const void *context) {
+    const struct allow_lists *lists = context;
     bool is_named = false;
-    return !barred_name(lists, tool, &is_named) &&
-           (is_named || is_listed(lists, jnode_get(tool, "type")));
+    return barred_name(*lists, tool, &is_named) ||
+           (!is_named && !is_listed(*lists, jnode_get(tool, "type")));
 }
 
 /* Chat offers this tool through a member of its own. */
@@ -51,28 +53,6 @@ static bool allows_web_search(struct allow_lists lists) {
         is_asked_for |= jnode_equals(listed, name);
     return is_asked_for && (!lists.workflow->count ||
                             span_index(name, lists.workflow->names, lists.workflow->count) != NONE);
-}
-
-/* False if that would empty the list, which is then left as it is. */
-static bool filter_list(struct allow_lists lists, const struct jnode *list, struct jedit *edit) {
-    size_t kept = 0;
-    JNODE_EACH(tool, list)
-        kept += is_allowed(lists, tool);
-    if (kept == jnode_length(list) || !jnode_first(list))
-        return true;
-    if (kept == 0)
-        return false;
-    struct buf *out = jedit_replace(edit, list);
-    char separator = '[';
-    JNODE_EACH(tool, list) {
-        if (is_allowed(lists, tool)) {
-            buf_add_char(out, separator);
-            buf_add(out, jnode_raw(tool));
-            separator = ',';
-        }
-    }
-    buf_add_char(out, ']');
-    return true;
 }
 
 static bool refuse_choice(const struct jnode *name, struct error *error) {
@@ -99,7 +79,7 @@ static bool check_choice(struct allow_lists lists, const struct jnode *choice, b
         return !jnode_is_set(choice) || jnode_is(type, "auto") || jnode_is(type, "none") ||
                refuse_choice(NULL, error);
     const struct jnode *subset = jnode_get(choice, "allowed_tools");
-    return filter_list(lists, jnode_get(subset ? subset : choice, "tools"), edit) ||
+    return thin_out(jnode_get(subset ? subset : choice, "tools"), is_barred, &lists, edit) ||
            refuse_choice(NULL, error);
 }
 
@@ -115,7 +95,7 @@ bool tools_filter(const struct jnode *body, struct allow_lists lists, struct jed
     size_t count = 1;
     bool has_list = lists.workflow->count || jnode_is_set(lists.request);
     for (size_t i = 0; has_list && i < COUNT(groups); i++) {
-        bool any_left = filter_list(lists, jnode_get(body, groups[i].list), edit);
+        bool any_left = thin_out(jnode_get(body, groups[i].list), is_barred, &lists, edit);
         if (groups[i].choice &&
             !check_choice(lists, jnode_get(body, groups[i].choice), any_left, edit, error))
             return false;

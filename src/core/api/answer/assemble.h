@@ -1,12 +1,18 @@
 /* assemble.h: builds from a stream the reply that the call would have had without streaming.
  * One thread at a time. An assembly owns copies of what it keeps, up to its limit. */
 #pragma once
+#include "core/api/answer/draft.h"
 #include "core/api/api.h"
-#include "lib/json/node.h"
 
-struct assembly;
+struct assembly {
+    enum api api;
+    struct draft_pool pool;
+    struct draft *reply;
+    struct draft *aside; /* the codec's own, for what does not go into the reply as it is */
+    bool has_begun, has_deltas, has_output, has_lost_delta;
+};
 
-/* For any route but embeddings. NULL without memory. */
+/* For an API that generates. NULL without memory. */
 struct assembly *assembly_new(enum api api, size_t limit);
 void assembly_free(struct assembly *a); /* accepts NULL */
 

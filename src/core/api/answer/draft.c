@@ -169,6 +169,71 @@ struct draft *draft_find_slot(const struct draft *slots, size_t index) {
     return index < draft_slot_count(slots) ? inner(slots)[index] : NULL;
 }
 
+void draft_default(struct draft *d, struct span json) {
+    if (draft_kind(d) == DRAFT_NULL)
+        draft_set(d, json);
+}
+
+void draft_replace(struct draft *object, const struct jnode *key) {
+    const struct jnode *value = jnode_value(key);
+    struct draft *member = draft_member(object, jnode_inner(key));
+    if (!is_empty(value))
+        draft_set(member, jnode_raw(value));
+    else if (jnode_is_set(value))
+        draft_default(member, jnode_raw(value));
+}
+
+void draft_replace_all(struct draft *object, const struct jnode *members) {
+    JNODE_EACH_KEY(key, members)
+        draft_replace(object, key);
+}
+
+/* The strings that streams send in pieces. Others, such as a role or an id, may be repeated. */
+static bool is_streamed(const struct jnode *key) {
+    static const char *const names[] = {"content", "text",      "reasoning", "reasoning_content",
+                                        "refusal", "arguments", "input",     "thinking",
+                                        "data",    "transcript"};
+    return jnode_index(key, names, COUNT(names)) != NONE;
+}
+
+static void add_text_part(struct draft *parts, struct span escaped) {
+    struct buf part = buf_with_limit(parts->pool->room);
+    buf_add_text(&part, "{\"type\":\"text\",\"text\":\"");
+    buf_add(&part, escaped);
+    buf_add_text(&part, "\"}");
+    parts->pool->failed |= part.failed;
+    draft_add_elements(parts, buf_span(&part));
+    buf_free(&part);
+}
+
+/* Some providers send a message's content now as a string, now as a list of parts. */
+static void grow(struct draft *d, const struct jnode *value) {
+    if (is_empty(value) && draft_kind(d) != DRAFT_NULL)
+        return;
+    if (value->type == J_ARRAY) {
+        if (draft_kind(d) == DRAFT_TEXT && draft_bytes(d).len)
+            add_text_part(d, draft_bytes(d));
+        draft_add_elements(d, inside_of(value));
+    } else if (draft_kind(d) == DRAFT_LIST && draft_bytes(d).len) {
+        add_text_part(d, jnode_inner(value));
+    } else {
+        draft_add_text(d, jnode_inner(value));
+    }
+}
+
+void draft_merge(struct draft *object, const struct jnode *key, int depth) {
+    const struct jnode *value = jnode_value(key);
+    if (value->type == J_ARRAY || (value->type == J_STRING && is_streamed(key))) {
+        grow(draft_member(object, jnode_inner(key)), value);
+    } else if (jnode_first_key(value) && depth < DRAFT_DEPTH_MAX) {
+        struct draft *member = draft_member(object, jnode_inner(key));
+        JNODE_EACH_KEY(inner, value)
+            draft_merge(member, inner, depth + 1);
+    } else {
+        draft_replace(object, key);
+    }
+}
+
 static void write_inner(const struct draft *d, struct buf *out) {
     for (size_t i = 0; i < inner_count(d); i++) {
         const struct draft *one = inner(d)[i];

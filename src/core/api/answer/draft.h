@@ -1,5 +1,5 @@
 /* draft.h: a JSON value that is built up from fragments, with every byte as it was spelled.
- * One thread at a time. Private to answer/. A pool owns its drafts, up to its limit.
+ * One thread at a time. A pool owns its drafts, up to its limit.
  * A failure returns NULL and sets the pool's `failed`, which sticks. All functions accept NULL. */
 #pragma once
 #include "lib/json/node.h"
@@ -36,6 +36,17 @@ struct draft *draft_member(struct draft *object, struct span name);
 struct draft *draft_slot(struct draft *slots, size_t index);
 /* Makes a slot refer to a draft that stands elsewhere too. */
 void draft_link(struct draft *slots, size_t index, struct draft *other);
+#define MEMBER(object, name) draft_member(object, SPAN(name))
+/* Sets it only if it is null. */
+void draft_default(struct draft *d, struct span json);
+/* Each takes a member by its key, or all of an object's. A later value stands, unless it is empty.
+ */
+void draft_replace(struct draft *object, const struct jnode *key);
+void draft_replace_all(struct draft *object, const struct jnode *members);
+/* Streamed strings and lists grow, objects merge down to DRAFT_DEPTH_MAX, and the rest is replaced.
+ */
+enum { DRAFT_DEPTH_MAX = 8 };
+void draft_merge(struct draft *object, const struct jnode *key, int depth);
 /* Makes it null, and gives its own bytes back to the pool. */
 void draft_clear(struct draft *d);
 

@@ -2,12 +2,13 @@
 
 #include "core/api/answer/resume_state.h"
 #include "core/api/answer/writing.h"
+#include "core/api/codec.h"
 
 struct resume *resume_new(enum api api, size_t limit) {
-    INVARIANT(api != API_EMBEDDINGS);
+    INVARIANT(codecs[api]->generates);
     struct resume *r = malloc(sizeof *r);
     if (r)
-        *r = (struct resume){.api = api,
+        *r = (struct resume){.codec = codecs[api],
                              .sent_log.record = buf_with_limit(limit),
                              .kept = arena_with_limit(limit),
                              .sequence = NONE,
@@ -35,11 +36,6 @@ void keep_first(struct resume *r, struct span *kept, const struct jnode *value,
         *kept = arena_copy(&r->kept, jnode_raw(value));
 }
 
-static enum resume_verdict follow(struct resume *r, const struct jnode *json, struct jedit *edit) {
-    bool has_chunks = r->api == API_CHAT || r->api == API_COMPLETIONS;
-    return has_chunks ? follow_chunk(r, json, edit) : follow_item_event(r, json, edit);
-}
-
 bool resume_is_possible(const struct resume *r) {
     return !r->is_closed && !r->sent_log.record.failed && !r->kept.failed && !r->items.failed &&
            !r->places.failed;
@@ -48,9 +44,9 @@ bool resume_is_possible(const struct resume *r) {
 void resume_note(struct resume *r, const struct jnode *event) {
     if (!event)
         return;
-    if (r->api == API_RESPONSES)
+    if (r->codec->numbers_events)
         r->sequence = MAX(r->sequence + 1, jnode_count(jnode_get(event, "sequence_number")));
-    if (resume_is_possible(r) && follow(r, event, NULL) == RESUME_MISMATCH)
+    if (resume_is_possible(r) && r->codec->follow(r, event, NULL) == RESUME_MISMATCH)
         r->is_closed = true;
 }
 
@@ -85,11 +81,11 @@ static enum resume_verdict filter_json(struct resume *r, struct span name, const
     struct jedit edit;
     jedit_init(&edit, jnode_raw(json), out->limit);
     size_t recorded = r->sent_log.record.len;
-    enum resume_verdict verdict = follow(r, json, &edit);
+    enum resume_verdict verdict = r->codec->follow(r, json, &edit);
     if (verdict == RESUME_MISMATCH)
         sent_log_cut(&r->sent_log, recorded);
     if (verdict == RESUME_WRITTEN) {
-        if (r->api == API_RESPONSES)
+        if (r->codec->numbers_events)
             buf_add_int(jedit_set(&edit, json, "sequence_number"), ++r->sequence);
         write_edited(name, &edit, out);
     }

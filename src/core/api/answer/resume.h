@@ -1,6 +1,6 @@
 /* resume.h: continues a client's broken stream from a new attempt that repeats what was sent.
  * One thread at a time. Owns a copy of the text sent so far, up to its limit.
- * It sees the client's codec: translate first. */
+ * It sees the client's API: translate first. */
 #pragma once
 #include "core/api/api.h"
 #include "lib/json/node.h"
@@ -14,7 +14,7 @@ enum resume_verdict {
 
 struct resume;
 
-/* For any route but embeddings. NULL without memory. */
+/* For an API that generates. NULL without memory. */
 struct resume *resume_new(enum api api, size_t limit);
 void resume_free(struct resume *r); /* accepts NULL */
 

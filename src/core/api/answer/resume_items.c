@@ -1,6 +1,6 @@
-/* Follows the streams of Responses and Messages, which are lists of items that open, grow and
- * close. A new attempt must repeat the client's items in order. Only those without any text, such
- * as hidden reasoning, may be in one stream and not in the other. */
+/* Follows streams that are lists of items which open, grow and close, as in Responses and
+ * Messages. A new attempt must repeat the client's items in order. Only those without any text,
+ * such as hidden reasoning, may be in one stream and not in the other. */
 #include "core/api/answer/resume_state.h"
 #include "core/api/answer/writing.h"
 
@@ -10,81 +10,6 @@ struct item {
     bool is_silent;   /* it closed without text, and is not on the sent log */
     struct span json; /* of a silent item, for a response's last event */
 };
-
-enum move_kind { MOVE_START, MOVE_IDLE, MOVE_OPEN, MOVE_TEXT, MOVE_MARK, MOVE_CLOSE, MOVE_END };
-
-/* What an event does, in terms that fit both APIs. */
-struct move {
-    enum move_kind kind;
-    const struct jnode *index, *item, *text;
-    enum channel channel;
-    uint64_t mark;
-    bool is_opaque, is_signed;
-    bool sums_up_text; /* it ends a part or an item, and has all its text */
-};
-
-static uint64_t mark_of(const struct jnode *type, const struct jnode *subject) {
-    return span_hash(jnode_inner(type)) * 31 + span_hash(jnode_inner(jnode_get(subject, "type")));
-}
-
-static struct move read_messages_move(const struct jnode *event) {
-    const struct jnode *type = jnode_get(event, "type"), *block = jnode_get(event, "content_block");
-    const struct jnode *subject = block ? block : jnode_get(event, "delta");
-    const struct jnode *thinking = jnode_get(subject, "thinking");
-    struct move m = {.kind = MOVE_IDLE,
-                     .index = jnode_get(event, "index"),
-                     .text = thinking ? thinking : jnode_get(subject, "text"),
-                     .channel = thinking ? CHANNEL_REASONING : CHANNEL_TEXT,
-                     .mark = mark_of(type, subject),
-                     .is_signed = !is_empty(jnode_get(subject, "signature"))};
-    if (jnode_is(type, "content_block_delta"))
-        m.kind = m.text ? MOVE_TEXT : MOVE_MARK;
-    else if (jnode_is(type, "content_block_start"))
-        m.kind = MOVE_OPEN;
-    else if (jnode_is(type, "content_block_stop"))
-        m.kind = MOVE_CLOSE;
-    else if (jnode_is(type, "message_start"))
-        m.kind = MOVE_START;
-    else if (jnode_is(type, "message_delta") || jnode_is(type, "message_stop"))
-        m.kind = MOVE_END;
-    const struct jnode *kind = jnode_get(block, "type");
-    m.is_opaque = m.kind == MOVE_OPEN && !jnode_is(kind, "text") && !jnode_is(kind, "thinking");
-    return m;
-}
-
-static enum move_kind responses_move_kind(struct span type, const struct jnode *event) {
-    if (span_is(type, "response.created"))
-        return MOVE_START;
-    if (span_is(type, "response.completed") || span_is(type, "response.incomplete") ||
-        span_is(type, "response.failed"))
-        return MOVE_END;
-    if (span_is(type, "response.output_item.added"))
-        return MOVE_OPEN;
-    if (span_is(type, "response.output_item.done"))
-        return MOVE_CLOSE;
-    if (span_ends(type, ".delta"))
-        return MOVE_TEXT;
-    return jnode_get(event, "output_index") ? MOVE_MARK : MOVE_IDLE;
-}
-
-static struct move read_responses_move(const struct jnode *event) {
-    const struct jnode *type = jnode_get(event, "type"), *item = jnode_get(event, "item");
-    const struct jnode *kind = jnode_get(item, "type");
-    struct span name = jnode_inner(type);
-    struct move m = {.kind = responses_move_kind(name, event),
-                     .index = jnode_get(event, "output_index"),
-                     .item = item,
-                     .text = jnode_get(event, "delta"),
-                     .channel = span_starts(name, "response.reasoning") ? CHANNEL_REASONING
-                                : span_starts(name, "response.refusal") ? CHANNEL_REFUSAL
-                                                                        : CHANNEL_TEXT,
-                     .mark = mark_of(type, item ? item : jnode_get(event, "part")),
-                     .is_signed = !is_empty(jnode_get(item, "encrypted_content"))};
-    m.is_opaque = m.kind == MOVE_OPEN && !jnode_is(kind, "message") && !jnode_is(kind, "reasoning");
-    m.sums_up_text = !is_empty(jnode_get(event, "text")) ||
-                     !is_empty(jnode_get(jnode_first(jnode_get(item, "content")), "text"));
-    return m;
-}
 
 static size_t item_count(const struct resume *r) {
     return r->items.len / sizeof(struct item);
@@ -242,9 +167,8 @@ static void fit_response(struct resume *r, const struct jnode *response, bool is
         write_output(r, output, jedit_replace(edit, output));
 }
 
-enum resume_verdict follow_item_event(struct resume *r, const struct jnode *event,
-                                      struct jedit *edit) {
-    struct move m = r->api == API_MESSAGES ? read_messages_move(event) : read_responses_move(event);
+enum resume_verdict follow_move(struct resume *r, struct move m, const struct jnode *event,
+                                struct jedit *edit) {
     if (m.kind != MOVE_START && m.kind != MOVE_IDLE && m.kind != MOVE_END)
         return follow_item(r, &m, event, edit);
     if (sent_log_is_behind(&r->sent_log))

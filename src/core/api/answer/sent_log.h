@@ -1,7 +1,6 @@
 /* sent_log.h: a record of what a client was sent, in a form that depends neither on how the text
- * was cut into events nor on how it was escaped. One thread at a time. Private to answer/. Whatever
- * is put to a sent log is compared with the record while there is some left, and added to it from
- * then on. */
+ * was cut into events nor on how it was escaped. One thread at a time. Whatever is put to it is
+ * compared with the record while there is some left, and added to it from then on. */
 #pragma once
 #include "lib/json/node.h"
 

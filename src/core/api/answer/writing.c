@@ -27,6 +27,40 @@ void add_member(struct buf *out, const char *name, const struct jnode *value) {
     buf_add(out, jnode_raw(value));
 }
 
+void add_as_spelled(struct buf *out, const struct jnode *key) {
+    add_comma(out);
+    buf_add(out, jnode_raw(key));
+    buf_add_char(out, ':');
+    add_on_one_line(out, jnode_raw(jnode_value(key)));
+}
+
+void add_members(struct buf *out, const struct jnode *object, const char *const *but) {
+    JNODE_EACH_KEY(key, object)
+        if (!is_one_of(key, but))
+            add_as_spelled(out, key);
+}
+
+void add_value(struct buf *out, const char *name, const struct jnode *value) {
+    add_key(out, name);
+    add_on_one_line(out, value ? jnode_raw(value) : SPAN("null"));
+}
+
+void add_fixed(struct buf *out, const char *members) {
+    if (*members)
+        add_comma(out);
+    for (; *members; members++)
+        buf_add_char(out, *members == '\'' ? '"' : *members);
+}
+
+void add_opening(struct buf *out, const char *name, const struct jnode *object,
+                 const char *const *but, const char *fixed) {
+    add_key(out, name);
+    buf_add_char(out, '{');
+    add_members(out, object, but);
+    add_fixed(out, fixed);
+    buf_add_char(out, '}');
+}
+
 struct span inside_of(const struct jnode *container) {
     if (!jnode_has_type(container, J_ARRAY) && !jnode_has_type(container, J_OBJECT))
         return SPAN_NONE;
@@ -39,4 +73,38 @@ bool is_empty(const struct jnode *value) {
     if (value->type == J_ARRAY || value->type == J_OBJECT)
         return inside_of(value).len == 0;
     return value->type == J_STRING && jnode_inner(value).len == 0;
+}
+
+bool is_one_of(const struct jnode *string, const char *const *names) {
+    while (*names && !jnode_is(string, *names))
+        names++;
+    return *names != NULL;
+}
+
+size_t count_matching(const struct jnode *list, element_test *matches, const void *context) {
+    size_t count = 0;
+    JNODE_EACH(element, list)
+        count += matches(element, context);
+    return count;
+}
+
+void add_list_without(struct buf *out, const struct jnode *list, element_test *goes,
+                      const void *context) {
+    buf_add_char(out, '[');
+    JNODE_EACH(element, list) {
+        if (!goes(element, context)) {
+            add_comma(out);
+            buf_add(out, jnode_raw(element));
+        }
+    }
+    buf_add_char(out, ']');
+}
+
+bool thin_out(const struct jnode *list, element_test *goes, const void *context,
+              struct jedit *edit) {
+    size_t gone = count_matching(list, goes, context);
+    bool leaves_some = gone < jnode_length(list);
+    if (gone && leaves_some)
+        add_list_without(jedit_replace(edit, list), list, goes, context);
+    return !gone || leaves_some;
 }

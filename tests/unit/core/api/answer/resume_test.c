@@ -129,9 +129,10 @@ static void assert_same_text(const struct jnode *string, const struct atoms *ato
         fail_msg("got %.*s, want %s", SPAN_ARG(jnode_raw(string)), joined(atoms));
 }
 
-/* What an SDK's helper relies on: one start, and items that open in order and keep their ids. */
-static void assert_one_stream(enum api api, const char *stream, const struct atoms *reasoning,
-                              const struct atoms *text) {
+/* What an SDK's helper relies on: one start, and items that open in order and keep their ids. Only
+ * the end of a response has the id of the `last` attempt, from which a later request can go on. */
+static void assert_one_stream(enum api api, const char *stream, const char *last,
+                              const struct atoms *reasoning, const struct atoms *text) {
     struct buf texts[2] = {buf_with_limit(KIB), buf_with_limit(KIB)};
     struct span ids[16] = {0};
     int64_t opened = 0, starts = 0, sequence = 0;
@@ -145,7 +146,8 @@ static void assert_one_stream(enum api api, const char *stream, const struct ato
         const struct jnode *number = jnode_get(json, "sequence_number");
         int64_t index =
             jnode_count(jnode_get(json, api == API_MESSAGES ? "index" : "output_index"));
-        assert_true(!id || jnode_is(id, "a"));
+        assert_true(!id ||
+                    jnode_is(id, span_is(event.sse.name, "response.completed") ? last : "a"));
         assert_true(!number || jnode_count(number) == sequence);
         starts += span_is(event.sse.name, "response.created") ||
                   span_is(event.sse.name, "message_start") || jnode_get(delta, "role");
@@ -195,7 +197,7 @@ static void test_any_cuts_and_splits_give_one_stream(void **state) {
         struct atoms reasoning = random_atoms(~seed, &random), text = random_atoms(seed, &random);
         const char *seen = keep(&client);
         assert_whole_stream(api, seen);
-        assert_one_stream(api, seen, &reasoning, &text);
+        assert_one_stream(api, seen, "c", &reasoning, &text);
     }
 }
 
@@ -219,7 +221,7 @@ static void test_an_item_without_text_need_not_be_repeated(void **state) {
         assert_true(send_again(r, second, SIZE_MAX, &client));
         resume_free(r);
         struct atoms reasoning = random_atoms(~seed, &random), text = random_atoms(seed, &random);
-        assert_one_stream(api, keep(&client), &reasoning, &text);
+        assert_one_stream(api, keep(&client), "b", &reasoning, &text);
     }
 }
 

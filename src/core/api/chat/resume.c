@@ -1,6 +1,7 @@
 /* Follows the streams of chat and completions. */
 #include "core/api/answer/resume_state.h"
 #include "core/api/answer/writing.h"
+#include "core/api/chat/chat.h"
 
 enum field { REASONING, REASONING_CONTENT, CONTENT, REFUSAL, FIELD_COUNT };
 static const char *const field_names[FIELD_COUNT] = {"reasoning", "reasoning_content", "content",
@@ -67,7 +68,7 @@ static void fit_delta(struct resume *r, const struct jnode *delta, const struct 
             remainder_write(&t->rests[field], jedit_replace(edit, t->strings[field]));
 }
 
-enum resume_verdict follow_chunk(struct resume *r, const struct jnode *chunk, struct jedit *edit) {
+enum resume_verdict chat_follow(struct resume *r, const struct jnode *chunk, struct jedit *edit) {
     const struct jnode *choice = jnode_first(jnode_get(chunk, "choices"));
     const struct jnode *delta = jnode_get(choice, "delta");
     if (choice && (jnode_next(choice) || jnode_count(jnode_get(choice, "index")) > 0))

@@ -1,69 +1,13 @@
-/* Anthropic's Messages. */
+/* Anthropic's Messages: how its replies are read, and its codec. */
+#include "core/api/messages/messages.h"
+
 #include <inttypes.h>
 
-#include "core/api/codec.h"
+#include "core/api/accept.h"
+#include "core/api/answer/canned.h"
 #include "core/api/prompt_size.h"
+#include "core/api/tool_answer.h"
 #include "lib/json/write.h"
-
-/* Tools with a versioned type run at the provider, but for those that the client carries out. */
-static bool is_hosted(const struct jnode *tool) {
-    static const char *const client_side[] = {"custom",  "bash_",    "text_editor_", "computer_",
-                                              "memory_", "browser_", "wait"};
-    struct span type = jnode_inner(jnode_get(tool, "type"));
-    for (size_t i = 0; i < COUNT(client_side); i++)
-        if (span_starts(type, client_side[i]))
-            return false;
-    return type.len > 0;
-}
-
-static bool read_request(const struct members *m, struct request_facts *facts,
-                         struct error *error) {
-    const struct jnode *choice = jnode_get(m->at[M_TOOL_CHOICE], "type");
-    const struct jnode *format = jnode_get(m->at[M_OUTPUT_CONFIG], "format");
-    facts->max_output_tokens = jnode_count(m->at[M_MAX_TOKENS]);
-    facts->forces_tool = jnode_is(choice, "any") || jnode_is(choice, "tool");
-    facts->json_output = format_is_json(format) || format_is_json(m->at[M_OUTPUT_FORMAT]);
-    references_add(&facts->pins, m->at[M_CONTAINER]);
-    facts->hosted_tools = jnode_first(m->at[M_MCP_SERVERS]) != NULL;
-    JNODE_EACH(tool, m->at[M_TOOLS]) {
-        facts->hosted_tools |= is_hosted(tool);
-        facts->extras.may_search |= span_starts(jnode_inner(jnode_get(tool, "type")), "web_search");
-        note_cache_mark(jnode_get(tool, "cache_control"), facts);
-    }
-    set_input_size(facts, size_of_conversation(m->counter, m->at[M_SYSTEM], facts) +
-                              size_of_conversation(m->counter, m->at[M_MESSAGES], facts) +
-                              size_of_json(m->counter, m->at[M_TOOLS]) +
-                              size_of_json(m->counter, format));
-    return require_member(m, M_MESSAGES, error);
-}
-
-static void edit_system(const struct members *m, const struct request_shape *shape,
-                        struct jedit *edit) {
-    const struct jnode *system = m->at[M_SYSTEM];
-    const char *tag = shape->tenant_tag;
-    if (*tag && !jnode_inner(system).len && !jnode_first(system)) {
-        struct buf *out = jedit_set(edit, m->body, "system");
-        buf_printf(out, "\"[%s]\\n", tag);
-        jwrite_inner(out, shape->instructions);
-        buf_add_char(out, '"');
-        return;
-    }
-    if (*tag)
-        buf_printf(jedit_splice(edit, (struct span){system->at + 1, 0}),
-                   system->type == J_STRING ? "[%s]\\n"
-                                            : "{\"type\":\"text\",\"text\":\"[%s]\\n\"},",
-                   tag);
-    if (shape->instructions.len)
-        edit_append_text(edit, m->body, "system", shape->instructions);
-}
-
-static bool edit_request(struct editing *e, struct error *error) {
-    const struct request_shape *shape = e->shape;
-    edit_system(e->members, shape, e->edit);
-    if (!shape->counting && edit_cap(e->edit, e->members, M_MAX_TOKENS, shape->max_output_tokens))
-        e->made |= EDIT_BIT(EDIT_CAP);
-    return thinking_edit_messages(e, error);
-}
 
 /* At the start of a stream, the output is only a placeholder. */
 static void read_usage(struct reply *reply, const struct jnode *usage, bool is_final) {
@@ -119,7 +63,7 @@ static void read_block_delta(struct reply *reply, struct reply_step *step) {
     reply->has_tool_call = had_tool_call; /* a hosted tool's input is no call for the client */
 }
 
-static void read_event(struct reply *reply, struct reply_step *step) {
+static void observe_event(struct reply *reply, struct reply_step *step) {
     const struct jnode *type = jnode_get(step->json, "type");
     if (jnode_is(type, "content_block_delta")) {
         read_block_delta(reply, step);
@@ -145,7 +89,7 @@ static void read_event(struct reply *reply, struct reply_step *step) {
     }
 }
 
-static void read_whole(struct reply *reply, struct reply_step *step) {
+static void observe_whole(struct reply *reply, struct reply_step *step) {
     const struct jnode *content = jnode_get(step->json, "content");
     reply_keep_names(reply, step->json);
     read_container(reply, step->json);
@@ -175,5 +119,101 @@ static void write_truncation(const struct reply *reply, const struct usage *usag
                usage->output);
 }
 
-const struct codec messages_codec = {read_request, edit_request, read_event, read_whole,
-                                     write_truncation};
+static enum finish finish_of_message(const struct jnode *message) {
+    return finish_of(jnode_get(message, "stop_reason"));
+}
+
+static void add_text(const struct jnode *message, struct buf *out) {
+    content_add_text(jnode_get(message, "content"), out);
+}
+
+static void visit_calls(const struct jnode *message, tool_visitor *visit, void *context) {
+    tool_calls_visit_items(jnode_get(message, "content"), visit, context);
+}
+
+static void take_call(struct tool_answer *a, const struct jnode *block, int64_t index) {
+    if (!jnode_is(jnode_get(block, "type"), "tool_use"))
+        return;
+    struct tool_exchange call = tool_use_call(block);
+    tool_answer_take(a, &call, index);
+}
+
+static void read_tool_answer(struct tool_answer *a, const struct jnode *json, bool is_stream) {
+    (void)is_stream;
+    int64_t index = jnode_count(jnode_get(json, "index"));
+    const struct jnode *piece = jnode_get(jnode_get(json, "delta"), "partial_json");
+    JNODE_EACH(block, jnode_get(json, "content"))
+        take_call(a, block, NONE);
+    take_call(a, jnode_get(json, "content_block"), index);
+    if (a->has_call && index == a->index && jnode_inner(piece).len) {
+        if (!a->has_pieces) /* the block began with an empty input */
+            buf_clear(&a->arguments);
+        a->has_pieces = true;
+        jnode_add_text(&a->arguments, piece);
+    }
+    a->is_complete |= jnode_is(jnode_get(json, "type"), "message_delta");
+}
+
+static void write_error(struct buf *out, const struct api_error *error, bool is_body,
+                        struct span request_id) {
+    int status = error->status;
+    buf_add_text(out, is_body ? "\"type\":\"error\"," : "");
+    api_error_open(out, error,
+                   status == 404                    ? "not_found_error"
+                   : status == 413                  ? "request_too_large"
+                   : status == 503 || status == 529 ? "overloaded_error"
+                   : status >= 500 && status != 504 ? "api_error"
+                                                    : api_error_openai_type(status));
+    buf_add_text(out, is_body ? "},\"request_id\":" : "}");
+    if (is_body)
+        jwrite_string(out, request_id);
+}
+
+/* clang-format off */
+#define MESSAGE(content, reason) \
+    "{'id':'msg_$i','type':'message','role':'assistant','model':'$m','content':[" content "]," \
+    "'stop_reason':" reason ",'stop_sequence':null,'usage':{'input_tokens':0,'output_tokens':0}}"
+static const struct canned canned = {
+    MESSAGE("{'type':'text','text':'$t'}", "'end_turn'"),
+    CANNED_EVENT("message_start", ",'message':" MESSAGE("", "null"))
+    CANNED_EVENT("content_block_start", ",'index':0,'content_block':{'type':'text','text':''}")
+    CANNED_EVENT("content_block_delta", ",'index':0,'delta':{'type':'text_delta','text':'$t'}")
+    CANNED_EVENT("content_block_stop", ",'index':0")
+    CANNED_EVENT("message_delta", ",'delta':{'stop_reason':'end_turn','stop_sequence':null},"
+                 "'usage':{'output_tokens':0}"),
+    NULL,
+    CANNED_EVENT("message_stop", "")};
+/* clang-format on */
+
+const struct codec messages_codec = {
+    .title = "the Messages API",
+    .members = TAKES(M_MESSAGES) | TAKES(M_STREAM) | TAKES(M_MAX_TOKENS) | TAKES(M_SYSTEM) |
+               TAKES(M_TOOLS) | TAKES(M_TOOL_CHOICE) | TAKES(M_OUTPUT_CONFIG) |
+               TAKES(M_OUTPUT_FORMAT) | TAKES(M_THINKING) | TAKES(M_CONTAINER) |
+               TAKES(M_MCP_SERVERS) | TAKES(M_SPEED) | TAKES(M_INFERENCE_GEO) |
+               TAKES(M_CACHE_CONTROL),
+    .turns = "messages",
+    .system = "system",
+    .text_part = "text",
+    .tool_schema = "input_schema",
+    .tool_mode_is_object = true,
+    .inspect = messages_inspect,
+    .edit = messages_edit,
+    .observe_whole = observe_whole,
+    .write_error = write_error,
+    .generates = true,
+    .finish_of = finish_of_message,
+    .add_text = add_text,
+    .visit_calls = visit_calls,
+    .read_tool_answer = read_tool_answer,
+    .canned = &canned,
+    .observe_event = observe_event,
+    .write_truncation = write_truncation,
+    .assemble_event = messages_assemble_event,
+    .assemble_end = messages_assemble_end,
+    .to_stream = messages_to_stream,
+    .follow = messages_follow,
+    .encode = messages_encode,
+    .read_event = messages_read_event,
+    .read_body = messages_read_body,
+};

@@ -1,97 +1,16 @@
-/* OpenAI's Responses. */
-#include <inttypes.h>
+/* OpenAI's Responses: how its replies are read, and its codec. */
+#include "core/api/responses/responses.h"
 
-#include "core/api/codec.h"
+#include "core/api/accept.h"
+#include "core/api/answer/canned.h"
 #include "core/api/prompt_size.h"
+#include "core/api/tool_answer.h"
 
-static bool is_hosted(const struct jnode *tool) {
-    static const char *const client_side[] = {"function",    "custom",   "namespace",
-                                              "local_shell", "computer", "computer_use_preview",
-                                              "apply_patch"};
-    const struct jnode *type = jnode_get(tool, "type");
-    const struct jnode *place = jnode_get(jnode_get(tool, "environment"), "type");
-    if (jnode_is(type, "tool_search"))
-        return !jnode_is(jnode_get(tool, "execution"), "client");
-    if (jnode_is(type, "shell"))
-        return place && !jnode_is(place, "local");
-    return jnode_index(type, client_side, COUNT(client_side)) == NONE;
-}
-
-/* These two read every member, as a provider may take the last of a repeated key. */
-static void note_tool_state(const struct members *m, const struct jnode *tool,
-                            struct request_facts *facts) {
-    JNODE_EACH_KEY(key, tool) {
-        const struct jnode *value = jnode_value(key);
-        bool is_container = jnode_is(key, "container");
-        if (is_container || jnode_is(key, "input_image_mask"))
-            (void)size_of_conversation(m->counter, value, facts); /* for its file ids */
-        if ((is_container && jnode_inner(value).len) ||
-            (jnode_is(key, "vector_store_ids") && jnode_is_set(value)))
-            facts->pins.any = facts->pins.has_id = true;
-    }
-}
-
-/* Encrypted reasoning must come with its id, but carries its own content. */
-static void note_item_id(const struct jnode *item, struct references *pins) {
-    bool is_sealed = jnode_get(item, "type") && jnode_get(item, "encrypted_content");
-    JNODE_EACH_KEY(key, item) {
-        if (jnode_is(key, "type"))
-            is_sealed &=
-                jnode_is(jnode_value(key), "reasoning") || jnode_is(jnode_value(key), "compaction");
-        else if (jnode_is(key, "encrypted_content"))
-            is_sealed &= jnode_inner(jnode_value(key)).len > 0;
-    }
-    JNODE_EACH_KEY(key, item) {
-        if (jnode_is(key, "id") && is_sealed)
-            references_add_signature(pins, jnode_value(key));
-        else if (jnode_is(key, "id"))
-            references_add(pins, jnode_value(key));
-    }
-}
-
-static bool read_request(const struct members *m, struct request_facts *facts,
-                         struct error *error) {
-    (void)error;
-    const struct jnode *format = jnode_get(m->at[M_TEXT], "format");
-    facts->max_output_tokens = jnode_count(m->at[M_MAX_OUTPUT_TOKENS]);
-    facts->json_output = format_is_json(format);
-    facts->forces_tool = jnode_is(m->at[M_TOOL_CHOICE], "required") ||
-                         jnode_has_type(m->at[M_TOOL_CHOICE], J_OBJECT);
-    facts->pins.any = facts->pins.has_id =
-        jnode_is_set(m->at[M_PROMPT]) || jnode_has_type(m->at[M_BACKGROUND], J_TRUE);
-    JNODE_EACH(tool, m->at[M_TOOLS]) {
-        facts->hosted_tools |= is_hosted(tool);
-        facts->extras.may_search |= span_starts(jnode_inner(jnode_get(tool, "type")), "web_search");
-        note_tool_state(m, tool, facts);
-    }
-    set_input_size(facts, size_of_text(m->counter, m->at[M_INSTRUCTIONS]) +
-                              size_of_conversation(m->counter, m->at[M_INPUT], facts) +
-                              size_of_conversation(m->counter, m->at[M_PROMPT], facts) +
-                              size_of_json(m->counter, m->at[M_TOOLS]) +
-                              size_of_json(m->counter, format));
-    JNODE_EACH(item, m->at[M_INPUT])
-        note_item_id(item, &facts->pins);
-    references_add(&facts->pins, m->at[M_CONVERSATION]);
-    references_add(&facts->pins, m->at[M_PREVIOUS_RESPONSE_ID]);
-    return true;
-}
-
-static bool edit_request(struct editing *e, struct error *error) {
-    const struct members *m = e->members;
-    const struct request_shape *shape = e->shape;
-    if (shape->instructions.len)
-        edit_append_text(e->edit, m->body, "instructions", shape->instructions);
-    if (shape->counting)
-        return true;
-    int64_t cap = shape->max_output_tokens, asked = jnode_count(m->at[M_MAX_OUTPUT_TOKENS]);
-    if (tighter_limit(cap, asked) != asked && cap < RESPONSES_MIN_OUTPUT_TOKENS)
-        return FAIL(error,
-                    "the budget allows %" PRId64 " output tokens, and the Responses API needs at "
-                    "least %d; raise max_output_tokens",
-                    cap, RESPONSES_MIN_OUTPUT_TOKENS);
-    e->made |= edit_cap(e->edit, m, M_MAX_OUTPUT_TOKENS, cap) ? EDIT_BIT(EDIT_CAP) : 0;
-    thinking_edit_responses(e);
-    return true;
+/* By its status, and the reason for that. */
+static enum finish finish_of_response(const struct jnode *response) {
+    const struct jnode *status = jnode_get(response, "status");
+    enum finish cause = finish_of(jnode_get(jnode_get(response, "incomplete_details"), "reason"));
+    return cause && finish_of(status) != FINISH_FAILED ? cause : finish_of(status);
 }
 
 static enum content content_of_delta(struct span subject) {
@@ -191,15 +110,15 @@ static void read_outcome(struct reply *reply, const struct jnode *response) {
     references_add(&reply->issued, jnode_get(response, "id"));
 }
 
-static void read_event(struct reply *reply, struct reply_step *step) {
+static void observe_event(struct reply *reply, struct reply_step *step) {
     const struct jnode *event = step->json;
     struct span type = jnode_inner(jnode_get(event, "type"));
     reply->sequence = MAX(reply->sequence + 1, jnode_count(jnode_get(event, "sequence_number")));
     if (!span_starts(type, "response."))
         return;
     type = span_after(type, strlen("response."));
-    if (reply->transcript)
-        transcript_add(reply->transcript, type, event);
+    if (reply->transcript_limit)
+        transcript_add(reply, type, event);
     if (span_ends(type, ".delta")) {
         read_delta(reply, step, span_head(type, type.len - strlen(".delta")));
     } else if (span_is(type, "output_item.added")) {
@@ -222,7 +141,7 @@ static void read_event(struct reply *reply, struct reply_step *step) {
     }
 }
 
-static void read_whole(struct reply *reply, struct reply_step *step) {
+static void observe_whole(struct reply *reply, struct reply_step *step) {
     const struct jnode *output = jnode_get(step->json, "output");
     read_outcome(reply, step->json);
     JNODE_EACH(item, output)
@@ -233,5 +152,98 @@ static void read_whole(struct reply *reply, struct reply_step *step) {
         reply_break(step, "its reply has no output");
 }
 
-const struct codec responses_codec = {read_request, edit_request, read_event, read_whole,
-                                      transcript_write_truncation};
+static void add_text(const struct jnode *response, struct buf *out) {
+    JNODE_EACH(item, jnode_get(response, "output"))
+        if (jnode_is(jnode_get(item, "type"), "message"))
+            content_add_text(jnode_get(item, "content"), out);
+}
+
+static void visit_calls(const struct jnode *response, tool_visitor *visit, void *context) {
+    tool_calls_visit_items(jnode_get(response, "output"), visit, context);
+}
+
+static void take_call(struct tool_answer *a, const struct jnode *item) {
+    if (!tool_use_is_call(item))
+        return;
+    struct tool_exchange call = tool_use_call(item);
+    if (!a->has_call)
+        jnode_add_text(&a->item_id, jnode_get(item, "id"));
+    tool_answer_take(a, &call, NONE);
+    if (a->visit)
+        a->visit(a, &call);
+}
+
+static void read_tool_answer(struct tool_answer *a, const struct jnode *json, bool is_stream) {
+    const struct jnode *type = jnode_get(json, "type");
+    if (jnode_is(type, "response.output_item.done"))
+        take_call(a, jnode_get(json, "item"));
+    if (is_stream && !jnode_is(type, "response.completed") &&
+        !jnode_is(type, "response.incomplete"))
+        return;
+    const struct jnode *response = is_stream ? jnode_get(json, "response") : json;
+    jnode_add_text(&a->response_id, jnode_get(response, "id"));
+    JNODE_EACH(item, a->has_call ? NULL : jnode_get(response, "output"))
+        take_call(a, item);
+    a->is_complete = true;
+}
+
+/* clang-format off */
+#define PART(text) "{'type':'output_text','annotations':[],'logprobs':[],'text':'" text "'}"
+#define ITEM(status, parts) \
+    "{'id':'msg_$i','type':'message','role':'assistant','status':'" status "'," \
+    "'content':[" parts "]}"
+#define RESPONSE(status, output, usage) \
+    "{'id':'resp_$i','object':'response','created_at':$c,'status':'" status "','model':'$m'," \
+    "'error':null,'incomplete_details':null,'instructions':null,'metadata':{},'tools':[]," \
+    "'tool_choice':'auto','parallel_tool_calls':true,'temperature':null,'top_p':null," \
+    "'output':[" output "],'usage':" usage "}"
+#define WHOLE_RESPONSE RESPONSE("completed", ITEM("completed", PART("$t")), \
+    "{'input_tokens':0,'input_tokens_details':{'cached_tokens':0,'cache_write_tokens':0}," \
+    "'output_tokens':0,'output_tokens_details':{'reasoning_tokens':0},'total_tokens':0}")
+#define STEP(number, type, rest) CANNED_EVENT("response." type, ",'sequence_number':" #number "," rest)
+#define IN_PART "'item_id':'msg_$i','output_index':0,'content_index':0,"
+static const struct canned canned = {
+    WHOLE_RESPONSE,
+    STEP(0, "created", "'response':" RESPONSE("in_progress", "", "null"))
+    STEP(1, "in_progress", "'response':" RESPONSE("in_progress", "", "null"))
+    STEP(2, "output_item.added", "'output_index':0,'item':" ITEM("in_progress", ""))
+    STEP(3, "content_part.added", IN_PART "'part':" PART(""))
+    STEP(4, "output_text.delta", IN_PART "'logprobs':[],'delta':'$t'")
+    STEP(5, "output_text.done", IN_PART "'logprobs':[],'text':'$t'")
+    STEP(6, "content_part.done", IN_PART "'part':" PART("$t"))
+    STEP(7, "output_item.done", "'output_index':0,'item':" ITEM("completed", PART("$t"))),
+    NULL,
+    STEP(8, "completed", "'response':" WHOLE_RESPONSE)};
+/* clang-format on */
+
+const struct codec responses_codec = {
+    .members = TAKES(M_STREAM) | TAKES(M_MAX_OUTPUT_TOKENS) | TAKES(M_PROMPT) | TAKES(M_INPUT) |
+               TAKES(M_INSTRUCTIONS) | TAKES(M_TOOLS) | TAKES(M_TOOL_CHOICE) | TAKES(M_TEXT) |
+               TAKES(M_REASONING) | TAKES(M_PREVIOUS_RESPONSE_ID) | TAKES(M_CONVERSATION) |
+               TAKES(M_BACKGROUND) | TAKES(M_SERVICE_TIER),
+    .turns = "input",
+    .system = "instructions",
+    .text_part = "input_text",
+    .tool_schema = "parameters",
+    .has_system_turns = true,
+    .inspect = responses_inspect,
+    .edit = responses_edit,
+    .observe_whole = observe_whole,
+    .free_reply = transcript_free,
+    .errors_have_usage = true,
+    .write_error = api_error_write_openai,
+    .generates = true,
+    .finish_of = finish_of_response,
+    .add_text = add_text,
+    .visit_calls = visit_calls,
+    .read_tool_answer = read_tool_answer,
+    .canned = &canned,
+    .numbers_events = true,
+    .observe_event = observe_event,
+    .can_truncate = transcript_is_usable,
+    .write_truncation = transcript_write_truncation,
+    .assemble_event = responses_assemble_event,
+    .assemble_end = responses_assemble_end,
+    .to_stream = responses_to_stream,
+    .follow = responses_follow,
+};

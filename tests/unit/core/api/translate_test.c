@@ -1,6 +1,7 @@
 #include "answers.h"
 
-#include "core/api/answer/translate.h"
+#include "core/api/codec.h"
+#include "core/api/translator.h"
 
 static const struct request_shape plain = {.max_output_tokens = NONE};
 
@@ -20,7 +21,7 @@ static const struct request_shape plain = {.max_output_tokens = NONE};
 static const char *translated(const char *body, const struct request_shape *shape) {
     struct buf out = buf_with_limit(MIB);
     struct error error;
-    if (!translate_request(scanned(body), shape, &out, &error))
+    if (!codec_translate_request(API_CHAT, API_MESSAGES, scanned(body), shape, &out, &error))
         fail_msg("%s: %s", body, error.message);
     return keep(&out);
 }
@@ -28,7 +29,7 @@ static const char *translated(const char *body, const struct request_shape *shap
 static void assert_passed_over(const char *body, const char *reason) {
     struct buf out = buf_with_limit(MIB);
     struct error error;
-    if (translate_request(scanned(body), &plain, &out, &error))
+    if (codec_translate_request(API_CHAT, API_MESSAGES, scanned(body), &plain, &out, &error))
         fail_msg("%s became %s", body, buf_text(&out));
     buf_free(&out);
     assert_contains(error.message, reason);
@@ -151,25 +152,25 @@ static void test_a_small_buffer_is_an_error(void **state) {
     for (size_t limit = 0; limit < needed; limit++) {
         struct buf out = buf_with_limit(limit);
         struct error error;
-        assert_false(translate_request(scanned(body), &plain, &out, &error));
+        assert_false(
+            codec_translate_request(API_CHAT, API_MESSAGES, scanned(body), &plain, &out, &error));
         assert_contains(error.message, "too large");
         buf_free(&out);
     }
 }
 
 static const char *as_chat_stream(const char *stream) {
-    struct translator *translator = translator_new(7);
+    struct translator translator = translator_of(API_MESSAGES, API_CHAT, 7);
     struct buf out = buf_with_limit(MIB);
     struct event event;
     for (struct span rest = span_of(stream); next_event(&rest, &event);)
-        translate_event(translator, event.json, &out);
-    translator_free(translator);
+        translate_event(&translator, event.json, &out);
     return keep(&out);
 }
 
 static const char *as_chat_body(const char *message) {
     struct buf out = buf_with_limit(MIB);
-    translate_whole(scanned(message), 7, &out);
+    translate_whole(translator_of(API_MESSAGES, API_CHAT, 7), scanned(message), &out);
     return keep(&out);
 }
 

@@ -1,115 +1,8 @@
-/* Chat Completions, and the legacy Completions that it grew from. */
+/* Reads the replies of chat and completions, and ends a stream early. */
 #include <inttypes.h>
 
-#include "core/api/codec.h"
-#include "core/api/prompt_size.h"
-#include "lib/json/write.h"
-
-enum { LEGACY_DEFAULT_CAP = 16, N_MAX = 1 << 20 };
-
-static void read_shared(const struct members *m, struct request_facts *facts) {
-    facts->wants_usage =
-        jnode_has_type(jnode_get(m->at[M_STREAM_OPTIONS], "include_usage"), J_TRUE);
-    facts->json_output = format_is_json(m->at[M_RESPONSE_FORMAT]);
-    facts->choices = MIN(MAX(jnode_count(m->at[M_N]), 1), N_MAX);
-    facts->max_output_tokens = tighter_limit(jnode_count(m->at[M_MAX_COMPLETION_TOKENS]),
-                                             jnode_count(m->at[M_MAX_TOKENS]));
-}
-
-static bool read_chat_request(const struct members *m, struct request_facts *facts,
-                              struct error *error) {
-    read_shared(m, facts);
-    facts->hosted_tools = facts->extras.may_search = jnode_is_set(m->at[M_WEB_SEARCH_OPTIONS]);
-    facts->extras.wants_audio = jnode_is_set(m->at[M_AUDIO]);
-    facts->forces_tool = jnode_is(m->at[M_TOOL_CHOICE], "required") ||
-                         jnode_has_type(m->at[M_TOOL_CHOICE], J_OBJECT) ||
-                         jnode_has_type(m->at[M_FUNCTION_CALL], J_OBJECT);
-    set_input_size(facts, size_of_conversation(m->counter, m->at[M_MESSAGES], facts) +
-                              size_of_json(m->counter, m->at[M_TOOLS]) +
-                              size_of_json(m->counter, m->at[M_FUNCTIONS]) +
-                              size_of_json(m->counter, m->at[M_RESPONSE_FORMAT]));
-    return require_member(m, M_MESSAGES, error);
-}
-
-static bool read_legacy_request(const struct members *m, struct request_facts *facts,
-                                struct error *error) {
-    (void)error;
-    read_shared(m, facts);
-    facts->choices *= size_prompts(m->counter, m->at[M_PROMPT], facts);
-    return true;
-}
-
-/* Returns the EDIT_BITs. */
-static unsigned edit_chat_cap(const struct members *m, const struct request_shape *shape,
-                              struct jedit *edit) {
-    enum kind kind = shape->kind;
-    int64_t cap = shape->max_output_tokens;
-    bool swaps = shape->without & EDIT_BIT(EDIT_CAP_NAME);
-    bool wants_new = (kind == KIND_OPENAI || kind == KIND_AZURE) != swaps;
-    enum member own = wants_new ? M_MAX_COMPLETION_TOKENS : M_MAX_TOKENS;
-    enum member other = wants_new ? M_MAX_TOKENS : M_MAX_COMPLETION_TOKENS;
-    /* OpenAI's reasoning models refuse the old name, Ollama ignores the new, TGI refuses both. */
-    bool must_go = wants_new || swaps || kind == KIND_OLLAMA || (kind == KIND_TGI && m->at[own]);
-    bool names_it = !m->at[own] && !swaps, changes = true;
-    if (m->at[other] && must_go) {
-        cap = tighter_limit(cap, jnode_count(m->at[other]));
-        if (m->at[own]) {
-            jedit_remove(edit, m->body, &member_names[other], 1);
-            edit_lower(edit, m->at[own], cap);
-        } else {
-            const struct jnode *key = m->at[other] - 1;
-            jwrite_string(jedit_replace(edit, key), span_of(member_names[own]));
-            edit_lower(edit, m->at[other], cap);
-        }
-    } else if (jnode_is_set(m->at[other])) {
-        names_it = false;
-        changes = edit_lower(edit, m->at[other], cap);
-        changes |= jnode_is_set(m->at[own]) && edit_lower(edit, m->at[own], cap);
-    } else {
-        changes = edit_cap(edit, m, own, cap);
-    }
-    return (changes ? EDIT_BIT(EDIT_CAP) : 0) | (names_it ? EDIT_BIT(EDIT_CAP_NAME) : 0);
-}
-
-/* Many chat templates take only one system message, so an existing one is extended. */
-static void add_instructions(const struct jnode *messages, struct span text, struct jedit *edit) {
-    const struct jnode *first = jnode_first(messages), *role = jnode_get(first, "role");
-    if (jnode_is(role, "system") || jnode_is(role, "developer")) {
-        edit_append_text(edit, first, "content", text);
-        return;
-    }
-    struct buf *out = jedit_splice(edit, (struct span){messages->at + 1, 0});
-    buf_add_text(out, "{\"role\":\"system\",\"content\":");
-    jwrite_string(out, text);
-    buf_add_text(out, first ? "}," : "}");
-}
-
-static bool edit_chat_request(struct editing *e, struct error *error) {
-    (void)error;
-    const struct members *m = e->members;
-    const struct request_shape *shape = e->shape;
-    if (shape->max_output_tokens != NONE)
-        e->made |= edit_chat_cap(m, shape, e->edit);
-    edit_lower(e->edit, m->at[M_N_PREDICT], shape->max_output_tokens); /* llama.cpp prefers it */
-    thinking_edit_chat(e);
-    if (shape->instructions.len)
-        add_instructions(m->at[M_MESSAGES], shape->instructions, e->edit);
-    return true;
-}
-
-static bool edit_legacy_request(struct editing *e, struct error *error) {
-    (void)error;
-    const struct members *m = e->members;
-    const struct request_shape *shape = e->shape;
-    int64_t cap = shape->max_output_tokens;
-    /* Leaving the cap out asks for 16 tokens, and an edit must not raise that. */
-    if (cap != NONE && !m->at[M_MAX_TOKENS] && shape->kind != KIND_LLAMACPP &&
-        shape->kind != KIND_OLLAMA)
-        cap = MIN(cap, LEGACY_DEFAULT_CAP);
-    e->made |= edit_cap(e->edit, m, M_MAX_TOKENS, cap) ? EDIT_BIT(EDIT_CAP) : 0;
-    edit_lower(e->edit, m->at[M_N_PREDICT], shape->max_output_tokens);
-    return true;
-}
+#include "core/api/chat/chat.h"
+#include "core/api/tool_answer.h"
 
 enum choice_state { CHOICE_UNSEEN, CHOICE_OPEN, CHOICE_FINISHED };
 
@@ -213,7 +106,7 @@ static void read_choice(struct reply *reply, struct reply_step *step, const stru
         reply->choices_finished >= MAX(reply->choices_expected, reply->choices_seen);
 }
 
-static void read_chunk(struct reply *reply, struct reply_step *step) {
+void chat_observe_event(struct reply *reply, struct reply_step *step) {
     const struct jnode *choices = NULL, *usage = NULL, *tier = NULL, *groq = NULL;
     JNODE_EACH_KEY(key, step->json) {
         const struct jnode *value = jnode_value(key);
@@ -244,8 +137,8 @@ static void read_chunk(struct reply *reply, struct reply_step *step) {
         step->verdict = REPLY_ERROR;
 }
 
-static void read_whole(struct reply *reply, struct reply_step *step) {
-    read_chunk(reply, step);
+void chat_observe_whole(struct reply *reply, struct reply_step *step) {
+    chat_observe_event(reply, step);
     if (!reply->choices_seen && step->verdict == REPLY_GOES_ON)
         reply_break(step, "its reply has no choices");
 }
@@ -260,8 +153,8 @@ static void open_chunk(const struct reply *reply, struct buf *out) {
                SPAN_ARG(created), SPAN_ARG(reply->model));
 }
 
-static void write_truncation(const struct reply *reply, const struct usage *usage, struct jdoc *doc,
-                             struct buf *out) {
+void chat_write_truncation(const struct reply *reply, const struct usage *usage, struct jdoc *doc,
+                           struct buf *out) {
     (void)doc;
     for (size_t index = 0; index <= reply->other_choices.len; index++) {
         if ((index ? reply->other_choices.data[index - 1] : reply->first_choice) != CHOICE_OPEN)
@@ -279,7 +172,53 @@ static void write_truncation(const struct reply *reply, const struct usage *usag
     buf_add(out, reply_missing_end(reply));
 }
 
-const struct codec chat_codec = {read_chat_request, edit_chat_request, read_chunk, read_whole,
-                                 write_truncation};
-const struct codec completions_codec = {read_legacy_request, edit_legacy_request, read_chunk,
-                                        read_whole, write_truncation};
+bool chat_is_optional_usage(const struct jnode *event) {
+    return !jnode_first(jnode_get(event, "choices")) && jnode_is_set(jnode_get(event, "usage"));
+}
+
+enum finish chat_finish_of(const struct jnode *choice) {
+    return finish_of(jnode_get(choice, "finish_reason"));
+}
+
+static struct asked_tool tool_of(const struct jnode *call, enum tool_form form) {
+    return (struct asked_tool){jnode_get(call, "name"),
+                               jnode_get(call, form == TOOL_FREE_TEXT ? "input" : "arguments"),
+                               .form = form};
+}
+
+void chat_visit_calls(const struct jnode *choice, tool_visitor *visit, void *context) {
+    const struct jnode *message = jnode_get(choice, "message");
+    JNODE_EACH(call, jnode_get(message, "tool_calls")) {
+        const struct jnode *custom = jnode_get(call, "custom");
+        visit(context, jnode_is_set(custom) ? tool_of(custom, TOOL_FREE_TEXT)
+                                            : tool_of(jnode_get(call, "function"), TOOL_JSON_TEXT));
+    }
+    if (jnode_is_set(jnode_get(message, "function_call")))
+        visit(context, tool_of(jnode_get(message, "function_call"), TOOL_JSON_TEXT));
+}
+
+/* Some providers give every call the same index, or none. */
+static void read_call_piece(struct tool_answer *a, const struct jnode *piece, bool is_stream) {
+    struct tool_exchange call = tool_use_call(piece);
+    int64_t index = jnode_count(jnode_get(piece, "index"));
+    if (!a->has_call) {
+        tool_answer_take(a, &call, index);
+    } else if (is_stream && index == a->index) {
+        a->is_past_call |= jnode_inner(call.id).len && !jnode_equals(call.id, buf_span(&a->id));
+        if (!a->is_past_call)
+            tool_add_arguments(&a->arguments, call.arguments);
+    }
+}
+
+void chat_read_tool_answer(struct tool_answer *a, const struct jnode *json, bool is_stream) {
+    JNODE_EACH(choice, jnode_get(json, "choices")) {
+        if (jnode_count(jnode_get(choice, "index")) > 0)
+            continue;
+        const struct jnode *message = jnode_get(choice, is_stream ? "delta" : "message");
+        JNODE_EACH(piece, jnode_get(message, "tool_calls"))
+            read_call_piece(a, piece, is_stream);
+        if (jnode_is_set(jnode_get(message, "function_call")))
+            read_call_piece(a, jnode_get(message, "function_call"), is_stream);
+        a->is_complete |= jnode_inner(jnode_get(choice, "finish_reason")).len > 0;
+    }
+}

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/api/codec.h"
+#include "core/api/responses/responses.h"
 #include "lib/base/memory.h"
 
 /* Each holds JSON as the provider spelled it. */
@@ -15,30 +15,32 @@ struct transcript {
     bool part_is_open, part_is_refusal, text_is_done;
 };
 
-void transcript_start(struct reply *reply, size_t limit) {
-    struct transcript *t = reply->transcript = memory_noted(calloc(1, sizeof *t));
-    if (t)
-        t->response = t->items = t->parts = t->item_id = t->text = buf_with_limit(limit);
-}
-
-void transcript_free(struct transcript *t) {
+void transcript_free(struct reply *reply) {
+    struct transcript *t = reply->transcript;
     if (!t)
         return;
     struct buf *all[] = {&t->response, &t->items, &t->parts, &t->item_id, &t->text};
     for (size_t i = 0; i < COUNT(all); i++)
         buf_free(all[i]);
     free(t);
+    reply->transcript = NULL;
 }
 
-/* On one line, as it will go into one `data:` field. Outside strings a newline is only space. */
 static void add_element(struct buf *list, const struct jnode *value) {
     if (list->len && value)
         buf_add_char(list, ',');
-    for (struct span rest = jnode_raw(value); rest.len;)
-        buf_add(list, span_cut(&rest, '\n'));
+    add_on_one_line(list, jnode_raw(value));
 }
 
-void transcript_add(struct transcript *t, struct span type, const struct jnode *event) {
+void transcript_add(struct reply *reply, struct span type, const struct jnode *event) {
+    struct transcript *t = reply->transcript;
+    if (!t && (t = reply->transcript = memory_noted(calloc(1, sizeof *t))))
+        t->response = t->items = t->parts = t->item_id = t->text =
+            buf_with_limit(reply->transcript_limit);
+    if (!t) {
+        reply->transcript_limit = 0; /* a later start would lack this event */
+        return;
+    }
     if (span_is(type, "output_text.delta") || span_is(type, "refusal.delta")) {
         t->part_is_open = true;
         t->part_is_refusal = span_starts(type, "refusal");
@@ -63,15 +65,10 @@ void transcript_add(struct transcript *t, struct span type, const struct jnode *
     }
 }
 
-bool transcript_is_usable(const struct transcript *t) {
+bool transcript_is_usable(const struct reply *reply) {
+    const struct transcript *t = reply->transcript;
     return t && t->response.len && !t->part_is_refusal && !t->response.failed && !t->items.failed &&
            !t->parts.failed && !t->item_id.failed && !t->text.failed;
-}
-
-static void open_event(struct buf *out, const char *type, int64_t *sequence) {
-    buf_printf(out,
-               "event: response.%s\ndata: {\"type\":\"response.%s\",\"sequence_number\":%" PRId64,
-               type, type, ++*sequence);
 }
 
 static void add_part(const struct transcript *t, struct buf *out) {
@@ -95,7 +92,7 @@ static void add_item(const struct transcript *t, struct buf *out) {
 static void open_part_event(const struct reply *reply, const char *type, int64_t *sequence,
                             struct buf *out) {
     const struct transcript *t = reply->transcript;
-    open_event(out, type, sequence);
+    responses_open_event(out, type, "", ++*sequence);
     buf_printf(out, ",\"item_id\":\"%.*s\",\"output_index\":%" PRId64 ",\"content_index\":%" PRId64,
                SPAN_ARG(buf_span(&t->item_id)), reply->open_index, t->part_index);
 }
@@ -112,7 +109,7 @@ static void close_item(const struct reply *reply, int64_t *sequence, struct buf 
         add_part(t, out);
         buf_add_text(out, "}\n\n");
     }
-    open_event(out, "output_item.done", sequence);
+    responses_open_event(out, "output_item.done", "", ++*sequence);
     buf_printf(out, ",\"output_index\":%" PRId64 ",\"item\":", reply->open_index);
     add_item(t, out);
     buf_add_text(out, "}\n\n");
@@ -150,7 +147,7 @@ void transcript_write_truncation(const struct reply *reply, const struct usage *
     if (response)
         edit_response(reply, usage, response, &edit);
     size_t count = response ? jedit_finish(&edit, parts) : 0;
-    open_event(out, "incomplete", &sequence);
+    responses_open_event(out, "incomplete", "", sequence + 1);
     buf_add_text(out, ",\"response\":");
     for (size_t i = 0; i < count; i++)
         buf_add(out, parts[i]);

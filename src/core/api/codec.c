@@ -1,0 +1,48 @@
+#include "core/api/codec.h"
+
+#include "core/api/llm.h"
+
+/* In the order of `enum api`. */
+#define APIS(X)                                                                                    \
+    X(chat, "/chat/completions")                                                                   \
+    X(completions, "/completions")                                                                 \
+    X(responses, "/responses")                                                                     \
+    X(embeddings, "/embeddings")                                                                   \
+    X(messages, "/messages")
+
+#define AS_EXTERN(name, path) extern const struct codec name##_codec;
+#define AS_CODEC(name, path) &name##_codec,
+#define AS_NAME(name, path) #name,
+#define AS_PATH(name, path) path,
+APIS(AS_EXTERN)
+const struct codec *const codecs[API_COUNT] = {APIS(AS_CODEC)};
+const char *const api_names[API_COUNT] = {APIS(AS_NAME)};
+const char *const api_paths[API_COUNT] = {APIS(AS_PATH)};
+_Static_assert(COUNT(((const char *[]){APIS(AS_PATH)})) == API_COUNT, "each API needs a row");
+
+bool codec_can_translate(enum api from, enum api to) {
+    return from != to && codecs[from]->decode && codecs[to]->encode;
+}
+
+enum api codec_upstream_api(enum api client, unsigned served) {
+    for (enum api api = 0; !(served & API_BIT(client)) && api < API_COUNT; api++)
+        if (served & API_BIT(api) && codec_can_translate(client, api))
+            return api;
+    return client;
+}
+
+bool codec_translate_request(enum api from, enum api to, const struct jnode *body,
+                             const struct request_shape *shape, struct buf *out,
+                             struct error *error) {
+    INVARIANT(codec_can_translate(from, to));
+    struct arena arena = arena_with_limit(8 * (size_t)body->len + KIB);
+    struct llm_request request = {.upstream_model = shape->model,
+                                  .instructions = shape->instructions};
+    bool done = codecs[from]->decode(body, codecs[to]->title, &arena, &request, error);
+    request.max_output_tokens = tighter_limit(request.max_output_tokens, shape->max_output_tokens);
+    request.stream |= shape->add_stream;
+    done = done && codecs[to]->encode(&request, out, error);
+    bool lacks_room = arena.failed || out->failed;
+    arena_free(&arena);
+    return lacks_room ? FAIL(error, "the request is too large to translate") : done;
+}
