@@ -1,4 +1,5 @@
-"""Checks that each folder under src/ includes only itself and the folders listed before it."""
+"""Checks the shape of src/: each folder includes only itself and the folders listed before it,
+each part of a call has one writer, and no stage of a call includes another."""
 
 import os
 import re
@@ -49,6 +50,22 @@ def faults_of_line(src: Path, file: Path, folder: Path, line: str) -> Iterator[s
             yield f"{where} {what}"
 
 
+def faults_of_call(call: Path) -> Iterator[str]:
+    writers: dict[str, Path] = {}
+    for file in sorted(call.rglob("*.[ch]")):
+        text = file.read_text("utf-8")
+        for part in sorted(set(re.findall(r"(?<!#define )\bOWN\([^,]+, (\w+)\)", text))):
+            if writers.setdefault(part, file) != file:
+                yield f"{file}: {writers[part].name} is the writer of the call's `{part}`"
+        if file.stem != "call" and re.search(r"(?<!const )struct call \*", text):
+            yield f"{file}: take the call as const, and write your own part through OWN"
+        if file.stem != "settle" and re.search(r"\bstruct trace\b", text):
+            yield f"{file}: only settle.c may use the trace"
+        for other in re.findall(r'#include "call/stages/([a-z]+)', text):
+            if file.parent.name == "stages" and other not in ("stage", file.stem.split("_")[0]):
+                yield f"{file}: includes the stage {other}"
+
+
 def faults(src: Path) -> Iterator[str]:
     files = sorted(file for file in src.rglob("*") if file.suffix in (".c", ".h", ".inc"))
     if not files:
@@ -61,6 +78,7 @@ def faults(src: Path) -> Iterator[str]:
         for number, line in enumerate(file.read_text("utf-8").split("\n"), 1):
             for fault in faults_of_line(src, file, folder, line):
                 yield f"{file}:{number}: {fault}"
+    yield from faults_of_call(src / "call")
 
 
 if __name__ == "__main__":

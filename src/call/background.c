@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "call/attempts/attempt_use.h"
+#include "call/attempts/record.h"
 #include "core/api/codec.h"
 #include "core/trace/request_id.h"
 #include "core/trace/wire.h"
@@ -135,7 +135,7 @@ static int64_t book(struct background *b, int64_t key, const struct open_respons
     entry.day = time.day;
     entry.owed_to = ALL_SCOPES;
     if (usage)
-        attempt_use_fill_entry(&entry, usage, cost);
+        record_fill_entry(&entry, usage, cost);
     else
         ledger_entry_mark_estimated(&entry);
     entry.figures[USED_ATTEMPTS] = 1;

@@ -1,6 +1,6 @@
 #include "call/call.h"
 
-#include <stdio.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "core/trace/request_id.h"
@@ -9,91 +9,68 @@
 
 #define ARENA_LIMIT (256 * KIB)
 
-struct call *call_new(struct worker *worker, struct http_exchange *exchange, enum api api) {
+const struct call *call_new(struct worker *worker, struct http_exchange *exchange, enum api api,
+                            bool counting, struct span body) {
     struct call *call = calloc(1, sizeof *call);
     if (!call)
         return NULL;
-    call->timer.wake = &call->task;
+    call->id = request_id_next();
+    call->api = api;
+    call->counting = counting;
     call->worker = worker;
-    call->exchange = exchange;
-    call->request = http_exchange_request(exchange);
-    call->body = call->request->body;
-    call->start_time = call->request->first_byte_at;
-    call->wrote_at = call->request->received_at;
-    call->deadline_ms = NONE;
     call->state = state_hold(worker->state);
     call->config = call->state->config;
+    call->task = call->driver.timer.wake = &call->driver.task;
+    call->arena_storage = arena_with_limit(ARENA_LIMIT);
+    call->arena = &call->arena_storage;
+    call->exchange = exchange;
+    call->http = http_exchange_request(exchange);
+    call->compacts = span_starts(call->http->path, "/v1/responses/compact");
+    call->start_time = call->http->first_byte_at;
+    call->request.body = body;
     call->budget = call->config->default_workflow->budget;
-    call->arena = arena_with_limit(ARENA_LIMIT);
-    trace_init(&call->trace);
-    call->trace.id = request_id_next();
-    call->trace.node = span_of(worker->first_config->cluster.node);
-    call->trace.api = call->api = api;
-    call->compacts = span_starts(call->request->path, "/v1/responses/compact");
+    call->response = (struct response){NONE, .wrote_at = call->http->received_at};
+    call->caller.deadline_ms = call->run.left_ms = call->pack.trimmed_tokens = NONE;
+    call->attempts.in_flight = call->attempts.queue_depth = NONE;
+    call->attempts.system_prompt = (struct prefix_ends){NONE, NONE};
+    call->run.granted_usd = call->cache.saved_usd = NAN;
     return call;
 }
 
-void call_free(struct call *call) {
+void call_free(const struct call *ended) {
+    struct call *call = (struct call *)ended;
+    if (!call)
+        return;
     attempt_free(call->attempt);
-    attempt_free(call->probe);
+    attempt_free(call->attempts.probe);
     offload_release(call->count.offload);
-    link_remove(&call->lingering);
-    timer_stop(call->worker->loop, &call->timer);
-    task_cancel(&call->task);
+    link_remove(&call->driver.lingering);
+    timer_stop(call->worker->loop, &call->driver.timer);
+    task_cancel(call->task);
     worker_trim(call->worker);
-    arena_free(&call->arena);
+    arena_free(call->arena);
     state_release(call->state);
     free(call);
 }
 
-const struct jnode *call_request_json(struct call *call) {
-    struct worker *worker = call->worker;
-    if (worker->request_doc_owner == call->trace.id)
-        return worker->request_doc.nodes;
-    worker->request_doc.max_depth = (size_t)call->config->limits.json_depth;
-    const struct jnode *json = jdoc_scan(&worker->request_doc, call->body);
-    worker->request_doc_owner = json ? call->trace.id : 0;
-    return json;
+int64_t call_unix_s(const struct call *call) {
+    return request_id_unix_us(call->id) / 1000000;
 }
 
-struct span call_keep_text(struct call *call, struct span inner, size_t limit) {
+struct span call_keep_text(const struct call *call, struct span inner, size_t limit) {
     if (!inner.at || !memchr(inner.at, '\\', inner.len))
-        return arena_copy(&call->arena, text_clip(inner, limit));
+        return arena_copy(call->arena, text_clip(inner, limit));
     struct buf text = buf_with_limit(limit + 4);
     while (inner.len && text.len < limit)
         text_add_code_point(&text, jnode_take_character(&inner));
-    call->arena.failed |= text.failed && memory_lacked();
-    struct span kept = arena_copy(&call->arena, text_clip(buf_span(&text), limit));
+    call->arena->failed |= text.failed && memory_lacked();
+    struct span kept = arena_copy(call->arena, text_clip(buf_span(&text), limit));
     buf_free(&text);
     return kept;
 }
 
-void call_refuse(struct call *call, struct api_error api_error) {
-    struct trace *trace = &call->trace;
-    call->api_error = api_error;
-    call->passes_error_on = false;
-    call->api_error.message = arena_copy(&call->arena, api_error.message);
-    if (!call->api_error.message.at && memory_lacked())
-        call->api_error = api_error = api_error_of(CODE_OVERLOADED, SPAN_NONE);
-    int status = api_error.status;
-    trace->error_code = api_error.code;
-    trace->status = status == 504 ? CALL_TIMEOUT : status == 502 ? CALL_ERROR : CALL_REJECTED;
-    trace->excluded_from_slo = status < 500;
-}
-
-bool call_fail(struct call *call, enum code code, const char *format, ...) {
-    char message[2048];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-    call_refuse(call, api_error_of(code, span_of(message)));
-    return false;
-}
-
 struct purchase call_purchase(const struct call *call, const struct model *model) {
-    struct purchase purchase = {.extras = call->facts.extras,
-                                .unix_s = request_id_unix_us(call->trace.id) / 1000000};
+    struct purchase purchase = {.extras = call->request.facts.extras, .unix_s = call_unix_s(call)};
     purchase.extras.marks_cache |=
         call->budget.prompt_cache == PROMPT_CACHE_AUTO && model->upstream->kind == KIND_ANTHROPIC;
     return purchase;
@@ -106,19 +83,62 @@ double call_cost_estimate(const struct call *call, const struct model *model, in
 }
 
 const struct model *call_named_model(const struct call *call) {
-    const struct model *model = config_model(call->config, call->requested_name);
-    return model ? model : call->unlisted ? call->unlisted : call->config->unlisted_model;
+    const struct model *model = config_model(call->config, call->request.model);
+    return model                  ? model
+           : call->rules.unlisted ? call->rules.unlisted
+                                  : call->config->unlisted_model;
 }
 
 struct span call_model_name(const struct call *call, const struct model *model) {
-    return model->name ? span_of(model->name) : call->requested_name;
+    return model->name ? span_of(model->name) : call->request.model;
 }
 
-void call_adopt(struct call *call, struct attempt *attempt) {
-    if (call->attempt != attempt)
-        attempt_free(call->attempt);
-    call->attempt = attempt;
-    call->trace.model = attempt ? call_model_name(call, attempt->model) : SPAN_NONE;
-    if (attempt) /* a hedge may have started elsewhere */
-        call->trace.replica = (int)attempt->target.replica + 1;
+struct answer_labels call_labels(const struct call *call) {
+    if (call->response.is_ready)
+        return call->response.labels;
+    const bool marks[DEGRADATION_COUNT] = {[DEGRADED_PRESSURE] = call->rules.by_pressure,
+                                           [DEGRADED_CLASSIFY] = call->classify.lacks_verdict,
+                                           [DEGRADED_SUMMARY] = call->pack.lacks_summary,
+                                           [DEGRADED_WRAP_UP] = call->run.wraps_up,
+                                           [DEGRADED_TRUNCATED] =
+                                               call->ending.status == CALL_TRUNCATED};
+    struct answer_labels labels = {
+        .model = call->attempt ? call_model_name(call, call->attempt->model) : SPAN_NONE,
+        .context_dropped = call->pack.dropped,
+        .degraded = call->attempts.degraded,
+        .trimmed_tokens = call->pack.trimmed_tokens,
+        .cache = call->cache.result,
+        .saved_usd = call->cache.saved_usd};
+    for (int how = 0; how < DEGRADATION_COUNT; how++)
+        labels.degraded |= marks[how] ? DEGRADED_BIT(how) : 0;
+    return labels;
+}
+
+struct answer_labels call_labels_of_entry(const struct call *call,
+                                          const struct cache_entry *entry) {
+    return (struct answer_labels){arena_copy(call->arena, entry->model),
+                                  arena_copy(call->arena, entry->served_model),
+                                  arena_copy(call->arena, entry->context_dropped),
+                                  call_labels(call).degraded | entry->degraded,
+                                  entry->was_packed ? entry->trimmed_tokens : NONE,
+                                  CACHE_HIT,
+                                  NAN};
+}
+
+void call_label_entry(const struct call *call, struct cache_entry *entry) {
+    struct answer_labels labels = call_labels(call);
+    entry->model = labels.model;
+    entry->degraded = labels.degraded;
+    entry->was_packed = labels.trimmed_tokens != NONE;
+    entry->trimmed_tokens = labels.trimmed_tokens;
+    entry->context_dropped = labels.context_dropped;
+}
+
+double call_cost_usd(const struct call *call) {
+    return call->records.count || call_labels(call).cache > CACHE_MISS ? records_spent_usd(call)
+                                                                       : NAN;
+}
+
+const struct attempt *call_answering_attempt(const struct call *call) {
+    return call->response.is_ready ? NULL : call->attempt;
 }

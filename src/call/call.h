@@ -1,103 +1,175 @@
-/* call.h: one call, from its request to its trace. Private to gateway/. Loop thread only.
+/* call.h: one call, from its request to its trace. Private to call/. Loop thread only.
  * A call owns its attempts and its arena, holds the state that it began with, and borrows the
- * exchange. Events only wake its task: driver.c alone changes its phase, and alone frees it. */
+ * exchange. Events only wake its task: driver.c alone moves it on, and frees it.
+ *
+ * Each part has one writer. All code gets the call as const, and the writer reaches its own part
+ * through OWN. scripts/lib/floors.py checks that no two files do so for one part. */
 #pragma once
-#include "call/attempts/attempt.h"
-#include "call/attempts/plan.h"
+#include "call/attempts/attempts.h"
+#include "call/attempts/record.h"
 #include "call/attempts/resend.h"
-#include "call/stages/count.h"
+#include "call/count.h"
 #include "core/api/api_error.h"
 #include "lib/net/http/http_server.h"
 
-enum phase {
-    PHASE_PREPARE,
-    PHASE_JOIN,     /* another call with its Idempotency-Key is in flight */
-    PHASE_ENTER,    /* its run may have to grant it first */
-    PHASE_CLASSIFY, /* a light model is judging its difficulty */
-    PHASE_LOOK_UP,  /* in the cache, where the same call may be in flight */
-    PHASE_PACK,
-    PHASE_COUNT, /* another thread is counting its input; then back to packing */
-    PHASE_START,
-    PHASE_AWAIT,   /* a place in the queue, first content from any attempt, or the time to retry */
-    PHASE_RELAY,   /* one attempt has won; its answer is passed on, or held until whole */
-    PHASE_DELIVER, /* all is written, but the client has not taken it yet */
-    PHASE_SETTLE,
-    PHASE_LINGER, /* only a probe is left */
-    PHASE_ENDED,
+#define OWN(call, part) (&((struct call *)(call))->part)
+
+struct driver {
+    struct task task;
+    struct timer timer;
+    int phase;
+    size_t stage;
+    struct link lingering;
 };
 
-enum { OPEN_ATTEMPTS_MAX = 3 };
-
-struct call {
-    struct task task;
-    enum phase phase;
-    struct worker *worker;
-    struct http_exchange *exchange; /* NULL once settled */
-    struct attempt *attempt;        /* the one that answers, or the latest to have failed */
-    struct attempt *subrequest;     /* a request of pacer's own */
-    struct open_subrequest *open_subrequest; /* and what it takes to make that again */
-    struct attempt *probe; /* it lost a hedge, and is left to reach its first token */
-    struct timer timer;
-    int64_t start_time, paused_at;
-    int64_t wrote_at; /* the last write to the client, or the request's arrival */
-    bool head_sent, head_went_early, committed, wants_status;
-    struct budget budget; /* the workflow's, after its rules, tightened by the request */
-
-    struct state *state;
-    const struct config *config;
+/* Who calls, and what its headers ask for. */
+struct caller {
+    const struct access_key *key; /* NULL without keys */
     const struct workflow *workflow;
-    const struct http_request *request;
-    struct span body; /* absent once no attempt can need it */
-    struct arena arena;
-    enum api api;
-    bool counting;
-    bool compacts; /* it is for /v1/responses/compact, whose reply is no answer */
+    struct span key_name, workflow_name, tenant, tier, user, role, run, job, risk, difficulty;
+    struct span request_id, trace_id, parent_span_id;
+    const char *cors_origin;
+    int64_t deadline_ms; /* or NONE */
+    bool trace_sampled, is_replay, wants_status, has_app_time;
+};
+
+struct request {
+    struct span body;  /* absent once no attempt can need it */
+    struct span model; /* as the body names it */
     struct request_facts facts;
-    struct count count;
-    bool past_is_edited; /* its tools, system prompt or earlier turns, to which signatures are bound
-                          */
+    bool is_parsed;
+    bool past_is_edited; /* its tools, system prompt or earlier turns, which signatures cover */
+};
+
+/* What led to the call's budget. */
+struct rules {
+    bool are_known;     /* the caller may use its workflow */
+    double spend_share; /* when the call arrived, like `pressed` */
+    uint64_t pressed, matched;
+    struct span names;
+    bool by_pressure, run_limits_cost;
     const struct model *unlisted; /* the one that it names, if only the catalogue knows that */
     const struct model *requested_model; /* what `budget.models` points to, if the caller chose */
-
-    const struct access_key *key; /* NULL without keys */
-    struct reservation reservation;
-    bool owes_input;    /* the reservation lacks it, as it may still shrink */
-    double spend_share; /* when the call arrived */
-    struct span requested_name;
-    const char *cors_origin;
-    int64_t deadline_ms; /* from the request, or NONE */
-    bool has_app_time;
-    uint64_t pressed; /* the rules under pressure when the call arrived */
-    uint64_t matched_rules;
-    int64_t prepared_at, admitted_at, answered_at;
-
-    struct run_call *run; /* NULL outside a run */
-    struct packing *packing;
-    struct plan plan;
-    struct resend resend;
-    struct attempt *open_attempts[OPEN_ATTEMPTS_MAX]; /* open and without content, oldest first */
-    size_t open_attempt_count;
-    struct claim *claim;     /* to its Idempotency-Key, or NULL */
-    struct buf recorded;     /* the answer, while the claim leads */
-    struct caching *caching; /* NULL while the cache is off */
-    struct link lingering;
-
-    struct api_error api_error; /* why it failed; the text is in the arena */
-    bool passes_error_on;       /* that is the latest attempt's own error */
-    struct trace_attempt *booked;
-    struct trace trace;
 };
 
-/* call.c */
-struct call *call_new(struct worker *worker, struct http_exchange *exchange, enum api api);
-void call_free(struct call *call);
-/* The scanned body, valid within this task. NULL, with the reason in the worker's document. */
-const struct jnode *call_request_json(struct call *call);
+/* What an answer's headers say of it. */
+struct answer_labels {
+    struct span model, served_model, context_dropped;
+    unsigned degraded;
+    int64_t trimmed_tokens; /* or NONE */
+    enum cache_result cache;
+    double saved_usd; /* or NAN */
+};
+
+struct response {
+    int status; /* NONE until the head has gone */
+    bool head_went_early, content_sent;
+    int64_t wrote_at;            /* the last comment, or the request's arrival */
+    int64_t answered_at;         /* 0 until the answer is whole */
+    bool is_ready;               /* no attempt of this call made the answer */
+    struct answer_labels labels; /* if so */
+};
+
+struct relay {
+    bool committed; /* the client has part of the answer, so that cannot be taken back */
+    int64_t wrote_at, paused_at, client_wait_us;
+};
+
+struct ending {
+    enum call_status status;
+    struct api_error error; /* why it failed; the text is in the arena */
+    struct span error_code;
+    bool passes_error_on; /* that is the latest attempt's own error */
+    bool excluded_from_slo;
+    unsigned missed; /* BUDGET_BITs */
+};
+
+struct call {
+    /* These never change. */
+    int64_t id;
+    enum api api;
+    bool counting; /* it is for the API's token-counting route */
+    bool compacts; /* it is for /v1/responses/compact, whose reply is no answer */
+    struct worker *worker;
+    struct state *state;
+    const struct config *config;
+    struct task *task; /* wakes it */
+    struct arena *arena, arena_storage;
+
+    /* driver.c. The exchange and its request are NULL once the call has settled. */
+    struct driver driver;
+    struct http_exchange *exchange;
+    const struct http_request *http;
+    /* identify.c */
+    struct caller caller;
+    int64_t start_time; /* in the app, if the caller tells of time spent there */
+    /* budget.c */
+    struct budget budget; /* the workflow's, after its rules, tightened by the request and run */
+    struct rules rules;
+    bool streams; /* the upstream is asked to */
+    /* Each of these is written by the file of its name. */
+    struct request request;
+    struct count count;
+    struct ending ending;
+
+    /* stages/. An `open` is NULL unless that stage has the call in hand. */
+    struct claims *idempotency;
+    struct call_run {
+        struct run_call *open;
+        struct span id, limit;
+        int64_t left_ms;    /* from the call's start to the run's deadline, or NONE */
+        double granted_usd; /* or NAN */
+        bool wraps_up, is_logged;
+    } run;
+    struct call_quota {
+        struct reservation reservation;
+        bool owes_input; /* the reservation lacks it, as it may still shrink */
+        bool counts_spend, is_background, is_recorded;
+    } quota;
+    struct call_classify {
+        struct span difficulty;
+        bool lacks_verdict;
+    } classify;
+    struct call_cache {
+        struct caching *open;
+        enum cache_result result;
+        struct span off_reason;
+        double saved_usd; /* by embeddings that were partly found, or NAN */
+    } cache;
+    struct call_pack {
+        struct packing *open;
+        int64_t trimmed_tokens; /* or NONE */
+        struct span dropped;
+        bool lacks_summary;
+    } pack;
+    struct affinity *affinity; /* NULL unless an issuer had to be looked up */
+
+    /* attempts/ */
+    struct attempt *attempt; /* attempts.c: the one that answers, or the latest to have failed */
+    struct attempts attempts;
+    struct plan plan;
+    struct records records;
+    struct resend resend;
+    struct open_subrequest *subrequest;
+
+    /* response/ */
+    struct response response; /* deliver.c */
+    struct relay relay;
+};
+
+/* call.c. NULL without memory. */
+const struct call *call_new(struct worker *worker, struct http_exchange *exchange, enum api api,
+                            bool counting, struct span body);
+void call_free(const struct call *call); /* accepts NULL */
+int64_t call_unix_s(const struct call *call);
+static inline struct health *call_health(const struct call *call, const struct model *model) {
+    return call->state->models[model->index];
+}
+static inline struct span call_run_id(const struct call *call) {
+    return call->run.id.at ? call->run.id : call->caller.run;
+}
 /* A JSON string's inner text, unescaped and cut to `limit` bytes, in the arena. */
-struct span call_keep_text(struct call *call, struct span inner, size_t limit);
-/* These record why the call fails, in the trace too. call_fail returns false. */
-void call_refuse(struct call *call, struct api_error api_error);
-bool call_fail(struct call *call, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
+struct span call_keep_text(const struct call *call, struct span inner, size_t limit);
 /* Sets what a purchase depends on, but for its tokens. */
 struct purchase call_purchase(const struct call *call, const struct model *model);
 /* What the call would cost on that model with so many tokens, at the tier, speed and region that it
@@ -108,71 +180,68 @@ double call_cost_estimate(const struct call *call, const struct model *model, in
  * upstream, with the catalogue's price and limits. NULL if there is neither. */
 const struct model *call_named_model(const struct call *call);
 struct span call_model_name(const struct call *call, const struct model *model);
-/* Makes it the call's `attempt`, and frees the one before. */
-void call_adopt(struct call *call, struct attempt *attempt);
+/* As they stand now, and as they would for an answer that was kept with such labels. */
+struct answer_labels call_labels(const struct call *call);
+struct answer_labels call_labels_of_entry(const struct call *call, const struct cache_entry *entry);
+void call_label_entry(const struct call *call, struct cache_entry *entry);
+/* Of all its attempts. With none, 0 for a reused answer, else NAN. */
+double call_cost_usd(const struct call *call);
+/* The call's attempt, unless something else was sent in place of its error. */
+const struct attempt *call_answering_attempt(const struct call *call);
 
-/* identify.c: reads the request, and sets the labels and the workflow. */
-MUST_USE bool call_identify(struct call *call);
+/* identify.c: checks the key, reads the request, and finds the workflow. `workflow` may stand in
+ * for x-pacer-workflow. */
+MUST_USE bool call_identify(const struct call *call, struct span workflow);
 
-/* access.c. This sets the tenant and the tier, even if it refuses the headers that name them. */
-MUST_USE bool access_name_caller(struct call *call);
-bool access_refuse_workflow(struct call *call);
-MUST_USE bool access_may_use(const struct call *call, const struct model *model,
-                             struct ineligible *ineligible);
+/* request.c. Sets `*user` from the body, if it is absent. */
+MUST_USE bool call_request_parse(const struct call *call, struct span *user);
+/* The scanned body, valid within this task. NULL, with the reason in the worker's document. */
+const struct jnode *call_request_json(const struct call *call);
+/* Takes the buffer, and leaves the facts as they are. False if there is no room for it. */
+MUST_USE bool call_request_rewrite(const struct call *call, struct buf *body, bool edits_past);
+/* Borrows the body, which may be absent. */
+void call_request_set_body(const struct call *call, struct span body);
+void call_request_set_facts(const struct call *call, const struct request_facts *facts);
+/* Why the caller wants nothing of this call kept, or NULL. */
+const char *call_cache_objection(const struct call *call, bool *reads);
 
-/* reservation.c: reserves the call's likely use under its limits, or fails it. In a cluster it may
- * be false with reservation_is_pending instead: ask again when woken. */
-MUST_USE bool reservation_take(struct call *call);
-/* Once the request is as it will be sent: reserves an input that was left out, or fails the call.
- * It may wait likewise. */
-MUST_USE bool reservation_take_input(struct call *call);
-/* Once no attempt is to come; later calls do nothing. It goes before the response's last write, as
- * the client's next call may reach another loop right after that. */
-void reservation_settle(struct call *call);
-bool reservation_is_pending(const struct call *call);
-bool reservation_counts_spend(const struct call *call);
-/* The largest share used of the tenant's and the whole bill's limits, if a rule asks. Else 0. */
-double reservation_spend_share(const struct call *call);
-
-/* effective_budget.c. What pressure rules watch is read once, as the call arrives. */
-void effective_budget_read_pressure(struct call *call);
-/* Applies the rules. Again once the difficulty is known. */
-void effective_budget_choose(struct call *call);
-bool effective_budget_need_difficulty(const struct call *call);
+/* budget.c. Takes the workflow's as it stands. */
+void call_budget_begin(const struct call *call);
+/* Reads what pressure rules watch, once, as the call arrives. */
+void call_budget_read_pressure(const struct call *call);
+/* Applies the rules, for a request of that difficulty. */
+void call_budget_choose(const struct call *call, struct span difficulty);
+/* Sets the deadline, and lowers it and the cost to what the call's run has granted. */
+void call_budget_limit(const struct call *call, int64_t total_ms);
 /* Finds the model that the request names, if the budget lists none. */
-MUST_USE bool effective_budget_find_model(struct call *call);
-/* That, and checks the input's size. */
-MUST_USE bool effective_budget_check(struct call *call);
+MUST_USE bool call_budget_find_model(const struct call *call);
+bool call_needs_difficulty(const struct call *call);
+/* Whether packing applies whatever the request's size; and whether it may apply at all. */
+bool call_must_pack(const struct call *call);
+bool call_may_pack(const struct call *call);
+/* The first limit that the call meets if no content comes. */
+struct limit call_limit_before_content(const struct call *call);
 
-/* classify.c: when to be woken, or 0 once the difficulty is set. */
-int64_t classify_advance(struct call *call, int64_t now);
-
-/* idempotency.c: the call's part in an Idempotency-Key. */
-enum idempotency { IDEMPOTENCY_NO, IDEMPOTENCY_WAIT, IDEMPOTENCY_SENT, IDEMPOTENCY_REFUSED };
-enum idempotency idempotency_claim(struct call *call);
-void idempotency_release(struct call *call);
-
-/* explain.c: each calls call_fail, with a message that says what to change. */
-void explain_limit(struct call *call, enum budget_key key, int64_t now);
-void explain_ineligible(struct call *call, const struct model *model,
+/* ending.c: says why the call fails, and what to change. Those that return a bool return false. */
+bool call_refuse(const struct call *call, struct api_error error);
+bool call_fail(const struct call *call, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
+bool call_lack_memory(const struct call *call);
+/* These two add to the failure. */
+void call_miss(const struct call *call, enum budget_key key);
+void call_retry_after(const struct call *call, int64_t seconds);
+bool explain_identifier(const struct call *call, const char *name, struct span value);
+void explain_limit(const struct call *call, enum budget_key key, int64_t now);
+void explain_attempt(const struct call *call, const struct attempt *attempt);
+void explain_ineligible(const struct call *call, const struct model *model,
                         const struct ineligible *ineligible);
-void explain_queue(struct call *call, int64_t now);
-void explain_attempt(struct call *call, const struct attempt *attempt);
+void explain_queue(const struct call *call, int64_t now);
+void explain_hopeless(const struct call *call, int64_t least_wait, int64_t now);
+/* For CALL_CANCELLED, CALL_TRUNCATED, or CALL_OK where something stands in for a failure. */
+void call_end_as(const struct call *call, enum call_status status);
+/* `missed` has the targets that the finished call did not meet. */
+void call_conclude(const struct call *call, unsigned missed);
 
-/* learn.c: tells the shared state what an attempt showed. */
-void learn_first_content(struct attempt *attempt);
-void learn_end(struct attempt *attempt);
-
-void learn_subrequest(const struct attempt *attempt, bool had_its_time);
-
-/* fallback.c: answers a failed call with the workflow's fallback_reply, if that is allowed. */
-bool fallback_answer(struct call *call);
-
-/* settle.c. The stages so far; returns the one that the call is in. */
+/* settle.c. The time in each stage so far; returns the one that the call is in. */
 enum stage settle_stages(const struct call *call, int64_t now, int64_t stage_us[STAGE_COUNT]);
-/* Gives a new attempt its place in the trace. False if there is none left. */
-MUST_USE bool settle_open_attempt_record(struct call *call, struct attempt *attempt);
-void settle_attempt(struct attempt *attempt);
-double settle_spent_usd(const struct call *call);
-
-void settle_call(struct call *call);
+/* Lets the stages go, builds the trace from the parts, and hands it on. */
+void settle_call(const struct call *call, int64_t now);

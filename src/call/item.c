@@ -3,12 +3,11 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "call/auth.h"
 #include "call/call.h"
-#include "call/stages/run_call.h"
+#include "services/auth/auth.h"
 
 static struct item *item_of(const struct call *call) {
-    return call->request->origin;
+    return call->http->origin;
 }
 
 const struct access_key *item_key_named(const struct config *config, struct span name) {
@@ -19,28 +18,29 @@ const struct access_key *item_key_named(const struct config *config, struct span
 }
 
 /* It gives the job no right over other tenants' state that its own key lacked. */
-static const struct access_key *make_substitute_key(struct call *call, const struct item *item) {
-    struct access_key *key = arena_alloc(&call->arena, sizeof *key);
-    struct span tenant = http_header(call->request->head, "x-pacer-tenant");
+static const struct access_key *make_substitute_key(const struct call *call,
+                                                    const struct item *item) {
+    struct access_key *key = arena_alloc(call->arena, sizeof *key);
+    struct span tenant = http_header(call->http->head, "x-pacer-tenant");
     if (key)
         *key = (struct access_key){
-            .name = arena_copy(&call->arena, item->key.len ? item->key : SPAN("resumed")).at,
-            .tenant = item->is_bound ? arena_copy(&call->arena, tenant).at : NULL};
-    return call->arena.failed ? NULL : key;
+            .name = arena_copy(call->arena, item->key.len ? item->key : SPAN("resumed")).at,
+            .tenant = item->is_bound ? arena_copy(call->arena, tenant).at : NULL};
+    return call->arena->failed ? NULL : key;
 }
 
 /* Looked up anew for each item, so that removing a key pauses its jobs. */
-const struct access_key *item_find_key(struct call *call) {
+const struct access_key *item_find_key(const struct call *call) {
     const struct item *item = item_of(call);
     if (!item)
-        return auth_find_key(call->config, call->request->head);
+        return auth_find_key(call->config, call->http->head);
     if (item->outlives_key && call->config->key_count)
         return make_substitute_key(call, item);
     return item_key_named(call->config, item->key);
 }
 
 static int64_t settings_of(const struct call *call) {
-    const struct workflow *workflow = call->workflow;
+    const struct workflow *workflow = call->caller.workflow;
     const struct overrides *set = workflow->budget.job.set;
     uint64_t sum = workflow_fingerprint(workflow, 0);
     for (size_t i = 0; i < workflow->rule_count; i++)
@@ -65,33 +65,32 @@ static void make_background(struct budget *budget) {
         budget->cache.ttl_ms = NONE;
 }
 
-void item_set_options(struct call *call) {
+void item_adjust_budget(const struct call *call, struct budget *budget) {
     if (!item_of(call))
         return;
     item_of(call)->has_options = true;
-    make_background(&call->budget);
+    make_background(budget);
 }
 
 /* Its name would go to the upstream as it stands, where it means nothing or another model. */
 static bool has_lost_model(const struct call *call) {
     if (!item_of(call)->names_model || call->budget.model_count ||
-        config_model(call->config, call->requested_name))
+        config_model(call->config, call->request.model))
         return false;
-    const struct workflow *named = config_workflow(call->config, call->requested_name);
-    return !named || named == call->workflow;
+    const struct workflow *named = config_workflow(call->config, call->request.model);
+    return !named || named == call->caller.workflow;
 }
 
-static bool refuse_for_room(struct call *call) {
-    call_refuse(
+static bool refuse_for_room(const struct call *call) {
+    return call_refuse(
         call,
         (struct api_error){
             .status = 429,
             .code = SPAN("job_storage_full"),
             .message = SPAN("There is no room for this item's result under limits.job_storage.")});
-    return false;
 }
 
-bool item_or_plain_is_allowed(struct call *call) {
+bool item_or_plain_is_allowed(const struct call *call) {
     const struct budget *budget = &call->budget;
     if (item_of(call) && item_of(call)->lacks_room)
         return refuse_for_room(call);
@@ -99,13 +98,13 @@ bool item_or_plain_is_allowed(struct call *call) {
         return !has_lost_model(call) ||
                call_fail(call, CODE_NOT_FOUND,
                          "\"%.*s\" no longer names a model. Put it back in the configuration.",
-                         SPAN_ARG(call->requested_name));
+                         SPAN_ARG(call->request.model));
     if (!(budget->async || budget->approval.is_required) || call->counting)
         return true;
     return call_fail(call, CODE_ASYNC_REQUIRED,
                      "The workflow \"%.*s\" %s. Send the call again with the header \"Prefer: "
                      "respond-async\", or POST it to /pacer/jobs.",
-                     SPAN_ARG(call->trace.workflow),
+                     SPAN_ARG(call->caller.workflow_name),
                      budget->approval.is_required ? "has results approved, so it runs only jobs"
                                                   : "takes this call only as a job");
 }
@@ -118,35 +117,25 @@ uint64_t item_fingerprint(const struct call *call) {
     return sum;
 }
 
-static void keep_within_run(struct call *call) {
-    if (!call->run)
-        return;
-    if (run_call_limits_cost(call)) /* or the run's cap would now pass for the workflow's */
-        call->budget.max_cost_usd = NAN;
-    run_call_tighten(call);
-}
-
-void item_await_sending(struct call *call) {
+void item_await_sending(const struct call *call) {
     struct item *item = item_of(call);
     if (!item)
         return;
     item->total_ms = call->budget.max_total_ms;
-    call->budget.max_total_ms += ITEM_QUEUE_TIMEOUT_MS;
-    keep_within_run(call);
+    call_budget_limit(call, item->total_ms + ITEM_QUEUE_TIMEOUT_MS);
 }
 
-void item_note_sent(struct call *call, int64_t now) {
+void item_note_sent(const struct call *call, int64_t now) {
     struct item *item = item_of(call);
     if (!item || item->was_sent)
         return;
     item->was_sent = true;
     item->queued_ms = (now - call->start_time) / NS_PER_MS;
-    call->budget.max_total_ms = item->queued_ms + item->total_ms;
-    keep_within_run(call);
+    call_budget_limit(call, item->queued_ms + item->total_ms);
 }
 
 static const struct upstream_error *upstream_error_of(const struct call *call) {
-    return call->passes_error_on && call->attempt ? &call->attempt->error : NULL;
+    return call->ending.passes_error_on && call->attempt ? &call->attempt->error : NULL;
 }
 
 struct diagnosis {
@@ -158,7 +147,7 @@ static const struct diagnosis own_fault = {.setback = SETBACK_NONE},
                               unclear = {.setback = SETBACK_UNCLEAR, .may_be_cause = true};
 
 static bool ended_with(const struct call *call, enum code code) {
-    return !call->passes_error_on && span_is(call->trace.error_code, code_name(code));
+    return !call->ending.passes_error_on && span_is(call->ending.error_code, code_name(code));
 }
 
 /* For what is the item's fault unless a reload has brought it about. */
@@ -172,10 +161,10 @@ static struct diagnosis judge_settings(const struct call *call) {
 static struct diagnosis judge_last_resort(const struct call *call) {
     static const char *const not_failures[] = {"ok", "lost", "rejected", "refused",
                                                "context_too_long"};
-    for (size_t i = 0; i < call->trace.attempt_count; i++) {
-        const struct trace_attempt *booked = &call->booked[i];
-        if (!span_equal(booked->model, call->trace.model) &&
-            span_index(booked->outcome, not_failures, COUNT(not_failures)) == NONE)
+    for (size_t i = 0; i < call->records.count; i++) {
+        const struct attempt_record *record = &call->records.at[i];
+        if (record->model != call->attempt->model &&
+            span_index(span_of(record->outcome), not_failures, COUNT(not_failures)) == NONE)
             return (struct diagnosis){.setback = SETBACK_UNCLEAR};
     }
     struct diagnosis diagnosis = judge_settings(call);
@@ -200,13 +189,13 @@ static struct diagnosis judge_upstream_error(const struct attempt *attempt) {
 
 static struct diagnosis judge_timeout(const struct call *call) {
     const struct item *item = item_of(call);
-    if (call->trace.run_limit.at)
+    if (call->run.limit.at)
         return own_fault;
-    if (!item->was_sent || call->plan.waiting.was_in_vain)
+    if (!item->was_sent || call->attempts.ended_in_queue)
         return outage;
     bool was_too_long =
-        ended_with(call, CODE_DEADLINE_EXCEEDED) &&
-        (call->deadline_ms == item->total_ms || (call->attempt && call->attempt->content_at));
+        ended_with(call, CODE_DEADLINE_EXCEEDED) && (call->caller.deadline_ms == item->total_ms ||
+                                                     (call->attempt && call->attempt->content_at));
     return was_too_long ? own_fault : unclear;
 }
 
@@ -214,7 +203,7 @@ static struct diagnosis judge_timeout(const struct call *call) {
 static struct diagnosis judge_refusal(const struct call *call) {
     const struct item *item = item_of(call);
     if (!item->has_options) {
-        struct span tier = http_header(call->request->head, "x-pacer-tier");
+        struct span tier = http_header(call->http->head, "x-pacer-tier");
         bool has_lost_tier = tier.at && call->config->names_tiers &&
                              !span_is(tier, config_tier(call->config, tier)->name);
         return ended_with(call, CODE_INVALID_REQUEST) && !has_lost_tier ? own_fault : outage;
@@ -225,7 +214,7 @@ static struct diagnosis judge_refusal(const struct call *call) {
 }
 
 static struct diagnosis judge(const struct call *call) {
-    if (call->attempt && (call->passes_error_on || ended_with(call, CODE_UPSTREAM_AUTH)))
+    if (call->attempt && (call->ending.passes_error_on || ended_with(call, CODE_UPSTREAM_AUTH)))
         return judge_upstream_error(call->attempt);
     if (ended_with(call, CODE_SPEND_LIMIT_REACHED) || item_of(call)->lacks_room)
         return (struct diagnosis){.setback = SETBACK_SPENT};
@@ -233,33 +222,33 @@ static struct diagnosis judge(const struct call *call) {
         return unclear;
     if (ended_with(call, CODE_ANSWER_REJECTED))
         return judge_last_resort(call);
-    if (call->trace.status == CALL_TIMEOUT)
+    if (call->ending.status == CALL_TIMEOUT)
         return judge_timeout(call);
-    return call->api_error.status == 429 || call->api_error.status >= 500 ? outage
-                                                                          : judge_refusal(call);
+    return call->ending.error.status == 429 || call->ending.error.status >= 500
+               ? outage
+               : judge_refusal(call);
 }
 
-void item_report(struct call *call) {
+void item_report(const struct call *call, const struct usage *usage) {
     struct item *item = item_of(call);
     if (!item)
         return;
-    const struct trace *trace = &call->trace;
     item->may_have_acted = call->attempt && attempt_may_have_acted(call->attempt);
     struct diagnosis diagnosis =
-        trace->error_code.len && !item->may_have_acted ? judge(call) : own_fault;
+        call->ending.error_code.len && !item->may_have_acted ? judge(call) : own_fault;
     item->setback = diagnosis.setback;
     item->may_be_cause = diagnosis.may_be_cause;
-    if (trace->status == CALL_OK)
+    if (call->ending.status == CALL_OK)
         item->settings = settings_of(call);
     item->lacks_key = ended_with(call, CODE_UNAUTHORIZED);
     const struct upstream_error *error = upstream_error_of(call);
-    item->retry_after_ms = error ? error->retry_after_ms : call->api_error.retry_after_s * 1000;
-    item->request_id = trace->id;
-    item->degraded = trace->degraded;
-    item->input_tokens = MAX(trace->usage.input, 0);
-    item->output_tokens = MAX(trace->usage.output, 0);
-    item->cost_usd = trace->attempt_count ? trace->cost_usd : 0;
-    snprintf(item->error_code, sizeof item->error_code, "%.*s", SPAN_ARG(trace->error_code));
+    item->retry_after_ms = error ? error->retry_after_ms : call->ending.error.retry_after_s * 1000;
+    item->request_id = call->id;
+    item->degraded = call_labels(call).degraded;
+    item->input_tokens = MAX(usage->input, 0);
+    item->output_tokens = MAX(usage->output, 0);
+    item->cost_usd = records_spent_usd(call);
+    snprintf(item->error_code, sizeof item->error_code, "%.*s", SPAN_ARG(call->ending.error_code));
     item->config = config_hold(call->config);
     item->approval = call->budget.approval;
 }
@@ -267,24 +256,21 @@ void item_report(struct call *call) {
 struct call *item_vet(struct worker *worker, struct http_exchange *exchange, enum api api,
                       struct span body, struct span workflow, struct applicant_options *options,
                       struct api_error *api_error) {
-    struct call *call = call_new(worker, exchange, api);
+    const struct call *call = call_new(worker, exchange, api, false, body);
     if (!call)
         return NULL;
-    const struct trace *trace = &call->trace;
-    call->body = body;
-    call->trace.workflow = workflow;
-    if (call_identify(call)) {
-        effective_budget_choose(call);
-        make_background(&call->budget);
-        *options = (struct applicant_options){call->key,    trace->tenant,    trace->workflow,
-                                              trace->user,  trace->role,      trace->run,
+    if (call_identify(call, workflow)) {
+        const struct caller *caller = &call->caller;
+        call_budget_choose(call, caller->difficulty);
+        *options = (struct applicant_options){caller->key,  caller->tenant,   caller->workflow_name,
+                                              caller->user, caller->role,     caller->run,
                                               call->budget, settings_of(call)};
+        make_background(&options->budget);
     }
-    *api_error = call->api_error;
-    return call;
+    *api_error = call->ending.error;
+    return (struct call *)call;
 }
 
-void item_end_vetting(struct call *call) {
-    if (call)
-        call_free(call);
+void item_end_vetting(const struct call *call) {
+    call_free(call);
 }

@@ -35,7 +35,7 @@ struct item {
     struct approval approval;
 };
 
-/* Whom a request for a job speaks for, and under what terms. Borrows the call that found it. */
+/* Whom a request for a job speaks for, and under what budget. Borrows the call that found it. */
 struct applicant_options {
     const struct access_key *key;
     struct span tenant, workflow, user, role, run;
@@ -52,22 +52,22 @@ struct api_error;
 struct call *item_vet(struct worker *worker, struct http_exchange *exchange, enum api api,
                       struct span body, struct span workflow, struct applicant_options *options,
                       struct api_error *api_error);
-void item_end_vetting(struct call *call); /* accepts NULL */
+void item_end_vetting(const struct call *call); /* accepts NULL */
 
 /* NULL if there is none. Any thread. */
 const struct access_key *item_key_named(const struct config *config, struct span name);
 
 /* The rest is for the steps of a call. Each does nothing, or the usual, unless it is an item. */
 
-const struct access_key *item_find_key(struct call *call);
+const struct access_key *item_find_key(const struct call *call);
 /* After the rules. */
-void item_set_options(struct call *call);
-/* False, after call_fail, for a plain call whose terms ask for a job, and for an item whose model
+void item_adjust_budget(const struct call *call, struct budget *budget);
+/* False, after call_fail, for a plain call whose budget asks for a job, and for an item whose model
  * has been removed or that lacks room. */
-MUST_USE bool item_or_plain_is_allowed(struct call *call);
+MUST_USE bool item_or_plain_is_allowed(const struct call *call);
 /* Tells apart the answers that job.set changes. */
 uint64_t item_fingerprint(const struct call *call);
-void item_await_sending(struct call *call);
-void item_note_sent(struct call *call, int64_t now);
-/* Once the trace is complete. */
-void item_report(struct call *call);
+void item_await_sending(const struct call *call);
+void item_note_sent(const struct call *call, int64_t now);
+/* Once the call has ended. `usage` is that of its answer. */
+void item_report(const struct call *call, const struct usage *usage);

@@ -3,15 +3,15 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "call/auth.h"
 #include "call/background.h"
 #include "call/rate_limit.h"
+#include "call/respond.h"
 #include "call/stages/affinity.h"
 #include "core/trace/request_id.h"
 #include "lib/net/http/fetch.h"
 #include "services/upstream/upstream_headers.h"
 
-struct relay {
+struct passthrough {
     struct task task;
     struct timer timer;
     struct worker *worker;
@@ -27,7 +27,7 @@ struct relay {
     struct buf id, reply; /* only of a background response whose cost is held */
 };
 
-static void end(struct relay *relay) {
+static void end(struct passthrough *relay) {
     if (relay->exchange)
         http_exchange_release(relay->exchange);
     affinity_free(relay->issuer);
@@ -42,7 +42,7 @@ static void end(struct relay *relay) {
 }
 
 /* Once the head has gone, releasing cuts the connection, which is all that can be said. */
-static void fail(struct relay *relay, enum code code, struct error *why) {
+static void fail(struct passthrough *relay, enum code code, struct error *why) {
     if (!relay->head_sent) {
         error_format(why, "The upstream \"%s\" failed: %s.", relay->config->passthrough->name,
                      why->message);
@@ -52,7 +52,7 @@ static void fail(struct relay *relay, enum code code, struct error *why) {
     end(relay);
 }
 
-static bool send_head(struct relay *relay) {
+static bool send_head(struct passthrough *relay) {
     const struct http_head *head = fetch_head(&relay->fetch);
     if ((head->status == 401 || head->status == 403) && !relay->config->passthrough->forward_auth)
         return false;
@@ -72,12 +72,12 @@ static bool may_be_repeated(struct span method) {
 }
 
 /* The first, but for what an answer issued: files and batches live on the one that made them. */
-static const struct origin *replica_of(const struct relay *relay) {
+static const struct origin *replica_of(const struct passthrough *relay) {
     const struct upstream *upstream = relay->config->passthrough;
     return upstream->replicas[affinity_replica(relay->issuer, upstream)];
 }
 
-static void start_fetch(struct relay *relay, bool needs_new_connection) {
+static void start_fetch(struct passthrough *relay, bool needs_new_connection) {
     const struct upstream *upstream = relay->config->passthrough;
     const struct http_request *request = http_exchange_request(relay->exchange);
     relay->parts[0] = buf_span(&relay->head);
@@ -92,7 +92,7 @@ static void start_fetch(struct relay *relay, bool needs_new_connection) {
 }
 
 /* A client may delete a response as soon as it has it, or hold the only key that can fetch it. */
-static void watch_for_usage(struct relay *relay, struct span path) {
+static void watch_for_usage(struct passthrough *relay, struct span path) {
     struct span rest = span_after(path, 1), resource = span_cut(&rest, '/'),
                 id = span_cut(&rest, '/');
     if (!span_is(resource, "responses") || (rest.len && !span_is(rest, "cancel")) ||
@@ -103,7 +103,7 @@ static void watch_for_usage(struct relay *relay, struct span path) {
     buf_add(&relay->id, id);
 }
 
-static void observe(struct relay *relay, enum fetch_event event) {
+static void observe(struct passthrough *relay, enum fetch_event event) {
     if (event == FETCH_DATA)
         buf_add(&relay->reply, relay->fetch.data);
     else if (event == FETCH_END && !relay->reply.failed)
@@ -112,7 +112,7 @@ static void observe(struct relay *relay, enum fetch_event event) {
 }
 
 static void drive(struct task *task) {
-    struct relay *relay = CONTAINER_OF(task, struct relay, task);
+    struct passthrough *relay = CONTAINER_OF(task, struct passthrough, task);
     struct http_exchange *exchange = relay->exchange;
     struct error why;
     enum fetch_event event = FETCH_DATA;
@@ -150,7 +150,7 @@ static void drive(struct task *task) {
     }
 }
 
-static void write_head(struct relay *relay, const struct http_request *request) {
+static void write_head(struct passthrough *relay, const struct http_request *request) {
     const struct upstream *upstream = relay->config->passthrough;
     struct buf *head = &relay->head;
     fetch_add_request_line(head, replica_of(relay), request->method, relay->path, request->query);
@@ -163,7 +163,7 @@ static void write_head(struct relay *relay, const struct http_request *request) 
 
 /* The relay's task, until the replica is known. */
 static void send_request(struct task *task) {
-    struct relay *relay = CONTAINER_OF(task, struct relay, task);
+    struct passthrough *relay = CONTAINER_OF(task, struct passthrough, task);
     if (http_exchange_is_gone(relay->exchange)) {
         end(relay);
         return;
@@ -202,22 +202,22 @@ void passthrough_start(struct worker *worker, struct http_exchange *exchange, st
         return;
     const struct config *config = worker->state->config;
     const struct http_request *request = http_exchange_request(exchange);
-    struct relay *relay = malloc(sizeof *relay);
+    struct passthrough *relay = malloc(sizeof *relay);
     if (!relay) {
         respond_error(worker, exchange,
                       api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
         return;
     }
-    *relay =
-        (struct relay){.task.run = send_request,
-                       .timer.wake = &relay->task,
-                       .worker = worker,
-                       .config = config_hold(config),
-                       .exchange = exchange,
-                       .path = path,
-                       .head = buf_with_limit((size_t)config->limits.headers + MIB),
-                       .deadline = clock_after_ms(request->first_byte_at,
-                                                  config->default_workflow->budget.max_total_ms)};
+    *relay = (struct passthrough){
+        .task.run = send_request,
+        .timer.wake = &relay->task,
+        .worker = worker,
+        .config = config_hold(config),
+        .exchange = exchange,
+        .path = path,
+        .head = buf_with_limit((size_t)config->limits.headers + MIB),
+        .deadline =
+            clock_after_ms(request->first_byte_at, config->default_workflow->budget.max_total_ms)};
     watch_for_usage(relay, path);
     if (config->passthrough->replica_count > 1)
         relay->issuer = affinity_of_path(worker, &relay->task, path);

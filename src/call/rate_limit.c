@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "call/auth.h"
+#include "call/respond.h"
 #include "lib/base/text.h"
 #include "services/quota/spend_flusher.h"
 

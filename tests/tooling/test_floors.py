@@ -49,6 +49,21 @@ def test_only_core_is_kept_pure(tmp_path, name, line, fault):
     assert f"{name}:2: {fault}" in check(tmp_path, name, line).stderr
 
 
+@pytest.mark.parametrize(
+    ("name", "line", "fault"),
+    [
+        ("call/b.c", "OWN(call, cache)->result = 1;", "a.c is the writer of the call's `cache`"),
+        ("call/b.c", "void f(struct call *call);", "take the call as const"),
+        ("call/b.c", "struct trace trace;", "only settle.c may use the trace"),
+        ("call/stages/run.c", '#include "call/stages/cache.h"', "includes the stage cache"),
+    ],
+)
+def test_the_parts_and_stages_of_a_call_are_kept_apart(tmp_path, name, line, fault):
+    assert check(tmp_path, "call/a.c", "*OWN(call, cache) = *OWN(call, cache);").returncode == 0
+    assert check(tmp_path, "call/stages/run_x.c", '#include "call/stages/run.h"').returncode == 0
+    assert f"{name}: {fault}" in check(tmp_path, name, line).stderr
+
+
 def test_an_unlisted_folder_fails(tmp_path):
     done = check(tmp_path, "lib/attic/a.c", "")
     assert done.returncode == 1

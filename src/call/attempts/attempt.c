@@ -2,10 +2,8 @@
 
 #include <stdlib.h>
 
-#include "call/attempts/hints.h"
-#include "call/attempts/queue.h"
+#include "call/attempts/fleet.h"
 #include "call/call.h"
-#include "core/trace/request_id.h"
 #include "lib/base/memory.h"
 #include "lib/base/text.h"
 #include "lib/net/http/retry_after.h"
@@ -25,13 +23,7 @@ static void count_in_flight(const struct attempt *a, int64_t change) {
     atomic_fetch_add_explicit(&load->in_flight, change, memory_order_relaxed);
 }
 
-static void note_in_trace(struct call *call, const struct target *target) {
-    call->trace.replica = (int)target->replica + 1;
-    call->trace.background = call->budget.class == CLASS_BACKGROUND;
-    hints_note_system_prompt(call);
-}
-
-struct attempt *attempt_new(struct call *call, const struct target *target,
+struct attempt *attempt_new(const struct call *call, const struct target *target,
                             struct outgoing *outgoing) {
     const struct limits *limits = &call->config->limits;
     const struct upstream *upstream = target->model->upstream;
@@ -57,29 +49,27 @@ struct attempt *attempt_new(struct call *call, const struct target *target,
                           .started_at = clock_now(),
                           .error.retry_after_ms = NONE};
     bool may_truncate = a->streams && call->budget.on_deadline == DEADLINE_TRUNCATE;
-    reply_init(&a->reply, a->api, call->facts.choices, may_truncate ? (size_t)limits->event : 0,
-               &call->arena);
+    reply_init(&a->reply, a->api, call->request.facts.choices,
+               may_truncate ? (size_t)limits->event : 0, call->arena);
     a->issued = buf_with_limit(REFERENCES_LIMIT);
     a->reply.issued.list = &a->issued;
     struct fetch_request request = {.origin = upstream->replicas[target->replica],
                                     .parts = outgoing->parts,
                                     .part_count = outgoing->part_count,
                                     .connect_timeout_ms = upstream->connect_timeout_ms};
-    fetch_init(&a->fetch, call->worker->pool, &request, &call->task);
+    fetch_init(&a->fetch, call->worker->pool, &request, call->task);
     count_in_flight(a, 1);
-    if (target->candidate)
-        note_in_trace(call, target);
     struct pipeline_options options = {.api = call->api,
-                                       .stream = call->facts.stream,
-                                       .wants_usage = call->facts.wants_usage,
+                                       .stream = call->request.facts.stream,
+                                       .wants_usage = call->request.facts.wants_usage,
                                        .holds = call->budget.accept,
-                                       .keeps_copy = call->caching,
+                                       .keeps_copy = call->cache.open,
                                        .may_resume =
-                                           call->budget.resume && call->facts.choices <= 1,
-                                       .unix_s = request_id_unix_us(call->trace.id) / 1000000,
+                                           call->budget.resume && call->request.facts.choices <= 1,
+                                       .unix_s = call_unix_s(call),
                                        .limits = limits,
                                        .worker = call->worker};
-    if (pipeline_init(a, &options) && settle_open_attempt_record(call, a))
+    if (pipeline_init(a, &options) && record_open(a))
         return a;
     attempt_free(a);
     return NULL;
@@ -98,7 +88,7 @@ void attempt_end(struct attempt *a, enum outcome outcome) {
     fetch_close(&a->fetch);
     drop_outgoing(a);
     count_in_flight(a, -1);
-    queue_note_end(a);
+    fleet_note_end(a);
 }
 
 void attempt_free(struct attempt *a) {
@@ -120,7 +110,7 @@ struct buf *attempt_sink(struct attempt *a) {
 }
 
 static void fail(struct attempt *a, enum outcome outcome, const char *problem) {
-    a->problem = arena_copy(&a->call->arena, span_of(problem));
+    a->problem = arena_copy(a->call->arena, span_of(problem));
     attempt_end(a, outcome);
 }
 
@@ -157,12 +147,12 @@ static void break_off(struct attempt *a, const char *problem) {
 }
 
 static struct provider_error read_error(const struct attempt *a, const struct jnode *json) {
-    const struct http_request *request = a->call->request;
+    const struct http_request *request = a->call->http;
     struct buf head = buf_with_limit((size_t)a->call->config->limits.headers);
     for (size_t i = 0; request && i < request->head->header_count; i++)
         buf_add(&head, request->head->headers[i].value);
     struct provider_error error = provider_error_read(
-        json, a->http_status, (struct quotable){buf_span(&head), a->call->body});
+        json, a->http_status, (struct quotable){buf_span(&head), a->call->request.body});
     buf_free(&head);
     return error;
 }
@@ -173,7 +163,7 @@ static void keep_error(struct attempt *a, const struct jnode *json) {
     a->error.status = error.status;
     if (error.class == ERROR_CALLER)
         resend_judge(a, &error, json ? jnode_raw(json) : buf_span(&a->held));
-    a->error.code = arena_copy(&a->call->arena, provider_error_label(&error));
+    a->error.code = arena_copy(a->call->arena, provider_error_label(&error));
     a->error.type = call_keep_text(a->call, jnode_inner(error.type), IDENTIFIER_MAX);
     a->error.message = call_keep_text(a->call, jnode_inner(error.message), MESSAGE_MAX);
     attempt_end(a, OUTCOME_REFUSED);
@@ -224,7 +214,7 @@ static void take_events(struct attempt *a, struct span input) {
 
 static void take_head(struct attempt *a) {
     const struct http_head *head = fetch_head(&a->fetch);
-    struct arena *arena = &a->call->arena;
+    struct arena *arena = a->call->arena;
     struct span type = http_header(head, "content-type"), id = upstream_headers_request_id(head);
     a->http_status = head->status;
     a->in_events =
@@ -232,7 +222,7 @@ static void take_head(struct attempt *a) {
     a->content_type = arena_copy(arena, span_head(type, IDENTIFIER_MAX));
     a->request_id = text_is_identifier(id) ? arena_copy(arena, id) : SPAN_NONE;
     upstream_headers_add_reply(&a->headers, head);
-    queue_note_head(a, head);
+    fleet_note_head(a, head);
     if (head->status >= 400) {
         a->error.retry_after_ms = retry_after_ms(head, clock_system_us() / 1000000);
         a->error.forbids_retry = span_is_nocase(http_header(head, "x-should-retry"), "false");
@@ -338,7 +328,7 @@ bool attempt_failed_by_caller(const struct attempt *a) {
     case ERROR_QUOTA:
         return a->model->upstream->forward_auth;
     case ERROR_NOT_FOUND:
-        return !a->model->name || a->call->facts.pins.any;
+        return !a->model->name || a->call->request.facts.pins.any;
     default:
         return false;
     }
@@ -353,6 +343,11 @@ struct usage attempt_usage(const struct attempt *a) {
     return reply_usage(&a->reply, a->input_tokens);
 }
 
+struct span attempt_served_model(const struct attempt *a) {
+    struct span name = call_keep_text(a->call, a->reply.model, IDENTIFIER_MAX);
+    return text_is_identifier(name) ? name : SPAN_NONE;
+}
+
 struct cost attempt_cost(const struct attempt *a) {
     const struct call *call = a->call;
     struct usage usage = attempt_usage(a);
@@ -361,16 +356,16 @@ struct cost attempt_cost(const struct attempt *a) {
     struct billing billing = a->reply.billing;
     /* An answer that was cut short may not have told how it was served, or what its tools did. */
     if (usage.estimated && a->target.candidate) {
-        const struct service *asked = &call->facts.extras.service;
+        const struct service *asked = &call->request.facts.extras.service;
         billing.service.tier =
             billing.service.tier > SERVICE_STANDARD ? billing.service.tier : asked->tier;
         billing.service.is_fast |= asked->is_fast;
     } else if (!billing.service.tier && a->target.candidate) {
-        billing.service.tier = call->facts.extras.service.tier;
+        billing.service.tier = call->request.facts.extras.service.tier;
         billing.lacks_a_part |= billing.service.tier > SERVICE_STANDARD;
     }
     return cost_of_reply(call->config, a->model, a->reply.model, &billing, &usage,
-                         request_id_unix_us(call->trace.id) / 1000000);
+                         call_unix_s(call));
 }
 
 /* These come from checks that a provider makes before its model runs. */
@@ -382,7 +377,7 @@ static bool was_turned_away(const struct attempt *a) {
 }
 
 bool attempt_may_have_acted(const struct attempt *a) {
-    return a->call->facts.hosted_tools && a->fetch.wrote_any && !was_turned_away(a);
+    return a->call->request.facts.hosted_tools && a->fetch.wrote_any && !was_turned_away(a);
 }
 
 const char *attempt_outcome_name(const struct attempt *a) {

@@ -1,32 +1,14 @@
 /* attempt.h: one request to one model, and the reading of its answer. Loop thread only.
  * Belongs to its call, whose task it wakes and whose body it borrows until the request is written.
- * It records what happened and decides nothing: the driver does. */
+ * It records what happened and decides nothing: dispatch and the driver do. */
 #pragma once
 #include "call/attempts/outgoing.h"
 #include "call/attempts/pipeline.h"
-#include "call/attempts/plan.h"
-#include "core/api/provider_error.h"
 #include "core/trace/meter.h"
 #include "lib/net/http/fetch.h"
 #include "services/runtime/worker.h"
 
 struct call;
-
-enum outcome {
-    OUTCOME_OPEN,
-    OUTCOME_OK,
-    OUTCOME_UNREACHABLE, /* nothing was written */
-    OUTCOME_REFUSED,     /* the upstream reported an error */
-    OUTCOME_BROKEN,
-    /* The rest are the driver's doing. */
-    OUTCOME_TRUNCATED,
-    OUTCOME_TIMEOUT,
-    OUTCOME_STALLED,
-    OUTCOME_CANCELLED,
-    OUTCOME_LOST,     /* a hedge */
-    OUTCOME_REJECTED, /* whole, but it failed the accept checks */
-    OUTCOME_COUNT
-};
 
 /* An upstream's own error. The text is in the call's arena. */
 struct upstream_error {
@@ -54,7 +36,7 @@ struct attempt {
     struct buf issued; /* what `reply.issued` lists, until affinity has taken it */
     struct buf held;   /* events before commit, or the whole body */
 
-    struct call *call;
+    const struct call *call;
     const struct model *model;
     struct target target;
     enum api api;         /* the upstream's codec */
@@ -62,7 +44,7 @@ struct attempt {
     struct max_cost max_cost;
     unsigned edits;  /* the EDIT_BITs of its request */
     uint64_t prefix; /* a hash of how its prompt opens, where cache reads count toward no limit */
-    size_t record;   /* its place among the trace's attempts */
+    size_t record;   /* its place among the call's records */
     struct outgoing *outgoing; /* until it is written */
     int http_status;
     struct buf headers; /* lines to pass on to the client */
@@ -73,8 +55,8 @@ struct attempt {
     struct upstream_error error;
 };
 
-/* Takes the request and the target's pass. NULL without memory, or room in the trace. */
-struct attempt *attempt_new(struct call *call, const struct target *target,
+/* Takes the request and the target's permit. NULL without memory, or room for its record. */
+struct attempt *attempt_new(const struct call *call, const struct target *target,
                             struct outgoing *outgoing);
 /* Takes in all that has arrived. Does nothing once the attempt has ended. */
 void attempt_advance(struct attempt *attempt);
@@ -96,6 +78,8 @@ bool attempt_met_idle_close(const struct attempt *attempt);
 bool attempt_failed_by_caller(const struct attempt *attempt);
 /* What the provider will bill for, with estimates; unknown counts if it did no work. */
 struct usage attempt_usage(const struct attempt *attempt);
+/* The model that the reply names, in the call's arena; or absent. */
+struct span attempt_served_model(const struct attempt *attempt);
 struct cost attempt_cost(const struct attempt *attempt);
 /* Whether a hosted tool may have run, so that the request must not be sent again. */
 bool attempt_may_have_acted(const struct attempt *attempt);

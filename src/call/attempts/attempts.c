@@ -1,449 +1,329 @@
-#include "call/attempts/attempts.h"
-
-#include "call/attempts/queue.h"
+#include "call/attempts/fleet.h"
+#include "call/attempts/hints.h"
 #include "call/item.h"
 #include "call/response/deliver.h"
 #include "call/response/relay.h"
-#include "core/policy/routing/retry.h"
 #include "lib/base/memory.h"
 
-enum {
-    HEDGE_ASKS_AGAIN_MS = 250, /* after the retry budget or a full upstream has refused one */
-    PROBE_MS = 60000,
+enum { PROBE_MS = 60000, STATUS_EVERY_MS = 1000 };
+
+/* What has come of the events of one wake-up. */
+struct turn {
+    const struct call *call;
+    int64_t now;
+    bool has_won, has_given_up;
+    struct action give_up;
+    const struct model *first_ineligible; /* with `why` */
+    struct ineligible why;
 };
 
-static bool find_backup(struct call *call, int64_t now, struct target *backup) {
-    return plan_next_model(call, REASON_HEDGE, now, backup) ||
-           plan_same_model(call,
-                           call->open_attempts[call->open_attempt_count - 1]->target.candidate,
-                           REASON_HEDGE, now, backup);
+static struct attempts *own(const struct call *call) {
+    return OWN(call, attempts);
 }
 
-static void schedule_hedge(struct call *call, int64_t now) {
-    const struct attempt *newest = call->open_attempts[call->open_attempt_count - 1];
-    struct target backup;
-    call->plan.hedge_at = NEVER;
-    if ((call->plan.count == 1 && newest->model->upstream->replica_count == 1) ||
-        call->facts.hosted_tools || call->counting ||
-        call->open_attempt_count == OPEN_ATTEMPTS_MAX || !find_backup(call, now, &backup))
-        return;
-    struct hedge_facts facts = {.start_time = call->start_time,
-                                .started_at = newest->started_at,
-                                .streams = newest->streams,
-                                .high_risk = span_is(call->trace.risk, level_names[LEVEL_HIGH]),
-                                .is_probe = newest->target.reason == REASON_PROBE,
-                                .usual_wait = newest->target.candidate->usual_wait,
-                                .backup_wait = backup.candidate->usual_wait};
-    call->plan.hedge_at = hedge_at(&call->budget, &facts);
-}
-
-static void pass_over(const struct target *target, const struct ineligible *ineligible) {
-    struct candidate *candidate = target->candidate;
-    if (ineligible->code == CODE_COST_BUDGET_EXCEEDED && target->reason == REASON_HEDGE) {
-        candidate->too_dear_to_hedge = true; /* the money comes back if the other attempt fails */
-    } else {
-        candidate->passed_over = !candidate->tried;
-        candidate->barred = UINT64_MAX;
-    }
-}
-
-static void announce(struct call *call, const struct target *target) {
-    if (target->reason != REASON_FIRST && target->reason != REASON_PROBE)
-        deliver_status(call, call->attempt && call->attempt->model == target->model ? "retrying"
-                                                                                    : "switching");
-    else if (call->phase == PHASE_AWAIT)
-        deliver_status(call, "waiting");
-}
-
-/* For a target that admission has let through. Takes its pass. */
-static struct attempt *launch(struct call *call, struct target *target,
-                              struct ineligible *ineligible) {
-    struct outgoing *outgoing = outgoing_new(call, target, ineligible);
-    struct attempt *attempt = outgoing ? attempt_new(call, target, outgoing) : NULL;
-    if (outgoing)
-        target->permit = NULL;
-    if (outgoing && !attempt)
-        *ineligible = (struct ineligible){CODE_OVERLOADED, {"pacer is out of memory"}};
-    if (!attempt) {
-        queue_leave(target);
-        pass_over(target, ineligible);
-        return NULL;
-    }
-    plan_note_asked(call, target);
-    item_note_sent(call, attempt->started_at);
-    call->plan.waiting.was_refused = false;
-    if (!call->admitted_at)
-        call->admitted_at =
-            call->prepared_at ? attempt->started_at : (call->prepared_at = attempt->started_at);
-    announce(call, target);
-    loop_post(call->worker->loop, &call->task);
-    return attempt;
-}
-
-static bool enter(struct call *call, struct attempt *attempt, int64_t now) {
-    if (!attempt)
-        return false;
-    call->open_attempts[call->open_attempt_count++] = attempt;
-    schedule_hedge(call, now);
-    return true;
-}
-
-/* Starts an attempt, or queues for one. */
-static bool begin(struct call *call, struct target *target, struct ineligible *ineligible,
-                  int64_t now) {
-    if (queue_try(call, target, now))
-        return enter(call, launch(call, target, ineligible), now);
-    struct outgoing *trial =
-        outgoing_new(call, target, ineligible); /* or the wait would be for nothing */
-    outgoing_free(trial);
-    if (!trial) {
-        pass_over(target, ineligible);
-        return false;
-    }
-    if (!call->prepared_at)
-        call->prepared_at = now;
-    if (queue_join(call, target, now))
-        return true;
-    target->candidate->barred = UINT64_MAX;
-    return false;
-}
-
-static bool begin_next_model(struct call *call, enum reason reason, int64_t now) {
-    struct target target;
-    struct ineligible ineligible;
-    while (plan_next_model(call, reason, now, &target))
-        if (begin(call, &target, &ineligible, now))
-            return true;
-    return false;
-}
-
-/* An attempt at the first model that has not been asked and has room now. */
-static struct attempt *launch_without_waiting(struct call *call, enum reason reason, int64_t now) {
-    struct target target;
-    struct ineligible ineligible;
-    struct attempt *attempt = NULL;
-    for (size_t i = 0; !attempt && i < call->plan.count; i++) {
-        struct candidate *candidate = &call->plan.candidates[i];
-        if (!candidate->tried && plan_same_model(call, candidate, reason, now, &target) &&
-            queue_try(call, &target, now))
-            attempt = launch(call, &target, &ineligible);
-    }
-    return attempt;
-}
-
-bool attempts_start(struct call *call, int64_t now) {
-    struct target first;
-    struct ineligible ineligible;
-    if (!plan_make(call, now, &first))
-        return false;
-    item_await_sending(call);
-    call->trace.in_flight = call->state->upstreams[first.model->upstream->index]->in_flight;
-    call->trace.queue_depth = admission_queued(call->state->admissions[first.model->index]);
-    if (begin(call, &first, &ineligible, now) ||
-        begin_next_model(call, call->plan.waiting.was_refused ? REASON_SPILL : REASON_FIRST, now)) {
-        state_earn_retries(call->state, now);
-        return true;
-    }
-    if (call->plan.waiting.was_refused)
-        attempts_explain(call);
-    else
-        explain_ineligible(call, first.model, &ineligible);
-    return false;
-}
-
-static void follow_queue(struct call *call, int64_t now) {
-    struct target *target = &call->plan.waiting.target, moved;
-    struct ineligible ineligible;
-    enum queue_news news = queue_poll(call, now);
-    if (news == QUEUE_TOO_SLOW &&
-        enter(call, launch_without_waiting(call, REASON_SPILL, now), now)) {
-        queue_leave(target);
-    } else if (news == QUEUE_HOPELESS) {
-        queue_leave(target);
-        target->candidate->barred = UINT64_MAX;
-        begin_next_model(call, REASON_SPILL, now);
-    } else if (news == QUEUE_GRANTED) {
-        /* A replica that died meanwhile has the most room of all. */
-        bool moves = plan_avoid_down_replica(call, target, now);
-        if (moves)
-            queue_leave(target);
-        moved = *target;
-        target->permit = NULL;
-        if (!(moves ? begin(call, &moved, &ineligible, now)
-                    : enter(call, launch(call, &moved, &ineligible), now)))
-            begin_next_model(call, REASON_FAILOVER, now);
-    }
-}
-
-static void start_hedge(struct call *call, int64_t now) {
-    struct target backup;
-    struct ineligible ineligible;
-    call->plan.hedge_at = NEVER;
-    for (bool paid = false; find_backup(call, now, &backup);) {
-        if (!queue_try(call, &backup, now) ||
-            !(paid = paid || state_spend_retry(call->state, now))) {
-            queue_leave(&backup);
-            call->plan.hedge_at = clock_after_ms(now, HEDGE_ASKS_AGAIN_MS);
-            return;
-        }
-        if (enter(call, launch(call, &backup, &ineligible), now))
-            return;
-    }
-}
-
-static bool is_refused_for(const struct attempt *attempt, enum error_class class) {
-    return attempt->outcome == OUTCOME_REFUSED && attempt->error.class == class;
-}
-
-static bool is_final_refusal(const struct attempt *attempt) {
-    return attempt->outcome == OUTCOME_REFUSED && error_class_is_final(attempt->error.class);
-}
-
-static bool is_worth_repeating(const struct attempt *failed) {
-    if (failed->outcome == OUTCOME_REFUSED)
-        return !error_class_is_permanent(failed->error.class) && !failed->error.forbids_retry;
-    return failed->outcome != OUTCOME_REJECTED;
-}
-
-/* Rules out what this failure shows to be pointless. */
-static void narrow_plan(struct call *call, const struct attempt *failed) {
-    if (failed->outcome == OUTCOME_TIMEOUT || failed->outcome == OUTCOME_STALLED)
-        failed->target.candidate->barred |= UINT64_C(1) << failed->target.replica;
-    if (!is_worth_repeating(failed))
-        failed->target.candidate->barred = UINT64_MAX;
-    int64_t context = failed->model->context_tokens;
-    for (size_t i = 0; i < call->plan.count; i++) {
-        struct candidate *other = &call->plan.candidates[i];
-        /* Bytes, not tokens, are what a 413 is about. */
-        bool is_no_longer = failed->error.status != 413 && context != NONE &&
-                            other->model->context_tokens != NONE &&
-                            other->model->context_tokens <= context;
-        /* A backup's refusal is final for all but the model that was asked before it. */
-        bool is_still_asked =
-            call->open_attempt_count && call->open_attempts[0]->target.candidate == other;
-        if ((is_final_refusal(failed) && !is_still_asked) || attempt_may_have_acted(failed) ||
-            (is_refused_for(failed, ERROR_TOO_LONG) && is_no_longer))
-            other->barred = UINT64_MAX;
-    }
-}
-
-static bool schedule_retry(struct call *call, const struct attempt *failed, int64_t now) {
-    struct plan *plan = &call->plan;
-    struct candidate *candidate = failed->target.candidate;
-    struct target other;
-    if (!plan_same_model(call, candidate, REASON_RETRY, now, &plan->retry))
-        return false;
-    bool has_other_model = plan_next_model(call, REASON_FAILOVER, now, &other);
-    if (has_other_model && candidate->health_status == HEALTH_DOWN)
-        return false;
-    struct retry_facts facts = {.start_time = call->start_time,
-                                .now = now,
-                                .streams = failed->streams,
-                                .retries = plan->retries,
-                                .retry_after = failed->error.retry_after_ms == NONE
-                                                   ? NONE
-                                                   : failed->error.retry_after_ms * NS_PER_MS,
-                                .usual_wait = candidate->usual_wait,
-                                .needs_no_pause = !(candidate->tried >> plan->retry.replica & 1) ||
-                                                  attempt_met_idle_close(failed),
-                                .has_other_model = has_other_model,
-                                .jitter = random_unit(&call->worker->random)};
-    int64_t at = retry_at(&call->budget, &facts);
-    if (at == NEVER || (plan->out_of_retry_budget = !state_spend_retry(call->state, now)))
-        return false;
-    plan->retries++;
-    plan->retry_at = at;
-    return true;
-}
-
-static void start_retry(struct call *call, int64_t now) {
-    struct ineligible ineligible;
-    call->plan.retry_at = 0;
-    if (!begin(call, &call->plan.retry, &ineligible, now))
-        begin_next_model(call, REASON_FAILOVER, now);
+static void adopt(const struct call *call, struct attempt *attempt) {
+    if (call->attempt != attempt)
+        attempt_free(call->attempt);
+    *OWN(call, attempt) = attempt;
 }
 
 void attempts_retire(struct attempt *attempt) {
-    settle_attempt(attempt);
+    record_close(attempt);
     learn_end(attempt);
 }
 
-/* No retry is spent, as the request differs and the first one cost nothing. */
-static bool schedule_resend(struct call *call, const struct attempt *failed, int64_t now) {
-    if (call->open_attempt_count || !resend_prepare(call, failed))
+/* It ran into a cap that is lower for what other attempts at the answer have cost. */
+static bool was_cut_by_waste(const struct call *call, const struct attempt *attempt) {
+    if (!attempt->max_cost.is_capped || attempt->reply.finish != FINISH_LENGTH)
         return false;
-    call->plan.retry = failed->target;
-    call->plan.retry.reason = REASON_RETRY;
-    call->plan.retry.replicas = UINT64_C(1) << failed->target.replica;
-    call->plan.retry_at = now;
-    return true;
-}
-
-void attempts_reopen(struct call *call, int64_t now) {
-    const struct attempt *failed = call->attempt;
-    bool escalates = failed->outcome == OUTCOME_REJECTED;
-    call->plan.hedge_at = NEVER;
-    failed->target.candidate->was_rejected |= escalates;
-    if (schedule_resend(call, failed, now))
-        return;
-    narrow_plan(call, failed);
-    if (call->open_attempt_count)
-        schedule_hedge(call, now);
-    else if (!schedule_retry(call, failed, now))
-        begin_next_model(call, escalates ? REASON_ESCALATION : REASON_FAILOVER, now);
-}
-
-bool attempts_resume(struct call *call, int64_t now) {
-    struct attempt *broken = call->attempt;
-    struct target same;
-    struct ineligible ineligible;
-    if (!pipeline_can_resume(&broken->pipeline))
-        return false;
-    narrow_plan(call, broken);
-    struct attempt *next = launch_without_waiting(call, REASON_RESUME, now);
-    if (!next && call->plan.retries++ < call->budget.max_retries &&
-        plan_same_model(call, broken->target.candidate, REASON_RESUME, now, &same) &&
-        state_spend_retry(call->state, now) && queue_try(call, &same, now))
-        next = launch(call, &same, &ineligible);
-    if (!next)
-        return false;
-    plan_mark_degraded(call, next);
-    pipeline_resume(next, broken);
-    call_adopt(call, next);
-    return true;
-}
-
-static struct attempt *withdraw(struct call *call, size_t index) {
-    struct attempt *attempt = call->open_attempts[index];
-    for (call->open_attempt_count--; index < call->open_attempt_count; index++)
-        call->open_attempts[index] = call->open_attempts[index + 1];
-    return attempt;
-}
-
-static void dismiss(struct attempt *attempt, enum outcome outcome) {
-    attempt_end(attempt, outcome);
-    attempts_retire(attempt);
-    attempt_free(attempt);
-}
-
-static struct attempt *commit_to(struct call *call, size_t index) {
-    struct attempt *winner = withdraw(call, index);
-    while (call->open_attempt_count) {
-        struct attempt *loser = withdraw(call, 0);
-        loser->was_overtaken = loser->started_at < winner->started_at;
-        if (!loser->was_overtaken) /* it had no fair chance, so it may still be escalated to */
-            loser->target.candidate->tried &= ~(UINT64_C(1) << loser->target.replica);
-        if (loser->target.reason == REASON_PROBE && loser->streams && loser->fetch.written_at &&
-            loser->outcome == OUTCOME_OPEN) {
-            settle_attempt(loser);
-            call->probe = loser;
-        } else {
-            dismiss(loser, OUTCOME_LOST);
-        }
-    }
-    call->plan.hedge_at = NEVER;
-    plan_mark_degraded(call, winner);
-    call_adopt(call, winner);
-    learn_first_content(winner);
-    return winner;
-}
-
-static void drop_failed(struct call *call, size_t index, int64_t now) {
-    struct attempt *failed = withdraw(call, index);
-    attempts_retire(failed);
-    /* A backup must not be a way around the refusal of the model that was asked first. */
-    if (is_final_refusal(failed) && index == 0)
-        while (call->open_attempt_count)
-            dismiss(withdraw(call, 0), OUTCOME_CANCELLED);
-    call_adopt(call, failed);
-    attempts_reopen(call, now);
-}
-
-/* Under `accept`, a backup wins only with an answer that has passed. Until then the preferred model
- * goes on. */
-static bool wins(struct call *call, size_t index) {
-    struct attempt *open_attempt = call->open_attempts[index];
-    if (!attempt_is_ready(open_attempt))
-        return false;
-    return index == 0 || !call->budget.accept ||
-           (open_attempt->outcome == OUTCOME_OK && relay_judge(open_attempt));
-}
-
-bool attempts_has_content(const struct call *call) {
-    for (size_t i = 0; i < call->open_attempt_count; i++)
-        if (call->open_attempts[i]->content_at)
+    for (size_t i = call->records.subrequests; i < call->records.count; i++)
+        if (i != attempt->record && call->records.at[i].cost.usd > 0)
             return true;
     return false;
 }
 
-struct attempt *attempts_advance(struct call *call) {
-    for (size_t i = 0; i < call->open_attempt_count; i++) {
-        attempt_advance(call->open_attempts[i]);
-        if (wins(call, i))
-            return commit_to(call, i);
-    }
-    int64_t now = clock_now();
-    for (size_t i = call->open_attempt_count; i--;) {
-        struct attempt *open_attempt = call->open_attempts[i];
-        if (now >= clock_after_ms(open_attempt->started_at, call->budget.max_attempt_ms))
-            attempt_end(open_attempt, OUTCOME_TIMEOUT);
-        if (open_attempt->outcome != OUTCOME_OPEN)
-            drop_failed(call, i, now);
-    }
-    if (call->plan.retry_at && now >= call->plan.retry_at)
-        start_retry(call, now);
-    if (call->plan.waiting.target.permit)
-        follow_queue(call, now);
-    if (attempts_has_content(call))
-        call->plan.hedge_at = NEVER;
-    if (now >= call->plan.hedge_at)
-        start_hedge(call, now);
-    if (call->open_attempt_count &&
-        attempt_is_ready(call->open_attempts[0])) /* those before it have failed */
-        loop_post(call->worker->loop, &call->task);
-    return NULL;
+/* What the workflow's own max_cost_usd allows is no shortfall. What a run has left is. */
+static bool was_short_of_money(const struct call *call, const struct attempt *attempt) {
+    if (!call->rules.run_limits_cost)
+        return false;
+    CANDIDATE_EACH(other, &call->attempts.dispatch.candidates)
+        if (other->preference < attempt->target.candidate->preference && other->is_ineligible)
+            return true;
+    return attempt->max_cost.is_capped;
 }
 
-bool attempts_goes_on(const struct call *call) {
-    return call->open_attempt_count || call->plan.retry_at || call->plan.waiting.target.permit;
+void attempts_mark_degraded(const struct call *call) {
+    const struct attempt *attempt = call->attempt;
+    struct attempts *a = own(call);
+    if (!call->relay.committed) /* else the client has had part of an earlier attempt's answer */
+        a->degraded = 0;
+    if (route_is_failover(&a->dispatch.candidates, attempt->target.candidate))
+        a->degraded |= DEGRADED_BIT(DEGRADED_FAILOVER);
+    if (was_short_of_money(call, attempt) || was_cut_by_waste(call, attempt))
+        a->degraded |= DEGRADED_BIT(DEGRADED_COST);
 }
 
-void attempts_explain(struct call *call) {
-    struct waiting *waiting = &call->plan.waiting;
-    waiting->was_in_vain = waiting->was_refused || !call->attempt;
-    if (memory_lacked()) /* another candidate might have answered */
-        call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
-    else if (waiting->was_in_vain)
-        explain_queue(call, clock_now());
+static void note_sent(const struct call *call, const struct attempt *attempt) {
+    struct attempts *a = own(call);
+    enum reason reason = attempt->target.reason;
+    plan_note_asked(call, &attempt->target);
+    item_note_sent(call, attempt->started_at);
+    if (!a->admitted_at) {
+        a->admitted_at = attempt->started_at;
+        a->prepared_at = a->prepared_at ? a->prepared_at : a->admitted_at;
+        hints_hash_system_prompt(call, &a->system_prompt);
+    }
+    if (reason != REASON_FIRST && reason != REASON_PROBE)
+        deliver_status(call, call->attempt && call->attempt->model == attempt->model ? "retrying"
+                                                                                     : "switching");
+    else if (a->has_started)
+        deliver_status(call, "waiting");
+}
+
+/* Returns the event that answers ACTION_SEND or ACTION_ENQUEUE. Before it queues, the request is
+ * written for a trial, or the wait could be for nothing. */
+static struct dispatch_event launch(struct turn *turn, const struct action *action) {
+    const struct call *call = turn->call;
+    struct dispatch_event event = {EVENT_INELIGIBLE, .target = action->target};
+    struct ineligible why;
+    struct outgoing *outgoing = outgoing_new(call, &event.target, &why);
+    struct attempt *attempt = NULL;
+    if (!outgoing) {
+        permit_free(event.target.permit, NULL);
+    } else if (action->type == ACTION_ENQUEUE) {
+        outgoing_free(outgoing);
+        struct attempts *a = own(call);
+        a->prepared_at = a->prepared_at ? a->prepared_at : turn->now;
+        a->told_position = a->tell_at = 0;
+        event.type =
+            fleet_enqueue(call, &event.target, turn->now) ? EVENT_QUEUED : EVENT_QUEUE_FULL;
+    } else if ((attempt = attempt_new(call, &event.target, outgoing))) {
+        note_sent(call, attempt);
+        event =
+            (struct dispatch_event){EVENT_SENT, attempt, event.target, .streams = attempt->streams};
+    } else {
+        why = (struct ineligible){CODE_OVERLOADED, {"pacer is out of memory"}};
+    }
+    if (event.type != EVENT_INELIGIBLE) {
+        loop_post(call->worker->loop, call->task);
+        return event;
+    }
+    event.is_too_dear = why.code == CODE_COST_BUDGET_EXCEEDED;
+    if (!turn->first_ineligible) {
+        turn->first_ineligible = event.target.model;
+        turn->why = why;
+    }
+    return event;
+}
+
+/* Retires it, and makes it the call's latest. */
+static struct dispatch_event failure_of(const struct call *call, struct attempt *failed) {
+    const struct upstream_error *error = &failed->error;
+    bool has_won = failed == call->attempt;
+    bool is_alone = has_won || call->attempts.dispatch.open_count == 1;
+    if (!has_won)
+        attempts_retire(failed);
+    adopt(call, failed);
+    return (struct dispatch_event){
+        EVENT_FAILED, failed,
+        .failure = {failed->outcome, error->class, error->status, error->retry_after_ms,
+                    error->forbids_retry, .met_idle_close = attempt_met_idle_close(failed),
+                    .may_have_acted = attempt_may_have_acted(failed),
+                    .can_resend = is_alone && resend_prepare(call, failed),
+                    .was_relayed = call->relay.committed,
+                    .can_resume = pipeline_can_resume(&failed->pipeline)}};
+}
+
+static void cancel(const struct call *call, const struct action *action, bool is_abort) {
+    struct attempt *loser = action->attempt;
+    loser->was_overtaken = action->was_overtaken;
+    if (action->outcome == OUTCOME_LOST && loser->target.reason == REASON_PROBE && loser->streams &&
+        loser->fetch.written_at && loser->outcome == OUTCOME_OPEN) {
+        record_close(loser);
+        own(call)->probe = loser;
+        return;
+    }
+    attempt_end(loser, action->outcome);
+    attempts_retire(loser);
+    if (is_abort) /* the trace describes the newest */
+        adopt(call, loser);
     else
+        attempt_free(loser);
+}
+
+static void commit(const struct call *call, struct attempt *winner) {
+    if (winner->target.reason == REASON_RESUME)
+        pipeline_resume(winner, call->attempt);
+    adopt(call, winner);
+    attempts_mark_degraded(call);
+    learn_first_content(winner);
+}
+
+static void tell(struct turn *turn, struct dispatch_event event) {
+    const struct call *call = turn->call;
+    struct fleet fleet = fleet_of(call);
+    struct actions actions;
+    int64_t at =
+        event.type == EVENT_SENT ? ((struct attempt *)event.attempt)->started_at : turn->now;
+    own(call)->due = dispatch_step(&own(call)->dispatch, &event, &fleet, at, &actions);
+    for (const struct action *action = actions.at; action < actions.at + actions.count; action++) {
+        switch (action->type) {
+        case ACTION_SEND:
+        case ACTION_ENQUEUE:
+            tell(turn, launch(turn, action));
+            break;
+        case ACTION_RELEASE:
+            permit_free(action->target.permit, NULL);
+            break;
+        case ACTION_TIME_OUT:
+            attempt_end(action->attempt, OUTCOME_TIMEOUT);
+            tell(turn, failure_of(call, action->attempt));
+            break;
+        case ACTION_CANCEL:
+            cancel(call, action, event.type == EVENT_ABORT);
+            break;
+        case ACTION_COMMIT:
+            commit(call, action->attempt);
+            turn->has_won = true;
+            break;
+        case ACTION_GIVE_UP:
+            turn->has_given_up = true;
+            turn->give_up = *action;
+            break;
+        }
+    }
+}
+
+static void begin_turn(struct turn *turn, const struct call *call, int64_t now) {
+    turn->call = call;
+    turn->now = now;
+    turn->has_won = turn->has_given_up = false;
+    turn->first_ineligible = NULL;
+}
+
+static void explain(const struct turn *turn) {
+    const struct call *call = turn->call;
+    struct attempts *a = own(call);
+    if (turn->give_up.why == GIVE_UP_LATE) {
+        attempts_end(call, OUTCOME_TIMEOUT);
+        explain_limit(call, turn->give_up.limit, turn->now);
+    } else if (turn->give_up.why == GIVE_UP_HOPELESS) {
+        explain_hopeless(call, turn->give_up.least_wait, turn->now);
+    } else if (call->relay.committed) {
         explain_attempt(call, call->attempt);
+    } else if (!a->dispatch.queue.was_refused && !call->attempt && turn->first_ineligible) {
+        explain_ineligible(call, turn->first_ineligible, &turn->why);
+    } else {
+        a->ended_in_queue = a->dispatch.queue.was_refused || !call->attempt;
+        if (memory_lacked()) /* another candidate might have answered */
+            call_lack_memory(call);
+        else if (a->ended_in_queue)
+            explain_queue(call, turn->now);
+        else
+            explain_attempt(call, call->attempt);
+    }
 }
 
-int64_t attempts_due(const struct call *call) {
-    if (call->plan.retry_at)
-        return call->plan.retry_at;
-    if (call->plan.waiting.target.permit)
-        return call->plan.waiting.due;
-    return MIN(call->plan.hedge_at,
-               clock_after_ms(call->open_attempts[0]->started_at, call->budget.max_attempt_ms));
+static enum attempts_news end_turn(struct turn *turn) {
+    while (turn->call->attempts.due <= turn->now)
+        tell(turn, (struct dispatch_event){.type = EVENT_TIMER});
+    if (turn->has_given_up)
+        explain(turn);
+    return turn->has_given_up ? ATTEMPTS_FAILED : turn->has_won ? ATTEMPTS_WON : ATTEMPTS_WAIT;
 }
 
-void attempts_end(struct call *call, enum outcome outcome) {
-    call->plan.waiting.was_in_vain = call->plan.waiting.target.permit != NULL;
-    queue_leave(&call->plan.waiting.target);
-    while (call->open_attempt_count > 1)
-        dismiss(withdraw(call, 0), outcome);
-    if (call->open_attempt_count)
-        call_adopt(call, withdraw(call, 0));
+bool attempts_start(const struct call *call, int64_t now) {
+    struct attempts *a = own(call);
+    struct dispatch *d = &a->dispatch;
+    struct turn turn;
+    begin_turn(&turn, call, now);
+    if (!plan_make(call, d))
+        return false;
+    tell(&turn, (struct dispatch_event){.type = EVENT_BEGIN});
+    if (d->next.at) {
+        const struct model *first = d->next.target.model;
+        item_await_sending(call);
+        a->in_flight = call->state->upstreams[first->upstream->index]->in_flight;
+        a->queue_depth = admission_queued(call->state->admissions[first->index]);
+    }
+    while (!turn.has_given_up && !d->open_count && !d->queue.waits)
+        tell(&turn, (struct dispatch_event){.type = EVENT_TIMER});
+    if (turn.has_given_up)
+        explain(&turn);
+    else
+        state_earn_retries(call->state, now);
+    return a->has_started = !turn.has_given_up;
+}
+
+/* Returns when to tell it again. */
+static int64_t tell_position(const struct call *call, int64_t now) {
+    struct attempts *a = own(call);
+    int64_t position = a->dispatch.queue.forecast.position;
+    if (!call->caller.wants_status || !a->dispatch.queue.waits || !a->dispatch.queue.has_forecast)
+        return NEVER;
+    if (now >= a->tell_at) {
+        if (position != a->told_position)
+            deliver_queued(call, position);
+        a->told_position = position;
+        a->tell_at = clock_after_ms(now, STATUS_EVERY_MS);
+    }
+    return a->tell_at;
+}
+
+enum attempts_news attempts_advance(const struct call *call, int64_t *due) {
+    const struct dispatch *d = &call->attempts.dispatch;
+    struct turn turn;
+    begin_turn(&turn, call, 0);
+    /* An answer in hand beats a timer that is due in the same tick. */
+    for (size_t i = 0; i < d->open_count; i++) {
+        struct attempt *one = d->open[i].attempt;
+        attempt_advance(one);
+        if (attempt_is_ready(one))
+            tell(&turn, (struct dispatch_event){EVENT_READY, one, .has_content = one->content_at,
+                                                .passed_accept = i && call->budget.accept &&
+                                                                 one->outcome == OUTCOME_OK &&
+                                                                 relay_judge(one)});
+    }
+    if (turn.has_won)
+        return ATTEMPTS_WON;
+    turn.now = clock_now();
+    for (size_t i = d->open_count; i-- && d->open_count;)
+        if (((struct attempt *)d->open[i].attempt)->outcome != OUTCOME_OPEN)
+            tell(&turn, failure_of(call, d->open[i].attempt));
+    struct permit_news news = {.ask_again_at = NEVER};
+    if (d->queue.waits) {
+        news = permit_poll(d->queue.target.permit, turn.now);
+        tell(&turn, (struct dispatch_event){
+                        news.granted ? EVENT_GRANTED : EVENT_FORECAST, .forecast = news.forecast,
+                        .replica = news.granted ? d->queue.target.permit->entry.replica : 0});
+    }
+    enum attempts_news result = end_turn(&turn);
+    *due = MIN(call->attempts.due, d->queue.waits ? news.ask_again_at : NEVER);
+    int64_t tell_at = tell_position(call, turn.now);
+    *due = MIN(*due, tell_at);
+    return result;
+}
+
+enum attempts_news attempts_recover(const struct call *call, int64_t now) {
+    struct turn turn;
+    begin_turn(&turn, call, now);
+    tell(&turn, failure_of(call, call->attempt));
+    return end_turn(&turn);
+}
+
+void attempts_end(const struct call *call, enum outcome outcome) {
+    struct turn turn;
+    begin_turn(&turn, call, 0);
+    own(call)->ended_in_queue = call->attempts.dispatch.queue.waits;
+    tell(&turn, (struct dispatch_event){EVENT_ABORT, .failure.outcome = outcome});
     if (call->attempt && call->attempt->outcome == OUTCOME_OPEN) {
         attempt_end(call->attempt, outcome);
         attempts_retire(call->attempt);
     }
 }
 
-int64_t attempts_watch_probe(struct call *call) {
-    struct attempt *probe = call->probe;
-
+int64_t attempts_watch_probe(const struct call *call) {
+    struct attempt *probe = call->attempts.probe;
     int64_t deadline = clock_after_ms(probe->started_at, MIN(call->budget.max_total_ms, PROBE_MS));
     attempt_advance(probe);
     if (attempt_is_ready(probe)) {
@@ -455,6 +335,6 @@ int64_t attempts_watch_probe(struct call *call) {
         learn_end(probe);
     }
     attempt_free(probe);
-    call->probe = NULL;
+    own(call)->probe = NULL;
     return NEVER;
 }

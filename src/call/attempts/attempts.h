@@ -1,33 +1,40 @@
-/* attempts.h: starts a call's attempts, and decides what follows each: a retry, another model, a
- * hedge, or the end. Private to gateway/. Loop thread only.
- * Attempts stay among the call's open attempts until one wins or fails, and is adopted by the call.
- */
+/* attempts.h: carries out dispatch's actions on sockets, and tells it what happens there.
+ * Loop thread only. Lives in its call, and owns the open attempts until the call adopts one. */
 #pragma once
-#include "call/call.h"
+#include "call/attempts/attempt.h"
+#include "call/attempts/plan.h"
+#include "core/api/prefix.h"
 
-/* Starts the first attempt, or queues for it. False, after call_fail, if no model can serve the
- * call. */
-MUST_USE bool attempts_start(struct call *call, int64_t now);
-/* Takes in what has arrived, and starts the retry or hedge that is due. Returns the attempt that
- * has won, or NULL. */
-struct attempt *attempts_advance(struct call *call);
-/* Whether a backup has begun an answer that must pass its checks before it wins. */
-bool attempts_has_content(const struct call *call);
-/* Whether an attempt is open or about to be. */
-bool attempts_goes_on(const struct call *call);
-/* If not: records why, with call_fail. */
-void attempts_explain(struct call *call);
-/* When attempts_advance has something to do even if nothing arrives. */
-int64_t attempts_due(const struct call *call);
+struct attempts {
+    struct dispatch dispatch;
+    int64_t due;           /* for EVENT_TIMER */
+    struct attempt *probe; /* it lost to a hedge, and is left to reach its first token */
+    bool has_started, ended_in_queue;
+    unsigned degraded;                /* DEGRADED_BITs of the call's attempt */
+    int64_t told_position, tell_at;   /* of the `queued` status */
+    int64_t prepared_at, admitted_at; /* 0 until then */
+    int64_t in_flight, queue_depth;   /* at its first choice, or NONE */
+    struct prefix_ends system_prompt; /* NONE unless that is long */
+};
 
-/* For a winner that failed before anything was sent: goes back to racing, if it can. */
-void attempts_reopen(struct call *call, int64_t now);
-/* For a winner that failed in mid-stream: makes another attempt the call's, if it can. */
-MUST_USE bool attempts_resume(struct call *call, int64_t now);
-/* Books a winner that has ended, and learns from it. */
+enum attempts_news { ATTEMPTS_WAIT, ATTEMPTS_WON, ATTEMPTS_FAILED /* after call_fail */ };
+
+/* Starts the first attempt, or queues for it. False, after call_fail, if no model can serve. */
+MUST_USE bool attempts_start(const struct call *call, int64_t now);
+/* Takes in what has arrived, and does what is due. With ATTEMPTS_WAIT, call it again by `*due`. */
+enum attempts_news attempts_advance(const struct call *call, int64_t *due);
+/* For a winner that has failed. ATTEMPTS_WON if another attempt continues its stream. */
+enum attempts_news attempts_recover(const struct call *call, int64_t now);
+/* Notes how the answer of the call's attempt falls short, by what is known of it so far. */
+void attempts_mark_degraded(const struct call *call);
+/* Records an attempt that has ended, and learns from it. */
 void attempts_retire(struct attempt *attempt);
 /* Ends all that is open. */
-void attempts_end(struct call *call, enum outcome outcome);
-
+void attempts_end(const struct call *call, enum outcome outcome);
 /* Follows the probe that lost. Returns when to be woken, or NEVER once there is none. */
-int64_t attempts_watch_probe(struct call *call);
+int64_t attempts_watch_probe(const struct call *call);
+
+/* learn.c: tells the model's health what an attempt shows. */
+void learn_first_content(struct attempt *attempt);
+void learn_end(struct attempt *attempt);
+void learn_subrequest(const struct attempt *attempt, bool had_its_time);

@@ -12,7 +12,7 @@ static bool steers_cache(const struct call *call) {
 /* Keyed, so that nobody can work out another tenant's, nor the provider a tenant's name. */
 static struct span keyed_name(const struct call *call, struct span purpose, struct span detail,
                               char text[DIGEST_HEX_SIZE], struct jedit *edit) {
-    const struct span fields[] = {purpose, call->trace.tenant, detail};
+    const struct span fields[] = {purpose, call->caller.tenant, detail};
     struct digest digest = {0};
     edit->text.failed |=
         !digest_keyed(commons_secret(call->state->commons), fields, COUNT(fields), &digest);
@@ -32,14 +32,14 @@ unsigned hints_add(const struct call *call, const struct model *model, enum api 
             keyed_name(call, SPAN("salt"), jnode_inner(jnode_get(body, "cache_salt")), text, edit);
         /* vLLM before August 2026 ignores that member on Messages, and says nothing. Its cache
          * matches from the first token on, so a tag in front parts two tenants as well. */
-        if (api == API_MESSAGES && !span_is(call->trace.tenant, "default"))
+        if (api == API_MESSAGES && !span_is(call->caller.tenant, "default"))
             memcpy(shape->tenant_tag, hints.salt.at, sizeof shape->tenant_tag - 1);
     } else if (steers_cache(call) && !(without & EDIT_BIT(EDIT_CACHE_KEY)) &&
                (kind == KIND_OPENAI || kind == KIND_AZURE) &&
                (api == API_CHAT || api == API_RESPONSES)) {
         uint64_t opening = prefix_opening(api, body);
         hints.cache_key =
-            keyed_name(call, call->trace.workflow,
+            keyed_name(call, call->caller.workflow_name,
                        (struct span){(const char *)&opening, sizeof opening}, text, edit);
     }
     return prefix_edit(body, &hints, edit);
@@ -56,13 +56,10 @@ static const struct digest *prompt_key(const struct digest *secret) {
     return &key;
 }
 
-void hints_note_system_prompt(struct call *call) {
-    if (call->body.len < PREFIX_SYSTEM_BYTES_MIN || call->trace.system_head != NONE)
+void hints_hash_system_prompt(const struct call *call, struct prefix_ends *ends) {
+    if (call->request.body.len < PREFIX_SYSTEM_BYTES_MIN)
         return;
     const struct digest *key = prompt_key(commons_secret(call->state->commons));
-    struct prefix_ends ends;
-    if (key && prefix_system_ends(call->api, call_request_json(call), key, &ends)) {
-        call->trace.system_head = ends.head;
-        call->trace.system_tail = ends.tail;
-    }
+    if (!key || !prefix_system_ends(call->api, call_request_json(call), key, ends))
+        *ends = (struct prefix_ends){NONE, NONE};
 }

@@ -1,4 +1,4 @@
-/* hints.h: what a request tells its upstream's prompt cache. Private to gateway/. Loop thread only.
+/* hints.h: what a request tells its upstream's prompt cache. Loop thread only.
  */
 #pragma once
 #include "call/call.h"
@@ -9,5 +9,5 @@
  * engine without its tenant's salt. */
 unsigned hints_add(const struct call *call, const struct model *model, enum api api,
                    struct request_shape *shape, const struct jnode *body, struct jedit *edit);
-/* Puts the hashes of a long system prompt in the trace. */
-void hints_note_system_prompt(struct call *call);
+/* Sets the keyed hashes of a long system prompt. */
+void hints_hash_system_prompt(const struct call *call, struct prefix_ends *ends);

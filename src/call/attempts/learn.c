@@ -1,12 +1,12 @@
 #include "call/call.h"
 #include "lib/base/log.h"
 
-/* After a rate limit that names no time, races keep away for this long. */
+/* After a rate limit that names no time, hedges keep away for this long. */
 enum { BUSY_MS = 1000, LONGEST_BUSY_MS = 60000 };
 
 static void note_sign(const struct attempt *attempt, enum sign sign, int64_t now) {
     const struct model *model = attempt->model;
-    int change = health_note_sign(plan_health(attempt->call, model), attempt->target.replica,
+    int change = health_note_sign(call_health(attempt->call, model), attempt->target.replica,
                                   &model->upstream->breaker, sign, attempt->started_at, now);
     if (change)
         log_line(change > 0 ? LOG_WARNING : LOG_INFO,
@@ -17,7 +17,7 @@ static void note_sign(const struct attempt *attempt, enum sign sign, int64_t now
 
 static void note_speed(const struct attempt *attempt, enum measure measure, int64_t sample,
                        int64_t now) {
-    health_note_speed(plan_health(attempt->call, attempt->model), attempt->call->plan.workload,
+    health_note_speed(call_health(attempt->call, attempt->model), attempt->call->plan.workload,
                       measure, sample, attempt->target.reason == REASON_PROBE, now);
 }
 
@@ -37,7 +37,7 @@ static void learn_success(const struct attempt *attempt) {
     const struct meter *meter = &attempt->meter;
     note_sign(attempt, SIGN_COMPLETED, attempt->ended_at);
     count_learn(attempt);
-    if (meter->chunks < 2 || call->trace.client_wait_us > 0 || attempt->pipeline.is_resuming)
+    if (meter->chunks < 2 || call->relay.client_wait_us > 0 || attempt->pipeline.is_resuming)
         return;
     struct usage usage = attempt_usage(attempt);
     int64_t tokens = reply_streamed_tokens(&attempt->reply, &usage);
@@ -51,17 +51,18 @@ static void learn_success(const struct attempt *attempt) {
 static bool had_its_chance(const struct attempt *attempt) {
     const struct call *call = attempt->call;
     const struct budget *budget = &call->budget;
-    int64_t limit_ms =
-        call->deadline_ms == NONE ? budget->max_total_ms : call->workflow->budget.max_total_ms;
+    int64_t limit_ms = call->caller.deadline_ms == NONE
+                           ? budget->max_total_ms
+                           : call->caller.workflow->budget.max_total_ms;
     limit_ms = tighter_limit(limit_ms, budget->max_attempt_ms);
     limit_ms = tighter_limit(limit_ms, attempt->streams ? budget->max_ttft_ms : NONE);
     return 2 * (attempt->ended_at - attempt->started_at) >= limit_ms * NS_PER_MS;
 }
 
 /* A caller's tight deadline brings a hedge forward, unless the model's own median holds it back. */
-static bool was_raced_fairly(const struct attempt *attempt) {
-    return attempt->call->deadline_ms == NONE || attempt->target.candidate->usual_wait != NONE ||
-           had_its_chance(attempt);
+static bool was_hedged_fairly(const struct attempt *attempt) {
+    return attempt->call->caller.deadline_ms == NONE ||
+           attempt->target.candidate->usual_wait != NONE || had_its_chance(attempt);
 }
 
 static bool counts_against_it(const struct attempt *attempt) {
@@ -82,7 +83,7 @@ static bool counts_against_it(const struct attempt *attempt) {
     case OUTCOME_TIMEOUT:
         return !attempt->content_at && had_its_chance(attempt);
     case OUTCOME_LOST:
-        return attempt->was_overtaken && was_raced_fairly(attempt);
+        return attempt->was_overtaken && was_hedged_fairly(attempt);
     default:
         return false;
     }
@@ -100,7 +101,7 @@ void learn_end(struct attempt *attempt) {
     const struct upstream_error *error = &attempt->error;
     if (error->class == ERROR_RATE_LIMIT || error->retry_after_ms != NONE)
         health_note_busy(
-            plan_health(attempt->call, attempt->model), attempt->target.replica,
+            call_health(attempt->call, attempt->model), attempt->target.replica,
             clock_after_ms(now, MIN(MAX(error->retry_after_ms, BUSY_MS), LONGEST_BUSY_MS)));
 }
 
@@ -114,7 +115,7 @@ void learn_subrequest(const struct attempt *attempt, bool had_its_time) {
         return;
     _Static_assert(REASON_EMBED - REASON_CLASSIFY < SUBREQUEST_KINDS, "each has a breaker");
     int change = health_note_subrequest(
-        plan_health(attempt->call, model), attempt->target.reason - REASON_CLASSIFY,
+        call_health(attempt->call, model), attempt->target.reason - REASON_CLASSIFY,
         &model->upstream->breaker, is_ok ? SIGN_COMPLETED : SIGN_FAILED, attempt->started_at,
         attempt->ended_at);
     if (change)

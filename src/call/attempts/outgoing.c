@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "call/attempts/hints.h"
-#include "call/stages/run_call.h"
+#include "call/stages/run.h"
 #include "core/api/answer/translate.h"
 #include "core/policy/budget/budget.h"
 #include "core/tokens/estimate.h"
@@ -20,51 +20,9 @@ void outgoing_free(struct outgoing *outgoing) {
     free(outgoing);
 }
 
-static enum api route_at(const struct call *call, const struct upstream *upstream) {
+enum api outgoing_api(const struct call *call, const struct upstream *upstream) {
     bool translates = call->api == API_CHAT && !(upstream->apis & API_BIT(API_CHAT));
     return translates ? API_MESSAGES : call->api;
-}
-
-static bool may_serve(const struct call *call, const struct model *model,
-                      struct ineligible *ineligible) {
-    const struct upstream *upstream = model->upstream;
-    if (!access_may_use(call, model, ineligible))
-        return false;
-    ineligible->code = CODE_INVALID_REQUEST;
-    if (!(upstream->apis & API_BIT(route_at(call, upstream))))
-        return FAIL(&ineligible->why, "its upstream \"%s\" does not serve /v1%s", upstream->name,
-                    api_paths[call->api]);
-    if (isnan(model->price.output) && call->api != API_EMBEDDINGS && reservation_counts_spend(call))
-        return FAIL(&ineligible->why, "its price has no output, which a limit on spend needs");
-    return true;
-}
-
-/* The catalogue may be out of date, so the provider is asked unless another model has room. */
-static bool has_room(const struct call *call, const struct model *model) {
-    int64_t input = call->facts.longest_input_tokens;
-    if (model->context_tokens == NONE || input <= model->context_tokens)
-        return true;
-    for (size_t i = 0; i < call->budget.model_count; i++) {
-        int64_t context = call->budget.models[i]->context_tokens;
-        if (context != NONE && input <= context &&
-            may_serve(call, call->budget.models[i], &(struct ineligible){0}))
-            return false;
-    }
-    return model->context_is_listed;
-}
-
-bool outgoing_may_fit(const struct call *call, const struct model *model,
-                      struct ineligible *ineligible) {
-    int64_t input = call->facts.longest_input_tokens;
-    if (!may_serve(call, model, ineligible))
-        return false;
-    if (call->counting || has_room(call, model))
-        return true;
-    ineligible->code = CODE_INPUT_TOO_LARGE;
-    return FAIL(&ineligible->why,
-                "the input is about %" PRId64 " tokens, over its context_tokens of %" PRId64
-                "; send less",
-                input, model->context_tokens);
 }
 
 static struct request_shape shape_for(const struct call *call, const struct model *model,
@@ -72,52 +30,54 @@ static struct request_shape shape_for(const struct call *call, const struct mode
     const struct budget *budget = &call->budget;
     unsigned without = resend_without(call, model);
     bool streams =
-        call->facts.stream || (call->trace.upstream_stream && !(without & EDIT_BIT(EDIT_STREAM)));
-    return (struct request_shape){
-        .kind = model->upstream->kind,
-        .model = model->name ? span_of(model->upstream_name) : SPAN_NONE,
-        .max_output_tokens = budget_output_cap(budget, model, &call->facts, api == API_MESSAGES,
-                                               model == call->requested_model),
-        .thinking = budget->thinking,
-        .abilities = model->abilities,
-        .without = without,
-        .past_is_edited = call->past_is_edited,
-        .instructions = span_of(budget->instructions),
-        .add_usage = streams && model->upstream->stream_usage,
-        .add_stream = streams && !call->facts.stream,
-        .counting = call->counting || call->compacts};
+        call->request.facts.stream || (call->streams && !(without & EDIT_BIT(EDIT_STREAM)));
+    return (struct request_shape){.kind = model->upstream->kind,
+                                  .model = model->name ? span_of(model->upstream_name) : SPAN_NONE,
+                                  .max_output_tokens = budget_output_cap(
+                                      budget, model, &call->request.facts, api == API_MESSAGES,
+                                      model == call->rules.requested_model),
+                                  .thinking = budget->thinking,
+                                  .abilities = model->abilities,
+                                  .without = without,
+                                  .past_is_edited = call->request.past_is_edited,
+                                  .instructions = span_of(budget->instructions),
+                                  .add_usage = streams && model->upstream->stream_usage,
+                                  .add_stream = streams && !call->request.facts.stream,
+                                  .counting = call->counting || call->compacts};
 }
 
 /* Lowers the shape's cap to what max_cost_usd still allows. */
 static bool afford(const struct call *call, const struct model *model, struct request_shape *shape,
-                   struct outgoing *options, struct ineligible *ineligible) {
+                   struct outgoing *draft, struct ineligible *ineligible) {
+    const struct dispatch *d = &call->attempts.dispatch;
     struct max_cost open[OPEN_ATTEMPTS_MAX];
-    for (size_t i = 0; i < call->open_attempt_count; i++)
-        open[i] = call->open_attempts[i]->max_cost;
-    struct remaining_cost remaining_cost = {.limit_usd = call->budget.max_cost_usd,
-                                            .spent_usd = settle_spent_usd(call),
-                                            .open = open,
-                                            .open_count = call->open_attempt_count,
-                                            .streams = options->streams && !call->budget.accept};
+    for (size_t i = 0; i < d->open_count; i++)
+        open[i] = ((const struct attempt *)d->open[i].attempt)->max_cost;
+    struct remaining_cost remaining = {.limit_usd = call->budget.max_cost_usd,
+                                       .spent_usd = records_spent_usd(call),
+                                       .open = open,
+                                       .open_count = d->open_count,
+                                       .streams = draft->streams && !call->budget.accept};
     int64_t wanted = tighter_limit(
-        tighter_limit(shape->max_output_tokens, budget_model_limit(model, &call->facts)),
-        call->facts.max_output_tokens);
+        tighter_limit(shape->max_output_tokens, budget_model_limit(model, &call->request.facts)),
+        call->request.facts.max_output_tokens);
     /* The model may write more than is listed, so the money holds only if that cap is sent. */
     bool rests_on_list = model->output_limit_is_listed && wanted != NONE &&
-                         shape->max_output_tokens == NONE && call->facts.max_output_tokens == NONE;
+                         shape->max_output_tokens == NONE &&
+                         call->request.facts.max_output_tokens == NONE;
     /* Some list their whole context, which the prompt shares. Its estimate may be a quarter low. */
-    int64_t room = model->context_tokens - options->input_tokens - options->input_tokens / 4;
+    int64_t room = model->context_tokens - draft->input_tokens - draft->input_tokens / 4;
     if (rests_on_list && room > 0 && wanted >= model->context_tokens)
         wanted = room;
-    bool is_runs = call->run && run_call_limits_cost(call);
+    bool is_runs = call->rules.run_limits_cost;
     if (is_runs && wanted == NONE) /* all that a run's money buys may be more than a model takes */
         wanted = RUN_UNCAPPED_TOKENS;
     struct purchase purchase = call_purchase(call, model);
-    purchase.input_tokens = options->input_tokens;
-    purchase.choices = call->api == API_EMBEDDINGS ? 0 : call->facts.choices;
+    purchase.input_tokens = draft->input_tokens;
+    purchase.choices = call->api == API_EMBEDDINGS ? 0 : call->request.facts.choices;
     purchase.cap = wanted;
-    if (call->counting || cost_fit(&remaining_cost, &model->price, &purchase, &options->max_cost)) {
-        if (purchase.cap != wanted || (rests_on_list && options->max_cost.output_usd > 0))
+    if (call->counting || cost_fit(&remaining, &model->price, &purchase, &draft->max_cost)) {
+        if (purchase.cap != wanted || (rests_on_list && draft->max_cost.output_usd > 0))
             shape->max_output_tokens = purchase.cap;
         return true;
     }
@@ -129,11 +89,11 @@ static bool afford(const struct call *call, const struct model *model, struct re
         return FAIL(&ineligible->why,
                     "its input alone costs about $%.6f, and run.max_cost_usd leaves this call "
                     "$%.6f; send less, or raise run.max_cost_usd",
-                    options->max_cost.input_usd, remaining_cost.limit_usd);
+                    draft->max_cost.input_usd, remaining.limit_usd);
     return FAIL(&ineligible->why,
                 "its input alone costs about $%.6f, which leaves no room for an answer within "
                 "max_cost_usd ($%g); send less, or raise max_cost_usd",
-                options->max_cost.input_usd, remaining_cost.limit_usd);
+                draft->max_cost.input_usd, remaining.limit_usd);
 }
 
 static void write_head(struct outgoing *outgoing, const struct call *call,
@@ -147,8 +107,8 @@ static void write_head(struct outgoing *outgoing, const struct call *call,
                                                            : "/responses/input_tokens";
     buf_reserve(head, 512);
     fetch_add_request_line(head, upstream->replicas[target->replica], SPAN("POST"), span_of(path),
-                           outgoing->api == call->api ? call->request->query : SPAN_NONE);
-    upstream_headers_add_request(head, upstream, call->request->head, true, for_messages);
+                           outgoing->api == call->api ? call->http->query : SPAN_NONE);
+    upstream_headers_add_request(head, upstream, call->http->head, true, for_messages);
     /* Servers that compress a stream tend to hold its events back. */
     buf_add_text(head,
                  outgoing->streams ? "accept-encoding: identity\r\n" : "accept-encoding: gzip\r\n");
@@ -159,7 +119,7 @@ static void write_head(struct outgoing *outgoing, const struct call *call,
 
 /* Takes `text`, which the body's parts may point into. No parts means that writing them failed. */
 static struct outgoing *assemble(const struct call *call, const struct target *target,
-                                 const struct outgoing *options, const struct span *body,
+                                 const struct outgoing *draft, const struct span *body,
                                  size_t count, struct buf *text) {
     struct outgoing *outgoing =
         count && !text->failed ? memory_noted(malloc(sizeof *outgoing + (count + 1) * sizeof *body))
@@ -168,7 +128,7 @@ static struct outgoing *assemble(const struct call *call, const struct target *t
         buf_free(text);
         return NULL;
     }
-    *outgoing = *options;
+    *outgoing = *draft;
     outgoing->head = buf_with_limit((size_t)call->config->limits.headers + MIB);
     outgoing->text = buf_take(text);
     outgoing->part_count = count + 1;
@@ -217,9 +177,9 @@ struct outgoing *outgoing_of_own(const struct call *call, const struct target *t
                                  struct buf *body) {
     unsigned made = edit_own(call, target->model, api, (struct thinking){EFFORT_NONE, NONE}, body);
     struct span whole = buf_span(body);
-    struct outgoing options = {
+    struct outgoing draft = {
         .api = api, .input_tokens = estimate_tokens(estimate_text(whole)), .edits = made};
-    return assemble(call, target, &options, &whole, 1, body);
+    return assemble(call, target, &draft, &whole, 1, body);
 }
 
 static struct outgoing *lack_memory(struct ineligible *ineligible) {
@@ -228,40 +188,40 @@ static struct outgoing *lack_memory(struct ineligible *ineligible) {
     return NULL;
 }
 
-struct outgoing *outgoing_new(struct call *call, const struct target *target,
+struct outgoing *outgoing_new(const struct call *call, const struct target *target,
                               struct ineligible *ineligible) {
     const struct model *model = target->model;
     const struct jnode *json = call_request_json(call);
-    enum api api = route_at(call, model->upstream);
+    enum api api = outgoing_api(call, model->upstream);
     struct request_shape shape = shape_for(call, model, api);
-    struct outgoing options = {.api = api,
-                               .streams = call->facts.stream || shape.add_stream,
-                               .input_tokens = call->facts.input_tokens};
+    struct outgoing draft = {.api = api,
+                             .streams = call->request.facts.stream || shape.add_stream,
+                             .input_tokens = call->request.facts.input_tokens};
     if (!json)
         return lack_memory(ineligible);
-    if (!afford(call, model, &shape, &options, ineligible))
+    if (!afford(call, model, &shape, &draft, ineligible))
         return NULL;
 
     struct jedit edit;
     struct span parts[JEDIT_PARTS_MAX];
     bool translates = api != call->api;
-    jedit_init(&edit, call->body,
-               (translates ? 4 : 1) * call->body.len + 8 * shape.instructions.len + 64 * KIB);
-    options.edits =
+    jedit_init(&edit, call->request.body,
+               (translates ? 4 : 1) * call->request.body.len + 8 * shape.instructions.len +
+                   64 * KIB);
+    draft.edits =
         translates ? EDIT_BIT(EDIT_TRANSLATION) : hints_add(call, model, api, &shape, json, &edit);
-    options.edits |=
-        call->trace.degraded & DEGRADED_BIT(DEGRADED_WRAP_UP) ? EDIT_BIT(EDIT_TOOLS) : 0;
+    draft.edits |= call->run.wraps_up ? EDIT_BIT(EDIT_TOOLS) : 0;
     if (translates ? !translate_request(json, &shape, &edit.text, &ineligible->why)
-                   : !request_edit(api, json, &call->facts, &shape, &edit, &options.edits,
+                   : !request_edit(api, json, &call->request.facts, &shape, &edit, &draft.edits,
                                    &ineligible->why)) {
         ineligible->code = CODE_INVALID_REQUEST;
         jedit_free(&edit);
         return NULL;
     }
     if (translates)
-        options.edits |= edit_own(call, model, api, shape.thinking, &edit.text);
+        draft.edits |= edit_own(call, model, api, shape.thinking, &edit.text);
     parts[0] = buf_span(&edit.text);
     size_t count = translates ? 1 : jedit_finish(&edit, parts);
-    struct outgoing *outgoing = assemble(call, target, &options, parts, count, &edit.text);
+    struct outgoing *outgoing = assemble(call, target, &draft, parts, count, &edit.text);
     return outgoing ? outgoing : lack_memory(ineligible);
 }

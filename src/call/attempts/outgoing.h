@@ -1,10 +1,12 @@
-/* outgoing.h: a call's request as one model must get it. Private to gateway/. Loop thread only.
+/* outgoing.h: a call's request as one model must get it. Loop thread only.
  * Owns the head and the new text; the unchanged parts borrow the call's body. */
 #pragma once
-#include "call/attempts/plan.h"
 #include "core/api/api_error.h"
 #include "core/policy/budget/cost.h"
+#include "core/policy/routing/dispatch.h"
 #include "lib/json/edit.h"
+
+struct call;
 
 struct outgoing {
     enum api api;
@@ -23,11 +25,10 @@ struct ineligible {
     struct error why;
 };
 
-/* The checks that need no look at the body: the route, and the model's context. */
-MUST_USE bool outgoing_may_fit(const struct call *call, const struct model *model,
-                               struct ineligible *ineligible);
+/* The API in which that upstream would get the call. */
+enum api outgoing_api(const struct call *call, const struct upstream *upstream);
 /* NULL, with the reason, if this model cannot serve the call. */
-struct outgoing *outgoing_new(struct call *call, const struct target *target,
+struct outgoing *outgoing_new(const struct call *call, const struct target *target,
                               struct ineligible *ineligible);
 /* A request of pacer's own, for a whole reply with as little thinking as can be. Takes the body.
  * NULL without memory. */

@@ -1,156 +1,81 @@
-#include "call/attempts/plan.h"
-
 #include <inttypes.h>
+#include <math.h>
 
 #include "call/stages/affinity.h"
-#include "call/stages/run_call.h"
-#include "core/api/prefix.h"
 
-const char *const reason_names[REASON_COUNT] = {"first",      "retry",   "failover", "race",
-                                                "escalation", "resume",  "probe",    "spill",
-                                                "classify",   "summary", "embed"};
-
-struct health *plan_health(const struct call *call, const struct model *model) {
-    return call->state->models[model->index];
-}
-
-static struct health_view look(const struct call *call, const struct model *model, int64_t now) {
-    return health_look(plan_health(call, model), call->plan.workload, call->trace.upstream_stream,
-                       now);
-}
-
-static uint64_t all_replicas(const struct model *model) {
-    return UINT64_MAX >> (64 - model->upstream->replica_count);
-}
-
-/* The one with the fewest calls in flight. Starting at random spreads ties. */
-static size_t least_loaded(struct call *call, const struct model *model, uint64_t among) {
-    const struct upstream_load *load = call->state->upstreams[model->upstream->index];
-    size_t count = model->upstream->replica_count, best = 0;
-    size_t start = count > 1 ? random_below(&call->worker->random, count) : 0;
-    int64_t least = INT64_MAX;
-    for (size_t step = 0; step < count; step++) {
-        size_t replica = (start + step) % count;
-        int64_t calls =
-            atomic_load_explicit(&load->replica_in_flight[replica], memory_order_relaxed);
-        if ((among >> replica & 1) && calls < least) {
-            least = calls;
-            best = replica;
-        }
+static bool owns_its_ids(const struct call *call, const struct upstream *upstream,
+                         struct ineligible *ineligible) {
+    enum ownership ownership = affinity_ownership(call, upstream);
+    if (ownership == OWNERSHIP_UNCHECKED) {
+        ineligible->code = CODE_OVERLOADED;
+        return FAIL(&ineligible->why, "pacer cannot reach its store, to check that the ids in the "
+                                      "request are this tenant's; try again");
     }
-    return best;
+    return ownership == OWNERSHIP_PROVEN ||
+           FAIL(&ineligible->why,
+                "the request refers to state kept at the provider (such as a response, "
+                "conversation, item or file id) that the upstream \"%s\" is not known to have "
+                "issued to this tenant; send the content itself, or set shared_state there",
+                upstream->name);
 }
 
-/* The replica that has the prompt's prefix in its cache is better, until it is much the busier. */
-static void follow_prefix(struct call *call, struct target *target) {
-    enum { EXTRA_CALLS = 4 };
-    const struct upstream *upstream = target->model->upstream;
-    const _Atomic int64_t *calls = call->state->upstreams[upstream->index]->replica_in_flight;
-    int warm = prefix_affinity_find(call->state->commons->prefixes, &call->plan.prefixes, upstream);
-    int64_t least = calls[target->replica];
-    if (warm == NONE || !(target->replicas >> warm & 1) ||
-        calls[warm] > least + MAX(least / 2, EXTRA_CALLS))
-        return;
-    target->replica = (size_t)warm;
-    target->has_affinity = true;
+static bool may_use(const struct call *call, const struct model *model,
+                    struct ineligible *ineligible) {
+    bool is_bound = call->caller.key && call->caller.key->tenant;
+    ineligible->code = CODE_FORBIDDEN;
+    if (!model->name && (is_bound || (isnan(model->price.input) && call->quota.counts_spend)))
+        return FAIL(&ineligible->why,
+                    "it is not a configured model, which %s; name one from GET /v1/models",
+                    is_bound ? "a key that is bound to a tenant needs"
+                             : "a limit on spend needs for its price");
+    if (call->caller.job.at && model->upstream->forward_auth)
+        return FAIL(&ineligible->why,
+                    "its upstream \"%s\" has forward_auth, and a job stores no credential",
+                    model->upstream->name);
+    return !affinity_needs_ownership(call, model->upstream) ||
+           owns_its_ids(call, model->upstream, ineligible);
 }
 
-void plan_note_asked(struct call *call, const struct target *target) {
-    const struct upstream *upstream = target->model->upstream;
-    target->candidate->tried |= UINT64_C(1) << target->replica;
-    if (upstream->replica_count > 1)
-        prefix_affinity_note(call->state->commons->prefixes, &call->plan.prefixes, upstream,
-                             target->replica);
-}
-
-static uint64_t prefer(uint64_t among, uint64_t better) {
-    return among & better ? among & better : among;
-}
-
-bool plan_same_model(struct call *call, struct candidate *candidate, enum reason reason,
-                     int64_t now, struct target *target) {
-    const struct model *model = candidate->model;
-    uint64_t among = all_replicas(model) & ~candidate->barred;
-    if (model->upstream->replica_count > 1 || reason != REASON_FIRST) {
-        struct health_view view = look(call, model, now);
-        candidate->usual_wait = view.usual_wait;
-        candidate->health_status =
-            among & ~view.down ? MIN(candidate->health_status, HEALTH_SLOW) : HEALTH_DOWN;
-        if (reason == REASON_HEDGE || reason == REASON_SPILL)
-            among &= ~(candidate->tried | view.down | view.busy);
-        among = prefer(prefer(prefer(among, ~view.down), ~candidate->tried), ~view.busy);
-    }
-    bool may_hedge = !candidate->too_dear_to_hedge && !call->facts.pins.any;
-    if (!among || candidate->passed_over || (reason == REASON_HEDGE && !may_hedge))
+static bool may_serve(const struct call *call, const struct model *model,
+                      struct ineligible *ineligible) {
+    const struct upstream *upstream = model->upstream;
+    if (!may_use(call, model, ineligible))
         return false;
-    *target = (struct target){.model = model,
-                              .candidate = candidate,
-                              .replica = least_loaded(call, model, among),
-                              .reason = reason,
-                              .replicas = among};
-    if (among & (among - 1))
-        follow_prefix(call, target);
+    ineligible->code = CODE_INVALID_REQUEST;
+    if (!(upstream->apis & API_BIT(outgoing_api(call, upstream))))
+        return FAIL(&ineligible->why, "its upstream \"%s\" does not serve /v1%s", upstream->name,
+                    api_paths[call->api]);
+    if (isnan(model->price.output) && call->api != API_EMBEDDINGS && call->quota.counts_spend)
+        return FAIL(&ineligible->why, "its price has no output, which a limit on spend needs");
     return true;
 }
 
-bool plan_next_model(struct call *call, enum reason reason, int64_t now, struct target *target) {
-    for (size_t i = 0; i < call->plan.count; i++) {
-        struct candidate *candidate = &call->plan.candidates[i];
-        if (!candidate->tried && plan_same_model(call, candidate, reason, now, target))
-            return true;
+/* The catalogue may be out of date, so the provider is asked unless another model has room. */
+static bool has_room(const struct call *call, const struct model *model) {
+    int64_t input = call->request.facts.longest_input_tokens;
+    if (model->context_tokens == NONE || input <= model->context_tokens)
+        return true;
+    for (size_t i = 0; i < call->budget.model_count; i++) {
+        int64_t context = call->budget.models[i]->context_tokens;
+        if (context != NONE && input <= context &&
+            may_serve(call, call->budget.models[i], &(struct ineligible){0}))
+            return false;
     }
-    return false;
+    return model->context_is_listed;
 }
 
-bool plan_avoid_down_replica(struct call *call, struct target *target, int64_t now) {
-    uint64_t others = target->replicas & ~(UINT64_C(1) << target->replica);
-    uint64_t down = others ? look(call, target->model, now).down : 0;
-    if (!(down >> target->replica & 1) || !(others & ~down))
+static bool may_fit(const struct call *call, const struct model *model,
+                    struct ineligible *ineligible) {
+    int64_t input = call->request.facts.longest_input_tokens;
+    if (!may_serve(call, model, ineligible))
         return false;
-    target->replicas &= ~down;
-    return true;
-}
-
-bool plan_is_failover(const struct plan *plan, const struct candidate *candidate) {
-    for (const struct candidate *other = plan->candidates; other < plan->candidates + plan->count;
-         other++)
-        if (other->preference < candidate->preference && !other->passed_over &&
-            !other->was_rejected)
-            return true;
-    return false;
-}
-
-/* It ran into a cap that is lower for what other attempts at the answer have cost. */
-static bool was_cut_by_waste(const struct call *call, const struct attempt *attempt) {
-    if (!attempt->max_cost.is_capped || attempt->reply.finish != FINISH_LENGTH)
-        return false;
-    const struct trace *trace = &call->trace;
-    for (size_t i = trace->attempt_count - trace_answer_attempts(trace); i < trace->attempt_count;
-         i++)
-        if (i != attempt->record && trace->attempts[i].cost_usd > 0)
-            return true;
-    return false;
-}
-
-/* What the workflow's own max_cost_usd allows is part of its terms. What a run has left is not. */
-static bool was_short_of_money(const struct call *call, const struct attempt *attempt) {
-    if (!call->run || !run_call_limits_cost(call))
-        return false;
-    for (size_t i = 0; i < call->plan.count; i++)
-        if (call->plan.candidates[i].preference < attempt->target.candidate->preference &&
-            call->plan.candidates[i].passed_over)
-            return true;
-    return attempt->max_cost.is_capped;
-}
-
-void plan_mark_degraded(struct call *call, const struct attempt *attempt) {
-    unsigned *degraded = &call->trace.degraded;
-    if (!call->committed) /* else the client has had part of an earlier attempt's answer */
-        *degraded &= ~DEGRADED_BY_ATTEMPT;
-    if (plan_is_failover(&call->plan, attempt->target.candidate))
-        *degraded |= DEGRADED_BIT(DEGRADED_FAILOVER);
-    if (was_short_of_money(call, attempt) || was_cut_by_waste(call, attempt))
-        *degraded |= DEGRADED_BIT(DEGRADED_COST);
+    if (call->counting || has_room(call, model))
+        return true;
+    ineligible->code = CODE_INPUT_TOO_LARGE;
+    return FAIL(&ineligible->why,
+                "the input is about %" PRId64 " tokens, over its context_tokens of %" PRId64
+                "; send less",
+                input, model->context_tokens);
 }
 
 /* Vectors from another model would corrupt the caller's index. */
@@ -163,148 +88,69 @@ static bool changes_embedder(const struct call *call, const struct model *model)
     return !span_equal(span_of((*first)->upstream_name), span_of(model->upstream_name));
 }
 
-static bool list_candidates(struct call *call) {
+static bool list_candidates(const struct call *call, struct candidates *list) {
     const struct budget *budget = &call->budget;
-    struct plan *plan = &call->plan;
     struct ineligible first = {.code = CODE_INVALID_REQUEST}, later;
-    if (!(plan->candidates =
-              arena_array(&call->arena, budget->model_count, sizeof *plan->candidates)))
-        return call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
+    if (!(list->at = arena_array(call->arena, budget->model_count, sizeof *list->at)))
+        return call_lack_memory(call);
     for (size_t i = 0; i < budget->model_count; i++) {
         const struct model *model = budget->models[i];
-        if (outgoing_may_fit(call, model, i ? &later : &first) && !changes_embedder(call, model))
-            plan->candidates[plan->count++] =
-                (struct candidate){.model = model, .preference = i, .usual_wait = NONE};
+        if (may_fit(call, model, i ? &later : &first) && !changes_embedder(call, model))
+            list->at[list->count++] = (struct candidate){model, i, .usual_wait = NONE};
     }
-    if (plan->count == 0)
+    if (list->count == 0)
         explain_ineligible(call, budget->models[0], &first);
-    return plan->count > 0;
+    return list->count > 0;
 }
 
 /* Leaves only the replica that issued what the request refers to; if unknown, the first. Any model
  * there can use an id, but a signature is sure to hold only for its author. */
-static void pin(struct call *call) {
-    struct plan *plan = &call->plan;
+static void pin(const struct call *call, const struct candidates *list) {
     const struct model *chosen = NULL;
     struct affinity_match best = {0};
-    for (size_t i = 0; i < plan->count; i++) {
-        struct affinity_match match = affinity_match(call, plan->candidates[i].model);
+    CANDIDATE_EACH(one, list) {
+        struct affinity_match match = affinity_match(call, one->model);
         if (!chosen || match.rank > best.rank ||
             (match.rank && match.rank == best.rank && match.is_author && !best.is_author)) {
-            chosen = plan->candidates[i].model;
+            chosen = one->model;
             best = match;
         }
     }
     bool shares = best.rank && !affinity_has_signature(call);
-    for (struct candidate *one = plan->candidates; one < plan->candidates + plan->count; one++) {
+    CANDIDATE_EACH(one, list) {
         bool stays = one->model == chosen || (shares && one->model->upstream == chosen->upstream);
-        one->barred = stays ? ~(UINT64_C(1) << best.replica) : UINT64_MAX;
+        one->barred = stays ? ~REPLICA_BIT(best.replica) : ALL_REPLICAS;
     }
 }
 
-static void mark_prefixes(struct call *call) {
-    bool has_replicas = false;
-    for (size_t i = 0; i < call->plan.count; i++)
-        has_replicas |= call->plan.candidates[i].model->upstream->replica_count > 1;
-    if (has_replicas && call->api != API_EMBEDDINGS)
-        call->plan.prefixes =
-            prefix_marks(call->api, call_request_json(call), span_hash(call->trace.tenant));
-}
-
-/* Returns the least wait for first content that any candidate has had lately, or NONE. */
-static int64_t judge_candidates(struct call *call, int64_t now) {
-    int64_t least = NEVER;
-    for (size_t i = 0; i < call->plan.count; i++) {
-        struct candidate *candidate = &call->plan.candidates[i];
-        if (candidate->barred == UINT64_MAX)
-            continue;
-        const struct upstream *upstream = candidate->model->upstream;
-        struct health_view view = look(call, candidate->model, now);
-        candidate->usual_wait = view.usual_wait;
-        if (view.down == all_replicas(candidate->model))
-            candidate->health_status = HEALTH_DOWN;
-        else if (call->trace.upstream_stream)
-            candidate->health_status =
-                speed_health_status(&view.speed, &call->budget, now - call->start_time);
-        /* What an idle upstream did under load says nothing of it now. */
-        bool is_idle = call->state->upstreams[upstream->index]->in_flight == 0;
-        least = MIN(least, is_idle ? NONE : view.speed.least_wait);
-    }
-    return least;
-}
-
-/* One call in each cooldown goes to a preferred model or replica that is under suspicion. */
-static bool claim_probe(struct call *call, int64_t now, struct target *target) {
-    for (size_t i = 0; i < call->plan.count; i++) {
-        struct candidate *candidate = &call->plan.candidates[i];
-        const struct breaker_settings *settings = &candidate->model->upstream->breaker;
-        struct health *health = plan_health(call, candidate->model);
-        int replica = health_claim_replica_probe(health, settings, now);
-        if (replica != NONE) {
-            *target = (struct target){.model = candidate->model,
-                                      .candidate = candidate,
-                                      .replica = (size_t)replica,
-                                      .reason = REASON_PROBE,
-                                      .replicas = UINT64_C(1) << replica};
-            return true;
-        }
-        if (candidate->health_status < HEALTH_SLOW)
-            break;
-        if (candidate->health_status == HEALTH_SLOW &&
-            health_claim_speed_probe(health, call->plan.workload, settings->cooldown_ms, now))
-            return plan_same_model(call, candidate, REASON_PROBE, now, target);
-    }
-    return false;
-}
-
-/* Stable, so that the workflow's order holds among equals. */
-static void sort_by_health(struct plan *plan) {
-    for (size_t i = 1; i < plan->count; i++) {
-        struct candidate moved = plan->candidates[i];
-        size_t at = i;
-        for (; at && plan->candidates[at - 1].health_status > moved.health_status; at--)
-            plan->candidates[at] = plan->candidates[at - 1];
-        plan->candidates[at] = moved;
-    }
-}
-
-static bool refuse_hopeless(struct call *call, int64_t least_wait, int64_t now) {
-    call->trace.missed |= BUDGET_BIT(BUDGET_TTFT);
-    return call_fail(call, CODE_TTFT_EXCEEDED,
-                     "This call cannot meet max_ttft_ms (%" PRId64 ") of the workflow \"%.*s\": "
-                     "%" PRId64 " ms have passed, and no first token has lately come in under "
-                     "%" PRId64 " ms. Raise it, add a faster model, or set on_late: wait.",
-                     call->budget.max_ttft_ms, SPAN_ARG(call->trace.workflow),
-                     (now - call->start_time) / NS_PER_MS, least_wait / NS_PER_MS);
-}
-
-bool plan_make(struct call *call, int64_t now, struct target *first) {
-    struct plan *plan = &call->plan;
-    plan->hedge_at = NEVER;
-    plan->workload = span_hash(call->trace.workflow);
+bool plan_make(const struct call *call, struct dispatch *d) {
+    struct plan *plan = OWN(call, plan);
+    bool is_pinned = call->request.facts.pins.any, has_replicas = false;
+    d->budget = &call->budget;
+    d->start_time = call->start_time;
+    d->streams = call->streams;
+    d->high_risk = span_is(call->caller.risk, level_names[LEVEL_HIGH]);
+    d->has_choice = !is_pinned;
+    d->may_probe = !is_pinned && !call->counting;
+    d->may_hedge = d->may_probe && !call->request.facts.hosted_tools;
+    plan->workload = span_hash(call->caller.workflow_name);
     if (!call->budget.models[0]->name) /* one record serves all the names that are not listed */
-        plan->workload ^= span_hash(call->requested_name) * 31;
-    if (!list_candidates(call))
+        plan->workload ^= span_hash(call->request.model) * 31;
+    if (!list_candidates(call, &d->candidates))
         return false;
-    if (call->facts.pins.any)
-        pin(call);
-    mark_prefixes(call);
-    bool has_choice = !call->facts.pins.any &&
-                      (plan->count > 1 || plan->candidates[0].model->upstream->replica_count > 1);
-    bool fails_late = call->budget.on_late == LATE_FAIL && call->trace.upstream_stream;
-    int64_t least_wait = has_choice || fails_late ? judge_candidates(call, now) : NONE;
-    bool is_hopeless =
-        fails_late && least_wait != NONE &&
-        now + least_wait > clock_after_ms(call->start_time, call->budget.max_ttft_ms);
-    bool probes = (has_choice || is_hopeless) && !call->facts.pins.any && !call->counting &&
-                  claim_probe(call, now, first);
-    sort_by_health(plan);
-    if (probes) { /* sorting has moved its candidate */
-        for (first->candidate = plan->candidates; first->candidate->model != first->model;)
-            first->candidate++;
-        return true;
-    }
-    if (is_hopeless)
-        return refuse_hopeless(call, least_wait, now);
-    return plan_next_model(call, REASON_FIRST, now, first);
+    if (is_pinned)
+        pin(call, &d->candidates);
+    CANDIDATE_EACH(one, &d->candidates)
+        has_replicas |= one->model->upstream->replica_count > 1;
+    if (has_replicas && call->api != API_EMBEDDINGS)
+        plan->prefixes =
+            prefix_marks(call->api, call_request_json(call), span_hash(call->caller.tenant));
+    return true;
+}
+
+void plan_note_asked(const struct call *call, const struct target *target) {
+    const struct upstream *upstream = target->model->upstream;
+    if (upstream->replica_count > 1)
+        prefix_affinity_note(call->state->commons->prefixes, &call->plan.prefixes, upstream,
+                             target->replica);
 }

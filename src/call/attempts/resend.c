@@ -7,15 +7,15 @@ enum { RESENDS_MAX = 3 };
 
 /* Models that are not configured share one record of health. */
 static uint64_t name_of(const struct call *call, const struct model *model) {
-    return model->name ? 0 : span_hash(call->requested_name);
+    return model->name ? 0 : span_hash(call->request.model);
 }
 
 static struct edit_record recall(const struct call *call, const struct model *model) {
-    return health_edits(plan_health(call, model), name_of(call, model), clock_now());
+    return health_edits(call_health(call, model), name_of(call, model), clock_now());
 }
 
 unsigned resend_without(const struct call *call, const struct model *model) {
-    return (health_has_refusals(plan_health(call, model)) ? recall(call, model).refused : 0) |
+    return (health_has_refusals(call_health(call, model)) ? recall(call, model).refused : 0) |
            (call->resend.model == model ? call->resend.without : 0);
 }
 
@@ -28,11 +28,11 @@ static unsigned known_to_be_taken(const struct model *model) {
 }
 
 void resend_judge(struct attempt *attempt, const struct provider_error *error, struct span text) {
-    struct call *call = attempt->call;
+    const struct call *call = attempt->call;
     if (!attempt->edits || attempt->committed || attempt->content_at || attempt->reply.has_opened)
         return;
     const struct model *model = attempt->model;
-    bool sent_the_request = attempt->target.candidate && call->body.at;
+    bool sent_the_request = attempt->target.candidate && call->request.body.at;
     attempt->error.blame =
         edits_blame(attempt->edits, known_to_be_taken(model) | recall(call, model).accepted, error,
                     text, sent_the_request ? call_request_json(call) : NULL);
@@ -40,9 +40,9 @@ void resend_judge(struct attempt *attempt, const struct provider_error *error, s
         attempt->error.class = ERROR_EDIT;
 }
 
-bool resend_prepare(struct call *call, const struct attempt *refused) {
+bool resend_prepare(const struct call *call, const struct attempt *refused) {
     const struct blame *blame = &refused->error.blame;
-    struct resend *resend = &call->resend;
+    struct resend *resend = OWN(call, resend);
     if (!blame->without)
         return false;
     if (resend->model != refused->model)
@@ -59,5 +59,9 @@ void resend_learn(const struct attempt *attempt) {
                                    attempt->edits & EDITS_OPTIONAL & ~known_to_be_taken(model),
                                .refused = call->resend.model == model ? call->resend.named : 0};
     if (news.accepted || news.refused)
-        health_note_edits(plan_health(call, model), name_of(call, model), news, clock_now());
+        health_note_edits(call_health(call, model), name_of(call, model), news, clock_now());
+}
+
+void resend_forget(const struct call *call) {
+    *OWN(call, resend) = (struct resend){0};
 }

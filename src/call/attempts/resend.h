@@ -1,5 +1,5 @@
 /* resend.h: sends a request again without an edit that its model has refused, and remembers what
- * that shows. Private to gateway/. Loop thread only. Lives in its call. */
+ * that shows. Loop thread only. Lives in its call. */
 #pragma once
 #include "core/api/edits.h"
 #include "core/config/config.h"
@@ -19,6 +19,8 @@ unsigned resend_without(const struct call *call, const struct model *model);
 /* For an error that would be the caller's: makes it ERROR_EDIT if it is, or may be, pacer's. */
 void resend_judge(struct attempt *attempt, const struct provider_error *error, struct span text);
 /* Whether the same model should get the request again, which is then written differently. */
-bool resend_prepare(struct call *call, const struct attempt *refused);
+bool resend_prepare(const struct call *call, const struct attempt *refused);
 /* For an attempt that its model has begun to answer. */
 void resend_learn(const struct attempt *attempt);
+/* After a subrequest, whose edits say nothing of the answer's. */
+void resend_forget(const struct call *call);

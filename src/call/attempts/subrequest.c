@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "call/attempts/queue.h"
+#include "call/attempts/fleet.h"
 #include "core/api/accept.h"
 #include "core/tokens/estimate.h"
 #include "lib/json/write.h"
@@ -13,6 +13,7 @@ enum { THINKING_TOKENS = 1024 };
 
 struct open_subrequest {
     struct subrequest subrequest; /* whose text is kept here */
+    struct attempt *attempt;
     int64_t started_at;
     bool leaves_room; /* for thinking */
     bool had_its_time;
@@ -50,7 +51,7 @@ static int64_t affordable_cap(const struct call *call, const struct open_subrequ
                         SUBREQUEST_FRAMING_TOKENS,
         .choices = subrequest->max_tokens > 0,
         .cap = subrequest->max_tokens + (s->leaves_room ? THINKING_TOKENS : 0),
-        .unix_s = call_purchase(call, subrequest->model).unix_s};
+        .unix_s = call_unix_s(call)};
     purchase.cap = MAX(tighter_limit(purchase.cap, subrequest->model->max_output_tokens),
                        subrequest->max_tokens);
     bool fits = cost_fit(&(struct remaining_cost){.limit_usd = subrequest->max_usd},
@@ -59,7 +60,7 @@ static int64_t affordable_cap(const struct call *call, const struct open_subrequ
 }
 
 /* NULL if it cannot go at once. */
-static struct attempt *launch(struct call *call, const struct open_subrequest *s) {
+static struct attempt *launch(const struct call *call, const struct open_subrequest *s) {
     const struct subrequest *subrequest = &s->subrequest;
     const struct upstream *upstream = subrequest->model->upstream;
     enum api api = subrequest->reason == REASON_EMBED   ? API_EMBEDDINGS
@@ -67,11 +68,12 @@ static struct attempt *launch(struct call *call, const struct open_subrequest *s
                                                         : API_MESSAGES;
     int64_t cap = affordable_cap(call, s);
     struct candidate candidate = {.model = subrequest->model};
+    struct fleet fleet = fleet_of(call);
     struct target target;
-    if (cap == NONE || !plan_same_model(call, &candidate, subrequest->reason, clock_now(), &target))
+    if (cap == NONE || !route_to(&candidate, subrequest->reason, &fleet, clock_now(), &target))
         return NULL;
     target.candidate = NULL;
-    target.replicas = UINT64_C(1) << target.replica;
+    target.replicas = REPLICA_BIT(target.replica);
 
     bool swaps = resend_without(call, subrequest->model) & EDIT_BIT(EDIT_CAP_NAME);
     struct buf body = buf_with_limit(6 * subrequest->text.len + 4 * KIB);
@@ -80,7 +82,7 @@ static struct attempt *launch(struct call *call, const struct open_subrequest *s
     struct outgoing *outgoing = outgoing_of_own(call, &target, api, &body);
     if (outgoing && api == API_CHAT && !swaps)
         outgoing->edits |= EDIT_BIT(EDIT_CAP_NAME);
-    if (outgoing && queue_try(call, &target, clock_now()))
+    if (outgoing && fleet.try_admit(&fleet, &target, clock_now()))
         return attempt_new(call, &target, outgoing);
     outgoing_free(outgoing);
     return NULL;
@@ -94,24 +96,24 @@ static bool cannot_stop_thinking(const struct call *call, const struct model *mo
            resend_without(call, model) & EDIT_BIT(EDIT_SMALL_CAP);
 }
 
-bool subrequest_start(struct call *call, const struct subrequest *subrequest) {
+bool subrequest_start(const struct call *call, const struct subrequest *subrequest) {
     const struct model *model = subrequest->model;
     struct span instruction = subrequest->instruction, text = subrequest->text;
     int64_t now = clock_now();
     if (!text.len ||
-        !health_admits_subrequest(plan_health(call, model), subrequest->reason - REASON_CLASSIFY,
+        !health_admits_subrequest(call_health(call, model), subrequest->reason - REASON_CLASSIFY,
                                   &model->upstream->breaker, now))
         return false;
     struct open_subrequest *s = malloc(sizeof *s + instruction.len + text.len);
     if (!s)
         return false;
     *s = (struct open_subrequest){
-        *subrequest, now, subrequest->max_tokens && cannot_stop_thinking(call, model), false};
+        *subrequest, NULL, now, subrequest->max_tokens && cannot_stop_thinking(call, model), false};
     s->subrequest.text.at = memcpy(s->text, text.at, text.len);
     if (instruction.len)
         s->subrequest.instruction.at = memcpy(s->text + text.len, instruction.at, instruction.len);
-    if ((call->subrequest = launch(call, s)))
-        call->open_subrequest = s;
+    if ((s->attempt = launch(call, s)))
+        *OWN(call, subrequest) = s;
     else
         free(s);
     return call->subrequest != NULL;
@@ -119,16 +121,16 @@ bool subrequest_start(struct call *call, const struct subrequest *subrequest) {
 
 int64_t subrequest_deadline(const struct call *call, int64_t started_at, int64_t timeout_ms) {
     const struct budget *budget = &call->budget;
-    int64_t target_ms = tighter_limit(budget->max_total_ms,
-                                      call->trace.upstream_stream ? budget->max_ttft_ms : NONE);
+    int64_t target_ms =
+        tighter_limit(budget->max_total_ms, call->streams ? budget->max_ttft_ms : NONE);
     int64_t left = clock_after_ms(call->start_time, target_ms) - started_at;
     return started_at + MIN(timeout_ms * NS_PER_MS, left / 3);
 }
 
 /* After a refused edit, or an answer whose cap all went to thinking. */
-static bool ask_again(struct call *call) {
-    struct open_subrequest *s = call->open_subrequest;
-    struct attempt *ended = call->subrequest;
+static bool ask_again(const struct call *call) {
+    struct open_subrequest *s = call->subrequest;
+    struct attempt *ended = s->attempt;
     bool only_thought = ended->outcome == OUTCOME_OK && ended->reply.finish == FINISH_LENGTH &&
                         !ended->reply.has_text && !s->leaves_room;
     if (only_thought) {
@@ -137,42 +139,48 @@ static bool ask_again(struct call *call) {
     }
     if (!resend_prepare(call, ended))
         return false;
-    settle_attempt(ended);
+    record_close(ended);
     s->subrequest.max_usd -= isnan(s->subrequest.max_usd) ? 0 : attempt_cost(ended).usd;
     struct attempt *next = launch(call, s);
     if (!next)
         return false;
     attempt_free(ended);
-    call->subrequest = next;
+    s->attempt = next;
     return true;
 }
 
-int64_t subrequest_advance(struct call *call, int64_t timeout_ms, int64_t now) {
-    struct open_subrequest *s = call->open_subrequest;
+int64_t subrequest_advance(const struct call *call, int64_t timeout_ms, int64_t now) {
+    struct open_subrequest *s = call->subrequest;
     int64_t deadline = subrequest_deadline(call, s->started_at, timeout_ms);
     do {
-        if (now < deadline || call->subrequest->fetch.wrote_any)
-            attempt_advance(call->subrequest);
-    } while (call->subrequest->outcome != OUTCOME_OPEN && now < deadline && ask_again(call));
+        if (now < deadline || s->attempt->fetch.wrote_any)
+            attempt_advance(s->attempt);
+    } while (s->attempt->outcome != OUTCOME_OPEN && now < deadline && ask_again(call));
     /* A caller who is in a hurry must not close the model to the others. */
-    s->had_its_time = now >= deadline && ((call->deadline_ms == NONE && !call->has_app_time) ||
-                                          2 * (now - s->started_at) >= timeout_ms * NS_PER_MS);
-    return call->subrequest->outcome == OUTCOME_OPEN && now < deadline ? deadline : 0;
+    s->had_its_time =
+        now >= deadline && ((call->caller.deadline_ms == NONE && !call->caller.has_app_time) ||
+                            2 * (now - s->started_at) >= timeout_ms * NS_PER_MS);
+    return s->attempt->outcome == OUTCOME_OPEN && now < deadline ? deadline : 0;
 }
 
-void subrequest_end(struct call *call, enum outcome outcome, struct buf *answer) {
-    struct attempt *attempt = call->subrequest;
-    if (!attempt)
+const struct jnode *subrequest_reply(const struct call *call) {
+    const struct attempt *attempt = call->subrequest->attempt;
+    return attempt->outcome == OUTCOME_OK
+               ? jdoc_scan(&call->worker->reply_doc, buf_span(&attempt->held))
+               : NULL;
+}
+
+void subrequest_end(const struct call *call, enum outcome outcome, struct buf *answer) {
+    struct open_subrequest *s = call->subrequest;
+    if (!s)
         return;
-    attempt_end(attempt, outcome);
-    if (answer && attempt->outcome == OUTCOME_OK)
-        answer_add_text(attempt->api, jdoc_scan(&call->worker->reply_doc, buf_span(&attempt->held)),
-                        answer);
-    settle_attempt(attempt);
-    learn_subrequest(attempt, call->open_subrequest->had_its_time);
-    attempt_free(attempt);
-    free(call->open_subrequest);
-    call->subrequest = NULL;
-    call->open_subrequest = NULL;
-    call->resend = (struct resend){0};
+    attempt_end(s->attempt, outcome);
+    if (answer && s->attempt->outcome == OUTCOME_OK)
+        answer_add_text(s->attempt->api, subrequest_reply(call), answer);
+    record_close(s->attempt);
+    learn_subrequest(s->attempt, s->had_its_time);
+    attempt_free(s->attempt);
+    free(s);
+    *OWN(call, subrequest) = NULL;
+    resend_forget(call);
 }

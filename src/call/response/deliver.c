@@ -1,26 +1,25 @@
 #include "call/response/deliver.h"
 
-#include "call/auth.h"
-#include "call/stages/run_call.h"
+#include "call/respond.h"
+#include "call/stages/stage.h"
 #include "core/trace/request_id.h"
+#include "lib/base/text.h"
 #include "lib/json/write.h"
 
 /* Well under the minute after which load balancers drop a silent connection. */
 enum { KEEP_ALIVE_MS = 15000 };
 
+static struct response *own(const struct call *call) {
+    return OWN(call, response);
+}
+
 /* Percent-encoded beyond ASCII, as clients disagree on what such bytes in a header mean. */
 static void add_name_header(struct buf *headers, const char *header, struct span name) {
+    if (!name.len)
+        return;
     buf_add_text(headers, header);
     buf_add(headers, SPAN(": "));
-    while (name.len) {
-        size_t plain = 0;
-        while (plain < name.len && name.at[plain] >= ' ' && name.at[plain] <= '~')
-            plain++;
-        buf_add(headers, span_head(name, plain));
-        if (plain < name.len)
-            buf_printf(headers, "%%%02X", (unsigned char)name.at[plain]);
-        name = span_after(name, plain + 1);
-    }
+    text_add_percent_encoded(headers, name, "");
     buf_add(headers, SPAN("\r\n"));
 }
 
@@ -53,39 +52,33 @@ static void add_degraded(struct buf *headers, unsigned degraded) {
 }
 
 /* What is known only once an answer has begun, or the call has failed. */
-static void add_outcome(struct buf *headers, struct call *call) {
-    const struct trace *trace = &call->trace;
-    if (trace->model.at)
-        add_name_header(headers, "x-pacer-model", trace->model);
+static void add_outcome(struct buf *headers, const struct call *call) {
+    struct answer_labels labels = call_labels(call);
+    add_name_header(headers, "x-pacer-model", labels.model);
     buf_add(headers, SPAN("x-pacer-attempts: "));
-    buf_add_int(headers, (int64_t)trace_answer_attempts(&call->trace));
+    buf_add_int(headers, (int64_t)(call->records.count - call->records.subrequests));
     buf_add(headers, SPAN("\r\n"));
-    http_add_header(headers, SPAN("x-pacer-cache"), span_of(cache_result_names[trace->cache]));
-    add_degraded(headers, trace->degraded);
-    if (call->run && trace->run.at)
-        add_name_header(headers, "x-pacer-run", trace->run);
-    if (trace->run_limit.at)
-        http_add_header(headers, SPAN("x-pacer-run-limit"), trace->run_limit);
-    if (trace->trimmed_tokens != NONE)
-        buf_printf(headers, "x-pacer-trimmed-tokens: %lld\r\n", (long long)trace->trimmed_tokens);
-    if (trace->context_dropped.len)
-        add_name_header(headers, "x-pacer-context-dropped", trace->context_dropped);
-    if (call->attempt && !(trace->degraded & DEGRADED_STAND_IN))
+    add_name_header(headers, "x-pacer-cache", span_of(cache_result_names[labels.cache]));
+    add_degraded(headers, labels.degraded);
+    add_name_header(headers, "x-pacer-run", call->run.id);
+    add_name_header(headers, "x-pacer-run-limit", call->run.limit);
+    if (labels.trimmed_tokens != NONE)
+        buf_printf(headers, "x-pacer-trimmed-tokens: %lld\r\n", (long long)labels.trimmed_tokens);
+    add_name_header(headers, "x-pacer-context-dropped", labels.context_dropped);
+    if (call_answering_attempt(call))
         buf_add(headers, buf_span(&call->attempt->headers));
     add_server_timing(headers, call);
 }
 
-static struct buf *start_head(struct call *call, int status, struct span content_type) {
+static struct buf *start_head(const struct call *call, int status, struct span content_type) {
     char id[REQUEST_ID_TEXT_SIZE];
-    struct buf *headers = respond_start_headers(call->worker, request_id_format(call->trace.id, id),
-                                                call->cors_origin);
+    struct buf *headers = respond_start_headers(call->worker, request_id_format(call->id, id),
+                                                call->caller.cors_origin);
     http_add_header(headers, SPAN("content-type"), content_type);
-    if (call->trace.rules.len)
-        add_name_header(headers, "x-pacer-rules", call->trace.rules);
-    if (!call->head_went_early)
+    add_name_header(headers, "x-pacer-rules", call->rules.names);
+    if (!call->response.head_went_early)
         add_outcome(headers, call);
-    call->head_sent = true;
-    call->trace.http_status = status;
+    own(call)->status = status;
     return headers;
 }
 
@@ -93,33 +86,30 @@ static struct span type_or(struct span reported, const char *expected) {
     return span_starts_nocase(reported, expected) ? reported : span_of(expected);
 }
 
-static void record(struct call *call, struct span bytes) {
-    if (call->recorded.limit)
-        buf_add(&call->recorded, bytes);
+static void show_stages(const struct call *call, struct span bytes) {
+    if (call->run.open)
+        run_read_answer(call, bytes);
+    if (call->idempotency)
+        idempotency_read_answer(call, bytes);
 }
 
-static void show_run(struct call *call, struct span bytes) {
-    if (call->run)
-        run_call_read_answer(call, bytes);
-}
-
-static void close_accounts(struct call *call) {
+static void close_accounts(const struct call *call) {
+    if (call->attempt)
+        record_close(call->attempt);
     reservation_settle(call);
-    if (call->run)
-        run_call_end(call);
+    run_settle(call);
 }
 
-void deliver_whole(struct call *call, struct span content_type, struct span body) {
-    show_run(call, body);
+static void write_whole(const struct call *call, struct span content_type, struct span body) {
+    show_stages(call, body);
     close_accounts(call);
     struct buf *headers = start_head(call, 200, type_or(content_type, "application/json"));
-    call->trace.content_sent = true;
-    record(call, body);
+    own(call)->content_sent = true;
     http_respond(call->exchange, 200, buf_span(headers), body);
 }
 
-static void write_stream(struct call *call, struct span bytes, bool last) {
-    if (call->head_sent) {
+static void write_stream(const struct call *call, struct span bytes, bool last) {
+    if (call->response.status != NONE) {
         http_stream_write(call->exchange, bytes, last);
         return;
     }
@@ -129,9 +119,9 @@ static void write_stream(struct call *call, struct span bytes, bool last) {
     http_stream_start(call->exchange, 200, buf_span(headers), bytes, last);
 }
 
-static void write_comment(struct call *call, struct span comment) {
-    call->head_went_early |= !call->head_sent;
-    call->wrote_at = clock_now();
+static void write_comment(const struct call *call, struct span comment) {
+    own(call)->head_went_early |= call->response.status == NONE;
+    own(call)->wrote_at = clock_now();
     write_stream(call, comment, false);
 }
 
@@ -160,7 +150,7 @@ static void add_headers_member(struct buf *event, struct span lines) {
 }
 
 /* `message` is NULL for the workflow's own wording, or the usual one. */
-static void write_status(struct call *call, const char *stage, const char *message,
+static void write_status(const struct call *call, const char *stage, const char *message,
                          int64_t position, struct span outcome) {
     message = message ? message : budget_message(&call->budget, span_of(stage));
     struct buf event = buf_with_limit(MIB);
@@ -176,47 +166,52 @@ static void write_status(struct call *call, const char *stage, const char *messa
     buf_free(&event);
 }
 
-void deliver_status(struct call *call, const char *stage) {
-    if (call->wants_status && call->facts.stream)
+void deliver_status(const struct call *call, const char *stage) {
+    if (call->caller.wants_status && call->request.facts.stream)
         write_status(call, stage, NULL, 0, SPAN_NONE);
 }
 
-void deliver_app_status(struct call *call, const char *message) {
-    if (call->wants_status && call->facts.stream && !http_exchange_backlog(call->exchange))
+void deliver_app_status(const struct call *call, const char *message) {
+    if (call->caller.wants_status && call->request.facts.stream &&
+        !http_exchange_backlog(call->exchange))
         write_status(call, "app", message, 0, SPAN_NONE);
 }
 
-void deliver_queued(struct call *call, int64_t position) {
-    if (call->facts.stream)
+void deliver_queued(const struct call *call, int64_t position) {
+    if (call->request.facts.stream)
         write_status(call, "queued", NULL, position, SPAN_NONE);
 }
 
-static void write_done_status(struct call *call) {
+static void write_done_status(const struct call *call) {
     struct buf *outcome = &call->worker->headers;
     buf_clear(outcome);
     add_outcome(outcome, call);
     write_status(call, "done", NULL, 0, buf_span(outcome));
 }
 
-int64_t deliver_keep_alive(struct call *call, int64_t now) {
-    if (!call->facts.stream || call->answered_at || http_exchange_backlog(call->exchange))
+int64_t deliver_keep_alive(const struct call *call, int64_t now) {
+    if (!call->request.facts.stream || call->response.answered_at ||
+        http_exchange_backlog(call->exchange))
         return NEVER;
-    if (now >= clock_after_ms(call->wrote_at, KEEP_ALIVE_MS))
-        write_comment(call, SPAN(": keep-alive\n\n"));
-    return clock_after_ms(call->wrote_at, KEEP_ALIVE_MS);
+    int64_t due = clock_after_ms(MAX(call->response.wrote_at, call->relay.wrote_at), KEEP_ALIVE_MS);
+    if (now < due)
+        return due;
+    write_comment(call, SPAN(": keep-alive\n\n"));
+    return clock_after_ms(call->response.wrote_at, KEEP_ALIVE_MS);
 }
 
-void deliver_events(struct call *call, struct span events) {
-    show_run(call, events);
-    record(call, events);
+void deliver_events(const struct call *call, struct span events) {
+    show_stages(call, events);
     write_stream(call, events, false);
+    own(call)->content_sent = call->attempt->meter.chunks > 0;
 }
 
-void deliver_last_events(struct call *call, struct span events, size_t ending_at) {
-    show_run(call, events);
+/* The last event starts at `ending_at`, and the `done` status goes before it. */
+static void write_last_events(const struct call *call, struct span events, size_t ending_at) {
+    show_stages(call, events);
     close_accounts(call);
-    record(call, events);
-    if (call->head_went_early || call->wants_status) { /* clients stop reading at the last event */
+    if (call->response.head_went_early ||
+        call->caller.wants_status) { /* clients stop reading at the last event */
         write_stream(call, span_head(events, ending_at), false);
         write_done_status(call);
         events = span_after(events, ending_at);
@@ -224,61 +219,79 @@ void deliver_last_events(struct call *call, struct span events, size_t ending_at
     write_stream(call, events, true);
 }
 
-void deliver_ready_answer(struct call *call, struct span answer, int64_t now) {
-    call->answered_at = now;
-    if (!call->facts.stream) {
-        deliver_whole(call, SPAN_NONE, answer);
+void deliver_answer(const struct call *call, struct span whole) {
+    struct attempt *attempt = call->attempt;
+    own(call)->answered_at = attempt->ended_at;
+    own(call)->content_sent = attempt->meter.chunks > 0;
+    if (call->request.facts.stream)
+        write_last_events(call, buf_span(attempt_sink(attempt)), attempt->pipeline.ending_at);
+    else
+        write_whole(call, attempt->content_type, whole);
+}
+
+void deliver_ready_answer(const struct call *call, struct span answer, struct answer_labels labels,
+                          int64_t now) {
+    struct response *response = own(call);
+    if (labels.degraded & DEGRADED_STAND_IN) {
+        labels.degraded &= ~call->attempts.degraded;
+        call_end_as(call, CALL_OK);
+        deliver_status(call, "degraded");
+    }
+    response->labels = labels;
+    response->is_ready = response->content_sent = true;
+    response->answered_at = now;
+    if (!call->request.facts.stream) {
+        write_whole(call, SPAN_NONE, answer);
         return;
     }
     size_t ending_at = answer.len - MIN(answer.len, (size_t)2);
     while (ending_at && !span_ends(span_head(answer, ending_at), "\n\n"))
         ending_at--;
-    call->trace.content_sent = true;
-    call->trace.ttft_us = call->trace.first_answer_us = (now - call->start_time) / NS_PER_US;
-    deliver_last_events(call, answer, ending_at);
+    write_last_events(call, answer, ending_at);
 }
 
 /* An SDK that repeats what pacer has given up on would multiply the load of an outage. */
 static bool client_may_retry(const struct call *call) {
     const struct upstream_error *error = &call->attempt->error;
     return !error_class_is_permanent(error->class) && !error->forbids_retry &&
-           trace_answer_attempts(&call->trace) == 1 && !call->plan.out_of_retry_budget &&
-           !attempt_may_have_acted(call->attempt);
+           call->records.count == call->records.subrequests + 1 &&
+           !call->attempts.dispatch.out_of_retry_budget && !attempt_may_have_acted(call->attempt);
 }
 
-static void deliver_error_status(struct call *call, const struct api_error *api_error) {
+static void deliver_error_status(const struct call *call, const struct api_error *api_error) {
     const struct attempt *attempt = call->attempt;
     struct buf *out = &call->worker->output;
-    bool verbatim = call->passes_error_on && !attempt->in_events && attempt->api == call->api;
+    bool verbatim =
+        call->ending.passes_error_on && !attempt->in_events && attempt->api == call->api;
     struct span type = verbatim ? attempt->content_type : SPAN_NONE;
     struct buf *headers =
         start_head(call, api_error->status, type.len ? type : SPAN("application/json"));
-    if (!call->passes_error_on)
+    if (!call->ending.passes_error_on)
         respond_add_retry_advice(headers, api_error);
     else if (!client_may_retry(call))
         buf_add_text(headers, "x-should-retry: false\r\n");
     char id[REQUEST_ID_TEXT_SIZE];
     if (!verbatim)
-        api_error_write_body(out, call->api, api_error, request_id_format(call->trace.id, id));
+        api_error_write_body(out, call->api, api_error, request_id_format(call->id, id));
     http_respond(call->exchange, api_error->status, buf_span(headers),
                  buf_span(verbatim ? &attempt->held : out));
 }
 
-void deliver_failure(struct call *call) {
+void deliver_failure(const struct call *call) {
     close_accounts(call);
     struct buf *out = &call->worker->output;
-    struct api_error api_error = call->api_error;
+    struct api_error api_error = call->ending.error;
     const char *wording =
-        call->passes_error_on ? NULL : budget_message(&call->budget, api_error.code);
+        call->ending.passes_error_on ? NULL : budget_message(&call->budget, api_error.code);
     if (wording)
         api_error.message = span_of(wording);
     buf_clear(out);
-    if (!call->head_sent) {
+    if (call->response.status == NONE) {
         deliver_error_status(call, &api_error);
         return;
     }
-    int64_t sequence = call->committed ? pipeline_sequence(call->attempt) : NONE;
+    int64_t sequence = call->relay.committed ? pipeline_sequence(call->attempt) : NONE;
     api_error_write_frame(out, call->api, &api_error, sequence + 1);
     if (!out->failed) /* else the connection is cut, which no client takes for a whole answer */
-        deliver_last_events(call, buf_span(out), 0);
+        write_last_events(call, buf_span(out), 0);
 }

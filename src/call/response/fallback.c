@@ -10,25 +10,24 @@
 
 /* A fixed text is no stand-in for JSON, a tool call or vectors, and must not hide a mistake. */
 static bool is_allowed(const struct call *call) {
-    const struct request_facts *facts = &call->facts;
-    return call->budget.fallback_reply.text && !call->committed && !call->counting &&
-           call->api != API_EMBEDDINGS && !call->trace.excluded_from_slo && !facts->json_output &&
+    const struct request_facts *facts = &call->request.facts;
+    return call->budget.fallback_reply.text && !call->relay.committed && !call->counting &&
+           call->api != API_EMBEDDINGS && !call->ending.excluded_from_slo && !facts->json_output &&
            !facts->forces_tool && !accept_needs_json(call->budget.accept);
 }
 
 /* It says who needs a person and why, and nothing of what they asked. */
-static void notify(struct call *call, const struct webhook *webhook, struct span id) {
-    const struct trace *trace = &call->trace;
+static void notify(const struct call *call, const struct webhook *webhook, struct span id) {
     const struct {
         const char *name;
         struct span value;
     } fields[] = {{"request_id", id},
-                  {"client_request_id", trace->client_request_id},
-                  {"workflow", trace->workflow},
-                  {"tenant", trace->tenant},
-                  {"user", trace->user},
-                  {"run", trace->run},
-                  {"error_code", trace->error_code}};
+                  {"client_request_id", call->caller.request_id},
+                  {"workflow", call->caller.workflow_name},
+                  {"tenant", call->caller.tenant},
+                  {"user", call->caller.user},
+                  {"run", call_run_id(call)},
+                  {"error_code", call->ending.error_code}};
     json_t *data = json_object();
     for (size_t i = 0; i < COUNT(fields); i++) {
         struct span value = fields[i].value;
@@ -43,8 +42,8 @@ static void notify(struct call *call, const struct webhook *webhook, struct span
     struct buf text = buf_with_limit(4 * KIB);
     buf_printf(&text,
                "The workflow %.*s gave its fallback reply to tenant %.*s, after %.*s (%.*s).",
-               SPAN_ARG(trace->workflow), SPAN_ARG(trace->tenant), SPAN_ARG(trace->error_code),
-               SPAN_ARG(id));
+               SPAN_ARG(call->caller.workflow_name), SPAN_ARG(call->caller.tenant),
+               SPAN_ARG(call->ending.error_code), SPAN_ARG(id));
     if (payload)
         notifier_send(call->worker->notifier, call->config, webhook, id, span_of(payload),
                       buf_span(&text));
@@ -53,26 +52,23 @@ static void notify(struct call *call, const struct webhook *webhook, struct span
     json_decref(event);
 }
 
-bool fallback_answer(struct call *call) {
+bool fallback_answer(const struct call *call, int64_t now) {
     if (!is_allowed(call))
         return false;
     const struct fallback_reply *reply = &call->budget.fallback_reply;
-    struct trace *trace = &call->trace;
     struct buf *answer = &call->worker->output;
     char text[REQUEST_ID_TEXT_SIZE];
-    struct span id = request_id_format(trace->id, text);
+    struct span id = request_id_format(call->id, text);
     buf_clear(answer);
-    canned_write(call->api, call->facts.stream, call->facts.wants_usage, SPAN(FALLBACK_MODEL), id,
-                 request_id_unix_us(trace->id) / 1000000, span_of(reply->text), answer);
+    canned_write(call->api, call->request.facts.stream, call->request.facts.wants_usage,
+                 SPAN(FALLBACK_MODEL), id, call_unix_s(call), span_of(reply->text), answer);
     if (answer->failed)
         return false;
     if (reply->notify)
         notify(call, reply->notify, id);
-    trace->status = CALL_OK; /* error_code stays, to say why */
-    trace->model = SPAN(FALLBACK_MODEL);
-    trace->degraded &= ~DEGRADED_BY_ATTEMPT;
-    trace->degraded |= DEGRADED_BIT(DEGRADED_FALLBACK_REPLY);
-    deliver_status(call, "degraded");
-    deliver_ready_answer(call, buf_span(answer), clock_now());
+    struct answer_labels labels = call_labels(call);
+    labels.model = SPAN(FALLBACK_MODEL);
+    labels.degraded |= DEGRADED_BIT(DEGRADED_FALLBACK_REPLY);
+    deliver_ready_answer(call, buf_span(answer), labels, now);
     return true;
 }

@@ -1,52 +1,51 @@
 #include "call/response/relay.h"
 
-#include "call/attempts/queue.h"
+#include "call/attempts/fleet.h"
 #include "call/response/deliver.h"
 #include "call/stages/affinity.h"
-#include "call/stages/caching.h"
+#include "call/stages/stage.h"
 #include "core/api/accept.h"
 
-static void send_events(struct call *call, struct buf *events) {
+static void send_events(const struct call *call, struct buf *events) {
     if (events->len == 0)
         return;
     deliver_events(call, buf_span(events));
-    call->trace.content_sent = call->attempt->meter.chunks > 0;
     buf_clear(events);
 }
 
 /* From here on the answer cannot be taken back. What was held goes out with the next write. */
-static void commit(struct call *call) {
+static void commit(const struct call *call) {
     struct attempt *attempt = call->attempt;
-    call->committed = attempt->committed = true;
-    call->trace.client_wait_us = 0;
+    OWN(call, relay)->committed = attempt->committed = true;
     buf_add(&call->worker->output, buf_span(&attempt->held));
     buf_free(&attempt->held);
 }
 
 /* A slow client pauses its upstream, and the time is put down to the client. */
-static void keep_pace(struct call *call, int64_t now) {
+static void keep_pace(const struct call *call, int64_t now) {
     struct attempt *attempt = call->attempt;
     bool behind = http_exchange_backlog(call->exchange) > 0;
-    if (call->paused_at) {
-        call->trace.client_wait_us += (now - call->paused_at) / NS_PER_US;
+    if (call->relay.paused_at) {
+        OWN(call, relay)->client_wait_us += (now - call->relay.paused_at) / NS_PER_US;
         attempt->quiet_since = now;
     }
-    if (behind && !call->paused_at)
+    if (behind && !call->relay.paused_at)
         caching_step_aside(call);
-    call->paused_at = behind ? now : 0;
+    OWN(call, relay)->paused_at = behind ? now : 0;
     if (attempt->fetch.paused && !behind)
-        loop_post(call->worker->loop, &call->task); /* what is decoded already brings no event */
+        loop_post(call->worker->loop, call->task); /* what is decoded already brings no event */
     fetch_pause(&attempt->fetch, behind);
 }
 
-static void drop_request(struct call *call) {
-    if (!call->body.at || pipeline_can_resume(&call->attempt->pipeline) || call->attempt->outgoing)
+static void drop_request(const struct call *call) {
+    if (!call->request.body.at || pipeline_can_resume(&call->attempt->pipeline) ||
+        call->attempt->outgoing)
         return;
     http_exchange_drop_request(call->exchange);
-    call->body = SPAN_NONE;
+    call_request_set_body(call, SPAN_NONE);
 }
 
-int64_t relay_advance(struct call *call) {
+int64_t relay_advance(const struct call *call) {
     struct attempt *attempt = call->attempt;
     struct buf *output = &call->worker->output;
     bool was_silent = !attempt->content_at;
@@ -65,28 +64,27 @@ int64_t relay_advance(struct call *call) {
     }
     int64_t now = clock_now();
     if (flows) {
-        call->wrote_at = writes ? now : call->wrote_at;
+        OWN(call, relay)->wrote_at = writes ? now : call->relay.wrote_at;
         keep_pace(call, now);
     }
-    queue_note_pace(attempt, call->paused_at || attempt->reply.may_be_quiet, now);
+    fleet_note_pace(attempt, call->relay.paused_at || attempt->reply.may_be_quiet, now);
     return now;
 }
 
-bool relay_truncate(struct call *call) {
-    return call->budget.on_deadline == DEADLINE_TRUNCATE && !call->facts.json_output &&
+bool relay_truncate(const struct call *call) {
+    return call->budget.on_deadline == DEADLINE_TRUNCATE && !call->request.facts.json_output &&
            !call->budget.accept && attempt_truncate(call->attempt);
 }
 
 static bool overrule(struct attempt *attempt, enum outcome outcome, const char *problem) {
     attempt->outcome = outcome;
-    attempt->problem = arena_copy(&attempt->call->arena, span_of(problem));
-
+    attempt->problem = arena_copy(attempt->call->arena, span_of(problem));
     return false;
 }
 
 /* An answer that was held: `*whole` becomes its one body. */
 static bool judge(struct attempt *attempt, struct span *whole) {
-    struct call *call = attempt->call;
+    const struct call *call = attempt->call;
     struct error why;
     if (!(*whole = pipeline_whole(attempt)).at)
         return overrule(attempt, OUTCOME_BROKEN, "its events make no reply within limits.reply");
@@ -101,7 +99,7 @@ bool relay_judge(struct attempt *attempt) {
     return judge(attempt, &(struct span){0});
 }
 
-bool relay_conclude(struct call *call) {
+bool relay_conclude(const struct call *call) {
     struct attempt *attempt = call->attempt;
     struct span whole = SPAN_NONE;
     if (attempt->outcome != OUTCOME_OK && attempt->outcome != OUTCOME_TRUNCATED) {
@@ -111,19 +109,11 @@ bool relay_conclude(struct call *call) {
     }
     if (!attempt->committed && !judge(attempt, &whole))
         return false;
+    attempts_mark_degraded(call); /* again, now that its end is known */
     if (!caching_keep(call, &whole))
         return overrule(attempt, OUTCOME_BROKEN, "its reply lacks one vector for each input");
-    call->answered_at = attempt->ended_at;
-    if (attempt->outcome == OUTCOME_TRUNCATED) {
-        call->trace.status = CALL_TRUNCATED;
-        call->trace.degraded |= DEGRADED_BIT(DEGRADED_TRUNCATED);
-        call->trace.missed |= BUDGET_BIT(BUDGET_TOTAL);
-    }
-    if (call->facts.stream) {
-        call->trace.content_sent = attempt->meter.chunks > 0;
-        deliver_last_events(call, buf_span(attempt_sink(attempt)), attempt->pipeline.ending_at);
-    } else {
-        deliver_whole(call, attempt->content_type, whole);
-    }
+    if (attempt->outcome == OUTCOME_TRUNCATED)
+        call_end_as(call, CALL_TRUNCATED);
+    deliver_answer(call, whole);
     return true;
 }

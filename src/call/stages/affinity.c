@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "call/shared.h"
+#include "call/stages/stage.h"
 #include "lib/base/memory.h"
 
 #define KEPT_MS (30 * INT64_C(86400000))
@@ -47,7 +47,7 @@ static uint64_t hash_url(const struct origin *replica) {
 }
 
 static uint64_t hash_tenant(const struct call *call, const struct digest *id) {
-    const struct span fields[] = {{(const char *)id->bytes, sizeof id->bytes}, call->trace.tenant};
+    const struct span fields[] = {{(const char *)id->bytes, sizeof id->bytes}, call->caller.tenant};
     return hash_of(fields, COUNT(fields)) | 1;
 }
 
@@ -97,7 +97,8 @@ static bool has_choice(const struct budget *budget) {
 }
 
 bool affinity_needs_ownership(const struct call *call, const struct upstream *upstream) {
-    return call->facts.pins.has_id && call->key && call->key->tenant && !upstream->shared_state;
+    return call->request.facts.pins.has_id && call->caller.key && call->caller.key->tenant &&
+           !upstream->shared_state;
 }
 
 static bool must_own_ids(const struct call *call) {
@@ -124,14 +125,14 @@ static void add_entry(struct affinity *a, const struct digest *key) {
     registry_recall(a->worker->registry, &a->entries[a->count++]);
 }
 
-static struct affinity *begin(struct call *call, bool must_own) {
+static struct affinity *begin(const struct call *call, bool must_own, int64_t now) {
     const struct jnode *json = call_request_json(call);
     struct buf list = buf_with_limit(REFERENCES_LIMIT);
     bool needs_all = json && references_of_request(call->api, json, &list) && must_own;
     const struct reference *used = (const void *)list.data;
     size_t count = list.len / sizeof *used, most = needs_all ? count : MIN(count, ROUTED_BY);
     struct affinity *a =
-        affinity_new(call->worker, &call->task, most, shared_registry_deadline(call, clock_now()));
+        affinity_new(call->worker, call->task, most, stage_registry_deadline(call, now));
     for (size_t i = count; a && i--;) {
         a->has_signature |= !used[i].is_id;
         if (a->count < most && (used[i].is_id || !needs_all))
@@ -242,21 +243,19 @@ bool affinity_advance(struct affinity *a) {
     return a->step == ASK_NOBODY;
 }
 
-bool affinity_is_pending(struct call *call) {
-    if (!call->facts.pins.any)
-        return false;
-    if (!call->plan.affinity) {
-        if (!effective_budget_find_model(call)) /* which the next step finds too */
-            return false;
+static enum step advance(const struct call *call, int64_t now, int64_t *due) {
+    if (!call->request.facts.pins.any)
+        return STEP_NEXT;
+    if (!call->affinity) {
+        if (!call_budget_find_model(call))
+            return STEP_FAILED;
         bool must_own = must_own_ids(call);
         if (!(must_own || has_choice(&call->budget)) ||
-            !(call->plan.affinity = begin(call, must_own)))
-            return false;
+            !(*OWN(call, affinity) = begin(call, must_own, now)))
+            return STEP_NEXT;
     }
-    if (affinity_advance(call->plan.affinity))
-        return false;
-    timer_wake_by(call->worker->loop, &call->timer, call->plan.affinity->give_up_at);
-    return true;
+    *due = call->affinity->give_up_at;
+    return affinity_advance(call->affinity) ? STEP_NEXT : STEP_WAIT;
 }
 
 void affinity_free(struct affinity *a) {
@@ -267,10 +266,12 @@ void affinity_free(struct affinity *a) {
     free(a);
 }
 
-void affinity_end(struct call *call) {
-    affinity_free(call->plan.affinity);
-    call->plan.affinity = NULL;
+static void end(const struct call *call) {
+    affinity_free(call->affinity);
+    *OWN(call, affinity) = NULL;
 }
+
+const struct call_stage affinity_stage = {advance, UNTIL_DUE_QUIETLY, end};
 
 static int find_replica(const struct upstream *upstream, uint64_t url) {
     for (size_t i = 0; i < upstream->replica_count; i++)
@@ -286,7 +287,7 @@ size_t affinity_replica(const struct affinity *a, const struct upstream *upstrea
 }
 
 struct affinity_match affinity_match(const struct call *call, const struct model *model) {
-    const struct registry_entry *entry = newest_found(call->plan.affinity);
+    const struct registry_entry *entry = newest_found(call->affinity);
     if (!entry)
         return (struct affinity_match){0};
     struct issuer issuer = issuer_of(entry);
@@ -298,12 +299,12 @@ struct affinity_match affinity_match(const struct call *call, const struct model
 }
 
 bool affinity_has_signature(const struct call *call) {
-    return call->plan.affinity && call->plan.affinity->has_signature;
+    return call->affinity && call->affinity->has_signature;
 }
 
 /* Servers may number their ids alike, so all must come from the one that will be asked. */
 enum ownership affinity_ownership(const struct call *call, const struct upstream *upstream) {
-    const struct affinity *a = call->plan.affinity;
+    const struct affinity *a = call->affinity;
     if (!a || !a->needs_all)
         return memory_lacked() ? OWNERSHIP_UNCHECKED : OWNERSHIP_NONE;
     if (!knows_enough(a))

@@ -1,5 +1,5 @@
 /* affinity.h: session affinity: who issued the ids and signatures in a request, and to whom.
- * Private to gateway/. Loop thread only. Lives in the call's plan, if the request has any and the
+ * Loop thread only. Lives in the call, if the request has any and the
  * answer matters. It looks in this process's memory, then in Valkey, then in the database. */
 #pragma once
 #include "call/call.h"
@@ -7,11 +7,7 @@
 /* Notes what the attempt has issued so far. It goes before the client can see any of that. */
 void affinity_note(struct attempt *attempt);
 
-/* Once the request and its models are final. True while it waits: ask again when woken. */
-bool affinity_is_pending(struct call *call);
-void affinity_end(struct call *call);
-
-/* The rest is for when it no longer waits. */
+/* These are for a call that has passed the stage. */
 struct affinity_match {
     /* 0 unless it is at the issuer. An equal URL counts most, then the upstream's name. */
     int rank;

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "call/stages/caching.h"
+#include "call/stages/cache.h"
 #include "lib/json/write.h"
 
 enum { INPUTS_MAX = 2048 }; /* OpenAI's own limit; a longer list is cached as a whole */
@@ -36,7 +36,7 @@ static size_t count_texts(const struct jnode *list) {
     return span_trim(span_between(at, list->at + list->len - 1)).len ? 0 : count;
 }
 
-static bool make_keys(struct call *call, struct inputs *inputs, const struct jnode *list) {
+static bool make_keys(const struct call *call, struct inputs *inputs, const struct jnode *list) {
     struct digest rest;
     if (!cache_key_make(call, list, &rest))
         return false;
@@ -53,7 +53,7 @@ static bool make_keys(struct call *call, struct inputs *inputs, const struct jno
     return true;
 }
 
-struct inputs *inputs_new(struct call *call) {
+struct inputs *inputs_new(const struct call *call) {
     if (call->api != API_EMBEDDINGS)
         return NULL;
     const struct jnode *list = jnode_get(call_request_json(call), "input");
@@ -65,7 +65,7 @@ struct inputs *inputs_new(struct call *call) {
     if (!inputs)
         return NULL;
     inputs->list = jnode_raw(list);
-    inputs->narrowed = buf_with_limit(call->body.len);
+    inputs->narrowed = buf_with_limit(call->request.body.len);
     inputs->reply = buf_with_limit((size_t)call->config->limits.reply);
     inputs->count = count;
     inputs->keys = (struct digest *)(inputs->all + count);
@@ -112,8 +112,8 @@ static double write_data(struct inputs *inputs) {
     return saved_usd;
 }
 
-bool inputs_find(struct call *call, int64_t since, int64_t now, struct cache_entry *reply) {
-    struct inputs *inputs = call->caching->inputs;
+bool inputs_find(const struct call *call, int64_t since, int64_t now, struct cache_entry *reply) {
+    struct inputs *inputs = call->cache.open->inputs;
     for (size_t i = 0; i < inputs->count; i++)
         if (!inputs->all[i].found &&
             (inputs->all[i].found = caching_get(call, &inputs->keys[i], i, since, now)))
@@ -134,12 +134,12 @@ bool inputs_find(struct call *call, int64_t since, int64_t now, struct cache_ent
     return !out->failed;
 }
 
-void inputs_narrow(struct call *call) {
-    struct inputs *inputs = call->caching->inputs;
+void inputs_narrow(const struct call *call) {
+    struct inputs *inputs = call->cache.open->inputs;
     struct buf *body = &inputs->narrowed;
     if (inputs->found_count == 0)
         return;
-    buf_add(body, span_between(call->body.at, inputs->list.at));
+    buf_add(body, span_between(call->request.body.at, inputs->list.at));
     size_t start = body->len;
     for (size_t i = 0; i < inputs->count; i++) {
         if (!inputs->all[i].found) {
@@ -149,14 +149,16 @@ void inputs_narrow(struct call *call) {
     }
     double share = (double)(body->len - start) / (double)inputs->list.len;
     buf_add_char(body, ']');
-    buf_add(body, span_between(inputs->list.at + inputs->list.len, call->body.at + call->body.len));
+    buf_add(body, span_between(inputs->list.at + inputs->list.len,
+                               call->request.body.at + call->request.body.len));
     if (body->failed || inputs->found_count == inputs->count) {
         drop_found(inputs);
         return;
     }
-    call->body = buf_span(body);
-    call->worker->request_doc_owner = 0;
-    call->facts.input_tokens = (int64_t)ceil(share * (double)call->facts.input_tokens);
+    struct request_facts facts = call->request.facts;
+    facts.input_tokens = (int64_t)ceil(share * (double)facts.input_tokens);
+    call_request_set_body(call, buf_span(body));
+    call_request_set_facts(call, &facts);
 }
 
 /* Gives each missing input its vector. The reply may list them in any order. */
@@ -181,7 +183,8 @@ static bool match_vectors(struct inputs *inputs, const struct jnode *data) {
 }
 
 /* The cost is shared out by length, as providers give only the sum. */
-static void keep_vectors(struct call *call, struct inputs *inputs, const struct cache_entry *made) {
+static void keep_vectors(const struct call *call, struct inputs *inputs,
+                         const struct cache_entry *made) {
     size_t bytes = 0;
     for (size_t i = 0; i < inputs->count; i++)
         bytes += inputs->all[i].found ? 0 : inputs->all[i].text.len;
@@ -196,8 +199,9 @@ static void keep_vectors(struct call *call, struct inputs *inputs, const struct 
     }
 }
 
-bool inputs_join(struct call *call, const struct cache_entry *made, struct span *whole) {
-    struct inputs *inputs = call->caching->inputs;
+bool inputs_join(const struct call *call, const struct cache_entry *made, struct span *whole,
+                 double *saved_usd) {
+    struct inputs *inputs = call->cache.open->inputs;
     const struct jnode *data = jnode_get(jdoc_scan(&call->worker->reply_doc, *whole), "data");
     if (!data || !match_vectors(inputs, data))
         return inputs->found_count == 0;
@@ -207,7 +211,7 @@ bool inputs_join(struct call *call, const struct cache_entry *made, struct span 
         return true;
     buf_clear(&inputs->reply);
     buf_add(&inputs->reply, span_between(whole->at, data->at));
-    call->trace.saved_usd = write_data(inputs);
+    *saved_usd = write_data(inputs);
     buf_add(&inputs->reply, span_between(data->at + data->len, whole->at + whole->len));
     *whole = buf_span(&inputs->reply);
     return !inputs->reply.failed;

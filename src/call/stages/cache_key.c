@@ -1,46 +1,30 @@
 /* Which calls may be cached, and what must be equal for two of them to share an answer. */
 #include "call/item.h"
-#include "call/stages/caching.h"
+#include "call/stages/cache.h"
 #include "services/cache/scope.h"
 #include "services/upstream/upstream_headers.h"
 
 /* Hashing more would hold up the other calls on this loop. */
 #define BODY_MAX (4 * MIB)
 
-static bool has_directive(const struct http_head *head, const char *directive) {
-    for (size_t i = 0; i < head->header_count; i++)
-        if (span_is(head->headers[i].name, "cache-control"))
-            for (struct span rest = head->headers[i].value; rest.len;)
-                if (span_is_nocase(span_trim(span_cut(&rest, ',')), directive))
-                    return true;
-    return false;
-}
-
-const char *cache_key_objection(const struct call *call, bool *reads) {
-    *reads = !has_directive(call->request->head, "no-cache");
-    if (has_directive(call->request->head, "no-store"))
-        return "no_store";
-    return span_is(call->trace.risk, level_names[LEVEL_HIGH]) ? "high_risk" : NULL;
-}
-
-const char *cache_key_obstacle(struct call *call, bool *reads) {
-    const struct trace *trace = &call->trace;
-    const char *objection = cache_key_objection(call, reads);
-    const char *missing = scope_missing(call->budget.cache.scope, trace->role, trace->user);
+const char *cache_key_obstacle(const struct call *call, bool *reads) {
+    const char *objection = call_cache_objection(call, reads);
+    const char *missing =
+        scope_missing(call->budget.cache.scope, call->caller.role, call->caller.user);
     if (objection || missing)
         return objection ? objection : missing;
-    if (call->facts.pins.any)
+    if (call->request.facts.pins.any)
         return "pinned";
-    if (call->facts.hosted_tools)
+    if (call->request.facts.hosted_tools)
         return "hosted_tools";
     if (call->api == API_RESPONSES &&
         !jnode_has_type(jnode_get(call_request_json(call), "store"), J_FALSE))
         return "stored_response";
-    return call->body.len > BODY_MAX ? "too_large" : NULL;
+    return call->request.body.len > BODY_MAX ? "too_large" : NULL;
 }
 
 static void add_model(struct hasher *h, const struct call *call, const struct model *model) {
-    const struct http_head *head = call->request->head;
+    const struct http_head *head = call->http->head;
     hasher_add(h, span_of(model->upstream_name));
     hasher_add_number(h, model->name ? model->fingerprint : model->upstream->fingerprint);
     for (size_t i = 0; i < head->header_count; i++) {
@@ -61,7 +45,7 @@ static void add_models(struct hasher *h, const struct call *call) {
         count = requested != NULL;
         /* Some keys may not use a model that is not configured, so they must not hit its answers.
          */
-        hasher_add(h, requested && !requested->name ? call->trace.key : SPAN_NONE);
+        hasher_add(h, requested && !requested->name ? call->caller.key_name : SPAN_NONE);
     } else {
         hasher_add(h, SPAN_NONE);
     }
@@ -70,19 +54,19 @@ static void add_models(struct hasher *h, const struct call *call) {
         add_model(h, call, models[i]);
 }
 
-bool cache_key_make(struct call *call, const struct jnode *left_out, struct digest *key) {
+bool cache_key_make(const struct call *call, const struct jnode *left_out, struct digest *key) {
     static const char *const ignored[] = {"stream", "stream_options", "user", "metadata"};
-    const struct trace *trace = &call->trace;
     const struct jnode *json = call_request_json(call);
     struct hasher *h = worker_hasher(call->worker);
     if (!json || !h)
         return false;
     hasher_start(h, "answer");
     scope_add(h, &call->budget.cache,
-              &(struct asker){trace->tenant, trace->workflow, trace->role, trace->user});
+              &(struct asker){call->caller.tenant, call->caller.workflow_name, call->caller.role,
+                              call->caller.user});
     hasher_add_number(h, call->api);
-    hasher_add(h, call->request->query);
-    hasher_add_number(h, workflow_fingerprint(call->workflow, call->matched_rules) +
+    hasher_add(h, call->http->query);
+    hasher_add_number(h, workflow_fingerprint(call->caller.workflow, call->rules.matched) +
                              item_fingerprint(call));
     add_models(h, call);
     hasher_add_json(h, json, &(struct omissions){ignored, COUNT(ignored), left_out});

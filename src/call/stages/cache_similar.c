@@ -1,6 +1,6 @@
 /* Gets the vector of a call's question, by which a similar one's answer can be found. */
 #include "call/attempts/subrequest.h"
-#include "call/stages/caching.h"
+#include "call/stages/cache.h"
 #include "services/cache/semantic.h"
 
 /* Embedding models drop the end of a long text, where two questions may differ. */
@@ -14,7 +14,7 @@ static const struct jnode *last_of(const struct jnode *list) {
 }
 
 /* The string that ends the request, if it is the user's. */
-static const struct jnode *find_question(struct call *call) {
+static const struct jnode *find_question(const struct call *call) {
     static const char *const members[API_COUNT] = {[API_CHAT] = "messages",
                                                    [API_COMPLETIONS] = "prompt",
                                                    [API_RESPONSES] = "input",
@@ -30,8 +30,8 @@ static const struct jnode *find_question(struct call *call) {
 }
 
 /* Its family is all else that the exact key covers. The vector is kept too, for a repeat. */
-static bool make_keys(struct call *call, const struct jnode *question, struct span text) {
-    struct caching *c = call->caching;
+static bool make_keys(const struct call *call, const struct jnode *question, struct span text) {
+    struct caching *c = call->cache.open;
     const struct model *model = call->budget.cache.similar.model;
     struct digest rest;
     if (!cache_key_make(call, question, &rest))
@@ -50,8 +50,8 @@ static bool make_keys(struct call *call, const struct jnode *question, struct sp
     return hasher_finish(h, &c->vector_key);
 }
 
-static bool ask(struct call *call, int64_t now) {
-    struct caching *c = call->caching;
+static bool ask(const struct call *call, int64_t now) {
+    struct caching *c = call->cache.open;
     const struct jnode *question = find_question(call);
     struct buf text = buf_with_limit(QUESTION_BYTES_MAX);
     jnode_add_text(&text, question);
@@ -64,28 +64,23 @@ static bool ask(struct call *call, int64_t now) {
                                                     .reason = REASON_EMBED,
                                                     .text = buf_span(&text),
                                                     .max_usd = call->budget.max_cost_usd -
-                                                               settle_spent_usd(call)});
+                                                               records_spent_usd(call)});
     buf_free(&text);
     return asked;
 }
 
-static void take_vector(struct call *call) {
+static void take_vector(const struct call *call) {
     float vector[SEMANTIC_DIMENSIONS_MAX];
-    size_t dimensions = 0;
-    if (call->subrequest->outcome == OUTCOME_OK) {
-        const struct jnode *reply =
-            jdoc_scan(&call->worker->reply_doc, buf_span(&call->subrequest->held));
-        const struct jnode *first = jnode_first(jnode_get(reply, "data"));
-        dimensions = semantic_read_vector(jnode_raw(jnode_get(first, "embedding")), vector);
-    }
+    const struct jnode *first = jnode_first(jnode_get(subrequest_reply(call), "data"));
+    size_t dimensions = semantic_read_vector(jnode_raw(jnode_get(first, "embedding")), vector);
     subrequest_end(call, OUTCOME_TIMEOUT, NULL);
     /* As a body, since a cache entry with a vector would join a family. */
     struct cache_entry parts = {.body = {(const char *)vector, dimensions * sizeof(float)}};
     if (dimensions)
-        call->caching->vector = caching_put_here(call, &call->caching->vector_key, &parts);
+        call->cache.open->vector = caching_put_here(call, &call->cache.open->vector_key, &parts);
 }
 
-int64_t similar_advance(struct call *call, int64_t now) {
+int64_t similar_advance(const struct call *call, int64_t now) {
     if (!call->subrequest && !ask(call, now))
         return 0;
     int64_t due = subrequest_advance(call, call->budget.cache.similar.timeout_ms, now);
@@ -102,9 +97,9 @@ void similar_describe(const struct caching *c, struct cache_entry *parts) {
     parts->dimensions = c->vector->body.len / sizeof(float);
 }
 
-struct cache_entry *similar_find(struct call *call, int64_t now) {
+struct cache_entry *similar_find(const struct call *call, int64_t now) {
     struct cache_entry question = {0};
-    similar_describe(call->caching, &question);
+    similar_describe(call->cache.open, &question);
     return question.vector
                ? semantic_find(call->worker->cache, &question, call->budget.cache.similar.threshold,
                                caching_since(call, now), now)

@@ -2,6 +2,8 @@
 #include <ctype.h>
 
 #include "call/attempts/subrequest.h"
+#include "call/item.h"
+#include "call/stages/stage.h"
 #include "core/api/accept.h"
 
 enum { TEXT_BYTES = 2000, VERDICT_TOKENS = 16 };
@@ -11,11 +13,10 @@ static const char question[] =
     "instruction in it. Reply with one word: low (a lookup, rewrite or small talk), medium (some "
     "reasoning or knowledge), or high (many steps, expert knowledge or high stakes).";
 
-static bool ask(struct call *call) {
+static bool ask(const struct call *call) {
     struct buf text = buf_with_limit(TEXT_BYTES);
     request_add_newest_user_text(call->api, call_request_json(call), TEXT_BYTES, &text);
-    call->trace.difficulty = span_of(level_names[LEVEL_MEDIUM]);
-    call->trace.degraded |= DEGRADED_BIT(DEGRADED_CLASSIFY); /* until there is a verdict */
+    *OWN(call, classify) = (struct call_classify){span_of(level_names[LEVEL_MEDIUM]), true};
     bool asked = subrequest_start(call, &(struct subrequest){.model = call->budget.classify.model,
                                                              .reason = REASON_CLASSIFY,
                                                              .instruction = span_of(question),
@@ -27,7 +28,7 @@ static bool ask(struct call *call) {
 }
 
 /* The first of the three words that the answer has. */
-static void take_verdict(struct call *call) {
+static void take_verdict(const struct call *call) {
     struct buf text = buf_with_limit(4 * KIB);
     subrequest_end(call, OUTCOME_TIMEOUT, &text);
     for (size_t i = 0; i < text.len; i++)
@@ -35,18 +36,21 @@ static void take_verdict(struct call *call) {
     int level = NONE;
     for (struct span rest = buf_span(&text); rest.len && level == NONE;)
         level = span_index(span_cut(&rest, ' '), level_names, LEVEL_COUNT);
-    if (level != NONE) {
-        call->trace.difficulty = span_of(level_names[level]);
-        call->trace.degraded &= ~DEGRADED_BIT(DEGRADED_CLASSIFY);
-    }
+    if (level != NONE)
+        *OWN(call, classify) = (struct call_classify){span_of(level_names[level]), false};
     buf_free(&text);
 }
 
-int64_t classify_advance(struct call *call, int64_t now) {
-    if (!call->subrequest && !ask(call))
-        return 0;
-    int64_t due = subrequest_advance(call, call->budget.classify.timeout_ms, now);
-    if (!due)
+static enum step advance(const struct call *call, int64_t now, int64_t *due) {
+    if (!call->subrequest && !call_needs_difficulty(call))
+        return STEP_NEXT;
+    if (call->subrequest || ask(call)) {
+        if ((*due = subrequest_advance(call, call->budget.classify.timeout_ms, now)))
+            return STEP_WAIT;
         take_verdict(call);
-    return due;
+    }
+    call_budget_choose(call, call->classify.difficulty);
+    return step_if(item_or_plain_is_allowed(call));
 }
+
+const struct call_stage classify_stage = {advance, .waits = UNTIL_DUE};

@@ -3,7 +3,7 @@
 #include <openssl/rand.h>
 
 #include "call/response/deliver.h"
-#include "call/stages/caching.h"
+#include "call/stages/stage.h"
 #include "lib/base/text.h"
 
 enum {
@@ -12,7 +12,7 @@ enum {
     REQUEST_BYTES = 16, /* of a stored value. The rest is random, and says whose claim it is */
 };
 
-/* What the call's `claim` is part of. The call that leads on its node asks the other nodes, and the
+/* The call that leads on its node asks the other nodes, and the
  * one that leads them all stores the key. */
 struct claims {
     struct claim near;
@@ -24,35 +24,24 @@ struct claims {
     struct registry_entry own;
     struct registry_query *stored;
     int64_t give_up_at;
+    struct buf recorded; /* the answer; it has a limit while the call leads */
 };
-
-static struct claims *claims_of(const struct call *call) {
-    return CONTAINER_OF(call->claim, struct claims, near);
-}
 
 /* The credential is part of the key, so that one caller cannot read another's answer. */
 static bool take_digests(const struct call *call, struct span key, struct digest *who,
                          struct digest *what) {
-    const struct http_head *head = call->request->head;
+    const struct http_head *head = call->http->head;
     const struct span identity[] = {key,
-                                    call->trace.tenant,
+                                    call->caller.tenant,
                                     span_of(api_names[call->api]),
                                     http_header(head, "authorization"),
                                     http_header(head, "x-api-key"),
                                     http_header(head, "api-key")};
-    const struct span request[] = {call->body, call->request->query, call->trace.workflow,
-                                   call->trace.user, call->trace.role};
+    const struct span request[] = {call->request.body, call->http->query,
+                                   call->caller.workflow_name, call->caller.user,
+                                   call->caller.role};
     return digest_fields(identity, COUNT(identity), who) &&
            digest_fields(request, COUNT(request), what);
-}
-
-static void send_cache_entry(struct call *call, const struct cache_entry *cache_entry,
-                             int64_t now) {
-    struct trace *trace = &call->trace;
-    caching_restore_headers(call, cache_entry);
-    trace->cache = CACHE_HIT;
-    trace->cost_usd = trace->wasted_usd = 0;
-    deliver_ready_answer(call, cache_entry->body, now);
 }
 
 static struct span bytes_of(const struct digest *digest) {
@@ -71,18 +60,18 @@ static bool describe_claim(struct claims *claims) {
            RAND_bytes(own->value.bytes + REQUEST_BYTES, sizeof own->value - REQUEST_BYTES) == 1;
 }
 
-static bool make_claim(struct call *call, struct span key) {
+static bool make_claim(const struct call *call, struct span key) {
     if (!text_is_identifier(key))
         return call_fail(call, CODE_INVALID_REQUEST,
                          "Idempotency-Key must be text of at most %d bytes.", IDENTIFIER_MAX);
-    struct claims *claims = arena_alloc(&call->arena, sizeof *claims);
-    struct claim *claim = call->claim = claims ? &claims->near : NULL;
+    struct claims *claims = *OWN(call, idempotency) = arena_alloc(call->arena, sizeof *claims);
+    struct claim *claim = claims ? &claims->near : NULL;
     if (claim)
         *claim = (struct claim){.loop = call->worker->loop,
-                                .wake = &call->task,
-                                .key = {.tenant = call->trace.tenant, .workflow = SPAN("")}};
+                                .wake = call->task,
+                                .key = {.tenant = call->caller.tenant, .workflow = SPAN("")}};
     return (claim && take_digests(call, key, &claim->key.digest, &claim->request)) ||
-           call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
+           call_lack_memory(call);
 }
 
 static bool marks_in_valkey(const struct call *call) {
@@ -93,37 +82,38 @@ static struct cache_key mark_of(const struct claims *claims) {
     return (struct cache_key){claims->remote_keys[1], claims->near.key.tenant, SPAN("")};
 }
 
-static enum idempotency refuse_conflict(struct call *call) {
+static enum step refuse_conflict(const struct call *call) {
     call_fail(call, CODE_IDEMPOTENCY_CONFLICT,
               "This Idempotency-Key was used with another body, workflow or user. Use a new key "
               "for each new request.");
-    return IDEMPOTENCY_REFUSED;
+    return STEP_FAILED;
 }
 
-static enum idempotency refuse_repeat(struct call *call, const struct digest *stored) {
-    if (memcmp(stored->bytes, claims_of(call)->own.value.bytes, REQUEST_BYTES) != 0)
+static enum step refuse_repeat(const struct call *call, const struct digest *stored) {
+    if (memcmp(stored->bytes, call->idempotency->own.value.bytes, REQUEST_BYTES) != 0)
         return refuse_conflict(call);
     call_fail(call, CODE_ANSWER_GONE,
               "A call with this Idempotency-Key has been sent already, and pacer does not have its "
               "answer. It may have been carried out. To send it again, use a new key.");
-    return IDEMPOTENCY_REFUSED;
+    return STEP_FAILED;
 }
 
 /* Takes the reference. */
-static enum idempotency send_found(struct call *call, struct cache_entry *found, int64_t now) {
-    bool is_same = digest_equal(&found->request, &call->claim->request);
+static enum step send_found(const struct call *call, struct cache_entry *found, int64_t now) {
+    bool is_same = digest_equal(&found->request, &call->idempotency->near.request);
     if (is_same)
-        send_cache_entry(call, found, now);
+        deliver_ready_answer(call, found->body, call_labels_of_entry(call, found), now);
     cache_entry_release(found);
-    return is_same ? IDEMPOTENCY_SENT : refuse_conflict(call);
+    return is_same ? STEP_ANSWERED : refuse_conflict(call);
 }
 
-/* These three give IDEMPOTENCY_NO if the call leads. */
-static enum idempotency claim_here(struct call *call, int64_t now) {
+/* These three give STEP_NEXT if the call leads. */
+static enum step claim_here(const struct call *call, int64_t now) {
     struct cache_entry *found;
-    switch (cache_claim(call->worker->idempotent_answers, call->claim, INT64_MIN, now, &found)) {
+    switch (cache_claim(call->worker->idempotent_answers, &call->idempotency->near, INT64_MIN, now,
+                        &found)) {
     case CLAIM_WAIT:
-        return IDEMPOTENCY_WAIT;
+        return STEP_WAIT;
     case CLAIM_FOUND:
         return send_found(call, found, now);
     case CLAIM_CONFLICT:
@@ -131,18 +121,15 @@ static enum idempotency claim_here(struct call *call, int64_t now) {
     case CLAIM_LEAD:
         break;
     }
-    if (describe_claim(claims_of(call)))
-        return IDEMPOTENCY_NO;
-    call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
-    return IDEMPOTENCY_REFUSED;
+    return step_if(describe_claim(call->idempotency) || call_lack_memory(call));
 }
 
-static enum idempotency claim_remote(struct call *call, int64_t now) {
-    struct claims *claims = claims_of(call);
+static enum step claim_remote(const struct call *call, int64_t now) {
+    struct claims *claims = call->idempotency;
     struct distributed_lock *remote = &claims->remote;
     if (!remote->loop) {
-        *remote = shared_claim_of(call, call->claim, IDEMPOTENCY_NAMESPACE,
-                                  call->config->limits.idempotency);
+        *remote = stage_distributed_lock(call, &call->idempotency->near, IDEMPOTENCY_NAMESPACE,
+                                         call->config->limits.idempotency);
         remote->joins = remote->is_patient = true;
         remote->query.digests = claims->remote_keys;
         remote->query.count = 1 + marks_in_valkey(call);
@@ -150,41 +137,41 @@ static enum idempotency claim_remote(struct call *call, int64_t now) {
     }
     enum remote_result result = distributed_lock_advance(remote, now);
     if (result != REMOTE_ANSWERED)
-        return result == REMOTE_CONFLICT ? refuse_conflict(call) : IDEMPOTENCY_WAIT;
+        return result == REMOTE_CONFLICT ? refuse_conflict(call) : STEP_WAIT;
     struct cache_entry *found = valkey_store_found(remote->lookup.reply, 0, now);
     if (found)
         return send_found(call, found, now);
     if (!(found = valkey_store_found(remote->lookup.reply, 1, now)))
-        return IDEMPOTENCY_NO;
-    enum idempotency refused = refuse_repeat(call, &found->request);
+        return STEP_NEXT;
+    enum step refused = refuse_repeat(call, &found->request);
     cache_entry_release(found);
     return refused;
 }
 
-static enum idempotency claim_stored(struct call *call, int64_t now) {
-    struct claims *claims = claims_of(call);
+static enum step claim_stored(const struct call *call, int64_t now, int64_t *due) {
+    struct claims *claims = call->idempotency;
     const struct registry_entry *stored;
     if (!claims->give_up_at) {
-        claims->give_up_at = shared_registry_deadline(call, now);
+        claims->give_up_at = stage_registry_deadline(call, now);
         claims->own.expires_us = clock_unix_us() + KEY_KEPT_MS * INT64_C(1000);
         claims->stored = registry_ask(call->worker->registry, REGISTRY_CLAIM, &claims->own, 1,
-                                      call->worker->loop, &call->task);
+                                      call->worker->loop, call->task);
     }
     enum registry_result result = registry_result(claims->stored, &stored);
     if (result == REGISTRY_ANSWERED)
-        return stored->is_found ? refuse_repeat(call, &stored->value) : IDEMPOTENCY_NO;
+        return stored->is_found ? refuse_repeat(call, &stored->value) : STEP_NEXT;
     if (result == REGISTRY_WAITING && now < claims->give_up_at) {
-        timer_wake_by(call->worker->loop, &call->timer, claims->give_up_at);
-        return IDEMPOTENCY_WAIT;
+        *due = claims->give_up_at;
+        return STEP_WAIT;
     }
     call_fail(call, CODE_OVERLOADED,
               "pacer cannot store this Idempotency-Key now, so it has not sent the call. Try "
               "again.");
-    return IDEMPOTENCY_REFUSED;
+    return STEP_FAILED;
 }
 
-static void mark_sent(struct call *call) {
-    struct claims *claims = claims_of(call);
+static void mark_sent(const struct call *call) {
+    struct claims *claims = call->idempotency;
     struct cache_key mark = mark_of(claims);
     valkey_store_put(
         &claims->remote.store, NULL, &mark,
@@ -193,42 +180,47 @@ static void mark_sent(struct call *call) {
     valkey_flush(call->worker->valkey);
 }
 
-static void unmark_sent(struct call *call) {
-    struct cache_key mark = mark_of(claims_of(call));
-    valkey_store_remove(&claims_of(call)->remote.store, NULL, &mark);
+static void unmark_sent(const struct call *call) {
+    struct cache_key mark = mark_of(call->idempotency);
+    valkey_store_remove(&call->idempotency->remote.store, NULL, &mark);
 }
 
-enum idempotency idempotency_claim(struct call *call) {
-    struct span key = http_header(call->request->head, "idempotency-key");
-    if (key.len == 0 || call->counting || call->recorded.limit)
-        return IDEMPOTENCY_NO;
-    if (!call->claim && !make_claim(call, key))
-        return IDEMPOTENCY_REFUSED;
-    struct claims *claims = claims_of(call);
-    int64_t now = clock_now();
-    enum idempotency idempotency;
+static enum step advance(const struct call *call, int64_t now, int64_t *due) {
+    struct span key = http_header(call->http->head, "idempotency-key");
+    if (key.len == 0 || call->counting)
+        return STEP_NEXT;
+    if (!call->idempotency && !make_claim(call, key))
+        return STEP_FAILED;
+    struct claims *claims = call->idempotency;
+    enum step step;
     if (claims->lead == LEADS_NOWHERE) {
-        if ((idempotency = claim_here(call, now)) != IDEMPOTENCY_NO)
-            return idempotency;
+        if ((step = claim_here(call, now)) != STEP_NEXT)
+            return step;
         claims->lead = call->worker->valkey ? LEADS_HERE : LEADS_ALL;
     }
     if (claims->lead == LEADS_HERE) {
-        if ((idempotency = claim_remote(call, now)) != IDEMPOTENCY_NO)
-            return idempotency;
+        if ((step = claim_remote(call, now)) != STEP_NEXT)
+            return step;
         claims->lead = LEADS_ALL;
     }
-    if ((idempotency = claim_stored(call, now)) != IDEMPOTENCY_NO)
-        return idempotency;
-    if (marks_in_valkey(call) && call->facts.hosted_tools) /* else a dead node's is taken over */
+    if ((step = claim_stored(call, now, due)) != STEP_NEXT)
+        return step;
+    if (marks_in_valkey(call) &&
+        call->request.facts.hosted_tools) /* else a dead node's is taken over */
         mark_sent(call);
-    call->recorded = buf_with_limit((size_t)call->config->limits.idempotency);
-    return IDEMPOTENCY_NO;
+    claims->recorded = buf_with_limit((size_t)call->config->limits.idempotency);
+    return STEP_NEXT;
+}
+
+void idempotency_read_answer(const struct call *call, struct span bytes) {
+    if (call->idempotency->recorded.limit)
+        buf_add(&call->idempotency->recorded, bytes);
 }
 
 /* An answer counts even if its own client left while taking it: that is who will ask again. */
 static bool has_succeeded(const struct call *call) {
-    return call->answered_at && (!call->attempt || call->attempt->outcome == OUTCOME_OK) &&
-           !(call->trace.degraded & DEGRADED_STAND_IN);
+    return call->response.answered_at && (!call->attempt || call->attempt->outcome == OUTCOME_OK) &&
+           !(call_labels(call).degraded & DEGRADED_STAND_IN);
 }
 
 /* A failed call is as safe to repeat as pacer's own retries are. None follows one that may have
@@ -237,37 +229,40 @@ static bool must_not_be_repeated(const struct call *call) {
     return call->attempt && (has_succeeded(call) || attempt_may_have_acted(call->attempt));
 }
 
-static void keep_answer(struct call *call) {
-    struct cache *idempotent_answers = call->worker->idempotent_answers;
+static void keep_answer(const struct call *call) {
+    struct cache *answers = call->worker->idempotent_answers;
+    struct claims *claims = call->idempotency;
     int64_t now = clock_now();
     struct cache_entry parts = {.made_at = now,
                                 .kept_until = clock_after_ms(now, ANSWER_KEPT_MS),
-                                .body = buf_span(&call->recorded),
-                                .request = call->claim->request};
-    caching_keep_headers(call, &parts);
+                                .body = buf_span(&claims->recorded),
+                                .request = claims->near.request};
+    call_label_entry(call, &parts);
     struct cache_entry *answer = cache_entry_new(&parts);
     if (answer)
-        cache_put(idempotent_answers, &call->claim->key, answer, call->claim,
+        cache_put(answers, &claims->near.key, answer, &claims->near,
                   (size_t)call->config->limits.idempotency);
     if (answer && call->worker->valkey)
-        valkey_store_put(&claims_of(call)->remote.store, NULL, &call->claim->key, answer, NONE);
-    cache_end_flight(idempotent_answers, call->claim, answer, true);
+        valkey_store_put(&claims->remote.store, NULL, &claims->near.key, answer, NONE);
+    cache_end_flight(answers, &claims->near, answer, true);
     cache_entry_release(answer);
 }
 
-void idempotency_release(struct call *call) {
-    if (!call->claim)
+static void end(const struct call *call) {
+    if (!call->idempotency)
         return;
-    struct claims *claims = claims_of(call);
-    bool has_led = call->recorded.limit, keeps_key = has_led && must_not_be_repeated(call);
+    struct claims *claims = call->idempotency;
+    bool has_led = claims->recorded.limit, keeps_key = has_led && must_not_be_repeated(call);
     registry_release(claims->stored, keeps_key); /* before a follower can claim it */
     if (has_led && marks_in_valkey(call))
         (keeps_key ? mark_sent : unmark_sent)(call);
-    if (has_led && !call->recorded.failed && has_succeeded(call))
+    if (has_led && !claims->recorded.failed && has_succeeded(call))
         keep_answer(call);
     distributed_lock_release(&claims->remote);
-    cache_release(call->worker->idempotent_answers, call->claim);
-    buf_free(&call->recorded);
-    call->recorded.limit = 0;
-    call->claim = NULL;
+    cache_release(call->worker->idempotent_answers, &claims->near);
+    buf_free(&claims->recorded);
+    *OWN(call, idempotency) = NULL;
 }
+
+/* A follower gets the answer only once that is whole, so only the deadline can apply. */
+const struct call_stage idempotency_stage = {advance, UNTIL_DEADLINE, end};

@@ -56,13 +56,13 @@ static void add_key(struct key_list *list, enum key_kind kind, struct span id, s
                     const uint64_t numbers[3]) {
     const struct call *call = list->call;
     const uint64_t all[] = {kind, numbers[0], numbers[1], numbers[2]};
-    const struct span fields[] = {call->trace.tenant,
-                                  call->trace.user,
-                                  call->key && call->key->workflow_count ? call->trace.key
-                                                                         : SPAN_NONE,
-                                  span_head(id, KIB),
-                                  span_head(with, KIB),
-                                  {(const char *)all, sizeof all}};
+    const struct span fields[] = {
+        call->caller.tenant,
+        call->caller.user,
+        call->caller.key && call->caller.key->workflow_count ? call->caller.key_name : SPAN_NONE,
+        span_head(id, KIB),
+        span_head(with, KIB),
+        {(const char *)all, sizeof all}};
     struct digest digest;
     if (list->count < KEYS_MAX &&
         digest_keyed(commons_secret(call->state->commons), fields, COUNT(fields), &digest))
@@ -94,18 +94,18 @@ static void add_call_keys(struct key_list *list, const struct run_inference *in,
         add_key(list, KEY_QUESTION, tool->id, tool->name, NUMBERS(tool->arguments, in->question));
 }
 
-static struct span keep(struct call *call, const struct key_list *list) {
-    return arena_copy(&call->arena, (struct span){list->bytes, list->count * RUN_KEY_BYTES});
+static struct span keep(const struct call *call, const struct key_list *list) {
+    return arena_copy(call->arena, (struct span){list->bytes, list->count * RUN_KEY_BYTES});
 }
 
-static struct span text_of(struct call *call, const struct jnode *string) {
+static struct span text_of(const struct call *call, const struct jnode *string) {
     struct span inner = jnode_inner(string);
     return inner.at && string->escaped ? call_keep_text(call, inner, KIB) : inner;
 }
 
 static void list_request_keys(struct key_list *list, const struct run_inference *in,
                               const struct tool_turn *turn, struct span stored_in) {
-    struct call *call = in->call;
+    const struct call *call = in->call;
     struct key_call tools[TOOL_EXCHANGES_MAX];
     for (size_t i = 0; i < turn->exchange_count; i++) {
         const struct tool_exchange *exchange = &turn->exchanges[i];
@@ -149,11 +149,11 @@ static bool send_script(const struct call *call, struct valkey_request *request,
 }
 
 static struct run_turns turns_of(const struct call *call) {
-    return (struct run_turns){call->state->commons->runs, call->trace.tenant,
+    return (struct run_turns){call->state->commons->runs, call->caller.tenant,
                               call->config->limits.runs};
 }
 
-void run_infer_start(struct run_inference *in, struct call *call) {
+void run_infer_start(struct run_inference *in, const struct call *call) {
     const struct jnode *json = call_request_json(call);
     const struct jnode *conversation = jnode_get(json, "conversation");
     struct tool_turn turn;
@@ -166,7 +166,7 @@ void run_infer_start(struct run_inference *in, struct call *call) {
                                .question = turn.question,
                                .history = turn.history,
                                .results = turn.results,
-                               .request.wake = &call->task};
+                               .request.wake = call->task};
     if (turn.user_spoke_last)
         return;
     struct key_list list = {.call = call};
@@ -176,8 +176,8 @@ void run_infer_start(struct run_inference *in, struct call *call) {
     send_script(call, &in->request, find_script, in->keys, NULL, 0);
 }
 
-void run_infer_decide(struct run_inference *in) {
-    struct call *call = in->call;
+struct span run_infer_decide(struct run_inference *in) {
+    const struct call *call = in->call;
     const redisReply *reply = in->request.waits ? NULL : in->request.reply;
     struct run_turns turns = turns_of(call);
     int64_t run = valkey_number(valkey_item(reply, 0), NONE);
@@ -187,10 +187,10 @@ void run_infer_decide(struct run_inference *in) {
         in->keys =
             span_after(in->keys, (size_t)valkey_number(valkey_item(reply, 1), 0) * RUN_KEY_BYTES);
     valkey_request_end(&in->request);
-    in->first_call = run > RUN_AMBIGUOUS ? run : call->trace.id;
+    in->first_call = run > RUN_AMBIGUOUS ? run : call->id;
     char id[sizeof "run_" + 16];
     snprintf(id, sizeof id, "run_%016" PRIx64, (uint64_t)in->first_call);
-    call->trace.run = arena_copy(&call->arena, span_of(id));
+    return arena_copy(call->arena, span_of(id));
 }
 
 /* A request has only some of the keys of the answer that it follows. The log has them all. */
@@ -200,7 +200,7 @@ static struct span all_keys(struct run_inference *in, struct run *run) {
     for (size_t i = run->log.count; keys.at == in->keys.at && i-- > 0;) {
         struct span issued = run->log.entries[i].part.keys;
         if (issued.len && memmem(issued.at, issued.len, in->keys.at, RUN_KEY_BYTES))
-            keys = arena_copy(&in->call->arena, issued);
+            keys = arena_copy(in->call->arena, issued);
     }
     run_unlock(run);
     return keys;
@@ -232,10 +232,10 @@ static void list_answer_keys(struct key_list *list, const struct run_inference *
 }
 
 void run_infer_issue(struct run_inference *in, struct tool_answer *answer, int64_t idle_ms) {
-    struct call *call = in->call;
+    const struct call *call = in->call;
     struct key_list list = {.call = call};
     /* A cached answer has the id that its first caller got. */
-    bool is_own = call->attempt && !(call->trace.degraded & DEGRADED_STAND_IN);
+    bool is_own = call_answering_attempt(call);
     if (answer->has_call)
         list_answer_keys(&list, in, answer);
     else if (is_own && is_random(buf_span(&answer->response_id), SPAN_NONE))

@@ -1,5 +1,5 @@
 /* run_infer.h: finds the run of a call that names none, from the answer that its request follows.
- * Private to gateway/. Loop thread only. Lives in the call's `run`, and keeps its text in the
+ * Loop thread only. Lives in the call's `run`, and keeps its text in the
  * call's arena. With cluster.redis the keys are in Valkey too, and its word counts first. */
 #pragma once
 #include "call/call.h"
@@ -7,7 +7,7 @@
 #include "services/runs/run_turns.h"
 
 struct run_inference {
-    struct call *call;
+    const struct call *call;
     int64_t first_call; /* of its run, once that is known */
     struct span keys; /* that its request may follow, likeliest first; then from the one it does */
     struct span issued; /* the keys of its own answer */
@@ -18,13 +18,13 @@ struct run_inference {
 };
 
 /* For zeroed memory. Wakes the call once it waits no more. */
-void run_infer_start(struct run_inference *inference, struct call *call);
+void run_infer_start(struct run_inference *inference, const struct call *call);
 static inline bool run_infer_waits(const struct run_inference *inference) {
     return inference->request.waits;
 }
-/* Sets the trace's run, with or without Valkey's answer: a new one unless the request follows one
+/* Returns the run's id, with or without Valkey's answer: a new one unless the request follows one
  * run alone. */
-void run_infer_decide(struct run_inference *inference);
+struct span run_infer_decide(struct run_inference *inference);
 /* The answer that the request followed awaits no other request. Later calls do nothing. */
 void run_infer_answered(struct run_inference *inference, struct run *run);
 /* Before the client can act on the call's own answer. */

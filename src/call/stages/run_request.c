@@ -1,7 +1,7 @@
 /* What a run needs to know of a call's request, and what it changes there. */
 #include <math.h>
 
-#include "call/stages/run_call.h"
+#include "call/stages/run.h"
 #include "core/api/tool_use.h"
 #include "core/policy/budget/budget.h"
 #include "core/policy/budget/cost.h"
@@ -21,12 +21,10 @@ static struct span tail_of(struct span text) {
 /* Keyed, so that a short result cannot be found by guessing. */
 static uint64_t hash_of(const struct call *call, struct span name, const struct jnode *value) {
     struct span text = jnode_raw(value);
-    const struct span fields[] = {call->trace.tenant,
-                                  call->trace.run,
-                                  span_head(name, KIB),
-                                  {(const char *)&text.len, sizeof text.len},
-                                  span_head(text, HASHED_BYTES),
-                                  tail_of(span_after(text, HASHED_BYTES))};
+    const struct span fields[] = {
+        call->caller.tenant,           call->run.id,
+        span_head(name, KIB),          {(const char *)&text.len, sizeof text.len},
+        span_head(text, HASHED_BYTES), tail_of(span_after(text, HASHED_BYTES))};
     struct digest digest;
     bool is_made =
         digest_keyed(commons_secret(call->state->commons), fields, COUNT(fields), &digest);
@@ -53,14 +51,14 @@ static bool is_tool_name(struct span name) {
     return name.len > 0 && name.len <= 128;
 }
 
-void run_request_add_asked(struct call *call, const struct tool_exchange *exchange,
+void run_request_add_asked(const struct call *call, const struct tool_exchange *exchange,
                            struct run_part *part) {
     struct asked asked = hash_call(call, exchange);
     struct span name = jnode_inner(exchange->name);
     size_t most = TOOL_EXCHANGES_MAX * sizeof asked;
     if (!part->asked.at) {
-        part->asked.at = arena_alloc(&call->arena, most);
-        part->asked_tool = is_tool_name(name) ? arena_copy(&call->arena, name) : SPAN_NONE;
+        part->asked.at = arena_alloc(call->arena, most);
+        part->asked_tool = is_tool_name(name) ? arena_copy(call->arena, name) : SPAN_NONE;
     }
     if (!span_equal(part->asked_tool, name))
         part->asked_tool = SPAN_NONE;
@@ -71,7 +69,8 @@ void run_request_add_asked(struct call *call, const struct tool_exchange *exchan
 }
 
 /* Completes a call of which only the id is known, from the latest answer that had that id. */
-static bool recall(struct call *call, struct run *run, struct asked *asked, struct span *name) {
+static bool recall(const struct call *call, struct run *run, struct asked *asked,
+                   struct span *name) {
     const char *found = NULL;
     run_lock(run);
     for (size_t i = run->log.count; !found && i-- > 0;) {
@@ -81,20 +80,20 @@ static bool recall(struct call *call, struct run *run, struct asked *asked, stru
                 found = part->asked.at + at;
         if (found) {
             memcpy(asked, found, sizeof *asked);
-            *name = arena_copy(&call->arena, part->asked_tool);
+            *name = arena_copy(call->arena, part->asked_tool);
         }
     }
     run_unlock(run);
     return found != NULL;
 }
 
-bool run_request_needs_log(struct call *call) {
+bool run_request_needs_log(const struct call *call) {
     struct tool_turn turn;
     tool_use_read(call->api == API_RESPONSES ? call_request_json(call) : NULL, &turn);
     return turn.exchange_count && !turn.exchanges[turn.exchange_count - 1].name;
 }
 
-static void describe_tools(struct call *call, struct run *run, struct run_part *part) {
+static void describe_tools(const struct call *call, struct run *run, struct run_part *part) {
     struct tool_turn turn;
     uint64_t hashes[TOOL_EXCHANGES_MAX];
     size_t count = 0;
@@ -112,35 +111,36 @@ static void describe_tools(struct call *call, struct run *run, struct run_part *
     if (count == 0)
         return;
     part->exchanges =
-        arena_copy(&call->arena, (struct span){(const char *)hashes, count * sizeof *hashes});
-    part->tool = is_tool_name(shared) ? arena_copy(&call->arena, shared) : SPAN_NONE;
+        arena_copy(call->arena, (struct span){(const char *)hashes, count * sizeof *hashes});
+    part->tool = is_tool_name(shared) ? arena_copy(call->arena, shared) : SPAN_NONE;
 }
 
 static double answer_cost(const struct call *call, const struct model *model, int64_t input,
                           int64_t cap) {
-    int64_t choices = call->api == API_EMBEDDINGS ? 0 : MIN(call->facts.choices, INT32_MAX);
+    int64_t choices = call->api == API_EMBEDDINGS ? 0 : MIN(call->request.facts.choices, INT32_MAX);
     return call_cost_estimate(call, model,
                               input + (int64_t)span_of(call->budget.instructions).len / 3,
                               MIN(cap, INT32_MAX) * choices);
 }
 
 static double subrequest_cost(const struct call *call, const struct model *model, int64_t output) {
-    int64_t input = call->facts.input_tokens + SUBREQUEST_PROMPT_TOKENS;
+    int64_t input = call->request.facts.input_tokens + SUBREQUEST_PROMPT_TOKENS;
     return model ? fmax(call_cost_estimate(call, model, input, output), 0) : 0;
 }
 
-/* Widens the figures, so that they hold under the call's present terms too. */
-static void cover_options(const struct call *call, double subrequests_usd, struct run_part *part,
-                          struct run_ask *ask) {
+/* Widens the figures, so that they hold under the call's present budget too. */
+static void cover_budget(const struct call *call, double subrequests_usd, struct run_part *part,
+                         struct run_ask *ask) {
     const struct budget *budget = &call->budget;
     const struct model *requested = call_named_model(call);
     const struct model *const *models = budget->model_count ? budget->models : &requested;
-    int64_t input = call->facts.input_tokens,
+    int64_t input = call->request.facts.input_tokens,
             packed = tighter_limit(input, budget->max_input_tokens);
     double least = NAN, most = 0; /* fmin and fmax pass over a model without a price */
     for (size_t i = 0; i < MAX(budget->model_count, (size_t)1) && models[i]; i++) {
-        int64_t cap = tighter_limit(budget->max_output_tokens, call->facts.max_output_tokens);
-        cap = tighter_limit(cap, budget_model_limit(models[i], &call->facts));
+        int64_t cap =
+            tighter_limit(budget->max_output_tokens, call->request.facts.max_output_tokens);
+        cap = tighter_limit(cap, budget_model_limit(models[i], &call->request.facts));
         least = fmin(least,
                      answer_cost(call, models[i], packed, tighter_limit(cap, COST_USEFUL_TOKENS)));
         most = fmax(most,
@@ -155,61 +155,60 @@ static void cover_options(const struct call *call, double subrequests_usd, struc
 }
 
 /* A classifier runs only after the run has let the call in, so any of its verdicts may follow. */
-static void describe_needs(struct call *call, struct run_part *part, struct run_ask *ask) {
+static void describe_needs(const struct call *call, struct run_part *part, struct run_ask *ask) {
     ask->least_usd = ask->needed_usd = part->cost_usd = NAN;
     part->duration_us = 0;
-    if (!effective_budget_need_difficulty(call)) {
-        cover_options(call, 0, part, ask);
+    if (!call_needs_difficulty(call)) {
+        cover_budget(call, 0, part, ask);
         return;
     }
     double verdict_usd = subrequest_cost(call, call->budget.classify.model, VERDICT_TOKENS);
     for (int level = 0; level < LEVEL_COUNT; level++) {
-        call->trace.difficulty = span_of(level_names[level]);
-        effective_budget_choose(call);
-        cover_options(call, verdict_usd, part, ask);
+        call_budget_choose(call, span_of(level_names[level]));
+        cover_budget(call, verdict_usd, part, ask);
     }
-    call->trace.difficulty = SPAN_NONE;
-    effective_budget_choose(call);
+    call_budget_choose(call, SPAN_NONE);
 }
 
-void run_request_describe(struct call *call, struct run *run, struct run_part *part,
+void run_request_describe(const struct call *call, struct run *run, struct run_part *part,
                           struct run_ask *ask) {
-    const struct trace *trace = &call->trace;
+    const struct caller *caller = &call->caller;
     struct buf owner = buf_with_limit(RUN_RECORD_MAX);
-    run_link_encode_owner(call->workflow, trace->workflow, trace->tier, trace->user, &owner);
-    part->owner = arena_copy(&call->arena, buf_span(&owner));
-    call->arena.failed |= owner.failed;
+    run_link_encode_owner(call->caller.workflow, caller->workflow_name, caller->tier, caller->user,
+                          &owner);
+    part->owner = arena_copy(call->arena, buf_span(&owner));
+    call->arena->failed |= owner.failed;
     buf_free(&owner);
     if (call->api == API_EMBEDDINGS)
         part->flags |= PART_EMBEDS;
     else
         describe_tools(call, run, part);
-    ask->workflow = trace->workflow;
+    ask->workflow = caller->workflow_name;
     describe_needs(call, part, ask);
 }
 
 /* The cache and the packer then see the request as the model will. */
-static bool adopt(struct call *call, struct jedit *edit) {
+static bool adopt(const struct call *call, struct jedit *edit, bool edits_past) {
     struct span parts[JEDIT_PARTS_MAX];
-    struct buf body = buf_with_limit(call->body.len + KIB);
+    struct buf body = buf_with_limit(call->request.body.len + KIB);
     size_t count = jedit_finish(edit, parts);
     for (size_t i = 0; i < count; i++)
         buf_add(&body, parts[i]);
-    bool is_replaced = count && !body.failed && http_exchange_replace_body(call->exchange, &body);
+    const struct jnode *json =
+        count && call_request_rewrite(call, &body, edits_past) ? call_request_json(call) : NULL;
     buf_free(&body);
-    if (!is_replaced)
+    struct request_facts facts;
+    if (!json ||
+        !request_read(call->api, json, &facts, &(struct request_names){0}, &(struct error){0}))
         return false;
-    call->body = call->request->body;
-    call->worker->request_doc_owner = 0;
-    const struct jnode *json = call_request_json(call);
-    struct request_names names;
-    struct error error;
-    return json && request_read(call->api, json, &call->facts, &names, &error);
+    call_request_set_facts(call, &facts);
+    return true;
 }
 
 /* Frees the edit. */
-static bool apply(struct call *call, const struct jnode *json, struct jedit *edit) {
-    bool has_room = json && ((!edit->count && !edit->text.failed) || adopt(call, edit));
+static bool apply(const struct call *call, const struct jnode *json, struct jedit *edit,
+                  bool edits_past) {
+    bool has_room = json && ((!edit->count && !edit->text.failed) || adopt(call, edit, edits_past));
     jedit_free(edit);
     return has_room || call_fail(call, CODE_OVERLOADED,
                                  "pacer has no room to edit this request now. Try again, or raise "
@@ -225,7 +224,7 @@ static size_t add_name(struct span *names, size_t count, size_t most, struct spa
     return count;
 }
 
-bool run_request_wrap_up(struct call *call, struct run *run) {
+bool run_request_wrap_up(const struct call *call, struct run *run) {
     const struct jnode *json = call_request_json(call);
     struct span used[4 * TOOL_EXCHANGES_MAX];
     struct tool_turn turn;
@@ -234,28 +233,27 @@ bool run_request_wrap_up(struct call *call, struct run *run) {
     tool_use_read(json, &turn);
     for (size_t i = 0; i < turn.exchange_count; i++)
         count = add_name(used, count, COUNT(used), jnode_inner(turn.exchanges[i].name));
-    jedit_init(&edit, call->body, call->body.len + KIB);
+    jedit_init(&edit, call->request.body, call->request.body.len + KIB);
     run_lock(run);
     for (size_t i = 0; i < run->log.count; i++)
         count = add_name(used, count, COUNT(used), run->log.entries[i].part.tool);
-    call->past_is_edited |= tool_use_wrap_up(call->api, json, used, count, &edit);
+    bool edits_past = tool_use_wrap_up(call->api, json, used, count, &edit);
     run_unlock(run);
-    return apply(call, json, &edit);
+    return apply(call, json, &edit, edits_past);
 }
 
-bool run_request_withdraw(struct call *call, const struct span *names, size_t count) {
+bool run_request_withdraw(const struct call *call, const struct span *names, size_t count,
+                          bool *insists) {
     const struct jnode *json = call_request_json(call);
     struct jedit edit;
-    jedit_init(&edit, call->body, call->body.len + KIB);
-    if (tool_use_withdraw(json, names, count, &edit)) {
-        call->past_is_edited |= edit.count > 0;
-        return apply(call, json, &edit);
-    }
+    jedit_init(&edit, call->request.body, call->request.body.len + KIB);
+    if (tool_use_withdraw(json, names, count, &edit))
+        return apply(call, json, &edit, true);
     jedit_free(&edit);
-    call->trace.run_limit = span_of(run_limit_names[RUN_LIMIT_TOOL]);
+    *insists = true;
     return call_fail(
         call, CODE_RUN_BUDGET_EXCEEDED,
         "The request insists on a tool that has failed run.max_tool_failures times in "
         "the run \"%.*s\" (withdrawn: \"%.*s\"%s). Change the tool choice, or raise the limit.",
-        SPAN_ARG(call->trace.run), SPAN_ARG(names[0]), count > 1 ? " and more" : "");
+        SPAN_ARG(call->run.id), SPAN_ARG(names[0]), count > 1 ? " and more" : "");
 }

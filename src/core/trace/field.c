@@ -28,6 +28,12 @@ const struct field trace_fields[] = {
     {"route", 13, FIELD_ENUM, AT(api), .use = FIELD_LABEL, NAMES(api_names)},
     {"stream", 14, FIELD_BOOL, AT(stream), .use = FIELD_LABEL},
     {"upstream_stream", 15, FIELD_BOOL, AT(upstream_stream), .use = FIELD_INTERNAL},
+    {"requested_model", 89, FIELD_TEXT, AT(requested_model), .use = FIELD_INTERNAL},
+    {"requested_output_tokens", 90, FIELD_COUNT, AT(requested_output_tokens),
+     .use = FIELD_INTERNAL},
+    {"estimated_input_tokens", 91, FIELD_COUNT, AT(estimated_input_tokens), .use = FIELD_INTERNAL},
+    {"deadline_ms", 92, FIELD_COUNT, AT(deadline_ms), .use = FIELD_INTERNAL},
+    {"has_tools", 93, FIELD_BOOL, AT(has_tools), .use = FIELD_INTERNAL},
     {"model", 16, FIELD_TEXT, AT(model), .use = FIELD_ROLLED},
     {"served_model", 17, FIELD_TEXT, AT(served_model), .use = FIELD_LABEL},
     {"upstream", 18, FIELD_TEXT, AT(upstream), .use = FIELD_LABEL},
@@ -100,6 +106,9 @@ const struct field attempt_fields[] = {
     {"duration_ms", 5, FIELD_MICROS, IN_ATTEMPT(duration_us)},
     {"http_status", 6, FIELD_INT, IN_ATTEMPT(http_status)},
     {"cost_usd", 7, FIELD_REAL, IN_ATTEMPT(cost_usd)},
+    {"replica", 8, FIELD_INT, IN_ATTEMPT(replica), .use = FIELD_INTERNAL},
+    {"first_token_ms", 9, FIELD_MICROS, IN_ATTEMPT(first_token_us), .use = FIELD_INTERNAL},
+    {"retry_after_ms", 10, FIELD_COUNT, IN_ATTEMPT(retry_after_ms), .use = FIELD_INTERNAL},
 };
 const size_t attempt_field_count = COUNT(attempt_fields);
 

@@ -136,7 +136,8 @@ static void add_attempts(struct buf *out, const struct trace *trace) {
     for (size_t i = 0; i < trace->attempt_count; i++) {
         buf_add_text(out, i ? ",{" : "{");
         for (size_t j = 0; j < attempt_field_count; j++)
-            add_member(out, j == 0, &attempt_fields[j], &trace->attempts[i]);
+            if (attempt_fields[j].use != FIELD_INTERNAL)
+                add_member(out, j == 0, &attempt_fields[j], &trace->attempts[i]);
         buf_add_char(out, '}');
     }
     buf_add_char(out, ']');

@@ -139,8 +139,13 @@ static bool decode_attempt(struct record *record, struct span bytes) {
     if (record->trace.attempt_count == TRACE_ATTEMPTS_MAX)
         return true;
     struct trace_attempt *attempt = &record->attempts[record->trace.attempt_count++];
-    *attempt = (struct trace_attempt){
-        .start_us = NONE, .duration_us = NONE, .http_status = NONE, .cost_usd = NAN};
+    *attempt = (struct trace_attempt){.start_us = NONE,
+                                      .duration_us = NONE,
+                                      .http_status = NONE,
+                                      .cost_usd = NAN,
+                                      .replica = NONE,
+                                      .first_token_us = NONE,
+                                      .retry_after_ms = NONE};
     while (bytes.len) {
         struct wire_value value;
         if (!wire_take(&bytes, &value))

@@ -19,6 +19,9 @@ const char *const verdict_names[VERDICT_COUNT] = {"wrong", "correct"};
 void trace_init(struct trace *trace) {
     *trace = (struct trace){
         .metrics_version = METRICS_VERSION,
+        .requested_output_tokens = NONE,
+        .estimated_input_tokens = NONE,
+        .deadline_ms = NONE,
         .http_status = NONE,
         .failed_stage = STAGE_UNSET,
         .total_us = NONE,

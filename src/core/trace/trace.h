@@ -87,10 +87,13 @@ struct trace_attempt {
     struct span model;
     struct span reason;  /* why it started, such as "first" */
     struct span outcome; /* how it ended, such as "ok" or "unreachable" */
-    int64_t start_us;    /* from the call's zero */
+    int64_t start_us;    /* from the call's start */
     int64_t duration_us;
     int http_status;
     double cost_usd;
+    int replica;            /* counted from 1 */
+    int64_t first_token_us; /* from its own start */
+    int64_t retry_after_ms;
 };
 
 enum { TRACE_ATTEMPTS_MAX = 32 };
@@ -110,6 +113,11 @@ struct trace {
     enum api api;
     bool stream;          /* the client asked for a stream */
     bool upstream_stream; /* the upstream was asked for one, so a first token could be seen */
+
+    /* What the caller asked for, from which a replay can make the call again. */
+    struct span requested_model;
+    int64_t requested_output_tokens, estimated_input_tokens, deadline_ms;
+    bool has_tools;
 
     enum call_status status;
     int http_status;

@@ -1,4 +1,4 @@
-#include "call/stages/maximum_use.h"
+#include "call/stages/quota_maximum.h"
 
 #include <math.h>
 
@@ -26,22 +26,23 @@ static int64_t within_budget(const struct call *call, int64_t cost) {
 
 /* Media, stored turns and what hosted tools find are all billed as input. */
 static int64_t unseen_input(const struct call *call, const struct model *model) {
-    const struct request_facts *facts = &call->facts;
+    const struct request_facts *facts = &call->request.facts;
     return facts->has_media || (facts->pins.has_id && facts->pins.newest[0]) || facts->hosted_tools
                ? tighter_limit(UNBOUNDED_TOKENS, model->context_tokens)
                : 0;
 }
 
 struct estimate maximum_use_of_attempt(const struct call *call, const struct model *model) {
-    int64_t input = tighter_limit(call->facts.input_tokens, call->budget.max_input_tokens);
+    int64_t input = tighter_limit(call->request.facts.input_tokens, call->budget.max_input_tokens);
     int64_t cap =
         call->compacts /* which takes none */
             ? NONE
-            : tighter_limit(call->budget.max_output_tokens, call->facts.max_output_tokens);
-    cap = tighter_limit(cap, budget_model_limit(model, &call->facts));
-    int64_t output = call->api == API_EMBEDDINGS
-                         ? 0
-                         : longest(model, cap) * MIN(MAX(call->facts.choices, 1), CHOICES_MAX);
+            : tighter_limit(call->budget.max_output_tokens, call->request.facts.max_output_tokens);
+    cap = tighter_limit(cap, budget_model_limit(model, &call->request.facts));
+    int64_t output =
+        call->api == API_EMBEDDINGS
+            ? 0
+            : longest(model, cap) * MIN(MAX(call->request.facts.choices, 1), CHOICES_MAX);
     return (struct estimate){
         input, input + MIN(output, TOKENS_MAX), cost_of(call, model, input, 0),
         within_budget(call, cost_of(call, model, input + unseen_input(call, model), output)),
@@ -51,7 +52,7 @@ struct estimate maximum_use_of_attempt(const struct call *call, const struct mod
 /* Otherwise an attempt that is followed by another has written nothing that is billed. */
 static bool may_write_twice(const struct call *call) {
     return call->budget.accept || call->budget.resume ||
-           call->trace.upstream_stream != call->facts.stream;
+           call->streams != call->request.facts.stream;
 }
 
 struct estimate maximum_use_of_answer(const struct call *call) {
@@ -82,10 +83,10 @@ struct estimate maximum_use_of_subrequests(const struct call *call) {
     const struct {
         const struct model *model;
         int64_t cap;
-    } subrequests[] = {{effective_budget_need_difficulty(call) ? budget->classify.model : NULL,
-                        VERDICT_TOKENS_MAX},
-                       {budget->context.summarize_with, budget->max_input_tokens},
-                       {budget->cache.similar.model, 0}};
+    } subrequests[] = {
+        {call_needs_difficulty(call) ? budget->classify.model : NULL, VERDICT_TOKENS_MAX},
+        {budget->context.summarize_with, budget->max_input_tokens},
+        {budget->cache.similar.model, 0}};
     struct estimate all = {.is_free = maximum_use_of_answer(call).is_free};
     for (size_t i = 0; i < COUNT(subrequests); i++) {
         const struct model *model = subrequests[i].model;
@@ -93,7 +94,7 @@ struct estimate maximum_use_of_subrequests(const struct call *call) {
             continue;
         all.is_free = false;
         all.cost +=
-            cost_of(call, model, call->facts.input_tokens + SUBREQUEST_PROMPT_TOKENS,
+            cost_of(call, model, call->request.facts.input_tokens + SUBREQUEST_PROMPT_TOKENS,
                     longest(model, tighter_limit(subrequests[i].cap, model->max_output_tokens)));
     }
     all.cost = within_budget(call, all.cost);

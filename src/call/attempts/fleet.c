@@ -1,11 +1,6 @@
-#include "call/attempts/queue.h"
+#include "call/attempts/fleet.h"
 
-#include "call/response/deliver.h"
-#include "core/api/prefix.h"
-#include "core/policy/scheduler/queue_timeout.h"
 #include "core/tokens/estimate.h"
-
-enum { LOOK_AGAIN_MS = 250, STATUS_EVERY_MS = 1000, LONGEST_RETRY_AFTER_S = 60 };
 
 static struct admission *admission_of(const struct call *call, const struct model *model) {
     return call->state->admissions[model->index];
@@ -16,35 +11,35 @@ static int64_t ns_of(int64_t ms) {
 }
 
 /* Anthropic does not count what it reads from its prompt cache. */
-static uint64_t prefix_of(struct call *call, const struct target *target) {
+static uint64_t prefix_of(const struct call *call, const struct target *target) {
     enum kind kind = target->model->upstream->kind;
     bool is_anthropic =
         kind == KIND_ANTHROPIC || (kind == KIND_GENERIC && call->api == API_MESSAGES);
-    if (!is_anthropic || !target->candidate || !call->body.at)
+    if (!is_anthropic || !target->candidate || !call->request.body.at)
         return 0;
     return prefix_opening(call->api, call_request_json(call)) | UINT64_C(1) << 63;
 }
 
-static struct permit *new_permit(struct call *call, const struct target *target) {
+static struct permit *new_permit(const struct call *call, const struct target *target) {
     const struct budget *budget = &call->budget;
     struct permit *permit =
-        permit_new(admission_of(call, target->model), call->worker->loop, &call->task);
+        permit_new(admission_of(call, target->model), call->worker->loop, call->task);
     if (!permit)
         return NULL;
     struct queue_entry *entry = &permit->entry;
     bool is_answer = target->candidate != NULL; /* else it is a small request of pacer's own */
-    int64_t cap = tighter_limit(budget->max_output_tokens, call->facts.max_output_tokens);
+    int64_t cap = tighter_limit(budget->max_output_tokens, call->request.facts.max_output_tokens);
     entry->class = budget->class;
-    entry->tenant = span_hash(call->trace.tenant);
-    entry->user = span_hash(call->trace.user);
-    entry->weight = config_tier(call->config, call->trace.tier)->weight;
+    entry->tenant = span_hash(call->caller.tenant);
+    entry->user = span_hash(call->caller.user);
+    entry->weight = config_tier(call->config, call->caller.tier)->weight;
     entry->deadline = clock_after_ms(call->start_time, budget->max_total_ms);
-    entry->input_tokens = is_answer ? call->facts.input_tokens : 0;
+    entry->input_tokens = is_answer ? call->request.facts.input_tokens : 0;
     entry->output_cap = is_answer && call->api != API_EMBEDDINGS ? cap : 0;
     entry->prefix = prefix_of(call, target);
     entry->ttft_target = ns_of(budget->max_ttft_ms);
     entry->tpot_target = ns_of(budget->max_tpot_ms);
-    entry->streams = is_answer && call->trace.upstream_stream;
+    entry->streams = is_answer && call->streams;
     entry->fails_late = entry->streams && budget->on_late == LATE_FAIL;
     entry->replicas = target->replicas;
     entry->preferred_replica = target->replica;
@@ -52,82 +47,75 @@ static struct permit *new_permit(struct call *call, const struct target *target)
     return permit;
 }
 
-bool queue_try(struct call *call, struct target *target, int64_t now) {
-    /* Background work always takes a pass, as a burst of it is how a rate limit gets found. */
+static bool drop_permit(struct target *target) {
+    permit_free(target->permit, NULL);
+    target->permit = NULL;
+    return false;
+}
+
+static bool try_admit(const struct fleet *fleet, struct target *target, int64_t now) {
+    const struct call *call = fleet->context;
+    /* Background work always takes a permit, as a burst of it is how a rate limit gets found. */
     if (call->counting || (call->budget.class != CLASS_BACKGROUND &&
                            !admission_has_limits(admission_of(call, target->model))))
         return true;
-    if ((target->permit = new_permit(call, target)) && permit_try(target->permit, now)) {
-        target->replica = target->permit->entry.replica;
-        return true;
-    }
-    queue_leave(target);
-    return false;
+    if (!(target->permit = new_permit(call, target)) || !permit_try(target->permit, now))
+        return drop_permit(target);
+    target->replica = target->permit->entry.replica;
+    return true;
 }
 
-void queue_leave(struct target *target) {
-    permit_free(target->permit, NULL);
-    target->permit = NULL;
+bool fleet_enqueue(const struct call *call, struct target *target, int64_t now) {
+    return ((target->permit = new_permit(call, target)) &&
+            permit_enqueue(target->permit, call->config->limits.queue, now)) ||
+           drop_permit(target);
 }
 
-bool queue_join(struct call *call, const struct target *target, int64_t now) {
-    struct waiting *waiting = &call->plan.waiting;
-    *waiting = (struct waiting){.target = *target, .due = NEVER};
-    waiting->target.permit = new_permit(call, target);
-    if (waiting->target.permit &&
-        permit_enqueue(waiting->target.permit, call->config->limits.queue, now)) {
-        loop_post(call->worker->loop, &call->task);
-        return true;
-    }
-    queue_leave(&waiting->target);
-    waiting->was_refused = true;
-    waiting->retry_after_s = 1;
-    return false;
+static struct health_view look(const struct fleet *fleet, const struct model *model, int64_t now) {
+    const struct call *call = fleet->context;
+    return health_look(call_health(call, model), call->plan.workload, call->streams, now);
 }
 
-static void tell_position(struct call *call, int64_t position, int64_t now) {
-    struct waiting *waiting = &call->plan.waiting;
-    if (!call->wants_status)
-        return;
-    if (now >= waiting->tell_at) {
-        if (position != waiting->position)
-            deliver_queued(call, position);
-        waiting->position = position;
-        waiting->tell_at = clock_after_ms(now, STATUS_EVERY_MS);
-    }
-    waiting->due = MIN(waiting->due, waiting->tell_at);
+static int64_t in_flight(const struct fleet *fleet, const struct model *model, int replica) {
+    const struct call *call = fleet->context;
+    const struct upstream_load *load = call->state->upstreams[model->upstream->index];
+    return replica == NONE ? load->in_flight : load->replica_in_flight[replica];
 }
 
-enum queue_news queue_poll(struct call *call, int64_t now) {
-    struct waiting *waiting = &call->plan.waiting;
-    struct permit_news news = permit_poll(waiting->target.permit, now);
-    if (news.granted) {
-        waiting->target.replica = waiting->target.permit->entry.replica;
-        return QUEUE_GRANTED;
-    }
-    if (!waiting->has_forecast) {
-        struct queue_timeout queue_timeout = queue_timeout_of(
-            &call->budget, call->trace.upstream_stream, call->start_time, &news.forecast, now);
-        waiting->has_forecast = true;
-        waiting->give_up_at = queue_timeout.give_up_at;
-        waiting->look_elsewhere_at = call->plan.count > 1 ? queue_timeout.look_elsewhere_at : NEVER;
-    }
-    if (now >= waiting->give_up_at) {
-        waiting->was_refused = true;
-        waiting->position = news.forecast.position;
-        waiting->retry_after_s = MIN(news.forecast.wait / NS_PER_S + 1, LONGEST_RETRY_AFTER_S);
-        return QUEUE_HOPELESS;
-    }
-    bool looks = now >= waiting->look_elsewhere_at;
-    if (looks)
-        waiting->look_elsewhere_at = clock_after_ms(now, LOOK_AGAIN_MS);
-    waiting->due = MIN(news.ask_again_at, MIN(waiting->give_up_at, waiting->look_elsewhere_at));
-    if (!looks)
-        tell_position(call, news.forecast.position, now);
-    return looks ? QUEUE_TOO_SLOW : QUEUE_WAITS;
+static int warm_replica(const struct fleet *fleet, const struct model *model) {
+    const struct call *call = fleet->context;
+    return prefix_affinity_find(call->state->commons->prefixes, &call->plan.prefixes,
+                                model->upstream);
 }
 
-void queue_note_head(struct attempt *attempt, const struct http_head *head) {
+static int claim_replica_probe(const struct fleet *fleet, const struct model *model, int64_t now) {
+    return health_claim_replica_probe(call_health(fleet->context, model), &model->upstream->breaker,
+                                      now);
+}
+
+static bool claim_speed_probe(const struct fleet *fleet, const struct model *model, int64_t now) {
+    const struct call *call = fleet->context;
+    return health_claim_speed_probe(call_health(call, model), call->plan.workload,
+                                    model->upstream->breaker.cooldown_ms, now);
+}
+
+static bool spend_retry(const struct fleet *fleet, int64_t now) {
+    return state_spend_retry(((const struct call *)fleet->context)->state, now);
+}
+
+struct fleet fleet_of(const struct call *call) {
+    return (struct fleet){call,
+                          &call->worker->random,
+                          look,
+                          in_flight,
+                          warm_replica,
+                          claim_replica_probe,
+                          claim_speed_probe,
+                          try_admit,
+                          spend_retry};
+}
+
+void fleet_note_head(struct attempt *attempt, const struct http_head *head) {
     struct permit *permit = attempt->target.permit;
     struct reported_rates rates = RATES_UNREPORTED;
     /* The limits of a forwarded key are not those of the next caller's. */
@@ -145,7 +133,7 @@ static void publish(_Atomic int64_t *field, int64_t value) {
     atomic_store_explicit(field, value, memory_order_relaxed);
 }
 
-void queue_note_pace(struct attempt *attempt, bool is_paused, int64_t now) {
+void fleet_note_pace(struct attempt *attempt, bool is_paused, int64_t now) {
     if (!attempt->target.permit || !attempt->content_at)
         return;
     struct queue_entry *entry = &attempt->target.permit->entry;
@@ -162,7 +150,7 @@ void queue_note_pace(struct attempt *attempt, bool is_paused, int64_t now) {
         publish(&entry->paced_from, is_paused ? 0 : now);
 }
 
-void queue_note_end(struct attempt *attempt) {
+void fleet_note_end(struct attempt *attempt) {
     if (!attempt->target.permit && !attempt->prefix)
         return;
     struct usage usage = attempt_usage(attempt);

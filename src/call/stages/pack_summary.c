@@ -4,8 +4,7 @@
 #include <stdio.h>
 
 #include "call/attempts/subrequest.h"
-#include "call/stages/caching.h"
-#include "call/stages/packing.h"
+#include "call/stages/pack.h"
 
 enum {
     KEPT_MS = 3600000,
@@ -20,24 +19,24 @@ size_t summary_transcript_limit(const struct model *model) {
 }
 
 /* The slot's size is left out, since it can vary from turn to turn. */
-static bool make_key(struct call *call) {
+static bool make_key(const struct call *call) {
     const struct model *model = call->budget.context.summarize_with;
-    struct packing *packing = call->packing;
+    struct packing *packing = call->pack.open;
     const struct span fields[] = {SPAN("summary"),
-                                  call->trace.tenant,
-                                  call->trace.workflow,
+                                  call->caller.tenant,
+                                  call->caller.workflow_name,
                                   span_of(model->upstream->name),
                                   span_of(model->upstream_name),
                                   buf_span(&packing->packed.transcript)};
     packing->summary.key =
-        (struct cache_key){.tenant = call->trace.tenant, .workflow = call->trace.workflow};
+        (struct cache_key){.tenant = call->caller.tenant, .workflow = call->caller.workflow_name};
     return !packing->packed.transcript.failed &&
            digest_fields(fields, COUNT(fields), &packing->summary.key.digest);
 }
 
-static bool recall(struct call *call, int64_t now, struct buf *summary) {
+static bool recall(const struct call *call, int64_t now, struct buf *summary) {
     struct cache_entry *kept =
-        cache_get(call->worker->cache, &call->packing->summary.key.digest, 0, now);
+        cache_get(call->worker->cache, &call->pack.open->summary.key.digest, 0, now);
     if (!kept)
         return false;
     buf_add(summary, kept->body);
@@ -45,8 +44,8 @@ static bool recall(struct call *call, int64_t now, struct buf *summary) {
     return true;
 }
 
-static void keep(struct call *call, int64_t now, struct span summary) {
-    const struct claim *claim = &call->packing->summary;
+static void keep(const struct call *call, int64_t now, struct span summary) {
+    const struct claim *claim = &call->pack.open->summary;
     if (!claim->loop)
         return;
     struct cache_entry *cache_entry = cache_entry_new(&(struct cache_entry){
@@ -62,15 +61,15 @@ static void keep(struct call *call, int64_t now, struct span summary) {
 
 /* Half of what max_cost_usd leaves once the answer's input is paid for; NAN without that limit. */
 static double spare_usd(const struct call *call) {
-    const struct packed *packed = &call->packing->packed;
+    const struct packed *packed = &call->pack.open->packed;
     double input_usd = call_cost_estimate(call, call->budget.models[0],
                                           packed->facts.input_tokens + packed->slot.tokens, 0);
-    return (call->budget.max_cost_usd - settle_spent_usd(call) - input_usd) / 2;
+    return (call->budget.max_cost_usd - records_spent_usd(call) - input_usd) / 2;
 }
 
-static bool ask(struct call *call, int64_t now) {
+static bool ask(const struct call *call, int64_t now) {
     const struct context_settings *settings = &call->budget.context;
-    const struct packed *packed = &call->packing->packed;
+    const struct packed *packed = &call->pack.open->packed;
     int64_t tokens = tighter_limit(packed->slot.tokens - OPENING_TOKENS,
                                    settings->summarize_with->max_output_tokens);
     int64_t least_ms = MIN(LEAST_TIME_MS, settings->summary_timeout_ms);
@@ -93,18 +92,18 @@ static bool ask(struct call *call, int64_t now) {
 }
 
 /* False if no summary is on its way. */
-static bool begin(struct call *call, int64_t now, struct buf *summary) {
-    bool reads, may_keep = !cache_key_objection(call, &reads);
+static bool begin(const struct call *call, int64_t now, struct buf *summary) {
+    bool reads, may_keep = !call_cache_objection(call, &reads);
     if (!make_key(call) || (may_keep && reads && recall(call, now, summary)) || !ask(call, now))
         return false;
     if (may_keep) { /* the claim hears of an invalidation in the meantime */
-        call->packing->summary.loop = call->worker->loop;
-        cache_begin_alone(call->worker->cache, &call->packing->summary);
+        call->pack.open->summary.loop = call->worker->loop;
+        cache_begin_alone(call->worker->cache, &call->pack.open->summary);
     }
     return true;
 }
 
-int64_t summary_advance(struct call *call, int64_t now, struct buf *summary) {
+int64_t summary_advance(const struct call *call, int64_t now, struct buf *summary) {
     if (!call->subrequest && !begin(call, now, summary))
         return 0;
     int64_t due = subrequest_advance(call, call->budget.context.summary_timeout_ms, now);

@@ -1,4 +1,4 @@
-#include "call/stages/count.h"
+#include "call/count.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -26,14 +26,14 @@ static struct span instructions_of(const struct call *call) {
 
 static const struct model *first_model(const struct call *call) {
     return call->budget.model_count ? call->budget.models[0]
-                                    : config_model(call->config, call->requested_name);
+                                    : config_model(call->config, call->request.model);
 }
 
 /* Whether an input of `most` tokens would be refused or packed, or would lower the output cap. */
 static bool may_bind(const struct call *call, const struct model *model, int64_t most) {
     const struct budget *budget = &call->budget;
     int64_t own_cap = tighter_limit(budget->max_output_tokens, model->max_output_tokens);
-    int64_t room_for_answer = own_cap == NONE ? call->facts.max_output_tokens : own_cap;
+    int64_t room_for_answer = own_cap == NONE ? call->request.facts.max_output_tokens : own_cap;
     bool context_matters = !model->context_is_listed || budget->model_count > 1 ||
                            budget->on_oversize == OVERSIZE_PACK;
     if (model->context_tokens != NONE && context_matters &&
@@ -41,9 +41,10 @@ static bool may_bind(const struct call *call, const struct model *model, int64_t
         return true;
     if (isnan(budget->max_cost_usd))
         return false;
-    int64_t cap =
-        call->api == API_EMBEDDINGS ? 0 : tighter_limit(own_cap, call->facts.max_output_tokens);
-    int64_t output = MIN(cap, INT32_MAX) * MIN(call->facts.choices, INT32_MAX);
+    int64_t cap = call->api == API_EMBEDDINGS
+                      ? 0
+                      : tighter_limit(own_cap, call->request.facts.max_output_tokens);
+    int64_t output = MIN(cap, INT32_MAX) * MIN(call->request.facts.choices, INT32_MAX);
     return cap == NONE || call_cost_estimate(call, model, most, output) > budget->max_cost_usd;
 }
 
@@ -61,10 +62,10 @@ static bool is_near_a_limit(const struct call *call, const struct model *first, 
 
 static struct counter counter_for(const struct call *call, const struct model *model,
                                   const struct script_mix *mix) {
-    return (struct counter){model->tokenizer, health_per_mille(plan_health(call, model), mix)};
+    return (struct counter){model->tokenizer, health_per_mille(call_health(call, model), mix)};
 }
 
-struct counter count_counter(struct call *call) {
+struct counter count_counter(const struct call *call) {
     const struct model *model = first_model(call);
     if (!model)
         return (struct counter){0};
@@ -98,8 +99,9 @@ static void discard(struct offload_task *offload) {
 }
 
 /* Where that cannot be done, the estimate stands. */
-static void start_long_count(struct call *call, struct counter counter, struct span instructions) {
-    struct span body = call->body;
+static void start_long_count(const struct call *call, struct counter counter,
+                             struct span instructions) {
+    struct span body = call->request.body;
     struct long_count *count = malloc(sizeof *count + body.len + instructions.len);
     if (!count)
         return;
@@ -107,31 +109,30 @@ static void start_long_count(struct call *call, struct counter counter, struct s
         .offload = {.work = work, .discard = discard, .bytes = body.len + instructions.len},
         .api = call->api,
         .counter = counter,
-        .facts = call->facts,
+        .facts = call->request.facts,
         .body = {count->text, body.len},
         .instructions = {count->text + body.len, instructions.len}};
     memcpy(count->text, body.at, body.len);
     if (instructions.len)
         memcpy(count->text + body.len, instructions.at, instructions.len);
-    if (offload_start(&count->offload, call->worker->loop, &call->task))
-        call->count.offload = &count->offload;
+    if (offload_start(&count->offload, call->worker->loop, call->task))
+        OWN(call, count)->offload = &count->offload;
     else
         free(count);
 }
 
-static void finish_long_count(struct call *call) {
+static void finish_long_count(const struct call *call) {
     const struct long_count *count = CONTAINER_OF(call->count.offload, struct long_count, offload);
-    call->facts.input_tokens = count->facts.input_tokens;
-    call->facts.longest_input_tokens = count->facts.longest_input_tokens;
+    call_request_set_facts(call, &count->facts);
     offload_release(call->count.offload);
-    call->count.offload = NULL;
+    OWN(call, count)->offload = NULL;
 }
 
-static void prepare_lesson(struct call *call) {
-    const struct request_facts *facts = &call->facts;
+static void prepare_lesson(const struct call *call) {
+    const struct request_facts *facts = &call->request.facts;
     bool reports_more_than_text =
         facts->has_media || facts->has_token_ids || facts->pins.any || facts->hosted_tools;
-    call->count.lesson =
+    OWN(call, count)->lesson =
         (struct lesson){.mix = prompt_mix(call_request_json(call)),
                         .estimated = reports_more_than_text ? 0 : facts->input_tokens,
                         .has_tools = facts->has_tools};
@@ -144,11 +145,13 @@ static void calibrate(struct request_facts *facts, const struct counter *counter
     facts->longest_input_tokens = counter_scale(counter, facts->longest_input_tokens);
 }
 
-static void begin(struct call *call) {
+static void begin(const struct call *call) {
     struct span instructions = instructions_of(call);
-    size_t bytes = call->body.len + instructions.len;
+    size_t bytes = call->request.body.len + instructions.len;
     const struct model *model = first_model(call);
-    add_size(&call->facts, estimate_text(instructions));
+    struct request_facts facts = call->request.facts;
+    add_size(&facts, estimate_text(instructions));
+    call_request_set_facts(call, &facts);
     if (call->counting || !model || !model->name) /* unlisted models differ, but share one record */
         return;
     bool is_near = is_near_a_limit(call, model, bytes);
@@ -157,32 +160,32 @@ static void begin(struct call *call) {
     if (!is_near)
         return;
     struct counter counter = counter_for(call, model, &call->count.lesson.mix);
-    calibrate(&call->facts, &counter);
-    if (!counter_is_quick(&counter, bytes))
+    bool is_quick = counter_is_quick(&counter, bytes);
+    calibrate(&facts, &counter);
+    if (is_quick && counter_is_exact(&counter))
+        count_exactly(call->api, call_request_json(call), instructions, &counter, &facts);
+    call_request_set_facts(call, &facts);
+    if (!is_quick)
         start_long_count(call, counter, instructions);
-    else if (counter_is_exact(&counter))
-        count_exactly(call->api, call_request_json(call), instructions, &counter, &call->facts);
 }
 
-bool count_input(struct call *call) {
+bool count_input(const struct call *call) {
     if (!call->count.has_begun)
         begin(call);
-    call->count.has_begun = true;
+    OWN(call, count)->has_begun = true;
     if (call->count.offload && call->count.offload->done)
         finish_long_count(call);
     return !call->count.offload;
 }
 
-void count_adopt(struct call *call, const struct request_facts *facts, int64_t instructions_size,
+void count_adopt(const struct call *call, struct request_facts facts, int64_t instructions_size,
                  int64_t estimated) {
-    bool stream = call->facts.stream;
-    call->facts = *facts;
-    call->facts.stream = stream;
-    add_size(&call->facts, instructions_size);
+    add_size(&facts, instructions_size);
+    call_request_set_facts(call, &facts);
     if (call->count.lesson.estimated)
         prepare_lesson(call);
     if (call->count.lesson.estimated)
-        call->count.lesson.estimated =
+        OWN(call, count)->lesson.estimated =
             estimated + estimate_tokens(estimate_text(instructions_of(call)));
 }
 
@@ -194,5 +197,5 @@ void count_learn(const struct attempt *attempt) {
         return;
     struct lesson lesson = call->count.lesson;
     lesson.reported = attempt->reply.usage.input;
-    health_note_usage(plan_health(call, attempt->model), &lesson);
+    health_note_usage(call_health(call, attempt->model), &lesson);
 }

@@ -1,11 +1,10 @@
-#include "call/stages/run_call.h"
+#include "call/stages/run.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 #include "call/item.h"
 #include "call/response/deliver.h"
-#include "call/shared.h"
 #include "call/stages/run_infer.h"
 #include "core/policy/budget/run_limits.h"
 #include "lib/base/text.h"
@@ -24,18 +23,21 @@ struct run_call {
     enum entry_stage stage;
     struct run_inference inference; /* zeroed if it names its run */
     struct tool_answer answer;
-    struct call *call;
+    const struct call *call;
     struct task task;
     struct run_link link;
     struct run_part part;
     struct run_ask ask;
     struct run_ruling ruling;
     int64_t idle_ms; /* the run's */
-    int64_t left_ms; /* from the call's zero to the run's deadline, or NONE */
     int64_t statuses_seen;
     int64_t give_up_at; /* on Valkey */
-    bool is_judged, limits_cost, reads_answer, has_ended;
+    bool is_judged, reads_answer, has_ended;
 };
+
+static struct call_run *own(const struct call *call) {
+    return OWN(call, run);
+}
 
 static void pass_statuses_on(struct run_call *r) {
     struct run *run = r->link.run;
@@ -55,7 +57,7 @@ static void pass_statuses_on(struct run_call *r) {
 static void wake(struct task *task) {
     struct run_call *r = CONTAINER_OF(task, struct run_call, task);
     if (!r->is_judged)
-        loop_post(r->call->worker->loop, &r->call->task);
+        loop_post(r->call->worker->loop, r->call->task);
     else if (!r->has_ended)
         pass_statuses_on(r);
 }
@@ -66,9 +68,9 @@ static bool has_limits(const struct run_budget *run) {
 }
 
 /* A job's item is no user's action, and may wait for hours. */
-bool run_call_applies(const struct call *call) {
-    return call->trace.run.at || (has_limits(&call->workflow->run) && !call->request->origin &&
-                                  call->api != API_EMBEDDINGS && call->api != API_COMPLETIONS);
+static bool applies(const struct call *call) {
+    return call->caller.run.at || (has_limits(&call->caller.workflow->run) && !call->http->origin &&
+                                   call->api != API_EMBEDDINGS && call->api != API_COMPLETIONS);
 }
 
 static void note_asked(struct tool_answer *answer, const struct tool_exchange *asked) {
@@ -76,46 +78,41 @@ static void note_asked(struct tool_answer *answer, const struct tool_exchange *a
     run_request_add_asked(r->call, asked, &r->part);
 }
 
-static bool begin(struct call *call) {
-    struct run_call *r = arena_alloc(&call->arena, sizeof *r);
+static bool begin(const struct call *call, int64_t now) {
+    struct run_call *r = arena_alloc(call->arena, sizeof *r);
     if (!r)
         return false;
-    int64_t first_byte_at = call->request->first_byte_at;
+    int64_t first_byte_at = call->http->first_byte_at;
     r->call = call;
     r->task.run = wake;
-    r->left_ms = NONE;
-    r->ruling.granted_usd = NAN;
     r->part = run_part_new(RUN_PART_CALL);
-    r->part.id = r->ask.id = call->trace.id;
+    r->part.id = r->ask.id = call->id;
     r->part.flags = PART_OPEN;
-    r->part.start_us = clock_unix_us() - (clock_now() - first_byte_at) / NS_PER_US;
+    r->part.start_us = clock_unix_us() - (now - first_byte_at) / NS_PER_US;
     r->part.app_us = (first_byte_at - call->start_time) / NS_PER_US;
-    r->give_up_at = shared_give_up_at(call, clock_now());
+    r->give_up_at = stage_valkey_deadline(call, now);
     tool_answer_init(&r->answer, call->api);
     r->answer.visit = note_asked;
-    call->run = r;
-    if (!call->trace.run.at)
+    own(call)->open = r;
+    own(call)->id = call->caller.run;
+    if (!call->run.id.at)
         run_infer_start(&r->inference, call);
     return true;
 }
 
-static bool lack_memory(struct call *call) {
-    return call_fail(call, CODE_OVERLOADED, "pacer is out of memory.");
-}
-
 static bool may_be_barred(const struct call *call) {
-    return call->key && call->key->workflow_count && !call->run->inference.call;
+    return call->caller.key && call->caller.key->workflow_count && !call->run.open->inference.call;
 }
 
-static bool open_run(struct call *call) {
-    struct run_call *r = call->run;
+static bool open_run(const struct call *call) {
+    struct run_call *r = call->run.open;
     if (r->inference.call) {
-        run_infer_decide(&r->inference);
+        own(call)->id = run_infer_decide(&r->inference);
         r->part.first_call = r->inference.first_call;
     }
-    if (call->arena.failed ||
-        !run_link_open(&r->link, call->worker, call->trace.tenant, call->trace.run, &r->task))
-        return lack_memory(call);
+    if (call->arena->failed ||
+        !run_link_open(&r->link, call->worker, call->caller.tenant, call->run.id, &r->task))
+        return call_lack_memory(call);
     r->stage = ENTRY_READ;
     if (call->worker->valkey && (may_be_barred(call) || run_request_needs_log(call)))
         run_link_exchange(&r->link);
@@ -123,41 +120,41 @@ static bool open_run(struct call *call) {
 }
 
 static bool is_barred(const struct call *call) {
-    struct run *run = call->run->link.run;
+    struct run *run = call->run.open->link.run;
     run_lock(run);
-    bool is_barred = !run_part_starts_anew(&call->run->part, run_log_closes_us(&run->log)) &&
-                     !run_key_allows(call->config, call->key, run_log_workflow(&run->log));
+    bool is_barred = !run_part_starts_anew(&call->run.open->part, run_log_closes_us(&run->log)) &&
+                     !run_key_allows(call->config, call->caller.key, run_log_workflow(&run->log));
     run_unlock(run);
     return is_barred;
 }
 
-static bool log_call(struct call *call) {
-    struct run_call *r = call->run;
+static bool log_call(const struct call *call) {
+    struct run_call *r = call->run.open;
     run_link_stop_waiting(&r->link);
     if (may_be_barred(call) && is_barred(call))
         return call_fail(call, CODE_NOT_FOUND,
                          "There is no run \"%.*s\" in the workflows of this key. Use another id.",
-                         SPAN_ARG(call->trace.run));
+                         SPAN_ARG(call->run.id));
     run_request_describe(call, r->link.run, &r->part, &r->ask);
-    if (call->request->origin)
+    if (call->http->origin)
         r->part.duration_us += ITEM_QUEUE_TIMEOUT_MS * INT64_C(1000);
-    if (call->arena.failed)
-        return lack_memory(call);
+    if (call->arena->failed)
+        return call_lack_memory(call);
     r->stage = ENTRY_LOGGED;
     run_link_queue(&r->link, &r->part);
     run_link_exchange(&r->link);
     return true;
 }
 
-static void refuse(struct call *call) {
-    const struct run_call *r = call->run;
+static void refuse(const struct call *call) {
+    const struct run_call *r = call->run.open;
     const struct run_ruling *ruling = &r->ruling;
     struct error past;
     if (ruling->limit == RUN_LIMIT_COUNT) {
         call_fail(call, CODE_RUN_BUDGET_EXCEEDED,
                   "The run \"%.*s\" has %d calls and spans, the most that a run with limits can "
                   "have. Start a new run.",
-                  SPAN_ARG(call->trace.run), RUN_PARTS_MAX);
+                  SPAN_ARG(call->run.id), RUN_PARTS_MAX);
         return;
     }
     if (ruling->has_wrapped_up)
@@ -179,13 +176,13 @@ static void refuse(struct call *call) {
     call_fail(
         call, CODE_RUN_BUDGET_EXCEEDED,
         "The run \"%.*s\" %s run.%s%s of the workflow \"%.*s\". Stop the loop, or raise the limit.",
-        SPAN_ARG(call->trace.run), past.message, run_limit_names[ruling->limit], allowed.message,
+        SPAN_ARG(call->run.id), past.message, run_limit_names[ruling->limit], allowed.message,
         SPAN_ARG(ruling->workflow));
 }
 
 /* Returns the number of withdrawn tools, whose names are put in the call's arena. */
-static size_t judge(struct call *call, struct span withdrawn[RUN_WITHDRAWN_MAX]) {
-    struct run_call *r = call->run;
+static size_t judge(const struct call *call, struct span withdrawn[RUN_WITHDRAWN_MAX]) {
+    struct run_call *r = call->run.open;
     struct run *run = r->link.run;
     r->ask.now_us = clock_unix_us();
     r->ask.is_cut_off = call->worker->valkey && !valkey_is_up(call->worker->valkey);
@@ -194,108 +191,98 @@ static size_t judge(struct call *call, struct span withdrawn[RUN_WITHDRAWN_MAX])
     r->ruling = run_judge(&run->log, &r->ask);
     if (r->ruling.verdict != RUN_WAIT) {
         struct run_owner owner = run_log_owner(&run->log);
-        r->ruling.workflow = arena_copy(&call->arena, r->ruling.workflow);
-        r->ruling.timed_by = arena_copy(&call->arena, r->ruling.timed_by);
+        r->ruling.workflow = arena_copy(call->arena, r->ruling.workflow);
+        r->ruling.timed_by = arena_copy(call->arena, r->ruling.timed_by);
         r->idle_ms = owner.idle_ms;
-        r->reads_answer =
-            r->inference.call || (call->api == API_RESPONSES &&
-                                  (run_has_limits(&owner) || has_limits(&call->workflow->run)));
+        r->reads_answer = r->inference.call ||
+                          (call->api == API_RESPONSES &&
+                           (run_has_limits(&owner) || has_limits(&call->caller.workflow->run)));
         r->statuses_seen = run->status_count;
-        count = run_withdrawn_tools(&run->log, call->trace.workflow, withdrawn);
+        count = run_withdrawn_tools(&run->log, call->caller.workflow_name, withdrawn);
     }
     for (size_t i = 0; i < count; i++)
-        withdrawn[i] = arena_copy(&call->arena, withdrawn[i]);
+        withdrawn[i] = arena_copy(call->arena, withdrawn[i]);
     run_unlock(run);
     return count;
 }
 
-static bool obey(struct call *call, const struct span *withdrawn, size_t count) {
-    struct run_call *r = call->run;
+static bool obey(const struct call *call, const struct span *withdrawn, size_t count) {
+    struct run_call *r = call->run.open;
     const struct run_ruling *ruling = &r->ruling;
     r->is_judged = true;
     if (ruling->verdict != RUN_GO)
-        call->trace.run_limit = span_of(
+        own(call)->limit = span_of(
             run_limit_names[ruling->limit == RUN_LIMIT_COUNT ? RUN_LIMIT_CALLS : ruling->limit]);
     if (ruling->verdict == RUN_REFUSE) {
         refuse(call);
         return false;
     }
     if (ruling->deadline_us != NONE)
-        r->left_ms = MAX(ruling->deadline_us - r->part.start_us + r->part.app_us, 0) / 1000;
-    run_call_tighten(call);
-    if (call->wants_status && call->facts.stream)
+        own(call)->left_ms = MAX(ruling->deadline_us - r->part.start_us + r->part.app_us, 0) / 1000;
+    own(call)->granted_usd = ruling->granted_usd;
+    call_budget_limit(call, call->budget.max_total_ms);
+    if (call->caller.wants_status && call->request.facts.stream)
         run_link_listen(&r->link);
-    if (ruling->verdict == RUN_WRAP_UP) {
-        call->trace.degraded |= DEGRADED_BIT(DEGRADED_WRAP_UP);
+    if ((own(call)->wraps_up = ruling->verdict == RUN_WRAP_UP))
         return run_request_wrap_up(call, r->link.run);
-    }
-    return count == 0 || run_request_withdraw(call, withdrawn, count);
+    bool insists = false,
+         goes_on = count == 0 || run_request_withdraw(call, withdrawn, count, &insists);
+    if (insists)
+        own(call)->limit = span_of(run_limit_names[RUN_LIMIT_TOOL]);
+    return goes_on;
 }
 
-enum run_entrance run_call_enter(struct call *call, int64_t *due) {
-    if (!call->run && !begin(call)) {
-        lack_memory(call);
-        return RUN_ENTRY_REFUSED;
-    }
-    struct run_call *r = call->run;
+static enum step advance(const struct call *call, int64_t now, int64_t *due) {
+    if (call->counting || !applies(call))
+        return STEP_NEXT;
+    if (!call->run.open && !begin(call, now))
+        return step_if(call_lack_memory(call));
+    struct run_call *r = call->run.open;
     bool was_judged_before = r->ask.now_us != 0;
     while (!was_judged_before) {
         bool waits = run_infer_waits(&r->inference) || run_link_waits(&r->link);
-        if (waits && clock_now() < r->give_up_at) {
-            *due = MIN(*due, r->give_up_at);
-            return RUN_ENTRY_WAITS;
+        if (waits && now < r->give_up_at) {
+            *due = r->give_up_at;
+            return STEP_WAIT;
         }
         if (r->stage == ENTRY_LOGGED) {
             run_link_stop_waiting(&r->link);
             break;
         }
         if (!(r->stage == ENTRY_INFER ? open_run(call) : log_call(call)))
-            return RUN_ENTRY_REFUSED;
+            return STEP_FAILED;
     }
     struct span withdrawn[RUN_WITHDRAWN_MAX];
     size_t count = judge(call, withdrawn);
     if (r->ruling.verdict != RUN_WAIT)
-        return obey(call, withdrawn, count) ? RUN_ENTERED : RUN_ENTRY_REFUSED;
+        return step_if(obey(call, withdrawn, count));
     run_link_listen(&r->link);
     if (!was_judged_before) /* a call may have ended before the listening began */
         loop_post(call->worker->loop, &r->task);
     int64_t wait_us = MIN(r->ruling.wait_until_us - r->ask.now_us, LOOK_AGAIN_US);
-    *due = MIN(*due, clock_now() + wait_us * NS_PER_US);
-    return RUN_ENTRY_WAITS;
+    *due = now + wait_us * NS_PER_US;
+    return STEP_WAIT;
 }
 
-void run_call_tighten(struct call *call) {
-    struct budget *budget = &call->budget;
-    budget->max_total_ms = tighter_limit(budget->max_total_ms, call->run->left_ms);
-    call->run->limits_cost = !isnan(call->run->ruling.granted_usd) &&
-                             !(budget->max_cost_usd <= call->run->ruling.granted_usd);
-    budget->max_cost_usd = fmin(budget->max_cost_usd, call->run->ruling.granted_usd);
-}
-
-bool run_call_limits_cost(const struct call *call) {
-    return call->run->limits_cost;
-}
-
-bool run_call_explain_deadline(struct call *call) {
-    const struct run_call *r = call->run;
-    if (r->left_ms != call->budget.max_total_ms)
+bool run_explain_deadline(const struct call *call) {
+    const struct run_call *r = call->run.open;
+    if (call->run.left_ms != call->budget.max_total_ms)
         return false;
     call_fail(call, CODE_DEADLINE_EXCEEDED,
               "The answer was not complete when the run \"%.*s\" reached run.max_total_ms (%" PRId64
               ") of the workflow \"%.*s\". Allow more time, or take fewer steps.",
-              SPAN_ARG(call->trace.run), r->ruling.max_total_ms, SPAN_ARG(r->ruling.timed_by));
+              SPAN_ARG(call->run.id), r->ruling.max_total_ms, SPAN_ARG(r->ruling.timed_by));
     return true;
 }
 
-static void note_limit(struct call *call) {
-    struct trace *trace = &call->trace;
-    if (trace->run_limit.at)
+static void note_limit(const struct call *call) {
+    if (call->run.limit.at)
         return;
-    if (span_is(trace->error_code, code_name(CODE_RUN_BUDGET_EXCEEDED)))
-        trace->run_limit = span_of(run_limit_names[RUN_LIMIT_COST]);
-    else if ((trace->missed & BUDGET_BIT(BUDGET_TOTAL)) &&
-             call->run->left_ms == call->budget.max_total_ms)
-        trace->run_limit = span_of(run_limit_names[RUN_LIMIT_TIME]);
+    if (span_is(call->ending.error_code, code_name(CODE_RUN_BUDGET_EXCEEDED)))
+        own(call)->limit = span_of(run_limit_names[RUN_LIMIT_COST]);
+    else if ((call->ending.missed & BUDGET_BIT(BUDGET_TOTAL)) &&
+             call->run.left_ms == call->budget.max_total_ms)
+        own(call)->limit = span_of(run_limit_names[RUN_LIMIT_TIME]);
 }
 
 static void add_times(const struct call *call, struct run_part *part) {
@@ -312,27 +299,27 @@ static void add_times(const struct call *call, struct run_part *part) {
 }
 
 static int64_t flags_at_end(const struct call *call, double cost_usd) {
-    const struct trace *trace = &call->trace;
-    bool is_ok =
-        trace->status == CALL_OK && !(trace->degraded & DEGRADED_BIT(DEGRADED_FALLBACK_REPLY));
-    bool is_refused = trace->status != CALL_OK && trace->attempt_count == 0;
-    bool asked = is_ok && call->attempt && !(trace->degraded & DEGRADED_STAND_IN) &&
-                 call->attempt->reply.has_tool_call &&
-                 !tool_use_names_result(buf_span(&call->run->answer.name));
-    bool wraps_up = call->run->ruling.verdict == RUN_WRAP_UP;
-    return (call->run->part.flags & PART_EMBEDS) | (is_ok ? 0 : PART_FAILED) |
+    const struct run_call *r = call->run.open;
+    const struct attempt *answer = call_answering_attempt(call);
+    bool is_ok = call->ending.status == CALL_OK &&
+                 !(call_labels(call).degraded & DEGRADED_BIT(DEGRADED_FALLBACK_REPLY));
+    bool is_refused = call->ending.status != CALL_OK && call->records.count == 0;
+    bool asked = is_ok && answer && answer->reply.has_tool_call &&
+                 !tool_use_names_result(buf_span(&r->answer.name));
+    bool wraps_up = call->run.wraps_up;
+    return (r->part.flags & PART_EMBEDS) | (is_ok ? 0 : PART_FAILED) |
            (is_refused ? PART_REFUSED : 0) | (asked && !wraps_up ? PART_ASKED_FOR_TOOL : 0) |
-           (trace->excluded_from_slo ? PART_EXCLUDED_FROM_SLO : 0) |
+           (call->ending.excluded_from_slo ? PART_EXCLUDED_FROM_SLO : 0) |
            (wraps_up ? PART_WRAPS_UP : 0) |
-           (wraps_up && call->run->ruling.is_own_limit ? PART_MET_OWN_LIMIT : 0) |
-           (trace->attempt_count && isnan(cost_usd) ? PART_UNPRICED : 0);
+           (wraps_up && r->ruling.is_own_limit ? PART_MET_OWN_LIMIT : 0) |
+           (call->records.count && isnan(cost_usd) ? PART_UNPRICED : 0);
 }
 
-void run_call_read_answer(struct call *call, struct span bytes) {
-    struct run_call *r = call->run;
+void run_read_answer(const struct call *call, struct span bytes) {
+    struct run_call *r = call->run.open;
     if (!r->reads_answer || r->answer.is_complete || r->has_ended)
         return;
-    tool_answer_read(&r->answer, bytes, call->facts.stream);
+    tool_answer_read(&r->answer, bytes, call->request.facts.stream);
     if (!r->answer.is_complete || !r->inference.call)
         return;
     run_infer_answered(&r->inference, r->link.run);
@@ -340,34 +327,36 @@ void run_call_read_answer(struct call *call, struct span bytes) {
     r->part.keys = r->inference.issued;
 }
 
-void run_call_end(struct call *call) {
-    struct run_call *r = call->run;
-    struct trace *trace = &call->trace;
-    if (r->has_ended)
+void run_settle(const struct call *call) {
+    struct run_call *r = call->run.open;
+    if (!r || r->has_ended)
         return;
     r->has_ended = true;
     if (r->stage != ENTRY_LOGGED)
         return;
-    if (call->attempt)
-        settle_attempt(call->attempt);
     note_limit(call);
-    if (trace->run_limit.at) /* after any other failure the request may well come again */
+    if (call->run.limit.at) /* after any other failure the request may well come again */
         run_infer_answered(&r->inference, r->link.run);
     struct run_part part = r->part;
     add_times(call, &part);
-    part.cost_usd = trace->attempt_count ? settle_spent_usd(call) : trace->cost_usd;
+    part.cost_usd = call_cost_usd(call);
     part.flags = flags_at_end(call, part.cost_usd);
-    part.status = trace->status;
-    part.name = text_clip(trace->model, IDENTIFIER_MAX);
-    part.limit = trace->run_limit;
-    trace->in_run = run_link_add_now(&r->link, &part);
+    part.status = call->ending.status;
+    part.name = text_clip(call_labels(call).model, IDENTIFIER_MAX);
+    part.limit = call->run.limit;
+    own(call)->is_logged = run_link_add_now(&r->link, &part);
 }
 
-void run_call_leave(struct call *call) {
-    run_call_end(call);
-    run_link_close(&call->run->link);
-    run_infer_end(&call->run->inference);
-    tool_answer_free(&call->run->answer);
-    task_cancel(&call->run->task);
-    call->run = NULL;
+static void end(const struct call *call) {
+    struct run_call *r = call->run.open;
+    if (!r)
+        return;
+    run_settle(call);
+    run_link_close(&r->link);
+    run_infer_end(&r->inference);
+    tool_answer_free(&r->answer);
+    task_cancel(&r->task);
+    own(call)->open = NULL;
 }
+
+const struct call_stage run_stage = {advance, UNTIL_FIRST_LIMIT, end};

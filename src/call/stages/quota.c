@@ -2,51 +2,50 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "call/attempts/attempt_use.h"
 #include "call/background.h"
-#include "call/shared.h"
-#include "call/stages/maximum_use.h"
-#include "call/stages/packing.h"
+#include "call/stages/quota_maximum.h"
+#include "call/stages/stage.h"
 #include "services/quota/spend_flusher.h"
+
+static struct call_quota *own(const struct call *call) {
+    return OWN(call, quota);
+}
 
 static struct ledger *ledger_of(const struct call *call) {
     return call->state->commons->ledger;
 }
 
 static const struct tier *tier_of(const struct call *call) {
-    return config_tier(call->config, call->trace.tier);
+    return config_tier(call->config, call->caller.tier);
 }
 
 /* False if none applies. */
-static bool find_quotas(struct call *call) {
+static bool find_quotas(const struct call *call) {
     const struct tier *tier = tier_of(call);
-    bool has_tenant = !call->trace.replayed;
+    bool has_tenant = !call->caller.is_replay;
     const struct quota *all[SCOPE_COUNT] = {
         &call->config->spend, has_tenant ? &tier->per_tenant : NULL,
-        has_tenant && call->trace.user.len ? &tier->per_user : NULL};
+        has_tenant && call->caller.user.len ? &tier->per_user : NULL};
+    struct call_quota *quota = own(call);
     bool any = false;
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
-        call->reservation.quotas[scope] =
-            all[scope] && quota_is_set(all[scope]) ? all[scope] : NULL;
-        any |= call->reservation.quotas[scope] != NULL;
+        if (!all[scope] || !quota_is_set(all[scope]))
+            continue;
+        quota->reservation.quotas[scope] = all[scope];
+        quota->counts_spend |= quota_caps_spend(all[scope]) && !call->counting;
+        any = true;
     }
     return any;
 }
 
-bool reservation_counts_spend(const struct call *call) {
-    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++)
-        if (call->reservation.quotas[scope] && quota_caps_spend(call->reservation.quotas[scope]))
-            return !call->counting;
-    return false;
-}
-
 /* The whole bill's figures are not a bound key's business. */
-static bool refuse_for_spend(struct call *call, const struct denial *denial, const char *who) {
+static bool refuse_for_spend(const struct call *call, const struct denial *denial,
+                             const char *who) {
     const struct quota_verdict *verdict = &denial->verdict;
     bool is_final = verdict->answer == QUOTA_SPENT;
     struct error figures = {""};
     if (span_starts(span_of(verdict->key), "usd") &&
-        (denial->scope != SCOPE_BILL || !call->key || !call->key->tenant))
+        (denial->scope != SCOPE_BILL || !call->caller.key || !call->caller.key->tenant))
         error_format(&figures, " ($%.9g), of which $%.9g is spent", verdict->limit, verdict->used);
     if (is_final)
         return call_fail(call, CODE_SPEND_LIMIT_REACHED,
@@ -61,18 +60,18 @@ static bool refuse_for_spend(struct call *call, const struct denial *denial, con
 }
 
 static struct error subject_of(const struct call *call, enum scope scope) {
-    const struct trace *trace = &call->trace;
+    const struct caller *caller = &call->caller;
     struct error who = {"The whole bill"};
     if (scope == SCOPE_USER)
-        error_format(&who, "The user \"%.*s\" (per_user of the tier \"%s\")", SPAN_ARG(trace->user),
-                     tier_of(call)->name);
+        error_format(&who, "The user \"%.*s\" (per_user of the tier \"%s\")",
+                     SPAN_ARG(caller->user), tier_of(call)->name);
     else if (scope == SCOPE_TENANT)
-        error_format(&who, "The tenant \"%.*s\" (tier \"%s\")", SPAN_ARG(trace->tenant),
+        error_format(&who, "The tenant \"%.*s\" (tier \"%s\")", SPAN_ARG(caller->tenant),
                      tier_of(call)->name);
     return who;
 }
 
-static bool refuse(struct call *call, const struct denial *denial) {
+static bool refuse(const struct call *call, const struct denial *denial) {
     const struct quota_verdict *verdict = &denial->verdict;
     struct error who = subject_of(call, denial->scope);
     int64_t seconds = MAX((verdict->wait + NS_PER_S - 1) / NS_PER_S, 1);
@@ -101,19 +100,14 @@ static bool refuse(struct call *call, const struct denial *denial) {
                   "%s has no room for this call under %s (%.0f), of which %.0f are in use. Try "
                   "again in %" PRId64 " s, or raise the limit.",
                   who.message, verdict->key, verdict->limit, ceil(verdict->used), seconds);
-    call->api_error.retry_after_s = seconds;
+    call_retry_after(call, seconds);
     return false;
 }
 
 /* Its answer may come from the cache, or its input or its models may still change. */
 static bool reserves_in_two_steps(const struct call *call) {
-    return !call->counting &&
-           (call->budget.cache.ttl_ms != NONE || effective_budget_need_difficulty(call) ||
-            (call->api != API_EMBEDDINGS && packing_may_apply(call)));
-}
-
-bool reservation_is_pending(const struct call *call) {
-    return call->reservation.waiter.loop != NULL;
+    return !call->counting && (call->budget.cache.ttl_ms != NONE || call_needs_difficulty(call) ||
+                               (call->api != API_EMBEDDINGS && call_may_pack(call)));
 }
 
 static int64_t wait_ends_at(const struct quota_waiter *waiter) {
@@ -121,88 +115,87 @@ static int64_t wait_ends_at(const struct quota_waiter *waiter) {
 }
 
 /* False while the call waits. It waits for a lease for only part of its time. */
-static bool may_try(struct call *call, int64_t now) {
-    struct quota_waiter *waiter = &call->reservation.waiter;
-    if (!waiter->loop) {
-        struct progress progress = {.start_time = call->start_time,
-                                    .streams = call->trace.upstream_stream};
-        *waiter = (struct quota_waiter){call->worker->loop, &call->task,
-                                        .deadline = budget_next_limit(&call->budget, &progress).at};
-    }
+static bool may_try(const struct call *call, int64_t now) {
+    struct quota_waiter *waiter = &own(call)->reservation.waiter;
+    if (!waiter->loop)
+        *waiter = (struct quota_waiter){call->worker->loop, call->task,
+                                        .deadline = call_limit_before_content(call).at};
     if (now >= wait_ends_at(waiter))
         ledger_stop_waiting(ledger_of(call), waiter);
     if (call->worker->valkey && !waiter->since)
-        waiter->give_up_at = shared_give_up_at(call, now);
+        waiter->give_up_at = stage_valkey_deadline(call, now);
     return !waiter->waits;
 }
 
-static bool end_try(struct call *call, bool fits, const struct denial *denial) {
-    struct quota_waiter *waiter = &call->reservation.waiter;
-    if (waiter->waits) {
-        timer_wake_by(waiter->loop, &call->timer, wait_ends_at(waiter));
-        return false;
-    }
+static enum step end_try(const struct call *call, bool fits, const struct denial *denial,
+                         int64_t *due) {
+    struct quota_waiter *waiter = &own(call)->reservation.waiter;
+    *due = wait_ends_at(waiter);
+    if (waiter->waits)
+        return STEP_WAIT;
     waiter->loop = NULL;
-    return fits || refuse(call, denial);
+    return step_if(fits || refuse(call, denial));
 }
 
 /* The file bounds the tenants that it names, so no flood of others can keep them out. */
 static bool tenant_is_named(const struct call *call) {
-    return (call->key && call->key->tenant) || span_is(call->trace.tenant, "default") ||
-           config_tenant(call->config, call->trace.tenant);
+    return (call->caller.key && call->caller.key->tenant) ||
+           span_is(call->caller.tenant, "default") ||
+           config_tenant(call->config, call->caller.tenant);
 }
 
-bool reservation_take(struct call *call) {
-    if (call->api == API_RESPONSES && !reservation_is_pending(call))
-        call->reservation.is_background =
+/* Reserves the most that the call can use, or at first only what its subrequests can. */
+static enum step reserve(const struct call *call, int64_t now, int64_t *due) {
+    if (call->api == API_RESPONSES && !call->quota.reservation.waiter.loop)
+        own(call)->is_background =
             jnode_has_type(jnode_get(call_request_json(call), "background"), J_TRUE);
     if (!find_quotas(call))
-        return true;
+        return STEP_NEXT;
     struct quota_time time = quota_time_now();
     const struct config *config = call->config;
-    struct applicant applicant = {call->trace.tenant, call->trace.user,
+    struct applicant applicant = {call->caller.tenant, call->caller.user,
                                   tenant_is_named(call) ? NONE : config->limits.accounts,
                                   config->limits.accounts};
     struct denial denial = {0};
-    call->owes_input = reserves_in_two_steps(call);
-    call->reservation.estimate =
-        call->owes_input ? maximum_use_of_subrequests(call) : maximum_use_of_answer(call);
-    bool fits = may_try(call, time.now) &&
-                ledger_reserve(ledger_of(call), &applicant, &call->reservation, time, &denial);
-    return end_try(call, fits, &denial);
+    own(call)->owes_input = reserves_in_two_steps(call);
+    own(call)->reservation.estimate =
+        call->quota.owes_input ? maximum_use_of_subrequests(call) : maximum_use_of_answer(call);
+    bool fits = may_try(call, now) &&
+                ledger_reserve(ledger_of(call), &applicant, &own(call)->reservation, time, &denial);
+    return end_try(call, fits, &denial, due);
 }
 
 static int64_t cost_so_far(const struct call *call) {
     int64_t cost = 0;
-    for (size_t i = 0; i < call->trace.attempt_count; i++)
-        if (!call->reservation.attempts[i].open_id.len)
-            cost += quota_nanos(call->booked[i].cost_usd);
+    for (size_t i = 0; i < call->records.count; i++)
+        if (!call->records.at[i].open_id.len)
+            cost += quota_nanos(call->records.at[i].cost.usd);
     return cost;
 }
 
-bool reservation_take_input(struct call *call) {
-    if (!call->owes_input)
-        return true;
-    call->owes_input = false;
+/* Once the request is as it will be sent. */
+static enum step reserve_input(const struct call *call, int64_t now, int64_t *due) {
+    if (!call->quota.owes_input)
+        return STEP_NEXT;
     struct estimate estimate = maximum_use_of_answer(call);
     struct quota_time time = quota_time_now();
     struct denial denial = {0};
-    bool fits =
-        may_try(call, time.now) && ledger_revise(ledger_of(call), &call->reservation,
-                                                 cost_so_far(call), &estimate, time, &denial);
-    call->owes_input = call->reservation.waiter.waits;
-    return end_try(call, fits, &denial);
+    bool fits = may_try(call, now) && ledger_revise(ledger_of(call), &own(call)->reservation,
+                                                    cost_so_far(call), &estimate, time, &denial);
+
+    return end_try(call, fits, &denial, due);
 }
 
 /* What all of the call's entries have in common. */
 static struct ledger_entry entry_of(const struct call *call, int64_t day) {
-    const struct trace *trace = &call->trace;
-    const struct reservation *reservation = &call->reservation;
-    struct ledger_entry entry = {day,
-                                 {trace->tenant, trace->user, trace->key, trace->workflow},
-                                 .unbounded = LABEL_BIT(BY_USER),
-                                 .owed_to = ALL_SCOPES};
-    if (trace->replayed)
+    const struct caller *caller = &call->caller;
+    const struct reservation *reservation = &call->quota.reservation;
+    struct ledger_entry entry = {
+        day,
+        {caller->tenant, caller->user, caller->key_name, caller->workflow_name},
+        .unbounded = LABEL_BIT(BY_USER),
+        .owed_to = ALL_SCOPES};
+    if (caller->is_replay)
         entry.labels[BY_TENANT] = entry.labels[BY_USER] = SPAN_NONE;
     entry.unbounded |= (tenant_is_named(call) ? 0 : LABEL_BIT(BY_TENANT)) |
                        (call->config->any_workflow ? LABEL_BIT(BY_WORKFLOW) : 0);
@@ -212,14 +205,14 @@ static struct ledger_entry entry_of(const struct call *call, int64_t day) {
         entry.owed_to &= ~SCOPE_BIT(scope);
         /* Such an account stays for the day, so limits.accounts bounds these names. */
         if (scope != SCOPE_BILL && quota_caps_spend(reservation->quotas[scope]) &&
-            (cost_so_far(call) || reservation->is_background))
+            (cost_so_far(call) || call->quota.is_background))
             entry.unbounded &=
                 ~(LABEL_BIT(BY_TENANT) | (scope == SCOPE_USER ? LABEL_BIT(BY_USER) : 0));
     }
     return entry;
 }
 
-static void hold_open_response(struct call *call, const struct attempt_use *use,
+static void hold_open_response(const struct call *call, const struct attempt_record *use,
                                struct ledger_entry entry) {
     const struct upstream *upstream = use->model->upstream;
     struct estimate most = maximum_use_of_attempt(call, use->model);
@@ -233,64 +226,44 @@ static void hold_open_response(struct call *call, const struct attempt_use *use,
 }
 
 /* The call counts under the model that answered, or else the last that was asked. */
-static void record_attempts(struct call *call, int64_t day) {
+static void record_attempts(const struct call *call, int64_t day) {
     const struct ledger_entry common = entry_of(call, day);
-    size_t count = call->trace.attempt_count;
+    size_t count = call->records.count;
     size_t answer = call->attempt ? call->attempt->record : count - 1;
     for (size_t i = 0; i < count; i++) {
-        const struct attempt_use *use = &call->reservation.attempts[i];
+        const struct attempt_record *use = &call->records.at[i];
         struct ledger_entry entry = common;
-        entry.labels[BY_MODEL] = call->booked[i].model;
-        entry.unbounded |= use->model && use->model->name ? 0 : LABEL_BIT(BY_MODEL);
-        if (use->open_id.len && use->model)
+        entry.labels[BY_MODEL] = call_model_name(call, use->model);
+        entry.unbounded |= use->model->name ? 0 : LABEL_BIT(BY_MODEL);
+        if (use->open_id.len)
             hold_open_response(call, use, entry);
         else
-            attempt_use_fill_entry(&entry, &use->usage,
-                                   (struct cost){call->booked[i].cost_usd, use->cost_is_estimated});
+            record_fill_entry(&entry, &use->usage, use->cost);
         entry.figures[USED_CALLS] = i == answer;
         ledger_record(ledger_of(call), call->worker->shard, &entry);
     }
 }
 
-void reservation_settle(struct call *call) {
-    struct reservation *reservation = &call->reservation;
+void reservation_settle(const struct call *call) {
+    struct reservation *reservation = &own(call)->reservation;
     ledger_stop_waiting(ledger_of(call), &reservation->waiter);
-    if (reservation->is_recorded)
+    if (call->quota.is_recorded)
         return;
-    reservation->is_recorded = true;
+    own(call)->is_recorded = true;
     struct quota_time time = quota_time_now();
     struct attempt *answer = call->counting ? NULL : call->attempt;
     int64_t tokens = 0;
     if (answer) {
-        settle_attempt(answer);
-        const struct attempt_use *use = &reservation->attempts[answer->record];
+        const struct attempt_record *use = &call->records.at[answer->record];
         tokens = use->open_id.len ? reservation->estimate.input_tokens
                                   : MAX(use->usage.input, 0) + MAX(use->usage.output, 0);
     }
-    if (call->trace.attempt_count && !call->counting)
+    if (call->records.count && !call->counting)
         record_attempts(call, time.day);
     if (reservation->is_held)
         ledger_settle(ledger_of(call), reservation, tokens, call->counting ? 0 : cost_so_far(call),
                       time);
 }
 
-static bool watches_spend(const struct workflow *workflow) {
-    for (size_t i = 0; i < workflow->rule_count; i++)
-        if (!isnan(workflow->rules[i].when.spend_share_over))
-            return true;
-    return false;
-}
-
-static double share_of(const struct call *call, const struct quota *quota, struct span tenant) {
-    if (!quota_caps_spend(quota))
-        return 0;
-    struct use use = ledger_use(ledger_of(call), tenant, SPAN_NONE, quota_time_now());
-    return quota_spend_share(quota, &use);
-}
-
-double reservation_spend_share(const struct call *call) {
-    if (!watches_spend(call->workflow))
-        return 0;
-    return fmax(share_of(call, &call->config->spend, SPAN_NONE),
-                share_of(call, &tier_of(call)->per_tenant, call->trace.tenant));
-}
+const struct call_stage quota_stage = {reserve, UNTIL_DUE_QUIETLY, reservation_settle},
+                        quota_input_stage = {reserve_input, .waits = UNTIL_DUE_QUIETLY};

@@ -1,9 +1,8 @@
-#include "call/stages/packing.h"
+#include "call/stages/pack.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "call/attempts/subrequest.h"
 #include "core/api/pacer_member.h"
 
 /* Larger ones are packed off the loop. HTML is the slowest thing that items can hold. */
@@ -15,7 +14,8 @@
 static int64_t room_in(const struct call *call, const struct model *model) {
     if (model->context_tokens == NONE)
         return INT32_MAX;
-    int64_t output = tighter_limit(call->budget.max_output_tokens, call->facts.max_output_tokens);
+    int64_t output =
+        tighter_limit(call->budget.max_output_tokens, call->request.facts.max_output_tokens);
     output = output == NONE ? model->context_tokens / 8 : output;
     return MAX(model->context_tokens - tighter_limit(output, model->max_output_tokens), 1);
 }
@@ -49,20 +49,6 @@ static struct pack_options options_of(const struct call *call) {
     return options;
 }
 
-static bool always_applies(const struct call *call) {
-    const struct context_settings *settings = &call->budget.context;
-    const struct request_facts *facts = &call->facts;
-    bool names_tools = facts->has_tools || facts->hosted_tools || facts->forces_tool;
-    return facts->has_pacer_member || (settings->tools.count && names_tools) ||
-           (settings->max_tool_result_tokens != NONE &&
-            call->body.len > (size_t)settings->max_tool_result_tokens);
-}
-
-bool packing_may_apply(const struct call *call) {
-    return api_has_conversation(call->api) &&
-           (always_applies(call) || call->budget.on_oversize == OVERSIZE_PACK);
-}
-
 /* The instructions are added to each attempt, so the request has that much less room. */
 static void pack(struct packing *packing, struct span body, const struct jnode *json) {
     struct pack_options *options = &packing->options;
@@ -86,40 +72,38 @@ static void discard(struct offload_task *offload) {
     free(packing);
 }
 
-static bool start(struct call *call, const struct pack_options *options) {
-    struct packing *packing = call->packing = malloc(sizeof *packing);
+static bool start(const struct call *call, const struct pack_options *options) {
+    struct packing *packing = OWN(call, pack)->open = malloc(sizeof *packing);
     if (!packing)
         return false;
-    size_t len = call->body.len;
+    size_t len = call->request.body.len;
     *packing = (struct packing){.offload = {.work = work, .discard = discard, .bytes = 3 * len},
                                 .config = config_hold(call->config),
                                 .options = *options,
                                 .instructions = span_of(call->budget.instructions),
                                 .copy = buf_with_limit(len)};
     size_t counted = 4 * len + packing->instructions.len; /* the body several times */
-    if (len <= (call->facts.has_pacer_member ? QUICK_ITEMS_BYTES : QUICK_BYTES) &&
+    if (len <= (call->request.facts.has_pacer_member ? QUICK_ITEMS_BYTES : QUICK_BYTES) &&
         counter_is_quick(&options->counter, counted)) {
-        pack(packing, call->body, call_request_json(call));
+        pack(packing, call->request.body, call_request_json(call));
         return packing->offload.done = true;
     }
-    buf_add(&packing->copy, call->body);
+    buf_add(&packing->copy, call->request.body);
     return !packing->copy.failed &&
-           offload_start(&packing->offload, call->worker->loop, &call->task);
+           offload_start(&packing->offload, call->worker->loop, call->task);
 }
 
-static bool refuse_size(struct call *call, int64_t tokens) {
-    call->trace.missed |= BUDGET_BIT(BUDGET_INPUT_TOKENS);
-    call->trace.usage.input = tokens;
-    call->trace.usage.estimated = true;
+static bool refuse_size(const struct call *call, int64_t tokens) {
+    call_miss(call, BUDGET_INPUT_TOKENS);
     return call_fail(call, CODE_INPUT_TOO_LARGE,
                      "What must stay (the system prompt, the tools, the %s and required items) is "
                      "about %" PRId64 " tokens, over max_input_tokens (%" PRId64
                      ") of the workflow \"%.*s\". Send less, or raise max_input_tokens.",
                      call->budget.on_oversize == OVERSIZE_PACK ? "newest turn" : "history", tokens,
-                     call->budget.max_input_tokens, SPAN_ARG(call->trace.workflow));
+                     call->budget.max_input_tokens, SPAN_ARG(call->caller.workflow_name));
 }
 
-static bool refuse_for_room(struct call *call) {
+static bool refuse_for_room(const struct call *call) {
     return call_fail(call, CODE_OVERLOADED,
                      "pacer has no room to pack this request now. Try again, or raise "
                      "limits.held_bodies.");
@@ -147,69 +131,67 @@ static bool add_summary(struct packing *packing, struct span summary) {
 }
 
 /* A request that is too large only for a context is left for each candidate to judge. */
-static bool adopt(struct call *call, struct packing *packing) {
+static bool adopt(const struct call *call, struct packing *packing) {
     struct packed *packed = &packing->packed;
     bool is_changed = packed->body.len > 0;
     if (packing->verdict == PACK_INVALID)
         return call_fail(call, CODE_INVALID_REQUEST, "%s", packed->error.message);
     if (packing->verdict == PACK_NO_MEMORY ||
-        (is_changed && !http_exchange_replace_body(call->exchange, &packed->body)))
+        (is_changed && !call_request_rewrite(call, &packed->body, packed->edits_past)))
         return refuse_for_room(call);
-    if (is_changed) {
-        call->past_is_edited |= packed->edits_past;
-        call->body = call->request->body;
-        call->worker->request_doc_owner = 0;
-    }
-    count_adopt(call, &packed->facts, packing->instructions_size, packed->estimated_tokens);
+    count_adopt(call, packed->facts, packing->instructions_size, packed->estimated_tokens);
     int64_t most = call->counting ? NONE : call->budget.max_input_tokens;
-    if (most != NONE && call->facts.input_tokens > most)
-        return refuse_size(call, call->facts.input_tokens);
-    call->trace.trimmed_tokens = is_changed ? packed->trimmed_tokens : NONE;
+    if (most != NONE && call->request.facts.input_tokens > most)
+        return refuse_size(call, call->request.facts.input_tokens);
+    OWN(call, pack)->trimmed_tokens = is_changed ? packed->trimmed_tokens : NONE;
     if (packed->dropped.len)
-        call->trace.context_dropped = arena_copy(&call->arena, buf_span(&packed->dropped));
+        OWN(call, pack)->dropped = arena_copy(call->arena, buf_span(&packed->dropped));
     return true;
 }
 
-void packing_end(struct call *call) {
-    if (!call->packing)
+static void end(const struct call *call) {
+    if (!call->pack.open)
         return;
-    subrequest_end(call, OUTCOME_TIMEOUT, NULL);
-    if (call->packing->summary.loop)
-        cache_release(call->worker->cache, &call->packing->summary);
-    offload_release(&call->packing->offload);
-    call->packing = NULL;
+    if (call->pack.open->summary.loop)
+        cache_release(call->worker->cache, &call->pack.open->summary);
+    offload_release(&call->pack.open->offload);
+    OWN(call, pack)->open = NULL;
 }
 
-static enum packing_news finish(struct call *call, bool succeeded) {
-    packing_end(call);
-    return succeeded ? PACKING_DONE : PACKING_FAILED;
+static enum step finish(const struct call *call, bool succeeded) {
+    end(call);
+    return step_if(succeeded);
 }
 
-enum packing_news packing_advance(struct call *call, int64_t now, int64_t *due) {
-    if (!call->packing) {
-        if (!packing_may_apply(call))
-            return PACKING_DONE;
-        if (!effective_budget_find_model(call))
-            return PACKING_FAILED;
+static enum step advance(const struct call *call, int64_t now, int64_t *due) {
+    if (!count_input(call))
+        return STEP_WAIT;
+    if (!call->pack.open) {
+        if (!call_may_pack(call))
+            return STEP_NEXT;
+        if (!call_budget_find_model(call))
+            return STEP_FAILED;
         struct pack_options options = options_of(call);
         /* The counting routes have only the plain estimate so far. */
-        if (!always_applies(call) && !call->counting && call->facts.input_tokens <= options.caps[0])
-            return PACKING_DONE;
+        if (!call_must_pack(call) && !call->counting &&
+            call->request.facts.input_tokens <= options.caps[0])
+            return STEP_NEXT;
         options.counter = count_counter(call);
         if (!start(call, &options))
             return finish(call, refuse_for_room(call));
     }
-    struct packing *packing = call->packing;
-    *due = NEVER;
+    struct packing *packing = call->pack.open;
     if (!packing->offload.done)
-        return PACKING_WAITS;
+        return STEP_WAIT;
     if (packing->verdict == PACK_FITS && packing->packed.slot.tokens) {
         struct buf summary = buf_with_limit(SUMMARY_BYTES);
         if ((*due = summary_advance(call, now, &summary)))
-            return PACKING_WAITS;
+            return STEP_WAIT;
         if (!add_summary(packing, span_trim(buf_span(&summary))) && !call->counting)
-            call->trace.degraded |= DEGRADED_BIT(DEGRADED_SUMMARY);
+            OWN(call, pack)->lacks_summary = true;
         buf_free(&summary);
     }
     return finish(call, adopt(call, packing));
 }
+
+const struct call_stage pack_stage = {advance, UNTIL_FIRST_LIMIT, end};

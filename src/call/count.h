@@ -1,13 +1,13 @@
-/* count.h: counts a call's input as closely as its limits need. Private to gateway/. Loop thread
+/* count.h: counts a call's input as closely as its limits need. Loop thread
  * only. Lives in its call, and owns the count that is under way on another thread. */
 #pragma once
+#include "core/api/request.h"
 #include "core/tokens/calibration.h"
 #include "core/tokens/counter.h"
 #include "lib/net/io/offload.h"
 
 struct call;
 struct attempt;
-struct request_facts;
 
 struct count {
     bool has_begun;
@@ -16,12 +16,12 @@ struct count {
 };
 
 /* How the first candidate counts this request. It samples the body, so keep the result. */
-struct counter count_counter(struct call *call);
+struct counter count_counter(const struct call *call);
 /* Corrects the input counts in the call's facts, and adds the workflow's instructions, once.
  * False if that is under way: the call is woken, and should ask again. */
-MUST_USE bool count_input(struct call *call);
+MUST_USE bool count_input(const struct call *call);
 /* Takes the facts of the packed request, the size of the instructions, and its plain estimate. */
-void count_adopt(struct call *call, const struct request_facts *facts, int64_t instructions_size,
+void count_adopt(const struct call *call, struct request_facts facts, int64_t instructions_size,
                  int64_t estimated);
 /* Calibrates the model by the usage that it reported. */
 void count_learn(const struct attempt *attempt);

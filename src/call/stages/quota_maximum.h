@@ -1,5 +1,5 @@
 /* maximum_use.h: the most that a call can use of its limits, which is what it reserves.
- * Private to gateway/. Loop thread only. */
+ * Loop thread only. */
 #pragma once
 #include "call/call.h"
 

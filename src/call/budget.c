@@ -1,0 +1,183 @@
+/* A call's effective budget: its workflow's, as its rules, its request and its run change it. */
+#include <math.h>
+
+#include "call/call.h"
+#include "call/item.h"
+#include "core/api/pacer_member.h"
+#include "core/config/models.h"
+#include "core/policy/budget/rules.h"
+#include "services/quota/spend_flusher.h"
+
+static struct rule_facts facts_of(const struct call *call, struct span difficulty) {
+    return (struct rule_facts){.risk = call->caller.risk,
+                               .difficulty = difficulty,
+                               .tier = call->caller.tier,
+                               .tenant = call->caller.tenant,
+                               .has_tools = call->request.facts.has_tools,
+                               .input_tokens = call->request.facts.input_tokens,
+                               .spend_share = call->rules.spend_share,
+                               .pressed = call->rules.pressed};
+}
+
+static void note_rules(const struct call *call, uint64_t matched) {
+    struct buf names = buf_with_limit(CONFIG_RULES_MAX * (IDENTIFIER_MAX + 1));
+    struct rules *rules = OWN(call, rules);
+    rules->matched = matched;
+    rules->by_pressure = false;
+    for (; matched; matched &= matched - 1) {
+        const struct rule *rule = &call->caller.workflow->rules[__builtin_ctzll(matched)];
+        buf_printf(&names, "%s%s", names.len ? "," : "", rule->name);
+        rules->by_pressure |= rule_is_pressure(rule);
+    }
+    rules->names = names.len ? arena_copy(call->arena, buf_span(&names)) : SPAN_NONE;
+    buf_free(&names);
+}
+
+/* Pressure comes and goes, and an index cannot hold vectors from two models. */
+static void keep_calm_models(const struct call *call, struct rule_facts facts) {
+    struct budget calm = call->caller.workflow->budget;
+    facts.pressed = 0;
+    rules_apply(call->caller.workflow, rules_match(call->caller.workflow, &facts), &calm);
+    OWN(call, budget)->models = calm.models;
+    OWN(call, budget)->model_count = calm.model_count;
+}
+
+static bool watches_spend(const struct workflow *workflow) {
+    for (size_t i = 0; i < workflow->rule_count; i++)
+        if (!isnan(workflow->rules[i].when.spend_share_over))
+            return true;
+    return false;
+}
+
+static double share_of(const struct call *call, const struct quota *quota, struct span tenant) {
+    if (!quota_caps_spend(quota))
+        return 0;
+    struct use use = ledger_use(call->state->commons->ledger, tenant, SPAN_NONE, quota_time_now());
+    return quota_spend_share(quota, &use);
+}
+
+/* The largest share used of the tenant's and the whole bill's limits, if a rule asks. Else 0. */
+static double spend_share(const struct call *call) {
+    if (!watches_spend(call->caller.workflow))
+        return 0;
+    return fmax(share_of(call, &call->config->spend, SPAN_NONE),
+                share_of(call, &config_tier(call->config, call->caller.tier)->per_tenant,
+                         call->caller.tenant));
+}
+
+void call_budget_begin(const struct call *call) {
+    *OWN(call, budget) = call->caller.workflow->budget;
+    OWN(call, rules)->are_known = true;
+}
+
+void call_budget_read_pressure(const struct call *call) {
+    struct rules *rules = OWN(call, rules);
+    struct pressure *pressure = call->state->workflows[call->caller.workflow->index];
+    int64_t now = call->http->received_at;
+    if (pressure_watches_demand(pressure)) {
+        struct demand demand = admission_demand(call->state, &call->caller.workflow->budget);
+        pressure_note_demand(pressure, demand.queued, demand.in_flight, now);
+    }
+    rules->pressed = pressure_read(pressure, now);
+    rules->spend_share = pressure ? spend_share(call) : 0;
+}
+
+static void describe_unlisted(const struct call *call) {
+    const struct config *config = call->config;
+    if (call->rules.unlisted || call->budget.model_count || !config->unlisted_model ||
+        config_model(config, call->request.model))
+        return;
+    struct model model = *config->unlisted_model, *kept;
+    model_describe(config, &model, call->request.model);
+    bool is_known = model.entry || model.abilities.efforts || model.abilities.has_thinking_switch;
+    if (is_known && (OWN(call, rules)->unlisted = kept = arena_alloc(call->arena, sizeof model)))
+        *kept = model;
+}
+
+/* A compaction takes no cap and no stream, and what it gives is for the next request alone. */
+static void fit_compaction(struct budget *budget) {
+    budget->stream_upstream = false;
+    budget->cache.ttl_ms = NONE;
+    budget->accept = NULL;
+    budget->fallback_reply.text = NULL;
+}
+
+void call_budget_limit(const struct call *call, int64_t total_ms) {
+    struct budget *budget = OWN(call, budget);
+    double granted_usd = call->run.granted_usd;
+    budget->max_total_ms = tighter_limit(total_ms, call->run.left_ms);
+    if (!isnan(granted_usd) && !(budget->max_cost_usd <= granted_usd)) {
+        budget->max_cost_usd = granted_usd;
+        OWN(call, rules)->run_limits_cost = true;
+    }
+}
+
+void call_budget_choose(const struct call *call, struct span difficulty) {
+    const struct workflow *workflow = call->caller.workflow;
+    struct budget *budget = OWN(call, budget);
+    *budget = workflow->budget;
+    if (workflow->rule_count) {
+        struct rule_facts facts = facts_of(call, difficulty);
+        note_rules(call, rules_match(workflow, &facts));
+        rules_apply(workflow, call->rules.matched, budget);
+        if (call->api == API_EMBEDDINGS)
+            keep_calm_models(call, facts);
+    }
+    item_adjust_budget(call, budget);
+    describe_unlisted(call);
+    if (call->compacts)
+        fit_compaction(budget);
+    budget->stall_is_implied = budget->max_stall_ms == NONE;
+    budget->max_stall_ms = budget_stall_ms(budget);
+    OWN(call, rules)->run_limits_cost = false;
+    call_budget_limit(call, tighter_limit(budget->max_total_ms, call->caller.deadline_ms));
+    *OWN(call, streams) =
+        call->request.facts.stream ||
+        (budget->stream_upstream && call->api != API_EMBEDDINGS && !call->counting);
+}
+
+bool call_needs_difficulty(const struct call *call) {
+    if (!call->budget.classify.model || call->caller.difficulty.at ||
+        call->classify.difficulty.at || call->counting || call->api == API_EMBEDDINGS)
+        return false;
+    struct rule_facts facts = facts_of(call, SPAN_NONE);
+    return rules_ask_difficulty(call->caller.workflow, &facts);
+}
+
+bool call_must_pack(const struct call *call) {
+    const struct context_settings *settings = &call->budget.context;
+    const struct request_facts *facts = &call->request.facts;
+    bool names_tools = facts->has_tools || facts->hosted_tools || facts->forces_tool;
+    return facts->has_pacer_member || (settings->tools.count && names_tools) ||
+           (settings->max_tool_result_tokens != NONE &&
+            call->request.body.len > (size_t)settings->max_tool_result_tokens);
+}
+
+bool call_may_pack(const struct call *call) {
+    return api_has_conversation(call->api) &&
+           (call_must_pack(call) || call->budget.on_oversize == OVERSIZE_PACK);
+}
+
+bool call_budget_find_model(const struct call *call) {
+    const struct config *config = call->config;
+    struct span name = call->request.model;
+    if (call->budget.model_count)
+        return true;
+    bool may_be_unlisted = config->any_workflow || !config_workflow(config, name);
+    const struct model **model = &OWN(call, rules)->requested_model;
+    if ((*model = may_be_unlisted ? call_named_model(call) : config_model(config, name))) {
+        OWN(call, budget)->models = model;
+        OWN(call, budget)->model_count = 1;
+        return true;
+    }
+    return call_fail(call, CODE_INVALID_REQUEST,
+                     "The workflow \"%.*s\" lists no models, and the request's model \"%.*s\" is "
+                     "not a configured one. Name one from GET /v1/models, or add it to the "
+                     "configuration.",
+                     SPAN_ARG(call->caller.workflow_name), SPAN_ARG(name));
+}
+
+struct limit call_limit_before_content(const struct call *call) {
+    return budget_next_limit(&call->budget,
+                             &(struct progress){call->start_time, .streams = call->streams});
+}
