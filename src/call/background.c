@@ -13,7 +13,7 @@
 #include "lib/net/http/fetch.h"
 #include "services/quota/spend_flusher.h"
 #include "services/store/schema.h"
-#include "services/upstream/upstream_headers.h"
+#include "services/upstream/provider.h"
 
 enum { RESPONSES_MAX = 20000, POLLS_AT_ONCE = 8 };
 enum { TICK_MS = 250, POLL_LEAST_MS = 1000, POLL_MOST_MS = 30000, POLL_TIMEOUT_MS = 30000 };
@@ -53,7 +53,7 @@ struct poll {
 
 struct background {
     struct ledger *ledger;
-    struct background_loop background;
+    struct background_loop thread;
     _Atomic int64_t count, logged_at;
 
     pthread_mutex_t lock; /* guards the next two */
@@ -127,9 +127,9 @@ static bool hold(struct background *b, int64_t key, struct span record) {
     return true;
 }
 
-/* Without `usage`, it books the most that the response can have used, as an estimate. */
-static int64_t book(struct background *b, int64_t key, const struct open_response *response,
-                    const struct usage *usage, struct cost cost) {
+/* Without `usage`, it records the most that the response can have used, as an estimate. */
+static int64_t record_use(struct background *b, int64_t key, const struct open_response *response,
+                          const struct usage *usage, struct cost cost) {
     struct ledger_entry entry = response->entry;
     struct quota_time time = quota_time_now();
     entry.day = time.day;
@@ -147,7 +147,8 @@ static int64_t book(struct background *b, int64_t key, const struct open_respons
 /* With the lock. */
 static void settle(struct background *b, struct held *held, const struct usage *usage,
                    struct cost cost) {
-    change_hold(b, &held->response.entry, -1, book(b, held->key, &held->response, usage, cost));
+    change_hold(b, &held->response.entry, -1,
+                record_use(b, held->key, &held->response, usage, cost));
     link_remove(&held->link);
     b->count--;
     free(held);
@@ -169,10 +170,10 @@ void background_add(struct background *b, const struct open_response *response) 
     if (!record.failed && b->count < RESPONSES_MAX && hold(b, key, buf_span(&record)))
         ledger_record_response(b->ledger, key, buf_span(&record), NULL);
     else
-        book(b, key, response, NULL, (struct cost){0});
+        record_use(b, key, response, NULL, (struct cost){0});
     pthread_mutex_unlock(&b->lock);
     buf_free(&record);
-    background_loop_call(&b->background);
+    background_loop_call(&b->thread);
 }
 
 /* With the lock. By its key, or else by its id. */
@@ -261,15 +262,14 @@ static void start_poll(struct background *b, struct poll *poll, const struct hel
     *poll = (struct poll){held->key, config_hold(b->config), .request = buf_with_limit(MIB),
                           .body = buf_with_limit((size_t)b->config->limits.reply),
                           .deadline = clock_after_ms(clock_now(), POLL_TIMEOUT_MS)};
-    fetch_add_request_line(&poll->request, upstream->replicas[replica], SPAN("GET"), span_of(path),
-                           SPAN_NONE);
-    upstream_headers_add_request(&poll->request, upstream, &(struct http_head){0}, false, false);
-    buf_add_text(&poll->request, "\r\n");
+    provider_write_head(&poll->request,
+                        &(struct upstream_request){upstream, replica, .api = API_RESPONSES,
+                                                   .method = SPAN("GET"), .path = span_of(path)});
     poll->part = buf_span(&poll->request);
     struct fetch_request request = {upstream->replicas[replica], &poll->part, 1,
                                     .connect_timeout_ms = upstream->connect_timeout_ms};
-    fetch_init(&poll->fetch, b->background.pool, &request, &b->task);
-    loop_post(b->background.loop, &b->task);
+    fetch_init(&poll->fetch, b->thread.pool, &request, &b->task);
+    loop_post(b->thread.loop, &b->task);
 }
 
 static void end_poll(struct poll *poll) {
@@ -333,7 +333,7 @@ static void start_due_polls(struct background *b) {
 
 static void run(struct task *task) {
     struct background *b = CONTAINER_OF(task, struct background, task);
-    bool is_stopping = b->background.stop_asked_at, is_busy = false;
+    bool is_stopping = b->thread.stop_asked_at, is_busy = false;
     for (struct poll *poll = b->polls; poll < b->polls + POLLS_AT_ONCE; poll++) {
         if (poll->key && is_stopping)
             end_poll(poll);
@@ -342,13 +342,13 @@ static void run(struct task *task) {
         is_busy |= poll->key != 0;
     }
     if (is_stopping) {
-        timer_stop(b->background.loop, &b->timer);
-        background_loop_finish(&b->background);
+        timer_stop(b->thread.loop, &b->timer);
+        background_loop_finish(&b->thread);
         return;
     }
     start_due_polls(b);
     if (is_busy || b->count)
-        timer_wake_by(b->background.loop, &b->timer, clock_after_ms(clock_now(), TICK_MS));
+        timer_wake_by(b->thread.loop, &b->timer, clock_after_ms(clock_now(), TICK_MS));
 }
 
 static bool restore(struct background *b, const char *data_dir, struct error *error) {
@@ -376,7 +376,7 @@ bool background_start(struct state *state, struct error *error) {
     pthread_mutex_init(&b->lock, NULL);
     list_init(&b->held);
     return restore(b, state->config->data_dir, error) &&
-           background_loop_start(&b->background, "pacer-responses", &b->task, error);
+           background_loop_start(&b->thread, "pacer-responses", &b->task, error);
 }
 
 void background_configure(struct state *state) {
@@ -394,7 +394,7 @@ void background_stop(struct state *state) {
     struct background *b = state ? state->commons->background : NULL;
     if (!b)
         return;
-    background_loop_free(&b->background);
+    background_loop_free(&b->thread);
     LIST_EACH(link, &b->held)
         free(CONTAINER_OF(link, struct held, link));
     jdoc_free(&b->doc);

@@ -75,7 +75,7 @@ void call_budget_read_pressure(const struct call *call) {
     struct pressure *pressure = call->state->workflows[call->caller.workflow->index];
     int64_t now = call->http->received_at;
     if (pressure_watches_demand(pressure)) {
-        struct demand demand = admission_demand(call->state, &call->caller.workflow->budget);
+        struct demand demand = state_demand(call->state, &call->caller.workflow->budget);
         pressure_note_demand(pressure, demand.queued, demand.in_flight, now);
     }
     rules->pressed = pressure_read(pressure, now);

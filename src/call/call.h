@@ -11,6 +11,7 @@
 #include "call/count.h"
 #include "core/api/api_error.h"
 #include "lib/net/http/http_server.h"
+#include "services/upstream/provider.h"
 
 #define OWN(call, part) (&((struct call *)(call))->part)
 

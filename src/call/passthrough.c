@@ -19,6 +19,7 @@ struct passthrough {
     struct http_exchange *exchange; /* NULL once released */
     struct span path;               /* borrows the request */
     struct affinity *issuer;        /* of the id in the path; or NULL */
+    size_t replica; /* the issuer, or else the first, where files and batches live */
     struct fetch fetch;
     struct buf head;
     struct span parts[2];
@@ -71,18 +72,12 @@ static bool may_be_repeated(struct span method) {
     return span_index(method, idempotent, COUNT(idempotent)) != NONE;
 }
 
-/* The first, but for what an answer issued: files and batches live on the one that made them. */
-static const struct origin *replica_of(const struct passthrough *relay) {
-    const struct upstream *upstream = relay->config->passthrough;
-    return upstream->replicas[affinity_replica(relay->issuer, upstream)];
-}
-
 static void start_fetch(struct passthrough *relay, bool needs_new_connection) {
     const struct upstream *upstream = relay->config->passthrough;
     const struct http_request *request = http_exchange_request(relay->exchange);
     relay->parts[0] = buf_span(&relay->head);
     relay->parts[1] = request->body;
-    struct fetch_request outgoing = {.origin = replica_of(relay),
+    struct fetch_request outgoing = {.origin = upstream->replicas[relay->replica],
                                      .parts = relay->parts,
                                      .part_count = COUNT(relay->parts),
                                      .connect_timeout_ms = upstream->connect_timeout_ms,
@@ -150,17 +145,6 @@ static void drive(struct task *task) {
     }
 }
 
-static void write_head(struct passthrough *relay, const struct http_request *request) {
-    const struct upstream *upstream = relay->config->passthrough;
-    struct buf *head = &relay->head;
-    fetch_add_request_line(head, replica_of(relay), request->method, relay->path, request->query);
-    upstream_headers_add_request(head, upstream, request->head, false,
-                                 upstream->kind == KIND_ANTHROPIC);
-    if (request->body.len || request->head->content_length != NONE)
-        buf_printf(head, "content-length: %zu\r\n", request->body.len);
-    buf_add_text(head, "accept-encoding: identity\r\n\r\n");
-}
-
 /* The relay's task, until the replica is known. */
 static void send_request(struct task *task) {
     struct passthrough *relay = CONTAINER_OF(task, struct passthrough, task);
@@ -171,7 +155,16 @@ static void send_request(struct task *task) {
     if (relay->issuer && !affinity_advance(relay->issuer))
         return;
     const struct http_request *request = http_exchange_request(relay->exchange);
-    write_head(relay, request);
+    const struct upstream *upstream = relay->config->passthrough;
+    relay->replica = affinity_replica(relay->issuer, upstream);
+    provider_write_head(
+        &relay->head,
+        &(struct upstream_request){
+            upstream, relay->replica, .api = provider_of(upstream)->own_api,
+            .method = request->method, .path = relay->path, .query = request->query,
+            .caller = request->head, .headers = "accept-encoding: identity\r\n",
+            .body = &request->body,
+            .part_count = request->body.len || request->head->content_length != NONE});
     if (relay->head.failed) {
         respond_error(relay->worker, relay->exchange,
                       api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));

@@ -10,12 +10,11 @@ static int64_t ns_of(int64_t ms) {
     return ms == NONE ? NONE : ms * NS_PER_MS;
 }
 
-/* Anthropic does not count what it reads from its prompt cache. */
+/* 0 unless the provider leaves what it reads from its prompt cache out of its limits. */
 static uint64_t prefix_of(const struct call *call, const struct target *target) {
-    enum kind kind = target->model->upstream->kind;
-    bool is_anthropic =
-        kind == KIND_ANTHROPIC || (kind == KIND_GENERIC && call->api == API_MESSAGES);
-    if (!is_anthropic || !target->candidate || !call->request.body.at)
+    bool reads_are_free =
+        provider_of(target->model->upstream)->free_cache_reads & API_BIT(call->api);
+    if (!reads_are_free || !target->candidate || !call->request.body.at)
         return 0;
     return prefix_opening(call->api, call_request_json(call)) | UINT64_C(1) << 63;
 }

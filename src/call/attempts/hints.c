@@ -1,10 +1,5 @@
 #include "call/attempts/hints.h"
 
-static bool takes_salt(const struct call *call, const struct model *model) {
-    enum kind kind = model->upstream->kind;
-    return !call->counting && (kind == KIND_VLLM || kind == KIND_SGLANG);
-}
-
 static bool steers_cache(const struct call *call) {
     return !call->counting && call->budget.prompt_cache == PROMPT_CACHE_AUTO;
 }
@@ -21,13 +16,13 @@ static struct span keyed_name(const struct call *call, struct span purpose, stru
 
 unsigned hints_add(const struct call *call, const struct model *model, enum api api,
                    struct request_shape *shape, const struct jnode *body, struct jedit *edit) {
-    enum kind kind = model->upstream->kind;
+    const struct provider *provider = provider_of(model->upstream);
     unsigned without = shape->without;
     struct prefix_hints hints = {.marks_breakpoints = steers_cache(call) && api == API_MESSAGES &&
-                                                      kind == KIND_ANTHROPIC &&
+                                                      provider->takes_cache_marks &&
                                                       !(without & EDIT_BIT(EDIT_CACHE_MARKS))};
     char text[DIGEST_HEX_SIZE];
-    if (takes_salt(call, model)) {
+    if (provider->takes_cache_salt && !call->counting) {
         hints.salt =
             keyed_name(call, SPAN("salt"), jnode_inner(jnode_get(body, "cache_salt")), text, edit);
         /* vLLM before August 2026 ignores that member on Messages, and says nothing. Its cache
@@ -35,8 +30,7 @@ unsigned hints_add(const struct call *call, const struct model *model, enum api 
         if (api == API_MESSAGES && !span_is(call->caller.tenant, "default"))
             memcpy(shape->tenant_tag, hints.salt.at, sizeof shape->tenant_tag - 1);
     } else if (steers_cache(call) && !(without & EDIT_BIT(EDIT_CACHE_KEY)) &&
-               (kind == KIND_OPENAI || kind == KIND_AZURE) &&
-               (api == API_CHAT || api == API_RESPONSES)) {
+               provider->takes_cache_key && (api == API_CHAT || api == API_RESPONSES)) {
         uint64_t opening = prefix_opening(api, body);
         hints.cache_key =
             keyed_name(call, call->caller.workflow_name,

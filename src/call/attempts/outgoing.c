@@ -10,7 +10,6 @@
 #include "core/policy/budget/budget.h"
 #include "core/tokens/estimate.h"
 #include "lib/base/memory.h"
-#include "services/upstream/upstream_headers.h"
 
 void outgoing_free(struct outgoing *outgoing) {
     if (!outgoing)
@@ -18,11 +17,6 @@ void outgoing_free(struct outgoing *outgoing) {
     buf_free(&outgoing->head);
     buf_free(&outgoing->text);
     free(outgoing);
-}
-
-enum api outgoing_api(const struct call *call, const struct upstream *upstream) {
-    bool translates = call->api == API_CHAT && !(upstream->apis & API_BIT(API_CHAT));
-    return translates ? API_MESSAGES : call->api;
 }
 
 static struct request_shape shape_for(const struct call *call, const struct model *model,
@@ -97,24 +91,20 @@ static bool afford(const struct call *call, const struct model *model, struct re
 }
 
 static void write_head(struct outgoing *outgoing, const struct call *call,
-                       const struct target *target, size_t body_len) {
-    const struct upstream *upstream = target->model->upstream;
-    struct buf *head = &outgoing->head;
-    bool for_messages = outgoing->api == API_MESSAGES;
+                       const struct target *target) {
     const char *path = call->compacts && target->candidate ? "/responses/compact"
                        : !call->counting                   ? api_paths[outgoing->api]
-                       : for_messages                      ? "/messages/count_tokens"
+                       : outgoing->api == API_MESSAGES     ? "/messages/count_tokens"
                                                            : "/responses/input_tokens";
-    buf_reserve(head, 512);
-    fetch_add_request_line(head, upstream->replicas[target->replica], SPAN("POST"), span_of(path),
-                           outgoing->api == call->api ? call->http->query : SPAN_NONE);
-    upstream_headers_add_request(head, upstream, call->http->head, true, for_messages);
-    /* Servers that compress a stream tend to hold its events back. */
-    buf_add_text(head,
-                 outgoing->streams ? "accept-encoding: identity\r\n" : "accept-encoding: gzip\r\n");
-    buf_add_text(head, "content-length: ");
-    buf_add_int(head, (int64_t)body_len);
-    buf_add_text(head, "\r\n\r\n");
+    struct upstream_request request = {
+        target->model->upstream, target->replica, .api = outgoing->api, .method = SPAN("POST"),
+        .path = span_of(path), .query = outgoing->api == call->api ? call->http->query : SPAN_NONE,
+        .caller = call->http->head, .is_json = true,
+        /* Servers that compress a stream tend to hold its events back. */
+        .headers =
+            outgoing->streams ? "accept-encoding: identity\r\n" : "accept-encoding: gzip\r\n",
+        .body = outgoing->parts + 1, .part_count = outgoing->part_count - 1};
+    provider_write_head(&outgoing->head, &request);
 }
 
 /* Takes `text`, which the body's parts may point into. No parts means that writing them failed. */
@@ -132,10 +122,8 @@ static struct outgoing *assemble(const struct call *call, const struct target *t
     outgoing->head = buf_with_limit((size_t)call->config->limits.headers + MIB);
     outgoing->text = buf_take(text);
     outgoing->part_count = count + 1;
-    size_t body_len = 0;
-    for (size_t i = 0; i < count; i++)
-        body_len += (outgoing->parts[i + 1] = body[i]).len;
-    write_head(outgoing, call, target, body_len);
+    memcpy(outgoing->parts + 1, body, count * sizeof *body);
+    write_head(outgoing, call, target);
     outgoing->parts[0] = buf_span(&outgoing->head);
     if (!outgoing->head.failed)
         return outgoing;
@@ -192,7 +180,7 @@ struct outgoing *outgoing_new(const struct call *call, const struct target *targ
                               struct ineligible *ineligible) {
     const struct model *model = target->model;
     const struct jnode *json = call_request_json(call);
-    enum api api = outgoing_api(call, model->upstream);
+    enum api api = provider_of(model->upstream)->api_for(model->upstream, call->api);
     struct request_shape shape = shape_for(call, model, api);
     struct outgoing draft = {.api = api,
                              .streams = call->request.facts.stream || shape.add_stream,

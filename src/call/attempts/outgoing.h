@@ -25,8 +25,6 @@ struct ineligible {
     struct error why;
 };
 
-/* The API in which that upstream would get the call. */
-enum api outgoing_api(const struct call *call, const struct upstream *upstream);
 /* NULL, with the reason, if this model cannot serve the call. */
 struct outgoing *outgoing_new(const struct call *call, const struct target *target,
                               struct ineligible *ineligible);

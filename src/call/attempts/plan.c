@@ -42,7 +42,7 @@ static bool may_serve(const struct call *call, const struct model *model,
     if (!may_use(call, model, ineligible))
         return false;
     ineligible->code = CODE_INVALID_REQUEST;
-    if (!(upstream->apis & API_BIT(outgoing_api(call, upstream))))
+    if (!(upstream->apis & API_BIT(provider_of(upstream)->api_for(upstream, call->api))))
         return FAIL(&ineligible->why, "its upstream \"%s\" does not serve /v1%s", upstream->name,
                     api_paths[call->api]);
     if (isnan(model->price.output) && call->api != API_EMBEDDINGS && call->quota.counts_spend)

@@ -23,7 +23,7 @@ unsigned resend_without(const struct call *call, const struct model *model) {
 static unsigned known_to_be_taken(const struct model *model) {
     unsigned thinking = EDIT_BIT(EDIT_EFFORT) | EDIT_BIT(EDIT_THINKING_OFF);
     return EDIT_BIT(EDIT_STREAM) | EDIT_BIT(EDIT_CACHE_KEY) | EDIT_BIT(EDIT_CACHE_MARKS) |
-           (model->upstream->kind != KIND_GENERIC ? EDIT_BIT(EDIT_USAGE) : 0) |
+           (provider_of(model->upstream)->may_refuse_usage ? 0 : EDIT_BIT(EDIT_USAGE)) |
            (model->abilities.efforts ? thinking : 0);
 }
 

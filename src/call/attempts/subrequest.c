@@ -63,9 +63,9 @@ static int64_t affordable_cap(const struct call *call, const struct open_subrequ
 static struct attempt *launch(const struct call *call, const struct open_subrequest *s) {
     const struct subrequest *subrequest = &s->subrequest;
     const struct upstream *upstream = subrequest->model->upstream;
-    enum api api = subrequest->reason == REASON_EMBED   ? API_EMBEDDINGS
-                   : upstream->apis & API_BIT(API_CHAT) ? API_CHAT
-                                                        : API_MESSAGES;
+    const struct provider *provider = provider_of(upstream);
+    enum api api =
+        provider->api_for(upstream, subrequest->reason == REASON_EMBED ? API_EMBEDDINGS : API_CHAT);
     int64_t cap = affordable_cap(call, s);
     struct candidate candidate = {.model = subrequest->model};
     struct fleet fleet = fleet_of(call);
@@ -77,8 +77,7 @@ static struct attempt *launch(const struct call *call, const struct open_subrequ
 
     bool swaps = resend_without(call, subrequest->model) & EDIT_BIT(EDIT_CAP_NAME);
     struct buf body = buf_with_limit(6 * subrequest->text.len + 4 * KIB);
-    write_request(subrequest, api, cap,
-                  (upstream->kind == KIND_OPENAI || upstream->kind == KIND_AZURE) != swaps, &body);
+    write_request(subrequest, api, cap, provider->takes_max_completion_tokens != swaps, &body);
     struct outgoing *outgoing = outgoing_of_own(call, &target, api, &body);
     if (outgoing && api == API_CHAT && !swaps)
         outgoing->edits |= EDIT_BIT(EDIT_CAP_NAME);

@@ -111,7 +111,7 @@ static bool open_run(const struct call *call) {
         r->part.first_call = r->inference.first_call;
     }
     if (call->arena->failed ||
-        !run_link_open(&r->link, call->worker, call->caller.tenant, call->run.id, &r->task))
+        !run_link_open(&r->link, &call->worker->runs, call->caller.tenant, call->run.id, &r->task))
         return call_lack_memory(call);
     r->stage = ENTRY_READ;
     if (call->worker->valkey && (may_be_barred(call) || run_request_needs_log(call)))

@@ -3,33 +3,6 @@
 #include <ctype.h>
 #include <inttypes.h>
 
-/* As services/runs/run_turns.c. */
-static const char add_script[] =
-    "for _, key in ipairs(KEYS) do\n"
-    "  local old = redis.call('HMGET', key, 'run', 'waiting')\n"
-    "  local waiting = tonumber(old[2]) or 0\n"
-    "  if waiting == 0 then redis.call('HSET', key, 'run', ARGV[1], 'waiting', ARGV[2])\n"
-    "  elseif ARGV[2] == '1' and old[1] ~= ARGV[1] then\n"
-    "    redis.call('HSET', key, 'run', 0, 'waiting', waiting + 1)\n"
-    "  end\n"
-    "  if redis.call('PTTL', key) < tonumber(ARGV[3]) then redis.call('PEXPIRE', key, ARGV[3]) "
-    "end\n"
-    "end";
-static const char answer_script[] =
-    "for _, key in ipairs(KEYS) do\n"
-    "  if (tonumber(redis.call('HGET', key, 'waiting')) or 0) > 0 then\n"
-    "    redis.call('HINCRBY', key, 'waiting', -1)\n"
-    "  end\n"
-    "end";
-static const char find_script[] = "for i, key in ipairs(KEYS) do\n"
-                                  "  local run = redis.call('HGET', key, 'run')\n"
-                                  "  if run then return {run, i - 1} end\n"
-                                  "end\n"
-                                  "return {}";
-
-#define KEY_PREFIX VALKEY_PREFIX "run-turn:"
-enum { KEYS_MAX = 4 * TOOL_EXCHANGES_MAX + TOOL_REFERENCES_MAX, ARGUMENTS_MAX = 3 };
-
 /* What a key is made of, besides its tenant and user. An id alone is enough only if it is random.
  */
 enum key_kind {
@@ -43,7 +16,7 @@ enum key_kind {
 struct key_list {
     const struct call *call;
     size_t count;
-    char bytes[KEYS_MAX * RUN_KEY_BYTES];
+    char bytes[RUN_KEYS_MAX * RUN_KEY_BYTES];
 };
 
 struct key_call {
@@ -64,7 +37,7 @@ static void add_key(struct key_list *list, enum key_kind kind, struct span id, s
         span_head(with, KIB),
         {(const char *)all, sizeof all}};
     struct digest digest;
-    if (list->count < KEYS_MAX &&
+    if (list->count < RUN_KEYS_MAX &&
         digest_keyed(commons_secret(call->state->commons), fields, COUNT(fields), &digest))
         memcpy(list->bytes + RUN_KEY_BYTES * list->count++, digest.bytes, RUN_KEY_BYTES);
 }
@@ -129,30 +102,6 @@ static void list_request_keys(struct key_list *list, const struct run_inference 
         add_key(list, KEY_ID, stored_in, SPAN_NONE, NUMBERS(0));
 }
 
-static bool send_script(const struct call *call, struct valkey_request *request, const char *script,
-                        struct span keys, const struct span *arguments, size_t argument_count) {
-    char names[KEYS_MAX][sizeof KEY_PREFIX + DIGEST_HEX_SIZE];
-    struct span words[KEYS_MAX + ARGUMENTS_MAX];
-    size_t count = MIN(keys.len / RUN_KEY_BYTES, (size_t)KEYS_MAX), at = strlen(KEY_PREFIX);
-    if (!call->worker->valkey || !count)
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        struct digest key = {0};
-        memcpy(key.bytes, keys.at + i * RUN_KEY_BYTES, RUN_KEY_BYTES);
-        memcpy(names[i], KEY_PREFIX, sizeof KEY_PREFIX);
-        digest_hex(&key, names[i] + at);
-        words[i] = (struct span){names[i], at + 2 * (size_t)RUN_KEY_BYTES};
-    }
-    for (size_t i = 0; i < argument_count; i++)
-        words[count + i] = arguments[i];
-    return valkey_run(call->worker->valkey, request, script, count, words, count + argument_count);
-}
-
-static struct run_turns turns_of(const struct call *call) {
-    return (struct run_turns){call->state->commons->runs, call->caller.tenant,
-                              call->config->limits.runs};
-}
-
 void run_infer_start(struct run_inference *in, const struct call *call) {
     const struct jnode *json = call_request_json(call);
     const struct jnode *conversation = jnode_get(json, "conversation");
@@ -173,20 +122,13 @@ void run_infer_start(struct run_inference *in, const struct call *call) {
     struct span previous = text_of(call, jnode_get(json, "previous_response_id"));
     list_request_keys(&list, in, &turn, previous.len ? previous : in->conversation);
     in->keys = keep(call, &list);
-    send_script(call, &in->request, find_script, in->keys, NULL, 0);
+    run_turns_ask(&call->worker->runs, &in->request, in->keys);
 }
 
 struct span run_infer_decide(struct run_inference *in) {
     const struct call *call = in->call;
-    const redisReply *reply = in->request.waits ? NULL : in->request.reply;
-    struct run_turns turns = turns_of(call);
-    int64_t run = valkey_number(valkey_item(reply, 0), NONE);
-    if (run == NONE)
-        run = run_turns_find(&turns, &in->keys);
-    else
-        in->keys =
-            span_after(in->keys, (size_t)valkey_number(valkey_item(reply, 1), 0) * RUN_KEY_BYTES);
-    valkey_request_end(&in->request);
+    int64_t run =
+        run_turns_resolve(&call->worker->runs, call->caller.tenant, &in->request, &in->keys);
     in->first_call = run > RUN_AMBIGUOUS ? run : call->id;
     char id[sizeof "run_" + 16];
     snprintf(id, sizeof id, "run_%016" PRIx64, (uint64_t)in->first_call);
@@ -209,10 +151,7 @@ static struct span all_keys(struct run_inference *in, struct run *run) {
 void run_infer_answered(struct run_inference *in, struct run *run) {
     if (!in->keys.len)
         return;
-    struct run_turns turns = turns_of(in->call);
-    struct span keys = all_keys(in, run);
-    run_turns_answer(&turns, keys);
-    send_script(in->call, NULL, answer_script, keys, NULL, 0);
+    run_turns_settle(&in->call->worker->runs, in->call->caller.tenant, all_keys(in, run));
     in->keys = SPAN_NONE;
 }
 
@@ -243,13 +182,8 @@ void run_infer_issue(struct run_inference *in, struct tool_answer *answer, int64
     if (!list.count)
         return;
     in->issued = keep(call, &list);
-    struct run_turns turns = turns_of(call);
-    run_turns_add(&turns, in->issued, in->first_call, answer->has_call,
-                  clock_unix_us() + idle_ms * 1000);
-    const struct span arguments[ARGUMENTS_MAX] = {
-        VALKEY_NUMBER(in->first_call), VALKEY_NUMBER(answer->has_call), VALKEY_NUMBER(idle_ms)};
-    if (send_script(call, NULL, add_script, in->issued, arguments, COUNT(arguments)))
-        valkey_flush(call->worker->valkey); /* the client's next call may reach another node */
+    run_turns_issue(&call->worker->runs, call->caller.tenant, in->issued, in->first_call,
+                    answer->has_call, idle_ms);
 }
 
 void run_infer_end(struct run_inference *in) {

@@ -2,7 +2,7 @@
  * Plain data that borrows its text, attempts and gaps from whoever filled it in. Any thread.
  * What was not observed is NONE (numbers), NAN (money) or an absent span, and is shown as null.
  * Durations are whole microseconds. Enum values and bits are stored on disk: add at the end only.
- * docs/metrics.md defines each field. */
+ * docs/reference/metrics.md defines each field. */
 #pragma once
 #include "core/api/api.h"
 #include "core/api/usage.h"
