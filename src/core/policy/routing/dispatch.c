@@ -185,10 +185,11 @@ static void on_granted(const struct step *s) {
     struct dispatch *d = s->d;
     struct target *target = &d->queue.target;
     target->replica = s->event->replica;
+    struct target moved = *target;
     /* A replica that died meanwhile has the most room of all. */
-    if (route_avoid_down_replica(target, s->fleet, s->now)) {
+    if (route_avoid_down_replica(&moved, s->fleet, s->now)) {
         leave_queue(s);
-        schedule(d, *target, s->now, REASON_FAILOVER);
+        schedule(d, moved, s->now, REASON_FAILOVER);
         return;
     }
     d->queue.waits = false;

@@ -127,6 +127,7 @@ bool route_avoid_down_replica(struct target *target, const struct fleet *fleet, 
     if (!(down & own) || !(others & ~down))
         return false;
     target->replicas &= ~down;
+    target->replica = least_loaded(target->model, target->replicas, fleet);
     return true;
 }
 

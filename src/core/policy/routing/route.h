@@ -89,7 +89,7 @@ MUST_USE bool route_to(struct candidate *candidate, enum reason reason, const st
 /* The same, at the first model that has not been asked. */
 MUST_USE bool route_to_next(const struct candidates *list, enum reason reason,
                             const struct fleet *fleet, int64_t now, struct target *target);
-/* Narrows a target to replicas that are still up. False if its own is as good as any. */
+/* Moves a target to replicas that are still up. False if its own is as good as any. */
 bool route_avoid_down_replica(struct target *target, const struct fleet *fleet, int64_t now);
 /* Whether a model that the workflow prefers to this one could have served the call. */
 bool route_is_failover(const struct candidates *list, const struct candidate *candidate);
