@@ -4,7 +4,6 @@
 
 #include "lib/base/lock.h"
 #include "lib/base/memory.h"
-#include "services/cache/distributed_lock.h"
 #include "services/cache/tenant_usage.h"
 
 enum {
@@ -275,7 +274,7 @@ size_t cache_bytes(struct cache *cache) {
 }
 
 size_t cache_waiters(struct cache *cache) {
-    size_t count = distributed_lock_followers;
+    size_t count = 0;
     HOLD_LOCK(&cache->lock);
     MAP_EACH(node, &cache->leaders)
         LIST_EACH(follower, &CONTAINER_OF(node, struct claim, node)->followers)

@@ -72,5 +72,5 @@ bool cache_remove(struct cache *cache, const struct digest *key, int64_t now);
  * Returns how many entries went. */
 size_t cache_invalidate(struct cache *cache, struct span tenant, struct span workflow);
 size_t cache_bytes(struct cache *cache);
-/* The calls that wait for another's answer, from this node or from another. */
+/* The calls that wait for a leader on this node. */
 size_t cache_waiters(struct cache *cache);

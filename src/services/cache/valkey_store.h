@@ -7,7 +7,6 @@
 
 /* A larger one would hold Valkey up for everyone. */
 #define VALKEY_ENTRY_MAX (16 * MIB)
-#define SHELVED_MAX VALKEY_ENTRY_MAX
 
 struct valkey_store {
     struct valkey *valkey;

@@ -119,7 +119,6 @@ static bool start(struct spend_flusher *flusher, const char *data_dir, struct er
     return thread_start(&flusher->ledger->flusher, "pacer-spend", run, flusher, error);
 }
 
-#undef spend_flusher_start
 struct spend_flusher *spend_flusher_start(struct ledger *ledger, const char *data_dir,
                                           struct error *error) {
     struct spend_flusher *flusher = calloc(1, sizeof *flusher);

@@ -13,4 +13,3 @@ struct spend_flusher *spend_flusher_start(struct ledger *ledger, const char *dat
                                           struct error *error);
 /* Writes what is left. Accepts NULL. */
 void spend_flusher_stop(struct spend_flusher *flusher);
-#define spend_flusher_start(ledger, data_dir, ...) spend_flusher_start(ledger, data_dir, error)

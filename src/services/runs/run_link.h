@@ -6,7 +6,6 @@
 #include "core/config/config.h"
 #include "lib/net/valkey/valkey.h"
 #include "services/runs/runs.h"
-#include "services/runtime/worker.h"
 
 struct run_link {
     const struct run_host *host;

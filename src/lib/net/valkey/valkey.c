@@ -141,10 +141,6 @@ struct span valkey_spell(char room[24], int64_t value) {
     return (struct span){room, (size_t)snprintf(room, 24, "%" PRId64, value)};
 }
 
-void valkey_add_channel_prefix(const struct valkey *v, struct buf *name) {
-    buf_printf(name, VALKEY_PREFIX "%" PRId64 ":", v->session.server->database);
-}
-
 struct valkey_channel valkey_channel(const struct valkey *v, struct span name) {
     struct valkey_channel channel;
     snprintf(channel.text, sizeof channel.text, VALKEY_PREFIX "%" PRId64 ":%.*s",

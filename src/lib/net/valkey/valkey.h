@@ -58,8 +58,6 @@ const redisReply *valkey_item(const redisReply *reply, size_t index);
 #define VALKEY_NUMBER(value) valkey_spell((char[24]){0}, (value))
 struct span valkey_spell(char room[24], int64_t value);
 
-/* Adds what a channel's name must start with, as a server's databases all share its channels. */
-void valkey_add_channel_prefix(const struct valkey *v, struct buf *name);
 /* The full name of a channel, as a server's databases all share its channels. */
 struct valkey_channel {
     char text[128];
