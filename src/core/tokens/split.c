@@ -38,8 +38,7 @@ static pcre2_code *compile(struct span pattern, struct error *error) {
     }
     PCRE2_UCHAR reason[256];
     pcre2_get_error_message(problem, reason, sizeof reason);
-    error_format(error, "its Split pattern is not supported: %s", reason);
-    return NULL;
+    return FAIL_NULL(error, "its Split pattern is not supported: %s", reason);
 }
 
 bool encoding_add_split(struct encoding *encoding, struct span pattern, bool drops_gaps,

@@ -42,10 +42,8 @@ static bool read_any_kind(struct encoding *encoding, struct span file, struct er
 static struct tokenizer *load_file(struct span file, const struct digest *digest,
                                    struct error *error) {
     struct tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
-    if (!tokenizer) {
-        error_format(error, "out of memory");
-        return NULL;
-    }
+    if (!tokenizer)
+        return FAIL_NULL(error, "out of memory");
     struct encoding *encoding = &tokenizer->encoding;
     if (!read_any_kind(encoding, file, error)) {
         encoding_free(encoding);
@@ -68,8 +66,8 @@ static struct tokenizer *find_or_load(struct span file, const struct digest *dig
         if (digest_equal(&files[i]->digest, digest))
             return files[i];
     }
-    error_format(error, "pacer holds %d different tokenizer files until it restarts", FILES_MAX);
-    return NULL;
+    return FAIL_NULL(error, "pacer holds %d different tokenizer files until it restarts",
+                     FILES_MAX);
 }
 
 static struct tokenizer *open_file(const char *path, struct error *error) {
@@ -97,9 +95,8 @@ struct tokenizer *tokenizer_open(const char *name_or_path, struct error *error) 
         return open_file(name_or_path, error);
     if (built_in_ranks(which).at)
         return &built_ins[which];
-    error_format(error, "this pacer was built without %s; give the path of %s.tiktoken",
-                 name_or_path, name_or_path);
-    return NULL;
+    return FAIL_NULL(error, "this pacer was built without %s; give the path of %s.tiktoken",
+                     name_or_path, name_or_path);
 }
 
 bool tokenizer_is_loaded(const struct tokenizer *tokenizer) {

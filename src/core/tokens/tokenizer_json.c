@@ -97,8 +97,7 @@ static bool read_added(struct encoding *encoding, const json_t *tokens, struct e
     return true;
 }
 
-/* A visible Latin-1 character stands for its own byte. From U+0100 on stand the others, in order.
- */
+/* A visible Latin-1 character stands for its own byte. The others follow from U+0100. */
 static int byte_of(uint32_t c) {
     if ((c >= 33 && c <= 126) || (c >= 161 && c <= 255 && c != 173))
         return (int)c;

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "lib/base/error.h"
 #include "lib/base/memory.h"
 
 enum { FIRST_CAPACITY = 256 };
@@ -123,4 +124,10 @@ bool buf_add_file(struct buf *b, const char *path) {
     fclose(file);
     errno = problem;
     return problem == 0;
+}
+
+bool buf_read_file(struct buf *b, const char *path, struct error *error) {
+    return buf_add_file(b, path) ||
+           (errno == EFBIG ? FAIL(error, "%s is larger than %zu MiB", path, b->limit / MIB)
+                           : FAIL(error, "cannot read %s: %s", path, strerror(errno)));
 }

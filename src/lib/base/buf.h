@@ -22,8 +22,7 @@ static inline struct span buf_span(const struct buf *b) {
     return (struct span){b->data ? b->data : "", b->len};
 }
 
-/* Makes room for `count` more bytes and returns where they go, or NULL. The caller adds to `len`.
- */
+/* Makes room for `count` more bytes and returns where they go, or NULL. Then add to `len`. */
 char *buf_reserve(struct buf *b, size_t count);
 
 static inline void buf_add(struct buf *b, struct span bytes) {
@@ -60,4 +59,7 @@ void buf_free(struct buf *b);
 struct buf buf_take(struct buf *b);
 /* Adds a whole file. On failure errno says why (EFBIG past the limit). Blocks. */
 MUST_USE bool buf_add_file(struct buf *b, const char *path);
+struct error;
+/* The same, with the reason in words. */
+MUST_USE bool buf_read_file(struct buf *b, const char *path, struct error *error);
 MUST_USE bool buf_add_stream(struct buf *b, FILE *file);

@@ -1,5 +1,4 @@
-/* csv.h: cells of comma-separated values. The caller adds the commas and newlines. Pure functions.
- */
+/* csv.h: cells of CSV. The caller adds the commas and newlines. Pure functions. */
 #pragma once
 #include "lib/base/buf.h"
 

@@ -7,8 +7,7 @@ struct digest {
     unsigned char bytes[32];
 };
 
-/* Each field's length goes in too, so moving a boundary changes the result. False without memory.
- */
+/* Each field's length goes in too, so moving a boundary changes the result. */
 MUST_USE bool digest_fields(const struct span *fields, size_t count, struct digest *out);
 
 /* Plain SHA-256, as sha256sum gives it. */

@@ -14,3 +14,4 @@ void error_vformat(struct error *error, const char *format, va_list arguments) P
 
 /* Sets the message and gives false: `return FAIL(error, "...")`. */
 #define FAIL(error, ...) (error_format((error), __VA_ARGS__), false)
+#define FAIL_NULL(error, ...) (error_format((error), __VA_ARGS__), NULL)

@@ -39,6 +39,10 @@ struct human human_us(double us) {
     return written("%.1fd", minutes / (24 * 60));
 }
 
+struct human human_ms(double ms) {
+    return human_us(ms * 1000);
+}
+
 struct human human_count(double count) {
     if (!is_known(count))
         return unknown;

@@ -10,6 +10,8 @@ struct map_node {
     struct span key;
 };
 
+/* An owner that brings more zeroed `buckets` than it adds members, with their `mask`, needs no
+ * map_free. Their number is a power of two. */
 struct map {
     struct map_node **buckets, *only; /* `only` is the bucket until there are others */
     size_t mask, count;

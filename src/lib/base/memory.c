@@ -29,3 +29,13 @@ static void *allocate(size_t size) {
 __attribute__((constructor)) static void watch_jansson(void) {
     json_set_alloc_funcs(allocate, free);
 }
+
+void *memory_grow(void *items, size_t *capacity, size_t count, size_t most, size_t size) {
+    if (count <= *capacity)
+        return items;
+    size_t grown = MIN(MAX(2 * *capacity, count), most);
+    if (count > most || !(items = memory_noted(reallocarray(items, grown, size))))
+        return NULL;
+    *capacity = grown;
+    return items;
+}

@@ -6,9 +6,7 @@
 #include "lib/base/base.h"
 
 void memory_note_lack(void);
-/* Since this thread last forgot. Loops forget with each event, and helper threads with each offload
- * task.
- */
+/* Since this thread last forgot. Loops forget with each event, and helpers with each task. */
 bool memory_lacked(void);
 void memory_forget(void);
 
@@ -18,3 +16,7 @@ static inline void *memory_noted(void *allocated) {
         memory_note_lack();
     return allocated;
 }
+
+/* Returns `items` with room for `count` of `size` bytes, doubling `*capacity` up to `most`.
+ * NULL past that or without memory, and then `items` is still the caller's. */
+void *memory_grow(void *items, size_t *capacity, size_t count, size_t most, size_t size);

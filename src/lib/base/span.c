@@ -1,5 +1,6 @@
 #include "lib/base/span.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -74,6 +75,34 @@ int span_index(struct span s, const char *const *names, size_t count) {
         if (names[i] && span_is(s, names[i]))
             return (int)i;
     return NONE;
+}
+
+int span_index_nocase(struct span s, const char *const *names, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (span_is_nocase(s, names[i]))
+            return (int)i;
+    return NONE;
+}
+
+int span_choice(struct span s, const char *words) {
+    struct span rest = span_of(words);
+    for (int position = 0; rest.len; position++)
+        if (span_equal_nocase(span_cut(&rest, '|'), s))
+            return position;
+    return NONE;
+}
+
+bool span_is_word(struct span s, const char *punctuation) {
+    for (size_t i = 0; i < s.len; i++)
+        if (!isalnum((unsigned char)s.at[i]) && !(s.at[i] && strchr(punctuation, s.at[i])))
+            return false;
+    return s.len > 0;
+}
+
+struct span span_lower(struct span s, char *out) {
+    for (size_t i = 0; i < s.len; i++)
+        out[i] = lower(s.at[i]);
+    return (struct span){out, s.len};
 }
 
 uint64_t span_hash(struct span s) {

@@ -66,8 +66,7 @@ static inline bool span_starts_nocase(struct span s, const char *prefix) {
 bool span_contains(struct span s, const char *part);
 /* Without spaces, tabs, CRs and LFs at either end. */
 struct span span_trim(struct span s);
-/* Returns what stands before the first `separator` (all, if none), and leaves the rest in `*rest`.
- */
+/* Returns what precedes the first `separator` (all, if none), and leaves the rest in `*rest`. */
 struct span span_cut(struct span *rest, char separator);
 /* Decimal digits only: no sign, no space, no overflow. */
 MUST_USE bool span_to_count(struct span s, int64_t *out);
@@ -75,5 +74,12 @@ MUST_USE bool span_to_count(struct span s, int64_t *out);
 MUST_USE bool span_to_double(struct span s, double *out);
 /* The position of `s` among `count` names, or NONE. NULL names are passed over. */
 int span_index(struct span s, const char *const *names, size_t count);
-/* FNV-1a. Not keyed: for bounded tables only. */
+int span_index_nocase(struct span s, const char *const *names, size_t count);
+/* The position of `s`, in any case, among words such as "table|json"; or NONE. */
+int span_choice(struct span s, const char *words);
+/* Not empty, and made of ASCII letters, digits and `punctuation`. */
+bool span_is_word(struct span s, const char *punctuation);
+/* Copies `s` in ASCII lower case to `out`, which may be `s.at`. */
+struct span span_lower(struct span s, char *out);
+/* FNV-1a: the same in every process, so not for a table of callers' names (see map.h). */
 uint64_t span_hash(struct span s);

@@ -1,6 +1,7 @@
 #include "lib/base/text.h"
 
 #include <ctype.h>
+#include <iconv.h>
 #include <stdlib.h>
 #include <utf8proc.h>
 
@@ -114,6 +115,20 @@ size_t text_width(struct span s) {
         s = span_after(s, MAX(len, (size_t)1));
     }
     return width;
+}
+
+void text_add_from_utf16(struct buf *out, struct span s) {
+    size_t room = s.len / 2 * 3;
+    char *from = (char *)s.at, *to = buf_reserve(out, room + 1);
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)converter == -1) {
+        out->failed = true;
+        return;
+    }
+    if (to && iconv(converter, &from, &s.len, &to, &room) == (size_t)-1)
+        *to++ = '\0';
+    out->len = to ? (size_t)(to - out->data) : out->len;
+    iconv_close(converter);
 }
 
 void text_add_percent_encoded(struct buf *out, struct span s, const char *reserved) {

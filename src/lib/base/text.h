@@ -22,6 +22,14 @@ static inline struct span text_skip_bom(struct span s) {
     return span_after(s, span_starts(s, "\xEF\xBB\xBF") ? 3 : 0);
 }
 
+/* Whether a byte order mark says so. */
+static inline bool text_is_utf16(struct span s) {
+    return span_starts(s, "\xFF\xFE") || span_starts(s, "\xFE\xFF");
+}
+
+/* Adds such text as UTF-8. At a fault it stops with a NUL, for a reader to refuse by its line. */
+void text_add_from_utf16(struct buf *out, struct span s);
+
 /* Adds `s`, with %XX for each byte that is in `reserved` or is not printable ASCII. */
 void text_add_percent_encoded(struct buf *out, struct span s, const char *reserved);
 /* For a part of a URL: leaves only letters, digits and "-._~". */

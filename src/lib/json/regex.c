@@ -1,16 +1,11 @@
 #include "lib/json/regex.h"
 
-#include <stdlib.h>
-
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
 enum { HEAP_LIMIT_KIB = 32 * 1024, MATCH_LIMIT = 50 * 1000 * 1000, BYTES_PER_STEP = 8 };
 
-struct regex {
-    pcre2_code *code;
-};
-
+/* A struct regex is a pcre2_code, under a name that needs no header of PCRE2's. */
 struct regex *regex_compile(struct span pattern, unsigned flags, struct error *error) {
     uint32_t options = PCRE2_UTF | PCRE2_MATCH_INVALID_UTF | PCRE2_DOLLAR_ENDONLY |
                        PCRE2_NEVER_BACKSLASH_C | PCRE2_AUTO_CALLOUT |
@@ -22,25 +17,15 @@ struct regex *regex_compile(struct span pattern, unsigned flags, struct error *e
     if (!code) {
         PCRE2_UCHAR words[128];
         pcre2_get_error_message(problem, words, sizeof words);
-        error_format(error, "%s, at offset %zu", (const char *)words, offset);
-        return NULL;
+        return FAIL_NULL(error, "%s, at offset %zu", (const char *)words, offset);
     }
     if (!(flags & REGEX_USED_ONCE)) /* where this fails, the interpreter serves */
         pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
-    struct regex *regex = malloc(sizeof *regex);
-    if (!regex) {
-        pcre2_code_free(code);
-        error_format(error, "out of memory");
-        return NULL;
-    }
-    regex->code = code;
-    return regex;
+    return (struct regex *)code;
 }
 
 void regex_free(struct regex *regex) {
-    if (regex)
-        pcre2_code_free(regex->code);
-    free(regex);
+    pcre2_code_free((pcre2_code *)regex);
 }
 
 struct progress {
@@ -59,6 +44,7 @@ static int count_step(pcre2_callout_block *block, void *data) {
 }
 
 enum regex_result regex_search(const struct regex *regex, struct span text, int64_t *work) {
+    const pcre2_code *code = (const pcre2_code *)regex;
     struct progress progress = {.work = work};
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
     pcre2_match_context *context = pcre2_match_context_create(NULL);
@@ -68,9 +54,9 @@ enum regex_result regex_search(const struct regex *regex, struct span text, int6
         pcre2_set_callout(context, count_step, &progress);
         pcre2_set_match_limit(context, MATCH_LIMIT);
         pcre2_set_heap_limit(context, HEAP_LIMIT_KIB);
-        result = pcre2_match(regex->code, subject, text.len, 0, 0, match, context);
+        result = pcre2_match(code, subject, text.len, 0, 0, match, context);
         if (result == PCRE2_ERROR_JIT_STACKLIMIT)
-            result = pcre2_match(regex->code, subject, text.len, 0, PCRE2_NO_JIT, match, context);
+            result = pcre2_match(code, subject, text.len, 0, PCRE2_NO_JIT, match, context);
     }
     pcre2_match_context_free(context);
     pcre2_match_data_free(match);

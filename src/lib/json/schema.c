@@ -72,9 +72,6 @@ static const struct rule {
     {"writeOnly", K_ANNOTATION, ANYTHING},
 };
 
-const char *const schema_type_names[TYPE_COUNT] = {"null",   "boolean", "integer", "number",
-                                                   "string", "array",   "object"};
-
 /* Schemas wait in a queue, so that a long chain of references needs no deep stack. */
 struct compiler {
     struct schema *schema;
@@ -144,19 +141,10 @@ static struct span unescape(struct compiler *c, const struct jnode *string) {
 static struct span decode_token(struct compiler *c, struct span token) {
     buf_clear(&c->token);
     while (token.len) {
-        char byte = token.at[0], hex[3] = {0}, *end = hex;
-        size_t len = 1;
-        if (byte == '%' && token.len >= 3) {
-            memcpy(hex, token.at + 1, 2);
-            long value = strtol(hex, &end, 16);
-            byte = end == hex + 2 ? (char)value : byte;
-            len = end == hex + 2 ? 3 : 1;
-        } else if (span_starts(token, "~0") || span_starts(token, "~1")) {
-            byte = token.at[1] == '0' ? '~' : '/';
-            len = 2;
-        }
+        char byte = text_take_percent_decoded(&token);
+        if (byte == '~' && (span_starts(token, "0") || span_starts(token, "1")))
+            byte = text_take_percent_decoded(&token) == '0' ? '~' : '/';
         buf_add_char(&c->token, byte);
-        token = span_after(token, len);
     }
     return buf_span(&c->token);
 }
@@ -185,7 +173,9 @@ static const struct jnode *resolve(struct compiler *c, const struct jnode *refer
 }
 
 static bool is_type_name(const struct jnode *node) {
-    return jnode_index(node, schema_type_names, TYPE_COUNT) != NONE;
+    static const char *const names[] = {"null",   "boolean", "integer", "number",
+                                        "string", "array",   "object"};
+    return jnode_index(node, names, COUNT(names)) != NONE;
 }
 
 static bool has_elements_of_form(struct compiler *c, const struct jnode *list, enum form form) {

@@ -56,9 +56,6 @@ struct schema {
     struct note *notes;
 };
 
-enum { TYPE_COUNT = 7 };
-extern const char *const schema_type_names[TYPE_COUNT];
-
 static inline struct note *schema_note(const struct schema *schema, const struct jnode *node) {
     return &schema->notes[node - schema->root];
 }

@@ -23,8 +23,11 @@ static int add_bytes(const char *bytes, size_t len, void *out) {
     return 0;
 }
 
+void json_add(struct buf *out, const json_t *value, size_t flags) {
+    out->failed |= json_dump_callback(value, add_bytes, out, flags | JSON_REAL_PRECISION(12)) != 0;
+}
+
 void json_add_and_free(struct buf *out, json_t *value) {
-    size_t flags = JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12);
-    out->failed |= json_dump_callback(value, add_bytes, out, flags) != 0;
+    json_add(out, value, JSON_COMPACT | JSON_ENSURE_ASCII);
     json_decref(value);
 }

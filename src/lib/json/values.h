@@ -1,4 +1,4 @@
-/* values.h: the JSON values that findings and engines' pages are made of. Pure functions.
+/* values.h: makes and writes Jansson's values. Pure functions.
  * The caller owns a result, which is NULL without memory. */
 #pragma once
 #include <jansson.h>
@@ -8,5 +8,7 @@
 /* What is not finite is null. */
 json_t *json_rounded(double value, int decimals);
 json_t *json_time(int64_t unix_us);
-/* Adds the value, which it frees, on one line of ASCII. NULL fails the buffer. */
+/* With Jansson's `flags`, and numbers of up to 12 digits. NULL fails the buffer. */
+void json_add(struct buf *out, const json_t *value, size_t flags);
+/* Adds the value, which it frees, on one line of ASCII. */
 void json_add_and_free(struct buf *out, json_t *value);

@@ -126,7 +126,8 @@ static int send_step(struct fetch *f, struct error *error) {
     }
 }
 
-/* Under TLS 1.3 the queue entry comes after the handshake, so it is there by the first response. */
+/* Under TLS 1.3 the session ticket comes after the handshake, so it is there by the first response.
+ */
 static void remember_session(struct connection *connection) {
     SSL_SESSION *session = SSL_get1_session(connection->socket->tls);
     if (session && SSL_SESSION_is_resumable(session)) {

@@ -228,8 +228,7 @@ enum http_parsed http_parse(struct http_parser *p, struct span *input) {
         return parse_head(p, input);
     p->body = SPAN_NONE;
     size_t offered = input->len;
-    /* A fault waits for the next call, so that the bytes before it count however they were split.
-     */
+    /* A fault waits for the next call, so the bytes before it count however they were split. */
     if (!p->ended && offered)
         run_llhttp(p, input);
     p->overhead = p->body.len ? 0 : p->overhead + offered - input->len;

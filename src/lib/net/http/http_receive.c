@@ -64,7 +64,7 @@ static void await_request(struct http_exchange *x) {
     socket_set_reading(x->socket, true);
 }
 
-/* A head that did not parse still has a first line, which says what codec to answer in. */
+/* A head that did not parse still has a first line, which says which API's form to answer in. */
 void exchange_name_request(struct http_exchange *x) {
     struct span method = x->parser.head.method, target = x->parser.head.target;
     if (!target.at) {

@@ -50,8 +50,7 @@ struct http_server *http_server_new(struct loop *loop, int fd,
         close(fd);
     }
     free(server);
-    error_format(error, "cannot start the server: out of memory");
-    return NULL;
+    return FAIL_NULL(error, "cannot start the server: out of memory");
 }
 
 void http_server_configure(struct http_server *server, const struct http_server_options *options) {

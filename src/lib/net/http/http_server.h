@@ -1,7 +1,6 @@
 /* http_server.h: serves HTTP/1.1 on one listening socket. Loop thread only.
  * The server owns its connections. The handler borrows an exchange (one request and its response)
- * until it calls http_exchange_release, and must do so exactly once, even if the client has gone.
- */
+ * until it calls http_exchange_release, which it must do once, even if the client has gone. */
 #pragma once
 #include "lib/net/http/http_parser.h"
 #include "lib/net/io/loop.h"
@@ -96,8 +95,7 @@ void http_stream_start(struct http_exchange *x, int status, struct span headers,
                        bool last);
 void http_stream_write(struct http_exchange *x, struct span data, bool last);
 
-/* A finished response is still delivered. An unfinished one is cut, so that it cannot look whole.
- */
+/* A finished response is still delivered. An unfinished one is cut, so it cannot look whole. */
 void http_exchange_release(struct http_exchange *x);
 /* Drops the backlog and the connection, as if the client had gone. Release it all the same. */
 void http_exchange_abort(struct http_exchange *x);

@@ -1,5 +1,7 @@
 #include "lib/net/http/sse.h"
 
+#include "lib/base/text.h"
+
 struct sse_reader sse_reader_with_limit(size_t event_limit) {
     return (struct sse_reader){.partial = buf_with_limit(event_limit),
                                .joined = buf_with_limit(event_limit)};
@@ -10,8 +12,7 @@ void sse_reader_free(struct sse_reader *r) {
     buf_free(&r->joined);
 }
 
-/* The position of the first CR or LF, or the length. Windows keep it linear when lines end in CR.
- */
+/* The position of the first CR or LF, or the length. The window keeps bare-CR lines linear. */
 static size_t line_length(struct span s) {
     enum { WINDOW = 1024 };
     for (size_t at = 0; at < s.len; at += WINDOW) {
@@ -60,7 +61,7 @@ static struct span take_line(struct span *rest) {
 }
 
 static bool is_withheld(struct span field) {
-    return span_is(field, "id") || span_is(field, "retry") || span_starts(field, "\xEF\xBB\xBF");
+    return span_is(field, "id") || span_is(field, "retry") || text_skip_bom(field).len < field.len;
 }
 
 static void add_data_line(struct sse_reader *r, struct sse_event *event, struct span value) {
@@ -103,8 +104,8 @@ enum sse_result sse_next(struct sse_reader *r, struct span *input, struct sse_ev
         return SSE_TOO_LARGE;
     if (!ended)
         return SSE_MORE;
-    if (!r->began && span_starts(raw, "\xEF\xBB\xBF"))
-        raw = span_after(raw, 3);
+    if (!r->began)
+        raw = text_skip_bom(raw);
     r->began = true;
     *event = (struct sse_event){.raw = raw};
     read_fields(r, event);

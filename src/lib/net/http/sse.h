@@ -1,6 +1,5 @@
 /* sse.h: cuts a stream of server-sent events into events, however its bytes were split.
- * One thread at a time. Owns only an event that is not complete yet; a whole one is never copied.
- */
+ * One thread at a time. Owns only an incomplete event; a whole one is never copied. */
 #pragma once
 #include "lib/base/buf.h"
 
@@ -32,6 +31,5 @@ struct span sse_missing_end(const struct sse_reader *r);
 void sse_reader_free(struct sse_reader *r);
 
 /* Adds the event's bytes, but for `id:` and `retry:` lines, after which some SDKs choke on a
- * comment, and lines that start with a byte order mark, which a client might read though pacer did
- * not. */
+ * comment, and lines that start with a byte order mark, which only a client might read. */
 void sse_add_event(struct buf *out, const struct sse_event *event);

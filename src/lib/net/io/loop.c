@@ -14,12 +14,12 @@ void timer_stop(struct loop *loop, struct timer *timer) {
     timer->due.key = 0;
 }
 
-static void set_alarm(struct loop *loop, int64_t due) {
-    if (due >= loop->alarm_due)
+static void arm_timer_fd(struct loop *loop, int64_t due) {
+    if (due >= loop->timer_due)
         return;
-    loop->alarm_due = due;
+    loop->timer_due = due;
     struct itimerspec when = {.it_value = {due / NS_PER_S, due % NS_PER_S}};
-    timerfd_settime(loop->alarm_fd, TFD_TIMER_ABSTIME, &when, NULL);
+    timerfd_settime(loop->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
 }
 
 void timer_wake_by(struct loop *loop, struct timer *timer, int64_t due) {
@@ -28,7 +28,7 @@ void timer_wake_by(struct loop *loop, struct timer *timer, int64_t due) {
     timer_stop(loop, timer);
     timer->due.key = MAX(due, 1);
     heap_insert(&loop->timers, &timer->due);
-    set_alarm(loop, timer->due.key);
+    arm_timer_fd(loop, timer->due.key);
 }
 
 void loop_run_ready(struct loop *loop) {
@@ -39,25 +39,25 @@ void loop_run_ready(struct loop *loop) {
     }
 }
 
-static void on_alarm(uv_poll_t *handle, int status, int events) {
+static void on_timer_fd(uv_poll_t *handle, int status, int events) {
     (void)status, (void)events;
-    struct loop *loop = CONTAINER_OF(handle, struct loop, alarm);
-    uint64_t rings;
-    if (read(loop->alarm_fd, &rings, sizeof rings) < 0)
-        return; /* it was set again since it rang */
-    loop->alarm_due = NEVER;
+    struct loop *loop = CONTAINER_OF(handle, struct loop, timer_poll);
+    uint64_t expirations;
+    if (read(loop->timer_fd, &expirations, sizeof expirations) < 0)
+        return; /* it was set again since it expired */
+    loop->timer_due = NEVER;
     for (int64_t now = clock_now(); loop->timers && loop->timers->key <= now;) {
         struct timer *timer = CONTAINER_OF(loop->timers, struct timer, due);
         loop_post(loop, timer->wake);
         timer_stop(loop, timer);
     }
     if (loop->timers)
-        set_alarm(loop, loop->timers->key);
+        arm_timer_fd(loop, loop->timers->key);
     loop_run_ready(loop);
 }
 
-static void on_doorbell(uv_async_t *handle) {
-    struct loop *loop = CONTAINER_OF(handle, struct loop, doorbell);
+static void on_wakeup(uv_async_t *handle) {
+    struct loop *loop = CONTAINER_OF(handle, struct loop, wakeup);
     pthread_mutex_lock(&loop->mailbox_lock);
     for (struct link *next; (next = list_shift(&loop->mailbox));)
         list_append(&loop->ready, next);
@@ -68,7 +68,7 @@ static void on_doorbell(uv_async_t *handle) {
 void loop_send(struct loop *loop, struct task *task) {
     pthread_mutex_lock(&loop->mailbox_lock);
     list_append(&loop->mailbox, &task->link);
-    uv_async_send(&loop->doorbell);
+    uv_async_send(&loop->wakeup);
     pthread_mutex_unlock(&loop->mailbox_lock);
 }
 
@@ -83,24 +83,23 @@ struct loop *loop_new(struct error *error) {
     int problem = loop ? uv_loop_init(&loop->uv) : UV_ENOMEM;
     if (problem) {
         free(loop);
-        error_format(error, "cannot start an event loop: %s", uv_strerror(problem));
-        return NULL;
+        return FAIL_NULL(error, "cannot start an event loop: %s", uv_strerror(problem));
     }
     list_init(&loop->ready);
     list_init(&loop->mailbox);
     pthread_mutex_init(&loop->mailbox_lock, NULL);
-    loop->alarm_due = NEVER;
-    loop->alarm_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    problem = loop->alarm_fd < 0 ? -errno : uv_poll_init(&loop->uv, &loop->alarm, loop->alarm_fd);
+    loop->timer_due = NEVER;
+    loop->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    problem =
+        loop->timer_fd < 0 ? -errno : uv_poll_init(&loop->uv, &loop->timer_poll, loop->timer_fd);
     if (!problem)
-        problem = uv_poll_start(&loop->alarm, UV_READABLE, on_alarm);
+        problem = uv_poll_start(&loop->timer_poll, UV_READABLE, on_timer_fd);
     if (!problem)
-        problem = uv_async_init(&loop->uv, &loop->doorbell, on_doorbell);
+        problem = uv_async_init(&loop->uv, &loop->wakeup, on_wakeup);
     if (!problem)
         return loop;
     loop_free(loop);
-    error_format(error, "cannot start an event loop: %s", uv_strerror(problem));
-    return NULL;
+    return FAIL_NULL(error, "cannot start an event loop: %s", uv_strerror(problem));
 }
 
 void loop_run(struct loop *loop) {
@@ -115,16 +114,16 @@ void loop_stop(struct loop *loop) {
 void loop_free(struct loop *loop) {
     if (!loop)
         return;
-    if (loop->alarm.loop)
-        uv_close((uv_handle_t *)&loop->alarm, NULL);
-    if (loop->doorbell.loop)
-        uv_close((uv_handle_t *)&loop->doorbell, NULL);
+    if (loop->timer_poll.loop)
+        uv_close((uv_handle_t *)&loop->timer_poll, NULL);
+    if (loop->wakeup.loop)
+        uv_close((uv_handle_t *)&loop->wakeup, NULL);
     while (uv_run(&loop->uv, UV_RUN_DEFAULT))
         continue; /* a loop_stop that was still pending ended that run early */
     int still_busy = uv_loop_close(&loop->uv);
     INVARIANT(!still_busy);
-    if (loop->alarm_fd >= 0)
-        close(loop->alarm_fd);
+    if (loop->timer_fd >= 0)
+        close(loop->timer_fd);
     pthread_mutex_destroy(&loop->mailbox_lock);
     free(loop);
 }

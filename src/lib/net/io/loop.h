@@ -28,10 +28,10 @@ struct loop {
     uv_loop_t uv;
     struct link ready;
     struct heap_node *timers;
-    int alarm_fd; /* libuv's own timers count whole milliseconds */
-    uv_poll_t alarm;
-    int64_t alarm_due;
-    uv_async_t doorbell;
+    int timer_fd; /* libuv's own timers count whole milliseconds */
+    uv_poll_t timer_poll;
+    int64_t timer_due;
+    uv_async_t wakeup;
     pthread_mutex_t mailbox_lock;
     struct link mailbox;
     /* Every read lands here, so that an idle connection holds no buffer. Valid within one task. */

@@ -1,8 +1,7 @@
 /* offload.h: runs long computations away from the event loops, on a few threads that the whole
  * process shares and that exist only while there is work.
- * An offload task lives on the heap inside its owner's struct, which also owns all that `work`
- * reads, since the work may outlast whoever asked for it. Call these on the thread of the offload
- * task's loop. */
+ * A task lives on the heap inside its owner's struct, which also owns all that `work` reads, since
+ * the work may outlast whoever asked for it. Call these on the thread of the task's loop. */
 #pragma once
 #include "lib/net/io/loop.h"
 
@@ -17,12 +16,7 @@ struct offload_task {
     bool done; /* set just before the wake: the results may be read */
 
     /* The rest is the pool's. */
-    enum {
-        OFFLOAD_TASK_IDLE,
-        OFFLOAD_TASK_QUEUED,
-        OFFLOAD_TASK_RUNNING,
-        OFFLOAD_TASK_ABANDONED
-    } stage;
+    enum { OFFLOAD_IDLE, OFFLOAD_QUEUED, OFFLOAD_RUNNING, OFFLOAD_ABANDONED } stage;
     struct link queued;
     struct task report, *wake;
     struct loop *loop;
@@ -30,6 +24,6 @@ struct offload_task {
 
 /* Runs `work`, then posts `wake`. False if too much is waiting, or no thread can be had. */
 MUST_USE bool offload_start(struct offload_task *offload, struct loop *loop, struct task *wake);
-/* Gives an offload task up, whether done, under way or never started. `wake` is not posted after
+/* Gives a task up, whether done, under way or never started. `wake` is not posted after
  * this, and `discard` is called now or when the work ends. Accepts NULL. */
 void offload_release(struct offload_task *offload);

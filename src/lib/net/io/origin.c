@@ -1,30 +1,18 @@
 #include "lib/net/io/origin.h"
 
-#include <arpa/inet.h>
-#include <ctype.h>
 #include <inttypes.h>
 #include <openssl/evp.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-#include "lib/base/buf.h"
+#include "lib/base/text.h"
 
 #define TEXT_LIMIT (16 * KIB)
 
-/* Returns the address's length in bits, or 0 if it is not one. */
-static int parse_address(struct span text, unsigned char out[16]) {
-    char copy[INET6_ADDRSTRLEN];
-    if (text.len >= sizeof copy)
-        return 0;
-    snprintf(copy, sizeof copy, "%.*s", SPAN_ARG(text));
-    return inet_pton(AF_INET, copy, out) == 1 ? 32 : inet_pton(AF_INET6, copy, out) == 1 ? 128 : 0;
-}
-
 static bool block_covers(struct span entry, struct span host) {
     unsigned char block[16], address[16];
-    int size = parse_address(span_cut(&entry, '/'), block);
+    int size = url_parse_address(span_cut(&entry, '/'), block);
     int64_t bits = size;
-    if (!size || parse_address(host, address) != size ||
+    if (!size || url_parse_address(host, address) != size ||
         (entry.len && !span_to_count(entry, &bits)) || bits > size)
         return false;
     for (int bit = 0; bit < bits; bit++)
@@ -63,7 +51,7 @@ static struct span either_variable(const char *lower, const char *upper) {
 static void add_basic_credentials(struct buf *out, struct span encoded) {
     struct buf plain = buf_with_limit(TEXT_LIMIT);
     for (struct span rest = encoded; rest.len;)
-        buf_add_char(&plain, url_take_byte(&rest));
+        buf_add_char(&plain, text_take_percent_decoded(&rest));
     if (!span_contains(encoded, ":"))
         buf_add_char(&plain, ':');
     buf_add_text(out, "Proxy-Authorization: Basic ");
@@ -99,11 +87,8 @@ static bool choose_proxy(struct origin *origin, struct error *error) {
     origin->dial_host = arena_copy(&origin->memory, proxy.host).at;
     origin->dial_port = proxy.port;
 
-    char target[300];
-    bool bracketed = span_contains(url->host, ":");
-    snprintf(target, sizeof target, "%s%s%s:%d", bracketed ? "[" : "", origin->host,
-             bracketed ? "]" : "", url->port);
-    buf_printf(&text, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n", target, target);
+    struct host_port target = url_join_host(origin->host, url->port);
+    buf_printf(&text, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n", target.text, target.text);
     if (proxy.credentials.at)
         add_basic_credentials(&text, proxy.credentials);
     buf_add_text(&text, "\r\n");
@@ -123,9 +108,7 @@ static bool describe(struct origin *origin, const char *url, const char *ca_file
     char *host = arena_alloc(&origin->memory, origin->url.host.len + 1);
     if (!host)
         return FAIL(error, "the URL is too long");
-    for (size_t i = 0; i < origin->url.host.len; i++)
-        host[i] = (char)tolower((unsigned char)origin->url.host.at[i]);
-    origin->host = origin->dial_host = host;
+    origin->host = origin->dial_host = span_lower(origin->url.host, host).at;
     origin->dial_port = origin->url.port;
     if (origin->url.tls && !(origin->tls = tls_for_client(ca_file, error)))
         return false;
@@ -142,10 +125,8 @@ static bool describe(struct origin *origin, const char *url, const char *ca_file
 
 struct origin *origin_new(const char *url, const char *ca_file, struct error *error) {
     struct origin *origin = calloc(1, sizeof *origin);
-    if (!origin) {
-        error_format(error, "out of memory");
-        return NULL;
-    }
+    if (!origin)
+        return FAIL_NULL(error, "out of memory");
     origin->memory = arena_with_limit(2 * TEXT_LIMIT);
     if (describe(origin, url, ca_file, error))
         return origin;

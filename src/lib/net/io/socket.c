@@ -164,8 +164,7 @@ static ssize_t write_tls(struct socket *s, const struct span *parts, size_t coun
 }
 
 static ssize_t write_plain(struct socket *s, const struct span *parts, size_t count, size_t total) {
-    if (total <=
-        GATHER_BYTES) { /* copying a little is cheaper than the kernel's walk of a vector */
+    if (total <= GATHER_BYTES) { /* a small copy is cheaper than the kernel's walk of a vector */
         char gathered[GATHER_BYTES];
         return send(s->fd, gathered, gather(parts, count, 0, gathered, total), MSG_NOSIGNAL);
     }

@@ -27,8 +27,7 @@ static struct tls *tls_new(const SSL_METHOD *method, struct error *error) {
     struct tls *tls = calloc(1, sizeof *tls);
     if (!tls || !(tls->context = SSL_CTX_new(method))) {
         free(tls);
-        error_format(error, "cannot set up TLS: out of memory");
-        return NULL;
+        return FAIL_NULL(error, "cannot set up TLS: out of memory");
     }
     SSL_CTX_set_min_proto_version(tls->context, TLS1_2_VERSION);
     /* HTTP's own framing shows a cut, and many servers never send close_notify. */

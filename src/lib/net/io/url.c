@@ -1,21 +1,18 @@
 #include "lib/net/io/url.h"
 
 #include <arpa/inet.h>
-#include <ctype.h>
-#include <stdlib.h>
+#include <stdio.h>
 
-static bool is_host_text(struct span host, const char *punctuation) {
-    for (size_t i = 0; i < host.len; i++)
-        if (!isalnum((unsigned char)host.at[i]) && !(host.at[i] && strchr(punctuation, host.at[i])))
-            return false;
-    return host.len > 0 && host.len < 254;
-}
+#include "lib/base/text.h"
+
+enum { HOST_MAX = 253 };
 
 bool url_split_host(struct span text, struct span *host, int *port) {
     bool bracketed = span_starts(text, "[");
     struct span rest = span_after(text, bracketed);
     *host = span_cut(&rest, bracketed ? ']' : ':');
-    if (!is_host_text(*host, bracketed ? ":." : "-._") || (bracketed && !span_contains(text, "]")))
+    if (!span_is_word(*host, bracketed ? ":." : "-._") || host->len > HOST_MAX ||
+        (bracketed && !span_contains(text, "]")))
         return false;
     rest = span_after(text, host->len + (bracketed ? 2 : 0));
     int64_t number = NONE;
@@ -53,24 +50,28 @@ bool url_parse(struct span text, struct url *url, struct error *error) {
     return true;
 }
 
+struct host_port url_join_host(const char *host, int port) {
+    struct host_port joined;
+    snprintf(joined.text, sizeof joined.text, strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, port);
+    return joined;
+}
+
+int url_parse_address(struct span text, unsigned char out[16]) {
+    char copy[INET6_ADDRSTRLEN];
+    if (text.len >= sizeof copy)
+        return 0;
+    snprintf(copy, sizeof copy, "%.*s", SPAN_ARG(text));
+    return inet_pton(AF_INET, copy, out) == 1 ? 32 : inet_pton(AF_INET6, copy, out) == 1 ? 128 : 0;
+}
+
 bool url_host_is_loopback(struct span host) {
-    char text[INET6_ADDRSTRLEN] = {0};
-    if (host.len == 0 || host.len >= sizeof text)
-        return false;
-    memcpy(text, host.at, host.len);
-    struct in_addr v4;
-    struct in6_addr v6;
-    if (inet_pton(AF_INET, text, &v4) == 1)
-        return ntohl(v4.s_addr) >> 24 == 127;
-    if (inet_pton(AF_INET6, text, &v6) == 1)
-        return IN6_IS_ADDR_LOOPBACK(&v6);
-    return span_is_nocase(host, "localhost");
+    struct in6_addr address;
+    int bits = url_parse_address(host, address.s6_addr);
+    return bits == 32    ? address.s6_addr[0] == 127
+           : bits == 128 ? IN6_IS_ADDR_LOOPBACK(&address)
+                         : span_is_nocase(host, "localhost");
 }
 
 char url_take_byte(struct span *encoded) {
-    const char *at = encoded->at;
-    bool is_escape = at[0] == '%' && encoded->len > 2 && isxdigit((unsigned char)at[1]) &&
-                     isxdigit((unsigned char)at[2]);
-    *encoded = span_after(*encoded, is_escape ? 3 : 1);
-    return (char)(is_escape ? strtol((char[]){at[1], at[2], '\0'}, NULL, 16) : at[0]);
+    return text_take_percent_decoded(encoded);
 }

@@ -17,6 +17,13 @@ struct url {
 MUST_USE bool url_parse(struct span text, struct url *url, struct error *error);
 /* "host", "host:80" or "[::1]:80". `*port` is NONE where there is none. */
 MUST_USE bool url_split_host(struct span text, struct span *host, int *port);
+struct host_port {
+    char text[IDENTIFIER_MAX + 16];
+};
+/* The reverse: "host:80" or "[::1]:80". */
+struct host_port url_join_host(const char *host, int port);
+/* Fills `out` with an IP address, and returns its length in bits; or 0 if the text is none. */
+int url_parse_address(struct span text, unsigned char out[16]);
 /* "localhost", 127.0.0.0/8 or ::1, judged by spelling alone. */
 bool url_host_is_loopback(struct span host);
 /* Takes one byte off the front of percent-encoded text that is not empty. A stray '%' stays. */

@@ -114,8 +114,28 @@ static void test_percent_coding(void **state) {
     buf_free(&out);
 }
 
+static void test_utf16_is_read_by_its_mark(void **state) {
+    (void)state;
+    const struct span rows[][2] = {
+        {SPAN("\xFF\xFEx\0\x3D\xD8\x00\xDE"), SPAN("x\xF0\x9F\x98\x80")},
+        {SPAN("\xFE\xFF\0x\xD5\x5C"), SPAN("x\xED\x95\x9C")},
+        {SPAN("\xFF\xFE"), SPAN("")},
+        {SPAN("\xFF\xFEx\0\x3D\xD8y\0"), SPAN("x\0")}, /* half a pair */
+        {SPAN("\xFF\xFEx\0y"), SPAN("x\0")},
+    };
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        struct buf out = buf_with_limit(KIB);
+        assert_true(text_is_utf16(rows[i][0]));
+        text_add_from_utf16(&out, rows[i][0]);
+        assert_true(!out.failed && span_equal(buf_span(&out), rows[i][1]));
+        buf_free(&out);
+    }
+    assert_false(text_is_utf16(SPAN("x\0y\0")));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_utf16_is_read_by_its_mark),
         cmocka_unit_test(test_percent_coding),
         cmocka_unit_test(test_utf8_on_every_short_run_of_edge_bytes),
         cmocka_unit_test(test_utf8_on_long_text_with_one_change),
