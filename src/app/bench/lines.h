@@ -9,9 +9,10 @@
 struct lines {
     FILE *file;
     const char *path; /* borrowed */
-    enum { ENCODING_UTF8, ENCODING_UTF16_LE, ENCODING_UTF16_BE } encoding;
+
     int64_t number; /* of the current line, from 1 */
     struct buf text;
+    struct buf converted; /* all of a UTF-16 file, which `file` then reads */
     bool after_cr;
 };
 

@@ -10,7 +10,6 @@
 /* U+FDD0 and U+FDD1, which Unicode sets aside for a program's internal use. */
 #define MASKED_OPEN "\xEF\xB7\x90"
 #define MASKED_CLOSE "\xEF\xB7\x91"
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 int source_line_at(struct span text, size_t offset) {
     int line = 1;
@@ -28,47 +27,14 @@ bool source_has_odd_space(struct span text) {
     return false;
 }
 
-static bool is_high_surrogate(uint32_t unit) {
-    return (unit & 0xFC00) == 0xD800;
-}
-
-static bool is_low_surrogate(uint32_t unit) {
-    return (unit & 0xFC00) == 0xDC00;
-}
-
-static uint32_t join_surrogates(uint32_t high, uint32_t low) {
-    return 0x10000 + ((high & 0x3FF) << 10) + (low & 0x3FF);
-}
-
-static uint32_t unit_at(struct span bytes, size_t at, bool big_endian) {
-    if (at + 2 > bytes.len)
-        return 0;
-    return (uint32_t)(uint8_t)bytes.at[at + !big_endian] << 8 | (uint8_t)bytes.at[at + big_endian];
-}
-
-/* Broken UTF-16 comes out as text that the check which follows refuses. */
-static void add_as_utf8(struct buf *out, struct span bytes) {
-    bool big_endian = span_starts(bytes, "\xFE\xFF") || (bytes.len > 1 && !bytes.at[0]);
-    if (!big_endian && !span_starts(bytes, "\xFF\xFE") && (bytes.len < 2 || bytes.at[1])) {
-        buf_add(out, bytes);
-        return;
-    }
-    for (size_t at = 0; at < bytes.len; at += 2) {
-        uint32_t c = unit_at(bytes, at, big_endian), next = unit_at(bytes, at + 2, big_endian);
-        if (is_high_surrogate(c) && is_low_surrogate(next)) {
-            c = join_surrogates(c, next);
-            at += 2;
-        }
-        text_add_code_point(out, c);
-    }
-}
-
 static bool check_encoding(struct span text, const char *file, struct error *error) {
     for (size_t at = 0; at < text.len;) {
         uint32_t c;
         size_t len = text_decode(span_after(text, at), &c);
         if (len == 0 || c == 0 || c == 0xFDD0 || c == 0xFDD1)
-            return FAIL(error, "%s:%d: this is not UTF-8 or UTF-16 text; save the file as UTF-8",
+            return FAIL(error,
+                        "%s:%d: this is not UTF-8, or UTF-16 with a byte order mark; save the file "
+                        "as UTF-8",
                         file, source_line_at(text, at));
         at += len;
     }
@@ -104,15 +70,15 @@ static size_t join_json_escapes(struct buf *out, struct span text) {
         return 2;
     }
     uint32_t high = escaped_unit(text), low = escaped_unit(span_after(text, 6));
-    if (!is_high_surrogate(high) || !is_low_surrogate(low))
+    if ((high & 0xFC00) != 0xD800 || (low & 0xFC00) != 0xDC00)
         return 0;
-    buf_printf(out, "\\U%08X", join_surrogates(high, low));
+    buf_printf(out, "\\U%08X", 0x10000 + ((high & 0x3FF) << 10) + (low & 0x3FF));
     return 12;
 }
 
 static void rewrite(struct buf *out, struct span text) {
-    while (span_starts(text, BYTE_ORDER_MARK))
-        text = span_after(text, 3);
+    while (text_skip_bom(text).len < text.len)
+        text = text_skip_bom(text);
     bool is_json = span_starts(span_trim(text), "{");
     while (text.len) {
         size_t taken = mask_variable(out, text);
@@ -126,7 +92,7 @@ static void rewrite(struct buf *out, struct span text) {
 
 bool source_prepare(struct span bytes, const char *file, struct buf *out, struct error *error) {
     struct buf utf8 = buf_with_limit(out->limit);
-    add_as_utf8(&utf8, bytes);
+    (text_is_utf16(bytes) ? text_add_from_utf16 : buf_add)(&utf8, bytes);
     bool ok = !utf8.failed && check_encoding(buf_span(&utf8), file, error);
     if (ok)
         rewrite(out, buf_span(&utf8));

@@ -4,7 +4,7 @@
 #include "lib/base/buf.h"
 #include "lib/base/error.h"
 
-/* Turns the bytes of `file` (UTF-8 or UTF-16) into UTF-8 that libyaml accepts, line for line.
+/* Turns the bytes of `file` (UTF-8, or marked UTF-16) into what libyaml accepts, line for line.
  * The braces of each ${VAR} are masked, since libyaml would take them for a map. */
 MUST_USE bool source_prepare(struct span bytes, const char *file, struct buf *out,
                              struct error *error);
