@@ -22,26 +22,17 @@ enum { SUBJECT_FINDINGS_MAX = 3 }; /* beside one on refusals */
 /* A cause this much lighter than its workflow's weightiest is left out. */
 #define MINOR 0.25
 
-static const char *times_of(const struct study *study) {
-    return study_times(study, study->period, true);
-}
-
-static const char *describe_comparison(const struct study *study, const char *what) {
+static const char *describe_comparison(const struct study *study) {
+    const char *what = study->of_runs ? "runs" : "calls";
+    const char *times = study_times(study, study->period, true);
     struct human suspects = human_count(study->sides[SUSPECT].calls);
-    struct human usual = human_count(study->sides[USUAL].calls);
-    switch (study->comparison) {
-    case WHY_BASELINE:
-        return study_say(study, "%s %s of %s, against %s in the baseline.", suspects.text, what,
-                         times_of(study), usual.text);
-    case WHY_CHANGE:
-        return study_say(study, "%s %s of %s, against the other %s.", suspects.text, what,
-                         times_of(study), usual.text);
-    case WHY_SLOW_CALLS:
-        return study_say(study, "%s slow %s of %s, against the other %s.", suspects.text, what,
-                         times_of(study), usual.text);
-    default:
-        return study_say(study, "All %s %s of %s.", suspects.text, what, times_of(study));
-    }
+    if (study->comparison == WHY_STANDING)
+        return study_say(study, "All %s %s of %s.", suspects.text, what, times);
+    bool is_baseline = study->comparison == WHY_BASELINE;
+    return study_say(study, "%s %s%s of %s, against %s%s%s.", suspects.text,
+                     study->comparison == WHY_SLOW_CALLS ? "slow " : "", what, times,
+                     is_baseline ? "" : "the other ", NUMBER(study->sides[USUAL].calls),
+                     is_baseline ? " in the baseline" : "");
 }
 
 /* Tells the figure that has changed most. */
@@ -66,9 +57,8 @@ static const char *describe_change(const struct study *study, bool of_runs) {
 
 static int by_score(const void *a, const void *b) {
     const struct why_finding *first = a, *second = b;
-    if (first->score != second->score)
-        return first->score < second->score ? 1 : -1;
-    return (int)first->cause - (int)second->cause;
+    return first->score != second->score ? COMPARE(second->score, first->score)
+                                         : COMPARE(first->cause, second->cause);
 }
 
 static void keep_findings(struct why *why, struct why_subject *subject, struct study *study) {
@@ -76,7 +66,7 @@ static void keep_findings(struct why *why, struct why_subject *subject, struct s
     subject->comparison = study->comparison;
     subject->period = study->period;
     subject->summary = describe_change(study, subject->of_runs);
-    subject->compared = describe_comparison(study, subject->of_runs ? "runs" : "calls");
+    subject->compared = describe_comparison(study);
     memcpy(subject->sides, study->sides, sizeof subject->sides);
     qsort(study->findings, CAUSE_COUNT, sizeof *study->findings, by_score);
     for (size_t i = 0; i < SUBJECT_FINDINGS_MAX; i++) {
@@ -90,9 +80,9 @@ static void keep_findings(struct why *why, struct why_subject *subject, struct s
     }
 }
 
-static void study_workflow(struct why *why, struct study *study, bool of_runs) {
+static void study_workflow(struct why *why, struct study *study) {
     const struct cohort *cohort = &study->cohort;
-    struct why_subject subject = {.workflow = study->workflow, .of_runs = of_runs};
+    struct why_subject subject = {.workflow = study->workflow, .of_runs = study->of_runs};
     size_t first = cohort->count;
     for (; first > 0 && cohort->calls[first - 1]->at_us >= study->query->period.from_us; first--)
         subject.calls += cohort->calls[first - 1]->weight;
@@ -104,40 +94,50 @@ static void study_workflow(struct why *why, struct study *study, bool of_runs) {
     subject.verdict = is_enough ? WHY_HEALTHY : WHY_TOO_LITTLE_DATA;
     struct why_subject *kept = &why->subjects[why->subject_count++];
     *kept = subject;
-    if (is_enough && why_compare(study, first, of_runs))
+    study->first = first;
+    if (is_enough && why_compare(study))
         keep_findings(why, kept, study);
     why->verdict = MAX(why->verdict, kept->verdict);
 }
 
-int why_by_workflow(const void *a, const void *b) {
+static int by_workflow(const void *a, const void *b) {
     const struct why_call *first = *(struct why_call *const *)a;
     const struct why_call *second = *(struct why_call *const *)b;
     if (first->labels[L_WORKFLOW] != second->labels[L_WORKFLOW])
         return first->labels[L_WORKFLOW] - second->labels[L_WORKFLOW];
-    if (first->at_us != second->at_us)
-        return first->at_us < second->at_us ? -1 : 1;
-    return (first > second) - (first < second);
+    return first->at_us != second->at_us ? COMPARE(first->at_us, second->at_us)
+                                         : COMPARE(first, second);
+}
+
+struct why_call **why_by_workflow(const struct why_calls *calls, const struct why_calls *more,
+                                  int64_t from_us) {
+    size_t most = calls->count + (more ? more->count : 0), count = 0;
+    struct why_call **sorted = calloc(most + 1, sizeof(struct why_call *));
+    for (size_t i = 0; sorted && i < most; i++) {
+        struct why_call *call =
+            i < calls->count ? &calls->items[i] : &more->items[i - calls->count];
+        if (call->at_us >= from_us)
+            sorted[count++] = call;
+    }
+    if (sorted)
+        qsort(sorted, count, sizeof(struct why_call *), by_workflow);
+    return sorted;
 }
 
 static void study_each_workflow(struct why *why, struct study *study, struct why_calls *all) {
-    struct why_call **calls = calloc(all->count + 1, sizeof(struct why_call *));
+    struct why_call **calls = why_by_workflow(all, NULL, INT64_MIN);
+    study->of_runs = all == &study->sample->runs;
     study->cohort.scratch = calloc(all->count + 1, sizeof(float));
     why->memory.failed |= !calls || !study->cohort.scratch;
-    for (size_t i = 0; calls && i < all->count; i++)
-        calls[i] = &all->items[i];
-    if (calls)
-        qsort(calls, all->count, sizeof(struct why_call *), why_by_workflow);
-    for (size_t first = 0, end = 0; calls && first < all->count && !why->memory.failed;
-         first = end) {
-        uint16_t workflow = calls[first]->labels[L_WORKFLOW];
-        while (end < all->count && calls[end]->labels[L_WORKFLOW] == workflow)
+    for (struct why_call **end = calls; calls && *end && !why->memory.failed;) {
+        uint16_t workflow = (*end)->labels[L_WORKFLOW];
+        for (study->cohort.calls = end; *end && (*end)->labels[L_WORKFLOW] == workflow;)
             end++;
-        study->cohort.calls = calls + first;
-        study->cohort.count = end - first;
+        study->cohort.count = (size_t)(end - study->cohort.calls);
         study->workflow = study_name(study, workflow);
         if (workflow &&
             (!study->query->workflow.at || span_is(study->query->workflow, study->workflow)))
-            study_workflow(why, study, all == &study->sample->runs);
+            study_workflow(why, study);
     }
     free(study->cohort.scratch);
     free(calls);

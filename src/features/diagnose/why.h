@@ -1,7 +1,7 @@
 /* why.h: names the causes of slowness or rising cost, from stored traces, runs and engine samples.
  * On the connection's thread; failures are left in the database. It reads a bounded sample, however
  * much is stored. A result owns its text, which is UTF-8 and holds callers' names as they are.
- * docs/why.md gives the method. */
+ * docs/guides/why.md gives the method. */
 #pragma once
 #include <jansson.h>
 

@@ -126,10 +126,9 @@ void why_find_over_capacity(struct study *study, const struct why_finding *queue
                           ceil(100 * lacking));
     double tokens = cohort_quantile(&study->cohort, M_OUTPUT, SUSPECT, 0.5);
     if (tokens >= 2)
-        f->config = study_config(
-            study, "workflows", study->workflow,
-            study_say(study,
-                      "rules: [{name: busy, when: {queue_depth_over: %.0f}, set: "
-                      "{max_output_tokens: %.0f}}]",
-                      round_setting(flow.finished), round_setting(tokens / (1 + lacking))));
+        f->config = study_workflow_config(
+            study,
+            "rules: [{name: busy, when: {queue_depth_over: %.0f}, set: "
+            "{max_output_tokens: %.0f}}]",
+            round_setting(flow.finished), round_setting(tokens / (1 + lacking)));
 }

@@ -9,12 +9,6 @@
 enum { EPISODES_TRIED = 3, EPISODE_CALL_TIMES = 8 };
 enum { SLOW_CALLS_MIN = 10, SLOW_MARGIN_MS = 100, SPREAD_BLOCKS = 16, SPREAD_MIN = 5 };
 
-struct comparing {
-    struct study *study;
-    size_t first; /* of the window's calls */
-    bool of_runs;
-};
-
 static struct why_figures figures_of(const struct cohort *cohort, enum why_side side) {
     struct why_figures figures = {.calls = cohort_weight(cohort, side),
                                   .total_ms = cohort_mean(cohort, M_TOTAL, side),
@@ -26,9 +20,13 @@ static struct why_figures figures_of(const struct cohort *cohort, enum why_side 
     return figures;
 }
 
-static void set_sides(struct study *study, size_t first, size_t end, int side) {
-    for (size_t i = first; i < end; i++)
-        study->cohort.calls[i]->side = (signed char)side;
+/* Gives each call its side: that of the baseline or the window, unless it is among `suspects`. */
+static void set_sides(struct study *study, int baseline, int window, struct episode suspects) {
+    for (size_t i = 0; i < study->cohort.count; i++)
+        study->cohort.calls[i]->side =
+            (signed char)(i >= suspects.first && i < suspects.end ? SUSPECT
+                          : i < study->first                      ? baseline
+                                                                  : window);
 }
 
 static void begin(struct study *study, enum why_comparison comparison) {
@@ -67,11 +65,11 @@ static void find_in_calls(struct study *study) {
     why_find_load(study);
 }
 
-static bool finds_cause(const struct comparing *c, bool judges_mix) {
-    c->study->judges_mix = judges_mix;
-    (c->of_runs ? why_find_tools : find_in_calls)(c->study);
+static bool finds_cause(struct study *study, bool judges_mix) {
+    study->judges_mix = judges_mix;
+    (study->of_runs ? why_find_tools : find_in_calls)(study);
     for (size_t cause = 0; cause < CAUSE_COUNT; cause++)
-        if (c->study->findings[cause].score > 0)
+        if (study->findings[cause].score > 0)
             return true;
     return false;
 }
@@ -83,52 +81,44 @@ static bool lasts(const struct study *study) {
            EPISODE_CALL_TIMES * cohort_quantile(&study->cohort, M_TOTAL, USUAL, 0.5);
 }
 
-static bool try_episode(const struct comparing *c, struct episode episode) {
-    struct study *study = c->study;
-    set_sides(study, 0, c->first, NONE);
-    set_sides(study, c->first, study->cohort.count, USUAL);
-    set_sides(study, episode.first, episode.end, SUSPECT);
+static bool try_episode(struct study *study, struct episode episode) {
+    set_sides(study, NONE, USUAL, episode);
     begin(study, WHY_CHANGE);
-    return lasts(study) && finds_cause(c, episode.first >= c->first + WHY_CALLS_MIN);
+    return lasts(study) && finds_cause(study, episode.first >= study->first + WHY_CALLS_MIN);
 }
 
 static int by_strength(const void *a, const void *b) {
-    double first = ((const struct episode *)a)->strength;
-    double second = ((const struct episode *)b)->strength;
-    return (first < second) - (first > second);
+    return COMPARE(((const struct episode *)b)->strength, ((const struct episode *)a)->strength);
 }
 
 /* The strongest episode in the window that has a cause. Its strength is 0 if there is none. */
-static struct episode find_change(const struct comparing *c) {
+static struct episode find_change(struct study *study) {
     static const struct {
         int measure, sign;
     } signs[] = {{M_TOTAL, 1},    {M_WAIT, 1},    {M_TTFT, 1},      {M_TPOT, 1},
                  {M_COST, 1},     {M_INPUT, 1},   {M_OUTPUT, 1},    {M_CACHED, -1},
                  {M_HIT, -1},     {M_STALLED, 1}, {M_BUFFERED, 1},  {M_FAILED_ATTEMPTS, 1},
                  {M_UNSTABLE, 1}, {M_FAILED, 1},  {PART_CLIENT, 1}, {PART_APP, 1}};
-    struct cohort window = c->study->cohort;
+    struct cohort window = study->cohort;
     struct episode episodes[COUNT(signs)];
-    window.calls += c->first;
-    window.count -= c->first;
+    window.calls += study->first;
+    window.count -= study->first;
     for (size_t i = 0; i < COUNT(signs); i++) {
         episodes[i] = cohort_episode(&window, signs[i].measure, signs[i].sign);
-        episodes[i].first += c->first;
-        episodes[i].end += c->first;
+        episodes[i].first += study->first;
+        episodes[i].end += study->first;
     }
     qsort(episodes, COUNT(episodes), sizeof *episodes, by_strength);
     for (size_t i = 0; i < EPISODES_TRIED && episodes[i].strength >= EPISODE_STRENGTH; i++)
-        if (try_episode(c, episodes[i]))
+        if (try_episode(study, episodes[i]))
             return episodes[i];
     return (struct episode){0};
 }
 
-static bool try_baseline(const struct comparing *c, struct episode suspects) {
-    struct study *study = c->study;
-    set_sides(study, 0, c->first, USUAL);
-    set_sides(study, c->first, study->cohort.count, NONE);
-    set_sides(study, suspects.first, suspects.end, SUSPECT);
+static bool try_baseline(struct study *study, struct episode suspects) {
+    set_sides(study, USUAL, NONE, suspects);
     begin(study, WHY_BASELINE);
-    return finds_cause(c, true);
+    return finds_cause(study, true);
 }
 
 /* Far beyond the median, and beyond what the spread of the lower half leads one to expect. */
@@ -139,18 +129,19 @@ static double outlier_ms(const struct cohort *cohort, int measure) {
 }
 
 /* Returns whether there are enough of them, at more than a moment or two. */
-static bool mark_slow_calls(const struct comparing *c) {
-    const struct cohort *cohort = &c->study->cohort;
-    set_sides(c->study, 0, c->first, NONE);
-    for (size_t i = c->first; i < cohort->count; i++)
-        cohort->calls[i]->side = cohort->calls[i]->measures[M_HIT] == 1 ? NONE : USUAL;
+static bool mark_slow_calls(struct study *study) {
+    const struct cohort *cohort = &study->cohort;
+    set_sides(study, NONE, USUAL, (struct episode){0});
+    for (size_t i = study->first; i < cohort->count; i++)
+        if (cohort->calls[i]->measures[M_HIT] == 1)
+            cohort->calls[i]->side = NONE;
     double total_ms = outlier_ms(cohort, M_TOTAL), ttft_ms = outlier_ms(cohort, M_TTFT);
     double start_ms = cohort_quantile(cohort, M_TTFT, USUAL, 0.5);
     double tpot_ms = cohort_quantile(cohort, M_TPOT, USUAL, 0.5);
-    size_t slow = 0, window = cohort->count - c->first;
+    size_t slow = 0, window = cohort->count - study->first;
     unsigned blocks = 0;
     for (size_t i = 0; i < window; i++) {
-        struct why_call *call = cohort->calls[c->first + i];
+        struct why_call *call = cohort->calls[study->first + i];
         const float *m = call->measures;
         double for_its_length_ms = 2.5 * (start_ms + tpot_ms * m[M_OUTPUT]) + SLOW_MARGIN_MS;
         if (call->side == NONE || !(m[M_MISSED] == 1 || m[M_TOTAL] > total_ms ||
@@ -164,9 +155,8 @@ static bool mark_slow_calls(const struct comparing *c) {
            __builtin_popcount(blocks) >= SPREAD_MIN;
 }
 
-static bool try_slow_calls(const struct comparing *c) {
-    struct study *study = c->study;
-    if (!mark_slow_calls(c))
+static bool try_slow_calls(struct study *study) {
+    if (!mark_slow_calls(study))
         return false;
     begin(study, WHY_SLOW_CALLS);
     const struct why_figures *usual = &study->sides[USUAL], *slow = &study->sides[SUSPECT];
@@ -176,14 +166,13 @@ static bool try_slow_calls(const struct comparing *c) {
     bool weighs = share * (slow->total_ms - usual->total_ms) >= 0.2 * usual->total_ms ||
                   share * (slow->ttft_ms - usual->ttft_ms) >= 0.4 * usual->ttft_ms ||
                   share * missed >= 0.05;
-    return weighs && finds_cause(c, missed >= 0.5);
+    return weighs && finds_cause(study, missed >= 0.5);
 }
 
-static bool try_standing(const struct comparing *c) {
-    set_sides(c->study, 0, c->first, NONE);
-    set_sides(c->study, c->first, c->study->cohort.count, SUSPECT);
-    begin(c->study, WHY_STANDING);
-    return finds_cause(c, false);
+static bool try_standing(struct study *study) {
+    set_sides(study, NONE, SUSPECT, (struct episode){0});
+    begin(study, WHY_STANDING);
+    return finds_cause(study, false);
 }
 
 static bool found_crowding(const struct study *study) {
@@ -192,14 +181,14 @@ static bool found_crowding(const struct study *study) {
            study->findings[CAUSE_KV_PRESSURE].score > 0;
 }
 
-bool why_compare(struct study *study, size_t first, bool of_runs) {
-    struct comparing c = {study, first, of_runs};
-    struct episode change = find_change(&c), window = {first, study->cohort.count, 0};
+bool why_compare(struct study *study) {
+    struct episode change = find_change(study), window = {study->first, study->cohort.count, 0};
     bool has_change = change.strength > 0, was_crowded = has_change && found_crowding(study);
-    if (first < WHY_CALLS_MIN)
-        return has_change || try_slow_calls(&c) || try_standing(&c);
+    if (study->first < WHY_CALLS_MIN)
+        return has_change || try_slow_calls(study) || try_standing(study);
     /* Where the window holds a change, that part of it is set against the baseline. If the baseline
      * is much the same, the change is no news; but a queue that comes every day is still one. */
-    return (has_change && try_baseline(&c, change)) || (was_crowded && try_episode(&c, change)) ||
-           try_baseline(&c, window) || try_slow_calls(&c) || try_standing(&c);
+    return (has_change && try_baseline(study, change)) ||
+           (was_crowded && try_episode(study, change)) || try_baseline(study, window) ||
+           try_slow_calls(study) || try_standing(study);
 }

@@ -128,8 +128,7 @@ static void find_slow_decode(struct study *study) {
                 "candidate that keeps to it.";
     if (knows_usual)
         f->config =
-            study_config(study, "workflows", study->workflow,
-                         study_say(study, "max_tpot_ms: %.0f", round_setting(1.5 * pace.before)));
+            study_workflow_config(study, "max_tpot_ms: %.0f", round_setting(1.5 * pace.before));
 }
 
 static void find_provider_slow(struct study *study) {
@@ -158,8 +157,7 @@ static void find_provider_slow(struct study *study) {
         measure == M_START ? "its first token" : "reply", study_against(study, MS(wait.before)));
     f->advice = "Add a second candidate to models, and race it when the first is late.";
     double late_ms = fmax(cohort_quantile(&study->cohort, measure, USUAL, 0.95), 1.5 * wait.before);
-    f->config = study_config(study, "workflows", study->workflow,
-                             study_say(study, "backup_after_ms: %.0f", round_setting(late_ms)));
+    f->config = study_workflow_config(study, "backup_after_ms: %.0f", round_setting(late_ms));
 }
 
 static void find_stalls(struct study *study) {
@@ -176,9 +174,8 @@ static void find_stalls(struct study *study) {
                             study_against(study, SHARE(stalled.before)), MS(pause_ms));
     f->advice = "On your own engine, keep long prompts from blocking the batch, as chunked prefill "
                 "does. Otherwise give up on a stalled stream, and resume it.";
-    f->config = study_config(study, "workflows", study->workflow,
-                             study_say(study, "max_stall_ms: %.0f, resume: true",
-                                       round_setting(fmax(pause_ms / 2, 400))));
+    f->config = study_workflow_config(study, "max_stall_ms: %.0f, resume: true",
+                                      round_setting(fmax(pause_ms / 2, 400)));
 }
 
 static void find_buffered_stream(struct study *study) {
@@ -208,7 +205,7 @@ static void word_retry_advice(struct study *study, struct why_finding *f, struct
     } else {
         f->advice = "Add a candidate on another upstream to models, and move on to it at the "
                     "first failure.";
-        f->config = study_config(study, "workflows", study->workflow, "max_retries: 0");
+        f->config = study_workflow_config(study, "max_retries: 0");
     }
 }
 

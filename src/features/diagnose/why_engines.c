@@ -36,17 +36,12 @@ static void join(void *context, const struct engine_sample *scrape) {
     }
 }
 
-static void ignore(void *context, const struct engine_sample *scrape) {
-    (void)context;
-    (void)scrape;
-}
-
 void why_join_engines(struct why_sample *sample, struct database *db) {
     if (sample->calls.count == 0)
         return;
     struct why_call *first = sample->calls.items, *end = first + sample->calls.count;
     struct period all = {first->at_us, end[-1].at_us + LATEST_US};
-    if (engine_samples_scan(db, all, 1, ignore, NULL) == 0)
+    if (engine_samples_scan(db, all, 1, join, &(struct stretch){sample, first, first}) == 0)
         return;
     /* Stretches of equal numbers of calls, which share what may be read. */
     size_t length = MAX(sample->calls.count / STRETCHES_MAX + 1, (size_t)64);

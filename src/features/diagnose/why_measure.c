@@ -25,29 +25,21 @@ static float count_of(int64_t count) {
     return count == NONE ? NAN : (float)count;
 }
 
-static bool is_among(struct span word, const char *const *words, size_t count) {
-    return span_index(word, words, count) != NONE;
-}
-
 static void measure_attempts(struct why_sample *sample, const struct trace *trace,
                              struct why_call *call) {
-    static const char *const subrequests[] = {"classify", "summary", "embed"};
-    static const char *const silences[] = {"lost", "timeout"};
-    static const char *const harmless[] = {"ok", "truncated", "cancelled", "stalled"};
-    static const char *const diversions[] = {"failover", "race", "escalation", "spill"};
     float *m = call->measures, failed = 0;
     bool was_silent = false, diverted = trace->degraded != 0;
     for (size_t i = 0; i < trace->attempt_count; i++) {
         const struct trace_attempt *attempt = &trace->attempts[i];
-        if (is_among(attempt->reason, subrequests, COUNT(subrequests)))
+        if (span_choice(attempt->reason, "classify|summary|embed") != NONE)
             continue;
-        if (is_among(attempt->outcome, silences, COUNT(silences))) {
+        if (span_choice(attempt->outcome, "lost|timeout") != NONE) {
             was_silent = true;
-        } else if (!is_among(attempt->outcome, harmless, COUNT(harmless))) {
+        } else if (span_choice(attempt->outcome, "ok|truncated|cancelled|stalled") == NONE) {
             failed++;
             call->labels[L_DETAIL] = why_sample_label(sample, attempt->outcome);
         } else {
-            diverted |= is_among(attempt->reason, diversions, COUNT(diversions));
+            diverted |= span_choice(attempt->reason, "failover|race|escalation|spill") != NONE;
         }
     }
     m[M_FAILED_ATTEMPTS] = failed;

@@ -157,27 +157,16 @@ static void judge(struct why *why, const struct study *study, const struct stret
 }
 
 void why_find_refusals(struct why *why, struct study *study) {
-    const struct why_calls *lists[] = {&study->sample->calls, &study->sample->refusals};
-    struct why_call **calls =
-        calloc(lists[0]->count + lists[1]->count + 1, sizeof(struct why_call *));
+    struct why_call **calls = why_by_workflow(&study->sample->calls, &study->sample->refusals,
+                                              study->query->period.from_us);
     why->memory.failed |= !calls;
-    size_t count = 0;
     double total = 0;
-    for (size_t i = 0; calls && i < COUNT(lists); i++) {
-        for (size_t j = 0; j < lists[i]->count; j++) {
-            struct why_call *call = &lists[i]->items[j];
-            if (call->at_us < study->query->period.from_us)
-                continue;
-            calls[count++] = call;
-            total += call->weight;
-        }
-    }
-    if (count)
-        qsort(calls, count, sizeof(struct why_call *), why_by_workflow);
-    for (size_t first = 0; first < count;) {
-        uint16_t workflow = calls[first]->labels[L_WORKFLOW];
-        struct stretch all = {calls + first, calls + first, 0, 0};
-        for (; first < count && calls[first]->labels[L_WORKFLOW] == workflow; first++)
+    for (size_t i = 0; calls && calls[i]; i++)
+        total += calls[i]->weight;
+    for (struct stretch all = {calls, calls, 0, 0}; calls && *all.end;) {
+        uint16_t workflow = (*all.end)->labels[L_WORKFLOW];
+        all = (struct stretch){all.end, all.end, 0, 0};
+        while (*all.end && (*all.end)->labels[L_WORKFLOW] == workflow)
             extend(&all);
         study->workflow = workflow ? study_name(study, workflow) : "(none)";
         if (study->query->workflow.at && !span_is(study->query->workflow, study->workflow))

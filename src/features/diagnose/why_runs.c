@@ -1,5 +1,4 @@
-/* slow_tool, which shows in runs. A run is measured like a call, with its tools as the app's part.
- */
+/* slow_tool, which shows in runs. A run is measured like a call, with tools as the app's part. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -23,7 +22,7 @@ static float ms_of(const struct run_summary *run, enum run_time time) {
     return (float)MAX(run->time_us[time], 0) / 1000;
 }
 
-static bool visit(void *context, int64_t row, const struct run_summary *run) {
+static bool keep_run(void *context, int64_t row, const struct run_summary *run) {
     struct reading *reading = context;
     if (reading->left-- == 0) {
         reading->stopped_us = run->end_us;
@@ -31,11 +30,9 @@ static bool visit(void *context, int64_t row, const struct run_summary *run) {
     }
     if (run_has(run, RUN_EMPTY) || run_has(run, RUN_EXCLUDED_FROM_SLO))
         return true;
-    struct why_call *item = why_calls_add(&reading->sample->runs, run->end_us);
-    if (!item) {
-        database_fail(reading->db, DATABASE_NO_MEMORY);
+    struct why_call *item = why_calls_add(&reading->sample->runs, run->end_us, reading->db);
+    if (!item)
         return false;
-    }
     float *m = item->measures;
     memset(m, 0, PART_COUNT * sizeof *m);
     item->row = row;
@@ -58,7 +55,7 @@ static bool take(struct why_sample *sample, struct database *db, enum run_stage 
                  struct period period, size_t most) {
     struct reading reading = {sample, db, most, 0};
     size_t first = sample->runs.count;
-    runs_scan(db, stage, period, visit, &reading);
+    runs_scan(db, stage, period, keep_run, &reading);
     for (size_t i = first; reading.stopped_us && i < sample->runs.count; i++)
         sample->runs.items[i].weight = (float)(period.to_us - period.from_us) /
                                        (float)MAX(period.to_us - reading.stopped_us, 1);

@@ -5,6 +5,7 @@
 
 #include "core/trace/aggregate.h"
 #include "core/trace/request_id.h"
+#include "lib/base/memory.h"
 #include "services/store/traces.h"
 
 /* A period with more calls than WHOLE_MAX is cut into slices, and the start of each is read.
@@ -12,38 +13,28 @@
 enum { WHOLE_MAX = 40000, SLICES = 720 };
 enum { SLICE_FIRST = 48, SLICE_RARE = 8, SLICE_KEPT_MAX = 96, SLICE_READ_MAX = 320 };
 
-static size_t slot_of(const struct why_sample *sample, struct span name) {
-    size_t slot = span_hash(name) % COUNT(sample->slots);
-    while (sample->slots[slot] && !span_is(name, sample->names[sample->slots[slot]]))
-        slot = (slot + 1) % COUNT(sample->slots);
-    return slot;
-}
-
 uint16_t why_sample_known(const struct why_sample *sample, struct span name) {
-    return sample->slots[slot_of(sample, name)];
+    const struct map_node *node = map_find(&sample->by_name, name);
+    return node ? (uint16_t)(node - sample->names) : 0;
 }
 
 uint16_t why_sample_label(struct why_sample *sample, struct span name) {
-    if (name.len == 0)
-        return 0;
-    size_t slot = slot_of(sample, name);
-    if (sample->slots[slot])
-        return sample->slots[slot];
-    if (sample->name_count == WHY_NAMES_MAX ||
-        !(sample->names[sample->name_count] = arena_copy(sample->memory, name).at))
-        return 0;
-    return sample->slots[slot] = (uint16_t)sample->name_count++;
+    uint16_t known = why_sample_known(sample, name);
+    if (known || name.len == 0 || sample->name_count == WHY_NAMES_MAX ||
+        !(name = arena_copy(sample->memory, name)).at)
+        return known;
+    map_add(&sample->by_name, &sample->names[sample->name_count], name);
+    return (uint16_t)sample->name_count++;
 }
 
-struct why_call *why_calls_add(struct why_calls *calls, int64_t at_us) {
-    if (calls->count == calls->capacity) {
-        size_t capacity = calls->capacity + calls->capacity / 2 + 256;
-        struct why_call *items = realloc(calls->items, capacity * sizeof *items);
-        if (!items)
-            return NULL;
-        calls->items = items;
-        calls->capacity = capacity;
+struct why_call *why_calls_add(struct why_calls *calls, int64_t at_us, struct database *db) {
+    struct why_call *items =
+        memory_grow(calls->items, &calls->capacity, calls->count + 1, SIZE_MAX, sizeof *items);
+    if (!items) {
+        database_fail(db, DATABASE_NO_MEMORY);
+        return NULL;
     }
+    calls->items = items;
     struct why_call *call = &calls->items[calls->count++];
     *call = (struct why_call){
         .at_us = at_us, .weight = 1, .system_head = NONE, .system_tail = NONE, .side = NONE};
@@ -72,17 +63,15 @@ struct reading {
 
 static bool keep(struct reading *reading, const struct record *record) {
     struct why_call *call =
-        why_calls_add(&reading->sample->calls, request_id_unix_us(record->trace.id));
-    if (!call) {
-        database_fail(reading->db, DATABASE_NO_MEMORY);
+        why_calls_add(&reading->sample->calls, request_id_unix_us(record->trace.id), reading->db);
+    if (!call)
         return false;
-    }
     why_measure_call(reading->sample, record, call);
     call->is_replayed = record->trace.replayed;
     return true;
 }
 
-static bool pass_apart(struct reading *reading, const struct trace *trace) {
+static bool keep_refusal(struct reading *reading, const struct trace *trace) {
     struct why_sample *sample = reading->sample;
     int64_t at_us = request_id_unix_us(trace->id);
     if (!aggregate_is_refusal(trace) || at_us < sample->window_from_us ||
@@ -92,11 +81,9 @@ static bool pass_apart(struct reading *reading, const struct trace *trace) {
         reading->refusals_closed_us = at_us;
         return true;
     }
-    struct why_call *call = why_calls_add(&sample->refusals, at_us);
-    if (!call) {
-        database_fail(reading->db, DATABASE_NO_MEMORY);
+    struct why_call *call = why_calls_add(&sample->refusals, at_us, reading->db);
+    if (!call)
         return false;
-    }
     call->is_refusal = true;
     call->labels[L_WORKFLOW] = why_sample_label(sample, trace->workflow);
     call->labels[L_TENANT] = why_sample_label(sample, trace->tenant);
@@ -109,11 +96,11 @@ static bool stop(struct reading *reading, const struct record *record) {
     return false;
 }
 
-static bool visit_whole(void *context, const struct record *record) {
+static bool read_whole(void *context, const struct record *record) {
     struct reading *reading = context;
     if (reading->read++ == WHOLE_MAX)
         return stop(reading, record);
-    return record->trace.excluded_from_slo ? pass_apart(reading, &record->trace)
+    return record->trace.excluded_from_slo ? keep_refusal(reading, &record->trace)
                                            : keep(reading, record);
 }
 
@@ -125,13 +112,13 @@ static struct share *share_of(struct reading *reading, uint16_t workflow) {
     return &reading->shares[reading->share_count++];
 }
 
-static bool visit_slice(void *context, const struct record *record) {
+static bool read_slice(void *context, const struct record *record) {
     struct reading *reading = context;
     size_t kept = reading->sample->calls.count - reading->first;
     if (reading->read++ == SLICE_READ_MAX || kept == SLICE_KEPT_MAX)
         return stop(reading, record);
     if (record->trace.excluded_from_slo)
-        return pass_apart(reading, &record->trace);
+        return keep_refusal(reading, &record->trace);
     struct share *share =
         share_of(reading, why_sample_label(reading->sample, record->trace.workflow));
     if (kept < SLICE_FIRST || share->kept < SLICE_RARE) {
@@ -154,7 +141,7 @@ static void take_slice(struct why_sample *sample, struct database *db, struct pe
     struct reading reading = {sample, db, .first = sample->calls.count,
                               .refusals_left = SLICE_FIRST};
     size_t first_refusal = sample->refusals.count;
-    traces_scan(db, slice, OLDEST_FIRST, visit_slice, &reading);
+    traces_scan(db, slice, OLDEST_FIRST, read_slice, &reading);
     for (size_t i = reading.first; i < sample->calls.count; i++) {
         struct why_call *call = &sample->calls.items[i];
         int64_t closed_us = share_of(&reading, call->labels[L_WORKFLOW])->closed_us;
@@ -174,7 +161,7 @@ static void take_period(struct why_sample *sample, struct database *db, struct p
     struct reading reading = {sample, db, .first = sample->calls.count, .refusals_left = WHOLE_MAX};
     if (period.from_us >= period.to_us)
         return;
-    traces_scan(db, period, OLDEST_FIRST, visit_whole, &reading);
+    traces_scan(db, period, OLDEST_FIRST, read_whole, &reading);
     if (!reading.stopped_us)
         return;
     sample->calls.count = reading.first;
@@ -196,7 +183,7 @@ struct why_sample *why_sample_take(struct database *db, struct period baseline,
         return NULL;
     sample->memory = memory;
     sample->window_from_us = window.from_us;
-    sample->names[sample->name_count++] = "";
+    sample->name_count = 1;
     take_period(sample, db, baseline);
     take_period(sample, db, window);
     why_join_engines(sample, db);
@@ -208,6 +195,7 @@ struct why_sample *why_sample_take(struct database *db, struct period baseline,
 void why_sample_free(struct why_sample *sample) {
     if (!sample)
         return;
+    map_free(&sample->by_name);
     free(sample->calls.items);
     free(sample->runs.items);
     free(sample->refusals.items);

@@ -1,9 +1,9 @@
 /* why_sample.h: a bounded sample of calls and runs, each cut down to the measures that tell causes
- * apart. Private to the why_ files. On the connection's thread. A sample owns its items and names.
- */
+ * apart. Private to the why_ files. On the connection's thread. It owns its items and names. */
 #pragma once
 #include "core/trace/record.h"
 #include "features/diagnose/why.h"
+#include "lib/base/map.h"
 
 /* The first PART_COUNT are the parts of enum why_part. Times are milliseconds, and what holds or
  * does not is 1 or 0. One that was not seen, or does not apply, is NAN. */
@@ -87,8 +87,8 @@ struct why_sample {
     int64_t slice_us; /* a gap this long may be the sampling's own doing */
     struct arena *memory;
     size_t name_count;
-    const char *names[WHY_NAMES_MAX];
-    uint16_t slots[2 * WHY_NAMES_MAX];
+    struct map by_name;
+    struct map_node names[WHY_NAMES_MAX];
 };
 
 /* Reads the baseline, which may be empty, and the window after it. Names go in `memory`.
@@ -99,8 +99,8 @@ void why_sample_free(struct why_sample *sample);
 /* The first adds a name that is new, and the second gives 0 for it. */
 uint16_t why_sample_label(struct why_sample *sample, struct span name);
 uint16_t why_sample_known(const struct why_sample *sample, struct span name);
-/* A new last item of weight 1 with nothing measured, or NULL without memory. */
-struct why_call *why_calls_add(struct why_calls *calls, int64_t at_us);
+/* A new last item of weight 1 with nothing measured, or NULL, which fails the database. */
+struct why_call *why_calls_add(struct why_calls *calls, int64_t at_us, struct database *db);
 
 /* why_measure.c */
 void why_measure_call(struct why_sample *sample, const struct record *record,

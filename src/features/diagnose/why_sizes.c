@@ -106,9 +106,8 @@ static void find_context_bloat(struct study *study, const struct sizes *sizes) {
                                             MS(sizes->start.after), MS(sizes->start.before))
                                 : "");
     f->advice = "Send less history and fewer documents, or let pacer pack them to a limit.";
-    f->config = study_config(
-        study, "workflows", study->workflow,
-        study_say(study, "max_input_tokens: %.0f, on_oversize: pack", cap_for(study, M_INPUT)));
+    f->config = study_workflow_config(study, "max_input_tokens: %.0f, on_oversize: pack",
+                                      cap_for(study, M_INPUT));
 }
 
 /* The share of the prompt that the upstream had cached, by its own count or its engine's. */
@@ -141,7 +140,7 @@ static void word_prefix(struct study *study, struct why_finding *f, struct shift
     f->evidence = study_say(study, "%s The prompts still begin alike.", hits);
     f->advice = "Look for a restarted or crowded engine, or changed tools, and let pacer steer "
                 "the cache.";
-    f->config = study_config(study, "workflows", study->workflow, "prompt_cache: auto");
+    f->config = study_workflow_config(study, "prompt_cache: auto");
 }
 
 static void find_prefix(struct study *study, const struct sizes *sizes) {

@@ -60,7 +60,7 @@ double cohort_weight(const struct cohort *cohort, enum why_side side) {
 }
 
 static int compare_floats(const void *a, const void *b) {
-    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
+    return COMPARE(*(const float *)a, *(const float *)b);
 }
 
 double cohort_quantile(const struct cohort *cohort, int measure, enum why_side side, double rank) {

@@ -30,7 +30,7 @@ double shift_excess(struct shift shift) {
     return shift.rose ? shift.change * shift.coverage : 0;
 }
 
-bool study_matters(const struct study *study, struct effect effect) {
+static bool study_matters(const struct study *study, struct effect effect) {
     double factor = study->comparison == WHY_STANDING ? STANDING_FACTOR : 1;
     double ms = effect.ms / factor;
     bool delays = ms >= TIME_SHARE * study->scale_ms ||
@@ -52,7 +52,7 @@ const char *study_say(const struct study *study, const char *format, ...) {
 }
 
 const char *study_name(const struct study *study, uint16_t label) {
-    return label ? study->sample->names[label] : NULL;
+    return label ? study->sample->names[label].key.at : NULL;
 }
 
 const char *study_against(const struct study *study, const char *usual) {

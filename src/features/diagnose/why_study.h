@@ -12,6 +12,8 @@ struct study {
     struct database *db;
     const struct why_query *query;
     struct cohort cohort; /* the baseline's calls too */
+    size_t first;         /* of the window's calls */
+    bool of_runs;
     const char *workflow;
     uint16_t upstream; /* that most suspect calls went to */
     enum why_comparison comparison;
@@ -43,7 +45,6 @@ struct shift study_model(const struct study *study, int measure);
 /* What a rise adds to the mean suspect call, or 0 if there is none. */
 double shift_excess(struct shift shift);
 
-bool study_matters(const struct study *study, struct effect effect);
 /* Opens a finding, or returns NULL if the effect is too small to matter. `measure` and `floor` show
  * who is affected. The caller adds the evidence and the advice. */
 struct why_finding *study_find(struct study *study, enum why_cause cause, struct effect effect,
@@ -67,12 +68,15 @@ const char *study_against(const struct study *study, const char *usual);
  * that the file can hold. */
 const char *study_config(const struct study *study, const char *section, const char *name,
                          const char *keys);
+/* The same for the study's workflow, with the keys written as by printf. */
+#define study_workflow_config(study, ...)                                                          \
+    study_config(study, "workflows", (study)->workflow, study_say(study, __VA_ARGS__))
 /* "09:00-09:25", with the date and the zone if `is_full`. */
 const char *study_times(const struct study *study, struct period period, bool is_full);
 /* Rounded up to two digits, for a setting. */
 double round_setting(double value);
 
-#define MS(ms) (human_us((ms)*1000).text)
+#define MS(ms) (human_ms(ms).text)
 #define NUMBER(count) (human_count(count).text)
 #define RATE(rate) (human_rate(rate).text)
 #define SHARE(fraction) (human_share(fraction).text)
@@ -89,12 +93,13 @@ void why_find_tools(struct study *study); /* why_runs.c: the only one for runs *
 /* why_refusals.c: adds its findings to the result itself, after all others, and counts the
  * window's refused and replayed calls. */
 void why_find_refusals(struct why *why, struct study *study);
-/* For qsort, over pointers to calls: by workflow, then by time. */
-int why_by_workflow(const void *a, const void *b);
+/* The items of two lists from `from_us` on, by workflow and then by time. A NULL follows the last.
+ * The caller frees the result, which is NULL without memory. `more` may be NULL. */
+struct why_call **why_by_workflow(const struct why_calls *calls, const struct why_calls *more,
+                                  int64_t from_us);
 
 /* why_capacity.c: looks behind a queue that was found. */
 void why_find_over_capacity(struct study *study, const struct why_finding *queue);
 
-/* why_compare.c: tries each kind of comparison, and leaves in `study` the first that finds a cause.
- * The cohort's calls from `first` on are the window's. */
-bool why_compare(struct study *study, size_t first, bool of_runs);
+/* why_compare.c: tries each kind of comparison, and leaves in `study` the first with a cause. */
+bool why_compare(struct study *study);

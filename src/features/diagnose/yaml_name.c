@@ -1,3 +1,5 @@
+#include <ctype.h>
+
 #include "features/diagnose/yaml_name.h"
 
 #include "lib/base/text.h"
@@ -6,20 +8,9 @@ bool yaml_name_fits(struct span name) {
     return !span_contains(name, "${") && !span_is(name, "<<") && span_trim(name).len == name.len;
 }
 
-static bool is_letter(char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
-}
-
 bool yaml_name_is_plain(struct span name) {
-    static const char *const words[] = {"null", "true", "false", "yes", "no",
-                                        "on",   "off",  "y",     "n"};
-    for (size_t i = 0; i < COUNT(words); i++)
-        if (span_is_nocase(name, words[i]))
-            return false;
-    for (size_t i = 1; i < name.len; i++)
-        if (!is_letter(name.at[i]) && !(name.at[i] && strchr("0123456789_-.", name.at[i])))
-            return false;
-    return name.len && is_letter(name.at[0]);
+    return span_is_word(name, "_-.") && isalpha((unsigned char)name.at[0]) &&
+           span_choice(name, "null|true|false|yes|no|on|off|y|n") == NONE;
 }
 
 void yaml_name_add_quoted(struct buf *out, struct span name) {
