@@ -147,8 +147,7 @@ static bool is_correct(struct bench_answer *answer) {
     return correct;
 }
 
-/* What never came is late once the call has waited past the limit. No limit (NAN) is never passed.
- */
+/* What never came is late once the call has waited past the limit. A NAN limit never passes. */
 static bool is_late(int64_t came_us, int64_t total_us, double limit_ms) {
     return (double)(came_us != NONE ? came_us : total_us) > limit_ms * 1e3;
 }

@@ -31,7 +31,6 @@ void answer_read(struct bench_answer *answer, struct span bytes, int64_t now);
 void answer_read_end(struct bench_answer *answer, int64_t now);
 void answer_fail(struct bench_answer *answer, enum call_status status, const char *code);
 
-/* Fills in what the answer tells of a call that ran from `start_time` to `now`, and adds its gaps.
- */
+/* Fills in the record of a call that ran from `start_time` to `now`, and adds its gaps. */
 void answer_report(struct bench_answer *answer, int64_t start_time, int64_t now,
                    int64_t input_estimate, struct bench_record *record, struct gaps *gaps);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "lib/base/text.h"
+#include "lib/json/values.h"
 
 json_t *document_text(struct span text) {
     if (!text.at)
@@ -48,12 +49,6 @@ const char *document_text_at(const json_t *object, const char *path) {
     return text ? text : "";
 }
 
-static int add_bytes(const char *bytes, size_t len, void *out) {
-    buf_add(out, (struct span){bytes, len});
-    return 0;
-}
-
 void document_write(struct buf *out, const json_t *value, int indent) {
-    size_t flags = JSON_ENCODE_ANY | JSON_REAL_PRECISION(12) | JSON_INDENT(indent);
-    out->failed |= json_dump_callback(value, add_bytes, out, flags) != 0;
+    json_add(out, value, JSON_ENCODE_ANY | JSON_INDENT(indent));
 }

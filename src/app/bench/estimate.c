@@ -92,8 +92,7 @@ struct ratio {
     double inflation; /* of the variance, by dependence among calls */
 };
 
-/* `stretches` are the sums of residuals over consecutive calls, whose squares add up to `squares`.
- */
+/* `stretches` sums the residuals of consecutive calls, and `squares` sums all their squares. */
 static double inflation_of(const double *stretches, double squares) {
     double between = 0;
     for (size_t i = 0; i < STRETCHES; i++)

@@ -34,8 +34,7 @@ struct estimate {
     double value, low, high;
 };
 
-/* The interval reaches `z` standard errors to each side. The records are in order of their start.
- */
+/* The interval reaches `z` standard errors to each side. Records are in order of their start. */
 struct estimate estimate_of(const struct bench_result *result, const struct metric *metric,
                             double z);
 /* `after` less `before`. */

@@ -48,8 +48,7 @@ static double replay_time(const struct feed *feed) {
     const struct bench_group *g = feed->group;
     if (feed->taken == (int64_t)g->shapes.count)
         return FARTHEST;
-    double speed = isnan(g->trace_speed) ? 1 : g->trace_speed;
-    return (double)g->shapes.items[feed->taken].at_us * 1e3 / speed;
+    return (double)g->shapes.items[feed->taken].at_us * 1e3 / group_speed(g);
 }
 
 void feed_init(struct feed *feed, const struct bench_group *group, int64_t seed) {

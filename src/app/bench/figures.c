@@ -44,7 +44,7 @@ static json_t *spread(double p50, double p95, double p99, double mean, double co
                      document_number(count));
 }
 
-json_t *figures_of_sample(const struct sample *sample) {
+static json_t *figures_of_sample(const struct sample *sample) {
     double sum = 0, count = (double)sample->count;
     for (size_t i = 0; i < sample->count; i++)
         sum += sample->values[i];

@@ -7,7 +7,5 @@
 
 /* Of one group, or of all (NONE). */
 json_t *figures_of(const struct bench_result *result, int group);
-/* {p50, p95, p99, mean, n} */
-json_t *figures_of_sample(const struct sample *sample);
 /* What the figures mean, by name. */
 json_t *figures_definitions(void);

@@ -3,16 +3,14 @@
 #include <stdlib.h>
 
 static int compare_rows(const struct bench_record *a, const struct bench_record *b) {
-    if (a->group != b->group)
-        return a->group < b->group ? -1 : 1;
-    return (a->line > b->line) - (a->line < b->line);
+    return a->group != b->group ? COMPARE(a->group, b->group) : COMPARE(a->line, b->line);
 }
 
 static int by_row_then_time(const void *left, const void *right) {
     const struct bench_record *a = *(const struct bench_record *const *)left;
     const struct bench_record *b = *(const struct bench_record *const *)right;
     int order = compare_rows(a, b);
-    return order ? order : (a > b) - (a < b);
+    return order ? order : COMPARE(a, b);
 }
 
 static int64_t start_of(const struct pair *pair) {
@@ -20,8 +18,7 @@ static int64_t start_of(const struct pair *pair) {
 }
 
 static int by_time(const void *left, const void *right) {
-    int64_t a = start_of(left), b = start_of(right);
-    return (a > b) - (a < b);
+    return COMPARE(start_of(left), start_of(right));
 }
 
 static const struct bench_record **sorted_by_row(const struct bench_result *run) {

@@ -5,6 +5,7 @@
 
 #include "app/bench/prompts.h"
 #include "app/bench/trace_file.h"
+#include "lib/base/memory.h"
 #include "lib/base/text.h"
 
 bool plan_init(struct bench_plan *plan) {
@@ -24,58 +25,17 @@ void plan_free(struct bench_plan *plan) {
     arena_free(&plan->memory);
 }
 
-struct bench_group plan_blank_group(void) {
-    return (struct bench_group){
-        .api = NONE,
-        .stream = NONE,
-        .ignore_eos = NONE,
-        .timeout_ms = NONE,
-        .request_rate = NAN,
-        .ramp_to = NAN,
-        .burstiness = NAN,
-        .concurrency = NONE,
-        .num_prompts = NONE,
-        .duration_ms = NONE,
-        .start_ms = NONE,
-        .isl = NONE,
-        .osl = NONE,
-        .isl_stddev = NONE,
-        .osl_stddev = NONE,
-        .prefix_tokens = NONE,
-        .lang = NONE,
-        .trace_from_ms = NONE,
-        .trace_to_ms = NONE,
-        .trace_block_tokens = NONE,
-        .trace_speed = NAN,
-        .trace_unit = NONE,
-        .trace_literal = NONE,
-        .goodput_ms = {NAN, NAN, NAN, NAN},
-        .price = {NAN, NAN, NAN, NAN, NAN},
-    };
-}
-
 struct bench_group *plan_add_group(struct bench_plan *plan, const struct bench_group *like,
                                    struct span name, struct error *error) {
     const char *kept = arena_copy(&plan->memory, name).at;
-    if (plan->group_count == BENCH_GROUPS_MAX) {
-        error_format(error, "at most %d groups fit", BENCH_GROUPS_MAX);
-    } else if (!kept || !text_is_identifier(name)) {
-        error_format(error, "a group's name must be 1 to %d bytes of text", IDENTIFIER_MAX);
-    } else {
-        struct bench_group *group = &plan->groups[plan->group_count++];
-        *group = *like;
-        group->name = kept;
-        return group;
-    }
-    return NULL;
-}
-
-void plan_note(struct bench_plan *plan, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    buf_vprintf(&plan->notes, format, arguments);
-    va_end(arguments);
-    buf_add_char(&plan->notes, '\n');
+    if (plan->group_count == BENCH_GROUPS_MAX)
+        return FAIL_NULL(error, "at most %d groups fit", BENCH_GROUPS_MAX);
+    if (!kept || !text_is_identifier(name))
+        return FAIL_NULL(error, "a group's name must be 1 to %d bytes of text", IDENTIFIER_MAX);
+    struct bench_group *group = &plan->groups[plan->group_count++];
+    *group = *like;
+    group->name = kept;
+    return group;
 }
 
 bool pairs_set(struct pairs *pairs, struct span name, struct span value, struct error *error) {
@@ -100,18 +60,16 @@ bool shapes_add(struct shapes *shapes, struct shape shape, struct error *error) 
     if (shapes->count == BENCH_CALLS_MAX)
         return FAIL(error, "a run holds at most %d calls; choose a shorter period",
                     BENCH_CALLS_MAX);
-    if (shapes->count == shapes->capacity) {
-        size_t capacity = MAX(shapes->capacity * 2, 64);
-        struct shape *items = realloc(shapes->items, capacity * sizeof *items);
-        if (!items)
-            return FAIL(error, "out of memory");
-        *shapes = (struct shapes){items, shapes->count, capacity};
-    }
+    struct shape *items = memory_grow(shapes->items, &shapes->capacity, shapes->count + 1,
+                                      BENCH_CALLS_MAX, sizeof *items);
+    if (!items)
+        return FAIL(error, "out of memory");
+    shapes->items = items;
     shapes->items[shapes->count++] = shape;
     return true;
 }
 
-uint64_t shapes_hash(const struct shapes *shapes) {
+static uint64_t shapes_hash(const struct shapes *shapes) {
     uint64_t hash = 0;
     for (size_t i = 0; i < shapes->count; i++) {
         const struct shape *shape = &shapes->items[i];
@@ -132,6 +90,10 @@ bool group_has_budget(const struct bench_group *group) {
         if (!isnan(group->goodput_ms[key]))
             return true;
     return false;
+}
+
+double group_speed(const struct bench_group *group) {
+    return isnan(group->trace_speed) ? 1 : group->trace_speed;
 }
 
 bool group_is_closed_loop(const struct bench_group *group) {

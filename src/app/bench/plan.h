@@ -1,6 +1,6 @@
 /* plan.h: what a benchmark sends: groups of calls, each with its arrivals, sizes and budget.
  * One thread at a time. A plan owns its groups and all that they point to.
- * What is not set is NONE, NAN or NULL. docs/bench.md explains each setting. */
+ * What is not set is NONE, NAN or NULL. docs/guides/bench.md explains each setting. */
 #pragma once
 #include "core/config/config.h"
 #include "lib/base/arena.h"
@@ -86,7 +86,7 @@ struct bench_plan {
 /* False without memory. Free the plan either way. */
 MUST_USE bool plan_init(struct bench_plan *plan);
 void plan_free(struct bench_plan *plan);
-/* A group in which nothing is set. */
+/* A group in which nothing is set (settings.c). */
 struct bench_group plan_blank_group(void);
 /* Adds a copy of `like`, which must not be loaded yet. */
 struct bench_group *plan_add_group(struct bench_plan *plan, const struct bench_group *like,
@@ -94,7 +94,7 @@ struct bench_group *plan_add_group(struct bench_plan *plan, const struct bench_g
 /* Checks that the group's settings go together, and reads its files. Blocks. */
 MUST_USE bool plan_load_group(struct bench_plan *plan, struct bench_group *group,
                               struct error *error);
-void plan_note(struct bench_plan *plan, const char *format, ...) PRINTF_LIKE(2, 3);
+#define plan_note(plan, format, ...) buf_printf(&(plan)->notes, format "\n", __VA_ARGS__)
 
 /* Replaces the value of a name that is there already, in any letter case. Borrows both. */
 MUST_USE bool pairs_set(struct pairs *pairs, struct span name, struct span value,
@@ -102,8 +102,8 @@ MUST_USE bool pairs_set(struct pairs *pairs, struct span name, struct span value
 struct span pairs_get(const struct pairs *pairs, const char *name);
 
 MUST_USE bool shapes_add(struct shapes *shapes, struct shape shape, struct error *error);
-uint64_t shapes_hash(const struct shapes *shapes);
 
 bool group_has_budget(const struct bench_group *group);
+double group_speed(const struct bench_group *group); /* of a replay */
 /* Each call starts when another has ended, rather than on a schedule. */
 bool group_is_closed_loop(const struct bench_group *group);

@@ -4,6 +4,7 @@
 
 #include "app/bench/plan.h"
 #include "app/bench/rows.h"
+#include "lib/base/memory.h"
 #include "lib/base/text.h"
 
 enum {
@@ -28,16 +29,11 @@ static const char *const columns[COLUMN_COUNT] = {"prompt|text",
 static const struct row_layout layout = {
     columns, COLUMN_COUNT, 1U << COLUMN_PROMPT | 1U << COLUMN_MESSAGES, "prompt or messages"};
 
-static bool is_conversation(struct span text) {
+/* Whether the text is an object, or a list that starts with one. */
+static bool holds_object(struct span text, bool in_list) {
     struct jdoc doc = {.max_depth = 128};
-    bool is_list = jnode_has_type(jnode_first(jdoc_scan(&doc, text)), J_OBJECT);
-    jdoc_free(&doc);
-    return is_list;
-}
-
-static bool is_object(struct span text) {
-    struct jdoc doc = {.max_depth = 128};
-    bool found = jnode_has_type(jdoc_scan(&doc, text), J_OBJECT);
+    const struct jnode *root = jdoc_scan(&doc, text);
+    bool found = jnode_has_type(in_list ? jnode_first(root) : root, J_OBJECT);
     jdoc_free(&doc);
     return found;
 }
@@ -52,9 +48,9 @@ static const char *problem_of(const struct row_cell *cells, enum api api) {
         return messages.at ? "give prompt or messages, but not both" : "the prompt is missing";
     if (cells[COLUMN_PROMPT].json && cells[COLUMN_PROMPT].json->type >= J_ARRAY)
         return "the prompt must be a string; a conversation goes in messages";
-    if (messages.at && !is_conversation(messages))
+    if (messages.at && !holds_object(messages, true))
         return "messages must be a JSON list of objects";
-    if (cells[COLUMN_PACER].text.at && !is_object(cells[COLUMN_PACER].text))
+    if (cells[COLUMN_PACER].text.at && !holds_object(cells[COLUMN_PACER].text, false))
         return "pacer must be a JSON object";
     if ((api == API_COMPLETIONS || api == API_EMBEDDINGS) &&
         (messages.at || cells[COLUMN_SYSTEM].text.at))
@@ -78,16 +74,9 @@ static bool read_expect(const struct rows *rows, struct expect *expect, struct e
 }
 
 static struct prompt *add_prompt(struct prompts *prompts) {
-    if (prompts->count == prompts->capacity) {
-        size_t capacity = MIN(MAX(prompts->capacity * 2, 64), BENCH_CALLS_MAX);
-        struct prompt *items =
-            capacity > prompts->count ? realloc(prompts->items, capacity * sizeof *items) : NULL;
-        if (!items)
-            return NULL;
-        prompts->items = items;
-        prompts->capacity = capacity;
-    }
-    return &prompts->items[prompts->count++];
+    struct prompt *items = memory_grow(prompts->items, &prompts->capacity, prompts->count + 1,
+                                       BENCH_CALLS_MAX, sizeof *items);
+    return items ? &(prompts->items = items)[prompts->count++] : NULL;
 }
 
 static bool read_prompt(struct prompts *prompts, const struct rows *rows, enum api api,
@@ -132,10 +121,8 @@ static bool read_all(struct prompts *prompts, const char *path, enum api api, st
 
 struct prompts *prompts_load(const char *path, enum api api, struct error *error) {
     struct prompts *prompts = malloc(sizeof *prompts);
-    if (!prompts) {
-        error_format(error, "out of memory");
-        return NULL;
-    }
+    if (!prompts)
+        return FAIL_NULL(error, "out of memory");
     *prompts = (struct prompts){.memory = arena_with_limit(GIB)};
     if (read_all(prompts, path, api, error))
         return prompts;

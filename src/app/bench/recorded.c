@@ -50,13 +50,12 @@ static struct shape shape_of(struct scan *scan, const struct trace *trace) {
 }
 
 static bool ends_in_warmup(const struct bench_group *group) {
-    double speed = isnan(group->trace_speed) ? 1 : group->trace_speed;
     double at_us = (double)group->shapes.items[group->shapes.count - 1].at_us;
     return (int64_t)group->shapes.count <= group->warmup.calls ||
-           at_us / speed < (double)group->warmup.ms * 1e3;
+           at_us / group_speed(group) < (double)group->warmup.ms * 1e3;
 }
 
-static bool visit(void *context, const struct record *record) {
+static bool take_trace(void *context, const struct record *record) {
     struct scan *scan = context;
     const struct trace *trace = &record->trace;
     const char *only = scan->like->workflow;
@@ -93,7 +92,7 @@ static void fill_lengths(struct shapes *shapes) {
 bool recorded_add_groups(struct bench_plan *plan, const struct bench_group *like,
                          struct database *db, struct period period, struct error *error) {
     struct scan scan = {plan, like, .error = error};
-    traces_scan(db, period, OLDEST_FIRST, visit, &scan);
+    traces_scan(db, period, OLDEST_FIRST, take_trace, &scan);
     for (size_t i = 0; i < plan->group_count; i++)
         fill_lengths(&plan->groups[i].shapes);
     if (scan.failed)

@@ -1,5 +1,4 @@
-/* recorded.h: turns the traces that a gateway stored into a plan. Blocks; on the database's thread.
- */
+/* recorded.h: turns a gateway's stored traces into a plan. Blocks; on the database's thread. */
 #pragma once
 #include "app/bench/plan.h"
 #include "services/store/schema.h"

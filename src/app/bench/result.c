@@ -1,4 +1,5 @@
 #include "app/bench/result.h"
+#include "lib/base/memory.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -31,16 +32,9 @@ void result_free(struct bench_result *result) {
 }
 
 bool result_reserve(struct bench_result *result, size_t count) {
-    if (count <= result->capacity)
-        return true;
-    size_t capacity = MIN(MAX(result->capacity * 2, MAX(count, 256)), BENCH_CALLS_MAX);
     struct bench_record *records =
-        count <= capacity ? realloc(result->records, capacity * sizeof *records) : NULL;
-    if (!records)
-        return false;
-    result->records = records;
-    result->capacity = capacity;
-    return true;
+        memory_grow(result->records, &result->capacity, count, BENCH_CALLS_MAX, sizeof *records);
+    return records && (result->records = records);
 }
 
 const char *result_code(struct bench_result *result, struct span code) {
@@ -54,9 +48,8 @@ const char *result_code(struct bench_result *result, struct span code) {
 
 static int by_start(const void *one, const void *other) {
     const struct bench_record *a = one, *b = other;
-    if (a->start_us != b->start_us)
-        return a->start_us < b->start_us ? -1 : 1;
-    return (a->lag_us > b->lag_us) - (a->lag_us < b->lag_us);
+    return a->start_us != b->start_us ? COMPARE(a->start_us, b->start_us)
+                                      : COMPARE(a->lag_us, b->lag_us);
 }
 
 void result_sort(struct bench_result *result) {
@@ -71,8 +64,7 @@ double record_measure(const struct bench_record *record, const struct measure *m
 }
 
 static int ascending(const void *one, const void *other) {
-    double a = *(const double *)one, b = *(const double *)other;
-    return (a > b) - (a < b);
+    return COMPARE(*(const double *)one, *(const double *)other);
 }
 
 void sample_sort(struct sample *sample) {

@@ -1,7 +1,6 @@
 #include "app/bench/rows.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <math.h>
 
 #include "app/bench/plan.h"
@@ -20,28 +19,16 @@ void rows_close(struct rows *rows) {
     jdoc_free(&rows->doc);
 }
 
-void rows_error(const struct rows *rows, struct error *error, const char *format, ...) {
-    char problem[sizeof error->message];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(problem, sizeof problem, format, arguments);
-    va_end(arguments);
-    error_format(error, "%s:%" PRId64 ": %s", rows->lines.path, rows->line, problem);
-}
-
 /* The column that a header or key names, or NONE. `*spelling` is which of its names it was. */
 static int column_named(const struct row_layout *layout, struct span written, int *spelling) {
     char letters[NAME_MAX_LEN];
     struct span name = {letters, 0};
     for (size_t i = 0; i < written.len && name.len < sizeof letters; i++)
         if (isalnum((unsigned char)written.at[i]))
-            letters[name.len++] = (char)tolower((unsigned char)written.at[i]);
-    for (size_t column = 0; column < layout->count; column++) {
-        struct span names = span_of(layout->columns[column]);
-        for (*spelling = 0; names.len; ++*spelling)
-            if (span_equal(span_cut(&names, '|'), name))
-                return (int)column;
-    }
+            letters[name.len++] = written.at[i];
+    for (size_t column = 0; column < layout->count; column++)
+        if ((*spelling = span_choice(name, layout->columns[column])) != NONE)
+            return (int)column;
     return NONE;
 }
 

@@ -44,10 +44,10 @@ MUST_USE bool rows_open(struct rows *rows, const char *path, const struct row_la
 enum read_result rows_next(struct rows *rows, struct error *error);
 void rows_close(struct rows *rows);
 
-void rows_error(const struct rows *rows, struct error *error, const char *format, ...)
-    PRINTF_LIKE(3, 4);
 /* Sets a message that starts with the file and line, and gives false. */
-#define ROWS_FAIL(rows, error, ...) (rows_error((rows), (error), __VA_ARGS__), false)
+#define ROWS_FAIL(rows, error, ...)                                                                \
+    (error_format((error), __VA_ARGS__),                                                           \
+     FAIL((error), "%s:%lld: %s", (rows)->lines.path, (long long)(rows)->line, (error)->message))
 
 /* A cell that holds a count of tokens. `what` names it in the error. */
 MUST_USE bool rows_tokens(const struct rows *rows, size_t column, const char *what, int64_t *tokens,

@@ -23,7 +23,7 @@ enum {
 };
 
 /* A group while it runs. */
-struct shard {
+struct group_run {
     struct feed feed;
     int64_t open, limit, ended;
     int64_t freed_at; /* when its own limit last stopped holding calls back */
@@ -43,7 +43,7 @@ struct runner {
 
     /* Of one run. */
     struct bench_result *result;
-    struct shard *shards;
+    struct group_run *groups;
     struct link calls;
     struct text_seed text_seed;
     struct run_progress progress;
@@ -54,7 +54,7 @@ struct runner {
 struct bench_call {
     struct link link;
     struct runner *runner;
-    struct shard *shard;
+    struct group_run *run;
     struct task task;
     struct timer timer;
     struct order order;
@@ -68,8 +68,8 @@ struct bench_call {
 
 static void release(struct bench_call *call) {
     struct runner *runner = call->runner;
-    if (call->shard->open-- == call->shard->limit)
-        call->shard->freed_at = clock_now() - runner->began;
+    if (call->run->open-- == call->run->limit)
+        call->run->freed_at = clock_now() - runner->began;
     runner->open--;
     link_remove(&call->link);
     task_cancel(&call->task);
@@ -97,7 +97,7 @@ static void keep_record(struct bench_call *call, int64_t now) {
     const struct order *order = &call->order;
     struct bench_record *record = &result->records[result->count++];
     *record = (struct bench_record){
-        .group = (size_t)(call->shard - runner->shards),
+        .group = (size_t)(call->run - runner->groups),
         .tenant = order->shape.tenant,
         .error = *call->answer.code ? result_code(result, span_of(call->answer.code)) : NULL,
         .line = order->prompt ? order->prompt->line : order->shape.line,
@@ -110,7 +110,7 @@ static void keep_record(struct bench_call *call, int64_t now) {
     result->short_answers += !order->prompt && record->status == CALL_OK &&
                              order->shape.api != API_EMBEDDINGS &&
                              record->output_tokens * 10 < order->shape.output_tokens * 9;
-    call->shard->ended++;
+    call->run->ended++;
     add_progress(&runner->progress, record);
 }
 
@@ -183,24 +183,23 @@ static void advance(struct task *task) {
         timer_wake_by(call->runner->loop, &call->timer, call->deadline);
 }
 
-static bool start_call(struct runner *runner, struct shard *shard, int64_t due, int64_t now) {
+static bool start_call(struct runner *runner, struct group_run *run, int64_t due, int64_t now) {
     struct bench_result *result = runner->result;
-    const struct bench_group *group = shard->feed.group;
+    const struct bench_group *group = run->feed.group;
     bool has_room = result_reserve(result, result->count + (size_t)runner->open + 1);
     struct bench_call *call = has_room ? malloc(sizeof *call) : NULL;
     if (!call)
         return false;
-    result->repeated_prompts +=
-        group->prompts && (size_t)shard->feed.taken >= group->prompts->count;
+    result->repeated_prompts += group->prompts && (size_t)run->feed.taken >= group->prompts->count;
     int64_t timeout_ms = group->timeout_ms == NONE ? DEFAULT_TIMEOUT_MS : group->timeout_ms;
     *call = (struct bench_call){.runner = runner,
-                                .shard = shard,
+                                .run = run,
                                 .task.run = advance,
                                 .timer.wake = &call->task,
-                                .order = feed_take(&shard->feed, due),
+                                .order = feed_take(&run->feed, due),
                                 .head = buf_with_limit(MIB),
                                 .body = buf_with_limit(256 * MIB),
-                                .lag = MAX(now - MAX(due, shard->freed_at), 0),
+                                .lag = MAX(now - MAX(due, run->freed_at), 0),
                                 .deadline = clock_after_ms(runner->began + now, timeout_ms)};
     answer_init(&call->answer, &call->order, &runner->doc);
     runner->text_seed.serial++;
@@ -214,7 +213,7 @@ static bool start_call(struct runner *runner, struct shard *shard, int64_t due, 
                                     .connect_timeout_ms = CONNECT_TIMEOUT_MS};
     fetch_init(&call->fetch, runner->pool, &request, &call->task);
     list_append(&runner->calls, &call->link);
-    shard->open++;
+    run->open++;
     runner->open++;
     result->peak_open = MAX(result->peak_open, runner->open);
     loop_post(runner->loop, &call->task);
@@ -222,16 +221,16 @@ static bool start_call(struct runner *runner, struct shard *shard, int64_t due, 
 }
 
 /* Starts what is due, and returns when to look again; `*has_more` tells if any call is left. */
-static int64_t serve_shard(struct runner *runner, struct shard *shard, bool *has_more) {
+static int64_t serve_group(struct runner *runner, struct group_run *run, bool *has_more) {
     struct bench_result *result = runner->result;
     for (int started = 0; !*result->stopped_because; started++) {
-        int64_t now = clock_now() - runner->began, due = feed_due(&shard->feed, now);
+        int64_t now = clock_now() - runner->began, due = feed_due(&run->feed, now);
         *has_more |= due != NEVER;
-        if (due == NEVER || shard->open == shard->limit || runner->open == runner->open_max)
+        if (due == NEVER || run->open == run->limit || runner->open == runner->open_max)
             break;
         if (due > now || started == STARTS_PER_TURN)
             return runner->began + due;
-        if (!start_call(runner, shard, due, now))
+        if (!start_call(runner, run, due, now))
             snprintf(result->stopped_because, sizeof result->stopped_because,
                      "no more calls fit: a run holds at most %d", BENCH_CALLS_MAX);
     }
@@ -256,7 +255,7 @@ static void take_turn(struct task *task) {
         cancel_calls(runner);
     for (size_t i = 0; !runner->interrupted && i < runner->result->group_count; i++)
         timer_wake_by(runner->loop, &runner->turn_timer,
-                      serve_shard(runner, &runner->shards[i], &has_more));
+                      serve_group(runner, &runner->groups[i], &has_more));
     if (runner->open == 0 && (!has_more || *runner->result->stopped_because))
         loop_stop(runner->loop);
 }
@@ -267,9 +266,9 @@ static void show_progress(struct task *task) {
     int64_t now = clock_now();
     size_t count = runner->result->group_count;
     progress->done = 0;
-    for (const struct shard *shard = runner->shards; shard < runner->shards + count; shard++)
+    for (const struct group_run *run = runner->groups; run < runner->groups + count; run++)
         progress->done +=
-            feed_progress(&shard->feed, shard->ended, now - runner->began) / (double)count;
+            feed_progress(&run->feed, run->ended, now - runner->began) / (double)count;
     progress->elapsed_us = (now - runner->began) / NS_PER_US;
     progress->open = runner->open;
     runner->watch(progress);
@@ -337,8 +336,8 @@ static int64_t cpu_us(void) {
 static void begin_run(struct runner *runner, const struct bench_plan *plan) {
     for (size_t i = 0; i < plan->group_count; i++) {
         const struct bench_group *group = &plan->groups[i];
-        feed_init(&runner->shards[i].feed, group, plan->seed);
-        runner->shards[i].limit =
+        feed_init(&runner->groups[i].feed, group, plan->seed);
+        runner->groups[i].limit =
             group_is_closed_loop(group) ? MAX(group->concurrency, 1) : group->concurrency;
     }
     runner->result->started_unix_us = clock_unix_us();
@@ -358,7 +357,7 @@ static void end_run(struct runner *runner) {
     histogram_free(&runner->progress.tpot_ns);
     histogram_free(&runner->progress.total_us);
     runner->progress = (struct run_progress){0};
-    free(runner->shards);
+    free(runner->groups);
     runner->result->wall_us = (clock_now() - runner->began) / NS_PER_US;
     runner->result->interrupted = runner->interrupted;
     result_sort(runner->result);
@@ -366,7 +365,7 @@ static void end_run(struct runner *runner) {
 
 bool runner_run(struct runner *runner, const struct bench_plan *plan, struct bench_result *result) {
     if (!result_init(result, plan->group_count) ||
-        !(runner->shards = calloc(plan->group_count, sizeof *runner->shards)))
+        !(runner->groups = calloc(plan->group_count, sizeof *runner->groups)))
         return false;
     runner->result = result;
     int64_t cpu_before_us = cpu_us();

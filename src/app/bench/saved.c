@@ -1,10 +1,10 @@
 #include "app/bench/saved.h"
 
-#include <errno.h>
 #include <math.h>
 
 #include "app/bench/document.h"
 #include "app/bench/summary.h"
+#include "lib/base/text.h"
 
 static json_t *amount(int64_t value, double divisor) {
     return document_number(value < 0 ? NAN : (double)value / divisor);
@@ -218,10 +218,8 @@ static bool read_records(struct reading *r) {
 bool saved_read(struct saved *saved, const char *path, const char *group, struct error *error) {
     *saved = (struct saved){0};
     struct buf bytes = buf_with_limit(GIB);
-    bool whole =
-        buf_add_file(&bytes, path) || FAIL(error, "cannot read %s: %s", path, strerror(errno));
-    struct span text = buf_span(&bytes);
-    text = span_after(text, span_starts(text, "\xEF\xBB\xBF") ? 3 : 0);
+    bool whole = buf_read_file(&bytes, path, error);
+    struct span text = text_skip_bom(buf_span(&bytes));
     struct reading r = {saved, path, group, text, find_records(text), error};
     whole = whole && read_summary(&r) && read_records(&r);
     buf_free(&bytes);

@@ -1,7 +1,5 @@
 #include "app/bench/scenario.h"
 
-#include <errno.h>
-
 #include "app/bench/settings.h"
 #include "core/config/source.h"
 #include "core/config/tree.h"
@@ -153,10 +151,9 @@ bool scenario_load(struct bench_plan *plan, const char *file, scenario_overrides
                    void *context, struct error *error) {
     struct scenario s = {plan, file, buf_with_limit(MIB), error};
     struct node root;
-    bool loaded =
-        (buf_add_file(&s.text, file) || FAIL(error, "cannot read %s: %s", file, strerror(errno))) &&
-        tree_parse(buf_span(&s.text), file, &plan->memory, &root, error) &&
-        read_root(&s, &root, override, context);
+    bool loaded = buf_read_file(&s.text, file, error) &&
+                  tree_parse(buf_span(&s.text), file, &plan->memory, &root, error) &&
+                  read_root(&s, &root, override, context);
     buf_free(&s.text);
     return loaded;
 }

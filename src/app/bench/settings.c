@@ -140,8 +140,7 @@ static bool set_parts(const struct setting *setting, void *value, struct span te
 static bool set_header(struct pairs *headers, struct span line, struct error *error) {
     static const char *const framing[] = {"host", "content-length", "transfer-encoding"};
     size_t len = 0;
-    while (len < line.len && (isalnum((unsigned char)line.at[len]) ||
-                              (line.at[len] && strchr("!#$%&'*+-.^_`|~", line.at[len]))))
+    while (span_is_word(span_head(span_after(line, len), 1), "!#$%&'*+-.^_`|~"))
         len++;
     if (len == 0 || len == line.len || (line.at[len] != ':' && line.at[len] != '='))
         return FAIL(error, "expected a header's name, a colon and its value");
@@ -149,25 +148,10 @@ static bool set_header(struct pairs *headers, struct span line, struct error *er
     for (size_t i = 0; i < value.len; i++)
         if (iscntrl((unsigned char)value.at[i]) && value.at[i] != '\t')
             return FAIL(error, "a header's value cannot hold a control character");
-    for (size_t i = 0; i < COUNT(framing); i++)
-        if (span_is_nocase(name, framing[i]))
-            return FAIL(error, "pacer writes the header %s itself", framing[i]);
+    int own = span_index_nocase(name, framing, COUNT(framing));
+    if (own != NONE)
+        return FAIL(error, "pacer writes the header %s itself", framing[own]);
     return pairs_set(headers, name, value, error);
-}
-
-static bool set_choice(const char *words, int *choice, struct span text, struct error *error) {
-    struct span rest = span_of(words);
-    for (*choice = 0; rest.len; ++*choice)
-        if (span_equal_nocase(span_cut(&rest, '|'), text))
-            return true;
-    return FAIL(error, "expected %s", words);
-}
-
-static bool set_switch(int *on, struct span text, struct error *error) {
-    if (!set_choice("false|true|no|yes|off|on", on, text, error))
-        return FAIL(error, "expected true or false");
-    *on %= 2;
-    return true;
 }
 
 static bool set_number(const struct setting *setting, double *number, struct span text,
@@ -203,6 +187,7 @@ bool setting_apply(const struct setting *setting, struct bench_group *group, str
                    struct arena *memory, struct error *error) {
     void *value = (char *)group + setting->offset;
     int64_t *amount = value;
+    int *choice = value;
     if (!(text = arena_copy(memory, span_trim(text))).len)
         return FAIL(error, memory->failed ? "out of memory" : "the value is empty");
     switch (setting->type) {
@@ -218,9 +203,11 @@ bool setting_apply(const struct setting *setting, struct bench_group *group, str
         return is_json_object(text) ||
                FAIL(error, "expected a JSON object, such as '{\"temperature\": 0}'");
     case SETTING_SWITCH:
-        return set_switch(value, text, error);
+        *choice = span_choice(text, "false|true|no|yes|off|on") % 2; /* NONE stays */
+        return *choice != NONE || FAIL(error, "expected true or false");
     case SETTING_CHOICE:
-        return set_choice(setting->value_name, value, text, error);
+        *choice = span_choice(text, setting->value_name);
+        return *choice != NONE || FAIL(error, "expected %s", setting->value_name);
     case SETTING_COUNT:
         return (span_to_count(text, amount) && *amount >= setting->min &&
                 *amount <= setting->max) ||
@@ -248,6 +235,21 @@ void setting_start_over(const struct setting *setting, struct bench_group *group
     if (setting->type == SETTING_GOODPUT || setting->type == SETTING_PRICE)
         for (size_t i = 0; i < PART_COUNT; i++)
             *part_in((char *)group + setting->offset, &parts_of(setting)[i]) = NAN;
+}
+
+struct bench_group plan_blank_group(void) {
+    struct bench_group group = {.price = PRICE_UNKNOWN};
+    for (const struct setting *s = settings; s < settings + SETTING_ROWS; s++) {
+        void *value = (char *)&group + s->offset;
+        if (s->type == SETTING_SWITCH || s->type == SETTING_CHOICE)
+            *(int *)value = NONE;
+        else if (s->type == SETTING_COUNT || s->type == SETTING_DURATION)
+            *(int64_t *)value = NONE;
+        else if (s->type == SETTING_NUMBER || s->type == SETTING_NUMBER_OR_INF)
+            *(double *)value = NAN;
+        setting_start_over(s, &group);
+    }
+    return group;
 }
 
 static json_t *describe_choice(const char *words, int choice) {

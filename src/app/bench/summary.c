@@ -2,12 +2,11 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 #include "app/bench/document.h"
 #include "app/bench/figures.h"
 #include "app/bench/settings.h"
-#include "lib/base/clock.h"
+#include "lib/json/values.h"
 
 enum { LATE_US = 10000, BEYOND_A_PERCENTILE = 5 };
 #define LATE_SHARE 0.02
@@ -120,12 +119,8 @@ static json_t *warnings_of(const struct bench_plan *plan, const struct bench_res
 
 /* The query is left out, as some providers take their key there. */
 static json_t *describe_url(const struct url *url) {
-    struct buf text = buf_with_limit(64 * KIB);
-    buf_printf(&text, "%s://%.*s%.*s", url->tls ? "https" : "http", SPAN_ARG(url->authority),
-               SPAN_ARG(url->path));
-    json_t *string = document_text(buf_span(&text));
-    buf_free(&text);
-    return string;
+    return json_sprintf("%s://%.*s%.*s", url->tls ? "https" : "http", SPAN_ARG(url->authority),
+                        SPAN_ARG(url->path));
 }
 
 static json_t *conditions_of(const struct bench_plan *plan, const struct url *url) {
@@ -152,12 +147,11 @@ static json_t *generator_of(const struct bench_plan *plan, const struct bench_re
 
 json_t *summary_of(const struct bench_plan *plan, const struct url *url,
                    const struct bench_result *result) {
-    char time[CLOCK_TEXT_SIZE];
-    clock_format(result->started_unix_us, time);
     json_t *summary =
-        json_pack("{ss si si ss ss sb so}", "format", SUMMARY_FORMAT, "version", SUMMARY_VERSION,
-                  "metrics_version", METRICS_VERSION, "pacer", PACER_VERSION, "time", time,
-                  "interrupted", result->interrupted, "conditions", conditions_of(plan, url));
+        json_pack("{ss si si ss so sb so}", "format", SUMMARY_FORMAT, "version", SUMMARY_VERSION,
+                  "metrics_version", METRICS_VERSION, "pacer", PACER_VERSION, "time",
+                  json_time(result->started_unix_us), "interrupted", result->interrupted,
+                  "conditions", conditions_of(plan, url));
     json_t *all = figures_of(result, NONE), *groups = json_object();
     json_object_update(summary, all);
     json_decref(all);

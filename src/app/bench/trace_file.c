@@ -1,12 +1,11 @@
 #include "app/bench/trace_file.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "app/bench/rows.h"
+#include "lib/base/moment.h"
 #include "lib/base/text.h"
 
 enum { COLUMN_TIME, COLUMN_INPUT, COLUMN_OUTPUT, COLUMN_BLOCKS, COLUMN_CHAT, COLUMN_COUNT };
@@ -38,53 +37,20 @@ struct reading {
     int has_dates, assumed_unit;
 };
 
-/* Takes `count` digits and, unless `ends` is NULL, one of its characters. */
-static bool take_field(struct span *rest, size_t count, const char *ends, int *value) {
-    int64_t number;
-    size_t len = count + (ends != NULL);
-    if (rest->len < len || !span_to_count(span_head(*rest, count), &number) ||
-        (ends && !strchr(ends, rest->at[count])))
+/* A date with its time to the second, in the spellings that logs and spreadsheets have too. */
+static bool parse_date(struct span text, int64_t *us) {
+    enum { DATE_END = 10, SECONDS_AT = 17 };
+    char plain[64];
+    size_t len = 0;
+    if (text.len <= SECONDS_AT || text.len > sizeof plain || text.at[SECONDS_AT - 1] != ':')
         return false;
-    *value = (int)number;
-    *rest = span_after(*rest, len);
-    return true;
-}
-
-static bool parse_zone(struct span zone, int64_t *ahead_s) {
-    *ahead_s = 0;
-    if (zone.len == 0 || span_is(zone, "Z") || span_is(zone, "UTC"))
-        return true;
-    int hours, minutes = 0, sign = span_starts(zone, "+") - span_starts(zone, "-");
-    zone = span_after(zone, 1);
-    if (!sign || !take_field(&zone, 2, zone.len == 5 ? ":" : NULL, &hours) ||
-        (zone.len && !take_field(&zone, 2, NULL, &minutes)))
-        return false;
-    *ahead_s = sign * (hours * 3600 + minutes * 60);
-    return zone.len == 0;
-}
-
-static bool parse_date(struct span rest, int64_t *us) {
-    struct tm t = {0};
-    if (!take_field(&rest, 4, "-/", &t.tm_year) || !take_field(&rest, 2, "-/", &t.tm_mon) ||
-        !take_field(&rest, 2, "T ", &t.tm_mday) || !take_field(&rest, 2, ":", &t.tm_hour) ||
-        !take_field(&rest, 2, ":", &t.tm_min) || !take_field(&rest, 2, NULL, &t.tm_sec))
-        return false;
-    int64_t fraction = 0, ahead_s;
-    if (span_starts(rest, ".") || span_starts(rest, ",")) {
-        rest = span_after(rest, 1);
-        for (int64_t unit = US_PER_S / 10; rest.len && isdigit((unsigned char)*rest.at);
-             unit /= 10, rest = span_after(rest, 1))
-            fraction += (*rest.at - '0') * unit;
-    }
-    t.tm_year -= 1900;
-    t.tm_mon -= 1;
-    struct tm normal = t;
-    int64_t seconds = timegm(&normal);
-    if (normal.tm_mon != t.tm_mon || normal.tm_mday != t.tm_mday || normal.tm_min != t.tm_min ||
-        !parse_zone(span_trim(rest), &ahead_s))
-        return false;
-    *us = (seconds - ahead_s) * US_PER_S + fraction;
-    return true;
+    text.len -= span_ends(text, "UTC") ? strlen("UTC") : 0;
+    for (size_t i = 0; i < text.len; i++)
+        if (text.at[i] != ' ' || i <= SECONDS_AT)
+            plain[len++] = text.at[i] == '/' && i < DATE_END ? '-'
+                           : text.at[i] == ','               ? '.'
+                                                             : text.at[i];
+    return moment_parse((struct span){plain, len}, 0, us);
 }
 
 /* Mooncake counts whole milliseconds. Others use its names for seconds, with fractions. */
@@ -156,9 +122,7 @@ static bool survey(struct reading *r, struct shape *shape) {
 
 static int by_time(const void *one, const void *other) {
     const struct shape *a = one, *b = other;
-    if (a->at_us != b->at_us)
-        return a->at_us < b->at_us ? -1 : 1;
-    return (a->line > b->line) - (a->line < b->line);
+    return a->at_us != b->at_us ? COMPARE(a->at_us, b->at_us) : COMPARE(a->line, b->line);
 }
 
 /* Keeps the earliest that are wanted, and narrows the window to them. */
@@ -188,12 +152,12 @@ static bool keep(struct reading *r, struct shape *shape) {
            ROWS_FAIL(&r->rows, r->error, "%s", r->error->message);
 }
 
-static bool each_row(struct reading *r, bool (*visit)(struct reading *, struct shape *)) {
+static bool each_row(struct reading *r, bool (*take)(struct reading *, struct shape *)) {
     enum read_result result = READ_FAILED;
     struct shape shape;
     if (rows_open(&r->rows, r->path, &layout, r->error))
         while ((result = rows_next(&r->rows, r->error)) == READ_ONE && read_shape(r, &shape) &&
-               visit(r, &shape))
+               take(r, &shape))
             continue;
     rows_close(&r->rows);
     return result == READ_END;
@@ -240,8 +204,7 @@ static void choose_window(struct reading *r) {
     else if (!g->is_replay) /* lengths are used round and round, so a part of a huge file will do */
         r->wanted = BENCH_CALLS_MAX / 2;
     if (g->is_replay && g->duration_ms != NONE && !g->warmup.calls) {
-        double speed = isnan(g->trace_speed) ? 1 : g->trace_speed;
-        double length_us = (double)(g->duration_ms + g->warmup.ms) * 1000 * speed;
+        double length_us = (double)(g->duration_ms + g->warmup.ms) * 1000 * group_speed(g);
         r->to_us = MIN(r->to_us, r->from_us + (int64_t)fmin(length_us, 1e18));
     }
 }

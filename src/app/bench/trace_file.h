@@ -3,7 +3,6 @@
 #pragma once
 #include "app/bench/plan.h"
 
-/* Fills `group->shapes` from its trace or lengths file, in order of time from the window's start.
- */
+/* Fills `group->shapes` from its trace or lengths file, timed from the window's start. */
 MUST_USE bool trace_file_load(struct bench_plan *plan, struct bench_group *group,
                               struct error *error);

@@ -7,12 +7,6 @@
 #include "app/bench/document.h"
 #include "app/bench/saved.h"
 
-/* Opened before the run, so that a bad path costs nothing, and emptied only after it. */
-struct output {
-    const char *path;
-    FILE *file;
-};
-
 static bool is_same_file(const char *one, const char *other) {
     struct stat a, b;
     return other && stat(one, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) &&
@@ -29,44 +23,41 @@ static bool is_input(const char *path, const struct bench_flags *flags,
            is_same_file(path, flags->ca_file);
 }
 
-/* `taken` is the path of an output that is open already, or NULL. */
-static bool open_output(struct output *output, const char *taken, const struct bench_flags *flags,
-                        const struct bench_plan *plan) {
-    const char *problem;
-    if (!output->path)
-        return true;
-    if (is_input(output->path, flags, plan))
-        problem = "it is an input of this run";
-    else if (is_same_file(output->path, taken))
-        problem = "--out and --html need a file each";
-    else if ((output->file = fopen(output->path, "ae")))
-        return true;
-    else
-        problem = strerror(errno);
-    command_fail(EXIT_USAGE, "cannot write %s: %s", output->path, problem);
-    return false;
+/* Opened before the run, so that a bad path costs nothing, and emptied only after it. `taken` is
+ * the path of an output that is open already. NULL without a path. */
+static FILE *open_output(const char *path, const char *taken, const struct bench_flags *flags,
+                         const struct bench_plan *plan) {
+    if (!path)
+        return NULL;
+    if (is_input(path, flags, plan))
+        command_refuse("cannot write %s: it is an input of this run", path);
+    if (is_same_file(path, taken))
+        command_refuse("cannot write %s: --out and --html need a file each", path);
+    FILE *file = fopen(path, "ae");
+    if (!file)
+        command_refuse("cannot write %s: %s", path, strerror(errno));
+    return file;
 }
 
-static bool empty_output(const struct output *output) {
+static bool empty_output(FILE *file) {
     struct stat status;
-    int fd = fileno(output->file);
+    int fd = fileno(file);
     return fstat(fd, &status) == 0 && (!S_ISREG(status.st_mode) || ftruncate(fd, 0) == 0);
 }
 
-static bool check_output(const struct output *output, bool written) {
-    if (written && fflush(output->file) == 0)
+static bool close_output(FILE *file, const char *path, bool written) {
+    if (fclose(file) == 0 && written)
         return true;
-    command_fail(EXIT_FAILED, "cannot write %s: %s", output->path, strerror(errno));
-    return false;
+    return command_fail(false, "cannot write %s: %s", path, strerror(errno));
 }
 
-static bool write_html(const struct output *output, const struct study *study) {
+static bool write_html(FILE *file, const struct study *study) {
     struct buf page = buf_with_limit(64 * MIB);
     bench_add_html(&page, study);
-    bool written = !page.failed && empty_output(output) &&
-                   fwrite(page.data, 1, page.len, output->file) == page.len;
+    bool written =
+        !page.failed && empty_output(file) && fwrite(page.data, 1, page.len, file) == page.len;
     buf_free(&page);
-    return check_output(output, written);
+    return written;
 }
 
 static bool print_summary(const json_t *summary, int format) {
@@ -77,13 +68,12 @@ static bool print_summary(const json_t *summary, int format) {
     } else {
         bench_add_text(&text, summary);
     }
-    bool printed = output_flush(&text);
-    buf_free(&text);
+    int status = command_output(&text, EXIT_OK);
     fflush(stdout);
     const json_t *warnings = json_object_get(summary, "warnings");
     for (size_t i = 0; i < json_array_size(warnings); i++)
         command_note("%s", json_string_value(json_array_get(warnings, i)));
-    return printed;
+    return status == EXIT_OK;
 }
 
 static int verdict_of(const struct study *study, const struct study_options *options) {
@@ -99,16 +89,18 @@ static int verdict_of(const struct study *study, const struct study_options *opt
 }
 
 static int report(const struct bench_flags *flags, const struct bench_plan *plan,
-                  const struct study *study, const struct output *out, const struct output *html) {
+                  const struct study *study, FILE *out, FILE *html) {
     bool whole =
-        !out->file || check_output(out, empty_output(out) && saved_write(out->file, study, plan));
-    whole &= !html->file || write_html(html, study);
+        !out || close_output(out, flags->out, empty_output(out) && saved_write(out, study, plan));
+    whole &= !html || close_output(html, flags->html, write_html(html, study));
     whole &= print_summary(study->summary, flags->source.format);
     return whole ? verdict_of(study, &flags->study) : EXIT_FAILED;
 }
 
-static int run(struct bench_flags *flags, struct bench_plan *plan, const struct origin *origin,
-               const struct output *out, const struct output *html) {
+static int run(struct bench_flags *flags, struct bench_plan *plan, const struct origin *origin) {
+    bench_build_plan(flags, plan);
+    FILE *out = open_output(flags->out, NULL, flags, plan);
+    FILE *html = open_output(flags->html, flags->out, flags, plan);
     struct error error;
     struct runner *runner =
         runner_new(origin, isatty(STDERR_FILENO) ? bench_show_progress : NULL, &error);
@@ -126,46 +118,25 @@ static int run(struct bench_flags *flags, struct bench_plan *plan, const struct 
     return status;
 }
 
-static int run_with_outputs(struct bench_flags *flags, struct bench_plan *plan,
-                            const struct origin *origin) {
-    struct output out = {.path = flags->out}, html = {.path = flags->html};
-    bool opened = open_output(&out, NULL, flags, plan) && open_output(&html, out.path, flags, plan);
-    int status = opened ? run(flags, plan, origin, &out, &html) : EXIT_USAGE;
-    if (out.file)
-        fclose(out.file);
-    if (html.file)
-        fclose(html.file);
-    return status;
-}
-
-static int check_url(const struct url *url) {
-    if (url->credentials.at)
-        return command_fail(EXIT_USAGE, "--url: give credentials with --api-key-env or --header");
+static void check_url(const struct url *url) {
     for (size_t api = 0; api < API_COUNT; api++)
         if (span_ends(url->path, api_paths[api]))
-            return command_fail(EXIT_USAGE,
-                                "--url is the base URL: leave out %s, and give "
-                                "--route %s",
-                                api_paths[api], api_names[api]);
-    return EXIT_OK;
+            command_refuse("--url is the base URL: leave out %s, and give --route %s",
+                           api_paths[api], api_names[api]);
 }
 
 int command_bench(int argc, char **argv) {
+    /* Static, so that they are no leak when a refusal ends the process. */
+    static struct origin *origin;
+    static struct bench_plan plan;
     struct bench_flags flags;
     struct error error;
-    int status;
-    if (!bench_parse_flags(argc, argv, &flags, &status))
-        return status;
-    struct origin *origin = origin_new(flags.url, flags.ca_file, &error);
-    if (!origin)
-        return command_fail(EXIT_USAGE, "--url: %s", error.message);
-    struct bench_plan plan;
-    status =
-        plan_init(&plan) ? check_url(&origin->url) : command_fail(EXIT_FAILED, "out of memory");
-    if (status == EXIT_OK)
-        status = bench_build_plan(&flags, &plan);
-    if (status == EXIT_OK)
-        status = run_with_outputs(&flags, &plan, origin);
+    bench_parse_flags(argc, argv, &flags);
+    if (!(origin = origin_new(flags.url, flags.ca_file, &error)))
+        command_refuse("--url: %s", error.message);
+    check_url(&origin->url);
+    int status =
+        plan_init(&plan) ? run(&flags, &plan, origin) : command_fail(EXIT_FAILED, "out of memory");
     plan_free(&plan);
     origin_free(origin);
     return status;

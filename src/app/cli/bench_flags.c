@@ -22,20 +22,17 @@ static size_t add_setting_flags(struct flag *flags, struct bench_flags *f) {
 }
 
 /* `--goodput ttft:1000 tpot:50` has several words after one flag. */
-static bool take_limits(struct bench_flags *f, const struct flag_list *operands, int *status) {
+static void take_limits(struct bench_flags *f, const struct flag_list *operands) {
     size_t row = 0;
     while (settings[row].type != SETTING_GOODPUT)
         row++;
     struct flag_list *limits = &f->values[row];
     for (size_t i = 0; i < operands->count; i++) {
-        if (!limits->count || limits->count == COUNT(limits->items)) {
-            *status = command_fail(EXIT_USAGE, "an argument belongs to no flag; put quotes around "
-                                               "a value with spaces (see \"pacer bench --help\")");
-            return false;
-        }
+        if (!limits->count || limits->count == COUNT(limits->items))
+            command_refuse("an argument belongs to no flag; put quotes around a value with spaces "
+                           "(see \"pacer bench --help\")");
         limits->items[limits->count++] = operands->items[i];
     }
-    return true;
 }
 
 static const char *conflict_of(struct bench_flags *f) {
@@ -58,7 +55,7 @@ static const char *conflict_of(struct bench_flags *f) {
     return NULL;
 }
 
-bool bench_parse_flags(int argc, char **argv, struct bench_flags *f, int *status) {
+void bench_parse_flags(int argc, char **argv, struct bench_flags *f) {
     *f = (struct bench_flags){.seed = NONE, .study = {NONE, NAN, DEFAULT_ATTAINMENT, NULL}};
     const struct flag own[] = {
         {"scenario", FLAG_TEXT, &f->scenario, "FILE",
@@ -91,19 +88,16 @@ bool bench_parse_flags(int argc, char **argv, struct bench_flags *f, int *status
     size_t count = 1 + add_setting_flags(flags + 1, f);
     memcpy(flags + count, own, sizeof own);
     struct flag_list operands = {0};
-    struct usage_page page = {"bench",
-                              "--url URL --model NAME [flags]",
-                              "Sends load to an OpenAI- or Anthropic-compatible endpoint, and "
-                              "measures it.\nCtrl-C keeps what was measured. See docs/bench.md.",
-                              flags,
-                              count + COUNT(own),
-                              &operands};
-    if (!flags_parse(&page, argc, argv, status) || !take_limits(f, &operands, status))
-        return false;
+    flags_read(argc, argv,
+               (struct usage_page){
+                   "bench", "--url URL --model NAME [flags]",
+                   "Sends load to an OpenAI- or Anthropic-compatible endpoint, and "
+                   "measures it.\nCtrl-C keeps what was measured. See docs/guides/bench.md.",
+                   .flags = flags, .flag_count = count + COUNT(own), .operands = &operands});
+    take_limits(f, &operands);
     const char *conflict = conflict_of(f);
     if (conflict)
-        *status = command_fail(EXIT_USAGE, "%s", conflict);
-    return !conflict;
+        command_refuse("%s", conflict);
 }
 
 struct given_flags {
@@ -127,67 +121,52 @@ static bool apply_flags(void *context, struct bench_group *group, struct error *
     return true;
 }
 
-static bool take_budgets(const struct source *source, struct bench_plan *plan,
-                         struct error *error) {
-    struct config_flags flags = {
-        .file = source->file, .data_dir = source->data_dir, .workers = NONE};
-    struct config *config = config_load(&flags, error);
-    if (!config)
-        return false;
-    for (size_t i = 0; i < plan->group_count; i++)
-        recorded_take_budget(&plan->groups[i], config);
-    config_release(config);
-    return true;
-}
-
-static int add_recorded(struct source *source, struct bench_plan *plan,
-                        const struct bench_group *like) {
-    struct error error;
+static bool add_recorded(struct source *source, struct bench_plan *plan,
+                         const struct bench_group *like, struct error *error) {
     if (like->trace_file)
-        return command_fail(EXIT_USAGE, "give --recorded or --trace, but not both");
-    int status = source_open(source, HOUR_US);
-    if (status != EXIT_OK)
-        return status;
-    if (!recorded_add_groups(plan, like, &source->db, source->period, &error))
-        status = command_fail(EXIT_FAILED, "%s", error.message);
-    status = source_close(source, status);
-    if (status == EXIT_OK && source->file && !group_has_budget(like) &&
-        !take_budgets(source, plan, &error))
-        return command_fail(EXIT_USAGE, "%s", error.message);
-    return status;
+        return FAIL(error, "give --recorded or --trace, but not both");
+    source_open(source, HOUR_US);
+    int status = recorded_add_groups(plan, like, &source->db, source->period, error)
+                     ? EXIT_OK
+                     : command_fail(EXIT_FAILED, "%s", error->message);
+    if (source_close(source, status) != EXIT_OK)
+        command_exit(EXIT_FAILED);
+    if (!source->file || group_has_budget(like))
+        return true;
+    struct config *config = config_load(
+        &(struct config_flags){source->file, .data_dir = source->data_dir, .workers = NONE}, error);
+    for (size_t i = 0; config && i < plan->group_count; i++)
+        recorded_take_budget(&plan->groups[i], config);
+    bool is_loaded = config != NULL;
+    config_release(config);
+    return is_loaded;
 }
 
-static int add_groups(struct bench_flags *f, struct bench_plan *plan) {
+static bool add_groups(struct bench_flags *f, struct bench_plan *plan, struct error *error) {
     struct given_flags given = {f, &plan->memory};
     struct bench_group like = plan_blank_group();
-    struct error error;
     if (f->scenario)
-        return scenario_load(plan, f->scenario, apply_flags, &given, &error)
-                   ? EXIT_OK
-                   : command_fail(EXIT_USAGE, "%s", error.message);
-    if (!apply_flags(&given, &like, &error) ||
-        (!f->recorded && !plan_add_group(plan, &like, SPAN("default"), &error)))
-        return command_fail(EXIT_USAGE, "%s", error.message);
-    int status = f->recorded ? add_recorded(&f->source, plan, &like) : EXIT_OK;
-    for (size_t i = 0; status == EXIT_OK && i < plan->group_count; i++)
-        if (!plan_load_group(plan, &plan->groups[i], &error))
-            status = command_fail(EXIT_USAGE, "%s", error.message);
-    return status;
+        return scenario_load(plan, f->scenario, apply_flags, &given, error);
+    bool good = apply_flags(&given, &like, error) &&
+                (f->recorded ? add_recorded(&f->source, plan, &like, error)
+                             : plan_add_group(plan, &like, SPAN("default"), error) != NULL);
+    for (size_t i = 0; good && i < plan->group_count; i++)
+        good = plan_load_group(plan, &plan->groups[i], error);
+    return good;
 }
 
-int bench_build_plan(struct bench_flags *f, struct bench_plan *plan) {
-    int status = add_groups(f, plan);
-    if (status != EXIT_OK)
-        return status;
+void bench_build_plan(struct bench_flags *f, struct bench_plan *plan) {
     struct error error;
+    if (!add_groups(f, plan, &error))
+        command_refuse("%s", error.message);
     plan->seed = f->seed == NONE ? plan->seed : f->seed;
     for (size_t i = 0; i < f->labels.count; i++) {
         struct span value = span_of(f->labels.items[i]), name = span_cut(&value, '=');
         if (!name.len || !value.len)
-            return command_fail(EXIT_USAGE, "--label: expected KEY=VALUE, such as gpu=h100");
+            command_refuse("--label: expected KEY=VALUE, such as gpu=h100");
         if (!pairs_set(&plan->labels, name, value, &error))
-            return command_fail(EXIT_USAGE, "--label: %s", error.message);
+            command_refuse("--label: %s", error.message);
     }
-    return study_check(plan, &f->study, &error) ? EXIT_OK
-                                                : command_fail(EXIT_USAGE, "%s", error.message);
+    if (!study_check(plan, &f->study, &error))
+        command_refuse("%s", error.message);
 }

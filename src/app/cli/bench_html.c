@@ -39,30 +39,17 @@ static void add_element(struct buf *out, const char *tag, const char *text) {
     buf_printf(out, "</%s>", tag);
 }
 
-struct html_tables {
-    struct bench_tables tables;
-    struct buf *out;
-    size_t columns, cells;
-};
-
-static void begin_table(struct bench_tables *tables, const char *heading, size_t columns) {
-    struct html_tables *t = CONTAINER_OF(tables, struct html_tables, tables);
+static void add_table(struct buf *out, const char *heading, struct table table) {
     if (heading)
-        add_element(t->out, "h2", heading);
-    buf_add_text(t->out, "<div class=wide><table>");
-    t->columns = columns;
-    t->cells = 0;
-}
-
-static void add_cell(struct bench_tables *tables, const char *text) {
-    struct html_tables *t = CONTAINER_OF(tables, struct html_tables, tables);
-    if (t->cells % t->columns == 0)
-        buf_add_text(t->out, "\n<tr>");
-    add_element(t->out, t->cells++ < t->columns ? "th" : "td", text);
-}
-
-static void end_table(struct bench_tables *tables) {
-    buf_add_text(CONTAINER_OF(tables, struct html_tables, tables)->out, "</table></div>\n");
+        add_element(out, "h2", heading);
+    buf_add_text(out, "<div class=wide><table>");
+    struct span cells = buf_span(&table.cells);
+    for (size_t i = 0; cells.len && !table.cells.failed; i++) {
+        buf_add_text(out, i % table.column_count ? "" : "\n<tr>");
+        add_element(out, i < table.column_count ? "th" : "td", span_cut(&cells, '\0').at);
+    }
+    buf_add_text(out, "</table></div>\n");
+    buf_free(&table.cells);
 }
 
 /* From 0 to a round number. */
@@ -280,8 +267,7 @@ void bench_add_html(struct buf *out, const struct study *study) {
     const struct bench_result *result = &study->results[study->chosen];
     const json_t *sweep = json_object_get(study->summary, "sweep");
     add_opening(out, study->summary);
-    struct html_tables tables = {{begin_table, add_cell, end_table}, .out = out};
-    bench_tabulate(&tables.tables, study->summary);
+    bench_tabulate(out, add_table, study->summary);
     buf_add_text(out, "<h2>Latency against throughput</h2>");
     if (sweep)
         add_sweep_curves(out, sweep);

@@ -1,12 +1,10 @@
 /* What `pacer bench` shows people: the progress line, and a summary's tables. */
 #include <math.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "app/bench/document.h"
 #include "app/cli/bench.h"
-#include "app/cli/table.h"
 #include "lib/base/human.h"
 #include "lib/base/text.h"
 
@@ -54,10 +52,6 @@ void bench_show_step(const json_t *step) {
             human_rate(document_number_at(step, "output_tokens_per_s")).text);
 }
 
-static struct human human_ms(double ms) {
-    return human_us(ms * 1e3);
-}
-
 static struct human human_s(double seconds) {
     return human_us(seconds * 1e6);
 }
@@ -67,12 +61,18 @@ struct shown {
     struct human (*format)(double);
 };
 
-static void add_figure(struct bench_tables *t, const json_t *figures, const struct shown *shown) {
-    t->cell(t, shown->format(document_number_at(figures, shown->path)).text);
+/* Without `figures`, adds the columns. */
+static void add_figures(struct table *table, const json_t *figures, const struct shown *columns,
+                        size_t count) {
+    for (const struct shown *shown = columns; shown < columns + count; shown++)
+        if (figures)
+            table_cell(table, shown->format(document_number_at(figures, shown->path)).text);
+        else
+            table_column(table, span_of(shown->title), ALIGN_RIGHT);
 }
 
-static void tabulate_spreads(struct bench_tables *t, const char *heading, const json_t *figures) {
-    static const char *const titles[] = {"", "p50", "p95", "p99", "mean", "n"};
+static struct table tabulate_spreads(const json_t *figures) {
+    static const char *const parts[] = {"p50", "p95", "p99", "mean"};
     static const struct shown rows[] = {
         {"TTFT", "ttft_ms", human_ms},
         {"First answer", "first_answer_ms", human_ms},
@@ -83,23 +83,21 @@ static void tabulate_spreads(struct bench_tables *t, const char *heading, const 
         {"Input tokens", "input_tokens", human_count},
         {"Output tokens", "output_tokens", human_count},
     };
-    t->begin(t, heading, COUNT(titles));
-    for (size_t i = 0; i < COUNT(titles); i++)
-        t->cell(t, titles[i]);
+    struct table table = table_new("~|p50|p95|p99|mean|n");
     for (const struct shown *row = rows; row < rows + COUNT(rows); row++) {
         const json_t *spread = json_object_get(figures, row->path);
         bool repeats_ttft = row == rows + 1 && json_equal(spread, document_at(figures, "ttft_ms"));
         if (repeats_ttft || document_number_at(spread, "n") == 0)
             continue;
-        t->cell(t, row->title);
-        for (size_t i = 1; i < COUNT(titles) - 1; i++)
-            t->cell(t, row->format(document_number_at(spread, titles[i])).text);
-        t->cell(t, human_count(document_number_at(spread, "n")).text);
+        table_cell(&table, row->title);
+        for (size_t i = 0; i < COUNT(parts); i++)
+            table_cell(&table, row->format(document_number_at(spread, parts[i])).text);
+        table_cell(&table, human_count(document_number_at(spread, "n")).text);
     }
-    t->end(t);
+    return table;
 }
 
-static void tabulate_outcome(struct bench_tables *t, const json_t *figures) {
+static struct table tabulate_outcome(const json_t *figures) {
     static const struct shown rows[] = {
         {"Offered", "offered", human_count},
         {"Completed", "completed", human_count},
@@ -116,27 +114,26 @@ static void tabulate_outcome(struct bench_tables *t, const json_t *figures) {
         {"Accuracy", "accuracy", human_share},
         {"Cost per correct answer", "cost_per_correct", human_usd},
     };
-    t->begin(t, NULL, 2);
-    t->cell(t, "");
-    t->cell(t, "");
+    struct table table = table_new("~");
+    table_column(&table, SPAN(""), ALIGN_RIGHT);
     for (const struct shown *row = rows; row < rows + COUNT(rows); row++) {
         if (isnan(document_number_at(figures, row->path)))
             continue;
-        t->cell(t, row->title);
-        add_figure(t, figures, row);
+        table_cell(&table, row->title);
+        add_figures(&table, figures, row, 1);
     }
     const char *code;
     json_t *count;
     json_object_foreach(json_object_get(figures, "errors"), code, count) {
         char title[96];
         snprintf(title, sizeof title, "Failed: %s", code);
-        t->cell(t, title);
-        t->cell(t, human_count(json_number_value(count)).text);
+        table_cell(&table, title);
+        table_cell(&table, human_count(json_number_value(count)).text);
     }
-    t->end(t);
+    return table;
 }
 
-static void tabulate_groups(struct bench_tables *t, json_t *groups) {
+static struct table tabulate_groups(json_t *groups) {
     static const struct shown columns[] = {
         {"Offered", "offered", human_count},
         {"Completed", "completed", human_count},
@@ -148,22 +145,16 @@ static void tabulate_groups(struct bench_tables *t, json_t *groups) {
     };
     const char *name;
     json_t *figures;
+    struct table table = table_new("~");
+    add_figures(&table, NULL, columns, COUNT(columns));
     json_object_foreach(groups, name, figures) {
-        tabulate_spreads(t, name, figures);
+        table_cell(&table, name);
+        add_figures(&table, figures, columns, COUNT(columns));
     }
-    t->begin(t, "Groups", 1 + COUNT(columns));
-    t->cell(t, "");
-    for (size_t i = 0; i < COUNT(columns); i++)
-        t->cell(t, columns[i].title);
-    json_object_foreach(groups, name, figures) {
-        t->cell(t, name);
-        for (size_t i = 0; i < COUNT(columns); i++)
-            add_figure(t, figures, &columns[i]);
-    }
-    t->end(t);
+    return table;
 }
 
-static void tabulate_sweep(struct bench_tables *t, const json_t *sweep) {
+static struct table tabulate_sweep(const json_t *sweep) {
     bool by_rate = strcmp(document_text_at(sweep, "by"), "rate") == 0;
     const struct shown columns[] = {
         {by_rate ? "Rate" : "Open", "load", by_rate ? human_rate : human_count},
@@ -176,35 +167,39 @@ static void tabulate_sweep(struct bench_tables *t, const json_t *sweep) {
         {"Per user", "user_tokens_per_s", human_rate},
     };
     const json_t *steps = json_object_get(sweep, "steps");
-    t->begin(t, "Sweep", COUNT(columns) + 1);
-    for (size_t i = 0; i < COUNT(columns); i++)
-        t->cell(t, columns[i].title);
-    t->cell(t, "");
+    struct table table = table_new("");
+    add_figures(&table, NULL, columns, COUNT(columns));
+    table_column(&table, SPAN(""), ALIGN_RIGHT);
+    table.aligns[0] = ALIGN_NAME;
     for (size_t row = 0; row < json_array_size(steps); row++) {
         const json_t *step = json_array_get(steps, row);
-        for (size_t i = 0; i < COUNT(columns); i++)
-            add_figure(t, step, &columns[i]);
-        t->cell(t, json_is_true(json_object_get(step, "interrupted"))   ? "interrupted"
-                   : json_is_true(json_object_get(step, "fell_behind")) ? "generator behind"
-                                                                        : "");
+        add_figures(&table, step, columns, COUNT(columns));
+        table_cell(&table, json_is_true(json_object_get(step, "interrupted"))   ? "interrupted"
+                           : json_is_true(json_object_get(step, "fell_behind")) ? "generator behind"
+                                                                                : "");
     }
-    t->end(t);
+    return table;
 }
 
-void bench_tabulate(struct bench_tables *t, const json_t *summary) {
+void bench_tabulate(struct buf *out, table_writer *write, const json_t *summary) {
     json_t *groups = json_object_get(summary, "groups"), *sweep = json_object_get(summary, "sweep");
     char heading[64] = "All calls";
     if (sweep) {
-        tabulate_sweep(t, sweep);
+        write(out, "Sweep", tabulate_sweep(sweep));
         const json_t *shown = json_array_get(json_object_get(sweep, "steps"),
                                              (size_t)document_number_at(sweep, "shown_step"));
         snprintf(heading, sizeof heading, "At a %s of %.4g", document_text_at(sweep, "by"),
                  document_number_at(shown, "load"));
     }
-    if (json_object_size(groups) > 1)
-        tabulate_groups(t, groups);
-    tabulate_spreads(t, sweep || json_object_size(groups) > 1 ? heading : NULL, summary);
-    tabulate_outcome(t, summary);
+    if (json_object_size(groups) > 1) {
+        const char *name;
+        json_t *figures;
+        json_object_foreach(groups, name, figures)
+            write(out, name, tabulate_spreads(figures));
+        write(out, "Groups", tabulate_groups(groups));
+    }
+    write(out, sweep || json_object_size(groups) > 1 ? heading : NULL, tabulate_spreads(summary));
+    write(out, NULL, tabulate_outcome(summary));
 }
 
 void bench_add_sweep_verdict(struct buf *out, const json_t *summary) {
@@ -218,41 +213,15 @@ void bench_add_sweep_verdict(struct buf *out, const json_t *summary) {
                                                                   : " (no higher one was tried)");
 }
 
-struct text_tables {
-    struct bench_tables tables;
-    struct buf *out;
-    struct table table;
-    size_t columns;
-};
-
-static void begin_table(struct bench_tables *tables, const char *heading, size_t columns) {
-    struct text_tables *t = CONTAINER_OF(tables, struct text_tables, tables);
-    if (t->out->len)
-        buf_add_char(t->out, '\n');
-    if (heading) {
-        text_add_printable(t->out, span_of(heading));
-        buf_add_char(t->out, '\n');
-    }
-    t->table = table_new();
-    t->columns = columns;
-}
-
-static void add_cell(struct bench_tables *tables, const char *text) {
-    struct text_tables *t = CONTAINER_OF(tables, struct text_tables, tables);
-    if (t->table.column_count < t->columns)
-        table_column(&t->table, text, t->table.column_count ? ALIGN_RIGHT : ALIGN_NAME);
-    else
-        table_cell(&t->table, text);
-}
-
-static void end_table(struct bench_tables *tables) {
-    struct text_tables *t = CONTAINER_OF(tables, struct text_tables, tables);
-    table_finish(&t->table, t->out);
+static void add_table(struct buf *out, const char *heading, struct table table) {
+    buf_add_text(out, out->len ? "\n" : "");
+    text_add_printable(out, span_of(heading));
+    buf_add_text(out, heading ? "\n" : "");
+    table_finish(&table, out);
 }
 
 void bench_add_text(struct buf *out, const json_t *summary) {
-    struct text_tables tables = {{begin_table, add_cell, end_table}, .out = out};
-    bench_tabulate(&tables.tables, summary);
+    bench_tabulate(out, add_table, summary);
     if (json_is_number(document_at(summary, "sweep.best")))
         buf_add_char(out, '\n');
     bench_add_sweep_verdict(out, summary);

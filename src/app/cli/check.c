@@ -1,22 +1,12 @@
 #include <math.h>
-#include <stdio.h>
 
 #include "app/cli/command.h"
-#include "app/cli/flags.h"
 #include "core/config/alert_warnings.h"
 #include "core/config/warnings.h"
-#include "lib/base/text.h"
-
-static void print_line(FILE *to, const char *prefix, const char *text, const char *suffix) {
-    struct buf shown = buf_with_limit(64 * KIB);
-    text_add_printable(&shown, span_of(text));
-    fprintf(to, "%s%s%s\n", prefix, buf_text(&shown), suffix);
-    buf_free(&shown);
-}
 
 static void print_warning(void *count, const char *message) {
     ++*(size_t *)count;
-    print_line(stderr, "pacer: warning: ", message, "");
+    command_note("warning: %s", message);
 }
 
 static const char *plural(size_t count) {
@@ -25,12 +15,10 @@ static const char *plural(size_t count) {
 
 static void print_summary(const struct config *config, size_t warnings) {
     size_t workflows = config->workflow_count - !config->default_workflow->in_file;
-    char counts[160];
-    snprintf(counts, sizeof counts,
-             " is valid: %zu upstream%s, %zu model%s, %zu workflow%s, %zu warning%s",
-             config->upstream_count, plural(config->upstream_count), config->model_count,
-             plural(config->model_count), workflows, plural(workflows), warnings, plural(warnings));
-    print_line(stdout, "", config->path ? config->path : "The configuration", counts);
+    command_print(stdout, "%s is valid: %zu upstream%s, %zu model%s, %zu workflow%s, %zu warning%s",
+                  config->path ? config->path : "The configuration", config->upstream_count,
+                  plural(config->upstream_count), config->model_count, plural(config->model_count),
+                  workflows, plural(workflows), warnings, plural(warnings));
 }
 
 /* Embeddings have neither a first token nor output. */
@@ -60,8 +48,8 @@ struct gaps {
 
 static void print_gap(struct gaps *gaps, const char *what, const char *name) {
     if (gaps->count++ == 0)
-        print_line(stdout, "", gaps->workflow, " lacks");
-    print_line(stdout, what, name, "");
+        command_print(stdout, "%s lacks", gaps->workflow);
+    command_print(stdout, "%s%s", what, name);
 }
 
 static bool is_watched(const struct config *config, const struct workflow *workflow) {
@@ -95,7 +83,7 @@ static bool print_gaps(const struct config *config, const struct workflow *workf
     if (!is_watched(config, workflow))
         print_gap(&gaps, "  an alert that watches it: ", "alerts");
     if (gaps.count == 0)
-        print_line(stdout, "", workflow->name, " is ready");
+        command_print(stdout, "%s is ready", workflow->name);
     return gaps.count == 0;
 }
 
@@ -124,21 +112,17 @@ int command_check(int argc, char **argv) {
         {"launch", FLAG_SWITCH, &launch,
          .help = "List what each workflow lacks, and exit 1 if anything"},
     };
-    const struct usage_page page = {
-        .command = "check",
-        .synopsis = "[flags]",
-        .about = "Validates a configuration, and warns of budgets that cannot hold.\n"
-                 "It contacts no upstream. Errors exit 2; warnings exit 0.",
-        .flags = flags,
-        .flag_count = COUNT(flags)};
-    int status;
-    struct config *config = command_configure(&page, argc, argv, &given, &status);
-    if (!config)
-        return status;
+    flags_read(
+        argc, argv,
+        (struct usage_page){"check", "[flags]",
+                            "Validates a configuration, and warns of budgets that cannot hold.\n"
+                            "It contacts no upstream. Errors exit 2; warnings exit 0.",
+                            FLAGS(flags)});
+    struct config *config = command_configure(&given);
     size_t warnings = 0;
     config_warnings(config, print_warning, &warnings);
     print_summary(config, warnings);
-    status = !launch || print_launch_list(config) ? EXIT_OK : EXIT_FAILED;
+    int status = !launch || print_launch_list(config) ? EXIT_OK : EXIT_FAILED;
     config_release(config);
     return status;
 }

@@ -1,20 +1,38 @@
 /* command.h: the commands, one a file. Each gets the arguments after its name, and returns the exit
  * status. Main thread. Data goes to stdout, all else to stderr. */
 #pragma once
-#include "lib/base/base.h"
+#include <signal.h>
+
+#include "app/cli/flags.h"
+#include "lib/base/buf.h"
 
 enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
+enum output_format { FORMAT_TABLE, FORMAT_JSON, FORMAT_CSV };
 
-/* Prints "pacer: " and the message, made safe for a terminal. Returns `status`. */
-int command_fail(int status, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Writes a line, made safe for a terminal. */
+void command_print(FILE *to, const char *format, ...) PRINTF_LIKE(2, 3);
+/* A remark on stderr, after "pacer: ". */
+#define command_note(...) command_print(stderr, "pacer: " __VA_ARGS__)
+#define command_fail(status, ...) (command_note(__VA_ARGS__), (status))
+/* Ends the process; as a failure if memory ran short or the output could not be written. */
+_Noreturn void command_exit(int status);
+/* For wrong arguments, which are found before there is anything to undo. */
+#define command_refuse(...) command_exit(command_fail(EXIT_USAGE, __VA_ARGS__))
 
-struct config;
+/* Writes `text` to stdout and frees it. Returns `status`, or fails if it is not whole. */
+int command_output(struct buf *text, int status);
+/* As one word for a shell, and safe for a terminal. */
+void command_add_quoted(struct buf *out, struct span text);
+
 struct config_flags;
-struct usage_page;
-/* Parses the page's flags, which fill `given`, and loads that configuration. NULL when the command
- * should end with `*status`. */
-struct config *command_configure(const struct usage_page *page, int argc, char **argv,
-                                 const struct config_flags *given, int *status);
+/* Loads the configuration, or refuses it. */
+struct config *command_configure(const struct config_flags *given);
+
+/* Blocks SIGINT, SIGTERM and, if asked, SIGHUP. Call it before any thread starts, so that only this
+ * one takes them. */
+sigset_t command_block_signals(bool hangup);
+/* The first of those to come, or 0 once clock_now has passed `deadline`. */
+int command_await_signal(const sigset_t *signals, int64_t deadline);
 
 int command_serve(int argc, char **argv);
 int command_demo(int argc, char **argv);

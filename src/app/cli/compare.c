@@ -4,7 +4,7 @@
 
 #include "app/bench/document.h"
 #include "app/bench/saved.h"
-#include "app/cli/source.h"
+#include "app/cli/command.h"
 #include "app/cli/table.h"
 #include "lib/base/human.h"
 
@@ -15,33 +15,25 @@ struct compare_flags {
     int format;
 };
 
-static bool parse(int argc, char **argv, struct compare_flags *f, int *status) {
+static void parse(int argc, char **argv, struct compare_flags *f) {
     const struct flag flags[] = {
         {"fail-if", FLAG_LIST, &f->gate_texts, "GATE",
          .help = "worse, 'ttft_ms.p95>+10%' or 'attainment<99%'; may be repeated"},
         {"group", FLAG_TEXT, &f->group, "NAME", .help = "Compare one group of a scenario"},
         {"format", FLAG_CHOICE, &f->format, "table|json", .help = "Default table"},
     };
-    struct usage_page page = {"compare",
-                              "BEFORE AFTER [flags]",
-                              "Compares two results of pacer bench --out, with confidence "
-                              "intervals.\nExits 1 unless each gate holds. See docs/compare.md.",
-                              flags,
-                              COUNT(flags),
-                              &f->files};
-    if (!flags_parse(&page, argc, argv, status))
-        return false;
+    flags_read(argc, argv,
+               (struct usage_page){
+                   "compare", "BEFORE AFTER [flags]",
+                   "Compares two results of pacer bench --out, with confidence "
+                   "intervals.\nExits 1 unless each gate holds. See docs/guides/compare.md.",
+                   FLAGS(flags), .operands = &f->files});
     struct error error;
-    for (size_t i = 0; i < f->gate_texts.count; i++) {
-        if (!gate_parse(span_of(f->gate_texts.items[i]), &f->gates[i], &error)) {
-            *status = command_fail(EXIT_USAGE, "--fail-if \"%.80s\": %s", f->gate_texts.items[i],
-                                   error.message);
-            return false;
-        }
-    }
+    for (size_t i = 0; i < f->gate_texts.count; i++)
+        if (!gate_parse(span_of(f->gate_texts.items[i]), &f->gates[i], &error))
+            command_refuse("--fail-if \"%.80s\": %s", f->gate_texts.items[i], error.message);
     if (f->files.count != 2)
-        *status = command_fail(EXIT_USAGE, "give two results: pacer compare BEFORE AFTER");
-    return f->files.count == 2;
+        command_refuse("give two results: pacer compare BEFORE AFTER");
 }
 
 static struct human shown_value(const struct metric *metric, double value) {
@@ -49,7 +41,7 @@ static struct human shown_value(const struct metric *metric, double value) {
         return human_share(value);
     if (metric->kind == METRIC_RATIO)
         return human_usd(value);
-    return metric->kind == METRIC_RATE ? human_rate(value) : human_us(value * 1e3);
+    return metric->kind == METRIC_RATE ? human_rate(value) : human_ms(value);
 }
 
 /* Shares change by points, and all else by a part of what it was. */
@@ -94,10 +86,7 @@ static const char *overall_verdict(const struct comparison *comparison) {
 
 static void add_table(struct buf *out, const struct comparison *comparison,
                       const struct saved *runs) {
-    static const char *const titles[] = {"", "Before", "After", "Change", "95% interval", ""};
-    struct table table = table_new();
-    for (size_t i = 0; i < COUNT(titles); i++)
-        table_column(&table, titles[i], *titles[i] ? ALIGN_RIGHT : ALIGN_LEFT);
+    struct table table = table_new("<|Before|After|Change|95% interval|<");
     for (size_t i = 0; i < METRIC_COUNT; i++)
         if (is_shown(&comparison->changes[i]) && !comparison->changes[i].is_repeat)
             add_row(&table, &metrics[i], &comparison->changes[i]);
@@ -123,13 +112,12 @@ static json_t *changes_as_json(const struct comparison *comparison) {
         const struct change *change = &comparison->changes[i];
         if (!is_shown(change))
             continue;
-        json_t *one = json_object();
-        document_set_number(one, "before", change->before);
-        document_set_number(one, "after", change->after);
-        document_set_number(one, "difference", change->difference.value);
-        document_set_number(one, "low", change->difference.low);
-        document_set_number(one, "high", change->difference.high);
-        json_object_set_new(one, "verdict", json_string(change_verdict_names[change->verdict]));
+        json_t *one = json_pack("{so so so so so ss}", "before", document_number(change->before),
+                                "after", document_number(change->after), "difference",
+                                document_number(change->difference.value), "low",
+                                document_number(change->difference.low), "high",
+                                document_number(change->difference.high), "verdict",
+                                change_verdict_names[change->verdict]);
         json_object_set_new(all, metrics[i].name, one);
     }
     return all;
@@ -181,24 +169,18 @@ static int compare(const struct compare_flags *f, const struct saved *runs) {
     } else {
         add_table(&text, &comparison, runs);
     }
-    status = output_flush(&text) ? status : EXIT_FAILED;
-    buf_free(&text);
     json_decref(all);
-    return status;
+    return command_output(&text, status);
 }
 
 int command_compare(int argc, char **argv) {
     struct compare_flags flags = {0};
     struct saved runs[2] = {0};
     struct error error;
-    int status;
-    if (!parse(argc, argv, &flags, &status))
-        return status;
-    if (saved_read(&runs[0], flags.files.items[0], flags.group, &error) &&
-        saved_read(&runs[1], flags.files.items[1], flags.group, &error))
-        status = compare(&flags, runs);
-    else
-        status = command_fail(EXIT_USAGE, "%s", error.message);
+    parse(argc, argv, &flags);
+    bool are_read = saved_read(&runs[0], flags.files.items[0], flags.group, &error) &&
+                    saved_read(&runs[1], flags.files.items[1], flags.group, &error);
+    int status = are_read ? compare(&flags, runs) : command_fail(EXIT_USAGE, "%s", error.message);
     saved_free(&runs[0]);
     saved_free(&runs[1]);
     return status;

@@ -2,19 +2,15 @@
 #include <ftw.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "app/cli/command.h"
-#include "app/cli/flags.h"
 #include "app/cli/report.h"
 #include "app/demo/scenario.h"
 #include "app/demo/script.h"
 #include "app/demo/traffic.h"
 #include "app/server/server.h"
 #include "core/config/config.h"
-#include "lib/base/text.h"
 #include "lib/net/io/listener.h"
 
 struct demo {
@@ -64,21 +60,10 @@ static void stop(struct demo *demo) {
         sim_stop(demo->engines[i]);
 }
 
-/* As one word for a shell, and safe for a terminal. */
-static void add_quoted(struct buf *out, struct span text) {
-    buf_add_char(out, '\'');
-    for (size_t quote; text.len; text = span_after(text, quote + 1)) {
-        quote = strcspn(text.at, "'");
-        text_add_printable(out, span_head(text, quote));
-        buf_add_text(out, quote < text.len ? "'\\''" : "");
-    }
-    buf_add_char(out, '\'');
-}
-
 static void invite(const struct demo *demo, const char *url) {
     struct buf program = buf_with_limit(64 * KIB), folder = buf_with_limit(64 * KIB);
-    add_quoted(&program, span_of(program_invocation_name));
-    add_quoted(&folder, span_of(demo->data_dir));
+    command_add_quoted(&program, span_of(program_invocation_name));
+    command_add_quoted(&folder, span_of(demo->data_dir));
     fprintf(stderr,
             "The demo's dashboard is at %s. Its engines, users and incidents are simulated.\n"
             "While it runs, try in another terminal:\n\n"
@@ -96,25 +81,15 @@ static void invite(const struct demo *demo, const char *url) {
     buf_free(&folder);
 }
 
-static void wait_for_the_end(const struct demo *demo) {
-    int64_t ends_at = clock_after_ms(clock_now(), demo->duration_ms), left;
-    while ((left = ends_at - clock_now()) > 0)
-        if (sigtimedwait(&demo->stops, NULL, &(struct timespec){left / NS_PER_S, left % NS_PER_S}) >
-            0)
-            return;
-}
-
 static bool play(struct demo *demo, struct error *error) {
-    const char *host = demo->config->listen_host;
-    bool is_ipv6 = strchr(host, ':');
     char url[IDENTIFIER_MAX + 32];
-    snprintf(url, sizeof url, "http://%s%s%s:%d", is_ipv6 ? "[" : "", host, is_ipv6 ? "]" : "",
-             server_port(demo->gateway));
+    snprintf(url, sizeof url, "http://%s",
+             url_join_host(demo->config->listen_host, server_port(demo->gateway)).text);
     struct demo_traffic *traffic = demo_traffic_start(url, error);
     if (!traffic)
         return false;
     invite(demo, url);
-    wait_for_the_end(demo);
+    command_await_signal(&demo->stops, clock_after_ms(clock_now(), demo->duration_ms));
     fputs("\nWaiting for the open calls to end.\n\n", stderr);
     demo->outcome = demo_traffic_finish(traffic);
     return demo->outcome.answered ||
@@ -149,20 +124,11 @@ static int remove_entry(const char *path, const struct stat *facts, int type, st
     return remove(path);
 }
 
-static int run_in_temporary_folder(struct demo *demo) {
-    const char *parent = getenv("TMPDIR");
-    char folder[PATH_MAX];
-    parent = parent && *parent ? parent : "/tmp";
-    snprintf(folder, sizeof folder, "%s/pacer-demo-XXXXXX", parent);
-    if (!mkdtemp(folder))
-        return command_fail(EXIT_FAILED, "cannot make a folder in %s: %s; give --data-dir", parent,
-                            strerror(errno));
-    demo->data_dir = folder;
-    int status = run(demo);
-    demo->data_dir = NULL;
-    if (nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS) != 0)
-        return command_fail(EXIT_FAILED, "cannot remove %s: %s", folder, strerror(errno));
-    return status;
+static char scratch[PATH_MAX]; /* the data directory, unless one is given */
+
+static void remove_scratch(void) {
+    if (nftw(scratch, remove_entry, 8, FTW_DEPTH | FTW_PHYS) != 0)
+        _Exit(command_fail(EXIT_FAILED, "cannot remove %s: %s", scratch, strerror(errno)));
 }
 
 int command_demo(int argc, char **argv) {
@@ -175,19 +141,19 @@ int command_demo(int argc, char **argv) {
         {"data-dir", FLAG_TEXT, &demo.data_dir, "DIR",
          .help = "Keep the traces here (default: a temporary folder)"},
     };
-    const struct usage_page page = {
-        "demo", "[flags]",
-        "Runs the gateway between simulated users and simulated engines, and ends with a report.\n"
-        "It needs no key and no network.",
-        flags, .flag_count = COUNT(flags)};
-    int status;
-    if (!flags_parse(&page, argc, argv, &status))
-        return status;
-    sigemptyset(&demo.stops);
-    sigaddset(&demo.stops, SIGINT);
-    sigaddset(&demo.stops, SIGTERM);
-    sigaddset(&demo.stops, SIGHUP);
-    pthread_sigmask(SIG_BLOCK, &demo.stops, NULL);
+    flags_read(argc, argv,
+               (struct usage_page){"demo", "[flags]",
+                                   "Runs the gateway between simulated users and simulated "
+                                   "engines, and ends with a report.\n"
+                                   "It needs no key and no network.",
+                                   FLAGS(flags)});
+    demo.stops = command_block_signals(true);
     listener_prepare_process();
-    return demo.data_dir ? run(&demo) : run_in_temporary_folder(&demo);
+    const char *parent = getenv("TMPDIR");
+    parent = parent && *parent ? parent : "/tmp";
+    snprintf(scratch, sizeof scratch, "%s/pacer-demo-XXXXXX", parent);
+    if (!demo.data_dir && (!(demo.data_dir = mkdtemp(scratch)) || atexit(remove_scratch) != 0))
+        return command_fail(EXIT_FAILED, "cannot make a folder in %s: %s; give --data-dir", parent,
+                            strerror(errno));
+    return run(&demo);
 }

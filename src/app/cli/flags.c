@@ -1,7 +1,6 @@
 #include "app/cli/flags.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "app/cli/command.h"
 #include "lib/base/error.h"
@@ -41,17 +40,6 @@ static bool set_count(const struct flag *flag, struct span text, struct error *e
     return FAIL(error, "expected a whole number, %" PRId64 " or more", flag->min);
 }
 
-static bool set_choice(const struct flag *flag, struct span text, struct error *error) {
-    struct span choices = span_of(flag->value_name);
-    for (int position = 0; choices.len; position++) {
-        if (span_equal_nocase(span_cut(&choices, '|'), text)) {
-            *(int *)flag->value = position;
-            return true;
-        }
-    }
-    return FAIL(error, "expected %s", flag->value_name);
-}
-
 static bool set_value(const struct flag *flag, const char *text, struct error *error) {
     switch (flag->type) {
     case FLAG_SWITCH:
@@ -68,7 +56,8 @@ static bool set_value(const struct flag *flag, const char *text, struct error *e
         return units_parse_duration(span_of(text), flag->value) ||
                FAIL(error, "expected a duration with a unit, such as 30s, 15m, 1h or 7d");
     case FLAG_CHOICE:
-        return set_choice(flag, span_of(text), error);
+        return (*(int *)flag->value = span_choice(span_of(text), flag->value_name)) != NONE ||
+               FAIL(error, "expected %s", flag->value_name);
     case FLAG_LIST:
         return append(flag->value, text, error);
     }
@@ -87,11 +76,9 @@ static const struct flag *find_flag(const struct usage_page *page, struct span w
         spelling_offer(&spelling, flag->name);
     }
     if (spelling.best)
-        error_format(error, "unknown flag %.*s; did you mean --%s?", SPAN_ARG(written),
-                     spelling.best);
-    else
-        error_format(error, "unknown flag %.*s", SPAN_ARG(written));
-    return NULL;
+        return FAIL_NULL(error, "unknown flag %.*s; did you mean --%s?", SPAN_ARG(written),
+                         spelling.best);
+    return FAIL_NULL(error, "unknown flag %.*s", SPAN_ARG(written));
 }
 
 /* Takes the argument at `*at`, and the one after it if that is its value. */
@@ -117,19 +104,20 @@ static bool take_argument(const struct usage_page *page, int argc, char **argv, 
            FAIL(error, "--%s \"%.80s\": %s", flag->name, text, error->message);
 }
 
-bool flags_parse(const struct usage_page *page, int argc, char **argv, int *status) {
+void flags_read(int argc, char **argv, struct usage_page page) {
     struct error error;
     for (int at = 0; at < argc; at++) {
         if (strcmp(argv[at], "--help") == 0 || strcmp(argv[at], "-h") == 0) {
-            print_help(page);
-            *status = EXIT_OK;
-            return false;
+            print_help(&page);
+            command_exit(EXIT_OK);
         }
-        if (!take_argument(page, argc, argv, &at, &error)) {
-            *status = command_fail(EXIT_USAGE, "%s (see \"pacer %s --help\")", error.message,
-                                   page->command);
-            return false;
-        }
+        if (!take_argument(&page, argc, argv, &at, &error))
+            command_refuse("%s (see \"pacer %s --help\")", error.message, page.command);
     }
+}
+
+bool flags_parse(const struct usage_page *page, int argc, char **argv, int *status) {
+    flags_read(argc, argv, *page);
+    *status = EXIT_OK;
     return true;
 }

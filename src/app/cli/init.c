@@ -1,8 +1,6 @@
 #include <errno.h>
-#include <stdio.h>
 
 #include "app/cli/command.h"
-#include "app/cli/flags.h"
 #include "core/config/config.h"
 #include "lib/base/text.h"
 
@@ -154,22 +152,13 @@ static bool write_starter(const char *path, bool force) {
     return written;
 }
 
-/* Quoted, so that the advice can be pasted into a shell. */
-static void add_file_flag(struct buf *out, struct span path) {
-    buf_add_text(out, " -c '");
-    while (span_contains(path, "'")) {
-        text_add_printable(out, span_cut(&path, '\''));
-        buf_add_text(out, "'\\''");
-    }
-    text_add_printable(out, path);
-    buf_add_char(out, '\'');
-}
-
 static void print_next_steps(const char *path) {
     struct buf shown = buf_with_limit(64 * KIB), flag = buf_with_limit(64 * KIB);
     text_add_printable(&shown, span_of(path));
-    if (strcmp(path, CONFIG_DEFAULT_FILE) != 0)
-        add_file_flag(&flag, span_of(path));
+    if (strcmp(path, CONFIG_DEFAULT_FILE) != 0) {
+        buf_add_text(&flag, " -c ");
+        command_add_quoted(&flag, span_of(path));
+    }
     const char *file_flag = buf_text(&flag);
     fprintf(
         stderr,
@@ -191,14 +180,9 @@ int command_init(int argc, char **argv) {
          .letter = 'c'},
         {"force", FLAG_SWITCH, &force, .help = "Overwrite the file if it exists"},
     };
-    const struct usage_page page = {.command = "init",
-                                    .synopsis = "[flags]",
-                                    .about = "Writes a commented starter configuration.",
-                                    .flags = flags,
-                                    .flag_count = COUNT(flags)};
-    int status;
-    if (!flags_parse(&page, argc, argv, &status))
-        return status;
+    flags_read(argc, argv,
+               (struct usage_page){"init", "[flags]", "Writes a commented starter configuration.",
+                                   FLAGS(flags)});
     if (write_starter(path, force)) {
         print_next_steps(path);
         return EXIT_OK;

@@ -1,11 +1,9 @@
-#include <ctype.h>
 #include <inttypes.h>
-#include <stdio.h>
 
+#include "app/cli/command.h"
 #include "app/cli/jobs_file.h"
 #include "app/cli/jobs_text.h"
 #include "app/cli/jobs_watch.h"
-#include "app/cli/source.h"
 #include "core/config/config.h"
 #include "features/jobs/lifecycle.h"
 #include "lib/base/text.h"
@@ -31,23 +29,12 @@ static int fail_as_told(const struct session *s) {
     return command_fail(EXIT_FAILED, "%s", s->client.why.message);
 }
 
-static void add_encoded(struct buf *out, struct span text) {
-    for (size_t i = 0; i < text.len; i++) {
-        unsigned char c = (unsigned char)text.at[i];
-        buf_printf(out, isalnum(c) || c == '_' ? "%c" : "%%%02X", c);
-    }
-}
-
 static struct span path_of(struct session *s, struct span id, const char *action) {
     buf_clear(&s->path);
     buf_add_text(&s->path, "/pacer/jobs/");
-    add_encoded(&s->path, id);
+    text_add_percent_encoded(&s->path, id, URL_RESERVED ".");
     buf_printf(&s->path, "%s%s", action ? "/" : "", action ? action : "");
     return buf_span(&s->path);
-}
-
-static int finish_output(struct session *s, int status) {
-    return output_flush(&s->out) ? status : EXIT_FAILED;
 }
 
 static int refuse_answer(void) {
@@ -62,7 +49,7 @@ static int print_job(struct session *s, struct span text, int status) {
         buf_printf(&s->out, "%.*s\n", SPAN_ARG(text));
     else
         jobs_add_details(&s->out, job);
-    return finish_output(s, status);
+    return command_output(&s->out, status);
 }
 
 static int watch(struct session *s, struct span id) {
@@ -90,7 +77,7 @@ static int acknowledge(struct session *s) {
         return watch(s, id);
     }
     buf_printf(&s->out, "%.*s\n", SPAN_ARG(s->format == FORMAT_JSON ? jnode_raw(job) : id));
-    return finish_output(s, EXIT_OK);
+    return command_output(&s->out, EXIT_OK);
 }
 
 static int submit(struct session *s, const char *path) {
@@ -117,7 +104,7 @@ static int list(struct session *s) {
     buf_printf(query, "limit=%" PRId64, s->limit);
     for (size_t i = 0; i < COUNT(filters); i++) {
         buf_printf(query, "&%s=", filters[i][0]);
-        add_encoded(query, span_of(filters[i][1]));
+        text_add_percent_encoded(query, span_of(filters[i][1]), URL_RESERVED);
     }
     if (!client_ask(&s->client,
                     &(struct client_request){"GET", SPAN("/pacer/jobs"), .query = buf_span(query)}))
@@ -136,7 +123,7 @@ static int list(struct session *s) {
         command_note("no jobs");
     if (jnode_is_set(jnode_get(page, "next")))
         command_note("these are the newest; --limit shows more");
-    return finish_output(s, EXIT_OK);
+    return command_output(&s->out, EXIT_OK);
 }
 
 static bool copy_out(void *unused, struct buf *body) {
@@ -267,18 +254,17 @@ int command_jobs(int argc, char **argv) {
         {"reason", FLAG_TEXT, &s.reason, "TEXT", .help = "approve, reject: why, for the record"},
         {"format", FLAG_CHOICE, &s.format, "table|json|csv", .help = "Default table"},
     };
-    const struct usage_page page = {"jobs", "ACTION [FILE|ID] [flags]", about, flags, COUNT(flags),
-                                    &words};
-    int status, verb;
+    flags_read(argc, argv,
+               (struct usage_page){"jobs", "ACTION [FILE|ID] [flags]", about, FLAGS(flags),
+                                   .operands = &words});
+    int verb;
     struct error error;
-    if (!flags_parse(&page, argc, argv, &status))
-        return status;
     if (!check_usage(&s, &words, &verb, &error))
-        return command_fail(EXIT_USAGE, "%s (see \"pacer jobs --help\")", error.message);
-    status = run(&s, (enum verb)verb, words.items[1]);
+        command_refuse("%s (see \"pacer jobs --help\")", error.message);
+    int status = run(&s, (enum verb)verb, words.items[1]);
     client_close(&s.client);
     jdoc_free(&s.doc);
     buf_free(&s.path);
-    buf_free(&s.out);
+
     return status;
 }

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "core/config/config.h"
-#include "lib/base/text.h"
 #include "lib/json/node.h"
 
 enum { CONNECT_MS = 5000, SILENCE_MS = 120000 };
@@ -38,9 +37,8 @@ static bool add_configured_url(struct client *client, struct buf *url) {
     }
     const char *host = config->listen_host;
     host = strcmp(host, "0.0.0.0") == 0 ? "127.0.0.1" : strcmp(host, "::") == 0 ? "::1" : host;
-    bool bracketed = strchr(host, ':');
-    buf_printf(url, "%s://%s%s%s:%d", config->tls ? "https" : "http", bracketed ? "[" : "", host,
-               bracketed ? "]" : "", config->listen_port);
+    buf_printf(url, "%s://%s", config->tls ? "https" : "http",
+               url_join_host(host, config->listen_port).text);
     config_release(config);
     return true;
 }

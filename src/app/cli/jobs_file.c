@@ -10,8 +10,6 @@
 #include "lib/json/node.h"
 #include "lib/json/write.h"
 
-#define BOM "\xEF\xBB\xBF"
-
 /* A pipe cannot be rewound to look for an encoding, so it is taken as UTF-8. */
 static bool open_lines(struct lines *lines, const char *path, struct error *error) {
     struct stat status;
@@ -29,7 +27,7 @@ static bool read_text(const char *path, struct buf *text, struct error *error) {
     while (result == READ_ONE && (result = lines_next(&lines, error)) == READ_ONE) {
         struct span line = buf_span(&lines.text);
         /* Files that were joined keep their marks. */
-        buf_add(text, span_after(line, span_starts(line, BOM) ? strlen(BOM) : 0));
+        buf_add(text, text_skip_bom(line));
         buf_add_char(text, '\n');
         if (!text_is_utf8(line)) {
             error_format(error, "%s:%" PRId64 ": this is not UTF-8; save the file as that", path,

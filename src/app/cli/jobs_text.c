@@ -67,12 +67,8 @@ static void add_row(struct table *table, const struct jnode *job, struct buf *ce
 }
 
 void jobs_add_table(struct buf *out, const struct jnode *jobs) {
-    static const char *const titles[] = {"job",  "state",  "workflow", "tenant",
-                                         "done", "failed", "left",     "cost"};
-    struct table table = table_new();
+    struct table table = table_new("<job|<state|~workflow|~tenant|done|failed|left|cost");
     struct buf cell = buf_with_limit(4 * KIB);
-    for (size_t i = 0; i < COUNT(titles); i++)
-        table_column(&table, titles[i], i < 2 ? ALIGN_LEFT : i < 4 ? ALIGN_NAME : ALIGN_RIGHT);
     JNODE_EACH(job, jobs)
         add_row(&table, job, &cell);
     table_finish(&table, out);

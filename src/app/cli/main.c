@@ -1,8 +1,5 @@
-#include <errno.h>
-#include <stdio.h>
 
 #include "app/cli/command.h"
-#include "lib/base/memory.h"
 #include "lib/base/text.h"
 
 static const struct {
@@ -66,10 +63,5 @@ static int run(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
-    int status = run(argc, argv);
-    if (memory_lacked())
-        return command_fail(EXIT_FAILED, "out of memory, so any output may be incomplete");
-    if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_OK)
-        return command_fail(EXIT_FAILED, "cannot write the output: %s", strerror(errno));
-    return status;
+    command_exit(run(argc, argv));
 }

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "app/cli/command.h"
-#include "app/cli/flags.h"
 #include "app/cli/table.h"
 #include "core/config/models.h"
 #include "lib/base/human.h"
@@ -176,11 +175,10 @@ static void add_price_rows(struct table *table, json_t *price) {
 }
 
 static void add_details(struct listing *l, json_t *model) {
-    struct table table = table_new();
+    struct table table = table_new("<|<");
     const char *key;
     json_t *value;
-    table_column(&table, "", ALIGN_LEFT);
-    table_column(&table, "", ALIGN_LEFT);
+
     json_object_foreach(model, key, value) {
         if (json_is_object(value)) {
             add_price_rows(&table, value);
@@ -269,14 +267,7 @@ static void show_configured(struct listing *l, const char *name) {
 }
 
 static int list(struct listing *l, const char *name, bool all) {
-    static const char *const titles[] = {"model",   "provider",   "input", "output",
-                                         "context", "price from", "dated"};
     struct error error;
-    for (size_t i = 0; i < COUNT(titles); i++)
-        table_column(&l->table, titles[i],
-                     i == 0             ? ALIGN_NAME
-                     : i >= 2 && i <= 4 ? ALIGN_RIGHT
-                                        : ALIGN_LEFT);
     if (l->config && !all)
         show_configured(l, name);
     if (l->config && !all && !name && !l->count && l->config->upstreams->provider)
@@ -297,7 +288,7 @@ static int list(struct listing *l, const char *name, bool all) {
         buf_add_text(&l->out,
                      "Prices are USD a million tokens. \"pacer models NAME\" shows the rest.\n");
     }
-    fputs(buf_text(&l->out), stdout);
+
     return EXIT_OK;
 }
 
@@ -305,7 +296,7 @@ int command_models(int argc, char **argv) {
     struct config_flags given = {.workers = NONE};
     struct flag_list names = {0};
     bool all = false;
-    int format = 0, status;
+    int format = FORMAT_TABLE;
     const struct flag flags[] = {
         {"config", FLAG_TEXT, &given.file, "FILE",
          "The configuration (default: ./pacer.yaml, if any)", .letter = 'c'},
@@ -314,34 +305,31 @@ int command_models(int argc, char **argv) {
         {"all", FLAG_SWITCH, &all, .help = "The whole catalogue, not the configured models"},
         {"format", FLAG_CHOICE, &format, "table|json", .help = "How to print them"},
     };
-    const struct usage_page page = {
-        .command = "models",
-        .synopsis = "[NAME] [flags]",
-        .about =
+    flags_read(
+        argc, argv,
+        (struct usage_page){
+            "models", "[NAME] [flags]",
             "Shows the prices, limits and abilities that pacer knows, with their source and date.\n"
             "NAME is a configured model, a provider's name for one, or PROVIDER/NAME.",
-        .flags = flags,
-        .flag_count = COUNT(flags),
-        .operands = &names};
-    if (!flags_parse(&page, argc, argv, &status))
-        return status;
+            FLAGS(flags), .operands = &names});
     if (names.count > 1)
-        return command_fail(EXIT_USAGE, "give one name, not %zu", names.count);
+        command_refuse("give one name, not %zu", names.count);
     struct error error;
     struct config *config = NULL;
     bool has_config = given.file || given.upstream || access(CONFIG_DEFAULT_FILE, F_OK) == 0;
     if (has_config && !(config = config_load(&given, &error)))
-        return command_fail(EXIT_USAGE, "%s", error.message);
+        command_refuse("%s", error.message);
     struct listing l = {.config = config,
-                        .as_json = format == 1,
+                        .as_json = format == FORMAT_JSON,
                         .in_detail = names.count > 0,
                         .json = json_array(),
-                        .table = table_new(),
+                        .table =
+                            table_new("~model|<provider|input|output|context|<price from|<dated"),
                         .out = buf_with_limit(16 * MIB)};
-    status = list(&l, names.count ? names.items[0] : NULL, all);
+    int status = list(&l, names.count ? names.items[0] : NULL, all);
     json_decref(l.json);
     buf_free(&l.table.cells);
-    buf_free(&l.out);
+
     config_release(config);
-    return status;
+    return command_output(&l.out, status);
 }

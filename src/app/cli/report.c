@@ -1,6 +1,5 @@
 #include "app/cli/report.h"
 
-#include "app/cli/command.h"
 #include "app/cli/source.h"
 #include "app/cli/summary.h"
 #include "features/reports/sheet.h"
@@ -59,32 +58,29 @@ static void note_gaps(const struct report *report) {
 
 static int print(struct source *source, const struct report_query *query) {
     struct report report;
-    struct buf out = buf_with_limit(GIB);
+    int status = EXIT_OK;
     build_whole(&report, &source->db, *query);
-    if (!source->db.failed && !report.missing_us) {
+    if (!source->db.failed && report.missing_us) {
+        status = fail_as_partial(&report);
+    } else if (!source->db.failed) {
         note_gaps(&report);
         if (source->format == FORMAT_JSON)
-            report_add_json(&out, &report);
+            report_add_json(&source->out, &report);
         else if (source->format == FORMAT_CSV)
-            sheet_add_report(&out, &report);
+            sheet_add_report(&source->out, &report);
         else if (report.row_count)
-            summary_add(&out, &report);
+            summary_add(&source->out, &report);
     }
-    int status = output_flush(&out) ? EXIT_OK : EXIT_FAILED;
-    if (!source->db.failed && report.missing_us)
-        status = fail_as_partial(&report);
-    buf_free(&out);
     report_free(&report);
     return source_close(source, status);
 }
 
 int report_print(const char *data_dir, int64_t from_unix_us) {
     struct source source = {.data_dir = data_dir};
-    struct report_query query = {.period = {from_unix_us, END_OF_TIME_US},
-                                 .by = {field_named(SPAN("workflow"))},
-                                 .by_count = 1};
-    int status = source_open(&source, NONE);
-    return status == EXIT_OK ? print(&source, &query) : status;
+    source_open(&source, NONE);
+    return print(&source, &(struct report_query){.period = {from_unix_us, END_OF_TIME_US},
+                                                 .by = {field_named(SPAN("workflow"))},
+                                                 .by_count = 1});
 }
 
 int command_report(int argc, char **argv) {
@@ -99,25 +95,18 @@ int command_report(int argc, char **argv) {
          .help = "Count each call by itself (default), or each run as a whole"},
         SOURCE_FLAGS(source),
     };
-    const struct usage_page page = {
-        "report",
-        "[flags]",
-        "Sums up latency, outcomes and cost, by default for each workflow over the last 24 hours.",
-        flags,
-        COUNT(flags),
-        NULL};
-    int status;
-    if (!flags_parse(&page, argc, argv, &status))
-        return status;
+    flags_read(argc, argv,
+               (struct usage_page){"report", "[flags]",
+                                   "Sums up latency, outcomes and cost, by default for each "
+                                   "workflow over the last 24 hours.",
+                                   FLAGS(flags)});
     struct report_query query = {.view = (enum view)view,
                                  .workflow = span_of(workflow),
                                  .rates_over_period = source.from && source.to};
     struct error error;
     if (!report_parse_labels(&query, span_of(by), &error))
-        return command_fail(EXIT_USAGE, "--by: %s", error.message);
-    status = source_open(&source, US_PER_DAY);
-    if (status != EXIT_OK)
-        return status;
+        command_refuse("--by: %s", error.message);
+    source_open(&source, US_PER_DAY);
     query.period = source.period;
     return print(&source, &query);
 }

@@ -1,9 +1,6 @@
 #include <malloc.h>
-#include <signal.h>
-#include <stdlib.h>
 
 #include "app/cli/command.h"
-#include "app/cli/flags.h"
 #include "app/server/server.h"
 #include "core/config/warnings.h"
 #include "lib/base/clock.h"
@@ -47,42 +44,32 @@ static void give_notice(struct server *server, const sigset_t *signals) {
     log_line(LOG_INFO, "no longer ready, and serving for %d s more; signal again to drain now",
              NOTICE_S);
     int64_t end = clock_now() + NOTICE_S * NS_PER_S;
-    for (int64_t left; (left = end - clock_now()) > 0;) {
-        int signal =
-            sigtimedwait(signals, NULL, &(struct timespec){left / NS_PER_S, left % NS_PER_S});
-        if (signal == SIGTERM || signal == SIGINT)
-            return;
-    }
+    while (command_await_signal(signals, end) == SIGHUP)
+        continue;
 }
 
 static void drain(struct server *server, const sigset_t *signals) {
     server_drain(server);
     log_line(LOG_INFO, "draining open calls; signal again to cancel them");
-    const struct timespec poll = {.tv_nsec = DRAIN_POLL_MS * NS_PER_MS};
+
     while (!server_has_drained(server)) {
-        int signal = sigtimedwait(signals, NULL, &poll);
+        int signal = command_await_signal(signals, clock_after_ms(clock_now(), DRAIN_POLL_MS));
         if (signal == SIGTERM || signal == SIGINT)
             server_cut_off(server);
     }
 }
 
 static void announce(const struct server *server, const struct config *config) {
-    bool bracketed = strchr(config->listen_host, ':');
+
     log_line(LOG_INFO, "pacer %s keeps traces in %s; workers: %zu", PACER_VERSION,
              config->cluster.postgres ? "PostgreSQL" : config->data_dir,
              server_worker_count(server));
-    log_line(LOG_INFO, "listening on %s://%s%s%s:%d", config->tls ? "https" : "http",
-             bracketed ? "[" : "", config->listen_host, bracketed ? "]" : "", server_port(server));
+    log_line(LOG_INFO, "listening on %s://%s", config->tls ? "https" : "http",
+             url_join_host(config->listen_host, server_port(server)).text);
 }
 
 static int serve(const struct config *config, const struct config_flags *flags) {
-    /* Blocked before any thread starts, so that only this one takes them. */
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGHUP);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    sigset_t signals = command_block_signals(true);
     /* By default glibc hands a freed prompt's pages back, and faults them in for the next. */
     mallopt(M_MMAP_THRESHOLD, (int)MIB);
     mallopt(M_TRIM_THRESHOLD, (int)(8 * MIB));
@@ -121,14 +108,13 @@ int command_serve(int argc, char **argv) {
         {"workers", FLAG_COUNT, &given.workers, "N", "Event loops (default: one for each core)",
          .min = 1, .max = CONFIG_WORKERS_MAX},
     };
-    const struct usage_page page = {
-        "serve", "[flags]", "Runs the gateway. SIGHUP reloads the file; SIGTERM drains and exits.",
-        flags, .flag_count = COUNT(flags)};
-    int status;
-    struct config *config = command_configure(&page, argc, argv, &given, &status);
-    if (!config)
-        return status;
-    status = serve(config, &given);
+    flags_read(
+        argc, argv,
+        (struct usage_page){"serve", "[flags]",
+                            "Runs the gateway. SIGHUP reloads the file; SIGTERM drains and exits.",
+                            FLAGS(flags)});
+    struct config *config = command_configure(&given);
+    int status = serve(config, &given);
     config_release(config);
     return status;
 }

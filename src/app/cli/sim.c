@@ -1,10 +1,5 @@
-#include <pthread.h>
-#include <signal.h>
-#include <stdio.h>
-
-#include "app/cli/command.h"
-#include "app/cli/flags.h"
 #include "app/sim/sim.h"
+#include "app/cli/command.h"
 #include "lib/net/io/listener.h"
 #include "lib/net/io/url.h"
 
@@ -24,7 +19,7 @@ struct sim_flags {
     int64_t seed;
 };
 
-static bool parse(int argc, char **argv, struct sim_flags *f, struct sim_options *o, int *status) {
+static void parse(int argc, char **argv, struct sim_flags *f, struct sim_options *o) {
     struct engine_flags *e = &f->engine;
     const struct flag flags[] = {
         {"listen", FLAG_TEXT, &f->listen, "HOST:PORT",
@@ -59,15 +54,14 @@ static bool parse(int argc, char **argv, struct sim_flags *f, struct sim_options
          .help = "Such as slow_start,wait=10s,share=5%; may be repeated"},
         {"seed", FLAG_COUNT, &f->seed, "N", .help = "For answers and faults (default 0)"},
     };
-    struct usage_page page = {
-        .command = "sim",
-        .synopsis = "[flags]",
-        .about = "A simulated engine that speaks the OpenAI and Anthropic APIs.\n"
-                 "Faults: slow_start, stall, crawl, buffer, cut, unfinished, malformed, error,\n"
-                 "reset, quota, flap, or a status such as 429 or 503. See docs/simulator.md.",
-        .flags = flags,
-        .flag_count = COUNT(flags)};
-    return flags_parse(&page, argc, argv, status);
+    flags_read(
+        argc, argv,
+        (struct usage_page){
+            "sim", "[flags]",
+            "A simulated engine that speaks the OpenAI and Anthropic APIs.\n"
+            "Faults: slow_start, stall, crawl, buffer, cut, unfinished, malformed, error,\n"
+            "reset, quota, flap, or a status such as 429 or 503. See docs/reference/simulator.md.",
+            FLAGS(flags)});
 }
 
 static int64_t given_or(int64_t given, int64_t otherwise) {
@@ -95,19 +89,13 @@ static bool set_engine(const struct engine_flags *f, struct sim_options *o, stru
 }
 
 static int serve(const struct sim_options *options) {
-    sigset_t stops;
-    sigemptyset(&stops);
-    sigaddset(&stops, SIGINT);
-    sigaddset(&stops, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &stops, NULL);
+    sigset_t stops = command_block_signals(false);
     listener_prepare_process();
     struct error error;
     struct sim *sim = sim_start(options, &error);
     if (!sim)
         return command_fail(EXIT_FAILED, "%s", error.message);
-    bool is_ipv6 = strchr(options->host, ':');
-    fprintf(stderr, "listening on http://%s%s%s:%d\n", is_ipv6 ? "[" : "", options->host,
-            is_ipv6 ? "]" : "", sim_port(sim));
+    fprintf(stderr, "listening on http://%s\n", url_join_host(options->host, sim_port(sim)).text);
     sigwait(&stops, &(int){0});
     sim_stop(sim);
     return EXIT_OK;
@@ -118,19 +106,17 @@ int command_sim(int argc, char **argv) {
                               .engine = {NONE, NONE, NONE, NONE, NONE, NONE, NONE}};
     struct sim_options options = sim_default_options(PROFILE_H100);
     struct error error;
-    int status;
-    if (!parse(argc, argv, &flags, &options, &status))
-        return status;
+    parse(argc, argv, &flags, &options);
     if (!set_engine(&flags.engine, &options, &error))
-        return command_fail(EXIT_USAGE, "%s", error.message);
+        command_refuse("%s", error.message);
     for (size_t i = 0; i < flags.faults.count; i++)
         if (!sim_faults_parse(&options.faults, span_of(flags.faults.items[i]), &error))
-            return command_fail(EXIT_USAGE, "--fault: %s", error.message);
+            command_refuse("--fault: %s", error.message);
     struct span host;
     char host_text[IDENTIFIER_MAX];
     if (!url_split_host(span_of(flags.listen), &host, &options.port) || options.port == NONE ||
         host.len >= sizeof host_text)
-        return command_fail(EXIT_USAGE, "--listen \"%.80s\": expected HOST:PORT", flags.listen);
+        command_refuse("--listen \"%.80s\": expected HOST:PORT", flags.listen);
     snprintf(host_text, sizeof host_text, "%.*s", SPAN_ARG(host));
     options.host = host_text;
     options.plan.seed = (uint64_t)flags.seed;

@@ -1,12 +1,8 @@
 /* source.h: the flags that every command that reads data shares: where from, when, and in what
- * form. Main thread. Borrows argv, and owns the connection. */
+ * form. Main thread. Borrows argv, and owns the connection and the output. */
 #pragma once
 #include "app/cli/command.h"
-#include "app/cli/flags.h"
-#include "lib/base/buf.h"
 #include "services/store/schema.h"
-
-enum output_format { FORMAT_TABLE, FORMAT_JSON, FORMAT_CSV };
 
 struct source {
     const char *file, *data_dir, *since, *from, *to, *zone;
@@ -15,6 +11,7 @@ struct source {
 
     struct period period; /* this and the rest are set by source_open */
     struct database db;
+    struct buf out;
 };
 
 /* Rows for a command's table of flags. */
@@ -35,13 +32,7 @@ struct source {
 
 /* Checks the flags and opens the database. Where they give no start, the period is
  * `default_length_us` long, or has no start if that is NONE.
- * Returns the exit status, having printed any error. After EXIT_OK, call source_close. */
-int source_open(struct source *source, int64_t default_length_us);
-/* Returns `status`, unless a read failed: then it prints why, and returns EXIT_FAILED. */
+ * Ends the process if it cannot. */
+void source_open(struct source *source, int64_t default_length_us);
+/* Prints `out` and returns `status`, unless a read failed: then it prints why, and fails. */
 int source_close(struct source *source, int status);
-
-/* A remark on stderr, beside output that stands. */
-#define command_note(...) ((void)command_fail(EXIT_OK, __VA_ARGS__))
-
-/* Writes `text` to stdout and empties it. False, with an error printed, if it is not whole. */
-MUST_USE bool output_flush(struct buf *text);

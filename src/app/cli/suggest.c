@@ -11,7 +11,7 @@
 enum { COMMENT_COLUMN = 32 };
 
 static struct human shown(enum suggested_key key, double value) {
-    return key >= SUGGEST_INPUT ? human_count(round(value)) : human_us(value * 1000);
+    return key >= SUGGEST_INPUT ? human_count(round(value)) : human_ms(value);
 }
 
 static void add_limit(struct buf *out, enum suggested_key key,
@@ -25,7 +25,7 @@ static void add_limit(struct buf *out, enum suggested_key key,
 }
 
 static void add_workflow(struct buf *out, const struct suggestion *s) {
-    static const char *const hedges[BASIS_COUNT] = {"", "about ", "at least "};
+    static const char *const qualifiers[BASIS_COUNT] = {"", "about ", "at least "};
     bool is_nameable = yaml_name_fits(s->workflow);
     buf_add_text(out, is_nameable ? "\n  " : "\n  # ");
     yaml_name_add_quoted(out, s->workflow);
@@ -39,7 +39,7 @@ static void add_workflow(struct buf *out, const struct suggestion *s) {
         return;
     }
     buf_printf(out, ":\n    # Attainment would have been %s%s of %s calls. It was %s.\n",
-               hedges[s->basis], human_share(s->attainment).text, human_count(s->offered).text,
+               qualifiers[s->basis], human_share(s->attainment).text, human_count(s->offered).text,
                human_share(s->attainment_then).text);
     for (enum suggested_key key = 0; key < SUGGEST_KEY_COUNT; key++)
         if (s->limits[key].value != NONE)
@@ -58,7 +58,7 @@ static void add_workflow(struct buf *out, const struct suggestion *s) {
             "    # One call in 20 takes over %s, which is too long to wait for. Submit these as\n"
             "    # jobs (Prefer: respond-async), and then refuse plain calls with:\n"
             "    # async: true\n",
-            human_us(s->limits[SUGGEST_TOTAL].p95 * 1000).text);
+            human_ms(s->limits[SUGGEST_TOTAL].p95).text);
 }
 
 static void add_yaml(struct buf *out, const struct suggestions *found) {
@@ -129,7 +129,7 @@ static void add_csv(struct buf *out, const struct suggestions *found) {
 
 static int print(struct source *source, const struct suggest_query *query) {
     struct suggestions found;
-    struct buf out = buf_with_limit(GIB);
+
     suggestions_build(&found, &source->db, query);
     if (!source->db.failed && found.count == 0)
         command_note("no calls%s in the window; --since or --from sets another",
@@ -137,11 +137,9 @@ static int print(struct source *source, const struct suggest_query *query) {
     if (!source->db.failed)
         (source->format == FORMAT_JSON  ? add_json
          : source->format == FORMAT_CSV ? add_csv
-                                        : add_yaml)(&out, &found);
-    int status = output_flush(&out) ? EXIT_OK : EXIT_FAILED;
-    buf_free(&out);
+                                        : add_yaml)(&source->out, &found);
     suggestions_free(&found);
-    return source_close(source, status);
+    return source_close(source, EXIT_OK);
 }
 
 int command_suggest(int argc, char **argv) {
@@ -160,21 +158,14 @@ int command_suggest(int argc, char **argv) {
             flags[i].help = "Default yaml, which is also what table gives";
         }
     }
-    const struct usage_page page = {.command = "suggest",
-                                    .synopsis = "[flags]",
-                                    .about = "Proposes budgets that fit the last 7 days' calls, "
-                                             "with the attainment that each would have had.",
-                                    .flags = flags,
-                                    .flag_count = COUNT(flags)};
-    int status;
-    if (!flags_parse(&page, argc, argv, &status))
-        return status;
+    flags_read(argc, argv,
+               (struct usage_page){"suggest", "[flags]",
+                                   "Proposes budgets that fit the last 7 days' calls, "
+                                   "with the attainment that each would have had.",
+                                   FLAGS(flags)});
     if (!(percentile >= 50 && percentile <= 100))
-        return command_fail(EXIT_USAGE,
-                            "--percentile: expected a number from 50 to 100, such as 95");
-    status = source_open(&source, 7 * US_PER_DAY);
-    if (status != EXIT_OK)
-        return status;
+        command_refuse("--percentile: expected a number from 50 to 100, such as 95");
+    source_open(&source, 7 * US_PER_DAY);
     return print(&source, &(struct suggest_query){source.period, span_of(workflow),
                                                   percentile / 100, SUGGEST_SAMPLE});
 }

@@ -18,10 +18,6 @@ struct section {
     struct figure figures[STAGE_COUNT + 5]; /* one without a title ends them */
 };
 
-static struct human human_ms(double ms) {
-    return human_us(ms * 1000);
-}
-
 static const struct section model_sections[] = {
     {"Outcomes",
      {{"calls", "calls", .show = human_count},
@@ -140,11 +136,11 @@ static void add_section(struct buf *out, const struct section *section,
     }
     if (count == 0)
         return;
-    struct table table = table_new();
+    struct table table = table_new("");
     for (size_t i = 0; i < report->query.by_count; i++)
-        table_column(&table, report->query.by[i]->name, ALIGN_NAME);
+        table_column(&table, span_of(report->query.by[i]->name), ALIGN_NAME);
     for (size_t i = 0; i < count; i++)
-        table_column(&table, shown[i]->title, ALIGN_RIGHT);
+        table_column(&table, span_of(shown[i]->title), ALIGN_RIGHT);
     for (const struct report_row *row = report->rows; row < report->rows + report->row_count;
          row++) {
         add_labels(&table, report, row);

@@ -4,14 +4,22 @@
 
 enum { GUTTER = 2, NAME_WIDTH_MIN = 14 };
 
-struct table table_new(void) {
-    return (struct table){.cells = buf_with_limit(GIB)};
+struct table table_new(const char *titles) {
+    struct table table = {.cells = buf_with_limit(GIB)};
+    for (struct span rest = span_of(titles); rest.len;) {
+        struct span title = span_cut(&rest, '|');
+        enum align align = span_starts(title, "<")   ? ALIGN_LEFT
+                           : span_starts(title, "~") ? ALIGN_NAME
+                                                     : ALIGN_RIGHT;
+        table_column(&table, span_after(title, align != ALIGN_RIGHT), align);
+    }
+    return table;
 }
 
-void table_column(struct table *table, const char *title, enum align align) {
+void table_column(struct table *table, struct span title, enum align align) {
     INVARIANT(table->column_count < TABLE_COLUMNS_MAX && table->cell_count == table->column_count);
     table->aligns[table->column_count++] = align;
-    table_cell(table, title);
+    table_span(table, title);
 }
 
 void table_span(struct table *table, struct span text) {

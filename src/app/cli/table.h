@@ -18,9 +18,11 @@ struct table {
     size_t column_count, cell_count;
 };
 
-struct table table_new(void);
-/* Add all columns first, then the cells, row by row. If no column has a title, none is shown. */
-void table_column(struct table *table, const char *title, enum align align);
+/* A table with the columns of `titles`, such as "<job|~workflow|cost": a '<' in front is
+ * ALIGN_LEFT, and a '~' is ALIGN_NAME. If no column has a title, none is shown. */
+struct table table_new(const char *titles);
+/* Add any more columns first, then the cells, row by row. */
+void table_column(struct table *table, struct span title, enum align align);
 void table_span(struct table *table, struct span text);
 void table_cell(struct table *table, const char *text);
 /* Adds the table to `out`, and frees it. */

@@ -1,9 +1,7 @@
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "app/cli/command.h"
-#include "app/cli/flags.h"
 #include "core/tokens/estimate.h"
 #include "core/tokens/tokenizer.h"
 #include "lib/base/text.h"
@@ -34,24 +32,20 @@ int command_tokens(int argc, char **argv) {
         {"tokenizer", FLAG_TEXT, &name, "NAME",
          .help = "o200k_base, cl100k_base, a .tiktoken file or a tokenizer.json"},
     };
-    const struct usage_page page = {
-        .command = "tokens",
-        .synopsis = "[FILE...] [flags]",
-        .about = "Prints the number of tokens in each file, or in the standard input, one a line.\n"
-                 "Without --tokenizer it prints the estimate, before any calibration.",
-        .flags = flags,
-        .flag_count = COUNT(flags),
-        .operands = &files};
-    int status;
-    if (!flags_parse(&page, argc, argv, &status))
-        return status;
+    flags_read(
+        argc, argv,
+        (struct usage_page){
+            "tokens", "[FILE...] [flags]",
+            "Prints the number of tokens in each file, or in the standard input, one a line.\n"
+            "Without --tokenizer it prints the estimate, before any calibration.",
+            FLAGS(flags), .operands = &files});
     struct error error;
     struct tokenizer *tokenizer = name ? tokenizer_open(name, &error) : NULL;
     if (name && !tokenizer)
-        return command_fail(EXIT_USAGE, "%s", error.message);
+        command_refuse("%s", error.message);
     if (!files.count)
         files.items[files.count++] = "-";
-    status = EXIT_OK;
+    int status = EXIT_OK;
     for (size_t i = 0; i < files.count && status == EXIT_OK; i++) {
         struct buf text = buf_with_limit(TEXT_MAX);
         status = print_count(tokenizer, files.items[i], &text);

@@ -1,5 +1,4 @@
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "app/cli/source.h"
 #include "app/cli/table.h"
@@ -36,7 +35,7 @@ struct printing {
     bool is_by_day;
     int64_t rows, checked_day;
     bool is_incomplete; /* `checked_day`, or else the whole period */
-    struct buf out;
+
     struct table table;
 };
 
@@ -74,13 +73,13 @@ static void add_label(struct printing *p, int label, struct span name) {
         return;
     }
     if (p->source.format == FORMAT_CSV) {
-        csv_add_text(&p->out, name);
+        csv_add_text(&p->source.out, name);
     } else {
-        buf_printf(&p->out, "\"%s\":%s", label_names[label], name.len ? "" : "null");
+        buf_printf(&p->source.out, "\"%s\":%s", label_names[label], name.len ? "" : "null");
         if (name.len)
-            form_add_string(&p->out, name);
+            form_add_string(&p->source.out, name);
     }
-    buf_add_char(&p->out, ',');
+    buf_add_char(&p->source.out, ',');
 }
 
 static void add_row(void *context, const struct ledger_entry *sum) {
@@ -90,7 +89,7 @@ static void add_row(void *context, const struct ledger_entry *sum) {
         p->is_incomplete =
             ledger_next_incomplete(&p->source.db, &p->query, p->checked_day = sum->day) == sum->day;
     if (format == FORMAT_JSON)
-        buf_add_text(&p->out, p->rows ? ",\n{" : "\n{");
+        buf_add_text(&p->source.out, p->rows ? ",\n{" : "\n{");
     p->rows++;
     struct cell date = date_of(sum->day);
     for (const int *by = p->query.by; by < p->query.by + p->query.by_count; by++)
@@ -98,16 +97,16 @@ static void add_row(void *context, const struct ledger_entry *sum) {
     for (int figure = 0; figure < LEDGER_FIGURES; figure++) {
         struct cell cell = figure_of(p, sum, figure);
         if (format == FORMAT_JSON)
-            buf_printf(&p->out, "\"%s\":%s,", columns[figure].name, cell.text);
+            buf_printf(&p->source.out, "\"%s\":%s,", columns[figure].name, cell.text);
         else if (format == FORMAT_CSV)
-            buf_printf(&p->out, "%s,", cell.text);
+            buf_printf(&p->source.out, "%s,", cell.text);
         else if (columns[figure].title)
             table_cell(&p->table, cell.text);
     }
     if (format == FORMAT_TABLE)
         table_cell(&p->table, p->is_incomplete ? "incomplete" : "");
     else
-        buf_printf(&p->out, format == FORMAT_JSON ? "\"incomplete\":%s}" : "%s\n",
+        buf_printf(&p->source.out, format == FORMAT_JSON ? "\"incomplete\":%s}" : "%s\n",
                    p->is_incomplete ? "true" : "false");
 }
 
@@ -115,18 +114,18 @@ static void add_titles(struct printing *p) {
     static const char *const titles[] = {"TENANT", "USER", "KEY", "WORKFLOW", "MODEL", "DAY"};
     for (const int *by = p->query.by; by < p->query.by + p->query.by_count; by++)
         if (p->source.format == FORMAT_CSV)
-            buf_printf(&p->out, "%s,", label_names[*by]);
+            buf_printf(&p->source.out, "%s,", label_names[*by]);
         else
-            table_column(&p->table, titles[*by], ALIGN_LEFT);
+            table_column(&p->table, span_of(titles[*by]), ALIGN_LEFT);
     for (const struct column *column = columns; column < columns + LEDGER_FIGURES; column++)
         if (p->source.format == FORMAT_CSV)
-            buf_printf(&p->out, "%s,", column->name);
+            buf_printf(&p->source.out, "%s,", column->name);
         else if (column->title)
-            table_column(&p->table, column->title, ALIGN_RIGHT);
+            table_column(&p->table, span_of(column->title), ALIGN_RIGHT);
     if (p->source.format == FORMAT_CSV)
-        buf_add_text(&p->out, "incomplete\n");
+        buf_add_text(&p->source.out, "incomplete\n");
     else
-        table_column(&p->table, "", ALIGN_LEFT);
+        table_column(&p->table, SPAN(""), ALIGN_LEFT);
 }
 
 /* Lists them in JSON, and names the first few on stderr. */
@@ -136,7 +135,7 @@ static void add_incomplete_days(struct printing *p) {
     for (int64_t day = NONE;
          (day = ledger_next_incomplete(&p->source.db, &p->query, day + 1)) != NONE; count++) {
         if (p->source.format == FORMAT_JSON)
-            buf_printf(&p->out, "%s\"%s\"", count ? "," : "", date_of(day).text);
+            buf_printf(&p->source.out, "%s\"%s\"", count ? "," : "", date_of(day).text);
         if (count <= DAYS_NAMED)
             buf_printf(&named, "%s%s", count ? ", " : "",
                        count < DAYS_NAMED ? date_of(day).text : "...");
@@ -149,26 +148,24 @@ static void add_incomplete_days(struct printing *p) {
 
 static int print(struct printing *p) {
     bool is_json = p->source.format == FORMAT_JSON;
-    p->out = buf_with_limit(GIB);
-    p->table = table_new();
+
+    p->table = table_new("");
     if (is_json)
-        buf_printf(&p->out, "{\"from\":\"%s\",\"to\":\"%s\",\"incomplete_days\":[",
+        buf_printf(&p->source.out, "{\"from\":\"%s\",\"to\":\"%s\",\"incomplete_days\":[",
                    date_of(p->query.from_day).text, date_of(p->query.to_day).text);
     add_incomplete_days(p);
     if (is_json)
-        buf_add_text(&p->out, "],\"rows\":[");
+        buf_add_text(&p->source.out, "],\"rows\":[");
     else
         add_titles(p);
     ledger_sum(&p->source.db, &p->query, add_row, p);
     if (is_json)
-        buf_add_text(&p->out, p->rows ? "\n]}\n" : "]}\n");
-    table_finish(&p->table, &p->out);
+        buf_add_text(&p->source.out, p->rows ? "\n]}\n" : "]}\n");
+    table_finish(&p->table, &p->source.out);
     if (!p->rows && !p->source.db.failed)
         command_note("nothing was used from %s to before %s; --from and --to set other days",
                      date_of(p->query.from_day).text, date_of(p->query.to_day).text);
-    int status = p->source.db.failed || output_flush(&p->out) ? EXIT_OK : EXIT_FAILED;
-    buf_free(&p->out);
-    return status;
+    return EXIT_OK;
 }
 
 static bool parse_labels(struct printing *p, struct span list) {
@@ -212,23 +209,19 @@ int command_usage(int argc, char **argv) {
         {"data-dir", FLAG_TEXT, &source->data_dir, "DIR", .help = "Read this data directory"},
         {"format", FLAG_CHOICE, &source->format, "table|json|csv", .help = "Default table"},
     };
-    const struct usage_page page = {
-        "usage", "[flags]",
-        "Prints calls, tokens and cost from the ledger, which keeps 400 UTC days.", flags,
-        .flag_count = COUNT(flags)};
-    int status;
-    if (!flags_parse(&page, argc, argv, &status))
-        return status;
+    flags_read(argc, argv,
+               (struct usage_page){
+                   "usage", "[flags]",
+                   "Prints calls, tokens and cost from the ledger, which keeps 400 UTC days.",
+                   FLAGS(flags)});
     if (!parse_labels(&p, span_of(by)))
-        return command_fail(EXIT_USAGE,
-                            "--by \"%.80s\": expected tenant, day, user, key, workflow or model, "
-                            "each at most once, with commas between",
-                            by);
-    if ((status = source_open(source, NONE)) != EXIT_OK)
-        return status;
-    status = choose_days(&p)
-                 ? print(&p)
-                 : command_fail(EXIT_USAGE, "the ledger counts whole UTC days: give "
-                                            "--from and --to as dates, such as 2026-03-01");
+        command_refuse("--by \"%.80s\": expected tenant, day, user, key, workflow or model, "
+                       "each at most once, with commas between",
+                       by);
+    source_open(source, NONE);
+    int status = choose_days(&p)
+                     ? print(&p)
+                     : command_fail(EXIT_USAGE, "the ledger counts whole UTC days: give "
+                                                "--from and --to as dates, such as 2026-03-01");
     return source_close(source, status);
 }

@@ -104,11 +104,7 @@ static void add_bar(struct table *table, const struct trace *trace, const char *
 }
 
 static void add_stages(struct buf *out, const struct trace *trace) {
-    struct table table = table_new();
-    table_column(&table, "stage", ALIGN_LEFT);
-    table_column(&table, "at", ALIGN_RIGHT);
-    table_column(&table, "took", ALIGN_RIGHT);
-    table_column(&table, "", ALIGN_LEFT);
+    struct table table = table_new("<stage|at|took|<");
     double start_us = 0;
     for (int stage = 0; stage < STAGE_COUNT; stage++) {
         if (trace->stage_us[stage] == NONE)
@@ -125,15 +121,7 @@ static void add_stages(struct buf *out, const struct trace *trace) {
 }
 
 static void add_attempts(struct buf *out, const struct trace *trace) {
-    struct table table = table_new();
-    table_column(&table, "attempt", ALIGN_LEFT);
-    table_column(&table, "model", ALIGN_NAME);
-    table_column(&table, "reason", ALIGN_NAME);
-    table_column(&table, "outcome", ALIGN_NAME);
-    table_column(&table, "http", ALIGN_RIGHT);
-    table_column(&table, "at", ALIGN_RIGHT);
-    table_column(&table, "took", ALIGN_RIGHT);
-    table_column(&table, "cost", ALIGN_RIGHT);
+    struct table table = table_new("<attempt|~model|~reason|~outcome|http|at|took|cost");
     for (size_t i = 0; i < trace->attempt_count; i++) {
         const struct trace_attempt *attempt = &trace->attempts[i];
         table_cell(&table, human_count((double)i + 1).text);
@@ -235,14 +223,7 @@ static void add_run_step(struct table *table, const struct run_step *step,
 
 static void add_run_steps(struct buf *out, const struct run_summary *run,
                           const struct run_log *log) {
-    struct table table = table_new();
-    table_column(&table, "step", ALIGN_LEFT);
-    table_column(&table, "name", ALIGN_NAME);
-    table_column(&table, "status", ALIGN_LEFT);
-    table_column(&table, "request", ALIGN_LEFT);
-    table_column(&table, "at", ALIGN_RIGHT);
-    table_column(&table, "took", ALIGN_RIGHT);
-    table_column(&table, "", ALIGN_LEFT);
+    struct table table = table_new("<step|~name|<status|<request|at|took|<");
     struct run_steps steps;
     out->failed |= !run_log_steps(log, &steps);
     int64_t total_us = MAX(run->end_us - run->start_us, run->time_us[TIME_END_TO_END]);
@@ -266,7 +247,7 @@ static void add_run_outcome(struct buf *out, const struct run_summary *run,
         add_phrase(&line, "%s",
                    run_has(run, RUN_WITHIN_BUDGET) ? "within budget" : "not within budget");
     if (run->target_ms != NONE)
-        add_phrase(&line, "target %s", human_us((double)run->target_ms * 1000).text);
+        add_phrase(&line, "target %s", human_ms((double)run->target_ms).text);
     add_fields(&line, labels, "run_limit verdict");
     if (run_has(run, RUN_FULL))
         add_phrase(&line, "only its first %d steps were kept", RUN_PARTS_MAX);

@@ -2,7 +2,6 @@
 #include "features/diagnose/why.h"
 
 #include <math.h>
-#include <stdio.h>
 
 #include "app/cli/source.h"
 #include "core/trace/form.h"
@@ -43,7 +42,7 @@ static void add_labelled(struct buf *out, const char *label, const char *text) {
 
 /* Fractions of a millisecond are noise here. */
 static struct human time_of(double ms) {
-    struct human time = human_us(1000 * ms);
+    struct human time = human_ms(ms);
     if (ms < 100)
         snprintf(time.text, sizeof time.text, "%.0fms", ms);
     return time;
@@ -189,24 +188,19 @@ static void add_csv(struct buf *out, const struct why *why) {
 
 static int print(struct source *source, const struct why_query *query) {
     struct why why;
-    struct buf out = buf_with_limit(64 * MIB);
     why_build(&why, &source->db, query);
-    if (source->db.failed) {
-        /* source_close tells why */
-    } else if (source->format == FORMAT_JSON) {
-        json_add_and_free(&out, why_json(&why));
-        buf_add_char(&out, '\n');
+    if (source->format == FORMAT_JSON) {
+        json_add_and_free(&source->out, why_json(&why));
+        buf_add_char(&source->out, '\n');
     } else if (source->format == FORMAT_CSV) {
-        add_csv(&out, &why);
-        if (why.finding_count == 0)
+        add_csv(&source->out, &why);
+        if (why.finding_count == 0 && !source->db.failed)
             command_note("%s", why.summary);
     } else {
-        add_text(&out, &why);
+        add_text(&source->out, &why);
     }
-    int status = output_flush(&out) ? EXIT_OK : EXIT_FAILED;
-    buf_free(&out);
     why_free(&why);
-    return source_close(source, status);
+    return source_close(source, EXIT_OK);
 }
 
 int command_why(int argc, char **argv) {
@@ -218,22 +212,17 @@ int command_why(int argc, char **argv) {
          .help = "Compare with this long before the period (default 7d), or off"},
         SOURCE_FLAGS(source),
     };
-    const struct usage_page page = {
-        .command = "why",
-        .synopsis = "[flags]",
-        .about = "Names the causes of slowness or rising cost, by default over the last 24 hours.",
-        .flags = flags,
-        .flag_count = COUNT(flags)};
-    int status;
-    if (!flags_parse(&page, argc, argv, &status))
-        return status;
+    flags_read(
+        argc, argv,
+        (struct usage_page){
+            "why", "[flags]",
+            "Names the causes of slowness or rising cost, by default over the last 24 hours.",
+            FLAGS(flags)});
     struct why_query query = {.workflow = span_of(workflow), .local_times = source.zone != NULL};
     struct error error;
     if (!why_parse_baseline(baseline, &query.baseline_us, &error))
-        return command_fail(EXIT_USAGE, "--%s", error.message);
-    status = source_open(&source, WHY_DEFAULT_WINDOW_US);
-    if (status != EXIT_OK)
-        return status;
+        command_refuse("--%s", error.message);
+    source_open(&source, WHY_DEFAULT_WINDOW_US);
     query.period = source.period;
     return print(&source, &query);
 }

@@ -5,21 +5,21 @@
 #include <stdlib.h>
 
 #include "app/demo/script.h"
+#include "lib/net/http/background_loop.h"
 #include "lib/net/http/fetch.h"
 
 enum { OPEN_CALLS_MAX = 256, WAIT_MS_MAX = 10000 };
 
 struct demo_traffic {
-    struct loop *loop;
-    struct pool *pool;
+    struct background_loop thread;
     struct origin *gateway;
-    pthread_t thread;
-    struct task tick, finish;
+
+    struct task tick;
     struct timer timer;
     struct random random;
     int64_t open, began_at;
     int64_t acts_begun; /* over all rounds */
-    bool finishing;
+
     struct demo_outcome outcome;
 };
 
@@ -36,22 +36,17 @@ struct user {
     int64_t sends_at, leaves_at;
 };
 
-static void stop_if_done(struct demo_traffic *traffic) {
-    if (traffic->finishing && traffic->open == 0)
-        loop_stop(traffic->loop);
-}
-
 static void leave(struct user *user) {
     struct demo_traffic *traffic = user->traffic;
     fetch_close(&user->fetch);
-    timer_stop(traffic->loop, &user->timer);
+    timer_stop(traffic->thread.loop, &user->timer);
     task_cancel(&user->task);
     buf_free(&user->line);
     buf_free(&user->request.headers);
     buf_free(&user->request.body);
     free(user);
-    traffic->open--;
-    stop_if_done(traffic);
+    if (--traffic->open == 0 && traffic->thread.stop_asked_at)
+        loop_post(traffic->thread.loop, &traffic->tick);
 }
 
 static void note_head(struct user *user) {
@@ -78,11 +73,11 @@ static bool prepare_step(struct user *user) {
     user->sends_at = clock_after_ms(clock_now(), request->after_ms);
     user->leaves_at = clock_after_ms(
         user->sends_at, user->call.leave_after_ms ? user->call.leave_after_ms : WAIT_MS_MAX);
-    fetch_init(&user->fetch, traffic->pool,
+    fetch_init(&user->fetch, traffic->thread.pool,
                &(struct fetch_request){traffic->gateway, user->parts, COUNT(user->parts),
                                        .connect_timeout_ms = WAIT_MS_MAX},
                &user->task);
-    loop_post(traffic->loop, &user->task);
+    loop_post(traffic->thread.loop, &user->task);
     return !user->line.failed && !request->headers.failed && !request->body.failed;
 }
 
@@ -90,7 +85,7 @@ static bool prepare_step(struct user *user) {
 static void advance(struct task *task) {
     struct user *user = CONTAINER_OF(task, struct user, task);
     if (clock_now() < user->sends_at) {
-        timer_wake_by(user->traffic->loop, &user->timer, user->sends_at);
+        timer_wake_by(user->traffic->thread.loop, &user->timer, user->sends_at);
         return;
     }
     struct error error;
@@ -99,7 +94,7 @@ static void advance(struct task *task) {
         if (event == FETCH_HEAD && user->step == 1)
             note_head(user);
     if (event == FETCH_WAIT && clock_now() < user->leaves_at)
-        timer_wake_by(user->traffic->loop, &user->timer, user->leaves_at);
+        timer_wake_by(user->traffic->thread.loop, &user->timer, user->leaves_at);
     else if (event != FETCH_END || !prepare_step(user))
         leave(user);
 }
@@ -133,68 +128,41 @@ static void begin_due_act(struct demo_traffic *traffic, int64_t elapsed_ms) {
 
 static void tick(struct task *task) {
     struct demo_traffic *traffic = CONTAINER_OF(task, struct demo_traffic, tick);
+    if (traffic->thread.stop_asked_at) {
+        timer_stop(traffic->thread.loop, &traffic->timer);
+        if (traffic->open == 0)
+            background_loop_finish(&traffic->thread);
+        return;
+    }
     int64_t elapsed_ms = (clock_now() - traffic->began_at) / NS_PER_MS;
     begin_due_act(traffic, elapsed_ms);
     if (traffic->open < OPEN_CALLS_MAX)
         start_user(traffic, demo_choose_call(traffic->outcome.calls++, elapsed_ms % DEMO_ROUND_MS,
                                              &traffic->random));
     double gap_ms = -log(1 - random_unit(&traffic->random)) * DEMO_CALL_GAP_MS;
-    timer_wake_by(traffic->loop, &traffic->timer, clock_now() + (int64_t)(gap_ms * NS_PER_MS));
-}
-
-static void finish(struct task *task) {
-    struct demo_traffic *traffic = CONTAINER_OF(task, struct demo_traffic, finish);
-    timer_stop(traffic->loop, &traffic->timer);
-    task_cancel(&traffic->tick);
-    traffic->finishing = true;
-    stop_if_done(traffic);
-}
-
-static void *run(void *traffic) {
-    loop_run(((struct demo_traffic *)traffic)->loop);
-    return NULL;
-}
-
-static void destroy(struct demo_traffic *traffic) {
-    pool_free(traffic->pool);
-    loop_free(traffic->loop);
-    origin_free(traffic->gateway);
-    free(traffic);
-}
-
-static bool launch(struct demo_traffic *traffic, const char *url, struct error *error) {
-    traffic->gateway = origin_new(url, NULL, error);
-    traffic->loop = traffic->gateway ? loop_new(error) : NULL;
-    if (!traffic->loop)
-        return false;
-    traffic->pool = pool_new(traffic->loop);
-    if (!traffic->pool)
-        return FAIL(error, "cannot start the traffic: out of memory");
-    loop_post(traffic->loop, &traffic->tick);
-    int problem = pthread_create(&traffic->thread, NULL, run, traffic);
-    return !problem || FAIL(error, "cannot start a thread: %s", strerror(problem));
+    timer_wake_by(traffic->thread.loop, &traffic->timer,
+                  clock_now() + (int64_t)(gap_ms * NS_PER_MS));
 }
 
 struct demo_traffic *demo_traffic_start(const char *url, struct error *error) {
     struct demo_traffic *traffic = malloc(sizeof *traffic);
-    if (!traffic) {
-        error_format(error, "cannot start the traffic: out of memory");
-        return NULL;
-    }
-    *traffic = (struct demo_traffic){.tick.run = tick,
-                                     .finish.run = finish,
+    if (!traffic)
+        return FAIL_NULL(error, "cannot start the traffic: out of memory");
+    *traffic = (struct demo_traffic){.gateway = origin_new(url, NULL, error),
+                                     .tick.run = tick,
                                      .timer.wake = &traffic->tick,
                                      .began_at = clock_now()};
-    if (launch(traffic, url, error))
+    if (traffic->gateway &&
+        background_loop_start(&traffic->thread, "pacer-demo", &traffic->tick, error))
         return traffic;
-    destroy(traffic);
+    demo_traffic_finish(traffic);
     return NULL;
 }
 
 struct demo_outcome demo_traffic_finish(struct demo_traffic *traffic) {
-    loop_send(traffic->loop, &traffic->finish);
-    pthread_join(traffic->thread, NULL);
+    background_loop_free(&traffic->thread);
     struct demo_outcome outcome = traffic->outcome;
-    destroy(traffic);
+    origin_free(traffic->gateway);
+    free(traffic);
     return outcome;
 }

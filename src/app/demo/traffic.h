@@ -12,6 +12,5 @@ struct demo_outcome {
 
 /* `url` is the gateway's. Each incident is announced on stderr. */
 struct demo_traffic *demo_traffic_start(const char *url, struct error *error);
-/* Starts no more calls, waits for the open ones and frees it all. Their deadlines bound the wait.
- */
+/* Starts no more calls, waits for the open ones until their deadlines, and frees it all. */
 struct demo_outcome demo_traffic_finish(struct demo_traffic *traffic);

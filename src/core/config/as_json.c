@@ -1,7 +1,7 @@
-#include "core/config/as_json.h"
-
+/* Writes a part of the file as JSON text, for a value that pacer does not take apart. */
 #include <stdlib.h>
 
+#include "core/config/sections.h"
 #include "core/config/source.h"
 #include "lib/json/scan.h"
 #include "lib/json/write.h"

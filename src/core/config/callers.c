@@ -1,13 +1,12 @@
-#include "core/config/callers.h"
-
+/* The keys that say who may call, and how much: keys, tenants, tiers and spend. */
 #include <math.h>
 #include <openssl/crypto.h>
 #include <stdlib.h>
 
-#include "core/config/refine.h"
-#include "core/config/rows.h"
+#include "core/config/sections.h"
 
 enum { SHORT_KEY_BYTES = 16 };
+#define ONE_SECRET "give exactly one of \"key\" and \"key_sha256\""
 
 _Static_assert(STARTS_NAMED(tier), "a collection holds tiers");
 _Static_assert(STARTS_NAMED(tenant), "a collection holds tenants");
@@ -86,6 +85,7 @@ const struct section tenant_section = {KEYS(tenant_keys), .size = sizeof(struct 
 static bool parse_digest(const char *hex, struct digest *digest) {
     size_t len = 0;
     return strlen(hex) == 2 * sizeof digest->bytes &&
+
            strspn(hex, "0123456789abcdefABCDEF") == strlen(hex) &&
            OPENSSL_hexstr2buf_ex(digest->bytes, sizeof digest->bytes, &len, hex, '\0');
 }
@@ -94,7 +94,7 @@ static bool finish_access_key(struct reader *reader, const struct node *map, voi
     struct access_key *key = target;
     struct span secret = span_of(key->secret);
     if (!key->secret == !key->secret_sha256)
-        return REFUSE(reader, map, "give exactly one of \"key\" and \"key_sha256\"");
+        return REFUSE(reader, map, ONE_SECRET);
     if (key->secret_sha256 && !parse_digest(key->secret_sha256, &key->digest))
         return REFUSE_KEY(reader, map, "key_sha256",
                           "expected 64 hexadecimal digits, from: printf %%s \"$KEY\" | sha256sum");
@@ -125,7 +125,8 @@ static const struct key access_key_keys[] = {
     {"approver", KEY_SWITCH, FIELD(access_key, approver), .about = "It may approve and reject jobs",
      .fallback = "false"},
 };
-const struct section access_key_section = {KEYS(access_key_keys), .finish = finish_access_key};
+const struct section access_key_section = {KEYS(access_key_keys), .size = sizeof(struct access_key),
+                                           .finish = finish_access_key};
 
 static int by_name(const void *a, const void *b) {
     return strcmp(((const struct access_key *)a)->name, ((const struct access_key *)b)->name);
@@ -154,22 +155,14 @@ static bool refuse_no_keys(struct reader *reader, const struct node *node) {
 
 bool read_access_keys(struct reader *reader, const struct key *key, const struct node *node,
                       void *field) {
-    /* A blank is refused too: whoever wrote "keys:" does not expect an open door. */
+    /* A blank is refused too: whoever wrote "keys:" does not mean to let everyone in. */
     if (node->kind != NODE_LIST)
         return REFUSE(reader, node, "expected a list, such as [{name: app, key: ${APP_KEY}}]");
     if (node->count == 0)
         return refuse_no_keys(reader, node);
-    if (!reader_check_length(reader, key, node, node->count))
+    if (!read_sections(reader, key, node, field, ONE_SECRET, NULL))
         return false;
-    struct access_key *keys = arena_array(reader->memory, node->count, sizeof *keys);
-    if (!keys)
-        return REFUSE_FULL(reader, node);
-    for (size_t i = 0; i < node->count; i++) {
-        size_t outside = reader_enter_position(reader, i);
-        if (!read_section(reader, key->section, &node->children[i], &keys[i]))
-            return false;
-        reader->path.len = outside;
-    }
+    struct access_key *keys = reader->config->keys;
     const struct access_key *twin = sort_keys(keys, node->count, by_name);
     if (twin)
         return REFUSE(reader, node, "two keys are named \"%s\"", twin->name);
@@ -177,7 +170,7 @@ bool read_access_keys(struct reader *reader, const struct key *key, const struct
     if (twin)
         return REFUSE(reader, node, "\"%s\" and \"%s\" are the same key", twin[0].name,
                       twin[1].name);
-    key_store_list(key, field, keys, node->count);
+
     return true;
 }
 

@@ -1,7 +1,6 @@
 #include "core/config/catalogue.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <sys/stat.h>
 #include <time.h>
 
@@ -27,20 +26,14 @@ struct loading {
 static struct span key_of(struct span provider, struct span model, char key[KEY_MAX]) {
     if (provider.len + model.len + 1 > KEY_MAX)
         return SPAN_NONE;
-    size_t len = 0;
-    for (size_t i = 0; i < provider.len; i++)
-        key[len++] = (char)tolower((unsigned char)provider.at[i]);
-    key[len++] = '/';
-    for (size_t i = 0; i < model.len; i++)
-        key[len++] = (char)tolower((unsigned char)model.at[i]);
-    return (struct span){key, len};
+    key[span_lower(provider, key).len] = '/';
+    return (struct span){key, provider.len + 1 + span_lower(model, key + provider.len + 1).len};
 }
 
 static bool is_wanted(const struct loading *l, struct span spelled) {
     struct span provider = provider_usual_name(spelled);
-    bool wanted = !l->providers;
-    for (size_t i = 0; i < l->provider_count && !wanted; i++)
-        wanted = span_is_nocase(provider, l->providers[i]);
+    bool wanted =
+        !l->providers || span_index_nocase(provider, l->providers, l->provider_count) != NONE;
     return wanted && provider.len && !provider_is_self_hosted(provider);
 }
 
@@ -133,8 +126,7 @@ static const struct catalogue_source *describe_file(const char *file, struct are
 
 static bool add_file(struct loading *l, const char *file, struct span text) {
     struct jdoc doc = {.max_depth = 32};
-    const struct jnode *entries =
-        jdoc_scan(&doc, span_after(text, span_starts(text, "\xEF\xBB\xBF") ? 3 : 0));
+    const struct jnode *entries = jdoc_scan(&doc, text_skip_bom(text));
     const struct catalogue_source *source = describe_file(file, l->memory);
     bool has_models = false, good;
     JNODE_EACH_KEY(name, entries)
@@ -159,13 +151,7 @@ bool catalogue_load(struct catalogue *catalogue, const char *file, const char *c
     if (!file)
         return add_all(&l, NULL, NULL);
     struct buf text = buf_with_limit(FILE_BYTES_MAX);
-    bool good;
-    if (buf_add_file(&text, file))
-        good = add_file(&l, file, buf_span(&text));
-    else if (errno == EFBIG)
-        good = FAIL(error, "%s is larger than %zu MiB", file, FILE_BYTES_MAX / MIB);
-    else
-        good = FAIL(error, "cannot read %s: %s", file, strerror(errno));
+    bool good = buf_read_file(&text, file, error) && add_file(&l, file, buf_span(&text));
     buf_free(&text);
     return good;
 }

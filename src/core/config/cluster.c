@@ -1,11 +1,7 @@
-#include "core/config/cluster.h"
-
+/* The keys under `cluster`. */
 #include <unistd.h>
 
-#include "core/config/config.h"
-#include "core/config/reader.h"
-#include "core/config/refine.h"
-#include "core/config/rows.h"
+#include "core/config/sections.h"
 
 static bool refine_redis_url(struct buf *text, struct error *error) {
     return refine_header_value(text, error) &&

@@ -1,6 +1,5 @@
 #include "core/config/config.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -8,8 +7,7 @@
 #include <sys/stat.h>
 
 #include "core/api/accept.h"
-#include "core/config/cluster.h"
-#include "core/config/reader.h"
+#include "core/config/sections.h"
 #include "lib/base/memory.h"
 
 #define FILE_LIMIT (4 * MIB)
@@ -32,22 +30,6 @@ struct load {
 
 static struct snapshot *snapshot_of(const struct config *config) {
     return CONTAINER_OF(config, struct snapshot, config);
-}
-
-/* `text` is absent where there is no file. Call load_end after a failure too. */
-static bool load_begin(struct load *load, struct span text, const char *file, struct error *error) {
-    *load = (struct load){.tree_memory = arena_with_limit(MEMORY_LIMIT),
-                          .reader = {.file = file,
-                                     .error = error,
-                                     .path = buf_with_limit(4 * KIB),
-                                     .text = buf_with_limit(FILE_LIMIT)}};
-    return !text.at || tree_parse(text, file, &load->tree_memory, &load->root, error);
-}
-
-static void load_end(struct load *load) {
-    buf_free(&load->reader.path);
-    buf_free(&load->reader.text);
-    arena_free(&load->tree_memory);
 }
 
 static struct node flag_node(const char *flag, const char *key, const char *text) {
@@ -87,11 +69,12 @@ static void add_default(struct load *load, const char *collection) {
                                tree_with(&load->tree_memory, items ? items : &none, item));
 }
 
-static bool fill(struct snapshot *snapshot, struct load *load, const struct config_flags *flags) {
+typedef bool filler(struct load *load, const struct config_flags *flags);
+
+static bool fill_all(struct load *load, const struct config_flags *flags) {
     char workers[24];
     snprintf(workers, sizeof workers, "%" PRId64, flags->workers);
-    override(load, "--workers", "workers",
-             flags->workers == NONE ? NULL : arena_copy(&load->tree_memory, span_of(workers)).at);
+    override(load, "--workers", "workers", flags->workers == NONE ? NULL : workers);
     override(load, "--listen", "listen", flags->listen);
     override(load, "--data-dir", "data_dir", flags->data_dir);
     if (flags->upstream && !add_flag_upstream(load, flags->upstream))
@@ -100,30 +83,44 @@ static bool fill(struct snapshot *snapshot, struct load *load, const struct conf
     add_default(load, "tiers");
 
     struct reader *reader = &load->reader;
-    reader->memory = &snapshot->memory;
-    reader->root = &load->root;
-    reader->config = &snapshot->config;
-    reader->collections = snapshot->collections;
-    reader->compiled = &snapshot->compiled;
-    snapshot->config.path = arena_copy(&snapshot->memory, span_of(reader->file)).at;
-    snapshot->config.any_workflow = !reader->file;
-    if (load->tree_memory.failed || snapshot->memory.failed)
+    reader->config->path = arena_copy(reader->memory, span_of(reader->file)).at;
+    reader->config->any_workflow = !reader->file;
+    if (load->tree_memory.failed || reader->memory->failed)
         return REFUSE_FULL(reader, &load->root);
-    return read_section(reader, &config_section, &load->root, &snapshot->config);
+    return read_section(reader, &config_section, &load->root, reader->config);
 }
 
-static struct config *build(struct span text, const char *file, const struct config_flags *flags,
-                            struct error *error) {
+static bool fill_location(struct load *load, const struct config_flags *flags) {
+    struct reader *reader = &load->reader;
+    override(load, "--data-dir", "data_dir", flags->data_dir);
+    if (!reader_expect_map(reader, &load->root) ||
+        !read_key(reader, section_key(&config_section, "data_dir"), &load->root, reader->config))
+        return false;
+    const struct node *cluster = tree_get(&load->root, "cluster");
+    reader_enter(reader, "cluster");
+    return !cluster || (reader_check_keys(reader, &cluster_section, cluster) &&
+                        read_key(reader, section_key(&cluster_section, "postgres"), cluster,
+                                 &reader->config->cluster));
+}
+
+/* `text` is ignored where there is no file. */
+static struct config *build(struct span text, const char *file, filler *fill,
+                            const struct config_flags *flags, struct error *error) {
     struct snapshot *snapshot = calloc(1, sizeof *snapshot);
-    if (!snapshot) {
-        error_format(error, "out of memory");
-        return NULL;
-    }
+    if (!snapshot)
+        return FAIL_NULL(error, "out of memory");
     atomic_init(&snapshot->holders, 1);
     snapshot->memory = arena_with_limit(MEMORY_LIMIT);
-    struct load load;
-    bool ok = load_begin(&load, text, file, error) && fill(snapshot, &load, flags);
-    load_end(&load);
+    struct load load = {.tree_memory = arena_with_limit(MEMORY_LIMIT),
+                        .reader = {file, &load.root, &snapshot->config, &snapshot->memory,
+                                   snapshot->collections, &snapshot->compiled, error,
+                                   .path = buf_with_limit(4 * KIB),
+                                   .text = buf_with_limit(FILE_LIMIT)}};
+    bool ok = (!file || tree_parse(text, file, &load.tree_memory, &load.root, error)) &&
+              fill(&load, flags);
+    buf_free(&load.reader.path);
+    buf_free(&load.reader.text);
+    arena_free(&load.tree_memory);
     if (ok)
         return &snapshot->config;
     config_release(&snapshot->config);
@@ -132,7 +129,7 @@ static struct config *build(struct span text, const char *file, const struct con
 
 struct config *config_parse(struct span text, const struct config_flags *flags,
                             struct error *error) {
-    return build(text, flags->file ? flags->file : CONFIG_DEFAULT_FILE, flags, error);
+    return build(text, flags->file ? flags->file : CONFIG_DEFAULT_FILE, fill_all, flags, error);
 }
 
 /* A default file that is there but unreadable, like a broken link, must not pass for no file. */
@@ -143,71 +140,31 @@ static const char *choose_file(const struct config_flags *flags) {
     return lstat(CONFIG_DEFAULT_FILE, &status) == 0 ? CONFIG_DEFAULT_FILE : NULL;
 }
 
-static bool read_file(const char *file, struct buf *text, struct error *error) {
-    if (!file || buf_add_file(text, file))
-        return true;
-    if (errno == EFBIG)
-        return FAIL(error, "%s is larger than %zu MiB", file, FILE_LIMIT / MIB);
-    return FAIL(error, "cannot read %s: %s", file, strerror(errno));
-}
-
-struct config *config_load(const struct config_flags *flags, struct error *error) {
-    const char *file = choose_file(flags);
-    if (!file && !flags->upstream) {
-        error_format(error, "there is no " CONFIG_DEFAULT_FILE
-                            " here. Write one with \"pacer init\", name one with -c FILE, or do "
-                            "without: pacer serve --upstream URL");
-        return NULL;
-    }
+static struct config *load_file(const char *file, filler *fill, const struct config_flags *flags,
+                                struct error *error) {
     struct buf text = buf_with_limit(FILE_LIMIT);
     struct config *config = NULL;
     memory_forget();
-    if (read_file(file, &text, error))
-        config = build(file ? buf_span(&text) : SPAN_NONE, file, flags, error);
+    if (!file || buf_read_file(&text, file, error))
+        config = build(buf_span(&text), file, fill, flags, error);
     buf_free(&text);
     if (!memory_lacked())
         return config;
     config_release(config);
-    error_format(error, "out of memory");
-    return NULL;
+    return FAIL_NULL(error, "out of memory");
 }
 
-static bool read_data_keys(struct load *load, const char *flag, char **data_dir, char **postgres) {
-    struct config config = {0};
-    struct reader *reader = &load->reader;
-    reader->memory = &load->tree_memory;
-    override(load, "--data-dir", "data_dir", flag);
-    if (!reader_expect_map(reader, &load->root) ||
-        !read_key(reader, section_key(&config_section, "data_dir"), &load->root, &config))
-        return false;
-    const struct node *cluster = tree_get(&load->root, "cluster");
-    reader_enter(reader, "cluster");
-    if (cluster &&
-        (!reader_check_keys(reader, &cluster_section, cluster) ||
-         !read_key(reader, section_key(&cluster_section, "postgres"), cluster, &config.cluster)))
-        return false;
-    *data_dir = config.data_dir && !load->tree_memory.failed ? strdup(config.data_dir) : NULL;
-    *postgres = config.cluster.postgres ? strdup(config.cluster.postgres) : NULL;
-    if (*data_dir && (*postgres || !config.cluster.postgres))
-        return true;
-    free(*data_dir);
-    free(*postgres);
-    return FAIL(reader->error, "out of memory");
+struct config *config_load(const struct config_flags *flags, struct error *error) {
+    const char *file = choose_file(flags);
+    if (file || flags->upstream)
+        return load_file(file, fill_all, flags, error);
+    return FAIL_NULL(error, "there is no " CONFIG_DEFAULT_FILE
+                            " here. Write one with \"pacer init\", name one with -c FILE, or do "
+                            "without: pacer serve --upstream URL");
 }
 
-bool config_find_data(const struct config_flags *flags, char **data_dir, char **postgres,
-                      struct error *error) {
-    const char *file = flags->data_dir ? NULL : choose_file(flags);
-    struct buf text = buf_with_limit(FILE_LIMIT);
-    bool found = false;
-    if (read_file(file, &text, error)) {
-        struct load load;
-        found = load_begin(&load, file ? buf_span(&text) : SPAN_NONE, file, error) &&
-                read_data_keys(&load, flags->data_dir, data_dir, postgres);
-        load_end(&load);
-    }
-    buf_free(&text);
-    return found;
+struct config *config_load_location(const struct config_flags *flags, struct error *error) {
+    return load_file(flags->data_dir ? NULL : choose_file(flags), fill_location, flags, error);
 }
 
 const struct config *config_hold(const struct config *config) {

@@ -42,7 +42,7 @@ struct upstream {
     const char *provider; /* whose prices apply, or NULL */
     bool is_self_hosted;
     enum region region;
-    unsigned apis; /* ROUTE_BITs */
+    unsigned apis; /* API_BITs */
     const char *api_key;
     struct header_setting *headers;
     size_t header_count;
@@ -314,7 +314,7 @@ struct tls_files {
 };
 
 struct alert {
-    const char *name, *metric; /* the metric is checked by insight/, which knows the columns */
+    const char *name, *metric;           /* the metric is checked by features/alerts */
     double above, below, above_baseline; /* one or more are set; a percentage is a fraction */
     int64_t window_ms, for_ms, baseline_ms, min_calls;
     struct name_list workflows, tiers, by; /* no workflows or tiers means all */
@@ -412,10 +412,9 @@ struct config *config_load(const struct config_flags *flags, struct error *error
 /* The same from text, as if it had been read from `flags->file`. */
 struct config *config_parse(struct span text, const struct config_flags *flags,
                             struct error *error);
-/* Finds where the data is and no more, so that reading it needs no API key or certificate at hand.
- * With --data-dir, `postgres` is NULL. The caller frees both. */
-MUST_USE bool config_find_data(const struct config_flags *flags, char **data_dir, char **postgres,
-                               struct error *error);
+/* Reads only `data_dir` and `cluster.postgres`, so that reading data needs no API key or
+ * certificate at hand. With --data-dir it reads no file. */
+struct config *config_load_location(const struct config_flags *flags, struct error *error);
 
 const struct config *config_hold(const struct config *config);
 void config_release(const struct config *config); /* accepts NULL */

@@ -1,9 +1,7 @@
-#include "core/config/custom.h"
-
+/* Reads the budget keys that have a form of their own. */
 #include "core/api/accept.h"
 #include "core/api/api_error.h"
-#include "core/config/as_json.h"
-#include "core/config/config.h"
+#include "core/config/sections.h"
 #include "lib/base/text.h"
 
 #define SCHEMA_LIMIT MIB

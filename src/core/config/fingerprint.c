@@ -1,5 +1,6 @@
-#include "core/config/fingerprint.h"
-
+/* Condenses the settings that can change an answer, for cache keys. It reads the file's own text,
+ * key by key, so a new key counts unless it is listed as neutral. */
+#include "core/config/sections.h"
 #include "core/config/source.h"
 
 /* These decide when an answer comes or what it costs, or concern answers that are never stored. */
@@ -12,10 +13,6 @@ static const char *const neutral_keys[] = {
     "connect_timeout_ms", "breaker", "concurrency", "requests_per_minute", "tokens_per_minute",
     "metrics_url", "provider"};
 
-static void add_number(struct buf *out, uint64_t number) {
-    buf_add(out, (struct span){(const char *)&number, sizeof number});
-}
-
 /* Any text that names a model stands for that model's settings too. */
 static void add_node(struct reader *reader, const struct node *node, struct buf *out) {
     buf_clear(&reader->text);
@@ -26,7 +23,7 @@ static void add_node(struct reader *reader, const struct node *node, struct buf 
     buf_printf(out, "%d%d %zu %zu:%s%zu:", (int)node->kind, node->plain, node->count,
                span_of(node->key).len, node->key ? node->key : "", reader->text.len);
     buf_add(out, buf_span(&reader->text));
-    add_number(out, model ? model->fingerprint : 0);
+    buf_add(out, MAP_KEY((uint64_t){model ? model->fingerprint : 0}));
     out->failed |= reader->text.failed;
     for (size_t i = 0; i < node->count; i++)
         add_node(reader, &node->children[i], out);
@@ -46,23 +43,11 @@ static bool add_key(struct reader *reader, const struct node *node, uint64_t *su
     return ok || REFUSE_FULL(reader, node);
 }
 
-static bool add_keys(struct reader *reader, const struct node *map, uint64_t *sum) {
+bool fingerprint_keys(struct reader *reader, const struct node *map, uint64_t *sum) {
     for (size_t i = 0; i < map->count; i++)
         if (!add_key(reader, &map->children[i], sum))
             return false;
     return true;
-}
-
-bool fingerprint_upstream(struct reader *reader, const struct node *map,
-                          struct upstream *upstream) {
-    return add_keys(reader, map, &upstream->fingerprint);
-}
-
-bool fingerprint_model(struct reader *reader, const struct node *map, struct model *model) {
-    uint64_t sum = model->upstream->fingerprint;
-    bool ok = add_keys(reader, map, &sum);
-    model->fingerprint = sum;
-    return ok;
 }
 
 bool fingerprint_budget(struct reader *reader, const struct node *map, const uint64_t **rows) {

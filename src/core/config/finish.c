@@ -1,16 +1,8 @@
-#include "core/config/finish.h"
-
-#include <ctype.h>
+/* Checks the keys of a section against each other, and derives the fields that no key fills. */
 #include <math.h>
 #include <openssl/evp.h>
 
-#include "core/config/callers.h"
-#include "core/config/config.h"
-#include "core/config/fingerprint.h"
-#include "core/config/models.h"
-#include "core/config/priced.h"
-#include "core/config/refine.h"
-#include "core/config/rule_list.h"
+#include "core/config/sections.h"
 
 static struct url parsed(const char *checked_url) {
     struct url url;
@@ -23,10 +15,7 @@ static struct url parsed(const char *checked_url) {
 enum { HOST_MAX = 256 };
 
 static struct span lowered_host(const char *url, char lowered[HOST_MAX]) {
-    struct span host = span_head(parsed(url).host, HOST_MAX);
-    for (size_t i = 0; i < host.len; i++)
-        lowered[i] = (char)tolower((unsigned char)host.at[i]);
-    return (struct span){lowered, host.len};
+    return span_lower(span_head(parsed(url).host, HOST_MAX), lowered);
 }
 
 static enum kind kind_of_url(const char *url) {
@@ -83,9 +72,8 @@ static const char *rival_key(const struct upstream *upstream, struct span name) 
         return "api_key";
     if (upstream->forward_auth && header_carries_key(name))
         return "forward_auth";
-    for (size_t i = 0; i < upstream->forward_header_count; i++)
-        if (span_is_nocase(name, upstream->forward_headers[i]))
-            return "forward_headers";
+    if (span_index_nocase(name, upstream->forward_headers, upstream->forward_header_count) != NONE)
+        return "forward_headers";
     return NULL;
 }
 
@@ -119,7 +107,8 @@ bool finish_upstream(struct reader *reader, const struct node *map, void *target
     if (upstream->api_key && upstream->forward_auth)
         return REFUSE_KEY(reader, map, "forward_auth",
                           "it sends the caller's key, and api_key sends pacer's; keep one of them");
-    if (!infer_kind(reader, map, upstream) || !fingerprint_upstream(reader, map, upstream))
+    if (!infer_kind(reader, map, upstream) ||
+        !fingerprint_keys(reader, map, &upstream->fingerprint))
         return false;
     char host[HOST_MAX];
     finish_provider(upstream, lowered_host(upstream->urls[0], host));
@@ -139,11 +128,9 @@ bool finish_upstream(struct reader *reader, const struct node *map, void *target
 
 /* Absent unless it is base64, whose padding may be left out. */
 static struct span decode_key(struct reader *reader, struct span encoded) {
-    static const char alphabet[] =
-        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     while (span_ends(encoded, "="))
         encoded.len--;
-    if (encoded.len == 0 || encoded.len % 4 == 1 || strspn(encoded.at, alphabet) != encoded.len)
+    if (encoded.len % 4 == 1 || !span_is_word(encoded, "+/"))
         return SPAN_NONE;
     struct buf *padded = &reader->text;
     buf_clear(padded);

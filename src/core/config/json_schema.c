@@ -1,10 +1,7 @@
 /* Jansson's "o" takes a NULL as a failure, which is how running out of memory travels up. */
 #include "core/config/json_schema.h"
 
-#include "core/config/callers.h"
-#include "core/config/custom.h"
-#include "core/config/rule_list.h"
-#include "core/config/watching.h"
+#include "core/config/sections.h"
 
 #define NUMBER "[0-9]*\\.?[0-9]+"
 

@@ -1,17 +1,7 @@
 #include "core/config/keys.h"
 
 #include "core/api/accept.h"
-#include "core/config/callers.h"
-#include "core/config/cluster.h"
-#include "core/config/config.h"
-#include "core/config/custom.h"
-#include "core/config/finish.h"
-#include "core/config/long_work.h"
-#include "core/config/models.h"
-#include "core/config/refine.h"
-#include "core/config/rows.h"
-#include "core/config/rule_list.h"
-#include "core/config/watching.h"
+#include "core/config/sections.h"
 
 _Static_assert(STARTS_NAMED(upstream), "a collection holds upstreams");
 _Static_assert(STARTS_NAMED(model), "a collection holds models");

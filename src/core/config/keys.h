@@ -1,11 +1,18 @@
 /* keys.h: the table of every configuration key. Constant data.
- * To add a key, add its field to config.h, its row to keys.c and its line to the manual. */
+ * To add a key, add its field to config.h, its row to its section's table and its line to the
+ * manual. A budget or upstream key that cannot change an answer is also named in fingerprint.c. */
 #pragma once
 #include "lib/base/buf.h"
 #include "lib/base/error.h"
 
+struct key;
 struct node;
 struct reader;
+
+typedef bool key_reader(struct reader *reader, const struct key *key, const struct node *node,
+                        void *field);
+/* Checks keys against each other, and derives the fields that no key fills. */
+typedef bool section_finisher(struct reader *reader, const struct node *map, void *target);
 
 /* Each with the field that it fills. A list or map fills a pointer and the size_t after it, and a
  * list may be written as a single value. */
@@ -52,8 +59,7 @@ struct key {
     size_t choice_count;
     /* Checks text and may tidy it. Its error never repeats a secret. */
     bool (*refine)(struct buf *text, struct error *error);
-    bool (*read)(struct reader *reader, const struct key *key, const struct node *node,
-                 void *field);
+    key_reader *read;
     const struct section *section;
     enum collection collection;
 };
@@ -65,8 +71,7 @@ struct section {
     size_t size;                    /* of its struct, where a collection or list holds it */
     const struct section *included; /* more keys of the same map, for a struct inside this one */
     size_t included_offset;
-    /* Checks keys against each other, and derives the fields that no key fills. */
-    bool (*finish)(struct reader *reader, const struct node *map, void *target);
+    section_finisher *finish;
 };
 
 extern const struct section config_section, budget_section;

@@ -1,8 +1,5 @@
-#include "core/config/long_work.h"
-
-#include "core/config/refine.h"
-#include "core/config/rows.h"
-#include "core/config/rule_list.h"
+/* A workflow's keys under `run`, `job` and `approval`. */
+#include "core/config/sections.h"
 
 static const char *const on_limit_names[] = {"fail", "wrap_up"};
 

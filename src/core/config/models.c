@@ -1,7 +1,7 @@
 #include "core/config/models.h"
 
-#include "core/config/fingerprint.h"
 #include "core/config/provider.h"
+#include "core/config/sections.h"
 #include "core/tokens/tokenizer.h"
 
 /* A server of no known provider that has a model under one of their names is a proxy for it. */
@@ -66,9 +66,10 @@ static bool check_provider(struct reader *reader, const struct upstream *upstrea
                       spelling.best ? spelling.best : "", spelling.best ? "\"?" : "");
 }
 
-bool finish_catalogue(struct reader *reader) {
+/* Once the upstreams have been read, and before any model is. Later calls do nothing. */
+static bool finish_catalogue(struct reader *reader) {
     struct config *config = reader->config;
-    if (config->catalogue.entries.slots)
+    if (config->catalogue.entries.items)
         return true;
     size_t count = 0;
     const char **wanted =
@@ -253,7 +254,10 @@ bool finish_model(struct reader *reader, const struct node *map, void *target) {
     if (!finish_catalogue(reader) || (model->tokenizer_name && !open_tokenizer(reader, map, model)))
         return false;
     model_describe(reader->config, model, span_of(model->upstream_name));
-    return fingerprint_model(reader, map, model);
+    uint64_t sum = model->upstream->fingerprint; /* apart, as its keys may name the model itself */
+    bool summed = fingerprint_keys(reader, map, &sum);
+    model->fingerprint = sum;
+    return summed;
 }
 
 bool finish_models(struct reader *reader, const struct node *map, struct config *config) {

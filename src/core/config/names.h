@@ -1,7 +1,8 @@
 /* names.h: finds upstreams, models or workflows by name. Built once, in the caller's arena; then
- * any thread may read it. Borrows the items. Callers cannot add names, so the hash needs no key. */
+ * any thread may read it. Borrows the items. */
 #pragma once
 #include "lib/base/arena.h"
+#include "lib/base/map.h"
 
 /* What every named item starts with. */
 struct named {
@@ -12,8 +13,8 @@ struct named {
 struct names {
     char *items;
     size_t count, item_size;
-    uint32_t *slots; /* an item's index plus 1, or 0. At most half are in use */
-    size_t mask;
+    struct map_node *nodes; /* one for each item */
+    struct map map;
 };
 
 /* Makes room for `count` zeroed items, each of which must then be given its name. */

@@ -1,8 +1,7 @@
-#include "core/config/priced.h"
-
+/* Refuses a money limit that could meet a model with no price. */
 #include <math.h>
 
-#include "core/config/rule_list.h"
+#include "core/config/sections.h"
 
 /* One that embeds writes nothing. A call for anything else is refused that model. */
 static bool lacks_price(const struct model *model) {

@@ -91,10 +91,7 @@ bool provider_is_known(struct span name) {
 }
 
 bool provider_is_self_hosted(struct span name) {
-    for (size_t i = 0; i < COUNT(self_hosted); i++)
-        if (span_is_nocase(name, self_hosted[i]))
-            return true;
-    return false;
+    return span_index_nocase(name, self_hosted, COUNT(self_hosted)) != NONE;
 }
 
 void provider_offer_spellings(struct spelling *spelling) {

@@ -133,7 +133,7 @@ bool read_sections(struct reader *reader, const struct key *key, const struct no
         if (node_is_blank(map))
             return REFUSE(reader, map, "%s", needs);
         if (!read_section(reader, key->section, map, items + i * key->section->size) ||
-            !check(reader, map, items, i))
+            (check && !check(reader, map, items, i)))
             return false;
         reader->path.len = outside;
     }
@@ -206,8 +206,7 @@ static bool read_collection(struct reader *reader, const struct key *key, const 
         if (!name)
             return REFUSE_FULL(reader, node);
         void *item = names_add(names, name);
-        key_store_list(key, field, names->items,
-                       names->count); /* so that a failure frees the item */
+        key_store_list(key, field, names->items, names->count); /* for a failure to free */
         size_t outside = reader_enter(reader, name);
         if (!read_section(reader, key->section, node, item))
             return false;

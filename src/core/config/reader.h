@@ -30,8 +30,8 @@ MUST_USE bool read_section(struct reader *reader, const struct section *section,
 MUST_USE bool read_key(struct reader *reader, const struct key *key, const struct node *map,
                        void *target);
 
-/* Reads a list of the key's section. `needs` is the error for a blank item, and `check` sees each
- * item after those before it. */
+/* Reads a list of the key's section. `needs` is the error for a blank item, and `check`, which
+ * may be NULL, sees each item after those before it. */
 MUST_USE bool read_sections(struct reader *reader, const struct key *key, const struct node *node,
                             void *field, const char *needs,
                             bool (*check)(struct reader *reader, const struct node *map,
@@ -48,12 +48,7 @@ struct node node_as_list(const struct node *node);
 void key_store_list(const struct key *key, void *field, const void *items, size_t count);
 
 /* Each reads one scalar, with its ${VAR}s filled in. */
-MUST_USE bool read_backup_time(struct reader *reader, const struct key *key,
-                               const struct node *node, void *field);
-MUST_USE bool read_concurrency(struct reader *reader, const struct key *key,
-                               const struct node *node, void *field);
-MUST_USE bool read_number(struct reader *reader, const struct key *key, const struct node *node,
-                          void *field);
+key_reader read_backup_time, read_concurrency, read_number;
 MUST_USE bool read_switch(struct reader *reader, const struct node *node, bool *field);
 MUST_USE bool read_choice(struct reader *reader, const struct key *key, const struct node *node,
                           int *field);

@@ -1,6 +1,5 @@
 #include "core/config/refine.h"
 
-#include <ctype.h>
 #include <limits.h>
 
 #include "core/api/api.h"
@@ -19,24 +18,11 @@ static struct span trim(struct buf *text) {
     return buf_span(text);
 }
 
-static void lower(struct buf *text) {
-    for (size_t i = 0; i < text->len; i++)
-        text->data[i] = (char)tolower((unsigned char)text->data[i]);
-}
-
 static bool has_control(struct span text) {
     for (size_t i = 0; i < text.len; i++)
         if ((unsigned char)text.at[i] < ' ' || text.at[i] == 0x7F)
             return true;
     return false;
-}
-
-/* Whether it is made of ASCII letters, digits and `punctuation`, and not empty. */
-static bool is_word(struct span text, const char *punctuation) {
-    for (size_t i = 0; i < text.len; i++)
-        if (!isalnum((unsigned char)text.at[i]) && !strchr(punctuation, text.at[i]))
-            return false;
-    return text.len > 0;
 }
 
 bool refine_identifier(struct buf *text, struct error *error) {
@@ -98,7 +84,7 @@ bool refine_message(struct buf *text, struct error *error) {
 }
 
 bool refine_web_origin(struct buf *text, struct error *error) {
-    lower(text);
+    span_lower(buf_span(text), text->data);
     struct span rest = trim(text), host;
     if (span_contains(rest, "*"))
         return FAIL(error, "a wildcard would let any site spend your API keys; name each origin");
@@ -106,7 +92,7 @@ bool refine_web_origin(struct buf *text, struct error *error) {
         rest.len = --text->len;
     struct span scheme = span_cut(&rest, ':');
     int port;
-    if (!is_word(scheme, "+-.") || !span_starts(rest, "//") ||
+    if (!span_is_word(scheme, "+-.") || !span_starts(rest, "//") ||
         !url_split_host(span_after(rest, 2), &host, &port))
         return FAIL(error, "expected an origin with no path, such as https://app.example.com");
     const char *usual_port = span_is(scheme, "https")  ? ":443"
@@ -136,16 +122,9 @@ bool refine_api_key(struct buf *text, struct error *error) {
     return true;
 }
 
-static bool is_among(struct span name, const char *const *names, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (span_is_nocase(name, names[i]))
-            return true;
-    return false;
-}
-
 bool header_carries_key(struct span name) {
     static const char *const names[] = {"authorization", "x-api-key", "api-key"};
-    return is_among(name, names, COUNT(names));
+    return span_index_nocase(name, names, COUNT(names)) != NONE;
 }
 
 bool header_check_name(struct span name, struct error *error) {
@@ -161,16 +140,17 @@ bool header_check_name(struct span name, struct error *error) {
                                            "upgrade",
                                            "expect",
                                            "http2-settings"};
-    if (!is_word(name, "!#$%&'*+-.^_`|~") || name.len > IDENTIFIER_MAX)
+    if (!span_is_word(name, "!#$%&'*+-.^_`|~") || name.len > IDENTIFIER_MAX)
         return FAIL(error, "not a valid header name: use letters, digits and hyphens");
-    if (is_among(name, reserved, COUNT(reserved)) || span_starts_nocase(name, "proxy-"))
+    if (span_index_nocase(name, reserved, COUNT(reserved)) != NONE ||
+        span_starts_nocase(name, "proxy-"))
         return FAIL(error, "\"%.*s\" belongs to the connection, which pacer manages itself",
                     SPAN_ARG(name));
     return true;
 }
 
 bool refine_forwarded_header(struct buf *text, struct error *error) {
-    lower(text);
+    span_lower(buf_span(text), text->data);
     struct span name = trim(text);
     if (!header_check_name(name, error))
         return false;

@@ -1,10 +1,8 @@
-#include "core/config/rule_list.h"
-
+/* Reads a workflow's `rules`. */
 #include <math.h>
 #include <stdio.h>
 
-#include "core/config/callers.h"
-#include "core/config/fingerprint.h"
+#include "core/config/sections.h"
 
 const struct node *reader_enter_rule(struct reader *reader, const struct node *map, size_t index) {
     reader_enter(reader, "rules");

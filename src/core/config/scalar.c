@@ -128,26 +128,20 @@ bool read_concurrency(struct reader *reader, const struct key *key, const struct
 }
 
 bool read_switch(struct reader *reader, const struct node *node, bool *field) {
-    static const char *const words[] = {"false", "true", "no", "yes", "off", "on"};
     if (!expand(reader, node))
         return false;
-    for (size_t i = 0; i < COUNT(words); i++) {
-        if (span_is_nocase(word(reader), words[i])) {
-            *field = i % 2;
-            return true;
-        }
-    }
+    int position = span_choice(word(reader), "false|true|no|yes|off|on");
+    *field = position % 2;
     /* Not shown: forward_auth is an easy place to put a key by mistake. */
-    return REFUSE(reader, node, "expected true or false");
+    return position != NONE || REFUSE(reader, node, "expected true or false");
 }
 
 bool read_choice(struct reader *reader, const struct key *key, const struct node *node,
                  int *field) {
     if (!expand(reader, node))
         return false;
-    for (*field = 0; (size_t)*field < key->choice_count; ++*field)
-        if (span_is_nocase(word(reader), key->choices[*field]))
-            return true;
+    if ((*field = span_index_nocase(word(reader), key->choices, key->choice_count)) != NONE)
+        return true;
     struct spelling spelling = {.word = word(reader)};
     struct buf message = buf_with_limit(KIB);
     for (size_t i = 0; i < key->choice_count; i++) {

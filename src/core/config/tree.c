@@ -141,7 +141,7 @@ static bool add_merged(struct parser *p, struct buf *children, struct node merge
 static int by_key_then_place(const void *left, const void *right, void *nodes) {
     size_t a = *(const size_t *)left, b = *(const size_t *)right;
     int order = strcmp(((struct node *)nodes)[a].key, ((struct node *)nodes)[b].key);
-    return order ? order : (a > b) - (a < b);
+    return order ? order : COMPARE(a, b);
 }
 
 /* Refuses a repeat among the map's `own` keys, and takes the key from merged entries that lose. */
@@ -229,26 +229,13 @@ static bool read_collection(struct parser *p, struct node *node, int depth) {
     return ok;
 }
 
-static void find_properties(const yaml_event_t *event, yaml_char_t **anchor, yaml_char_t **tag) {
-    if (event->type == YAML_SCALAR_EVENT) {
-        *anchor = event->data.scalar.anchor;
-        *tag = event->data.scalar.tag;
-    } else if (event->type == YAML_SEQUENCE_START_EVENT) {
-        *anchor = event->data.sequence_start.anchor;
-        *tag = event->data.sequence_start.tag;
-    } else {
-        *anchor = event->data.mapping_start.anchor;
-        *tag = event->data.mapping_start.tag;
-    }
-}
-
 /* Reads the node that the current event starts, up to and including its last event. */
 static bool read_node(struct parser *p, struct node *node, int depth) {
     *node = (struct node){.line = current_line(p)};
     if (p->event.type == YAML_ALIAS_EVENT)
         return read_alias(p, node);
-    yaml_char_t *anchor, *tag;
-    find_properties(&p->event, &anchor, &tag);
+    /* The events of scalars, lists and maps all start with these two. */
+    yaml_char_t *anchor = p->event.data.scalar.anchor, *tag = p->event.data.scalar.tag;
     const char *name = arena_copy(p->memory, span_of((const char *)anchor)).at;
     size_t weight_before = p->weight++;
     if (p->weight > WEIGHT_MAX || p->memory->failed)

@@ -102,7 +102,7 @@ static void review_hedge(const struct review *review, const struct budget *budge
     int64_t end_ms = tighter_limit(budget->max_attempt_ms, budget->max_total_ms);
     if (budget->on_late == LATE_FAIL)
         end_ms = tighter_limit(end_ms, budget->max_ttft_ms);
-    /* A rule that only moves calls to the background means to stop the races. */
+    /* A rule that only moves calls to the background means to stop hedging. */
     if (after_ms >= 0 && budget->class == CLASS_BACKGROUND && !review->rule)
         say(review, "backup_after_ms has no effect, as background calls are never raced");
     else if (after_ms >= end_ms)
@@ -133,7 +133,7 @@ static void review_pace(const struct review *review, const struct budget *budget
             first_ms, gaps, budget->max_tpot_ms, full_ms, budget->max_total_ms);
 }
 
-/* The ROUTE_BITs that at least one of the budget's models serves. */
+/* The API_BITs that at least one of the budget's models serves. */
 static unsigned apis_in_reach(const struct config *config, const struct budget *budget) {
     unsigned apis = 0;
     for (size_t i = 0; i < budget->model_count; i++)
@@ -168,22 +168,13 @@ static void review_caps(const struct review *review, const struct budget *budget
 
 static void review_fit(const struct review *review, const struct budget *budget,
                        const struct model *model) {
-    int64_t output = tighter_limit(budget->max_output_tokens, model->max_output_tokens);
-    int64_t input = MAX(budget->max_input_tokens, 0);
-    output = budget->max_output_tokens == NONE ? 0 : output;
+    int64_t input = MAX(budget->max_input_tokens, 0), cap = budget->max_output_tokens;
+    int64_t output = cap == NONE ? 0 : tighter_limit(cap, model->max_output_tokens);
     if (model->context_tokens != NONE && input + output > model->context_tokens)
         say(review,
             "its caps allow %" PRId64 " input and %" PRId64
             " output tokens, beyond the context_tokens (%" PRId64 ") of model \"%s\"",
             input, output, model->context_tokens, model->name);
-}
-
-static void review_cost(const struct review *review, const struct budget *budget,
-                        const struct model *model) {
-    int64_t input = MAX(budget->max_input_tokens, 0);
-    int64_t output = budget->max_output_tokens == NONE
-                         ? 0
-                         : tighter_limit(budget->max_output_tokens, model->max_output_tokens);
     double usd = price_of_plain_tokens(&model->price, input, output);
     if (usd > budget->max_cost_usd * (1 + 1e-9)) /* an exact fit must survive rounding */
         say(review,
@@ -221,7 +212,7 @@ static void review_budget(const struct review *review, const struct config *conf
     review_caps(review, budget, apis_in_reach(config, budget));
     for (size_t i = 0; i < budget->model_count; i++) {
         review_fit(review, budget, budget->models[i]);
-        review_cost(review, budget, budget->models[i]);
+
         review_reach(review, budget->models[0], budget->models[i]);
     }
 }

@@ -1,12 +1,7 @@
-#include "core/config/watching.h"
-
+/* The keys under `alerts` and `export`. */
 #include <math.h>
 
-#include "core/config/config.h"
-#include "core/config/reader.h"
-#include "core/config/refine.h"
-#include "core/config/rows.h"
-#include "core/config/rule_list.h"
+#include "core/config/sections.h"
 
 static bool read_threshold(struct reader *reader, const struct key *key, const struct node *node,
                            void *field) {

@@ -1,6 +1,7 @@
 /* "pacer report" and "pacer trace", from their arguments to what they print. */
 #include <fcntl.h>
 #include <jansson.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "app/cli/command.h"
@@ -14,30 +15,29 @@ static struct buf printed[3] = {[1] = {.limit = MIB}, [2] = {.limit = MIB}};
 #define OUT buf_text(&printed[STDOUT_FILENO])
 #define ERR buf_text(&printed[STDERR_FILENO])
 
-/* `words` has a space between arguments. */
+/* In a child, as a command may end its process. `words` has a space between arguments. */
 static int run(int (*command)(int, char **), const char *words) {
     char line[512], paths[3][300], *argv[32] = {"--data-dir", data_dir}, *rest = line;
-    int argc = 2, saved[3];
+    int argc = 2, status;
     snprintf(line, sizeof line, "%s", words);
     while (rest && *rest)
         argv[argc++] = strsep(&rest, " ");
-    fflush(NULL);
-    for (int fd = 1; fd <= 2; fd++) {
+    for (int fd = 1; fd <= 2; fd++)
         snprintf(paths[fd], sizeof paths[fd], "%s/%d", scratch, fd);
-        int file = open(paths[fd], O_WRONLY | O_CREAT | O_TRUNC, 0600);
-        saved[fd] = dup(fd);
-        dup2(file, fd);
-        close(file);
-    }
-    int status = command(argc, argv);
     fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        for (int fd = 1; fd <= 2; fd++)
+            dup2(open(paths[fd], O_WRONLY | O_CREAT | O_TRUNC, 0600), fd);
+        command_exit(command(argc, argv));
+    }
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_true(WIFEXITED(status));
     for (int fd = 1; fd <= 2; fd++) {
-        dup2(saved[fd], fd);
-        close(saved[fd]);
         buf_clear(&printed[fd]);
         assert_true(buf_add_file(&printed[fd], paths[fd]));
     }
-    return status;
+    return WEXITSTATUS(status);
 }
 
 /* The client_request_id of each trace that was printed, run together. */

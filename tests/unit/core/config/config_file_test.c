@@ -22,13 +22,9 @@ static int remove_default_file(void **state) {
 
 static void expect_data_dir(struct config_flags flags, const char *want) {
     struct error error = {""};
-    char *found, *postgres;
-    if (config_find_data(&flags, &found, &postgres, &error))
-        free(postgres);
-    else
-        found = NULL;
-    assert_string_equal(found ? found : error.message, want);
-    free(found);
+    struct config *found = config_load_location(&flags, &error);
+    assert_string_equal(found ? found->data_dir : error.message, want);
+    config_release(found);
 }
 
 static void an_upstream_needs_no_file(void **state) {

@@ -667,8 +667,8 @@ static void expect_in_manual(const struct section *section, struct span manual) 
 static void the_manual_has_every_key(void **state) {
     (void)state;
     struct buf manual = buf_with_limit(MIB);
-    assert_true(buf_add_file(&manual, SOURCE_DIR "/docs/configuration.md"));
-    assert_true(buf_add_file(&manual, SOURCE_DIR "/docs/rules.md"));
+    assert_true(buf_add_file(&manual, SOURCE_DIR "/docs/reference/configuration.md"));
+    assert_true(buf_add_file(&manual, SOURCE_DIR "/docs/guides/rules.md"));
     expect_in_manual(&config_section, buf_span(&manual));
     buf_free(&manual);
 }
