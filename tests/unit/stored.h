@@ -11,6 +11,7 @@
 #include "core/trace/request_id.h"
 #include "lib/base/clock.h"
 #include "lib/base/random.h"
+#include "services/runtime/state.h"
 #include "services/store/retention.h"
 #include "services/store/store.h"
 #include "unit.h"
@@ -61,7 +62,7 @@ static inline int remove_scratch(void **state) {
 
 static inline struct store *open_store(struct retention retention, size_t shards) {
     struct error error;
-    struct store *store = store_open(LOCATED(data_dir), &retention, shards, &error);
+    struct store *store = state_open_store(LOCATED(data_dir), &retention, shards, &error);
     if (!store)
         fail_msg("%s", error.message);
     return store;

@@ -31,10 +31,6 @@ struct reservation {
     bool is_held;
     int64_t paid; /* so far */
     struct quota_waiter waiter;
-
-    /* The rest is the gateway's. */
-    struct attempt_use *attempts; /* beside the trace's */
-    bool is_background, is_recorded;
 };
 
 struct applicant {

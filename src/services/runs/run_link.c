@@ -76,8 +76,8 @@ static void advance(struct task *task) {
         run_link_exchange(link);
 }
 
-bool run_link_open(struct run_link *link, const void *host, struct span tenant, struct span id,
-                   struct task *wake) {
+bool run_link_open(struct run_link *link, const struct run_host *host, struct span tenant,
+                   struct span id, struct task *wake) {
     link->host = host;
     link->wake = wake;
     link->pending = buf_with_limit(PENDING_MAX);
@@ -195,7 +195,7 @@ static void add_approval(struct task *task) {
     free(sent);
 }
 
-void run_send_approval(const void *host, const struct run_approval *approval) {
+void run_send_approval(const struct run_host *host, const struct run_approval *approval) {
     struct approval_task *sent = malloc(sizeof *sent);
     if (!sent)
         return;
@@ -213,5 +213,5 @@ void run_send_approval(const void *host, const struct run_approval *approval) {
     sent->part.time = TIME_APPROVAL;
     sent->part.start_us = approval->start_us;
     sent->part.duration_us = MAX(approval->end_us - approval->start_us, 0);
-    loop_send(sent->host->loop, &sent->task);
+    loop_send(host->loop, &sent->task);
 }

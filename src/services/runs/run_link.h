@@ -23,7 +23,7 @@ struct run_link {
 };
 
 /* For zeroed memory. False without memory. */
-MUST_USE bool run_link_open(struct run_link *link, const void *host, struct span tenant,
+MUST_USE bool run_link_open(struct run_link *link, const struct run_host *host, struct span tenant,
                             struct span id, struct task *wake);
 /* Queued parts still count. Accepts a link that is zeroed or closed. */
 void run_link_close(struct run_link *link);
@@ -58,4 +58,4 @@ struct run_approval {
 };
 /* Once while pending, and once when decided; a repeat changes nothing. Any thread, while the
  * host's loop runs. It copies the text. */
-void run_send_approval(const void *host, const struct run_approval *approval);
+void run_send_approval(const struct run_host *host, const struct run_approval *approval);

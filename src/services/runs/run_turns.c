@@ -21,12 +21,14 @@ static void tell_valkey(const struct run_host *host, struct valkey_request *requ
     valkey_run(host->valkey, request, run_turns_lua, count, words, count + argument_count);
 }
 
-/* No run's id starts with a NUL. Returns it locked, or NULL. */
-static struct run *hold(const struct run_turns *turns, struct span keys) {
-    char id[1 + RUN_KEY_BYTES] = {0};
-    memcpy(id + 1, keys.at, RUN_KEY_BYTES);
-    struct run *entry =
-        runs_hold(turns->runs, turns->tenant, (struct span){id, sizeof id}, turns->most);
+/* Takes the first key off `*keys`, and returns its entry locked; or NULL. */
+static struct run *hold_next(const struct run_host *host, struct span tenant, struct span *keys) {
+    char id[1 + RUN_KEY_BYTES] = {0}; /* no run's id starts with a NUL */
+    if (keys->len < RUN_KEY_BYTES)
+        return NULL;
+    memcpy(id + 1, keys->at, RUN_KEY_BYTES);
+    *keys = span_after(*keys, RUN_KEY_BYTES);
+    struct run *entry = runs_hold(host->runs, tenant, (struct span){id, sizeof id}, host->most);
     if (!entry)
         return NULL;
     run_lock(entry);
@@ -36,63 +38,27 @@ static struct run *hold(const struct run_turns *turns, struct span keys) {
 }
 
 /* One that nobody waits on is the first to go when the table is full. */
-static void release(const struct run_turns *turns, struct run *entry) {
+static void release(const struct run_host *host, struct run *entry) {
     entry->closes_us = entry->turn.waiting ? entry->kept_until_us : 0;
     run_unlock(entry);
-    runs_release(turns->runs, entry);
+    runs_release(host->runs, entry);
 }
 
-void run_turns_add(const struct run_turns *turns, struct span keys, int64_t run, bool awaits,
-                   int64_t until_us) {
-    for (struct run *entry; keys.len >= RUN_KEY_BYTES && (entry = hold(turns, keys));
-         keys = span_after(keys, RUN_KEY_BYTES)) {
+static void add(const struct run_host *host, struct span tenant, struct span keys, int64_t run,
+                bool awaits, int64_t until_us) {
+    for (struct run *entry; (entry = hold_next(host, tenant, &keys)); release(host, entry)) {
         struct run_turn *turn = &entry->turn;
         if (!turn->waiting)
             *turn = (struct run_turn){run, awaits};
         else if (awaits && turn->run != run)
             *turn = (struct run_turn){RUN_AMBIGUOUS, turn->waiting + 1};
         entry->kept_until_us = MAX(entry->kept_until_us, until_us);
-        release(turns, entry);
-    }
-}
-
-void run_turns_answer(const struct run_turns *turns, struct span keys) {
-    for (struct run *entry; keys.len >= RUN_KEY_BYTES && (entry = hold(turns, keys));
-         keys = span_after(keys, RUN_KEY_BYTES)) {
-        entry->turn.waiting -= entry->turn.waiting > 0;
-        release(turns, entry);
-    }
-}
-
-int64_t run_turns_find(const struct run_turns *turns, struct span *keys) {
-    for (struct run *entry; keys->len >= RUN_KEY_BYTES && (entry = hold(turns, *keys));
-         *keys = span_after(*keys, RUN_KEY_BYTES)) {
-        int64_t run = entry->turn.run;
-        release(turns, entry);
-        if (run != NONE)
-            return run;
-    }
-    return NONE;
-}
-
-void run_turns_restore(const struct run_turns *turns, const struct run_log *log, int64_t until_us) {
-    bool awaits = true;
-    for (size_t i = log->count; i-- > 0;) {
-        const struct run_part *part = &log->entries[i].part;
-        if (part->keys.len) {
-            run_turns_add(turns, part->keys, part->first_call,
-                          awaits && run_part_is(part, PART_ASKED_FOR_TOOL), until_us);
-            return;
-        }
-        awaits &= part->kind != RUN_PART_CALL || run_part_is(part, PART_OPEN) ||
-                  (run_part_is(part, PART_FAILED) && !part->limit.at);
     }
 }
 
 void run_turns_issue(const struct run_host *host, struct span tenant, struct span keys, int64_t run,
                      bool awaits, int64_t idle_ms) {
-    run_turns_add(&(struct run_turns){host->runs, tenant, host->most}, keys, run, awaits,
-                  clock_unix_us() + idle_ms * 1000);
+    add(host, tenant, keys, run, awaits, clock_unix_us() + idle_ms * 1000);
     if (!host->valkey)
         return;
     const struct span words[] = {SPAN("add"), VALKEY_NUMBER(run), VALKEY_NUMBER(awaits),
@@ -102,8 +68,9 @@ void run_turns_issue(const struct run_host *host, struct span tenant, struct spa
 }
 
 void run_turns_settle(const struct run_host *host, struct span tenant, struct span keys) {
-    run_turns_answer(&(struct run_turns){host->runs, tenant, host->most}, keys);
     tell_valkey(host, NULL, keys, &SPAN("answer"), 1);
+    for (struct run *entry; (entry = hold_next(host, tenant, &keys)); release(host, entry))
+        entry->turn.waiting -= entry->turn.waiting > 0;
 }
 
 void run_turns_ask(const struct run_host *host, struct valkey_request *request, struct span keys) {
@@ -116,6 +83,25 @@ int64_t run_turns_resolve(const struct run_host *host, struct span tenant,
     *keys =
         span_after(*keys, (size_t)valkey_number(valkey_item(request->reply, 1), 0) * RUN_KEY_BYTES);
     valkey_request_end(request);
-    return run != NONE ? run
-                       : run_turns_find(&(struct run_turns){host->runs, tenant, host->most}, keys);
+    struct span rest = *keys;
+    for (struct run *entry; run == NONE && (entry = hold_next(host, tenant, &rest));
+         release(host, entry))
+        if ((run = entry->turn.run) == NONE)
+            *keys = rest;
+    return run;
+}
+
+void run_turns_restore(const struct run_host *host, struct span tenant, const struct run_log *log,
+                       int64_t until_us) {
+    bool awaits = true;
+    for (size_t i = log->count; i-- > 0;) {
+        const struct run_part *part = &log->entries[i].part;
+        if (part->keys.len) {
+            add(host, tenant, part->keys, part->first_call,
+                awaits && run_part_is(part, PART_ASKED_FOR_TOOL), until_us);
+            return;
+        }
+        awaits &= part->kind != RUN_PART_CALL || run_part_is(part, PART_OPEN) ||
+                  (run_part_is(part, PART_FAILED) && !part->limit.at);
+    }
 }

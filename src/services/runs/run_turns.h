@@ -10,24 +10,6 @@
 enum { RUN_KEY_BYTES = 16, RUN_KEYS_MAX = 4 * TOOL_EXCHANGES_MAX + TOOL_REFERENCES_MAX };
 #define RUN_AMBIGUOUS INT64_C(0)
 
-/* Whose keys they are. `most` is limits.runs. */
-struct run_turns {
-    struct runs *runs;
-    struct span tenant;
-    int64_t most;
-};
-
-/* `keys` is any number of them, end to end. `awaits`: a request for them is expected. */
-void run_turns_add(const struct run_turns *turns, struct span keys, int64_t run, bool awaits,
-                   int64_t until_us);
-/* That request has come. The keys still name their run, in case it is sent again. */
-void run_turns_answer(const struct run_turns *turns, struct span keys);
-/* The run of the first key that is known, or RUN_AMBIGUOUS; `*keys` then starts at that key.
- * NONE if none is known. */
-int64_t run_turns_find(const struct run_turns *turns, struct span *keys);
-/* Adds the keys of a stored run's last answer. */
-void run_turns_restore(const struct run_turns *turns, const struct run_log *log, int64_t until_us);
-
 /* `keys` is up to RUN_KEYS_MAX of them, end to end. `awaits`: a request for them is expected. */
 void run_turns_issue(const struct run_host *host, struct span tenant, struct span keys, int64_t run,
                      bool awaits, int64_t idle_ms);
@@ -39,3 +21,6 @@ void run_turns_ask(const struct run_host *host, struct valkey_request *request, 
  * starts at that key. NONE if none is known. */
 int64_t run_turns_resolve(const struct run_host *host, struct span tenant,
                           struct valkey_request *request, struct span *keys);
+/* Adds the keys of a stored run's last answer, on this node alone. */
+void run_turns_restore(const struct run_host *host, struct span tenant, const struct run_log *log,
+                       int64_t until_us);

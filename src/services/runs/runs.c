@@ -231,7 +231,8 @@ static bool restore(void *context, int64_t row, const struct run_summary *stored
     int64_t closes_us = run_log_closes_us(&log);
     struct run *run = runs_hold(r->runs, stored->tenant, stored->id, r->most);
     if (run && !r->db.failed) {
-        run_turns_restore(&(struct run_turns){r->runs, stored->tenant, r->most}, &log, closes_us);
+        run_turns_restore(&(struct run_host){r->runs, .most = r->most}, stored->tenant, &log,
+                          closes_us);
         run_adopt(run, &log);
         run->kept_until_us = run->closes_us = closes_us;
     }

@@ -1,7 +1,5 @@
-/* monitor.h: what is kept for those who watch from outside: the totals behind /metrics and a
- * bounded queue for each exporter. It outlives reloads, and owns them. monitor_add is for a shard's
- * thread, an export queue's other functions for its exporter's thread.
- */
+/* monitor.h: the totals behind /metrics, and a bounded queue for each exporter. It owns them, and
+ * outlives reloads. monitor_add is for a shard's thread, the rest of a queue for its exporter's. */
 #pragma once
 #include <stdatomic.h>
 

@@ -217,10 +217,5 @@ struct store *state_open_store(const struct location *location, const struct ret
                                size_t shards, struct error *error) {
     notes_register(NOTE_RUN_PART, &run_notes);
     /* The import comes before retention can remove a trace that the ledger lacks. */
-    return store_start(location, retention, shards, ledger_import_directory, error);
-}
-
-struct store *store_open(const struct location *location, const struct retention *retention,
-                         size_t shards, struct error *error) {
-    return state_open_store(location, retention, shards, error);
+    return store_open(location, retention, shards, ledger_import_directory, error);
 }

@@ -64,7 +64,6 @@ struct demand {
     int64_t queued, in_flight;
 };
 struct demand state_demand(const struct state *state, const struct budget *budget);
-#define admission_demand state_demand
 
 /* store_open, with what the ledger and runs add to it. */
 struct store *state_open_store(const struct location *location, const struct retention *retention,

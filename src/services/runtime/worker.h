@@ -15,11 +15,11 @@
 #include "services/webhook/notifier.h"
 
 struct worker {
-    struct run_host runs;
     struct loop *loop;
     struct pool *pool;
     struct notifier *notifier;
     struct valkey *valkey; /* NULL without cluster.redis */
+    struct run_host runs;
     struct link lingering; /* calls that have ended, but still watch a probe */
     struct state *state;
     const struct config *first_config; /* borrowed: no reload moves data_dir or cluster */

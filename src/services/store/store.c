@@ -171,8 +171,8 @@ static bool start(struct store *store, const struct location *location, size_t s
            thread_start(&store->writer, "pacer-store", run_writer, store, error);
 }
 
-struct store *store_start(const struct location *location, const struct retention *retention,
-                          size_t shards, store_preparer *prepare, struct error *error) {
+struct store *store_open(const struct location *location, const struct retention *retention,
+                         size_t shards, store_preparer *prepare, struct error *error) {
     INVARIANT(shards > 0);
     struct store *store = calloc(1, sizeof *store);
     if (!store) {

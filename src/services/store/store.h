@@ -24,13 +24,11 @@ struct store_counts {
     int64_t waiting; /* traces that are only on local disk so far */
 };
 
-struct store *store_open(const struct location *location, const struct retention *retention,
-                         size_t shards, struct error *error);
 typedef bool store_preparer(const char *data_dir, struct error *error);
 /* Creates the directory, takes its lock, runs `prepare` and migrates the database. `shards` is the
  * number of threads that will add traces. */
-struct store *store_start(const struct location *location, const struct retention *retention,
-                          size_t shards, store_preparer *prepare, struct error *error);
+struct store *store_open(const struct location *location, const struct retention *retention,
+                         size_t shards, store_preparer *prepare, struct error *error);
 /* Copies the trace into a bounded queue, or counts it as dropped. It never waits for the disk.
  * Each shard belongs to one thread. */
 void store_add(struct store *store, size_t shard, const struct trace *trace);

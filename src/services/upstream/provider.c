@@ -1,10 +1,11 @@
 #include "services/upstream/provider.h"
 
+#include "core/api/codec.h"
 #include "lib/net/http/fetch.h"
 #include "services/upstream/upstream_headers.h"
 
-static enum api same_or_messages(const struct upstream *upstream, enum api client) {
-    return client == API_CHAT && !(upstream->apis & API_BIT(API_CHAT)) ? API_MESSAGES : client;
+static enum api any_served(const struct upstream *upstream, enum api client) {
+    return codec_upstream_api(client, upstream->apis);
 }
 
 static void under_base_url(struct buf *head, const struct upstream_request *r) {
@@ -33,19 +34,19 @@ static void sign_generic(struct buf *head, const struct upstream_request *r) {
 }
 
 static const struct provider providers[] = {
-    [KIND_GENERIC] = {same_or_messages, under_base_url, sign_generic, .may_refuse_usage = true,
+    [KIND_GENERIC] = {any_served, under_base_url, sign_generic, .may_refuse_usage = true,
                       .free_cache_reads = API_BIT(API_MESSAGES)},
-    [KIND_OPENAI] = {same_or_messages, under_base_url, sign_bearer, .takes_cache_key = true,
+    [KIND_OPENAI] = {any_served, under_base_url, sign_bearer, .takes_cache_key = true,
                      .takes_max_completion_tokens = true},
-    [KIND_AZURE] = {same_or_messages, under_base_url, sign_azure, .takes_cache_key = true,
+    [KIND_AZURE] = {any_served, under_base_url, sign_azure, .takes_cache_key = true,
                     .takes_max_completion_tokens = true},
-    [KIND_ANTHROPIC] = {same_or_messages, under_base_url, sign_anthropic, .own_api = API_MESSAGES,
+    [KIND_ANTHROPIC] = {any_served, under_base_url, sign_anthropic, .own_api = API_MESSAGES,
                         .takes_cache_marks = true, .free_cache_reads = ~0U},
-    [KIND_VLLM] = {same_or_messages, under_base_url, sign_bearer, .takes_cache_salt = true},
-    [KIND_SGLANG] = {same_or_messages, under_base_url, sign_bearer, .takes_cache_salt = true},
-    [KIND_LLAMACPP] = {same_or_messages, under_base_url, .sign = sign_bearer},
-    [KIND_OLLAMA] = {same_or_messages, under_base_url, .sign = sign_bearer},
-    [KIND_TGI] = {same_or_messages, under_base_url, .sign = sign_bearer},
+    [KIND_VLLM] = {any_served, under_base_url, sign_bearer, .takes_cache_salt = true},
+    [KIND_SGLANG] = {any_served, under_base_url, sign_bearer, .takes_cache_salt = true},
+    [KIND_LLAMACPP] = {any_served, under_base_url, .sign = sign_bearer},
+    [KIND_OLLAMA] = {any_served, under_base_url, .sign = sign_bearer},
+    [KIND_TGI] = {any_served, under_base_url, .sign = sign_bearer},
 };
 _Static_assert(COUNT(providers) == KIND_COUNT, "each kind of upstream needs a row");
 

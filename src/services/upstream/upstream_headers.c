@@ -56,33 +56,6 @@ void upstream_headers_add_default(struct buf *out, const struct upstream *upstre
         buf_add_text(out, pieces[i]);
 }
 
-static void add_key(struct buf *out, const struct upstream *upstream, bool for_messages) {
-    enum kind kind = upstream->kind;
-    /* A server that only resembles Anthropic's may read either header. */
-    if (kind == KIND_ANTHROPIC || (kind == KIND_GENERIC && for_messages))
-        upstream_headers_add_default(out, upstream, "x-api-key", "", upstream->api_key);
-    if (kind == KIND_AZURE)
-        upstream_headers_add_default(out, upstream, "api-key", "", upstream->api_key);
-    else if (kind != KIND_ANTHROPIC)
-        upstream_headers_add_default(out, upstream, "authorization", "Bearer ", upstream->api_key);
-}
-
-void upstream_headers_add_request(struct buf *out, const struct upstream *upstream,
-                                  const struct http_head *caller, bool is_json, bool for_messages) {
-    for (size_t i = 0; i < caller->header_count; i++)
-        if (is_forwarded(upstream, caller->headers[i].name))
-            http_add_header(out, caller->headers[i].name, caller->headers[i].value);
-    for (size_t i = 0; i < upstream->header_count; i++)
-        http_add_header(out, span_of(upstream->headers[i].name),
-                        span_of(upstream->headers[i].value));
-    if (upstream->api_key)
-        add_key(out, upstream, for_messages);
-    if (is_json && !http_header(caller, "content-type").at)
-        upstream_headers_add_default(out, upstream, "content-type", "", "application/json");
-    if (for_messages && !http_header(caller, "anthropic-version").at)
-        upstream_headers_add_default(out, upstream, "anthropic-version", "", "2023-06-01");
-}
-
 void upstream_headers_add_own(struct buf *out, const struct upstream_request *request) {
     static const struct http_head nobody;
     const struct http_head *caller = request->caller ? request->caller : &nobody;

@@ -2,11 +2,6 @@
 #pragma once
 #include "services/upstream/provider.h"
 
-/* Adds the caller's headers that may go upstream, the upstream's own, and its credential.
- * `for_messages` says that the request is for Anthropic's API. */
-void upstream_headers_add_request(struct buf *out, const struct upstream *upstream,
-                                  const struct http_head *caller, bool is_json, bool for_messages);
-
 /* For provider.c. Adds the caller's headers that may go upstream, and the upstream's own. */
 void upstream_headers_add_own(struct buf *out, const struct upstream_request *request);
 /* Adds one, unless `value` is NULL or the upstream's `headers` set it. */

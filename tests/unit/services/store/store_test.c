@@ -129,9 +129,9 @@ static void directory_is_private_and_held_once(void **state) {
     for (size_t i = 0; i < COUNT(files); i++)
         assert_int_equal(stat_of(files[i]).st_mode & 0777, 0600);
     struct error error;
-    assert_null(store_open(LOCATED(data_dir), &KEEP_ALL, 1, &error));
+    assert_null(state_open_store(LOCATED(data_dir), &KEEP_ALL, 1, &error));
     assert_contains(error.message, "in use by another pacer");
-    assert_null(store_open(LOCATED(database_path), &KEEP_ALL, 1, &error));
+    assert_null(state_open_store(LOCATED(database_path), &KEEP_ALL, 1, &error));
     assert_contains(error.message, "Not a directory");
     store_close(store);
     store_close(open_store(KEEP_ALL, 1));
@@ -157,7 +157,7 @@ static void assert_refused_and_unharmed(const char *why) {
     struct error error;
     struct database db;
     assert_true(buf_add_file(&before, database_path));
-    assert_null(store_open(LOCATED(data_dir), &KEEP_ALL, 1, &error));
+    assert_null(state_open_store(LOCATED(data_dir), &KEEP_ALL, 1, &error));
     assert_contains(error.message, why);
     assert_false(database_open(&db, LOCATED(data_dir), &traces_layout, DATABASE_READ));
     assert_contains(db.error.message, why);
@@ -324,7 +324,7 @@ static struct store *open_node(size_t number) {
     char directory[400];
     struct error error;
     snprintf(directory, sizeof directory, "%s/%zu", scratch, number);
-    struct store *store = store_open(LOCATED(directory), &KEEP_ALL, 1, &error);
+    struct store *store = state_open_store(LOCATED(directory), &KEEP_ALL, 1, &error);
     if (!store)
         fail_msg("%s", error.message);
     return store;
@@ -409,7 +409,8 @@ static struct store *open_cut_off(struct retention retention) {
     struct error error;
     char url[512]; /* libpq refuses it before it tries to connect */
     snprintf(url, sizeof url, "%s?sslmode=neither", SHARED_URL);
-    struct store *store = store_open(&(struct location){data_dir, url}, &retention, 64, &error);
+    struct store *store =
+        state_open_store(&(struct location){data_dir, url}, &retention, 64, &error);
     assert_non_null(store);
     assert_true(store_counts(store).is_cut_off);
     return store;
