@@ -219,7 +219,7 @@ static void take_reply(struct background *b, int64_t key, struct span id, struct
     struct reply reply;
     reply_init(&reply, API_RESPONSES, 1, 0, &names);
     /* Not reply_read_whole, which stops at the error of one that has failed. */
-    codecs[API_RESPONSES]->read_whole(&reply, &(struct reply_step){.json = json});
+    codecs[API_RESPONSES]->observe_whole(&reply, &(struct reply_step){.json = json});
     reply.all_finished = true;
     pthread_mutex_lock(&b->lock);
     struct held *held = find(b, key, id);

@@ -3,7 +3,6 @@
 
 #include "call/call.h"
 #include "call/item.h"
-#include "core/api/pacer_member.h"
 #include "core/config/models.h"
 #include "core/policy/budget/rules.h"
 #include "services/quota/spend_flusher.h"
@@ -131,14 +130,13 @@ void call_budget_choose(const struct call *call, struct span difficulty) {
     budget->max_stall_ms = budget_stall_ms(budget);
     OWN(call, rules)->run_limits_cost = false;
     call_budget_limit(call, tighter_limit(budget->max_total_ms, call->caller.deadline_ms));
-    *OWN(call, streams) =
-        call->request.facts.stream ||
-        (budget->stream_upstream && call->api != API_EMBEDDINGS && !call->counting);
+    *OWN(call, streams) = call->request.facts.stream ||
+                          (budget->stream_upstream && call_generates(call) && !call->counting);
 }
 
 bool call_needs_difficulty(const struct call *call) {
     if (!call->budget.classify.model || call->caller.difficulty.at ||
-        call->classify.difficulty.at || call->counting || call->api == API_EMBEDDINGS)
+        call->classify.difficulty.at || call->counting || !call_generates(call))
         return false;
     struct rule_facts facts = facts_of(call, SPAN_NONE);
     return rules_ask_difficulty(call->caller.workflow, &facts);

@@ -10,6 +10,8 @@
 #include "call/attempts/resend.h"
 #include "call/count.h"
 #include "core/api/api_error.h"
+#include "core/api/codec.h"
+#include "core/api/pacer_member.h"
 #include "lib/net/http/http_server.h"
 #include "services/upstream/provider.h"
 
@@ -163,6 +165,9 @@ const struct call *call_new(struct worker *worker, struct http_exchange *exchang
                             bool counting, struct span body);
 void call_free(const struct call *call); /* accepts NULL */
 int64_t call_unix_s(const struct call *call);
+static inline bool call_generates(const struct call *call) {
+    return codecs[call->api]->generates;
+}
 static inline struct health *call_health(const struct call *call, const struct model *model) {
     return call->state->models[model->index];
 }

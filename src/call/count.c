@@ -20,8 +20,7 @@ struct long_count {
 };
 
 static struct span instructions_of(const struct call *call) {
-    bool has_a_place = call->api != API_EMBEDDINGS && call->api != API_COMPLETIONS;
-    return has_a_place ? span_of(call->budget.instructions) : SPAN_NONE;
+    return api_has_conversation(call->api) ? span_of(call->budget.instructions) : SPAN_NONE;
 }
 
 static const struct model *first_model(const struct call *call) {
@@ -41,9 +40,8 @@ static bool may_bind(const struct call *call, const struct model *model, int64_t
         return true;
     if (isnan(budget->max_cost_usd))
         return false;
-    int64_t cap = call->api == API_EMBEDDINGS
-                      ? 0
-                      : tighter_limit(own_cap, call->request.facts.max_output_tokens);
+    int64_t cap =
+        !call_generates(call) ? 0 : tighter_limit(own_cap, call->request.facts.max_output_tokens);
     int64_t output = MIN(cap, INT32_MAX) * MIN(call->request.facts.choices, INT32_MAX);
     return cap == NONE || call_cost_estimate(call, model, most, output) > budget->max_cost_usd;
 }

@@ -34,7 +34,7 @@ static struct permit *new_permit(const struct call *call, const struct target *t
     entry->weight = config_tier(call->config, call->caller.tier)->weight;
     entry->deadline = clock_after_ms(call->start_time, budget->max_total_ms);
     entry->input_tokens = is_answer ? call->request.facts.input_tokens : 0;
-    entry->output_cap = is_answer && call->api != API_EMBEDDINGS ? cap : 0;
+    entry->output_cap = is_answer && call_generates(call) ? cap : 0;
     entry->prefix = prefix_of(call, target);
     entry->ttft_target = ns_of(budget->max_ttft_ms);
     entry->tpot_target = ns_of(budget->max_tpot_ms);

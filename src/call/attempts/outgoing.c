@@ -6,7 +6,6 @@
 
 #include "call/attempts/hints.h"
 #include "call/stages/run.h"
-#include "core/api/answer/translate.h"
 #include "core/policy/budget/budget.h"
 #include "core/tokens/estimate.h"
 #include "lib/base/memory.h"
@@ -68,7 +67,7 @@ static bool afford(const struct call *call, const struct model *model, struct re
         wanted = RUN_UNCAPPED_TOKENS;
     struct purchase purchase = call_purchase(call, model);
     purchase.input_tokens = draft->input_tokens;
-    purchase.choices = call->api == API_EMBEDDINGS ? 0 : call->request.facts.choices;
+    purchase.choices = !call_generates(call) ? 0 : call->request.facts.choices;
     purchase.cap = wanted;
     if (call->counting || cost_fit(&remaining, &model->price, &purchase, &draft->max_cost)) {
         if (purchase.cap != wanted || (rests_on_list && draft->max_cost.output_usd > 0))
@@ -199,9 +198,10 @@ struct outgoing *outgoing_new(const struct call *call, const struct target *targ
     draft.edits =
         translates ? EDIT_BIT(EDIT_TRANSLATION) : hints_add(call, model, api, &shape, json, &edit);
     draft.edits |= call->run.wraps_up ? EDIT_BIT(EDIT_TOOLS) : 0;
-    if (translates ? !translate_request(json, &shape, &edit.text, &ineligible->why)
-                   : !request_edit(api, json, &call->request.facts, &shape, &edit, &draft.edits,
-                                   &ineligible->why)) {
+    if (translates
+            ? !codec_translate_request(call->api, api, json, &shape, &edit.text, &ineligible->why)
+            : !request_edit(api, json, &call->request.facts, &shape, &edit, &draft.edits,
+                            &ineligible->why)) {
         ineligible->code = CODE_INVALID_REQUEST;
         jedit_free(&edit);
         return NULL;

@@ -45,7 +45,7 @@ static bool may_serve(const struct call *call, const struct model *model,
     if (!(upstream->apis & API_BIT(provider_of(upstream)->api_for(upstream, call->api))))
         return FAIL(&ineligible->why, "its upstream \"%s\" does not serve /v1%s", upstream->name,
                     api_paths[call->api]);
-    if (isnan(model->price.output) && call->api != API_EMBEDDINGS && call->quota.counts_spend)
+    if (isnan(model->price.output) && call_generates(call) && call->quota.counts_spend)
         return FAIL(&ineligible->why, "its price has no output, which a limit on spend needs");
     return true;
 }
@@ -142,7 +142,7 @@ bool plan_make(const struct call *call, struct dispatch *d) {
         pin(call, &d->candidates);
     CANDIDATE_EACH(one, &d->candidates)
         has_replicas |= one->model->upstream->replica_count > 1;
-    if (has_replicas && call->api != API_EMBEDDINGS)
+    if (has_replicas && call_generates(call))
         plan->prefixes =
             prefix_marks(call->api, call_request_json(call), span_hash(call->caller.tenant));
     return true;

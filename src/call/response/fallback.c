@@ -12,7 +12,7 @@
 static bool is_allowed(const struct call *call) {
     const struct request_facts *facts = &call->request.facts;
     return call->budget.fallback_reply.text && !call->relay.committed && !call->counting &&
-           call->api != API_EMBEDDINGS && !call->ending.excluded_from_slo && !facts->json_output &&
+           call_generates(call) && !call->ending.excluded_from_slo && !facts->json_output &&
            !facts->forces_tool && !accept_needs_json(call->budget.accept);
 }
 

@@ -2,7 +2,6 @@
 
 #include "call/response/deliver.h"
 #include "core/api/answer/assemble.h"
-#include "core/api/answer/body_to_stream.h"
 
 static void prepare_distributed_lock(const struct call *call) {
     const struct cache_settings *settings = &call->budget.cache;
@@ -70,11 +69,11 @@ static struct span shape_answer(const struct call *call, struct span body) {
     buf_clear(&worker->translated);
     if (call->api == API_RESPONSES)
         body = readdress(call, body, &worker->translated);
-    if (!call->request.facts.stream || call->api == API_EMBEDDINGS || !body.at)
+    if (!call->request.facts.stream || !call_generates(call) || !body.at)
         return body;
     const struct jnode *whole = jdoc_scan(&worker->reply_doc, body);
     buf_clear(&worker->output);
-    body_to_stream(call->api, whole, call->request.facts.wants_usage, &worker->output);
+    codecs[call->api]->to_stream(whole, call->request.facts.wants_usage, &worker->output);
     return whole && !worker->output.failed ? buf_span(&worker->output) : SPAN_NONE;
 }
 

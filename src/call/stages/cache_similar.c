@@ -15,13 +15,9 @@ static const struct jnode *last_of(const struct jnode *list) {
 
 /* The string that ends the request, if it is the user's. */
 static const struct jnode *find_question(const struct call *call) {
-    static const char *const members[API_COUNT] = {[API_CHAT] = "messages",
-                                                   [API_COMPLETIONS] = "prompt",
-                                                   [API_RESPONSES] = "input",
-                                                   [API_MESSAGES] = "messages"};
-    if (!members[call->api])
+    if (!call_generates(call))
         return NULL;
-    const struct jnode *text = jnode_get(call_request_json(call), members[call->api]);
+    const struct jnode *text = jnode_get(call_request_json(call), codecs[call->api]->turns);
     if (jnode_is(jnode_get(last_of(text), "role"), "user"))
         text = jnode_get(last_of(text), "content");
     if (jnode_has_type(text, J_ARRAY))

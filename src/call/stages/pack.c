@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/api/pacer_member.h"
-
 /* Larger ones are packed off the loop. HTML is the slowest thing that items can hold. */
 #define QUICK_ITEMS_BYTES (32 * KIB)
 #define QUICK_BYTES (256 * KIB)

@@ -107,7 +107,7 @@ static bool refuse(const struct call *call, const struct denial *denial) {
 /* Its answer may come from the cache, or its input or its models may still change. */
 static bool reserves_in_two_steps(const struct call *call) {
     return !call->counting && (call->budget.cache.ttl_ms != NONE || call_needs_difficulty(call) ||
-                               (call->api != API_EMBEDDINGS && call_may_pack(call)));
+                               call_may_pack(call));
 }
 
 static int64_t wait_ends_at(const struct quota_waiter *waiter) {

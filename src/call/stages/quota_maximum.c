@@ -40,7 +40,7 @@ struct estimate maximum_use_of_attempt(const struct call *call, const struct mod
             : tighter_limit(call->budget.max_output_tokens, call->request.facts.max_output_tokens);
     cap = tighter_limit(cap, budget_model_limit(model, &call->request.facts));
     int64_t output =
-        call->api == API_EMBEDDINGS
+        !call_generates(call)
             ? 0
             : longest(model, cap) * MIN(MAX(call->request.facts.choices, 1), CHOICES_MAX);
     return (struct estimate){

@@ -70,7 +70,7 @@ static bool has_limits(const struct run_budget *run) {
 /* A job's item is no user's action, and may wait for hours. */
 static bool applies(const struct call *call) {
     return call->caller.run.at || (has_limits(&call->caller.workflow->run) && !call->http->origin &&
-                                   call->api != API_EMBEDDINGS && call->api != API_COMPLETIONS);
+                                   api_has_conversation(call->api));
 }
 
 static void note_asked(struct tool_answer *answer, const struct tool_exchange *asked) {

@@ -117,7 +117,7 @@ static void describe_tools(const struct call *call, struct run *run, struct run_
 
 static double answer_cost(const struct call *call, const struct model *model, int64_t input,
                           int64_t cap) {
-    int64_t choices = call->api == API_EMBEDDINGS ? 0 : MIN(call->request.facts.choices, INT32_MAX);
+    int64_t choices = call_generates(call) ? MIN(call->request.facts.choices, INT32_MAX) : 0;
     return call_cost_estimate(call, model,
                               input + (int64_t)span_of(call->budget.instructions).len / 3,
                               MIN(cap, INT32_MAX) * choices);

@@ -28,10 +28,7 @@ struct codec {
     bool (*edit)(struct editing *editing, struct error *error); /* may be NULL */
 
     /* Replies. Both observers read `step->json`, an object, and fill in the rest of the step. */
-    union {
-        void (*observe_whole)(struct reply *reply, struct reply_step *step);
-        void (*read_whole)(struct reply *reply, struct reply_step *step);
-    };
+    void (*observe_whole)(struct reply *reply, struct reply_step *step);
     void (*free_reply)(struct reply *reply); /* what the observers allocated; may be NULL */
     bool errors_have_usage;
     /* Adds the members of pacer's own error to the open object of a body or an event. */

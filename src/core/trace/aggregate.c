@@ -110,7 +110,7 @@ int64_t aggregate_end_us(const struct trace *trace) {
     return request_id_unix_us(trace->id) + MIN(MAX(stay_us, 0), INT64_MAX / 2);
 }
 
-void aggregate_add(struct aggregate *aggregate, const struct trace *trace) {
+static void aggregate_add(struct aggregate *aggregate, const struct trace *trace) {
     add_call(aggregate->sums, trace);
     for (int stage = 0; stage < STAGE_COUNT; stage++) {
         if (trace->stage_us[stage] >= 0) {

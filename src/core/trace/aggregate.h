@@ -89,7 +89,6 @@ static inline bool aggregate_is_refusal(const struct trace *trace) {
     return trace->excluded_from_slo && trace->status != CALL_CANCELLED;
 }
 
-void aggregate_add(struct aggregate *aggregate, const struct trace *trace);
 /* False if the record's gaps are damaged. */
 MUST_USE bool aggregate_add_record(struct aggregate *aggregate, const struct record *record);
 void aggregate_add_run(struct aggregate *aggregate, const struct run_summary *run);
