@@ -9,6 +9,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/random.h"
 #include "services/runs/run_rows.h"
+#include "services/runtime/state.h"
 #include "services/store/store.h"
 #include "services/store/tenant_hours.h"
 
@@ -256,7 +257,7 @@ int main(int argc, char **argv) {
     struct location location = {.data_dir = argv[1]};
     struct error error;
     struct store *store =
-        store_open(&location, &(struct retention){NONE, NONE, NONE, NONE}, 1, &error);
+        state_open_store(&location, &(struct retention){NONE, NONE, NONE, NONE}, 1, &error);
     if (!store) {
         fprintf(stderr, "%s\n", error.message);
         return 1;
