@@ -17,14 +17,23 @@ from tally import Tally, from_junit, from_status, from_tap
 CORES = len(os.sched_getaffinity(0))
 E2E_WORKERS = 4  # more than a small machine has cores, as most tests wait
 PROGRAM_TIMEOUT_S = 600
+TIDY_BATCH = 8  # files for each clang-tidy, whose start costs a sixth of a file
 NOT_SOURCES = {".git", ".venv", ".cache", "build", "node_modules", "pacer-data", "__pycache__"}
 PYTHON = sys.executable
+STARTED = time.monotonic()
+# The preset and targets that each part needs.
+BUILDS = {
+    "unit": ("sanitize", "all"),
+    "threads": ("threads", "pacer"),
+    "fuzz": ("fuzz", "fuzzers"),
+    "install": ("release", "all", "overhead_tools", "history_fill"),
+}
 
 Command = Sequence[str | Path]
 
 
 def announce(title: str) -> None:
-    print(f"== {title}", flush=True)
+    print(f"== {title} (at {time.monotonic() - STARTED:.0f} s)", flush=True)
 
 
 def capture(command: Command, **env: str) -> tuple[int, str]:
@@ -97,6 +106,7 @@ def run_linters() -> Tally:
     files = list(project_files())
     c_files = [file for file in files if file.suffix in (".c", ".h")]
     typed = [file for file in files if file.suffix == ".py" and "tests" not in file.parts]
+    units = [file for file in c_files if file.suffix == ".c"]
     tidy = [llvm("clang-tidy"), "-p", "build/sanitize", "--quiet"]
     checks: dict[str, list[Command]] = {
         "clang-format": [[llvm("clang-format"), "--dry-run", "--Werror", *c_files]],
@@ -108,11 +118,11 @@ def run_linters() -> Tally:
         "tsc": [["node_modules/.bin/tsc", "--noEmit", "-p", "clients/typescript"]],
         "web": [["npm", "--prefix", "web", "run", "--silent", "check"]],
         "shellcheck": [["shellcheck", "--external-sources", *filter(is_shell, files)]],
-        "clang-tidy": [[*tidy, file] for file in c_files if file.suffix == ".c"],
+        "clang-tidy": [
+            [*tidy, *units[at : at + TIDY_BATCH]] for at in range(0, len(units), TIDY_BATCH)
+        ],
     }
     tally = Tally()
-    # clang-tidy reads each file's flags from the configured build.
-    tally.failed += check("cmake", ["cmake", "--preset", "sanitize"]).failed
     for name, commands in checks.items():
         tally.add(check(name, *commands))
     return tally
@@ -120,7 +130,9 @@ def run_linters() -> Tally:
 
 def lint(_: Sequence[str]) -> Tally:
     announce("lint")
-    tally = run_linters()
+    # clang-tidy reads each file's flags from the configured build.
+    tally = Tally(failed=check("cmake", ["cmake", "--preset", "sanitize"]).failed)
+    tally.add(run_linters())
     tally.add(pytest("tooling", []))
     return tally
 
@@ -152,12 +164,16 @@ def unit(wanted: Sequence[str], preset: str = "sanitize") -> Tally:
 def e2e(arguments: Sequence[str], preset: str = "sanitize") -> Tally:
     if not build(preset, "pacer", "pacer_faults"):
         return Tally(failed=["e2e: the build failed"])
+    return run_e2e(arguments, preset)
+
+
+def run_e2e(arguments: Sequence[str], preset: str) -> Tally:
     binary = os.path.abspath(f"build/{preset}/pacer")
     return pytest("e2e", ["-n", str(E2E_WORKERS), *arguments], PACER_BIN=binary)
 
 
 def threads(arguments: Sequence[str]) -> Tally:
-    if not build("threads", "pacer"):
+    if not build(*BUILDS["threads"]):
         return Tally(failed=["threads: the build failed"])
     binary = os.path.abspath("build/threads/pacer")
     return pytest("e2e", ["-m", "threads", *arguments], PACER_BIN=binary)
@@ -176,13 +192,13 @@ def similar(arguments: Sequence[str]) -> Tally:
 
 
 def fuzz(arguments: Sequence[str]) -> Tally:
-    if not build("fuzz", "fuzzers"):
+    if not build(*BUILDS["fuzz"]):
         return Tally(failed=["fuzz: the build failed"])
     return pytest("fuzz", ["-n", str(CORES), "-rP", *arguments])
 
 
 def install(arguments: Sequence[str]) -> Tally:
-    if not build("release", "all", "overhead_tools", "history_fill"):
+    if not build(*BUILDS["install"]):
         return Tally(failed=["install: the build failed"])
     return pytest("install", arguments)
 
@@ -198,24 +214,24 @@ def coverage(arguments: Sequence[str]) -> Tally:
     return tally
 
 
-def work_aside() -> Tally:
-    """What only computes, at the lowest priority, while the tests mostly wait."""
+def take_lowest_priority() -> None:
+    """For this thread, and what it starts."""
     os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
-    tally = run_linters()
-    for preset, *targets in [("release",), ("threads", "pacer"), ("fuzz", "fuzzers")]:
-        capture(["scripts/build", preset, *targets])  # its part reports a failure
-    return tally
 
 
 def everything(_: Sequence[str]) -> Tally:
-    tally = unit([])
-    with ThreadPoolExecutor(1) as pool:
-        aside = pool.submit(work_aside)
-        tally.add(e2e([]))
+    """Tests often wait, so the builds and then the linters run behind them, and no core idles."""
+    if not build("sanitize", "pacer", "pacer_faults"):
+        return Tally(failed=["the build failed"])
+    with ThreadPoolExecutor(1, initializer=take_lowest_priority) as behind:
+        builds = {part: behind.submit(capture, ["scripts/build", *BUILDS[part]]) for part in BUILDS}
+        linters = behind.submit(run_linters)
+        tally = run_e2e([], "sanitize")
         tally.add(pytest("tooling", []))
-        tally.add(aside.result())
-    for part in (threads, fuzz, install):
-        tally.add(part([]))
+        for part, built in builds.items():
+            built.result()  # after a failure the part builds again, and reports it
+            tally.add(PARTS[part]([]))
+        tally.add(linters.result())
     return tally
 
 

@@ -126,6 +126,9 @@ libfuzzer() {
 # shellcheck disable=SC2034
 FUZZ_NEEDS=("llvm:clang clang-14 clang" "libfuzzer:clang libclang-rt-14-dev libclang-rt-dev")
 
+# shellcheck disable=SC2034
+UNIT_NEEDS=("library:cmocka libcmocka-dev" "program:mold mold")
+
 require_to_build() {
     # Node bundles the dashboard. npm fetches its packages, and the built-in tokenizers' ranks.
     # Python makes the catalogue of models, from packages that pip fetches.
@@ -160,6 +163,19 @@ require_node_packages() {
     say "Installing into node_modules with npm: package-lock.json"
     npm ci --no-audit --no-fund --ignore-scripts --loglevel=error >&2
     cp package-lock.json "$stamp"
+}
+
+# Runs each command line side by side, and fails once all have ended if any did.
+together() {
+    local line job jobs=() status=0
+    for line; do
+        (eval "$line") &
+        jobs+=($!)
+    done
+    for job in "${jobs[@]}"; do
+        wait "$job" || status=1
+    done
+    return $status
 }
 
 # Puts a server on PATH. Installing its package would start it and enable it at boot, so the
