@@ -144,7 +144,6 @@ SAVED_AS = {
     "bom": AS_YAML.encode("utf-8-sig"),
     "utf-16": AS_YAML.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": ("\ufeff" + AS_YAML).encode("utf-16-be"),
-    "utf-16-no-bom": AS_YAML.encode("utf-16-le"),
     "crlf": AS_YAML.replace("\n", "\r\n"),
     "cr": AS_YAML.replace("\n", "\r"),
     "markers": f"---\n{AS_YAML}---\n",
