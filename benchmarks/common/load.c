@@ -166,9 +166,7 @@ int main(int argc, char **argv) {
     };
     const struct usage_page page = {"overhead_load", "[flags]", "Loads a loopback port.", flags,
                                     .flag_count = COUNT(flags)};
-    int status;
-    if (!flags_parse(&page, argc - 1, argv + 1, &status))
-        return status;
+    flags_read(argc - 1, argv + 1, page);
     build_request(must_read_file(request));
     load.reply = must_read_file(reply);
     load.settings = (llhttp_settings_t){.on_body = on_body, .on_message_complete = on_reply};

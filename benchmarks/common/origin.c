@@ -196,9 +196,7 @@ int main(int argc, char **argv) {
     };
     const struct usage_page page = {"overhead_origin", "[flags]", "Answers on loopback.", flags,
                                     .flag_count = COUNT(flags)};
-    int status;
-    if (!flags_parse(&page, argc - 1, argv + 1, &status))
-        return status;
+    flags_read(argc - 1, argv + 1, page);
     if (first_body && !(origin.first_body = fopen(first_body, "w")))
         give_up("cannot create %s", first_body);
     (origin.gap_ms ? plan_stream : plan_whole)(must_read_file(reply));
