@@ -1,4 +1,4 @@
-/* Reads a request and decides what becomes of it: a refusal, a fault or an answer. */
+/* Reads a request and decides what becomes of it: an error, a fault or an answer. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -15,7 +15,9 @@ static const struct jnode *scan_body(struct sim *sim, struct http_exchange *exch
     return body;
 }
 
-void sim_count_tokens(struct sim *sim, struct http_exchange *exchange, enum api api) {
+void sim_count_tokens(struct sim *sim, struct http_exchange *exchange) {
+    struct span path = http_exchange_request(exchange)->path;
+    enum api api = span_starts(path, "/v1/messages") ? API_MESSAGES : API_RESPONSES;
     struct sim_plan plan = {.api = api};
     struct error error;
     const struct jnode *body = scan_body(sim, exchange, &error);
@@ -32,9 +34,8 @@ void sim_count_tokens(struct sim *sim, struct http_exchange *exchange, enum api 
 
 /* Gives false, for the check that failed to return. */
 static bool refuse(struct sim_call *call, int status, const char *code, const char *message) {
-    call->refusal_status = status;
-    sim_write_error(call->plan.api, &(struct sim_refusal){status, code, message},
-                    &call->refusal_body);
+    call->error_status = status;
+    sim_write_error(call->plan.api, &(struct sim_error){status, code, message}, &call->error_body);
     return false;
 }
 
@@ -133,7 +134,7 @@ void sim_accept(struct sim *sim, struct http_exchange *exchange, enum api api) {
         .exchange = exchange,
         .plan = {api, .id = random_next(&sim->ids), .created = clock_unix_us() / 1000000},
         .headers = buf_with_limit(4 * KIB),
-        .refusal_body = buf_with_limit(8 * KIB),
+        .error_body = buf_with_limit(8 * KIB),
         .hold_until = now + (int64_t)(sim->options.delay_ms * NS_PER_MS),
     };
     buf_printf(&call->headers, "%srequest-id: req_%016" PRIx64 "\r\n",

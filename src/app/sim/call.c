@@ -13,7 +13,7 @@ enum {
 /* Each step returns when to be woken next, or this once the call is freed. */
 enum { ENDED = 0 };
 
-static const struct sim_writer *const writers[API_COUNT] = {
+const struct sim_writer *const sim_writers[API_COUNT] = {
     [API_CHAT] = &sim_chat_writer,           [API_COMPLETIONS] = &sim_chat_writer,
     [API_RESPONSES] = &sim_responses_writer, [API_EMBEDDINGS] = &sim_embeddings_writer,
     [API_MESSAGES] = &sim_messages_writer,
@@ -29,7 +29,7 @@ static int64_t end(struct sim_call *call, int64_t *outcome) {
     http_exchange_release(call->exchange);
     sim_plan_free(&call->plan);
     buf_free(&call->headers);
-    buf_free(&call->refusal_body);
+    buf_free(&call->error_body);
     free(call);
     return ENDED;
 }
@@ -50,9 +50,9 @@ static void send_out(struct sim_call *call, bool last) {
 
 static int64_t arrive(struct sim_call *call) {
     struct sim *sim = call->sim;
-    if (call->refusal_status) {
-        http_respond(call->exchange, call->refusal_status, buf_span(&call->headers),
-                     buf_span(&call->refusal_body));
+    if (call->error_status) {
+        http_respond(call->exchange, call->error_status, buf_span(&call->headers),
+                     buf_span(&call->error_body));
         return end(call, &sim->stats.refused);
     }
     if (call->fault.kind == SIM_RESET)
@@ -75,13 +75,13 @@ static int64_t arrive(struct sim_call *call) {
 static int64_t break_answer(struct sim_call *call, int64_t now) {
     struct sim_plan *p = &call->plan;
     struct buf *out = &call->sim->out;
-    struct sim_refusal failure = {529, NULL, "simulated fault: overloaded"};
+    struct sim_error failure = {529, NULL, "simulated fault: overloaded"};
     if (call->fault.kind == SIM_ERROR && p->stream) {
         sim_write_error_event(p, &failure, out);
     } else if (call->fault.kind == SIM_ERROR) {
         sim_write_error(p->api, &failure, out);
     } else if (!p->stream) {
-        writers[p->api]->whole(p, out);
+        sim_writers[p->api]->whole(p, out);
         out->len /= 2;
     } else if (call->fault.kind == SIM_MALFORMED) {
         if (p->api == API_MESSAGES)
@@ -115,7 +115,7 @@ static int64_t strike(struct sim_call *call, int64_t now) {
 
 static int64_t complete(struct sim_call *call) {
     struct sim_plan *p = &call->plan;
-    (p->stream ? writers[p->api]->close : writers[p->api]->whole)(p, &call->sim->out);
+    (p->stream ? sim_writers[p->api]->close : sim_writers[p->api]->whole)(p, &call->sim->out);
     send_out(call, true);
     return end(call, &call->sim->stats.completed);
 }
@@ -140,12 +140,12 @@ static int64_t answer(struct sim_call *call, int64_t now) {
         if (sent == TOKENS_PER_TURN)
             return now;
         if (p->stream && !call->opened)
-            writers[p->api]->open(p, &call->sim->out);
+            sim_writers[p->api]->open(p, &call->sim->out);
         call->opened = true;
         if (fault_strikes(call))
             return strike(call, now);
         if (p->stream) {
-            writers[p->api]->token(p, call->delivered, &call->sim->out);
+            sim_writers[p->api]->token(p, call->delivered, &call->sim->out);
             send_out(call, false);
             sent++;
         }

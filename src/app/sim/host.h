@@ -44,8 +44,8 @@ struct sim_call {
     struct sequence sequence;
     struct sim_fault fault;
     struct buf headers;
-    int refusal_status; /* or 0 */
-    struct buf refusal_body;
+    int error_status; /* or 0 */
+    struct buf error_body;
 
     enum { SIM_CALL_ARRIVING, SIM_CALL_ANSWERING, SIM_CALL_CUTTING } state;
     int64_t hold_until; /* nothing is sent before this */
@@ -53,10 +53,10 @@ struct sim_call {
     bool opened;
 };
 
-/* Reads a request to a generating route, settles its fate, and starts its call. */
+/* Reads a request to a generating route, decides its outcome, and starts its call. */
 void sim_accept(struct sim *sim, struct http_exchange *exchange, enum api api);
 /* Answers a request to a token-counting route. */
-void sim_count_tokens(struct sim *sim, struct http_exchange *exchange, enum api api);
+void sim_count_tokens(struct sim *sim, struct http_exchange *exchange);
 /* Starts to deliver it, at its `hold_until`. */
 void sim_call_start(struct sim_call *call);
 /* The engine's on_token. */

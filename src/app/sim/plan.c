@@ -1,7 +1,7 @@
 #include "app/sim/plan.h"
 
 #include "app/sim/metrics.h"
-#include "core/api/request.h"
+#include "core/api/codec.h"
 
 enum {
     COMPLETIONS_DEFAULT_CAP = 16,
@@ -14,13 +14,7 @@ enum {
 };
 #define PROMPT_BYTES_MAX (64 * MIB)
 
-static const char *const prompt_names[API_COUNT] = {
-    [API_CHAT] = "messages",    [API_COMPLETIONS] = "prompt", [API_RESPONSES] = "input",
-    [API_EMBEDDINGS] = "input", [API_MESSAGES] = "messages",
-};
-
-/* Adds the strings and numbers in a value, so that JSON's spacing and escapes make no difference.
- */
+/* Adds the strings and numbers in a value, so that spacing and escapes make no difference. */
 static void add_content(struct buf *out, const struct jnode *value) {
     for (const struct jnode *node = value; value && node < value + value->size; node++) {
         if (node->type == J_STRING)
@@ -33,7 +27,7 @@ static void add_content(struct buf *out, const struct jnode *value) {
 
 struct prefix_chain sim_plan_read_prompt(struct sim_plan *p, const struct jnode *body,
                                          size_t max_blocks) {
-    const char *const names[] = {"tools", "system", "instructions", prompt_names[p->api]};
+    const char *const names[] = {"tools", "system", "instructions", codecs[p->api]->turns};
     struct buf text = buf_with_limit(PROMPT_BYTES_MAX);
     for (size_t i = 0; i < COUNT(names); i++)
         add_content(&text, jnode_get(body, names[i]));
@@ -75,7 +69,7 @@ static bool ends_with_tool_result(const struct jnode *turns) {
            jnode_is(jnode_get(last, "type"), "function_call_output");
 }
 
-/* Chat wraps a tool, and a choice of one, in "function". The other codecs don't. */
+/* Chat wraps a tool, and a choice of one, in "function". The other APIs don't. */
 static const struct jnode *unwrap(const struct jnode *tool) {
     const struct jnode *function = jnode_get(tool, "function");
     return function ? function : tool;
@@ -84,9 +78,9 @@ static const struct jnode *unwrap(const struct jnode *tool) {
 static const struct jnode *choose_tool(const struct sim_plan *p, const struct jnode *body,
                                        bool forced) {
     const struct jnode *choice = jnode_get(body, "tool_choice");
-    if (p->api == API_COMPLETIONS || jnode_is(choice, "none") ||
+    if (!codecs[p->api]->tool_schema || jnode_is(choice, "none") ||
         jnode_is(jnode_get(choice, "type"), "none") ||
-        (!forced && ends_with_tool_result(jnode_get(body, prompt_names[p->api]))))
+        (!forced && ends_with_tool_result(jnode_get(body, codecs[p->api]->turns))))
         return NULL;
     struct span wanted = jnode_inner(jnode_get(unwrap(choice), "name"));
     JNODE_EACH(tool, jnode_get(body, "tools")) {
@@ -112,8 +106,7 @@ static bool plan_body(struct sim_plan *p, const struct jnode *body,
         if (!keep_name(p, &p->tool, jnode_inner(jnode_get(tool, "name")), error))
             return false;
         p->answer.form = ANSWER_TOOL_CALL;
-        *tokens = sim_answer_make_json(
-            &p->answer, jnode_get(tool, p->api == API_MESSAGES ? "input_schema" : "parameters"));
+        *tokens = sim_answer_make_json(&p->answer, jnode_get(tool, codecs[p->api]->tool_schema));
     } else if (facts->json_output) {
         p->answer.form = ANSWER_JSON;
         *tokens = sim_answer_make_json(&p->answer, output_schema(p->api, body));
@@ -151,7 +144,6 @@ static bool plan_answer(struct sim_plan *p, const struct jnode *body,
     a->tokens = a->capped ? cap : natural;
     a->reasoning_tokens = MIN(reasoning, a->tokens);
     p->choices = facts->choices;
-    p->max_output_tokens = cap;
     return a->tokens <= OUTPUT_TOKENS_MAX / p->choices ||
            FAIL(error, "at most %d output tokens can be simulated", OUTPUT_TOKENS_MAX);
 }
@@ -198,7 +190,6 @@ bool sim_plan_make(struct sim_plan *p, const struct jnode *body,
                                                                  "continuous_usage_stats"));
     p->input_tokens = MAX(facts.input_tokens, 1);
     p->longest_input_tokens = facts.longest_input_tokens;
-    p->max_output_tokens = NONE;
     p->answer.seed ^= options->seed * 0x9e3779b97f4a7c15;
     if (p->api == API_EMBEDDINGS)
         return plan_vectors(p, body, options->seed, error);

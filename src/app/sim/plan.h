@@ -21,9 +21,8 @@ struct sim_plan {
     bool stream, wants_usage, continuous_usage;
     int64_t choices;
     int64_t input_tokens, longest_input_tokens, cached_tokens;
-    int64_t max_output_tokens; /* the caller's cap, or NONE */
     struct sim_answer answer;
-    int64_t events; /* written so far, where the codec numbers them */
+    int64_t events; /* written so far, where the API numbers them */
 
     /* For embeddings: one seed for each input. */
     uint64_t *vector_seeds;
@@ -33,7 +32,7 @@ struct sim_plan {
     struct arena memory;
 };
 
-/* Fills in a zeroed reply whose `api` is set. After a failure, free it all the same. */
+/* Fills in a zeroed plan whose `api` is set. After a failure, free it all the same. */
 MUST_USE bool sim_plan_make(struct sim_plan *p, const struct jnode *body,
                             const struct sim_plan_options *options, struct error *error);
 /* Hashes the request's prompt, which also seeds the answer. Call it before sim_plan_make. */

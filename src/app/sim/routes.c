@@ -14,7 +14,7 @@ void sim_respond(struct sim *sim, struct http_exchange *exchange, int status, co
 
 void sim_refuse(struct sim *sim, struct http_exchange *exchange, enum api api, int status,
                 const char *message) {
-    sim_write_error(api, &(struct sim_refusal){status, NULL, message}, &sim->out);
+    sim_write_error(api, &(struct sim_error){status, NULL, message}, &sim->out);
     sim_respond(sim, exchange, status, "application/json");
 }
 
@@ -79,20 +79,12 @@ static void set_faults(struct sim *sim, struct http_exchange *exchange) {
     sim_respond(sim, exchange, 200, "application/json");
 }
 
-static void count_responses(struct sim *sim, struct http_exchange *exchange) {
-    sim_count_tokens(sim, exchange, API_RESPONSES);
-}
-
-static void count_messages(struct sim *sim, struct http_exchange *exchange) {
-    sim_count_tokens(sim, exchange, API_MESSAGES);
-}
-
 static const struct {
     const char *method, *path;
     void (*serve)(struct sim *sim, struct http_exchange *exchange);
 } endpoints[] = {
-    {"POST", "/v1/responses/input_tokens", count_responses},
-    {"POST", "/v1/messages/count_tokens", count_messages},
+    {"POST", "/v1/responses/input_tokens", sim_count_tokens},
+    {"POST", "/v1/messages/count_tokens", sim_count_tokens},
     {"GET", "/v1/models", serve_models},
     {"GET", "/health", serve_health},
     {"GET", "/metrics", serve_metrics},
@@ -100,26 +92,27 @@ static const struct {
     {"PUT", "/sim/faults", set_faults},
 };
 
-static void refuse_unread(struct sim *sim, struct http_exchange *exchange, enum api codec) {
+static void refuse_unread(struct sim *sim, struct http_exchange *exchange, enum api error_api) {
     const struct http_request *request = http_exchange_request(exchange);
     if (request->fault == FAULT_BODY_TOO_LARGE || request->fault == FAULT_HEAD_TOO_LARGE)
-        sim_refuse(sim, exchange, codec, 413, "the request is too large");
+        sim_refuse(sim, exchange, error_api, 413, "the request is too large");
     else if (request->fault == FAULT_NO_ROOM)
-        sim_refuse(sim, exchange, codec, 503, "the simulator has no room for the request");
+        sim_refuse(sim, exchange, error_api, 503, "the simulator has no room for the request");
     else
-        sim_refuse(sim, exchange, codec, 400,
+        sim_refuse(sim, exchange, error_api, 400,
                    request->problem ? request->problem : "the request did not arrive whole");
 }
 
 static void dispatch(struct sim *sim, struct http_exchange *exchange) {
     const struct http_request *request = http_exchange_request(exchange);
-    enum api codec = span_starts(request->path, "/v1/messages") ? API_MESSAGES : API_CHAT;
+    enum api error_api = span_starts(request->path, "/v1/messages") ? API_MESSAGES : API_CHAT;
     if (request->fault) {
-        refuse_unread(sim, exchange, codec);
+        refuse_unread(sim, exchange, error_api);
         return;
     }
     int api = span_index(span_after(request->path, strlen("/v1")), api_paths, API_COUNT);
-    if (api != NONE && span_starts(request->path, "/v1") && span_is(request->method, "POST")) {
+    if (api != NONE && sim_writers[api] && span_starts(request->path, "/v1") &&
+        span_is(request->method, "POST")) {
         sim_accept(sim, exchange, (enum api)api);
         return;
     }
@@ -130,7 +123,7 @@ static void dispatch(struct sim *sim, struct http_exchange *exchange) {
             return;
         }
     }
-    sim_refuse(sim, exchange, codec, 404, "the simulator has no such method and path");
+    sim_refuse(sim, exchange, error_api, 404, "the simulator has no such method and path");
 }
 
 void sim_route(void *context, struct http_exchange *exchange) {

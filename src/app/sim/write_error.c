@@ -26,30 +26,30 @@ static const struct error_names *names_of(int status) {
 }
 
 /* The "error" member. */
-static void write_member(enum api api, const struct sim_refusal *refusal, struct buf *out) {
-    const struct error_names *names = names_of(refusal->status);
-    bool no_quota = span_is(span_of(refusal->code), "insufficient_quota");
+static void write_member(enum api api, const struct sim_error *error, struct buf *out) {
+    const struct error_names *names = names_of(error->status);
+    bool no_quota = span_is(span_of(error->code), "insufficient_quota");
     buf_add_text(out, "\"error\":{\"message\":");
-    jwrite_string(out, span_of(refusal->message));
+    jwrite_string(out, span_of(error->message));
     if (api == API_MESSAGES) {
         buf_printf(out, ",\"type\":\"%s\"", names->anthropic_type);
         if (no_quota)
             buf_add_text(out, ",\"details\":{\"error_code\":\"enforced_spend_limit_reached\"}");
     } else {
         buf_printf(out, ",\"type\":\"%s\",\"param\":null,\"code\":",
-                   no_quota ? refusal->code : names->openai_type);
-        jwrite_string(out, span_of(refusal->code ? refusal->code : names->openai_code));
+                   no_quota ? error->code : names->openai_type);
+        jwrite_string(out, span_of(error->code ? error->code : names->openai_code));
     }
     buf_add_char(out, '}');
 }
 
-void sim_write_error(enum api api, const struct sim_refusal *refusal, struct buf *out) {
+void sim_write_error(enum api api, const struct sim_error *error, struct buf *out) {
     buf_add_text(out, api == API_MESSAGES ? "{\"type\":\"error\"," : "{");
-    write_member(api, refusal, out);
+    write_member(api, error, out);
     buf_add_char(out, '}');
 }
 
-void sim_write_error_event(struct sim_plan *p, const struct sim_refusal *refusal, struct buf *out) {
+void sim_write_error_event(struct sim_plan *p, const struct sim_error *error, struct buf *out) {
     if (p->api == API_RESPONSES)
         buf_printf(out, "event: error\ndata: {\"type\":\"error\",\"sequence_number\":%" PRId64 ",",
                    p->events++);
@@ -57,6 +57,6 @@ void sim_write_error_event(struct sim_plan *p, const struct sim_refusal *refusal
         buf_add_text(out, "event: error\ndata: {\"type\":\"error\",");
     else
         buf_add_text(out, "data: {");
-    write_member(p->api, refusal, out);
+    write_member(p->api, error, out);
     buf_add_text(out, "}\n\n");
 }

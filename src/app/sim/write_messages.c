@@ -23,7 +23,7 @@ static void begin_message(const struct sim_plan *p, struct buf *out) {
                p->id, p->model.at);
 }
 
-/* This codec's input count leaves out what was cached. */
+/* This API's input count leaves out what was cached. */
 static void write_usage(const struct sim_plan *p, int64_t output, struct buf *out) {
     buf_printf(out,
                ",\"usage\":{\"input_tokens\":%" PRId64 ",\"cache_creation_input_tokens\":0,"

@@ -1,4 +1,4 @@
-/* writer.h: puts a reply on the wire in one codec. Pure functions that add to a buffer.
+/* writer.h: puts a reply on the wire in one API. Pure functions that add to a buffer.
  * A stream is `open`, then `token` for each index in order, then `close`. */
 #pragma once
 #include "app/sim/plan.h"
@@ -12,14 +12,15 @@ struct sim_writer {
 
 extern const struct sim_writer sim_chat_writer; /* for completions too */
 extern const struct sim_writer sim_responses_writer, sim_messages_writer;
-extern const struct sim_writer sim_embeddings_writer; /* has only `whole` */
+extern const struct sim_writer sim_embeddings_writer;         /* has only `whole` */
+extern const struct sim_writer *const sim_writers[API_COUNT]; /* NULL if it is not simulated */
 
-struct sim_refusal {
+struct sim_error {
     int status;
     const char *code; /* OpenAI's; NULL for the usual one of that status */
     const char *message;
 };
 
-void sim_write_error(enum api api, const struct sim_refusal *refusal, struct buf *out);
+void sim_write_error(enum api api, const struct sim_error *error, struct buf *out);
 /* The same as an event in a stream. */
-void sim_write_error_event(struct sim_plan *p, const struct sim_refusal *refusal, struct buf *out);
+void sim_write_error_event(struct sim_plan *p, const struct sim_error *error, struct buf *out);

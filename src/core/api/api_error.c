@@ -4,35 +4,11 @@
 #include "lib/base/memory.h"
 #include "lib/json/write.h"
 
+#define AS_ROW(code, name, status) {name, status},
 static const struct {
     const char *name;
     int status;
-} codes[CODE_COUNT] = {
-    [CODE_INVALID_REQUEST] = {"invalid_request", 400},
-    [CODE_UNKNOWN_WORKFLOW] = {"unknown_workflow", 400},
-    [CODE_INPUT_TOO_LARGE] = {"input_too_large", 400},
-    [CODE_FORBIDDEN] = {"forbidden", 403},
-    [CODE_NOT_FOUND] = {"not_found", 404},
-    [CODE_BODY_TOO_LARGE] = {"body_too_large", 413},
-    [CODE_UPSTREAM_UNREACHABLE] = {"upstream_unreachable", 502},
-    [CODE_UPSTREAM_BROKEN] = {"upstream_broken", 502},
-    [CODE_UPSTREAM_AUTH] = {"upstream_auth", 502},
-    [CODE_OVERLOADED] = {"overloaded", 503},
-    [CODE_TTFT_EXCEEDED] = {"ttft_exceeded", 504},
-    [CODE_DEADLINE_EXCEEDED] = {"deadline_exceeded", 504},
-    [CODE_STREAM_STALLED] = {"stream_stalled", 504},
-    [CODE_COST_BUDGET_EXCEEDED] = {"cost_budget_exceeded", 400},
-    [CODE_IDEMPOTENCY_CONFLICT] = {"idempotency_conflict", 422},
-    [CODE_ANSWER_REJECTED] = {"answer_rejected", 422},
-    [CODE_UNAUTHORIZED] = {"unauthorized", 401},
-    [CODE_RATE_LIMITED] = {"rate_limited", 429},
-    [CODE_SPEND_LIMIT_REACHED] = {"spend_limit_reached", 429},
-    [CODE_RUN_BUDGET_EXCEEDED] = {"run_budget_exceeded", 400},
-    [CODE_ASYNC_REQUIRED] = {"async_required", 400},
-    [CODE_OUTCOME_UNKNOWN] = {"outcome_unknown", 502},
-    [CODE_JOB_CONFLICT] = {"job_conflict", 409},
-    [CODE_ANSWER_GONE] = {"answer_gone", 409},
-};
+} codes[CODE_COUNT] = {CODES(AS_ROW)};
 
 const char *code_name(enum code code) {
     return codes[code].name;

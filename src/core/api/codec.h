@@ -46,7 +46,7 @@ struct codec {
 
     const char *stream_end; /* a last event that says nothing more, or NULL */
     bool numbers_events;    /* in "sequence_number" */
-    /* Runs for each event of each stream, so it must not allocate. */
+    /* Runs for each event of each stream, so in the usual case it must not allocate. */
     void (*observe_event)(struct reply *reply, struct reply_step *step);
     bool (*is_optional_usage)(const struct jnode *event); /* NULL if usage always comes */
     bool (*can_truncate)(const struct reply *reply);      /* NULL without conditions of its own */
@@ -54,8 +54,7 @@ struct codec {
                              struct buf *out);
     void (*assemble_event)(struct assembly *assembly, const struct jnode *event);
     bool (*assemble_end)(struct assembly *assembly, struct jdoc *scratch, size_t limit);
-    /* The stream that would have carried a reply without tool calls, with each text in one piece.
-     */
+    /* The stream that would have carried a reply without tool calls; each text is one piece. */
     void (*to_stream)(const struct jnode *whole, bool wants_usage, struct buf *out);
     /* Puts an event to the sent log. If the client needs it, adds the changes that make it fit to
      * `edit`, which is NULL for an event that has gone out already. */

@@ -5,6 +5,17 @@
 
 /* Null passes for any of these, as SDKs send it for "not set". */
 enum shape { ANYTHING, A_STRING, A_BOOLEAN, A_WHOLE_NUMBER, A_LIST, AN_OBJECT, TEXT_OR_LIST };
+static const struct {
+    const char *words;
+    unsigned types; /* a bit for each jtype */
+} forms[] = {
+    [A_STRING] = {"a string", 1U << J_STRING},
+    [A_BOOLEAN] = {"true or false", 1U << J_TRUE | 1U << J_FALSE},
+    [A_WHOLE_NUMBER] = {"a whole number", 0},
+    [A_LIST] = {"a list", 1U << J_ARRAY},
+    [AN_OBJECT] = {"an object", 1U << J_OBJECT},
+    [TEXT_OR_LIST] = {"a string or a list", 1U << J_STRING | 1U << J_ARRAY},
+};
 
 #define AS_NAME(member, name, shape) name,
 #define AS_SHAPE(member, name, shape) shape,
@@ -25,25 +36,10 @@ const char *members_pick(enum api api, const struct jnode *body, struct members 
     return repeated;
 }
 
-/* What the value should have been, or NULL if it is fine. */
-static const char *shape_problem(const struct jnode *value, enum shape shape) {
-    switch (shape) {
-    case ANYTHING:
-        break;
-    case A_STRING:
-        return value->type == J_STRING ? NULL : "a string";
-    case A_BOOLEAN:
-        return value->type == J_TRUE || value->type == J_FALSE ? NULL : "true or false";
-    case A_WHOLE_NUMBER:
-        return jnode_count(value) != NONE || jnode_number(value) < 0 ? NULL : "a whole number";
-    case A_LIST:
-        return value->type == J_ARRAY ? NULL : "a list";
-    case AN_OBJECT:
-        return value->type == J_OBJECT ? NULL : "an object";
-    case TEXT_OR_LIST:
-        return value->type == J_STRING || value->type == J_ARRAY ? NULL : "a string or a list";
-    }
-    return NULL;
+static bool has_shape(const struct jnode *value, enum shape shape) {
+    if (shape == A_WHOLE_NUMBER)
+        return jnode_count(value) != NONE || jnode_number(value) < 0;
+    return shape == ANYTHING || forms[shape].types & 1U << value->type;
 }
 
 static const char *repeated_inside(const struct jnode *object) {
@@ -60,9 +56,9 @@ bool members_check(const struct members *members, struct error *error) {
         const struct jnode *value = members->at[member];
         if (!jnode_is_set(value))
             continue;
-        const char *expected = shape_problem(value, shapes[member]);
-        if (expected)
-            return FAIL(error, "\"%s\" must be %s.", member_names[member], expected);
+        if (!has_shape(value, shapes[member]))
+            return FAIL(error, "\"%s\" must be %s.", member_names[member],
+                        forms[shapes[member]].words);
         const char *repeated = repeated_inside(member == M_MESSAGES ? jnode_first(value) : value);
         if (repeated)
             return FAIL(error, "The key \"%s\" stands twice in \"%s\". Send it once.", repeated,

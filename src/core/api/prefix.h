@@ -15,8 +15,7 @@ enum { PREFIX_SYSTEM_BYTES_MIN = 1024 };
 struct prefix_ends {
     uint32_t head, tail;
 };
-/* Short hashes of the system prompt's first and last bytes, under `key`. False without a long one.
- */
+/* Short hashes of a long system prompt's first and last bytes, under `key`. False without one. */
 bool prefix_system_ends(enum api api, const struct jnode *body, const struct digest *key,
                         struct prefix_ends *ends);
 

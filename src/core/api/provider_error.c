@@ -142,28 +142,18 @@ static const struct jnode *string_member(const struct jnode *object, const char 
 }
 
 static enum error_class class_of_status(int status) {
-    switch (status) {
-    case 400:
-    case 422:
-        return ERROR_CALLER;
-    case 401:
-    case 403:
-        return ERROR_AUTH;
-    case 402:
-        return ERROR_QUOTA;
-    case 404:
-        return ERROR_NOT_FOUND;
-    case 413:
-        return ERROR_TOO_LONG;
-    case 429:
-    case 498: /* Groq: the flex tier is full */
-        return ERROR_RATE_LIMIT;
-    case 408:
-    case 424: /* TGI: generation failed */
-        return ERROR_TRANSIENT;
-    default:
-        return status >= 500 && status != 501 ? ERROR_TRANSIENT : ERROR_UNKNOWN;
-    }
+    /* Groq sends 498 when its flex tier is full, and TGI 424 when generation fails. */
+    static const struct {
+        int status;
+        enum error_class class;
+    } classes[] = {{400, ERROR_CALLER},     {401, ERROR_AUTH},       {402, ERROR_QUOTA},
+                   {403, ERROR_AUTH},       {404, ERROR_NOT_FOUND},  {408, ERROR_TRANSIENT},
+                   {413, ERROR_TOO_LONG},   {422, ERROR_CALLER},     {424, ERROR_TRANSIENT},
+                   {429, ERROR_RATE_LIMIT}, {498, ERROR_RATE_LIMIT}, {501, ERROR_UNKNOWN}};
+    for (size_t i = 0; i < COUNT(classes); i++)
+        if (classes[i].status == status)
+            return classes[i].class;
+    return status >= 500 ? ERROR_TRANSIENT : ERROR_UNKNOWN;
 }
 
 static int status_inside(const struct jnode *details) {

@@ -13,8 +13,7 @@ enum error_class {
     ERROR_CALLER,   /* the request itself is refused, so it would be anywhere */
     ERROR_POLICY,   /* likewise, for what it says or shows */
     /* These two are nobody's fault, and tell nothing of the model's health: ask the next one. */
-    ERROR_UNKNOWN, /* a status or code that pacer does not know, or a feature that the model lacks
-                    */
+    ERROR_UNKNOWN, /* a status or code that pacer does not know, or a feature the model lacks */
     ERROR_EDIT,    /* what pacer wrote is refused: see edits.h */
 };
 

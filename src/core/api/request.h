@@ -63,7 +63,7 @@ struct request_shape {
 
 /* Adds the edits to a body that request_read accepted. An edit never raises a cap or turns thinking
  * on. Adds their EDIT_BITs to `*made`. False, with the reason, if the shape is below a minimum of
- * the codec. */
+ * the API. */
 MUST_USE bool request_edit(enum api api, const struct jnode *body,
                            const struct request_facts *facts, const struct request_shape *shape,
                            struct jedit *edit, unsigned *made, struct error *error);

@@ -50,8 +50,7 @@ enum pack_verdict {
 /* `body` is one that request_read accepted; `json` is its scan, or NULL. Free the result always. */
 enum pack_verdict pack_request(const struct pack_options *options, struct span body,
                                const struct jnode *json, struct packed *packed);
-/* Writes the packed body with as much of the summary as its slot holds. Returns the tokens added.
- */
+/* Writes the packed body with what its slot holds of the summary. Returns the tokens added. */
 int64_t pack_add_summary(const struct pack_options *options, struct span body,
                          struct summary_slot slot, struct span summary, struct buf *out);
 void packed_free(struct packed *packed);

@@ -39,12 +39,10 @@ void draft_link(struct draft *slots, size_t index, struct draft *other);
 #define MEMBER(object, name) draft_member(object, SPAN(name))
 /* Sets it only if it is null. */
 void draft_default(struct draft *d, struct span json);
-/* Each takes a member by its key, or all of an object's. A later value stands, unless it is empty.
- */
+/* Take a member by its key, or all of an object's. A later value stands, unless it is empty. */
 void draft_replace(struct draft *object, const struct jnode *key);
 void draft_replace_all(struct draft *object, const struct jnode *members);
-/* Streamed strings and lists grow, objects merge down to DRAFT_DEPTH_MAX, and the rest is replaced.
- */
+/* Streamed strings and lists grow, objects merge to this depth, and the rest is replaced. */
 enum { DRAFT_DEPTH_MAX = 8 };
 void draft_merge(struct draft *object, const struct jnode *key, int depth);
 /* Makes it null, and gives its own bytes back to the pool. */

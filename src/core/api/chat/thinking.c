@@ -1,5 +1,4 @@
-/* Holds a chat request to a ceiling on thinking, under whichever names its provider has for that.
- */
+/* Holds a chat request to a ceiling on thinking, under each provider's names for that. */
 #include "core/api/thinking.h"
 
 #include "core/api/chat/chat.h"

@@ -1,5 +1,4 @@
-/* Holds a Messages request to a ceiling on thinking, and takes out signed thinking that no longer
- * holds. */
+/* Holds a request to a ceiling on thinking, and takes out signed thinking that no longer holds. */
 #include "core/api/thinking.h"
 
 #include <inttypes.h>
