@@ -136,7 +136,7 @@ static void failure_undoes_the_transaction_and_no_more(void **state) {
     assert_false(database_commit(&db));
     add_things(&db, 1, 3);
     /* More statements than are kept prepared, each often enough to be. */
-    for (int i = 0; i < 6 * LINK_PREPARED_MAX; i++)
+    for (int i = 0; i < 6 * SESSION_PREPARED_MAX; i++)
         assert_int_equal(database_number(&db, "SELECT count(*) + %d FROM things", i / 3),
                          2 + i / 3);
     close_unharmed(&db);

@@ -1,0 +1,13 @@
+# Builds each Lua and YAML file under src/ into pacer_core: NAME.lua is `const char NAME_lua[]`.
+file(GLOB_RECURSE embedded CONFIGURE_DEPENDS src/*.lua src/*.yaml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${embedded})
+set(definitions "")
+foreach(path ${embedded})
+  cmake_path(GET path FILENAME name)
+  string(MAKE_C_IDENTIFIER "${name}" name)
+  file(READ "${path}" hex HEX)
+  string(REGEX REPLACE ".." "\\\\x\\0" text "${hex}")
+  string(APPEND definitions "const char ${name}[] = \"${text}\";\n")
+endforeach()
+file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/embedded.c" CONTENT "${definitions}")
+target_sources(pacer_core PRIVATE "${PROJECT_BINARY_DIR}/embedded.c")
