@@ -3,7 +3,7 @@
 set(parsers ${PACER_SOURCES})
 list(FILTER parsers INCLUDE REGEX
   "/src/(lib/(base|json|net)|core/(tokens|api|config|trace|context)|app/bench)/|/engine_text\\.c$")
-add_library(parsers STATIC ${parsers})
+add_library(parsers STATIC ${parsers} no_catalogue.c)
 set_target_properties(parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_include_directories(parsers PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(parsers PUBLIC PACER_VERSION="${PROJECT_VERSION}")
