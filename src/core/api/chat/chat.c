@@ -84,7 +84,7 @@ static void add_instructions(const struct jnode *messages, struct span text, str
     struct buf *out = jedit_splice(edit, (struct span){messages->at + 1, 0});
     buf_add_text(out, "{\"role\":\"system\",\"content\":");
     jwrite_string(out, text);
-    buf_add_text(out, first ? "}," : "}");
+    buf_add_text(out, is_empty(messages) ? "}" : "},"); /* a number has no node to be `first` */
 }
 
 static bool edit_request(struct editing *e, struct error *error) {

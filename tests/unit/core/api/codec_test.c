@@ -152,19 +152,27 @@ static void check_table(enum api api, const struct fixture *f) {
     assert_int_equal(codec_upstream_api(api, API_BIT(API_COUNT) - 1), api);
 }
 
-static void check_request(enum api api, const struct fixture *f) {
-    struct request_facts facts = inspected(api, f->request, "m", 100);
-    const struct jnode *body = scanned(f->request);
+static const char *edited(enum api api, const char *request) {
+    const struct jnode *body = scanned(request);
+    struct request_facts facts;
     struct span parts[JEDIT_PARTS_MAX];
     struct buf out = buf_with_limit(KIB);
     struct error error;
     struct jedit edit;
+    assert_true(request_read(api, body, &facts, &(struct request_names){0}, &error));
     jedit_init(&edit, jnode_raw(body), KIB);
     assert_true(request_edit(api, body, &facts, &shape, &edit, &(unsigned){0}, &error));
     for (size_t i = 0, count = jedit_finish(&edit, parts); i < count; i++)
         buf_add(&out, parts[i]);
     jedit_free(&edit);
-    assert_same_json(keep(&out), f->edited);
+    return keep(&out);
+}
+
+static void check_request(enum api api, const struct fixture *f) {
+    struct request_facts facts = inspected(api, f->request, "m", 100);
+    struct error error;
+    assert_same_json(edited(api, f->request), f->edited);
+    scanned(edited(api, format("{'%s':[1]}", codecs[api]->turns))); /* it is still JSON */
     inspected(api, f->edited, "x", 50);
     assert_false(request_read(api, scanned(format("{'%s':true}", f->mistyped)), &facts,
                               &(struct request_names){0}, &error));
