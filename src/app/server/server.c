@@ -15,6 +15,7 @@
 #include "features/jobs/jobs.h"
 #include "features/telemetry/export.h"
 #include "lib/base/log.h"
+#include "lib/base/thread.h"
 #include "lib/net/io/listener.h"
 #include "services/cluster/cluster.h"
 #include "services/quota/ledger_sync.h"
@@ -30,8 +31,7 @@ struct server_loop {
     struct loop *loop;
     struct worker worker;
     struct http_server *http;
-    pthread_t thread;
-    bool running;
+    struct thread thread;
     struct task command_task, calls_ended_task, drained_task;
 };
 
@@ -129,17 +129,15 @@ static void await(sem_t *semaphore) {
 static size_t broadcast(struct server *server, enum command command) {
     size_t given = 0;
     server->command = command;
-    for (; given < server->loop_count && server->loops[given].running; given++)
+    for (; given < server->loop_count && server->loops[given].thread.is_running; given++)
         loop_send(server->loops[given].loop, &server->loops[given].command_task);
     for (size_t i = 0; i < given; i++)
         await(&server->command_done);
     return given;
 }
 
-static void *run_loop(void *context) {
-    struct server_loop *sl = context;
-    pthread_setname_np(pthread_self(), "pacer-loop");
-    loop_run(sl->loop);
+static void *run_loop(void *loop) {
+    loop_run(loop);
     return NULL;
 }
 
@@ -169,9 +167,7 @@ static bool start_loop(struct server *server, size_t shard, int fd, struct error
         return FAIL(error, "out of memory");
     sl->worker.engines = server->engines;
     jobs_add_loop(server->jobs, &sl->worker, sl->http);
-    int problem = pthread_create(&sl->thread, NULL, run_loop, sl);
-    sl->running = problem == 0;
-    return sl->running || FAIL(error, "cannot start a thread: %s", strerror(problem));
+    return thread_start(&sl->thread, "pacer-loop", run_loop, sl->loop, error);
 }
 
 static void invalidate(void *cache, struct span tenant, struct span workflow) {
@@ -324,8 +320,7 @@ void server_cut_off(struct server *server) {
 }
 
 static void free_loop(struct server_loop *sl) {
-    if (sl->running)
-        pthread_join(sl->thread, NULL);
+    thread_stop(&sl->thread);
     if (sl->loop && sl == sl->server->loops)
         engine_watch_free(sl->server->engines);
     http_server_free(sl->http);

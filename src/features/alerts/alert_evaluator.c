@@ -4,15 +4,19 @@
 #include <stdlib.h>
 
 #include "features/alerts/alert_judge.h"
-#include "features/alerts/alert_sender.h"
+#include "features/alerts/alert_outbox.h"
+#include "features/alerts/alert_rows.h"
 #include "features/alerts/alert_states.h"
 #include "lib/base/log.h"
 #include "lib/db/postgres.h"
+#include "lib/net/http/background_loop.h"
 #include "services/store/store.h"
 
 #define DRAIN_NS (3 * NS_PER_S)
 #define LAST_WRITE_NS NS_PER_S
 #define RETRY_NS NS_PER_S
+/* For what another node queued and did not live to send. */
+#define POLL_US INT64_C(2000000)
 #define TIDY_EVERY_NS (600 * NS_PER_S)
 #define STATES_KEPT_US (30 * US_PER_DAY)
 #define MESSAGES_KEPT_US US_PER_DAY
@@ -26,11 +30,11 @@ struct alert_evaluator {
     struct task task; /* this and the rest are the thread's */
     struct timer timer;
     const struct config *config;
-    struct alert_judge *judges;   /* by alert */
-    struct alert_sender *senders; /* by webhook, as any may have messages waiting */
+    struct alert_judge *judges; /* by alert */
+    struct alert_outbox messages;
     struct database db;
     bool is_open, is_failing;
-    int64_t open_at, tidy_at;
+    int64_t open_at, tidy_at, send_at;
     _Atomic int64_t failure_logged_at;
 };
 
@@ -60,10 +64,7 @@ static void note_health(struct alert_evaluator *evaluator, const char *failure) 
 static void drop_config(struct alert_evaluator *evaluator) {
     for (size_t i = 0; evaluator->config && i < evaluator->config->alert_count; i++)
         alert_judge_free(&evaluator->judges[i]);
-    for (size_t i = 0; evaluator->config && i < evaluator->config->webhook_count; i++)
-        alert_sender_free(&evaluator->senders[i], &evaluator->db);
     free(evaluator->judges);
-    free(evaluator->senders);
     config_release(evaluator->config);
     evaluator->config = NULL;
 }
@@ -76,20 +77,20 @@ static json_t *shown_before(const struct alert_evaluator *evaluator, const char 
     return NULL;
 }
 
-static void take_offer(struct alert_evaluator *evaluator) {
+static void take_config(struct alert_evaluator *evaluator) {
     const struct config *config = atomic_exchange(&evaluator->offered, NULL);
     if (!config)
         return;
     struct alert_judge *judges = calloc(config->alert_count + 1, sizeof *judges);
-    struct alert_sender *senders = calloc(config->webhook_count + 1, sizeof *senders);
-    bool is_whole = judges && senders;
+    struct outbox *outbox = &evaluator->messages.outbox;
+    bool is_whole = judges && (outbox->notifier || outbox_start(outbox, evaluator->background.loop,
+                                                                evaluator->background.pool));
     struct error unused; /* they were checked, so only memory can lack */
     for (size_t i = 0; is_whole && i < config->alert_count; i++)
         is_whole = alert_metric_find(&judges[i].metric, config, &config->alerts[i], &unused);
     if (!is_whole) {
         log_line(LOG_ERROR, "out of memory, so the alerts stay as they were");
         free(judges);
-        free(senders);
         config_release(config);
         return;
     }
@@ -97,12 +98,12 @@ static void take_offer(struct alert_evaluator *evaluator) {
         judges[i].give_up_at = &evaluator->give_up_at;
         judges[i].shown = shown_before(evaluator, config->alerts[i].name);
     }
-    for (size_t i = 0; i < config->webhook_count; i++)
-        senders[i].webhook = &config->webhooks[i];
+    outbox_cancel(outbox); /* the reload may mend an address */
+    outbox_configure(outbox, config);
     drop_config(evaluator);
     evaluator->config = config;
     evaluator->judges = judges;
-    evaluator->senders = senders;
+    evaluator->send_at = 0;
     publish(evaluator);
 }
 
@@ -146,7 +147,7 @@ static int64_t judge_one(struct alert_evaluator *evaluator) {
                                : error.message);
     publish(evaluator);
     if (turn.queued)
-        evaluator->senders[first->metric.alert->notify->index].due = 0;
+        evaluator->send_at = 0;
     count_lost(evaluator, turn.pushed_out, "too many were waiting for one webhook");
     return 0;
 }
@@ -161,23 +162,28 @@ static void tidy(struct alert_evaluator *evaluator) {
     evaluator->tidy_at = clock_now() + TIDY_EVERY_NS;
 }
 
-/* Returns when a sender next wants a turn. A database that does not answer is waited for once, not
- * once for each webhook, and not again during a stop. */
-static int64_t send_messages(struct alert_evaluator *evaluator, bool *is_busy) {
-    int64_t next = NEVER;
+static void update_outbox(struct outbox *outbox, bool claims) {
+    database_begin(outbox->db);
+    outbox_record(outbox, clock_unix_us());
+    if (claims)
+        outbox_claim(outbox, clock_unix_us());
+    outbox_conclude(outbox, database_commit(outbox->db));
+}
+
+/* Returns when to do so again. During a stop, a database that has failed is not asked for more. */
+static int64_t send_messages(struct alert_evaluator *evaluator) {
+    struct outbox *outbox = &evaluator->messages.outbox;
+    if (!outbox->ended && clock_now() < evaluator->send_at)
+        return evaluator->send_at;
     if (!evaluator->background.stop_asked_at)
         database_recover(&evaluator->db);
-    for (size_t i = 0; i < evaluator->config->webhook_count; i++) {
-        struct alert_sender *sender = &evaluator->senders[i];
-        enum sender_news news =
-            alert_sender_advance(sender, &evaluator->db, &evaluator->background);
-        evaluator->board->delivered += news == SENDER_DELIVERED;
-        evaluator->board->failed_tries += news == SENDER_FAILED || news == SENDER_GAVE_UP;
-        evaluator->board->lost += news == SENDER_GAVE_UP;
-        *is_busy |= sender->post.is_open || news == SENDER_DELIVERED;
-        next = MIN(next, sender->due);
+    int64_t now_us = clock_unix_us(), due_us = outbox->ended ? 0 : outbox_due_us(outbox, now_us);
+    if (due_us <= now_us && !evaluator->db.failed) {
+        update_outbox(outbox, true);
+        due_us = outbox_due_us(outbox, now_us);
     }
-    return next;
+    int64_t wait_us = evaluator->db.failed ? POLL_US : MIN(MAX(due_us - now_us, 0), POLL_US);
+    return evaluator->send_at = clock_now() + wait_us * NS_PER_US;
 }
 
 static void run(struct task *task) {
@@ -185,21 +191,25 @@ static void run(struct task *task) {
     struct loop *loop = evaluator->background.loop;
     int64_t asked_at = evaluator->background.stop_asked_at, next = NEVER;
     int64_t end = asked_at ? asked_at + DRAIN_NS : NEVER;
-    bool is_busy = false;
-    take_offer(evaluator);
+    struct outbox *outbox = &evaluator->messages.outbox;
+    take_config(evaluator);
     if (evaluator->config && !asked_at && open_database(evaluator)) {
         tidy(evaluator);
         next = judge_one(evaluator);
     }
     if (evaluator->config) {
-        int64_t wanted =
-            evaluator->is_open ? send_messages(evaluator, &is_busy) : evaluator->open_at;
+        int64_t wanted = evaluator->is_open ? send_messages(evaluator) : evaluator->open_at;
         next = MIN(next, wanted);
     }
-    if (!asked_at || (is_busy && clock_now() < end)) {
+    if (!asked_at || (outbox->sending && clock_now() < end)) {
         timer_wake_by(loop, &evaluator->timer, MIN(next, end));
         return;
     }
+    if (outbox->sending)
+        outbox_cancel(outbox);
+    if (outbox->ended)
+        update_outbox(outbox, false);
+    outbox_free(outbox);
     drop_config(evaluator);
     if (evaluator->is_open)
         database_close(&evaluator->db);
@@ -214,11 +224,13 @@ struct alert_evaluator *alert_evaluator_start(const struct config *first, struct
         error_format(error, "out of memory");
         return NULL;
     }
-    *evaluator = (struct alert_evaluator){.first = config_hold(first),
-                                          .board = board,
-                                          .give_up_at = NEVER,
-                                          .task.run = run,
-                                          .timer.wake = &evaluator->task};
+    *evaluator = (struct alert_evaluator){
+        .first = config_hold(first),
+        .board = board,
+        .messages = {{&alert_outbox_rules, &evaluator->db, .wake = &evaluator->task}, board},
+        .give_up_at = NEVER,
+        .task.run = run,
+        .timer.wake = &evaluator->task};
     if (background_loop_start(&evaluator->background, "pacer-alarm", &evaluator->task, error))
         return evaluator;
     alert_evaluator_free(evaluator);

@@ -1,6 +1,6 @@
-/* alert_evaluator.h: judges the alerts and sends their messages, on a thread of its own. Main
- * thread. Holds its configuration, owns its connection, and borrows the board on which it shows the
- * states. While the database is down it judges nothing, says so in the log, and keeps trying. */
+/* alert_evaluator.h: judges the alerts and sends their messages, on a thread of its own.
+ * Call these on the main thread. It holds its configuration, owns its connection, and borrows the
+ * board. While the database is down it judges nothing, says so in the log, and keeps trying. */
 #pragma once
 #include "core/config/config.h"
 #include "features/alerts/alert_board.h"

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "features/alerts/alert_outbox.h"
 #include "features/alerts/alert_rows.h"
 #include "features/alerts/alert_words.h"
 #include "lib/base/clock.h"
@@ -18,7 +19,7 @@
 /* After work, a rest that many times as long keeps busy gateways from spending a core on alerts. */
 enum { WINDOW_REST = 20, BASELINE_REST = 200 };
 
-struct hearing {
+struct evaluation {
     struct alert_judge *judge;
     const struct alert *alert;
     struct database *states;
@@ -27,151 +28,155 @@ struct hearing {
     struct why why;
 };
 
-static void show(struct hearing *h) {
-    json_decref(h->judge->shown);
-    h->judge->shown = json_array();
-    for (size_t i = 0; i < h->cases.count; i++)
-        json_array_append_new(h->judge->shown, alert_case_json(h->alert, &h->cases.all[i], NULL));
-    if (h->cases.count == 0)
-        json_array_append_new(h->judge->shown, alert_case_json(h->alert, NULL, NULL));
+static void show(struct evaluation *e) {
+    json_decref(e->judge->shown);
+    e->judge->shown = json_array();
+    for (size_t i = 0; i < e->cases.count; i++)
+        json_array_append_new(e->judge->shown, alert_case_json(e->alert, &e->cases.all[i], NULL));
+    if (e->cases.count == 0)
+        json_array_append_new(e->judge->shown, alert_case_json(e->alert, NULL, NULL));
 }
 
-static void load(struct hearing *h) {
+static void load(struct evaluation *e) {
     struct buf stored = buf_with_limit(STATES_LIMIT);
-    database_recover(h->states);
-    h->last_us = alert_row_read(h->states, span_of(h->alert->name), &stored);
-    if (!alert_cases_decode(&h->cases, buf_span(&stored)))
-        database_fail(h->states, DATABASE_BAD_ROW);
+    database_recover(e->states);
+    e->last_us = alert_row_read(e->states, span_of(e->alert->name), &stored);
+    if (!alert_cases_decode(&e->cases, buf_span(&stored)))
+        database_fail(e->states, DATABASE_BAD_ROW);
     buf_free(&stored);
-    h->now_us = clock_unix_us();
+    e->now_us = clock_unix_us();
 }
 
-static void refresh_baseline(struct hearing *h, struct database *traces) {
-    struct alert_judge *judge = h->judge;
+static void refresh_baseline(struct evaluation *e, struct database *traces) {
+    struct alert_judge *judge = e->judge;
     int64_t start = clock_now();
-    if (isnan(h->alert->above_baseline) || start < judge->baseline_until)
+    if (isnan(e->alert->above_baseline) || start < judge->baseline_until)
         return;
     json_decref(judge->baseline);
-    judge->baseline = alert_measure_baseline(&judge->metric, traces, h->now_us);
-    int64_t longest = MIN(BASELINE_KEPT_NS, h->alert->baseline_ms * NS_PER_MS / 20);
+    judge->baseline = alert_measure_baseline(&judge->metric, traces, e->now_us);
+    int64_t longest = MIN(BASELINE_KEPT_NS, e->alert->baseline_ms * NS_PER_MS / 20);
     judge->baseline_until =
         traces->failed ? 0 : start + MIN((clock_now() - start) * BASELINE_REST, longest);
 }
 
 /* Over the whole time in which the trouble showed. An alert goes out even if this fails. */
-static void ask_why(struct hearing *h, struct database *traces) {
-    const struct alert *alert = h->alert;
+static void ask_why(struct evaluation *e, struct database *traces) {
+    const struct alert *alert = e->alert;
     int64_t began_us = NEVER;
-    for (const struct alert_case *one = h->cases.all; one < h->cases.all + h->cases.count; one++)
+    for (const struct alert_case *one = e->cases.all; one < e->cases.all + e->cases.count; one++)
         if (one->news == ALERT_FIRED)
             began_us = MIN(began_us, one->state.began_us);
     if (began_us == NEVER || !alert->notify)
         return;
     struct why_query query = {
-        .period = {MAX(began_us - alert->window_ms * 1000, 0), h->now_us},
+        .period = {MAX(began_us - alert->window_ms * 1000, 0), e->now_us},
         .baseline_us = alert->baseline_ms * 1000,
         .workflow = alert->workflows.count == 1 ? span_of(alert->workflows.names[0]) : SPAN_NONE};
-    why_build(&h->why, traces, &query);
+    why_build(&e->why, traces, &query);
 }
 
-static bool weigh(struct hearing *h, const struct location *location, struct error *error) {
+static bool measure(struct evaluation *e, const struct location *location, struct error *error) {
     struct database traces;
-    struct alert_figures figures = {.of_nothing = alert_metric_of_nothing(&h->judge->metric)};
+    struct alert_figures figures = {.of_nothing = alert_metric_of_nothing(&e->judge->metric)};
     if (database_open(&traces, location, &traces_layout, DATABASE_READ)) {
         if (location->postgres)
-            postgres_give_up_at(&traces, h->judge->give_up_at);
+            postgres_give_up_at(&traces, e->judge->give_up_at);
         int64_t start = clock_now();
-        figures.window = alert_measure_window(&h->judge->metric, &traces, h->now_us);
-        h->judge->due =
-            MAX(h->judge->due, start + MIN((clock_now() - start) * WINDOW_REST, REST_MAX_NS));
-        refresh_baseline(h, &traces);
-        figures.baseline = h->judge->baseline;
+        figures.window = alert_measure_window(&e->judge->metric, &traces, e->now_us);
+        e->judge->due =
+            MAX(e->judge->due, start + MIN((clock_now() - start) * WINDOW_REST, REST_MAX_NS));
+        refresh_baseline(e, &traces);
+        figures.baseline = e->judge->baseline;
     }
-    if (!traces.failed && !alert_cases_step(&h->cases, h->alert, &figures, h->last_us, h->now_us))
+    if (!traces.failed && !alert_cases_step(&e->cases, e->alert, &figures, e->last_us, e->now_us))
         database_fail(&traces, DATABASE_NO_MEMORY);
-    bool weighed = !traces.failed;
-    if (weighed)
-        ask_why(h, &traces);
+    bool measured = !traces.failed;
+    if (measured)
+        ask_why(e, &traces);
     else
         *error = traces.error;
     json_decref(figures.window);
     database_close(&traces);
-    return weighed;
+    return measured;
 }
 
-static void queue_message(struct hearing *h, const struct alert_case *one,
+static void queue_message(struct evaluation *e, const struct alert_case *one,
                           struct alert_turn *turn) {
     const struct why_finding *finding =
-        one->news == ALERT_FIRED ? alert_pick_finding(&h->why, h->alert, one) : NULL;
+        one->news == ALERT_FIRED ? alert_pick_finding(&e->why, e->alert, one) : NULL;
     struct buf payload = buf_with_limit(MESSAGE_LIMIT), text = buf_with_limit(MESSAGE_LIMIT);
-    alert_add_payload(&payload, h->alert, one, finding);
-    alert_add_text(&text, h->alert, one, finding);
+    alert_add_payload(&payload, e->alert, one, finding);
+    alert_add_text(&text, e->alert, one, finding);
     if (payload.failed || text.failed)
-        database_fail(h->states, DATABASE_NO_MEMORY);
-    turn->pushed_out += alert_message_add(h->states, span_of(h->alert->notify->name),
-                                          buf_span(&payload), buf_span(&text));
+        database_fail(e->states, DATABASE_NO_MEMORY);
+    turn->pushed_out +=
+        outbox_add(&alert_outbox_rules, e->states,
+                   &(struct outbox_message){.webhook = span_of(e->alert->notify->name),
+                                            .payload = buf_span(&payload),
+                                            .text = buf_span(&text)});
     turn->queued++;
     buf_free(&payload);
     buf_free(&text);
 }
 
 /* False if another node took the turn, or after a failure. */
-static bool commit(struct hearing *h, struct alert_turn *turn) {
+static bool commit(struct evaluation *e, struct alert_turn *turn) {
     struct alert_turn done = {0};
-    char *encoded = alert_cases_encode(&h->cases);
-    database_begin(h->states);
+    char *encoded = alert_cases_encode(&e->cases);
+    database_begin(e->states);
     if (!encoded)
-        database_fail(h->states, DATABASE_NO_MEMORY);
-    bool won = alert_row_replace(h->states, span_of(h->alert->name), h->last_us, h->now_us,
+        database_fail(e->states, DATABASE_NO_MEMORY);
+    bool won = alert_row_replace(e->states, span_of(e->alert->name), e->last_us, e->now_us,
                                  span_of(encoded));
-    for (size_t i = 0; won && h->alert->notify && i < h->cases.count; i++)
-        if (h->cases.all[i].news != ALERT_NO_NEWS)
-            queue_message(h, &h->cases.all[i], &done);
-    won &= database_commit(h->states);
+    for (size_t i = 0; won && e->alert->notify && i < e->cases.count; i++)
+        if (e->cases.all[i].news != ALERT_NO_NEWS)
+            queue_message(e, &e->cases.all[i], &done);
+    won &= database_commit(e->states);
     free(encoded);
     if (won)
         *turn = done;
     return won;
 }
 
-static void log_news(const struct hearing *h) {
+static void log_news(const struct evaluation *e) {
     static _Atomic int64_t crowded_at;
     struct buf line = buf_with_limit(MESSAGE_LIMIT);
-    for (const struct alert_case *one = h->cases.all; one < h->cases.all + h->cases.count; one++) {
+    for (const struct alert_case *one = e->cases.all; one < e->cases.all + e->cases.count; one++) {
         if (one->news == ALERT_NO_NEWS)
             continue;
         buf_clear(&line);
-        alert_add_headline(&line, h->alert, one);
+        alert_add_headline(&line, e->alert, one);
         log_line(one->news == ALERT_FIRED ? LOG_WARNING : LOG_INFO, "%s", buf_text(&line));
     }
     buf_free(&line);
-    if (h->cases.left_out && log_is_due(&crowded_at))
+    if (e->cases.left_out && log_is_due(&crowded_at))
         log_line(LOG_WARNING,
                  "alert \"%s\" follows %d groups at most, and %zu more are past its threshold",
-                 h->alert->name, ALERT_CASES_MAX, h->cases.left_out);
+                 e->alert->name, ALERT_CASES_MAX, e->cases.left_out);
 }
 
 bool alert_judge_turn(struct alert_judge *judge, struct database *states,
                       const struct location *traces, struct alert_turn *turn, struct error *error) {
-    struct hearing h = {.judge = judge, .alert = judge->metric.alert, .states = states};
-    int64_t interval_us = alert_interval_us(h.alert);
-    bool weighed = true;
+    struct evaluation e = {.judge = judge, .alert = judge->metric.alert, .states = states};
+    int64_t interval_us = alert_interval_us(e.alert);
+    bool measured = true;
     *turn = (struct alert_turn){0};
-    load(&h);
+    load(&e);
     judge->due = clock_now() + interval_us * NS_PER_US;
     if (!states->failed)
-        show(&h);
+        show(&e);
     bool is_taken =
-        h.now_us - h.last_us < interval_us * 3 / 4 && h.last_us - h.now_us < SKEW_MAX_US;
-    if (!states->failed && !is_taken && (weighed = weigh(&h, traces, error)) && commit(&h, turn)) {
-        show(&h);
-        log_news(&h);
+        e.now_us - e.last_us < interval_us * 3 / 4 && e.last_us - e.now_us < SKEW_MAX_US;
+    if (!states->failed && !is_taken && (measured = measure(&e, traces, error)) &&
+        commit(&e, turn)) {
+        show(&e);
+        log_news(&e);
     }
     if (states->failed)
         *error = states->error;
-    why_free(&h.why);
-    alert_cases_free(&h.cases);
-    return weighed && !states->failed;
+    why_free(&e.why);
+    alert_cases_free(&e.cases);
+    return measured && !states->failed;
 }
 
 void alert_judge_free(struct alert_judge *judge) {

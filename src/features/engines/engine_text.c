@@ -116,8 +116,7 @@ static void add_value(struct engine_text *text, const struct known_name *known, 
         *total = is_share ? fmax(*total, fmin(value, 1)) : fmin(*total + value, VALUE_MAX);
 }
 
-/* With priorities, SGLang gives such a gauge as a total, with that label empty, and again in parts.
- */
+/* With priorities, SGLang gives such a gauge as a total (that label empty), and again in parts. */
 static bool is_repeated(const struct known_name *known, struct span labels) {
     return (known->series == SERIES_WAITING || known->series == SERIES_RUNNING) &&
            span_starts(span_of(known->name), "sglang:") && span_contains(labels, "priority=\"") &&

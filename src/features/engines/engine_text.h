@@ -31,9 +31,8 @@ enum { ENGINE_LINE_MAX = 2048 };
 
 struct engine_text {
     struct engine_reading reading;
-    const char
-        *names[SERIES_COUNT]; /* that gave each value: an engine may also list an older one */
-    size_t line_len;          /* of the unfinished line; past the limit if it is too long */
+    const char *names[SERIES_COUNT]; /* that gave each value; an older one may be there too */
+    size_t line_len;                 /* of the unfinished line; past the limit if it is too long */
     char line[ENGINE_LINE_MAX];
 };
 

@@ -1,8 +1,8 @@
-/* What the loops ask of the job runner: work with the tables, and stream slots for streams. */
-#include "features/jobs/thread.h"
+/* What the loops ask of the job runner: work with the tables, and slots for streams. */
+#include "features/jobs/runner.h"
 #include "lib/base/log.h"
 
-enum { JOB_COMMANDS_MAX = 8192, STREAM_SLOTS = 4096, TENANT_STREAM_SLOTS = 1024 };
+enum { COMMANDS_MAX = 8192, STREAM_SLOTS = 4096, TENANT_STREAM_SLOTS = 1024 };
 
 /* A server that has failed may make each further try wait, so only the turns ask it again. */
 static bool is_cut_off(const struct jobs *jobs, struct job_command *command) {
@@ -27,7 +27,7 @@ static void take_failure(struct jobs *jobs, struct job_command *command) {
     else if (log_is_due(&logged_at))
         log_line(LOG_ERROR, "a request about jobs was refused: %s", cause.at);
     runner->may_have_lost_drafts = true;
-    jobs_owe_scrub(jobs, 0);
+    jobs_schedule_scrub(jobs, 0);
     is_cut_off(jobs, command);
     loop_post(runner->loop, &runner->turn);
 }
@@ -58,7 +58,7 @@ static void serve(struct job_command *command) {
     loop_send(command->loop, &command->done);
 }
 
-static void hear(struct task *task) {
+static void receive(struct task *task) {
     struct job_command *command = CONTAINER_OF(task, struct job_command, task);
     if (command->is_slow)
         wait_in_slow_queue(command->jobs, command);
@@ -66,7 +66,7 @@ static void hear(struct task *task) {
         serve(command);
 }
 
-void job_commands_hear_slow(struct task *task) {
+void jobs_serve_slow_command(struct task *task) {
     struct jobs *jobs = CONTAINER_OF(task, struct jobs, slow_task);
     struct link *first = list_shift(&jobs->slow_queue);
     if (first)
@@ -78,8 +78,8 @@ void job_commands_hear_slow(struct task *task) {
 void jobs_command(struct jobs *jobs, struct loop *loop, struct job_command *command) {
     command->jobs = jobs;
     command->loop = loop;
-    command->task.run = hear;
-    if ((command->failed = jobs->commands >= JOB_COMMANDS_MAX))
+    command->task.run = receive;
+    if ((command->failed = jobs->commands >= COMMANDS_MAX))
         error_format(&command->why, "too many requests about jobs are waiting");
     if (is_cut_off(jobs, command)) {
         loop_post(loop, &command->done);
@@ -95,13 +95,13 @@ bool jobs_are_failing(const struct jobs *jobs) {
 
 void jobs_leave_stream_slot(struct jobs *jobs, struct span tenant) {
     jobs->stream_slots--;
-    jobs->tenant_stream_slots[span_hash(tenant) % JOB_RUNNER_TENANT_SLOTS]--;
+    jobs->tenant_stream_slots[span_hash(tenant) % JOB_TENANT_SLOTS]--;
 }
 
 bool jobs_take_stream_slot(struct jobs *jobs, struct span tenant) {
     bool fits = ++jobs->stream_slots <= STREAM_SLOTS;
-    fits &= ++jobs->tenant_stream_slots[span_hash(tenant) % JOB_RUNNER_TENANT_SLOTS] <=
-            TENANT_STREAM_SLOTS;
+    fits &=
+        ++jobs->tenant_stream_slots[span_hash(tenant) % JOB_TENANT_SLOTS] <= TENANT_STREAM_SLOTS;
     if (!fits)
         jobs_leave_stream_slot(jobs, tenant);
     return fits;

@@ -1,11 +1,10 @@
-/* Claims items, and turns the flights that come back into results or rests. */
+/* Claims items, and turns the attempts that come back into results or retries. */
 #include <math.h>
 
 #include "core/api/api_error.h"
 #include "core/policy/quota/quota.h"
-#include "features/jobs/item_attempt.h"
+#include "features/jobs/attempt.h"
 #include "features/jobs/lifecycle.h"
-#include "features/jobs/storage_quota.h"
 
 enum {
     ITEM_ATTEMPTS_MAX = 2 * JOB_PARALLEL_MAX, /* so that one tenant leaves half to the others */
@@ -16,8 +15,8 @@ _Static_assert((int)JOB_WAIT_KINDS == SETBACK_NONE, "a count for each kind of wa
 #define ITEM_ATTEMPT_BYTES_MAX (256 * MIB)
 
 bool dispatch_has_room(const struct job_runner *runner) {
-    return runner->item_attempt_count - runner->landed_count < ITEM_ATTEMPTS_MAX &&
-           runner->item_attempt_bytes < ITEM_ATTEMPT_BYTES_MAX;
+    return runner->attempt_count - runner->ended_count < ITEM_ATTEMPTS_MAX &&
+           runner->attempt_bytes < ITEM_ATTEMPT_BYTES_MAX;
 }
 
 static void add_result(struct job_runner *runner, struct job *job, const struct job_result *result,
@@ -69,8 +68,8 @@ static bool finish(struct job_runner *runner, struct job *job, const struct item
     return true;
 }
 
-static bool strikes_out(const struct job_runner *runner, const struct job *job,
-                        struct job_claim *claim) {
+static bool is_last_strike(const struct job_runner *runner, const struct job *job,
+                           struct job_claim *claim) {
     claim->failed_us = claim->failed_us ? claim->failed_us : runner->now_us;
     claim->strikes += job_is_strike(&(struct strike_facts){
         claim->since_us, claim->failed_us, job->answered_claim_us, job->done == job->total - 1});
@@ -81,7 +80,7 @@ static bool rest_or_give_up(struct job_runner *runner, struct job *job,
                             const struct item_attempt *attempt) {
     const struct item *item = &attempt->item;
     struct job_claim claim = attempt->claim;
-    if (item->may_be_cause && strikes_out(runner, job, &claim))
+    if (item->may_be_cause && is_last_strike(runner, job, &claim))
         return finish(runner, job, attempt);
     int64_t gap_us = job->stalled_us == NONE ? 0 : runner->now_us - job->stalled_us;
     struct setback_facts facts = {.kind = item->setback,
@@ -117,19 +116,19 @@ static bool judge(struct job_runner *runner, struct job *job, const struct item_
     return true;
 }
 
-void dispatch_book(struct job_runner *runner) {
+void dispatch_record(struct job_runner *runner) {
     struct job job;
     bool has_job = false;
     LIST_EACH(link, &runner->attempts) {
         const struct item_attempt *attempt = CONTAINER_OF(link, struct item_attempt, link);
-        if (attempt->stage != ITEM_ATTEMPT_LANDED)
+        if (attempt->stage != ATTEMPT_ENDED)
             continue;
         if (!has_job || strcmp(job.id, attempt->job) != 0) {
             if (has_job)
                 lifecycle_save(runner, &job);
             has_job = job_load(&runner->db, span_of(attempt->job), &job);
         }
-        if (has_job && (judge(runner, &job, attempt) || attempt->was_recalled))
+        if (has_job && (judge(runner, &job, attempt) || attempt->was_cancelled))
             add_use(&job, &attempt->item);
     }
     if (has_job)
@@ -153,7 +152,7 @@ static void give_up_as_unknown(struct job_runner *runner, struct job *job,
 }
 
 static size_t slot_of(const struct job *job) {
-    return span_hash(span_of(job->tenant)) % JOB_RUNNER_TENANT_SLOTS;
+    return span_hash(span_of(job->tenant)) % JOB_TENANT_SLOTS;
 }
 
 static void take(struct job_runner *runner, struct job *job, struct span head,
@@ -173,9 +172,9 @@ static void take(struct job_runner *runner, struct job *job, struct span head,
         attempt->item.lacks_room = lacks_room;
         attempt->tenant_slot = slot_of(job);
         list_append(&runner->attempts, &attempt->link);
-        runner->item_attempt_count++;
-        runner->item_attempt_bytes += attempt->bytes;
-        runner->tenant_item_attempts[attempt->tenant_slot]++;
+        runner->attempt_count++;
+        runner->attempt_bytes += attempt->bytes;
+        runner->tenant_attempts[attempt->tenant_slot]++;
         runner->tenant_bytes[attempt->tenant_slot] += attempt->bytes;
     } else {
         database_fail(&runner->db, DATABASE_NO_MEMORY);
@@ -185,7 +184,7 @@ static void take(struct job_runner *runner, struct job *job, struct span head,
 
 static bool has_room_for(const struct job_runner *runner, const struct job *job) {
     return !runner->db.failed && dispatch_has_room(runner) &&
-           runner->tenant_item_attempts[slot_of(job)] < JOB_PARALLEL_MAX &&
+           runner->tenant_attempts[slot_of(job)] < JOB_PARALLEL_MAX &&
            runner->tenant_bytes[slot_of(job)] < ITEM_ATTEMPT_BYTES_MAX / 2;
 }
 
@@ -197,8 +196,8 @@ static void claim_of_job(struct job_runner *runner, struct job *job) {
     while (has_room_for(runner, job) &&
            job_claim_find_due(&runner->db, job, runner->now_us, &claim))
         take(runner, job, buf_span(&head), claim, lacks_room);
-    int64_t room = MIN(JOB_PARALLEL_MAX - runner->tenant_item_attempts[slot_of(job)],
-                       ITEM_ATTEMPTS_MAX - (runner->item_attempt_count - runner->landed_count));
+    int64_t room = MIN(JOB_PARALLEL_MAX - runner->tenant_attempts[slot_of(job)],
+                       ITEM_ATTEMPTS_MAX - (runner->attempt_count - runner->ended_count));
     int64_t width = MIN(job->parallel, job->claimed + MIN(job->total - job->next_item, room));
     /* The first ones start all at once, into an empty queue, so they say little of the pace. */
     claim = (struct job_claim){.since_us = runner->now_us, .width = job->next_item ? width : 0};
@@ -215,11 +214,11 @@ static void claim_of_job(struct job_runner *runner, struct job *job) {
     buf_free(&head);
 }
 
-static void count_landed(struct job_runner *runner, int sign) {
+static void count_ended(struct job_runner *runner, int sign) {
     LIST_EACH(link, &runner->attempts) {
         const struct item_attempt *attempt = CONTAINER_OF(link, struct item_attempt, link);
-        if (attempt->stage == ITEM_ATTEMPT_LANDED)
-            runner->tenant_item_attempts[attempt->tenant_slot] += (int16_t)sign;
+        if (attempt->stage == ATTEMPT_ENDED)
+            runner->tenant_attempts[attempt->tenant_slot] += (int16_t)sign;
     }
 }
 
@@ -227,7 +226,7 @@ void dispatch_claim(struct job_runner *runner) {
     char ids[JOBS_A_TURN][JOB_ID_SIZE];
     size_t count = 0;
     struct job job;
-    count_landed(runner, -1); /* they leave with this transaction */
+    count_ended(runner, -1); /* they leave with this transaction */
     struct statement *rows = job_query_ready(&runner->db, runner->now_us, JOBS_A_TURN);
     for (; count < JOBS_A_TURN && job_step(rows, &job); count++)
         memcpy(ids[count], job.id, JOB_ID_SIZE);
@@ -235,14 +234,14 @@ void dispatch_claim(struct job_runner *runner) {
     for (size_t i = 0; i < count && dispatch_has_room(runner); i++)
         if (job_load(&runner->db, span_of(ids[i]), &job) && has_room_for(runner, &job))
             claim_of_job(runner, &job);
-    count_landed(runner, 1);
+    count_ended(runner, 1);
 }
 
 static void drop(struct job_runner *runner, struct item_attempt *attempt) {
-    runner->item_attempt_count--;
-    runner->landed_count -= attempt->stage == ITEM_ATTEMPT_LANDED;
-    runner->item_attempt_bytes -= attempt->bytes;
-    runner->tenant_item_attempts[attempt->tenant_slot]--;
+    runner->attempt_count--;
+    runner->ended_count -= attempt->stage == ATTEMPT_ENDED;
+    runner->attempt_bytes -= attempt->bytes;
+    runner->tenant_attempts[attempt->tenant_slot]--;
     runner->tenant_bytes[attempt->tenant_slot] -= attempt->bytes;
     link_remove(&attempt->link);
     item_attempt_release(attempt);
@@ -251,9 +250,9 @@ static void drop(struct job_runner *runner, struct item_attempt *attempt) {
 void dispatch_conclude(struct job_runner *runner, bool committed) {
     LIST_EACH(link, &runner->attempts) {
         struct item_attempt *attempt = CONTAINER_OF(link, struct item_attempt, link);
-        if (attempt->stage == (committed ? ITEM_ATTEMPT_LANDED : ITEM_ATTEMPT_CLAIMED))
+        if (attempt->stage == (committed ? ATTEMPT_ENDED : ATTEMPT_CLAIMED))
             drop(runner, attempt);
-        else if (attempt->stage == ITEM_ATTEMPT_CLAIMED)
+        else if (attempt->stage == ATTEMPT_CLAIMED)
             item_attempt_send(attempt);
     }
 }
@@ -264,16 +263,16 @@ void dispatch_review(struct job_runner *runner) {
     for (struct link *link = runner->attempts.next; !runner->db.failed;) {
         struct item_attempt *attempt =
             link == &runner->attempts ? NULL : CONTAINER_OF(link, struct item_attempt, link);
-        int64_t flown = attempt ? attempt->claim.token : NEVER;
+        int64_t held = attempt ? attempt->claim.token : NEVER;
         if (!attempt && token == NEVER)
             break;
-        if (flown < token)
-            item_attempt_recall(attempt);
-        else if (token < flown) /* left by a commit whose answer was lost */
+        if (held < token)
+            item_attempt_cancel(attempt);
+        else if (token < held) /* left by a commit whose answer was lost */
             job_claim_release(&runner->db, runner->node, token);
-        if (flown <= token)
+        if (held <= token)
             link = link->next;
-        if (token <= flown)
+        if (token <= held)
             token = statement_step(rows) ? statement_int(rows, 0) : NEVER;
     }
     statement_free(rows);

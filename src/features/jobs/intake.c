@@ -5,9 +5,6 @@
 #include <sys/statvfs.h>
 
 #include "core/trace/request_id.h"
-#include "features/jobs/job_drafts.h"
-#include "features/jobs/job_notices.h"
-#include "features/jobs/storage_quota.h"
 
 enum { SLICE_ITEMS = 500 };
 #define SLICE_BYTES MIB
@@ -78,12 +75,25 @@ static enum intake judge(struct job_runner *runner, const struct submission *sub
     return unfinished >= JOBS_UNFINISHED_MAX ? INTAKE_FULL : judge_bytes(runner, submission, job);
 }
 
+#define JOB_ID SQL_TEXT(span_of(job->id))
+
+/* A job whose requests are still being written has no row, so nobody can see it. Its draft names
+ * the node that writes it. Once that is 0, job_sweep_some deletes the requests. */
+static bool holds_draft(struct database *db, const struct job *job, int64_t node) {
+    struct statement *rows =
+        database_query(db, "SELECT 1 FROM job_drafts WHERE job = ?1 AND node = ?2",
+                       SQL_VALUES(JOB_ID, SQL_INT(node)));
+    bool is_held = statement_step(rows);
+    statement_free(rows);
+    return is_held;
+}
+
 static enum intake write_slice(struct job_runner *runner, struct submission *submission,
                                const struct job *job, struct job *same) {
     struct database *db = &runner->db;
     size_t total = (size_t)job->total, end = end_of_slice(submission, total);
     bool is_first = submission->written == 0, is_last = end == total;
-    if (!is_first && !job_draft_is_held(db, job, runner->node))
+    if (!is_first && !holds_draft(db, job, runner->node))
         return INTAKE_INTERRUPTED;
     enum intake intake = is_first || is_last ? judge(runner, submission, job, same) : INTAKE_NEW;
     if (intake != INTAKE_NEW)
@@ -92,7 +102,8 @@ static enum intake write_slice(struct job_runner *runner, struct submission *sub
         return INTAKE_DISK_FULL;
     if (is_first && !is_last) {
         job_node_beat(db, runner->node); /* no draft may be without its node's row */
-        job_draft_open(db, job, runner->node);
+        database_change(db, "INSERT INTO job_drafts (job, node) VALUES (?1, ?2)",
+                        SQL_VALUES(JOB_ID, SQL_INT(runner->node)));
     }
     job_requests_insert(db, job, submission->requests, submission->written, end);
     submission->written = end;
@@ -101,7 +112,7 @@ static enum intake write_slice(struct job_runner *runner, struct submission *sub
     job_insert(db, job, submission->head, &submission->identity);
     runner->stored_bytes += job->request_bytes + job->kept_bytes;
     if (!is_first)
-        job_draft_close(db, job);
+        database_change(db, "DELETE FROM job_drafts WHERE job = ?1", SQL_VALUES(JOB_ID));
     return INTAKE_NEW;
 }
 
@@ -118,7 +129,8 @@ enum intake intake_step(struct job_runner *runner, struct submission *submission
     database_begin(&runner->db);
     enum intake intake = write_slice(runner, submission, job, &same);
     if (has_draft && intake != INTAKE_GOES_ON && intake != INTAKE_NEW) {
-        job_draft_give_up(&runner->db, job);
+        database_change(&runner->db, "UPDATE job_drafts SET node = 0 WHERE job = ?1",
+                        SQL_VALUES(JOB_ID));
         runner->must_sweep = true;
     }
     if (database_commit(&runner->db) && intake != INTAKE_GOES_ON)
@@ -131,7 +143,8 @@ enum intake intake_step(struct job_runner *runner, struct submission *submission
 void intake_tidy(struct job_runner *runner) {
     if (!runner->may_have_lost_drafts)
         return;
-    job_drafts_give_up(&runner->db, runner->node);
+    database_change(&runner->db, "UPDATE job_drafts SET node = 0 WHERE node = ?1",
+                    SQL_VALUES(SQL_INT(runner->node)));
     runner->may_have_lost_drafts = runner->db.failed;
     runner->must_sweep = true;
 }

@@ -3,7 +3,7 @@
  * other work in between. The job exists only once the last is committed. If the connection has
  * failed afterwards, a result means nothing. */
 #pragma once
-#include "features/jobs/job_items.h"
+#include "features/jobs/items.h"
 #include "features/jobs/runner.h"
 
 enum { JOBS_UNFINISHED_MAX = 20000, JOBS_UNFINISHED_OF_TENANT_MAX = 5000 };

@@ -1,8 +1,8 @@
-/* jobs.h: durable work. One thread, the job runner's, owns the connection to the tables of jobs. It
- * claims items, sends them to the event loops to run as calls, and writes down what comes back.
+/* jobs.h: durable work. The job runner is a thread that owns the connection to the tables of jobs.
+ * It claims items, sends them to the event loops to run as calls, and records what comes back.
  * Loops reach the tables by sending it commands. */
 #pragma once
-#include "features/jobs/job_rows.h"
+#include "features/jobs/rows.h"
 #include "lib/net/http/http_server.h"
 #include "services/runtime/worker.h"
 
@@ -27,12 +27,11 @@ void jobs_free(struct jobs *jobs);
 
 /* A piece of work with the tables. Its owner must stay until `done` has run. */
 struct job_command {
-    void (*work)(struct job_command *command,
-                 struct job_runner *runner); /* on the job runner's thread */
-    struct task done;                        /* on the loop's again */
-    bool is_slow;                            /* it gives way to all others */
-    bool goes_on;                            /* `work` sets this to be run again */
-    bool failed;                             /* the tables could not be used */
+    void (*work)(struct job_command *command, struct job_runner *runner); /* on its thread */
+    struct task done;                                                     /* on the loop's again */
+    bool is_slow; /* it gives way to all others */
+    bool goes_on; /* `work` sets this to be run again */
+    bool failed;  /* the tables could not be used */
     struct error why;
 
     struct jobs *jobs;

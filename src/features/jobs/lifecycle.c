@@ -29,10 +29,10 @@ static void sum_up_errors(struct job_runner *runner, struct job *job) {
 /* Always through the same loop, so that the decision cannot overtake the question. */
 static void tell_run(struct job_runner *runner, const struct job *job) {
     bool is_pending = job->state == JOB_AWAITING_APPROVAL;
-    if (!job->run[0] || job->asked_us == NONE || !runner->outpost_count)
+    if (!job->run[0] || job->asked_us == NONE || !runner->host_count)
         return;
     run_send_approval(
-        &runner->outposts[0].worker->runs,
+        &runner->hosts[0].worker->runs,
         &(struct run_approval){.tenant = span_of(job->tenant),
                                .run = span_of(job->run),
                                .job = span_of(job->id),
@@ -55,7 +55,7 @@ static void end(struct job_runner *runner, struct job *job, enum job_state state
     sum_up_errors(runner, job);
     if (state != JOB_SUCCEEDED)
         job->failed += job->withheld;
-    job_delivery_announce(runner, job);
+    job_announce(runner, job);
     tell_run(runner, job);
     job_save(&runner->db, job);
 }
@@ -70,7 +70,7 @@ void lifecycle_save(struct job_runner *runner, struct job *job) {
         job->state = JOB_AWAITING_APPROVAL;
         job->asked_us = runner->now_us;
         job->expires_us = runner->now_us + job->approval_ms * 1000;
-        job_delivery_announce(runner, job);
+        job_announce(runner, job);
         tell_run(runner, job);
     }
     job_save(&runner->db, job);
@@ -86,7 +86,7 @@ void lifecycle_pause(struct job_runner *runner, struct job *job) {
         return;
     job->state = JOB_PAUSED;
     job->expires_us = runner->now_us + PAUSE_US;
-    job_delivery_announce(runner, job);
+    job_announce(runner, job);
     log_line(LOG_WARNING,
              "%s is paused, as its key \"%s\" is not configured. Go on with: pacer jobs resume %s",
              job->id, job->key, job->id);

@@ -1,7 +1,7 @@
 /* lifecycle.h: how a job moves from state to state. On the job runner's thread.
  * If the connection has failed afterwards, a result means nothing. */
 #pragma once
-#include "features/jobs/job_items.h"
+#include "features/jobs/items.h"
 #include "features/jobs/runner.h"
 
 enum { JOB_PARALLEL_DEFAULT = 8, JOB_PARALLEL_MAX = 512 };

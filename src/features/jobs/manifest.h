@@ -3,7 +3,7 @@
 #pragma once
 #include "core/api/api_error.h"
 #include "core/config/config.h"
-#include "features/jobs/job_items.h"
+#include "features/jobs/items.h"
 #include "lib/base/arena.h"
 
 struct manifest {

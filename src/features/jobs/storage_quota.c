@@ -1,4 +1,5 @@
-#include "features/jobs/storage_quota.h"
+/* limits.job_storage, for new jobs and for items that are about to add a result. */
+#include "features/jobs/runner.h"
 
 enum { RECOUNT_SHARE = 50 }; /* summing up all jobs may take one part in this of the time */
 

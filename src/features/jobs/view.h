@@ -1,7 +1,7 @@
 /* view.h: a job and its results as callers see them. Pure functions. */
 #pragma once
 #include "core/api/api_error.h"
-#include "features/jobs/job_items.h"
+#include "features/jobs/items.h"
 
 /* Each may be absent. */
 struct view_extras {

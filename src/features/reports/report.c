@@ -108,8 +108,8 @@ static int64_t round_up(int64_t time_us, int64_t unit_us) {
 }
 
 /* The next minute or hour whose rollups lost names that finer data still has; else the end. */
-static int64_t next_blurred_us(struct building *b, enum resolution resolution,
-                               struct period period) {
+static int64_t next_overflow_us(struct building *b, enum resolution resolution,
+                                struct period period) {
     int64_t finer_from_us =
         MIN(b->removed[resolution - 1].to_us, b->removed[RESOLUTION_TRACE].to_us);
     period.from_us = MAX(period.from_us, finer_from_us);
@@ -129,7 +129,7 @@ static void add_period(struct building *b, enum resolution resolution, struct pe
     int64_t unit_us = resolution_us(resolution), end_us = period.to_us / unit_us * unit_us;
     int64_t at_us = round_up(MAX(period.from_us, b->removed[resolution].to_us), unit_us);
     while (at_us < end_us) {
-        int64_t stop_us = next_blurred_us(b, resolution, (struct period){at_us, end_us});
+        int64_t stop_us = next_overflow_us(b, resolution, (struct period){at_us, end_us});
         add_period(b, resolution - 1, (struct period){period.from_us, at_us});
         rollups_scan(b->db, resolution, (struct period){at_us, stop_us}, add_rollup, b);
         period.from_us = stop_us;

@@ -56,8 +56,7 @@ void report_free(struct report *report);
 /* The whole report as one JSON object, then a newline. */
 void report_add_json(struct buf *out, const struct report *report);
 
-/* Adds a row's label as plain text, or as JSON. The first returns false, adding nothing, for null.
- */
+/* A row's label as plain text, or as JSON. For null the first adds nothing, and is false. */
 bool report_add_label(struct buf *out, const struct report_row *row, const struct field *label);
 void report_add_label_json(struct buf *out, const struct report_row *row,
                            const struct field *label);

@@ -31,7 +31,7 @@ bool series_parse_columns(struct series_query *query, struct span list, struct e
 }
 
 /* Without the future, or the time before the first call that was ever stored. */
-static struct period lived_part(struct database *db, struct period period) {
+static struct period part_with_data(struct database *db, struct period period) {
     period.to_us = MIN(period.to_us, clock_unix_us());
     int64_t first_us = rollups_oldest_us(db, RESOLUTION_HOUR), trace_us = traces_oldest_us(db);
     if (retention_removed(db, RESOLUTION_TRACE).to_us == 0)
@@ -109,12 +109,12 @@ static void add_rows(struct buf *out, const struct series_query *query, const st
 }
 
 static void add_point(struct buf *out, struct database *db, const struct series_query *query,
-                      struct period step, int64_t lived_to_us) {
+                      struct period step, int64_t data_to_us) {
     /* The step in progress is read to its end, which the rollups can answer. */
     struct report_query part = query->report;
     part.period.from_us = MAX(part.period.from_us, step.from_us);
     part.period.to_us = MIN(part.period.to_us, step.to_us);
-    double seconds = (double)(MIN(part.period.to_us, lived_to_us) - part.period.from_us) / 1e6;
+    double seconds = (double)(MIN(part.period.to_us, data_to_us) - part.period.from_us) / 1e6;
     struct report report;
     report_build(&report, db, &part);
     char time[CLOCK_TEXT_SIZE];
@@ -131,7 +131,7 @@ static void add_point(struct buf *out, struct database *db, const struct series_
 
 bool series_add_json(struct buf *out, struct database *db, const struct series_query *query,
                      struct error *error) {
-    struct period period = lived_part(db, query->report.period);
+    struct period period = part_with_data(db, query->report.period);
     int64_t step_us = query->step_us;
     if (step_us == NONE)
         step_us = choose_step_us(db, &query->report.filters, period);

@@ -25,7 +25,7 @@ static void log_drops(struct exporter *exporter, bool last_chance) {
     exporter->drops_logged = dropped;
 }
 
-static void take_offer(struct exporter *exporter) {
+static void take_config(struct exporter *exporter) {
     const struct config *offered = atomic_exchange(&exporter->offered, NULL);
     if (offered) {
         config_release(exporter->next);
@@ -46,7 +46,7 @@ static void run(struct task *task) {
     /* Read first: no trace is added after it is set. */
     int64_t asked_at = exporter->background.stop_asked_at;
     int64_t end = asked_at ? asked_at + EXPORT_DRAIN_NS : NEVER;
-    take_offer(exporter);
+    take_config(exporter);
     int64_t next = exporter->config ? exporter->kind->advance(exporter) : 0, now = clock_now();
     if (asked_at && (next == 0 || now >= end)) {
         exporter->kind->reset(exporter);

@@ -22,9 +22,8 @@ static bool has_labels(const struct buf *out) {
     return out->len && out->data[out->len - 1] == '"';
 }
 
-/* The format has no escape for a control character, and people read the page in terminals. So such
- * a character is spelled out, as is a backslash that would pass for the start of such a spelling.
- */
+/* The format has no escape for a control character, and people read the page in terminals. So one
+ * is spelled out, as is a backslash that would pass for the start of such a spelling. */
 static void add_escaped(struct buf *out, struct span value) {
     while (value.len) {
         uint32_t c;

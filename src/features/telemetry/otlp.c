@@ -175,12 +175,12 @@ static void put_fields(struct buf *out, const char *prefix, const struct field *
 }
 
 /* What the spans of one call share. Ids are in network order. */
-struct family {
+struct call_spans {
     const struct config *config;
     const struct trace *trace;
     struct random ids; /* seeded by the call, so a request that is sent again repeats them */
     uint64_t trace_id[2], call_id;
-    int64_t zero_us;
+    int64_t start_us;
 };
 
 /* From 16 hex digits; 0 if there are fewer. */
@@ -192,16 +192,16 @@ static uint64_t id_of(struct span hex) {
     return htobe64(strtoull(digits, NULL, 16));
 }
 
-static uint64_t new_id(struct family *family) {
-    return random_next(&family->ids) | 1; /* never 0 */
+static uint64_t new_id(struct call_spans *call) {
+    return random_next(&call->ids) | 1; /* never 0 */
 }
 
 static void add_id(struct buf *out, uint64_t field, const uint64_t *words, size_t count) {
     proto_add_bytes(out, field, (struct span){(const char *)words, count * sizeof *words});
 }
 
-static uint64_t nanoseconds(const struct family *family, int64_t since_zero_us) {
-    return (uint64_t)(family->zero_us + MAX(since_zero_us, 0)) * 1000;
+static uint64_t nanoseconds(const struct call_spans *call, int64_t offset_us) {
+    return (uint64_t)(call->start_us + MAX(offset_us, 0)) * 1000;
 }
 
 static const char *operation_of(enum api api) {
@@ -210,10 +210,10 @@ static const char *operation_of(enum api api) {
                                     : "chat";
 }
 
-static size_t open_span(struct buf *out, const struct family *family, uint64_t id, uint64_t parent,
-                        const char *operation, struct span subject) {
+static size_t open_span(struct buf *out, const struct call_spans *call, uint64_t id,
+                        uint64_t parent, const char *operation, struct span subject) {
     size_t start = proto_open(out, SPANS);
-    add_id(out, SPAN_TRACE_ID, family->trace_id, 2);
+    add_id(out, SPAN_TRACE_ID, call->trace_id, 2);
     add_id(out, SPAN_ID, &id, 1);
     if (parent)
         add_id(out, SPAN_PARENT_ID, &parent, 1);
@@ -270,20 +270,20 @@ static void put_answer(const struct attributes *a, const struct trace *trace) {
     put_number(a, "http.response.status_code", VALUE_INT, trace->http_status);
 }
 
-static void add_call_span(struct buf *out, const struct family *family) {
-    const struct trace *trace = family->trace;
+static void add_call_span(struct buf *out, const struct call_spans *call) {
+    const struct trace *trace = call->trace;
     const struct attributes a = {out, "", SPAN_ATTRIBUTES};
-    size_t start = open_span(out, family, family->call_id, id_of(trace->parent_span_id),
+    size_t start = open_span(out, call, call->call_id, id_of(trace->parent_span_id),
                              operation_of(trace->api), trace->workflow);
     proto_add_number(out, SPAN_KIND, SPAN_KIND_SERVER);
-    proto_add_fixed64(out, SPAN_START, nanoseconds(family, trace->stage_us[STAGE_APP]));
-    proto_add_fixed64(out, SPAN_END, nanoseconds(family, trace->total_us));
-    put_model(&a, family->config, trace->model);
+    proto_add_fixed64(out, SPAN_START, nanoseconds(call, trace->stage_us[STAGE_APP]));
+    proto_add_fixed64(out, SPAN_END, nanoseconds(call, trace->total_us));
+    put_model(&a, call->config, trace->model);
     put_answer(&a, trace);
     put_fields(out, "pacer.", trace_fields, trace_field_count, trace);
     if (trace->ttft_us >= 0) {
         size_t event = proto_open(out, SPAN_EVENTS);
-        proto_add_fixed64(out, EVENT_TIME, nanoseconds(family, trace->ttft_us));
+        proto_add_fixed64(out, EVENT_TIME, nanoseconds(call, trace->ttft_us));
         add_string(out, EVENT_NAME, SPAN("first_token"));
         wire_close(out, event);
     }
@@ -295,20 +295,20 @@ static void add_call_span(struct buf *out, const struct family *family) {
     wire_close(out, start);
 }
 
-static void add_attempt_span(struct buf *out, struct family *family,
+static void add_attempt_span(struct buf *out, struct call_spans *call,
                              const struct trace_attempt *attempt) {
     static const char *const harmless[] = {"ok", "truncated", "cancelled", "lost"};
     const struct attributes a = {out, "", SPAN_ATTRIBUTES};
     const struct model *model =
-        attempt->model.len ? config_model(family->config, attempt->model) : NULL;
-    enum api api = span_is(attempt->reason, "embed") ? API_EMBEDDINGS : family->trace->api;
-    size_t start = open_span(out, family, new_id(family), family->call_id, operation_of(api),
+        attempt->model.len ? config_model(call->config, attempt->model) : NULL;
+    enum api api = span_is(attempt->reason, "embed") ? API_EMBEDDINGS : call->trace->api;
+    size_t start = open_span(out, call, new_id(call), call->call_id, operation_of(api),
                              model ? span_of(model->upstream_name) : attempt->model);
     proto_add_number(out, SPAN_KIND, SPAN_KIND_CLIENT);
-    proto_add_fixed64(out, SPAN_START, nanoseconds(family, attempt->start_us));
+    proto_add_fixed64(out, SPAN_START, nanoseconds(call, attempt->start_us));
     proto_add_fixed64(out, SPAN_END,
-                      nanoseconds(family, attempt->start_us + MAX(attempt->duration_us, 0)));
-    const struct upstream *upstream = put_model(&a, family->config, attempt->model);
+                      nanoseconds(call, attempt->start_us + MAX(attempt->duration_us, 0)));
+    const struct upstream *upstream = put_model(&a, call->config, attempt->model);
     if (upstream && upstream->replica_count == 1) {
         put_text(&a, "server.address", span_of(upstream->replicas[0]->host));
         put_number(&a, "server.port", VALUE_INT, upstream->replicas[0]->url.port);
@@ -322,21 +322,21 @@ static void add_attempt_span(struct buf *out, struct family *family,
 
 void otlp_add_call(struct buf *out, const struct config *config, const struct trace *trace) {
     /* A call gets its id once the whole request has come. */
-    struct family family = {
+    struct call_spans call = {
         .config = config,
         .trace = trace,
         .ids = {(uint64_t)trace->id},
         .trace_id = {id_of(trace->trace_id), id_of(span_after(trace->trace_id, 16))},
-        .zero_us = request_id_unix_us(trace->id) - MAX(trace->stage_us[STAGE_APP], 0) -
-                   MAX(trace->stage_us[STAGE_RECEIVE], 0)};
+        .start_us = request_id_unix_us(trace->id) - MAX(trace->stage_us[STAGE_APP], 0) -
+                    MAX(trace->stage_us[STAGE_RECEIVE], 0)};
     if (!trace->trace_id.at) {
-        family.trace_id[0] = htobe64((uint64_t)trace->id);
-        family.trace_id[1] = new_id(&family);
+        call.trace_id[0] = htobe64((uint64_t)trace->id);
+        call.trace_id[1] = new_id(&call);
     }
-    family.call_id = new_id(&family);
-    add_call_span(out, &family);
+    call.call_id = new_id(&call);
+    add_call_span(out, &call);
     for (size_t i = 0; i < trace->attempt_count; i++)
-        add_attempt_span(out, &family, &trace->attempts[i]);
+        add_attempt_span(out, &call, &trace->attempts[i]);
 }
 
 struct otlp_request otlp_open(struct buf *out) {

@@ -24,8 +24,7 @@ static inline size_t proto_open(struct buf *out, uint64_t field) {
     return out->len;
 }
 
-/* Finds a field among numbers and bytes. False if it is not there, or something else comes first.
- */
+/* False if the field is not there, or comes after one that is neither a number nor bytes. */
 MUST_USE static inline bool proto_find(struct span message, uint64_t field,
                                        struct wire_value *value) {
     uint64_t key;

@@ -6,11 +6,12 @@
 #include "lib/base/log.h"
 #include "lib/base/random.h"
 #include "lib/net/http/fetch.h"
+#include "lib/net/http/retry_after.h"
 #include "services/webhook/webhook_request.h"
 
 #define HEAD_LIMIT (32 * KIB)
 #define SLACK_BODY_LIMIT (32 * KIB)
-enum { RETRY_AFTER_MAX_S = 60, HTTP_GONE = 410 };
+enum { RETRY_AFTER_MAX_MS = 60000, HTTP_GONE = 410 };
 
 struct notifier {
     struct loop *loop;
@@ -18,7 +19,7 @@ struct notifier {
     struct notifier_times times;
     struct notifier_counts counts;
     struct random random;
-    struct link shards;
+    struct link endpoints;
     size_t bytes;
     bool draining;
     struct task *done; /* until it is posted */
@@ -28,7 +29,7 @@ struct notifier {
 
 /* The messages for one webhook, kept apart so that a dead one holds up no other.
  * It lasts as long as it has any. */
-struct shard {
+struct endpoint {
     struct link link;
     struct notifier *notifier;
     const struct config *config;
@@ -37,15 +38,15 @@ struct shard {
     size_t message_count, request_count, bytes;
 };
 
-enum phase { PHASE_RESTING, PHASE_QUEUED, PHASE_SENDING };
+enum phase { PHASE_BACKOFF, PHASE_QUEUED, PHASE_SENDING };
 
 struct message {
     struct link link, queue_link;
-    struct shard *shard;
+    struct endpoint *endpoint;
     enum phase phase;
     int tries;
     struct notifier_receipt *receipt; /* or NULL */
-    int64_t due;                      /* the end of its rest, or of its try */
+    int64_t due;                      /* the end of its backoff, or of its try */
     struct task task;
     struct timer timer;
     struct fetch fetch;
@@ -58,6 +59,10 @@ static _Atomic int64_t lost_in_all;
 
 int64_t notifier_lost_in_all(void) {
     return lost_in_all;
+}
+
+void notifier_note_loss(void) {
+    lost_in_all++;
 }
 
 static void count_loss(struct notifier *notifier, const struct webhook *webhook, const char *why) {
@@ -73,9 +78,6 @@ static void count_loss(struct notifier *notifier, const struct webhook *webhook,
 static void give_receipt(struct notifier *notifier, struct notifier_receipt *receipt,
                          const char *failure) {
     receipt->delivered = !failure;
-    bool is_lost = failure && (receipt->is_last || receipt->is_unwanted);
-    notifier->counts.lost += is_lost;
-    lost_in_all += is_lost;
     error_format(&receipt->why, "%s", failure ? failure : "");
     loop_post(notifier->loop, receipt->wake);
 }
@@ -84,13 +86,14 @@ static size_t size_of(struct span id, struct span body) {
     return sizeof(struct message) + id.len + body.len;
 }
 
-/* Hands the shard's free requests to those who have waited longest. */
-static void admit(struct shard *shard) {
-    struct notifier *notifier = shard->notifier;
-    while (shard->request_count < NOTIFIER_WEBHOOK_REQUESTS && !list_is_empty(&shard->queue)) {
+/* Hands the endpoint's free requests to those who have waited longest. */
+static void admit(struct endpoint *endpoint) {
+    struct notifier *notifier = endpoint->notifier;
+    while (endpoint->request_count < NOTIFIER_WEBHOOK_REQUESTS &&
+           !list_is_empty(&endpoint->queue)) {
         struct message *message =
-            CONTAINER_OF(list_shift(&shard->queue), struct message, queue_link);
-        shard->request_count++;
+            CONTAINER_OF(list_shift(&endpoint->queue), struct message, queue_link);
+        endpoint->request_count++;
         message->phase = PHASE_SENDING;
         message->tries++;
         message->due = clock_after_ms(clock_now(), notifier->times.timeout_ms);
@@ -100,38 +103,38 @@ static void admit(struct shard *shard) {
 
 static void enqueue(struct message *message) {
     message->phase = PHASE_QUEUED;
-    list_append(&message->shard->queue, &message->queue_link);
-    admit(message->shard);
+    list_append(&message->endpoint->queue, &message->queue_link);
+    admit(message->endpoint);
 }
 
 static void end_try(struct message *message) {
     fetch_close(&message->fetch);
     buf_free(&message->head);
-    message->shard->request_count -= message->phase == PHASE_SENDING;
-    message->phase = PHASE_RESTING;
+    message->endpoint->request_count -= message->phase == PHASE_SENDING;
+    message->phase = PHASE_BACKOFF;
 }
 
 static void message_free(struct message *message) {
-    struct shard *shard = message->shard;
+    struct endpoint *endpoint = message->endpoint;
     end_try(message);
-    timer_stop(shard->notifier->loop, &message->timer);
+    timer_stop(endpoint->notifier->loop, &message->timer);
     task_cancel(&message->task);
     link_remove(&message->link);
     link_remove(&message->queue_link);
-    shard->message_count--;
-    shard->bytes -= size_of(message->id, message->body);
-    shard->notifier->bytes -= size_of(message->id, message->body);
+    endpoint->message_count--;
+    endpoint->bytes -= size_of(message->id, message->body);
+    endpoint->notifier->bytes -= size_of(message->id, message->body);
     free(message);
 }
 
-static void shard_free(struct shard *shard) {
-    link_remove(&shard->link);
-    config_release(shard->config);
-    free(shard);
+static void endpoint_free(struct endpoint *endpoint) {
+    link_remove(&endpoint->link);
+    config_release(endpoint->config);
+    free(endpoint);
 }
 
 static void end_drain_if_empty(struct notifier *notifier) {
-    if (!notifier->done || !list_is_empty(&notifier->shards))
+    if (!notifier->done || !list_is_empty(&notifier->endpoints))
         return;
     timer_stop(notifier->loop, &notifier->drain_timer);
     task_cancel(&notifier->drain_task);
@@ -141,22 +144,22 @@ static void end_drain_if_empty(struct notifier *notifier) {
 
 /* `failure` is NULL if it was delivered. */
 static void finish(struct message *message, const char *failure) {
-    struct shard *shard = message->shard;
-    struct notifier *notifier = shard->notifier;
+    struct endpoint *endpoint = message->endpoint;
+    struct notifier *notifier = endpoint->notifier;
     if (message->receipt)
         give_receipt(notifier, message->receipt, failure);
     else if (failure)
-        count_loss(notifier, shard->webhook, failure);
+        count_loss(notifier, endpoint->webhook, failure);
     notifier->counts.delivered += !failure;
     message_free(message);
-    admit(shard);
-    if (shard->message_count == 0)
-        shard_free(shard);
+    admit(endpoint);
+    if (endpoint->message_count == 0)
+        endpoint_free(endpoint);
     end_drain_if_empty(notifier);
 }
 
 static void retry(struct message *message, int64_t asked_ms, const char *failure) {
-    struct notifier *notifier = message->shard->notifier;
+    struct notifier *notifier = message->endpoint->notifier;
     if (message->tries == NOTIFIER_TRIES || notifier->draining || message->receipt) {
         finish(message, failure);
         return;
@@ -166,7 +169,7 @@ static void retry(struct message *message, int64_t asked_ms, const char *failure
     for (int i = 1; i < message->tries; i++)
         wait_ms *= 5;
     end_try(message);
-    admit(message->shard);
+    admit(message->endpoint);
     message->due = clock_after_ms(clock_now(), MAX((int64_t)wait_ms, asked_ms));
     timer_wake_by(notifier->loop, &message->timer, message->due);
 }
@@ -174,34 +177,32 @@ static void retry(struct message *message, int64_t asked_ms, const char *failure
 static void take_answer(struct message *message) {
     const struct http_head *head = fetch_head(&message->fetch);
     int status = head->status;
-    int64_t asked_s;
-    if (!span_to_count(http_header(head, "retry-after"), &asked_s))
-        asked_s = 0;
+    int64_t asked_ms = retry_after_ms(head, clock_system_us() / 1000000);
     fetch_finish(&message->fetch);
     struct error failure;
     error_format(&failure, "it answered %d", status);
     if (message->receipt) {
-        message->receipt->is_unwanted = status == HTTP_GONE;
-        message->receipt->retry_after_ms = MIN(asked_s, RETRY_AFTER_MAX_S) * 1000;
+        message->receipt->status = status;
+        message->receipt->retry_after_ms = asked_ms;
     }
     if (status < 300 || status == HTTP_GONE)
         finish(message, status < 300 ? NULL : failure.message);
     else
-        retry(message, MIN(asked_s, RETRY_AFTER_MAX_S) * 1000, failure.message);
+        retry(message, MIN(asked_ms, RETRY_AFTER_MAX_MS), failure.message);
 }
 
 /* Each try is signed anew, as receivers refuse an old timestamp. */
 static bool begin_try(struct message *message) {
-    const struct shard *shard = message->shard;
-    webhook_add_head(&message->head, shard->webhook, message->id, clock_system_us() / 1000000,
+    const struct endpoint *endpoint = message->endpoint;
+    webhook_add_head(&message->head, endpoint->webhook, message->id, clock_system_us() / 1000000,
                      message->body);
     message->parts[0] = buf_span(&message->head);
     message->parts[1] = message->body;
-    struct fetch_request request = {.origin = shard->webhook->origin,
+    struct fetch_request request = {.origin = endpoint->webhook->origin,
                                     .parts = message->parts,
                                     .part_count = COUNT(message->parts),
-                                    .connect_timeout_ms = shard->notifier->times.timeout_ms};
-    fetch_init(&message->fetch, shard->notifier->pool, &request, &message->task);
+                                    .connect_timeout_ms = endpoint->notifier->times.timeout_ms};
+    fetch_init(&message->fetch, endpoint->notifier->pool, &request, &message->task);
     return !message->head.failed;
 }
 
@@ -217,45 +218,45 @@ static void continue_try(struct message *message) {
     else if (clock_now() >= message->due)
         retry(message, 0, "it did not answer in time");
     else
-        timer_wake_by(message->shard->notifier->loop, &message->timer, message->due);
+        timer_wake_by(message->endpoint->notifier->loop, &message->timer, message->due);
 }
 
 static void run_message(struct task *task) {
     struct message *message = CONTAINER_OF(task, struct message, task);
-    struct notifier *notifier = message->shard->notifier;
+    struct notifier *notifier = message->endpoint->notifier;
     if (message->phase == PHASE_SENDING)
         continue_try(message);
-    else if (message->phase == PHASE_RESTING && clock_now() >= message->due)
+    else if (message->phase == PHASE_BACKOFF && clock_now() >= message->due)
         enqueue(message);
-    else if (message->phase == PHASE_RESTING)
+    else if (message->phase == PHASE_BACKOFF)
         timer_wake_by(notifier->loop, &message->timer, message->due);
 }
 
-static struct shard *find_shard(struct notifier *notifier, const struct webhook *webhook) {
-    LIST_EACH(member, &notifier->shards) {
-        struct shard *shard = CONTAINER_OF(member, struct shard, link);
-        if (shard->webhook == webhook)
-            return shard;
+static struct endpoint *find_endpoint(struct notifier *notifier, const struct webhook *webhook) {
+    LIST_EACH(member, &notifier->endpoints) {
+        struct endpoint *endpoint = CONTAINER_OF(member, struct endpoint, link);
+        if (endpoint->webhook == webhook)
+            return endpoint;
     }
     return NULL;
 }
 
-static struct shard *shard_new(struct notifier *notifier, const struct config *config,
-                               const struct webhook *webhook) {
-    struct shard *shard = malloc(sizeof *shard);
-    if (!shard)
+static struct endpoint *endpoint_new(struct notifier *notifier, const struct config *config,
+                                     const struct webhook *webhook) {
+    struct endpoint *endpoint = malloc(sizeof *endpoint);
+    if (!endpoint)
         return NULL;
-    *shard =
-        (struct shard){.notifier = notifier, .config = config_hold(config), .webhook = webhook};
-    list_init(&shard->messages);
-    list_init(&shard->queue);
-    list_append(&notifier->shards, &shard->link);
-    return shard;
+    *endpoint =
+        (struct endpoint){.notifier = notifier, .config = config_hold(config), .webhook = webhook};
+    list_init(&endpoint->messages);
+    list_init(&endpoint->queue);
+    list_append(&notifier->endpoints, &endpoint->link);
+    return endpoint;
 }
 
-static void add_message(struct shard *shard, struct message *message, struct span id,
+static void add_message(struct endpoint *endpoint, struct message *message, struct span id,
                         struct span body, struct notifier_receipt *receipt) {
-    *message = (struct message){.shard = shard,
+    *message = (struct message){.endpoint = endpoint,
                                 .receipt = receipt,
                                 .task.run = run_message,
                                 .timer.wake = &message->task,
@@ -265,35 +266,35 @@ static void add_message(struct shard *shard, struct message *message, struct spa
     memcpy(message->text, id.at, id.len);
     if (body.len)
         memcpy(message->text + id.len, body.at, body.len);
-    list_append(&shard->messages, &message->link);
-    shard->message_count++;
-    shard->bytes += size_of(id, body);
-    shard->notifier->bytes += size_of(id, body);
+    list_append(&endpoint->messages, &message->link);
+    endpoint->message_count++;
+    endpoint->bytes += size_of(id, body);
+    endpoint->notifier->bytes += size_of(id, body);
     enqueue(message);
 }
 
 /* Returns why not, or NULL. */
-static const char *take_in(struct notifier *notifier, const struct config *config,
-                           const struct webhook *webhook, struct span id, struct span body,
-                           struct notifier_receipt *receipt) {
-    struct shard *shard = find_shard(notifier, webhook);
+static const char *accept_message(struct notifier *notifier, const struct config *config,
+                                  const struct webhook *webhook, struct span id, struct span body,
+                                  struct notifier_receipt *receipt) {
+    struct endpoint *endpoint = find_endpoint(notifier, webhook);
     size_t size = size_of(id, body);
     if (!webhook_id_is_valid(id))
         return "its id is not valid";
     if (size > NOTIFIER_WEBHOOK_BYTES)
         return "it is too large";
     if (notifier->bytes + size > NOTIFIER_BYTES ||
-        (shard && (shard->message_count == NOTIFIER_WEBHOOK_MESSAGES ||
-                   shard->bytes + size > NOTIFIER_WEBHOOK_BYTES)))
+        (endpoint && (endpoint->message_count == NOTIFIER_WEBHOOK_MESSAGES ||
+                      endpoint->bytes + size > NOTIFIER_WEBHOOK_BYTES)))
         return "too many are waiting";
     struct message *message = malloc(size);
-    if (message && !shard)
-        shard = shard_new(notifier, config, webhook);
-    if (!message || !shard) {
+    if (message && !endpoint)
+        endpoint = endpoint_new(notifier, config, webhook);
+    if (!message || !endpoint) {
         free(message);
         return "out of memory";
     }
-    add_message(shard, message, id, body, receipt);
+    add_message(endpoint, message, id, body, receipt);
     return NULL;
 }
 
@@ -306,8 +307,9 @@ void notifier_try(struct notifier *notifier, const struct config *config,
         webhook_add_slack_body(&slack, slack_text);
         body = buf_span(&slack);
     }
-    const char *failure =
-        slack.failed ? "out of memory" : take_in(notifier, config, webhook, id, body, receipt);
+    const char *failure = slack.failed
+                              ? "out of memory"
+                              : accept_message(notifier, config, webhook, id, body, receipt);
     if (failure && receipt)
         give_receipt(notifier, receipt, failure);
     else if (failure)
@@ -321,28 +323,30 @@ void notifier_send(struct notifier *notifier, const struct config *config,
     notifier_try(notifier, config, webhook, id, json_payload, slack_text, NULL);
 }
 
-static void give_up(struct notifier *notifier) {
-    LIST_EACH(shard_link, &notifier->shards) {
-        struct shard *shard = CONTAINER_OF(shard_link, struct shard, link);
+void notifier_cancel(struct notifier *notifier) {
+    LIST_EACH(endpoint_link, &notifier->endpoints) {
+        struct endpoint *endpoint = CONTAINER_OF(endpoint_link, struct endpoint, link);
         int64_t lost = 0;
-        LIST_EACH(member, &shard->messages) {
+        LIST_EACH(member, &endpoint->messages) {
             struct message *message = CONTAINER_OF(member, struct message, link);
-            if (message->receipt)
-                give_receipt(notifier, message->receipt, "pacer is stopping");
+            if (message->receipt) {
+                message->receipt->was_cancelled = true;
+                give_receipt(notifier, message->receipt, "it was cancelled");
+            }
             lost += !message->receipt;
             message_free(message);
         }
         if (lost)
             log_line(LOG_WARNING, "webhook \"%s\": stopping with undelivered messages: %" PRId64,
-                     shard->webhook->name, lost);
+                     endpoint->webhook->name, lost);
         notifier->counts.lost += lost;
-        shard_free(shard);
+        endpoint_free(endpoint);
     }
 }
 
 static void run_out_of_time(struct task *task) {
     struct notifier *notifier = CONTAINER_OF(task, struct notifier, drain_task);
-    give_up(notifier);
+    notifier_cancel(notifier);
     end_drain_if_empty(notifier);
 }
 
@@ -357,7 +361,7 @@ struct notifier *notifier_new(struct loop *loop, struct pool *pool) {
                           .random = {(uint64_t)clock_now()},
                           .drain_task.run = run_out_of_time,
                           .drain_timer.wake = &notifier->drain_task};
-    list_init(&notifier->shards);
+    list_init(&notifier->endpoints);
     return notifier;
 }
 
@@ -372,10 +376,10 @@ struct notifier_counts notifier_counts(const struct notifier *notifier) {
 void notifier_drain(struct notifier *notifier, struct task *done) {
     notifier->draining = true;
     notifier->done = done;
-    LIST_EACH(shard_link, &notifier->shards) {
-        LIST_EACH(member, &CONTAINER_OF(shard_link, struct shard, link)->messages) {
+    LIST_EACH(endpoint_link, &notifier->endpoints) {
+        LIST_EACH(member, &CONTAINER_OF(endpoint_link, struct endpoint, link)->messages) {
             struct message *message = CONTAINER_OF(member, struct message, link);
-            if (message->phase == PHASE_RESTING)
+            if (message->phase == PHASE_BACKOFF)
                 enqueue(message);
         }
     }
@@ -387,7 +391,7 @@ void notifier_drain(struct notifier *notifier, struct task *done) {
 void notifier_free(struct notifier *notifier) {
     if (!notifier)
         return;
-    give_up(notifier);
+    notifier_cancel(notifier);
     timer_stop(notifier->loop, &notifier->drain_timer);
     task_cancel(&notifier->drain_task);
     free(notifier);

@@ -35,14 +35,13 @@ void notifier_set_times(struct notifier *notifier, struct notifier_times times);
 void notifier_send(struct notifier *notifier, const struct config *config,
                    const struct webhook *webhook, struct span id, struct span json_payload,
                    struct span slack_text);
-/* How the one try of a message ended, for an owner that keeps it on disk and does the retrying. */
+/* How the one try of a message ended, for an outbox, which does the retrying. */
 struct notifier_receipt {
     struct task *wake;
-    bool is_last; /* set by the owner: a failure is a loss */
-    bool delivered;
-    bool is_unwanted; /* the receiver has asked for no more */
-    int64_t retry_after_ms;
-    struct error why; /* unless it was delivered */
+    bool delivered, was_cancelled;
+    int status;             /* 0 without an answer */
+    int64_t retry_after_ms; /* as asked, if above 0 */
+    struct error why;       /* unless it was delivered */
 };
 
 /* The same, tried once. Fills in the receipt and posts its `wake`, at the latest in a drain. */
@@ -50,9 +49,12 @@ void notifier_try(struct notifier *notifier, const struct config *config,
                   const struct webhook *webhook, struct span id, struct span json_payload,
                   struct span slack_text, struct notifier_receipt *receipt);
 struct notifier_counts notifier_counts(const struct notifier *notifier);
-/* Over all notifiers. Any thread. */
+/* Over all notifiers, with the losses that an outbox's owner has noted. Any thread. */
 int64_t notifier_lost_in_all(void);
+void notifier_note_loss(void);
 /* Gives each message a last try, and posts `done` when none is left or `drain_ms` has passed. */
 void notifier_drain(struct notifier *notifier, struct task *done);
-/* Gives up what is left. Call it before pool_free. Accepts NULL. */
+/* Gives up what is left. */
+void notifier_cancel(struct notifier *notifier);
+/* Does that too. Call it before pool_free. Accepts NULL. */
 void notifier_free(struct notifier *notifier);

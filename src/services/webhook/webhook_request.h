@@ -4,8 +4,7 @@
 #include "core/config/config.h"
 #include "lib/base/buf.h"
 
-/* Whether it may be a webhook-id: visible ASCII, without the dot that separates the signed parts.
- */
+/* Visible ASCII, without the dot that separates the signed parts. */
 bool webhook_id_is_valid(struct span id);
 /* Slack shows `text` as it is, with no mention, link or markup. Long text is cut. */
 void webhook_add_slack_body(struct buf *body, struct span text);

@@ -5,6 +5,7 @@
 #include "configs.h"
 #include "core/trace/request_id.h"
 #include "features/alerts/alert_metric.h"
+#include "features/alerts/alert_outbox.h"
 #include "features/alerts/alert_rows.h"
 #include "features/alerts/alert_states.h"
 #include "stored.h"
@@ -157,66 +158,97 @@ static void test_a_window_and_a_baseline_that_reaches_past_the_data(void **state
                        40, 0);
 }
 
-static void free_message(struct alert_message *message) {
-    buf_free(&message->json);
-    buf_free(&message->text);
+#define HOOK(name) name ": {url: 'http://127.0.0.1:9', format: slack}"
+
+/* It never sends, as its claims are committed behind its back. */
+static void open_outbox(struct outbox *outbox, struct database *db) {
+    struct config *config =
+        config_from(WORKFLOW("") "webhooks: {" HOOK("w") ", " HOOK("ahead") "}\n");
+    assert_true(database_open(db, LOCATED(scratch), &alerts_layout, DATABASE_WRITE));
+    *outbox = (struct outbox){&alert_outbox_rules, .db = db};
+    assert_true(outbox_start(outbox, NULL, NULL));
+    outbox_configure(outbox, config);
+    config_release(config);
+}
+
+static void close_outbox(struct outbox *outbox) {
+    assert_false(outbox->db->failed);
+    outbox_free(outbox);
+    database_close(outbox->db);
+}
+
+static int64_t add(struct database *db, const char *webhook, const char *payload) {
+    return outbox_add(
+        &alert_outbox_rules, db,
+        &(struct outbox_message){.webhook = span_of(webhook), .payload = span_of(payload)});
+}
+
+/* The number of the message that it claims for that webhook, or NONE. */
+static int64_t claim(struct outbox *outbox, int64_t now_us, const char *webhook,
+                     const char *payload) {
+    int64_t number = NONE;
+    outbox_claim(outbox, now_us);
+    LIST_EACH(link, &outbox->deliveries) {
+        const struct outbox_message *message =
+            &CONTAINER_OF(link, struct outbox_delivery, link)->message;
+        if (span_is(message->webhook, webhook)) {
+            assert_int_equal(number, NONE);
+            assert_span_equal(message->payload, payload);
+            number = message->number;
+        }
+    }
+    outbox_conclude(outbox, false);
+    return number;
 }
 
 static void test_one_of_two_nodes_wins_each_change(void **state) {
     (void)state;
     struct database a, b;
-    struct alert_message message;
-    assert_true(database_open(&a, LOCATED(scratch), &alerts_layout, DATABASE_WRITE));
-    assert_true(database_open(&b, LOCATED(scratch), &alerts_layout, DATABASE_WRITE));
+    struct outbox first, second;
+    open_outbox(&first, &a);
+    open_outbox(&second, &b);
     assert_true(alert_row_replace(&a, SPAN("x"), 0, 5, SPAN("[]")));
     assert_false(alert_row_replace(&b, SPAN("x"), 0, 6, SPAN("[]")));
     assert_true(alert_row_replace(&b, SPAN("x"), 5, 7, SPAN("[]")));
 
     database_begin(&a);
-    int64_t pushed_out = alert_message_add(&a, SPAN("w"), SPAN("first"), SPAN("")) +
-                         alert_message_add(&a, SPAN("w"), SPAN("second"), SPAN(""));
-    for (int i = 1; i < ALERT_MESSAGES_MAX; i++)
-        pushed_out += alert_message_add(&a, SPAN("w"), SPAN("later"), SPAN(""));
+    int64_t pushed_out = add(&a, "w", "first"), lease_us = alert_outbox_rules.lease_ms * 1000;
+    pushed_out += add(&a, "w", "second");
+    for (int i = 1; i < 1000; i++)
+        pushed_out += add(&a, "w", "later");
     assert_true(database_commit(&a));
     assert_int_equal(pushed_out, 1);
-    for (int64_t now_us = 10; now_us <= 20; now_us += 10) { /* the first claim runs out */
-        assert_true(alert_message_claim(&a, SPAN("w"), now_us, now_us + 10, &message));
-        assert_span_equal(buf_span(&message.json), "second");
-        free_message(&message);
-        assert_false(alert_message_claim(&b, SPAN("w"), now_us + 9, 99, &message));
-        free_message(&message);
+    for (int64_t now_us = 0; now_us <= lease_us; now_us += lease_us) { /* the first runs out */
+        assert_int_not_equal(claim(&first, now_us, "w", "second"), NONE);
+        assert_int_equal(claim(&second, now_us + lease_us - 1, "w", ""), NONE);
+        assert_int_equal(outbox_due_us(&second, now_us), now_us + lease_us);
     }
-    assert_int_equal(alert_rows_tidy(&a, 0, clock_unix_us() + US_PER_MINUTE), ALERT_MESSAGES_MAX);
-    assert_false(a.failed || b.failed);
-    database_close(&a);
-    database_close(&b);
+    assert_int_equal(alert_rows_tidy(&a, 0, clock_unix_us() + US_PER_MINUTE), 1000);
+    close_outbox(&first);
+    close_outbox(&second);
 }
 
-/* A receiver, and the sender too, takes a second message with one id for a repeat. */
+/* A receiver takes a second message with one id for a repeat. */
 static void test_a_clock_that_is_ahead_makes_no_id_come_twice(void **state) {
     (void)state;
     struct database db;
-    struct alert_message message;
+    struct outbox outbox;
     int64_t ids[2], ahead = request_id_floor(clock_unix_us() + US_PER_MINUTE);
-    assert_true(database_open(&db, LOCATED(scratch), &alerts_layout, DATABASE_WRITE));
+    open_outbox(&outbox, &db);
     for (int i = 0; i < 2; i++)
         database_change(&db, "INSERT INTO alert_messages VALUES (?1, ?2, 0, 0, ?3, ?3)",
-                        SQL_VALUES(SQL_INT(ahead + i), SQL_TEXT(span_of(i ? "dead" : "gone")),
+                        SQL_VALUES(SQL_INT(ahead + i), SQL_TEXT(span_of(i ? "dead" : "ahead")),
                                    SQL_BLOB(SPAN(""))));
     for (size_t i = 0; i < COUNT(ids); i++) {
-        alert_message_add(&db, SPAN("w"), SPAN("m"), SPAN(""));
-        assert_true(alert_message_claim(&db, SPAN("w"), 1, 2, &message));
-        ids[i] = message.id;
-        alert_message_remove(&db, &message);
-        free_message(&message);
+        add(&db, "w", "m");
+        assert_int_not_equal(ids[i] = claim(&outbox, 1, "w", "m"), NONE);
+        database_run(&db, "DELETE FROM alert_messages WHERE webhook = 'w'");
     }
     assert_true(ids[0] != ids[1]);
-    alert_message_add(&db, SPAN("gone"), SPAN("later"), SPAN(""));
-    assert_true(alert_message_claim(&db, SPAN("gone"), 1, 2, &message));
-    assert_int_equal(message.id, ahead);
-    free_message(&message);
-    assert_false(db.failed);
-    database_close(&db);
+    add(&db, "ahead", "later");
+    assert_int_equal(claim(&outbox, US_PER_MINUTE, "ahead", ""), ahead);
+    assert_int_equal(claim(&outbox, US_PER_HOUR, "dead", ""), NONE); /* it is not configured */
+    close_outbox(&outbox);
 }
 
 int main(void) {

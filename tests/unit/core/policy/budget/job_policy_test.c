@@ -55,11 +55,11 @@ static void a_strike_needs_an_answer_to_a_later_item(void **state) {
 static void notices_are_tried_for_about_four_hours(void **state) {
     (void)state;
     int64_t tries = 1, total_ms = 0;
-    for (int64_t rest; (rest = job_notice_rest_ms(tries, 0, 0.5)) != NONE; tries++)
+    for (int64_t rest; (rest = job_message_rest_ms(tries, 0, 0.5)) != NONE; tries++)
         total_ms += rest;
     assert_int_equal(tries, 12);
     assert_in_range(total_ms, 3.5 * 3600000, 4.5 * 3600000);
-    assert_int_equal(job_notice_rest_ms(1, 30000, 0.5), 30000);
+    assert_int_equal(job_message_rest_ms(1, 30000, 0.5), 30000);
 }
 
 enum { ITEMS_MAX = 1000, SLOTS_MAX = 64 };

@@ -1,4 +1,4 @@
-#include "features/jobs/job_transfer.h"
+#include "features/jobs/transfer.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -6,8 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "features/jobs/job_notices.h"
-#include "features/jobs/job_rows.h"
+#include "features/jobs/runner.h"
 #include "lib/base/log.h"
 #include "lib/db/backend.h"
 #include "lib/db/directory.h"
@@ -78,7 +77,7 @@ static void free_claims(struct database *local) {
     int64_t node;
     while ((node = database_number(local, "SELECT node FROM job_nodes")) != NONE) {
         database_begin(local);
-        job_node_bury(local, node, NONE);
+        job_node_evict(local, node, NONE);
         (void)!database_commit(local);
     }
 }

@@ -1,4 +1,4 @@
-/* job_transfer.h: moves the jobs of a node's data directory into PostgreSQL. Blocks; on the
+/* transfer.h: moves the jobs of a node's data directory into PostgreSQL. Blocks; on the
  * connection's thread, in the process that holds the directory. */
 #pragma once
 #include "lib/db/database.h"

@@ -1,4 +1,4 @@
-#include "features/jobs/job_rows.h"
+#include "features/jobs/rows.h"
 
 #include "lib/base/clock.h"
 #include "lib/base/text.h"
@@ -291,7 +291,7 @@ static int64_t time_at(struct statement *rows, int column) {
     return us == NONE ? NEVER : us;
 }
 
-struct job_agenda job_read_agenda(struct database *db) {
+struct job_schedule job_read_schedule(struct database *db) {
     struct statement *rows = database_prepare(
         db, "SELECT (SELECT created_us FROM jobs WHERE state IN (0, 1) AND " HAS_ROOM " LIMIT 1),"
             " (SELECT min(due_us) FROM job_claims WHERE node = 0"
@@ -299,12 +299,12 @@ struct job_agenda job_read_agenda(struct database *db) {
             " (SELECT min(due_us) FROM job_notices),"
             " (SELECT min(expires_us) FROM jobs WHERE state IN (2, 8)),"
             " (SELECT min(ended_us) FROM jobs WHERE ended_us >= 0)");
-    struct job_agenda agenda = {NEVER, NEVER, NEVER, NEVER};
+    struct job_schedule schedule = {NEVER, NEVER, NEVER, NEVER};
     if (statement_step(rows))
-        agenda = (struct job_agenda){time_at(rows, 0) == NEVER ? time_at(rows, 1) : 0,
-                                     time_at(rows, 2), time_at(rows, 3), time_at(rows, 4)};
+        schedule = (struct job_schedule){time_at(rows, 0) == NEVER ? time_at(rows, 1) : 0,
+                                         time_at(rows, 2), time_at(rows, 3), time_at(rows, 4)};
     statement_free(rows);
-    return agenda;
+    return schedule;
 }
 
 bool job_sweep_some(struct database *db) {

@@ -1,10 +1,10 @@
-/* job_items.h: the rows of a job's items. On the connection's thread.
+/* items.h: the rows of a job's items. On the connection's thread.
  * An item is a request, then a request with a claim, then a result. A claim names the node that
  * runs the item, and a token that no other claim of that node has. Only the holder of both can turn
  * it into a result or a rest, so a node that was given up for dead cannot write a second result.
  * Text that is read borrows the statement, until its next step. */
 #pragma once
-#include "features/jobs/job_rows.h"
+#include "features/jobs/rows.h"
 
 /* Stored on disk. */
 enum { TRAIT_ACTS = 1 /* on the world */, TRAIT_STREAMS = 2, TRAIT_NAMES_MODEL = 4 };

@@ -1,22 +1,22 @@
-/* item_attempt.h: one try of one item. The job runner makes it, and owns it again once it has
- * landed. In between, its request and outcome belong to the loop that runs it as a call. */
+/* attempt.h: one try of one item. The job runner makes it, and owns it again once it has
+ * ended. In between, its request and outcome belong to the loop that runs it as a call. */
 #pragma once
 #include "call/item.h"
-#include "features/jobs/job_items.h"
+#include "features/jobs/items.h"
 #include "features/jobs/runner.h"
 
 struct item_attempt {
     /* The job runner's. */
     struct link link;
-    enum { ITEM_ATTEMPT_CLAIMED, ITEM_ATTEMPT_OUT, ITEM_ATTEMPT_LANDED } stage;
-    bool was_recalled;
+    enum { ATTEMPT_CLAIMED, ATTEMPT_RUNNING, ATTEMPT_ENDED } stage;
+    bool was_cancelled;
     size_t bytes, tenant_slot;
     struct job_claim claim;
     int64_t sent_us, request_bytes;
 
     /* Fixed. */
     struct job_runner *runner;
-    struct outpost outpost;
+    struct item_host host;
     char job[JOB_ID_SIZE], key[IDENTIFIER_MAX + 1];
     int64_t traits;
     struct buf custom_id;
@@ -31,16 +31,16 @@ struct item_attempt {
     int64_t approval_ms; /* NONE unless the answer must be withheld */
 
     _Atomic int references;
-    struct task start, wake, recall, land;
+    struct task start, wake, cancel, on_end;
 };
 
 /* These are for the job runner's thread. `head` is the job's header lines. NULL without memory. */
 struct item_attempt *item_attempt_new(struct job_runner *runner, const struct job *job,
                                       struct span head, const struct job_request *request);
-/* When it has landed, the job runner's turn is posted. */
+/* When it has ended, the job runner's turn is posted. */
 void item_attempt_send(struct item_attempt *attempt);
-/* Closes its call. It still lands. */
-void item_attempt_recall(struct item_attempt *attempt);
+/* Closes its call. It still comes back. */
+void item_attempt_cancel(struct item_attempt *attempt);
 void item_attempt_release(struct item_attempt *attempt);
 
 /* Any thread: the answer for an item that may have acted, and was cut off. */

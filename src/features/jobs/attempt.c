@@ -1,4 +1,4 @@
-#include "features/jobs/item_attempt.h"
+#include "features/jobs/attempt.h"
 
 #include <stdlib.h>
 
@@ -66,7 +66,7 @@ static void note_tool(void *context, struct asked_tool tool) {
 }
 
 static void take_answer(struct item_attempt *attempt) {
-    struct jdoc *doc = &attempt->outpost.worker->reply_doc;
+    struct jdoc *doc = &attempt->host.worker->reply_doc;
     struct span body = buf_span(&attempt->local.body);
     const struct jnode *json = text_is_utf8(body) ? jdoc_scan(doc, body) : NULL;
     const struct approval *approval = &attempt->item.approval;
@@ -89,7 +89,7 @@ static void take_answer(struct item_attempt *attempt) {
     jdoc_trim(doc);
 }
 
-static void go_back(struct item_attempt *attempt) {
+static void hand_back(struct item_attempt *attempt) {
     if (attempt->local.status)
         take_answer(attempt);
     if (!attempt->status && attempt->item.may_have_acted) {
@@ -101,14 +101,14 @@ static void go_back(struct item_attempt *attempt) {
     buf_free(&attempt->local.body);
     config_release(attempt->item.config);
     task_cancel(&attempt->wake);
-    loop_send(attempt->runner->loop, &attempt->land);
+    loop_send(attempt->runner->loop, &attempt->on_end);
 }
 
 static void wake(struct task *task) {
     struct item_attempt *attempt = CONTAINER_OF(task, struct item_attempt, wake);
     struct http_exchange *exchange = attempt->local.exchange;
     if (!exchange)
-        go_back(attempt);
+        hand_back(attempt);
     else if (http_exchange_is_draining(exchange) && !attempt->item.was_sent &&
              !http_exchange_is_gone(exchange))
         http_exchange_abort(exchange); /* it can wait on disk as well as in a queue */
@@ -137,7 +137,7 @@ static void ask_for_no_stream(struct item_attempt *attempt) {
 
 static void start(struct task *task) {
     struct item_attempt *attempt = CONTAINER_OF(task, struct item_attempt, start);
-    struct worker *worker = attempt->outpost.worker;
+    struct worker *worker = attempt->host.worker;
     if (attempt->traits & TRAIT_STREAMS)
         ask_for_no_stream(attempt);
     attempt->local = (struct http_local){.origin = &attempt->item,
@@ -145,26 +145,26 @@ static void start(struct task *task) {
                                          .body = buf_with_limit(worker->output.limit)};
     attempt->answer = attempt->tool_calls = buf_with_limit(8 * worker->output.limit);
     bool opened =
-        !attempt->body.failed && http_server_open_local(attempt->outpost.http, &attempt->head,
-                                                        &attempt->body, &attempt->local);
+        !attempt->body.failed &&
+        http_server_open_local(attempt->host.http, &attempt->head, &attempt->body, &attempt->local);
     buf_free(&attempt->head);
     if (opened)
         gateway_start_call(worker, attempt->local.exchange, attempt->api, false);
     else
-        go_back(attempt);
+        hand_back(attempt);
 }
 
-static void recall(struct task *task) {
-    struct item_attempt *attempt = CONTAINER_OF(task, struct item_attempt, recall);
+static void cancel(struct task *task) {
+    struct item_attempt *attempt = CONTAINER_OF(task, struct item_attempt, cancel);
     if (attempt->local.exchange)
         http_exchange_abort(attempt->local.exchange);
     item_attempt_release(attempt);
 }
 
-static void land(struct task *task) {
-    struct item_attempt *attempt = CONTAINER_OF(task, struct item_attempt, land);
-    attempt->stage = ITEM_ATTEMPT_LANDED;
-    attempt->runner->landed_count++;
+static void on_end(struct task *task) {
+    struct item_attempt *attempt = CONTAINER_OF(task, struct item_attempt, on_end);
+    attempt->stage = ATTEMPT_ENDED;
+    attempt->runner->ended_count++;
     loop_post(attempt->runner->loop, &attempt->runner->turn);
 }
 
@@ -179,22 +179,23 @@ struct item_attempt *item_attempt_new(struct job_runner *runner, const struct jo
     struct item_attempt *attempt = malloc(sizeof *attempt);
     if (!attempt)
         return NULL;
-    *attempt = (struct item_attempt){.runner = runner,
-                                     .outpost = *job_runner_next_outpost(runner),
-                                     .bytes = request->body.len + head.len,
-                                     .sent_us = runner->now_us,
-                                     .request_bytes = job_request_bytes(request),
-                                     .traits = request->traits,
-                                     .custom_id = buf_with_limit(request->custom_id.len),
-                                     .api = (enum api)MAX(manifest_api_of(request->target), 0),
-                                     .head = buf_with_limit(head.len + request->target.len + KIB),
-                                     .body = buf_with_limit(request->body.len),
-                                     .approval_ms = NONE,
-                                     .references = 1,
-                                     .start.run = start,
-                                     .wake.run = wake,
-                                     .recall.run = recall,
-                                     .land.run = land};
+    *attempt =
+        (struct item_attempt){.runner = runner,
+                              .host = runner->hosts[runner->next_host++ % runner->host_count],
+                              .bytes = request->body.len + head.len,
+                              .sent_us = runner->now_us,
+                              .request_bytes = job_request_bytes(request),
+                              .traits = request->traits,
+                              .custom_id = buf_with_limit(request->custom_id.len),
+                              .api = (enum api)MAX(manifest_api_of(request->target), 0),
+                              .head = buf_with_limit(head.len + request->target.len + KIB),
+                              .body = buf_with_limit(request->body.len),
+                              .approval_ms = NONE,
+                              .references = 1,
+                              .start.run = start,
+                              .wake.run = wake,
+                              .cancel.run = cancel,
+                              .on_end.run = on_end};
     JOB_SET(attempt->job, span_of(job->id));
     JOB_SET(attempt->key, span_of(job->key));
     attempt->item =
@@ -216,14 +217,14 @@ struct item_attempt *item_attempt_new(struct job_runner *runner, const struct jo
 }
 
 void item_attempt_send(struct item_attempt *attempt) {
-    attempt->stage = ITEM_ATTEMPT_OUT;
-    loop_send(attempt->outpost.worker->loop, &attempt->start);
+    attempt->stage = ATTEMPT_RUNNING;
+    loop_send(attempt->host.worker->loop, &attempt->start);
 }
 
-void item_attempt_recall(struct item_attempt *attempt) {
-    if (attempt->was_recalled || attempt->stage != ITEM_ATTEMPT_OUT)
+void item_attempt_cancel(struct item_attempt *attempt) {
+    if (attempt->was_cancelled || attempt->stage != ATTEMPT_RUNNING)
         return;
-    attempt->was_recalled = true;
+    attempt->was_cancelled = true;
     attempt->references++;
-    loop_send(attempt->outpost.worker->loop, &attempt->recall);
+    loop_send(attempt->host.worker->loop, &attempt->cancel);
 }

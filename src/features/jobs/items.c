@@ -1,4 +1,4 @@
-#include "features/jobs/job_items.h"
+#include "features/jobs/items.h"
 
 #include <inttypes.h>
 

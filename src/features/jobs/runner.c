@@ -1,14 +1,12 @@
-#include "features/jobs/jobs.h"
+#include "features/jobs/runner.h"
 
 #include <inttypes.h>
 #include <openssl/rand.h>
 #include <stdlib.h>
 
 #include "features/jobs/intake.h"
-#include "features/jobs/job_notices.h"
-#include "features/jobs/job_transfer.h"
 #include "features/jobs/lifecycle.h"
-#include "features/jobs/thread.h"
+#include "features/jobs/transfer.h"
 #include "lib/base/log.h"
 #include "lib/db/directory.h"
 
@@ -26,7 +24,7 @@ static void close_tables(struct jobs *jobs) {
     jobs->is_open = false;
 }
 
-void jobs_owe_scrub(struct jobs *jobs, int64_t after_ms) {
+void jobs_schedule_scrub(struct jobs *jobs, int64_t after_ms) {
     jobs->scrub_at = MIN(jobs->scrub_at, clock_after_ms(clock_now(), after_ms));
 }
 
@@ -51,13 +49,13 @@ bool jobs_open_tables(struct jobs *jobs) {
     }
     struct location location = location_of(jobs->config);
     if (database_open(&runner->db, &location, &jobs_layout, DATABASE_WRITE) && !runner->is_shared)
-        peers_bury_all(runner);
+        job_nodes_evict_others(runner);
     if (!runner->db.failed && runner->is_shared && !jobs->has_moved_local) {
         job_transfer_local(&location, &runner->db);
         jobs->has_moved_local = !runner->db.failed;
         runner->now_us = clock_unix_us();
     }
-    jobs_owe_scrub(jobs, 0);
+    jobs_schedule_scrub(jobs, 0);
     runner->must_sweep = true;
     return jobs->is_open = !runner->db.failed;
 }
@@ -72,7 +70,7 @@ static void scrub(struct jobs *jobs) {
     database_run(db, "PRAGMA incremental_vacuum(4096)");
     database_recover(db);
     if (database_number(db, "PRAGMA wal_checkpoint(TRUNCATE)") != 0)
-        jobs_owe_scrub(jobs, 0);
+        jobs_schedule_scrub(jobs, 0);
     database_recover(db);
 }
 
@@ -81,7 +79,7 @@ static void erase_some(struct jobs *jobs) {
     database_begin(&runner->db);
     job_erase_some(&runner->db, runner->now_us - runner->retention_us);
     if (database_commit(&runner->db))
-        jobs_owe_scrub(jobs, 0);
+        jobs_schedule_scrub(jobs, 0);
 }
 
 static void sweep_some(struct job_runner *runner) {
@@ -90,28 +88,29 @@ static void sweep_some(struct job_runner *runner) {
     runner->must_sweep = !database_commit(&runner->db) || has_more;
 }
 
-static void settle_and_claim(struct jobs *jobs, const struct job_agenda *agenda) {
+static void record_and_claim(struct jobs *jobs, const struct job_schedule *schedule) {
     struct job_runner *runner = &jobs->runner;
     bool takes_work = !jobs->draining;
-    bool claims = takes_work && agenda->claim_us <= runner->now_us && dispatch_has_room(runner);
-    bool sends = takes_work && agenda->notice_us <= runner->now_us && job_delivery_has_room(runner);
-    bool expires = agenda->expiry_us <= runner->now_us;
-    if (!claims && !sends && !expires && !runner->landed_count && !runner->returned_count)
+    bool claims = takes_work && schedule->claim_us <= runner->now_us && dispatch_has_room(runner);
+    bool sends =
+        takes_work && schedule->message_us <= runner->now_us && outbox_has_room(&runner->outbox);
+    bool expires = schedule->expiry_us <= runner->now_us;
+    if (!claims && !sends && !expires && !runner->ended_count && !runner->outbox.ended)
         return;
     database_begin(&runner->db);
     runner->now_us = clock_unix_us();
     job_node_beat(&runner->db, runner->node); /* no claim may be without its node's row */
-    dispatch_book(runner);
-    job_delivery_book(runner);
+    dispatch_record(runner);
+    outbox_record(&runner->outbox, runner->now_us);
     if (expires)
         lifecycle_expire(runner);
-    if (takes_work && (claims || runner->landed_count))
+    if (takes_work && (claims || runner->ended_count))
         dispatch_claim(runner);
     if (sends)
-        job_delivery_claim(runner);
+        outbox_claim(&runner->outbox, runner->now_us);
     bool committed = database_commit(&runner->db);
     dispatch_conclude(runner, committed);
-    job_delivery_conclude(runner, committed);
+    outbox_conclude(&runner->outbox, committed);
 }
 
 static void update_gauges(struct jobs *jobs) {
@@ -124,7 +123,7 @@ static void update_gauges(struct jobs *jobs) {
             return;
         jobs->gauges.by_state[i] = count;
     }
-    jobs->gauges.items_in_flight = runner->item_attempt_count - runner->landed_count;
+    jobs->gauges.items_in_flight = runner->attempt_count - runner->ended_count;
     jobs->count_at = clock_now() + NS_PER_S;
 }
 
@@ -132,43 +131,43 @@ const struct job_gauges *jobs_gauges(const struct jobs *jobs) {
     return &jobs->gauges;
 }
 
-static int64_t erase_time(const struct job_runner *runner, const struct job_agenda *agenda) {
-    return agenda->first_end_us == NEVER ? NEVER : agenda->first_end_us + runner->retention_us;
+static int64_t erase_time(const struct job_runner *runner, const struct job_schedule *schedule) {
+    return schedule->first_end_us == NEVER ? NEVER : schedule->first_end_us + runner->retention_us;
 }
 
 /* Returns the pause before the next turn. */
 static int64_t do_what_is_due(struct jobs *jobs) {
     struct job_runner *runner = &jobs->runner;
     if (runner->is_shared && clock_now() >= jobs->beat_at) {
-        peers_watch(runner);
+        job_nodes_watch(runner);
         jobs->beat_at = clock_after_ms(clock_now(), BEAT_MS);
     }
-    if (runner->must_review || (runner->is_shared && runner->item_attempt_count))
+    if (runner->must_review || (runner->is_shared && runner->attempt_count))
         dispatch_review(runner);
-    struct job_agenda agenda = job_read_agenda(&runner->db);
-    if (!runner->db.failed && erase_time(runner, &agenda) <= runner->now_us)
+    struct job_schedule schedule = job_read_schedule(&runner->db);
+    if (!runner->db.failed && erase_time(runner, &schedule) <= runner->now_us)
         erase_some(jobs);
     intake_tidy(runner);
     if (runner->must_sweep)
-        jobs_owe_scrub(jobs, SCRUB_AFTER_MS);
+        jobs_schedule_scrub(jobs, SCRUB_AFTER_MS);
     if (!runner->db.failed && runner->must_sweep)
         sweep_some(runner);
     if (!runner->db.failed && clock_now() >= jobs->scrub_at)
         scrub(jobs);
-    if (runner->landed_count) /* their prompts are about to be deleted */
-        jobs_owe_scrub(jobs, SCRUB_AFTER_MS);
+    if (runner->ended_count) /* their prompts are about to be deleted */
+        jobs_schedule_scrub(jobs, SCRUB_AFTER_MS);
     int64_t claimed_before = runner->last_token;
     if (!runner->db.failed)
-        settle_and_claim(jobs, &agenda);
+        record_and_claim(jobs, &schedule);
     update_gauges(jobs);
-    agenda = job_read_agenda(&runner->db);
-    int64_t due = runner->must_sweep ? 0 : MIN(agenda.expiry_us, erase_time(runner, &agenda));
-    /* An item that is due and was left has no room, and a landing will make some. */
+    schedule = job_read_schedule(&runner->db);
+    int64_t due = runner->must_sweep ? 0 : MIN(schedule.expiry_us, erase_time(runner, &schedule));
+    /* An item that is due and was left has no room, and the end of an attempt will make some. */
     if (!jobs->draining &&
-        (agenda.claim_us > runner->now_us || runner->last_token > claimed_before))
-        due = MIN(due, agenda.claim_us);
-    if (!jobs->draining && job_delivery_has_room(runner))
-        due = MIN(due, agenda.notice_us);
+        (schedule.claim_us > runner->now_us || runner->last_token > claimed_before))
+        due = MIN(due, schedule.claim_us);
+    if (!jobs->draining && outbox_has_room(&runner->outbox))
+        due = MIN(due, schedule.message_us);
     return MIN(MAX((due - clock_unix_us()) / 1000 + 1, LEAST_PAUSE_MS),
                runner->is_shared ? SHARED_POLL_MS : IDLE_POLL_MS);
 }
@@ -177,9 +176,9 @@ static void take_turn(struct task *task) {
     struct jobs *jobs = CONTAINER_OF(task, struct jobs, runner.turn);
     struct job_runner *runner = &jobs->runner;
     int64_t due = jobs->is_wanted ? jobs->paused_until : NEVER;
-    bool is_last = jobs->stopping && runner->landed_count == runner->item_attempt_count &&
-                   runner->returned_count == runner->job_delivery_count;
-    if (clock_now() >= due || (is_last && runner->item_attempt_count)) {
+    bool is_last =
+        jobs->stopping && runner->ended_count == runner->attempt_count && !runner->outbox.sending;
+    if (clock_now() >= due || (is_last && runner->attempt_count)) {
         int64_t pause_ms = jobs_open_tables(jobs) ? do_what_is_due(jobs) : 0;
         if (runner->db.failed)
             jobs_note_failure(jobs);
@@ -196,31 +195,29 @@ static void take_turn(struct task *task) {
 static void begin_to_stop(struct task *task) {
     struct jobs *jobs = CONTAINER_OF(task, struct jobs, stop_task);
     jobs->stopping = true;
-    loop_post(jobs->runner.loop, &jobs->runner.turn);
+    notifier_drain(jobs->runner.outbox.notifier, &jobs->runner.turn);
 }
 
-static void *run_job_runner(void *context) {
+static void *run_thread(void *context) {
     struct jobs *jobs = context;
     struct job_runner *runner = &jobs->runner;
-    pthread_setname_np(pthread_self(), "pacer-jobs");
     loop_run(runner->loop);
-    if (runner->item_attempt_count)
+    if (runner->attempt_count)
         log_line(LOG_WARNING,
                  "%" PRId64 " job items could not be written down, and count as cut off",
-                 runner->item_attempt_count);
+                 runner->attempt_count);
     if (jobs->is_open && !jobs->failing) {
         database_begin(&runner->db);
-        job_node_bury(&runner->db, runner->node, NONE);
+        job_node_evict(&runner->db, runner->node, NONE);
         if (database_commit(&runner->db) && jobs->scrub_at != NEVER)
             scrub(jobs);
     }
     dispatch_forget(runner);
-    job_delivery_forget(runner);
     close_tables(jobs);
     return NULL;
 }
 
-/* A gateway that has never had a job makes no file for them, and its job runner sleeps. */
+/* A gateway that has never had a job makes no file for them, and the runner sleeps. */
 static bool may_have_jobs(const struct config *config) {
     return config->cluster.postgres || directory_has(config->data_dir, jobs_layout.file);
 }
@@ -235,38 +232,38 @@ struct jobs *jobs_new(const struct config *config, size_t loop_count, struct err
     jobs->timer.wake = &runner->turn;
     jobs->stop_task.run = begin_to_stop;
     jobs->slow_timer.wake = &jobs->slow_task;
-    jobs->slow_task.run = job_commands_hear_slow;
+    jobs->slow_task.run = jobs_serve_slow_command;
     list_init(&jobs->slow_queue);
     jobs->is_wanted = may_have_jobs(config);
+    runner->outbox = (struct outbox){&job_outbox_rules, &runner->db, .wake = &runner->turn};
     jobs_configure(jobs, config);
     runner->turn.run = take_turn;
     runner->is_shared = config->cluster.postgres != NULL;
     list_init(&runner->attempts);
-    list_init(&runner->deliveries);
     if (RAND_bytes((unsigned char *)&runner->random, sizeof runner->random) != 1 ||
-        !(runner->outposts = calloc(loop_count, sizeof *runner->outposts)) ||
-        !(runner->loop = loop_new(error))) {
+        !(runner->hosts = calloc(loop_count, sizeof *runner->hosts)) ||
+        !(runner->loop = loop_new(error)) || !(jobs->pool = pool_new(runner->loop)) ||
+        !outbox_start(&runner->outbox, runner->loop, jobs->pool)) {
         jobs_free(jobs);
         return NULL;
     }
-    runner->node = (int64_t)(random_next(&runner->random) >> 2) + 1;
+    runner->node = runner->outbox.node = (int64_t)(random_next(&runner->random) >> 2) + 1;
     return jobs;
 }
 
 void jobs_add_loop(struct jobs *jobs, struct worker *worker, struct http_server *http) {
-    jobs->runner.outposts[jobs->runner.outpost_count++] = (struct outpost){worker, http};
+    jobs->runner.hosts[jobs->runner.host_count++] = (struct item_host){worker, http};
 }
 
 bool jobs_start(struct jobs *jobs, struct error *error) {
     timer_wake_by(jobs->runner.loop, &jobs->timer, clock_now());
-    int problem = pthread_create(&jobs->thread, NULL, run_job_runner, jobs);
-    jobs->running = problem == 0;
-    return jobs->running || FAIL(error, "cannot start a thread: %s", strerror(problem));
+    return thread_start(&jobs->thread, "pacer-jobs", run_thread, jobs, error);
 }
 
 void jobs_configure(struct jobs *jobs, const struct config *config) {
     jobs->retention_ms = config->retention.jobs_ms;
     jobs->runner.storage_limit = config->limits.job_storage;
+    outbox_configure(&jobs->runner.outbox, config);
 }
 
 void jobs_drain(struct jobs *jobs) {
@@ -277,16 +274,17 @@ void jobs_drain(struct jobs *jobs) {
 void jobs_free(struct jobs *jobs) {
     if (!jobs)
         return;
-    if (jobs->running) {
+    if (jobs->thread.is_running)
         loop_send(jobs->runner.loop, &jobs->stop_task);
-        pthread_join(jobs->thread, NULL);
-    }
+    thread_stop(&jobs->thread);
+    outbox_free(&jobs->runner.outbox);
+    pool_free(jobs->pool);
     if (jobs->runner.loop) {
         task_cancel(&jobs->runner.turn);
         timer_stop(jobs->runner.loop, &jobs->timer);
     }
     loop_free(jobs->runner.loop);
-    free(jobs->runner.outposts);
+    free(jobs->runner.hosts);
     config_release(jobs->config);
     free(jobs);
 }
