@@ -24,8 +24,6 @@ struct cache_handler {
     int64_t removed;
 };
 
-#define REFUSE(c, ...) handler_refuse(&(c)->handler, __VA_ARGS__)
-
 static bool take_name(struct handler *h, int name, struct span value) {
     struct span *given = &((struct cache_handler *)h)->given[name];
     if (!text_is_identifier(value))

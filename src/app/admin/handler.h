@@ -84,6 +84,8 @@ void handler_start(const struct route *route, struct admin *admin, struct worker
 /* These return false. They work on any thread that has the handler. The first refusal counts. */
 bool handler_refuse(struct handler *h, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
 bool handler_out_of_memory(struct handler *h);
+/* For a struct that starts with its `handler`. */
+#define REFUSE(larger, ...) handler_refuse(&(larger)->handler, __VA_ARGS__)
 /* Sets `headers`. */
 void handler_format_headers(struct handler *h, const char *format, ...) PRINTF_LIKE(2, 3);
 

@@ -21,8 +21,6 @@ struct job_handler {
     struct decision decision; /* of a cancellation, approval or rejection */
 };
 
-#define REFUSE(j, ...) handler_refuse(&(j)->handler, __VA_ARGS__)
-
 /* Finds whose jobs it may see, by its key or its link. */
 MUST_USE bool job_handler_identify(struct job_handler *j);
 /* Runs `work`, and then the step. A failure of the tables is a refusal. Returns true. */

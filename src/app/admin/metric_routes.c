@@ -67,7 +67,8 @@ static void write_metrics(struct handler *h) {
     const struct worker *w = h->worker;
     h->headers = "content-type: text/plain; version=0.0.4; charset=utf-8\r\n";
     metrics_write(&h->body, &(struct metrics_sources){h->state, w->monitor, w->store, w->cache,
-                                                      w->engines, w->jobs, &h->admin->alerts});
+                                                      w->idempotent_answers, w->engines, w->jobs,
+                                                      &h->admin->alerts});
     h->body.failed |= memory_lacked();
 }
 

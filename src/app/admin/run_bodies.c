@@ -105,7 +105,7 @@ static bool read_span(struct run_handler *r, json_t *object) {
     return true;
 }
 
-static bool take_spans(struct run_handler *r, json_t *body) {
+bool run_body_spans(struct run_handler *r, json_t *body) {
     if (!json_is_array(body))
         return read_span(r, body);
     if (json_array_size(body) > SPANS_MAX)
@@ -123,7 +123,7 @@ static bool take_spans(struct run_handler *r, json_t *body) {
     return true;
 }
 
-static bool take_status(struct run_handler *r, json_t *body) {
+bool run_body_status(struct run_handler *r, json_t *body) {
     if (!has_only(r, body, "The body", "message"))
         return false;
     struct span message = text_of(member(body, "message"));
@@ -133,7 +133,7 @@ static bool take_status(struct run_handler *r, json_t *body) {
            BAD(r, "\"message\" must be text of 1 to %d bytes.", RUN_MESSAGE_MAX);
 }
 
-static bool take_finish(struct run_handler *r, json_t *body) {
+bool run_body_finish(struct run_handler *r, json_t *body) {
     r->part = run_part_new(RUN_PART_FINISH);
     r->part.id = RUN_FINISH_ID;
     return has_only(r, body, "The body", "success, first_visible_ms, end_to_end_ms") &&
@@ -142,7 +142,7 @@ static bool take_finish(struct run_handler *r, json_t *body) {
            read_time(r, body, "end_to_end_ms", &r->part.end_to_end_us);
 }
 
-static bool take_feedback(struct run_handler *r, json_t *body) {
+bool run_body_feedback(struct run_handler *r, json_t *body) {
     r->part = run_part_new(RUN_PART_VERDICT);
     if (!has_only(r, body, "The body", "request_id, run, correct") ||
         !read_outcome(r, body, "correct"))
@@ -162,7 +162,7 @@ static bool take_feedback(struct run_handler *r, json_t *body) {
     return true;
 }
 
-static bool read_body(struct run_handler *r, bool (*take)(struct run_handler *r, json_t *body)) {
+bool run_read_body(struct run_handler *r, run_body_reader *take) {
     struct span text = r->handler.request->body;
     if (text.len > BODY_MAX)
         return REFUSE(r, CODE_BODY_TOO_LARGE,
@@ -174,20 +174,4 @@ static bool read_body(struct run_handler *r, bool (*take)(struct run_handler *r,
     bool is_taken = body ? take(r, body) : BAD(r, "The body is not valid JSON: %s.", problem.text);
     json_decref(body);
     return is_taken;
-}
-
-bool run_read_spans(struct run_handler *r) {
-    return read_body(r, take_spans);
-}
-
-bool run_read_status(struct run_handler *r) {
-    return read_body(r, take_status);
-}
-
-bool run_read_finish(struct run_handler *r) {
-    return read_body(r, take_finish);
-}
-
-bool run_read_feedback(struct run_handler *r) {
-    return read_body(r, take_feedback);
 }

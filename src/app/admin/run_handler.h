@@ -32,19 +32,15 @@ struct run_handler {
     bool is_listener;
 };
 
-#define REFUSE(r, ...) handler_refuse(&(r)->handler, __VA_ARGS__)
-
 /* run_caller.c: sets the id, the tenant, the owner and the expiry. All these refuse if false. */
 MUST_USE bool run_read_caller(struct run_handler *r);
 /* Counts the parts that it posts, if its key is bound. */
 MUST_USE bool run_check_rate(struct run_handler *r, size_t parts);
 
-/* run_bodies.c. The first queues the spans on the link; the rest set `part`. */
-MUST_USE bool run_read_spans(struct run_handler *r);
-MUST_USE bool run_read_status(struct run_handler *r);
-MUST_USE bool run_read_finish(struct run_handler *r);
-/* Also sets `id` or `call_id`. */
-MUST_USE bool run_read_feedback(struct run_handler *r);
+/* run_bodies.c. Spans go to the link. The rest set `part`, and feedback also `id` or `call_id`. */
+typedef bool run_body_reader(struct run_handler *r, json_t *body);
+run_body_reader run_body_spans, run_body_status, run_body_finish, run_body_feedback;
+MUST_USE bool run_read_body(struct run_handler *r, run_body_reader *take);
 
 /* run_events.c */
 run_step run_events_start;

@@ -224,7 +224,7 @@ static bool take_call(struct run_handler *r) {
 }
 
 static bool serve_feedback(struct run_handler *r) {
-    if (!run_read_feedback(r))
+    if (!run_read_body(r, run_body_feedback))
         return false;
     if (r->call_id == NONE)
         return find_then(r, judge_run);
@@ -248,7 +248,7 @@ static bool serve_open(struct run_handler *r) {
 
 static bool post_spans(struct run_handler *r) {
     r->link.latest_only = r->limited_key != NULL; /* the others have not been checked */
-    if (!run_read_spans(r))
+    if (!run_read_body(r, run_body_spans))
         return false;
     if (r->link.pending.len == 0)
         queue_mark(r);
@@ -261,12 +261,13 @@ static bool serve_spans(struct run_handler *r) {
 
 static bool serve_status(struct run_handler *r) {
     r->may_create = true;
-    return run_read_status(r) && (r->limited_key ? find_then(r, post_status)
-                                                 : open_link(r) && exchange_then(r, post_status));
+    return run_read_body(r, run_body_status) &&
+           (r->limited_key ? find_then(r, post_status)
+                           : open_link(r) && exchange_then(r, post_status));
 }
 
 static bool serve_finish(struct run_handler *r) {
-    return run_read_finish(r) && find_then(r, finish);
+    return run_read_body(r, run_body_finish) && find_then(r, finish);
 }
 
 static bool serve_events(struct run_handler *r) {

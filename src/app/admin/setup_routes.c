@@ -4,6 +4,7 @@
 
 #include "app/admin/query.h"
 #include "app/admin/routes.h"
+#include "features/telemetry/metrics.h"
 #include "services/quota/spend_flusher.h"
 
 /* A longer page would hold up the other calls on this loop. */
@@ -59,26 +60,21 @@ static json_t *describe_concurrency(int64_t concurrency) {
 static json_t *describe_upstream(const struct state *state, const struct upstream *upstream) {
     const struct config *config = state->config;
     const struct upstream_load *load = state->upstreams[upstream->index];
-    int64_t queued = admission_queued(load->admission);
     json_t *models = json_array();
     for (size_t i = 0; i < config->model_count; i++) {
         if (config->models[i].upstream != upstream)
             continue;
-        if (state->admissions[i] != load->admission)
-            queued += admission_queued(state->admissions[i]);
         struct health_view health = health_look(state->models[i], 0, true, clock_now());
         json_array_append_new(models,
                               json_pack("{ss si si}", "name", config->models[i].name,
                                         "replicas_down", __builtin_popcountll(health.down),
                                         "replicas_paused", __builtin_popcountll(health.busy)));
     }
-    const struct model *unlisted = config->unlisted_model;
-    if (unlisted && state->admissions[unlisted->index] != load->admission)
-        queued += admission_queued(state->admissions[unlisted->index]);
     return json_pack("{ss ss si so sI sI so}", "name", upstream->name, "kind",
                      kind_names[upstream->kind], "replicas", (int)upstream->replica_count,
                      "concurrency", describe_concurrency(upstream->concurrency), "in_flight",
-                     (json_int_t)load->in_flight, "queued", (json_int_t)queued, "models", models);
+                     (json_int_t)load->in_flight, "queued",
+                     (json_int_t)metrics_queued(state, upstream), "models", models);
 }
 
 static bool serve_queue(struct handler *h) {

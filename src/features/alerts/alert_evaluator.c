@@ -31,7 +31,7 @@ struct alert_evaluator {
     struct timer timer;
     const struct config *config;
     struct alert_judge *judges; /* by alert */
-    struct alert_outbox messages;
+    struct outbox outbox;
     struct database db;
     bool is_open, is_failing;
     int64_t open_at, tidy_at, send_at;
@@ -82,7 +82,7 @@ static void take_config(struct alert_evaluator *evaluator) {
     if (!config)
         return;
     struct alert_judge *judges = calloc(config->alert_count + 1, sizeof *judges);
-    struct outbox *outbox = &evaluator->messages.outbox;
+    struct outbox *outbox = &evaluator->outbox;
     bool is_whole = judges && (outbox->notifier || outbox_start(outbox, evaluator->background.loop,
                                                                 evaluator->background.pool));
     struct error unused; /* they were checked, so only memory can lack */
@@ -172,7 +172,7 @@ static void update_outbox(struct outbox *outbox, bool claims) {
 
 /* Returns when to do so again. During a stop, a database that has failed is not asked for more. */
 static int64_t send_messages(struct alert_evaluator *evaluator) {
-    struct outbox *outbox = &evaluator->messages.outbox;
+    struct outbox *outbox = &evaluator->outbox;
     if (!outbox->ended && clock_now() < evaluator->send_at)
         return evaluator->send_at;
     if (!evaluator->background.stop_asked_at)
@@ -191,7 +191,7 @@ static void run(struct task *task) {
     struct loop *loop = evaluator->background.loop;
     int64_t asked_at = evaluator->background.stop_asked_at, next = NEVER;
     int64_t end = asked_at ? asked_at + DRAIN_NS : NEVER;
-    struct outbox *outbox = &evaluator->messages.outbox;
+    struct outbox *outbox = &evaluator->outbox;
     take_config(evaluator);
     if (evaluator->config && !asked_at && open_database(evaluator)) {
         tidy(evaluator);
@@ -227,7 +227,7 @@ struct alert_evaluator *alert_evaluator_start(const struct config *first, struct
     *evaluator = (struct alert_evaluator){
         .first = config_hold(first),
         .board = board,
-        .messages = {{&alert_outbox_rules, &evaluator->db, .wake = &evaluator->task}, board},
+        .outbox = {&alert_outbox_rules, &evaluator->db, &evaluator->task, .context = board},
         .give_up_at = NEVER,
         .task.run = run,
         .timer.wake = &evaluator->task};

@@ -1,5 +1,6 @@
 #include "features/alerts/alert_outbox.h"
 
+#include "features/alerts/alert_board.h"
 #include "lib/base/log.h"
 
 enum { FIRST_WAIT_MS = 500, LONGEST_WAIT_MS = 60000, RETRY_AFTER_MAX_MS = 300000 };
@@ -22,7 +23,7 @@ static int64_t retry_ms(int64_t tries, const struct notifier_receipt *receipt, d
 static void report(struct outbox *outbox, const struct outbox_message *message,
                    enum outbox_outcome outcome, const char *why) {
     static _Atomic int64_t logged_at;
-    struct alert_board *board = CONTAINER_OF(outbox, struct alert_outbox, outbox)->board;
+    struct alert_board *board = outbox->context;
     if (outcome == OUTBOX_GIVEN_UP || (outcome == OUTBOX_FAILED && log_is_due(&logged_at)))
         log_line(LOG_WARNING, "webhook \"%s\": an alert's message %s: %s", message->webhook.at,
                  outcome == OUTBOX_GIVEN_UP ? "was lost" : "will be sent again", why);

@@ -1,12 +1,6 @@
-/* alert_outbox.h: how the alerts' messages are delivered. On the alert evaluator's thread. */
+/* alert_outbox.h: how the alerts' messages are delivered. Constant data. */
 #pragma once
-#include "features/alerts/alert_board.h"
 #include "services/webhook/outbox.h"
 
+/* The outbox's context is the alert_board, which counts the outcomes. */
 extern const struct outbox_rules alert_outbox_rules;
-
-/* What an outbox with those rules must live in. */
-struct alert_outbox {
-    struct outbox outbox;
-    struct alert_board *board; /* counts the outcomes */
-};

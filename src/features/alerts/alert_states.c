@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "lib/base/clock.h"
+#include "lib/json/values.h"
 
 static json_t *number_or_null(double number) {
     return isfinite(number) ? json_real(number) : json_null();
@@ -163,12 +163,6 @@ bool alert_cases_step(struct alert_cases *cases, const struct alert *alert,
     return true;
 }
 
-static json_t *time_or_null(int64_t unix_us) {
-    char text[CLOCK_TEXT_SIZE];
-    clock_format(unix_us, text);
-    return unix_us ? json_string(text) : json_null();
-}
-
 json_t *alert_case_json(const struct alert *alert, const struct alert_case *one,
                         const char *state) {
     struct alert_case blank = {.labels = (char[]){"{}"}, .sample = {NAN, 0, NAN}};
@@ -182,6 +176,6 @@ json_t *alert_case_json(const struct alert *alert, const struct alert_case *one,
         json_loads(one->labels, 0, NULL), "value", number_or_null(one->sample.value), "threshold",
         number_or_null(one->verdict.threshold), "direction", watches_below ? "below" : "above",
         "baseline", number_or_null(one->sample.baseline), "since",
-        time_or_null(one->state.since_us), "calls", (json_int_t)fmax(one->sample.calls, 0),
-        "window_s", (double)alert->window_ms / 1000);
+        one->state.since_us ? json_time(one->state.since_us) : json_null(), "calls",
+        (json_int_t)fmax(one->sample.calls, 0), "window_s", (double)alert->window_ms / 1000);
 }

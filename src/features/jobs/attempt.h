@@ -1,5 +1,5 @@
-/* attempt.h: one try of one item. The job runner makes it, and owns it again once it has
- * ended. In between, its request and outcome belong to the loop that runs it as a call. */
+/* attempt.h: one try of one item. The job runner makes it, and owns it again once it has ended.
+ * In between, its request and outcome belong to the loop that runs it as a call. */
 #pragma once
 #include "call/item.h"
 #include "features/jobs/items.h"
@@ -21,7 +21,7 @@ struct item_attempt {
     int64_t traits;
     struct buf custom_id;
 
-    /* The loop's, while it is out. */
+    /* The loop's, while it runs. */
     enum api api;
     struct buf head, body;
     struct item item;

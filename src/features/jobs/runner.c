@@ -6,7 +6,6 @@
 
 #include "features/jobs/intake.h"
 #include "features/jobs/lifecycle.h"
-#include "features/jobs/transfer.h"
 #include "lib/base/log.h"
 #include "lib/db/directory.h"
 

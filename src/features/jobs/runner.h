@@ -104,3 +104,7 @@ void job_node_evict(struct database *db, int64_t node, int64_t beat);
 void job_nodes_watch(struct job_runner *runner);
 /* For tables that only one node can have open. */
 void job_nodes_evict_others(struct job_runner *runner);
+
+/* transfer.c. The file is deleted once all of it is in `shared`, as it would keep prompts beyond
+ * their time. After a failure of `shared`, call again. A file that cannot be read is left. */
+void job_transfer_local(const struct location *location, struct database *shared);

@@ -1,5 +1,4 @@
-#include "features/jobs/transfer.h"
-
+/* Moves the jobs of a node's data directory into PostgreSQL. */
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>

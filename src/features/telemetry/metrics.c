@@ -4,7 +4,7 @@
 
 #include "features/jobs/jobs.h"
 #include "features/telemetry/metrics_calls.h"
-#include "features/telemetry/metrics_engines.h"
+#include "services/cache/distributed_lock.h"
 #include "services/webhook/notifier.h"
 
 static void add_budgets(struct exposition *e, const struct config *config) {
@@ -32,7 +32,7 @@ static const struct model *model_at(const struct config *config, size_t index) {
     return index < config->model_count ? &config->models[index] : config->unlisted_model;
 }
 
-static int64_t queued_at(const struct state *state, const struct upstream *upstream) {
+int64_t metrics_queued(const struct state *state, const struct upstream *upstream) {
     const struct admission *shared = state->upstreams[upstream->index]->admission;
     int64_t queued = admission_queued(shared);
     for (size_t i = 0; i <= state->config->model_count; i++) {
@@ -58,7 +58,7 @@ static void add_upstreams(struct exposition *e, const struct state *state) {
     exposition_family(e, "queued_calls", "gauge", "Calls that wait in pacer for an upstream.");
     for (size_t i = 0; i < config->upstream_count; i++)
         exposition_sample(e, "upstream", config->upstreams[i].name,
-                          (double)queued_at(state, &config->upstreams[i]));
+                          (double)metrics_queued(state, &config->upstreams[i]));
     exposition_family(e, "attempts_in_flight", "gauge", "Open requests to a replica.");
     for (size_t i = 0; i < config->upstream_count; i++) {
         for (size_t replica = 0; replica < config->upstreams[i].replica_count; replica++) {
@@ -154,7 +154,8 @@ void metrics_write(struct buf *out, const struct metrics_sources *sources) {
     add_single(&e, "cache_bytes", "Memory that the response cache holds.",
                (double)cache_bytes(sources->cache));
     add_single(&e, "cache_waiters", "Calls that wait for the answer to an identical call.",
-               (double)cache_waiters(sources->cache));
+               (double)(cache_waiters(sources->cache) + cache_waiters(sources->idempotent_answers) +
+                        distributed_lock_followers));
     metrics_add_engines(&e, sources->engines);
     add_deliveries(&e, sources);
     add_jobs(&e, jobs_gauges(sources->jobs));

@@ -1,7 +1,8 @@
-#include "features/telemetry/metrics_engines.h"
-
 #include <math.h>
 #include <stdio.h>
+
+#include "features/engines/engine_watch.h"
+#include "features/telemetry/metrics.h"
 
 #define COPIES_LIMIT (64 * MIB)
 
@@ -22,7 +23,7 @@ static const struct {
     {"engine_decode_seconds", "Their mean time in decoding.", ENGINE_DECODE_MS, 1000},
 };
 
-/* A loop waits for the watch's lock, so the visit only copies. */
+/* A loop waits for the watch's lock, so the visitor only copies. */
 struct copy {
     char upstream[IDENTIFIER_MAX + 1];
     int replica;

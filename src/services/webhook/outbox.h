@@ -49,11 +49,12 @@ struct outbox_delivery {
 };
 
 struct outbox {
-    /* The owner sets these four. */
+    /* The owner sets these five. */
     const struct outbox_rules *rules;
     struct database *db;
     struct task *wake; /* posted when a try has ended */
     int64_t node;      /* 0 for an ordered one */
+    void *context;     /* for `report` */
 
     const struct config *config, *_Atomic offered;
     struct loop *loop;
