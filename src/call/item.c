@@ -253,9 +253,9 @@ void item_report(const struct call *call, const struct usage *usage) {
     item->approval = call->budget.approval;
 }
 
-struct call *item_vet(struct worker *worker, struct http_exchange *exchange, enum api api,
-                      struct span body, struct span workflow, struct applicant_options *options,
-                      struct api_error *api_error) {
+const struct call *item_vet(struct worker *worker, struct http_exchange *exchange, enum api api,
+                            struct span body, struct span workflow,
+                            struct applicant_options *options, struct api_error *api_error) {
     const struct call *call = call_new(worker, exchange, api, false, body);
     if (!call)
         return NULL;
@@ -268,7 +268,7 @@ struct call *item_vet(struct worker *worker, struct http_exchange *exchange, enu
         make_background(&options->budget);
     }
     *api_error = call->ending.error;
-    return (struct call *)call;
+    return call;
 }
 
 void item_end_vetting(const struct call *call) {

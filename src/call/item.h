@@ -49,9 +49,9 @@ struct api_error;
 /* Reads the exchange's headers and `body` as a call would, and leaves no trace. `workflow` stands
  * in for x-pacer-workflow where that is missing. Returns NULL without memory; else a call to give
  * to item_end_vetting, and `api_error->status` is 0 unless a call would be refused. */
-struct call *item_vet(struct worker *worker, struct http_exchange *exchange, enum api api,
-                      struct span body, struct span workflow, struct applicant_options *options,
-                      struct api_error *api_error);
+const struct call *item_vet(struct worker *worker, struct http_exchange *exchange, enum api api,
+                            struct span body, struct span workflow,
+                            struct applicant_options *options, struct api_error *api_error);
 void item_end_vetting(const struct call *call); /* accepts NULL */
 
 /* NULL if there is none. Any thread. */

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "call/auth.h"
+#include "call/respond.h"
 #include "core/trace/request_id.h"
 #include "lib/base/memory.h"
 #include "services/store/schema.h"

@@ -227,7 +227,7 @@ static bool vet(struct submit_handler *in) {
     bool is_batch = in->api == NONE;
     struct applicant_options options;
     struct api_error api_error = {0};
-    struct call *call = item_vet(
+    const struct call *call = item_vet(
         j->handler.worker, j->handler.exchange, is_batch ? API_CHAT : (enum api)in->api,
         is_batch ? BLANK_CALL : j->handler.request->body,
         is_batch && in->was_read ? in->manifest.workflow : SPAN_NONE, &options, &api_error);

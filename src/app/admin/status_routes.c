@@ -1,6 +1,6 @@
 /* What pacer answers about itself. */
 #include "app/admin/routes.h"
-#include "call/auth.h"
+#include "call/respond.h"
 #include "features/jobs/jobs.h"
 #include "services/cluster/cluster.h"
 

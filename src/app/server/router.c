@@ -3,9 +3,9 @@
 #include <ctype.h>
 
 #include "app/admin/routes.h"
-#include "call/auth.h"
 #include "call/gateway.h"
 #include "call/passthrough.h"
+#include "call/respond.h"
 #include "lib/base/text.h"
 
 static const struct route *const tables[] = {

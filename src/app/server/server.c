@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "app/server/router.h"
-#include "call/auth.h"
 #include "call/background.h"
 #include "call/gateway.h"
+#include "call/respond.h"
 #include "features/alerts/alert_evaluator.h"
 #include "features/alerts/alert_metric.h"
 #include "features/engines/engine_watch.h"

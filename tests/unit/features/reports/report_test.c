@@ -146,6 +146,7 @@ static void store_varied_calls(int64_t count, int64_t length_us, uint64_t workfl
 }
 
 static void assert_same_figures(const struct report *a, const struct report *b) {
+    assert_true(a->row_count > 0);
     assert_int_equal(a->row_count, b->row_count);
     for (size_t i = 0; i < a->row_count; i++) {
         const struct report_row *left = &a->rows[i], *right = &b->rows[i];
