@@ -1,6 +1,5 @@
 #include "app/bench/answer.h"
 
-#include <math.h>
 #include <stdio.h>
 
 #include "app/bench/prompts.h"

@@ -4,6 +4,7 @@
 
 #include "app/bench/document.h"
 #include "app/bench/summary.h"
+#include "core/config/source.h"
 #include "lib/base/text.h"
 
 static json_t *amount(int64_t value, double divisor) {
@@ -141,13 +142,6 @@ static bool refuse_syntax(const char *path, int line, struct error *error) {
                 path, line);
 }
 
-static int count_line_ends(struct span text) {
-    int count = 0;
-    for (size_t i = 0; i < text.len; i++)
-        count += text.at[i] == '\n';
-    return count;
-}
-
 /* One call of saved_read. As JSON values the records would take several times the file's size, so
  * the summary is parsed without them, and they one by one. */
 struct reading {
@@ -161,7 +155,8 @@ static bool read_summary(struct reading *r) {
     struct buf rest = buf_with_limit(GIB);
     size_t start = (size_t)(r->records.at - r->text.at);
     buf_add(&rest, span_head(r->text, start));
-    for (int left = count_line_ends(r->records); left > 0; left--) /* for the line of an error */
+    for (int left = source_line_at(r->records, SIZE_MAX); left > 1;
+         left--) /* for the line of an error */
         buf_add_char(&rest, '\n');
     buf_add(&rest, span_after(r->text, start + r->records.len));
     json_error_t problem = {0};
@@ -204,8 +199,8 @@ static bool read_records(struct reading *r) {
         json_t *record =
             is_separated ? json_loadb(text.at, text.len, JSON_DECODE_ANY, &problem) : NULL;
         if (!record) {
-            struct span before = span_head(r->text, (size_t)(text.at - r->text.at));
-            return refuse_syntax(r->path, count_line_ends(before) + problem.line, r->error);
+            int line = source_line_at(r->text, (size_t)(text.at - r->text.at));
+            return refuse_syntax(r->path, line - 1 + problem.line, r->error);
         }
         bool kept = keep_record(r, record, number);
         json_decref(record);

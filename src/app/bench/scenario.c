@@ -139,7 +139,7 @@ static bool read_root(struct scenario *s, const struct node *root, scenario_over
         return FAIL(s->error, "%s:%d: expected `groups`: a map from names to settings", s->file,
                     groups ? groups->line : 1);
     if (!read_seed(s, tree_get(root, "seed")) || !read_labels(s, tree_get(root, "labels")) ||
-        !override(context, &shared, s->error))
+        !override(context, &shared, &s->plan->memory, s->error))
         return false;
     for (size_t i = 0; i < groups->count; i++)
         if (!read_group(s, &shared, &groups->children[i]))

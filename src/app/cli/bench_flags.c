@@ -100,22 +100,18 @@ void bench_parse_flags(int argc, char **argv, struct bench_flags *f) {
         command_refuse("%s", conflict);
 }
 
-struct given_flags {
-    const struct bench_flags *flags;
-    struct arena *memory;
-};
-
-static bool apply_flags(void *context, struct bench_group *group, struct error *error) {
-    const struct given_flags *given = context;
+static bool apply_flags(void *context, struct bench_group *group, struct arena *memory,
+                        struct error *error) {
+    const struct bench_flags *f = context;
     for (size_t i = 0; i < SETTING_ROWS; i++) {
         const struct setting *setting = &settings[i];
-        struct flag_list values = given->flags->values[i];
-        if (given->flags->switches[i])
+        struct flag_list values = f->values[i];
+        if (f->switches[i])
             values.items[values.count++] = strncmp(setting->flag, "no-", 3) ? "true" : "false";
         if (values.count)
             setting_start_over(setting, group);
         for (size_t j = 0; j < values.count; j++)
-            if (!setting_apply(setting, group, span_of(values.items[j]), given->memory, error))
+            if (!setting_apply(setting, group, span_of(values.items[j]), memory, error))
                 return FAIL(error, "--%s: %s", setting->flag, error->message);
     }
     return true;
@@ -143,11 +139,11 @@ static bool add_recorded(struct source *source, struct bench_plan *plan,
 }
 
 static bool add_groups(struct bench_flags *f, struct bench_plan *plan, struct error *error) {
-    struct given_flags given = {f, &plan->memory};
+
     struct bench_group like = plan_blank_group();
     if (f->scenario)
-        return scenario_load(plan, f->scenario, apply_flags, &given, error);
-    bool good = apply_flags(&given, &like, error) &&
+        return scenario_load(plan, f->scenario, apply_flags, f, error);
+    bool good = apply_flags(f, &like, &plan->memory, error) &&
                 (f->recorded ? add_recorded(&f->source, plan, &like, error)
                              : plan_add_group(plan, &like, SPAN("default"), error) != NULL);
     for (size_t i = 0; good && i < plan->group_count; i++)

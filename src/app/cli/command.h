@@ -34,20 +34,7 @@ sigset_t command_block_signals(bool hangup);
 /* The first of those to come, or 0 once clock_now has passed `deadline`. */
 int command_await_signal(const sigset_t *signals, int64_t deadline);
 
-int command_serve(int argc, char **argv);
-int command_demo(int argc, char **argv);
-int command_init(int argc, char **argv);
-int command_check(int argc, char **argv);
-int command_models(int argc, char **argv);
-int command_schema(int argc, char **argv);
-int command_report(int argc, char **argv);
-int command_usage(int argc, char **argv);
-int command_trace(int argc, char **argv);
-int command_why(int argc, char **argv);
-int command_suggest(int argc, char **argv);
-int command_migrate(int argc, char **argv);
-int command_jobs(int argc, char **argv);
-int command_bench(int argc, char **argv);
-int command_compare(int argc, char **argv);
-int command_tokens(int argc, char **argv);
-int command_sim(int argc, char **argv);
+typedef int command_main(int argc, char **argv);
+command_main command_serve, command_demo, command_init, command_check, command_models,
+    command_schema, command_report, command_usage, command_trace, command_why, command_suggest,
+    command_migrate, command_jobs, command_bench, command_compare, command_tokens, command_sim;

@@ -1,9 +1,6 @@
 #include <inttypes.h>
 
-#include "app/cli/command.h"
-#include "app/cli/jobs_file.h"
-#include "app/cli/jobs_text.h"
-#include "app/cli/jobs_watch.h"
+#include "app/cli/jobs.h"
 #include "core/config/config.h"
 #include "features/jobs/lifecycle.h"
 #include "lib/base/text.h"
@@ -18,15 +15,22 @@ struct session {
     const char *workflow, *state, *reason;
     int64_t parallel, limit;
     bool watches, withheld;
-    int format;
+    int format, status;
 
     struct client client;
     struct jdoc doc;
-    struct buf path, out;
+    struct job_file file;
+    struct buf path, text, out; /* `text` is a request's body, or a job's last event */
 };
 
-static int fail_as_told(const struct session *s) {
-    return command_fail(EXIT_FAILED, "%s", s->client.why.message);
+/* The command ends the process, whether it fails or not, so nothing in the session is freed. */
+#define give_up(...) command_exit(command_fail(EXIT_FAILED, __VA_ARGS__))
+#define NOT_PACER "the answer is not from pacer; check --url"
+
+static struct span ask(struct session *s, struct client_request request) {
+    if (!client_ask(&s->client, &request))
+        give_up("%s", s->client.why.message);
+    return buf_span(&s->client.body);
 }
 
 static struct span path_of(struct session *s, struct span id, const char *action) {
@@ -37,67 +41,47 @@ static struct span path_of(struct session *s, struct span id, const char *action
     return buf_span(&s->path);
 }
 
-static int refuse_answer(void) {
-    return command_fail(EXIT_FAILED, "the answer is not from pacer; check --url");
-}
-
-static int print_job(struct session *s, struct span text, int status) {
+static const struct jnode *print_job(struct session *s, struct span text) {
     const struct jnode *job = jdoc_scan(&s->doc, text);
     if (!jnode_get(job, "state"))
-        return refuse_answer();
+        give_up(NOT_PACER);
     if (s->format == FORMAT_JSON)
         buf_printf(&s->out, "%.*s\n", SPAN_ARG(text));
     else
         jobs_add_details(&s->out, job);
-    return command_output(&s->out, status);
+    return job;
 }
 
-static int watch(struct session *s, struct span id) {
-    struct buf last = buf_with_limit(MIB);
-    int status;
-    if (jobs_watch(&s->client, path_of(s, id, "events"), &last)) {
-        const struct jnode *job = jdoc_scan(&s->doc, buf_span(&last));
-        bool went_well = jnode_is(jnode_get(job, "state"), "succeeded") &&
-                         jnode_count(jnode_get(job, "failed")) == 0;
-        status = print_job(s, buf_span(&last), went_well ? EXIT_OK : EXIT_FAILED);
-    } else {
-        status = fail_as_told(s);
+static void watch(struct session *s, struct span id) {
+    if (!jobs_watch(&s->client, path_of(s, id, "events"), &s->text))
+        give_up("%s", s->client.why.message);
+    const struct jnode *job = print_job(s, buf_span(&s->text));
+    if (!jnode_is(jnode_get(job, "state"), "succeeded") || jnode_count(jnode_get(job, "failed")))
+        s->status = EXIT_FAILED;
+}
+
+static void submit(struct session *s, struct span path) {
+    struct error *why = &s->client.why;
+    if (!job_file_read(&s->file, path.at, s->workflow, s->parallel, why))
+        give_up("%s", why->message);
+    struct client_request request = {"POST", SPAN("/pacer/jobs"), .body = buf_span(&s->file.body)};
+    if (!client_ask(&s->client, &request)) {
+        job_file_locate(&s->file, path.at, why);
+        give_up("%s", why->message);
     }
-    buf_free(&last);
-    return status;
-}
-
-static int acknowledge(struct session *s) {
     const struct jnode *job = jdoc_scan(&s->doc, buf_span(&s->client.body));
     struct span id = jnode_inner(jnode_get(job, "id"));
     if (!text_is_identifier(id))
-        return refuse_answer();
+        give_up(NOT_PACER);
     if (s->watches) {
         command_note("submitted %.*s; it goes on if you stop watching", SPAN_ARG(id));
-        return watch(s, id);
-    }
-    buf_printf(&s->out, "%.*s\n", SPAN_ARG(s->format == FORMAT_JSON ? jnode_raw(job) : id));
-    return command_output(&s->out, EXIT_OK);
-}
-
-static int submit(struct session *s, const char *path) {
-    struct job_file file;
-    struct error error;
-    int status;
-    if (!job_file_read(&file, path, s->workflow, s->parallel, &error)) {
-        status = command_fail(EXIT_FAILED, "%s", error.message);
-    } else if (client_ask(&s->client, &(struct client_request){"POST", SPAN("/pacer/jobs"),
-                                                               .body = buf_span(&file.body)})) {
-        status = acknowledge(s);
+        watch(s, id);
     } else {
-        job_file_locate(&file, path, &s->client.why);
-        status = fail_as_told(s);
+        buf_printf(&s->out, "%.*s\n", SPAN_ARG(s->format == FORMAT_JSON ? jnode_raw(job) : id));
     }
-    job_file_free(&file);
-    return status;
 }
 
-static int list(struct session *s) {
+static void list(struct session *s) {
     const char *const filters[][2] = {
         {"workflow", s->workflow}, {"state", s->state}, {"run", s->settings.run}};
     struct buf *query = &s->path;
@@ -106,13 +90,10 @@ static int list(struct session *s) {
         buf_printf(query, "&%s=", filters[i][0]);
         text_add_percent_encoded(query, span_of(filters[i][1]), URL_RESERVED);
     }
-    if (!client_ask(&s->client,
-                    &(struct client_request){"GET", SPAN("/pacer/jobs"), .query = buf_span(query)}))
-        return fail_as_told(s);
-    const struct jnode *page = jdoc_scan(&s->doc, buf_span(&s->client.body));
-    const struct jnode *jobs = jnode_get(page, "jobs");
+    struct client_request request = {"GET", SPAN("/pacer/jobs"), .query = buf_span(query)};
+    const struct jnode *page = jdoc_scan(&s->doc, ask(s, request)), *jobs = jnode_get(page, "jobs");
     if (!jobs)
-        return refuse_answer();
+        give_up(NOT_PACER);
     if (s->format == FORMAT_JSON)
         buf_printf(&s->out, "%.*s\n", SPAN_ARG(jnode_raw(page)));
     else if (s->format == FORMAT_CSV)
@@ -123,7 +104,6 @@ static int list(struct session *s) {
         command_note("no jobs");
     if (jnode_is_set(jnode_get(page, "next")))
         command_note("these are the newest; --limit shows more");
-    return command_output(&s->out, EXIT_OK);
 }
 
 static bool copy_out(void *unused, struct buf *body) {
@@ -133,51 +113,27 @@ static bool copy_out(void *unused, struct buf *body) {
     return written;
 }
 
-static int print_results(struct session *s, struct span id) {
-    struct client *client = &s->client;
-    if (!client_ask(client, &(struct client_request){"GET", .path = path_of(s, id, NULL)}))
-        return fail_as_told(s);
-    const struct jnode *job = jdoc_scan(&s->doc, buf_span(&client->body));
+static void print_results(struct session *s, struct span id) {
+    const struct jnode *job =
+        jdoc_scan(&s->doc, ask(s, (struct client_request){"GET", .path = path_of(s, id, NULL)}));
+    int64_t failed = jnode_count(jnode_get(job, "failed"));
     if (!s->withheld && !jnode_is_set(jnode_get(job, "summary")))
         command_note("the job has not ended, so these are only the results so far");
-    else if (!s->withheld && jnode_count(jnode_get(job, "failed")) > 0)
-        command_note("%" PRId64 " of these results are errors",
-                     jnode_count(jnode_get(job, "failed")));
-    struct client_request request = {"GET", path_of(s, id, s->withheld ? "withheld" : "results"),
-                                     .consume = copy_out};
-    return client_ask(client, &request) ? EXIT_OK : fail_as_told(s);
+    else if (!s->withheld && failed > 0)
+        command_note("%" PRId64 " of these results are errors", failed);
+    ask(s, (struct client_request){"GET", path_of(s, id, s->withheld ? "withheld" : "results"),
+                                   .consume = copy_out});
 }
 
-static int act(struct session *s, enum verb verb, struct span id) {
-    struct buf body = buf_with_limit(MIB);
+static void act(struct session *s, enum verb verb, struct span id) {
     if (s->reason) {
-        buf_add_text(&body, "{\"reason\":");
-        jwrite_string(&body, span_of(s->reason));
-        buf_add_char(&body, '}');
+        buf_add_text(&s->text, "{\"reason\":");
+        jwrite_string(&s->text, span_of(s->reason));
+        buf_add_char(&s->text, '}');
     }
-    struct client_request request = {verb == SHOW ? "GET" : "POST",
-                                     path_of(s, id, verb == SHOW ? NULL : verbs[verb]),
-                                     .body = buf_span(&body)};
-    bool answered = client_ask(&s->client, &request);
-    buf_free(&body);
-    return answered ? print_job(s, buf_span(&s->client.body), EXIT_OK) : fail_as_told(s);
-}
-
-static int run(struct session *s, enum verb verb, const char *operand) {
-    if (!client_open(&s->client, &s->settings))
-        return command_fail(EXIT_USAGE, "%s", s->client.why.message);
-    switch (verb) {
-    case SUBMIT:
-        return submit(s, operand);
-    case LIST:
-        return list(s);
-    case WATCH:
-        return watch(s, span_of(operand));
-    case RESULTS:
-        return print_results(s, span_of(operand));
-    default:
-        return act(s, verb, span_of(operand));
-    }
+    print_job(s, ask(s, (struct client_request){verb == SHOW ? "GET" : "POST",
+                                                path_of(s, id, verb == SHOW ? NULL : verbs[verb]),
+                                                .body = buf_span(&s->text)}));
 }
 
 static bool check_usage(const struct session *s, const struct flag_list *words, int *verb,
@@ -223,11 +179,14 @@ static const char about[] =
     "  reject ID       Refuses them";
 
 int command_jobs(int argc, char **argv) {
-    struct session s = {.parallel = NONE,
-                        .limit = 50,
-                        .doc = {.max_depth = 2 * CONFIG_JSON_DEPTH_MAX, .skip_array_numbers = true},
-                        .path = buf_with_limit(MIB),
-                        .out = buf_with_limit(GIB)};
+    static struct session s;
+    s = (struct session){
+        .parallel = NONE,
+        .limit = 50,
+        .doc = {.max_depth = 2 * CONFIG_JSON_DEPTH_MAX, .skip_array_numbers = true},
+        .path = buf_with_limit(MIB),
+        .text = buf_with_limit(MIB),
+        .out = buf_with_limit(GIB)};
     struct client_settings *given = &s.settings;
     struct flag_list words = {0};
     const struct flag flags[] = {
@@ -261,10 +220,13 @@ int command_jobs(int argc, char **argv) {
     struct error error;
     if (!check_usage(&s, &words, &verb, &error))
         command_refuse("%s (see \"pacer jobs --help\")", error.message);
-    int status = run(&s, (enum verb)verb, words.items[1]);
-    client_close(&s.client);
-    jdoc_free(&s.doc);
-    buf_free(&s.path);
-
-    return status;
+    struct span operand = span_of(words.items[1]);
+    client_open(&s.client, &s.settings);
+    if (verb == LIST)
+        list(&s);
+    else if (verb == SUBMIT || verb == WATCH || verb == RESULTS)
+        (verb == SUBMIT ? submit : verb == WATCH ? watch : print_results)(&s, operand);
+    else
+        act(&s, (enum verb)verb, operand);
+    command_exit(command_output(&s.out, s.status));
 }

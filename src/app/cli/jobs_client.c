@@ -1,11 +1,8 @@
-#include "app/cli/jobs_client.h"
-
 #include <signal.h>
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "app/cli/jobs.h"
 #include "core/config/config.h"
-#include "lib/json/node.h"
 
 enum { CONNECT_MS = 5000, SILENCE_MS = 120000 };
 
@@ -25,25 +22,24 @@ static const char *from_environment(const char *given, const char *name) {
 }
 
 /* A file that was not asked for, and cannot be loaded here, is no reason to fail. */
-static bool add_configured_url(struct client *client, struct buf *url) {
+static void add_configured_url(struct client *client, struct buf *url) {
     const char *file = client->settings->config_file;
     struct config *config =
-        file || access(CONFIG_DEFAULT_FILE, R_OK) == 0
-            ? config_load(&(struct config_flags){file, .workers = NONE}, &client->why)
-            : NULL;
+        config_load(&(struct config_flags){file, .workers = NONE}, &client->why);
+    if (!config && file)
+        command_refuse("%s (--url needs no file)", client->why.message);
     if (!config) {
         buf_add_text(url, "http://127.0.0.1:4100");
-        return !file || FAIL(&client->why, "%s (--url needs no file)", client->why.message);
+        return;
     }
     const char *host = config->listen_host;
     host = strcmp(host, "0.0.0.0") == 0 ? "127.0.0.1" : strcmp(host, "::") == 0 ? "::1" : host;
     buf_printf(url, "%s://%s", config->tls ? "https" : "http",
                url_join_host(host, config->listen_port).text);
     config_release(config);
-    return true;
 }
 
-static bool find_origin(struct client *client) {
+static void find_origin(struct client *client) {
     const struct client_settings *settings = client->settings;
     struct span given = span_of(
         settings->config_file ? settings->url : from_environment(settings->url, "PACER_URL"));
@@ -51,30 +47,25 @@ static bool find_origin(struct client *client) {
     given.len -= span_ends(given, "/");
     given.len -= span_ends(given, "/v1") ? 3 : 0; /* as an SDK has it */
     buf_add(&url, given);
-    if ((given.at || add_configured_url(client, &url)) &&
-        !(client->origin = origin_new(buf_text(&url), settings->ca_file, &client->why)))
-        error_format(&client->why, "the gateway's URL: %s", client->why.message);
+    if (!given.at)
+        add_configured_url(client, &url);
+    client->origin = origin_new(buf_text(&url), settings->ca_file, &client->why);
     buf_free(&url);
-    return client->origin != NULL;
+    if (!client->origin)
+        command_refuse("the gateway's URL: %s", client->why.message);
 }
 
-bool client_open(struct client *client, const struct client_settings *settings) {
+void client_open(struct client *client, const struct client_settings *settings) {
     *client = (struct client){.settings = settings, .body = buf_with_limit(GIB)};
     const char *values[] = {from_environment(settings->key, "PACER_KEY"), settings->tenant,
                             settings->user, settings->run, settings->idempotency_key};
     for (size_t i = 0; i < COUNT(values); i++)
         if (values[i] && strpbrk(values[i], "\r\n"))
-            return FAIL(&client->why, "a key or name has a line break in it");
+            command_refuse("a key or name has a line break in it");
     signal(SIGPIPE, SIG_IGN);
-    return find_origin(client) && (client->loop = loop_new(&client->why)) &&
-           ((client->pool = pool_new(client->loop)) || FAIL(&client->why, "out of memory"));
-}
-
-void client_close(struct client *client) {
-    pool_free(client->pool);
-    loop_free(client->loop);
-    origin_free(client->origin);
-    buf_free(&client->body);
+    find_origin(client);
+    if (!(client->loop = loop_new(&client->why)) || !(client->pool = pool_new(client->loop)))
+        command_refuse("%s", client->loop ? "out of memory" : client->why.message);
 }
 
 /* Whether the request goes on. */

@@ -1,13 +1,11 @@
-#include "app/cli/jobs_file.h"
-
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/stat.h>
 
 #include "app/bench/lines.h"
+#include "app/cli/jobs.h"
 #include "core/config/config.h"
 #include "lib/base/text.h"
-#include "lib/json/node.h"
 #include "lib/json/write.h"
 
 /* A pipe cannot be rewound to look for an encoding, so it is taken as UTF-8. */
@@ -122,9 +120,4 @@ void job_file_locate(const struct job_file *file, const char *path, struct error
         return;
     memcpy(&line, file->lines.data + (size_t)index * sizeof line, sizeof line);
     error_format(refusal, "%s:%" PRId64 "%.*s", path, line, SPAN_ARG(rest));
-}
-
-void job_file_free(struct job_file *file) {
-    buf_free(&file->body);
-    buf_free(&file->lines);
 }

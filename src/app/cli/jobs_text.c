@@ -1,8 +1,7 @@
-#include "app/cli/jobs_text.h"
-
 #include <inttypes.h>
 #include <math.h>
 
+#include "app/cli/jobs.h"
 #include "app/cli/table.h"
 #include "lib/base/csv.h"
 #include "lib/base/human.h"

@@ -1,9 +1,7 @@
-#include "app/cli/jobs_watch.h"
-
 #include <stdio.h>
 #include <unistd.h>
 
-#include "app/cli/jobs_text.h"
+#include "app/cli/jobs.h"
 
 enum { LOG_EVERY_MS = 5000, ABSENCE_MS = 120000, RECONNECT_US = 500000 };
 

@@ -4,7 +4,7 @@
 
 static const struct {
     const char *name;
-    int (*run)(int argc, char **argv);
+    command_main *run;
     const char *about;
 } commands[] = {
     {"serve", command_serve, "Run the gateway"},
@@ -24,14 +24,14 @@ static const struct {
     {"compare", command_compare, "Tell whether two benchmark results differ by more than chance"},
     {"tokens", command_tokens, "Count the tokens in a text"},
     {"sim", command_sim, "Run a simulated engine, with faults on request"},
-    {NULL, NULL, NULL},
+
 };
 
 static void print_usage(FILE *to) {
     fputs("pacer keeps LLM features inside their latency, cost and error budgets.\n\n"
           "Usage: pacer COMMAND [flags]\n\n",
           to);
-    for (size_t i = 0; commands[i].name; i++)
+    for (size_t i = 0; i < COUNT(commands); i++)
         fprintf(to, "  %-8s %s\n", commands[i].name, commands[i].about);
     fputs("\n\"pacer COMMAND --help\" lists a command's flags.\n", to);
 }
@@ -51,7 +51,7 @@ static int run(int argc, char **argv) {
         puts("pacer " PACER_VERSION);
         return EXIT_OK;
     }
-    for (size_t i = 0; commands[i].name; i++) {
+    for (size_t i = 0; i < COUNT(commands); i++) {
         if (span_is(spelling.word, commands[i].name))
             return commands[i].run(argc - 2, argv + 2);
         spelling_offer(&spelling, commands[i].name);

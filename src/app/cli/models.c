@@ -7,7 +7,6 @@
 #include "app/cli/command.h"
 #include "app/cli/table.h"
 #include "core/config/models.h"
-#include "lib/base/human.h"
 
 struct listing {
     const struct config *config; /* NULL without one */

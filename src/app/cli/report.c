@@ -1,7 +1,6 @@
 #include "app/cli/report.h"
 
 #include "app/cli/source.h"
-#include "app/cli/summary.h"
 #include "features/reports/sheet.h"
 #include "lib/base/human.h"
 #include "lib/base/moment.h"

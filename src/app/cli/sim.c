@@ -68,7 +68,7 @@ static int64_t given_or(int64_t given, int64_t otherwise) {
     return given == NONE ? otherwise : given;
 }
 
-static bool set_engine(const struct engine_flags *f, struct sim_options *o, struct error *error) {
+static void set_engine(const struct engine_flags *f, struct sim_options *o) {
     struct engine_options *e = &o->engine;
     *e = engine_options_for((enum engine_profile)given_or(f->profile, PROFILE_H100));
     e->max_batch = given_or(f->max_batch, e->max_batch);
@@ -79,12 +79,12 @@ static bool set_engine(const struct engine_flags *f, struct sim_options *o, stru
     e->ttft_ms = MAX(f->ttft_ms, 0);
     e->tpot_ms = MAX(f->tpot_ms, 0);
     if (e->ttft_ms > HOUR_MS || e->tpot_ms > HOUR_MS || o->delay_ms > HOUR_MS)
-        return FAIL(error, "--ttft-ms, --tpot-ms and --delay-ms may be at most %d", HOUR_MS);
+        command_refuse("--ttft-ms,  --tpot-ms and --delay-ms may be at most %d", HOUR_MS);
     bool shapes_step = given_or(f->profile, PROFILE_INSTANT) != PROFILE_INSTANT ||
                        f->max_batch != NONE || f->max_batched_tokens != NONE ||
                        f->kv_tokens != NONE;
-    return !(e->scripted && shapes_step) ||
-           FAIL(error, "--ttft-ms and --tpot-ms replace the shared step, so leave out --profile, "
+    if (e->scripted && shapes_step)
+        command_refuse("--ttft-ms and --tpot-ms replace the shared step, so leave out --profile, "
                        "--max-batch, --max-batched-tokens and --kv-tokens");
 }
 
@@ -107,8 +107,7 @@ int command_sim(int argc, char **argv) {
     struct sim_options options = sim_default_options(PROFILE_H100);
     struct error error;
     parse(argc, argv, &flags, &options);
-    if (!set_engine(&flags.engine, &options, &error))
-        command_refuse("%s", error.message);
+    set_engine(&flags.engine, &options);
     for (size_t i = 0; i < flags.faults.count; i++)
         if (!sim_faults_parse(&options.faults, span_of(flags.faults.items[i]), &error))
             command_refuse("--fault: %s", error.message);

@@ -1,7 +1,6 @@
-#include "app/cli/summary.h"
-
 #include <math.h>
 
+#include "app/cli/report.h"
 #include "app/cli/table.h"
 #include "features/reports/column.h"
 #include "lib/base/human.h"

@@ -6,6 +6,7 @@
 #include "core/trace/form.h"
 #include "lib/base/clock.h"
 #include "lib/base/csv.h"
+#include "lib/base/human.h"
 #include "services/quota/ledger_table.h"
 
 enum { DATE_LENGTH = 10, DAYS_NAMED = 5 };
@@ -39,20 +40,17 @@ struct printing {
     struct table table;
 };
 
-struct cell {
-    char text[CLOCK_TEXT_SIZE];
-};
-
-static struct cell date_of(int64_t day) {
-    struct cell date;
+static struct human date_of(int64_t day) {
+    struct human date;
     clock_format(day * US_PER_DAY, date.text);
     date.text[DATE_LENGTH] = '\0';
     return date;
 }
 
 /* Money is exact, but for the six decimals of a table. */
-static struct cell figure_of(const struct printing *p, const struct ledger_entry *sum, int figure) {
-    struct cell cell;
+static struct human figure_of(const struct printing *p, const struct ledger_entry *sum,
+                              int figure) {
+    struct human cell;
     int64_t value = sum->figures[figure], billion = (int64_t)NANOS_PER_USD;
     if (!columns[figure].is_money) {
         snprintf(cell.text, sizeof cell.text, "%" PRId64, value);
@@ -91,11 +89,11 @@ static void add_row(void *context, const struct ledger_entry *sum) {
     if (format == FORMAT_JSON)
         buf_add_text(&p->source.out, p->rows ? ",\n{" : "\n{");
     p->rows++;
-    struct cell date = date_of(sum->day);
+    struct human date = date_of(sum->day);
     for (const int *by = p->query.by; by < p->query.by + p->query.by_count; by++)
         add_label(p, *by, *by == BY_DAY ? span_of(date.text) : sum->labels[*by]);
     for (int figure = 0; figure < LEDGER_FIGURES; figure++) {
-        struct cell cell = figure_of(p, sum, figure);
+        struct human cell = figure_of(p, sum, figure);
         if (format == FORMAT_JSON)
             buf_printf(&p->source.out, "\"%s\":%s,", columns[figure].name, cell.text);
         else if (format == FORMAT_CSV)
@@ -146,7 +144,7 @@ static void add_incomplete_days(struct printing *p) {
     buf_free(&named);
 }
 
-static int print(struct printing *p) {
+static void print(struct printing *p) {
     bool is_json = p->source.format == FORMAT_JSON;
 
     p->table = table_new("");
@@ -165,7 +163,6 @@ static int print(struct printing *p) {
     if (!p->rows && !p->source.db.failed)
         command_note("nothing was used from %s to before %s; --from and --to set other days",
                      date_of(p->query.from_day).text, date_of(p->query.to_day).text);
-    return EXIT_OK;
 }
 
 static bool parse_labels(struct printing *p, struct span list) {
@@ -219,9 +216,10 @@ int command_usage(int argc, char **argv) {
                        "each at most once, with commas between",
                        by);
     source_open(source, NONE);
-    int status = choose_days(&p)
-                     ? print(&p)
-                     : command_fail(EXIT_USAGE, "the ledger counts whole UTC days: give "
-                                                "--from and --to as dates, such as 2026-03-01");
-    return source_close(source, status);
+    if (!choose_days(&p))
+        return source_close(
+            source, command_fail(EXIT_USAGE, "the ledger counts whole UTC days: give --from and "
+                                             "--to as dates, such as 2026-03-01"));
+    print(&p);
+    return source_close(source, EXIT_OK);
 }

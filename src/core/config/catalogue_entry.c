@@ -121,7 +121,7 @@ static int by_generality(const void *left, const void *right) {
                                  {a->input, b->input}};
     for (size_t i = 0; i < COUNT(orders); i++)
         if (orders[i][0] != orders[i][1])
-            return orders[i][0] < orders[i][1] ? -1 : 1;
+            return COMPARE(orders[i][0], orders[i][1]);
     return 0;
 }
 

@@ -9,6 +9,7 @@
 #include "lib/net/io/origin.h"
 
 enum { CONFIG_WORKERS_MAX = 1024 };
+enum { FIRST_WORD = -2, SECOND_WORD = -3 }; /* of a number that may be written as a word */
 
 struct header_setting {
     const char *name, *value;
@@ -18,7 +19,7 @@ struct breaker_settings {
     int64_t failures, cooldown_ms;
 };
 
-enum { CONCURRENCY_AUTO = -2, CONCURRENCY_UNLIMITED = -3 };
+enum { CONCURRENCY_AUTO = FIRST_WORD, CONCURRENCY_UNLIMITED = SECOND_WORD };
 
 /* URLs that are used whole. They may hold secrets, so never show them. */
 struct endpoints {
@@ -93,7 +94,7 @@ struct webhook {
 };
 
 enum call_class { CLASS_REALTIME, CLASS_INTERACTIVE, CLASS_BACKGROUND };
-enum { BACKUP_AUTO = -2, BACKUP_OFF = -3 };
+enum { BACKUP_AUTO = FIRST_WORD, BACKUP_OFF = SECOND_WORD };
 
 struct classify {
     const struct model *model; /* NULL if unset */

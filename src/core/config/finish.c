@@ -1,5 +1,4 @@
 /* Checks the keys of a section against each other, and derives the fields that no key fills. */
-#include <math.h>
 #include <openssl/evp.h>
 
 #include "core/config/sections.h"
@@ -112,7 +111,7 @@ bool finish_upstream(struct reader *reader, const struct node *map, void *target
         return false;
     char host[HOST_MAX];
     finish_provider(upstream, lowered_host(upstream->urls[0], host));
-    if (!upstream->concurrency)
+    if (upstream->concurrency == NONE)
         upstream->concurrency =
             kind_is_engine(upstream->kind) ? CONCURRENCY_AUTO : CONCURRENCY_UNLIMITED;
     if (!upstream->apis)

@@ -52,9 +52,11 @@ static json_t *or_null(json_t *value) {
     return json_pack("{s[o{ss}]}", "anyOf", value, "type", "null");
 }
 
-static json_t *number_or(const struct key *key, const char *word, const char *other_word) {
-    return or_variable(
-        json_pack("{s[o{s[ss]}]}", "anyOf", ranged("integer", key), "enum", word, other_word));
+static json_t *count_or_word(const struct key *key) {
+    json_t *count = ranged("integer", key);
+    return key->choices ? json_pack("{s[o{s[ss]}]}", "anyOf", count, "enum", key->choices[0],
+                                    key->choices[1])
+                        : count;
 }
 
 static json_t *describe_custom(const struct key *key) {
@@ -64,10 +66,6 @@ static json_t *describe_custom(const struct key *key) {
         return list_of(describe_section(key->section), key);
     if (key->section)
         return describe_section(key->section);
-    if (key->read == read_backup_time)
-        return number_or(key, "auto", "off");
-    if (key->read == read_concurrency)
-        return number_or(key, "auto", "unlimited");
     if (key->read == read_messages)
         return map_of(or_null(any_scalar()));
     return key->read == read_schema ? json_pack("{ss}", "type", "object") : any_scalar();
@@ -76,7 +74,7 @@ static json_t *describe_custom(const struct key *key) {
 static json_t *describe_value(const struct key *key) {
     switch (key->type) {
     case KEY_COUNT:
-        return or_variable(ranged("integer", key));
+        return or_variable(count_or_word(key));
     case KEY_DECIMAL:
         return or_variable(ranged("number", key));
     case KEY_DURATION:

@@ -12,6 +12,8 @@ const char *const collection_nouns[COLLECTION_COUNT] = {"upstream", "model", "we
                                                         "workflow", "tier",  "tenant"};
 const char *const level_names[LEVEL_COUNT] = {"low", "medium", "high"};
 
+static const char *const concurrency_words[] = {"auto", "unlimited"};
+static const char *const backup_words[] = {"auto", "off"};
 static const char *const prompt_cache_names[] = {"off", "auto"};
 static const char *const on_late_names[] = {"wait", "fail"};
 static const char *const on_deadline_names[] = {"fail", "truncate"};
@@ -58,9 +60,9 @@ static const struct key upstream_keys[] = {
      .about = "Ask for token counts on streams", .fallback = "true"},
     {"breaker", KEY_SECTION, FIELD(upstream, breaker), .about = "When to rest a failing model",
      .section = &breaker_section},
-    {"concurrency", KEY_CUSTOM, FIELD(upstream, concurrency),
+    {"concurrency", KEY_COUNT, FIELD(upstream, concurrency),
      .about = "The most calls at once on each replica: auto, unlimited or a number",
-     RANGE(1, 1000000), .read = read_concurrency},
+     RANGE(1, 1000000), CHOICES(concurrency_words)},
     {"requests_per_minute", KEY_COUNT, FIELD(upstream, requests_per_minute),
      .about = "Its limit on requests; by default learned from its headers", PER_MINUTE},
     {"tokens_per_minute", KEY_COUNT, FIELD(upstream, tokens_per_minute),
@@ -240,9 +242,9 @@ static const struct key budget_keys[] = {
      .about = "The hard limit on one attempt, until its answer starts", MILLISECONDS},
     {"max_retries", KEY_COUNT, FIELD(budget, max_retries), .about = "The most repeats in one call",
      .fallback = "1", RANGE(0, CONFIG_RETRIES_MAX)},
-    {"backup_after_ms", KEY_CUSTOM, FIELD(budget, backup_after_ms),
+    {"backup_after_ms", KEY_COUNT, FIELD(budget, backup_after_ms),
      .about = "When to race the next candidate: auto, off or milliseconds", .fallback = "auto",
-     RANGE(0, 7 * DAY_MS), .read = read_backup_time},
+     RANGE(0, 7 * DAY_MS), CHOICES(backup_words)},
     {"max_cost_usd", KEY_DECIMAL, FIELD(budget, max_cost_usd),
      .about = "The cap on one call's cost, over all its attempts", DOLLARS},
     {"error_budget", KEY_SHARE, FIELD(budget, error_budget),

@@ -2,8 +2,7 @@
  * To add a key, add its field to config.h, its row to its section's table and its line to the
  * manual. A budget or upstream key that cannot change an answer is also named in fingerprint.c. */
 #pragma once
-#include "lib/base/buf.h"
-#include "lib/base/error.h"
+#include "core/config/refine.h"
 
 struct key;
 struct node;
@@ -53,12 +52,12 @@ struct key {
     const char *about;
     const char *fallback; /* the default, as it would be written; without one the field is unset */
     bool required;
-    int64_t min, max; /* of a number, or of the length of a list or map */
-    bool above_min;   /* a share may not be `min` itself */
-    const char *const *choices;
+    int64_t min, max;           /* of a number, or of the length of a list or map */
+    bool above_min;             /* a share may not be `min` itself */
+    const char *const *choices; /* a KEY_COUNT may have two: they give FIRST_WORD and SECOND_WORD */
     size_t choice_count;
     /* Checks text and may tidy it. Its error never repeats a secret. */
-    bool (*refine)(struct buf *text, struct error *error);
+    refiner *refine;
     key_reader *read;
     const struct section *section;
     enum collection collection;

@@ -1,4 +1,5 @@
 /* Refuses a money limit that could meet a model with no price. */
+
 #include <math.h>
 
 #include "core/config/sections.h"

@@ -6,7 +6,6 @@
 #include <stdio.h>
 
 #include "core/config/config.h"
-#include "core/config/refine.h"
 #include "core/config/source.h"
 #include "lib/base/text.h"
 
@@ -47,7 +46,8 @@ bool reader_expect_map(struct reader *reader, const struct node *node) {
                   node->kind == NODE_LIST ? "a list" : "a single value");
 }
 
-bool reader_check_length(struct reader *reader, const struct key *key, const struct node *node,
+/* Refuses a list or map whose `count` is outside the key's range. */
+static bool check_length(struct reader *reader, const struct key *key, const struct node *node,
                          size_t count) {
     if ((int64_t)count < key->min)
         return REFUSE(reader, node, "the list cannot be empty");
@@ -74,31 +74,20 @@ static bool read_choices(struct reader *reader, const struct key *key, const str
             return false;
         *bits |= 1U << position;
     }
-    return reader_check_length(reader, key, node, list.count);
+    return check_length(reader, key, node, list.count);
 }
 
 static bool read_item(struct reader *reader, const struct key *key, const struct node *node,
-                      const void **item) {
-    if (key->type == KEY_REFERENCE || key->type == KEY_REFERENCES)
-        return read_reference(reader, key, node, item);
-    const char *text = NULL;
-    bool ok = read_text(reader, key, node, &text);
-    *item = text;
-    return ok;
-}
-
-static bool read_pointer(struct reader *reader, const struct key *key, const struct node *node,
-                         char *field) {
-    const void *item = NULL;
-    bool ok = read_item(reader, key, node, &item);
-    memcpy(field, &item, sizeof item);
-    return ok;
+                      void *field) {
+    return key->type == KEY_REFERENCE || key->type == KEY_REFERENCES
+               ? read_reference(reader, key, node, field)
+               : read_text(reader, key, node, field);
 }
 
 static bool read_list(struct reader *reader, const struct key *key, const struct node *node,
                       char *field) {
     struct node list = node_as_list(node);
-    if (!reader_check_length(reader, key, node, list.count))
+    if (!check_length(reader, key, node, list.count))
         return false;
     const void **items = arena_array(reader->memory, list.count, sizeof *items);
     if (!items)
@@ -122,7 +111,7 @@ bool read_sections(struct reader *reader, const struct key *key, const struct no
     if (node_is_blank(node))
         return true;
     struct node list = node_as_list(node);
-    if (!reader_check_length(reader, key, node, list.count))
+    if (!check_length(reader, key, node, list.count))
         return false;
     char *items = arena_array(reader->memory, list.count, key->section->size);
     if (!items)
@@ -158,7 +147,7 @@ static bool read_header(struct reader *reader, const struct key *key, const stru
 
 static bool read_headers(struct reader *reader, const struct key *key, const struct node *map,
                          char *field) {
-    if (!reader_expect_map(reader, map) || !reader_check_length(reader, key, map, map->count))
+    if (!reader_expect_map(reader, map) || !check_length(reader, key, map, map->count))
         return false;
     struct header_setting *headers = arena_array(reader->memory, map->count, sizeof *headers);
     if (!headers)
@@ -193,7 +182,7 @@ static bool check_name(struct reader *reader, const struct key *key, const struc
 
 static bool read_collection(struct reader *reader, const struct key *key, const struct node *map,
                             char *field) {
-    if (!reader_expect_map(reader, map) || !reader_check_length(reader, key, map, map->count))
+    if (!reader_expect_map(reader, map) || !check_length(reader, key, map, map->count))
         return false;
     struct names *names = &reader->collections[key->collection];
     if (!names_reserve(names, reader->memory, map->count, key->section->size))
@@ -233,7 +222,7 @@ static bool read_value(struct reader *reader, const struct key *key, const struc
     case KEY_TEXT:
     case KEY_PATH:
     case KEY_REFERENCE:
-        return read_pointer(reader, key, node, field);
+        return read_item(reader, key, node, field);
     case KEY_TEXTS:
     case KEY_REFERENCES:
         return read_list(reader, key, node, field);

@@ -40,15 +40,12 @@ MUST_USE bool read_sections(struct reader *reader, const struct key *key, const 
 /* Refuses all but a map (or a blank) whose keys the section has. */
 MUST_USE bool reader_check_keys(struct reader *reader, const struct section *section,
                                 const struct node *map);
-/* Refuses a list or map whose `count` is outside the key's range. */
-MUST_USE bool reader_check_length(struct reader *reader, const struct key *key,
-                                  const struct node *node, size_t count);
 /* A single value stands for a list of one. */
 struct node node_as_list(const struct node *node);
 void key_store_list(const struct key *key, void *field, const void *items, size_t count);
 
 /* Each reads one scalar, with its ${VAR}s filled in. */
-key_reader read_backup_time, read_concurrency, read_number;
+key_reader read_number;
 MUST_USE bool read_switch(struct reader *reader, const struct node *node, bool *field);
 MUST_USE bool read_choice(struct reader *reader, const struct key *key, const struct node *node,
                           int *field);

@@ -4,18 +4,10 @@
 #include "lib/base/buf.h"
 #include "lib/base/error.h"
 
-bool refine_identifier(struct buf *text, struct error *error);
-bool refine_path(struct buf *text, struct error *error);
-bool refine_address(struct buf *text, struct error *error);
-bool refine_url(struct buf *text, struct error *error);
-bool refine_base_url(struct buf *text, struct error *error);
-bool refine_webhook_url(struct buf *text, struct error *error);
-bool refine_rule_name(struct buf *text, struct error *error);
-bool refine_message(struct buf *text, struct error *error);
-bool refine_web_origin(struct buf *text, struct error *error);
-bool refine_api_key(struct buf *text, struct error *error);
-bool refine_header_value(struct buf *text, struct error *error);
-bool refine_forwarded_header(struct buf *text, struct error *error);
+typedef bool refiner(struct buf *text, struct error *error);
+refiner refine_identifier, refine_path, refine_address, refine_url, refine_base_url,
+    refine_webhook_url, refine_rule_name, refine_message, refine_web_origin, refine_api_key,
+    refine_header_value, refine_forwarded_header;
 
 /* Whether the configuration may put this header on a request. */
 bool header_check_name(struct span name, struct error *error);

@@ -6,6 +6,7 @@
 #include "core/config/config.h"
 #include "core/config/reader.h"
 #include "core/config/source.h"
+#include "lib/base/human.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 
@@ -39,12 +40,8 @@ static struct span word(const struct reader *reader) {
     return span_trim(buf_span(&reader->text));
 }
 
-struct amount {
-    char text[32];
-};
-
 /* A bound, in the largest unit that divides it. */
-static struct amount amount_of(enum key_type type, int64_t value) {
+static struct human amount_of(enum key_type type, int64_t value) {
     static const struct {
         enum key_type type;
         int64_t factor;
@@ -52,7 +49,7 @@ static struct amount amount_of(enum key_type type, int64_t value) {
     } units[] = {{KEY_DURATION, 86400000, "d"}, {KEY_DURATION, 1000, "s"}, {KEY_DURATION, 1, "ms"},
                  {KEY_SIZE, KIB * GIB, "TiB"},  {KEY_SIZE, GIB, "GiB"},    {KEY_SIZE, MIB, "MiB"},
                  {KEY_SIZE, KIB, "KiB"},        {KEY_SIZE, 1, "B"},        {KEY_SHARE, 1, "%"}};
-    struct amount amount;
+    struct human amount;
     snprintf(amount.text, sizeof amount.text, "%" PRId64, value);
     for (size_t i = COUNT(units); i-- > 0;)
         if (units[i].type == type && value % units[i].factor == 0)
@@ -88,43 +85,29 @@ static bool parse_number(const struct key *key, struct span text, void *field) {
     return parsed && *number >= key->min && *number <= key->max;
 }
 
+static bool read_count_or_word(struct reader *reader, const struct key *key,
+                               const struct node *node, int64_t *field) {
+    /* A YAML 1.1 tool that rewrites the file turns off into false. */
+    struct span text = span_is_nocase(word(reader), "false") ? SPAN("off") : word(reader);
+    int position = span_index_nocase(text, key->choices, key->choice_count);
+    *field = position == 0 ? FIRST_WORD : SECOND_WORD;
+    return position != NONE || parse_number(key, text, field) ||
+           REFUSE(reader, node, "expected %s, %s or %s %s %" PRId64 ", not \"%.*s\"",
+                  key->choices[0], key->choices[1], number_noun(key),
+                  key->min ? "from 1 to" : "up to", key->max, SPAN_ARG(shown(node)));
+}
+
 bool read_number(struct reader *reader, const struct key *key, const struct node *node,
                  void *field) {
     if (!expand(reader, node))
         return false;
+    if (key->choices)
+        return read_count_or_word(reader, key, node, field);
     if (parse_number(key, word(reader), field))
         return true;
-    struct amount min = amount_of(key->type, key->min), max = amount_of(key->type, key->max);
+    struct human min = amount_of(key->type, key->min), max = amount_of(key->type, key->max);
     return REFUSE(reader, node, "expected %s, from %s%s to %s, not \"%.*s\"", number_noun(key),
                   key->above_min ? "above " : "", min.text, max.text, SPAN_ARG(shown(node)));
-}
-
-bool read_backup_time(struct reader *reader, const struct key *key, const struct node *node,
-                      void *field) {
-    if (!expand(reader, node))
-        return false;
-    bool is_auto = span_is_nocase(word(reader), "auto");
-    /* A YAML 1.1 tool that rewrites the file turns off into false. */
-    bool is_off = span_is_nocase(word(reader), "off") || span_is_nocase(word(reader), "false");
-    *(int64_t *)field = is_auto ? BACKUP_AUTO : BACKUP_OFF;
-    return is_auto || is_off || parse_number(key, word(reader), field) ||
-           REFUSE(reader, node,
-                  "expected auto, off or a whole number of milliseconds up to %" PRId64
-                  ", not \"%.*s\"",
-                  key->max, SPAN_ARG(shown(node)));
-}
-
-bool read_concurrency(struct reader *reader, const struct key *key, const struct node *node,
-                      void *field) {
-    if (!expand(reader, node))
-        return false;
-    bool is_auto = span_is_nocase(word(reader), "auto");
-    *(int64_t *)field = is_auto ? CONCURRENCY_AUTO : CONCURRENCY_UNLIMITED;
-    return is_auto || span_is_nocase(word(reader), "unlimited") ||
-           parse_number(key, word(reader), field) ||
-           REFUSE(reader, node,
-                  "expected auto, unlimited or a whole number from 1 to %" PRId64 ", not \"%.*s\"",
-                  key->max, SPAN_ARG(shown(node)));
 }
 
 bool read_switch(struct reader *reader, const struct node *node, bool *field) {

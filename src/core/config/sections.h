@@ -4,7 +4,6 @@
 #pragma once
 #include "core/config/config.h"
 #include "core/config/reader.h"
-#include "core/config/refine.h"
 
 #define FIELD(type, field)                                                                         \
     offsetof(struct type, field), sizeof(__typeof__(((struct type *)0)->field))

@@ -2,38 +2,20 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 
+#include "core/api/codec.h"
 #include "core/config/alert_warnings.h"
 #include "core/config/refine.h"
-#include "lib/base/buf.h"
-
-/* What was said of a workflow, so that it is not said again of each rule. */
-struct remarks {
-    uint64_t hashes[64];
-    size_t count;
-};
 
 struct review {
     void (*warn)(void *context, const char *message);
     void *context;
     const char *noun, *name; /* of what is under review */
     const struct rule *rule; /* applied to that workflow, or NULL */
-    struct remarks *remarks; /* or NULL */
+    struct buf said;         /* of the workflow itself, so that it is not said again of each rule */
 };
 
-static bool is_news(const struct review *review, const char *detail) {
-    struct remarks *remarks = review->remarks;
-    uint64_t hash = span_hash(span_of(detail));
-    for (size_t i = 0; remarks && i < remarks->count; i++)
-        if (remarks->hashes[i] == hash)
-            return false;
-    if (remarks && !review->rule && remarks->count < COUNT(remarks->hashes))
-        remarks->hashes[remarks->count++] = hash;
-    return true;
-}
-
-PRINTF_LIKE(2, 3) static void say(const struct review *review, const char *format, ...) {
+PRINTF_LIKE(2, 3) static void say(struct review *review, const char *format, ...) {
     char detail[1024], message[2048];
     va_list arguments;
     va_start(arguments, format);
@@ -44,8 +26,20 @@ PRINTF_LIKE(2, 3) static void say(const struct review *review, const char *forma
                  review->name, review->rule->name, detail);
     else
         snprintf(message, sizeof message, "%s \"%s\": %s", review->noun, review->name, detail);
-    if (is_news(review, detail))
-        review->warn(review->context, message);
+    size_t size = strlen(detail) + 1;
+    if (memmem(buf_span(&review->said).at, review->said.len, detail, size))
+        return;
+    if (!review->rule)
+        buf_add(&review->said, (struct span){detail, size});
+    review->warn(review->context, message);
+}
+
+/* Turns to the next thing to review-> */
+static struct review *about(struct review *review, const char *noun, const char *name) {
+    review->noun = noun;
+    review->name = name;
+    buf_clear(&review->said);
+    return review;
 }
 
 static bool sends_a_key(const struct upstream *upstream) {
@@ -59,7 +53,7 @@ static bool is_exposed(const struct origin *origin) {
     return !origin->url.tls && !url_host_is_loopback(origin->url.host);
 }
 
-static void review_upstream(const struct review *review, const struct upstream *upstream) {
+static void review_upstream(struct review *review, const struct upstream *upstream) {
     const char *exposed_host = NULL;
     bool uses_tls = false;
     for (size_t i = 0; i < upstream->replica_count; i++) {
@@ -75,7 +69,7 @@ static void review_upstream(const struct review *review, const struct upstream *
         say(review, "ca_file has no effect, as no url is https");
 }
 
-static void review_times(const struct review *review, const struct budget *budget) {
+static void review_times(struct review *review, const struct budget *budget) {
     const struct {
         const char *key;
         int64_t ms;
@@ -97,7 +91,7 @@ static void review_times(const struct review *review, const struct budget *budge
         say(review, "on_late: fail has no effect without max_ttft_ms");
 }
 
-static void review_hedge(const struct review *review, const struct budget *budget) {
+static void review_hedge(struct review *review, const struct budget *budget) {
     int64_t after_ms = budget->backup_after_ms;
     int64_t end_ms = tighter_limit(budget->max_attempt_ms, budget->max_total_ms);
     if (budget->on_late == LATE_FAIL)
@@ -112,7 +106,7 @@ static void review_hedge(const struct review *review, const struct budget *budge
             after_ms, end_ms);
 }
 
-static void review_classify(const struct review *review, const struct budget *budget) {
+static void review_classify(struct review *review, const struct budget *budget) {
     int64_t first_ms = tighter_limit(budget->max_ttft_ms, budget->max_total_ms);
     if (budget->classify.model && budget->classify.timeout_ms >= first_ms)
         say(review, "classify.timeout_ms (%" PRId64 ") can use up %s (%" PRId64 ")",
@@ -120,7 +114,7 @@ static void review_classify(const struct review *review, const struct budget *bu
             first_ms == budget->max_ttft_ms ? "max_ttft_ms" : "max_total_ms", first_ms);
 }
 
-static void review_pace(const struct review *review, const struct budget *budget) {
+static void review_pace(struct review *review, const struct budget *budget) {
     if (budget->max_tpot_ms == NONE || budget->max_output_tokens == NONE)
         return;
     int64_t first_ms = MAX(budget->max_ttft_ms, 0), gaps = budget->max_output_tokens - 1;
@@ -143,7 +137,7 @@ static unsigned apis_in_reach(const struct config *config, const struct budget *
     return apis;
 }
 
-static void review_caps(const struct review *review, const struct budget *budget, unsigned apis) {
+static void review_caps(struct review *review, const struct budget *budget, unsigned apis) {
     int64_t cap = budget->max_output_tokens, thinking = budget->thinking.max_tokens;
     bool thinks = budget->thinking.effort > EFFORT_NONE ||
                   (thinking != NONE && budget->thinking.effort != EFFORT_NONE);
@@ -166,7 +160,7 @@ static void review_caps(const struct review *review, const struct budget *budget
             thinking, MESSAGES_MIN_THINKING_TOKENS);
 }
 
-static void review_fit(const struct review *review, const struct budget *budget,
+static void review_fit(struct review *review, const struct budget *budget,
                        const struct model *model) {
     int64_t input = MAX(budget->max_input_tokens, 0), cap = budget->max_output_tokens;
     int64_t output = cap == NONE ? 0 : tighter_limit(cap, model->max_output_tokens);
@@ -183,15 +177,14 @@ static void review_fit(const struct review *review, const struct budget *budget,
             input, output, usd, model->name, budget->max_cost_usd);
 }
 
-/* A chat call is translated for an upstream that has only Messages. */
-static bool can_reach(int api, const struct model *model) {
-    unsigned apis = model->upstream->apis;
-    return (apis & API_BIT(api)) || (api == API_CHAT && (apis & API_BIT(API_MESSAGES)));
+/* Directly, or through a translation. */
+static bool can_reach(enum api api, const struct model *model) {
+    return model->upstream->apis & API_BIT(codec_upstream_api(api, model->upstream->apis));
 }
 
 /* Most kinds of server claim every route, so only the likeliest use is judged: a later candidate
  * should be in reach on the first route that the first candidate serves. */
-static void review_reach(const struct review *review, const struct model *first,
+static void review_reach(struct review *review, const struct model *first,
                          const struct model *later) {
     int api = __builtin_ctz(first->upstream->apis);
     bool chat_can = can_reach(API_CHAT, first) && can_reach(API_CHAT, later);
@@ -203,7 +196,7 @@ static void review_reach(const struct review *review, const struct model *first,
             chat_can ? "; calls to /v1/chat/completions can" : "");
 }
 
-static void review_budget(const struct review *review, const struct config *config,
+static void review_budget(struct review *review, const struct config *config,
                           const struct budget *budget) {
     review_times(review, budget);
     review_hedge(review, budget);
@@ -224,76 +217,66 @@ static bool has_spend_share(const struct config *config) {
     return quota_caps_spend(&config->spend);
 }
 
-static void review_workflow(struct review review, const struct config *config,
+static void review_workflow(struct review *review, const struct config *config,
                             const struct workflow *workflow) {
-    struct remarks remarks = {0};
-    review.remarks = &remarks;
-    review_budget(&review, config, &workflow->budget);
+
+    review_budget(review, config, &workflow->budget);
     bool classifies = workflow->budget.classify.model, uses_difficulty = false;
     for (size_t i = 0; i < workflow->rule_count; i++) {
         struct budget budget = workflow->budget;
-        review.rule = &workflow->rules[i];
-        rule_apply(review.rule, &budget);
-        review_budget(&review, config, &budget);
-        const struct conditions *when = &review.rule->when;
-        if (when->difficulties && review.rule->set.values.classify.model)
-            say(&review, "classify has no effect in a rule that depends on the difficulty");
+        review->rule = &workflow->rules[i];
+        rule_apply(review->rule, &budget);
+        review_budget(review, config, &budget);
+        const struct conditions *when = &review->rule->when;
+        if (when->difficulties && review->rule->set.values.classify.model)
+            say(review, "classify has no effect in a rule that depends on the difficulty");
         if (when->failure_rate_over >= 1)
-            say(&review, "failure_rate_over: 100%% can never hold");
+            say(review, "failure_rate_over: 100%% can never hold");
         if (!isnan(when->spend_share_over) && !has_spend_share(config))
-            say(&review, "spend_share_over can never hold, as nothing limits a tenant's spend or "
-                         "the whole bill");
+            say(review, "spend_share_over can never hold, as nothing limits a tenant's spend or "
+                        "the whole bill");
         classifies |= budget.classify.model != NULL;
         uses_difficulty |= when->difficulties != 0;
     }
-    review.rule = NULL;
+    review->rule = NULL;
     if (classifies && !uses_difficulty)
-        say(&review, "classify has no effect, as no rule has a difficulty in its \"when\"");
-}
-
-static void review_access(struct review review, const struct config *config) {
-    if (!config->tls && !url_host_is_loopback(span_of(config->listen_host)))
-        review.warn(review.context, "listen: callers' keys and prompts arrive unencrypted; set "
-                                    "tls, or keep a proxy that does in front");
-    for (size_t i = 0; i < config->key_count; i++) {
-        review.name = config->keys[i].name;
-        if (config->keys[i].is_short)
-            say(&review, "it is short enough to be guessed; make one with: openssl rand -hex 24");
-    }
+        say(review, "classify has no effect, as no rule has a difficulty in its \"when\"");
 }
 
 void config_warnings(const struct config *config, void (*warn)(void *context, const char *message),
                      void *context) {
-    for (size_t i = 0; i < config->upstream_count; i++) {
-        const struct upstream *upstream = &config->upstreams[i];
-        review_upstream(&(struct review){warn, context, "upstream", .name = upstream->name},
-                        upstream);
-    }
+    struct review review = {warn, context, .said = buf_with_limit(64 * KIB)};
+    for (size_t i = 0; i < config->upstream_count; i++)
+        review_upstream(about(&review, "upstream", config->upstreams[i].name),
+                        &config->upstreams[i]);
     for (size_t i = 0; i < config->model_count; i++)
         if (!isnan(config->models[i].price.input) && isnan(config->models[i].price.output))
-            say(&(struct review){warn, context, "model", .name = config->models[i].name},
+            say(about(&review, "model", config->models[i].name),
                 "its price has no output, so its costs lack that and no limit on money lets it "
                 "answer; write \"output: 0\" if it is free");
-    for (size_t i = 0; i < config->workflow_count; i++) {
-        const struct workflow *workflow = &config->workflows[i];
-        review_workflow((struct review){warn, context, "workflow", .name = workflow->name}, config,
-                        workflow);
-    }
+    for (size_t i = 0; i < config->workflow_count; i++)
+        review_workflow(about(&review, "workflow", config->workflows[i].name), config,
+                        &config->workflows[i]);
     for (size_t i = 0; i < config->webhook_count; i++)
         if (is_exposed(config->webhooks[i].origin))
-            say(&(struct review){warn, context, "webhook", .name = config->webhooks[i].name},
+            say(about(&review, "webhook", config->webhooks[i].name),
                 "its messages go unencrypted over plain http to %s; use https",
                 config->webhooks[i].origin->host);
-    for (size_t i = 0; i < config->alert_count; i++) {
-        struct error doubt;
+    struct error doubt;
+    for (size_t i = 0; i < config->alert_count; i++)
         if (alert_is_doubtful(config, &config->alerts[i], &doubt))
-            say(&(struct review){warn, context, "alert", .name = config->alerts[i].name}, "%s",
-                doubt.message);
-    }
+            say(about(&review, "alert", config->alerts[i].name), "%s", doubt.message);
     const struct otlp_settings *otlp = &config->export.otlp;
     if (otlp->origin && otlp->header_count && is_exposed(otlp->origin))
         warn(context, "export.otlp: its headers go unencrypted over plain http; use https");
-    review_access((struct review){warn, context, .noun = "key"}, config);
+    if (!config->tls && !url_host_is_loopback(span_of(config->listen_host)))
+        warn(context, "listen: callers' keys and prompts arrive unencrypted; set tls, or keep a "
+                      "proxy that does in front");
+    for (size_t i = 0; i < config->key_count; i++)
+        if (config->keys[i].is_short)
+            say(about(&review, "key", config->keys[i].name),
+                "it is short enough to be guessed; make one with: openssl rand -hex 24");
+    buf_free(&review.said);
     if (config->limits.held_bodies < config->limits.body)
         warn(context, "limits: held_bodies is below body, so the largest bodies never fit");
     if (!config->unlisted_model && config->model_count == 0)

@@ -11,16 +11,12 @@
 EMBED(o200k_base);
 EMBED(cl100k_base);
 
-struct span built_in_ranks(enum built_in which) {
-    return which == BUILT_IN_O200K ? span_between(o200k_base_start, o200k_base_end)
-                                   : span_between(cl100k_base_start, cl100k_base_end);
-}
-
+#define RANKS(name) span_between(name##_start, name##_end)
 #else
+#define RANKS(name) SPAN_NONE
+#endif
 
 struct span built_in_ranks(enum built_in which) {
-    (void)which;
-    return SPAN_NONE;
+    const struct span ranks[BUILT_IN_COUNT] = {RANKS(o200k_base), RANKS(cl100k_base)};
+    return ranks[which];
 }
-
-#endif

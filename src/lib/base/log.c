@@ -1,11 +1,10 @@
 #include "lib/base/log.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
-#include "lib/base/clock.h"
 #include "lib/base/text.h"
+#include "lib/base/thread.h"
 
 #define QUEUE_LIMIT (256 * KIB)
 
@@ -18,12 +17,11 @@ static struct buf buf_in(char *bytes, size_t size) {
 
 static struct {
     pthread_mutex_t lock;
-    pthread_cond_t changed;
-    pthread_t thread;
+    struct thread thread;
     bool running;
     struct buf queue;
     size_t dropped;
-} writer = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+} writer = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void put(struct span lines) {
     fwrite(lines.at, 1, lines.len, stderr);
@@ -32,14 +30,13 @@ static void put(struct span lines) {
 static void *write_queued(void *unused) {
     (void)unused;
     for (bool running = true; running;) {
+        running = thread_sleep(&writer.thread, NEVER);
         pthread_mutex_lock(&writer.lock);
-        while (writer.running && writer.queue.len == 0)
-            pthread_cond_wait(&writer.changed, &writer.lock);
         struct buf lines = writer.queue;
         writer.queue = buf_in(queues[lines.data == queues[0]], QUEUE_LIMIT);
         size_t dropped = writer.dropped;
         writer.dropped = 0;
-        running = writer.running;
+
         pthread_mutex_unlock(&writer.lock);
         put(buf_span(&lines));
         if (dropped)
@@ -54,7 +51,7 @@ static void deliver(struct span line) {
     if (queued) {
         buf_add(&writer.queue, line);
         writer.dropped += writer.queue.failed;
-        pthread_cond_signal(&writer.changed);
+        thread_wake(&writer.thread);
     }
     pthread_mutex_unlock(&writer.lock);
     if (!queued)
@@ -86,16 +83,14 @@ bool log_is_due(_Atomic int64_t *last) {
 void log_start_writer(void) {
     pthread_mutex_lock(&writer.lock);
     writer.queue = buf_in(queues[0], QUEUE_LIMIT);
-    writer.running = pthread_create(&writer.thread, NULL, write_queued, NULL) == 0;
+    writer.running =
+        thread_start(&writer.thread, "pacer-log", write_queued, NULL, &(struct error){0});
     pthread_mutex_unlock(&writer.lock);
 }
 
 void log_stop_writer(void) {
     pthread_mutex_lock(&writer.lock);
-    bool was_running = writer.running;
     writer.running = false;
-    pthread_cond_signal(&writer.changed);
     pthread_mutex_unlock(&writer.lock);
-    if (was_running)
-        pthread_join(writer.thread, NULL);
+    thread_stop(&writer.thread);
 }

@@ -22,17 +22,14 @@ bool background_loop_start(struct background_loop *s, const char *name, struct t
         return false;
     if (!(s->pool = pool_new(s->loop)))
         return FAIL(error, "out of memory");
-    int problem = pthread_create(&s->thread, NULL, run, s->loop);
-    if (problem)
-        return FAIL(error, "cannot start a thread: %s", strerror(problem));
-    pthread_setname_np(s->thread, name);
-    s->running = true;
+    if (!thread_start(&s->thread, name, run, s->loop, error))
+        return false;
     background_loop_call(s);
     return true;
 }
 
 void background_loop_call(struct background_loop *s) {
-    if (s->running && !atomic_exchange(&s->is_mailed, true))
+    if (s->thread.is_running && !atomic_exchange(&s->is_mailed, true))
         loop_send(s->loop, &s->mail);
 }
 
@@ -52,8 +49,8 @@ void background_loop_finish(struct background_loop *s) {
 
 void background_loop_free(struct background_loop *s) {
     background_loop_ask_to_stop(s);
-    if (s->running) {
-        pthread_join(s->thread, NULL);
+    if (s->thread.is_running) {
+        thread_stop(&s->thread);
         loop_recall(s->loop, &s->mail);
     }
     pool_free(s->pool);

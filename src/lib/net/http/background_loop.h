@@ -2,6 +2,7 @@
  * client, so its owner may block on it. It lives in that owner, and owns the loop and the pool.
  * Start, call and stop it from one other thread. */
 #pragma once
+#include "lib/base/thread.h"
 #include "lib/net/http/pool.h"
 
 struct background_loop {
@@ -10,8 +11,7 @@ struct background_loop {
     struct task *wake;
     _Atomic int64_t stop_asked_at; /* 0 until then */
 
-    pthread_t thread;
-    bool running;
+    struct thread thread;
     _Atomic bool is_mailed;
     bool is_finished; /* the thread's own */
     struct task mail;

@@ -3,8 +3,6 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 
-#include "lib/base/text.h"
-
 enum { HOST_MAX = 253 };
 
 bool url_split_host(struct span text, struct span *host, int *port) {
@@ -70,8 +68,4 @@ bool url_host_is_loopback(struct span host) {
     return bits == 32    ? address.s6_addr[0] == 127
            : bits == 128 ? IN6_IS_ADDR_LOOPBACK(&address)
                          : span_is_nocase(host, "localhost");
-}
-
-char url_take_byte(struct span *encoded) {
-    return text_take_percent_decoded(encoded);
 }

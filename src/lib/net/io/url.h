@@ -26,5 +26,3 @@ struct host_port url_join_host(const char *host, int port);
 int url_parse_address(struct span text, unsigned char out[16]);
 /* "localhost", 127.0.0.0/8 or ::1, judged by spelling alone. */
 bool url_host_is_loopback(struct span host);
-/* Takes one byte off the front of percent-encoded text that is not empty. A stray '%' stays. */
-char url_take_byte(struct span *encoded);

@@ -142,7 +142,8 @@ static void assert_safe_and_aligned(size_t first_line, size_t line_count) {
     struct span rest = span_of(OUT);
     assert_true(text_is_utf8(rest));
     assert_null(strchr(OUT, '\x1b'));
-    for (size_t i = 0, table_width = 0; rest.len; i++) {
+    size_t i = 0;
+    for (size_t table_width = 0; rest.len; i++) {
         size_t width = text_width(span_cut(&rest, '\n'));
         assert_in_range(width, 0, TABLE_WIDTH);
         if (i == first_line)
@@ -150,6 +151,7 @@ static void assert_safe_and_aligned(size_t first_line, size_t line_count) {
         else if (i > first_line && i < first_line + line_count)
             assert_int_equal(width, table_width);
     }
+    assert_true(i >= first_line + line_count);
 }
 
 static void odd_names_stay_text(void **state) {
