@@ -69,12 +69,12 @@ def judge(brownout: list[Call], leisurely: list[Call]) -> list[Row]:
     first, *_, calm = by_phase(brownout, leisurely)
     kept, extra = summarize("all", brownout).within_budget, first.extra_requests
     elsewhere = [call.due_s - RECOVERY_BEGINS_S for call in brownout if call.model != "primary"]
-    back_s, most_s, raced = max([0, *elsewhere]), 2 * COOLDOWN_S, calm.extra_requests
+    back_s, most_s, hedged = max([0, *elsewhere]), 2 * COOLDOWN_S, calm.extra_requests
     return [
         row("within_budget", "Calls within budget", kept, ">= 99%", kept >= 0.99),
         row("extra_requests", "Extra requests while 5% are slow", extra, "< 10%", extra < 0.1),
         row("recovery_s", "Back on the primary after", back_s, f"<= {most_s} s", back_s <= most_s),
-        row("needless_races", "Races of a leisurely primary", raced, "< 1%", raced < 0.01),
+        row("needless_races", "Hedges of a leisurely primary", hedged, "< 1%", hedged < 0.01),
     ]
 
 

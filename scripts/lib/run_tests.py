@@ -107,6 +107,7 @@ def run_linters() -> Tally:
     c_files = [file for file in files if file.suffix in (".c", ".h")]
     typed = [file for file in files if file.suffix == ".py" and "tests" not in file.parts]
     units = [file for file in c_files if file.suffix == ".c"]
+    batches = [units[at : at + TIDY_BATCH] for at in range(0, len(units), TIDY_BATCH)]
     tidy = [llvm("clang-tidy"), "-p", "build/sanitize", "--quiet"]
     checks: dict[str, list[Command]] = {
         "clang-format": [[llvm("clang-format"), "--dry-run", "--Werror", *c_files]],

@@ -66,7 +66,9 @@ def test_the_man_page_has_every_command_and_flag(roots):
     source = gzip.decompress((roots / "source/usr/share/man/man1/pacer.1.gz").read_bytes()).decode()
     page = run("groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=500n", input=source)
     assert page.stderr == ""
-    for command in re.findall(r"^  ([a-z]+)", run(pacer, "--help").stdout, re.M):
+    commands = re.findall(r"^  ([a-z]+)", run(pacer, "--help").stdout, re.M)
+    assert "serve" in commands
+    for command in commands:
         assert f"pacer {command} " in page.stdout
         for flag in re.findall(r"--[a-z-]+", run(pacer, command, "--help").stdout):
             assert flag in page.stdout

@@ -127,7 +127,7 @@ def test_a_models_own_cap_applies(serve, upstream):
     assert forwarded(gateway, upstream, "chat", max_tokens=70)["max_tokens"] == 50
 
 
-def test_a_cap_below_the_dialects_minimum_is_refused(serve, upstream):
+def test_a_cap_below_the_apis_minimum_is_refused(serve, upstream):
     response = serve({"max_output_tokens": 15}, {"kind": "openai"}).call("responses")
     assert_error(response, 400, "invalid_request", 15, 16)
     assert not upstream.requests

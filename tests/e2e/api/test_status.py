@@ -58,7 +58,7 @@ def test_the_head_goes_early_and_an_error_then_travels_in_the_stream(serve_two, 
     for response in responses:
         assert_broken(response.read(), "insufficient_quota")
         assert stages(response) == ["waiting", "done"]
-    for trace in final_traces(gateway):
+    for trace in final_traces(gateway, len(TALK_ROUTES)):
         assert_has(trace, status="error", http_status=200, content_sent=False, ttft_ms=None)
 
 

@@ -138,11 +138,12 @@ def test_text_and_cached_usage(serve_translating, backup, budget):
     response = gateway.call(stream=True)
     assert text_of(response) == ANSWER and response.events[-1] == (None, "[DONE]")
     assert b"usage" not in response.body and all(is_valid(each.json) for each in backup.requests)
-    for trace in final_traces(gateway):
+    assert len(backup.requests) == 2
+    for trace in final_traces(gateway, 2):
         assert_has(trace, route="chat", input_tokens=50, cached_tokens=30, usage_estimated=False)
 
 
-def test_errors_come_in_the_callers_dialect(serve_translating, backup):
+def test_errors_come_in_the_callers_api(serve_translating, backup):
     gateway = serve_translating()
     backup.play(refuse(400, "invalid_request_error"))
     response = gateway.call()

@@ -1,4 +1,4 @@
-"""The response cache: hits, what is never stored, expiry, shared flights and embeddings."""
+"""The response cache: hits, what is never stored, expiry, single-flight and embeddings."""
 
 import json
 import threading
@@ -21,6 +21,7 @@ from harness.failover import (
 )
 from harness.gateway import run_pacer
 from harness.upstream import hang, stream, until, whole
+from harness.waiters import join, wait_for_waiters, waiters
 from sdk.drivers import in_node, in_python
 
 SHARED = {"ttl": "1h", "scope": "tenant"}
@@ -45,12 +46,6 @@ def unstored(route):
     return {"store": False} if route == "responses" else {}
 
 
-def join(gateway, count, **members):
-    connections = [gateway.send(**members) for _ in range(count)]
-    time.sleep(0.4)  # nothing shows that a call is waiting
-    return connections
-
-
 @pytest.mark.parametrize("first_streams", [False, True])
 def test_a_hit_comes_streamed_or_whole_on_every_route(cached, upstream, first_streams):
     gateway = cached()
@@ -64,10 +59,11 @@ def test_a_hit_comes_streamed_or_whole_on_every_route(cached, upstream, first_st
         assert as_whole.json["usage"] == usage_of(route) and model_of(as_stream) == "a"
         assert first_streams or as_whole.body == miss.body
     assert len(upstream.requests) == len(STREAM_ROUTES)
-    for trace in final_traces(gateway):
-        if trace["cache"] == "hit":
-            assert_has(trace, cost_usd=0, attempts=[], within_budget=True, served_model="served-1")
-            assert trace["saved_usd"] == pytest.approx(COST)
+    hits = [trace for trace in final_traces(gateway) if trace["cache"] == "hit"]
+    assert len(hits) == 2 * len(STREAM_ROUTES)
+    for trace in hits:
+        assert_has(trace, cost_usd=0, attempts=[], within_budget=True, served_model="served-1")
+        assert trace["saved_usd"] == pytest.approx(COST)
     report = ["report", "--data-dir", gateway.data_dir]
     [row] = json.loads(run_pacer(*report, "--format", "json").stdout)["rows"]
     assert (row["cache_hit_rate"], row["saved_usd"]) == pytest.approx((2 / 3, 8 * COST))
@@ -204,13 +200,13 @@ def test_a_hundred_identical_calls_make_one_request(cached, upstream):
     gate = threading.Event()
     upstream.play(after(until(gate)))
     gateway = cached()
-    connections = join(gateway, 50, stream=True) + join(gateway, 50)
+    connections = join(gateway, 50, leaders=1, stream=True) + join(gateway, 50)
     gate.set()
     responses = [each.response().read() for each in connections]
     assert sorted(map(result, responses)) == ["hit"] * 99 + ["miss"]
     assert {text_of(each) for each in responses[:50]} == {ANSWER}
     assert all(ANSWER.encode() in each.body for each in responses[50:])
-    assert len(upstream.requests) == 1
+    assert (len(upstream.requests), waiters(gateway)) == (1, 0)
 
 
 @pytest.mark.parametrize("leaves", [True, False], ids=["leaves", "fails"])
@@ -222,6 +218,7 @@ def test_a_follower_takes_over_from_its_leader(cached, upstream, leaves):
     upstream.request()
     quitter, *followers = join(gateway, 10)
     quitter.close()
+    wait_for_waiters(gateway, 9)
     (leader.close if leaves else gate.set)()
     assert sorted(result(each.response().read()) for each in followers) == ["hit"] * 8 + ["miss"]
     assert len(upstream.requests) == 2
@@ -230,7 +227,7 @@ def test_a_follower_takes_over_from_its_leader(cached, upstream, leaves):
 def test_followers_ask_side_by_side_if_the_answer_cannot_be_shared(cached, upstream):
     gates = [threading.Event(), threading.Event()]
     upstream.play(*[after(until(gate)) for gate in gates])
-    connections = join(cached(), 5, tools=[{"type": "function"}])
+    connections = join(cached(), 5, leaders=1, tools=[{"type": "function"}])
     gates[0].set()
     upstream.request(4)
     gates[1].set()
@@ -254,7 +251,7 @@ def test_a_slow_client_does_not_hold_up_its_followers(cached, upstream):
     assert ANSWER.encode() in gateway.call().body
 
 
-def test_a_hit_under_an_idempotency_key_is_replayed(cached, upstream):
+def test_a_hit_under_an_idempotency_key_is_repeated(cached, upstream):
     gateway, key = cached(), {"idempotency-key": "1"}
     gateway.call()
     gateway.call(headers=key)
@@ -301,10 +298,10 @@ def test_only_new_inputs_are_embedded(cached, upstream):
     assert (trace["cost_usd"], trace["saved_usd"]) == pytest.approx((2e-6, 2e-6))
 
 
-def test_identical_embeddings_share_a_flight(cached, upstream):
+def test_identical_embeddings_share_one_request(cached, upstream):
     gate = threading.Event()
     upstream.play(after(until(gate), embed))
-    connections = join(cached(), 10, route="embeddings", input=["a", "bb"])
+    connections = join(cached(), 10, leaders=1, route="embeddings", input=["a", "bb"])
     gate.set()
     assert all(sorted(vectors(each.response().read())) == [(0, 1), (1, 2)] for each in connections)
     assert len(upstream.requests) == 1

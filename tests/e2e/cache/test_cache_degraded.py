@@ -1,4 +1,4 @@
-"""Only an answer made under its workflow's full terms is stored, and any other says so."""
+"""Only an answer made under its workflow's full budget is stored, and any other says so."""
 
 import contextlib
 import sqlite3
@@ -149,15 +149,15 @@ def stored_replica(gateway):
             next(rest)
 
 
-def test_a_raced_whole_reply_is_traced_under_the_replica_that_won(start_gateway, start_upstream):
-    raced, asked = threading.Event(), []
+def test_a_hedged_whole_reply_is_traced_under_the_replica_that_won(start_gateway, start_upstream):
+    hedged, asked = threading.Event(), []
 
     def playing(number):
         def script(request):
             asked.append(number)
             if len(asked) == 1:
-                return after(until(raced), healthy)(request)
-            raced.set()
+                return after(until(hedged), healthy)(request)
+            hedged.set()
             return [hang]
 
         return script

@@ -209,8 +209,8 @@ def test_a_memo_expires_and_is_invalidated(gateway):
     for workflow in ("one", "brief"):
         assert gateway.request("PUT", "/pacer/memo/k", b"", within(workflow)).status == 204
     assert gateway.request("GET", "/pacer/memo/k?workflow=one", None, BOUND).status == 200
-    gateway.request("DELETE", "/pacer/cache?workflow=one", None, BACKEND)
-    time.sleep(0.1)
+    assert gateway.request("DELETE", "/pacer/cache?workflow=one", None, BACKEND).status == 200
+    time.sleep(0.1)  # past the ttl of "brief"
     for workflow in ("one", "brief"):
         assert gateway.request("GET", "/pacer/memo/k", None, within(workflow)).status == 404
 

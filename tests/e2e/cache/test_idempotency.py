@@ -1,7 +1,6 @@
 """Idempotency-Key: one answer for every call that shares the key."""
 
 import threading
-import time
 
 import pytest
 from harness.checks import assert_error, assert_has
@@ -17,6 +16,7 @@ from harness.failover import (
     statuses,
 )
 from harness.upstream import hang, until
+from harness.waiters import join, wait_for_waiters
 
 KEY = {"idempotency-key": "order-1"}
 
@@ -30,13 +30,7 @@ def serve_on_workers(start_gateway, upstream):
     return start
 
 
-def join(gateway, count, headers=KEY, **members):
-    connections = [gateway.send(headers=headers, **members) for _ in range(count)]
-    time.sleep(0.3)  # nothing shows that a call is waiting; one that is late finds the same answer
-    return connections
-
-
-def test_a_success_is_replayed_at_no_cost(serve_on_workers, upstream):
+def test_a_success_is_repeated_at_no_cost(serve_on_workers, upstream):
     gateway = serve_on_workers()
     cases = [(route, False) for route in ROUTES] + [(route, True) for route in STREAM_ROUTES]
     for route, streamed in cases:
@@ -46,7 +40,7 @@ def test_a_success_is_replayed_at_no_cost(serve_on_workers, upstream):
         assert second.headers["content-type"] == first.headers["content-type"]
         assert second.headers["x-pacer-cache"] == "hit"
     assert len(upstream.requests) == len(cases)
-    for trace in final_traces(gateway)[1::2]:
+    for trace in final_traces(gateway, 2 * len(cases))[1::2]:
         assert_has(trace, status="ok", cache="hit", attempts=[], cost_usd=0, within_budget=True)
 
 
@@ -64,7 +58,7 @@ def test_calls_on_any_worker_join_the_one_in_flight(serve_on_workers, upstream, 
     gate = threading.Event()
     upstream.play(after(until(gate)))
     gateway = serve_on_workers()
-    connections = join(gateway, 12, stream=streamed)
+    connections = join(gateway, 12, leaders=1, headers=KEY, stream=streamed)
     upstream.request()
     assert_error(gateway.call(headers=KEY, prompt="canary?"), 422, "idempotency_conflict")
     gate.set()
@@ -80,9 +74,9 @@ def test_one_follower_takes_over_from_a_leader(serve_on_workers, upstream, failu
     gateway = serve_on_workers()
     leader = gateway.send(headers=KEY, stream=True)
     upstream.request()
-    quitter, *followers = join(gateway, 9, stream=True)
+    quitter, *followers = join(gateway, 9, headers=KEY, stream=True)
     quitter.close()
-    time.sleep(0.3)
+    wait_for_waiters(gateway, 8)
     if not failure:
         leader.close()
     gate.set()
@@ -108,14 +102,14 @@ def test_a_follower_keeps_its_own_deadline(serve_on_workers, upstream):
     ],
     ids=["fallback reply", "truncated"],
 )
-def test_a_stand_in_is_not_replayed(serve_on_workers, upstream, script, budget):
+def test_a_stand_in_is_not_repeated(serve_on_workers, upstream, script, budget):
     upstream.play(script, healthy)
     gateway = serve_on_workers(budget)
     assert gateway.call(headers=KEY, stream=True).events[-1] == (None, "[DONE]")
     assert gateway.call(headers=KEY, stream=True).body == answer("chat").relayed
 
 
-def test_a_replay_has_its_own_status_events(serve_on_workers):
+def test_an_idempotent_repeat_has_its_own_status_events(serve_on_workers):
     gateway = serve_on_workers()
     first = gateway.call(headers=KEY | STATUS_ON, stream=True)
     assert gateway.call(headers=KEY, stream=True).body == answer("chat").relayed
@@ -137,13 +131,13 @@ def test_a_reload_and_a_drain_spare_those_who_wait(serve_on_workers, upstream):
     gate = threading.Event()
     upstream.play(after(until(gate)))
     gateway = serve_on_workers()
-    connections = join(gateway, 4)
+    connections = join(gateway, 4, leaders=1, headers=KEY)
     upstream.request()
     gateway.reload(several_models({"b": upstream}))
     gateway.wait_for_log("reloaded")
-    connections += join(gateway, 4)
+    connections += join(gateway, 4, headers=KEY)
     gateway.terminate()
-    time.sleep(0.3)
+    gateway.wait_for_log("draining open calls")
     gate.set()
     assert [model_of(each.response().read()) for each in connections] == ["a"] * 8
     assert len(final_traces(gateway)) == 8 and len(upstream.requests) == 1

@@ -1,4 +1,4 @@
-"""`similar`, with made-up vectors. tests/similar has a real embedding model."""
+"""The semantic cache, with made-up vectors. tests/similar has a real embedding model."""
 
 import pytest
 from harness.checks import assert_has

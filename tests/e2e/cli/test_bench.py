@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from html.parser import HTMLParser
 
 import pytest
@@ -150,12 +151,13 @@ def test_it_says_when_it_fell_behind(start_bench, upstream, tmp_path):
     process = start_bench("--request-rate", 20, "--burstiness", "inf", "--num-prompts", 40)
     upstream.request(0)
     freeze(process)
-    threading.Event().wait(0.6)
+    time.sleep(0.6)
     process.send_signal(signal.SIGCONT)
     assert process.wait(PATIENCE) == 0
     result = json.loads((tmp_path / "result.json").read_text())
     assert result["generator"]["fell_behind"]
     assert any("fell behind" in warning for warning in result["warnings"])
+    assert len(result["records"]) == 40
     assert all(record["ttft_ms"] >= record["lag_ms"] for record in result["records"])
     assert result["lag_ms"]["p99"] > 300
 
@@ -298,7 +300,7 @@ def test_recorded_shapes_are_replayed(start_gateway, start_upstream, upstream, t
     )
     labels = {"x-pacer-workflow": "help", "x-pacer-tenant": "acme", "x-pacer-elapsed-ms": "5000"}
     gateway.call("chat", headers=labels, stream=True)
-    threading.Event().wait(0.3)
+    time.sleep(0.3)
     gateway.call("embeddings", headers={"x-pacer-workflow": "search"})
     gateway.call("chat", body=b"not JSON")
     gateway.stop()
@@ -454,7 +456,7 @@ def test_compare_sees_any_change_to_an_input_file(upstream, tmp_path, flags, mem
 def test_a_warmup_comes_on_top_of_the_recorded_calls_asked_for(serve, upstream, tmp_path):
     gateway = serve()
     gateway.call("chat")
-    threading.Event().wait(0.2)
+    time.sleep(0.2)
     for _ in range(5):
         gateway.call("chat")
     gateway.stop()

@@ -148,7 +148,7 @@ def test_a_first_budget(
     assert reader.python(code).strip()
     [trace] = reader.gateway.traces(1)
     assert trace["status"] == "ok"
-    assert all("support_answer" in printed for printed in reader.shell(look))
+    assert ["support_answer" in printed for printed in reader.shell(look)] == [True, True]
 
     reader.write("pacer.yaml", reader.as_openai(text_of("budgets", "yaml")))
     reader.shell(enforce)
@@ -160,7 +160,7 @@ def test_a_first_budget(
 
 
 def test_the_catalogue(reader, look=example("models", "sh"), newer=example("models", "json")):
-    assert all("gpt-4.1" in printed for printed in reader.shell(look))
+    assert ["gpt-4.1" in printed for printed in reader.shell(look)] == [True, True]
     reader.write("prices.json", newer)
     upstreams = {"u": {"url": "http://127.0.0.1:1", "provider": "openai"}}
     reader.write("pacer.yaml", {"catalogue": "prices.json", "upstreams": upstreams})
@@ -365,6 +365,7 @@ def test_failures(
         for text in (events.replace(",…", ""), waiter.read().body.decode())
     )
     by_stage = {event["stage"]: event for event in real}
+    assert shown
     for event in shown:
         assert_shaped_like(event, by_stage[event["stage"]])
         assert event["message"] == by_stage[event["stage"]]["message"]

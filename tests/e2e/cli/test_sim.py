@@ -287,7 +287,7 @@ def test_preempted_streams_still_finish(start_sim):
     assert too_long.json["error"]["code"] == "context_length_exceeded"
 
 
-def test_rate_limits_speak_each_dialect(start_sim):
+def test_rate_limits_speak_each_api(start_sim):
     sim = start_sim("--profile", "instant", "--requests-per-minute", 1, "--tokens-per-minute", 500)
     too_large = sim.call(prompt="word" * 1000)
     assert too_large.status == 429 and "retry-after" not in too_large.headers

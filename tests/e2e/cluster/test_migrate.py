@@ -123,7 +123,7 @@ def test_several_directories_go_into_a_live_cluster_which_finishes_their_jobs(
 
     for job, count in [(done[0], 1), (done[1], 1), (unfinished, 6)]:
         Job(live, job.accepted).assert_answered(count)
-    assert not any(migrate(target, olds[0]).values())
+    assert set(migrate(target, olds[0]).values()) == {0}
     assert postgres.number("SELECT count(*) FROM job_requests") == 0
     assert sorted(map(number_of, upstream.requests[asked:]))[-3:] == [3, 4, 5]
     stored = [trace["request_id"] for trace in live.traces(11)]

@@ -7,7 +7,7 @@ from harness.valkey import Fleet
 from test_cache import (
     cached,
     test_a_follower_takes_over_from_its_leader,
-    test_a_hit_under_an_idempotency_key_is_replayed,
+    test_a_hit_under_an_idempotency_key_is_repeated,
     test_a_hundred_identical_calls_make_one_request,
     test_a_stale_answer_goes_before_the_fallback_but_hides_no_mistake,
     test_followers_ask_side_by_side_if_the_answer_cannot_be_shared,
@@ -27,7 +27,7 @@ from test_cache_isolation import (
 from test_idempotency import (
     serve_on_workers,
     test_a_key_belongs_to_one_body_and_one_caller,
-    test_a_success_is_replayed_at_no_cost,
+    test_a_success_is_repeated_at_no_cost,
     test_calls_on_any_worker_join_the_one_in_flight,
     test_one_follower_takes_over_from_a_leader,
 )

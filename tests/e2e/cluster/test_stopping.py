@@ -6,7 +6,7 @@ import pytest
 from harness.gateway import Gateway, one_model
 from harness.wire import PATIENCE
 
-NOTICE = "no longer ready"
+GRACE_PERIOD = "no longer ready"
 
 
 def test_after_sigterm_it_is_not_ready_and_still_serves(start_gateway, upstream):
@@ -14,7 +14,7 @@ def test_after_sigterm_it_is_not_ready_and_still_serves(start_gateway, upstream)
     pooled = gateway.connect()
     assert pooled.request("GET", "/readyz").status == 200
     gateway.terminate()
-    gateway.wait_for_log(NOTICE)
+    gateway.wait_for_log(GRACE_PERIOD)
     ready = gateway.request("GET", "/readyz")
     assert (ready.status, ready.json) == (503, {"status": "draining"})
     assert gateway.call().status == 200
@@ -23,7 +23,7 @@ def test_after_sigterm_it_is_not_ready_and_still_serves(start_gateway, upstream)
     assert [trace["status"] for trace in gateway.traces()] == ["ok"]
 
 
-def test_beyond_loopback_it_gives_notice_unasked_and_a_second_signal_ends_that(
+def test_beyond_loopback_it_has_a_grace_period_unasked_and_a_second_signal_ends_that(
     upstream, tmp_path, cleanup
 ):
     """pacer does not know this spelling of 127.0.0.1 as loopback, so nothing is really exposed."""
@@ -32,7 +32,7 @@ def test_beyond_loopback_it_gives_notice_unasked_and_a_second_signal_ends_that(
     cleanup.callback(gateway.finish)
     gateway.port = int(gateway.wait_for_log(r"listening on http://127\.1:(\d+)\D")[1])
     gateway.terminate()
-    gateway.wait_for_log(NOTICE)
+    gateway.wait_for_log(GRACE_PERIOD)
     assert gateway.request("GET", "/readyz").status == 503
     gateway.process.send_signal(signal.SIGTERM)
     assert gateway.process.wait(PATIENCE) == 0
@@ -44,4 +44,4 @@ def test_with_no_balancer_or_on_ctrl_c_it_stops_at_once(serve, asks, how):
     assert gateway.request("GET", "/readyz" if asks else "/healthz").status == 200
     gateway.process.send_signal(how)
     assert gateway.process.wait(PATIENCE) == 0
-    assert NOTICE not in gateway.log
+    assert GRACE_PERIOD not in gateway.log

@@ -398,7 +398,7 @@ def test_rules_count_the_calls_of_all_nodes(start_nodes, upstream, backup):
         wait_for(lambda: second.call(headers=who("late")).headers["x-pacer-model"] == "b", "a rule")
 
 
-def test_a_pinned_request_finds_its_issuer_through_any_node(start_nodes, upstream, backup):
+def test_session_affinity_holds_through_any_node(start_nodes, upstream, backup):
     upstream.play(refuse(401), whole(answer("responses").body | {"id": "resp_other"}))
     first, second = start_nodes(several_models({"a": upstream, "b": backup}), count=2)
     assert model_of(first.call("responses")) == "b"

@@ -81,12 +81,13 @@ def strike(start_gateway, start_upstream):
         assert all(each["total_ms"] < budget["max_total_ms"] + LATENESS_MS for each in traces)
         for (name, lane), outcome in zip(lanes.items(), seen, strict=True):
             lane.seen, lane.traces = outcome, [each for each in traces if each["workflow"] == name]
+            assert lane.traces, name
         return lanes.values()
 
     return run
 
 
-def by_dialect(openai, messages):
+def by_api(openai, messages):
     return lambda request: (messages if route_of(request) == "messages" else openai)(request)
 
 
@@ -101,16 +102,16 @@ def error_inside(kind):
 
 
 def rate_limited(headers=None):
-    return by_dialect(
+    return by_api(
         refuse(429, "rate_limit_exceeded", headers), refuse(429, "rate_limit_error", headers)
     )
 
 
-OUT_OF_QUOTA = by_dialect(
+OUT_OF_QUOTA = by_api(
     refuse(429, "insufficient_quota"),
     refuse(400, "invalid_request_error", message="Your credit balance is too low."),
 )
-TOO_LONG = by_dialect(
+TOO_LONG = by_api(
     refuse(400, "context_length_exceeded"),
     refuse(400, "invalid_request_error", message="prompt is too long: 9 tokens > 8 maximum"),
 )
@@ -196,7 +197,7 @@ def test_an_unreachable_model_is_passed_over(strike, unreachable):
     ],
     ids=["silence", "a role chunk, then silence", "no first-token target"],
 )
-def test_silence_is_raced(strike, script, calls, budget):
+def test_silence_is_hedged(strike, script, calls, budget):
     for lane in strike(script, calls=calls, budget=budget):
         lane.assert_answered()
         assert lane.requests == (1, 1) and lane.primary.request().hung_up.wait(PATIENCE)

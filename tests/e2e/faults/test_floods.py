@@ -4,8 +4,8 @@ import contextlib
 import json
 import os
 import re
+import select
 import socket
-import time
 from pathlib import Path
 
 import pytest
@@ -99,10 +99,13 @@ def test_many_uploads_that_stall(capped):
 def test_a_drip_does_not_outlast_the_timeout(capped):
     connection = capped(head_timeout="500ms").connect()
     connection.write(f"POST {PATH} HTTP/1.1\r\nx-slow: ".encode())
-    for _ in range(20):
+
+    def drip_until_answered():
         with contextlib.suppress(ConnectionError):
             connection.write(b"a")
-        time.sleep(0.05)
+        return select.select([connection.socket], [], [], 0)[0]
+
+    wait_for(drip_until_answered, "an answer while the drip goes on", every=0.05)
     connection.socket.settimeout(PATIENCE)
     assert_error(connection.response().read(), 408, "invalid_request", "head_timeout")
 
@@ -161,7 +164,7 @@ def test_the_queue(capped, upstream):
     gateway.traces(100)
 
 
-def test_the_cache_and_the_replays(capped, upstream):
+def test_the_cache_and_idempotent_answers(capped, upstream):
     gateway = capped({"cache": {"ttl": "1h", "scope": "tenant"}})
     upstream.play(whole(answer("chat", ["a" * MIB]).body))
 

@@ -1,4 +1,4 @@
-"""What must hold when the cache, accept, races, cost caps, runs, idempotency keys and jobs meet
+"""What must hold when the cache, accept, hedges, cost caps, runs, idempotency keys and jobs meet
 faults, reloads and restarts. PACER_SEEDS="2 3 4" tries other seeds."""
 
 import collections

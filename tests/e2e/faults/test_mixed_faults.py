@@ -112,7 +112,9 @@ def test_every_call_ends_whole_or_in_an_error_inside_its_budget(
             call.result()
             gateway.reload(config)
     traces = {each["request_id"]: each for each in final_traces(gateway)}
-    for response in filter(None, (call.result() for call in calls)):
+    responses = [response for call in calls if (response := call.result())]
+    assert len(responses) > CALLS / 2
+    for response in responses:
         trace = traces[response.id]
         assert not response.cut and response.status == trace["http_status"], (response, trace)
         if trace["stream"] and response.status == 200:

@@ -94,7 +94,7 @@ SCENES = {
     "cache": [call(model="cached"), call(model="cached"), call(model="cached", stream=True)],
     "cached stream": [call(model="cached", stream=True), call(model="cached")],
     "cached vectors": [call("embeddings", model="cached")] * 2,
-    "replay": [once, once],
+    "idempotency": [once, once],
     "packing": [call(model="packed", messages=HISTORY, pacer={"context": ITEMS})],
     **{f"assembled {route}": [call(route, model="checked")] for route in TALK_ROUTES},
     "keys": [call(headers={"authorization": f"Bearer {key}"}) for key in (BOUND_KEY, "wrong")],
@@ -280,6 +280,7 @@ def test_a_job_that_is_accepted_gets_done(gateway, upstream):
                 wait_for(lambda: is_over(accepted[-1]), "a failure or the job's end")
 
     assert steering.sweep(act, depth=2) > 30
+    assert accepted
     for job in accepted:
         assert job.ended()["state"] == "succeeded", job.results()
         job.assert_answered(1)

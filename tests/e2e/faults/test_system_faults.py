@@ -38,7 +38,9 @@ def ids(gateway, count):
 
 
 def assert_sound(gateway):
-    for file in gateway.data_dir.glob("*.db"):
+    files = list(gateway.data_dir.glob("*.db"))
+    assert gateway.data_dir / "pacer.db" in files
+    for file in files:
         with contextlib.closing(sqlite3.connect(file)) as db:
             assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 

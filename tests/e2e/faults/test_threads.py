@@ -17,7 +17,7 @@ KEY = {"x-api-key": CALLER_KEY}
 
 
 def erratic():
-    """Every third answer is slow enough to be raced, and every seventh is an error."""
+    """Every third answer is slow enough to be hedged, and every seventh is an error."""
     numbers = itertools.count()
 
     def script(request):
@@ -72,7 +72,7 @@ def client(gateway, seed):
     return statuses
 
 
-def test_limits_reloads_races_and_replays_together(start_gateway, start_upstream):
+def test_limits_reloads_hedges_and_idempotency_together(start_gateway, start_upstream):
     upstreams = start_upstream(erratic()), start_upstream()
     gateway = start_gateway(configuration(*upstreams, 0), "--workers", "4")
 

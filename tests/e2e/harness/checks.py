@@ -8,7 +8,7 @@ def assert_has(found, **wanted):
 
 
 def assert_error(response, status, code, *named, route="chat"):
-    """One of pacer's own errors, in the route's dialect, whose message holds all of `named`."""
+    """One of pacer's own errors, in the route's API, whose message holds all of `named`."""
     assert response.status == status, response
     assert response.headers["content-type"].startswith("application/json")
     assert response.id

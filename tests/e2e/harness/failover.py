@@ -63,9 +63,12 @@ def stories(gateway):
     return [story(trace) for trace in final_traces(gateway)]
 
 
-def final_traces(gateway):
+def final_traces(gateway, count=None):
+    """Stops the gateway, which must have left `count` traces, or else at least one."""
     gateway.stop()
-    return gateway.traces()
+    traces = gateway.traces()
+    assert traces if count is None else len(traces) == count, traces
+    return traces
 
 
 def model_of(response):

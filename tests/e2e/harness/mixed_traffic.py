@@ -25,7 +25,7 @@ CACHE = {"ttl": "1h", "scope": "user"}
 WORKFLOWS = {
     "cached": {"models": ["big", "small"], "cache": CACHE},
     "checked": {"models": ["small", "big"], "cache": CACHE, "accept": {"json": True}},
-    "raced": {"models": ["big", "small"], "cache": CACHE, "backup_after_ms": 30},
+    "hedged": {"models": ["big", "small"], "cache": CACHE, "backup_after_ms": 30},
     "both": {"models": ["big", "small"], "accept": {"json": True}, "backup_after_ms": 30},
     "capped": {"models": ["big", "small"], "cache": CACHE, "max_cost_usd": CALL_USD},
     "agent": {
@@ -34,9 +34,9 @@ WORKFLOWS = {
         "run": {"max_calls": RUN_CALLS, "max_cost_usd": RUN_USD},
     },
 }
-JOB_WORKFLOWS = ("cached", "checked", "raced", "both")
+JOB_WORKFLOWS = ("cached", "checked", "hedged", "both")
 PASSING_FAULTS = [(500, "server_error"), (503, "server_error"), "reset", "broken", "no_usage"]
-# pacer avoids a model for a while after these, and races nothing into it.
+# pacer avoids a model for a while after these, and hedges nothing into it.
 LASTING_FAULTS = [
     *[(401, "invalid_api_key"), (404, "model_not_found")],
     *[(429, "rate_limit_exceeded"), (429, "insufficient_quota")],

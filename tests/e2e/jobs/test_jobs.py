@@ -227,6 +227,7 @@ def test_items_wait_out_outages_and_rate_limits(serve, upstream):
     gateway = serve(budget, STEADY, tiers=tiers)
     job = submit(gateway, items(20), parallel=2)
     assert_has(job.until(lambda job: job["waiting_on"]), waiting_on="server_error", done=0)
+    upstream.request(1)
     assert {number_of(request) for request in upstream.requests} <= {0, 1}
     upstream.play([close], failing(429, "rate_limit_exceeded", {"retry-after": "1"}), echo)
     assert job.assert_answered(20)["waiting_on"] is None
@@ -255,7 +256,7 @@ def test_the_deadline_starts_when_an_item_is_sent(serve, upstream):
     job = submit(gateway, items(3), {"x-pacer-deadline-ms": "700"})
     assert job.ended()["summary"]["errors"] == {"deadline_exceeded": 3}
     assert len(upstream.requests) == 3
-    assert all("to 700 ms" in result["body"]["error"]["message"] for result in job.results())
+    assert ["to 700 ms" in each["body"]["error"]["message"] for each in job.results()] == [True] * 3
     traces = gateway.traces(3)
     assert max(trace["stages"]["queue_ms"] for trace in traces) > 1300
     assert all(t["total_ms"] - t["stages"]["queue_ms"] > 690 for t in traces)
@@ -266,7 +267,8 @@ def test_an_item_keeps_to_its_runs_deadline(serve, upstream):
     gateway = serve({"run": {"max_total_ms": 1000}}, {"concurrency": 1})
     job = submit(gateway, items(2), {"x-pacer-run": "r1"})
     assert job.ended()["failed"] == 2
-    assert all("run.max_total_ms" in each["body"]["error"]["message"] for each in job.results())
+    messages = [each["body"]["error"]["message"] for each in job.results()]
+    assert len(messages) == 2 and all("run.max_total_ms" in each for each in messages)
 
 
 def test_jobs_lapse_with_retention(serve, upstream, kept_in):

@@ -145,7 +145,7 @@ def test_a_slow_queue_spills_to_the_next_model(serve_two, upstream, backup):
     running.connection.close()
 
 
-def test_no_race_goes_into_a_full_upstream(start_gateway, upstream, backup):
+def test_no_hedge_goes_into_a_full_upstream(start_gateway, upstream, backup):
     upstream.play(late(0.8))
     backup.play(partly(1, hang))
     config = several_models({"a": upstream, "b": backup}, {"backup_after_ms": 50}, ONE)
@@ -246,7 +246,7 @@ def test_a_call_that_is_never_sent_uses_no_rate_limit(serve, upstream):
     assert gateway.call(headers={"x-pacer-deadline-ms": "10000"}).status == 200
 
 
-def test_a_race_that_cannot_be_paid_for_uses_no_rate_limit(start_gateway, upstream, backup):
+def test_a_hedge_that_cannot_be_paid_for_uses_no_rate_limit(start_gateway, upstream, backup):
     upstream.play(late(1.5))
     config = several_models(
         {"a": upstream, "b": backup},

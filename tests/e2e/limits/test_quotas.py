@@ -209,7 +209,7 @@ def test_a_limit_on_spend_refuses_a_model_without_a_price(limited, upstream):
     assert done.returncode == 2 and 'price for model "m"' in done.stderr
 
 
-def test_a_replay_is_not_charged(limited):
+def test_an_idempotent_repeat_is_not_charged(limited):
     gateway = limited({"requests_per_minute": 1, "usd_per_day": 5})
     assert [gateway.call(headers={"idempotency-key": "k"}).status for _ in "abc"] == [200] * 3
     assert await_settled(gateway, "?tenant=default")["usd_today"] == 1

@@ -191,7 +191,7 @@ def test_absurd_usage_does_no_harm(serve, upstream):
         usage |= {"prompt_tokens_details": {"cached_tokens": 10**9}}
         upstream.play(answer("chat", usage=usage).script)
         assert gateway.call(stream=True).status == 200
-    assert all(trace["cost_usd"] >= 0 for trace in gateway.traces(len(values)))
+    assert all(0 <= trace["cost_usd"] < 0.01 for trace in gateway.traces(len(values)))
 
 
 @pytest.mark.parametrize("route", ROUTES)

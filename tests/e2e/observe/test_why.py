@@ -40,7 +40,9 @@ def merged(config, more):
 
 def test_injected_causes_are_named_and_their_advice_loads(tmp_path):
     trials = [Trial(1, number, cause, strength=2) for number, cause in enumerate(CAUSES)]
-    for trial in record_all(PACER, tmp_path, trials, len(trials), half_s=7):
+    done_trials = list(record_all(PACER, tmp_path, trials, len(trials), half_s=7))
+    assert len(done_trials) == len(CAUSES)
+    for trial in done_trials:
         folder, (answer, _) = trial.folder(tmp_path), ask(PACER, tmp_path, trial)
         assert trial.cause in [found["cause"] for found in answer.page["findings"]], answer.page
         for finding in answer.page["findings"]:

@@ -1,4 +1,4 @@
-"""Ids and signatures return to their issuer and stay with their tenant, whatever is restarted."""
+"""Session affinity: ids and signatures return to their issuer and stay with their tenant."""
 
 import json
 import uuid

@@ -46,17 +46,19 @@ TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"ty
 
 
 def assert_sdks_get(gateway, text, modes=("whole", "stream", "helper")):
+    """Returns the number of calls."""
     calls = [[route, mode, "default", False] for route in TALK_ROUTES for mode in modes]
     wanted = [{"text": text, "ending": ENDINGS[route]} for route, *_ in calls]
     assert in_python(gateway.url, CALLER_KEY, calls) == wanted
+    return len(calls)
 
 
 def test_a_rejected_answer_escalates_unseen(serve_two, upstream, backup):
     upstream.play(saying("canary ", "in prose"))
     backup.play(saying('{"canary"', ": 1}"))
     gateway = serve_two({"accept": {"schema": {"type": "object", "required": ["canary"]}}})
-    assert_sdks_get(gateway, '{"canary": 1}')
-    for trace in final_traces(gateway):
+    calls = assert_sdks_get(gateway, '{"canary": 1}')
+    for trace in final_traces(gateway, calls):
         assert story(trace) == ["a first rejected", "b escalation ok"]
         assert_has(trace, degraded=[], within_budget=True)
         assert trace["wasted_usd"] == pytest.approx(trace["cost_usd"] / 2)
@@ -74,7 +76,8 @@ def test_an_accepted_stream_is_held_and_then_arrives_unchanged(serve_two, upstre
         response = gateway.call(route, stream=True)
         assert response.body == answer(route).relayed
         assert response.head_at - response.started_at >= 0.4
-    assert all(each["ttft_ms"] >= 400 for each in final_traces(gateway)) and not backup.requests
+    assert all(each["ttft_ms"] >= 400 for each in final_traces(gateway, len(STREAM_ROUTES)))
+    assert not backup.requests
 
 
 def test_when_no_answer_passes(serve_two):
@@ -100,12 +103,12 @@ def test_the_fallback_reply_is_an_answer_to_every_sdk(serve_two, upstream, backu
     upstream.play(refuse(503))
     backup.play(refuse(429, "slow_down", {"retry-after": "1"}))
     gateway = serve_two(FALLBACK, STEADY)
-    assert_sdks_get(gateway, SORRY)
+    calls = assert_sdks_get(gateway, SORRY)
     response = gateway.call()
     assert model_of(response) == response.json["model"] == "pacer-fallback"
     assert response.headers["x-pacer-degraded"] == "fallback_reply"
     assert "retry-after" not in response.headers
-    for trace in final_traces(gateway):
+    for trace in final_traces(gateway, calls + 1):
         assert_has(trace, status="ok", error_code="slow_down", model="pacer-fallback")
         assert_has(trace, degraded=["fallback_reply"], within_budget=False)
 
@@ -155,13 +158,14 @@ def test_a_broken_stream_is_resumed_unseen(serve_two, upstream, backup, script, 
     upstream.play(script)
     backup.play(saying(ANSWER[:3], ANSWER[3:25], ANSWER[25:]))
     gateway = serve_two(RESUME | {"max_stall_ms": 1500}, STEADY)
-    assert_sdks_get(gateway, ANSWER, ("stream", "helper"))
-    for route in STREAM_ROUTES if outcome == "broken" else ():
+    calls = assert_sdks_get(gateway, ANSWER, ("stream", "helper"))
+    routes = STREAM_ROUTES if outcome == "broken" else ()
+    for route in routes:
         response = gateway.call(route, stream=True)
         assert text_of(response) == ANSWER
         numbers = [data["sequence_number"] for _, data in response.events if route == "responses"]
-        assert numbers == list(range(len(numbers)))
-    for trace in final_traces(gateway):
+        assert numbers == list(range(len(numbers))) and (numbers or route != "responses")
+    for trace in final_traces(gateway, calls + len(routes)):
         assert story(trace) == [f"a first {outcome}", "b resume ok"]
         assert_has(trace, status="ok", model="b", degraded=["failover"])
         assert 0 < trace["wasted_usd"] < trace["cost_usd"]
@@ -191,7 +195,7 @@ def test_an_answer_that_does_not_repeat_the_text_is_not_spliced(
         response = gateway.call(route, stream=True)
         assert_broken(response, "upstream_broken")
         assert text_of(response) == "".join(WORDS[:2])
-    for trace in final_traces(gateway):
+    for trace in final_traces(gateway, len(STREAM_ROUTES)):
         assert_has(trace, status="error", content_sent=True, wasted_usd=trace["cost_usd"])
 
 
@@ -219,7 +223,7 @@ def test_a_resumed_stream_can_be_truncated_once_it_has_caught_up(serve_two, upst
 
 
 @pytest.mark.parametrize("translated", ["a", "b"])
-def test_a_chat_stream_is_resumed_across_dialects(start_gateway, upstream, backup, translated):
+def test_a_chat_stream_is_resumed_across_apis(start_gateway, upstream, backup, translated):
     upstream.play(partly(2))
     config = several_models({"a": upstream, "b": backup}, RESUME)
     config["upstreams"][translated]["kind"] = "anthropic"
@@ -256,7 +260,7 @@ def test_an_assembled_answer_is_the_whole_one(serve_two, upstream):
         assert without_nulls(response.json) == without_nulls(answer(route, tool=bool(members)).body)
         assert upstream.requests[-1].json["stream"] is True
     assert gateway.call("embeddings").json == answer("embeddings").body
-    for trace in final_traces(gateway)[:-1]:
+    for trace in final_traces(gateway, len(cases) + 1)[:-1]:
         assert trace["ttft_ms"] and not trace["stream"] and not trace["usage_estimated"]
 
 

@@ -28,6 +28,7 @@ CHAT = answer("chat")
 
 def assert_cut_off_on_time(response, upstream, limit_ms):
     assert limit_ms <= response.seconds * 1000 < limit_ms + 5000
+    upstream.request()
     assert all(request.hung_up.wait(PATIENCE) for request in upstream.requests)
 
 

@@ -52,7 +52,7 @@ def test_a_breaker_opens_probes_with_one_call_and_closes(start_gateway, upstream
         (partly(1, hang), {"max_stall_ms": 300}),
         (partly(1), {}),
     ],
-    ids=["lost races", "timeouts", "stalls", "cuts"],
+    ids=["lost hedges", "timeouts", "stalls", "cuts"],
 )
 def test_what_else_opens_a_breaker(serve_two, upstream, script, budget):
     upstream.play(script)

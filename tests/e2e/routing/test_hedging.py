@@ -1,4 +1,4 @@
-"""Races, limits on one attempt, and the requests that must stay where they are."""
+"""Hedges, limits on one attempt, and the requests that must stay where they are."""
 
 import threading
 import time
@@ -80,7 +80,7 @@ def test_a_client_that_leaves_closes_both(serve_two, upstream, backup):
     assert stories(gateway) == [["a first cancelled", "b race cancelled"]]
 
 
-def test_what_is_never_raced(serve_two, upstream, backup):
+def test_what_is_never_hedged(serve_two, upstream, backup):
     upstream.play(late(0.6))
     usual = {"models": ["a", "b"], "max_ttft_ms": 200}
     workflows = {
@@ -125,7 +125,7 @@ def test_auto_waits_for_twice_the_models_median(serve_two, upstream, backup):
     assert (last["reason"], last["outcome"]) == ("race", "ok") and last["start_ms"] >= 1400
 
 
-def test_races_draw_on_the_retry_budget(serve_two, upstream, backup):
+def test_hedges_draw_on_the_retry_budget(serve_two, upstream, backup):
     upstream.play(late(0.6))
     gateway = serve_two(SOON, retry_budget={"share": "0%", "per_second": 0})
     assert model_of(gateway.call(stream=True)) == "a" and not backup.requests
@@ -134,7 +134,7 @@ def test_races_draw_on_the_retry_budget(serve_two, upstream, backup):
     assert stories(gateway)[1] == ["a first server_error", "b failover ok"]
 
 
-def test_no_race_goes_to_a_model_that_has_asked_for_a_pause(serve_two, upstream, backup):
+def test_no_hedge_goes_to_a_model_that_has_asked_for_a_pause(serve_two, upstream, backup):
     backup.play(refuse(429, "slow_down", {"retry-after": "100"}))
     upstream.play(late(0.6))
     gateway = serve_two(workflows={"default": {"models": ["a", "b"]} | SOON, "w": {"models": "b"}})
@@ -181,7 +181,7 @@ def test_hosted_tools_are_not_repeated_once_written(serve_two, upstream, backup)
 
 
 @pytest.mark.parametrize("streamed", [False, True])
-def test_a_pinned_request_returns_to_its_issuer_and_stays(serve_two, upstream, backup, streamed):
+def test_session_affinity_holds_through_failures(serve_two, upstream, backup, streamed):
     upstream.play(refuse(401), healthy)
     gateway = serve_two()
     assert model_of(gateway.call("responses", stream=streamed)) == "b"
@@ -192,7 +192,7 @@ def test_a_pinned_request_returns_to_its_issuer_and_stays(serve_two, upstream, b
     assert stories(gateway)[-2] == ["b first server_error", "b retry server_error"]
 
 
-def test_a_pinned_request_returns_to_its_replica(start_gateway, start_upstream):
+def test_session_affinity_picks_the_replica(start_gateway, start_upstream):
     def issuing(name):
         return whole(answer("responses").body | {"id": name})
 
@@ -217,25 +217,25 @@ def test_embeddings_never_change_model(start_gateway, start_upstream):
     assert not servers["b"].requests
 
 
-def test_a_reload_spares_a_race_and_a_retry(start_gateway, start_upstream, upstream, backup):
+def test_a_reload_spares_a_hedge_and_a_retry(start_gateway, start_upstream, upstream, backup):
     gate, other = threading.Event(), start_upstream(saying("canary"))
     upstream.play([hang], refuse(429, "slow_down", {"retry-after": "1"}), healthy)
     backup.play(after(until(gate)))
     gateway = start_gateway(several_models({"a": upstream, "b": backup}, {"backup_after_ms": 500}))
-    raced = gateway.send(stream=True)
+    hedged = gateway.send(stream=True)
     backup.request()
     retried = gateway.send(stream=True, headers={"x-pacer-risk": "high"})
     upstream.request(1)
     gateway.reload(several_models({"c": other}))
     gateway.wait_for_log("reloaded")
     gate.set()
-    for connection, model in ((raced, "b"), (retried, "a")):
+    for connection, model in ((hedged, "b"), (retried, "a")):
         response = connection.response().read()
         assert (model_of(response), response.body) == (model, answer("chat").relayed)
     assert model_of(gateway.call()) == "c"
 
 
-def test_a_drain_lets_a_call_retry_and_race(serve_two, upstream):
+def test_a_drain_lets_a_call_retry_and_hedge(serve_two, upstream):
     upstream.play(refuse(429, "slow_down", {"retry-after": "1"}), [hang])
     gateway = serve_two({"backup_after_ms": 800})
     connection = gateway.send(stream=True)
@@ -247,7 +247,7 @@ def test_a_drain_lets_a_call_retry_and_race(serve_two, upstream):
     assert_has(trace, status="ok", degraded=["failover"])
 
 
-def test_a_backups_refusal_leaves_the_first_model_its_retry(serve_two, upstream, backup):
+def test_a_hedges_refusal_leaves_the_first_model_its_retry(serve_two, upstream, backup):
     gate = threading.Event()
     upstream.play(after(until(gate), refuse(500)), healthy)
     backup.play(refuse(400, "unsupported_parameter"))
@@ -261,7 +261,7 @@ def test_a_backups_refusal_leaves_the_first_model_its_retry(serve_two, upstream,
 
 
 @pytest.mark.parametrize("streamed", [True, False])
-def test_a_backup_that_fails_its_checks_does_not_end_the_race(
+def test_a_hedge_that_fails_its_checks_leaves_the_first_attempt_open(
     serve_two, upstream, backup, streamed
 ):
     gate = threading.Event()

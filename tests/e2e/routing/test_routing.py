@@ -167,7 +167,7 @@ def test_max_cost_counts_what_earlier_attempts_spent(serve_two, upstream, backup
 
 
 @pytest.mark.parametrize("streamed", [False, True])
-def test_a_race_that_could_pass_max_cost_is_not_started(serve_two, upstream, backup, streamed):
+def test_a_hedge_that_could_pass_max_cost_is_not_started(serve_two, upstream, backup, streamed):
     upstream.play(late(0.6), [hang])
     gateway = serve_two({"max_cost_usd": 0.001, "backup_after_ms": 100})
     assert model_of(gateway.call(stream=streamed)) == "a" and not backup.requests

@@ -267,7 +267,7 @@ def test_a_wait_for_approval_keeps_the_run_open_and_is_timed(gateway, upstream):
     assert 600 <= waited == row["approval_ms"]["mean"] < row["end_to_end_ms"]["mean"]
 
 
-def test_a_replay_is_no_call_of_the_run(gateway):
+def test_an_idempotent_repeat_is_no_call_of_the_run(gateway):
     run = Run(gateway, "max_calls_fail")
     for key in "abcabc":
         run.headers["idempotency-key"] = run.id + key
