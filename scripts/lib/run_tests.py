@@ -119,9 +119,7 @@ def run_linters() -> Tally:
         "tsc": [["node_modules/.bin/tsc", "--noEmit", "-p", "clients/typescript"]],
         "web": [["npm", "--prefix", "web", "run", "--silent", "check"]],
         "shellcheck": [["shellcheck", "--external-sources", *filter(is_shell, files)]],
-        "clang-tidy": [
-            [*tidy, *units[at : at + TIDY_BATCH]] for at in range(0, len(units), TIDY_BATCH)
-        ],
+        "clang-tidy": [[*tidy, *batch] for batch in batches],
     }
     tally = Tally()
     for name, commands in checks.items():
