@@ -1,13 +1,12 @@
 """Only an answer made under its workflow's full budget is stored, and any other says so."""
 
-import contextlib
-import sqlite3
 import threading
 
 import pytest
 from harness.dialects import answer, healthy
 from harness.failover import after, model_of, partly, refuse, saying, several_models
 from harness.runs import TOOLS, Run
+from harness.stored import stored_traces
 from harness.upstream import hang, until, whole
 
 CACHE = {"cache": {"ttl": "1h", "scope": "tenant"}, "max_retries": 0}
@@ -132,21 +131,9 @@ def test_schemas_in_another_order_have_entries_of_their_own(serve_two, upstream)
 
 def stored_replica(gateway):
     """Of its one trace, which keeps it for `pacer why` only. See core/trace/wire.h."""
-    with contextlib.closing(sqlite3.connect(gateway.data_dir / "pacer.db")) as db:
-        [(table,)] = db.execute("SELECT name FROM sqlite_master WHERE name GLOB 'traces_[0-9]*'")
-        [(record,)] = db.execute(f"SELECT record FROM {table}")
-    rest = iter(record)
-
-    def varint():
-        byte = next(rest)
-        return byte if byte < 128 else byte - 128 + 128 * varint()
-
-    while True:
-        key, number = varint(), varint()
-        if key == 2 * 85:
-            return number
-        for _ in range(number * (key % 2)):
-            next(rest)
+    [trace] = stored_traces(gateway)
+    [replica] = trace[85]
+    return replica
 
 
 def test_a_hedged_whole_reply_is_traced_under_the_replica_that_won(start_gateway, start_upstream):
