@@ -49,8 +49,12 @@ static void make_calls(const struct config *config) {
         call->usage.output = GAPS + 1;
         call->cost_usd = 0.002;
         call->within_budget = call->stream = call->upstream_stream = true;
-        attempts[i] = (struct trace_attempt){call->model,    SPAN("first"), SPAN("ok"), 0,
-                                             call->total_us, 200,           0.002};
+        attempts[i] = (struct trace_attempt){.model = call->model,
+                                             .reason = SPAN("first"),
+                                             .outcome = SPAN("ok"),
+                                             .duration_us = call->total_us,
+                                             .http_status = 200,
+                                             .cost_usd = 0.002};
         call->attempts = &attempts[i];
         call->attempt_count = 1;
     }
