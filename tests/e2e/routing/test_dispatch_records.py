@@ -37,7 +37,8 @@ def test_a_probe_may_be_refused_after_its_call_has_gone(serve_two, upstream):
     mistake = whole(error, status=400, headers={"connection": "close"})
     upstream.play(refuse(503), [until(gate), *mistake, hang], healthy)
     breaker = {"breaker": {"failures": 1, "cooldown": "1ms"}}
-    gateway = serve_two({"max_retries": 0, "backup_after_ms": 200}, breaker)
+    budget = {"max_retries": 0, "backup_after_ms": 200, "stream_upstream": True}
+    gateway = serve_two(budget, breaker)
     long = [{"role": "user", "content": "word " * 40000}]
     answers = []
 
@@ -48,6 +49,7 @@ def test_a_probe_may_be_refused_after_its_call_has_gone(serve_two, upstream):
     wait_for(has_probed, "a probe")
     assert set(answers) == {"b"}
     assert story(gateway.traces(len(answers))[-1]) == ["a probe lost", "b race ok"]
+    assert not upstream.request(1).hung_up.is_set()
     gate.set()
     assert upstream.request(1).hung_up.wait(PATIENCE)
     assert gateway.call().status == 200
