@@ -1,5 +1,5 @@
 /* background.h: Responses that go on at the provider after their call has ended. The most that each
- * can cost is held, and stored, until its usage is seen; then that is booked, once.
+ * can cost is held, and stored, until its usage is seen; then that is recorded, once.
  * Owns one thread, which asks the providers. Holds a configuration, and borrows the ledger.
  * Start, configure and stop it from the main thread; the rest is for any. */
 #pragma once

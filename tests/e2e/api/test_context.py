@@ -169,6 +169,15 @@ def test_chats_web_search_is_a_tool_like_any_other(serve, upstream, listed, stay
     assert ("web_search_options" in upstream.request(1).json) == stays
 
 
+def test_a_rule_that_sets_context_keeps_the_list_of_tools(serve, upstream):
+    short = {"context": {"max_tool_result_tokens": 50}}
+    rules = [{"name": "short", "when": {"has_tools": True}, "set": short}]
+    tools = [tool("chat", name) for name in "ab"]
+    response = serve({"context": {"tools": ["b"]}, "rules": rules}).call(tools=tools)
+    assert response.headers["x-pacer-rules"] == "short"
+    assert upstream.request().json["tools"] == tools[1:]
+
+
 def test_a_choice_among_tools_is_narrowed_too(serve, upstream):
     tools = [tool("responses", name) for name in "ab"]
     choice = {"type": "allowed_tools", "mode": "auto", "tools": tools}

@@ -8,6 +8,7 @@ from harness.dialects import answer, healthy
 from harness.failover import model_of, story
 from harness.gateway import one_model
 from harness.providers import anthropic_error, models_at, openai_error
+from harness.runs import Run
 from harness.upstream import hang, whole
 
 ONE_FAILURE = {"breaker": {"failures": 1, "cooldown": "1h"}}
@@ -294,6 +295,17 @@ def test_signed_thinking_goes_when_its_past_has_changed(serve, upstream, budget,
     assert serve(budget).call("messages", signed_history(6)).status == 200
     assert [b'"signature"' in request.body for request in upstream.requests] == requests
     assert b"answer 5" in upstream.requests[-1].body
+
+
+def test_signed_thinking_goes_with_a_withdrawn_tool(serve, upstream):
+    run = Run(serve({"run": {"max_tool_failures": 1}}), "default")
+    tools = [{"name": name, "input_schema": {"type": "object"}} for name in ("weather", "clock")]
+    body = signed_history(2) | {"tools": tools}
+    for _ in range(2):
+        assert run.gateway.call("messages", body, headers={"x-pacer-run": run.name}).status == 200
+        run.span("tool", 1, name="weather", status="error")
+    sent = [(len(each.json["tools"]), b'"signature"' in each.body) for each in upstream.requests]
+    assert sent == [(2, True), (1, False)]
 
 
 def thinker(request):

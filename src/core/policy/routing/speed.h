@@ -38,6 +38,6 @@ enum health_status {
     HEALTH_DOWN, /* every replica's breaker is open */
 };
 
-/* Of a stream, `elapsed` after its zero. */
+/* Of a stream, `elapsed` after its start. */
 enum health_status speed_health_status(const struct speed *speed, const struct budget *budget,
                                        int64_t elapsed);
