@@ -115,9 +115,3 @@ void flags_read(int argc, char **argv, struct usage_page page) {
             command_refuse("%s (see \"pacer %s --help\")", error.message, page.command);
     }
 }
-
-bool flags_parse(const struct usage_page *page, int argc, char **argv, int *status) {
-    flags_read(argc, argv, *page);
-    *status = EXIT_OK;
-    return true;
-}

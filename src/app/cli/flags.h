@@ -40,5 +40,3 @@ struct usage_page {
 
 /* Ends the process after printing help, or an error. */
 void flags_read(int argc, char **argv, struct usage_page page);
-/* False when the command should end with `*status`: after printing help, or an error. */
-MUST_USE bool flags_parse(const struct usage_page *page, int argc, char **argv, int *status);

@@ -7,7 +7,7 @@
 #include "app/cli/command.h"
 #include "core/config/config.h"
 #include "features/alerts/alert_rows.h"
-#include "features/jobs/job_rows.h"
+#include "features/jobs/rows.h"
 #include "lib/db/directory.h"
 #include "services/cache/registry_rows.h"
 #include "services/quota/ledger_copy.h"
