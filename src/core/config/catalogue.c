@@ -40,7 +40,7 @@ static bool is_wanted(const struct loading *l, struct span spelled) {
 /* Most names start with their provider's, which callers do not send. */
 static struct span without_provider(struct span name, struct span provider) {
     struct span rest = name, first = span_cut(&rest, '/');
-    return rest.len && span_equal(provider_usual_name(first), provider) ? rest : name;
+    return rest.len && span_equal_nocase(provider_usual_name(first), provider) ? rest : name;
 }
 
 static bool add_entry(struct loading *l, const struct catalogue_source *source,
@@ -68,7 +68,7 @@ static bool add_entry(struct loading *l, const struct catalogue_source *source,
 }
 
 static struct span provider_in(const struct jnode *entry) {
-    return jnode_inner(jnode_get(entry, "litellm_provider"));
+    return span_trim(jnode_inner(jnode_get(entry, "litellm_provider")));
 }
 
 static bool add_built_in(struct loading *l) {
