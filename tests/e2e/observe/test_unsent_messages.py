@@ -1,4 +1,4 @@
-"""Webhook messages that a release left unsent are delivered after an upgrade.
+"""Webhook messages that were left unsent are delivered after a restart or an upgrade.
 
 Each archive in released/unsent/ holds what a release stored while its webhook was down. Never
 change one. To add a pair, run this file with PACER_RELEASE set to the version, and pg_dump on PATH.
@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 from harness.gateway import Gateway, one_model
 from harness.jobs import echo, items
-from harness.upstream import whole
+from harness.upstream import hang, whole
 from harness.wire import wait_for
 
 ARCHIVES = Path(__file__).parents[1] / "released" / "unsent"
@@ -111,3 +111,15 @@ def test_each_is_delivered_once_and_in_order(archive, start_upstream, cleanup, t
     assert [job.headers["webhook-id"], job.json] == then["jobs"]
     for file, table in (("alerts.db", "alert_messages"), ("jobs.db", "job_notices")):
         assert not query(tmp_path, postgres, file, f"SELECT id FROM {table}")
+
+
+def test_a_stop_leaves_a_jobs_message_for_the_next_start(start_gateway, start_upstream):
+    hook = start_upstream([hang])
+    gateway = start_gateway(config_for(start_upstream(echo), hook, None, []))
+    assert gateway.request("POST", "/pacer/jobs", {"requests": items(1)}).status == 202
+    cut_off = hook.request()
+    hook.play(whole(b""))
+    gateway.restart()
+    assert hook.request(1).headers["webhook-id"] == cut_off.headers["webhook-id"]
+    gateway.stop()
+    assert len(hook.requests) == 2
