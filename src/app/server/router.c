@@ -37,8 +37,7 @@ static void add_decoded(struct buf *out, struct span path) {
     }
 }
 
-/* An upstream may tidy a path, so one that could leave /v1 or turn into a budgeted route stays
- * here. */
+/* An upstream may tidy a path, so one that could leave /v1 or become a call is not relayed. */
 static bool is_safe_to_relay(struct worker *worker, struct span method, struct span path) {
     buf_clear(&worker->output);
     add_decoded(&worker->output, path);

@@ -111,8 +111,7 @@ struct job_schedule {
 };
 
 struct job_schedule job_read_schedule(struct database *db);
-/* Deletes a bounded part of the requests that ended jobs and drafts have left. True if more may
- * remain. */
+/* Deletes a bounded part of the requests that ended jobs and drafts left. True if more remain. */
 bool job_sweep_some(struct database *db);
 /* Deletes a bounded part of what belongs to jobs that ended by then. */
 void job_erase_some(struct database *db, int64_t ended_by_us);

@@ -117,8 +117,7 @@ static int64_t next_overflow_us(struct building *b, enum resolution resolution,
     return start_us == NONE ? period.to_us : start_us;
 }
 
-/* Takes the whole units of `resolution` in the period, and leaves what remains to the finer
- * resolutions. */
+/* Takes the whole units of `resolution` in the period, and leaves the rest to the finer ones. */
 static void add_period(struct building *b, enum resolution resolution, struct period period) {
     if (period.from_us >= period.to_us)
         return;

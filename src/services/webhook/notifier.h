@@ -30,8 +30,7 @@ struct notifier *notifier_new(struct loop *loop, struct pool *pool);
 /* In place of the usual 15 s, 1 s and 3 s. */
 void notifier_set_times(struct notifier *notifier, struct notifier_times times);
 /* Sends `json_payload` or `slack_text`, as the webhook's format asks. `webhook` belongs to
- * `config`. `id` is unique to the message (see webhook_id_is_valid), and lets the receiver spot
- * repeats. */
+ * `config`. `id` lets the receiver spot repeats: see webhook_id_is_valid. */
 void notifier_send(struct notifier *notifier, const struct config *config,
                    const struct webhook *webhook, struct span id, struct span json_payload,
                    struct span slack_text);
