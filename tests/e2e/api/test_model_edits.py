@@ -302,7 +302,7 @@ def test_signed_thinking_goes_with_a_withdrawn_tool(serve, upstream):
     tools = [{"name": name, "input_schema": {"type": "object"}} for name in ("weather", "clock")]
     body = signed_history(2) | {"tools": tools}
     for _ in range(2):
-        assert run.gateway.call("messages", body, headers={"x-pacer-run": run.name}).status == 200
+        assert run.gateway.call("messages", body, headers={"x-pacer-run": run.id}).status == 200
         run.span("tool", 1, name="weather", status="error")
     sent = [(len(each.json["tools"]), b'"signature"' in each.body) for each in upstream.requests]
     assert sent == [(2, True), (1, False)]
