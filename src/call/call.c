@@ -116,13 +116,14 @@ struct answer_labels call_labels(const struct call *call) {
 
 struct answer_labels call_labels_of_entry(const struct call *call,
                                           const struct cache_entry *entry) {
-    return (struct answer_labels){arena_copy(call->arena, entry->model),
-                                  arena_copy(call->arena, entry->served_model),
-                                  arena_copy(call->arena, entry->context_dropped),
-                                  call_labels(call).degraded | entry->degraded,
-                                  entry->was_packed ? entry->trimmed_tokens : NONE,
-                                  CACHE_HIT,
-                                  NAN};
+    return (struct answer_labels){
+        .model = arena_copy(call->arena, entry->model),
+        .served_model = arena_copy(call->arena, entry->served_model),
+        .context_dropped = arena_copy(call->arena, entry->context_dropped),
+        .degraded = call_labels(call).degraded | entry->degraded,
+        .trimmed_tokens = entry->was_packed ? entry->trimmed_tokens : NONE,
+        .cache = CACHE_HIT,
+        .saved_usd = NAN};
 }
 
 void call_label_entry(const struct call *call, struct cache_entry *entry) {

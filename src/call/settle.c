@@ -136,13 +136,13 @@ static void describe_attempts(const struct call *call, const struct attempt *ans
     for (size_t i = 0; i < records->count; i++) {
         const struct attempt_record *one = &records->at[i];
         list[i] =
-            (struct trace_attempt){call_model_name(call, one->model),
-                                   span_of(reason_names[one->reason]),
-                                   span_of(one->outcome),
-                                   us_between(call->start_time, one->started_at),
-                                   us_between(one->started_at, one->ended_at),
-                                   one->http_status,
-                                   one->cost.usd,
+            (struct trace_attempt){.model = call_model_name(call, one->model),
+                                   .reason = span_of(reason_names[one->reason]),
+                                   .outcome = span_of(one->outcome),
+                                   .start_us = us_between(call->start_time, one->started_at),
+                                   .duration_us = us_between(one->started_at, one->ended_at),
+                                   .http_status = one->http_status,
+                                   .cost_usd = one->cost.usd,
                                    .replica = (int)one->replica + 1,
                                    .first_token_us = us_between(one->started_at, one->content_at),
                                    .retry_after_ms = one->retry_after_ms};

@@ -116,22 +116,27 @@ static struct dispatch_event launch(struct turn *turn, const struct action *acti
     return event;
 }
 
+static void tell(struct turn *turn, struct dispatch_event event);
+
 /* Retires it, and makes it the call's latest. */
-static struct dispatch_event failure_of(const struct call *call, struct attempt *failed) {
-    const struct upstream_error *error = &failed->error;
+static void tell_failure(struct turn *turn, struct attempt *failed) {
+    const struct call *call = turn->call;
     bool has_won = failed == call->attempt;
     bool is_alone = has_won || call->attempts.dispatch.open_count == 1;
     if (!has_won)
         attempts_retire(failed);
     adopt(call, failed);
-    return (struct dispatch_event){
-        EVENT_FAILED, failed,
-        .failure = {failed->outcome, error->class, error->status, error->retry_after_ms,
-                    error->forbids_retry, .met_idle_close = attempt_met_idle_close(failed),
-                    .may_have_acted = attempt_may_have_acted(failed),
-                    .can_resend = is_alone && resend_prepare(call, failed),
-                    .was_relayed = call->relay.committed,
-                    .can_resume = pipeline_can_resume(&failed->pipeline)}};
+    struct attempt_failure failure = {.outcome = failed->outcome,
+                                      .class = failed->error.class,
+                                      .status = failed->error.status,
+                                      .retry_after_ms = failed->error.retry_after_ms,
+                                      .forbids_retry = failed->error.forbids_retry,
+                                      .met_idle_close = attempt_met_idle_close(failed),
+                                      .may_have_acted = attempt_may_have_acted(failed),
+                                      .can_resend = is_alone && resend_prepare(call, failed),
+                                      .was_relayed = call->relay.committed,
+                                      .can_resume = pipeline_can_resume(&failed->pipeline)};
+    tell(turn, (struct dispatch_event){EVENT_FAILED, failed, .failure = failure});
 }
 
 static void cancel(const struct call *call, const struct action *action, bool is_abort) {
@@ -177,7 +182,7 @@ static void tell(struct turn *turn, struct dispatch_event event) {
             break;
         case ACTION_TIME_OUT:
             attempt_end(action->attempt, OUTCOME_TIMEOUT);
-            tell(turn, failure_of(call, action->attempt));
+            tell_failure(turn, action->attempt);
             break;
         case ACTION_CANCEL:
             cancel(call, action, event.type == EVENT_ABORT);
@@ -192,13 +197,6 @@ static void tell(struct turn *turn, struct dispatch_event event) {
             break;
         }
     }
-}
-
-static void begin_turn(struct turn *turn, const struct call *call, int64_t now) {
-    turn->call = call;
-    turn->now = now;
-    turn->has_won = turn->has_given_up = false;
-    turn->first_ineligible = NULL;
 }
 
 static void explain(const struct turn *turn) {
@@ -235,8 +233,7 @@ static enum attempts_news end_turn(struct turn *turn) {
 bool attempts_start(const struct call *call, int64_t now) {
     struct attempts *a = own(call);
     struct dispatch *d = &a->dispatch;
-    struct turn turn;
-    begin_turn(&turn, call, now);
+    struct turn turn = {call, .now = now};
     if (!plan_make(call, d))
         return false;
     tell(&turn, (struct dispatch_event){.type = EVENT_BEGIN});
@@ -272,8 +269,7 @@ static int64_t tell_position(const struct call *call, int64_t now) {
 
 enum attempts_news attempts_advance(const struct call *call, int64_t *due) {
     const struct dispatch *d = &call->attempts.dispatch;
-    struct turn turn;
-    begin_turn(&turn, call, 0);
+    struct turn turn = {.call = call};
     /* An answer in hand beats a timer that is due in the same tick. */
     for (size_t i = 0; i < d->open_count; i++) {
         struct attempt *one = d->open[i].attempt;
@@ -289,7 +285,7 @@ enum attempts_news attempts_advance(const struct call *call, int64_t *due) {
     turn.now = clock_now();
     for (size_t i = d->open_count; i-- && d->open_count;)
         if (((struct attempt *)d->open[i].attempt)->outcome != OUTCOME_OPEN)
-            tell(&turn, failure_of(call, d->open[i].attempt));
+            tell_failure(&turn, d->open[i].attempt);
     struct permit_news news = {.ask_again_at = NEVER};
     if (d->queue.waits) {
         news = permit_poll(d->queue.target.permit, turn.now);
@@ -305,15 +301,13 @@ enum attempts_news attempts_advance(const struct call *call, int64_t *due) {
 }
 
 enum attempts_news attempts_recover(const struct call *call, int64_t now) {
-    struct turn turn;
-    begin_turn(&turn, call, now);
-    tell(&turn, failure_of(call, call->attempt));
+    struct turn turn = {call, .now = now};
+    tell_failure(&turn, call->attempt);
     return end_turn(&turn);
 }
 
 void attempts_end(const struct call *call, enum outcome outcome) {
-    struct turn turn;
-    begin_turn(&turn, call, 0);
+    struct turn turn = {.call = call};
     own(call)->ended_in_queue = call->attempts.dispatch.queue.waits;
     tell(&turn, (struct dispatch_event){EVENT_ABORT, .failure.outcome = outcome});
     if (call->attempt && call->attempt->outcome == OUTCOME_OPEN) {

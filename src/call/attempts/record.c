@@ -7,10 +7,10 @@ bool record_open(struct attempt *attempt) {
     const struct call *call = attempt->call;
     struct records *records = OWN(call, records);
     size_t count = records->count;
+    if (count == TRACE_ATTEMPTS_MAX)
+        return false;
     if ((count & (count - 1)) == 0) { /* the list is full at 0, 1, 2, 4... */
-        struct attempt_record *grown =
-            count < TRACE_ATTEMPTS_MAX ? arena_array(call->arena, MAX(2 * count, 1), sizeof *grown)
-                                       : NULL;
+        struct attempt_record *grown = arena_array(call->arena, MAX(2 * count, 1), sizeof *grown);
         if (!grown)
             return false;
         records->at = count ? memcpy(grown, records->at, count * sizeof *grown) : grown;

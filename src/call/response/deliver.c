@@ -87,10 +87,8 @@ static struct span type_or(struct span reported, const char *expected) {
 }
 
 static void show_stages(const struct call *call, struct span bytes) {
-    if (call->run.open)
-        run_read_answer(call, bytes);
-    if (call->idempotency)
-        idempotency_read_answer(call, bytes);
+    run_read_answer(call, bytes);
+    idempotency_read_answer(call, bytes);
 }
 
 static void close_accounts(const struct call *call) {

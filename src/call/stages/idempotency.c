@@ -213,7 +213,7 @@ static enum step advance(const struct call *call, int64_t now, int64_t *due) {
 }
 
 void idempotency_read_answer(const struct call *call, struct span bytes) {
-    if (call->idempotency->recorded.limit)
+    if (call->idempotency && call->idempotency->recorded.limit)
         buf_add(&call->idempotency->recorded, bytes);
 }
 

@@ -317,7 +317,7 @@ static int64_t flags_at_end(const struct call *call, double cost_usd) {
 
 void run_read_answer(const struct call *call, struct span bytes) {
     struct run_call *r = call->run.open;
-    if (!r->reads_answer || r->answer.is_complete || r->has_ended)
+    if (!r || !r->reads_answer || r->answer.is_complete || r->has_ended)
         return;
     tool_answer_read(&r->answer, bytes, call->request.facts.stream);
     if (!r->answer.is_complete || !r->inference.call)

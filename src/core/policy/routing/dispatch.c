@@ -155,7 +155,7 @@ static void on_queue_full(const struct step *s) {
     struct dispatch *d = s->d;
     d->queue = (__typeof__(d->queue)){.target = s->event->target};
     refuse_queue(d);
-    if (d->search.reason == REASON_FIRST)
+    if (d->search.reason == REASON_FIRST && d->queue.target.candidate == d->next.target.candidate)
         d->search.reason = REASON_SPILL;
 }
 
@@ -369,8 +369,11 @@ static int64_t times_out_at(const struct dispatch *d, size_t index) {
     return clock_after_ms(d->open[index].started_at, d->budget->max_attempt_ms);
 }
 
-/* A backup's content, held for the accept checks, has met max_ttft_ms. */
+/* A backup's content, held for the accept checks, has met max_ttft_ms. A target that has just been
+ * queued hears from its queue first, which may grant it, or tell the caller when to come back. */
 static struct limit limit_of(const struct dispatch *d) {
+    if (d->queue.waits && !d->queue.has_forecast)
+        return (struct limit){NEVER, BUDGET_TOTAL};
     struct progress progress = {d->start_time, .streams = d->streams && !has_content(d)};
     return budget_next_limit(d->budget, &progress);
 }
