@@ -69,7 +69,7 @@ static struct span shape_answer(const struct call *call, struct span body) {
     buf_clear(&worker->translated);
     if (call->api == API_RESPONSES)
         body = readdress(call, body, &worker->translated);
-    if (!call->request.facts.stream || !call_generates(call) || !body.at)
+    if (!call->request.facts.stream || !body.at)
         return body;
     const struct jnode *whole = jdoc_scan(&worker->reply_doc, body);
     buf_clear(&worker->output);

@@ -179,7 +179,7 @@ void run_request_describe(const struct call *call, struct run *run, struct run_p
     part->owner = arena_copy(call->arena, buf_span(&owner));
     call->arena->failed |= owner.failed;
     buf_free(&owner);
-    if (call->api == API_EMBEDDINGS)
+    if (!call_generates(call))
         part->flags |= PART_EMBEDS;
     else
         describe_tools(call, run, part);

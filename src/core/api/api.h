@@ -25,9 +25,14 @@ enum kind {
 };
 extern const char *const kind_names[KIND_COUNT];
 
-/* The API_BITs that a kind serves, unless its upstream says otherwise. */
-unsigned kind_apis(enum kind kind);
-bool kind_is_engine(enum kind kind);
+extern const struct kind_traits {
+    unsigned apis; /* the API_BITs that it serves, unless its upstream says otherwise */
+    const char *key_header;
+    bool is_engine;
+} kind_traits[KIND_COUNT];
+
+/* Whether any kind takes its key in this header. */
+bool header_carries_key(struct span name);
 /* The kind of a provider's own host, else KIND_GENERIC. */
 enum kind kind_of_host(struct span host);
 

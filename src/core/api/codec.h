@@ -1,5 +1,5 @@
-/* codec.h: what the bytes of an API mean. Each API has one codec; other code asks it, and names no
- * API. Constant data and pure functions, for any thread.
+/* codec.h: what the bytes of an API mean. Each API has one codec, which other code asks.
+ * Constant data and pure functions, for any thread.
  * Between two sides of one API, requests are spliced and events are observed and relayed. Between
  * two APIs, both go through the neutral forms of llm.h. */
 #pragma once

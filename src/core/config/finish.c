@@ -61,13 +61,9 @@ static bool make_replicas(struct reader *reader, const struct node *map,
     return true;
 }
 
-static const char *key_header(enum kind kind) {
-    return kind == KIND_ANTHROPIC ? "x-api-key" : kind == KIND_AZURE ? "api-key" : "authorization";
-}
-
 /* The key that sends the header `name` too, or NULL. */
 static const char *rival_key(const struct upstream *upstream, struct span name) {
-    if (upstream->api_key && span_is_nocase(name, key_header(upstream->kind)))
+    if (upstream->api_key && span_is_nocase(name, kind_traits[upstream->kind].key_header))
         return "api_key";
     if (upstream->forward_auth && header_carries_key(name))
         return "forward_auth";
@@ -79,8 +75,9 @@ static const char *rival_key(const struct upstream *upstream, struct span name) 
 static bool make_metrics_origins(struct reader *reader, const struct node *map,
                                  struct upstream *upstream) {
     struct endpoints *metrics = &upstream->metrics;
-    bool is_off = metrics->count ? metrics->count == 1 && strcmp(metrics->urls[0], "off") == 0
-                                 : !kind_is_engine(upstream->kind) || upstream->kind == KIND_OLLAMA;
+    bool is_off = metrics->count
+                      ? metrics->count == 1 && strcmp(metrics->urls[0], "off") == 0
+                      : !kind_traits[upstream->kind].is_engine || upstream->kind == KIND_OLLAMA;
     if (!is_off && metrics->count && metrics->count != upstream->url_count)
         return REFUSE_KEY(reader, map, "metrics_url",
                           "give one URL for each of the %zu replicas, or off", upstream->url_count);
@@ -113,9 +110,9 @@ bool finish_upstream(struct reader *reader, const struct node *map, void *target
     finish_provider(upstream, lowered_host(upstream->urls[0], host));
     if (upstream->concurrency == NONE)
         upstream->concurrency =
-            kind_is_engine(upstream->kind) ? CONCURRENCY_AUTO : CONCURRENCY_UNLIMITED;
+            kind_traits[upstream->kind].is_engine ? CONCURRENCY_AUTO : CONCURRENCY_UNLIMITED;
     if (!upstream->apis)
-        upstream->apis = kind_apis(upstream->kind);
+        upstream->apis = kind_traits[upstream->kind].apis;
     for (size_t i = 0; i < upstream->header_count; i++) {
         const char *name = upstream->headers[i].name, *rival = rival_key(upstream, span_of(name));
         if (rival)

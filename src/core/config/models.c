@@ -33,7 +33,7 @@ void finish_provider(struct upstream *upstream, struct span host) {
         upstream->provider = provider_of_host(host) ? provider_of_host(host) : by_kind;
     struct span name = span_of(upstream->provider);
     upstream->is_self_hosted =
-        name.at ? provider_is_self_hosted(name) : kind_is_engine(upstream->kind);
+        name.at ? provider_is_self_hosted(name) : kind_traits[upstream->kind].is_engine;
     upstream->provider = upstream->is_self_hosted || !name.at ? NULL : provider_usual_name(name).at;
     upstream->region = span_is(host, "us.api.openai.com")   ? REGION_US
                        : span_is(host, "eu.api.openai.com") ? REGION_EU

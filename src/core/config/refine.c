@@ -122,11 +122,6 @@ bool refine_api_key(struct buf *text, struct error *error) {
     return true;
 }
 
-bool header_carries_key(struct span name) {
-    static const char *const names[] = {"authorization", "x-api-key", "api-key"};
-    return span_index_nocase(name, names, COUNT(names)) != NONE;
-}
-
 bool header_check_name(struct span name, struct error *error) {
     static const char *const reserved[] = {"host",
                                            "content-length",

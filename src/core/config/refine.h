@@ -11,5 +11,3 @@ refiner refine_identifier, refine_path, refine_address, refine_url, refine_base_
 
 /* Whether the configuration may put this header on a request. */
 bool header_check_name(struct span name, struct error *error);
-/* Whether providers take an API key in this header. */
-bool header_carries_key(struct span name);

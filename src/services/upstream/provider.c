@@ -13,40 +13,34 @@ static void under_base_url(struct buf *head, const struct upstream_request *r) {
                            r->path, r->query);
 }
 
-static void sign_bearer(struct buf *head, const struct upstream_request *r) {
-    upstream_headers_add_default(head, r->upstream, "authorization", "Bearer ",
+static void sign_with_key(struct buf *head, const struct upstream_request *r) {
+    const char *header = kind_traits[r->upstream->kind].key_header;
+    upstream_headers_add_default(head, r->upstream, header,
+                                 strcmp(header, "authorization") == 0 ? "Bearer " : "",
                                  r->upstream->api_key);
-}
-
-static void sign_azure(struct buf *head, const struct upstream_request *r) {
-    upstream_headers_add_default(head, r->upstream, "api-key", "", r->upstream->api_key);
-}
-
-static void sign_anthropic(struct buf *head, const struct upstream_request *r) {
-    upstream_headers_add_default(head, r->upstream, "x-api-key", "", r->upstream->api_key);
 }
 
 /* A server that only resembles Anthropic's may read either header. */
 static void sign_generic(struct buf *head, const struct upstream_request *r) {
     if (r->api == API_MESSAGES)
-        sign_anthropic(head, r);
-    sign_bearer(head, r);
+        upstream_headers_add_default(head, r->upstream, "x-api-key", "", r->upstream->api_key);
+    sign_with_key(head, r);
 }
 
 static const struct provider providers[] = {
     [KIND_GENERIC] = {any_served, under_base_url, sign_generic, .may_refuse_usage = true,
                       .free_cache_reads = API_BIT(API_MESSAGES)},
-    [KIND_OPENAI] = {any_served, under_base_url, sign_bearer, .takes_cache_key = true,
+    [KIND_OPENAI] = {any_served, under_base_url, sign_with_key, .takes_cache_key = true,
                      .takes_max_completion_tokens = true},
-    [KIND_AZURE] = {any_served, under_base_url, sign_azure, .takes_cache_key = true,
+    [KIND_AZURE] = {any_served, under_base_url, sign_with_key, .takes_cache_key = true,
                     .takes_max_completion_tokens = true},
-    [KIND_ANTHROPIC] = {any_served, under_base_url, sign_anthropic, .own_api = API_MESSAGES,
+    [KIND_ANTHROPIC] = {any_served, under_base_url, sign_with_key, .own_api = API_MESSAGES,
                         .takes_cache_marks = true, .free_cache_reads = ~0U},
-    [KIND_VLLM] = {any_served, under_base_url, sign_bearer, .takes_cache_salt = true},
-    [KIND_SGLANG] = {any_served, under_base_url, sign_bearer, .takes_cache_salt = true},
-    [KIND_LLAMACPP] = {any_served, under_base_url, .sign = sign_bearer},
-    [KIND_OLLAMA] = {any_served, under_base_url, .sign = sign_bearer},
-    [KIND_TGI] = {any_served, under_base_url, .sign = sign_bearer},
+    [KIND_VLLM] = {any_served, under_base_url, sign_with_key, .takes_cache_salt = true},
+    [KIND_SGLANG] = {any_served, under_base_url, sign_with_key, .takes_cache_salt = true},
+    [KIND_LLAMACPP] = {any_served, under_base_url, .sign = sign_with_key},
+    [KIND_OLLAMA] = {any_served, under_base_url, .sign = sign_with_key},
+    [KIND_TGI] = {any_served, under_base_url, .sign = sign_with_key},
 };
 _Static_assert(COUNT(providers) == KIND_COUNT, "each kind of upstream needs a row");
 

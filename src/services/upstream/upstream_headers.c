@@ -13,8 +13,7 @@ static bool is_among(struct span name, const struct span *names, size_t count) {
 static const struct span always_forwarded[] = {
     NAME("content-type"),      NAME("accept"),         NAME("user-agent"), NAME("content-encoding"),
     NAME("anthropic-version"), NAME("anthropic-beta"), NAME("openai-beta")};
-static const struct span credentials[] = {NAME("authorization"), NAME("x-api-key"), NAME("api-key"),
-                                          NAME("openai-organization"), NAME("openai-project")};
+static const struct span accounts[] = {NAME("openai-organization"), NAME("openai-project")};
 static const struct span request_ids[] = {NAME("x-request-id"), NAME("request-id"),
                                           NAME("apim-request-id")};
 static const struct span never_relayed[] = {
@@ -35,7 +34,8 @@ static bool is_configured(const struct upstream *upstream, struct span name) {
 static bool is_forwarded(const struct upstream *upstream, struct span name) {
     bool wanted =
         is_among(name, always_forwarded, COUNT(always_forwarded)) ||
-        (upstream->forward_auth && is_among(name, credentials, COUNT(credentials))) ||
+        (upstream->forward_auth &&
+         (header_carries_key(name) || is_among(name, accounts, COUNT(accounts)))) ||
         span_index(name, upstream->forward_headers, upstream->forward_header_count) != NONE;
     return wanted && !is_configured(upstream, name);
 }

@@ -306,3 +306,15 @@ def test_requests_as_people_write_them(serve, upstream):
         response = gateway.call(body=body, headers=dict.fromkeys(headers) | spelled)
         assert_has(gateway.trace(response), status="ok", workflow="고객응대", tenant="한빛")
         assert upstream.requests[-1].json == json.loads(text) | {"model": "real-m", "max_tokens": 9}
+
+
+@pytest.mark.parametrize("budget", [{}, {"cache": {"ttl": "1h"}}], ids=["plain", "cached"])
+def test_embeddings_never_stream(serve, upstream, budget):
+    gateway = serve(budget | {"max_retries": 0})
+    for _ in range(2):
+        response = gateway.call("embeddings", stream=True)
+        assert (response.status, response.headers["content-type"]) == (200, "application/json")
+        assert response.json["data"]
+    upstream.play(stream(b'data: {"data": []}\n\n'))
+    refused = gateway.call("embeddings", stream=True, input="other")
+    assert_error(refused, 502, "upstream_broken")

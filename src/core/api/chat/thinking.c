@@ -39,7 +39,7 @@ static const struct jnode *find_control(const struct editing *e, const struct co
 static void clear_budget(struct editing *e, const struct control *control,
                          const struct jnode *value) {
     const struct jnode *body = e->members->body;
-    bool takes_0 = kind_is_engine(e->shape->kind) || control == google_budget;
+    bool takes_0 = kind_traits[e->shape->kind].is_engine || control == google_budget;
     turn_off(e, jedit_replace(e->edit, value), takes_0 ? "0" : "null");
     if (!takes_0 && value == jnode_get(body, "thinking_budget") &&
         !jnode_is_set(jnode_get(body, "enable_thinking")))
@@ -68,7 +68,8 @@ static void add_chat_effort(struct editing *e, enum effort effort) {
     const struct jnode *enabled = jnode_get(reasoning, "enabled");
     bool is_google = e->shape->abilities.has_google_budget;
     const struct jnode *budget = is_google ? find_control(e, google_budget) : NULL;
-    if (jnode_has_type(reasoning, J_OBJECT) && !is_google && !kind_is_engine(e->shape->kind)) {
+    if (jnode_has_type(reasoning, J_OBJECT) && !is_google &&
+        !kind_traits[e->shape->kind].is_engine) {
         if (!jnode_has_type(enabled, J_FALSE) &&
             !(jnode_has_type(enabled, J_TRUE) && must_be_off(e)))
             add_reasoning_effort(e, effort);

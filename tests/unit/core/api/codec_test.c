@@ -82,7 +82,7 @@ static const struct fixture {
         "{'status':'completed','output':[{'type':'function_call','call_id':'c','name':'f',"
         "'arguments':'{\\'x\\':%s}'}]}"},
     [API_EMBEDDINGS] = {
-        "{'model':'m','input':'hello'}", "{'model':'x','input':'hello'}", "input",
+        "{'model':'m','stream':true,'input':'hello'}", "{'model':'x','stream':true,'input':'hello'}", "input",
         "{'id':'i','model':'m','data':[],'usage':{'prompt_tokens':3}}", NULL, NULL, NULL, NULL},
     [API_MESSAGES] = {
         "{'model':'m','stream':true,'max_tokens':100,'messages':[{'role':'user','content':'hello'}]}",
@@ -172,7 +172,8 @@ static void check_request(enum api api, const struct fixture *f) {
     struct request_facts facts = inspected(api, f->request, "m", 100);
     struct error error;
     assert_same_json(edited(api, f->request), f->edited);
-    scanned(edited(api, format("{'%s':[1]}", codecs[api]->turns))); /* it is still JSON */
+    if (codecs[api]->generates)
+        scanned(edited(api, format("{'%s':[1]}", codecs[api]->turns))); /* it is still JSON */
     inspected(api, f->edited, "x", 50);
     assert_false(request_read(api, scanned(format("{'%s':true}", f->mistyped)), &facts,
                               &(struct request_names){0}, &error));

@@ -81,7 +81,7 @@ static void defaults(void **state) {
     const struct upstream *upstream = config->upstreams;
     assert_true(upstream->stream_usage && !upstream->forward_auth && !upstream->api_key);
     assert_int_equal(upstream->connect_timeout_ms, 5000);
-    assert_int_equal(upstream->apis, kind_apis(KIND_GENERIC));
+    assert_int_equal(upstream->apis, kind_traits[KIND_GENERIC].apis);
     assert_string_equal(config->models->upstream_name, "m");
     assert_ptr_equal(config->models->upstream, upstream);
     assert_true(isnan(config->models->price.output) && config->models->context_tokens == NONE);
