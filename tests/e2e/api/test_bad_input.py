@@ -310,6 +310,7 @@ def test_requests_as_people_write_them(serve, upstream):
 
 @pytest.mark.parametrize("budget", [{}, {"cache": {"ttl": "1h"}}], ids=["plain", "cached"])
 def test_embeddings_never_stream(serve, upstream, budget):
+    upstream.play(whole(answer("embeddings").body))
     gateway = serve(budget | {"max_retries": 0})
     for _ in range(2):
         response = gateway.call("embeddings", stream=True)
