@@ -13,7 +13,7 @@
 
 struct handler;
 /* On the loop. True to wait: `step` runs again at each wake-up. False to end, which sends the
- * refusal if there is one, and else `status`, `headers` and `body`. */
+ * error if there is one, and else `status`, `headers` and `body`. */
 typedef bool handler_step(struct handler *h);
 typedef void handler_work(struct handler *h);
 
@@ -81,7 +81,7 @@ bool route_takes_link(const struct route *route, const struct http_request *requ
 void handler_start(const struct route *route, struct admin *admin, struct worker *worker,
                    struct http_exchange *exchange, struct span id);
 
-/* These return false. They work on any thread that has the handler. The first refusal counts. */
+/* These return false. They work on any thread that has the handler. The first error counts. */
 bool handler_refuse(struct handler *h, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
 bool handler_out_of_memory(struct handler *h);
 /* For a struct that starts with its `handler`. */
@@ -97,7 +97,7 @@ void handler_start_stream(struct handler *h, struct span data, bool is_last);
 
 /* Runs `work` on another thread, and then the step. False if too much is waiting. */
 MUST_USE bool handler_offload(struct handler *h, handler_work *work, handler_step *then);
-/* The same on a reader thread, with `db` open on the traces. A failure of either is a refusal.
+/* The same on a reader thread, with `db` open on the traces. A failure of either is an API error.
  * If the client of a GET leaves, the handler ends and `db` fails. So `work` may use only `id`,
  * `query`, the arena and the answer. */
 MUST_USE bool handler_read(struct handler *h, handler_work *work, handler_step *then);

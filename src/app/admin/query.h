@@ -7,7 +7,7 @@
 
 /* Without its percent-encoding; absent unless it is an identifier. In a query, + is a space. */
 struct span query_decode(struct handler *h, struct span encoded, bool in_query);
-/* Fills `given`, by the order of `names`. False, with no refusal yet, if the query has another
+/* Fills `given`, by the order of `names`. False, with no error yet, if the query has another
  * name, one twice, or a value that is no identifier. */
 MUST_USE bool query_read(struct handler *h, const char *const *names, size_t count,
                          bool may_be_empty, struct span *given);

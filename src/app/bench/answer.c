@@ -5,6 +5,7 @@
 #include "app/bench/prompts.h"
 #include "core/api/accept.h"
 #include "core/api/answer/assemble.h"
+#include "core/api/codec.h"
 #include "core/api/provider_error.h"
 #include "core/policy/budget/cost.h"
 
@@ -67,7 +68,7 @@ void answer_read_head(struct bench_answer *answer, const struct http_head *head)
     answer->http_status = head->status;
     answer->is_stand_in =
         span_contains(degraded, "stale") || span_contains(degraded, "fallback_reply");
-    answer->in_events = head->status == 200 &&
+    answer->in_events = head->status == 200 && codecs[answer->reply.api]->generates &&
                         span_starts_nocase(http_header(head, "content-type"), "text/event-stream");
     if (answer->in_events && is_graded(answer->order) &&
         !(answer->assembly = assembly_new(answer->reply.api, REPLY_LIMIT)))

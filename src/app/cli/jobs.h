@@ -10,7 +10,7 @@ struct client_settings {
     const char *key, *tenant, *user, *run, *idempotency_key;
 };
 
-/* jobs_client.c: asks a running gateway, and waits for the answer.  It lasts as long as the
+/* jobs_client.c: asks a running gateway, and waits for the answer. It lasts as long as the
  * process. */
 struct client {
     const struct client_settings *settings;

@@ -1,4 +1,3 @@
-
 #include "app/cli/command.h"
 #include "lib/base/text.h"
 

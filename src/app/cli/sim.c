@@ -79,7 +79,7 @@ static void set_engine(const struct engine_flags *f, struct sim_options *o) {
     e->ttft_ms = MAX(f->ttft_ms, 0);
     e->tpot_ms = MAX(f->tpot_ms, 0);
     if (e->ttft_ms > HOUR_MS || e->tpot_ms > HOUR_MS || o->delay_ms > HOUR_MS)
-        command_refuse("--ttft-ms,  --tpot-ms and --delay-ms may be at most %d", HOUR_MS);
+        command_refuse("--ttft-ms, --tpot-ms and --delay-ms may be at most %d", HOUR_MS);
     bool shapes_step = given_or(f->profile, PROFILE_INSTANT) != PROFILE_INSTANT ||
                        f->max_batch != NONE || f->max_batched_tokens != NONE ||
                        f->kv_tokens != NONE;

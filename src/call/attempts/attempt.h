@@ -39,7 +39,7 @@ struct attempt {
     const struct call *call;
     const struct model *model;
     struct target target;
-    enum api api;         /* the upstream's codec */
+    enum api api;         /* the upstream's API */
     int64_t input_tokens; /* estimated */
     struct max_cost max_cost;
     unsigned edits;  /* the EDIT_BITs of its request */

@@ -166,7 +166,7 @@ static enum step look_remote(const struct call *call, int64_t now, int64_t *due)
         distributed_lock_release(c->remote);
     if (c->remote->goes_alone)
         cache_end_flight(call->worker->cache, &c->claim, NULL, false);
-    c->has_waited |= c->remote->follows;
+    c->has_waited |= c->remote->has_followed;
     struct cache_entry *found =
         c->inputs ? NULL
                   : caching_get(call, &c->claim.key.digest, 0, caching_since(call, now), now);

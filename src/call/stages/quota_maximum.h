@@ -1,4 +1,4 @@
-/* maximum_use.h: the most that a call can use of its limits, which is what it reserves.
+/* quota_maximum.h: the most that a call can use of its limits, which is what it reserves.
  * Loop thread only. */
 #pragma once
 #include "call/call.h"

@@ -24,7 +24,7 @@ static const enum shape shapes[MEMBER_COUNT] = {MEMBERS(AS_SHAPE)};
 _Static_assert(MEMBER_COUNT <= 64, "a codec has one bit for each");
 
 const char *members_pick(enum api api, const struct jnode *body, struct members *members) {
-    uint64_t taken = codecs[api]->members | TAKES(M_MODEL) | TAKES(M_STREAM) | TAKES(M_USER) |
+    uint64_t taken = codecs[api]->members | TAKES(M_MODEL) | TAKES(M_USER) |
                      TAKES(M_SAFETY_IDENTIFIER) | TAKES(M_METADATA) | TAKES(M_CACHE_SALT) |
                      TAKES(M_PACER);
     members->counter = NULL;

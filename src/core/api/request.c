@@ -27,7 +27,7 @@ bool request_read(enum api api, const struct jnode *body, struct request_facts *
     if (jnode_inner(members.at[M_MODEL]).len)
         names->model = members.at[M_MODEL];
     names->user = find_user(&members);
-    facts->stream = codecs[api]->generates && jnode_has_type(members.at[M_STREAM], J_TRUE);
+    facts->stream = jnode_has_type(members.at[M_STREAM], J_TRUE);
     if (!members_check(&members, error))
         return false;
     if (members.at[M_PACER] && !pacer_member_check(api, members.at[M_PACER], error))

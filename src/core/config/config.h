@@ -292,7 +292,7 @@ struct limits {
     int64_t reply;                             /* bytes of one reply that pacer has to hold whole */
     int64_t json_depth;
     int64_t head_timeout_ms;
-    int64_t idempotency; /* bytes of answers kept for replay */
+    int64_t idempotency; /* bytes of answers kept for repeats */
     int64_t cache;       /* bytes */
     int64_t queue;       /* calls waiting */
     int64_t runs;        /* open at once */

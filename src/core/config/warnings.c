@@ -34,7 +34,7 @@ PRINTF_LIKE(2, 3) static void say(struct review *review, const char *format, ...
     review->warn(review->context, message);
 }
 
-/* Turns to the next thing to review-> */
+/* Turns to the next thing to review. */
 static struct review *about(struct review *review, const char *noun, const char *name) {
     review->noun = noun;
     review->name = name;

@@ -47,15 +47,13 @@ static void put_first(struct map_node **bucket, struct map_node *node) {
     *bucket = node;
 }
 
-bool map_reserve(struct map *map, size_t count) {
+static void grow(struct map *map, size_t count) {
     size_t size = BUCKETS_LEAST;
     while (size < count && size < BUCKETS_MAX)
         size *= 2;
-    if (size <= map->mask + 1)
-        return true;
-    struct map_node **buckets = calloc(size, sizeof(void *));
+    struct map_node **buckets = size > map->mask + 1 ? calloc(size, sizeof(void *)) : NULL;
     if (!buckets)
-        return false;
+        return;
     for (size_t i = 0; i <= map->mask; i++) {
         struct map_node *reversed = NULL, *node, *next; /* so that the newest is first again */
         for (node = first_in(map, i); node; node = next) {
@@ -69,12 +67,16 @@ bool map_reserve(struct map *map, size_t count) {
     }
     free(map->buckets);
     *map = (struct map){.buckets = buckets, .mask = size - 1, .count = map->count};
-    return true;
+}
+
+void map_reserve(struct map *map, size_t count) {
+    grow(map, count);
+    map->is_fixed = map->buckets != NULL;
 }
 
 void map_add(struct map *map, struct map_node *node, struct span key) {
-    if (++map->count > map->mask)
-        map_reserve(map, map->count);
+    if (++map->count > map->mask && !map->is_fixed)
+        grow(map, map->count);
     node->key = key;
     put_first(map->buckets ? &map->buckets[map_hash(key) & map->mask] : &map->only, node);
 }

@@ -15,6 +15,7 @@ struct map_node {
 struct map {
     struct map_node **buckets, *only; /* `only` is the bucket until there are others */
     size_t mask, count;
+    bool is_fixed;
 };
 
 /* The bytes of a digest, an integer or another object without padding. */
@@ -30,8 +31,9 @@ struct map_node *map_find(const struct map *map, struct span key);
 struct map_node *map_find_next(const struct map_node *node);
 /* The member after `node` (the first, after NULL), in no useful order. */
 struct map_node *map_next(const struct map *map, const struct map_node *node);
-/* Growing visits every member, so a large table that loops wait for makes its room at the start. */
-bool map_reserve(struct map *map, size_t count);
+/* Growing visits every member, so a large table that loops wait for makes its room at the start,
+ * and never grows. */
+void map_reserve(struct map *map, size_t count);
 /* Leaves it empty and usable. Does not touch the members, which may be freed already. */
 void map_free(struct map *map);
 /* Differs from one process to the next. */

@@ -72,6 +72,7 @@ struct cache *cache_new(size_t usual_limit) {
         return NULL;
     map_reserve(&cache->entries, usual_limit / SMALL_ENTRY_BYTES);
     map_reserve(&cache->families, usual_limit / SMALL_ENTRY_BYTES);
+    map_reserve(&cache->tenant_usage.tenants, usual_limit / SMALL_ENTRY_BYTES / 2);
     pthread_mutex_init(&cache->lock, NULL);
     list_init(&cache->sweep);
     list_init(&cache->writers);

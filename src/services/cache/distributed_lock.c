@@ -9,6 +9,7 @@ _Atomic size_t distributed_lock_followers;
 static void set_following(struct distributed_lock *lock, bool follows) {
     distributed_lock_followers += (size_t)(follows - lock->follows);
     lock->follows = follows;
+    lock->has_followed |= follows;
 }
 
 static struct span token_of(const struct distributed_lock *lock) {

@@ -17,7 +17,7 @@ struct distributed_lock {
 
     int64_t asked_at; /* for valkey_store_put; 0 unless Valkey has answered */
     bool goes_alone;  /* the leader had no answer to share */
-    bool has_asked, may_lead, follows;
+    bool has_asked, may_lead, follows, has_followed;
     int64_t ask_again_at, backoff_ms;
     struct remote_token {
         struct digest request;

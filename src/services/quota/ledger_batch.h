@@ -43,7 +43,7 @@ struct ledger_batch {
 
 /* False if it has no room, even for the folded entry. */
 MUST_USE bool ledger_batch_add(struct ledger_batch *batch, const struct ledger_entry *entry);
-/* The record of a background response that is open; or none, once it has been booked. */
+/* The record of a background response that is open; or none, once it has been billed. */
 MUST_USE bool ledger_batch_add_response(struct ledger_batch *batch, int64_t key,
                                         struct span record);
 /* Start `*at` at 0. The entry borrows the batch. With `take_new`, its cost is only what has been

@@ -37,6 +37,7 @@ struct runs *runs_new(void) {
         return NULL;
     pthread_mutex_init(&runs->lock, NULL);
     map_reserve(&runs->by_key, USUAL_ENTRIES);
+    map_reserve(&runs->tenants, USUAL_ENTRIES / 2);
     list_init(&runs->in_turn);
     for (size_t i = 0; i < RANKS; i++)
         list_init(&runs->ranks[i]);

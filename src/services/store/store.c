@@ -104,7 +104,6 @@ static void tidy(struct store *store, const struct retention *retention) {
         log_line(LOG_ERROR, "cannot remove old data: %s", store->db.error.message);
 }
 
-/* False once the store is closing. */
 static void read_retention(struct store *store, struct retention *retention) {
     HOLD_LOCK(&store->lock);
     if (memcmp(retention, &store->retention, sizeof *retention) != 0)

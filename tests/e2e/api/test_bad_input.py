@@ -312,8 +312,8 @@ def test_requests_as_people_write_them(serve, upstream):
 def test_embeddings_never_stream(serve, upstream, budget):
     upstream.play(whole(answer("embeddings").body))
     gateway = serve(budget | {"max_retries": 0})
-    for _ in range(2):
-        response = gateway.call("embeddings", stream=True)
+    for value in (True, True, "false", 0):
+        response = gateway.call("embeddings", stream=value)
         assert (response.status, response.headers["content-type"]) == (200, "application/json")
         assert response.json["data"]
     upstream.play(stream(b'data: {"data": []}\n\n'))

@@ -64,6 +64,14 @@ def test_the_result_names_its_conditions_but_no_secret(upstream, tmp_path):
     assert any("too small" in warning for warning in result["warnings"])
 
 
+def test_events_are_no_reply_for_embeddings(upstream, tmp_path):
+    upstream.play(healthy, stream(*CHAT.events))
+    result = bench(
+        upstream.url, tmp_path, "--model", "m", "--route", "embeddings", "--num-prompts", 2
+    )
+    assert [record["error_code"] for record in result["records"]] == [None, "broken_reply"]
+
+
 def test_failures_and_refusals_are_misses(upstream, tmp_path):
     upstream.play(
         healthy,
