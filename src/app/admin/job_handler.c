@@ -52,6 +52,8 @@ static void come_back(struct task *task) {
 
 bool job_handler_ask(struct job_handler *j, job_work *work, handler_step *then) {
     struct handler *h = &j->handler;
+    if (h->arena.failed)
+        return handler_out_of_memory(h);
     j->work = work;
     j->command.work = do_work;
     j->command.done.run = come_back;

@@ -96,7 +96,6 @@ static void admit(struct endpoint *endpoint) {
         endpoint->request_count++;
         message->phase = PHASE_SENDING;
         message->tries++;
-        message->due = clock_after_ms(clock_now(), notifier->times.timeout_ms);
         loop_post(notifier->loop, &message->task);
     }
 }
@@ -196,6 +195,7 @@ static bool begin_try(struct message *message) {
     const struct endpoint *endpoint = message->endpoint;
     webhook_add_head(&message->head, endpoint->webhook, message->id, clock_system_us() / 1000000,
                      message->body);
+    message->due = clock_after_ms(clock_now(), endpoint->notifier->times.timeout_ms);
     message->parts[0] = buf_span(&message->head);
     message->parts[1] = message->body;
     struct fetch_request request = {.origin = endpoint->webhook->origin,
@@ -208,6 +208,9 @@ static bool begin_try(struct message *message) {
 
 static void continue_try(struct message *message) {
     struct error failure = {"out of memory"};
+    /* If this loop was the slow one, the answer is waiting. */
+    if (message->fetch.connection && clock_now() >= message->due)
+        message->fetch.connection->socket->readable = true;
     enum fetch_event event = message->head.len || begin_try(message)
                                  ? fetch_next(&message->fetch, &failure)
                                  : FETCH_FAILED;

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "configs.h"
 #include "lib/net/http/http_server.h"
@@ -184,6 +185,20 @@ static void silence_is_retried(void **state) {
     assert_int_equal(b->held_count, 1);
 }
 
+static void an_answer_counts_though_the_loop_was_stalled_past_its_time(void **state) {
+    struct bench *b = *state;
+    notifier_set_times(b->notifier, (struct notifier_times){1000, 1, 60000});
+    answer(b, SILENT, SILENT, SILENT);
+    send_to(b, HOOK_SIGNED, SPAN("{}"));
+    RUN_UNTIL(b, b->held_count > 0);
+    size_t requests = b->requests;
+    usleep(1100 * 1000); /* so that the timer's event comes before the socket's */
+    http_respond(b->held[b->held_count - 1], 200, SPAN(""), SPAN("ok"));
+    RUN_UNTIL(b, delivered(b) + lost(b) == 1);
+    assert_int_equal(delivered(b), 1);
+    assert_int_equal(b->requests, requests);
+}
+
 static void a_drain_cuts_a_wait_short(void **state) {
     struct bench *b = *state;
     answer(b, 429, 200, 200);
@@ -237,6 +252,7 @@ int main(void) {
         BENCH_TEST(each_format_arrives_and_outlives_its_configuration),
         BENCH_TEST(failures_are_retried_a_few_times),
         BENCH_TEST(silence_is_retried),
+        BENCH_TEST(an_answer_counts_though_the_loop_was_stalled_past_its_time),
         BENCH_TEST(a_drain_cuts_a_wait_short),
         BENCH_TEST(a_dead_webhook_is_bounded_and_holds_up_no_other),
         BENCH_TEST(what_cannot_be_sent_is_counted),
