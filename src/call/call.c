@@ -37,20 +37,19 @@ const struct call *call_new(struct worker *worker, struct http_exchange *exchang
     return call;
 }
 
-void call_free(const struct call *ended) {
-    struct call *call = (struct call *)ended;
+void call_free(const struct call *call) {
     if (!call)
         return;
     attempt_free(call->attempt);
     attempt_free(call->attempts.probe);
     offload_release(call->count.offload);
-    link_remove(&call->driver.lingering);
-    timer_stop(call->worker->loop, &call->driver.timer);
+    link_remove(&((struct call *)call)->driver.lingering);
+    timer_stop(call->worker->loop, &((struct call *)call)->driver.timer);
     task_cancel(call->task);
     worker_trim(call->worker);
     arena_free(call->arena);
     state_release(call->state);
-    free(call);
+    free((void *)call);
 }
 
 int64_t call_unix_s(const struct call *call) {

@@ -3,7 +3,10 @@
 set(parsers ${PACER_SOURCES})
 list(FILTER parsers INCLUDE REGEX
   "/src/(lib/(base|json|net)|core/(tokens|api|config|trace|context)|app/bench)/|/engine_text\\.c$")
-add_library(parsers STATIC ${parsers} no_catalogue.c)
+add_library(no_catalogue OBJECT no_catalogue.c) # apart, so that clang-tidy has its command
+target_include_directories(no_catalogue PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(no_catalogue PRIVATE warnings PkgConfig::LIBRARIES)
+add_library(parsers STATIC ${parsers} $<TARGET_OBJECTS:no_catalogue>)
 set_target_properties(parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_include_directories(parsers PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(parsers PUBLIC PACER_VERSION="${PROJECT_VERSION}")

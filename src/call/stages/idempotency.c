@@ -60,18 +60,24 @@ static bool describe_claim(struct claims *claims) {
            RAND_bytes(own->value.bytes + REQUEST_BYTES, sizeof own->value - REQUEST_BYTES) == 1;
 }
 
-static bool make_claim(const struct call *call, struct span key) {
-    if (!text_is_identifier(key))
-        return call_fail(call, CODE_INVALID_REQUEST,
-                         "Idempotency-Key must be text of at most %d bytes.", IDENTIFIER_MAX);
-    struct claims *claims = *OWN(call, idempotency) = arena_alloc(call->arena, sizeof *claims);
-    struct claim *claim = claims ? &claims->near : NULL;
-    if (claim)
-        *claim = (struct claim){.loop = call->worker->loop,
-                                .wake = call->task,
-                                .key = {.tenant = call->caller.tenant, .workflow = SPAN("")}};
-    return (claim && take_digests(call, key, &claim->key.digest, &claim->request)) ||
-           call_lack_memory(call);
+/* NULL after call_fail. */
+static struct claims *make_claim(const struct call *call, struct span key) {
+    if (!text_is_identifier(key)) {
+        call_fail(call, CODE_INVALID_REQUEST, "Idempotency-Key must be text of at most %d bytes.",
+                  IDENTIFIER_MAX);
+        return NULL;
+    }
+    struct claim near = {.loop = call->worker->loop,
+                         .wake = call->task,
+                         .key = {.tenant = call->caller.tenant, .workflow = SPAN("")}};
+    struct claims *claims = take_digests(call, key, &near.key.digest, &near.request)
+                                ? arena_alloc(call->arena, sizeof *claims)
+                                : NULL;
+    if (claims)
+        claims->near = near;
+    else
+        call_lack_memory(call);
+    return *OWN(call, idempotency) = claims;
 }
 
 static bool marks_in_valkey(const struct call *call) {
@@ -189,9 +195,9 @@ static enum step advance(const struct call *call, int64_t now, int64_t *due) {
     struct span key = http_header(call->http->head, "idempotency-key");
     if (key.len == 0 || call->counting)
         return STEP_NEXT;
-    if (!call->idempotency && !make_claim(call, key))
+    struct claims *claims = call->idempotency ? call->idempotency : make_claim(call, key);
+    if (!claims)
         return STEP_FAILED;
-    struct claims *claims = call->idempotency;
     enum step step;
     if (claims->lead == LEADS_NOWHERE) {
         if ((step = claim_here(call, now)) != STEP_NEXT)

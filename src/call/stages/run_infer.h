@@ -15,13 +15,12 @@ struct run_inference {
     uint64_t question, history;
     int64_t results;
     struct valkey_request request;
+    bool has_asked_again;
 };
 
 /* For zeroed memory. Wakes the call once it waits no more. */
 void run_infer_start(struct run_inference *inference, const struct call *call);
-static inline bool run_infer_waits(const struct run_inference *inference) {
-    return inference->request.waits;
-}
+bool run_infer_waits(struct run_inference *inference);
 /* Returns the run's id, with or without Valkey's answer: a new one unless the request follows one
  * run alone. */
 struct span run_infer_decide(struct run_inference *inference);

@@ -266,8 +266,8 @@ bool finish_models(struct reader *reader, const struct node *map, struct config 
     if (!names_reserve(&config->upstream_names, reader->memory, config->model_count,
                        sizeof(struct model_alias)))
         return REFUSE_FULL(reader, map);
-    for (const struct model *model = config->models; model < config->models + config->model_count;
-         model++)
+    for (const struct model *model = config->models;
+         model && model < config->models + config->model_count; model++)
         if (!names_find(&config->upstream_names, span_of(model->upstream_name)))
             ((struct model_alias *)names_add(&config->upstream_names, model->upstream_name))
                 ->model = model;

@@ -31,7 +31,7 @@ static inline const struct jnode *jnode_next(const struct jnode *element) {
 }
 
 static inline const struct jnode *jnode_first_key(const struct jnode *object) {
-    return jnode_has_type(object, J_OBJECT) && object->size > 1 ? object + 1 : NULL;
+    return object && object->type == J_OBJECT && object->size > 1 ? object + 1 : NULL;
 }
 
 static inline const struct jnode *jnode_value(const struct jnode *key) {

@@ -11,34 +11,35 @@ static struct span copy_to(char **at, struct span bytes) {
     return copy;
 }
 
-size_t cache_entry_size(const struct cache_entry *r) {
-    return sizeof *r + r->dimensions * sizeof(float) + r->model.len + r->served_model.len +
-           r->content_type.len + r->context_dropped.len + r->body.len;
+size_t cache_entry_size(const struct cache_entry *entry) {
+    return sizeof *entry + entry->dimensions * sizeof(float) + entry->model.len +
+           entry->served_model.len + entry->content_type.len + entry->context_dropped.len +
+           entry->body.len;
 }
 
 struct cache_entry *cache_entry_new(const struct cache_entry *parts) {
-    struct cache_entry *r = malloc(cache_entry_size(parts));
-    if (!r)
+    struct cache_entry *entry = malloc(cache_entry_size(parts));
+    if (!entry)
         return NULL;
-    memcpy(r, parts, sizeof *r);
-    atomic_init(&r->references, 1);
-    char *at = (char *)(r + 1);
+    memcpy(entry, parts, sizeof *entry);
+    atomic_init(&entry->references, 1);
+    char *at = (char *)(entry + 1);
     struct span vector = {(const char *)parts->vector, parts->dimensions * sizeof(float)};
-    r->vector = (const void *)copy_to(&at, vector).at;
-    r->model = copy_to(&at, parts->model);
-    r->served_model = copy_to(&at, parts->served_model);
-    r->content_type = copy_to(&at, parts->content_type);
-    r->context_dropped = copy_to(&at, parts->context_dropped);
-    r->body = copy_to(&at, parts->body);
-    return r;
+    entry->vector = (const void *)copy_to(&at, vector).at;
+    entry->model = copy_to(&at, parts->model);
+    entry->served_model = copy_to(&at, parts->served_model);
+    entry->content_type = copy_to(&at, parts->content_type);
+    entry->context_dropped = copy_to(&at, parts->context_dropped);
+    entry->body = copy_to(&at, parts->body);
+    return entry;
 }
 
-struct cache_entry *cache_entry_hold(struct cache_entry *cache_entry) {
-    atomic_fetch_add_explicit(&cache_entry->references, 1, memory_order_relaxed);
-    return cache_entry;
+struct cache_entry *cache_entry_hold(struct cache_entry *entry) {
+    atomic_fetch_add_explicit(&entry->references, 1, memory_order_relaxed);
+    return entry;
 }
 
-void cache_entry_release(struct cache_entry *cache_entry) {
-    if (cache_entry && --cache_entry->references == 0)
-        free(cache_entry);
+void cache_entry_release(struct cache_entry *entry) {
+    if (entry && --entry->references == 0)
+        free(entry);
 }

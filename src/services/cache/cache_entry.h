@@ -24,6 +24,6 @@ struct cache_entry {
 
 /* A copy of `parts`, with one reference. NULL without memory. */
 struct cache_entry *cache_entry_new(const struct cache_entry *parts);
-struct cache_entry *cache_entry_hold(struct cache_entry *cache_entry);
-void cache_entry_release(struct cache_entry *cache_entry); /* accepts NULL */
-size_t cache_entry_size(const struct cache_entry *cache_entry);
+struct cache_entry *cache_entry_hold(struct cache_entry *entry);
+void cache_entry_release(struct cache_entry *entry); /* accepts NULL */
+size_t cache_entry_size(const struct cache_entry *entry);

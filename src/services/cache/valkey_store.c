@@ -24,8 +24,10 @@ static bool run(const struct valkey_store *store, struct valkey_request *request
     words[1] = span_of(store->prefix);
     words[2] = (struct span){bucket, (size_t)len};
     words[3] = bytes_of(&key->digest);
-    return len < (int)sizeof bucket &&
-           valkey_run(store->valkey, request, valkey_store_lua, 0, words, count);
+    bool is_sent = len < (int)sizeof bucket &&
+                   valkey_run(store->valkey, request, valkey_store_lua, 0, words, count);
+    words[2] = SPAN_NONE;
+    return is_sent;
 }
 
 bool valkey_store_look(const struct valkey_store *store, struct valkey_request *request,

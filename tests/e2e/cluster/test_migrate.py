@@ -123,12 +123,16 @@ def test_several_directories_go_into_a_live_cluster_which_finishes_their_jobs(
 
     for job, count in [(done[0], 1), (done[1], 1), (unfinished, 6)]:
         Job(live, job.accepted).assert_answered(count)
-    assert set(migrate(target, olds[0]).values()) == {0}
+    again = migrate(target, olds[0])
+    del again["ledger"]  # a node that runs adds to its own, and may not have sent the newest row
+    assert set(again.values()) == {0}
     assert postgres.number("SELECT count(*) FROM job_requests") == 0
     assert sorted(map(number_of, upstream.requests[asked:]))[-3:] == [3, 4, 5]
     stored = [trace["request_id"] for trace in live.traces(11)]
     assert set(ids) < set(stored) and len(stored) == 11
     assert_stored_once(live, stored)
+    olds[0].stop()
+    assert set(migrate(target, olds[0]).values()) == {0}
 
 
 def test_an_interrupted_copy_goes_on_where_it_was(postgres, target, serve):

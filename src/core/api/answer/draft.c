@@ -29,7 +29,8 @@ static struct draft *new_named(struct draft_pool *pool, struct span name) {
     if (!d)
         return refuse(pool);
     *d = (struct draft){.pool = pool, .older = pool->newest, .name_len = name.len};
-    memcpy(d->name, name.at, name.len);
+    if (name.len)
+        memcpy(d->name, name.at, name.len);
     pool->room -= size;
     return pool->newest = d;
 }

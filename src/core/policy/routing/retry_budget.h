@@ -12,8 +12,8 @@ struct retry_budget {
     int64_t updated_at;
 };
 
-void retry_budget_earn(struct retry_budget *retry_budget,
-                       const struct retry_budget_settings *budget, int64_t now);
+void retry_budget_earn(struct retry_budget *budget, const struct retry_budget_settings *settings,
+                       int64_t now);
 /* Pays for one retry or hedge, if it can. */
-bool retry_budget_spend(struct retry_budget *retry_budget,
-                        const struct retry_budget_settings *budget, int64_t now);
+bool retry_budget_spend(struct retry_budget *budget, const struct retry_budget_settings *settings,
+                        int64_t now);

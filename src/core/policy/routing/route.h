@@ -42,7 +42,7 @@ struct candidates {
     size_t count;
 };
 #define CANDIDATE_EACH(one, list)                                                                  \
-    for (struct candidate *one = (list)->at; one < (list)->at + (list)->count; one++)
+    for (struct candidate * (one) = (list)->at; (one) < (list)->at + (list)->count; (one)++)
 
 struct target {
     const struct model *model;
