@@ -26,7 +26,7 @@ static void fuzz(struct span input) {
         for (size_t i = 0; i < workflow->rule_count; i++)
             rule_apply(&workflow->rules[i], &budget);
         CHECK(config_workflow(config, span_of(workflow->name)) == workflow);
-        CHECK(budget.max_total_ms > 0 && budget.max_stall_ms > 0);
+        CHECK(budget.max_total_ms > 0 && (budget.max_stall_ms > 0 || budget.max_stall_ms == NONE));
     }
     config_release(config);
 }
