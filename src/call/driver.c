@@ -90,16 +90,17 @@ static enum phase wait_for_stage(const struct call *call, const struct call_stag
 }
 
 static enum phase step_stages(const struct call *call) {
+    int64_t now = clock_now();
     for (const struct call_stage *stage; (stage = call_stages[call->driver.stage]);
          own(call)->stage++) {
-        int64_t now = clock_now(), due = NEVER;
+        int64_t due = NEVER;
         enum step step = stage->advance(call, now, &due);
         if (step == STEP_WAIT)
             return wait_for_stage(call, stage, due, now);
         if (step != STEP_NEXT)
             return step == STEP_ANSWERED ? PHASE_DELIVER : fail(call);
     }
-    int64_t now = clock_now();
+    now = clock_now();
     struct limit limit = call_limit_before_content(call);
     if (now >= limit.at)
         return time_out(call, limit.key, now);
