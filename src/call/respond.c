@@ -58,6 +58,7 @@ void respond_error(struct worker *worker, struct http_exchange *exchange,
     buf_clear(&worker->output);
     api_error_write_body(&worker->output, anthropic ? API_MESSAGES : API_CHAT, &api_error,
                          span_of(id));
-    http_respond(exchange, api_error.status, buf_span(headers), buf_span(&worker->output));
+    if (!worker->output.failed) /* else releasing cuts the connection */
+        http_respond(exchange, api_error.status, buf_span(headers), buf_span(&worker->output));
     http_exchange_release(exchange);
 }

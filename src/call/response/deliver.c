@@ -271,8 +271,9 @@ static void deliver_error_status(const struct call *call, const struct api_error
     char id[REQUEST_ID_TEXT_SIZE];
     if (!verbatim)
         api_error_write_body(out, call->api, api_error, request_id_format(call->id, id));
-    http_respond(call->exchange, api_error->status, buf_span(headers),
-                 buf_span(verbatim ? &attempt->held : out));
+    if (!out->failed) /* else the connection is cut, so that no client takes half an error */
+        http_respond(call->exchange, api_error->status, buf_span(headers),
+                     buf_span(verbatim ? &attempt->held : out));
 }
 
 void deliver_failure(const struct call *call) {

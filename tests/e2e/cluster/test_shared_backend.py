@@ -46,7 +46,7 @@ from test_quotas import (
 @pytest.fixture
 def start_gateway(start_gateway, valkey):
     def start(config, *arguments):
-        shared = config | {"cluster": valkey.cluster}
-        return Fleet([start_gateway(shared, *arguments) for _ in range(2)], valkey.cluster)
+        nodes = [valkey.start_node(start_gateway, config, *arguments) for _ in range(2)]
+        return Fleet(nodes, valkey.cluster)
 
     return start

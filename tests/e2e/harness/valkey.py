@@ -3,6 +3,7 @@
 Tests take the fixture `valkey` and configure `cluster: valkey.cluster`, or call `start_nodes`.
 """
 
+import contextlib
 import itertools
 import shutil
 import signal
@@ -48,6 +49,7 @@ class Valkey:
 
     def __init__(self, folder, tls=None):
         self._folder, self._tls, self._process = folder, tls, None
+        self._is_frozen = False
         for _ in range(5):  # another test may take the port first
             self.port, self.tls_port = _free_port(), _free_port()
             if self._launch():
@@ -103,10 +105,27 @@ class Valkey:
         self.start()
 
     def freeze(self):
+        self._is_frozen = True
         freeze(self._process)
 
     def thaw(self):
         self._process.send_signal(signal.SIGCONT)
+        self._is_frozen = False
+
+    def catch_up(self):
+        """Returns once it has served what the nodes wrote before. On a busy machine it may be kept
+        waiting for longer than a test takes between two calls, and then serve those out of turn."""
+        if not self._is_frozen and self._process.poll() is None:
+            with contextlib.suppress(OSError):
+                self.command("PING")
+
+    def start_node(self, start_gateway, config, *arguments):
+        """Each connection to it comes after all that other nodes have told Valkey."""
+        shared = config | {"cluster": self.cluster | config.get("cluster", {})}
+        node = start_gateway(shared, *arguments)
+        connect = node.connect
+        node.connect = lambda: self.catch_up() or connect()
+        return node
 
 
 class Fleet(Gateway):
@@ -160,7 +179,6 @@ def start_nodes(valkey, start_gateway):
     `cluster` keys are kept."""
 
     def start(config, *arguments, count=3):
-        shared = config | {"cluster": valkey.cluster | config.get("cluster", {})}
-        return [start_gateway(shared, *arguments) for _ in range(count)]
+        return [valkey.start_node(start_gateway, config, *arguments) for _ in range(count)]
 
     return start
