@@ -4,6 +4,7 @@
 
 #include "lib/base/log.h"
 #include "lib/net/http/http_exchange.h"
+#include "lib/net/io/listener.h"
 
 enum { ACCEPTS_PER_WAKE = 64, ACCEPT_PAUSE_MS = 100 };
 
@@ -71,6 +72,7 @@ void http_server_end_keep_alive(struct http_server *server) {
 void http_server_drain(struct http_server *server, struct task *done) {
     http_server_end_keep_alive(server);
     /* Closing would reset the connections that the kernel has already accepted. */
+    listener_ignore_new(server->listener->fd);
     for (int i = 0; i < SOMAXCONN && accept_one(server); i++)
         continue;
     stop_listening(server);

@@ -1,6 +1,7 @@
 #include "lib/net/io/listener.h"
 
 #include <errno.h>
+#include <linux/filter.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <signal.h>
@@ -61,6 +62,16 @@ bool listener_open(const char *host, int *port, int *fds, size_t count, struct e
     problem = bind_all(chosen->ai_family == AF_INET ? chosen : found, port, fds, count);
     freeaddrinfo(found);
     return !problem || FAIL(error, "cannot listen on %s:%s: %s", host, service, strerror(problem));
+}
+
+void listener_ignore_new(int fd) {
+    enum { FLAGS_AT = 13 }; /* in the TCP header, where the filter starts */
+    struct sock_filter drop_syn[] = {BPF_STMT(BPF_LD | BPF_B | BPF_ABS, FLAGS_AT),
+                                     BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, TH_SYN, 0, 1),
+                                     BPF_STMT(BPF_RET | BPF_K, 0),
+                                     BPF_STMT(BPF_RET | BPF_K, UINT32_MAX)};
+    struct sock_fprog program = {COUNT(drop_syn), drop_syn};
+    setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program);
 }
 
 void listener_prepare_process(void) {
