@@ -128,7 +128,7 @@ static void begin_due_act(struct demo_traffic *traffic, int64_t elapsed_ms) {
 
 static void tick(struct task *task) {
     struct demo_traffic *traffic = CONTAINER_OF(task, struct demo_traffic, tick);
-    if (traffic->thread.stop_asked_at) {
+    if (traffic->thread.stop_asked_at && traffic->outcome.calls) { /* a report needs one */
         timer_stop(traffic->thread.loop, &traffic->timer);
         if (traffic->open == 0)
             background_loop_finish(&traffic->thread);
