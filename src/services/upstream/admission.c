@@ -171,6 +171,12 @@ void admission_learn(struct admission *a, struct permit *permit, const struct re
     unlock(a);
 }
 
+void admission_note_engine(struct admission *a, size_t replica, const struct engine_facts *facts) {
+    pthread_mutex_lock(&a->lock);
+    a->scheduler.windows[replica].told = *facts;
+    unlock(a);
+}
+
 void admission_note_cache(struct admission *a, const struct cached_prefix *news) {
     int64_t now = clock_now();
     pthread_mutex_lock(&a->lock);

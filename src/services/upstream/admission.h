@@ -47,6 +47,9 @@ void permit_free(struct permit *permit, const struct queue_entry_end *end);
 /* With a reply's head. `permit` is NULL for a request that went without one. */
 void admission_learn(struct admission *admission, struct permit *permit,
                      const struct reported_rates *rates, int64_t sent_at);
+/* With each page that the replica's engine gives. */
+void admission_note_engine(struct admission *admission, size_t replica,
+                           const struct engine_facts *facts);
 void admission_note_cache(struct admission *admission, const struct cached_prefix *news);
 
 /* See sharing.h. With `only_new`, one that is already shared stays as it is. */

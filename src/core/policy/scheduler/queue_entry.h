@@ -11,6 +11,13 @@
 
 enum queue_entry_state { QUEUE_ENTRY_OUT, QUEUE_ENTRY_QUEUED, QUEUE_ENTRY_GRANTED };
 
+/* What would become of a running request that was cancelled to make room. */
+enum preemption {
+    PREEMPTION_NEVER,    /* its call would fail, or might act twice */
+    PREEMPTION_RESTART,  /* it would start again */
+    PREEMPTION_CONTINUE, /* it would go on from its partial answer */
+};
+
 struct queue_entry {
     enum call_class class;
     uint64_t tenant, user; /* hashes */
@@ -24,10 +31,15 @@ struct queue_entry {
     uint64_t replicas;        /* a bit for each that it may go to */
     size_t preferred_replica; /* among equals */
     bool has_affinity;        /* or whenever it has room, as it holds the prompt's prefix */
+    int64_t preemptions;      /* that its call has had */
+    int64_t continues_from; /* the output tokens that earlier attempts left it, within its input */
 
     /* Its pace is the time since `paced_from` over `tokens`, which leaves out the first. The owner
      * moves that start past any pause, and sets it to 0 during one. */
     _Atomic int64_t paced_from, tokens, last_token_at;
+    _Atomic enum preemption preemption; /* the owner keeps it current */
+    /* The scheduler wants its place back. The owner leaves, or publishes PREEMPTION_NEVER. */
+    _Atomic bool is_preempted;
 
     enum queue_entry_state state;
     size_t replica;
@@ -55,7 +67,7 @@ struct queue_entry_end {
     int64_t input_tokens, output_tokens; /* 0 if the upstream did no work */
     int64_t cached_tokens;               /* of the input, what counts toward no limit */
     bool unsent;                         /* the grant was given back unused */
-    bool completed;
+    bool completed, preempted;
     bool throttled;         /* 429, 503 or 529 */
     int64_t retry_after_ms; /* or NONE */
 };

@@ -2,6 +2,7 @@
  * Pure: the time is passed in, and the caller does the locking. Borrows its entries.
  * docs/guides/scheduling.md explains the rules. */
 #pragma once
+#include "core/policy/scheduler/engine_facts.h"
 #include "core/policy/scheduler/moving_limit.h"
 #include "core/policy/scheduler/queue_entry.h"
 #include "core/policy/scheduler/token_clock.h"
@@ -16,6 +17,7 @@ struct replica_window_load {
 };
 
 struct replica_window {
+    struct engine_facts told;
     int64_t in_flight, foreground_in_flight;
     struct link awaiting; /* streams without a first token, oldest first */
     struct link running;  /* foreground streams that have one */

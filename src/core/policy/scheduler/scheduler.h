@@ -3,6 +3,7 @@
  * passed in, and the caller does the locking. Borrows each entry from scheduler_try or
  * scheduler_enqueue to scheduler_leave. After any change, call scheduler_next until NULL. */
 #pragma once
+#include "core/policy/scheduler/engine_facts.h"
 #include "core/policy/scheduler/fair_queue.h"
 #include "core/policy/scheduler/rate_meter.h"
 #include "core/policy/scheduler/replica_window.h"
