@@ -3,13 +3,25 @@
 #pragma once
 #include "lib/base/span.h"
 
-enum api { API_CHAT, API_COMPLETIONS, API_RESPONSES, API_EMBEDDINGS, API_MESSAGES, API_COUNT };
+enum api {
+    API_CHAT,
+    API_COMPLETIONS,
+    API_RESPONSES,
+    API_EMBEDDINGS,
+    API_MESSAGES,
+    API_COUNT, /* of those that clients speak. Only upstreams speak the rest, which are not stored
+                */
+    API_GEMINI = API_COUNT,
+    API_CONVERSE,
+    UPSTREAM_API_COUNT
+};
 #define API_BIT(api) (1U << (api))
 
 /* "chat" and so on. Both come from the rows of codec.c. */
-extern const char *const api_names[API_COUNT];
-/* What follows "/v1", or an upstream's base URL: "/chat/completions" and so on. */
-extern const char *const api_paths[API_COUNT];
+extern const char *const api_names[UPSTREAM_API_COUNT];
+/* What follows "/v1", or an upstream's base URL: "/chat/completions" and so on. For an API that
+ * only upstreams speak, what follows the model's name. */
+extern const char *const api_paths[UPSTREAM_API_COUNT];
 
 enum kind {
     KIND_GENERIC,

@@ -72,7 +72,7 @@ struct codec {
     void (*read_body)(const struct jnode *whole, struct translator *t);
 };
 
-extern const struct codec *const codecs[API_COUNT];
+extern const struct codec *const codecs[UPSTREAM_API_COUNT];
 
 bool codec_can_translate(enum api from, enum api to);
 /* The API in which to ask an upstream that serves these API_BITs: the client's own, unless only a
