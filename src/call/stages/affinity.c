@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "call/stages/stage.h"
+#include "call/write_barrier.h"
 #include "lib/base/memory.h"
 
 #define KEPT_MS (30 * INT64_C(86400000))
@@ -87,8 +88,10 @@ void affinity_note(struct attempt *attempt) {
         if (registry_put(call->worker->registry, &entry) && call->worker->valkey)
             share(call->worker, &entry);
     }
-    if (call->worker->valkey)
-        valkey_flush(call->worker->valkey); /* the client's next call may reach another node */
+    if (call->worker->valkey && valkey_is_up(call->worker->valkey))
+        write_barrier_valkey(call);
+    else if (call->worker->first_config->cluster.postgres)
+        write_barrier_registry(call, &entry);
     buf_free(&attempt->issued);
 }
 

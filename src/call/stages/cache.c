@@ -1,6 +1,7 @@
 #include "call/stages/cache.h"
 
 #include "call/response/deliver.h"
+#include "call/write_barrier.h"
 #include "core/api/answer/assemble.h"
 
 static void prepare_distributed_lock(const struct call *call) {
@@ -186,10 +187,8 @@ static enum step look_for_similar(const struct call *call, int64_t now, int64_t 
 
 static void end_flight(const struct call *call, struct cache_entry *answer, bool hands_over) {
     struct caching *c = call->cache.open;
-    if (c->remote) {
+    if (c->remote)
         distributed_lock_stop_leading(c->remote, answer || hands_over);
-        valkey_flush(call->worker->valkey); /* the client's next call may reach another node */
-    }
     cache_end_flight(call->worker->cache, &c->claim, answer, hands_over);
 }
 
@@ -221,14 +220,15 @@ static struct cache_entry *put(const struct call *call, const struct digest *key
     struct caching *c = call->cache.open;
     struct cache_key place = {*key, c->claim.key.tenant, c->claim.key.workflow};
     parts->made_at = clock_now();
+    parts->asked_at = c->remote ? c->remote->asked_at : 0;
     parts->kept_until =
         clock_after_ms(parts->made_at, settings->ttl_ms + MAX(settings->stale_if_error_ms, 0));
     struct cache_entry *entry = cache_entry_new(parts);
     if (entry && here)
         cache_put(call->worker->cache, &place, entry, &c->claim,
                   (size_t)call->config->limits.cache);
-    if (remote)
-        valkey_store_put(&c->remote->store, NULL, &place, parts, c->remote->asked_at);
+    if (remote && valkey_store_put(&c->remote->store, NULL, &place, parts, c->remote->asked_at))
+        write_barrier_valkey(call);
     return entry;
 }
 

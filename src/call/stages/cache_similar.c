@@ -95,9 +95,16 @@ void similar_describe(const struct caching *c, struct cache_entry *parts) {
 
 struct cache_entry *similar_find(const struct call *call, int64_t now) {
     struct cache_entry question = {0};
+    const struct distributed_lock *remote = call->cache.open->remote;
     similar_describe(call->cache.open, &question);
-    return question.vector
-               ? semantic_find(call->worker->cache, &question, call->budget.cache.similar.threshold,
-                               caching_since(call, now), now)
-               : NULL;
+    if (!question.vector)
+        return NULL;
+    struct cache_entry *found =
+        semantic_find(call->worker->cache, &question, call->budget.cache.similar.threshold,
+                      caching_since(call, now), now);
+    /* Another node may have answered an invalidation of which this one has yet to hear. */
+    if (!found || !remote || found->asked_at > valkey_store_invalidated_at(remote->lookup.reply))
+        return found;
+    cache_entry_release(found);
+    return NULL;
 }

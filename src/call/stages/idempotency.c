@@ -4,6 +4,7 @@
 
 #include "call/response/deliver.h"
 #include "call/stages/stage.h"
+#include "call/write_barrier.h"
 #include "lib/base/text.h"
 
 enum {
@@ -221,6 +222,12 @@ static enum step advance(const struct call *call, int64_t now, int64_t *due) {
 void idempotency_read_answer(const struct call *call, struct span bytes) {
     if (call->idempotency && call->idempotency->recorded.limit)
         buf_add(&call->idempotency->recorded, bytes);
+}
+
+/* Its lock and its mark change when the stage ends, which is later in this task. */
+void idempotency_settle(const struct call *call) {
+    if (call->idempotency && call->idempotency->remote.may_lead)
+        write_barrier_valkey(call);
 }
 
 /* An answer counts even if its own client left while taking it: that is who will ask again. */

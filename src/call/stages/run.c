@@ -6,6 +6,7 @@
 #include "call/item.h"
 #include "call/response/deliver.h"
 #include "call/stages/run_infer.h"
+#include "call/write_barrier.h"
 #include "core/policy/budget/run_limits.h"
 #include "lib/base/text.h"
 #include "services/runs/run_link.h"
@@ -240,7 +241,7 @@ static enum step advance(const struct call *call, int64_t now, int64_t *due) {
     struct run_call *r = call->run.open;
     bool was_judged_before = r->ask.now_us != 0;
     while (!was_judged_before) {
-        bool waits = run_infer_waits(&r->inference) || run_link_waits(&r->link);
+        bool waits = r->inference.request.waits || run_link_waits(&r->link);
         if (waits && now < r->give_up_at) {
             *due = r->give_up_at;
             return STEP_WAIT;
@@ -325,6 +326,7 @@ void run_read_answer(const struct call *call, struct span bytes) {
     run_infer_answered(&r->inference, r->link.run);
     run_infer_issue(&r->inference, &r->answer, r->idle_ms);
     r->part.keys = r->inference.issued;
+    write_barrier_valkey(call);
 }
 
 void run_settle(const struct call *call) {
@@ -345,6 +347,7 @@ void run_settle(const struct call *call) {
     part.name = text_clip(call_labels(call).model, IDENTIFIER_MAX);
     part.limit = call->run.limit;
     own(call)->is_logged = run_link_add_now(&r->link, &part);
+    write_barrier_valkey(call);
 }
 
 static void end(const struct call *call) {

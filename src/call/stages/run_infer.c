@@ -125,16 +125,6 @@ void run_infer_start(struct run_inference *in, const struct call *call) {
     run_turns_ask(&call->worker->runs, &in->request, in->keys);
 }
 
-/* A Valkey that lags may serve this node before one that wrote earlier, so a miss is checked. */
-bool run_infer_waits(struct run_inference *in) {
-    if (in->request.reply && !valkey_item(in->request.reply, 0) && !in->has_asked_again) {
-        in->has_asked_again = true;
-        valkey_request_end(&in->request);
-        run_turns_ask(&in->call->worker->runs, &in->request, in->keys);
-    }
-    return in->request.waits;
-}
-
 struct span run_infer_decide(struct run_inference *in) {
     const struct call *call = in->call;
     int64_t run =

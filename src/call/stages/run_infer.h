@@ -15,12 +15,10 @@ struct run_inference {
     uint64_t question, history;
     int64_t results;
     struct valkey_request request;
-    bool has_asked_again;
 };
 
-/* For zeroed memory. Wakes the call once it waits no more. */
+/* For zeroed memory. Wakes the call once `request` waits no more. */
 void run_infer_start(struct run_inference *inference, const struct call *call);
-bool run_infer_waits(struct run_inference *inference);
 /* Returns the run's id, with or without Valkey's answer: a new one unless the request follows one
  * run alone. */
 struct span run_infer_decide(struct run_inference *inference);

@@ -33,6 +33,7 @@ void run_read_answer(const struct call *call, struct span bytes);
  * the client's next call may reach another loop right after that. */
 void reservation_settle(const struct call *call);
 void run_settle(const struct call *call);
+void idempotency_settle(const struct call *call);
 /* Takes the answer of the call's attempt. `*whole` is absent if that was streamed, and is replaced
  * if the cache has the rest of it. False if the two parts do not fit together. */
 MUST_USE bool caching_keep(const struct call *call, struct span *whole);

@@ -6,6 +6,7 @@
 struct cache_entry {
     _Atomic int references;
     int64_t made_at, kept_until;
+    int64_t asked_at;                /* Valkey's time when its call looked there, or 0 */
     double cost_usd;                 /* what making it cost, or NAN */
     struct span model, served_model; /* either may be absent */
     struct span content_type;        /* of a memo */

@@ -53,6 +53,7 @@ struct registry {
     struct cache *recent;
     struct thread thread;
     _Atomic int64_t give_up_at, drop_logged_at;
+    _Atomic int64_t busy_since; /* NEVER between turns, unless the last has failed */
 
     pthread_mutex_t lock;
     struct link queries;
@@ -241,7 +242,9 @@ static void *run(void *context) {
         pthread_mutex_unlock(&r->lock);
         memory_forget();
         int64_t began = clock_now();
+        r->busy_since = MIN(r->busy_since, began);
         bool failed = !do_turn(r, &turn);
+        r->busy_since = failed ? 0 : NEVER;
         int64_t now = clock_now();
         log_change(r, failed);
         r->rests_until = clock_after_ms(now, failed              ? REST_FAILED_MS
@@ -272,6 +275,7 @@ struct registry *registry_start(const struct location *location, struct error *e
     *r = (struct registry){.location = *location,
                            .recent = cache_new(RECENT_BYTES),
                            .give_up_at = NEVER,
+                           .busy_since = NEVER,
                            .puts = none,
                            .removals = none};
     pthread_mutex_init(&r->lock, NULL);
@@ -337,6 +341,10 @@ bool registry_put(struct registry *r, const struct registry_entry *entry) {
     HOLD_LOCK(&r->lock);
     add_write(r, &r->puts, entry);
     return true;
+}
+
+bool registry_is_behind(const struct registry *r, int64_t ms) {
+    return r->busy_since <= MAX(clock_now() - ms * NS_PER_MS, 0);
 }
 
 static void report(struct task *task) {

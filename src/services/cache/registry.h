@@ -15,6 +15,8 @@ void registry_stop(struct registry *registry);
 /* Stores it soon, without a wait. registry_recall finds it at once. False if this process has just
  * stored the same. */
 bool registry_put(struct registry *registry, const struct registry_entry *entry);
+/* Whether its latest transaction has failed, or has been under way for that long. */
+bool registry_is_behind(const struct registry *registry, int64_t ms);
 /* Keeps in memory, for a while, an entry that was found elsewhere. */
 void registry_remember(struct registry *registry, const struct registry_entry *entry);
 /* Looks for the entry's key in memory alone, and sets `is_found`. */

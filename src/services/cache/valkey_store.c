@@ -52,6 +52,10 @@ int64_t valkey_store_asked_at(const redisReply *reply) {
     return valkey_number(valkey_item(reply, 0), 0);
 }
 
+int64_t valkey_store_invalidated_at(const redisReply *reply) {
+    return valkey_number(valkey_item(reply, 3), 0);
+}
+
 struct span valkey_store_leader(const redisReply *reply) {
     return valkey_text(valkey_item(reply, 1));
 }

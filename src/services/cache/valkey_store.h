@@ -33,6 +33,9 @@ bool valkey_store_look(const struct valkey_store *store, struct valkey_request *
                        const struct cache_key *key, const struct valkey_store_query *query);
 /* These read its reply. Valkey's time, which valkey_store_put needs; 0 for no reply. */
 int64_t valkey_store_asked_at(const redisReply *reply);
+/* When the key's bucket was last invalidated, by that clock. 0 if not lately, or if all was fresh.
+ */
+int64_t valkey_store_invalidated_at(const redisReply *reply);
 /* The token of the flight's leader, or empty. If that is another's, nothing was fetched. */
 struct span valkey_store_leader(const redisReply *reply);
 /* The caller gets a reference, or NULL. */

@@ -18,6 +18,14 @@ local now = math.floor(now_us / 1000)
 local function entries(b) return prefix .. 'entries:' .. b end
 local function expiry(b) return prefix .. 'expiry:' .. b end
 local function is_alive(k) return tonumber(redis.call('ZSCORE', expiry(bucket), k) or 0) > now end
+local tenant, workflow = bucket:match('^(.*)\n(.*)$')
+local function invalidated_at()
+  local void, latest = prefix .. 'void:', 0
+  local times = redis.call('MGET', void .. bucket, void .. tenant .. '\n',
+                           void .. '\n' .. workflow, void .. '\n')
+  for i = 1, 4 do latest = math.max(latest, tonumber(times[i] or 0)) end
+  return latest
+end
 
 if command == 'look' then -- then: a token, how long to lead, the two ages, and the entries' keys
   local token, leader = ARGV[5], ''
@@ -34,7 +42,7 @@ if command == 'look' then -- then: a token, how long to lead, the two ages, and 
     leader = redis.call('GET', lock)
     if leader ~= token and leader ~= '-' then found = {} end
   end
-  return {now_us, leader, found}
+  return {now_us, leader, found, all_fresh and 0 or invalidated_at()}
 end
 
 local sizes, ends, total, overhead = prefix .. 'sizes', prefix .. 'ends', prefix .. 'bytes', 256
@@ -56,7 +64,6 @@ local function drop(b, key)
   if redis.call('EXISTS', entries(b), expiry(b)) < 2 then drop_bucket(b)
   elseif size > 0 then count(b, -size - overhead) end
 end
-local tenant, workflow = bucket:match('^(.*)\n(.*)$')
 
 if command == 'remove' then
   local was_alive = is_alive(field)
@@ -84,12 +91,7 @@ end
 
 -- 'put'. Then: the entry's bytes, its life, the limit, and when its maker had asked.
 local bytes, life, limit, asked = ARGV[5], tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8])
-if asked >= 0 then
-  if asked < now_us - 3600e6 then return 0 end
-  for _, pattern in ipairs({bucket, tenant .. '\n', '\n' .. workflow, '\n'}) do
-    if tonumber(redis.call('GET', prefix .. 'void:' .. pattern) or 0) >= asked then return 0 end
-  end
-end
+if asked >= 0 and (asked < now_us - 3600e6 or invalidated_at() >= asked) then return 0 end
 drop(bucket, field)
 local function expired(k) return ipairs(redis.call('ZRANGEBYSCORE', k, 0, now, 'LIMIT', 0, 4)) end
 for _, b in expired(ends) do drop_bucket(b) end

@@ -91,10 +91,8 @@ bool run_link_add_now(struct run_link *link, const struct run_part *part) {
     struct buf bytes = buf_with_limit(RUN_RECORD_MAX);
     run_part_encode(part, &bytes);
     bool is_kept = !bytes.failed && keep(link, buf_span(&bytes));
-    if (is_kept && link->host->valkey) {
+    if (is_kept && link->host->valkey)
         run_share_send(link->host->valkey, NULL, link->run, SPAN_NONE);
-        valkey_flush(link->host->valkey); /* the client's next call may reach another node */
-    }
     buf_free(&bytes);
     return is_kept;
 }

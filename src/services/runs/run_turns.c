@@ -64,7 +64,6 @@ void run_turns_issue(const struct run_host *host, struct span tenant, struct spa
     const struct span words[] = {SPAN("add"), VALKEY_NUMBER(run), VALKEY_NUMBER(awaits),
                                  VALKEY_NUMBER(idle_ms)};
     tell_valkey(host, NULL, keys, words, COUNT(words));
-    valkey_flush(host->valkey); /* the client's next call may reach another node */
 }
 
 void run_turns_settle(const struct run_host *host, struct span tenant, struct span keys) {

@@ -211,3 +211,23 @@ class Proxy(Server):
                 if not (data := source.recv(65536)):
                     return
                 (other if source is peer else peer).sendall(data)
+
+
+class SlowLink(Server):
+    """Leads to one loopback port. Each piece waits `delay_out` seconds on its way there, and
+    `delay_pushed` on its way back over a connection that has subscribed."""
+
+    def __init__(self, to_port):
+        self._to_port, self.delay_out, self.delay_pushed = to_port, 0, 0
+        super().__init__()
+
+    def serve(self, peer, number):
+        with socket.create_connection(("127.0.0.1", self._to_port)) as other:
+            listens = False
+            while True:
+                source = select.select([peer, other], [], [])[0][0]
+                if not (data := source.recv(65536)):
+                    return
+                listens |= source is peer and b"\r\nSUBSCRIBE\r\n" in data
+                time.sleep(self.delay_out if source is peer else self.delay_pushed * listens)
+                (other if source is peer else peer).sendall(data)

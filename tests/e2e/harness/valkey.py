@@ -3,7 +3,6 @@
 Tests take the fixture `valkey` and configure `cluster: valkey.cluster`, or call `start_nodes`.
 """
 
-import contextlib
 import itertools
 import shutil
 import signal
@@ -49,7 +48,6 @@ class Valkey:
 
     def __init__(self, folder, tls=None):
         self._folder, self._tls, self._process = folder, tls, None
-        self._is_frozen = False
         for _ in range(5):  # another test may take the port first
             self.port, self.tls_port = _free_port(), _free_port()
             if self._launch():
@@ -105,27 +103,14 @@ class Valkey:
         self.start()
 
     def freeze(self):
-        self._is_frozen = True
         freeze(self._process)
 
     def thaw(self):
         self._process.send_signal(signal.SIGCONT)
-        self._is_frozen = False
-
-    def catch_up(self):
-        """Returns once it has served what the nodes wrote before. On a busy machine it may be kept
-        waiting for longer than a test takes between two calls, and then serve those out of turn."""
-        if not self._is_frozen and self._process.poll() is None:
-            with contextlib.suppress(OSError):
-                self.command("PING")
 
     def start_node(self, start_gateway, config, *arguments):
-        """Each connection to it comes after all that other nodes have told Valkey."""
         shared = config | {"cluster": self.cluster | config.get("cluster", {})}
-        node = start_gateway(shared, *arguments)
-        connect = node.connect
-        node.connect = lambda: self.catch_up() or connect()
-        return node
+        return start_gateway(shared, *arguments)
 
 
 class Fleet(Gateway):

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness.agents import CITY, Agent, agent_fixtures, looping, random_ids, same_ids
 from harness.dialects import PROMPT, answer, error_body, healthy
-from harness.failover import after
 from harness.gateway import one_model
 from harness.jobs import ask, echo, submit
 from harness.runs import PRICED, Run, limit_of, on_one_model, row_once
@@ -281,24 +280,6 @@ def test_a_run_is_found_on_any_node(start_nodes, valkey, upstream):
     valkey.stop()
     assert agent.steps(nodes[0], 1) == [run]
     assert limit_of(agent.step(nodes[0])) == "max_calls"
-
-
-def test_a_run_is_found_though_valkey_serves_its_nodes_out_of_turn(start_nodes, valkey, upstream):
-    first, second = start_nodes(configure(upstream), "--workers", "1", count=2)
-    gate, agent = threading.Event(), Agent("three")
-    upstream.play(after(until(gate), looping()), looping())
-    with ThreadPoolExecutor(3) as pool:
-        opening = pool.submit(agent.step, first)
-        upstream.request()
-        valkey.freeze()
-        other = pool.submit(Agent("three").step, second)  # which puts that node first in line
-        time.sleep(0.1)
-        gate.set()
-        run = run_of(opening.result())
-        following = pool.submit(agent.step, second)
-        time.sleep(0.1)
-        valkey.thaw()
-        assert run_of(following.result()) == run != run_of(other.result())
 
 
 def test_a_run_outlives_a_restart_with_postgres(start_gateway, upstream, postgres):

@@ -30,6 +30,7 @@ struct http_exchange {
     bool local_waits; /* it stands for the socket where there is none */
     struct buf backlog;
     size_t backlog_sent;
+    struct http_hold *hold;
     bool chunked, head_only, response_ended, keep_alive;
     bool lost_output; /* the client left before it had taken all */
     enum exchange_state state;

@@ -45,6 +45,8 @@ bool http_exchange_replace_body(struct http_exchange *x, struct buf *body) {
 
 void exchange_destroy(struct http_exchange *x) {
     struct http_server *server = x->server;
+    if (x->hold)
+        x->hold->free(x->hold);
     socket_close(x->socket);
     http_exchange_drop_request(x);
     buf_free(&x->backlog);

@@ -1,5 +1,7 @@
 #include "lib/net/http/http_exchange.h"
 
+#define HELD_BYTES (256 * KIB) /* past these, a hold stops the producer */
+
 static void tell_watcher(struct http_exchange *x) {
     if (x->watcher)
         loop_post(x->server->loop, x->watcher);
@@ -24,6 +26,8 @@ void http_exchange_abort(struct http_exchange *x) {
 }
 
 void exchange_flush(struct http_exchange *x) {
+    if (x->hold)
+        return;
     struct span unsent = span_after(buf_span(&x->backlog), x->backlog_sent);
     ssize_t taken = socket_write(x->socket, &unsent, 1);
     if (taken < 0) {
@@ -42,7 +46,7 @@ void exchange_flush(struct http_exchange *x) {
 static void send_parts(struct http_exchange *x, struct span *parts, size_t count) {
     if (!x->socket)
         return;
-    ssize_t taken = x->backlog.len ? 0 : socket_write(x->socket, parts, count);
+    ssize_t taken = x->backlog.len || x->hold ? 0 : socket_write(x->socket, parts, count);
     if (taken < 0) {
         x->lost_output = true;
         exchange_lose_client(x);
@@ -157,9 +161,25 @@ bool http_exchange_is_draining(const struct http_exchange *x) {
 }
 
 size_t http_exchange_backlog(const struct http_exchange *x) {
-    return x->backlog.len - x->backlog_sent;
+    size_t unsent = x->backlog.len - x->backlog_sent;
+    return x->hold && unsent <= HELD_BYTES ? 0 : unsent;
 }
 
 bool http_exchange_was_delivered(const struct http_exchange *x) {
-    return x->response_ended && !x->lost_output && x->backlog.len == 0;
+    return x->response_ended && !x->lost_output && http_exchange_backlog(x) == 0;
+}
+
+struct http_hold *http_exchange_hold(const struct http_exchange *x) {
+    return x->hold;
+}
+
+void http_exchange_set_hold(struct http_exchange *x, struct http_hold *hold) {
+    if (x->hold)
+        x->hold->free(x->hold);
+    x->hold = hold;
+    if (hold)
+        return;
+    if (x->backlog.len)
+        exchange_flush(x);
+    loop_post(x->server->loop, &x->task);
 }

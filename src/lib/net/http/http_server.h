@@ -95,6 +95,15 @@ void http_stream_start(struct http_exchange *x, int status, struct span headers,
                        bool last);
 void http_stream_write(struct http_exchange *x, struct span data, bool last);
 
+/* While an exchange has one, nothing goes out, and the first bytes count as taken, as they would in
+ * the socket's buffer. It outlasts the release. Its owner must end it soon. */
+struct http_hold {
+    void (*free)(struct http_hold *hold); /* called when it ends, or the connection does */
+};
+struct http_hold *http_exchange_hold(const struct http_exchange *x); /* or NULL */
+/* Frees the one before. With NULL, what was held goes out. */
+void http_exchange_set_hold(struct http_exchange *x, struct http_hold *hold);
+
 /* A finished response is still delivered. An unfinished one is cut, so it cannot look whole. */
 void http_exchange_release(struct http_exchange *x);
 /* Drops the backlog and the connection, as if the client had gone. Release it all the same. */
