@@ -32,7 +32,6 @@ const struct call *call_new(struct worker *worker, struct http_exchange *exchang
     call->response = (struct response){NONE, .wrote_at = call->http->received_at};
     call->caller.deadline_ms = call->run.left_ms = call->pack.trimmed_tokens = NONE;
     call->attempts.in_flight = call->attempts.queue_depth = NONE;
-    call->attempts.system_prompt = (struct prefix_ends){NONE, NONE};
     call->run.granted_usd = call->cache.saved_usd = NAN;
     return call;
 }

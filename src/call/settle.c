@@ -117,6 +117,17 @@ static void describe_answer(const struct call *call, const struct attempt *attem
         trace->model_ttft_us = attempt_wait(attempt) / NS_PER_US;
 }
 
+static void describe_prompt(const struct prompt_marks *prompt, struct trace *trace) {
+    if (prompt->count) {
+        trace->prompt_marks = (struct span){prompt->hashes, prompt->count * PROMPT_MARK_SIZE};
+        trace->prompt_bytes = prompt->bytes;
+    }
+    if (prompt->has_long_system) {
+        trace->system_head = prompt->system_head;
+        trace->system_tail = prompt->system_tail;
+    }
+}
+
 static void describe_attempts(const struct call *call, const struct attempt *answer,
                               struct trace_attempt *list, struct trace *trace) {
     const struct records *records = &call->records;
@@ -127,8 +138,7 @@ static void describe_attempts(const struct call *call, const struct attempt *ans
     trace->attempt_count = records->count;
     trace->in_flight = call->attempts.in_flight;
     trace->queue_depth = call->attempts.queue_depth;
-    trace->system_head = call->attempts.system_prompt.head;
-    trace->system_tail = call->attempts.system_prompt.tail;
+    describe_prompt(&call->attempts.prompt, trace);
     trace->replica = call->attempt ? (int)call->attempt->target.replica + 1 : NONE;
     trace->background = call->attempt && call->budget.class == CLASS_BACKGROUND;
     trace->cost_usd = call_cost_usd(call);

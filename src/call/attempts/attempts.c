@@ -1,5 +1,5 @@
 #include "call/attempts/fleet.h"
-#include "call/attempts/hints.h"
+#include "call/attempts/marks.h"
 #include "call/item.h"
 #include "call/response/deliver.h"
 #include "call/response/relay.h"
@@ -71,7 +71,6 @@ static void note_sent(const struct call *call, const struct attempt *attempt) {
     if (!a->admitted_at) {
         a->admitted_at = attempt->started_at;
         a->prepared_at = a->prepared_at ? a->prepared_at : a->admitted_at;
-        hints_hash_system_prompt(call, &a->system_prompt);
     }
     if (reason != REASON_FIRST && reason != REASON_PROBE)
         deliver_status(call, call->attempt && call->attempt->model == attempt->model ? "retrying"
@@ -237,6 +236,7 @@ bool attempts_start(const struct call *call, int64_t now) {
     if (!plan_make(call, d))
         return false;
     tell(&turn, (struct dispatch_event){.type = EVENT_BEGIN});
+    marks_take(call, &a->prompt);
     if (d->next.at) {
         const struct model *first = d->next.target.model;
         item_await_sending(call);

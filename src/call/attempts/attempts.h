@@ -4,6 +4,7 @@
 #include "call/attempts/attempt.h"
 #include "call/attempts/plan.h"
 #include "core/api/prefix.h"
+#include "core/api/prompt_marks.h"
 
 struct attempts {
     struct dispatch dispatch;
@@ -14,7 +15,7 @@ struct attempts {
     int64_t told_position, tell_at;   /* of the `queued` status */
     int64_t prepared_at, admitted_at; /* 0 until then */
     int64_t in_flight, queue_depth;   /* at its first choice, or NONE */
-    struct prefix_ends system_prompt; /* NONE unless that is long */
+    struct prompt_marks prompt;
 };
 
 enum attempts_news { ATTEMPTS_WAIT, ATTEMPTS_WON, ATTEMPTS_FAILED /* after call_fail */ };

@@ -80,6 +80,8 @@ const struct field trace_fields[] = {
     {"background", 86, FIELD_BOOL, AT(background), .use = FIELD_INTERNAL},
     {"system_head", 87, FIELD_COUNT, AT(system_head), .use = FIELD_INTERNAL},
     {"system_tail", 88, FIELD_COUNT, AT(system_tail), .use = FIELD_INTERNAL},
+    {"prompt_marks", 110, FIELD_TEXT, AT(prompt_marks), .use = FIELD_INTERNAL},
+    {"prompt_bytes", 111, FIELD_COUNT, AT(prompt_bytes), .use = FIELD_INTERNAL},
     {"cache", 55, FIELD_ENUM, AT(cache), .use = FIELD_LABEL, NAMES(cache_result_names)},
     {"cache_off_reason", 70, FIELD_TEXT, AT(cache_off_reason), .use = FIELD_LABEL},
     {"saved_usd", 71, FIELD_REAL, AT(saved_usd)},

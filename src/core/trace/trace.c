@@ -43,6 +43,7 @@ void trace_init(struct trace *trace) {
         .replica = NONE,
         .system_head = NONE,
         .system_tail = NONE,
+        .prompt_bytes = NONE,
         .error_budget = NAN,
         .verdict = VERDICT_UNSET,
         .run_verdict = VERDICT_UNSET,

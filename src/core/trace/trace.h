@@ -148,6 +148,8 @@ struct trace {
     /* Keyed hashes of the two ends of a long system prompt, which show whether it stays the same.
      */
     int64_t system_head, system_tail;
+    struct span prompt_marks; /* keyed hashes, and no text: see prompt_blocks.h */
+    int64_t prompt_bytes;
 
     enum cache_result cache;
     struct span cache_off_reason; /* where the workflow has a cache, such as "no_user" */
