@@ -107,6 +107,7 @@ static void describe_answer(const struct call *call, const struct attempt *attem
     trace->upstream = span_of(attempt->model->upstream->name);
     trace->upstream_request_id = attempt->request_id;
     trace->usage = attempt_usage(attempt);
+    trace->hit_output_cap = attempt->reply.finish == FINISH_LENGTH;
     if (!attempt->meter.chunks && !attempt->in_events)
         return;
     meter_report(&attempt->meter, call->start_time,

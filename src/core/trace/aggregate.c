@@ -60,6 +60,7 @@ static void add_outcome(double *sums, const struct trace *trace) {
     sums[SUM_REFUSED] += aggregate_is_refusal(trace);
     sums[SUM_REPLAYED] += trace->replayed;
     sums[SUM_COMPLETED] += completed;
+    sums[SUM_CUT] += trace->status == CALL_TRUNCATED || trace->hit_output_cap;
     sums[SUM_SUCCESSES] += is_success(trace);
     sums[SUM_JUDGED] += verdict_of(trace) != VERDICT_UNSET;
     sums[SUM_CORRECT] += verdict_of(trace) == VERDICT_CORRECT;
@@ -71,6 +72,15 @@ static void add_outcome(double *sums, const struct trace *trace) {
         sums[SUM_ANSWER_TOKENS] += (double)trace->usage.output;
         sums[SUM_ANSWER_US] += (double)trace->total_us;
     }
+}
+
+static void add_preemptions(double *sums, const struct trace *trace) {
+    double wasted =
+        (double)MAX(trace->wasted_input_tokens, 0) + (double)MAX(trace->wasted_output_tokens, 0);
+    sums[SUM_PREEMPTIONS] += (double)MAX(trace->preemptions, 0);
+    sums[SUM_WASTED_TOKENS] += wasted;
+    sums[SUM_COMPUTED_TOKENS] +=
+        wasted + (double)MAX(trace->usage.input, 0) + (double)MAX(trace->usage.output, 0);
 }
 
 static void add_cost(double *sums, const struct trace *trace) {
@@ -100,6 +110,7 @@ static inline void observe(struct aggregate *aggregate, enum spread spread, int6
 static void add_call(double *sums, const struct trace *trace) {
     add_outcome(sums, trace);
     add_cost(sums, trace);
+    add_preemptions(sums, trace);
     if (!trace->excluded_from_slo)
         add_offered(sums, trace);
 }

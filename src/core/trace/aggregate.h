@@ -59,6 +59,10 @@ enum sum {
     SUM_REPLAYED,
     SUM_REPLAYED_USD, /* which is in no other sum of money */
     SUM_COST_ESTIMATED,
+    SUM_CUT, /* by the deadline or an output cap */
+    SUM_PREEMPTIONS,
+    SUM_WASTED_TOKENS,   /* by those */
+    SUM_COMPUTED_TOKENS, /* input and output, with the wasted ones */
     SUM_COUNT
 };
 

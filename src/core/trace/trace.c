@@ -38,6 +38,9 @@ void trace_init(struct trace *trace) {
         .cost_usd = NAN,
         .wasted_usd = NAN,
         .saved_usd = NAN,
+        .preemptions = NONE,
+        .wasted_input_tokens = NONE,
+        .wasted_output_tokens = NONE,
         .in_flight = NONE,
         .queue_depth = NONE,
         .replica = NONE,
@@ -65,5 +68,5 @@ size_t trace_answer_attempts(const struct trace *trace) {
     size_t count = 0;
     for (size_t i = 0; i < trace->attempt_count; i++)
         count += span_index(trace->attempts[i].reason, subrequests, COUNT(subrequests)) == NONE;
-    return count;
+    return count - (size_t)MIN(MAX(trace->preemptions, 0), MAX((int64_t)count - 1, 0));
 }

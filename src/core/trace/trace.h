@@ -124,6 +124,7 @@ struct trace {
     struct span error_code;
     enum stage failed_stage;
     bool content_sent;
+    bool hit_output_cap; /* the answer ended for its length, whoever set the cap */
 
     int64_t stage_us[STAGE_COUNT]; /* those that are not NONE add up to total_us */
     int64_t total_us;
@@ -139,6 +140,9 @@ struct trace {
     double cost_usd, wasted_usd;
     bool cost_estimated; /* it rests on estimated tokens, or lacks a part whose price is unknown */
     double saved_usd;    /* what the answers that came from the cache had cost */
+    /* NONE unless it was preempted: how often, the input that was computed again for that, and the
+     * output that was thrown away. */
+    int64_t preemptions, wasted_input_tokens, wasted_output_tokens;
 
     const struct trace_attempt *attempts;
     size_t attempt_count;
@@ -178,5 +182,5 @@ void trace_init(struct trace *trace);
  * with its wait if that passed the target or it timed out, so that failures don't look fast. */
 int64_t trace_ttft_sample_us(const struct trace *trace);
 
-/* How many attempts were made at an answer, which leaves out pacer's own requests. */
+/* How many attempts were made at an answer, but for pacer's own requests and its preemptions. */
 size_t trace_answer_attempts(const struct trace *trace);
