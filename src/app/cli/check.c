@@ -24,7 +24,7 @@ static void print_summary(const struct config *config, size_t warnings) {
 /* Embeddings have neither a first token nor output. */
 static bool only_embeds(const struct budget *budget) {
     for (size_t i = 0; i < budget->model_count; i++)
-        if (budget->models[i]->upstream->apis != API_BIT(API_EMBEDDINGS))
+        if (budget->models[i]->apis != API_BIT(API_EMBEDDINGS))
             return false;
     return budget->model_count > 0;
 }

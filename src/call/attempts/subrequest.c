@@ -64,8 +64,8 @@ static struct attempt *launch(const struct call *call, const struct open_subrequ
     const struct subrequest *subrequest = &s->subrequest;
     const struct upstream *upstream = subrequest->model->upstream;
     const struct provider *provider = provider_of(upstream);
-    enum api api =
-        provider->api_for(upstream, subrequest->reason == REASON_EMBED ? API_EMBEDDINGS : API_CHAT);
+    enum api api = model_api_for(subrequest->model,
+                                 subrequest->reason == REASON_EMBED ? API_EMBEDDINGS : API_CHAT);
     int64_t cap = affordable_cap(call, s);
     struct candidate candidate = {.model = subrequest->model};
     struct fleet fleet = fleet_of(call);
@@ -90,7 +90,7 @@ static struct attempt *launch(const struct call *call, const struct open_subrequ
 static bool cannot_stop_thinking(const struct call *call, const struct model *model) {
     const struct abilities *can = &model->abilities;
     bool has_no_off = can->thinks_unasked && !(can->efforts & EFFORT_BIT(EFFORT_NONE)) &&
-                      model->upstream->apis & API_BIT(API_CHAT);
+                      model->apis & ~API_BIT(API_MESSAGES);
     return can->always_thinks || has_no_off ||
            resend_without(call, model) & EDIT_BIT(EDIT_SMALL_CAP);
 }

@@ -1,7 +1,7 @@
-/* api.h: the APIs that pacer budgets, and the kinds of server that offer them. Constant data.
- * The order of both enums is stored on disk: add at the end only. */
+/* api.h: the APIs that pacer budgets. Constant data.
+ * The order of `enum api` is stored on disk: add at the end only. */
 #pragma once
-#include "lib/base/span.h"
+#include "core/api/kind.h"
 
 enum api {
     API_CHAT,
@@ -22,31 +22,6 @@ extern const char *const api_names[UPSTREAM_API_COUNT];
 /* What follows "/v1", or an upstream's base URL: "/chat/completions" and so on. For an API that
  * only upstreams speak, what follows the model's name. */
 extern const char *const api_paths[UPSTREAM_API_COUNT];
-
-enum kind {
-    KIND_GENERIC,
-    KIND_OPENAI,
-    KIND_AZURE,
-    KIND_ANTHROPIC,
-    KIND_VLLM,
-    KIND_SGLANG,
-    KIND_LLAMACPP,
-    KIND_OLLAMA,
-    KIND_TGI,
-    KIND_COUNT
-};
-extern const char *const kind_names[KIND_COUNT];
-
-extern const struct kind_traits {
-    unsigned apis; /* the API_BITs that it serves, unless its upstream says otherwise */
-    const char *key_header;
-    bool is_engine;
-} kind_traits[KIND_COUNT];
-
-/* Whether any kind takes its key in this header. */
-bool header_carries_key(struct span name);
-/* The kind of a provider's own host, else KIND_GENERIC. */
-enum kind kind_of_host(struct span host);
 
 /* Ascending, so that a ceiling is a comparison. */
 enum effort {

@@ -182,6 +182,8 @@ void config_release(const struct config *config) {
         const struct upstream *upstream = &config->upstreams[i];
         for (size_t j = 0; j < upstream->replica_count; j++)
             origin_free(upstream->replicas[j]);
+        for (size_t j = 0; upstream->settings && j < upstream->settings_count; j++)
+            origin_free(upstream->settings[j].credential.issuer);
         for (size_t j = 0; upstream->metrics.origins && j < upstream->metrics.count; j++)
             origin_free(upstream->metrics.origins[j]);
     }

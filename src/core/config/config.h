@@ -4,7 +4,7 @@
 #pragma once
 #include "core/api/api.h"
 #include "core/config/catalogue.h"
-#include "lib/base/digest.h"
+#include "core/config/credential.h"
 #include "lib/base/error.h"
 #include "lib/net/io/origin.h"
 
@@ -28,23 +28,37 @@ struct endpoints {
     struct origin **origins;
 };
 
-enum region { REGION_GLOBAL, REGION_US, REGION_EU };
+enum price_zone { ZONE_GLOBAL, ZONE_US, ZONE_EU, ZONE_REGIONAL };
+
+/* Where one replica is, and whose account it uses. */
+struct replica_settings {
+    const char *url; /* it may hold a secret, so never show it */
+    const char *region, *project;
+    struct credential credential;
+    double weight; /* its share of the calls, against the other replicas' */
+    size_t twin;   /* how many before it have the same URL */
+};
 
 struct upstream {
     const char *name;
     size_t index;             /* in config.upstreams */
-    struct origin **replicas; /* at least one. A URL with no path is taken to mean "/v1" */
+    struct origin **replicas; /* at least one. A URL with no path gets its kind's usual one */
     size_t replica_count;
-    const char **urls; /* as configured. They may hold secrets, so never show them */
+    struct replica_settings *settings; /* of each replica, completed from `common` */
+    size_t settings_count;
+    struct replica_settings common; /* as the upstream's own keys give them */
+    bool has_weights;               /* that differ */
+    bool has_accounts; /* its replicas differ in key, region or project, and so in rate limits */
+    const char **urls; /* as configured or implied. They may hold secrets, so never show them */
     size_t url_count;
     const char *ca_file;
     struct endpoints metrics; /* none, or one for each replica */
     enum kind kind;
     const char *provider; /* whose prices apply, or NULL */
     bool is_self_hosted;
-    enum region region;
-    unsigned apis; /* API_BITs */
-    const char *api_key;
+    enum price_zone zone;
+    unsigned apis;   /* API_BITs; see each model's too */
+    bool lists_apis; /* in the file */
     struct header_setting *headers;
     size_t header_count;
     int64_t connect_timeout_ms;
@@ -64,6 +78,7 @@ struct model {
     size_t index;              /* in config.models; model_count for config.unlisted_model */
     const char *upstream_name; /* its `name` key, which defaults to the configured name */
     const struct upstream *upstream;
+    unsigned typed_apis, apis; /* API_BITs: as in the file; and those that serve it */
     int64_t context_tokens, max_output_tokens;
     const char *tokenizer_name;          /* or its file's path */
     struct tokenizer *tokenizer;         /* NULL to estimate */
@@ -348,7 +363,7 @@ bool cluster_settings_equal(const struct cluster_settings *a, const struct clust
 
 #define CONFIG_DEFAULT_FILE "pacer.yaml"
 
-enum { CONFIG_RULES_MAX = 64, CONFIG_RETRIES_MAX = 10 };
+enum { CONFIG_ARGUMENTS_MAX = 64, CONFIG_RULES_MAX = 64, CONFIG_RETRIES_MAX = 10 };
 enum { CONFIG_CANDIDATES_MAX = 16, CONFIG_REPLICAS_MAX = 64, CONFIG_JSON_DEPTH_MAX = 1024 };
 
 struct config {

@@ -11,7 +11,7 @@ static const char *const neutral_keys[] = {
     "error_budget", "fallback_reply", "messages", "cache", "async", "approval", "job",
     /* Of an upstream. */
     "connect_timeout_ms", "breaker", "concurrency", "requests_per_minute", "tokens_per_minute",
-    "metrics_url", "provider"};
+    "metrics_url", "provider", "token_timeout_ms"};
 
 /* Any text that names a model stands for that model's settings too. */
 static void add_node(struct reader *reader, const struct node *node, struct buf *out) {

@@ -1,125 +1,15 @@
 /* Checks the keys of a section against each other, and derives the fields that no key fills. */
 #include <openssl/evp.h>
 
+#include "core/config/models.h"
 #include "core/config/sections.h"
 
-static struct url parsed(const char *checked_url) {
+struct url checked_url(const char *text) {
     struct url url;
     struct error error;
-    bool valid = url_parse(span_of(checked_url), &url, &error);
+    bool valid = url_parse(span_of(text), &url, &error);
     INVARIANT(valid);
     return url;
-}
-
-enum { HOST_MAX = 256 };
-
-static struct span lowered_host(const char *url, char lowered[HOST_MAX]) {
-    return span_lower(span_head(parsed(url).host, HOST_MAX), lowered);
-}
-
-static enum kind kind_of_url(const char *url) {
-    char host[HOST_MAX];
-    enum kind kind = kind_of_host(lowered_host(url, host));
-    bool is_claude = kind == KIND_AZURE && span_starts(parsed(url).path, "/anthropic");
-    return is_claude ? KIND_ANTHROPIC : kind;
-}
-
-static bool infer_kind(struct reader *reader, const struct node *map, struct upstream *upstream) {
-    if (!node_is_blank(tree_get(map, "kind")))
-        return true;
-    upstream->kind = kind_of_url(upstream->urls[0]);
-    for (size_t i = 1; i < upstream->url_count; i++)
-        if (kind_of_url(upstream->urls[i]) != upstream->kind)
-            return REFUSE_KEY(reader, map, "url",
-                              "these look like different kinds of server; give each its own "
-                              "upstream, or set \"kind\"");
-    return true;
-}
-
-static void add_base_url(struct buf *out, const char *text, enum kind kind) {
-    struct url url = parsed(text);
-    buf_printf(out, "%.*s", (int)(url.authority.at + url.authority.len - text), text);
-    buf_add(out, url.path.len ? url.path : span_of(kind == KIND_AZURE ? "/openai/v1" : "/v1"));
-    if (url.query.len)
-        buf_printf(out, "?%.*s", SPAN_ARG(url.query));
-}
-
-static bool make_replicas(struct reader *reader, const struct node *map,
-                          struct upstream *upstream) {
-    upstream->replicas = arena_array(reader->memory, upstream->url_count, sizeof(struct origin *));
-    for (size_t i = 0; i < upstream->url_count; i++) {
-        buf_clear(&reader->text);
-        add_base_url(&reader->text, upstream->urls[i], upstream->kind);
-        const char *url = buf_text(&reader->text);
-        if (!upstream->replicas || reader->text.failed)
-            return REFUSE_FULL(reader, map);
-        struct origin *origin = origin_new(url, upstream->ca_file, reader->error);
-        if (!origin)
-            return REFUSE(reader, map, "%s", reader->error->message);
-        upstream->replicas[upstream->replica_count++] = origin;
-    }
-    return true;
-}
-
-/* The key that sends the header `name` too, or NULL. */
-static const char *rival_key(const struct upstream *upstream, struct span name) {
-    if (upstream->api_key && span_is_nocase(name, kind_traits[upstream->kind].key_header))
-        return "api_key";
-    if (upstream->forward_auth && header_carries_key(name))
-        return "forward_auth";
-    if (span_index_nocase(name, upstream->forward_headers, upstream->forward_header_count) != NONE)
-        return "forward_headers";
-    return NULL;
-}
-
-static bool make_metrics_origins(struct reader *reader, const struct node *map,
-                                 struct upstream *upstream) {
-    struct endpoints *metrics = &upstream->metrics;
-    bool is_off = metrics->count
-                      ? metrics->count == 1 && strcmp(metrics->urls[0], "off") == 0
-                      : !kind_traits[upstream->kind].is_engine || upstream->kind == KIND_OLLAMA;
-    if (!is_off && metrics->count && metrics->count != upstream->url_count)
-        return REFUSE_KEY(reader, map, "metrics_url",
-                          "give one URL for each of the %zu replicas, or off", upstream->url_count);
-    metrics->count = is_off ? 0 : upstream->url_count;
-    metrics->origins = arena_array(reader->memory, upstream->url_count, sizeof(struct origin *));
-    for (size_t i = 0; i < metrics->count; i++) {
-        const char *base = upstream->urls[i];
-        struct url url = parsed(base);
-        buf_clear(&reader->text);
-        buf_printf(&reader->text, "%.*s/metrics",
-                   (int)(url.authority.at + url.authority.len - base), base);
-        const char *page = metrics->urls ? metrics->urls[i] : buf_text(&reader->text);
-        if (!metrics->origins || reader->text.failed)
-            return REFUSE_FULL(reader, map);
-        if (!(metrics->origins[i] = origin_new(page, upstream->ca_file, reader->error)))
-            return REFUSE_KEY(reader, map, "metrics_url", "%s", reader->error->message);
-    }
-    return true;
-}
-
-bool finish_upstream(struct reader *reader, const struct node *map, void *target) {
-    struct upstream *upstream = target;
-    if (upstream->api_key && upstream->forward_auth)
-        return REFUSE_KEY(reader, map, "forward_auth",
-                          "it sends the caller's key, and api_key sends pacer's; keep one of them");
-    if (!infer_kind(reader, map, upstream) ||
-        !fingerprint_keys(reader, map, &upstream->fingerprint))
-        return false;
-    char host[HOST_MAX];
-    finish_provider(upstream, lowered_host(upstream->urls[0], host));
-    if (upstream->concurrency == NONE)
-        upstream->concurrency =
-            kind_traits[upstream->kind].is_engine ? CONCURRENCY_AUTO : CONCURRENCY_UNLIMITED;
-    if (!upstream->apis)
-        upstream->apis = kind_traits[upstream->kind].apis;
-    for (size_t i = 0; i < upstream->header_count; i++) {
-        const char *name = upstream->headers[i].name, *rival = rival_key(upstream, span_of(name));
-        if (rival)
-            return REFUSE_KEY(reader, map, "headers", "%s sends \"%s\" too; keep one of them",
-                              rival, name);
-    }
-    return make_replicas(reader, map, upstream) && make_metrics_origins(reader, map, upstream);
 }
 
 /* Absent unless it is base64, whose padding may be left out. */
@@ -150,7 +40,7 @@ bool finish_webhook(struct reader *reader, const struct node *map, void *target)
                                : secret;
     if (secret.at && !webhook->signing_key.at)
         return REFUSE_KEY(reader, map, "secret", "expected base64 after whsec_");
-    struct span path = parsed(webhook->url).path;
+    struct span path = checked_url(webhook->url).path;
     webhook->final_slashes = (struct span){path.at + path.len, strspn(path.at + path.len, "/")};
     webhook->origin = origin_new(webhook->url, NULL, reader->error);
     return webhook->origin || REFUSE_KEY(reader, map, "url", "%s", reader->error->message);
@@ -158,9 +48,10 @@ bool finish_webhook(struct reader *reader, const struct node *map, void *target)
 
 static bool check_converses(struct reader *reader, const struct node *map, const char *key,
                             const struct model *model, const char *task) {
-    return !model || (model->upstream->apis & (API_BIT(API_CHAT) | API_BIT(API_MESSAGES))) ||
+    return !model || model_serves(model, API_CHAT) ||
            REFUSE_KEY(reader, map, key,
-                      "model \"%s\" cannot %s, as upstream \"%s\" serves neither chat nor messages",
+                      "model \"%s\" cannot %s, as upstream \"%s\" does not serve it in chat, or in "
+                      "an API that chat translates to",
                       model->name, task, model->upstream->name);
 }
 
@@ -175,7 +66,7 @@ bool finish_context(struct reader *reader, const struct node *map, void *target)
 
 bool finish_similar(struct reader *reader, const struct node *map, void *target) {
     const struct model *model = ((struct similar *)target)->model;
-    return !model || (model->upstream->apis & API_BIT(API_EMBEDDINGS)) ||
+    return !model || model_serves(model, API_EMBEDDINGS) ||
            REFUSE_KEY(reader, map, "model",
                       "model \"%s\" cannot embed, as upstream \"%s\" does not serve embeddings",
                       model->name, model->upstream->name);

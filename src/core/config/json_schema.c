@@ -62,7 +62,8 @@ static json_t *count_or_word(const struct key *key) {
 static json_t *describe_custom(const struct key *key) {
     if (key->section == &budget_section)
         return reference("#/definitions/overrides");
-    if (key->read == read_rules || key->read == read_alerts || key->read == read_access_keys)
+    if (key->read == read_rules || key->read == read_alerts || key->read == read_access_keys ||
+        key->read == read_replicas)
         return list_of(describe_section(key->section), key);
     if (key->section)
         return describe_section(key->section);
@@ -94,6 +95,7 @@ static json_t *describe_value(const struct key *key) {
     case KEY_REFERENCE:
         return any_scalar();
     case KEY_TEXTS:
+    case KEY_ARGUMENTS:
     case KEY_REFERENCES:
         return list_of(any_scalar(), key);
     case KEY_HEADERS:

@@ -12,7 +12,6 @@ const char *const collection_nouns[COLLECTION_COUNT] = {"upstream", "model", "we
                                                         "workflow", "tier",  "tenant"};
 const char *const level_names[LEVEL_COUNT] = {"low", "medium", "high"};
 
-static const char *const concurrency_words[] = {"auto", "unlimited"};
 static const char *const backup_words[] = {"auto", "off"};
 static const char *const prompt_cache_names[] = {"off", "auto"};
 static const char *const on_late_names[] = {"wait", "fail"};
@@ -20,62 +19,6 @@ static const char *const on_deadline_names[] = {"fail", "truncate"};
 static const char *const on_oversize_names[] = {"reject", "pack"};
 static const char *const class_names[] = {"realtime", "interactive", "background"};
 static const char *const webhook_format_names[] = {"json", "slack"};
-
-static const struct key breaker_keys[] = {
-    {"failures", KEY_COUNT, FIELD(breaker_settings, failures),
-     .about = "The failures in a row that take a model's replica out of use", .fallback = "5",
-     RANGE(1, 1000000)},
-    {"cooldown", KEY_DURATION, FIELD(breaker_settings, cooldown_ms),
-     .about = "How long until one call tries it again", .fallback = "10s", RANGE(1, DAY_MS)},
-};
-static const struct section breaker_section = {KEYS(breaker_keys)};
-
-static const struct key upstream_keys[] = {
-    {"url", KEY_TEXTS, FIELDS(upstream, urls, url_count),
-     .about = "The base URL, or one for each replica", .required = true,
-     RANGE(1, CONFIG_REPLICAS_MAX), .refine = refine_base_url},
-    {"kind", KEY_CHOICE, FIELD(upstream, kind),
-     .about = "The kind of server; inferred for the providers' own hosts", .fallback = "generic",
-     CHOICES(kind_names)},
-    {"provider", KEY_TEXT, FIELD(upstream, provider),
-     .about = "Whose prices apply, or none; inferred from the host or kind",
-     .refine = refine_identifier},
-    {"routes", KEY_CHOICES, FIELD(upstream, apis),
-     .about = "The APIs that it serves; by default those of its kind", RANGE(1, API_COUNT),
-     CHOICES(api_names)},
-    {"api_key", KEY_TEXT, FIELD(upstream, api_key), .about = "The key that pacer sends",
-     .refine = refine_api_key},
-    {"headers", KEY_HEADERS, FIELDS(upstream, headers, header_count),
-     .about = "Headers added to every request", RANGE(0, 64), .refine = refine_header_value},
-    {"ca_file", KEY_PATH, FIELD(upstream, ca_file),
-     .about = "PEM certificates to trust in place of the system's", .refine = refine_path},
-    {"connect_timeout_ms", KEY_COUNT, FIELD(upstream, connect_timeout_ms),
-     .about = "The limit on making a connection", .fallback = "5000", MILLISECONDS},
-    {"forward_auth", KEY_SWITCH, FIELD(upstream, forward_auth),
-     .about = "Send the caller's own credential", .fallback = "false"},
-    {"forward_headers", KEY_TEXTS, FIELDS(upstream, forward_headers, forward_header_count),
-     .about = "More of the caller's headers to send", RANGE(0, 64),
-     .refine = refine_forwarded_header},
-    {"stream_usage", KEY_SWITCH, FIELD(upstream, stream_usage),
-     .about = "Ask for token counts on streams", .fallback = "true"},
-    {"breaker", KEY_SECTION, FIELD(upstream, breaker), .about = "When to rest a failing model",
-     .section = &breaker_section},
-    {"concurrency", KEY_COUNT, FIELD(upstream, concurrency),
-     .about = "The most calls at once on each replica: auto, unlimited or a number",
-     RANGE(1, 1000000), CHOICES(concurrency_words)},
-    {"requests_per_minute", KEY_COUNT, FIELD(upstream, requests_per_minute),
-     .about = "Its limit on requests; by default learned from its headers", PER_MINUTE},
-    {"tokens_per_minute", KEY_COUNT, FIELD(upstream, tokens_per_minute),
-     .about = "Its limit on tokens; by default learned from its headers", PER_MINUTE},
-    {"metrics_url", KEY_TEXTS, FIELDS(upstream, metrics.urls, metrics.count),
-     .about = "Each replica's Prometheus page, or off; by default /metrics on an engine",
-     RANGE(1, CONFIG_REPLICAS_MAX), .refine = refine_header_value},
-    {"shared_state", KEY_SWITCH, FIELD(upstream, shared_state),
-     .about = "Let bound keys refer to responses, conversations and files kept there",
-     .fallback = "false"},
-};
-static const struct section upstream_section = {
-    KEYS(upstream_keys), .size = sizeof(struct upstream), .finish = finish_upstream};
 
 static const struct key price_keys[] = {
     {"input", KEY_DECIMAL, FIELD(price, input), .about = "USD per million input tokens",
@@ -97,6 +40,9 @@ static const struct key model_keys[] = {
      .collection = COLLECTION_UPSTREAMS},
     {"name", KEY_TEXT, FIELD(model, upstream_name),
      .about = "Its name at the upstream; by default its name here", .refine = refine_identifier},
+    {"routes", KEY_CHOICES, FIELD(model, typed_apis),
+     .about = "The APIs that serve it; by default they follow from its upstream and its name",
+     RANGE(1, UPSTREAM_API_COUNT), CHOICES(api_names)},
     {"context_tokens", KEY_COUNT, FIELD(model, context_tokens),
      .about = "The most tokens of input and output together", TOKENS},
     {"max_output_tokens", KEY_COUNT, FIELD(model, max_output_tokens),

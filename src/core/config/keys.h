@@ -26,6 +26,7 @@ enum key_type {
     KEY_CHOICES,    /* unsigned: a list, as one bit per position */
     KEY_TEXT,       /* const char * */
     KEY_TEXTS,      /* a list of those */
+    KEY_ARGUMENTS,  /* the same, which may repeat */
     KEY_PATH,       /* const char *, written relative to the file */
     KEY_HEADERS,    /* a map, as struct header_setting */
     KEY_REFERENCE,  /* a pointer to an item of `collection`, written as its name */

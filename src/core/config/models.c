@@ -1,5 +1,6 @@
 #include "core/config/models.h"
 
+#include "core/api/codec.h"
 #include "core/config/provider.h"
 #include "core/config/sections.h"
 #include "core/tokens/tokenizer.h"
@@ -25,19 +26,17 @@ static const struct {
 };
 
 void finish_provider(struct upstream *upstream, struct span host) {
-    const char *by_kind = upstream->kind == KIND_OPENAI || upstream->kind == KIND_AZURE ||
-                                  upstream->kind == KIND_ANTHROPIC
-                              ? kind_names[upstream->kind]
-                              : NULL;
+    bool is_hosted = upstream->kind != KIND_GENERIC && !kind_traits[upstream->kind].is_engine;
+    const char *by_kind = is_hosted ? kind_names[upstream->kind] : NULL;
     if (!upstream->provider)
         upstream->provider = provider_of_host(host) ? provider_of_host(host) : by_kind;
     struct span name = span_of(upstream->provider);
     upstream->is_self_hosted =
         name.at ? provider_is_self_hosted(name) : kind_traits[upstream->kind].is_engine;
     upstream->provider = upstream->is_self_hosted || !name.at ? NULL : provider_usual_name(name).at;
-    upstream->region = span_is(host, "us.api.openai.com")   ? REGION_US
-                       : span_is(host, "eu.api.openai.com") ? REGION_EU
-                                                            : REGION_GLOBAL;
+    upstream->zone = span_is(host, "us.api.openai.com")   ? ZONE_US
+                     : span_is(host, "eu.api.openai.com") ? ZONE_EU
+                                                          : ZONE_GLOBAL;
 }
 
 /* It names a model as "maker/model", and its own list has little more than the price. */
@@ -123,9 +122,9 @@ static struct price listed_price(const struct upstream *upstream,
     if (!entry || !upstream->provider)
         return PRICE_UNKNOWN;
     struct price price = entry->price;
-    if (upstream->region)
+    if (upstream->zone)
         price_scale(&price,
-                    upstream->region == REGION_US ? entry->us_host_factor : entry->eu_host_factor);
+                    upstream->zone == ZONE_US ? entry->us_host_factor : entry->eu_host_factor);
     return price;
 }
 
@@ -160,7 +159,25 @@ static const char *tokenizer_of(const struct catalogue_entry *entry) {
     return NULL;
 }
 
+static unsigned apis_of(const struct model *model, struct span name) {
+    const struct upstream *upstream = model->upstream;
+    unsigned usual = kind_model_apis(upstream->kind, name);
+    if (model->typed_apis || !upstream->lists_apis)
+        return model->typed_apis ? model->typed_apis : usual;
+    bool name_decides = usual != kind_traits[upstream->kind].apis && usual & upstream->apis;
+    return name_decides ? usual : upstream->apis;
+}
+
+enum api model_api_for(const struct model *model, enum api client) {
+    return codec_upstream_api(client, model->apis);
+}
+
+bool model_serves(const struct model *model, enum api client) {
+    return model->apis & API_BIT(model_api_for(model, client));
+}
+
 void model_describe(const struct config *config, struct model *model, struct span name) {
+    model->apis = apis_of(model, name);
     const struct catalogue_entry *entry = model->entry = entry_of(config, model->upstream, name);
     model->price = price_of(model, entry);
     const struct catalogue_entry *original = makers_entry(config, model->upstream, name);
@@ -251,7 +268,8 @@ bool finish_model(struct reader *reader, const struct node *map, void *target) {
         model->upstream = (const void *)upstreams->items;
     if (!model->upstream_name)
         model->upstream_name = model->name;
-    if (!finish_catalogue(reader) || (model->tokenizer_name && !open_tokenizer(reader, map, model)))
+    if (!check_routes(reader, map, model->upstream->kind, model->typed_apis) ||
+        !finish_catalogue(reader) || (model->tokenizer_name && !open_tokenizer(reader, map, model)))
         return false;
     model_describe(reader->config, model, span_of(model->upstream_name));
     uint64_t sum = model->upstream->fingerprint; /* apart, as its keys may name the model itself */
@@ -278,6 +296,7 @@ bool finish_models(struct reader *reader, const struct node *map, struct config 
         return REFUSE_FULL(reader, map);
     *unlisted = (struct model){.index = config->model_count,
                                .upstream = config->upstreams,
+                               .apis = config->upstreams->apis,
                                .context_tokens = NONE,
                                .max_output_tokens = NONE,
                                .typed_price = PRICE_UNKNOWN,

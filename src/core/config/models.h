@@ -12,3 +12,7 @@ struct price model_served_price(const struct config *config, const struct model 
 /* The price of a second model that the upstream ran within that call. */
 struct price model_other_price(const struct config *config, const struct model *model,
                                struct span other);
+/* The API in which to send a client's call to this model: its own, where that is served. */
+enum api model_api_for(const struct model *model, enum api client);
+/* Whether that API is served, so that such calls can reach the model. */
+bool model_serves(const struct model *model, enum api client);

@@ -6,7 +6,7 @@
 
 /* One that embeds writes nothing. A call for anything else is refused that model. */
 static bool lacks_price(const struct model *model) {
-    bool embeds = model->upstream->apis == API_BIT(API_EMBEDDINGS) ||
+    bool embeds = model->apis == API_BIT(API_EMBEDDINGS) ||
                   strcasestr(model->upstream_name, "embed") || strcasestr(model->name, "embed");
     return isnan(model->price.input) || (isnan(model->price.output) && !embeds);
 }

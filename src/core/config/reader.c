@@ -95,7 +95,7 @@ static bool read_list(struct reader *reader, const struct key *key, const struct
     for (size_t i = 0; i < list.count; i++) {
         if (!read_item(reader, key, &list.children[i], &items[i]))
             return false;
-        for (size_t j = 0; j < i; j++)
+        for (size_t j = 0; j < i && key->type != KEY_ARGUMENTS; j++)
             if (key->type == KEY_TEXTS ? strcmp(items[i], items[j]) == 0 : items[i] == items[j])
                 return REFUSE(reader, &list.children[i], "entry %zu repeats entry %zu", i + 1,
                               j + 1);
@@ -224,6 +224,7 @@ static bool read_value(struct reader *reader, const struct key *key, const struc
     case KEY_REFERENCE:
         return read_item(reader, key, node, field);
     case KEY_TEXTS:
+    case KEY_ARGUMENTS:
     case KEY_REFERENCES:
         return read_list(reader, key, node, field);
     case KEY_HEADERS:

@@ -30,6 +30,13 @@ bool refine_identifier(struct buf *text, struct error *error) {
            FAIL(error, "a name must have 1 to %d bytes and no control character", IDENTIFIER_MAX);
 }
 
+bool refine_host_label(struct buf *text, struct error *error) {
+    struct span label = trim(text);
+    span_lower(label, text->data);
+    return (span_is_word(label, "-.") && label.len <= 128) ||
+           FAIL(error, "expected only letters, digits, hyphens and dots");
+}
+
 bool refine_path(struct buf *text, struct error *error) {
     struct span path = trim(text);
     if (span_contains(path, "-----BEGIN"))

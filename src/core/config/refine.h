@@ -7,7 +7,7 @@
 typedef bool refiner(struct buf *text, struct error *error);
 refiner refine_identifier, refine_path, refine_address, refine_url, refine_base_url,
     refine_webhook_url, refine_rule_name, refine_message, refine_web_origin, refine_api_key,
-    refine_header_value, refine_forwarded_header;
+    refine_header_value, refine_forwarded_header, refine_host_label;
 
 /* Whether the configuration may put this header on a request. */
 bool header_check_name(struct span name, struct error *error);

@@ -41,13 +41,33 @@ key_reader read_messages, read_accept, read_schema;
 /* as_json.c. Numbers keep their spelling, and what is quoted stays text. */
 MUST_USE bool add_as_json(struct reader *reader, const struct node *node, struct buf *out);
 
+/* upstream_keys.c and upstream.c */
+extern const struct section upstream_section;
+key_reader read_replicas;
+section_finisher finish_upstream;
+/* For the `routes` of an upstream or a model. */
+MUST_USE bool check_routes(struct reader *reader, const struct node *map, enum kind kind,
+                           unsigned apis);
+
+/* credential.c. Whether `map`, of an upstream or a replica, says how to authenticate. */
+bool credential_is_in(const struct node *map);
+/* Chooses the source from the keys of `map`, or else from the cloud's usual environment variables,
+ * and checks its files. That may tell the project. */
+MUST_USE bool finish_credential(struct reader *reader, const struct node *map,
+                                const struct upstream *upstream, struct replica_settings *replica);
+/* Fills `*field`, unless it is set, from that variable if it is. */
+MUST_USE bool read_variable(struct reader *reader, const struct node *map, const char *name,
+                            refiner *refine, const char **field);
+
 /* finish.c */
-section_finisher finish_upstream, finish_webhook, finish_context, finish_similar, finish_classify;
+/* Of a URL that a refiner has passed. */
+struct url checked_url(const char *text);
+section_finisher finish_webhook, finish_context, finish_similar, finish_classify;
 section_finisher finish_workflow, finish_config;
 
 /* models.c */
 section_finisher finish_model;
-/* Sets the provider and region of an upstream whose kind is known. `host` is in lower case. */
+/* Sets the provider and price zone of an upstream whose kind is known. `host` is in lower case. */
 void finish_provider(struct upstream *upstream, struct span host);
 /* Indexes the models by their names at their upstreams, and adds `unlisted_model`. */
 MUST_USE bool finish_models(struct reader *reader, const struct node *map, struct config *config);

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "core/api/codec.h"
 #include "core/config/alert_warnings.h"
+#include "core/config/models.h"
 #include "core/config/refine.h"
 
 struct review {
@@ -42,29 +42,45 @@ static struct review *about(struct review *review, const char *noun, const char 
     return review;
 }
 
-static bool sends_a_key(const struct upstream *upstream) {
+static bool sends_a_key(const struct upstream *upstream, const struct credential *credential) {
     for (size_t i = 0; i < upstream->header_count; i++)
         if (header_carries_key(span_of(upstream->headers[i].name)))
             return true;
-    return upstream->api_key || upstream->forward_auth;
+    return credential->source || upstream->forward_auth;
 }
 
 static bool is_exposed(const struct origin *origin) {
     return !origin->url.tls && !url_host_is_loopback(origin->url.host);
 }
 
+static void review_replica(struct review *review, const struct upstream *upstream, size_t index) {
+    const struct origin *origin = upstream->replicas[index];
+    const struct credential *credential = &upstream->settings[index].credential;
+    enum credential_source source = credential->source;
+    if (is_exposed(origin) && sends_a_key(upstream, credential))
+        say(review, "%s goes unencrypted over plain http to %s; use https",
+            source == CREDENTIAL_KEY ? "its api_key" : "an API key", origin->host);
+    bool posts_a_secret = source == CREDENTIAL_AWS_WEB_IDENTITY ||
+                          source == CREDENTIAL_GOOGLE_FILE || source == CREDENTIAL_ENTRA_CLIENT;
+    if (posts_a_secret && is_exposed(credential->issuer))
+        say(review, "its credential goes unencrypted over plain http to %s; use https",
+            credential->issuer->host);
+    static const char *const remedies[KIND_COUNT] = {
+        [KIND_GEMINI] = "api_key",
+        [KIND_VERTEX] = "google.credentials_file, or on Google Cloud google.metadata_url",
+        [KIND_BEDROCK] = "api_key or aws; in a container, aws.container_url"};
+    enum kind kind = kind_of_host(span_of(origin->host));
+    if (remedies[kind] && !sends_a_key(upstream, credential))
+        say(review, "it has no credential, so every call will be refused; set %s", remedies[kind]);
+}
+
 static void review_upstream(struct review *review, const struct upstream *upstream) {
-    const char *exposed_host = NULL;
     bool uses_tls = false;
     for (size_t i = 0; i < upstream->replica_count; i++) {
-        const struct origin *replica = upstream->replicas[i];
-        uses_tls |= replica->url.tls;
-        if (!exposed_host && is_exposed(replica))
-            exposed_host = replica->host;
+        const struct origin *issuer = upstream->settings[i].credential.issuer;
+        uses_tls |= upstream->replicas[i]->url.tls || (issuer && issuer->url.tls);
+        review_replica(review, upstream, i);
     }
-    if (exposed_host && sends_a_key(upstream))
-        say(review, "%s goes unencrypted over plain http to %s; use https",
-            upstream->api_key ? "its api_key" : "an API key", exposed_host);
     if (upstream->ca_file && !uses_tls)
         say(review, "ca_file has no effect, as no url is https");
 }
@@ -131,7 +147,7 @@ static void review_pace(struct review *review, const struct budget *budget) {
 static unsigned apis_in_reach(const struct config *config, const struct budget *budget) {
     unsigned apis = 0;
     for (size_t i = 0; i < budget->model_count; i++)
-        apis |= budget->models[i]->upstream->apis;
+        apis |= budget->models[i]->apis;
     for (size_t i = 0; budget->model_count == 0 && i < config->upstream_count; i++)
         apis |= config->upstreams[i].apis;
     return apis;
@@ -177,23 +193,16 @@ static void review_fit(struct review *review, const struct budget *budget,
             input, output, usd, model->name, budget->max_cost_usd);
 }
 
-/* Directly, or through a translation. */
-static bool can_reach(enum api api, const struct model *model) {
-    return model->upstream->apis & API_BIT(codec_upstream_api(api, model->upstream->apis));
-}
-
 /* Most kinds of server claim every route, so only the likeliest use is judged: a later candidate
  * should be in reach on the first route that the first candidate serves. */
 static void review_reach(struct review *review, const struct model *first,
                          const struct model *later) {
-    int api = __builtin_ctz(first->upstream->apis);
-    bool chat_can = can_reach(API_CHAT, first) && can_reach(API_CHAT, later);
-    if (!can_reach(api, later))
+    int api = model_serves(first, API_CHAT) ? API_CHAT : __builtin_ctz(first->apis);
+    if (api < API_COUNT && !model_serves(later, api))
         say(review,
             "calls to /v1%s cannot reach model \"%s\", as upstream \"%s\" does not serve that "
-            "route%s",
-            api_paths[api], later->name, later->upstream->name,
-            chat_can ? "; calls to /v1/chat/completions can" : "");
+            "route",
+            api_paths[api], later->name, later->upstream->name);
 }
 
 static void review_budget(struct review *review, const struct config *config,

@@ -1,7 +1,7 @@
 /* provider.h: where a request's bytes go, and how they are signed: one row for each kind of
  * upstream. What the bytes mean is the codec's business. Constant data and pure functions. */
 #pragma once
-#include "core/config/config.h"
+#include "core/config/models.h"
 #include "lib/net/http/http_parser.h"
 
 /* Borrows all that it points to. */
@@ -16,6 +16,8 @@ struct upstream_request {
     const struct span *body;         /* after its last edit */
     size_t part_count;               /* 0 for no body */
     bool is_json;
+    struct span model;    /* its name at the upstream; absent for a route that has none */
+    bool streams, counts; /* it asks for a stream; for a count of tokens */
 };
 
 struct provider {
@@ -23,8 +25,6 @@ struct provider {
     enum api (*api_for)(const struct upstream *upstream, enum api client);
     /* Adds the request line and the Host header. */
     void (*write_url)(struct buf *head, const struct upstream_request *request);
-    /* Adds the credentials to a head that has all its other headers. */
-    void (*sign)(struct buf *head, const struct upstream_request *request);
 
     enum api own_api; /* whose headers its other routes take */
     bool takes_cache_salt, takes_cache_key, takes_cache_marks;
@@ -34,5 +34,11 @@ struct provider {
 };
 
 const struct provider *provider_of(const struct upstream *upstream);
-/* Writes the whole head, signed. Every request to an upstream is made by this. */
+/* Whether pacer may put Anthropic's cache marks in what it sends this model. */
+bool provider_takes_cache_marks(const struct model *model);
+/* Adds the header in which this upstream takes a key or token. */
+void provider_add_key(struct buf *head, const struct upstream *upstream, size_t replica,
+                      enum api api, const char *key);
+/* Writes the whole head, with a fixed key. Every request to an upstream is made by this. Any other
+ * credential is added as the request leaves: see credentials.h. */
 void provider_write_head(struct buf *head, const struct upstream_request *request);

@@ -15,7 +15,7 @@ static const struct span always_forwarded[] = {
     NAME("anthropic-version"), NAME("anthropic-beta"), NAME("openai-beta")};
 static const struct span accounts[] = {NAME("openai-organization"), NAME("openai-project")};
 static const struct span request_ids[] = {NAME("x-request-id"), NAME("request-id"),
-                                          NAME("apim-request-id")};
+                                          NAME("apim-request-id"), NAME("x-amzn-requestid")};
 static const struct span never_relayed[] = {
     NAME("connection"),        NAME("keep-alive"),
     NAME("transfer-encoding"), NAME("content-length"),
@@ -56,19 +56,43 @@ void upstream_headers_add_default(struct buf *out, const struct upstream *upstre
         buf_add_text(out, pieces[i]);
 }
 
+bool upstream_headers_move_key(const struct upstream_request *request) {
+    const struct upstream *upstream = request->upstream;
+    if (!upstream->forward_auth || !request->caller || !request->model.at)
+        return false;
+    bool wants_bearer = request->api != API_MESSAGES && upstream->kind != KIND_AZURE;
+    return kind_is_cloud(upstream->kind) ||
+           (wants_bearer && !http_header(request->caller, "authorization").at &&
+            http_header(request->caller, "anthropic-version").at);
+}
+
+/* A cloud's routes have the version in the body, and Bedrock's the betas too. It reads Accept as
+ * the format that the model is to write. */
+static bool is_foreign(const struct upstream_request *request, struct span name) {
+    if (span_is(name, "anthropic-beta"))
+        return request->api != API_MESSAGES || request->upstream->kind == KIND_BEDROCK;
+    return !span_is(name, "user-agent") &&
+           is_among(name, always_forwarded, COUNT(always_forwarded));
+}
+
 void upstream_headers_add_own(struct buf *out, const struct upstream_request *request) {
     static const struct http_head nobody;
     const struct http_head *caller = request->caller ? request->caller : &nobody;
     const struct upstream *upstream = request->upstream;
-    for (size_t i = 0; i < caller->header_count; i++)
-        if (is_forwarded(upstream, caller->headers[i].name))
-            http_add_header(out, caller->headers[i].name, caller->headers[i].value);
+    bool is_cloud = kind_is_cloud(upstream->kind) && request->model.at;
+    bool moves_key = upstream_headers_move_key(request);
+    for (size_t i = 0; i < caller->header_count; i++) {
+        struct span name = caller->headers[i].name;
+        if (is_forwarded(upstream, name) && !(is_cloud && is_foreign(request, name)) &&
+            !(moves_key && header_carries_key(name)))
+            http_add_header(out, name, caller->headers[i].value);
+    }
     for (size_t i = 0; i < upstream->header_count; i++)
         http_add_header(out, span_of(upstream->headers[i].name),
                         span_of(upstream->headers[i].value));
-    if (request->is_json && !http_header(caller, "content-type").at)
+    if (request->is_json && (is_cloud || !http_header(caller, "content-type").at))
         upstream_headers_add_default(out, upstream, "content-type", "", "application/json");
-    if (request->api == API_MESSAGES && !http_header(caller, "anthropic-version").at)
+    if (request->api == API_MESSAGES && !is_cloud && !http_header(caller, "anthropic-version").at)
         upstream_headers_add_default(out, upstream, "anthropic-version", "", "2023-06-01");
 }
 

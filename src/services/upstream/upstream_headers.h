@@ -4,6 +4,8 @@
 
 /* For provider.c. Adds the caller's headers that may go upstream, and the upstream's own. */
 void upstream_headers_add_own(struct buf *out, const struct upstream_request *request);
+/* Whether the caller's key is forwarded, and not in the header that it came in. */
+bool upstream_headers_move_key(const struct upstream_request *request);
 /* Adds one, unless `value` is NULL or the upstream's `headers` set it. */
 void upstream_headers_add_default(struct buf *out, const struct upstream *upstream,
                                   const char *name, const char *prefix, const char *value);

@@ -79,7 +79,8 @@ static void defaults(void **state) {
     struct retention retention = {7 * 86400000LL, 90 * 86400000LL, 10 * GIB, 7 * 86400000LL};
     assert_memory_equal(&config->retention, &retention, sizeof retention);
     const struct upstream *upstream = config->upstreams;
-    assert_true(upstream->stream_usage && !upstream->forward_auth && !upstream->api_key);
+    assert_true(upstream->stream_usage && !upstream->forward_auth &&
+                !upstream->settings->credential.source);
     assert_int_equal(upstream->connect_timeout_ms, 5000);
     assert_int_equal(upstream->apis, kind_traits[KIND_GENERIC].apis);
     assert_string_equal(config->models->upstream_name, "m");
@@ -164,7 +165,7 @@ static void every_field(void **state) {
     assert_string_equal(config->cors_origins[1], "http://localhost:8080");
     const struct upstream *a = &config->upstreams[0], *b = &config->upstreams[1];
     assert_true(a->kind == KIND_VLLM && a->replica_count == 2 && config->passthrough == b);
-    assert_string_equal(a->api_key, "key");
+    assert_string_equal(a->settings[1].credential.api_key, "key");
     assert_span_equal(a->replicas[0]->url.path, "/v1");
     assert_span_equal(a->replicas[1]->url.path, "/api");
     assert_int_equal(b->apis, API_BIT(API_CHAT) | API_BIT(API_MESSAGES));
