@@ -8,12 +8,12 @@
 #include "lib/base/lock.h"
 
 const char *const attempt_reason_labels[ATTEMPT_REASON_COUNT] = {
-    "first", "retry", "failover", "race",    "escalation", "resume",
-    "probe", "spill", "classify", "summary", "embed",      "other"};
+    "first", "retry",    "failover", "race",     "escalation", "resume", "probe",
+    "spill", "continue", "restart",  "classify", "summary",    "embed",  "other"};
 const char *const attempt_outcome_labels[ATTEMPT_OUTCOME_COUNT] = {
     "ok",         "unreachable", "broken",           "truncated",    "timeout",      "stalled",
     "cancelled",  "lost",        "rejected",         "server_error", "rate_limited", "out_of_quota",
-    "auth_error", "not_found",   "context_too_long", "refused",      "other"};
+    "auth_error", "not_found",   "context_too_long", "refused",      "preempted",    "other"};
 
 const int64_t *curve_bounds(enum curve curve) {
     static const int64_t waits[CURVE_BOUNDS] = {
@@ -234,6 +234,9 @@ static void add_use(cell_value *cells, const struct trace *trace) {
     add_known(cells, CELL_OUTPUT_TOKENS, (double)trace->usage.output);
     add_known(cells, CELL_REASONING_TOKENS, (double)trace->usage.reasoning);
     add_known(cells, CELL_TRIMMED_TOKENS, (double)trace->trimmed_tokens);
+    add_known(cells, CELL_PREEMPTIONS, (double)trace->preemptions);
+    add_known(cells, CELL_WASTED_INPUT_TOKENS, (double)trace->wasted_input_tokens);
+    add_known(cells, CELL_WASTED_OUTPUT_TOKENS, (double)trace->wasted_output_tokens);
     add_known(cells, CELL_COST_USD, trace->cost_usd);
     add_known(cells, CELL_WASTED_USD, trace->wasted_usd);
     add_known(cells, CELL_SAVED_USD, trace->saved_usd);

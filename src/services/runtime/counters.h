@@ -13,7 +13,7 @@ enum {
 };
 
 /* The last of each stands for any other. */
-enum { ATTEMPT_REASON_COUNT = 12, ATTEMPT_OUTCOME_COUNT = 17 };
+enum { ATTEMPT_REASON_COUNT = 14, ATTEMPT_OUTCOME_COUNT = 18 };
 extern const char *const attempt_reason_labels[ATTEMPT_REASON_COUNT];
 extern const char *const attempt_outcome_labels[ATTEMPT_OUTCOME_COUNT];
 
@@ -49,6 +49,9 @@ enum cell {
     CELL_OUTPUT_TOKENS,
     CELL_REASONING_TOKENS,
     CELL_TRIMMED_TOKENS,
+    CELL_PREEMPTIONS,
+    CELL_WASTED_INPUT_TOKENS,
+    CELL_WASTED_OUTPUT_TOKENS,
     CELL_PRICED,
     CELL_UNPRICED,
     CELL_COST_USD,

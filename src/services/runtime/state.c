@@ -30,7 +30,8 @@ static struct upstream_load *load_for(const struct upstream *upstream,
         return NULL;
     }
     if (load) {
-        load->references++;
+        if (load->references++ == 0)
+            engine_traits_init(&load->engine);
         admission_configure(load->admission, upstream);
     }
     return load;
@@ -39,6 +40,7 @@ static struct upstream_load *load_for(const struct upstream *upstream,
 static void release_load(struct upstream_load *load) {
     if (load && --load->references == 0) {
         admission_release(load->admission);
+        engine_traits_free(&load->engine);
         free(load);
     }
 }

@@ -9,6 +9,7 @@
 #include "services/quota/ledger.h"
 #include "services/runtime/pressure.h"
 #include "services/upstream/admission.h"
+#include "services/upstream/engine_traits.h"
 #include "services/upstream/health.h"
 #include "services/upstream/prefix_affinity.h"
 
@@ -17,6 +18,7 @@ struct upstream_load {
     struct admission *admission;
     _Atomic int64_t in_flight;
     _Atomic int64_t replica_in_flight[CONFIG_REPLICAS_MAX];
+    struct engine_traits engine;
 };
 
 /* What no configuration names, so every state shares. */
