@@ -275,7 +275,7 @@ static void errors(void **state) {
         {BUDGET("error_budget: 0.01"), "a share with a percent sign, from above 0% to 100%"},
         {BUDGET("error_budget: 0%"), "above 0%"},
         {BUDGET("classify: {timeout_ms: 5}"), "\"model\" is missing"},
-        {MIXED("classify: {model: e}"), "neither chat nor messages"},
+        {MIXED("classify: {model: e}"), "does not serve it in chat"},
         {BUDGET("fallback_reply: {text: a, notify: desk}"), "unknown webhook \"desk\""},
         {BUDGET("messages: {retyring: a}"), "did you mean \"retrying\"?"},
         {BUDGET("messages: {sleeping: a}"), "expected queued, waiting"},
@@ -577,7 +577,7 @@ static void warnings(void **state) {
          "context_tokens (199)"},
         {MIXED("models: [o, a]"), NULL},
         {MIXED("models: [o, e]"), "/v1/chat/completions cannot reach model \"e\""},
-        {MIXED("models: [a, o]"), "route; calls to /v1/chat/completions can"},
+        {MIXED("models: [a, o]"), NULL},
         {PRICED(
              "models: paid, max_input_tokens: 1000, max_output_tokens: 100, max_cost_usd: 0.0028"),
          NULL},
