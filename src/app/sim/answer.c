@@ -3,8 +3,7 @@
 #include "lib/base/random.h"
 #include "lib/json/write.h"
 
-/* With its space a word takes four bytes, which is also what pacer estimates for a token. */
-enum { TOKEN_BYTES = 4, SCHEMA_DEPTH_MAX = 12, SCHEMA_VISITS_MAX = 4096, STRING_WORDS = 3 };
+enum { SCHEMA_DEPTH_MAX = 12, SCHEMA_VISITS_MAX = 4096, STRING_WORDS = 3 };
 #define JSON_BYTES_MAX (64 * KIB)
 
 static const char words[] =
@@ -143,8 +142,8 @@ static void write_json_token(const struct sim_answer *a, int64_t index, struct b
 void sim_answer_write(const struct sim_answer *a, int64_t choice, int64_t from, int64_t to,
                       struct buf *out) {
     buf_add_char(out, '"');
-    for (int64_t i = from; i < to; i++) {
-        int64_t in_body = i - a->reasoning_tokens;
+    for (int64_t i = from; i < to && !a->exhausted; i++) {
+        int64_t in_body = a->continued + i - a->reasoning_tokens;
         if (in_body < 0)
             buf_add(out, word(a, choice, INT32_MAX - i, i == 0));
         else if (a->form == ANSWER_TEXT)

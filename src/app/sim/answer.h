@@ -5,12 +5,17 @@
 
 enum answer_form { ANSWER_TEXT, ANSWER_JSON, ANSWER_TOOL_CALL };
 
+/* With its space a word takes four bytes, which is also what pacer estimates for a token. */
+enum { TOKEN_BYTES = 4 };
+
 struct sim_answer {
     uint64_t seed;
     enum answer_form form;
     int64_t tokens, reasoning_tokens; /* of each choice; the first includes the second */
     bool capped;                      /* the caller's cap ended it */
-    struct buf json;                  /* the body, unless it is text; owned */
+    int64_t continued;                /* tokens of its text that the request brought along */
+    bool exhausted;  /* those were all of it, so its one token is the end, and has no text */
+    struct buf json; /* the body, unless it is text; owned */
 };
 
 /* Fills `json` with a value that has the schema's shape, or with a small object if that is NULL.

@@ -66,6 +66,7 @@ static int64_t arrive(struct sim_call *call) {
     call->sequence.prompt_tokens = call->plan.input_tokens;
     call->sequence.output_tokens = call->plan.answer.tokens;
     call->sequence.streams = call->plan.choices;
+    call->sequence.priority = call->plan.priority;
     engine_add(&sim->engine, &call->sequence);
     loop_post(sim->loop, sim->options.engine.scripted ? &call->task : &sim->step);
     return NEVER;

@@ -67,10 +67,22 @@ static void admit(struct engine *e, struct sequence *s, int64_t now) {
         return;
     s->admitted_before = true;
     s->admitted_at = now;
-    s->cached_tokens = prefix_cache_match(&e->cache, &s->prefix, s->prompt_tokens);
+    int64_t matched = prefix_cache_match(&e->cache, &s->prefix, s->prompt_tokens);
+    s->cached_tokens = MAX(matched, MIN(s->cached_tokens, s->prompt_tokens - 1));
     s->to_prefill -= s->cached_tokens;
     e->metrics.prompt_tokens += s->prompt_tokens;
     e->metrics.cached_tokens += s->cached_tokens;
+}
+
+static bool goes_before(const struct sequence *a, const struct sequence *b) {
+    return a->priority != b->priority ? a->priority < b->priority : a->arrived_at < b->arrived_at;
+}
+
+static void wait_by_priority(struct engine *e, struct sequence *s) {
+    struct link *next = &e->waiting;
+    while (next->previous != &e->waiting && goes_before(s, SEQUENCE_AT(next->previous)))
+        next = next->previous;
+    list_append(next, &s->link);
 }
 
 void engine_add(struct engine *e, struct sequence *s) {
@@ -78,7 +90,10 @@ void engine_add(struct engine *e, struct sequence *s) {
         admit(e, s, s->arrived_at);
         return;
     }
-    list_append(&e->waiting, &s->link);
+    if (e->options.by_priority)
+        wait_by_priority(e, s);
+    else
+        list_append(&e->waiting, &s->link);
     e->metrics.waiting++;
 }
 
@@ -113,9 +128,20 @@ static void yield_token(struct engine *e, struct sequence *s, int64_t now) {
 /* It loses its memory and goes to the front of the queue, to be computed again. */
 static void preempt(struct engine *e, struct sequence *s) {
     take_out(e, s);
-    list_append(e->waiting.next, &s->link);
+    if (e->options.by_priority)
+        wait_by_priority(e, s);
+    else
+        list_append(e->waiting.next, &s->link);
     e->metrics.waiting++;
     e->metrics.preemptions++;
+}
+
+static struct sequence *next_to_preempt(const struct engine *e) {
+    struct sequence *last = SEQUENCE_AT(e->running.previous);
+    if (e->options.by_priority)
+        LIST_EACH(link, &e->running)
+            last = goes_before(last, SEQUENCE_AT(link)) ? SEQUENCE_AT(link) : last;
+    return last;
 }
 
 struct step {
@@ -130,10 +156,10 @@ static void make_room(struct engine *e, struct step *step) {
         step->kv += kv_tokens(SEQUENCE_AT(link));
     }
     while (!fits(step->kv, e->options.kv_tokens) && e->metrics.running > 1) {
-        struct sequence *newest = SEQUENCE_AT(e->running.previous);
-        step->batch -= newest->streams;
-        step->kv -= kv_tokens(newest);
-        preempt(e, newest);
+        struct sequence *last = next_to_preempt(e);
+        step->batch -= last->streams;
+        step->kv -= kv_tokens(last);
+        preempt(e, last);
     }
 }
 
@@ -182,11 +208,15 @@ static void start_step(struct engine *e, int64_t now) {
     admit_waiting(e, &step);
     e->metrics.kv_usage = o->kv_tokens == NONE ? 0 : (double)step.kv / (double)o->kv_tokens;
     e->stepping = step.batch > 0;
-    if (e->stepping)
-        e->step_ends_at =
-            now + ms_to_ns(o->step_ms + o->prompt_token_ms * (double)step.prompt_tokens +
-                           o->stream_ms * (double)step.decoding +
-                           o->context_token_ms * (double)step.context);
+    if (!e->stepping)
+        return;
+    e->step_work = (struct work){{[WORK_STEPS] = 1,
+                                  [WORK_PROMPT_TOKENS] = (double)step.prompt_tokens,
+                                  [WORK_DECODED_TOKENS] = (double)step.decoding,
+                                  [WORK_CONTEXT_TOKENS] = (double)step.context}};
+    e->step_ends_at = now + ms_to_ns(o->step_ms + o->prompt_token_ms * (double)step.prompt_tokens +
+                                     o->stream_ms * (double)step.decoding +
+                                     o->context_token_ms * (double)step.context);
 }
 
 int64_t engine_due(const struct engine *e) {

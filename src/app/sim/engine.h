@@ -4,6 +4,7 @@
 #pragma once
 #include "app/sim/metrics.h"
 #include "app/sim/prefix_cache.h"
+#include "core/policy/scheduler/cost_model.h"
 #include "lib/base/clock.h"
 
 enum engine_profile { PROFILE_H100, PROFILE_A100, PROFILE_INSTANT };
@@ -16,6 +17,7 @@ struct engine_options {
     /* In place of the shared step, each sequence keeps to these times on its own. */
     bool scripted;
     double ttft_ms, tpot_ms;
+    bool by_priority; /* which orders waiting and preemption, ahead of arrival */
 };
 
 struct engine_options engine_options_for(enum engine_profile profile);
@@ -25,9 +27,10 @@ struct sequence {
     int64_t arrived_at, prompt_tokens;
     int64_t output_tokens, streams; /* each of the streams gets that many; both at least 1 */
     struct prefix_chain prefix;     /* the engine frees it once it is of no more use */
+    int64_t cached_tokens;          /* the engine raises it to what its cache holds of the prefix */
+    int64_t priority;               /* lower goes first */
 
     int64_t produced; /* tokens so far, for each stream */
-    int64_t cached_tokens;
 
     struct link link;
     bool running, admitted_before;
@@ -39,11 +42,12 @@ struct sequence {
 struct engine {
     struct engine_options options;
     void (*on_token)(struct sequence *sequence); /* must not call the engine */
-    struct link waiting, running;                /* each in order of arrival */
+    struct link waiting, running;                /* each in the order in which it is served */
     struct prefix_cache cache;
     struct sim_metrics metrics;
     bool stepping;
-    int64_t step_ends_at; /* the current step, or else the last one */
+    int64_t step_ends_at;  /* the current step, or else the last one */
+    struct work step_work; /* likewise */
 };
 
 /* False without memory; free it all the same. */

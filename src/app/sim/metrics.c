@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "app/sim/prefix_cache.h"
 #include "lib/base/clock.h"
 
 #define LABEL "model_name=\"" SIM_MODEL_NAME "\""
@@ -50,7 +51,18 @@ static void write_timing(const struct sim_metrics *m, enum sim_timing timing, st
     buf_printf(out, "vllm:%s_count{" LABEL "} %" PRId64 "\n", name, count);
 }
 
-void sim_metrics_write(const struct sim_metrics *m, struct buf *out) {
+static void write_cache_size(int64_t kv_tokens, struct buf *out) {
+    int block = kv_tokens % PREFIX_BLOCK_TOKENS ? 1 : PREFIX_BLOCK_TOKENS;
+    buf_printf(out,
+               "# TYPE vllm:cache_config_info gauge\n"
+               "vllm:cache_config_info{block_size=\"%d\",num_cpu_blocks=\"None\","
+               "num_gpu_blocks=\"%" PRId64 "\",num_gpu_blocks_override=\"None\"} 1.0\n",
+               block, kv_tokens / block);
+}
+
+void sim_metrics_write(const struct sim_metrics *m, int64_t kv_tokens, struct buf *out) {
+    if (kv_tokens != NONE)
+        write_cache_size(kv_tokens, out);
     write_value(out, "num_requests_running", (double)m->running);
     write_value(out, "num_requests_waiting", (double)m->waiting);
     write_value(out, "kv_cache_usage_perc", m->kv_usage);

@@ -28,5 +28,5 @@ struct sim_metrics {
 };
 
 void sim_metrics_observe(struct sim_metrics *m, enum sim_timing timing, int64_t ns);
-/* In Prometheus's text format. */
-void sim_metrics_write(const struct sim_metrics *m, struct buf *out);
+/* In Prometheus's text format. `kv_tokens` is the size of the KV cache, or NONE. */
+void sim_metrics_write(const struct sim_metrics *m, int64_t kv_tokens, struct buf *out);

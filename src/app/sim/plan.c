@@ -1,5 +1,7 @@
 #include "app/sim/plan.h"
 
+#include <math.h>
+
 #include "app/sim/metrics.h"
 #include "core/api/codec.h"
 
@@ -25,16 +27,38 @@ static void add_content(struct buf *out, const struct jnode *value) {
     }
 }
 
+static bool is_true(const struct jnode *node) {
+    return jnode_has_type(node, J_TRUE);
+}
+
+static const struct jnode *last_of(const struct jnode *array) {
+    const struct jnode *last = NULL;
+    JNODE_EACH(element, array)
+        last = element;
+    return last;
+}
+
+/* The message that the answer continues, or NULL. */
+static const struct jnode *open_message(enum api api, const struct jnode *body) {
+    bool continues = api == API_CHAT && is_true(jnode_get(body, "continue_final_message"));
+    return continues ? last_of(jnode_get(body, "messages")) : NULL;
+}
+
 struct prefix_chain sim_plan_read_prompt(struct sim_plan *p, const struct jnode *body,
                                          size_t max_blocks) {
     const char *const names[] = {"tools", "system", "instructions", codecs[p->api]->turns};
-    struct buf text = buf_with_limit(PROMPT_BYTES_MAX);
+    struct buf text = buf_with_limit(PROMPT_BYTES_MAX), open = text;
     for (size_t i = 0; i < COUNT(names); i++)
         add_content(&text, jnode_get(body, names[i]));
     uint64_t salt = span_hash(jnode_inner(jnode_get(body, "cache_salt")));
     struct prefix_chain chain = prefix_chain_of(buf_span(&text), salt, max_blocks);
+    /* An open message, which ends the text, is part of the answer, so it does not seed it. */
+    add_content(&open, open_message(p->api, body));
+    p->answer.seed =
+        open.len ? prefix_chain_of(span_head(buf_span(&text), text.len - open.len), 0, 0).hash
+                 : chain.hash;
     buf_free(&text);
-    p->answer.seed = chain.hash;
+    buf_free(&open);
     return chain;
 }
 
@@ -46,10 +70,6 @@ static uint64_t hash_content(const struct jnode *value) {
     return hash;
 }
 
-static bool is_true(const struct jnode *node) {
-    return jnode_has_type(node, J_TRUE);
-}
-
 static bool keep_name(struct sim_plan *p, struct span *kept, struct span name,
                       struct error *error) {
     if (name.len > IDENTIFIER_MAX)
@@ -59,9 +79,7 @@ static bool keep_name(struct sim_plan *p, struct span *kept, struct span name,
 }
 
 static bool ends_with_tool_result(const struct jnode *turns) {
-    const struct jnode *last = NULL;
-    JNODE_EACH(turn, turns)
-        last = turn;
+    const struct jnode *last = last_of(turns);
     JNODE_EACH(block, jnode_get(last, "content"))
         if (jnode_is(jnode_get(block, "type"), "tool_result"))
             return true;
@@ -124,6 +142,22 @@ static int64_t reasoning_allowed(enum api api, const struct jnode *body) {
                          jnode_count(jnode_get(body, "thinking_token_budget")));
 }
 
+/* Takes the text of the open message off the length that the answer has if left alone. */
+static bool plan_rest(struct sim_answer *a, const struct jnode *body, const struct jnode *open,
+                      int64_t *tokens, struct error *error) {
+    if (!jnode_has_type(jnode_get(body, "add_generation_prompt"), J_FALSE))
+        return FAIL(error, "\"continue_final_message\" needs \"add_generation_prompt\": false");
+    const struct jnode *content = jnode_get(open, "content");
+    struct buf text = buf_with_limit(PROMPT_BYTES_MAX);
+    jnode_add_text(&text, content);
+    JNODE_EACH(part, content)
+        jnode_add_text(&text, jnode_get(part, "text"));
+    a->continued = (int64_t)(text.len + TOKEN_BYTES - 1) / TOKEN_BYTES;
+    buf_free(&text);
+    *tokens = MAX(*tokens - a->continued, 0);
+    return true;
+}
+
 static bool plan_answer(struct sim_plan *p, const struct jnode *body,
                         const struct request_facts *facts, const struct sim_plan_options *options,
                         struct error *error) {
@@ -135,13 +169,17 @@ static bool plan_answer(struct sim_plan *p, const struct jnode *body,
         return FAIL(error, "the output cap must be at least 1");
     if (facts->choices < 1 || facts->choices > CHOICES_MAX)
         return FAIL(error, "a request may ask for 1 to %d choices", CHOICES_MAX);
-    if (!plan_body(p, body, facts, &body_tokens, error))
+    const struct jnode *open = open_message(p->api, body);
+    if (open ? !plan_rest(a, body, open, &body_tokens, error)
+             : !plan_body(p, body, facts, &body_tokens, error))
         return false;
-    int64_t reasoning = tighter_limit(options->reasoning_tokens, reasoning_allowed(p->api, body));
+    int64_t reasoning =
+        open ? 0 : tighter_limit(options->reasoning_tokens, reasoning_allowed(p->api, body));
     int64_t natural = MAX(reasoning + body_tokens, jnode_count(jnode_get(body, "min_tokens")));
     a->capped = cap != NONE && (cap < natural || (cap == natural && a->form == ANSWER_TEXT) ||
                                 is_true(jnode_get(body, "ignore_eos")));
-    a->tokens = a->capped ? cap : natural;
+    a->exhausted = !a->capped && natural == 0;
+    a->tokens = a->capped ? cap : MAX(natural, 1);
     a->reasoning_tokens = MIN(reasoning, a->tokens);
     p->choices = facts->choices;
     return a->tokens <= OUTPUT_TOKENS_MAX / p->choices ||
@@ -184,6 +222,8 @@ bool sim_plan_make(struct sim_plan *p, const struct jnode *body,
     struct span model = jnode_inner(names.model);
     if (!keep_name(p, &p->model, model.at ? model : SPAN(SIM_MODEL_NAME), error))
         return false;
+    double priority = jnode_number(jnode_get(body, "priority"));
+    p->priority = fabs(priority) < 1e15 ? (int64_t)priority : 0;
     p->stream = facts.stream;
     p->wants_usage = facts.wants_usage;
     p->continuous_usage = facts.wants_usage && is_true(jnode_get(jnode_get(body, "stream_options"),

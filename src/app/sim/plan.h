@@ -19,7 +19,7 @@ struct sim_plan {
     int64_t created;         /* Unix seconds */
     struct span model, tool; /* names, as they stood between JSON quotes */
     bool stream, wants_usage, continuous_usage;
-    int64_t choices;
+    int64_t choices, priority;
     int64_t input_tokens, longest_input_tokens, cached_tokens;
     struct sim_answer answer;
     int64_t events; /* written so far, where the API numbers them */

@@ -23,7 +23,7 @@ static void serve_health(struct sim *sim, struct http_exchange *exchange) {
 }
 
 static void serve_metrics(struct sim *sim, struct http_exchange *exchange) {
-    sim_metrics_write(&sim->engine.metrics, &sim->out);
+    sim_metrics_write(&sim->engine.metrics, sim->options.engine.kv_tokens, &sim->out);
     sim_respond(sim, exchange, 200, "text/plain; version=0.0.4");
 }
 

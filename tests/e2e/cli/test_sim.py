@@ -386,3 +386,34 @@ def test_it_stops_cleanly_with_calls_open(start_sim, cleanup):
 def test_bad_flags_are_refused(arguments):
     done = run_pacer("sim", *arguments)
     assert done.returncode == 2 and arguments[0] in done.stderr
+
+
+CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+
+
+def test_a_continued_answer_is_the_uninterrupted_one(start_sim):
+    sim = start_sim("--output-tokens", "12")
+
+    def ask(*said, extra=CONTINUE, **members):
+        messages = QUESTION + [{"role": "assistant", "content": text} for text in said]
+        return sim.openai.chat.completions.create(
+            model="sim", messages=messages, extra_body=extra if said else {}, **members
+        )
+
+    whole = ask().choices[0].message.content
+    for tokens in (0, 1, 5, 12):
+        start = " ".join(whole.split()[:tokens])
+        rest = ask(start).choices[0]
+        assert (start + rest.message.content, rest.finish_reason) == (whole, "stop")
+    start = " ".join(whole.split()[:5])
+    chunks = list(ask([{"type": "text", "text": start}], stream=True, max_tokens=3))
+    assert start + "".join(each.choices[0].delta.content or "" for each in chunks) == whole[:31]
+    assert chunks[-1].choices[0].finish_reason == "length"
+    assert len(ask(start, extra={}).choices[0].message.content.split()) == 12
+    with pytest.raises(openai.BadRequestError, match="add_generation_prompt"):
+        ask(start, extra={"continue_final_message": True})
+
+
+def test_the_size_of_the_kv_cache_is_told_as_vllm_does(start_sim):
+    page = start_sim("--kv-tokens", "100000").request("GET", "/metrics").body.decode()
+    assert re.search(r'vllm:cache_config_info{block_size="16",.*num_gpu_blocks="6250"', page)
