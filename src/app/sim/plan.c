@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "app/sim/metrics.h"
 #include "core/api/codec.h"
+#include "core/engine/metrics.h"
 
 enum {
     COMPLETIONS_DEFAULT_CAP = 16,

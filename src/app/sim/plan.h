@@ -2,8 +2,8 @@
  * request's body need not be kept. One thread at a time. Owns its buffers. */
 #pragma once
 #include "app/sim/answer.h"
-#include "app/sim/prefix_cache.h"
 #include "core/api/api.h"
+#include "core/engine/prefix_cache.h"
 #include "lib/base/arena.h"
 #include "lib/base/error.h"
 

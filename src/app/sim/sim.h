@@ -1,9 +1,9 @@
 /* sim.h: a simulated engine behind an HTTP server, on a thread of its own.
  * Start and stop it from one other thread. It copies its options. */
 #pragma once
-#include "app/sim/engine.h"
 #include "app/sim/fault.h"
 #include "app/sim/plan.h"
+#include "core/engine/engine.h"
 
 struct sim_options {
     const char *host; /* read only by sim_start */

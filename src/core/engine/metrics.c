@@ -1,8 +1,8 @@
-#include "app/sim/metrics.h"
+#include "core/engine/metrics.h"
 
 #include <inttypes.h>
 
-#include "app/sim/prefix_cache.h"
+#include "core/engine/prefix_cache.h"
 #include "lib/base/clock.h"
 
 #define LABEL "model_name=\"" SIM_MODEL_NAME "\""

@@ -1,4 +1,4 @@
-#include "app/sim/prefix_cache.h"
+#include "core/engine/prefix_cache.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "app/sim/engine.h"
+#include "core/engine/engine.h"
 #include "lib/base/random.h"
 #include "unit.h"
 
@@ -99,6 +99,28 @@ static void test_the_newest_is_preempted_and_computed_again(void **state) {
     engine_free(&e);
 }
 
+static void test_priority_orders_waiting_and_preemption_only_if_asked(void **state) {
+    (void)state;
+    for (int by_priority = 0; by_priority < 2; by_priority++)
+        for (int full_kv = 0; full_kv < 2; full_kv++) {
+            struct engine e;
+            struct sequence s[] = {asking(10, 30, 0), asking(10, 30, 0), asking(10, 30, 1)};
+            s[2].priority = -1;
+            start(&e, (struct engine_options){.step_ms = 1,
+                                              .max_batch = full_kv ? NONE : 1,
+                                              .max_batched_tokens = NONE,
+                                              .kv_tokens = full_kv ? 60 : NONE,
+                                              .by_priority = by_priority});
+            engine_add(&e, &s[0]);
+            engine_add(&e, &s[1]);
+            engine_advance(&e);
+            engine_add(&e, &s[2]);
+            run_out(&e);
+            assert_int_equal(s[2].last_token_at < s[1].last_token_at, by_priority);
+            engine_free(&e);
+        }
+}
+
 static void test_scripted_streams_keep_their_own_time(void **state) {
     (void)state;
     struct engine e;
@@ -176,12 +198,64 @@ static void test_any_load_finishes_within_the_limits(void **state) {
     }
 }
 
+static void test_skipping_steps_changes_nothing(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 100; seed++) {
+        struct random random = {seed};
+        struct engine each, skipping;
+        /* Whole nanoseconds, so that rounding plays no part. */
+        struct engine_options options = {3,
+                                         0.02,
+                                         0.5,
+                                         0.001,
+                                         .max_batch = from_1_to(16, &random),
+                                         .max_batched_tokens = from_1_to(300, &random),
+                                         .kv_tokens = 700 + from_1_to(900, &random)};
+        start(&each, options);
+        start(&skipping, options);
+        struct sequence a[30], b[30];
+        int64_t at_ms = 0;
+        for (size_t i = 0; i < COUNT(a); i++) {
+            at_ms += from_1_to(400, &random);
+            a[i] = asking(from_1_to(200, &random), from_1_to(200, &random), at_ms + 50);
+            a[i].streams = from_1_to(2, &random);
+            b[i] = a[i];
+            while (engine_due(&each) <= at_ms * NS_PER_MS)
+                engine_advance(&each);
+            engine_run_until(&skipping, at_ms * NS_PER_MS);
+            assert_int_equal(skipping.metrics.generated_tokens, each.metrics.generated_tokens);
+            engine_add(&each, &a[i]);
+            engine_add(&skipping, &b[i]);
+            if (i % 7 == 6) {
+                engine_remove(&each, &a[i - 1]);
+                engine_remove(&skipping, &b[i - 1]);
+            }
+        }
+        run_out(&each);
+        for (int64_t due; (due = engine_next_event(&skipping)) != NEVER;) {
+            int64_t finished = skipping.metrics.finished;
+            engine_run_until(&skipping, due - 1);
+            assert_int_equal(skipping.metrics.finished, finished);
+            engine_run_until(&skipping, due);
+        }
+        for (size_t i = 0; i < COUNT(a); i++) {
+            assert_int_equal(b[i].first_token_at, a[i].first_token_at);
+            assert_int_equal(b[i].last_token_at, a[i].last_token_at);
+        }
+        assert_memory_equal(&skipping.all_work, &each.all_work, sizeof each.all_work);
+        engine_free(&each);
+        engine_free(&skipping);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_lone_stream_follows_the_formula),
         cmocka_unit_test(test_a_long_prompt_is_chunked_and_delays_the_others),
         cmocka_unit_test(test_a_full_batch_queues_in_order_until_one_leaves),
         cmocka_unit_test(test_the_newest_is_preempted_and_computed_again),
+        cmocka_unit_test(test_priority_orders_waiting_and_preemption_only_if_asked),
+        cmocka_unit_test(test_skipping_steps_changes_nothing),
         cmocka_unit_test(test_scripted_streams_keep_their_own_time),
         cmocka_unit_test(test_the_prefix_cache_saves_work_and_forgets_tails_first),
         cmocka_unit_test(test_any_load_finishes_within_the_limits),
