@@ -42,11 +42,28 @@ static const struct {
     {"insufficient_system_resource", FINISH_FAILED},
     {"sensitive", FINISH_FILTER},
     {"network_error", FINISH_FAILED},
-    /* google-genai's FinishReason and botocore's StopReason, which proxies pass on. */
+    /* google-genai's FinishReason and BlockedReason. */
     {"safety", FINISH_FILTER},
     {"recitation", FINISH_FILTER},
     {"prohibited_content", FINISH_FILTER},
+    {"language", FINISH_FILTER},
+    {"blocklist", FINISH_FILTER},
+    {"spii", FINISH_FILTER},
+    {"image_safety", FINISH_FILTER},
+    {"image_prohibited_content", FINISH_FILTER},
+    {"image_recitation", FINISH_FILTER},
+    {"model_armor", FINISH_FILTER},
+    {"escalation", FINISH_FILTER},
+    {"unexpected_tool_call", FINISH_TOOL_CALL}, /* a recorded one has the call */
+    {"continuation", FINISH_UNFINISHED},
+    {"too_many_tool_calls", FINISH_UNFINISHED},
     {"malformed_function_call", FINISH_FAILED},
+    {"malformed_response", FINISH_FAILED},
+    {"missing_thought_signature", FINISH_FAILED},
+    {"pup_limited_disabled", FINISH_FAILED},
+    /* botocore's StopReason. */
+    {"malformed_model_output", FINISH_FAILED},
+    {"malformed_tool_use", FINISH_FAILED},
     {"content_filtered", FINISH_FILTER},
     {"guardrail_intervened", FINISH_FILTER},
 };

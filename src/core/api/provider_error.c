@@ -1,4 +1,5 @@
 #include "core/api/provider_error.h"
+#include "lib/base/units.h"
 
 #include <ctype.h>
 
@@ -75,6 +76,13 @@ static const struct known_error {
     {"API_KEY_INVALID", NAME, 400, ERROR_AUTH},
     {"BILLING_DISABLED", NAME, 403, ERROR_QUOTA},
     {"FAILED_PRECONDITION", NAME, 400, ERROR_UNKNOWN},
+    /* botocore's exceptions for Bedrock. In a stream they start with a small letter. */
+    {"ServiceQuotaExceededException", NAME, 400, ERROR_RATE_LIMIT},
+    {"throttlingException", NAME, 429, ERROR_RATE_LIMIT},
+    {"internalServerException", NAME, 500, ERROR_TRANSIENT},
+    {"serviceUnavailableException", NAME, 503, ERROR_TRANSIENT},
+    {"modelStreamErrorException", NAME, 424, ERROR_TRANSIENT},
+    {"modelTimeoutException", NAME, 408, ERROR_TRANSIENT},
     /* anthropic-sdk-python, ErrorType. */
     {"billing_error", NAME, 402, ERROR_QUOTA},
     {"rate_limit_error", NAME, 429, ERROR_RATE_LIMIT},
@@ -114,6 +122,11 @@ static const struct known_error {
     {"prompt exceeds max length", WORDING, 400, ERROR_TOO_LONG},
     {"too many tokens", WORDING, 400, ERROR_TOO_LONG},
     {"blocked by content filtering", WORDING, 400, ERROR_POLICY},
+    /* Recorded replies and bug reports: what one model or cloud lacks, and another may have. */
+    {"model doesn't support", WORDING, 400, ERROR_UNKNOWN},
+    {"on-demand throughput", WORDING, 400, ERROR_NOT_FOUND},
+    {"invalid beta flag", WORDING, 400, ERROR_UNKNOWN},
+    {"cannot fetch content from", WORDING, 400, ERROR_UNKNOWN},
     /* LiteLLM's exception mapping: Alibaba, Moonshot and others. */
     {"range of input length", WORDING, 400, ERROR_TOO_LONG},
     {"exceeded model token limit", WORDING, 400, ERROR_TOO_LONG},
@@ -127,7 +140,8 @@ static const struct known_error {
     {"roles must alternate", WORDING, 500, ERROR_UNKNOWN},
     {"requires --jinja", WORDING, 500, ERROR_UNKNOWN},
 
-    /* Both SDKs' broad types, which go with many statuses. */
+    /* The SDKs' broad types, which go with many statuses. */
+    {"validationException", NAME, 400, BY_STATUS},
     {"permission_error", NAME, 403, BY_STATUS},
     {"not_found_error", NAME, 404, BY_STATUS},
     {"timeout_error", NAME, 504, BY_STATUS},
@@ -182,8 +196,8 @@ static bool has_name(const struct provider_error *error, const struct jnode *det
     JNODE_EACH(detail, more)
         if (jnode_is(jnode_get(detail, "reason"), name))
             return true;
-    return jnode_is(error->code, name) || jnode_is(error->type, name) ||
-           jnode_is(jnode_get(details, "status"), name) ||
+    return span_is(error->name, name) || jnode_is(error->code, name) ||
+           jnode_is(error->type, name) || jnode_is(jnode_get(details, "status"), name) ||
            jnode_is(jnode_get(more, "error_code"), name) ||
            jnode_is(jnode_get(jnode_get(details, "metadata"), "error_type"), name);
 }
@@ -234,18 +248,37 @@ static const struct known_error *look_up(const struct provider_error *error,
     return NULL;
 }
 
+/* Google's RetryInfo. */
+static int64_t delay_inside(const struct jnode *details) {
+    int64_t ms;
+    JNODE_EACH(detail, jnode_get(details, "details"))
+        if (units_parse_duration(jnode_inner(jnode_get(detail, "retryDelay")), &ms))
+            return ms;
+    return NONE;
+}
+
 struct provider_error provider_error_read(const struct jnode *json, int status,
                                           struct quotable sent) {
+    return provider_error_read_named(json, status, SPAN_NONE, sent);
+}
+
+struct provider_error provider_error_read_named(const struct jnode *json, int status,
+                                                struct span name, struct quotable sent) {
     if (jnode_first(json)) /* Gemini wraps it in a list */
         json = jnode_first(json);
     const struct jnode *nested = find_error(json);
     const struct jnode *details = jnode_has_type(nested, J_OBJECT) ? nested : json;
     const struct jnode *message =
-        jnode_inner(nested).len ? nested : string_member(details, "message");
+        jnode_inner(nested).len
+            ? nested
+            : string_member(details, jnode_get(details, "Message") ? "Message" : "message");
+    bool is_googles = jnode_has_type(jnode_get(details, "code"), J_NUMBER);
     struct provider_error error = {
         .status = status >= 400 ? status : status_inside(details),
         .type = string_member(details, jnode_get(details, "error_type") ? "error_type" : "type"),
-        .code = string_member(details, "code"),
+        .code = string_member(details, is_googles ? "status" : "code"),
+        .name = span_cut(&name, ':'),
+        .retry_after_ms = delay_inside(details),
         .message = message ? message : string_member(details, "detail"),
         .param = string_member(details, "param")};
 
@@ -265,7 +298,8 @@ struct provider_error provider_error_read(const struct jnode *json, int status,
 }
 
 struct span provider_error_label(const struct provider_error *error) {
-    struct span label = jnode_inner(error->code ? error->code : error->type);
+    struct span label =
+        error->name.len ? error->name : jnode_inner(error->code ? error->code : error->type);
     for (size_t i = 0; i < label.len; i++)
         if (!isalnum((unsigned char)label.at[i]) && label.at[i] != '_')
             return SPAN_NONE;

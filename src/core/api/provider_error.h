@@ -21,6 +21,8 @@ struct provider_error {
     enum error_class class;
     int status; /* for an error inside a 200, the status that it would have had */
     const struct jnode *type, *code, *message, *param; /* strings, or NULL */
+    struct span name;                                  /* from a header, or absent */
+    int64_t retry_after_ms;                            /* if the body tells; else NONE */
 };
 
 /* What the caller sent, which an error may quote. Any part may be absent. */
@@ -31,6 +33,9 @@ struct quotable {
 /* `json` may be NULL. `status` is the reply's own. */
 struct provider_error provider_error_read(const struct jnode *json, int status,
                                           struct quotable sent);
+/* The same for a reply with the header x-amzn-errortype, which `name` is and the result borrows. */
+struct provider_error provider_error_read_named(const struct jnode *json, int status,
+                                                struct span name, struct quotable sent);
 /* The provider's code or type, if it is a plain word that is safe to record; else absent. */
 struct span provider_error_label(const struct provider_error *error);
 

@@ -83,6 +83,13 @@ static const struct usage_field {
     IN("input_tokens_details", "cache_read_input_tokens", CACHED),
     IN("input_tokens_details", "cache_creation_input_tokens", WRITTEN),
     IN("completion_tokens_details", "image_tokens", IMAGE_OUTPUT),
+    /* botocore's TokenUsage, and recorded replies of Nova. */
+    TOP("inputTokens", INPUT),
+    TOP("outputTokens", OUTPUT),
+    TOP("cacheReadInputTokens", CACHED),
+    TOP("cacheWriteInputTokens", WRITTEN),
+    TOP("cacheReadInputTokenCount", CACHED),
+    TOP("cacheWriteInputTokenCount", WRITTEN),
 };
 
 int64_t usage_token_count(const struct jnode *number) {
@@ -92,16 +99,19 @@ int64_t usage_token_count(const struct jnode *number) {
 
 void service_read(struct service *service, const struct jnode *tier, const struct jnode *speed,
                   const struct jnode *geography) {
-    /* openai-python's ServiceTier, anthropic's BetaUsage, Groq's replies and LiteLLM's prices. */
+    /* openai-python's ServiceTier, anthropic's BetaUsage, Groq's replies, LiteLLM's prices and
+     * google-genai's TrafficType. */
     static const struct {
         const char *name;
         enum service_tier tier;
-    } tiers[] = {{"default", SERVICE_STANDARD},   {"standard", SERVICE_STANDARD},
-                 {"auto", SERVICE_STANDARD},      {"on_demand", SERVICE_STANDARD},
-                 {"flex", SERVICE_FLEX},          {"standard_only", SERVICE_STANDARD},
-                 {"batch", SERVICE_BATCH},        {"balanced", SERVICE_BALANCED},
-                 {"priority", SERVICE_PRIORITY},  {"fast", SERVICE_PRIORITY},
-                 {"ultrafast", SERVICE_ULTRAFAST}};
+    } tiers[] = {{"default", SERVICE_STANDARD},    {"standard", SERVICE_STANDARD},
+                 {"auto", SERVICE_STANDARD},       {"on_demand", SERVICE_STANDARD},
+                 {"flex", SERVICE_FLEX},           {"standard_only", SERVICE_STANDARD},
+                 {"batch", SERVICE_BATCH},         {"balanced", SERVICE_BALANCED},
+                 {"priority", SERVICE_PRIORITY},   {"fast", SERVICE_PRIORITY},
+                 {"ultrafast", SERVICE_ULTRAFAST}, {"ON_DEMAND", SERVICE_STANDARD},
+                 {"ON_DEMAND_FLEX", SERVICE_FLEX}, {"ON_DEMAND_PRIORITY", SERVICE_PRIORITY},
+                 {"unspecified", SERVICE_STANDARD}};
     if (jnode_inner(tier).len) {
         size_t row = 0;
         while (row < COUNT(tiers) && !jnode_is(tier, tiers[row].name))
@@ -201,6 +211,37 @@ void usage_read(const struct jnode *json, enum usage_style style, struct usage *
     overwrite_part(&billing->web_searches, found[WEB_SEARCHES]);
     service_read(&billing->service, jnode_get(json, "service_tier"), jnode_get(json, "speed"),
                  jnode_get(json, "inference_geo"));
+}
+
+static int64_t count_in(const struct jnode *object, const char *name) {
+    return MAX(usage_token_count(jnode_get(object, name)), 0);
+}
+
+int32_t usage_listed(const struct jnode *list, const char *label, const char *value,
+                     const char *count) {
+    JNODE_EACH(item, list)
+        if (jnode_is(jnode_get(item, label), value))
+            return (int32_t)count_in(item, count);
+    return 0;
+}
+
+static int32_t of_modality(const struct jnode *json, const char *list, const char *modality) {
+    return usage_listed(jnode_get(json, list), "modality", modality, "tokenCount");
+}
+
+void usage_read_gemini(const struct jnode *json, struct usage *u, struct billing *billing) {
+    const struct jnode *traffic = jnode_get(json, "trafficType");
+    service_read(&billing->service, traffic ? traffic : jnode_get(json, "serviceTier"), NULL, NULL);
+    if (usage_token_count(jnode_get(json, "promptTokenCount")) == NONE)
+        return;
+    u->input = count_in(json, "promptTokenCount") + count_in(json, "toolUsePromptTokenCount");
+    u->cached = count_in(json, "cachedContentTokenCount");
+    u->reasoning = count_in(json, "thoughtsTokenCount");
+    u->output = count_in(json, "candidatesTokenCount") + u->reasoning;
+    billing->media = (struct media_tokens){of_modality(json, "promptTokensDetails", "AUDIO"),
+                                           of_modality(json, "promptTokensDetails", "IMAGE"),
+                                           of_modality(json, "candidatesTokensDetails", "AUDIO"),
+                                           of_modality(json, "candidatesTokensDetails", "IMAGE")};
 }
 
 struct model_pass *usage_read_pass(const struct jnode *json, struct span model,

@@ -70,13 +70,18 @@ int64_t usage_token_count(const struct jnode *number);
 
 enum usage_style {
     USAGE_OPENAI,    /* the input includes the cache */
-    USAGE_ANTHROPIC, /* it does not */
+    USAGE_ANTHROPIC, /* it does not, as on Converse too */
     USAGE_EMBEDDING,
 };
 
 /* Takes a provider's usage object. Counts are running totals: what it lacks stays as it was. */
 void usage_read(const struct jnode *json, enum usage_style style, struct usage *usage,
                 struct billing *billing);
+/* The same for Gemini's usageMetadata, which leaves out each count that is 0. */
+void usage_read_gemini(const struct jnode *json, struct usage *usage, struct billing *billing);
+/* The member `count` of the first item whose member `label` is `value`; else 0. */
+int32_t usage_listed(const struct jnode *list, const char *label, const char *value,
+                     const char *count);
 /* Takes a list of passes, each with its counts beside its `model` or under `usage`, and makes the
  * usage their sum. They go in the arena. */
 void usage_read_passes(const struct jnode *list, enum usage_style style, struct arena *arena,
