@@ -19,8 +19,9 @@ struct layout {
     int application_id;
     const char *const *migrations;
     int64_t latest;
-    bool durable;    /* a commit is on disk before it returns */
-    bool is_private; /* what is deleted is overwritten */
+    int64_t oldest_readable; /* a version that a reader takes as it is; or 0 */
+    bool durable;            /* a commit is on disk before it returns */
+    bool is_private;         /* what is deleted is overwritten */
 
     const char *shared_start; /* if set, PostgreSQL runs this in place of the first migration */
 };
@@ -43,6 +44,7 @@ struct database {
     const struct backend *backend;
     void *connection; /* the back end's */
     char *name;       /* for messages: the file's path, or the server without its password */
+    bool is_older;    /* than its layout: it is open to read, and lacks the latest tables */
     bool failed;
     bool damaged; /* the failure is one that trying again cannot mend */
     struct error error;

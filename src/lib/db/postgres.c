@@ -107,7 +107,7 @@ static void start_reading(struct database *db) {
     int64_t version = read_version(db);
     if (version == 0)
         database_record_failure(db, false, "no data in %s: no gateway has used it yet", db->name);
-    else if (version < db->layout->latest)
+    else if (!database_can_read(db, version))
         database_record_failure(
             db, false, "%s is from an older pacer: \"pacer serve\" brings it up to date", db->name);
 }

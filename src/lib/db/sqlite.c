@@ -217,7 +217,7 @@ static void open_to_read(struct database *db, const char *data_dir) {
     int64_t version = read_version(db);
     if (version == 0)
         fail_without_data(db, data_dir);
-    else if (version < db->layout->latest)
+    else if (!database_can_read(db, version))
         database_record_failure(
             db, false, "%s is from an older pacer: \"pacer serve\" brings it up to date", db->name);
 }

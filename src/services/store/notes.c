@@ -1,11 +1,13 @@
 #include "services/store/notes.h"
 
 #include "services/store/amendments.h"
+#include "services/store/configurations.h"
 #include "services/store/engine_samples.h"
 
 static struct note_handler handlers[NOTE_KIND_COUNT] = {
     [NOTE_FEEDBACK] = {.apply = feedback_apply_note},
     [NOTE_ENGINE_SAMPLE] = {.apply = engine_samples_apply, .tidy = engine_samples_tidy},
+    [NOTE_CONFIGURATION] = {.apply = configurations_apply},
 };
 
 void notes_register(enum note_kind kind, const struct note_handler *handler) {

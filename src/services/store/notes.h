@@ -6,7 +6,13 @@
 #include "services/store/batch.h"
 
 /* A note may wait on disk, so kinds and their bytes are a stored form: add at the end only. */
-enum note_kind { NOTE_RUN_PART, NOTE_FEEDBACK, NOTE_ENGINE_SAMPLE, NOTE_KIND_COUNT };
+enum note_kind {
+    NOTE_RUN_PART,
+    NOTE_FEEDBACK,
+    NOTE_ENGINE_SAMPLE,
+    NOTE_CONFIGURATION,
+    NOTE_KIND_COUNT
+};
 
 struct note_handler {
     /* Inside the writer's transaction, after that batch's traces. One node's notes come in order.

@@ -34,6 +34,8 @@ static const char *const migrations[] = {
     "CREATE INDEX runs_by_due ON runs (due_us);"
     "CREATE TABLE run_parts (run INTEGER NOT NULL, id INTEGER NOT NULL,"
     "  may_change INTEGER NOT NULL, part BLOB NOT NULL, PRIMARY KEY (run, id)) WITHOUT ROWID;",
+
+    "CREATE TABLE configurations (since_us INTEGER PRIMARY KEY, outline BLOB NOT NULL);",
 };
 
 static const char shared_start[] =
@@ -63,4 +65,5 @@ const struct layout traces_layout = {.file = DATABASE_FILE,
                                      .application_id = 0x70616365 /* "pace" */,
                                      .migrations = migrations,
                                      .latest = COUNT(migrations),
+                                     .oldest_readable = 5,
                                      .shared_start = shared_start};
