@@ -14,7 +14,7 @@ struct figure {
 
 struct section {
     const char *heading;
-    struct figure figures[STAGE_COUNT + 5]; /* one without a title ends them */
+    struct figure figures[STAGE_COUNT + 6]; /* one without a title ends them */
 };
 
 static const struct section model_sections[] = {
@@ -28,6 +28,7 @@ static const struct section model_sections[] = {
       {"refused", "refusal_rate", .show = human_share, .only_if_any = true},
       {"timeouts", "timeout_rate", .show = human_share},
       {"retried", "retry_rate", .show = human_share},
+      {"preempted", "preemptions", .show = human_count, .only_if_any = true},
       {"cached", "cache_hit_rate", .show = human_share},
       {"correct", "accuracy", .show = human_share},
       {"burn", "burn_rate", .show = human_rate}}},

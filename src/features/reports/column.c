@@ -42,6 +42,11 @@ const struct column columns[] = {
     {"replayed", COLUMN_SUM, SUM_REPLAYED, NONE, 0, 1, VIEW_MODEL},
     {"replayed_usd", COLUMN_SUM_IF_ANY, SUM_REPLAYED_USD, SUM_REPLAYED_USD, USD, 1, VIEW_MODEL},
     {"cost_estimated_calls", COLUMN_SUM, SUM_COST_ESTIMATED, NONE, 0, 1, VIEW_MODEL},
+    {"cut_rate", COLUMN_RATIO, SUM_CUT, SUM_COMPLETED, SHARE, 1, VIEW_MODEL},
+    {"preemptions", COLUMN_SUM, SUM_PREEMPTIONS, NONE, 0, 1, VIEW_MODEL},
+    {"wasted_tokens", COLUMN_SUM, SUM_WASTED_TOKENS, NONE, 0, 1, VIEW_MODEL},
+    {"wasted_token_share", COLUMN_RATIO, SUM_WASTED_TOKENS, SUM_COMPUTED_TOKENS, SHARE, 1,
+     VIEW_MODEL},
 };
 const size_t column_count = COUNT(columns);
 
