@@ -70,3 +70,21 @@ int64_t budget_stall_ms(const struct budget *budget) {
         return MIN(MAX(budget->max_total_ms / 3, 1), LONGEST_STALL_MS);
     return MIN(MAX(budget->max_total_ms / 2, SHORTEST_STALL_MS), LONGEST_STALL_MS);
 }
+
+void budget_imply_stall(struct budget *budget) {
+    budget->stall_is_implied = budget->max_stall_ms == NONE;
+    budget->max_stall_ms = budget_stall_ms(budget);
+}
+
+/* Nobody waits for a first token, and an outage is waited out, not papered over. */
+void budget_make_background(struct budget *budget) {
+    if (budget->job.set)
+        overrides_apply(budget->job.set, budget);
+    budget->class = CLASS_BACKGROUND;
+    budget->on_late = LATE_WAIT;
+    budget->max_ttft_ms = budget->max_first_answer_ms = NONE;
+    budget->fallback_reply.text = NULL;
+    budget->cache.stale_if_error_ms = NONE;
+    if (budget->approval.is_required) /* or a call that needs none could get what is withheld */
+        budget->cache.ttl_ms = NONE;
+}

@@ -40,3 +40,11 @@ int64_t budget_output_cap(const struct budget *budget, const struct model *model
                           bool is_callers_choice);
 /* max_stall_ms, or a default that comes before the deadline. */
 int64_t budget_stall_ms(const struct budget *budget);
+/* Sets max_stall_ms to that, once the rules have been applied. */
+void budget_imply_stall(struct budget *budget);
+/* For an item of a job. */
+void budget_make_background(struct budget *budget);
+/* Whether a finished call, with its `missed` and `degraded` set, counts as within its budget. */
+static inline bool budget_was_kept(const struct trace *trace) {
+    return trace->status == CALL_OK && !trace->missed && !(trace->degraded & DEGRADED_STAND_IN);
+}
