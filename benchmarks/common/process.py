@@ -1,5 +1,6 @@
 """Starts pacer, and waits for it."""
 
+import os
 import re
 import socket
 import subprocess
@@ -11,7 +12,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
-PACER = str(BUILD / "pacer")
+PACER = os.environ.get("PACER_BIN") or str(BUILD / "pacer")
 PATIENCE_S = 30
 
 Json = dict[str, Any]

@@ -1,4 +1,4 @@
-"""The flags and the output that the benchmarks noon and affinity have in common."""
+"""The flags and the output that the benchmarks of scheduling have in common."""
 
 import argparse
 import json
@@ -23,14 +23,40 @@ class Verdict:
     verdict: str
 
 
-def parser_for(name: str, about: str, cases: Sequence[str]) -> argparse.ArgumentParser:
+def chat_verdict(row: Json, target: float) -> Verdict:
+    kept = row["chat_within_budget"]
+    verdict = "met" if kept >= target else "missed"
+    # Dropping bulk calls would make the target easy.
+    verdict = "missed: bulk calls failed" if row.get("bulk_failed") else verdict
+    return Verdict(
+        row["case"], "Chat in budget", kept, f"{kept:.1%}", f"at least {target:.0%}", verdict
+    )
+
+
+def waste_verdict(row: Json) -> Verdict:
+    wasted, target = row["wasted"], 0.05
+    verdict = "met" if wasted < target else "missed"
+    return Verdict(
+        row["case"], "Work thrown away", wasted, f"{wasted:.1%}", f"under {target:.0%}", verdict
+    )
+
+
+def verdicts_grid(verdicts: list[Verdict], heading: str, style: str) -> str:
+    cells = [[v.case, v.figure, v.shown, v.target, v.verdict] for v in verdicts]
+    return grid([["Case", "Figure", heading, "Target", "Verdict"], *cells], style)
+
+
+def parser_for(
+    name: str, about: str, cases: Sequence[str], traces: bool = True
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=f"benchmarks/run {name}", description=f"{about} Exits 1 if a target is missed."
     )
     add = parser.add_argument
     add("--only", nargs="+", choices=cases, metavar="CASE", help=", ".join(cases))
     add("--format", choices=["table", "markdown", "json"], default="table")
-    add("--traces", type=Path, default=USUAL_FOLDER, metavar="DIR", help="default: %(default)s")
+    if traces:
+        add("--traces", type=Path, default=USUAL_FOLDER, metavar="DIR", help="default: %(default)s")
     add("--jobs", type=positive, default=6, help="runs side by side; default: %(default)s")
     add("--quick", action="store_true", help="a tenth of each run, to try the set-up; no verdicts")
     add("--keep", type=Path, metavar="DIR", help="a new folder for each run's files and traces")
@@ -62,8 +88,7 @@ def report(
             if rows := [row for row in figures if row["simulated"] == simulated]:
                 print(f"{title}, on {machine}:\n\n{figures_grid(rows, columns, style)}\n")
         if verdicts:
-            cells = [[v.case, v.figure, v.shown, v.target, v.verdict] for v in verdicts]
-            print(grid([["Case", "Figure", "Simulated", "Target", "Verdict"], *cells], style), "\n")
+            print(verdicts_grid(verdicts, "Simulated", style), "\n")
         if credit:
             print(f"Data: {credit}.")
     for row in figures:

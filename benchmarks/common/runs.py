@@ -118,6 +118,17 @@ def traced_by_workflow(folder: Path) -> dict[str, Json]:
     return {row["workflow"]: row for row in json.loads(subprocess.check_output(report))["rows"]}
 
 
+def wasted_share(traced: dict[str, Json]) -> float | None:
+    """Of all the tokens that were computed, those that pacer reports as lost to preemption."""
+    if not any("wasted_tokens" in row for row in traced.values()):
+        return None
+    wasted, *useful = (
+        sum(row[f"{kind}_tokens"] or 0 for row in traced.values())
+        for kind in ("wasted", "input", "output")
+    )
+    return float(wasted / max(wasted + sum(useful), 1))
+
+
 def perform(run: Run, folder: Path, stopping: threading.Event) -> Result:
     folder.mkdir(parents=True)
     with ExitStack() as stack:

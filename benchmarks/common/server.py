@@ -11,7 +11,6 @@ from pathlib import Path
 
 from .process import PACER, PATIENCE_S, Json, Spoiled, wait_until
 
-PROGRAM = os.environ.get("PACER_BIN", PACER)
 KEY = "the-benchmark's-own-key"
 
 
@@ -19,7 +18,7 @@ class Process:
     def __init__(self, log: Path, *arguments: object) -> None:
         self.log = log
         with log.open("wb") as output:
-            command = [PROGRAM, *map(str, arguments), "--listen", "127.0.0.1:0"]
+            command = [PACER, *map(str, arguments), "--listen", "127.0.0.1:0"]
             self.process = subprocess.Popen(command, stderr=output)
 
     @property

@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.common.command import describe_machine, exit_with, grid, positive
-from benchmarks.common.process import Spoiled, wait_until
-from benchmarks.common.server import PROGRAM, started, write_config
+from benchmarks.common.process import PACER, Spoiled, wait_until
+from benchmarks.common.server import started, write_config
 
 from .stage import Stage, staged
 from .traffic import traffic
@@ -34,7 +34,7 @@ def trend(figure: str, samples: list[float], share: float, slack: float) -> list
 
 def read(stage: Stage, *command: str) -> str:
     source = ["-c", str(stage.folder / "pacer.yaml"), "--format", "json"]
-    return subprocess.check_output([PROGRAM, *command, *source], text=True)
+    return subprocess.check_output([PACER, *command, *source], text=True)
 
 
 def soak(stage: Stage, seconds: int, rate: int) -> list[list[str]]:

@@ -1,0 +1,1 @@
+"""Chat beside bulk work, on real llama.cpp and Ollama."""
