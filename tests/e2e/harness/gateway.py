@@ -1,9 +1,11 @@
 """Runs the real `pacer serve`, and reads what it recorded."""
 
+import contextlib
 import json
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 from pathlib import Path
 
@@ -52,6 +54,8 @@ def check_trace(trace):
 
 class Gateway:
     """`config` is a dict, the file's text, or None for no file. Set `tls` to speak TLS to it."""
+
+    _checked = frozenset()  # the ids of the traces that have been read
 
     def __init__(self, folder, config, *arguments, env=None, listen="127.0.0.1:0"):
         self.folder, self.tls = folder, None
@@ -131,10 +135,34 @@ class Gateway:
     def _read_traces(self, *arguments):
         done = run_pacer("trace", *arguments, "--format", "json", *self.source)
         assert done.returncode in (0, 1), done.stderr
-        return [check_trace(json.loads(line)) for line in done.stdout.splitlines()]
+        traces = [check_trace(json.loads(line)) for line in done.stdout.splitlines()]
+        self._checked |= {trace["request_id"] for trace in traces}
+        return traces
+
+    def _stored_ids(self):
+        """Those of the traces in SQLite, or None if that cannot be told. It spares a process."""
+        if self.source[0] != "--data-dir":
+            return None
+        address = f"{(self.data_dir / 'pacer.db').as_uri()}?mode=ro"
+        try:
+            with contextlib.closing(sqlite3.connect(address, timeout=0, uri=True)) as database:
+                tables = database.execute(
+                    "SELECT name FROM sqlite_master WHERE sql LIKE '%PRIMARY KEY, record BLOB)'"
+                )
+                return {
+                    f"req_{number:016x}"
+                    for [table] in tables.fetchall()
+                    for [number] in database.execute(f"SELECT id FROM {table}")
+                }
+        except sqlite3.Error:
+            return None
+
+    def _wait_for_stored(self, condition, what):
+        wait_for(lambda: (ids := self._stored_ids()) is None or condition(ids), what, every=0.04)
 
     def trace(self, response):
         """Waits for the trace of a response."""
+        self._wait_for_stored(lambda ids: response.id in ids, "a trace")
         [trace] = wait_for(lambda: self._read_traces(response.id), "a trace", every=0.25)
         assert trace["request_id"] == response.id
         return trace
@@ -147,6 +175,8 @@ class Gateway:
             found[:] = self._read_traces("--last", 10000)
             return len(found) >= at_least
 
+        if at_least:
+            self._wait_for_stored(lambda ids: len(ids) >= at_least, f"{at_least} traces")
         wait_for(enough, f"{at_least} traces", every=0.25)
         return sorted(found, key=lambda trace: trace["request_id"])
 
@@ -185,4 +215,6 @@ class Gateway:
         assert CANARY not in self.log, self.log
         for file in self.data_dir.rglob("*"):
             assert not file.is_file() or CANARY.encode() not in file.read_bytes(), file
-        self.traces()
+        stored = self._stored_ids()
+        if stored is None or stored - self._checked:
+            self.traces()

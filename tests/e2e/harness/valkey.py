@@ -130,6 +130,10 @@ class Fleet(Gateway):
     def _read_traces(self, *arguments):
         return [trace for node in self.nodes for trace in node._read_traces(*arguments)]
 
+    def _stored_ids(self):
+        each = [node._stored_ids() for node in self.nodes]
+        return None if None in each else set().union(*each)
+
     def wait_for_log(self, pattern):
         return [node.wait_for_log(pattern) for node in self.nodes][0]
 
