@@ -9,10 +9,10 @@ from pathlib import Path
 
 GROUPS = {
     "lib": "base json net/io net/http net/valkey db",
-    "core": "tokens api config trace context policy",
+    "core": "tokens api config trace context policy engine",
     "services": "store webhook auth quota upstream cache runs runtime cluster",
     "call": ".",
-    "features": "jobs engines reports diagnose alerts telemetry",
+    "features": "jobs engines reports whatif diagnose alerts telemetry",
     "app": "sim bench demo admin server cli",
 }
 FOLDERS = [Path(group, name) for group, names in GROUPS.items() for name in names.split()]

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "call/background.h"
-#include "call/stages/quota_maximum.h"
+#include "call/maximum_use.h"
 #include "call/stages/stage.h"
 #include "services/quota/spend_flusher.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 #include "call/stages/stage.h"
 
-/* What a run sets aside for an answer that has no cap. */
+/* The highest cap that a run puts on an answer that had none, as a model may refuse more. */
 enum { RUN_UNCAPPED_TOKENS = 16384 };
 
 /* Fails the call, if its deadline is its run's. */

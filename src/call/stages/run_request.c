@@ -1,6 +1,7 @@
 /* What a run needs to know of a call's request, and what it changes there. */
 #include <math.h>
 
+#include "call/maximum_use.h"
 #include "call/stages/run.h"
 #include "core/api/tool_use.h"
 #include "core/policy/budget/budget.h"
@@ -11,8 +12,6 @@
 
 /* Of each end of a long result. Hashing more would hold up the other calls on this loop. */
 #define HASHED_BYTES (64 * KIB)
-/* Guesses, from which money is set aside for a classifier and a summarizer. */
-enum { SUBREQUEST_PROMPT_TOKENS = 200, VERDICT_TOKENS = 16, SUMMARY_TOKENS = 2048 };
 
 static struct span tail_of(struct span text) {
     return span_after(text, text.len - MIN(text.len, HASHED_BYTES));
@@ -115,38 +114,26 @@ static void describe_tools(const struct call *call, struct run *run, struct run_
     part->tool = is_tool_name(shared) ? arena_copy(call->arena, shared) : SPAN_NONE;
 }
 
-static double answer_cost(const struct call *call, const struct model *model, int64_t input,
-                          int64_t cap) {
-    int64_t choices = call_generates(call) ? MIN(call->request.facts.choices, INT32_MAX) : 0;
-    return call_cost_estimate(call, model,
-                              input + (int64_t)span_of(call->budget.instructions).len / 3,
-                              MIN(cap, INT32_MAX) * choices);
-}
-
-static double subrequest_cost(const struct call *call, const struct model *model, int64_t output) {
-    int64_t input = call->request.facts.input_tokens + SUBREQUEST_PROMPT_TOKENS;
-    return model ? fmax(call_cost_estimate(call, model, input, output), 0) : 0;
+/* Its input, and the shortest answer that is of any use. NAN without a price. */
+static double least_cost(const struct call *call, const struct model *model) {
+    struct estimate most = maximum_use_of_attempt(call, model);
+    int64_t output = COST_USEFUL_TOKENS * MIN(MAX(call->request.facts.choices, 1), INT32_MAX);
+    return call_cost_estimate(call, model, most.input_tokens,
+                              MIN(output, most.tokens - most.input_tokens));
 }
 
 /* Widens the figures, so that they hold under the call's present budget too. */
-static void cover_budget(const struct call *call, double subrequests_usd, struct run_part *part,
-                         struct run_ask *ask) {
+static void cover_budget(const struct call *call, struct run_part *part, struct run_ask *ask) {
     const struct budget *budget = &call->budget;
     const struct model *requested = call_named_model(call);
     const struct model *const *models = budget->model_count ? budget->models : &requested;
-    int64_t input = call->request.facts.input_tokens,
-            packed = tighter_limit(input, budget->max_input_tokens);
-    double least = NAN, most = 0; /* fmin and fmax pass over a model without a price */
+    double least = NAN; /* fmin passes over a model without a price */
+    int64_t attempt = 0;
     for (size_t i = 0; i < MAX(budget->model_count, (size_t)1) && models[i]; i++) {
-        int64_t cap =
-            tighter_limit(budget->max_output_tokens, call->request.facts.max_output_tokens);
-        cap = tighter_limit(cap, budget_model_limit(models[i], &call->request.facts));
-        least = fmin(least,
-                     answer_cost(call, models[i], packed, tighter_limit(cap, COST_USEFUL_TOKENS)));
-        most = fmax(most,
-                    answer_cost(call, models[i], input, cap == NONE ? RUN_UNCAPPED_TOKENS : cap));
+        least = fmin(least, least_cost(call, models[i]));
+        attempt = MAX(attempt, maximum_use_of_attempt(call, models[i]).cost);
     }
-    most += subrequests_usd + subrequest_cost(call, budget->context.summarize_with, SUMMARY_TOKENS);
+    double most = (double)(attempt + maximum_use_of_subrequests(call).cost) / NANOS_PER_USD;
     ask->least_usd = fmin(ask->least_usd, isnan(least) ? 0 : least);
     ask->needed_usd = fmax(ask->needed_usd, fmin(most, budget->max_cost_usd));
     /* Enough for a retry or a hedge. */
@@ -159,13 +146,12 @@ static void describe_needs(const struct call *call, struct run_part *part, struc
     ask->least_usd = ask->needed_usd = part->cost_usd = NAN;
     part->duration_us = 0;
     if (!call_needs_difficulty(call)) {
-        cover_budget(call, 0, part, ask);
+        cover_budget(call, part, ask);
         return;
     }
-    double verdict_usd = subrequest_cost(call, call->budget.classify.model, VERDICT_TOKENS);
     for (int level = 0; level < LEVEL_COUNT; level++) {
         call_budget_choose(call, span_of(level_names[level]));
-        cover_budget(call, verdict_usd, part, ask);
+        cover_budget(call, part, ask);
     }
     call_budget_choose(call, SPAN_NONE);
 }

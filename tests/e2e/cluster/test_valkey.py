@@ -370,7 +370,7 @@ def test_an_invalidation_reaches_similar_answers_on_other_nodes(start_nodes, ups
     assert result(second, prompt="first one") == "hit"
     assert result(first, prompt="The first one") == "similar"
     assert second.request("DELETE", "/pacer/cache").json == {"removed": 1}
-    wait_for(lambda: result(first, prompt="The first one") == "miss", "the invalidation")
+    assert result(first, prompt="The first one") == "miss"
 
 
 def test_an_upstreams_concurrency_is_shared_by_demand(start_nodes, valkey, upstream):
@@ -402,7 +402,7 @@ def test_session_affinity_holds_through_any_node(start_nodes, upstream, backup):
     upstream.play(refuse(401), whole(answer("responses").body | {"id": "resp_other"}))
     first, second = start_nodes(several_models({"a": upstream, "b": backup}), count=2)
     assert model_of(first.call("responses")) == "b"
-    wait_for(lambda: model_of(second.call("responses", previous_response_id="resp_1")) == "b", "b")
+    assert model_of(second.call("responses", previous_response_id="resp_1")) == "b"
 
 
 def test_a_full_valkey_counts_as_down(priced, valkey):

@@ -402,7 +402,7 @@ def test_a_client_that_leaves_starts_nothing_more(serve_two, upstream, backup, s
         upstream.request()
     with gateway.send(stream=streamed):
         assert upstream.request(1).finished.wait(PATIENCE)
-        time.sleep(0.3)
+        gateway.request("GET", "/healthz")  # its one loop has then read the refusal
     assert upstream.request().hung_up.wait(PATIENCE)
     time.sleep(2)
     traces = final_traces(gateway)

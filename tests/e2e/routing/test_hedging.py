@@ -1,7 +1,6 @@
 """Hedges, limits on one attempt, and the requests that must stay where they are."""
 
 import threading
-import time
 
 import pytest
 from harness.checks import assert_error, assert_has
@@ -254,7 +253,7 @@ def test_a_hedges_refusal_leaves_the_first_model_its_retry(serve_two, upstream, 
     gateway = serve_two(SOON)
     connection = gateway.send(stream=True)
     assert backup.request().finished.wait(PATIENCE)
-    time.sleep(0.3)  # for the gateway to take the refusal first
+    gateway.request("GET", "/healthz")  # its one loop has then read the refusal
     gate.set()
     assert model_of(connection.response().read()) == "a"
     assert stories(gateway) == [["a first server_error", "b race refused", "a retry ok"]]

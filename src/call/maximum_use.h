@@ -1,7 +1,10 @@
-/* quota_maximum.h: the most that a call can use of its limits, which is what it reserves.
- * Loop thread only. */
+/* maximum_use.h: the most that a call can use of its limits and its run's, which is what it
+ * reserves. Loop thread only. */
 #pragma once
 #include "call/call.h"
+
+/* Stands for a length that neither the call nor its model bounds. */
+enum { UNBOUNDED_TOKENS = 128 * 1024 };
 
 /* The requests that pacer may make before any attempt at the answer. */
 struct estimate maximum_use_of_subrequests(const struct call *call);

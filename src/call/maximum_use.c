@@ -1,12 +1,11 @@
-#include "call/stages/quota_maximum.h"
+#include "call/maximum_use.h"
 
 #include <math.h>
 
 #include "core/policy/budget/budget.h"
 
-/* Stands for a length that neither the call nor its model bounds. */
-enum { UNBOUNDED_TOKENS = 128 * 1024 };
-enum { SUBREQUEST_PROMPT_TOKENS = 256, VERDICT_TOKENS_MAX = 1024, CHOICES_MAX = 65536 };
+enum { SUBREQUEST_PROMPT_TOKENS = 256, VERDICT_TOKENS = 16, THINKING_TOKENS = 1024 };
+enum { CHOICES_MAX = 65536 };
 #define TOKENS_MAX INT64_C(1000000000)
 
 static int64_t longest(const struct model *model, int64_t cap) {
@@ -24,12 +23,12 @@ static int64_t within_budget(const struct call *call, int64_t cost) {
                                             : MIN(cost, quota_nanos(call->budget.max_cost_usd));
 }
 
-/* Media, stored turns and what hosted tools find are all billed as input. */
+/* The workflow's instructions, media, stored turns and what hosted tools find are all input. */
 static int64_t unseen_input(const struct call *call, const struct model *model) {
     const struct request_facts *facts = &call->request.facts;
     return facts->has_media || (facts->pins.has_id && facts->pins.newest[0]) || facts->hosted_tools
                ? tighter_limit(UNBOUNDED_TOKENS, model->context_tokens)
-               : 0;
+               : (int64_t)span_of(call->budget.instructions).len / 3;
 }
 
 struct estimate maximum_use_of_attempt(const struct call *call, const struct model *model) {
@@ -62,7 +61,7 @@ struct estimate maximum_use_of_answer(const struct call *call) {
     if (call->counting || !count)
         return (struct estimate){.is_free = call->counting};
     struct estimate all = {.input_cost = INT64_MAX, .is_free = true};
-    int64_t dearest = 0, dearest_failure = 0;
+    int64_t costliest = 0, costliest_failure = 0;
     for (size_t i = 0; i < count; i++) {
         struct estimate one = maximum_use_of_attempt(call, named ? named : budget->models[i]);
         int64_t failure = may_write_twice(call) ? one.cost : MIN(one.input_cost, one.cost);
@@ -71,10 +70,10 @@ struct estimate maximum_use_of_answer(const struct call *call) {
         all.input_cost = MIN(all.input_cost, one.input_cost);
         all.is_free &= one.is_free;
         all.cost += failure;
-        dearest = MAX(dearest, one.cost - failure);
-        dearest_failure = MAX(dearest_failure, failure);
+        costliest = MAX(costliest, one.cost - failure);
+        costliest_failure = MAX(costliest_failure, failure);
     }
-    all.cost = within_budget(call, all.cost + dearest + budget->max_retries * dearest_failure);
+    all.cost = within_budget(call, all.cost + costliest + budget->max_retries * costliest_failure);
     return all;
 }
 
@@ -84,7 +83,7 @@ struct estimate maximum_use_of_subrequests(const struct call *call) {
         const struct model *model;
         int64_t cap;
     } subrequests[] = {
-        {call_needs_difficulty(call) ? budget->classify.model : NULL, VERDICT_TOKENS_MAX},
+        {call_needs_difficulty(call) ? budget->classify.model : NULL, VERDICT_TOKENS},
         {budget->context.summarize_with, budget->max_input_tokens},
         {budget->cache.similar.model, 0}};
     struct estimate all = {.is_free = maximum_use_of_answer(call).is_free};
@@ -93,9 +92,10 @@ struct estimate maximum_use_of_subrequests(const struct call *call) {
         if (!model)
             continue;
         all.is_free = false;
+        int64_t cap = subrequests[i].cap + (subrequests[i].cap > 0 ? THINKING_TOKENS : 0);
         all.cost +=
             cost_of(call, model, call->request.facts.input_tokens + SUBREQUEST_PROMPT_TOKENS,
-                    longest(model, tighter_limit(subrequests[i].cap, model->max_output_tokens)));
+                    longest(model, tighter_limit(cap, model->max_output_tokens)));
     }
     all.cost = within_budget(call, all.cost);
     return all;
