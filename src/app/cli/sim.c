@@ -7,7 +7,7 @@ enum { HOUR_MS = 3600000, TOKENS_MAX = 100000000, OUTPUT_TOKENS_MAX = 1000000 };
 
 /* Flags whose absence matters. Each is NONE until given. */
 struct engine_flags {
-    int profile;
+    int profile, policy;
     int64_t max_batch, max_batched_tokens, kv_tokens, prefix_cache_tokens;
     double ttft_ms, tpot_ms;
 };
@@ -24,7 +24,7 @@ static void parse(int argc, char **argv, struct sim_flags *f, struct sim_options
     const struct flag flags[] = {
         {"listen", FLAG_TEXT, &f->listen, "HOST:PORT",
          .help = "Default 127.0.0.1:8000; port 0 picks one"},
-        {"profile", FLAG_CHOICE, &e->profile, "h100|a100|instant",
+        {"profile", FLAG_CHOICE, &e->profile, "h100|a100|instant|rtx4090|rtxpro6000",
          .help = "What a step costs (default h100)"},
         {"max-batch", FLAG_COUNT, &e->max_batch, "N", "Streams that run at once (default 256)",
          .min = 1},
@@ -32,6 +32,8 @@ static void parse(int argc, char **argv, struct sim_flags *f, struct sim_options
          "Tokens in one step (default 2048)", .min = 1},
         {"kv-tokens", FLAG_COUNT, &e->kv_tokens, "N",
          "Tokens in memory; past it streams are preempted", .min = 1},
+        {"scheduling-policy", FLAG_CHOICE, &e->policy, "fcfs|priority",
+         .help = "Whether a request's priority counts (default fcfs)"},
         {"prefix-cache-tokens", FLAG_COUNT, &e->prefix_cache_tokens, "N",
          "Size of the prefix cache (default 400000; 0 is off)", .max = TOKENS_MAX},
         {"context-tokens", FLAG_COUNT, &o->context_tokens, "N", "Refuse a longer prompt and answer",
@@ -75,6 +77,7 @@ static void set_engine(const struct engine_flags *f, struct sim_options *o) {
     e->max_batched_tokens = given_or(f->max_batched_tokens, e->max_batched_tokens);
     e->kv_tokens = given_or(f->kv_tokens, e->kv_tokens);
     e->prefix_cache_tokens = given_or(f->prefix_cache_tokens, e->prefix_cache_tokens);
+    e->by_priority = f->policy == 1;
     e->scripted = f->ttft_ms >= 0 || f->tpot_ms >= 0;
     e->ttft_ms = MAX(f->ttft_ms, 0);
     e->tpot_ms = MAX(f->tpot_ms, 0);
@@ -82,10 +85,10 @@ static void set_engine(const struct engine_flags *f, struct sim_options *o) {
         command_refuse("--ttft-ms, --tpot-ms and --delay-ms may be at most %d", HOUR_MS);
     bool shapes_step = given_or(f->profile, PROFILE_INSTANT) != PROFILE_INSTANT ||
                        f->max_batch != NONE || f->max_batched_tokens != NONE ||
-                       f->kv_tokens != NONE;
+                       f->kv_tokens != NONE || e->by_priority;
     if (e->scripted && shapes_step)
         command_refuse("--ttft-ms and --tpot-ms replace the shared step, so leave out --profile, "
-                       "--max-batch, --max-batched-tokens and --kv-tokens");
+                       "--max-batch, --max-batched-tokens, --kv-tokens and --scheduling-policy");
 }
 
 static int serve(const struct sim_options *options) {
@@ -103,7 +106,7 @@ static int serve(const struct sim_options *options) {
 
 int command_sim(int argc, char **argv) {
     struct sim_flags flags = {.listen = "127.0.0.1:8000",
-                              .engine = {NONE, NONE, NONE, NONE, NONE, NONE, NONE}};
+                              .engine = {NONE, NONE, NONE, NONE, NONE, NONE, NONE, NONE}};
     struct sim_options options = sim_default_options(PROFILE_H100);
     struct error error;
     parse(argc, argv, &flags, &options);
