@@ -8,8 +8,9 @@
 #include "services/store/store.h"
 
 const char *const engine_figure_names[ENGINE_FIGURE_COUNT] = {
-    "waiting",  "running",    "kv_use",    "prefix_hit_rate", "preemptions_per_s",
-    "queue_ms", "prefill_ms", "decode_ms", "prefill_load",    "decode_load"};
+    "waiting",           "running",     "kv_use",     "prefix_hit_rate",
+    "preemptions_per_s", "queue_ms",    "prefill_ms", "decode_ms",
+    "prefill_load",      "decode_load", "slots",      "kv_tokens"};
 
 /* Stored. Within the figures, each is in thousandths, under its position as a tag. */
 enum { TAG_TIME = 1, TAG_UPSTREAM, TAG_REPLICA, TAG_FIGURES };

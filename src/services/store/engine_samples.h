@@ -17,6 +17,9 @@ enum engine_figure {
     ENGINE_DECODE_MS,
     ENGINE_PREFILL_LOAD, /* seconds of it in each second, which is all that llama.cpp gives */
     ENGINE_DECODE_LOAD,
+    /* These two are as the engine was started. */
+    ENGINE_SLOTS,
+    ENGINE_KV_TOKENS,
     ENGINE_FIGURE_COUNT
 };
 extern const char *const engine_figure_names[ENGINE_FIGURE_COUNT];
