@@ -77,12 +77,15 @@ static void start_fetch(struct passthrough *relay, bool needs_new_connection) {
     const struct http_request *request = http_exchange_request(relay->exchange);
     relay->parts[0] = buf_span(&relay->head);
     relay->parts[1] = request->body;
-    struct fetch_request outgoing = {.origin = upstream->replicas[relay->replica],
-                                     .parts = relay->parts,
-                                     .part_count = COUNT(relay->parts),
-                                     .connect_timeout_ms = upstream->connect_timeout_ms,
-                                     .expects_no_body = span_is(request->method, "HEAD"),
-                                     .needs_new_connection = needs_new_connection};
+    struct fetch_request outgoing = {
+        .origin = upstream->replicas[relay->replica],
+        .parts = relay->parts,
+        .part_count = COUNT(relay->parts),
+        .connect_timeout_ms = upstream->connect_timeout_ms,
+        .expects_no_body = span_is(request->method, "HEAD"),
+        .needs_new_connection = needs_new_connection,
+        .signer = signer_for(relay->worker->state->commons->credentials, relay->config, upstream,
+                             relay->replica, provider_of(upstream)->own_api)};
     fetch_init(&relay->fetch, relay->worker->pool, &outgoing, &relay->task);
 }
 
@@ -119,12 +122,17 @@ static void drive(struct task *task) {
             continue;
         }
         if (event == FETCH_FAILED) {
-            fail(relay, relay->fetch.wrote_any ? CODE_UPSTREAM_BROKEN : CODE_UPSTREAM_UNREACHABLE,
+            fail(relay,
+                 relay->fetch.awaits_signer ? CODE_UPSTREAM_AUTH
+                 : relay->fetch.wrote_any   ? CODE_UPSTREAM_BROKEN
+                                            : CODE_UPSTREAM_UNREACHABLE,
                  &why);
             return;
         }
         if (event == FETCH_HEAD && !send_head(relay)) {
-            error_format(&why, "it refused pacer's key; check its api_key");
+            error_format(&why, "it refused pacer's key; check its %s",
+                         credential_key_name(
+                             &relay->config->passthrough->settings[relay->replica].credential));
             fail(relay, CODE_UPSTREAM_AUTH, &why);
             return;
         }

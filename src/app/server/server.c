@@ -174,11 +174,12 @@ static void invalidate(void *cache, struct span tenant, struct span workflow) {
     cache_invalidate(cache, tenant, workflow);
 }
 
-/* Starts the exporters and the alert evaluator that `config` needs. They do nothing until they are
- * configured, so a reload may still be refused. */
-static bool prepare_observers(struct server *server, const struct config *config,
-                              struct error *error) {
+/* Starts the exporters, the alert evaluator and the renewal of tokens that `config` needs. They do
+ * nothing until they are configured, so a reload may still be refused. */
+static bool prepare_helpers(struct server *server, const struct config *config,
+                            struct error *error) {
     if (!alerts_check(config, error) ||
+        !credentials_prepare(server->state->commons->credentials, config, error) ||
         !exports_prepare(&server->exports, server->monitor, config, error))
         return false;
     if (config->alert_count && !server->evaluator)
@@ -187,7 +188,8 @@ static bool prepare_observers(struct server *server, const struct config *config
     return server->evaluator || !config->alert_count;
 }
 
-static void configure_observers(struct server *server, const struct config *config) {
+static void configure_helpers(struct server *server, const struct config *config) {
+    credentials_configure(server->state->commons->credentials, config);
     exports_configure(&server->exports, config);
     if (server->evaluator)
         alert_evaluator_configure(server->evaluator, config);
@@ -216,12 +218,12 @@ static bool start(struct server *server, const struct config *config, int *fds,
         !(server->flusher =
               spend_flusher_start(server->state->commons->ledger, config->data_dir, error)) ||
         !ledger_sync_start(&server->ledger_sync, server->state->commons->ledger, config, error) ||
-        !background_start(server->state, error) || !prepare_observers(server, config, error) ||
+        !background_start(server->state, error) || !prepare_helpers(server, config, error) ||
         !(server->jobs = jobs_new(config, count, error)) ||
         (server->cluster && !cluster_start(server->cluster, error)) ||
         !listener_open(config->listen_host, &server->port, fds, count, error))
         return false;
-    configure_observers(server, config);
+    configure_helpers(server, config);
     if (!server->cluster) /* else the nodes agree on it through Valkey */
         store_share_secret(server->store, &server->state->commons->stored_secret);
     if (!shared->redis && !store_counts(server->store).is_cut_off) /* or it would wait again */
@@ -270,12 +272,12 @@ bool server_reload(struct server *server, const struct config *config, struct er
     if (config->open_access && !server->state->config->open_access)
         return FAIL(error, "the file has no keys, which would make every caller an admin; keep at "
                            "least one key, or restart pacer to run without any");
-    if (!prepare_observers(server, config, error))
+    if (!prepare_helpers(server, config, error))
         return false;
     struct state *previous = server->state, *state = state_new(config, previous);
     if (!state)
         return FAIL(error, "out of memory");
-    configure_observers(server, config);
+    configure_helpers(server, config);
     server->state = state;
     cluster_set_state(server->cluster, state);
     background_configure(state);

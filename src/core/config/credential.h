@@ -7,7 +7,7 @@
 enum credential_source {
     CREDENTIAL_NONE,
     CREDENTIAL_KEY,
-    /* The rest are applied as a request leaves: see services/upstream/credentials.h. */
+    /* The rest are applied as a request leaves: see services/upstream/credentials/. */
     CREDENTIAL_KEY_FILE,
     CREDENTIAL_COMMAND,
     CREDENTIAL_AWS_KEYS,

@@ -76,6 +76,9 @@ static bool add_model(struct state *state, const struct model *model,
         *admission = admission_new(upstream->replica_count);
     state->models[model->index] =
         before ? health_hold(previous->models[before->index]) : health_new(upstream->replica_count);
+    if (upstream->has_accounts &&
+        !(state->rates[model->index] = account_rates_new(upstream->replica_count)))
+        return false;
     return *admission && state->models[model->index];
 }
 
@@ -93,6 +96,7 @@ static void release_commons(struct commons *commons) {
         return;
     pthread_mutex_destroy(&commons->retry_budget_lock);
     free(commons->prefixes);
+    credentials_free(commons->credentials);
     ledger_free(commons->ledger);
     runs_free(commons->runs);
     valkey_server_free(commons->valkey);
@@ -109,8 +113,9 @@ static bool add_commons(struct state *state, const struct state *previous) {
         commons->prefixes = prefix_affinity_new();
         commons->ledger = ledger_new();
         commons->runs = runs_new();
+        commons->credentials = credentials_new();
     }
-    return commons->prefixes && commons->ledger && commons->runs;
+    return commons->prefixes && commons->ledger && commons->runs && commons->credentials;
 }
 
 static bool add_records(struct state *state, const struct state *previous) {
@@ -118,8 +123,10 @@ static bool add_records(struct state *state, const struct state *previous) {
     state->upstreams = calloc(config->upstream_count, sizeof(void *));
     state->models = calloc(config->model_count + 1, sizeof(void *));
     state->admissions = calloc(config->model_count + 1, sizeof(void *));
+    state->rates = calloc(config->model_count + 1, sizeof(void *));
     state->workflows = calloc(config->workflow_count, sizeof(void *));
-    bool whole = state->upstreams && state->models && state->admissions && state->workflows;
+    bool whole =
+        state->upstreams && state->models && state->admissions && state->rates && state->workflows;
     for (size_t i = 0; whole && i < config->upstream_count; i++)
         whole = (state->upstreams[i] = load_for(&config->upstreams[i], previous)) != NULL;
     for (size_t i = 0; whole && i <= config->model_count; i++) {
@@ -150,6 +157,9 @@ static void destroy(struct state *state) {
         health_release(state->models[i]);
     for (size_t i = 0; state->workflows && i < config->workflow_count; i++)
         pressure_free(state->workflows[i]);
+    for (size_t i = 0; state->rates && i <= config->model_count; i++)
+        account_rates_free(state->rates[i]);
+    free(state->rates);
     free(state->upstreams);
     free(state->models);
     free(state->admissions);

@@ -8,7 +8,9 @@
 #include "lib/net/valkey/valkey_server.h"
 #include "services/quota/ledger.h"
 #include "services/runtime/pressure.h"
+#include "services/upstream/account_rates.h"
 #include "services/upstream/admission.h"
+#include "services/upstream/credentials/signer.h"
 #include "services/upstream/engine_traits.h"
 #include "services/upstream/health.h"
 #include "services/upstream/prefix_affinity.h"
@@ -34,6 +36,7 @@ struct commons {
     struct prefix_affinity *prefixes;           /* where each prompt prefix went last */
     struct ledger *ledger;
     struct background *background; /* borrowed */
+    struct credentials *credentials;
     struct runs *runs;
 };
 
@@ -49,6 +52,7 @@ struct state {
     struct upstream_load **upstreams; /* by upstream.index */
     struct health **models;           /* by model.index */
     struct admission **admissions;    /* likewise: its upstream's, or its own for learned limits */
+    struct account_rates **rates;     /* likewise; NULL unless its upstream has_accounts */
     struct pressure **workflows;      /* by workflow.index; NULL without pressure rules */
 };
 

@@ -40,5 +40,5 @@ bool provider_takes_cache_marks(const struct model *model);
 void provider_add_key(struct buf *head, const struct upstream *upstream, size_t replica,
                       enum api api, const char *key);
 /* Writes the whole head, with a fixed key. Every request to an upstream is made by this. Any other
- * credential is added as the request leaves: see credentials.h. */
+ * credential is added as the request leaves: see credentials/signer.h. */
 void provider_write_head(struct buf *head, const struct upstream_request *request);

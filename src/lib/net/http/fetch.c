@@ -26,16 +26,28 @@ void fetch_add_request_line(struct buf *head, const struct origin *origin, struc
 
 void fetch_init(struct fetch *f, struct pool *pool, const struct fetch_request *request,
                 struct task *wake) {
-    *f = (struct fetch){.pool = pool, .request = *request, .wake = wake};
+    *f = (struct fetch){
+        .pool = pool, .request = *request, .wake = wake, .awaits_signer = request->signer};
 }
 
-void fetch_close(struct fetch *f) {
+static void hang_up(struct fetch *f) {
     dial_free(f->dial);
     gunzip_free(f->gunzip);
     pool_discard(f->connection);
     f->dial = NULL;
     f->gunzip = NULL;
     f->connection = NULL;
+}
+
+static void finish_signer(struct fetch *f, int status) {
+    if (f->request.signer)
+        f->request.signer->finish(f->request.signer, status);
+    f->request.signer = NULL;
+}
+
+void fetch_close(struct fetch *f) {
+    hang_up(f);
+    finish_signer(f, NONE);
 }
 
 void fetch_finish(struct fetch *f) {
@@ -104,6 +116,10 @@ static int connect_step(struct fetch *f, struct error *error) {
 /* 1 once the response can be listened for, which may be before all has been written. */
 static int send_step(struct fetch *f, struct error *error) {
     struct fetch_request *request = &f->request;
+    int is_signed = f->awaits_signer ? request->signer->sign(request->signer, f, error) : 1;
+    if (is_signed != 1)
+        return is_signed;
+    f->awaits_signer = false;
     for (;;) {
         int connected = f->connection && !f->dial ? 1 : connect_step(f, error);
         if (connected != 1)
@@ -122,7 +138,7 @@ static int send_step(struct fetch *f, struct error *error) {
             f->connection->socket->hung_up = true;
             return 1;
         }
-        fetch_close(f); /* it died while idle, and nothing was sent: take another */
+        hang_up(f); /* it died while idle, and nothing was sent: take another */
     }
 }
 
@@ -151,6 +167,7 @@ static enum fetch_event take_head(struct fetch *f, struct error *error) {
     const struct http_head *head = &connection->parser.head;
     f->has_head = true;
     f->request.part_count = 0; /* after an early answer the rest is not wanted */
+    finish_signer(f, head->status);
     if (!connection->reused) {
         heed_keep_alive(connection, http_header(head, "keep-alive"));
         if (connection->socket->tls)

@@ -4,6 +4,17 @@
 #pragma once
 #include "lib/net/http/pool.h"
 
+struct fetch;
+
+/* Completes a request's head just before it leaves. The fetch owns it. */
+struct fetch_signer {
+    /* May replace the first part. Gives 1, IO_FAILED, or IO_WAIT and then posts the fetch's wake.
+     */
+    int (*sign)(struct fetch_signer *signer, struct fetch *f, struct error *error);
+    /* Frees it. `status` is the response's, or NONE. */
+    void (*finish)(struct fetch_signer *signer, int status);
+};
+
 struct fetch_request {
     const struct origin *origin;
     struct span *parts; /* the whole request, head included; changed as it is written */
@@ -11,6 +22,7 @@ struct fetch_request {
     int64_t connect_timeout_ms;
     bool expects_no_body; /* it is a HEAD */
     bool needs_new_connection;
+    struct fetch_signer *signer; /* may be NULL */
 };
 
 enum fetch_event {
@@ -33,6 +45,7 @@ struct fetch {
     int64_t written_at; /* 0 until the last byte of the request has left */
     bool wrote_any, read_any, has_head, paused;
     bool on_reused_connection;
+    bool awaits_signer; /* after a failure: that is what failed */
 };
 
 /* Starts nothing yet: the first fetch_next does. */

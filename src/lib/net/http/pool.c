@@ -168,3 +168,7 @@ void pool_put(struct connection *connection) {
     if (socket->readable)
         loop_post(socket->loop, socket->wake);
 }
+
+struct loop *pool_loop(const struct pool *pool) {
+    return pool->loop;
+}

@@ -11,6 +11,7 @@
 struct pool;
 
 struct pool *pool_new(struct loop *loop);
+struct loop *pool_loop(const struct pool *pool);
 /* Every fetch must be closed by now. Accepts NULL. */
 void pool_free(struct pool *pool);
 
