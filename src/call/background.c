@@ -53,6 +53,7 @@ struct poll {
 
 struct background {
     struct ledger *ledger;
+    struct credentials *credentials;
     struct background_loop thread;
     _Atomic int64_t count, logged_at;
 
@@ -266,8 +267,10 @@ static void start_poll(struct background *b, struct poll *poll, const struct hel
                         &(struct upstream_request){upstream, replica, .api = API_RESPONSES,
                                                    .method = SPAN("GET"), .path = span_of(path)});
     poll->part = buf_span(&poll->request);
-    struct fetch_request request = {upstream->replicas[replica], &poll->part, 1,
-                                    .connect_timeout_ms = upstream->connect_timeout_ms};
+    struct fetch_request request = {
+        upstream->replicas[replica], &poll->part, 1,
+        .connect_timeout_ms = upstream->connect_timeout_ms,
+        .signer = signer_for(b->credentials, b->config, upstream, replica, API_RESPONSES)};
     fetch_init(&poll->fetch, b->thread.pool, &request, &b->task);
     loop_post(b->thread.loop, &b->task);
 }
@@ -369,6 +372,7 @@ bool background_start(struct state *state, struct error *error) {
     if (!b)
         return FAIL(error, "out of memory");
     b->ledger = state->commons->ledger;
+    b->credentials = state->commons->credentials;
     b->config = config_hold(state->config);
     b->doc.max_depth = CONFIG_JSON_DEPTH_MAX;
     b->task.run = run;

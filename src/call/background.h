@@ -21,7 +21,8 @@ struct open_response {
 };
 
 static inline int64_t background_replica_hash(const struct upstream *upstream, size_t replica) {
-    return (int64_t)(span_hash(span_of(upstream->urls[replica])) >> 48);
+    return (int64_t)((span_hash(span_of(upstream->urls[replica])) >> 48) +
+                     upstream->settings[replica].twin);
 }
 
 /* Copies it. */

@@ -21,6 +21,7 @@
 #include "services/quota/ledger_sync.h"
 #include "services/quota/spend_flusher.h"
 #include "services/runs/runs.h"
+#include "services/store/configurations.h"
 #include "services/store/secret.h"
 
 enum command { COMMAND_RELOAD, COMMAND_GIVE_NOTICE, COMMAND_DRAIN, COMMAND_CUT_OFF, COMMAND_STOP };
@@ -223,6 +224,7 @@ static bool start(struct server *server, const struct config *config, int *fds,
         (server->cluster && !cluster_start(server->cluster, error)) ||
         !listener_open(config->listen_host, &server->port, fds, count, error))
         return false;
+    configurations_add(server->store, config->outline);
     configure_helpers(server, config);
     if (!server->cluster) /* else the nodes agree on it through Valkey */
         store_share_secret(server->store, &server->state->commons->stored_secret);
@@ -282,6 +284,7 @@ bool server_reload(struct server *server, const struct config *config, struct er
     cluster_set_state(server->cluster, state);
     background_configure(state);
     jobs_configure(server->jobs, config);
+    configurations_add(server->store, config->outline);
     broadcast(server, COMMAND_RELOAD);
     state_release(previous);
     store_set_retention(server->store, &config->retention);

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "core/api/accept.h"
+#include "core/config/outline.h"
 #include "core/config/sections.h"
 #include "lib/base/memory.h"
 
@@ -79,6 +80,9 @@ static bool fill_all(struct load *load, const struct config_flags *flags) {
     override(load, "--data-dir", "data_dir", flags->data_dir);
     if (flags->upstream && !add_flag_upstream(load, flags->upstream))
         return false;
+    struct node outline = outline_tree(&load->tree_memory, &load->root);
+    if ((load->reader.config->is_outline = flags->as_outline))
+        load->root = outline;
     add_default(load, "workflows");
     add_default(load, "tiers");
 
@@ -87,7 +91,9 @@ static bool fill_all(struct load *load, const struct config_flags *flags) {
     reader->config->any_workflow = !reader->file;
     if (load->tree_memory.failed || reader->memory->failed)
         return REFUSE_FULL(reader, &load->root);
-    return read_section(reader, &config_section, &load->root, reader->config);
+    return read_section(reader, &config_section, &load->root, reader->config) &&
+           ((reader->config->outline = outline_text(reader->memory, &outline, reader->config)) ||
+            REFUSE_FULL(reader, &load->root));
 }
 
 static bool fill_location(struct load *load, const struct config_flags *flags) {

@@ -73,6 +73,12 @@ struct upstream {
     bool shared_state;    /* bound keys may use the ids that it issues */
 };
 
+/* A provider's own limits count for each model, and configured ones for the whole upstream. */
+static inline bool upstream_shares_admission(const struct upstream *upstream) {
+    return upstream->concurrency != CONCURRENCY_UNLIMITED ||
+           upstream->requests_per_minute != NONE || upstream->tokens_per_minute != NONE;
+}
+
 struct model {
     const char *name;          /* as configured; NULL in config.unlisted_model */
     size_t index;              /* in config.models; model_count for config.unlisted_model */
@@ -368,6 +374,8 @@ enum { CONFIG_CANDIDATES_MAX = 16, CONFIG_REPLICAS_MAX = 64, CONFIG_JSON_DEPTH_M
 
 struct config {
     const char *path;        /* NULL without a file */
+    const char *outline;     /* see outline.h */
+    bool is_outline;         /* it was loaded as one, so it has no credential */
     const char *listen;      /* HOST:PORT */
     const char *listen_host; /* without brackets */
     int listen_port;         /* 0 picks a free one */
@@ -420,6 +428,7 @@ struct config {
 struct config_flags {
     const char *file, *upstream, *listen, *data_dir;
     int64_t workers;
+    bool as_outline; /* leave out what needs a secret or a certificate */
 };
 
 /* Reads `flags->file`, or ./pacer.yaml if present, or makes do with `flags->upstream`.

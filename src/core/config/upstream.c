@@ -177,6 +177,11 @@ static bool finish_replica(struct reader *reader, const struct node *map, const 
     enum kind kind = upstream->kind;
     if (replica->weight <= 0)
         return REFUSE_KEY(reader, own, "weight", "expected a number above 0");
+    if (reader->config->is_outline) { /* which is never called */
+        replica->region = replica->region ? replica->region : "global";
+        return find_url(reader, own, kind, replica) &&
+               add_origin(reader, own, upstream, replica->url);
+    }
     return find_region(reader, own, kind, replica) && find_url(reader, own, kind, replica) &&
            (kind != KIND_VERTEX || read_variable(reader, own, "GOOGLE_CLOUD_PROJECT",
                                                  refine_identifier, &replica->project)) &&

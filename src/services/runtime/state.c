@@ -57,20 +57,14 @@ static const struct model *same_model_before(const struct model *model,
                : NULL;
 }
 
-/* A provider's own limits count for each model, and configured ones for the whole upstream. */
-static bool shares_admission(const struct upstream *upstream) {
-    return upstream->concurrency != CONCURRENCY_UNLIMITED ||
-           upstream->requests_per_minute != NONE || upstream->tokens_per_minute != NONE;
-}
-
 static bool add_model(struct state *state, const struct model *model,
                       const struct state *previous) {
     const struct model *before = same_model_before(model, previous);
     const struct upstream *upstream = model->upstream;
     struct admission **admission = &state->admissions[model->index];
-    if (shares_admission(upstream))
+    if (upstream_shares_admission(upstream))
         *admission = admission_hold(state->upstreams[upstream->index]->admission);
-    else if (before && !shares_admission(before->upstream))
+    else if (before && !upstream_shares_admission(before->upstream))
         *admission = admission_hold(previous->admissions[before->index]);
     else
         *admission = admission_new(upstream->replica_count);
