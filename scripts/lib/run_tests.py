@@ -184,6 +184,17 @@ def engine(arguments: Sequence[str]) -> Tally:
     return pytest("engine", ["-s", *arguments], PACER_BIN=os.path.abspath("build/pacer"))
 
 
+def recorded(arguments: Sequence[str]) -> Tally:
+    os.environ["RECORDINGS"] = "all"
+    return e2e([*map(str, sorted(Path("tests/e2e/api").glob("test_recorded*.py"))), *arguments])
+
+
+def agents(arguments: Sequence[str]) -> Tally:
+    if not build("sanitize", "pacer"):
+        return Tally(failed=["agents: the build failed"])
+    return pytest("agents", arguments, PACER_BIN=os.path.abspath("build/sanitize/pacer"))
+
+
 def similar(arguments: Sequence[str]) -> Tally:
     if not build("sanitize", "pacer"):
         return Tally(failed=["similar: the build failed"])
@@ -243,6 +254,8 @@ PARTS: dict[str, Callable[[Sequence[str]], Tally]] = {
     "fuzz": fuzz,
     "install": install,
     "coverage": coverage,
+    "recorded": recorded,
+    "agents": agents,
     "engine": engine,
     "similar": similar,
 }

@@ -11,7 +11,7 @@ struct barrier {
     struct task task;
     struct timer timer;
     int64_t give_up_at;
-    bool owes_ping;
+    bool owes_ping, owes_query;
     struct valkey_request ping; /* answered after all that was sent before it */
     struct registry_query *query;
 };
@@ -30,7 +30,12 @@ static void advance(struct task *task) {
     const struct registry_entry *stored;
     if (b->owes_ping)
         valkey_send(b->worker->valkey, &b->ping, &SPAN("PING"), 1);
-    b->owes_ping = false;
+    if (b->owes_query) {
+        registry_release(b->query, false);
+        b->query = registry_ask(b->worker->registry, REGISTRY_FLUSH, &(struct registry_entry){0}, 1,
+                                b->worker->loop, &b->task);
+    }
+    b->owes_ping = b->owes_query = false;
     bool waits = b->ping.waits || registry_result(b->query, &stored) == REGISTRY_WAITING;
     if (waits && clock_now() < b->give_up_at)
         timer_wake_by(b->worker->loop, &b->timer, b->give_up_at);
@@ -73,13 +78,9 @@ void write_barrier_valkey(const struct call *call) {
         b->owes_ping = true;
 }
 
-void write_barrier_registry(const struct call *call, const struct registry_entry *entry) {
-    struct worker *worker = call->worker;
-    struct barrier *b = registry_is_behind(worker->registry, REGISTRY_MS_MAX)
-                            ? NULL
-                            : raise_barrier(call, REGISTRY_MS_MAX);
-    if (!b)
-        return;
-    registry_release(b->query, false);
-    b->query = registry_ask(worker->registry, REGISTRY_FIND_ANY, entry, 1, worker->loop, &b->task);
+void write_barrier_registry(const struct call *call) {
+    bool is_behind = registry_is_behind(call->worker->registry, REGISTRY_MS_MAX);
+    struct barrier *b = is_behind ? NULL : raise_barrier(call, REGISTRY_MS_MAX);
+    if (b)
+        b->owes_query = true;
 }

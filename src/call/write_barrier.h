@@ -5,8 +5,7 @@
 #pragma once
 #include "call/call.h"
 
-/* For all that this task sends to Valkey, before or after. It goes before the write to the client.
- */
+/* These go before the write to the client. Each covers all that this task gives to its store,
+ * before or after. */
 void write_barrier_valkey(const struct call *call);
-/* For an entry that was just put in the registry, and those before it. */
-void write_barrier_registry(const struct call *call, const struct registry_entry *entry);
+void write_barrier_registry(const struct call *call);

@@ -16,8 +16,9 @@ from harness.upstream import Upstream  # noqa: E402
 from harness.valkey import start_nodes, valkey  # noqa: E402, F401
 
 # Neither pacer nor an SDK may take a proxy, an address or a key from the developer's shell.
+PROVIDERS = ("OPENAI_", "ANTHROPIC_", "AWS_", "GOOGLE_", "AZURE_")
 for name in list(os.environ):
-    if name.lower().endswith("_proxy") or name.startswith(("OPENAI_", "ANTHROPIC_")):
+    if name.lower().endswith("_proxy") or name.startswith(PROVIDERS):
         del os.environ[name]
 
 

@@ -91,7 +91,7 @@ void affinity_note(struct attempt *attempt) {
     if (call->worker->valkey && valkey_is_up(call->worker->valkey))
         write_barrier_valkey(call);
     else if (call->worker->first_config->cluster.postgres)
-        write_barrier_registry(call, &entry);
+        write_barrier_registry(call);
     buf_free(&attempt->issued);
 }
 

@@ -224,12 +224,6 @@ void idempotency_read_answer(const struct call *call, struct span bytes) {
         buf_add(&call->idempotency->recorded, bytes);
 }
 
-/* Its lock and its mark change when the stage ends, which is later in this task. */
-void idempotency_settle(const struct call *call) {
-    if (call->idempotency && call->idempotency->remote.may_lead)
-        write_barrier_valkey(call);
-}
-
 /* An answer counts even if its own client left while taking it: that is who will ask again. */
 static bool has_succeeded(const struct call *call) {
     return call->response.answered_at && (!call->attempt || call->attempt->outcome == OUTCOME_OK) &&
@@ -275,6 +269,18 @@ static void end(const struct call *call) {
     cache_release(call->worker->idempotent_answers, &claims->near);
     buf_free(&claims->recorded);
     *OWN(call, idempotency) = NULL;
+}
+
+/* The client may repeat or correct its call as soon as it has the response. */
+void idempotency_settle(const struct call *call) {
+    const struct claims *claims = call->idempotency;
+    if (!claims || !claims->recorded.limit)
+        return;
+    if (claims->remote.may_lead)
+        write_barrier_valkey(call);
+    if (call->worker->first_config->cluster.postgres && !must_not_be_repeated(call))
+        write_barrier_registry(call);
+    end(call);
 }
 
 /* A follower gets the answer only once that is whole, so only the deadline can apply. */

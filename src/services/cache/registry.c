@@ -110,6 +110,8 @@ static bool open_table(struct registry *r) {
 }
 
 static void answer(struct registry *r, struct registry_query *query) {
+    if (query->goal == REGISTRY_FLUSH)
+        return;
     if (query->goal != REGISTRY_CLAIM) {
         registry_rows_find(&r->rows, query->entries, query->count, clock_unix_us());
         return;
@@ -177,7 +179,7 @@ static bool has_reached_goal(const struct registry_query *query) {
         found += query->entries[i].is_found;
     return query->goal == REGISTRY_CLAIM      ? !found
            : query->goal == REGISTRY_FIND_ALL ? found == query->count
-                                              : found > 0;
+                                              : query->goal == REGISTRY_FLUSH || found > 0;
 }
 
 /* These two are called with the lock held. */

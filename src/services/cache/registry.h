@@ -26,6 +26,7 @@ enum registry_goal {
     REGISTRY_FIND_ANY,
     REGISTRY_FIND_ALL,
     REGISTRY_CLAIM, /* store its one entry, unless the key is found */
+    REGISTRY_FLUSH, /* commit the changes that came before it; its one entry is not read */
 };
 
 enum registry_result { REGISTRY_WAITING, REGISTRY_ANSWERED, REGISTRY_FAILED };

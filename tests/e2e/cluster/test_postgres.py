@@ -17,7 +17,7 @@ from harness.postgres import Server as Postgres
 from harness.processes import freeze
 from harness.runs import Run
 from harness.upstream import Server
-from harness.wire import wait_for
+from harness.wire import PATIENCE, wait_for
 
 
 @pytest.fixture
@@ -138,6 +138,8 @@ def test_a_frozen_server_does_not_keep_a_node_from_stopping(postgres, start_gate
     postgres.server.freeze()
     ids = [node.call().id for _ in range(5)]
     wait_for_health([node], traces_waiting=5)
+    node.terminate()
+    node.process.wait(2 * PATIENCE)  # it takes about 25 s
     node.stop()
     assert "5 traces stay in" in node.log
     postgres.server.thaw()
