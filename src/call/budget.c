@@ -88,7 +88,8 @@ static void describe_unlisted(const struct call *call) {
         return;
     struct model model = *config->unlisted_model, *kept;
     model_describe(config, &model, call->request.model);
-    bool is_known = model.entry || model.abilities.efforts || model.abilities.has_thinking_switch;
+    bool is_known = model.entry || model.abilities.efforts || model.abilities.has_thinking_switch ||
+                    model.apis != config->unlisted_model->apis;
     if (is_known && (OWN(call, rules)->unlisted = kept = arena_alloc(call->arena, sizeof model)))
         *kept = model;
 }

@@ -1,5 +1,6 @@
 /* The call's state machine. Each step reads facts and returns the next phase; one that returns its
  * own phase has asked to be woken. */
+#include "call/attempts/preempt.h"
 #include "call/attempts/subrequest.h"
 #include "call/gateway.h"
 #include "call/respond.h"
@@ -114,6 +115,9 @@ static enum phase step_stages(const struct call *call) {
 }
 
 static enum phase step_dispatch(const struct call *call) {
+    if (call->attempts.dispatch.preemptions && clock_now() >= deadline_of(call).at &&
+        relay_truncate_waiting(call))
+        return PHASE_SETTLE;
     int64_t due;
     enum attempts_news news = attempts_advance(call, &due);
     if (news == ATTEMPTS_WAIT)
@@ -123,12 +127,14 @@ static enum phase step_dispatch(const struct call *call) {
 
 static struct limit limit_in_mid_answer(const struct call *call) {
     const struct attempt *attempt = call->attempt;
+    bool pacer_made_it_wait = attempt->target.reason == REASON_CONTINUE && !attempt->content_at;
     struct progress progress = {
         .start_time = call->start_time,
         .streams = true,
         .has_content = attempt->meter.chunks > 0,
-        .may_resume = !attempt->pipeline.is_resuming && pipeline_can_resume(&attempt->pipeline),
-        .may_be_quiet = call->relay.paused_at || attempt->reply.may_be_quiet,
+        .may_resume = !attempt->pipeline.is_resuming && attempt->target.reason != REASON_RESUME &&
+                      pipeline_can_resume(&attempt->pipeline),
+        .may_be_quiet = call->relay.paused_at || attempt->reply.may_be_quiet || pacer_made_it_wait,
         .quiet_since = attempt->quiet_since,
         .held_since = attempt->committed ? 0 : attempt->started_at};
     struct limit limit = budget_next_limit(&call->budget, &progress);
@@ -165,6 +171,7 @@ static enum phase step_relay(const struct call *call) {
     struct attempt *attempt = call->attempt;
     bool was_behind = call->relay.paused_at;
     int64_t now = relay_advance(call);
+    int64_t follow_at = attempt->outcome == OUTCOME_OPEN ? preempt_follow(attempt, now) : NEVER;
     if (attempt->outcome != OUTCOME_OPEN)
         return after_attempt(call);
     if (http_exchange_is_gone(call->exchange)) {
@@ -176,7 +183,7 @@ static enum phase step_relay(const struct call *call) {
     }
     struct limit limit = limit_in_mid_answer(call);
     if (now < limit.at)
-        return wait_until(call, limit.at, now);
+        return wait_until(call, MIN(limit.at, follow_at), now);
     return end_at_limit(call, limit.key) ? after_attempt(call) : time_out(call, limit.key, now);
 }
 

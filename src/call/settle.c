@@ -5,6 +5,14 @@
 #include "call/stages/stage.h"
 #include "services/runtime/monitor.h"
 
+/* Time before the last attempt is not all retries, where pacer preempted the call. */
+static void move_time(int64_t stage_us[STAGE_COUNT], enum stage to, int64_t ns) {
+    int64_t moved_us =
+        stage_us[to] == NONE ? 0 : MIN(ns / NS_PER_US, MAX(stage_us[STAGE_RETRY], 0));
+    stage_us[STAGE_RETRY] -= moved_us;
+    stage_us[to] += moved_us;
+}
+
 enum stage settle_stages(const struct call *call, int64_t now, int64_t stage_us[STAGE_COUNT]) {
     const struct attempts *attempts = &call->attempts;
     const struct attempt *attempt =
@@ -33,7 +41,13 @@ enum stage settle_stages(const struct call *call, int64_t now, int64_t stage_us[
         stage_us[stage] = MAX(end_us - passed_us, 0);
         passed_us += stage_us[stage];
     }
-    return current;
+    if (!attempts->dispatch.preemptions)
+        return current;
+    bool is_requeued = attempts->ended_in_queue && current == STAGE_RETRY;
+    move_time(stage_us, STAGE_QUEUE,
+              attempts->requeued_ns + (is_requeued ? now - call->attempt->ended_at : 0));
+    move_time(stage_us, STAGE_MODEL, attempts->continued_ns);
+    return is_requeued ? STAGE_QUEUE : current;
 }
 
 static int64_t us_between(int64_t from, int64_t to) {
@@ -108,12 +122,14 @@ static void describe_answer(const struct call *call, const struct attempt *attem
     trace->upstream_request_id = attempt->request_id;
     trace->usage = attempt_usage(attempt);
     trace->hit_output_cap = attempt->reply.finish == FINISH_LENGTH;
-    if (!attempt->meter.chunks && !attempt->in_events)
+    if (!attempt->meter.chunks && (!attempt->in_events || attempt->is_whole))
         return;
     meter_report(&attempt->meter, call->start_time,
                  reply_streamed_tokens(&attempt->reply, &trace->usage), trace);
     if (attempt->pipeline.is_resuming)
         trace->model_ttft_us = attempt->pipeline.first_wait / NS_PER_US;
+    else if (attempt->target.continues)
+        trace->model_ttft_us = attempt->first_wait / NS_PER_US;
     else if (attempt->content_at)
         trace->model_ttft_us = attempt_wait(attempt) / NS_PER_US;
 }
@@ -163,6 +179,21 @@ static void describe_attempts(const struct call *call, const struct attempt *ans
     }
 }
 
+static void describe_preemptions(const struct call *call, struct trace_attempt *list,
+                                 struct trace *trace) {
+    trace->preemptions = call->attempts.dispatch.preemptions;
+    trace->wasted_input_tokens = trace->wasted_output_tokens = 0;
+    for (size_t i = 0; i < call->records.count; i++) {
+        const struct attempt_record *one = &call->records.at[i];
+        double usd = record_wasted_usd(call, one);
+        trace->wasted_input_tokens += one->wasted_input;
+        trace->wasted_output_tokens += one->wasted_output;
+        trace->wasted_usd += usd;
+        trace->cost_usd += usd;
+        list[i].cost_usd += usd;
+    }
+}
+
 void settle_call(const struct call *call, int64_t now) {
     const struct attempt *answer = call_answering_attempt(call);
     struct trace_attempt attempts[TRACE_ATTEMPTS_MAX];
@@ -177,6 +208,10 @@ void settle_call(const struct call *call, int64_t now) {
         trace.ttft_us = trace.first_answer_us =
             us_between(call->start_time, call->response.answered_at);
     describe_attempts(call, answer, attempts, &trace);
+    if (call->attempts.dispatch.preemptions) {
+        describe_preemptions(call, attempts, &trace);
+        records_book_waste(call);
+    }
     call_conclude(call, budget_missed_targets(&call->budget, &trace));
     trace.missed = call->ending.missed;
     trace.excluded_from_slo = call->ending.excluded_from_slo;

@@ -4,6 +4,7 @@
 
 #include "call/attempts/fleet.h"
 #include "call/call.h"
+#include "core/api/answer/assemble.h"
 #include "lib/base/memory.h"
 #include "lib/base/text.h"
 #include "lib/net/http/retry_after.h"
@@ -35,6 +36,7 @@ struct attempt *attempt_new(const struct call *call, const struct target *target
     }
     *a = (struct attempt){.events = sse_reader_with_limit((size_t)limits->event),
                           .streams = outgoing->streams,
+                          .is_whole = outgoing->streams && !call->streams,
                           .held = buf_with_limit((size_t)limits->reply),
                           .call = call,
                           .model = target->model,
@@ -99,6 +101,7 @@ void attempt_free(struct attempt *a) {
     reply_free(&a->reply);
     meter_free(&a->meter);
     pipeline_free(&a->pipeline);
+    partial_free(a->partial);
     buf_free(&a->issued);
     buf_free(&a->held);
     buf_free(&a->headers);
@@ -157,11 +160,17 @@ static struct provider_error read_error(const struct attempt *a, const struct jn
     return error;
 }
 
+/* SGLang can be set to refuse a priority, and does so with a 503. */
+static bool refuses_priority(const struct attempt *a, const struct provider_error *error) {
+    return a->edits & EDIT_BIT(EDIT_PRIORITY) &&
+           span_contains(jnode_inner(error->message), "priority is disabled");
+}
+
 static void keep_error(struct attempt *a, const struct jnode *json) {
     struct provider_error error = read_error(a, json);
     a->error.class = error.class;
     a->error.status = error.status;
-    if (error.class == ERROR_CALLER)
+    if (error.class == ERROR_CALLER || refuses_priority(a, &error))
         resend_judge(a, &error, json ? jnode_raw(json) : buf_span(&a->held));
     a->error.code = arena_copy(a->call->arena, provider_error_label(&error));
     a->error.type = call_keep_text(a->call, jnode_inner(error.type), IDENTIFIER_MAX);
@@ -181,7 +190,9 @@ static void take_event(struct attempt *a, const struct sse_event *event, int64_t
         return;
     }
     enum passage passage = pipeline_pass(a, event, step.json);
-    if (passage == PASSAGE_SENT)
+    if (a->partial)
+        partial_note(a->partial, step.json);
+    if (passage == PASSAGE_SENT && !a->is_whole)
         meter_add(&a->meter, step.content, now);
     if (step.content != CONTENT_NONE && !a->content_at) {
         a->content_at = now;
@@ -200,16 +211,45 @@ static void take_event(struct attempt *a, const struct sse_event *event, int64_t
     }
 }
 
+static void take_rewritten(struct attempt *a, const struct sse_event *event, int64_t now) {
+    const struct jnode *json = jdoc_scan(&a->call->worker->reply_doc, event->data);
+    if (!jnode_get(json, "choices") || event->name.at) {
+        take_event(a, event, now);
+        return;
+    }
+    if (!partial_rewrite(a->partial, json, &a->reply, a->input_tokens)) {
+        a->partial->is_closed = true;
+        fail(a, OUTCOME_BROKEN, "asked to continue, it did not go on with the text");
+        return;
+    }
+    struct span events = buf_span(&a->partial->events);
+    struct sse_reader reader = sse_reader_with_limit(events.len);
+    struct sse_event next;
+    while (events.len && a->outcome == OUTCOME_OPEN &&
+           sse_next(&reader, &events, &next) == SSE_EVENT)
+        take_event(a, &next, now);
+    sse_reader_free(&reader);
+}
+
 static void take_events(struct attempt *a, struct span input) {
     int64_t now = clock_now();
     struct sse_event event;
     while (input.len && a->outcome == OUTCOME_OPEN) {
         enum sse_result result = sse_next(&a->events, &input, &event);
-        if (result == SSE_EVENT)
+        if (result == SSE_EVENT && partial_rewrites(a->partial))
+            take_rewritten(a, &event, now);
+        else if (result == SSE_EVENT)
             take_event(a, &event, now);
         else if (result == SSE_TOO_LARGE)
             fail_over_limit(a, "one of its events", "event", a->events.partial.limit);
     }
+}
+
+/* A whole reply is all that the call needs, though the scheduler wanted a stream. */
+static void expect_whole(struct attempt *a) {
+    assembly_free(a->pipeline.assembly);
+    a->pipeline.assembly = NULL;
+    a->streams = a->is_whole = false;
 }
 
 static void take_head(struct attempt *a) {
@@ -219,6 +259,10 @@ static void take_head(struct attempt *a) {
     a->http_status = head->status;
     a->in_events =
         a->streams && head->status < 300 && !span_starts_nocase(type, "application/json");
+    if (!a->in_events && a->target.continues)
+        buf_clear(&a->held);
+    else if (!a->in_events && a->is_whole)
+        expect_whole(a);
     a->content_type = arena_copy(arena, span_head(type, IDENTIFIER_MAX));
     a->request_id = text_is_identifier(id) ? arena_copy(arena, id) : SPAN_NONE;
     upstream_headers_add_reply(&a->headers, head);
@@ -302,13 +346,14 @@ void attempt_advance(struct attempt *a) {
 }
 
 bool attempt_is_ready(const struct attempt *a) {
-    return a->outcome == OUTCOME_OK || (a->in_events && (a->content_at || a->reply.all_finished ||
-                                                         a->held.len >= STARTUP_BYTES));
+    return a->outcome == OUTCOME_OK ||
+           (a->in_events && !a->is_whole &&
+            (a->content_at || a->reply.all_finished || a->held.len >= STARTUP_BYTES));
 }
 
 int64_t attempt_wait(const struct attempt *a) {
     int64_t asked_at = a->fetch.written_at ? a->fetch.written_at : a->started_at;
-    return MAX((a->content_at ? a->content_at : a->ended_at) - asked_at, 0);
+    return MAX((a->content_at && !a->is_whole ? a->content_at : a->ended_at) - asked_at, 0);
 }
 
 bool attempt_met_idle_close(const struct attempt *a) {
@@ -334,13 +379,37 @@ bool attempt_failed_by_caller(const struct attempt *a) {
     }
 }
 
-struct usage attempt_usage(const struct attempt *a) {
+static bool did_no_work(const struct attempt *a) {
     bool was_refused =
         (a->outcome == OUTCOME_REFUSED && !a->content_at && a->reply.usage.output <= 0) ||
         a->http_status >= 300;
-    if (was_refused || (!a->fetch.written_at && a->outcome != OUTCOME_OK))
+    return was_refused || (!a->fetch.written_at && a->outcome != OUTCOME_OK);
+}
+
+struct usage attempt_usage(const struct attempt *a) {
+    const struct partial *partial = a->partial;
+    bool client_has_part = a->committed && a->target.continues;
+    if ((did_no_work(a) && !client_has_part) || (a->outcome == OUTCOME_PREEMPTED && !a->committed))
         return USAGE_UNKNOWN;
-    return reply_usage(&a->reply, a->input_tokens);
+    struct usage usage = reply_usage(
+        &a->reply, partial && partial->input != NONE ? partial->input : a->input_tokens);
+    usage.estimated |= partial && partial->is_estimated;
+    return usage;
+}
+
+struct usage attempt_work(const struct attempt *a) {
+    const struct partial *partial = a->partial;
+    if (did_no_work(a))
+        return USAGE_UNKNOWN;
+    struct usage usage = reply_usage(&a->reply, a->input_tokens);
+    if (!partial_rewrites(partial))
+        return usage;
+    const struct request_work *work = &partial->work;
+    usage.input = work->input != NONE ? work->input : a->input_tokens + partial->carried;
+    usage.cached = work->cached;
+    if (partial->continues || work->output != NONE)
+        usage.output = request_work_output(work);
+    return usage;
 }
 
 struct span attempt_served_model(const struct attempt *a) {
@@ -389,7 +458,8 @@ const char *attempt_outcome_name(const struct attempt *a) {
                                                         [OUTCOME_STALLED] = "stalled",
                                                         [OUTCOME_CANCELLED] = "cancelled",
                                                         [OUTCOME_LOST] = "lost",
-                                                        [OUTCOME_REJECTED] = "rejected"};
+                                                        [OUTCOME_REJECTED] = "rejected",
+                                                        [OUTCOME_PREEMPTED] = "preempted"};
     static const char *const refusals[] = {
         [ERROR_TRANSIENT] = "server_error", [ERROR_RATE_LIMIT] = "rate_limited",
         [ERROR_QUOTA] = "out_of_quota",     [ERROR_AUTH] = "auth_error",

@@ -4,6 +4,7 @@
 #pragma once
 #include "call/attempts/outgoing.h"
 #include "call/attempts/pipeline.h"
+#include "core/api/chat/partial.h"
 #include "core/trace/meter.h"
 #include "lib/net/http/fetch.h"
 #include "services/runtime/worker.h"
@@ -31,10 +32,17 @@ struct attempt {
     bool in_events;     /* and is sending one */
     bool committed;     /* its events go straight to the worker's output */
     bool was_overtaken; /* it lost to one that started later */
+    bool is_whole;      /* which only the scheduler sees: the call waits for a whole reply */
     int64_t content_at; /* its first content, or 0 */
     int64_t quiet_since;
     struct buf issued; /* what `reply.issued` lists, until affinity has taken it */
     struct buf held;   /* events before commit, or the whole body */
+
+    /* With a partial answer, `reply`, `meter` and `pipeline` cover the attempts before it too. */
+    struct partial *partial; /* NULL unless the answer might be continued */
+    enum last_turn last_turn;
+    int64_t first_wait; /* if it continues one, that of the attempt that began it */
+    int64_t leaves_by;  /* 0 until the scheduler wants its place */
 
     const struct call *call;
     const struct model *model;
@@ -78,6 +86,8 @@ bool attempt_met_idle_close(const struct attempt *attempt);
 bool attempt_failed_by_caller(const struct attempt *attempt);
 /* What the provider will bill for, with estimates; unknown counts if it did no work. */
 struct usage attempt_usage(const struct attempt *attempt);
+/* The same for its own request alone, as the engine saw it, and whoever pays. */
+struct usage attempt_work(const struct attempt *attempt);
 /* The model that the reply names, in the call's arena; or absent. */
 struct span attempt_served_model(const struct attempt *attempt);
 struct cost attempt_cost(const struct attempt *attempt);

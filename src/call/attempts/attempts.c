@@ -1,5 +1,7 @@
+#include "call/attempts/engine_request.h"
 #include "call/attempts/fleet.h"
 #include "call/attempts/marks.h"
+#include "call/attempts/preempt.h"
 #include "call/item.h"
 #include "call/response/deliver.h"
 #include "call/response/relay.h"
@@ -72,11 +74,36 @@ static void note_sent(const struct call *call, const struct attempt *attempt) {
         a->admitted_at = attempt->started_at;
         a->prepared_at = a->prepared_at ? a->prepared_at : a->admitted_at;
     }
-    if (reason != REASON_FIRST && reason != REASON_PROBE)
+    if (reason == REASON_CONTINUE)
+        return;
+    if (reason != REASON_FIRST && reason != REASON_PROBE && reason != REASON_RESTART)
         deliver_status(call, call->attempt && call->attempt->model == attempt->model ? "retrying"
                                                                                      : "switching");
     else if (a->has_started)
         deliver_status(call, "waiting");
+}
+
+/* Takes the request and the target's permit. NULL without memory. */
+static struct attempt *start(const struct call *call, const struct target *target,
+                             struct outgoing *outgoing) {
+    struct attempt *earlier = call->attempt, *attempt = NULL;
+    struct partial *partial;
+    if ((outgoing = engine_request_fit(call, target, outgoing, &partial)))
+        attempt = attempt_new(call, target, outgoing);
+    else
+        permit_free(target->permit, NULL);
+    if (!attempt) {
+        partial_free(partial);
+        return NULL;
+    }
+    attempt->partial = partial;
+    if (target->reason == REASON_CONTINUE || target->reason == REASON_RESTART)
+        own(call)->requeued_ns += attempt->started_at - earlier->ended_at;
+    if (target->continues) {
+        own(call)->continued_ns += earlier->ended_at - earlier->started_at;
+        preempt_hand_over(attempt, earlier);
+    }
+    return attempt;
 }
 
 /* Returns the event that answers ACTION_SEND or ACTION_ENQUEUE. Before it queues, the request is
@@ -96,10 +123,10 @@ static struct dispatch_event launch(struct turn *turn, const struct action *acti
         a->told_position = a->tell_at = 0;
         event.type =
             fleet_enqueue(call, &event.target, turn->now) ? EVENT_QUEUED : EVENT_QUEUE_FULL;
-    } else if ((attempt = attempt_new(call, &event.target, outgoing))) {
+    } else if ((attempt = start(call, &event.target, outgoing))) {
         note_sent(call, attempt);
-        event =
-            (struct dispatch_event){EVENT_SENT, attempt, event.target, .streams = attempt->streams};
+        event = (struct dispatch_event){EVENT_SENT, attempt, event.target,
+                                        .streams = attempt->streams && !attempt->is_whole};
     } else {
         why = (struct ineligible){CODE_OVERLOADED, {"pacer is out of memory"}};
     }
@@ -117,7 +144,21 @@ static struct dispatch_event launch(struct turn *turn, const struct action *acti
 
 static void tell(struct turn *turn, struct dispatch_event event);
 
-/* Retires it, and makes it the call's latest. */
+/* An engine that will not continue an answer may still make it anew. */
+static bool must_start_again(const struct attempt *failed) {
+    return failed->target.continues && !failed->content_at && !failed->committed &&
+           (attempt_failed_by_caller(failed) || !partial_is_open(failed->partial));
+}
+
+/* A stream that pacer interrupted is mended without `resume`, until it flows again. */
+static bool may_continue(const struct attempt *ended) {
+    bool is_pacers_doing = ended->target.continues && !ended->content_at;
+    return preempt_can_continue(ended) &&
+           (ended->outcome == OUTCOME_PREEMPTED ||
+            (ended->committed && (is_pacers_doing || ended->call->budget.resume)));
+}
+
+/* Retires an attempt that has failed or been preempted, and makes it the call's latest. */
 static void tell_failure(struct turn *turn, struct attempt *failed) {
     const struct call *call = turn->call;
     bool has_won = failed == call->attempt;
@@ -125,17 +166,23 @@ static void tell_failure(struct turn *turn, struct attempt *failed) {
     if (!has_won)
         attempts_retire(failed);
     adopt(call, failed);
-    struct attempt_failure failure = {.outcome = failed->outcome,
-                                      .class = failed->error.class,
-                                      .status = failed->error.status,
-                                      .retry_after_ms = failed->error.retry_after_ms,
-                                      .forbids_retry = failed->error.forbids_retry,
-                                      .met_idle_close = attempt_met_idle_close(failed),
-                                      .may_have_acted = attempt_may_have_acted(failed),
-                                      .can_resend = is_alone && resend_prepare(call, failed),
-                                      .was_relayed = call->relay.committed,
-                                      .can_resume = pipeline_can_resume(&failed->pipeline)};
-    tell(turn, (struct dispatch_event){EVENT_FAILED, failed, .failure = failure});
+    struct attempt_failure failure = {
+        .outcome = failed->outcome,
+        .class = failed->error.class,
+        .status = failed->error.status,
+        .retry_after_ms = failed->error.retry_after_ms,
+        .forbids_retry = failed->error.forbids_retry,
+        .met_idle_close = attempt_met_idle_close(failed),
+        .may_have_acted = attempt_may_have_acted(failed),
+        .can_resend = is_alone && (resend_prepare(call, failed) || must_start_again(failed)),
+        .was_relayed = call->relay.committed,
+        .can_resume = pipeline_can_resume(&failed->pipeline),
+        .can_continue = is_alone && may_continue(failed)};
+    if (failure.can_continue)
+        record_defer_bill(failed);
+    tell(turn, (struct dispatch_event){failed->outcome == OUTCOME_PREEMPTED ? EVENT_PREEMPTED
+                                                                            : EVENT_FAILED,
+                                       failed, .failure = failure});
 }
 
 static void cancel(const struct call *call, const struct action *action, bool is_abort) {
@@ -156,8 +203,10 @@ static void cancel(const struct call *call, const struct action *action, bool is
 }
 
 static void commit(const struct call *call, struct attempt *winner) {
-    if (winner->target.reason == REASON_RESUME)
+    if (winner->target.reason == REASON_RESUME && !winner->target.continues) {
+        record_close(call->attempt); /* its bill is its own after all */
         pipeline_resume(winner, call->attempt);
+    }
     adopt(call, winner);
     attempts_mark_degraded(call);
     learn_first_content(winner);
@@ -267,6 +316,20 @@ static int64_t tell_position(const struct call *call, int64_t now) {
     return a->tell_at;
 }
 
+/* Keeps their schedulers informed. Returns when to do so again. */
+static int64_t follow_open(const struct dispatch *d, int64_t now) {
+    int64_t due = NEVER;
+    for (size_t i = 0; i < d->open_count; i++) {
+        struct attempt *one = d->open[i].attempt;
+        if (one->outcome != OUTCOME_OPEN)
+            continue;
+        fleet_note_pace(one, one->reply.may_be_quiet, now);
+        int64_t follow_at = preempt_follow(one, now);
+        due = MIN(due, follow_at);
+    }
+    return due;
+}
+
 enum attempts_news attempts_advance(const struct call *call, int64_t *due) {
     const struct dispatch *d = &call->attempts.dispatch;
     struct turn turn = {.call = call};
@@ -283,6 +346,7 @@ enum attempts_news attempts_advance(const struct call *call, int64_t *due) {
     if (turn.has_won)
         return ATTEMPTS_WON;
     turn.now = clock_now();
+    int64_t follow_at = follow_open(d, turn.now);
     for (size_t i = d->open_count; i-- && d->open_count;)
         if (((struct attempt *)d->open[i].attempt)->outcome != OUTCOME_OPEN)
             tell_failure(&turn, d->open[i].attempt);
@@ -296,7 +360,7 @@ enum attempts_news attempts_advance(const struct call *call, int64_t *due) {
     enum attempts_news result = end_turn(&turn);
     *due = MIN(call->attempts.due, d->queue.waits ? news.ask_again_at : NEVER);
     int64_t tell_at = tell_position(call, turn.now);
-    *due = MIN(*due, tell_at);
+    *due = MIN(*due, MIN(tell_at, follow_at));
     return result;
 }
 

@@ -14,6 +14,8 @@ struct attempts {
     unsigned degraded;                /* DEGRADED_BITs of the call's attempt */
     int64_t told_position, tell_at;   /* of the `queued` status */
     int64_t prepared_at, admitted_at; /* 0 until then */
+    int64_t requeued_ns;              /* that it waited after preemptions */
+    int64_t continued_ns;             /* that attempts took whose answer another went on with */
     int64_t in_flight, queue_depth;   /* at its first choice, or NONE */
     struct prompt_marks prompt;
 };

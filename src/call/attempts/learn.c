@@ -24,11 +24,13 @@ static void note_speed(const struct attempt *attempt, enum measure measure, int6
 void learn_first_content(struct attempt *attempt) {
     if (attempt->call->counting || (!attempt->content_at && attempt->outcome != OUTCOME_OK))
         return;
-    int64_t now = attempt->content_at ? attempt->content_at : attempt->ended_at;
+    bool streams = attempt->streams && !attempt->is_whole;
+    int64_t now = streams && attempt->content_at ? attempt->content_at : attempt->ended_at;
     resend_learn(attempt);
-    note_speed(attempt, attempt->streams ? MEASURE_FIRST_CONTENT : MEASURE_WHOLE_REPLY,
-               attempt_wait(attempt), now);
-    if (attempt->streams)
+    if (!attempt->target.continues)
+        note_speed(attempt, streams ? MEASURE_FIRST_CONTENT : MEASURE_WHOLE_REPLY,
+                   attempt_wait(attempt), now);
+    if (streams)
         note_sign(attempt, SIGN_BEGAN, now);
 }
 
@@ -36,6 +38,8 @@ static void learn_success(const struct attempt *attempt) {
     const struct call *call = attempt->call;
     const struct meter *meter = &attempt->meter;
     note_sign(attempt, SIGN_COMPLETED, attempt->ended_at);
+    if (attempt->target.continues) /* its counts and its pace cover earlier attempts too */
+        return;
     count_learn(attempt);
     if (meter->chunks < 2 || call->relay.client_wait_us > 0 || attempt->pipeline.is_resuming)
         return;
@@ -97,7 +101,7 @@ void learn_end(struct attempt *attempt) {
         learn_success(attempt);
     if (!counts_against_it(attempt))
         return;
-    note_sign(attempt, attempt->content_at ? SIGN_BROKE : SIGN_FAILED, now);
+    note_sign(attempt, attempt->content_at && !attempt->is_whole ? SIGN_BROKE : SIGN_FAILED, now);
     const struct upstream_error *error = &attempt->error;
     if (error->class == ERROR_RATE_LIMIT || error->retry_after_ms != NONE)
         health_note_busy(

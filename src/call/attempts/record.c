@@ -1,7 +1,9 @@
 #include <ctype.h>
 #include <math.h>
 
+#include "call/attempts/preempt.h"
 #include "call/call.h"
+#include "services/quota/spend_flusher.h"
 
 bool record_open(struct attempt *attempt) {
     const struct call *call = attempt->call;
@@ -32,6 +34,17 @@ static struct span open_response_id(const struct attempt *attempt) {
     return is_open ? reply->id : SPAN_NONE;
 }
 
+static void note_waste(struct attempt_record *record, const struct attempt *attempt) {
+    bool computes_again = record->reason == REASON_CONTINUE || record->reason == REASON_RESTART;
+    bool loses_output = attempt->outcome == OUTCOME_PREEMPTED && !preempt_can_continue(attempt);
+    if (!computes_again && !loses_output)
+        return;
+    struct usage work = attempt_work(attempt);
+    int64_t carried = attempt->partial ? attempt->partial->carried : 0;
+    record->wasted_input = computes_again ? MAX(work.input - MAX(work.cached, 0), 0) : 0;
+    record->wasted_output = loses_output ? carried + MAX(work.output, 0) : 0;
+}
+
 void record_close(const struct attempt *attempt) {
     struct attempt_record *record = &attempt->call->records.at[attempt->record];
     bool is_open = attempt->outcome == OUTCOME_OPEN;
@@ -43,6 +56,37 @@ void record_close(const struct attempt *attempt) {
     record->usage = attempt_usage(attempt);
     record->cost = attempt_cost(attempt);
     record->open_id = open_response_id(attempt);
+    note_waste(record, attempt);
+}
+
+void record_defer_bill(const struct attempt *attempt) {
+    struct attempt_record *record = &attempt->call->records.at[attempt->record];
+    record->usage = USAGE_UNKNOWN;
+    record->cost = (struct cost){isnan(attempt->model->price.input) ? NAN : 0, false};
+}
+
+double record_wasted_usd(const struct call *call, const struct attempt_record *record) {
+    return record->wasted_input || record->wasted_output
+               ? call_cost_estimate(call, record->model, record->wasted_input,
+                                    record->wasted_output)
+               : 0;
+}
+
+void records_book_waste(const struct call *call) {
+    for (size_t i = 0; i < call->records.count; i++) {
+        const struct attempt_record *record = &call->records.at[i];
+        if (!record->wasted_input && !record->wasted_output)
+            continue;
+        struct ledger_entry entry = {quota_time_now().day, .owed_to = SCOPE_BIT(SCOPE_BILL)};
+        entry.labels[BY_WORKFLOW] = call->caller.workflow_name;
+        entry.labels[BY_MODEL] = call_model_name(call, record->model);
+        entry.unbounded = (call->config->any_workflow ? LABEL_BIT(BY_WORKFLOW) : 0) |
+                          (record->model->name ? 0 : LABEL_BIT(BY_MODEL));
+        entry.figures[USED_INPUT] = record->wasted_input;
+        entry.figures[USED_OUTPUT] = record->wasted_output;
+        entry.figures[USED_NANOS] = quota_nanos(record_wasted_usd(call, record));
+        ledger_record(call->state->commons->ledger, call->worker->shard, &entry);
+    }
 }
 
 double records_spent_usd(const struct call *call) {

@@ -17,6 +17,7 @@ struct attempt_record {
     int http_status;
     struct usage usage;
     struct cost cost;
+    int64_t wasted_input, wasted_output; /* tokens that preemption cost; not in `usage` or `cost` */
     struct span open_id; /* of a background response whose usage has not been seen */
 };
 
@@ -29,6 +30,14 @@ struct records {
 MUST_USE bool record_open(struct attempt *attempt);
 /* An attempt that is still open counts as lost: it is a probe that goes on. */
 void record_close(const struct attempt *attempt);
+/* For an answer that is to go on: the attempt that ends it is billed for all. Closing the record
+ * again takes that back. */
+void record_defer_bill(const struct attempt *attempt);
+/* What the tokens that preemption wasted cost the operator. */
+double record_wasted_usd(const struct call *call, const struct attempt_record *record);
+/* Enters that in the ledger, under no tenant. */
+void records_book_waste(const struct call *call);
+/* Without that. */
 double records_spent_usd(const struct call *call);
 /* Sets the ledger's figures of one attempt, but for USED_CALLS. Any thread. */
 void record_fill_entry(struct ledger_entry *entry, const struct usage *usage, struct cost cost);

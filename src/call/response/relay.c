@@ -39,7 +39,7 @@ static void keep_pace(const struct call *call, int64_t now) {
 
 static void drop_request(const struct call *call) {
     if (!call->request.body.at || pipeline_can_resume(&call->attempt->pipeline) ||
-        call->attempt->outgoing)
+        call->attempt->outgoing || partial_is_open(call->attempt->partial))
         return;
     http_exchange_drop_request(call->exchange);
     call_request_set_body(call, SPAN_NONE);
@@ -76,6 +76,19 @@ bool relay_truncate(const struct call *call) {
            !call->budget.accept && attempt_truncate(call->attempt);
 }
 
+bool relay_truncate_waiting(const struct call *call) {
+    const struct dispatch *d = &call->attempts.dispatch;
+    if (!d->queue.waits || !d->queue.target.continues || call->attempt->is_whole)
+        return false;
+    buf_clear(&call->worker->output);
+    if (!relay_truncate(call))
+        return false;
+    attempts_end(call, OUTCOME_TIMEOUT);
+    call->attempt->outcome = OUTCOME_TRUNCATED;
+    call->attempt->ended_at = clock_now();
+    return relay_conclude(call);
+}
+
 static bool overrule(struct attempt *attempt, enum outcome outcome, const char *problem) {
     attempt->outcome = outcome;
     attempt->problem = arena_copy(attempt->call->arena, span_of(problem));
@@ -105,6 +118,7 @@ bool relay_conclude(const struct call *call) {
     if (attempt->outcome != OUTCOME_OK && attempt->outcome != OUTCOME_TRUNCATED) {
         if (attempt->committed)
             send_events(call, &call->worker->output);
+        OWN(call, relay)->paused_at = 0;
         return false;
     }
     if (!attempt->committed && !judge(attempt, &whole))

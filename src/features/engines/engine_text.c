@@ -14,6 +14,7 @@ static const struct known_name {
     {"vllm:num_requests_running", SERIES_RUNNING, NULL},
     {"vllm:kv_cache_usage_perc", SERIES_KV_USE, NULL},
     {"vllm:gpu_cache_usage_perc", SERIES_KV_USE, NULL},
+    {"vllm:cache_config_info", SERIES_KV_TOKENS, "num_gpu_blocks=\""},
     {"vllm:prefix_cache_hits_total", SERIES_HITS, NULL},
     {"vllm:prefix_cache_queries_total", SERIES_QUERIES, NULL},
     {"vllm:gpu_prefix_cache_hits_total", SERIES_HITS, NULL},
@@ -30,6 +31,7 @@ static const struct known_name {
     {"sglang:num_queue_reqs", SERIES_WAITING, NULL},
     {"sglang:num_running_reqs", SERIES_RUNNING, NULL},
     {"sglang:token_usage", SERIES_KV_USE, NULL},
+    {"sglang:max_total_num_tokens", SERIES_KV_TOKENS, NULL},
     {"sglang:cache_hit_rate", SERIES_HIT_RATE, NULL},
     {"sglang:cached_tokens_total", SERIES_HITS, NULL},
     {"sglang:prompt_tokens_total", SERIES_QUERIES, NULL},
@@ -123,6 +125,26 @@ static bool is_repeated(const struct known_name *known, struct span labels) {
            !span_contains(labels, "priority=\"\"");
 }
 
+/* NAN unless the label is there, and a number. */
+static double label_value(struct span labels, const char *name) {
+    double value;
+    for (labels = span_after(labels, 1); labels.len;) {
+        struct span text = span_trim(span_cut(&labels, ','));
+        if (span_is(span_cut(&text, '='), name) && text.len > 2 &&
+            span_to_double((struct span){text.at + 1, text.len - 2}, &value))
+            return value;
+    }
+    return NAN;
+}
+
+/* vLLM tells the size of its KV cache in labels. */
+static double value_of(const struct known_name *known, struct span labels, struct span word) {
+    double value;
+    if (known->series == SERIES_KV_TOKENS && known->label)
+        return label_value(labels, "num_gpu_blocks") * label_value(labels, "block_size");
+    return span_to_double(word, &value) ? value : NAN;
+}
+
 static void read_line(struct engine_text *text, struct span line) {
     line = span_trim(line);
     if (line.len == 0 || line.at[0] == '#')
@@ -132,11 +154,13 @@ static void read_line(struct engine_text *text, struct span line) {
         return;
     for (const struct known_name *known = known_names; known < known_names + COUNT(known_names);
          known++) {
-        double value;
         if (!is_name(name, known->name))
             continue;
-        if (take_labels(&line, &labels) && (!known->label || span_contains(labels, known->label)) &&
-            !is_repeated(known, labels) && span_to_double(take_word(&line), &value) && value >= 0)
+        if (!take_labels(&line, &labels) ||
+            (known->label && !span_contains(labels, known->label)) || is_repeated(known, labels))
+            return;
+        double value = value_of(known, labels, take_word(&line));
+        if (value >= 0)
             add_value(text, known, value);
         return;
     }

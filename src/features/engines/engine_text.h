@@ -9,6 +9,7 @@ enum engine_series {
     SERIES_RUNNING,
     SERIES_KV_USE,
     SERIES_HIT_RATE,
+    SERIES_KV_TOKENS,
     /* The rest are counters. */
     SERIES_HITS,
     SERIES_QUERIES,

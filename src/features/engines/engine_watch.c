@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "features/engines/engine_probe.h"
 #include "features/engines/engine_text.h"
 #include "lib/base/log.h"
 #include "lib/net/http/fetch.h"
@@ -27,6 +28,8 @@ struct replica {
     struct engine_watch *watch;
     const struct upstream *upstream;
     size_t index;
+    struct upstream_load *load;
+    struct engine_probe *probe; /* or NULL */
     struct task task;
     struct timer timer;
     struct scrape *scrape; /* NULL between two */
@@ -36,6 +39,7 @@ struct replica {
         int64_t interval_ms;
         int64_t read_at; /* of `reading`, or 0 */
         struct engine_reading reading;
+        struct engine_facts facts;
         int64_t idle_stored_at; /* 0 if the last stored sample was a busy one */
         /* These two are under the lock. */
         struct engine_sample sample;
@@ -46,10 +50,14 @@ struct replica {
 struct engine_watch {
     struct worker *worker;
     pthread_mutex_t lock; /* over what visitors read */
-    const struct config *config;
-    struct replica *replicas;
+    struct state *state;
+    struct replica *replicas; /* of engines, and of any other upstream that has metrics */
     size_t count;
 };
+
+static bool has_metrics(const struct replica *replica) {
+    return replica->upstream->metrics.count > 0;
+}
 
 static const struct origin *page_of(const struct replica *replica) {
     return replica->upstream->metrics.origins[replica->index];
@@ -72,6 +80,18 @@ static struct engine_sample blank_sample(const struct replica *replica, int64_t 
     return sample;
 }
 
+static int64_t count_of(double figure) {
+    return isnan(figure) ? NONE : (int64_t)figure;
+}
+
+static void tell_scheduler(struct replica *replica, const struct engine_sample *sample) {
+    struct engine_facts *facts = &replica->known.facts;
+    facts->running = count_of(sample->figures[ENGINE_RUNNING]);
+    facts->waiting = count_of(sample->figures[ENGINE_WAITING]);
+    facts->kv_use = isnan(sample->figures[ENGINE_KV_USE]) ? NONE : sample->figures[ENGINE_KV_USE];
+    admission_note_engine(replica->load->admission, replica->index, facts);
+}
+
 /* `problem` is "" for none. */
 static void publish(struct replica *replica, const struct engine_sample *sample,
                     const char *problem) {
@@ -82,6 +102,7 @@ static void publish(struct replica *replica, const struct engine_sample *sample,
     replica->known.sample = *sample;
     error_format(&replica->known.problem, "%s", problem);
     pthread_mutex_unlock(&replica->watch->lock);
+    tell_scheduler(replica, sample);
 }
 
 static void rest(struct replica *replica, int64_t interval_ms) {
@@ -111,6 +132,8 @@ static void succeed(struct replica *replica, const struct engine_reading *readin
                            (double)(now - known->read_at) / NS_PER_S, sample.figures);
     known->reading = *reading;
     known->read_at = now;
+    if (reading->values[SERIES_KV_TOKENS] >= 1)
+        known->facts.kv_tokens = count_of(reading->values[SERIES_KV_TOKENS]);
     publish(replica, &sample, "");
     if (!is_idle(&sample) || !known->idle_stored_at ||
         now >= clock_after_ms(known->idle_stored_at, IDLE_STORED_MS)) {
@@ -191,54 +214,71 @@ static void run(struct task *task) {
 static void inherit(struct replica *replica, const struct engine_watch *watch) {
     for (const struct replica *old = watch->replicas; old && old < watch->replicas + watch->count;
          old++)
-        if (old->index == replica->index && !strcmp(old->upstream->name, replica->upstream->name) &&
+        if (old->index == replica->index && has_metrics(old) &&
+            !strcmp(old->upstream->name, replica->upstream->name) &&
             span_equal(page_of(old)->pool_key, page_of(replica)->pool_key) &&
             span_equal(page_of(old)->url.path, page_of(replica)->url.path))
             replica->known = old->known;
     replica->known.sample.upstream = span_of(replica->upstream->name);
 }
 
-static void replace(struct engine_watch *watch, const struct config *config,
-                    struct replica *replicas, size_t count) {
+static void replace(struct engine_watch *watch, struct state *state, struct replica *replicas,
+                    size_t count) {
     for (size_t i = 0; i < watch->count; i++) {
         end_scrape(&watch->replicas[i]);
+        engine_probe_free(watch->replicas[i].probe);
         timer_stop(watch->worker->loop, &watch->replicas[i].timer);
         task_cancel(&watch->replicas[i].task);
     }
     pthread_mutex_lock(&watch->lock);
-    const struct config *old_config = watch->config;
+    struct state *old_state = watch->state;
     free(watch->replicas);
-    watch->config = config;
+    watch->state = state;
     watch->replicas = replicas;
     watch->count = count;
     pthread_mutex_unlock(&watch->lock);
-    config_release(old_config);
+    state_release(old_state);
+}
+
+static size_t watched_replicas(const struct upstream *upstream) {
+    return upstream->metrics.count || kind_traits[upstream->kind].is_engine
+               ? upstream->replica_count
+               : 0;
+}
+
+static void start(struct replica *replica, int64_t due) {
+    struct worker *worker = replica->watch->worker;
+    replica->task.run = run;
+    replica->timer.wake = &replica->task;
+    replica->due = due;
+    replica->known.sample = blank_sample(replica, 0);
+    replica->known.facts = (struct engine_facts){NONE, NONE, NONE, NONE, NONE};
+    replica->probe = engine_probe_new(worker, replica->upstream, replica->index, replica->load,
+                                      &replica->known.facts);
+    if (!has_metrics(replica))
+        return;
+    inherit(replica, replica->watch);
+    timer_wake_by(worker->loop, &replica->timer, due);
 }
 
 void engine_watch_configure(struct engine_watch *watch, const struct config *config) {
+    struct state *state = watch->worker->state;
     size_t count = 0, made = 0;
     for (size_t i = 0; i < config->upstream_count; i++)
-        count += config->upstreams[i].metrics.count;
+        count += watched_replicas(&config->upstreams[i]);
     struct replica *replicas = count ? calloc(count, sizeof *replicas) : NULL;
     if (count && !replicas)
         log_line(LOG_WARNING, "engine metrics are off until the next reload: out of memory");
     for (size_t i = 0; replicas && i < config->upstream_count; i++) {
-        for (size_t index = 0; index < config->upstreams[i].metrics.count; index++, made++) {
-            struct replica *replica = &replicas[made];
+        for (size_t index = 0; index < watched_replicas(&config->upstreams[i]); index++, made++) {
+            replicas[made] =
+                (struct replica){watch, &config->upstreams[i], index, .load = state->upstreams[i]};
             /* They take turns over the interval. */
-            *replica = (struct replica){
-                watch,
-                &config->upstreams[i],
-                index,
-                .task.run = run,
-                .timer.wake = &replica->task,
-                .due = clock_after_ms(clock_now(), (int64_t)(INTERVAL_MS * made / count))};
-            replica->known.sample = blank_sample(replica, 0);
-            inherit(replica, watch);
-            timer_wake_by(watch->worker->loop, &replica->timer, replica->due);
+            start(&replicas[made],
+                  clock_after_ms(clock_now(), (int64_t)(INTERVAL_MS * made / count)));
         }
     }
-    replace(watch, config_hold(config), replicas, made);
+    replace(watch, state_hold(state), replicas, made);
 }
 
 struct engine_watch *engine_watch_new(struct worker *worker) {
@@ -262,6 +302,8 @@ void engine_watch_free(struct engine_watch *watch) {
 void engine_watch_visit(struct engine_watch *watch, engine_status_visitor *visit, void *context) {
     pthread_mutex_lock(&watch->lock);
     for (size_t i = 0; i < watch->count; i++) {
+        if (!has_metrics(&watch->replicas[i]))
+            continue;
         const struct history *known = &watch->replicas[i].known;
         const char *problem = *known->problem.message ? known->problem.message : NULL;
         visit(context,

@@ -1,6 +1,6 @@
 /* engine_watch.h: reads each engine's metrics page every second, keeps the latest sample of each
- * replica, and stores the samples. It belongs to one worker's loop, but any thread may visit.
- * Borrows the worker, and holds the configuration that it follows. */
+ * replica, tells its scheduler, and stores the samples. It belongs to one worker's loop, but any
+ * thread may visit. Borrows the worker, and holds the state that it follows. */
 #pragma once
 #include "services/runtime/worker.h"
 #include "services/store/engine_samples.h"
@@ -9,7 +9,8 @@ struct engine_watch;
 
 /* Follows the worker's configuration. NULL without memory. */
 struct engine_watch *engine_watch_new(struct worker *worker);
-/* A replica whose page stays the same keeps what is known of it. */
+/* `config` is that of the worker's new state. A replica whose page stays the same keeps what is
+ * known of it. */
 void engine_watch_configure(struct engine_watch *watch, const struct config *config);
 /* Before the worker is freed, and once no loop runs. Accepts NULL. */
 void engine_watch_free(struct engine_watch *watch);

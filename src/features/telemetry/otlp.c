@@ -297,7 +297,7 @@ static void add_call_span(struct buf *out, const struct call_spans *call) {
 
 static void add_attempt_span(struct buf *out, struct call_spans *call,
                              const struct trace_attempt *attempt) {
-    static const char *const harmless[] = {"ok", "truncated", "cancelled", "lost"};
+    static const char *const harmless[] = {"ok", "truncated", "cancelled", "lost", "preempted"};
     const struct attributes a = {out, "", SPAN_ATTRIBUTES};
     const struct model *model =
         attempt->model.len ? config_model(call->config, attempt->model) : NULL;

@@ -135,7 +135,7 @@ static void on_sent(const struct step *s) {
     d->search.kind = SEARCH_OFF;
     d->queue.was_refused = false;
     leave_queue(s);
-    if (target->reason == REASON_RESUME)
+    if (target->reason == REASON_RESUME || (target->continues && s->event->streams))
         commit(s, 0);
     else
         schedule_hedge(s);
@@ -169,12 +169,19 @@ static void on_ineligible(const struct step *s) {
     }
 }
 
+/* pacer made it wait, or it has an answer that no other model can finish. */
+static bool stays_in_queue(const struct target *target) {
+    return target->continues || target->reason == REASON_RESTART;
+}
+
 static void on_forecast(const struct step *s) {
     struct dispatch *d = s->d;
     d->queue.forecast = s->event->forecast;
     if (d->queue.has_forecast)
         return;
     d->queue.has_forecast = true;
+    if (stays_in_queue(&d->queue.target))
+        return;
     d->queue.timeout =
         queue_timeout_of(d->budget, d->streams, d->start_time, &d->queue.forecast, s->now);
     if (d->candidates.count == 1)
@@ -249,7 +256,7 @@ static bool schedule_retry(const struct step *s, const struct open_attempt *fail
     struct retry_facts facts = {
         .start_time = d->start_time,
         .now = s->now,
-        .streams = failed->streams,
+        .streams = failed->streams && !failure->was_relayed,
         .retries = d->retries,
         .retry_after = failure->retry_after_ms == NONE ? NONE : failure->retry_after_ms * NS_PER_MS,
         .usual_wait = candidate->usual_wait,
@@ -274,6 +281,7 @@ static void recover(const struct step *s, struct open_attempt failed) {
     if (failure->can_resend && !d->open_count) {
         /* No retry is spent, as the request differs and the first one cost nothing. */
         failed.target.reason = REASON_RETRY;
+        failed.target.continues = false;
         failed.target.replicas = REPLICA_BIT(failed.target.replica);
         schedule(d, failed.target, s->now, REASON_FAILOVER);
         return;
@@ -287,12 +295,33 @@ static void recover(const struct step *s, struct open_attempt failed) {
         start_search(d, SEARCH_ANY, escalates ? REASON_ESCALATION : REASON_FAILOVER);
 }
 
+/* The client has part of the answer, so the next attempt must go on from it, or repeat it. */
+static void resume(const struct step *s) {
+    struct dispatch *d = s->d;
+    const struct attempt_failure *failure = &s->event->failure;
+    d->has_had_content = true;
+    narrow(d, &d->committed.target, failure);
+    if (failure->can_continue && schedule_retry(s, &d->committed)) {
+        d->next.target.reason = REASON_RESUME;
+        d->next.target.continues = true;
+    } else if (failure->can_resume) {
+        start_search(d, SEARCH_WITH_ROOM, REASON_RESUME);
+    }
+}
+
+/* Returns whether the attempt that has ended was the one that answered. */
+static bool note_end(struct dispatch *d, const struct attempt_failure *failure) {
+    bool had_won = d->committed.attempt != NULL;
+    d->committed.attempt = NULL;
+    d->was_relayed = failure->was_relayed;
+    d->can_resume = failure->can_resume;
+    return had_won;
+}
+
 static void on_failed(const struct step *s) {
     struct dispatch *d = s->d;
     const struct attempt_failure *failure = &s->event->failure;
-    bool had_won = d->committed.attempt != NULL;
-    d->committed.attempt = NULL;
-    if (!had_won) {
+    if (!note_end(d, failure)) {
         size_t index = index_of(d, s->event->attempt);
         struct open_attempt failed = withdraw(d, index);
         /* A backup must not be a way around the refusal of the model that was asked first. */
@@ -301,10 +330,31 @@ static void on_failed(const struct step *s) {
         recover(s, failed);
     } else if (!failure->was_relayed) {
         recover(s, d->committed);
-    } else if (failure->can_resume) {
-        narrow(d, &d->committed.target, failure);
-        start_search(d, SEARCH_WITH_ROOM, REASON_RESUME);
+    } else {
+        resume(s);
     }
+}
+
+/* The model did nothing wrong, so it is asked again, and no retry is spent. */
+static void on_preempted(const struct step *s) {
+    struct dispatch *d = s->d;
+    bool had_won = note_end(d, &s->event->failure);
+    struct target again =
+        had_won ? d->committed.target : withdraw(d, index_of(d, s->event->attempt)).target;
+    d->preemptions++;
+    d->has_had_content |= had_won;
+    d->hedge_at = NEVER;
+    if (d->open_count) { /* the attempt that it raced takes its place */
+        again.candidate->tried &= ~REPLICA_BIT(again.replica);
+        if (d->open[0].is_ready)
+            commit(s, 0);
+        return;
+    }
+    again.continues = s->event->failure.can_continue;
+    INVARIANT(again.continues || !d->was_relayed);
+    again.reason = again.continues ? REASON_CONTINUE : REASON_RESTART;
+    again.has_affinity = true;
+    schedule(d, again, s->now, REASON_FAILOVER);
 }
 
 static void on_abort(const struct step *s) {
@@ -327,6 +377,10 @@ static void send_or_enqueue(const struct step *s, struct target *target) {
 /* The three kinds of search. Each is false once it has nothing more to offer. */
 static bool offer_any(const struct step *s) {
     struct target target;
+    if (s->d->was_relayed) { /* a new answer would come after part of the old */
+        start_search(s->d, SEARCH_WITH_ROOM, REASON_RESUME);
+        return s->d->can_resume;
+    }
     if (!route_to_next(&s->d->candidates, s->d->search.reason, s->fleet, s->now, &target))
         return false;
     send_or_enqueue(s, &target);
@@ -374,7 +428,8 @@ static int64_t times_out_at(const struct dispatch *d, size_t index) {
 static struct limit limit_of(const struct dispatch *d) {
     if (d->queue.waits && !d->queue.has_forecast)
         return (struct limit){NEVER, BUDGET_TOTAL};
-    struct progress progress = {d->start_time, .streams = d->streams && !has_content(d)};
+    struct progress progress = {d->start_time,
+                                .streams = d->streams && !has_content(d) && !d->has_had_content};
     return budget_next_limit(d->budget, &progress);
 }
 
@@ -433,6 +488,7 @@ int64_t dispatch_step(struct dispatch *d, const struct dispatch_event *event,
                                                             [EVENT_GRANTED] = on_granted,
                                                             [EVENT_READY] = on_ready,
                                                             [EVENT_FAILED] = on_failed,
+                                                            [EVENT_PREEMPTED] = on_preempted,
                                                             [EVENT_ABORT] = on_abort};
     out->count = 0;
     handlers[event->type](&(struct step){d, event, fleet, now, out});

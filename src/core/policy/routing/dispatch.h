@@ -1,4 +1,4 @@
-/* dispatch.h: decides a call's attempts: route, queue, retry, hedge, fail over, or give up.
+/* dispatch.h: decides a call's attempts: route, queue, retry, hedge, fail over or give up.
  * Events go in and actions come out. It reads no clock, and sees shared state only through the
  * fleet, so the same code runs on sockets (call/attempts) and in virtual time. One thread. */
 #pragma once
@@ -22,6 +22,7 @@ enum outcome {
     OUTCOME_CANCELLED,
     OUTCOME_LOST,     /* to a hedge, or as one */
     OUTCOME_REJECTED, /* whole, but it failed the accept checks */
+    OUTCOME_PREEMPTED,
     OUTCOME_COUNT
 };
 
@@ -35,7 +36,8 @@ struct attempt_failure {
     bool may_have_acted; /* through a hosted tool */
     bool can_resend;     /* without an edit that was refused */
     bool was_relayed;    /* the client has part of its answer */
-    bool can_resume;     /* and another attempt could continue that */
+    bool can_resume;     /* and another attempt could repeat that */
+    bool can_continue;   /* the same model could go on from where it ended */
 };
 
 enum dispatch_event_type {
@@ -52,7 +54,8 @@ enum dispatch_event_type {
     /* Of an `attempt`. */
     EVENT_READY, /* it has something for the client: content, or a clean end */
     EVENT_FAILED,
-    EVENT_ABORT, /* the call ends, with `failure.outcome` */
+    EVENT_PREEMPTED, /* it has given its place back; of `failure`, the last three count */
+    EVENT_ABORT,     /* the call ends, with `failure.outcome` */
 };
 
 struct dispatch_event {
@@ -119,8 +122,10 @@ struct dispatch {
     struct open_attempt open[OPEN_ATTEMPTS_MAX]; /* oldest first */
     size_t open_count;
     struct open_attempt committed; /* has no attempt until one has won */
-    int64_t hedge_at, retries;
+    int64_t hedge_at, retries, preemptions;
     bool out_of_retry_budget;
+    bool has_had_content;         /* before a preemption, or a break that is being mended */
+    bool was_relayed, can_resume; /* as of the latest attempt to end */
     struct {
         struct target target;
         int64_t at;            /* 0 unless that target is waiting for its time */

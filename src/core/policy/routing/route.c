@@ -2,9 +2,11 @@
 
 #include "lib/base/clock.h"
 
-const char *const reason_names[REASON_COUNT] = {"first",      "retry",   "failover", "race",
-                                                "escalation", "resume",  "probe",    "spill",
-                                                "classify",   "summary", "embed"};
+#include <math.h>
+
+const char *const reason_names[REASON_COUNT] = {
+    "first", "retry",    "failover", "race",     "escalation", "resume", "probe",
+    "spill", "continue", "restart",  "classify", "summary",    "embed"};
 
 static uint64_t replicas_of(const struct model *model) {
     return ALL_REPLICAS >> (64 - model->upstream->replica_count);
@@ -59,8 +61,32 @@ void route_sort(const struct candidates *list, struct target *target) {
             target->candidate++;
 }
 
+static double weight_of(const struct model *model, size_t replica) {
+    return model->upstream->has_weights ? model->upstream->settings[replica].weight : 1;
+}
+
+/* Of those with the fewest calls for their weight, each has a chance in proportion to it. */
+static size_t least_loaded_by_weight(const struct model *model, uint64_t among,
+                                     const struct fleet *fleet) {
+    double least = INFINITY, tied_weight = 0;
+    size_t best = 0;
+    for (; among; among &= among - 1) {
+        size_t replica = (size_t)__builtin_ctzll(among);
+        double weight = weight_of(model, replica);
+        double load = (double)fleet->in_flight(fleet, model, (int)replica) / weight;
+        if (load > least)
+            continue;
+        tied_weight = load < least ? weight : tied_weight + weight;
+        least = load;
+        best = random_unit(fleet->random) * tied_weight < weight ? replica : best;
+    }
+    return best;
+}
+
 /* Starting at random spreads ties. */
 static size_t least_loaded(const struct model *model, uint64_t among, const struct fleet *fleet) {
+    if (model->upstream->has_weights)
+        return least_loaded_by_weight(model, among, fleet);
     size_t count = model->upstream->replica_count, best = 0;
     size_t start = count > 1 ? random_below(fleet->random, count) : 0;
     int64_t least = INT64_MAX;
@@ -80,8 +106,12 @@ static void follow_prefix(struct target *target, const struct fleet *fleet) {
     enum { EXTRA_CALLS = 4 };
     int warm = fleet->warm_replica(fleet, target->model);
     int64_t least = fleet->in_flight(fleet, target->model, (int)target->replica);
-    if (warm == NONE || !(target->replicas & REPLICA_BIT(warm)) ||
-        fleet->in_flight(fleet, target->model, warm) > least + MAX(least / 2, EXTRA_CALLS))
+    if (warm == NONE || !(target->replicas & REPLICA_BIT(warm)))
+        return;
+    double calls = (double)fleet->in_flight(fleet, target->model, warm) *
+                   weight_of(target->model, target->replica) /
+                   weight_of(target->model, (size_t)warm);
+    if (calls > (double)(least + MAX(least / 2, EXTRA_CALLS)))
         return;
     target->replica = (size_t)warm;
     target->has_affinity = true;

@@ -14,6 +14,9 @@ enum reason {
     REASON_RESUME,
     REASON_PROBE,
     REASON_SPILL, /* the queue for a preferred model is too slow */
+    /* After a preemption. */
+    REASON_CONTINUE,
+    REASON_RESTART,
     /* The rest are subrequests. */
     REASON_CLASSIFY,
     REASON_SUMMARY,
@@ -52,6 +55,7 @@ struct target {
     uint64_t replicas;     /* those that would do as well */
     bool has_affinity;     /* its replica holds the prompt's prefix */
     struct permit *permit; /* the fleet's, where its scheduler asks for one */
+    bool continues;        /* from the partial answer of the attempt before */
 };
 
 /* The state that calls share, as one call sees it: locked when live, plain in virtual time. */
