@@ -127,8 +127,7 @@ void call_budget_choose(const struct call *call, struct span difficulty) {
     describe_unlisted(call);
     if (call->compacts)
         fit_compaction(budget);
-    budget->stall_is_implied = budget->max_stall_ms == NONE;
-    budget->max_stall_ms = budget_stall_ms(budget);
+    budget_imply_stall(budget);
     OWN(call, rules)->run_limits_cost = false;
     call_budget_limit(call, tighter_limit(budget->max_total_ms, call->caller.deadline_ms));
     *OWN(call, streams) = call->request.facts.stream ||

@@ -68,10 +68,8 @@ struct span call_keep_text(const struct call *call, struct span inner, size_t li
 }
 
 struct purchase call_purchase(const struct call *call, const struct model *model) {
-    struct purchase purchase = {.extras = call->request.facts.extras, .unix_s = call_unix_s(call)};
-    purchase.extras.marks_cache |=
-        call->budget.prompt_cache == PROMPT_CACHE_AUTO && provider_takes_cache_marks(model);
-    return purchase;
+    struct terms terms = call_terms(call);
+    return terms_purchase(&terms, model);
 }
 
 double call_cost_estimate(const struct call *call, const struct model *model, int64_t input,

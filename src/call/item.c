@@ -52,24 +52,12 @@ static int64_t settings_of(const struct call *call) {
     return (int64_t)(sum >> 1);
 }
 
-/* Nobody waits for a first token, and an outage is waited out, not papered over. */
-static void make_background(struct budget *budget) {
-    if (budget->job.set)
-        overrides_apply(budget->job.set, budget);
-    budget->class = CLASS_BACKGROUND;
-    budget->on_late = LATE_WAIT;
-    budget->max_ttft_ms = budget->max_first_answer_ms = NONE;
-    budget->fallback_reply.text = NULL;
-    budget->cache.stale_if_error_ms = NONE;
-    if (budget->approval.is_required) /* or a call that needs none could get what is withheld */
-        budget->cache.ttl_ms = NONE;
-}
 
 void item_adjust_budget(const struct call *call, struct budget *budget) {
     if (!item_of(call))
         return;
     item_of(call)->has_options = true;
-    make_background(budget);
+    budget_make_background(budget);
 }
 
 /* Its name would go to the upstream as it stands, where it means nothing or another model. */
@@ -159,7 +147,7 @@ static struct diagnosis judge_settings(const struct call *call) {
 
 /* A backup was too small or too weak for it, while the model before was out of service. */
 static struct diagnosis judge_last_resort(const struct call *call) {
-    static const char *const not_failures[] = {"ok", "lost", "rejected", "refused",
+    static const char *const not_failures[] = {"ok", "lost", "preempted", "rejected", "refused",
                                                "context_too_long"};
     for (size_t i = 0; i < call->records.count; i++) {
         const struct attempt_record *record = &call->records.at[i];
@@ -265,7 +253,7 @@ const struct call *item_vet(struct worker *worker, struct http_exchange *exchang
         *options = (struct applicant_options){caller->key,  caller->tenant,   caller->workflow_name,
                                               caller->user, caller->role,     caller->run,
                                               call->budget, settings_of(call)};
-        make_background(&options->budget);
+        budget_make_background(&options->budget);
     }
     *api_error = call->ending.error;
     return call;

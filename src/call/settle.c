@@ -216,7 +216,7 @@ void settle_call(const struct call *call, int64_t now) {
     trace.missed = call->ending.missed;
     trace.excluded_from_slo = call->ending.excluded_from_slo;
     trace.within_budget =
-        trace.status == CALL_OK && !trace.missed && !(trace.degraded & DEGRADED_STAND_IN);
+        budget_was_kept(&trace);
     for (const struct call_stage *const *stage = call_stages; *stage; stage++)
         if ((*stage)->end)
             (*stage)->end(call);

@@ -9,6 +9,8 @@
 #include "lib/base/text.h"
 #include "lib/net/http/retry_after.h"
 #include "services/upstream/upstream_headers.h"
+#include "call/attempts/engine_request.h"
+#include "core/policy/budget/blame.h"
 
 /* Start-up events are held only this far; then the call commits, so that nothing is lost. */
 #define STARTUP_BYTES MIB
@@ -190,6 +192,8 @@ static void take_event(struct attempt *a, const struct sse_event *event, int64_t
         return;
     }
     enum passage passage = pipeline_pass(a, event, step.json);
+    if (a->partial && !a->last_turn)
+        engine_note_event(a, step.json);
     if (a->partial)
         partial_note(a->partial, step.json);
     if (passage == PASSAGE_SENT && !a->is_whole)
@@ -362,21 +366,8 @@ bool attempt_met_idle_close(const struct attempt *a) {
 }
 
 bool attempt_failed_by_caller(const struct attempt *a) {
-    if (a->outcome != OUTCOME_REFUSED)
-        return false;
-    switch (a->error.class) {
-    case ERROR_CALLER:
-    case ERROR_POLICY:
-    case ERROR_TOO_LONG:
-        return true;
-    case ERROR_AUTH:
-    case ERROR_QUOTA:
-        return a->model->upstream->forward_auth;
-    case ERROR_NOT_FOUND:
-        return !a->model->name || a->call->request.facts.pins.any;
-    default:
-        return false;
-    }
+    return a->outcome == OUTCOME_REFUSED &&
+           blame_is_callers(a->error.class, a->model, a->call->request.facts.pins.any);
 }
 
 static bool did_no_work(const struct attempt *a) {

@@ -49,11 +49,16 @@ enum last_turn engine_last_turn(const struct call *call, const struct target *ta
     struct engine_traits *traits = traits_of(call, target);
     if (api == API_COMPLETIONS)
         return LAST_TURN_OPEN;
-    if (engine_of(target)->last_turn && !traits->shows_templates)
+    if (!traits->shows_templates)
         return engine_of(target)->last_turn;
     return engine_traits_last_turn(
         traits, model->name ? span_of(model->upstream_name) : call->request.model, target->replica,
         clock_now());
+}
+
+void engine_note_event(const struct attempt *attempt, const struct jnode *event) {
+    if (jnode_is(jnode_get(event, "system_fingerprint"), "fp_ollama"))
+        traits_of(attempt->call, &attempt->target)->shows_templates = true;
 }
 
 /* NAN to leave the request alone. A caller's own priority stands, unless it would put background

@@ -1,8 +1,6 @@
 #include "call/call.h"
 #include "lib/base/log.h"
-
-/* After a rate limit that names no time, hedges keep away for this long. */
-enum { BUSY_MS = 1000, LONGEST_BUSY_MS = 60000 };
+#include "core/policy/budget/blame.h"
 
 static void note_sign(const struct attempt *attempt, enum sign sign, int64_t now) {
     const struct model *model = attempt->model;
@@ -50,47 +48,25 @@ static void learn_success(const struct attempt *attempt) {
                    attempt->ended_at);
 }
 
-/* A silence counts only if the model had a fair share of the workflow's own limit: the caller may
- * have spent the rest, or have asked for less. */
-static bool had_its_chance(const struct attempt *attempt) {
+static struct blame_facts blame_facts_of(const struct attempt *attempt) {
     const struct call *call = attempt->call;
-    const struct budget *budget = &call->budget;
-    int64_t limit_ms = call->caller.deadline_ms == NONE
-                           ? budget->max_total_ms
-                           : call->caller.workflow->budget.max_total_ms;
-    limit_ms = tighter_limit(limit_ms, budget->max_attempt_ms);
-    limit_ms = tighter_limit(limit_ms, attempt->streams ? budget->max_ttft_ms : NONE);
-    return 2 * (attempt->ended_at - attempt->started_at) >= limit_ms * NS_PER_MS;
-}
-
-/* A caller's tight deadline brings a hedge forward, unless the model's own median holds it back. */
-static bool was_hedged_fairly(const struct attempt *attempt) {
-    return attempt->call->caller.deadline_ms == NONE ||
-           attempt->target.candidate->usual_wait != NONE || had_its_chance(attempt);
-}
-
-static bool counts_against_it(const struct attempt *attempt) {
-    switch (attempt->outcome) {
-    case OUTCOME_UNREACHABLE:
-    case OUTCOME_STALLED:
-        return true;
-    case OUTCOME_BROKEN:
-        return !attempt_met_idle_close(attempt) && !attempt->pipeline.is_resuming;
-    case OUTCOME_REFUSED:
-        /* A forwarded key has its own rate limit, and bulk work is meant to run up to pacer's.
-         * A 413 is about the size of one request. */
-        if (attempt->error.class == ERROR_RATE_LIMIT)
-            return !attempt->model->upstream->forward_auth && attempt->error.status != 413 &&
-                   attempt->call->budget.class != CLASS_BACKGROUND;
-        return attempt->error.class != ERROR_UNKNOWN && attempt->error.class != ERROR_EDIT &&
-               !attempt_failed_by_caller(attempt);
-    case OUTCOME_TIMEOUT:
-        return !attempt->content_at && had_its_chance(attempt);
-    case OUTCOME_LOST:
-        return attempt->was_overtaken && was_hedged_fairly(attempt);
-    default:
-        return false;
-    }
+    const struct candidate *candidate = attempt->target.candidate;
+    return (struct blame_facts){
+        attempt->model,
+        &call->budget,
+        call->caller.deadline_ms == NONE ? NONE : call->caller.workflow->budget.max_total_ms,
+        attempt->outcome,
+        attempt->error.class,
+        attempt->error.status,
+        attempt->error.retry_after_ms,
+        .duration = attempt->ended_at - attempt->started_at,
+        .streams = attempt->streams && !attempt->is_whole,
+        .has_content = attempt->content_at,
+        .refers_to_state = call->request.facts.pins.any,
+        .met_idle_close = attempt_met_idle_close(attempt),
+        .is_resuming = attempt->pipeline.is_resuming,
+        .was_overtaken = attempt->was_overtaken,
+        .has_usual_wait = candidate && candidate->usual_wait != NONE};
 }
 
 void learn_end(struct attempt *attempt) {
@@ -99,23 +75,24 @@ void learn_end(struct attempt *attempt) {
         return;
     if (attempt->outcome == OUTCOME_OK || attempt->outcome == OUTCOME_REJECTED)
         learn_success(attempt);
-    if (!counts_against_it(attempt))
+    struct blame_facts facts = blame_facts_of(attempt);
+    if (!blame_is_models(&facts))
         return;
     note_sign(attempt, attempt->content_at && !attempt->is_whole ? SIGN_BROKE : SIGN_FAILED, now);
-    const struct upstream_error *error = &attempt->error;
-    if (error->class == ERROR_RATE_LIMIT || error->retry_after_ms != NONE)
-        health_note_busy(
-            call_health(attempt->call, attempt->model), attempt->target.replica,
-            clock_after_ms(now, MIN(MAX(error->retry_after_ms, BUSY_MS), LONGEST_BUSY_MS)));
+    int64_t busy_ms = blame_busy_ms(&facts);
+    if (busy_ms != NONE)
+        health_note_busy(call_health(attempt->call, attempt->model), attempt->target.replica,
+                         clock_after_ms(now, busy_ms));
 }
 
 void learn_subrequest(const struct attempt *attempt, bool had_its_time) {
     const struct model *model = attempt->model;
     bool is_ok = attempt->outcome == OUTCOME_OK;
+    struct blame_facts facts = blame_facts_of(attempt);
     if (is_ok && (attempt->reply.has_text || attempt->api == API_EMBEDDINGS))
         resend_learn(attempt);
     if (!is_ok &&
-        !(attempt->outcome == OUTCOME_TIMEOUT ? had_its_time : counts_against_it(attempt)))
+        !(attempt->outcome == OUTCOME_TIMEOUT ? had_its_time : blame_is_models(&facts)))
         return;
     _Static_assert(REASON_EMBED - REASON_CLASSIFY < SUBREQUEST_KINDS, "each has a breaker");
     int change = health_note_subrequest(

@@ -1,6 +1,7 @@
 #include "call/attempts/preempt.h"
 
 #include "call/attempts/engine_request.h"
+#include "core/policy/routing/preemption.h"
 
 /* A model that must write trimmed white space again may choose otherwise, so a preemption waits so
  * long for a token that ends in none. */
@@ -35,32 +36,29 @@ void preempt_describe(const struct call *call, const struct target *target,
         if (entry->output_cap != NONE)
             entry->output_cap = MAX(entry->output_cap - entry->continues_from, 1);
     }
-    if (!may_be_sent_again(call, target) || (call->relay.committed && !target->continues))
-        return;
-    if (target->continues ||
-        (plan.keeps_text && is_open(engine_last_turn(call, target, call->api))))
-        entry->preemption = PREEMPTION_CONTINUE;
-    else if (!call->request.facts.stream || call->budget.accept)
-        entry->preemption = PREEMPTION_RESTART;
+    entry->preemption = preemption_of((struct preemption_facts){
+        .may_act = !may_be_sent_again(call, target),
+        .was_relayed = call->request.facts.stream && !call->budget.accept,
+        .is_plain = target->continues || (plan.keeps_text && target->reason != REASON_RESUME &&
+                                          is_open(engine_last_turn(call, target, call->api))),
+        .has_text = true,
+        .is_between_tokens = true});
 }
 
 bool preempt_can_continue(const struct attempt *attempt) {
     return is_open(attempt->last_turn) && partial_can_continue(attempt->partial);
 }
 
-static enum preemption preemption_of(const struct attempt *attempt) {
-    const struct call *call = attempt->call;
-    if (!may_be_sent_again(call, &attempt->target) || attempt->reply.all_finished ||
-        attempt->http_status >= 300 || (attempt->http_status != NONE && !attempt->in_events))
-        return PREEMPTION_NEVER; /* among them those that are all but over */
-    if (preempt_can_continue(attempt))
-        return PREEMPTION_CONTINUE;
-    if (call->relay.committed)
-        return PREEMPTION_NEVER;
-    if (!is_open(attempt->last_turn) || !partial_is_open(attempt->partial))
-        return PREEMPTION_RESTART;
-    /* It has nothing to lose yet, or only its last token is in the way. */
-    return attempt->partial->solid_tokens ? PREEMPTION_NEVER : PREEMPTION_CONTINUE;
+static struct preemption_facts facts_of(const struct attempt *attempt) {
+    const struct partial *partial = attempt->partial;
+    return (struct preemption_facts){
+        .may_act = !may_be_sent_again(attempt->call, &attempt->target),
+        .is_ending =
+            attempt->reply.all_finished || (attempt->http_status != NONE && !attempt->in_events),
+        .was_relayed = attempt->call->relay.committed,
+        .is_plain = is_open(attempt->last_turn) && partial_is_open(partial),
+        .has_text = partial && partial->solid_tokens,
+        .is_between_tokens = partial_can_continue(partial)};
 }
 
 int64_t preempt_follow(struct attempt *attempt, int64_t now) {
@@ -69,7 +67,7 @@ int64_t preempt_follow(struct attempt *attempt, int64_t now) {
     if (!attempt->target.permit)
         return NEVER;
     struct queue_entry *entry = &attempt->target.permit->entry;
-    enum preemption preemption = preemption_of(attempt);
+    enum preemption preemption = preemption_of(facts_of(attempt));
     if (entry->preemption != preemption)
         entry->preemption = preemption;
     if (!entry->is_preempted || preemption == PREEMPTION_NEVER)

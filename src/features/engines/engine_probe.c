@@ -172,7 +172,7 @@ struct engine_probe *engine_probe_new(struct worker *worker, const struct upstre
     struct engine_probe *probe = malloc(sizeof *probe);
     if (!probe)
         return NULL;
-    bool asks_settings = routes[upstream->kind].settings && upstream->metrics.count;
+    
     *probe = (struct engine_probe){worker,
                                    upstream,
                                    replica,
@@ -180,10 +180,17 @@ struct engine_probe *engine_probe_new(struct worker *worker, const struct upstre
                                    facts,
                                    .task.run = run,
                                    .timer.wake = &probe->task,
-                                   .settings_due = asks_settings ? 0 : NEVER,
+                                   .settings_due = NEVER,
                                    .retry_ms = FIRST_RETRY_MS};
     timer_wake_by(worker->loop, &probe->timer, clock_now());
     return probe;
+}
+
+void engine_probe_follow_settings(struct engine_probe *probe) {
+    if (!probe || !routes[probe->upstream->kind].settings || probe->settings_due != NEVER)
+        return;
+    probe->settings_due = 0;
+    timer_wake_by(probe->worker->loop, &probe->timer, clock_now());
 }
 
 void engine_probe_free(struct engine_probe *probe) {

@@ -6,9 +6,10 @@
 
 struct engine_probe;
 
-/* Keeps the size in `facts`, which it passes to the scheduler. Asks nothing unbidden of an upstream
- * whose metrics are off. NULL without memory. */
+/* Keeps the size in `facts`, which it passes to the scheduler. NULL without memory. */
 struct engine_probe *engine_probe_new(struct worker *worker, const struct upstream *upstream,
                                       size_t replica, struct upstream_load *load,
                                       struct engine_facts *facts);
+/* Has it read the engine's settings from now on. Accepts NULL. */
+void engine_probe_follow_settings(struct engine_probe *probe);
 void engine_probe_free(struct engine_probe *probe); /* accepts NULL */

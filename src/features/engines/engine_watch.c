@@ -21,6 +21,7 @@ struct scrape {
     struct buf head;
     struct span request;
     size_t bytes;
+    bool reaches_engine; /* and not only a proxy for its API */
     struct engine_text text;
 };
 
@@ -168,6 +169,9 @@ static enum fetch_event read_page(struct scrape *scrape, struct error *error) {
     fetch_pause(&scrape->fetch, false);
     for (;;) {
         enum fetch_event event = fetch_next(&scrape->fetch, error);
+        if (event == FETCH_HEAD)
+            scrape->reaches_engine = fetch_head(&scrape->fetch)->status != 404 ||
+                                     http_header(fetch_head(&scrape->fetch), "server").len;
         if (event == FETCH_HEAD && fetch_head(&scrape->fetch)->status != 200) {
             error_format(error, "it answered %d; turn its metrics on, or set metrics_url",
                          fetch_head(&scrape->fetch)->status);
@@ -190,6 +194,8 @@ static void continue_scrape(struct replica *replica) {
     struct error error;
     struct engine_text *text = &replica->scrape->text;
     enum fetch_event event = read_page(replica->scrape, &error);
+    if (replica->scrape->reaches_engine)
+        engine_probe_follow_settings(replica->probe);
     if (event == FETCH_FAILED)
         fail(replica, error.message);
     else if (event == FETCH_END && engine_text_finish(text))

@@ -22,7 +22,7 @@ struct template_check {
 enum { ENGINE_TEMPLATES_MAX = 16 };
 
 struct engine_traits {
-    _Atomic bool shows_templates;    /* it is a llama.cpp whose own routes can be reached */
+    _Atomic bool shows_templates;    /* it has shown itself to be llama.cpp or Ollama */
     _Atomic bool low_priority_first; /* it is an SGLang that was told so */
     pthread_mutex_t lock;
     struct template_record {

@@ -21,6 +21,7 @@ struct happening {
     struct dispatch_event event;
     int frees;     /* a model, counted from 1, that has room from now on */
     uint64_t down; /* and its replicas that are down */
+    int disables;  /* a model that is ineligible from now on */
 };
 #define READY(ms, attempt)                                                                         \
     {                                                                                              \
@@ -47,7 +48,7 @@ struct happening {
 
 struct scenario {
     const char *name, *workflow;
-    struct happening happenings[5];
+    struct happening happenings[6];
     const char *actions;
     struct model_state models[3]; /* a, b, and r which has two replicas */
     bool has_no_retry_budget, is_pinned, high_risk;
@@ -290,6 +291,44 @@ static const struct scenario probes[] = {
      .is_pinned = true},
 };
 
+#define PREEMPTED(ms, attempt, ...) {ms, attempt, .event = {EVENT_PREEMPTED, .failure = {__VA_ARGS__}}}
+#define SEEN .was_relayed = true, .can_continue = true
+
+static const struct scenario preemptions[] = {
+    {"it goes on at the same model, and spends no retry",
+     A_B ", max_retries: 0",
+     {READY(10, 1), PREEMPTED(20, 1, SEEN), PREEMPTED(30, 2, SEEN)},
+     .actions = "0 first a; 10 commit 1; 20 continue a; 20 commit 2; 30 continue a; 30 commit 3",
+     .has_no_retry_budget = true},
+    {"or starts again, before its first token too",
+     A_B NO_HEDGE,
+     {PREEMPTED(5, 1, 0), READY(10, 2), PREEMPTED(20, 2, 0), READY(30, 3)},
+     .actions = "0 first a; 5 restart a; 10 commit 2; 20 restart a; 30 commit 3"},
+    {"at the same replica",
+     "models: [r]" NO_HEDGE,
+     {READY(10, 1), PREEMPTED(20, 1, SEEN)},
+     .actions = "0 first r1; 10 commit 1; 20 continue r1; 20 commit 2",
+     .models[2].in_flight = {1, 0}},
+    {"it neither spills nor gives up, and has met max_ttft_ms",
+     A_B NO_HEDGE ", max_ttft_ms: 1000, on_late: fail",
+     {FORECAST(0, 1), GRANTED(1, 0), READY(10, 1), PREEMPTED(20, 1, SEEN), FORECAST(21, 60000)},
+     .actions = "0 queue a; 1 first a; 10 commit 1; 20 queue a; 10000 late max_total_ms",
+     .models[0].is_full = true},
+    {"no other model starts anew after what the client has",
+     A_B NO_HEDGE,
+     {FORECAST(0, 1), GRANTED(1, 0), READY(10, 1), {20, 1, {EVENT_PREEMPTED, .failure = {SEEN}}, .disables = 1}},
+     .actions = "0 queue a; 1 first a; 10 commit 1; 20 queue a (ineligible); 20 exhausted",
+     .models[0].is_full = true},
+    {"a backup takes the place of the attempt that it raced",
+     HEDGED,
+     {PREEMPTED(150, 1, 0), READY(200, 2)},
+     .actions = "0 first a; 100 race b; 200 commit 2"},
+    {"a broken stream is continued before another model repeats it",
+     A_B ", max_retries: 1",
+     {READY(10, 1), BREAKS(20, 1, SEEN, .can_resume = true), BREAKS(500, 2, SEEN, .can_resume = true)},
+     .actions = "0 first a; 10 commit 1; 1xx resume a; 1xx commit 2; 500 resume b; 500 commit 3"},
+};
+
 #define HURRIED "models: [a], max_ttft_ms: 1000, on_late: fail"
 
 static const struct scenario deadlines[] = {
@@ -485,6 +524,8 @@ static void play(const struct scenario *scenario) {
         run_timers(&w, now, START + MS(h->ms));
         now = START + MS(h->ms);
         event.attempt = &w.attempts[h->attempt];
+        if (h->disables)
+            w.scenario.models[h->disables - 1].is_ineligible = true;
         if (h->frees) {
             w.scenario.models[h->frees - 1].is_full = false;
             w.scenario.models[h->frees - 1].down = h->down;
@@ -509,12 +550,13 @@ TABLE(failovers)
 TABLE(hedges)
 TABLE(spills)
 TABLE(probes)
+TABLE(preemptions)
 TABLE(deadlines)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_retries), cmocka_unit_test(test_failovers),
         cmocka_unit_test(test_hedges),  cmocka_unit_test(test_spills),
-        cmocka_unit_test(test_probes),  cmocka_unit_test(test_deadlines)};
+        cmocka_unit_test(test_probes),  cmocka_unit_test(test_preemptions), cmocka_unit_test(test_deadlines)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
