@@ -13,8 +13,8 @@
 #include "core/api/codec.h"
 #include "core/api/pacer_member.h"
 #include "lib/net/http/http_server.h"
-#include "services/upstream/provider.h"
 #include "services/runtime/terms.h"
+#include "services/upstream/provider.h"
 
 #define OWN(call, part) (&((struct call *)(call))->part)
 
@@ -173,7 +173,8 @@ static inline struct health *call_health(const struct call *call, const struct m
     return call->state->models[model->index];
 }
 static inline struct terms call_terms(const struct call *call) {
-    return (struct terms){&call->budget, &call->request.facts, call_unix_s(call), call_generates(call), call->streams, call->compacts};
+    return (struct terms){&call->budget,        &call->request.facts, call_unix_s(call),
+                          call_generates(call), call->streams,        call->compacts};
 }
 static inline struct span call_run_id(const struct call *call) {
     return call->run.id.at ? call->run.id : call->caller.run;

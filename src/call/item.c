@@ -52,7 +52,6 @@ static int64_t settings_of(const struct call *call) {
     return (int64_t)(sum >> 1);
 }
 
-
 void item_adjust_budget(const struct call *call, struct budget *budget) {
     if (!item_of(call))
         return;
@@ -147,8 +146,8 @@ static struct diagnosis judge_settings(const struct call *call) {
 
 /* A backup was too small or too weak for it, while the model before was out of service. */
 static struct diagnosis judge_last_resort(const struct call *call) {
-    static const char *const not_failures[] = {"ok", "lost", "preempted", "rejected", "refused",
-                                               "context_too_long"};
+    static const char *const not_failures[] = {"ok",       "lost",    "preempted",
+                                               "rejected", "refused", "context_too_long"};
     for (size_t i = 0; i < call->records.count; i++) {
         const struct attempt_record *record = &call->records.at[i];
         if (record->model != call->attempt->model &&

@@ -215,8 +215,7 @@ void settle_call(const struct call *call, int64_t now) {
     call_conclude(call, budget_missed_targets(&call->budget, &trace));
     trace.missed = call->ending.missed;
     trace.excluded_from_slo = call->ending.excluded_from_slo;
-    trace.within_budget =
-        budget_was_kept(&trace);
+    trace.within_budget = budget_was_kept(&trace);
     for (const struct call_stage *const *stage = call_stages; *stage; stage++)
         if ((*stage)->end)
             (*stage)->end(call);

@@ -2,15 +2,16 @@
 
 #include <stdlib.h>
 
+#include "call/attempts/engine_request.h"
 #include "call/attempts/fleet.h"
 #include "call/call.h"
 #include "core/api/answer/assemble.h"
+#include "core/api/cloud/bedrock_stream.h"
+#include "core/policy/budget/blame.h"
 #include "lib/base/memory.h"
 #include "lib/base/text.h"
 #include "lib/net/http/retry_after.h"
 #include "services/upstream/upstream_headers.h"
-#include "call/attempts/engine_request.h"
-#include "core/policy/budget/blame.h"
 
 /* Start-up events are held only this far; then the call commits, so that nothing is lost. */
 #define STARTUP_BYTES MIB
@@ -100,6 +101,7 @@ void attempt_free(struct attempt *a) {
         return;
     attempt_end(a, OUTCOME_CANCELLED);
     sse_reader_free(&a->events);
+    bedrock_stream_free(a->bedrock);
     reply_free(&a->reply);
     meter_free(&a->meter);
     pipeline_free(&a->pipeline);
@@ -156,8 +158,9 @@ static struct provider_error read_error(const struct attempt *a, const struct jn
     struct buf head = buf_with_limit((size_t)a->call->config->limits.headers);
     for (size_t i = 0; request && i < request->head->header_count; i++)
         buf_add(&head, request->head->headers[i].value);
-    struct provider_error error = provider_error_read(
-        json, a->http_status, (struct quotable){buf_span(&head), a->call->request.body});
+    struct provider_error error =
+        provider_error_read_named(json, a->http_status, a->error.name,
+                                  (struct quotable){buf_span(&head), a->call->request.body});
     buf_free(&head);
     return error;
 }
@@ -172,6 +175,8 @@ static void keep_error(struct attempt *a, const struct jnode *json) {
     struct provider_error error = read_error(a, json);
     a->error.class = error.class;
     a->error.status = error.status;
+    if (a->error.retry_after_ms == NONE)
+        a->error.retry_after_ms = error.retry_after_ms;
     if (error.class == ERROR_CALLER || refuses_priority(a, &error))
         resend_judge(a, &error, json ? jnode_raw(json) : buf_span(&a->held));
     a->error.code = arena_copy(a->call->arena, provider_error_label(&error));
@@ -256,6 +261,21 @@ static void expect_whole(struct attempt *a) {
     a->streams = a->is_whole = false;
 }
 
+static void take_bedrock_events(struct attempt *a, struct span input) {
+    int64_t now = clock_now();
+    struct sse_event event;
+    while (input.len && a->outcome == OUTCOME_OPEN) {
+        enum event_stream_result result =
+            bedrock_stream_next(a->bedrock, &input, &a->call->worker->reply_doc, &event);
+        if (result == EVENT_STREAM_MESSAGE)
+            take_event(a, &event, now);
+        else if (result == EVENT_STREAM_TOO_LARGE)
+            fail_over_limit(a, "one of its events", "event", a->events.partial.limit);
+        else if (result == EVENT_STREAM_CORRUPT)
+            fail(a, OUTCOME_BROKEN, "its event stream is corrupt");
+    }
+}
+
 static void take_head(struct attempt *a) {
     const struct http_head *head = fetch_head(&a->fetch);
     struct arena *arena = a->call->arena;
@@ -271,7 +291,13 @@ static void take_head(struct attempt *a) {
     a->request_id = text_is_identifier(id) ? arena_copy(arena, id) : SPAN_NONE;
     upstream_headers_add_reply(&a->headers, head);
     fleet_note_head(a, head);
-    if (head->status >= 400) {
+    if (a->in_events && span_starts_nocase(type, EVENT_STREAM_TYPE)) {
+        a->content_type = SPAN("text/event-stream");
+        if (!(a->bedrock = bedrock_stream_new(a->events.partial.limit)))
+            fail(a, OUTCOME_BROKEN, "pacer is out of memory");
+    } else if (head->status >= 400) {
+        a->error.name =
+            arena_copy(arena, span_head(http_header(head, "x-amzn-errortype"), IDENTIFIER_MAX));
         a->error.retry_after_ms = retry_after_ms(head, clock_system_us() / 1000000);
         a->error.forbids_retry = span_is_nocase(http_header(head, "x-should-retry"), "false");
     } else if (head->status >= 300) {
@@ -286,7 +312,7 @@ static void take_head(struct attempt *a) {
 
 static void take_data(struct attempt *a) {
     if (a->in_events) {
-        take_events(a, a->fetch.data);
+        (a->bedrock ? take_bedrock_events : take_events)(a, a->fetch.data);
         return;
     }
     buf_add(&a->held, a->fetch.data);

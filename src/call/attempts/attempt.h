@@ -16,6 +16,7 @@ struct upstream_error {
     enum error_class class;
     int status;
     struct span type, code, message;
+    struct span name;       /* in its headers */
     int64_t retry_after_ms; /* or NONE */
     bool forbids_retry;     /* it said x-should-retry: false */
     struct blame blame;     /* with ERROR_EDIT */
@@ -24,6 +25,7 @@ struct upstream_error {
 struct attempt {
     struct fetch fetch;
     struct sse_reader events;
+    struct bedrock_stream *bedrock; /* in its place, if the stream is framed so */
     struct reply reply;
     struct meter meter;
     struct pipeline pipeline;

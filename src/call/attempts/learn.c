@@ -1,6 +1,6 @@
 #include "call/call.h"
-#include "lib/base/log.h"
 #include "core/policy/budget/blame.h"
+#include "lib/base/log.h"
 
 static void note_sign(const struct attempt *attempt, enum sign sign, int64_t now) {
     const struct model *model = attempt->model;
@@ -91,8 +91,7 @@ void learn_subrequest(const struct attempt *attempt, bool had_its_time) {
     struct blame_facts facts = blame_facts_of(attempt);
     if (is_ok && (attempt->reply.has_text || attempt->api == API_EMBEDDINGS))
         resend_learn(attempt);
-    if (!is_ok &&
-        !(attempt->outcome == OUTCOME_TIMEOUT ? had_its_time : blame_is_models(&facts)))
+    if (!is_ok && !(attempt->outcome == OUTCOME_TIMEOUT ? had_its_time : blame_is_models(&facts)))
         return;
     _Static_assert(REASON_EMBED - REASON_CLASSIFY < SUBREQUEST_KINDS, "each has a breaker");
     int change = health_note_subrequest(

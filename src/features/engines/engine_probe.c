@@ -172,7 +172,7 @@ struct engine_probe *engine_probe_new(struct worker *worker, const struct upstre
     struct engine_probe *probe = malloc(sizeof *probe);
     if (!probe)
         return NULL;
-    
+
     *probe = (struct engine_probe){worker,
                                    upstream,
                                    replica,

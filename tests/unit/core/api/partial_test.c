@@ -2,7 +2,7 @@
  * events. JSON is written with ' for ". */
 #include "core/api/chat/partial.h"
 
-#include "test.h"
+#include "unit.h"
 
 static struct jdoc doc = {.max_depth = 32};
 static struct buf source;
@@ -137,20 +137,38 @@ static void the_join_has_no_seam_and_no_repeat(void **state) {
     } rows[] = {
         {"plain", {"a", " b"}, {" c", " d"}, .want = "a b c d"},
         {"kept space is not merged", {"a", "\\n"}, {"\\n", "b"}, .want = "a\\n\\nb"},
-        {"trimmed space comes again", {"a", "\\n\\n"}, {"\\n", "\\n", "b"}, "a\\n\\nb", .trims = true},
+        {"trimmed space comes again",
+         {"a", "\\n\\n"},
+         {"\\n", "\\n", "b"},
+         "a\\n\\nb",
+         .trims = true},
         {"with more", {"a", "\\n"}, {"\\n\\n  b"}, "a\\n\\n  b", .trims = true},
         {"or not at all", {"a "}, {"b "}, "a b ", .trims = true},
         {"or as another", {"a", "\\n"}, {" b", " c"}, "a\\nb c", .trims = true},
         {"an echo", {"é", " b"}, {"\\u00e9 b c", " d"}, "é b c d", .kind = KIND_LLAMACPP},
-        {"text that only repeats itself", {"a", " b"}, {"a", " b"}, "a ba b", .kind = KIND_LLAMACPP},
+        {"text that only repeats itself",
+         {"a", " b"},
+         {"a", " b"},
+         "a ba b",
+         .kind = KIND_LLAMACPP},
         {"a stop across it", {"a", "E"}, {"N", "D b"}, "aE", ",'stop':['x','END']", .stops = true},
-        {"one that comes to nothing", {"aE"}, {"N", "Z", "ND"}, "aENZND", .members = ",'stop':'END'"},
-        {"one in trimmed space", {"a", "\\n"}, {"\\n", "\\nb"}, "a\\n", ",'stop':'\\n\\n'",
-         .trims = true, .stops = true},
+        {"one that comes to nothing",
+         {"aE"},
+         {"N", "Z", "ND"},
+         "aENZND",
+         .members = ",'stop':'END'"},
+        {"one in trimmed space",
+         {"a", "\\n"},
+         {"\\n", "\\nb"},
+         "a\\n",
+         ",'stop':'\\n\\n'",
+         .trims = true,
+         .stops = true},
     };
     for (size_t i = 0; i < COUNT(rows); i++) {
         struct partial *p = partial_of(rows[i].before, NONE);
-        struct buf body = go_on(p, rows[i].members ? rows[i].members : "", rows[i].kind, rows[i].trims);
+        struct buf body =
+            go_on(p, rows[i].members ? rows[i].members : "", rows[i].kind, rows[i].trims);
         bool stopped = false;
         for (const char *const *piece = rows[i].after; *piece; piece++)
             stopped |= pass(p, scan(CHUNK, *piece));

@@ -291,7 +291,10 @@ static const struct scenario probes[] = {
      .is_pinned = true},
 };
 
-#define PREEMPTED(ms, attempt, ...) {ms, attempt, .event = {EVENT_PREEMPTED, .failure = {__VA_ARGS__}}}
+#define PREEMPTED(ms, attempt, ...)                                                                \
+    {                                                                                              \
+        ms, attempt, .event = { EVENT_PREEMPTED, .failure = {__VA_ARGS__} }                        \
+    }
 #define SEEN .was_relayed = true, .can_continue = true
 
 static const struct scenario preemptions[] = {
@@ -316,7 +319,10 @@ static const struct scenario preemptions[] = {
      .models[0].is_full = true},
     {"no other model starts anew after what the client has",
      A_B NO_HEDGE,
-     {FORECAST(0, 1), GRANTED(1, 0), READY(10, 1), {20, 1, {EVENT_PREEMPTED, .failure = {SEEN}}, .disables = 1}},
+     {FORECAST(0, 1),
+      GRANTED(1, 0),
+      READY(10, 1),
+      {20, 1, {EVENT_PREEMPTED, .failure = {SEEN}}, .disables = 1}},
      .actions = "0 queue a; 1 first a; 10 commit 1; 20 queue a (ineligible); 20 exhausted",
      .models[0].is_full = true},
     {"a backup takes the place of the attempt that it raced",
@@ -325,7 +331,8 @@ static const struct scenario preemptions[] = {
      .actions = "0 first a; 100 race b; 200 commit 2"},
     {"a broken stream is continued before another model repeats it",
      A_B ", max_retries: 1",
-     {READY(10, 1), BREAKS(20, 1, SEEN, .can_resume = true), BREAKS(500, 2, SEEN, .can_resume = true)},
+     {READY(10, 1), BREAKS(20, 1, SEEN, .can_resume = true),
+      BREAKS(500, 2, SEEN, .can_resume = true)},
      .actions = "0 first a; 10 commit 1; 1xx resume a; 1xx commit 2; 500 resume b; 500 commit 3"},
 };
 
@@ -555,8 +562,9 @@ TABLE(deadlines)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_retries), cmocka_unit_test(test_failovers),
-        cmocka_unit_test(test_hedges),  cmocka_unit_test(test_spills),
-        cmocka_unit_test(test_probes),  cmocka_unit_test(test_preemptions), cmocka_unit_test(test_deadlines)};
+        cmocka_unit_test(test_retries),  cmocka_unit_test(test_failovers),
+        cmocka_unit_test(test_hedges),   cmocka_unit_test(test_spills),
+        cmocka_unit_test(test_probes),   cmocka_unit_test(test_preemptions),
+        cmocka_unit_test(test_deadlines)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
