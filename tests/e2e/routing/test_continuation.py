@@ -57,7 +57,7 @@ def gateway(start_gateway, upstream):
             "models": {
                 kind: {"upstream": kind, "price": {"input": 1, "output": 2}} for kind in KINDS
             },
-            "workflows": {"default": {"resume": True}, "bulk": {"class": "background"}},
+            "workflows": {"default": {"resume": True, "max_retries": 3}, "bulk": {"class": "background"}},
             "retry_budget": {"per_second": 1000},
         }
     )
@@ -114,10 +114,9 @@ def test_each_engine_is_asked_in_its_own_way(gateway, upstream):
     assert chunks_of(response)[-2]["choices"][0]["finish_reason"] == "stop"
 
     upstream.play(begins("a"), refuse(503), begins(" b"), goes_on(" c"))
-    response = gateway.call(model="vllm", stream=True, headers={"x-pacer-workflow": "default"})
-    assert_broken(response, "upstream_broken")  # both retries are spent
-    assert b'" b"' in response.body
-    assert b'" c"' not in response.body
+    response = gateway.call(model="vllm", stream=True, **USAGE)
+    assert text_of(response) == "a b c"
+    assert chunks_of(response)[-1]["usage"] == counts(10, 3)
 
 
 def test_what_may_not_be_continued_is_asked_again_whole_or_fails(gateway, upstream):
