@@ -150,6 +150,9 @@ void explain_attempt(const struct call *call, const struct attempt *attempt) {
                       attempt->ended_at);
     else if (attempt->outcome == OUTCOME_REJECTED)
         reject_answer(call, attempt);
+    else if (attempt->outcome == OUTCOME_UNREACHABLE && attempt->fetch.awaits_signer)
+        call_fail(call, CODE_UPSTREAM_AUTH, "The upstream \"%s\" cannot be asked: %.*s.",
+                  upstream->name, SPAN_ARG(attempt->problem));
     else if (attempt->outcome == OUTCOME_UNREACHABLE)
         call_fail(
             call, CODE_UPSTREAM_UNREACHABLE,
@@ -160,8 +163,9 @@ void explain_attempt(const struct call *call, const struct attempt *attempt) {
                   upstream->name, SPAN_ARG(attempt->problem));
     else if (error->class == ERROR_AUTH && !upstream->forward_auth) /* its body may quote the key */
         call_fail(call, CODE_UPSTREAM_AUTH,
-                  "The upstream \"%s\" refused pacer's key (%d). Check its api_key.",
-                  upstream->name, error->status);
+                  "The upstream \"%s\" refused pacer's key (%d). Check its %s.", upstream->name,
+                  error->status,
+                  credential_key_name(&upstream->settings[attempt->target.replica].credential));
     else if (call->relay.committed)
         call_fail(call, CODE_UPSTREAM_BROKEN,
                   "The upstream \"%s\" reported an error in mid-answer: %.*s%s%.*s", upstream->name,

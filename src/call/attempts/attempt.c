@@ -11,6 +11,7 @@
 #include "lib/base/memory.h"
 #include "lib/base/text.h"
 #include "lib/net/http/retry_after.h"
+#include "services/upstream/credentials/signer.h"
 #include "services/upstream/upstream_headers.h"
 
 /* Start-up events are held only this far; then the call commits, so that nothing is lost. */
@@ -61,7 +62,10 @@ struct attempt *attempt_new(const struct call *call, const struct target *target
     struct fetch_request request = {.origin = upstream->replicas[target->replica],
                                     .parts = outgoing->parts,
                                     .part_count = outgoing->part_count,
-                                    .connect_timeout_ms = upstream->connect_timeout_ms};
+                                    .connect_timeout_ms = upstream->connect_timeout_ms,
+                                    .signer =
+                                        signer_for(call->state->commons->credentials, call->config,
+                                                   upstream, target->replica, a->api)};
     fetch_init(&a->fetch, call->worker->pool, &request, call->task);
     count_in_flight(a, 1);
     struct pipeline_options options = {.api = call->api,
@@ -483,5 +487,7 @@ const char *attempt_outcome_name(const struct attempt *a) {
         [ERROR_NOT_FOUND] = "not_found",    [ERROR_TOO_LONG] = "context_too_long",
         [ERROR_CALLER] = "refused",         [ERROR_POLICY] = "refused",
         [ERROR_UNKNOWN] = "unknown_error",  [ERROR_EDIT] = "edit_refused"};
+    if (a->outcome == OUTCOME_UNREACHABLE && a->fetch.awaits_signer)
+        return refusals[ERROR_AUTH];
     return a->outcome == OUTCOME_REFUSED ? refusals[a->error.class] : outcomes[a->outcome];
 }

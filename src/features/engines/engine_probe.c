@@ -4,6 +4,7 @@
 
 #include "lib/json/write.h"
 #include "lib/net/http/fetch.h"
+#include "services/upstream/credentials/signer.h"
 #include "services/upstream/provider.h"
 
 enum { TICK_MS = 200, SETTINGS_MS = 30000, FIRST_RETRY_MS = 1000 };
@@ -69,6 +70,7 @@ static void hang_up(struct engine_probe *probe) {
 
 static void ask(struct engine_probe *probe, const char *path, int64_t now) {
     const struct origin *origin = probe->upstream->replicas[probe->replica];
+    const struct state *state = probe->worker->state;
     struct origin root = *origin;
     root.url.path.len -= span_ends(root.url.path, "/v1") ? strlen("/v1") : 0;
     bool posts = probe->body.len > 0;
@@ -83,10 +85,13 @@ static void ask(struct engine_probe *probe, const char *path, int64_t now) {
                             .body = &probe->parts[1], .part_count = posts, .is_json = posts});
     probe->parts[0] = buf_span(&probe->head);
     probe->gives_up_at = clock_after_ms(now, TIMEOUT_MS);
-    fetch_init(&probe->fetch, probe->worker->pool,
-               &(struct fetch_request){origin, probe->parts, 1 + (size_t)posts,
-                                       .connect_timeout_ms = CONNECT_TIMEOUT_MS},
-               &probe->task);
+    fetch_init(
+        &probe->fetch, probe->worker->pool,
+        &(struct fetch_request){origin, probe->parts, 1 + (size_t)posts,
+                                .connect_timeout_ms = CONNECT_TIMEOUT_MS,
+                                .signer = signer_for(state->commons->credentials, state->config,
+                                                     probe->upstream, probe->replica, API_CHAT)},
+        &probe->task);
     if (probe->head.failed || probe->body.failed)
         hang_up(probe);
 }

@@ -7,6 +7,7 @@
 #include "features/engines/engine_text.h"
 #include "lib/base/log.h"
 #include "lib/net/http/fetch.h"
+#include "services/upstream/credentials/signer.h"
 #include "services/upstream/provider.h"
 
 enum { INTERVAL_MS = 1000, LONGEST_INTERVAL_MS = 30000, TIMEOUT_MS = 5000 };
@@ -135,6 +136,9 @@ static void succeed(struct replica *replica, const struct engine_reading *readin
     known->read_at = now;
     if (reading->values[SERIES_KV_TOKENS] >= 1)
         known->facts.kv_tokens = count_of(reading->values[SERIES_KV_TOKENS]);
+    sample.figures[ENGINE_SLOTS] = known->facts.slots == NONE ? NAN : (double)known->facts.slots;
+    sample.figures[ENGINE_KV_TOKENS] =
+        known->facts.kv_tokens == NONE ? NAN : (double)known->facts.kv_tokens;
     publish(replica, &sample, "");
     if (!is_idle(&sample) || !known->idle_stored_at ||
         now >= clock_after_ms(known->idle_stored_at, IDLE_STORED_MS)) {
@@ -156,9 +160,12 @@ static bool begin_scrape(struct replica *replica) {
                                            .query = SPAN(""), .headers = "accept: text/plain\r\n"});
     scrape->request = buf_span(&scrape->head);
     engine_text_init(&scrape->text);
-    fetch_init(&scrape->fetch, replica->watch->worker->pool,
-               &(struct fetch_request){page, &scrape->request, 1, .connect_timeout_ms = TIMEOUT_MS},
-               &replica->task);
+    struct fetch_request request = {page, &scrape->request, 1, .connect_timeout_ms = TIMEOUT_MS};
+    const struct state *state = replica->watch->state;
+    if (span_equal(page->pool_key, replica->upstream->replicas[replica->index]->pool_key))
+        request.signer = signer_for(state->commons->credentials, state->config, replica->upstream,
+                                    replica->index, API_CHAT);
+    fetch_init(&scrape->fetch, replica->watch->worker->pool, &request, &replica->task);
     replica->due = clock_after_ms(clock_now(), TIMEOUT_MS);
     return !scrape->head.failed;
 }

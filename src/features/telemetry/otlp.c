@@ -246,7 +246,11 @@ static const struct upstream *put_model(const struct attributes *a, const struct
     if (!model)
         return NULL;
     enum kind kind = model->upstream->kind;
-    const char *provider = kind == KIND_AZURE     ? "azure.ai.openai"
+    static const char *const standard_names[KIND_COUNT] = {[KIND_AZURE] = "azure.ai.openai",
+                                                           [KIND_GEMINI] = "gcp.gemini",
+                                                           [KIND_VERTEX] = "gcp.vertex_ai",
+                                                           [KIND_BEDROCK] = "aws.bedrock"};
+    const char *provider = standard_names[kind]   ? standard_names[kind]
                            : kind == KIND_GENERIC ? model->upstream->name
                                                   : kind_names[kind];
     put_text(a, "gen_ai.provider.name", span_of(provider));

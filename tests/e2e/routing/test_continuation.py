@@ -57,7 +57,10 @@ def gateway(start_gateway, upstream):
             "models": {
                 kind: {"upstream": kind, "price": {"input": 1, "output": 2}} for kind in KINDS
             },
-            "workflows": {"default": {"resume": True, "max_retries": 3}, "bulk": {"class": "background"}},
+            "workflows": {
+                "default": {"resume": True, "max_retries": 3},
+                "bulk": {"class": "background"},
+            },
             "retry_budget": {"per_second": 1000},
         }
     )
