@@ -4,7 +4,9 @@
 #include <stdlib.h>
 
 #include "call/call.h"
+#include "call/response/deliver.h"
 #include "core/api/prompt_mix.h"
+#include "core/api/translate/translator.h"
 #include "core/tokens/tokenizer.h"
 
 /* Of the calls that are far from every limit, one in this many is sampled for calibration. */
@@ -185,6 +187,28 @@ void count_adopt(const struct call *call, struct request_facts facts, int64_t in
     if (call->count.lesson.estimated)
         OWN(call, count)->lesson.estimated =
             estimated + estimate_tokens(estimate_text(instructions_of(call)));
+}
+
+bool count_answer(const struct call *call, int64_t now) {
+    const struct model *model = call->plan.counted_model;
+    if (!model || (call->attempt && call->attempt->error.class == ERROR_CALLER &&
+                   call->attempt->outcome == OUTCOME_REFUSED))
+        return false;
+    const struct jnode *json = call_request_json(call);
+    struct script_mix mix = prompt_mix(json);
+    struct counter counter = counter_for(call, model, &mix);
+    struct request_facts facts = call->request.facts;
+    calibrate(&facts, &counter);
+    if (counter_is_exact(&counter) && counter_is_quick(&counter, call->request.body.len))
+        count_exactly(call->api, json, instructions_of(call), &counter, &facts);
+    struct buf *answer = &call->worker->output;
+    buf_clear(answer);
+    codecs[call->api]->writer->count(answer, facts.input_tokens);
+    struct answer_labels labels = call_labels(call);
+    labels.model = call_model_name(call, model);
+    if (!answer->failed)
+        deliver_ready_answer(call, buf_span(answer), labels, now);
+    return !answer->failed;
 }
 
 void count_learn(const struct attempt *attempt) {

@@ -23,5 +23,8 @@ MUST_USE bool count_input(const struct call *call);
 /* Takes the facts of the packed request, the size of the instructions, and its plain estimate. */
 void count_adopt(const struct call *call, struct request_facts facts, int64_t instructions_size,
                  int64_t estimated);
+/* Answers a call to a token-counting route with pacer's own count, where the model would have had
+ * to be asked in another API. False if that does not apply. */
+MUST_USE bool count_answer(const struct call *call, int64_t now);
 /* Calibrates the model by the usage that it reported. */
 void count_learn(const struct attempt *attempt);

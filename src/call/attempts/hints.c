@@ -19,7 +19,7 @@ unsigned hints_add(const struct call *call, const struct model *model, enum api 
     const struct provider *provider = provider_of(model->upstream);
     unsigned without = shape->without;
     struct prefix_hints hints = {.marks_breakpoints = steers_cache(call) && api == API_MESSAGES &&
-                                                      provider->takes_cache_marks &&
+                                                      provider_takes_cache_marks(model) &&
                                                       !(without & EDIT_BIT(EDIT_CACHE_MARKS))};
     char text[DIGEST_HEX_SIZE];
     if (provider->takes_cache_salt && !call->counting) {
@@ -37,23 +37,4 @@ unsigned hints_add(const struct call *call, const struct model *model, enum api 
                        (struct span){(const char *)&opening, sizeof opening}, text, edit);
     }
     return prefix_edit(body, &hints, edit);
-}
-
-/* Derived, as the quick hash is too weak to be trusted with the secret itself. */
-static const struct digest *prompt_key(const struct digest *secret) {
-    static _Thread_local struct digest key, made_from;
-    if (!digest_equal(&made_from, secret)) {
-        if (!digest_keyed(secret, &SPAN("system prompt"), 1, &key))
-            return NULL;
-        made_from = *secret;
-    }
-    return &key;
-}
-
-void hints_hash_system_prompt(const struct call *call, struct prefix_ends *ends) {
-    if (call->request.body.len < PREFIX_SYSTEM_BYTES_MIN)
-        return;
-    const struct digest *key = prompt_key(commons_secret(call->state->commons));
-    if (!key || !prefix_system_ends(call->api, call_request_json(call), key, ends))
-        *ends = (struct prefix_ends){NONE, NONE};
 }

@@ -9,5 +9,3 @@
  * engine without its tenant's salt. */
 unsigned hints_add(const struct call *call, const struct model *model, enum api api,
                    struct request_shape *shape, const struct jnode *body, struct jedit *edit);
-/* Sets the keyed hashes of a long system prompt. */
-void hints_hash_system_prompt(const struct call *call, struct prefix_ends *ends);

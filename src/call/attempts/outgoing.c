@@ -5,17 +5,30 @@
 #include <stdlib.h>
 
 #include "call/attempts/hints.h"
+#include "call/attempts/rewrite.h"
+#include "call/maximum_use.h"
 #include "call/stages/run.h"
+#include "core/api/translate/translator.h"
+#include "core/config/models.h"
 #include "core/policy/budget/budget.h"
 #include "core/tokens/estimate.h"
 #include "lib/base/memory.h"
 
-void outgoing_free(struct outgoing *outgoing) {
-    if (!outgoing)
-        return;
+static void free_parts(struct outgoing *outgoing) {
+    translator_free(outgoing->translator);
     buf_free(&outgoing->head);
     buf_free(&outgoing->text);
+    buf_free(&outgoing->source);
+}
+
+void outgoing_free(struct outgoing *outgoing) {
+    if (outgoing)
+        free_parts(outgoing);
     free(outgoing);
+}
+
+struct span outgoing_model_name(const struct call *call, const struct model *model) {
+    return model->name ? span_of(model->upstream_name) : call->request.model;
 }
 
 static struct request_shape shape_for(const struct call *call, const struct model *model,
@@ -32,6 +45,7 @@ static struct request_shape shape_for(const struct call *call, const struct mode
                                   .thinking = budget->thinking,
                                   .abilities = model->abilities,
                                   .without = without,
+                                  .is_listed = model->entry,
                                   .past_is_edited = call->request.past_is_edited,
                                   .instructions = span_of(budget->instructions),
                                   .add_usage = streams && model->upstream->stream_usage,
@@ -63,15 +77,19 @@ static bool afford(const struct call *call, const struct model *model, struct re
     if (rests_on_list && room > 0 && wanted >= model->context_tokens)
         wanted = room;
     bool is_runs = call->rules.run_limits_cost;
-    if (is_runs && wanted == NONE) /* all that a run's money buys may be more than a model takes */
-        wanted = RUN_UNCAPPED_TOKENS;
+    int64_t highest_cap = NONE;
+    if (is_runs &&
+        wanted == NONE) { /* all that a run's money buys may be more than a model takes */
+        wanted = tighter_limit(UNBOUNDED_TOKENS, model->context_tokens);
+        highest_cap = tighter_limit(RUN_UNCAPPED_TOKENS, room > 0 ? room : NONE);
+    }
     struct purchase purchase = call_purchase(call, model);
     purchase.input_tokens = draft->input_tokens;
     purchase.choices = !call_generates(call) ? 0 : call->request.facts.choices;
     purchase.cap = wanted;
     if (call->counting || cost_fit(&remaining, &model->price, &purchase, &draft->max_cost)) {
         if (purchase.cap != wanted || (rests_on_list && draft->max_cost.output_usd > 0))
-            shape->max_output_tokens = purchase.cap;
+            shape->max_output_tokens = tighter_limit(purchase.cap, highest_cap);
         return true;
     }
     ineligible->code = is_runs ? CODE_RUN_BUDGET_EXCEEDED : CODE_COST_BUDGET_EXCEEDED;
@@ -91,10 +109,10 @@ static bool afford(const struct call *call, const struct model *model, struct re
 
 static void write_head(struct outgoing *outgoing, const struct call *call,
                        const struct target *target) {
-    const char *path = call->compacts && target->candidate ? "/responses/compact"
-                       : !call->counting                   ? api_paths[outgoing->api]
-                       : outgoing->api == API_MESSAGES     ? "/messages/count_tokens"
-                                                           : "/responses/input_tokens";
+    const char *path = call->compacts && target->candidate     ? "/responses/compact"
+                       : !call->counting || !target->candidate ? api_paths[outgoing->api]
+                       : outgoing->api == API_MESSAGES         ? "/messages/count_tokens"
+                                                               : "/responses/input_tokens";
     struct upstream_request request = {
         target->model->upstream, target->replica, .api = outgoing->api, .method = SPAN("POST"),
         .path = span_of(path), .query = outgoing->api == call->api ? call->http->query : SPAN_NONE,
@@ -102,24 +120,26 @@ static void write_head(struct outgoing *outgoing, const struct call *call,
         /* Servers that compress a stream tend to hold its events back. */
         .headers =
             outgoing->streams ? "accept-encoding: identity\r\n" : "accept-encoding: gzip\r\n",
-        .body = outgoing->parts + 1, .part_count = outgoing->part_count - 1};
+        .body = outgoing->parts + 1, .part_count = outgoing->part_count - 1,
+        .model = outgoing_model_name(call, target->model), .streams = outgoing->streams,
+        .counts = call->counting && target->candidate};
     provider_write_head(&outgoing->head, &request);
 }
 
-/* Takes `text`, which the body's parts may point into. No parts means that writing them failed. */
+/* Takes what the draft owns, which the body's parts may point into. No parts means that writing
+ * them failed. */
 static struct outgoing *assemble(const struct call *call, const struct target *target,
-                                 const struct outgoing *draft, const struct span *body,
-                                 size_t count, struct buf *text) {
+                                 struct outgoing *draft, const struct span *body, size_t count) {
     struct outgoing *outgoing =
-        count && !text->failed ? memory_noted(malloc(sizeof *outgoing + (count + 1) * sizeof *body))
-                               : NULL;
+        count && !draft->source.failed
+            ? memory_noted(malloc(sizeof *outgoing + (count + 1) * sizeof *body))
+            : NULL;
     if (!outgoing) {
-        buf_free(text);
+        free_parts(draft);
         return NULL;
     }
     *outgoing = *draft;
     outgoing->head = buf_with_limit((size_t)call->config->limits.headers + MIB);
-    outgoing->text = buf_take(text);
     outgoing->part_count = count + 1;
     memcpy(outgoing->parts + 1, body, count * sizeof *body);
     write_head(outgoing, call, target);
@@ -130,43 +150,15 @@ static struct outgoing *assemble(const struct call *call, const struct target *t
     return NULL;
 }
 
-/* Gives a body that pacer wrote whole its hints and its ceiling on thinking, and returns the
- * EDIT_BITs. Sets its `failed` on failure. */
-static unsigned edit_own(const struct call *call, const struct model *model, enum api api,
-                         struct thinking ceiling, struct buf *body) {
-    const struct jnode *json =
-        body->failed ? NULL : jdoc_scan(&call->worker->translated_doc, buf_span(body));
-    struct request_shape shape = {.kind = model->upstream->kind,
-                                  .max_output_tokens = NONE,
-                                  .thinking = ceiling,
-                                  .abilities = model->abilities,
-                                  .without = resend_without(call, model)};
-    struct span parts[JEDIT_PARTS_MAX];
-    struct jedit edit;
-    jedit_init(&edit, buf_span(body), KIB);
-    unsigned made = json ? hints_add(call, model, api, &shape, json, &edit) : 0;
-    bool fits = json && request_edit(api, json, &(struct request_facts){0}, &shape, &edit, &made,
-                                     &(struct error){0});
-    size_t count = fits ? jedit_finish(&edit, parts) : 0;
-    if (count && edit.count) {
-        struct buf edited = buf_with_limit(body->len + KIB);
-        for (size_t i = 0; i < count; i++)
-            buf_add(&edited, parts[i]);
-        buf_free(body);
-        *body = edited;
-    }
-    body->failed |= count == 0;
-    jedit_free(&edit);
-    return made;
-}
-
-struct outgoing *outgoing_of_own(const struct call *call, const struct target *target, enum api api,
-                                 struct buf *body) {
-    unsigned made = edit_own(call, target->model, api, (struct thinking){EFFORT_NONE, NONE}, body);
-    struct span whole = buf_span(body);
-    struct outgoing draft = {
-        .api = api, .input_tokens = estimate_tokens(estimate_text(whole)), .edits = made};
-    return assemble(call, target, &draft, &whole, 1, body);
+struct outgoing *outgoing_with_body(const struct call *call, const struct target *target,
+                                    struct outgoing *outgoing, struct buf *body) {
+    struct outgoing draft = *outgoing;
+    outgoing->translator = NULL;
+    outgoing_free(outgoing);
+    draft.head = draft.text = (struct buf){0};
+    draft.source = buf_take(body);
+    struct span whole = buf_span(&draft.source);
+    return assemble(call, target, &draft, &whole, 1);
 }
 
 static struct outgoing *lack_memory(struct ineligible *ineligible) {
@@ -175,41 +167,99 @@ static struct outgoing *lack_memory(struct ineligible *ineligible) {
     return NULL;
 }
 
+static struct outgoing *refuse(struct outgoing *draft, struct ineligible *ineligible) {
+    free_parts(draft);
+    ineligible->code = CODE_INVALID_REQUEST;
+    return memory_lacked() ? lack_memory(ineligible) : NULL;
+}
+
+/* A translation nests the caller's JSON anew, with tool calls' arguments inside it. */
+static const struct jnode *scan_own(const struct call *call, struct span body) {
+    call->worker->translated_doc.max_depth = CONFIG_JSON_DEPTH_MAX;
+    return jdoc_scan(&call->worker->translated_doc, body);
+}
+
+/* Splices the shape and the hints into the draft's source, or else into the call's body. Takes what
+ * the draft owns. */
+static struct outgoing *finish(const struct call *call, const struct target *target,
+                               struct request_shape *shape, struct outgoing *draft,
+                               struct ineligible *ineligible) {
+    static const struct request_facts no_facts;
+    bool is_own = draft->source.limit, is_callers = target->candidate && !draft->translator;
+    struct span source = is_own ? buf_span(&draft->source) : call->request.body;
+    struct span parts[JEDIT_PARTS_MAX];
+    size_t count = 1;
+    parts[0] = source;
+    if (codecs[draft->api]->inspect && !draft->source.failed) {
+        const struct jnode *json = is_own ? scan_own(call, source) : call_request_json(call);
+        struct jedit edit;
+        jedit_init(&edit, source, source.len + 8 * shape->instructions.len + 64 * KIB);
+        draft->edits |= json ? hints_add(call, target->model, draft->api, shape, json, &edit) : 0;
+        bool fits =
+            !json || request_edit(draft->api, json, is_callers ? &call->request.facts : &no_facts,
+                                  shape, &edit, &draft->edits, &ineligible->why);
+        count = json && fits ? jedit_finish(&edit, parts) : 0;
+        draft->text = edit.text;
+        if (!fits)
+            return refuse(draft, ineligible);
+    }
+    struct outgoing *outgoing = assemble(call, target, draft, parts, count);
+    return outgoing ? outgoing : lack_memory(ineligible);
+}
+
+struct outgoing *outgoing_of_own(const struct call *call, const struct target *target, enum api api,
+                                 struct buf *body) {
+    const struct model *model = target->model;
+    struct request_shape shape = {.kind = model->upstream->kind,
+                                  .max_output_tokens = NONE,
+                                  .thinking = {EFFORT_NONE, NONE},
+                                  .abilities = model->abilities,
+                                  .without = resend_without(call, model),
+                                  .is_listed = model->entry};
+    struct outgoing draft = {.api = model_api_for(model, api),
+                             .input_tokens = estimate_tokens(estimate_text(buf_span(body))),
+                             .output_cap = NONE};
+    struct ineligible why;
+    if (draft.api == api) {
+        draft.source = buf_take(body);
+        return finish(call, target, &shape, &draft, &why);
+    }
+    const struct jnode *json = body->failed ? NULL : scan_own(call, buf_span(body));
+    bool done = json && rewrite_translate(call, model, api, json, &shape, &draft, &why.why);
+    buf_free(body);
+    return done ? finish(call, target, &shape, &draft, &why) : refuse(&draft, &why);
+}
+
+/* Servers of these kinds differ in the routes that they have, and all have chat. */
+static bool may_lack_route(const struct call *call, const struct model *model) {
+    enum kind kind = model->upstream->kind;
+    return codec_can_translate(call->api, API_CHAT) && model->apis & API_BIT(API_CHAT) &&
+           (kind == KIND_GENERIC || kind_traits[kind].is_engine) && !call->counting &&
+           !call->compacts && !references_bind(&call->request.facts.pins);
+}
+
 struct outgoing *outgoing_new(const struct call *call, const struct target *target,
                               struct ineligible *ineligible) {
     const struct model *model = target->model;
     const struct jnode *json = call_request_json(call);
-    enum api api = provider_of(model->upstream)->api_for(model->upstream, call->api);
+    enum api api = rewrite_api_for(call, model);
     struct request_shape shape = shape_for(call, model, api);
     struct outgoing draft = {.api = api,
                              .streams = call->request.facts.stream || shape.add_stream,
-                             .input_tokens = call->request.facts.input_tokens};
+                             .input_tokens = call->request.facts.input_tokens,
+                             .edits = call->run.wraps_up ? EDIT_BIT(EDIT_TOOLS) : 0};
     if (!json)
         return lack_memory(ineligible);
     if (!afford(call, model, &shape, &draft, ineligible))
         return NULL;
-
-    struct jedit edit;
-    struct span parts[JEDIT_PARTS_MAX];
-    bool translates = api != call->api;
-    jedit_init(&edit, call->request.body,
-               (translates ? 4 : 1) * call->request.body.len + 8 * shape.instructions.len +
-                   64 * KIB);
-    draft.edits =
-        translates ? EDIT_BIT(EDIT_TRANSLATION) : hints_add(call, model, api, &shape, json, &edit);
-    draft.edits |= call->run.wraps_up ? EDIT_BIT(EDIT_TOOLS) : 0;
-    if (translates
-            ? !codec_translate_request(call->api, api, json, &shape, &edit.text, &ineligible->why)
-            : !request_edit(api, json, &call->request.facts, &shape, &edit, &draft.edits,
-                            &ineligible->why)) {
-        ineligible->code = CODE_INVALID_REQUEST;
-        jedit_free(&edit);
-        return NULL;
+    draft.output_cap = shape.max_output_tokens;
+    if (api == call->api) {
+        draft.edits |= may_lack_route(call, model) ? EDIT_BIT(EDIT_OWN_API) : 0;
+        rewrite_history(call, target, &shape, &draft);
+    } else {
+        draft.edits |= shape.add_stream ? EDIT_BIT(EDIT_STREAM) : 0;
+        if (!rewrite_translate(call, model, call->api, json, &shape, &draft, &ineligible->why))
+            return refuse(&draft, ineligible);
     }
-    if (translates)
-        draft.edits |= edit_own(call, model, api, shape.thinking, &edit.text);
-    parts[0] = buf_span(&edit.text);
-    size_t count = translates ? 1 : jedit_finish(&edit, parts);
-    struct outgoing *outgoing = assemble(call, target, &draft, parts, count, &edit.text);
-    return outgoing ? outgoing : lack_memory(ineligible);
+    return finish(call, target, &shape, &draft, ineligible);
 }

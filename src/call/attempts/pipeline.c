@@ -1,24 +1,19 @@
 #include "call/attempts/pipeline.h"
 
-#include <stdlib.h>
-
-#include "call/attempts/attempt.h"
+#include "call/call.h"
 #include "core/api/answer/assemble.h"
 #include "core/api/codec.h"
-#include "core/api/translator.h"
+#include "core/api/translate/translator.h"
 #include "services/runtime/worker.h"
 
 bool pipeline_init(struct attempt *attempt, const struct pipeline_options *options) {
     struct pipeline *p = &attempt->pipeline;
     size_t limit = (size_t)options->limits->reply;
     p->options = *options;
+    p->translator = attempt->outgoing->translator;
+    attempt->outgoing->translator = NULL;
     if (!attempt->streams)
         return true;
-    if (attempt->api != options->api) {
-        if (!(p->translator = malloc(sizeof *p->translator)))
-            return false;
-        *p->translator = translator_of(attempt->api, options->api, options->unix_s);
-    }
     p->is_unwanted = options->wants_usage ? NULL : codecs[options->api]->is_optional_usage;
     if (options->holds || !options->stream)
         return (p->assembly = assembly_new(options->api, limit)) != NULL;
@@ -29,7 +24,7 @@ bool pipeline_init(struct attempt *attempt, const struct pipeline_options *optio
 }
 
 void pipeline_free(struct pipeline *p) {
-    free(p->translator);
+    translator_free(p->translator);
     assembly_free(p->assembly);
     assembly_free(p->copy);
     resume_free(p->resume);
@@ -79,35 +74,76 @@ static enum passage pass_each(struct attempt *attempt, struct span text, struct 
     return overall;
 }
 
+static void translate(struct attempt *attempt, const struct jnode *json, bool ends,
+                      struct buf *out) {
+    struct translator *t = attempt->pipeline.translator;
+    t->reply = &attempt->reply;
+    if (json)
+        translate_event(t, json, out);
+    if (ends)
+        translate_end(t, !attempt->reply.all_finished, out);
+}
+
+/* Unless something has to read the client's events, they are written where they must go. */
+static enum passage pass_translated(struct attempt *attempt, const struct jnode *json, bool ends) {
+    struct pipeline *p = &attempt->pipeline;
+    struct worker *worker = p->options.worker;
+    bool is_read = p->assembly || p->copy || p->resume;
+    struct buf *out = is_read ? &worker->translated : attempt_sink(attempt);
+    p->translator->wants_usage = is_read || p->options.wants_usage;
+    if (is_read)
+        buf_clear(out);
+    size_t start = out->len;
+    translate(attempt, json, ends, out);
+    if (out->failed)
+        return PASSAGE_FULL;
+    if (is_read) /* an event that says nothing yet, such as a call that is held, still counts */
+        return out->len || p->is_resuming
+                   ? pass_each(attempt, buf_span(out), &worker->translated_doc, pass_on)
+                   : PASSAGE_SENT;
+    if (ends && out->len > start) {
+        p->ending_at = out->len - strlen("\n\n");
+        while (p->ending_at > start && !span_ends((struct span){out->data, p->ending_at}, "\n\n"))
+            p->ending_at--;
+    }
+    return PASSAGE_SENT;
+}
+
 enum passage pipeline_pass(struct attempt *attempt, const struct sse_event *event,
                            const struct jnode *json) {
-    struct worker *worker = attempt->pipeline.options.worker;
-    if (!attempt->pipeline.translator || !json)
-        return pass_on(attempt, event, json);
-    buf_clear(&worker->translated);
-    translate_event(attempt->pipeline.translator, json, &worker->translated);
-    return worker->translated.failed ? PASSAGE_FULL
-                                     : pass_each(attempt, buf_span(&worker->translated),
-                                                 &worker->translated_doc, pass_on);
+    bool is_comment = !event->data.at && !event->name.at;
+    return !attempt->pipeline.translator || is_comment
+               ? pass_on(attempt, event, json)
+               : pass_translated(attempt, json, attempt->reply.has_ended);
 }
 
 bool pipeline_pass_text(struct attempt *attempt, struct span events) {
-    return pass_each(attempt, events, &attempt->pipeline.options.worker->reply_doc, pipeline_pass) <
-           PASSAGE_DIFFERS;
+    struct jdoc *doc = &attempt->pipeline.options.worker->reply_doc;
+    return (attempt->pipeline.translator
+                ? pass_translated(attempt, NULL, true)
+                : pass_each(attempt, events, doc, pass_on)) < PASSAGE_DIFFERS;
 }
 
 struct span pipeline_whole(struct attempt *attempt) {
-    const struct pipeline_options *o = &attempt->pipeline.options;
-    struct buf *whole = &o->worker->translated;
-    if (!attempt->pipeline.assembly && attempt->api == o->api)
+    struct pipeline *p = &attempt->pipeline;
+    struct worker *worker = p->options.worker;
+    struct buf *whole = &worker->translated;
+    if (!p->assembly && !p->translator)
         return buf_span(&attempt->held);
     buf_clear(whole);
-    if (attempt->pipeline.assembly)
-        whole->failed |= !assembly_write(attempt->pipeline.assembly, &o->worker->reply_doc, whole);
-    else
-        translate_whole(translator_of(attempt->api, o->api, o->unix_s),
-                        jdoc_scan(&o->worker->reply_doc, buf_span(&attempt->held)), whole);
+    if (p->assembly) {
+        whole->failed |= !assembly_write(p->assembly, &worker->reply_doc, whole);
+    } else {
+        bool counts = attempt->call->counting && attempt->target.candidate;
+        p->translator->reply = &attempt->reply;
+        (counts ? translate_count : translate_whole)(
+            p->translator, jdoc_scan(&worker->reply_doc, buf_span(&attempt->held)), whole);
+    }
     return whole->failed ? SPAN_NONE : buf_span(whole);
+}
+
+struct span pipeline_dropped_hints(const struct pipeline *p) {
+    return p->translator ? p->translator->dropped : SPAN_NONE;
 }
 
 bool pipeline_can_resume(const struct pipeline *p) {
@@ -133,5 +169,7 @@ bool pipeline_is_catching_up(const struct pipeline *p) {
 
 int64_t pipeline_sequence(const struct attempt *attempt) {
     const struct pipeline *p = &attempt->pipeline;
-    return p->is_resuming ? resume_sequence(p->resume) : attempt->reply.sequence;
+    if (p->is_resuming)
+        return resume_sequence(p->resume);
+    return p->translator ? p->translator->sequence - 1 : attempt->reply.sequence;
 }

@@ -45,12 +45,17 @@ void pipeline_free(struct pipeline *pipeline);
 /* Takes one of the upstream's events. `json` is NULL for a comment or [DONE]. */
 enum passage pipeline_pass(struct attempt *attempt, const struct sse_event *event,
                            const struct jnode *json);
-/* Takes events that pacer wrote in the upstream's API. False if they did not go through. */
+/* Takes the last events of a stream, which pacer wrote in the upstream's API; a translation writes
+ * its own, as at a token cap unless the reply is `all_finished`. False if they did not go through.
+ */
 bool pipeline_pass_text(struct attempt *attempt, struct span events);
 
 /* The answer of an attempt that has ended well, as one body in the client's API. Valid within
  * this task; absent if it is too large. */
 struct span pipeline_whole(struct attempt *attempt);
+
+/* What its translation left out, with commas between; or absent. */
+struct span pipeline_dropped_hints(const struct pipeline *pipeline);
 
 bool pipeline_can_resume(const struct pipeline *pipeline);
 /* Makes `next` continue the client's stream where `broken` left it. */

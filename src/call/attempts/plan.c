@@ -1,7 +1,11 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "call/attempts/rewrite.h"
 #include "call/stages/affinity.h"
+#include "core/config/models.h"
+
+enum { PASSED_OVER_BYTES = 1024 };
 
 static bool owns_its_ids(const struct call *call, const struct upstream *upstream,
                          struct ineligible *ineligible) {
@@ -32,8 +36,12 @@ static bool may_use(const struct call *call, const struct model *model,
         return FAIL(&ineligible->why,
                     "its upstream \"%s\" has forward_auth, and a job stores no credential",
                     model->upstream->name);
-    return !affinity_needs_ownership(call, model->upstream) ||
+    return !call->request.facts.pins.has_id || !affinity_needs_ownership(call, model->upstream) ||
            owns_its_ids(call, model->upstream, ineligible);
+}
+
+static bool speaks_clients_api(const struct call *call, const struct model *model) {
+    return model->apis & API_BIT(call->api);
 }
 
 static bool may_serve(const struct call *call, const struct model *model,
@@ -42,7 +50,7 @@ static bool may_serve(const struct call *call, const struct model *model,
     if (!may_use(call, model, ineligible))
         return false;
     ineligible->code = CODE_INVALID_REQUEST;
-    if (!(upstream->apis & API_BIT(provider_of(upstream)->api_for(upstream, call->api))))
+    if (call->compacts ? !speaks_clients_api(call, model) : !model_serves(model, call->api))
         return FAIL(&ineligible->why, "its upstream \"%s\" does not serve /v1%s", upstream->name,
                     api_paths[call->api]);
     if (isnan(model->price.output) && call_generates(call) && call->quota.counts_spend)
@@ -83,9 +91,30 @@ static bool changes_embedder(const struct call *call, const struct model *model)
     const struct model *const *first = call->budget.models;
     if (call->api != API_EMBEDDINGS)
         return false;
-    while (*first != model && !((*first)->upstream->apis & API_BIT(API_EMBEDDINGS)))
+    while (*first != model && !((*first)->apis & API_BIT(API_EMBEDDINGS)))
         first++;
     return !span_equal(span_of((*first)->upstream_name), span_of(model->upstream_name));
+}
+
+void plan_note_passed_over(const struct call *call, const struct model *model, const char *why) {
+    struct plan *plan = OWN(call, plan);
+    struct buf text = buf_with_limit(PASSED_OVER_BYTES);
+    buf_printf(&text, "model \"%.*s\": ", SPAN_ARG(call_model_name(call, model)));
+    bool is_new = !span_contains(plan->passed_over, buf_text(&text));
+    text.len = 0;
+    buf_printf(&text, "%.*s%smodel \"%.*s\": %s", SPAN_ARG(plan->passed_over),
+               plan->passed_over.len ? "; " : "", SPAN_ARG(call_model_name(call, model)), why);
+    if (is_new && !text.failed)
+        plan->passed_over = arena_copy(call->arena, buf_span(&text));
+    buf_free(&text);
+}
+
+/* Returns whether the upstream has no route for the count, so that pacer's own must do. */
+static bool note_counter(const struct call *call, const struct model *model) {
+    enum api api = rewrite_api_for(call, model);
+    if (api != call->api && !call->plan.counted_model)
+        OWN(call, plan)->counted_model = model;
+    return !codecs[api]->count_member;
 }
 
 static bool list_candidates(const struct call *call, struct candidates *list) {
@@ -95,7 +124,11 @@ static bool list_candidates(const struct call *call, struct candidates *list) {
         return call_lack_memory(call);
     for (size_t i = 0; i < budget->model_count; i++) {
         const struct model *model = budget->models[i];
-        if (may_fit(call, model, i ? &later : &first) && !changes_embedder(call, model))
+        if (!may_fit(call, model, i ? &later : &first))
+            plan_note_passed_over(call, model, (i ? &later : &first)->why.message);
+        else if (call->counting && note_counter(call, model))
+            break;
+        else if (!changes_embedder(call, model))
             list->at[list->count++] = (struct candidate){model, i, .usual_wait = NONE};
     }
     if (list->count == 0)
@@ -103,24 +136,72 @@ static bool list_candidates(const struct call *call, struct candidates *list) {
     return list->count > 0;
 }
 
-/* Leaves only the replica that issued what the request refers to; if unknown, the first. Any model
- * there can use an id, but a signature is sure to hold only for its author. */
-static void pin(const struct call *call, const struct candidates *list) {
-    const struct model *chosen = NULL;
-    struct affinity_match best = {0};
+/* Who issued what the request refers to; if that is unknown, the first that could have. */
+static struct candidate *find_issuer(const struct call *call, const struct candidates *list,
+                                     struct affinity_match *best) {
+    struct candidate *chosen = NULL;
     CANDIDATE_EACH(one, list) {
         struct affinity_match match = affinity_match(call, one->model);
-        if (!chosen || match.rank > best.rank ||
-            (match.rank && match.rank == best.rank && match.is_author && !best.is_author)) {
-            chosen = one->model;
-            best = match;
+        if (speaks_clients_api(call, one->model) &&
+            (!chosen || match.rank > best->rank ||
+             (match.rank && match.rank == best->rank && match.is_author && !best->is_author))) {
+            chosen = one;
+            *best = match;
         }
     }
-    bool shares = best.rank && !affinity_has_signature(call);
+    return chosen;
+}
+
+static const char *binding_member(const struct call *call) {
+    static const char *const names[] = {"previous_response_id", "conversation", "container",
+                                        "prompt", "background"};
+    const struct jnode *json = call_request_json(call);
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (jnode_is_set(jnode_get(json, names[i])) && jnode_get(json, names[i])->type != J_FALSE)
+            return names[i];
+    JNODE_EACH(item, jnode_get(json, "input"))
+        if (jnode_get(item, "id") && jnode_length(item) <= 2)
+            return "item_reference";
+    return call->request.facts.pins.has_id ? "id" : "compaction";
+}
+
+/* Leaves only the issuer's replica. Any model there can use an id, but a signature is sure to hold
+ * only for its author. */
+static void pin(const struct call *call, const struct candidates *list,
+                const struct candidate *issuer, struct affinity_match match) {
+    const struct upstream *upstream = issuer->model->upstream;
+    bool shares = match.rank && !affinity_has_signature(call);
     CANDIDATE_EACH(one, list) {
-        bool stays = one->model == chosen || (shares && one->model->upstream == chosen->upstream);
-        one->barred = stays ? ~REPLICA_BIT(best.replica) : ALL_REPLICAS;
+        bool stays = one == issuer || (shares && one->model->upstream == upstream);
+        one->barred = stays ? ~REPLICA_BIT(match.replica) : ALL_REPLICAS;
+        if (stays)
+            continue;
+        struct error why;
+        error_format(&why,
+                     "\"%s\" refers to state that only the upstream \"%s\" has; send the content "
+                     "itself, as SDKs do with \"store\": false",
+                     binding_member(call), upstream->name);
+        plan_note_passed_over(call, one->model, why.message);
     }
+}
+
+/* Signatures and the ids of whole items go to their issuer first, and are left out for others. */
+static void follow_references(const struct call *call, const struct candidates *list) {
+    struct affinity_match match = {0};
+    struct candidate *issuer = find_issuer(call, list, &match);
+    if (!issuer)
+        return;
+    OWN(call, plan)->author = issuer->model;
+    OWN(call, plan)->author_replica = match.replica;
+    if (references_bind(&call->request.facts.pins)) {
+        pin(call, list, issuer, match);
+        return;
+    }
+    /*FAVOURED*/
+    struct candidate moved = *issuer;
+    for (; match.rank && issuer > list->at; issuer--)
+        *issuer = issuer[-1];
+    *issuer = moved;
 }
 
 bool plan_make(const struct call *call, struct dispatch *d) {
@@ -139,7 +220,7 @@ bool plan_make(const struct call *call, struct dispatch *d) {
     if (!list_candidates(call, &d->candidates))
         return false;
     if (is_pinned)
-        pin(call, &d->candidates);
+        follow_references(call, &d->candidates);
     CANDIDATE_EACH(one, &d->candidates)
         has_replicas |= one->model->upstream->replica_count > 1;
     if (has_replicas && call_generates(call))

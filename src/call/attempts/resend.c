@@ -23,13 +23,28 @@ unsigned resend_without(const struct call *call, const struct model *model) {
 static unsigned known_to_be_taken(const struct model *model) {
     unsigned thinking = EDIT_BIT(EDIT_EFFORT) | EDIT_BIT(EDIT_THINKING_OFF);
     return EDIT_BIT(EDIT_STREAM) | EDIT_BIT(EDIT_CACHE_KEY) | EDIT_BIT(EDIT_CACHE_MARKS) |
+           EDIT_BIT(EDIT_PRIORITY) | EDIT_BIT(EDIT_HINTS) | EDIT_BIT(EDIT_OWN_API) |
            (provider_of(model->upstream)->may_refuse_usage ? 0 : EDIT_BIT(EDIT_USAGE)) |
            (model->abilities.efforts ? thinking : 0);
+}
+
+/* A missing model is a 404 too, and so is a response that is gone. */
+static void judge_route(struct attempt *attempt, struct span text) {
+    int status = attempt->http_status;
+    if (attempt->edits & EDIT_BIT(EDIT_OWN_API) && (status == 404 || status == 405) &&
+        !span_contains(text, "model") && !span_contains(text, "Model")) {
+        attempt->error.blame = (struct blame){true, EDIT_BIT(EDIT_OWN_API), true};
+        attempt->error.class = ERROR_EDIT;
+    }
 }
 
 void resend_judge(struct attempt *attempt, const struct provider_error *error, struct span text) {
     const struct call *call = attempt->call;
     if (!attempt->edits || attempt->committed || attempt->content_at || attempt->reply.has_opened)
+        return;
+    judge_route(attempt, text);
+    if (attempt->error.class == ERROR_EDIT ||
+        (error->class != ERROR_CALLER && attempt->http_status < 500))
         return;
     const struct model *model = attempt->model;
     bool sent_the_request = attempt->target.candidate && call->request.body.at;

@@ -41,10 +41,11 @@ static uint64_t hash_name(const char *name) {
 }
 
 /* Without credentials and the query, which change while the server stays the same. */
-static uint64_t hash_url(const struct origin *replica) {
+static uint64_t hash_url(const struct upstream *upstream, size_t index) {
+    const struct origin *replica = upstream->replicas[index];
     const struct span fields[] = {span_of(replica->host), VALKEY_NUMBER(replica->url.port),
                                   replica->url.path};
-    return hash_of(fields, COUNT(fields));
+    return hash_of(fields, COUNT(fields)) + upstream->settings[index].twin;
 }
 
 static uint64_t hash_tenant(const struct call *call, const struct digest *id) {
@@ -77,7 +78,7 @@ void affinity_note(struct attempt *attempt) {
     const struct upstream *upstream = attempt->model->upstream;
     const struct reference *issued = (const void *)attempt->issued.data;
     struct issuer issuer = {.upstream = hash_name(upstream->name),
-                            .url = hash_url(upstream->replicas[attempt->target.replica]),
+                            .url = hash_url(upstream, attempt->target.replica),
                             .model = hash_name(attempt->model->upstream_name)};
     struct registry_entry entry = {.kind = REGISTRY_ISSUER,
                                    .expires_us = clock_unix_us() + KEPT_MS * 1000};
@@ -100,7 +101,8 @@ static bool has_choice(const struct budget *budget) {
 }
 
 bool affinity_needs_ownership(const struct call *call, const struct upstream *upstream) {
-    return call->request.facts.pins.has_id && call->caller.key && call->caller.key->tenant &&
+    const struct references *pins = &call->request.facts.pins;
+    return (pins->has_id || pins->has_item_id) && call->caller.key && call->caller.key->tenant &&
            !upstream->shared_state;
 }
 
@@ -278,7 +280,7 @@ const struct call_stage affinity_stage = {advance, UNTIL_DUE_QUIETLY, end};
 
 static int find_replica(const struct upstream *upstream, uint64_t url) {
     for (size_t i = 0; i < upstream->replica_count; i++)
-        if (hash_url(upstream->replicas[i]) == url)
+        if (hash_url(upstream, i) == url)
             return (int)i;
     return NONE;
 }

@@ -1,7 +1,5 @@
 #include "core/api/codec.h"
 
-#include "core/api/llm.h"
-
 /* In the order of `enum api`. */
 #define APIS(X)                                                                                    \
     X(chat, "/chat/completions")                                                                   \
@@ -32,20 +30,4 @@ enum api codec_upstream_api(enum api client, unsigned served) {
         if (served & API_BIT(api) && codec_can_translate(client, api))
             return api;
     return client;
-}
-
-bool codec_translate_request(enum api from, enum api to, const struct jnode *body,
-                             const struct request_shape *shape, struct buf *out,
-                             struct error *error) {
-    INVARIANT(codec_can_translate(from, to));
-    struct arena arena = arena_with_limit(8 * (size_t)body->len + KIB);
-    struct llm_request request = {.upstream_model = shape->model,
-                                  .instructions = shape->instructions};
-    bool done = codecs[from]->decode(body, codecs[to]->title, &arena, &request, error);
-    request.max_output_tokens = tighter_limit(request.max_output_tokens, shape->max_output_tokens);
-    request.stream |= shape->add_stream;
-    done = done && codecs[to]->encode(&request, out, error);
-    bool lacks_room = arena.failed || out->failed;
-    arena_free(&arena);
-    return lacks_room ? FAIL(error, "the request is too large to translate") : done;
 }

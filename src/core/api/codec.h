@@ -1,7 +1,7 @@
 /* codec.h: what the bytes of an API mean. Each API has one codec, which other code asks.
  * Constant data and pure functions, for any thread.
  * Between two sides of one API, requests are spliced and events are observed and relayed. Between
- * two APIs, both go through the neutral forms of llm.h. */
+ * two APIs, both go through the neutral forms of translate/. */
 #pragma once
 #include "core/api/answer/resume.h"
 #include "core/api/api_error.h"
@@ -10,8 +10,9 @@
 #include "core/api/tool_calls.h"
 
 struct assembly;
-struct llm_event;
+struct history;
 struct llm_request;
+struct llm_writer;
 struct tool_answer;
 struct translator;
 
@@ -60,16 +61,19 @@ struct codec {
      * `edit`, which is NULL for an event that has gone out already. */
     enum resume_verdict (*follow)(struct resume *r, const struct jnode *event, struct jedit *edit);
 
-    /* Translation, as the client's API; all or none. `target` is the other codec's title. */
-    bool (*decode)(const struct jnode *body, const char *target, struct arena *arena,
-                   struct llm_request *request, struct error *error);
-    void (*write_event)(struct translator *t, const struct llm_event *event);
-    void (*write_body)(struct translator *t, const struct llm_event *events, size_t count);
-    /* Translation, as the upstream's API; all or none. The readers call translator_put. */
+    /* Translation, as the client's API; all or none. */
+    bool (*decode)(const struct jnode *body, struct llm_request *r);
+    const struct llm_writer *writer;
+    /* Adds a turn of a request that stays in this API to a list, as history.h says. */
+    void (*clean_turn)(const struct jnode *turn, struct history *history, struct buf *out);
+
+    /* Translation, as the upstream's API. What `encode` writes is then put to `edit`, if any. */
     const char *title; /* for errors: "the Messages API" */
-    bool (*encode)(const struct llm_request *request, struct buf *out, struct error *error);
+    bool (*encode)(struct llm_request *r, struct buf *out);
     void (*read_event)(const struct jnode *event, struct translator *t);
     void (*read_body)(const struct jnode *whole, struct translator *t);
+    size_t call_id_max;
+    const char *count_member; /* in the reply of its token-counting route; NULL without one */
 };
 
 extern const struct codec *const codecs[UPSTREAM_API_COUNT];
@@ -78,11 +82,6 @@ bool codec_can_translate(enum api from, enum api to);
 /* The API in which to ask an upstream that serves these API_BITs: the client's own, unless only a
  * translation can reach it. */
 enum api codec_upstream_api(enum api client, unsigned served);
-/* For a body that request_read accepted. False, with a reason that names the member and quotes no
- * prompt text, if meaning would be lost or `out` is too small. */
-MUST_USE bool codec_translate_request(enum api from, enum api to, const struct jnode *body,
-                                      const struct request_shape *shape, struct buf *out,
-                                      struct error *error);
 
 /* Walks the answers of a whole reply. */
 #define CODEC_EACH_CHOICE(choice, codec, whole)                                                    \

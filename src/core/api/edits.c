@@ -4,7 +4,7 @@
 
 /* An error may quote the whole request, but says what is wrong first. */
 #define SEARCHED_BYTES (2 * KIB)
-enum { WORDS_MAX = 6, MEMBERS_SEARCHED = 64 };
+enum { WORDS_MAX = 20, MEMBERS_SEARCHED = 64 };
 
 #define ALL_EFFORTS (((1U << EFFORT_COUNT) - 1) << EDIT_EFFORT_SHIFT)
 
@@ -22,7 +22,29 @@ static const char *const words[EDIT_KINDS][WORDS_MAX] = {
     [EDIT_THINKING_BUDGET] = {"thinking_token_budget", "thinking_budget", "budget_tokens",
                               "reasoning_budget", "reasoning"},
     [EDIT_THINKING_OFF] = {"thinking", "enable_thinking", "reasoning", "thinking_budget"},
-    [EDIT_SIGNED_THINKING] = {"signature", "block_binding", "prefix_mismatch_behavior"},
+    [EDIT_SIGNED_THINKING] = {"signature", "block_binding", "prefix_mismatch_behavior",
+                              "thought_signature", "invalid_encrypted_content", "decrypted"},
+    [EDIT_PRIORITY] = {"priority"},
+    [EDIT_HINTS] = {"temperature",
+                    "top_p",
+                    "top_k",
+                    "topp",
+                    "topk",
+                    "seed",
+                    "penalty",
+                    "frequency_penalty",
+                    "presence_penalty",
+                    "user_id",
+                    "verbosity",
+                    "service_tier",
+                    "prompt_cache_key",
+                    "cache_control",
+                    "cachepoint",
+                    "prompt_cache_breakpoint",
+                    "strict",
+                    "thinking",
+                    "summary",
+                    "include"},
     [EDIT_CAP] = {"max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens"},
     [EDIT_SALT] = {"cache_salt"},
     [EDIT_INSTRUCTIONS] = {"system", "instructions"},

@@ -16,6 +16,9 @@ enum edit {
     EDIT_CAP_NAME,        /* without it, the cap goes under chat's other name */
     EDIT_SMALL_CAP,       /* a subrequest's, which leaves no room for thinking */
     EDIT_SIGNED_THINKING, /* leaving it in, though pacer may have changed what it is bound to */
+    EDIT_PRIORITY,
+    EDIT_HINTS,   /* those that a translation passed on */
+    EDIT_OWN_API, /* asking in the client's API, where the server may have only chat */
     /* A budget or a tenant's privacy depends on these, so they stay. */
     EDIT_CAP,
     EDIT_SALT,

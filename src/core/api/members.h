@@ -72,7 +72,8 @@ struct editing {
     const struct request_facts *facts;
     const struct request_shape *shape;
     struct jedit *edit;
-    unsigned made; /* EDIT_BITs */
+    unsigned made;   /* EDIT_BITs */
+    bool has_budget; /* a member holds thinking to the ceiling in tokens, so no effort needs to */
 };
 
 /* Lowers a cap that is there. A null or negative one, which means no cap, is above any.

@@ -4,7 +4,7 @@
 #include "lib/json/write.h"
 
 enum { SHORTEST_MARK = 512, SAMPLE_BYTES = 96, OPENING_BYTES = 1024 };
-enum { HEAD_BYTES = 512, TAIL_BYTES = 384 };
+
 #define BREAKPOINT "{\"type\":\"ephemeral\"}"
 
 /* SDKs spell the same turns the same way each time, so the raw JSON will do. */
@@ -40,37 +40,6 @@ uint64_t prefix_opening(enum api api, const struct jnode *body) {
     const struct jnode *first = first_turn(api, body);
     struct span opening = system.len ? system : first ? jnode_raw(first) : turns_of(api, body);
     return span_hash(span_head(opening, OPENING_BYTES));
-}
-
-static struct span system_prompt(enum api api, const struct jnode *body) {
-    struct span system = system_of(api, body);
-    const struct jnode *first = first_turn(api, body);
-    struct span role = jnode_inner(jnode_get(first, "role"));
-    bool opens_turns = span_is(role, "system") || span_is(role, "developer");
-    return !system.len && opens_turns ? jnode_raw(first) : system;
-}
-
-/* A multiplication for each 16 bytes. Only a quarter of the state is kept. */
-static uint32_t hash_blocks(const struct digest *key, const char *at, size_t len) {
-    uint64_t keys[4], words[2];
-    memcpy(keys, key->bytes, sizeof keys);
-    __extension__ unsigned __int128 state = keys[2];
-    for (size_t done = 0; done < len; done += sizeof words) {
-        memcpy(words, at + done, sizeof words);
-        state = (uint64_t)state ^ (uint64_t)(state >> 64) ^ words[0] ^ keys[0];
-        state *= words[1] ^ keys[1];
-    }
-    return (uint32_t)((((uint64_t)state ^ (uint64_t)(state >> 64)) * (keys[3] | 1)) >> 32);
-}
-
-bool prefix_system_ends(enum api api, const struct jnode *body, const struct digest *key,
-                        struct prefix_ends *ends) {
-    struct span system = system_prompt(api, body);
-    if (system.len < PREFIX_SYSTEM_BYTES_MIN)
-        return false;
-    ends->head = hash_blocks(key, system.at, HEAD_BYTES);
-    ends->tail = hash_blocks(key, system.at + system.len - TAIL_BYTES, TAIL_BYTES);
-    return true;
 }
 
 static bool has_breakpoint(const struct jnode *body) {

@@ -2,22 +2,12 @@
  * members that steer that cache. Pure functions. */
 #pragma once
 #include "core/api/request.h"
-#include "lib/base/digest.h"
 
 /* Hashes of the prompt's beginning at a few lengths, from all of it down to about a third. The next
  * turn of a conversation shares some with this one. A short prompt has none. */
 struct references prefix_marks(enum api api, const struct jnode *body, uint64_t seed);
 /* A hash of what stays the same over a workflow's calls, or over one conversation. */
 uint64_t prefix_opening(enum api api, const struct jnode *body);
-
-/* A shorter system prompt is too small for a prompt cache to matter. */
-enum { PREFIX_SYSTEM_BYTES_MIN = 1024 };
-struct prefix_ends {
-    uint32_t head, tail;
-};
-/* Short hashes of a long system prompt's first and last bytes, under `key`. False without one. */
-bool prefix_system_ends(enum api api, const struct jnode *body, const struct digest *key,
-                        struct prefix_ends *ends);
 
 /* Each is absent to leave the request alone. */
 struct prefix_hints {

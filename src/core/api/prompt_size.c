@@ -1,4 +1,5 @@
 #include "core/api/prompt_size.h"
+#include "core/api/translate/seal.h"
 
 enum { MESSAGE_OVERHEAD = 300 };
 
@@ -68,6 +69,8 @@ enum key {
     RESULT,
     INPUT,
     AUDIO,
+    ID,
+    TOOL_CALL_ID,
     KEY_COUNT
 };
 static const char *const key_names[KEY_COUNT] = {"image_url",
@@ -85,7 +88,9 @@ static const char *const key_names[KEY_COUNT] = {"image_url",
                                                  "data",
                                                  "result",
                                                  "input",
-                                                 "audio"};
+                                                 "audio",
+                                                 "id",
+                                                 "tool_call_id"};
 
 static int64_t size_of_part(const struct counter *counter, const struct jnode *value,
                             struct request_facts *facts);
@@ -96,7 +101,13 @@ static int64_t size_of_member(const struct counter *counter, const struct jnode 
     const struct jnode *value = jnode_value(key);
     bool is_usual = jnode_is(key, "content") || jnode_is(key, "role"); /* spares the search */
     int index = is_usual ? NONE : jnode_index(key, key_names, KEY_COUNT);
+    if (index >= SIGNATURE && seal_find(jnode_inner(value)).at) {
+        facts->has_own_history = true;
+        return 0;
+    }
     switch (index) {
+    case ID:
+    case TOOL_CALL_ID:
     case NONE:
         return size_of_part(counter, value, facts);
     case TYPE:

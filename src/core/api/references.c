@@ -32,6 +32,13 @@ void references_add_signature(struct references *references, const struct jnode 
     add_to_list(references->list, value, false);
 }
 
+void references_add_item_id(struct references *references, const struct jnode *id) {
+    if (!is_reference(id))
+        return;
+    references->any = references->has_item_id = true;
+    references->has_id |= references->list && !add_to_list(references->list, id, true);
+}
+
 bool references_of_request(enum api api, const struct jnode *body, struct buf *list) {
     struct members members;
     struct request_facts facts = {.choices = 1, .pins.list = list};

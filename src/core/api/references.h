@@ -16,6 +16,8 @@ enum { REFERENCES_KEPT = 4 };
 struct references {
     bool any;
     bool has_id;      /* one is an id, and is not in the list */
+    bool has_item_id; /* the id of an item that comes with its content, and can go without it */
+    bool has_summary; /* earlier turns, in a form that only their issuer can read */
     struct buf *list; /* of struct reference, the newest last; may be NULL */
 
     uint64_t newest[REFERENCES_KEPT]; /* of a prompt's prefixes: the newest first; 0 where unused */
@@ -34,6 +36,13 @@ static inline bool is_reference(const struct jnode *value) {
 /* Any value that is set counts. Only a string can be listed. */
 void references_add(struct references *references, const struct jnode *id);
 void references_add_signature(struct references *references, const struct jnode *value);
+
+void references_add_item_id(struct references *references, const struct jnode *id);
+
+/* Whether only their issuer can serve the request. The rest can be left out for another. */
+static inline bool references_bind(const struct references *references) {
+    return references->has_id || references->has_summary;
+}
 
 /* Lists those of a body that request_read accepted. False if it has an id that is not listed. */
 bool references_of_request(enum api api, const struct jnode *body, struct buf *list);

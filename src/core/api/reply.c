@@ -41,7 +41,7 @@ void reply_add_content(struct reply *reply, struct reply_step *step, enum conten
     step->content = MAX(step->content, content);
 }
 
-static void keep_name(struct reply *reply, struct span *kept, struct span name) {
+void reply_keep_name(struct reply *reply, struct span *kept, struct span name) {
     if (!kept->at && name.len > 0 && name.len <= IDENTIFIER_MAX)
         *kept = arena_copy(reply->arena, name);
 }
@@ -49,11 +49,11 @@ static void keep_name(struct reply *reply, struct span *kept, struct span name) 
 void reply_keep_names(struct reply *reply, const struct jnode *object) {
     if (reply->id.at && reply->model.at)
         return;
-    keep_name(reply, &reply->id, jnode_inner(jnode_get(object, "id")));
-    keep_name(reply, &reply->model, jnode_inner(jnode_get(object, "model")));
+    reply_keep_name(reply, &reply->id, jnode_inner(jnode_get(object, "id")));
+    reply_keep_name(reply, &reply->model, jnode_inner(jnode_get(object, "model")));
     const struct jnode *created = jnode_get(object, "created");
     if (jnode_count(created) > 0)
-        keep_name(reply, &reply->created, jnode_raw(created));
+        reply_keep_name(reply, &reply->created, jnode_raw(created));
 }
 
 static bool reports_error(const struct jnode *json) {
@@ -100,9 +100,10 @@ struct reply_step reply_read_event(struct reply *reply, const struct sse_event *
         return (struct reply_step){.verdict = REPLY_ERROR, .json = jdoc_scan(doc, data)};
     if (data.len == 0)
         return (struct reply_step){.verdict = REPLY_GOES_ON};
-    if (span_is(data, "[DONE]"))
-        return read_done(reply);
-    struct reply_step step = read_json(reply, data, doc, codecs[reply->api]->observe_event);
+    struct reply_step step = span_is(data, "[DONE]")
+                                 ? read_done(reply)
+                                 : read_json(reply, data, doc, codecs[reply->api]->observe_event);
+    reply->has_ended = step.verdict == REPLY_ENDS;
     reply->content_events += step.content != CONTENT_NONE;
     return step;
 }
@@ -144,7 +145,8 @@ bool reply_can_truncate(const struct reply *reply) {
 
 void reply_write_truncation(const struct reply *reply, const struct usage *usage, struct jdoc *doc,
                             struct buf *out) {
-    codecs[reply->api]->write_truncation(reply, usage, doc, out);
+    if (codecs[reply->api]->write_truncation)
+        codecs[reply->api]->write_truncation(reply, usage, doc, out);
 }
 
 struct span reply_missing_end(const struct reply *reply) {

@@ -28,6 +28,7 @@ struct reply_step {
 struct reply {
     enum api api;
     bool all_finished; /* every choice has its finish reason, so nothing of the answer is missing */
+    bool has_ended;    /* its last event has come */
     bool may_be_quiet; /* a reasoning or hosted-tool item is open */
     bool has_text, has_tool_call, has_reasoning;
     bool has_stop_reason;                /* on Messages, where the last event is still to come */
@@ -70,6 +71,7 @@ int64_t reply_streamed_tokens(const struct reply *reply, const struct usage *usa
 
 /* Whether the stream can be ended here as if at a token cap. */
 bool reply_can_truncate(const struct reply *reply);
+/* Writes nothing for an API that only upstreams speak. */
 void reply_write_truncation(const struct reply *reply, const struct usage *usage, struct jdoc *doc,
                             struct buf *out);
 /* What follows an answer that is `all_finished`, if its stream ended without it. */
@@ -78,6 +80,7 @@ struct span reply_missing_end(const struct reply *reply);
 /* For a codec's observers. The first counts a string as output of that kind, unless it is empty. */
 void reply_add_content(struct reply *reply, struct reply_step *step, enum content content,
                        const struct jnode *string);
+void reply_keep_name(struct reply *reply, struct span *kept, struct span name);
 /* Keeps the first id and model that are not empty. */
 void reply_keep_names(struct reply *reply, const struct jnode *object);
 #define REPLY_GAVE_UP "it gave up on the answer, as its finish reason or status says"

@@ -59,7 +59,7 @@ bool request_edit(enum api api, const struct jnode *body, const struct request_f
                   struct error *error) {
     struct members members;
     members_pick(api, body, &members);
-    struct editing e = {&members, facts, shape, edit, 0};
+    struct editing e = {&members, facts, shape, .edit = edit};
     if (shape->model.at && !jnode_equals(members.at[M_MODEL], shape->model))
         jwrite_string(jedit_set(edit, body, "model"), shape->model);
     if (shape->add_stream) {

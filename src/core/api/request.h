@@ -25,6 +25,7 @@ struct request_facts {
     int64_t longest_input_tokens; /* of one prompt, where a request holds several */
     bool json_output, has_tools, forces_tool;
     bool has_pacer_member;
+    bool has_own_history;          /* seals or ids from a reply that pacer translated */
     bool has_media, has_token_ids; /* input that is not text */
     bool hosted_tools;             /* the provider runs them, so the call can act on the world */
     struct request_extras extras;
@@ -54,11 +55,13 @@ struct request_shape {
     struct abilities abilities;
     unsigned without; /* the EDIT_BITs that the model has refused */
     struct span instructions;
-    char tenant_tag[17]; /* hex or empty. On Messages, it opens the system prompt */
-    bool past_is_edited; /* so signed thinking no longer holds */
-    bool add_usage;      /* ask for usage on a stream */
-    bool add_stream;     /* ask for a stream, though the caller did not */
-    bool counting;       /* for a token-counting route, which takes no cap; and for a compaction */
+    char tenant_tag[17];    /* hex or empty. On Messages, it opens the system prompt */
+    bool past_is_edited;    /* so signed thinking no longer holds */
+    bool may_lack_thinking; /* its turns were translated, or have had thinking taken out */
+    bool is_listed;         /* the catalogue has the model, so its abilities are whole */
+    bool add_usage;         /* ask for usage on a stream */
+    bool add_stream;        /* ask for a stream, though the caller did not */
+    bool counting; /* for a token-counting route, which takes no cap; and for a compaction */
 };
 
 /* Adds the edits to a body that request_read accepted. An edit never raises a cap or turns thinking

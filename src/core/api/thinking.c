@@ -2,9 +2,27 @@
 
 #include "lib/json/write.h"
 
+const int64_t effort_tokens[EFFORT_COUNT] = {0, 512, 1024, 8192, 24576, 32768, 65536};
+
+enum effort effort_within(int64_t tokens) {
+    enum effort effort = tokens > 0 ? EFFORT_MINIMAL : EFFORT_NONE;
+    while (effort < EFFORT_MAX && effort_tokens[effort + 1] <= tokens)
+        effort++;
+    return effort;
+}
+
+enum effort thinking_effort_ceiling(struct thinking ceiling) {
+    if (ceiling.max_tokens == NONE)
+        return ceiling.effort;
+    enum effort within = effort_within(ceiling.max_tokens);
+    return ceiling.effort == EFFORT_UNSET ? within : MIN(ceiling.effort, within);
+}
+
 enum effort fit_effort(const struct editing *e, unsigned offered, int asked) {
     const struct request_shape *shape = e->shape;
-    enum effort ceiling = shape->thinking.effort, best = EFFORT_UNSET;
+    enum effort ceiling =
+        e->has_budget ? shape->thinking.effort : thinking_effort_ceiling(shape->thinking);
+    enum effort best = EFFORT_UNSET;
     unsigned taken = offered & (shape->abilities.efforts ? shape->abilities.efforts : ANY_EFFORT) &
                      ~(shape->without >> EDIT_EFFORT_SHIFT);
     if (ceiling == EFFORT_UNSET || asked <= ceiling || !may(e, EDIT_EFFORT))

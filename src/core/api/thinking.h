@@ -6,6 +6,13 @@
 #define DISABLED "{\"type\":\"disabled\"}"
 #define ANY_EFFORT (EFFORT_BIT(EFFORT_COUNT) - 1)
 
+/* What each effort stands for in tokens. Low to high are as Gemini's OpenAI route has them. */
+extern const int64_t effort_tokens[EFFORT_COUNT];
+/* The highest effort that stays within so many tokens; minimal at least, unless there are none. */
+enum effort effort_within(int64_t tokens);
+/* The lower of a ceiling's effort and the one that its tokens stand for, or EFFORT_UNSET. */
+enum effort thinking_effort_ceiling(struct thinking ceiling);
+
 static inline bool may(const struct editing *e, enum edit edit) {
     return !(e->shape->without & EDIT_BIT(edit));
 }

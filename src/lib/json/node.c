@@ -54,7 +54,11 @@ bool jnode_escaped_equals(const struct jnode *string, struct span text) {
 }
 
 void jnode_add_text(struct buf *out, const struct jnode *string) {
-    for (struct span inner = jnode_inner(string); inner.len;) {
+    jnode_add_inner(out, jnode_inner(string));
+}
+
+void jnode_add_inner(struct buf *out, struct span inner) {
+    while (inner.len) {
         const char *backslash = memchr(inner.at, '\\', inner.len);
         size_t plain = backslash ? (size_t)(backslash - inner.at) : inner.len;
         buf_add(out, span_head(inner, plain));

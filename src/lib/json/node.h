@@ -81,5 +81,7 @@ int64_t jnode_count(const struct jnode *number);
 double jnode_number(const struct jnode *number);
 /* Adds a string's text, unescaped. A lone surrogate becomes U+FFFD. */
 void jnode_add_text(struct buf *out, const struct jnode *string);
+/* The same for what stands between the quotes of scanned strings, of which it may join several. */
+void jnode_add_inner(struct buf *out, struct span inner);
 /* Takes one character off the front of a scanned string's inner text. A stray byte is U+FFFD. */
 uint32_t jnode_take_character(struct span *inner);

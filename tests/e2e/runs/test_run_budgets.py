@@ -208,10 +208,11 @@ def test_the_money_that_is_left_lowers_the_cap(gateway, upstream):
     upstream.play(whole(answer("chat", usage=usage_of("chat", made=1)).body))
     run = Run(gateway, "uncapped")
     run.call()
-    run.span("tool", 1, cost_usd=9999)
-    run.call()
-    plenty, scarce = (request.json.get("max_tokens") for request in upstream.requests)
-    assert plenty is None and 90 < scarce < 99
+    for spent in (9500, 499):
+        run.span("tool", 1, cost_usd=spent)
+        run.call()
+    plenty, short, scarce = (request.json.get("max_tokens") for request in upstream.requests)
+    assert plenty is None and short == 16384 and 90 < scarce < 99
 
 
 def test_a_long_history_is_judged_by_what_packing_leaves_of_it(gateway):

@@ -8,9 +8,20 @@ void add_on_one_line(struct buf *out, struct span json) {
     }
 }
 
+static bool has_just_opened(const struct buf *out) {
+    return out->len && (out->data[out->len - 1] == '[' || out->data[out->len - 1] == '{');
+}
+
 void add_comma(struct buf *out) {
-    if (!span_ends(buf_span(out), "[") && !span_ends(buf_span(out), "{"))
+    if (!has_just_opened(out) && !span_ends(buf_span(out), ":"))
         buf_add_char(out, ',');
+}
+
+void close_or_undo(struct buf *out, size_t start, char bracket) {
+    if (has_just_opened(out))
+        out->len = start;
+    else
+        buf_add_char(out, bracket);
 }
 
 void add_key(struct buf *out, const char *name) {
@@ -25,6 +36,18 @@ void add_member(struct buf *out, const char *name, const struct jnode *value) {
         return;
     add_key(out, name);
     buf_add(out, jnode_raw(value));
+}
+
+void add_escaped(struct buf *out, const char *name, struct span text) {
+    add_key(out, name);
+    buf_add_char(out, '"');
+    buf_add(out, text);
+    buf_add_char(out, '"');
+}
+
+void add_count(struct buf *out, const char *name, int64_t count) {
+    add_key(out, name);
+    buf_add_int(out, count);
 }
 
 void add_as_spelled(struct buf *out, const struct jnode *key) {
@@ -48,8 +71,10 @@ void add_value(struct buf *out, const char *name, const struct jnode *value) {
 void add_fixed(struct buf *out, const char *members) {
     if (*members)
         add_comma(out);
-    for (; *members; members++)
-        buf_add_char(out, *members == '\'' ? '"' : *members);
+    size_t start = out->len;
+    buf_add_text(out, members);
+    for (size_t i = start; i < out->len; i++)
+        out->data[i] = out->data[i] == '\'' ? '"' : out->data[i];
 }
 
 void add_opening(struct buf *out, const char *name, const struct jnode *object,

@@ -6,12 +6,17 @@
 
 /* Adds JSON that must fit one `data:` line. Outside strings a line break is only space. */
 void add_on_one_line(struct buf *out, struct span json);
-/* Adds a comma, unless a list or object has just been opened. */
+/* Adds a comma, unless a list or object has just been opened, or a key written. */
 void add_comma(struct buf *out);
 /* Adds `"name":`, after a comma if one is due. `name` needs no escapes. */
 void add_key(struct buf *out, const char *name);
 /* Adds a member with the value as it was spelled, if the value is set. */
 void add_member(struct buf *out, const char *name, const struct jnode *value);
+/* Adds a member that is a string, whose text is escaped already. */
+void add_escaped(struct buf *out, const char *name, struct span text);
+void add_count(struct buf *out, const char *name, int64_t count);
+/* Ends a list or object whose member began at `start`, or takes that back if it is empty. */
+void close_or_undo(struct buf *out, size_t start, char bracket);
 /* These add to a `data:` line: a member by its key, all members but some NAMES, or one by value. */
 void add_as_spelled(struct buf *out, const struct jnode *key);
 void add_members(struct buf *out, const struct jnode *object, const char *const *but);

@@ -32,10 +32,13 @@ void chat_to_stream(const struct jnode *whole, bool wants_usage, struct buf *out
 enum resume_verdict chat_follow(struct resume *r, const struct jnode *chunk, struct jedit *edit);
 void completions_to_stream(const struct jnode *whole, bool wants_usage, struct buf *out);
 
-bool chat_decode(const struct jnode *body, const char *target, struct arena *arena,
-                 struct llm_request *request, struct error *error);
-void chat_write_event(struct translator *t, const struct llm_event *event);
-void chat_write_body(struct translator *t, const struct llm_event *events, size_t count);
+bool chat_decode(const struct jnode *body, struct llm_request *r);
+extern const struct llm_writer chat_writer;
+void chat_clean_turn(const struct jnode *message, struct history *history, struct buf *out);
+bool chat_encode(struct llm_request *r, struct buf *out);
+void chat_read(const struct jnode *reply, struct translator *t);
+/* Adds Gemini's, if it is not empty, to a tool call. */
+void chat_add_signature(struct span signature, struct buf *out);
 
 /* The members that the two codecs have alike. */
 #define CHAT_REPLIES                                                                               \

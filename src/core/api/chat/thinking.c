@@ -119,6 +119,7 @@ void chat_edit_thinking(struct editing *e) {
     const struct jnode *body = e->members->body;
     if (shape->thinking.effort == EFFORT_UNSET && shape->thinking.max_tokens == NONE)
         return;
+    e->has_budget = shape->kind == KIND_VLLM && may(e, EDIT_THINKING_BUDGET);
     const char *replaced = replace_chat_object(e);
     const struct jnode *type = jnode_get(jnode_get(body, "thinking"), "type");
     bool has_effort = replaced && strcmp(replaced, "reasoning") == 0;
@@ -127,6 +128,7 @@ void chat_edit_thinking(struct editing *e) {
     for (const struct control *c = controls; c < controls + COUNT(controls); c++)
         if (!(replaced && strcmp(c->path[0], replaced) == 0))
             has_effort |= lower_control(e, c);
+    e->has_budget |= shape->abilities.has_google_budget && may(e, EDIT_THINKING_BUDGET);
     enum effort effort = unasked_effort(e);
     if (!shape->abilities.efforts && shape->thinking.effort == EFFORT_NONE &&
         (shape->kind == KIND_VLLM || shape->kind == KIND_LLAMACPP || shape->kind == KIND_OLLAMA))

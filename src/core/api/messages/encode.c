@@ -1,271 +1,214 @@
-/* Writes a neutral request as a Messages request, and refuses what that API cannot take. */
-#include <ctype.h>
+/* Writes a neutral request as a Messages request. */
+#include "core/api/translate/encode.h"
 
-#include "core/api/llm.h"
 #include "core/api/messages/messages.h"
-#include "lib/json/write.h"
+#include "core/api/thinking.h"
 
-enum { DEFAULT_CAP = 4096, CALLS_MAX = 128, SEEN_IDS = 1024, PROBES_MAX = 8 };
-#define OWN_ID_PREFIX "pacer_call_"
+enum { DEFAULT_CAP = 4096 };
 
-struct call {
-    struct span id;
-    size_t number; /* in the whole conversation */
-    bool is_renamed, is_answered;
-};
+/* As anthropic-sdk-python's transform_schema has them. */
+static const struct schema_rules strict_rules = {
+    NAMES("type", "properties", "required", "additionalProperties", "items", "anyOf", "allOf",
+          "enum", "const", "$ref", "$defs", "definitions", "title", "default"),
+    .closes_objects = true, .has_few_bounds = true};
 
-struct turns {
-    struct buf *out;
-    struct error *error;
-    enum llm_role open;           /* user or assistant, once a turn has begun */
-    struct call calls[CALLS_MAX]; /* of the newest assistant turn */
-    size_t call_count, unanswered, calls_ever;
-    uint64_t seen_ids[SEEN_IDS]; /* hashes */
-};
-
-/* Messages refuses that as a text block or a stop sequence. */
-static bool is_blank(const struct jnode *string) {
-    for (struct span rest = jnode_inner(string); rest.len;) {
-        uint32_t c = jnode_take_character(&rest);
-        if (c != ' ' && (c < '\t' || c > '\r'))
-            return false;
-    }
-    return true;
-}
-
-/* Turns of one side that follow each other become one. */
-static void open_block(struct turns *t, enum llm_role role, const char *type) {
-    role = role == LLM_TOOL ? LLM_USER : role;
-    if (t->open != role)
-        buf_printf(t->out, "%s{\"role\":\"%s\",\"content\":[", t->open == LLM_SYSTEM ? "" : "]},",
-                   role == LLM_USER ? "user" : "assistant");
-    t->open = role;
-    add_comma(t->out);
-    buf_printf(t->out, "{\"type\":\"%s\"", type);
-}
-
-static bool add_image(struct turns *t, const struct llm_part *image) {
-    static const char *const types[] = {"image/jpeg", "image/png", "image/gif", "image/webp"};
-    int type = span_is(image->media_type, "image/jpg")
-                   ? 0
-                   : span_index(image->media_type, types, COUNT(types));
-    if (image->type == LLM_IMAGE_LINK) {
-        add_fixed(t->out, "'source':{'type':'url'");
-        add_member(t->out, "url", image->text);
-    } else if (type != NONE) {
-        buf_printf(t->out,
-                   ",\"source\":{\"type\":\"base64\",\"media_type\":\"%s\",\"data\":", types[type]);
-        jwrite_string(t->out, image->data);
-    } else {
-        return FAIL(t->error, "the Messages API takes inline images only as JPEG, PNG, GIF or "
-                              "WebP in base64");
-    }
-    buf_add_char(t->out, '}');
-    return true;
-}
-
-/* Ids must be plain words, and unique in the conversation. Those of engines often are not. */
-static bool claim_id(struct turns *t, struct span id) {
-    if (id.len == 0 || span_starts(id, OWN_ID_PREFIX))
-        return false;
-    for (size_t i = 0; i < id.len; i++)
-        if (!isalnum((unsigned char)id.at[i]) && id.at[i] != '_' && id.at[i] != '-')
-            return false;
-    uint64_t hash = span_hash(id) | UINT64_C(1) << 63;
-    for (size_t probe = 0; probe < PROBES_MAX; probe++) {
-        uint64_t *slot = &t->seen_ids[(hash + probe) % SEEN_IDS];
-        if (*slot == hash)
-            return false;
-        if (*slot == 0) {
-            *slot = hash;
-            return true;
-        }
-    }
-    return false;
-}
-
-static void add_id(struct turns *t, const char *name, const struct call *call) {
-    add_key(t->out, name);
-    if (call->is_renamed)
-        buf_printf(t->out, "\"" OWN_ID_PREFIX "%zu\"", call->number);
-    else
-        jwrite_string(t->out, call->id);
-}
-
-static bool add_call(struct turns *t, const struct llm_part *part) {
-    if (t->call_count == CALLS_MAX)
-        return FAIL(t->error, "a message has more than %d tool calls", CALLS_MAX);
-    struct call *call = &t->calls[t->call_count++];
-    *call = (struct call){part->id, t->calls_ever++, .is_renamed = !claim_id(t, part->id)};
-    t->unanswered++;
-    add_id(t, "id", call);
-    add_member(t->out, "name", part->text);
-    add_key(t->out, "input");
-    buf_add(t->out, part->data);
-    return true;
-}
-
-static bool add_parts(struct turns *t, const struct llm_turn *turn) {
-    static const char *const types[] = {[LLM_TEXT] = "text",
-                                        [LLM_IMAGE_LINK] = "image",
-                                        [LLM_IMAGE] = "image",
-                                        [LLM_CALL] = "tool_use"};
-    for (const struct llm_part *part = turn->parts; part; part = part->next) {
-        if (part->type == LLM_TEXT && is_blank(part->text))
-            continue;
-        open_block(t, turn->role, types[part->type]);
-        if (part->type == LLM_TEXT)
-            add_member(t->out, "text", part->text);
-        else if (!(part->type == LLM_CALL ? add_call : add_image)(t, part))
-            return false;
-        add_member(t->out, "cache_control", part->cache_control);
-        buf_add_char(t->out, '}');
-    }
-    return true;
-}
-
-static bool add_result(struct turns *t, const struct llm_turn *turn) {
-    struct call *call = t->calls, *end = t->calls + t->call_count;
-    while (call < end && (call->is_answered || !span_equal(call->id, turn->call_id)))
-        call++;
-    if (call == end)
-        return FAIL(t->error, "a tool's result does not follow its call");
-    call->is_answered = true;
-    t->unanswered--;
-    open_block(t, LLM_USER, "tool_result");
-    add_id(t, "tool_use_id", call);
-    buf_add_text(t->out, ",\"content\":[");
-    bool done = add_parts(t, turn);
-    buf_add_text(t->out, "]}");
-    return done;
-}
-
-static bool add_turn(struct turns *t, const struct llm_turn *turn) {
-    if (turn->role == LLM_TOOL)
-        return add_result(t, turn);
-    if (t->unanswered)
-        return FAIL(t->error, "a tool call has no result");
-    t->call_count = 0;
-    return add_parts(t, turn) && (turn->role != LLM_USER || t->open == LLM_USER ||
-                                  FAIL(t->error, "a user's message is empty"));
-}
-
-static bool add_messages(struct turns *t, const struct llm_turn *turn) {
-    add_fixed(t->out, "'messages':[");
-    for (; turn; turn = turn->next)
-        if (turn->role != LLM_SYSTEM && !add_turn(t, turn))
-            return false;
-    if (t->unanswered)
-        return FAIL(t->error, "a tool call has no result");
-    buf_add_text(t->out, "]}]");
-    /* Other APIs answer an assistant's last message anew, where Messages goes on with it. */
-    return t->open == LLM_USER ||
-           FAIL(t->error, "the conversation does not end with a user's or a tool's message");
-}
-
-static bool add_system(struct turns *t, const struct llm_request *r) {
-    size_t start = t->out->len;
-    add_fixed(t->out, "'system':[");
-    for (const struct llm_turn *turn = r->turns; turn; turn = turn->next)
-        if (turn->role == LLM_SYSTEM && !add_parts(t, turn))
-            return false;
-    if (span_trim(r->instructions).len) {
-        add_fixed(t->out, "{'type':'text','text':");
-        jwrite_string(t->out, r->instructions);
-        buf_add_char(t->out, '}');
-    }
-    if (span_ends(buf_span(t->out), "["))
-        t->out->len = start;
-    else
-        buf_add_char(t->out, ']');
-    return true;
-}
-
-static bool add_sampling(const char *name, const struct jnode *value, struct buf *out,
-                         struct error *error) {
-    add_member(out, name, value);
-    return !value || (jnode_number(value) >= 0 && jnode_number(value) <= 1) ||
-           FAIL(error, "the Messages API takes \"%.*s\" only from 0 to 1",
-                SPAN_ARG(llm_name_of(value)));
-}
-
-static bool add_stop(const struct jnode *stop, struct buf *out, struct error *error) {
-    if (!stop)
-        return true;
-    bool is_list = jnode_first(stop) != NULL, has_blank = !is_list && is_blank(stop);
-    JNODE_EACH(sequence, stop)
-        has_blank |= is_blank(sequence);
-    buf_printf(out, ",\"stop_sequences\":[%.*s]",
-               SPAN_ARG(is_list ? inside_of(stop) : jnode_raw(stop)));
-    return !has_blank ||
-           FAIL(error, "the Messages API takes in \"%.*s\" only text that is not white space",
-                SPAN_ARG(llm_name_of(stop)));
-}
-
-/* Ends an object that is open with the members of another. */
-static void close_with_members_of(struct buf *out, const struct jnode *object) {
-    if (inside_of(object).len)
-        add_comma(out);
-    buf_add(out, inside_of(object));
+static void close_block(const struct jnode *cache_mark, struct buf *out) {
+    if (cache_mark)
+        add_fixed(out, llm_mark_is_long(cache_mark)
+                           ? "'cache_control':{'type':'ephemeral','ttl':'1h'}"
+                           : "'cache_control':{'type':'ephemeral'}");
     buf_add_char(out, '}');
 }
 
-static bool add_format(const struct llm_request *r, struct buf *out, struct error *error) {
-    if (!r->format)
-        return true;
-    add_fixed(out, "'output_config':{'format':{'type':'json_schema','schema':{");
-    add_member(out, "description", r->schema_description);
-    close_with_members_of(out, r->schema);
-    buf_add_text(out, "}}");
-    return !r->schema_description || !jnode_get(r->schema, "description") ||
-           FAIL(error, "the Messages API has no place for a second description in \"%.*s\"",
-                SPAN_ARG(llm_name_of(r->format)));
+static bool add_medium(struct llm_request *r, const struct llm_part *part, struct buf *out) {
+    static const char *const images[] = {"image/jpeg", "image/png", "image/gif", "image/webp"};
+    struct span type = llm_media_type(part);
+    bool is_image = part->type == LLM_IMAGE;
+    bool is_taken = is_image ? span_index(type, images, COUNT(images)) != NONE
+                             : span_is(type, "application/pdf");
+    if (part->type > LLM_DOCUMENT || (!is_taken && (type.len || !part->url.len)))
+        return llm_refuse(r, part->member,
+                          is_image                     ? " that is not JPEG, PNG, GIF or WebP"
+                          : part->type == LLM_DOCUMENT ? " that is neither PDF nor text"
+                                                       : "");
+    add_fixed(out, is_image ? "{'type':'image'" : "{'type':'document'");
+    add_fixed(out, part->url.len ? "'source':{'type':'url'" : "'source':{'type':'base64'");
+    if (!part->url.len)
+        add_escaped(out, "media_type", type);
+    add_escaped(out, part->url.len ? "url" : "data", part->url.len ? part->url : part->data);
+    buf_add_char(out, '}');
+    return true;
 }
 
-static void add_tools(const struct llm_request *r, struct buf *out) {
+static bool add_blocks(struct llm_request *r, const struct llm_part *parts, const char *name,
+                       struct buf *out);
+
+static bool open_block(struct llm_request *r, const struct llm_part *part, struct buf *out) {
+    switch (part->type) {
+    case LLM_TEXT:
+        add_fixed(out, "{'type':'text'");
+        add_escaped(out, "text", part->text);
+        return true;
+    case LLM_THINKING:
+        messages_open_thinking(&part->thought, out);
+        return true;
+    case LLM_CALL:
+        add_fixed(out, "{'type':'tool_use'");
+        add_escaped(out, "id", part->id);
+        add_escaped(out, "name", part->name);
+        return llm_add_arguments(r, part, "input", out);
+    case LLM_RESULT:
+        add_fixed(out, "{'type':'tool_result'");
+        add_escaped(out, "tool_use_id", part->id);
+        return add_blocks(r, part->content, "content", out);
+    default:
+        return add_medium(r, part, out);
+    }
+}
+
+static bool add_blocks(struct llm_request *r, const struct llm_part *parts, const char *name,
+                       struct buf *out) {
+    add_key(out, name);
+    buf_add_char(out, '[');
+    LLM_EACH(llm_part, part, parts) {
+        if (!open_block(r, part, out))
+            return false;
+        close_block(part->cache_mark, out);
+    }
+    buf_add_char(out, ']');
+    return true;
+}
+
+static bool add_messages(struct llm_request *r, struct buf *out) {
+    /* Other APIs answer an assistant's last message anew, where this one goes on with it. */
+    if (r->last_turn->role == LLM_ASSISTANT && !r->shape->counting &&
+        (r->shape->abilities.refuses_prefill || !llm_take(r, LLM_PREFILL)))
+        return llm_refuse(r, SPAN("role"), ": \"assistant\" in the last message");
+    if (r->system && !add_blocks(r, r->system, "system", out))
+        return false;
+    add_fixed(out, "'messages':[");
+    LLM_EACH(llm_turn, turn, r->turns) {
+        add_fixed(out, turn->role == LLM_USER ? "{'role':'user'" : "{'role':'assistant'");
+        if (!add_blocks(r, turn->parts, "content", out))
+            return false;
+        buf_add_char(out, '}');
+    }
+    buf_add_char(out, ']');
+    return true;
+}
+
+static void add_tools(struct llm_request *r, struct buf *out) {
     static const char *const choices[] = {[LLM_TOOLS_AUTO] = "auto",
                                           [LLM_TOOLS_NONE] = "none",
                                           [LLM_TOOLS_ANY] = "any",
                                           [LLM_TOOLS_NAMED] = "tool"};
-    for (const struct llm_tool *tool = r->tools; tool; tool = tool->next) {
-        add_fixed(out, tool == r->tools ? "'tools':[{" : "{");
-        add_member(out, "name", tool->name);
-        add_member(out, "description", tool->description);
-        add_member(out, "cache_control", tool->cache_control);
-        add_fixed(out, tool->is_strict ? "'strict':true,'input_schema':{" : "'input_schema':{");
-        add_fixed(out, jnode_get(tool->schema, "type") ? "" : "'type':'object'");
-        close_with_members_of(out, tool->schema);
-        buf_add_text(out, tool->next ? "}" : "}]");
+    if (!r->tools)
+        return;
+    add_fixed(out, "'tools':[");
+    LLM_EACH(llm_tool, tool, r->tools) {
+        bool is_strict =
+            tool->is_strict && !llm_schema_is_open(tool->schema) && llm_take(r, LLM_STRICT_TOOLS);
+        add_fixed(out, is_strict ? "{'strict':true" : "{");
+        add_escaped(out, "name", tool->name);
+        if (tool->description.len)
+            add_escaped(out, "description", tool->description);
+        llm_add_schema(tool->schema, SPAN_NONE, is_strict ? &strict_rules : NULL, "input_schema",
+                       out);
+        close_block(tool->cache_mark, out);
     }
-    if (!r->tools || (r->tool_choice == LLM_TOOLS_AUTO && !r->one_call_at_most))
+    buf_add_char(out, ']');
+    llm_take(r, LLM_FORCED_TOOL);
+    bool is_limited = llm_take(r, LLM_ONE_CALL) && r->tool_choice != LLM_TOOLS_NONE;
+    if (r->tool_choice == LLM_TOOLS_AUTO && !is_limited)
         return;
     buf_printf(out, ",\"tool_choice\":{\"type\":\"%s\"", choices[r->tool_choice]);
-    add_member(out, "name", r->tool_name);
-    bool is_limited = r->one_call_at_most && r->tool_choice != LLM_TOOLS_NONE;
+    if (r->tool_choice == LLM_TOOLS_NAMED)
+        add_escaped(out, "name", r->tool_name);
     buf_add_text(out, is_limited ? ",\"disable_parallel_tool_use\":true}" : "}");
 }
 
-bool messages_encode(const struct llm_request *request, struct buf *out, struct error *error) {
-    buf_add_char(out, '{');
-    if (request->upstream_model.at) {
-        add_key(out, "model");
-        jwrite_string(out, request->upstream_model);
-    } else {
-        add_member(out, "model", request->model);
+/* Returns whether the model will think. No model does so beside a forced tool. */
+static bool add_thinking(struct llm_request *r, enum effort *effort, struct buf *out) {
+    const struct abilities *model = &r->shape->abilities;
+    if (r->thinking.mode == LLM_THINKING_OFF || r->tool_choice >= LLM_TOOLS_ANY) {
+        bool turns_off = model->thinks_unasked && !model->always_thinks;
+        add_fixed(out, turns_off ? "'thinking':{'type':'disabled'}" : "");
+        if (r->thinking.mode == LLM_THINKING_OFF && !model->always_thinks)
+            llm_take(r, LLM_REASONING);
+        return model->always_thinks;
     }
-    add_key(out, "max_tokens");
-    buf_add_int(out, request->max_output_tokens == NONE ? DEFAULT_CAP : request->max_output_tokens);
-    add_fixed(out, request->stream ? "'stream':true" : "");
-    struct span user = jnode_inner(request->user);
-    if (user.len && user.len <= IDENTIFIER_MAX)
-        buf_printf(out, ",\"metadata\":{\"user_id\":\"%.*s\"}", SPAN_ARG(user));
-    if (!add_sampling("temperature", request->temperature, out, error) ||
-        !add_sampling("top_p", request->top_p, out, error) ||
-        !add_stop(request->stop, out, error) || !add_format(request, out, error))
+    if (model->efforts && !span_contains(r->model, "opus-4-5")) { /* which has only the effort */
+        *effort = llm_effort(r, ANY_EFFORT & ~(EFFORT_BIT(EFFORT_LOW) - 1));
+        add_fixed(out, *effort == EFFORT_UNSET ? "" : "'thinking':{'type':'adaptive'}");
+        return *effort != EFFORT_UNSET || model->thinks_unasked;
+    }
+    int64_t budget =
+        llm_loop_lacks_thinking(r) ? NONE : llm_thinking_budget(r, MESSAGES_MIN_THINKING_TOKENS);
+    if (budget == NONE)
         return false;
-    add_tools(request, out);
-    struct turns t = {.out = out, .error = error, .open = LLM_SYSTEM};
-    bool done = add_system(&t, request) && add_messages(&t, request->turns);
+    add_fixed(out, "'thinking':{'type':'enabled'");
+    add_count(out, "budget_tokens", budget);
+    buf_add_char(out, '}');
+    if (r->max_output_tokens == NONE)
+        r->max_output_tokens = budget + DEFAULT_CAP;
+    return true;
+}
+
+static void add_output_config(struct llm_request *r, enum effort effort, bool has_format,
+                              struct buf *out) {
+    if (effort == EFFORT_UNSET && !has_format)
+        return;
+    add_fixed(out, "'output_config':{");
+    if (effort != EFFORT_UNSET)
+        add_escaped(out, "effort", span_of(effort_names[effort]));
+    if (has_format) {
+        add_fixed(out, "'format':{'type':'json_schema'");
+        llm_add_schema(r->format.schema, r->format.description, &strict_rules, "schema", out);
+        buf_add_char(out, '}');
+    }
+    buf_add_char(out, '}');
+}
+
+static void add_options(struct llm_request *r, bool thinks, struct buf *out) {
+    const struct jnode *stop = r->options[LLM_STOP];
+    bool has_blank = jnode_inner(stop).at && llm_is_blank(jnode_inner(stop));
+    JNODE_EACH(sequence, stop)
+        has_blank |= llm_is_blank(jnode_inner(sequence));
+    if (r->max_output_tokens == NONE)
+        r->max_output_tokens = DEFAULT_CAP;
+    add_count(out, "max_tokens", r->max_output_tokens);
+    add_fixed(out, r->stream ? "'stream':true" : "");
+    if (!has_blank)
+        llm_add_stop(r, "stop_sequences", SIZE_MAX, out);
+    if (jnode_inner(r->options[LLM_USER_ID]).len) {
+        add_fixed(out, "'metadata':{");
+        llm_add_user(r, "user_id", out);
+        buf_add_char(out, '}');
+    }
+    if (thinks)
+        return;
+    size_t before = out->len;
+    llm_add_number(r, LLM_TEMPERATURE, "temperature", 0, 1, out);
+    if (out->len == before) /* it refuses the two together */
+        llm_add_number(r, LLM_TOP_P, "top_p", 0, 1, out);
+    llm_add_number(r, LLM_TOP_K, "top_k", 1, INT32_MAX, out);
+}
+
+bool messages_encode(struct llm_request *r, struct buf *out) {
+    enum effort effort = EFFORT_UNSET;
+    bool has_format =
+        r->format.schema && !llm_schema_is_open(r->format.schema) && llm_take(r, LLM_FORMAT);
+    if (r->options[LLM_FORMAT] && !has_format && !llm_format_by_tool(r))
+        llm_format_by_instruction(r);
+    llm_take(r, LLM_CACHE_MARKS);
+    buf_add_char(out, '{');
+    add_escaped(out, "model", r->model);
+    bool thinks = add_thinking(r, &effort, out);
+    if (!r->shape->counting)
+        add_options(r, thinks, out);
+    add_output_config(r, effort, has_format, out);
+    add_tools(r, out);
+    bool done = add_messages(r, out);
     buf_add_char(out, '}');
     return done;
 }

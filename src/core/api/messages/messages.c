@@ -213,7 +213,12 @@ const struct codec messages_codec = {
     .assemble_end = messages_assemble_end,
     .to_stream = messages_to_stream,
     .follow = messages_follow,
+    .decode = messages_decode,
+    .writer = &messages_writer,
+    .clean_turn = messages_clean_turn,
     .encode = messages_encode,
     .read_event = messages_read_event,
     .read_body = messages_read_body,
+    .call_id_max = 64,
+    .count_member = "input_tokens",
 };

@@ -27,6 +27,11 @@ static const struct jnode *running_loop(const struct jnode *messages) {
     return start;
 }
 
+static bool opens_without_thinking(const struct jnode *messages) {
+    const struct jnode *loop = running_loop(messages);
+    return loop && !has_type(jnode_first(jnode_get(loop, "content")), THINKING_TYPES);
+}
+
 /* Takes the thinking out of the messages before `kept_from`, which is NULL for all. */
 static void drop_thinking(struct editing *e, const struct jnode *kept_from) {
     const struct jnode *messages = e->members->at[M_MESSAGES];
@@ -55,6 +60,8 @@ static void drop_thinking(struct editing *e, const struct jnode *kept_from) {
 static bool edit_signed_thinking(struct editing *e, bool is_manual) {
     const struct jnode *messages = e->members->at[M_MESSAGES];
     bool was_refused = !may(e, EDIT_SIGNED_THINKING), has_any = false;
+    if (is_manual && e->shape->may_lack_thinking && opens_without_thinking(messages))
+        return true;
     if (!e->facts->pins.any)
         return false;
     JNODE_EACH(message, messages)
@@ -108,6 +115,7 @@ bool messages_edit_thinking(struct editing *e, struct error *error) {
         disable(e, "{\"type\":\"between_tools\"}");
 
     unsigned offered = ANY_EFFORT & ~(EFFORT_BIT(EFFORT_LOW) - 1); /* this API has none below */
+    e->has_budget = !thinks || goes_off || jnode_is(type, "enabled");
     lower_effort(e, effort, offered);
     if (!jnode_is_set(effort) && thinks && !goes_off && !jnode_is(type, "enabled"))
         add_effort(e, M_OUTPUT_CONFIG,

@@ -5,6 +5,11 @@
 #include "core/api/responses/responses.h"
 #include "core/api/thinking.h"
 
+bool responses_search_is_optional(const struct jnode *tool) {
+    return jnode_is(jnode_get(tool, "type"), "web_search") &&
+           jnode_get(tool, "external_web_access");
+}
+
 static bool is_hosted(const struct jnode *tool) {
     static const char *const client_side[] = {"function",    "custom",   "namespace",
                                               "local_shell", "computer", "computer_use_preview",
@@ -32,26 +37,45 @@ static void note_tool_state(const struct members *m, const struct jnode *tool,
     }
 }
 
-/* Encrypted reasoning must come with its id, but carries its own content. */
-static void note_item_id(const struct jnode *item, struct references *pins) {
-    bool is_sealed = jnode_get(item, "type") && jnode_get(item, "encrypted_content");
+bool responses_item_is_encrypted(const struct jnode *item) {
+    bool is = jnode_get(item, "type") && jnode_get(item, "encrypted_content");
     JNODE_EACH_KEY(key, item) {
         if (jnode_is(key, "type"))
-            is_sealed &=
-                jnode_is(jnode_value(key), "reasoning") || jnode_is(jnode_value(key), "compaction");
+            is &= is_one_of(jnode_value(key), NAMES("reasoning", "compaction"));
         else if (jnode_is(key, "encrypted_content"))
-            is_sealed &= jnode_inner(jnode_value(key)).len > 0;
+            is &= jnode_inner(jnode_value(key)).len > 0;
     }
+    return is;
+}
+
+static bool refuse_own_id(const char *member, const char *remedy, struct error *error) {
+    return FAIL(error,
+                "%s names a reply that pacer translated from another API, which no provider has "
+                "stored. %s, with \"store\": false.",
+                member, remedy);
+}
+
+/* Encrypted reasoning must come with its id, but carries its own content. */
+static bool note_item(const struct jnode *item, struct request_facts *facts, struct error *error) {
+    facts->pins.has_summary |= jnode_is(jnode_get(item, "type"), "compaction");
     JNODE_EACH_KEY(key, item) {
-        if (jnode_is(key, "id") && is_sealed)
-            references_add_signature(pins, jnode_value(key));
-        else if (jnode_is(key, "id"))
-            references_add(pins, jnode_value(key));
+        const struct jnode *id = jnode_value(key);
+        if (!jnode_is(key, "id"))
+            continue;
+        bool is_own = responses_id_is_own(id), stands_alone = responses_item_stands_alone(item);
+        if (is_own && !stands_alone)
+            return refuse_own_id("An \"item_reference\"", "Send the item itself", error);
+        if (is_own)
+            facts->has_own_history = true;
+        else if (responses_item_is_encrypted(item))
+            references_add_signature(&facts->pins, id);
+        else
+            (stands_alone ? references_add_item_id : references_add)(&facts->pins, id);
     }
+    return true;
 }
 
 bool responses_inspect(const struct members *m, struct request_facts *facts, struct error *error) {
-    (void)error;
     const struct jnode *format = jnode_get(m->at[M_TEXT], "format");
     facts->max_output_tokens = jnode_count(m->at[M_MAX_OUTPUT_TOKENS]);
     facts->json_output = format_is_json(format);
@@ -60,7 +84,7 @@ bool responses_inspect(const struct members *m, struct request_facts *facts, str
     facts->pins.any = facts->pins.has_id =
         jnode_is_set(m->at[M_PROMPT]) || jnode_has_type(m->at[M_BACKGROUND], J_TRUE);
     JNODE_EACH(tool, m->at[M_TOOLS]) {
-        facts->hosted_tools |= is_hosted(tool);
+        facts->hosted_tools |= is_hosted(tool) && !responses_search_is_optional(tool);
         facts->extras.may_search |= span_starts(jnode_inner(jnode_get(tool, "type")), "web_search");
         note_tool_state(m, tool, facts);
     }
@@ -70,16 +94,20 @@ bool responses_inspect(const struct members *m, struct request_facts *facts, str
                               size_of_json(m->counter, m->at[M_TOOLS]) +
                               size_of_json(m->counter, format));
     JNODE_EACH(item, m->at[M_INPUT])
-        note_item_id(item, &facts->pins);
+        if (!note_item(item, facts, error))
+            return false;
     references_add(&facts->pins, m->at[M_CONVERSATION]);
     references_add(&facts->pins, m->at[M_PREVIOUS_RESPONSE_ID]);
-    return true;
+    return !responses_id_is_own(m->at[M_PREVIOUS_RESPONSE_ID]) ||
+           refuse_own_id("\"previous_response_id\"", "Send the whole conversation in \"input\"",
+                         error);
 }
 
 static void edit_thinking(struct editing *e) {
     const struct jnode *reasoning = e->members->at[M_REASONING];
     const struct jnode *effort = jnode_get(reasoning, "effort");
     const struct jnode *budget = jnode_get(reasoning, "max_tokens");
+    e->has_budget = jnode_is_set(budget);
     lower_effort(e, effort, ANY_EFFORT);
     lower_budget(e, budget, e->shape->thinking.max_tokens);
     e->made |= effort || budget ? EDITS_MEET_CALLERS : 0;
@@ -92,6 +120,8 @@ bool responses_edit(struct editing *e, struct error *error) {
     const struct request_shape *shape = e->shape;
     if (shape->instructions.len)
         edit_append_text(e->edit, m->body, "instructions", shape->instructions);
+    e->made |=
+        e->facts->pins.any && may(e, EDIT_SIGNED_THINKING) ? EDIT_BIT(EDIT_SIGNED_THINKING) : 0;
     if (shape->counting)
         return true;
     int64_t cap = shape->max_output_tokens, asked = jnode_count(m->at[M_MAX_OUTPUT_TOKENS]);

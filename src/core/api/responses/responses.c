@@ -246,4 +246,13 @@ const struct codec responses_codec = {
     .assemble_end = responses_assemble_end,
     .to_stream = responses_to_stream,
     .follow = responses_follow,
+    .decode = responses_decode,
+    .writer = &responses_writer,
+    .clean_turn = responses_clean_turn,
+    .title = "the Responses API",
+    .encode = responses_encode,
+    .read_event = responses_read_event,
+    .read_body = responses_read_body,
+    .call_id_max = 64,
+    .count_member = "input_tokens",
 };

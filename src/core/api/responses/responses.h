@@ -14,6 +14,22 @@ enum resume_verdict responses_follow(struct resume *r, const struct jnode *event
 /* Opens the event "response.", `subject` and `verb`. */
 void responses_open_event(struct buf *out, const char *subject, const char *verb, int64_t sequence);
 
+/* The ids of a translated reply have this after their prefix. */
+#define OWN_ID_MARK "_pacer_"
+bool responses_id_is_own(const struct jnode *id);
+/* Whether an item of the input has its content, or is reasoning that can be left out. */
+bool responses_item_stands_alone(const struct jnode *item);
+bool responses_item_is_encrypted(const struct jnode *item);
+/* Codex offers a search with every prompt, and works without one. */
+bool responses_search_is_optional(const struct jnode *tool);
+
+bool responses_decode(const struct jnode *body, struct llm_request *r);
+extern const struct llm_writer responses_writer;
+void responses_clean_turn(const struct jnode *item, struct history *history, struct buf *out);
+bool responses_encode(struct llm_request *r, struct buf *out);
+void responses_read_event(const struct jnode *event, struct translator *t);
+void responses_read_body(const struct jnode *whole, struct translator *t);
+
 /* Notes an event, whose `type` is given without "response.". */
 void transcript_add(struct reply *reply, struct span type, const struct jnode *event);
 void transcript_free(struct reply *reply);
