@@ -52,6 +52,7 @@ KEPT = re.compile(
     r"mode|max_(in|out)put_tokens|(in|out)put_cost_per_(\w+_)?token.*|cache_\w+_input_token_cost.*"
     r"|(tiered|off_peak|scheduled)_pricing|(file_)?search_\w*cost_per_(query|1k_calls)"
     r"|provider_specific_entry|regional_processing_uplift_multiplier_\w+|thinking_\w+"
+    r"|regional_endpoint_uplift_multiplier"
     r"|\w*reasoning_effort\w*|supports_(reasoning|output_config|between_tools_thinking"
     r"|sampling_params|assistant_prefill|forced_tool_use)"
 )
