@@ -12,9 +12,9 @@ struct engine_options engine_options_for(enum engine_profile profile) {
         [PROFILE_A100] = {12, 0.068, 0.018, 0.00008, .max_batch = 256, .max_batched_tokens = 2048},
         [PROFILE_INSTANT] = {.max_batch = NONE, .max_batched_tokens = NONE},
         /* What fit.h makes of the first half of a real run of vLLM on each. */
-        [PROFILE_RTX4090] = {6.269, 0.08121, 0, 0.0004561, .max_batch = 256,
+        [PROFILE_RTX4090] = {14.4, 0.0796, 0, 0.000249, .max_batch = 256,
                              .max_batched_tokens = 2048, .kv_tokens = 41065},
-        [PROFILE_RTXPRO6000] = {8.060, 0.04074, 0.1745, 0, .max_batch = 128,
+        [PROFILE_RTXPRO6000] = {14.7, 0.0353, 0, 0.0000986, .max_batch = 128,
                                 .max_batched_tokens = 2048},
     };
     struct engine_options options = profiles[profile];

@@ -5,28 +5,36 @@
 
 #include "core/engine/fit_sample.h"
 
-enum { FIRST_ROUNDS = 8, TRIAL_ROUNDS = 3, DELAYS = 8, USUAL_BATCHED_TOKENS = 2048 };
-/* A limit is believed only if it leaves at most this share of the error. */
-#define EVIDENCE 0.85
-#define OUTLIER_ERROR 0.25
+enum { FIRST_ROUNDS = 8, TRIAL_ROUNDS = 3, USUAL_BATCHED_TOKENS = 2048 };
+#define EVIDENCE 0.85       /* a limit is believed if it leaves at most this share of the error */
+#define OUTLIER_ERROR 0.25  /* a timing that is this far off counts half */
+#define GUESS_ALLOWANCE 1.5 /* how many times the error may grow with the guessed calls */
+#define PRIOR_WEIGHT 0.004  /* as a share of the timings' weight */
+#define PRIOR_ALLOWANCE 1.2 /* how many times the error may grow with the prior */
+#define PHASE_STEPS 8       /* a time of so few steps from sending counts half */
 
 struct search {
     const struct engine_fit *fit;
     struct timings timings;
-    bool failed;
+    double least_step; /* nanoseconds */
+    struct engine_fitted start;
+    bool with_guesses, with_prior, failed;
 };
 
 static double error_of(double modelled, double took) {
     return fabs(modelled - took) / fmax(modelled, took);
 }
 
+/* Where in a step a call arrives is chance, so a first token after a few steps tells little. */
 static void replay(struct search *s, struct engine_fitted *model) {
     struct timings *t = &s->timings;
     *t = (struct timings){.all = t->all};
     for (int i = 0; i < STRETCHES && s->fit->kept[i].count; i++)
-        s->failed |= !stretch_replay(&s->fit->kept[i], model, t);
+        s->failed |= !stretch_replay(&s->fit->kept[i], model, s->with_guesses, t);
     double errors = 0, weights = 0;
-    for (const struct timing *each = t->all; each < t->all + t->count; each++) {
+    for (struct timing *each = t->all; each < t->all + t->count; each++) {
+        each->weight =
+            each->from_sending ? 1 / (1 + pow(PHASE_STEPS * s->least_step / each->took, 2)) : 1;
         errors += each->weight * error_of(each->replayed, each->took);
         weights += each->weight;
     }
@@ -39,12 +47,28 @@ static double modelled(const struct cost_model *costs, double delay, const struc
     return cost_model_time(costs, &timing->work) + (timing->from_sending ? delay : 0);
 }
 
+/* Under a load that never changes, nothing shows how much of a step would remain under a lighter
+ * one. A weak prior says half; none would promise too much of more replicas. */
+static struct cost_model prior_of(const struct timings *t) {
+    struct cost_model prior = {0};
+    double took = 0, steps = 0;
+    for (const struct timing *each = t->all; each < t->all + t->count; each++) {
+        took += each->took;
+        steps += each->work.of[WORK_STEPS];
+    }
+    if (steps > 0)
+        cost_model_add(&prior, &(struct work){{[WORK_STEPS] = 1}}, took / steps / 2,
+                       PRIOR_WEIGHT * (double)t->count);
+    return prior;
+}
+
 /* Each pass after the first gives less weight to what the one before could not explain, such as a
  * model being loaded. Gives the error that is left. */
-static double fit_costs(const struct timings *t, double delay, struct cost_model *costs) {
+static double fit_costs(const struct timings *t, const struct cost_model *prior, double delay,
+                        struct cost_model *costs) {
     double errors = 0;
     for (int pass = 0; pass < 3; pass++) {
-        struct cost_model next = {0};
+        struct cost_model next = *prior;
         for (const struct timing *each = t->all; each < t->all + t->count; each++) {
             double busy = each->took - (each->from_sending ? delay : 0);
             double off = pass ? error_of(modelled(costs, delay, each), each->took) : 0;
@@ -62,17 +86,23 @@ static double fit_costs(const struct timings *t, double delay, struct cost_model
 }
 
 /* Moves the model by `share` of the way to what fits its last replay. */
-static void adjust(const struct timings *t, struct engine_fitted *model, double share) {
+static void adjust(const struct search *s, struct engine_fitted *model, double share) {
+    const struct timings *t = &s->timings;
+    /* The delay is some share of the quickest first token. */
+    static const double delay_shares[] = {0, 0.3, 0.6, 0.8, 0.9, 0.97};
     double quickest = INFINITY, least_error = INFINITY, delay = 0;
+    struct cost_model prior = s->with_prior ? prior_of(t) : (struct cost_model){0};
     struct cost_model costs = {0}, tried;
     for (const struct timing *each = t->all; each < t->all + t->count; each++)
         quickest = each->from_sending ? fmin(quickest, each->took) : quickest;
-    for (int i = 0; i < DELAYS; i++) {
-        double longer = i ? quickest * (1 - pow(0.7, i * (i + 3) / 4.0)) : 0;
-        double error = fit_costs(t, longer, &tried);
+    for (size_t i = 0; i < COUNT(delay_shares); i++) {
+        double longer = quickest * delay_shares[i];
+        double error = fit_costs(t, &prior, longer, &tried);
         if (error >= least_error)
             break;
-        least_error = error, delay = longer, costs = tried;
+        least_error = error;
+        delay = longer;
+        costs = tried;
     }
     struct engine_options *o = &model->options;
     double *const ms[WORK_UNIT_COUNT] = {[WORK_STEPS] = &o->step_ms,
@@ -92,7 +122,7 @@ static struct engine_fitted settle(struct search *s, struct engine_fitted model,
     double share = 1;
     for (int round = 0; round < rounds && s->timings.count; round++) {
         double before = model.error;
-        adjust(&s->timings, &model, share);
+        adjust(s, &model, share);
         replay(s, &model);
         share *= model.error > before ? 0.5 : 1;
         best = model.error < best.error ? model : best;
@@ -143,12 +173,16 @@ static bool try_limit(struct search *s, struct engine_fitted *best, enum limit l
     return is_better;
 }
 
-/* Goes down from the peak, by ever smaller moves. */
+/* Goes down from the peak, by ever smaller moves. The costs start afresh, as those that were found
+ * without the limit stood in for it. */
 static struct engine_fitted with_limit(struct search *s, struct engine_fitted model,
                                        enum limit limit, int64_t peak) {
     static const double factors[] = {2, 1.3, 1.12, 1.05, 1.02};
     *limit_in(&model, limit) = peak;
-    model = settle(s, model, FIRST_ROUNDS);
+    struct engine_fitted afresh = s->start;
+    afresh.options.max_batch = model.options.max_batch;
+    afresh.options.kv_tokens = model.options.kv_tokens;
+    model = settle(s, afresh, FIRST_ROUNDS);
     for (size_t i = 0; i < COUNT(factors); i++) {
         int moves = 0;
         while (moves < 8 && try_limit(s, &model, limit, 1 / factors[i]))
@@ -159,7 +193,15 @@ static struct engine_fitted with_limit(struct search *s, struct engine_fitted mo
     return model;
 }
 
-/* Either limit can explain a queue, so the one that explains more goes first. */
+/* The search may have found better costs, and the limit be of no help to them. */
+static bool is_needed(struct search *s, struct engine_fitted model, enum limit limit) {
+    double error = model.error;
+    *limit_in(&model, limit) = NONE;
+    return error < settle(s, model, TRIAL_ROUNDS).error * EVIDENCE;
+}
+
+/* Either limit can explain a queue, so the one that explains more goes first, and a second needs
+ * more evidence. */
 static struct engine_fitted with_limits(struct search *s, struct engine_fitted best) {
     int64_t peaks[LIMIT_COUNT] = {1, 1};
     for (int i = 0; i < STRETCHES; i++)
@@ -170,7 +212,8 @@ static struct engine_fitted with_limits(struct search *s, struct engine_fitted b
             if (*limit_in(&without, limit) != NONE)
                 continue;
             struct engine_fitted model = with_limit(s, without, limit, peaks[limit]);
-            if (model.error < fmin(best.error, without.error * EVIDENCE))
+            if (model.error < fmin(best.error, without.error * pow(EVIDENCE, added + 1)) &&
+                is_needed(s, model, limit))
                 best = model;
         }
         if (best.error == without.error)
@@ -192,15 +235,34 @@ static struct engine_fitted with_batched_tokens(struct search *s, struct engine_
     return best;
 }
 
-/* A step as long as the quickest pace that was seen, and nothing else. */
-static double first_step_ms(const struct engine_fit *fit) {
+/* The calls that ended among unknown later ones may be most of the sample. They count once the
+ * limits are settled, and only if the guess at those later calls explains them. */
+static struct engine_fitted with_guesses(struct search *s, struct engine_fitted sure) {
+    s->with_guesses = true;
+    struct engine_fitted model = settle(s, sure, FIRST_ROUNDS);
+    s->with_guesses = model.error < sure.error * GUESS_ALLOWANCE;
+    return s->with_guesses ? model : sure;
+}
+
+static struct engine_fitted with_prior(struct search *s, struct engine_fitted without) {
+    struct engine_fitted model = without;
+    s->with_prior = true;
+    for (int round = 0; round < TRIAL_ROUNDS; round++) {
+        replay(s, &model);
+        adjust(s, &model, 1);
+    }
+    model = settle(s, model, TRIAL_ROUNDS);
+    return model.error < without.error * PRIOR_ALLOWANCE ? model : without;
+}
+
+static double quickest_pace(const struct engine_fit *fit) {
     double quickest = INFINITY;
     for (const struct stretch *s = fit->kept; s < fit->kept + STRETCHES; s++)
         for (const struct engine_call *c = s->calls + s->inherited; c < s->calls + s->count; c++)
             if (!c->cancelled)
                 quickest =
                     fmin(quickest, (double)(c->ended_at - c->sent_at) / (double)c->output_tokens);
-    return isinf(quickest) ? 1 : quickest / NS_PER_MS;
+    return isinf(quickest) ? NS_PER_MS : quickest;
 }
 
 bool engine_fit_solve(const struct engine_fit *fit, int64_t max_batch, int64_t kv_tokens,
@@ -209,12 +271,14 @@ bool engine_fit_solve(const struct engine_fit *fit, int64_t max_batch, int64_t k
                        .timings.all = malloc(sizeof(struct timing[2 * STRETCHES * STRETCH_CALLS]))};
     if (!s.timings.all)
         return false;
-    struct engine_fitted guess = {.options = {.step_ms = first_step_ms(fit),
-                                              .max_batch = max_batch,
-                                              .max_batched_tokens = USUAL_BATCHED_TOKENS,
-                                              .kv_tokens = kv_tokens}};
-    *fitted = with_batched_tokens(&s, with_limits(&s, settle(&s, guess, FIRST_ROUNDS)));
-    *fitted = settle(&s, *fitted, FIRST_ROUNDS);
+    s.least_step = quickest_pace(fit);
+    s.start = (struct engine_fitted){.options = {.step_ms = s.least_step / NS_PER_MS,
+                                                 .max_batch = max_batch,
+                                                 .max_batched_tokens = USUAL_BATCHED_TOKENS,
+                                                 .kv_tokens = kv_tokens}};
+    *fitted = with_batched_tokens(&s, with_limits(&s, settle(&s, s.start, FIRST_ROUNDS)));
+    *fitted = with_guesses(&s, settle(&s, *fitted, FIRST_ROUNDS));
+    *fitted = with_prior(&s, *fitted);
     free(s.timings.all);
     return !s.failed && isfinite(fitted->error);
 }

@@ -67,11 +67,11 @@ static int64_t tokens_to_ask(const struct engine_call *call) {
     return shows_tokens(call) ? call->output_tokens + 1 : CALL_TOKENS_MAX;
 }
 
-static void send_all(struct engine *e, const struct stretch *s, int64_t delay, struct replayed *all,
-                     struct timings *timings) {
+static void send_all(struct engine *e, const struct stretch *s, int count, int64_t delay,
+                     struct replayed *all, struct timings *timings) {
     struct link leaving;
     list_init(&leaving);
-    for (int i = 0; i < s->count; i++) {
+    for (int i = 0; i < count; i++) {
         const struct engine_call *call = &s->calls[i];
         int64_t now = call->sent_at - s->calls[0].sent_at + delay;
         run_until(e, &leaving, now - 1);
@@ -85,7 +85,8 @@ static void send_all(struct engine *e, const struct stretch *s, int64_t delay, s
         engine_add(e, &all[i].sequence);
         if (call->cancelled)
             plan_leaving(&leaving, &all[i]);
-        timings->most_running = MAX(timings->most_running, e->metrics.running);
+        if (i < s->count)
+            timings->most_running = MAX(timings->most_running, e->metrics.running);
     }
     run_until(e, &leaving, NEVER);
 }
@@ -110,7 +111,7 @@ static void add_timing(struct timings *timings, const struct moment *from, const
 
 static void compare(const struct engine_call *call, const struct replayed *r, int64_t delay,
                     int64_t until, struct timings *timings) {
-    struct timing start = {.replayed = (double)delay, .weight = 1, .from_sending = true};
+    struct timing start = {.replayed = (double)delay, .from_sending = true};
     bool has_first = call->first_token_at != NONE;
     int64_t seen_at = has_first ? call->first_token_at : call->ended_at;
     start.took = (double)(seen_at - call->sent_at);
@@ -119,19 +120,21 @@ static void compare(const struct engine_call *call, const struct replayed *r, in
     timings->calls++;
     add_timing(timings, &r->arrival, has_first ? &r->first : &r->last, start,
                !has_first && call->cancelled);
-    struct timing rest = {.took = (double)(call->ended_at - seen_at), .weight = 1};
+    struct timing rest = {.took = (double)(call->ended_at - seen_at)};
     if (has_first && call->ended_at <= until && r->sequence.output_tokens > 1)
         add_timing(timings, &r->first, &r->last, rest, call->cancelled);
 }
 
-bool stretch_replay(const struct stretch *s, const struct engine_fitted *model,
+bool stretch_replay(const struct stretch *s, const struct engine_fitted *model, bool with_guesses,
                     struct timings *timings) {
     struct engine engine;
-    struct replayed *all = malloc((size_t)s->count * sizeof *all);
-    int64_t delay = (int64_t)(model->delay_ms * NS_PER_MS), until = undisturbed_until(s);
+    int count = s->count + (with_guesses ? s->guessed : 0);
+    struct replayed *all = malloc((size_t)count * sizeof *all);
+    int64_t delay = (int64_t)(model->delay_ms * NS_PER_MS);
+    int64_t until = with_guesses ? NEVER : undisturbed_until(s);
     bool ready = engine_init(&engine, &model->options, note_token) && all;
     if (ready) {
-        send_all(&engine, s, delay, all, timings);
+        send_all(&engine, s, count, delay, all, timings);
         for (int i = s->inherited; i < s->count; i++)
             compare(&s->calls[i], &all[i], delay, until, timings);
     }

@@ -55,14 +55,32 @@ static void begin_stretch(struct engine_fit *fit, int64_t now) {
     s->count = s->inherited = fit->open_count;
 }
 
+static int64_t last_end(const struct stretch *s) {
+    int64_t end = INT64_MIN;
+    for (int i = s->inherited; i < s->count; i++)
+        end = MAX(end, s->calls[i].ended_at);
+    return end;
+}
+
 static double mean_open(const struct stretch *s) {
     double sum = 0;
-    int64_t end = s->calls[0].sent_at + 1;
-    for (int i = s->inherited; i < s->count; i++) {
+    for (int i = s->inherited; i < s->count; i++)
         sum += (double)(s->calls[i].ended_at - s->calls[i].sent_at);
-        end = MAX(end, s->calls[i].ended_at);
+    return sum / (double)(last_end(s) - s->calls[0].sent_at);
+}
+
+/* Takes the traffic to repeat itself, for as long as the stretch's own calls last. */
+static void guess_later_calls(struct stretch *s) {
+    int64_t end = last_end(s), period = s->known_until - s->calls[0].sent_at;
+    for (s->guessed = 0; s->known_until < end && period > 0 && s->guessed < STRETCH_CALLS;
+         s->guessed++) {
+        struct engine_call call = s->calls[s->inherited + s->guessed];
+        if ((call.sent_at += period) >= end)
+            return;
+        call.ended_at = end;
+        call.cancelled = call.streamed = true;
+        s->calls[s->count + s->guessed] = call;
     }
-    return sum / (double)(end - s->calls[0].sent_at);
 }
 
 /* Only the busiest stretch may show a limit. The others are a reservoir sample of the rest. */
@@ -70,6 +88,7 @@ static void end_stretch(struct engine_fit *fit, int64_t known_until) {
     struct stretch *s = &fit->filling, *busiest = &fit->kept[0];
     s->known_until = known_until;
     s->busy = mean_open(s);
+    guess_later_calls(s);
     bool is_busiest = !busiest->count || s->busy > busiest->busy;
     int64_t seen = fit->stretches_seen++;
     uint64_t place =

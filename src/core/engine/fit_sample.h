@@ -3,12 +3,13 @@
 #include "core/engine/fit.h"
 #include "lib/base/random.h"
 
-enum { STRETCH_CALLS = 1024, OPEN_CALLS_MAX = 2048, STRETCHES = 4, CALL_TOKENS_MAX = 2000000 };
+enum { STRETCH_CALLS = 512, OPEN_CALLS_MAX = 2048, STRETCHES = 4, CALL_TOKENS_MAX = 2000000 };
 
-/* Calls in a row. The first `inherited` stand for what was left of earlier calls when it began. */
+/* Calls in a row. The first `inherited` stand for what was left of earlier calls when it began.
+ * After `count` come `guessed` more, which stand for the later calls that the last ones met. */
 struct stretch {
-    struct engine_call calls[OPEN_CALLS_MAX + STRETCH_CALLS];
-    int count, inherited;
+    struct engine_call calls[OPEN_CALLS_MAX + 2 * STRETCH_CALLS];
+    int count, inherited, guessed;
     int64_t known_until; /* calls sent later are not here */
     double busy;         /* the sum of its calls' times, over its length */
 };
@@ -36,6 +37,7 @@ struct timings {
     int64_t calls, most_running;
 };
 
-/* Adds the stretch's timings on that engine. False without memory. */
+/* Adds the stretch's timings on that engine. Those that later calls may have slowed need the
+ * guesses. False without memory. */
 MUST_USE bool stretch_replay(const struct stretch *stretch, const struct engine_fitted *model,
-                             struct timings *timings);
+                             bool with_guesses, struct timings *timings);

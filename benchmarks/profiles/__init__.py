@@ -1,0 +1,1 @@
+"""The simulator's fitted profiles beside the real runs of vLLM."""
