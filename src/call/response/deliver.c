@@ -96,6 +96,7 @@ static void close_accounts(const struct call *call) {
         record_close(call->attempt);
     reservation_settle(call);
     run_settle(call);
+    idempotency_settle(call);
 }
 
 static void write_whole(const struct call *call, struct span content_type, struct span body) {
