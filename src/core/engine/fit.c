@@ -95,6 +95,8 @@ static void adjust(const struct search *s, struct engine_fitted *model, double s
     struct cost_model costs = {0}, tried;
     for (const struct timing *each = t->all; each < t->all + t->count; each++)
         quickest = each->from_sending ? fmin(quickest, each->took) : quickest;
+    if (isinf(quickest))
+        return;
     for (size_t i = 0; i < COUNT(delay_shares); i++) {
         double longer = quickest * delay_shares[i];
         double error = fit_costs(t, &prior, longer, &tried);
