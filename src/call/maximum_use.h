@@ -2,9 +2,7 @@
  * reserves. Loop thread only. */
 #pragma once
 #include "call/call.h"
-
-/* Stands for a length that neither the call nor its model bounds. */
-enum { UNBOUNDED_TOKENS = 128 * 1024 };
+#include "services/runtime/terms.h"
 
 /* The requests that pacer may make before any attempt at the answer. */
 struct estimate maximum_use_of_subrequests(const struct call *call);

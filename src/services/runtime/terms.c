@@ -5,14 +5,13 @@
 #include "core/policy/budget/budget.h"
 #include "services/upstream/provider.h"
 
-/* Stands for a length that neither the call nor its model bounds. */
-enum { UNBOUNDED_TOKENS = 128 * 1024, CHOICES_MAX = 65536 };
+enum { CHOICES_MAX = 65536 };
 #define TOKENS_MAX INT64_C(1000000000)
 
 struct purchase terms_purchase(const struct terms *terms, const struct model *model) {
     struct purchase purchase = {.extras = terms->facts->extras, .unix_s = terms->unix_s};
-    purchase.extras.marks_cache |= terms->budget->prompt_cache == PROMPT_CACHE_AUTO &&
-                                   provider_of(model->upstream)->takes_cache_marks;
+    purchase.extras.marks_cache |=
+        terms->budget->prompt_cache == PROMPT_CACHE_AUTO && provider_takes_cache_marks(model);
     return purchase;
 }
 
@@ -33,11 +32,12 @@ int64_t terms_within_cost_limit(const struct terms *terms, int64_t cost) {
     return isnan(limit_usd) ? cost : MIN(cost, quota_nanos(limit_usd));
 }
 
-/* Media, stored turns and what hosted tools find are all billed as input. */
-static int64_t unseen_input(const struct request_facts *facts, const struct model *model) {
+/* The workflow's instructions, media, stored turns and what hosted tools find are all input. */
+static int64_t unseen_input(const struct terms *terms, const struct model *model) {
+    const struct request_facts *facts = terms->facts;
     return facts->has_media || (facts->pins.has_id && facts->pins.newest[0]) || facts->hosted_tools
                ? tighter_limit(UNBOUNDED_TOKENS, model->context_tokens)
-               : 0;
+               : (int64_t)span_of(terms->budget->instructions).len / 3;
 }
 
 struct estimate terms_most_of_attempt(const struct terms *terms, const struct model *model) {
@@ -49,7 +49,7 @@ struct estimate terms_most_of_attempt(const struct terms *terms, const struct mo
     cap = tighter_limit(cap, budget_model_limit(model, facts));
     int64_t output =
         terms->generates ? terms_longest(model, cap) * MIN(MAX(facts->choices, 1), CHOICES_MAX) : 0;
-    int64_t cost = terms_cost(terms, model, input + unseen_input(facts, model), output);
+    int64_t cost = terms_cost(terms, model, input + unseen_input(terms, model), output);
     return (struct estimate){input, input + MIN(output, TOKENS_MAX),
                              terms_cost(terms, model, input, 0),
                              terms_within_cost_limit(terms, cost), cost_is_free(&model->price)};

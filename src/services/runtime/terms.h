@@ -5,6 +5,9 @@
 #include "core/policy/budget/cost.h"
 #include "core/policy/quota/quota.h"
 
+/* Stands for a length that neither the call nor its model bounds. */
+enum { UNBOUNDED_TOKENS = 128 * 1024 };
+
 struct terms {
     const struct budget *budget;
     const struct request_facts *facts;
