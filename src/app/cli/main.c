@@ -17,6 +17,7 @@ static const struct {
     {"trace", command_trace, "List calls, or show where the time of one went"},
     {"why", command_why, "Name the cause of slowness or rising cost"},
     {"suggest", command_suggest, "Propose budgets that fit the observed traffic"},
+    {"whatif", command_whatif, "Tell what a change would have done to stored calls"},
     {"migrate", command_migrate, "Copy one node's data to PostgreSQL"},
     {"jobs", command_jobs, "Submit, watch and approve jobs"},
     {"bench", command_bench, "Send load to any compatible endpoint, and measure it"},

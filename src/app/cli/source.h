@@ -19,6 +19,9 @@ struct source {
 #define SOURCE_FLAGS(source)                                                                       \
     {"config", FLAG_TEXT, &(source).file, "FILE", .letter = 'c',                                   \
      .help = "Read the data_dir or cluster.postgres of this file (default ./pacer.yaml)"},         \
+    SOURCE_PERIOD_FLAGS(source)
+/* The same, for a command that has a --config of its own. */
+#define SOURCE_PERIOD_FLAGS(source)                                                                \
     {"data-dir", FLAG_TEXT, &(source).data_dir, "DIR", .help = "Read this data directory"},        \
     {"since", FLAG_TEXT, &(source).since, "DURATION",                                              \
      .help = "Calls of the last 15m, 1h, 7d and so on"},                                           \

@@ -24,6 +24,12 @@ struct column {
     enum view view; /* of the report that it needs */
 };
 
+/* It lies between 0 and 1. */
+static inline bool column_is_share(const struct column *column) {
+    return column->kind == COLUMN_RATIO && column->factor == 1 && column->of != SUM_BURN &&
+           column->of != SUM_RUN_BURN && column->of != SUM_RUN_CALLS;
+}
+
 /* The model view's. */
 extern const struct column columns[];
 extern const size_t column_count;

@@ -1,0 +1,222 @@
+/* One replayed request to one model: its fate, its times and its bill. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "features/whatif/call.h"
+
+static bool is_in_outage(const struct replayed_call *call, const struct model *model) {
+    const struct whatif_change *change = call->replay->plan.change;
+    for (size_t i = 0; i < change->outage_count; i++)
+        if (model->name ? config_model(call->gateway->config, change->outages[i]) == model
+                        : span_equal(change->outages[i], call->recorded->requested_model))
+            return true;
+    return false;
+}
+
+static const struct observation *take_own(struct replayed_call *call, const struct source *source) {
+    for (size_t i = 0; i < call->recorded->own_count; i++) {
+        const struct observation *own = &call->recorded->own[i];
+        bool is_final = observation_is_callers(own) && error_class_is_final(own->class);
+        if (!(call->used_own >> i & 1) && (own->source == source || is_final)) {
+            call->used_own |= 1U << i;
+            return own;
+        }
+    }
+    return NULL;
+}
+
+static void note_unknown(struct replayed_call *call, const struct model *model) {
+    struct whatif_sample *sample = &call->replay->plan.samples[call->recorded->feature->index];
+    struct span name = model->name ? span_of(model->name) : call->recorded->requested_model;
+    snprintf(sample->unknown_model, sizeof sample->unknown_model, "%.*s", SPAN_ARG(name));
+    call->is_unknown = true;
+}
+
+/* The same call, model and turn give the same draw under any change, so that two replays differ
+ * by the change and not by chance. */
+static struct fate draw_fate(struct replayed_attempt *attempt, int64_t output) {
+    struct replayed_call *call = attempt->call;
+    const struct source *source = attempt->source;
+    struct fate plain = {OUTCOME_OK, .retry_after_ms = NONE, .fails_after = NONE, .tokens = output};
+    if (is_in_outage(call, attempt->target.model))
+        return (struct fate){OUTCOME_UNREACHABLE, .retry_after_ms = NONE, .fails_after = NS_PER_MS};
+    const struct observation *own = source ? take_own(call, source) : NULL;
+    if (!source || (!own && source->seen < SOURCE_ENOUGH))
+        note_unknown(call, attempt->target.model);
+    if (!source)
+        return plain;
+    struct random random = {call->seed + source->index * 1000003 +
+                            (attempt->target.candidate->tried ? call->attempt_count : 0)};
+    struct fate fate =
+        fate_draw(&call->replay->timelines,
+                  &(struct fate_query){
+                      source, own, call->recorded->copy ? NONE : call->recorded->id,
+                      attempt->target.replica, attempt->started_at,
+                      MAX(call->recorded->input - attempt->cached, 1), output, call->terms.streams},
+                  &random);
+    if (source->site->has_engine) { /* which gives the times itself */
+        fate.is_guess = false;
+        fate.pause = 0;
+    } else if (!fate.is_own) {
+        call->drawn_from = source;
+    }
+    /* Only the call's own answer shows whether it passes its checks. */
+    fate.is_guess |= call->budget.accept && !fate.is_own && !call->recorded->copy;
+    if (fate.outcome == OUTCOME_REJECTED && !call->budget.accept)
+        fate.outcome = OUTCOME_OK;
+    return fate;
+}
+
+static int64_t ends_at(const struct replayed_attempt *attempt) {
+    const struct fate *fate = &attempt->fate;
+    return fate->fails_after != NONE ? attempt->started_at + fate->fails_after
+           : fate->outcome == OUTCOME_STALLED || attempt->last_token_at == NEVER
+               ? NEVER
+               : attempt->last_token_at + fate->pause;
+}
+
+static void on_due(struct replay *replay, struct wakeup *wakeup) {
+    struct replayed_attempt *attempt = CONTAINER_OF(wakeup, struct replayed_attempt, wakeup);
+    struct replayed_call *call = attempt->call;
+    int64_t now = replay->now;
+    if (call->terms.streams && !attempt->content_at && now >= attempt->first_token_at) {
+        attempt->content_at = now;
+        queue_note_first_token(attempt);
+    }
+    if (now >= ends_at(attempt))
+        replayed_attempt_end(attempt, attempt->fate.outcome == OUTCOME_REJECTED
+                                          ? OUTCOME_OK
+                                          : attempt->fate.outcome);
+    else
+        replay_wake_at(replay, wakeup,
+                       call->terms.streams && now < attempt->first_token_at
+                           ? MIN(attempt->first_token_at, ends_at(attempt))
+                       : now < attempt->last_token_at
+                           ? MIN(attempt->last_token_at, ends_at(attempt))
+                           : ends_at(attempt));
+    call->wakeup.run(replay, &call->wakeup);
+}
+
+static void count_in_flight(const struct replayed_attempt *attempt, int change) {
+    int64_t *counts = attempt->call->gateway->in_flight[attempt->target.model->upstream->index];
+    counts[attempt->target.replica] += change;
+    counts[CONFIG_REPLICAS_MAX] += change;
+    if (change < 0 || !attempt->source)
+        return;
+    struct site_use *use = &attempt->call->replay->plan.uses[attempt->source->site->index];
+    use->sent++;
+    use->load += (double)counts[attempt->target.replica];
+    attempt->call->replay->plan.samples[attempt->call->recorded->feature->index].sites |=
+        UINT64_C(1) << attempt->source->site->index;
+}
+
+static void set_off(struct replayed_attempt *attempt) {
+    const struct fate *fate = &attempt->fate;
+    int64_t prompt_tokens = attempt->call->recorded->input + attempt->earlier_tokens;
+    if (fate->fails_after == NONE && !(attempt->source && attempt->source->site->has_engine &&
+                                       engines_send(attempt, prompt_tokens))) {
+        attempt->first_token_at = attempt->started_at + fate->wait;
+        attempt->last_token_at = attempt->first_token_at +
+                                 llround(fmin(fate->pace * (double)MAX(fate->tokens - 1, 0), 1e17));
+    }
+    replay_wake_at(attempt->call->replay, &attempt->wakeup,
+                   attempt->call->terms.streams ? MIN(attempt->first_token_at, ends_at(attempt))
+                                                : ends_at(attempt));
+}
+
+struct replayed_attempt *replayed_attempt_new(struct replayed_call *call,
+                                              const struct target *target, int64_t cap) {
+    struct replayed_attempt *attempt = replay_alloc(call->replay, sizeof *attempt);
+    if (!attempt) {
+        queue_leave(target->permit, NULL);
+        return NULL;
+    }
+    attempt->wakeup.run = on_due;
+    attempt->call = call;
+    attempt->target = *target;
+    attempt->source = target->model->name
+                          ? state_of(call, target->model)->source
+                          : history_source(call->replay->plan.history, target->model,
+                                           call->recorded->requested_model);
+    attempt->started_at = call->replay->now;
+    attempt->first_token_at = attempt->last_token_at = NEVER;
+    attempt->cached = prefixes_send(attempt);
+    cap = tighter_limit(cap, call->facts.max_output_tokens);
+    int64_t output = call->terms.generates ? tighter_limit(cap, call->length.tokens) : 0;
+    attempt->hits_cap = call->terms.generates && output == cap;
+    attempt->fate = draw_fate(attempt, MAX(output - attempt->earlier_tokens, output > 0));
+    call->attempt_count++;
+    count_in_flight(attempt, 1);
+    set_off(attempt);
+    queue_note_sent(attempt);
+    return attempt;
+}
+
+int64_t replayed_attempt_tokens(const struct replayed_attempt *attempt) {
+    int64_t now = attempt->ended_at ? attempt->ended_at : attempt->call->replay->now;
+    if (attempt->engine || now >= attempt->last_token_at)
+        return attempt->engine ? MIN(attempt->sequence.produced, attempt->fate.tokens)
+                               : attempt->fate.tokens;
+    return now < attempt->first_token_at
+               ? 0
+               : 1 + (int64_t)((double)(now - attempt->first_token_at) / attempt->fate.pace);
+}
+
+/* One that ended early is billed by pacer's estimate of its input. */
+static void bill(struct replayed_attempt *attempt) {
+    const struct recorded *recorded = attempt->call->recorded;
+    const struct price *price = &attempt->target.model->price;
+    bool is_whole = attempt->outcome == OUTCOME_OK,
+         is_as_recorded = attempt->source == recorded->answered_by;
+    attempt->usage = USAGE_UNKNOWN;
+    attempt->cost_usd = isnan(price->input) ? NAN : 0;
+    if (attempt->outcome == OUTCOME_UNREACHABLE ||
+        (attempt->outcome == OUTCOME_REFUSED && !attempt->content_at))
+        return;
+    attempt->usage.input = is_whole ? recorded->input : recorded->estimated_input;
+    attempt->usage.output =
+        attempt->earlier_tokens +
+        (is_whole || attempt->call->terms.streams ? replayed_attempt_tokens(attempt) : 0);
+    if (is_whole)
+        attempt->usage.cached = attempt->cached;
+    if (is_whole && is_as_recorded) {
+        attempt->usage.cache_write = recorded->usage.cache_write;
+        attempt->usage.cache_write_1h = recorded->usage.cache_write_1h;
+        attempt->usage.reasoning = recorded->usage.reasoning;
+    }
+    attempt->cost_usd = cost_of_usage(price, &attempt->usage) *
+                        (is_whole && is_as_recorded ? recorded->cost_factor : 1);
+}
+
+void replayed_attempt_end(struct replayed_attempt *attempt, enum outcome outcome) {
+    struct replayed_call *call = attempt->call;
+    const struct fate *fate = &attempt->fate;
+    if (attempt->outcome != OUTCOME_OPEN)
+        return;
+    engines_cancel(attempt);
+    replay_wake_at(call->replay, &attempt->wakeup, NEVER);
+    attempt->outcome = outcome;
+    attempt->ended_at = call->replay->now;
+    count_in_flight(attempt, -1);
+    bill(attempt);
+    if (attempt != call->probe)
+        call->spent_usd += attempt->cost_usd;
+    bool was_refused = outcome == OUTCOME_REFUSED;
+    queue_leave(attempt->target.permit,
+                &(struct queue_entry_end){
+                    .input_tokens = MAX(attempt->usage.input, 0),
+                    .output_tokens = replayed_attempt_tokens(attempt),
+                    .completed = outcome == OUTCOME_OK,
+
+                    .throttled = was_refused && (fate->class == ERROR_RATE_LIMIT ||
+                                                 fate->status == 503 || fate->status == 529),
+                    .retry_after_ms = was_refused ? fate->retry_after_ms : NONE});
+    attempt->target.permit = NULL;
+}
+
+void replayed_attempt_free(struct replayed_attempt *attempt) {
+    if (attempt)
+        replayed_attempt_end(attempt, OUTCOME_CANCELLED);
+    free(attempt);
+}

@@ -1,0 +1,202 @@
+/* call.h: the parts of a replay that stand in for a gateway's sockets, locks and clock. Each
+ * decision is made by the code that makes it for a live call. Private to this folder; one thread.
+ * A call frees itself once it has ended. Times are nanoseconds of virtual time. */
+#pragma once
+#include "core/policy/routing/retry_budget.h"
+#include "features/whatif/replay.h"
+#include "services/quota/ledger.h"
+#include "services/runtime/pressure.h"
+#include "services/runtime/terms.h"
+#include "services/upstream/admission.h"
+#include "services/upstream/health.h"
+
+enum { OPEN_CALLS_MAX = 100000 };
+
+/* A scheduler, in place of an admission. */
+struct queue {
+    struct scheduler scheduler;
+    struct gateway *gateway;
+    const struct upstream *upstream;
+    const struct site *site; /* or NULL */
+    struct link running;     /* the attempts that it granted */
+    struct wakeup tick;
+    int64_t changed_at, published_at, polled_at;
+};
+
+struct model_state {
+    const struct source *source; /* NULL if it has no history */
+    struct health *health;
+    struct queue *queue;
+};
+
+/* What the calls under one configuration share. */
+struct gateway {
+    struct replay *replay;
+    const struct config *config;
+    struct model_state *models;                    /* by model.index */
+    struct queue *queues;                          /* by upstream.index, then by model.index */
+    int64_t (*in_flight)[CONFIG_REPLICAS_MAX + 1]; /* by upstream.index; the last is their sum */
+    struct pressure **pressures;                   /* by workflow.index */
+    struct retry_budget retry_budget;
+    int64_t queued;
+    struct map unlisted; /* models that callers have named */
+    struct arena memory;
+};
+
+/* One replica of an upstream that is an engine. */
+struct replica_engine {
+    struct engine engine;
+    struct wakeup wakeup;
+    struct site_use *use;
+    bool is_ready;
+};
+
+/* A call's permit. */
+struct place {
+    struct permit permit;
+    struct queue *queue;
+    struct replayed_call *call;
+    struct replayed_attempt *attempt; /* NULL until it is sent */
+};
+
+struct replayed_attempt {
+    struct wakeup wakeup;
+    struct link link; /* in its queue's `running` */
+    struct replayed_call *call;
+    struct target target;
+    const struct source *source;
+    struct replica_engine *engine; /* NULL where its fate gives its times */
+    struct sequence sequence;
+    struct fate fate;
+    struct max_cost max_cost;
+    int64_t cached;
+    int64_t earlier_tokens; /* of the answer that it continues */
+    bool hits_cap, was_overtaken, is_committed;
+    enum outcome outcome;
+    int64_t started_at, content_at, ended_at; /* 0 until then */
+    int64_t first_token_at, last_token_at;    /* NEVER until they are known */
+    struct usage usage;                       /* once it has ended */
+    double cost_usd;
+};
+
+enum call_phase { PHASE_LIMITS, PHASE_DISPATCH, PHASE_RELAY, PHASE_ENDED };
+
+struct replayed_call {
+    struct wakeup wakeup;
+    struct link held;
+    struct replay *replay;
+    struct gateway *gateway;
+    struct recorded *recorded;
+    enum call_phase phase;
+    struct random random;
+    uint64_t seed, workload;
+    int64_t start_time, leaves_at;
+
+    const struct workflow *workflow;
+    struct span tier;
+    struct budget budget;
+    const struct model *named;
+    struct request_facts facts;
+    struct terms terms;
+    struct length length; /* of its answer if nothing cuts it */
+    struct reservation reservation;
+    struct references prefixes;
+
+    struct dispatch dispatch;
+    struct candidate candidates[CONFIG_CANDIDATES_MAX];
+    int64_t due;
+    struct replayed_attempt *attempt, *probe; /* the latest to win or fail; one that lost */
+    unsigned used_own;                        /* a bit for each of the recorded attempts */
+    size_t attempt_count, preemptions;
+    int64_t prepared_at, admitted_at, content_at;
+    int64_t wasted_input, wasted_output;
+    bool was_relayed, was_too_expensive;
+    double spent_usd;
+
+    enum call_status status;
+    unsigned missed;
+    bool is_excluded;
+    bool is_unknown;
+    const struct source *drawn_from;
+};
+
+/* gateway.c */
+/* Made at first use. NULL without memory. */
+struct gateway *gateway_for(struct replay *replay, const struct recorded *call);
+void gateway_free(struct gateway *gateway); /* accepts NULL */
+/* As call_named_model. */
+const struct model *gateway_named_model(struct gateway *gateway, struct span name);
+uint64_t gateway_pressure(struct gateway *gateway, const struct workflow *workflow);
+struct fleet gateway_fleet(struct replayed_call *call);
+
+static inline struct model_state *state_of(const struct replayed_call *call,
+                                           const struct model *model) {
+    return &call->gateway->models[model->index];
+}
+
+/* queue.c */
+MUST_USE bool queue_init(struct queue *queue, struct gateway *gateway,
+                         const struct upstream *upstream);
+bool queue_try(struct replayed_call *call, struct target *target);
+MUST_USE bool queue_enqueue(struct replayed_call *call, struct target *target);
+void queue_note_sent(struct replayed_attempt *attempt);
+void queue_note_first_token(struct replayed_attempt *attempt);
+/* `end` is NULL if nothing was sent. Accepts a NULL permit. */
+void queue_leave(struct permit *permit, const struct queue_entry_end *end);
+
+static inline struct place *place_of(struct permit *permit) {
+    return CONTAINER_OF(permit, struct place, permit);
+}
+
+/* engines.c */
+/* False without memory. */
+bool engines_send(struct replayed_attempt *attempt, int64_t prompt_tokens);
+void engines_cancel(struct replayed_attempt *attempt);
+/* Brings one replica up to the present. NULL if nothing was ever sent there. */
+const struct engine *engines_look(struct replay *replay, const struct site *site, size_t replica);
+void engines_free(struct replay *replay);
+
+/* prefixes.c */
+void prefixes_mark(struct replayed_call *call);
+int prefixes_warm_replica(const struct replayed_call *call, const struct upstream *upstream);
+/* Returns how many of the prompt's tokens that replica has cached, and notes that it has them all.
+ */
+int64_t prefixes_send(const struct replayed_attempt *attempt);
+void prefixes_free(struct prefixes *prefixes); /* accepts NULL */
+
+/* limits.c */
+enum limit_answer { LIMIT_FITS, LIMIT_WAITS, LIMIT_REFUSES };
+enum limit_answer limits_reserve(struct replayed_call *call, bool is_free);
+void limits_settle(struct replayed_call *call);
+double limits_spend_share(const struct replayed_call *call);
+
+/* attempt.c */
+/* Takes the target's permit. `cap` may be NONE. NULL without memory. */
+struct replayed_attempt *replayed_attempt_new(struct replayed_call *call,
+                                              const struct target *target, int64_t cap);
+/* Those that it has written so far. */
+int64_t replayed_attempt_tokens(const struct replayed_attempt *attempt);
+enum preemption replayed_attempt_preemption(const struct replayed_attempt *attempt);
+void replayed_attempt_end(struct replayed_attempt *attempt, enum outcome outcome);
+void replayed_attempt_free(struct replayed_attempt *attempt); /* accepts NULL */
+
+static inline bool replayed_attempt_is_ready(const struct replayed_attempt *attempt) {
+    return attempt->outcome == OUTCOME_OK || attempt->content_at;
+}
+
+/* learn.c */
+void replayed_attempt_learn_start(const struct replayed_attempt *attempt);
+void replayed_attempt_learn_end(const struct replayed_attempt *attempt);
+
+/* attempts.c. Each moves the call's phase on, and gives the time at which it is next due. */
+int64_t replayed_attempts_start(struct replayed_call *call);
+int64_t replayed_attempts_advance(struct replayed_call *call);
+void replayed_attempts_end(struct replayed_call *call, enum outcome outcome);
+
+/* call.c */
+void call_arrive(struct replay *replay, struct wakeup *arrival);
+/* Ends its phases. `key` is the limit that it broke, or NONE. */
+void call_finish(struct replayed_call *call, enum call_status status, int key, bool is_excluded);
+
+/* outcome.c */
+void call_report(struct replayed_call *call);

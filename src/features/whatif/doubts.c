@@ -1,0 +1,196 @@
+#include "features/whatif/doubts.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "lib/base/human.h"
+
+/* Shares of a workflow's calls past which there is no figure. */
+#define UNKNOWN_MAX 0.02
+#define GUESSED_MAX 0.10
+/* How far the load on an engine that could not be fitted may move. */
+#define LOAD_FACTOR_MAX 1.3
+
+/* Keys whose effect depends on what prompts and answers say, which no trace holds. */
+static const struct {
+    const char *key, *effect;
+} unjudged[] = {
+    {"cache", "which calls repeat each other"},
+    {"prompt_cache", "what a provider would have cached"},
+    {"accept", "which answers would pass"},
+    {"instructions", "how the answers would change"},
+    {"thinking", "how the answers would change"},
+    {"classify", "how each call would be rated"},
+    {"context", "what would be taken out of the prompts"},
+    {"run", "how an agent would go on"},
+    {"async", "what callers would do"},
+    {"max_input_tokens", "what the prompts held before they were packed"},
+    {"on_oversize", "what the prompts held before they were packed"},
+};
+enum { UNJUDGED_CACHE = 0, UNJUDGED_IF_PACKED = COUNT(unjudged) - 2 };
+
+/* The key's value in the workflow, and each rule that sets it. The caller owns the list. */
+static json_t *settings_of(const json_t *outline, struct span name, const char *key) {
+    const json_t *all = json_object_get(outline, "workflows");
+    const json_t *workflow = json_object_getn(all, name.at, name.len);
+    workflow = workflow ? workflow : json_object_get(all, "default");
+    json_t *list = json_array(), *rules = json_object_get(workflow, "rules");
+    json_t *value = json_object_get(workflow, key);
+    if (value && !json_is_null(value))
+        json_array_append(list, value);
+    for (size_t i = 0; i < MAX(json_array_size(rules), (size_t)1); i++) {
+        json_t *rule = json_is_array(rules) ? json_array_get(rules, i) : rules;
+        if ((value = json_object_get(json_object_get(rule, "set"), key)))
+            json_array_append_new(list, json_pack("[OO]", json_object_get(rule, "when"), value));
+    }
+    return list;
+}
+
+static bool differs(const struct doubt_facts *facts, const struct feature *feature, size_t row) {
+    json_t *now = settings_of(facts->outline, feature->node.key, unjudged[row].key);
+    bool is_judged = row == UNJUDGED_CACHE ? json_array_size(now) == 0 /* it is turned off */
+                                           : row >= UNJUDGED_IF_PACKED && !feature->was_packed;
+    bool is_same = true;
+    for (size_t i = 0; !is_judged && i < facts->history->epoch_count; i++) {
+        const struct epoch *epoch = &facts->history->epochs[i];
+        json_t *then = settings_of(epoch->outline, feature->node.key, unjudged[row].key);
+        is_same &= !epoch->has_calls || json_equal(then, now);
+        json_decref(then);
+    }
+    json_decref(now);
+    return !is_same;
+}
+
+static void add_unjudged(struct buf *out, const struct doubt_facts *facts,
+                         const struct feature *feature) {
+    for (size_t i = 0; i < COUNT(unjudged) && !out->len; i++)
+        if (differs(facts, feature, i))
+            buf_printf(
+                out,
+                "Traces cannot judge a change to \"%s\": they do not show %s. Try it on part "
+                "of the traffic, or with \"pacer bench\".",
+                unjudged[i].key, unjudged[i].effect);
+}
+
+/* Past both margins, and past what the check's own draws can explain, the replay is not trusted. */
+static const struct {
+    const char *figure, *title;
+    struct human (*show)(double value);
+    double by, share;
+} margins[] = {
+    {"attainment", "the share in budget", human_share, 0.10, 0},
+    {"refusal_rate", "the share refused", human_share, 0.10, 0},
+    {"ttft_ms.p95", "p95 TTFT", human_ms, 100, 0.4},
+    {"total_ms.p50", "the median total", human_ms, 100, 0.3},
+    {"total_ms.p95", "the p95 total", human_ms, 100, 0.4},
+    {"cost_usd", "the cost", human_usd, 0, 0.15},
+};
+
+static void add_large_error(struct buf *out, const struct whatif_sample *actual,
+                            const struct whatif_sample *check) {
+    for (size_t i = 0; i < COUNT(margins) && !out->len; i++) {
+        struct interval was = whatif_figure(actual, margins[i].figure);
+        double replayed = whatif_figure(check, margins[i].figure).value;
+        double error = fabs(replayed - was.value);
+        if (error > margins[i].by && error > margins[i].share * fmax(was.value, replayed) &&
+            (replayed < was.low || replayed > was.high))
+            buf_printf(out,
+                       "The replay cannot reproduce what happened: under the configuration in "
+                       "force it puts %s at %s, and it was %s. Something that traces do not show "
+                       "was at work, such as other clients of an upstream.",
+                       margins[i].title, margins[i].show(replayed).text,
+                       margins[i].show(was.value).text);
+    }
+}
+
+static double load_of(const struct replayed *replayed, const struct site *site) {
+    return replayed->uses[site->index].load / replayed->uses[site->index].sent;
+}
+
+static bool changes_load(const struct doubt_facts *facts, const struct site *site) {
+    return fabs(log(load_of(facts->predicted, site) / load_of(facts->check, site))) >
+           log(LOAD_FACTOR_MAX);
+}
+
+static void add_unfitted(struct buf *out, const struct doubt_facts *facts,
+                         const struct whatif_sample *sample) {
+    for (size_t i = 0; i < facts->history->site_count && !out->len; i++) {
+        const struct site *site = facts->history->sites[i];
+        if (sample->sites >> i & 1 && site->is_engine && !site->has_engine &&
+            changes_load(facts, site))
+            buf_printf(out,
+                       "The change moves the load on \"%.*s\", whose calls fit no model of a "
+                       "batching engine in this period. Choose one in which it was healthy and had "
+                       "no other clients.",
+                       SPAN_ARG(site->node.key));
+    }
+}
+
+void doubts_add_reason(struct buf *out, const struct doubt_facts *facts,
+                       const struct feature *feature) {
+    const struct whatif_sample *sample = &facts->predicted->samples[feature->index];
+    add_unjudged(out, facts, feature);
+    if (!out->len && sample->packed)
+        buf_printf(out,
+                   "%s of its prompts would be packed, and traces do not show what can be taken "
+                   "out of them. Try it on part of the traffic.",
+                   human_share(sample_share(sample, sample->packed)).text);
+    if (!out->len && sample_share(sample, sample->unknown) > UNKNOWN_MAX)
+        buf_printf(out,
+                   "%s of its calls would go to the model \"%s\", which has too little history. "
+                   "Send it some traffic through the gateway with \"pacer bench\", and ask again.",
+                   human_share(sample_share(sample, sample->unknown)).text, sample->unknown_model);
+    add_large_error(out, &feature->actual, &facts->check->samples[feature->index]);
+    add_unfitted(out, facts, sample);
+    if (!out->len && sample_share(sample, sample->guessed) > GUESSED_MAX)
+        buf_printf(out,
+                   "%s of its calls would go on past anything that the traces show: they have only "
+                   "attempts and answers that were cut short. Measure the model without that limit "
+                   "with \"pacer bench\", and ask again.",
+                   human_share(sample_share(sample, sample->guessed)).text);
+}
+
+static void add_site_note(struct buf *out, const struct doubt_facts *facts,
+                          const struct site *site) {
+    int64_t most = facts->predicted->uses[site->index].most_running;
+    if (site->has_engine && site->engine.options.max_batch == NONE &&
+        most > site->engine.most_running * 5 / 4 + 1)
+        buf_printf(out,
+                   "\"%.*s\" would run up to %" PRId64 " calls at once, and was seen with %" PRId64
+                   ". A limit on its batch or KV cache between those is not in the figures.\n",
+                   SPAN_ARG(site->node.key), most, site->engine.most_running);
+    if (!site->has_engine && !site->is_engine && changes_load(facts, site) &&
+        load_of(facts->predicted, site) > load_of(facts->check, site))
+        buf_printf(out,
+                   "\"%.*s\" is taken to be as fast under more load, and to have no rate limit "
+                   "but those in the configuration.\n",
+                   SPAN_ARG(site->node.key));
+}
+
+static bool caps_spend(const struct config *config) {
+    bool any = quota_caps_spend(&config->spend);
+    for (size_t i = 0; i < config->tier_count; i++)
+        any |= quota_caps_spend(&config->tiers[i].per_tenant) ||
+               quota_caps_spend(&config->tiers[i].per_user);
+    return any;
+}
+
+void doubts_add_notes(struct buf *out, const struct doubt_facts *facts) {
+    const struct history *history = facts->history;
+    if (history->is_shortened)
+        buf_add_text(out, "Earlier calls are left out, as their configuration is not known.\n");
+    if (caps_spend(facts->config))
+        buf_add_text(out, "Limits on spend count only what the replayed calls cost.\n");
+    for (size_t i = 0; i < history->site_count; i++)
+        add_site_note(out, facts, history->sites[i]);
+    for (size_t i = 0; i < history->feature_count; i++) {
+        const struct whatif_sample *is = &facts->predicted->samples[i];
+        const struct whatif_sample *was = &facts->check->samples[i];
+        if (sample_share(is, is->switched) > sample_share(was, was->switched) + UNKNOWN_MAX)
+            buf_printf(out,
+                       "Another model would answer %s of the calls of \"%.*s\". Its answers are "
+                       "taken to be as long; traces cannot judge their quality.\n",
+                       human_share(sample_share(is, is->switched)).text,
+                       SPAN_ARG(history->features[i]->node.key));
+    }
+}

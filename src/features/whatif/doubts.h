@@ -1,0 +1,25 @@
+/* doubts.h: why a replay gives no figure for a workflow, and what its figures leave out. Each adds
+ * a sentence to `out`, or nothing. Pure functions. */
+#pragma once
+#include "features/whatif/replay.h"
+
+/* One configuration's replays. */
+struct replayed {
+    struct whatif_sample *samples; /* by feature.index */
+    struct site_use uses[SITES_MAX];
+};
+
+struct doubt_facts {
+    const struct history *history;
+    const struct replayed *check, *predicted;
+    const json_t *outline; /* of the changed configuration */
+    const struct config *config;
+    const struct whatif_change *change;
+};
+
+/* The first reason that there is. */
+void doubts_add_reason(struct buf *out, const struct doubt_facts *facts,
+                       const struct feature *feature);
+
+/* Each ends in a line break. */
+void doubts_add_notes(struct buf *out, const struct doubt_facts *facts);

@@ -1,0 +1,264 @@
+#include "features/whatif/history.h"
+
+#include <stdlib.h>
+
+#include "core/trace/groups.h"
+#include "services/store/engine_samples.h"
+#include "services/store/traces.h"
+
+enum { ELSEWHERE_CALLS = 100000, ENGINE_SAMPLES = 2000, KEY_SIZE = 3 * (IDENTIFIER_MAX + 1) };
+
+struct learner {
+    struct history *history;
+    int64_t before_us; /* upstreams are learned from earlier calls only */
+    int64_t left;      /* calls to read */
+    int64_t edge_us;   /* the last that was read */
+    bool wanted[SOURCES_MAX];
+    bool may_fit[SITES_MAX];
+};
+
+static void *add_named(struct history *history, struct map *map, size_t size, struct span key) {
+    struct map_node *node = arena_alloc(&history->memory, size); /* each kind starts with it */
+    key = arena_copy(&history->memory, key);
+    if (!node || !key.at) {
+        database_fail(history->db, DATABASE_NO_MEMORY);
+        return NULL;
+    }
+    map_add(map, node, key);
+    return node;
+}
+
+struct feature *history_feature(const struct history *history, struct span workflow) {
+    const struct map *all = &history->features_by_name;
+    struct feature *feature = MAP_FIND(all, workflow, struct feature, node);
+    return feature || !workflow.at || history->feature_count < FEATURES_MAX
+               ? feature
+               : history->features[FEATURES_MAX - 1];
+}
+
+static struct feature *open_feature(struct history *history, struct span workflow) {
+    struct feature *feature = history_feature(history, workflow);
+    if (feature || !workflow.at)
+        return feature;
+    workflow = history->feature_count == FEATURES_MAX - 1 ? SPAN(GROUP_OTHER) : workflow;
+    if (!(feature = add_named(history, &history->features_by_name, sizeof *feature, workflow)))
+        return NULL;
+    history->features[feature->index = history->feature_count++] = feature;
+    if (sample_init(&feature->actual, 1))
+        return feature;
+    database_fail(history->db, DATABASE_NO_MEMORY);
+    return NULL;
+}
+
+static struct site *open_site(struct history *history, const struct upstream *upstream) {
+    struct span name = span_of(upstream->name);
+    struct site *site = MAP_FIND(&history->sites_by_name, name, struct site, node);
+    if (site || history->site_count == SITES_MAX ||
+        !(site = add_named(history, &history->sites_by_name, sizeof *site, name)))
+        return site;
+    site->is_engine = kind_traits[upstream->kind].is_engine;
+    site->is_hosted = upstream->provider && !site->is_engine;
+    site->slots = site->kv_tokens = NONE;
+    return history->sites[site->index = history->site_count++] = site;
+}
+
+/* A model stays the same under another name of pacer's, and at another address. */
+static struct span key_of(const struct model *model, struct span name, char text[KEY_SIZE]) {
+    const struct span parts[] = {span_of(model->upstream->name), span_of(model->upstream->provider),
+                                 model->name ? span_of(model->upstream_name) : name};
+    char *end = text;
+    for (size_t i = 0; i < COUNT(parts); i++) {
+        struct span part = span_head(parts[i], IDENTIFIER_MAX);
+        end = part.len ? mempcpy(end, part.at, part.len) : end;
+        *end++ = '\n';
+    }
+    return span_between(text, end);
+}
+
+struct source *history_source(const struct history *history, const struct model *model,
+                              struct span name) {
+    char text[KEY_SIZE];
+    return MAP_FIND(&history->sources_by_key, key_of(model, name, text), struct source, node);
+}
+
+static struct source *open_source(struct learner *learner, const struct model *model,
+                                  struct span name) {
+    struct history *history = learner->history;
+    struct source *source = history_source(history, model, name);
+    char text[KEY_SIZE];
+    struct site *site = source ? NULL : open_site(history, model->upstream);
+    if (!site || history->source_count == SOURCES_MAX ||
+        !(source = add_named(history, &history->sources_by_key, sizeof *source,
+                             key_of(model, name, text))))
+        return source;
+    source->site = site;
+    source->name = arena_copy(&history->memory, name);
+    learner->wanted[source->index = history->source_count++] = true;
+    return history->sources[source->index] = source;
+}
+
+static void learn_attempts(struct learner *learner, const struct config *config,
+                           const struct trace *trace) {
+    struct history *history = learner->history;
+    for (size_t i = 0; i < trace->attempt_count; i++) {
+        struct span name = trace->attempts[i].model;
+        const struct model *model = history_model(config, name);
+        struct observation seen;
+        if (!model || !observation_of(trace, i, history_start_time(history, trace), &seen) ||
+            !(seen.source = open_source(learner, model, name)) ||
+            !learner->wanted[seen.source->index])
+            continue;
+        struct site *site = seen.source->site;
+        if (!source_add(seen.source, &seen) ||
+            (learner->may_fit[site->index] && !site_add(site, &seen)))
+            database_fail(history->db, DATABASE_NO_MEMORY);
+    }
+}
+
+static bool learn_call(void *context, const struct record *record) {
+    struct learner *learner = context;
+    struct history *history = learner->history;
+    const struct trace *trace = &record->trace;
+    int64_t at_us = request_id_unix_us(trace->id);
+    struct feature *feature = open_feature(history, trace->workflow);
+    if (!feature)
+        return true;
+    if (!history->calls++)
+        history->period.from_us = at_us;
+    learner->edge_us = at_us;
+    sample_add(&feature->actual, 0, trace);
+    lengths_add(&feature->lengths, trace);
+    feature->was_packed |= trace->trimmed_tokens > 0;
+    struct epoch *epoch = history_epoch(history, at_us);
+    if (epoch)
+        epoch->has_calls = true;
+    if (epoch && at_us < learner->before_us)
+        learn_attempts(learner, epoch->config, trace);
+    return true;
+}
+
+static void note_engine(void *context, const struct engine_sample *sample) {
+    struct history *history = context;
+    struct site *site = MAP_FIND(&history->sites_by_name, sample->upstream, struct site, node);
+    if (site && sample->figures[ENGINE_SLOTS] >= 1)
+        site->slots = (int64_t)sample->figures[ENGINE_SLOTS];
+    if (site && sample->figures[ENGINE_KV_TOKENS] >= 1)
+        site->kv_tokens = (int64_t)sample->figures[ENGINE_KV_TOKENS];
+}
+
+static void conclude_upstreams(const struct learner *learner, int64_t known_until) {
+    struct history *history = learner->history;
+    for (size_t i = 0; i < history->source_count; i++)
+        if (learner->wanted[i])
+            source_conclude(history->sources[i]);
+    struct period period = {history->period.from_us - US_PER_MINUTE, history->period.to_us};
+    engine_samples_scan(history->db, period, ENGINE_SAMPLES, note_engine, history);
+    for (size_t i = 0; i < history->site_count; i++)
+        if (learner->may_fit[i])
+            site_conclude(history->sites[i], known_until);
+}
+
+static bool count_down(void *context, const struct record *record) {
+    struct learner *learner = context;
+    learner->edge_us = request_id_unix_us(record->trace.id);
+    return --learner->left > 0;
+}
+
+/* Whether the period has that many calls. Then `*edge_us` is when the last of them arrived. */
+static bool has_calls(struct history *history, struct period period, int64_t count,
+                      int64_t *edge_us) {
+    struct learner learner = {history, .left = count};
+    traces_scan(history->db, period, NEWEST_FIRST, count_down, &learner);
+    *edge_us = learner.left ? *edge_us : learner.edge_us;
+    return learner.left == 0;
+}
+
+/* Calls from before any known configuration are left out, unless there are no others. */
+static void shorten_to_epochs(struct history *history) {
+    struct period *period = &history->period;
+    int64_t edge_us = 0;
+    int64_t known_us =
+        history->epoch_count ? history->epochs[history->epoch_count - 1].since_us : 0;
+    if (known_us > period->from_us &&
+        has_calls(history, (struct period){known_us, period->to_us}, 1, &edge_us)) {
+        history->is_shortened =
+            has_calls(history, (struct period){period->from_us, known_us}, 1, &edge_us);
+        period->from_us = known_us;
+    }
+}
+
+void history_learn(struct history *history, struct database *db, const struct whatif_query *query) {
+    *history = (struct history){db, query->period, .memory = arena_with_limit(64 * MIB)};
+    if (query->most_calls > 0)
+        has_calls(history, history->period, query->most_calls, &history->period.from_us);
+    history_find_epochs(history, query->was);
+    shorten_to_epochs(history);
+    struct learner learner = {history, .before_us = query->learn_before_us ? query->learn_before_us
+                                                                           : END_OF_TIME_US};
+    memset(learner.may_fit, true, sizeof learner.may_fit);
+    traces_scan(db, history->period, OLDEST_FIRST, learn_call, &learner);
+    history->period.to_us = learner.edge_us + 1;
+    history->has_looked_elsewhere = query->learn_before_us != 0;
+    for (size_t i = 0; i < history->feature_count; i++) {
+        sample_conclude(&history->features[i]->actual);
+        lengths_conclude(&history->features[i]->lengths);
+    }
+    conclude_upstreams(&learner, learner.before_us < history->period.to_us
+                                     ? history_time(history, learner.before_us)
+                                     : NEVER);
+}
+
+/* A later configuration may be the first to name the model, so each trace goes by its own. */
+static bool learn_elsewhere(void *context, const struct record *record) {
+    struct learner *learner = context;
+    struct history *history = learner->history;
+    struct epoch *epoch = history_epoch(history, request_id_unix_us(record->trace.id));
+    if (epoch)
+        learn_attempts(learner, epoch->config, &record->trace);
+    return epoch && --learner->left > 0;
+}
+
+static int64_t attempts_seen(const struct history *history) {
+    int64_t count = 0;
+    for (size_t i = 0; i < history->source_count; i++)
+        count += history->sources[i]->seen;
+    return count;
+}
+
+bool history_look_elsewhere(struct history *history) {
+    if (history->has_looked_elsewhere)
+        return false;
+    int64_t seen = attempts_seen(history);
+    history->has_looked_elsewhere = true;
+    struct learner learner = {history, .left = ELSEWHERE_CALLS};
+    for (size_t i = 0; i < history->source_count; i++)
+        learner.wanted[i] = history->sources[i]->seen < SOURCE_ENOUGH;
+    for (size_t i = history->site_count; i < SITES_MAX; i++)
+        learner.may_fit[i] = true;
+    traces_scan(history->db, (struct period){history->period.to_us, END_OF_TIME_US}, NEWEST_FIRST,
+                learn_elsewhere, &learner);
+    learner.left = ELSEWHERE_CALLS;
+    traces_scan(history->db, (struct period){0, history->period.from_us}, NEWEST_FIRST,
+                learn_elsewhere, &learner);
+    conclude_upstreams(&learner, NEVER);
+    for (size_t i = 0; i < history->source_count; i++)
+        history->sources[i]->varies &= !learner.wanted[i];
+    return attempts_seen(history) > seen;
+}
+
+void history_close(struct history *history) {
+    for (size_t i = 0; i < history->epoch_count; i++) {
+        json_decref(history->epochs[i].outline);
+        config_release(history->epochs[i].config);
+    }
+    for (size_t i = 0; i < history->feature_count; i++)
+        sample_free(&history->features[i]->actual);
+    for (size_t i = 0; i < history->source_count; i++)
+        free(history->sources[i]->sample);
+    for (size_t i = 0; i < history->site_count; i++)
+        site_free(history->sites[i]);
+    map_free(&history->features_by_name);
+    map_free(&history->sources_by_key);
+    map_free(&history->sites_by_name);
+    arena_free(&history->memory);
+}

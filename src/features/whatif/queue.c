@@ -1,0 +1,193 @@
+/* Drives a scheduler as an admission does. A live attempt publishes its pace with each token; here
+ * that is worked out only when the scheduler is about to look. */
+#include <stdlib.h>
+
+#include "features/whatif/call.h"
+
+/* While nothing changes, ticks grow to this share of the time since something did. */
+enum { TICK_DIVISOR = 4, POLL_MS = 1000 };
+
+static void publish(_Atomic int64_t *field, int64_t value) {
+    atomic_store_explicit(field, value, memory_order_relaxed);
+}
+
+static void publish_pace(struct replayed_attempt *attempt) {
+    struct queue_entry *entry = &attempt->target.permit->entry;
+    if (!attempt->content_at)
+        return;
+    int64_t later = MAX(replayed_attempt_tokens(attempt) - 1, 0);
+    publish(&entry->paced_from, attempt->content_at);
+    publish(&entry->tokens, later);
+    publish(&entry->last_token_at,
+            attempt->engine ? MAX(attempt->sequence.last_token_at, attempt->content_at)
+                            : attempt->content_at + (int64_t)(attempt->fate.pace * (double)later));
+}
+
+static void refresh(struct queue *queue) {
+    struct replay *replay = queue->gateway->replay;
+    if (queue->scheduler.concurrency != CONCURRENCY_AUTO || queue->published_at == replay->now)
+        return;
+    queue->published_at = replay->now;
+    for (size_t i = 0; queue->site && i < queue->upstream->replica_count; i++)
+        engines_look(replay, queue->site, i);
+    LIST_EACH(link, &queue->running)
+        publish_pace(CONTAINER_OF(link, struct replayed_attempt, link));
+}
+
+static void wake_owner(struct queue *queue, struct queue_entry *entry) {
+    struct place *place = CONTAINER_OF(entry, struct place, permit.entry);
+    struct replay *replay = queue->gateway->replay;
+    replay_wake_at(replay, place->attempt ? &place->attempt->wakeup : &place->call->wakeup,
+                   replay->now);
+    queue->changed_at = replay->now;
+}
+
+static bool has_limits(const struct scheduler *scheduler) {
+    return scheduler->concurrency != CONCURRENCY_UNLIMITED ||
+           rate_meter_has_limits(&scheduler->meter);
+}
+
+/* Under a fixed concurrency alone, only a call that leaves makes room. */
+static bool needs_ticks(const struct scheduler *scheduler) {
+    return scheduler->queued &&
+           (scheduler->concurrency == CONCURRENCY_AUTO ||
+            rate_meter_has_limits(&scheduler->meter) || scheduler->meter.background_paused_until);
+}
+
+static void grant_all(struct queue *queue) {
+    struct replay *replay = queue->gateway->replay;
+    struct scheduler *scheduler = &queue->scheduler;
+    for (struct queue_entry *entry;
+         scheduler->queued && (entry = scheduler_next(scheduler, replay->now));) {
+        queue->gateway->queued--;
+        wake_owner(queue, entry);
+    }
+    int64_t wait =
+        MAX(SCHEDULER_TICK_MS * NS_PER_MS, (replay->now - queue->changed_at) / TICK_DIVISOR);
+    replay_wake_at(replay, &queue->tick, needs_ticks(scheduler) ? replay->now + wait : NEVER);
+}
+
+static void on_tick(struct replay *replay, struct wakeup *tick) {
+    (void)replay;
+    refresh(CONTAINER_OF(tick, struct queue, tick));
+    grant_all(CONTAINER_OF(tick, struct queue, tick));
+}
+
+bool queue_init(struct queue *queue, struct gateway *gateway, const struct upstream *upstream) {
+    const struct history *history = gateway->replay->plan.history;
+    *queue = (struct queue){
+        .gateway = gateway,
+        .upstream = upstream,
+        .site = MAP_FIND(&history->sites_by_name, span_of(upstream->name), struct site, node),
+        .tick.run = on_tick};
+    list_init(&queue->running);
+    if (!scheduler_init(&queue->scheduler, upstream->replica_count))
+        return false;
+    scheduler_configure(&queue->scheduler, upstream->concurrency, upstream->requests_per_minute,
+                        upstream->tokens_per_minute);
+    return true;
+}
+
+static int64_t ns_of(int64_t ms) {
+    return ms == NONE ? NONE : ms * NS_PER_MS;
+}
+
+static struct place *new_place(struct replayed_call *call, struct target *target) {
+    const struct budget *budget = &call->budget;
+    struct place *place = replay_alloc(call->replay, sizeof *place);
+    if (!place)
+        return NULL;
+    place->queue = state_of(call, target->model)->queue;
+    place->call = call;
+    target->permit = &place->permit;
+    struct queue_entry *entry = &place->permit.entry;
+    int64_t cap = tighter_limit(budget->max_output_tokens, call->facts.max_output_tokens);
+    entry->class = budget->class;
+    entry->tenant = span_hash(call->recorded->tenant);
+    entry->user = span_hash(call->recorded->user);
+    entry->weight = config_tier(call->gateway->config, call->tier)->weight;
+    entry->deadline = clock_after_ms(call->start_time, budget->max_total_ms);
+    entry->input_tokens = call->facts.input_tokens;
+    entry->output_cap = call->terms.generates ? cap : 0;
+    entry->ttft_target = ns_of(budget->max_ttft_ms);
+    entry->tpot_target = ns_of(budget->max_tpot_ms);
+    entry->streams = call->terms.streams;
+    entry->fails_late = entry->streams && budget->on_late == LATE_FAIL;
+    entry->replicas = target->replicas;
+    entry->preferred_replica = target->replica;
+    entry->has_affinity = target->has_affinity;
+    refresh(place->queue);
+    place->queue->changed_at = call->replay->now;
+    return place;
+}
+
+static bool drop_place(struct target *target) {
+    queue_leave(target->permit, NULL);
+    target->permit = NULL;
+    return false;
+}
+
+bool queue_try(struct replayed_call *call, struct target *target) {
+    struct scheduler *scheduler = &state_of(call, target->model)->queue->scheduler;
+    if (call->budget.class != CLASS_BACKGROUND && !has_limits(scheduler))
+        return true;
+    struct place *place = new_place(call, target);
+    if (!place || !scheduler_try(scheduler, &place->permit.entry, call->replay->now))
+        return drop_place(target);
+    target->replica = place->permit.entry.replica;
+    return true;
+}
+
+bool queue_enqueue(struct replayed_call *call, struct target *target) {
+    int64_t limit = call->gateway->config->limits.queue;
+    limit -= call->budget.class == CLASS_BACKGROUND ? limit / 10 : 0;
+    struct place *place = call->gateway->queued < limit ? new_place(call, target) : NULL;
+    if (!place ||
+        !scheduler_enqueue(&place->queue->scheduler, &place->permit.entry, call->replay->now))
+        return drop_place(target);
+    call->gateway->queued++;
+    grant_all(place->queue);
+    return true;
+}
+
+void queue_note_sent(struct replayed_attempt *attempt) {
+    if (!attempt->target.permit)
+        return;
+    struct place *place = place_of(attempt->target.permit);
+    struct queue_entry *entry = &place->permit.entry;
+    place->attempt = attempt;
+    list_append(&place->queue->running, &attempt->link);
+    publish_pace(attempt);
+    if (!queue_entry_is_foreground(entry)) /* the traces have no provider's own limits */
+        rate_meter_learn(&place->queue->scheduler.meter, entry, &RATES_UNREPORTED,
+                         attempt->started_at);
+}
+
+void queue_note_first_token(struct replayed_attempt *attempt) {
+    if (!attempt->target.permit)
+        return;
+    struct queue *queue = place_of(attempt->target.permit)->queue;
+    refresh(queue);
+    scheduler_first_token(&queue->scheduler, &attempt->target.permit->entry, attempt->content_at);
+    publish_pace(attempt);
+    queue->changed_at = attempt->content_at;
+    grant_all(queue);
+}
+
+void queue_leave(struct permit *permit, const struct queue_entry_end *end) {
+    static const struct queue_entry_end unsent = {.unsent = true, .retry_after_ms = NONE};
+    if (!permit)
+        return;
+    struct place *place = place_of(permit);
+    struct queue *queue = place->queue;
+    if (permit->entry.state != QUEUE_ENTRY_OUT) {
+        refresh(queue);
+        if (place->attempt)
+            link_remove(&place->attempt->link);
+        queue->gateway->queued -= permit->entry.state == QUEUE_ENTRY_QUEUED;
+        queue->changed_at = queue->gateway->replay->now;
+        scheduler_leave(&queue->scheduler, &permit->entry, end ? end : &unsent, queue->changed_at);
+        grant_all(queue);
+    }
+    free(place);
+}

@@ -1,0 +1,166 @@
+#include "features/whatif/site.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { STRETCH_CALLS = 4096 };
+
+/* Errors are root mean squares of the logarithms of time over predicted time. An engine must
+ * explain the calls much better than their sizes alone do, unless it is known to be one and is not
+ * far off. It has no chance delays, so it would leave out a long tail. */
+#define CLEARLY_BETTER 0.7
+#define ENGINE_ERROR_MAX 0.45
+#define NEGLIGIBLE_ERROR 0.05
+
+static double load_of(const struct stretch *stretch) {
+    if (!stretch->count)
+        return 0;
+    return stretch->busy /
+           (double)MAX(stretch->calls[stretch->count - 1].at - stretch->calls->at, 1);
+}
+
+static void keep_busier(struct site *site) {
+    struct stretch other = site->latest;
+    if (!site->busiest.count ||
+        (other.count > STRETCH_CALLS / 2 && load_of(&other) > load_of(&site->busiest))) {
+        other = site->busiest;
+        site->busiest = site->latest;
+    }
+    site->latest = (struct stretch){.calls = other.calls};
+}
+
+bool site_add(struct site *site, const struct observation *seen) {
+    struct stretch *stretch = &site->latest;
+    if (site->is_hosted || (observation_is_failure(seen) && seen->wait == NONE))
+        return true;
+    if (!stretch->calls && !(stretch->calls = malloc(STRETCH_CALLS * sizeof *seen)))
+        return false;
+    stretch->calls[stretch->count++] = *seen;
+    stretch->busy += (double)seen->duration;
+    if (stretch->count == STRETCH_CALLS)
+        keep_busier(site);
+    return true;
+}
+
+static int by_replica_and_time(const void *a, const void *b) {
+    const struct observation *one = a, *other = b;
+    int order = COMPARE(one->replica, other->replica);
+    return order ? order : COMPARE(one->at, other->at);
+}
+
+static bool is_timed(const struct observation *seen) {
+    return seen->is_complete && seen->output != NONE;
+}
+
+static int64_t output_of(const struct observation *seen) {
+    return MAX(seen->output == NONE ? (int64_t)seen->source->usual_output : seen->output, 1);
+}
+
+static bool ends_replica(const struct stretch *stretch, size_t i) {
+    return i + 1 == stretch->count || stretch->calls[i + 1].replica != stretch->calls[i].replica;
+}
+
+static bool fit_engine(struct site *site, int64_t known_until) {
+    struct engine_fit *fit = engine_fit_new();
+    for (size_t i = 0; fit && i < site->busiest.count; i++) {
+        const struct observation *seen = &site->busiest.calls[i];
+        engine_fit_add(fit, &(struct engine_call){
+                                .sent_at = seen->at,
+                                .first_token_at = seen->wait == NONE ? NONE : seen->at + seen->wait,
+                                .ended_at = seen->at + seen->duration,
+                                .input_tokens = seen->input + seen->cached,
+                                .cached_tokens = seen->cached,
+                                .output_tokens = output_of(seen),
+                                .cancelled = !is_timed(seen),
+                                .streamed = seen->streams});
+        if (ends_replica(&site->busiest, i))
+            engine_fit_end_replica(fit, known_until);
+    }
+    bool is_fitted = fit && engine_fit_solve(fit, site->slots, site->kv_tokens, &site->engine);
+    engine_fit_free(fit);
+    return is_fitted;
+}
+
+struct errors {
+    double of_engine, of_size, count; /* the first two are sums of squares */
+};
+
+static void add_error(struct errors *errors, int64_t time, int64_t by_engine, double by_size) {
+    double floor = 5.0 * NS_PER_MS; /* below which nobody minds */
+    errors->of_engine += pow(log(((double)time + floor) / ((double)MAX(by_engine, 0) + floor)), 2);
+    errors->of_size += pow(log(((double)time + floor) / (by_size + floor)), 2);
+    errors->count++;
+}
+
+static void ignore_token(struct sequence *sequence) {
+    (void)sequence;
+}
+
+/* Sends one replica's calls again. Those that were cut short only have to be load of about the
+ * right length. */
+static void try_engine(const struct site *site, const struct observation *calls, size_t count,
+                       struct sequence *sequences, struct errors *errors) {
+    struct engine engine;
+    bool is_ready = engine_init(&engine, &site->engine.options, ignore_token);
+    for (size_t i = 0; is_ready && i < count; i++) {
+        bool has_begun = is_timed(&calls[i]) || calls[i].wait != NONE || !calls[i].streams;
+        engine_run_until(&engine, calls[i].at);
+        sequences[i] = (struct sequence){.arrived_at = calls[i].at +
+                                                       llround(site->engine.delay_ms * NS_PER_MS),
+                                         .prompt_tokens = calls[i].input + calls[i].cached,
+                                         .cached_tokens = calls[i].cached,
+                                         .output_tokens = has_begun ? output_of(&calls[i]) : 1,
+                                         .streams = 1};
+        if (has_begun)
+            engine_add(&engine, &sequences[i]);
+    }
+    for (int64_t due; is_ready && (due = engine_next_event(&engine)) != NEVER;)
+        engine_run_until(&engine, due);
+    for (size_t i = 0; is_ready && i < count; i++) {
+        const struct observation *seen = &calls[i];
+        if (seen->wait != NONE)
+            add_error(errors, seen->wait, sequences[i].first_token_at - seen->at,
+                      source_usual_wait(seen->source, seen->input));
+        else if (is_timed(seen))
+            add_error(errors, seen->duration, sequences[i].last_token_at - seen->at,
+                      source_usual_time(seen->source, seen->input, seen->output));
+        if (seen->pace > 0 && is_timed(seen))
+            add_error(errors, seen->duration - seen->wait,
+                      sequences[i].last_token_at - sequences[i].first_token_at,
+                      seen->source->pace * (double)(seen->output - 1));
+    }
+    engine_free(&engine);
+}
+
+static bool engine_explains(const struct site *site) {
+    const struct stretch *stretch = &site->busiest;
+    struct sequence *sequences = calloc(stretch->count, sizeof *sequences);
+    struct errors errors = {0};
+    for (size_t i = 0, first = 0; sequences && i < stretch->count; i++) {
+        if (!ends_replica(stretch, i))
+            continue;
+        try_engine(site, stretch->calls + first, i + 1 - first, sequences, &errors);
+        first = i + 1;
+    }
+    free(sequences);
+    double of_engine = sqrt(errors.of_engine / errors.count);
+    double of_size = sqrt(errors.of_size / errors.count);
+    return (site->is_engine && of_engine < ENGINE_ERROR_MAX) ||
+           (of_size > NEGLIGIBLE_ERROR && of_engine < CLEARLY_BETTER * of_size);
+}
+
+void site_conclude(struct site *site, int64_t known_until) {
+    keep_busier(site);
+    struct stretch *stretch = &site->busiest;
+    if (stretch->count >= SOURCE_ENOUGH) {
+        qsort(stretch->calls, stretch->count, sizeof *stretch->calls, by_replica_and_time);
+        site->has_engine = fit_engine(site, known_until) && engine_explains(site);
+    }
+    site_free(site);
+}
+
+void site_free(struct site *site) {
+    free(site->latest.calls);
+    free(site->busiest.calls);
+    site->latest = site->busiest = (struct stretch){0};
+}

@@ -1,0 +1,30 @@
+/* site.h: what the traces show of one upstream as a whole: whether its calls slow each other as a
+ * batching engine's do, and if so, which engine. One thread at a time. Owns its lists of calls. */
+#pragma once
+#include "core/engine/fit.h"
+#include "features/whatif/source.h"
+
+/* Calls that followed each other. */
+struct stretch {
+    struct observation *calls;
+    size_t count;
+    double busy; /* the sum of their durations */
+};
+
+struct site {
+    struct map_node node; /* its key is the upstream's name */
+    size_t index;
+    bool is_hosted, is_engine; /* as configured; it may be neither */
+    int64_t slots, kv_tokens;  /* as the engine told; or NONE */
+    struct stretch latest, busiest;
+
+    /* Set by site_conclude. Without it, attempts are drawn from the recorded ones. */
+    bool has_engine;
+    struct engine_fitted engine;
+};
+
+/* False without memory. */
+MUST_USE bool site_add(struct site *site, const struct observation *seen);
+/* After its sources. Calls sent after `known_until` were not added; it may be NEVER. */
+void site_conclude(struct site *site, int64_t known_until);
+void site_free(struct site *site);

@@ -1,0 +1,229 @@
+#include "features/whatif/whatif.h"
+
+#include <stdlib.h>
+
+#include "core/config/outline.h"
+#include "features/whatif/doubts.h"
+
+/* A short period is replayed several times, with other draws, up to about this many calls. */
+enum { CALLS_ENOUGH = 20000 };
+
+struct whatif {
+    struct history history;
+    const struct epoch *epoch; /* of the last call; NULL if it is not known */
+    size_t runs;
+    struct replayed check;
+};
+
+struct whatif_memory {
+    struct arena arena;
+    struct replayed predicted;
+    size_t sample_count;
+};
+
+static void replayed_free(struct replayed *replayed, size_t count) {
+    for (size_t i = 0; replayed->samples && i < count; i++)
+        sample_free(&replayed->samples[i]);
+    free(replayed->samples);
+    *replayed = (struct replayed){0};
+}
+
+static bool replay(struct whatif *whatif, const struct config *config,
+                   const struct whatif_change *change, struct replayed *out, struct error *error) {
+    struct history *history = &whatif->history;
+    bool is_whole = (out->samples = calloc(history->feature_count, sizeof *out->samples)) != NULL;
+    for (size_t i = 0; is_whole && i < history->feature_count; i++)
+        is_whole = sample_init(&out->samples[i], whatif->runs);
+    if (!is_whole)
+        return FAIL(error, "out of memory");
+    for (size_t run = 0; run < whatif->runs; run++)
+        if (!replay_run(
+                &(struct replay_plan){history, config, change, run, out->samples, out->uses},
+                error))
+            return false;
+    for (size_t i = 0; i < history->feature_count; i++)
+        sample_conclude(&out->samples[i]);
+    return !history->db->failed || FAIL(error, "%s", history->db->error.message);
+}
+
+struct whatif *whatif_open(struct database *db, const struct whatif_query *query,
+                           struct error *error) {
+    struct whatif *whatif = calloc(1, sizeof *whatif);
+    if (!whatif)
+        return FAIL_NULL(error, "out of memory");
+    struct history *history = &whatif->history;
+    history_learn(history, db, query);
+    whatif->runs = (size_t)MIN(MAX(CALLS_ENOUGH / MAX(history->calls, 1), 1), REPLAYS_MAX);
+    if (history_epoch(history, history->period.from_us))
+        whatif->epoch = history_epoch(history, history->period.to_us - 1);
+    if ((!db->failed || FAIL(error, "%s", db->error.message)) &&
+        (history->calls || FAIL(error, "there are no calls in that period")) &&
+        (!whatif->epoch || replay(whatif, NULL, &(struct whatif_change){0}, &whatif->check, error)))
+        return whatif;
+    whatif_close(whatif);
+    return NULL;
+}
+
+void whatif_close(struct whatif *whatif) {
+    if (!whatif)
+        return;
+    replayed_free(&whatif->check, whatif->history.feature_count);
+    history_close(&whatif->history);
+    free(whatif);
+}
+
+const struct config *whatif_config(const struct whatif *whatif) {
+    return whatif->epoch ? whatif->epoch->config : NULL;
+}
+
+bool whatif_has_engine(const struct whatif *whatif, struct span upstream) {
+    const struct site *site = MAP_FIND(&whatif->history.sites_by_name, upstream, struct site, node);
+    return site && site->has_engine;
+}
+
+static bool change_outline(json_t *outline, const struct whatif_change *change,
+                           struct error *error) {
+    if (!outline)
+        return FAIL(error, "out of memory");
+    if (change->patch.len && !outline_merge(outline, change->patch, error))
+        return false;
+    for (size_t i = 0; i < change->replica_count; i++) {
+        const struct whatif_replicas *replicas = &change->replicas[i];
+        if (!outline_set_replicas(outline, replicas->upstream, replicas->count))
+            return FAIL(error, "there is no upstream \"%.*s\"", SPAN_ARG(replicas->upstream));
+    }
+    return true;
+}
+
+static bool check_outages(const struct whatif *whatif, const struct config *config,
+                          const struct whatif_change *change, struct error *error) {
+    for (size_t i = 0; i < change->outage_count; i++) {
+        struct span name = change->outages[i];
+        const struct model *model = history_model(config, name);
+        if (!model || (!model->name && !history_source(&whatif->history, model, name)))
+            return FAIL(error, "there is no model \"%.*s\"", SPAN_ARG(name));
+    }
+    return true;
+}
+
+static bool lacks_history(const struct replayed *replayed, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (replayed->samples[i].unknown > 0)
+            return true;
+    return false;
+}
+
+static bool predict(struct whatif *whatif, const struct config *config,
+                    const struct whatif_change *change, struct replayed *out, struct error *error) {
+    struct history *history = &whatif->history;
+    if (!replay(whatif, config, change, out, error))
+        return false;
+    if (!lacks_history(out, history->feature_count) || !history_look_elsewhere(history))
+        return true;
+    replayed_free(out, history->feature_count);
+    return replay(whatif, config, change, out, error);
+}
+
+static const char *keep_text(struct whatif_result *result, struct span text) {
+    return arena_copy(&result->memory->arena, text).at;
+}
+
+static void judge_rows(struct whatif_result *result, const struct doubt_facts *facts) {
+    struct buf text = buf_with_limit(MIB);
+    for (size_t i = 0; i < result->row_count; i++) {
+        struct whatif_row *row = &result->rows[i];
+        struct whatif_sample *sample = &facts->predicted->samples[i];
+        sample->actual = row->actual;
+        sample->check = row->check = &facts->check->samples[i];
+        doubts_add_reason(&text, facts, facts->history->features[i]);
+        row->reason = text.len ? keep_text(result, buf_span(&text)) : NULL;
+        row->predicted = text.len ? NULL : sample;
+        buf_clear(&text);
+    }
+    doubts_add_notes(&text, facts);
+    result->notes =
+        arena_array(&result->memory->arena, FEATURES_MAX + 2 * SITES_MAX, sizeof(void *));
+    for (struct span rest = buf_span(&text); result->notes && rest.len;)
+        result->notes[result->note_count++] = keep_text(result, span_cut(&rest, '\n'));
+    buf_free(&text);
+}
+
+static bool fill_rows(struct whatif *whatif, const struct whatif_change *change,
+                      struct whatif_result *result, struct error *error) {
+    json_t *outline = change->config ? json_loads(change->config->outline, 0, NULL)
+                                     : json_deep_copy(whatif->epoch->outline);
+    struct config *config =
+        change_outline(outline, change, error) ? outline_load(outline, error) : NULL;
+    struct replayed *predicted = &result->memory->predicted;
+    bool is_done = config && check_outages(whatif, config, change, error) &&
+                   predict(whatif, config, change, predicted, error);
+    if (is_done)
+        judge_rows(result, &(struct doubt_facts){&whatif->history, &whatif->check, predicted,
+                                                 outline, config, change});
+    config_release(config);
+    json_decref(outline);
+    return is_done;
+}
+
+static const char *explain_unknown(struct whatif_result *result, const struct history *history) {
+    struct error why = {"The configuration of these calls was not stored, so the replay cannot "
+                        "check itself. Name that file with --was."};
+    if (history->unknown.message[0])
+        error_format(
+            &why,
+            "The configuration of these calls cannot be loaded: %s. Name its file with --was.",
+            history->unknown.message);
+    return keep_text(result, span_of(why.message));
+}
+
+static int by_workflow(const void *a, const void *b) {
+    return strcmp(((const struct whatif_row *)a)->workflow.at,
+                  ((const struct whatif_row *)b)->workflow.at);
+}
+
+bool whatif_predict(struct whatif *whatif, const struct whatif_change *change,
+                    struct whatif_result *result, struct error *error) {
+    const struct history *history = &whatif->history;
+    *result = (struct whatif_result){.period = history->period,
+                                     .memory = calloc(1, sizeof *result->memory)};
+    if (!result->memory)
+        return FAIL(error, "out of memory");
+    struct arena *arena = &result->memory->arena;
+    *arena = arena_with_limit(16 * MIB);
+    result->memory->sample_count = history->feature_count;
+    if (!(result->rows = arena_array(arena, history->feature_count, sizeof *result->rows)))
+        return FAIL(error, "out of memory");
+    const char *reason = whatif->epoch ? NULL : explain_unknown(result, history);
+    for (; result->row_count < history->feature_count; result->row_count++) {
+        const struct feature *feature = history->features[result->row_count];
+        result->rows[result->row_count] =
+            (struct whatif_row){feature->node.key, &feature->actual, .reason = reason};
+    }
+    if (whatif->epoch && !fill_rows(whatif, change, result, error))
+        return false;
+    qsort(result->rows, result->row_count, sizeof *result->rows, by_workflow);
+    return !arena->failed || FAIL(error, "out of memory");
+}
+
+void whatif_result_free(struct whatif_result *result) {
+    if (result->memory) {
+        replayed_free(&result->memory->predicted, result->memory->sample_count);
+        arena_free(&result->memory->arena);
+    }
+    free(result->memory);
+    *result = (struct whatif_result){0};
+}
+
+const struct whatif_row *whatif_row(const struct whatif_result *result, struct span workflow) {
+    for (size_t i = 0; i < result->row_count; i++)
+        if (span_equal(result->rows[i].workflow, workflow))
+            return &result->rows[i];
+    return NULL;
+}
+
+bool whatif_row_uses(const struct whatif *whatif, const struct whatif_row *row,
+                     struct span upstream) {
+    const struct site *site = MAP_FIND(&whatif->history.sites_by_name, upstream, struct site, node);
+    const struct whatif_sample *sample = row->predicted ? row->predicted : row->check;
+    return site && sample && sample->sites >> site->index & 1;
+}
