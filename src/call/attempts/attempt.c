@@ -171,7 +171,7 @@ static struct provider_error read_error(const struct attempt *a, const struct jn
 
 /* SGLang can be set to refuse a priority, and does so with a 503. */
 static bool refuses_priority(const struct attempt *a, const struct provider_error *error) {
-    return a->edits &&
+    return a->edits & EDIT_BIT(EDIT_PRIORITY) &&
            span_contains(jnode_inner(error->message), "priority is disabled");
 }
 

@@ -86,9 +86,17 @@ static void note_sent(const struct call *call, const struct attempt *attempt) {
 /* Takes the request and the target's permit. NULL without memory. */
 static struct attempt *start(const struct call *call, const struct target *target,
                              struct outgoing *outgoing) {
-    struct attempt *earlier = call->attempt, *attempt = attempt_new(call, target, outgoing);
-    if (!attempt)
+    struct attempt *earlier = call->attempt, *attempt = NULL;
+    struct partial *partial;
+    if ((outgoing = engine_request_fit(call, target, outgoing, &partial)))
+        attempt = attempt_new(call, target, outgoing);
+    else
+        permit_free(target->permit, NULL);
+    if (!attempt) {
+        partial_free(partial);
         return NULL;
+    }
+    attempt->partial = partial;
     if (target->reason == REASON_CONTINUE || target->reason == REASON_RESTART)
         own(call)->requeued_ns += attempt->started_at - earlier->ended_at;
     if (target->continues) {

@@ -1,6 +1,7 @@
 #include "call/attempts/engine_request.h"
 
-
+/* SGLang preempts for a priority that is 10 ahead. */
+enum { PRIORITY_GAP = 100 };
 
 static const struct engine {
     bool continues, continues_completions; /* Ollama puts a completion's prompt in its template */
@@ -58,4 +59,118 @@ enum last_turn engine_last_turn(const struct call *call, const struct target *ta
 void engine_note_event(const struct attempt *attempt, const struct jnode *event) {
     if (jnode_is(jnode_get(event, "system_fingerprint"), "fp_ollama"))
         traits_of(attempt->call, &attempt->target)->shows_templates = true;
+}
+
+/* NAN to leave the request alone. A caller's own priority stands, unless it would put background
+ * work ahead. Where low comes first, the foreground has the engine's default. */
+static double priority_for(const struct call *call, const struct target *target, enum api api,
+                           const struct jnode *body) {
+    const struct engine *engine = engine_of(target);
+    if (!engine->priority || api == API_MESSAGES || call->counting || call->compacts ||
+        resend_without(call, target->model) & EDIT_BIT(EDIT_PRIORITY))
+        return NAN;
+    bool is_low_first =
+        engine->priority == LOW_FIRST || traits_of(call, target)->low_priority_first;
+    double own = jnode_number(jnode_get(body, "priority"));
+    if (call->budget.class == CLASS_BACKGROUND)
+        return is_low_first ? (own >= PRIORITY_GAP ? NAN : PRIORITY_GAP) : (own <= 0 ? NAN : 0);
+    if (!isnan(own) || engine->priority == LOW_FIRST)
+        return NAN;
+    return is_low_first ? 0 : PRIORITY_GAP; /* SGLang puts a request without one last */
+}
+
+static struct buf joined(const struct span *parts, size_t count) {
+    size_t len = 0;
+    for (size_t i = 0; i < count; i++)
+        len += parts[i].len;
+    struct buf whole = buf_with_limit(len + 1);
+    for (size_t i = 0; i < count; i++)
+        buf_add(&whole, parts[i]);
+    whole.failed |= count == 0;
+    return whole;
+}
+
+struct changes {
+    double priority;
+    bool asks_for_counts, adds_stream;
+    struct partial *partial; /* the answer's, or NULL */
+};
+
+static void write_changes(const struct call *call, const struct target *target,
+                          const struct changes *changes, const struct jnode *body,
+                          struct outgoing *outgoing, struct jedit *edit) {
+    struct partial *partial = changes->partial;
+    if (!isnan(changes->priority)) {
+        buf_add_int(jedit_set(edit, body, "priority"), (int64_t)changes->priority);
+        outgoing->edits |= EDIT_BIT(EDIT_PRIORITY);
+    }
+    enum running_counts counts = COUNTS_NONE;
+    if (changes->asks_for_counts) {
+        counts = continuation_ask_for_counts(
+            body, partial ? engine_of(target)->counts : COUNTS_NONE, edit);
+        outgoing->edits |= EDIT_BIT(EDIT_USAGE);
+    }
+    if (partial)
+        partial->counts = counts;
+    if (changes->adds_stream) {
+        outgoing->edits |= EDIT_BIT(EDIT_STREAM);
+        outgoing->streams = true;
+    }
+    if (target->continues)
+        continuation_edit(partial, body, target->model->upstream->kind,
+                          engine_last_turn(call, target, outgoing->api) != LAST_TURN_OPEN, edit);
+}
+
+static struct outgoing *change(const struct call *call, const struct target *target,
+                               const struct changes *changes, struct outgoing *outgoing) {
+    struct buf text = joined(outgoing->parts + 1, outgoing->part_count - 1);
+    const struct jnode *body =
+        text.failed ? NULL : jdoc_scan(&call->worker->translated_doc, buf_span(&text));
+    struct span parts[JEDIT_PARTS_MAX];
+    struct jedit edit;
+    /* Escaping may make a byte six. */
+    jedit_init(&edit, buf_span(&text),
+               KIB + (target->continues ? 6 * changes->partial->text.len : 0));
+    if (body)
+        write_changes(call, target, changes, body, outgoing, &edit);
+    struct buf changed = joined(parts, body ? jedit_finish(&edit, parts) : 0);
+    jedit_free(&edit);
+    buf_free(&text);
+    return outgoing_with_body(call, target, outgoing, &changed);
+}
+
+/* pacer's own edits change nothing that is judged here, but a translation does. */
+static const struct jnode *body_to_judge(const struct call *call, const struct outgoing *outgoing) {
+    return outgoing->api == call->api
+               ? call_request_json(call)
+               : jdoc_scan(&call->worker->translated_doc, outgoing->parts[1]);
+}
+
+struct outgoing *engine_request_fit(const struct call *call, const struct target *target,
+                                    struct outgoing *outgoing, struct partial **partial) {
+    const struct model *model = target->model;
+    *partial = NULL;
+    if (!kind_traits[model->upstream->kind].is_engine)
+        return outgoing;
+    const struct jnode *body = body_to_judge(call, outgoing);
+    struct engine_plan plan = engine_plan_of(call, target, outgoing->api, body);
+    /* An answer that began as a stream goes on as one. */
+    bool adds_stream = plan.adds_stream || (target->continues && !outgoing->streams);
+    /* The text of an attempt that repeats an answer would lag behind what the client has. */
+    if (plan.keeps_text && !target->continues && target->reason != REASON_RESUME) {
+        int64_t cap = continuation_cap(outgoing->api, model->upstream->kind, body);
+        *partial = partial_new(outgoing->api, tighter_limit(cap, outgoing->output_cap),
+                               (size_t)call->config->limits.event);
+    }
+    struct changes changes = {priority_for(call, target, outgoing->api, body),
+                              .adds_stream = adds_stream,
+                              .partial = target->continues ? call->attempt->partial : *partial};
+    /* Taking the counts out again costs each event a rewrite, which chat is spared. */
+    bool wants_counts =
+        changes.partial && engine_of(target)->counts &&
+        (call->budget.class == CLASS_BACKGROUND || call->budget.resume || target->continues);
+    changes.asks_for_counts = adds_stream || (wants_counts && may_ask_for_usage(call, model));
+    return !isnan(changes.priority) || changes.asks_for_counts || target->continues
+               ? change(call, target, &changes, outgoing)
+               : outgoing;
 }

@@ -17,3 +17,8 @@ enum last_turn engine_last_turn(const struct call *call, const struct target *ta
 
 /* For the events of an attempt while that is not known. */
 void engine_note_event(const struct attempt *attempt, const struct jnode *event);
+
+/* Takes the request, and returns it as the engine is to get it, or NULL without memory. Sets
+ * `*partial` to a new one where a new answer's text is to be kept, and else to NULL. */
+struct outgoing *engine_request_fit(const struct call *call, const struct target *target,
+                                    struct outgoing *outgoing, struct partial **partial);
