@@ -37,7 +37,9 @@ struct engine_plan engine_plan_of(const struct call *call, const struct target *
         !(is_scheduled || (call->budget.resume && call->request.facts.stream)))
         return (struct engine_plan){0};
     enum leeway leeway = continuation_leeway(api, body);
-    bool adds_stream = !call->streams && leeway && may_ask_for_usage(call, target->model);
+    /* The scheduler must know of the stream before there is a translation to judge. */
+    bool adds_stream =
+        !call->streams && api == call->api && leeway && may_ask_for_usage(call, target->model);
     return (struct engine_plan){
         adds_stream, (adds_stream || call->streams) && leeway == LEEWAY_CONTINUE &&
                          (api == API_CHAT ? engine->continues : engine->continues_completions)};
@@ -90,6 +92,10 @@ static struct buf joined(const struct span *parts, size_t count) {
     return whole;
 }
 
+static const struct jnode *scan(const struct call *call, const struct buf *text) {
+    return text->failed ? NULL : jdoc_scan(&call->worker->reply_doc, buf_span(text));
+}
+
 struct changes {
     double priority;
     bool asks_for_counts, adds_stream;
@@ -124,8 +130,7 @@ static void write_changes(const struct call *call, const struct target *target,
 static struct outgoing *change(const struct call *call, const struct target *target,
                                const struct changes *changes, struct outgoing *outgoing) {
     struct buf text = joined(outgoing->parts + 1, outgoing->part_count - 1);
-    const struct jnode *body =
-        text.failed ? NULL : jdoc_scan(&call->worker->translated_doc, buf_span(&text));
+    const struct jnode *body = scan(call, &text);
     struct span parts[JEDIT_PARTS_MAX];
     struct jedit edit;
     /* Escaping may make a byte six. */
@@ -140,10 +145,12 @@ static struct outgoing *change(const struct call *call, const struct target *tar
 }
 
 /* pacer's own edits change nothing that is judged here, but a translation does. */
-static const struct jnode *body_to_judge(const struct call *call, const struct outgoing *outgoing) {
-    return outgoing->api == call->api
-               ? call_request_json(call)
-               : jdoc_scan(&call->worker->translated_doc, outgoing->parts[1]);
+static const struct jnode *body_to_judge(const struct call *call, const struct outgoing *outgoing,
+                                         struct buf *translated) {
+    if (outgoing->api == call->api)
+        return call_request_json(call);
+    *translated = joined(outgoing->parts + 1, outgoing->part_count - 1);
+    return scan(call, translated);
 }
 
 struct outgoing *engine_request_fit(const struct call *call, const struct target *target,
@@ -152,7 +159,8 @@ struct outgoing *engine_request_fit(const struct call *call, const struct target
     *partial = NULL;
     if (!kind_traits[model->upstream->kind].is_engine)
         return outgoing;
-    const struct jnode *body = body_to_judge(call, outgoing);
+    struct buf translated = {0};
+    const struct jnode *body = body_to_judge(call, outgoing, &translated);
     struct engine_plan plan = engine_plan_of(call, target, outgoing->api, body);
     /* An answer that began as a stream goes on as one. */
     bool adds_stream = plan.adds_stream || (target->continues && !outgoing->streams);
@@ -165,6 +173,7 @@ struct outgoing *engine_request_fit(const struct call *call, const struct target
     struct changes changes = {priority_for(call, target, outgoing->api, body),
                               .adds_stream = adds_stream,
                               .partial = target->continues ? call->attempt->partial : *partial};
+    buf_free(&translated);
     /* Taking the counts out again costs each event a rewrite, which chat is spared. */
     bool wants_counts =
         changes.partial && engine_of(target)->counts &&
