@@ -33,7 +33,7 @@ static struct driver *own(const struct call *call) {
 
 static enum phase fail(const struct call *call) {
     int64_t now = clock_now();
-    if (caching_answer_stale(call, now) || fallback_answer(call, now))
+    if (count_answer(call, now) || caching_answer_stale(call, now) || fallback_answer(call, now))
         return PHASE_DELIVER;
     deliver_failure(call);
     return PHASE_SETTLE;

@@ -120,11 +120,13 @@ void explain_limit(const struct call *call, enum budget_key key, int64_t now) {
 static void pass_error_on(const struct call *call, const struct attempt *attempt) {
     const struct upstream_error *error = &attempt->error;
     struct span code = error->code.len ? error->code : SPAN("upstream_error");
+    if (attempt->api != call->api && error->class == ERROR_TOO_LONG)
+        code = SPAN("context_length_exceeded"); /* by which agents know to shorten their history */
     *own(call) = (struct ending){
         CALL_ERROR,
         {.status = error->status,
          .code = code,
-         .type = error->type,
+         .type = attempt->api == call->api ? error->type : SPAN_NONE, /* in the client's words */
          .message = error->message.len ? error->message : SPAN("The upstream reported an error.")},
         code,
         .passes_error_on = true,

@@ -79,6 +79,9 @@ static void describe_request(const struct call *call, struct trace *trace) {
     trace->stream = facts->stream;
     trace->upstream_stream = call->streams;
     trace->rules = call->rules.names;
+    trace->passed_over = call->plan.passed_over;
+    if (call->attempt)
+        trace->dropped_hints = pipeline_dropped_hints(&call->attempt->pipeline);
     trace->error_budget = call->rules.are_known ? call->budget.error_budget : NAN;
     if (!call->request.is_parsed)
         return;

@@ -181,7 +181,8 @@ static void keep_error(struct attempt *a, const struct jnode *json) {
     a->error.status = error.status;
     if (a->error.retry_after_ms == NONE)
         a->error.retry_after_ms = error.retry_after_ms;
-    if (error.class == ERROR_CALLER || refuses_priority(a, &error))
+    if (error.class == ERROR_CALLER || refuses_priority(a, &error) || error.status == 404 ||
+        error.status == 405)
         resend_judge(a, &error, json ? jnode_raw(json) : buf_span(&a->held));
     a->error.code = arena_copy(a->call->arena, provider_error_label(&error));
     a->error.type = call_keep_text(a->call, jnode_inner(error.type), IDENTIFIER_MAX);

@@ -135,6 +135,7 @@ static struct dispatch_event launch(struct turn *turn, const struct action *acti
         return event;
     }
     event.is_too_dear = why.code == CODE_COST_BUDGET_EXCEEDED;
+    plan_note_passed_over(call, event.target.model, why.why.message);
     if (!turn->first_ineligible) {
         turn->first_ineligible = event.target.model;
         turn->why = why;

@@ -197,7 +197,7 @@ static void follow_references(const struct call *call, const struct candidates *
         pin(call, list, issuer, match);
         return;
     }
-    /*FAVOURED*/
+    issuer->favoured = REPLICA_BIT(match.replica);
     struct candidate moved = *issuer;
     for (; match.rank && issuer > list->at; issuer--)
         *issuer = issuer[-1];

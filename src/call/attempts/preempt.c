@@ -1,6 +1,7 @@
 #include "call/attempts/preempt.h"
 
 #include "call/attempts/engine_request.h"
+#include "call/attempts/rewrite.h"
 #include "core/policy/routing/preemption.h"
 
 /* A model that must write trimmed white space again may choose otherwise, so a preemption waits so
@@ -24,9 +25,9 @@ void preempt_describe(const struct call *call, const struct target *target,
     const struct upstream *upstream = target->model->upstream;
     if (!target->candidate)
         return;
-    bool is_own_api = provider_of(upstream)->api_for(upstream, call->api) == call->api;
+
     struct engine_plan plan = {0};
-    if (is_own_api && kind_traits[upstream->kind].is_engine)
+    if (kind_traits[upstream->kind].is_engine && rewrite_api_for(call, target->model) == call->api)
         plan = engine_plan_of(call, target, call->api, call_request_json(call));
     entry->streams = call->streams || plan.adds_stream;
     entry->preemptions = call->attempts.dispatch.preemptions;

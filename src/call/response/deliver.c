@@ -257,11 +257,27 @@ static bool client_may_retry(const struct call *call) {
            !call->attempts.dispatch.out_of_retry_budget && !attempt_may_have_acted(call->attempt);
 }
 
+/* A failure that another model might have made good says why that was not asked. */
+static bool tells_of_others(const struct call *call) {
+    struct span passed_over = call->plan.passed_over;
+    return call->attempt ? passed_over.len && !call->ending.excluded_from_slo
+                         : span_contains(passed_over, "; model ");
+}
+
+static struct span with_others(const struct call *call, struct span message) {
+    struct buf text = buf_with_limit(8 * KIB);
+    buf_printf(&text, "%.*s (Passed over: %.*s.)", SPAN_ARG(message),
+               SPAN_ARG(call->plan.passed_over));
+    struct span kept = text.failed ? SPAN_NONE : arena_copy(call->arena, buf_span(&text));
+    buf_free(&text);
+    return kept.at ? kept : message;
+}
+
 static void deliver_error_status(const struct call *call, const struct api_error *api_error) {
     const struct attempt *attempt = call->attempt;
     struct buf *out = &call->worker->output;
-    bool verbatim =
-        call->ending.passes_error_on && !attempt->in_events && attempt->api == call->api;
+    bool verbatim = call->ending.passes_error_on && !attempt->in_events &&
+                    attempt->api == call->api && !tells_of_others(call);
     struct span type = verbatim ? attempt->content_type : SPAN_NONE;
     struct buf *headers =
         start_head(call, api_error->status, type.len ? type : SPAN("application/json"));
@@ -285,6 +301,8 @@ void deliver_failure(const struct call *call) {
         call->ending.passes_error_on ? NULL : budget_message(&call->budget, api_error.code);
     if (wording)
         api_error.message = span_of(wording);
+    else if (tells_of_others(call))
+        api_error.message = with_others(call, api_error.message);
     buf_clear(out);
     if (call->response.status == NONE) {
         deliver_error_status(call, &api_error);

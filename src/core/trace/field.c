@@ -78,6 +78,8 @@ const struct field trace_fields[] = {
     {"wasted_input_tokens", 67, FIELD_COUNT, AT(wasted_input_tokens)},
     {"wasted_output_tokens", 68, FIELD_COUNT, AT(wasted_output_tokens)},
     {"attempts", 52, FIELD_ATTEMPTS, AT(attempts)},
+    {"passed_over", 77, FIELD_TEXT, AT(passed_over)},
+    {"dropped_hints", 78, FIELD_TEXT, AT(dropped_hints)},
     {"in_flight", 53, FIELD_COUNT, AT(in_flight)},
     {"queue_depth", 54, FIELD_COUNT, AT(queue_depth)},
     {"replica", 85, FIELD_INT, AT(replica), .use = FIELD_INTERNAL},

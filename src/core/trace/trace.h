@@ -146,6 +146,8 @@ struct trace {
 
     const struct trace_attempt *attempts;
     size_t attempt_count;
+    struct span passed_over;   /* the models that could not serve it, each with the reason */
+    struct span dropped_hints; /* that a translation left out, with commas between */
     int64_t in_flight, queue_depth;
     int replica;     /* of its upstream, counted from 1 */
     bool background; /* its class is meant to wait */

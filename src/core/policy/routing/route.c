@@ -132,7 +132,8 @@ bool route_to(struct candidate *candidate, enum reason reason, const struct flee
             among & ~view.down ? MIN(candidate->health_status, HEALTH_SLOW) : HEALTH_DOWN;
         if (reason == REASON_HEDGE || reason == REASON_SPILL)
             among &= ~(candidate->tried | view.down | view.busy);
-        among = prefer(prefer(prefer(among, ~view.down), ~candidate->tried), ~view.busy);
+        among = prefer(prefer(among, ~view.down), ~candidate->tried);
+        among = prefer(prefer(among, candidate->favoured), ~view.busy);
     }
     if (!among || (reason == REASON_HEDGE && candidate->too_dear_to_hedge))
         return false;

@@ -35,6 +35,7 @@ struct candidate {
     int64_t usual_wait; /* or NONE */
     uint64_t tried;     /* the replicas that have been asked */
     uint64_t barred;    /* those that must not be: they were silent, or are not the pinned one */
+    uint64_t favoured;  /* those to ask first, while they are up: they issued its signatures */
     bool is_ineligible; /* it cannot serve this call */
     bool too_dear_to_hedge;
     bool was_rejected; /* its answer failed the accept checks */
