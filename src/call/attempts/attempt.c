@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "call/attempts/cloud.h"
 #include "call/attempts/engine_request.h"
 #include "call/attempts/fleet.h"
 #include "call/call.h"
@@ -28,10 +29,22 @@ static void count_in_flight(const struct attempt *a, int64_t change) {
     atomic_fetch_add_explicit(&load->in_flight, change, memory_order_relaxed);
 }
 
+static void start_fetch(struct attempt *a) {
+    const struct call *call = a->call;
+    const struct upstream *upstream = a->model->upstream;
+    struct fetch_request request = {.origin = upstream->replicas[a->target.replica],
+                                    .parts = a->outgoing->parts,
+                                    .part_count = a->outgoing->part_count,
+                                    .connect_timeout_ms = upstream->connect_timeout_ms,
+                                    .signer =
+                                        signer_for(call->state->commons->credentials, call->config,
+                                                   upstream, a->target.replica, a->api)};
+    fetch_init(&a->fetch, call->worker->pool, &request, call->task);
+}
+
 struct attempt *attempt_new(const struct call *call, const struct target *target,
                             struct outgoing *outgoing) {
     const struct limits *limits = &call->config->limits;
-    const struct upstream *upstream = target->model->upstream;
     struct attempt *a = memory_noted(malloc(sizeof *a));
     if (!a) {
         outgoing_free(outgoing);
@@ -59,14 +72,7 @@ struct attempt *attempt_new(const struct call *call, const struct target *target
                may_truncate ? (size_t)limits->event : 0, call->arena);
     a->issued = buf_with_limit(REFERENCES_LIMIT);
     a->reply.issued.list = &a->issued;
-    struct fetch_request request = {.origin = upstream->replicas[target->replica],
-                                    .parts = outgoing->parts,
-                                    .part_count = outgoing->part_count,
-                                    .connect_timeout_ms = upstream->connect_timeout_ms,
-                                    .signer =
-                                        signer_for(call->state->commons->credentials, call->config,
-                                                   upstream, target->replica, a->api)};
-    fetch_init(&a->fetch, call->worker->pool, &request, call->task);
+    start_fetch(a);
     count_in_flight(a, 1);
     struct pipeline_options options = {.api = call->api,
                                        .stream = call->request.facts.stream,
@@ -296,6 +302,7 @@ static void take_head(struct attempt *a) {
     a->request_id = text_is_identifier(id) ? arena_copy(arena, id) : SPAN_NONE;
     upstream_headers_add_reply(&a->headers, head);
     fleet_note_head(a, head);
+    cloud_take_head(a, head);
     if (a->in_events && span_starts_nocase(type, EVENT_STREAM_TYPE)) {
         a->content_type = SPAN("text/event-stream");
         if (!(a->bedrock = bedrock_stream_new(a->events.partial.limit)))
@@ -345,7 +352,15 @@ static void take_whole(struct attempt *a) {
 
 static void take_end(struct attempt *a) {
     if (!a->in_events) {
-        take_whole(a);
+        struct error why;
+        enum cloud_progress progress =
+            a->http_status < 400 ? cloud_take_whole(a, &why) : CLOUD_ANSWERED;
+        if (progress == CLOUD_ASKS_MORE)
+            start_fetch(a);
+        else if (progress == CLOUD_BROKEN)
+            fail(a, OUTCOME_BROKEN, why.message);
+        else
+            take_whole(a);
         return;
     }
     take_events(a, sse_missing_end(&a->events));
@@ -376,7 +391,7 @@ void attempt_advance(struct attempt *a) {
             break;
         }
     }
-    if (a->outgoing && a->fetch.request.part_count == 0)
+    if (a->outgoing && a->fetch.request.part_count == 0 && !a->outgoing->embedder)
         drop_outgoing(a);
 }
 

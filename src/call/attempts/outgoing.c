@@ -4,10 +4,12 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "call/attempts/cloud.h"
 #include "call/attempts/hints.h"
 #include "call/attempts/rewrite.h"
 #include "call/maximum_use.h"
 #include "call/stages/run.h"
+#include "core/api/cloud/embedder.h"
 #include "core/api/translate/translator.h"
 #include "core/config/models.h"
 #include "core/policy/budget/budget.h"
@@ -16,6 +18,7 @@
 
 static void free_parts(struct outgoing *outgoing) {
     translator_free(outgoing->translator);
+    embedder_free(outgoing->embedder);
     buf_free(&outgoing->head);
     buf_free(&outgoing->text);
     buf_free(&outgoing->source);
@@ -154,6 +157,7 @@ struct outgoing *outgoing_with_body(const struct call *call, const struct target
                                     struct outgoing *outgoing, struct buf *body) {
     struct outgoing draft = *outgoing;
     outgoing->translator = NULL;
+    outgoing->embedder = NULL;
     outgoing_free(outgoing);
     draft.head = draft.text = (struct buf){0};
     draft.source = buf_take(body);
@@ -203,6 +207,9 @@ static struct outgoing *finish(const struct call *call, const struct target *tar
         if (!fits)
             return refuse(draft, ineligible);
     }
+    if (kind_is_cloud(shape->kind) && count && !draft->source.failed &&
+        !cloud_write_body(call, target, draft, parts, &count, &ineligible->why))
+        return refuse(draft, ineligible);
     struct outgoing *outgoing = assemble(call, target, draft, parts, count);
     return outgoing ? outgoing : lack_memory(ineligible);
 }

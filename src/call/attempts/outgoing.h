@@ -7,6 +7,7 @@
 #include "lib/json/edit.h"
 
 struct call;
+struct embedder;
 struct translator;
 
 struct outgoing {
@@ -17,6 +18,7 @@ struct outgoing {
     unsigned edits;                /* EDIT_BITs */
     int64_t output_cap;            /* that pacer wrote, or NONE */
     struct translator *translator; /* for the reply, until the attempt takes it; or NULL */
+    struct embedder *embedder;     /* has the requests that follow this one; or NULL */
     struct buf head, text;
     struct buf source; /* what the parts borrow, if that is not the call's body */
     size_t part_count;

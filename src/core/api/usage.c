@@ -92,8 +92,7 @@ static const struct usage_field {
     TOP("cacheWriteInputTokenCount", WRITTEN),
 };
 
-int64_t usage_token_count(const struct jnode *number) {
-    int64_t count = jnode_count(number);
+int64_t usage_plausible(int64_t count) {
     return count > PLAUSIBLE_TOKENS ? NONE : count;
 }
 

@@ -66,7 +66,11 @@ struct billing {
 
 /* NONE also for a count that no call could reach, such as an unsigned -1: believing it would use up
  * every spend limit, and overflow the queue's sums. */
-int64_t usage_token_count(const struct jnode *number);
+int64_t usage_plausible(int64_t count);
+
+static inline int64_t usage_token_count(const struct jnode *number) {
+    return usage_plausible(jnode_count(number));
+}
 
 enum usage_style {
     USAGE_OPENAI,    /* the input includes the cache */

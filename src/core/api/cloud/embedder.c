@@ -175,6 +175,7 @@ struct embedder *embedder_new(enum kind kind, const struct jnode *body, size_t r
     *e = (struct embedder){.requests = buf_with_limit(body->len + INPUTS_MAX * KIB),
                            .model = buf_with_limit(MODEL_BYTES_MAX),
                            .reply = buf_with_limit(reply_limit),
+                           .tokens_in_head = NONE,
                            .wants_base64 = jnode_is(jnode_get(body, "encoding_format"), "base64")};
     buf_add(&e->model, filling.model);
     buf_add_text(&e->reply, "{\"object\":\"list\",\"data\":[");
@@ -253,10 +254,10 @@ static bool collect(struct embedder *e, const struct jnode *node, int depth, int
     return is_sound;
 }
 
-bool embedder_take_reply(struct embedder *e, const struct jnode *reply, int64_t tokens) {
+bool embedder_take_reply(struct embedder *e, const struct jnode *reply) {
     int64_t vectors_before = e->vectors, told = NONE;
     bool is_sound = jnode_has_type(reply, J_OBJECT) && collect(e, reply, 0, &told);
-    tokens = told == NONE ? tokens : told;
+    int64_t tokens = told == NONE ? usage_plausible(e->tokens_in_head) : told;
     e->tokens = e->tokens == NONE || tokens == NONE ? NONE : e->tokens + tokens;
     return is_sound && e->vectors > vectors_before;
 }

@@ -12,7 +12,8 @@ struct embedder {
     struct buf model; /* escaped */
     struct buf reply;
     int64_t inputs, vectors;
-    int64_t tokens; /* NONE once a reply has not told */
+    int64_t tokens;         /* NONE once a reply has not told */
+    int64_t tokens_in_head; /* of the reply that is being read, or NONE; its reader sets it */
     bool wants_base64;
 };
 
@@ -27,10 +28,9 @@ struct embedder *embedder_new(enum kind kind, const struct jnode *body, size_t r
                               struct error *error);
 /* The next request's body, which lives as long as the embedder; absent after the last. */
 struct span embedder_next_request(struct embedder *embedder);
-/* Takes a reply that was scanned with skip_array_numbers, and the tokens that its headers told, or
- * NONE. False if it has no vector, or one that is not of numbers. */
-MUST_USE bool embedder_take_reply(struct embedder *embedder, const struct jnode *reply,
-                                  int64_t tokens);
+/* Takes a reply that was scanned with skip_array_numbers. False if it has no vector, or one that
+ * is not of numbers. */
+MUST_USE bool embedder_take_reply(struct embedder *embedder, const struct jnode *reply);
 /* Completes `reply`, whose `failed` is then to be checked. False unless each input has a vector. */
 MUST_USE bool embedder_finish(struct embedder *embedder, int64_t estimated_tokens);
 void embedder_free(struct embedder *embedder); /* accepts NULL */
