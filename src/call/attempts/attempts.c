@@ -172,7 +172,7 @@ static void tell_failure(struct turn *turn, struct attempt *failed) {
         .class = failed->error.class,
         .status = failed->error.status,
         .retry_after_ms = failed->error.retry_after_ms,
-        .forbids_retry = failed->error.forbids_retry,
+        .forbids_retry = failed->error.forbids_retry || failed->fetch.awaits_signer,
         .met_idle_close = attempt_met_idle_close(failed),
         .may_have_acted = attempt_may_have_acted(failed),
         .can_resend = is_alone && (resend_prepare(call, failed) || must_start_again(failed)),

@@ -227,8 +227,8 @@ static void narrow(struct dispatch *d, const struct target *failed,
     bool was_refused = failure->outcome == OUTCOME_REFUSED;
     if (failure->outcome == OUTCOME_TIMEOUT || failure->outcome == OUTCOME_STALLED)
         failed->candidate->barred |= REPLICA_BIT(failed->replica);
-    if (was_refused ? error_class_is_permanent(failure->class) || failure->forbids_retry
-                    : failure->outcome == OUTCOME_REJECTED)
+    if (failure->forbids_retry || failure->outcome == OUTCOME_REJECTED ||
+        (was_refused && error_class_is_permanent(failure->class)))
         failed->candidate->barred = ALL_REPLICAS;
     /* Bytes, not tokens, are what a 413 is about. */
     bool was_too_long = was_refused && failure->class == ERROR_TOO_LONG && failure->status != 413;
