@@ -1,7 +1,9 @@
 #include <math.h>
 
+#include "app/cli/check_fallbacks.h"
 #include "app/cli/command.h"
 #include "core/config/alert_warnings.h"
+#include "core/config/models.h"
 #include "core/config/warnings.h"
 
 static void print_warning(void *count, const char *message) {
@@ -24,21 +26,27 @@ static void print_summary(const struct config *config, size_t warnings) {
 /* Embeddings have neither a first token nor output. */
 static bool only_embeds(const struct budget *budget) {
     for (size_t i = 0; i < budget->model_count; i++)
-        if (budget->models[i]->apis != API_BIT(API_EMBEDDINGS))
+        if (!model_embeds(budget->models[i]))
             return false;
     return budget->model_count > 0;
 }
 
-/* An embedding can only move to the same model elsewhere, and has no fallback reply. */
-static bool has_fallback(const struct budget *budget) {
-    bool embeds = only_embeds(budget);
-    for (size_t i = 0; i < budget->model_count; i++) {
-        const struct model *model = budget->models[i];
-        bool same = strcmp(model->upstream_name, budget->models[0]->upstream_name) == 0;
-        if ((same || !embeds) && (i > 0 || model->upstream->replica_count > 1))
-            return true;
+/* A "default" that the file does not mention counts only where it is all there is. */
+static bool is_shown(const struct config *config, const struct workflow *workflow) {
+    return workflow->in_file || config->workflow_count == 1;
+}
+
+static void print_fallbacks(const struct config *config, const struct workflow *workflow) {
+    struct fallbacks apis = fallbacks_of(config, &workflow->budget);
+    struct buf text = buf_with_limit(KIB);
+    buf_add_text(&text, apis.covered ? "a fallback for " : "no fallback");
+    fallbacks_add_names(&text, apis.covered);
+    if (apis.served & ~apis.covered) {
+        buf_add_text(&text, apis.covered ? "; none for " : " for ");
+        fallbacks_add_names(&text, apis.served & ~apis.covered);
     }
-    return !embeds && budget->fallback_reply.text;
+    command_print(stdout, "%s has %s", workflow->name, buf_text(&text));
+    buf_free(&text);
 }
 
 struct gaps {
@@ -50,6 +58,19 @@ static void print_gap(struct gaps *gaps, const char *what, const char *name) {
     if (gaps->count++ == 0)
         command_print(stdout, "%s lacks", gaps->workflow);
     command_print(stdout, "%s%s", what, name);
+}
+
+static void print_fallback_gap(struct gaps *gaps, struct fallbacks apis) {
+    unsigned lacking = apis.claimed & ~apis.covered;
+    struct buf text = buf_with_limit(KIB);
+    buf_add_text(&text, lacking == apis.claimed ? "  a fallback" : "  a fallback for ");
+    fallbacks_add_names(&text, lacking == apis.claimed ? 0 : lacking);
+    if (lacking || !apis.covered)
+        print_gap(gaps, buf_text(&text),
+                  lacking == API_BIT(API_EMBEDDINGS)
+                      ? ": a replica, or a second model of the same name"
+                      : ": a second model, a replica or fallback_reply");
+    buf_free(&text);
 }
 
 static bool is_watched(const struct config *config, const struct workflow *workflow) {
@@ -76,10 +97,7 @@ static bool print_gaps(const struct config *config, const struct workflow *workf
     for (size_t i = 0; i < budget->model_count; i++)
         if (isnan(budget->models[i]->price.input))
             print_gap(&gaps, "  a price for the model ", budget->models[i]->name);
-    if (!has_fallback(budget))
-        print_gap(&gaps, "  a fallback: ",
-                  only_embeds(budget) ? "a replica, or a second model of the same name"
-                                      : "a second model, a replica or fallback_reply");
+    print_fallback_gap(&gaps, fallbacks_of(config, budget));
     if (!is_watched(config, workflow))
         print_gap(&gaps, "  an alert that watches it: ", "alerts");
     if (gaps.count == 0)
@@ -87,11 +105,10 @@ static bool print_gaps(const struct config *config, const struct workflow *workf
     return gaps.count == 0;
 }
 
-/* A "default" that the file does not mention counts only where it is all there is. */
 static bool print_launch_list(const struct config *config) {
     bool ready = true;
     for (size_t i = 0; i < config->workflow_count; i++)
-        if (config->workflows[i].in_file || config->workflow_count == 1)
+        if (is_shown(config, &config->workflows[i]))
             ready &= print_gaps(config, &config->workflows[i]);
     bool notifies = false;
     for (size_t i = 0; i < config->alert_count; i++)
@@ -112,15 +129,19 @@ int command_check(int argc, char **argv) {
         {"launch", FLAG_SWITCH, &launch,
          .help = "List what each workflow lacks, and exit 1 if anything"},
     };
-    flags_read(
-        argc, argv,
-        (struct usage_page){"check", "[flags]",
-                            "Validates a configuration, and warns of budgets that cannot hold.\n"
-                            "It contacts no upstream. Errors exit 2; warnings exit 0.",
-                            FLAGS(flags)});
+    flags_read(argc, argv,
+               (struct usage_page){
+                   "check", "[flags]",
+                   "Validates a configuration, warns of budgets that cannot hold, and shows\n"
+                   "the client APIs in which each workflow has a fallback.\n"
+                   "It contacts no upstream. Errors exit 2; warnings exit 0.",
+                   FLAGS(flags)});
     struct config *config = command_configure(&given);
     size_t warnings = 0;
     config_warnings(config, print_warning, &warnings);
+    for (size_t i = 0; !launch && i < config->workflow_count; i++)
+        if (is_shown(config, &config->workflows[i]))
+            print_fallbacks(config, &config->workflows[i]);
     print_summary(config, warnings);
     int status = !launch || print_launch_list(config) ? EXIT_OK : EXIT_FAILED;
     config_release(config);

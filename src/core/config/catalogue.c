@@ -185,8 +185,15 @@ static bool ends_like(struct span name, struct span pattern) {
 static struct span family_of(struct span model) {
     static const char *const endings[] = {"-9999-99-99", "-99999999", "@99999999",
                                           "-9999",       "-99-99",    "-latest"};
-    if (span_starts(model, "models/")) /* as Google writes them */
-        return span_after(model, strlen("models/"));
+    /* As Google and Bedrock write a resource. */
+    static const char *const paths[] = {"models/", "publishers/", "projects/", "arn:aws"};
+    const char *slash = model.len ? memrchr(model.at, '/', model.len) : NULL;
+    for (size_t i = 0; slash && i < COUNT(paths); i++)
+        if (span_starts(model, paths[i]))
+            return span_between(slash + 1, model.at + model.len);
+    if (span_starts(model, "gemini-") &&
+        (span_ends(model, "-exp") || ends_like(model, SPAN("-999"))))
+        return span_head(model, model.len - strlen("-exp"));
     const char *owner = span_starts(model, "ft:") ? memchr(model.at + 3, ':', model.len - 3) : NULL;
     if (owner)
         return span_between(model.at, owner);
@@ -206,10 +213,52 @@ bool catalogue_names_release(struct span model) {
     return ends_like(model, SPAN("-9999"));
 }
 
+/* Takes the "eu." or the like off the name of an inference profile at Bedrock. */
+static struct span cut_geography(struct span *model) {
+    static const char *const places[] = {"global", "us", "us-gov", "eu", "apac", "au",
+                                         "ca",     "jp", "in",     "me", "sa"};
+    struct span rest = *model, first = span_cut(&rest, '.');
+    if (span_index(first, places, COUNT(places)) == NONE)
+        return SPAN_NONE;
+    *model = rest;
+    return first;
+}
+
+/* The lists lack most geographies. One costs about what another does, and often more than global.
+ */
+static const struct catalogue_entry *find_at_bedrock(const struct catalogue *catalogue,
+                                                     struct span model) {
+    static const char *const stand_ins[2][4] = {{"", "global.", "regional.", "us."},
+                                                {"us.", "regional.", "", "global."}};
+    struct span place = cut_geography(&model);
+    const struct catalogue_entry *entry = NULL;
+    for (size_t i = 0; !entry && i < COUNT(*stand_ins); i++) {
+        char name[KEY_MAX];
+        snprintf(name, sizeof name, "%s%.*s", stand_ins[place.at && !span_is(place, "global")][i],
+                 SPAN_ARG(model));
+        entry = catalogue_find(catalogue, "bedrock", span_of(name));
+    }
+    return entry;
+}
+
+struct span catalogue_cut_maker(struct span *model, const char *provider) {
+    bool is_bedrock = span_is(span_of(provider), "bedrock");
+    if (!is_bedrock)
+        return span_cut(model, '/');
+    if (span_starts(*model, "arn:"))
+        *model = family_of(*model);
+    cut_geography(model);
+    struct span maker = span_cut(model, '.');
+    model->len -= ends_like(*model, SPAN("-v9:9")) ? strlen("-v9:9") : 0;
+    return maker;
+}
+
 const struct catalogue_entry *catalogue_match(const struct catalogue *catalogue,
                                               const char *provider, struct span model) {
+    bool is_bedrock = span_is(span_of(provider), "bedrock");
     const struct catalogue_entry *entry = NULL;
     for (; model.len && !entry; model = family_of(model))
-        entry = catalogue_find(catalogue, provider, model);
+        if (!(entry = catalogue_find(catalogue, provider, model)) && is_bedrock)
+            entry = find_at_bedrock(catalogue, model);
     return entry;
 }

@@ -17,7 +17,7 @@ struct catalogue_entry {
     size_t index;
     const struct catalogue_source *source;
     struct price price;
-    double us_host_factor, eu_host_factor; /* what a regional host multiplies it by */
+    double us_host_factor, eu_host_factor, regional_factor; /* what a region multiplies it by */
     int64_t max_input_tokens, max_output_tokens;
     struct abilities abilities;
     bool embeds;
@@ -36,11 +36,14 @@ bool catalogue_has_provider(const struct catalogue *catalogue, struct span provi
 /* By that very name, in any case; or NULL. */
 const struct catalogue_entry *catalogue_find(const struct catalogue *catalogue,
                                              const char *provider, struct span model);
-/* Failing that, by the name without its date, "-latest", or a fine-tuned model's owner. */
+/* Failing that, by the name without its date, "-latest", a fine-tuned model's owner or a resource's
+ * path; at Bedrock, also in another geography. */
 const struct catalogue_entry *catalogue_match(const struct catalogue *catalogue,
                                               const char *provider, struct span model);
 /* The name without all of those. */
 struct span catalogue_family(struct span model);
+/* Leaves in `*model` what its maker calls it, and returns the maker that a host puts in front. */
+struct span catalogue_cut_maker(struct span *model, const char *provider);
 /* It ends like "-2411": a release, which often has a price of its own. */
 bool catalogue_names_release(struct span model);
 

@@ -319,6 +319,7 @@ bool catalogue_entry_read(struct catalogue_entry *entry, const struct jnode *jso
     entry->max_output_tokens = entry->embeds ? NONE : read_limit(json, "max_output_tokens");
     entry->us_host_factor = read_factor(json, "regional_processing_uplift_multiplier_us");
     entry->eu_host_factor = read_factor(json, "regional_processing_uplift_multiplier_eu");
+    entry->regional_factor = read_factor(json, "regional_endpoint_uplift_multiplier");
     entry->abilities = read_abilities(json, span_of(entry->key));
     return read_price(entry, json, memory, fault);
 }

@@ -37,6 +37,9 @@ void finish_provider(struct upstream *upstream, struct span host) {
     upstream->zone = span_is(host, "us.api.openai.com")   ? ZONE_US
                      : span_is(host, "eu.api.openai.com") ? ZONE_EU
                                                           : ZONE_GLOBAL;
+    for (size_t i = 0; upstream->kind == KIND_VERTEX && i < upstream->replica_count; i++)
+        if (strcmp(upstream->settings[i].region, "global") != 0)
+            upstream->zone = ZONE_REGIONAL;
 }
 
 /* It names a model as "maker/model", and its own list has little more than the price. */
@@ -107,7 +110,7 @@ static const struct catalogue_entry *entry_of(const struct config *config,
 /* A host's own entry seldom lists the efforts. */
 static const struct catalogue_entry *
 makers_entry(const struct config *config, const struct upstream *upstream, struct span name) {
-    struct span own_name = name, maker = span_cut(&own_name, '/');
+    struct span own_name = name, maker = catalogue_cut_maker(&own_name, upstream->provider);
     const struct catalogue_entry *entry = NULL;
     for (size_t i = 0;
          upstream->provider && may_host_others(upstream) && !entry && i < COUNT(makers); i++)
@@ -123,8 +126,9 @@ static struct price listed_price(const struct upstream *upstream,
         return PRICE_UNKNOWN;
     struct price price = entry->price;
     if (upstream->zone)
-        price_scale(&price,
-                    upstream->zone == ZONE_US ? entry->us_host_factor : entry->eu_host_factor);
+        price_scale(&price, upstream->zone == ZONE_US   ? entry->us_host_factor
+                            : upstream->zone == ZONE_EU ? entry->eu_host_factor
+                                                        : entry->regional_factor);
     return price;
 }
 
@@ -170,6 +174,12 @@ static unsigned apis_of(const struct model *model, struct span name) {
 
 enum api model_api_for(const struct model *model, enum api client) {
     return codec_upstream_api(client, model->apis);
+}
+
+bool model_embeds(const struct model *model) {
+    return model->apis == API_BIT(API_EMBEDDINGS) || (model->entry && model->entry->embeds) ||
+           (model->name &&
+            (strcasestr(model->upstream_name, "embed") || strcasestr(model->name, "embed")));
 }
 
 bool model_serves(const struct model *model, enum api client) {

@@ -16,3 +16,5 @@ struct price model_other_price(const struct config *config, const struct model *
 enum api model_api_for(const struct model *model, enum api client);
 /* Whether that API is served, so that such calls can reach the model. */
 bool model_serves(const struct model *model, enum api client);
+/* Whether its routes or its names say that it writes nothing. */
+bool model_embeds(const struct model *model);

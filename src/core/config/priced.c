@@ -2,13 +2,12 @@
 
 #include <math.h>
 
+#include "core/config/models.h"
 #include "core/config/sections.h"
 
 /* One that embeds writes nothing. A call for anything else is refused that model. */
 static bool lacks_price(const struct model *model) {
-    bool embeds = model->apis == API_BIT(API_EMBEDDINGS) ||
-                  strcasestr(model->upstream_name, "embed") || strcasestr(model->name, "embed");
-    return isnan(model->price.input) || (isnan(model->price.output) && !embeds);
+    return isnan(model->price.input) || (isnan(model->price.output) && !model_embeds(model));
 }
 
 static const char *missing_part(const struct model *model) {
