@@ -22,7 +22,7 @@ struct open_subrequest {
 
 static void write_request(const struct subrequest *subrequest, enum api api, int64_t cap,
                           bool has_new_name, struct buf *body) {
-    bool has_system = api == API_MESSAGES;
+
     buf_add_text(body, "{\"model\":");
     jwrite_string(body, span_of(subrequest->model->upstream_name));
     if (api == API_EMBEDDINGS) {
@@ -31,13 +31,11 @@ static void write_request(const struct subrequest *subrequest, enum api api, int
         buf_add_char(body, '}');
         return;
     }
-    buf_printf(body, ",\"%s\":%" PRId64 ",",
-               has_new_name && !has_system ? "max_completion_tokens" : "max_tokens", cap);
-    buf_add_text(body,
-                 has_system ? "\"system\":" : "\"messages\":[{\"role\":\"system\",\"content\":");
+    buf_printf(body, ",\"%s\":%" PRId64 ",", has_new_name ? "max_completion_tokens" : "max_tokens",
+               cap);
+    buf_add_text(body, "\"messages\":[{\"role\":\"system\",\"content\":");
     jwrite_string(body, subrequest->instruction);
-    buf_add_text(body, has_system ? ",\"messages\":[" : "},");
-    buf_add_text(body, "{\"role\":\"user\",\"content\":");
+    buf_add_text(body, "},{\"role\":\"user\",\"content\":");
     jwrite_string(body, subrequest->text);
     buf_add_text(body, "}]}");
 }
@@ -64,8 +62,7 @@ static struct attempt *launch(const struct call *call, const struct open_subrequ
     const struct subrequest *subrequest = &s->subrequest;
     const struct upstream *upstream = subrequest->model->upstream;
     const struct provider *provider = provider_of(upstream);
-    enum api api = model_api_for(subrequest->model,
-                                 subrequest->reason == REASON_EMBED ? API_EMBEDDINGS : API_CHAT);
+    enum api api = subrequest->reason == REASON_EMBED ? API_EMBEDDINGS : API_CHAT;
     int64_t cap = affordable_cap(call, s);
     struct candidate candidate = {.model = subrequest->model};
     struct fleet fleet = fleet_of(call);
@@ -79,7 +76,7 @@ static struct attempt *launch(const struct call *call, const struct open_subrequ
     struct buf body = buf_with_limit(6 * subrequest->text.len + 4 * KIB);
     write_request(subrequest, api, cap, provider->takes_max_completion_tokens != swaps, &body);
     struct outgoing *outgoing = outgoing_of_own(call, &target, api, &body);
-    if (outgoing && api == API_CHAT && !swaps)
+    if (outgoing && outgoing->api == API_CHAT && !swaps)
         outgoing->edits |= EDIT_BIT(EDIT_CAP_NAME);
     if (outgoing && fleet.try_admit(&fleet, &target, clock_now()))
         return attempt_new(call, &target, outgoing);
@@ -163,9 +160,9 @@ int64_t subrequest_advance(const struct call *call, int64_t timeout_ms, int64_t 
 }
 
 const struct jnode *subrequest_reply(const struct call *call) {
-    const struct attempt *attempt = call->subrequest->attempt;
+    struct attempt *attempt = call->subrequest->attempt;
     return attempt->outcome == OUTCOME_OK
-               ? jdoc_scan(&call->worker->reply_doc, buf_span(&attempt->held))
+               ? jdoc_scan(&call->worker->reply_doc, pipeline_whole(attempt))
                : NULL;
 }
 
@@ -175,7 +172,7 @@ void subrequest_end(const struct call *call, enum outcome outcome, struct buf *a
         return;
     attempt_end(s->attempt, outcome);
     if (answer && s->attempt->outcome == OUTCOME_OK)
-        answer_add_text(s->attempt->api, subrequest_reply(call), answer);
+        answer_add_text(API_CHAT, subrequest_reply(call), answer);
     record_close(s->attempt);
     learn_subrequest(s->attempt, s->had_its_time);
     attempt_free(s->attempt);

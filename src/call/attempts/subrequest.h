@@ -7,8 +7,7 @@
 enum { SUBREQUEST_FRAMING_TOKENS = 16 }; /* what a chat template puts around its two messages */
 
 struct subrequest {
-    const struct model
-        *model; /* its upstream serves chat or messages; for REASON_EMBED, embeddings */
+    const struct model *model; /* chat reaches it; for REASON_EMBED, embeddings */
     enum reason reason;
     struct span instruction, text;
     int64_t max_tokens;
@@ -23,7 +22,7 @@ int64_t subrequest_deadline(const struct call *call, int64_t started_at, int64_t
 bool subrequest_start(const struct call *call, const struct subrequest *subrequest);
 /* When to be woken, or 0 once it is time for subrequest_end. */
 int64_t subrequest_advance(const struct call *call, int64_t timeout_ms, int64_t now);
-/* Valid within this task. NULL unless it has ended well. */
+/* Valid within this task. In chat or embeddings; NULL unless it has ended well. */
 const struct jnode *subrequest_reply(const struct call *call);
 /* `outcome` applies if it is still open. Adds any answer's text to `answer`, which may be NULL.
  * Does nothing if there is no subrequest. */

@@ -22,7 +22,7 @@ static const struct provider providers[] = {
     [KIND_AZURE] = {any_served, azure_write_url, .takes_cache_key = true,
                     .takes_max_completion_tokens = true},
     [KIND_ANTHROPIC] = {any_served, under_base_url, .own_api = API_MESSAGES,
-                        .takes_cache_marks = true, .free_cache_reads = ~0U},
+                        .free_cache_reads = ~0U},
     [KIND_VLLM] = {any_served, under_base_url, .takes_cache_salt = true},
     [KIND_SGLANG] = {any_served, under_base_url, .takes_cache_salt = true},
     [KIND_LLAMACPP] = {any_served, .write_url = under_base_url},

@@ -27,7 +27,7 @@ struct provider {
     void (*write_url)(struct buf *head, const struct upstream_request *request);
 
     enum api own_api; /* whose headers its other routes take */
-    bool takes_cache_salt, takes_cache_key, takes_cache_marks;
+    bool takes_cache_salt, takes_cache_key;
     bool takes_max_completion_tokens; /* in place of max_tokens, in chat */
     bool may_refuse_usage;            /* when a stream is asked to report it */
     unsigned free_cache_reads; /* the API_BITs of calls whose cache reads count toward no limit */
