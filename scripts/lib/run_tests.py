@@ -15,7 +15,8 @@ import line_coverage
 from tally import Tally, from_junit, from_status, from_tap
 
 CORES = len(os.sched_getaffinity(0))
-E2E_WORKERS = 4  # more than a small machine has cores, as most tests wait
+# More than a small machine has cores, as most tests wait.
+E2E_WORKERS, OTHER_WORKERS = 6, 3
 PROGRAM_TIMEOUT_S = 600
 TIDY_BATCH = 8  # files for each clang-tidy, whose start costs a sixth of a file
 NOT_SOURCES = {".git", ".venv", ".cache", "build", "node_modules", "pacer-data", "__pycache__"}
@@ -156,7 +157,8 @@ def unit(wanted: Sequence[str], preset: str = "sanitize") -> Tally:
             print(f"{output if cases.failed else ''}{name}: {cases}")
             tally.add(cases)
     if not wanted:
-        tally.add(pytest("storage", [], PACER_UNIT=os.path.abspath(f"build/{preset}/tests/unit")))
+        programs = os.path.abspath(f"build/{preset}/tests/unit")
+        tally.add(pytest("storage", ["-n", str(OTHER_WORKERS)], PACER_UNIT=programs))
     return tally
 
 
@@ -168,14 +170,14 @@ def e2e(arguments: Sequence[str], preset: str = "sanitize") -> Tally:
 
 def run_e2e(arguments: Sequence[str], preset: str) -> Tally:
     binary = os.path.abspath(f"build/{preset}/pacer")
-    return pytest("e2e", ["-n", str(E2E_WORKERS), *arguments], PACER_BIN=binary)
+    return pytest("e2e", ["-n", str(E2E_WORKERS), "--dist=worksteal", *arguments], PACER_BIN=binary)
 
 
 def threads(arguments: Sequence[str]) -> Tally:
     if not build(*BUILDS["threads"]):
         return Tally(failed=["threads: the build failed"])
     binary = os.path.abspath("build/threads/pacer")
-    return pytest("e2e", ["-m", "threads", *arguments], PACER_BIN=binary)
+    return pytest("e2e", ["-n", str(OTHER_WORKERS), "-m", "threads", *arguments], PACER_BIN=binary)
 
 
 def engine(arguments: Sequence[str]) -> Tally:

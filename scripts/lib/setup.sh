@@ -151,7 +151,8 @@ require_python_packages() {
     fi
     cmp -s "$list" "$stamp" && return
     say "Installing into $venv with pip: $list"
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$list" >&2
+    # Most of the SDKs' modules are never imported, so they are compiled on use.
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile -r "$list" >&2
     cp "$list" "$stamp"
 }
 

@@ -1,8 +1,10 @@
 import contextlib
+import gc
 import os
 
 import pytest
 
+gc.set_threshold(50_000)  # at 700, a tenth of Python's time goes on it
 pytest.register_assert_rewrite("harness")
 
 from harness.certificates import Authority  # noqa: E402
@@ -20,6 +22,11 @@ PROVIDERS = ("OPENAI_", "ANTHROPIC_", "AWS_", "GOOGLE_", "AZURE_")
 for name in list(os.environ):
     if name.lower().endswith("_proxy") or name.startswith(PROVIDERS):
         del os.environ[name]
+
+
+def pytest_collection_finish():
+    """The SDKs' modules hold many objects, which each full collection would visit."""
+    gc.freeze()
 
 
 @pytest.fixture
@@ -46,7 +53,7 @@ def start_gateway(cleanup, tmp_path_factory):
 
     def start(config, *arguments, env=None):
         gateway = Gateway(tmp_path_factory.mktemp("gateway"), config, *arguments, env=env)
-        cleanup.callback(gateway.finish)
+        cleanup.callback(gateway.finish_and_remove)
         return gateway.wait_until_listening()
 
     return start

@@ -272,12 +272,17 @@ def test_a_job_that_is_accepted_gets_done(gateway, upstream):
         response = attempt(job.request, "GET")
         return steering.has_struck or response.json["state"] == "succeeded"
 
+    def submit():
+        """False for a refusal that is due to an earlier round, which would end the sweep."""
+        response = attempt(ask("POST", "/pacer/jobs", {"requests": items(1)}), gateway, {})
+        if is_plainly_an_error(response):
+            return steering.has_struck
+        accepted.append(Job(gateway, response, AUTH))
+        return wait_for(lambda: is_over(accepted[-1]), "a failure or the job's end")
+
     def act():
         with steering.failing():
-            response = attempt(ask("POST", "/pacer/jobs", {"requests": items(1)}), gateway, {})
-            if not is_plainly_an_error(response):
-                accepted.append(Job(gateway, response, AUTH))
-                wait_for(lambda: is_over(accepted[-1]), "a failure or the job's end")
+            wait_for(submit, "a job to be accepted")
 
     assert steering.sweep(act, depth=2) > 30
     assert accepted

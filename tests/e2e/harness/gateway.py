@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -218,3 +219,8 @@ class Gateway:
         stored = self._stored_ids()
         if stored is None or stored - self._checked:
             self.traces()
+
+    def finish_and_remove(self):
+        """Or else a later run of pytest would wait a minute to remove all tests' data."""
+        self.finish()
+        shutil.rmtree(self.data_dir, ignore_errors=True)

@@ -93,7 +93,7 @@ def start_steered(cleanup, tmp_path_factory):
 
     def start(config, *arguments):
         gateway = SteeredGateway(tmp_path_factory.mktemp("gateway"), config, *arguments)
-        cleanup.callback(gateway.finish)
+        cleanup.callback(gateway.finish_and_remove)
         return gateway.wait_until_listening()
 
     return start
