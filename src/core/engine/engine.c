@@ -2,9 +2,7 @@
 
 #include <math.h>
 
-enum { QUIET_STEPS_MAX = 4096 }; /* at a time, so that their sum stays within range */
-
-#define SEQUENCE_AT(member) CONTAINER_OF(member, struct sequence, link)
+#include "core/engine/step.h"
 
 struct engine_options engine_options_for(enum engine_profile profile) {
     static const struct engine_options profiles[] = {
@@ -41,10 +39,6 @@ static int64_t ms_to_ns(double ms) {
 
 static bool fits(int64_t amount, int64_t limit) {
     return limit == NONE || amount <= limit;
-}
-
-static int64_t context_tokens(const struct sequence *s) {
-    return s->prompt_tokens + s->produced * s->streams;
 }
 
 /* With room for its next token. */
@@ -151,12 +145,6 @@ static struct sequence *next_to_preempt(const struct engine *e) {
     return last;
 }
 
-struct step {
-    int64_t starts_at;
-    int64_t batch, kv;                        /* held by all that run */
-    int64_t decoding, context, prompt_tokens; /* its work */
-};
-
 static void make_room(struct engine *e, struct step *step) {
     LIST_EACH(link, &e->running) {
         step->batch += SEQUENCE_AT(link)->streams;
@@ -182,7 +170,7 @@ static void take_chunk(const struct engine *e, struct step *step, struct sequenc
     s->in_step = s->to_prefill == 0;
 }
 
-static bool has_room(const struct engine *e, const struct step *step, const struct sequence *s) {
+bool engine_has_room(const struct engine *e, const struct step *step, const struct sequence *s) {
     return budget_left(e, step) > 0 &&
            (!step->batch || (fits(step->batch + s->streams, e->options.max_batch) &&
                              fits(step->kv + kv_tokens(s), e->options.kv_tokens)));
@@ -191,7 +179,7 @@ static bool has_room(const struct engine *e, const struct step *step, const stru
 static void admit_waiting(struct engine *e, struct step *step) {
     LIST_EACH(link, &e->waiting) {
         struct sequence *s = SEQUENCE_AT(link);
-        if (s->arrived_at > step->starts_at || !has_room(e, step, s))
+        if (s->arrived_at > step->starts_at || !engine_has_room(e, step, s))
             return;
         admit(e, s, step->starts_at);
         step->batch += s->streams;
@@ -205,16 +193,6 @@ int64_t engine_time_of(const struct engine_options *o, const struct work *work) 
                     o->prompt_token_ms * work->of[WORK_PROMPT_TOKENS] +
                     o->stream_ms * work->of[WORK_DECODED_TOKENS] +
                     o->context_token_ms * work->of[WORK_CONTEXT_TOKENS]);
-}
-
-static void count_work(struct engine *e, const struct work *work) {
-    for (int unit = 0; unit < WORK_UNIT_COUNT; unit++)
-        e->all_work.of[unit] += work->of[unit];
-}
-
-static void show_kv_use(struct engine *e, int64_t kv) {
-    e->metrics.kv_usage =
-        e->options.kv_tokens == NONE ? 0 : (double)kv / (double)e->options.kv_tokens;
 }
 
 static void start_step(struct engine *e, int64_t now) {
@@ -252,7 +230,7 @@ int64_t engine_due(const struct engine *e) {
     return MAX(SEQUENCE_AT(e->waiting.next)->arrived_at, e->step_ends_at);
 }
 
-static void advance(struct engine *e, bool tells_each_token) {
+void engine_end_step(struct engine *e, bool tells_each_token) {
     int64_t now = engine_due(e);
     LIST_EACH(link, &e->running) {
         struct sequence *s = SEQUENCE_AT(link);
@@ -266,87 +244,7 @@ static void advance(struct engine *e, bool tells_each_token) {
 }
 
 void engine_advance(struct engine *e) {
-    advance(e, true);
-}
-
-/* Steps from the current one on, at whose ends all that happens is that each stream gets a token.
- */
-struct quiet_run {
-    int64_t steps, streams, context;
-};
-
-/* Of the `count` steps that follow the current one. */
-static struct work work_ahead(const struct quiet_run *run, int64_t count) {
-    double n = (double)count, streams = (double)run->streams;
-    return (struct work){
-        {[WORK_STEPS] = n,
-         [WORK_DECODED_TOKENS] = n * streams,
-         [WORK_CONTEXT_TOKENS] = n * ((double)run->context + streams * (n + 1) / 2)}};
-}
-
-static int64_t end_ahead(const struct engine *e, const struct quiet_run *run, int64_t count) {
-    struct work work = work_ahead(run, count);
-    return e->step_ends_at + engine_time_of(&e->options, &work);
-}
-
-static void end_run_by(const struct engine *e, struct quiet_run *run, int64_t time) {
-    for (int64_t low = 0; low < run->steps;) {
-        int64_t middle = low + (run->steps - low) / 2;
-        if (end_ahead(e, run, middle) <= time)
-            low = middle + 1;
-        else
-            run->steps = middle;
-    }
-}
-
-static struct quiet_run quiet_run(const struct engine *e) {
-    struct quiet_run run = {.steps = QUIET_STEPS_MAX};
-    if (!e->stepping || e->step_work.of[WORK_PROMPT_TOKENS] > 0 || list_is_empty(&e->running))
-        return (struct quiet_run){0};
-    LIST_EACH(link, &e->running) {
-        const struct sequence *s = SEQUENCE_AT(link);
-        run.steps = MIN(run.steps, s->in_step ? s->output_tokens - s->produced - 1 : 0);
-        run.streams += s->streams;
-        run.context += context_tokens(s);
-    }
-    struct step next = {
-        .batch = run.streams, .decoding = run.streams, .kv = run.context + 2 * run.streams};
-    if (e->options.kv_tokens != NONE && e->metrics.running > 1)
-        run.steps = MIN(run.steps, MAX((e->options.kv_tokens - run.context) / run.streams - 1, 0));
-    if (!list_is_empty(&e->waiting) && has_room(e, &next, SEQUENCE_AT(e->waiting.next)))
-        end_run_by(e, &run, SEQUENCE_AT(e->waiting.next)->arrived_at - 1);
-    return run;
-}
-
-static void skip(struct engine *e, const struct quiet_run *run) {
-    int64_t last_end = end_ahead(e, run, run->steps - 1), tokens = run->steps * run->streams;
-    LIST_EACH(link, &e->running) {
-        SEQUENCE_AT(link)->produced += run->steps;
-        SEQUENCE_AT(link)->last_token_at = last_end;
-    }
-    struct work work = work_ahead(run, run->steps);
-    count_work(e, &work);
-    e->step_ends_at = end_ahead(e, run, run->steps);
-    e->step_work.of[WORK_DECODED_TOKENS] = (double)run->streams;
-    e->step_work.of[WORK_CONTEXT_TOKENS] = (double)(run->context + tokens);
-    e->metrics.generated_tokens += tokens;
-    show_kv_use(e, run->context + tokens + run->streams);
-}
-
-int64_t engine_next_event(const struct engine *e) {
-    struct quiet_run run = quiet_run(e);
-    return run.steps ? end_ahead(e, &run, run.steps) : engine_due(e);
-}
-
-void engine_run_until(struct engine *e, int64_t now) {
-    while (engine_due(e) != NEVER && engine_due(e) <= now) {
-        struct quiet_run run = quiet_run(e);
-        end_run_by(e, &run, now);
-        if (run.steps)
-            skip(e, &run);
-        if (engine_due(e) <= now)
-            advance(e, false);
-    }
+    engine_end_step(e, true);
 }
 
 int64_t engine_sequence_due(const struct engine *e, const struct sequence *s) {

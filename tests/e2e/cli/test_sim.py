@@ -417,3 +417,17 @@ def test_a_continued_answer_is_the_uninterrupted_one(start_sim):
 def test_the_size_of_the_kv_cache_is_told_as_vllm_does(start_sim):
     page = start_sim("--kv-tokens", "100000").request("GET", "/metrics").body.decode()
     assert re.search(r'vllm:cache_config_info{block_size="16",.*num_gpu_blocks="6250"', page)
+
+
+@pytest.mark.parametrize("policy", ["fcfs", "priority"])
+def test_priority_counts_only_under_its_policy(start_sim, policy):
+    sim = start_sim("--max-batch", 1, "--scheduling-policy", policy)
+    endless = {"stream": True, "max_tokens": 100000, "ignore_eos": True}
+    calls = []
+    for waiting, (priority, words) in enumerate([(0, 1), (100, 1), (-1, 2000)]):
+        messages = [{"role": "user", "content": "the " * words}]
+        calls.append(sim.send(messages=messages, priority=priority, **endless))
+        sim.wait_for_stats(running=1, waiting=waiting)
+    calls[0].close()
+    sim.wait_for_stats(cancelled=1, running=1, waiting=1)
+    assert (sim.stats["input_tokens"] > 2000) == (policy == "priority")
