@@ -43,6 +43,7 @@ class Result:
     bench: Json  # what `pacer bench --out` saved
     engines: list[Json]  # each simulator's /sim/stats
     traced: dict[str, Json]  # `pacer report`, by workflow
+    wasted: float | None = None  # the share of tokens that it reports as lost to preemption
 
 
 def configuration(run: Run, ports: Sequence[int]) -> Json:
@@ -111,22 +112,13 @@ def offer_load(run: Run, folder: Path, port: int, stopping: threading.Event) -> 
     return result
 
 
-def traced_by_workflow(folder: Path) -> dict[str, Json]:
+def pacers_report(folder: Path) -> Json:
+    """Empty if the run had no pacer."""
     if not (folder / "pacer.yaml").exists():
-        return {}
-    report = [PACER, "report", "-c", str(folder / "pacer.yaml"), "--format", "json"]
-    return {row["workflow"]: row for row in json.loads(subprocess.check_output(report))["rows"]}
-
-
-def wasted_share(traced: dict[str, Json]) -> float | None:
-    """Of all the tokens that were computed, those that pacer reports as lost to preemption."""
-    if not any("wasted_tokens" in row for row in traced.values()):
-        return None
-    wasted, *useful = (
-        sum(row[f"{kind}_tokens"] or 0 for row in traced.values())
-        for kind in ("wasted", "input", "output")
-    )
-    return float(wasted / max(wasted + sum(useful), 1))
+        return {"rows": [], "total": {}}
+    command = [PACER, "report", "-c", str(folder / "pacer.yaml"), "--format", "json"]
+    report: Json = json.loads(subprocess.check_output(command))
+    return report
 
 
 def perform(run: Run, folder: Path, stopping: threading.Event) -> Result:
@@ -146,7 +138,10 @@ def perform(run: Run, folder: Path, stopping: threading.Event) -> Result:
             port = stack.enter_context(way_in(run, folder, ports))
             bench = offer_load(run, folder, port, stopping)
         stats = [asyncio.run(exchange("GET", "/sim/stats", port)) for port in ports if not run.gguf]
-    return Result(run, bench, [json.loads(each) for each in stats], traced_by_workflow(folder))
+    report = pacers_report(folder)
+    traced = {row["workflow"]: row for row in report["rows"]}
+    wasted = report["total"].get("wasted_token_share")
+    return Result(run, bench, [json.loads(each) for each in stats], traced, wasted)
 
 
 def allow_many_sockets() -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.common.llama import llama_server, ollama_server
 from benchmarks.common.process import Json, running
-from benchmarks.common.runs import traced_by_workflow, wasted_share
+from benchmarks.common.runs import pacers_report
 
 from .client import Call
 from .prompts import bulk_prompt, chat_prompt
@@ -167,4 +167,4 @@ def perform(trial: Trial, folder: Path) -> Json:
         figures = load.offer(port) | {"unloaded_tpot_ms": unloaded_tpot_ms}
     load.save(folder / "calls.jsonl")
     case = {"case": f"{trial.engine.kind}, {trial.order}", "way": trial.way}
-    return case | figures | {"wasted": wasted_share(traced_by_workflow(folder))}
+    return case | figures | {"wasted": pacers_report(folder)["total"].get("wasted_token_share")}

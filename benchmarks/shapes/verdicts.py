@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from benchmarks.common.command import Columns
 from benchmarks.common.process import Json
 from benchmarks.common.results import Verdict, chat_verdict, identity, waste_verdict
-from benchmarks.common.runs import Result, wasted_share
+from benchmarks.common.runs import Result
 
 CHAT_TARGET = 0.97
 COLUMNS: Columns = {
@@ -34,7 +34,7 @@ def figures_of(result: Result) -> Json:
         "bulk_s": bulk["duration_s"],
         "bulk_failed": bulk["calls"] - whole,
         "wasted": max(1 - useful / computed, 0),
-        "wasted_by_report": wasted_share(result.traced),
+        "wasted_by_report": result.wasted,
     }
 
 
