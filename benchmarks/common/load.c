@@ -26,6 +26,7 @@ static struct {
     int64_t opened, sent, answered, past_mark, body_reads;
     bool read_had_body, respelled;
     struct flag_list headers;
+    const char *path;
     int epoll;
     llhttp_settings_t settings;
 } load = {.connection_count = 1, .requests = 1};
@@ -119,11 +120,11 @@ static void run(void) {
 static void build_request(struct span body) {
     load.request = buf_with_limit(32 * MIB);
     buf_printf(&load.request,
-               "POST /v1/chat/completions HTTP/1.1\r\nHost: 127.0.0.1:%d\r\n"
+               "POST %s HTTP/1.1\r\nHost: 127.0.0.1:%d\r\n"
                "Accept: application/json\r\nContent-Type: application/json\r\n"
                "User-Agent: overhead_load\r\nAuthorization: Bearer sk-not-a-real-key-at-all\r\n"
                "Content-Length: %zu\r\n",
-               (int)load.port, body.len);
+               load.path, (int)load.port, body.len);
     for (size_t i = 0; i < load.headers.count; i++)
         buf_printf(&load.request, "%s\r\n", load.headers.items[i]);
     buf_add_text(&load.request, "\r\n");
@@ -149,8 +150,10 @@ static void print_figures(void) {
 
 int main(int argc, char **argv) {
     const char *request = NULL, *reply = NULL;
+    load.path = "/v1/chat/completions";
     const struct flag flags[] = {
         {"port", FLAG_COUNT, &load.port, "N", "on 127.0.0.1", .min = 1, .max = UINT16_MAX},
+        {"path", FLAG_TEXT, &load.path, "PATH", .help = "to post to"},
         {"request", FLAG_TEXT, &request, "FILE", .help = "the body to send"},
         {"reply", FLAG_TEXT, &reply, "FILE", .help = "the body to expect"},
         {"requests", FLAG_COUNT, &load.requests, "N", "in all", .min = 1, .max = REQUESTS_MAX},
