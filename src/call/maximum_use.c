@@ -2,13 +2,8 @@
 
 enum { SUBREQUEST_PROMPT_TOKENS = 256, VERDICT_TOKENS = 16, THINKING_TOKENS = 1024 };
 
-static struct terms terms_of(const struct call *call) {
-    return (struct terms){&call->budget,        &call->request.facts, call_unix_s(call),
-                          call_generates(call), call->streams,        call->compacts};
-}
-
 struct estimate maximum_use_of_attempt(const struct call *call, const struct model *model) {
-    struct terms terms = terms_of(call);
+    struct terms terms = call_terms(call);
     return terms_most_of_attempt(&terms, model);
 }
 
@@ -18,7 +13,7 @@ struct estimate maximum_use_of_answer(const struct call *call) {
     size_t count = budget->model_count ? budget->model_count : named != NULL;
     if (call->counting || !count)
         return (struct estimate){.is_free = call->counting};
-    struct terms terms = terms_of(call);
+    struct terms terms = call_terms(call);
     return terms_most_of_answer(&terms, named ? &named : budget->models, count);
 }
 
@@ -31,7 +26,7 @@ struct estimate maximum_use_of_subrequests(const struct call *call) {
         {call_needs_difficulty(call) ? budget->classify.model : NULL, VERDICT_TOKENS},
         {budget->context.summarize_with, budget->max_input_tokens},
         {budget->cache.similar.model, 0}};
-    struct terms terms = terms_of(call);
+    struct terms terms = call_terms(call);
     struct estimate all = {.is_free = maximum_use_of_answer(call).is_free};
     for (size_t i = 0; i < COUNT(subrequests); i++) {
         const struct model *model = subrequests[i].model;

@@ -68,33 +68,12 @@ static bool afford(const struct call *call, const struct model *model, struct re
                                        .open = open,
                                        .open_count = d->open_count,
                                        .streams = draft->streams && !call->budget.accept};
-    int64_t wanted = tighter_limit(
-        tighter_limit(shape->max_output_tokens, budget_model_limit(model, &call->request.facts)),
-        call->request.facts.max_output_tokens);
-    /* The model may write more than is listed, so the money holds only if that cap is sent. */
-    bool rests_on_list = model->output_limit_is_listed && wanted != NONE &&
-                         shape->max_output_tokens == NONE &&
-                         call->request.facts.max_output_tokens == NONE;
-    /* Some list their whole context, which the prompt shares. Its estimate may be a quarter low. */
-    int64_t room = model->context_tokens - draft->input_tokens - draft->input_tokens / 4;
-    if (rests_on_list && room > 0 && wanted >= model->context_tokens)
-        wanted = room;
+    struct terms terms = call_terms(call);
     bool is_runs = call->rules.run_limits_cost;
-    int64_t highest_cap = NONE;
-    if (is_runs &&
-        wanted == NONE) { /* all that a run's money buys may be more than a model takes */
-        wanted = tighter_limit(UNBOUNDED_TOKENS, model->context_tokens);
-        highest_cap = tighter_limit(RUN_UNCAPPED_TOKENS, room > 0 ? room : NONE);
-    }
-    struct purchase purchase = call_purchase(call, model);
-    purchase.input_tokens = draft->input_tokens;
-    purchase.choices = !call_generates(call) ? 0 : call->request.facts.choices;
-    purchase.cap = wanted;
-    if (call->counting || cost_fit(&remaining, &model->price, &purchase, &draft->max_cost)) {
-        if (purchase.cap != wanted || (rests_on_list && draft->max_cost.output_usd > 0))
-            shape->max_output_tokens = tighter_limit(purchase.cap, highest_cap);
+    if (call->counting ||
+        terms_afford(&terms, model, &remaining, is_runs ? RUN_UNCAPPED_TOKENS : NONE,
+                     &shape->max_output_tokens, &draft->max_cost))
         return true;
-    }
     ineligible->code = is_runs ? CODE_RUN_BUDGET_EXCEEDED : CODE_COST_BUDGET_EXCEEDED;
     if (isnan(model->price.output))
         return FAIL(&ineligible->why, "it has no %sprice, which %smax_cost_usd needs; give it one",

@@ -58,18 +58,8 @@ static bool may_serve(const struct call *call, const struct model *model,
     return true;
 }
 
-/* The catalogue may be out of date, so the provider is asked unless another model has room. */
-static bool has_room(const struct call *call, const struct model *model) {
-    int64_t input = call->request.facts.longest_input_tokens;
-    if (model->context_tokens == NONE || input <= model->context_tokens)
-        return true;
-    for (size_t i = 0; i < call->budget.model_count; i++) {
-        int64_t context = call->budget.models[i]->context_tokens;
-        if (context != NONE && input <= context &&
-            may_serve(call, call->budget.models[i], &(struct ineligible){0}))
-            return false;
-    }
-    return model->context_is_listed;
+static bool could_serve(const void *call, const struct model *model) {
+    return may_serve(call, model, &(struct ineligible){0});
 }
 
 static bool may_fit(const struct call *call, const struct model *model,
@@ -77,7 +67,8 @@ static bool may_fit(const struct call *call, const struct model *model,
     int64_t input = call->request.facts.longest_input_tokens;
     if (!may_serve(call, model, ineligible))
         return false;
-    if (call->counting || has_room(call, model))
+    struct terms terms = call_terms(call);
+    if (call->counting || terms_has_room(&terms, model, could_serve, call))
         return true;
     ineligible->code = CODE_INPUT_TOO_LARGE;
     return FAIL(&ineligible->why,

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/policy/routing/preemption.h"
 #include "features/whatif/call.h"
 
 static bool is_in_outage(const struct replayed_call *call, const struct model *model) {
@@ -80,17 +81,22 @@ static void on_due(struct replay *replay, struct wakeup *wakeup) {
     struct replayed_attempt *attempt = CONTAINER_OF(wakeup, struct replayed_attempt, wakeup);
     struct replayed_call *call = attempt->call;
     int64_t now = replay->now;
-    if (call->terms.streams && !attempt->content_at && now >= attempt->first_token_at) {
-        attempt->content_at = now;
+    if (attempt->is_watched && !attempt->watched_from && now >= attempt->first_token_at) {
+        attempt->watched_from = now;
+        attempt->content_at = call->terms.streams ? now : 0;
         queue_note_first_token(attempt);
     }
+    struct queue_entry *entry = attempt->target.permit ? &attempt->target.permit->entry : NULL;
     if (now >= ends_at(attempt))
         replayed_attempt_end(attempt, attempt->fate.outcome == OUTCOME_REJECTED
                                           ? OUTCOME_OK
                                           : attempt->fate.outcome);
+    else if (entry && entry->is_preempted &&
+             (entry->preemption = replayed_attempt_preemption(attempt)) != PREEMPTION_NEVER)
+        replayed_attempt_end(attempt, OUTCOME_PREEMPTED);
     else
         replay_wake_at(replay, wakeup,
-                       call->terms.streams && now < attempt->first_token_at
+                       attempt->is_watched && now < attempt->first_token_at
                            ? MIN(attempt->first_token_at, ends_at(attempt))
                        : now < attempt->last_token_at
                            ? MIN(attempt->last_token_at, ends_at(attempt))
@@ -121,8 +127,8 @@ static void set_off(struct replayed_attempt *attempt) {
                                  llround(fmin(fate->pace * (double)MAX(fate->tokens - 1, 0), 1e17));
     }
     replay_wake_at(attempt->call->replay, &attempt->wakeup,
-                   attempt->call->terms.streams ? MIN(attempt->first_token_at, ends_at(attempt))
-                                                : ends_at(attempt));
+                   attempt->is_watched ? MIN(attempt->first_token_at, ends_at(attempt))
+                                       : ends_at(attempt));
 }
 
 struct replayed_attempt *replayed_attempt_new(struct replayed_call *call,
@@ -135,6 +141,7 @@ struct replayed_attempt *replayed_attempt_new(struct replayed_call *call,
     attempt->wakeup.run = on_due;
     attempt->call = call;
     attempt->target = *target;
+    attempt->is_watched = replayed_attempt_is_watched(call, target->model);
     attempt->source = target->model->name
                           ? state_of(call, target->model)->source
                           : history_source(call->replay->plan.history, target->model,
@@ -142,6 +149,10 @@ struct replayed_attempt *replayed_attempt_new(struct replayed_call *call,
     attempt->started_at = call->replay->now;
     attempt->first_token_at = attempt->last_token_at = NEVER;
     attempt->cached = prefixes_send(attempt);
+    if (target->continues) {
+        attempt->earlier_tokens = replayed_attempt_all_tokens(call->attempt);
+        attempt->is_committed = call->attempt->is_committed;
+    }
     cap = tighter_limit(cap, call->facts.max_output_tokens);
     int64_t output = call->terms.generates ? tighter_limit(cap, call->length.tokens) : 0;
     attempt->hits_cap = call->terms.generates && output == cap;
@@ -163,6 +174,38 @@ int64_t replayed_attempt_tokens(const struct replayed_attempt *attempt) {
                : 1 + (int64_t)((double)(now - attempt->first_token_at) / attempt->fate.pace);
 }
 
+bool replayed_attempt_is_watched(const struct replayed_call *call, const struct model *model) {
+    return call->terms.streams ||
+           (call->terms.generates && kind_traits[model->upstream->kind].is_engine &&
+            model->upstream->concurrency == CONCURRENCY_AUTO);
+}
+
+/* A call with tools, or one that reasoned, is taken not to be plain text. */
+static bool is_plain(const struct replayed_call *call, const struct model *model) {
+    return call->terms.generates && !call->recorded->has_tools &&
+           !call->recorded->reasoning_share && kind_traits[model->upstream->kind].is_engine;
+}
+
+enum preemption replayed_attempt_first_preemption(const struct replayed_call *call,
+                                                  const struct model *model) {
+    return preemption_of(
+        (struct preemption_facts){.was_relayed = call->recorded->stream && !call->budget.accept,
+                                  .is_plain = is_plain(call, model),
+                                  .has_text = true,
+                                  .is_between_tokens = true});
+}
+
+enum preemption replayed_attempt_preemption(const struct replayed_attempt *attempt) {
+    const struct replayed_call *call = attempt->call;
+    return preemption_of((struct preemption_facts){
+        .is_ending =
+            call->replay->now >= attempt->last_token_at && attempt->fate.outcome == OUTCOME_OK,
+        .was_relayed = call->was_relayed,
+        .is_plain = is_plain(call, attempt->target.model),
+        .has_text = attempt->earlier_tokens || call->replay->now >= attempt->first_token_at,
+        .is_between_tokens = true});
+}
+
 /* One that ended early is billed by pacer's estimate of its input. */
 static void bill(struct replayed_attempt *attempt) {
     const struct recorded *recorded = attempt->call->recorded;
@@ -171,7 +214,7 @@ static void bill(struct replayed_attempt *attempt) {
          is_as_recorded = attempt->source == recorded->answered_by;
     attempt->usage = USAGE_UNKNOWN;
     attempt->cost_usd = isnan(price->input) ? NAN : 0;
-    if (attempt->outcome == OUTCOME_UNREACHABLE ||
+    if (attempt->outcome == OUTCOME_UNREACHABLE || attempt->outcome == OUTCOME_PREEMPTED ||
         (attempt->outcome == OUTCOME_REFUSED && !attempt->content_at))
         return;
     attempt->usage.input = is_whole ? recorded->input : recorded->estimated_input;
@@ -208,7 +251,7 @@ void replayed_attempt_end(struct replayed_attempt *attempt, enum outcome outcome
                     .input_tokens = MAX(attempt->usage.input, 0),
                     .output_tokens = replayed_attempt_tokens(attempt),
                     .completed = outcome == OUTCOME_OK,
-
+                    .preempted = outcome == OUTCOME_PREEMPTED,
                     .throttled = was_refused && (fate->class == ERROR_RATE_LIMIT ||
                                                  fate->status == 503 || fate->status == 529),
                     .retry_after_ms = was_refused ? fate->retry_after_ms : NONE});

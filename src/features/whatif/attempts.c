@@ -1,7 +1,7 @@
 /* Carries out what dispatch decides for a replayed call, and tells it what comes of that. */
+#include "core/config/models.h"
 #include "core/policy/budget/blame.h"
 #include "features/whatif/call.h"
-#include "services/upstream/provider.h"
 
 static void tell(struct replayed_call *call, struct dispatch_event event);
 
@@ -44,7 +44,21 @@ static struct dispatch_event launch(struct replayed_call *call, const struct act
     return event;
 }
 
+static void count_waste(struct replayed_call *call, const struct replayed_attempt *preempted,
+                        bool continues) {
+    int64_t tokens = replayed_attempt_all_tokens(preempted);
+    struct usage waste = {.input =
+                              call->recorded->input + (continues ? tokens : 0) - preempted->cached,
+                          .output = continues ? 0 : tokens};
+    call->wasted_input += waste.input;
+    call->wasted_output += waste.output;
+    call->preempted_usd += cost_of_usage(&preempted->target.model->price, &waste);
+}
+
 static void tell_failure(struct replayed_call *call, struct replayed_attempt *failed) {
+    bool was_preempted = failed->outcome == OUTCOME_PREEMPTED;
+    bool is_alone = failed == call->attempt || call->dispatch.open_count == 1;
+    bool is_plain = replayed_attempt_preemption(failed) == PREEMPTION_CONTINUE;
     replayed_attempt_learn_end(failed);
     adopt(call, failed);
     struct attempt_failure failure = {
@@ -53,8 +67,15 @@ static void tell_failure(struct replayed_call *call, struct replayed_attempt *fa
         .status = failed->fate.status,
         .retry_after_ms = failed->outcome == OUTCOME_REFUSED ? failed->fate.retry_after_ms : NONE,
         .was_relayed = call->was_relayed,
-        .can_resume = call->budget.resume && call->was_relayed};
-    tell(call, (struct dispatch_event){EVENT_FAILED, failed, .failure = failure});
+        .can_resume = call->budget.resume && call->was_relayed,
+        .can_continue =
+            is_alone && is_plain && (was_preempted || (call->was_relayed && call->budget.resume))};
+    if (was_preempted)
+        count_waste(call, failed, failure.can_continue);
+    else if (failure.can_continue) /* the attempt that continues it is billed for both */
+        call->spent_usd -= fmax(failed->cost_usd, 0);
+    tell(call, (struct dispatch_event){was_preempted ? EVENT_PREEMPTED : EVENT_FAILED, failed,
+                                       .failure = failure});
 }
 
 /* A probe that has lost goes on until its first token, as that is the news that it was sent for. */
@@ -201,7 +222,7 @@ static int64_t relay_on(struct replayed_call *call) {
     int64_t now = call->replay->now;
     attempt->is_committed |= call->recorded->stream && !call->budget.accept;
     call->was_relayed |= attempt->is_committed;
-    if (!call->content_at || !call->was_relayed)
+    if (!call->content_at || (!call->was_relayed && !attempt->target.continues))
         call->content_at = attempt->content_at;
     if (attempt->outcome == OUTCOME_OPEN) {
         struct limit limit = budget_next_limit(
@@ -232,9 +253,7 @@ int64_t replayed_attempts_advance(struct replayed_call *call) {
 }
 
 static bool may_serve(const void *context, const struct model *model) {
-    const struct upstream *upstream = model->upstream;
-    enum api api = ((const struct replayed_call *)context)->recorded->api;
-    return upstream->apis & API_BIT(provider_of(upstream)->api_for(upstream, api));
+    return model_serves(model, ((const struct replayed_call *)context)->recorded->api);
 }
 
 int64_t replayed_attempts_start(struct replayed_call *call) {

@@ -74,8 +74,11 @@ struct replayed_attempt {
     bool hits_cap, was_overtaken, is_committed;
     enum outcome outcome;
     int64_t started_at, content_at, ended_at; /* 0 until then */
-    int64_t first_token_at, last_token_at;    /* NEVER until they are known */
-    struct usage usage;                       /* once it has ended */
+    /* The scheduler sees the tokens of a reply that the call takes whole. */
+    bool is_watched;
+    int64_t watched_from;
+    int64_t first_token_at, last_token_at; /* NEVER until they are known */
+    struct usage usage;                    /* once it has ended */
     double cost_usd;
 };
 
@@ -107,11 +110,11 @@ struct replayed_call {
     int64_t due;
     struct replayed_attempt *attempt, *probe; /* the latest to win or fail; one that lost */
     unsigned used_own;                        /* a bit for each of the recorded attempts */
-    size_t attempt_count, preemptions;
+    size_t attempt_count;
     int64_t prepared_at, admitted_at, content_at;
     int64_t wasted_input, wasted_output;
     bool was_relayed, was_too_expensive;
-    double spent_usd;
+    double spent_usd, preempted_usd; /* the second is outside its limits */
 
     enum call_status status;
     unsigned missed;
@@ -171,6 +174,12 @@ void limits_settle(struct replayed_call *call);
 double limits_spend_share(const struct replayed_call *call);
 
 /* attempt.c */
+/* Whether its tokens come one by one, as pacer asks for a stream from an engine that it schedules.
+ */
+bool replayed_attempt_is_watched(const struct replayed_call *call, const struct model *model);
+/* What would become of one that has not been sent yet. */
+enum preemption replayed_attempt_first_preemption(const struct replayed_call *call,
+                                                  const struct model *model);
 /* Takes the target's permit. `cap` may be NONE. NULL without memory. */
 struct replayed_attempt *replayed_attempt_new(struct replayed_call *call,
                                               const struct target *target, int64_t cap);
@@ -179,6 +188,11 @@ int64_t replayed_attempt_tokens(const struct replayed_attempt *attempt);
 enum preemption replayed_attempt_preemption(const struct replayed_attempt *attempt);
 void replayed_attempt_end(struct replayed_attempt *attempt, enum outcome outcome);
 void replayed_attempt_free(struct replayed_attempt *attempt); /* accepts NULL */
+
+/* With those of the answer that it continues. */
+static inline int64_t replayed_attempt_all_tokens(const struct replayed_attempt *attempt) {
+    return attempt->earlier_tokens + replayed_attempt_tokens(attempt);
+}
 
 static inline bool replayed_attempt_is_ready(const struct replayed_attempt *attempt) {
     return attempt->outcome == OUTCOME_OK || attempt->content_at;

@@ -62,6 +62,24 @@ static void read_answer(const struct trace *trace, struct observation *seen) {
         seen->outcome = OUTCOME_STALLED;
 }
 
+static int64_t writing_us(const struct trace_attempt *attempt) {
+    return attempt->first_token_us < 0 ? 0 : MAX(attempt->duration_us - attempt->first_token_us, 0);
+}
+
+/* The attempts of a call that was preempted share its tokens, taken to be in proportion to time. */
+static void read_part(const struct trace *trace, size_t place, struct observation *seen) {
+    double tokens = (double)(MAX(trace->usage.output, 0) + MAX(trace->wasted_output_tokens, 0));
+    double all_us = 1, before_us = 0;
+    for (size_t i = 0; i < trace->attempt_count; i++) {
+        all_us += (double)writing_us(&trace->attempts[i]);
+        before_us += i < place ? (double)writing_us(&trace->attempts[i]) : 0;
+    }
+    seen->is_complete = false;
+    seen->output = (int64_t)(tokens * (double)writing_us(&trace->attempts[place]) / all_us);
+    if (span_is(trace->attempts[place].reason, reason_names[REASON_CONTINUE]))
+        seen->input += (int64_t)(tokens * before_us / all_us);
+}
+
 bool observation_of(const struct trace *trace, size_t place, int64_t start_time,
                     struct observation *seen) {
     const struct trace_attempt *attempt = &trace->attempts[place];
@@ -84,9 +102,11 @@ bool observation_of(const struct trace *trace, size_t place, int64_t start_time,
         .status = attempt->http_status,
         .retry_after_ms = attempt->retry_after_ms,
         .replica = (size_t)MIN(MAX(attempt->replica, 1), CONFIG_REPLICAS_MAX) - 1,
-        .streams = trace->upstream_stream};
+        .streams = trace->upstream_stream || attempt->first_token_us >= 0};
     seen->is_complete = observation_has_answer(seen);
-    if (is_answer)
+    if (trace->preemptions > 0)
+        read_part(trace, place, seen);
+    else if (is_answer)
         read_answer(trace, seen);
     else if (!seen->streams && trace->status == CALL_OK) /* it would have been about as long */
         seen->output = trace->usage.output;

@@ -63,12 +63,12 @@ static void describe_cost(const struct replayed_call *call, bool is_hit, struct 
                     (trace->status == CALL_OK || trace->status == CALL_TRUNCATED ||
                      (trace->status == CALL_CANCELLED && call->was_relayed));
     if (call->attempt_count || is_hit)
-        trace->cost_usd = call->spent_usd + call->recorded->other_usd;
+        trace->cost_usd = call->spent_usd + call->preempted_usd + call->recorded->other_usd;
     trace->wasted_usd = is_hit     ? 0
-                        : was_used ? call->spent_usd - call->attempt->cost_usd
+                        : was_used ? call->spent_usd + call->preempted_usd - call->attempt->cost_usd
                                    : trace->cost_usd;
-    if (call->preemptions) {
-        trace->preemptions = (int64_t)call->preemptions;
+    if (call->dispatch.preemptions) {
+        trace->preemptions = call->dispatch.preemptions;
         trace->wasted_input_tokens = call->wasted_input;
         trace->wasted_output_tokens = call->wasted_output;
     }
@@ -115,7 +115,8 @@ void call_report(struct replayed_call *call) {
                                                                          : CACHE_OFF;
     trace.attempts = attempts;
     trace.attempt_count =
-        MIN(call->attempt_count - MIN(call->preemptions, call->attempt_count - 1), COUNT(attempts));
+        MIN(call->attempt_count - MIN((size_t)call->dispatch.preemptions, call->attempt_count - 1),
+            COUNT(attempts));
     describe_stages(call, &trace);
     stand_in(call, &trace);
     if (is_hit)

@@ -13,14 +13,17 @@ static void publish(_Atomic int64_t *field, int64_t value) {
 
 static void publish_pace(struct replayed_attempt *attempt) {
     struct queue_entry *entry = &attempt->target.permit->entry;
-    if (!attempt->content_at)
+    atomic_store_explicit(&entry->preemption, replayed_attempt_preemption(attempt),
+                          memory_order_relaxed);
+    if (!attempt->watched_from)
         return;
     int64_t later = MAX(replayed_attempt_tokens(attempt) - 1, 0);
-    publish(&entry->paced_from, attempt->content_at);
+    publish(&entry->paced_from, attempt->watched_from);
     publish(&entry->tokens, later);
     publish(&entry->last_token_at,
-            attempt->engine ? MAX(attempt->sequence.last_token_at, attempt->content_at)
-                            : attempt->content_at + (int64_t)(attempt->fate.pace * (double)later));
+            attempt->engine
+                ? MAX(attempt->sequence.last_token_at, attempt->watched_from)
+                : attempt->watched_from + (int64_t)(attempt->fate.pace * (double)later));
 }
 
 static void refresh(struct queue *queue) {
@@ -111,11 +114,18 @@ static struct place *new_place(struct replayed_call *call, struct target *target
     entry->output_cap = call->terms.generates ? cap : 0;
     entry->ttft_target = ns_of(budget->max_ttft_ms);
     entry->tpot_target = ns_of(budget->max_tpot_ms);
-    entry->streams = call->terms.streams;
-    entry->fails_late = entry->streams && budget->on_late == LATE_FAIL;
+    entry->streams = replayed_attempt_is_watched(call, target->model);
+    entry->fails_late = call->terms.streams && budget->on_late == LATE_FAIL;
     entry->replicas = target->replicas;
     entry->preferred_replica = target->replica;
     entry->has_affinity = target->has_affinity;
+    entry->preemptions = call->dispatch.preemptions;
+    entry->preemption = replayed_attempt_first_preemption(call, target->model);
+    if (target->continues) {
+        entry->continues_from = replayed_attempt_all_tokens(call->attempt);
+        entry->input_tokens += entry->continues_from;
+        entry->output_cap = cap == NONE ? NONE : MAX(cap - entry->continues_from, 1);
+    }
     refresh(place->queue);
     place->queue->changed_at = call->replay->now;
     return place;
@@ -168,9 +178,9 @@ void queue_note_first_token(struct replayed_attempt *attempt) {
         return;
     struct queue *queue = place_of(attempt->target.permit)->queue;
     refresh(queue);
-    scheduler_first_token(&queue->scheduler, &attempt->target.permit->entry, attempt->content_at);
+    scheduler_first_token(&queue->scheduler, &attempt->target.permit->entry, attempt->watched_from);
     publish_pace(attempt);
-    queue->changed_at = attempt->content_at;
+    queue->changed_at = attempt->watched_from;
     grant_all(queue);
 }
 

@@ -81,7 +81,7 @@ struct estimate terms_most_of_answer(const struct terms *terms, const struct mod
 }
 
 bool terms_afford(const struct terms *terms, const struct model *model,
-                  const struct remaining_cost *remaining, int64_t most_wanted, int64_t *cap,
+                  const struct remaining_cost *remaining, int64_t highest_cap, int64_t *cap,
                   struct max_cost *max_cost) {
     const struct request_facts *facts = terms->facts;
     int64_t wanted = tighter_limit(tighter_limit(*cap, budget_model_limit(model, facts)),
@@ -93,7 +93,12 @@ bool terms_afford(const struct terms *terms, const struct model *model,
     int64_t room = model->context_tokens - facts->input_tokens - facts->input_tokens / 4;
     if (rests_on_list && room > 0 && wanted >= model->context_tokens)
         wanted = room;
-    wanted = wanted == NONE ? most_wanted : wanted;
+    if (wanted == NONE && highest_cap != NONE) {
+        wanted = tighter_limit(UNBOUNDED_TOKENS, model->context_tokens);
+        highest_cap = tighter_limit(highest_cap, room > 0 ? room : NONE);
+    } else {
+        highest_cap = NONE;
+    }
     struct purchase purchase = terms_purchase(terms, model);
     purchase.input_tokens = facts->input_tokens;
     purchase.choices = terms->generates ? facts->choices : 0;
@@ -101,7 +106,7 @@ bool terms_afford(const struct terms *terms, const struct model *model,
     if (!cost_fit(remaining, &model->price, &purchase, max_cost))
         return false;
     if (purchase.cap != wanted || (rests_on_list && max_cost->output_usd > 0))
-        *cap = purchase.cap;
+        *cap = tighter_limit(purchase.cap, highest_cap);
     return true;
 }
 

@@ -32,10 +32,11 @@ struct estimate terms_most_of_attempt(const struct terms *terms, const struct mo
 struct estimate terms_most_of_answer(const struct terms *terms, const struct model *const *models,
                                      size_t count);
 
-/* Lowers `*cap`, the one that pacer would send or NONE, to what the money left buys. `most_wanted`
- * stands for a length that nothing bounds, or is NONE. False if that is too little to be of use. */
+/* Lowers `*cap`, the one that pacer would send or NONE, to what the money left buys. False if that
+ * is too little to be of use. The money may buy more than a model takes: `highest_cap`, unless it
+ * is NONE, is the most to send where nothing else bounds the answer. */
 MUST_USE bool terms_afford(const struct terms *terms, const struct model *model,
-                           const struct remaining_cost *remaining, int64_t most_wanted,
+                           const struct remaining_cost *remaining, int64_t highest_cap,
                            int64_t *cap, struct max_cost *max_cost);
 
 typedef bool model_test(const void *context, const struct model *model);
