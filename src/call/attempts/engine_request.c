@@ -12,7 +12,7 @@ static const struct engine {
     [KIND_VLLM] = {true, true, LAST_TURN_TRIMMED, COUNTS_IN_USAGE, LOW_FIRST},
     [KIND_SGLANG] = {true, true, LAST_TURN_OPEN, COUNTS_IN_USAGE, HIGH_FIRST},
     [KIND_LLAMACPP] = {true, true, LAST_TURN_TRIMMED, COUNTS_IN_TIMINGS, NO_PRIORITY},
-    [KIND_OLLAMA] = {true, false, LAST_TURN_UNKNOWN, COUNTS_NONE, NO_PRIORITY},
+    [KIND_OLLAMA] = {true, false, LAST_TURN_UNKNOWN, COUNTS_IN_LOGPROBS, NO_PRIORITY},
 };
 
 static const struct engine *engine_of(const struct target *target) {
@@ -98,7 +98,8 @@ static const struct jnode *scan(const struct call *call, const struct buf *text)
 
 struct changes {
     double priority;
-    bool asks_for_counts, adds_stream;
+    bool asks_for_usage, adds_stream;
+    enum running_counts counts;
     struct partial *partial; /* the answer's, or NULL */
 };
 
@@ -111,9 +112,8 @@ static void write_changes(const struct call *call, const struct target *target,
         outgoing->edits |= EDIT_BIT(EDIT_PRIORITY);
     }
     enum running_counts counts = COUNTS_NONE;
-    if (changes->asks_for_counts) {
-        counts = continuation_ask_for_counts(
-            body, partial ? engine_of(target)->counts : COUNTS_NONE, edit);
+    if (changes->asks_for_usage) {
+        counts = continuation_ask_for_counts(body, changes->counts, edit);
         outgoing->edits |= EDIT_BIT(EDIT_USAGE);
     }
     if (partial)
@@ -153,6 +153,17 @@ static const struct jnode *body_to_judge(const struct call *call, const struct o
     return scan(call, translated);
 }
 
+/* Taking the counts out again costs each event a rewrite, which a chat stream is spared. */
+static enum running_counts counts_for(const struct call *call, const struct target *target,
+                                      const struct jnode *body) {
+    enum running_counts counts = engine_of(target)->counts;
+    bool is_chat = call->streams && call->budget.class != CLASS_BACKGROUND &&
+                   !call->budget.resume && !target->continues;
+    /* Probabilities slow the engine, and tell no more than the events of an answer in ASCII. */
+    bool is_needless = counts == COUNTS_IN_LOGPROBS && !continuation_has_wide_text(body);
+    return is_chat || is_needless || !may_ask_for_usage(call, target->model) ? COUNTS_NONE : counts;
+}
+
 struct outgoing *engine_request_fit(const struct call *call, const struct target *target,
                                     struct outgoing *outgoing, struct partial **partial) {
     const struct model *model = target->model;
@@ -173,13 +184,10 @@ struct outgoing *engine_request_fit(const struct call *call, const struct target
     struct changes changes = {priority_for(call, target, outgoing->api, body),
                               .adds_stream = adds_stream,
                               .partial = target->continues ? call->attempt->partial : *partial};
+    changes.counts = changes.partial ? counts_for(call, target, body) : COUNTS_NONE;
+    changes.asks_for_usage = adds_stream || changes.counts;
     buf_free(&translated);
-    /* Taking the counts out again costs each event a rewrite, which chat is spared. */
-    bool wants_counts =
-        changes.partial && engine_of(target)->counts &&
-        (call->budget.class == CLASS_BACKGROUND || call->budget.resume || target->continues);
-    changes.asks_for_counts = adds_stream || (wants_counts && may_ask_for_usage(call, model));
-    return !isnan(changes.priority) || changes.asks_for_counts || target->continues
+    return !isnan(changes.priority) || changes.asks_for_usage || target->continues
                ? change(call, target, &changes, outgoing)
                : outgoing;
 }

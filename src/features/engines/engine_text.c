@@ -120,6 +120,8 @@ static void add_value(struct engine_text *text, const struct known_name *known, 
 
 /* With priorities, SGLang gives such a gauge as a total (that label empty), and again in parts. */
 static bool is_repeated(const struct known_name *known, struct span labels) {
+    if (known->series == SERIES_KV_TOKENS) /* each rank of one model tells of the same tokens */
+        return span_contains(labels, "tp_rank=\"") && !span_contains(labels, "tp_rank=\"0\"");
     return (known->series == SERIES_WAITING || known->series == SERIES_RUNNING) &&
            span_starts(span_of(known->name), "sglang:") && span_contains(labels, "priority=\"") &&
            !span_contains(labels, "priority=\"\"");

@@ -63,6 +63,13 @@ enum leeway continuation_leeway(enum api api, const struct jnode *body) {
     return leeway;
 }
 
+bool continuation_has_wide_text(const struct jnode *body) {
+    for (size_t i = 0; body && i < body->size; i++)
+        if (body[i].type == J_STRING && (body[i].wide || body[i].coded))
+            return true;
+    return false;
+}
+
 static const char *const cap_names[] = {"max_tokens", "max_completion_tokens", "n_predict"};
 
 int64_t continuation_cap(enum api api, enum kind kind, const struct jnode *body) {
@@ -84,6 +91,8 @@ enum running_counts continuation_ask_for_counts(const struct jnode *body,
     turn_on(edit, body, "stream");
     if (counts == COUNTS_IN_TIMINGS)
         turn_on(edit, body, "timings_per_token");
+    if (counts == COUNTS_IN_LOGPROBS)
+        turn_on(edit, body, "logprobs");
     if (!jnode_has_type(options, J_OBJECT)) {
         buf_printf(jedit_set(edit, body, "stream_options"), "{\"include_usage\":true%s}",
                    counts == COUNTS_IN_USAGE ? ",\"continuous_usage_stats\":true" : "");

@@ -11,10 +11,13 @@ static void take_count(int64_t *count, const struct jnode *object, const char *n
     *count = told != NONE ? told : *count;
 }
 
-static void read_counts(struct partial *p, const struct jnode *event) {
+static void read_counts(struct partial *p, const struct jnode *event, const struct jnode *choice) {
     struct request_work *work = &p->work;
     const struct jnode *usage = jnode_get(event, "usage"), *timings = jnode_get(event, "timings");
     int64_t computed = usage_token_count(jnode_get(timings, "prompt_n"));
+    size_t listed = jnode_length(jnode_get(jnode_get(choice, "logprobs"), "content"));
+    if (listed)
+        work->output = MAX(work->output, 0) + (int64_t)listed;
     take_count(&work->cached, timings, "cache_n");
     take_count(&work->output, timings, "predicted_n");
     if (computed != NONE && work->cached != NONE)
@@ -164,6 +167,8 @@ static void add_ending(struct partial *p, const struct jnode *event, const struc
 static const char *added_member(const struct partial *p, bool finishes, bool has_had_counts) {
     if (p->counts == COUNTS_IN_USAGE)
         return !finishes || has_had_counts ? "usage" : NULL;
+    if (p->counts == COUNTS_IN_LOGPROBS)
+        return "logprobs";
     return p->counts == COUNTS_IN_TIMINGS && !finishes ? "timings" : NULL;
 }
 
@@ -177,7 +182,7 @@ bool partial_rewrite(struct partial *p, const struct jnode *event, const struct 
     bool joins = p->join.before.len && jnode_has_type(choice, J_OBJECT);
     if (joins && has_more)
         return false;
-    read_counts(p, event);
+    read_counts(p, event, choice);
     p->work.texts += text.len > 0;
     buf_clear(&p->events);
     bool stops = joins && pass_join(&p->join, &text, finishes) == SPANNING_STOP;
@@ -187,7 +192,7 @@ bool partial_rewrite(struct partial *p, const struct jnode *event, const struct 
     struct jedit edit;
     jedit_init(&edit, jnode_raw(event), p->events.limit);
     if (added)
-        jedit_remove(&edit, event, &added, 1);
+        jedit_remove(&edit, p->counts == COUNTS_IN_LOGPROBS ? choice : event, &added, 1);
     if (p->continues)
         fit_names(event, choice, reply, &edit);
     if (p->continues && !(added && p->counts == COUNTS_IN_USAGE))

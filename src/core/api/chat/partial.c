@@ -5,6 +5,9 @@
 #include "core/api/answer/writing.h"
 #include "lib/base/memory.h"
 
+/* Common punctuation is one token, so an answer with a little of it is taken at its count. */
+enum { DOUBT_MAX = 8 };
+
 struct partial *partial_new(enum api api, int64_t cap, size_t limit) {
     struct partial *p = memory_noted(malloc(sizeof *p));
     struct buf empty = buf_with_limit(limit);
@@ -58,15 +61,30 @@ static bool has_reasoning_tag(struct span escaped) {
     return span_contains(escaped, "think>") || span_contains(escaped, "think\\u003e");
 }
 
+/* An engine holds a character back until it is whole, and that may take a token for each byte. */
+static void note_doubt(struct partial *p, const struct jnode *string) {
+    bool is_counted =
+        p->work.output != NONE || p->counts == COUNTS_IN_USAGE || p->counts == COUNTS_IN_TIMINGS;
+    if (is_counted || p->cap == NONE || !(string->wide || string->coded))
+        return;
+    for (struct span rest = jnode_inner(string); rest.len;) {
+        uint32_t c = jnode_take_character(&rest);
+        p->doubt += (c >= 0x80) + (c >= 0x800) + (c >= 0x10000);
+    }
+    p->is_closed |= p->doubt > DOUBT_MAX;
+}
+
 void partial_note(struct partial *p, const struct jnode *event) {
     const struct jnode *choice = jnode_first(jnode_get(event, "choices"));
     if (!choice || !partial_is_open(p))
         return;
-    struct span text = jnode_inner(partial_text_of(choice, &p->is_closed));
+    const struct jnode *string = partial_text_of(choice, &p->is_closed);
+    struct span text = jnode_inner(string);
     p->is_closed |= !is_empty(jnode_get(choice, "finish_reason")) || has_reasoning_tag(text);
     if (!text.len)
         return;
     buf_add(&p->text, text);
+    note_doubt(p, string);
     p->work.texts += !partial_rewrites(p); /* else it has been counted, as it came */
     p->tokens = p->carried + request_work_output(&p->work);
     bool is_space = is_all_space(text);

@@ -13,7 +13,7 @@ enum leeway {
 };
 
 /* Where an engine can be asked to put its token counts in each event. */
-enum running_counts { COUNTS_NONE, COUNTS_IN_USAGE, COUNTS_IN_TIMINGS };
+enum running_counts { COUNTS_NONE, COUNTS_IN_USAGE, COUNTS_IN_TIMINGS, COUNTS_IN_LOGPROBS };
 
 /* Of one request. A count is NONE unless the engine has told it. */
 struct request_work {
@@ -28,6 +28,7 @@ struct partial {
     int64_t input;        /* of the first request, or NONE while that is not known */
     int64_t tokens;       /* in the text */
     int64_t solid_tokens; /* up to its last event that was not all white space */
+    int64_t doubt;        /* the most that uncounted characters beyond ASCII may add */
     bool ends_in_space;   /* that was not its last event, or it had a line break at its end */
     bool is_closed;       /* the answer has had something other than plain text, or has ended */
     bool is_estimated;    /* events were counted in place of tokens */
@@ -49,6 +50,8 @@ struct partial {
 
 /* continuation.c: requests. */
 enum leeway continuation_leeway(enum api api, const struct jnode *body);
+/* Whether it has characters beyond ASCII, so that its answer is likely to. */
+bool continuation_has_wide_text(const struct jnode *body);
 /* The request's own cap, or the one that leaving it out stands for at that kind of engine. */
 int64_t continuation_cap(enum api api, enum kind kind, const struct jnode *body);
 /* Asks for a stream with usage and those counts. Returns the counts that the caller had not. */

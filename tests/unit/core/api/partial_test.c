@@ -65,6 +65,8 @@ static void some_answers_cannot_go_on(void **state) {
         {{"a", "\\ud83d", "\\ude00"}, NULL, true},
         {{"a", "\\ud83d"}, NULL, false},
         {{" ", "\\n"}, NULL, false},
+        {{"it’s", "—"}, NULL, true},
+        {{"你好", "世界", "😀"}, NULL, false},
         {{"<think>", "a"}, NULL, false},
         {{"a", "\\u003c/think\\u003e"}, NULL, false},
         {{"a"}, "'delta':{'content':null,'tool_calls':[],'role':'assistant'}", true},

@@ -11,13 +11,13 @@ static struct engine_reading read_page(const char *page) {
     return text.reading;
 }
 
-/* `want` lists the figures in their order. */
+/* `want` lists the figures in their order, up to the engine's size. */
 static void expect_figures(const char *earlier, const char *now, const char *want) {
     struct engine_reading first = read_page(earlier), second = read_page(now);
     struct buf got = buf_with_limit(KIB);
     double figures[ENGINE_FIGURE_COUNT];
     engine_reading_compare(&first, &second, 2, figures);
-    for (size_t i = 0; i < ENGINE_FIGURE_COUNT; i++) {
+    for (size_t i = 0; i < ENGINE_SLOTS; i++) {
         if (isnan(figures[i]))
             buf_add_text(&got, "- ");
         else
@@ -64,6 +64,28 @@ static void test_each_engine(void **state) {
                    "llamacpp:prompt_seconds_total 2\nllamacpp:tokens_predicted_seconds_total 4\n"
                    "llamacpp:requests_processing 1\nllamacpp:requests_deferred 0\n",
                    "0 1 - - - - - - 0.5 1.5");
+}
+
+static void test_the_size_of_the_kv_cache(void **state) {
+    (void)state;
+    static const struct {
+        const char *page;
+        double tokens;
+    } rows[] = {
+        {"vllm:cache_config_info{mamba_block_size=\"7\",block_size=\"16\",num_gpu_blocks=\"100\","
+         "num_gpu_blocks_override=\"None\"} 1.0",
+         1600},
+        {"vllm:num_requests_running "
+         "1\nvllm:cache_config_info{block_size=\"16\",num_gpu_blocks=\"None\"} 1",
+         NAN},
+        {"sglang:max_total_num_tokens{tp_rank=\"0\"} "
+         "5000\nsglang:max_total_num_tokens{tp_rank=\"1\"} 5000",
+         5000},
+    };
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        double tokens = read_page(rows[i].page).values[SERIES_KV_TOKENS];
+        assert_true(isnan(rows[i].tokens) ? isnan(tokens) : tokens == rows[i].tokens);
+    }
 }
 
 static void test_a_restart_gives_no_rates(void **state) {
@@ -115,6 +137,7 @@ static void test_samples_last_as_long_as_traces(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_each_engine),
+        cmocka_unit_test(test_the_size_of_the_kv_cache),
         cmocka_unit_test(test_a_restart_gives_no_rates),
         cmocka_unit_test(test_bad_lines_are_passed_over),
         scratch_test(test_samples_last_as_long_as_traces),
