@@ -5,22 +5,9 @@
 #include "core/api/codec.h"
 #include "core/api/provider_error.h"
 #include "core/api/reply.h"
-#include "core/api/translator.h"
-#include "fuzz.h"
+#include "translating.h"
 
-static struct jdoc doc = {.max_depth = 64, .skip_array_numbers = true},
-                   scratch = {.max_depth = 1024};
-
-static void expect_json_events(struct buf *events) {
-    struct sse_reader reader = sse_reader_with_limit(OUTPUT_MAX);
-    struct sse_event event;
-    for (struct span rest = buf_span(events);
-         !events->failed && sse_next(&reader, &rest, &event) == SSE_EVENT;)
-        CHECK(!span_trim(event.data).len || span_starts(span_trim(event.data), "[DONE]") ||
-              jdoc_scan(&scratch, event.data));
-    sse_reader_free(&reader);
-    buf_clear(events);
-}
+static struct jdoc doc = {.max_depth = 64, .skip_array_numbers = true};
 
 static void read_error(const struct jnode *json) {
     struct provider_error error = provider_error_read(json, 200, (struct quotable){0});
@@ -39,10 +26,6 @@ static void read_whole(enum api api, struct span body, struct arena *arena, stru
         if (codecs[api]->generates && !reply.has_tool_call)
             codecs[api]->to_stream(step.json, true, out);
         expect_json_events(out);
-        if (codec_can_translate(API_CHAT, api)) {
-            translate_whole(translator_of(api, API_CHAT, 1), step.json, out);
-            CHECK(out->failed || jdoc_scan(&scratch, buf_span(out)));
-        }
     }
     reply_free(&reply);
 }
@@ -55,7 +38,6 @@ static void read_stream(enum api api, struct span input, unsigned break_at, stru
     struct sse_reader reader = sse_reader_with_limit(OUTPUT_MAX);
     struct assembly *assembly = assembly_new(api, OUTPUT_MAX);
     struct resume *resume = resume_new(api, OUTPUT_MAX);
-    struct translator translator = translator_of(api, API_CHAT, 1);
     struct reply_step step = {0};
     struct sse_event event;
     bool is_resuming = false;
@@ -67,8 +49,6 @@ static void read_stream(enum api api, struct span input, unsigned break_at, stru
         if (step.verdict > REPLY_ENDS)
             break;
         assembly_add(assembly, step.json);
-        if (codec_can_translate(API_CHAT, api) && step.json)
-            translate_event(&translator, step.json, out);
         if (count == break_at && (is_resuming = resume_is_possible(resume)))
             resume_restart(resume);
         if (!is_resuming)
@@ -83,7 +63,7 @@ static void read_stream(enum api api, struct span input, unsigned break_at, stru
         reply_write_truncation(&reply, &usage, &doc, out);
     expect_json_events(out);
     if (step.verdict == REPLY_ENDS && assembly_write(assembly, &doc, out))
-        CHECK(jdoc_scan(&scratch, buf_span(out)));
+        expect_json(out);
     resume_free(resume);
     assembly_free(assembly);
     sse_reader_free(&reader);

@@ -1,4 +1,4 @@
-/* A request that is accepted stays one that is accepted, once edited, translated or packed, and its
+/* A request that is accepted stays one that is accepted, once edited or packed, and its
  * cap never rises. */
 #include "core/api/accept.h"
 #include "core/api/codec.h"
@@ -35,15 +35,6 @@ static void edit(enum api api, struct span text, const struct jnode *body,
         CHECK(facts->max_output_tokens == NONE || (cap != NONE && cap <= facts->max_output_tokens));
         CHECK(shape->max_output_tokens == NONE || !codecs[api]->generates ||
               (cap != NONE && cap <= shape->max_output_tokens));
-    }
-    for (enum api to = 0; to < API_COUNT; to++) {
-        buf_clear(&out);
-        if (!codec_can_translate(api, to) ||
-            !codec_translate_request(api, to, body, shape, &out, &error))
-            continue;
-        struct jdoc doc = {.max_depth = 1024};
-        CHECK(jdoc_scan(&doc, buf_span(&out)));
-        jdoc_free(&doc);
     }
     buf_free(&out);
     jedit_free(&edits);

@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from harness import dialects
+from harness import clouds, dialects
 
 ROOT = Path(__file__).parents[2]
 
@@ -105,6 +105,94 @@ def reply_seeds():
             yield bytes([number, 3]) + b"".join(events[:3] + events)
 
 
+def event_stream_seeds():
+    yield b"\x06" + b"".join(clouds.converse_events({"text": "Hi"}))
+    yield b"\x00" + clouds.aws_chunk({"type": "message_stop"})
+    yield b"\xf0" + clouds.aws_event("throttlingException", {"message": "Wait"}, "exception")
+    yield b"\x10" + clouds.aws_message({":error-code": "a", ":error-message": "b"}, b"")
+
+
+def translate_request_seeds():
+    for seed in request_seeds():
+        yield seed[:1] + b"\x21" + seed[3:]
+    inner = {"type": "array", "items": {"$ref": "#/$defs/a"}, "minItems": 2}
+    schema = {"type": "object", "properties": {"a": inner}, "$defs": {"a": {"const": 1}}}
+    form = {"name": "f", "schema": schema, "strict": True}
+    mark = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    pdf = {"type": "base64", "media_type": "application/pdf", "data": "AAAA"}
+    document = {"type": "document", "source": pdf} | mark
+    thought = {"type": "thinking", "thinking": "t", "signature": "s"}
+    use = {"type": "tool_use", "id": "a b", "name": "a.b", "input": {"a": 1}}
+    result = {"type": "tool_result", "tool_use_id": "a b", "is_error": True, "content": [document]}
+    options = {
+        "chat": {
+            "response_format": {"type": "json_schema", "json_schema": form},
+            "stop": ["a"],
+            "seed": 1,
+            "temperature": 0.5,
+            "service_tier": "flex",
+        },
+        "responses": {
+            "text": {"format": {"type": "json_schema"} | form},
+            "tools": [
+                {"type": "namespace", "name": "n", "tools": [{"type": "custom", "name": "c"}]}
+            ],
+            "input": [
+                {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "e"},
+                {"type": "custom_tool_call", "call_id": "1", "name": "c", "input": "x"},
+                {"type": "custom_tool_call_output", "call_id": "1", "output": ""},
+            ],
+        },
+        "messages": mark
+        | {
+            "messages": [
+                {"role": "assistant", "content": [thought, use]},
+                {"role": "user", "content": [result, document]},
+            ],
+            "tools": [{"name": "a.b", "input_schema": schema, "strict": True} | mark],
+            "tool_choice": {"type": "tool", "name": "a.b"},
+            "top_k": 5,
+        },
+        "embeddings": {"input": ["a", "b"], "dimensions": 8, "input_type": "query"},
+    }
+    for route, members in options.items():
+        for choice in (0, 14, 128):
+            yield bytes([dialects.ROUTES.index(route), choice]) + text(
+                dialects.request_body(route, **members)
+            )
+
+
+def translate_reply_seeds():
+    gemini, converse = len(dialects.ROUTES), len(dialects.ROUTES) + 1
+    signed = {"functionCall": {"name": "weather", "args": {"input": "a"}}, "thoughtSignature": "s"}
+    parts = [{"text": "Hm", "thought": True}, {"text": "Hi"}, signed]
+    call = {"toolUseId": "1", "name": "weather"}
+    thought = {"text": "Hm", "signature": "s"}
+    blocks = [{"reasoningContent": {"reasoningText": thought}}, {"toolUse": call | {"input": {}}}]
+    events = [
+        {"contentBlockDelta": {"contentBlockIndex": 0, "delta": {"reasoningContent": thought}}},
+        {"contentBlockDelta": {"contentBlockIndex": 1, "delta": {"text": "Hi"}}},
+        {"contentBlockStart": {"contentBlockIndex": 2, "start": {"toolUse": call}}},
+        {"contentBlockDelta": {"contentBlockIndex": 2, "delta": {"toolUse": {"input": "{}"}}}},
+        {"contentBlockStop": {"contentBlockIndex": 2}},
+        {"messageStop": {"stopReason": "tool_use"}},
+        {"metadata": {"usage": {"inputTokens": 1, "outputTokens": 2}}},
+    ]
+    replies = [
+        (gemini, text(clouds.gemini_body(*parts))),
+        (gemini, b"".join(map(clouds.gemini_event, parts)) + clouds.gemini_event(finish="STOP")),
+        (converse, text(clouds.converse_body(*blocks))),
+        (converse, b"".join(map(dialects.event, events))),
+        (dialects.ROUTES.index("embeddings"), text({"embeddings": [{"values": [0.5, -1e3]}]})),
+    ]
+    for number, route, answer in answers():
+        if route in ("chat", "responses", "messages"):
+            replies += [(number, text(answer.body)), (number, b"".join(answer.events))]
+    for number, reply in replies:
+        for choice in (3, 20):
+            yield bytes([number, choice]) + reply
+
+
 def config_seeds():
     base = "upstreams: {u: {url: http://127.0.0.1:1}}\n"
     for page in sorted(ROOT.glob("docs/**/*.md")):
@@ -163,6 +251,9 @@ FUZZERS = {
     "http": (http_seeds, ["lib/net/http/http_parser.c"]),
     "request": (request_seeds, ["core/api/**/*.[ch]", "core/context/*.c"]),
     "reply": (reply_seeds, ["core/api/**/*.c"]),
+    "event_stream": (event_stream_seeds, ["lib/net/http/event_stream.c", "core/api/cloud/bed*.c"]),
+    "translate_request": (translate_request_seeds, ["core/api/**/*.c"]),
+    "translate_reply": (translate_reply_seeds, ["core/api/**/*.c"]),
     "config": (config_seeds, ["core/config/*.c"]),
     "trace_file": (trace_file_seeds, ["app/bench/*.c"]),
     "tokenizer": (tokenizer_seeds, ["core/tokens/*.c"]),
