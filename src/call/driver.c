@@ -115,7 +115,7 @@ static enum phase step_stages(const struct call *call) {
 }
 
 static enum phase step_dispatch(const struct call *call) {
-    if (call->attempts.dispatch.preemptions && clock_now() >= deadline_of(call).at &&
+    if (call->attempts.dispatch.queue.target.continues && clock_now() >= deadline_of(call).at &&
         relay_truncate_waiting(call))
         return PHASE_SETTLE;
     int64_t due;

@@ -187,8 +187,7 @@ static void keep_error(struct attempt *a, const struct jnode *json) {
     a->error.status = error.status;
     if (a->error.retry_after_ms == NONE)
         a->error.retry_after_ms = error.retry_after_ms;
-    if (error.class == ERROR_CALLER || refuses_priority(a, &error) || error.status == 404 ||
-        error.status == 405)
+    if (error.class == ERROR_CALLER || refuses_priority(a, &error) || error.status == 404)
         resend_judge(a, &error, json ? jnode_raw(json) : buf_span(&a->held));
     a->error.code = arena_copy(a->call->arena, provider_error_label(&error));
     a->error.type = call_keep_text(a->call, jnode_inner(error.type), IDENTIFIER_MAX);
@@ -430,6 +429,8 @@ struct usage attempt_usage(const struct attempt *a) {
         return USAGE_UNKNOWN;
     struct usage usage = reply_usage(
         &a->reply, partial && partial->input != NONE ? partial->input : a->input_tokens);
+    if (a->is_whole && !a->reply.all_finished) /* as if it had not been streamed */
+        usage.output = 0;
     usage.estimated |= partial && partial->is_estimated;
     return usage;
 }

@@ -190,8 +190,10 @@ static void cancel(const struct call *call, const struct action *action, bool is
     struct attempt *loser = action->attempt;
     loser->was_overtaken = action->was_overtaken;
     if (action->outcome == OUTCOME_LOST && loser->target.reason == REASON_PROBE && loser->streams &&
-        loser->fetch.written_at && loser->outcome == OUTCOME_OPEN) {
+        !loser->is_whole && loser->fetch.written_at && loser->outcome == OUTCOME_OPEN) {
         record_close(loser);
+        if (loser->target.permit) /* it leaves at its first token, and cannot be asked to sooner */
+            loser->target.permit->entry.preemption = PREEMPTION_NEVER;
         own(call)->probe = loser;
         return;
     }

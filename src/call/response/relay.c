@@ -77,15 +77,14 @@ bool relay_truncate(const struct call *call) {
 }
 
 bool relay_truncate_waiting(const struct call *call) {
-    const struct dispatch *d = &call->attempts.dispatch;
-    if (!d->queue.waits || !d->queue.target.continues || call->attempt->is_whole)
+    if (!call->attempts.dispatch.queue.waits || call->attempt->is_whole)
         return false;
     buf_clear(&call->worker->output);
     if (!relay_truncate(call))
         return false;
     attempts_end(call, OUTCOME_TIMEOUT);
     call->attempt->outcome = OUTCOME_TRUNCATED;
-    call->attempt->ended_at = clock_now();
+
     return relay_conclude(call);
 }
 

@@ -7,7 +7,7 @@
 int64_t relay_advance(const struct call *call);
 /* Ends the answer as at a token cap, if the budget and the answer allow it. */
 MUST_USE bool relay_truncate(const struct call *call);
-/* The same for an answer that waits to be continued, which it then sends. */
+/* The same for a call whose queued target continues an answer. It sends the end too. */
 MUST_USE bool relay_truncate_waiting(const struct call *call);
 /* For an attempt that has ended, in the same task as relay_advance: sends what is left.
  * False if there is no whole answer; the attempt's outcome says why. */
