@@ -99,7 +99,7 @@ def test_a_drain_finishes_what_was_sent_and_keeps_the_rest(serve, upstream, kept
     upstream.request()
     gateway.terminate()
     assert not events.read().cut and b'"done"}' not in events.body
-    time.sleep(0.2)
+    gateway.traces(3)  # of the items that it has taken out of the queue
     gate.set()
     gateway.stop()
     assert len(upstream.requests) == 1

@@ -94,13 +94,13 @@ def test_a_flood_of_names_is_folded_and_hides_no_spend_from_a_limit(start_gatewa
     assert len(found) == 12 and found["(other)"]["cost_usd"] == 30 and found["late"]["calls"] == 1
 
 
-def test_a_kill_loses_only_open_calls_and_the_last_second(serve, upstream):
+def test_a_kill_keeps_what_was_booked_and_loses_open_calls(serve, upstream):
     gateway = serve(model=PRICE)
     upstream.play([hang], healthy)
     gateway.send()
     upstream.request()
     assert [gateway.call().status for _ in range(5)] == [200] * 5
-    time.sleep(1)
+    await_total(gateway.source, "calls", 5)
     gateway.restart(kill=True)
     assert_has(rows(gateway.source)["default"], calls=5, cost_usd=5)
     assert use(gateway, "?tenant=default")["usd_today"] == 5

@@ -197,7 +197,7 @@ def test_verdicts_on_runs_count_once_in_both_views_after_a_restart(serve):
     bad.call()
     good.finish()
     bad.finish()
-    time.sleep(2.1)  # so that both are in the rollups
+    row_once(gateway, "feature", "judged", runs=2)  # both are in the rollups
     gateway.restart()
     assert good.get()["success"] is True
     for correct in (False, True, True):
