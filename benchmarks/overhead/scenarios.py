@@ -8,6 +8,8 @@ from benchmarks.common import bodies
 from benchmarks.common.proxies import OPEN_STREAMS, CachingPacer, Pacer, Proxy
 from benchmarks.common.rig import CONNECTIONS, IDLE_CALLS, KB, Figures, Rig, rigged
 
+from . import translated
+
 SETTLE_S = 0.7  # longer than pacer waits between two commits
 
 
@@ -17,6 +19,7 @@ class Trial:
     def __init__(self, kind: type[Proxy], quick: bool) -> None:
         self.kind = kind
         self.divisor = 4 if quick else 1
+        self.events = 100 if quick else 200  # of a stream
         with rigged(kind, bodies.request(KB), bodies.whole_reply()) as rig:
             rig.load(IDLE_CALLS)
             time.sleep(SETTLE_S)
@@ -29,12 +32,29 @@ class Trial:
     def cpu_per_request(
         self, size: int, requests: int, kind: type[Proxy] | None = None, **setup: Any
     ) -> float:
+        request, reply = bodies.request(size), bodies.whole_reply()
+        return self.cpu_per_call(kind or self.kind, request, reply, requests, **setup)
+
+    def cpu_per_call(
+        self, kind: type[Proxy], request: bytes, reply: bytes, requests: int, **setup: Any
+    ) -> float:
         requests //= self.divisor
-        with rigged(kind or self.kind, bodies.request(size), bodies.whole_reply(), **setup) as rig:
+        with rigged(kind, request, reply, **setup) as rig:
             # Alone, so that the origin saves one body and no part of another.
             rig.load(IDLE_CALLS)
             rig.load(requests, connections=CONNECTIONS)
         return self.cpu_us(rig, requests)
+
+    def cpu_per_chunk(
+        self, kind: type[Proxy], request: bytes, events: list[bytes], tls: bool = False
+    ) -> tuple[float, float]:
+        """Also returns the client's reads per chunk."""
+        streams = 200
+        with rigged(kind, request, b"".join(events), tls=tls, gap_ms=30 if tls else 15) as rig:
+            # Streams start a millisecond apart, so that their events do not come in step.
+            reads = rig.load(streams, connections=streams, spacing_us=1000)["body_reads"]
+        chunks = streams * len(events)
+        return self.cpu_us(rig, chunks), reads / chunks
 
     def small(self) -> Figures:
         return {"cpu_1kb_us": self.cpu_per_request(KB, 40_000)}
@@ -49,15 +69,45 @@ class Trial:
         return {"cpu_100kb_us": self.cpu_per_request(100 * KB, 10_000)}
 
     def chunk(self, tls: bool = False) -> Figures:
-        streams, events = 200, bodies.stream_reply(100 if self.divisor > 1 else 200)
-        request, reply = bodies.request(KB, stream=True), b"".join(events)
-        with rigged(self.kind, request, reply, tls=tls, gap_ms=30 if tls else 15) as rig:
-            # Streams start a millisecond apart, so that their events do not come in step.
-            reads = rig.load(streams, connections=streams, spacing_us=1000)["body_reads"]
-        chunks = streams * len(events)
-        if tls:
-            return {"cpu_tls_chunk_us": self.cpu_us(rig, chunks)}
-        return {"cpu_chunk_us": self.cpu_us(rig, chunks), "reads_per_chunk": reads / chunks}
+        request, events = bodies.request(KB, stream=True), bodies.stream_reply(self.events)
+        cpu_us, reads = self.cpu_per_chunk(self.kind, request, events, tls)
+        return (
+            {"cpu_tls_chunk_us": cpu_us}
+            if tls
+            else {"cpu_chunk_us": cpu_us, "reads_per_chunk": reads}
+        )
+
+    def translating(self, kind: type[Proxy]) -> type[Proxy]:
+        """The other proxies relay the same bytes."""
+        return kind if self.kind is Pacer else self.kind
+
+    def translated_large(self) -> Figures:
+        size, requests = 100 * KB, 10_000
+        to_messages = self.translating(translated.ChatOnMessages), bodies.request(size)
+        to_chat = self.translating(translated.ResponsesOnChat), translated.responses_request(size)
+        return {
+            "cpu_100kb_to_messages_us": self.cpu_per_call(
+                *to_messages, translated.messages_reply(), requests
+            ),
+            "cpu_100kb_to_chat_us": self.cpu_per_call(*to_chat, bodies.whole_reply(), requests),
+        }
+
+    def translated_chunk(self) -> Figures:
+        from_messages, reads = self.cpu_per_chunk(
+            self.translating(translated.ChatOnMessages),
+            bodies.request(KB, stream=True),
+            translated.messages_stream(self.events),
+        )
+        from_chat, more_reads = self.cpu_per_chunk(
+            self.translating(translated.ResponsesOnChat),
+            translated.responses_request(KB, stream=True),
+            bodies.stream_reply(self.events),
+        )
+        return {
+            "cpu_chunk_from_messages_us": from_messages,
+            "cpu_chunk_from_chat_us": from_chat,
+            "reads_per_translated_chunk": min(reads, more_reads),
+        }
 
     def tls(self) -> Figures:
         return {"cpu_tls_1kb_us": self.cpu_per_request(KB, 20_000, tls=True)} | self.chunk(tls=True)
@@ -122,6 +172,8 @@ SCENARIOS: dict[str, Callable[[Trial], Figures]] = {
     "hit": Trial.hit,
     "100kb": Trial.large,
     "chunk": Trial.chunk,
+    "translated-100kb": Trial.translated_large,
+    "translated-chunk": Trial.translated_chunk,
     "tls": Trial.tls,
     "workers": Trial.two_workers,
     "latency": Trial.latency,

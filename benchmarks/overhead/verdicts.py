@@ -8,6 +8,11 @@ Samples = dict[str, dict[str, list[float]]]
 
 # Below this, a proxy passed on several events at once, which is cheaper than the work to measure.
 READS_PER_CHUNK_MIN = 0.95
+READS_OF = {
+    "cpu_chunk_us": "reads_per_chunk",
+    "cpu_chunk_from_messages_us": "reads_per_translated_chunk",
+    "cpu_chunk_from_chat_us": "reads_per_translated_chunk",
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,11 @@ FIGURES = {
     "cpu_100kb_us": Figure("CPU per 100 KB request (µs)", times_nginx=1.5),
     "cpu_chunk_us": Figure("CPU per streamed chunk (µs)", times_nginx=1.15),
     "reads_per_chunk": Figure("Client reads per chunk"),
+    "cpu_100kb_to_messages_us": Figure("100 KB, chat to Messages", times_nginx=3),
+    "cpu_100kb_to_chat_us": Figure("100 KB, Responses to chat", times_nginx=3),
+    "cpu_chunk_from_messages_us": Figure("Chunk, Messages to chat", times_nginx=1.5),
+    "cpu_chunk_from_chat_us": Figure("Chunk, chat to Responses", times_nginx=1.5),
+    "reads_per_translated_chunk": Figure("Reads per translated chunk"),
     "cpu_tls_1kb_us": Figure("1 KB, TLS upstream (µs)"),
     "cpu_tls_chunk_us": Figure("Chunk, TLS upstream (µs)"),
     "cpu_two_workers_us": Figure("1 KB, two workers (µs)"),
@@ -56,8 +66,6 @@ class Row:
 
 
 def judge(samples: Samples) -> list[Row]:
-    reads = samples.get("reads_per_chunk", {}).values()
-    batched = any(median(values) < READS_PER_CHUNK_MIN for values in reads)
     rows = []
     for name in filter(samples.__contains__, FIGURES):
         medians = {proxy: median(values) for proxy, values in samples[name].items()}
@@ -65,7 +73,8 @@ def judge(samples: Samples) -> list[Row]:
         row = Row(name, medians, samples[name], pacer / nginx if nginx > 0 else None)
         if judged := FIGURES[name].judge(pacer, nginx):
             row.target, row.verdict = judged[0], "met" if judged[1] else "missed"
-        if name == "cpu_chunk_us" and batched:
+        reads = samples.get(READS_OF.get(name, ""), {}).values()
+        if any(median(values) < READS_PER_CHUNK_MIN for values in reads):
             row.verdict = "invalid"
         rows.append(row)
     return rows
@@ -82,7 +91,7 @@ def table(rows: list[Row]) -> str:
     proxies = list(dict.fromkeys(proxy for row in rows for proxy in row.medians))
     lines = [line("", [*proxies, "to nginx"], "target", "verdict")]
     for row in rows:
-        digits = 2 if row.figure == "reads_per_chunk" else 1
+        digits = 2 if row.figure in READS_OF.values() else 1
         numbers = [
             f"{row.medians[each]:.{digits}f}" if each in row.medians else "-" for each in proxies
         ]

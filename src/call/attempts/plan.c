@@ -7,9 +7,28 @@
 
 enum { PASSED_OVER_BYTES = 1024 };
 
+static const char *binding_member(const struct call *call) {
+    static const char *const names[] = {"previous_response_id", "conversation", "container",
+                                        "prompt", "background"};
+    const struct jnode *json = call_request_json(call);
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (jnode_is_set(jnode_get(json, names[i])) && jnode_get(json, names[i])->type != J_FALSE)
+            return names[i];
+    JNODE_EACH(item, jnode_get(json, "input"))
+        if (jnode_get(item, "id") && jnode_length(item) <= 2)
+            return "item_reference";
+    for (size_t i = 0; json && i < json->size; i++)
+        if (jnode_is(json + i, "file_id") || jnode_is(json + i, "vector_store_ids"))
+            return jnode_is(json + i, "file_id") ? "file_id" : "vector_store_ids";
+    return call->request.facts.pins.has_summary ? "compaction" : "id";
+}
+
 static bool owns_its_ids(const struct call *call, const struct upstream *upstream,
                          struct ineligible *ineligible) {
+    const struct references *pins = &call->request.facts.pins;
     enum ownership ownership = affinity_ownership(call, upstream);
+    if (!pins->has_id && (!pins->has_reasoning_id || ownership != OWNERSHIP_NONE))
+        return true; /* what is not proven is left out */
     if (ownership == OWNERSHIP_UNCHECKED) {
         ineligible->code = CODE_OVERLOADED;
         return FAIL(&ineligible->why, "pacer cannot reach its store, to check that the ids in the "
@@ -17,10 +36,10 @@ static bool owns_its_ids(const struct call *call, const struct upstream *upstrea
     }
     return ownership == OWNERSHIP_PROVEN ||
            FAIL(&ineligible->why,
-                "the request refers to state kept at the provider (such as a response, "
-                "conversation, item or file id) that the upstream \"%s\" is not known to have "
-                "issued to this tenant; send the content itself, or set shared_state there",
-                upstream->name);
+                "\"%s\" refers to state kept at the provider that the upstream \"%s\" is not known "
+                "to "
+                "have issued to this tenant; send the content itself, or set shared_state there",
+                binding_member(call), upstream->name);
 }
 
 static bool may_use(const struct call *call, const struct model *model,
@@ -36,7 +55,7 @@ static bool may_use(const struct call *call, const struct model *model,
         return FAIL(&ineligible->why,
                     "its upstream \"%s\" has forward_auth, and a job stores no credential",
                     model->upstream->name);
-    return !call->request.facts.pins.has_id || !affinity_needs_ownership(call, model->upstream) ||
+    return !affinity_needs_ownership(call, model->upstream) ||
            owns_its_ids(call, model->upstream, ineligible);
 }
 
@@ -143,19 +162,6 @@ static struct candidate *find_issuer(const struct call *call, const struct candi
     return chosen;
 }
 
-static const char *binding_member(const struct call *call) {
-    static const char *const names[] = {"previous_response_id", "conversation", "container",
-                                        "prompt", "background"};
-    const struct jnode *json = call_request_json(call);
-    for (size_t i = 0; i < COUNT(names); i++)
-        if (jnode_is_set(jnode_get(json, names[i])) && jnode_get(json, names[i])->type != J_FALSE)
-            return names[i];
-    JNODE_EACH(item, jnode_get(json, "input"))
-        if (jnode_get(item, "id") && jnode_length(item) <= 2)
-            return "item_reference";
-    return call->request.facts.pins.has_id ? "id" : "compaction";
-}
-
 /* Leaves only the issuer's replica. Any model there can use an id, but a signature is sure to hold
  * only for its author. */
 static void pin(const struct call *call, const struct candidates *list,
@@ -202,7 +208,7 @@ bool plan_make(const struct call *call, struct dispatch *d) {
     d->start_time = call->start_time;
     d->streams = call->streams;
     d->high_risk = span_is(call->caller.risk, level_names[LEVEL_HIGH]);
-    d->has_choice = !is_pinned;
+    d->has_choice = !references_bind(&call->request.facts.pins);
     d->may_probe = !is_pinned && !call->counting;
     d->may_hedge = d->may_probe && !call->request.facts.hosted_tools;
     plan->workload = span_hash(call->caller.workflow_name);

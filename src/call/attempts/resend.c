@@ -28,23 +28,25 @@ static unsigned known_to_be_taken(const struct model *model) {
            (model->abilities.efforts ? thinking : 0);
 }
 
-/* A missing model is a 404 too, and so is a response that is gone. */
-static void judge_route(struct attempt *attempt, struct span text) {
-    int status = attempt->http_status;
-    if (attempt->edits & EDIT_BIT(EDIT_OWN_API) && (status == 404 || status == 405) &&
-        !span_contains(text, "model") && !span_contains(text, "Model")) {
-        attempt->error.blame = (struct blame){true, EDIT_BIT(EDIT_OWN_API), true};
-        attempt->error.class = ERROR_EDIT;
-    }
+/* A 404 may be for the route, for the model, or for an item that another server issued. */
+static void judge_not_found(struct attempt *attempt, struct span text) {
+    bool is_of_item = span_contains(text, "Item with id");
+    unsigned without = attempt->edits & EDIT_BIT(is_of_item ? EDIT_SIGNED_THINKING : EDIT_OWN_API);
+    if (!without || references_bind(&attempt->call->request.facts.pins) ||
+        (!is_of_item && (span_contains(text, "model") || span_contains(text, "Model"))))
+        return;
+    attempt->error.blame = (struct blame){true, without, .is_named = !is_of_item};
+    attempt->error.class = ERROR_EDIT;
 }
 
 void resend_judge(struct attempt *attempt, const struct provider_error *error, struct span text) {
     const struct call *call = attempt->call;
     if (!attempt->edits || attempt->committed || attempt->content_at || attempt->reply.has_opened)
         return;
-    judge_route(attempt, text);
+    if (attempt->http_status == 404)
+        judge_not_found(attempt, text);
     if (attempt->error.class == ERROR_EDIT ||
-        (error->class != ERROR_CALLER && attempt->http_status < 500))
+        (error->class != ERROR_CALLER && (error->status == 404 || error->status == 405)))
         return;
     const struct model *model = attempt->model;
     bool sent_the_request = attempt->target.candidate && call->request.body.at;

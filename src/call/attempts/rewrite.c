@@ -57,6 +57,13 @@ static struct translator *translator_for(const struct call *call, const struct m
     return t;
 }
 
+/* The caller's cap was meant for another model, and this one may refuse it. */
+static int64_t fitting_cap(const struct call *call, const struct model *model) {
+    int64_t input = call->request.facts.longest_input_tokens;
+    int64_t room = model->context_tokens - input - input / 4; /* the estimate may be that low */
+    return tighter_limit(model->max_output_tokens, room > 0 ? room : NONE);
+}
+
 bool rewrite_translate(const struct call *call, const struct model *model, enum api from,
                        const struct jnode *json, struct request_shape *shape,
                        struct outgoing *draft, struct error *error) {
@@ -65,6 +72,9 @@ bool rewrite_translate(const struct call *call, const struct model *model, enum 
     draft->source = buf_with_limit(8 * (json->len + shape->instructions.len) + MIB);
     if (!(draft->translator = translation.translator))
         return FAIL(error, "pacer is out of memory");
+    if (from == call->api && call->request.facts.max_output_tokens != NONE)
+        shape->max_output_tokens =
+            tighter_limit(shape->max_output_tokens, fitting_cap(call, model));
     if (!translate_request(&translation, json, &draft->source, error))
         return false;
     draft->edits |= translation.made;
@@ -77,15 +87,16 @@ bool rewrite_translate(const struct call *call, const struct model *model, enum 
     return true;
 }
 
-/* Claude's signatures go by the maker. Other ones, and ids, go by the very server. */
+/* On Responses, ids and encrypted reasoning hold only at the very server. */
 static bool is_issuer(const struct call *call, const struct target *target, struct span issuer) {
     const struct model *author = call->plan.author;
     char text[ISSUER_SIZE];
     if (!author || references_bind(&call->request.facts.pins))
         return true;
-    return call->api == API_MESSAGES
-               ? span_equal(issuer, issuer_of(call, author, text))
-               : author == target->model && call->plan.author_replica == target->replica;
+    return call->api == API_RESPONSES
+               ? author == target->model && call->plan.author_replica == target->replica &&
+                     !affinity_has_moved(call)
+               : span_equal(issuer, issuer_of(call, author, text));
 }
 
 void rewrite_history(const struct call *call, const struct target *target,

@@ -8,7 +8,7 @@
 #include "lib/base/memory.h"
 
 #define KEPT_MS (30 * INT64_C(86400000))
-/* A conversation stays with one issuer, so any of its newest references shows the way. */
+/* The newest references show the way, and the oldest whether the conversation has moved. */
 enum { ROUTED_BY = 8 };
 
 /* An entry's value: hashes of names. */
@@ -140,7 +140,7 @@ static struct affinity *begin(const struct call *call, bool must_own, int64_t no
         affinity_new(call->worker, call->task, most, stage_registry_deadline(call, now));
     for (size_t i = count; a && i--;) {
         a->has_signature |= !used[i].is_id;
-        if (a->count < most && (used[i].is_id || !needs_all))
+        if (needs_all ? used[i].is_id : a->count + 1 < most || i == 0)
             add_entry(a, &used[i].digest);
     }
     buf_free(&list);
@@ -307,6 +307,15 @@ bool affinity_has_signature(const struct call *call) {
     return call->affinity && call->affinity->has_signature;
 }
 
+bool affinity_has_moved(const struct call *call) {
+    const struct affinity *a = call->affinity;
+    const struct registry_entry *newest = newest_found(a);
+    for (size_t i = 0; newest && i < a->count; i++)
+        if (a->entries[i].is_found && issuer_of(&a->entries[i]).url != issuer_of(newest).url)
+            return true;
+    return false;
+}
+
 /* Servers may number their ids alike, so all must come from the one that will be asked. */
 enum ownership affinity_ownership(const struct call *call, const struct upstream *upstream) {
     const struct affinity *a = call->affinity;
@@ -314,13 +323,11 @@ enum ownership affinity_ownership(const struct call *call, const struct upstream
         return memory_lacked() ? OWNERSHIP_UNCHECKED : OWNERSHIP_NONE;
     if (!knows_enough(a))
         return a->is_unsure ? OWNERSHIP_UNCHECKED : OWNERSHIP_NONE;
-    for (const struct registry_entry *entry = a->entries; entry < a->entries + a->count; entry++) {
-        struct issuer issuer = issuer_of(entry);
-        if (issuer.tenant != hash_tenant(call, &entry->key) ||
-            issuer.url != issuer_of(a->entries).url)
+    for (const struct registry_entry *entry = a->entries; entry < a->entries + a->count; entry++)
+        if (issuer_of(entry).tenant != hash_tenant(call, &entry->key))
             return OWNERSHIP_NONE;
-    }
-    return a->count == 0 || find_replica(upstream, issuer_of(a->entries).url) != NONE
+    return a->count == 0 || (!affinity_has_moved(call) &&
+                             find_replica(upstream, issuer_of(a->entries).url) != NONE)
                ? OWNERSHIP_PROVEN
-               : OWNERSHIP_NONE;
+               : OWNERSHIP_ELSEWHERE;
 }

@@ -16,10 +16,17 @@ struct affinity_match {
 };
 struct affinity_match affinity_match(const struct call *call, const struct model *model);
 bool affinity_has_signature(const struct call *call);
+/* Whether the conversation is known to have changed server. */
+bool affinity_has_moved(const struct call *call);
 
 /* Whether the call may go there only with ids of its own tenant. */
 bool affinity_needs_ownership(const struct call *call, const struct upstream *upstream);
-enum ownership { OWNERSHIP_NONE, OWNERSHIP_UNCHECKED, OWNERSHIP_PROVEN };
+enum ownership {
+    OWNERSHIP_NONE,
+    OWNERSHIP_UNCHECKED,
+    OWNERSHIP_ELSEWHERE, /* all are the tenant's, but some are another server's */
+    OWNERSHIP_PROVEN,
+};
 /* Whether that upstream issued every id in the request to the call's tenant. */
 enum ownership affinity_ownership(const struct call *call, const struct upstream *upstream);
 

@@ -17,8 +17,9 @@ struct references {
     bool any;
     bool has_id;      /* one is an id, and is not in the list */
     bool has_item_id; /* the id of an item that comes with its content, and can go without it */
-    bool has_summary; /* earlier turns, in a form that only their issuer can read */
-    struct buf *list; /* of struct reference, the newest last; may be NULL */
+    bool has_reasoning_id; /* one of those names reasoning that the provider keeps */
+    bool has_summary;      /* earlier turns, in a form that only their issuer can read */
+    struct buf *list;      /* of struct reference, the newest last; may be NULL */
 
     uint64_t newest[REFERENCES_KEPT]; /* of a prompt's prefixes: the newest first; 0 where unused */
 };

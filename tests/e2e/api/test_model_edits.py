@@ -128,7 +128,7 @@ def test_a_ceiling_on_thinking_is_put_in_the_models_own_terms(start_gateway, ups
         for at, (model, most, *_) in enumerate(CEILINGS)
     }
     gateway, sent = start_gateway(models_at(upstream, MODELS, budgets)), []
-    usual = {"model", "messages", "input", "max_tokens", "cache_salt"}
+    usual = {"model", "messages", "input", "max_tokens", "cache_salt", "stream", "stream_options"}
     for at, (_, _, route, asked, _) in enumerate(CEILINGS):
         assert gateway.call(route, model=f"w{at}", **asked).status == 200
         body = upstream.requests[-1].json
@@ -239,7 +239,7 @@ def test_a_cap_moves_to_the_name_that_the_error_asks_for(serve, upstream):
     [
         ({"max_output_tokens": 50}, "generic", "max_tokens"),
         ({}, "vllm", "cache_salt"),
-        ({"max_output_tokens": 50}, "anthropic", "temperature"),
+        ({"max_output_tokens": 50}, "anthropic", "messages"),
     ],
 )
 def test_what_cannot_be_left_out_moves_on_and_opens_no_breaker(

@@ -155,8 +155,51 @@ def test_errors_come_in_the_callers_api(serve_translating, backup):
 
 def test_a_request_that_would_lose_meaning_passes_the_model_over(serve_translating, backup):
     gateway = serve_translating()
-    assert gateway.call(n=2).status == gateway.call("responses").status == 429
-    assert not backup.requests
+    response = gateway.call(n=2)
+    reason = 'model "b": the Messages API has no place for "n"'
+    assert response.status == 429 and reason in response.json["error"]["message"]
+    assert gateway.trace(response)["passed_over"] == reason and not backup.requests
     backup.play(healthy)
     assert model_of(gateway.call()) == "b"
-    assert_error(serve_translating({"models": ["b"]}).call(seed=1), 400, "invalid_request", "seed")
+    assert_error(serve_translating({"models": ["b"]}).call(n=2), 400, "invalid_request", '"n"')
+
+
+def current_claude(request):
+    """It refuses sampling, an address as the user, and bounds in a schema."""
+    for word, sign in [("temperature",) * 2, ("user_id", "@"), ("schema", '"minimum"')]:
+        if sign.encode() in request.body:
+            return refuse(400, "invalid_request_error", message=f"{word} is not valid")(request)
+    return healthy(request)
+
+
+def test_hints_never_stand_in_the_way(serve_translating, backup):
+    backup.play(current_claude)
+    gateway = serve_translating()
+    bounded = {"type": "object", "properties": {"age": {"type": "integer", "minimum": 0}}}
+    schema = {"type": "json_schema", "json_schema": {"name": "n", "schema": bounded}}
+    for members, dropped in [
+        ({"seed": 1, "presence_penalty": 0.5}, "seed,presence_penalty"),
+        ({"messages": [{"role": "user", "name": "ann", "content": PROMPT}]}, "name"),
+        ({"reasoning_effort": "low", "user": "ann@example.com"}, None),
+        ({"response_format": schema}, None),
+        ({"temperature": 0.2}, "temperature"),
+    ]:
+        response = gateway.call(**members)
+        assert model_of(response) == "b" and is_valid(backup.requests[-1].json)
+        assert gateway.trace(response)["dropped_hints"] == dropped
+
+
+def test_json_without_a_schema_comes_through_a_tool(serve_translating, backup):
+    def calls_the_tool(request):
+        reply = answer("messages", tool=True)
+        name = request.json["tool_choice"]["name"]
+        reply.body["content"][0]["name"] = name
+        reply.opening = [each.replace(TOOL.encode(), name.encode()) for each in reply.opening]
+        return reply.script(request)
+
+    backup.play(calls_the_tool)
+    gateway, asked = serve_translating(), {"response_format": {"type": "json_object"}}
+    [choice] = gateway.call(**asked).json["choices"]
+    assert choice["finish_reason"] == "stop" and "tool_calls" not in choice["message"]
+    for text in (choice["message"]["content"], text_of(gateway.call(stream=True, **asked))):
+        assert json.loads(text) == {"city": "canary wharf"}

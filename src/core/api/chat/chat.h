@@ -37,6 +37,8 @@ extern const struct llm_writer chat_writer;
 void chat_clean_turn(const struct jnode *message, struct history *history, struct buf *out);
 bool chat_encode(struct llm_request *r, struct buf *out);
 void chat_read(const struct jnode *reply, struct translator *t);
+/* What Gemini takes in place of a signature, on the call of another model. */
+#define NO_SIGNATURE SPAN("skip_thought_signature_validator")
 /* Adds Gemini's, if it is not empty, to a tool call. */
 void chat_add_signature(struct span signature, struct buf *out);
 

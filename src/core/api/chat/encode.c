@@ -75,10 +75,10 @@ static bool add_user_turn(struct llm_request *r, const struct llm_part *parts, b
     return true;
 }
 
-/* Gemini wants a signature on a turn's first call, or this word for another model's. */
+/* Gemini wants a signature on a turn's first call. */
 static void add_calls(struct llm_request *r, const struct llm_part *parts, struct buf *out) {
     bool is_gemini = span_is(r->translation->translator->key.issuer, ISSUER_GOOGLE), any = false;
-    struct span signature = is_gemini ? SPAN("skip_thought_signature_validator") : SPAN_NONE;
+    struct span signature = is_gemini ? NO_SIGNATURE : SPAN_NONE;
     LLM_EACH(llm_part, part, parts) {
         signature = part->thought.signature.len ? part->thought.signature : signature;
         if (part->type != LLM_CALL)

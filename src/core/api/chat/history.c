@@ -14,15 +14,18 @@ void chat_add_signature(struct span signature, struct buf *out) {
 static void add_call(const struct jnode *call, struct history *history, struct buf *out) {
     struct span id = jnode_inner(jnode_get(call, "id")), seal = seal_find(id), list = SPAN_NONE;
     struct llm_thought thought = {0};
-    if (seal.at && span_is(history->key->issuer, ISSUER_GOOGLE))
+    bool is_gemini = span_is(history->key->issuer, ISSUER_GOOGLE);
+    if (seal.at && is_gemini)
         list = seal_open(history->key, seal, &history->arena);
     while (seal_take_thought(&list, &thought))
         continue; /* the last is the call's own */
     bool drops = history->drops_signatures || thought.signature.len;
     add_fixed(out, "{");
-    add_escaped(out, "id", seal_strip(id));
+    if (id.at)
+        add_escaped(out, "id", seal_strip(id));
     add_members(out, call, drops ? NAMES("id", "extra_content") : NAMES("id"));
-    chat_add_signature(thought.signature, out);
+    if (is_gemini && (drops || !jnode_get(call, "extra_content")))
+        chat_add_signature(thought.signature.len ? thought.signature : NO_SIGNATURE, out);
     buf_add_char(out, '}');
 }
 

@@ -14,7 +14,9 @@ static void add_finish(const struct translator *t) {
         [FINISH_STOP] = "stop",         [FINISH_TOOL_CALL] = "tool_calls",
         [FINISH_LENGTH] = "length",     [FINISH_FILTER] = "content_filter",
         [FINISH_UNFINISHED] = "length", [FINISH_FAILED] = "error"};
-    bool is_old = t->finish == FINISH_TOOL_CALL && t->tools && t->tools->form == LLM_OLD_FUNCTION;
+    bool is_old = false;
+    LLM_EACH(llm_block, block, t->blocks)
+    is_old |= t->finish == FINISH_TOOL_CALL && block->form == LLM_OLD_FUNCTION;
     buf_add_text(t->out, "},\"logprobs\":null");
     add_escaped(t->out, "finish_reason",
                 t->finish == FINISH_UNKNOWN ? t->finish_word
@@ -163,13 +165,11 @@ static void write_whole(struct translator *t) {
     add_last_seal(t);
     LLM_EACH(llm_block, call, t->blocks) {
         bool is_old = call->form == LLM_OLD_FUNCTION;
-        if (call->content != CONTENT_TOOL || (is_old && call->call_index))
+        if (call->content != CONTENT_TOOL)
             continue;
         add_fixed(out, is_old ? "'function_call':{" : has_list ? "{" : "'tool_calls':[{");
         close_call(t, call, buf_span(&call->text));
         has_list |= !is_old;
-        if (is_old)
-            break;
     }
     buf_add_text(out, has_list ? "]" : "");
     add_finish(t);

@@ -45,6 +45,12 @@ static bool read_medium(struct llm_request *r, const struct jnode *block, struct
            llm_read_medium(r, part, jnode_get(source, "url"), block);
 }
 
+/* Claude Code's opens the system prompt and differs in each call, which would defeat any cache. */
+static bool is_attribution(const struct llm_request *r, const struct jnode *block) {
+    return r->last_turn->role == LLM_SYSTEM &&
+           span_starts(jnode_inner(jnode_get(block, "text")), "x-anthropic-billing-header:");
+}
+
 static bool read_tool_block(struct llm_request *r, const struct jnode *block, bool is_call) {
     if (is_call)
         return llm_read_call(r,
@@ -62,7 +68,7 @@ static bool read_block(struct llm_request *r, const struct jnode *block) {
     const struct jnode *type = jnode_get(block, "type");
     struct llm_thought thought = {.is_redacted = jnode_is(type, "redacted_thinking")};
     if (jnode_is(type, "text"))
-        return llm_read_text(r, jnode_get(block, "text"), block);
+        return is_attribution(r, block) || llm_read_text(r, jnode_get(block, "text"), block);
     if (jnode_is(type, "tool_use") || jnode_is(type, "tool_result"))
         return read_tool_block(r, block, jnode_is(type, "tool_use"));
     if (jnode_is(type, "image") || jnode_is(type, "document"))

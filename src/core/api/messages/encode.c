@@ -80,10 +80,6 @@ static bool add_blocks(struct llm_request *r, const struct llm_part *parts, cons
 }
 
 static bool add_messages(struct llm_request *r, struct buf *out) {
-    /* Other APIs answer an assistant's last message anew, where this one goes on with it. */
-    if (r->last_turn->role == LLM_ASSISTANT && !r->shape->counting &&
-        (r->shape->abilities.refuses_prefill || !llm_take(r, LLM_PREFILL)))
-        return llm_refuse(r, SPAN("role"), ": \"assistant\" in the last message");
     if (r->system && !add_blocks(r, r->system, "system", out))
         return false;
     add_fixed(out, "'messages':[");
@@ -93,6 +89,10 @@ static bool add_messages(struct llm_request *r, struct buf *out) {
             return false;
         buf_add_char(out, '}');
     }
+    /* Other APIs answer an assistant's last message anew, where this one goes on with it. */
+    if (r->last_turn->role == LLM_ASSISTANT &&
+        (r->shape->abilities.refuses_prefill || !llm_take(r, LLM_PREFILL)))
+        add_fixed(out, "{'role':'user','content':'" LLM_FILLER "'}");
     buf_add_char(out, ']');
     return true;
 }

@@ -62,7 +62,7 @@ static bool edit_signed_thinking(struct editing *e, bool is_manual) {
     bool was_refused = !may(e, EDIT_SIGNED_THINKING), has_any = false;
     if (is_manual && e->shape->may_lack_thinking && opens_without_thinking(messages))
         return true;
-    if (!e->facts->pins.any)
+    if (!e->facts->pins.any && !e->facts->has_own_history)
         return false;
     JNODE_EACH(message, messages)
         has_any |= count_matching(jnode_get(message, "content"), has_type, THINKING_TYPES) > 0;

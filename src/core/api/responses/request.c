@@ -65,6 +65,8 @@ static bool note_item(const struct jnode *item, struct request_facts *facts, str
         bool is_own = responses_id_is_own(id), stands_alone = responses_item_stands_alone(item);
         if (is_own && !stands_alone)
             return refuse_own_id("An \"item_reference\"", "Send the item itself", error);
+        facts->pins.has_reasoning_id |= !is_own && jnode_is(jnode_get(item, "type"), "reasoning") &&
+                                        !responses_item_is_encrypted(item);
         if (is_own)
             facts->has_own_history = true;
         else if (responses_item_is_encrypted(item))

@@ -53,6 +53,7 @@ static const struct {
     {"include_reasoning", HINT, NULL},
     {"clear_thinking", HINT, NULL},
     {"transforms", HINT, NULL},
+    {"models", HINT, NULL},
     {"usage", MUTE, NULL},
     {"n", CONTRACT, "1"},
     {"logprobs", CONTRACT, "false"},
@@ -69,12 +70,24 @@ static bool is_usual(const struct jnode *value, const char *json) {
     return json && span_is(value->type == J_ARRAY ? inside_of(value) : jnode_raw(value), json);
 }
 
+/* OpenRouter's choice among its hosts, which the workflow's models replace. "only" and the other
+ * members may be there for a region or for retention. */
+static bool only_orders_hosts(const struct jnode *key) {
+    bool does = jnode_is(key, "provider") && jnode_value(key)->type == J_OBJECT;
+    JNODE_EACH_KEY(inner, does ? jnode_value(key) : NULL)
+        does &= is_one_of(inner, NAMES("order", "sort", "require_parameters")) ||
+                (jnode_is(inner, "allow_fallbacks") && jnode_value(inner)->type == J_TRUE);
+    return does;
+}
+
 static bool read_member(struct llm_request *r, const struct jnode *key) {
     const struct jnode *value = jnode_value(key);
     size_t row = 0;
     while (row < COUNT(members) && !jnode_is(key, members[row].name))
         row++;
-    int option = row < COUNT(members) ? members[row].option : CONTRACT;
+    int option = row < COUNT(members)     ? members[row].option
+                 : only_orders_hosts(key) ? HINT
+                                          : CONTRACT;
     /* Even an empty object turns searching on. */
     bool says_nothing =
         jnode_is(key, "web_search_options") ? !jnode_is_set(value) : is_empty(value);

@@ -141,19 +141,22 @@ void llm_add_arguments_text(struct llm_request *r, const struct llm_part *call, 
         jwrite_string(out, arguments_of(r, call));
 }
 
+/* Beside other tools, the model must call one of them or give the answer. */
 bool llm_format_by_tool(struct llm_request *r) {
     const struct jnode *type = jnode_get(r->format.schema, "type");
-    if (r->shape->abilities.refuses_forced_tool || r->tools || (type && !jnode_is(type, "object")))
+    if (r->tool_choice >= LLM_TOOLS_ANY) /* so there is no text to hold to it */
+        return llm_take(r, LLM_FORMAT);
+    if (r->shape->abilities.refuses_forced_tool || (type && !jnode_is(type, "object")))
         return false;
-    struct llm_tool tool = {.own_name = SPAN("json_answer"),
-                            .form = LLM_ANSWER,
-                            .description = r->format.description.len
-                                               ? r->format.description
-                                               : SPAN("Gives the answer, as a JSON object."),
-                            .schema = r->format.schema};
+    struct llm_tool tool = {.own_name = SPAN("pacer_json_answer"),
+                            .description = r->format.description,
+                            .schema = r->format.schema,
+                            .form = LLM_ANSWER};
+    if (!tool.description.len)
+        tool.description = SPAN("Gives your final answer, as a JSON object.");
     if (!tool.schema)
         tool.schema = llm_constant(r, "{\"type\":\"object\",\"additionalProperties\":true}");
-    r->tool_choice = LLM_TOOLS_NAMED;
+    r->tool_choice = r->tools && r->tool_choice == LLM_TOOLS_AUTO ? LLM_TOOLS_ANY : LLM_TOOLS_NAMED;
     r->tool_name = tool.own_name;
     return llm_read_tool(r, tool, NULL) && llm_take(r, LLM_FORMAT);
 }

@@ -68,6 +68,6 @@ void openai_add_options(struct llm_request *r, struct buf *out) {
     llm_add_option(r, LLM_CACHE_KEY, "prompt_cache_key", out);
     llm_add_option(r, LLM_CACHE_RETENTION, "prompt_cache_retention", out);
     llm_add_option(r, LLM_CACHE_OPTIONS, "prompt_cache_options", out);
-    if (!jnode_is(r->options[LLM_SERVICE_TIER], "standard_only"))
+    if (is_one_of(r->options[LLM_SERVICE_TIER], NAMES("default", "flex", "scale", "priority")))
         llm_add_option(r, LLM_SERVICE_TIER, "service_tier", out);
 }

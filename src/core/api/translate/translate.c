@@ -122,7 +122,8 @@ bool translate_request(struct translation *translation, const struct jnode *body
                             .text = buf_with_limit(arena.limit),
                             .doc = {.max_depth = ARGUMENTS_DEPTH, .skip_array_numbers = true}};
     translation->made |= EDIT_BIT(EDIT_TRANSLATION);
-    buf_reserve(out, size + size / 8 + KIB); /* spares the copies of growing */
+    buf_reserve(
+        out, MIN(size + size / 8 + KIB, out->limit - out->len)); /* spares the copies of growing */
     bool done = translate(&r, body, out);
     bool lacks_room = arena.failed || out->failed || translation->translator->arena.failed;
     buf_free(&r.text);

@@ -6,7 +6,7 @@
 #include "core/api/codec.h"
 #include "core/api/provider_error.h"
 #include "core/api/tool_answer.h"
-#include "core/api/translator.h"
+#include "translations.h"
 
 #define SCHEMA "{'type':'object','properties':{'x':{'type':'integer'}}}"
 #define CHUNK(object, choice)                                                                      \
@@ -146,7 +146,7 @@ static void check_table(enum api api, const struct fixture *f) {
                  c->observe_event && c->write_truncation && c->assemble_event && c->assemble_end &&
                  c->to_stream && c->follow));
     assert_true(!c->tool_schema || (f->call && c->visit_calls && c->read_tool_answer));
-    assert_true(!c->decode == !c->write_event && !c->decode == !c->write_body);
+    assert_true(!c->decode == !c->writer && !c->decode == !c->clean_turn);
     assert_true(!c->encode == !c->read_event && !c->encode == !c->read_body &&
                 !c->encode == !c->title);
     assert_int_equal(codec_upstream_api(api, API_BIT(API_COUNT) - 1), api);
@@ -183,7 +183,9 @@ static void check_request(enum api api, const struct fixture *f) {
 static void assert_usual_reply(struct reply *reply) {
     bool generates = codecs[reply->api]->generates;
     struct usage usage = reply_usage(reply, 99);
-    assert_true(reply->all_finished && span_is(reply->id, "i") && span_is(reply->model, "m"));
+    assert_true(reply->all_finished &&
+                (span_is(reply->id, "i") || span_is(reply->id, "resp_pacer_1")) &&
+                span_is(reply->model, "m"));
     assert_true(usage.input == 3 && usage.output == (generates ? 2 : NONE) && !usage.estimated);
     assert_true(reply->has_text == generates && !reply->has_tool_call);
     assert_int_equal(reply->finish, generates ? FINISH_STOP : FINISH_NONE);
@@ -323,18 +325,16 @@ static void check_translation(enum api api, const struct fixture *f) {
         if (!can)
             continue;
         const struct fixture *other = &fixtures[upstream];
-        struct translator t = translator_of(upstream, api, 1);
+        struct translation translation = {api, upstream, &shape,
+                                          .translator = translator_between(api, upstream)};
         struct buf out = buf_with_limit(MIB);
-        struct event event;
-        assert_true(codec_translate_request(api, upstream, scanned(f->request), &shape, &out,
-                                            &(struct error){0}));
-        inspected(upstream, keep(&out), "x", 50);
-        translate_whole(t, scanned(other->whole), &out);
-        const char *whole = keep(&out);
+        assert_true(translate_request(&translation, scanned(f->request), &out, &(struct error){0}));
+        assert_int_equal(translation.max_output_tokens, 50);
+        inspected(upstream, keep(&out), "x", upstream == API_CHAT ? NONE : 50);
+        const char *whole = translated_reply(translation.translator, upstream, other->whole);
         assert_usual_body(api, whole);
-        for (struct span rest = span_of(stream_of(other->stream)); next_event(&rest, &event);)
-            translate_event(&t, event.json, &out);
-        const char *stream = keep(&out);
+        const char *stream =
+            translated_reply(translator_between(api, upstream), upstream, stream_of(other->stream));
         assert_whole_stream(api, stream);
         assert_same_json(assembled(api, stream), whole);
     }

@@ -1,16 +1,14 @@
-#include "answers.h"
+#include "translations.h"
 
-#include "core/api/codec.h"
-#include "core/api/translator.h"
-
-static const struct request_shape plain = {.max_output_tokens = NONE};
+static const struct request_shape plain = {.max_output_tokens = NONE,
+                                           .thinking = {EFFORT_UNSET, NONE}};
 
 #define ASK "{'role':'user','content':'secret'}"
 #define TEXT(text) "{'type':'text','text':'" text "'}"
 #define TURN(role, blocks) "{'role':'" role "','content':[" blocks "]}"
 #define ASKED TURN("user", TEXT("secret"))
 #define TOOLS "'tools':[{'type':'function','function':{'name':'f'}}]"
-#define TOOLED "'tools':[{'name':'f','input_schema':{'type':'object'}}]"
+#define TOOLED "'tools':[{'name':'f','input_schema':{'type':'object','properties':{}}}]"
 #define CALL(id, arguments) "{'id':'" id "','function':{'name':'f','arguments':'" arguments "'}}"
 #define CALLS(calls) "{'role':'assistant','content':null,'tool_calls':[" calls "]}"
 #define RESULT(id) "{'role':'tool','tool_call_id':'" id "','content':'ok'}"
@@ -18,56 +16,90 @@ static const struct request_shape plain = {.max_output_tokens = NONE};
 #define USED(id) "{'type':'tool_result','tool_use_id':'" id "','content':[" TEXT("ok") "]}"
 #define IMAGE(url) "{'type':'image_url','image_url':{'url':'" url "','detail':'low'}}"
 
-static const char *translated(const char *body, const struct request_shape *shape) {
-    struct buf out = buf_with_limit(MIB);
+struct outcome {
+    const char *body; /* NULL if the model is passed over */
     struct error error;
-    if (!codec_translate_request(API_CHAT, API_MESSAGES, scanned(body), shape, &out, &error))
-        fail_msg("%s: %s", body, error.message);
-    return keep(&out);
+    struct translation translation; /* whose translator is the caller's to free */
+};
+
+static struct outcome attempt(enum api from, enum api to, const char *body,
+                              const struct request_shape *shape) {
+    struct outcome o = {
+        .translation = {from, to, shape, .translator = translator_between(from, to)}};
+    struct buf out = buf_with_limit(MIB);
+    bool done = translate_request(&o.translation, scanned(body), &out, &o.error);
+    const char *text = keep(&out);
+    o.body = done ? text : NULL;
+    return o;
 }
 
-static void assert_passed_over(const char *body, const char *reason) {
-    struct buf out = buf_with_limit(MIB);
-    struct error error;
-    if (codec_translate_request(API_CHAT, API_MESSAGES, scanned(body), &plain, &out, &error))
-        fail_msg("%s became %s", body, buf_text(&out));
-    buf_free(&out);
-    assert_contains(error.message, reason);
-    assert_null(strstr(error.message, "secret"));
+static const char *between(enum api from, enum api to, const char *body,
+                           const struct request_shape *shape, const char *dropped) {
+    struct outcome o = attempt(from, to, body, shape);
+    translator_free(o.translation.translator);
+    if (!o.body)
+        fail_msg("%s: %s", body, o.error.message);
+    if (dropped)
+        assert_string_equal(o.translation.dropped, dropped);
+    return o.body;
+}
+
+static const char *translated(const char *body, const struct request_shape *shape) {
+    return between(API_CHAT, API_MESSAGES, body, shape, NULL);
+}
+
+static void assert_passed_over(enum api from, enum api to, const char *body, const char *member) {
+    struct outcome o = attempt(from, to, body, &plain);
+    translator_free(o.translation.translator);
+    if (o.body)
+        fail_msg("%s became %s", body, o.body);
+    assert_contains(o.error.message, format("\"%s\"", member));
+    assert_null(strstr(o.error.message, "secret"));
 }
 
 /* clang-format off */
 static void test_members(void **state) {
     (void)state;
-    static const char *const rows[][2] = {
+    static const char *const rows[][3] = {
         {"'n':1,'seed':null,'frequency_penalty':0.0,'logprobs':false,'logit_bias':{},'stop':[],"
-         "'temperature':1,'top_p':1.0,'store':true,'metadata':{'a':'b'},'service_tier':'flex',"
-         "'modalities':['text'],'response_format':{'type':'text'},'tool_choice':'auto',"
-         "'parallel_tool_calls':false,'stream':false,'stream_options':{'include_usage':true}", ""},
-        {"'temperature':0,'top_p':0.5,'stream':true", ",'temperature':0,'top_p':0.5,'stream':true"},
-        {"'stop':'x','user':'u'", ",'stop_sequences':['x'],'metadata':{'user_id':'u'}"},
-        {"'stop':['x','y']", ",'stop_sequences':['x','y']"},
-        {TOOLS ",'tool_choice':'auto'", "," TOOLED},
-        {TOOLS ",'tool_choice':'required'", "," TOOLED ",'tool_choice':{'type':'any'}"},
+         "'temperature':1,'top_p':1.0,'store':false,'modalities':['text'],'tool_choice':'auto',"
+         "'response_format':{'type':'text'},'parallel_tool_calls':false,'stream':false,"
+         "'stream_options':{'include_usage':true}", "", ""},
+        {"'store':true,'seed':0,'presence_penalty':0.1,'temperature':1.5", "",
+         "store,temperature,seed,presence_penalty"},
+        {"'temperature':0,'top_p':0.5,'stream':true", ",'temperature':0,'stream':true", "top_p"},
+        {"'stop':'x','user':'u'", ",'stop_sequences':['x'],'metadata':{'user_id':'u'}", ""},
+        {"'user':'a@b'", ",'metadata':{'user_id':"
+         "'7508d8b5018ea640b85269861a101203f0c26900555268e930025dac844b0f35'}", ""},
+        {"'reasoning_effort':'low','temperature':0",
+         ",'thinking':{'type':'enabled','budget_tokens':1024},'max_tokens':5120", "temperature"},
+        {TOOLS ",'tool_choice':'required','reasoning_effort':'low'",
+         "," TOOLED ",'tool_choice':{'type':'any'}", "reasoning_effort"},
         {TOOLS ",'tool_choice':'none','parallel_tool_calls':false",
-         "," TOOLED ",'tool_choice':{'type':'none'}"},
+         "," TOOLED ",'tool_choice':{'type':'none'}", ""},
         {TOOLS ",'parallel_tool_calls':false",
-         "," TOOLED ",'tool_choice':{'type':'auto','disable_parallel_tool_use':true}"},
+         "," TOOLED ",'tool_choice':{'type':'auto','disable_parallel_tool_use':true}", ""},
         {TOOLS ",'tool_choice':{'type':'function','function':{'name':'f'}}",
-         "," TOOLED ",'tool_choice':{'type':'tool','name':'f'}"},
+         "," TOOLED ",'tool_choice':{'type':'tool','name':'f'}", ""},
+        {"'tools':[{'function':{'name':'f'}},{'function':{'name':'g'}}],'tool_choice':{'type':"
+         "'allowed_tools','allowed_tools':{'mode':'auto','tools':[{'function':{'name':'f'}}]}}",
+         "," TOOLED, ""},
         {"'tools':[{'function':{'name':'f','description':'d','strict':true,"
          "'parameters':{'properties':{'a':{'enum':[1,2]}}}}}]",
-         ",'tools':[{'name':'f','description':'d','strict':true,"
-         "'input_schema':{'type':'object','properties':{'a':{'enum':[1,2]}}}}]"},
+         ",'tools':[{'name':'f','description':'d','strict':true,'input_schema':{'type':'object',"
+         "'properties':{'a':{'enum':[1,2]}},'additionalProperties':false}}]", ""},
         {"'response_format':{'type':'json_schema','json_schema':{'name':'n','description':'d',"
-         "'schema':{'type':'object'}}}",
-         ",'output_config':{'format':{'type':'json_schema',"
-         "'schema':{'description':'d','type':'object'}}}"},
+         "'schema':{'type':'object','properties':{'minimum':{'oneOf':[{'minimum':1}]}}}}}",
+         ",'output_config':{'format':{'type':'json_schema','schema':{'description':'d',"
+         "'type':'object','additionalProperties':false,"
+         "'properties':{'minimum':{'anyOf':[{'description':'minimum: 1'}]}}}}}", ""},
     };
     for (size_t i = 0; i < COUNT(rows); i++)
         assert_same_json(
-            translated(format("{'model':'m','messages':[" ASK "],%s}", rows[i][0]), &plain),
-            format("{'model':'m','max_tokens':4096,'messages':[" ASKED "]%s}", rows[i][1]));
+            between(API_CHAT, API_MESSAGES, format("{'model':'m','messages':[" ASK "],%s}", rows[i][0]),
+                    &plain, rows[i][2]),
+            format("{'model':'m','messages':[" ASKED "]%s%s}", rows[i][1],
+                   strstr(rows[i][1], "max_tokens") ? "" : ",'max_tokens':4096"));
 }
 
 static void test_turns(void **state) {
@@ -80,10 +112,14 @@ static void test_turns(void **state) {
         {TURN("user", IMAGE("https://h/i.png") "," IMAGE("data:image\\/png;base64,A\\/==")),
          TURN("user", "{'type':'image','source':{'type':'url','url':'https://h/i.png'}},"
               "{'type':'image','source':{'type':'base64','media_type':'image/png','data':'A/=='}}")},
+        {TURN("user", "{'type':'file','file':{'file_data':'data:text/plain;base64,YQoi'}}"),
+         TURN("user", TEXT("a\\n\\'"))},
         {ASK "," CALLS(CALL("a", "{\\'x\\':[1]}") "," CALL("b", "")) "," RESULT("b") ","
          RESULT("a") "," ASK,
          ASKED "," TURN("assistant", USE("a", "{'x':[1]}") "," USE("b", "{}")) ","
-         TURN("user", USED("b") "," USED("a") "," TEXT("secret"))},
+         TURN("user", USED("a") "," USED("b") "," TEXT("secret"))},
+        {ASK ",{'role':'assistant','content':'a'}",
+         ASKED "," TURN("assistant", TEXT("a")) ",{'role':'user','content':'.'}"},
         /* Ids that Messages would refuse: not a word, and used twice. */
         {ASK "," CALLS(CALL("f.x:0", "") "," CALL("a", "")) "," RESULT("f.x:0") "," RESULT("a") ","
          CALLS(CALL("a", "")) "," RESULT("a"),
@@ -92,50 +128,156 @@ static void test_turns(void **state) {
          TURN("assistant", USE("pacer_call_2", "{}")) "," TURN("user", USED("pacer_call_2"))},
     };
     for (size_t i = 0; i < COUNT(rows); i++)
-        assert_same_json(translated(format("{'messages':[%s]}", rows[i][0]), &plain),
-                         format("{'max_tokens':4096,'messages':[%s]}", rows[i][1]));
+        assert_same_json(translated(format("{'model':'m','messages':[%s]}", rows[i][0]), &plain),
+                         format("{'model':'m','max_tokens':4096,'messages':[%s]}", rows[i][1]));
 }
 
-static void test_what_would_lose_meaning(void **state) {
+static void test_what_would_change_the_contract(void **state) {
     (void)state;
     static const char *const members[][2] = {
-        {"'n':2", "\"n\""}, {"'logprobs':true", "logprobs"}, {"'seed':0", "seed"},
-        {"'logit_bias':{'1':5}", "logit_bias"}, {"'presence_penalty':0.1", "presence_penalty"},
-        {"'audio':{'voice':'v'}", "audio"}, {"'modalities':['text','audio']", "modalities"},
-        {"'temperature':1.5", "temperature"}, {"'top_p':'secret'", "top_p"}, {"'top_k':4", "top_k"},
-        {"'reasoning_effort':'high'", "reasoning_effort"}, {"'web_search_options':{}", "web_search"},
-        {"'response_format':{'type':'json_object'}", "response_format"}, {"'stop':['\\n']", "stop"},
-        {"'stop':[1]", "stop"}, {"'tool_choice':'required'", "tool_choice"}, {"'tools':[1]", "tools"},
-        {TOOLS ",'tool_choice':{'type':'allowed_tools'}", "tool_choice"},
-        {"'tools':[{'type':'custom','custom':{'name':'c'}}]", "not a function"},
-        {"'seed':null,'seed':1", "seed"}, {"'top_p':1,'top_p':0", "twice"},
+        {"'n':2", "n"}, {"'logprobs':true", "logprobs"}, {"'audio':{'voice':'v'}", "audio"},
+        {"'modalities':['text','audio']", "modalities"}, {"'stop':['\\n']", "stop"},
+        {"'web_search_options':{}", "web_search_options"}, {"'tool_choice':'required'", "tool_choice"},
+        {"'prompt_cache_retention':'in_memory'", "prompt_cache_retention"},
+        {"'provider':{'zdr':true}", "provider"}, {"'seed':null,'n':1,'n':2", "n"},
     };
     static const char *const messages[][2] = {
-        {"", "does not end"}, {ASK ",{'role':'assistant','content':'secret'}", "does not end"},
-        {"{'role':'user','content':''}", "empty"}, {"{'role':'user','content':[7]}", "not a string"},
-        {"{'role':'user','name':'secret','content':'a'}", "\"name\""},
+        {"", "messages"}, 
+        {"{'role':'user','content':''}", "messages"}, {"{'role':'user','content':[7]}", "content"},
         {"{'role':'secret','content':'a'}", "role"},
-        {TURN("user", "{'type':'input_audio','input_audio':{}}"), "content part"},
-        {TURN("system", IMAGE("https://h/")) "," ASK, "content part"},
-        {TURN("user", IMAGE("data:image/svg+xml;base64,secret")), "JPEG"},
-        {TURN("user", IMAGE("file:///secret")), "URL"},
-        {ASK "," RESULT("secret"), "does not follow"},
-        {ASK "," CALLS(CALL("a", "")) "," ASK, "no result"},
-        {ASK "," CALLS(CALL("a", "") "," CALL("b", "")) "," RESULT("a"), "no result"},
-        {ASK "," CALLS(CALL("a", "")) "," RESULT("a") "," RESULT("a"), "does not follow"},
-        {ASK "," CALLS(CALL("a", "{secret")) "," RESULT("a"), "not a JSON object"},
+        {TURN("user", "{'type':'input_audio','input_audio':{'data':'AAAA'}}"), "input_audio"},
+        {TURN("system", IMAGE("https://h/")) "," ASK, "image_url"},
+        {TURN("user", IMAGE("data:image/svg+xml;base64,secret")), "image_url"},
+        {ASK "," RESULT("secret"), "tool_call_id"},
+        {ASK "," CALLS(CALL("a", "")) "," ASK, "tool_calls"},
+        {ASK "," CALLS(CALL("a", "") "," CALL("b", "")) "," RESULT("a"), "tool_calls"},
+        {ASK "," CALLS(CALL("a", "")) "," RESULT("a") "," RESULT("a"), "tool_call_id"},
+        {ASK "," CALLS(CALL("a", "{secret")) "," RESULT("a"), "arguments"},
     };
     for (size_t i = 0; i < COUNT(members); i++)
-        assert_passed_over(format("{'messages':[" ASK "],%s}", members[i][0]), members[i][1]);
+        assert_passed_over(API_CHAT, API_MESSAGES,
+                           format("{'messages':[" ASK "],%s}", members[i][0]), members[i][1]);
     for (size_t i = 0; i < COUNT(messages); i++)
-        assert_passed_over(format("{'messages':[%s]}", messages[i][0]), messages[i][1]);
+        assert_passed_over(API_CHAT, API_MESSAGES, format("{'messages':[%s]}", messages[i][0]),
+                           messages[i][1]);
+    assert_passed_over(API_MESSAGES, API_CHAT, "{'messages':[" ASK "],'inference_geo':'us'}",
+                       "inference_geo");
+    assert_passed_over(API_MESSAGES, API_RESPONSES,
+                       "{'messages':[" ASK "],'stop_sequences':['x']}", "stop_sequences");
+    assert_passed_over(API_MESSAGES, API_CHAT,
+                       "{'messages':[" ASK ",{'role':'assistant','content':'{'}]}", "messages");
+    assert_passed_over(API_RESPONSES, API_CHAT, "{'input':'a','tools':[{'type':'web_search'}]}",
+                       "web_search");
+    assert_passed_over(API_RESPONSES, API_CHAT, "{'input':[{'id':'a'}]}", "item_reference");
+}
+
+#define PICTURE "{'type':'image','source':{'type':'base64','media_type':'image/png','data':'AA'}}"
+#define TOOL_LOOP "{'model':'m','max_tokens':99,'system':[" TEXT("a") "," TEXT("b") "]," \
+    "'output_config':{'format':{'type':'json_schema','schema':{'type':'object'," \
+    "'properties':{'x':{}}}}},'tool_choice':{'type':'any'}," TOOLED ",'messages':[" ASK "," \
+    TURN("assistant", TEXT("c") "," USE("t", "{'x':1}")) "," \
+    TURN("user", "{'type':'tool_result','tool_use_id':'t','content':[" TEXT("d") "," PICTURE "]}") "]}"
+#define NARROWED "'name':'answer','strict':true,'schema':{'type':'object','properties':{'x':{}}," \
+    "'required':['x'],'additionalProperties':false}"
+#define FUNCTION "'name':'f','parameters':{'type':'object','properties':{}}"
+
+static void test_a_tool_loop_reaches_both_of_openais_apis(void **state) {
+    (void)state;
+    assert_same_json(between(API_MESSAGES, API_CHAT, TOOL_LOOP, &plain, ""),
+        "{'model':'m','response_format':{'type':'json_schema','json_schema':{" NARROWED "}},"
+        "'tools':[{'type':'function','function':{" FUNCTION "}}],'tool_choice':'required',"
+        "'messages':[{'role':'system','content':'a\\n\\nb'}," ASK ",{'role':'assistant',"
+        "'content':'c','tool_calls':[{'id':'t','type':'function','function':{'name':'f',"
+        "'arguments':'{\\'x\\':1}'}}]},{'role':'tool','tool_call_id':'t','content':'d'},"
+        TURN("user", "{'type':'image_url','image_url':{'url':'data:image/png;base64,AA'}}") "]}");
+    assert_same_json(between(API_MESSAGES, API_RESPONSES, TOOL_LOOP, &plain, ""),
+        "{'model':'m','store':false,'max_output_tokens':99,'include':['reasoning.encrypted_content'],"
+        "'text':{'format':{'type':'json_schema'," NARROWED "}},'tool_choice':'required',"
+        "'tools':[{'type':'function','strict':false," FUNCTION "}],'instructions':'a\\n\\nb',"
+        "'input':[" ASK ",{'role':'assistant','content':'c'},{'type':'function_call','call_id':'t',"
+        "'name':'f','arguments':'{\\'x\\':1}'},{'type':'function_call_output','call_id':'t',"
+        "'output':[{'type':'input_text','text':'d'},{'type':'input_image','detail':'auto',"
+        "'image_url':'data:image/png;base64,AA'}]}]}");
+}
+
+static void test_thinking_fits_the_model_and_the_ceiling(void **state) {
+    (void)state;
+    static const struct {
+        const char *asked;
+        struct thinking ceiling;
+        const char *effort;
+    } rows[] = {
+        {"'thinking':{'type':'enabled','budget_tokens':31999}", {EFFORT_UNSET, NONE}, "high"},
+        {"'thinking':{'type':'enabled','budget_tokens':31999}", {EFFORT_UNSET, 9000}, "medium"},
+        {"'thinking':{'type':'adaptive'},'output_config':{'effort':'max'}", {EFFORT_LOW, NONE}, "low"},
+        {"'thinking':{'type':'disabled'}", {EFFORT_UNSET, NONE}, "minimal"},
+    };
+    struct request_shape shape = plain;
+    shape.abilities = (struct abilities){.efforts = 0x1E, EFFORT_MEDIUM, .thinks_unasked = true};
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        shape.thinking = rows[i].ceiling;
+        assert_contains(between(API_MESSAGES, API_CHAT,
+                                format("{'messages':[" ASK "],%s}", rows[i].asked), &shape, ""),
+                        format("\"reasoning_effort\":\"%s\"", rows[i].effort));
+    }
+}
+
+#define USES(blocks) "{'stop_reason':'tool_use','content':[" blocks "]}"
+
+static const char *answer_to(enum api from, const char *request, const char *message) {
+    struct outcome o = attempt(from, API_MESSAGES, request, &plain);
+    assert_non_null(o.body);
+    return translated_reply(o.translation.translator, API_MESSAGES, message);
+}
+
+static void test_tools_come_back_as_the_client_knows_them(void **state) {
+    (void)state;
+    const char *codex = "{'input':'a','tools':[{'type':'custom','name':'patch'},{'type':'web_search',"
+        "'external_web_access':false},{'type':'tool_search','execution':'client'},"
+        "{'type':'namespace','name':'mcp','tools':[{'type':'function','name':'f'}]}]}";
+    static const char *const rows[][2] = {
+        {"'patch','input':{'input':'a\\nb'}", "'name':'patch','input':'a\\nb'"},
+        {"'mcp__f','input':{}", "'name':'f','namespace':'mcp','arguments':'{}'"},
+        {"'tool_search','input':{'q':1}", "'execution':'client','arguments':{'q':1}"},
+    };
+    for (size_t i = 0; i < COUNT(rows); i++)
+        assert_contains(answer_to(API_RESPONSES, codex,
+                                  format(USES("{'type':'tool_use','id':'t','name':%s}"), rows[i][0])),
+                        requote(rows[i][1]));
+    const char *old = answer_to(API_CHAT, "{'messages':[" ASK "],'functions':[{'name':'f'}]}",
+                                USES(USE("a", "{}") "," USE("b", "{}")));
+    assert_contains(old, requote("'function_call':{'name':'f','arguments':'{}'}},"
+                                 "'logprobs':null,'finish_reason':'function_call'"));
+    const char *json = answer_to(API_CHAT,
+        "{'messages':[" ASK "],'response_format':{'type':'json_object'}}",
+        USES("{'type':'tool_use','id':'t','name':'pacer_json_answer','input':{'x':1}}"));
+    assert_contains(json, requote("'content':'{\\'x\\':1}'"));
+    assert_contains(json, requote("'finish_reason':'stop'"));
+}
+
+#define PIECE(index, rest) "{'choices':[{'delta':{'tool_calls':[{'index':" #index "," rest "}]}}]}\n"
+#define BEGIN(index, id, text) PIECE(index, "'id':'" id "','function':{'name':'f','arguments':'" text "'}")
+#define MORE(index, text) PIECE(index, "'function':{'arguments':'" text "'}")
+
+static void test_calls_whose_pieces_are_interleaved(void **state) {
+    (void)state;
+    const char *stream = translated_reply(translator_between(API_MESSAGES, API_CHAT), API_CHAT,
+        stream_of(BEGIN(0, "a", "{\\'x") BEGIN(1, "b", "{\\'y") MORE(1, "\\':2}") MORE(0, "\\':1}")
+                  BEGIN(1, "c.d", "") "{'choices':[{'finish_reason':'stop'}]}\n[DONE]\n"));
+    const struct jnode *whole = scanned(assembled(API_MESSAGES, stream));
+    assert_same_json(format("%.*s", SPAN_ARG(jnode_raw(jnode_get(whole, "content")))),
+        "[" USE("a", "{'x':1}") "," USE("b", "{'y':2}") "," USE("call_1_2", "{}") "]");
+    assert_true(jnode_is(jnode_get(whole, "stop_reason"), "tool_use"));
 }
 /* clang-format on */
 
 static void test_the_shape_applies(void **state) {
     (void)state;
-    struct request_shape shape = {
-        .model = SPAN("x"), .max_output_tokens = 50, .instructions = SPAN("c"), .add_stream = true};
+    struct request_shape shape = {.model = SPAN("x"),
+                                  .max_output_tokens = 50,
+                                  .thinking = plain.thinking,
+                                  .instructions = SPAN("c"),
+                                  .add_stream = true};
     const char *body = "{'model':'m','max_completion_tokens':70,'messages':[{'role':'system',"
                        "'content':'a'}," ASK "," TURN("developer", TEXT("b")) "]}";
     assert_same_json(translated(body, &shape),
@@ -150,54 +292,56 @@ static void test_a_small_buffer_is_an_error(void **state) {
     const char *body = "{'messages':[" ASK "," CALLS(CALL("a", "{\\'x\\':1}")) "," RESULT("a") "]}";
     size_t needed = strlen(translated(body, &plain));
     for (size_t limit = 0; limit < needed; limit++) {
+        struct translation translation = {API_CHAT, API_MESSAGES, &plain,
+                                          .translator = translator_between(API_CHAT, API_MESSAGES)};
         struct buf out = buf_with_limit(limit);
         struct error error;
-        assert_false(
-            codec_translate_request(API_CHAT, API_MESSAGES, scanned(body), &plain, &out, &error));
+        assert_false(translate_request(&translation, scanned(body), &out, &error));
         assert_contains(error.message, "too large");
+        translator_free(translation.translator);
         buf_free(&out);
     }
 }
 
-static const char *as_chat_stream(const char *stream) {
-    struct translator translator = translator_of(API_MESSAGES, API_CHAT, 7);
-    struct buf out = buf_with_limit(MIB);
-    struct event event;
-    for (struct span rest = span_of(stream); next_event(&rest, &event);)
-        translate_event(&translator, event.json, &out);
-    return keep(&out);
-}
-
-static const char *as_chat_body(const char *message) {
-    struct buf out = buf_with_limit(MIB);
-    translate_whole(translator_of(API_MESSAGES, API_CHAT, 7), scanned(message), &out);
-    return keep(&out);
-}
-
-static void test_a_whole_reply(void **state) {
+static void test_a_seal_opens_only_unchanged_and_for_its_own(void **state) {
     (void)state;
-    assert_same_json(
-        as_chat_body(
-            "{'id':'i','model':'m','stop_reason':'tool_use','content':[{'type':'thinking',"
-            "'thinking':'h'}," TEXT("a") "," TEXT("b") "," USE(
-                "t", "{'x':[1.50]}") "],"
-                                     "'usage':{'input_tokens':1,'cache_read_input_tokens':20,'"
-                                     "output_tokens':5,"
-                                     "'cache_creation_input_tokens':300,'output_tokens_details':"
-                                     "{'thinking_tokens':2}}}"),
-        "{'id':'i','object':'chat.completion','created':7,'model':'m','choices':[{'index':0,"
-        "'logprobs':null,'finish_reason':'tool_calls','message':{'role':'assistant','content':'ab',"
-        "'refusal':null,'reasoning_content':'h','tool_calls':[{'id':'t','type':'function',"
-        "'function':{'name':'f','arguments':'{\\'x\\':[1.50]}'}}]}}],'usage':{'prompt_tokens':321,"
-        "'completion_tokens':5,'total_tokens':326,'prompt_tokens_details':{'cached_tokens':20,"
-        "'cache_write_tokens':300},'completion_tokens_details':{'reasoning_tokens':2}}}");
-    static const char *const finishes[][2] = {{"end_turn", "stop"},
-                                              {"stop_sequence", "stop"},
-                                              {"max_tokens", "length"},
-                                              {"refusal", "content_filter"}};
-    for (size_t i = 0; i < COUNT(finishes); i++)
-        assert_contains(as_chat_body(format("{'stop_reason':'%s'}", finishes[i][0])),
-                        format("\"finish_reason\":\"%s\"", finishes[i][1]));
+    struct seal_key key = key_of("acme", "one");
+    for (size_t len = 0; len < 4; len++) {
+        struct span inside = {"abc", len}, seal = seal_make(&key, inside, &test_memory);
+        assert_true(span_is_word(seal, "_-") && span_equal(seal_find(seal), seal));
+        struct span opened = seal_open(&key, seal, &test_memory);
+        assert_true(opened.at && span_equal(opened, inside));
+        const struct seal_key others[] = {key_of("beta", "one"),
+                                          key_of("acme", "two"),
+                                          {&(struct digest){{2}}, key.tenant, key.issuer}};
+        for (size_t i = 0; i < COUNT(others); i++)
+            assert_null(seal_open(&others[i], seal, &test_memory).at);
+        for (size_t at = strlen(SEAL_MARK); at < seal.len - 1; at++) {
+            char *changed = (char *)arena_copy(&test_memory, seal).at;
+            changed[at] = changed[at] == 'A' ? 'B' : 'A';
+            assert_null(seal_open(&key, span_of(changed), &test_memory).at);
+            assert_null(seal_open(&key, span_head(seal, at), &test_memory).at);
+        }
+    }
+}
+
+static const char *as_client(enum api client, const char *reply) {
+    return translated_reply(translator_between(client, API_MESSAGES), API_MESSAGES, reply);
+}
+
+static void test_finish_reasons(void **state) {
+    (void)state;
+    static const char *const rows[][3] = {{"end_turn", "stop", "\"completed\""},
+                                          {"stop_sequence", "stop", "\"completed\""},
+                                          {"max_tokens", "length", "\"max_output_tokens\""},
+                                          {"refusal", "content_filter", "\"content_filter\""},
+                                          {"brand_new", "brand_new", "\"reason\":\"brand_new\""}};
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        const char *message = format("{'stop_reason':'%s','content':[]}", rows[i][0]);
+        assert_contains(as_client(API_CHAT, message),
+                        format("\"finish_reason\":\"%s\"", rows[i][1]));
+        assert_contains(as_client(API_RESPONSES, message), rows[i][2]);
+    }
 }
 
 static void add_random_block(struct buf *out, int index, struct random *random) {
@@ -217,6 +361,11 @@ static void add_random_block(struct buf *out, int index, struct random *random) 
     buf_printf(out, "{'type':'ping'}\n{'type':'content_block_stop','index':%d}\n", index);
 }
 
+static const char *message_member(const struct jnode *whole, const char *name) {
+    const struct jnode *message = jnode_get(jnode_first(jnode_get(whole, "choices")), "message");
+    return format("[%.*s]", SPAN_ARG(jnode_raw(jnode_get(message, name))));
+}
+
 static void test_any_stream_translates_as_its_whole_reply_does(void **state) {
     (void)state;
     struct random random = {3};
@@ -230,10 +379,19 @@ static void test_any_stream_translates_as_its_whole_reply_does(void **state) {
                              "'usage':{'output_tokens':9}}\n");
         const char *broken = keep(&lines);
         const char *stream = stream_of(format("%s{'type':'message_stop'}\n", broken));
-        assert_whole_stream(API_CHAT, as_chat_stream(stream));
-        assert_same_json(assembled(API_CHAT, as_chat_stream(stream)),
-                         as_chat_body(assembled(API_MESSAGES, stream)));
-        assert_null(strstr(as_chat_stream(stream_of(broken)), "\"finish_reason\":\""));
+        const char *whole = assembled(API_MESSAGES, stream);
+        assert_same_json(assembled(API_CHAT, as_client(API_CHAT, stream)),
+                         as_client(API_CHAT, whole));
+        assert_whole_stream(API_RESPONSES, as_client(API_RESPONSES, stream));
+        assert_null(strstr(as_client(API_CHAT, stream_of(broken)), "\"finish_reason\":\""));
+        /* There and back, since each seal on the way is another. */
+        const char *back = translated_reply(translator_between(API_CHAT, API_RESPONSES),
+                                            API_RESPONSES, as_client(API_RESPONSES, stream));
+        const struct jnode *one = scanned(assembled(API_CHAT, back)),
+                           *other = scanned(as_client(API_CHAT, whole));
+        static const char *const names[] = {"content", "reasoning_content"};
+        for (size_t i = 0; i < COUNT(names); i++)
+            assert_same_json(message_member(one, names[i]), message_member(other, names[i]));
     }
 }
 
@@ -241,10 +399,15 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_members),
         cmocka_unit_test(test_turns),
-        cmocka_unit_test(test_what_would_lose_meaning),
+        cmocka_unit_test(test_what_would_change_the_contract),
+        cmocka_unit_test(test_a_tool_loop_reaches_both_of_openais_apis),
+        cmocka_unit_test(test_thinking_fits_the_model_and_the_ceiling),
+        cmocka_unit_test(test_tools_come_back_as_the_client_knows_them),
+        cmocka_unit_test(test_calls_whose_pieces_are_interleaved),
         cmocka_unit_test(test_the_shape_applies),
         cmocka_unit_test(test_a_small_buffer_is_an_error),
-        cmocka_unit_test(test_a_whole_reply),
+        cmocka_unit_test(test_a_seal_opens_only_unchanged_and_for_its_own),
+        cmocka_unit_test(test_finish_reasons),
         cmocka_unit_test(test_any_stream_translates_as_its_whole_reply_does),
     };
     return cmocka_run_group_tests(tests, NULL, answers_teardown);
