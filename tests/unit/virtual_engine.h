@@ -2,8 +2,8 @@
 #pragma once
 #include <stdlib.h>
 
-#include "app/sim/engine.h"
 #include "app/sim/rate_limit.h"
+#include "core/engine/engine.h"
 #include "core/policy/scheduler/queue_timeout.h"
 
 enum { VIRTUAL_CALLS_MAX = 16384, VIRTUAL_REPLICAS_MAX = 2, VIRTUAL_NODES = 3 };
@@ -16,8 +16,11 @@ struct virtual_call {
     struct heap_node event;
     enum { ARRIVES, GIVES_UP, REACHES_ENGINE, RUNS, ENDED } next;
     int64_t arrives_at, output_tokens, first_token_at, ended_at;
-    size_t node; /* that it enters through */
+    size_t node;                      /* that it enters through */
+    int64_t input_tokens, granted_at; /* the second of its first attempt */
     bool refused, throttled, first_token_told;
+    bool is_bulk;  /* whatever its class */
+    bool is_whole; /* its client sees nothing before the end */
 };
 
 struct world {
@@ -31,9 +34,14 @@ struct world {
     int64_t freeze;       /* how long the engines say nothing, once in FREEZE_EVERY */
     int64_t stutter;      /* unless 0, they catch up this often meanwhile */
     bool gateway_freezes; /* with them */
+    bool can_continue, tells_kv, tells_slots; /* the engines */
+    bool ends_with_chat;
+    int64_t ends_at; /* unless 0 */
+    int64_t told_at;
+    double wasted_ms, useful_ms; /* of the engines' time for tokens */
     struct heap_node *events;
     struct virtual_call calls[VIRTUAL_CALLS_MAX];
-    size_t count, ended;
+    size_t count, ended, bulk_count, bulk_ended;
     struct virtual_call *news[VIRTUAL_CALLS_MAX];
     size_t news_count;
 };
@@ -46,11 +54,16 @@ static struct scheduler *scheduler_at(size_t node) {
 
 static void on_virtual_token(struct sequence *sequence) {
     struct virtual_call *call = CONTAINER_OF(sequence, struct virtual_call, sequence);
-    if (sequence->produced == 1)
-        call->entry.paced_from = call->first_token_at = world->now;
+    if (sequence->produced == 1) {
+        call->entry.paced_from = world->now;
+        call->first_token_at = call->first_token_at ? call->first_token_at : world->now;
+        call->entry.preemption = world->can_continue ? PREEMPTION_CONTINUE
+                                 : call->is_whole    ? PREEMPTION_RESTART
+                                                     : PREEMPTION_NEVER;
+    }
     call->entry.tokens = sequence->produced - 1;
     call->entry.last_token_at = world->now;
-    if (sequence->produced == 1 || sequence->produced == call->output_tokens)
+    if (sequence->produced == 1 || sequence->produced == sequence->output_tokens)
         world->news[world->news_count++] = call;
 }
 
@@ -62,6 +75,7 @@ static void world_begin(struct engine_options options, size_t replicas, int64_t 
     for (size_t i = 0; i < replicas; i++)
         INVARIANT(engine_init(&world->engines[i], &options, on_virtual_token));
     world->provider = rate_limit_of(NONE, NONE);
+    world->can_continue = world->tells_kv = true;
     world->chat = (struct budget){
         .max_ttft_ms = 1000, .max_tpot_ms = 50, .max_total_ms = 600000, .class = CLASS_INTERACTIVE};
     world->now = EPOCH;
@@ -95,7 +109,9 @@ static struct virtual_call *world_add(enum call_class class, double at_s, int64_
     call->entry.tenant = is_chat;
     call->entry.weight = 1;
     call->entry.deadline = clock_after_ms(call->arrives_at, world->chat.max_total_ms);
-    call->entry.input_tokens = input;
+    call->input_tokens = call->entry.input_tokens = input;
+    call->is_bulk = !is_chat;
+    call->entry.preemption = PREEMPTION_RESTART;
     call->entry.ttft_target = is_chat ? world->chat.max_ttft_ms * NS_PER_MS : NONE;
     call->entry.tpot_target =
         is_chat && world->chat.max_tpot_ms != NONE ? world->chat.max_tpot_ms * NS_PER_MS : NONE;
@@ -111,9 +127,11 @@ static void finish(struct virtual_call *call, struct queue_entry_end end) {
     expect(call, ENDED, NEVER);
     call->ended_at = world->now;
     world->ended++;
+    world->bulk_ended += call->is_bulk;
 }
 
 static void send_out(struct virtual_call *call) {
+    call->granted_at = call->granted_at ? call->granted_at : world->now;
     int64_t handshake = (call - world->calls) % 4 ? world->handshake : 0;
     expect(call, REACHES_ENGINE, world->now + world->delay + handshake);
 }
@@ -128,7 +146,7 @@ static void arrive(struct virtual_call *call) {
     struct forecast forecast = scheduler_forecast(scheduler_at(call->node), entry, world->now);
     struct queue_timeout queue_timeout =
         queue_timeout_of(&world->chat, true, call->arrives_at, &forecast, world->now);
-    expect(call, GIVES_UP, queue_entry_is_foreground(entry) ? queue_timeout.give_up_at : NEVER);
+    expect(call, GIVES_UP, call->is_bulk ? NEVER : queue_timeout.give_up_at);
 }
 
 static void reach_engine(struct virtual_call *call) {
@@ -146,10 +164,59 @@ static void reach_engine(struct virtual_call *call) {
     }
     call->sequence = (struct sequence){.arrived_at = world->now,
                                        .prompt_tokens = entry->input_tokens,
-                                       .output_tokens = call->output_tokens,
+                                       .output_tokens = call->output_tokens - entry->continues_from,
                                        .streams = 1};
     engine_add(&world->engines[entry->replica], &call->sequence);
     expect(call, RUNS, NEVER);
+}
+
+/* The time of the engine that its own tokens have taken. */
+static double work_ms(const struct virtual_call *call, int64_t prompt, int64_t output) {
+    const struct engine_options *o = &world->engines[0].options;
+    double context = (double)call->input_tokens + (double)output / 2;
+    return o->prompt_token_ms * (double)prompt +
+           (o->stream_ms + o->context_token_ms * context) * (double)output;
+}
+
+/* As a call does: it closes its connection, and queues again. */
+static void preempt(struct virtual_call *call) {
+    struct queue_entry *entry = &call->entry;
+    struct sequence *sequence = &call->sequence;
+    bool has_begun = call->next == RUNS && sequence->admitted_before;
+    int64_t produced = has_begun ? sequence->produced : 0,
+            kept = world->can_continue ? produced : 0;
+    if (has_begun)
+        world->wasted_ms +=
+            work_ms(call, entry->input_tokens + kept - (produced ? 0 : sequence->to_prefill),
+                    produced - kept);
+    engine_remove(&world->engines[entry->replica], sequence);
+    scheduler_leave(scheduler_at(call->node), entry,
+                    &(struct queue_entry_end){.preempted = true, .retry_after_ms = NONE},
+                    world->now);
+    entry->preemptions++;
+    entry->continues_from += kept;
+    entry->input_tokens += kept;
+    entry->output_cap -= entry->output_cap == NONE ? 0 : kept;
+    entry->is_preempted = call->first_token_told = false;
+    entry->paced_from = entry->tokens = entry->produced = 0;
+    *sequence = (struct sequence){0};
+    arrive(call);
+}
+
+static void tell_facts(void) {
+    if (world->now < clock_after_ms(world->told_at, 1000))
+        return;
+    world->told_at = world->now;
+    for (size_t i = 0; i < world->scheduler.replica_count; i++) {
+        const struct engine *e = &world->engines[i];
+        struct engine_facts facts = {world->tells_slots ? e->options.max_batch : NONE, NONE, NONE,
+                                     NONE, NONE};
+        if (world->tells_kv)
+            facts = (struct engine_facts){facts.slots, e->options.kv_tokens, e->metrics.running,
+                                          e->metrics.waiting, e->metrics.kv_usage};
+        for (size_t node = 0; node < (world->beat ? VIRTUAL_NODES : 1); node++)
+            scheduler_note_engine(scheduler_at(node), i, &facts, world->now);
+    }
 }
 
 static void take_news(void) {
@@ -158,11 +225,12 @@ static void take_news(void) {
         if (call->entry.streams && !call->first_token_told)
             scheduler_first_token(scheduler_at(call->node), &call->entry, world->now);
         call->first_token_told = true;
-        if (call->sequence.produced == call->output_tokens && call->next != ENDED)
-            finish(call, (struct queue_entry_end){.input_tokens = call->entry.input_tokens,
-                                                  .output_tokens = call->output_tokens,
-                                                  .completed = true,
-                                                  .retry_after_ms = NONE});
+        if (call->sequence.produced < call->sequence.output_tokens || call->next == ENDED)
+            continue;
+        finish(call, (struct queue_entry_end){.input_tokens = call->entry.input_tokens,
+                                              .output_tokens = call->sequence.produced,
+                                              .completed = true,
+                                              .retry_after_ms = NONE});
     }
     world->news_count = 0;
 }
@@ -175,10 +243,36 @@ static int64_t thawed(int64_t at) {
                                 : world->freeze - into);
 }
 
+static void let_decide(struct scheduler *scheduler) {
+    struct queue_entry *entry;
+    while ((entry = scheduler_next(scheduler, world->now)))
+        send_out(CONTAINER_OF(entry, struct virtual_call, entry));
+    while ((entry = scheduler_next_preempted(scheduler, world->now)))
+        preempt(CONTAINER_OF(entry, struct virtual_call, entry));
+}
+
+/* Notes the work that was done, and ends the calls that are left. */
+static void wind_up(void) {
+    for (size_t i = 0; i < world->count; i++) {
+        struct virtual_call *call = &world->calls[i];
+        int64_t produced = call->entry.continues_from + call->sequence.produced;
+        if (call->is_bulk && produced)
+            world->useful_ms += work_ms(call, call->input_tokens, produced);
+        if (call->next == ENDED)
+            continue;
+        engine_remove(&world->engines[call->entry.replica], &call->sequence);
+        finish(call, (struct queue_entry_end){.retry_after_ms = NONE});
+    }
+}
+
 static void world_run(void) {
-    while (world->ended < world->count) {
+    for (size_t i = 0; i < world->count; i++)
+        world->bulk_count += world->calls[i].is_bulk;
+    while (world->ends_with_chat
+               ? world->ended - world->bulk_ended < world->count - world->bulk_count
+               : world->ended < world->count) {
         int64_t next = world->events ? world->events->key : NEVER;
-        if (world->scheduler.queued || world->beat)
+        if (scheduler_needs_ticks(&world->scheduler) || world->beat)
             next = MIN(next, clock_after_ms(world->now, SCHEDULER_TICK_MS));
         for (size_t i = 0; i < world->scheduler.replica_count; i++)
             next = MIN(next, thawed(engine_due(&world->engines[i])));
@@ -186,7 +280,9 @@ static void world_run(void) {
         for (size_t i = 0; i < world->scheduler.replica_count; i++)
             if (thawed(engine_due(&world->engines[i])) <= world->now)
                 engine_advance(&world->engines[i]);
-        take_news();
+        if (world->ends_at && world->now > world->ends_at)
+            break;
+        tell_facts();
         while (world->events && world->events->key <= world->now) {
             struct virtual_call *call = CONTAINER_OF(world->events, struct virtual_call, event);
             if (call->next == ARRIVES)
@@ -200,16 +296,15 @@ static void world_run(void) {
         if (world->beat)
             world->beat();
         for (size_t node = 0; node < (world->beat ? VIRTUAL_NODES : 1); node++)
-            for (struct queue_entry *entry;
-                 (entry = scheduler_next(scheduler_at(node), world->now));)
-                send_out(CONTAINER_OF(entry, struct virtual_call, entry));
+            let_decide(scheduler_at(node));
     }
+    wind_up();
 }
 
-/* Within a first token of 1,000 ms and 50 ms a token. */
 static bool is_good(const struct virtual_call *call) {
     return !call->refused && !call->throttled &&
-           call->first_token_at - call->arrives_at <= NS_PER_S &&
+           call->first_token_at - call->arrives_at <= world->chat.max_ttft_ms * NS_PER_MS &&
            (world->chat.max_tpot_ms == NONE ||
-            call->ended_at - call->first_token_at <= (call->output_tokens - 1) * 50 * NS_PER_MS);
+            call->ended_at - call->first_token_at <=
+                (call->output_tokens - 1) * world->chat.max_tpot_ms * NS_PER_MS);
 }

@@ -17,28 +17,32 @@ static int64_t length(struct random *r, int64_t mean) {
     return 16 + (int64_t)fmin(next_gap(r, 1.0 / (double)mean), 3.5 * (double)mean);
 }
 
-static void add_chat(struct random *r, double rate, double seconds) {
+static inline void add_chat(struct random *r, double rate, double seconds) {
     for (double at = 0; (at += next_gap(r, rate)) < seconds;)
         world_add(CLASS_INTERACTIVE, at, length(r, 1100), length(r, 210));
 }
 
 struct result {
     double attainment, bulk_s, queued_share;
+    int64_t ended_at;
+    double bulk_work_ms, waste; /* the second as a share of the first */
 };
 
 static struct result summarize(void) {
-    struct result result = {0};
+    struct result result = {.ended_at = world->now,
+                            .bulk_work_ms = world->useful_ms,
+                            .waste = world->wasted_ms / fmax(world->useful_ms, 1)};
     double chats = 0;
     for (size_t i = 0; i < world->count; i++) {
         const struct virtual_call *call = &world->calls[i];
-        if (!queue_entry_is_foreground(&call->entry)) {
+        if (call->is_bulk) {
             result.bulk_s =
                 fmax(result.bulk_s, (double)(call->ended_at - EPOCH) / NS_PER_S - BULK_AT_S);
             continue;
         }
         chats++;
         result.attainment += is_good(call);
-        result.queued_share += call->entry.granted_at > call->arrives_at;
+        result.queued_share += call->granted_at > call->arrives_at;
     }
     result.attainment /= fmax(chats, 1);
     result.queued_share /= fmax(chats, 1);

@@ -1,5 +1,6 @@
 #include "call/attempts/fleet.h"
 
+#include "call/attempts/preempt.h"
 #include "core/tokens/estimate.h"
 
 static struct admission *admission_of(const struct call *call, const struct model *model) {
@@ -29,8 +30,8 @@ static struct permit *new_permit(const struct call *call, const struct target *t
     bool is_answer = target->candidate != NULL; /* else it is a small request of pacer's own */
     int64_t cap = tighter_limit(budget->max_output_tokens, call->request.facts.max_output_tokens);
     entry->class = budget->class;
-    entry->tenant = span_hash(call->caller.tenant);
-    entry->user = span_hash(call->caller.user);
+    entry->tenant = map_hash(call->caller.tenant);
+    entry->user = map_hash(call->caller.user);
     entry->weight = config_tier(call->config, call->caller.tier)->weight;
     entry->deadline = clock_after_ms(call->start_time, budget->max_total_ms);
     entry->input_tokens = is_answer ? call->request.facts.input_tokens : 0;
@@ -42,7 +43,8 @@ static struct permit *new_permit(const struct call *call, const struct target *t
     entry->fails_late = entry->streams && budget->on_late == LATE_FAIL;
     entry->replicas = target->replicas;
     entry->preferred_replica = target->replica;
-    entry->has_affinity = target->has_affinity;
+    entry->has_affinity = target->has_affinity || target->model->upstream->has_weights;
+    preempt_describe(call, target, entry);
     return permit;
 }
 
@@ -65,8 +67,10 @@ static bool try_admit(const struct fleet *fleet, struct target *target, int64_t 
 }
 
 bool fleet_enqueue(const struct call *call, struct target *target, int64_t now) {
+    /* A call that pacer has preempted was already let in. */
+    int64_t limit = call->attempts.dispatch.preemptions ? INT64_MAX : call->config->limits.queue;
     return ((target->permit = new_permit(call, target)) &&
-            permit_enqueue(target->permit, call->config->limits.queue, now)) ||
+            permit_enqueue(target->permit, limit, now)) ||
            drop_permit(target);
 }
 
@@ -123,6 +127,14 @@ void fleet_note_head(struct attempt *attempt, const struct http_head *head) {
     attempt->prefix = permit      ? permit->entry.prefix
                       : has_rates ? prefix_of(attempt->call, &attempt->target)
                                   : 0;
+    struct account_rates *accounts = attempt->call->state->rates[attempt->model->index];
+    int64_t full_until = has_rates && accounts
+                             ? account_rates_note(accounts, attempt->target.replica, &rates,
+                                                  attempt->input_tokens, clock_now())
+                             : 0;
+    if (full_until)
+        health_note_busy(call_health(attempt->call, attempt->model), attempt->target.replica,
+                         full_until);
     if (has_rates || (permit && !queue_entry_is_foreground(&permit->entry)))
         admission_learn(admission_of(attempt->call, attempt->model), permit, &rates,
                         attempt->started_at);
@@ -149,10 +161,25 @@ void fleet_note_pace(struct attempt *attempt, bool is_paused, int64_t now) {
         publish(&entry->paced_from, is_paused ? 0 : now);
 }
 
+/* Where replicas have accounts of their own, one's 429 pauses only that one, until all have. */
+static bool limits_all(const struct attempt *attempt) {
+    enum { LEAST_PAUSE_MS = 1000, LONGEST_PAUSE_MS = 60000 };
+    const struct call *call = attempt->call;
+    const struct upstream *upstream = attempt->model->upstream;
+    if (!upstream->has_accounts)
+        return true;
+    int64_t now = clock_now(),
+            pause_ms = MIN(MAX(attempt->error.retry_after_ms, LEAST_PAUSE_MS), LONGEST_PAUSE_MS);
+    struct health *health = call_health(call, attempt->model);
+    health_note_busy(health, attempt->target.replica, clock_after_ms(now, pause_ms));
+    struct health_view view = health_look(health, call->plan.workload, call->streams, now);
+    return (view.busy | view.down) == ALL_REPLICAS >> (64 - upstream->replica_count);
+}
+
 void fleet_note_end(struct attempt *attempt) {
     if (!attempt->target.permit && !attempt->prefix)
         return;
-    struct usage usage = attempt_usage(attempt);
+    struct usage usage = attempt_work(attempt);
     int64_t cached = attempt->prefix ? MAX(usage.cached, 0) : 0;
     if (attempt->prefix && attempt->reply.usage.input > 0)
         admission_note_cache(admission_of(attempt->call, attempt->model),
@@ -169,7 +196,9 @@ void fleet_note_end(struct attempt *attempt) {
                                   .output_tokens = MAX(usage.output, 0),
                                   .cached_tokens = cached,
                                   .completed = attempt->outcome == OUTCOME_OK,
-                                  .throttled = met_rate_limit || status == 503 || status == 529,
+                                  .preempted = attempt->outcome == OUTCOME_PREEMPTED,
+                                  .throttled = (met_rate_limit && limits_all(attempt)) ||
+                                               status == 503 || status == 529,
                                   .retry_after_ms = attempt->error.retry_after_ms};
     permit_free(attempt->target.permit, &end);
     attempt->target.permit = NULL;

@@ -15,6 +15,7 @@ struct admission {
 };
 
 static _Atomic int64_t queued_in_all;
+static const struct queue_entry_end unsent = {.unsent = true, .retry_after_ms = NONE};
 
 struct admission *admission_new(size_t replica_count) {
     struct admission *a = calloc(1, sizeof *a);
@@ -46,34 +47,62 @@ static void send_mail(struct permit *permit) {
     permit->is_mailed = true;
 }
 
-static void on_mail(struct task *mail) {
-    struct permit *permit = CONTAINER_OF(mail, struct permit, mail);
-    pthread_mutex_lock(&permit->admission->lock);
-    permit->is_mailed = false;
-    pthread_mutex_unlock(&permit->admission->lock);
-    loop_post(permit->loop, permit->wake);
+static void tell(struct queue_entry *entry) {
+    struct permit *permit = CONTAINER_OF(entry, struct permit, entry);
+    permit->has_news = true;
+    send_mail(permit);
 }
 
 static void grant_all(struct admission *a, int64_t now) {
-    for (struct queue_entry *entry;
-         a->scheduler.queued && (entry = scheduler_next(&a->scheduler, now));)
-        send_mail(CONTAINER_OF(entry, struct permit, entry));
+    struct queue_entry *entry;
+    while ((entry = scheduler_next(&a->scheduler, now)))
+        tell(entry);
+    while ((entry = scheduler_next_preempted(&a->scheduler, now)))
+        tell(entry);
 }
 
-/* The newest entry keeps the time, as it is likely to wait longest. */
 static void unlock(struct admission *a) {
     struct scheduler *scheduler = &a->scheduler;
-    if (a->timekeeper && a->timekeeper->entry.state != QUEUE_ENTRY_QUEUED)
+    struct queue_entry *keeper = scheduler_needs_ticks(scheduler);
+    if (!keeper)
         a->timekeeper = NULL;
-    if (!a->timekeeper && scheduler->queued)
-        send_mail(a->timekeeper =
-                      CONTAINER_OF(scheduler->arrivals.previous, struct permit, entry.link));
+    else if (!a->timekeeper)
+        send_mail(a->timekeeper = CONTAINER_OF(keeper, struct permit, entry));
     if (scheduler->queued != a->queued)
         queued_in_all += scheduler->queued - atomic_exchange(&a->queued, scheduler->queued);
     bool has_limits =
         scheduler->concurrency != CONCURRENCY_UNLIMITED || rate_meter_has_limits(&scheduler->meter);
     atomic_store_explicit(&a->has_limits, has_limits, memory_order_relaxed);
     pthread_mutex_unlock(&a->lock);
+}
+
+static void on_mail(struct task *mail) {
+    struct permit *permit = CONTAINER_OF(mail, struct permit, mail);
+    HOLD_LOCK(&permit->admission->lock);
+    if (permit->has_news)
+        loop_post(permit->loop, permit->wake);
+    if (permit->admission->timekeeper == permit)
+        timer_wake_by(permit->loop, &permit->timer, clock_after_ms(clock_now(), SCHEDULER_TICK_MS));
+    permit->is_mailed = permit->has_news = false;
+}
+
+static void on_tick(struct task *tick) {
+    struct permit *permit = CONTAINER_OF(tick, struct permit, tick);
+    struct admission *a = permit->admission;
+    int64_t now = clock_now();
+    pthread_mutex_lock(&a->lock);
+    if (a->timekeeper == permit) {
+        grant_all(a, now);
+        timer_wake_by(permit->loop, &permit->timer, clock_after_ms(now, SCHEDULER_TICK_MS));
+    }
+    unlock(a);
+}
+
+void admission_expect(struct admission *a, const struct config *config,
+                      const struct upstream *upstream) {
+    struct targets configured = foreground_configured(config, upstream);
+    HOLD_LOCK(&a->lock);
+    scheduler_expect(&a->scheduler, configured);
 }
 
 void admission_configure(struct admission *a, const struct upstream *upstream) {
@@ -94,7 +123,12 @@ int64_t admission_queued(const struct admission *a) {
 struct permit *permit_new(struct admission *a, struct loop *loop, struct task *wake) {
     struct permit *permit = malloc(sizeof *permit);
     if (permit)
-        *permit = (struct permit){.admission = a, .loop = loop, .wake = wake, .mail.run = on_mail};
+        *permit = (struct permit){.admission = a,
+                                  .loop = loop,
+                                  .wake = wake,
+                                  .mail.run = on_mail,
+                                  .timer.wake = &permit->tick,
+                                  .tick.run = on_tick};
     return permit;
 }
 
@@ -102,18 +136,22 @@ bool permit_try(struct permit *permit, int64_t now) {
     struct admission *a = permit->admission;
     pthread_mutex_lock(&a->lock);
     bool granted = scheduler_try(&a->scheduler, &permit->entry, now);
+    if (granted)
+        grant_all(a, now);
     unlock(a);
     return granted;
 }
 
 bool permit_enqueue(struct permit *permit, int64_t limit, int64_t now) {
     struct admission *a = permit->admission;
-    /* A full queue of bulk work must not shut out the calls that would go ahead of it. */
-    if (!queue_entry_is_foreground(&permit->entry))
-        limit -= limit / 10;
-    bool queued = queued_in_all++ < limit; /* holds the place until unlock counts it */
+    int64_t ahead = queued_in_all++; /* holds the place until unlock counts it */
     pthread_mutex_lock(&a->lock);
-    queued = queued && scheduler_enqueue(&a->scheduler, &permit->entry, now);
+    bool queued = ahead < limit && scheduler_enqueue(&a->scheduler, &permit->entry, now);
+    /* A queue full of bulk work or a flood must not shut out the calls that would go ahead. */
+    if (queued && !queue_entry_is_protected(&permit->entry) && ahead >= limit - limit / 10) {
+        scheduler_leave(&a->scheduler, &permit->entry, &unsent, now);
+        queued = false;
+    }
     grant_all(a, now);
     unlock(a);
     queued_in_all--;
@@ -124,10 +162,7 @@ struct permit_news permit_poll(struct permit *permit, int64_t now) {
     struct admission *a = permit->admission;
     struct permit_news news = {.ask_again_at = NEVER};
     pthread_mutex_lock(&a->lock);
-    if (a->timekeeper == permit) {
-        grant_all(a, now);
-        news.ask_again_at = clock_after_ms(now, SCHEDULER_TICK_MS);
-    }
+
     news.granted = permit->entry.state == QUEUE_ENTRY_GRANTED;
     if (!news.granted)
         news.forecast = scheduler_forecast(&a->scheduler, &permit->entry, now);
@@ -149,11 +184,15 @@ void permit_free(struct permit *permit, const struct queue_entry_end *end) {
     struct admission *a = permit->admission;
     int64_t now = clock_now();
     pthread_mutex_lock(&a->lock);
-    const struct queue_entry_end unsent = {.unsent = true, .retry_after_ms = NONE};
+
     scheduler_leave(&a->scheduler, &permit->entry, end ? end : &unsent, now);
     grant_all(a, now);
     bool is_mailed = permit->is_mailed;
+    if (a->timekeeper == permit)
+        a->timekeeper = NULL;
     unlock(a);
+    timer_stop(permit->loop, &permit->timer);
+    task_cancel(&permit->tick);
     if (is_mailed)
         loop_recall(permit->loop, &permit->mail);
     free(permit);
@@ -173,7 +212,7 @@ void admission_learn(struct admission *a, struct permit *permit, const struct re
 
 void admission_note_engine(struct admission *a, size_t replica, const struct engine_facts *facts) {
     pthread_mutex_lock(&a->lock);
-    a->scheduler.windows[replica].told = *facts;
+    scheduler_note_engine(&a->scheduler, replica, facts, clock_now());
     unlock(a);
 }
 

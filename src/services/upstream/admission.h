@@ -1,6 +1,6 @@
 /* admission.h: a scheduler that all loops share. Any thread, behind a short lock.
  * Counted by the states that share it. A permit belongs to its call and that call's loop: a grant
- * made on another loop reaches it through the mailbox. */
+ * or a preemption made on another loop reaches it through the mailbox. */
 #pragma once
 #include "core/policy/scheduler/sharing.h"
 #include "lib/net/io/loop.h"
@@ -13,13 +13,18 @@ struct permit {
     struct loop *loop;
     struct task *wake;
     struct task mail;
-    bool is_mailed;
+    bool is_mailed, has_news; /* under the lock */
+    struct timer timer;       /* one permit keeps the scheduler's time */
+    struct task tick;
 };
 
 struct admission *admission_new(size_t replica_count);
 struct admission *admission_hold(struct admission *admission);
 void admission_release(struct admission *admission); /* accepts NULL */
 void admission_configure(struct admission *admission, const struct upstream *upstream);
+/* Keeps room for the foreground workflows that can reach this upstream. */
+void admission_expect(struct admission *admission, const struct config *config,
+                      const struct upstream *upstream);
 
 /* False while nothing is limited, so that foreground calls need no permit and no lock. */
 bool admission_has_limits(const struct admission *admission);
@@ -35,7 +40,7 @@ MUST_USE bool permit_enqueue(struct permit *permit, int64_t limit, int64_t now);
 struct permit_news {
     bool granted;
     struct forecast forecast; /* unless granted */
-    int64_t ask_again_at;     /* one waiting permit keeps the scheduler's time; else NEVER */
+    int64_t ask_again_at;     /* NEVER */
 };
 
 /* Call it when woken. */

@@ -7,21 +7,13 @@
 
 /* A small price on each unit's share of the time, which breaks ties between fits. */
 static const double penalties[WORK_UNIT_COUNT] = {
-    [WORK_STEPS] = 2e-4, [WORK_CONTEXT_TOKENS] = 1e-4};
+    [WORK_STEPS] = 2e-4, [WORK_DECODED_TOKENS] = 1e-4};
 
 void cost_model_add(struct cost_model *model, const struct work *work, double took, double weight) {
     UNIT_EACH(row) {
         model->sums[row] += weight * work->of[row] / took;
         UNIT_EACH(column)
             model->products[row][column] += weight * work->of[row] * work->of[column] / took / took;
-    }
-}
-
-void cost_model_fade(struct cost_model *model, double share) {
-    UNIT_EACH(row) {
-        model->sums[row] *= share;
-        UNIT_EACH(column)
-            model->products[row][column] *= share;
     }
 }
 
@@ -52,7 +44,7 @@ static bool solve(const struct cost_model *model, unsigned chosen, const double 
     return true;
 }
 
-/* With four units, trying each set of them is quicker than a general non-negative solver. */
+/* With so few units, trying each set of them is quicker than a general non-negative solver. */
 void cost_model_fit(struct cost_model *model) {
     double sums[WORK_UNIT_COUNT], times[WORK_UNIT_COUNT], best = 0;
     UNIT_EACH(unit)

@@ -9,6 +9,7 @@ enum work_unit {
     WORK_PROMPT_TOKENS,  /* that the engine had to compute, so not those of its prefix cache */
     WORK_DECODED_TOKENS, /* one for each stream in each step */
     WORK_CONTEXT_TOKENS, /* the context that each of those had */
+    WORK_SECOND_PROMPT_TOKENS, /* for a fit that prices two kinds of prompt apart */
     WORK_UNIT_COUNT
 };
 
@@ -25,8 +26,6 @@ struct cost_model {
 
 /* The engine was busy for `took`, with that work and no other. */
 void cost_model_add(struct cost_model *model, const struct work *work, double took, double weight);
-/* Makes the samples so far count for that share of what they did. */
-void cost_model_fade(struct cost_model *model, double share);
 /* Where the samples cannot tell two units apart, the time goes to the one that grows with load. */
 void cost_model_fit(struct cost_model *model);
 double cost_model_time(const struct cost_model *model, const struct work *work);

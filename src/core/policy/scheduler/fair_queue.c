@@ -42,14 +42,17 @@ static void leave_backlog(struct flow *flow) {
         --parent->backlogged_children ? parent->backlogged_weight - flow->weight : 0;
 }
 
-bool fair_queue_add(struct fair_queue *queue, struct queue_entry *entry) {
-    struct flow *tenant = hold_flow(queue, &queue->classes[entry->class], entry->tenant);
+struct flow *fair_queue_reserve(struct fair_queue *queue, const struct queue_entry *entry,
+                                enum rank rank) {
+    struct flow *tenant = hold_flow(queue, &queue->ranks[rank], entry->tenant);
     struct flow *user = tenant ? hold_flow(queue, tenant, entry->user) : NULL;
-    if (!user) {
-        if (tenant)
-            release_flow(queue, tenant);
-        return false;
-    }
+    if (tenant && !user)
+        release_flow(queue, tenant);
+    return user;
+}
+
+static void join(struct flow *user, struct queue_entry *entry) {
+    struct flow *tenant = user->parent;
     if (tenant->waiting == 0)
         tenant->weight = entry->weight;
     entry->flow = user;
@@ -59,11 +62,23 @@ bool fair_queue_add(struct fair_queue *queue, struct queue_entry *entry) {
     for (struct flow *flow = user; flow; flow = flow->parent)
         if (flow->waiting++ == 0 && flow->parent)
             join_backlog(flow);
-    return true;
 }
 
-struct queue_entry *fair_queue_peek(const struct fair_queue *queue, enum call_class class) {
-    const struct heap_node *tenant = queue->classes[class].backlog;
+bool fair_queue_add(struct fair_queue *queue, struct queue_entry *entry) {
+    struct flow *user = fair_queue_reserve(queue, entry, entry->rank);
+    if (user)
+        join(user, entry);
+    return user != NULL;
+}
+
+void fair_queue_move(struct fair_queue *queue, struct queue_entry *entry, struct flow *reserved) {
+    fair_queue_take(entry, 0);
+    fair_queue_settle(queue, entry, 0);
+    join(reserved, entry);
+}
+
+struct queue_entry *fair_queue_peek(const struct fair_queue *queue, enum rank rank) {
+    const struct heap_node *tenant = queue->ranks[rank].backlog;
     if (!tenant)
         return NULL;
     const struct heap_node *user = CONTAINER_OF(tenant, struct flow, place)->backlog;
@@ -110,7 +125,7 @@ int64_t fair_queue_ahead(const struct fair_queue *queue, const struct queue_entr
         turns += MIN(others, (double)(flow->parent->waiting - flow->waiting));
     }
     int64_t ahead = (int64_t)(turns + 0.5) - 1;
-    for (int class = 0; class < (int)entry->class; class ++)
-        ahead += queue->classes[class].waiting;
+    for (int rank = 0; rank < (int)entry->rank; rank++)
+        ahead += queue->ranks[rank].waiting;
     return ahead;
 }

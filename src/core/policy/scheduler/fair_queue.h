@@ -1,4 +1,4 @@
-/* fair_queue.h: the order in which waiting entries go. Within a class: the tenant that has
+/* fair_queue.h: the order in which waiting entries go. Within a rank: the tenant that has
  * had the least service for its weight, then likewise among its users, then the earliest deadline.
  * Pure: the caller does the locking. Owns its flows, which last only while they have entries,
  * so the queue's own bound covers them. Borrows the entries. */
@@ -6,9 +6,7 @@
 #include "core/policy/scheduler/queue_entry.h"
 #include "lib/base/map.h"
 
-enum { CLASS_COUNT = CLASS_BACKGROUND + 1 };
-
-/* A class, a tenant in a class, or a user of a tenant. */
+/* A rank, a tenant in a rank, or a user of a tenant. */
 struct flow {
     struct heap_node place; /* among its parent's backlog; the key is its service */
     struct heap_node *backlog;
@@ -25,14 +23,18 @@ struct flow {
 
 /* Zeroed, it is empty. Its owner frees the map, once every entry has been settled. */
 struct fair_queue {
-    struct flow classes[CLASS_COUNT];
+    struct flow ranks[RANK_COUNT];
     struct map flows;
 };
 
 /* False without memory. */
 MUST_USE bool fair_queue_add(struct fair_queue *queue, struct queue_entry *entry);
-/* The next of that class, or NULL. */
-struct queue_entry *fair_queue_peek(const struct fair_queue *queue, enum call_class class);
+/* A waiting entry changes rank in two steps, so that a lack of memory (NULL) changes nothing. */
+struct flow *fair_queue_reserve(struct fair_queue *queue, const struct queue_entry *entry,
+                                enum rank rank);
+void fair_queue_move(struct fair_queue *queue, struct queue_entry *entry, struct flow *reserved);
+/* The next of that rank, or NULL. */
+struct queue_entry *fair_queue_peek(const struct fair_queue *queue, enum rank rank);
 /* Takes an entry out of the order. Its flows are charged what it is likely to use. */
 void fair_queue_take(struct queue_entry *entry, int64_t service);
 /* For an entry that was taken: corrects that charge, and lets go of its flows. */

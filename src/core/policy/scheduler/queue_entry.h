@@ -11,6 +11,9 @@
 
 enum queue_entry_state { QUEUE_ENTRY_OUT, QUEUE_ENTRY_QUEUED, QUEUE_ENTRY_GRANTED };
 
+/* The order of service. The first two are protected, and the others yield to them. */
+enum rank { RANK_REALTIME, RANK_INTERACTIVE, RANK_FLOOD, RANK_BACKGROUND, RANK_COUNT };
+
 /* What would become of a running request that was cancelled to make room. */
 enum preemption {
     PREEMPTION_NEVER,    /* its call would fail, or might act twice */
@@ -42,16 +45,22 @@ struct queue_entry {
     _Atomic bool is_preempted;
 
     enum queue_entry_state state;
+    enum rank rank;
     size_t replica;
-    int64_t granted_at;
+    int64_t ranked_at, granted_at;
     int64_t expected_output;
     struct link link; /* in the queue's order of arrival; then in its replica window */
     struct heap_node place;
-    struct flow *flow;       /* NULL if it never had to wait */
-    int64_t number;          /* of arrival in its tenant's flow */
-    int64_t taken_in_before; /* its replica window's total when it was sent */
-    int64_t silence_before;  /* likewise */
-    bool was_alone;          /* no other prompt awaited a first token then */
+    struct flow *flow;          /* NULL if it never had to wait */
+    int64_t number;             /* of arrival in its tenant's flow */
+    struct caller_load *caller; /* of foreground, under `concurrency: auto` */
+    int64_t expected_ttft, prompts_ahead,
+        tokens_ahead;              /* when it was sent; the last with its own prompt */
+    int64_t taken_in_before;       /* its replica's total then */
+    int64_t seen_tokens, produced; /* `tokens` at the last survey; and its output in all */
+    double step;                   /* of the engine, when it was sent or last got a token */
+    bool was_protected;            /* when it was sent */
+    bool was_weighed; /* its prompt's time was known then, and let through beside foreground */
     bool awaits_first_token;
     bool is_unheard;                 /* charged, and the provider has not answered yet */
     int64_t counted_input;           /* what it was charged for */
@@ -60,6 +69,33 @@ struct queue_entry {
 
 static inline bool queue_entry_is_foreground(const struct queue_entry *entry) {
     return entry->class != CLASS_BACKGROUND;
+}
+
+static inline bool queue_entry_is_protected(const struct queue_entry *entry) {
+    return entry->rank < RANK_FLOOD;
+}
+
+/* A call that starts again keeps nothing of its work, so it is asked to less often. */
+static inline bool queue_entry_is_preemptible(const struct queue_entry *entry) {
+    static const int64_t most[] = {[PREEMPTION_RESTART] = 3, [PREEMPTION_CONTINUE] = 8};
+    return !queue_entry_is_protected(entry) && entry->preemptions < most[entry->preemption];
+}
+
+static inline bool queue_entry_is_leaving(const struct queue_entry *entry) {
+    return entry->is_preempted && entry->preemption != PREEMPTION_NEVER;
+}
+
+static inline int64_t queue_entry_context(const struct queue_entry *entry) {
+    return entry->input_tokens + entry->produced;
+}
+
+static inline int64_t queue_entry_published(const _Atomic int64_t *value) {
+    return atomic_load_explicit(value, memory_order_relaxed);
+}
+
+/* The smaller of two figures, either of which may be 0 for unknown. */
+static inline int64_t least_known(int64_t a, int64_t b) {
+    return a && b ? MIN(a, b) : MAX(a, b);
 }
 
 /* How a request ended. */

@@ -1,331 +1,201 @@
 #include "core/policy/scheduler/replica_window.h"
 
 #include <math.h>
-#include <stdlib.h>
-
-#include "core/policy/scheduler/fair_queue.h"
-#include "core/policy/scheduler/replica_window_pace.h"
 
 enum {
-    FOREGROUND_MEMORY_MS = 10000, /* for so long after its last call, foreground is protected */
-    USUAL_TTFT_TARGET_MS = 1000,  /* for foreground that sets none */
-    UNWATCHED_ALLOWANCE_MS = 400, /* of queueing in the engine, with no foreground about */
-    OPEN_WINDOW = 32768,          /* foreground's, until first tokens come late */
-    RELAX_MS = 5000,
-    PACE_EVERY_MS = 2,
-    BATCH_TRUST_MS = 15000, /* at first; longer each time that it is confirmed */
-    GROWTH_MS = 250,
+    QUEUEING_MS = 400, /* of prompts in the engine's own queue, with no foreground to protect */
+    COLD_LOAD = 32768, /* of prompts, before any first token has come */
+    ENOUGH_SAMPLES = 8,
+    GIVE_BACK_MS = 50000, /* from the first of foreground's room to the last */
+    USUAL_CHUNK = 2048,   /* of prompt tokens in a step */
     FOREGROUND_WHOLE_START = 256,
-    BACKGROUND_WHOLE_START = 8,
-    UNWATCHED_WHOLE_START = 64,
+    RISK_SHARE = 100, /* a long prompt may make calls late for one part in so many of the time */
 };
+#define INTAKE_SHARE 0.6 /* of max_ttft_ms, that prompts ahead of a call and its own may take */
 
-void replica_window_init(struct replica_window *window) {
-    *window = (struct replica_window){.unloaded_tpot = NONE,
-                                      .foreground_window = OPEN_WINDOW,
-                                      .batch_size = NONE,
-                                      .guard_share = WIDEST_GUARD,
-                                      .foreground_whole.limit = FOREGROUND_WHOLE_START};
-    list_init(&window->awaiting);
-    list_init(&window->running);
+void replica_window_init(struct replica_window *w) {
+    *w = (struct replica_window){.foreground_whole.limit = FOREGROUND_WHOLE_START};
+    list_init(&w->entries);
 }
 
-static bool has_own_foreground(const struct replica_window *window, int64_t now) {
-    return window->running_count || window->foreground_whole.in_flight ||
-           (window->foreground_seen_at &&
-            now < clock_after_ms(window->foreground_seen_at, FOREGROUND_MEMORY_MS));
+static double prompt_time(const struct replica_window *w, const struct queue_entry *entry) {
+    return engine_prompt_time(&w->engine, (double)entry->input_tokens,
+                              queue_entry_is_protected(entry));
 }
 
-static bool has_foreground(const struct replica_window *window, int64_t now) {
-    return window->others.ttft_target || has_own_foreground(window, now);
+/* Until the first token of the last prompt, with this one sent. */
+static double intake_with(const struct replica_window *w, const struct queue_entry *entry) {
+    int64_t tokens = w->all.prompt_tokens[false] + w->all.prompt_tokens[true] + entry->input_tokens;
+    return replica_intake_time(w) + prompt_time(w, entry) +
+           (1 + (double)tokens / USUAL_CHUNK) *
+               engine_step_time(&w->engine, (double)w->all.running, (double)w->all.tokens);
 }
 
-/* With other nodes' requests. */
-static int64_t all_in_flight(const struct replica_window *window) {
-    return window->in_flight + window->others.in_flight;
-}
-
-static int64_t ttft_target_of(const struct queue_entry *entry) {
-    return entry->ttft_target == NONE ? USUAL_TTFT_TARGET_MS * NS_PER_MS : entry->ttft_target;
-}
-
-/* How much later than unloaded a first token may come before each window closes. */
-static int64_t foreground_allowance(const struct replica_window *window) {
-    int64_t target = least_known(window->foreground_ttft_target, window->others.ttft_target);
-    return (target ? target : USUAL_TTFT_TARGET_MS * NS_PER_MS) / 5 * 2;
-}
-
-static int64_t background_allowance(const struct replica_window *window, int64_t unloaded,
-                                    int64_t now) {
-    if (has_foreground(window, now))
-        return MIN(foreground_allowance(window) / 3, UNWATCHED_ALLOWANCE_MS * NS_PER_MS);
-    return MAX(UNWATCHED_ALLOWANCE_MS * NS_PER_MS, unloaded / 2);
-}
-
-/* The lateness that a first token needs before a full batch is blamed for it. */
-static int64_t full_batch_margin(const struct replica_window *window) {
-    return foreground_allowance(window) / 2;
-}
-
-/* How much later than unloaded the oldest waiting prompt is already. */
-static int64_t present_delay(const struct replica_window *window, int64_t now) {
-    if (list_is_empty(&window->awaiting))
-        return 0;
-    const struct queue_entry *oldest = queue_entry_of(window->awaiting.next);
-    int64_t unloaded = unloaded_ttft(&window->unloaded, prompt_load(oldest->input_tokens));
-    return unloaded == NONE ? 0 : now - oldest->granted_at - unloaded;
-}
-
-static bool admits_foreground(struct replica_window *window, const struct queue_entry *entry,
-                              int64_t now) {
-    /* Slowing the intake costs throughput, so calls that wait for ever would only pile up. */
-    if (window->is_slow_for_many && entry->fails_late)
-        return false;
-    if (!entry->streams)
-        return moving_limit_has_room(&window->foreground_whole);
-    if (now > clock_after_ms(window->foreground_cut_at, RELAX_MS))
-        window->foreground_window = MAX(window->foreground_window, OPEN_WINDOW);
-    /* Two may always wait, so that one silent request cannot shut the others out. */
-    return window->awaiting_count < 2 ||
-           window->awaiting_load + prompt_load(entry->input_tokens) <= window->foreground_window;
-}
-
-static bool batch_has_room(struct replica_window *window, int64_t now) {
-    if (window->batch_size == NONE || !has_foreground(window, now))
-        return true;
-    /* The batch may not have been the cause, so the limit rises: slowly at first, then quickly. */
-    double age =
-        (double)(now - window->batch_seen_at) / (double)(window->batch_trust_ms * NS_PER_MS);
-    double size = (double)window->batch_size;
-    double running = (double)(window->running_count + window->others.running_count);
-    return (double)all_in_flight(window) <
-           size + MIN(MAX(size / 8, 2 * sqrt(running)), size / 2) * (age * age * age - 1);
-}
-
-/* Past what the engine is known to hold, the load doubles about once in an answer's lifetime.
- * Answers then end one by one, so that a full batch soon has a place again. */
-static bool may_grow(const struct replica_window *window, const struct queue_entry *entry,
-                     int64_t now) {
-    if (all_in_flight(window) < window->high_water || !has_foreground(window, now))
-        return true;
-    int64_t lifetime = 2 * entry->expected_output *
-                       least_known(MAX(window->unloaded_tpot, 0), window->others.unloaded_tpot);
-    return now - window->high_water_at >=
-           MIN(lifetime / all_in_flight(window), GROWTH_MS * NS_PER_MS);
-}
-
-static bool admits_background(struct replica_window *window, const struct queue_entry *entry,
-                              int64_t now) {
-    if (window->is_slow_for_any || window->others.slow || !batch_has_room(window, now) ||
-        !may_grow(window, entry, now) ||
-        (window->blind_limit && window->in_flight >= window->blind_limit))
-        return false;
-    if (has_foreground(window, now) && MAX(present_delay(window, now), window->others.delay) >
-                                           background_allowance(window, 0, now))
-        return false;
-    if (!entry->streams)
-        return window->background_whole.in_flight == 0 ||
-               moving_limit_has_room(&window->background_whole);
-    return window->awaiting_count == 0 ||
-           window->awaiting_load + prompt_load(entry->input_tokens) <= window->background_window;
-}
-
-bool replica_window_admits(struct replica_window *window, const struct queue_entry *entry,
-                           int64_t now) {
-    if (window->in_flight == 0 && (queue_entry_is_foreground(entry) || !window->others.in_flight))
-        return true;
-    if (now >= clock_after_ms(window->paced_at, PACE_EVERY_MS)) {
-        replica_window_judge_pace(window, now);
-        replica_window_note_silence(window, full_batch_margin(window), now);
-    }
-    window->background_whole.had_trouble |= window->is_slow_for_any || window->others.slow;
-    moving_limit_tick(&window->foreground_whole, now);
-    moving_limit_tick(&window->background_whole, now);
-    return queue_entry_is_foreground(entry) ? admits_foreground(window, entry, now)
-                                            : admits_background(window, entry, now);
-}
-
-static struct moving_limit *limit_for(struct replica_window *window,
-                                      const struct queue_entry *entry) {
-    return queue_entry_is_foreground(entry) ? &window->foreground_whole : &window->background_whole;
-}
-
-void replica_window_enter(struct replica_window *window, struct queue_entry *entry, int64_t now) {
-    if (queue_entry_is_foreground(entry)) {
-        /* The tightest target of late: a looser one takes over gradually. */
-        int64_t target = ttft_target_of(entry), kept = window->foreground_ttft_target;
-        window->foreground_ttft_target =
-            kept && has_own_foreground(window, now) ? MIN(target, kept + kept / 64) : target;
-        window->foreground_seen_at = now;
-        window->foreground_in_flight++;
-    }
-    window->in_flight++;
-    if (all_in_flight(window) > window->high_water) {
-        window->high_water = all_in_flight(window);
-        window->high_water_at = now;
-    }
-    if (!entry->streams) {
-        if (!queue_entry_is_foreground(entry) &&
-            moving_limit_is_stale(&window->background_whole, now))
-            window->background_whole.limit =
-                has_foreground(window, now) ? BACKGROUND_WHOLE_START : UNWATCHED_WHOLE_START;
-        moving_limit_enter(limit_for(window, entry), now);
-        return;
-    }
-    entry->awaits_first_token = true;
-    entry->taken_in_before = window->taken_in;
-    entry->silence_before = window->silence;
-    entry->was_alone = window->awaiting_count++ == 0;
-    if (entry->was_alone)
-        window->most_running = all_in_flight(window) - window->others.awaiting_count - 1;
-    window->awaiting_load += prompt_load(entry->input_tokens);
-    list_append(&window->awaiting, &entry->link);
-}
-
-static void stop_awaiting(struct replica_window *window, struct queue_entry *entry) {
-    if (!entry->awaits_first_token)
-        return;
-    entry->awaits_first_token = false;
-    window->awaiting_load -= prompt_load(entry->input_tokens);
-    window->awaiting_count--;
-    link_remove(&entry->link);
-}
-
-/* A prompt that a much later one has overtaken is not in the engine's queue. */
-static void forget_overtaken(struct replica_window *window, const struct queue_entry *entry) {
-    LIST_EACH(link, &window->awaiting) {
-        if (entry->granted_at - queue_entry_of(link)->granted_at < foreground_allowance(window))
-            break;
-        stop_awaiting(window, queue_entry_of(link));
-    }
-}
-
-static void note_trouble(struct replica_window *window, bool had_trouble) {
-    window->background_whole.had_trouble |= had_trouble;
-    window->troubles += had_trouble;
-}
-
-static void adjust_windows(struct replica_window *window, const struct first_token *seen,
-                           int64_t now) {
-    int64_t delay = seen->ttft - seen->unloaded_ttft, before = window->foreground_window;
-    window->background_window = window_adjust(
-        window->background_window, seen, background_allowance(window, seen->unloaded_ttft, now));
-    window->foreground_window =
-        window_adjust(before, seen, MAX(foreground_allowance(window), seen->unloaded_ttft / 2));
-    if (delay > foreground_allowance(window)) {
-        window->foreground_cut_at = now;
-        note_trouble(window, true);
-    }
-    window->recent_delay += (delay - window->recent_delay) / 8;
-}
-
-/* A prompt that waits far longer than those ahead of it can explain has found the batch full. */
-static void note_full_batch(struct replica_window *window, const struct queue_entry *entry,
-                            const struct first_token *seen, int64_t now) {
-    replica_window_note_silence(window, full_batch_margin(window), now);
-    int64_t wait = seen->ttft - (window->silence - entry->silence_before);
-    window->most_running =
-        MAX(window->most_running,
-            all_in_flight(window) - window->awaiting_count - window->others.awaiting_count);
-    if (wait > 2 * unloaded_ttft(&window->unloaded, seen->taken_in) + full_batch_margin(window)) {
-        bool is_same = llabs(window->most_running - window->batch_size) <= window->batch_size / 8;
-        if (!is_same)
-            window->batch_trust_ms = BATCH_TRUST_MS;
-        else if (now > clock_after_ms(window->batch_seen_at, BATCH_TRUST_MS / 2))
-            window->batch_trust_ms = MIN(4 * window->batch_trust_ms, RECORD_MS);
-        window->batch_size = window->most_running;
-        window->batch_seen_at = now;
-    } else if (window->batch_size != NONE &&
-               window->most_running > window->batch_size + window->batch_size / 4) {
-        window->batch_size = NONE;
-    }
-}
-
-static struct first_token observe(const struct replica_window *window,
-                                  const struct queue_entry *entry, int64_t now) {
-    int64_t load = prompt_load(entry->input_tokens);
-    return (struct first_token){.taken_in = window->taken_in - entry->taken_in_before + load,
-                                .ttft = now - entry->granted_at,
-                                .unloaded_ttft = unloaded_ttft(&window->unloaded, load)};
-}
-
-void replica_window_first_token(struct replica_window *window, struct queue_entry *entry,
-                                int64_t now) {
-    int64_t load = prompt_load(entry->input_tokens);
-    if (entry->awaits_first_token) {
-        stop_awaiting(window, entry);
-        forget_overtaken(window, entry);
-        unloaded_note(&window->unloaded, load, now - entry->granted_at, entry->was_alone, now);
-        struct first_token seen = observe(window, entry, now);
-        note_full_batch(window, entry, &seen, now);
-        adjust_windows(window, &seen, now);
-    }
-    window->taken_in += load;
-    if (queue_entry_is_foreground(entry) && !link_is_listed(&entry->link)) {
-        list_append(&window->running, &entry->link);
-        window->running_count++;
-    }
-}
-
-static void leave_whole(struct replica_window *window, const struct queue_entry *entry,
-                        const struct queue_entry_end *end, int64_t now) {
-    bool foreground = queue_entry_is_foreground(entry);
-    int64_t took = now - entry->granted_at;
-    if (foreground) {
-        int64_t pace = end->output_tokens >= PACE_TOKENS ? took / end->output_tokens : NONE;
-        if (end->completed && pace != NONE)
-            replica_window_note_tpot(window, pace, now);
-        bool was_late = took > (entry->deadline - entry->granted_at) / 10 * 8;
-        note_trouble(window, was_late || pace > replica_window_guarded_pace(window, entry));
-        window->foreground_whole.had_trouble |= was_late && window->foreground_whole.round_was_full;
-    }
-    moving_limit_leave(limit_for(window, entry), service_of(end->input_tokens, end->output_tokens),
-                       foreground || !has_foreground(window, now), now);
-}
-
-void replica_window_leave(struct replica_window *window, struct queue_entry *entry,
-                          const struct queue_entry_end *end, int64_t now) {
-    if (entry->awaits_first_token) {
-        /* Its wait is only a lower bound, which can close the windows but not open them. */
-        struct first_token seen = observe(window, entry, now);
-        stop_awaiting(window, entry);
-        if (seen.unloaded_ttft != NONE &&
-            seen.ttft > 2 * seen.unloaded_ttft + UNWATCHED_ALLOWANCE_MS * NS_PER_MS)
-            adjust_windows(window, &seen, now);
-    } else if (link_is_listed(&entry->link)) {
-        link_remove(&entry->link);
-        window->running_count--;
-    }
-    if (entry->streams && end->completed)
-        replica_window_note_final_pace(window, entry, now);
-    if (end->throttled) {
-        window->background_window = 0;
-        note_trouble(window, true);
-        window->foreground_whole.had_trouble |= queue_entry_is_foreground(entry);
-    }
-    if (!entry->streams)
-        leave_whole(window, entry, end, now);
-    if (queue_entry_is_foreground(entry))
-        window->foreground_seen_at = now;
-    window->foreground_in_flight -= queue_entry_is_foreground(entry);
-    window->in_flight--;
-}
-
-int64_t replica_window_expected_ttft(const struct replica_window *window,
+int64_t replica_window_expected_ttft(const struct replica_window *w,
                                      const struct queue_entry *entry) {
-    int64_t unloaded = unloaded_ttft(&window->unloaded, prompt_load(entry->input_tokens));
-    return entry->streams && unloaded != NONE ? unloaded + window->recent_delay : 0;
+    return (int64_t)fmax(intake_with(w, entry), engine_latency(&w->engine) + prompt_time(w, entry));
 }
 
-struct replica_window_load replica_window_report_load(struct replica_window *window, int64_t now) {
-    replica_window_judge_pace(window, now);
-    int64_t target = has_own_foreground(window, now) ? MAX(window->foreground_ttft_target, 1) : 0;
-    return (struct replica_window_load){window->in_flight,
-                                        window->awaiting_count,
-                                        window->running_count,
-                                        target,
-                                        .unloaded_tpot = MAX(window->unloaded_tpot, 0),
-                                        .delay = present_delay(window, now),
-                                        .slow = window->is_slow_for_any,
-                                        .troubles = window->troubles};
+double replica_window_risk(const struct replica_window *w, const struct queue_entry *entry,
+                           int64_t now) {
+    const struct foreground *f = &w->foreground;
+    double ahead = 1.1 * intake_with(w, entry);
+    double own = engine_prompt_time(&w->engine, f->input, true) +
+                 foreground_prompt_time(f, &w->engine, ahead, 1.5);
+    return w->all.ttft_target ? ahead + own - (double)w->all.ttft_target - foreground_lull(f, now)
+                              : 0;
+}
+
+/* While one of its rank is running, an entry is not starved, and another would only be preempted.
+ */
+bool replica_window_spares(const struct replica_window *w, const struct queue_entry *entry,
+                           int64_t waited) {
+    LIST_EACH(link, &w->entries)
+        if (queue_entry_of(link)->rank == entry->rank)
+            return false;
+    return prompt_time(w, entry) * RISK_SHARE / 2 <= (double)waited;
+}
+
+/* Whatever the model says, the prompts that wait grow only as first tokens come. */
+static bool intake_is_tried(const struct replica_window *w, bool is_protected) {
+    double load =
+        (double)prompt_load(w->all.prompt_tokens[is_protected], w->all.prompts[is_protected]);
+    return load < (is_protected ? COLD_LOAD : COLD_LOAD / 4) +
+                      2 * engine_recent_intake(&w->engine, w->surveyed_at);
+}
+
+/* Keeps the engine fed, however far away it is, and the rest of the queue in pacer, where it is
+ * fair. Two may always wait, so that one silent request cannot shut the others out. */
+static bool engine_wants_more(const struct replica_window *w, const struct queue_entry *entry,
+                              double queueing) {
+    bool kind = queue_entry_is_protected(entry);
+    double waiting = engine_prompt_time(&w->engine, (double)w->all.prompt_tokens[kind], kind);
+    return w->all.prompts[kind] < 2 ||
+           (intake_is_tried(w, kind) && (w->engine.samples < ENOUGH_SAMPLES ||
+                                         waiting < queueing + 2.5 * engine_lone_ttft(&w->engine)));
+}
+
+/* Whether a call would miss a target, or make many others miss theirs. */
+static bool would_be_late(const struct replica_window *w, const struct queue_entry *entry,
+                          int64_t now) {
+    int64_t left = entry->ranked_at + targets_of(entry).ttft - now;
+    if (w->all.protected_count >= replica_capacity(w).requests &&
+        !engine_capacity_is_in_doubt(&w->engine, now))
+        return true;
+    return w->slow >= MAX(4, w->own.protected_count / 10) ||
+           (w->all.prompts[true] >= 2 &&
+            (w->all.late || 1.5 * intake_with(w, entry) > (double)left));
+}
+
+static bool admits_protected(struct replica_window *w, const struct queue_entry *entry,
+                             int64_t now) {
+    /* Slowing the intake costs throughput, so calls that wait for ever would only pile up. */
+    if (entry->fails_late && would_be_late(w, entry, now))
+        return false;
+    if (!entry->streams)
+        return moving_limit_has_room(&w->foreground_whole);
+    int64_t slots = replica_capacity(w).requests;
+    bool has_no_place = !w->all.preemptible &&
+                        ((w->is_full && w->all.running >= slots) ||
+                         (w->engine.kv_tokens && w->all.tokens > replica_capacity(w).tokens));
+    if (w->all.prompts[true] >= 2 &&
+        (has_no_place || (w->engine.told_slots && w->all.protected_count >= slots + 2)))
+        return false;
+    double target = (double)least_known(w->all.ttft_target, targets_of(entry).ttft);
+    return engine_wants_more(w, entry, 0.4 * target);
+}
+
+/* The share of foreground's room that is kept. After a quiet spell it is lent, bit by bit, but only
+ * to requests that can be cancelled when foreground comes back. */
+static double share_kept(const struct replica_window *w, int64_t now) {
+    int64_t quiet = now - MAX(w->foreground.seen_at, w->used_from);
+    if (w->all.ttft_target || w->all.preemptible * 10 < w->all.in_flight * 9)
+        return 1;
+    double lent = ((double)quiet / NS_PER_MS - FOREGROUND_MEMORY_MS) / GIVE_BACK_MS;
+    return 1 - fmin(fmax(lent, 0), 1);
+}
+
+static bool leaves_room(const struct replica_window *w, const struct queue_entry *entry,
+                        const struct replica_load *needs, int64_t now) {
+    const struct replica_load *all = &w->all;
+    double kept = share_kept(w, now);
+    struct occupancy capacity = replica_capacity(w);
+    int64_t requests = all->in_flight + 1 + (int64_t)ceil(kept * (double)needs->room);
+    struct kv_forecast kv = w->kv;
+    kv_forecast_add(&kv, entry);
+    int64_t tokens = kv_forecast_peak(&kv) + w->others.peak_tokens +
+                     (int64_t)(kept * (double)needs->room_tokens);
+    bool is_test = engine_capacity_is_in_doubt(&w->engine, now) && all->preemptible >= needs->room;
+    if ((requests > capacity.requests && !is_test) ||
+        (tokens > capacity.tokens && (!is_test || w->engine.kv_tokens)))
+        return false;
+    /* The model holds only near the loads that it was fitted to. */
+    if (entry->streams && w->own.in_flight > w->own.protected_count &&
+        (double)all->in_flight >= 2 * w->engine.tried_load + 2)
+        return false;
+    double step = engine_step_time(&w->engine, (double)all->in_flight + 1, (double)tokens);
+    return kept * step <= (double)needs->step_limit;
+}
+
+/* Whether the calls in flight, and one that arrived now, would still meet their targets. */
+static bool keeps_budgets(const struct replica_window *w, const struct queue_entry *entry,
+                          const struct replica_load *needs, int64_t now) {
+    const struct replica_load *all = &w->all;
+    if (all->late || w->suspect_step > 0 || now < w->freed_at + needs->ttft_target ||
+        !leaves_room(w, entry, needs, now))
+        return false;
+    if (all->protected_count && replica_intake_time(w) + prompt_time(w, entry) > (double)all->slack)
+        return false;
+    /* A prompt that is too long to fit goes when it is the only one, and seldom. */
+    if (all->prompts[false] + all->prompts[true] == 0)
+        return replica_window_risk(w, entry, now) * RISK_SHARE <= (double)(now - w->risked_at);
+    if (!entry->streams)
+        return true;
+    double own = engine_prompt_time(&w->engine, w->foreground.input, true);
+    return (!all->prompts[false] || engine_knows_prompts(&w->engine, false)) &&
+           intake_is_tried(w, false) &&
+           intake_with(w, entry) + own <= INTAKE_SHARE * (double)needs->ttft_target &&
+           replica_window_risk(w, entry, now) <= 0;
+}
+
+static bool admits_yielding(struct replica_window *w, const struct queue_entry *entry,
+                            int64_t now) {
+    struct replica_load needs = w->all;
+    if (!needs.ttft_target && w->foreground.configured.ttft)
+        replica_needs(w, w->foreground.configured, &needs);
+    if (w->all.in_flight == 0) /* but a lone slot would be taken back by each call */
+        return !w->all.ttft_target || replica_capacity(w).requests > 1;
+    if (w->blind_limit && w->in_flight >= w->blind_limit)
+        return false;
+    if (needs.ttft_target
+            ? !keeps_budgets(w, entry, &needs, now)
+            : entry->streams &&
+                  (w->all.late >= 2 || !engine_wants_more(w, entry, QUEUEING_MS * NS_PER_MS)))
+        return false;
+    return entry->streams || w->background_whole.in_flight == 0 ||
+           moving_limit_has_room(&w->background_whole);
+}
+
+bool replica_window_admits(struct replica_window *w, const struct queue_entry *entry, int64_t now) {
+    w->used_from = w->used_from ? w->used_from : now;
+    replica_survey(w, now);
+    w->background_whole.had_trouble |= w->slow > 0;
+    moving_limit_tick(&w->foreground_whole, now);
+    moving_limit_tick(&w->background_whole, now);
+    if (queue_entry_is_protected(entry))
+        return w->in_flight == 0 || admits_protected(w, entry, now);
+    return admits_yielding(w, entry, now);
+}
+
+bool replica_window_is_overloaded(struct replica_window *w, int64_t now) {
+    replica_survey(w, now);
+    struct occupancy capacity = replica_capacity(w);
+    double tpot = replica_tpot_target(w, foreground_targets(&w->foreground, now).tpot);
+    return w->own.protected_count &&
+           (w->all.protected_count > capacity.requests ||
+            w->all.protected_tokens > capacity.tokens ||
+            w->slow >= MAX(4, w->own.protected_count / 10) ||
+            replica_step_time(w, 0, 0) > 0.8 * tpot ||
+            engine_prompt_time(&w->engine, (double)w->all.prompt_tokens[true], true) >
+                INTAKE_SHARE * (double)w->all.ttft_target);
 }

@@ -1,71 +1,95 @@
-/* replica_window.h: when one replica can take another request, under `concurrency: auto`.
- * Pure: the time is passed in, and the caller does the locking. Borrows its entries.
- * docs/guides/scheduling.md explains the rules. */
+/* replica_window.h: when one replica can take another request, and which it should give up, under
+ * `concurrency: auto`. Pure: the time is passed in, and the caller does the locking. Borrows its
+ * entries. docs/guides/scheduling.md explains the rules. */
 #pragma once
-#include "core/policy/scheduler/engine_facts.h"
+#include "core/policy/scheduler/foreground.h"
+#include "core/policy/scheduler/kv_forecast.h"
 #include "core/policy/scheduler/moving_limit.h"
-#include "core/policy/scheduler/queue_entry.h"
-#include "core/policy/scheduler/token_clock.h"
-
-/* What one node has at a replica, or several together. Zeroed, it is nothing. */
-struct replica_window_load {
-    int64_t in_flight, awaiting_count, running_count;
-    int64_t ttft_target;    /* of its foreground; 0 if it has had none of late */
-    int64_t unloaded_tpot;  /* or 0 */
-    int64_t delay;          /* of its oldest prompt that awaits a first token */
-    int64_t slow, troubles; /* whether a foreground stream is; how often a call was late */
-};
+#include "core/policy/scheduler/replica_load.h"
 
 struct replica_window {
-    struct engine_facts told;
+    struct link entries; /* in the order they were sent */
     int64_t in_flight, foreground_in_flight;
-    struct link awaiting; /* streams without a first token, oldest first */
-    struct link running;  /* foreground streams that have one */
-    int64_t awaiting_load, awaiting_count, running_count;
 
-    int64_t taken_in; /* the load of all prompts that have had their first token */
-    struct unloaded unloaded;
-    int64_t unloaded_tpot, unloaded_tpot_at;
-    int64_t foreground_window, background_window;
-    int64_t foreground_cut_at;
-    int64_t recent_delay; /* how much later than unloaded first tokens come */
-    /* Background work leaves room in a batch that was seen to be full. NONE until then. */
-    int64_t batch_size, batch_seen_at, batch_trust_ms;
-    int64_t high_water, high_water_at; /* the most that were ever in flight */
-    int64_t most_running;              /* since no prompt was last waiting */
-    /* The sum of the long spells in which no foreground stream was seen to get a token. */
-    int64_t silence, silence_counted_at, heard_at;
+    struct engine_estimate engine;
+    struct foreground foreground;
+    int64_t used_from; /* a quiet spell begins no earlier */
 
-    int64_t foreground_seen_at, foreground_ttft_target;
-    int64_t paced_at;   /* when the verdicts below were reached */
-    double guard_share; /* of a stream's max_tpot_ms, past which background waits */
-    bool is_slow_for_any, is_slow_for_many;
+    /* replica_survey.c keeps these. */
+    struct replica_load own, all; /* the second with the other nodes' */
+    struct kv_forecast kv;        /* of its own */
+    int64_t surveyed_at;          /* 0 if they are out of date */
+    int64_t progress_at;          /* of the latest token */
+    int64_t first_token_at;       /* likewise */
+    int64_t most_running;         /* since no prompt was last waiting */
+    int64_t slow;                 /* protected streams that are about to miss max_tpot_ms */
+    int64_t stalled_tokens;       /* of streams that the engine seems to have set aside */
+    bool is_full;                 /* a prompt is waiting for a place */
+    double suspect_step;          /* when that first seemed so, or 0 */
+    double freed_step;            /* when a request was last told to leave */
+    int64_t freed_at;
+    int64_t risked_at; /* when it last took a prompt that could make a protected call late */
 
+    /* For requests that show no first token. */
     struct moving_limit foreground_whole, background_whole;
 
     /* In a cluster. */
     int64_t places, wanted_places; /* its share of a fixed concurrency */
-    int64_t troubles;
-    struct replica_window_load others;
+    struct replica_load others;
     int64_t blind_limit; /* on requests, while others' foreground cannot be seen; else 0 */
 };
 
 void replica_window_init(struct replica_window *window);
 bool replica_window_admits(struct replica_window *window, const struct queue_entry *entry,
                            int64_t now);
+/* Whether an entry that has waited for so long may go, though there is no room for it. */
+bool replica_window_spares(const struct replica_window *window, const struct queue_entry *entry,
+                           int64_t waited);
+/* If this entry were sent now: for how long a protected call that arrives could be late. */
+double replica_window_risk(const struct replica_window *window, const struct queue_entry *entry,
+                           int64_t now);
+/* Whether protected calls alone are more than the engine can serve within their targets. */
+bool replica_window_is_overloaded(struct replica_window *window, int64_t now);
+/* How long the entry's first token would take, if it were sent now. 0 if unknown. */
+int64_t replica_window_expected_ttft(const struct replica_window *window,
+                                     const struct queue_entry *entry);
+
+/* replica_events.c */
 void replica_window_enter(struct replica_window *window, struct queue_entry *entry, int64_t now);
 void replica_window_first_token(struct replica_window *window, struct queue_entry *entry,
                                 int64_t now);
 void replica_window_leave(struct replica_window *window, struct queue_entry *entry,
                           const struct queue_entry_end *end, int64_t now);
-/* How long the entry's first token would take, if it were sent now. 0 if unknown. */
-int64_t replica_window_expected_ttft(const struct replica_window *window,
-                                     const struct queue_entry *entry);
+void replica_window_note_facts(struct replica_window *window, const struct engine_facts *facts,
+                               int64_t now);
 
-/* The smaller of two figures, either of which may be 0 for unknown. */
-static inline int64_t least_known(int64_t a, int64_t b) {
-    return a && b ? MIN(a, b) : MAX(a, b);
+/* Counts its prompt as done. For one that does not stream, that is when the model says so. */
+void replica_window_take_in(struct replica_window *window, struct queue_entry *entry);
+
+/* preemption.c: marks the next request that has to make room, or gives NULL. */
+struct queue_entry *replica_window_preempt(struct replica_window *window, int64_t now);
+
+/* replica_survey.c: brings the loads up to date, and learns from the progress since. */
+void replica_survey(struct replica_window *window, int64_t now);
+void replica_load_add(struct replica_load *sum, const struct replica_load *load);
+/* The engine's time for all prompts that await a first token. */
+double replica_intake_time(const struct replica_window *window);
+/* A step's time with `streams` and `tokens` of context more than protected calls have now. */
+double replica_step_time(const struct replica_window *window, int64_t streams, int64_t tokens);
+/* Whether the others have gone on for long without it. */
+bool replica_has_set_aside(const struct replica_window *window, const struct queue_entry *entry);
+/* By what any node knows. */
+struct occupancy replica_capacity(const struct replica_window *window);
+
+/* replica_needs.c: sets the last part of a load, for foreground that has these targets. */
+void replica_needs(const struct replica_window *window, struct targets targets,
+                   struct replica_load *load);
+/* The pause that a protected stream can bear and still meet its target. */
+double replica_stream_slack(const struct replica_window *window, const struct queue_entry *entry,
+                            double step, int64_t now);
+/* A time for each token that the engine can meet, at least when it is idle. */
+double replica_tpot_target(const struct replica_window *window, int64_t tpot);
+
+static inline struct queue_entry *queue_entry_of(const struct link *link) {
+    return CONTAINER_OF(link, struct queue_entry, link);
 }
-
-/* For sharing.c. */
-struct replica_window_load replica_window_report_load(struct replica_window *window, int64_t now);

@@ -1,10 +1,11 @@
 /* scheduler.h: decides when each request goes to an upstream, and to which replica. Once sent, a
- * request can only be cancelled, so that moment is the gateway's one lever. Pure: the time is
+ * request can only be cancelled, so it also decides which to cancel. Pure: the time is
  * passed in, and the caller does the locking. Borrows each entry from scheduler_try or
- * scheduler_enqueue to scheduler_leave. After any change, call scheduler_next until NULL. */
+ * scheduler_enqueue to scheduler_leave. After any change, call scheduler_next and then
+ * scheduler_next_preempted, each until NULL. */
 #pragma once
-#include "core/policy/scheduler/engine_facts.h"
 #include "core/policy/scheduler/fair_queue.h"
+#include "core/policy/scheduler/floods.h"
 #include "core/policy/scheduler/rate_meter.h"
 #include "core/policy/scheduler/replica_window.h"
 
@@ -13,10 +14,15 @@ struct scheduler {
     struct fair_queue queue;
     struct link arrivals;
     int64_t queued, in_flight;
-    int32_t wanting[CLASS_COUNT][CONFIG_REPLICAS_MAX]; /* queued entries that may go to each */
+    int32_t wanting[RANK_COUNT][CONFIG_REPLICAS_MAX]; /* queued entries that may go to each */
     struct rate_meter meter;
-    int64_t typical_output;
-    int64_t background_went_at; /* or began to wait */
+    struct floods floods;
+    int64_t floods_judged_at;
+    struct answers {
+        int64_t length; /* 0 until one has ended */
+        double capped_share;
+    } answers[2];                /* of those that yield, and of the protected */
+    int64_t went_at[RANK_COUNT]; /* or began to wait */
     /* The time between grants while there is a backlog, for foreground and for background. */
     struct drain {
         int64_t last_at, interval, samples;
@@ -38,12 +44,16 @@ struct scheduler {
 MUST_USE bool scheduler_init(struct scheduler *scheduler, size_t replica_count);
 void scheduler_configure(struct scheduler *scheduler, int64_t concurrency,
                          int64_t requests_per_minute, int64_t tokens_per_minute);
+/* Room is kept for foreground with these targets, even while none comes. */
+void scheduler_expect(struct scheduler *scheduler, struct targets configured);
+void scheduler_note_engine(struct scheduler *scheduler, size_t replica,
+                           const struct engine_facts *facts, int64_t now);
 void scheduler_free(struct scheduler *scheduler);
 
 /* Under a fixed concurrency: how many requests this node may have at that replica. */
 int64_t scheduler_places(const struct scheduler *scheduler, const struct replica_window *window);
-/* Whether background that is queued has waited for so long that it goes first. */
-bool scheduler_background_is_overdue(const struct scheduler *scheduler, int64_t now);
+/* Whether those of a rank that yields have waited for so long that one goes first. */
+bool scheduler_is_overdue(const struct scheduler *scheduler, enum rank rank, int64_t now);
 
 /* Grants the entry if nothing goes before it and there is room. */
 bool scheduler_try(struct scheduler *scheduler, struct queue_entry *entry, int64_t now);
@@ -52,7 +62,11 @@ MUST_USE bool scheduler_enqueue(struct scheduler *scheduler, struct queue_entry 
                                 int64_t now);
 /* Grants the next entry that can go, or gives NULL. */
 struct queue_entry *scheduler_next(struct scheduler *scheduler, int64_t now);
-/* Paces and buckets change by themselves, so while any entry waits, ask at least this often. */
+/* Marks the next granted entry that has to make room, or gives NULL. See queue_entry.h. */
+struct queue_entry *scheduler_next_preempted(struct scheduler *scheduler, int64_t now);
+/* Paces and buckets change by themselves. While this gives an entry, one that is likely to stay,
+ * ask both of those at least once in each tick. */
+struct queue_entry *scheduler_needs_ticks(const struct scheduler *scheduler);
 enum { SCHEDULER_TICK_MS = 5 };
 
 void scheduler_first_token(struct scheduler *scheduler, struct queue_entry *entry, int64_t now);

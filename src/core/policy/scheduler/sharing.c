@@ -8,31 +8,31 @@
 
 enum { LEAST_BLIND_LIMIT = 8 };
 
-static void replica_window_load_add(struct replica_window_load *sum,
-                                    const struct replica_window_load *load) {
-    sum->in_flight += MAX(load->in_flight, 0);
-    sum->awaiting_count += load->awaiting_count;
-    sum->running_count += MAX(load->running_count, 0);
-    sum->ttft_target = least_known(sum->ttft_target, load->ttft_target);
-    sum->unloaded_tpot = least_known(sum->unloaded_tpot, load->unloaded_tpot);
-    sum->delay = MAX(sum->delay, load->delay);
-    sum->slow += load->slow;
-    sum->troubles += load->troubles;
-}
-
-static void replica_window_hear(struct replica_window *window,
-                                const struct replica_window_load *others) {
+static void replica_window_hear(struct replica_window *window, const struct replica_load *others) {
     window->background_whole.had_trouble |= others->troubles > window->others.troubles;
+    /* The first report after a gap only sets the mark. */
+    for (int kind = 0; kind < 2; kind++) {
+        int64_t taken_in = MAX(others->taken_in[kind] - window->others.taken_in[kind], 0);
+        if (window->others.taken_in[kind])
+            window->engine.work.of[prompt_unit(kind)] += (double)taken_in;
+    }
     window->others = *others;
-    window->blind_limit = 0;
+    window->blind_limit = window->surveyed_at = 0;
 }
 
 /* Foreground that was on other nodes is taken to stay, so background grows no further. */
 static void replica_window_partition(struct replica_window *window) {
-    if (window->others.ttft_target && !window->blind_limit)
-        window->blind_limit = MAX(window->in_flight, LEAST_BLIND_LIMIT);
-    window->others = (struct replica_window_load){.ttft_target = window->others.ttft_target,
-                                                  .troubles = window->others.troubles};
+    const struct replica_load *was = &window->others;
+    if (was->ttft_target && !window->blind_limit)
+        window->blind_limit = MAX(window->in_flight / 2, LEAST_BLIND_LIMIT);
+    window->others = (struct replica_load){.troubles = was->troubles,
+                                           .full_at = was->full_at,
+                                           .ttft_target = was->ttft_target,
+                                           .step_limit = was->step_limit,
+                                           .step_ceiling = was->step_ceiling,
+                                           .room = was->room + was->protected_count,
+                                           .room_tokens = was->room_tokens + was->protected_tokens};
+    window->surveyed_at = 0;
 }
 
 void scheduler_partition(struct scheduler *scheduler, int64_t nodes) {
@@ -49,16 +49,18 @@ void scheduler_report(struct scheduler *scheduler, struct scheduler_report *repo
     for (size_t i = 0; i < scheduler->replica_count; i++) {
         struct replica_window *window = &scheduler->windows[i];
         int64_t urgent = window->foreground_in_flight,
-                background = scheduler->wanting[CLASS_BACKGROUND][i];
-        for (int class = 0; class < CLASS_BACKGROUND; class ++)
-            urgent += scheduler->wanting[class][i];
+                background = scheduler->wanting[RANK_BACKGROUND][i];
+        for (int rank = 0; rank < RANK_BACKGROUND; rank++)
+            urgent += scheduler->wanting[rank][i];
+        replica_survey(window, now);
         int64_t demand = urgent + window->in_flight - window->foreground_in_flight + background;
         report->windows[i] = (struct replica_window_report){
             .claim = MAX(window->in_flight,
                          MAX(scheduler_places(scheduler, window), window->wanted_places)),
-            .urgent = urgent + (background && scheduler_background_is_overdue(scheduler, now)),
+            .urgent =
+                urgent + (background && scheduler_is_overdue(scheduler, RANK_BACKGROUND, now)),
             .demand = demand,
-            .load = replica_window_report_load(window, now)};
+            .load = window->own};
     }
 }
 
@@ -148,9 +150,9 @@ bool scheduler_hear(struct scheduler *scheduler, const struct scheduler_report *
     scheduler->nodes_partitioned = 0;
     hear_meters(scheduler, reports, count, now);
     for (size_t replica = 0; replica < scheduler->replica_count; replica++) {
-        struct replica_window_load others = {0};
+        struct replica_load others = {0};
         for (size_t i = 1; i < count; i++)
-            replica_window_load_add(&others, &reports[i].windows[replica].load);
+            replica_load_add(&others, &reports[i].windows[replica].load);
         replica_window_hear(&scheduler->windows[replica], &others);
         if (scheduler->concurrency > 0)
             wants_more |= share_places(scheduler, reports, count, replica, turn);

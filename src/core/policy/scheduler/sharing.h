@@ -9,7 +9,7 @@ enum { NODES_MAX = 64 };
 struct replica_window_report {
     int64_t claim;          /* under a fixed concurrency: the most that it may have in flight */
     int64_t urgent, demand; /* in flight or queued: foreground, and all */
-    struct replica_window_load load;
+    struct replica_load load;
 };
 
 struct scheduler_report {

@@ -17,6 +17,9 @@ static struct result run_noon(struct noon noon, int64_t concurrency, uint64_t se
     struct engine_options options = engine_options_for(noon.profile);
     options.max_batch = noon.max_batch ? noon.max_batch : options.max_batch;
     world_begin(options, 1, concurrency);
+    if (!noon.no_chat)
+        scheduler_expect(&world->scheduler,
+                         (struct targets){NS_PER_S, noon.no_tpot_target ? NEVER : 50 * NS_PER_MS});
     world->delay = noon.delay_ms * NS_PER_MS;
     world->freeze = noon.freeze_ms * NS_PER_MS;
     world->stutter = noon.stutter_ms * NS_PER_MS;

@@ -1,3 +1,0 @@
-/* engine.h: moved. */
-#pragma once
-#include "core/engine/engine.h"

@@ -1,0 +1,68 @@
+/* Takes back what protected calls need: from the request that loses least by being cancelled. */
+#include "core/policy/scheduler/replica_window.h"
+
+enum {
+    GROWTH_TOKENS = 16, /* for each stream, before a cancelled one has surely left */
+    UNSTOPPABLE = 4096, /* an engine finishes the step that it is in, with up to such a prompt */
+};
+
+enum want { WANT_NOTHING, WANT_ANY, WANT_PROMPT };
+
+static enum want wanted(const struct replica_window *w) {
+    const struct replica_load *all = &w->all;
+    struct occupancy capacity = replica_capacity(w);
+    /* With too many protected calls, the one request that keeps the rest from starving stays. */
+    bool is_last = all->in_flight == all->protected_count + 1;
+    if (!all->protected_count || !all->ttft_target ||
+        (is_last && all->protected_count > capacity.requests))
+        return WANT_NOTHING;
+    if ((all->overdue && (w->is_full || all->in_flight > capacity.requests)) ||
+        all->tokens + all->in_flight * GROWTH_TOKENS > capacity.tokens ||
+        engine_step_time(&w->engine, (double)all->in_flight, (double)all->tokens) >
+            (double)all->step_ceiling)
+        return WANT_ANY;
+    bool can_stop = all->prompts[false] > 1 || all->prompt_tokens[false] > UNSTOPPABLE;
+    return can_stop && all->prompts[true] && replica_intake_time(w) > 0.8 * (double)all->ttft_target
+               ? WANT_PROMPT
+               : WANT_NOTHING;
+}
+
+/* The engine's time that would have to be spent again. */
+static double loss_of(const struct replica_window *w, const struct queue_entry *entry) {
+    if (entry->awaits_first_token || replica_has_set_aside(w, entry))
+        return 0;
+    double context = (double)queue_entry_context(entry);
+    double loss = engine_prompt_time(&w->engine, context, false);
+    if (atomic_load(&entry->preemption) == PREEMPTION_RESTART)
+        loss += (double)entry->produced *
+                engine_step_time(&w->engine, (double)w->all.in_flight, (double)w->all.tokens) /
+                (double)w->all.in_flight;
+    return loss * (double)(1 + entry->preemptions);
+}
+
+struct queue_entry *replica_window_preempt(struct replica_window *w, int64_t now) {
+    replica_survey(w, now);
+    enum want want = w->own.preemptible ? wanted(w) : WANT_NOTHING;
+    struct queue_entry *chosen = NULL;
+    double least = 0;
+    if (want == WANT_NOTHING)
+        return NULL;
+    LIST_EACH(link, &w->entries) {
+        struct queue_entry *entry = queue_entry_of(link);
+        if (!queue_entry_is_preemptible(entry) || queue_entry_is_leaving(entry) ||
+            (want == WANT_PROMPT && (!entry->awaits_first_token || entry->was_weighed)))
+            continue;
+        double loss = loss_of(w, entry);
+        if (!chosen || loss <= least) { /* among equals, the newest */
+            chosen = entry;
+            least = loss;
+        }
+    }
+    if (chosen) {
+        atomic_store(&chosen->is_preempted, true);
+        w->freed_step = w->engine.steps;
+        w->freed_at = now;
+    }
+    w->surveyed_at = 0;
+    return chosen;
+}
