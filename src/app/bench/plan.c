@@ -81,6 +81,8 @@ static uint64_t shapes_hash(const struct shapes *shapes) {
         hash = hash * 31 + span_hash(span_of(shape->tier));
         for (size_t block = 0; block < shape->block_count; block++)
             hash = hash * 31 + shape->blocks[block];
+        if (shape->marks.len)
+            hash = hash * 31 + span_hash(shape->marks);
     }
     return hash;
 }

@@ -5,12 +5,14 @@
 #include "core/trace/request_id.h"
 #include "lib/base/text.h"
 #include "services/store/traces.h"
+#include "core/api/prompt_marks.h"
 
 struct scan {
     struct bench_plan *plan;
     const struct bench_group *like;
     struct error *error;
     int64_t first_us, taken, measured;
+    float *tokens_per_byte; /* by first mark, or 0 */
     bool failed;
 };
 
@@ -33,6 +35,20 @@ static const char *keep_label(struct scan *scan, struct span label) {
     return is_worth_sending ? arena_copy(&scan->plan->memory, label).at : NULL;
 }
 
+/* A shared prefix must be as many words in each call, so the first of them sets the scale. */
+static void keep_marks(struct scan *scan, const struct trace *trace, struct shape *shape) {
+    int64_t tokens = shape->input_tokens > 0 ? shape->input_tokens : trace->estimated_input_tokens;
+    if (!scan->tokens_per_byte || trace->prompt_marks.len < PROMPT_MARK_SIZE || tokens <= 0 ||
+        trace->prompt_bytes <= 0)
+        return;
+    uint16_t first;
+    memcpy(&first, trace->prompt_marks.at, sizeof first);
+    if (scan->tokens_per_byte[first] == 0)
+        scan->tokens_per_byte[first] = (float)tokens / (float)trace->prompt_bytes;
+    shape->tokens_per_byte = scan->tokens_per_byte[first];
+    shape->marks = arena_copy(&scan->plan->memory, trace->prompt_marks);
+}
+
 static struct shape shape_of(struct scan *scan, const struct trace *trace) {
     struct shape shape = SHAPE_UNSET;
     shape.at_us = request_id_unix_us(trace->id) - scan->first_us;
@@ -46,6 +62,7 @@ static struct shape shape_of(struct scan *scan, const struct trace *trace) {
             MIN(trace->usage.input + MAX(trace->trimmed_tokens, 0), BENCH_TOKENS_MAX);
     if (trace->usage.output > 0)
         shape.output_tokens = MIN(trace->usage.output, BENCH_TOKENS_MAX);
+    keep_marks(scan, trace, &shape);
     return shape;
 }
 
@@ -91,7 +108,8 @@ static void fill_lengths(struct shapes *shapes) {
 
 bool recorded_add_groups(struct bench_plan *plan, const struct bench_group *like,
                          struct database *db, struct period period, struct error *error) {
-    struct scan scan = {plan, like, .error = error};
+    struct scan scan = {plan, like, .error = error,
+                        .tokens_per_byte = arena_array(&plan->memory, UINT16_MAX + 1, sizeof(float))};
     traces_scan(db, period, OLDEST_FIRST, take_trace, &scan);
     for (size_t i = 0; i < plan->group_count; i++)
         fill_lengths(&plan->groups[i].shapes);

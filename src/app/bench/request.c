@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <math.h>
 
 #include "app/bench/prompts.h"
 #include "app/bench/words.h"
@@ -9,6 +10,7 @@
 #include "lib/json/node.h"
 #include "lib/json/write.h"
 #include "lib/net/http/fetch.h"
+#include "core/trace/prompt_blocks.h"
 
 struct body {
     struct buf *out;
@@ -29,6 +31,24 @@ static bool begin(struct body *body, const char *name) {
     return true;
 }
 
+/* Two prompts part somewhere between their last equal mark and the next, so each mark's words reach
+ * halfway to the next. Returns how many words it added, which is at most `most`. */
+static int64_t add_marked_words(struct body *body, enum language language, int64_t most) {
+    const struct shape *shape = &body->order->shape;
+    struct prompt_block blocks[PROMPT_MARKS_MAX];
+    size_t count = prompt_blocks_of(
+        &(struct trace){.prompt_marks = shape->marks, .prompt_bytes = INT64_MAX}, 0, blocks);
+    int64_t added = 0, mark = 0;
+    for (size_t i = 0; i < count; i++) {
+        mark = prompt_mark_after(mark);
+        double end_bytes = (double)(mark + prompt_mark_after(mark)) / 2;
+        int64_t end = (int64_t)fmin(end_bytes * shape->tokens_per_byte, (double)most);
+        words_add(body->out, language, end - added, body->text_seed.salt ^ blocks[i].id);
+        added = end;
+    }
+    return added;
+}
+
 static void add_synthetic_text(struct body *body) {
     const struct bench_group *g = body->order->group;
     const struct shape *shape = &body->order->shape;
@@ -42,6 +62,8 @@ static void add_synthetic_text(struct body *body) {
         words_add(body->out, language, count, salt ^ shape->blocks[i]);
         left -= count;
     }
+    if (shape->marks.len) /* the end is always new, or a response cache would answer */
+        left -= add_marked_words(body, language, MAX(left - WORDS_OF_SERIAL, 0));
     words_add_unique(body->out, language, left, (salt >> 1) + body->text_seed.serial);
 }
 

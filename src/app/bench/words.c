@@ -2,7 +2,7 @@
 
 #include "lib/base/random.h"
 
-enum { WORD_BYTES = 4, SERIAL_WORDS = 4 };
+enum { WORD_BYTES = 4 };
 
 /* A space and three letters, or a space and one syllable. */
 static const char english[] =
@@ -39,7 +39,7 @@ void words_add(struct buf *out, enum language language, int64_t count, uint64_t 
 void words_add_unique(struct buf *out, enum language language, int64_t count, uint64_t serial) {
     struct span words = vocabulary(language);
     uint64_t base = words.len / WORD_BYTES, rest = serial;
-    for (int64_t i = 0; i < MIN(count, SERIAL_WORDS); i++, rest /= base)
+    for (int64_t i = 0; i < MIN(count, WORDS_OF_SERIAL); i++, rest /= base)
         buf_add(out, (struct span){words.at + rest % base * WORD_BYTES, WORD_BYTES});
-    words_add(out, language, count - SERIAL_WORDS, serial);
+    words_add(out, language, count - WORDS_OF_SERIAL, serial);
 }

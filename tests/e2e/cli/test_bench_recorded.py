@@ -1,10 +1,15 @@
 """`pacer bench --recorded` against the gateway that recorded the calls."""
 
+import itertools
 import json
+import os
+import random
+import string
 
 import pytest
 from harness.bench import bench
 from harness.checks import assert_error, assert_has
+from harness.dialects import answer, usage_of
 from harness.gateway import run_pacer
 
 ADMIN, APP = "admin-" + "k" * 20, "app-" + "k" * 20
@@ -61,3 +66,27 @@ def test_only_an_admin_may_mark_a_call(serve, upstream, tmp_path):
     result = replay(gateway, tmp_path, APP, status=1)
     assert any("admin: true" in warning for warning in result["warnings"])
     assert len(upstream.requests) == 1
+
+
+def test_calls_that_shared_a_prefix_share_one_again(serve, upstream, tmp_path):
+    def text(seed, tokens):
+        return "".join(random.Random(seed).choices(string.ascii_lowercase + " ", k=4 * tokens))
+
+    def shared(one, other):
+        return len(os.path.commonprefix([one, other])) / len(one)
+
+    gateway = serve({"models": ["m"]})
+    prompts = [text("rules", 1800) + text(i, 200) for i in range(3)]
+    prompts += [text("rules", 600) + text(3, 1400), text(4, 2000), text(4, 2000)]
+    upstream.play(answer("chat", usage=usage_of("chat", 2000)).script)
+    for prompt in prompts:
+        gateway.call(messages=[{"role": "user", "content": prompt}])
+    assert "prompt_marks" not in gateway.traces(len(prompts))[0]
+
+    flags = ("--recorded", *gateway.source)
+    assert bench(f"{gateway.url}/v1", tmp_path, *flags)["completed"] == len(prompts)
+    sent = [request.json["messages"][0]["content"] for request in upstream.requests[len(prompts) :]]
+    assert len(set(sent)) == len(prompts) and {len(each) for each in sent} == {8000}
+    assert max(shared(each, prompt) for each in sent for prompt in prompts) < 0.01
+    shares = sorted(shared(*pair) for pair in itertools.combinations(sent, 2))
+    assert shares == pytest.approx([0] * 8 + [0.3] * 3 + [0.9] * 3 + [1], abs=0.06)
