@@ -97,12 +97,15 @@ static void read_distribution(struct handler *h) {
 }
 
 static void read_why(struct handler *h) {
-    static const char *const names[] = {"since", "from", "to", "workflow", "baseline"};
+    static const char *const names[] = {"since", "from", "to", "workflow", "baseline", "fixes"};
     struct why_query query = {0};
     struct error error;
+    bool skips_fixes;
     if (!query_expect(h, names, COUNT(names)) ||
-        !query_period(h, WHY_DEFAULT_WINDOW_US, &query.period))
+        !query_period(h, WHY_DEFAULT_WINDOW_US, &query.period) ||
+        !query_either(h, "fixes", "on", "off", &skips_fixes))
         return;
+    query.goal = skips_fixes ? WHY_CAUSES : WHY_FIXES;
     if (!why_parse_baseline(query_get(h, "baseline"), &query.baseline_us, &error)) {
         handler_refuse(h, CODE_INVALID_REQUEST, "%s.", error.message);
         return;

@@ -2,10 +2,10 @@
 
 #include <math.h>
 
+#include "core/api/prompt_marks.h"
 #include "core/trace/request_id.h"
 #include "lib/base/text.h"
 #include "services/store/traces.h"
-#include "core/api/prompt_marks.h"
 
 struct scan {
     struct bench_plan *plan;
@@ -109,7 +109,8 @@ static void fill_lengths(struct shapes *shapes) {
 bool recorded_add_groups(struct bench_plan *plan, const struct bench_group *like,
                          struct database *db, struct period period, struct error *error) {
     struct scan scan = {plan, like, .error = error,
-                        .tokens_per_byte = arena_array(&plan->memory, UINT16_MAX + 1, sizeof(float))};
+                        .tokens_per_byte =
+                            arena_array(&plan->memory, UINT16_MAX + 1, sizeof(float))};
     traces_scan(db, period, OLDEST_FIRST, take_trace, &scan);
     for (size_t i = 0; i < plan->group_count; i++)
         fill_lengths(&plan->groups[i].shapes);

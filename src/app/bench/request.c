@@ -1,16 +1,16 @@
 #include "app/bench/request.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <math.h>
 
 #include "app/bench/prompts.h"
 #include "app/bench/words.h"
 #include "core/tokens/estimate.h"
+#include "core/trace/prompt_blocks.h"
 #include "lib/json/node.h"
 #include "lib/json/write.h"
 #include "lib/net/http/fetch.h"
-#include "core/trace/prompt_blocks.h"
 
 struct body {
     struct buf *out;

@@ -2,11 +2,15 @@
 #include <math.h>
 
 #include "app/cli/source.h"
+#include "app/cli/why_config.h"
 #include "core/trace/form.h"
 #include "features/diagnose/suggest.h"
 #include "features/diagnose/yaml_name.h"
 #include "lib/base/csv.h"
 #include "lib/base/human.h"
+#include "lib/base/moment.h"
+#include "lib/base/text.h"
+#include "lib/json/values.h"
 
 enum { COMMENT_COLUMN = 32 };
 
@@ -18,10 +22,56 @@ static void add_limit(struct buf *out, enum suggested_key key,
                       const struct suggested_limit *limit) {
     size_t start = out->len;
     buf_printf(out, "    %s: %" PRId64, suggested_key_names[key], limit->value);
-    buf_printf(out, "%*s # p50 %s, p95 %s, p99 %s; %s fit\n",
-               MAX(COMMENT_COLUMN - (int)(out->len - start), 0), "", shown(key, limit->p50).text,
-               shown(key, limit->p95).text, shown(key, limit->p99).text,
-               human_share(limit->kept).text);
+    buf_printf(out, "%*s # %s", MAX(COMMENT_COLUMN - (int)(out->len - start), 0), "",
+               limit->value == limit->own ? "as it is; " : "");
+    if (!isnan(limit->p50))
+        buf_printf(out, "p50 %s, p95 %s, p99 %s; ", shown(key, limit->p50).text,
+                   shown(key, limit->p95).text, shown(key, limit->p99).text);
+    buf_printf(out, "%s fit\n", isnan(limit->kept) ? "no calls to" : human_share(limit->kept).text);
+}
+
+static void add_incident(struct buf *out, const struct why_incident *incident) {
+    buf_printf(out, "    # The times leave out an incident, %s to %s:\n",
+               moment_format(incident->period.from_us).text,
+               moment_format_with_zone(incident->period.to_us).text);
+    buf_printf(out, "    #   %s slow calls%s%s. pacer why tells more.\n",
+               human_count(incident->calls).text, incident->cause == CAUSE_COUNT ? "" : ", from ",
+               incident->cause == CAUSE_COUNT ? "" : why_cause_names[incident->cause]);
+}
+
+/* Attainment is left out, since it is counted from the traces themselves. */
+static void add_shifts(struct buf *out, const char *lead, struct trial_effect effect,
+                       enum trial_side side) {
+    effect.figures[TRIAL_ATTAINMENT].is_clear = false;
+    buf_add_text(out, lead);
+    if (!trial_add_words(out, &effect, side))
+        buf_add_text(out, "none");
+    buf_add_char(out, '.');
+}
+
+static void add_trial(struct buf *out, const struct suggestion *s) {
+    if (s->extent != EXTENT_WHOLE) {
+        buf_printf(out, "    # New %s were dropped. In a replay they harmed ",
+                   s->extent == EXTENT_TARGETS ? "hard limits" : "targets and limits");
+        yaml_name_add_quoted(out, span_of(s->harm.workflow));
+        add_shifts(out, ":\n    #   ", s->harm, TRIAL_WORSE);
+        buf_add_char(out, '\n');
+    }
+    if (s->no_figure) {
+        buf_add_text(out, "    # A replay gives no figure for this budget: ");
+        text_add_printable(out, span_of(s->no_figure));
+    } else {
+        add_shifts(out, "    # In a replay, gain: ", s->effect, TRIAL_BETTER);
+        add_shifts(out, " Price: ", s->effect, TRIAL_WORSE);
+    }
+    buf_add_char(out, '\n');
+}
+
+static bool has_limit(const struct suggestion *s) {
+    for (size_t key = 0; key < SUGGEST_KEY_COUNT; key++)
+        if (s->limits[key].value != NONE)
+            return true;
+    return false;
 }
 
 static void add_workflow(struct buf *out, const struct suggestion *s) {
@@ -38,9 +88,12 @@ static void add_workflow(struct buf *out, const struct suggestion *s) {
                    SUGGEST_CALLS_MIN);
         return;
     }
-    buf_printf(out, ":\n    # Attainment would have been %s%s of %s calls. It was %s.\n",
-               qualifiers[s->basis], human_share(s->attainment).text, human_count(s->offered).text,
-               human_share(s->attainment_then).text);
+    buf_printf(out, ":%s\n    # Attainment would have been %s%s of %s calls. It was %s.\n",
+               has_limit(s) ? "" : " {}", qualifiers[s->basis], human_share(s->attainment).text,
+               human_count(s->offered).text, human_share(s->attainment_then).text);
+    for (size_t i = 0; i < s->incident_count; i++)
+        add_incident(out, &s->incidents[i]);
+    add_trial(out, s);
     for (enum suggested_key key = 0; key < SUGGEST_KEY_COUNT; key++)
         if (s->limits[key].value != NONE)
             add_limit(out, key, &s->limits[key]);
@@ -71,38 +124,51 @@ static void add_yaml(struct buf *out, const struct suggestions *found) {
         add_workflow(out, &found->all[i]);
 }
 
-static void add_number(struct buf *out, const char *before, const char *key, double value) {
-    buf_printf(out, "%s\"%s\":", before, key);
-    form_add_decimal(out, value, 6);
+static json_t *budget_json(const struct suggestion *s) {
+    json_t *budget = json_object();
+    for (size_t key = 0; key < SUGGEST_KEY_COUNT; key++)
+        if (s->limits[key].value != NONE)
+            json_object_set_new(budget, suggested_key_names[key],
+                                json_integer(s->limits[key].value));
+    return budget;
 }
 
-static void add_json_budget(struct buf *out, const struct suggestion *s) {
-    const char *separator = "";
-    buf_add_text(out, ",\"budget\":{");
-    for (size_t key = 0; key < SUGGEST_KEY_COUNT; key++) {
-        if (s->limits[key].value != NONE) {
-            add_number(out, separator, suggested_key_names[key], (double)s->limits[key].value);
-            separator = ",";
-        }
+static json_t *incidents_json(const struct suggestion *s) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < s->incident_count; i++) {
+        const struct why_incident *one = &s->incidents[i];
+        json_array_append_new(
+            list, json_pack("{so so ss? so}", "from", json_time(one->period.from_us), "to",
+                            json_time(one->period.to_us), "cause",
+                            one->cause == CAUSE_COUNT ? NULL : why_cause_names[one->cause], "calls",
+                            json_rounded(one->calls, 0)));
     }
-    add_number(out, "},", "attainment", s->attainment);
-    buf_printf(out, ",\"attainment_basis\":\"%s\"", attainment_basis_names[s->basis]);
+    return list;
+}
+
+static json_t *suggestion_json(const struct suggestion *s) {
+    bool has = s->has_enough;
+    json_t *dropped =
+        s->extent == EXTENT_WHOLE
+            ? json_null()
+            : json_pack("{ss so}", "keys", s->extent == EXTENT_TARGETS ? "hard_limits" : "all",
+                        "harm", trial_json(&s->harm));
+    return json_pack(
+        "{ss% so so so so ss? sb so so ss? so}", "workflow", s->workflow.at, s->workflow.len,
+        "offered", json_rounded(s->offered, 0), "attainment_before",
+        json_rounded(s->attainment_then, 6), "budget", has ? budget_json(s) : json_null(),
+        "attainment", json_rounded(has ? s->attainment : NAN, 6), "attainment_basis",
+        has ? attainment_basis_names[s->basis] : NULL, "async", s->should_be_async, "incidents",
+        incidents_json(s), "replay", has && !s->no_figure ? trial_json(&s->effect) : json_null(),
+        "no_figure", has ? s->no_figure : NULL, "dropped", dropped);
 }
 
 static void add_json(struct buf *out, const struct suggestions *found) {
-    buf_add_text(out, "{\"workflows\":[");
-    for (const struct suggestion *s = found->all; s < found->all + found->count; s++) {
-        buf_add_text(out, s == found->all ? "{\"workflow\":" : ",{\"workflow\":");
-        form_add_string(out, s->workflow);
-        add_number(out, ",", "offered", s->offered);
-        add_number(out, ",", "attainment_before", s->attainment_then);
-        if (s->has_enough)
-            add_json_budget(out, s);
-        else
-            buf_add_text(out, ",\"budget\":null,\"attainment\":null,\"attainment_basis\":null");
-        buf_printf(out, ",\"async\":%s}", s->should_be_async ? "true" : "false");
-    }
-    buf_add_text(out, "]}\n");
+    json_t *list = json_array();
+    for (const struct suggestion *s = found->all; s < found->all + found->count; s++)
+        out->failed |= json_array_append_new(list, suggestion_json(s)) != 0;
+    json_add_and_free(out, json_pack("{so}", "workflows", list));
+    buf_add_char(out, '\n');
 }
 
 static void add_csv(struct buf *out, const struct suggestions *found) {
@@ -166,6 +232,9 @@ int command_suggest(int argc, char **argv) {
     if (!(percentile >= 50 && percentile <= 100))
         command_refuse("--percentile: expected a number from 50 to 100, such as 95");
     source_open(&source, 7 * US_PER_DAY);
-    return print(&source, &(struct suggest_query){source.period, span_of(workflow),
-                                                  percentile / 100, SUGGEST_SAMPLE});
+    struct suggest_query query = {source.period, span_of(workflow), percentile / 100,
+                                  SUGGEST_SAMPLE, why_assumed_config(&source)};
+    int status = print(&source, &query);
+    config_release(query.was);
+    return status;
 }

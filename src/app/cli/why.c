@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "app/cli/source.h"
+#include "app/cli/why_config.h"
 #include "core/trace/form.h"
 #include "lib/base/csv.h"
 #include "lib/base/human.h"
@@ -93,7 +94,38 @@ static void add_stages(struct buf *out, const struct why_subject *subject) {
     add_stage(out, "total", usual->total_ms, now->total_ms, 0);
 }
 
-static void add_finding(struct buf *out, const struct why_finding *f, size_t rank) {
+static void add_change(struct buf *out, const struct why_change *change, bool is_repeated) {
+    char line[1024];
+    if (change->outcome != WHY_HELPS) {
+        snprintf(line, sizeof line, "%s %s", change->what, change->reason);
+        if (!is_repeated)
+            add_labelled(out, change->outcome == WHY_NO_FIGURE ? "Untried" : "Dropped", line);
+        return;
+    }
+    snprintf(line, sizeof line, "%s%s", change->what, is_repeated ? " See above." : "");
+    add_labelled(out, "Fix", line);
+    if (is_repeated)
+        return;
+    for (struct span lines = span_of(change->config); lines.len;) {
+        buf_printf(out, "%*s", 7 + LABEL_WIDTH, "");
+        text_add_printable(out, span_cut(&lines, '\n'));
+        buf_add_char(out, '\n');
+    }
+    add_labelled(out, "  Gain", change->gain);
+    add_labelled(out, "  Price", change->price);
+}
+
+static bool is_shown_before(const struct why *why, const struct why_finding *f,
+                            const struct why_change *change) {
+    for (const struct why_finding *earlier = why->findings; earlier < f; earlier++)
+        for (size_t i = 0; i < earlier->change_count; i++)
+            if (earlier->changes[i] == change)
+                return true;
+    return false;
+}
+
+static void add_finding(struct buf *out, const struct why *why, const struct why_finding *f,
+                        size_t rank) {
     buf_printf(out, "\n  %zu. %s", rank, why_cause_names[f->cause]);
     if (f->added_ms >= 1)
         buf_printf(out, ", adds %s", time_of(f->added_ms).text);
@@ -105,12 +137,11 @@ static void add_finding(struct buf *out, const struct why_finding *f, size_t ran
     buf_add_char(out, '\n');
     add_labelled(out, "Seen", f->evidence);
     add_labelled(out, "Affects", f->affected);
-    add_labelled(out, "Try", f->advice);
-    for (struct span lines = span_of(f->config); lines.len;) {
-        buf_printf(out, "%*s", 7 + LABEL_WIDTH, "");
-        text_add_printable(out, span_cut(&lines, '\n'));
-        buf_add_char(out, '\n');
-    }
+    for (size_t i = 0; i < f->change_count; i++)
+        add_change(out, f->changes[i], is_shown_before(why, f, f->changes[i]));
+    if (f->untried)
+        add_labelled(out, "Untried", f->untried);
+    add_labelled(out, "Check", f->check);
 }
 
 static void add_subject(struct buf *out, const struct why *why, const struct why_subject *subject) {
@@ -120,7 +151,7 @@ static void add_subject(struct buf *out, const struct why *why, const struct why
         add_stages(out, subject);
     for (size_t i = 0, rank = 1; i < why->finding_count; i++)
         if (why->findings[i].subject == subject)
-            add_finding(out, &why->findings[i], rank++);
+            add_finding(out, why, &why->findings[i], rank++);
 }
 
 static void add_others(struct buf *out, const struct why *why, enum why_verdict verdict,
@@ -206,23 +237,32 @@ static int print(struct source *source, const struct why_query *query) {
 int command_why(int argc, char **argv) {
     struct source source = {0};
     const char *workflow = NULL, *baseline = NULL;
+    int skips_fixes = false;
     const struct flag flags[] = {
         {"workflow", FLAG_TEXT, &workflow, "NAME", .help = "Look at this workflow only"},
         {"baseline", FLAG_TEXT, &baseline, "DURATION",
          .help = "Compare with this long before the period (default 7d), or off"},
+        {"fixes", FLAG_CHOICE, &skips_fixes, "on|off",
+         .help = "Replay the changes that may help (default on)"},
         SOURCE_FLAGS(source),
     };
     flags_read(
         argc, argv,
         (struct usage_page){
             "why", "[flags]",
-            "Names the causes of slowness or rising cost, by default over the last 24 hours.",
+            "Names the causes of slowness or rising cost, by default over the last 24 hours, "
+            "and the changes that help in a replay.",
             FLAGS(flags)});
-    struct why_query query = {.workflow = span_of(workflow), .local_times = source.zone != NULL};
+    struct why_query query = {.workflow = span_of(workflow),
+                              .local_times = source.zone != NULL,
+                              .goal = skips_fixes ? WHY_CAUSES : WHY_FIXES};
     struct error error;
     if (!why_parse_baseline(baseline, &query.baseline_us, &error))
         command_refuse("--%s", error.message);
     source_open(&source, WHY_DEFAULT_WINDOW_US);
     query.period = source.period;
-    return print(&source, &query);
+    query.was = why_assumed_config(&source);
+    int status = print(&source, &query);
+    config_release(query.was);
+    return status;
 }

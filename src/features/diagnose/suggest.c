@@ -16,7 +16,7 @@ const char *const attainment_basis_names[BASIS_COUNT] = {"exact", "sample", "at_
 #define LONG_WAIT_MS 30000.0
 #define LONG_STREAM_MS 60000.0
 #define HARD_RANK 0.999
-enum { SLICES = 1000, REPLAYS_MIN = 200 };
+enum { SLICES = 1000, TRACES_MIN = 200 };
 
 /* Missing a target only leaves a mark, and a hard limit fails the call, so that gets more room. */
 static const struct recipe {
@@ -57,29 +57,91 @@ static struct suggested_limit limit_for(const struct recipe *recipe, const struc
     return (struct suggested_limit){shows ? round_up(seen * recipe->headroom, recipe) : NONE,
                                     histogram_percentile(spread, 0.5) / unit,
                                     histogram_percentile(spread, 0.95) / unit,
-                                    histogram_percentile(spread, 0.99) / unit, NAN};
+                                    histogram_percentile(spread, 0.99) / unit,
+                                    NAN,
+                                    NONE};
 }
 
 /* The deadline must leave room for the longest answer at the slowest pace, or check warns. */
-static void fit_deadline(struct suggested_limit *limits) {
-    double needed_ms = (double)MAX(limits[SUGGEST_TTFT].value, 0);
+static double needed_ms(const struct suggested_limit *limits) {
+    double ms = (double)MAX(limits[SUGGEST_TTFT].value, 0);
     if (limits[SUGGEST_TPOT].value != NONE && limits[SUGGEST_OUTPUT].value != NONE)
-        needed_ms +=
-            (double)(limits[SUGGEST_OUTPUT].value - 1) * (double)limits[SUGGEST_TPOT].value;
-    limits[SUGGEST_TOTAL].value =
-        MAX(limits[SUGGEST_TOTAL].value, round_up(needed_ms, &recipes[SUGGEST_TOTAL]));
+        ms += (double)(limits[SUGGEST_OUTPUT].value - 1) * (double)limits[SUGGEST_TPOT].value;
+    return ms;
 }
 
-static void propose(struct suggestion *s, const struct aggregate *good, double rank) {
+void suggestion_reconcile(struct suggestion *s) {
+    struct suggested_limit *limits = s->limits, *total = &limits[SUGGEST_TOTAL];
+    for (struct suggested_limit *limit = limits; limit < limits + SUGGEST_KEY_COUNT; limit++)
+        if (limit->own != NONE && (limit->value == NONE || limit->value > limit->own))
+            limit->value = limit->own;
+    if (total->value == NONE)
+        return;
+    total->value = MAX(total->value, round_up(needed_ms(limits), &recipes[SUGGEST_TOTAL]));
+    total->value = total->own == NONE ? total->value : MIN(total->value, total->own);
+    for (int key = SUGGEST_TPOT; key >= SUGGEST_TTFT; key--)
+        if (needed_ms(limits) > (double)total->value && limits[key].own == NONE)
+            limits[key].value = NONE;
+}
+
+void suggestion_withdraw(struct suggestion *s, enum suggested_key first) {
+    for (enum suggested_key key = first; key < SUGGEST_KEY_COUNT; key++)
+        s->limits[key].value = s->limits[key].own;
+    suggestion_reconcile(s);
+}
+
+/* Adds the times of the workflow's successful calls in a period. */
+static void add_times(struct histogram *times, struct database *db, struct span workflow,
+                      struct period period) {
+    struct report report;
+    if (period.from_us >= period.to_us)
+        return;
+    report_build(&report, db,
+                 &(struct report_query){.period = period,
+                                        .by = {field_named(SPAN("status"))},
+                                        .by_count = 1,
+                                        .workflow = workflow});
+    for (const struct report_row *row = report.rows; row < report.rows + report.row_count; row++)
+        for (size_t key = 0; row->labels.status == CALL_OK && key <= SUGGEST_TOTAL; key++)
+            histogram_merge(&times[key], &row->aggregate->spreads[recipes[key].spread]);
+    report_free(&report);
+}
+
+static void find_own_incidents(struct suggestion *s, const struct why *why) {
+    for (size_t i = 0; i < why->incident_count; i++)
+        if (span_is(s->workflow, why->incidents[i].workflow) && !s->incident_count++)
+            s->incidents = &why->incidents[i];
+}
+
+/* Sizes are fitted to all calls, since a cap that left some out would refuse or cut their like. */
+static void propose(struct suggestion *s, struct database *db, const struct suggest_query *query) {
+    struct histogram calm[SUGGEST_TOTAL + 1] = {0};
+    int64_t from_us = query->period.from_us;
+    for (size_t i = 0; s->incident_count && i <= s->incident_count; i++) {
+        bool is_last = i == s->incident_count;
+        int64_t to_us = is_last ? query->period.to_us : s->incidents[i].period.from_us;
+        add_times(calm, db, s->workflow, (struct period){from_us, to_us});
+        from_us = is_last ? to_us : s->incidents[i].period.to_us;
+    }
+    for (size_t key = 0; key < SUGGEST_KEY_COUNT; key++) {
+        bool is_calm = s->incident_count && key < COUNT(calm);
+        s->limits[key] =
+            limit_for(&recipes[key], is_calm ? &calm[key] : &s->good->spreads[recipes[key].spread],
+                      query->rank);
+    }
+    for (size_t key = 0; key < COUNT(calm); key++)
+        histogram_free(&calm[key]);
+}
+
+/* From rollups, and of all calls: those of an incident count as the misses that they are. */
+static void estimate_attainment(struct suggestion *s) {
     struct suggested_limit *limits = s->limits;
-    for (size_t key = 0; key < SUGGEST_KEY_COUNT; key++)
-        limits[key] = limit_for(&recipes[key], &good->spreads[recipes[key].spread], rank);
-    fit_deadline(limits);
+    const struct aggregate *good = s->good;
     double misses = 0;
     for (size_t key = 0; key < SUGGEST_KEY_COUNT; key++) {
         const struct histogram *spread = &good->spreads[recipes[key].spread];
         int64_t bound = limits[key].value * recipes[key].unit, counts[2] = {0};
-        if (limits[key].value == NONE)
+        if (limits[key].value == NONE || spread->count == 0)
             continue;
         histogram_split(spread, &bound, 1, counts);
         limits[key].kept = (double)counts[0] / (double)spread->count;
@@ -98,7 +160,7 @@ static void propose(struct suggestion *s, const struct aggregate *good, double r
 /* Takes the rows of one workflow, and returns the first of the next. */
 static const struct report_row *add_workflow(struct suggestions *result,
                                              const struct report_row *first,
-                                             const struct report_row *end, double rank) {
+                                             const struct report_row *end) {
     struct suggestion s = {.workflow = first->labels.workflow};
     const struct aggregate *good = NULL;
     const struct report_row *row = first;
@@ -115,8 +177,7 @@ static const struct report_row *add_workflow(struct suggestions *result,
     s.timeout_rate /= s.offered;
     s.succeeded = good ? good->sums[SUM_OFFERED] : 0;
     s.has_enough = good && s.succeeded >= SUGGEST_CALLS_MIN;
-    if (s.has_enough)
-        propose(&s, good, rank);
+    s.good = good;
     result->all[result->count++] = s;
     return row;
 }
@@ -137,35 +198,35 @@ static int by_name(const void *name, const void *suggestion) {
     return order ? order : (a.len > b.len) - (a.len < b.len);
 }
 
-struct replay {
+struct counting {
     struct suggestions *result;
     int64_t left; /* in this slice */
 };
 
-static bool replay_trace(void *context, const struct record *record) {
-    struct replay *replay = context;
+static bool count_trace(void *context, const struct record *record) {
+    struct counting *counting = context;
     const struct trace *trace = &record->trace;
     struct suggestion *s = trace->workflow.len && !trace->excluded_from_slo
-                               ? bsearch(&trace->workflow, replay->result->all,
-                                         replay->result->count, sizeof *s, by_name)
+                               ? bsearch(&trace->workflow, counting->result->all,
+                                         counting->result->count, sizeof *s, by_name)
                                : NULL;
     if (s && s->has_enough) {
-        s->replayed++;
-        s->replayed_within += would_keep(s->limits, trace);
+        s->read++;
+        s->read_within += would_keep(s->limits, trace);
     }
-    return --replay->left > 0;
+    return --counting->left > 0;
 }
 
 /* Reads the same share of each slice of time, so that busy hours weigh as much as they should. */
-static void replay_sample(struct suggestions *result, struct database *db, struct period period,
-                          double share, int64_t most) {
+static void count_sample(struct suggestions *result, struct database *db, struct period period,
+                         double share, int64_t most) {
     struct random random = {1};
     double slice_us = (double)(period.to_us - period.from_us) / SLICES;
     for (int i = 0; i < SLICES && slice_us > 0; i++) {
         double start_us = slice_us * (i + random_unit(&random) * (1 - share));
         struct period part = {period.from_us + (int64_t)start_us,
                               period.from_us + (int64_t)(start_us + slice_us * share)};
-        traces_scan(db, part, OLDEST_FIRST, replay_trace, &(struct replay){result, most});
+        traces_scan(db, part, OLDEST_FIRST, count_trace, &(struct counting){result, most});
     }
 }
 
@@ -181,22 +242,23 @@ static double calls_in(struct database *db, const struct suggestions *result,
     return calls;
 }
 
-static void replay(struct suggestions *result, struct database *db,
-                   const struct suggest_query *query) {
+static void count_attainment(struct suggestions *result, struct database *db,
+                             const struct suggest_query *query) {
     const struct report *report = &result->report;
     struct period period = {MAX(report->total.first_us, report->traces_from_us),
                             MIN(report->total.last_us + 1, query->period.to_us)};
     double share = (double)query->sample / calls_in(db, result, query->period);
     if (share >= 1)
-        traces_scan(db, query->period, OLDEST_FIRST, replay_trace, &(struct replay){result, NEVER});
+        traces_scan(db, query->period, OLDEST_FIRST, count_trace,
+                    &(struct counting){result, NEVER});
     else
-        replay_sample(result, db, period, share, MAX(10 * query->sample / SLICES, 10));
+        count_sample(result, db, period, share, MAX(10 * query->sample / SLICES, 10));
     for (struct suggestion *s = result->all; s < result->all + result->count; s++) {
-        bool is_whole = (double)s->replayed == s->offered;
-        if (!is_whole && s->replayed < REPLAYS_MIN)
+        bool is_whole = (double)s->read == s->offered;
+        if (!is_whole && s->read < TRACES_MIN)
             continue;
         s->basis = is_whole ? BASIS_EXACT : BASIS_SAMPLE;
-        s->attainment = (double)s->replayed_within / (double)s->replayed;
+        s->attainment = (double)s->read_within / (double)s->read;
     }
 }
 
@@ -215,12 +277,26 @@ void suggestions_build(struct suggestions *result, struct database *db,
         return;
     const struct report_row *row = result->report.rows, *end = row + result->report.row_count;
     while (row < end)
-        row = add_workflow(result, row, end, query->rank);
-    if (result->count)
-        replay(result, db, query);
+        row = add_workflow(result, row, end);
+    if (result->count == 0)
+        return;
+    why_build(
+        &result->why, db,
+        &(struct why_query){query->period, .workflow = query->workflow, .goal = WHY_INCIDENTS});
+    for (struct suggestion *s = result->all; s < result->all + result->count; s++) {
+        find_own_incidents(s, &result->why);
+        if (s->has_enough)
+            propose(s, db, query);
+    }
+    suggestions_try(result, db, query);
+    for (struct suggestion *s = result->all; s < result->all + result->count; s++)
+        if (s->has_enough)
+            estimate_attainment(s);
+    count_attainment(result, db, query);
 }
 
 void suggestions_free(struct suggestions *result) {
     free(result->all);
     report_free(&result->report);
+    why_free(&result->why);
 }

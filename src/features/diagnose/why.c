@@ -15,6 +15,7 @@ const char *const why_cause_names[CAUSE_COUNT] = {
 const char *const why_verdict_names[WHY_VERDICT_COUNT] = {"too_little_data", "healthy", "found"};
 const char *const why_comparison_names[WHY_COMPARISON_COUNT] = {"baseline", "change", "slow_calls",
                                                                 "standing"};
+const char *const why_outcome_names[WHY_OUTCOME_COUNT] = {"helps", "no_gain", "harms", "no_figure"};
 const char *const why_part_names[PART_COUNT] = {
     "app", "gateway", "queue", "retry", "first_token", "decode", "stalls", "whole_reply", "client"};
 
@@ -68,6 +69,7 @@ static void keep_findings(struct why *why, struct why_subject *subject, struct s
     subject->summary = describe_change(study, subject->of_runs);
     subject->compared = describe_comparison(study);
     memcpy(subject->sides, study->sides, sizeof subject->sides);
+    subject->facts = why_gather_facts(study);
     qsort(study->findings, CAUSE_COUNT, sizeof *study->findings, by_score);
     for (size_t i = 0; i < SUBJECT_FINDINGS_MAX; i++) {
         struct why_finding finding = study->findings[i];
@@ -95,7 +97,9 @@ static void study_workflow(struct why *why, struct study *study) {
     struct why_subject *kept = &why->subjects[why->subject_count++];
     *kept = subject;
     study->first = first;
-    if (is_enough && why_compare(study))
+    if (is_enough && study->query->goal == WHY_INCIDENTS)
+        why_find_incidents(why, study);
+    else if (is_enough && why_compare(study))
         keep_findings(why, kept, study);
     why->verdict = MAX(why->verdict, kept->verdict);
 }
@@ -162,6 +166,14 @@ static const char *sum_up(const struct why *why, const struct study *study) {
                      WHY_CALLS_MIN, refused);
 }
 
+static void finish_findings(struct why *why, struct study *study) {
+    study_each_workflow(why, study, &study->sample->runs);
+    why_find_refusals(why, study);
+    qsort(why->findings, why->finding_count, sizeof *why->findings, by_score);
+    why_find_fixes(why, study);
+    why->summary = sum_up(why, study);
+}
+
 bool why_parse_baseline(const char *text, int64_t *baseline_us, struct error *error) {
     int64_t ms = text ? 0 : WHY_DEFAULT_BASELINE_US / 1000;
     if (text && strcmp(text, "off") != 0 && !units_parse_duration(span_of(text), &ms))
@@ -182,13 +194,12 @@ void why_build(struct why *why, struct database *db, const struct why_query *que
     why->subjects = arena_array(&why->memory, WHY_SUBJECTS_MAX, sizeof *why->subjects);
     why->findings = arena_array(&why->memory, (size_t)WHY_SUBJECTS_MAX * (SUBJECT_FINDINGS_MAX + 1),
                                 sizeof *why->findings);
-    bool has_memory = study.sample && study.cohort.sums && why->subjects && why->findings;
+    why->incidents = arena_array(&why->memory, WHY_INCIDENTS_MAX, sizeof *why->incidents);
+    bool has_memory = study.sample && study.cohort.sums && !why->memory.failed;
     if (has_memory && !db->failed) {
         study_each_workflow(why, &study, &study.sample->calls);
-        study_each_workflow(why, &study, &study.sample->runs);
-        why_find_refusals(why, &study);
-        qsort(why->findings, why->finding_count, sizeof *why->findings, by_score);
-        why->summary = sum_up(why, &study);
+        if (query->goal != WHY_INCIDENTS)
+            finish_findings(why, &study);
         why->sampled = study.sample->thinned;
     }
     if (!has_memory || why->memory.failed)

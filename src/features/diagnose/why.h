@@ -1,10 +1,12 @@
-/* why.h: names the causes of slowness or rising cost, from stored traces, runs and engine samples.
+/* why.h: names the causes of slowness or rising cost, from stored traces, runs and engine samples,
+ * and replays the changes that may ease them.
  * On the connection's thread; failures are left in the database. It reads a bounded sample, however
  * much is stored. A result owns its text, which is UTF-8 and holds callers' names as they are.
  * docs/guides/why.md gives the method. */
 #pragma once
 #include <jansson.h>
 
+#include "features/diagnose/trial.h"
 #include "lib/base/arena.h"
 #include "services/store/schema.h"
 
@@ -69,6 +71,20 @@ struct why_figures {
     double part_ms[PART_COUNT];
 };
 
+enum { WHY_OTHER_MODELS_MAX = 2 };
+
+/* What the values of changes are taken from. What is not known is NAN. */
+struct why_facts {
+    double start_p50_ms, start_p90_ms; /* the usual wait for a model to begin */
+    double input_cap;                  /* that nearly all usual calls are within */
+    double output_cap;                 /* likewise, and seven in ten of the period's answers too */
+    double over_output_cap;            /* the share of those that are not */
+    double pause_ms, in_flight;
+    int64_t lead_us; /* how long before the suspect calls a queue began to build */
+    /* That wrote answers for any workflow and none for this one, the most used first; or NULL. */
+    const char *other_models[WHY_OTHER_MODELS_MAX];
+};
+
 /* What was seen of one workflow's calls, or of its runs. */
 struct why_subject {
     const char *workflow;
@@ -81,17 +97,66 @@ struct why_subject {
     const char *summary;  /* a sentence on what changed */
     const char *compared; /* and one on what was set against what */
     struct why_figures sides[SIDE_COUNT];
+    struct why_facts facts;
+};
+
+enum why_outcome { WHY_HELPS, WHY_NO_GAIN, WHY_HARMS, WHY_NO_FIGURE, WHY_OUTCOME_COUNT };
+extern const char *const why_outcome_names[WHY_OUTCOME_COUNT];
+
+enum { WHY_CHANGES_MAX = 8, WHY_EFFECTS_MAX = 8 };
+
+/* A change to the configuration, and what a replay of the finding's period made of it. */
+struct why_change {
+    const char *what;     /* a sentence */
+    const char *config;   /* YAML to merge, or NULL */
+    const char *upstream; /* that is to have `replicas`, or NULL */
+    size_t replicas;
+    const char *unseen; /* a sentence on a price that no replay shows, or NULL */
+    const char
+        *tenant;      /* that it limits, and whose calls are so left out of the figures; or NULL */
+    bool is_doubtful; /* it rests on what the upstream has not been seen to do, and ranks lower */
+    struct trial_terms terms;
+
+    enum why_outcome outcome;
+    const char *gain, *price; /* sentences, where it helps */
+    const char *reason;       /* and one where it does not */
+    double score;
+    struct trial_effect
+        effects[WHY_EFFECTS_MAX]; /* on this workflow, then on others that it moves */
+    size_t effect_count;
 };
 
 struct why_finding {
     enum why_cause cause;
     const char *workflow;
-    const char *evidence, *affected, *advice; /* sentences */
-    const char *config;                       /* YAML to try, or NULL */
-    const char *model, *upstream, *tenant;    /* that it points to; each may be NULL */
-    double added_ms, added_usd;               /* to the mean suspect call; each may be NAN */
-    double score;                             /* for ranking only */
+    const char *evidence, *affected; /* sentences */
+    const char *check;               /* likewise: where to look beyond the configuration */
+    const char *advice;              /* likewise: the best fix, or else `check` */
+    const char *config;              /* the YAML of the best fix that has any, or NULL */
+    /* Those that help come first, the best of them first. Findings may share one. */
+    const struct why_change *changes[WHY_CHANGES_MAX];
+    size_t change_count;
+    const char *untried;       /* a sentence on why none could be replayed, or NULL */
+    const char *detail, *tier; /* the commonest outcome or error code, and the tenant's; or NULL */
+    double work;               /* by what part it adds to the tokens that an engine computes */
+    const char *model, *upstream, *tenant; /* that it points to; each may be NULL */
+    double added_ms, added_usd;            /* to the mean suspect call; each may be NAN */
+    double score;                          /* for ranking only */
     const struct why_subject *subject;
+};
+
+/* A time in which a workflow's calls waited far longer than at others. */
+struct why_incident {
+    const char *workflow;
+    struct period period;
+    enum why_cause cause; /* CAUSE_COUNT if none shows */
+    double calls;
+};
+
+enum why_goal {
+    WHY_CAUSES,
+    WHY_FIXES,     /* too. That takes a bounded number of replays, and so some seconds at most */
+    WHY_INCIDENTS, /* only */
 };
 
 #define WHY_DEFAULT_WINDOW_US US_PER_DAY
@@ -104,6 +169,8 @@ struct why_query {
     int64_t baseline_us;  /* how far back from the period's start; 0 for none */
     struct span workflow; /* absent for all */
     bool local_times;     /* in sentences, use the process's zone and not UTC */
+    enum why_goal goal;
+    const struct config *was; /* as in struct whatif_query */
 };
 
 struct why {
@@ -113,6 +180,8 @@ struct why {
     size_t finding_count;
     struct why_subject *subjects;
     size_t subject_count;
+    struct why_incident *incidents; /* by workflow and then by time, and none overlap */
+    size_t incident_count;
     double refused, replayed; /* among the window's calls */
     bool sampled;
     struct arena memory;

@@ -120,15 +120,6 @@ void why_find_over_capacity(struct study *study, const struct why_finding *queue
         recurs_daily(study, period) ? "Each day" : "During", study_times(study, period, false),
         RATE(flow.arrived), f->upstream ? f->upstream : "the upstream", RATE(flow.finished),
         more == 1 ? "one more replica" : study_say(study, "%.0f more replicas", more));
-    f->advice = study_say(study,
-                          "Add %.0f%% more capacity for that time, as replicas or as higher "
-                          "limits. Until then, shorten answers while the queue is long.",
-                          ceil(100 * lacking));
-    double tokens = cohort_quantile(&study->cohort, M_OUTPUT, SUSPECT, 0.5);
-    if (tokens >= 2)
-        f->config = study_workflow_config(
-            study,
-            "rules: [{name: busy, when: {queue_depth_over: %.0f}, set: "
-            "{max_output_tokens: %.0f}}]",
-            round_setting(flow.finished), round_setting(tokens / (1 + lacking)));
+    f->check = study_say(study, "The upstream lacks %.0f%% of capacity at that time.",
+                         ceil(100 * lacking));
 }

@@ -4,8 +4,6 @@
 
 #include "features/diagnose/why_study.h"
 
-/* An episode is the best of many stretches, so it must stand out more than one test would ask. */
-#define EPISODE_STRENGTH 5.2
 enum { EPISODES_TRIED = 3, EPISODE_CALL_TIMES = 8 };
 enum { SLOW_CALLS_MIN = 10, SLOW_MARGIN_MS = 100, SPREAD_BLOCKS = 16, SPREAD_MIN = 5 };
 
@@ -81,7 +79,7 @@ static bool lasts(const struct study *study) {
            EPISODE_CALL_TIMES * cohort_quantile(&study->cohort, M_TOTAL, USUAL, 0.5);
 }
 
-static bool try_episode(struct study *study, struct episode episode) {
+bool why_compare_episode(struct study *study, struct episode episode) {
     set_sides(study, NONE, USUAL, episode);
     begin(study, WHY_CHANGE);
     return lasts(study) && finds_cause(study, episode.first >= study->first + WHY_CALLS_MIN);
@@ -98,7 +96,8 @@ static struct episode find_change(struct study *study) {
     } signs[] = {{M_TOTAL, 1},    {M_WAIT, 1},    {M_TTFT, 1},      {M_TPOT, 1},
                  {M_COST, 1},     {M_INPUT, 1},   {M_OUTPUT, 1},    {M_CACHED, -1},
                  {M_HIT, -1},     {M_STALLED, 1}, {M_BUFFERED, 1},  {M_FAILED_ATTEMPTS, 1},
-                 {M_UNSTABLE, 1}, {M_FAILED, 1},  {PART_CLIENT, 1}, {PART_APP, 1}};
+                 {M_UNSTABLE, 1}, {M_FAILED, 1},  {PART_CLIENT, 1}, {PART_APP, 1},
+                 {M_SHARED, -1}};
     struct cohort window = study->cohort;
     struct episode episodes[COUNT(signs)];
     window.calls += study->first;
@@ -110,7 +109,7 @@ static struct episode find_change(struct study *study) {
     }
     qsort(episodes, COUNT(episodes), sizeof *episodes, by_strength);
     for (size_t i = 0; i < EPISODES_TRIED && episodes[i].strength >= EPISODE_STRENGTH; i++)
-        if (try_episode(study, episodes[i]))
+        if (why_compare_episode(study, episodes[i]))
             return episodes[i];
     return (struct episode){0};
 }
@@ -169,13 +168,13 @@ static bool try_slow_calls(struct study *study) {
     return weighs && finds_cause(study, missed >= 0.5);
 }
 
-static bool try_standing(struct study *study) {
+bool why_compare_standing(struct study *study) {
     set_sides(study, NONE, SUSPECT, (struct episode){0});
     begin(study, WHY_STANDING);
     return finds_cause(study, false);
 }
 
-static bool found_crowding(const struct study *study) {
+bool study_found_crowding(const struct study *study) {
     return study->findings[CAUSE_GATEWAY_QUEUE].score > 0 ||
            study->findings[CAUSE_ENGINE_QUEUE].score > 0 ||
            study->findings[CAUSE_KV_PRESSURE].score > 0;
@@ -183,12 +182,12 @@ static bool found_crowding(const struct study *study) {
 
 bool why_compare(struct study *study) {
     struct episode change = find_change(study), window = {study->first, study->cohort.count, 0};
-    bool has_change = change.strength > 0, was_crowded = has_change && found_crowding(study);
+    bool has_change = change.strength > 0, was_crowded = has_change && study_found_crowding(study);
     if (study->first < WHY_CALLS_MIN)
-        return has_change || try_slow_calls(study) || try_standing(study);
+        return has_change || try_slow_calls(study) || why_compare_standing(study);
     /* Where the window holds a change, that part of it is set against the baseline. If the baseline
      * is much the same, the change is no news; but a queue that comes every day is still one. */
     return (has_change && try_baseline(study, change)) ||
-           (was_crowded && try_episode(study, change)) || try_baseline(study, window) ||
-           try_slow_calls(study) || try_standing(study);
+           (was_crowded && why_compare_episode(study, change)) || try_baseline(study, window) ||
+           try_slow_calls(study) || why_compare_standing(study);
 }

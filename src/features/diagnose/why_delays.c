@@ -5,6 +5,7 @@
 #include "features/diagnose/why_study.h"
 
 #define KV_FULL 0.85
+
 /* A share of calls that is worth telling, whatever time it adds. */
 #define NOTABLE_SHARE 0.1
 
@@ -14,15 +15,6 @@ static const char *upstream_of(const struct why_finding *f) {
 
 static const char *model_of(const struct why_finding *f) {
     return f->model ? f->model : "the model";
-}
-
-/* A setting that keeps the engine's load to what it can run, and the rest in pacer's fair queue. */
-static const char *limit_config(const struct study *study, const struct why_finding *f,
-                                double share) {
-    double running = cohort_mean(&study->cohort, M_ENGINE_RUNNING, SUSPECT);
-    return study_config(study, "upstreams", f->upstream,
-                        running >= 1 ? study_say(study, "concurrency: %.0f", ceil(share * running))
-                                     : "concurrency: auto");
 }
 
 static bool find_kv_pressure(struct study *study, struct shift waiting) {
@@ -40,16 +32,18 @@ static bool find_kv_pressure(struct study *study, struct shift waiting) {
         study, "The KV cache of %s is %s full%s. %s requests wait for room%s.", upstream_of(f),
         SHARE(use.after), study_against(study, SHARE(use.before)), RATE(waiting.after),
         evicted.after > 0 ? ", and running ones are preempted and computed again" : "");
-    f->advice = "Run fewer or shorter requests at once, or give the engine more KV memory.";
-    f->config = limit_config(study, f, 0.8);
+    f->check = "Look at how much KV memory the engine has, and at who else uses it.";
     return true;
 }
 
-/* Without the engine's own word, a queue there shows as waits that follow the calls in flight. */
+/* Without the engine's own word, a queue there shows as waits that follow the calls in flight. But
+ * any slowdown leaves more in flight. Only a queue comes with more work, or with waits that follow
+ * even the chance ups and downs from one call to the next. */
 static bool follows_load(const struct study *study, struct shift in_flight) {
     const struct cohort *cohort = &study->cohort;
     return in_flight.rose && in_flight.after >= 2 * in_flight.before &&
-           cohort_fit(cohort, M_IN_FLIGHT, M_WAIT, SUSPECT).correlation >= 0.75;
+           cohort_fit(cohort, M_IN_FLIGHT, M_WAIT, SUSPECT).correlation >= 0.75 &&
+           (cohort_moves_in_step(cohort, M_IN_FLIGHT, M_WAIT) || study_has_more_work(study));
 }
 
 void why_find_engine(struct study *study) {
@@ -84,12 +78,10 @@ void why_find_engine(struct study *study) {
                                 "%s%s. It gave no metrics to confirm a queue.",
                                 upstream_of(f), RATE(in_flight.after),
                                 study_against(study, RATE(in_flight.before)));
-    f->advice = study_has_other_clients(study)
-                    ? "The engine holds more requests than pacer sent it. Send all of its traffic "
-                      "through pacer, where urgent calls go first, or add a replica."
-                    : "Keep the queue in pacer, where urgent calls go first. Then raise the "
-                      "engine's batch size, or add a replica.";
-    f->config = limit_config(study, f, 1);
+    f->check = study_has_other_clients(study)
+                   ? "The engine holds more requests than pacer sent it. Look for traffic that "
+                     "reaches it past pacer."
+                   : "Look at the engine's limit on its batch size.";
 }
 
 /* A slower pace shows in whole replies as more time for each token. */
@@ -124,11 +116,7 @@ static void find_slow_decode(struct study *study) {
         running.rose ? study_say(study, " Its engine runs %s requests at once, up from %s.",
                                  RATE(running.after), RATE(running.before))
                      : "");
-    f->advice = "Set a target for the pace. pacer then holds background work back, and prefers a "
-                "candidate that keeps to it.";
-    if (knows_usual)
-        f->config =
-            study_workflow_config(study, "max_tpot_ms: %.0f", round_setting(1.5 * pace.before));
+    f->check = "Look at the load on the engine, or at the provider's status page.";
 }
 
 static void find_provider_slow(struct study *study) {
@@ -142,22 +130,20 @@ static void find_provider_slow(struct study *study) {
                                        was_left ? M_SILENCE : measure, was_left ? 0 : wait.before);
     if (!f)
         return;
+    f->check = "Look at the provider's status page, and at the network on the way to it.";
     if (was_left) {
         f->model = f->upstream = NULL; /* those are the backup's */
         f->evidence = study_say(study,
                                 "Calls lose %s to a model that stays silent%s. Then another "
                                 "attempt answers.",
                                 MS(silence.after), study_against(study, MS(silence.before)));
-        f->advice = "Put the backup first in models while this lasts, or lower backup_after_ms.";
+
         return;
     }
     f->evidence = study_say(
         study, "%s on %s takes %s to %s%s. Neither a queue nor the prompt explains it.",
         model_of(f), upstream_of(f), MS(wait.after),
         measure == M_START ? "its first token" : "reply", study_against(study, MS(wait.before)));
-    f->advice = "Add a second candidate to models, and race it when the first is late.";
-    double late_ms = fmax(cohort_quantile(&study->cohort, measure, USUAL, 0.95), 1.5 * wait.before);
-    f->config = study_workflow_config(study, "backup_after_ms: %.0f", round_setting(late_ms));
 }
 
 static void find_stalls(struct study *study) {
@@ -172,10 +158,8 @@ static void find_stalls(struct study *study) {
     f->evidence = study_say(study, "%s of streams from %s pause in mid-answer%s. A pause lasts %s.",
                             SHARE(stalled.after), model_of(f),
                             study_against(study, SHARE(stalled.before)), MS(pause_ms));
-    f->advice = "On your own engine, keep long prompts from blocking the batch, as chunked prefill "
-                "does. Otherwise give up on a stalled stream, and resume it.";
-    f->config = study_workflow_config(study, "max_stall_ms: %.0f, resume: true",
-                                      round_setting(fmax(pause_ms / 2, 400)));
+    f->check = "On your own engine, look for long prompts that block the batch, and whether "
+               "chunked prefill is on.";
 }
 
 static void find_buffered_stream(struct study *study) {
@@ -190,23 +174,17 @@ static void find_buffered_stream(struct study *study) {
         study, "%s of streams from %s arrive all at once or in blocks%s. The first text takes %s.",
         SHARE(buffered.after), upstream_of(f), study_against(study, SHARE(buffered.before)),
         MS(first.after));
-    f->advice = "Something between pacer and the model holds the stream back. Turn off buffering "
-                "and compression there (in nginx, proxy_buffering off), or a content filter that "
-                "works in blocks.";
+    f->check =
+        "Something between pacer and the model holds the stream back. Look for buffering "
+        "(in nginx, proxy_buffering), compression, or a content filter that works in blocks.";
 }
 
-static void word_retry_advice(struct study *study, struct why_finding *f, struct span outcome) {
-    if (span_is(outcome, "rate_limited")) {
-        f->advice = "Tell pacer the upstream's requests_per_minute and tokens_per_minute, so that "
-                    "calls queue for them, or ask for a higher limit.";
-    } else if (span_is(outcome, "rejected")) {
-        f->advice = "Answers fail the accept checks. Mend the prompt, or put the model that passes "
-                    "first in models.";
-    } else {
-        f->advice = "Add a candidate on another upstream to models, and move on to it at the "
-                    "first failure.";
-        f->config = study_workflow_config(study, "max_retries: 0");
-    }
+static const char *retry_check(struct span outcome) {
+    if (span_is(outcome, "rate_limited"))
+        return "Look at the account's rate limits, and at who else uses its key.";
+    if (span_is(outcome, "rejected"))
+        return "Answers fail the accept checks. Look at the prompt, and at which model passes.";
+    return "Look at the upstream's own log or status page. pacer trace lists each attempt.";
 }
 
 static void find_retry_loop(struct study *study) {
@@ -233,7 +211,8 @@ static void find_retry_loop(struct study *study) {
         "For every 100 calls, %s attempts fail%s. Most end as %s. Trying again takes %s a call.",
         NUMBER(100 * failed.after), study_against(study, NUMBER(100 * failed.before)),
         outcome ? outcome : "errors", MS(lost.after));
-    word_retry_advice(study, f, span_of(outcome));
+    f->detail = outcome;
+    f->check = retry_check(span_of(outcome));
 }
 
 static void find_slow_client(struct study *study) {
@@ -248,10 +227,10 @@ static void find_slow_client(struct study *study) {
     f->evidence = study_say(study, "pacer waits %s for the client to %s%s.", MS(client.after),
                             uploads ? "send its request" : "read the answer",
                             study_against(study, MS(client.before)));
-    f->advice = uploads ? "Look at the network between the application and pacer, and send large "
-                          "files by reference."
-                        : "Read the answer as it comes, and do slow work outside that loop. Look "
-                          "also for a slow proxy in front of pacer.";
+    f->check = uploads ? "Look at the network between the application and pacer, and for large "
+                         "files in requests."
+                       : "Look for slow work in the loop that reads the answer, and for a slow "
+                         "proxy in front of pacer.";
 }
 
 static void find_slow_app(struct study *study) {
@@ -263,7 +242,7 @@ static void find_slow_app(struct study *study) {
     f->model = f->upstream = NULL;
     f->evidence = study_say(study, "The application works for %s before it calls%s.", MS(app.after),
                             study_against(study, MS(app.before)));
-    f->advice = "Look at its tools and retrieval. Report them as spans of a run to see which.";
+    f->check = "Look at its tools and retrieval. Report them as spans of a run to see which.";
 }
 
 void why_find_delays(struct study *study) {

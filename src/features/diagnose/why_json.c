@@ -20,18 +20,47 @@ static json_t *figures_json(const struct why_figures *figures) {
                      json_rounded(figures->failure_rate, 4), "stages", stages);
 }
 
+static json_t *fix_json(const struct why_change *change) {
+    json_t *effects = json_array();
+    for (size_t i = 0; i < change->effect_count; i++)
+        json_array_append_new(effects, trial_json(&change->effects[i]));
+    json_t *replicas = change->upstream ? json_pack("{ss sI}", "upstream", change->upstream,
+                                                    "count", (json_int_t)change->replicas)
+                                        : json_null();
+    return json_pack("{ss ss? so ss ss so}", "change", change->what, "config", change->config,
+                     "replicas", replicas, "gain", change->gain, "price", change->price,
+                     "workflows", effects);
+}
+
+/* What was dropped has no YAML, so that nobody takes it for advice. */
+static json_t *changes_json(const struct why_finding *f, bool that_help) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < f->change_count; i++) {
+        const struct why_change *change = f->changes[i];
+        if ((change->outcome == WHY_HELPS) != that_help)
+            continue;
+        json_array_append_new(list, that_help
+                                        ? fix_json(change)
+                                        : json_pack("{ss ss ss}", "change", change->what, "outcome",
+                                                    why_outcome_names[change->outcome], "reason",
+                                                    change->reason));
+    }
+    return list;
+}
+
 json_t *why_finding_json(const struct why_finding *f) {
     const struct why_subject *subject = f->subject;
-    return json_pack("{ss ss ss ss ss ss? ss? ss? ss? so so ss ss ss so so so so}", "cause",
-                     why_cause_names[f->cause], "workflow", f->workflow, "evidence", f->evidence,
-                     "advice", f->advice, "affected", f->affected, "config", f->config, "model",
-                     f->model, "upstream", f->upstream, "tenant", f->tenant, "added_ms",
-                     json_rounded(f->added_ms, 1), "added_usd", json_rounded(f->added_usd, 8),
-                     "summary", subject->summary, "view", subject->of_runs ? "feature" : "model",
-                     "comparison", why_comparison_names[subject->comparison], "from",
-                     json_time(subject->period.from_us), "to", json_time(subject->period.to_us),
-                     "usual", figures_json(&subject->sides[USUAL]), "suspect",
-                     figures_json(&subject->sides[SUSPECT]));
+    return json_pack(
+        "{ss ss ss ss ss ss? so so ss? ss ss? ss? ss? so so ss ss ss so so so so}", "cause",
+        why_cause_names[f->cause], "workflow", f->workflow, "evidence", f->evidence, "advice",
+        f->advice, "affected", f->affected, "config", f->config, "fixes", changes_json(f, true),
+        "dropped", changes_json(f, false), "untried", f->untried, "check", f->check, "model",
+        f->model, "upstream", f->upstream, "tenant", f->tenant, "added_ms",
+        json_rounded(f->added_ms, 1), "added_usd", json_rounded(f->added_usd, 8), "summary",
+        subject->summary, "view", subject->of_runs ? "feature" : "model", "comparison",
+        why_comparison_names[subject->comparison], "from", json_time(subject->period.from_us), "to",
+        json_time(subject->period.to_us), "usual", figures_json(&subject->sides[USUAL]), "suspect",
+        figures_json(&subject->sides[SUSPECT]));
 }
 
 static json_t *subject_json(const struct why_subject *subject) {

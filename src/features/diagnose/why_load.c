@@ -6,10 +6,11 @@
 
 enum { OTHERS_MIN = 10 };
 #define BUSIER 1.25
+#define MORE_WORK 0.15
 
 struct load {
     double seconds[SIDE_COUNT], calls[SIDE_COUNT], tokens[SIDE_COUNT];
-    uint16_t tenant; /* whose tokens a second rose most */
+    uint16_t tenant, tier; /* whose tokens a second rose most */
     double tenant_calls[SIDE_COUNT], tenant_tokens[SIDE_COUNT];
     size_t others, tenants;         /* calls of other tenants; tenants at the suspect time */
     double open_ms, tenant_open_ms; /* the suspect time's calls, each for as long as it took */
@@ -54,6 +55,7 @@ static void add_up_load(const struct study *study, struct load *load) {
         load->tokens[side] += work_of(call, usual_input);
         study->cohort.sums[2 * call->labels[L_TENANT] + side] += work_of(call, usual_input);
         load->tenant_calls[side] += call->labels[L_TENANT] == load->tenant ? call->weight : 0;
+        load->tier = call->labels[L_TENANT] == load->tenant ? call->labels[L_TIER] : load->tier;
         load->others += call->labels[L_TENANT] != load->tenant;
         double open_ms = side == SUSPECT ? call->weight * call->measures[M_TOTAL] : 0;
         load->open_ms += open_ms;
@@ -92,6 +94,13 @@ static struct load measure_load(const struct study *study) {
     return load_of(study, tenant);
 }
 
+bool study_has_more_work(const struct study *study) {
+    struct load load = load_of(study, 0);
+    double by_chance = 3 * sqrt(1 / load.calls[SUSPECT] + 1 / load.calls[USUAL]);
+    return rise_of(&load, load.tokens) >=
+           fmax(MORE_WORK, by_chance) * per_second(&load, load.tokens, USUAL);
+}
+
 static void find_gateway_queue(struct study *study) {
     struct shift queue = study_waste(study, PART_QUEUE), refused = study_waste(study, M_REFUSED);
     struct effect effect = {shift_excess(queue), .is_early = true,
@@ -106,14 +115,7 @@ static void find_gateway_queue(struct study *study) {
         RATE(fmax(cohort_mean(&study->cohort, M_QUEUE_DEPTH, SUSPECT), 0)),
         RATE(fmax(cohort_mean(&study->cohort, M_IN_FLIGHT, SUSPECT), 0)),
         refused.rose ? study_say(study, " %s never leave the queue.", SHARE(refused.after)) : "");
-    f->advice = "Raise the upstream's concurrency or rate limits if it can take more. If not, add "
-                "a second candidate to spill to, and give bulk work class: background.";
-    double limit = cohort_quantile(&study->cohort, M_IN_FLIGHT, SUSPECT, 0.9);
-    size_t replicas = cohort_leader(&study->cohort, L_REPLICA, NONE, 0).names;
-    if (limit >= 1)
-        f->config = study_config(study, "upstreams", f->upstream,
-                                 study_say(study, "concurrency: %.0f",
-                                           round_setting(2 * limit / fmax((double)replicas, 1))));
+    f->check = "Look at how many calls the upstream can take at once and in a minute.";
 }
 
 /* The load rose, and most of the rise is that of one tenant, who grew far more than the others. */
@@ -122,7 +124,7 @@ static bool has_surged(const struct load *load) {
     double before = load->tenant_tokens[USUAL] / load->tokens[USUAL];
     return load->calls[USUAL] >= WHY_CALLS_MIN &&
            (after >= 0.4 || load->tenant_open_ms >= 0.6 * load->open_ms) &&
-           rise_of(load, load->tokens) >= 0.15 * per_second(load, load->tokens, USUAL) &&
+           rise_of(load, load->tokens) >= MORE_WORK * per_second(load, load->tokens, USUAL) &&
            rise_of(load, load->tenant_tokens) >= 0.6 * rise_of(load, load->tokens) &&
            after * (1 - before) >= 2 * before * (1 - after);
 }
@@ -146,6 +148,7 @@ static void find_noisy_tenant(struct study *study, struct load load,
         return;
     struct why_finding *f = study_find_behind(study, CAUSE_NOISY_TENANT, symptom);
     f->tenant = study_name(study, load.tenant);
+    f->tier = study_name(study, load.tier);
     f->evidence = study_say(
         study, "Tenant %s has %s of the open calls at %s, and sends %s of its tokens.%s", f->tenant,
         SHARE(load.tenant_open_ms / load.open_ms), f->upstream ? f->upstream : "the upstream",
@@ -156,12 +159,7 @@ static void find_noisy_tenant(struct study *study, struct load load,
                : "");
     f->affected = study_say(study, "That tenant, and %s others who share the upstream.",
                             NUMBER((double)load.tenants - 1));
-    f->advice = "Give that tenant a tier with a limit, or run its bulk work as class: background.";
-    double in_flight = cohort_mean(&study->cohort, M_IN_FLIGHT, SUSPECT);
-    const char *tenants = study_config(study, "tenants", f->tenant, "tier: capped");
-    if (tenants)
-        f->config = study_say(study, "tiers: {capped: {max_concurrency: %.0f}}\n%s",
-                              round_setting(fmax(in_flight / 3, 1)), tenants);
+    f->check = "Ask that tenant what it runs. Bulk work can be submitted as jobs.";
 }
 
 static struct why_finding *weightiest(struct study *study, const enum why_cause *causes,
@@ -178,6 +176,16 @@ static bool is_background(const struct study *study) {
     for (size_t i = 0; i < study->cohort.count; i++)
         count += study->cohort.calls[i]->background;
     return 2 * count > study->cohort.count;
+}
+
+/* On a shared engine, more tokens to compute slow every stream and fill its queue, which is far
+ * more than the time that they take in their own call. */
+static void rank_added_work_first(struct study *study, const struct why_finding *crowding) {
+    struct why_finding *most = study->findings;
+    for (struct why_finding *f = study->findings; f < study->findings + CAUSE_COUNT; f++)
+        most = f->work > most->work ? f : most;
+    if (most->work >= 0.5)
+        most->score = fmax(most->score, 1.1 * crowding->score);
 }
 
 void why_find_load(struct study *study) {
@@ -206,7 +214,9 @@ void why_find_load(struct study *study) {
     if (is_own_load && (is_busier || !root))
         find_noisy_tenant(study, load, weightiest(study, crowding, COUNT(crowding)));
     /* No more calls than usual, but each takes longer: that is what fills the queue. */
-    if (queue && root && !is_busier && study->comparison <= WHY_CHANGE &&
-        root->added_ms >= study->scale_ms / 4)
+    if (is_busier || study->comparison > WHY_CHANGE)
+        return;
+    if (queue && root && root->added_ms >= study->scale_ms / 4)
         root->score += weightiest(study, crowding, WAITS)->score;
+    rank_added_work_first(study, weightiest(study, crowding, COUNT(crowding)));
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/trace/prompt_blocks.h"
 #include "features/diagnose/why_sample.h"
 
 /* A stall is a gap that a reader notices, and that is far beyond the stream's others. */
@@ -35,7 +36,8 @@ static void measure_attempts(struct why_sample *sample, const struct trace *trac
             continue;
         if (span_choice(attempt->outcome, "lost|timeout") != NONE) {
             was_silent = true;
-        } else if (span_choice(attempt->outcome, "ok|truncated|cancelled|stalled") == NONE) {
+        } else if (span_choice(attempt->outcome, "ok|truncated|cancelled|stalled|preempted") ==
+                   NONE) {
             failed++;
             call->labels[L_DETAIL] = why_sample_label(sample, attempt->outcome);
         } else {
@@ -130,6 +132,19 @@ static void measure_model(const struct record *record, float *m) {
     }
 }
 
+static float shared_part(struct why_sample *sample, const struct trace *trace) {
+    struct prompt_block blocks[PROMPT_MARKS_MAX];
+    size_t count = prompt_blocks_of(trace, trace->prompt_bytes, blocks);
+    int64_t shared = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t *slot = &sample->blocks[blocks[i].id % WHY_BLOCKS_REMEMBERED];
+        uint32_t check = (uint32_t)(blocks[i].id >> 32);
+        shared = *slot == check ? blocks[i].end_tokens : shared;
+        *slot = check;
+    }
+    return count ? (float)shared / (float)trace->prompt_bytes : NAN;
+}
+
 static void set_labels(struct why_sample *sample, const struct trace *trace,
                        struct why_call *call) {
     char replica[16] = "";
@@ -174,6 +189,7 @@ void why_measure_call(struct why_sample *sample, const struct record *record,
     m[M_WASTED_USD] = (float)trace->wasted_usd;
     m[M_IN_FLIGHT] = count_of(trace->in_flight);
     m[M_QUEUE_DEPTH] = count_of(trace->queue_depth);
+    m[M_SHARED] = shared_part(sample, trace);
     measure_attempts(sample, trace, call);
     measure_model(record, m);
     m[M_WAIT] = m[PART_QUEUE] + m[PART_FIRST_TOKEN] + m[PART_WHOLE_REPLY];

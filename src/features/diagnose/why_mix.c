@@ -60,18 +60,15 @@ static void word_routing(struct study *study, struct why_finding *f, struct shif
                             f->model, SHARE(share.after), study_against(study, SHARE(share.before)),
                             describe_model(study, to), before, describe_model(study, from));
     if (rule.share >= 0.5)
-        f->advice = study_say(study,
-                              "The rule %s sends them there. Narrow its conditions, or check "
-                              "the labels that the application sends.",
-                              study_name(study, rule.name));
+        f->check = study_say(study,
+                             "The rule %s sends them there. Look at its conditions, and at the "
+                             "labels that the application sends.",
+                             study_name(study, rule.name));
     else if (diverted.change >= share.change / 2)
-        f->advice = study_say(study,
-                              "They go there because %s fails, is late or is full. Mend "
-                              "that, or put a closer match second in models.",
-                              before);
+        f->check = study_say(study, "They go there because %s fails, is late or is full.", before);
     else
-        f->advice = "Check what changed in the workflow's models, or in the model that callers ask "
-                    "for.";
+        f->check = "Look at what changed in the workflow's models, or in the model that callers "
+                   "ask for.";
     /* Failing over is then only how the trouble shows. */
     static const enum why_cause roots[] = {CAUSE_RETRY_LOOP, CAUSE_PROVIDER_SLOW};
     for (size_t i = 0; i < COUNT(roots) && diverted.change >= share.change / 2; i++)
@@ -103,6 +100,9 @@ static void find_routing_shift(struct study *study) {
     struct shift share = cohort_shift(cohort, M_SCRATCH);
     if (!share.rose || share.change < LEAST_SHIFT || !to->name)
         return;
+    /* Calls that return to their first choice have recovered, whatever the backup cost. */
+    if (cohort_shift(cohort, M_DIVERTED).change <= -share.change / 2)
+        return;
     effect.ms *= share.coverage;
     effect.usd = fmax(effect.usd * share.coverage, 0);
     if (study->sides[USUAL].cost_usd > 0)
@@ -128,10 +128,9 @@ static void find_cache_drop(struct study *study) {
     f->evidence =
         study_say(study, "The response cache answers %s of calls%s. A miss takes %s.",
                   SHARE(hits.after), study_against(study, SHARE(hits.before)), MS(miss_ms));
-    f->advice =
-        "Look for something new in each request, such as a time or an id, and for a changed "
-        "cache.version, scope or ttl. pacer report --by cache,cache_off_reason shows calls "
-        "that could not use the cache.";
+    f->check = "Look for something new in each request, such as a time or an id, and for a changed "
+               "cache.version, scope or ttl. pacer report --by cache,cache_off_reason shows calls "
+               "that could not use the cache.";
 }
 
 void why_find_mix(struct study *study) {

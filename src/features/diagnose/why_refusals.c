@@ -10,23 +10,23 @@ enum { REFUSALS_MIN = 5, BURST_MIN = 20 };
 /* As much as a failure weighs in the other findings. */
 #define REFUSAL_WEIGHT 3
 
-static const char *advice_for(const char *code) {
-    static const char *const advice[][2] = {
-        {"input_too_large", "Send less, or raise the limit that the error names, such as the "
+static const char *check_for(const char *code) {
+    static const char *const checks[][2] = {
+        {"input_too_large", "Compare the prompts with the limit that the error names, such as the "
                             "workflow's max_input_tokens. Packing cannot shorten the newest turn."},
-        {"body_too_large", "Send less, or raise limits.body."},
-        {"rate_limited", "Slow the caller down, or raise the limits of its tier."},
-        {"spend_limit_reached", "Raise the limit on spend, or wait for the next UTC day or month."},
-        {"cost_budget_exceeded", "Send less, or raise the workflow's max_cost_usd."},
-        {"run_budget_exceeded", "Look for an agent in a loop, or raise the workflow's run limits."},
-        {"unauthorized", "Give the caller one of the keys in the configuration."},
+        {"body_too_large", "Compare the requests with limits.body."},
+        {"rate_limited", "Compare what the caller sends with the limits of its tier."},
+        {"spend_limit_reached", "A limit on spend is used up, until the next UTC day or month."},
+        {"cost_budget_exceeded", "Compare the requests with the workflow's max_cost_usd."},
+        {"run_budget_exceeded", "Look for an agent in a loop, and at the workflow's run limits."},
+        {"unauthorized", "The caller lacks one of the keys in the configuration."},
         {"forbidden", "Look at what the caller's key is bound to."},
-        {"unknown_workflow", "Correct the name that the caller sends, or add the workflow."},
-        {"async_required", "Submit these calls as jobs."}};
-    for (size_t i = 0; code && i < COUNT(advice); i++)
-        if (strcmp(code, advice[i][0]) == 0)
-            return advice[i][1];
-    return "Mend the request: the error that its caller got names the cause. pacer report --by "
+        {"unknown_workflow", "Compare the name that the caller sends with the workflows."},
+        {"async_required", "This workflow takes its calls as jobs only."}};
+    for (size_t i = 0; code && i < COUNT(checks); i++)
+        if (strcmp(code, checks[i][0]) == 0)
+            return checks[i][1];
+    return "The error that the caller got names the cause. pacer report --by "
            "tenant,error_code,http_status shows who sends it.";
 }
 
@@ -103,7 +103,9 @@ static struct why_finding describe(const struct study *study, const struct stret
                                     tenant.name)
                         : "Callers without a known key.",
         .tenant = tenant.share >= 0.75 ? tenant.name : NULL,
-        .advice = advice_for(code.name),
+        .check = check_for(code.name),
+        .detail = code.name,
+        .tier = commonest(study, stretch, L_TIER).name,
         .added_ms = NAN,
         .added_usd = NAN,
         .score = REFUSAL_WEIGHT * stretch->refused / sqrt(stretch->calls)};

@@ -159,6 +159,6 @@ void why_find_tools(struct study *study) {
         return;
     f->evidence = study_say(study, "Tools and retrieval take %s of a run%s.%s", MS(tools.after),
                             study_against(study, MS(tools.before)), describe_slowest_tool(study));
-    f->advice = "Give that tool a timeout, run independent tools side by side, and keep repeated "
-                "results in /pacer/memo.";
+    f->check = "Look at that tool, at tools that could run side by side, and for repeated results "
+               "that /pacer/memo could keep.";
 }

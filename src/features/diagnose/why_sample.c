@@ -87,6 +87,7 @@ static bool keep_refusal(struct reading *reading, const struct trace *trace) {
     call->is_refusal = true;
     call->labels[L_WORKFLOW] = why_sample_label(sample, trace->workflow);
     call->labels[L_TENANT] = why_sample_label(sample, trace->tenant);
+    call->labels[L_TIER] = why_sample_label(sample, trace->tier);
     call->labels[L_DETAIL] = why_sample_label(sample, trace->error_code);
     return true;
 }
@@ -166,6 +167,7 @@ static void take_period(struct why_sample *sample, struct database *db, struct p
         return;
     sample->calls.count = reading.first;
     sample->refusals.count = 0;
+    memset(sample->blocks, 0, sizeof sample->blocks); /* these calls are read again */
     sample->thinned = true;
     int64_t first_us = period.from_us, last_us = period.from_us;
     traces_scan(db, period, OLDEST_FIRST, note_time, &first_us);

@@ -34,6 +34,7 @@ enum measure_of_call {
     M_REASONING,
     M_NEW_HEAD, /* no earlier system prompt began like this one */
     M_UNSTABLE, /* and yet one ended like it */
+    M_SHARED,   /* the share of the prompt that an earlier one began with too */
     M_UPLOAD,   /* the part of PART_CLIENT before the call */
     M_IN_FLIGHT,
     M_QUEUE_DEPTH,
@@ -61,7 +62,7 @@ enum label_of_call {
 };
 
 /* A label is a position among the sample's names. 0 stands for none, or for one too many. */
-enum { WHY_NAMES_MAX = UINT16_MAX };
+enum { WHY_NAMES_MAX = UINT16_MAX, WHY_BLOCKS_REMEMBERED = 1 << 18 };
 
 struct why_call {
     int64_t at_us;
@@ -89,6 +90,7 @@ struct why_sample {
     size_t name_count;
     struct map by_name;
     struct map_node names[WHY_NAMES_MAX];
+    uint32_t blocks[WHY_BLOCKS_REMEMBERED]; /* of prompts; a newer id replaces an older */
 };
 
 /* Reads the baseline, which may be empty, and the window after it. Names go in `memory`.

@@ -13,7 +13,7 @@
 enum { CACHEABLE_TOKENS = 500 };
 
 struct sizes {
-    struct shift input, output, cached, cost, start, whole;
+    struct shift input, output, cached, shared, cost, start, whole;
     /* In input tokens' worth: a usual call, and what each cause adds to it. */
     double usual, by_input, by_output, by_misses;
 };
@@ -49,11 +49,6 @@ static struct effect cost_of(const struct study *study, const struct sizes *size
     return (struct effect){.usd = usd, .cost_share = usd / usual_usd};
 }
 
-/* A cap that nearly all usual calls are within. */
-static double cap_for(const struct study *study, int measure) {
-    return round_setting(1.1 * cohort_quantile(&study->cohort, measure, USUAL, 0.99));
-}
-
 static void find_long_outputs(struct study *study, const struct sizes *sizes) {
     struct shift output = sizes->output, pace = study_model(study, M_TPOT);
     if (!grew(study, output))
@@ -74,16 +69,15 @@ static void find_long_outputs(struct study *study, const struct sizes *sizes) {
         study, "Answers have %s tokens%s.%s", NUMBER(output.after),
         study_against(study, NUMBER(output.before)),
         thinks ? study_say(study, " %s of them are reasoning.", NUMBER(reasoning.after)) : "");
-    f->advice = thinks ? "Put a ceiling on reasoning."
-                       : "Cap the answer, and ask for a short one in the prompt.";
-    f->config = study_config(
-        study, "workflows", study->workflow,
-        thinks ? "thinking: {effort: low}"
-               : study_say(study, "max_output_tokens: %.0f", cap_for(study, M_OUTPUT)));
+    f->work = output.change / fmax(output.before, 1);
+    f->check = thinks ? "Look at the reasoning effort that callers ask for."
+                      : "Look for a change in the prompt that asks for longer answers.";
 }
 
 static double explain_prefill(struct study *study, const struct sizes *sizes, double tokens) {
-    double computed = sizes->input.before - fmax(sizes->cached.before, 0);
+    double cached = isnan(sizes->cached.before) ? sizes->shared.before * sizes->input.before
+                                                : sizes->cached.before;
+    double computed = sizes->input.before - fmax(cached, 0);
     double share = tokens / fmax(computed, 1);
     return explain(&study->start_ms, in_proportion(sizes->start, share)) +
            explain(&study->whole_ms, in_proportion(sizes->whole, share));
@@ -105,9 +99,8 @@ static void find_context_bloat(struct study *study, const struct sizes *sizes) {
                                 ? study_say(study, " The model's first token takes %s, up from %s.",
                                             MS(sizes->start.after), MS(sizes->start.before))
                                 : "");
-    f->advice = "Send less history and fewer documents, or let pacer pack them to a limit.";
-    f->config = study_workflow_config(study, "max_input_tokens: %.0f, on_oversize: pack",
-                                      cap_for(study, M_INPUT));
+    f->work = input.change / fmax(input.before, 1);
+    f->check = "Look for history or documents that the application need not send.";
 }
 
 /* The share of the prompt that the upstream had cached, by its own count or its engine's. */
@@ -121,54 +114,70 @@ static struct shift cached_share(const struct study *study, const struct sizes *
     return share;
 }
 
-static void word_prefix(struct study *study, struct why_finding *f, struct shift unstable,
-                        struct shift share) {
-    const char *hits = "";
+static void word_prefix(struct study *study, struct why_finding *f, const struct sizes *sizes,
+                        struct shift unstable, struct shift share) {
+    const char *prompts = "", *hits = "";
     if (!isnan(share.after))
         hits = study_say(study, "The upstream's prompt cache serves %s of input tokens%s.",
                          SHARE(fmax(share.after, 0)), study_against(study, SHARE(share.before)));
-    f->evidence = hits;
-    if (unstable.rose)
-        f->evidence = study_say(
-            study, "%s of system prompts begin in a new way, yet end as earlier ones did.%s%s",
-            SHARE(unstable.after), *hits ? " " : "", hits);
-    if (f->cause == CAUSE_UNSTABLE_PREFIX) {
-        f->advice = "Keep the start of the prompt the same, byte for byte. Move times, ids and "
-                    "names after the fixed text.";
-        return;
-    }
-    f->evidence = study_say(study, "%s The prompts still begin alike.", hits);
-    f->advice = "Look for a restarted or crowded engine, or changed tools, and let pacer steer "
-                "the cache.";
-    f->config = study_workflow_config(study, "prompt_cache: auto");
+    if (f->cause == CAUSE_CACHE_DROP)
+        prompts = "The prompts still begin alike.";
+    else if (unstable.rose)
+        prompts = study_say(study,
+                            "%s of system prompts begin in a new way, yet end as earlier ones did.",
+                            SHARE(unstable.after));
+    else if (sizes->shared.fell)
+        prompts = study_say(study, "Prompts share %s of their length with earlier ones%s.",
+                            SHARE(fmax(sizes->shared.after, 0)),
+                            study_against(study, SHARE(sizes->shared.before)));
+    f->evidence = study_say(study, "%s%s%s", hits, *hits && *prompts ? " " : "", prompts);
+    f->check = f->cause == CAUSE_CACHE_DROP
+                   ? "Look for an engine that has restarted, or whose prefix cache is off or too "
+                     "small."
+                   : "Look for a time, an id or a name near the start of the prompt, or tools that "
+                     "change. A prompt cache needs the same bytes from the first on.";
+}
+
+/* Whether prompts begin as much alike as they did, so that the upstream has lost the hits. */
+static bool is_stable(const struct study *study, const struct sizes *sizes, double change) {
+    struct shift new_heads = cohort_shift(&study->cohort, M_NEW_HEAD);
+    if (sizes->shared.coverage >= 0.5)
+        return !(sizes->shared.fell && sizes->shared.change <= change / 2);
+    return new_heads.coverage >= 0.5 && !new_heads.rose;
 }
 
 static void find_prefix(struct study *study, const struct sizes *sizes) {
     struct shift unstable = study_waste(study, M_UNSTABLE), share = cached_share(study, sizes);
+    /* Where the upstream tells nothing of its cache, the prompts show what it could have served. */
+    struct shift hits = isnan(share.after) ? sizes->shared : share;
     bool is_standing = study->comparison == WHY_STANDING;
-    bool lost_hits = study->judges_mix && share.fell && share.change <= -0.15;
+    bool is_cacheable = sizes->input.after >= CACHEABLE_TOKENS;
+    bool lost_hits = study->judges_mix && hits.fell && hits.change <= -0.15;
     bool changes = (is_standing || study->judges_mix) && unstable.rose &&
-                   unstable.change >= (is_standing ? 0.5 : 0.25) &&
-                   sizes->input.after >= CACHEABLE_TOKENS && (lost_hits || !(share.after >= 0.5));
+                   unstable.change >= (is_standing ? 0.5 : 0.25) && is_cacheable &&
+                   (lost_hits || !(share.after >= 0.5));
     if (!lost_hits && !changes)
         return;
     struct effect effect = cost_of(study, sizes, sizes->by_misses);
     if (lost_hits)
-        effect.ms = explain_prefill(study, sizes, -share.change * sizes->input.before);
+        effect.ms = explain_prefill(study, sizes, -hits.change * sizes->input.before);
     effect.is_early = true;
-    effect.is_plain = changes;
-    struct shift new_heads = cohort_shift(&study->cohort, M_NEW_HEAD);
-    bool is_stable = !changes && new_heads.coverage >= 0.5 && !new_heads.rose;
-    struct why_finding *f = study_find(study, is_stable ? CAUSE_CACHE_DROP : CAUSE_UNSTABLE_PREFIX,
+    effect.is_plain = changes || (lost_hits && is_cacheable && share.change <= -0.5);
+    bool is_drop = !changes && is_stable(study, sizes, hits.change);
+    struct why_finding *f = study_find(study, is_drop ? CAUSE_CACHE_DROP : CAUSE_UNSTABLE_PREFIX,
                                        effect, changes ? M_UNSTABLE : NONE, 0);
-    if (f)
-        word_prefix(study, f, unstable, share);
+    if (!f)
+        return;
+    if (lost_hits)
+        f->work = -hits.change / fmax(1 - hits.before, 0.05);
+    word_prefix(study, f, sizes, unstable, share);
 }
 
 void why_find_sizes(struct study *study) {
     struct sizes sizes = {.input = study_model(study, M_INPUT),
                           .output = study_model(study, M_OUTPUT),
                           .cached = study_model(study, M_CACHED),
+                          .shared = study_model(study, M_SHARED),
                           .cost = study_model(study, M_COST),
                           .start = study_model(study, M_START),
                           .whole = study_model(study, M_WHOLE)};

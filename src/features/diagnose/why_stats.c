@@ -187,6 +187,21 @@ struct line cohort_fit(const struct cohort *cohort, int x, int y, enum why_side 
                          covariance / sqrt(variance_of(&xs) * variance_of(&ys))};
 }
 
+bool cohort_moves_in_step(const struct cohort *cohort, int x, int y) {
+    struct moments up = {0}, down = {0};
+    const float *last = NULL;
+    for (size_t i = 0; i < cohort->count; i++) {
+        const struct why_call *call = cohort->calls[i];
+        if (!has(call, x, SUSPECT) || !has(call, y, SUSPECT))
+            continue;
+        if (last && call->measures[x] != last[x])
+            add(call->measures[x] > last[x] ? &up : &down, call->measures[y] > last[y], 1);
+        last = call->measures;
+    }
+    return MIN(up.count, down.count) >= VALUES_MIN &&
+           mean_of(&up) - mean_of(&down) > CALLS_Z * sqrt(error_of(&up) + error_of(&down));
+}
+
 struct leader cohort_leader(const struct cohort *cohort, enum label_of_call label, int measure,
                             double floor) {
     struct leader leader = {0};

@@ -35,6 +35,10 @@ struct line {
 };
 struct line cohort_fit(const struct cohort *cohort, int x, int y, enum why_side side);
 
+/* Whether, from one suspect call to the next, `y` rises clearly more often where `x` rises than
+ * where it falls. A trend in both does not show that. */
+bool cohort_moves_in_step(const struct cohort *cohort, int x, int y);
+
 struct leader {
     uint16_t name;
     double share;      /* of all excess */

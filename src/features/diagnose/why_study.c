@@ -62,19 +62,23 @@ const char *study_against(const struct study *study, const char *usual) {
                      study->comparison == WHY_SLOW_CALLS ? "for the others" : "usually");
 }
 
-const char *study_config(const struct study *study, const char *section, const char *name,
-                         const char *keys) {
+const char *study_yaml_name(const struct study *study, const char *name) {
     if (!name || !yaml_name_fits(span_of(name)))
         return NULL;
-    struct buf key = buf_with_limit(16 * KIB);
     if (yaml_name_is_plain(span_of(name)))
-        buf_add_text(&key, name);
-    else
-        yaml_name_add_quoted(&key, span_of(name));
-    const char *line = study_say(study, "%s: {%s: {%s}}", section, buf_text(&key), keys);
-    study->sample->memory->failed |= key.failed;
-    buf_free(&key);
-    return line;
+        return name;
+    struct buf quoted = buf_with_limit(16 * KIB);
+    yaml_name_add_quoted(&quoted, span_of(name));
+    const char *kept = study_say(study, "%s", buf_text(&quoted));
+    study->sample->memory->failed |= quoted.failed;
+    buf_free(&quoted);
+    return kept;
+}
+
+const char *study_config(const struct study *study, const char *section, const char *name,
+                         const char *keys) {
+    const char *key = study_yaml_name(study, name);
+    return key ? study_say(study, "%s: {%s: {%s}}", section, key, keys) : NULL;
 }
 
 static struct tm parts_of(const struct study *study, int64_t unix_us) {
@@ -159,7 +163,7 @@ struct why_finding *study_find_behind(struct study *study, enum why_cause cause,
     *f = *symptom;
     f->cause = cause;
     f->score *= 1.1;
-    f->config = NULL;
+
     return f;
 }
 

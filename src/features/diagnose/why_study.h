@@ -5,7 +5,9 @@
 #include "features/diagnose/why_stats.h"
 #include "lib/base/human.h"
 
-enum { WHY_SUBJECTS_MAX = 256 };
+enum { WHY_SUBJECTS_MAX = 256, WHY_INCIDENTS_MAX = 256 };
+/* An episode is the best of many stretches, so it must stand out more than one test would ask. */
+#define EPISODE_STRENGTH 5.2
 
 struct study {
     struct why_sample *sample;
@@ -46,7 +48,7 @@ struct shift study_model(const struct study *study, int measure);
 double shift_excess(struct shift shift);
 
 /* Opens a finding, or returns NULL if the effect is too small to matter. `measure` and `floor` show
- * who is affected. The caller adds the evidence and the advice. */
+ * who is affected. The caller adds the evidence and what to check. */
 struct why_finding *study_find(struct study *study, enum why_cause cause, struct effect effect,
                                int measure, double floor);
 
@@ -56,6 +58,8 @@ struct why_finding *study_find_behind(struct study *study, enum why_cause cause,
 /* Whether a call of any workflow is load on the study's upstream. */
 bool study_shares_upstream(const struct study *study, const struct why_call *call);
 
+/* why_load.c: whether its upstream is sent clearly more tokens a second than usual. */
+bool study_has_more_work(const struct study *study);
 /* Whether the engine holds clearly more requests than pacer has sent to its upstream. */
 bool study_has_other_clients(const struct study *study);
 
@@ -68,9 +72,8 @@ const char *study_against(const struct study *study, const char *usual);
  * that the file can hold. */
 const char *study_config(const struct study *study, const char *section, const char *name,
                          const char *keys);
-/* The same for the study's workflow, with the keys written as by printf. */
-#define study_workflow_config(study, ...)                                                          \
-    study_config(study, "workflows", (study)->workflow, study_say(study, __VA_ARGS__))
+/* A name as YAML reads it back, or NULL if the file cannot hold it. */
+const char *study_yaml_name(const struct study *study, const char *name);
 /* "09:00-09:25", with the date and the zone if `is_full`. */
 const char *study_times(const struct study *study, struct period period, bool is_full);
 /* Rounded up to two digits, for a setting. */
@@ -103,3 +106,17 @@ void why_find_over_capacity(struct study *study, const struct why_finding *queue
 
 /* why_compare.c: tries each kind of comparison, and leaves in `study` the first with a cause. */
 bool why_compare(struct study *study);
+/* Each leaves in `study` the findings of one comparison: of a stretch of the window with the rest,
+ * and of the whole window with nothing. True if there are any. */
+bool why_compare_episode(struct study *study, struct episode episode);
+bool why_compare_standing(struct study *study);
+/* Whether a queue or a full engine is among the findings. */
+bool study_found_crowding(const struct study *study);
+
+/* why_incidents.c: adds the workflow's to the result, and takes their calls out of the cohort. */
+void why_find_incidents(struct why *why, struct study *study);
+
+/* why_facts.c: of the comparison in hand. */
+struct why_facts why_gather_facts(const struct study *study);
+/* why_fixes.c: replays changes if the query asks for that, and words each finding's advice. */
+void why_find_fixes(struct why *why, struct study *study);

@@ -315,7 +315,7 @@ def test_findings_and_engines_are_those_of_their_routes(visit, start_gateway, st
     page = visit(gateway, key=None, page="findings")
     expect(page.get_by_role("article")).to_have_count(len(findings))
     for shown, finding in zip(page.get_by_role("article").all(), findings, strict=True):
-        for member in ("workflow", "evidence", "advice"):
+        for member in ("workflow", "evidence", "check"):
             expect(shown).to_contain_text(finding[member])
     page.get_by_role("link", name="Capacity").click()
     expect(card(page, "Engines").locator("[data-column=waiting]")).to_have_text("7")
@@ -324,10 +324,12 @@ def test_findings_and_engines_are_those_of_their_routes(visit, start_gateway, st
     # Advice may have several lines, and a run's stages have names of their own.
     lines = "tiers: {capped: {max_concurrency: 2}}\ntenants: {acme: {tier: capped}}"
     times = {"total_ms": 60, "stages": {"app_ms": 30, "whole_reply_ms": 20, "client_ms": 10}}
-    of_runs = findings[0] | {"config": lines, "view": "feature", "usual": times, "suspect": times}
+    fix = {"change": "Limit acme.", "config": lines, "gain": "Faster.", "price": "Refusals."}
+    of_runs = findings[0] | {"fixes": [fix], "view": "feature", "usual": times, "suspect": times}
     page.route("**/pacer/why*", lambda route: route.fulfill(json={"findings": [of_runs]}))
     page.get_by_role("link", name="Findings").click()
     assert page.get_by_role("article").locator("pre").text_content() == lines
+    expect(page.get_by_role("article")).to_contain_text("GainFaster.PriceRefusals.")
     expect(page.get_by_role("article").locator(".key li")).to_have_text(["tool", "model", "other"])
 
 

@@ -115,3 +115,19 @@ def test_an_empty_window_and_a_bad_flag(source):
     assert (done.returncode, yaml.safe_load(done.stdout)) == (0, {"workflows": None})
     assert "no calls in the window" in done.stderr
     assert run_pacer("suggest", "--percentile", "0.99", *source).returncode == 2
+
+
+def test_an_incident_is_named_and_moves_no_target(serve):
+    gateway = serve(workflows={"set": {"max_ttft_ms": 15000}, "unset": {}})
+    connection = gateway.connect()
+    for workflow in ("set", "unset"):
+        for elapsed_ms in [10_000] * 60 + [200_000] * 25:
+            headers = {"x-pacer-workflow": workflow, "x-pacer-elapsed-ms": elapsed_ms}
+            body = request_body("chat", stream=True, model="m")
+            connection.request("POST", PATHS["chat"], body, headers)
+    gateway.traces(170)
+    found = by_name(gateway.source)
+    assert found["set"]["budget"]["max_ttft_ms"] <= 15000
+    assert found["unset"]["budget"]["max_ttft_ms"] < 100_000
+    assert [len(each["incidents"]) for each in found.values()] == [1, 1]
+    assert suggest(gateway.source).count("# The times leave out an incident") == 2

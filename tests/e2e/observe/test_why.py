@@ -11,6 +11,7 @@ from harness.dialects import healthy
 from harness.gateway import PACER, one_model, run_pacer
 from harness.upstream import pause
 
+from benchmarks.why.stage import merged
 from benchmarks.why.trials import Trial, ask, record_all, recorded
 
 # At full strength, these stand out however loaded the machine is.
@@ -31,28 +32,21 @@ def why(data_dir, *flags):
     return done.stdout
 
 
-def merged(config, more):
-    return config | {
-        key: merged(config[key], value) if key in config and isinstance(value, dict) else value
-        for key, value in more.items()
-    }
-
-
 def test_injected_causes_are_named_and_their_advice_loads(tmp_path):
     trials = [Trial(1, number, cause, strength=2) for number, cause in enumerate(CAUSES)]
     done_trials = list(record_all(PACER, tmp_path, trials, len(trials), half_s=7))
     assert len(done_trials) == len(CAUSES)
     for trial in done_trials:
-        folder, (answer, _) = trial.folder(tmp_path), ask(PACER, tmp_path, trial)
+        folder, (answer, other) = trial.folder(tmp_path), ask(PACER, tmp_path, trial)
         assert trial.cause in [found["cause"] for found in answer.page["findings"]], answer.page
-        for finding in answer.page["findings"]:
+        for finding in answer.page["findings"] + other.page["findings"]:
             suspect = finding["suspect"]
             assert sum(suspect["stages"].values()) == pytest.approx(suspect["total_ms"], abs=1)
-            config = json.loads((folder / "pacer.yaml").read_text())
-            file = folder / "advised.yaml"
-            file.write_text(json.dumps(merged(config, yaml.safe_load(finding["config"] or "{}"))))
-            done = run_pacer("check", "-c", file)
-            assert done.returncode == 0, (finding, done.stderr)
+            config, file = json.loads((folder / "pacer.yaml").read_text()), folder / "advised.yaml"
+            for patch in filter(None, (fix["config"] for fix in finding["fixes"])):
+                file.write_text(json.dumps(merged(config, yaml.safe_load(patch))))
+                done = run_pacer("check", "-c", file)
+                assert done.returncode == 0, (finding, done.stderr)
 
 
 def test_every_form_of_a_finding_keeps_names_as_text(upstream, start_gateway):
@@ -71,11 +65,17 @@ def test_every_form_of_a_finding_keeps_names_as_text(upstream, start_gateway):
     assert page == gateway.request("GET", "/pacer/why").json
     [queue] = [finding for finding in page["findings"] if finding["cause"] == "gateway_queue"]
     assert (page["verdict"], queue["workflow"], queue["upstream"]) == ("found", HOSTILE, "u")
-    assert queue["config"] == "upstreams: {u: {concurrency: 2}}"
+    fix = next(fix for fix in queue["fixes"] if fix["config"])
+    assert queue["config"] == fix["config"] and "upstreams: {u: {concurrency: " in fix["config"]
+    [figures] = fix["workflows"]
+    assert figures["predicted"]["total_ms"]["mean"] < figures["before"]["total_ms"]["mean"]
+    untried = gateway.request("GET", "/pacer/why?fixes=off").json["findings"][0]
+    assert (untried["fixes"], untried["config"], untried["advice"]) == ([], None, untried["check"])
 
     text = why(gateway.data_dir)
     assert "\u202e" not in text and text.startswith(HOSTILE[:-1])
     assert "gateway_queue, adds" in text and queue["config"] in text
+    assert "Gain   In a replay: " in text and "Price  " in text
     rows = list(csv.DictReader(io.StringIO(why(gateway.data_dir, "--format", "csv"))))
     assert [row["cause"] for row in rows] == [finding["cause"] for finding in page["findings"]]
     assert rows[0]["workflow"].startswith("'=1+1")

@@ -1,3 +1,5 @@
+import { Fragment } from "preact";
+
 import { useData } from "../api";
 import { figure, type Row } from "../data";
 import { type Amount, duration, printable, printableLines, titled, usd } from "../format";
@@ -5,14 +7,23 @@ import { Await, Empty, Figure, Link, Name } from "../parts/basics";
 import { StageBar, StageKey } from "../parts/stages";
 import { useScope } from "../place";
 
+interface Fix {
+  change: string;
+  config: string | null;
+  gain: string;
+  price: string;
+}
+
 interface Finding {
   cause: string;
   workflow: string;
   summary: string;
   evidence: string;
   affected: string;
-  advice: string;
-  config: string | null;
+  fixes: Fix[];
+  dropped: { change: string; outcome: string; reason: string }[];
+  untried: string | null;
+  check: string;
   added_ms: Amount;
   added_usd: Amount;
   view: string;
@@ -36,7 +47,9 @@ const RUN_PARTS = [
   { name: "other", column: "stages.client_ms" },
 ];
 
-export const useWhy = () => useData<Why>("why", useScope(["workflow"]));
+/** Fixes take replays, so only a page that shows them asks for them. */
+export const useWhy = (fixes: "on" | "off" = "off") =>
+  useData<Why>("why", { ...useScope(["workflow"]), fixes });
 
 /** The usual call above the suspect one, to one scale. */
 function Change({ finding: { view, usual, suspect } }: { finding: Finding }) {
@@ -61,8 +74,42 @@ function Change({ finding: { view, usual, suspect } }: { finding: Finding }) {
   );
 }
 
+function Advice({ finding: { fixes, dropped, untried, check } }: { finding: Finding }) {
+  return (
+    <>
+      {fixes.map(({ change, config, gain, price }) => (
+        <Fragment key={change}>
+          <dt>Fix</dt>
+          <dd>
+            <strong>{printable(change)}</strong>
+            {config && <pre>{printableLines(config)}</pre>}
+          </dd>
+          <dt>Gain</dt>
+          <dd>{printable(gain)}</dd>
+          <dt>Price</dt>
+          <dd>{printable(price)}</dd>
+        </Fragment>
+      ))}
+      {dropped.map(({ change, outcome, reason }) => (
+        <Fragment key={change}>
+          <dt>{outcome === "no_figure" ? "Untried" : "Dropped"}</dt>
+          <dd class="faint">{printable(`${change} ${reason}`)}</dd>
+        </Fragment>
+      ))}
+      {untried && (
+        <>
+          <dt>Untried</dt>
+          <dd class="faint">{printable(untried)}</dd>
+        </>
+      )}
+      <dt>Check</dt>
+      <dd>{printable(check)}</dd>
+    </>
+  );
+}
+
 function Item({ finding }: { finding: Finding }) {
-  const { cause, workflow, config, added_ms, added_usd } = finding;
+  const { cause, workflow, added_ms, added_usd } = finding;
   const added = [added_ms && duration(added_ms), added_usd && usd(added_usd)].filter(Boolean);
   return (
     <article class="card finding">
@@ -81,11 +128,7 @@ function Item({ finding }: { finding: Finding }) {
         <dd>{printable(finding.evidence)}</dd>
         <dt>Affected</dt>
         <dd>{printable(finding.affected)}</dd>
-        <dt>Try</dt>
-        <dd>
-          {printable(finding.advice)}
-          {config && <pre>{printableLines(config)}</pre>}
-        </dd>
+        <Advice finding={finding} />
       </dl>
       <div class="stack">
         <Change finding={finding} />
@@ -97,7 +140,7 @@ function Item({ finding }: { finding: Finding }) {
 
 export function Findings() {
   return (
-    <Await for={useWhy()}>
+    <Await for={useWhy("on")}>
       {({ findings, verdict, summary }) => (
         <div class="stack">
           {findings.map((finding, i) => (

@@ -55,7 +55,7 @@ static void test_a_sample_and_a_bound_agree_with_all_the_traces(void **state) {
                 limits[SUGGEST_TOTAL].value);
 
     assert_int_equal(sampled.all[0].basis, BASIS_SAMPLE);
-    assert_in_range(sampled.all[0].replayed, 3500, 4500);
+    assert_in_range(sampled.all[0].read, 3500, 4500);
     assert_float_equal(sampled.all[0].attainment, whole.all[0].attainment, 0.015);
     assert_int_equal(sampled.all[1].basis, BASIS_AT_LEAST);
     assert_true(sampled.all[1].attainment <= whole.all[1].attainment);

@@ -1,117 +1,7 @@
 /* pacer why over made-up traces: days of traffic, and cases that a live run cannot set up. */
 #include "features/diagnose/why.h"
 
-#include "stored.h"
-
-enum { SLOTS_MAX = 64 };
-
-/* One call as it would go by itself. */
-struct plan {
-    double start_ms, tpot_ms, input, output;
-    double stall_ms;
-    const char *workflow, *tenant, *model, *rule; /* the last two may be NULL */
-    int replica;
-    bool background, is_whole, is_hit, is_refused;
-};
-
-/* Calls come at random, and wait their turn for one of `slots`. */
-struct traffic {
-    struct store *store;
-    struct random random;
-    size_t slots;
-    int64_t free_us[SLOTS_MAX], now_us, added;
-    void (*change)(struct traffic *traffic, struct plan *plan); /* or NULL */
-};
-
-static double around(struct random *random, double median, double spread) {
-    double radius = sqrt(-2 * log(1 - random_unit(random)));
-    return median * exp(spread * radius * cos(2 * M_PI * random_unit(random)));
-}
-
-static int64_t take_slot(struct traffic *t, int64_t length_us) {
-    size_t best = 0;
-    for (size_t i = 1; i < t->slots; i++)
-        best = t->free_us[i] < t->free_us[best] ? i : best;
-    int64_t from_us = MAX(t->free_us[best], t->now_us);
-    t->free_us[best] = from_us + length_us;
-    return from_us - t->now_us;
-}
-
-static void add_call(struct traffic *t) {
-    static const char *const tenants[] = {"ash", "bay", "cove", "dale"};
-    struct plan plan = {around(&t->random, 400, 0.5),  around(&t->random, 20, 0.15),
-                        around(&t->random, 1000, 0.7), around(&t->random, 60, 0.7) + 2,
-                        .workflow = "answer",          .replica = 1};
-    plan.tenant = tenants[random_below(&t->random, COUNT(tenants))];
-    if (t->change)
-        t->change(t, &plan);
-    struct trace trace = call_at(t->now_us);
-    trace.workflow = span_of(plan.workflow);
-    trace.tenant = span_of(plan.tenant);
-    trace.model = plan.model ? span_of(plan.model) : trace.model;
-    trace.rules = span_of(plan.rule);
-    trace.upstream = SPAN("gpus");
-    trace.replica = plan.replica;
-    trace.background = plan.background;
-    trace.stream = trace.upstream_stream = true;
-    trace.usage.input = (int64_t)plan.input;
-    trace.usage.output = trace.chunks = (int64_t)plan.output;
-    trace.model_ttft_us = (int64_t)(1000 * plan.start_ms);
-    trace.icl_max_us = (int64_t)(1000 * (plan.tpot_ms + plan.stall_ms));
-    trace.generation_us = (int64_t)(1000 * (plan.tpot_ms * floor(plan.output - 1) + plan.stall_ms));
-    trace.tpot_ns = 1000 * trace.generation_us / (trace.chunks - 1);
-    trace.stage_us[STAGE_CONNECT] = 0;
-    trace.stage_us[STAGE_MODEL] = trace.model_ttft_us + trace.generation_us;
-    trace.stage_us[STAGE_QUEUE] = take_slot(t, trace.stage_us[STAGE_MODEL]);
-    trace.ttft_us = trace.stage_us[STAGE_QUEUE] + trace.model_ttft_us;
-    trace.total_us = trace.stage_us[STAGE_QUEUE] + trace.stage_us[STAGE_MODEL];
-    if (plan.is_whole) {
-        trace.stream = trace.upstream_stream = false;
-        trace.model_ttft_us = trace.generation_us = trace.tpot_ns = trace.ttft_us = NONE;
-    }
-    if (plan.is_refused) {
-        trace.status = CALL_REJECTED;
-        trace.excluded_from_slo = true;
-        trace.error_code = SPAN("rate_limited");
-    }
-    if (plan.is_hit) {
-        trace = call_at(t->now_us);
-        trace.cache = CACHE_HIT;
-        trace.attempt_count = 0;
-        trace.total_us = trace.stage_us[STAGE_MODEL] = 100;
-    }
-    store_add(t->store, 0, &trace);
-    t->added++;
-}
-
-static void flow(struct traffic *t, double seconds, double rate) {
-    int64_t end_us = t->now_us + (int64_t)(seconds * 1e6);
-    t->store = open_store(KEEP_ALL, 1);
-    t->added = 0;
-    while ((t->now_us += 1 - (int64_t)(1e6 * log(1 - random_unit(&t->random)) / rate)) < end_us)
-        add_call(t);
-    t->now_us = end_us;
-    assert_int_equal(store_close(t->store).written, t->added);
-}
-
-static struct why why;
-
-static void ask(int64_t from_us, int64_t to_us, int64_t baseline_us) {
-    struct database db = open_reader();
-    why_free(&why);
-    why_build(
-        &why, &db,
-        &(struct why_query){{start_us + from_us, start_us + to_us}, .baseline_us = baseline_us});
-    assert_false(db.failed);
-    database_close(&db);
-}
-
-static const struct why_finding *expect(enum why_cause cause, enum why_comparison comparison) {
-    if (why.finding_count == 0 || why.findings[0].cause != cause)
-        fail_msg("expected %s, but: %s", why_cause_names[cause], why.summary);
-    assert_int_equal(why.findings[0].subject->comparison, comparison);
-    return &why.findings[0];
-}
+#include "traffic.h"
 
 static void test_healthy_traffic_and_too_little(void **state) {
     (void)state;
@@ -281,30 +171,6 @@ static const struct why_finding *let_flood(struct traffic *t, const char *tenant
     return finding;
 }
 
-static void test_a_suggested_name_is_read_as_that_name(void **state) {
-    (void)state;
-    static const char *const cases[][2] = {{"acme-2.eu", "{acme-2.eu: {"},
-                                           {"007", "{\"007\": {"},
-                                           {"Null", "{\"Null\": {"},
-                                           {"no", "{\"no\": {"},
-                                           {".inf", "{\".inf\": {"},
-                                           {"a\": {}, #", "{\"a\\\": {}, #\": {"},
-                                           {"${HOME}", NULL},
-                                           {"<<", NULL},
-                                           {" a", NULL},
-                                           {"\xef\xbf\xbf", "{\"\\uffff\": {"}};
-    struct traffic t = {.random = {9}};
-    for (size_t i = 0; i < COUNT(cases); i++) {
-        t = (struct traffic){.random = t.random, .slots = 6, .now_us = 2 * (int64_t)i * US_PER_DAY};
-        flow(&t, 120, 2);
-        const char *config = let_flood(&t, cases[i][0])->config;
-        if (cases[i][1])
-            assert_contains(config, cases[i][1]);
-        else
-            assert_null(config);
-    }
-}
-
 static void come_once(struct traffic *t, struct plan *plan) {
     static char name[32];
     snprintf(name, sizeof name, "tenant-%lld", (long long)t->now_us);
@@ -330,7 +196,7 @@ static void crawl_whole(struct traffic *t, struct plan *plan) {
 }
 
 /* Whole replies of one length do not tell their pace. */
-static void test_no_target_comes_from_an_unknown_pace(void **state) {
+static void test_an_unknown_pace_is_not_compared(void **state) {
     (void)state;
     struct traffic t = {.random = {11}, .slots = SLOTS_MAX, .change = fill_the_cap};
     flow(&t, 200, 2);
@@ -338,7 +204,7 @@ static void test_no_target_comes_from_an_unknown_pace(void **state) {
     flow(&t, 200, 2);
     ask(200 * US_PER_S, US_PER_DAY, US_PER_DAY);
     const struct why_finding *finding = expect(CAUSE_SLOW_DECODE, WHY_BASELINE);
-    assert_null(finding->config);
+
     assert_null(strstr(finding->evidence, "against"));
 }
 
@@ -359,7 +225,7 @@ static void test_a_slower_model_is_a_shift_and_not_slow_decoding(void **state) {
     const struct why_finding *finding = expect(CAUSE_ROUTING_SHIFT, WHY_BASELINE);
     assert_int_equal(why.finding_count, 1);
     assert_string_equal(finding->model, "careful");
-    assert_contains(finding->advice, "The rule hard sends them there");
+    assert_contains(finding->check, "The rule hard sends them there");
     assert_in_range(finding->added_ms, 1300, 2400); /* 60% of calls, with 78 tokens 40 ms slower */
 }
 
@@ -376,6 +242,93 @@ static void test_lost_cache_hits(void **state) {
     assert_int_equal(why.finding_count, 1);
 }
 
+static bool names(enum why_cause cause) {
+    for (size_t i = 0; i < why.finding_count; i++)
+        if (why.findings[i].cause == cause)
+            return true;
+    return false;
+}
+
+static void fail_over_at_first(struct traffic *t, struct plan *plan) {
+    plan->has_failed_over = t->now_us < 40 * US_PER_S && random_below(&t->random, 8);
+    plan->model = plan->has_failed_over ? "backup" : "first";
+    plan->tpot_ms *= plan->has_failed_over ? 1 : 4;
+}
+
+static void test_a_return_to_the_first_choice_is_no_shift(void **state) {
+    (void)state;
+    struct traffic t = {.random = {14}, .slots = SLOTS_MAX, .change = fail_over_at_first};
+    flow(&t, 200, 2);
+    for (int64_t from_s = 0; from_s <= 40; from_s += 40) {
+        ask(from_s * US_PER_S, US_PER_DAY, US_PER_DAY);
+        assert_false(names(CAUSE_ROUTING_SHIFT));
+    }
+}
+
+static void keep_a_fixed_speed(struct traffic *t, struct plan *plan) {
+    int64_t day = t->now_us / US_PER_DAY;
+    double since_s = (double)(t->now_us % US_PER_DAY) / US_PER_S - 60;
+    /* At once on the first day, and by degrees on the second. */
+    double slowness = since_s < 0 ? 0 : day == 0 ? 1 : day == 1 ? since_s / 20 : 0;
+    *plan = (struct plan){100 + 3000 * slowness, 10, 500, 20, .workflow = "answer", .tenant = "ash",
+                          .cached = NONE};
+}
+
+/* An alert asks while its window still holds calls from before the change. */
+static void test_more_calls_in_flight_need_not_be_a_queue(void **state) {
+    (void)state;
+    struct traffic t = {.random = {15}, .change = keep_a_fixed_speed, .queues_unseen = true};
+    for (int64_t day = 0; day < 3; day++) {
+        int64_t at_us = t.now_us = day * US_PER_DAY;
+        t.slots = day == 2 ? 5 : SLOTS_MAX;
+        flow(&t, 60, 8);
+        flow(&t, 20, day == 2 ? 24 : 8);
+        for (int64_t end_s = 68; end_s <= 80; end_s += 4) {
+            ask(at_us + (end_s - 12) * US_PER_S, at_us + end_s * US_PER_S, US_PER_HOUR);
+            if (names(CAUSE_ENGINE_QUEUE) != (day == 2) || names(CAUSE_PROVIDER_SLOW) == (day == 2))
+                fail_msg("day %d, until %d s: %s", (int)day, (int)end_s, why.summary);
+        }
+    }
+}
+
+static void test_a_queue_that_grows_from_the_start_is_one(void **state) {
+    (void)state;
+    struct traffic t = {.random = {17},
+                        .slots = 2,
+                        .change = keep_a_fixed_speed,
+                        .queues_unseen = true,
+                        .now_us = 2 * US_PER_DAY};
+    flow(&t, 20, 10);
+    ask(0, 3 * US_PER_DAY, 0);
+    assert_true(names(CAUSE_ENGINE_QUEUE));
+    assert_false(names(CAUSE_PROVIDER_SLOW));
+}
+
+/* The prompts change on the first day and the third, and the upstream counts no hits on that. */
+static void lose_the_prefix(struct traffic *t, struct plan *plan) {
+    int64_t day = t->now_us / US_PER_DAY;
+    bool is_lost = t->now_us % US_PER_DAY >= 60 * US_PER_S;
+    plan->input = 2000;
+    plan->has_marks = true;
+    plan->shared_marks = is_lost && day != 1 ? 0 : MARKS - 1;
+    plan->cached = day == 2 ? NONE : is_lost ? 0 : 1800;
+    plan->start_ms = is_lost ? 300 : 40;
+    plan->tpot_ms *= is_lost ? 5 : 1;
+}
+
+static void test_an_emptied_prefix_cache_ranks_above_the_overload_that_follows(void **state) {
+    (void)state;
+    struct traffic t = {.random = {16}, .slots = 24, .change = lose_the_prefix};
+    for (int64_t day = 0; day < 3; day++) {
+        t.now_us = day * US_PER_DAY;
+        flow(&t, 120, 10);
+        ask(day * US_PER_DAY + 60 * US_PER_S, t.now_us, US_PER_HOUR);
+        assert_contains(
+            expect(day == 1 ? CAUSE_CACHE_DROP : CAUSE_UNSTABLE_PREFIX, WHY_BASELINE)->evidence,
+            day == 1 ? "still begin alike" : "of their length with earlier ones");
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(test_healthy_traffic_and_too_little),
@@ -387,11 +340,15 @@ int main(void) {
         scratch_test(test_background_work_may_wait),
         scratch_test(test_a_sample_keeps_counts_and_rare_workflows),
         scratch_test(test_a_sample_keeps_the_share_of_refusals),
-        scratch_test(test_a_suggested_name_is_read_as_that_name),
+
         scratch_test(test_a_noisy_newcomer_among_many_tenants),
-        scratch_test(test_no_target_comes_from_an_unknown_pace),
+        scratch_test(test_an_unknown_pace_is_not_compared),
         scratch_test(test_a_slower_model_is_a_shift_and_not_slow_decoding),
         scratch_test(test_lost_cache_hits),
+        scratch_test(test_a_return_to_the_first_choice_is_no_shift),
+        scratch_test(test_more_calls_in_flight_need_not_be_a_queue),
+        scratch_test(test_a_queue_that_grows_from_the_start_is_one),
+        scratch_test(test_an_emptied_prefix_cache_ranks_above_the_overload_that_follows),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     why_free(&why);

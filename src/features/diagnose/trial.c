@@ -1,0 +1,155 @@
+#include "features/diagnose/trial.h"
+
+#include <math.h>
+
+#include "lib/base/human.h"
+#include "lib/json/values.h"
+
+enum unit { UNIT_SHARE, UNIT_TIME, UNIT_MONEY };
+
+static const struct unit_rule {
+    struct human (*show)(double);
+    int decimals;
+    double least, least_part; /* the smallest change to tell; and as a part of the figure before */
+} units[] = {[UNIT_SHARE] = {human_share, 4, 0.005, 0},
+             [UNIT_TIME] = {human_ms, 1, 30, 0.1},
+             [UNIT_MONEY] = {human_usd, 8, 0, 0.02}};
+
+static const struct figure {
+    const char *name, *words;
+    enum unit unit;
+} figures[TRIAL_FIGURE_COUNT] = {[TRIAL_ATTAINMENT] = {"attainment", "calls in budget", UNIT_SHARE},
+                                 [TRIAL_ERRORS] = {"error_rate", "errors", UNIT_SHARE},
+                                 [TRIAL_TIMEOUTS] = {"timeout_rate", "timeouts", UNIT_SHARE},
+                                 [TRIAL_REFUSALS] = {"refusal_rate", "refusals", UNIT_SHARE},
+                                 [TRIAL_CUTS] = {"cut_rate", "cut answers", UNIT_SHARE},
+                                 [TRIAL_TTFT_P95] = {"ttft_ms.p95", "p95 TTFT", UNIT_TIME},
+                                 [TRIAL_TOTAL_MEAN] = {"total_ms.mean", "mean total", UNIT_TIME},
+                                 [TRIAL_TOTAL_P95] = {"total_ms.p95", "p95 total", UNIT_TIME},
+                                 [TRIAL_COST] = {"cost_usd", "cost", UNIT_MONEY}};
+
+/* A gain must be wide enough to outlast the replay's own error. */
+#define CALLS_SAVED 0.02
+#define MISSES_SAVED 0.2
+#define TIME_SAVED 0.2
+#define MONEY_SAVED 0.15
+#define CALLS_LOST 0.01
+#define TIME_LOST 0.15
+/* Below this attainment, to be faster and still late is no gain. */
+#define MISSING_BUDGET 0.9
+
+static bool is_better(const struct trial_shift *shift, enum trial_figure figure) {
+    return (shift->after > shift->before) == (figure == TRIAL_ATTAINMENT);
+}
+
+bool trial_measure(const struct whatif_row *before, const struct whatif_row *after,
+                   struct trial_effect *effect) {
+    if (!before || !after || !before->predicted || !after->predicted)
+        return false;
+    for (enum trial_figure i = 0; i < TRIAL_FIGURE_COUNT; i++) {
+        const char *name = figures[i].name;
+        const struct unit_rule *unit = &units[figures[i].unit];
+        struct interval change = whatif_difference(before->predicted, after->predicted, name);
+        struct trial_shift *shift = &effect->figures[i];
+        shift->before = whatif_figure(before->predicted, name).value;
+        shift->after = whatif_figure(after->predicted, name).value;
+        double chance = change.value > 0 ? change.value - change.low : change.high - change.value;
+        shift->is_clear = fabs(change.value) > (is_better(shift, i) ? chance : chance / 2) &&
+                          fabs(change.value) >= fmax(unit->least, unit->least_part * shift->before);
+    }
+    return true;
+}
+
+static double rise(const struct trial_effect *effect, enum trial_figure figure) {
+    const struct trial_shift *shift = &effect->figures[figure];
+    return shift->is_clear ? shift->after - shift->before : 0;
+}
+
+static double growth(const struct trial_effect *effect, enum trial_figure figure) {
+    double before = effect->figures[figure].before;
+    return before > 0 ? rise(effect, figure) / before : 0;
+}
+
+static double failures_added(const struct trial_effect *effect) {
+    return rise(effect, TRIAL_ERRORS) + rise(effect, TRIAL_TIMEOUTS);
+}
+
+static double calls_saved(const struct trial_effect *effect) {
+    double misses = 1 - effect->figures[TRIAL_ATTAINMENT].before;
+    double kept = rise(effect, TRIAL_ATTAINMENT);
+    double answered = -failures_added(effect) - rise(effect, TRIAL_REFUSALS);
+    double saved = fmax(kept >= MISSES_SAVED * misses ? kept : 0, answered);
+    return saved >= CALLS_SAVED ? saved : 0;
+}
+
+bool trial_saves_calls(const struct trial_effect *effect) {
+    return calls_saved(effect) > 0;
+}
+
+static double time_saved(const struct trial_effect *effect) {
+    double most = 0, sum = 0;
+    for (enum trial_figure figure = TRIAL_TTFT_P95; figure <= TRIAL_TOTAL_P95; figure++) {
+        most = fmax(most, -growth(effect, figure));
+        sum += fmax(-growth(effect, figure), 0);
+    }
+    bool misses_budget = effect->figures[TRIAL_ATTAINMENT].after < MISSING_BUDGET;
+    return most >= TIME_SAVED && !misses_budget ? sum / 3 : 0;
+}
+
+double trial_gain(const struct trial_effect *effect, struct trial_terms terms) {
+    double cost = growth(effect, TRIAL_COST);
+    double money = terms.saves_money && -cost >= MONEY_SAVED ? -cost : 0;
+    double lost = fmax(rise(effect, TRIAL_CUTS), 0) + fmax(rise(effect, TRIAL_REFUSALS), 0);
+    return (3 * calls_saved(effect) + time_saved(effect) + money) / (1 + fmax(cost, 0) + 4 * lost);
+}
+
+static bool delays(const struct trial_effect *effect) {
+    for (enum trial_figure figure = TRIAL_TTFT_P95; figure <= TRIAL_TOTAL_P95; figure++)
+        if (growth(effect, figure) >= TIME_LOST)
+            return true;
+    return false;
+}
+
+bool trial_harms(const struct trial_effect *effect, struct trial_terms terms, bool may_delay) {
+    double kept = terms.sets_targets ? 0 : rise(effect, TRIAL_ATTAINMENT);
+    double lost = failures_added(effect) + rise(effect, TRIAL_REFUSALS);
+    /* An answer may be cut only to bring two calls into their budget. */
+    double cuts_allowed = fmax(fmax(terms.may_cut, CALLS_LOST), kept / 2);
+    return kept <= -CALLS_LOST || lost >= CALLS_LOST || rise(effect, TRIAL_CUTS) > cuts_allowed ||
+           (!may_delay && delays(effect));
+}
+
+bool trial_add_words(struct buf *out, const struct trial_effect *effect, enum trial_side side) {
+    size_t count = 0;
+    for (enum trial_figure i = 0; i < TRIAL_FIGURE_COUNT; i++) {
+        const struct trial_shift *shift = &effect->figures[i];
+
+        struct human (*show)(double) = units[figures[i].unit].show;
+        if (shift->is_clear && is_better(shift, i) == (side == TRIAL_BETTER))
+            buf_printf(out, "%s%s %s to %s", count++ ? ", " : "", figures[i].words,
+                       show(shift->before).text, show(shift->after).text);
+    }
+    return count > 0;
+}
+
+/* "ttft_ms.p95" goes in an object of its own, as in the report. */
+static void set_figure(json_t *object, const struct figure *figure, double value) {
+    struct span part = span_of(figure->name), column = span_cut(&part, '.');
+    if (part.len) {
+        if (!json_object_getn(object, column.at, column.len))
+            json_object_setn_new(object, column.at, column.len, json_object());
+        object = json_object_getn(object, column.at, column.len);
+    }
+    json_object_set_new(object, part.len ? part.at : figure->name,
+                        json_rounded(value, units[figure->unit].decimals));
+}
+
+json_t *trial_json(const struct trial_effect *effect) {
+    json_t *before = json_object(), *after = json_object();
+    for (size_t i = 0; i < TRIAL_FIGURE_COUNT; i++) {
+        set_figure(before, &figures[i], effect->figures[i].before);
+        set_figure(after, &figures[i], effect->figures[i].after);
+    }
+    return json_pack("{ss so so}", "workflow", effect->workflow, "before", before, "predicted",
+                     after);
+}

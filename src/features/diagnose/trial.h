@@ -1,0 +1,58 @@
+/* trial.h: what a replayed change does to one workflow, and whether that is a gain or a harm.
+ * Pure functions over plain data. docs/guides/why.md gives the thresholds. */
+#pragma once
+#include <jansson.h>
+
+#include "features/whatif/whatif.h"
+
+/* A replay reads no more of a period than its newest this many calls. */
+enum { TRIAL_CALLS_MAX = 20000 };
+
+enum trial_figure {
+    TRIAL_ATTAINMENT,
+    TRIAL_ERRORS,
+    TRIAL_TIMEOUTS,
+    TRIAL_REFUSALS,
+    TRIAL_CUTS,
+    TRIAL_TTFT_P95,
+    TRIAL_TOTAL_MEAN,
+    TRIAL_TOTAL_P95,
+    TRIAL_COST,
+    TRIAL_FIGURE_COUNT
+};
+
+struct trial_shift {
+    double before, after; /* both are replayed; NAN where not known */
+    bool is_clear;        /* beyond chance, or half of that for a loss; and large enough to tell */
+};
+
+struct trial_effect {
+    const char *workflow;
+    struct trial_shift figures[TRIAL_FIGURE_COUNT];
+};
+
+/* What a change is for. What it is meant to do counts as its price, and not as harm. */
+struct trial_terms {
+    double may_cut; /* a share of the answers */
+
+    bool saves_money;  /* a lower cost is a gain */
+    bool sets_targets; /* so attainment before and after cannot be compared */
+};
+
+/* Leaves `workflow` alone. False if either row is NULL or has no figure. */
+bool trial_measure(const struct whatif_row *before, const struct whatif_row *after,
+                   struct trial_effect *effect);
+
+/* How much it helps, less its price, for ranking; 0 if it does not help enough. */
+double trial_gain(const struct trial_effect *effect, struct trial_terms terms);
+/* Whether clearly more calls are answered, or answered within their budget. */
+bool trial_saves_calls(const struct trial_effect *effect);
+/* `may_delay` accepts slower calls, as long as they keep to their budget. */
+bool trial_harms(const struct trial_effect *effect, struct trial_terms terms, bool may_delay);
+
+enum trial_side { TRIAL_BETTER, TRIAL_WORSE };
+/* Adds the figures that clearly went that way, as "errors 31% to 2%, cost $1.20 to $1.60".
+ * False if there are none. */
+bool trial_add_words(struct buf *out, const struct trial_effect *effect, enum trial_side side);
+/* {workflow, before, predicted}, with the report's names. The caller owns it. */
+json_t *trial_json(const struct trial_effect *effect);

@@ -1,0 +1,87 @@
+/* Takes from a comparison the figures that changes get their values from. */
+#include <math.h>
+
+#include "features/diagnose/why_study.h"
+
+enum { CALM_CALLS = 5 };
+
+/* With no usual calls, the quicker of the suspect ones stand for them. */
+static double usual(const struct study *study, int measure, double rank) {
+    bool is_standing = study->comparison == WHY_STANDING;
+    return cohort_quantile(&study->cohort, measure, is_standing ? SUSPECT : USUAL,
+                           is_standing ? rank / 2 : rank);
+}
+
+static double usual_start(const struct study *study, double rank) {
+    double ms = usual(study, M_START, rank);
+    return isnan(ms) ? usual(study, M_WHOLE, rank) : ms;
+}
+
+static void find_other_models(const struct study *study, const char **names) {
+    const struct why_calls *all = &study->sample->calls;
+    double *answers = study->cohort.sums;
+    memset(answers, 0, study->sample->name_count * sizeof *answers);
+    for (const struct why_call *call = all->items; call < all->items + all->count; call++)
+        answers[call->labels[L_MODEL]] += call->measures[M_OUTPUT] > 0 ? call->weight : 0;
+    answers[0] = 0;
+    for (size_t i = 0; i < study->cohort.count; i++)
+        answers[study->cohort.calls[i]->labels[L_MODEL]] = 0;
+    for (size_t i = 0; i < WHY_OTHER_MODELS_MAX; i++) {
+        size_t best = 0;
+        for (size_t name = 1; name < study->sample->name_count; name++)
+            best = answers[name] > answers[best] ? name : best;
+        names[i] = study_name(study, (uint16_t)best);
+        answers[best] = 0;
+    }
+}
+
+/* Slow calls are scattered among the others, which a cap meets too. */
+static void fit_output_cap(const struct study *study, struct why_facts *facts) {
+    const struct cohort *cohort = &study->cohort;
+    bool is_scattered = study->comparison == WHY_SLOW_CALLS;
+    double most = cohort_quantile(cohort, M_OUTPUT, is_scattered ? USUAL : SUSPECT, 0.7);
+    double all = 0, over = 0;
+    facts->output_cap =
+        most > 0 ? round_setting(fmax(1.1 * usual(study, M_OUTPUT, 0.99), most)) : NAN;
+    for (size_t i = 0; i < cohort->count; i++) {
+        const struct why_call *call = cohort->calls[i];
+        if (call->side == SUSPECT || (is_scattered && call->side == USUAL)) {
+            all += call->weight;
+            over += call->measures[M_OUTPUT] > facts->output_cap ? call->weight : 0;
+        }
+    }
+    facts->over_output_cap = over / all;
+}
+
+/* A replay starts with every queue empty, so it must start where they were. */
+static int64_t find_lead(const struct study *study) {
+    const struct cohort *cohort = &study->cohort;
+    struct period period = study->period;
+    double calm_ms = 2 * cohort_quantile(cohort, M_WAIT, USUAL, 0.1);
+    int64_t from_us = period.from_us;
+    for (size_t i = cohort->count, calm = 0; i-- > 0 && calm < CALM_CALLS;) {
+        const struct why_call *call = cohort->calls[i];
+        if (call->at_us >= period.from_us)
+            continue;
+        if (period.from_us - call->at_us > period.to_us - period.from_us)
+            break;
+        calm = call->measures[M_WAIT] > calm_ms ? 0 : calm + 1;
+        from_us = call->at_us;
+    }
+    return period.from_us - from_us;
+}
+
+struct why_facts why_gather_facts(const struct study *study) {
+    const struct cohort *cohort = &study->cohort;
+    struct why_facts facts = {.start_p50_ms = usual_start(study, 0.5),
+                              .start_p90_ms = usual_start(study, 0.9),
+                              .input_cap = 1.1 * usual(study, M_INPUT, 0.99),
+                              .pause_ms = study->sides[SUSPECT].part_ms[PART_STALL] /
+                                          cohort_mean(cohort, M_STALLED, SUSPECT),
+                              .in_flight = cohort_mean(cohort, M_IN_FLIGHT, SUSPECT),
+                              .lead_us = study_found_crowding(study) ? find_lead(study) : 0};
+    fit_output_cap(study, &facts);
+    if (facts.output_cap > 0) /* another model's embeddings would not do */
+        find_other_models(study, facts.other_models);
+    return facts;
+}

@@ -1,0 +1,241 @@
+/* What pacer why and pacer suggest advise, once it has been replayed. */
+#include "features/diagnose/suggest.h"
+#include "features/diagnose/yaml_name.h"
+#include "traffic.h"
+
+#define MODELS "models: {fast: {upstream: gpus}}\n"
+#define WITH_TARGET "workflows: {answer: {models: [fast], max_ttft_ms: 1000}}\n"
+#define WITHOUT_TARGET "workflows: {answer: {models: [fast]}}\n"
+#define GPUS(keys) "upstreams: {gpus: {url: 'http://127.0.0.1:1', " keys "}}\n"
+#define ENGINE GPUS("kind: vllm, concurrency: unlimited") MODELS
+#define HOSTED GPUS("provider: openai, concurrency: unlimited") MODELS
+#define LIMITED GPUS("provider: openai, concurrency: 6") MODELS
+
+static struct config *load(const char *text) {
+    struct error error;
+    struct config *config = config_parse(
+        span_of(text), &(struct config_flags){.workers = NONE, .as_outline = true}, &error);
+    if (!config)
+        fail_msg("%s", error.message);
+    return config;
+}
+
+/* About the calls from that second on, against those before. */
+static void advise(int64_t from_s, const char *config) {
+    struct why_query query = {
+        {start_us + from_s * US_PER_S, start_us + from_s * US_PER_S + US_PER_DAY},
+        .baseline_us = US_PER_HOUR,
+        .goal = WHY_FIXES,
+        .was = config ? load(config) : NULL};
+    ask_about(&query);
+    config_release(query.was);
+}
+
+/* The best fix of the first finding. */
+static const struct why_change *fix(void) {
+    const struct why_finding *f = &why.findings[0];
+    assert_true(why.finding_count > 0);
+    if (!f->change_count || f->changes[0]->outcome != WHY_HELPS)
+        fail_msg("%s %s", f->advice, f->change_count ? f->changes[0]->reason : "");
+    return f->changes[0];
+}
+
+static void assert_never_offered(const char *text) {
+    json_t *json = why_json(&why);
+    char *page = json_dumps(json, 0);
+    if (strstr(page, text))
+        fail_msg("%s is in %s", text, page);
+    free(page);
+    json_decref(json);
+}
+
+static void run_steadily(struct traffic *t, struct plan *plan) {
+    plan->start_ms = 60;
+    plan->tpot_ms = 15;
+    plan->input = 700;
+    plan->output = 40 + (double)random_below(&t->random, 48);
+}
+
+static void test_a_full_batch_gets_a_replica_and_no_cap_or_limit(void **state) {
+    (void)state;
+    struct traffic t = {.random = {1},
+                        .slots = 8,
+                        .change = run_steadily,
+                        .queues_unseen = true,
+                        .max_ttft_ms = 1000};
+    flow(&t, 30, 3);
+    flow(&t, 30, 11);
+    advise(30, ENGINE WITH_TARGET);
+    const struct trial_shift *attainment = &fix()->effects[0].figures[TRIAL_ATTAINMENT];
+    assert_int_equal(fix()->replicas, 2);
+    assert_true(attainment->before < 0.3 && attainment->after > 0.95);
+    assert_contains(why.findings[0].advice, "One more replica to pay for");
+    assert_never_offered("max_output_tokens");
+    assert_never_offered("concurrency:");
+
+    advise(30, NULL);
+    assert_int_equal(why.findings[0].change_count, 0);
+    assert_contains(why.findings[0].advice, "No change could be replayed");
+}
+
+static void grow_the_prompts(struct traffic *t, struct plan *plan) {
+    plan->input *= t->now_us > 60 * US_PER_S ? 6 : 1;
+    plan->start_ms = plan->input / 4;
+    plan->tpot_ms *= t->now_us > 60 * US_PER_S ? 2 : 1;
+}
+
+static void test_nothing_is_offered_that_refuses_calls_or_moves_a_target(void **state) {
+    (void)state;
+    struct traffic t = {
+        .random = {2}, .slots = SLOTS_MAX, .change = grow_the_prompts, .max_ttft_ms = 1000};
+    flow(&t, 120, 2);
+    advise(60, HOSTED WITH_TARGET);
+    const struct why_finding *f = expect(CAUSE_CONTEXT_BLOAT, WHY_BASELINE);
+    assert_null(f->config);
+    assert_int_equal(f->changes[0]->outcome, WHY_NO_FIGURE);
+    assert_contains(f->changes[0]->reason, "Traces do not show");
+    assert_never_offered("max_input_tokens");
+    assert_never_offered("max_t");
+}
+
+static void fail_a_third(struct traffic *t, struct plan *plan) {
+    while (plan->failures < 2 && random_below(&t->random, 3) == 0)
+        plan->failures++;
+}
+
+static void test_failing_attempts_get_more_retries_and_not_none(void **state) {
+    (void)state;
+    struct traffic t = {.random = {3}, .slots = SLOTS_MAX, .change = fail_a_third};
+    flow(&t, 100, 3);
+    advise(0, HOSTED WITHOUT_TARGET);
+    assert_string_equal(fix()->config, "workflows: {answer: {max_retries: 3}}");
+    assert_contains(fix()->gain, "errors");
+    assert_never_offered("max_retries: 0");
+}
+
+static const char *loud_tenant;
+
+static void flood(struct traffic *t, struct plan *plan) {
+    run_steadily(t, plan);
+    if (random_below(&t->random, 5))
+        plan->tenant = loud_tenant;
+}
+
+static void test_a_name_in_a_fix_is_read_as_that_name(void **state) {
+    (void)state;
+    static const char *const unfit[] = {"${HOME}", "<<", " a"};
+    static const char *const quoted[] = {"007", "Null", "no", ".inf", "\xef\xbf\xbf"};
+    for (size_t i = 0; i < COUNT(unfit); i++)
+        assert_false(yaml_name_fits(span_of(unfit[i])));
+    for (size_t i = 0; i < COUNT(quoted); i++)
+        assert_false(yaml_name_is_plain(span_of(quoted[i])));
+
+    struct traffic t = {.random = {4}, .slots = 6, .change = run_steadily};
+    flow(&t, 120, 2);
+    loud_tenant = "a\": {}, #";
+    t.change = flood;
+    flow(&t, 30, 10);
+    advise(120, LIMITED WITHOUT_TARGET);
+    const struct why_finding *f = expect(CAUSE_NOISY_TENANT, WHY_BASELINE);
+    size_t i = 0;
+    while (!f->changes[i]->tenant)
+        assert_true(++i < f->change_count);
+    if (f->changes[i]->outcome != WHY_HELPS)
+        fail_msg("%s %s", f->changes[i]->what, f->changes[i]->reason);
+    assert_contains(f->changes[i]->config, "tenants: {\"a\\\": {}, #\": {tier: capped}}");
+    assert_contains(f->changes[i]->price, "are refused");
+}
+
+struct move {
+    enum trial_figure figure;
+    double before, after;
+};
+
+static void test_what_counts_as_a_gain_and_as_a_harm(void **state) {
+    (void)state;
+    static const struct {
+        struct move moves[2];
+        double may_cut;
+        bool gains, harms;
+    } rows[] = {
+        {{{TRIAL_ATTAINMENT, 0.07, 1}, {TRIAL_COST, 1, 2}}, 0, true, false},
+        {{{TRIAL_ATTAINMENT, 0.07, 0.12}, {TRIAL_TOTAL_MEAN, 9000, 4000}}, 0, false, false},
+        {{{TRIAL_ATTAINMENT, 0.07, 0.9}, {TRIAL_CUTS, 0, 0.87}}, 0, true, true},
+        {{{TRIAL_TOTAL_P95, 9000, 3000}, {TRIAL_CUTS, 0, 0.2}}, 0.33, true, false},
+        {{{TRIAL_TOTAL_P95, 9000, 3000}, {TRIAL_REFUSALS, 0, 1}}, 0, true, true},
+        {{{TRIAL_TOTAL_MEAN, 900, 600}, {TRIAL_ERRORS, 0.1, 0.33}}, 0, true, true},
+        {{{TRIAL_TTFT_P95, 900, 300}, {TRIAL_TOTAL_MEAN, 2000, 2500}}, 0, true, true},
+        {{{TRIAL_ERRORS, 0.11, 0.01}, {TRIAL_TTFT_P95, 300, 700}}, 0, true, false},
+        {{{TRIAL_ERRORS, 0.11, 0.01}, {TRIAL_TIMEOUTS, 0, 0.1}}, 0, false, false},
+    };
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        struct trial_effect effect = {.figures[TRIAL_ATTAINMENT] = {1, 1, false}};
+        for (const struct move *move = rows[i].moves; move < rows[i].moves + 2; move++)
+            effect.figures[move->figure] = (struct trial_shift){move->before, move->after, true};
+        struct trial_terms terms = {.may_cut = rows[i].may_cut};
+        if ((trial_gain(&effect, terms) > 0) != rows[i].gains ||
+            trial_harms(&effect, terms, trial_saves_calls(&effect)) != rows[i].harms)
+            fail_msg("row %zu", i);
+    }
+}
+
+static struct suggestions found;
+
+static const struct suggestion *suggest(int64_t from_s, int64_t to_s, const char *config) {
+    struct database db = open_reader();
+    struct suggest_query query = {{start_us + from_s * US_PER_S, start_us + to_s * US_PER_S},
+                                  .rank = 0.99,
+                                  .sample = SUGGEST_SAMPLE,
+                                  .was = load(config)};
+    suggestions_free(&found);
+    suggestions_build(&found, &db, &query);
+    assert_false(db.failed);
+    database_close(&db);
+    config_release(query.was);
+    assert_int_equal(found.count, 1);
+    return found.all;
+}
+
+static void test_no_target_is_fitted_to_an_overload(void **state) {
+    (void)state;
+    struct traffic t = {.random = {5}, .slots = 6, .change = run_steadily};
+    for (int round = 0; round < 2; round++) {
+        flow(&t, 100, 1);
+        flow(&t, 15, 12);
+    }
+    flow(&t, 70, 1);
+
+    const struct suggestion *s = suggest(0, 300, LIMITED WITHOUT_TARGET);
+    assert_in_range(s->limits[SUGGEST_TTFT].value, 60, 150);
+    assert_int_equal(s->incident_count, 2);
+    assert_in_range(s->incidents[1].period.from_us - start_us, 210 * US_PER_S, 218 * US_PER_S);
+    assert_true(s->attainment < 0.5);
+    /* A deadline that fits the calm times would have failed the calls of the overloads. */
+    assert_int_equal(s->extent, EXTENT_TARGETS);
+    assert_int_equal(s->limits[SUGGEST_TOTAL].value, NONE);
+    assert_null(s->no_figure);
+
+    s = suggest(105, 115, LIMITED WITHOUT_TARGET);
+    assert_int_equal(s->incident_count, 1);
+    assert_int_equal(s->limits[SUGGEST_TTFT].value, NONE);
+    assert_int_equal(suggest(105, 115, LIMITED WITH_TARGET)->limits[SUGGEST_TTFT].value, 1000);
+
+    s = suggest(0, 100, LIMITED WITHOUT_TARGET);
+    assert_int_equal(s->incident_count, 0);
+    assert_int_equal(s->extent, EXTENT_WHOLE);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        scratch_test(test_a_full_batch_gets_a_replica_and_no_cap_or_limit),
+        scratch_test(test_nothing_is_offered_that_refuses_calls_or_moves_a_target),
+        scratch_test(test_failing_attempts_get_more_retries_and_not_none),
+        scratch_test(test_a_name_in_a_fix_is_read_as_that_name),
+        cmocka_unit_test(test_what_counts_as_a_gain_and_as_a_harm),
+        scratch_test(test_no_target_is_fitted_to_an_overload),
+    };
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    why_free(&why);
+    suggestions_free(&found);
+    return failed;
+}
