@@ -1,1 +1,1 @@
-"""How often `pacer why` names an injected cause."""
+"""How often `pacer why` names an injected cause, and whether its advice helps."""

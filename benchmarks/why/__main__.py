@@ -1,65 +1,93 @@
-"""The matrix: each cause at three strengths in each mode of comparison, and healthy runs."""
+"""The matrix: each cause at three strengths in each mode of comparison, and healthy runs.
+Runs with two faults, or with faults made in other ways, are reported apart."""
 
 import argparse
 import os
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.common.command import exit_with
 
+from .applied import HELPS, WORSE, Advice, apply_all
 from .faults import FAULTS
-from .trials import Answer, ask, plan, record_all, recorded
+from .trials import GROUPS, KNOWN, Answer, Trial, ask, plan, record_all, recorded
 
 # Seeds below 100 are for working on `pacer why`. This one is for judging it.
-SEED = 7301
+SEED = 8412
 MODES = ["baseline", "change", "throughout"]
-NAMED_TARGET, QUIET_TARGET = 0.9, 0.95
+NAMED_TARGET, QUIET_TARGET, EASED_TARGET = 0.9, 0.95, 0.9
 
 
 def score(answers: list[Answer]) -> str:
     return f"{sum(answer.is_right for answer in answers)}/{len(answers)}" if answers else "-"
 
 
-def report(answers: list[Answer]) -> bool:
-    faulty = [answer for answer in answers if answer.trial.cause]
+def print_matrix(answers: list[Answer]) -> None:
     print(f"{'Ranked first':18}" + "".join(f"{mode:>12}" for mode in MODES))
     for cause in [*FAULTS, "all"]:
-        row = [answer for answer in faulty if cause in (answer.trial.cause, "all")]
+        row = [answer for answer in answers if cause in (answer.trial.cause, "all")]
         cells = [score([answer for answer in row if answer.mode == mode]) for mode in MODES]
         print(f"{cause:18}" + "".join(f"{cell:>12}" for cell in cells))
-    print()
+
+
+def is_eased(trial: Trial, advice: list[Advice]) -> bool:
+    """By the first fix that is shown, which is the one that a reader would apply."""
+    first = next((each for each in advice if each.trial is trial), None)
+    if not first:
+        print(f"{trial}: no fix was offered")
+    return first is not None and first.verdict == HELPS
+
+
+def meets(title: str, results: list[bool], target: float | None) -> bool:
+    if not results:
+        return True
+    share = sum(results) / len(results)
+    is_met = target is None or share >= target
+    verdict = f" Target {target:.0%}: {'met' if is_met else 'missed'}" if target else ""
+    print(f"{title}: {sum(results)} of {len(results)}, {share:.1%}.{verdict}")
+    return is_met
+
+
+def report(group: str, answers: list[Answer], advice: list[Advice]) -> bool:
+    """No advice may make things worse. The other targets are for runs with one known fault."""
+    answers = [answer for answer in answers if answer.trial.group == group]
+    advice = [each for each in advice if each.trial.group == group]
+    if not answers:
+        return True
+    trials = list({str(answer.trial): answer.trial for answer in answers}.values())
+    faulty, is_known = [answer for answer in answers if answer.trial.cause], group == KNOWN
+    print(f"\n{group.capitalize()}\n")
+    if is_known:
+        print_matrix(faulty)
     for answer in answers:
         if not answer.is_right:
-            trial = answer.trial
-            what = f"{trial.cause} at strength {trial.strength + 1}" if trial.cause else "healthy"
-            print(f"Run {trial.seed}-{trial.number}, {what}, {answer.mode}: got {answer.named}")
-    quiet: dict[tuple[int, int], bool] = {}
-    for answer in answers:
-        if not answer.trial.cause:
-            run = answer.trial.seed, answer.trial.number
-            quiet[run] = quiet.get(run, True) and answer.is_right
+            print(f"{answer.trial}, {answer.mode}: got {', '.join(answer.named)}")
+    for each in advice:
+        if each.verdict != HELPS:
+            print(f"{each.trial}: {each.words} In fact: {each.verdict}.{each.shown}")
+    quiet = [all(a.is_right for a in answers if a.trial is t) for t in trials if not t.cause]
+    eased = [is_eased(t, advice) for t in trials if any(f.is_settable for f in t.faults)]
     checks = [
-        ("Cause ranked first", [answer.is_right for answer in faulty], NAMED_TARGET),
-        ("Healthy runs with no finding in any mode", list(quiet.values()), QUIET_TARGET),
+        ("Cause named", [answer.is_right for answer in faulty], NAMED_TARGET if is_known else None),
+        ("Healthy runs with no finding in any mode", quiet, QUIET_TARGET),
+        ("Advice that made nothing worse", [each.verdict != WORSE for each in advice], 1),
+        ("Advice that helped", [each.verdict == HELPS for each in advice], None),
+        ("Faults that a setting can ease, eased", eased, EASED_TARGET if is_known else None),
     ]
-    all_met = True
-    for title, results, target in checks:
-        if results:
-            share = sum(results) / len(results)
-            all_met &= share >= target
-            verdict = "met" if share >= target else "missed"
-            print(f"{title}: {sum(results)} of {len(results)}, {share:.1%}.", end=" ")
-            print(f"Target {target:.0%}: {verdict}")
-    return all_met
+    met = [meets(*check) for check in checks]
+    return all(met)
 
 
 def main() -> int:
-    about = "Injects each cause through the real gateway, on simulated engines, and asks pacer why."
+    about = "Injects each cause on simulated engines, asks pacer why, and applies its advice."
     parser = argparse.ArgumentParser(prog="benchmarks/run why", description=about)
     parser.add_argument("causes", nargs="*", metavar="CAUSE", help='only these, or "healthy"')
     parser.add_argument("--seed", type=int, default=SEED)
-    parser.add_argument("--at-once", type=int, default=18, help="runs side by side")
+    parser.add_argument("--group", choices=GROUPS, help="only these runs")
+    parser.add_argument("--strength", type=int, choices=[1, 2, 3], help="only at this one")
+    parser.add_argument("--at-once", type=int, default=24, help="runs side by side")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the runs' data here")
     parser.add_argument("--replay", type=Path, metavar="DIR", help="ask again about kept runs")
     options = parser.parse_args()
@@ -71,14 +99,22 @@ def main() -> int:
         trials = [
             trial
             for trial in (recorded(root) if options.replay else plan(options.seed))
-            if not options.causes or (trial.cause or "healthy") in options.causes
+            if (not options.causes or (trial.cause or "healthy") in options.causes)
+            and options.group in (None, trial.group)
+            and options.strength in (None, trial.strength + 1)
         ]
         if not trials:
             parser.error(f"{root} holds no such runs")
         if not options.replay:
             print(f"{len(trials)} runs, {options.at_once} at once...", file=sys.stderr)
             trials = record_all(pacer, root, trials, options.at_once)
-        return 0 if report([answer for t in trials for answer in ask(pacer, root, t)]) else 1
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            asked = pool.map(lambda trial: list(ask(pacer, root, trial)), trials)
+        answers = [answer for each in asked for answer in each]
+        print("Applying the advice...", file=sys.stderr)
+        advice = apply_all(pacer, root, answers, options.at_once)
+        met = [report(group, answers, advice) for group in GROUPS]
+        return 0 if all(met) else 1
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ concerns single calls strikes only some of them, and harder, since there is no t
 """
 
 import asyncio
+import random
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ class Fault:
     strike: Callable[[World, Call, float], None] | None = None  # each call, or SCATTERED of them
     begin: Callable[[Stage, float], Awaitable[None]] | None = None
     is_scattered: bool = True
+    is_settable: bool = True  # a change to the configuration can ease it
 
 
 def limited(world: World, *_: object) -> None:
@@ -41,13 +43,14 @@ async def flood(stage: Stage, factor: float) -> None:
     world = stage.world
     tenant, workflow = world.tenants[-1], world.dice.choice([world.workflow, world.side_workflow])
 
-    async def user() -> None:
+    async def user(dice: random.Random) -> None:
         while stage.is_running:
-            call = world.draw_call()
+            call = world.draw_call(dice)
             call.tenant, call.workflow = tenant, workflow
             await stage.send(call)
 
-    await asyncio.gather(*(user() for _ in range(int(factor * (world.concurrency or 1)))))
+    users = range(int(factor * (world.concurrency or 1)))
+    await asyncio.gather(*(user(stage.dice(f"flood {i}")) for i in users))
 
 
 async def overload(stage: Stage, factor: float) -> None:
@@ -58,6 +61,7 @@ async def overload(stage: Stage, factor: float) -> None:
 def small_batch(world: World, *_: object) -> None:
     world.use_engine()
     world.engine_flags = ["--max-batch", str(int(2 * world.in_flight) + 2)]
+    world.add_backup("listed")
 
 
 async def crowd_batch(stage: Stage, factor: float) -> None:
@@ -67,6 +71,7 @@ async def crowd_batch(stage: Stage, factor: float) -> None:
 def small_memory(world: World, *_: object) -> None:
     world.use_engine()
     world.engine_flags = ["--kv-tokens", str(int(8 * world.in_flight * world.input_tokens))]
+    world.add_backup("listed")
 
 
 async def crowd_memory(stage: Stage, factor: float) -> None:
@@ -81,6 +86,14 @@ def lengthen(_: World, call: Call, factor: float) -> None:
     call.output_tokens = int(factor * call.output_tokens)
 
 
+def with_backup(world: World, *_: object) -> None:
+    world.add_backup("listed")
+
+
+def with_any_backup(world: World, *_: object) -> None:
+    world.add_backup(world.dice.choice(["listed", "spare"]))
+
+
 def delay(world: World, call: Call, factor: float) -> None:
     call.delay_s += factor * world.ttft_s
 
@@ -89,23 +102,25 @@ def crawl(world: World, call: Call, factor: float) -> None:
     call.fault = f"crawl,after=1,wait={1000 * factor * world.tpot_s:.0f}ms"
 
 
-def stall(world: World, call: Call, seconds: float) -> None:
-    if world.dice.random() < 0.25:
+def stall(_: World, call: Call, seconds: float) -> None:
+    if call.dice.random() < 0.25:
         call.fault = f"stall,after=4,wait={1000 * seconds:.0f}ms"
 
 
 def long_answers(world: World, *_: object) -> None:
     world.output_tokens, world.rate = 36, 7
+    world.add_backup("listed")
 
 
-def buffer(world: World, call: Call, share: float) -> None:
-    if world.dice.random() < share:
+def buffer(_: World, call: Call, share: float) -> None:
+    if call.dice.random() < share:
         call.fault = "buffer,after=12" if share == 0.75 else "buffer"
 
 
 def retrying(world: World, *_: object) -> None:
     world.use_engine()
     world.budget = {"max_retries": 3}
+    world.add_backup("listed")
 
 
 async def refuse(stage: Stage, share: float) -> None:
@@ -135,9 +150,9 @@ def long_system(world: World, *_: object) -> None:
     world.is_engine, world.system_tokens, world.input_tokens, world.rate = True, 600, 100, 7
 
 
-def stamp(world: World, call: Call, share: float) -> None:
-    if world.dice.random() < share:
-        call.stamp = f"It is {world.dice.randrange(10 ** world.dice.randint(6, 12))}. "
+def stamp(_: World, call: Call, share: float) -> None:
+    if call.dice.random() < share:
+        call.stamp = f"It is {call.dice.randrange(10 ** call.dice.randint(6, 12))}. "
 
 
 def with_tools(world: World, *_: object) -> None:
@@ -160,24 +175,30 @@ def dawdle(world: World, call: Call, seconds: float) -> None:
         call.upload_s = seconds
 
 
+# No setting eases what lies in the application: one-turn prompts that grow, calls that it labels as
+# hard, questions or prefixes that stop repeating, its tools and its network.
 FAULTS = {
     "gateway_queue": Fault((1.6, 2.2, 3), (2, 3, 4), steady_users, begin=lower_limit),
     "noisy_tenant": Fault((1.5, 2.5, 4), (2, 3, 4), limited, begin=flood),
     "over_capacity": Fault((1.3, 1.6, 2), (1.3, 1.6, 2), limited, begin=overload),
     "engine_queue": Fault((1.2, 2, 3), (1.5, 2, 3), small_batch, begin=crowd_batch),
     "kv_pressure": Fault((1.2, 1.6, 2.2), (1.3, 1.6, 2.2), small_memory, begin=crowd_memory),
-    "context_bloat": Fault((2, 3, 6), (12, 20, 30), strike=bloat),
-    "provider_slow": Fault((1, 2, 5), (5, 8, 14), strike=delay),
-    "slow_decode": Fault((2, 3, 5), (6, 9, 14), strike=crawl),
+    "context_bloat": Fault((2, 3, 6), (12, 20, 30), strike=bloat, is_settable=False),
+    "provider_slow": Fault((1, 2, 5), (5, 8, 14), with_any_backup, delay),
+    "slow_decode": Fault((2, 3, 5), (6, 9, 14), with_backup, crawl),
     "long_outputs": Fault((2, 3, 5), (8, 12, 18), strike=lengthen),
-    "stalls": Fault((0.8, 1.5, 3), (1.5, 2.5, 4), strike=stall, is_scattered=False),
+    "stalls": Fault((0.8, 1.5, 3), (1.5, 2.5, 4), with_backup, stall, is_scattered=False),
     "buffered_stream": Fault(
         (0.4, 0.75, 1), (0.6, 0.75, 1), long_answers, buffer, is_scattered=False
     ),
     "retry_loop": Fault((0.2, 0.35, 0.5), (0.25, 0.35, 0.5), retrying, begin=refuse),
-    "routing_shift": Fault((0.4, 0.6, 0.9), (0.15, 0.25, 0.4), two_models, begin=shift_routes),
-    "cache_drop": Fault((0.35, 0.2, 0), None, cached, begin=lose_hits),
-    "unstable_prefix": Fault((0.4, 0.7, 1), (0.6, 0.8, 1), long_system, stamp, is_scattered=False),
-    "slow_tool": Fault((2.5, 4, 8), (12, 18, 25), with_tools, slow_tool),
-    "slow_client": Fault((0.3, 0.7, 1.5), (1.5, 2.5, 4), any_client, dawdle),
+    "routing_shift": Fault(
+        (0.4, 0.6, 0.9), (0.15, 0.25, 0.4), two_models, begin=shift_routes, is_settable=False
+    ),
+    "cache_drop": Fault((0.35, 0.2, 0), None, cached, begin=lose_hits, is_settable=False),
+    "unstable_prefix": Fault(
+        (0.4, 0.7, 1), (0.6, 0.8, 1), long_system, stamp, is_scattered=False, is_settable=False
+    ),
+    "slow_tool": Fault((2.5, 4, 8), (12, 18, 25), with_tools, slow_tool, is_settable=False),
+    "slow_client": Fault((0.3, 0.7, 1.5), (1.5, 2.5, 4), any_client, dawdle, is_settable=False),
 }

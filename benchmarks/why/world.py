@@ -11,8 +11,13 @@ TENANTS = ["ash", "bay", "cove", "dale", "fen", "glen", "heath", "isle", "knoll"
 TEXT = "".join(random.Random(0).choices(string.ascii_lowercase + "    ", k=600_000))
 
 
+def around(dice: random.Random, median: float, spread: float) -> float:
+    return median * dice.lognormvariate(0, spread)
+
+
 @dataclass
 class Call:
+    dice: random.Random  # its own, so that two runs of one seed have the same calls
     workflow: str
     tenant: str
     input_tokens: int
@@ -20,7 +25,8 @@ class Call:
     stream: bool
     text_at: int  # where in TEXT its question starts
     delay_s: float  # that a hosted model adds before its first token
-    fault: str = "none"
+    fault: str = "none"  # which strikes only the first model
+    age_s: float = 0  # since the run's fault began
     is_hard: bool = False
     stamp: str = ""  # ahead of the system prompt
     upload_s: float = 0
@@ -56,6 +62,9 @@ class World:
     hard_share: float = 0  # which a rule sends to a larger model
     repeat_share: float = 0  # which the response cache can answer
     tool_s: float | None = None
+    backup: str = ""  # a second model of the same speed: "listed" in the workflow, or "spare"
+    replicas: int = 1
+    has_metrics: bool = True
     budget: Json = field(default_factory=dict)
 
     @property
@@ -72,19 +81,21 @@ class World:
         """With prompts that leave it room: it is busy with them under a third of the time."""
         self.is_engine, self.input_tokens = True, self.input_tokens // 3
 
-    def around(self, median: float, spread: float) -> float:
-        return median * self.dice.lognormvariate(0, spread)
+    def add_backup(self, how: str) -> None:
+        """The side workflow uses it, so that its speed is known."""
+        self.backup, self.side_share = how, 0.25
 
-    def draw_call(self) -> Call:
-        dice = self.dice
+    def draw_call(self, traffic: random.Random) -> Call:
+        dice = random.Random(traffic.getrandbits(64))
         call = Call(
+            dice=dice,
             workflow=self.side_workflow if dice.random() < self.side_share else self.workflow,
             tenant=dice.choices(self.tenants, [1 / (i + 2) for i in range(len(self.tenants))])[0],
-            input_tokens=int(self.around(self.input_tokens, self.spread)),
-            output_tokens=max(int(self.around(self.output_tokens, self.spread)), 2),
+            input_tokens=int(around(dice, self.input_tokens, self.spread)),
+            output_tokens=max(int(around(dice, self.output_tokens, self.spread)), 2),
             stream=dice.random() < self.stream_share,
             text_at=dice.randrange(20_000, 200_000),
-            delay_s=self.around(self.ttft_s / 2, self.ttft_spread),
+            delay_s=around(dice, self.ttft_s / 2, self.ttft_spread),
             is_hard=dice.random() < self.hard_share,
         )
         if not self.is_engine and dice.random() < self.error_share:
@@ -92,7 +103,7 @@ class World:
         if dice.random() < 0.02:
             call.leave_s = dice.uniform(0.05, 0.3)
         if self.tool_s:
-            call.tool_s, call.leave_s = self.around(self.tool_s, 0.4), None
+            call.tool_s, call.leave_s = around(dice, self.tool_s, 0.4), None
         if dice.random() < self.repeat_share:
             call.tenant, call.is_hard = self.tenants[0], False
             call.text_at, call.input_tokens = 20_000 + dice.randrange(3), self.input_tokens
@@ -111,26 +122,40 @@ class World:
         """Of a hosted model."""
         return 0.4 * self.ttft_s * call.input_tokens / self.input_tokens
 
-    def config(self, ports: list[int]) -> Json:
+    def sim_faults(self, call: Call) -> str:
+        """Of hosted models. The first that strikes wins."""
+        prefill_s = self.prefill_s(call)
+        first = f"{call.fault},delay={1000 * (call.delay_s + prefill_s):.0f}ms"
+        if not self.backup:
+            return first
+        second_s = around(call.dice, self.ttft_s / 2, self.ttft_spread) + prefill_s
+        return f"{first},model=opal;none,delay={1000 * second_s:.0f}ms"
+
+    def config(self, ports: dict[str, list[int]]) -> Json:
         upstreams: Json = {
-            name: {"url": f"http://127.0.0.1:{port}/v1", "forward_headers": ["x-sim-fault"]}
-            for name, port in zip(["north", "south"], ports, strict=False)
+            name: {
+                "url": [f"http://127.0.0.1:{port}/v1" for port in replicas],
+                "forward_headers": ["x-sim-fault"],
+                "concurrency": "unlimited",
+            }
+            | ({"kind": "vllm"} if self.is_engine and self.has_metrics else {})
+            for name, replicas in ports.items()
         }
         upstreams["north"]["concurrency"] = self.concurrency or "unlimited"
-        if self.is_engine:
-            upstreams["north"]["kind"] = "vllm"
         models: Json = {"opal": {"upstream": "north"}}
-        workflow: Json = {"models": ["opal"]} | self.budget
-        if self.hard_share:
+        workflow: Json = {"models": ["opal", "ruby"][: 1 + (self.backup == "listed")]} | self.budget
+        if "south" in ports:
             models["ruby"] = {"upstream": "south"}
+        if self.hard_share:
             rule = {"name": "first", "when": {"difficulty": "high"}, "set": {"models": ["ruby"]}}
             workflow["rules"] = [rule]
         if self.repeat_share:
             workflow["cache"] = {"ttl": "10m", "scope": "tenant"}
         if self.is_priced:
-            for price, model in zip([1, 4], models.values(), strict=False):
+            for price, model in zip([1, 1.5 if self.backup else 4], models.values(), strict=False):
                 model["price"] = {"input": price, "cached_input": price / 4, "output": 4 * price}
-        workflows = {self.workflow: workflow, self.side_workflow: {"models": ["opal"]}}
+        side = {"models": ["ruby" if self.backup else "opal"]}
+        workflows = {self.workflow: workflow, self.side_workflow: side}
         return {"upstreams": upstreams, "models": models, "workflows": workflows}
 
     def request(self, call: Call) -> tuple[str, Json]:
@@ -140,7 +165,8 @@ class World:
                 "encoding_format": "base64"
             }
         question = TEXT[call.text_at : call.text_at + 4 * call.input_tokens]
-        body: Json = {"model": "opal", "max_tokens": call.output_tokens, "ignore_eos": True}
+        body: Json = {"model": "opal", "min_tokens": call.output_tokens}
+        body["max_tokens"] = max(call.output_tokens + 1, 4 * self.output_tokens)
         body |= {"stream": call.stream, "messages": [{"role": "user", "content": question}]}
         system = call.stamp + TEXT[: 4 * self.system_tokens]
         if system and self.route == "messages":
