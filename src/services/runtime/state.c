@@ -18,7 +18,7 @@ static bool is_same_upstream(const struct upstream *a, const struct upstream *b)
     return true;
 }
 
-static struct upstream_load *load_for(const struct upstream *upstream,
+static struct upstream_load *load_for(const struct config *config, const struct upstream *upstream,
                                       const struct state *previous) {
     struct upstream_load *load = NULL;
     for (size_t i = 0; previous && i < previous->config->upstream_count; i++)
@@ -33,6 +33,7 @@ static struct upstream_load *load_for(const struct upstream *upstream,
         if (load->references++ == 0)
             engine_traits_init(&load->engine);
         admission_configure(load->admission, upstream);
+        admission_expect(load->admission, config, upstream);
     }
     return load;
 }
@@ -122,7 +123,7 @@ static bool add_records(struct state *state, const struct state *previous) {
     bool whole =
         state->upstreams && state->models && state->admissions && state->rates && state->workflows;
     for (size_t i = 0; whole && i < config->upstream_count; i++)
-        whole = (state->upstreams[i] = load_for(&config->upstreams[i], previous)) != NULL;
+        whole = (state->upstreams[i] = load_for(config, &config->upstreams[i], previous)) != NULL;
     for (size_t i = 0; whole && i <= config->model_count; i++) {
         const struct model *model =
             i < config->model_count ? &config->models[i] : config->unlisted_model;
