@@ -107,11 +107,11 @@ static void adjust(const struct search *s, struct engine_fitted *model, double s
         costs = tried;
     }
     struct engine_options *o = &model->options;
-    double *const ms[WORK_UNIT_COUNT] = {[WORK_STEPS] = &o->step_ms,
-                                         [WORK_PROMPT_TOKENS] = &o->prompt_token_ms,
-                                         [WORK_DECODED_TOKENS] = &o->stream_ms,
-                                         [WORK_CONTEXT_TOKENS] = &o->context_token_ms};
-    for (int unit = 0; unit < WORK_UNIT_COUNT; unit++)
+    double *const ms[] = {[WORK_STEPS] = &o->step_ms,
+                          [WORK_PROMPT_TOKENS] = &o->prompt_token_ms,
+                          [WORK_DECODED_TOKENS] = &o->stream_ms,
+                          [WORK_CONTEXT_TOKENS] = &o->context_token_ms};
+    for (size_t unit = 0; unit < COUNT(ms); unit++)
         *ms[unit] += share * (costs.time_of[unit] / NS_PER_MS - *ms[unit]);
     model->delay_ms += share * (delay / NS_PER_MS - model->delay_ms);
 }
