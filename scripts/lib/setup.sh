@@ -5,6 +5,9 @@
 # A need is "PROBE PACKAGE...": how to tell that it is met, then the Debian packages that would
 # meet it, best first. A probe is the name of a function below, a colon and its argument.
 
+# Python's packages are installed uncompiled, so what an import compiles must be kept.
+unset PYTHONDONTWRITEBYTECODE
+
 say() { printf '%s\n' "$*" >&2; }
 
 die() {
