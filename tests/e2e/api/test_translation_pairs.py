@@ -26,10 +26,12 @@ from harness.failover import (
     model_of,
     partly,
     refuse,
+    saying,
     several_models,
     story,
     text_of,
 )
+from harness.jobs import submit_call
 from harness.upstream import pause, whole
 
 PAIRS = list(itertools.permutations(TALK_ROUTES, 2))
@@ -127,6 +129,30 @@ def test_budgets_hold_on_every_pair(start_gateway, upstream):
             assert (response.headers["x-pacer-cache"], text_of(response)) == (result, ANSWER)
         upstream.play(partly(2), healthy)
         assert text_of(gateway.call(client, model=f"{served}-resumed", stream=True)) == ANSWER
+
+
+def test_packing_repeats_jobs_and_hedges_work_in_translation(start_gateway, upstream):
+    config = one_api_each(upstream, {"packed": {"on_oversize": "pack", "max_input_tokens": 200}})
+    config["workflows"]["raced"] = {"models": ["on-chat", "on-responses"], "backup_after_ms": 50}
+    gateway = start_gateway(config)
+    upstream.play(healthy)
+    long = [{"role": role, "content": "old " * 400} for role in ("user", "assistant")] + [ASK]
+    for client, served in PAIRS:
+        asked = {
+            "model": f"{served}-packed",
+            "input" if client == "responses" else "messages": long,
+        }
+        once = {"idempotency-key": client + served}
+        first, again = (gateway.call(client, None, once, **asked) for _ in range(2))
+        assert ANSWER.encode() in first.body and again.body == first.body
+        assert len(upstream.requests[-1].body) < 1000
+    assert len(upstream.requests) == len(PAIRS)
+    upstream.play(saying("stored"))
+    job = submit_call(gateway, request_body("responses", "hi", model="messages"), route="responses")
+    job.ended()
+    assert '"output_text"' in json.dumps(job.results()) and "stored" in json.dumps(job.results())
+    upstream.play(lambda sent: [pause(60)] if route_of(sent) == "chat" else healthy(sent))
+    assert text_of(gateway.call("messages", model="raced", stream=True)) == ANSWER
 
 
 def test_a_deadline_cuts_a_translated_stream_in_the_clients_words(start_gateway, upstream):
@@ -318,6 +344,18 @@ def test_a_conversation_that_has_moved_brings_no_ids_of_the_first_server(
     unknown = [ASK, {"type": "reasoning", "id": "rs_1", "summary": []}, ASK]
     assert model_of(gateway.call("responses", input=unknown)) == "a"
     assert upstream.requests[-1].json["input"] == [ASK, ASK]
+
+
+def test_tools_that_come_as_an_item_do_not_pin_a_call(start_gateway, upstream, backup):
+    group = {"type": "namespace", "name": "functions", "tools": TOOLS["responses"]}
+    offered = {"type": "additional_tools", "id": "at_1", "role": "developer", "tools": [group]}
+    searched = {"type": "web_search_call", "id": "ws_1", "status": "completed"}
+    upstream.play(refuse(503))
+    backup.play(healthy)
+    config = several_models({"a": upstream, "b": backup}, {"max_retries": 0})
+    config["upstreams"]["b"]["kind"] = "anthropic"
+    [call] = start_gateway(config).call("responses", input=[offered, searched, ASK]).json["output"]
+    assert_has(call, type="function_call", name=TOOL, namespace="functions")
 
 
 def test_an_effort_stays_within_a_ceiling_in_tokens(start_gateway, upstream):

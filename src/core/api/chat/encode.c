@@ -39,8 +39,8 @@ static bool add_message(struct llm_request *r, const char *opening, const struct
     } else {
         add_fixed(out, "'content':[");
         LLM_EACH(llm_part, part, parts)
-        if (!add_part(r, part, marks, out))
-            return false;
+            if (!add_part(r, part, marks, out))
+                return false;
         buf_add_char(out, ']');
     }
     buf_add_char(out, '}');
@@ -66,8 +66,8 @@ static bool add_user_turn(struct llm_request *r, const struct llm_part *parts, b
     add_fixed(out, "{'role':'user','content':[");
     LLM_EACH(llm_part, part, parts) {
         LLM_EACH(llm_part, inner, part->content)
-        if (inner->type != LLM_TEXT && !add_part(r, inner, marks, out))
-            return false;
+            if (inner->type != LLM_TEXT && !add_part(r, inner, marks, out))
+                return false;
         if (part->type != LLM_RESULT && !add_part(r, part, marks, out))
             return false;
     }
@@ -135,19 +135,6 @@ static bool add_messages(struct llm_request *r, struct buf *out) {
     return done;
 }
 
-static void add_tools(struct llm_request *r, struct buf *out) {
-    if (!r->tools)
-        return;
-    add_fixed(out, "'tools':[");
-    LLM_EACH(llm_tool, tool, r->tools) {
-        add_fixed(out, "{'type':'function','function':{");
-        openai_add_function(r, tool, false, out);
-        buf_add_text(out, "}}");
-    }
-    buf_add_char(out, ']');
-    openai_add_tool_choice(r, true, out);
-}
-
 static void add_format(struct llm_request *r, struct buf *out) {
     if (!llm_take(r, LLM_FORMAT))
         return;
@@ -175,7 +162,7 @@ bool chat_encode(struct llm_request *r, struct buf *out) {
     if ((kind == KIND_VLLM || kind == KIND_SGLANG) && llm_take(r, LLM_PREFILL))
         add_fixed(out, "'continue_final_message':true,'add_generation_prompt':false");
     add_format(r, out);
-    add_tools(r, out);
+    openai_add_tools(r, true, out);
     bool done = add_messages(r, out);
     buf_add_char(out, '}');
     return done;

@@ -16,7 +16,7 @@ static void add_finish(const struct translator *t) {
         [FINISH_UNFINISHED] = "length", [FINISH_FAILED] = "error"};
     bool is_old = false;
     LLM_EACH(llm_block, block, t->blocks)
-    is_old |= t->finish == FINISH_TOOL_CALL && block->form == LLM_OLD_FUNCTION;
+        is_old |= t->finish == FINISH_TOOL_CALL && block->form == LLM_OLD_FUNCTION;
     buf_add_text(t->out, "},\"logprobs\":null");
     add_escaped(t->out, "finish_reason",
                 t->finish == FINISH_UNKNOWN ? t->finish_word

@@ -139,7 +139,7 @@ static void end(struct translator *t) {
 static void write_whole(struct translator *t) {
     open_message(t);
     LLM_EACH(llm_block, block, t->blocks)
-    add_block(t, block);
+        add_block(t, block);
     buf_add_char(t->out, ']');
     add_stop_reason(t);
     add_usage(&t->usage, t->usage.output, t->out);

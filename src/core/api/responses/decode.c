@@ -92,6 +92,10 @@ static bool read_item(struct llm_request *r, const struct jnode *item) {
                llm_read_content(r, jnode_get(item, "content"), read_part);
     if (jnode_is(type, "reasoning"))
         return read_reasoning(r, item);
+    if (jnode_is(type, "web_search_call")) { /* what it found is in the answer after it */
+        llm_drop(r, jnode_inner(type));
+        return true;
+    }
     bool is_clients = !jnode_is(jnode_get(item, "execution"), "server");
     if (is_clients &&
         is_one_of(type, NAMES("function_call", "custom_tool_call", "tool_search_call")))

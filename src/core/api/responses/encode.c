@@ -36,8 +36,8 @@ static bool add_content(struct llm_request *r, const struct llm_part *parts, con
         add_key(out, name);
         buf_add_char(out, '[');
         LLM_EACH(llm_part, part, parts)
-        if (!add_part(r, part, marks, out))
-            return false;
+            if (!add_part(r, part, marks, out))
+                return false;
         buf_add_char(out, ']');
     }
     buf_add_char(out, '}');
@@ -101,19 +101,6 @@ static bool add_input(struct llm_request *r, struct buf *out) {
     return done;
 }
 
-static void add_tools(struct llm_request *r, struct buf *out) {
-    if (!r->tools)
-        return;
-    add_fixed(out, "'tools':[");
-    LLM_EACH(llm_tool, tool, r->tools) {
-        add_fixed(out, "{'type':'function'");
-        openai_add_function(r, tool, true, out);
-        buf_add_char(out, '}');
-    }
-    buf_add_char(out, ']');
-    openai_add_tool_choice(r, false, out);
-}
-
 static void add_text(struct llm_request *r, struct buf *out) {
     if (!r->options[LLM_FORMAT] && !r->options[LLM_VERBOSITY])
         return;
@@ -158,7 +145,7 @@ bool responses_encode(struct llm_request *r, struct buf *out) {
         add_count(out, "max_output_tokens", r->max_output_tokens);
     add_reasoning(r, out);
     add_text(r, out);
-    add_tools(r, out);
+    openai_add_tools(r, false, out);
     bool done = add_input(r, out);
     buf_add_char(out, '}');
     return done;

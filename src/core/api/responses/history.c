@@ -18,7 +18,7 @@ bool responses_item_stands_alone(const struct jnode *item) {
     return types == 1 &&
            is_one_of(type, NAMES("message", "reasoning", "function_call", "function_call_output",
                                  "custom_tool_call", "custom_tool_call_output", "tool_search_call",
-                                 "tool_search_output"));
+                                 "tool_search_output", "additional_tools", "web_search_call"));
 }
 
 void responses_clean_turn(const struct jnode *item, struct history *history, struct buf *out) {
@@ -29,6 +29,8 @@ void responses_clean_turn(const struct jnode *item, struct history *history, str
                            (history->drops_ids && responses_item_stands_alone(item)));
     if (is_reasoning &&
         (encrypted.len ? seal_find(encrypted).at || history->drops_signatures : loses_id))
+        return;
+    if (loses_id && jnode_is(jnode_get(item, "type"), "web_search_call")) /* which is little else */
         return;
     add_comma(out);
     if (!loses_id || (is_reasoning && responses_item_is_encrypted(item))) {

@@ -17,7 +17,7 @@ void responses_open_event(struct buf *out, const char *subject, const char *verb
 /* The ids of a translated reply have this after their prefix. */
 #define OWN_ID_MARK "_pacer_"
 bool responses_id_is_own(const struct jnode *id);
-/* Whether an item of the input has its content, or is reasoning that can be left out. */
+/* Whether an item of the input has its content, or is a step that can be left out. */
 bool responses_item_stands_alone(const struct jnode *item);
 bool responses_item_is_encrypted(const struct jnode *item);
 /* Codex offers a search with every prompt, and works without one. */

@@ -108,7 +108,7 @@ static void add_outcome(struct translator *t) {
     }
     add_fixed(out, "'output':[");
     LLM_EACH(llm_block, block, t->blocks)
-    add_item(t, block, true);
+        add_item(t, block, true);
     buf_printf(out,
                "],\"usage\":{\"input_tokens\":%" PRId64 ",\"input_tokens_details\":{"
                "\"cached_tokens\":%" PRId64 ",\"cache_write_tokens\":%" PRId64 "},"

@@ -63,8 +63,8 @@ static void place_turn(struct arranging *a, struct llm_turn *turn) {
 static bool leads_to_content(const struct llm_turn *turn) {
     for (; turn && turn->role == LLM_ASSISTANT; turn = turn->next)
         LLM_EACH(llm_part, part, turn->parts)
-    if (part->type != LLM_THINKING)
-        return true;
+            if (part->type != LLM_THINKING)
+                return true;
     return false;
 }
 
@@ -195,15 +195,15 @@ bool llm_arrange_turns(struct llm_request *r) {
     if (!llm_is_blank(instructions.text) && !llm_add_part(r, instructions, NULL))
         return false;
     LLM_EACH(llm_part, part, r->system)
-    if (part->type != LLM_TEXT)
-        return llm_refuse(r, SPAN("system"), " that is not text");
+        if (part->type != LLM_TEXT)
+            return llm_refuse(r, SPAN("system"), " that is not text");
     if (!r->turns)
         return llm_refuse(r, span_of(codecs[from]->turns), " without a user's message");
     struct llm_part *unpaired = r->turns->parts;
     for (struct llm_turn *turn = r->turns; turn; turn = turn->next) {
         LLM_EACH(llm_part, part, unpaired)
-        if (part->type == LLM_RESULT)
-            return llm_refuse(r, part->member, " that does not follow its call");
+            if (part->type == LLM_RESULT)
+                return llm_refuse(r, part->member, " that does not follow its call");
         if (to != API_GEMINI && to != API_CHAT) /* where a signature sits on the call */
             open_with_thinking(turn);
         if (!pair_calls(&a, turn, &unpaired))

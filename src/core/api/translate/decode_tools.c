@@ -7,7 +7,7 @@
 enum { TOOL_NAME_MAX = 64, TOOLS_MAX = 2048 };
 
 struct span llm_tool_name(struct llm_request *r, struct span group, struct span name) {
-    if (group.len) {
+    if (group.len && !span_is(group, "functions")) { /* which is the default one */
         buf_printf(&r->text, "%.*s%s%.*s", SPAN_ARG(group), span_ends(group, "__") ? "" : "__",
                    SPAN_ARG(name));
         name = llm_keep_text(r);

@@ -70,8 +70,8 @@ void llm_add_text(const struct llm_part *parts, const char *name, struct buf *ou
 
 bool llm_is_plain_text(const struct llm_part *parts, bool with_marks) {
     LLM_EACH(llm_part, part, parts)
-    if (part->type != LLM_TEXT || (with_marks && part->cache_mark))
-        return false;
+        if (part->type != LLM_TEXT || (with_marks && part->cache_mark))
+            return false;
     return true;
 }
 

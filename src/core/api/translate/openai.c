@@ -18,7 +18,7 @@ void openai_add_mark(const struct jnode *cache_mark, struct buf *out) {
 }
 
 /* Requiring an optional parameter would make the model invent it. */
-void openai_add_function(struct llm_request *r, const struct llm_tool *tool, bool says_lax,
+static void add_function(struct llm_request *r, const struct llm_tool *tool, bool says_lax,
                          struct buf *out) {
     bool is_strict = tool->is_strict && !llm_schema_is_open(tool->schema) &&
                      !llm_schema_has_optional(tool->schema) && llm_take(r, LLM_STRICT_TOOLS);
@@ -45,7 +45,7 @@ void openai_add_schema_format(struct llm_request *r, struct buf *out) {
     add_fixed(out, is_strict ? "'strict':true" : "'strict':false");
 }
 
-void openai_add_tool_choice(struct llm_request *r, bool nests_name, struct buf *out) {
+static void add_tool_choice(struct llm_request *r, bool nests_name, struct buf *out) {
     llm_take(r, LLM_FORCED_TOOL);
     if (llm_take(r, LLM_ONE_CALL))
         add_fixed(out, "'parallel_tool_calls':false");
@@ -58,6 +58,19 @@ void openai_add_tool_choice(struct llm_request *r, bool nests_name, struct buf *
         add_fixed(out, r->tool_choice == LLM_TOOLS_ANY ? "'tool_choice':'required'"
                                                        : "'tool_choice':'none'");
     }
+}
+
+void openai_add_tools(struct llm_request *r, bool nests, struct buf *out) {
+    if (!r->tools)
+        return;
+    add_fixed(out, "'tools':[");
+    LLM_EACH(llm_tool, tool, r->tools) {
+        add_fixed(out, nests ? "{'type':'function','function':{" : "{'type':'function'");
+        add_function(r, tool, !nests, out); /* Responses is strict unless it is told not to be */
+        buf_add_text(out, nests ? "}}" : "}");
+    }
+    buf_add_char(out, ']');
+    add_tool_choice(r, nests, out);
 }
 
 void openai_add_options(struct llm_request *r, struct buf *out) {

@@ -45,6 +45,7 @@ const struct jnode *translator_scan(struct translator *t, const struct llm_block
     buf_clear(&t->scratch);
     jnode_add_inner(&t->scratch, buf_span(&call->text));
     const struct jnode *json = jdoc_scan(&t->doc, buf_span(&t->scratch));
+    t->arena.failed |= t->scratch.failed || (!json && t->doc.fault == JFAULT_TOO_LARGE);
     return jnode_has_type(json, J_OBJECT) ? json : NULL;
 }
 
