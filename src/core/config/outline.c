@@ -248,7 +248,8 @@ bool outline_set_replicas(json_t *outline, struct span name, size_t count) {
 struct config *outline_load(json_t *outline, struct error *error) {
     json_t *keys = json_copy(outline);
     bool has_file = json_object_del(keys, NO_FILE) != 0;
-    char *text = json_dumps(keys, JSON_COMPACT);
+    char *text =
+        json_dumps(keys, JSON_COMPACT | JSON_ENSURE_ASCII); /* YAML takes fewer as they are */
     struct config_flags flags = {.file = "outline", .workers = NONE, .as_outline = true};
     struct config *config =
         text ? config_parse(span_of(text), &flags, error) : FAIL_NULL(error, "out of memory");

@@ -131,6 +131,16 @@ static void set_off(struct replayed_attempt *attempt) {
                                        : ends_at(attempt));
 }
 
+static int64_t natural_length(const struct replayed_attempt *attempt) {
+    const struct recorded *recorded = attempt->call->recorded;
+    int64_t tokens = attempt->call->length.tokens;
+    if (!recorded->answered_by || recorded->answered_by == attempt->source || !attempt->source ||
+        tokens == recorded->output_cap)
+        return tokens;
+    return llround((double)tokens * lengths_factor(&recorded->feature->lengths, attempt->source,
+                                                   recorded->answered_by));
+}
+
 struct replayed_attempt *replayed_attempt_new(struct replayed_call *call,
                                               const struct target *target, int64_t cap) {
     struct replayed_attempt *attempt = replay_alloc(call->replay, sizeof *attempt);
@@ -154,7 +164,7 @@ struct replayed_attempt *replayed_attempt_new(struct replayed_call *call,
         attempt->is_committed = call->attempt->is_committed;
     }
     cap = tighter_limit(cap, call->facts.max_output_tokens);
-    int64_t output = call->terms.generates ? tighter_limit(cap, call->length.tokens) : 0;
+    int64_t output = call->terms.generates ? tighter_limit(cap, natural_length(attempt)) : 0;
     attempt->hits_cap = call->terms.generates && output == cap;
     attempt->fate = draw_fate(attempt, MAX(output - attempt->earlier_tokens, output > 0));
     call->attempt_count++;

@@ -187,10 +187,11 @@ void doubts_add_notes(struct buf *out, const struct doubt_facts *facts) {
         const struct whatif_sample *is = &facts->predicted->samples[i];
         const struct whatif_sample *was = &facts->check->samples[i];
         if (sample_share(is, is->switched) > sample_share(was, was->switched) + UNKNOWN_MAX)
-            buf_printf(out,
-                       "Another model would answer %s of the calls of \"%.*s\". Its answers are "
-                       "taken to be as long; traces cannot judge their quality.\n",
-                       human_share(sample_share(is, is->switched)).text,
-                       SPAN_ARG(history->features[i]->node.key));
+            buf_printf(
+                out,
+                "Another model would answer %s of the calls of \"%.*s\". Traces cannot judge the "
+                "quality of its answers, nor their length unless it has answered some.\n",
+                human_share(sample_share(is, is->switched)).text,
+                SPAN_ARG(history->features[i]->node.key));
     }
 }

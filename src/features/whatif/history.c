@@ -97,8 +97,9 @@ static struct source *open_source(struct learner *learner, const struct model *m
     return history->sources[source->index] = source;
 }
 
+/* `feature` is NULL for a call outside the period. */
 static void learn_attempts(struct learner *learner, const struct config *config,
-                           const struct trace *trace) {
+                           const struct trace *trace, struct feature *feature) {
     struct history *history = learner->history;
     for (size_t i = 0; i < trace->attempt_count; i++) {
         struct span name = trace->attempts[i].model;
@@ -108,6 +109,9 @@ static void learn_attempts(struct learner *learner, const struct config *config,
             !(seen.source = open_source(learner, model, name)) ||
             !learner->wanted[seen.source->index])
             continue;
+        if (feature && seen.is_complete && seen.output != NONE && !trace->rules.len &&
+            !trace->replayed)
+            lengths_add_author(&feature->lengths, trace, seen.source);
         struct site *site = seen.source->site;
         if (!source_add(seen.source, &seen) ||
             (learner->may_fit[site->index] && !site_add(site, &seen)))
@@ -133,17 +137,21 @@ static bool learn_call(void *context, const struct record *record) {
     if (epoch)
         epoch->has_calls = true;
     if (epoch && at_us < learner->before_us)
-        learn_attempts(learner, epoch->config, trace);
+        learn_attempts(learner, epoch->config, trace, feature);
     return true;
 }
 
 static void note_engine(void *context, const struct engine_sample *sample) {
     struct history *history = context;
     struct site *site = MAP_FIND(&history->sites_by_name, sample->upstream, struct site, node);
-    if (site && sample->figures[ENGINE_SLOTS] >= 1)
+    if (!site)
+        return;
+    if (sample->figures[ENGINE_SLOTS] >= 1)
         site->slots = (int64_t)sample->figures[ENGINE_SLOTS];
-    if (site && sample->figures[ENGINE_KV_TOKENS] >= 1)
+    if (sample->figures[ENGINE_KV_TOKENS] >= 1)
         site->kv_tokens = (int64_t)sample->figures[ENGINE_KV_TOKENS];
+    site->tells_load |= sample->figures[ENGINE_RUNNING] >= 0;
+    site->tells_kv_use |= sample->figures[ENGINE_KV_USE] >= 0;
 }
 
 static void conclude_upstreams(const struct learner *learner, int64_t known_until) {
@@ -214,7 +222,7 @@ static bool learn_elsewhere(void *context, const struct record *record) {
     struct history *history = learner->history;
     struct epoch *epoch = history_epoch(history, request_id_unix_us(record->trace.id));
     if (epoch)
-        learn_attempts(learner, epoch->config, &record->trace);
+        learn_attempts(learner, epoch->config, &record->trace, NULL);
     return epoch && --learner->left > 0;
 }
 

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 enum { TOKENS_MAX = 1000000, LEAST_GUESS = 128 };
+/* Answers of each of two models, and standard errors between their means. */
+enum { AUTHOR_ENOUGH = 10, CLEAR_ERRORS = 3 };
 
 static bool fills_callers_cap(const struct trace *trace) {
     return trace->requested_output_tokens > 0 &&
@@ -32,6 +34,43 @@ void lengths_add(struct lengths *lengths, const struct trace *trace) {
                          : random_below(&lengths->random, (uint64_t)lengths->seen);
     if (place < LENGTHS_SAMPLE)
         lengths->sample[place] = length;
+}
+
+static size_t place_of_author(const struct lengths *lengths, const struct source *source) {
+    size_t i = 0;
+    while (i < LENGTHS_AUTHORS && lengths->authors[i].source &&
+           lengths->authors[i].source != source)
+        i++;
+    return i;
+}
+
+void lengths_add_author(struct lengths *lengths, const struct trace *trace,
+                        const struct source *source) {
+    struct length length = length_of(trace);
+    size_t place = place_of_author(lengths, source);
+    if (length.is_bound || place == LENGTHS_AUTHORS)
+        return;
+    struct author *author = &lengths->authors[place];
+    author->source = source;
+    author->count++;
+    author->sum += length.tokens;
+    author->squares += (double)length.tokens * length.tokens;
+}
+
+double lengths_factor(const struct lengths *lengths, const struct source *source,
+                      const struct source *other) {
+    const size_t places[] = {place_of_author(lengths, source), place_of_author(lengths, other)};
+    double means[2], variance = 0;
+    for (size_t i = 0; i < 2; i++) {
+        const struct author *author = &lengths->authors[places[i]];
+        if (places[i] == LENGTHS_AUTHORS || author->count < AUTHOR_ENOUGH || !author->sum)
+            return 1;
+        means[i] = author->sum / author->count;
+        variance += (author->squares / author->count - means[i] * means[i]) / author->count;
+    }
+    return pow(means[0] - means[1], 2) > CLEAR_ERRORS * CLEAR_ERRORS * variance
+               ? means[0] / means[1]
+               : 1;
 }
 
 static int by_tokens(const void *a, const void *b) {

@@ -4,7 +4,9 @@
 #include "core/trace/trace.h"
 #include "lib/base/random.h"
 
-enum { LENGTHS_SAMPLE = 512 };
+enum { LENGTHS_SAMPLE = 512, LENGTHS_AUTHORS = 8 };
+
+struct source;
 
 struct length {
     int32_t tokens;
@@ -17,12 +19,23 @@ struct lengths {
     struct length sample[LENGTHS_SAMPLE];
     size_t count;
     struct random random;
+    /* Of the whole answers of each model. */
+    struct author {
+        const struct source *source;
+        double count, sum, squares;
+    } authors[LENGTHS_AUTHORS];
 };
 
 /* Of one call. With no answer, it is a bound of 0. */
 struct length length_of(const struct trace *trace);
 
 void lengths_add(struct lengths *lengths, const struct trace *trace);
+/* For an answer whose model was not chosen by what the call is like. */
+void lengths_add_author(struct lengths *lengths, const struct trace *trace,
+                        const struct source *source);
+/* How many times as long as the second's the first one's answers are; 1 unless that is clear. */
+double lengths_factor(const struct lengths *lengths, const struct source *source,
+                      const struct source *other);
 /* Before any is drawn. */
 void lengths_conclude(struct lengths *lengths);
 /* A length above `least`. The result is a bound if no answer was seen to be longer, and so it is a

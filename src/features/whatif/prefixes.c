@@ -1,6 +1,6 @@
-/* Prefix hits. At the model that answered it, a call hits what it did, unless it goes to a replica
- * that has not seen what another has. Elsewhere it hits what that replica has lately been sent, if
- * the model has ever reported a hit. */
+/* Prefix hits. At the model that answered it, a call hits what it did, and more or less where its
+ * replica has seen more or less of its prompt than the one that it went to. Elsewhere it hits what
+ * that replica has lately been sent, if the model has ever reported a hit. */
 #include <stdlib.h>
 
 #include "core/trace/prompt_blocks.h"
@@ -13,7 +13,7 @@ struct prefixes {
     struct prefix_affinity *affinity;
     struct slot {
         uint32_t tag, second;
-        uint64_t replicas;
+        uint64_t replicas, replicas_then; /* that have seen it in the replay, and that had */
     } slots[SLOTS];
 };
 
@@ -63,7 +63,7 @@ int prefixes_warm_replica(const struct replayed_call *call, const struct upstrea
 }
 
 struct match {
-    int64_t here, anywhere; /* tokens */
+    int64_t now, then; /* tokens */
 };
 
 static struct match match_and_note(struct prefixes *prefixes,
@@ -72,16 +72,20 @@ static struct match match_and_note(struct prefixes *prefixes,
     struct match match = {0};
     uint32_t second = (uint32_t)(attempt->started_at / NS_PER_S);
     uint64_t bit = REPLICA_BIT(attempt->target.replica);
-    bool is_here = true, is_anywhere = true;
-    for (size_t i = 0, count = blocks_of(attempt->call->recorded, blocks); i < count; i++) {
+    const struct recorded *recorded = attempt->call->recorded;
+    uint64_t bit_then =
+        recorded->answered_by == attempt->source ? REPLICA_BIT(recorded->answered_at) : 0;
+    bool holds_now = true, held_then = true;
+    for (size_t i = 0, count = blocks_of(recorded, blocks); i < count; i++) {
         uint64_t id = blocks[i].id + attempt->source->index * 0x9e3779b97f4a7c15;
         struct slot *slot = &prefixes->slots[id % SLOTS];
         if (slot->tag != id >> 32 || second - slot->second > KEPT_S)
             *slot = (struct slot){.tag = (uint32_t)(id >> 32)};
-        match.here = (is_here &= (slot->replicas & bit) != 0) ? blocks[i].end_tokens : match.here;
-        match.anywhere =
-            (is_anywhere &= slot->replicas != 0) ? blocks[i].end_tokens : match.anywhere;
+        match.now = (holds_now &= (slot->replicas & bit) != 0) ? blocks[i].end_tokens : match.now;
+        match.then = (held_then &= (slot->replicas_then & bit_then) != 0) ? blocks[i].end_tokens
+                                                                          : match.then;
         slot->replicas |= bit;
+        slot->replicas_then |= bit_then;
         slot->second = second;
     }
     return match;
@@ -102,9 +106,7 @@ int64_t prefixes_send(const struct replayed_attempt *attempt) {
     if (!has_cache)
         return 0;
     struct match match = prefixes ? match_and_note(prefixes, attempt) : (struct match){0};
-    int64_t cached =
-        recorded->answered_by != attempt->source || recorded->usage.estimated
-            ? match.here
-            : MIN(recorded->usage.cached, match.here < match.anywhere ? match.here : INT64_MAX);
+    bool is_known = recorded->answered_by == attempt->source && !recorded->usage.estimated;
+    int64_t cached = match.now + (is_known ? MAX(recorded->usage.cached, 0) - match.then : 0);
     return MAX(MIN(cached, recorded->input - 1), 0);
 }

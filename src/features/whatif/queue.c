@@ -26,13 +26,31 @@ static void publish_pace(struct replayed_attempt *attempt) {
                 : attempt->watched_from + (int64_t)(attempt->fate.pace * (double)later));
 }
 
+/* As much as its engine told in the traces. */
+static void tell_facts(struct queue *queue, size_t replica, const struct engine *engine) {
+    const struct site *site = queue->site;
+    struct engine_facts facts = {site->slots, site->kv_tokens, NONE, NONE, NONE};
+    if (site->tells_load && site->has_engine) {
+        facts.running = engine ? engine->metrics.running : 0;
+        facts.waiting = engine ? engine->metrics.waiting : 0;
+    }
+    if (site->tells_kv_use && site->engine.options.kv_tokens > 0 && site->has_engine)
+        facts.kv_use = engine ? engine->metrics.kv_usage : 0;
+    scheduler_note_engine(&queue->scheduler, replica, &facts, queue->published_at);
+}
+
 static void refresh(struct queue *queue) {
     struct replay *replay = queue->gateway->replay;
     if (queue->scheduler.concurrency != CONCURRENCY_AUTO || queue->published_at == replay->now)
         return;
     queue->published_at = replay->now;
-    for (size_t i = 0; queue->site && i < queue->upstream->replica_count; i++)
-        engines_look(replay, queue->site, i);
+    bool polls = replay->now >= clock_after_ms(queue->polled_at, POLL_MS);
+    queue->polled_at = polls ? replay->now : queue->polled_at;
+    for (size_t i = 0; queue->site && i < queue->upstream->replica_count; i++) {
+        const struct engine *engine = engines_look(replay, queue->site, i);
+        if (polls)
+            tell_facts(queue, i, engine);
+    }
     LIST_EACH(link, &queue->running)
         publish_pace(CONTAINER_OF(link, struct replayed_attempt, link));
 }
@@ -52,7 +70,7 @@ static bool has_limits(const struct scheduler *scheduler) {
 
 /* Under a fixed concurrency alone, only a call that leaves makes room. */
 static bool needs_ticks(const struct scheduler *scheduler) {
-    return scheduler->queued &&
+    return scheduler_needs_ticks(scheduler) &&
            (scheduler->concurrency == CONCURRENCY_AUTO ||
             rate_meter_has_limits(&scheduler->meter) || scheduler->meter.background_paused_until);
 }
@@ -60,11 +78,13 @@ static bool needs_ticks(const struct scheduler *scheduler) {
 static void grant_all(struct queue *queue) {
     struct replay *replay = queue->gateway->replay;
     struct scheduler *scheduler = &queue->scheduler;
-    for (struct queue_entry *entry;
-         scheduler->queued && (entry = scheduler_next(scheduler, replay->now));) {
+    struct queue_entry *entry;
+    while ((entry = scheduler_next(scheduler, replay->now))) {
         queue->gateway->queued--;
         wake_owner(queue, entry);
     }
+    while ((entry = scheduler_next_preempted(scheduler, replay->now)))
+        wake_owner(queue, entry);
     int64_t wait =
         MAX(SCHEDULER_TICK_MS * NS_PER_MS, (replay->now - queue->changed_at) / TICK_DIVISOR);
     replay_wake_at(replay, &queue->tick, needs_ticks(scheduler) ? replay->now + wait : NEVER);
@@ -88,15 +108,11 @@ bool queue_init(struct queue *queue, struct gateway *gateway, const struct upstr
         return false;
     scheduler_configure(&queue->scheduler, upstream->concurrency, upstream->requests_per_minute,
                         upstream->tokens_per_minute);
+    scheduler_expect(&queue->scheduler, foreground_configured(gateway->config, upstream));
     return true;
 }
 
-static int64_t ns_of(int64_t ms) {
-    return ms == NONE ? NONE : ms * NS_PER_MS;
-}
-
 static struct place *new_place(struct replayed_call *call, struct target *target) {
-    const struct budget *budget = &call->budget;
     struct place *place = replay_alloc(call->replay, sizeof *place);
     if (!place)
         return NULL;
@@ -104,27 +120,21 @@ static struct place *new_place(struct replayed_call *call, struct target *target
     place->call = call;
     target->permit = &place->permit;
     struct queue_entry *entry = &place->permit.entry;
-    int64_t cap = tighter_limit(budget->max_output_tokens, call->facts.max_output_tokens);
-    entry->class = budget->class;
+    terms_describe_entry(&call->terms, call->start_time, entry);
     entry->tenant = span_hash(call->recorded->tenant);
     entry->user = span_hash(call->recorded->user);
     entry->weight = config_tier(call->gateway->config, call->tier)->weight;
-    entry->deadline = clock_after_ms(call->start_time, budget->max_total_ms);
-    entry->input_tokens = call->facts.input_tokens;
-    entry->output_cap = call->terms.generates ? cap : 0;
-    entry->ttft_target = ns_of(budget->max_ttft_ms);
-    entry->tpot_target = ns_of(budget->max_tpot_ms);
     entry->streams = replayed_attempt_is_watched(call, target->model);
-    entry->fails_late = call->terms.streams && budget->on_late == LATE_FAIL;
     entry->replicas = target->replicas;
     entry->preferred_replica = target->replica;
-    entry->has_affinity = target->has_affinity;
+    entry->has_affinity = target->has_affinity || target->model->upstream->has_weights;
     entry->preemptions = call->dispatch.preemptions;
     entry->preemption = replayed_attempt_first_preemption(call, target->model);
     if (target->continues) {
         entry->continues_from = replayed_attempt_all_tokens(call->attempt);
         entry->input_tokens += entry->continues_from;
-        entry->output_cap = cap == NONE ? NONE : MAX(cap - entry->continues_from, 1);
+        if (entry->output_cap != NONE)
+            entry->output_cap = MAX(entry->output_cap - entry->continues_from, 1);
     }
     refresh(place->queue);
     place->queue->changed_at = call->replay->now;
@@ -145,17 +155,20 @@ bool queue_try(struct replayed_call *call, struct target *target) {
     if (!place || !scheduler_try(scheduler, &place->permit.entry, call->replay->now))
         return drop_place(target);
     target->replica = place->permit.entry.replica;
+    grant_all(place->queue);
     return true;
 }
 
 bool queue_enqueue(struct replayed_call *call, struct target *target) {
     int64_t limit = call->gateway->config->limits.queue;
-    limit -= call->budget.class == CLASS_BACKGROUND ? limit / 10 : 0;
+
     struct place *place = call->gateway->queued < limit ? new_place(call, target) : NULL;
     if (!place ||
         !scheduler_enqueue(&place->queue->scheduler, &place->permit.entry, call->replay->now))
         return drop_place(target);
-    call->gateway->queued++;
+    if (call->gateway->queued++ >= limit - limit / 10 &&
+        !queue_entry_is_protected(&place->permit.entry))
+        return drop_place(target);
     grant_all(place->queue);
     return true;
 }
@@ -167,7 +180,8 @@ void queue_note_sent(struct replayed_attempt *attempt) {
     struct queue_entry *entry = &place->permit.entry;
     place->attempt = attempt;
     list_append(&place->queue->running, &attempt->link);
-    publish_pace(attempt);
+    if (entry->is_preempted)
+        wake_owner(place->queue, entry);
     if (!queue_entry_is_foreground(entry)) /* the traces have no provider's own limits */
         rate_meter_learn(&place->queue->scheduler.meter, entry, &RATES_UNREPORTED,
                          attempt->started_at);

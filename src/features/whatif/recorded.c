@@ -112,6 +112,7 @@ static void read_answer(struct recorded *call, const struct trace *trace,
                         const struct trace_attempt *attempt, const struct model *model,
                         const struct observation *seen) {
     call->answered_by = seen->source;
+    call->answered_at = seen->replica;
     if (!seen->is_complete)
         return;
     if (trace->status == CALL_OK)

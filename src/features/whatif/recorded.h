@@ -38,6 +38,7 @@ struct recorded {
     struct observation own[OWN_ATTEMPTS_MAX];
     size_t own_count;
     const struct source *answered_by; /* or NULL */
+    size_t answered_at;               /* that replica */
     struct usage usage;
     double cost_factor; /* what that attempt cost, over its plain tokens' price */
     double other_usd;   /* pacer's own requests */

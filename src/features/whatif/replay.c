@@ -5,7 +5,7 @@
 
 /* The replay stays a batch behind what is read, so that attempts of the near future can be drawn.
  */
-enum { BATCH_CALLS = 2048, BATCH_MS = 30000 };
+enum { BATCH_CALLS = 2048, BATCH_MS = 300000 };
 
 struct reader {
     struct replay replay;

@@ -11,6 +11,9 @@ enum { STRETCH_CALLS = 4096 };
 #define CLEARLY_BETTER 0.7
 #define ENGINE_ERROR_MAX 0.45
 #define NEGLIGIBLE_ERROR 0.05
+/* Of the load over its mean; and between the load and a call's slowness. */
+#define LOAD_SPREAD_MIN 0.15
+#define CORRELATION_MIN 0.2
 
 static double load_of(const struct stretch *stretch) {
     if (!stretch->count)
@@ -149,12 +152,39 @@ static bool engine_explains(const struct site *site) {
            (of_size > NEGLIGIBLE_ERROR && of_engine < CLEARLY_BETTER * of_size);
 }
 
+/* Fitting takes a while, so it is left out where calls met all kinds of load and took as long. */
+static bool load_may_matter(const struct stretch *stretch) {
+    double count = 0, load = 0, time = 0, load_squares = 0, time_squares = 0, products = 0;
+    for (size_t i = 0, first = 0; i < stretch->count; i++) {
+        const struct observation *seen = &stretch->calls[i];
+        double others = 0;
+        for (size_t j = first; j < i; j++)
+            others += stretch->calls[j].at + stretch->calls[j].duration > seen->at;
+        first = ends_replica(stretch, i) ? i + 1 : first;
+        if (!is_timed(seen))
+            continue;
+        double slowness = log((double)MAX(seen->duration, 1) /
+                              source_usual_time(seen->source, seen->input, seen->output));
+        count++;
+        load += others;
+        time += slowness;
+        load_squares += others * others;
+        time_squares += slowness * slowness;
+        products += others * slowness;
+    }
+    double load_spread = sqrt(count * load_squares - load * load);
+    double time_spread = sqrt(count * time_squares - time * time);
+    return !(load_spread > LOAD_SPREAD_MIN * load) ||
+           count * products - load * time > CORRELATION_MIN * load_spread * time_spread;
+}
+
 void site_conclude(struct site *site, int64_t known_until) {
     keep_busier(site);
     struct stretch *stretch = &site->busiest;
     if (stretch->count >= SOURCE_ENOUGH) {
         qsort(stretch->calls, stretch->count, sizeof *stretch->calls, by_replica_and_time);
-        site->has_engine = fit_engine(site, known_until) && engine_explains(site);
+        site->has_engine = (site->is_engine || load_may_matter(stretch)) &&
+                           fit_engine(site, known_until) && engine_explains(site);
     }
     site_free(site);
 }

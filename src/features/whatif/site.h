@@ -16,6 +16,7 @@ struct site {
     size_t index;
     bool is_hosted, is_engine; /* as configured; it may be neither */
     int64_t slots, kv_tokens;  /* as the engine told; or NONE */
+    bool tells_load, tells_kv_use;
     struct stretch latest, busiest;
 
     /* Set by site_conclude. Without it, attempts are drawn from the recorded ones. */

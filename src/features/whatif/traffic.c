@@ -1,12 +1,15 @@
-/* Makes more or less traffic. A workflow's calls fall into groups that follow each other at about
- * one rate, and each copy arrives at a random time within its group. So calls that came at random
- * still do, and a burst stays a burst. */
+/* Makes more or less traffic. A workflow's calls are split into groups that each came at one rate,
+ * as far as chance lets that be told, and each copy arrives at a random time within its group. So
+ * calls that came at random still do, and a burst stays a burst. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "features/whatif/call.h"
 
-enum { GROUP_CALLS = 64, GAP_FACTOR = 12, LONE_CALL_MS = 10000 };
+enum { LONE_CALL_MS = 10000 };
+/* Times the root of their number, how far calls at one rate stray from an even spacing in 98 cases
+ * of 100 (Kolmogorov). */
+#define STRAY_MAX 1.5
 
 static struct random random_for(const struct replay *replay, int64_t id) {
     return (struct random){~(uint64_t)id * 31 + replay->plan.run};
@@ -28,20 +31,20 @@ static int by_feature_and_time(const void *a, const void *b) {
     return order ? order : COMPARE(time_of(one), time_of(other));
 }
 
-/* A gap ends the group if it is far longer than those before it, or than the few after it. */
-static size_t group_size(struct recorded *const *calls, size_t count) {
-    enum { FEW = 4 };
-    size_t size = 1;
-    for (; size < MIN(count, (size_t)GROUP_CALLS) && calls[size]->feature == calls[0]->feature;
-         size++) {
-        int64_t gap = (time_of(calls[size]) - time_of(calls[size - 1])) / GAP_FACTOR;
-        bool has_more = size + FEW < count && calls[size + FEW]->feature == calls[0]->feature;
-        if ((size > FEW &&
-             gap > (time_of(calls[size - 1]) - time_of(calls[0])) / (int64_t)(size - 1)) ||
-            (has_more && gap > (time_of(calls[size + FEW]) - time_of(calls[size]))))
-            break;
+/* Where the rate changes; or 0 if it does not. */
+static size_t find_split(struct recorded *const *calls, size_t count) {
+    double span = (double)MAX(time_of(calls[count - 1]) - time_of(calls[0]), 1);
+    double most = STRAY_MAX * sqrt((double)count);
+    size_t split = 0;
+    for (size_t i = 1; i + 1 < count; i++) {
+        double ahead = (double)i -
+                       (double)(time_of(calls[i]) - time_of(calls[0])) / span * (double)(count - 1);
+        if (fabs(ahead) > most) {
+            most = fabs(ahead);
+            split = ahead > 0 ? i + 1 : i;
+        }
     }
-    return size;
+    return time_of(calls[count - 1]) > time_of(calls[0]) ? split : 0;
 }
 
 static void start(struct replay *replay, struct recorded *call, int64_t at) {
@@ -74,8 +77,11 @@ static void start_group(struct replay *replay, struct recorded **calls, size_t s
 void traffic_start(struct replay *replay, struct recorded **calls, size_t count, double factor) {
     if (factor > 1)
         qsort(calls, count, sizeof(void *), by_feature_and_time);
-    for (size_t size; count; calls += size, count -= size) {
-        size = factor > 1 ? group_size(calls, count) : 1;
+    for (size_t size, split; count; calls += size, count -= size) {
+        for (size = 1; factor > 1 && size < count && calls[size]->feature == calls[0]->feature;)
+            size++;
+        while ((split = find_split(calls, size)))
+            size = split;
         start_group(replay, calls, size, factor);
     }
 }

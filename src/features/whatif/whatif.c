@@ -148,15 +148,27 @@ static void judge_rows(struct whatif_result *result, const struct doubt_facts *f
     buf_free(&text);
 }
 
+/* Then the self-check is the prediction. */
+static bool changes_nothing(const struct whatif *whatif, const json_t *outline,
+                            const struct whatif_change *change) {
+    bool is_same = (change->traffic == 0 || change->traffic == 1) && !change->outage_count &&
+                   !change->apart_tenant.at;
+    for (size_t i = 0; i < whatif->history.epoch_count; i++)
+        is_same &= !whatif->history.epochs[i].has_calls ||
+                   json_equal(whatif->history.epochs[i].outline, outline);
+    return is_same;
+}
+
 static bool fill_rows(struct whatif *whatif, const struct whatif_change *change,
                       struct whatif_result *result, struct error *error) {
     json_t *outline = change->config ? json_loads(change->config->outline, 0, NULL)
                                      : json_deep_copy(whatif->epoch->outline);
     struct config *config =
         change_outline(outline, change, error) ? outline_load(outline, error) : NULL;
-    struct replayed *predicted = &result->memory->predicted;
+    bool is_same = config && changes_nothing(whatif, outline, change);
+    struct replayed *predicted = is_same ? &whatif->check : &result->memory->predicted;
     bool is_done = config && check_outages(whatif, config, change, error) &&
-                   predict(whatif, config, change, predicted, error);
+                   (is_same || predict(whatif, config, change, predicted, error));
     if (is_done)
         judge_rows(result, &(struct doubt_facts){&whatif->history, &whatif->check, predicted,
                                                  outline, config, change});

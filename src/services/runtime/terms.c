@@ -110,6 +110,25 @@ bool terms_afford(const struct terms *terms, const struct model *model,
     return true;
 }
 
+static int64_t ns_of(int64_t ms) {
+    return ms == NONE ? NONE : ms * NS_PER_MS;
+}
+
+void terms_describe_entry(const struct terms *terms, int64_t start_time,
+                          struct queue_entry *entry) {
+    const struct budget *budget = terms->budget;
+    entry->class = budget->class;
+    entry->deadline = clock_after_ms(start_time, budget->max_total_ms);
+    entry->input_tokens = terms->facts->input_tokens;
+    entry->output_cap =
+        terms->generates ? tighter_limit(budget->max_output_tokens, terms->facts->max_output_tokens)
+                         : 0;
+    entry->ttft_target = ns_of(budget->max_ttft_ms);
+    entry->tpot_target = ns_of(budget->max_tpot_ms);
+    entry->streams = terms->streams;
+    entry->fails_late = terms->streams && budget->on_late == LATE_FAIL;
+}
+
 /* The catalogue may be out of date, so the provider is asked unless another model has room. */
 bool terms_has_room(const struct terms *terms, const struct model *model, model_test *may_serve,
                     const void *context) {

@@ -4,6 +4,7 @@
 #pragma once
 #include "core/policy/budget/cost.h"
 #include "core/policy/quota/quota.h"
+#include "core/policy/scheduler/queue_entry.h"
 
 /* Stands for a length that neither the call nor its model bounds. */
 enum { UNBOUNDED_TOKENS = 128 * 1024 };
@@ -38,6 +39,9 @@ struct estimate terms_most_of_answer(const struct terms *terms, const struct mod
 MUST_USE bool terms_afford(const struct terms *terms, const struct model *model,
                            const struct remaining_cost *remaining, int64_t highest_cap,
                            int64_t *cap, struct max_cost *max_cost);
+
+/* Fills in what an entry for the call's answer says of its size and its budget. */
+void terms_describe_entry(const struct terms *terms, int64_t start_time, struct queue_entry *entry);
 
 typedef bool model_test(const void *context, const struct model *model);
 /* Whether its context is worth a try. `may_serve` tells which of the others could take the call. */
