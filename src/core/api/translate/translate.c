@@ -75,7 +75,8 @@ static bool settle_options(struct llm_request *r) {
 static void brief_translator(const struct llm_request *r, struct translator *t) {
     t->wants_thinking = r->thinking.shows_text;
     LLM_EACH(llm_tool, tool, r->tools) {
-        if (tool->form == LLM_FUNCTION && span_equal(tool->name, tool->own_name))
+        if (tool->form == LLM_FUNCTION && !tool->group.len &&
+            span_equal(tool->name, tool->own_name))
             continue;
         struct llm_tool *kept = arena_alloc(&t->arena, sizeof *kept);
         if (!kept)
