@@ -11,7 +11,8 @@ static enum kind kind_of_url(const char *url) {
     char host[HOST_MAX];
     enum kind kind = kind_of_host(lowered_host(url, host));
     struct span path = checked_url(url).path;
-    if (kind_is_cloud(kind) && (span_contains(path, "/openai") || span_contains(path, "/openapi")))
+    /* A cloud has OpenAI's routes too, under a path of their own. */
+    if (kind_is_cloud(kind) && (span_contains(path, "/openai") || span_contains(path, "/openapi") || (kind == KIND_BEDROCK && path.len)))
         return KIND_GENERIC;
     return kind == KIND_AZURE && span_starts(path, "/anthropic") ? KIND_ANTHROPIC : kind;
 }
@@ -125,11 +126,11 @@ static bool find_url(struct reader *reader, const struct node *map, enum kind ki
 static bool check_place(struct reader *reader, const struct node *map, enum kind kind,
                         const struct replica_settings *replica) {
     enum credential_source source = replica->credential.source;
-    if (replica->project && kind != KIND_VERTEX)
+    if (replica->project && !kind_is_cloud(kind))
         return REFUSE_KEY(reader, map, "project", "only kind: vertex has a project");
     bool may_sign = source == CREDENTIAL_COMMAND || source == CREDENTIAL_AWS_KEYS ||
                     source == CREDENTIAL_AWS_WEB_IDENTITY || source == CREDENTIAL_AWS_CONTAINER;
-    if (tree_get(map, "region") && kind != KIND_VERTEX && kind != KIND_BEDROCK && !may_sign)
+    if (tree_get(map, "region") && !kind_is_cloud(kind) && !may_sign)
         return REFUSE_KEY(
             reader, map, "region",
             "only kind: vertex and kind: bedrock have a region; here the url decides");

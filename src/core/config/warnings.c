@@ -65,6 +65,10 @@ static void review_replica(struct review *review, const struct upstream *upstrea
     if (posts_a_secret && is_exposed(credential->issuer))
         say(review, "its credential goes unencrypted over plain http to %s; use https",
             credential->issuer->host);
+    if (upstream->settings[index].region && upstream->kind == KIND_GEMINI)
+        say(review, "region has no effect, as the Gemini API has none; use kind: vertex");
+    if (upstream->settings[index].project && upstream->kind != KIND_VERTEX)
+        say(review, "project has no effect, as only kind: vertex has one");
     static const char *const remedies[KIND_COUNT] = {
         [KIND_GEMINI] = "api_key",
         [KIND_VERTEX] = "google.credentials_file, or on Google Cloud google.metadata_url",

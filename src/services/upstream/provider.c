@@ -1,13 +1,8 @@
 #include "services/upstream/provider.h"
 
-#include "core/api/codec.h"
 #include "lib/net/http/fetch.h"
 #include "services/upstream/cloud_urls.h"
 #include "services/upstream/upstream_headers.h"
-
-static enum api any_served(const struct upstream *upstream, enum api client) {
-    return codec_upstream_api(client, upstream->apis);
-}
 
 static void under_base_url(struct buf *head, const struct upstream_request *r) {
     fetch_add_request_line(head, r->page ? r->page : r->upstream->replicas[r->replica], r->method,
@@ -15,22 +10,19 @@ static void under_base_url(struct buf *head, const struct upstream_request *r) {
 }
 
 static const struct provider providers[] = {
-    [KIND_GENERIC] = {any_served, under_base_url, .may_refuse_usage = true,
+    [KIND_GENERIC] = {under_base_url, .may_refuse_usage = true,
                       .free_cache_reads = API_BIT(API_MESSAGES)},
-    [KIND_OPENAI] = {any_served, under_base_url, .takes_cache_key = true,
-                     .takes_max_completion_tokens = true},
-    [KIND_AZURE] = {any_served, azure_write_url, .takes_cache_key = true,
-                    .takes_max_completion_tokens = true},
-    [KIND_ANTHROPIC] = {any_served, under_base_url, .own_api = API_MESSAGES,
-                        .free_cache_reads = ~0U},
-    [KIND_VLLM] = {any_served, under_base_url, .takes_cache_salt = true},
-    [KIND_SGLANG] = {any_served, under_base_url, .takes_cache_salt = true},
-    [KIND_LLAMACPP] = {any_served, .write_url = under_base_url},
-    [KIND_OLLAMA] = {any_served, .write_url = under_base_url},
-    [KIND_TGI] = {any_served, .write_url = under_base_url},
-    [KIND_GEMINI] = {any_served, gemini_write_url, .own_api = API_GEMINI},
-    [KIND_VERTEX] = {any_served, vertex_write_url, .own_api = API_GEMINI},
-    [KIND_BEDROCK] = {any_served, bedrock_write_url, .own_api = API_CONVERSE},
+    [KIND_OPENAI] = {under_base_url, .takes_cache_key = true, .takes_max_completion_tokens = true},
+    [KIND_AZURE] = {azure_write_url, .takes_cache_key = true, .takes_max_completion_tokens = true},
+    [KIND_ANTHROPIC] = {under_base_url, .own_api = API_MESSAGES, .free_cache_reads = ~0U},
+    [KIND_VLLM] = {under_base_url, .takes_cache_salt = true},
+    [KIND_SGLANG] = {under_base_url, .takes_cache_salt = true},
+    [KIND_LLAMACPP] = {.write_url = under_base_url},
+    [KIND_OLLAMA] = {.write_url = under_base_url},
+    [KIND_TGI] = {.write_url = under_base_url},
+    [KIND_GEMINI] = {gemini_write_url, .own_api = API_GEMINI},
+    [KIND_VERTEX] = {vertex_write_url, .own_api = API_GEMINI},
+    [KIND_BEDROCK] = {bedrock_write_url, .own_api = API_CONVERSE},
 };
 _Static_assert(COUNT(providers) == KIND_COUNT, "each kind of upstream needs a row");
 

@@ -21,8 +21,6 @@ struct upstream_request {
 };
 
 struct provider {
-    /* The API in which to send a client's call. The upstream may not serve it. */
-    enum api (*api_for)(const struct upstream *upstream, enum api client);
     /* Adds the request line and the Host header. */
     void (*write_url)(struct buf *head, const struct upstream_request *request);
 

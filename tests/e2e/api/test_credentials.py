@@ -7,6 +7,7 @@ import threading
 from urllib.parse import quote
 
 import pytest
+from harness.clouds import converse_body
 from harness.dialects import CANARY, UPSTREAM_KEY, healthy
 from harness.failover import STEADY, model_of, stories
 from harness.identities import CLIENT, REGION, ROLE, SECRET, TENANT, Issuer, botocore_authorization
@@ -175,7 +176,7 @@ def test_a_failure_names_its_cause_and_fails_over(start_gateway, start_upstream,
         "403, AccessDenied": bedrock(
             web_identity_token_file=str(issuer.identity_file), role_arn=ROLE, sts_url=sts.url
         ),
-        "did not answer in time": answering([hang]) | {"token_timeout_ms": 100},
+        "the token server 127.0.0.1: ": answering([hang]) | {"token_timeout_ms": 100},
         "no token in what it gave": answering(whole(b"<html>canary</html>")),
         "expired already": answering(whole({"access_token": CANARY, "expires_in": 0})),
         "cannot go in a header": answering(whole({"access_token": f"{CANARY}\r\nx: y"})),
@@ -317,3 +318,17 @@ def test_signatures_equal_botocores(start_gateway, upstream):
             request, "AKID", SECRET
         ), request.target
         assert request.headers["x-amz-security-token"] == f"{CANARY}/token="
+
+
+def test_pacers_own_requests_are_translated_and_signed(start_gateway, upstream, backup):
+    backup.play(whole(converse_body({"text": "high"})))
+    config = each_at(upstream, {"small": {}, "large": {}})
+    config["upstreams"]["aws"] = bedrock(**KEYS) | {"url": f"http://127.0.0.1:{backup.port}"}
+    config["models"]["rater"] = {"upstream": "aws", "name": "amazon.nova-micro-v1:0"}
+    rule = {"when": {"difficulty": "high"}, "set": {"models": ["large"]}}
+    classify = {"model": "rater", "timeout_ms": 60000}
+    config["workflows"] = {"default": {"models": ["small"], "classify": classify, "rules": [rule]}}
+    assert model_of(start_gateway(config).call("messages")) == "large"
+    [request] = backup.requests
+    assert request.target == "/model/amazon.nova-micro-v1%3A0/converse"
+    assert request.headers["authorization"] == botocore_authorization(request, "AKID", SECRET)
