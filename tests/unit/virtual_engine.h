@@ -282,6 +282,7 @@ static void world_run(void) {
                 engine_advance(&world->engines[i]);
         if (world->ends_at && world->now > world->ends_at)
             break;
+        take_news();
         tell_facts();
         while (world->events && world->events->key <= world->now) {
             struct virtual_call *call = CONTAINER_OF(world->events, struct virtual_call, event);

@@ -4,7 +4,7 @@
 
 #include "core/policy/budget/rules.h"
 
-enum { USUAL_TTFT_MS = 1000, FADE_S = 15 };
+enum { USUAL_TTFT_MS = 1000, FADE_S = 15, LONGEST_GAP_S = 30 };
 #define UNSEEN_PROMPT_SHARE 0.25 /* of the engine's time, until foreground's own rate shows */
 #define LEAST_SPAN (2.0 * NS_PER_S)
 
@@ -42,6 +42,12 @@ struct targets foreground_configured(const struct config *config, const struct u
     return tightest;
 }
 
+/* Where calls are rare, a gap is no quiet spell. */
+bool foreground_is_recent(const struct foreground *f, int64_t now) {
+    return f->seen_at &&
+           (double)(now - f->seen_at) < fmax(FOREGROUND_MEMORY_MS * NS_PER_MS, 5 * f->gap);
+}
+
 void foreground_pass_time(struct foreground *f, int64_t in_flight, int64_t now) {
     double passed = f->faded_at ? (double)MAX(now - f->faded_at, 0) : 0;
     double kept = exp(-passed / (FADE_S * NS_PER_S)), added = (1 - kept) * FADE_S * NS_PER_S;
@@ -60,9 +66,10 @@ void foreground_note_start(struct foreground *f, const struct queue_entry *entry
     double tokens = (double)entry->input_tokens;
     if (!foreground_is_recent(f, now)) { /* the quiet says nothing of the rate that follows it */
         f->seen = (struct targets){0};
-        f->span = f->tokens = f->squares = f->call_time = f->gap = 0;
-    } else {
-        double gap = (double)(now - f->started_at);
+        f->span = f->tokens = f->squares = f->call_time = 0;
+    }
+    double gap = (double)(now - f->started_at);
+    if (f->started_at && gap < LONGEST_GAP_S * NS_PER_S) {
         f->gap_error =
             f->gap > 0 ? f->gap_error + (fabs(gap - f->gap) - f->gap_error) / 3 : gap / 2;
         follow(&f->gap, now - f->started_at);

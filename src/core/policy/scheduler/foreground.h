@@ -5,7 +5,7 @@
 #include "core/policy/scheduler/engine_estimate.h"
 #include "core/policy/scheduler/queue_entry.h"
 
-enum { FOREGROUND_MEMORY_MS = 10000 }; /* for so long after its last call, more are expected */
+enum { FOREGROUND_MEMORY_MS = 10000 }; /* for at least so long after a call, more are expected */
 
 /* Both are 0 where there is no foreground. A call with no max_tpot_ms has a `tpot` of NEVER. */
 struct targets {
@@ -34,10 +34,7 @@ void foreground_note_start(struct foreground *f, const struct queue_entry *entry
 void foreground_forget(struct foreground *f, const struct queue_entry *entry, int64_t now);
 void foreground_note_end(struct foreground *f, int64_t output_tokens, int64_t now);
 
-static inline bool foreground_is_recent(const struct foreground *f, int64_t now) {
-    return f->seen_at && now < clock_after_ms(f->seen_at, FOREGROUND_MEMORY_MS);
-}
-
+bool foreground_is_recent(const struct foreground *f, int64_t now);
 struct targets foreground_targets(const struct foreground *f, int64_t now);
 /* The time that other foreground prompts will take from the engine within `span`: its mean, and
  * that many standard deviations more, as for calls that arrive at random. */

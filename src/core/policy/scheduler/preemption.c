@@ -1,4 +1,6 @@
 /* Takes back what protected calls need: from the request that loses least by being cancelled. */
+#include <math.h>
+
 #include "core/policy/scheduler/replica_window.h"
 
 enum {
@@ -22,9 +24,10 @@ static enum want wanted(const struct replica_window *w) {
             (double)all->step_ceiling)
         return WANT_ANY;
     bool can_stop = all->prompts[false] > 1 || all->prompt_tokens[false] > UNSTOPPABLE;
-    return can_stop && all->prompts[true] && replica_intake_time(w) > 0.8 * (double)all->ttft_target
-               ? WANT_PROMPT
-               : WANT_NOTHING;
+    double bearable = all->prompts[true] ? 0.7 * (double)all->ttft_target : (double)NEVER;
+    if (all->protected_count > all->prompts[true])
+        bearable = fmin(bearable, (double)all->slack);
+    return can_stop && replica_intake_time(w) > bearable ? WANT_PROMPT : WANT_NOTHING;
 }
 
 /* The engine's time that would have to be spent again. */

@@ -36,7 +36,7 @@ void replica_window_enter(struct replica_window *w, struct queue_entry *entry, i
     if (is_protected ? !w->risked_at : replica_window_risk(w, entry, now) > 0)
         w->risked_at = now;
     entry->was_weighed =
-        w->all.ttft_target && engine_knows_prompts(&w->engine, false) && !w->all.prompts[false];
+        !is_protected && w->all.ttft_target && engine_knows_prompts(&w->engine, false);
     entry->expected_ttft = replica_window_expected_ttft(w, entry);
     entry->tokens_ahead =
         w->all.prompt_tokens[false] + w->all.prompt_tokens[true] + entry->input_tokens;

@@ -166,9 +166,8 @@ static void watch_prompt(struct replica_window *w, const struct queue_entry *ent
     watch->seems_full |= (steps - needed) * step > 1.5 * watch->latency + target / 10;
     w->own.late += age > watch->latency + 1.5 * (double)entry->expected_ttft + target / 4;
     /* Until then, a place may come free by itself. */
-    w->own.overdue +=
-        queue_entry_is_protected(entry) &&
-        age + engine_prompt_time(&w->engine, (double)entry->input_tokens, true) > target / 4;
+    w->own.overdue += queue_entry_is_protected(entry) &&
+                      age + fmax(replica_intake_time(w) - target / 4, 0) > target / 4;
 }
 
 static void watch_stream(struct replica_window *w, const struct queue_entry *entry,

@@ -46,6 +46,11 @@ double replica_window_risk(const struct replica_window *w, const struct queue_en
                               : 0;
 }
 
+/* A prompt that is too long to fit goes when it is the only one, and seldom. */
+static bool may_risk(const struct replica_window *w, const struct queue_entry *entry, int64_t now) {
+    return replica_window_risk(w, entry, now) * RISK_SHARE <= (double)(now - w->risked_at);
+}
+
 /* While one of its rank is running, an entry is not starved, and another would only be preempted.
  */
 bool replica_window_spares(const struct replica_window *w, const struct queue_entry *entry,
@@ -53,7 +58,7 @@ bool replica_window_spares(const struct replica_window *w, const struct queue_en
     LIST_EACH(link, &w->entries)
         if (queue_entry_of(link)->rank == entry->rank)
             return false;
-    return prompt_time(w, entry) * RISK_SHARE / 2 <= (double)waited;
+    return prompt_time(w, entry) * RISK_SHARE <= (double)waited;
 }
 
 /* Whatever the model says, the prompts that wait grow only as first tokens come. */
@@ -146,9 +151,9 @@ static bool keeps_budgets(const struct replica_window *w, const struct queue_ent
         return false;
     if (all->protected_count && replica_intake_time(w) + prompt_time(w, entry) > (double)all->slack)
         return false;
-    /* A prompt that is too long to fit goes when it is the only one, and seldom. */
+
     if (all->prompts[false] + all->prompts[true] == 0)
-        return replica_window_risk(w, entry, now) * RISK_SHARE <= (double)(now - w->risked_at);
+        return may_risk(w, entry, now);
     if (!entry->streams)
         return true;
     double own = engine_prompt_time(&w->engine, w->foreground.input, true);
@@ -164,7 +169,7 @@ static bool admits_yielding(struct replica_window *w, const struct queue_entry *
     if (!needs.ttft_target && w->foreground.configured.ttft)
         replica_needs(w, w->foreground.configured, &needs);
     if (w->all.in_flight == 0) /* but a lone slot would be taken back by each call */
-        return !w->all.ttft_target || replica_capacity(w).requests > 1;
+        return (!w->all.ttft_target || replica_capacity(w).requests > 1) && may_risk(w, entry, now);
     if (w->blind_limit && w->in_flight >= w->blind_limit)
         return false;
     if (needs.ttft_target
