@@ -41,6 +41,7 @@ struct request {
     struct span body;  /* absent once no attempt can need it */
     struct span model; /* as the body names it */
     struct request_facts facts;
+    const struct digest *item_owner; /* see kept_items.h; usually NULL */
     bool is_parsed;
     bool past_is_edited; /* its tools, system prompt or earlier turns, which signatures cover */
 };

@@ -1,5 +1,6 @@
 /* A call's body, and what is known of it. Stages that change the request do so through here. */
 #include "call/call.h"
+#include "call/kept_items.h"
 #include "lib/base/text.h"
 
 const struct jnode *call_request_json(const struct call *call) {
@@ -33,6 +34,15 @@ static bool take_name(const struct call *call, const char *what, const struct jn
     return true;
 }
 
+/* Without room for the items, the references stay. */
+static const struct jnode *restore_items(const struct call *call, const struct jnode *json) {
+    struct buf body = buf_with_limit((size_t)call->config->limits.body);
+    bool is_new = kept_items_restore(call, call->request.item_owner, json, &body) &&
+                  call_request_rewrite(call, &body, false);
+    buf_free(&body);
+    return is_new ? call_request_json(call) : json;
+}
+
 bool call_request_parse(const struct call *call, struct span *user) {
     struct request *request = OWN(call, request);
     request->body = text_skip_bom(request->body);
@@ -41,6 +51,9 @@ bool call_request_parse(const struct call *call, struct span *user) {
         return refuse_json(call);
     if (call->worker->request_doc.has_wide_text && !text_is_utf8(request->body))
         return call_fail(call, CODE_INVALID_REQUEST, "The request body is not valid UTF-8.");
+    if (call->api == API_RESPONSES && (request->item_owner = kept_items_owner(call, json)) &&
+        !(json = restore_items(call, json)))
+        return refuse_json(call);
     struct request_names names;
     struct error error;
     bool readable = request_read(call->api, json, &request->facts, &names, &error);

@@ -431,6 +431,8 @@ struct usage attempt_usage(const struct attempt *a) {
         &a->reply, partial && partial->input != NONE ? partial->input : a->input_tokens);
     if (a->is_whole && !a->reply.all_finished) /* as if it had not been streamed */
         usage.output = 0;
+    else if (partial_is_open(partial) && partial->input != NONE) /* it has had running counts */
+        usage.output = partial->tokens;
     usage.estimated |= partial && partial->is_estimated;
     return usage;
 }

@@ -353,17 +353,16 @@ enum attempts_news attempts_advance(const struct call *call, int64_t *due) {
     for (size_t i = d->open_count; i-- && d->open_count;)
         if (((struct attempt *)d->open[i].attempt)->outcome != OUTCOME_OPEN)
             tell_failure(&turn, d->open[i].attempt);
-    struct permit_news news = {.ask_again_at = NEVER};
     if (d->queue.waits) {
-        news = permit_poll(d->queue.target.permit, turn.now);
+        struct permit_news news = permit_poll(d->queue.target.permit, turn.now);
         tell(&turn, (struct dispatch_event){
                         news.granted ? EVENT_GRANTED : EVENT_FORECAST, .forecast = news.forecast,
                         .replica = news.granted ? d->queue.target.permit->entry.replica : 0});
     }
     enum attempts_news result = end_turn(&turn);
-    *due = MIN(call->attempts.due, d->queue.waits ? news.ask_again_at : NEVER);
+
     int64_t tell_at = tell_position(call, turn.now);
-    *due = MIN(*due, MIN(tell_at, follow_at));
+    *due = MIN(call->attempts.due, MIN(tell_at, follow_at));
     return result;
 }
 

@@ -153,15 +153,17 @@ static const struct jnode *body_to_judge(const struct call *call, const struct o
     return scan(call, translated);
 }
 
-/* Taking the counts out again costs each event a rewrite, which a chat stream is spared. */
+/* Taking the counts out again costs each event a rewrite. Where an event holds one token, a
+ * foreground stream is spared that. */
 static enum running_counts counts_for(const struct call *call, const struct target *target,
                                       const struct jnode *body) {
     enum running_counts counts = engine_of(target)->counts;
-    bool is_chat = call->streams && call->budget.class != CLASS_BACKGROUND &&
-                   !call->budget.resume && !target->continues;
+    bool is_spared = counts != COUNTS_IN_USAGE && call->streams && !target->continues &&
+                     call->budget.class != CLASS_BACKGROUND && !call->budget.resume;
     /* Probabilities slow the engine, and tell no more than the events of an answer in ASCII. */
     bool is_needless = counts == COUNTS_IN_LOGPROBS && !continuation_has_wide_text(body);
-    return is_chat || is_needless || !may_ask_for_usage(call, target->model) ? COUNTS_NONE : counts;
+    return is_spared || is_needless || !may_ask_for_usage(call, target->model) ? COUNTS_NONE
+                                                                               : counts;
 }
 
 struct outgoing *engine_request_fit(const struct call *call, const struct target *target,

@@ -1,5 +1,6 @@
 #include "call/response/deliver.h"
 
+#include "call/kept_items.h"
 #include "call/respond.h"
 #include "call/stages/stage.h"
 #include "core/trace/request_id.h"
@@ -89,6 +90,8 @@ static struct span type_or(struct span reported, const char *expected) {
 static void show_stages(const struct call *call, struct span bytes) {
     run_read_answer(call, bytes);
     idempotency_read_answer(call, bytes);
+    if (call->request.item_owner)
+        kept_items_read_answer(call, call->request.item_owner, bytes);
 }
 
 static void close_accounts(const struct call *call) {
