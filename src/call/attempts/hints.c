@@ -23,8 +23,9 @@ unsigned hints_add(const struct call *call, const struct model *model, enum api 
                                                       !(without & EDIT_BIT(EDIT_CACHE_MARKS))};
     char text[DIGEST_HEX_SIZE];
     if (provider->takes_cache_salt && !call->counting) {
-        hints.salt =
-            keyed_name(call, SPAN("salt"), jnode_inner(jnode_get(body, "cache_salt")), text, edit);
+        const struct jnode *callers = call->request.body.at ? call_request_json(call) : NULL;
+        hints.salt = keyed_name(call, SPAN("salt"), jnode_inner(jnode_get(callers, "cache_salt")),
+                                text, edit);
         /* vLLM before August 2026 ignores that member on Messages, and says nothing. Its cache
          * matches from the first token on, so a tag in front parts two tenants as well. */
         if (api == API_MESSAGES && !span_is(call->caller.tenant, "default"))

@@ -45,8 +45,7 @@ void resend_judge(struct attempt *attempt, const struct provider_error *error, s
         return;
     if (attempt->http_status == 404)
         judge_not_found(attempt, text);
-    if (attempt->error.class == ERROR_EDIT ||
-        (error->class != ERROR_CALLER && (error->status == 404 || error->status == 405)))
+    if (attempt->error.class == ERROR_EDIT || error->class == ERROR_NOT_FOUND)
         return;
     const struct model *model = attempt->model;
     bool sent_the_request = attempt->target.candidate && call->request.body.at;

@@ -16,7 +16,8 @@ struct resend {
 
 /* The EDIT_BITs to leave out for this model. */
 unsigned resend_without(const struct call *call, const struct model *model);
-/* For an error that would be the caller's: makes it ERROR_EDIT if it is, or may be, pacer's. */
+/* For an error that would be the caller's, or a 404: makes it ERROR_EDIT if it is, or may be,
+ * pacer's. */
 void resend_judge(struct attempt *attempt, const struct provider_error *error, struct span text);
 /* Whether the same model should get the request again, which is then written differently. */
 bool resend_prepare(const struct call *call, const struct attempt *refused);

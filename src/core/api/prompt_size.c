@@ -101,7 +101,9 @@ static int64_t size_of_member(const struct counter *counter, const struct jnode 
     const struct jnode *value = jnode_value(key);
     bool is_usual = jnode_is(key, "content") || jnode_is(key, "role"); /* spares the search */
     int index = is_usual ? NONE : jnode_index(key, key_names, KEY_COUNT);
-    if (index >= SIGNATURE && seal_find(jnode_inner(value)).at) {
+    bool may_be_sealed = (index >= SIGNATURE && index <= ENCRYPTED_CONTENT) || index >= ID ||
+                         (index == DATA && !jnode_is(type, "text"));
+    if (may_be_sealed && seal_find(jnode_inner(value)).at) {
         facts->has_own_history = true;
         return 0;
     }

@@ -208,7 +208,10 @@ def test_an_engine_that_lacks_the_route_is_asked_in_chat(start_gateway, upstream
     gateway = start_gateway(config)
     assert story(gateway.trace(gateway.call("responses")))[-1] == "b retry ok"
     assert model_of(gateway.call("messages")) == "b"
-    assert [route_of(each) for each in backup.requests] == ["responses", "chat", "chat"]
+    assert model_of(gateway.call("messages", cache_salt="mine")) == "b"
+    assert [route_of(each) for each in backup.requests] == ["responses", "chat", "chat", "chat"]
+    usual, again, own = (each.json["cache_salt"] for each in backup.requests[1:])
+    assert usual == again != own
 
 
 def test_a_translated_reply_is_not_stored(start_gateway, upstream):

@@ -45,7 +45,7 @@ static const struct {
     {"repetition_penalty", HINT, "1"},
     {"repeat_penalty", HINT, "1"},
     {"random_seed", LLM_SEED, NULL},
-    {"cache_salt", HINT, NULL},
+    {"cache_salt", MUTE, NULL}, /* it goes into the salt that an engine gets */
     {"cache_prompt", HINT, NULL},
     {"priority", HINT, NULL},
     {"chat_template_kwargs", HINT, NULL},
