@@ -91,6 +91,7 @@ static enum cloud_progress take_vectors(struct attempt *a, struct embedder *embe
         return broken(why, "its vectors are over limits.reply");
     struct span next = embedder_next_request(embedder);
     if (next.at) {
+        a->reply.usage.input = embedder->tokens; /* they are billed, even if the next one fails */
         struct buf body = buf_with_limit(next.len);
         buf_add(&body, next);
         buf_clear(&a->held);

@@ -21,6 +21,8 @@ static const struct {
     {"reasoning_deadline_exceeded", FINISH_UNFINISHED},
     {"failed", FINISH_FAILED},
     {"cancelled", FINISH_FAILED},
+    /* A recorded reply of Responses. */
+    {"complete", FINISH_STOP},
     /* anthropic-sdk-python, BetaStopReason. */
     {"end_turn", FINISH_STOP},
     {"stop_sequence", FINISH_STOP},

@@ -410,7 +410,8 @@ def test_a_list_of_inputs_goes_in_as_many_requests_as_the_model_needs(clouds):
 
 def test_embeddings_are_never_given_in_part(clouds):
     members = {"route": "embeddings", "input": ["1", "2"], "dimensions": 256}
-    assert clouds.call("titan", embeds, whole({"message": "Down"}, 500), **members).status >= 500
+    failed = clouds.call("titan", embeds, whole({"message": "Down"}, 500), **members)
+    assert failed.status >= 500
     assert clouds.call("cohere", whole({"embeddings": [[1.5]]}), **members).status == 502
     for ids in ([1, 2], [[1, 2]], ["a", 1], [1, "a"]):
         refused = clouds.call("titan", route="embeddings", input=ids)

@@ -1,13 +1,8 @@
 """Real providers' replies, replayed through the gateway in pieces of odd sizes."""
 
-import json
-import random
-
 import pytest
-from harness.gateway import ROOT
-from harness.upstream import head, stream
+from harness.recordings import faults_of_trace, needs_recordings, recordings, right_cost, script_for
 
-RECORDED = ROOT.parent / "shared/data/recorded"
 PATHS = {
     "chat": "/chat/completions",
     "completions": "/completions",
@@ -15,7 +10,6 @@ PATHS = {
     "messages": "/messages",
     "embeddings": "/embeddings",
 }
-COUNTS = ("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens")
 # What each failure is, by the words that only it has. The rest go by their status.
 OUTCOMES = {
     "Incorrect API key": "auth_error",
@@ -44,27 +38,12 @@ REPRICED = (
     "grok-4-1-fast",
 )
 
-pytestmark = pytest.mark.skipif(not RECORDED.is_dir(), reason="the recordings are not here")
-
-
-def recordings():
-    lines = [
-        line for api in PATHS for line in (RECORDED / f"{api}.jsonl").read_bytes().split(b"\n")
-    ]
-    return [json.loads(line) for line in lines if line]
-
-
-def script_for(recording):
-    body, chance = recording["body"].encode(), random.Random(recording["id"])
-    cuts = sorted(chance.sample(range(1, len(body)), min(len(body) - 1, 12)))
-    pieces = [body[start:end] for start, end in zip([0, *cuts], [*cuts, len(body)], strict=True)]
-    headers = recording["headers"] | {"transfer-encoding": "chunked"}
-    return [head(recording["status"], headers), *stream(*pieces)[1:]]
+pytestmark = needs_recordings
 
 
 def replay(start_gateway, upstream, typed):
     """Returns each recording with its response and its trace."""
-    cases, upstreams, models = recordings(), {}, {}
+    cases, upstreams, models = recordings(*PATHS), {}, {}
     for case in cases:
         provider = case["provider"]
         upstreams[provider] = {"url": upstream.url, "api_key": "sk-test", "provider": provider}
@@ -87,11 +66,6 @@ def replay(start_gateway, upstream, typed):
 def data_of(body):
     lines = body.replace(b"\r", b"").split(b"\n")
     return [line[5:].strip() for line in lines if line.startswith(b"data:")]
-
-
-def right_cost(case):
-    """The provider's own word goes before any list of prices."""
-    return case.get("reported_cost_usd", case["expect"]["cost_usd"])
 
 
 def disagreements(case, response, trace):
@@ -117,14 +91,7 @@ def disagreements(case, response, trace):
         yield "the reply was changed"
     if case["stream"] and trace["ttft_ms"] is None and case["expect"]["output_tokens"]:
         yield "no first token"
-    # Where the two counts are in dispute, the catalogue's is the one that overlooks a member.
-    readings = {name: both["reading"] for name, both in case.get("disputed", {}).items()}
-    for name, wanted in (case["expect"] | readings).items():
-        if name in COUNTS and wanted is not None and (trace[name] or 0) != wanted:
-            yield f"{name} {trace[name]}, not {wanted}"
-    wanted = right_cost(case)
-    if wanted is not None and trace["cost_usd"] != pytest.approx(wanted, rel=1e-4, abs=1e-9):
-        yield f"cost {trace['cost_usd']}, not {wanted}"
+    yield from faults_of_trace(case, trace)
 
 
 def test_every_recording_agrees_on_reply_outcome_tokens_and_cost(start_gateway, upstream):

@@ -194,7 +194,7 @@ static bool add_turn(struct conversation *c, const struct llm_turn *turn) {
         if (!add_result(c, rest))
             return false;
         LLM_EACH(llm_part, part, rest->content)
-        has_more |= !fits_in_result(c, part);
+            has_more |= !fits_in_result(c, part);
     }
     if (rest != turn->parts && (rest || has_more) && c->has_tools &&
         c->traits & RESULTS_STAND_ALONE) {
@@ -206,8 +206,8 @@ static bool add_turn(struct conversation *c, const struct llm_turn *turn) {
         if (!add_content_of(c, result, false))
             return false;
     LLM_EACH(llm_part, part, rest)
-    if (!add_part(c, part, turn->role))
-        return false;
+        if (!add_part(c, part, turn->role))
+            return false;
     close_message(c);
     return true;
 }
@@ -218,14 +218,14 @@ bool converse_add_conversation(struct llm_request *r, unsigned traits, bool has_
     size_t start = out->len;
     add_fixed(out, "'system':[");
     LLM_EACH(llm_part, part, r->system)
-    add_part(&c, part, LLM_SYSTEM);
+        add_part(&c, part, LLM_SYSTEM);
     close_or_undo(out, start, ']');
     add_fixed(out, "'messages':[");
     if (r->turns->role != LLM_USER)
         add_filler(&c, LLM_USER);
     LLM_EACH(llm_turn, turn, r->turns)
-    if (!add_turn(&c, turn))
-        return false;
+        if (!add_turn(&c, turn))
+            return false;
     bool goes_on =
         traits & GOES_ON && !r->shape->abilities.refuses_prefill && llm_take(r, LLM_PREFILL);
     if (r->last_turn->role != LLM_USER && !goes_on)

@@ -72,7 +72,7 @@ static void add_tool(struct llm_request *r, const struct llm_tool *tool, unsigne
 static void add_tool_config(struct llm_request *r, unsigned traits, struct buf *out) {
     add_fixed(out, "'toolConfig':{'tools':[");
     LLM_EACH(llm_tool, tool, r->tools)
-    add_tool(r, tool, traits, out);
+        add_tool(r, tool, traits, out);
     buf_add_char(out, ']');
     if (r->tool_choice >= LLM_TOOLS_ANY) {
         llm_take(r, LLM_FORCED_TOOL);
