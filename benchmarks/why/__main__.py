@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.common.command import exit_with
 
-from .applied import HELPS, WORSE, Advice, apply_all
+from .applied import HELPS, WORSE, Advice, advice_of, apply_all, usual_remedies
 from .faults import FAULTS
 from .trials import GROUPS, KNOWN, Answer, Trial, ask, plan, record_all, recorded
 
@@ -34,10 +34,7 @@ def print_matrix(answers: list[Answer]) -> None:
 
 def is_eased(trial: Trial, advice: list[Advice]) -> bool:
     """By the first fix that is shown, which is the one that a reader would apply."""
-    first = next((each for each in advice if each.trial is trial), None)
-    if not first:
-        print(f"{trial}: no fix was offered")
-    return first is not None and first.verdict == HELPS
+    return next((each.verdict == HELPS for each in advice if each.trial is trial), False)
 
 
 def meets(title: str, results: list[bool], target: float | None) -> bool:
@@ -50,7 +47,7 @@ def meets(title: str, results: list[bool], target: float | None) -> bool:
     return is_met
 
 
-def report(group: str, answers: list[Answer], advice: list[Advice]) -> bool:
+def report(group: str, answers: list[Answer], advice: list[Advice], remedies: list[Advice]) -> bool:
     """No advice may make things worse. The other targets are for runs with one known fault."""
     answers = [answer for answer in answers if answer.trial.group == group]
     advice = [each for each in advice if each.trial.group == group]
@@ -68,7 +65,15 @@ def report(group: str, answers: list[Answer], advice: list[Advice]) -> bool:
         if each.verdict != HELPS:
             print(f"{each.trial}: {each.words} In fact: {each.verdict}.{each.shown}")
     quiet = [all(a.is_right for a in answers if a.trial is t) for t in trials if not t.cause]
-    eased = [is_eased(t, advice) for t in trials if any(f.is_settable for f in t.faults)]
+    eased = [True for trial in trials if trial.cause and is_eased(trial, advice)]
+    for trial in trials:
+        helpful = [
+            each for each in advice + remedies if each.trial is trial and each.verdict == HELPS
+        ]
+        if trial.cause and helpful and not is_eased(trial, advice):
+            print(f"{trial}: its first fix, if any, did not help. This does: {helpful[0].words}")
+            eased.append(False)
+    print(f"Runs with a fault: {sum(bool(trial.cause) for trial in trials)}")
     checks = [
         ("Cause named", [answer.is_right for answer in faulty], NAMED_TARGET if is_known else None),
         ("Healthy runs with no finding in any mode", quiet, QUIET_TARGET),
@@ -112,8 +117,12 @@ def main() -> int:
             asked = pool.map(lambda trial: list(ask(pacer, root, trial)), trials)
         answers = [answer for each in asked for answer in each]
         print("Applying the advice...", file=sys.stderr)
-        advice = apply_all(pacer, root, answers, options.at_once)
-        met = [report(group, answers, advice) for group in GROUPS]
+        advice = apply_all(pacer, root, advice_of(answers), options.at_once)
+        print("Trying the usual remedies on what it did not ease...", file=sys.stderr)
+        left = [trial for trial in trials if trial.cause and not is_eased(trial, advice)]
+        remedies = [each for trial in left for each in usual_remedies(trial)]
+        apply_all(pacer, root, remedies, options.at_once)
+        met = [report(group, answers, advice, remedies) for group in GROUPS]
         return 0 if all(met) else 1
 
 

@@ -58,6 +58,23 @@ def advice_of(answers: list[Answer]) -> list[Advice]:
     return list(found.values())
 
 
+def usual_remedies(trial: Trial) -> list[Advice]:
+    """What someone who knew the run would try. They show whether any setting eases its fault.
+
+    The rule that sends hard calls to a larger model stays, since that is what it is there for."""
+    world = world_of(trial)
+    keys: list[Json] = [{"models": ["ruby", "opal"]}] if world.backup else []
+    keys += [{"max_retries": 6}] if "retry_loop" in trial.causes else []
+    if "long_outputs" in trial.causes:
+        keys += [{"max_output_tokens": factor * world.output_tokens} for factor in (3, 6)]
+    changes = [Change({"workflows": {world.workflow: each}}) for each in keys]
+    if world.concurrency:
+        changes += [Change({"upstreams": {"north": {"concurrency": 4 * world.concurrency}}})]
+    if world.is_engine:
+        changes += [Change(replicas={"north": 2 * world.replicas})]
+    return [Advice(trial, repr(change), change, [world.workflow]) for change in changes]
+
+
 def run_with(pacer: str, root: Path, job: tuple[int, tuple[Trial, Change]]) -> list[Json]:
     """Returns the traces, but for those of clients that left."""
     number, (trial, change) = job
@@ -95,14 +112,23 @@ def growths(before: Figures, after: Figures) -> list[float]:
     return [new / old - 1 for old, new in pairs if abs(new - old) >= LEAST_MS]
 
 
+def ms_added(before: Figures, after: Figures) -> float:
+    return after.times.get("mean total", 0) - before.times.get("mean total", 0)
+
+
 def verdict_on(pairs: dict[str, tuple[Figures, Figures]], workflows: list[str]) -> str:
-    """Slower calls are a fair price only for more calls in budget."""
+    """Slower calls are a fair price for more calls in budget. Another workflow may also lose
+    half of the time that this one gains."""
     own = [pairs[name] for name in workflows if name in pairs]
     if any(saved(*pair) < 0 or pair[1].cut - pair[0].cut > CUTS_MAX for pair in pairs.values()):
         return WORSE
     if any(saved(*pair) > 0 for pair in own):
         return HELPS
-    if any(growth >= TIME for pair in pairs.values() for growth in growths(*pair)):
+    fair_ms = max((-ms_added(*pair) / 2 for pair in own), default=0)
+    judged = [
+        pair for name, pair in pairs.items() if name in workflows or ms_added(*pair) > fair_ms
+    ]
+    if any(growth >= TIME for pair in judged for growth in growths(*pair)):
         return WORSE
     is_faster = any(
         growth <= -TIME and pair[1].good >= 0.5 for pair in own for growth in growths(*pair)
@@ -125,9 +151,9 @@ def judge(advice: Advice, without: list[Json], applied: list[Json]) -> None:
     advice.shown = "".join(f"\n    {name}: {a}\n    -> {b}" for name, (a, b) in pairs.items())
 
 
-def apply_all(pacer: str, root: Path, answers: list[Answer], at_once: int) -> list[Advice]:
+def apply_all(pacer: str, root: Path, all_advice: list[Advice], at_once: int) -> list[Advice]:
     """The run without a change comes just before its trial's others, to meet the same machine."""
-    all_advice, jobs, places = advice_of(answers), list[tuple[Trial, Change]](), []
+    jobs, places = list[tuple[Trial, Change]](), []
     for advice in all_advice:
         if not jobs or jobs[-1][0] is not advice.trial:
             control = len(jobs)

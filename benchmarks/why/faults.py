@@ -23,7 +23,6 @@ class Fault:
     strike: Callable[[World, Call, float], None] | None = None  # each call, or SCATTERED of them
     begin: Callable[[Stage, float], Awaitable[None]] | None = None
     is_scattered: bool = True
-    is_settable: bool = True  # a change to the configuration can ease it
 
 
 def limited(world: World, *_: object) -> None:
@@ -175,15 +174,13 @@ def dawdle(world: World, call: Call, seconds: float) -> None:
         call.upload_s = seconds
 
 
-# No setting eases what lies in the application: one-turn prompts that grow, calls that it labels as
-# hard, questions or prefixes that stop repeating, its tools and its network.
 FAULTS = {
     "gateway_queue": Fault((1.6, 2.2, 3), (2, 3, 4), steady_users, begin=lower_limit),
     "noisy_tenant": Fault((1.5, 2.5, 4), (2, 3, 4), limited, begin=flood),
     "over_capacity": Fault((1.3, 1.6, 2), (1.3, 1.6, 2), limited, begin=overload),
     "engine_queue": Fault((1.2, 2, 3), (1.5, 2, 3), small_batch, begin=crowd_batch),
     "kv_pressure": Fault((1.2, 1.6, 2.2), (1.3, 1.6, 2.2), small_memory, begin=crowd_memory),
-    "context_bloat": Fault((2, 3, 6), (12, 20, 30), strike=bloat, is_settable=False),
+    "context_bloat": Fault((2, 3, 6), (12, 20, 30), strike=bloat),
     "provider_slow": Fault((1, 2, 5), (5, 8, 14), with_any_backup, delay),
     "slow_decode": Fault((2, 3, 5), (6, 9, 14), with_backup, crawl),
     "long_outputs": Fault((2, 3, 5), (8, 12, 18), strike=lengthen),
@@ -192,13 +189,9 @@ FAULTS = {
         (0.4, 0.75, 1), (0.6, 0.75, 1), long_answers, buffer, is_scattered=False
     ),
     "retry_loop": Fault((0.2, 0.35, 0.5), (0.25, 0.35, 0.5), retrying, begin=refuse),
-    "routing_shift": Fault(
-        (0.4, 0.6, 0.9), (0.15, 0.25, 0.4), two_models, begin=shift_routes, is_settable=False
-    ),
-    "cache_drop": Fault((0.35, 0.2, 0), None, cached, begin=lose_hits, is_settable=False),
-    "unstable_prefix": Fault(
-        (0.4, 0.7, 1), (0.6, 0.8, 1), long_system, stamp, is_scattered=False, is_settable=False
-    ),
-    "slow_tool": Fault((2.5, 4, 8), (12, 18, 25), with_tools, slow_tool, is_settable=False),
-    "slow_client": Fault((0.3, 0.7, 1.5), (1.5, 2.5, 4), any_client, dawdle, is_settable=False),
+    "routing_shift": Fault((0.4, 0.6, 0.9), (0.15, 0.25, 0.4), two_models, begin=shift_routes),
+    "cache_drop": Fault((0.35, 0.2, 0), None, cached, begin=lose_hits),
+    "unstable_prefix": Fault((0.4, 0.7, 1), (0.6, 0.8, 1), long_system, stamp, is_scattered=False),
+    "slow_tool": Fault((2.5, 4, 8), (12, 18, 25), with_tools, slow_tool),
+    "slow_client": Fault((0.3, 0.7, 1.5), (1.5, 2.5, 4), any_client, dawdle),
 }

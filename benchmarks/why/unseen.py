@@ -109,7 +109,7 @@ WAYS = {
     "errors come inside a 200": ("retry_loop", at_engine("error,share={}%")),
     "prompts grow by degrees": (
         "context_bloat",
-        Fault((4, 8, 8), None, strike=bloat_more_and_more, is_settable=False),
+        Fault((4, 8, 8), None, strike=bloat_more_and_more),
     ),
     "a fifth of answers run away": ("long_outputs", Fault((6, 10, 10), None, strike=run_away)),
     "traffic comes in waves": (
@@ -130,6 +130,6 @@ WAYS = {
     ),
     "prompts outnumber the prefix cache": (
         "cache_drop",
-        Fault((6, 10, 10), None, small_prefix_cache, use_more_prompts, is_settable=False),
+        Fault((6, 10, 10), None, small_prefix_cache, use_more_prompts),
     ),
 }

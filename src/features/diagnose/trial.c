@@ -35,6 +35,8 @@ static const struct figure {
 #define MONEY_SAVED 0.15
 #define CALLS_LOST 0.01
 #define TIME_LOST 0.15
+/* Of a difference's interval, which is as wide as if the two replays had other calls. */
+#define CHANCE_PART 0.5
 /* Below this attainment, to be faster and still late is no gain. */
 #define MISSING_BUDGET 0.9
 
@@ -54,7 +56,7 @@ bool trial_measure(const struct whatif_row *before, const struct whatif_row *aft
         shift->before = whatif_figure(before->predicted, name).value;
         shift->after = whatif_figure(after->predicted, name).value;
         double chance = change.value > 0 ? change.value - change.low : change.high - change.value;
-        shift->is_clear = fabs(change.value) > (is_better(shift, i) ? chance : chance / 2) &&
+        shift->is_clear = fabs(change.value) > CHANCE_PART * chance &&
                           fabs(change.value) >= fmax(unit->least, unit->least_part * shift->before);
     }
     return true;

@@ -23,7 +23,7 @@ enum trial_figure {
 
 struct trial_shift {
     double before, after; /* both are replayed; NAN where not known */
-    bool is_clear;        /* beyond chance, or half of that for a loss; and large enough to tell */
+    bool is_clear;        /* beyond chance, and large enough to tell */
 };
 
 struct trial_effect {

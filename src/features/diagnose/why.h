@@ -77,7 +77,7 @@ enum { WHY_OTHER_MODELS_MAX = 2 };
 struct why_facts {
     double start_p50_ms, start_p90_ms; /* the usual wait for a model to begin */
     double input_cap;                  /* that nearly all usual calls are within */
-    double output_cap;                 /* likewise, and seven in ten of the period's answers too */
+    double output_cap;                 /* likewise, and three in four of the period's answers too */
     double over_output_cap;            /* the share of those that are not */
     double pause_ms, in_flight;
     int64_t lead_us; /* how long before the suspect calls a queue began to build */

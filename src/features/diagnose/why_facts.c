@@ -39,7 +39,7 @@ static void find_other_models(const struct study *study, const char **names) {
 static void fit_output_cap(const struct study *study, struct why_facts *facts) {
     const struct cohort *cohort = &study->cohort;
     bool is_scattered = study->comparison == WHY_SLOW_CALLS;
-    double most = cohort_quantile(cohort, M_OUTPUT, is_scattered ? USUAL : SUSPECT, 0.7);
+    double most = cohort_quantile(cohort, M_OUTPUT, is_scattered ? USUAL : SUSPECT, 0.75);
     double all = 0, over = 0;
     facts->output_cap =
         most > 0 ? round_setting(fmax(1.1 * usual(study, M_OUTPUT, 0.99), most)) : NAN;
