@@ -4,6 +4,7 @@
 
 #include "features/diagnose/why_study.h"
 
+#define WARM 0.9
 enum { EPISODES_TRIED = 3, EPISODE_CALL_TIMES = 8 };
 enum { SLOW_CALLS_MIN = 10, SLOW_MARGIN_MS = 100, SPREAD_BLOCKS = 16, SPREAD_MIN = 5 };
 
@@ -79,10 +80,19 @@ static bool lasts(const struct study *study) {
            EPISODE_CALL_TIMES * cohort_quantile(&study->cohort, M_TOTAL, USUAL, 0.5);
 }
 
+/* The very first calls meet empty caches, and that mends itself. */
+static bool is_warm_up(const struct study *study, struct episode episode) {
+    const struct cohort *cohort = &study->cohort;
+    return episode.first < WHY_CALLS_MIN / 4 && 4 * episode.end < cohort->count &&
+           study->period.to_us - study->period.from_us < US_PER_MINUTE &&
+           cohort_mean(cohort, M_CACHED, SUSPECT) < WARM * cohort_mean(cohort, M_CACHED, USUAL);
+}
+
 bool why_compare_episode(struct study *study, struct episode episode) {
     set_sides(study, NONE, USUAL, episode);
     begin(study, WHY_CHANGE);
-    return lasts(study) && finds_cause(study, episode.first >= study->first + WHY_CALLS_MIN);
+    return lasts(study) && !is_warm_up(study, episode) &&
+           finds_cause(study, episode.first >= study->first + WHY_CALLS_MIN);
 }
 
 static int by_strength(const void *a, const void *b) {
@@ -96,8 +106,7 @@ static struct episode find_change(struct study *study) {
     } signs[] = {{M_TOTAL, 1},    {M_WAIT, 1},    {M_TTFT, 1},      {M_TPOT, 1},
                  {M_COST, 1},     {M_INPUT, 1},   {M_OUTPUT, 1},    {M_CACHED, -1},
                  {M_HIT, -1},     {M_STALLED, 1}, {M_BUFFERED, 1},  {M_FAILED_ATTEMPTS, 1},
-                 {M_UNSTABLE, 1}, {M_FAILED, 1},  {PART_CLIENT, 1}, {PART_APP, 1},
-                 {M_SHARED, -1}};
+                 {M_UNSTABLE, 1}, {M_FAILED, 1},  {PART_CLIENT, 1}, {PART_APP, 1}};
     struct cohort window = study->cohort;
     struct episode episodes[COUNT(signs)];
     window.calls += study->first;

@@ -329,6 +329,20 @@ static void test_an_emptied_prefix_cache_ranks_above_the_overload_that_follows(v
     }
 }
 
+static void start_cold(struct traffic *t, struct plan *plan) {
+    bool is_cold = t->now_us < 20 * US_PER_S && random_below(&t->random, 3);
+    plan->cached = is_cold ? 0 : plan->input;
+    plan->start_ms *= is_cold ? 6 : 1;
+}
+
+static void test_a_cache_that_is_filling_is_no_cause(void **state) {
+    (void)state;
+    struct traffic t = {.random = {18}, .slots = SLOTS_MAX, .change = start_cold};
+    flow(&t, 300, 2);
+    ask(0, US_PER_DAY, 0);
+    assert_int_equal(why.verdict, WHY_HEALTHY);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(test_healthy_traffic_and_too_little),
@@ -348,6 +362,7 @@ int main(void) {
         scratch_test(test_a_return_to_the_first_choice_is_no_shift),
         scratch_test(test_more_calls_in_flight_need_not_be_a_queue),
         scratch_test(test_a_queue_that_grows_from_the_start_is_one),
+        scratch_test(test_a_cache_that_is_filling_is_no_cause),
         scratch_test(test_an_emptied_prefix_cache_ranks_above_the_overload_that_follows),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
