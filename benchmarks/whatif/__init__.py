@@ -1,0 +1,1 @@
+"""How well pacer whatif predicts, and how fast."""

@@ -1,0 +1,124 @@
+"""The changes that are predicted and then made."""
+
+from dataclasses import dataclass, field
+
+from benchmarks.common.process import Json
+
+from .hosted import Spell
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Streamed calls that arrive at random, or all at `burst_at_s`."""
+
+    workflow: str
+    rate: float  # a second; for a burst, over the whole run
+    words: tuple[int, int] = (400, 700)
+    cap: tuple[int, int] | None = None
+    tenant: str = "default"
+    burst_at_s: float | None = None
+    prefixes: int = 0  # how many long openings the prompts share
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    kind: str
+    config: Json  # less its upstream, which is "main"
+    flows: list[Flow]
+    change: Json = field(default_factory=dict)  # is merged into that
+    upstream: Json = field(default_factory=dict)
+    sim: str | None = None  # its flags; without it or `llama`, delays are real providers'
+    llama: bool = False
+    replicas: tuple[int, int] = (1, 1)  # before and after
+    traffic: int = 1
+    outage: str | None = None
+    spell: Spell | None = None
+    own_lengths: bool = False
+
+    @property
+    def upstreams(self) -> str:
+        return "llama.cpp" if self.llama else "simulated" if self.sim else "hosted delays"
+
+
+def hosted(first: str, second: str, chat: Json) -> Json:
+    """The workflow "other" gives the second model a history."""
+    return {
+        "models": {
+            "first": {"upstream": "main", "name": first, "price": {"input": 1, "output": 4}},
+            "second": {"upstream": "spare", "name": second, "price": {"input": 3, "output": 12}},
+        },
+        "workflows": {
+            "chat": {"models": ["first", "second"], "max_total_ms": 20000} | chat,
+            "other": {"models": ["second"], "max_total_ms": 20000},
+        },
+    }
+
+
+def engine(name: str = "sim", **workflows: Json) -> Json:
+    model = {"upstream": "main", "name": name, "price": {"input": 0.2, "output": 0.6}}
+    budgets = {key: {"models": ["local"]} | budget for key, budget in workflows.items()}
+    return {"models": {"local": model}, "workflows": budgets}
+
+
+def chat_with(**keys: object) -> Json:
+    return {"workflows": {"chat": keys}}
+
+
+FIREWORKS, TOGETHER = "fireworks/llama-2-70b", "together/llama-2-70b"
+ANYSCALE, GROQ = "anyscale/llama-2-13b", "groq/llama-2-70b"
+REPLICATE, BEDROCK = "replicate/llama-2-7b", "bedrock/llama-2-13b"
+
+BOTH = [Flow("chat", 16), Flow("other", 10)]
+OFF = {"backup_after_ms": "off"}
+CHAT = {"max_ttft_ms": 1000, "max_tpot_ms": 50, "max_total_ms": 20000}
+SHORT: Json = {"words": (200, 600), "cap": (20, 60)}
+A100, VLLM = "--profile a100 --output-tokens 400", {"kind": "vllm"}
+
+# fmt: off
+CASES = [
+    Case("hedging", "hedging", hosted(REPLICATE, ANYSCALE, OFF | {"max_ttft_ms": 7000}), BOTH,
+         chat_with(backup_after_ms=2000) | {"retry_budget": {"share": "100%"}}),
+    Case("brownout", "hedging", hosted(ANYSCALE, TOGETHER, OFF | {"max_ttft_ms": 1500}), BOTH,
+         chat_with(backup_after_ms="auto"), spell=Spell(ANYSCALE, REPLICATE, 12, 24)),
+    Case("retries", "retries", hosted(BEDROCK, GROQ, {"models": ["first"], "max_retries": 0}),
+         [Flow("chat", 40)], chat_with(max_retries=6) | {"retry_budget": {"share": "500%"}}),
+    Case("order", "model order", hosted(TOGETHER, ANYSCALE, OFF | {"max_ttft_ms": 750}), BOTH,
+         chat_with(models=["second", "first"])),
+    Case("longer", "model order", hosted(REPLICATE, FIREWORKS, {"backup_after_ms": 5500}), BOTH,
+         chat_with(models=["second", "first"]), own_lengths=True),
+    Case("cap", "caps", hosted(FIREWORKS, GROQ, {"models": ["first"], "max_total_ms": 3900}),
+         [Flow("chat", 20)], chat_with(max_output_tokens=100)),
+    Case("deadline", "deadlines", hosted(REPLICATE, GROQ, {"models": ["first"]}),
+         [Flow("chat", 40)], chat_with(max_total_ms=7000, on_deadline="truncate")),
+    Case("rule", "a rule", hosted(FIREWORKS, GROQ, OFF | {"max_ttft_ms": 900}),
+         [Flow("chat", 12), Flow("chat", 8, tenant="paying"), Flow("other", 10)],
+         chat_with(rules=[{"when": {"tenant": "paying"}, "set": {"models": ["second"]}}])),
+    Case("outage", "an outage", hosted(ANYSCALE, TOGETHER, {"max_ttft_ms": 900}), BOTH,
+         outage="first"),
+    Case("places", "concurrency", hosted(GROQ, GROQ, {"models": ["first"], "max_ttft_ms": 600}),
+         [Flow("chat", 20)], {"upstreams": {"main": {"concurrency": 19}}}),
+    Case("class", "class", engine(chat=CHAT, bulk={"max_total_ms": 120000}),
+         [Flow("chat", 6, **SHORT), Flow("bulk", 3, (800, 1600), (80, 160), burst_at_s=8)],
+         {"workflows": {"bulk": {"class": "background"}}}, VLLM | {"concurrency": 24}, A100),
+    Case("concurrency", "concurrency", engine(chat=CHAT), [Flow("chat", 9, **SHORT)],
+         {"upstreams": {"main": {"concurrency": 16}}}, VLLM | {"concurrency": 6}, A100),
+    Case("replicas", "replicas", engine(chat=CHAT), [Flow("chat", 13, **SHORT)],
+         upstream=VLLM, sim=f"{A100} --max-batch 8", replicas=(1, 2)),
+    Case("fewer", "replicas", engine(chat=CHAT),
+         [Flow("chat", 9, (1200, 1600), (20, 60), prefixes=6)],
+         upstream=VLLM, sim=A100, replicas=(2, 1)),
+    Case("traffic", "traffic", engine(chat=CHAT), [Flow("chat", 6, **SHORT)],
+         upstream=VLLM, sim=A100, traffic=3),
+    Case("unnamed", "traffic", engine(chat=CHAT), [Flow("chat", 8, **SHORT)], sim=A100, traffic=2),
+    Case("tenant", "a tenant's limit", engine(chat=CHAT),
+         [Flow("chat", 4, **SHORT), Flow("chat", 14, **SHORT, tenant="flood")],
+         {"tiers": {"small": {"max_concurrency": 3}}, "tenants": {"flood": {"tier": "small"}}},
+         VLLM | {"concurrency": 10}, A100),
+    Case("shorter", "caps", engine(chat=CHAT), [Flow("chat", 7, (200, 600), (60, 160))],
+         chat_with(max_output_tokens=50), VLLM, f"{A100} --max-batch 12"),
+    Case("llama", "caps", engine("smollm2", chat={"max_ttft_ms": 3000, "max_total_ms": 60000}),
+         [Flow("chat", 0.6, (10, 30), (16, 32))], chat_with(max_output_tokens=8),
+         {"kind": "llamacpp", "concurrency": 4}, llama=True),
+]
+# fmt: on
