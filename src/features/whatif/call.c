@@ -14,6 +14,7 @@ void call_finish(struct replayed_call *call, enum call_status status, int key, b
     call->is_excluded = is_excluded;
     call_report(call);
     limits_settle(call);
+    loops_end_call(call->replay, call->recorded);
 }
 
 /* A call that named its workflow only as its model goes to the default one without it. */
@@ -150,6 +151,7 @@ void call_arrive(struct replay *replay, struct wakeup *arrival) {
     struct gateway *gateway = replay_has_failed(replay) ? NULL : gateway_for(replay, recorded);
     struct replayed_call *call = gateway ? replay_alloc(replay, sizeof *call) : NULL;
     if (!call) {
+        loops_end_call(replay, recorded);
         free(recorded);
         return;
     }

@@ -167,6 +167,13 @@ int prefixes_warm_replica(const struct replayed_call *call, const struct upstrea
 int64_t prefixes_send(const struct replayed_attempt *attempt);
 void prefixes_free(struct prefixes *prefixes); /* accepts NULL */
 
+/* loops.c */
+/* Finds the call's closed loop, if it is part of one. In order of arrival. */
+void loops_note(struct replay *replay, struct recorded *call, const struct trace *trace);
+/* Has it arrive in its turn. */
+void loops_add(struct replay *replay, struct recorded *call);
+void loops_end_call(struct replay *replay, const struct recorded *call);
+
 /* limits.c */
 enum limit_answer { LIMIT_FITS, LIMIT_WAITS, LIMIT_REFUSES };
 enum limit_answer limits_reserve(struct replayed_call *call, bool is_free);

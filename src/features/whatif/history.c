@@ -50,6 +50,52 @@ static struct feature *open_feature(struct history *history, struct span workflo
     return NULL;
 }
 
+static struct span caller_key(const struct feature *feature, struct span tenant,
+                              char text[KEY_SIZE]) {
+    tenant = span_head(tenant, IDENTIFIER_MAX);
+    char *end = mempcpy(text, &feature->index, sizeof feature->index);
+    return span_between(text, tenant.len ? mempcpy(end, tenant.at, tenant.len) : end);
+}
+
+static struct caller_record *find_caller(const struct history *history,
+                                         const struct feature *feature, struct span tenant) {
+    char text[KEY_SIZE];
+    return MAP_FIND(&history->callers_by_key, caller_key(feature, tenant, text),
+                    struct caller_record, node);
+}
+
+/* With no tenant, its record is of the whole workflow. */
+static void learn_caller(struct history *history, struct feature *feature, struct span tenant,
+                         const struct trace *trace) {
+    struct caller_record *caller = find_caller(history, feature, tenant);
+    size_t count = history->callers_by_key.count;
+    char text[KEY_SIZE];
+    if (!caller && count < CALLERS_MAX &&
+        (caller = add_named(history, &history->callers_by_key, sizeof *caller,
+                            caller_key(feature, tenant, text)))) {
+        caller->index = count;
+        caller->feature = tenant.len ? feature : NULL;
+    }
+    if (caller)
+        caller_record_add(caller, history_time(history, request_id_unix_us(trace->id)),
+                          history_time(history, aggregate_end_us(trace)));
+}
+
+static void conclude_callers(struct history *history) {
+    MAP_EACH(node, &history->callers_by_key) {
+        const struct caller_record *caller = MAP_ITEM(node, struct caller_record, node);
+        if (caller->feature && caller_is_closed_loop(caller))
+            caller->feature->has_tenants_loop = true;
+    }
+}
+
+const struct caller_record *history_closed_loop(const struct history *history,
+                                                const struct feature *feature, struct span tenant) {
+    const struct caller_record *caller =
+        find_caller(history, feature, feature->has_tenants_loop ? tenant : SPAN_NONE);
+    return caller && caller_is_closed_loop(caller) ? caller : NULL;
+}
+
 static struct site *open_site(struct history *history, const struct upstream *upstream) {
     struct span name = span_of(upstream->name);
     struct site *site = MAP_FIND(&history->sites_by_name, name, struct site, node);
@@ -132,6 +178,9 @@ static bool learn_call(void *context, const struct record *record) {
     learner->edge_us = at_us;
     sample_add(&feature->actual, 0, trace);
     lengths_add(&feature->lengths, trace);
+    learn_caller(history, feature, SPAN_NONE, trace);
+    if (trace->tenant.len)
+        learn_caller(history, feature, trace->tenant, trace);
     feature->was_packed |= trace->trimmed_tokens > 0;
     struct epoch *epoch = history_epoch(history, at_us);
     if (epoch)
@@ -206,6 +255,7 @@ void history_learn(struct history *history, struct database *db, const struct wh
     memset(learner.may_fit, true, sizeof learner.may_fit);
     traces_scan(db, history->period, OLDEST_FIRST, learn_call, &learner);
     history->period.to_us = learner.edge_us + 1;
+    conclude_callers(history);
     history->has_looked_elsewhere = query->learn_before_us != 0;
     for (size_t i = 0; i < history->feature_count; i++) {
         sample_conclude(&history->features[i]->actual);
@@ -265,6 +315,7 @@ void history_close(struct history *history) {
         free(history->sources[i]->sample);
     for (size_t i = 0; i < history->site_count; i++)
         site_free(history->sites[i]);
+    map_free(&history->callers_by_key);
     map_free(&history->features_by_name);
     map_free(&history->sources_by_key);
     map_free(&history->sites_by_name);

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "core/trace/request_id.h"
+#include "features/whatif/clients.h"
 #include "features/whatif/lengths.h"
 #include "features/whatif/sample.h"
 #include "features/whatif/site.h"
@@ -25,7 +26,7 @@ struct feature {
     size_t index;
     struct whatif_sample actual;
     struct lengths lengths;
-    bool was_packed;
+    bool was_packed, has_tenants_loop;
 };
 
 struct history {
@@ -41,7 +42,7 @@ struct history {
     struct source *sources[SOURCES_MAX];
     struct site *sites[SITES_MAX];
     size_t feature_count, source_count, site_count;
-    struct map features_by_name, sources_by_key, sites_by_name;
+    struct map callers_by_key, features_by_name, sources_by_key, sites_by_name;
     bool has_looked_elsewhere;
     struct arena memory;
 };
@@ -60,6 +61,9 @@ struct feature *history_feature(const struct history *history, struct span workf
 /* `name` counts for a model that is not listed. NULL if no trace shows it. */
 struct source *history_source(const struct history *history, const struct model *model,
                               struct span name);
+/* The one that the tenant's calls are part of, which may be the whole workflow's; or NULL. */
+const struct caller_record *history_closed_loop(const struct history *history,
+                                                const struct feature *feature, struct span tenant);
 /* The model that a trace gives that name; or NULL. */
 const struct model *history_model(const struct config *config, struct span name);
 

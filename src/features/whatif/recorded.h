@@ -16,7 +16,10 @@ struct wakeup {
 };
 
 struct recorded {
-    struct wakeup arrival; /* when it is ready to be sent */
+    struct wakeup arrival;    /* when it is ready to be sent */
+    struct closed_loop *loop; /* or NULL */
+    struct client_turn turn;
+    struct link waiting; /* for that turn */
     size_t size;
     int64_t id;
     uint64_t copy; /* 0 for the call itself, and above that for more traffic like it */

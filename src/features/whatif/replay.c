@@ -81,7 +81,7 @@ static bool read_call(void *context, const struct record *record) {
         reader->began_at = at;
     struct recorded *call = recorded_new(history, trace, observe, replay);
     if (call)
-        reader->batch[reader->count++] = call;
+        loops_note(replay, reader->batch[reader->count++] = call, trace);
     replay->lacks_memory |= !call;
     return !replay_has_failed(replay);
 }
@@ -89,6 +89,8 @@ static bool read_call(void *context, const struct record *record) {
 static void close_replay(struct replay *replay) {
     for (size_t i = 0; i < EPOCHS_MAX; i++)
         gateway_free(replay->gateways[i]);
+    for (size_t i = 0; i < CALLERS_MAX; i++)
+        free(replay->loops[i]);
     engines_free(replay);
     prefixes_free(replay->prefixes);
     ledger_free(replay->ledger);

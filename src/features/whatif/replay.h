@@ -35,7 +35,8 @@ struct replay {
     struct prefixes *prefixes;
     struct ledger *ledger;
     struct link held; /* calls that wait for others to give back some of a limit */
-    int64_t open_calls;
+    struct closed_loop *loops[CALLERS_MAX];
+    int64_t open_calls, waiting_in_loops;
     /* After either, every call ends at once. */
     bool lacks_memory, is_overrun;
 };

@@ -6,14 +6,15 @@
 enum { STRETCH_CALLS = 4096 };
 
 /* Errors are root mean squares of the logarithms of time over predicted time. An engine must
- * explain the calls much better than their sizes alone do, unless it is known to be one and is not
- * far off. It has no chance delays, so it would leave out a long tail. */
-#define CLEARLY_BETTER 0.7
+ * explain the calls clearly better than their sizes alone do, unless it is known to be one and is
+ * not far off. It has no chance delays, so it would leave out a long tail. */
+#define CLEARLY_BETTER 0.85
 #define ENGINE_ERROR_MAX 0.45
 #define NEGLIGIBLE_ERROR 0.05
-/* Of the load over its mean; and between the load and a call's slowness. */
+/* The mean number of other calls; its deviation over that; its correlation with slowness. */
+#define LOAD_MIN 0.1
 #define LOAD_SPREAD_MIN 0.15
-#define CORRELATION_MIN 0.2
+#define CORRELATION_MIN 0.15
 
 static double load_of(const struct stretch *stretch) {
     if (!stretch->count)
@@ -152,14 +153,25 @@ static bool engine_explains(const struct site *site) {
            (of_size > NEGLIGIBLE_ERROR && of_engine < CLEARLY_BETTER * of_size);
 }
 
-/* Fitting takes a while, so it is left out where calls met all kinds of load and took as long. */
+/* The mean number of other calls at its replica, whose own begin at `first`. */
+static double load_during(const struct stretch *stretch, size_t first, size_t place) {
+    const struct observation *seen = &stretch->calls[place];
+    int64_t end = seen->at + seen->duration, shared = -seen->duration;
+    for (const struct observation *other = &stretch->calls[first];
+         other < stretch->calls + stretch->count && other->replica == seen->replica &&
+         other->at < end;
+         other++)
+        shared += MAX(MIN(end, other->at + other->duration) - MAX(seen->at, other->at), 0);
+    return (double)shared / (double)MAX(seen->duration, 1);
+}
+
+/* Fitting takes a while, so it is left out where calls met no load, or all kinds and took as long.
+ */
 static bool load_may_matter(const struct stretch *stretch) {
     double count = 0, load = 0, time = 0, load_squares = 0, time_squares = 0, products = 0;
     for (size_t i = 0, first = 0; i < stretch->count; i++) {
         const struct observation *seen = &stretch->calls[i];
-        double others = 0;
-        for (size_t j = first; j < i; j++)
-            others += stretch->calls[j].at + stretch->calls[j].duration > seen->at;
+        double others = load_during(stretch, first, i);
         first = ends_replica(stretch, i) ? i + 1 : first;
         if (!is_timed(seen))
             continue;
@@ -174,6 +186,8 @@ static bool load_may_matter(const struct stretch *stretch) {
     }
     double load_spread = sqrt(count * load_squares - load * load);
     double time_spread = sqrt(count * time_squares - time * time);
+    if (load < LOAD_MIN * count)
+        return false;
     return !(load_spread > LOAD_SPREAD_MIN * load) ||
            count * products - load * time > CORRELATION_MIN * load_spread * time_spread;
 }

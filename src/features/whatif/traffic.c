@@ -51,8 +51,11 @@ static void start(struct replay *replay, struct recorded *call, int64_t at) {
     replay->lacks_memory |= !call;
     if (!call)
         return;
-    call->arrival = (struct wakeup){.run = call_arrive};
-    replay_wake_at(replay, &call->arrival, at);
+    call->arrival.run = call_arrive;
+    if (call->loop)
+        loops_add(replay, call);
+    else
+        replay_wake_at(replay, &call->arrival, at);
 }
 
 static void start_group(struct replay *replay, struct recorded **calls, size_t size,

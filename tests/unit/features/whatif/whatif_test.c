@@ -180,6 +180,26 @@ static void test_caps_rules_limits_and_traffic(void **state) {
                        2000);
 }
 
+/* With half the places, each of eight clients waits about as long as its answer takes. */
+static void test_clients_that_wait_for_their_answers_send_later(void **state) {
+    (void)state;
+    int64_t free_at_us[8] = {0, 1, 2, 3, 4, 5, 6, 7};
+    for (size_t i = 0; i < CALLS; i++) {
+        int64_t *at_us = free_at_us;
+        for (size_t client = 1; client < COUNT(free_at_us); client++)
+            at_us = free_at_us[client] < *at_us ? &free_at_us[client] : at_us;
+        struct trace *call = answered(i, (int64_t)random_below(&dice, 400000));
+        call->id = request_id_floor(start_us + *at_us) + (int64_t)i % 8;
+        call->workflow = SPAN("chat");
+        call->model = attempts[i].model = SPAN("a");
+        *at_us += call->total_us + 1000;
+    }
+    learn(CONFIG(HOSTED, ""), CALLS);
+    assert_float_equal(figure(PATCHED("upstreams: {u: {concurrency: 4}}"), "queue_ms.mean"), 1200,
+                       40);
+    assert_float_equal(figure(CHAT_WITH("max_output_tokens: 41"), "goodput"), 8 / 0.6, 0.4);
+}
+
 static void test_it_says_what_it_cannot_judge(void **state) {
     (void)state;
     for (size_t i = 0; i < 200; i++) {
@@ -268,6 +288,7 @@ int main(void) {
         whatif_test(test_a_cancelled_attempt_is_a_lower_bound),
         whatif_test(test_no_figure_past_all_that_was_seen),
         whatif_test(test_caps_rules_limits_and_traffic),
+        whatif_test(test_clients_that_wait_for_their_answers_send_later),
         whatif_test(test_it_says_what_it_cannot_judge),
         whatif_test(test_an_engine_is_found_by_its_behaviour_and_sized),
     };
