@@ -73,7 +73,9 @@ static double priority_for(const struct call *call, const struct target *target,
         return NAN;
     bool is_low_first =
         engine->priority == LOW_FIRST || traits_of(call, target)->low_priority_first;
-    double own = jnode_number(jnode_get(body, "priority"));
+    static const char *const name[] = {"priority"};
+    const struct jnode *value;
+    double own = jnode_pick(body, name, 1, &value) ? NAN : jnode_number(value);
     if (call->budget.class == CLASS_BACKGROUND)
         return is_low_first ? (own >= PRIORITY_GAP ? NAN : PRIORITY_GAP) : (own <= 0 ? NAN : 0);
     if (!isnan(own) || engine->priority == LOW_FIRST)
@@ -96,6 +98,14 @@ static const struct jnode *scan(const struct call *call, const struct buf *text)
     return text->failed ? NULL : jdoc_scan(&call->worker->reply_doc, buf_span(text));
 }
 
+/* An engine takes the last, where a caller has sent several. */
+static void set_priority(const struct jnode *body, int64_t priority, struct jedit *edit) {
+    const struct jnode *last = NULL;
+    JNODE_EACH_KEY(key, body)
+        last = jnode_is(key, "priority") ? jnode_value(key) : last;
+    buf_add_int(last ? jedit_replace(edit, last) : jedit_set(edit, body, "priority"), priority);
+}
+
 struct changes {
     double priority;
     bool asks_for_usage, adds_stream;
@@ -108,7 +118,7 @@ static void write_changes(const struct call *call, const struct target *target,
                           struct outgoing *outgoing, struct jedit *edit) {
     struct partial *partial = changes->partial;
     if (!isnan(changes->priority)) {
-        buf_add_int(jedit_set(edit, body, "priority"), (int64_t)changes->priority);
+        set_priority(body, (int64_t)changes->priority, edit);
         outgoing->edits |= EDIT_BIT(EDIT_PRIORITY);
     }
     enum running_counts counts = COUNTS_NONE;
@@ -136,6 +146,8 @@ static struct outgoing *change(const struct call *call, const struct target *tar
     /* Escaping may make a byte six. */
     jedit_init(&edit, buf_span(&text),
                KIB + (target->continues ? 6 * changes->partial->text.len : 0));
+    /* A model's API may change as pacer learns of its routes, but not in mid-answer. */
+    body = target->continues && outgoing->api != changes->partial->api ? NULL : body;
     if (body)
         write_changes(call, target, changes, body, outgoing, &edit);
     struct buf changed = joined(parts, body ? jedit_finish(&edit, parts) : 0);

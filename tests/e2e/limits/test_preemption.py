@@ -62,11 +62,12 @@ def serve_engine(start_gateway, engine):
     def start(**bulk):
         price = {"price": {"input": 1000, "output": 2000}}
         config = one_model(engine, {"max_ttft_ms": 50}, {"kind": "llamacpp"}, price)
+        config["workflows"]["plain"] = {"class": "background"}
         config["workflows"]["bulk"] = {"class": "background", "max_retries": 0} | bulk
         gateway = start_gateway(config)
 
         def has_checked_template():
-            assert gateway.call(headers={"x-pacer-workflow": "bulk"}).status == 200
+            assert gateway.call(headers={"x-pacer-workflow": "plain"}).status == 200
             return "/apply-template" in engine.asked
 
         wait_for(has_checked_template, "the check of the template", every=0.1)
@@ -172,3 +173,10 @@ def test_a_waiting_stream_keeps_its_deadline(serve_engine, engine):
         assert text_of(response.read()) == "Once upon"
     assert chunks_of(response)[-1]["choices"][0]["finish_reason"] == "length"
     assert_has(gateway.trace(response), status="truncated", output_tokens=2)
+
+
+def test_an_answer_that_is_held_for_accept_is_judged_whole(serve_engine, engine):
+    gateway = serve_engine(accept={"json": True})
+    response = preempted(gateway, engine, [chunk("one", '{"a"')], goes_on(":", "1}"), stream=True)
+    assert text_of(response) == '{"a":1}'
+    assert story(gateway.trace(response)) == ["m first preempted", "m continue ok"]

@@ -12,7 +12,7 @@ from harness.prometheus import Page
 from harness.wire import wait_for
 from test_sim import start_sim  # noqa: F401
 
-LENGTH = 150
+LENGTH = 100
 OTHER_WORK = {
     "bulk": (2, {"x-pacer-workflow": "bulk"}),
     "flood": (8, {"x-pacer-tenant": "flood"}),

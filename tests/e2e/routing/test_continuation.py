@@ -87,6 +87,22 @@ def test_each_engine_is_asked_in_its_own_way(gateway, upstream):
     assert chunks_of(response)[-1]["usage"] == counts(10, 3)
 
 
+def test_a_translated_stream_goes_on_too(serve, upstream):
+    gateway = serve({"resume": True}, {"kind": "vllm", "apis": ["chat"]})
+    upstream.play(begins("Once", " upon"), goes_on(" a", " time"))
+    events = [data for _, data in gateway.call("messages", stream=True).events]
+    assert "".join(each.get("delta", {}).get("text", "") for each in events) == "Once upon a time"
+    kinds = [each["type"] for each in events if each["type"] != "content_block_delta"]
+    assert kinds == [
+        "message_start",
+        "content_block_start",
+        "content_block_stop",
+        "message_delta",
+        "message_stop",
+    ]
+    assert_has(events[-2]["usage"], output_tokens=4)
+
+
 def test_what_may_not_be_continued_is_asked_again_whole_or_fails(gateway, upstream):
     thought = event({"id": "one", "choices": [{"index": 0, "delta": {"reasoning": "so"}}]})
     cases = [
@@ -162,6 +178,9 @@ def test_engines_that_have_priorities_get_them(gateway, upstream):
     assert [sent("sglang", "default"), sent("sglang", "bulk")] == [100, 0]
     assert [sent("sglang", "bulk", priority=own) for own in (999, -3)] == [0, -3]
     assert [sent("llamacpp", "bulk"), sent("generic", "bulk")] == [None, None]
+
+    twice = b'{"model":"vllm","messages":[],"priority":500,"priority":-5}'
+    assert sent("vllm", "bulk", body=twice) == 100
 
     refusals = {
         "vllm": (400, "Got priority 100 but Priority scheduling is not enabled."),
