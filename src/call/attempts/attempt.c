@@ -1,5 +1,6 @@
 #include "call/attempts/attempt.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "call/attempts/cloud.h"
@@ -184,8 +185,11 @@ static void keep_error(struct attempt *a, const struct jnode *json) {
     struct provider_error error = read_error(a, json);
     a->error.class = error.class;
     a->error.status = error.status;
-    if (a->error.retry_after_ms == NONE)
+    if (a->error.retry_after_ms == NONE && error.retry_after_ms != NONE) { /* as Google gives it */
         a->error.retry_after_ms = error.retry_after_ms;
+        buf_printf(&a->headers, "retry-after: %" PRId64 "\r\n",
+                   (error.retry_after_ms + 999) / 1000);
+    }
     if (error.class == ERROR_CALLER || refuses_priority(a, &error) || error.status == 404)
         resend_judge(a, &error, json ? jnode_raw(json) : buf_span(&a->held));
     a->error.code = arena_copy(a->call->arena, provider_error_label(&error));

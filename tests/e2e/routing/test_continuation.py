@@ -88,7 +88,7 @@ def test_each_engine_is_asked_in_its_own_way(gateway, upstream):
 
 
 def test_a_translated_stream_goes_on_too(serve, upstream):
-    gateway = serve({"resume": True}, {"kind": "vllm", "apis": ["chat"]})
+    gateway = serve({"resume": True}, {"kind": "vllm", "routes": ["chat"]})
     upstream.play(begins("Once", " upon"), goes_on(" a", " time"))
     events = [data for _, data in gateway.call("messages", stream=True).events]
     assert "".join(each.get("delta", {}).get("text", "") for each in events) == "Once upon a time"
