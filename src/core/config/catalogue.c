@@ -213,8 +213,7 @@ bool catalogue_names_release(struct span model) {
     return ends_like(model, SPAN("-9999"));
 }
 
-/* Takes the "eu." or the like off the name of an inference profile at Bedrock. */
-static struct span cut_geography(struct span *model) {
+struct span catalogue_cut_geography(struct span *model) {
     static const char *const places[] = {"global", "us", "us-gov", "eu", "apac", "au",
                                          "ca",     "jp", "in",     "me", "sa"};
     struct span rest = *model, first = span_cut(&rest, '.');
@@ -230,7 +229,7 @@ static const struct catalogue_entry *find_at_bedrock(const struct catalogue *cat
                                                      struct span model) {
     static const char *const stand_ins[2][4] = {{"", "global.", "regional.", "us."},
                                                 {"us.", "regional.", "", "global."}};
-    struct span place = cut_geography(&model);
+    struct span place = catalogue_cut_geography(&model);
     const struct catalogue_entry *entry = NULL;
     for (size_t i = 0; !entry && i < COUNT(*stand_ins); i++) {
         char name[KEY_MAX];
@@ -247,7 +246,7 @@ struct span catalogue_cut_maker(struct span *model, const char *provider) {
         return span_cut(model, '/');
     if (span_starts(*model, "arn:"))
         *model = family_of(*model);
-    cut_geography(model);
+    catalogue_cut_geography(model);
     struct span maker = span_cut(model, '.');
     model->len -= ends_like(*model, SPAN("-v9:9")) ? strlen("-v9:9") : 0;
     return maker;

@@ -42,6 +42,8 @@ const struct catalogue_entry *catalogue_match(const struct catalogue *catalogue,
                                               const char *provider, struct span model);
 /* The name without all of those. */
 struct span catalogue_family(struct span model);
+/* Takes the "eu." or the like off the name of an inference profile at Bedrock; absent if none. */
+struct span catalogue_cut_geography(struct span *model);
 /* Leaves in `*model` what its maker calls it, and returns the maker that a host puts in front. */
 struct span catalogue_cut_maker(struct span *model, const char *provider);
 /* It ends like "-2411": a release, which often has a price of its own. */

@@ -128,8 +128,11 @@ void bedrock_write_url(struct buf *head, const struct upstream_request *r) {
                                             {"/converse", "/converse-stream"}};
     struct buf path = buf_with_limit(head->limit);
     if (names_model(r)) {
+        struct span name = r->model;
+        if (r->counts) /* that route takes no inference profile */
+            catalogue_cut_geography(&name);
         buf_add_text(&path, "/model/");
-        text_add_percent_encoded(&path, r->model, URL_RESERVED);
+        text_add_percent_encoded(&path, name, URL_RESERVED);
         buf_add_text(&path,
                      r->counts ? "/count-tokens" : verbs[r->api == API_CONVERSE][r->streams]);
     } else {

@@ -71,9 +71,17 @@ async def pydantic_ai(workflow, route, mode):
     from pydantic_ai.providers.openai import OpenAIProvider
 
     kind = OpenAIChatModel if route == "chat" else OpenAIResponsesModel
-    model = kind(workflow, provider=OpenAIProvider(base_url=BASE_URL, api_key=key))
+    profile = {"openai_supports_encrypted_reasoning_content": True} if mode == "events" else None
+    model = kind(workflow, provider=OpenAIProvider(base_url=BASE_URL, api_key=key), profile=profile)
     output = {"typed": Forecast, "renamed": ToolOutput(Forecast, name="forecast")}.get(mode, str)
     agent = Agent(model, tools=[weather], output_type=output)
+    if mode == "events":  # run_stream would end at the first text, even one before a call
+
+        async def drain(_, events):
+            async for _ in events:
+                pass
+
+        return (await agent.run(PROMPT, event_stream_handler=drain)).output
     if mode == "stream":
         async with agent.run_stream(PROMPT) as result:
             return await result.get_output()

@@ -113,7 +113,7 @@ static void a_model_gets_its_api_and_its_url(void **state) {
         {BEDROCK, "arn:aws:b/eu.anthropic.Claude", API_MESSAGES, STREAM,
          "/model/arn%3Aaws%3Ab%2Feu.anthropic.Claude/invoke-with-response-stream",
          "authorization: Bearer k"},
-        {BEDROCK ", routes: converse", "anthropic.claude", API_CONVERSE, COUNTING,
+        {BEDROCK ", routes: converse", "eu.anthropic.claude", API_CONVERSE, COUNTING,
          "/model/anthropic.claude/count-tokens", ""},
         {BEDROCK, "cohere.embed-v4", API_EMBEDDINGS, WHOLE, "/model/cohere.embed-v4/invoke", ""},
         {AZURE, "claude-9", API_MESSAGES, WHOLE, "/anthropic/v1/x?beta=true", "x-api-key: k"},
