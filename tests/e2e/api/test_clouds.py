@@ -26,6 +26,7 @@ from harness.upstream import Upstream, stream, whole
 MODELS = {
     "gemini": ("gemini", "gemini-3-flash-preview"),
     "older": ("vertex", "gemini-2.5-pro"),
+    "limited": ("gemini", "gemini-2.5-flash"),
     "nova": ("bedrock", "us.amazon.nova-2-lite-v1:0"),
     "llama": ("bedrock", "us.meta.llama4-maverick-17b-instruct-v1:0"),
     "qwen": ("bedrock", "qwen.qwen3-32b-v1:0"),
@@ -85,6 +86,7 @@ class Clouds:
             "workflows": {
                 "default": {"max_retries": 0},
                 "two": {"max_retries": 0, "models": ["llama", "gemini"]},
+                "kept": {"cache": {"ttl": "1h", "scope": "tenant"}, "stream_upstream": True},
             },
         }
         self.gateway = Gateway(folder, config).wait_until_listening()
@@ -268,6 +270,16 @@ def test_a_stream_is_whole_only_with_its_finish_reason(clouds):
         assert b"Jello" not in response.body and (not is_whole or text_of(response) == "Hello")
 
 
+def test_a_stream_is_assembled_and_cached_in_the_clients_api(clouds):
+    for model in ("gemini", "nova"):
+        members = {"route": "responses", "store": False, "headers": {"x-pacer-workflow": "kept"}}
+        [message] = clouds.call(model, **members).json["output"]
+        assert message["content"][0]["text"] == "Hello"
+        assert "stream" in clouds.server.requests[0].target
+        again = clouds.call(model, stream=True, **members)
+        assert again.events[-1][1]["response"]["output"] == [message] and not clouds.server.requests
+
+
 def test_errors_get_their_class(clouds):
     throttled = aws_event("throttlingException", {"message": "Too many tokens"}, "exception")
     failed = aws_message({":message-type": "error", ":error-code": "InternalFailure"}, b"")
@@ -286,6 +298,12 @@ def test_errors_get_their_class(clouds):
         "llama", whole(lacking, 400), says_hello, headers={"x-pacer-workflow": "two"}
     )
     assert passed_on.json["choices"][0]["message"]["content"] == "Hello"
+
+
+def test_googles_delay_is_a_retry_after(clouds):
+    error = {"code": 429, "status": "RESOURCE_EXHAUSTED", "details": [{"retryDelay": "47.5s"}]}
+    response = clouds.call("limited", whole({"error": error}, 429))
+    assert (response.status, response.headers["retry-after"]) == (429, "48")
 
 
 def test_claude_on_vertex_and_bedrock(clouds):
@@ -411,7 +429,7 @@ def test_a_list_of_inputs_goes_in_as_many_requests_as_the_model_needs(clouds):
 def test_embeddings_are_never_given_in_part(clouds):
     members = {"route": "embeddings", "input": ["1", "2"], "dimensions": 256}
     failed = clouds.call("titan", embeds, whole({"message": "Down"}, 500), **members)
-    assert failed.status >= 500
+    assert failed.status >= 500 and clouds.gateway.trace(failed)["cost_usd"] > 0
     assert clouds.call("cohere", whole({"embeddings": [[1.5]]}), **members).status == 502
     for ids in ([1, 2], [[1, 2]], ["a", 1], [1, "a"]):
         refused = clouds.call("titan", route="embeddings", input=ids)

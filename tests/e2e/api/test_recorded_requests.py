@@ -22,6 +22,7 @@ TARGETS = {
     "gemini-2.5-flash": ("vertex", OLDER_GEMINI),
     "us.amazon.nova-2-lite-v1:0": ("bedrock", validators.check_converse),
     "qwen.qwen3-32b-v1:0": ("bedrock", validators.check_converse),
+    "us.anthropic.claude-sonnet-4-6": ("converse", validators.check_converse),
 }
 CLIENTS_TOOLS = ("function", "custom", "namespace")
 STATE = ("previous_response_id", "conversation", "prompt", "container", "mcp_servers", "background")
@@ -68,6 +69,7 @@ def config_for(own, clouds):
     openai = {"kind": "openai", "url": own.url, "api_key": "sk-test"}
     upstreams = {kind: cloud(kind, clouds) for kind in ("gemini", "vertex", "bedrock")}
     upstreams |= {api: openai | {"routes": [api]} for api in ("chat", "responses")}
+    upstreams["converse"] = upstreams["bedrock"] | {"routes": ["converse"]}
     upstreams["messages"] = openai | {"kind": "anthropic"}
     models = {name: {"upstream": upstream} for name, (upstream, _) in TARGETS.items()}
     return {"upstreams": upstreams, "models": models, "workflows": {"default": {"max_retries": 0}}}

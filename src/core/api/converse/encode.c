@@ -42,7 +42,7 @@ static const struct family *family_of(struct span model) {
     return family;
 }
 
-/* Bedrock's guide to structured output: no bounds on numbers, and no open objects. */
+/* Bedrock refuses bounds on numbers, and open objects. */
 static void add_strict_schema(const struct jnode *schema, const char *name, struct buf *out) {
     const struct schema_rules rules = {NAMES("$defs", "definitions", "$ref", "type", "format",
                                              "title", "description", "default", "enum", "const",
