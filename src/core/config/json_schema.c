@@ -72,6 +72,15 @@ static json_t *describe_custom(const struct key *key) {
     return key->read == read_schema ? json_pack("{ss}", "type", "object") : any_scalar();
 }
 
+/* Only the providers' own kinds have a usual URL. */
+static json_t *describe_upstream(void) {
+    return json_pack("{s[o]s[{s[s]}{s[s]}{s[s]s{so}}]}", "allOf",
+                     describe_section(&upstream_section), "anyOf", "required", "url", "required",
+                     "replicas", "required", "kind", "properties", "kind",
+                     or_variable(json_pack("{s[sssss]}", "enum", "openai", "anthropic", "gemini",
+                                           "vertex", "bedrock")));
+}
+
 static json_t *describe_value(const struct key *key) {
     switch (key->type) {
     case KEY_COUNT:
@@ -103,7 +112,8 @@ static json_t *describe_value(const struct key *key) {
     case KEY_SECTION:
         return describe_section(key->section);
     case KEY_COLLECTION:
-        return map_of(or_null(describe_section(key->section)));
+        return map_of(key->section == &upstream_section ? describe_upstream()
+                                                        : or_null(describe_section(key->section)));
     case KEY_CUSTOM:
         return describe_custom(key);
     }
