@@ -17,7 +17,7 @@ static void add_betas(const struct call *call, const struct upstream *upstream, 
     const struct http_head *head = call->http->head;
     for (size_t i = 0; i < head->header_count; i++)
         if (span_is(head->headers[i].name, "anthropic-beta"))
-            buf_printf(out, "%.*s,", SPAN_ARG(head->headers[i].value));
+            claude_add_hosted_betas(out, head->headers[i].value);
 }
 
 static bool write_for_claude(const struct call *call, const struct target *target,

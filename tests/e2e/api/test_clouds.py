@@ -307,7 +307,10 @@ def test_googles_delay_is_a_retry_after(clouds):
 
 
 def test_claude_on_vertex_and_bedrock(clouds):
-    reply, betas = answer("messages"), {"anthropic-beta": "one, two"}
+    reply, betas = (
+        answer("messages"),
+        {"anthropic-beta": "one, prompt-caching-scope-2026-01-05, two"},
+    )
     members = {"route": "messages", "stream": True, "messages": [ASK], "headers": betas} | MARK
     marked = [{"role": "user", "content": [{"type": "text", "text": "Weather?"} | MARK]}]
     usual = {"messages": marked, "max_tokens": 4000}

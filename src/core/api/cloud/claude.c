@@ -6,6 +6,34 @@
 
 enum { BLOCK_DEPTH_MAX = 3 }; /* messages, their blocks, and those of a tool's result */
 
+/* One such beta fails the whole request, and Claude Code sends several with every call. From
+ * LiteLLM's table of betas, and bug reports. */
+static const struct {
+    const char *start, *stand_in;
+} refused_betas[] = {
+    {"advanced-tool-use-", "tool-search-tool-2025-10-19"},
+    {"prompt-caching-scope-", NULL},
+    {"redact-thinking-", NULL},
+    {"oauth-", NULL},
+    {"advisor-tool-", NULL},
+    {"code-execution-", NULL},
+    {"fast-mode-", NULL},
+    {"files-api-", NULL},
+    {"skills-", NULL},
+    {"web-fetch-", NULL},
+};
+
+void claude_add_hosted_betas(struct buf *out, struct span betas) {
+    while (betas.len) {
+        struct span name = span_trim(span_cut(&betas, ','));
+        for (size_t i = 0; i < COUNT(refused_betas); i++)
+            if (span_starts(name, refused_betas[i].start))
+                name = span_of(refused_betas[i].stand_in);
+        buf_add_text(out, name.len && out->len ? "," : "");
+        buf_add(out, name);
+    }
+}
+
 /* Neither cloud fetches a URL, or has Anthropic's files. */
 static bool has_remote_source(const struct jnode *list, int depth) {
     JNODE_EACH(item, list)
