@@ -224,7 +224,8 @@ static void kinds_and_base_paths(void **state) {
 
 static void flags_win_and_are_literal(void **state) {
     (void)state;
-    struct config_flags flags = {"etc/p.yaml", "http://127.0.0.1:9", "localhost:7", "${d}", 2};
+    struct config_flags flags = {"etc/p.yaml", "http://127.0.0.1:9", "localhost:7", "${d}",
+                                 .workers = 2};
     struct config *config =
         parse_with(SPAN("listen: 0.0.0.0:1\ndata_dir: ${UNSET}\nmodels: {m: }"), &flags);
     assert_true(config->listen_port == 7 && config->workers == 2 && !config->any_workflow);
