@@ -1,5 +1,7 @@
 #include "services/upstream/upstream_headers.h"
 
+#include "core/api/cloud/claude.h"
+
 static bool is_among(struct span name, const struct span *names, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (span_equal(name, names[i]))
@@ -75,6 +77,15 @@ static bool is_foreign(const struct upstream_request *request, struct span name)
            is_among(name, always_forwarded, COUNT(always_forwarded));
 }
 
+static void add_hosted_betas(struct buf *out, struct http_header header) {
+    struct buf betas = buf_with_limit(out->limit);
+    claude_add_hosted_betas(&betas, header.value);
+    if (betas.len)
+        http_add_header(out, header.name, buf_span(&betas));
+    out->failed |= betas.failed;
+    buf_free(&betas);
+}
+
 void upstream_headers_add_own(struct buf *out, const struct upstream_request *request) {
     static const struct http_head nobody;
     const struct http_head *caller = request->caller ? request->caller : &nobody;
@@ -83,8 +94,12 @@ void upstream_headers_add_own(struct buf *out, const struct upstream_request *re
     bool moves_key = upstream_headers_move_key(request);
     for (size_t i = 0; i < caller->header_count; i++) {
         struct span name = caller->headers[i].name;
-        if (is_forwarded(upstream, name) && !(is_cloud && is_foreign(request, name)) &&
-            !(moves_key && header_carries_key(name)))
+        if (!is_forwarded(upstream, name) || (is_cloud && is_foreign(request, name)) ||
+            (moves_key && header_carries_key(name)))
+            continue;
+        if (is_cloud && span_is(name, "anthropic-beta"))
+            add_hosted_betas(out, caller->headers[i]);
+        else
             http_add_header(out, name, caller->headers[i].value);
     }
     for (size_t i = 0; i < upstream->header_count; i++)

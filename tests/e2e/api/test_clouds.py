@@ -318,6 +318,7 @@ def test_claude_on_vertex_and_bedrock(clouds):
 
     assert clouds.call("vertex-claude", stream(*reply.events), **members).events == events
     assert clouds.sent == usual | {"anthropic_version": "vertex-2023-10-16", "stream": True}
+    assert clouds.server.requests[0].headers["anthropic-beta"] == "one,two"
 
     wrapped = stream(*(aws_chunk(data) for _, data in events), headers=EVENT_STREAM)
     response = clouds.call("bedrock-claude", wrapped, **members)
