@@ -181,7 +181,8 @@ static int run(struct options *o) {
                        &learned, &error))
         return command_fail(EXIT_USAGE, "--learn-before: expected a time, as for --from");
     struct whatif *whatif = whatif_open(
-        &o->source.db, &(struct whatif_query){o->source.period, NONE, o->was, learned.from_us},
+        &o->source.db,
+        &(struct whatif_query){o->source.period, NONE, o->was, .learn_before_us = learned.from_us},
         &error);
     int status = whatif                ? print(o, whatif)
                  : o->source.db.failed ? EXIT_FAILED

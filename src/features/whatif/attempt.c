@@ -105,9 +105,11 @@ static void on_due(struct replay *replay, struct wakeup *wakeup) {
 }
 
 static void count_in_flight(const struct replayed_attempt *attempt, int change) {
-    int64_t *counts = attempt->call->gateway->in_flight[attempt->target.model->upstream->index];
+    struct upstream_state *upstream =
+        attempt->call->gateway->upstreams[attempt->target.model->upstream->index];
+    int64_t *counts = upstream->replica_in_flight;
     counts[attempt->target.replica] += change;
-    counts[CONFIG_REPLICAS_MAX] += change;
+    upstream->in_flight += change;
     if (change < 0 || !attempt->source)
         return;
     struct site_use *use = &attempt->call->replay->plan.uses[attempt->source->site->index];

@@ -284,7 +284,7 @@ int64_t replayed_attempts_start(struct replayed_call *call) {
     call->phase = PHASE_DISPATCH;
     call->prepared_at = call->replay->now;
     tell(call, (struct dispatch_event){.type = EVENT_BEGIN});
-    retry_budget_earn(&call->gateway->retry_budget, &call->gateway->config->retry_budget,
+    retry_budget_earn(&call->replay->retry_budget, &call->gateway->config->retry_budget,
                       call->replay->now);
     return 0;
 }

@@ -2,7 +2,7 @@
  * decision is made by the code that makes it for a live call. Private to this folder; one thread.
  * A call frees itself once it has ended. Times are nanoseconds of virtual time. */
 #pragma once
-#include "core/policy/routing/retry_budget.h"
+
 #include "features/whatif/replay.h"
 #include "services/quota/ledger.h"
 #include "services/runtime/pressure.h"
@@ -15,7 +15,7 @@ enum { OPEN_CALLS_MAX = 100000 };
 /* A scheduler, in place of an admission. */
 struct queue {
     struct scheduler scheduler;
-    struct gateway *gateway;
+    struct replay *replay; /* NULL in one that is not used */
     const struct upstream *upstream;
     const struct site *site; /* or NULL */
     struct link running;     /* the attempts that it granted */
@@ -29,16 +29,22 @@ struct model_state {
     struct queue *queue;
 };
 
-/* What the calls under one configuration share. */
+struct upstream_state {
+    struct queue queue; /* for all its models, if they share one */
+    int64_t in_flight, replica_in_flight[CONFIG_REPLICAS_MAX];
+};
+
+/* What the calls under one configuration share. Like a live one, it takes over the state of the
+ * upstreams that it has in common with the one before. */
 struct gateway {
     struct replay *replay;
     const struct config *config;
-    struct model_state *models;                    /* by model.index */
-    struct queue *queues;                          /* by upstream.index, then by model.index */
-    int64_t (*in_flight)[CONFIG_REPLICAS_MAX + 1]; /* by upstream.index; the last is their sum */
-    struct pressure **pressures;                   /* by workflow.index */
-    struct retry_budget retry_budget;
-    int64_t queued;
+    struct model_state *models;           /* by model.index */
+    struct queue *queues;                 /* likewise, for a model that has its own */
+    struct upstream_state *own_upstreams; /* those of the next that it did not take over */
+    struct upstream_state **upstreams;    /* by upstream.index */
+    struct pressure **pressures;          /* by workflow.index */
+
     struct map unlisted; /* models that callers have named */
     struct arena memory;
 };
@@ -138,8 +144,10 @@ static inline struct model_state *state_of(const struct replayed_call *call,
 }
 
 /* queue.c */
-MUST_USE bool queue_init(struct queue *queue, struct gateway *gateway,
+MUST_USE bool queue_init(struct queue *queue, struct replay *replay,
                          const struct upstream *upstream);
+void queue_configure(struct queue *queue, const struct config *config,
+                     const struct upstream *upstream);
 bool queue_try(struct replayed_call *call, struct target *target);
 MUST_USE bool queue_enqueue(struct replayed_call *call, struct target *target);
 void queue_note_sent(struct replayed_attempt *attempt);

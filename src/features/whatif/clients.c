@@ -1,14 +1,15 @@
 #include "features/whatif/clients.h"
 
+#include <math.h>
+
 #include "lib/base/clock.h"
 
 enum { FOLLOWS_MS = 20, RETURNS_MS = 1000, CONTROL_SHIFT_MS = 137, CALLS_ENOUGH = 20 };
 /* Of the calls that chance does not explain, those that must follow another. */
 #define FOLLOWED_MIN 0.7
 #define BY_CHANCE_MAX 0.8
-/* The square of the gaps' deviation over their mean. Calls that a timer sends may seem to follow.
- */
-#define IRREGULARITY_MIN 0.05
+/* The square of the gaps' deviation over their mean; 1 for calls that come at random. */
+#define BUNCHED_MIN 2
 
 struct client_turn clients_take(struct clients *clients, int64_t arrived_at, int64_t ended_at) {
     int64_t *ends = clients->ends;
@@ -31,18 +32,31 @@ struct client_turn clients_take(struct clients *clients, int64_t arrived_at, int
 
 void caller_record_add(struct caller_record *caller, int64_t arrived_at, int64_t ended_at) {
     double gap = caller->calls ? (double)(arrived_at - caller->last_at) : 0;
+    double duration = (double)(ended_at - arrived_at);
     caller->first_at = caller->calls++ ? caller->first_at : arrived_at;
     caller->last_at = arrived_at;
     caller->gap_squares += gap * gap;
+    caller->durations += duration;
+    caller->duration_squares += duration * duration;
     caller->followed += clients_take(&caller->clients, arrived_at, ended_at).follows;
     caller->followed_by_chance +=
         clients_take(&caller->control, arrived_at, clock_after_ms(ended_at, CONTROL_SHIFT_MS))
             .follows;
 }
 
+/* Calls that a timer sends, and that all take as long, may seem to follow each other. Clients of
+ * such calls stay in step, so theirs come in bunches. */
+static bool may_be_timed(const struct caller_record *caller) {
+    double span = (double)(caller->last_at - caller->first_at),
+           mean = caller->durations / caller->calls;
+    double deviation = sqrt(fmax(caller->duration_squares / caller->calls - mean * mean, 0));
+    return deviation < FOLLOWS_MS * NS_PER_MS &&
+           caller->gap_squares * (caller->calls - 1) < (1 + BUNCHED_MIN) * span * span;
+}
+
 bool caller_is_closed_loop(const struct caller_record *caller) {
-    double span = (double)(caller->last_at - caller->first_at), chance = caller->followed_by_chance;
+    double chance = caller->followed_by_chance;
     return caller->calls >= CALLS_ENOUGH && chance <= BY_CHANCE_MAX * caller->calls &&
            caller->followed - chance >= FOLLOWED_MIN * (caller->calls - chance) &&
-           caller->gap_squares * (caller->calls - 1) > (1 + IRREGULARITY_MIN) * span * span;
+           !may_be_timed(caller);
 }

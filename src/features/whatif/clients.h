@@ -29,7 +29,7 @@ struct caller_record {
     struct feature *feature;         /* NULL unless they are one tenant's */
     struct clients clients, control; /* the second with wrong ends, to show what chance gives */
     double calls, followed, followed_by_chance;
-    double gap_squares;
+    double gap_squares, durations, duration_squares;
     int64_t first_at, last_at;
 };
 

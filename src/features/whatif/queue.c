@@ -40,7 +40,7 @@ static void tell_facts(struct queue *queue, size_t replica, const struct engine 
 }
 
 static void refresh(struct queue *queue) {
-    struct replay *replay = queue->gateway->replay;
+    struct replay *replay = queue->replay;
     if (queue->scheduler.concurrency != CONCURRENCY_AUTO || queue->published_at == replay->now)
         return;
     queue->published_at = replay->now;
@@ -57,7 +57,7 @@ static void refresh(struct queue *queue) {
 
 static void wake_owner(struct queue *queue, struct queue_entry *entry) {
     struct place *place = CONTAINER_OF(entry, struct place, permit.entry);
-    struct replay *replay = queue->gateway->replay;
+    struct replay *replay = queue->replay;
     replay_wake_at(replay, place->attempt ? &place->attempt->wakeup : &place->call->wakeup,
                    replay->now);
     queue->changed_at = replay->now;
@@ -76,11 +76,11 @@ static bool needs_ticks(const struct scheduler *scheduler) {
 }
 
 static void grant_all(struct queue *queue) {
-    struct replay *replay = queue->gateway->replay;
+    struct replay *replay = queue->replay;
     struct scheduler *scheduler = &queue->scheduler;
     struct queue_entry *entry;
     while ((entry = scheduler_next(scheduler, replay->now))) {
-        queue->gateway->queued--;
+        queue->replay->queued--;
         wake_owner(queue, entry);
     }
     while ((entry = scheduler_next_preempted(scheduler, replay->now)))
@@ -96,20 +96,23 @@ static void on_tick(struct replay *replay, struct wakeup *tick) {
     grant_all(CONTAINER_OF(tick, struct queue, tick));
 }
 
-bool queue_init(struct queue *queue, struct gateway *gateway, const struct upstream *upstream) {
-    const struct history *history = gateway->replay->plan.history;
-    *queue = (struct queue){
-        .gateway = gateway,
-        .upstream = upstream,
-        .site = MAP_FIND(&history->sites_by_name, span_of(upstream->name), struct site, node),
-        .tick.run = on_tick};
+bool queue_init(struct queue *queue, struct replay *replay, const struct upstream *upstream) {
+    const struct map *sites = &replay->plan.history->sites_by_name;
+    *queue = (struct queue){.replay = replay,
+                            .site = MAP_FIND(sites, span_of(upstream->name), struct site, node),
+                            .tick.run = on_tick};
     list_init(&queue->running);
-    if (!scheduler_init(&queue->scheduler, upstream->replica_count))
-        return false;
+    return scheduler_init(&queue->scheduler, upstream->replica_count);
+}
+
+void queue_configure(struct queue *queue, const struct config *config,
+                     const struct upstream *upstream) {
+    queue->upstream = upstream;
     scheduler_configure(&queue->scheduler, upstream->concurrency, upstream->requests_per_minute,
                         upstream->tokens_per_minute);
-    scheduler_expect(&queue->scheduler, foreground_configured(gateway->config, upstream));
-    return true;
+    scheduler_expect(&queue->scheduler, foreground_configured(config, upstream));
+    replay_wake_at(queue->replay, &queue->tick,
+                   queue->scheduler.queued ? queue->replay->now : NEVER);
 }
 
 static struct place *new_place(struct replayed_call *call, struct target *target) {
@@ -162,11 +165,11 @@ bool queue_try(struct replayed_call *call, struct target *target) {
 bool queue_enqueue(struct replayed_call *call, struct target *target) {
     int64_t limit = call->gateway->config->limits.queue;
 
-    struct place *place = call->gateway->queued < limit ? new_place(call, target) : NULL;
+    struct place *place = call->replay->queued < limit ? new_place(call, target) : NULL;
     if (!place ||
         !scheduler_enqueue(&place->queue->scheduler, &place->permit.entry, call->replay->now))
         return drop_place(target);
-    if (call->gateway->queued++ >= limit - limit / 10 &&
+    if (call->replay->queued++ >= limit - limit / 10 &&
         !queue_entry_is_protected(&place->permit.entry))
         return drop_place(target);
     grant_all(place->queue);
@@ -208,8 +211,8 @@ void queue_leave(struct permit *permit, const struct queue_entry_end *end) {
         refresh(queue);
         if (place->attempt)
             link_remove(&place->attempt->link);
-        queue->gateway->queued -= permit->entry.state == QUEUE_ENTRY_QUEUED;
-        queue->changed_at = queue->gateway->replay->now;
+        queue->replay->queued -= permit->entry.state == QUEUE_ENTRY_QUEUED;
+        queue->changed_at = queue->replay->now;
         scheduler_leave(&queue->scheduler, &permit->entry, end ? end : &unsent, queue->changed_at);
         grant_all(queue);
     }

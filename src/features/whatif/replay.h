@@ -2,6 +2,7 @@
  * traces as it goes, so it holds only the calls that are open or about to arrive. On the
  * connection's thread. Times are nanoseconds. */
 #pragma once
+#include "core/policy/routing/retry_budget.h"
 #include "features/whatif/fate.h"
 #include "features/whatif/recorded.h"
 
@@ -30,13 +31,14 @@ struct replay {
     int64_t now;
     struct heap_node *wakeups;
     struct timelines timelines;
-    struct gateway *gateways[EPOCHS_MAX];
+    struct gateway *gateways[EPOCHS_MAX], *latest_gateway;
     struct replica_engine *engines[SITES_MAX]; /* CONFIG_REPLICAS_MAX each, once one is used */
     struct prefixes *prefixes;
     struct ledger *ledger;
     struct link held; /* calls that wait for others to give back some of a limit */
     struct closed_loop *loops[CALLERS_MAX];
-    int64_t open_calls, waiting_in_loops;
+    struct retry_budget retry_budget;
+    int64_t queued, open_calls, waiting_in_loops;
     /* After either, every call ends at once. */
     bool lacks_memory, is_overrun;
 };

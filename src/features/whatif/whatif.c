@@ -53,7 +53,9 @@ struct whatif *whatif_open(struct database *db, const struct whatif_query *query
         return FAIL_NULL(error, "out of memory");
     struct history *history = &whatif->history;
     history_learn(history, db, query);
-    whatif->runs = (size_t)MIN(MAX(CALLS_ENOUGH / MAX(history->calls, 1), 1), REPLAYS_MAX);
+    whatif->runs =
+        (size_t)MIN(MAX(CALLS_ENOUGH / MAX(history->calls, 1), 1),
+                    query->most_replays ? MIN(query->most_replays, REPLAYS_MAX) : REPLAYS_MAX);
     if (history_epoch(history, history->period.from_us))
         whatif->epoch = history_epoch(history, history->period.to_us - 1);
     if ((!db->failed || FAIL(error, "%s", db->error.message)) &&

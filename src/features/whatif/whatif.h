@@ -17,6 +17,9 @@ struct whatif_query {
     const struct config *was;
     /* For a test of the method: upstreams are learned only from earlier calls. 0 for all. */
     int64_t learn_before_us;
+    /* A short period is replayed several times, with other draws; at most this often, unless it is
+     * 0. */
+    int64_t most_replays;
 };
 
 /* Learns the upstreams, and replays the configuration that was in force to find its own error.

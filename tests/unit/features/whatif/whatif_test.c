@@ -68,7 +68,10 @@ static void learn(const char *config, size_t count) {
     store_calls(calls, count);
     db = open_reader();
     was = config_from(config);
-    whatif = whatif_open(&db, &(struct whatif_query){ALL_TIME, NONE, .was = was}, &error);
+    whatif = whatif_open(
+        &db,
+        &(struct whatif_query){ALL_TIME, NONE, .was = was, .most_replays = count < CALLS ? 3 : 1},
+        &error);
     if (!whatif)
         fail_msg("%s", error.message);
 }
