@@ -92,7 +92,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=SEED)
     parser.add_argument("--group", choices=GROUPS, help="only these runs")
     parser.add_argument("--strength", type=int, choices=[1, 2, 3], help="only at this one")
-    parser.add_argument("--at-once", type=int, default=24, help="runs side by side")
+    parser.add_argument("--at-once", type=int, default=32, help="runs side by side")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the runs' data here")
     parser.add_argument("--replay", type=Path, metavar="DIR", help="ask again about kept runs")
     options = parser.parse_args()
