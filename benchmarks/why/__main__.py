@@ -15,7 +15,7 @@ from .faults import FAULTS
 from .trials import GROUPS, KNOWN, Answer, Trial, ask, plan, record_all, recorded
 
 # Seeds below 100 are for working on `pacer why`. This one is for judging it.
-SEED = 8412
+SEED = 9523
 MODES = ["baseline", "change", "throughout"]
 NAMED_TARGET, QUIET_TARGET, EASED_TARGET = 0.9, 0.95, 0.9
 
@@ -92,7 +92,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=SEED)
     parser.add_argument("--group", choices=GROUPS, help="only these runs")
     parser.add_argument("--strength", type=int, choices=[1, 2, 3], help="only at this one")
-    parser.add_argument("--at-once", type=int, default=32, help="runs side by side")
+    parser.add_argument("--at-once", type=int, default=24, help="runs side by side")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the runs' data here")
     parser.add_argument("--replay", type=Path, metavar="DIR", help="ask again about kept runs")
     options = parser.parse_args()

@@ -107,31 +107,27 @@ def saved(before: Figures, after: Figures) -> int:
     return (after.good - before.good >= least) - (before.good - after.good >= least)
 
 
-def growths(before: Figures, after: Figures) -> list[float]:
+def growths(before: Figures, after: Figures, least_ms: float) -> list[float]:
     pairs = [(ms, after.times.get(name, ms)) for name, ms in before.times.items()]
-    return [new / old - 1 for old, new in pairs if abs(new - old) >= LEAST_MS]
+    return [new / old - 1 for old, new in pairs if abs(new - old) >= max(least_ms, LEAST_MS)]
 
 
-def ms_added(before: Figures, after: Figures) -> float:
-    return after.times.get("mean total", 0) - before.times.get("mean total", 0)
+def ms_saved(before: Figures, after: Figures) -> float:
+    return before.times.get("mean total", 0) - after.times.get("mean total", 0)
 
 
 def verdict_on(pairs: dict[str, tuple[Figures, Figures]], workflows: list[str]) -> str:
-    """Slower calls are a fair price for more calls in budget. Another workflow may also lose
-    half of the time that this one gains."""
+    """A longer time is a fair price for more calls in budget, or for twice as much off the mean."""
     own = [pairs[name] for name in workflows if name in pairs]
     if any(saved(*pair) < 0 or pair[1].cut - pair[0].cut > CUTS_MAX for pair in pairs.values()):
         return WORSE
     if any(saved(*pair) > 0 for pair in own):
         return HELPS
-    fair_ms = max((-ms_added(*pair) / 2 for pair in own), default=0)
-    judged = [
-        pair for name, pair in pairs.items() if name in workflows or ms_added(*pair) > fair_ms
-    ]
-    if any(growth >= TIME for pair in judged for growth in growths(*pair)):
+    fair_ms = max((ms_saved(*pair) / 2 for pair in own), default=0)
+    if any(growth >= TIME for pair in pairs.values() for growth in growths(*pair, fair_ms)):
         return WORSE
     is_faster = any(
-        growth <= -TIME and pair[1].good >= 0.5 for pair in own for growth in growths(*pair)
+        growth <= -TIME and pair[1].good >= 0.5 for pair in own for growth in growths(*pair, 0)
     )
     return HELPS if is_faster else NO_EFFECT
 

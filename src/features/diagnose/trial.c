@@ -35,6 +35,7 @@ static const struct figure {
 #define MONEY_SAVED 0.15
 #define CALLS_LOST 0.01
 #define TIME_LOST 0.15
+#define FAIR_DELAY 0.25
 /* Of a difference's interval, which is as wide as if the two replays had other calls. */
 #define CHANCE_PART 0.5
 /* Below this attainment, to be faster and still late is no gain. */
@@ -105,20 +106,25 @@ double trial_gain(const struct trial_effect *effect, struct trial_terms terms) {
     return (3 * calls_saved(effect) + time_saved(effect) + money) / (1 + fmax(cost, 0) + 4 * lost);
 }
 
-static bool delays(const struct trial_effect *effect) {
+double trial_fair_delay_ms(const struct trial_effect *effect) {
+    return trial_saves_calls(effect) ? INFINITY : -FAIR_DELAY * rise(effect, TRIAL_TOTAL_MEAN);
+}
+
+static bool delays(const struct trial_effect *effect, double fair_ms) {
     for (enum trial_figure figure = TRIAL_TTFT_P95; figure <= TRIAL_TOTAL_P95; figure++)
-        if (growth(effect, figure) >= TIME_LOST)
+        if (growth(effect, figure) >= TIME_LOST && rise(effect, figure) > fair_ms)
             return true;
     return false;
 }
 
-bool trial_harms(const struct trial_effect *effect, struct trial_terms terms, bool may_delay) {
+bool trial_harms(const struct trial_effect *effect, struct trial_terms terms,
+                 double fair_delay_ms) {
     double kept = terms.sets_targets ? 0 : rise(effect, TRIAL_ATTAINMENT);
     double lost = failures_added(effect) + rise(effect, TRIAL_REFUSALS);
     /* An answer may be cut only to bring two calls into their budget. */
     double cuts_allowed = fmax(fmax(terms.may_cut, CALLS_LOST), kept / 2);
     return kept <= -CALLS_LOST || lost >= CALLS_LOST || rise(effect, TRIAL_CUTS) > cuts_allowed ||
-           (!may_delay && delays(effect));
+           delays(effect, fair_delay_ms);
 }
 
 bool trial_add_words(struct buf *out, const struct trial_effect *effect, enum trial_side side) {

@@ -47,8 +47,10 @@ bool trial_measure(const struct whatif_row *before, const struct whatif_row *aft
 double trial_gain(const struct trial_effect *effect, struct trial_terms terms);
 /* Whether clearly more calls are answered, or answered within their budget. */
 bool trial_saves_calls(const struct trial_effect *effect);
-/* `may_delay` accepts slower calls, as long as they keep to their budget. */
-bool trial_harms(const struct trial_effect *effect, struct trial_terms terms, bool may_delay);
+/* How much later any time of any workflow may get as the price of this effect, as long as calls
+ * keep to their budget: without limit if it saves calls, else a part of the time that it saves. */
+double trial_fair_delay_ms(const struct trial_effect *effect);
+bool trial_harms(const struct trial_effect *effect, struct trial_terms terms, double fair_delay_ms);
 
 enum trial_side { TRIAL_BETTER, TRIAL_WORSE };
 /* Adds the figures that clearly went that way, as "errors 31% to 2%, cost $1.20 to $1.60".

@@ -4,6 +4,7 @@
 #include "features/diagnose/why_study.h"
 
 enum { CALM_CALLS = 5 };
+#define SPARED 0.75 /* of the answers, by a cap */
 
 /* With no usual calls, the quicker of the suspect ones stand for them. */
 static double usual(const struct study *study, int measure, double rank) {
@@ -39,7 +40,10 @@ static void find_other_models(const struct study *study, const char **names) {
 static void fit_output_cap(const struct study *study, struct why_facts *facts) {
     const struct cohort *cohort = &study->cohort;
     bool is_scattered = study->comparison == WHY_SLOW_CALLS;
-    double most = cohort_quantile(cohort, M_OUTPUT, is_scattered ? USUAL : SUSPECT, 0.75);
+    enum why_side side = is_scattered ? USUAL : SUSPECT;
+    /* A standard error more, since later answers will not be these. */
+    double rank = SPARED + sqrt(SPARED * (1 - SPARED) / fmax(study->sides[side].calls, 3));
+    double most = cohort_quantile(cohort, M_OUTPUT, side, rank);
     double all = 0, over = 0;
     facts->output_cap =
         most > 0 ? round_setting(fmax(1.1 * usual(study, M_OUTPUT, 0.99), most)) : NAN;

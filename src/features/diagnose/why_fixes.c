@@ -8,8 +8,6 @@ enum { SUBJECTS_MAX = 4, REPLAYS_MAX = 40, SUBJECT_REPLAYS_MAX = 20 };
 /* A larger step must gain this much more than a smaller one. */
 #define WORTH_A_STEP 1.2
 #define DOUBTFUL_WORTH 0.7
-/* Another workflow's calls may lose this part of the time that the finding's calls gain. */
-#define FAIR_DELAY 0.25
 #define NO_CALLS "It holds none of this workflow's calls."
 
 /* The replays of one subject's period. */
@@ -64,15 +62,11 @@ static bool moves(const struct trial_effect *effect) {
     return false;
 }
 
-static double ms_added(const struct trial_effect *effect) {
-    return effect->figures[TRIAL_TOTAL_MEAN].after - effect->figures[TRIAL_TOTAL_MEAN].before;
-}
-
 /* Notes the effects on the other workflows, and whether one is harmed. Returns how many of them the
  * replay cannot judge. */
 static size_t judge_others(const struct trials *trials, const struct whatif_result *before,
                            const struct whatif_result *result, struct why_change *change) {
-    const struct trial_effect *own = &change->effects[0];
+    double fair_ms = trial_fair_delay_ms(&change->effects[0]);
     size_t unjudged = 0;
     for (const struct whatif_row *row = result->rows; row < result->rows + result->row_count;
          row++) {
@@ -83,8 +77,7 @@ static size_t judge_others(const struct trials *trials, const struct whatif_resu
             unjudged++;
             continue;
         }
-        bool may_delay = trial_saves_calls(own) || ms_added(&effect) <= -FAIR_DELAY * ms_added(own);
-        bool harms = trial_harms(&effect, (struct trial_terms){0}, may_delay);
+        bool harms = trial_harms(&effect, (struct trial_terms){0}, fair_ms);
         change->outcome = harms ? WHY_HARMS : change->outcome;
         if (!moves(&effect) || (change->effect_count == WHY_EFFECTS_MAX && !harms))
             continue;
@@ -108,9 +101,9 @@ static void judge(const struct trials *trials, const struct whatif_result *befor
     own->workflow = trials->subject->workflow;
     change->effect_count = 1;
     change->score = trial_gain(own, change->terms) * (change->is_doubtful ? DOUBTFUL_WORTH : 1);
-    change->outcome = trial_harms(own, change->terms, trial_saves_calls(own)) ? WHY_HARMS
-                      : change->score > 0                                     ? WHY_HELPS
-                                                                              : WHY_NO_GAIN;
+    change->outcome = trial_harms(own, change->terms, trial_fair_delay_ms(own)) ? WHY_HARMS
+                      : change->score > 0                                       ? WHY_HELPS
+                                                                                : WHY_NO_GAIN;
     size_t unjudged = judge_others(trials, before, result, change);
     const char *better = words_of(trials, own, TRIAL_BETTER);
     if (change->outcome == WHY_HELPS) {

@@ -165,6 +165,7 @@ static void test_what_counts_as_a_gain_and_as_a_harm(void **state) {
         {{{TRIAL_TOTAL_P95, 9000, 3000}, {TRIAL_REFUSALS, 0, 1}}, 0, true, true},
         {{{TRIAL_TOTAL_MEAN, 900, 600}, {TRIAL_ERRORS, 0.1, 0.33}}, 0, true, true},
         {{{TRIAL_TTFT_P95, 900, 300}, {TRIAL_TOTAL_MEAN, 2000, 2500}}, 0, true, true},
+        {{{TRIAL_TTFT_P95, 400, 500}, {TRIAL_TOTAL_MEAN, 1500, 800}}, 0, true, false},
         {{{TRIAL_ERRORS, 0.11, 0.01}, {TRIAL_TTFT_P95, 300, 700}}, 0, true, false},
         {{{TRIAL_ERRORS, 0.11, 0.01}, {TRIAL_TIMEOUTS, 0, 0.1}}, 0, false, false},
     };
@@ -174,7 +175,7 @@ static void test_what_counts_as_a_gain_and_as_a_harm(void **state) {
             effect.figures[move->figure] = (struct trial_shift){move->before, move->after, true};
         struct trial_terms terms = {.may_cut = rows[i].may_cut};
         if ((trial_gain(&effect, terms) > 0) != rows[i].gains ||
-            trial_harms(&effect, terms, trial_saves_calls(&effect)) != rows[i].harms)
+            trial_harms(&effect, terms, trial_fair_delay_ms(&effect)) != rows[i].harms)
             fail_msg("row %zu", i);
     }
 }
