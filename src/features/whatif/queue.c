@@ -5,7 +5,7 @@
 #include "features/whatif/call.h"
 
 /* While nothing changes, ticks grow to this share of the time since something did. */
-enum { TICK_DIVISOR = 4, POLL_MS = 1000 };
+enum { TICK_DIVISOR = 4, CALM_TICK_MS = 250, POLL_MS = 1000 };
 
 static void publish(_Atomic int64_t *field, int64_t value) {
     atomic_store_explicit(field, value, memory_order_relaxed);
@@ -75,6 +75,24 @@ static bool needs_ticks(const struct scheduler *scheduler) {
             rate_meter_has_limits(&scheduler->meter) || scheduler->meter.background_paused_until);
 }
 
+/* None waits, and none could be asked to make room for another. */
+static bool is_calm(const struct queue *queue) {
+    bool has[2] = {false, false};
+    for (const struct link *link = queue->running.next;
+         !queue->scheduler.queued && link != &queue->running; link = link->next)
+        has[queue_entry_is_protected(
+            &CONTAINER_OF(link, struct replayed_attempt, link)->target.permit->entry)] = true;
+    return !queue->scheduler.queued && !(has[false] && has[true]);
+}
+
+static int64_t next_tick(const struct queue *queue) {
+    int64_t now = queue->replay->now, quiet = now - queue->changed_at;
+    if (!needs_ticks(&queue->scheduler))
+        return NEVER;
+    return now + (is_calm(queue) ? MAX(CALM_TICK_MS * NS_PER_MS, quiet)
+                                 : MAX(SCHEDULER_TICK_MS * NS_PER_MS, quiet / TICK_DIVISOR));
+}
+
 static void grant_all(struct queue *queue) {
     struct replay *replay = queue->replay;
     struct scheduler *scheduler = &queue->scheduler;
@@ -85,9 +103,7 @@ static void grant_all(struct queue *queue) {
     }
     while ((entry = scheduler_next_preempted(scheduler, replay->now)))
         wake_owner(queue, entry);
-    int64_t wait =
-        MAX(SCHEDULER_TICK_MS * NS_PER_MS, (replay->now - queue->changed_at) / TICK_DIVISOR);
-    replay_wake_at(replay, &queue->tick, needs_ticks(scheduler) ? replay->now + wait : NEVER);
+    replay_wake_at(replay, &queue->tick, next_tick(queue));
 }
 
 static void on_tick(struct replay *replay, struct wakeup *tick) {
@@ -185,6 +201,7 @@ void queue_note_sent(struct replayed_attempt *attempt) {
     list_append(&place->queue->running, &attempt->link);
     if (entry->is_preempted)
         wake_owner(place->queue, entry);
+    replay_wake_at(place->queue->replay, &place->queue->tick, next_tick(place->queue));
     if (!queue_entry_is_foreground(entry)) /* the traces have no provider's own limits */
         rate_meter_learn(&place->queue->scheduler.meter, entry, &RATES_UNREPORTED,
                          attempt->started_at);

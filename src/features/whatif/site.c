@@ -1,9 +1,11 @@
 #include "features/whatif/site.h"
+#include "lib/base/heap.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 enum { STRETCH_CALLS = 4096 };
+enum { QUEUED_BEHIND = 3 }; /* a call has queued if so many others ended while it waited */
 
 /* Errors are root mean squares of the logarithms of time over predicted time. An engine must
  * explain the calls clearly better than their sizes alone do, unless it is known to be one and is
@@ -64,7 +66,8 @@ static bool ends_replica(const struct stretch *stretch, size_t i) {
     return i + 1 == stretch->count || stretch->calls[i + 1].replica != stretch->calls[i].replica;
 }
 
-static bool fit_engine(struct site *site, int64_t known_until) {
+static bool fit_engine(const struct site *site, int64_t slots, int64_t known_until,
+                       struct engine_fitted *fitted) {
     struct engine_fit *fit = engine_fit_new();
     for (size_t i = 0; fit && i < site->busiest.count; i++) {
         const struct observation *seen = &site->busiest.calls[i];
@@ -80,7 +83,7 @@ static bool fit_engine(struct site *site, int64_t known_until) {
         if (ends_replica(&site->busiest, i))
             engine_fit_end_replica(fit, known_until);
     }
-    bool is_fitted = fit && engine_fit_solve(fit, site->slots, site->kv_tokens, &site->engine);
+    bool is_fitted = fit && engine_fit_solve(fit, slots, site->kv_tokens, fitted);
     engine_fit_free(fit);
     return is_fitted;
 }
@@ -100,37 +103,58 @@ static void ignore_token(struct sequence *sequence) {
     (void)sequence;
 }
 
-/* Sends one replica's calls again. Those that were cut short only have to be load of about the
- * right length. */
+struct resent {
+    struct sequence sequence;
+    struct heap_node cut; /* when it was, if it was */
+};
+
+static void run_until(struct engine *engine, struct heap_node **cuts, int64_t end) {
+    while (*cuts && (*cuts)->key <= end) {
+        struct resent *call = CONTAINER_OF(*cuts, struct resent, cut);
+        heap_remove(cuts, &call->cut);
+        engine_run_until(engine, call->cut.key);
+        engine_remove(engine, &call->sequence);
+    }
+    for (int64_t due; (due = engine_next_event(engine)) <= end && due != NEVER;)
+        engine_run_until(engine, due);
+    if (end != NEVER)
+        engine_run_until(engine, end);
+}
+
+/* Sends one replica's calls again. Those that were cut short are load until then. */
 static void try_engine(const struct site *site, const struct observation *calls, size_t count,
-                       struct sequence *sequences, struct errors *errors) {
+                       struct resent *resent, struct errors *errors) {
     struct engine engine;
+    struct heap_node *cuts = NULL;
     bool is_ready = engine_init(&engine, &site->engine.options, ignore_token);
     for (size_t i = 0; is_ready && i < count; i++) {
-        bool has_begun = is_timed(&calls[i]) || calls[i].wait != NONE || !calls[i].streams;
-        engine_run_until(&engine, calls[i].at);
-        sequences[i] = (struct sequence){.arrived_at = calls[i].at +
-                                                       llround(site->engine.delay_ms * NS_PER_MS),
-                                         .prompt_tokens = calls[i].input + calls[i].cached,
-                                         .cached_tokens = calls[i].cached,
-                                         .output_tokens = has_begun ? output_of(&calls[i]) : 1,
-                                         .streams = 1};
-        if (has_begun)
-            engine_add(&engine, &sequences[i]);
+        const struct observation *seen = &calls[i];
+        run_until(&engine, &cuts, seen->at);
+        resent[i] =
+            (struct resent){{.arrived_at = seen->at + llround(site->engine.delay_ms * NS_PER_MS),
+                             .prompt_tokens = seen->input + seen->cached,
+                             .cached_tokens = seen->cached,
+                             .output_tokens = is_timed(seen) ? output_of(seen) : INT32_MAX,
+                             .streams = 1},
+                            {.key = seen->at + seen->duration}};
+        engine_add(&engine, &resent[i].sequence);
+        if (!is_timed(seen))
+            heap_insert(&cuts, &resent[i].cut);
     }
-    for (int64_t due; is_ready && (due = engine_next_event(&engine)) != NEVER;)
-        engine_run_until(&engine, due);
+    if (is_ready)
+        run_until(&engine, &cuts, NEVER);
     for (size_t i = 0; is_ready && i < count; i++) {
         const struct observation *seen = &calls[i];
-        if (seen->wait != NONE)
-            add_error(errors, seen->wait, sequences[i].first_token_at - seen->at,
+        const struct sequence *sequence = &resent[i].sequence;
+        if (seen->wait != NONE && sequence->produced)
+            add_error(errors, seen->wait, sequence->first_token_at - seen->at,
                       source_usual_wait(seen->source, seen->input));
         else if (is_timed(seen))
-            add_error(errors, seen->duration, sequences[i].last_token_at - seen->at,
+            add_error(errors, seen->duration, sequence->last_token_at - seen->at,
                       source_usual_time(seen->source, seen->input, seen->output));
         if (seen->pace > 0 && is_timed(seen))
             add_error(errors, seen->duration - seen->wait,
-                      sequences[i].last_token_at - sequences[i].first_token_at,
+                      sequence->last_token_at - sequence->first_token_at,
                       seen->source->pace * (double)(seen->output - 1));
     }
     engine_free(&engine);
@@ -138,15 +162,15 @@ static void try_engine(const struct site *site, const struct observation *calls,
 
 static bool engine_explains(const struct site *site) {
     const struct stretch *stretch = &site->busiest;
-    struct sequence *sequences = calloc(stretch->count, sizeof *sequences);
+    struct resent *resent = calloc(stretch->count, sizeof *resent);
     struct errors errors = {0};
-    for (size_t i = 0, first = 0; sequences && i < stretch->count; i++) {
+    for (size_t i = 0, first = 0; resent && i < stretch->count; i++) {
         if (!ends_replica(stretch, i))
             continue;
-        try_engine(site, stretch->calls + first, i + 1 - first, sequences, &errors);
+        try_engine(site, stretch->calls + first, i + 1 - first, resent, &errors);
         first = i + 1;
     }
-    free(sequences);
+    free(resent);
     double of_engine = sqrt(errors.of_engine / errors.count);
     double of_size = sqrt(errors.of_size / errors.count);
     return (site->is_engine && of_engine < ENGINE_ERROR_MAX) ||
@@ -192,13 +216,47 @@ static bool load_may_matter(const struct stretch *stretch) {
            count * products - load * time > CORRELATION_MIN * load_spread * time_spread;
 }
 
+/* An engine serves in order, so at a call's first token, the earlier ones that have not ended run
+ * beside it. Gives the usual number of those among calls that waited long, or NONE. */
+static int64_t slots_shown(const struct stretch *stretch) {
+    struct histogram counts = {0};
+    for (size_t i = 0, first = 0; i < stretch->count; i++) {
+        const struct observation *seen = &stretch->calls[i];
+        int64_t running = 1, ended = 0;
+        for (size_t j = first; seen->wait != NONE && j < i; j++) {
+            int64_t end = stretch->calls[j].at + stretch->calls[j].duration;
+            running += end > seen->at + seen->wait;
+            ended += end > seen->at && end <= seen->at + seen->wait;
+        }
+        if (ended >= QUEUED_BEHIND)
+            histogram_add(&counts, running);
+        first = ends_replica(stretch, i) ? i + 1 : first;
+    }
+    int64_t slots =
+        counts.count >= SOURCE_ENOUGH ? llround(histogram_percentile(&counts, 0.9)) : NONE;
+    histogram_free(&counts);
+    return slots;
+}
+
+/* In a long queue the fit's own search may miss the limit, or take it for the other one. */
+static bool find_engine(struct site *site, int64_t known_until) {
+    struct engine_fitted told;
+    bool is_fitted = fit_engine(site, site->slots, known_until, &site->engine);
+    int64_t slots = is_fitted && site->slots == NONE ? slots_shown(&site->busiest) : NONE;
+    if (slots != NONE && slots != site->engine.options.max_batch &&
+        fit_engine(site, slots, known_until, &told) &&
+        told.error < CLEARLY_BETTER * site->engine.error)
+        site->engine = told;
+    return is_fitted && engine_explains(site);
+}
+
 void site_conclude(struct site *site, int64_t known_until) {
     keep_busier(site);
     struct stretch *stretch = &site->busiest;
     if (stretch->count >= SOURCE_ENOUGH) {
         qsort(stretch->calls, stretch->count, sizeof *stretch->calls, by_replica_and_time);
-        site->has_engine = (site->is_engine || load_may_matter(stretch)) &&
-                           fit_engine(site, known_until) && engine_explains(site);
+        site->has_engine =
+            (site->is_engine || load_may_matter(stretch)) && find_engine(site, known_until);
     }
     site_free(site);
 }

@@ -33,7 +33,10 @@ int64_t series_median(const struct series *series) {
 }
 
 int64_t series_least(const struct series *series) {
-    return ranked(series, 0);
+    int64_t least = NEVER;
+    for (int i = 0; i < series->count; i++)
+        least = MIN(least, series->samples[i]);
+    return series->count >= SERIES_ENOUGH ? least : NONE;
 }
 
 enum health_status speed_health_status(const struct speed *speed, const struct budget *budget,
