@@ -70,7 +70,7 @@ ANYSCALE, GROQ = "anyscale/llama-2-13b", "groq/llama-2-70b"
 REPLICATE, BEDROCK = "replicate/llama-2-7b", "bedrock/llama-2-13b"
 
 BOTH = [Flow("chat", 16), Flow("other", 10)]
-OFF = {"backup_after_ms": "off"}
+OFF, AUTO = {"backup_after_ms": "off"}, {"concurrency": "auto"}
 CHAT = {"max_ttft_ms": 1000, "max_tpot_ms": 50, "max_total_ms": 20000}
 SHORT: Json = {"words": (200, 600), "cap": (20, 60)}
 A100, VLLM = "--profile a100 --output-tokens 400", {"kind": "vllm"}
@@ -101,6 +101,11 @@ CASES = [
     Case("class", "class", engine(chat=CHAT, bulk={"max_total_ms": 120000}),
          [Flow("chat", 6, **SHORT), Flow("bulk", 3, (800, 1600), (80, 160), burst_at_s=8)],
          {"workflows": {"bulk": {"class": "background"}}}, VLLM | {"concurrency": 24}, A100),
+    Case("bulk", "class", engine(chat=CHAT, bulk={"max_total_ms": 120000}),
+         [Flow("chat", 6, **SHORT),
+          Flow("bulk", 2, (800, 1600), (150, 300), tenant="batch", burst_at_s=8)],
+         {"workflows": {"bulk": {"class": "background"}}, "upstreams": {"main": AUTO}},
+         VLLM | {"concurrency": "unlimited"}, A100),
     Case("concurrency", "concurrency", engine(chat=CHAT), [Flow("chat", 9, **SHORT)],
          {"upstreams": {"main": {"concurrency": 16}}}, VLLM | {"concurrency": 6}, A100),
     Case("replicas", "replicas", engine(chat=CHAT), [Flow("chat", 13, **SHORT)],

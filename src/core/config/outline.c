@@ -118,10 +118,10 @@ static const char *telling_path(struct span path) {
 
 /* `place` keeps two replicas apart. A variable in the path need not be set. */
 static struct node host_of(struct arena *memory, const struct node *node, size_t place) {
-    struct buf written = buf_with_limit(64 * KIB), text = written;
+    struct buf written = buf_with_limit(TEXT_LIMIT), text = written;
     struct url url;
     add_expanded(&written, node->text);
-    if (url_parse(buf_span(&written), &url, &(struct error){0}))
+    if (url_parse(span_trim(buf_span(&written)), &url, &(struct error){0}))
         buf_printf(&text, "%s://%.*s%s/%zu", url.tls ? "https" : "http", SPAN_ARG(url.authority),
                    telling_path(url.path), place + 1);
     buf_free(&written);

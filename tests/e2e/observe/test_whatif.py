@@ -19,7 +19,7 @@ ODD_NAME = '=a,"b" 회사'
 
 
 def config_for(upstream, **chat):
-    url = upstream.url + "?token=${PATH_PART}"
+    url = " " + upstream.url + "?token=${PATH_PART}\n"
     headers = {"x-org": "header-canary"}
     return {
         "upstreams": {"u": {"url": url, "api_key": "${KEY}", "headers": headers}},

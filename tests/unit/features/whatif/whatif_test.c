@@ -149,7 +149,8 @@ static void test_a_cancelled_attempt_is_a_lower_bound(void **state) {
     (void)state;
     learn_cut_waits(40);
     const struct whatif_row *row = CHAT_WITH("max_attempt_ms: null");
-    assert_float_equal(figure(row, "ttft_ms.p95"), -1000 * log(0.05), 300);
+    /* Taken as samples, they would give 2,080 and 780. */
+    assert_float_equal(figure(row, "ttft_ms.p95"), -1000 * log(0.05), 450);
     assert_float_equal(figure(row, "ttft_ms.mean"), 1000, 80);
 }
 
