@@ -379,6 +379,8 @@ void attempts_end(const struct call *call, enum outcome outcome) {
     if (call->attempt && call->attempt->outcome == OUTCOME_OPEN) {
         attempt_end(call->attempt, outcome);
         attempts_retire(call->attempt);
+    } else if (call->attempt) {
+        record_close(call->attempt); /* its bill may have been left to one that now never comes */
     }
 }
 

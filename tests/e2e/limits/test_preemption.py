@@ -175,6 +175,21 @@ def test_a_waiting_stream_keeps_its_deadline(serve_engine, engine):
     assert_has(gateway.trace(response), status="truncated", output_tokens=2)
 
 
+def test_a_client_that_leaves_while_it_waits_pays_for_what_it_got(serve_engine, engine):
+    gateway = serve_engine()
+    engine.play(stream(*BEGUN, hang), [hang])
+    response = gateway.send(headers=BULK, stream=True).response()
+    response.read_until(b"upon")
+    bulk = engine.requests[-1]
+    with chat_waiting(gateway, engine):
+        wait_for(bulk.hung_up.is_set, "the preemption")
+        response.connection.close()
+        trace = gateway.trace(response)
+    assert_has(trace, status="cancelled", preemptions=1, output_tokens=2)
+    gateway.stop()
+    assert_has(rows(gateway.source)["acme"], input_tokens=10, output_tokens=2)
+
+
 def test_an_answer_that_is_held_for_accept_is_judged_whole(serve_engine, engine):
     gateway = serve_engine(accept={"json": True})
     response = preempted(gateway, engine, [chunk("one", '{"a"')], goes_on(":", "1}"), stream=True)
