@@ -56,9 +56,12 @@ static bool is_all_space(struct span escaped) {
     return true;
 }
 
-/* An engine without a parser for it leaves reasoning in the text, and templates then cut it out. */
-static bool has_reasoning_tag(struct span escaped) {
-    return span_contains(escaped, "think>") || span_contains(escaped, "think\\u003e");
+/* An engine without a parser for it leaves reasoning in the text, and templates then cut it out.
+ * A tag that ends in the last `added` bytes may have begun in an earlier event. */
+static bool has_reasoning_tag(struct span escaped, size_t added) {
+    size_t len = MIN(escaped.len, added + strlen("think"));
+    struct span end = span_after(escaped, escaped.len - len);
+    return span_contains(end, "think>") || span_contains(end, "think\\u003e");
 }
 
 /* An engine holds a character back until it is whole, and that may take a token for each byte. */
@@ -80,10 +83,11 @@ void partial_note(struct partial *p, const struct jnode *event) {
         return;
     const struct jnode *string = partial_text_of(choice, &p->is_closed);
     struct span text = jnode_inner(string);
-    p->is_closed |= !is_empty(jnode_get(choice, "finish_reason")) || has_reasoning_tag(text);
+    p->is_closed |= !is_empty(jnode_get(choice, "finish_reason"));
     if (!text.len)
         return;
     buf_add(&p->text, text);
+    p->is_closed |= has_reasoning_tag(buf_span(&p->text), text.len);
     note_doubt(p, string);
     p->work.texts += !partial_rewrites(p); /* else it has been counted, as it came */
     p->tokens = p->carried + request_work_output(&p->work);

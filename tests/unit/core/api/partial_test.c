@@ -68,6 +68,8 @@ static void some_answers_cannot_go_on(void **state) {
         {{"it’s", "—"}, NULL, true},
         {{"你好", "世界", "😀"}, NULL, false},
         {{"<think>", "a"}, NULL, false},
+        {{"<th", "ink", ">a"}, NULL, false},
+        {{"I", " think", " so"}, NULL, true},
         {{"a", "\\u003c/think\\u003e"}, NULL, false},
         {{"a"}, "'delta':{'content':null,'tool_calls':[],'role':'assistant'}", true},
         {{"a"}, "'delta':{'reasoning_content':'b'}", false},
