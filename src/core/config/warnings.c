@@ -78,7 +78,40 @@ static void review_replica(struct review *review, const struct upstream *upstrea
         say(review, "it has no credential, so every call will be refused; set %s", remedies[kind]);
 }
 
-static void review_upstream(struct review *review, const struct upstream *upstream) {
+/* The first in the file of that sort whose calls can go to the upstream, or NULL. */
+static const struct workflow *workflow_at(const struct config *config,
+                                          const struct upstream *upstream, bool is_background) {
+    for (size_t i = 0; i < config->workflow_count; i++) {
+        const struct budget *budget = &config->workflows[i].budget;
+        bool reaches = !budget->model_count;
+        for (size_t model = 0; model < budget->model_count; model++)
+            reaches |= budget->models[model]->upstream == upstream;
+        if (reaches && config->workflows[i].in_file &&
+            (budget->class == CLASS_BACKGROUND) == is_background)
+            return &config->workflows[i];
+    }
+    return NULL;
+}
+
+/* A URL does not tell an engine from a proxy for a hosted API, where preemption would cost money.
+ * So the scheduler is not turned on unasked. */
+static void review_sharing(struct review *review, const struct config *config,
+                           const struct upstream *upstream) {
+    bool may_be_engine = upstream->is_self_hosted || !upstream->replicas[0]->url.tls;
+    if (upstream->kind != KIND_GENERIC || upstream->provider || !may_be_engine ||
+        upstream_shares_admission(upstream))
+        return;
+    const struct workflow *bulk = workflow_at(config, upstream, true),
+                          *foreground = workflow_at(config, upstream, false);
+    if (bulk && foreground)
+        say(review,
+            "workflow \"%s\" is not held back for \"%s\" here, as pacer does not know this server; "
+            "set kind (vllm, sglang, llamacpp, ollama or tgi), or else concurrency or provider",
+            bulk->name, foreground->name);
+}
+
+static void review_upstream(struct review *review, const struct config *config,
+                            const struct upstream *upstream) {
     bool uses_tls = false;
     for (size_t i = 0; i < upstream->replica_count; i++) {
         const struct origin *issuer = upstream->settings[i].credential.issuer;
@@ -87,6 +120,7 @@ static void review_upstream(struct review *review, const struct upstream *upstre
     }
     if (upstream->ca_file && !uses_tls)
         say(review, "ca_file has no effect, as no url is https");
+    review_sharing(review, config, upstream);
 }
 
 static void review_times(struct review *review, const struct budget *budget) {
@@ -260,7 +294,7 @@ void config_warnings(const struct config *config, void (*warn)(void *context, co
                      void *context) {
     struct review review = {warn, context, .said = buf_with_limit(64 * KIB)};
     for (size_t i = 0; i < config->upstream_count; i++)
-        review_upstream(about(&review, "upstream", config->upstreams[i].name),
+        review_upstream(about(&review, "upstream", config->upstreams[i].name), config,
                         &config->upstreams[i]);
     for (size_t i = 0; i < config->model_count; i++)
         if (!isnan(config->models[i].price.input) && isnan(config->models[i].price.output))

@@ -14,6 +14,7 @@
 #define WITH(keys) "upstreams: {u: {url: http://127.0.0.1:1, " keys "}}\n"
 #define BUDGET(keys) UPSTREAM "models: {fast: }\nworkflows: {w: {" keys "}}\n"
 #define RULES(list) BUDGET("rules: [" list "]")
+#define CHAT_AND_BULK "workflows: {chat: {max_ttft_ms: 1000}, bulk: {class: background}}"
 #define HOOK(keys) UPSTREAM "webhooks: {h: {" keys "}}\n"
 #define PRICED(keys)                                                                               \
     UPSTREAM "models: {paid: {price: {input: 2, output: 8}}, bare: }\nworkflows: {w: {" keys "}}"  \
@@ -599,6 +600,16 @@ static void warnings(void **state) {
         {"upstreams: {u: {url: http://gpu.test, api_key: k}}", "plain http to gpu.test"},
         {WITH("api_key: k"), NULL},
         {WITH("ca_file: ca.pem"), "ca_file has no effect"},
+        {UPSTREAM CHAT_AND_BULK, "\"bulk\" is not held back for \"chat\""},
+        {UPSTREAM "workflows: {bulk: {class: background}}", NULL},
+        {WITH("kind: llamacpp") CHAT_AND_BULK, NULL},
+        {WITH("concurrency: 4") CHAT_AND_BULK, NULL},
+        {WITH("provider: openai") CHAT_AND_BULK, NULL},
+        {"upstreams: {u: {url: https://api.test}}\n" CHAT_AND_BULK, NULL},
+        {"upstreams: {a: {url: http://a}, b: {url: http://b}}\n"
+         "models: {x: {upstream: a}, y: {upstream: b}}\n"
+         "workflows: {chat: {models: x}, bulk: {class: background, models: y}}",
+         NULL},
         {UPSTREAM "models: {m: {price: {input: 1}}}", "no output"},
         {UPSTREAM "limits: {held_bodies: 1MiB}", "held_bodies"},
     };
