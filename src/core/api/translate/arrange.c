@@ -4,7 +4,7 @@
 #include "core/api/translate/encode.h"
 #include "core/api/translate/translate.h"
 
-enum { CALLS_MAX = 1024, SEEN_IDS = 1024, PROBES_MAX = 8, CACHE_MARKS_MAX = 4 };
+enum { PAIRING_WORK_MAX = 1 << 21, SEEN_IDS = 1024, PROBES_MAX = 8, CACHE_MARKS_MAX = 4 };
 #define OWN_ID_PREFIX "pacer_call_"
 
 struct arranging {
@@ -12,8 +12,8 @@ struct arranging {
     const struct codec *codec;
     struct llm_part **system_end, **turn_end;
     bool awaits_results;
-    size_t calls;
-    uint64_t *seen_ids; /* hashes */
+    size_t calls, pairing_work; /* results that are out of order have to be searched for */
+    uint64_t *seen_ids;         /* hashes */
 };
 
 static struct llm_part **end_of(struct llm_part **list) {
@@ -77,7 +77,8 @@ static void join_turns(struct arranging *a) {
     bool is_hollow = false;
     for (struct llm_turn *turn; (turn = next);) {
         bool opens = !r->last_turn || r->last_turn->role != LLM_ASSISTANT;
-        is_hollow = turn->role == LLM_ASSISTANT && opens && (is_hollow || !leads_to_content(turn));
+        is_hollow = turn->role == LLM_ASSISTANT && opens &&
+                    (is_hollow || (turn->parts && !leads_to_content(turn)));
         next = turn->next;
         turn->next = NULL;
         if (turn->parts && !is_hollow)
@@ -122,15 +123,16 @@ static bool claim_id(struct arranging *a, struct span id) {
 /* Moves each call's result to the front of the next turn. Returns the parts after those. */
 static bool pair_calls(struct arranging *a, struct llm_turn *turn, struct llm_part **rest) {
     struct llm_part *none = NULL, **front = turn->next ? &turn->next->parts : &none;
-    size_t count = 0;
     for (struct llm_part *call = turn->parts; call; call = call->next) {
         if (call->type != LLM_CALL)
             continue;
         struct llm_part **place = front;
-        while (*place && !((*place)->type == LLM_RESULT && span_equal((*place)->id, call->id)))
+        while (*place && !((*place)->type == LLM_RESULT && span_equal((*place)->id, call->id))) {
             place = &(*place)->next;
+            a->pairing_work += 1 + call->id.len / KIB;
+        }
         struct llm_part *result = *place;
-        if (!result || ++count > CALLS_MAX)
+        if (!result || a->pairing_work > PAIRING_WORK_MAX)
             return llm_refuse(a->r, call->member, result ? " in such number" : " without a result");
         *place = result->next;
         result->next = *front;

@@ -41,13 +41,12 @@ bool llm_read_tool(struct llm_request *r, struct llm_tool tool, const struct jno
     llm_note(r, LLM_CACHE_MARKS, tool.cache_mark);
     tool.cache_mark = jnode_is_set(tool.cache_mark) ? tool.cache_mark : NULL;
     tool.name = llm_tool_name(r, tool.group, tool.own_name);
+    if (++r->tools_read > TOOLS_MAX)
+        return llm_refuse(r, SPAN("tools"), " in such number");
     struct llm_tool **place = &r->tools;
-    for (size_t count = 0; *place; place = &(*place)->next) {
+    for (; *place; place = &(*place)->next)
         if (span_equal((*place)->name, tool.name))
             return true;
-        if (++count == TOOLS_MAX)
-            return llm_refuse(r, SPAN("tools"), " in such number");
-    }
     if ((*place = arena_alloc(r->arena, sizeof tool)))
         **place = tool;
     return *place != NULL;
@@ -78,16 +77,25 @@ static const struct jnode *unnest(const struct jnode *choice) {
     return choice;
 }
 
-static void keep_allowed(struct llm_request *r, const struct jnode *allowed) {
+static bool keep_allowed(struct llm_request *r, const struct jnode *allowed) {
+    uint64_t names[TOOLS_MAX];
+    size_t count = 0;
+    JNODE_EACH(one, allowed) {
+        if (count == TOOLS_MAX)
+            return llm_refuse(r, SPAN("allowed_tools"), " in such number");
+        names[count++] = span_hash(jnode_inner(jnode_get(unnest(one), "name")));
+    }
     for (struct llm_tool **place = &r->tools; *place;) {
+        uint64_t name = span_hash((*place)->own_name);
         bool stays = false;
-        JNODE_EACH(one, allowed)
-            stays |= span_equal(jnode_inner(jnode_get(unnest(one), "name")), (*place)->own_name);
+        for (size_t i = 0; i < count && !stays; i++)
+            stays = names[i] == name;
         if (stays)
             place = &(*place)->next;
         else
             *place = (*place)->next;
     }
+    return true;
 }
 
 bool llm_read_tool_choice(struct llm_request *r, const struct jnode *choice) {
@@ -96,7 +104,8 @@ bool llm_read_tool_choice(struct llm_request *r, const struct jnode *choice) {
     if (!jnode_is_set(choice))
         return true;
     if (jnode_is(mode, "allowed_tools")) {
-        keep_allowed(r, jnode_get(inner, "tools"));
+        if (!keep_allowed(r, jnode_get(inner, "tools")))
+            return false;
         mode = jnode_get(inner, "mode");
     }
     mode = mode ? mode : choice;

@@ -141,6 +141,7 @@ struct llm_request {
     struct llm_part **next_part;
     const struct jnode *last_mark; /* a cache mark for the last part */
     unsigned taken;                /* a bit for each option */
+    size_t tools_read;
     struct buf text;
     struct jdoc doc;
 };

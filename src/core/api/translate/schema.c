@@ -58,16 +58,28 @@ static bool is_taken(const struct schema_rules *rules, const struct jnode *key) 
     return !rules->keywords || is_one_of(key, rules->keywords);
 }
 
-/* Whether a keyword that is not taken has another that says nearly the same. */
-static bool has_stand_in(const struct jnode *schema, const struct jnode *key) {
-    return (jnode_is(key, "oneOf") && !jnode_get(schema, "anyOf")) ||
-           (jnode_is(key, "const") && !jnode_get(schema, "enum"));
+/* The values of the keywords which, if they are not taken, have another that says nearly the same.
+ */
+struct stand_ins {
+    const struct jnode *one_of, *constant;
+};
+
+static struct stand_ins stand_ins_of(const struct jnode *schema) {
+    return (struct stand_ins){jnode_get(schema, "anyOf") ? NULL : jnode_get(schema, "oneOf"),
+                              jnode_get(schema, "enum") ? NULL : jnode_get(schema, "const")};
+}
+
+static bool is_written(const struct schema_rules *rules, struct stand_ins stand_ins,
+                       const struct jnode *key) {
+    return is_taken(rules, key) || jnode_value(key) == stand_ins.one_of ||
+           jnode_value(key) == stand_ins.constant;
 }
 
 /* The model can still read the keywords that the API would refuse. */
 static void add_description(const struct jnode *schema, struct span first,
                             const struct schema_rules *rules, struct buf *out) {
     struct span own = jnode_inner(jnode_get(schema, "description"));
+    struct stand_ins stand_ins = stand_ins_of(schema);
     size_t before = out->len;
     add_fixed(out, "'description':'");
     size_t start = out->len;
@@ -75,7 +87,7 @@ static void add_description(const struct jnode *schema, struct span first,
     buf_add_text(out, first.len && own.len ? "\\n\\n" : "");
     buf_add(out, own);
     JNODE_EACH_KEY(key, schema) {
-        if (is_taken(rules, key) || has_stand_in(schema, key) ||
+        if (is_written(rules, stand_ins, key) ||
             is_one_of(key, NAMES("description", "$schema", "$id", "$comment")))
             continue;
         buf_printf(out, "%s%.*s: ", out->len > start ? "\\n" : "", SPAN_ARG(jnode_inner(key)));
@@ -120,9 +132,10 @@ static void add_keyword(const struct jnode *key, const struct schema_rules *rule
 /* Ends the object that is open. */
 static void add_keywords(const struct jnode *schema, struct span description,
                          const struct schema_rules *rules, struct buf *out) {
+    struct stand_ins stand_ins = stand_ins_of(schema);
     bool requires_more = rules->requires_all && has_optional(schema);
     JNODE_EACH_KEY(key, schema)
-        if ((is_taken(rules, key) || has_stand_in(schema, key)) && !jnode_is(key, "description") &&
+        if (is_written(rules, stand_ins, key) && !jnode_is(key, "description") &&
             !(requires_more && jnode_is(key, "required")))
             add_keyword(key, rules, out);
     add_description(schema, description, rules, out);

@@ -271,6 +271,38 @@ static void test_calls_whose_pieces_are_interleaved(void **state) {
 }
 /* clang-format on */
 
+static const char *repeated(const char *piece, size_t count) {
+    struct buf text = buf_with_limit(16 * MIB);
+    while (count--)
+        buf_add_text(&text, piece);
+    return keep(&text);
+}
+
+/* Work that grows with the square of a list would stop every other call on the loop. */
+static void test_long_lists_take_bounded_work(void **state) {
+    (void)state;
+    const char *tools = repeated("{'function':{'name':'f'}},", 2049);
+    assert_passed_over(API_CHAT, API_MESSAGES,
+                       format("{'messages':[" ASK "],'tools':[%s{}]}", tools), "tools");
+    assert_passed_over(API_CHAT, API_MESSAGES,
+                       format("{'messages':[" ASK "]," TOOLS
+                              ",'tool_choice':{'type':'allowed_tools',"
+                              "'mode':'auto','tools':[%s{}]}}",
+                              tools),
+                       "allowed_tools");
+    assert_passed_over(API_CHAT, API_MESSAGES,
+                       format("{'messages':[" ASK "," CALLS("%s" CALL("a", "")) ",%s%s" ASK "]}",
+                              repeated(CALL("a", "") ",", 999), repeated(ASK ",", 2200),
+                              repeated(RESULT("a") ",", 1000)),
+                       "tool_calls");
+    const char *silent = repeated("{'role':'assistant'},", 20000);
+    assert_contains(
+        translated(
+            format("{'messages':[" ASK ",%s" TURN("assistant", TEXT("a")) "," ASK "]}", silent),
+            &plain),
+        requote(TURN("assistant", TEXT("a"))));
+}
+
 static void test_the_shape_applies(void **state) {
     (void)state;
     struct request_shape shape = {.model = SPAN("x"),
@@ -404,6 +436,7 @@ int main(void) {
         cmocka_unit_test(test_thinking_fits_the_model_and_the_ceiling),
         cmocka_unit_test(test_tools_come_back_as_the_client_knows_them),
         cmocka_unit_test(test_calls_whose_pieces_are_interleaved),
+        cmocka_unit_test(test_long_lists_take_bounded_work),
         cmocka_unit_test(test_the_shape_applies),
         cmocka_unit_test(test_a_small_buffer_is_an_error),
         cmocka_unit_test(test_a_seal_opens_only_unchanged_and_for_its_own),
