@@ -156,17 +156,24 @@ def test_packing_repeats_jobs_and_hedges_work_in_translation(start_gateway, upst
 
 
 def test_a_deadline_cuts_a_translated_stream_in_the_clients_words(start_gateway, upstream):
-    budgets = {"cut": {"max_total_ms": 1500, "on_deadline": "truncate"}}
+    """Where the machine is too slow for any text to come in time, the pair gets more time."""
+    budgets = {ms: {"max_total_ms": ms, "on_deadline": "truncate"} for ms in (1000, 5000, 20000)}
     gateway = start_gateway(one_api_each(upstream, budgets))
     upstream.play(partly(2, pause(60)))
-    calls = [gateway.send(client, model=f"{served}-cut", stream=True) for client, served in PAIRS]
     words = {"chat": b'"length"', "responses": b"response.incomplete", "messages": b'"max_tokens"'}
-    for (client, _), call in zip(PAIRS, calls, strict=True):
-        response = call.response().read()
-        if response.status == 200:  # else the machine was too slow for any text to come
-            assert words[client] in response.body and "".join(WORDS[:2]).startswith(
-                text_of(response)
-            )
+    unchecked = list(PAIRS)
+    for ms in budgets:
+        calls = {
+            (client, served): gateway.send(client, model=f"{served}-{ms}", stream=True)
+            for client, served in unchecked
+        }
+        for (client, served), call in calls.items():
+            response = call.response().read()
+            if response.status != 504:
+                assert words[client] in response.body, response
+                assert text_of(response) in (WORDS[0], "".join(WORDS[:2]))
+                unchecked.remove((client, served))
+    assert not unchecked
 
 
 def test_errors_come_in_the_clients_shape(start_gateway, upstream):
