@@ -59,10 +59,14 @@ void resend_judge(struct attempt *attempt, const struct provider_error *error, s
 bool resend_prepare(const struct call *call, const struct attempt *refused) {
     const struct blame *blame = &refused->error.blame;
     struct resend *resend = OWN(call, resend);
-    if (!blame->without)
+    bool needs_token = refused->error.class == ERROR_AUTH && refused->fetch.signer_renews;
+    if (!blame->without && !needs_token)
         return false;
     if (resend->model != refused->model)
         *resend = (struct resend){.model = refused->model};
+    if (needs_token && resend->has_new_token)
+        return false;
+    resend->has_new_token |= needs_token;
     resend->without |= blame->without;
     resend->named |= blame->is_named ? blame->without : 0;
     return resend->count++ < RESENDS_MAX;

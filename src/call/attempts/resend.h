@@ -1,5 +1,5 @@
-/* resend.h: sends a request again without an edit that its model has refused, and remembers what
- * that shows. Loop thread only. Lives in its call. */
+/* resend.h: sends a request again without an edit, or a token, that its model has refused, and
+ * remembers what that shows. Loop thread only. Lives in its call. */
 #pragma once
 #include "core/api/edits.h"
 #include "core/config/config.h"
@@ -7,11 +7,12 @@
 struct call;
 struct attempt;
 
-/* Of the latest model to refuse an edit in this call. */
+/* Of the latest model to refuse one in this call. */
 struct resend {
     const struct model *model;
     unsigned without, named; /* EDIT_BITs: left out now; and of those, what an error named */
     int count;
+    bool has_new_token;
 };
 
 /* The EDIT_BITs to leave out for this model. */

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 from harness.clouds import converse_body
 from harness.dialects import CANARY, UPSTREAM_KEY, healthy
-from harness.failover import STEADY, model_of, stories
+from harness.failover import STEADY, model_of, refuse, stories, story
 from harness.identities import CLIENT, REGION, ROLE, SECRET, TENANT, Issuer, botocore_authorization
 from harness.upstream import hang, until, whole
 from harness.wire import wait_for
@@ -146,9 +146,9 @@ def test_waiting_calls_share_a_token_which_is_renewed_without_them(start_gateway
     issuer.identity_file.write_text(f"{CANARY}.identity.2")
     issuer.lifetime = 1
     issuer.play(issuer.issue, held(second))
-    upstream.play(whole({"error": {"message": f"bad {CANARY}"}}, 401), healthy)
-    refused = gateway.call()
-    assert refused.json["error"]["message"].endswith("Check its entra."), refused
+    upstream.play(refuse(401), healthy)
+    assert story(gateway.trace(gateway.call())) == ["m first auth_error", "m retry ok"]
+    assert len({each.headers["authorization"] for each in upstream.requests[-2:]}) == 2
     issuer.request(2)
     issuer.lifetime = 3600
     second.set()
@@ -159,6 +159,14 @@ def test_waiting_calls_share_a_token_which_is_renewed_without_them(start_gateway
         ),
         "a new token",
     )
+
+
+def test_a_call_tries_only_one_new_token(start_gateway, upstream, issuer):
+    upstream.play(refuse(401))
+    gateway = start_gateway(each_at(upstream, {"m": entra(issuer, client_secret=SECRET)}))
+    refused = gateway.call()
+    assert refused.json["error"]["message"].endswith("Check its entra."), refused
+    assert story(gateway.trace(refused)) == ["m first auth_error", "m retry auth_error"]
 
 
 def test_a_failure_names_its_cause_and_fails_over(start_gateway, start_upstream, upstream, issuer):

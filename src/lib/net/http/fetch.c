@@ -41,7 +41,7 @@ static void hang_up(struct fetch *f) {
 
 static void finish_signer(struct fetch *f, int status) {
     if (f->request.signer)
-        f->request.signer->finish(f->request.signer, status);
+        f->signer_renews = f->request.signer->finish(f->request.signer, status);
     f->request.signer = NULL;
 }
 

@@ -11,8 +11,9 @@ struct fetch_signer {
     /* May replace the first part. Gives 1, IO_FAILED, or IO_WAIT and then posts the fetch's wake.
      */
     int (*sign)(struct fetch_signer *signer, struct fetch *f, struct error *error);
-    /* Frees it. `status` is the response's, or NONE. */
-    void (*finish)(struct fetch_signer *signer, int status);
+    /* Frees it. `status` is the response's, or NONE. Returns whether that refused a credential
+     * which has been renewed since, or is about to be. */
+    bool (*finish)(struct fetch_signer *signer, int status);
 };
 
 struct fetch_request {
@@ -46,6 +47,7 @@ struct fetch {
     bool wrote_any, read_any, has_head, paused;
     bool on_reused_connection;
     bool awaits_signer; /* after a failure: that is what failed */
+    bool signer_renews; /* as its `finish` said */
 };
 
 /* Starts nothing yet: the first fetch_next does. */

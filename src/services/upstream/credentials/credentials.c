@@ -222,14 +222,16 @@ int token_claim_poll(struct token_claim *claim, struct loop *loop, struct task *
     return 1;
 }
 
-void token_claim_end(struct token_claim *claim, bool was_refused) {
+bool token_claim_end(struct token_claim *claim, bool was_refused) {
     struct kept_token *kept = claim->kept;
     if (!kept)
-        return;
+        return false;
     pthread_mutex_lock(&claim->all->lock);
     link_remove(&claim->waiting);
     if (was_refused && claim->token == kept->token)
         token_schedule_refused(&kept->schedule, clock_now());
+    bool renews = was_refused && claim->credential->source != CREDENTIAL_AWS_KEYS &&
+                  (claim->token != kept->token || kept->schedule.is_doubted);
     if ((--kept->claims == 0 && !kept->is_configured) || was_refused)
         background_loop_call(&claim->all->thread);
     bool is_mailed = claim->is_mailed;
@@ -237,4 +239,5 @@ void token_claim_end(struct token_claim *claim, bool was_refused) {
     if (is_mailed)
         loop_recall(claim->loop, &claim->mail);
     token_release(claim->token);
+    return renews;
 }

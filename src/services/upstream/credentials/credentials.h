@@ -37,5 +37,6 @@ struct token_claim {
 /* 1 once there is a token; IO_FAILED; or IO_WAIT, and then posts `wake`. */
 int token_claim_poll(struct token_claim *claim, struct loop *loop, struct task *wake,
                      struct error *error);
-/* `was_refused` has the token renewed now. */
-void token_claim_end(struct token_claim *claim, bool was_refused);
+/* `was_refused` has the token renewed now. Returns whether, after that refusal, a new claim may get
+ * another token. */
+bool token_claim_end(struct token_claim *claim, bool was_refused);

@@ -83,16 +83,17 @@ static int sign(struct fetch_signer *base, struct fetch *f, struct error *error)
     return s->head.failed ? lack_memory(base, f, error) : 1;
 }
 
-static void finish(struct fetch_signer *base, int status) {
+static bool finish(struct fetch_signer *base, int status) {
     if (base->sign != sign)
-        return;
+        return false;
     struct signer *s = CONTAINER_OF(base, struct signer, base);
     if (s->pause.wake)
         timer_stop(s->claim.loop, &s->pause);
-    token_claim_end(&s->claim, status == 401 || status == 403);
+    bool renews = token_claim_end(&s->claim, status == 401 || status == 403);
     EVP_MD_CTX_free(s->hash);
     buf_free(&s->head);
     free(s);
+    return renews;
 }
 
 struct fetch_signer *signer_new(struct credentials *all, const struct config *config,
