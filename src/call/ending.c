@@ -135,11 +135,17 @@ static void pass_error_on(const struct call *call, const struct attempt *attempt
 }
 
 static void reject_answer(const struct call *call, const struct attempt *attempt) {
-    call_fail(call, CODE_ANSWER_REJECTED,
-              "No model's answer passed the accept checks of the workflow \"%.*s\". The last, from "
-              "\"%.*s\": %.*s. Add a stronger model, or loosen accept.",
-              SPAN_ARG(call->caller.workflow_name), SPAN_ARG(call_model_name(call, attempt->model)),
-              SPAN_ARG(attempt->problem));
+    if (pipeline_breach(&attempt->pipeline).at)
+        call_fail(call, CODE_ANSWER_REJECTED,
+                  "The model \"%.*s\" cannot be held to all of the request's schema, and %.*s.",
+                  SPAN_ARG(call_model_name(call, attempt->model)), SPAN_ARG(attempt->problem));
+    else
+        call_fail(
+            call, CODE_ANSWER_REJECTED,
+            "No model's answer passed the accept checks of the workflow \"%.*s\". The last, from "
+            "\"%.*s\": %.*s. Add a stronger model, or loosen accept.",
+            SPAN_ARG(call->caller.workflow_name), SPAN_ARG(call_model_name(call, attempt->model)),
+            SPAN_ARG(attempt->problem));
     own(call)->status = CALL_ERROR; /* a 4xx, but not the caller's mistake */
     own(call)->excluded_from_slo = false;
 }

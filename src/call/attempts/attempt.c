@@ -137,9 +137,17 @@ static void fail_over_limit(struct attempt *a, const char *what, const char *key
     fail(a, OUTCOME_BROKEN, why.message);
 }
 
+static void reject(struct attempt *a) {
+    a->problem = arena_copy(a->call->arena, pipeline_breach(&a->pipeline));
+    attempt_end(a, OUTCOME_REJECTED);
+}
+
 void attempt_complete(struct attempt *a) {
     pipeline_pass_text(a, reply_missing_end(&a->reply));
-    attempt_end(a, OUTCOME_OK);
+    if (pipeline_breach(&a->pipeline).at)
+        reject(a);
+    else
+        attempt_end(a, OUTCOME_OK);
 }
 
 bool attempt_truncate(struct attempt *a) {
@@ -227,6 +235,8 @@ static void take_event(struct attempt *a, const struct sse_event *event, int64_t
         fail(a, OUTCOME_BROKEN, "asked again, it did not repeat the text that was already sent");
     } else if (passage == PASSAGE_FULL) {
         fail_over_limit(a, "its reply", "reply", a->held.limit);
+    } else if (passage == PASSAGE_REJECTED) {
+        reject(a);
     } else if (step.verdict == REPLY_ENDS) {
         fetch_finish(&a->fetch);
         attempt_end(a, OUTCOME_OK);

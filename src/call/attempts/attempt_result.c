@@ -1,5 +1,6 @@
 /* What an attempt came to: its time, its tokens, its cost, and whose fault its end was. */
 #include "call/call.h"
+#include "core/api/translate/translator.h"
 #include "core/policy/budget/blame.h"
 #include "lib/base/text.h"
 
@@ -62,6 +63,13 @@ struct span attempt_served_model(const struct attempt *a) {
     return text_is_identifier(name) ? name : SPAN_NONE;
 }
 
+/* A translation never asks for speed, and may have dropped the tier. */
+static struct service service_asked(const struct attempt *a) {
+    const struct translator *t = a->pipeline.translator;
+    struct service asked = a->call->request.facts.extras.service;
+    return t ? (struct service){.tier = t->has_service_tier ? asked.tier : 0} : asked;
+}
+
 struct cost attempt_cost(const struct attempt *a) {
     const struct call *call = a->call;
     struct usage usage = attempt_usage(a);
@@ -70,12 +78,12 @@ struct cost attempt_cost(const struct attempt *a) {
     struct billing billing = a->reply.billing;
     /* An answer that was cut short may not have told how it was served, or what its tools did. */
     if (usage.estimated && a->target.candidate) {
-        const struct service *asked = &call->request.facts.extras.service;
+        struct service asked = service_asked(a);
         billing.service.tier =
-            billing.service.tier > SERVICE_STANDARD ? billing.service.tier : asked->tier;
-        billing.service.is_fast |= asked->is_fast;
+            billing.service.tier > SERVICE_STANDARD ? billing.service.tier : asked.tier;
+        billing.service.is_fast |= asked.is_fast;
     } else if (!billing.service.tier && a->target.candidate) {
-        billing.service.tier = call->request.facts.extras.service.tier;
+        billing.service.tier = service_asked(a).tier;
         billing.lacks_a_part |= billing.service.tier > SERVICE_STANDARD;
     }
     return cost_of_reply(call->config, a->model, a->reply.model, &billing, &usage,

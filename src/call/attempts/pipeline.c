@@ -97,6 +97,8 @@ static enum passage pass_translated(struct attempt *attempt, const struct jnode 
     translate(attempt, json, ends, out);
     if (out->failed)
         return PASSAGE_FULL;
+    if (pipeline_breach(p).at)
+        return PASSAGE_REJECTED;
     if (is_read) /* an event that says nothing yet, such as a call that is held, still counts */
         return out->len || p->is_resuming
                    ? pass_each(attempt, buf_span(out), &worker->translated_doc, pass_on)
@@ -144,6 +146,10 @@ struct span pipeline_whole(struct attempt *attempt) {
 
 struct span pipeline_dropped_hints(const struct pipeline *p) {
     return p->translator ? p->translator->dropped : SPAN_NONE;
+}
+
+struct span pipeline_breach(const struct pipeline *p) {
+    return p->translator ? p->translator->contract.breach : SPAN_NONE;
 }
 
 bool pipeline_can_resume(const struct pipeline *p) {

@@ -36,6 +36,7 @@ enum passage {
     PASSAGE_SWALLOWED, /* the client has had it from the attempt before */
     PASSAGE_DIFFERS,   /* from what the client has had */
     PASSAGE_FULL,
+    PASSAGE_REJECTED, /* see pipeline_breach */
 };
 
 /* False without memory. */
@@ -56,6 +57,9 @@ struct span pipeline_whole(struct attempt *attempt);
 
 /* What its translation left out, with commas between; or absent. */
 struct span pipeline_dropped_hints(const struct pipeline *pipeline);
+
+/* Why a translated answer does not fit the caller's schema; absent if it does, so far. */
+struct span pipeline_breach(const struct pipeline *pipeline);
 
 bool pipeline_can_resume(const struct pipeline *pipeline);
 /* Makes `next` continue the client's stream where `broken` left it. */

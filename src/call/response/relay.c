@@ -100,6 +100,11 @@ static bool judge(struct attempt *attempt, struct span *whole) {
     struct error why;
     if (!(*whole = pipeline_whole(attempt)).at)
         return overrule(attempt, OUTCOME_BROKEN, "its events make no reply within limits.reply");
+    struct span breach = pipeline_breach(&attempt->pipeline);
+    if (breach.at) {
+        error_format(&why, "%.*s", SPAN_ARG(breach));
+        return overrule(attempt, OUTCOME_REJECTED, why.message);
+    }
     if (!call->budget.accept || call->counting ||
         accept_check(call->budget.accept, call->api, call_request_json(call),
                      jdoc_scan(&call->worker->reply_doc, *whole), &why))

@@ -43,13 +43,14 @@ static const struct family *family_of(struct span model) {
 }
 
 /* Bedrock refuses bounds on numbers, and open objects. */
-static void add_strict_schema(const struct jnode *schema, const char *name, struct buf *out) {
+static void add_strict_schema(struct llm_request *r, const struct llm_tool *tool, const char *name,
+                              struct buf *out) {
     const struct schema_rules rules = {NAMES("$defs", "definitions", "$ref", "type", "format",
                                              "title", "description", "default", "enum", "const",
                                              "items", "minItems", "anyOf", "allOf", "properties",
                                              "additionalProperties", "required"),
                                        .closes_objects = true, .has_few_bounds = true};
-    llm_add_schema(schema, SPAN_NONE, &rules, name, out);
+    llm_add_enforced_schema(r, tool, SPAN_NONE, &rules, name, out);
 }
 
 static void add_tool(struct llm_request *r, const struct llm_tool *tool, unsigned traits,
@@ -62,7 +63,7 @@ static void add_tool(struct llm_request *r, const struct llm_tool *tool, unsigne
         add_escaped(out, "description", tool->description);
     add_fixed(out, is_strict ? "'strict':true,'inputSchema':{" : "'inputSchema':{");
     if (is_strict)
-        add_strict_schema(tool->schema, "json", out);
+        add_strict_schema(r, tool, "json", out);
     else
         llm_add_schema(tool->schema, SPAN_NONE, NULL, "json", out);
     buf_add_text(out, "}}}");
@@ -105,10 +106,11 @@ static bool settle_format(struct llm_request *r, unsigned traits) {
 }
 
 /* The schema goes as a string. */
-static void add_output_config(const struct llm_format *format, struct buf *out) {
+static void add_output_config(struct llm_request *r, struct buf *out) {
+    const struct llm_format *format = &r->format;
     struct buf member = buf_with_limit(out->limit);
     buf_add_char(&member, '{');
-    add_strict_schema(format->schema, "", &member);
+    add_strict_schema(r, NULL, "", &member);
     add_fixed(out,
               "'outputConfig':{'textFormat':{'type':'json_schema','structure':{'jsonSchema':{");
     add_escaped(out, "name", format->name.len ? format->name : SPAN("answer"));
@@ -213,7 +215,7 @@ bool converse_encode(struct llm_request *r, struct buf *out) {
     }
     add_inference_config(r, family->traits, samples, out);
     if (has_format)
-        add_output_config(&r->format, out);
+        add_output_config(r, out);
     if (is_one_of(r->options[LLM_SERVICE_TIER], NAMES("flex", "priority"))) {
         add_fixed(out, "'serviceTier':{");
         llm_add_option(r, LLM_SERVICE_TIER, "type", out);

@@ -208,8 +208,8 @@ static void add_format(const struct encoding *e) {
         return;
     add_fixed(e->out, "'responseMimeType':'application/json'");
     if (r->format.schema)
-        llm_add_schema(r->format.schema, r->format.description, &rules, "responseJsonSchema",
-                       e->out);
+        llm_add_enforced_schema(r, NULL, r->format.description, &rules, "responseJsonSchema",
+                                e->out);
 }
 
 static void add_thinking_budget(const struct encoding *e) {

@@ -112,8 +112,10 @@ static void add_tools(struct llm_request *r, struct buf *out) {
         add_escaped(out, "name", tool->name);
         if (tool->description.len)
             add_escaped(out, "description", tool->description);
-        llm_add_schema(tool->schema, SPAN_NONE, is_strict ? &strict_rules : NULL, "input_schema",
-                       out);
+        if (is_strict)
+            llm_add_enforced_schema(r, tool, SPAN_NONE, &strict_rules, "input_schema", out);
+        else
+            llm_add_schema(tool->schema, SPAN_NONE, NULL, "input_schema", out);
         close_block(tool->cache_mark, out);
     }
     buf_add_char(out, ']');
@@ -163,7 +165,7 @@ static void add_output_config(struct llm_request *r, enum effort effort, bool ha
         add_escaped(out, "effort", span_of(effort_names[effort]));
     if (has_format) {
         add_fixed(out, "'format':{'type':'json_schema'");
-        llm_add_schema(r->format.schema, r->format.description, &strict_rules, "schema", out);
+        llm_add_enforced_schema(r, NULL, r->format.description, &strict_rules, "schema", out);
         buf_add_char(out, '}');
     }
     buf_add_char(out, '}');

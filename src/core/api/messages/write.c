@@ -10,6 +10,11 @@ static void add_stop_reason(const struct translator *t) {
         [FINISH_STOP] = "end_turn",         [FINISH_TOOL_CALL] = "tool_use",
         [FINISH_LENGTH] = "max_tokens",     [FINISH_FILTER] = "refusal",
         [FINISH_UNFINISHED] = "max_tokens", [FINISH_FAILED] = "error"};
+    if (t->finish == FINISH_STOP && t->contract.stopped_at.at) {
+        add_fixed(t->out, "'stop_reason':'stop_sequence'");
+        add_escaped(t->out, "stop_sequence", t->contract.stopped_at);
+        return;
+    }
     bool has_refused = t->finish == FINISH_STOP && t->last && t->last->is_refusal;
     add_escaped(t->out, "stop_reason",
                 t->finish == FINISH_UNKNOWN

@@ -1,6 +1,7 @@
 #include "core/api/translate/encode.h"
 
 #include "core/api/translate/decode.h"
+#include "core/api/translate/translate.h"
 #include "lib/base/digest.h"
 #include "lib/json/write.h"
 
@@ -158,6 +159,10 @@ bool llm_format_by_tool(struct llm_request *r) {
         tool.schema = llm_constant(r, "{\"type\":\"object\",\"additionalProperties\":true}");
     r->tool_choice = r->tools && r->tool_choice == LLM_TOOLS_AUTO ? LLM_TOOLS_ANY : LLM_TOOLS_NAMED;
     r->tool_name = tool.own_name;
+    struct contract *contract = &r->translation->translator->contract;
+    contract->answers_by_tool = true;
+    if (r->format.is_strict)
+        contract_add_schema(contract, SPAN_NONE, jnode_raw(r->format.schema), SPAN_NONE);
     return llm_read_tool(r, tool, NULL) && llm_take(r, LLM_FORMAT);
 }
 

@@ -73,6 +73,11 @@ struct schema_rules {
  * `description` is put before the root's own. `rules` may be NULL. */
 void llm_add_schema(const struct jnode *schema, struct span description,
                     const struct schema_rules *rules, const char *name, struct buf *out);
+/* The same for a strict tool's schema or, with NULL, the format's, where the upstream enforces only
+ * some keywords. The reply is then checked for the others. */
+void llm_add_enforced_schema(struct llm_request *r, const struct llm_tool *tool,
+                             struct span description, const struct schema_rules *rules,
+                             const char *name, struct buf *out);
 /* Whether it has an object that takes members of any name, which closing would empty. */
 bool llm_schema_is_open(const struct jnode *schema);
 /* Whether it has a property that is not required. */

@@ -86,7 +86,7 @@ enum llm_option {
     LLM_STRICT_TOOLS, /* likewise, for `is_strict` */
     LLM_REASONING,    /* llm_effort and llm_thinking_budget take it */
     LLM_HINTS,
-    LLM_STOP = LLM_HINTS, /* a string or a list of them */
+    LLM_STOP = LLM_HINTS, /* a string or a list; if it is not taken, pacer cuts the text */
     LLM_ONE_CALL,         /* if it is not taken, the client gets only the answer's first call */
     LLM_FORCED_TOOL,      /* set with LLM_TOOLS_ANY and LLM_TOOLS_NAMED */
     LLM_FORMAT,           /* the answer must be JSON: see `format` */

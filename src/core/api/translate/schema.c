@@ -1,5 +1,6 @@
 /* Rewrites a caller's JSON schema in the subset that an API takes. */
 #include "core/api/translate/encode.h"
+#include "core/api/translate/translate.h"
 #include "lib/json/write.h"
 
 #define HOLD_BY_NAME NAMES("properties", "$defs", "definitions")
@@ -185,4 +186,16 @@ void llm_add_schema(const struct jnode *schema, struct span description,
         add_fixed(out, "'properties':{}");
     add_keywords(is_empty(schema) ? NULL : schema, description,
                  rules ? rules : &(struct schema_rules){0}, out);
+}
+
+void llm_add_enforced_schema(struct llm_request *r, const struct llm_tool *tool,
+                             struct span description, const struct schema_rules *rules,
+                             const char *name, struct buf *out) {
+    const struct jnode *schema = tool ? tool->schema : r->format.schema;
+    size_t start = out->len;
+    llm_add_schema(schema, description, rules, name, out);
+    struct span sent = span_after(buf_span(out), start);
+    span_cut(&sent, ':');
+    contract_add_schema(&r->translation->translator->contract, tool ? tool->name : SPAN_NONE,
+                        jnode_raw(schema), sent);
 }

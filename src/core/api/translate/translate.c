@@ -58,7 +58,12 @@ static bool check_tool_choice(struct llm_request *r) {
 }
 
 static bool settle_options(struct llm_request *r) {
-    r->translation->translator->has_one_call = llm_take(r, LLM_ONE_CALL);
+    struct translator *t = r->translation->translator;
+    t->has_one_call = llm_take(r, LLM_ONE_CALL);
+    t->has_service_tier = r->taken & 1U << LLM_SERVICE_TIER;
+    if (r->options[LLM_STOP] && !(r->taken & 1U << LLM_STOP) &&
+        contract_set_stops(&t->contract, r->options[LLM_STOP]))
+        llm_take(r, LLM_STOP);
     for (enum llm_option option = 0; option < LLM_OPTION_COUNT; option++) {
         if (!r->options[option] || r->taken & 1U << option || r->shape->counting)
             continue;

@@ -13,7 +13,8 @@ enum { ARGUMENTS_DEPTH = 128, CALL_ID_MAX = 64, FINISH_WORD_MAX = 64, HELD_MAX =
 struct translator *translator_new(enum api upstream, enum api client, size_t limit) {
     struct translator *t = memory_noted(malloc(sizeof *t));
     if (t)
-        *t = (struct translator){.writer = codecs[client]->writer,
+        *t = (struct translator){.contract = contract_with_limit(limit, &t->arena),
+                                 .writer = codecs[client]->writer,
                                  .from = codecs[upstream],
                                  .thoughts = buf_with_limit(limit),
                                  .room = limit,
@@ -28,6 +29,7 @@ void translator_free(struct translator *t) {
         return;
     for (struct llm_block *block = t->blocks; block; block = block->next)
         buf_free(&block->text);
+    contract_free(&t->contract);
     buf_free(&t->thoughts);
     buf_free(&t->scratch);
     jdoc_free(&t->doc);
@@ -41,7 +43,6 @@ struct span translator_keep_scratch(struct translator *t) {
 }
 
 const struct jnode *translator_scan(struct translator *t, const struct llm_block *call) {
-
     buf_clear(&t->scratch);
     jnode_add_inner(&t->scratch, buf_span(&call->text));
     const struct jnode *json = jdoc_scan(&t->doc, buf_span(&t->scratch));
@@ -79,6 +80,8 @@ static void add_text(struct translator *t, struct llm_block *block, struct span 
         t->arena.failed |= block->text.failed || text.len > t->room;
         t->room -= MIN(text.len, t->room);
     }
+    if (t->contract.format && block->content == CONTENT_TEXT && !block->is_refusal)
+        buf_add(&t->contract.answer, text);
     if (!t->is_whole && !block->is_held)
         t->writer->delta(t, block, text);
 }
@@ -113,6 +116,7 @@ static void close_block(struct translator *t, struct llm_block *block) {
         seal_reasoning(t, block);
     else if (!block->text.len && (block->content == CONTENT_TOOL || block->form == LLM_ANSWER))
         add_text(t, block, SPAN("{}"));
+    contract_check(&t->contract, block->schemas, buf_span(&block->text));
     t->open = NULL;
     if (t->is_whole)
         return;
@@ -172,20 +176,27 @@ static void put_text(struct translator *t, enum content content, bool is_refusal
 }
 
 void translator_text(struct translator *t, struct span text) {
-    put_text(t, CONTENT_TEXT, false, text);
+    put_text(t, CONTENT_TEXT, false,
+             contract_holds_text(&t->contract) ? contract_pass_text(&t->contract, text) : text);
+}
+
+static void release_text(struct translator *t) {
+    put_text(t, CONTENT_TEXT, false, contract_release_text(&t->contract));
 }
 
 void translator_refusal(struct translator *t, struct span text) {
-    put_text(t, CONTENT_TEXT, true, text);
+    if (!t->contract.stopped_at.at)
+        put_text(t, CONTENT_TEXT, true, text);
 }
 
 void translator_reasoning(struct translator *t, struct span text) {
-    put_text(t, CONTENT_REASONING, false, text);
+    if (!t->contract.stopped_at.at)
+        put_text(t, CONTENT_REASONING, false, text);
 }
 
 void translator_signature(struct translator *t, struct llm_thought thought) {
     thought.text = SPAN_NONE;
-    if (!thought.signature.len)
+    if (!thought.signature.len || t->contract.stopped_at.at)
         return;
     if (t->open && t->open->content == CONTENT_REASONING && !thought.is_redacted) {
         t->thought = thought;
@@ -211,7 +222,8 @@ static struct span call_id(struct translator *t, struct span id) {
 
 void translator_call(struct translator *t, int64_t key, struct span id, struct span name) {
     struct llm_block call = {CONTENT_TOOL, .key = key, .id = call_id(t, id),
-                             .name = arena_copy(&t->arena, name)};
+                             .name = arena_copy(&t->arena, name),
+                             .schemas = contract_find_schema(&t->contract, name)};
     LLM_EACH(llm_tool, tool, t->tools) {
         if (span_equal(tool->name, name)) {
             call.name = tool->own_name;
@@ -219,7 +231,10 @@ void translator_call(struct translator *t, int64_t key, struct span id, struct s
             call.form = tool->form;
         }
     }
-    bool is_surplus = t->has_one_call && t->call_count;
+    bool is_surplus = (t->has_one_call && t->call_count) || t->contract.stopped_at.at ||
+                      (call.form == LLM_ANSWER && t->contract.has_answer);
+    t->contract.has_answer |= call.form == LLM_ANSWER && !is_surplus;
+    release_text(t);
     close_finished(t, is_surplus);
     if (is_surplus)
         return;
@@ -258,6 +273,8 @@ void translator_arguments_object(struct translator *t, int64_t key, const struct
 }
 
 void translator_close(struct translator *t) {
+    if (!t->contract.answers_by_tool)
+        release_text(t);
     close_finished(t, !t->held_count);
 }
 
@@ -267,16 +284,30 @@ void translator_finish_word(struct translator *t, const struct jnode *word) {
         t->finish_word = arena_copy(&t->arena, text);
 }
 
+/* A client may run a tool as soon as it sees the end of its call. */
+static void undo_breach(struct translator *t, size_t len, int64_t sequence) {
+    if (t->contract.breach.at) {
+        t->out->len = len;
+        t->sequence = sequence;
+    }
+}
+
 void translate_event(struct translator *t, const struct jnode *event, struct buf *out) {
+    size_t len = out->len;
+    int64_t sequence = t->sequence;
     t->out = out;
     if (!t->has_ended)
         t->from->read_event(event, t);
+    undo_breach(t, len, sequence);
     out->failed |= t->arena.failed;
 }
 
 static void conclude(struct translator *t, enum finish finish) {
     start(t);
+    release_text(t);
     close_finished(t, true);
+    contract_check(&t->contract, t->contract.format, buf_span(&t->contract.answer));
+    finish = t->contract.stopped_at.at ? FINISH_STOP : finish;
     if (t->thoughts.len && t->writer->seals == SEALS_IN_CALLS)
         t->last_seal = take_seal(t);
     else if (t->thoughts.len && t->writer->seals == SEALS_IN_REASONING)
@@ -293,9 +324,12 @@ static void conclude(struct translator *t, enum finish finish) {
 void translate_end(struct translator *t, bool is_cut, struct buf *out) {
     if (t->has_ended)
         return;
+    size_t len = out->len;
+    int64_t sequence = t->sequence;
     t->out = out;
     conclude(t, is_cut ? FINISH_LENGTH : t->reply->finish);
     t->writer->end(t);
+    undo_breach(t, len, sequence);
     out->failed |= t->arena.failed;
 }
 

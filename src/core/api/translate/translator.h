@@ -4,6 +4,7 @@
  * Errors, as events or as bodies, are not translated here. Check `out->failed` after each call. */
 #pragma once
 #include "core/api/reply.h"
+#include "core/api/translate/contract.h"
 #include "core/api/translate/llm.h"
 #include "core/api/translate/seal.h"
 
@@ -21,6 +22,7 @@ struct llm_block {
     struct span seal; /* what the client must send back with it, or absent */
     struct buf text;  /* so far; for a stream's text, only if the writer repeats it */
     bool is_held;     /* back, until the call before it is whole */
+    const struct schema_pair *schemas; /* for a call's arguments, or NULL */
     struct llm_block *next;
 };
 
@@ -65,6 +67,8 @@ struct translator {
     uint64_t call_hash;     /* the reader's own */
     struct llm_tool *tools; /* those that the client knows by another name or form */
     struct span dropped;    /* the hints that the request lost, or absent */
+    bool has_service_tier;  /* the request kept the caller's */
+    struct contract contract;
     struct seal_key key;
     struct buf thoughts; /* that wait for a seal */
     struct llm_thought thought;
@@ -78,7 +82,8 @@ struct translator {
 struct translator *translator_new(enum api upstream, enum api client, size_t limit);
 void translator_free(struct translator *t); /* accepts NULL */
 
-/* These write to `out`. The first gives the events, none or several, that stand for one. */
+/* These write to `out`. The first gives the events, none or several, that stand for one. If
+ * `contract.breach` is set afterwards, the reply must go no further. */
 void translate_event(struct translator *t, const struct jnode *event, struct buf *out);
 /* Ends a stream, once. `is_cut` ends it as at a token cap. */
 void translate_end(struct translator *t, bool is_cut, struct buf *out);

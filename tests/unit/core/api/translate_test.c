@@ -136,7 +136,7 @@ static void test_what_would_change_the_contract(void **state) {
     (void)state;
     static const char *const members[][2] = {
         {"'n':2", "n"}, {"'logprobs':true", "logprobs"}, {"'audio':{'voice':'v'}", "audio"},
-        {"'modalities':['text','audio']", "modalities"}, {"'stop':['\\n']", "stop"},
+        {"'modalities':['text','audio']", "modalities"}, {"'stop':['\\n',true]", "stop"},
         {"'web_search_options':{}", "web_search_options"}, {"'tool_choice':'required'", "tool_choice"},
         {"'prompt_cache_retention':'in_memory'", "prompt_cache_retention"},
         {"'provider':{'zdr':true}", "provider"}, {"'seed':null,'n':1,'n':2", "n"},
@@ -163,7 +163,7 @@ static void test_what_would_change_the_contract(void **state) {
     assert_passed_over(API_MESSAGES, API_CHAT, "{'messages':[" ASK "],'inference_geo':'us'}",
                        "inference_geo");
     assert_passed_over(API_MESSAGES, API_RESPONSES,
-                       "{'messages':[" ASK "],'stop_sequences':['x']}", "stop_sequences");
+                       format("{'messages':[" ASK "],'stop_sequences':['%0200d']}", 0), "stop_sequences");
     assert_passed_over(API_MESSAGES, API_CHAT,
                        "{'messages':[" ASK ",{'role':'assistant','content':'{'}]}", "messages");
     assert_passed_over(API_RESPONSES, API_CHAT, "{'input':'a','tools':[{'type':'web_search'}]}",
@@ -253,6 +253,43 @@ static void test_tools_come_back_as_the_client_knows_them(void **state) {
         USES("{'type':'tool_use','id':'t','name':'pacer_json_answer','input':{'x':1}}"));
     assert_contains(json, requote("'content':'{\\'x\\':1}'"));
     assert_contains(json, requote("'finish_reason':'stop'"));
+}
+
+#define ANSWER(input) "{'type':'tool_use','id':'t','name':'pacer_json_answer','input':" input "}"
+
+static void test_an_answer_through_a_tool_is_nothing_but_json(void **state) {
+    (void)state;
+    static const char *const rows[][2] = {
+        {TEXT("Here:") "," ANSWER("{'x':1}") "," TEXT("Done.") "," ANSWER("{'x':2}"), "{\\'x\\':1}"},
+        {TEXT("{}"), "{}"},
+    };
+    for (size_t i = 0; i < COUNT(rows); i++)
+        assert_contains(answer_to(API_CHAT, "{'messages':[" ASK "],'response_format':{'type':'json_object'}}",
+                                  format(USES("%s"), rows[i][0])),
+                        requote(format("'content':'%s',", rows[i][1])));
+}
+
+#define SAID(text) "{'type':'response.output_text.delta','delta':'" text "'}\n"
+
+static void test_pacer_cuts_at_the_stops_that_an_api_lacks(void **state) {
+    (void)state;
+    static const char *const rows[][3] = {
+        {SAID("a\\u000a") SAID("\\u00e9") SAID("ND b") SAID("c"), TEXT("a"), "'\\n\xc3\xa9ND'"},
+        {SAID("a\\n") SAID("b\\n\\u00e9"), TEXT("a\\nb\\n\xc3\xa9"), "null"},
+        {SAID("xx") SAID("xy"), TEXT("x"), "'xxy'"},
+        {SAID("xxy") "{'type':'response.output_item.added','item':{'type':'function_call','name':'f'}}\n",
+         "", "'xxy'"},
+    };
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        struct outcome o = attempt(API_MESSAGES, API_RESPONSES,
+            "{'messages':[" ASK "],'stop_sequences':['\\n\\u00e9ND','xxy','']}", &plain);
+        const struct jnode *whole = scanned(assembled(API_MESSAGES, translated_reply(
+            o.translation.translator, API_RESPONSES,
+            stream_of(format("%s{'type':'response.completed','response':{'status':'completed'}}\n", rows[i][0])))));
+        assert_same_json(format("[%.*s,%.*s]", SPAN_ARG(jnode_raw(jnode_get(whole, "content"))),
+                                SPAN_ARG(jnode_raw(jnode_get(whole, "stop_sequence")))),
+                         format("[[%s],%s]", rows[i][1], rows[i][2]));
+    }
 }
 
 #define PIECE(index, rest) "{'choices':[{'delta':{'tool_calls':[{'index':" #index "," rest "}]}}]}\n"
@@ -435,6 +472,8 @@ int main(void) {
         cmocka_unit_test(test_a_tool_loop_reaches_both_of_openais_apis),
         cmocka_unit_test(test_thinking_fits_the_model_and_the_ceiling),
         cmocka_unit_test(test_tools_come_back_as_the_client_knows_them),
+        cmocka_unit_test(test_an_answer_through_a_tool_is_nothing_but_json),
+        cmocka_unit_test(test_pacer_cuts_at_the_stops_that_an_api_lacks),
         cmocka_unit_test(test_calls_whose_pieces_are_interleaved),
         cmocka_unit_test(test_long_lists_take_bounded_work),
         cmocka_unit_test(test_the_shape_applies),
