@@ -13,8 +13,9 @@ const struct digest *kept_items_owner(const struct call *call, const struct jnod
     if (!span_contains(http_header(head, "user-agent"), "ai-sdk/") ||
         jnode_has_type(jnode_get(request, "store"), J_FALSE) || call_cache_objection(call, &reads))
         return NULL;
-    const struct span fields[] = {SPAN("items"), call->caller.tenant,
-                                  http_header(head, "authorization")};
+    struct span fields[2 + KIND_COUNT] = {SPAN("items"), call->caller.tenant};
+    for (enum kind kind = 0; kind < KIND_COUNT; kind++) /* wherever the caller has put its key */
+        fields[2 + kind] = http_header(head, kind_traits[kind].key_header);
     struct digest *owner = arena_alloc(call->arena, sizeof *owner);
     return owner && digest_fields(fields, COUNT(fields), owner) ? owner : NULL;
 }

@@ -39,6 +39,6 @@ def test_references_are_resolved_for_their_owner_alone(start_gateway, upstream, 
         assert model_of(second) == "b" and ANSWER.encode() in backup.requests[-1].body
         assert model_of(call(turns + turn_after(second, stream)[1:])) == "b"
         assert b"Hello" in backup.requests[-1].body
-        for other in ({"x-pacer-tenant": "other"}, {"authorization": "Bearer other"}):
-            assert call(turns, VERCEL | other).status == 503
+        for name in ("x-pacer-tenant", "authorization", "api-key"):
+            assert call(turns, VERCEL | {name: "other"}).status == 503
         assert call(unkept).status == 503
