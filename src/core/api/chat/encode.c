@@ -30,21 +30,10 @@ static bool add_part(struct llm_request *r, const struct llm_part *part, bool ma
     return true;
 }
 
-/* Some servers take only a string. */
 static bool add_message(struct llm_request *r, const char *opening, const struct llm_part *parts,
                         bool marks, struct buf *out) {
     add_fixed(out, opening);
-    if (llm_is_plain_text(parts, marks)) {
-        llm_add_text(parts, "content", out);
-    } else {
-        add_fixed(out, "'content':[");
-        LLM_EACH(llm_part, part, parts)
-            if (!add_part(r, part, marks, out))
-                return false;
-        buf_add_char(out, ']');
-    }
-    buf_add_char(out, '}');
-    return true;
+    return openai_add_content(r, parts, "content", marks, add_part, out);
 }
 
 /* A tool's message holds only text, so its media follow in the user's. */

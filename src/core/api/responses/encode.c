@@ -27,23 +27,6 @@ static bool add_part(struct llm_request *r, const struct llm_part *part, bool ma
     return true;
 }
 
-/* Ends the item that is open. */
-static bool add_content(struct llm_request *r, const struct llm_part *parts, const char *name,
-                        bool marks, struct buf *out) {
-    if (llm_is_plain_text(parts, marks)) {
-        llm_add_text(parts, name, out);
-    } else {
-        add_key(out, name);
-        buf_add_char(out, '[');
-        LLM_EACH(llm_part, part, parts)
-            if (!add_part(r, part, marks, out))
-                return false;
-        buf_add_char(out, ']');
-    }
-    buf_add_char(out, '}');
-    return true;
-}
-
 static bool add_answer_item(struct llm_request *r, const struct llm_part *part, struct buf *out) {
     if (part->type == LLM_TEXT) {
         add_fixed(out, "{'role':'assistant'");
@@ -77,12 +60,12 @@ static bool add_turn(struct llm_request *r, const struct llm_turn *turn, bool ma
         add_escaped(out, "call_id", part->id);
         if (part->is_error)
             llm_drop(r, SPAN("is_error"));
-        if (!add_content(r, part->content, "output", false, out))
+        if (!openai_add_content(r, part->content, "output", false, add_part, out))
             return false;
     }
     if (part)
         add_fixed(out, turn->role == LLM_USER ? "{'role':'user'" : "{'role':'system'");
-    return !part || add_content(r, part, "content", marks, out);
+    return !part || openai_add_content(r, part, "content", marks, add_part, out);
 }
 
 /* json_object is refused unless the input, not counting "instructions", has the word JSON. */

@@ -17,6 +17,23 @@ void openai_add_mark(const struct jnode *cache_mark, struct buf *out) {
         add_as_spelled(out, cache_mark - 1);
 }
 
+/* Some servers take only a string. */
+bool openai_add_content(struct llm_request *r, const struct llm_part *parts, const char *name,
+                        bool marks, openai_part_writer *add_part, struct buf *out) {
+    if (llm_is_plain_text(parts, marks)) {
+        llm_add_text(parts, name, out);
+    } else {
+        add_key(out, name);
+        buf_add_char(out, '[');
+        LLM_EACH(llm_part, part, parts)
+            if (!add_part(r, part, marks, out))
+                return false;
+        buf_add_char(out, ']');
+    }
+    buf_add_char(out, '}');
+    return true;
+}
+
 /* Requiring an optional parameter would make the model invent it. */
 static void add_function(struct llm_request *r, const struct llm_tool *tool, bool says_lax,
                          struct buf *out) {
