@@ -103,7 +103,8 @@ double trial_gain(const struct trial_effect *effect, struct trial_terms terms) {
     double cost = growth(effect, TRIAL_COST);
     double money = terms.saves_money && -cost >= MONEY_SAVED ? -cost : 0;
     double lost = fmax(rise(effect, TRIAL_CUTS), 0) + fmax(rise(effect, TRIAL_REFUSALS), 0);
-    return (3 * calls_saved(effect) + time_saved(effect) + money) / (1 + fmax(cost, 0) + 4 * lost);
+    double time = terms.moves_the_wait ? 0 : time_saved(effect);
+    return (3 * calls_saved(effect) + time + money) / (1 + fmax(cost, 0) + 4 * lost);
 }
 
 double trial_fair_delay_ms(const struct trial_effect *effect) {

@@ -35,8 +35,9 @@ struct trial_effect {
 struct trial_terms {
     double may_cut; /* a share of the answers */
 
-    bool saves_money;  /* a lower cost is a gain */
-    bool sets_targets; /* so attainment before and after cannot be compared */
+    bool moves_the_wait; /* to other calls, so only calls brought into budget are a gain */
+    bool saves_money;    /* a lower cost is a gain */
+    bool sets_targets;   /* so attainment before and after cannot be compared */
 };
 
 /* Leaves `workflow` alone. False if either row is NULL or has no figure. */

@@ -94,7 +94,10 @@ static bool raise_rate_limits(const struct why_case *c, int step, struct why_cha
 
 static bool go_first(const struct why_case *c, int step, struct why_change *change) {
     change->what = "Put this workflow ahead of the others in the queue.";
+    change->terms.moves_the_wait = true;
     return !step && c->budget->class == CLASS_INTERACTIVE && c->config->workflow_count > 2 &&
+           (c->budget->max_ttft_ms != NONE ||
+            c->finding->subject->sides[SUSPECT].failure_rate > 0) &&
            set_workflow(c, change, "class: realtime");
 }
 

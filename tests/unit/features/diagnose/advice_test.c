@@ -177,6 +177,8 @@ static void test_what_counts_as_a_gain_and_as_a_harm(void **state) {
         if ((trial_gain(&effect, terms) > 0) != rows[i].gains ||
             trial_harms(&effect, terms, trial_fair_delay_ms(&effect)) != rows[i].harms)
             fail_msg("row %zu", i);
+        terms.moves_the_wait = true;
+        assert_int_equal(trial_gain(&effect, terms) > 0, trial_saves_calls(&effect));
     }
 }
 
