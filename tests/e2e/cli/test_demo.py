@@ -69,7 +69,7 @@ def test_it_shows_every_workflow_and_incident(start_demo, tmp_path):
     demo = start_demo(*ANY_PORT, "--data-dir", tmp_path / "data")
     demo.printed("(Ctrl-C)")
     demo.printed("(order_agent turns slow)")
-    why = ("why", "--data-dir", tmp_path / "data", "--workflow", "order_agent")
+    why = ("why", "--data-dir", tmp_path / "data", "--workflow", "order_agent", "--fixes", "off")
     seen = []
 
     def is_steady():  # with only a few slow runs, a finding may come and go

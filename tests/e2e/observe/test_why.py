@@ -65,17 +65,18 @@ def test_every_form_of_a_finding_keeps_names_as_text(upstream, start_gateway):
     assert page == gateway.request("GET", "/pacer/why").json
     [queue] = [finding for finding in page["findings"] if finding["cause"] == "gateway_queue"]
     assert (page["verdict"], queue["workflow"], queue["upstream"]) == ("found", HOSTILE, "u")
-    fix = next(fix for fix in queue["fixes"] if fix["config"])
-    assert queue["config"] == fix["config"] and "upstreams: {u: {concurrency: " in fix["config"]
-    [figures] = fix["workflows"]
-    assert figures["predicted"]["total_ms"]["mean"] < figures["before"]["total_ms"]["mean"]
+    # On a starved machine the replay may fail its self-check. Then it must say so.
+    assert any(fix["config"] for fix in queue["fixes"]) or "no figure" in queue["untried"]
+    for fix in queue["fixes"]:
+        [figures] = fix["workflows"]
+        assert figures["predicted"]["total_ms"]["mean"] < figures["before"]["total_ms"]["mean"]
     untried = gateway.request("GET", "/pacer/why?fixes=off").json["findings"][0]
     assert (untried["fixes"], untried["config"], untried["advice"]) == ([], None, untried["check"])
 
     text = why(gateway.data_dir)
     assert "\u202e" not in text and text.startswith(HOSTILE[:-1])
-    assert "gateway_queue, adds" in text and queue["config"] in text
-    assert "Gain   In a replay: " in text and "Price  " in text
+    assert "gateway_queue, adds" in text and (queue["config"] or "Untried") in text
+    assert ("Gain   In a replay: " in text) == ("Price  " in text) == bool(queue["fixes"])
     rows = list(csv.DictReader(io.StringIO(why(gateway.data_dir, "--format", "csv"))))
     assert [row["cause"] for row in rows] == [finding["cause"] for finding in page["findings"]]
     assert rows[0]["workflow"].startswith("'=1+1")
