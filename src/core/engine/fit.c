@@ -6,12 +6,13 @@
 #include "core/engine/fit_sample.h"
 
 enum { FIRST_ROUNDS = 8, TRIAL_ROUNDS = 3, USUAL_BATCHED_TOKENS = 2048 };
-#define EVIDENCE 0.85       /* a limit is believed if it leaves at most this share of the error */
-#define OUTLIER_ERROR 0.25  /* a timing that is this far off counts half */
-#define GUESS_ALLOWANCE 1.5 /* how many times the error may grow with the guessed calls */
-#define PRIOR_WEIGHT 0.004  /* as a share of the timings' weight */
-#define PRIOR_ALLOWANCE 1.2 /* how many times the error may grow with the prior */
-#define PHASE_STEPS 8       /* a time of so few steps from sending counts half */
+#define EVIDENCE 0.85        /* a limit is believed if it leaves at most this share of the error */
+#define OUTLIER_ERROR 0.25   /* a timing that is this far off counts half */
+#define GUESS_ALLOWANCE 1.5  /* how many times the error may grow with the guessed calls */
+#define PRIOR_WEIGHT 0.0003  /* as a share of the timings' weight */
+#define PRIOR_ALLOWANCE 1.03 /* how many times the error may grow with the prior */
+#define DELAY_EVIDENCE 0.97  /* a longer delay must leave at most this share of the error */
+#define PHASE_STEPS 8        /* a time of so few steps from sending counts half */
 
 struct search {
     const struct engine_fit *fit;
@@ -100,7 +101,7 @@ static void adjust(const struct search *s, struct engine_fitted *model, double s
     for (size_t i = 0; i < COUNT(delay_shares); i++) {
         double longer = quickest * delay_shares[i];
         double error = fit_costs(t, &prior, longer, &tried);
-        if (error >= least_error)
+        if (error >= least_error * DELAY_EVIDENCE)
             break;
         least_error = error;
         delay = longer;
