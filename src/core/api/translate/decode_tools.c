@@ -8,8 +8,9 @@ enum { TOOL_NAME_MAX = 64, TOOLS_MAX = 2048 };
 
 struct span llm_tool_name(struct llm_request *r, struct span group, struct span name) {
     if (group.len && !span_is(group, "functions")) { /* which is the default one */
-        buf_printf(&r->text, "%.*s%s%.*s", SPAN_ARG(group), span_ends(group, "__") ? "" : "__",
-                   SPAN_ARG(name));
+        buf_add(&r->text, group);
+        buf_add_text(&r->text, span_ends(group, "__") ? "" : "__");
+        buf_add(&r->text, name);
         name = llm_keep_text(r);
     }
     if (name.len <= TOOL_NAME_MAX && span_is_word(name, "_-"))
