@@ -36,6 +36,7 @@ static const struct figure {
 #define CALLS_LOST 0.01
 #define TIME_LOST 0.15
 #define FAIR_DELAY 0.25
+#define FAR_SLOWER 0.5
 /* Of a difference's interval, which is as wide as if the two replays had other calls. */
 #define CHANCE_PART 0.5
 /* Below this attainment, to be faster and still late is no gain. */
@@ -118,6 +119,13 @@ static bool delays(const struct trial_effect *effect, double fair_ms) {
     return false;
 }
 
+/* More calls meet their target, because the others wait far longer. Failures are quick, so fewer of
+ * them make for a longer mean with no harm. */
+static bool starves_the_rest(const struct trial_effect *effect) {
+    return rise(effect, TRIAL_ATTAINMENT) > 0 && failures_added(effect) > -CALLS_SAVED &&
+           growth(effect, TRIAL_TOTAL_MEAN) >= FAR_SLOWER;
+}
+
 bool trial_harms(const struct trial_effect *effect, struct trial_terms terms,
                  double fair_delay_ms) {
     double kept = terms.sets_targets ? 0 : rise(effect, TRIAL_ATTAINMENT);
@@ -125,7 +133,7 @@ bool trial_harms(const struct trial_effect *effect, struct trial_terms terms,
     /* An answer may be cut only to bring two calls into their budget. */
     double cuts_allowed = fmax(fmax(terms.may_cut, CALLS_LOST), kept / 2);
     return kept <= -CALLS_LOST || lost >= CALLS_LOST || rise(effect, TRIAL_CUTS) > cuts_allowed ||
-           delays(effect, fair_delay_ms);
+           delays(effect, fair_delay_ms) || starves_the_rest(effect);
 }
 
 bool trial_add_words(struct buf *out, const struct trial_effect *effect, enum trial_side side) {

@@ -63,8 +63,8 @@ static void test_a_full_batch_gets_a_replica_and_no_cap_or_limit(void **state) {
                         .change = run_steadily,
                         .queues_unseen = true,
                         .max_ttft_ms = 1000};
-    flow(&t, 30, 3);
-    flow(&t, 30, 11);
+    flow(&t, 30, 1.5);
+    flow(&t, 15, 13);
     advise(30, ENGINE WITH_TARGET);
     const struct trial_shift *attainment = &fix()->effects[0].figures[TRIAL_ATTAINMENT];
     assert_int_equal(fix()->replicas, 2);
@@ -160,6 +160,7 @@ static void test_what_counts_as_a_gain_and_as_a_harm(void **state) {
     } rows[] = {
         {{{TRIAL_ATTAINMENT, 0.07, 1}, {TRIAL_COST, 1, 2}}, 0, true, false},
         {{{TRIAL_ATTAINMENT, 0.07, 0.12}, {TRIAL_TOTAL_MEAN, 9000, 4000}}, 0, false, false},
+        {{{TRIAL_ATTAINMENT, 0.09, 0.43}, {TRIAL_TOTAL_MEAN, 6000, 19000}}, 0, true, true},
         {{{TRIAL_ATTAINMENT, 0.07, 0.9}, {TRIAL_CUTS, 0, 0.87}}, 0, true, true},
         {{{TRIAL_TOTAL_P95, 9000, 3000}, {TRIAL_CUTS, 0, 0.2}}, 0.33, true, false},
         {{{TRIAL_TOTAL_P95, 9000, 3000}, {TRIAL_REFUSALS, 0, 1}}, 0, true, true},
