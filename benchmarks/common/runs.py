@@ -13,14 +13,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .llama import llama_server
 from .open_loop import exchange
 from .process import PACER, Json, Spoiled, running
 from .proxies import Nginx
 from .valkey import valkey_server
 
 OPEN_FILES = 4096
-LLAMA_SLOTS = 4
 BUDGET = {"max_ttft_ms": 1000, "max_tpot_ms": 50}
 
 
@@ -30,7 +28,6 @@ class Run:
     way: str  # "direct", "nginx", or else through pacer
     groups: Json  # of a `pacer bench` scenario
     sim: str = ""  # its flags
-    gguf: Path | None = None  # for a real engine in place of the simulator
     replicas: int = 1
     upstream: Json = field(default_factory=lambda: {"kind": "vllm"})
     chat: Json = field(default_factory=lambda: dict(BUDGET))
@@ -125,11 +122,7 @@ def perform(run: Run, folder: Path, stopping: threading.Event) -> Result:
     folder.mkdir(parents=True)
     with ExitStack() as stack:
         ports = [
-            stack.enter_context(
-                llama_server(log, run.gguf, LLAMA_SLOTS)
-                if run.gguf
-                else running(log, "sim", *run.sim.split())
-            )
+            stack.enter_context(running(log, "sim", *run.sim.split()))
             for log in (folder / f"engine{number}.log" for number in range(run.replicas))
         ]
         if run.nodes:
@@ -137,7 +130,7 @@ def perform(run: Run, folder: Path, stopping: threading.Event) -> Result:
         else:
             port = stack.enter_context(way_in(run, folder, ports))
             bench = offer_load(run, folder, port, stopping)
-        stats = [asyncio.run(exchange("GET", "/sim/stats", port)) for port in ports if not run.gguf]
+        stats = [asyncio.run(exchange("GET", "/sim/stats", port)) for port in ports]
     report = pacers_report(folder)
     traced = {row["workflow"]: row for row in report["rows"]}
     wasted = report["total"].get("wasted_token_share")

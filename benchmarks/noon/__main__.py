@@ -1,5 +1,3 @@
-from pathlib import Path
-
 from benchmarks.common.command import exit_with, workspace
 from benchmarks.common.results import parser_for, report
 from benchmarks.common.runs import perform_all
@@ -10,22 +8,18 @@ from .verdicts import COLUMNS, figures_of, judge, mark_best_cap
 
 
 def main() -> int:
-    about = "Measures chat beside a bulk job. The case `engine` runs only when it is named."
+    about = "Measures chat beside a bulk job."
     parser = parser_for("noon", about, list(CASES))
-    parser.add_argument("--gguf", type=Path, metavar="FILE", help="another model for `engine`")
     arguments = parser.parse_args()
-    loads = Loads(arguments.traces, 0.1 if arguments.quick else 1, arguments.gguf)
-    chosen = arguments.only or CASES.keys() - {"engine"}
+    loads = Loads(arguments.traces, 0.1 if arguments.quick else 1)
+    chosen = arguments.only or CASES.keys()
     runs = [run for name, case in CASES.items() if name in chosen for run in case(loads)]
-    simulated = [run for run in runs if not run.gguf]
     with workspace(arguments.keep) as folder:
-        results = perform_all(simulated, folder, arguments.jobs)
-        # A real engine needs the processor to itself.
-        results += perform_all([run for run in runs if run.gguf], folder, 1)
+        results = perform_all(runs, folder, arguments.jobs)
     figures = [figures_of(result) for result in results]
     mark_best_cap(figures)
     verdicts = [] if arguments.quick else list(judge(figures))
-    return report(figures, COLUMNS, verdicts, AZURE_CREDIT if simulated else None, arguments.format)
+    return report(figures, COLUMNS, verdicts, AZURE_CREDIT, arguments.format)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmarks.common.process import Json, Spoiled
+from benchmarks.common.process import Json
 from benchmarks.common.runs import BUDGET, Run
 from benchmarks.common.traces import CODE, CONVERSATION
 
@@ -22,7 +22,6 @@ BULK = {"tenant": "reports", "workflow": "bulk", "request_rate": "inf"}
 class Loads:
     traces: Path
     scale: float
-    gguf: Path | None
 
     def time(self, seconds: float, after: float = 0) -> str:
         return f"{round((after + seconds * self.scale) * 1000)}ms"
@@ -107,19 +106,6 @@ def nine(loads: Loads) -> Iterator[Run]:
         yield Run("nine", way, groups, replicas=2, chat=BUDGET | {"on_late": "fail"})
 
 
-def engine(loads: Loads) -> Iterator[Run]:
-    """Sized for a model of 135M parameters on one core, at about 10 tokens a second."""
-    if loads.gguf is None:
-        raise Spoiled("the case `engine` needs --gguf")
-    budget = {"max_ttft_ms": 3000, "max_tpot_ms": 500}
-    sizes = {"isl": 12, "osl": 10, "goodput": {"ttft": 3000, "tpot": 500}}
-    chat = {"chat": CHAT | sizes | {"request_rate": 0.25, "duration": loads.time(40)}}
-    job = {"start": loads.time(5), "num_prompts": round(12 * loads.scale), "isl": 48, "osl": 16}
-    run = Run("engine", "auto", chat | {"bulk": BULK | job}, gguf=loads.gguf, chat=budget)
-    yield replace(run, case="engine-no-bulk", way="direct", groups=chat)
-    yield from with_and_without(replace(run, upstream={"kind": "llamacpp"}))
-
-
 CASES: dict[str, Callable[[Loads], Iterator[Run]]] = {
     "noon": noon,
     "windows": windows,
@@ -132,5 +118,4 @@ CASES: dict[str, Callable[[Loads], Iterator[Run]]] = {
     "nine": nine,
     "alone": alone,
     "light": light,
-    "engine": engine,
 }

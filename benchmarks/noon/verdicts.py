@@ -96,7 +96,7 @@ def targets_of(row: Json, direct: dict[str, Json]) -> Iterator[tuple[str, float,
     if case == "noon" or case.startswith("from-"):
         yield "Chat in budget", kept, "{:.1%}", "at least", 0.99
         ratio = row["bulk_s"] / direct[case]["bulk_s"]
-        yield "Bulk's time over direct", ratio, "{:.2f}x", "at most", 1.2
+        yield "Bulk's time over direct", ratio, "{:.2f}x", "at most", 1.15
     elif case in ("a100", "batch-32"):
         lost = 100 * (direct[f"{case}-no-bulk"]["chat_within_budget"] - kept)
         yield "Chat in budget, below no bulk", lost, "{:.1f} points", "at most", 7

@@ -45,6 +45,7 @@ struct attempt {
     enum last_turn last_turn;
     int64_t first_wait; /* if it continues one, that of the attempt that began it */
     int64_t leaves_by;  /* 0 until the scheduler wants its place */
+    bool was_unstarted; /* preempted while the engine had no place for it */
 
     const struct call *call;
     const struct model *model;

@@ -7,10 +7,6 @@ static struct admission *admission_of(const struct call *call, const struct mode
     return call->state->admissions[model->index];
 }
 
-static int64_t ns_of(int64_t ms) {
-    return ms == NONE ? NONE : ms * NS_PER_MS;
-}
-
 /* 0 unless the provider leaves what it reads from its prompt cache out of its limits. */
 static uint64_t prefix_of(const struct call *call, const struct target *target) {
     bool reads_are_free =
@@ -21,26 +17,21 @@ static uint64_t prefix_of(const struct call *call, const struct target *target) 
 }
 
 static struct permit *new_permit(const struct call *call, const struct target *target) {
-    const struct budget *budget = &call->budget;
     struct permit *permit =
         permit_new(admission_of(call, target->model), call->worker->loop, call->task);
     if (!permit)
         return NULL;
     struct queue_entry *entry = &permit->entry;
-    bool is_answer = target->candidate != NULL; /* else it is a small request of pacer's own */
-    int64_t cap = tighter_limit(budget->max_output_tokens, call->request.facts.max_output_tokens);
-    entry->class = budget->class;
+    struct terms terms = call_terms(call);
+    terms_describe_entry(&terms, call->start_time, entry);
+    if (!target->candidate) { /* a small request of pacer's own */
+        entry->input_tokens = entry->output_cap = 0;
+        entry->streams = entry->fails_late = false;
+    }
     entry->tenant = map_hash(call->caller.tenant);
     entry->user = map_hash(call->caller.user);
     entry->weight = config_tier(call->config, call->caller.tier)->weight;
-    entry->deadline = clock_after_ms(call->start_time, budget->max_total_ms);
-    entry->input_tokens = is_answer ? call->request.facts.input_tokens : 0;
-    entry->output_cap = is_answer && call_generates(call) ? cap : 0;
     entry->prefix = prefix_of(call, target);
-    entry->ttft_target = ns_of(budget->max_ttft_ms);
-    entry->tpot_target = ns_of(budget->max_tpot_ms);
-    entry->streams = is_answer && call->streams;
-    entry->fails_late = entry->streams && budget->on_late == LATE_FAIL;
     entry->replicas = target->replicas;
     entry->preferred_replica = target->replica;
     entry->has_affinity = target->has_affinity || target->model->upstream->has_weights;

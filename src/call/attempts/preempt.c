@@ -78,6 +78,7 @@ int64_t preempt_follow(struct attempt *attempt, int64_t now) {
     if (attempt->last_turn == LAST_TURN_TRIMMED && preempt_can_continue(attempt) &&
         attempt->partial->ends_in_space && now < attempt->leaves_by)
         return attempt->leaves_by;
+    attempt->was_unstarted = entry->is_unstarted && !attempt->content_at;
     attempt->problem = SPAN("pacer preempted it, and could not send it again");
     attempt_end(attempt, OUTCOME_PREEMPTED);
     return NEVER;

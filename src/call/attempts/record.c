@@ -34,8 +34,21 @@ static struct span open_response_id(const struct attempt *attempt) {
     return is_open ? reply->id : SPAN_NONE;
 }
 
+static bool takes_over(const struct attempt_record *record) {
+    return record->reason == REASON_CONTINUE || record->reason == REASON_RESTART;
+}
+
+/* Whether the engine had already computed the prompt, for an attempt that was preempted. */
+static bool follows_work(const struct call *call, const struct attempt_record *record) {
+    for (; record > call->records.at && takes_over(record); record--)
+        if (!record[-1].was_unstarted)
+            return true;
+    return false;
+}
+
 static void note_waste(struct attempt_record *record, const struct attempt *attempt) {
-    bool computes_again = record->reason == REASON_CONTINUE || record->reason == REASON_RESTART;
+    record->was_unstarted = attempt->was_unstarted;
+    bool computes_again = !record->was_unstarted && follows_work(attempt->call, record);
     bool loses_output = attempt->outcome == OUTCOME_PREEMPTED && !preempt_can_continue(attempt);
     if (!computes_again && !loses_output)
         return;

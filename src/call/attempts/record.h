@@ -18,6 +18,7 @@ struct attempt_record {
     struct usage usage;
     struct cost cost;
     int64_t wasted_input, wasted_output; /* tokens that preemption cost; not in `usage` or `cost` */
+    bool was_unstarted;                  /* it was preempted in the engine's queue */
     struct span open_id; /* of a background response whose usage has not been seen */
 };
 

@@ -160,7 +160,7 @@ bool permit_enqueue(struct permit *permit, int64_t limit, int64_t now) {
 
 struct permit_news permit_poll(struct permit *permit, int64_t now) {
     struct admission *a = permit->admission;
-    struct permit_news news = {.ask_again_at = NEVER};
+    struct permit_news news = {0};
     pthread_mutex_lock(&a->lock);
 
     news.granted = permit->entry.state == QUEUE_ENTRY_GRANTED;

@@ -40,7 +40,6 @@ MUST_USE bool permit_enqueue(struct permit *permit, int64_t limit, int64_t now);
 struct permit_news {
     bool granted;
     struct forecast forecast; /* unless granted */
-    int64_t ask_again_at;     /* NEVER */
 };
 
 /* Call it when woken. */

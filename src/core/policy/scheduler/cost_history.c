@@ -2,14 +2,19 @@
 
 #include <math.h>
 
-enum { ROUNDS = 2, RECENT_S = 5, LONG_SAMPLE_STEPS = 16 };
+enum { ROUNDS = 2, LEAST_CONTEXT = 32, RECENT_S = 5, LONG_SAMPLE_STEPS = 16 };
+/* A fit is costly, and a kind's median moves only after several samples. So there is one for each
+ * of a kind's first samples, then for every third that the model does not explain, and else seldom.
+ * An engine so slow that samples are few can afford more. */
+enum { NEWS_ENOUGH = 96, NEWS_OF_SURPRISE = 32, LONG_SAMPLE_MS = 400 };
+#define SURPRISE 0.25
 #define NOISE 0.05 /* errors above this share count by their size, and not by its square */
 
 static size_t kind_of(const struct work *work) {
     if (work->of[WORK_PROMPT_TOKENS] > 0 || work->of[WORK_SECOND_PROMPT_TOKENS] > 0)
         return 2 * (work->of[WORK_STEPS] > 0) + (work->of[WORK_PROMPT_TOKENS] > 0);
-    double streams = work->of[WORK_DECODED_TOKENS] / fmax(work->of[WORK_STEPS], 1);
-    return 4 + (size_t)fmin(log2(fmax(streams, 1)) + 0.5, HISTORY_KINDS - 5);
+    double context = work->of[WORK_CONTEXT_TOKENS] / fmax(work->of[WORK_STEPS], 1);
+    return 4 + (size_t)fmin(log2(fmax(context / LEAST_CONTEXT, 1)), HISTORY_KINDS - 5);
 }
 
 /* A busy engine takes in the same number of prompt tokens with every step, so one sample cannot
@@ -52,7 +57,14 @@ static void add_weighted(struct cost_model *next, const struct cost_model *last,
 void cost_history_add(struct cost_history *history, struct cost_sample sample,
                       struct cost_model *model) {
     size_t kind = kind_of(&sample.work);
-    history->samples[kind][history->next[kind]++ % HISTORY_DEPTH] = sample;
+    struct cost_sample *place = &history->samples[kind][history->next[kind]++ % HISTORY_DEPTH];
+    double error = fabs(cost_model_time(model, &sample.work) / (double)sample.took - 1);
+    history->news += !place->took ? NEWS_ENOUGH : error > SURPRISE ? NEWS_OF_SURPRISE : 1;
+    history->news += sample.took > LONG_SAMPLE_MS * NS_PER_MS ? NEWS_OF_SURPRISE : 0;
+    *place = sample;
+    if (history->news < NEWS_ENOUGH)
+        return;
+    history->news = 0;
     for (int round = 0; round < ROUNDS; round++) {
         struct cost_model next = {0};
         for (kind = 0; kind < HISTORY_KINDS; kind++)

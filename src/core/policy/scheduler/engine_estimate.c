@@ -7,6 +7,7 @@ enum {
     /* For so long, inferred slots stand: when seen once, and when seen again. */
     FIRST_TRUST_MS = 30000,
     TRUST_MS = 600000,
+    TESTS_APART = 200,
 };
 #define KEPT 0.98 /* of the load that has been tried, at each new sample */
 
@@ -64,33 +65,41 @@ void engine_estimate_note_facts(struct engine_estimate *e, const struct engine_f
 
 void engine_estimate_note_running(struct engine_estimate *e, struct occupancy running) {
     e->most_running = MAX(e->most_running, running.requests);
+    e->most_tokens = MAX(e->most_tokens, running.tokens);
     if (running.requests > e->full.requests + e->full.requests / 8)
         e->full.requests = 0;
     if (running.tokens > e->full.tokens + e->full.tokens / 8)
         e->full.tokens = 0;
 }
 
-void engine_estimate_note_full(struct engine_estimate *e, struct occupancy running, int64_t now) {
+bool engine_estimate_note_full(struct engine_estimate *e, struct occupancy running,
+                               int64_t waiting_tokens, int64_t now) {
     /* Slots do not go away, so if more once ran, it is the KV cache that is full. */
-    bool is_slots = running.requests >= e->most_running - e->most_running / 8;
-    if (e->told_slots || (!is_slots && e->kv_tokens))
-        return;
+    bool is_slots = running.requests >= e->most_running - e->most_running / 32;
+    bool is_memory = running.tokens + waiting_tokens >= e->most_tokens - e->most_tokens / 8;
+    if (e->told_slots || (!is_slots && (e->kv_tokens || !is_memory)))
+        return is_slots || is_memory;
     bool is_again = is_slots ? e->full.requests : e->full.tokens;
     e->was_full_again = is_again && (e->was_full_again || engine_capacity_is_in_doubt(e, now));
     e->full_time = now;
     if (is_slots)
         e->full.requests = e->most_running;
     else
-        e->full.tokens = MAX(e->full.tokens, running.tokens);
+        e->full.tokens = e->most_tokens;
+    return true;
 }
 
-bool engine_knows_prompts(const struct engine_estimate *e, bool is_protected) {
+static bool has_price(const struct engine_estimate *e, bool is_protected) {
 
     return e->costs.sums[prompt_unit(is_protected)] > 0;
 }
 
+bool engine_knows_prompt(const struct engine_estimate *e, int64_t tokens, bool is_protected) {
+    return has_price(e, is_protected) && tokens <= 6 * e->longest_prompt[is_protected];
+}
+
 double engine_prompt_time(const struct engine_estimate *e, double tokens, bool is_protected) {
-    bool kind = engine_knows_prompts(e, is_protected) ? is_protected : !is_protected;
+    bool kind = has_price(e, is_protected) ? is_protected : !is_protected;
     return tokens * e->costs.time_of[prompt_unit(kind)];
 }
 
@@ -113,6 +122,9 @@ struct occupancy engine_capacity(const struct engine_estimate *e) {
 }
 
 bool engine_capacity_is_in_doubt(const struct engine_estimate *e, int64_t now) {
-    return !e->told_slots && e->full_time &&
-           now > clock_after_ms(e->full_time, e->was_full_again ? TRUST_MS : FIRST_TRUST_MS);
+    /* A test may cost a preemption, and so a prompt's time. */
+    double test_ms = engine_prompt_time(e, (double)e->longest_prompt[false], false) / NS_PER_MS;
+    double trust_ms =
+        e->was_full_again ? TRUST_MS : fmin(FIRST_TRUST_MS + TESTS_APART * test_ms, TRUST_MS);
+    return !e->told_slots && e->full_time && now > clock_after_ms(e->full_time, (int64_t)trust_ms);
 }

@@ -32,7 +32,8 @@ struct engine_estimate {
     /* By its latest pages, how far its own count of requests and tokens is above pacer's. */
     int64_t more_requests[TOLD_KEPT], more_tokens[TOLD_KEPT], told_count;
 
-    int64_t most_running;  /* ever */
+    int64_t longest_prompt[2];         /* that it has taken in, of each kind */
+    int64_t most_running, most_tokens; /* ever */
     struct occupancy full; /* what ran when no more could start; each 0 if that was not the cause */
     int64_t full_time;
     bool was_full_again;
@@ -60,11 +61,14 @@ void engine_estimate_note_facts(struct engine_estimate *engine, const struct eng
                                 struct occupancy least, struct occupancy most);
 void engine_estimate_note_running(struct engine_estimate *engine, struct occupancy running);
 /* A prompt has waited through many steps, in which no more than `running` ran. Its
- * `requests` are 0 if streams were set aside, which only a lack of memory causes. */
-void engine_estimate_note_full(struct engine_estimate *engine, struct occupancy running,
-                               int64_t now);
+ * `requests` are 0 if streams were set aside, which only a lack of memory causes. False if
+ * the engine has held more before, so that the wait has another cause. */
+bool engine_estimate_note_full(struct engine_estimate *engine, struct occupancy running,
+                               int64_t waiting_tokens, int64_t now);
 
-bool engine_knows_prompts(const struct engine_estimate *engine, bool is_protected);
+/* Whether the model has been fitted to prompts of about this size. A short one's time is mostly
+ * fixed, and says little of a long one's. */
+bool engine_knows_prompt(const struct engine_estimate *engine, int64_t tokens, bool is_protected);
 double engine_prompt_time(const struct engine_estimate *engine, double tokens, bool is_protected);
 double engine_step_time(const struct engine_estimate *engine, double streams, double context);
 /* The part of a first token's time that is not the engine's work, such as the network's. */

@@ -113,6 +113,11 @@ double foreground_lull(const struct foreground *f, int64_t now) {
     return is_regular(f) ? fmax((double)(f->started_at - now) + f->gap - 3 * f->gap_error, 0) : 0;
 }
 
+bool foreground_is_due(const struct foreground *f, int64_t now) {
+    double phase = (double)(now - f->started_at) / fmax(f->gap, 1);
+    return is_regular(f) && phase > 0.7 && phase < 1.5;
+}
+
 double foreground_prompt_time(const struct foreground *f, const struct engine_estimate *engine,
                               double span, double deviations) {
     if (!foreground_is_recent(f, f->faded_at))

@@ -42,5 +42,7 @@ double foreground_prompt_time(const struct foreground *f, const struct engine_es
                               double span, double deviations);
 /* How long it will be until the next call, if they come at regular times. Else 0. */
 double foreground_lull(const struct foreground *f, int64_t now);
+/* Whether they do, and the next is about to come. */
+bool foreground_is_due(const struct foreground *f, int64_t now);
 /* The calls in flight that foreground seldom passes, likewise. */
 int64_t foreground_peak(const struct foreground *f, double deviations);

@@ -5,6 +5,7 @@
 
 enum {
     GROWTH_TOKENS = 16, /* for each stream, before a cancelled one has surely left */
+    LONGEST_HOLD_MS = 30000,
     UNSTOPPABLE = 4096, /* an engine finishes the step that it is in, with up to such a prompt */
 };
 
@@ -62,9 +63,15 @@ struct queue_entry *replica_window_preempt(struct replica_window *w, int64_t now
         }
     }
     if (chosen) {
-        atomic_store(&chosen->is_preempted, true);
+        chosen->is_unstarted =
+            chosen->awaits_first_token && w->all.running >= replica_capacity(w).requests;
+        chosen->is_preempted = true;
         w->freed_step = w->engine.steps;
-        w->freed_at = now;
+        /* Their number stays down for long enough that the work which is lost is a small share. */
+        w->kept_to = w->own.in_flight - w->own.protected_count - 1;
+        int64_t until = MAX(w->kept_until, now) + (int64_t)(least / WASTE_SHARE);
+        w->kept_until =
+            MIN(MAX(until, now + w->all.ttft_target), clock_after_ms(now, LONGEST_HOLD_MS));
     }
     w->surveyed_at = 0;
     return chosen;

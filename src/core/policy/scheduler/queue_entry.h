@@ -43,6 +43,7 @@ struct queue_entry {
     _Atomic enum preemption preemption; /* the owner keeps it current */
     /* The scheduler wants its place back. The owner leaves, or publishes PREEMPTION_NEVER. */
     _Atomic bool is_preempted;
+    _Atomic bool is_unstarted; /* set before that, if the engine had no place for it yet */
 
     enum queue_entry_state state;
     enum rank rank;

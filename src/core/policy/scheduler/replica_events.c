@@ -5,13 +5,14 @@
 enum {
     BUSY_IN_FLIGHT = 512,
     OVERTAKEN_MS = 400,
+    PLATEAU = 12,
     BACKGROUND_WHOLE_START = 8,
     UNWATCHED_WHOLE_START = 64,
 };
 
 /* With very many in flight, one more or fewer can wait for the next regular survey. */
 static void outdate(struct replica_window *w) {
-    if (w->in_flight < BUSY_IN_FLIGHT)
+    if (w->is_auto && w->in_flight < BUSY_IN_FLIGHT)
         w->surveyed_at = 0;
 }
 
@@ -35,8 +36,8 @@ void replica_window_enter(struct replica_window *w, struct queue_entry *entry, i
     }
     if (is_protected ? !w->risked_at : replica_window_risk(w, entry, now) > 0)
         w->risked_at = now;
-    entry->was_weighed =
-        !is_protected && w->all.ttft_target && engine_knows_prompts(&w->engine, false);
+    entry->was_weighed = !is_protected && w->all.ttft_target &&
+                         engine_knows_prompt(&w->engine, entry->input_tokens, false);
     entry->expected_ttft = replica_window_expected_ttft(w, entry);
     entry->tokens_ahead =
         w->all.prompt_tokens[false] + w->all.prompt_tokens[true] + entry->input_tokens;
@@ -69,6 +70,8 @@ void replica_window_take_in(struct replica_window *w, struct queue_entry *entry)
     entry->awaits_first_token = false;
     entry->step = w->engine.steps;
     w->engine.work.of[prompt_unit(entry->was_protected)] += (double)entry->input_tokens;
+    int64_t *longest = &w->engine.longest_prompt[entry->was_protected];
+    *longest = MAX(*longest, entry->input_tokens);
     w->own.taken_in[entry->was_protected] += entry->input_tokens;
 }
 
@@ -101,7 +104,13 @@ void replica_window_first_token(struct replica_window *w, struct queue_entry *en
     replica_window_take_in(w, entry);
     forget_overtaken(w, entry);
     w->progress_at = w->first_token_at = now;
+    int64_t most = w->engine.most_running;
     survey_now(w, now);
+    /* Where answers end often, no prompt waits for long, but each starts only as another ends. */
+    bool is_level = w->all.running == most && w->all.prompts[false] + w->all.prompts[true] > 0;
+    w->plateau = is_level ? w->plateau + 1 : w->all.running == most - 1 ? w->plateau : 0;
+    if (w->plateau >= PLATEAU)
+        engine_estimate_note_full(&w->engine, (struct occupancy){most, 0}, 0, now);
 }
 
 static void leave_whole(struct replica_window *w, const struct queue_entry *entry,

@@ -5,7 +5,7 @@
 
 #include "core/policy/scheduler/replica_window.h"
 
-enum { USUAL_TPOT_MS = 50, SHORT_ANSWER = 16, UNSEEN_CALL_TOKENS = 1024 };
+enum { USUAL_TPOT_MS = 50, SHORT_ANSWER = 16, UNSEEN_CALLS = 32, UNSEEN_CALL_TOKENS = 1024 };
 #define TARGET_SHARE 0.9 /* the rest is for the model's error */
 
 double replica_tpot_target(const struct replica_window *w, int64_t tpot) {
@@ -35,9 +35,15 @@ void replica_needs(const struct replica_window *w, struct targets targets,
     load->step_limit = (int64_t)fmax(step_allowed(w, tpot * TARGET_SHARE, 2.5), 1.1 * alone) + 1;
     load->step_ceiling = (int64_t)fmax(step_allowed(w, tpot, 2), 1.3 * alone) + 1;
     int64_t yielding = w->all.in_flight - w->all.protected_count;
-    double deviations = w->all.preemptible * 2 >= yielding ? 2.5 : 4;
+    bool can_take_back = w->all.preemptible * 2 >= yielding;
+    double deviations = can_take_back ? 2.5 : 4;
     load->room = MAX(foreground_peak(f, deviations) - load->protected_count,
                      MAX((int64_t)sqrt((double)load->protected_count), 1));
+    /* After a quiet spell, nothing tells how many will come. */
+    int64_t slots = replica_capacity(w).requests;
+    if (!can_take_back && !foreground_is_recent(f, w->surveyed_at))
+        load->room =
+            MAX(load->room, slots < INT32_MAX ? MIN(slots / 4, UNSEEN_CALLS) : UNSEEN_CALLS / 4);
     load->room_tokens =
         load->room * (f->input > 0 ? (int64_t)(f->input + f->output) : UNSEEN_CALL_TOKENS);
 }

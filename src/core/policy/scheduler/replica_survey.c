@@ -6,6 +6,7 @@
 
 enum {
     SURVEY_EVERY_MS = 2,
+    UNUSED_SURVEY_MS = 1000,
     SAMPLE_MS = 20,
     SPARE_STEPS = 4,    /* that a prompt may take for reasons unknown */
     STALLED_STEPS = 16, /* that a stream has missed while others went on */
@@ -104,6 +105,17 @@ static void count_progress(struct replica_window *w, int64_t passed) {
     work[WORK_CONTEXT_TOKENS] += context + steps * unseen_context;
 }
 
+/* For one that does not stream. */
+static void guess_progress(struct replica_window *w, struct queue_entry *entry, double step,
+                           int64_t now) {
+    int64_t running_for = now - entry->granted_at - entry->expected_ttft;
+    if (running_for < 0)
+        return;
+    replica_window_take_in(w, entry);
+    if (step > 0)
+        entry->produced = (int64_t)fmin((double)running_for / step, (double)entry->expected_output);
+}
+
 static void count_entry(struct replica_window *w, struct queue_entry *entry) {
     struct replica_load *own = &w->own;
     bool is_protected = queue_entry_is_protected(entry);
@@ -146,6 +158,7 @@ struct watch {
     int64_t now;
     double step, latency;
     int64_t longest_prompt;
+    double next_end; /* the time until an answer reaches its cap */
     double slack;
     bool seems_full;
 };
@@ -165,8 +178,11 @@ static void watch_prompt(struct replica_window *w, const struct queue_entry *ent
     double step = watch->step > 0 ? watch->step : age / fmax(steps, 1);
     watch->seems_full |= (steps - needed) * step > 1.5 * watch->latency + target / 10;
     w->own.late += age > watch->latency + 1.5 * (double)entry->expected_ttft + target / 4;
-    /* Until then, a place may come free by itself. */
-    w->own.overdue += queue_entry_is_protected(entry) &&
+    /* For a while, a place may come free by itself. It is worth longer if one is sure to. */
+    double own = engine_prompt_time(&w->engine, (double)entry->input_tokens, true);
+    bool is_next = w->all.in_flight - 1 == replica_capacity(w).requests &&
+                   age + watch->next_end + watch->step + own < 0.8 * target;
+    w->own.overdue += queue_entry_is_protected(entry) && !is_next &&
                       age + fmax(replica_intake_time(w) - target / 4, 0) > target / 4;
 }
 
@@ -194,8 +210,9 @@ static void judge_full(struct replica_window *w, bool seems_full, int64_t now) {
     engine_estimate_note_running(&w->engine, (struct occupancy){w->all.running, tokens});
     if (w->is_full &&
         !(w->engine.kv_tokens && w->all.tokens > engine_capacity(&w->engine).tokens / 10 * 9))
-        engine_estimate_note_full(
-            &w->engine, (struct occupancy){w->stalled_tokens ? 0 : w->most_running, tokens}, now);
+        w->is_full = engine_estimate_note_full(
+            &w->engine, (struct occupancy){w->stalled_tokens ? 0 : w->most_running, tokens},
+            w->all.tokens - tokens, now);
     w->own.full_at = w->engine.full.requests;
 }
 
@@ -206,7 +223,8 @@ static void add_up(struct replica_window *w) {
 
 void replica_survey(struct replica_window *w, int64_t now) {
     /* Each takes time in proportion to the load, under the lock. */
-    if (w->surveyed_at && now < w->surveyed_at + SURVEY_EVERY_MS * NS_PER_MS)
+    if (w->surveyed_at &&
+        now < clock_after_ms(w->surveyed_at, w->is_auto ? SURVEY_EVERY_MS : UNUSED_SURVEY_MS))
         return;
     w->surveyed_at = now;
     count_progress(w, now - w->foreground.faded_at);
@@ -214,12 +232,15 @@ void replica_survey(struct replica_window *w, int64_t now) {
     w->own = (struct replica_load){.taken_in = {w->own.taken_in[false], w->own.taken_in[true]},
                                    .troubles = w->own.troubles};
     w->kv = (struct kv_forecast){0};
-    int64_t longest_prompt = w->stalled_tokens = 0;
+    double step = engine_step_time(&w->engine, (double)w->all.running, (double)w->all.tokens);
+    int64_t longest_prompt = w->stalled_tokens = 0, fewest_left = INT32_MAX;
     LIST_EACH(link, &w->entries) {
         struct queue_entry *entry = queue_entry_of(link);
-        if (!entry->streams && now >= entry->granted_at + entry->expected_ttft)
-            replica_window_take_in(w, entry);
+        if (!entry->streams)
+            guess_progress(w, entry, step, now);
         count_entry(w, entry);
+        if (entry->streams && !entry->awaits_first_token && entry->output_cap != NONE)
+            fewest_left = MIN(fewest_left, MAX(entry->output_cap - entry->produced, 1));
         longest_prompt = MAX(longest_prompt, entry->awaits_first_token ? entry->input_tokens : 0);
     }
     w->own.peak_tokens = kv_forecast_peak(&w->kv);
@@ -227,11 +248,20 @@ void replica_survey(struct replica_window *w, int64_t now) {
     end_sample(w, now);
 
     struct watch watch = {
-        now, engine_step_time(&w->engine, (double)w->all.in_flight, (double)w->all.tokens),
-        engine_latency(&w->engine), longest_prompt, .slack = (double)NEVER / 2};
+        now,
+        engine_step_time(&w->engine, (double)w->all.in_flight, (double)w->all.tokens),
+        engine_latency(&w->engine),
+        longest_prompt,
+        (double)fewest_left * step +
+            engine_prompt_time(&w->engine, (double)w->all.prompt_tokens[false], false),
+        .slack = (double)NEVER / 2};
     w->slow = 0;
     LIST_EACH(link, &w->entries) {
         const struct queue_entry *entry = queue_entry_of(link);
+        /* Nothing shows whether one that does not stream has started. */
+        w->own.overdue += !entry->streams && queue_entry_is_protected(entry) &&
+                          w->all.in_flight > replica_capacity(w).requests &&
+                          now - entry->granted_at > targets_of(entry).ttft / 4;
         if (!entry->streams || queue_entry_is_leaving(entry))
             continue;
         if (entry->awaits_first_token)

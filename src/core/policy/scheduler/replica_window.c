@@ -11,7 +11,8 @@ enum {
     FOREGROUND_WHOLE_START = 256,
     RISK_SHARE = 100, /* a long prompt may make calls late for one part in so many of the time */
 };
-#define INTAKE_SHARE 0.6 /* of max_ttft_ms, that prompts ahead of a call and its own may take */
+#define PROMPT_MARGIN 1.1 /* for the error in a prompt's time */
+#define INTAKE_SHARE 0.6  /* of max_ttft_ms, that prompts ahead of a call and its own may take */
 
 void replica_window_init(struct replica_window *w) {
     *w = (struct replica_window){.foreground_whole.limit = FOREGROUND_WHOLE_START};
@@ -39,16 +40,25 @@ int64_t replica_window_expected_ttft(const struct replica_window *w,
 double replica_window_risk(const struct replica_window *w, const struct queue_entry *entry,
                            int64_t now) {
     const struct foreground *f = &w->foreground;
-    double ahead = 1.1 * intake_with(w, entry);
-    double own = engine_prompt_time(&w->engine, f->input, true) +
-                 foreground_prompt_time(f, &w->engine, ahead, 1.5);
-    return w->all.ttft_target ? ahead + own - (double)w->all.ttft_target - foreground_lull(f, now)
-                              : 0;
+    double ahead = PROMPT_MARGIN * intake_with(w, entry);
+    double lull = foreground_lull(f, now), own = engine_prompt_time(&w->engine, f->input, true);
+    double others =
+        foreground_prompt_time(f, &w->engine, fmax(ahead - (lull > 0 ? f->gap : 0), 0), 1.5);
+    return w->all.ttft_target ? ahead + others + own - (double)w->all.ttft_target - lull : 0;
 }
 
-/* A prompt that is too long to fit goes when it is the only one, and seldom. */
+/* A prompt that is too long to fit goes when it is the only one, and seldom. The first of its size
+ * has to go, for its time to be known. */
 static bool may_risk(const struct replica_window *w, const struct queue_entry *entry, int64_t now) {
-    return replica_window_risk(w, entry, now) * RISK_SHARE <= (double)(now - w->risked_at);
+    double risk = replica_window_risk(w, entry, now);
+    return !engine_knows_prompt(&w->engine, entry->input_tokens, false) || risk <= 0 ||
+           (risk * RISK_SHARE <= (double)(now - w->risked_at) &&
+            !foreground_is_due(&w->foreground, now));
+}
+
+static bool streams_bear(const struct replica_window *w, const struct queue_entry *entry) {
+    return !w->all.protected_count ||
+           PROMPT_MARGIN * (replica_intake_time(w) + prompt_time(w, entry)) <= (double)w->all.slack;
 }
 
 /* While one of its rank is running, an entry is not starved, and another would only be preempted.
@@ -58,7 +68,14 @@ bool replica_window_spares(const struct replica_window *w, const struct queue_en
     LIST_EACH(link, &w->entries)
         if (queue_entry_of(link)->rank == entry->rank)
             return false;
-    return prompt_time(w, entry) * RISK_SHARE <= (double)waited;
+    /* With every place just taken, it would be preempted at once. With too few, it is left alone.
+     */
+    bool has_place = w->all.in_flight < replica_capacity(w).requests ||
+                     w->all.protected_count > replica_capacity(w).requests;
+    return has_place &&
+           (!engine_knows_prompt(&w->engine, entry->input_tokens, false) ||
+            prompt_time(w, entry) * RISK_SHARE <= (double)waited ||
+            (streams_bear(w, entry) && replica_window_risk(w, entry, w->surveyed_at) <= 0));
 }
 
 /* Whatever the model says, the prompts that wait grow only as first tokens come. */
@@ -97,8 +114,9 @@ static bool admits_protected(struct replica_window *w, const struct queue_entry 
     /* Slowing the intake costs throughput, so calls that wait for ever would only pile up. */
     if (entry->fails_late && would_be_late(w, entry, now))
         return false;
-    if (!entry->streams)
-        return moving_limit_has_room(&w->foreground_whole);
+    if (!entry->streams) /* a flood keeps the places that it took before it was found */
+        return w->own.protected_count < (int64_t)w->foreground_whole.limit - 1 ||
+               moving_limit_has_room(&w->foreground_whole);
     int64_t slots = replica_capacity(w).requests;
     bool has_no_place = !w->all.preemptible &&
                         ((w->is_full && w->all.running >= slots) ||
@@ -123,6 +141,8 @@ static double share_kept(const struct replica_window *w, int64_t now) {
 static bool leaves_room(const struct replica_window *w, const struct queue_entry *entry,
                         const struct replica_load *needs, int64_t now) {
     const struct replica_load *all = &w->all;
+    if (now < w->kept_until && w->own.in_flight - w->own.protected_count >= w->kept_to)
+        return false;
     double kept = share_kept(w, now);
     struct occupancy capacity = replica_capacity(w);
     int64_t requests = all->in_flight + 1 + (int64_t)ceil(kept * (double)needs->room);
@@ -130,7 +150,8 @@ static bool leaves_room(const struct replica_window *w, const struct queue_entry
     kv_forecast_add(&kv, entry);
     int64_t tokens = kv_forecast_peak(&kv) + w->others.peak_tokens +
                      (int64_t)(kept * (double)needs->room_tokens);
-    bool is_test = engine_capacity_is_in_doubt(&w->engine, now) && all->preemptible >= needs->room;
+    bool is_test = engine_capacity_is_in_doubt(&w->engine, now) &&
+                   all->preemptible >= MIN(needs->room, all->in_flight - all->protected_count);
     if ((requests > capacity.requests && !is_test) ||
         (tokens > capacity.tokens && (!is_test || w->engine.kv_tokens)))
         return false;
@@ -146,10 +167,9 @@ static bool leaves_room(const struct replica_window *w, const struct queue_entry
 static bool keeps_budgets(const struct replica_window *w, const struct queue_entry *entry,
                           const struct replica_load *needs, int64_t now) {
     const struct replica_load *all = &w->all;
-    if (all->late || w->suspect_step > 0 || now < w->freed_at + needs->ttft_target ||
-        !leaves_room(w, entry, needs, now))
+    if (all->late || w->suspect_step > 0 || !leaves_room(w, entry, needs, now))
         return false;
-    if (all->protected_count && replica_intake_time(w) + prompt_time(w, entry) > (double)all->slack)
+    if (!streams_bear(w, entry))
         return false;
 
     if (all->prompts[false] + all->prompts[true] == 0)
@@ -157,7 +177,7 @@ static bool keeps_budgets(const struct replica_window *w, const struct queue_ent
     if (!entry->streams)
         return true;
     double own = engine_prompt_time(&w->engine, w->foreground.input, true);
-    return (!all->prompts[false] || engine_knows_prompts(&w->engine, false)) &&
+    return (!all->prompts[false] || engine_knows_prompt(&w->engine, entry->input_tokens, false)) &&
            intake_is_tried(w, false) &&
            intake_with(w, entry) + own <= INTAKE_SHARE * (double)needs->ttft_target &&
            replica_window_risk(w, entry, now) <= 0;
@@ -168,8 +188,11 @@ static bool admits_yielding(struct replica_window *w, const struct queue_entry *
     struct replica_load needs = w->all;
     if (!needs.ttft_target && w->foreground.configured.ttft)
         replica_needs(w, w->foreground.configured, &needs);
-    if (w->all.in_flight == 0) /* but a lone slot would be taken back by each call */
-        return (!w->all.ttft_target || replica_capacity(w).requests > 1) && may_risk(w, entry, now);
+    /* With no room beside a protected call, it runs only if the next is far enough off. */
+    if (w->all.in_flight == 0)
+        return !w->all.ttft_target || (may_risk(w, entry, now) &&
+                                       (leaves_room(w, entry, &needs, now) ||
+                                        prompt_time(w, entry) < WASTE_SHARE * w->foreground.gap));
     if (w->blind_limit && w->in_flight >= w->blind_limit)
         return false;
     if (needs.ttft_target

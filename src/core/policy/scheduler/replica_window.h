@@ -7,10 +7,13 @@
 #include "core/policy/scheduler/moving_limit.h"
 #include "core/policy/scheduler/replica_load.h"
 
+#define WASTE_SHARE 0.05 /* of the engine's time, that preemption may cost */
+
 struct replica_window {
     struct link entries; /* in the order they were sent */
     int64_t in_flight, foreground_in_flight;
 
+    bool is_auto; /* else only the counts above and a lone first token's time are used */
     struct engine_estimate engine;
     struct foreground foreground;
     int64_t used_from; /* a quiet spell begins no earlier */
@@ -24,10 +27,11 @@ struct replica_window {
     int64_t most_running;         /* since no prompt was last waiting */
     int64_t slow;                 /* protected streams that are about to miss max_tpot_ms */
     int64_t stalled_tokens;       /* of streams that the engine seems to have set aside */
-    bool is_full;                 /* a prompt is waiting for a place */
-    double suspect_step;          /* when that first seemed so, or 0 */
-    double freed_step;            /* when a request was last told to leave */
-    int64_t freed_at;
+    int64_t plateau;     /* first tokens in a row that found the most running, and more waiting */
+    bool is_full;        /* a prompt is waiting for a place */
+    double suspect_step; /* when that first seemed so, or 0 */
+    double freed_step;   /* when a request was last told to leave */
+    int64_t kept_to, kept_until; /* the requests that yield, after some had to leave */
     int64_t risked_at; /* when it last took a prompt that could make a protected call late */
 
     /* For requests that show no first token. */

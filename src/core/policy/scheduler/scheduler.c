@@ -29,6 +29,8 @@ bool scheduler_init(struct scheduler *scheduler, size_t replica_count) {
 void scheduler_configure(struct scheduler *scheduler, int64_t concurrency,
                          int64_t requests_per_minute, int64_t tokens_per_minute) {
     scheduler->concurrency = concurrency;
+    for (size_t i = 0; i < scheduler->replica_count; i++)
+        scheduler->windows[i].is_auto = concurrency == CONCURRENCY_AUTO;
     rate_meter_configure(&scheduler->meter, requests_per_minute, tokens_per_minute);
 }
 
@@ -347,6 +349,17 @@ void scheduler_leave(struct scheduler *scheduler, struct queue_entry *entry,
     entry->state = QUEUE_ENTRY_OUT;
 }
 
+/* A call may be refused on it, so it errs on the quick side. */
+static int64_t forecast_ttft(const struct replica_window *window, const struct queue_entry *entry) {
+    const struct engine_estimate *engine = &window->engine;
+    bool is_protected = queue_entry_is_protected(entry);
+    if (!entry->streams)
+        return 0;
+    return window->is_auto && entry->input_tokens <= engine->longest_prompt[is_protected]
+               ? replica_window_expected_ttft(window, entry)
+               : engine->quickest.took;
+}
+
 struct forecast scheduler_forecast(struct scheduler *scheduler, const struct queue_entry *entry,
                                    int64_t now) {
     const struct drain *drain = &scheduler->drains[!queue_entry_is_protected(entry)];
@@ -357,8 +370,8 @@ struct forecast scheduler_forecast(struct scheduler *scheduler, const struct que
         forecast.wait = MAX(forecast.wait, (forecast.position - 1) * drain->interval);
     for (size_t i = 0; i < scheduler->replica_count; i++)
         if (entry->replicas >> i & 1)
-            forecast.ttft = tighter_limit(
-                forecast.ttft, replica_window_expected_ttft(&scheduler->windows[i], entry));
+            forecast.ttft =
+                tighter_limit(forecast.ttft, forecast_ttft(&scheduler->windows[i], entry));
     forecast.ttft = MAX(forecast.ttft, 0);
     return forecast;
 }

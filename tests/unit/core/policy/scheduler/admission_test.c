@@ -44,7 +44,7 @@ static void chat_keeps_its_budget_at_noon(void **state) {
         struct result direct = run_noon(noon, CONCURRENCY_UNLIMITED, seed);
         struct result paced = run_noon(noon, CONCURRENCY_AUTO, seed);
         assert_true(direct.attainment < 0.3 && paced.attainment >= 0.99);
-        assert_true(paced.bulk_s <= 1.2 * direct.bulk_s);
+        assert_true(paced.bulk_s <= 1.15 * direct.bulk_s);
     }
 }
 
@@ -54,7 +54,7 @@ static void a_hiccup_is_not_taken_for_a_full_batch(void **state) {
         struct noon noon = {.bulk_calls = 800, .freeze_ms = 500, .gateway_freezes = i % 2};
         struct result direct = run_noon(noon, CONCURRENCY_UNLIMITED, i / 2);
         struct result paced = run_noon(noon, CONCURRENCY_AUTO, i / 2);
-        assert_true(paced.attainment >= 0.95 && paced.bulk_s <= 1.2 * direct.bulk_s);
+        assert_true(paced.attainment >= 0.95 && paced.bulk_s <= 1.15 * direct.bulk_s);
     }
 }
 
@@ -68,7 +68,7 @@ static void nor_is_a_run_of_short_pauses(void **state) {
                             .gateway_freezes = true};
         struct result direct = run_noon(noon, CONCURRENCY_UNLIMITED, seed);
         struct result paced = run_noon(noon, CONCURRENCY_AUTO, seed);
-        assert_true(paced.attainment >= 0.95 && paced.bulk_s <= 1.2 * direct.bulk_s);
+        assert_true(paced.attainment >= 0.95 && paced.bulk_s <= 1.15 * direct.bulk_s);
     }
 }
 
@@ -224,6 +224,69 @@ static void a_large_background_call_gets_its_tokens(void **state) {
     world_end();
 }
 
+static void short_prompts_do_not_price_a_long_one(void **state) {
+    (void)state;
+    for (int fixed = 0; fixed < 2; fixed++) {
+        world_begin(engine_options_for(PROFILE_H100), 1, fixed ? 1 : CONCURRENCY_AUTO);
+        world->delay = 300 * NS_PER_MS;
+        world->chat.max_total_ms = 30000;
+        for (int i = 0; i < 3; i++)
+            world_add(CLASS_BACKGROUND, i, 20, 5);
+        for (int i = 0; i < 30; i++)
+            world_add(CLASS_INTERACTIVE, 3 + i * 1.2 + (i % 3) * 0.3, 12, 20);
+        const struct virtual_call *bulk = world_add(CLASS_BACKGROUND, 15, 4000, 20),
+                                  *chat = world_add(CLASS_INTERACTIVE, 27.1, 8000, 20);
+        world_run();
+        assert_true(bulk->granted_at - bulk->arrives_at < 10 * NS_PER_S);
+        assert_false(chat->refused);
+        world_end();
+    }
+}
+
+static void a_whole_call_takes_back_a_slot_that_was_lent(void **state) {
+    (void)state;
+    struct engine_options options = engine_options_for(PROFILE_A100);
+    options.max_batch = 4;
+    world_begin(options, 1, CONCURRENCY_AUTO);
+    world->tells_slots = true;
+    scheduler_expect(&world->scheduler, (struct targets){NS_PER_S, 50 * NS_PER_MS});
+    for (int i = 0; i < 8; i++)
+        world_add(CLASS_BACKGROUND, 0, 100, 8000);
+    struct virtual_call *chat = world_add(CLASS_INTERACTIVE, 70, 100, 20);
+    chat->entry.streams = false;
+    world_run();
+    assert_true(world->calls[2].granted_at < EPOCH + 9 * NS_PER_S);
+    assert_in_range(world->calls[3].granted_at - EPOCH, 10 * NS_PER_S, 61 * NS_PER_S);
+    assert_true(is_good(chat) && world->wasted_ms > 0);
+    world_end();
+}
+
+/* The shape of a small model on one core, with a chat call every 1.25 s. */
+static struct result run_on_one_core(int64_t concurrency, bool with_chat) {
+    world_begin(
+        (struct engine_options){3, 4.3, 8, 0.012, 4, .max_batched_tokens = 512, .kv_tokens = NONE},
+        1, concurrency);
+    world->tells_kv = false;
+    world->chat.max_tpot_ms = 100;
+    scheduler_expect(&world->scheduler, (struct targets){NS_PER_S, 100 * NS_PER_MS});
+    for (int i = 0; with_chat && i < 100; i++)
+        world_add(CLASS_INTERACTIVE, 5 + i * 1.25, 35, 16);
+    for (int i = 0; i < 24; i++)
+        world_add(CLASS_BACKGROUND, BULK_AT_S, 184, 200);
+    world_run();
+    struct result result = summarize();
+    world_end();
+    return result;
+}
+
+static void a_slow_engine_is_shared_and_never_idle(void **state) {
+    (void)state;
+    struct result paced = run_on_one_core(CONCURRENCY_AUTO, true);
+    double chat_s = 100 * (35 * 4.3 + 16 * 11) / 1000;
+    assert_true(paced.attainment >= 0.98 && paced.waste < 0.05);
+    assert_true(paced.bulk_s < run_on_one_core(1, false).bulk_s + chat_s);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(chat_keeps_its_budget_at_noon),
@@ -232,6 +295,9 @@ int main(void) {
         cmocka_unit_test(the_same_settings_serve_other_engines_and_traffic),
         cmocka_unit_test(bulk_alone_fills_the_engine),
         cmocka_unit_test(light_load_never_waits),
+        cmocka_unit_test(short_prompts_do_not_price_a_long_one),
+        cmocka_unit_test(a_whole_call_takes_back_a_slot_that_was_lent),
+        cmocka_unit_test(a_slow_engine_is_shared_and_never_idle),
         cmocka_unit_test(goodput_holds_under_overload),
         cmocka_unit_test(tenants_are_served_by_weight_whatever_their_prompts),
         cmocka_unit_test(background_is_never_starved),
