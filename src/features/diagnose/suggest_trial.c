@@ -4,7 +4,7 @@
 #include "features/diagnose/suggest.h"
 #include "features/diagnose/yaml_name.h"
 
-enum { ROUNDS_MAX = 5, CALLS_MAX = 5 * TRIAL_CALLS_MAX };
+enum { ROUNDS_MAX = 5, REPLAYS = 2, CALLS_MAX = 5 * TRIAL_CALLS_MAX };
 #define EACH(s, result)                                                                            \
     for (struct suggestion * (s) = (result)->all; (s) < (result)->all + (result)->count; (s)++)
 
@@ -112,9 +112,11 @@ static bool try_budgets(struct suggestions *result, struct whatif *whatif, struc
 void suggestions_try(struct suggestions *result, struct database *db,
                      const struct suggest_query *query) {
     struct error error;
-    struct whatif *whatif = whatif_open(
-        db, &(struct whatif_query){query->period, .most_calls = CALLS_MAX, .was = query->was},
-        &error);
+    struct whatif *whatif =
+        whatif_open(db,
+                    &(struct whatif_query){query->period, .most_calls = CALLS_MAX,
+                                           .most_replays = REPLAYS, .was = query->was},
+                    &error);
     EACH(s, result)
     if (s->has_enough)
         read_own_limits(s, whatif ? whatif_config(whatif) : NULL);
