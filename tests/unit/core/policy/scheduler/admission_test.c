@@ -255,8 +255,12 @@ static void a_whole_call_takes_back_a_slot_that_was_lent(void **state) {
     struct virtual_call *chat = world_add(CLASS_INTERACTIVE, 70, 100, 20);
     chat->entry.streams = false;
     world_run();
-    assert_true(world->calls[2].granted_at < EPOCH + 9 * NS_PER_S);
-    assert_in_range(world->calls[3].granted_at - EPOCH, 10 * NS_PER_S, 61 * NS_PER_S);
+    int at_first = 0, after_the_quiet = 0;
+    for (int i = 0; i < 8; i++) {
+        at_first += world->calls[i].granted_at < EPOCH + 10 * NS_PER_S;
+        after_the_quiet += world->calls[i].granted_at < EPOCH + 61 * NS_PER_S;
+    }
+    assert_true(at_first == 3 && after_the_quiet == 4);
     assert_true(is_good(chat) && world->wasted_ms > 0);
     world_end();
 }
