@@ -28,6 +28,7 @@ def repeat(recorded: Path, data: Path, count: int, seconds: float) -> None:
 def time_replay(config: Path, data: Path) -> tuple[float, float]:
     """CPU seconds, and megabytes at the peak."""
     command = [PACER, "whatif", "-c", str(config), "--data-dir", str(data), "--since", "3650d"]
+    command += ["--replicas", "main=2"]  # with no change, the self-check would be the only replay
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         output = process.stdout.read() if process.stdout else b""
         _, status, usage = os.wait4(process.pid, 0)
