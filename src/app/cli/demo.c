@@ -105,8 +105,9 @@ static int report(struct demo *demo) {
         return status;
     puts("\nWhere the time went in one simulated call, whose engine was slow to start:\n");
     status = command_trace(COUNT(arguments), arguments);
-    char *why[] = {"--data-dir", (char *)demo->data_dir, "--workflow", "order_agent"};
-    puts("\n$ pacer why --workflow order_agent\n");
+    char *why[] = {"--data-dir", (char *)demo->data_dir, "--workflow", "order_agent", "--fixes",
+                   "off"};
+    puts("\n$ pacer why --workflow order_agent --fixes off\n");
     return status == EXIT_OK ? command_why(COUNT(why), why) : status;
 }
 
