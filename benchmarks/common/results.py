@@ -67,7 +67,7 @@ def identity(result: Result) -> Json:
     return {
         "case": result.run.case,
         "way": result.run.way,
-        "simulated": result.run.gguf is None,
+        "simulated": True,
         "generator_lag_p99_ms": result.bench["lag_ms"]["p99"],
         "generator_fell_behind": result.bench["generator"]["fell_behind"],
     }
@@ -84,9 +84,7 @@ def report(
         print(json.dumps(whole, indent=2))
     else:
         columns = {"case": ("Case", "{}"), "way": ("Way", "{}")} | columns
-        for simulated, title in ((True, "Simulated engines"), (False, "llama-server")):
-            if rows := [row for row in figures if row["simulated"] == simulated]:
-                print(f"{title}, on {machine}:\n\n{figures_grid(rows, columns, style)}\n")
+        print(f"Simulated engines, on {machine}:\n\n{figures_grid(figures, columns, style)}\n")
         if verdicts:
             print(verdicts_grid(verdicts, "Simulated", style), "\n")
         if credit:
