@@ -12,7 +12,8 @@ static enum kind kind_of_url(const char *url) {
     enum kind kind = kind_of_host(lowered_host(url, host));
     struct span path = checked_url(url).path;
     /* A cloud has OpenAI's routes too, under a path of their own. */
-    if (kind_is_cloud(kind) && (span_contains(path, "/openai") || span_contains(path, "/openapi") || (kind == KIND_BEDROCK && path.len)))
+    if (kind_is_cloud(kind) && (span_contains(path, "/openai") || span_contains(path, "/openapi") ||
+                                (kind == KIND_BEDROCK && path.len)))
         return KIND_GENERIC;
     return kind == KIND_AZURE && span_starts(path, "/anthropic") ? KIND_ANTHROPIC : kind;
 }

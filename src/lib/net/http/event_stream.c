@@ -49,8 +49,7 @@ static bool take_header(struct span *headers, struct event_stream_message *messa
 }
 
 static bool read_message(struct span whole, struct event_stream_message *message) {
-    struct span headers,
-        rest = span_after(span_head(whole, whole.len - CRC_BYTES), PRELUDE_BYTES);
+    struct span headers, rest = span_after(span_head(whole, whole.len - CRC_BYTES), PRELUDE_BYTES);
     if (!ends_in_its_crc(whole) ||
         !take(&rest, big_endian(span_head(span_after(whole, 4), 4)), &headers))
         return false;
