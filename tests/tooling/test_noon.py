@@ -32,8 +32,8 @@ def verdicts(case, **figures):
     ("case", "figure", "good", "bad"),
     [
         ("noon", "chat_within_budget", 0.99, 0.989),
-        ("noon", "bulk_s", 120, 121),
-        ("from-1200s", "bulk_s", 120, 121),
+        ("noon", "bulk_s", 115, 116),
+        ("from-1200s", "bulk_s", 115, 116),
         ("a100", "chat_within_budget", 0.931, 0.929),
         ("batch-32", "chat_within_budget", 0.931, 0.929),
         ("whole", "chat_within_budget", 0.95, 0.949),
