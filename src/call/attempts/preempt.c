@@ -75,8 +75,9 @@ int64_t preempt_follow(struct attempt *attempt, int64_t now) {
         return NEVER;
     attempt->leaves_by =
         attempt->leaves_by ? attempt->leaves_by : clock_after_ms(now, SPACE_WAIT_MS);
-    if (attempt->last_turn == LAST_TURN_TRIMMED && preempt_can_continue(attempt) &&
-        attempt->partial->ends_in_space && now < attempt->leaves_by)
+    if (attempt->partial && attempt->partial->ends_in_space &&
+        attempt->last_turn == LAST_TURN_TRIMMED && preempt_can_continue(attempt) &&
+        now < attempt->leaves_by)
         return attempt->leaves_by;
     attempt->was_unstarted = entry->is_unstarted && !attempt->content_at;
     attempt->problem = SPAN("pacer preempted it, and could not send it again");

@@ -22,12 +22,13 @@ static uint32_t hash_blocks(const struct digest *key, uint32_t seed, const char 
 }
 
 /* Bytes of the parts, as if those were joined. Any that lie in two parts are copied to `room`. */
-static const char *bytes_at(const struct span *part, size_t from, size_t len, char *room) {
-    for (; from >= part->len; part++)
+static const char *bytes_at(const struct span *parts, size_t from, size_t len, char *room) {
+    const struct span *part = parts, *last = &parts[PART_COUNT - 1];
+    for (; part < last && from >= part->len; part++)
         from -= part->len;
     if (from + len <= part->len)
         return part->at + from;
-    for (size_t done = 0; done < len; part++, from = 0) {
+    for (size_t done = 0; part <= last && done < len; part++, from = 0) {
         struct span piece = span_head(span_after(*part, from), len - done);
         if (piece.len)
             memcpy(room + done, piece.at, piece.len);

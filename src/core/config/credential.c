@@ -88,9 +88,10 @@ static bool set_issuer(const struct choice *c, enum credential_source source, co
     if (!url_parse(span_of(url), &parts, reader->error))
         return REFUSE_CHOICE(c, "the URL for tokens: %s", reader->error->message);
     buf_clear(&reader->text);
-    buf_add(&reader->text, span_between(url, parts.authority.at + parts.authority.len));
-    buf_add(&reader->text, parts.path.len ? parts.path : span_of(usual_path));
-    buf_printf(&reader->text, "%s%s%.*s", more, parts.query.len ? "?" : "", SPAN_ARG(parts.query));
+    struct span server = span_between(url, parts.authority.at + parts.authority.len);
+    struct span path = parts.path.len ? parts.path : span_of(usual_path);
+    buf_printf(&reader->text, "%.*s%.*s%s%s%.*s", SPAN_ARG(server), SPAN_ARG(path), more,
+               parts.query.len ? "?" : "", SPAN_ARG(parts.query));
     struct credential *credential = &c->replica->credential;
     credential->source = source;
     credential->issuer = origin_new(buf_text(&reader->text), c->upstream->ca_file, reader->error);
