@@ -62,7 +62,7 @@ static void review_replica(struct review *review, const struct upstream *upstrea
             source == CREDENTIAL_KEY ? "its api_key" : "an API key", origin->host);
     bool posts_a_secret = source == CREDENTIAL_AWS_WEB_IDENTITY ||
                           source == CREDENTIAL_GOOGLE_FILE || source == CREDENTIAL_ENTRA_CLIENT;
-    if (posts_a_secret && is_exposed(credential->issuer))
+    if (posts_a_secret && credential->issuer && is_exposed(credential->issuer))
         say(review, "its credential goes unencrypted over plain http to %s; use https",
             credential->issuer->host);
     if (upstream->settings[index].region && upstream->kind == KIND_GEMINI)

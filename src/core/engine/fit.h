@@ -23,7 +23,7 @@ struct engine_fit *engine_fit_new(void);
 void engine_fit_free(struct engine_fit *fit); /* accepts NULL */
 
 /* Takes every call that one replica got, in order of `sent_at`. */
-void engine_fit_add(struct engine_fit *fit, const struct engine_call *call);
+void engine_fit_add(struct engine_fit *fit, const struct engine_call *given);
 /* Ends that replica's calls; those of a like replica may follow. Calls sent after `known_until`
  * were left out, and are taken to be like the others if that fits. NEVER if there were none. */
 void engine_fit_end_replica(struct engine_fit *fit, int64_t known_until);

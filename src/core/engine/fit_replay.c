@@ -129,7 +129,7 @@ bool stretch_replay(const struct stretch *s, const struct engine_fitted *model, 
                     struct timings *timings) {
     struct engine engine;
     int count = s->count + (with_guesses ? s->guessed : 0);
-    struct replayed *all = malloc((size_t)count * sizeof *all);
+    struct replayed *all = calloc((size_t)count, sizeof *all);
     int64_t delay = (int64_t)(model->delay_ms * NS_PER_MS);
     int64_t until = with_guesses ? NEVER : undisturbed_until(s);
     bool ready = engine_init(&engine, &model->options, note_token) && all;

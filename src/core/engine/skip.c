@@ -35,7 +35,7 @@ static void end_run_by(const struct engine *e, struct quiet_run *run, int64_t ti
 
 static struct quiet_run quiet_run(const struct engine *e) {
     struct quiet_run run = {.steps = QUIET_STEPS_MAX};
-    if (!e->stepping || e->step_work.of[WORK_PROMPT_TOKENS] > 0 || list_is_empty(&e->running))
+    if (!e->stepping || e->step_work.of[WORK_PROMPT_TOKENS] > 0)
         return (struct quiet_run){0};
     LIST_EACH(link, &e->running) {
         const struct sequence *s = SEQUENCE_AT(link);
@@ -43,6 +43,8 @@ static struct quiet_run quiet_run(const struct engine *e) {
         run.streams += s->streams;
         run.context += context_tokens(s);
     }
+    if (!run.streams)
+        return (struct quiet_run){0};
     struct step next = {
         .batch = run.streams, .decoding = run.streams, .kv = run.context + 2 * run.streams};
     if (e->options.kv_tokens != NONE && e->metrics.running > 1)

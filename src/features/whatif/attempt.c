@@ -77,6 +77,16 @@ static int64_t ends_at(const struct replayed_attempt *attempt) {
                : attempt->last_token_at + fate->pause;
 }
 
+/* If it has been told to leave and no longer can, its entry says so from now on. */
+static bool yields_to_preemption(struct replayed_attempt *attempt) {
+    struct queue_entry *entry = attempt->target.permit ? &attempt->target.permit->entry : NULL;
+    if (!entry || !entry->is_preempted)
+        return false;
+    enum preemption preemption = replayed_attempt_preemption(attempt);
+    entry->preemption = preemption;
+    return preemption != PREEMPTION_NEVER;
+}
+
 static void on_due(struct replay *replay, struct wakeup *wakeup) {
     struct replayed_attempt *attempt = CONTAINER_OF(wakeup, struct replayed_attempt, wakeup);
     struct replayed_call *call = attempt->call;
@@ -86,13 +96,11 @@ static void on_due(struct replay *replay, struct wakeup *wakeup) {
         attempt->content_at = call->terms.streams ? now : 0;
         queue_note_first_token(attempt);
     }
-    struct queue_entry *entry = attempt->target.permit ? &attempt->target.permit->entry : NULL;
     if (now >= ends_at(attempt))
         replayed_attempt_end(attempt, attempt->fate.outcome == OUTCOME_REJECTED
                                           ? OUTCOME_OK
                                           : attempt->fate.outcome);
-    else if (entry && entry->is_preempted &&
-             (entry->preemption = replayed_attempt_preemption(attempt)) != PREEMPTION_NEVER)
+    else if (yields_to_preemption(attempt))
         replayed_attempt_end(attempt, OUTCOME_PREEMPTED);
     else
         replay_wake_at(replay, wakeup,

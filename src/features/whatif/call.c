@@ -17,15 +17,16 @@ void call_finish(struct replayed_call *call, enum call_status status, int key, b
     loops_end_call(call->replay, call->recorded);
 }
 
-/* A call that named its workflow only as its model goes to the default one without it. */
 static const struct workflow *find_workflow(const struct config *config,
                                             const struct recorded *call) {
     const struct workflow *by_model =
         span_is(call->workflow, "default") ? config_workflow(config, call->requested_model) : NULL;
-    const struct workflow *workflow = by_model ? by_model : config_workflow(config, call->workflow);
-    return !workflow && (config->any_workflow || span_equal(call->workflow, call->requested_model))
-               ? config->default_workflow
-               : workflow;
+    return by_model ? by_model : config_workflow(config, call->workflow);
+}
+
+/* A call that named its workflow only as its model goes to the default one without it. */
+static bool falls_to_default(const struct config *config, const struct recorded *call) {
+    return config->any_workflow || span_equal(call->workflow, call->requested_model);
 }
 
 static void choose_budget(struct replayed_call *call) {
@@ -174,7 +175,7 @@ void call_arrive(struct replay *replay, struct wakeup *arrival) {
                      : span_of((tenant ? tenant->tier : config->default_tier)->name);
     choose_budget(call);
     describe(call);
-    if (!workflow)
+    if (!workflow && !falls_to_default(config, recorded))
         call_finish(call, CALL_REJECTED, NONE, true);
     drive(replay, &call->wakeup);
 }

@@ -164,7 +164,7 @@ static inline struct place *place_of(struct permit *permit) {
 bool engines_send(struct replayed_attempt *attempt, int64_t prompt_tokens);
 void engines_cancel(struct replayed_attempt *attempt);
 /* Brings one replica up to the present. NULL if nothing was ever sent there. */
-const struct engine *engines_look(struct replay *replay, const struct site *site, size_t replica);
+const struct engine *engines_look(struct replay *replay, const struct site *site, size_t index);
 void engines_free(struct replay *replay);
 
 /* prefixes.c */

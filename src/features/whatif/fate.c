@@ -20,7 +20,7 @@ bool timelines_add(struct timelines *timelines, const struct observation *seen) 
     if (!*lanes && !(*lanes = calloc(CONFIG_REPLICAS_MAX, sizeof **lanes)))
         return false;
     struct timeline *line = *lanes + source->lane_of[seen->replica];
-    if (!line->seen && !(line->seen = malloc(TIMELINE_LENGTH * sizeof *seen)))
+    if (!line->seen && !(line->seen = calloc(TIMELINE_LENGTH, sizeof *seen)))
         return false;
     if (line->count == TIMELINE_LENGTH) {
         line->count -= TIMELINE_LENGTH / 4;

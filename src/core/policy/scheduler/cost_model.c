@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#define UNIT_EACH(unit) for (int unit = 0; (unit) < WORK_UNIT_COUNT; (unit)++)
+#define UNIT_EACH(unit) for (int(unit) = 0; (unit) < WORK_UNIT_COUNT; (unit)++)
 
 /* A small price on each unit's share of the time, which breaks ties between fits. */
 static const double penalties[WORK_UNIT_COUNT] = {

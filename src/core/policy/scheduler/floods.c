@@ -29,8 +29,8 @@ static void release(struct floods *floods, struct caller_load *caller) {
 
 static void count_protected(struct floods *floods, const struct queue_entry *entry, int change) {
     floods->protected_entries += change;
-    entry->caller->protected_entries += change;
-    entry->caller->tenant->protected_entries += change;
+    for (struct caller_load *caller = entry->caller; caller; caller = caller->tenant)
+        caller->protected_entries += change;
 }
 
 void floods_enter(struct floods *floods, struct queue_entry *entry, bool is_contested,
@@ -89,7 +89,7 @@ static struct extremes compare(const struct floods *floods, const struct caller_
 }
 
 static bool is_uneven(struct extremes found) {
-    return found.largest->protected_entries >= LEAST_FLOOD &&
+    return found.largest && found.largest->protected_entries >= LEAST_FLOOD &&
            share_of(found.largest) > 2 * share_of(found.smallest);
 }
 
