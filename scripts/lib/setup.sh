@@ -130,7 +130,7 @@ libfuzzer() {
 FUZZ_NEEDS=("llvm:clang clang-14 clang" "libfuzzer:clang libclang-rt-14-dev libclang-rt-dev")
 
 # shellcheck disable=SC2034
-UNIT_NEEDS=("library:cmocka libcmocka-dev" "program:mold mold")
+UNIT_NEEDS=("library:cmocka libcmocka-dev")
 
 require_to_build() {
     # Node bundles the dashboard. npm fetches its packages, and the built-in tokenizers' ranks.
