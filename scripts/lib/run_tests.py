@@ -19,6 +19,8 @@ CORES = len(os.sched_getaffinity(0))
 E2E_WORKERS, OTHER_WORKERS = 6, 3
 PROGRAM_TIMEOUT_S = 600
 TIDY_BATCH = 8  # files for each clang-tidy, whose start costs a sixth of a file
+# These start first, slowest first, so that no core waits for one at the end.
+SLOW_UNIT_TESTS = ["sweep_test", "admission_test", "sharing_test"]
 NOT_SOURCES = {".git", ".venv", ".cache", "build", "node_modules", "pacer-data", "__pycache__"}
 PYTHON = sys.executable
 STARTED = time.monotonic()
@@ -144,6 +146,7 @@ def run_cmocka(preset: str, name: str) -> tuple[Tally, str]:
 
 def unit(wanted: Sequence[str], preset: str = "sanitize") -> Tally:
     names = sorted(source.stem for source in Path("tests/unit").rglob("*_test.c"))
+    names = SLOW_UNIT_TESTS + [name for name in names if name not in SLOW_UNIT_TESTS]
     names = [name for name in names if not wanted or any(part in name for part in wanted)]
     if not names:
         return Tally(failed=["unit: no test programs"])
