@@ -64,9 +64,10 @@ static int64_t lifetime_of(double ms) {
 static int64_t lifetime_until(struct span date, int64_t unix_ms) {
     int64_t unix_us;
     bool has_zone = span_ends(date, "Z") || (date.len > 19 && strchr("+-", date.at[date.len - 6]));
-    return has_zone && moment_parse(date, 0, &unix_us)
-               ? lifetime_of((double)(unix_us / 1000 - unix_ms))
-               : NONE;
+    if (!has_zone || !moment_parse(date, 0, &unix_us))
+        return NONE;
+    int64_t left_ms = unix_us / 1000 - unix_ms;
+    return lifetime_of((double)left_ms);
 }
 
 /* What is wanted from STS never holds markup. */
