@@ -117,7 +117,8 @@ static void json_has_nulls_lists_and_exact_decimals(void **state) {
         "\"queue_ms\":0.100,",
         "\"deliver_ms\":null},\"total_ms\":0.300,\"ttft_ms\":null",
         "\"tpot_ms\":0.0025,",
-        "\"cost_usd\":0.3,\"cost_estimated\":false,\"wasted_usd\":null,\"attempts\":[]",
+        "\"cost_usd\":0.3,\"cost_estimated\":false,\"wasted_usd\":null,",
+        "\"attempts\":[]",
         "\"rules\":[\"easy\",\"busy\"],\"degraded\":[]",
         "\"missed\":[\"max_ttft_ms\",\"max_total_ms\"]",
     };
