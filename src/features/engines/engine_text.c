@@ -224,4 +224,5 @@ void engine_reading_compare(const struct engine_reading *earlier, const struct e
         1000 * ratio(grown[SERIES_DECODE_SECONDS], grown[SERIES_DECODE_COUNT]);
     figures[ENGINE_PREFILL_LOAD] = grown[SERIES_PREFILL_SECONDS] / seconds;
     figures[ENGINE_DECODE_LOAD] = grown[SERIES_DECODE_SECONDS] / seconds;
+    figures[ENGINE_SLOTS] = figures[ENGINE_KV_TOKENS] = NAN; /* they outlast a page */
 }
