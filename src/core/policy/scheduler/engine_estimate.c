@@ -8,6 +8,7 @@ enum {
     FIRST_TRUST_MS = 30000,
     TRUST_MS = 600000,
     TESTS_APART = 200,
+    LONG_PROMPT = 1024,
 };
 #define KEPT 0.98 /* of the load that has been tried, at each new sample */
 
@@ -95,7 +96,8 @@ static bool has_price(const struct engine_estimate *e, bool is_protected) {
 }
 
 bool engine_knows_prompt(const struct engine_estimate *e, int64_t tokens, bool is_protected) {
-    return has_price(e, is_protected) && tokens <= 6 * e->longest_prompt[is_protected];
+    int64_t longest = e->longest_prompt[is_protected];
+    return has_price(e, is_protected) && (tokens <= 6 * longest || longest >= LONG_PROMPT);
 }
 
 double engine_prompt_time(const struct engine_estimate *e, double tokens, bool is_protected) {

@@ -104,6 +104,7 @@ void replica_window_first_token(struct replica_window *w, struct queue_entry *en
     replica_window_take_in(w, entry);
     forget_overtaken(w, entry);
     w->progress_at = w->first_token_at = now;
+    w->first_token_step = w->engine.steps;
     int64_t most = w->engine.most_running;
     survey_now(w, now);
     /* Where answers end often, no prompt waits for long, but each starts only as another ends. */

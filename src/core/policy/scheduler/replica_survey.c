@@ -174,9 +174,13 @@ static void watch_prompt(struct replica_window *w, const struct queue_entry *ent
     int64_t taken_in = w->all.taken_in[false] + w->all.taken_in[true] - entry->taken_in_before;
     int64_t ahead =
         MAX(entry->tokens_ahead, taken_in + watch->longest_prompt + entry->input_tokens);
-    double needed = SPARE_STEPS + (double)ahead / LEAST_CHUNK;
+    /* However many wait, an engine with room would have finished one of them. */
+    double since_any = fmin(steps, w->engine.steps - w->first_token_step);
+    double unexplained = fmax(steps - (double)ahead / LEAST_CHUNK,
+                              since_any - (double)watch->longest_prompt / LEAST_CHUNK) -
+                         SPARE_STEPS;
     double step = watch->step > 0 ? watch->step : age / fmax(steps, 1);
-    watch->seems_full |= (steps - needed) * step > 1.5 * watch->latency + target / 10;
+    watch->seems_full |= unexplained * step > 1.5 * watch->latency + target / 10;
     w->own.late += age > watch->latency + 1.5 * (double)entry->expected_ttft + target / 4;
     /* For a while, a place may come free by itself. It is worth longer if one is sure to. */
     double own = engine_prompt_time(&w->engine, (double)entry->input_tokens, true);

@@ -42,11 +42,13 @@ double replica_window_risk(const struct replica_window *w, const struct queue_en
     const struct foreground *f = &w->foreground;
     double ahead = PROMPT_MARGIN * intake_with(w, entry);
     double lull = foreground_lull(f, now), own = engine_prompt_time(&w->engine, f->input, true);
- /* It waits for the step that is under way, and its own has the others' tokens too. */
- own += 2 * engine_step_time(&w->engine, (double)w->all.in_flight + 1, (double)w->all.tokens);
- double others =
+    /* It waits for the step that is under way, and its own has the others' tokens too. */
+    own += 2 * engine_step_time(&w->engine, (double)w->all.in_flight + 1, (double)w->all.tokens);
+    double others =
         foreground_prompt_time(f, &w->engine, fmax(ahead - (lull > 0 ? f->gap : 0), 0), 1.5);
-    return w->all.ttft_target ? PROMPT_MARGIN * (others + own) + ahead - (double)w->all.ttft_target - lull : 0;
+    return w->all.ttft_target
+               ? PROMPT_MARGIN * (others + own) + ahead - (double)w->all.ttft_target - lull
+               : 0;
 }
 
 /* A prompt that is too long to fit goes when it is the only one, and seldom. The first of its size

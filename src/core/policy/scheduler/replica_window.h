@@ -24,9 +24,10 @@ struct replica_window {
     int64_t surveyed_at;          /* 0 if they are out of date */
     int64_t progress_at;          /* of the latest token */
     int64_t first_token_at;       /* likewise */
-    int64_t most_running;         /* since no prompt was last waiting */
-    int64_t slow;                 /* protected streams that are about to miss max_tpot_ms */
-    int64_t stalled_tokens;       /* of streams that the engine seems to have set aside */
+    double first_token_step;
+    int64_t most_running;   /* since no prompt was last waiting */
+    int64_t slow;           /* protected streams that are about to miss max_tpot_ms */
+    int64_t stalled_tokens; /* of streams that the engine seems to have set aside */
     int64_t plateau;     /* first tokens in a row that found the most running, and more waiting */
     bool is_full;        /* a prompt is waiting for a place */
     double suspect_step; /* when that first seemed so, or 0 */
