@@ -181,6 +181,11 @@ static void watch_prompt(struct replica_window *w, const struct queue_entry *ent
                          SPARE_STEPS;
     double step = watch->step > 0 ? watch->step : age / fmax(steps, 1);
     watch->seems_full |= unexplained * step > 1.5 * watch->latency + target / 10;
+    /* A protected call cannot wait for so much proof, if work that yields is in its way. */
+    watch->seems_full |= queue_entry_is_protected(entry) && entry->prompts_ahead > 1 &&
+                         w->all.prompts[false] > 1 &&
+                         age > fmax((double)entry->expected_ttft + watch->latency, target / 3) &&
+                         steps > 2 * SPARE_STEPS + (double)entry->tokens_ahead / USUAL_CHUNK;
     w->own.late += age > watch->latency + 1.5 * (double)entry->expected_ttft + target / 4;
     /* For a while, a place may come free by itself. It is worth longer if one is sure to. */
     double own = engine_prompt_time(&w->engine, (double)entry->input_tokens, true);
@@ -204,18 +209,22 @@ static void watch_stream(struct replica_window *w, const struct queue_entry *ent
 
 /* The streams' tokens may be read just before the first token that came with them. */
 static void judge_full(struct replica_window *w, bool seems_full, int64_t now) {
-    bool is_waiting = w->all.prompts[false] + w->all.prompts[true] > 0;
-    w->most_running = MAX(is_waiting ? w->most_running : 0, w->all.running);
     if (!seems_full || !w->suspect_step)
         w->suspect_step = seems_full ? w->engine.steps : 0;
     w->is_full = seems_full && w->engine.steps >= w->suspect_step + 2;
     int64_t tokens = w->all.tokens - w->all.prompt_tokens[false] - w->all.prompt_tokens[true] -
                      w->stalled_tokens;
-    engine_estimate_note_running(&w->engine, (struct occupancy){w->all.running, tokens});
+    /* A stream's first token may be read before the end of the one whose place it took. */
+    w->fewest_running = MIN(w->fewest_running, w->all.running);
+    if (w->engine.steps >= w->steady_step + 2) {
+        engine_estimate_note_running(&w->engine, (struct occupancy){w->fewest_running, tokens});
+        w->fewest_running = w->all.running;
+        w->steady_step = w->engine.steps;
+    }
     if (w->is_full &&
         !(w->engine.kv_tokens && w->all.tokens > engine_capacity(&w->engine).tokens / 10 * 9))
         w->is_full = engine_estimate_note_full(
-            &w->engine, (struct occupancy){w->stalled_tokens ? 0 : w->most_running, tokens},
+            &w->engine, (struct occupancy){w->stalled_tokens ? 0 : w->all.running, tokens},
             w->all.tokens - tokens, now);
     w->own.full_at = w->engine.full.requests;
 }
@@ -260,6 +269,7 @@ void replica_survey(struct replica_window *w, int64_t now) {
             engine_prompt_time(&w->engine, (double)w->all.prompt_tokens[false], false),
         .slack = (double)NEVER / 2};
     w->slow = 0;
+
     LIST_EACH(link, &w->entries) {
         const struct queue_entry *entry = queue_entry_of(link);
         /* Nothing shows whether one that does not stream has started. */

@@ -7,7 +7,6 @@ enum {
     COLD_LOAD = 32768, /* of prompts, before any first token has come */
     ENOUGH_SAMPLES = 8,
     GIVE_BACK_MS = 50000, /* from the first of foreground's room to the last */
-    USUAL_CHUNK = 2048,   /* of prompt tokens in a step */
     FOREGROUND_WHOLE_START = 256,
     RISK_SHARE = 100, /* a long prompt may make calls late for one part in so many of the time */
 };

@@ -9,6 +9,8 @@
 
 #define WASTE_SHARE 0.05 /* of the engine's time, that preemption may cost */
 
+enum { USUAL_CHUNK = 2048 }; /* of prompt tokens in a step */
+
 struct replica_window {
     struct link entries; /* in the order they were sent */
     int64_t in_flight, foreground_in_flight;
@@ -25,7 +27,8 @@ struct replica_window {
     int64_t progress_at;          /* of the latest token */
     int64_t first_token_at;       /* likewise */
     double first_token_step;
-    int64_t most_running;   /* since no prompt was last waiting */
+    int64_t fewest_running; /* since `steady_step` */
+    double steady_step;
     int64_t slow;           /* protected streams that are about to miss max_tpot_ms */
     int64_t stalled_tokens; /* of streams that the engine seems to have set aside */
     int64_t plateau;     /* first tokens in a row that found the most running, and more waiting */
