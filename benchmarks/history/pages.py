@@ -9,7 +9,7 @@ OVERVIEW: Waves = [
     [
         "report?since={since}",
         f"series?since={{since}}&by=workflow&columns={SERIES_COLUMNS}",
-        "why?since={since}",
+        "why?since={since}&fixes=off",
         "alerts",
     ],
 ]

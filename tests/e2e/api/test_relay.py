@@ -211,13 +211,13 @@ def test_how_the_workflow_and_model_are_chosen(start_gateway, upstream):
 
 def test_a_candidate_that_lacks_the_route_is_passed_over(start_gateway, start_upstream):
     first, second = start_upstream(), start_upstream()
-    config = one_model(first, {"models": ["m", "n"]}, {"kind": "openai"})
-    config["upstreams"]["v"] = {"url": second.url, "kind": "anthropic"}
+    config = one_model(first, {"models": ["m", "n"]}, {"kind": "anthropic"})
+    config["upstreams"]["v"] = {"url": second.url, "kind": "openai"}
     config["models"]["n"] = {"upstream": "v"}
     config["workflows"] |= {"narrow": {"models": ["m"]}, "open": {}}
     gateway = start_gateway(config)
-    assert gateway.call("messages").headers["x-pacer-model"] == "n"
-    assert gateway.call("messages", model="narrow").status == 400
+    assert gateway.call("embeddings").headers["x-pacer-model"] == "n"
+    assert gateway.call("embeddings", model="narrow").status == 400
     assert gateway.call(headers={"x-pacer-workflow": "open"}, model="unlisted").status in (400, 404)
     assert (len(first.requests), len(second.requests)) == (0, 1)
 

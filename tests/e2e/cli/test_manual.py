@@ -38,6 +38,9 @@ NOT_RUN = {
     ("jobs", "sh", "jobs resume"): "needs a paused job; the tests of jobs run these commands",
     ("simulator", "", "step_ms"): "a formula",
     ("stress", "sh", "scripts/test"): "runs these tests",
+    ("translation", "", "Passed over"): "an error's message",
+    ("whatif", "json", "window"): "output, abridged",
+    ("whatif", "sh", "pacer whatif"): "needs a week of calls; test_whatif.py runs these flags",
     ("why", "", "usual"): "output of a benchmark",
 }
 RUN = []

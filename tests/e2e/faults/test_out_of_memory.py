@@ -284,7 +284,7 @@ def test_a_job_that_is_accepted_gets_done(gateway, upstream):
         with steering.failing():
             wait_for(submit, "a job to be accepted")
 
-    assert steering.sweep(act, depth=2) > 30
+    assert steering.sweep(act, depth=2, calm=5) > 30
     assert accepted
     for job in accepted:
         assert job.ended()["state"] == "succeeded", job.results()
@@ -361,7 +361,7 @@ def test_start_up(upstream, tmp_path):
         assert not SANITIZER_OUTPUT.search(log), log
         assert process.returncode in (0, 1, 2) and ("stopped" in log or "memory" in log), log
 
-    assert steering.sweep(act, depth=2) > 30
+    assert steering.sweep(act, depth=2, calm=5) > 30
 
 
 @pytest.mark.parametrize("form", ["json", "table"])

@@ -59,22 +59,23 @@ class Steering(ctypes.Structure):
     def has_struck(self):
         return self.struck == self.rounds
 
-    def sweep(self, act, lasting=False, depth=4):
+    def sweep(self, act, lasting=False, depth=4, calm=1):
         """Calls `act`, which uses `failing` once, until every allocation in there has failed.
-        If `lasting`, all that follow it fail too. Gives the number of rounds with a failure."""
+        If `lasting`, all that follow it fail too. It ends after `calm` rounds in a row without one,
+        as another thread may miss a round. Gives the number of rounds with a failure."""
         ctypes.memset(self.sites, 0, ctypes.sizeof(self.sites))
         self.lasting, self.repeats = lasting, REPEATS
         self.depth = depth if REPEATS == 1 else FRAMES
-        first, findings = self.rounds, []
-        while len(findings) < 20:
+        struck, unstruck, findings = 0, 0, []
+        while len(findings) < 20 and unstruck < calm:
             try:
                 act()
             except Exception as error:
                 findings.append(f"{error!r}\nafter a failure at {self.where()}")
-            if not self.has_struck:
-                break
+            struck += self.has_struck
+            unstruck = 0 if self.has_struck else unstruck + 1
         assert not findings, "\n".join(findings)
-        return self.rounds - first - 1
+        return struck
 
 
 class SteeredGateway(Gateway):

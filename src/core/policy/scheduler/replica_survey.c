@@ -8,11 +8,9 @@ enum {
     SURVEY_EVERY_MS = 2,
     UNUSED_SURVEY_MS = 1000,
     SAMPLE_MS = 20,
-    SPARE_STEPS = 4,    /* that a prompt may take for reasons unknown */
+    BURST_STEPS = 4,
     STALLED_STEPS = 16, /* that a stream has missed while others went on */
-    LEAST_CHUNK = 512,  /* of prompt tokens, that an engine takes in with each step */
     LONGEST_PROMPT_STEPS = 16,
-    PACE_TOKENS = 8, /* before a stream's pace means anything */
 };
 
 void replica_load_add(struct replica_load *sum, const struct replica_load *load) {
@@ -65,7 +63,7 @@ bool replica_has_set_aside(const struct replica_window *w, const struct queue_en
 static void advance_steps(struct replica_window *w, double steps, int64_t passed) {
     struct engine_estimate *e = &w->engine;
     double step = engine_step_time(e, (double)w->all.running, (double)w->all.tokens);
-    double most = SPARE_STEPS + 2.0 * SAMPLE_MS * NS_PER_MS / fmax(step, NS_PER_MS);
+    double most = BURST_STEPS + 2.0 * SAMPLE_MS * NS_PER_MS / fmax(step, NS_PER_MS);
     e->step_credit = fmin(e->step_credit + 2 * (double)passed / fmax(step, 1), most);
     steps = fmin(steps, e->step_credit);
     e->step_credit -= steps;
@@ -154,81 +152,6 @@ static void end_sample(struct replica_window *w, int64_t now) {
         engine_estimate_sample(e, w->all.in_flight, w->progress_at);
 }
 
-struct watch {
-    int64_t now;
-    double step, latency;
-    int64_t longest_prompt;
-    double next_end; /* the time until an answer reaches its cap */
-    double slack;
-    bool seems_full;
-};
-
-/* A full engine goes on giving tokens to the others. A pause in it, in the network or in pacer does
- * not, and so is not mistaken for one. */
-static void watch_prompt(struct replica_window *w, const struct queue_entry *entry,
-                         struct watch *watch) {
-    double age = (double)(watch->now - entry->granted_at);
-    double target = (double)targets_of(entry).ttft;
-    double steps = w->engine.steps - fmax(entry->step, w->freed_step);
-    /* Prompts that were sent together may have arrived in another order. */
-    int64_t taken_in = w->all.taken_in[false] + w->all.taken_in[true] - entry->taken_in_before;
-    int64_t ahead =
-        MAX(entry->tokens_ahead, taken_in + watch->longest_prompt + entry->input_tokens);
-    /* However many wait, an engine with room would have finished one of them. */
-    double since_any = fmin(steps, w->engine.steps - w->first_token_step);
-    double unexplained = fmax(steps - (double)ahead / LEAST_CHUNK,
-                              since_any - (double)watch->longest_prompt / LEAST_CHUNK) -
-                         SPARE_STEPS;
-    double step = watch->step > 0 ? watch->step : age / fmax(steps, 1);
-    watch->seems_full |= unexplained * step > 1.5 * watch->latency + target / 10;
-    /* A protected call cannot wait for so much proof, if work that yields is in its way. */
-    watch->seems_full |= queue_entry_is_protected(entry) && entry->prompts_ahead > 1 &&
-                         w->all.prompts[false] > 1 &&
-                         age > fmax((double)entry->expected_ttft + watch->latency, target / 3) &&
-                         steps > 2 * SPARE_STEPS + (double)entry->tokens_ahead / USUAL_CHUNK;
-    w->own.late += age > watch->latency + 1.5 * (double)entry->expected_ttft + target / 4;
-    /* For a while, a place may come free by itself. It is worth longer if one is sure to. */
-    double own = engine_prompt_time(&w->engine, (double)entry->input_tokens, true);
-    bool is_next = w->all.in_flight - 1 == replica_capacity(w).requests &&
-                   age + watch->next_end + watch->step + own < 0.8 * target;
-    w->own.overdue += queue_entry_is_protected(entry) && !is_next &&
-                      age + fmax(replica_intake_time(w) - target / 4, 0) > target / 4;
-}
-
-static void watch_stream(struct replica_window *w, const struct queue_entry *entry,
-                         struct watch *watch) {
-    int64_t from = queue_entry_published(&entry->paced_from);
-    /* It is paused for its client, or has a fault of its own. */
-    if (!entry->awaits_first_token && (!from || replica_has_set_aside(w, entry)))
-        return;
-    watch->slack = fmin(watch->slack, replica_stream_slack(w, entry, watch->step, watch->now));
-    if (from && entry->tpot_target != NONE && entry->seen_tokens >= PACE_TOKENS)
-        w->slow += (double)(watch->now - from) / (double)entry->seen_tokens >
-                   0.9 * replica_tpot_target(w, entry->tpot_target);
-}
-
-/* The streams' tokens may be read just before the first token that came with them. */
-static void judge_full(struct replica_window *w, bool seems_full, int64_t now) {
-    if (!seems_full || !w->suspect_step)
-        w->suspect_step = seems_full ? w->engine.steps : 0;
-    w->is_full = seems_full && w->engine.steps >= w->suspect_step + 2;
-    int64_t tokens = w->all.tokens - w->all.prompt_tokens[false] - w->all.prompt_tokens[true] -
-                     w->stalled_tokens;
-    /* A stream's first token may be read before the end of the one whose place it took. */
-    w->fewest_running = MIN(w->fewest_running, w->all.running);
-    if (w->engine.steps >= w->steady_step + 2) {
-        engine_estimate_note_running(&w->engine, (struct occupancy){w->fewest_running, tokens});
-        w->fewest_running = w->all.running;
-        w->steady_step = w->engine.steps;
-    }
-    if (w->is_full &&
-        !(w->engine.kv_tokens && w->all.tokens > engine_capacity(&w->engine).tokens / 10 * 9))
-        w->is_full = engine_estimate_note_full(
-            &w->engine, (struct occupancy){w->stalled_tokens ? 0 : w->all.running, tokens},
-            w->all.tokens - tokens, now);
-    w->own.full_at = w->engine.full.requests;
-}
-
 static void add_up(struct replica_window *w) {
     w->all = w->own;
     replica_load_add(&w->all, &w->others);
@@ -246,48 +169,22 @@ void replica_survey(struct replica_window *w, int64_t now) {
                                    .troubles = w->own.troubles};
     w->kv = (struct kv_forecast){0};
     double step = engine_step_time(&w->engine, (double)w->all.running, (double)w->all.tokens);
-    int64_t longest_prompt = w->stalled_tokens = 0, fewest_left = INT32_MAX;
+    w->stalled_tokens = 0;
     LIST_EACH(link, &w->entries) {
         struct queue_entry *entry = queue_entry_of(link);
         if (!entry->streams)
             guess_progress(w, entry, step, now);
         count_entry(w, entry);
-        if (entry->streams && !entry->awaits_first_token && entry->output_cap != NONE)
-            fewest_left = MIN(fewest_left, MAX(entry->output_cap - entry->produced, 1));
-        longest_prompt = MAX(longest_prompt, entry->awaits_first_token ? entry->input_tokens : 0);
     }
     w->own.peak_tokens = kv_forecast_peak(&w->kv);
     add_up(w);
     end_sample(w, now);
 
-    struct watch watch = {
-        now,
-        engine_step_time(&w->engine, (double)w->all.in_flight, (double)w->all.tokens),
-        engine_latency(&w->engine),
-        longest_prompt,
-        (double)fewest_left * step +
-            engine_prompt_time(&w->engine, (double)w->all.prompt_tokens[false], false),
-        .slack = (double)NEVER / 2};
-    w->slow = 0;
-
-    LIST_EACH(link, &w->entries) {
-        const struct queue_entry *entry = queue_entry_of(link);
-        /* Nothing shows whether one that does not stream has started. */
-        w->own.overdue += !entry->streams && queue_entry_is_protected(entry) &&
-                          w->all.in_flight > replica_capacity(w).requests &&
-                          now - entry->granted_at > targets_of(entry).ttft / 4;
-        if (!entry->streams || queue_entry_is_leaving(entry))
-            continue;
-        if (entry->awaits_first_token)
-            watch_prompt(w, entry, &watch);
-        if (queue_entry_is_protected(entry))
-            watch_stream(w, entry, &watch);
-    }
-    judge_full(w, watch.seems_full, now);
+    double slack = replica_watch(w, now);
     if (w->own.protected_count || foreground_is_recent(&w->foreground, now)) {
         w->foreground.seen_at = w->own.protected_count ? now : w->foreground.seen_at;
         replica_needs(w, foreground_targets(&w->foreground, now), &w->own);
-        w->own.slack = (int64_t)fmax(watch.slack, 1);
+        w->own.slack = (int64_t)fmax(slack, 1);
     }
     add_up(w);
 }

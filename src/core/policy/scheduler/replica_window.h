@@ -89,6 +89,9 @@ bool replica_has_set_aside(const struct replica_window *window, const struct que
 /* By what any node knows. */
 struct occupancy replica_capacity(const struct replica_window *window);
 
+/* replica_watch.c: for a survey. Notes what is late, and gives the least slack of any stream. */
+double replica_watch(struct replica_window *window, int64_t now);
+
 /* replica_needs.c: sets the last part of a load, for foreground that has these targets. */
 void replica_needs(const struct replica_window *window, struct targets targets,
                    struct replica_load *load);
