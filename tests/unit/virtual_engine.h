@@ -20,6 +20,7 @@ struct virtual_call {
     int64_t input_tokens, granted_at; /* the second of its first attempt */
     bool refused, throttled, first_token_told;
     bool is_bulk;  /* whatever its class */
+    int64_t delay; /* more, on its way to the engine */
     bool is_whole; /* its client sees nothing before the end */
 };
 
@@ -38,6 +39,7 @@ struct world {
     bool ends_with_chat;
     int64_t ends_at; /* unless 0 */
     int64_t told_at;
+    int64_t lag;                 /* a first token is told with a time so much in the past */
     double wasted_ms, useful_ms; /* of the engines' time for tokens */
     struct heap_node *events;
     struct virtual_call calls[VIRTUAL_CALLS_MAX];
@@ -133,7 +135,7 @@ static void finish(struct virtual_call *call, struct queue_entry_end end) {
 static void send_out(struct virtual_call *call) {
     call->granted_at = call->granted_at ? call->granted_at : world->now;
     int64_t handshake = (call - world->calls) % 4 ? world->handshake : 0;
-    expect(call, REACHES_ENGINE, world->now + world->delay + handshake);
+    expect(call, REACHES_ENGINE, world->now + world->delay + handshake + call->delay);
 }
 
 static void arrive(struct virtual_call *call) {
@@ -223,7 +225,7 @@ static void take_news(void) {
     for (size_t i = 0; i < world->news_count; i++) {
         struct virtual_call *call = world->news[i];
         if (call->entry.streams && !call->first_token_told)
-            scheduler_first_token(scheduler_at(call->node), &call->entry, world->now);
+            scheduler_first_token(scheduler_at(call->node), &call->entry, world->now - world->lag);
         call->first_token_told = true;
         if (call->sequence.produced < call->sequence.output_tokens || call->next == ENDED)
             continue;

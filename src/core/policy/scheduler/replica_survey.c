@@ -162,7 +162,8 @@ void replica_survey(struct replica_window *w, int64_t now) {
     if (w->surveyed_at &&
         now < clock_after_ms(w->surveyed_at, w->is_auto ? SURVEY_EVERY_MS : UNUSED_SURVEY_MS))
         return;
-    w->surveyed_at = now;
+    /* An event's time was read before the lock was taken, so it may be behind the last one's. */
+    w->surveyed_at = now = MAX(now, w->foreground.faded_at);
     count_progress(w, now - w->foreground.faded_at);
     foreground_pass_time(&w->foreground, w->own.protected_count, now);
     w->own = (struct replica_load){.taken_in = {w->own.taken_in[false], w->own.taken_in[true]},

@@ -265,6 +265,32 @@ static void a_whole_call_takes_back_a_slot_that_was_lent(void **state) {
     world_end();
 }
 
+static double chat_after_a_flood(int64_t lag, int64_t delay) {
+    world_begin(engine_options_for(PROFILE_H100), 1, CONCURRENCY_AUTO);
+    world->ends_with_chat = true;
+    world->lag = lag;
+    for (int i = 0; i < 500; i++) {
+        struct virtual_call *call = world_add(CLASS_INTERACTIVE, i * 1e-4, 1000, 600);
+        call->entry.tenant = 2;
+        call->is_bulk = true;
+        call->delay = i % 8 ? delay : 0;
+    }
+    for (int i = 0; i < 50; i++)
+        world_add(CLASS_INTERACTIVE, 9 + i * 0.2, 600, 60);
+    world_run();
+    assert_true(world->scheduler.windows[0].engine.steps > 0);
+    double attainment = summarize().attainment;
+    world_end();
+    return attainment;
+}
+
+/* An event's time is read before the lock is taken, and connections do not open in order. */
+static void events_out_of_order_do_not_hide_a_full_engine(void **state) {
+    (void)state;
+    assert_true(chat_after_a_flood(5 * NS_PER_MS, 0) >= 0.96);
+    assert_true(chat_after_a_flood(0, NS_PER_S) >= 0.96);
+}
+
 /* The shape of a small model on one core, with a chat call every 1.25 s. */
 static struct result run_on_one_core(int64_t concurrency, bool with_chat) {
     world_begin(
@@ -299,6 +325,7 @@ int main(void) {
         cmocka_unit_test(the_same_settings_serve_other_engines_and_traffic),
         cmocka_unit_test(bulk_alone_fills_the_engine),
         cmocka_unit_test(light_load_never_waits),
+        cmocka_unit_test(events_out_of_order_do_not_hide_a_full_engine),
         cmocka_unit_test(short_prompts_do_not_price_a_long_one),
         cmocka_unit_test(a_whole_call_takes_back_a_slot_that_was_lent),
         cmocka_unit_test(a_slow_engine_is_shared_and_never_idle),
