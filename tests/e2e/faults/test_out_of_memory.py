@@ -284,7 +284,7 @@ def test_a_job_that_is_accepted_gets_done(gateway, upstream):
         with steering.failing():
             wait_for(submit, "a job to be accepted")
 
-    assert steering.sweep(act, depth=2, calm=5) > 30
+    assert steering.sweep(act, depth=3, calm=5) > 30
     assert accepted
     for job in accepted:
         assert job.ended()["state"] == "succeeded", job.results()
