@@ -193,8 +193,7 @@ static void preempt(struct virtual_call *call) {
                     produced - kept);
     engine_remove(&world->engines[entry->replica], sequence);
     scheduler_leave(scheduler_at(call->node), entry,
-                    &(struct queue_entry_end){.preempted = true, .retry_after_ms = NONE},
-                    world->now);
+                    &(struct queue_entry_end){.retry_after_ms = NONE}, world->now);
     entry->preemptions++;
     entry->continues_from += kept;
     entry->input_tokens += kept;

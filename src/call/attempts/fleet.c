@@ -131,10 +131,6 @@ void fleet_note_head(struct attempt *attempt, const struct http_head *head) {
                         attempt->started_at);
 }
 
-static void publish(_Atomic int64_t *field, int64_t value) {
-    atomic_store_explicit(field, value, memory_order_relaxed);
-}
-
 void fleet_note_pace(struct attempt *attempt, bool is_paused, int64_t now) {
     if (!attempt->target.permit || !attempt->content_at)
         return;
@@ -143,13 +139,13 @@ void fleet_note_pace(struct attempt *attempt, bool is_paused, int64_t now) {
     int64_t events = attempt->reply.content_events,
             by_size = estimate_tokens(attempt->reply.output_size);
     int64_t tokens = by_size > events + events / 2 ? by_size : events;
-    bool restarts = !atomic_load_explicit(&entry->paced_from, memory_order_relaxed);
+    bool restarts = !queue_entry_published(&entry->paced_from);
     if (restarts)
         attempt->unpaced_tokens = tokens;
-    publish(&entry->tokens, MAX(tokens - attempt->unpaced_tokens, 0));
-    publish(&entry->last_token_at, restarts ? now : attempt->quiet_since);
+    queue_entry_publish(&entry->tokens, MAX(tokens - attempt->unpaced_tokens, 0));
+    queue_entry_publish(&entry->last_token_at, restarts ? now : attempt->quiet_since);
     if (restarts || is_paused)
-        publish(&entry->paced_from, is_paused ? 0 : now);
+        queue_entry_publish(&entry->paced_from, is_paused ? 0 : now);
 }
 
 /* Where replicas have accounts of their own, one's 429 pauses only that one, until all have. */
@@ -187,7 +183,6 @@ void fleet_note_end(struct attempt *attempt) {
                                   .output_tokens = MAX(usage.output, 0),
                                   .cached_tokens = cached,
                                   .completed = attempt->outcome == OUTCOME_OK,
-                                  .preempted = attempt->outcome == OUTCOME_PREEMPTED,
                                   .throttled = (met_rate_limit && limits_all(attempt)) ||
                                                status == 503 || status == 529,
                                   .retry_after_ms = attempt->error.retry_after_ms};

@@ -31,12 +31,8 @@ void preempt_describe(const struct call *call, const struct target *target,
         plan = engine_plan_of(call, target, call->api, call_request_json(call));
     entry->streams = call->streams || plan.adds_stream;
     entry->preemptions = call->attempts.dispatch.preemptions;
-    if (target->continues) {
-        entry->continues_from = call->attempt->partial->tokens;
-        entry->input_tokens += entry->continues_from;
-        if (entry->output_cap != NONE)
-            entry->output_cap = MAX(entry->output_cap - entry->continues_from, 1);
-    }
+    if (target->continues)
+        queue_entry_continue_from(entry, call->attempt->partial->tokens);
     entry->preemption = preemption_of((struct preemption_facts){
         .may_act = !may_be_sent_again(call, target),
         .was_relayed = call->request.facts.stream && !call->budget.accept,

@@ -15,7 +15,6 @@ struct admission {
 };
 
 static _Atomic int64_t queued_in_all;
-static const struct queue_entry_end unsent = {.unsent = true, .retry_after_ms = NONE};
 
 struct admission *admission_new(size_t replica_count) {
     struct admission *a = calloc(1, sizeof *a);
@@ -70,9 +69,7 @@ static void unlock(struct admission *a) {
         send_mail(a->timekeeper = CONTAINER_OF(keeper, struct permit, entry));
     if (scheduler->queued != a->queued)
         queued_in_all += scheduler->queued - atomic_exchange(&a->queued, scheduler->queued);
-    bool has_limits =
-        scheduler->concurrency != CONCURRENCY_UNLIMITED || rate_meter_has_limits(&scheduler->meter);
-    atomic_store_explicit(&a->has_limits, has_limits, memory_order_relaxed);
+    atomic_store_explicit(&a->has_limits, scheduler_has_limits(scheduler), memory_order_relaxed);
     pthread_mutex_unlock(&a->lock);
 }
 
@@ -146,12 +143,7 @@ bool permit_enqueue(struct permit *permit, int64_t limit, int64_t now) {
     struct admission *a = permit->admission;
     int64_t ahead = queued_in_all++; /* holds the place until unlock counts it */
     pthread_mutex_lock(&a->lock);
-    bool queued = ahead < limit && scheduler_enqueue(&a->scheduler, &permit->entry, now);
-    /* A queue full of bulk work or a flood must not shut out the calls that would go ahead. */
-    if (queued && !queue_entry_is_protected(&permit->entry) && ahead >= limit - limit / 10) {
-        scheduler_leave(&a->scheduler, &permit->entry, &unsent, now);
-        queued = false;
-    }
+    bool queued = scheduler_enqueue_within(&a->scheduler, &permit->entry, ahead, limit, now);
     grant_all(a, now);
     unlock(a);
     queued_in_all--;
@@ -162,7 +154,6 @@ struct permit_news permit_poll(struct permit *permit, int64_t now) {
     struct admission *a = permit->admission;
     struct permit_news news = {0};
     pthread_mutex_lock(&a->lock);
-
     news.granted = permit->entry.state == QUEUE_ENTRY_GRANTED;
     if (!news.granted)
         news.forecast = scheduler_forecast(&a->scheduler, &permit->entry, now);
@@ -184,8 +175,7 @@ void permit_free(struct permit *permit, const struct queue_entry_end *end) {
     struct admission *a = permit->admission;
     int64_t now = clock_now();
     pthread_mutex_lock(&a->lock);
-
-    scheduler_leave(&a->scheduler, &permit->entry, end ? end : &unsent, now);
+    scheduler_leave(&a->scheduler, &permit->entry, end, now);
     grant_all(a, now);
     bool is_mailed = permit->is_mailed;
     if (a->timekeeper == permit)

@@ -94,6 +94,18 @@ static inline int64_t queue_entry_published(const _Atomic int64_t *value) {
     return atomic_load_explicit(value, memory_order_relaxed);
 }
 
+static inline void queue_entry_publish(_Atomic int64_t *field, int64_t value) {
+    atomic_store_explicit(field, value, memory_order_relaxed);
+}
+
+/* For a new entry whose answer already has so many tokens. */
+static inline void queue_entry_continue_from(struct queue_entry *entry, int64_t tokens) {
+    entry->continues_from = tokens;
+    entry->input_tokens += tokens;
+    if (entry->output_cap != NONE)
+        entry->output_cap = MAX(entry->output_cap - tokens, 1);
+}
+
 /* The smaller of two figures, either of which may be 0 for unknown. */
 static inline int64_t least_known(int64_t a, int64_t b) {
     return a && b ? MIN(a, b) : MAX(a, b);

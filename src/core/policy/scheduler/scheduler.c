@@ -51,6 +51,11 @@ void scheduler_free(struct scheduler *scheduler) {
     free(scheduler->peers);
 }
 
+bool scheduler_has_limits(const struct scheduler *scheduler) {
+    return scheduler->concurrency != CONCURRENCY_UNLIMITED ||
+           rate_meter_has_limits(&scheduler->meter);
+}
+
 int64_t scheduler_places(const struct scheduler *scheduler, const struct replica_window *window) {
     if (!scheduler->is_shared)
         return scheduler->concurrency;
@@ -144,17 +149,22 @@ static void note_output(struct scheduler *scheduler, const struct queue_entry *e
     seen->capped_share += (was_capped - seen->capped_share) / 8;
 }
 
+static bool expects_foreground(const struct scheduler *scheduler) {
+    for (size_t i = 0; i < scheduler->replica_count; i++)
+        if (scheduler->windows[i].all.ttft_target)
+            return true;
+    return false;
+}
+
 static void rank_entry(struct scheduler *scheduler, struct queue_entry *entry, int64_t now) {
     static const enum rank ranks[] = {[CLASS_REALTIME] = RANK_REALTIME,
                                       [CLASS_INTERACTIVE] = RANK_INTERACTIVE,
                                       [CLASS_BACKGROUND] = RANK_BACKGROUND};
-    bool is_contested = false;
-    for (size_t i = 0; i < scheduler->replica_count; i++)
-        is_contested |= scheduler->windows[i].all.ttft_target != 0;
+
     entry->rank = ranks[entry->class];
     entry->ranked_at = now;
     if (queue_entry_is_foreground(entry) && scheduler->concurrency == CONCURRENCY_AUTO)
-        floods_enter(&scheduler->floods, entry, is_contested, now);
+        floods_enter(&scheduler->floods, entry, expects_foreground(scheduler), now);
     expect_output(scheduler, entry);
 }
 
@@ -196,6 +206,17 @@ bool scheduler_enqueue(struct scheduler *scheduler, struct queue_entry *entry, i
     return true;
 }
 
+/* A queue full of bulk work or a flood must not shut out the calls that would go ahead. */
+bool scheduler_enqueue_within(struct scheduler *scheduler, struct queue_entry *entry,
+                              int64_t waiting, int64_t limit, int64_t now) {
+    if (waiting >= limit || !scheduler_enqueue(scheduler, entry, now))
+        return false;
+    bool fits = queue_entry_is_protected(entry) || waiting < limit - limit / 10;
+    if (!fits)
+        scheduler_leave(scheduler, entry, NULL, now);
+    return fits;
+}
+
 /* False if no caller floods the upstream. Else its calls now yield, queued or running. */
 static bool demote_flood(struct scheduler *scheduler, int64_t now) {
     bool is_overloaded = protected_waiting(scheduler) > 0;
@@ -215,7 +236,7 @@ static bool demote_flood(struct scheduler *scheduler, int64_t now) {
 
 static struct queue_entry *grant_queued(struct scheduler *scheduler, struct queue_entry *entry,
                                         uint64_t among, bool is_overdue, int64_t now) {
-    expect_output(scheduler, entry);
+    expect_output(scheduler, entry); /* answers may have ended while it waited */
     if (!grant(scheduler, entry, find_room(scheduler, entry, among, is_overdue, now), now))
         return NULL;
     struct drain *drain = &scheduler->drains[!queue_entry_is_protected(entry)];
@@ -329,7 +350,9 @@ void scheduler_first_token(struct scheduler *scheduler, struct queue_entry *entr
 
 void scheduler_leave(struct scheduler *scheduler, struct queue_entry *entry,
                      const struct queue_entry_end *end, int64_t now) {
+    static const struct queue_entry_end unsent = {.unsent = true, .retry_after_ms = NONE};
     int64_t correction = 0;
+    end = end ? end : &unsent;
     if (entry->state == QUEUE_ENTRY_QUEUED) {
         fair_queue_take(entry, 0);
         link_remove(&entry->link);

@@ -50,6 +50,8 @@ void scheduler_note_engine(struct scheduler *scheduler, size_t replica,
                            const struct engine_facts *facts, int64_t now);
 void scheduler_free(struct scheduler *scheduler);
 
+/* While it has none, foreground needs no entry. */
+bool scheduler_has_limits(const struct scheduler *scheduler);
 /* Under a fixed concurrency: how many requests this node may have at that replica. */
 int64_t scheduler_places(const struct scheduler *scheduler, const struct replica_window *window);
 /* Whether those of a rank that yields have waited for so long that one goes first. */
@@ -60,6 +62,10 @@ bool scheduler_try(struct scheduler *scheduler, struct queue_entry *entry, int64
 /* False without memory. */
 MUST_USE bool scheduler_enqueue(struct scheduler *scheduler, struct queue_entry *entry,
                                 int64_t now);
+/* The same, for a queue that takes `limit` and has `waiting`, at this upstream and others. False
+ * also if it has no place for the entry. */
+MUST_USE bool scheduler_enqueue_within(struct scheduler *scheduler, struct queue_entry *entry,
+                                       int64_t waiting, int64_t limit, int64_t now);
 /* Grants the next entry that can go, or gives NULL. */
 struct queue_entry *scheduler_next(struct scheduler *scheduler, int64_t now);
 /* Marks the next granted entry that has to make room, or gives NULL. See queue_entry.h. */
@@ -70,7 +76,7 @@ struct queue_entry *scheduler_needs_ticks(const struct scheduler *scheduler);
 enum { SCHEDULER_TICK_MS = 5 };
 
 void scheduler_first_token(struct scheduler *scheduler, struct queue_entry *entry, int64_t now);
-/* For an entry in any state. */
+/* For an entry in any state. `end` is NULL if nothing was sent. */
 void scheduler_leave(struct scheduler *scheduler, struct queue_entry *entry,
                      const struct queue_entry_end *end, int64_t now);
 
