@@ -10,7 +10,7 @@ from . import changes, engine_runs, scale
 from .cases import CASES
 
 # Seeds below 100 are for working on `pacer whatif`. This one is for judging it.
-SEED = 6421
+SEED = 8093
 PARTS = {"changes": changes, "engine-runs": engine_runs, "scale": scale}
 
 
@@ -24,9 +24,9 @@ def main() -> int:
     add("part", nargs="?", choices=PARTS, default="changes")
     add("--only", nargs="+", choices=[case.name for case in CASES], metavar="CASE")
     add("--seed", type=int, default=SEED)
-    add("--seconds", type=positive, default=45, help="of traffic in a run; default: %(default)s")
-    add("--jobs", type=positive, default=12, help="runs side by side; default: %(default)s")
-    add("--gguf", type=Path, metavar="FILE", help="add a case on llama-server, with this model")
+    add("--seconds", type=positive, default=180, help="of traffic in a run; default: %(default)s")
+    add("--jobs", type=positive, default=22, help="runs side by side; default: %(default)s")
+    add("--gguf", type=Path, metavar="FILE", help="add the cases on llama-server, with this model")
     add("--millions", type=float, nargs="+", default=[1, 10], help="of calls, for scale")
     add(
         "--data",
@@ -36,7 +36,7 @@ def main() -> int:
         help="has hosted-latency and engine-runs; default: %(default)s",
     )
     add("--keep", type=Path, metavar="DIR", help="a new folder for each run's files and traces")
-    add("--replay", type=Path, metavar="DIR", help="predict again from runs that were kept")
+    add("--replay", type=Path, metavar="DIR", help="use the runs kept there, and add the rest")
     add("--format", choices=["table", "markdown"], default="table")
     options = parser.parse_args()
     with workspace(options.keep) as root:

@@ -1,16 +1,18 @@
 """Records traffic, predicts a change, makes it, and compares."""
 
 import argparse
+import math
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import Manager
 from pathlib import Path
 
 from benchmarks.common.command import grid
-from benchmarks.common.process import Json
+from benchmarks.common.process import PATIENCE_S, Json
 
 from .ask import ask, row_of
 from .cases import CASES, Case
 from .hosted import CREDIT
-from .stage import Setting, run
+from .stage import Setting, run, write_change
 
 POINTS, TTFT, COST, SHARE_OF_CASES = 0.03, 0.15, 0.03, 0.9
 EVER = ["--since", "3650d"]
@@ -19,7 +21,8 @@ EVER = ["--since", "3650d"]
 def predict(case: Case, folder: Path) -> Json:
     flags = ["--traffic", f"{case.traffic}x", "--replicas", f"main={case.replicas[1]}"]
     flags += ["--outage", case.outage] if case.outage else []
-    answer = ask("whatif", "-c", folder / "new.yaml", "--data-dir", folder / "data", *EVER, *flags)
+    config = write_change(case, folder)
+    answer = ask("whatif", "-c", config, "--data-dir", folder / "data", *EVER, *flags)
     return row_of(answer["workflows"], "chat")
 
 
@@ -29,7 +32,7 @@ def three(row: Json) -> tuple[float, float, float]:
 
 def judge(case: Case, root: Path) -> tuple[list[str], bool, int]:
     """A row of the table, whether the case is met, and how many intervals held the real figure."""
-    row = predict(case, root / case.name / "before")
+    row = predict(case, root / case.recording / "before")
     real = row_of(
         ask("report", "--data-dir", root / case.name / "after/data", *EVER)["rows"], "chat"
     )
@@ -60,18 +63,29 @@ def judge(case: Case, root: Path) -> tuple[list[str], bool, int]:
     )
 
 
+def run_together(runs: list[tuple[Case, Setting, Path, bool]]) -> None:
+    """None sends a call until all have started, as starting takes CPU time."""
+    with Manager() as manager, ProcessPoolExecutor(len(runs)) as pool:
+        barrier = manager.Barrier(len(runs), timeout=PATIENCE_S * 4)
+        for done in [pool.submit(run, *one, barrier.wait) for one in runs]:
+            done.result()
+
+
 def record(cases: list[Case], options: argparse.Namespace, root: Path) -> None:
+    """Makes the runs that `root` lacks."""
     delays = options.data / "hosted-latency" / "calls.csv"
     setting = Setting(options.seed, options.seconds, delays, options.gguf)
-    runs = [
-        (case, setting, root / case.name / name, name == "after")
+    wanted = {
+        folder: (case, setting, folder, folder.name == "after")
         for case in cases
-        for name in ("before", "after")
-    ]
-    with ProcessPoolExecutor(options.jobs) as pool:
-        for done in [pool.submit(run, *one) for one in runs if not one[0].llama]:
-            done.result()
-    for one in runs:  # a real engine needs the machine to itself
+        for folder in (root / case.recording / "before", root / case.name / "after")
+        if not folder.exists()
+    }
+    light = [one for one in wanted.values() if not one[0].llama]
+    rounds = math.ceil(len(light) / options.jobs)
+    for first in range(rounds):
+        run_together(light[first::rounds])
+    for one in wanted.values():  # a real engine needs the machine to itself
         if one[0].llama:
             run(*one)
 
@@ -79,8 +93,7 @@ def record(cases: list[Case], options: argparse.Namespace, root: Path) -> None:
 def measure(options: argparse.Namespace, root: Path) -> bool:
     cases = [case for case in CASES if case.name in (options.only or [case.name])]
     cases = [case for case in cases if options.gguf or not case.llama]
-    if not options.replay:
-        record(cases, options, root)
+    record(cases, options, root)
     judged = [judge(case, root) for case in cases]
     titles = ["Case", "Kind", "Upstreams", "In budget: was, predicted, real"]
     titles += ["p95 TTFT in ms, likewise", "Cost is off by", "Verdict"]

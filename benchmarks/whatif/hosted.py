@@ -4,15 +4,15 @@ import asyncio
 import csv
 import json
 import random
-import time
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import cast
 
 from benchmarks.common.process import Json, Spoiled
 
 CREDIT = "the LLMPerf leaderboard, by the Ray project (Apache 2.0)"
-TOKENS_PER_EVENT = 12
+TICK_S = 0.4  # tokens between the first and the last are written together, which spares CPU
 
 Rows = dict[str, list[dict[str, str]]]
 
@@ -30,12 +30,17 @@ def read_delays(path: Path) -> Rows:
 
 @dataclass(frozen=True)
 class Spell:
-    """For part of the run, a model has the delays of another."""
+    """At the end of each period, a model has the delays of another."""
 
     model: str
     like: str
-    start_s: float
-    end_s: float
+    lasts_s: float
+    every_s: float
+
+
+@cache
+def words(count: int) -> bytes:
+    return event({"content": " word" * count})
 
 
 def event(delta: Json, finish: str | None = None, **more: object) -> bytes:
@@ -51,42 +56,56 @@ def head(status: int, kind: str) -> bytes:
 class Provider:
     rows: Rows
     spell: Spell | None
-    own_lengths: bool  # each model's answers are as long as they were; else the prompt decides
     dice: random.Random
-    start: float = field(default_factory=time.monotonic)
+    start: float = 0
 
-    def draw(self, model: str) -> dict[str, str]:
-        spell, now = self.spell, time.monotonic() - self.start
-        if spell and spell.model == model and spell.start_s <= now < spell.end_s:
+    def draw(self, model: str, now: float) -> dict[str, str]:
+        spell = self.spell
+        if spell and spell.model == model and (self.start - now) % spell.every_s < spell.lasts_s:
             model = spell.like
         return self.dice.choice(self.rows[model])
 
-    async def answer(self, request: Json, size: int, writer: asyncio.StreamWriter) -> None:
-        row, began = self.draw(request["model"]), time.monotonic()
+    def answer(self, request: Json, size: int, now: float) -> list[tuple[float, bytes]]:
+        """What to write, and when. An answer has the length of the call that is drawn."""
+        row = self.draw(request["model"], now)
         if row["error_code"]:
-            await asyncio.sleep(0.05)
             status = 429 if row["error_code"] == "429" else 500
-            writer.write(head(status, "application/json") + b'{"error":{"message":"failed"}}')
-            return
-        timed = max(int(row["output_tokens"]), 2)
-        natural = timed if self.own_lengths else random.Random(size).randint(110, 190)
+            return [(now + 0.05, head(status, "application/json") + b'{"error":{"message":"no"}}')]
+        natural = max(int(row["output_tokens"]), 2)
         tokens = min(natural, request.get("max_tokens") or natural)
-        wait = float(row["ttft_ms"]) / 1000
-        pace = (float(row["total_ms"]) / 1000 - wait) / (timed - 1)
-        writer.write(head(200, "text/event-stream"))
-        sent = 0
-        for count in [*range(1, tokens, TOKENS_PER_EVENT), tokens]:
-            await asyncio.sleep(began + wait + pace * (count - 1) - time.monotonic())
-            writer.write(event({"content": " word" * (count - sent)}))
-            await writer.drain()
+        first = now + float(row["ttft_ms"]) / 1000
+        pace = max(now + float(row["total_ms"]) / 1000 - first, 1e-6) / (natural - 1)
+        last = first + pace * (tokens - 1)
+        writes, sent = [(first, head(200, "text/event-stream") + words(1))], 1
+        for tick in range(int(first / TICK_S) + 1, int(last / TICK_S) + 1):
+            count = 1 + int((tick * TICK_S - first) / pace)
+            writes.append((tick * TICK_S, words(count - sent)))
             sent = count
         usage = {"prompt_tokens": size // 5, "completion_tokens": tokens}
-        writer.write(event({}, "stop" if tokens == natural else "length", usage=usage))
-        writer.write(b"data: [DONE]\n\n")
+        end = event({}, "stop" if tokens == natural else "length", usage=usage)
+        return [*writes, (last, words(tokens - sent) + end + b"data: [DONE]\n\n")]
 
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
-            lines = (await reader.readuntil(b"\r\n\r\n")).lower()
-            size = int(lines.partition(b"content-length:")[2].split()[0])
-            await self.answer(json.loads(await reader.readexactly(size)), size, writer)
-        writer.close()
+
+class Connection(asyncio.Protocol):
+    def __init__(self, provider: Provider) -> None:
+        self.provider, self.received = provider, b""
+        self.loop = asyncio.get_running_loop()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self.received += data
+        lines, _, body = self.received.partition(b"\r\n\r\n")
+        if body and len(body) == int(lines.lower().partition(b"content-length:")[2].split()[0]):
+            writes = self.provider.answer(json.loads(body), len(body), self.loop.time())
+            self.loop.call_at(writes[0][0], self.write, writes)
+
+    def write(self, writes: list[tuple[float, bytes]]) -> None:
+        if self.transport.is_closing():
+            return
+        self.transport.write(writes.pop(0)[1])
+        if writes:
+            self.loop.call_at(writes[0][0], self.write, writes)
+        else:
+            self.transport.close()

@@ -10,7 +10,7 @@ from benchmarks.common.command import describe_machine, grid
 from benchmarks.common.process import PACER, Spoiled
 
 from .cases import CASES
-from .stage import Setting, run
+from .stage import Setting, run, write_change
 from .stored import TAG_BITS, add_traces, read_traces
 
 MILLION_S, MOST_MB, SLACK = 20, 500, 1.15
@@ -43,13 +43,13 @@ def measure(options: argparse.Namespace, root: Path) -> bool:
     )
     rows = [["Case", "Upstreams", "Calls", "CPU", "Memory", "Verdict"]]
     for case in (case for case in CASES if case.name in (options.only or SHAPES)):
-        folder = root / case.name / "before"
-        if not options.replay:
+        folder = root / case.recording / "before"
+        if not folder.exists():
             run(case, setting, folder, False)
         most_s, most_mb = MILLION_S * options.millions[0], float(MOST_MB)
         for number, millions in enumerate(options.millions):
             repeat(folder / "data", folder / "many", round(millions * 1e6), options.seconds)
-            seconds, megabytes = time_replay(folder / "new.yaml", folder / "many")
+            seconds, megabytes = time_replay(write_change(case, folder), folder / "many")
             shutil.rmtree(folder / "many")
             verdict = (
                 "met"

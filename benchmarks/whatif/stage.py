@@ -4,8 +4,8 @@ import asyncio
 import json
 import random
 import socket
-import time
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +13,11 @@ from benchmarks.common.llama import llama_server
 from benchmarks.common.process import Json, running
 
 from .cases import Case, Flow
-from .hosted import Provider, read_delays
+from .hosted import Connection, Provider, read_delays
 
 WORDS = ["time", "year", "work", "life", "hand", "part", "place", "week", "case", "home", "water"]
+TEXT = random.Random(0).choices(WORDS, k=500_000)
+FIRST_BURST_S, READ_EVERY_S = 8, 1
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,25 @@ def config_of(case: Case, ports: list[int], spare: int, changed: bool) -> Json:
     return merged(case.config | {"upstreams": upstreams}, case.change if changed else {})
 
 
+def write_change(case: Case, before: Path) -> Path:
+    """The configuration of a recording, with the case's change."""
+    path = before / f"{case.name}.yaml"
+    path.write_text(
+        json.dumps(merged(json.loads((before / "pacer.yaml").read_text()), case.change))
+    )
+    return path
+
+
+def text_of(dice: random.Random, count: int) -> str:
+    start = dice.randrange(len(TEXT) - count)
+    return " ".join(TEXT[start : start + count])
+
+
 def request_of(flow: Flow, dice: random.Random, is_llama: bool) -> bytes:
-    words = dice.choices(WORDS, k=dice.randint(*flow.words))
-    if flow.prefixes:
-        opening = random.Random(dice.randrange(flow.prefixes))
-        words[: flow.words[0] - 100] = opening.choices(WORDS, k=flow.words[0] - 100)
-    body: Json = {"messages": [{"role": "user", "content": " ".join(words)}], "stream": True}
+    shared = flow.words[0] - 100 if flow.prefixes else 0
+    opening = text_of(random.Random(dice.randrange(flow.prefixes)), shared) if shared else ""
+    prompt = f"{opening} {text_of(dice, dice.randint(*flow.words) - shared)}".strip()
+    body: Json = {"messages": [{"role": "user", "content": prompt}], "stream": True}
     body |= {"max_tokens": dice.randint(*flow.cap)} if flow.cap else {}
     text = json.dumps(body | {"model": flow.workflow} | ({"ignore_eos": True} if is_llama else {}))
     return (
@@ -52,37 +67,55 @@ def request_of(flow: Flow, dice: random.Random, is_llama: bool) -> bytes:
     ).encode()
 
 
+def arrivals(flow: Flow, dice: random.Random, seconds: float) -> list[float]:
+    if flow.burst_every_s is None:
+        return [dice.uniform(0, seconds) for _ in range(round(flow.rate * seconds))]
+    starts = range(FIRST_BURST_S, int(seconds), flow.burst_every_s)
+    return [at + i / 500 for at in starts for i in range(round(flow.rate * flow.burst_every_s))]
+
+
 def schedule_of(case: Case, setting: Setting, traffic: int) -> list[tuple[float, bytes]]:
     """The same calls come before and after a change. More traffic adds others like them."""
-    calls, seconds = [], setting.seconds * (3 if case.llama else 1)
+    calls = []
     for layer in range(traffic):
         for number, flow in enumerate(case.flows):
-            dice = random.Random(f"{setting.seed} {case.name} {layer} {number}")
-            for i in range(round(flow.rate * seconds)):
-                at = dice.uniform(0, seconds)
-                at = at if flow.burst_at_s is None else flow.burst_at_s + i / 500
-                calls.append((at, request_of(flow, dice, case.llama)))
+            dice = random.Random(f"{setting.seed} {case.recording} {layer} {number}")
+            times = arrivals(flow, dice, setting.seconds)
+            calls += [(at, request_of(flow, dice, case.llama)) for at in times]
     return sorted(calls)
 
 
-async def call(port: int, request: bytes) -> None:
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    writer.write(request)
-    with suppress(ConnectionError):
-        while await reader.read(1 << 16):
-            await asyncio.sleep(0.25)  # the gateway keeps the time, so reading seldom spares CPU
-    writer.close()
+def is_open(client: socket.socket) -> bool:
+    """Reads what has come. The gateway keeps the time, so reading seldom spares CPU."""
+    try:
+        while client.recv(1 << 18, socket.MSG_DONTWAIT):
+            pass
+    except BlockingIOError:
+        return True
+    except ConnectionError:
+        pass
+    client.close()
+    return False
 
 
 async def send_all(
     port: int, schedule: list[tuple[float, bytes]], provider: Provider, listener: socket.socket
 ) -> None:
-    server = await asyncio.start_server(provider.serve, sock=listener)
-    provider.start, calls = time.monotonic(), []
+    loop = asyncio.get_running_loop()
+    server = await loop.create_server(lambda: Connection(provider), sock=listener, backlog=1024)
+    clients: list[socket.socket] = []
+
+    def send(request: bytes) -> None:
+        clients.append(socket.socket())
+        clients[-1].connect(("127.0.0.1", port))
+        clients[-1].sendall(request)
+
+    provider.start = loop.time()
     for at, request in schedule:
-        await asyncio.sleep(provider.start + at - time.monotonic())
-        calls.append(asyncio.create_task(call(port, request)))
-    await asyncio.gather(*calls)
+        loop.call_at(provider.start + at, send, request)
+    while clients or loop.time() < provider.start + schedule[-1][0] + READ_EVERY_S:
+        await asyncio.sleep(READ_EVERY_S)
+        clients[:] = filter(is_open, clients)
     server.close()
 
 
@@ -97,8 +130,10 @@ def start_engines(
     ]
 
 
-def run(case: Case, setting: Setting, folder: Path, changed: bool) -> None:
-    """Leaves the traces in `folder`/data. Before the change, it also writes that as new.yaml."""
+def run(
+    case: Case, setting: Setting, folder: Path, changed: bool, ready: Callable[[], object] = bool
+) -> None:
+    """Leaves the traces in `folder`/data. It calls `ready` just before the first call."""
     folder.mkdir(parents=True)
     with ExitStack() as stack:
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=1024))
@@ -111,12 +146,11 @@ def run(case: Case, setting: Setting, folder: Path, changed: bool) -> None:
         else:
             ports = start_engines(stack, case, setting, folder, case.replicas[changed])
         (folder / "pacer.yaml").write_text(json.dumps(config_of(case, ports, spare, changed)))
-        if not changed:
-            (folder / "new.yaml").write_text(json.dumps(config_of(case, ports, spare, True)))
         flags = ["-c", folder / "pacer.yaml", "--data-dir", folder / "data", "--workers", 1]
         port = stack.enter_context(running(folder / "pacer.log", "serve", *flags))
         dice = random.Random(f"{setting.seed} {case.name} {changed}")
         rows = read_delays(setting.delays) if is_hosted else {}
-        provider = Provider(rows, case.spell, case.own_lengths, dice)
+        provider = Provider(rows, case.spell, dice)
         schedule = schedule_of(case, setting, case.traffic if changed else 1)
+        ready()
         asyncio.run(send_all(port, schedule, provider, listener))
