@@ -140,6 +140,7 @@ static void judge_rows(struct whatif_result *result, const struct doubt_facts *f
         doubts_add_reason(&text, facts, facts->history->features[i]);
         row->reason = text.len ? keep_text(result, buf_span(&text)) : NULL;
         row->predicted = text.len ? NULL : sample;
+        row->doubted = text.len ? sample : NULL;
         buf_clear(&text);
     }
     doubts_add_notes(&text, facts);

@@ -69,6 +69,7 @@ struct whatif_row {
     const struct whatif_sample *check;     /* the configuration in force, replayed; may be NULL */
     const struct whatif_sample *predicted; /* NULL where there is no figure */
     const char *reason;                    /* then a sentence on why */
+    const struct whatif_sample *doubted;   /* and then what the replay gave anyway; may be NULL */
 };
 
 /* Borrows from its whatif, so free it first. */
