@@ -266,15 +266,14 @@ void replayed_attempt_end(struct replayed_attempt *attempt, enum outcome outcome
     if (attempt != call->probe)
         call->spent_usd += attempt->cost_usd;
     bool was_refused = outcome == OUTCOME_REFUSED;
-    queue_leave(attempt->target.permit,
-                &(struct queue_entry_end){
-                    .input_tokens = MAX(attempt->usage.input, 0),
-                    .output_tokens = replayed_attempt_tokens(attempt),
-                    .completed = outcome == OUTCOME_OK,
-                    .preempted = outcome == OUTCOME_PREEMPTED,
-                    .throttled = was_refused && (fate->class == ERROR_RATE_LIMIT ||
-                                                 fate->status == 503 || fate->status == 529),
-                    .retry_after_ms = was_refused ? fate->retry_after_ms : NONE});
+    queue_leave(
+        attempt->target.permit,
+        &(struct queue_entry_end){.input_tokens = MAX(attempt->usage.input, 0),
+                                  .output_tokens = replayed_attempt_tokens(attempt),
+                                  .completed = outcome == OUTCOME_OK,
+                                  .throttled = was_refused && attempt->target.permit &&
+                                               replayed_attempt_learn_refusal(attempt),
+                                  .retry_after_ms = was_refused ? fate->retry_after_ms : NONE});
     attempt->target.permit = NULL;
 }
 

@@ -78,12 +78,10 @@ static void tell_failure(struct replayed_call *call, struct replayed_attempt *fa
                                        .failure = failure});
 }
 
-/* A probe that has lost goes on until its first token, as that is the news that it was sent for. */
 static void cancel(struct replayed_call *call, const struct action *action, bool is_abort) {
     struct replayed_attempt *loser = action->attempt;
     loser->was_overtaken = action->was_overtaken;
-    if (action->outcome == OUTCOME_LOST && loser->target.reason == REASON_PROBE &&
-        call->terms.streams && loser->outcome == OUTCOME_OPEN && !call->probe) {
+    if (action->may_linger && loser->outcome == OUTCOME_OPEN && !call->probe) {
         call->probe = loser;
         call->spent_usd += cost_of_usage(&loser->target.model->price,
                                          &(struct usage){.input = call->facts.input_tokens});

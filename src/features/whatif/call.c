@@ -5,8 +5,6 @@
 #include "core/policy/budget/rules.h"
 #include "features/whatif/call.h"
 
-enum { PROBE_MS = 60000 };
-
 void call_finish(struct replayed_call *call, enum call_status status, int key, bool is_excluded) {
     call->phase = PHASE_ENDED;
     call->status = status;
@@ -108,7 +106,7 @@ static int64_t pass_limits(struct replayed_call *call) {
 /* Returns when to look again. */
 static int64_t watch_probe(struct replayed_call *call) {
     struct replayed_attempt *probe = call->probe;
-    int64_t deadline = clock_after_ms(probe->started_at, MIN(call->budget.max_total_ms, PROBE_MS));
+    int64_t deadline = dispatch_linger_until(&call->dispatch, probe->started_at);
     if (replayed_attempt_is_ready(probe)) {
         replayed_attempt_learn_start(probe);
     } else if (probe->outcome == OUTCOME_OPEN && call->replay->now < deadline) {

@@ -215,6 +215,8 @@ static inline bool replayed_attempt_is_ready(const struct replayed_attempt *atte
 
 /* learn.c */
 void replayed_attempt_learn_start(const struct replayed_attempt *attempt);
+/* Returns whether it should slow the whole upstream. */
+bool replayed_attempt_learn_refusal(const struct replayed_attempt *attempt);
 void replayed_attempt_learn_end(const struct replayed_attempt *attempt);
 
 /* attempts.c. Each moves the call's phase on, and gives the time at which it is next due. */

@@ -1,41 +1,31 @@
 /* What a replayed attempt tells of its model's health. */
-#include "core/policy/budget/blame.h"
 #include "features/whatif/call.h"
+#include "services/upstream/health_news.h"
 
-static struct health *health_of(const struct replayed_attempt *attempt) {
-    return state_of(attempt->call, attempt->target.model)->health;
-}
-
-static void tell_sign(const struct replayed_attempt *attempt, enum sign sign) {
-    health_note_sign(health_of(attempt), attempt->target.replica,
-                     &attempt->target.model->upstream->breaker, sign, attempt->started_at,
-                     attempt->call->replay->now);
-}
-
-static void tell_speed(const struct replayed_attempt *attempt, enum measure measure, int64_t time) {
-    health_note_speed(health_of(attempt), attempt->call->workload, measure, time,
-                      attempt->target.reason == REASON_PROBE, attempt->call->replay->now);
+static struct health_news news_of(const struct replayed_attempt *attempt) {
+    const struct replayed_call *call = attempt->call;
+    return (struct health_news){state_of(call, attempt->target.model)->health, &attempt->target,
+                                call->workload, attempt->started_at, call->replay->now};
 }
 
 void replayed_attempt_learn_start(const struct replayed_attempt *attempt) {
-    if (attempt->content_at) {
-        tell_speed(attempt, MEASURE_FIRST_CONTENT, attempt->content_at - attempt->started_at);
-        tell_sign(attempt, SIGN_BEGAN);
-    } else if (attempt->outcome == OUTCOME_OK) {
-        tell_speed(attempt, MEASURE_WHOLE_REPLY, attempt->ended_at - attempt->started_at);
-    }
+    struct health_news news = news_of(attempt);
+    int64_t at = attempt->content_at ? attempt->content_at : attempt->ended_at;
+    if (replayed_attempt_is_ready(attempt))
+        health_hear_start(&news, attempt->content_at, at - attempt->started_at);
+}
+
+bool replayed_attempt_learn_refusal(const struct replayed_attempt *attempt) {
+    struct health_news news = news_of(attempt);
+    const struct fate *fate = &attempt->fate;
+    return health_hear_refusal(&news, fate->class, fate->status, fate->retry_after_ms);
 }
 
 void replayed_attempt_learn_end(const struct replayed_attempt *attempt) {
     const struct replayed_call *call = attempt->call;
     bool was_refused = attempt->outcome == OUTCOME_REFUSED;
-    int64_t tokens = replayed_attempt_tokens(attempt);
-    if (attempt->outcome == OUTCOME_OK || attempt->outcome == OUTCOME_REJECTED) {
-        tell_sign(attempt, SIGN_COMPLETED);
-        if (attempt->content_at && tokens > 1)
-            tell_speed(attempt, MEASURE_TPOT,
-                       (attempt->ended_at - attempt->content_at) / (tokens - 1));
-    }
+    int64_t gaps = attempt->content_at ? replayed_attempt_tokens(attempt) - 1 : 0;
+    struct health_news news = news_of(attempt);
     struct blame_facts facts = {.model = attempt->target.model,
                                 .budget = &call->budget,
                                 .workflow_total_ms = call->recorded->deadline_ms == NONE
@@ -51,10 +41,6 @@ void replayed_attempt_learn_end(const struct replayed_attempt *attempt) {
                                 .is_resuming = attempt->target.reason == REASON_RESUME,
                                 .was_overtaken = attempt->was_overtaken,
                                 .has_usual_wait = attempt->target.candidate->usual_wait != NONE};
-    if (!blame_is_models(&facts))
-        return;
-    tell_sign(attempt, attempt->content_at ? SIGN_BROKE : SIGN_FAILED);
-    if (blame_busy_ms(&facts) != NONE)
-        health_note_busy(health_of(attempt), attempt->target.replica,
-                         clock_after_ms(attempt->ended_at, blame_busy_ms(&facts)));
+    health_hear_end(&news, &facts,
+                    gaps > 0 ? (attempt->ended_at - attempt->content_at) / gaps : NONE);
 }

@@ -2,14 +2,11 @@
  * that is worked out only when the scheduler is about to look. */
 #include <stdlib.h>
 
+#include "core/policy/routing/queueing.h"
 #include "features/whatif/call.h"
 
 /* While nothing changes, ticks grow to this share of the time since something did. */
 enum { TICK_DIVISOR = 4, CALM_TICK_MS = 250, POLL_MS = 1000 };
-
-static void publish(_Atomic int64_t *field, int64_t value) {
-    atomic_store_explicit(field, value, memory_order_relaxed);
-}
 
 static void publish_pace(struct replayed_attempt *attempt) {
     struct queue_entry *entry = &attempt->target.permit->entry;
@@ -18,12 +15,12 @@ static void publish_pace(struct replayed_attempt *attempt) {
     if (!attempt->watched_from)
         return;
     int64_t later = MAX(replayed_attempt_tokens(attempt) - 1, 0);
-    publish(&entry->paced_from, attempt->watched_from);
-    publish(&entry->tokens, later);
-    publish(&entry->last_token_at,
-            attempt->engine
-                ? MAX(attempt->sequence.last_token_at, attempt->watched_from)
-                : attempt->watched_from + (int64_t)(attempt->fate.pace * (double)later));
+    queue_entry_publish(&entry->paced_from, attempt->watched_from);
+    queue_entry_publish(&entry->tokens, later);
+    queue_entry_publish(
+        &entry->last_token_at,
+        attempt->engine ? MAX(attempt->sequence.last_token_at, attempt->watched_from)
+                        : attempt->watched_from + (int64_t)(attempt->fate.pace * (double)later));
 }
 
 /* As much as its engine told in the traces. */
@@ -61,11 +58,6 @@ static void wake_owner(struct queue *queue, struct queue_entry *entry) {
     replay_wake_at(replay, place->attempt ? &place->attempt->wakeup : &place->call->wakeup,
                    replay->now);
     queue->changed_at = replay->now;
-}
-
-static bool has_limits(const struct scheduler *scheduler) {
-    return scheduler->concurrency != CONCURRENCY_UNLIMITED ||
-           rate_meter_has_limits(&scheduler->meter);
 }
 
 /* Under a fixed concurrency alone, only a call that leaves makes room. */
@@ -144,17 +136,11 @@ static struct place *new_place(struct replayed_call *call, struct target *target
     entry->user = span_hash(call->recorded->user);
     entry->weight = config_tier(call->gateway->config, call->tier)->weight;
     entry->streams = replayed_attempt_is_watched(call, target->model);
-    entry->replicas = target->replicas;
-    entry->preferred_replica = target->replica;
-    entry->has_affinity = target->has_affinity || target->model->upstream->has_weights;
+    queueing_describe_target(target, entry);
     entry->preemptions = call->dispatch.preemptions;
     entry->preemption = replayed_attempt_first_preemption(call, target->model);
-    if (target->continues) {
-        entry->continues_from = replayed_attempt_all_tokens(call->attempt);
-        entry->input_tokens += entry->continues_from;
-        if (entry->output_cap != NONE)
-            entry->output_cap = MAX(entry->output_cap - entry->continues_from, 1);
-    }
+    if (target->continues)
+        queue_entry_continue_from(entry, replayed_attempt_all_tokens(call->attempt));
     refresh(place->queue);
     place->queue->changed_at = call->replay->now;
     return place;
@@ -168,7 +154,7 @@ static bool drop_place(struct target *target) {
 
 bool queue_try(struct replayed_call *call, struct target *target) {
     struct scheduler *scheduler = &state_of(call, target->model)->queue->scheduler;
-    if (call->budget.class != CLASS_BACKGROUND && !has_limits(scheduler))
+    if (!queueing_needs_permit(&call->budget, scheduler_has_limits(scheduler)))
         return true;
     struct place *place = new_place(call, target);
     if (!place || !scheduler_try(scheduler, &place->permit.entry, call->replay->now))
@@ -179,15 +165,13 @@ bool queue_try(struct replayed_call *call, struct target *target) {
 }
 
 bool queue_enqueue(struct replayed_call *call, struct target *target) {
-    int64_t limit = call->gateway->config->limits.queue;
-
-    struct place *place = call->replay->queued < limit ? new_place(call, target) : NULL;
-    if (!place ||
-        !scheduler_enqueue(&place->queue->scheduler, &place->permit.entry, call->replay->now))
+    struct replay *replay = call->replay;
+    struct place *place = new_place(call, target);
+    if (!place || !scheduler_enqueue_within(
+                      &place->queue->scheduler, &place->permit.entry, replay->queued,
+                      queueing_limit(&call->dispatch, call->gateway->config), replay->now))
         return drop_place(target);
-    if (call->replay->queued++ >= limit - limit / 10 &&
-        !queue_entry_is_protected(&place->permit.entry))
-        return drop_place(target);
+    replay->queued++;
     grant_all(place->queue);
     return true;
 }
@@ -219,7 +203,6 @@ void queue_note_first_token(struct replayed_attempt *attempt) {
 }
 
 void queue_leave(struct permit *permit, const struct queue_entry_end *end) {
-    static const struct queue_entry_end unsent = {.unsent = true, .retry_after_ms = NONE};
     if (!permit)
         return;
     struct place *place = place_of(permit);
@@ -230,7 +213,7 @@ void queue_leave(struct permit *permit, const struct queue_entry_end *end) {
             link_remove(&place->attempt->link);
         queue->replay->queued -= permit->entry.state == QUEUE_ENTRY_QUEUED;
         queue->changed_at = queue->replay->now;
-        scheduler_leave(&queue->scheduler, &permit->entry, end ? end : &unsent, queue->changed_at);
+        scheduler_leave(&queue->scheduler, &permit->entry, end, queue->changed_at);
         grant_all(queue);
     }
     free(place);

@@ -6,6 +6,7 @@
 enum {
     HEDGE_AGAIN_MS = 250, /* after the retry budget or a full upstream has refused one */
     SPILL_AGAIN_MS = 250,
+    LINGER_MS = 60000,
 };
 
 struct step {
@@ -58,7 +59,9 @@ static void cancel_all(const struct step *s, enum outcome outcome) {
         if (lost && !was_overtaken) /* it had no fair chance, so it may still be escalated to */
             loser.target.candidate->tried &= ~REPLICA_BIT(loser.target.replica);
         act(s, (struct action){ACTION_CANCEL, loser.target, loser.attempt, outcome,
-                               .was_overtaken = was_overtaken});
+                               .was_overtaken = was_overtaken,
+                               .may_linger =
+                                   lost && loser.streams && loser.target.reason == REASON_PROBE});
     }
     s->d->hedge_at = NEVER;
 }
@@ -474,6 +477,10 @@ static int64_t next_due(const struct dispatch *d) {
     if (d->queue.waits)
         return MIN(due, MIN(d->queue.timeout.give_up_at, d->queue.timeout.look_elsewhere_at));
     return MIN(due, d->next.at ? d->next.at : times_out_at(d, 0));
+}
+
+int64_t dispatch_linger_until(const struct dispatch *d, int64_t started_at) {
+    return clock_after_ms(started_at, MIN(d->budget->max_total_ms, LINGER_MS));
 }
 
 int64_t dispatch_step(struct dispatch *d, const struct dispatch_event *event,

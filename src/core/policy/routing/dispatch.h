@@ -92,6 +92,8 @@ struct action {
     void *attempt;
     enum outcome outcome;
     bool was_overtaken; /* it lost to one that started later */
+    bool may_linger;    /* a probe that lost may go on for the news that it was sent for: its first
+                           token */
     enum give_up why;
     enum budget_key limit;
     int64_t least_wait;
@@ -150,6 +152,9 @@ struct dispatch {
 /* Returns when to send EVENT_TIMER: 0 for at once, or NEVER. */
 int64_t dispatch_step(struct dispatch *dispatch, const struct dispatch_event *event,
                       const struct fleet *fleet, int64_t now, struct actions *out);
+
+/* When a probe that lingers is given up. */
+int64_t dispatch_linger_until(const struct dispatch *dispatch, int64_t started_at);
 
 /* Whether an attempt is open, queued or still to come. */
 static inline bool dispatch_goes_on(const struct dispatch *d) {
