@@ -163,7 +163,8 @@ static void read_away(struct offload_task *offload) {
     struct location location = location_of(h->first_config);
     struct database db;
     h->db = &db;
-    if (database_open(&db, &location, &traces_layout, DATABASE_READ)) {
+    const struct layout *layout = h->route->layout ? h->route->layout : &traces_layout;
+    if (database_open(&db, &location, layout, DATABASE_READ)) {
         db.is_unwanted = &h->has_ended;
         h->work(h);
     }

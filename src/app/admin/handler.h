@@ -34,6 +34,7 @@ struct route {
     handler_work *read;  /* or else all the work, as for handler_read */
     size_t size;         /* of a larger struct that starts with the handler, and is zeroed */
     const void *variant; /* for a function that serves several routes */
+    const struct layout *layout; /* of the tables that it reads; NULL for those of the traces */
 };
 
 struct handler {

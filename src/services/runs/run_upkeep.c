@@ -162,4 +162,4 @@ bool runs_tidy(struct database *db, const struct retention *retention, int64_t n
     return remove_before(db, MAX(expiry_us, retention_removed(db, RESOLUTION_TRACE).to_us));
 }
 
-const struct note_handler run_notes = {runs_apply_note, runs_tidy, remove_before};
+const struct note_handler run_notes = {runs_apply_note, runs_tidy, .trim = remove_before};

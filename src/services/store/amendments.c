@@ -49,7 +49,8 @@ struct aggregate *amendments_aggregate(struct amendments *a, int64_t time_us,
 /* All else stays byte for byte, as a later pacer on another node may have written more fields. */
 static void rewrite(struct span bytes, const struct trace *after, struct buf *out) {
     const struct field *fields[] = {field_named(SPAN("verdict")), field_named(SPAN("run_verdict")),
-                                    field_named(SPAN("run_succeeded"))};
+                                    field_named(SPAN("run_succeeded")), field_named(SPAN("run")),
+                                    field_named(SPAN("in_run"))};
     struct wire_value value;
     for (const char *from = bytes.at; bytes.len && wire_take(&bytes, &value); from = bytes.at) {
         bool stays = true;
@@ -94,7 +95,7 @@ static bool fetch(struct database *db, int64_t id, struct stored *call) {
 static void put_back(struct amendments *a, struct stored *call) {
     const struct trace *before = &call->before.trace, *after = &call->after;
     if (before->verdict != after->verdict || before->run_verdict != after->run_verdict ||
-        before->run_succeeded != after->run_succeeded) {
+        before->run_succeeded != after->run_succeeded || before->in_run != after->in_run) {
         struct buf bytes = buf_with_limit(call->bytes.len + KIB);
         buf_reserve(&bytes, bytes.limit);
         rewrite(buf_span(&call->bytes), after, &bytes);
@@ -121,6 +122,15 @@ bool amendments_credit(struct amendments *a, int64_t call_id, bool succeeded,
     call.after.run_verdict = verdict;
     put_back(a, &call);
     return true;
+}
+
+void amendments_join(struct amendments *a, int64_t call_id, struct span run) {
+    struct stored call;
+    if (!fetch(a->db, call_id, &call))
+        return;
+    call.after.run = run;
+    call.after.in_run = true;
+    put_back(a, &call);
 }
 
 void feedback_write_note(struct buf *note, int64_t call_id, enum verdict verdict) {

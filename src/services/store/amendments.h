@@ -17,6 +17,8 @@ struct aggregate *amendments_aggregate(struct amendments *a, int64_t time_us,
                                        const struct trace *labels);
 /* Makes a call stand for its run in the model view, or no longer. False if it has no trace. */
 bool amendments_credit(struct amendments *a, int64_t call_id, bool succeeded, enum verdict verdict);
+/* Puts a call that was in no run into one. */
+void amendments_join(struct amendments *a, int64_t call_id, struct span run);
 void amendments_write(struct amendments *a);
 
 /* A verdict on one call, as a note. The first is for any thread. */

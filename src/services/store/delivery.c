@@ -20,6 +20,7 @@ static void apply_traces(struct database *db, const struct batch_item *traces, s
     traces_insert(db, traces, count); /* the larger part, which all nodes do side by side */
     postgres_take_turn(db);
     rollups_add(db, traces, count);
+    notes_see_traces(db, traces, count);
 }
 
 static bool is_refusal(struct database *db) {

@@ -23,6 +23,12 @@ void notes_apply(struct database *db, const struct batch_item *notes, size_t cou
     }
 }
 
+void notes_see_traces(struct database *db, const struct batch_item *traces, size_t count) {
+    for (size_t kind = 0; count && kind < NOTE_KIND_COUNT; kind++)
+        if (handlers[kind].see_traces)
+            handlers[kind].see_traces(db, traces, count);
+}
+
 bool notes_tidy(struct database *db, const struct retention *retention, int64_t now_us) {
     for (size_t kind = 0; kind < NOTE_KIND_COUNT && !db->failed; kind++)
         if (handlers[kind].tidy && handlers[kind].tidy(db, retention, now_us))

@@ -23,6 +23,8 @@ struct note_handler {
     bool (*tidy)(struct database *db, const struct retention *retention, int64_t now_us);
     /* May be NULL. Likewise, when the file is too large: removes some of what is older. */
     bool (*trim)(struct database *db, int64_t before_us);
+    /* May be NULL. Inside the writer's transaction, once these traces are stored. */
+    void (*see_traces)(struct database *db, const struct batch_item *traces, size_t count);
 };
 
 /* For a kind that a service above the store owns. Before any note is applied. */
@@ -30,6 +32,7 @@ void notes_register(enum note_kind kind, const struct note_handler *handler);
 
 /* Each item's record is a byte for its kind, then the note. */
 void notes_apply(struct database *db, const struct batch_item *notes, size_t count);
+void notes_see_traces(struct database *db, const struct batch_item *traces, size_t count);
 /* False if no kind had upkeep due. */
 bool notes_tidy(struct database *db, const struct retention *retention, int64_t now_us);
 bool notes_trim(struct database *db, int64_t before_us);

@@ -36,6 +36,16 @@ static const char *const migrations[] = {
     "  may_change INTEGER NOT NULL, part BLOB NOT NULL, PRIMARY KEY (run, id)) WITHOUT ROWID;",
 
     "CREATE TABLE configurations (since_us INTEGER PRIMARY KEY, outline BLOB NOT NULL);",
+
+    /* For apps' OpenTelemetry spans: see services/runs/run_join.h. `run` is empty for none. */
+    "CREATE TABLE span_intake (only_row INTEGER PRIMARY KEY, last_us INTEGER NOT NULL);"
+    "CREATE TABLE traced_calls (id INTEGER PRIMARY KEY, trace TEXT NOT NULL, tenant TEXT NOT NULL,"
+    "  run TEXT NOT NULL, embeds INTEGER NOT NULL);"
+    "CREATE INDEX traced_calls_by_trace ON traced_calls (trace, tenant, id);"
+    "CREATE TABLE waiting_spans (trace TEXT NOT NULL, tenant TEXT NOT NULL, id INTEGER NOT NULL,"
+    "  came_us INTEGER NOT NULL, workflows TEXT NOT NULL, part BLOB NOT NULL,"
+    "  PRIMARY KEY (trace, tenant, id)) WITHOUT ROWID;"
+    "CREATE INDEX waiting_spans_by_age ON waiting_spans (came_us);",
 };
 
 static const char shared_start[] =

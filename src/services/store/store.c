@@ -55,6 +55,7 @@ static bool write_batch(struct store *store, const struct batch *batch, struct e
     size_t count = batch->count - batch->note_count;
     size_t inserted = traces_insert(&store->db, traces, count);
     rollups_add(&store->db, traces, count);
+    notes_see_traces(&store->db, traces, count);
     notes_apply(&store->db, batch->items, batch->note_count);
     if (!database_commit(&store->db)) {
         *error = store->db.error;
