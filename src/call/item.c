@@ -96,6 +96,14 @@ bool item_or_plain_is_allowed(const struct call *call) {
                                                   : "takes this call only as a job");
 }
 
+bool item_may_ask_flex(const struct call *call, const struct model *model, enum api api) {
+    static const unsigned apis =
+        API_BIT(API_CHAT) | API_BIT(API_RESPONSES) | API_BIT(API_GEMINI) | API_BIT(API_CONVERSE);
+    enum kind kind = model->upstream->kind;
+    return item_of(call) && call->request.facts.extras.service.tier == SERVICE_UNSAID &&
+           apis & API_BIT(api) && !kind_traits[kind].is_engine && kind != KIND_VERTEX;
+}
+
 uint64_t item_fingerprint(const struct call *call) {
     const struct overrides *set = item_of(call) ? call->budget.job.set : NULL;
     uint64_t sum = 0;

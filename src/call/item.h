@@ -65,6 +65,9 @@ void item_adjust_budget(const struct call *call, struct budget *budget);
 /* False, after call_fail, for a plain call whose budget asks for a job, and for an item whose model
  * has been removed or that lacks room. */
 MUST_USE bool item_or_plain_is_allowed(const struct call *call);
+/* Whether it is an item that has not chosen a service tier, and the model may have the flex tier
+ * when it is asked in `api`. */
+bool item_may_ask_flex(const struct call *call, const struct model *model, enum api api);
 /* Tells apart the answers that job.set changes. */
 uint64_t item_fingerprint(const struct call *call);
 void item_await_sending(const struct call *call);
