@@ -24,6 +24,12 @@ bool record_open(struct attempt *attempt) {
     return true;
 }
 
+void record_note_rates(const struct attempt *attempt, const struct reported_rates *rates) {
+    for (int unit = 0; unit < RATE_UNIT_COUNT; unit++)
+        attempt->call->records.at[attempt->record].rate_limits[unit] =
+            MAX(rates->per_minute[unit], 0);
+}
+
 /* The provider goes on with a background response, even if pacer hangs up. */
 static struct span open_response_id(const struct attempt *attempt) {
     const struct reply *reply = &attempt->reply;

@@ -1,6 +1,7 @@
 /* record.h: what each attempt of a call did and used, kept after the attempt is freed.
  * Loop thread only. The list is in the call's arena. */
 #pragma once
+#include "core/api/rate_headers.h"
 #include "core/policy/budget/cost.h"
 #include "core/policy/routing/route.h"
 #include "services/quota/ledger_batch.h"
@@ -20,6 +21,7 @@ struct attempt_record {
     int64_t wasted_input, wasted_output; /* tokens that preemption cost; not in `usage` or `cost` */
     bool was_unstarted;                  /* it was preempted in the engine's queue */
     struct span open_id; /* of a background response whose usage has not been seen */
+    int64_t rate_limits[RATE_UNIT_COUNT]; /* a minute, as its reply's head gave them; or 0 */
 };
 
 struct records {
@@ -29,6 +31,7 @@ struct records {
 
 /* Gives a new attempt its record. False if there is no room left. */
 MUST_USE bool record_open(struct attempt *attempt);
+void record_note_rates(const struct attempt *attempt, const struct reported_rates *rates);
 /* An attempt that is still open counts as lost: it is a probe that goes on. */
 void record_close(const struct attempt *attempt);
 /* For an answer that is to go on: the attempt that ends it is billed for all. Closing the record
