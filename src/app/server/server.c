@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "app/admin/batch_choice.h"
 #include "app/server/router.h"
 #include "call/background.h"
 #include "call/gateway.h"
@@ -66,9 +67,12 @@ static void handle(void *context, struct http_exchange *exchange) {
     router_dispatch(&sl->server->admin, &sl->worker, exchange);
 }
 
-static bool wants_body(void *context, const struct http_head *head) {
+static enum http_wanted wants_body(void *context, const struct http_head *head) {
     const struct config *config = ((struct server_loop *)context)->worker.state->config;
-    return config->open_access || auth_find_key(config, head);
+    const struct access_key *key = auth_find_key(config, head);
+    if (!config->open_access && !key)
+        return BODY_UNWANTED;
+    return batch_choice_is_upload(config, key, head) ? BODY_IN_PIECES : BODY_WHOLE;
 }
 
 static struct http_server_options options_for(struct server_loop *sl) {

@@ -44,6 +44,7 @@ struct http_exchange {
     struct http_parser parser;
     struct http_request request;
     struct buf body;
+    size_t streamed;      /* bytes of a body that is read in pieces, so far */
     size_t held;          /* this body's share of `held_bodies` */
     struct buf pipelined; /* input that came before its turn */
 };

@@ -79,6 +79,10 @@ void exchange_name_request(struct http_exchange *x) {
     x->request.query = target;
 }
 
+static bool may_stay(const struct http_exchange *x) {
+    return x->parser.head.keep_alive && !x->parser.head.is_http_1_0;
+}
+
 static void hand_over(struct http_exchange *x, enum http_fault fault) {
     const struct http_server_options *options = &x->server->options;
     if (fault)
@@ -89,7 +93,7 @@ static void hand_over(struct http_exchange *x, enum http_fault fault) {
     x->request.body = buf_span(&x->body);
     x->request.received_at = clock_now();
     x->backlog.limit = options->backlog_limit;
-    x->keep_alive = !fault && x->parser.head.keep_alive && !x->parser.head.is_http_1_0;
+    x->keep_alive = !fault && !x->request.has_more && may_stay(x);
     x->head_only = span_is(x->request.method, "HEAD");
     x->state = EXCHANGE_HANDLING;
     x->used = true;
@@ -110,14 +114,25 @@ static enum http_fault grow_body(struct http_exchange *x, size_t count) {
 }
 
 /* A body that came with its head costs nothing more to take, and then the connection can stay. */
-static bool is_unwanted(const struct http_exchange *x, size_t at_hand) {
+static enum http_wanted ask_wanted(const struct http_exchange *x, size_t at_hand) {
     const struct http_server_options *options = &x->server->options;
     int64_t length = x->parser.head.content_length;
     bool more_to_come = length == NONE
                             ? http_header(&x->parser.head, "transfer-encoding").at != NULL
                             : length > (int64_t)at_hand;
-    return more_to_come && options->wants_body &&
-           !options->wants_body(options->context, &x->parser.head);
+    return more_to_come && options->wants_body
+               ? options->wants_body(options->context, &x->parser.head)
+               : BODY_WHOLE;
+}
+
+static void invite_body(struct http_exchange *x) {
+    const struct http_head *head = &x->parser.head;
+    if (x->parser.ended || head->is_http_1_0 ||
+        !span_is_nocase(http_header(head, "expect"), "100-continue"))
+        return;
+    x->backlog.limit = x->server->options.backlog_limit;
+    buf_add(&x->backlog, SPAN("HTTP/1.1 100 Continue\r\n\r\n"));
+    exchange_flush(x);
 }
 
 static enum http_fault begin_body(struct http_exchange *x) {
@@ -131,12 +146,7 @@ static enum http_fault begin_body(struct http_exchange *x) {
         if (fault)
             return fault;
     }
-    if (!x->parser.ended && !head->is_http_1_0 &&
-        span_is_nocase(http_header(head, "expect"), "100-continue")) {
-        x->backlog.limit = x->server->options.backlog_limit;
-        buf_add(&x->backlog, SPAN("HTTP/1.1 100 Continue\r\n\r\n"));
-        exchange_flush(x);
-    }
+    invite_body(x);
     return FAULT_NONE;
 }
 
@@ -151,14 +161,26 @@ static enum http_fault add_body(struct http_exchange *x, struct span piece) {
     return fault;
 }
 
+static void begin_pieces(struct http_exchange *x, struct span at_hand) {
+    buf_add(&x->pipelined, at_hand);
+    x->streamed = x->body.limit = 0;
+    x->request.has_more = true;
+    hand_over(x, x->pipelined.failed ? FAULT_NO_ROOM : FAULT_NONE);
+}
+
 static void consume(struct http_exchange *x, struct span input) {
     enum http_fault fault = FAULT_NONE;
+    enum http_wanted wanted;
     while (!fault) {
         switch (http_parse(&x->parser, &input)) {
         case PARSED_NOTHING:
             return;
         case PARSED_HEAD:
-            fault = is_unwanted(x, input.len) ? FAULT_UNWANTED : begin_body(x);
+            if ((wanted = ask_wanted(x, input.len)) == BODY_IN_PIECES) {
+                begin_pieces(x, input);
+                return;
+            }
+            fault = wanted == BODY_UNWANTED ? FAULT_UNWANTED : begin_body(x);
             break;
         case PARSED_BODY:
             fault = add_body(x, x->parser.body);
@@ -227,6 +249,57 @@ static int64_t receive_deadline(const struct http_exchange *x) {
                clock_after_ms(began, timeout_ms * BODY_TIMEOUTS));
 }
 
+static enum http_fault parse_piece(struct http_exchange *x, struct span input) {
+    enum http_parsed parsed = PARSED_NOTHING;
+    enum http_fault fault = FAULT_NONE;
+    x->active_at = clock_now();
+    while (!fault && (parsed = http_parse(&x->parser, &input)) == PARSED_BODY)
+        fault = add_body(x, x->parser.body);
+    x->streamed += x->body.len;
+    if (parsed == PARSED_END) {
+        buf_add(&x->pipelined, input);
+        x->request.has_more = false;
+        x->keep_alive = may_stay(x) && !x->pipelined.failed;
+    }
+    return parsed == PARSED_BADLY ? FAULT_MALFORMED : fault;
+}
+
+/* It may take as long for each `body_limit` of its bytes as a whole body may. */
+static enum http_fault await_piece(struct http_exchange *x) {
+    const struct http_server_options *options = &x->server->options;
+    int64_t shares = (int64_t)MIN(x->streamed / options->body_limit + 1, KIB);
+    int64_t deadline = MIN(clock_after_ms(x->active_at, options->head_timeout_ms),
+                           clock_after_ms(x->request.first_byte_at,
+                                          options->head_timeout_ms * BODY_TIMEOUTS * shares));
+    socket_set_reading(x->socket, true);
+    timer_wake_by(x->server->loop, &x->timer, deadline);
+    return clock_now() < deadline ? FAULT_NONE : FAULT_TOO_SLOW;
+}
+
+void http_exchange_read_more(struct http_exchange *x) {
+    struct buf early = buf_take(&x->pipelined);
+    struct span input = buf_span(&early);
+    x->body.len = 0;
+    if (!x->body.limit) {
+        x->body.limit = x->pipelined.limit;
+        invite_body(x);
+    }
+    if (!input.len && x->socket) {
+        x->socket->readable = true; /* nobody was listening */
+        ssize_t count = socket_read(x->socket, x->server->loop->input, LOOP_INPUT_BYTES);
+        input = (struct span){x->server->loop->input, (size_t)MAX(count, 0)};
+        if (count <= 0 && count != IO_WAIT)
+            exchange_lose_client(x);
+    }
+    enum http_fault fault = input.len ? parse_piece(x, input) : FAULT_NONE;
+    if (!fault && x->request.has_more && !x->body.len)
+        fault = x->socket ? await_piece(x) : FAULT_CLIENT_LEFT;
+    x->request.fault = fault;
+    x->request.problem = x->parser.problem;
+    x->request.body = buf_span(&x->body);
+    buf_free(&early);
+}
+
 /* Each step returns when to be woken next, or this to close the connection. */
 enum { CLOSE = 0 };
 
@@ -266,6 +339,15 @@ static void listen_for_leaving(struct http_exchange *x) {
     x->keep_alive = !x->pipelined.failed;
 }
 
+/* A client that hangs up in mid-body has left, whatever is still unread. */
+static void offer_piece(struct http_exchange *x) {
+    socket_set_reading(x->socket, false);
+    if (x->socket->hung_up)
+        exchange_lose_client(x);
+    else if (x->watcher)
+        loop_post(x->server->loop, x->watcher);
+}
+
 static int64_t step_lingering(struct http_exchange *x) {
     int64_t deadline = clock_after_ms(x->active_at, LINGER_MS);
     ssize_t count = socket_read(x->socket, x->server->loop->input, LOOP_INPUT_BYTES);
@@ -285,7 +367,7 @@ static int64_t step_flushing(struct http_exchange *x) {
         await_request(x);
         return step_receiving(x);
     }
-    if (!x->request.fault && !x->pipelined.len)
+    if (!x->request.fault && !x->request.has_more && !x->pipelined.len)
         return CLOSE;
     x->state = EXCHANGE_LINGERING;
     socket_end_writing(x->socket);
@@ -298,7 +380,9 @@ static int64_t step(struct http_exchange *x) {
     case EXCHANGE_RECEIVING:
         return step_receiving(x);
     case EXCHANGE_HANDLING:
-        if (x->socket)
+        if (x->socket && x->request.has_more)
+            offer_piece(x);
+        else if (x->socket)
             listen_for_leaving(x);
         return NEVER;
     case EXCHANGE_FLUSHING:

@@ -15,13 +15,14 @@ enum http_fault {
     FAULT_TOO_SLOW,
     FAULT_NO_ROOM, /* `held_bodies` is used up, or memory is */
     FAULT_CLIENT_LEFT,
-    FAULT_UNWANTED, /* `wants_body` said no */
+    FAULT_UNWANTED, /* `wants_body` said so */
 };
 
 struct http_request {
     const struct http_head *head; /* after a fault it may hold only some of the headers */
     struct span method, path, query;
     struct span body;
+    bool has_more; /* `body` is only a piece: see http_exchange_read_more */
     int64_t first_byte_at, received_at;
     enum http_fault fault;
     const char *problem; /* constant text, with FAULT_MALFORMED */
@@ -31,10 +32,12 @@ struct http_request {
 struct http_exchange;
 struct http_server;
 
+enum http_wanted { BODY_UNWANTED, BODY_WHOLE, BODY_IN_PIECES };
+
 struct http_server_options {
     void (*handle)(void *context, struct http_exchange *x);
     /* May be NULL. Asked after a head whose body has not all come with it. */
-    bool (*wants_body)(void *context, const struct http_head *head);
+    enum http_wanted (*wants_body)(void *context, const struct http_head *head);
     void *context;
     const struct tls *tls; /* or NULL */
     size_t head_limit, body_limit;
@@ -76,6 +79,10 @@ bool http_server_is_draining(const struct http_server *server);
 /* Valid until release. The head and body go earlier with http_exchange_drop_request. */
 const struct http_request *http_exchange_request(const struct http_exchange *x);
 void http_exchange_drop_request(struct http_exchange *x);
+/* While the request `has_more` and no fault: puts the next piece in place of its body. If that is
+ * empty, the watcher is posted when to ask again. Nothing is read in between, which holds the
+ * client back. `body_limit` does not apply: the handler sets its own. */
+void http_exchange_read_more(struct http_exchange *x);
 /* Takes `body` in place of the request's. False if `held_bodies` has no room for its growth. */
 MUST_USE bool http_exchange_replace_body(struct http_exchange *x, struct buf *body);
 /* Posts `wake` when the client leaves, and when the backlog has all been sent. */
