@@ -30,6 +30,7 @@ struct driver {
 struct caller {
     const struct access_key *key; /* NULL without keys */
     const struct workflow *workflow;
+    struct tenant_plan plan;
     struct span key_name, workflow_name, tenant, tier, user, role, run, job, risk, difficulty;
     struct span request_id, trace_id, parent_span_id;
     const char *cors_origin;
@@ -98,7 +99,8 @@ struct call {
     struct worker *worker;
     struct state *state;
     const struct config *config;
-    struct task *task; /* wakes it */
+    const struct budget *given_budget; /* of a shadow or judge call, in place of rules; or NULL */
+    struct task *task;                 /* wakes it */
     struct arena *arena, arena_storage;
 
     /* driver.c. The exchange and its request are NULL once the call has settled. */
@@ -126,6 +128,12 @@ struct call {
         double granted_usd; /* or NAN */
         bool wraps_up, is_logged;
     } run;
+    struct call_experiment {
+        struct pair *open; /* if its answer is to be compared with the other side's */
+        int64_t unit;      /* a hash of its user, else its run, else itself */
+        int64_t share_ppm; /* when it came; 0 if it is on neither side */
+        bool is_candidate, takes_part;
+    } experiment;
     struct call_quota {
         struct reservation reservation;
         bool owes_input; /* the reservation lacks it, as it may still shrink */
@@ -223,6 +231,8 @@ void call_budget_begin(const struct call *call);
 void call_budget_read_pressure(const struct call *call);
 /* Applies the rules, for a request of that difficulty. */
 void call_budget_choose(const struct call *call, struct span difficulty);
+/* The rules that hold for it now, on that side of its workflow's experiment. */
+uint64_t call_match_rules(const struct call *call, bool is_candidate);
 /* Sets the deadline, and lowers it and the cost to what the call's run has granted. */
 void call_budget_limit(const struct call *call, int64_t total_ms);
 /* Finds the model that the request names, if the budget lists none. */

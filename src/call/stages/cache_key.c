@@ -65,6 +65,9 @@ bool cache_key_make(const struct call *call, const struct jnode *left_out, struc
               &(struct asker){call->caller.tenant, call->caller.workflow_name, call->caller.role,
                               call->caller.user});
     hasher_add_number(h, call->api);
+    const struct experiment *experiment = call->caller.workflow->experiment;
+    if (experiment && call->rules.matched >> experiment->position & 1)
+        hasher_add_number(h, (uint64_t)experiment->id);
     hasher_add(h, call->http->query);
     hasher_add_number(h, workflow_fingerprint(call->caller.workflow, call->rules.matched) +
                              item_fingerprint(call));

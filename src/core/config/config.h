@@ -241,6 +241,7 @@ struct rule {
     const char *name; /* unique in its workflow, and without commas */
     struct conditions when;
     struct overrides set;
+    bool is_experiment; /* it holds only on the candidate's side */
 };
 
 /* Replace the keys that are set. */
@@ -256,6 +257,32 @@ struct run_budget {
     int64_t idle_ms; /* always set: the silence after which a run counts as abandoned */
 };
 
+enum experiment_mode { EXPERIMENT_SHADOW, EXPERIMENT_CANARY, EXPERIMENT_MODE_COUNT };
+extern const char *const experiment_mode_names[EXPERIMENT_MODE_COUNT];
+enum promotion { PROMOTE_MANUAL, PROMOTE_AUTO };
+#define EXPERIMENT_RULE "experiment"
+
+struct judge {
+    const struct model *model; /* NULL if unset */
+    const char *rubric;
+    struct budget budget; /* the defaults, with that model */
+};
+
+struct experiment {
+    struct rule rule;
+    size_t position; /* of its copy among the workflow's rules */
+    enum experiment_mode mode;
+    double share, margin; /* fractions */
+    struct judge judge;
+    double max_usd;
+    enum promotion promotion;
+    int64_t examples;
+    const struct webhook *notify; /* or NULL */
+    int64_t id;                   /* a hash of its workflow's name, its mode, `when` and `set` */
+    int64_t basis;     /* and of the baseline and the judge too: evidence holds while this stays */
+    const char *lines; /* YAML that makes the candidate the rule */
+};
+
 struct workflow {
     const char *name;
     size_t index; /* in config.workflows */
@@ -263,9 +290,10 @@ struct workflow {
     struct run_budget run;
     const struct rule *rules;
     size_t rule_count;
-    const uint64_t *fingerprints; /* by row of budget_section */
-    bool in_file;                 /* false for a "default" that pacer supplies */
-    bool sets_deadline;           /* max_total_ms is its own, not the default */
+    const struct experiment *experiment; /* or NULL */
+    const uint64_t *fingerprints;        /* by row of budget_section */
+    bool in_file;                        /* false for a "default" that pacer supplies */
+    bool sets_deadline;                  /* max_total_ms is its own, not the default */
 };
 
 /* Of the keys that can change an answer, as they stand once those rules (a bit each) apply. */
@@ -294,6 +322,13 @@ struct tenant {
     const struct tier *tier;
 };
 
+/* What applies to one tenant now. */
+struct tenant_plan {
+    struct tier tier; /* with the tenant's own limits in place of the tier's */
+    bool is_listed;   /* in the file or the database, so no caller has made it up */
+    bool is_suspended;
+};
+
 struct access_key {
     const char *name;
     const char *secret, *secret_sha256; /* NULL once loaded: only the digest is kept */
@@ -302,7 +337,10 @@ struct access_key {
     const char *tenant;                /* that it is bound to, or NULL */
     const struct workflow **workflows; /* none means all */
     size_t workflow_count;
-    bool admin, approver;
+    bool admin, approver, manage;
+    bool names_no_model; /* without `workflows`, it may call only those that choose the model */
+    const char *id;      /* unique, and lasts through rotation; in the file it is the name */
+    int64_t expires_us;  /* Unix time, or 0 */
 };
 
 /* `key` is NULL where there are no keys. */
@@ -342,6 +380,12 @@ struct alert {
     struct name_list workflows, tiers, by; /* no workflows or tiers means all */
     const struct webhook *notify;          /* or NULL */
     int line;
+};
+
+struct spend_alert {
+    double share; /* of a limit on spend */
+    const struct webhook *notify;
+    bool per_user; /* it watches users' limits too */
 };
 
 struct otlp_settings {
@@ -398,6 +442,7 @@ struct config {
     struct workflow *workflows; /* "default" is always among them */
     size_t workflow_count;
     const struct workflow *default_workflow;
+    size_t experiment_count;
     const struct upstream *passthrough;
     /* Stands for any name that is not a configured model. NULL with several upstreams. */
     const struct model *unlisted_model;
@@ -411,11 +456,13 @@ struct config {
     size_t tenant_count;
     struct access_key *keys; /* in the order of their digests */
     size_t key_count;
-    bool open_access; /* the file has no `keys`: whoever reaches loopback is let in, as an admin */
+    bool open_access;   /* the file has no `keys`; auth_is_open decides who is let in */
     struct quota spend; /* on the whole bill: money only */
 
     struct alert *alerts;
     size_t alert_count;
+    struct spend_alert *spend_alerts;
+    size_t spend_alert_count;
     struct export_settings export;
     struct cluster_settings cluster;
 

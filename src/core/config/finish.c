@@ -46,8 +46,8 @@ bool finish_webhook(struct reader *reader, const struct node *map, void *target)
     return webhook->origin || REFUSE_KEY(reader, map, "url", "%s", reader->error->message);
 }
 
-static bool check_converses(struct reader *reader, const struct node *map, const char *key,
-                            const struct model *model, const char *task) {
+bool check_converses(struct reader *reader, const struct node *map, const char *key,
+                     const struct model *model, const char *task) {
     return !model || model_serves(model, API_CHAT) ||
            REFUSE_KEY(reader, map, key,
                       "model \"%s\" cannot %s, as upstream \"%s\" does not serve it in chat, or in "
@@ -77,7 +77,8 @@ bool finish_workflow(struct reader *reader, const struct node *map, void *target
     workflow->in_file = map->line > 0;
     workflow->sets_deadline = !node_is_blank(tree_get(map, "max_total_ms"));
     return fingerprint_budget(reader, map, &workflow->fingerprints) &&
-           check_rules(reader, map, workflow) && check_priced(reader, map, workflow);
+           finish_experiment(reader, map, workflow) && check_rules(reader, map, workflow) &&
+           check_priced(reader, map, workflow);
 }
 
 static bool finish_listener(struct reader *reader, const struct node *map, struct config *config) {
@@ -107,5 +108,6 @@ bool finish_config(struct reader *reader, const struct node *map, void *target) 
     config->default_workflow =
         names_find(&reader->collections[COLLECTION_WORKFLOWS], SPAN("default"));
     return finish_models(reader, map, config) && finish_callers(reader, map, config) &&
-           check_spend_priced(reader, map, config) && finish_listener(reader, map, config);
+           check_spend_priced(reader, map, config) &&
+           check_experiments_shared(reader, map, config) && finish_listener(reader, map, config);
 }

@@ -62,8 +62,8 @@ static json_t *count_or_word(const struct key *key) {
 static json_t *describe_custom(const struct key *key) {
     if (key->section == &budget_section)
         return reference("#/definitions/overrides");
-    if (key->read == read_rules || key->read == read_alerts || key->read == read_access_keys ||
-        key->read == read_replicas)
+    if (key->read == read_rules || key->read == read_alerts || key->read == read_spend_alerts ||
+        key->read == read_access_keys || key->read == read_replicas)
         return list_of(describe_section(key->section), key);
     if (key->section)
         return describe_section(key->section);

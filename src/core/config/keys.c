@@ -252,8 +252,7 @@ static const struct key condition_keys[] = {
      .about = "More than this share of a limit on the tenant's or the whole spend is used",
      RANGE(0, 100)},
 };
-static const struct section conditions_section = {KEYS(condition_keys),
-                                                  .finish = finish_conditions};
+const struct section conditions_section = {KEYS(condition_keys), .finish = finish_conditions};
 
 static const struct key rule_keys[] = {
     {"name", KEY_TEXT, FIELD(rule, name), .about = "Its name in traces and headers",
@@ -271,6 +270,9 @@ static const struct key workflow_keys[] = {
     {"rules", KEY_CUSTOM, FIELDS(workflow, rules, rule_count),
      .about = "Changes to the budget for some calls, applied in order", RANGE(0, CONFIG_RULES_MAX),
      .read = read_rules, .section = &rule_section},
+    {"experiment", KEY_CUSTOM, FIELD(workflow, experiment),
+     .about = "Other settings to try on live traffic", .read = read_experiment,
+     .section = &experiment_section},
 };
 static const struct section workflow_section = {
     KEYS(workflow_keys), .size = sizeof(struct workflow), .included = &budget_section,
@@ -403,6 +405,9 @@ static const struct key config_keys[] = {
     {"alerts", KEY_CUSTOM, FIELDS(config, alerts, alert_count),
      .about = "Conditions on the figures that raise an alarm", RANGE(0, 256), .read = read_alerts,
      .section = &alert_section},
+    {"spend_alerts", KEY_CUSTOM, FIELDS(config, spend_alerts, spend_alert_count),
+     .about = "The shares of a limit on spend at which a webhook is told", RANGE(0, 16),
+     .read = read_spend_alerts, .section = &spend_alert_section},
     {"export", KEY_SECTION, FIELD(config, export), .about = "Where else traces go",
      .section = &export_section},
     {"cluster", KEY_SECTION, FIELD(config, cluster), .about = "Run several gateways as one",

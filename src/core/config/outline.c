@@ -34,7 +34,7 @@ static const char *const upstream_keys[] = {"kind",
 /* In models and workflows: what names a file or a webhook; and text, of which only a change counts.
  */
 static const char *const dropped_keys[] = {"tokenizer", "notify", "messages"};
-static const char *const text_keys[] = {"instructions", "text", "regex", "not_regex"};
+static const char *const text_keys[] = {"instructions", "text", "regex", "not_regex", "rubric"};
 
 static bool is_among(const char *key, const char *const *names, size_t count) {
     return span_index(span_of(key), names, count) != NONE;

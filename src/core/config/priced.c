@@ -114,7 +114,7 @@ bool check_priced(struct reader *reader, const struct node *map, const struct wo
     for (size_t i = 0; i < workflow->rule_count; i++) {
         if (rule_is_priced(reader, workflow, &workflow->rules[i], &cause))
             continue;
-        const struct node *rule = reader_enter_rule(reader, map, i);
+        const struct node *rule = reader_enter_rule(reader, map, workflow, i);
         return REFUSE_KEY(reader, rule, "set", "%s", cause.message);
     }
     return true;
@@ -145,6 +145,31 @@ static const struct model *unpriced_model(const struct config *config,
     return model ? model : first_unpriced(config, &items);
 }
 
+static const struct model *unpriced_judge(const struct workflow *workflow) {
+    const struct model *judge = workflow->experiment ? workflow->experiment->judge.model : NULL;
+    return judge && lacks_price(judge) ? judge : NULL;
+}
+
+/* A shadow call has the candidate's budget, or under a canary's judge the baseline's. */
+bool check_experiment_priced(struct reader *reader, const struct node *map,
+                             const struct workflow *workflow) {
+    const struct experiment *experiment = workflow->experiment;
+    bool is_shadow = experiment->mode == EXPERIMENT_SHADOW;
+    if (isnan(experiment->max_usd) || (!is_shadow && !experiment->judge.model))
+        return true;
+    const struct model *model = unpriced_judge(workflow);
+    for (size_t other = 0; !model && other < workflow->rule_count; other++) {
+        struct budget budget = workflow->budget;
+        for (size_t i = 0; i < workflow->rule_count; i++)
+            if (i == experiment->position ? is_shadow : i == other)
+                rule_apply(&workflow->rules[i], &budget);
+        model = unpriced_model(reader->config, &budget);
+    }
+    return !model || REFUSE_KEY(reader, map, "max_usd",
+                                "it needs %s for model \"%s\"; give it one (0 if it is free)",
+                                missing_part(model), model->name);
+}
+
 /* `tier` is NULL for the whole bill, here and below. */
 static const struct model *unpriced_in_reach(const struct config *config,
                                              const struct workflow *workflow,
@@ -159,7 +184,7 @@ static const struct model *unpriced_in_reach(const struct config *config,
         rule_apply(&workflow->rules[i], &budget);
         model = unpriced_model(config, &budget);
     }
-    return model;
+    return model || tier ? model : unpriced_judge(workflow);
 }
 
 static bool can_call(const struct config *config, const struct tier *tier,

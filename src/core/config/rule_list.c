@@ -4,7 +4,13 @@
 
 #include "core/config/sections.h"
 
-const struct node *reader_enter_rule(struct reader *reader, const struct node *map, size_t index) {
+const struct node *reader_enter_rule(struct reader *reader, const struct node *map,
+                                     const struct workflow *workflow, size_t index) {
+    if (workflow->rules[index].is_experiment) {
+        reader_enter(reader, "experiment");
+        return tree_get(map, "experiment");
+    }
+    index -= workflow->rules[0].is_experiment;
     reader_enter(reader, "rules");
     reader_enter_position(reader, index);
     return &node_as_list(tree_get(map, "rules")).children[index];
@@ -53,9 +59,10 @@ bool finish_conditions(struct reader *reader, const struct node *map, void *targ
     for (size_t i = 0; i < map->count; i++)
         if (!node_is_blank(&map->children[i]))
             return true;
-    return REFUSE(
-        reader, map,
-        "name at least one condition; what holds for every call belongs in the workflow itself");
+    bool is_left_out = !map->key; /* as an experiment's may be */
+    return is_left_out || REFUSE(reader, map,
+                                 "name at least one condition; what holds for every call belongs "
+                                 "in the workflow itself");
 }
 
 const char *unknown_tier(const struct reader *reader, const struct name_list *list) {
@@ -72,14 +79,14 @@ bool check_rules(struct reader *reader, const struct node *map, const struct wor
     for (size_t i = 0; i < workflow->rule_count; i++) {
         const char *tier = unknown_tier(reader, &workflow->rules[i].when.tiers);
         if (tier) {
-            const struct node *rule = reader_enter_rule(reader, map, i);
+            const struct node *rule = reader_enter_rule(reader, map, workflow, i);
             return REFUSE_KEY(reader, rule, "when",
                               "unknown tier \"%s\"; define it under the top-level \"tiers\"", tier);
         }
         if (isnan(workflow->rules[i].when.error_budget_spent_over) ||
             !isnan(workflow->budget.error_budget))
             continue;
-        const struct node *rule = reader_enter_rule(reader, map, i);
+        const struct node *rule = reader_enter_rule(reader, map, workflow, i);
         return REFUSE_KEY(reader, rule, "when",
                           "error_budget_spent_over needs an error_budget in the workflow");
     }

@@ -33,8 +33,19 @@ MUST_USE bool finish_callers(struct reader *reader, const struct node *map, stru
 
 /* cluster.c, long_work.c and watching.c. */
 extern const struct section cluster_section, run_section, job_section, approval_section;
-extern const struct section alert_section, export_section;
-key_reader read_alerts;
+extern const struct section alert_section, spend_alert_section, export_section;
+key_reader read_alerts, read_spend_alerts;
+
+/* keys.c */
+extern const struct section conditions_section;
+
+/* experiment.c. The first takes the workflow's node, once the rest of that has been read. */
+extern const struct section experiment_section;
+key_reader read_experiment;
+MUST_USE bool finish_experiment(struct reader *reader, const struct node *map,
+                                struct workflow *workflow);
+MUST_USE bool check_experiments_shared(struct reader *reader, const struct node *map,
+                                       const struct config *config);
 
 /* custom.c: budget keys that have a form of their own. */
 key_reader read_messages, read_accept, read_schema;
@@ -62,6 +73,9 @@ MUST_USE bool read_variable(struct reader *reader, const struct node *map, const
 /* finish.c */
 /* Of a URL that a refiner has passed. */
 struct url checked_url(const char *text);
+/* Refuses a model, unless it is NULL, that pacer cannot ask in chat. */
+MUST_USE bool check_converses(struct reader *reader, const struct node *map, const char *key,
+                              const struct model *model, const char *task);
 section_finisher finish_webhook, finish_context, finish_similar, finish_classify;
 section_finisher finish_workflow, finish_config;
 
@@ -79,7 +93,8 @@ section_finisher finish_conditions;
 MUST_USE bool check_rules(struct reader *reader, const struct node *map,
                           const struct workflow *workflow);
 /* For an error about one rule of the workflow `map`: adds it to the path, and returns its node. */
-const struct node *reader_enter_rule(struct reader *reader, const struct node *map, size_t index);
+const struct node *reader_enter_rule(struct reader *reader, const struct node *map,
+                                     const struct workflow *workflow, size_t index);
 /* The first that is no tier, or NULL. Until the file defines tiers, callers may give any name. */
 const char *unknown_tier(const struct reader *reader, const struct name_list *list);
 
@@ -87,6 +102,9 @@ const char *unknown_tier(const struct reader *reader, const struct name_list *li
  * node. Upstreams and models must have been read. */
 MUST_USE bool check_priced(struct reader *reader, const struct node *map,
                            const struct workflow *workflow);
+/* The same for an experiment's max_usd. `map` is the experiment's node. */
+MUST_USE bool check_experiment_priced(struct reader *reader, const struct node *map,
+                                      const struct workflow *workflow);
 /* The same for limits on spend. Calls under one are refused any other model that has no price. */
 bool check_spend_priced(struct reader *reader, const struct node *map, const struct config *config);
 

@@ -1,4 +1,4 @@
-/* The keys under `alerts` and `export`. */
+/* The keys under `alerts`, `spend_alerts` and `export`. */
 #include <math.h>
 
 #include "core/config/sections.h"
@@ -86,6 +86,28 @@ bool read_alerts(struct reader *reader, const struct key *key, const struct node
                  void *field) {
     return read_sections(reader, key, node, field, "an alert needs \"name\" and \"metric\"",
                          has_own_name);
+}
+
+static bool finish_spend_alert(struct reader *reader, const struct node *map, void *target) {
+    return ((struct spend_alert *)target)->share > 0 ||
+           REFUSE_KEY(reader, map, "at", "expected a share above 0, such as 80%%");
+}
+
+static const struct key spend_alert_keys[] = {
+    {"at", KEY_SHARE, FIELD(spend_alert, share), .about = "The share of the limit that is spent",
+     .required = true, RANGE(0, 100)},
+    {"notify", KEY_REFERENCE, FIELD(spend_alert, notify), .about = "The webhook to tell",
+     .required = true, .collection = COLLECTION_WEBHOOKS},
+    {"per_user", KEY_SWITCH, FIELD(spend_alert, per_user),
+     .about = "It watches the limits of users too", .fallback = "false"},
+};
+const struct section spend_alert_section = {
+    KEYS(spend_alert_keys), .size = sizeof(struct spend_alert), .finish = finish_spend_alert};
+
+bool read_spend_alerts(struct reader *reader, const struct key *key, const struct node *node,
+                       void *field) {
+    return read_sections(reader, key, node, field, "a spend alert needs \"at\" and \"notify\"",
+                         NULL);
 }
 
 static bool finish_otlp(struct reader *reader, const struct node *map, void *target) {

@@ -117,6 +117,11 @@ const struct field attempt_fields[] = {
     {"replica", 8, FIELD_INT, IN_ATTEMPT(replica), .use = FIELD_INTERNAL},
     {"first_token_ms", 9, FIELD_MICROS, IN_ATTEMPT(first_token_us), .use = FIELD_INTERNAL},
     {"retry_after_ms", 10, FIELD_COUNT, IN_ATTEMPT(retry_after_ms), .use = FIELD_INTERNAL},
+    {"request_limit", 11, FIELD_COUNT, IN_ATTEMPT(rate_limits[RATE_REQUESTS]),
+     .use = FIELD_INTERNAL},
+    {"token_limit", 12, FIELD_COUNT, IN_ATTEMPT(rate_limits[RATE_TOKENS]), .use = FIELD_INTERNAL},
+    {"input_limit", 13, FIELD_COUNT, IN_ATTEMPT(rate_limits[RATE_INPUT]), .use = FIELD_INTERNAL},
+    {"output_limit", 14, FIELD_COUNT, IN_ATTEMPT(rate_limits[RATE_OUTPUT]), .use = FIELD_INTERNAL},
 };
 const size_t attempt_field_count = COUNT(attempt_fields);
 

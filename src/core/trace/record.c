@@ -145,7 +145,8 @@ static bool decode_attempt(struct record *record, struct span bytes) {
                                       .cost_usd = NAN,
                                       .replica = NONE,
                                       .first_token_us = NONE,
-                                      .retry_after_ms = NONE};
+                                      .retry_after_ms = NONE,
+                                      .rate_limits = {NONE, NONE, NONE, NONE}};
     while (bytes.len) {
         struct wire_value value;
         if (!wire_take(&bytes, &value))

@@ -5,6 +5,7 @@
  * docs/reference/metrics.md defines each field. */
 #pragma once
 #include "core/api/api.h"
+#include "core/api/rate_headers.h"
 #include "core/api/usage.h"
 #include "lib/base/histogram.h"
 
@@ -94,6 +95,7 @@ struct trace_attempt {
     int replica;            /* counted from 1 */
     int64_t first_token_us; /* from its own start */
     int64_t retry_after_ms;
+    int64_t rate_limits[RATE_UNIT_COUNT]; /* a minute, as its reply's head gave them */
 };
 
 enum { TRACE_ATTEMPTS_MAX = 32 };

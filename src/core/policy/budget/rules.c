@@ -36,7 +36,7 @@ static bool holds_but_for_difficulty(const struct workflow *workflow, size_t ind
            allows_name(&when->tiers, facts->tier) && allows_name(&when->tenants, facts->tenant);
 }
 
-uint64_t rules_match(const struct workflow *workflow, const struct rule_facts *facts) {
+uint64_t rules_match_candidate(const struct workflow *workflow, const struct rule_facts *facts) {
     if (workflow->rule_count == 0)
         return 0;
     unsigned risk = level_bit(facts->risk), difficulty = level_bit(facts->difficulty);
@@ -44,10 +44,16 @@ uint64_t rules_match(const struct workflow *workflow, const struct rule_facts *f
     for (size_t i = 0; i < workflow->rule_count; i++) {
         unsigned wanted = workflow->rules[i].when.difficulties;
         if ((!wanted || (wanted & difficulty)) &&
+
             holds_but_for_difficulty(workflow, i, facts, risk))
             matched |= UINT64_C(1) << i;
     }
     return matched;
+}
+
+uint64_t rules_match(const struct workflow *workflow, const struct rule_facts *facts) {
+    uint64_t own = workflow->experiment ? UINT64_C(1) << workflow->experiment->position : 0;
+    return rules_match_candidate(workflow, facts) & ~own;
 }
 
 void rules_apply(const struct workflow *workflow, uint64_t matched, struct budget *budget) {

@@ -15,6 +15,8 @@ struct rule_facts {
 
 /* A pressure rule leaves high-risk calls alone, unless its `risk` names them. */
 uint64_t rules_match(const struct workflow *workflow, const struct rule_facts *facts);
+/* The same on the candidate's side of the workflow's experiment, whose rule holds only there. */
+uint64_t rules_match_candidate(const struct workflow *workflow, const struct rule_facts *facts);
 /* `budget` starts as a copy of the workflow's. Later rules win. */
 void rules_apply(const struct workflow *workflow, uint64_t matched, struct budget *budget);
 bool rule_is_pressure(const struct rule *rule);
