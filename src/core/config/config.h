@@ -168,9 +168,14 @@ struct approval {
 
 struct overrides;
 
+enum job_tier { JOB_TIER_DEFAULT, JOB_TIER_FLEX };
+enum { CONFIG_JOB_PARALLEL_MAX = 512 };
+
 struct job_settings {
     const struct webhook *notify; /* or NULL */
     const struct overrides *set;  /* or NULL */
+    int64_t parallel;             /* or NONE */
+    enum job_tier service_tier;
 };
 
 struct accept;

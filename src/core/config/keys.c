@@ -305,8 +305,8 @@ static const struct key retention_keys[] = {
     {"rollups", KEY_DURATION, FIELD(retention, rollups_ms),
      .about = "How long summed figures are kept", .fallback = "90d", RANGE(1000, 36500 * DAY_MS)},
     {"jobs", KEY_DURATION, FIELD(retention, jobs_ms),
-     .about = "How long an ended job and its results are kept", .fallback = "7d",
-     RANGE(1000, 36500 * DAY_MS)},
+     .about = "How long an ended job, its results and any file of the Batch API are kept",
+     .fallback = "7d", RANGE(1000, 36500 * DAY_MS)},
     {"max_bytes", KEY_SIZE, FIELD(retention, max_bytes),
      .about = "The most disk space for stored data", .fallback = "10GiB", RANGE(MIB, MIB *GIB)},
 };
@@ -343,10 +343,10 @@ static const struct key limits_keys[] = {
      .fallback = "50000", RANGE(1, 1000000)},
     {"job_backlog", KEY_SIZE, FIELD(limits, job_backlog),
      .about = "The most bytes of one tenant's job items that are not done; by default 64MiB, or "
-              "twice limits.body if that is more",
+              "twice limits.body if that is more, with batches left out",
      RANGE(KIB, MIB *GIB)},
     {"job_storage", KEY_SIZE, FIELD(limits, job_storage),
-     .about = "The most bytes of all jobs with their results, of which one tenant may have half",
+     .about = "The most bytes of all jobs, results and files, of which one tenant may have half",
      .fallback = "10GiB", RANGE(KIB, MIB *GIB)},
     {"accounts", KEY_COUNT, FIELD(limits, accounts),
      .about = "The most tenants, and the most users, whose use is tracked at once",
