@@ -6,6 +6,7 @@
 
 #include "call/attempts/record.h"
 #include "core/api/codec.h"
+#include "core/config/wildcard.h"
 #include "core/trace/request_id.h"
 #include "core/trace/wire.h"
 #include "lib/base/log.h"
@@ -200,7 +201,8 @@ static struct cost cost_of(const struct background *b, const struct held *held,
                            const struct reply *reply, const struct usage *usage) {
     const struct ledger_entry *most = &held->response.entry;
     const struct model *model = config_model(b->config, most->labels[BY_MODEL]);
-    model = model ? model : b->config->unlisted_model; /* which is priced by the reply's name */
+    if (!model) /* then it is priced by the reply's name */
+        model = wildcard_find(b->config, most->labels[BY_MODEL]);
     struct cost cost = {NAN, false};
     if (model)
         cost = cost_of_reply(b->config, model, reply->model, &reply->billing, usage,

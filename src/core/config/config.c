@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "core/api/accept.h"
+#include "core/config/environment.h"
 #include "core/config/outline.h"
 #include "core/config/sections.h"
 #include "lib/base/memory.h"
@@ -80,6 +81,8 @@ static bool fill_all(struct load *load, const struct config_flags *flags) {
     override(load, "--data-dir", "data_dir", flags->data_dir);
     if (flags->upstream && !add_flag_upstream(load, flags->upstream))
         return false;
+    if (!load->reader.file && !flags->upstream)
+        load->root = environment_tree(&load->tree_memory, &load->root);
     struct node outline = outline_tree(&load->tree_memory, &load->root);
     if ((load->reader.config->is_outline = flags->as_outline))
         load->root = outline;
@@ -162,11 +165,13 @@ static struct config *load_file(const char *file, filler *fill, const struct con
 
 struct config *config_load(const struct config_flags *flags, struct error *error) {
     const char *file = choose_file(flags);
-    if (file || flags->upstream)
+    if (file || flags->upstream || (flags->may_use_environment && environment_has_providers()))
         return load_file(file, fill_all, flags, error);
-    return FAIL_NULL(error, "there is no " CONFIG_DEFAULT_FILE
-                            " here. Write one with \"pacer init\", name one with -c FILE, or do "
-                            "without: pacer serve --upstream URL");
+    return FAIL_NULL(error,
+                     "there is no " CONFIG_DEFAULT_FILE
+                     " here. Write one with \"pacer init\", name one with -c FILE, or do "
+                     "without: pacer serve --upstream URL, or pacer serve with a key such as "
+                     "OPENAI_API_KEY set");
 }
 
 struct config *config_load_location(const struct config_flags *flags, struct error *error) {

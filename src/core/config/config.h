@@ -185,10 +185,17 @@ enum on_late { LATE_WAIT, LATE_FAIL };
 enum on_deadline { DEADLINE_FAIL, DEADLINE_TRUNCATE };
 enum on_oversize { OVERSIZE_REJECT, OVERSIZE_PACK };
 
+struct model_weight {
+    const struct model *model;
+    double weight; /* above 0 */
+};
+
 /* What a workflow sets for its calls. Copying it by value is safe while the snapshot is held. */
 struct budget {
     const struct model **models; /* in order of preference; none means the request's own */
     size_t model_count;
+    const struct model_weight *weights; /* of those that share the calls */
+    size_t weight_count;
     int64_t max_ttft_ms, max_tpot_ms, max_first_answer_ms;
     int64_t max_total_ms; /* always set */
     int64_t max_stall_ms; /* for a call, budget_stall_ms fills it in */
@@ -439,7 +446,9 @@ struct config {
     size_t upstream_count;
     struct model *models;
     size_t model_count;
-    struct names upstream_names; /* of struct model_alias: the first model with each */
+    struct names upstream_names;    /* of struct model_alias: the first model with each */
+    const struct model **wildcards; /* those among the models: see wildcard.h */
+    size_t wildcard_count;
     const char *catalogue_file;
     struct catalogue catalogue; /* of the upstreams' providers */
     struct webhook *webhooks;
@@ -480,10 +489,12 @@ struct config {
 struct config_flags {
     const char *file, *upstream, *listen, *data_dir;
     int64_t workers;
-    bool as_outline; /* leave out what needs a secret or a certificate */
+    bool as_outline;          /* leave out what needs a secret or a certificate */
+    bool may_use_environment; /* see environment.h */
 };
 
-/* Reads `flags->file`, or ./pacer.yaml if present, or makes do with `flags->upstream`.
+/* Reads `flags->file`, or ./pacer.yaml if present, or makes do with `flags->upstream` or
+ * the environment.
  * The caller holds the one reference. */
 struct config *config_load(const struct config_flags *flags, struct error *error);
 /* The same from text, as if it had been read from `flags->file`. */

@@ -78,7 +78,7 @@ bool finish_workflow(struct reader *reader, const struct node *map, void *target
     workflow->sets_deadline = !node_is_blank(tree_get(map, "max_total_ms"));
     return fingerprint_budget(reader, map, &workflow->fingerprints) &&
            finish_experiment(reader, map, workflow) && check_rules(reader, map, workflow) &&
-           check_priced(reader, map, workflow);
+           check_weights(reader, map, workflow) && check_priced(reader, map, workflow);
 }
 
 static bool finish_listener(struct reader *reader, const struct node *map, struct config *config) {

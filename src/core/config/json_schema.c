@@ -67,7 +67,7 @@ static json_t *describe_custom(const struct key *key) {
         return list_of(describe_section(key->section), key);
     if (key->section)
         return describe_section(key->section);
-    if (key->read == read_messages)
+    if (key->read == read_messages || key->read == read_weights)
         return map_of(or_null(any_scalar()));
     return key->read == read_schema ? json_pack("{ss}", "type", "object") : any_scalar();
 }

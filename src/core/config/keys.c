@@ -152,6 +152,8 @@ static const struct key budget_keys[] = {
     {"models", KEY_REFERENCES, FIELDS(budget, models, model_count),
      .about = "Candidates in order of preference; by default the request's own model",
      RANGE(0, CONFIG_CANDIDATES_MAX), .collection = COLLECTION_MODELS},
+    {"weights", KEY_CUSTOM, FIELDS(budget, weights, weight_count),
+     .about = "The candidates that share the calls, each with its weight", .read = read_weights},
     {"max_ttft_ms", KEY_COUNT, FIELD(budget, max_ttft_ms),
      .about = "The target for the first token", MILLISECONDS},
     {"max_tpot_ms", KEY_COUNT, FIELD(budget, max_tpot_ms),

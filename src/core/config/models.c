@@ -3,6 +3,7 @@
 #include "core/api/codec.h"
 #include "core/config/provider.h"
 #include "core/config/sections.h"
+#include "core/config/wildcard.h"
 #include "core/tokens/tokenizer.h"
 
 /* A server of no known provider that has a model under one of their names is a proxy for it. */
@@ -291,12 +292,15 @@ bool finish_model(struct reader *reader, const struct node *map, void *target) {
 bool finish_models(struct reader *reader, const struct node *map, struct config *config) {
     if (!finish_catalogue(reader))
         return false;
-    if (!names_reserve(&config->upstream_names, reader->memory, config->model_count,
-                       sizeof(struct model_alias)))
+    config->wildcards = arena_array(reader->memory, config->model_count + 1, sizeof(void *));
+    if (!config->wildcards || !names_reserve(&config->upstream_names, reader->memory,
+                                             config->model_count, sizeof(struct model_alias)))
         return REFUSE_FULL(reader, map);
     for (const struct model *model = config->models;
          model && model < config->models + config->model_count; model++)
-        if (!names_find(&config->upstream_names, span_of(model->upstream_name)))
+        if (wildcard_is(span_of(model->name)))
+            config->wildcards[config->wildcard_count++] = model;
+        else if (!names_find(&config->upstream_names, span_of(model->upstream_name)))
             ((struct model_alias *)names_add(&config->upstream_names, model->upstream_name))
                 ->model = model;
     if (config->upstream_count > 1)

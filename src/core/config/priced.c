@@ -4,10 +4,13 @@
 
 #include "core/config/models.h"
 #include "core/config/sections.h"
+#include "core/config/wildcard.h"
 
-/* One that embeds writes nothing. A call for anything else is refused that model. */
+/* One that embeds writes nothing. A call for anything else is refused that model, and so is a call
+ * for a wildcard's model that has no price. */
 static bool lacks_price(const struct model *model) {
-    return isnan(model->price.input) || (isnan(model->price.output) && !model_embeds(model));
+    return !wildcard_is(span_of(model->name)) &&
+           (isnan(model->price.input) || (isnan(model->price.output) && !model_embeds(model)));
 }
 
 static const char *missing_part(const struct model *model) {

@@ -69,6 +69,18 @@ const char *provider_of_host(struct span host) {
     return NULL;
 }
 
+const char *provider_of_model(struct span name) {
+    static const char *const families[][2] = {
+        {"gpt-", "openai"},        {"chatgpt-", "openai"},   {"o1", "openai"},
+        {"o3", "openai"},          {"o4", "openai"},         {"text-embedding-", "openai"},
+        {"ft:gpt-", "openai"},     {"claude-", "anthropic"}, {"gemini-", "google"},
+        {"deepseek-", "deepseek"}, {"grok-", "xai"},         {"mistral-", "mistral"}};
+    for (size_t i = 0; i < COUNT(families); i++)
+        if (span_starts(name, families[i][0]))
+            return families[i][1];
+    return NULL;
+}
+
 static const struct provider *named(struct span name) {
     for (const struct provider *p = providers; p < providers + COUNT(providers); p++) {
         if (span_is_nocase(name, p->name))

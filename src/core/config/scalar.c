@@ -6,6 +6,7 @@
 #include "core/config/config.h"
 #include "core/config/reader.h"
 #include "core/config/source.h"
+#include "core/config/wildcard.h"
 #include "lib/base/human.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
@@ -167,6 +168,9 @@ bool read_reference(struct reader *reader, const struct key *key, const struct n
         return false;
     const struct names *names = &reader->collections[key->collection];
     *field = names_find(names, word(reader));
+    if (*field && key->collection == COLLECTION_MODELS && wildcard_is(word(reader)))
+        return REFUSE(reader, node, "\"%.*s\" stands for many models; define and name one of them",
+                      SPAN_ARG(shown(node)));
     if (*field)
         return true;
     const char *noun = collection_nouns[key->collection];

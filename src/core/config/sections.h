@@ -49,6 +49,11 @@ MUST_USE bool check_experiments_shared(struct reader *reader, const struct node 
 
 /* custom.c: budget keys that have a form of their own. */
 key_reader read_messages, read_accept, read_schema;
+/* weights.c */
+key_reader read_weights;
+/* Refuses a weight for a model that the workflow does not list. */
+MUST_USE bool check_weights(struct reader *reader, const struct node *map,
+                            const struct workflow *workflow);
 /* as_json.c. Numbers keep their spelling, and what is quoted stays text. */
 MUST_USE bool add_as_json(struct reader *reader, const struct node *node, struct buf *out);
 
