@@ -7,7 +7,7 @@
 #include "call/response/relay.h"
 #include "lib/base/memory.h"
 
-enum { PROBE_MS = 60000, STATUS_EVERY_MS = 1000 };
+enum { STATUS_EVERY_MS = 1000 };
 
 /* What has come of the events of one wake-up. */
 struct turn {
@@ -189,8 +189,7 @@ static void tell_failure(struct turn *turn, struct attempt *failed) {
 static void cancel(const struct call *call, const struct action *action, bool is_abort) {
     struct attempt *loser = action->attempt;
     loser->was_overtaken = action->was_overtaken;
-    if (action->outcome == OUTCOME_LOST && loser->target.reason == REASON_PROBE && loser->streams &&
-        !loser->is_whole && loser->fetch.written_at && loser->outcome == OUTCOME_OPEN) {
+    if (action->may_linger && loser->fetch.written_at && loser->outcome == OUTCOME_OPEN) {
         record_close(loser);
         if (loser->target.permit) /* it leaves at its first token, and cannot be asked to sooner */
             loser->target.permit->entry.preemption = PREEMPTION_NEVER;
@@ -386,7 +385,7 @@ void attempts_end(const struct call *call, enum outcome outcome) {
 
 int64_t attempts_watch_probe(const struct call *call) {
     struct attempt *probe = call->attempts.probe;
-    int64_t deadline = clock_after_ms(probe->started_at, MIN(call->budget.max_total_ms, PROBE_MS));
+    int64_t deadline = dispatch_linger_until(&call->attempts.dispatch, probe->started_at);
     attempt_advance(probe);
     if (attempt_is_ready(probe)) {
         learn_first_content(probe);

@@ -1,11 +1,9 @@
 #include "call/call.h"
-#include "core/policy/budget/blame.h"
 #include "lib/base/log.h"
+#include "services/upstream/health_news.h"
 
-static void note_sign(const struct attempt *attempt, enum sign sign, int64_t now) {
+static void log_change(const struct attempt *attempt, int change) {
     const struct model *model = attempt->model;
-    int change = health_note_sign(call_health(attempt->call, model), attempt->target.replica,
-                                  &model->upstream->breaker, sign, attempt->started_at, now);
     if (change)
         log_line(change > 0 ? LOG_WARNING : LOG_INFO,
                  "the breaker of model %s on upstream %s, replica %zu, has %s",
@@ -13,39 +11,29 @@ static void note_sign(const struct attempt *attempt, enum sign sign, int64_t now
                  attempt->target.replica + 1, change > 0 ? "opened" : "closed");
 }
 
-static void note_speed(const struct attempt *attempt, enum measure measure, int64_t sample,
-                       int64_t now) {
-    health_note_speed(call_health(attempt->call, attempt->model), attempt->call->plan.workload,
-                      measure, sample, attempt->target.reason == REASON_PROBE, now);
+static struct health_news news_of(const struct attempt *attempt, int64_t now) {
+    return (struct health_news){call_health(attempt->call, attempt->model), &attempt->target,
+                                attempt->call->plan.workload, attempt->started_at, now};
 }
 
 void learn_first_content(struct attempt *attempt) {
     if (attempt->call->counting || (!attempt->content_at && attempt->outcome != OUTCOME_OK))
         return;
     bool streams = attempt->streams && !attempt->is_whole;
-    int64_t now = streams && attempt->content_at ? attempt->content_at : attempt->ended_at;
+    struct health_news news =
+        news_of(attempt, streams && attempt->content_at ? attempt->content_at : attempt->ended_at);
     resend_learn(attempt);
-    if (!attempt->target.continues)
-        note_speed(attempt, streams ? MEASURE_FIRST_CONTENT : MEASURE_WHOLE_REPLY,
-                   attempt_wait(attempt), now);
-    if (streams)
-        note_sign(attempt, SIGN_BEGAN, now);
+    log_change(attempt, health_hear_start(&news, streams, attempt_wait(attempt)));
 }
 
-static void learn_success(const struct attempt *attempt) {
-    const struct call *call = attempt->call;
+static int64_t tpot_of(const struct attempt *attempt) {
     const struct meter *meter = &attempt->meter;
-    note_sign(attempt, SIGN_COMPLETED, attempt->ended_at);
-    if (attempt->target.continues) /* its counts and its pace cover earlier attempts too */
-        return;
-    count_learn(attempt);
-    if (meter->chunks < 2 || call->relay.client_wait_us > 0 || attempt->pipeline.is_resuming)
-        return;
+    if (meter->chunks < 2 || attempt->call->relay.client_wait_us > 0 ||
+        attempt->pipeline.is_resuming)
+        return NONE;
     struct usage usage = attempt_usage(attempt);
     int64_t tokens = reply_streamed_tokens(&attempt->reply, &usage);
-    if (tokens > 1)
-        note_speed(attempt, MEASURE_TPOT, (meter->last_at - meter->first_at) / (tokens - 1),
-                   attempt->ended_at);
+    return tokens > 1 ? (meter->last_at - meter->first_at) / (tokens - 1) : NONE;
 }
 
 static struct blame_facts blame_facts_of(const struct attempt *attempt) {
@@ -70,19 +58,14 @@ static struct blame_facts blame_facts_of(const struct attempt *attempt) {
 }
 
 void learn_end(struct attempt *attempt) {
-    int64_t now = attempt->ended_at;
     if (attempt->call->counting)
         return;
-    if (attempt->outcome == OUTCOME_OK || attempt->outcome == OUTCOME_REJECTED)
-        learn_success(attempt);
+    bool is_whole = attempt->outcome == OUTCOME_OK || attempt->outcome == OUTCOME_REJECTED;
+    if (is_whole && !attempt->target.continues) /* else its counts cover earlier attempts too */
+        count_learn(attempt);
+    struct health_news news = news_of(attempt, attempt->ended_at);
     struct blame_facts facts = blame_facts_of(attempt);
-    if (!blame_is_models(&facts))
-        return;
-    note_sign(attempt, attempt->content_at && !attempt->is_whole ? SIGN_BROKE : SIGN_FAILED, now);
-    int64_t busy_ms = blame_busy_ms(&facts);
-    if (busy_ms != NONE)
-        health_note_busy(call_health(attempt->call, attempt->model), attempt->target.replica,
-                         clock_after_ms(now, busy_ms));
+    log_change(attempt, health_hear_end(&news, &facts, is_whole ? tpot_of(attempt) : NONE));
 }
 
 void learn_subrequest(const struct attempt *attempt, bool had_its_time) {
