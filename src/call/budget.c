@@ -4,6 +4,7 @@
 #include "call/call.h"
 #include "call/item.h"
 #include "core/config/models.h"
+#include "core/config/wildcard.h"
 #include "core/policy/budget/rules.h"
 #include "services/quota/spend_flusher.h"
 
@@ -83,12 +84,13 @@ void call_budget_read_pressure(const struct call *call) {
 
 static void describe_unlisted(const struct call *call) {
     const struct config *config = call->config;
-    if (call->rules.unlisted || call->budget.model_count || !config->unlisted_model ||
-        config_model(config, call->request.model))
+    struct model model, *kept;
+    if (call->rules.unlisted || call->budget.model_count ||
+        config_model(config, call->request.model) ||
+        !wildcard_describe(config, call->request.model, call->arena, &model))
         return;
-    struct model model = *config->unlisted_model, *kept;
-    model_describe(config, &model, call->request.model);
-    bool is_known = model.entry || model.abilities.efforts || model.abilities.has_thinking_switch ||
+    bool is_known = model.upstream_name || model.entry || model.abilities.efforts ||
+                    model.abilities.has_thinking_switch ||
                     model.apis != config->unlisted_model->apis;
     if (is_known && (OWN(call, rules)->unlisted = kept = arena_alloc(call->arena, sizeof model)))
         *kept = model;

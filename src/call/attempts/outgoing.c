@@ -31,7 +31,7 @@ void outgoing_free(struct outgoing *outgoing) {
 }
 
 struct span outgoing_model_name(const struct call *call, const struct model *model) {
-    return model->name ? span_of(model->upstream_name) : call->request.model;
+    return model->upstream_name ? span_of(model->upstream_name) : call->request.model;
 }
 
 static struct request_shape shape_for(const struct call *call, const struct model *model,
@@ -41,7 +41,7 @@ static struct request_shape shape_for(const struct call *call, const struct mode
     bool streams =
         call->request.facts.stream || (call->streams && !(without & EDIT_BIT(EDIT_STREAM)));
     return (struct request_shape){.kind = model->upstream->kind,
-                                  .model = model->name ? span_of(model->upstream_name) : SPAN_NONE,
+                                  .model = span_of(model->upstream_name),
                                   .max_output_tokens = budget_output_cap(
                                       budget, model, &call->request.facts, api == API_MESSAGES,
                                       model == call->rules.requested_model),
