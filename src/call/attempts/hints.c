@@ -22,6 +22,8 @@ unsigned hints_add(const struct call *call, const struct model *model, enum api 
                                                       provider_takes_cache_marks(model) &&
                                                       !(without & EDIT_BIT(EDIT_CACHE_MARKS))};
     char text[DIGEST_HEX_SIZE];
+    if (shape->asks_flex)
+        buf_add_text(jedit_set(edit, body, "service_tier"), "\"flex\"");
     if (provider->takes_cache_salt && !call->counting) {
         const struct jnode *callers = call->request.body.at ? call_request_json(call) : NULL;
         hints.salt = keyed_name(call, SPAN("salt"), jnode_inner(jnode_get(callers, "cache_salt")),

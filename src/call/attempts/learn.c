@@ -16,6 +16,11 @@ static struct health_news news_of(const struct attempt *attempt, int64_t now) {
                                 attempt->call->plan.workload, attempt->started_at, now};
 }
 
+/* That tier is slow, and often has no room, while the model serves other calls well. */
+static bool is_flex(const struct attempt *attempt) {
+    return attempt->edits & EDIT_BIT(EDIT_FLEX);
+}
+
 void learn_first_content(struct attempt *attempt) {
     if (attempt->call->counting || (!attempt->content_at && attempt->outcome != OUTCOME_OK))
         return;
@@ -23,12 +28,13 @@ void learn_first_content(struct attempt *attempt) {
     struct health_news news =
         news_of(attempt, streams && attempt->content_at ? attempt->content_at : attempt->ended_at);
     resend_learn(attempt);
-    log_change(attempt, health_hear_start(&news, streams, attempt_wait(attempt)));
+    if (!is_flex(attempt))
+        log_change(attempt, health_hear_start(&news, streams, attempt_wait(attempt)));
 }
 
 static int64_t tpot_of(const struct attempt *attempt) {
     const struct meter *meter = &attempt->meter;
-    if (meter->chunks < 2 || attempt->call->relay.client_wait_us > 0 ||
+    if (meter->chunks < 2 || is_flex(attempt) || attempt->call->relay.client_wait_us > 0 ||
         attempt->pipeline.is_resuming)
         return NONE;
     struct usage usage = attempt_usage(attempt);
@@ -65,7 +71,8 @@ void learn_end(struct attempt *attempt) {
         count_learn(attempt);
     struct health_news news = news_of(attempt, attempt->ended_at);
     struct blame_facts facts = blame_facts_of(attempt);
-    log_change(attempt, health_hear_end(&news, &facts, is_whole ? tpot_of(attempt) : NONE));
+    if (is_whole || !is_flex(attempt))
+        log_change(attempt, health_hear_end(&news, &facts, is_whole ? tpot_of(attempt) : NONE));
 }
 
 void learn_subrequest(const struct attempt *attempt, bool had_its_time) {

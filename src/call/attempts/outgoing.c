@@ -7,6 +7,7 @@
 #include "call/attempts/cloud.h"
 #include "call/attempts/hints.h"
 #include "call/attempts/rewrite.h"
+#include "call/item.h"
 #include "call/maximum_use.h"
 #include "call/stages/run.h"
 #include "core/api/cloud/embedder.h"
@@ -40,20 +41,23 @@ static struct request_shape shape_for(const struct call *call, const struct mode
     unsigned without = resend_without(call, model);
     bool streams =
         call->request.facts.stream || (call->streams && !(without & EDIT_BIT(EDIT_STREAM)));
-    return (struct request_shape){.kind = model->upstream->kind,
-                                  .model = span_of(model->upstream_name),
-                                  .max_output_tokens = budget_output_cap(
-                                      budget, model, &call->request.facts, api == API_MESSAGES,
-                                      model == call->rules.requested_model),
-                                  .thinking = budget->thinking,
-                                  .abilities = model->abilities,
-                                  .without = without,
-                                  .is_listed = model->entry,
-                                  .past_is_edited = call->request.past_is_edited,
-                                  .instructions = span_of(budget->instructions),
-                                  .add_usage = streams && model->upstream->stream_usage,
-                                  .add_stream = streams && !call->request.facts.stream,
-                                  .counting = call->counting || call->compacts};
+    return (struct request_shape){
+        .kind = model->upstream->kind,
+        .model = span_of(model->upstream_name),
+        .max_output_tokens =
+            budget_output_cap(budget, model, &call->request.facts, api == API_MESSAGES,
+                              model == call->rules.requested_model),
+        .thinking = budget->thinking,
+        .abilities = model->abilities,
+        .without = without,
+        .is_listed = model->entry,
+        .past_is_edited = call->request.past_is_edited,
+        .instructions = span_of(budget->instructions),
+        .add_usage = streams && model->upstream->stream_usage,
+        .add_stream = streams && !call->request.facts.stream,
+        .asks_flex = budget->job.service_tier == JOB_TIER_FLEX &&
+                     !(without & EDIT_BIT(EDIT_FLEX)) && item_may_ask_flex(call, model, api),
+        .counting = call->counting || call->compacts};
 }
 
 /* Lowers the shape's cap to what max_cost_usd still allows. */
@@ -233,7 +237,8 @@ struct outgoing *outgoing_new(const struct call *call, const struct target *targ
     struct outgoing draft = {.api = api,
                              .streams = call->request.facts.stream || shape.add_stream,
                              .input_tokens = call->request.facts.input_tokens,
-                             .edits = call->run.wraps_up ? EDIT_BIT(EDIT_TOOLS) : 0};
+                             .edits = (call->run.wraps_up ? EDIT_BIT(EDIT_TOOLS) : 0) |
+                                      (shape.asks_flex ? EDIT_BIT(EDIT_FLEX) : 0)};
     if (!json)
         return lack_memory(ineligible);
     if (!afford(call, model, &shape, &draft, ineligible))

@@ -25,6 +25,7 @@ static const char *const words[EDIT_KINDS][WORDS_MAX] = {
     [EDIT_SIGNED_THINKING] = {"signature", "block_binding", "prefix_mismatch_behavior",
                               "thought_signature", "invalid_encrypted_content", "decrypted"},
     [EDIT_PRIORITY] = {"priority"},
+    [EDIT_FLEX] = {"service_tier", "servicetier", "flex"},
     [EDIT_HINTS] = {"temperature",
                     "top_p",
                     "top_k",
@@ -120,6 +121,8 @@ struct blame edits_blame(unsigned made, unsigned trusted, const struct provider_
         return (struct blame){true, EDIT_BIT(EDIT_SIGNED_THINKING), false};
     if (without & EDIT_BIT(EDIT_USAGE)) /* which cannot be named without the word "stream" */
         without &= ~EDIT_BIT(EDIT_STREAM);
+    if (without & EDIT_BIT(EDIT_FLEX)) /* a tier is among the hints only if the caller chose it */
+        without &= ~EDIT_BIT(EDIT_HINTS);
     if (without & EDIT_BIT(EDIT_EFFORT))
         without = (without & ~EDIT_BIT(EDIT_EFFORT)) | efforts_refused(made, text);
     bool is_for_all = !names_callers && !(made & EDITS_MEET_CALLERS && named & ALL_THINKING);

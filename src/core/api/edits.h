@@ -17,6 +17,7 @@ enum edit {
     EDIT_SMALL_CAP,       /* a subrequest's, which leaves no room for thinking */
     EDIT_SIGNED_THINKING, /* leaving it in, though pacer may have changed what it is bound to */
     EDIT_PRIORITY,
+    EDIT_FLEX,
     EDIT_HINTS,   /* those that a translation passed on */
     EDIT_OWN_API, /* asking in the client's API, where the server may have only chat */
     /* A budget or a tenant's privacy depends on these, so they stay. */

@@ -61,6 +61,7 @@ struct request_shape {
     bool is_listed;         /* the catalogue has the model, so its abilities are whole */
     bool add_usage;         /* ask for usage on a stream */
     bool add_stream;        /* ask for a stream, though the caller did not */
+    bool asks_flex;         /* for that service tier, which the caller did not */
     bool counting; /* for a token-counting route, which takes no cap; and for a compaction */
 };
 

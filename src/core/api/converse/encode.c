@@ -221,6 +221,7 @@ bool converse_encode(struct llm_request *r, struct buf *out) {
         llm_add_option(r, LLM_SERVICE_TIER, "type", out);
         buf_add_char(out, '}');
     }
+    add_fixed(out, r->shape->asks_flex ? "'serviceTier':{'type':'flex'}" : "");
     buf_add_char(out, '}');
     return true;
 }

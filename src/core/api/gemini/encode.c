@@ -291,6 +291,7 @@ bool gemini_encode(struct llm_request *r, struct buf *out) {
     add_generation_config(&e);
     if (!is_vertex && is_one_of(r->options[LLM_SERVICE_TIER], NAMES("flex", "priority")))
         llm_add_option(r, LLM_SERVICE_TIER, "serviceTier", out);
+    add_fixed(out, r->shape->asks_flex ? "'serviceTier':'flex'" : "");
     buf_add_text(out, is_wrapped ? "}}" : "}");
     return true;
 }
