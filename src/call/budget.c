@@ -19,6 +19,16 @@ static struct rule_facts facts_of(const struct call *call, struct span difficult
                                .pressed = call->rules.pressed};
 }
 
+static uint64_t match(const struct call *call, const struct rule_facts *facts, bool is_candidate) {
+    return (is_candidate ? rules_match_candidate : rules_match)(call->caller.workflow, facts);
+}
+
+uint64_t call_match_rules(const struct call *call, bool is_candidate) {
+    struct span told = call->caller.difficulty;
+    struct rule_facts facts = facts_of(call, told.at ? told : call->classify.difficulty);
+    return match(call, &facts, is_candidate);
+}
+
 static void note_rules(const struct call *call, uint64_t matched) {
     struct buf names = buf_with_limit(CONFIG_RULES_MAX * (IDENTIFIER_MAX + 1));
     struct rules *rules = OWN(call, rules);
@@ -117,15 +127,16 @@ void call_budget_limit(const struct call *call, int64_t total_ms) {
 void call_budget_choose(const struct call *call, struct span difficulty) {
     const struct workflow *workflow = call->caller.workflow;
     struct budget *budget = OWN(call, budget);
-    *budget = workflow->budget;
-    if (workflow->rule_count) {
+    *budget = call->given_budget ? *call->given_budget : workflow->budget;
+    if (workflow->rule_count && !call->given_budget) {
         struct rule_facts facts = facts_of(call, difficulty);
-        note_rules(call, rules_match(workflow, &facts));
+        note_rules(call, match(call, &facts, call->experiment.is_candidate));
         rules_apply(workflow, call->rules.matched, budget);
         if (call->api == API_EMBEDDINGS)
             keep_calm_models(call, facts);
     }
-    item_adjust_budget(call, budget);
+    if (!call->given_budget)
+        item_adjust_budget(call, budget);
     describe_unlisted(call);
     if (call->compacts)
         fit_compaction(budget);

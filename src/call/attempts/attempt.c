@@ -78,7 +78,7 @@ struct attempt *attempt_new(const struct call *call, const struct target *target
                                        .stream = call->request.facts.stream,
                                        .wants_usage = call->request.facts.wants_usage,
                                        .holds = call->budget.accept,
-                                       .keeps_copy = call->cache.open,
+                                       .keeps_copy = call->cache.open || call->experiment.open,
                                        .may_resume =
                                            call->budget.resume && call->request.facts.choices <= 1,
                                        .unix_s = call_unix_s(call),
