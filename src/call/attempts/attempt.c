@@ -36,6 +36,8 @@ static void start_fetch(struct attempt *a) {
                                     .parts = a->outgoing->parts,
                                     .part_count = a->outgoing->part_count,
                                     .connect_timeout_ms = upstream->connect_timeout_ms,
+                                    /* It hangs up just after each stream, and does not say so. */
+                                    .needs_new_connection = upstream->kind == KIND_LLAMACPP,
                                     .signer =
                                         signer_for(call->state->commons->credentials, call->config,
                                                    upstream, a->target.replica, a->api)};
