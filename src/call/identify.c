@@ -185,11 +185,11 @@ static bool name_caller(const struct call *call) {
     bool good = call->caller.key && call->caller.key->tenant ? check_bound(call) : check_tier(call);
     if (!caller->tenant.at)
         caller->tenant = SPAN("default");
-    if (!caller->tier.at) {
-        const struct tenant *tenant = config_tenant(call->config, caller->tenant);
-        caller->tier = span_of((tenant ? tenant->tier : call->config->default_tier)->name);
-    }
-    return good;
+    caller->plan = auth_plan(&call->state->auth, caller->tenant, caller->tier);
+    if (!caller->tier.at)
+        caller->tier = span_of(caller->plan.tier.name);
+    return good && (!caller->plan.is_suspended ||
+                    call_fail(call, CODE_FORBIDDEN, SUSPENDED_MESSAGE, SPAN_ARG(caller->tenant)));
 }
 
 static const struct workflow *find_workflow(const struct call *call) {
@@ -215,11 +215,22 @@ static bool refuse_workflow(const struct call *call) {
                      spelling.best ? spelling.best : "", spelling.best ? "\"?" : "");
 }
 
+static bool forbid_workflow(const struct call *call) {
+    if (call->caller.key->names_no_model)
+        return call_fail(call, CODE_FORBIDDEN,
+                         "This key may call only workflows that choose their own model. As the "
+                         "model, name one from GET /v1/models.");
+    return call_fail(call, CODE_FORBIDDEN,
+                     "This key may not call the workflow \"%s\". Name one from GET /v1/models.",
+                     call->caller.workflow->name);
+}
+
 static bool authenticate(const struct call *call) {
     struct api_error api_error;
     struct error error;
     OWN(call, caller)->cors_origin = auth_cors_origin(call->config, call->http->head);
-    return auth_admits(call->config, call->http, call->caller.key != NULL, &api_error, &error) ||
+    return auth_admits(&call->state->auth, call->http, call->caller.key != NULL, &api_error,
+                       &error) ||
            call_refuse(call, api_error);
 }
 
@@ -227,7 +238,9 @@ bool call_identify(const struct call *call, struct span workflow) {
     struct caller *caller = OWN(call, caller);
     caller->workflow_name = workflow;
     caller->key = item_find_key(call);
-    if (!call->config->open_access && !caller->key)
+    if (call->arena->failed)
+        return call_lack_memory(call);
+    if (!caller->key && !auth_is_open(&call->state->auth))
         return authenticate(call); /* it refuses, and a stranger's labels stay out of the trace */
     caller->key_name = caller->key ? span_of(caller->key->name) : SPAN_NONE;
     bool good = read_headers(call);
@@ -236,10 +249,7 @@ bool call_identify(const struct call *call, struct span workflow) {
     if (!(caller->workflow = find_workflow(call)))
         return good && refuse_workflow(call);
     if (!access_key_allows(caller->key, caller->workflow))
-        return good &&
-               call_fail(call, CODE_FORBIDDEN,
-                         "This key may not call the workflow \"%s\". Name one from GET /v1/models.",
-                         caller->workflow->name);
+        return good && forbid_workflow(call);
     call_budget_begin(call);
     return good && (!call->arena->failed || call_lack_memory(call));
 }

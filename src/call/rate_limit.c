@@ -50,6 +50,22 @@ static bool refuse_unmetered(struct worker *worker, struct http_exchange *exchan
     return false;
 }
 
+static bool refuse_suspended(struct worker *worker, struct http_exchange *exchange,
+                             struct span tenant) {
+    struct error why;
+    error_format(&why, SUSPENDED_MESSAGE, SPAN_ARG(tenant));
+    respond_error(worker, exchange, api_error_of(CODE_FORBIDDEN, span_of(why.message)));
+    return false;
+}
+
+static bool has_bound_key(const struct worker *worker, const struct http_head *head) {
+    struct arena arena = arena_with_limit(MIB);
+    const struct access_key *key = auth_identify(&worker->state->auth, head, &arena);
+    bool is_bound = key && key->tenant;
+    arena_free(&arena);
+    return is_bound;
+}
+
 static bool pay(struct worker *worker, struct http_exchange *exchange, struct span tenant,
                 bool may_cost) {
     const struct config *config = worker->state->config;
@@ -59,13 +75,13 @@ static bool pay(struct worker *worker, struct http_exchange *exchange, struct sp
                             config->limits.accounts, config->limits.accounts};
     if (!text_is_identifier(who.tenant) || (who.user.at && !text_is_identifier(who.user)))
         return refuse_names(worker, exchange);
-    const struct access_key *key = auth_find_key(config, head);
-    const struct tenant *listed = config_tenant(config, who.tenant);
-    if (listed || (key && key->tenant) || span_is(who.tenant, "default"))
+    struct tenant_plan plan =
+        auth_plan(&worker->state->auth, who.tenant, http_header(head, "x-pacer-tier"));
+    if (plan.is_suspended)
+        return refuse_suspended(worker, exchange, who.tenant);
+    if (plan.is_listed || span_is(who.tenant, "default") || has_bound_key(worker, head))
         who.tenants_limit = NONE;
-    struct span named_tier = http_header(head, "x-pacer-tier");
-    const struct tier *tier =
-        listed && !named_tier.at ? listed->tier : config_tier(config, named_tier);
+    const struct tier *tier = &plan.tier;
     /* A body that pacer does not read may name a user too. */
     if (may_cost &&
         (meters(&config->spend) || meters(&tier->per_tenant) || meters(&tier->per_user)))

@@ -9,7 +9,6 @@
 
 #define BODY_MAX (32 * MIB)
 #define ARENA_MAX (64 * MIB)
-#define OUT_OF_MEMORY "pacer is out of memory."
 
 static bool path_matches(const char *pattern, struct span path, struct span *id) {
     *id = SPAN_NONE;
@@ -205,8 +204,14 @@ static bool start_reading(struct handler *h) {
     return handler_read(h, h->route->read, NULL);
 }
 
+struct presented handler_identify(const struct worker *worker, const struct http_head *head) {
+    struct presented presented = {.arena = arena_with_limit(ARENA_MAX)};
+    presented.key = auth_identify(&worker->state->auth, head, &presented.arena);
+    return presented;
+}
+
 void handler_start(const struct route *route, struct admin *admin, struct worker *worker,
-                   struct http_exchange *exchange, struct span id) {
+                   struct http_exchange *exchange, struct span id, struct presented *presented) {
     const struct http_request *request = http_exchange_request(exchange);
     const struct config *config = worker->state->config;
     struct handler *h = calloc(1, MAX(route->size, sizeof *h));
@@ -222,11 +227,11 @@ void handler_start(const struct route *route, struct admin *admin, struct worker
                           .request = request,
                           .state = state_hold(worker->state),
                           .config = config,
-                          .key = is_link ? NULL : auth_find_key(config, request->head),
+                          .key = is_link ? NULL : presented->key,
                           .is_link = is_link,
                           .id = id,
                           .query = request->query,
-                          .arena = arena_with_limit(ARENA_MAX),
+                          .arena = presented->arena,
                           .status = 200,
                           .headers = JSON_HEADERS,
                           .body = buf_with_limit(BODY_MAX),
@@ -235,6 +240,7 @@ void handler_start(const struct route *route, struct admin *admin, struct worker
                           .timer.wake = &h->wake,
                           .back.run = come_back,
                           .offload.discard = discard};
+    presented->arena = (struct arena){0};
     http_exchange_watch(exchange, &h->wake);
     run(&h->wake);
 }

@@ -9,6 +9,7 @@
 #include "lib/net/io/offload.h"
 #include "services/auth/signed_link.h"
 
+#define OUT_OF_MEMORY "pacer is out of memory."
 #define JSON_HEADERS "content-type: application/json\r\ncache-control: no-store\r\n"
 
 struct handler;
@@ -22,6 +23,8 @@ enum access {
     ACCESS_KEY,
     ACCESS_LINK, /* a key, or a signed link that the route checks */
     ACCESS_OPEN,
+    ACCESS_MANAGE, /* not even an open gateway lets a request without a key in */
+    ACCESS_ADMIN_OR_MANAGE,
 };
 
 /* A table of these ends with a zeroed one. */
@@ -78,9 +81,15 @@ struct handler {
 const struct route *route_find(const struct route *table, const struct http_request *request,
                                struct span *id);
 bool route_takes_link(const struct route *route, const struct http_request *request);
-/* Takes over the exchange. Access has been checked. */
+/* The key that a request was let in with, or NULL; and the memory that holds it. */
+struct presented {
+    const struct access_key *key;
+    struct arena arena;
+};
+struct presented handler_identify(const struct worker *worker, const struct http_head *head);
+/* Takes over the exchange and the arena. Access has been checked. */
 void handler_start(const struct route *route, struct admin *admin, struct worker *worker,
-                   struct http_exchange *exchange, struct span id);
+                   struct http_exchange *exchange, struct span id, struct presented *presented);
 
 /* These return false. They work on any thread that has the handler. The first error counts. */
 bool handler_refuse(struct handler *h, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);

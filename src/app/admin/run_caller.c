@@ -34,8 +34,7 @@ static bool name_owner(struct run_handler *r, const struct access_key *key,
     if (!access_key_allows(key, workflow))
         return REFUSE(r, CODE_FORBIDDEN, "This key may not use the workflow \"%s\".",
                       workflow->name);
-    const struct tenant *tenant = config_tenant(config, r->tenant);
-    struct span tier = span_of((tenant ? tenant->tier : config->default_tier)->name);
+    struct span tier = span_of(auth_plan(&r->handler.state->auth, r->tenant, SPAN_NONE).tier.name);
     if (given[TIER].at)
         tier = config->names_tiers ? span_of(config_tier(config, given[TIER])->name) : given[TIER];
     struct buf owner = buf_with_limit(RUN_RECORD_MAX);

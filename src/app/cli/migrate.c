@@ -9,6 +9,7 @@
 #include "features/alerts/alert_rows.h"
 #include "features/jobs/rows.h"
 #include "lib/db/directory.h"
+#include "services/auth/key_copy.h"
 #include "services/cache/registry_rows.h"
 #include "services/quota/ledger_copy.h"
 #include "services/quota/ledger_import.h"
@@ -20,8 +21,8 @@
 
 /* The ledger goes first, so that no node takes the copied traces for some that it lacks. The second
  * has `origin`, and makes the table in which the rest keep their progress. */
-static const struct layout *const layouts[] = {&ledger_layout, &traces_layout, &jobs_layout,
-                                               &alerts_layout, &registry_layout};
+static const struct layout *const layouts[] = {&ledger_layout, &traces_layout,   &jobs_layout,
+                                               &alerts_layout, &registry_layout, &keys_layout};
 
 /* What is copied in its own way, or is made again from the traces. */
 #define OTHER_TABLES                                                                               \
@@ -101,6 +102,8 @@ static bool copy_layout(struct migration *m, const struct layout *layout, struct
             copy_calls(m);
         if (layout == &ledger_layout)
             report(m, "ledger", ledger_copy(&m->from, &m->to, 0));
+        else if (layout == &keys_layout)
+            report(m, "access_keys", key_copy_merge(&m->from, &m->to));
         else
             copy_other_tables(m);
     }
@@ -150,9 +153,10 @@ static bool migrate(const struct location *location, struct error *error) {
                                    (!has_spool || empty_spool(&m, error)));
     for (size_t i = 0; i < COUNT(layouts) && is_well; i++) {
         const struct layout *layout = layouts[i];
-        /* A node that runs moves its own jobs. */
-        bool is_due = layout == &ledger_layout ||
-                      (has_database && (layout != &jobs_layout || holder != HELD_BY_NODE));
+        /* A node that runs moves its own jobs and keys. */
+        bool is_its_own =
+            holder == HELD_BY_NODE && (layout == &jobs_layout || layout == &keys_layout);
+        bool is_due = layout == &ledger_layout || (has_database && !is_its_own);
         if (is_due && directory_has(location->data_dir, layout->file))
             is_well = copy_layout(&m, layout, error);
     }

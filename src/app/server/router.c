@@ -2,15 +2,18 @@
 
 #include <ctype.h>
 
+#include "app/admin/batch_choice.h"
 #include "app/admin/routes.h"
+#include "app/server/own_address.h"
 #include "call/gateway.h"
 #include "call/passthrough.h"
 #include "call/respond.h"
 #include "lib/base/text.h"
 
 static const struct route *const tables[] = {
-    status_routes, dashboard_routes,  setup_routes,      metric_routes, report_routes, trace_routes,
-    job_routes,    job_stream_routes, job_submit_routes, cache_routes,  run_routes};
+    status_routes, dashboard_routes, setup_routes,      metric_routes,     report_routes,
+    trace_routes,  job_routes,       job_stream_routes, job_submit_routes, key_routes,
+    tenant_routes, cache_routes,     run_routes};
 
 /* `path` is what follows "/v1". */
 static bool find_api(struct span path, enum api *api, bool *counting) {
@@ -92,7 +95,7 @@ static void forbid(struct worker *worker, struct http_exchange *exchange, const 
 static const struct route *find_route(const struct config *config,
                                       const struct http_request *request, struct span *id) {
     const struct route *route = NULL;
-    if (config->any_workflow && span_is(request->path, "/v1/models"))
+    if (config->any_workflow && !config->model_count && span_is(request->path, "/v1/models"))
         return NULL; /* only the upstream knows them */
     for (size_t i = 0; !route && i < COUNT(tables); i++)
         route = route_find(tables[i], request, id);
@@ -114,11 +117,35 @@ static void relay(struct worker *worker, struct http_exchange *exchange,
         passthrough_start(worker, exchange, path);
 }
 
+/* What a key lacks for that access, or NULL. `key` is NULL where the gateway is open. */
+static const char *lack_of(const struct config *config, const struct access_key *key,
+                           enum access access) {
+    bool is_admin = auth_is_admin(config, key), manages = key && key->manage;
+    if (access == ACCESS_ADMIN && !is_admin)
+        return "This route needs a key with admin: true.";
+    if (access == ACCESS_ADMIN_OR_MANAGE && !is_admin && !manages)
+        return "This route needs a key with manage: true or admin: true.";
+    if (access == ACCESS_MANAGE && !manages)
+        return "This route needs a key with manage: true. The first one goes under \"keys\" in "
+               "the configuration.";
+    return NULL;
+}
+
+static bool may_use(const struct state *state, const struct access_key *key,
+                    const struct route *route, struct error *why) {
+    struct span tenant = span_of(key ? key->tenant : NULL);
+    const char *lack = lack_of(state->config, key, route->access);
+    if (tenant.at && auth_plan(&state->auth, tenant, SPAN_NONE).is_suspended)
+        return FAIL(why, SUSPENDED_MESSAGE, SPAN_ARG(tenant));
+    return !lack || FAIL(why, "%s", lack);
+}
+
 static void serve_other(struct admin *admin, struct worker *worker,
                         struct http_exchange *exchange) {
     const struct config *config = worker->state->config;
     const struct http_request *request = http_exchange_request(exchange);
-    const struct access_key *key = auth_find_key(config, request->head);
+    struct presented presented = handler_identify(worker, request->head);
+    const struct access_key *key = presented.key;
     struct span id;
     const struct route *route = find_route(config, request, &id);
     bool is_preflight =
@@ -126,28 +153,51 @@ static void serve_other(struct admin *admin, struct worker *worker,
     bool is_open = route && (route->access == ACCESS_OPEN || route_takes_link(route, request));
     struct api_error api_error;
     struct error error;
-    if (!auth_admits(config, request, key || is_open || is_preflight, &api_error, &error))
+    if (presented.arena.failed)
+        respond_error(worker, exchange, api_error_of(CODE_OVERLOADED, SPAN(OUT_OF_MEMORY)));
+    else if (!auth_admits(&worker->state->auth, request, key || is_open || is_preflight, &api_error,
+                          &error))
         respond_error(worker, exchange, api_error);
     else if (is_preflight)
         answer_preflight(worker, exchange);
     else if (!route)
         relay(worker, exchange, key);
-    else if (route->access == ACCESS_ADMIN && !auth_is_admin(config, key))
-        forbid(worker, exchange, "This route needs a key with admin: true.");
+    else if (!is_open && !may_use(worker->state, key, route, &error))
+        forbid(worker, exchange, error.message);
     else
-        handler_start(route, admin, worker, exchange, id);
+        handler_start(route, admin, worker, exchange, id, &presented);
+    arena_free(&presented.arena);
+}
+
+static void start_async_call(struct admin *admin, struct worker *worker,
+                             struct http_exchange *exchange) {
+    struct presented presented = handler_identify(worker, http_exchange_request(exchange)->head);
+    handler_start(&async_call_route, admin, worker, exchange, SPAN_NONE, &presented);
+    arena_free(&presented.arena);
 }
 
 void router_dispatch(struct admin *admin, struct worker *worker, struct http_exchange *exchange) {
     const struct http_request *request = http_exchange_request(exchange);
     enum api api;
     bool counting;
-    if (!span_is(request->method, "POST") || !span_starts(request->path, "/v1/") ||
-        !find_api(span_after(request->path, 3), &api, &counting))
+    struct error error;
+    if (!worker->state->config->path && !own_address_check_via(request->head, &error))
+        respond_error(worker, exchange, api_error_of(CODE_INVALID_REQUEST, span_of(error.message)));
+    else if (!span_is(request->method, "POST") || !span_starts(request->path, "/v1/") ||
+             !find_api(span_after(request->path, 3), &api, &counting))
         serve_other(admin, worker, exchange);
     else if (!counting && !span_contains(request->path, "/compact") &&
              request_prefers_async(request))
-        handler_start(&async_call_route, admin, worker, exchange, SPAN_NONE);
+        start_async_call(admin, worker, exchange);
     else
         gateway_start_call(worker, exchange, api, counting); /* so a refusal leaves a trace */
+}
+
+enum http_wanted router_wants_body(const struct worker *worker, const struct http_head *head) {
+    const struct state *state = worker->state;
+    struct presented presented = handler_identify(worker, head);
+    bool is_stranger = !presented.key && !presented.arena.failed && !auth_is_open(&state->auth);
+    bool is_upload = batch_choice_is_upload(state->config, presented.key, head);
+    arena_free(&presented.arena);
+    return is_stranger ? BODY_UNWANTED : is_upload ? BODY_IN_PIECES : BODY_WHOLE;
 }

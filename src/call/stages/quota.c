@@ -16,7 +16,7 @@ static struct ledger *ledger_of(const struct call *call) {
 }
 
 static const struct tier *tier_of(const struct call *call) {
-    return config_tier(call->config, call->caller.tier);
+    return &call->caller.plan.tier;
 }
 
 /* False if none applies. */
@@ -140,8 +140,7 @@ static enum step end_try(const struct call *call, bool fits, const struct denial
 /* The file bounds the tenants that it names, so no flood of others can keep them out. */
 static bool tenant_is_named(const struct call *call) {
     return (call->caller.key && call->caller.key->tenant) ||
-           span_is(call->caller.tenant, "default") ||
-           config_tenant(call->config, call->caller.tenant);
+           span_is(call->caller.tenant, "default") || call->caller.plan.is_listed;
 }
 
 /* Reserves the most that the call can use, or at first only what its subrequests can. */

@@ -105,6 +105,7 @@ static bool finish_access_key(struct reader *reader, const struct node *map, voi
         return REFUSE_FULL(reader, map);
     key->is_short = secret.at && secret.len < SHORT_KEY_BYTES;
     key->secret = key->secret_sha256 = NULL;
+    key->id = key->name;
     return true;
 }
 
@@ -123,6 +124,8 @@ static const struct key access_key_keys[] = {
     {"admin", KEY_SWITCH, FIELD(access_key, admin), .about = "It may read pacer's own state",
      .fallback = "false"},
     {"approver", KEY_SWITCH, FIELD(access_key, approver), .about = "It may approve and reject jobs",
+     .fallback = "false"},
+    {"manage", KEY_SWITCH, FIELD(access_key, manage), .about = "It may change keys and tenants",
      .fallback = "false"},
 };
 const struct section access_key_section = {KEYS(access_key_keys), .size = sizeof(struct access_key),
@@ -194,6 +197,8 @@ const struct access_key *config_key(const struct config *config, struct span sec
 }
 
 bool access_key_allows(const struct access_key *key, const struct workflow *workflow) {
+    if (key && key->names_no_model) /* a request that names a model belongs to "default" */
+        return workflow && workflow->budget.model_count && strcmp(workflow->name, "default") != 0;
     if (!key || !key->workflow_count)
         return true;
     for (size_t i = 0; i < key->workflow_count; i++)

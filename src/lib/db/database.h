@@ -22,6 +22,7 @@ struct layout {
     int64_t oldest_readable; /* a version that a reader takes as it is; or 0 */
     bool durable;            /* a commit is on disk before it returns */
     bool is_private;         /* what is deleted is overwritten */
+    bool is_patient;         /* a writer waits seconds for another connection, and not a moment */
 
     const char *shared_start; /* if set, PostgreSQL runs this in place of the first migration */
 };

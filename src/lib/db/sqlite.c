@@ -192,7 +192,7 @@ static void open_to_write(struct database *db) {
                  "PRAGMA journal_size_limit = 16777216",
                  db->layout->durable ? "FULL" : "NORMAL", db->layout->is_private ? "ON" : "FAST");
     migrate(db, version);
-    if (!db->failed)
+    if (!db->failed && !db->layout->is_patient)
         sqlite3_busy_timeout(db->connection, WRITER_WAIT_MS);
 }
 

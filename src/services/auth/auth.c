@@ -83,6 +83,52 @@ const struct access_key *auth_find_key(const struct config *config, const struct
     return key ? key : config_key(config, http_header(head, "api-key"));
 }
 
+/* Only a file without keys can have such an upstream, to which a stored key would be sent on. */
+static bool forwards_keys(const struct config *config) {
+    for (size_t i = 0; config->open_access && i < config->upstream_count; i++)
+        if (config->upstreams[i].forward_auth)
+            return true;
+    return false;
+}
+
+static const struct access_key *find_key(const struct auth *auth, struct span secret,
+                                         struct arena *arena) {
+    const struct access_key *key = key_index_find(auth->index, auth->config, secret, arena);
+    return key && !forwards_keys(auth->config) ? key : config_key(auth->config, secret);
+}
+
+/* An SDK may fill a second header from the environment, so any one of them will do. */
+const struct access_key *auth_identify(const struct auth *auth, const struct http_head *head,
+                                       struct arena *arena) {
+    if (auth_is_open(auth))
+        return NULL;
+    const struct access_key *key = find_key(auth, bearer_token(head), arena);
+    if (!key)
+        key = find_key(auth, http_header(head, "x-api-key"), arena);
+    return key ? key : find_key(auth, http_header(head, "api-key"), arena);
+}
+
+const struct access_key *auth_key_with_id(const struct auth *auth, struct span id,
+                                          struct arena *arena) {
+    const struct config *config = auth->config;
+    const struct access_key *key = key_index_find_id(auth->index, config, id, arena);
+    for (size_t i = 0; !key && i < config->key_count; i++)
+        if (span_is(id, config->keys[i].id))
+            key = &config->keys[i];
+    return key;
+}
+
+struct tenant_plan auth_plan(const struct auth *auth, struct span tenant, struct span named_tier) {
+    const struct config *config = auth->config;
+    const struct tenant *listed = config_tenant(config, tenant);
+    struct tenant_plan plan = {named_tier.at ? *config_tier(config, named_tier)
+                               : listed      ? *listed->tier
+                                             : *config->default_tier,
+                               .is_listed = listed != NULL};
+    key_index_adjust_plan(auth->index, config, tenant, named_tier.at != NULL, &plan);
+    return plan;
+}
+
 bool auth_is_admin(const struct config *config, const struct access_key *key) {
     return key ? key->admin : config->open_access;
 }
@@ -93,7 +139,8 @@ static enum code describe_stranger(const struct http_head *head, struct error *e
     error_format(error,
                  "%s. Send one of pacer's own keys, not a provider's, as \"Authorization: Bearer "
                  "KEY\" or in x-api-key.",
-                 gave_one ? "The key is not known" : "The request has no key");
+                 gave_one ? "The key is not known, has expired or was revoked"
+                          : "The request has no key");
     return CODE_UNAUTHORIZED;
 }
 
@@ -102,15 +149,17 @@ static bool may_lack_headers(enum http_fault fault) {
     return fault == FAULT_MALFORMED || fault == FAULT_HEAD_TOO_LARGE || fault == FAULT_TOO_SLOW;
 }
 
-bool auth_admits(const struct config *config, const struct http_request *request, bool has_access,
+bool auth_admits(const struct auth *auth, const struct http_request *request, bool has_access,
                  struct api_error *api_error, struct error *error) {
+    const struct config *config = auth->config;
+    bool is_open = auth_is_open(auth);
     enum code code = CODE_FORBIDDEN;
     if (request->fault == FAULT_UNWANTED ||
-        (!config->open_access && !has_access && !may_lack_headers(request->fault)))
+        (!is_open && !has_access && !may_lack_headers(request->fault)))
         code = describe_stranger(request->head, error);
     else if (request->fault)
         code = describe_fault(&config->limits, request, error);
-    else if (!config->open_access || comes_from_here(config, request->head, error))
+    else if (!is_open || comes_from_here(config, request->head, error))
         return true;
     *api_error = api_error_of(code, span_of(error->message));
     if (request->fault == FAULT_TOO_SLOW)

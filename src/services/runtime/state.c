@@ -94,6 +94,7 @@ static void release_commons(struct commons *commons) {
     credentials_free(commons->credentials);
     ledger_free(commons->ledger);
     runs_free(commons->runs);
+    key_index_free(commons->keys);
     valkey_server_free(commons->valkey);
     free(commons);
 }
@@ -108,9 +109,12 @@ static bool add_commons(struct state *state, const struct state *previous) {
         commons->prefixes = prefix_affinity_new();
         commons->ledger = ledger_new();
         commons->runs = runs_new();
+        commons->keys = key_index_new();
         commons->credentials = credentials_new();
     }
-    return commons->prefixes && commons->ledger && commons->runs && commons->credentials;
+    state->auth = (struct auth){state->config, commons->keys};
+    return commons->keys && commons->prefixes && commons->ledger && commons->runs &&
+           commons->credentials;
 }
 
 static bool add_records(struct state *state, const struct state *previous) {

@@ -6,6 +6,7 @@
 
 #include "core/policy/routing/retry_budget.h"
 #include "lib/net/valkey/valkey_server.h"
+#include "services/auth/auth.h"
 #include "services/quota/ledger.h"
 #include "services/runtime/pressure.h"
 #include "services/upstream/account_rates.h"
@@ -35,9 +36,11 @@ struct commons {
     struct cluster *cluster;                    /* likewise; borrowed */
     struct prefix_affinity *prefixes;           /* where each prompt prefix went last */
     struct ledger *ledger;
-    struct background *background; /* borrowed */
+    struct background *background;   /* borrowed */
+    struct experiments *experiments; /* borrowed */
     struct credentials *credentials;
     struct runs *runs;
+    struct key_index *keys;
 };
 
 static inline const struct digest *commons_secret(const struct commons *commons) {
@@ -49,6 +52,7 @@ struct state {
     _Atomic int64_t references;
     const struct config *config;
     struct commons *commons;
+    struct auth auth;
     struct upstream_load **upstreams; /* by upstream.index */
     struct health **models;           /* by model.index */
     struct admission **admissions;    /* likewise: its upstream's, or its own for learned limits */

@@ -71,6 +71,11 @@ int64_t days_oldest(struct database *db, enum resolution resolution) {
     return database_number(db, "SELECT min(day) FROM days WHERE %s", of_resolution(db, resolution));
 }
 
+int64_t days_next(struct database *db, enum resolution resolution, int64_t day) {
+    return database_number(db, "SELECT min(day) FROM days WHERE %s AND day >= %" PRId64,
+                           of_resolution(db, resolution), day);
+}
+
 void days_drop(struct database *db, enum resolution resolution, int64_t day) {
     /* It waits for readers, and all others wait behind it: so not for long. */
     if (database_is_shared(db))

@@ -15,6 +15,8 @@ bool days_has(struct database *db, enum resolution resolution, int64_t day);
 struct table_name days_ensure(struct database *db, enum resolution resolution, int64_t day);
 /* NONE if there is none. */
 int64_t days_oldest(struct database *db, enum resolution resolution);
+/* The first from that day on, or NONE. */
+int64_t days_next(struct database *db, enum resolution resolution, int64_t day);
 void days_drop(struct database *db, enum resolution resolution, int64_t day);
 
 /* PostgreSQL only: whether all partitions together are larger than that, and traces have more than

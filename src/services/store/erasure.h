@@ -10,7 +10,14 @@ struct erasure {
     struct span tenant;
     int64_t before_us; /* what was made later stays */
     int64_t cursor;    /* for the eraser; 0 at first */
+    bool is_repeat;    /* it has been done once: only what came late is left */
 };
 
 /* Does one short piece, in a transaction of its own. False once nothing is left, or it failed. */
 typedef bool eraser(struct erasure *erasure);
+
+struct erasure_sql {
+    char text[64];
+};
+/* A condition that holds if that BLOB column contains ?1, which spares decoding most rows. */
+struct erasure_sql erasure_may_match(const struct erasure *erasure, const char *column);

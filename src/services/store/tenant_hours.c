@@ -204,3 +204,49 @@ void tenant_hours_scan(struct database *db, struct period period, rollup_visitor
     if (period.from_us < period.to_us)
         traces_scan(db, period, OLDEST_FIRST, visit_trace, context);
 }
+
+static void keep_others(struct erasure *e, struct span aggregates, struct buf *kept) {
+    struct record record;
+    for (struct span labels, aggregate; aggregates.len && !e->db->failed;) {
+        if (!take_piece(&aggregates, &labels) || !take_piece(&aggregates, &aggregate) ||
+            !record_decode(&record, 0, labels)) {
+            database_fail(e->db, DATABASE_BAD_ROW);
+        } else if (!span_equal(record.trace.tenant, e->tenant)) {
+            add_piece(kept, labels);
+            add_piece(kept, aggregate);
+        }
+    }
+    if (kept->failed)
+        database_fail(e->db, DATABASE_NO_MEMORY);
+}
+
+bool tenant_hours_erase(struct erasure *e) {
+    enum { HOURS_PER_STEP = 24 };
+    struct buf kept = buf_with_limit(AGGREGATES_BYTES_MAX);
+    int64_t hours = 0;
+    database_begin(e->db);
+    struct statement *row =
+        database_prepare(e->db,
+                         "SELECT start_us, CASE WHEN %s THEN tallies END FROM tenant_hours"
+                         " WHERE start_us >= ?2 AND start_us < ?3 ORDER BY start_us LIMIT 1",
+                         erasure_may_match(e, "tallies").text);
+    for (; hours < HOURS_PER_STEP; hours++) {
+        statement_bind(row,
+                       SQL_VALUES(SQL_BLOB(e->tenant), SQL_INT(e->cursor), SQL_INT(e->before_us)));
+        if (!statement_step(row))
+            break;
+        int64_t start_us = statement_int(row, 0);
+        struct span aggregates = statement_bytes(row, 1);
+        e->cursor = start_us + US_PER_HOUR;
+        buf_clear(&kept);
+        keep_others(e, aggregates, &kept);
+        if (kept.len < aggregates.len && e->cursor > e->before_us) /* it has later calls too */
+            tenant_hours_outdate(e->db, start_us);
+        else if (kept.len < aggregates.len)
+            database_change(e->db, "UPDATE tenant_hours SET tallies = ?2 WHERE start_us = ?1",
+                            SQL_VALUES(SQL_INT(start_us), SQL_BLOB(buf_span(&kept))));
+    }
+    statement_free(row);
+    buf_free(&kept);
+    return database_commit(e->db) && hours == HOURS_PER_STEP;
+}

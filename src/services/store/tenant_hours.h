@@ -28,3 +28,6 @@ int64_t tenant_hours_missing_us(struct database *db, struct period period);
 /* Visits each call of `period` once: within a rollup where there is one, else as a trace. */
 void tenant_hours_scan(struct database *db, struct period period, rollup_visitor *visit_rollup,
                        trace_visitor *visit_trace, void *context);
+
+/* After traces_erase, or an hour could be summed again with them. */
+eraser tenant_hours_erase;

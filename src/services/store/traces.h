@@ -3,6 +3,7 @@
 #pragma once
 #include "core/trace/record.h"
 #include "services/store/batch.h"
+#include "services/store/erasure.h"
 #include "services/store/schema.h"
 
 /* How many of the first items arrived in the same minute, hour or day as the very first. */
@@ -26,3 +27,6 @@ int64_t traces_oldest_us(struct database *db);
 /* Removes the oldest traces that arrived before `before_us`: their whole day if all of it did, else
  * about `most`. Returns the period that they were in. */
 struct period traces_remove_oldest(struct database *db, int64_t before_us, int64_t most);
+
+/* trace_erasure.c. The rollups, which name no tenant, stay as they are. */
+eraser traces_erase;

@@ -1,0 +1,40 @@
+#include "app/admin/admin.h"
+
+#include "app/admin/tenant_data.h"
+#include "lib/base/log.h"
+#include "services/auth/keystore.h"
+
+bool admin_start(struct admin *admin, struct state *state, struct store *store, struct cache *cache,
+                 struct cache *idempotent_answers, struct error *error) {
+    const struct config *config = state->config;
+    admin->tenant_data = tenant_data_new(
+        config, (struct tenant_memories){cache, idempotent_answers, state->commons});
+    if (!admin->tenant_data)
+        return FAIL(error, "out of memory");
+    admin->keystore =
+        keystore_start(state->commons->keys, config, store_counts(store).is_cut_off,
+                       (struct deletion_listener){tenant_data_hear, admin->tenant_data}, error);
+    if (admin->keystore && config->open_access && !auth_is_open(&state->auth))
+        log_line(LOG_WARNING,
+                 "the configuration has no keys, but this gateway has had some, so it lets in only "
+                 "those that are stored. To run without keys, use a new data_dir%s",
+                 config->cluster.postgres ? " and database" : "");
+    return admin->keystore != NULL;
+}
+
+bool admin_allows_reload(const struct state *state, const struct config *config,
+                         struct error *error) {
+    return !config->open_access || state->config->open_access ||
+           key_index_has_had_keys(state->commons->keys) ||
+           FAIL(error, "the file has no keys, which would lock every caller out; keep at least one "
+                       "key, or start pacer on a new data_dir to run without any");
+}
+
+void admin_configure(struct admin *admin, const struct config *config) {
+    keystore_configure(admin->keystore, config);
+}
+
+void admin_stop(struct admin *admin) {
+    keystore_stop(admin->keystore);
+    tenant_data_free(admin->tenant_data);
+}

@@ -1,0 +1,183 @@
+#include "app/admin/key_request.h"
+
+#include "lib/base/moment.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "services/store/schema.h"
+
+enum { WORKFLOWS_MAX = 64 };
+#define USUAL_OVERLAP_US US_PER_DAY
+
+/* In the order of their bits. */
+static const char *const role_names[] = {"admin", "approver", "manage"};
+
+static bool expect_members(struct manage_handler *m, const char *const *names, size_t count) {
+    const char *name;
+    json_t *value;
+    json_object_foreach(m->body, name, value) {
+        struct spelling spelling = {.word = span_of(name)};
+        if (span_index(spelling.word, names, count) != NONE)
+            continue;
+        for (size_t i = 0; i < count; i++)
+            spelling_offer(&spelling, names[i]);
+        return REFUSE(m, CODE_INVALID_REQUEST, "The member \"%.*s\" is unknown%s%s%s",
+                      SPAN_ARG(text_clip(spelling.word, 80)),
+                      spelling.best ? "; did you mean \"" : ". Remove it.",
+                      spelling.best ? spelling.best : "", spelling.best ? "\"?" : "");
+    }
+    return true;
+}
+
+/* NULL if it is missing or null. */
+static json_t *member(const struct manage_handler *m, const char *name) {
+    json_t *value = json_object_get(m->body, name);
+    return json_is_null(value) ? NULL : value;
+}
+
+static bool read_name(struct manage_handler *m, const char *name, struct span *text) {
+    *text = arena_copy(&m->handler.arena, span_of(json_string_value(member(m, name))));
+    return text_is_identifier(*text) ||
+           REFUSE(m, CODE_INVALID_REQUEST,
+                  "%s must be text of 1 to %d bytes, without control characters.", name,
+                  IDENTIFIER_MAX);
+}
+
+static bool read_expiry(struct manage_handler *m, int64_t *expires_us) {
+    const json_t *value = member(m, "expires");
+    struct span text = span_of(json_string_value(value));
+    int64_t now_us = clock_unix_us(), ms;
+    *expires_us = 0;
+    if (!value)
+        return true;
+    if (json_is_number(value))
+        *expires_us = (int64_t)(MAX(MIN(json_number_value(value), 1e12), 0) * 1e6);
+    else if (units_parse_duration(text, &ms))
+        *expires_us = now_us + ms * 1000;
+    else if (!moment_parse(text, now_us, expires_us))
+        *expires_us = 0;
+    return (*expires_us > now_us && *expires_us < END_OF_TIME_US) ||
+           REFUSE(m, CODE_INVALID_REQUEST,
+                  "expires must be in the future: a duration such as \"90d\", a time such as "
+                  "\"2030-01-31T00:00:00Z\", or Unix seconds. Null means never.");
+}
+
+static bool check_workflow(struct manage_handler *m, struct span name, size_t count) {
+    if (!name.at || (span_is(name, ALL_WORKFLOWS) && count > 1))
+        return REFUSE(m, CODE_INVALID_REQUEST,
+                      "workflows must list 1 to %d names, or be [\"" ALL_WORKFLOWS "\"] for all.",
+                      WORKFLOWS_MAX);
+    return span_is(name, ALL_WORKFLOWS) || config_workflow(m->handler.config, name) ||
+           REFUSE(m, CODE_UNKNOWN_WORKFLOW, "There is no workflow \"%.*s\".",
+                  SPAN_ARG(text_clip(name, IDENTIFIER_MAX)));
+}
+
+static bool read_workflows(struct manage_handler *m, struct span *workflows) {
+    const json_t *list = member(m, "workflows");
+    size_t count = json_array_size(list);
+    if (!list)
+        return true;
+    bool is_good = (count && count <= WORKFLOWS_MAX) || check_workflow(m, SPAN_NONE, count);
+    struct buf names = buf_with_limit((size_t)WORKFLOWS_MAX * (IDENTIFIER_MAX + 1));
+    for (size_t i = 0; is_good && i < count; i++) {
+        struct span name = span_of(json_string_value(json_array_get(list, i)));
+        is_good = check_workflow(m, name, count);
+        buf_printf(&names, "%s%.*s", i ? "\n" : "", SPAN_ARG(span_head(name, IDENTIFIER_MAX)));
+    }
+    *workflows = arena_copy(&m->handler.arena, buf_span(&names));
+    m->handler.arena.failed |= names.failed;
+    buf_free(&names);
+    return is_good;
+}
+
+static bool read_roles(struct manage_handler *m, struct key_row *key) {
+    for (size_t i = 0; i < COUNT(role_names); i++) {
+        const json_t *value = member(m, role_names[i]);
+        if (value && !json_is_boolean(value))
+            return REFUSE(m, CODE_INVALID_REQUEST, "%s must be true or false.", role_names[i]);
+        key->roles |= json_is_true(value) << i;
+    }
+    return true;
+}
+
+bool key_request_read_new(struct manage_handler *m, struct key_row *key) {
+    static const char *const names[] = {"name",  "tenant",   "workflows", "expires",
+                                        "admin", "approver", "manage"};
+    if (!manage_read_body(m) || !expect_members(m, names, COUNT(names)) ||
+        !read_name(m, "name", &key->name) ||
+        (member(m, "tenant") && !read_name(m, "tenant", &key->tenant)) ||
+        !manage_choose_tenant(m, key->tenant))
+        return false;
+    key->tenant = m->tenant;
+    if (!read_workflows(m, &key->workflows) || !read_expiry(m, &key->expires_us) ||
+        !read_roles(m, key) || !key_request_may_issue(m, key))
+        return false;
+    return !(key->tenant.at && key->roles & ROLE_ADMIN) ||
+           REFUSE(m, CODE_INVALID_REQUEST,
+                  "An admin reads all tenants' data, so a tenant's key cannot be one.");
+}
+
+bool key_request_read_rotation(struct manage_handler *m, struct rotation *rotation) {
+    static const char *const names[] = {"overlap", "expires"};
+    *rotation = (struct rotation){USUAL_OVERLAP_US, NONE};
+    if (!manage_read_body(m) || !expect_members(m, names, COUNT(names)))
+        return false;
+    const json_t *overlap = member(m, "overlap");
+    int64_t ms = 0;
+    if (overlap && !(json_is_number(overlap) && json_number_value(overlap) == 0) &&
+        !units_parse_duration(span_of(json_string_value(overlap)), &ms))
+        return REFUSE(m, CODE_INVALID_REQUEST,
+                      "overlap must be a duration with a unit, such as \"1h\" or \"0s\".");
+    rotation->overlap_us = overlap ? ms * 1000 : rotation->overlap_us;
+    return !json_object_get(m->body, "expires") || read_expiry(m, &rotation->expires_us);
+}
+
+static bool has_workflow(const struct handler *h, struct span name) {
+    for (size_t i = 0; i < h->key->workflow_count; i++)
+        if (span_is(name, h->key->workflows[i]->name))
+            return true;
+    const struct workflow *workflow = config_workflow(h->config, name);
+    return workflow && access_key_allows(h->key, workflow);
+}
+
+static bool covers_workflows(const struct handler *h, struct span names) {
+    if (!h->key->workflow_count && !h->key->names_no_model)
+        return true;
+    if (!names.len) /* the other key is of the same tenant, and so has the same rule */
+        return h->key->names_no_model;
+    while (names.len) {
+        struct span name = span_cut(&names, '\n');
+        if (span_is(name, ALL_WORKFLOWS) || !has_workflow(h, name))
+            return false;
+    }
+    return true;
+}
+
+bool key_request_covers(struct manage_handler *m, const struct key_row *key) {
+    const struct access_key *own = m->handler.key;
+    const bool has[] = {own->admin, own->approver, own->manage};
+    for (size_t i = 0; i < COUNT(role_names); i++)
+        if (key->roles >> i & 1 && !has[i])
+            return REFUSE(m, CODE_FORBIDDEN,
+                          "A key with %s: true is managed only by a key that has that too.",
+                          role_names[i]);
+    return covers_workflows(&m->handler, key->workflows) ||
+           REFUSE(m, CODE_FORBIDDEN,
+                  "This key manages only keys whose workflows are among those that it may call.");
+}
+
+/* Customers' keys must outlast the back end's, which is replaced from time to time. */
+bool key_request_may_issue(struct manage_handler *m, const struct key_row *key) {
+    const struct access_key *own = m->handler.key;
+    bool is_customers = key->tenant.len && !own->tenant && !key->roles;
+    bool outlasts = own->expires_us && (!key->expires_us || key->expires_us > own->expires_us);
+    if (!key_request_covers(m, key))
+        return false;
+    if (!outlasts || is_customers)
+        return true;
+    char end[CLOCK_TEXT_SIZE];
+    clock_format(own->expires_us, end);
+    return REFUSE(m, CODE_FORBIDDEN,
+                  "This key expires at %s, and cannot issue one like itself that lasts longer. Set "
+                  "expires.",
+                  end);
+}
