@@ -71,8 +71,7 @@ static double spend_share(const struct call *call) {
     if (!watches_spend(call->caller.workflow))
         return 0;
     return fmax(share_of(call, &call->config->spend, SPAN_NONE),
-                share_of(call, &config_tier(call->config, call->caller.tier)->per_tenant,
-                         call->caller.tenant));
+                share_of(call, &call->caller.plan.tier.per_tenant, call->caller.tenant));
 }
 
 void call_budget_begin(const struct call *call) {

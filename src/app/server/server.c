@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "app/admin/batch_choice.h"
 #include "app/server/router.h"
 #include "call/background.h"
 #include "call/gateway.h"
@@ -68,11 +67,7 @@ static void handle(void *context, struct http_exchange *exchange) {
 }
 
 static enum http_wanted wants_body(void *context, const struct http_head *head) {
-    const struct config *config = ((struct server_loop *)context)->worker.state->config;
-    const struct access_key *key = auth_find_key(config, head);
-    if (!config->open_access && !key)
-        return BODY_UNWANTED;
-    return batch_choice_is_upload(config, key, head) ? BODY_IN_PIECES : BODY_WHOLE;
+    return router_wants_body(&((struct server_loop *)context)->worker, head);
 }
 
 static struct http_server_options options_for(struct server_loop *sl) {
@@ -215,6 +210,8 @@ static bool start(struct server *server, const struct config *config, int *fds,
         return FAIL(error, "out of memory");
     struct location location = location_of(config);
     if (!(server->store = state_open_store(&location, &config->retention, count, error)) ||
+        !admin_start(&server->admin, server->state, server->store, server->cache,
+                     server->idempotent_answers, error) ||
         !(server->registry = registry_start(&location, error)) ||
         !secret_load(config->data_dir, &server->state->commons->secret, error) ||
         (shared->redis &&
@@ -275,15 +272,14 @@ size_t server_worker_count(const struct server *server) {
 }
 
 bool server_reload(struct server *server, const struct config *config, struct error *error) {
-    if (config->open_access && !server->state->config->open_access)
-        return FAIL(error, "the file has no keys, which would make every caller an admin; keep at "
-                           "least one key, or restart pacer to run without any");
-    if (!prepare_helpers(server, config, error))
+    if (!admin_allows_reload(server->state, config, error) ||
+        !prepare_helpers(server, config, error))
         return false;
     struct state *previous = server->state, *state = state_new(config, previous);
     if (!state)
         return FAIL(error, "out of memory");
     configure_helpers(server, config);
+    admin_configure(&server->admin, config);
     server->state = state;
     cluster_set_state(server->cluster, state);
     background_configure(state);
@@ -347,6 +343,7 @@ void server_free(struct server *server) {
     broadcast(server, COMMAND_STOP);
     for (size_t i = 0; i < server->loop_count; i++)
         free_loop(&server->loops[i]);
+    admin_stop(&server->admin);
     registry_stop(server->registry);
     alert_evaluator_ask_to_stop(server->evaluator); /* it winds up while the exporters do */
     exports_stop(&server->exports);
