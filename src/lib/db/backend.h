@@ -33,9 +33,10 @@ extern const struct backend sqlite_backend, postgres_backend;
 void database_record_failure(struct database *db, bool damaged, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
-/* Whether a reader takes that version as it is. Sets `is_older`. */
+/* Whether a reader takes that version as it is. Sets `older_version`. */
 static inline bool database_can_read(struct database *db, int64_t version) {
     const struct layout *layout = db->layout;
-    db->is_older = version < layout->latest;
-    return !db->is_older || (layout->oldest_readable && version >= layout->oldest_readable);
+    db->older_version = version < layout->latest ? version : 0;
+    return version >= layout->latest ||
+           (layout->oldest_readable && version >= layout->oldest_readable);
 }

@@ -43,9 +43,9 @@ enum database_use {
 struct database {
     const struct layout *layout;
     const struct backend *backend;
-    void *connection; /* the back end's */
-    char *name;       /* for messages: the file's path, or the server without its password */
-    bool is_older;    /* than its layout: it is open to read, and lacks the latest tables */
+    void *connection;      /* the back end's */
+    char *name;            /* for messages: the file's path, or the server without its password */
+    int64_t older_version; /* 0, unless it is open to read and lacks the latest tables */
     bool failed;
     bool damaged; /* the failure is one that trying again cannot mend */
     struct error error;

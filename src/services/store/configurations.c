@@ -8,7 +8,7 @@
 #include "services/store/store.h"
 
 enum { TAG_TIME = 1, TAG_OUTLINE }; /* stored */
-enum { KEPT_MAX = 1000 };
+enum { KEPT_MAX = 1000, FIRST_VERSION = 6 /* that has the table */ };
 
 void configurations_add(struct store *store, const char *outline) {
     struct buf note = buf_with_limit(16 * MIB);
@@ -56,7 +56,7 @@ void configurations_apply(struct database *db, struct span note) {
 
 void configurations_scan(struct database *db, int64_t before_us, configuration_visitor *visit,
                          void *context) {
-    if (db->is_older)
+    if (db->older_version && db->older_version < FIRST_VERSION)
         return;
     struct statement *rows = database_query(
         db, "SELECT since_us, outline FROM configurations WHERE since_us < ?1 ORDER BY 1 DESC",
