@@ -10,9 +10,9 @@ from pathlib import Path
 GROUPS = {
     "lib": "base json net/io net/http net/valkey db",
     "core": "tokens api config trace context policy engine",
-    "services": "store webhook auth quota upstream cache runs runtime cluster",
+    "services": "store webhook auth quota upstream cache runs experiments runtime cluster",
     "call": ".",
-    "features": "jobs engines reports whatif diagnose alerts telemetry",
+    "features": "jobs engines reports whatif diagnose alerts telemetry experiments",
     "app": "sim bench demo admin server cli",
 }
 FOLDERS = [Path(group, name) for group, names in GROUPS.items() for name in names.split()]
