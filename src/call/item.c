@@ -242,6 +242,8 @@ void item_report(const struct call *call, const struct usage *usage) {
     item->degraded = call_labels(call).degraded;
     item->input_tokens = MAX(usage->input, 0);
     item->output_tokens = MAX(usage->output, 0);
+    item->cached_tokens = MAX(usage->cached, 0);
+    item->reasoning_tokens = MAX(usage->reasoning, 0);
     item->cost_usd = records_spent_usd(call);
     snprintf(item->error_code, sizeof item->error_code, "%.*s", SPAN_ARG(call->ending.error_code));
     item->config = config_hold(call->config);

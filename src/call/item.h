@@ -27,7 +27,7 @@ struct item {
     enum setback setback;
     bool may_be_cause; /* of that setback */
     int64_t retry_after_ms;
-    int64_t request_id, input_tokens, output_tokens;
+    int64_t request_id, input_tokens, output_tokens, cached_tokens, reasoning_tokens;
     unsigned degraded; /* DEGRADED_BITs */
     double cost_usd;   /* NAN without a price */
     char error_code[IDENTIFIER_MAX + 1];

@@ -1,6 +1,7 @@
 #include "app/admin/batch_choice.h"
 
 #include "call/passthrough.h"
+#include "features/jobs/batch_rows.h"
 
 static bool prefers_passthrough(const struct config *config, const struct access_key *key,
                                 const struct http_head *head) {

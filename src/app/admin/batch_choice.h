@@ -6,9 +6,6 @@
 
 #define FILES_PATH "/v1/files"
 #define BATCHES_PATH "/v1/batches"
-/* Of pacer's ids, which so differ from any provider's. */
-#define FILE_ID_PREFIX "file-pacer"
-#define BATCH_ID_PREFIX "batch_pacer"
 
 /* False for any other route. `key` is NULL if the request has none. */
 bool batch_choice_is_relayed(const struct config *config, const struct access_key *key,

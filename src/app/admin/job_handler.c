@@ -64,12 +64,17 @@ bool job_handler_ask(struct job_handler *j, job_work *work, handler_step *then) 
     return true;
 }
 
-bool job_handler_may_see(const struct job_handler *j, const struct job *job) {
+bool job_handler_may_use(const struct job_handler *j, const char *workflow) {
     size_t count = j->handler.key ? j->handler.key->workflow_count : 0;
-    bool may_use_workflow = count == 0;
+    bool may_use = count == 0;
     for (size_t i = 0; i < count; i++)
-        may_use_workflow |= strcmp(j->handler.key->workflows[i]->name, job->workflow) == 0;
-    return may_use_workflow && (!j->tenant.at || span_is(j->tenant, job->tenant));
+        may_use |= strcmp(j->handler.key->workflows[i]->name, workflow) == 0;
+    return may_use;
+}
+
+bool job_handler_may_see(const struct job_handler *j, const struct job *job) {
+    return job_handler_may_use(j, job->workflow) &&
+           (!j->tenant.at || span_is(j->tenant, job->tenant));
 }
 
 bool job_handler_find(struct job_handler *j, struct job_runner *runner) {

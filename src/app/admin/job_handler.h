@@ -28,6 +28,7 @@ bool job_handler_ask(struct job_handler *j, job_work *work, handler_step *then);
 
 /* On the job runner's thread: reads `job`, or refuses. */
 MUST_USE bool job_handler_find(struct job_handler *j, struct job_runner *runner);
+bool job_handler_may_use(const struct job_handler *j, const char *workflow);
 bool job_handler_may_see(const struct job_handler *j, const struct job *job);
 /* Adds `job` to the body, with a fresh events_url. */
 void job_handler_add_job(struct job_handler *j, int64_t now_us, struct span withheld);

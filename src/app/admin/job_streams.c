@@ -1,20 +1,22 @@
-/* A job's events and results. Each piece is fetched from the job runner only once the client has
- * taken the last, so a stream holds one piece however large the job, and works from any node. */
-#include "app/admin/job_handler.h"
+/* A job's events and results, and a file's content. Each piece is fetched from the job runner only
+ * once the client has taken the last, so a stream holds one piece at most, and works on any node.
+ */
+#include "app/admin/batch_handler.h"
 #include "app/admin/routes.h"
 #include "features/jobs/view.h"
 
 enum { LOOK_EVERY_MS = 200, KEEP_ALIVE_MS = 15000 };
 #define PAGE_BYTES (256 * KIB)
 
-enum job_stream { JOB_EVENTS, JOB_RESULTS, JOB_WITHHELD };
+enum job_stream { JOB_EVENTS, JOB_RESULTS, JOB_WITHHELD, FILE_CONTENT };
 
 struct stream {
     struct job_handler base;
     enum job_stream kind;
     bool is_last;
     char tenant[IDENTIFIER_MAX + 1]; /* whose stream slot it has, once begun */
-    int64_t last_item;
+    int64_t last_item, offset;
+    struct stored_file file;
     uint64_t last_shown;
     int64_t ask_at, wrote_at;
     size_t backlog;
@@ -56,12 +58,27 @@ static void read_page(struct stream *s, struct job_runner *runner) {
     statement_free(rows);
 }
 
+static void read_file(struct stream *s, struct job_runner *runner) {
+    struct job_handler *j = &s->base;
+    if (batch_handler_find_file(j, runner, j->handler.id, &s->file) &&
+        !file_read_part(&runner->db, &s->file, &s->offset, &j->handler.body))
+        REFUSE(j, CODE_NOT_FOUND, "The file has just been deleted.");
+    s->is_last = s->offset >= s->file.bytes;
+}
+
 static void read_piece(struct job_handler *j, struct job_runner *runner) {
     struct stream *s = (struct stream *)j;
-    if (!job_handler_find(j, runner))
+    if (s->kind == FILE_CONTENT)
+        read_file(s, runner);
+    if (s->kind == FILE_CONTENT || !job_handler_find(j, runner))
         return;
     if (s->kind == JOB_WITHHELD && !j->is_approver)
         REFUSE(j, CODE_FORBIDDEN, "This route needs a key with approver: true.");
+    else if (s->kind == JOB_RESULTS && j->job.is_batch)
+        REFUSE(j, CODE_JOB_CONFLICT,
+               "This job is a batch, whose results go to the files that GET " BATCHES_PATH
+               "/" BATCH_ID_PREFIX "%s names.",
+               job_id_digits(&j->job));
     else if (s->kind == JOB_EVENTS)
         read_event(s, runner->now_us);
     else
@@ -76,16 +93,20 @@ static bool begin(struct stream *s) {
     struct handler *h = &s->base.handler;
     if (h->is_refused || h->body.failed)
         return false;
-    memcpy(s->tenant, s->base.job.tenant, sizeof s->tenant);
+    bool is_file = s->kind == FILE_CONTENT;
+    memcpy(s->tenant, is_file ? s->file.tenant : s->base.job.tenant, sizeof s->tenant);
     if (!jobs_take_stream_slot(h->worker->jobs, span_of(s->tenant)))
         return handler_refuse(h, CODE_OVERLOADED, "Too many streams of jobs are open. Close some.");
     h->on_end = leave_slot;
     handler_format_headers(
         h,
         "content-type: %s\r\ncache-control: no-store\r\nx-accel-buffering: no\r\n"
-        "x-content-type-options: nosniff\r\nx-pacer-job-state: %s\r\n",
-        s->kind == JOB_EVENTS ? "text/event-stream" : "application/jsonl",
-        job_state_names[s->base.job.state]);
+        "x-content-type-options: nosniff\r\n%s: %s\r\n",
+        s->kind == JOB_EVENTS ? "text/event-stream"
+        : is_file             ? "application/octet-stream"
+                              : "application/jsonl",
+        is_file ? "content-disposition" : "x-pacer-job-state",
+        is_file ? "attachment" : job_state_names[s->base.job.state]);
     if (!h->arena.failed)
         handler_start_stream(h, SPAN(""), false);
     return h->is_streaming;
@@ -143,7 +164,9 @@ static bool serve(struct handler *h) {
     struct stream *s = (struct stream *)h;
     s->kind = *(const enum job_stream *)h->route->variant;
     s->last_item = NONE;
-    return job_handler_identify(&s->base) && job_handler_ask(&s->base, read_piece, write_piece);
+    return (s->kind == FILE_CONTENT ? batch_handler_identify(&s->base)
+                                    : job_handler_identify(&s->base)) &&
+           job_handler_ask(&s->base, read_piece, write_piece);
 }
 
 #define STREAM(kind)                                                                               \
@@ -155,5 +178,6 @@ const struct route job_stream_routes[] = {
     {"GET", JOBS_PATH "/*/events", ACCESS_LINK, STREAM(JOB_EVENTS)},
     {"GET", JOBS_PATH "/*/results", ACCESS_KEY, STREAM(JOB_RESULTS)},
     {"GET", JOBS_PATH "/*/withheld", ACCESS_KEY, STREAM(JOB_WITHHELD)},
+    {"GET", FILES_PATH "/*/content", ACCESS_KEY, STREAM(FILE_CONTENT)},
     {0},
 };

@@ -2,6 +2,7 @@
 #include "core/config/sections.h"
 
 static const char *const on_limit_names[] = {"fail", "wrap_up"};
+static const char *const job_tier_names[] = {"default", "flex"};
 
 static const struct key run_keys[] = {
     {"target_ms", KEY_COUNT, FIELD(run_budget, target_ms),
@@ -45,6 +46,12 @@ static const struct key job_keys[] = {
     {"set", KEY_CUSTOM, FIELD(job_settings, set),
      .about = "The workflow's keys to replace for a job's items", .read = read_job_overrides,
      .section = &budget_section},
+    {"parallel", KEY_COUNT, FIELD(job_settings, parallel),
+     .about = "The items of one job that are under way at once, unless the job says",
+     RANGE(1, CONFIG_JOB_PARALLEL_MAX)},
+    {"service_tier", KEY_CHOICE, FIELD(job_settings, service_tier),
+     .about = "The provider's tier for a job's items", .fallback = "default",
+     CHOICES(job_tier_names)},
 };
 const struct section job_section = {KEYS(job_keys)};
 

@@ -183,6 +183,7 @@ struct item_attempt *item_attempt_new(struct job_runner *runner, const struct jo
         (struct item_attempt){.runner = runner,
                               .host = runner->hosts[runner->next_host++ % runner->host_count],
                               .bytes = request->body.len + head.len,
+                              .is_of_batch = job->is_batch,
                               .sent_us = runner->now_us,
                               .request_bytes = job_request_bytes(request),
                               .traits = request->traits,

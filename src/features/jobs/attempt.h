@@ -9,7 +9,7 @@ struct item_attempt {
     /* The job runner's. */
     struct link link;
     enum { ATTEMPT_CLAIMED, ATTEMPT_RUNNING, ATTEMPT_ENDED } stage;
-    bool was_cancelled;
+    bool was_cancelled, is_of_batch;
     size_t bytes, tenant_slot;
     struct job_claim claim;
     int64_t sent_us, request_bytes;

@@ -2,7 +2,7 @@
 #include "features/jobs/runner.h"
 #include "lib/base/log.h"
 
-enum { COMMANDS_MAX = 8192, STREAM_SLOTS = 4096, TENANT_STREAM_SLOTS = 1024 };
+enum { COMMANDS_MAX = 8192, STREAM_SLOTS = 4096, TENANT_STREAM_SLOTS = 1024, READER_SLOTS = 4 };
 
 /* A server that has failed may make each further try wait, so only the turns ask it again. */
 static bool is_cut_off(const struct jobs *jobs, struct job_command *command) {
@@ -91,6 +91,17 @@ void jobs_command(struct jobs *jobs, struct loop *loop, struct job_command *comm
 
 bool jobs_are_failing(const struct jobs *jobs) {
     return jobs->failing;
+}
+
+void jobs_leave_reader_slot(struct jobs *jobs) {
+    jobs->large_readers--;
+}
+
+bool jobs_take_reader_slot(struct jobs *jobs) {
+    bool fits = ++jobs->large_readers <= READER_SLOTS;
+    if (!fits)
+        jobs_leave_reader_slot(jobs);
+    return fits;
 }
 
 void jobs_leave_stream_slot(struct jobs *jobs, struct span tenant) {

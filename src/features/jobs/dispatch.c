@@ -13,6 +13,9 @@ enum {
 };
 _Static_assert((int)JOB_WAIT_KINDS == SETBACK_NONE, "a count for each kind of wait");
 #define ITEM_ATTEMPT_BYTES_MAX (256 * MIB)
+#define TENANT_BATCH_BYTES_MAX                                                                     \
+    (8 * MIB) /* a file of long lines must not come into memory whole                              \
+               */
 
 bool dispatch_has_room(const struct job_runner *runner) {
     return runner->attempt_count - runner->ended_count < ITEM_ATTEMPTS_MAX &&
@@ -21,7 +24,8 @@ bool dispatch_has_room(const struct job_runner *runner) {
 
 static void add_result(struct job_runner *runner, struct job *job, const struct job_result *result,
                        int64_t request_bytes) {
-    int64_t result_bytes = job_result_insert(&runner->db, job, result);
+    int64_t result_bytes = job_result_bytes(result);
+    job_result_insert(&runner->db, job, result);
     job->kept_bytes += result_bytes;
     job->request_bytes -= request_bytes;
     runner->stored_bytes += result_bytes - request_bytes;
@@ -37,6 +41,8 @@ static void add_use(struct job *job, const struct item *item) {
     job->unpriced += isnan(item->cost_usd) != 0;
     job->input_tokens = quota_add(job->input_tokens, item->input_tokens);
     job->output_tokens = quota_add(job->output_tokens, item->output_tokens);
+    job->cached_tokens = quota_add(job->cached_tokens, item->cached_tokens);
+    job->reasoning_tokens = quota_add(job->reasoning_tokens, item->reasoning_tokens);
 }
 
 static bool finish(struct job_runner *runner, struct job *job, const struct item_attempt *attempt) {
@@ -102,12 +108,19 @@ static bool rest_or_give_up(struct job_runner *runner, struct job *job,
     return true;
 }
 
+/* A script waits for its batch, whose window is too short to outlast a spend limit. */
+static bool is_final(const struct item_attempt *attempt) {
+    return attempt->item.setback == SETBACK_NONE ||
+           (attempt->is_of_batch &&
+            strcmp(attempt->item.error_code, code_name(CODE_SPEND_LIMIT_REACHED)) == 0);
+}
+
 /* False if the claim was no longer held. */
 static bool judge(struct job_runner *runner, struct job *job, const struct item_attempt *attempt) {
     struct job_claim claim = attempt->claim;
     if (attempt->status && !attempt->item.lacks_key)
-        return attempt->item.setback == SETBACK_NONE ? finish(runner, job, attempt)
-                                                     : rest_or_give_up(runner, job, attempt);
+        return is_final(attempt) ? finish(runner, job, attempt)
+                                 : rest_or_give_up(runner, job, attempt);
     claim.width = attempt->item.lacks_key ? 0 : claim.width;
     if (!job_claim_rest(&runner->db, job, &claim, runner->now_us + UNSENT_REST_MS * 1000L))
         return false;
@@ -155,6 +168,10 @@ static size_t slot_of(const struct job *job) {
     return span_hash(span_of(job->tenant)) % JOB_TENANT_SLOTS;
 }
 
+static size_t batch_bytes(const struct item_attempt *attempt) {
+    return attempt->is_of_batch ? attempt->bytes : 0;
+}
+
 static void take(struct job_runner *runner, struct job *job, struct span head,
                  struct job_claim claim, bool lacks_room) {
     struct job_request request;
@@ -176,6 +193,7 @@ static void take(struct job_runner *runner, struct job *job, struct span head,
         runner->attempt_bytes += attempt->bytes;
         runner->tenant_attempts[attempt->tenant_slot]++;
         runner->tenant_bytes[attempt->tenant_slot] += attempt->bytes;
+        runner->tenant_batch_bytes[attempt->tenant_slot] += batch_bytes(attempt);
     } else {
         database_fail(&runner->db, DATABASE_NO_MEMORY);
     }
@@ -185,7 +203,8 @@ static void take(struct job_runner *runner, struct job *job, struct span head,
 static bool has_room_for(const struct job_runner *runner, const struct job *job) {
     return !runner->db.failed && dispatch_has_room(runner) &&
            runner->tenant_attempts[slot_of(job)] < JOB_PARALLEL_MAX &&
-           runner->tenant_bytes[slot_of(job)] < ITEM_ATTEMPT_BYTES_MAX / 2;
+           runner->tenant_bytes[slot_of(job)] < ITEM_ATTEMPT_BYTES_MAX / 2 &&
+           (!job->is_batch || runner->tenant_batch_bytes[slot_of(job)] < TENANT_BATCH_BYTES_MAX);
 }
 
 static void claim_of_job(struct job_runner *runner, struct job *job) {
@@ -243,6 +262,7 @@ static void drop(struct job_runner *runner, struct item_attempt *attempt) {
     runner->attempt_bytes -= attempt->bytes;
     runner->tenant_attempts[attempt->tenant_slot]--;
     runner->tenant_bytes[attempt->tenant_slot] -= attempt->bytes;
+    runner->tenant_batch_bytes[attempt->tenant_slot] -= batch_bytes(attempt);
     link_remove(&attempt->link);
     item_attempt_release(attempt);
 }

@@ -29,12 +29,12 @@ void job_requests_insert(struct database *db, const struct job *job,
             statement_free(insert);
             insert = prepare_insert(db, rows);
         }
-        for (; rows--; item++) {
+        for (; rows--; item++, requests++) {
             values[used++] = SQL_INT((int64_t)item);
-            values[used++] = SQL_INT(requests[item].traits);
-            values[used++] = SQL_BLOB(requests[item].target);
-            values[used++] = SQL_BLOB(requests[item].custom_id);
-            values[used++] = SQL_BLOB(requests[item].body);
+            values[used++] = SQL_INT(requests->traits);
+            values[used++] = SQL_BLOB(requests->target);
+            values[used++] = SQL_BLOB(requests->custom_id);
+            values[used++] = SQL_BLOB(requests->body);
         }
         statement_change(insert, values, used);
     }
@@ -53,6 +53,18 @@ bool job_requests_step(struct statement *rows, struct job_request *request) {
     *request = (struct job_request){statement_int(rows, 0), statement_bytes(rows, 1),
                                     statement_bytes(rows, 2), statement_bytes(rows, 3)};
     return true;
+}
+
+struct statement *job_requests_query_left(struct database *db, const struct job *job,
+                                          int64_t limit) {
+    return database_query(
+        db, "SELECT item, custom_id FROM job_requests WHERE job = ?1 ORDER BY item LIMIT ?2",
+        SQL_VALUES(JOB_ID, SQL_INT(limit)));
+}
+
+void job_requests_drop(struct database *db, const struct job *job, int64_t last) {
+    database_change(db, "DELETE FROM job_requests WHERE job = ?1 AND item <= ?2",
+                    SQL_VALUES(JOB_ID, SQL_INT(last)));
 }
 
 void job_claims_drop(struct database *db, const struct job *job) {
@@ -120,20 +132,19 @@ void job_claim_release(struct database *db, int64_t node, int64_t token) {
                     SQL_VALUES(SQL_INT(node), SQL_INT(token)));
 }
 
-int64_t job_result_insert(struct database *db, const struct job *job,
-                          const struct job_result *result) {
-    size_t bytes = result->custom_id.len + result->tool_calls.len + result->body.len;
+void job_result_insert(struct database *db, const struct job *job,
+                       const struct job_result *result) {
+    int64_t bytes = job_result_bytes(result) - JOB_ROW_BYTES;
     database_change(
         db,
         "INSERT INTO job_results (job, item, status, withheld, request_id, bytes, error_code,"
         " custom_id, tool_calls, body, degraded)"
         " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)",
         SQL_VALUES(JOB_ID, SQL_INT(result->item), SQL_INT(result->status),
-                   SQL_INT(result->withheld), SQL_INT(result->request_id), SQL_INT((int64_t)bytes),
+                   SQL_INT(result->withheld), SQL_INT(result->request_id), SQL_INT(bytes),
                    SQL_TEXT(result->error_code), SQL_BLOB(result->custom_id),
                    SQL_BLOB(result->tool_calls), SQL_BLOB(result->body),
                    SQL_INT(result->degraded)));
-    return (int64_t)bytes + JOB_ROW_BYTES;
 }
 
 #define IS_WANTED " FROM job_results WHERE job = ?1 AND item > ?2 AND withheld >= ?3"
@@ -163,6 +174,11 @@ bool job_results_step(struct statement *rows, struct job_result *result) {
         statement_int(rows, 3),   statement_bytes(rows, 4), statement_bytes(rows, 5),
         statement_bytes(rows, 6), statement_bytes(rows, 7), statement_int(rows, 8)};
     return true;
+}
+
+void job_results_drop(struct database *db, const struct job *job, int64_t last) {
+    database_change(db, "DELETE FROM job_results WHERE job = ?1 AND item <= ?2",
+                    SQL_VALUES(JOB_ID, SQL_INT(last)));
 }
 
 void job_results_add_errors(struct database *db, const struct job *job, struct buf *errors) {

@@ -22,12 +22,18 @@ static inline int64_t job_request_bytes(const struct job_request *request) {
            JOB_ROW_BYTES;
 }
 
-/* Those from `first` up to `end`. */
+/* They become the items from `first` up to `end`. */
 void job_requests_insert(struct database *db, const struct job *job,
                          const struct job_request *requests, size_t first, size_t end);
 /* The row of one item. The caller frees the statement. */
 struct statement *job_requests_query(struct database *db, const struct job *job, int64_t item);
 bool job_requests_step(struct statement *rows, struct job_request *request);
+
+/* Rows of two columns, `item` and `custom_id`: the first of those that have no result. */
+struct statement *job_requests_query_left(struct database *db, const struct job *job,
+                                          int64_t limit);
+/* Up to and with that item. */
+void job_requests_drop(struct database *db, const struct job *job, int64_t last);
 
 struct job_claim {
     int64_t item, node, token;
@@ -58,12 +64,18 @@ struct job_result {
     int64_t degraded;             /* as in a trace */
 };
 
-/* Returns its bytes, as quotas count them. */
-int64_t job_result_insert(struct database *db, const struct job *job,
-                          const struct job_result *result);
+/* As quotas count it. */
+static inline int64_t job_result_bytes(const struct job_result *result) {
+    return (int64_t)(result->custom_id.len + result->tool_calls.len + result->body.len) +
+           JOB_ROW_BYTES;
+}
+
+void job_result_insert(struct database *db, const struct job *job, const struct job_result *result);
 /* Those after an item, in order: as many as come to about `bytes`, and at least one. */
 struct statement *job_results_query(struct database *db, const struct job *job, int64_t after,
                                     bool only_withheld, size_t bytes);
 bool job_results_step(struct statement *rows, struct job_result *result);
+/* Up to and with that item. */
+void job_results_drop(struct database *db, const struct job *job, int64_t last);
 /* Adds the commonest error codes, as job.errors has them. */
 void job_results_add_errors(struct database *db, const struct job *job, struct buf *errors);

@@ -5,6 +5,7 @@
 #include "features/jobs/rows.h"
 #include "lib/net/http/http_server.h"
 #include "services/runtime/worker.h"
+#include "services/store/erasure.h"
 
 struct jobs;
 struct job_runner;
@@ -22,6 +23,9 @@ void jobs_configure(struct jobs *jobs, const struct config *config);
 void jobs_drain(struct jobs *jobs);
 /* After the drain, while the loops still run: writes the last results. Accepts NULL. */
 void jobs_free(struct jobs *jobs);
+
+/* A tenant's jobs, batches and files, on a connection to `jobs_layout`. */
+eraser jobs_erase;
 
 #define JOBS_DISK_IS_FULL "the disk that keeps the jobs is full"
 
@@ -51,7 +55,11 @@ struct job_gauges {
 };
 const struct job_gauges *jobs_gauges(const struct jobs *jobs);
 
-/* Any thread. Bounds the open event and result streams, in all and for each tenant. */
+/* Any thread. Bounds the large input files that are being read, as each may hold a long line. */
+MUST_USE bool jobs_take_reader_slot(struct jobs *jobs);
+void jobs_leave_reader_slot(struct jobs *jobs);
+
+/* Any thread. Bounds the open uploads and streams, in all and for each tenant. */
 MUST_USE bool jobs_take_stream_slot(struct jobs *jobs, struct span tenant);
 void jobs_leave_stream_slot(struct jobs *jobs, struct span tenant);
 int64_t jobs_stream_slots_taken(const struct jobs *jobs);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "features/jobs/batch_rows.h"
 #include "features/jobs/view.h"
 #include "lib/base/log.h"
 #include "services/runs/run_link.h"
@@ -55,6 +56,8 @@ static void end(struct job_runner *runner, struct job *job, enum job_state state
     sum_up_errors(runner, job);
     if (state != JOB_SUCCEEDED)
         job->failed += job->withheld;
+    if (job->is_batch)
+        batch_begin_writing(&runner->db, job);
     job_announce(runner, job);
     tell_run(runner, job);
     job_save(&runner->db, job);

@@ -4,7 +4,7 @@
 #include "features/jobs/items.h"
 #include "features/jobs/runner.h"
 
-enum { JOB_PARALLEL_DEFAULT = 8, JOB_PARALLEL_MAX = 512 };
+enum { JOB_PARALLEL_DEFAULT = 8, JOB_PARALLEL_MAX = CONFIG_JOB_PARALLEL_MAX };
 
 /* False if there is none, or it is past retention. */
 bool lifecycle_find(struct job_runner *runner, struct span id, struct job *job);

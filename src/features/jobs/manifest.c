@@ -14,8 +14,7 @@ enum { TARGET_MAX = 2048, ENVELOPE_DEPTH = 3 };
 struct reading {
     struct manifest *manifest;
     const struct config *config;
-    bool workflow_is_named;
-    struct buf text;
+    struct buf *text;
 };
 
 int manifest_api_of(struct span target) {
@@ -39,9 +38,9 @@ bool manifest_name_is_secret(struct span name) {
 }
 
 static struct span text_of(struct reading *r, const struct jnode *string) {
-    buf_clear(&r->text);
-    jnode_add_text(&r->text, string);
-    return buf_span(&r->text);
+    buf_clear(r->text);
+    jnode_add_text(r->text, string);
+    return buf_span(r->text);
 }
 
 static bool check_target(struct manifest *manifest, struct span target) {
@@ -62,19 +61,22 @@ static bool check_target(struct manifest *manifest, struct span target) {
     return true;
 }
 
-static bool note_model(struct reading *r, const struct jnode *name) {
+static bool note_model(struct reading *r, const struct jnode *name, struct job_request *request) {
     struct manifest *manifest = r->manifest;
     const struct workflow *workflow = config_workflow(r->config, text_of(r, name));
-    const struct model *model = config_model(r->config, buf_span(&r->text));
+    const struct model *model = config_model(r->config, buf_span(r->text));
     if (model || (workflow && workflow->budget.model_count))
-        manifest->requests[manifest->count - 1].traits |= TRAIT_NAMES_MODEL;
+        request->traits |= TRAIT_NAMES_MODEL;
     model = model ? model : r->config->unlisted_model;
     if (model && model->upstream->forward_auth)
         manifest->forwarding_model = model;
-    struct span own = span_of((workflow ? workflow : r->config->default_workflow)->name);
-    if (r->workflow_is_named)
+    workflow = workflow ? workflow : r->config->default_workflow;
+    struct span own = span_of(workflow->name);
+    if (manifest->workflow_is_named)
         return true;
-    if (manifest->workflow.at && !span_equal(manifest->workflow, own))
+    manifest->other_workflow =
+        manifest->workflow.at && !span_equal(manifest->workflow, own) ? workflow : NULL;
+    if (manifest->other_workflow)
         return REFUSE(manifest,
                       "Its model leads to the workflow \"%s\", and an earlier one's to \"%s\". A "
                       "job has one workflow: name it in \"workflow\", or submit two jobs.",
@@ -105,21 +107,26 @@ static bool check_servers(struct reading *r, const struct jnode *body) {
 }
 
 /* What is wrong inside a body is that item's own result, as it would be a call's. */
-static bool add_request(struct reading *r, struct span target, struct span custom_id,
-                        const struct jnode *body) {
+bool manifest_take_body(struct manifest *manifest, const struct config *config,
+                        const struct jnode *body, struct buf *text, struct job_request *request) {
+    struct reading r = {manifest, config, text};
     struct request_facts facts = {0};
     struct request_names names;
     struct error ignored;
-    bool is_readable =
-        request_read((enum api)manifest_api_of(target), body, &facts, &names, &ignored);
-    r->manifest->requests[r->manifest->count++] =
-        (struct job_request){.traits = is_readable ? (facts.hosted_tools ? TRAIT_ACTS : 0) |
-                                                         (facts.stream ? TRAIT_STREAMS : 0)
-                                                   : 0,
-                             .target = target,
-                             .custom_id = custom_id,
-                             .body = jnode_raw(body)};
-    return check_servers(r, body) && note_model(r, jnode_get(body, "model"));
+    request->body = jnode_raw(body);
+    request->traits = 0;
+    manifest->other_workflow = NULL;
+    if (request_read((enum api)manifest_api_of(request->target), body, &facts, &names, &ignored))
+        request->traits =
+            (facts.hosted_tools ? TRAIT_ACTS : 0) | (facts.stream ? TRAIT_STREAMS : 0);
+    return check_servers(&r, body) && note_model(&r, jnode_get(body, "model"), request);
+}
+
+static bool add_request(struct reading *r, struct span target, struct span custom_id,
+                        const struct jnode *body) {
+    struct job_request *request = &r->manifest->requests[r->manifest->count++];
+    *request = (struct job_request){.target = target, .custom_id = custom_id};
+    return manifest_take_body(r->manifest, r->config, body, r->text, request);
 }
 
 static bool pick_members(struct reading *r, const struct jnode *object, const char *const *names,
@@ -220,9 +227,9 @@ static bool read_job(struct reading *r, const struct jnode *json) {
         return REFUSE(manifest, "A job is an object: {workflow, requests, parallel}.");
     if (!pick_members(r, json, names, MEMBER_COUNT, given))
         return false;
-    if (jnode_is_set(given[PARALLEL]))
-        manifest->parallel = jnode_count(given[PARALLEL]);
-    if (manifest->parallel < 1 || manifest->parallel > JOB_PARALLEL_MAX)
+    manifest->parallel = jnode_count(given[PARALLEL]);
+    if (jnode_is_set(given[PARALLEL]) &&
+        (manifest->parallel < 1 || manifest->parallel > JOB_PARALLEL_MAX))
         return REFUSE(manifest, "\"parallel\" must be a whole number from 1 to %d.",
                       JOB_PARALLEL_MAX);
     if (jnode_is_set(given[WORKFLOW])) {
@@ -233,7 +240,7 @@ static bool read_job(struct reading *r, const struct jnode *json) {
             return REFUSE(manifest, "\"workflow\" and x-pacer-workflow differ. Send only one.");
         manifest->workflow = arena_copy(&manifest->memory, name);
     }
-    r->workflow_is_named = manifest->workflow.at != NULL;
+    manifest->workflow_is_named = manifest->workflow.at != NULL;
     return read_items(r, given[REQUESTS]);
 }
 
@@ -241,10 +248,11 @@ static bool read_job(struct reading *r, const struct jnode *json) {
 static bool read_text(struct manifest *manifest, const struct config *config, struct span text,
                       struct span workflow, struct span target) {
     *manifest = (struct manifest){.memory = arena_with_limit(GIB),
-                                  .parallel = target.at ? 1 : JOB_PARALLEL_DEFAULT,
+                                  .parallel = 1,
                                   .workflow = workflow,
                                   .code = CODE_INVALID_REQUEST};
-    struct reading r = {manifest, config, .text = buf_with_limit(text.len + 4)};
+    struct buf scratch = buf_with_limit(text.len + 4);
+    struct reading r = {manifest, config, &scratch};
     struct jdoc doc = {.max_depth = (size_t)config->limits.json_depth + ENVELOPE_DEPTH,
                        .skip_array_numbers = true};
     text = text_skip_bom(text);
@@ -260,12 +268,12 @@ static bool read_text(struct manifest *manifest, const struct config *config, st
                add_request(&r, arena_copy(&manifest->memory, target), SPAN_NONE, json);
     else
         good = read_job(&r, json);
-    if (r.text.failed || manifest->memory.failed) {
+    if (scratch.failed || manifest->memory.failed) {
         manifest->code = CODE_OVERLOADED;
         good = REFUSE(manifest, "pacer is out of memory.");
     }
     jdoc_free(&doc);
-    buf_free(&r.text);
+    buf_free(&scratch);
     return good;
 }
 

@@ -1,5 +1,6 @@
 #include "features/jobs/rows.h"
 
+#include "features/jobs/batch_rows.h"
 #include "lib/base/clock.h"
 #include "lib/base/text.h"
 
@@ -55,6 +56,25 @@ static const char *const migrations[] = {
     "  request_bytes = (SELECT coalesce(sum(length(target) + length(custom_id) + length(body)"
     "    + 128), 0) FROM job_requests WHERE job = jobs.id AND jobs.state < 2);"
     "CREATE INDEX jobs_by_size ON jobs (tenant, state, request_bytes, kept_bytes);",
+    "ALTER TABLE jobs ADD COLUMN is_batch INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN cached_tokens INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN reasoning_tokens INTEGER NOT NULL DEFAULT 0;"
+    "CREATE TABLE job_batches (job TEXT PRIMARY KEY, stage INTEGER NOT NULL,"
+    "  expires_us INTEGER NOT NULL, finished_us INTEGER NOT NULL, output_life_s INTEGER NOT NULL,"
+    "  endpoint TEXT NOT NULL, input_file TEXT NOT NULL, output_file TEXT NOT NULL,"
+    "  error_file TEXT NOT NULL, model BLOB NOT NULL, metadata BLOB NOT NULL,"
+    "  errors BLOB NOT NULL);"
+    "CREATE INDEX job_batches_by_stage ON job_batches (stage, expires_us);"
+    /* A file has been dropped, and awaits deletion, once its expires_us is 0. */
+    "CREATE TABLE job_files (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, workflow TEXT NOT NULL,"
+    "  audience INTEGER NOT NULL, purpose INTEGER NOT NULL, is_whole INTEGER NOT NULL,"
+    "  bytes INTEGER NOT NULL, created_us INTEGER NOT NULL, expires_us INTEGER NOT NULL,"
+    "  name BLOB NOT NULL);"
+    "CREATE INDEX job_files_by_tenant ON job_files (tenant, id);"
+    "CREATE INDEX job_files_by_age ON job_files (is_whole, created_us);"
+    "CREATE INDEX job_files_by_expiry ON job_files (expires_us);"
+    "CREATE TABLE job_file_parts (file TEXT NOT NULL, start INTEGER NOT NULL,"
+    "  content BLOB NOT NULL, PRIMARY KEY (file, start));",
 };
 const struct layout jobs_layout = {"jobs.db",         0x70616a62 /* "pajb" */, migrations,
                                    COUNT(migrations), .durable = true,         .is_private = true};
@@ -88,7 +108,8 @@ static const struct column {
     NUMBER(decided_us), TEXT(decided_by), TEXT(decided_for), TEXT(reason),
     FIGURE("outage_us", waited_us[0]), FIGURE("unclear_us", waited_us[1]),
     FIGURE("spent_us", waited_us[2]), NUMBER(given_up), NUMBER(settings), NUMBER(is_bound),
-    NUMBER(outlives_key), NUMBER(request_bytes), NUMBER(kept_bytes),
+    NUMBER(outlives_key), NUMBER(request_bytes), NUMBER(kept_bytes), NUMBER(is_batch),
+    NUMBER(cached_tokens), NUMBER(reasoning_tokens),
     // clang-format on
 };
 enum { COLUMN_COUNT = COUNT(columns), FIRST_CHANGING_COLUMN = 6 };
@@ -236,12 +257,14 @@ int64_t job_count_unfinished(struct database *db, struct span tenant) {
     return sum_up(db, "count(*)", UNFINISHED, tenant);
 }
 
-int64_t job_backlog_bytes(struct database *db, struct span tenant) {
-    return sum_up(db, "sum(request_bytes)", UNFINISHED, tenant);
+int64_t job_backlog_bytes(struct database *db, struct span tenant, bool with_batches) {
+    return sum_up(db, "sum(request_bytes)",
+                  with_batches ? UNFINISHED : UNFINISHED " AND is_batch = 0", tenant);
 }
 
 int64_t job_stored_bytes(struct database *db, struct span tenant) {
-    return sum_up(db, "sum(request_bytes + kept_bytes)", "TRUE", tenant);
+    return sum_up(db, "sum(request_bytes + kept_bytes)", "TRUE", tenant) +
+           file_stored_bytes(db, tenant);
 }
 
 struct statement *job_query_list(struct database *db, const struct job_filter *filter) {
@@ -253,7 +276,8 @@ struct statement *job_query_list(struct database *db, const struct job_filter *f
                       {"workflow =", filter->workflow.at, SQL_TEXT(filter->workflow)},
                       {"run =", filter->run.at, SQL_TEXT(filter->run)},
                       {"id <", filter->before.at, SQL_TEXT(filter->before)},
-                      {"state =", filter->state != NONE, SQL_INT(filter->state)}};
+                      {"state =", filter->state != NONE, SQL_INT(filter->state)},
+                      {"is_batch =", filter->only_batches, SQL_INT(1)}};
     struct value values[COUNT(conditions) + 2] = {SQL_INT(filter->ended_after_us),
                                                   SQL_INT(filter->limit)};
     struct error rest = {"jobs WHERE (state IN (0, 1, 2, 8) OR ended_us + 0 > ?1)"};
@@ -282,7 +306,10 @@ struct statement *job_query_ready(struct database *db, int64_t now_us, int64_t l
 }
 
 struct statement *job_query_overdue(struct database *db, int64_t now_us) {
-    return select_jobs(db, "jobs WHERE state IN (2, 8) AND expires_us <= ?1 ORDER BY id LIMIT 100",
+    return select_jobs(db,
+                       "jobs WHERE id IN (SELECT id FROM jobs WHERE state IN (2, 8)"
+                       " AND expires_us <= ?1 UNION ALL SELECT job" BATCHES_RUNNING
+                       " AND expires_us <= ?1) ORDER BY id LIMIT 100",
                        SQL_VALUES(SQL_INT(now_us)));
 }
 
@@ -298,28 +325,44 @@ struct job_schedule job_read_schedule(struct database *db) {
             "   AND job NOT IN (SELECT id FROM jobs WHERE state = 8)),"
             " (SELECT min(due_us) FROM job_notices),"
             " (SELECT min(expires_us) FROM jobs WHERE state IN (2, 8)),"
-            " (SELECT min(ended_us) FROM jobs WHERE ended_us >= 0)");
-    struct job_schedule schedule = {NEVER, NEVER, NEVER, NEVER};
+            " (SELECT min(ended_us) FROM jobs WHERE ended_us >= 0),"
+            " (SELECT expires_us" BATCHES_RUNNING " ORDER BY expires_us LIMIT 1),"
+            " (SELECT min(created_us) FROM job_files WHERE is_whole = 1),"
+            " (SELECT min(expires_us) FROM job_files),"
+            " (SELECT stage" BATCHES_WRITING " LIMIT 1)");
+    struct job_schedule schedule = {NEVER, NEVER, NEVER, NEVER, NEVER, false};
     if (statement_step(rows))
         schedule = (struct job_schedule){time_at(rows, 0) == NEVER ? time_at(rows, 1) : 0,
-                                         time_at(rows, 2), time_at(rows, 3), time_at(rows, 4)};
+                                         time_at(rows, 2),
+                                         MIN(time_at(rows, 3), time_at(rows, 5)),
+                                         MIN(time_at(rows, 4), time_at(rows, 6)),
+                                         time_at(rows, 7),
+                                         statement_int(rows, 8) != NONE};
     statement_free(rows);
     return schedule;
 }
 
+/* Such a batch still needs its requests and results. */
+#define IS_WRITTEN_OUT " AND id NOT IN (SELECT job FROM job_batches WHERE stage = 1)"
+
 bool job_sweep_some(struct database *db) {
     if (database_change(db,
                         "DELETE FROM job_requests WHERE (job, item) IN (SELECT job, item"
-                        " FROM job_requests WHERE job IN (SELECT id FROM jobs WHERE state IN (5, 7)"
+                        " FROM job_requests WHERE job IN (SELECT id FROM jobs WHERE state IN (5, "
+                        "7)" IS_WRITTEN_OUT
                         " UNION ALL SELECT job FROM job_drafts WHERE node = 0) LIMIT ?1)",
                         SQL_VALUES(SQL_INT(ERASED_ITEMS))) == ERASED_ITEMS)
         return true;
+    database_run(db, "UPDATE job_files SET expires_us = 0"
+                     " WHERE id IN (SELECT job FROM job_drafts WHERE node = 0)");
     database_run(db, "DELETE FROM job_drafts WHERE node = 0 AND NOT EXISTS"
                      " (SELECT 1 FROM job_requests WHERE job_requests.job = job_drafts.job)");
-    return false;
+    return file_sweep_some(db);
 }
 
-#define OLDEST "SELECT id FROM jobs WHERE ended_us BETWEEN 0 AND ?1 ORDER BY ended_us, id LIMIT ?2"
+#define OLDEST                                                                                     \
+    "SELECT id FROM jobs WHERE ended_us BETWEEN 0 AND ?1" IS_WRITTEN_OUT                           \
+    " ORDER BY ended_us, id LIMIT ?2"
 #define THEIR_RESULTS " FROM job_results WHERE job IN (" OLDEST ") LIMIT ?3"
 
 void job_erase_some(struct database *db, int64_t ended_by_us) {
@@ -335,6 +378,8 @@ void job_erase_some(struct database *db, int64_t ended_by_us) {
     database_change(
         db, "DELETE FROM job_results WHERE (job, item) IN (SELECT job, item" THEIR_RESULTS ")",
         values, 3);
-    if (rows < ERASED_ITEMS && bytes < ERASED_BYTES)
-        database_change(db, "DELETE FROM jobs WHERE id IN (" OLDEST ")", values, 2);
+    if (rows == ERASED_ITEMS || bytes >= ERASED_BYTES)
+        return;
+    database_change(db, "DELETE FROM job_batches WHERE job IN (" OLDEST ")", values, 2);
+    database_change(db, "DELETE FROM jobs WHERE id IN (" OLDEST ")", values, 2);
 }

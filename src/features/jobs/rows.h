@@ -34,11 +34,12 @@ struct job {
     char tenant[IDENTIFIER_MAX + 1], workflow[IDENTIFIER_MAX + 1], run[IDENTIFIER_MAX + 1];
     char key[IDENTIFIER_MAX + 1], webhook[IDENTIFIER_MAX + 1]; /* their names */
     int64_t state;
+    int64_t is_batch; /* of OpenAI's Batch API: see batch_rows.h */
     int64_t total, parallel;
     int64_t next_item; /* the first that has never been claimed */
     int64_t claimed;   /* items under way or resting */
     int64_t done, failed, withheld;
-    int64_t cost_nanos, unpriced, input_tokens, output_tokens;
+    int64_t cost_nanos, unpriced, input_tokens, output_tokens, cached_tokens, reasoning_tokens;
     int64_t created_us, started_us, last_done_us, ended_us;
     int64_t pace_us, pace_samples;
     int64_t answered_claim_us;         /* the latest time at which an answered item was sent */
@@ -58,6 +59,12 @@ struct job {
 /* Cuts what does not fit. */
 void job_copy_text(char *to, size_t size, struct span text);
 #define JOB_SET(member, text) job_copy_text((member), sizeof(member), (text))
+
+#define JOB_ID_PREFIX "job_"
+
+static inline const char *job_id_digits(const struct job *job) {
+    return span_after(span_of(job->id), strlen(JOB_ID_PREFIX)).at;
+}
 
 static inline bool job_has_ended(const struct job *job) {
     return job->state >= JOB_SUCCEEDED && job->state <= JOB_EXPIRED;
@@ -86,32 +93,36 @@ int64_t job_count_in_state(struct database *db, enum job_state state);
 /* These three are of one tenant or, if that is absent, of all. The jobs with items left to run: */
 int64_t job_count_unfinished(struct database *db, struct span tenant);
 /* The bytes of those items. */
-int64_t job_backlog_bytes(struct database *db, struct span tenant);
-/* The bytes of all that is kept. It reads an index entry for each job. */
+int64_t job_backlog_bytes(struct database *db, struct span tenant, bool with_batches);
+/* The bytes of all that is kept. It reads an entry for each job and each file. */
 int64_t job_stored_bytes(struct database *db, struct span tenant);
 
 /* Absent and NONE mean any. */
 struct job_filter {
     struct span tenant, workflow, run, before;
     int64_t state, ended_after_us, limit;
+    bool only_batches;
 };
 
 /* These give statements whose rows job_step reads, and which the caller frees. Newest first: */
 struct statement *job_query_list(struct database *db, const struct job_filter *filter);
 /* Those with an item to claim, with tenants taking turns. */
 struct statement *job_query_ready(struct database *db, int64_t now_us, int64_t limit);
-/* Those whose time for approval, or to be resumed, is over. */
+/* Those whose time for approval, to be resumed, or as a batch, is over. */
 struct statement *job_query_overdue(struct database *db, int64_t now_us);
 bool job_step(struct statement *rows, struct job *job);
 
 /* The soonest time for each kind of work, or NEVER. */
 struct job_schedule {
     int64_t claim_us, message_us, expiry_us;
-    int64_t first_end_us; /* of the jobs that are kept */
+    int64_t first_end_us; /* of the jobs that are kept, or the making of the oldest file */
+    int64_t file_expiry_us;
+    bool has_output_to_write; /* of a batch */
 };
 
 struct job_schedule job_read_schedule(struct database *db);
-/* Deletes a bounded part of the requests that ended jobs and drafts left. True if more remain. */
+/* Deletes a bounded part of the requests that ended jobs and drafts left, or of the files that
+ * have been dropped. True if more remain. */
 bool job_sweep_some(struct database *db);
 /* Deletes a bounded part of what belongs to jobs that ended by then. */
 void job_erase_some(struct database *db, int64_t ended_by_us);

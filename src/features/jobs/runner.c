@@ -4,6 +4,7 @@
 #include <openssl/rand.h>
 #include <stdlib.h>
 
+#include "core/trace/request_id.h"
 #include "features/jobs/intake.h"
 #include "features/jobs/lifecycle.h"
 #include "lib/base/log.h"
@@ -21,6 +22,11 @@ enum {
 static void close_tables(struct jobs *jobs) {
     database_close(&jobs->runner.db);
     jobs->is_open = false;
+}
+
+void job_make_id(struct job_runner *runner, const char *prefix, char *id, size_t size) {
+    snprintf(id, size, "%s%016" PRIx64 "%012" PRIx64, prefix, request_id_next(),
+             random_next(&runner->random) >> 16);
 }
 
 void jobs_schedule_scrub(struct jobs *jobs, int64_t after_ms) {
@@ -76,6 +82,8 @@ static void scrub(struct jobs *jobs) {
 static void erase_some(struct jobs *jobs) {
     struct job_runner *runner = &jobs->runner;
     database_begin(&runner->db);
+    file_drop_old(&runner->db, runner->now_us - clock_doubt_us(),
+                  runner->now_us - runner->retention_us);
     job_erase_some(&runner->db, runner->now_us - runner->retention_us);
     if (database_commit(&runner->db))
         jobs_schedule_scrub(jobs, 0);
@@ -130,8 +138,13 @@ const struct job_gauges *jobs_gauges(const struct jobs *jobs) {
     return &jobs->gauges;
 }
 
+static int64_t later_by(int64_t time_us, int64_t us) {
+    return time_us == NEVER ? NEVER : time_us + us;
+}
+
 static int64_t erase_time(const struct job_runner *runner, const struct job_schedule *schedule) {
-    return schedule->first_end_us == NEVER ? NEVER : schedule->first_end_us + runner->retention_us;
+    return MIN(later_by(schedule->first_end_us, runner->retention_us),
+               later_by(schedule->file_expiry_us, clock_doubt_us()));
 }
 
 /* Returns the pause before the next turn. */
@@ -146,8 +159,10 @@ static int64_t do_what_is_due(struct jobs *jobs) {
     struct job_schedule schedule = job_read_schedule(&runner->db);
     if (!runner->db.failed && erase_time(runner, &schedule) <= runner->now_us)
         erase_some(jobs);
+    if (!runner->db.failed && schedule.has_output_to_write)
+        batch_write_some(runner);
     intake_tidy(runner);
-    if (runner->must_sweep)
+    if (runner->must_sweep || schedule.has_output_to_write)
         jobs_schedule_scrub(jobs, SCRUB_AFTER_MS);
     if (!runner->db.failed && runner->must_sweep)
         sweep_some(runner);
@@ -160,7 +175,9 @@ static int64_t do_what_is_due(struct jobs *jobs) {
         record_and_claim(jobs, &schedule);
     update_gauges(jobs);
     schedule = job_read_schedule(&runner->db);
-    int64_t due = runner->must_sweep ? 0 : MIN(schedule.expiry_us, erase_time(runner, &schedule));
+    int64_t due = runner->must_sweep || schedule.has_output_to_write
+                      ? 0
+                      : MIN(schedule.expiry_us, erase_time(runner, &schedule));
     /* An item that is due and was left has no room, and the end of an attempt will make some. */
     if (!jobs->draining &&
         (schedule.claim_us > runner->now_us || runner->last_token > claimed_before))

@@ -38,9 +38,9 @@ struct job_runner {
     int64_t last_token, attempt_count, ended_count;
     size_t attempt_bytes;
     int16_t tenant_attempts[JOB_TENANT_SLOTS]; /* by the name's hash */
-    size_t tenant_bytes[JOB_TENANT_SLOTS];
+    size_t tenant_bytes[JOB_TENANT_SLOTS], tenant_batch_bytes[JOB_TENANT_SLOTS];
     bool must_review; /* its claims and its attempts may differ */
-    bool must_sweep;  /* a cancelled job or a draft may have requests left */
+    bool must_sweep;  /* a cancelled job, a draft or a dropped file may have rows left */
     bool may_have_lost_drafts;
     struct outbox outbox;
 
@@ -61,7 +61,7 @@ struct jobs {
     struct timer slow_timer;
     struct task slow_task;
 
-    _Atomic int64_t retention_ms, commands, stream_slots;
+    _Atomic int64_t retention_ms, commands, stream_slots, large_readers;
     _Atomic int tenant_stream_slots[JOB_TENANT_SLOTS];
     _Atomic bool draining, failing;
     struct job_gauges gauges;
@@ -72,6 +72,12 @@ MUST_USE bool jobs_open_tables(struct jobs *jobs);
 /* Puts jobs on hold for a while. */
 void jobs_note_failure(struct jobs *jobs);
 void jobs_schedule_scrub(struct jobs *jobs, int64_t after_ms);
+
+/* Ordered by time, and random enough to be unique over nodes: the prefix and 28 digits. */
+void job_make_id(struct job_runner *runner, const char *prefix, char *id, size_t size);
+
+/* batch_output.c: one slice of the files of one batch, in a transaction of its own. */
+void batch_write_some(struct job_runner *runner);
 
 /* commands.c: serves the first of the slow ones. */
 void jobs_serve_slow_command(struct task *task);

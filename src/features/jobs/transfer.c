@@ -13,9 +13,10 @@
 #include "services/store/table_copy.h"
 
 /* A job's own row goes last, so that its items are there before any node sees it. */
-static const char *const tables[] = {"job_requests", "job_claims", "job_results",
-                                     "job_notices",  "job_drafts", "jobs"};
-enum { ITEM_TABLES = 3 };
+static const char *const tables[] = {"job_requests", "job_claims",     "job_results",
+                                     "job_batches",  "job_file_parts", "job_files",
+                                     "job_notices",  "job_drafts",     "jobs"};
+enum { ITEM_TABLES = 4 };
 
 /* Under the name that "pacer migrate" uses, so that neither repeats what the other has copied. */
 static void identify(struct table_copy *copy, const struct location *local) {

@@ -7,6 +7,7 @@
 #include "core/trace/form.h"
 #include "core/trace/request_id.h"
 #include "core/trace/trace.h"
+#include "features/jobs/batch_rows.h"
 #include "lib/base/clock.h"
 
 /* These three each start with a comma. */
@@ -70,12 +71,18 @@ static double seconds_left(const struct job *job, int64_t now_us) {
 static void add_error(struct buf *out, const struct job *job) {
     struct span errors = span_of(job->errors);
     struct api_error error = view_denial(job);
-    if (job->state == JOB_FAILED) {
+    if (job->total == 0) {
+        error.code = SPAN("invalid_file");
+        error.message = SPAN("Its input file is not valid. The batch's errors name the lines.");
+    } else if (job->state == JOB_FAILED) {
         error.code = span_cut(&errors, '=');
         error.message = job->given_up
                             ? SPAN("Items failed because what they waited for did not end in "
                                    "time. The results say which: submit those again.")
                             : SPAN("No item succeeded. The results give each one's error.");
+    } else if (job->state == JOB_EXPIRED && job->done < job->total && job->is_batch) {
+        error.code = SPAN("batch_expired");
+        error.message = SPAN("Its completion window ended first.");
     } else if (job->state == JOB_EXPIRED && job->done < job->total) {
         error.code = SPAN("pause_expired");
         error.message = SPAN("Its key was removed, and no admin resumed it in time.");
@@ -133,6 +140,8 @@ void view_add_job(struct buf *out, const struct job *job, int64_t now_us,
     add_text(out, "workflow", job->workflow);
     add_text(out, "tenant", job->tenant);
     add_text(out, "run", job->run);
+    if (job->is_batch)
+        buf_printf(out, ",\"batch\":\"" BATCH_ID_PREFIX "%s\"", job_id_digits(job));
     buf_printf(out,
                ",\"total\":%" PRId64 ",\"done\":%" PRId64 ",\"failed\":%" PRId64
                ",\"parallel\":%" PRId64,
@@ -183,18 +192,27 @@ static void start_item(struct buf *out, const struct job_result *result) {
     buf_add_text(out, before[1] ? "" : "]");
 }
 
-void view_add_result(struct buf *out, const struct job *job, const struct job_result *result) {
-    if (result->withheld && !job_has_ended(job))
-        return;
-    bool is_denied = result->withheld && job->state != JOB_SUCCEEDED;
+bool view_is_denied(const struct job *job, const struct job_result *result) {
+    return result->withheld && job->state != JOB_SUCCEEDED;
+}
+
+void view_add_status_and_body(struct buf *out, const struct job *job,
+                              const struct job_result *result) {
+    bool is_denied = view_is_denied(job, result);
     struct api_error denial = view_denial(job);
-    start_item(out, result);
-    buf_printf(out,
-               ",\"status\":%" PRId64 ",\"body\":", is_denied ? denial.status : result->status);
+    buf_printf(out, "%" PRId64 ",\"body\":", is_denied ? denial.status : result->status);
     if (is_denied)
         api_error_write_body(out, API_CHAT, &denial, SPAN_NONE);
     else
         buf_add(out, result->body);
+}
+
+void view_add_result(struct buf *out, const struct job *job, const struct job_result *result) {
+    if (result->withheld && !job_has_ended(job))
+        return;
+    start_item(out, result);
+    buf_add_text(out, ",\"status\":");
+    view_add_status_and_body(out, job, result);
     buf_add_text(out, "}\n");
 }
 

@@ -21,6 +21,11 @@ const char *view_waiting_on(const struct job *job);
 /* What stands in for the withheld results of a job that has ended without approval. */
 struct api_error view_denial(const struct job *job);
 
+/* Whether it was withheld, and its job has ended without approval. */
+bool view_is_denied(const struct job *job, const struct job_result *result);
+/* A number, and then the member "body". */
+void view_add_status_and_body(struct buf *out, const struct job *job,
+                              const struct job_result *result);
 /* A line of JSON, or nothing for a result that is still withheld. */
 void view_add_result(struct buf *out, const struct job *job, const struct job_result *result);
 /* What an approver is asked about, as one JSON object. */
