@@ -10,13 +10,6 @@ static struct item *item_of(const struct call *call) {
     return call->http->origin;
 }
 
-const struct access_key *item_key_named(const struct config *config, struct span name) {
-    for (size_t i = 0; i < config->key_count; i++)
-        if (span_is(name, config->keys[i].name))
-            return &config->keys[i];
-    return NULL;
-}
-
 /* It gives the job no right over other tenants' state that its own key lacked. */
 static const struct access_key *make_substitute_key(const struct call *call,
                                                     const struct item *item) {
@@ -26,17 +19,20 @@ static const struct access_key *make_substitute_key(const struct call *call,
         *key = (struct access_key){
             .name = arena_copy(call->arena, item->key.len ? item->key : SPAN("resumed")).at,
             .tenant = item->is_bound ? arena_copy(call->arena, tenant).at : NULL};
+    if (key)
+        key->id = key->name;
     return call->arena->failed ? NULL : key;
 }
 
 /* Looked up anew for each item, so that removing a key pauses its jobs. */
 const struct access_key *item_find_key(const struct call *call) {
     const struct item *item = item_of(call);
+    const struct auth *auth = &call->state->auth;
     if (!item)
-        return auth_find_key(call->config, call->http->head);
-    if (item->outlives_key && call->config->key_count)
+        return auth_identify(auth, call->http->head, call->arena);
+    if (item->outlives_key && !auth_is_open(auth))
         return make_substitute_key(call, item);
-    return item_key_named(call->config, item->key);
+    return auth_key_with_id(auth, item->key, call->arena);
 }
 
 static int64_t settings_of(const struct call *call) {
@@ -211,7 +207,8 @@ static struct diagnosis judge_refusal(const struct call *call) {
 static struct diagnosis judge(const struct call *call) {
     if (call->attempt && (call->ending.passes_error_on || ended_with(call, CODE_UPSTREAM_AUTH)))
         return judge_upstream_error(call->attempt);
-    if (ended_with(call, CODE_SPEND_LIMIT_REACHED) || item_of(call)->lacks_room)
+    if (ended_with(call, CODE_SPEND_LIMIT_REACHED) || item_of(call)->lacks_room ||
+        call->caller.plan.is_suspended)
         return (struct diagnosis){.setback = SETBACK_SPENT};
     if (ended_with(call, CODE_UPSTREAM_BROKEN))
         return unclear;

@@ -11,7 +11,7 @@ enum { ITEM_QUEUE_TIMEOUT_MS = 3600000 };
 
 struct item {
     struct span job;
-    struct span key;   /* the name of the key that submitted it; empty if there were none */
+    struct span key;   /* the id of the key that submitted it; empty if there were none */
     bool is_bound;     /* that key was, to the job's tenant */
     bool outlives_key; /* an admin has let it go on without that key */
     bool names_model;  /* one that was configured when it was submitted */
@@ -53,9 +53,6 @@ const struct call *item_vet(struct worker *worker, struct http_exchange *exchang
                             struct span body, struct span workflow,
                             struct applicant_options *options, struct api_error *api_error);
 void item_end_vetting(const struct call *call); /* accepts NULL */
-
-/* NULL if there is none. Any thread. */
-const struct access_key *item_key_named(const struct config *config, struct span name);
 
 /* The rest is for the steps of a call. Each does nothing, or the usual, unless it is an item. */
 

@@ -112,7 +112,7 @@ bool job_intake_prepare(struct job_intake *in, const struct applicant_options *o
     JOB_SET(job->tenant, options->tenant);
     JOB_SET(job->workflow, options->workflow);
     JOB_SET(job->run, options->run);
-    JOB_SET(job->key, span_of(options->key ? options->key->name : NULL));
+    JOB_SET(job->key, span_of(options->key ? options->key->id : NULL));
     JOB_SET(job->webhook, span_of(webhook ? webhook->name : NULL));
     job->is_bound = options->key && options->key->tenant;
     job->settings = options->settings;

@@ -37,8 +37,10 @@ static void resume(struct job_handler *j, struct job_runner *runner) {
         REFUSE(j, CODE_FORBIDDEN, "This route needs a key with admin: true.");
         return;
     }
-    lifecycle_resume(runner, span_of(j->handler.key ? j->handler.key->name : NULL),
-                     !item_key_named(j->handler.config, span_of(j->job.key)), &j->job);
+    lifecycle_resume(
+        runner, span_of(j->handler.key ? j->handler.key->name : NULL),
+        !auth_key_with_id(&j->handler.state->auth, span_of(j->job.key), &j->handler.arena),
+        &j->job);
     if (job_has_ended(&j->job))
         REFUSE(j, CODE_JOB_CONFLICT, "The job cannot be resumed: its state is %s.",
                job_state_names[j->job.state]);

@@ -173,7 +173,7 @@ static enum intake write_piece(struct job_runner *runner, struct stored_file *fi
     int64_t bytes = (int64_t)content.len + (is_first ? JOB_ROW_BYTES : 0);
     if (!is_first && !holds_draft(runner, file->id))
         return INTAKE_INTERRUPTED;
-    if (file->bytes + bytes > runner->storage_limit / 2)
+    if (file->bytes + (int64_t)content.len + JOB_ROW_BYTES > runner->storage_limit / 2)
         return INTAKE_TOO_LARGE;
     enum intake intake = judge_storage(runner, file->tenant, bytes);
     if (intake != INTAKE_NEW)
