@@ -12,7 +12,7 @@ static bool serve_health(struct handler *h) {
                    ledger_is_failing(h->state->commons->ledger) ||
                    jobs_are_failing(h->worker->jobs);
     const char *status = failing ? "degraded" : "ok";
-    if (!auth_is_admin(h->config, h->key))
+    if (h->key ? !h->key->admin : !auth_is_open(&h->state->auth))
         return handler_respond_json(h, 200, json_pack("{ss}", "status", status));
     json_t *page =
         json_pack("{ss ss sI sI}", "status", status, "version", PACER_VERSION, "traces_written",
@@ -50,7 +50,7 @@ static json_t *id_at(const json_t *list, size_t index) {
 /* A model is named through "default", or through another workflow that lists none. */
 static bool may_name_models(const struct config *config, const struct access_key *key) {
     for (size_t i = 0; key && i < key->workflow_count; i++)
-        if (!key->workflows[i]->budget.model_count)
+        if (key->workflows[i]->in_file && !key->workflows[i]->budget.model_count)
             return true;
     return access_key_allows(key, config->default_workflow);
 }

@@ -20,6 +20,8 @@ static const struct {
     {"whatif", command_whatif, "Tell what a change would have done to stored calls"},
     {"migrate", command_migrate, "Copy one node's data to PostgreSQL"},
     {"jobs", command_jobs, "Submit, watch and approve jobs"},
+    {"keys", command_keys, "Make, rotate and revoke keys"},
+    {"tenants", command_tenants, "Set tenants' tiers and limits, and suspend or delete them"},
     {"bench", command_bench, "Send load to any compatible endpoint, and measure it"},
     {"compare", command_compare, "Tell whether two benchmark results differ by more than chance"},
     {"tokens", command_tokens, "Count the tokens in a text"},
