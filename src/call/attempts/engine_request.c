@@ -54,8 +54,8 @@ enum last_turn engine_last_turn(const struct call *call, const struct target *ta
     if (!traits->shows_templates)
         return engine_of(target)->last_turn;
     return engine_traits_last_turn(
-        traits, model->name ? span_of(model->upstream_name) : call->request.model, target->replica,
-        clock_now());
+        traits, model->upstream_name ? span_of(model->upstream_name) : call->request.model,
+        target->replica, clock_now());
 }
 
 void engine_note_event(const struct attempt *attempt, const struct jnode *event) {
@@ -165,17 +165,19 @@ static const struct jnode *body_to_judge(const struct call *call, const struct o
     return scan(call, translated);
 }
 
-/* Taking the counts out again costs each event a rewrite. Where an event holds one token, a
- * foreground stream is spared that. */
+/* Where an event holds one token, counts tell nothing new. They are then left out if they cost: a
+ * foreground stream a rewrite of each event, or the engine its probabilities. */
 static enum running_counts counts_for(const struct call *call, const struct target *target,
                                       const struct jnode *body) {
     enum running_counts counts = engine_of(target)->counts;
-    bool is_spared = counts != COUNTS_IN_USAGE && call->streams && !target->continues &&
-                     call->budget.class != CLASS_BACKGROUND && !call->budget.resume;
-    /* Probabilities slow the engine, and tell no more than the events of an answer in ASCII. */
-    bool is_needless = counts == COUNTS_IN_LOGPROBS && !continuation_has_wide_text(body);
-    return is_spared || is_needless || !may_ask_for_usage(call, target->model) ? COUNTS_NONE
-                                                                               : counts;
+    bool is_relayed_as_is = call->streams && !target->continues &&
+                            call->budget.class != CLASS_BACKGROUND && !call->budget.resume;
+    bool is_costly =
+        counts == COUNTS_IN_LOGPROBS || (counts == COUNTS_IN_TIMINGS && is_relayed_as_is);
+    if (!may_ask_for_usage(call, target->model) ||
+        (is_costly && !continuation_may_join_tokens(body)))
+        return COUNTS_NONE;
+    return counts;
 }
 
 struct outgoing *engine_request_fit(const struct call *call, const struct target *target,

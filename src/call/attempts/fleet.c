@@ -1,7 +1,9 @@
 #include "call/attempts/fleet.h"
 
 #include "call/attempts/preempt.h"
+#include "core/policy/routing/queueing.h"
 #include "core/tokens/estimate.h"
+#include "services/upstream/health_news.h"
 
 static struct admission *admission_of(const struct call *call, const struct model *model) {
     return call->state->admissions[model->index];
@@ -32,9 +34,7 @@ static struct permit *new_permit(const struct call *call, const struct target *t
     entry->user = map_hash(call->caller.user);
     entry->weight = config_tier(call->config, call->caller.tier)->weight;
     entry->prefix = prefix_of(call, target);
-    entry->replicas = target->replicas;
-    entry->preferred_replica = target->replica;
-    entry->has_affinity = target->has_affinity || target->model->upstream->has_weights;
+    queueing_describe_target(target, entry);
     preempt_describe(call, target, entry);
     return permit;
 }
@@ -47,9 +47,8 @@ static bool drop_permit(struct target *target) {
 
 static bool try_admit(const struct fleet *fleet, struct target *target, int64_t now) {
     const struct call *call = fleet->context;
-    /* Background work always takes a permit, as a burst of it is how a rate limit gets found. */
-    if (call->counting || (call->budget.class != CLASS_BACKGROUND &&
-                           !admission_has_limits(admission_of(call, target->model))))
+    if (call->counting || !queueing_needs_permit(&call->budget, admission_has_limits(admission_of(
+                                                                    call, target->model))))
         return true;
     if (!(target->permit = new_permit(call, target)) || !permit_try(target->permit, now))
         return drop_permit(target);
@@ -58,8 +57,7 @@ static bool try_admit(const struct fleet *fleet, struct target *target, int64_t 
 }
 
 bool fleet_enqueue(const struct call *call, struct target *target, int64_t now) {
-    /* A call that pacer has preempted was already let in. */
-    int64_t limit = call->attempts.dispatch.preemptions ? INT64_MAX : call->config->limits.queue;
+    int64_t limit = queueing_limit(&call->attempts.dispatch, call->config);
     return ((target->permit = new_permit(call, target)) &&
             permit_enqueue(target->permit, limit, now)) ||
            drop_permit(target);
@@ -118,6 +116,8 @@ void fleet_note_head(struct attempt *attempt, const struct http_head *head) {
     attempt->prefix = permit      ? permit->entry.prefix
                       : has_rates ? prefix_of(attempt->call, &attempt->target)
                                   : 0;
+    if (has_rates)
+        record_note_rates(attempt, &rates);
     struct account_rates *accounts = attempt->call->state->rates[attempt->model->index];
     int64_t full_until = has_rates && accounts
                              ? account_rates_note(accounts, attempt->target.replica, &rates,
@@ -148,19 +148,13 @@ void fleet_note_pace(struct attempt *attempt, bool is_paused, int64_t now) {
         queue_entry_publish(&entry->paced_from, is_paused ? 0 : now);
 }
 
-/* Where replicas have accounts of their own, one's 429 pauses only that one, until all have. */
-static bool limits_all(const struct attempt *attempt) {
-    enum { LEAST_PAUSE_MS = 1000, LONGEST_PAUSE_MS = 60000 };
-    const struct call *call = attempt->call;
-    const struct upstream *upstream = attempt->model->upstream;
-    if (!upstream->has_accounts)
-        return true;
-    int64_t now = clock_now(),
-            pause_ms = MIN(MAX(attempt->error.retry_after_ms, LEAST_PAUSE_MS), LONGEST_PAUSE_MS);
-    struct health *health = call_health(call, attempt->model);
-    health_note_busy(health, attempt->target.replica, clock_after_ms(now, pause_ms));
-    struct health_view view = health_look(health, call->plan.workload, call->streams, now);
-    return (view.busy | view.down) == ALL_REPLICAS >> (64 - upstream->replica_count);
+static bool was_throttled(const struct attempt *attempt) {
+    const struct upstream_error *error = &attempt->error;
+    return attempt->outcome == OUTCOME_REFUSED &&
+           health_hear_refusal(&(struct health_news){call_health(attempt->call, attempt->model),
+                                                     &attempt->target, attempt->call->plan.workload,
+                                                     attempt->started_at, clock_now()},
+                               error->class, error->status, error->retry_after_ms);
 }
 
 void fleet_note_end(struct attempt *attempt) {
@@ -175,16 +169,11 @@ void fleet_note_end(struct attempt *attempt) {
                                                      attempt->input_tokens});
     if (!attempt->target.permit)
         return;
-    int status = attempt->outcome == OUTCOME_REFUSED ? attempt->error.status : NONE;
-    /* A forwarded key's rate limit is its caller's alone. */
-    bool met_rate_limit = status != NONE && attempt->error.class == ERROR_RATE_LIMIT &&
-                          !attempt->model->upstream->forward_auth;
     struct queue_entry_end end = {.input_tokens = MAX(usage.input, 0),
                                   .output_tokens = MAX(usage.output, 0),
                                   .cached_tokens = cached,
                                   .completed = attempt->outcome == OUTCOME_OK,
-                                  .throttled = (met_rate_limit && limits_all(attempt)) ||
-                                               status == 503 || status == 529,
+                                  .throttled = was_throttled(attempt),
                                   .retry_after_ms = attempt->error.retry_after_ms};
     permit_free(attempt->target.permit, &end);
     attempt->target.permit = NULL;

@@ -76,6 +76,8 @@ int64_t preempt_follow(struct attempt *attempt, int64_t now) {
         now < attempt->leaves_by)
         return attempt->leaves_by;
     attempt->was_unstarted = entry->is_unstarted && !attempt->content_at;
+    if (entry->guessed_output)
+        attempt->reply.usage.output = entry->guessed_output;
     attempt->problem = SPAN("pacer preempted it, and could not send it again");
     attempt_end(attempt, OUTCOME_PREEMPTED);
     return NEVER;

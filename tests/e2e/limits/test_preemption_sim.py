@@ -61,3 +61,21 @@ def test_preempted_answers_equal_direct_ones(start_sim, start_gateway, work):  #
         cancelled = sim.stats["cancelled"]
         wait_for(lambda streams=streams: has_preempted(streams), "a preemption")
     assert Page(gateway).total("attempt_reasons_total", reason="continue") > 0
+
+
+def test_a_flood_that_cannot_be_streamed_gives_way(start_sim, start_gateway):  # noqa: F811
+    """The engine tells nothing of its slots, and no answer of the flood would ever end."""
+    sim = start_sim("--max-batch", 2, "--output-tokens", 20000, "--prefix-cache-tokens", 0)
+    engine = SimpleNamespace(url=f"http://127.0.0.1:{sim.port}/v1")
+    upstream = {"kind": "vllm", "metrics_url": "off"}
+    gateway = start_gateway(one_model(engine, {"max_ttft_ms": 300}, upstream))
+    tool = {"type": "function", "function": {"name": "note", "parameters": {"type": "object"}}}
+    body = {"max_tokens": 20000, "tools": [tool], "tool_choice": "none"}
+    flood = [gateway.send(headers={"x-pacer-tenant": "flood"}, **body) for _ in range(8)]
+    wait_for(lambda: sim.stats["requests"] == len(flood), "the flood to reach the engine")
+
+    assert gateway.call(stream=True, max_tokens=5).status == 200
+
+    assert sim.stats["cancelled"] > 6
+    for each in flood:
+        each.close()

@@ -63,7 +63,9 @@ enum leeway continuation_leeway(enum api api, const struct jnode *body) {
     return leeway;
 }
 
-bool continuation_has_wide_text(const struct jnode *body) {
+bool continuation_may_join_tokens(const struct jnode *body) {
+    if (!is_empty(jnode_get(body, "stop")))
+        return true;
     for (size_t i = 0; body && i < body->size; i++)
         if (body[i].type == J_STRING && (body[i].wide || body[i].coded))
             return true;
@@ -108,14 +110,14 @@ enum running_counts continuation_ask_for_counts(const struct jnode *body,
 }
 
 static void lower_caps(const struct partial *p, const struct jnode *body, struct jedit *edit) {
-    int64_t least = jnode_count(jnode_get(body, "min_tokens"));
+    int64_t least = jnode_count(jnode_get(body, "min_tokens")), used = p->carried + p->doubt;
     if (least > 0)
-        buf_add_int(jedit_set(edit, body, "min_tokens"), MAX(least - p->carried, 0));
+        buf_add_int(jedit_set(edit, body, "min_tokens"), MAX(least - used, 0));
     for (size_t i = 0; p->cap != NONE && i < COUNT(cap_names); i++) {
         int64_t own = jnode_count(jnode_get(body, cap_names[i]));
         if (own != NONE || (i == 0 && p->api == API_COMPLETIONS))
             buf_add_int(jedit_set(edit, body, cap_names[i]),
-                        MAX(tighter_limit(own, p->cap) - p->carried, 1));
+                        MAX(tighter_limit(own, p->cap) - used, 1));
     }
 }
 

@@ -5,7 +5,7 @@
 #include "core/api/answer/writing.h"
 #include "lib/base/memory.h"
 
-/* Common punctuation is one token, so an answer with a little of it is taken at its count. */
+/* What is in doubt comes off the cap, so an answer with more of it would be cut short. */
 enum { DOUBT_MAX = 8 };
 
 struct partial *partial_new(enum api api, int64_t cap, size_t limit) {
@@ -104,6 +104,7 @@ static bool ends_in_half_a_character(struct span text) {
 }
 
 bool partial_can_continue(const struct partial *p) {
-    return partial_is_open(p) && p->solid_tokens > 0 && (p->cap == NONE || p->tokens < p->cap) &&
+    return partial_is_open(p) && p->solid_tokens > 0 &&
+           (p->cap == NONE || p->tokens + p->doubt < p->cap) &&
            !ends_in_half_a_character(buf_span(&p->text));
 }

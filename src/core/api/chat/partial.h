@@ -50,8 +50,9 @@ struct partial {
 
 /* continuation.c: requests. */
 enum leeway continuation_leeway(enum api api, const struct jnode *body);
-/* Whether it has characters beyond ASCII, so that its answer is likely to. */
-bool continuation_has_wide_text(const struct jnode *body);
+/* Whether an event of its answer is likely to hold several tokens. An engine holds back half a
+ * character, and what may be the start of a stop sequence. */
+bool continuation_may_join_tokens(const struct jnode *body);
 /* The request's own cap, or the one that leaving it out stands for at that kind of engine. */
 int64_t continuation_cap(enum api api, enum kind kind, const struct jnode *body);
 /* Asks for a stream with usage and those counts. Returns the counts that the caller had not. */

@@ -19,8 +19,12 @@ void engine_estimate_sample(struct engine_estimate *e, int64_t in_flight, int64_
     if (work[WORK_STEPS] == 0 || work[prompt_unit(false)] + work[prompt_unit(true)] == 0)
         e->tried_load = fmax(e->tried_load * KEPT, (double)in_flight);
     e->samples++;
+    engine_estimate_drop_sample(e, until);
+}
+
+void engine_estimate_drop_sample(struct engine_estimate *e, int64_t now) {
     e->work = (struct work){0};
-    e->work_from = until;
+    e->work_from = now;
 }
 
 /* Any one figure may be a moment old, or have met a pause. */
@@ -91,7 +95,6 @@ bool engine_estimate_note_full(struct engine_estimate *e, struct occupancy runni
 }
 
 static bool has_price(const struct engine_estimate *e, bool is_protected) {
-
     return e->costs.sums[prompt_unit(is_protected)] > 0;
 }
 

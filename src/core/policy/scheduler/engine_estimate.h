@@ -52,11 +52,12 @@ static inline int64_t prompt_load(int64_t tokens, int64_t prompts) {
 
 /* Ends a sample of `work`, which was all done by `until`. */
 void engine_estimate_sample(struct engine_estimate *engine, int64_t in_flight, int64_t until);
+/* Starts it anew, as the engine has done work that could not be counted. */
+void engine_estimate_drop_sample(struct engine_estimate *engine, int64_t now);
 /* `ahead`: the other prompts that were waiting when it was sent. */
 void engine_estimate_note_first_token(struct engine_estimate *engine, struct first_token seen,
                                       int64_t ahead);
 /* At that moment pacer had from `least` to `most` there, as prompts may be on their way. */
-
 void engine_estimate_note_facts(struct engine_estimate *engine, const struct engine_facts *facts,
                                 struct occupancy least, struct occupancy most);
 void engine_estimate_note_running(struct engine_estimate *engine, struct occupancy running);

@@ -21,6 +21,9 @@ enum preemption {
     PREEMPTION_CONTINUE, /* it would go on from its partial answer */
 };
 
+/* What is known of whether the engine has given a request a place. */
+enum start { START_UNKNOWN, START_DENIED, START_SEEN };
+
 struct queue_entry {
     enum call_class class;
     uint64_t tenant, user; /* hashes */
@@ -43,7 +46,10 @@ struct queue_entry {
     _Atomic enum preemption preemption; /* the owner keeps it current */
     /* The scheduler wants its place back. The owner leaves, or publishes PREEMPTION_NEVER. */
     _Atomic bool is_preempted;
-    _Atomic bool is_unstarted; /* set before that, if the engine had no place for it yet */
+    /* Set before that: whether the engine had no place for it yet, and about how many tokens it
+     * has made, if it does not stream. */
+    _Atomic bool is_unstarted;
+    _Atomic int64_t guessed_output;
 
     enum queue_entry_state state;
     enum rank rank;
@@ -63,6 +69,8 @@ struct queue_entry {
     bool was_protected;            /* when it was sent */
     bool was_weighed; /* its prompt's time was known then, and let through beside foreground */
     bool awaits_first_token;
+    enum start start;
+    int64_t output_from;             /* a guess, for one that does not stream */
     bool is_unheard;                 /* charged, and the provider has not answered yet */
     int64_t counted_input;           /* what it was charged for */
     double charged[RATE_UNIT_COUNT]; /* the meter's totals, just after its own charge */
@@ -84,6 +92,11 @@ static inline bool queue_entry_is_preemptible(const struct queue_entry *entry) {
 
 static inline bool queue_entry_is_leaving(const struct queue_entry *entry) {
     return entry->is_preempted && entry->preemption != PREEMPTION_NEVER;
+}
+
+/* It does not stream, and may still be in the engine's own queue. */
+static inline bool queue_entry_is_unseen(const struct queue_entry *entry) {
+    return !entry->streams && entry->start != START_SEEN;
 }
 
 static inline int64_t queue_entry_context(const struct queue_entry *entry) {
@@ -116,7 +129,7 @@ struct queue_entry_end {
     int64_t input_tokens, output_tokens; /* 0 if the upstream did no work */
     int64_t cached_tokens;               /* of the input, what counts toward no limit */
     bool unsent;                         /* the grant was given back unused */
-    bool completed, preempted;
+    bool completed;
     bool throttled;         /* 429, 503 or 529 */
     int64_t retry_after_ms; /* or NONE */
 };

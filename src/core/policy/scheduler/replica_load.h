@@ -23,4 +23,6 @@ struct replica_load {
     int64_t step_limit, step_ceiling; /* a step's time: to admit up to, and to take back past */
     int64_t room, room_tokens;        /* to keep for calls that are still to come */
     int64_t slack; /* the longest pause that all its streams can bear; at least 1 */
+
+    int64_t blocked; /* protected calls that are still to start, and should have by now */
 };

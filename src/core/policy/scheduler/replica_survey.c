@@ -36,6 +36,7 @@ void replica_load_add(struct replica_load *sum, const struct replica_load *load)
     sum->room += load->room;
     sum->room_tokens += load->room_tokens;
     sum->slack = least_known(sum->slack, load->slack);
+    sum->blocked += load->blocked;
 }
 
 double replica_intake_time(const struct replica_window *w) {
@@ -103,17 +104,6 @@ static void count_progress(struct replica_window *w, int64_t passed) {
     work[WORK_CONTEXT_TOKENS] += context + steps * unseen_context;
 }
 
-/* For one that does not stream. */
-static void guess_progress(struct replica_window *w, struct queue_entry *entry, double step,
-                           int64_t now) {
-    int64_t running_for = now - entry->granted_at - entry->expected_ttft;
-    if (running_for < 0)
-        return;
-    replica_window_take_in(w, entry);
-    if (step > 0)
-        entry->produced = (int64_t)fmin((double)running_for / step, (double)entry->expected_output);
-}
-
 static void count_entry(struct replica_window *w, struct queue_entry *entry) {
     struct replica_load *own = &w->own;
     bool is_protected = queue_entry_is_protected(entry);
@@ -123,12 +113,13 @@ static void count_entry(struct replica_window *w, struct queue_entry *entry) {
     if (queue_entry_is_leaving(entry))
         return;
     own->in_flight++;
-    own->running += !entry->awaits_first_token && !replica_has_set_aside(w, entry);
+    own->running += entry->start == START_SEEN && !replica_has_set_aside(w, entry);
     own->tokens += context;
     w->stalled_tokens += replica_has_set_aside(w, entry) ? context : 0;
     kv_forecast_add(&w->kv, entry);
     own->protected_count += is_protected;
     own->protected_tokens += is_protected ? context : 0;
+    w->unseen += queue_entry_is_preemptible(entry) && queue_entry_is_unseen(entry);
     own->preemptible += queue_entry_is_preemptible(entry);
     own->prompts[is_protected] += entry->awaits_first_token;
     own->prompt_tokens[is_protected] += entry->awaits_first_token ? entry->input_tokens : 0;
@@ -141,7 +132,7 @@ static void end_sample(struct replica_window *w, int64_t now) {
     const double *work = e->work.of;
     bool has_prompts = work[prompt_unit(false)] + work[prompt_unit(true)] > 0;
     bool is_between =
-        w->all.prompts[false] + w->all.prompts[true] == 0 || w->is_full ||
+        w->all.prompts[false] + w->all.prompts[true] == 0 || w->fullness.is_full ||
         (!has_prompts && work[WORK_STEPS] > LONGEST_PROMPT_STEPS) ||
         (w->progress_at > w->first_token_at && work[WORK_STEPS] > 2 * LONGEST_PROMPT_STEPS) ||
         (has_prompts && w->first_token_at == w->progress_at &&
@@ -170,11 +161,11 @@ void replica_survey(struct replica_window *w, int64_t now) {
                                    .troubles = w->own.troubles};
     w->kv = (struct kv_forecast){0};
     double step = engine_step_time(&w->engine, (double)w->all.running, (double)w->all.tokens);
-    w->stalled_tokens = 0;
+    w->stalled_tokens = w->unseen = 0;
     LIST_EACH(link, &w->entries) {
         struct queue_entry *entry = queue_entry_of(link);
         if (!entry->streams)
-            guess_progress(w, entry, step, now);
+            replica_whole_guess(w, entry, step, now);
         count_entry(w, entry);
     }
     w->own.peak_tokens = kv_forecast_peak(&w->kv);

@@ -23,6 +23,12 @@ static double prompt_time(const struct replica_window *w, const struct queue_ent
                               queue_entry_is_protected(entry));
 }
 
+/* One that does not stream will never show it, so foreground's price has to do. */
+bool replica_knows_prompt(const struct replica_window *w, const struct queue_entry *entry) {
+    return engine_knows_prompt(&w->engine, entry->input_tokens, false) ||
+           (!entry->streams && engine_knows_prompt(&w->engine, 0, true));
+}
+
 /* Until the first token of the last prompt, with this one sent. */
 static double intake_with(const struct replica_window *w, const struct queue_entry *entry) {
     int64_t tokens = w->all.prompt_tokens[false] + w->all.prompt_tokens[true] + entry->input_tokens;
@@ -54,7 +60,7 @@ double replica_window_risk(const struct replica_window *w, const struct queue_en
  * has to go, for its time to be known. */
 static bool may_risk(const struct replica_window *w, const struct queue_entry *entry, int64_t now) {
     double risk = replica_window_risk(w, entry, now);
-    return !engine_knows_prompt(&w->engine, entry->input_tokens, false) || risk <= 0 ||
+    return !replica_knows_prompt(w, entry) || risk <= 0 ||
            (risk * RISK_SHARE <= (double)(now - w->risked_at) &&
             !foreground_is_due(&w->foreground, now));
 }
@@ -76,7 +82,7 @@ bool replica_window_spares(const struct replica_window *w, const struct queue_en
     bool has_place = w->all.in_flight < replica_capacity(w).requests ||
                      w->all.protected_count > replica_capacity(w).requests;
     return has_place &&
-           (!engine_knows_prompt(&w->engine, entry->input_tokens, false) ||
+           (!replica_knows_prompt(w, entry) ||
             prompt_time(w, entry) * RISK_SHARE <= (double)waited ||
             (streams_bear(w, entry) && replica_window_risk(w, entry, w->surveyed_at) <= 0));
 }
@@ -122,7 +128,7 @@ static bool admits_protected(struct replica_window *w, const struct queue_entry 
                moving_limit_has_room(&w->foreground_whole);
     int64_t slots = replica_capacity(w).requests;
     bool has_no_place = !w->all.preemptible &&
-                        ((w->is_full && w->all.running >= slots) ||
+                        ((w->fullness.is_full && w->all.running >= slots) ||
                          (w->engine.kv_tokens && w->all.tokens > replica_capacity(w).tokens));
     if (w->all.prompts[true] >= 2 &&
         (has_no_place || (w->engine.told_slots && w->all.protected_count >= slots + 2)))
@@ -170,18 +176,16 @@ static bool leaves_room(const struct replica_window *w, const struct queue_entry
 static bool keeps_budgets(const struct replica_window *w, const struct queue_entry *entry,
                           const struct replica_load *needs, int64_t now) {
     const struct replica_load *all = &w->all;
-    if (all->late || w->suspect_step > 0 || !leaves_room(w, entry, needs, now))
+    if (all->late || (all->blocked && !entry->streams) || w->fullness.suspect_step > 0 ||
+        !leaves_room(w, entry, needs, now))
         return false;
     if (!streams_bear(w, entry))
         return false;
 
     if (all->prompts[false] + all->prompts[true] == 0)
         return may_risk(w, entry, now);
-    if (!entry->streams)
-        return true;
     double own = engine_prompt_time(&w->engine, w->foreground.input, true);
-    return (!all->prompts[false] || engine_knows_prompt(&w->engine, entry->input_tokens, false)) &&
-           intake_is_tried(w, false) &&
+    return (!all->prompts[false] || replica_knows_prompt(w, entry)) && intake_is_tried(w, false) &&
            intake_with(w, entry) + own <= INTAKE_SHARE * (double)needs->ttft_target &&
            replica_window_risk(w, entry, now) <= 0;
 }
@@ -224,6 +228,7 @@ bool replica_window_is_overloaded(struct replica_window *w, int64_t now) {
     double tpot = replica_tpot_target(w, foreground_targets(&w->foreground, now).tpot);
     return w->own.protected_count &&
            (w->all.protected_count > capacity.requests ||
+            (w->all.blocked && w->foreground_whole.in_flight) ||
             w->all.protected_tokens > capacity.tokens ||
             w->slow >= MAX(4, w->own.protected_count / 10) ||
             replica_step_time(w, 0, 0) > 0.8 * tpot ||

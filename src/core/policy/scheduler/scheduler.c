@@ -5,7 +5,6 @@
 enum {
     STARVATION_MS = 9500, /* those that yield go at least once in 10 s */
     JUDGE_FLOODS_MS = 20,
-
     SAVING_SHARE = 10,
     FIRST_OUTPUT_GUESS = 256,
     LONG_OUTPUT = 2048,
@@ -17,7 +16,6 @@ enum {
 bool scheduler_init(struct scheduler *scheduler, size_t replica_count) {
     *scheduler =
         (struct scheduler){.concurrency = CONCURRENCY_UNLIMITED,
-
                            .replica_count = replica_count,
                            .windows = calloc(replica_count, sizeof(struct replica_window))};
     list_init(&scheduler->arrivals);
@@ -119,7 +117,6 @@ static bool grant(struct scheduler *scheduler, struct queue_entry *entry, int re
     entry->replica = (size_t)replica;
     entry->granted_at = now;
     scheduler->in_flight++;
-
     scheduler->went_at[entry->rank] = now;
     rate_meter_enter(&scheduler->meter, entry, now);
     replica_window_enter(&scheduler->windows[replica], entry, now);
@@ -160,7 +157,6 @@ static void rank_entry(struct scheduler *scheduler, struct queue_entry *entry, i
     static const enum rank ranks[] = {[CLASS_REALTIME] = RANK_REALTIME,
                                       [CLASS_INTERACTIVE] = RANK_INTERACTIVE,
                                       [CLASS_BACKGROUND] = RANK_BACKGROUND};
-
     entry->rank = ranks[entry->class];
     entry->ranked_at = now;
     if (queue_entry_is_foreground(entry) && scheduler->concurrency == CONCURRENCY_AUTO)

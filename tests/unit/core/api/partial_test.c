@@ -49,6 +49,13 @@ static void only_free_text_is_continued(void **state) {
     assert_false(continuation_leeway(API_MESSAGES, scan(ASKS, "")));
 }
 
+static void counts_are_needed_where_an_event_may_hold_several_tokens(void **state) {
+    (void)state;
+    assert_false(continuation_may_join_tokens(scan(ASKS, ",'stop':[]")));
+    assert_true(continuation_may_join_tokens(scan(ASKS, ",'stop':['END']")));
+    assert_true(continuation_may_join_tokens(scan(ASKS, ",'user':'é'")));
+}
+
 static struct partial *partial_of(const char *const *pieces, int64_t cap) {
     struct partial *p = partial_new(API_CHAT, cap, 64 * KIB);
     for (; *pieces; pieces++)
@@ -62,10 +69,11 @@ static void some_answers_cannot_go_on(void **state) {
         const char *pieces[4], *last;
         bool want;
     } rows[] = {
-        {{"a", "\\ud83d", "\\ude00"}, NULL, true},
+        {{"\\u00e9", "a"}, NULL, true},
         {{"a", "\\ud83d"}, NULL, false},
         {{" ", "\\n"}, NULL, false},
-        {{"it’s", "—"}, NULL, true},
+        {{"it’s"}, NULL, true},
+        {{"it’s", "—"}, NULL, false}, /* they may have used up the cap */
         {{"你好", "世界", "😀"}, NULL, false},
         {{"<think>", "a"}, NULL, false},
         {{"<th", "ink", ">a"}, NULL, false},
@@ -104,8 +112,9 @@ static struct buf go_on(struct partial *p, const char *members, enum kind kind, 
 
 static void the_request_has_the_text_and_what_is_left_of_each_cap(void **state) {
     (void)state;
-    struct partial *p = partial_of((const char *[]){"\\ud83d", "\\ude00", "\\n", NULL}, 10);
-    struct buf body = go_on(p, ",'max_tokens':10,'n_predict':50,'min_tokens':1", KIND_VLLM, true);
+    struct partial *p = partial_of((const char *[]){"\\ud83d", "\\ude00", "\\n", NULL}, 14);
+    /* Two events, and as many more tokens as their characters may have taken. */
+    struct buf body = go_on(p, ",'max_tokens':14,'n_predict':50,'min_tokens':1", KIND_VLLM, true);
     assert_string_equal(buf_text(&body),
                         "{\"messages\":[{\"role\":\"user\",\"content\":\"q\"},{\"role\":"
                         "\"assistant\",\"content\":\"😀\"}],\"max_tokens\":8,\"n_predict\":8,"
@@ -215,6 +224,7 @@ static int free_scratch(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_free_text_is_continued),
+        cmocka_unit_test(counts_are_needed_where_an_event_may_hold_several_tokens),
         cmocka_unit_test(some_answers_cannot_go_on),
         cmocka_unit_test(the_request_has_the_text_and_what_is_left_of_each_cap),
         cmocka_unit_test(the_join_has_no_seam_and_no_repeat),

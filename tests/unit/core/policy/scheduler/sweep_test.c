@@ -18,6 +18,7 @@ struct shape {
     double chat_rate;
     int64_t chat_in, chat_out, bulk_calls, bulk_in, bulk_out;
     bool lengths_vary, is_capped, is_whole;
+    bool has_tools;      /* so that it is neither continued nor, if whole, streamed */
     int64_t bulk_lead_s; /* negative if chat comes first */
     enum label label;
     uint64_t seed;
@@ -93,7 +94,7 @@ static struct result run(const struct shape *s, int64_t concurrency, int64_t bul
     world->chat.max_tpot_ms = s->tpot_ms;
     world->tells_kv = s->tells_kv;
     world->tells_slots = s->tells_slots;
-    world->can_continue = s->can_continue;
+    world->can_continue = s->can_continue && !s->has_tools;
     world->ends_with_chat = true;
     world->ends_at = s->paced.ended_at;
     world->delay = NS_PER_MS;
@@ -117,6 +118,7 @@ static struct result run(const struct shape *s, int64_t concurrency, int64_t bul
         call->entry.user = 1;
         call->is_bulk = true;
         call->is_whole = s->is_whole;
+        call->entry.streams = !(s->is_whole && s->has_tools);
     }
     world_run();
     struct result result = summarize();
@@ -148,13 +150,18 @@ static int worse_first(const void *a, const void *b) {
     return (int)(points_lost(b) - points_lost(a));
 }
 
-static void chat_stays_within_two_points_of_chat_alone(void **state) {
-    (void)state;
+struct totals {
+    double kept_share, waste, work_share; /* of the shapes; of bulk's work; of its work direct */
+};
+
+static struct totals sweep(size_t wanted, bool whole_with_tools) {
     static struct shape shapes[SHAPES];
     size_t count = 0, kept = 0;
     double wasted = 0, done = 0, direct = 0;
-    for (uint64_t seed = first_seed; count < (listed ? listed : SHAPES); seed++) {
+    for (uint64_t seed = first_seed; count < (listed ? listed : wanted); seed++) {
         struct shape s = draw(seed);
+        s.has_tools = whole_with_tools;
+        s.is_whole |= whole_with_tools;
         if ((s.alone = run(&s, CONCURRENCY_UNLIMITED, 0)).attainment < 0.95)
             continue;
         s.paced = run(&s, CONCURRENCY_AUTO, s.bulk_calls);
@@ -172,13 +179,26 @@ static void chat_stays_within_two_points_of_chat_alone(void **state) {
         kept, count, 100 * done / direct, 100 * wasted / done);
     for (size_t i = 0; i < (listed ? listed : WORST); i++)
         show(&shapes[i]);
-    assert_true(kept * 100 >= count * 95);
-    assert_true(wasted < 0.05 * done && done > 0.6 * direct);
+    return (struct totals){(double)kept / (double)count, wasted / done, done / direct};
+}
+
+static void chat_stays_within_two_points_of_chat_alone(void **state) {
+    (void)state;
+    struct totals got = sweep(SHAPES, false);
+    assert_true(got.kept_share >= 0.95 && got.waste < 0.05 && got.work_share > 0.6);
+}
+
+/* They show no first token, and all that a preempted one has done is lost. */
+static void so_it_does_beside_whole_calls_that_cannot_be_streamed(void **state) {
+    (void)state;
+    struct totals got = sweep(SHAPES / 2, true);
+    assert_true(got.kept_share >= 0.9 && got.waste < 0.1 && got.work_share > 0.5);
 }
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(chat_stays_within_two_points_of_chat_alone)};
+        cmocka_unit_test(chat_stays_within_two_points_of_chat_alone),
+        cmocka_unit_test(so_it_does_beside_whole_calls_that_cannot_be_streamed)};
     first_seed = argc > 1 ? strtoull(argv[1], NULL, 10) : first_seed;
     listed = argc > 2 ? MIN(strtoull(argv[2], NULL, 10), SHAPES) : 0;
     return cmocka_run_group_tests(tests, NULL, NULL);
