@@ -6,7 +6,7 @@
 #include "lib/base/base.h"
 
 void memory_note_lack(void);
-/* Since this thread last forgot. Loops forget with each event, and helpers with each task. */
+/* Since this thread last forgot. Loops and helpers forget with each task. */
 bool memory_lacked(void);
 void memory_forget(void);
 

@@ -7,6 +7,9 @@
 
 #include "lib/base/memory.h"
 
+/* Events whose tasks run together. More would save little, and make the first wait longer. */
+enum { EVENTS_MAX = 32 };
+
 void timer_stop(struct loop *loop, struct timer *timer) {
     if (timer->due.key)
         heap_remove(&loop->timers, &timer->due);
@@ -31,11 +34,29 @@ void timer_wake_by(struct loop *loop, struct timer *timer, int64_t due) {
 }
 
 void loop_run_ready(struct loop *loop) {
-    memory_forget();
+    loop->events = 0;
     for (struct link *next; (next = list_shift(&loop->ready));) {
+        memory_forget();
         struct task *task = CONTAINER_OF(next, struct task, link);
         task->run(task);
     }
+}
+
+void loop_post_event(struct loop *loop, struct task *task) {
+    loop_post(loop, task);
+    if (++loop->events == EVENTS_MAX)
+        loop_run_ready(loop);
+}
+
+bool loop_yield(struct loop *loop, struct task *task) {
+    if (list_is_empty(&loop->ready) || memory_lacked()) /* which the next task would forget */
+        return false;
+    loop_post(loop, task);
+    return true;
+}
+
+static void after_poll(uv_check_t *handle) {
+    loop_run_ready(CONTAINER_OF(handle, struct loop, after_poll));
 }
 
 static void on_timer_fd(uv_poll_t *handle, int status, int events) {
@@ -87,6 +108,8 @@ struct loop *loop_new(struct error *error) {
     list_init(&loop->ready);
     list_init(&loop->mailbox);
     pthread_mutex_init(&loop->mailbox_lock, NULL);
+    uv_check_init(&loop->uv, &loop->after_poll);
+    uv_check_start(&loop->after_poll, after_poll);
     loop->timer_due = NEVER;
     loop->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     problem =
@@ -113,6 +136,7 @@ void loop_stop(struct loop *loop) {
 void loop_free(struct loop *loop) {
     if (!loop)
         return;
+    uv_close((uv_handle_t *)&loop->after_poll, NULL);
     if (loop->timer_poll.loop)
         uv_close((uv_handle_t *)&loop->timer_poll, NULL);
     if (loop->wakeup.loop)

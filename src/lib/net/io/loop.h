@@ -31,6 +31,8 @@ struct loop {
     int timer_fd; /* libuv's own timers count whole milliseconds */
     uv_poll_t timer_poll;
     int64_t timer_due;
+    uv_check_t after_poll;
+    size_t events; /* since tasks last ran */
     uv_async_t wakeup;
     pthread_mutex_t mailbox_lock;
     struct link mailbox;
@@ -60,6 +62,12 @@ void loop_send(struct loop *loop, struct task *task);
 void loop_recall(struct loop *loop, struct task *task);
 /* For libuv callbacks, once they have posted. */
 void loop_run_ready(struct loop *loop);
+/* Posts for a socket's event. The tasks of one poll's events run together. */
+void loop_post_event(struct loop *loop, struct task *task);
+/* Posts the running task behind those that wait. False, and it should go on, if none does.
+ * Tasks that yield at the same points run the same code in turn, while that is in the processor's
+ * caches, and their writes come in bursts, which wake each peer less often. */
+MUST_USE bool loop_yield(struct loop *loop, struct task *task);
 
 /* Wakes the owner at `due` or earlier: a timer that is already set sooner stays. Owners check the
  * time when woken and ask again, which makes moving a deadline later free. NEVER does nothing. */

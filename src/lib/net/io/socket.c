@@ -28,8 +28,7 @@ static void on_event(uv_poll_t *handle, int status, int events) {
     s->blocked &= !(events & UV_WRITABLE);
     s->hung_up |= (events & UV_DISCONNECT) != 0;
     update_watch(s);
-    loop_post(s->loop, s->wake);
-    loop_run_ready(s->loop);
+    loop_post_event(s->loop, s->wake);
 }
 
 static void wait_for_room(struct socket *s) {

@@ -1,5 +1,6 @@
 #include "lib/net/io/loop.h"
 
+#include "lib/base/memory.h"
 #include "lib/base/random.h"
 #include "unit.h"
 
@@ -95,6 +96,45 @@ static void test_a_task_runs_once_unless_cancelled(void **state) {
     loop_free(loop);
 }
 
+static char steps[16];
+
+/* Takes two steps, and yields between them. */
+static void take_steps(struct task *task) {
+    struct owner *owner = CONTAINER_OF(task, struct owner, task);
+    do
+        steps[strlen(steps)] = (char)('0' + ++owner->runs);
+    while (owner->runs == 1 && !loop_yield(owner->loop, task));
+}
+
+static void lack_memory_and_take_steps(struct task *task) {
+    assert_false(memory_lacked());
+    memory_note_lack();
+    take_steps(task);
+}
+
+static void expect_steps(size_t count, void (*run)(struct task *), const char *expected) {
+    struct loop *loop = new_loop();
+    struct owner owners[3], last;
+    memset(steps, 0, sizeof steps);
+    for (size_t i = 0; i < count; i++) {
+        init_owner(&owners[i], loop, run);
+        loop_post_event(loop, &owners[i].task);
+    }
+    assert_string_equal(steps, "");
+    init_owner(&last, loop, stop_loop);
+    timer_wake_by(loop, &last.timer, clock_now());
+    loop_run(loop);
+    assert_string_equal(steps, expected);
+    loop_free(loop);
+}
+
+static void test_tasks_that_yield_take_each_step_together(void **state) {
+    (void)state;
+    expect_steps(1, take_steps, "12");
+    expect_steps(3, take_steps, "111222");
+    expect_steps(2, lack_memory_and_take_steps, "1212");
+}
+
 static void *send_all(void *argument) {
     struct owner *owners = argument;
     for (size_t i = 0; i < OWNERS; i++)
@@ -121,6 +161,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_timers_fire_in_order_after_random_changes),
         cmocka_unit_test(test_a_task_runs_once_unless_cancelled),
+        cmocka_unit_test(test_tasks_that_yield_take_each_step_together),
         cmocka_unit_test(test_another_thread_can_send_tasks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
