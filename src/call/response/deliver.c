@@ -15,7 +15,7 @@ static struct response *own(const struct call *call) {
 }
 
 /* Percent-encoded beyond ASCII, as clients disagree on what such bytes in a header mean. */
-static void add_name_header(struct buf *headers, const char *header, struct span name) {
+ALWAYS_INLINE void add_name_header(struct buf *headers, const char *header, struct span name) {
     if (!name.len)
         return;
     buf_add_text(headers, header);

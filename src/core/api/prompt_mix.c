@@ -13,15 +13,16 @@ static inline struct span text_in(const struct jnode *node) {
     return is_base64 ? SPAN_NONE : inner;
 }
 
-/* Whether a window is ASCII that no escape touches. A fixed count lets the compiler vectorize. */
-static bool is_plain(struct span text, size_t at) {
+/* Whether a window is ASCII that no \u escape may touch. A fixed count lets the compiler vectorize.
+ */
+static bool is_plain(struct span text, size_t at, bool is_coded) {
     enum { BEFORE = 16 };
     if (at < BEFORE || text.len - at < WINDOW_BYTES)
         return false;
     const uint8_t *from = (const uint8_t *)text.at + at - BEFORE;
-    uint8_t seen = 0;
+    uint8_t seen = 0, escape = is_coded ? 0x80 : 0;
     for (size_t i = 0; i < BEFORE + WINDOW_BYTES; i++)
-        seen |= from[i] | (from[i] == '\\' ? 0x80 : 0);
+        seen |= from[i] | (from[i] == '\\' ? escape : 0);
     return seen < 0x80;
 }
 
@@ -39,8 +40,8 @@ static int64_t character_near(struct span text, size_t at) {
     return NONE;
 }
 
-static void read_window(struct script_mix *mix, struct span text, size_t at) {
-    if (is_plain(text, at)) {
+static void read_window(struct script_mix *mix, struct span text, size_t at, bool is_coded) {
+    if (is_plain(text, at, is_coded)) {
         script_mix_add_ascii(mix, (struct span){text.at + at, WINDOW_BYTES});
         return;
     }
@@ -72,7 +73,7 @@ struct script_mix prompt_mix(const struct jnode *body) {
     for (size_t i = 0; i < count; i++) {
         struct span text = text_in(body + i);
         for (; at < text.len; at += stride)
-            read_window(&mix, text, at);
+            read_window(&mix, text, at, body[i].coded);
         at -= text.len;
     }
     return mix;

@@ -34,7 +34,7 @@ static inline void buf_add(struct buf *b, struct span bytes) {
     b->len += bytes.len;
 }
 
-static inline void buf_add_text(struct buf *b, const char *text) {
+ALWAYS_INLINE void buf_add_text(struct buf *b, const char *text) {
     buf_add(b, span_of(text));
 }
 

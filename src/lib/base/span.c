@@ -99,9 +99,24 @@ bool span_is_word(struct span s, const char *punctuation) {
     return s.len > 0;
 }
 
+static void lower_word(const char *from, char *to) {
+    const uint64_t each = UINT64_C(0x0101010101010101);
+    uint64_t word;
+    memcpy(&word, from, sizeof word);
+    uint64_t low = word & 0x7F * each; /* so that no sum carries into the next byte */
+    uint64_t capitals = (low + (0x80 - 'A') * each) & ~(low + (0x7F - 'Z') * each) & ~word;
+    word |= (capitals & 0x80 * each) >> 2;
+    memcpy(to, &word, sizeof word);
+}
+
 struct span span_lower(struct span s, char *out) {
-    for (size_t i = 0; i < s.len; i++)
+    enum { WORD = sizeof(uint64_t) };
+    for (size_t i = 0; s.len < WORD && i < s.len; i++)
         out[i] = lower(s.at[i]);
+    for (size_t i = 0; s.len >= WORD && i < s.len; i += WORD) { /* the last may overlap */
+        size_t at = MIN(i, s.len - WORD);
+        lower_word(s.at + at, out + at);
+    }
     return (struct span){out, s.len};
 }
 

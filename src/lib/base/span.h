@@ -15,7 +15,7 @@ struct span {
 /* For printf's "%.*s". */
 #define SPAN_ARG(span) (int)(span).len, (span).at ? (span).at : ""
 
-static inline struct span span_of(const char *text) {
+ALWAYS_INLINE struct span span_of(const char *text) {
     return (struct span){text, text ? strlen(text) : 0};
 }
 
@@ -23,11 +23,11 @@ static inline struct span span_between(const char *from, const char *to) {
     return (struct span){from, (size_t)(to - from)};
 }
 
-static inline bool span_equal(struct span a, struct span b) {
+ALWAYS_INLINE bool span_equal(struct span a, struct span b) {
     return a.len == b.len && (a.len == 0 || memcmp(a.at, b.at, a.len) == 0);
 }
 
-static inline bool span_is(struct span s, const char *text) {
+ALWAYS_INLINE bool span_is(struct span s, const char *text) {
     return span_equal(s, span_of(text));
 }
 
@@ -42,11 +42,11 @@ static inline struct span span_after(struct span s, size_t count) {
     return (struct span){count ? s.at + count : s.at, s.len - count};
 }
 
-static inline bool span_starts(struct span s, const char *prefix) {
+ALWAYS_INLINE bool span_starts(struct span s, const char *prefix) {
     return span_is(span_head(s, strlen(prefix)), prefix);
 }
 
-static inline bool span_ends(struct span s, const char *suffix) {
+ALWAYS_INLINE bool span_ends(struct span s, const char *suffix) {
     size_t len = strlen(suffix);
     return s.len >= len && span_is(span_after(s, s.len - len), suffix);
 }
@@ -54,12 +54,12 @@ static inline bool span_ends(struct span s, const char *suffix) {
 /* ASCII case only. */
 bool span_equal_nocase(struct span a, struct span b);
 
-static inline bool span_is_nocase(struct span s, const char *text) {
+ALWAYS_INLINE bool span_is_nocase(struct span s, const char *text) {
     struct span other = span_of(text);
     return s.len == other.len && span_equal_nocase(s, other);
 }
 
-static inline bool span_starts_nocase(struct span s, const char *prefix) {
+ALWAYS_INLINE bool span_starts_nocase(struct span s, const char *prefix) {
     return span_is_nocase(span_head(s, strlen(prefix)), prefix);
 }
 

@@ -32,24 +32,30 @@ static uint8_t misplaced_at(struct span s, size_t i) {
                      byte_or_zero(s, i));
 }
 
-static inline bool is_ascii(const uint8_t *at, size_t words) {
-    uint64_t any = 0, word;
-    for (size_t i = 0; i < words; i++) {
-        memcpy(&word, at + i * sizeof word, sizeof word);
-        any |= word;
+enum { BLOCK = 64, BEFORE = 3 };
+
+/* With the bytes before it, which may begin a character that it should end. */
+static inline bool block_is_ascii(const uint8_t *at) {
+    typedef uint64_t pair __attribute__((vector_size(16)));
+    pair any, next;
+    memcpy(&any, at - BEFORE, sizeof any);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < BLOCK; i += sizeof next) {
+        memcpy(&next, at + i, sizeof next);
+        any |= next;
     }
-    return !(any & UINT64_C(0x8080808080808080));
+    return !((any[0] | any[1]) & UINT64_C(0x8080808080808080));
 }
 
 WIDE_VECTORS bool text_is_utf8(struct span s) {
-    enum { BLOCK = 32 };
     uint8_t lanes[BLOCK] = {0}; /* joined only at the end, which is the slow step */
     uint8_t bad = misplaced_at(s, 0) | misplaced_at(s, 1) | misplaced_at(s, 2);
-    size_t i = 3;
-    for (; i + BLOCK <= s.len; i += BLOCK) {
-        const uint8_t *at = (const uint8_t *)s.at + i - 3;
-        if (is_ascii(at, 1) && is_ascii(at + 3, BLOCK / 8))
+    size_t i = BEFORE;
+    for (; s.len >= BEFORE + BLOCK && i < s.len; i += BLOCK) {
+        i = MIN(i, s.len - BLOCK); /* the last may overlap */
+        if (block_is_ascii((const uint8_t *)s.at + i))
             continue;
+        const uint8_t *at = (const uint8_t *)s.at + i - BEFORE;
         for (size_t j = 0; j < sizeof lanes; j++)
             lanes[j] |= misplaced(at[j], at[j + 1], at[j + 2], at[j + 3]);
     }

@@ -68,6 +68,13 @@ void jnode_add_inner(struct buf *out, struct span inner) {
     }
 }
 
+const struct jnode *jnode_find(const struct jnode *object, struct span name) {
+    JNODE_EACH_KEY(key, object)
+        if (jnode_equals(key, name))
+            return jnode_value(key);
+    return NULL;
+}
+
 int jnode_index(const struct jnode *string, const char *const *names, size_t count) {
     if (!jnode_has_type(string, J_STRING))
         return NONE;
@@ -80,6 +87,8 @@ int jnode_index(const struct jnode *string, const char *const *names, size_t cou
     /* Names mostly differ within a letter or two, which is sooner than strlen returns. */
     struct span text = jnode_inner(string);
     for (size_t i = 0; i < count; i++) {
+        if (names[i][0] != text.at[0] && text.len)
+            continue;
         size_t same = 0;
         while (names[i][same] == text.at[same] && same < text.len)
             same++;

@@ -51,21 +51,20 @@ static inline const struct jnode *jnode_next_key(const struct jnode *key) {
 bool jnode_escaped_equals(const struct jnode *string, struct span text);
 
 /* Compares a string after unescaping. */
-static inline bool jnode_equals(const struct jnode *node, struct span text) {
+ALWAYS_INLINE bool jnode_equals(const struct jnode *node, struct span text) {
     return jnode_has_type(node, J_STRING) &&
            (node->escaped ? jnode_escaped_equals(node, text) : span_equal(jnode_inner(node), text));
 }
 
-static inline bool jnode_is(const struct jnode *node, const char *text) {
+ALWAYS_INLINE bool jnode_is(const struct jnode *node, const char *text) {
     return jnode_equals(node, span_of(text));
 }
 
 /* The value of the first member of that name. */
-static inline const struct jnode *jnode_get(const struct jnode *object, const char *name) {
-    JNODE_EACH_KEY(key, object)
-        if (jnode_is(key, name))
-            return jnode_value(key);
-    return NULL;
+const struct jnode *jnode_find(const struct jnode *object, struct span name);
+
+ALWAYS_INLINE const struct jnode *jnode_get(const struct jnode *object, const char *name) {
+    return jnode_find(object, span_of(name));
 }
 
 /* The position of a string among `count` names, or NONE. */

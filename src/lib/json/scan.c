@@ -8,22 +8,24 @@
 enum { FIRST_NODES = 256, KEPT_NODES = 16384, NO_NODE = 0xFFFFFF };
 
 /* While an array or object is open, its node's `size` holds the index of the one around it, and its
- * `len` the index of its latest value. That makes a stack needless. */
+ * `len` the index of its latest value. That makes a stack needless. All that takes a scanner is
+ * inlined, so that it stays in registers. */
 struct scanner {
     const char *at, *end;
     struct jdoc *doc;
+    struct jnode *nodes; /* the document's */
     uint32_t count, open;
     size_t depth;
     unsigned traits;
 };
 
-static bool fail(struct jdoc *doc, enum jfault fault, const char *problem) {
+__attribute__((cold)) static bool fail(struct jdoc *doc, enum jfault fault, const char *problem) {
     doc->fault = fault;
     doc->problem = problem;
     return false;
 }
 
-static bool stop(struct scanner *s, const char *problem) {
+ALWAYS_INLINE bool stop(struct scanner *s, const char *problem) {
     return fail(s->doc, JFAULT_SYNTAX, s->at == s->end ? "the text ends early" : problem);
 }
 
@@ -32,14 +34,14 @@ static inline bool is_space(char c) {
 }
 
 /* The next byte that is not white space; NUL at the end. */
-static inline char peek(struct scanner *s) {
+ALWAYS_INLINE char peek(struct scanner *s) {
     for (; s->at < s->end; s->at++)
         if (*s->at > ' ' || !is_space(*s->at))
             return *s->at;
     return '\0';
 }
 
-static bool grow(struct jdoc *doc) {
+__attribute__((cold)) static bool grow(struct jdoc *doc) {
     size_t capacity = MAX(doc->capacity * 2, (size_t)FIRST_NODES);
     struct jnode *nodes = capacity <= JDOC_NODES_MAX
                               ? memory_noted(realloc(doc->nodes, capacity * sizeof *nodes))
@@ -51,20 +53,23 @@ static bool grow(struct jdoc *doc) {
     return true;
 }
 
-static inline bool add_node(struct scanner *s, enum jtype type, const char *from, unsigned traits) {
-    if (s->count == s->doc->capacity && !grow(s->doc))
-        return false;
-    s->doc->nodes[s->count++] = (struct jnode){.at = from,
-                                               .len = (uint32_t)(s->at - from),
-                                               .size = 1,
-                                               .type = type,
-                                               .escaped = (traits & STRING_ESCAPED) != 0,
-                                               .coded = (traits & STRING_CODED) != 0,
-                                               .wide = (traits & STRING_WIDE) != 0};
+ALWAYS_INLINE bool add_node(struct scanner *s, enum jtype type, const char *from, unsigned traits) {
+    if (s->count == s->doc->capacity) {
+        if (!grow(s->doc))
+            return false;
+        s->nodes = s->doc->nodes;
+    }
+    s->nodes[s->count++] = (struct jnode){.at = from,
+                                          .len = (uint32_t)(s->at - from),
+                                          .size = 1,
+                                          .type = type,
+                                          .escaped = (traits & STRING_ESCAPED) != 0,
+                                          .coded = (traits & STRING_CODED) != 0,
+                                          .wide = (traits & STRING_WIDE) != 0};
     return true;
 }
 
-static inline __attribute__((always_inline)) bool take_any_string(struct scanner *s) {
+ALWAYS_INLINE bool take_any_string(struct scanner *s) {
     const char *from = s->at;
     unsigned traits = 0;
     s->at = string_scan(from + 1, s->end, &traits);
@@ -75,7 +80,7 @@ static inline __attribute__((always_inline)) bool take_any_string(struct scanner
     return add_node(s, J_STRING, from, traits);
 }
 
-static inline __attribute__((always_inline)) bool take_string(struct scanner *s) {
+ALWAYS_INLINE bool take_string(struct scanner *s) {
     const char *from = s->at, *quote = string_scan_short(from + 1, s->end);
     if (!quote)
         return take_any_string(s);
@@ -83,20 +88,20 @@ static inline __attribute__((always_inline)) bool take_string(struct scanner *s)
     return add_node(s, J_STRING, from, 0);
 }
 
-static inline bool take_digits(struct scanner *s) {
+ALWAYS_INLINE bool take_digits(struct scanner *s) {
     const char *from = s->at;
     while (s->at < s->end && *s->at >= '0' && *s->at <= '9')
         s->at++;
     return s->at > from;
 }
 
-static inline bool take_either(struct scanner *s, char one, char other) {
+ALWAYS_INLINE bool take_either(struct scanner *s, char one, char other) {
     bool found = s->at < s->end && (*s->at == one || *s->at == other);
     s->at += found;
     return found;
 }
 
-static inline bool take_number(struct scanner *s) {
+ALWAYS_INLINE bool take_number(struct scanner *s) {
     take_either(s, '-', '-');
     if (!take_either(s, '0', '0') && !take_digits(s))
         return stop(s, "a value was expected");
@@ -108,7 +113,7 @@ static inline bool take_number(struct scanner *s) {
     return take_digits(s) || stop(s, "a number is malformed");
 }
 
-static inline bool take_word(struct scanner *s, const char *word, enum jtype type) {
+ALWAYS_INLINE bool take_word(struct scanner *s, const char *word, enum jtype type) {
     const char *from = s->at;
     if (!span_starts(span_between(from, s->end), word))
         return stop(s, "a value was expected");
@@ -116,21 +121,21 @@ static inline bool take_word(struct scanner *s, const char *word, enum jtype typ
     return add_node(s, type, from, 0);
 }
 
-static inline bool open_container(struct scanner *s, enum jtype type) {
+ALWAYS_INLINE bool open_container(struct scanner *s, enum jtype type) {
     if (s->depth++ == s->doc->max_depth)
         return fail(s->doc, JFAULT_TOO_DEEP, "it is nested too deeply");
     if (!add_node(s, type, s->at, 0))
         return false;
     s->at++;
-    s->doc->nodes[s->count - 1].size = s->open;
+    s->nodes[s->count - 1].size = s->open;
     s->open = s->count - 1;
     return true;
 }
 
-static inline void close_container(struct scanner *s) {
-    struct jnode *node = &s->doc->nodes[s->open];
+ALWAYS_INLINE void close_container(struct scanner *s) {
+    struct jnode *node = &s->nodes[s->open];
     if (node->len)
-        s->doc->nodes[node->len].last = true;
+        s->nodes[node->len].last = true;
     uint32_t outer = node->size;
     node->len = (uint32_t)(++s->at - node->at);
     node->size = s->count - s->open;
@@ -139,7 +144,7 @@ static inline void close_container(struct scanner *s) {
 }
 
 /* Takes a scalar, or opens an array or object. */
-static inline bool take_value(struct scanner *s) {
+ALWAYS_INLINE bool take_value(struct scanner *s) {
     char first = peek(s);
     const char *from = s->at;
     uint32_t index = s->count, outer = s->open;
@@ -154,16 +159,16 @@ static inline bool take_value(struct scanner *s) {
         taken = take_word(s, "true", J_TRUE);
     else if (first == 'f')
         taken = take_word(s, "false", J_FALSE);
-    else if (s->doc->skip_array_numbers && outer != NO_NODE && s->doc->nodes[outer].type == J_ARRAY)
+    else if (s->doc->skip_array_numbers && outer != NO_NODE && s->nodes[outer].type == J_ARRAY)
         return take_number(s);
     else
         taken = take_number(s) && add_node(s, J_NUMBER, from, 0);
     if (taken && outer != NO_NODE)
-        s->doc->nodes[outer].len = index;
+        s->nodes[outer].len = index;
     return taken;
 }
 
-static inline bool take_key(struct scanner *s) {
+ALWAYS_INLINE bool take_key(struct scanner *s) {
     if (peek(s) != '"')
         return stop(s, "a key in double quotes was expected");
     if (!take_string(s))
@@ -175,9 +180,9 @@ static inline bool take_key(struct scanner *s) {
 }
 
 /* Closes what ends here, and stops before the next value if there is one. */
-static inline bool find_next_value(struct scanner *s, bool just_opened) {
+ALWAYS_INLINE bool find_next_value(struct scanner *s, bool just_opened) {
     for (; s->open != NO_NODE; just_opened = false) {
-        bool in_object = s->doc->nodes[s->open].type == J_OBJECT;
+        bool in_object = s->nodes[s->open].type == J_OBJECT;
         char next = peek(s);
         if (next == (in_object ? '}' : ']')) {
             close_container(s);
@@ -191,7 +196,7 @@ static inline bool find_next_value(struct scanner *s, bool just_opened) {
     return true;
 }
 
-static bool take_document(struct scanner *s) {
+ALWAYS_INLINE bool take_document(struct scanner *s) {
     do {
         size_t depth = s->depth;
         if (!take_value(s) || !find_next_value(s, s->depth > depth))
@@ -208,7 +213,8 @@ const struct jnode *jdoc_scan(struct jdoc *doc, struct span text) {
              text.len ? "it is too large" : "it is empty");
         return NULL;
     }
-    struct scanner s = {.at = text.at, .end = text.at + text.len, .doc = doc, .open = NO_NODE};
+    struct scanner s = {
+        .at = text.at, .end = text.at + text.len, .doc = doc, .nodes = doc->nodes, .open = NO_NODE};
     if (!take_document(&s)) {
         doc->problem_offset = (size_t)(s.at - text.at);
         return NULL;

@@ -8,8 +8,6 @@
 #include <arm_neon.h>
 #endif
 
-#define ALWAYS_INLINE static inline __attribute__((always_inline))
-
 static const bool is_short_escape[256] = {
     ['"'] = true, ['\\'] = true, ['/'] = true, ['b'] = true,
     ['f'] = true, ['n'] = true,  ['r'] = true, ['t'] = true,
@@ -119,6 +117,7 @@ __attribute__((target("avx2"))) ALWAYS_INLINE uint64_t bits_of(__m256i matches) 
 
 __attribute__((target("avx2"))) ALWAYS_INLINE struct marks mark_avx2(const char *at) {
     struct marks marks = {0};
+#pragma GCC unroll 2
     for (int half = 0; half < 64; half += 32) {
         __m256i bytes = _mm256_loadu_si256((const __m256i *)(const void *)(at + half));
         __m256i control = _mm256_cmpeq_epi8(_mm256_min_epu8(bytes, _mm256_set1_epi8(0x1F)), bytes);

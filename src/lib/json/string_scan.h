@@ -22,7 +22,7 @@ string_scanner string_scan;
 
 /* The closing quote of a short string of plain ASCII, as keys are; else NULL. It saves them a call.
  */
-static inline const char *string_scan_short(const char *at, const char *end) {
+ALWAYS_INLINE const char *string_scan_short(const char *at, const char *end) {
 #if defined(__SSE2__)
     for (int block = 0; block < 2 && end - at >= 16; block++, at += 16) {
         __m128i bytes = _mm_loadu_si128((const __m128i *)(const void *)at);

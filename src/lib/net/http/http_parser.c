@@ -5,10 +5,9 @@
 enum { HEADERS_MAX = 256 };
 #define HEADER_ARRAY_BYTES(lines) ((lines) * sizeof(struct http_header) + alignof(max_align_t))
 
-struct span http_header(const struct http_head *head, const char *name) {
-    struct span wanted = span_of(name);
+struct span http_find_header(const struct http_head *head, struct span name) {
     for (size_t i = 0; i < head->header_count; i++)
-        if (span_equal(head->headers[i].name, wanted))
+        if (span_equal(head->headers[i].name, name))
             return head->headers[i].value;
     return SPAN_NONE;
 }
@@ -60,9 +59,7 @@ static int on_header_name(llhttp_t *llhttp, const char *at, size_t len) {
         return 0;
     if (p->head.header_count == p->lines)
         return -1;
-    char *name = (char *)at;
-    for (size_t i = 0; i < len; i++)
-        name[i] = (char)(name[i] | ((unsigned char)(name[i] - 'A') < 26) << 5);
+    span_lower((struct span){at, len}, (char *)at);
     p->head.headers[p->head.header_count++] = (struct http_header){{at, len}, SPAN("")};
     return 0;
 }

@@ -19,7 +19,12 @@ struct http_head {
 };
 
 /* The first header of that name, which is given in lower case; or absent. */
-struct span http_header(const struct http_head *head, const char *name);
+struct span http_find_header(const struct http_head *head, struct span name);
+
+ALWAYS_INLINE struct span http_header(const struct http_head *head, const char *name) {
+    return http_find_header(head, span_of(name));
+}
+
 const char *http_reason_phrase(int status);
 
 static inline void http_add_header(struct buf *lines, struct span name, struct span value) {

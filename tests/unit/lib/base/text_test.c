@@ -35,6 +35,23 @@ static void test_utf8_on_every_short_run_of_edge_bytes(void **state) {
     }
 }
 
+static void test_only_ascii_capitals_are_lowered_at_any_place(void **state) {
+    (void)state;
+    for (size_t len = 1; len <= 20; len++) {
+        for (size_t first = 0; first < 256; first++) {
+            char text[21] = {0}, expected[21] = {0};
+            for (size_t i = 0; i < len; i++) {
+                uint8_t byte = (uint8_t)(first + 37 * i);
+                text[i] = (char)byte;
+                expected[i] = (char)(byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte);
+            }
+            text[len] = expected[len] = 'X';
+            span_lower((struct span){text, len}, text);
+            assert_memory_equal(text, expected, sizeof text);
+        }
+    }
+}
+
 static void test_utf8_on_long_text_with_one_change(void **state) {
     (void)state;
     static const char *const characters[] = {"a", "é", "中", "😀"};
@@ -43,7 +60,7 @@ static void test_utf8_on_long_text_with_one_change(void **state) {
     for (int round = 0; round < 10000; round++) {
         buf_clear(&text);
         uint64_t choices = round % 2 ? COUNT(characters) : 200; /* whole blocks may be ASCII */
-        for (uint64_t left = 1 + random_below(&random, 120); left; left--) {
+        for (uint64_t left = 1 + random_below(&random, 240); left; left--) {
             uint64_t choice = random_below(&random, choices);
             buf_add_text(&text, characters[choice < COUNT(characters) ? choice : 0]);
         }
@@ -141,6 +158,7 @@ int main(void) {
         cmocka_unit_test(test_utf8_on_long_text_with_one_change),
         cmocka_unit_test(test_clip_keeps_characters_whole),
         cmocka_unit_test(test_identifiers),
+        cmocka_unit_test(test_only_ascii_capitals_are_lowered_at_any_place),
         cmocka_unit_test(test_printable_text_cannot_steer_a_terminal),
         cmocka_unit_test(test_the_nearest_spelling),
     };
