@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "features/jobs/jobs.h"
 #include "lib/base/log.h"
 #include "lib/base/memory.h"
 #include "lib/base/thread.h"
@@ -21,6 +22,7 @@ static const struct kept {
     const struct layout *layout;
     eraser *erase;
 } kept[] = {
+    {&jobs_layout, jobs_erase},
     {&traces_layout, traces_erase},
     {&traces_layout, tenant_hours_erase},
 };
@@ -87,6 +89,8 @@ static bool make_pass(struct tenant_data *d) {
             continue;
         struct database db;
         is_well = open_tables(d, &db, row->layout) && erase_all(d, &db, row->erase);
+        if (is_well && row->layout->is_private && !database_is_shared(&db))
+            database_run(&db, "PRAGMA wal_checkpoint(TRUNCATE)"); /* the log has old pages */
         close_tables(d, &db);
     }
     return is_well;

@@ -11,9 +11,10 @@
 #include "lib/base/text.h"
 
 static const struct route *const tables[] = {
-    status_routes, dashboard_routes, setup_routes,      metric_routes,     report_routes,
-    trace_routes,  job_routes,       job_stream_routes, job_submit_routes, key_routes,
-    tenant_routes, cache_routes,     run_routes};
+    status_routes,       dashboard_routes,   setup_routes,  metric_routes,
+    report_routes,       trace_routes,       job_routes,    job_stream_routes,
+    job_submit_routes,   key_routes,         tenant_routes, batch_routes,
+    batch_create_routes, file_upload_routes, cache_routes,  run_routes};
 
 /* `path` is what follows "/v1". */
 static bool find_api(struct span path, enum api *api, bool *counting) {
@@ -110,7 +111,7 @@ static void relay(struct worker *worker, struct http_exchange *exchange,
     if (!worker->state->config->passthrough || !span_starts(request->path, "/v1/") ||
         !is_safe_to_relay(worker, request->method, path))
         refuse_path(worker, exchange);
-    else if (key && (key->tenant || key->workflow_count))
+    else if (!passthrough_allows(key))
         forbid(worker, exchange,
                "A key that is bound to a tenant or to workflows cannot use the passthrough.");
     else
@@ -146,8 +147,9 @@ static void serve_other(struct admin *admin, struct worker *worker,
     const struct http_request *request = http_exchange_request(exchange);
     struct presented presented = handler_identify(worker, request->head);
     const struct access_key *key = presented.key;
-    struct span id;
-    const struct route *route = find_route(config, request, &id);
+    struct span id = SPAN_NONE;
+    const struct route *route =
+        batch_choice_is_relayed(config, key, request) ? NULL : find_route(config, request, &id);
     bool is_preflight =
         span_is(request->method, "OPTIONS") && auth_cors_origin(config, request->head);
     bool is_open = route && (route->access == ACCESS_OPEN || route_takes_link(route, request));

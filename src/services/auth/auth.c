@@ -73,16 +73,6 @@ static struct span bearer_token(const struct http_head *head) {
                                                 : SPAN_NONE;
 }
 
-/* An SDK may fill a second header from the environment, so any one of them will do. */
-const struct access_key *auth_find_key(const struct config *config, const struct http_head *head) {
-    if (config->open_access)
-        return NULL;
-    const struct access_key *key = config_key(config, bearer_token(head));
-    if (!key)
-        key = config_key(config, http_header(head, "x-api-key"));
-    return key ? key : config_key(config, http_header(head, "api-key"));
-}
-
 /* Only a file without keys can have such an upstream, to which a stored key would be sent on. */
 static bool forwards_keys(const struct config *config) {
     for (size_t i = 0; config->open_access && i < config->upstream_count; i++)

@@ -26,8 +26,6 @@ const struct access_key *auth_key_with_id(const struct auth *auth, struct span i
 struct tenant_plan auth_plan(const struct auth *auth, struct span tenant, struct span named_tier);
 #define SUSPENDED_MESSAGE "The tenant \"%.*s\" is suspended."
 
-/* The configured key that the request presents, or NULL. */
-const struct access_key *auth_find_key(const struct config *config, const struct http_head *head);
 /* For a request that was let in for its key, or with NULL, because the gateway is open. */
 bool auth_is_admin(const struct config *config, const struct access_key *key);
 /* False, with an error whose message borrows `error`, if the request could not be read or is not

@@ -172,7 +172,7 @@ def test_the_passthrough_is_for_unbound_keys(serve, upstream):
     upstream.play(whole({"data": []}))
     gateway = serve(passthrough="u", **ACCESS)
     assert_error(gateway.request("GET", "/v1/files"), 401, "unauthorized")
-    assert_error(gateway.request("GET", "/v1/files", headers=key("acme")), 403, "forbidden")
+    assert_error(gateway.request("GET", "/v1/things", headers=key("acme")), 403, "forbidden")
     assert gateway.request("GET", "/v1/files", headers=key("app")).status == 200
     [request] = upstream.requests
     assert SECRETS["app"] not in str(request.headers)

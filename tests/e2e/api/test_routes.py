@@ -51,7 +51,7 @@ def test_counting_resolves_the_model_and_stays_out_of_the_figures(serve, upstrea
 
 def test_other_paths_are_not_found(serve, upstream):
     gateway = serve()
-    for path in "/v1/files", "/nowhere", "/v1/chat/completions/x":
+    for path in "/v1/uploads", "/nowhere", "/v1/chat/completions/x":
         assert_error(gateway.request("POST", path, {}), 404, "not_found")
     assert gateway.request("GET", PATHS["chat"]).status in (404, 405)
     assert not upstream.requests
