@@ -43,10 +43,12 @@ static bool meters(const struct quota *quota) {
 static bool refuse_unmetered(struct worker *worker, struct http_exchange *exchange) {
     respond_error(
         worker, exchange,
-        api_error_of(CODE_FORBIDDEN,
-                     SPAN("This route can cost money that pacer cannot count, and the caller "
-                          "is under a limit on spend or tokens. Send it to the provider "
-                          "directly, or from a tenant with no such limit.")));
+        api_error_of(
+            CODE_FORBIDDEN,
+            SPAN("This route can cost money that pacer cannot count, and the caller "
+                 "is under a limit on spend or tokens. Send it to the provider "
+                 "directly, or from a tenant with no such limit. pacer runs a batch "
+                 "itself, under the limit, if its upload has the header x-pacer-workflow.")));
     return false;
 }
 
