@@ -3,198 +3,96 @@
 #include "app/cli/source.h"
 #include "app/cli/table.h"
 #include "core/policy/quota/quota.h"
-#include "core/trace/form.h"
-#include "lib/base/clock.h"
-#include "lib/base/csv.h"
-#include "lib/base/human.h"
-#include "services/quota/ledger_table.h"
+#include "lib/base/text.h"
+#include "services/quota/usage_report.h"
 
-enum { DATE_LENGTH = 10, DAYS_NAMED = 5 };
+enum { DAYS_NAMED = 5 };
 
-static const char *const label_names[] = {"tenant", "user", "key", "workflow", "model", "day"};
-
-static const struct column {
-    const char *name, *title; /* one with no title is left out of the table */
-    bool is_money;
-} columns[LEDGER_FIGURES] = {
-    [USED_CALLS] = {"calls", "CALLS", false},
-    [USED_ATTEMPTS] = {"attempts", "ATTEMPTS", false},
-    [USED_INPUT] = {"input_tokens", "INPUT", false},
-    [USED_CACHED] = {"cached_tokens", NULL, false},
-    [USED_OUTPUT] = {"output_tokens", "OUTPUT", false},
-    [USED_NANOS] = {"cost_usd", "COST $", true},
-    [ESTIMATED_ATTEMPTS] = {"estimated_attempts", NULL, false},
-    [ESTIMATED_INPUT] = {"estimated_input_tokens", NULL, false},
-    [ESTIMATED_OUTPUT] = {"estimated_output_tokens", NULL, false},
-    [ESTIMATED_NANOS] = {"estimated_cost_usd", "ESTIMATED $", true},
-    [UNPRICED_ATTEMPTS] = {"unpriced_attempts", "UNPRICED", false},
-};
+/* A figure with no title is left out of the table. */
+static const char *const titles[LEDGER_FIGURES] = {
+    [USED_CALLS] = "CALLS",          [USED_ATTEMPTS] = "ATTEMPTS",
+    [USED_INPUT] = "INPUT",          [USED_OUTPUT] = "OUTPUT",
+    [USED_NANOS] = "COST $",         [ESTIMATED_NANOS] = "ESTIMATED $",
+    [UNPRICED_ATTEMPTS] = "UNPRICED"};
 
 struct printing {
     struct source source;
     struct ledger_query query;
-    bool is_by_day;
-    int64_t rows, checked_day;
-    bool is_incomplete; /* `checked_day`, or else the whole period */
-
     struct table table;
 };
 
-static struct human date_of(int64_t day) {
-    struct human date;
-    clock_format(day * US_PER_DAY, date.text);
-    date.text[DATE_LENGTH] = '\0';
-    return date;
-}
-
-/* Money is exact, but for the six decimals of a table. */
-static struct human figure_of(const struct printing *p, const struct ledger_entry *sum,
-                              int figure) {
-    struct human cell;
-    int64_t value = sum->figures[figure], billion = (int64_t)NANOS_PER_USD;
-    if (!columns[figure].is_money) {
-        snprintf(cell.text, sizeof cell.text, "%" PRId64, value);
-    } else if (p->source.format == FORMAT_TABLE) {
-        snprintf(cell.text, sizeof cell.text, "%.6f", (double)value / NANOS_PER_USD);
-    } else {
-        int end = snprintf(cell.text, sizeof cell.text, "%" PRId64 ".%09" PRId64, value / billion,
-                           value % billion);
-        while (cell.text[end - 1] == '0' && cell.text[end - 2] != '.')
-            cell.text[--end] = '\0';
-    }
-    return cell;
-}
-
-static void add_label(struct printing *p, int label, struct span name) {
-    if (p->source.format == FORMAT_TABLE) {
-        table_span(&p->table, name.len ? name : SPAN("-"));
-        return;
-    }
-    if (p->source.format == FORMAT_CSV) {
-        csv_add_text(&p->source.out, name);
-    } else {
-        buf_printf(&p->source.out, "\"%s\":%s", label_names[label], name.len ? "" : "null");
-        if (name.len)
-            form_add_string(&p->source.out, name);
-    }
-    buf_add_char(&p->source.out, ',');
-}
-
-static void add_row(void *context, const struct ledger_entry *sum) {
+static void add_row(void *context, const struct ledger_entry *sum, bool is_incomplete) {
     struct printing *p = context;
-    int format = p->source.format;
-    if (p->is_by_day && sum->day != p->checked_day)
-        p->is_incomplete =
-            ledger_next_incomplete(&p->source.db, &p->query, p->checked_day = sum->day) == sum->day;
-    if (format == FORMAT_JSON)
-        buf_add_text(&p->source.out, p->rows ? ",\n{" : "\n{");
-    p->rows++;
-    struct human date = date_of(sum->day);
-    for (const int *by = p->query.by; by < p->query.by + p->query.by_count; by++)
-        add_label(p, *by, *by == BY_DAY ? span_of(date.text) : sum->labels[*by]);
+    struct human cell;
+    for (size_t i = 0; i < p->query.by_count; i++) {
+        struct span name = usage_label(sum, p->query.by[i], &cell);
+        table_span(&p->table, name.len ? name : SPAN("-"));
+    }
     for (int figure = 0; figure < LEDGER_FIGURES; figure++) {
-        struct human cell = figure_of(p, sum, figure);
-        if (format == FORMAT_JSON)
-            buf_printf(&p->source.out, "\"%s\":%s,", columns[figure].name, cell.text);
-        else if (format == FORMAT_CSV)
-            buf_printf(&p->source.out, "%s,", cell.text);
-        else if (columns[figure].title)
+        int64_t value = sum->figures[figure];
+        if (figure == USED_NANOS || figure == ESTIMATED_NANOS)
+            snprintf(cell.text, sizeof cell.text, "%.6f", (double)value / NANOS_PER_USD);
+        else
+            snprintf(cell.text, sizeof cell.text, "%" PRId64, value);
+        if (titles[figure])
             table_cell(&p->table, cell.text);
     }
-    if (format == FORMAT_TABLE)
-        table_cell(&p->table, p->is_incomplete ? "incomplete" : "");
-    else
-        buf_printf(&p->source.out, format == FORMAT_JSON ? "\"incomplete\":%s}" : "%s\n",
-                   p->is_incomplete ? "true" : "false");
+    table_cell(&p->table, is_incomplete ? "incomplete" : "");
 }
 
-static void add_titles(struct printing *p) {
-    static const char *const titles[] = {"TENANT", "USER", "KEY", "WORKFLOW", "MODEL", "DAY"};
-    for (const int *by = p->query.by; by < p->query.by + p->query.by_count; by++)
-        if (p->source.format == FORMAT_CSV)
-            buf_printf(&p->source.out, "%s,", label_names[*by]);
-        else
-            table_column(&p->table, span_of(titles[*by]), ALIGN_LEFT);
-    for (const struct column *column = columns; column < columns + LEDGER_FIGURES; column++)
-        if (p->source.format == FORMAT_CSV)
-            buf_printf(&p->source.out, "%s,", column->name);
-        else if (column->title)
-            table_column(&p->table, span_of(column->title), ALIGN_RIGHT);
-    if (p->source.format == FORMAT_CSV)
-        buf_add_text(&p->source.out, "incomplete\n");
-    else
-        table_column(&p->table, SPAN(""), ALIGN_LEFT);
+static int64_t add_table(struct printing *p) {
+    static const char *const labels[] = {"TENANT", "USER", "KEY", "WORKFLOW", "MODEL", "DAY"};
+    p->table = table_new("");
+    for (size_t i = 0; i < p->query.by_count; i++)
+        table_column(&p->table, span_of(labels[p->query.by[i]]), ALIGN_LEFT);
+    for (int figure = 0; figure < LEDGER_FIGURES; figure++)
+        if (titles[figure])
+            table_column(&p->table, span_of(titles[figure]), ALIGN_RIGHT);
+    table_column(&p->table, SPAN(""), ALIGN_LEFT);
+    int64_t rows = usage_visit(&p->source.db, &p->query, add_row, p);
+    table_finish(&p->table, &p->source.out);
+    return rows;
 }
 
-/* Lists them in JSON, and names the first few on stderr. */
-static void add_incomplete_days(struct printing *p) {
+static void note_incomplete_days(struct printing *p) {
     struct buf named = buf_with_limit(KIB);
     int64_t count = 0;
     for (int64_t day = NONE;
-         (day = ledger_next_incomplete(&p->source.db, &p->query, day + 1)) != NONE; count++) {
-        if (p->source.format == FORMAT_JSON)
-            buf_printf(&p->source.out, "%s\"%s\"", count ? "," : "", date_of(day).text);
+         (day = ledger_next_incomplete(&p->source.db, &p->query, day + 1)) != NONE; count++)
         if (count <= DAYS_NAMED)
             buf_printf(&named, "%s%s", count ? ", " : "",
-                       count < DAYS_NAMED ? date_of(day).text : "...");
-    }
-    if ((p->is_incomplete = count > 0))
+                       count < DAYS_NAMED ? usage_date(day).text : "...");
+    if (count)
         command_note("the ledger may lack some of the use of %" PRId64 " day%s: %s", count,
                      count == 1 ? "" : "s", buf_text(&named));
     buf_free(&named);
 }
 
 static void print(struct printing *p) {
-    bool is_json = p->source.format == FORMAT_JSON;
-
-    p->table = table_new("");
-    if (is_json)
-        buf_printf(&p->source.out, "{\"from\":\"%s\",\"to\":\"%s\",\"incomplete_days\":[",
-                   date_of(p->query.from_day).text, date_of(p->query.to_day).text);
-    add_incomplete_days(p);
-    if (is_json)
-        buf_add_text(&p->source.out, "],\"rows\":[");
-    else
-        add_titles(p);
-    ledger_sum(&p->source.db, &p->query, add_row, p);
-    if (is_json)
-        buf_add_text(&p->source.out, p->rows ? "\n]}\n" : "]}\n");
-    table_finish(&p->table, &p->source.out);
-    if (!p->rows && !p->source.db.failed)
+    struct source *source = &p->source;
+    int64_t rows;
+    note_incomplete_days(p);
+    if (source->format == FORMAT_JSON) {
+        buf_add_char(&source->out, '{');
+        rows = usage_add_json(&source->out, &source->db, &p->query);
+        buf_add_text(&source->out, "}\n");
+    } else {
+        rows = source->format == FORMAT_CSV ? usage_add_csv(&source->out, &source->db, &p->query)
+                                            : add_table(p);
+    }
+    if (!rows && !source->db.failed)
         command_note("nothing was used from %s to before %s; --from and --to set other days",
-                     date_of(p->query.from_day).text, date_of(p->query.to_day).text);
-}
-
-static bool parse_labels(struct printing *p, struct span list) {
-    unsigned seen = 0;
-    do {
-        int label = span_index(span_trim(span_cut(&list, ',')), label_names, COUNT(label_names));
-        if (label == NONE || seen & LABEL_BIT(label))
-            return false;
-        seen |= LABEL_BIT(label);
-        p->query.by[p->query.by_count++] = label;
-    } while (list.len);
-    p->is_by_day = seen & LABEL_BIT(BY_DAY);
-    return true;
-}
-
-static bool choose_days(struct printing *p) {
-    const struct source *source = &p->source;
-    struct period period = source->period;
-    p->query.to_day = source->to ? period.to_us / US_PER_DAY
-                                 : MAX(clock_unix_us(), period.from_us) / US_PER_DAY + 1;
-    p->query.from_day = source->from || source->since ? period.from_us / US_PER_DAY
-                                                      : first_day_of_month(p->query.to_day - 1);
-    return (source->since || period.from_us % US_PER_DAY == 0) && period.to_us % US_PER_DAY == 0;
+                     usage_date(p->query.from_day).text, usage_date(p->query.to_day).text);
 }
 
 int command_usage(int argc, char **argv) {
-    struct printing p = {.source.layout = &ledger_layout, .checked_day = NONE};
+    struct printing p = {.source.layout = &ledger_layout};
     struct source *source = &p.source;
-    const char *by = "tenant";
+    const char *by = "tenant", *tenant = NULL;
     const struct flag flags[] = {
         {"by", FLAG_TEXT, &by, "LABEL,...",
          .help = "Group by tenant (default), day, user, key, workflow or model"},
+        {"tenant", FLAG_TEXT, &tenant, "NAME", .help = "The use of this tenant only"},
         {"from", FLAG_TEXT, &source->from, "DATE",
          .help = "The first day, such as 2026-03-01 (default the month's first)"},
         {"to", FLAG_TEXT, &source->to, "DATE",
@@ -211,15 +109,15 @@ int command_usage(int argc, char **argv) {
                    "usage", "[flags]",
                    "Prints calls, tokens and cost from the ledger, which keeps 400 UTC days.",
                    FLAGS(flags)});
-    if (!parse_labels(&p, span_of(by)))
-        command_refuse("--by \"%.80s\": expected tenant, day, user, key, workflow or model, "
-                       "each at most once, with commas between",
-                       by);
+    struct error error;
+    if (!usage_choose_labels(&p.query, by, &error))
+        command_refuse("--by \"%.80s\": %s", by, error.message);
+    if (tenant && !text_is_identifier(p.query.tenant = span_of(tenant)))
+        command_refuse("--tenant: expected text of 1 to %d bytes", IDENTIFIER_MAX);
     source_open(source, NONE);
-    if (!choose_days(&p))
-        return source_close(
-            source, command_fail(EXIT_USAGE, "the ledger counts whole UTC days: give --from and "
-                                             "--to as dates, such as 2026-03-01"));
+    struct period_words days = {source->since, source->from, source->to, "--"};
+    if (!usage_choose_days(&p.query, &days, &error))
+        return source_close(source, command_fail(EXIT_USAGE, "%s", error.message));
     print(&p);
     return source_close(source, EXIT_OK);
 }

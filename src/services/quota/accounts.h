@@ -18,8 +18,17 @@ struct account_share {
     bool was_partitioned; /* it has spend from an outage, which no answer has confirmed yet */
 };
 
+/* Where an account stands with the spend alerts. spend_crossings.c keeps it. */
+struct spend_watch {
+    int64_t limits[PERIOD_COUNT]; /* of its latest call; there is none unless it is above 0 */
+    int64_t next[PERIOD_COUNT];   /* the spend at which it crosses the next share */
+    int32_t day, edition;         /* for which, and by which list of shares, that holds */
+    bool has_refused[PERIOD_COUNT];
+};
+
 struct account {
     struct use use;
+    struct spend_watch watch;
     struct account_share *share; /* owned; NULL on a single node */
     bool is_capped, monthly;     /* a limit on spend applies; one for the month does */
     bool is_unread;              /* the stored ledger may have spend that it lacks */

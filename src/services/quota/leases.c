@@ -196,6 +196,7 @@ static void note_totals(struct leases *leases, struct account_share *share,
         list_append_once(&leases->unsaved, &share->unsaved);
     share->account->monthly |= totals->monthly != 0;
     note_spend(leases, share, before);
+    crossings_note_spend(&CONTAINER_OF(leases, struct ledger, leases)->crossings, share->account);
     ledger_wake_if_changed(share->account, before);
 }
 

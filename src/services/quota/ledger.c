@@ -18,6 +18,7 @@ struct ledger *ledger_new(void) {
     list_init(&ledger->users.by_use);
     list_init(&ledger->bill->waiters);
     list_init(&ledger->awaited);
+    list_init(&ledger->crossings.waiting);
     return ledger;
 }
 
@@ -28,6 +29,8 @@ void ledger_free(struct ledger *ledger) {
         ledger_batch_free(&ledger->shards[i].batch);
         pthread_mutex_destroy(&ledger->shards[i].lock);
     }
+    for (struct spend_crossing untold; ledger_take_crossing(ledger, &untold);)
+        continue;
     accounts_free(&ledger->tenants);
     accounts_free(&ledger->users);
     pthread_mutex_destroy(&ledger->paying_lock);
@@ -85,6 +88,7 @@ static void note_change(struct ledger *ledger, struct account *account, const st
                         struct quota_time time) {
     if (account->share)
         leases_note(ledger, account, before, time.now);
+    crossings_note_spend(&ledger->crossings, account);
     ledger_wake_if_changed(account, before);
 }
 
@@ -93,15 +97,16 @@ static bool weigh(struct ledger *ledger, const struct reservation *reservation, 
                   const struct estimate *estimate, struct quota_time time, struct denial *denial) {
     struct account *account = reservation->accounts[scope];
     struct quota quota = *reservation->quotas[scope];
-    struct use use =
-        account->share && ledger->leases.is_down
-            ? lease_use_partitioned(&account->share->lease, &account->use, ledger->leases.nodes)
-            : account->use;
+    bool is_cut_off = account->share && ledger->leases.is_down;
+    struct use use = is_cut_off ? lease_use_partitioned(&account->share->lease, &account->use,
+                                                        ledger->leases.nodes)
+                                : account->use;
     if (reservation->is_held) { /* the call keeps its place and its request */
         quota.requests_per_minute = quota.max_concurrency = NONE;
         use.in_flight--;
     }
     struct quota_verdict verdict = quota_judge(&quota, &use, estimate);
+    crossings_note_call(&ledger->crossings, account, &quota, is_cut_off ? NULL : &verdict);
     if (account->is_unread && estimate->cost && quota_caps_spend(&quota) &&
         verdict.answer == QUOTA_FITS) {
         verdict = (struct quota_verdict){QUOTA_HELD, "its limit on spend", .wait = NS_PER_S};
@@ -171,6 +176,7 @@ bool ledger_reserve(struct ledger *ledger, const struct applicant *applicant,
                     struct denial *denial) {
     *denial = (struct denial){0};
     HOLD_LOCK(&ledger->lock);
+    ledger->has_limits = true; /* a stored tenant may have some where the file has none */
     reservation->is_held = open_accounts(ledger, applicant, reservation, time, denial) &&
                            judge(ledger, reservation, &reservation->estimate, time, denial);
     for (enum scope scope = 0; reservation->is_held && scope < SCOPE_COUNT; scope++) {

@@ -44,6 +44,11 @@ static int64_t copy_table(struct database *from, struct database *to, const stru
     return bulk_flush(&bulk);
 }
 
+/* So that a node which joins a cluster tells of no crossing again. */
+static const struct table crossings = {"SELECT * FROM spend_crossings WHERE ?1 = ?2",
+                                       "INSERT INTO spend_crossings", "ON CONFLICT DO NOTHING",
+                                       "ti"};
+
 /* A node that went on with 0.1.0 after the first had a ledger sent traces that nothing imports. */
 static void mark_late_upgrade(struct database *to, int64_t source) {
     int64_t began_us = database_number(to, "SELECT min(at_us) FROM ledger_sources WHERE id < 0");
@@ -84,6 +89,8 @@ int64_t ledger_copy(struct database *from, struct database *to, int64_t only) {
             rows += copy_source(from, to, source, MAX(sent, 0));
     }
     statement_free(sources);
+    if (!only)
+        copy_table(from, to, &crossings, 0, 0);
     if (from->failed)
         database_record_failure(to, false, "%s", from->error.message);
     if (!only)

@@ -91,7 +91,7 @@ static void read_account(struct ledger *ledger, struct account *account, struct 
     struct spend_total total = {account_tenant(account), account_user(account), .day = time.day};
     pthread_mutex_unlock(&ledger->lock);
     database_recover(db);
-    ledger_read_total(db, first_day_of_month(time.day), &total);
+    ledger_read_total(db, &total);
     pthread_mutex_lock(&ledger->lock);
     if (!db->failed)
         restore_own(&(struct restoration){ledger, time}, &total);

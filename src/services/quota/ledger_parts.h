@@ -4,6 +4,7 @@
 
 #include "lib/base/thread.h"
 #include "services/quota/leases.h"
+#include "services/quota/spend_crossings.h"
 
 enum { LEDGER_SHARDS = 64 };
 
@@ -24,6 +25,14 @@ struct leases {
     struct task *urgent_task; /* NULL while it is on its way, or nobody listens */
 };
 
+struct crossings {
+    double shares[SPEND_SHARES_MAX];
+    size_t share_count;
+    int32_t edition; /* of the shares */
+    struct link waiting;
+    size_t waiting_count;
+};
+
 struct ledger_shard {
     pthread_mutex_t lock; /* guards `batch`. Take it before the ledger's */
     struct ledger_batch batch;
@@ -36,6 +45,7 @@ struct ledger {
     struct accounts tenants, users;
     struct link awaited; /* accounts */
     struct leases leases;
+    struct crossings crossings;
 
     struct thread flusher; /* this and the rest need no lock */
     atomic_bool failing, has_limits, has_rival;
@@ -55,6 +65,12 @@ void ledger_wake(struct link *waiters);
 void ledger_wake_if_changed(struct account *account, const struct use *before);
 /* Without the lock. Pays an entry's cost into the accounts that it is owed to. */
 void ledger_pay_in(struct ledger *ledger, const struct ledger_entry *entry, struct quota_time time);
+
+/* spend_crossings.c. After an account's spend may have grown. */
+void crossings_note_spend(struct crossings *crossings, struct account *account);
+/* After a call was judged by that quota. `verdict` is NULL unless it rests on all nodes' spend. */
+void crossings_note_call(struct crossings *crossings, struct account *account,
+                         const struct quota *quota, const struct quota_verdict *verdict);
 
 /* ledger_shards.c, without the lock. Pays its entries in, and moves them if `taken` is empty. */
 void ledger_take_shard(struct ledger *ledger, size_t shard, struct ledger_batch *taken,

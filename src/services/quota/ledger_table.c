@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <openssl/rand.h>
 
+#include "core/policy/quota/quota.h"
 #include "core/trace/wire.h"
 #include "lib/base/clock.h"
 
@@ -30,12 +31,19 @@ static const char *const migrations[] = {
     " today" NUMBER " month" NUMBER " monthly" NUMBER
     " PRIMARY KEY (kind, tenant, user_name)) WITHOUT ROWID;"
     "CREATE TABLE open_responses (id INTEGER PRIMARY KEY, record BLOB NOT NULL);",
+
+    /* The crossings of spend alerts that have been told, and the messages that are on their way. */
+    "CREATE TABLE spend_crossings (id TEXT PRIMARY KEY, day INTEGER NOT NULL);"
+    "CREATE TABLE spend_messages (id TEXT PRIMARY KEY, node" NUMBER " due_us" NUMBER " tries" NUMBER
+    " webhook" NAME " payload BLOB NOT NULL, wording BLOB NOT NULL);"
+    "CREATE INDEX spend_messages_by_time ON spend_messages (due_us);",
 };
 
 const struct layout ledger_layout = {.file = "ledger.db",
                                      .application_id = 0x7061636c /* "pacl" */,
                                      .migrations = migrations,
                                      .latest = COUNT(migrations),
+                                     .oldest_readable = 1,
                                      .durable = true};
 
 #define SUM(column) "CAST(coalesce(sum(" column "), 0) AS INTEGER)"
@@ -120,6 +128,7 @@ void ledger_remove_expired(struct database *db, int64_t today) {
                  "DELETE FROM ledger WHERE day < %1$" PRId64 ";"
                  "DELETE FROM imported_spend WHERE day < %1$" PRId64 ";"
                  "DELETE FROM ledger_sources WHERE id > 0 AND at_us / 86400000000 < %1$" PRId64 ";"
+                 "DELETE FROM spend_crossings WHERE day < %2$" PRId64 ";"
                  "DELETE FROM cluster_spend WHERE day < %2$" PRId64,
                  first, today - 31);
 }
@@ -158,20 +167,17 @@ void ledger_read_totals(struct database *db, int64_t first_day, int64_t today, s
     }
 }
 
-void ledger_read_total(struct database *db, int64_t first_day, struct spend_total *total) {
-    /* Naming each day lets the key find the rows. */
-    struct statement *row = database_prepare(
-        db,
-        "WITH RECURSIVE days (n) AS (SELECT ?1 UNION ALL SELECT n + 1 FROM days WHERE n < ?2)"
-        " SELECT " TOTALS " FROM ledger WHERE day IN (SELECT n FROM days) AND tenant = ?3 AND %s",
-        total->user.len ? "user_name = ?4" : "?4 = ''");
-    statement_bind(row, SQL_VALUES(SQL_INT(first_day), SQL_INT(total->day), SQL_TEXT(total->tenant),
-                                   SQL_TEXT(total->user)));
-    if (statement_step(row)) {
-        total->today = statement_int(row, 0);
-        total->month = statement_int(row, 1);
-    }
-    statement_free(row);
+static void add_to_total(void *context, const struct ledger_entry *sum) {
+    struct spend_total *total = context;
+    total->today = sum->day == total->day ? sum->figures[USED_NANOS] : total->today;
+    total->month = quota_add(total->month, sum->figures[USED_NANOS]);
+}
+
+void ledger_read_total(struct database *db, struct spend_total *total) {
+    struct ledger_query query = {
+        first_day_of_month(total->day), total->day + 1, {BY_DAY}, 1, total->tenant, total->user};
+    total->today = total->month = 0;
+    ledger_sum(db, &query, add_to_total, total);
 }
 
 void ledger_keep_cluster_spend(struct database *db, enum cluster_spend kind,
@@ -196,22 +202,37 @@ void ledger_read_cluster_spend(struct database *db, enum cluster_spend kind, int
                  visit, context);
 }
 
+/* For one tenant, naming each day lets the key find its rows. */
+static void add_conditions(struct buf *sql, const struct ledger_query *query) {
+    buf_printf(sql, "day >= %" PRId64 " AND day < %" PRId64, query->from_day, query->to_day);
+    if (query->tenant.len && query->to_day - query->from_day <= LEDGER_DAYS_KEPT) {
+        buf_printf(sql, " AND day IN (%" PRId64, query->from_day);
+        for (int64_t day = query->from_day + 1; day < query->to_day; day++)
+            buf_printf(sql, ",%" PRId64, day);
+        buf_add_char(sql, ')');
+    }
+    buf_printf(sql, " AND %s = ?1 AND %s = ?2", query->tenant.len ? "tenant" : "''",
+               query->user.len ? "user_name" : "''");
+}
+
 void ledger_sum(struct database *db, const struct ledger_query *query,
                 void (*visit)(void *context, const struct ledger_entry *sum), void *context) {
     static const char *const columns[] = {"tenant",   "user_name", "key_name",
                                           "workflow", "model",     "day"};
-    struct buf labels = buf_with_limit(KIB), sums = buf_with_limit(4 * KIB);
+    struct buf labels = buf_with_limit(KIB), sums = buf_with_limit(4 * KIB), conditions = sums;
     for (size_t i = 0; i < query->by_count; i++)
         buf_printf(&labels, "%s%s", i ? ", " : "", columns[query->by[i]]);
     for (struct span rest = SPAN(LEDGER_FIGURE_COLUMNS); rest.len;) {
         struct span column = span_cut(&rest, ',');
         buf_printf(&sums, ", " SUM("%.*s"), SPAN_ARG(column));
     }
+    add_conditions(&conditions, query);
+    if (labels.failed || sums.failed || conditions.failed)
+        database_fail(db, DATABASE_NO_MEMORY);
     struct statement *rows =
-        database_prepare(db,
-                         "SELECT %1$s%2$s FROM ledger WHERE day >= %3$" PRId64
-                         " AND day < %4$" PRId64 " GROUP BY %1$s ORDER BY %1$s",
-                         buf_text(&labels), buf_text(&sums), query->from_day, query->to_day);
+        database_prepare(db, "SELECT %1$s%2$s FROM ledger WHERE %3$s GROUP BY %1$s ORDER BY %1$s",
+                         buf_text(&labels), buf_text(&sums), buf_text(&conditions));
+    statement_bind(rows, SQL_VALUES(SQL_TEXT(query->tenant), SQL_TEXT(query->user)));
     while (statement_step(rows)) {
         struct ledger_entry sum = {0};
         int column = 0;
@@ -227,6 +248,7 @@ void ledger_sum(struct database *db, const struct ledger_query *query,
     statement_free(rows);
     buf_free(&labels);
     buf_free(&sums);
+    buf_free(&conditions);
 }
 
 int64_t ledger_next_incomplete(struct database *db, const struct ledger_query *query, int64_t day) {

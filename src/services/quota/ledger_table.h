@@ -50,8 +50,8 @@ typedef void spend_visitor(void *context, const struct spend_total *total);
 /* Each total of the month that starts on `first_day`; those with most spend today come first. */
 void ledger_read_totals(struct database *db, int64_t first_day, int64_t today, spend_visitor *visit,
                         void *context);
-/* Fills in the amounts for a tenant or user on `total->day`. */
-void ledger_read_total(struct database *db, int64_t first_day, struct spend_total *total);
+/* Fills in the amounts on `total->day`. */
+void ledger_read_total(struct database *db, struct spend_total *total);
 
 /* What a node remembers of Valkey: all nodes' spend, and how much of its own is not confirmed.
  * Stored on disk. */
@@ -68,6 +68,7 @@ struct ledger_query {
     int64_t from_day, to_day; /* up to but not including the second */
     int by[LEDGER_LABELS + 1];
     size_t by_count;
+    struct span tenant, user; /* the only ones; each absent for all */
 };
 
 /* Visits a sum for each group, in the order of their labels. Only those of `by` are set. */

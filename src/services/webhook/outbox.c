@@ -240,6 +240,14 @@ void outbox_conclude(struct outbox *outbox, bool committed) {
     }
 }
 
+void outbox_update(struct outbox *outbox, bool claims) {
+    database_begin(outbox->db);
+    outbox_record(outbox, clock_unix_us());
+    if (claims)
+        outbox_claim(outbox, clock_unix_us());
+    outbox_conclude(outbox, database_commit(outbox->db));
+}
+
 bool outbox_start(struct outbox *outbox, struct loop *loop, struct pool *pool) {
     outbox->loop = loop;
     outbox->random = (struct random){(uint64_t)clock_now()};

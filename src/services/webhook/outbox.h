@@ -85,3 +85,5 @@ void outbox_record(struct outbox *outbox, int64_t now_us);
 void outbox_claim(struct outbox *outbox, int64_t now_us);
 /* After a transaction that recorded: lets go of what was written, and sends what was claimed. */
 void outbox_conclude(struct outbox *outbox, bool committed);
+/* Those three, in a transaction of their own. */
+void outbox_update(struct outbox *outbox, bool claims);

@@ -1,6 +1,8 @@
 #include "core/policy/quota/quota.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <time.h>
 
 #define MINUTE_NS (60.0 * NS_PER_S)
@@ -14,6 +16,16 @@ enum { DEBT_MINUTES_MAX = 60 };
 
 int64_t quota_nanos(double usd) {
     return usd > 0 ? llround(fmin(usd, CALL_USD_MAX) * NANOS_PER_USD) : 0;
+}
+
+struct human quota_usd_text(int64_t nanos) {
+    struct human usd;
+    int64_t billion = (int64_t)NANOS_PER_USD;
+    int end = snprintf(usd.text, sizeof usd.text, "%" PRId64 ".%09" PRId64, nanos / billion,
+                       nanos % billion);
+    while (usd.text[end - 1] == '0' && usd.text[end - 2] != '.')
+        usd.text[--end] = '\0';
+    return usd;
 }
 
 int64_t quota_add(int64_t a, int64_t b) {

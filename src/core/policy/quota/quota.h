@@ -4,6 +4,7 @@
 #pragma once
 #include "core/config/config.h"
 #include "lib/base/clock.h"
+#include "lib/base/human.h"
 
 #define NANOS_PER_USD 1e9
 
@@ -70,6 +71,8 @@ double quota_spend_share(const struct quota *quota, const struct use *use);
 
 /* 0 for NAN. Bounded, as an upstream can report any count. */
 int64_t quota_nanos(double usd);
+/* As dollars, exactly, with at least one decimal. Not for a negative amount. */
+struct human quota_usd_text(int64_t nanos);
 /* Stops at a sum that no limit reaches. */
 int64_t quota_add(int64_t a, int64_t b);
 int64_t first_day_of_month(int64_t day);
