@@ -233,8 +233,27 @@ static bool serve_feedback(struct run_handler *r) {
     return search(r);
 }
 
+static bool take_joined(struct run_handler *r) {
+    run_lock(r->link.run);
+    run_take_joined(r->link.run, &r->stored);
+    run_unlock(r->link.run);
+    return answer_with_run(r);
+}
+
+/* An app's span that came before its run's calls, or to another node, may be only in the database.
+ */
+static bool look_for_joined(struct run_handler *r) {
+    run_lock(r->link.run);
+    bool is_traced = run_log_is_traced(&r->link.run->log);
+    run_unlock(r->link.run);
+    if (!is_traced || r->is_found || store_counts(r->handler.worker->store).failing)
+        return answer_with_run(r);
+    r->step = take_joined;
+    return handler_read(&r->handler, find_stored, advance);
+}
+
 static bool serve_get(struct run_handler *r) {
-    return find_then(r, answer_with_run);
+    return find_then(r, look_for_joined);
 }
 
 static bool post_mark(struct run_handler *r) {

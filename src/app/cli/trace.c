@@ -1,8 +1,11 @@
+#include <jansson.h>
+
 #include "app/cli/source.h"
 #include "app/cli/table.h"
 #include "app/cli/waterfall.h"
 #include "core/trace/form.h"
 #include "core/trace/request_id.h"
+#include "core/trace/traceparent.h"
 #include "features/reports/search.h"
 #include "features/reports/sheet.h"
 #include "lib/base/human.h"
@@ -17,6 +20,7 @@ struct listing {
     const struct search *search;
     size_t shown;
     int status;
+    int64_t call_us; /* the time of a call, whose run alone is wanted; or 0 */
 };
 
 /* One at a time, as there may be very many. CSV has a row for each call of a run, too. */
@@ -78,7 +82,8 @@ static bool add_run(void *context, int64_t row, const struct run_summary *run) {
     const struct search *search = listing->search;
     if ((search->workflow.at && !span_equal(search->workflow, run->workflow)) ||
         (search->status != NONE && search->status != run->status) ||
-        run->end_us < search->period.from_us || run->start_us >= search->period.to_us)
+        run->end_us < search->period.from_us || run->start_us >= search->period.to_us ||
+        (listing->call_us && run->start_us > listing->call_us))
         return true;
     struct run_log log = {0};
     if (source->format == FORMAT_JSON) {
@@ -97,7 +102,37 @@ static bool add_run(void *context, int64_t row, const struct run_summary *run) {
         waterfall_add_run(&source->out, run, &log);
     }
     run_log_free(&log);
-    return ++listing->shown < search->limit;
+    return ++listing->shown < search->limit && !listing->call_us;
+}
+
+/* The calls of a trace, of which each run is shown once. */
+struct trace_listing {
+    struct listing *listing;
+    json_t *runs; /* by tenant and id */
+};
+
+static bool print_call_or_run(void *context, const struct record *record) {
+    struct trace_listing *t = context;
+    struct listing *listing = t->listing;
+    const struct trace *call = &record->trace;
+    char key[2 * IDENTIFIER_MAX + 2];
+    snprintf(key, sizeof key, "%.*s\n%.*s", SPAN_ARG(call->tenant), SPAN_ARG(call->run));
+    if (call->in_run && json_object_get(t->runs, key))
+        return true;
+    size_t before = listing->shown;
+    listing->call_us = request_id_unix_us(call->id);
+    if (call->in_run)
+        runs_find(&listing->source->db, call->tenant, call->run, add_run, listing);
+    if (listing->shown == before)
+        return print_trace(listing, record);
+    json_object_set_new_nocheck(t->runs, key, json_true());
+    return true;
+}
+
+static void print_trace_id(struct listing *listing, const struct found *found) {
+    struct trace_listing t = {listing, json_object()};
+    traces_fetch(&listing->source->db, found->ids, found->count, print_call_or_run, &t);
+    json_decref(t.runs);
 }
 
 static void print_calls(struct listing *listing) {
@@ -117,7 +152,10 @@ static void print_calls(struct listing *listing) {
         if (found.count == 0)
             command_note("no traces %s",
                          traces_oldest_us(&source->db) == NONE ? "are stored" : "match");
-        print_found(listing, &found);
+        if (trace_id_of(search->id).text[0] && source->format != FORMAT_CSV)
+            print_trace_id(listing, &found);
+        else
+            print_found(listing, &found);
     }
     found_free(&found);
 }
@@ -139,13 +177,14 @@ int command_trace(int argc, char **argv) {
          .help = "Only calls that ended this way"},
         SOURCE_FLAGS(source),
     };
-    flags_read(argc, argv,
-               (struct usage_page){
-                   "trace", "[ID] [flags]",
-                   "Lists calls, or shows where the time of one call or run went. ID is the "
-                   "x-pacer-request-id\n"
-                   "of a response, or the x-pacer-run or x-request-id that the client sent.",
-                   FLAGS(flags), .operands = &ids});
+    flags_read(
+        argc, argv,
+        (struct usage_page){
+            "trace", "[ID] [flags]",
+            "Lists calls, or shows where the time of one call or run went. ID is the "
+            "x-pacer-request-id\n"
+            "of a response, or the x-pacer-run, x-request-id or trace id that the client sent.",
+            FLAGS(flags), .operands = &ids});
     if (ids.count > 1 || (ids.count && !*ids.items[0]))
         command_refuse("expected one request id, or none for a list");
     if (last && slowest)
@@ -158,7 +197,9 @@ int command_trace(int argc, char **argv) {
         command_refuse("--tenant: %s", error.message);
     source_open(&source, NONE);
     search.period = source.period;
+    struct traceparent parent;
     search.id = span_of(ids.items[0]);
+    search.id = search.id.at && traceparent_parse(search.id, &parent) ? parent.trace_id : search.id;
     search.workflow = span_of(workflow);
     search.slowest = slowest > 0;
     search.limit = (size_t)(slowest ? slowest : last ? last : DEFAULT_COUNT);

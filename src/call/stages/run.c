@@ -9,7 +9,7 @@
 #include "call/write_barrier.h"
 #include "core/policy/budget/run_limits.h"
 #include "lib/base/text.h"
-#include "services/runs/run_link.h"
+#include "services/runs/run_trace.h"
 
 /* A call that waits for money looks again this often, in case Valkey has gone down meanwhile. */
 #define LOOK_AGAIN_US INT64_C(1000000)
@@ -88,7 +88,9 @@ static bool begin(const struct call *call, int64_t now) {
     r->task.run = wake;
     r->part = run_part_new(RUN_PART_CALL);
     r->part.id = r->ask.id = call->id;
-    r->part.flags = PART_OPEN;
+    r->part.flags = PART_OPEN | (call->caller.trace_sampled ? PART_SAMPLED : 0);
+    r->part.trace_id = call->caller.trace_id;
+    r->part.parent_span_id = call->caller.parent_span_id;
     r->part.start_us = clock_unix_us() - (now - first_byte_at) / NS_PER_US;
     r->part.app_us = (first_byte_at - call->start_time) / NS_PER_US;
     r->give_up_at = stage_valkey_deadline(call, now);
@@ -211,6 +213,8 @@ static bool obey(const struct call *call, const struct span *withdrawn, size_t c
     struct run_call *r = call->run.open;
     const struct run_ruling *ruling = &r->ruling;
     r->is_judged = true;
+    if (r->part.trace_id.at)
+        run_trace_add_call(&call->worker->runs, r->link.run, &r->part);
     if (ruling->verdict != RUN_GO)
         own(call)->limit = span_of(
             run_limit_names[ruling->limit == RUN_LIMIT_COUNT ? RUN_LIMIT_CALLS : ruling->limit]);
@@ -286,19 +290,6 @@ static void note_limit(const struct call *call) {
         own(call)->limit = span_of(run_limit_names[RUN_LIMIT_TIME]);
 }
 
-static void add_times(const struct call *call, struct run_part *part) {
-    int64_t stage_us[STAGE_COUNT];
-    settle_stages(call, clock_now(), stage_us);
-    part->prepare_us = MAX(stage_us[STAGE_RECEIVE], 0) + MAX(stage_us[STAGE_PREPARE], 0);
-    part->queue_us = stage_us[STAGE_QUEUE];
-    part->duration_us = 0;
-    for (int stage = STAGE_RECEIVE; stage < STAGE_COUNT; stage++) {
-        part->duration_us += MAX(stage_us[stage], 0);
-        if (stage >= STAGE_RETRY && stage <= STAGE_MODEL && stage_us[stage] != NONE)
-            part->model_us = MAX(part->model_us, 0) + stage_us[stage];
-    }
-}
-
 static int64_t flags_at_end(const struct call *call, double cost_usd) {
     const struct run_call *r = call->run.open;
     const struct attempt *answer = call_answering_attempt(call);
@@ -308,7 +299,7 @@ static int64_t flags_at_end(const struct call *call, double cost_usd) {
     bool asked = is_ok && answer && answer->reply.has_tool_call &&
                  !tool_use_names_result(buf_span(&r->answer.name));
     bool wraps_up = call->run.wraps_up;
-    return (r->part.flags & PART_EMBEDS) | (is_ok ? 0 : PART_FAILED) |
+    return (r->part.flags & (PART_EMBEDS | PART_SAMPLED)) | (is_ok ? 0 : PART_FAILED) |
            (is_refused ? PART_REFUSED : 0) | (asked && !wraps_up ? PART_ASKED_FOR_TOOL : 0) |
            (call->ending.excluded_from_slo ? PART_EXCLUDED_FROM_SLO : 0) |
            (wraps_up ? PART_WRAPS_UP : 0) |
@@ -340,12 +331,17 @@ void run_settle(const struct call *call) {
     if (call->run.limit.at) /* after any other failure the request may well come again */
         run_infer_answered(&r->inference, r->link.run);
     struct run_part part = r->part;
-    add_times(call, &part);
+    int64_t stage_us[STAGE_COUNT];
+    settle_stages(call, clock_now(), stage_us);
+    run_part_set_times(&part, stage_us);
     part.cost_usd = call_cost_usd(call);
     part.flags = flags_at_end(call, part.cost_usd);
     part.status = call->ending.status;
     part.name = text_clip(call_labels(call).model, IDENTIFIER_MAX);
     part.limit = call->run.limit;
+    run_lock(r->link.run);
+    part.anchor = run_log_anchor(&r->link.run->log);
+    run_unlock(r->link.run);
     own(call)->is_logged = run_link_add_now(&r->link, &part);
     write_barrier_valkey(call);
 }

@@ -33,14 +33,16 @@ static const struct slot owner_slots[] = {
     OWNER(idle_ms),      OWNER(wraps_up),  OWNER(max_cost_usd), OWNER(error_budget)};
 
 static const struct slot part_slots[] = {
-    PART(kind),          PART(flags),        PART(id),
-    PART(start_us),      PART(duration_us),  PART(name),
-    PART(owner),         PART(cost_usd),     PART(time),
-    PART(status),        PART(app_us),       PART(prepare_us),
-    PART(queue_us),      PART(model_us),     PART(tool),
-    PART(exchanges),     PART(limit),        PART(first_visible_us),
-    PART(end_to_end_us), PART(parts_before), PART(first_call),
-    PART(keys),          PART(asked),        PART(asked_tool)};
+    PART(kind),          PART(flags),          PART(id),
+    PART(start_us),      PART(duration_us),    PART(name),
+    PART(owner),         PART(cost_usd),       PART(time),
+    PART(status),        PART(app_us),         PART(prepare_us),
+    PART(queue_us),      PART(model_us),       PART(tool),
+    PART(exchanges),     PART(limit),          PART(first_visible_us),
+    PART(end_to_end_us), PART(parts_before),   PART(first_call),
+    PART(keys),          PART(asked),          PART(asked_tool),
+    PART(trace_id),      PART(parent_span_id), PART(anchor),
+    PART(parent)};
 
 static const struct slot summary_slots[] = {
     RUN(id),           RUN(tenant),     RUN(workflow),    RUN(tier),           RUN(user),
@@ -132,6 +134,17 @@ struct run_part run_part_new(enum run_part_kind kind) {
     part.id = request_id_next();
     part.start_us = request_id_unix_us(part.id);
     return part;
+}
+
+void run_part_set_times(struct run_part *call, const int64_t stage_us[STAGE_COUNT]) {
+    call->prepare_us = MAX(stage_us[STAGE_RECEIVE], 0) + MAX(stage_us[STAGE_PREPARE], 0);
+    call->queue_us = stage_us[STAGE_QUEUE];
+    call->duration_us = 0;
+    for (int stage = STAGE_RECEIVE; stage < STAGE_COUNT; stage++) {
+        call->duration_us += MAX(stage_us[stage], 0);
+        if (stage >= STAGE_RETRY && stage <= STAGE_MODEL && stage_us[stage] != NONE)
+            call->model_us = MAX(call->model_us, 0) + stage_us[stage];
+    }
 }
 
 void run_labels(const struct run_summary *run, struct trace *labels) {

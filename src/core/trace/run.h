@@ -49,6 +49,8 @@ enum run_part_flag {
     PART_UNPRICED = 1 << 6,
     PART_EMBEDS = 1 << 7,
     PART_MET_OWN_LIMIT = 1 << 8, /* one of its workflow, which is not the run's first */
+    PART_JOINED = 1 << 9,        /* its trace id put it in the run: see services/runs/run_join.h */
+    PART_SAMPLED = 1 << 10,      /* as the call's traceparent says */
 };
 
 enum { RUN_HASH_BYTES = 8, RUN_FINISH_ID = 1 };
@@ -76,6 +78,10 @@ struct run_part {
     struct span keys;       /* likewise: those of its answer (services/runs/run_turns.h) */
     struct span asked;      /* on Responses, two hashes for each call in its answer: id and call */
     struct span asked_tool; /* and their name, if they have the same */
+
+    struct span trace_id, parent_span_id; /* of a call, from its traceparent */
+    int64_t anchor;                       /* of a call that has ended: as trace.run_anchor */
+    int64_t parent;                       /* of a joined span: the id that its parent would have */
 };
 
 /* A new verdict on a call, or on the run itself (0), takes the place of the old one.
@@ -101,6 +107,7 @@ enum run_flag {
     RUN_FULL = 1 << 5,    /* later parts were left out */
     RUN_TOOL_INFERRED = 1 << 6,
     RUN_WRAPPED_UP = 1 << 7, /* a limit cut it short, so it has neither failed nor succeeded */
+    RUN_ANNOUNCED = 1 << 8,  /* upkeep has told its listener that the run is over */
 };
 
 struct run_summary {
@@ -134,6 +141,9 @@ void run_labels(const struct run_summary *run, struct trace *labels);
 
 /* A part with a new id, that starts now and has nothing else. */
 struct run_part run_part_new(enum run_part_kind kind);
+
+/* Sets a call's length and its three times, from those of its stages. */
+void run_part_set_times(struct run_part *call, const int64_t stage_us[STAGE_COUNT]);
 
 /* The stored forms are tagged values (wire.h). Decoding borrows the bytes, and is false if they are
  * damaged. No bytes give a value in which nothing was observed. */

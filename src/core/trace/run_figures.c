@@ -5,6 +5,8 @@
 
 /* A client that hangs up at the finish reason can be back before its last call has ended. */
 enum { OVERLAP_US = 50000 };
+/* A span starts soon after a parent that it repeats. */
+enum { NEARBY_STEPS = 32 };
 
 static int by_start(const void *a, const void *b) {
     const struct run_step *left = a, *right = b;
@@ -55,6 +57,29 @@ static void infer_tool_time(const struct run_log *log, struct run_steps *steps) 
     qsort(steps->all, steps->count, sizeof *steps->all, by_start);
 }
 
+/* Two instrumentations of one tool, or a retriever and its store, give a span inside its like. */
+static bool repeats_its_parent(const struct run_steps *steps, size_t at) {
+    const struct run_step *step = &steps->all[at];
+    size_t end = step->part->parent == NONE ? 0 : MIN(at + NEARBY_STEPS, steps->count);
+    for (size_t i = at - MIN(at, (size_t)NEARBY_STEPS); i < end; i++) {
+        const struct run_step *outer = &steps->all[i];
+        if (i != at && outer->part->id == step->part->parent)
+            return outer->time == step->time &&
+                   (step->time != TIME_TOOL || span_equal(outer->name, step->name));
+    }
+    return false;
+}
+
+static void drop_repeats(struct run_steps *steps) {
+    struct run_step *kept = steps->all + steps->count; /* where inferred ones go later */
+    size_t count = 0;
+    for (size_t i = 0; i < steps->count; i++)
+        if (!repeats_its_parent(steps, i))
+            kept[count++] = steps->all[i];
+    memcpy(steps->all, kept, count * sizeof *kept);
+    steps->count = count;
+}
+
 bool run_log_steps(const struct run_log *log, struct run_steps *steps) {
     *steps = (struct run_steps){.all = calloc(2 * log->count + 1, sizeof *steps->all)};
     if (!steps->all)
@@ -72,6 +97,7 @@ bool run_log_steps(const struct run_log *log, struct run_steps *steps) {
             run_part_is(part, PART_OPEN) ? part->start_us : run_part_end_us(part)};
     }
     qsort(steps->all, steps->count, sizeof *steps->all, by_start);
+    drop_repeats(steps);
     if (!has_tool_span)
         infer_tool_time(log, steps);
     return true;

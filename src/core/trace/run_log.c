@@ -85,7 +85,10 @@ enum run_taking run_log_take(struct run_log *log, struct span bytes, struct run_
         return fill(log, *entry, bytes) ? RUN_TAKEN : RUN_NO_ROOM;
     }
     int64_t closes_us = run_log_closes_us(log);
-    if (log->count && run_part_starts_anew(&part, closes_us)) {
+    bool is_too_late = log->count && run_part_starts_anew(&part, closes_us);
+    if (run_part_is(&part, PART_JOINED) && (is_too_late || log->count == 0))
+        return RUN_ELSEWHERE;
+    if (is_too_late) {
         run_log_free(log);
         log->since_us = closes_us;
     }
@@ -130,6 +133,25 @@ struct run_owner run_log_settings(const struct run_log *log, struct span workflo
     owner.workflow = owner.workflow.at ? owner.workflow : SPAN("default");
     owner.idle_ms = owner.idle_ms == NONE ? USUAL_IDLE_MS : owner.idle_ms;
     return owner;
+}
+
+const struct run_part *run_log_first_call(const struct run_log *log) {
+    for (size_t i = 0; i < log->count; i++)
+        if (log->entries[i].part.kind == RUN_PART_CALL)
+            return &log->entries[i].part;
+    return NULL;
+}
+
+int64_t run_log_anchor(const struct run_log *log) {
+    const struct run_part *first = run_log_first_call(log);
+    return !first ? NONE : first->anchor == NONE ? first->id : first->anchor;
+}
+
+bool run_log_is_traced(const struct run_log *log) {
+    for (size_t i = 0; i < log->count; i++)
+        if (log->entries[i].part.trace_id.len)
+            return true;
+    return false;
 }
 
 int64_t run_log_start_us(const struct run_log *log) {

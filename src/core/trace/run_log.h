@@ -46,6 +46,12 @@ struct run_owner run_log_owner(const struct run_log *log);
 struct run_owner run_log_settings(const struct run_log *log, struct span workflow);
 /* The workflow that owns it; absent while no part has named one. */
 struct span run_log_workflow(const struct run_log *log);
+/* The call that came first, or NULL. */
+const struct run_part *run_log_first_call(const struct run_log *log);
+/* As trace.run_anchor. All that hold a log of the run agree on it. */
+int64_t run_log_anchor(const struct run_log *log);
+/* Whether a call of it carried a trace id, so that the app's spans may follow. */
+bool run_log_is_traced(const struct run_log *log);
 /* When the user began to wait. */
 int64_t run_log_start_us(const struct run_log *log);
 /* When it was finished, or else when it counts as abandoned. */

@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 
+#include "lib/base/random.h"
+
 static bool is_hex(struct span s, size_t len) {
     for (size_t i = 0; i < s.len; i++)
         if (!isxdigit((unsigned char)s.at[i]))
@@ -11,6 +13,17 @@ static bool is_hex(struct span s, size_t len) {
 
 static bool is_id(struct span s, size_t len) {
     return is_hex(s, len) && memcmp(s.at, "00000000000000000000000000000000", len) != 0;
+}
+
+struct trace_id trace_id_of(struct span digits) {
+    struct trace_id id = {""};
+    if (is_id(digits, sizeof id.text - 1))
+        span_lower(digits, id.text);
+    return id;
+}
+
+bool trace_is_picked(int64_t call_id, double share) {
+    return random_unit(&(struct random){~(uint64_t)call_id}) < share;
 }
 
 bool traceparent_parse(struct span text, struct traceparent *out) {

@@ -117,10 +117,13 @@ void exports_configure(struct exports *exports, const struct config *config) {
         struct exporter *exporter = exports->exporters[i];
         config_release(atomic_exchange(&exporter->offered, config_hold(config)));
         background_loop_call(&exporter->background);
+        if (exporter->kind->take_run)
+            run_context_listen(exporter->kind->take_run, exporter->queue);
     }
 }
 
 void exports_stop(struct exports *exports) {
+    run_context_listen(NULL, NULL);
     for (size_t i = 0; i < EXPORT_QUEUE_COUNT; i++)
         if (exports->exporters[i])
             background_loop_ask_to_stop(&exports->exporters[i]->background);

@@ -3,6 +3,7 @@
  * it, so that what was queued before a reload turned it off still has somewhere to go. */
 #pragma once
 #include "lib/net/http/background_loop.h"
+#include "services/runs/run_context.h"
 #include "services/runtime/monitor.h"
 
 /* How long an exporter goes on trying once it is asked to stop. */
@@ -22,6 +23,8 @@ struct exporter_kind {
     int64_t (*advance)(struct exporter *exporter);
     /* May be NULL. Whether `next` waits for what is under way, which a reset would send twice. */
     bool (*holds_back)(const struct exporter *exporter, const struct config *next);
+    /* May be NULL. Its context is the export queue. */
+    run_listener *take_run;
 };
 
 extern const struct exporter_kind jsonl_exporter, otlp_exporter;

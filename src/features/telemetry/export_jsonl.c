@@ -151,5 +151,5 @@ static int64_t advance(struct exporter *exporter) {
     return clock_now() + (was_full || exporter->background.stop_asked_at ? 0 : EXPORT_EVERY_NS);
 }
 
-const struct exporter_kind jsonl_exporter = {
-    "pacer-jsonl", sizeof(struct jsonl), check, reset, advance, NULL};
+const struct exporter_kind jsonl_exporter = {"pacer-jsonl", sizeof(struct jsonl), check, reset,
+                                             .advance = advance};

@@ -52,6 +52,28 @@ static void add_head(struct buf *head, const struct otlp_settings *otlp, size_t 
                length);
 }
 
+/* A run waits in the queue as a note, which holds its spans. */
+static void queue_run(void *context, const struct config *config, const struct run_summary *run,
+                      const struct run_log *log) {
+    struct export_queue *queue = context;
+    struct buf spans = buf_with_limit(MIB);
+    otlp_add_run(&spans, config->export.otlp.sample, run, log);
+    if (spans.failed ||
+        (spans.len && batch_add_note(&queue->batch, 0, 0, buf_span(&spans)) == BATCH_FULL))
+        queue->dropped++;
+    buf_free(&spans);
+}
+
+static void add_item(struct buf *body, const struct config *config, const struct batch_item *item) {
+    struct record record;
+    if (item->id < 0) {
+        buf_add(body, span_after(item->record, 1));
+        return;
+    }
+    INVARIANT(record_decode(&record, item->id, item->record));
+    otlp_add_call(body, config, &record.trace);
+}
+
 /* False if no trace is waiting. */
 static bool start_request(struct collector *c) {
     struct exporter *exporter = &c->exporter;
@@ -60,13 +82,9 @@ static bool start_request(struct collector *c) {
     size_t count = export_queue_peek(exporter->queue, &items);
     if (count == 0)
         return false;
-    struct record record;
     struct otlp_request request = otlp_open(&c->body);
-    for (c->trace_count = 0; c->trace_count < count && c->body.len < BODY_ENOUGH;
-         c->trace_count++) {
-        INVARIANT(record_decode(&record, items[c->trace_count].id, items[c->trace_count].record));
-        otlp_add_call(&c->body, exporter->config, &record.trace);
-    }
+    for (c->trace_count = 0; c->trace_count < count && c->body.len < BODY_ENOUGH; c->trace_count++)
+        add_item(&c->body, exporter->config, &items[c->trace_count]);
     otlp_close(&c->body, request);
     add_head(&c->post.head, otlp, c->body.len);
     c->post.head.failed |= c->body.failed;
@@ -136,4 +154,4 @@ static bool holds_back(const struct exporter *exporter, const struct config *nex
 }
 
 const struct exporter_kind otlp_exporter = {
-    "pacer-otlp", sizeof(struct collector), NULL, reset, advance, holds_back};
+    "pacer-otlp", sizeof(struct collector), NULL, reset, advance, holds_back, queue_run};

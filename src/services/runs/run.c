@@ -76,6 +76,14 @@ void run_adopt(struct run *run, struct run_log *log) {
         run->log.entries[i].is_shared = true;
 }
 
+void run_take_joined(struct run *run, const struct run_log *log) {
+    const struct run_part *first = run_log_first_call(&run->log);
+    size_t count = first && run_log_find(log, first->id) ? log->count : 0;
+    for (size_t i = 0; i < count; i++)
+        if (run_part_is(&log->entries[i].part, PART_JOINED))
+            run_take(run, log->entries[i].bytes, FROM_THE_CLUSTER);
+}
+
 size_t run_size(const struct run *run) {
     size_t bytes = sizeof *run + run->tenant.len + run->id.len + run->log.bytes;
     for (size_t i = 0; run->statuses && i < RUN_STATUSES_KEPT; i++)

@@ -17,8 +17,8 @@ static bool keep(struct run_link *link, struct span part) {
     enum run_taking taking = run_take(run, part, FROM_THIS_NODE);
     int64_t closes_us = taking == RUN_ELSEWHERE ? 0 : run_log_closes_us(&run->log);
     run_unlock(run);
-    if (taking == RUN_NO_ROOM)
-        return false;
+    if (taking == RUN_NO_ROOM || link->is_transient)
+        return taking != RUN_NO_ROOM;
     struct buf note = buf_with_limit(2 * (size_t)RUN_RECORD_MAX);
     runs_write_note(&note, run->tenant, run->id, part, closes_us, link->latest_only);
     if (!note.failed)

@@ -13,6 +13,7 @@ struct run_link {
     struct task *wake; /* posted after an exchange, and while listening, after any change */
     bool lacked_room;  /* for one of its parts */
     bool latest_only;  /* its parts may not reach earlier runs of that id */
+    bool is_transient; /* its parts do not go to the database */
 
     struct buf pending; /* parts that await their place in the order */
     struct task task;

@@ -50,6 +50,15 @@ void runs_find(struct database *db, struct span tenant, struct span id, run_visi
     visit_rows(db, rows, visit, context);
 }
 
+bool runs_exist(struct database *db, struct span tenant, struct span id) {
+    struct statement *row =
+        database_query(db, "SELECT 1 FROM runs WHERE name = ?1 AND tenant = ?2 LIMIT 1",
+                       SQL_VALUES(SQL_TEXT(id), SQL_TEXT(tenant)));
+    bool exists = statement_step(row);
+    statement_free(row);
+    return exists;
+}
+
 void runs_load(struct database *db, int64_t row, struct run_log *log) {
     /* Finishes and verdicts have the lowest ids, so the limit never leaves them out. */
     struct statement *parts =

@@ -4,6 +4,7 @@
 #pragma once
 #include "core/config/config.h"
 #include "core/trace/run_log.h"
+#include "services/store/erasure.h"
 #include "services/store/notes.h"
 #include "services/store/schema.h"
 
@@ -12,6 +13,15 @@
 void runs_write_note(struct buf *note, struct span tenant, struct span id, struct span part,
                      int64_t closes_us, bool latest_only);
 void runs_apply_note(struct database *db, struct span note);
+enum { RUN_NOTE_TAGS = 16 }; /* such a note has only tags below this */
+/* Adds a part that has PART_JOINED to the run of that id which that call is in, or would be. */
+enum run_taking runs_add_joined(struct database *db, struct span tenant, struct span id,
+                                struct span part, int64_t call_id);
+/* NONE if there is none. */
+int64_t runs_row_of_call(struct database *db, struct span tenant, struct span id, int64_t call_id);
+
+/* run_erase.c */
+eraser runs_erase;
 
 /* run_upkeep.c */
 extern const struct note_handler run_notes;
@@ -32,6 +42,8 @@ void runs_scan(struct database *db, enum run_stage stage, struct period period, 
 /* Visits the latest runs of that id, newest first. `tenant` is absent for any. */
 void runs_find(struct database *db, struct span tenant, struct span id, run_visitor *visit,
                void *context);
+/* Also one that has no summary yet. */
+bool runs_exist(struct database *db, struct span tenant, struct span id);
 /* Visits the runs that may be open, newest first, also those that have no summary yet. Only the id
  * and the tenant are set. */
 void runs_scan_open(struct database *db, int64_t now_us, run_visitor *visit, void *context);

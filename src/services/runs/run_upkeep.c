@@ -1,7 +1,8 @@
 #include <inttypes.h>
 
 #include "lib/base/arena.h"
-#include "services/runs/run_rows.h"
+#include "services/runs/run_context.h"
+#include "services/runs/run_join.h"
 #include "services/store/amendments.h"
 #include "services/store/retention.h"
 
@@ -9,6 +10,19 @@ enum { FOLDS_PER_STEP = 200, REMOVALS_PER_STEP = 1000 };
 /* A call's trace can come a little after its part. */
 #define TRACE_WAIT_US US_PER_MINUTE
 #define TRACE_POLL_US INT64_C(100000)
+
+/* Apps export their spans in batches, and collectors batch them again. */
+#define SPAN_WAIT_US US_PER_MINUTE
+#define LISTENER_POLL_US INT64_C(1000000)
+
+/* The runs of one transaction. */
+struct folds {
+    struct amendments amendments;
+    int64_t now_us;
+    enum run_audience audience;
+    int64_t ended[FOLDS_PER_STEP]; /* the rows to announce after the commit */
+    size_t ended_count;
+};
 
 /* One run, while it is brought up to date. */
 struct folding {
@@ -35,13 +49,13 @@ static void keep_what_is_counted(struct folding *f) {
     f->after = kept;
 }
 
-static void count(struct amendments *a, struct folding *f, bool has_settled) {
+static void count(struct amendments *a, struct folding *f, bool is_over, bool has_settled) {
     bool was_counted = f->stage == RUN_STAGE_SETTLED;
     if (was_counted)
         keep_what_is_counted(f);
-    f->stage = was_counted || has_settled        ? RUN_STAGE_SETTLED
-               : run_has(&f->after, RUN_AT_REST) ? RUN_STAGE_RESTING
-                                                 : RUN_STAGE_BUSY;
+    f->stage = was_counted || has_settled                   ? RUN_STAGE_SETTLED
+               : is_over || run_has(&f->after, RUN_AT_REST) ? RUN_STAGE_RESTING
+                                                            : RUN_STAGE_BUSY;
     if (f->stage != RUN_STAGE_SETTLED)
         return;
     struct trace labels;
@@ -77,21 +91,41 @@ static void save(struct database *db, const struct folding *f, int64_t due_us) {
     buf_free(&summary);
 }
 
-static void fold(struct amendments *a, struct folding *f, int64_t now_us) {
-    int64_t settles_us = run_log_settles_us(&f->log);
-    if (now_us >= settles_us && run_has(&f->after, RUN_EMPTY)) {
+/* For a run that is over. False if its listener is yet to come. */
+static bool plan_announcement(struct folds *all, struct folding *f) {
+    bool is_done = f->stage == RUN_STAGE_SETTLED || run_has(&f->after, RUN_ANNOUNCED);
+    if (!is_done && all->audience == AUDIENCE_AWAITED)
+        return false;
+    if (!is_done && all->audience == AUDIENCE_PRESENT)
+        all->ended[all->ended_count++] = f->row;
+    f->after.flags |= RUN_ANNOUNCED;
+    return true;
+}
+
+static void fold(struct folds *all, struct folding *f) {
+    struct amendments *a = &all->amendments;
+    int64_t now_us = all->now_us, over_us = run_log_settles_us(&f->log), settles_us = over_us;
+    bool is_over = now_us >= over_us;
+    if (is_over && run_has(&f->after, RUN_EMPTY)) {
         database_run(a->db, "DELETE FROM run_parts WHERE run = %" PRId64, f->row);
         database_run(a->db, "DELETE FROM runs WHERE id = %" PRId64, f->row);
         return;
     }
-    count(a, f, now_us >= settles_us);
-    int64_t due_us = f->stage == RUN_STAGE_SETTLED ? END_OF_TIME_US : settles_us;
+    if (run_log_is_traced(&f->log))
+        settles_us = MAX(settles_us, f->after.end_us + SPAN_WAIT_US);
+    if (is_over && !plan_announcement(all, f))
+        settles_us = now_us + LISTENER_POLL_US;
+    count(a, f, is_over, now_us >= settles_us);
+    int64_t due_us = f->stage == RUN_STAGE_SETTLED ? END_OF_TIME_US
+                     : is_over                     ? settles_us
+                                                   : over_us;
     if (!credit(a, f) && now_us < f->after.end_us + TRACE_WAIT_US)
         due_us = MIN(due_us, now_us + TRACE_POLL_US);
     save(a->db, f, due_us);
 }
 
-static void fold_row(struct amendments *a, struct statement *find, int64_t row, int64_t now_us) {
+static void fold_row(struct folds *all, struct statement *find, int64_t row) {
+    struct amendments *a = &all->amendments;
     statement_bind(find, SQL_VALUES(SQL_INT(row)));
     if (!statement_step(find))
         return;
@@ -103,12 +137,13 @@ static void fold_row(struct amendments *a, struct statement *find, int64_t row, 
     bool is_read = run_summary_decode(&f.before, arena_copy(&arena, statement_bytes(find, 4)));
     statement_bind(find, NULL, 0);
     runs_load(a->db, row, &f.log);
-    if (!is_read || arena.failed || !run_log_summarize(&f.log, now_us, &f.after))
+    if (!is_read || arena.failed || !run_log_summarize(&f.log, all->now_us, &f.after))
         database_fail(a->db, is_read ? DATABASE_NO_MEMORY : DATABASE_BAD_ROW);
     f.after.id = id;
     f.after.tenant = tenant;
+    f.after.flags |= MAX(f.before.flags, 0) & RUN_ANNOUNCED;
     if (!a->db->failed)
-        fold(a, &f, now_us);
+        fold(all, &f);
     run_log_free(&f.log);
     arena_free(&arena);
 }
@@ -126,14 +161,18 @@ static bool fold_due(struct database *db, int64_t now_us) {
         rows[due++] = statement_int(list, 0);
     statement_free(list);
 
-    struct amendments a = amendments_start(db);
+    struct folds all = {amendments_start(db), now_us, .audience = run_context_audience()};
     struct statement *find = database_prepare(
         db, "SELECT stage, credited, name, tenant, summary FROM runs WHERE id = ?1");
     for (size_t i = 0; i < due; i++)
-        fold_row(&a, find, rows[i], now_us);
+        fold_row(&all, find, rows[i]);
     statement_free(find);
-    amendments_write(&a);
-    return database_commit(db);
+    amendments_write(&all.amendments);
+    if (!database_commit(db))
+        return false;
+    for (size_t i = 0; i < all.ended_count; i++)
+        run_context_announce(db, all.ended[i]);
+    return true;
 }
 
 #define EXPIRED                                                                                    \
@@ -153,7 +192,7 @@ static bool remove_before(struct database *db, int64_t before_us) {
 }
 
 bool runs_tidy(struct database *db, const struct retention *retention, int64_t now_us) {
-    if (fold_due(db, now_us))
+    if (fold_due(db, now_us) || traced_calls_remove(db, now_us - RUN_JOIN_WINDOW_US))
         return true;
     int64_t kept_us = retention->traces_ms == NONE ? now_us : retention->traces_ms * 1000;
     int64_t expiry_us = now_us - kept_us;
@@ -162,4 +201,13 @@ bool runs_tidy(struct database *db, const struct retention *retention, int64_t n
     return remove_before(db, MAX(expiry_us, retention_removed(db, RESOLUTION_TRACE).to_us));
 }
 
-const struct note_handler run_notes = {runs_apply_note, runs_tidy, .trim = remove_before};
+static void apply_note(struct database *db, struct span note) {
+    if (!run_join_apply_note(db, note))
+        runs_apply_note(db, note);
+}
+
+static bool trim(struct database *db, int64_t before_us) {
+    return remove_before(db, before_us) || traced_calls_remove(db, before_us);
+}
+
+const struct note_handler run_notes = {apply_note, runs_tidy, trim, run_join_see_traces};

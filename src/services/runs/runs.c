@@ -11,6 +11,8 @@
 enum { USUAL_ENTRIES = 1 << 17, RANKS = 64 };
 #define BYTES_PER_RUN (2 * KIB)
 #define BYTES_LEAST (64 * MIB)
+/* Longer than Valkey keeps a quiet run. */
+#define ERASURE_KEPT_NS (2 * 86400 * NS_PER_S)
 #define RESTORE_AT_MOST_NS (2 * NS_PER_S)
 
 /* What a tenant has in the table, so that none pays for another's flood. */
@@ -19,6 +21,7 @@ struct run_tenant {
     struct link closed, open; /* its runs that nobody holds, least recently used first */
     size_t bytes;             /* of those */
     int64_t paced_until;
+    int64_t erased_us, remembered_until; /* Unix time; and monotonic */
     struct link ranked, in_turn;
     size_t holders;
 };
@@ -60,9 +63,9 @@ static struct run_tenant *hold_tenant(struct runs *runs, struct span name) {
     return tenant;
 }
 
-/* It goes with its last holder, unless it is still paced at `now`. */
+/* It goes with its last holder, unless it is still paced or remembered at `now`. */
 static void release_tenant(struct runs *runs, struct run_tenant *tenant, int64_t now) {
-    if (--tenant->holders || tenant->paced_until > now)
+    if (--tenant->holders || MAX(tenant->paced_until, tenant->remembered_until) > now)
         return;
     INVARIANT(tenant->bytes == 0);
     map_remove(&runs->tenants, &tenant->node);
@@ -156,6 +159,7 @@ static struct run *run_new(struct runs *runs, struct span tenant, struct span id
     run->tenant = (struct span){memcpy(names, tenant.at, tenant.len), tenant.len};
     run->id = (struct span){memcpy(names + tenant.len, id.at, id.len), id.len};
     run->key = *key;
+    run->log.since_us = run->share->erased_us;
     pthread_mutex_init(&run->lock, NULL);
     list_init(&run->watches);
     map_add(&runs->by_key, &run->node, MAP_KEY(run->key));
@@ -213,6 +217,31 @@ void runs_release(struct runs *runs, struct run *run) {
         sweep(runs, share, now_us);
         release_tenant(runs, share, clock_now());
     }
+}
+
+static void empty(struct run *run, int64_t now_us) {
+    run_lock(run);
+    run_log_free(&run->log);
+    run->log.since_us = now_us;
+    run->first_status = run->status_count;
+    run->closes_us = run->kept_until_us = 0;
+    run_unlock(run);
+}
+
+void runs_forget(struct runs *runs, struct span tenant) {
+    HOLD_LOCK(&runs->lock);
+    struct run_tenant *share = hold_tenant(runs, tenant);
+    if (!share)
+        return;
+    share->erased_us = clock_unix_us();
+    share->remembered_until = clock_now() + ERASURE_KEPT_NS;
+    for (struct run *run; (run = first_of(&share->closed)) || (run = first_of(&share->open));)
+        forget(runs, run);
+    if (share->holders > 1) /* some are held */
+        MAP_EACH(node, &runs->by_key)
+            if (CONTAINER_OF(node, struct run, node)->share == share)
+                empty(CONTAINER_OF(node, struct run, node), share->erased_us);
+    release_tenant(runs, share, clock_now());
 }
 
 struct restoring {

@@ -71,7 +71,10 @@ void runs_restore(struct runs *runs, const struct location *location, int64_t mo
 struct run *runs_hold(struct runs *runs, struct span tenant, struct span id, int64_t most);
 void runs_release(struct runs *runs, struct run *run); /* accepts NULL */
 
-/* Paces what a tenant's own key posts, which all goes through the one writer of the database.
+/* Drops all that it knows of a tenant's runs, and takes none of their parts from other nodes. */
+void runs_forget(struct runs *runs, struct span tenant);
+
+/* Paces what a tenant's own key asks of the database, which has one writer and few readers.
  * Returns 0, having counted these parts, or else for how long they would have to wait. */
 enum { RUN_PARTS_PER_S = 200, RUN_PARTS_AT_ONCE = 2000 };
 int64_t runs_pace(struct runs *runs, struct span tenant, size_t parts, int64_t now);
@@ -90,6 +93,8 @@ enum run_taking run_take(struct run *run, struct span part, enum run_source sour
 void run_take_status(struct run *run, struct span part);
 /* Takes a stored log, if the run has no part yet. That alone does not keep the run in the table. */
 void run_adopt(struct run *run, struct run_log *log);
+/* Takes the joined parts of a stored log of the same run, which may have come by another node. */
+void run_take_joined(struct run *run, const struct run_log *log);
 /* The message after the first `*seen`, which it advances; or NULL. Valid while the lock is held. */
 const char *run_next_status(const struct run *run, int64_t *seen);
 /* For the table. */
