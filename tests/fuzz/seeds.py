@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from harness import clouds, dialects
+from harness import clouds, dialects, spans
 
 ROOT = Path(__file__).parents[2]
 
@@ -238,6 +238,17 @@ def engine_metrics_seeds():
     yield b"\x01tgi_queue_size 2\nllamacpp:prompt_seconds_total 1.5\n"
 
 
+def app_span_seeds():
+    ids = {"trace_id": b"t" * 16, "span_id": b"s" * 8, "parent_span_id": b"p" * 8}
+    times = {"start_time_unix_nano": 18 * 10**17 - 5000, "end_time_unix_nano": 18 * 10**17}
+    trace = spans.Trace()
+    tool = trace.tool('look "up"', failed=True, **ids, **times)
+    search = trace.span("chroma.query", {"db.system": "chroma"}, **ids, **times)
+    request = spans.export_request([tool, search], {"pacer.tenant": "acme"})
+    yield b"\x00" + request.SerializeToString()
+    yield b"\x01" + text(spans.as_json(request))
+
+
 def words(*patterns):
     """A libFuzzer dictionary of the short string literals in these sources."""
     sources = " ".join(file.read_text() for p in patterns for file in sorted(ROOT.glob(f"src/{p}")))
@@ -257,5 +268,6 @@ FUZZERS = {
     "config": (config_seeds, ["core/config/*.c"]),
     "trace_file": (trace_file_seeds, ["app/bench/*.c"]),
     "tokenizer": (tokenizer_seeds, ["core/tokens/*.c"]),
+    "app_span": (app_span_seeds, ["core/trace/app_span*.c"]),
     "engine_metrics": (engine_metrics_seeds, ["features/engines/engine_text.c"]),
 }

@@ -19,7 +19,9 @@
 #include "lib/net/io/listener.h"
 #include "services/cluster/cluster.h"
 #include "services/quota/ledger_sync.h"
+#include "services/quota/spend_alerts.h"
 #include "services/quota/spend_flusher.h"
+#include "services/runs/run_context.h"
 #include "services/runs/runs.h"
 #include "services/store/configurations.h"
 #include "services/store/secret.h"
@@ -42,7 +44,8 @@ struct server {
     struct store *store;
     struct spend_flusher *flusher;
     struct ledger_sync *ledger_sync;
-    struct engine_watch *engines; /* on the first loop */
+    struct spend_alerts *spend_alerts; /* NULL until a configuration has some */
+    struct engine_watch *engines;      /* on the first loop */
     struct jobs *jobs;
     struct cluster *cluster;
     struct cache *cache, *idempotent_answers;
@@ -180,7 +183,9 @@ static bool prepare_helpers(struct server *server, const struct config *config,
                             struct error *error) {
     if (!alerts_check(config, error) ||
         !credentials_prepare(server->state->commons->credentials, config, error) ||
-        !exports_prepare(&server->exports, server->monitor, config, error))
+        !exports_prepare(&server->exports, server->monitor, config, error) ||
+        !spend_alerts_prepare(&server->spend_alerts, server->state->commons->ledger,
+                              server->state->commons->valkey, server->first_config, config, error))
         return false;
     if (config->alert_count && !server->evaluator)
         server->evaluator =
@@ -191,6 +196,8 @@ static bool prepare_helpers(struct server *server, const struct config *config,
 static void configure_helpers(struct server *server, const struct config *config) {
     credentials_configure(server->state->commons->credentials, config);
     exports_configure(&server->exports, config);
+    run_context_configure(config);
+    spend_alerts_configure(server->spend_alerts, config);
     if (server->evaluator)
         alert_evaluator_configure(server->evaluator, config);
 }
@@ -209,6 +216,7 @@ static bool start(struct server *server, const struct config *config, int *fds,
         !(server->idempotent_answers = cache_new((size_t)config->limits.idempotency)))
         return FAIL(error, "out of memory");
     struct location location = location_of(config);
+    run_context_configure(config);
     if (!(server->store = state_open_store(&location, &config->retention, count, error)) ||
         !admin_start(&server->admin, server->state, server->store, server->cache,
                      server->idempotent_answers, error) ||
@@ -353,10 +361,12 @@ void server_free(struct server *server) {
     background_stop(server->state);
     cluster_free(server->cluster);
     spend_flusher_stop(server->flusher);
+    spend_alerts_stop(server->spend_alerts);
     ledger_sync_stop(server->ledger_sync);
     int64_t dropped = server->store ? store_close(server->store).dropped : 0;
     if (dropped)
         log_line(LOG_WARNING, "%" PRId64 " traces were dropped since the start", dropped);
+    run_context_configure(NULL);
     cache_free(server->cache);
     cache_free(server->idempotent_answers);
     state_release(server->state);

@@ -2,6 +2,7 @@
 
 #include "call/kept_items.h"
 #include "call/respond.h"
+#include "call/response/limit_headers.h"
 #include "call/stages/stage.h"
 #include "core/trace/request_id.h"
 #include "lib/base/text.h"
@@ -66,8 +67,8 @@ static void add_outcome(struct buf *headers, const struct call *call) {
     if (labels.trimmed_tokens != NONE)
         buf_printf(headers, "x-pacer-trimmed-tokens: %lld\r\n", (long long)labels.trimmed_tokens);
     add_name_header(headers, "x-pacer-context-dropped", labels.context_dropped);
-    if (call_answering_attempt(call))
-        buf_add(headers, buf_span(&call->attempt->headers));
+    limit_headers_add(headers, call,
+                      call_answering_attempt(call) ? buf_span(&call->attempt->headers) : SPAN_NONE);
     add_server_timing(headers, call);
 }
 
