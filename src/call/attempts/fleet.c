@@ -32,7 +32,7 @@ static struct permit *new_permit(const struct call *call, const struct target *t
     }
     entry->tenant = map_hash(call->caller.tenant);
     entry->user = map_hash(call->caller.user);
-    entry->weight = config_tier(call->config, call->caller.tier)->weight;
+    entry->weight = call->caller.plan.tier.weight;
     entry->prefix = prefix_of(call, target);
     queueing_describe_target(target, entry);
     preempt_describe(call, target, entry);
