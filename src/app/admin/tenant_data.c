@@ -9,6 +9,7 @@
 #include "lib/base/thread.h"
 #include "lib/db/directory.h"
 #include "services/auth/deletions.h"
+#include "services/runs/run_rows.h"
 #include "services/runtime/worker.h"
 #include "services/store/tenant_hours.h"
 
@@ -23,6 +24,7 @@ static const struct kept {
     eraser *erase;
 } kept[] = {
     {&jobs_layout, jobs_erase},
+    {&traces_layout, runs_erase},
     {&traces_layout, traces_erase},
     {&traces_layout, tenant_hours_erase},
 };
@@ -43,6 +45,7 @@ struct tenant_data {
 static void forget(const struct tenant_memories *memories, struct span tenant) {
     cache_invalidate(memories->cache, tenant, SPAN_NONE);
     cache_invalidate(memories->idempotent_answers, tenant, SPAN_NONE);
+    runs_forget(memories->commons->runs, tenant);
 }
 
 static bool open_tables(struct tenant_data *d, struct database *db, const struct layout *layout) {
