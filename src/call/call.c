@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "call/gateway.h"
 #include "core/trace/request_id.h"
 #include "lib/base/memory.h"
 #include "lib/base/text.h"
@@ -34,6 +35,22 @@ const struct call *call_new(struct worker *worker, struct http_exchange *exchang
     call->attempts.in_flight = call->attempts.queue_depth = NONE;
     call->run.granted_usd = call->cache.saved_usd = NAN;
     return call;
+}
+
+bool call_make_own(const struct call *made, const struct own_call *own) {
+    struct call *call = (struct call *)made;
+    struct state *latest = call->state;
+    call->state = state_hold(own->state);
+    call->config = own->state->config;
+    state_release(latest);
+    call->budget = *(call->given_budget = own->budget);
+    call->caller.workflow = own->workflow;
+    call->caller.workflow_name = arena_copy(call->arena, own->name);
+    call->caller.tenant = SPAN("(experiments)"); /* so that it takes no tenant's turn in a queue */
+    call->caller.plan.tier = *call->config->default_tier;
+    call->caller.tier = span_of(call->caller.plan.tier.name);
+    call->caller.is_replay = true;
+    return !call->arena->failed;
 }
 
 void call_free(const struct call *call) {

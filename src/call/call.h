@@ -126,13 +126,14 @@ struct call {
         struct span id, limit;
         int64_t left_ms;    /* from the call's start to the run's deadline, or NONE */
         double granted_usd; /* or NAN */
+        int64_t anchor;     /* as trace.run_anchor, once is_logged */
         bool wraps_up, is_logged;
     } run;
     struct call_experiment {
         struct pair *open; /* if its answer is to be compared with the other side's */
         int64_t unit;      /* a hash of its user, else its run, else itself */
         int64_t share_ppm; /* when it came; 0 if it is on neither side */
-        bool is_candidate, takes_part;
+        bool is_candidate, wants_pair, takes_part;
     } experiment;
     struct call_quota {
         struct reservation reservation;
@@ -173,6 +174,9 @@ struct call {
 /* call.c. NULL without memory. */
 const struct call *call_new(struct worker *worker, struct http_exchange *exchange, enum api api,
                             bool counting, struct span body);
+struct own_call;
+/* Before its first step. False without memory. */
+MUST_USE bool call_make_own(const struct call *call, const struct own_call *own);
 void call_free(const struct call *call); /* accepts NULL */
 int64_t call_unix_s(const struct call *call);
 static inline bool call_generates(const struct call *call) {
@@ -262,6 +266,14 @@ void explain_hopeless(const struct call *call, int64_t least_wait, int64_t now);
 void call_end_as(const struct call *call, enum call_status status);
 /* `missed` has the targets that the finished call did not meet. */
 void call_conclude(const struct call *call, unsigned missed);
+
+/* What settle.c tells an experiment of a call that has ended, beyond its `ending`. */
+struct call_result {
+    unsigned degraded; /* DEGRADED_BITs */
+    bool hit_output_cap, within_budget;
+    double cost_usd;            /* or NAN */
+    int64_t total_us, queue_us; /* the first without the app's time */
+};
 
 /* settle.c. The time in each stage so far; returns the one that the call is in. */
 enum stage settle_stages(const struct call *call, int64_t now, int64_t stage_us[STAGE_COUNT]);

@@ -3,6 +3,7 @@
 #include "call/attempts/preempt.h"
 #include "call/attempts/subrequest.h"
 #include "call/gateway.h"
+#include "call/pair.h"
 #include "call/respond.h"
 #include "call/response/deliver.h"
 #include "call/response/relay.h"
@@ -20,9 +21,10 @@ enum phase {
 };
 
 const struct call_stage *const call_stages[] = {
-    &rules_stage,      &idempotency_stage, &run_stage,  &quota_stage,
-    &classify_stage,   &cache_stage,       &pack_stage, &affinity_stage,
-    &input_size_stage, &quota_input_stage, NULL};
+    &rules_stage, &idempotency_stage, &run_stage,        &experiment_side_stage,
+    &quota_stage, &classify_stage,    &experiment_stage, &cache_stage,
+    &pack_stage,  &affinity_stage,    &input_size_stage, &quota_input_stage,
+    NULL};
 
 /* After the last finish reason only the usage is missing, which is not worth a long wait. */
 enum { USAGE_WAIT_MS = 2000 };
@@ -69,7 +71,8 @@ static struct limit deadline_of(const struct call *call) {
 }
 
 static enum phase step_identify(const struct call *call) {
-    bool identified = call_identify(call, SPAN_NONE);
+    bool identified = call->given_budget ? call_request_parse(call, &(struct span){"", 0})
+                                         : call_identify(call, SPAN_NONE);
     if (http_exchange_is_gone(call->exchange))
         return cancel(call);
     if (identified)
@@ -239,10 +242,8 @@ static void drive(struct task *task) {
     }
 }
 
-void gateway_start_call(struct worker *worker, struct http_exchange *exchange, enum api api,
-                        bool counting) {
-    const struct call *call =
-        call_new(worker, exchange, api, counting, http_exchange_request(exchange)->body);
+/* `call` is NULL without memory. */
+static void start(const struct call *call, struct worker *worker, struct http_exchange *exchange) {
     if (!call) {
         respond_error(worker, exchange,
                       api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
@@ -253,7 +254,25 @@ void gateway_start_call(struct worker *worker, struct http_exchange *exchange, e
     loop_post(worker->loop, call->task);
 }
 
+void gateway_start_call(struct worker *worker, struct http_exchange *exchange, enum api api,
+                        bool counting) {
+    start(call_new(worker, exchange, api, counting, http_exchange_request(exchange)->body), worker,
+          exchange);
+}
+
+void gateway_start_own_call(struct worker *worker, struct http_exchange *exchange, enum api api,
+                            const struct own_call *own) {
+    const struct call *call =
+        call_new(worker, exchange, api, false, http_exchange_request(exchange)->body);
+    if (call && !call_make_own(call, own)) {
+        call_free(call);
+        call = NULL;
+    }
+    start(call, worker, exchange);
+}
+
 void gateway_abandon_probes(struct worker *worker) {
+    pairs_abandon(worker);
     LIST_EACH(link, &worker->lingering)
         call_free(CONTAINER_OF(link, struct call, driver.lingering));
 }

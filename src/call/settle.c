@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "call/item.h"
+#include "call/pair.h"
 #include "call/stages/stage.h"
 #include "services/runtime/monitor.h"
 
@@ -176,6 +177,8 @@ static void describe_attempts(const struct call *call, const struct attempt *ans
                                    .replica = (int)one->replica + 1,
                                    .first_token_us = us_between(one->started_at, one->content_at),
                                    .retry_after_ms = one->retry_after_ms};
+        for (int unit = 0; unit < RATE_UNIT_COUNT; unit++)
+            list[i].rate_limits[unit] = one->rate_limits[unit] ? one->rate_limits[unit] : NONE;
         trace->cost_estimated |= one->cost.estimated && one->cost.usd > 0;
         if (!is_reused && (!was_used || (i >= records->subrequests && i != answer->record)))
             trace->wasted_usd += one->cost.usd;
@@ -195,6 +198,16 @@ static void describe_preemptions(const struct call *call, struct trace_attempt *
         trace->cost_usd += usd;
         list[i].cost_usd += usd;
     }
+}
+
+static void tell_experiment(const struct call *call, const struct trace *trace) {
+    struct call_result result = {.degraded = trace->degraded,
+                                 .hit_output_cap = trace->hit_output_cap,
+                                 .within_budget = trace->within_budget,
+                                 .cost_usd = trace->cost_usd,
+                                 .total_us = trace->total_us - MAX(trace->stage_us[STAGE_APP], 0),
+                                 .queue_us = MAX(trace->stage_us[STAGE_QUEUE], 0)};
+    (call->given_budget ? pair_take_ending : experiment_settle)(call, &result);
 }
 
 void settle_call(const struct call *call, int64_t now) {
@@ -224,8 +237,11 @@ void settle_call(const struct call *call, int64_t now) {
             (*stage)->end(call);
     trace.run_limit = call->run.limit;
     trace.in_run = call->run.is_logged;
+    trace.run_anchor = call->run.is_logged ? call->run.anchor : NONE;
     item_report(call, &trace.usage);
-    if (call->counting)
+    if (call->experiment.takes_part || call->given_budget)
+        tell_experiment(call, &trace);
+    if (call->counting || call->given_budget)
         return;
     if (call->caller.workflow)
         pressure_add(call->state->workflows[call->caller.workflow->index], &trace, now);

@@ -15,8 +15,9 @@ struct call_stage {
     void (*end)(const struct call *call);
 };
 
-extern const struct call_stage rules_stage, idempotency_stage, run_stage, quota_stage,
-    classify_stage, cache_stage, pack_stage, affinity_stage, input_size_stage, quota_input_stage;
+extern const struct call_stage rules_stage, idempotency_stage, run_stage, experiment_side_stage,
+    quota_stage, classify_stage, experiment_stage, cache_stage, pack_stage, affinity_stage,
+    input_size_stage, quota_input_stage;
 /* In order, up to a NULL. */
 extern const struct call_stage *const call_stages[];
 
@@ -37,6 +38,8 @@ void idempotency_settle(const struct call *call);
 /* Takes the answer of the call's attempt. `*whole` is absent if that was streamed, and is replaced
  * if the cache has the rest of it. False if the two parts do not fit together. */
 MUST_USE bool caching_keep(const struct call *call, struct span *whole);
+/* For a call that takes part in an experiment, once it has ended. */
+void experiment_settle(const struct call *call, const struct call_result *result);
 /* For a call that its client holds up: those who wait for it need not. */
 void caching_step_aside(const struct call *call);
 /* Answers a failed call with an expired entry, if that is allowed. */

@@ -103,6 +103,7 @@ const struct field trace_fields[] = {
     {"run_succeeded", 74, FIELD_BOOL, AT(run_succeeded), .use = FIELD_INTERNAL},
     {"run_limit", 75, FIELD_TEXT, AT(run_limit), .use = FIELD_LABEL},
     {"in_run", 76, FIELD_BOOL, AT(in_run), .use = FIELD_INTERNAL},
+    {"run_anchor", 79, FIELD_COUNT, AT(run_anchor), .use = FIELD_INTERNAL},
 };
 const size_t trace_field_count = COUNT(trace_fields);
 

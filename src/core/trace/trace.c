@@ -48,6 +48,7 @@ void trace_init(struct trace *trace) {
         .system_tail = NONE,
         .prompt_bytes = NONE,
         .error_budget = NAN,
+        .run_anchor = NONE,
         .verdict = VERDICT_UNSET,
         .run_verdict = VERDICT_UNSET,
     };

@@ -173,6 +173,7 @@ struct trace {
     bool replayed; /* recorded traffic that an admin sent again, which is charged to no tenant */
 
     bool in_run;           /* its run has a record of it, and succeeds or fails in its place */
+    int64_t run_anchor;    /* the id of its run's first call, which names the run's span; or NONE */
     struct span run_limit; /* the key of `run` that refused it, ended it or made it the last */
     /* These are added to the stored trace later. A run's last call carries the last two. */
     enum verdict verdict, run_verdict;

@@ -1,0 +1,38 @@
+/* rows.h: the experiments' tables, and each experiment's own row.
+ * On the connection's thread. Failures are left in the database. */
+#pragma once
+#include "core/config/config.h"
+#include "services/experiments/board.h"
+#include "services/store/erasure.h"
+
+extern const struct layout experiments_layout;
+
+/* Why it has stopped. Stored: add at the end only. */
+enum stop { STOP_NONE, STOP_WORSE, STOP_BUDGET, STOP_SPENT, STOP_COUNT };
+
+/* It has all that a verdict needs, so that a reader needs no configuration. */
+struct experiment_row {
+    int64_t id, basis, mode;
+    int64_t set_ppm, margin_ppm, error_budget_ppm, max_nanos, examples; /* NONE where unset */
+    int64_t has_accept, has_judge, promotes;
+
+    int64_t started_us, share_ppm, result, stop;
+    int64_t is_judged, is_spent; /* either ends a canary's pairs */
+
+    char workflow[IDENTIFIER_MAX + 1], webhook[IDENTIFIER_MAX + 1];
+};
+
+/* False if there is none. */
+MUST_USE bool experiment_row_read(struct database *db, int64_t id, struct experiment_row *row);
+/* What its calls have cost, on all nodes. */
+int64_t experiment_spent_nanos(struct database *db, int64_t id);
+
+/* The next two are for inside a transaction. The first saves what a verdict changes. */
+void experiment_row_save(struct database *db, const struct experiment_row *row);
+/* Makes these the experiments that are listed. One that is known keeps its stop and its spend. */
+void experiment_rows_configure(struct database *db, const struct config *config);
+
+/* With PostgreSQL: brings over the stops and the spend of a node that has run by itself. */
+void experiment_rows_adopt(struct database *db, const char *data_dir);
+/* Removes some of what is too old, or too much. False if there was none. */
+bool experiment_rows_tidy(struct database *db, const struct retention *retention, int64_t now_us);
