@@ -219,6 +219,13 @@ static enum phase step_linger(const struct call *call) {
     return call->attempts.probe ? PHASE_LINGER : PHASE_ENDED;
 }
 
+/* Where calls on a busy loop wait for each other: see loop_yield. Not before the request is
+ * written, as the worker keeps one scan; and a long one is sent while it is still in the cache. */
+static bool yields_before(const struct call *call, enum phase phase) {
+    return phase == PHASE_RELAY || phase == PHASE_SETTLE ||
+           (phase == PHASE_DISPATCH && call->request.body.len < 16 * KIB);
+}
+
 static void drive(struct task *task) {
     static enum phase (*const steps[])(const struct call *) = {
         [PHASE_IDENTIFY] = step_identify, [PHASE_STAGES] = step_stages,
@@ -239,6 +246,8 @@ static void drive(struct task *task) {
         if (next == PHASE_ENDED || next == phase)
             return;
         own(call)->phase = next;
+        if (yields_before(call, next) && loop_yield(call->worker->loop, task))
+            return;
     }
 }
 
