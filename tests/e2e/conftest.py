@@ -18,9 +18,12 @@ from harness.upstream import Upstream  # noqa: E402
 from harness.valkey import start_nodes, valkey  # noqa: E402, F401
 
 # Neither pacer nor an SDK may take a proxy, an address or a key from the developer's shell.
-PROVIDERS = ("OPENAI_", "ANTHROPIC_", "AWS_", "GOOGLE_", "AZURE_")
+PROVIDERS = ("OPENAI_", "ANTHROPIC_", "AWS_", "GOOGLE_", "AZURE_", "LITELLM_")
 for name in list(os.environ):
-    if name.lower().endswith("_proxy") or name.startswith(PROVIDERS):
+    is_providers = name.startswith(PROVIDERS) or name.endswith(
+        ("_API_KEY", "_BASE_URL", "_API_BASE")
+    )
+    if name.lower().endswith("_proxy") or is_providers:
         del os.environ[name]
 
 

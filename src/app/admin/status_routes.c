@@ -1,6 +1,7 @@
 /* What pacer answers about itself. */
 #include "app/admin/routes.h"
 #include "call/respond.h"
+#include "core/config/wildcard.h"
 #include "features/jobs/jobs.h"
 #include "services/cluster/cluster.h"
 
@@ -55,6 +56,24 @@ static bool may_name_models(const struct config *config, const struct access_key
     return access_key_allows(key, config->default_workflow);
 }
 
+/* What the catalogue has for a wildcard, under the names that reach it. */
+static void add_listed(json_t *list, const struct config *config, const struct model *model) {
+    const struct names *entries = &config->catalogue.entries;
+    struct arena memory = arena_with_limit(4 * MIB);
+    for (size_t i = 0; model->upstream->provider && i < entries->count; i++) {
+        struct span listed = span_of(names_at(entries, i)), part;
+        if (!span_is(span_cut(&listed, '/'), model->upstream->provider) ||
+            !wildcard_fits(span_of(model->upstream_name), listed, &part))
+            continue;
+        bool is_bare = !config->path && wildcard_find(config, listed) == model;
+        const char *name = is_bare ? listed.at : wildcard_fill(span_of(model->name), part, &memory);
+        if (name && (config->path || wildcard_is_prefix(model)) &&
+            !config_model(config, span_of(name)) && !config_workflow(config, span_of(name)))
+            add_entry(list, name, model->upstream->name, "model");
+    }
+    arena_free(&memory);
+}
+
 static bool serve_models(struct handler *h) {
     const struct config *config = h->config;
     const struct access_key *key = h->key;
@@ -64,7 +83,9 @@ static bool serve_models(struct handler *h) {
             add_entry(list, config->workflows[i].name, "pacer", "workflow");
     size_t model_count = may_name_models(config, key) ? config->model_count : 0;
     for (size_t i = 0; i < model_count; i++)
-        if (!config_workflow(config, span_of(config->models[i].name)))
+        if (wildcard_is(span_of(config->models[i].name)))
+            add_listed(list, config, &config->models[i]);
+        else if (!config_workflow(config, span_of(config->models[i].name)))
             add_entry(list, config->models[i].name, config->models[i].upstream->name, "model");
     return handler_respond_json(h, 200,
                                 json_pack("{ss so sb sO? sO?}", "object", "list", "data", list,

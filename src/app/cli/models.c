@@ -7,6 +7,7 @@
 #include "app/cli/command.h"
 #include "app/cli/table.h"
 #include "core/config/models.h"
+#include "core/config/wildcard.h"
 
 struct listing {
     const struct config *config; /* NULL without one */
@@ -257,12 +258,12 @@ static void show_configured(struct listing *l, const char *name) {
     for (const struct model *m = config->models; m < config->models + config->model_count; m++)
         if (!name || strcmp(name, m->name) == 0 || strcmp(name, m->upstream_name) == 0)
             show(l, m, span_of(m->name));
-    if (!name || l->count || !config->unlisted_model)
-        return;
-    struct model unlisted = *config->unlisted_model;
-    model_describe(config, &unlisted, span_of(name));
-    if (unlisted.entry || unlisted.upstream->is_self_hosted)
+    struct arena memory = arena_with_limit(MIB);
+    struct model unlisted;
+    if (name && !l->count && wildcard_describe(config, span_of(name), &memory, &unlisted) &&
+        (unlisted.entry || unlisted.upstream->is_self_hosted))
         show(l, &unlisted, span_of(name));
+    arena_free(&memory);
 }
 
 static int list(struct listing *l, const char *name, bool all) {

@@ -1,7 +1,9 @@
 #include <malloc.h>
 
 #include "app/cli/command.h"
+#include "app/server/own_address.h"
 #include "app/server/server.h"
+#include "core/config/environment.h"
 #include "core/config/warnings.h"
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
@@ -59,7 +61,30 @@ static void drain(struct server *server, const sigset_t *signals) {
     }
 }
 
+/* Hosts are shown, as the rest of a URL may be a secret. */
+static void announce_providers(const struct config *config) {
+    for (const struct endpoint *one = endpoints; one < endpoints + endpoint_count; one++) {
+        struct variable key = environment_key(one), url = environment_url(one);
+        if (!environment_has(one) && (key.value || url.value))
+            log_line(LOG_WARNING, "%s is set, but %s is not served without its %s",
+                     key.value ? key.name : url.name, one->prefix,
+                     !key.value                  ? "key"
+                     : one->kind == KIND_BEDROCK ? "region"
+                                                 : "base URL");
+    }
+    for (size_t i = 0; i < config->upstream_count; i++) {
+        const struct upstream *upstream = &config->upstreams[i];
+        const struct endpoint *endpoint = endpoint_named(span_of(upstream->name));
+        struct variable key = environment_key(endpoint), url = environment_url(endpoint);
+        log_line(LOG_INFO, "no " CONFIG_DEFAULT_FILE "; found %s%s%s, so serving %s at %.*s",
+                 key.name, key.value && url.value ? " and " : "", url.name, upstream->name,
+                 SPAN_ARG(upstream->replicas[0]->url.authority));
+    }
+}
+
 static void announce(const struct server *server, const struct config *config) {
+    if (!config->path && config->model_count)
+        announce_providers(config);
 
     log_line(LOG_INFO, "pacer %s keeps traces in %s; workers: %zu", PACER_VERSION,
              config->cluster.postgres ? "PostgreSQL" : config->data_dir,
@@ -75,6 +100,8 @@ static int serve(const struct config *config, const struct config_flags *flags) 
     mallopt(M_TRIM_THRESHOLD, (int)(8 * MIB));
 
     struct error error;
+    if (!own_address_check(config, &error))
+        return command_fail(EXIT_USAGE, "%s", error.message);
     struct server *server = server_start(config, &error);
     if (!server)
         return command_fail(EXIT_FAILED, "%s", error.message);
@@ -95,7 +122,7 @@ static int serve(const struct config *config, const struct config_flags *flags) 
 }
 
 int command_serve(int argc, char **argv) {
-    struct config_flags given = {.workers = NONE};
+    struct config_flags given = {.workers = NONE, .may_use_environment = true};
     const struct flag flags[] = {
         {"config", FLAG_TEXT, &given.file, "FILE", "The configuration (default: ./pacer.yaml)",
          .letter = 'c'},
@@ -108,11 +135,13 @@ int command_serve(int argc, char **argv) {
         {"workers", FLAG_COUNT, &given.workers, "N", "Event loops (default: one for each core)",
          .min = 1, .max = CONFIG_WORKERS_MAX},
     };
-    flags_read(
-        argc, argv,
-        (struct usage_page){"serve", "[flags]",
-                            "Runs the gateway. SIGHUP reloads the file; SIGTERM drains and exits.",
-                            FLAGS(flags)});
+    flags_read(argc, argv,
+               (struct usage_page){
+                   "serve", "[flags]",
+                   "Runs the gateway. SIGHUP reloads the file; SIGTERM drains and exits.\n"
+                   "With no file, it serves the providers whose usual variables are set, such as\n"
+                   "OPENAI_API_KEY and ANTHROPIC_API_KEY.",
+                   FLAGS(flags)});
     struct config *config = command_configure(&given);
     int status = serve(config, &given);
     config_release(config);

@@ -1,6 +1,7 @@
 #include "services/upstream/upstream_headers.h"
 
 #include "core/api/cloud/claude.h"
+#include "core/config/environment.h"
 
 static bool is_among(struct span name, const struct span *names, size_t count) {
     for (size_t i = 0; i < count; i++)
@@ -86,6 +87,11 @@ static void add_hosted_betas(struct buf *out, struct http_header header) {
     buf_free(&betas);
 }
 
+/* A gateway can see a loop only if the others in it pass its name on. */
+static bool names_a_gateway(struct http_header header) {
+    return span_is(header.name, "via") && span_contains(header.value, VIA_PREFIX);
+}
+
 void upstream_headers_add_own(struct buf *out, const struct upstream_request *request) {
     static const struct http_head nobody;
     const struct http_head *caller = request->caller ? request->caller : &nobody;
@@ -94,8 +100,8 @@ void upstream_headers_add_own(struct buf *out, const struct upstream_request *re
     bool moves_key = upstream_headers_move_key(request);
     for (size_t i = 0; i < caller->header_count; i++) {
         struct span name = caller->headers[i].name;
-        if (!is_forwarded(upstream, name) || (is_cloud && is_foreign(request, name)) ||
-            (moves_key && header_carries_key(name)))
+        if (!(is_forwarded(upstream, name) || names_a_gateway(caller->headers[i])) ||
+            (is_cloud && is_foreign(request, name)) || (moves_key && header_carries_key(name)))
             continue;
         if (is_cloud && span_is(name, "anthropic-beta"))
             add_hosted_betas(out, caller->headers[i]);
