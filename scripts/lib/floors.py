@@ -13,7 +13,7 @@ GROUPS = {
     "services": "store webhook auth quota upstream cache runs experiments runtime cluster",
     "call": ".",
     "features": "jobs engines reports whatif diagnose alerts telemetry experiments",
-    "app": "sim bench demo admin server cli",
+    "app": "sim bench demo admin server import cli",
 }
 FOLDERS = [Path(group, name) for group, names in GROUPS.items() for name in names.split()]
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')

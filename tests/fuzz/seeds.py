@@ -201,6 +201,18 @@ def config_seeds():
             yield (plain if "upstreams:" in plain else base + plain).encode()
 
 
+def litellm_seeds():
+    sample = (ROOT / "tests/e2e/cli/litellm.yaml").read_text()
+    written = re.sub(r"os.environ/(EAST|WEST|CLAUDE)", "http://127.0.0.1:1/a", sample)
+    yield re.sub(r"[\w-]*canary[\w-]*", "os.environ/KEY", written).encode()
+    for model in ("openai/*", "bedrock/converse/m", "vertex_ai/m", "ollama/m", "groq/m", "a/b"):
+        params = {"model": model, "api_key": "os.environ/KEY", "api_base": "http://127.0.0.1:1"}
+        params |= {"aws_region_name": "r", "vertex_project": "p", "rpm": 1, "stream_timeout": 1}
+        entries = [{"model_name": name, "litellm_params": params} for name in ("a", "a", "b*")]
+        settings = {"default_fallbacks": ["bc"], "cache": True, "max_budget": 1}
+        yield text({"model_list": entries, "litellm_settings": settings})
+
+
 def trace_file_seeds():
     yield b"\x01TIMESTAMP,ContextTokens,GeneratedTokens\r\n2023-11-16 18:15:46.680590,374,44\r\n"
     yield b'\x00\xef\xbb\xbfinput_tokens;output_tokens\n"10";20\n'
@@ -266,6 +278,7 @@ FUZZERS = {
     "translate_request": (translate_request_seeds, ["core/api/**/*.c"]),
     "translate_reply": (translate_reply_seeds, ["core/api/**/*.c"]),
     "config": (config_seeds, ["core/config/*.c"]),
+    "litellm": (litellm_seeds, ["app/import/*.c"]),
     "trace_file": (trace_file_seeds, ["app/bench/*.c"]),
     "tokenizer": (tokenizer_seeds, ["core/tokens/*.c"]),
     "app_span": (app_span_seeds, ["core/trace/app_span*.c"]),

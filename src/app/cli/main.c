@@ -9,6 +9,7 @@ static const struct {
     {"serve", command_serve, "Run the gateway"},
     {"demo", command_demo, "See it work on simulated traffic, with no key or network"},
     {"init", command_init, "Write a starter configuration"},
+    {"import", command_import, "Turn a LiteLLM configuration into pacer's"},
     {"check", command_check, "Validate a configuration, and warn of budgets that cannot hold"},
     {"models", command_models, "Show the prices and limits that pacer knows"},
     {"schema", command_schema, "Print the configuration's JSON Schema, for editors"},

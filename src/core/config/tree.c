@@ -26,6 +26,7 @@ struct parser {
     struct anchor *anchors;
     size_t anchor_count;
     size_t weight; /* of all that was read so far */
+    bool lets_keys_repeat;
 };
 
 #define FAIL_AT(p, line, ...)                                                                      \
@@ -133,7 +134,9 @@ static bool add_merged(struct parser *p, struct buf *children, struct node merge
         const struct node *map = several ? &merge.children[i] : &merge;
         if (map->kind != NODE_MAP && !node_is_blank(map))
             return FAIL_AT(p, merge.line, "<< takes a map, or a list of maps");
-        buf_add(children, (struct span){(const char *)map->children, map->count * sizeof *map});
+        for (size_t j = 0; j < map->count; j++)
+            if (!map->children[j].is_replaced)
+                buf_add(children, (struct span){(const char *)&map->children[j], sizeof *map});
     }
     return !children->failed || fail_too_large(p);
 }
@@ -154,13 +157,16 @@ static bool mark_repeats(struct parser *p, struct node *nodes, size_t count, siz
     qsort_r(order, count, sizeof *order, by_key_then_place, nodes);
     for (size_t i = 1, first = 0; i < count; i++) {
         struct node *node = &nodes[order[i]], *winner = &nodes[order[first]];
-        if (strcmp(node->key, winner->key) != 0)
-            first = i;
-        else if (order[i] >= own)
+        bool repeats = strcmp(node->key, winner->key) == 0;
+        if (repeats && order[i] >= own) {
             node->key = NULL;
-        else
+            continue;
+        }
+        if (repeats && !p->lets_keys_repeat)
             return FAIL_AT(p, node->line, "repeated key \"%.*s\" (first on line %d)",
                            SPAN_ARG(tree_shown_key(node->key)), winner->line);
+        winner->is_replaced = repeats;
+        first = i;
     }
     return true;
 }
@@ -282,15 +288,25 @@ static bool parse_prepared(struct parser *p, struct node *root) {
     return ok;
 }
 
-bool tree_parse(struct span bytes, const char *file, struct arena *memory, struct node *root,
-                struct error *error) {
+static bool parse(struct parser *p, struct span bytes, struct node *root) {
     *root = (struct node){.line = 1};
     struct buf text = buf_with_limit(TEXT_LIMIT);
-    bool ok = source_prepare(bytes, file, &text, error);
-    struct parser p = {.text = buf_span(&text), .file = file, .memory = memory, .error = error};
-    ok = ok && parse_prepared(&p, root);
+    bool ok = source_prepare(bytes, p->file, &text, p->error);
+    p->text = buf_span(&text);
+    ok = ok && parse_prepared(p, root);
     buf_free(&text);
     return ok;
+}
+
+bool tree_parse(struct span bytes, const char *file, struct arena *memory, struct node *root,
+                struct error *error) {
+    return parse(&(struct parser){.file = file, .memory = memory, .error = error}, bytes, root);
+}
+
+bool tree_parse_loosely(struct span bytes, const char *file, struct arena *memory,
+                        struct node *root, struct error *error) {
+    struct parser p = {.file = file, .memory = memory, .error = error, .lets_keys_repeat = true};
+    return parse(&p, bytes, root);
 }
 
 const struct node *tree_get(const struct node *map, const char *key) {

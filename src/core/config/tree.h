@@ -20,6 +20,7 @@ struct node {
     const char *key;  /* inside a map */
     const char *text; /* of a scalar */
     bool plain;       /* a scalar with no quotes or tag */
+    bool is_replaced; /* by a later one with its key; only from tree_parse_loosely */
     const struct node *children;
     size_t count;
     size_t weight; /* its nodes and text, with every alias written out */
@@ -27,6 +28,9 @@ struct node {
 
 MUST_USE bool tree_parse(struct span bytes, const char *file, struct arena *memory,
                          struct node *root, struct error *error);
+/* The same for another program's file, in which a key may repeat and the last one counts. */
+MUST_USE bool tree_parse_loosely(struct span bytes, const char *file, struct arena *memory,
+                                 struct node *root, struct error *error);
 /* The value of `key`, or NULL. `map` may be NULL, or no map. */
 const struct node *tree_get(const struct node *map, const char *key);
 /* A copy of `map` in which `child` replaces the one with its key, or comes last. Something other

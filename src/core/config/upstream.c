@@ -142,6 +142,18 @@ static bool check_place(struct reader *reader, const struct node *map, enum kind
            REFUSE(reader, map, "the key \"project\" is missing");
 }
 
+/* "${BASE}/v1" then works whether or not the variable ends in "/" or "/v1". */
+static void add_path(struct buf *out, struct span path) {
+    if (!span_ends(path, "/v1")) {
+        buf_add(out, path);
+        return;
+    }
+    path.len -= strlen("/v1");
+    while (span_ends(path, "/"))
+        path.len--;
+    buf_printf(out, "%.*s%s", SPAN_ARG(path), span_ends(path, "/v1") ? "" : "/v1");
+}
+
 static bool add_origin(struct reader *reader, const struct node *map, struct upstream *upstream,
                        const char *text) {
     struct url url = checked_url(text);
@@ -150,7 +162,7 @@ static bool add_origin(struct reader *reader, const struct node *map, struct ups
                                                             : "/v1";
     buf_clear(&reader->text);
     buf_add(&reader->text, span_between(text, url.authority.at + url.authority.len));
-    buf_add(&reader->text, url.path.len ? url.path : span_of(usual_path));
+    add_path(&reader->text, url.path.len ? url.path : span_of(usual_path));
     if (url.query.len)
         buf_printf(&reader->text, "?%.*s", SPAN_ARG(url.query));
     const char *whole = buf_text(&reader->text);

@@ -36,6 +36,7 @@ NOT_RUN = {
     ("install", "sh", "docker"): "needs Docker",
     ("install", "sh", "systemctl"): "needs root and systemd; tests/install unpacks the package",
     ("jobs", "sh", "jobs resume"): "needs a paused job; the tests of jobs run these commands",
+    ("kubernetes", "sh", "helm upgrade"): "needs a cluster; tests/chart renders these commands",
     ("simulator", "", "step_ms"): "a formula",
     ("stress", "sh", "scripts/test"): "runs these tests",
     ("translation", "", "Passed over"): "an error's message",
@@ -160,6 +161,22 @@ def test_a_first_budget(
     trace = reader.gateway.traces(2)[1]
     assert (trace["model"], trace["status"], trace["degraded"]) == ("small", "ok", ["failover"])
     assert reader.gateway.call(headers={"x-pacer-workflow": "unlisted"}).status == 400
+
+
+def test_no_file(reader, simulated, script=example("no-file", "sh")):
+    reader.env |= {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": simulated}
+    serve, call, look = commands(script)
+    reader.shell(f"{serve}\n{call}")
+    assert reader.gateway.traces(1)[0]["cost_usd"] > 0
+    assert "greeting" in reader.shell(look)[0]
+
+
+def test_moving_from_litellm(
+    reader, config=example("litellm", "yml"), script=example("litellm", "sh")
+):
+    reader.env |= dict.fromkeys(re.findall(r"os.environ/(\w+)", config), KEY)
+    reader.write("litellm.yaml", config)
+    assert "support has a fallback for chat" in reader.shell(script)[1]
 
 
 def test_the_catalogue(reader, look=example("models", "sh"), newer=example("models", "json")):
