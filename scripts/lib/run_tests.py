@@ -206,6 +206,16 @@ def similar(arguments: Sequence[str]) -> Tally:
     return pytest("similar", ["-s", *arguments], PACER_BIN=os.path.abspath("build/sanitize/pacer"))
 
 
+def chart(arguments: Sequence[str]) -> Tally:
+    if not build("sanitize", "pacer"):
+        return Tally(failed=["chart: the build failed"])
+    return run_chart(arguments)
+
+
+def run_chart(arguments: Sequence[str]) -> Tally:
+    return pytest("chart", arguments, PACER_BIN=os.path.abspath("build/sanitize/pacer"))
+
+
 def fuzz(arguments: Sequence[str]) -> Tally:
     if not build(*BUILDS["fuzz"]):
         return Tally(failed=["fuzz: the build failed"])
@@ -243,6 +253,7 @@ def everything(_: Sequence[str]) -> Tally:
         linters = behind.submit(run_linters)
         tally = run_e2e([], "sanitize")
         tally.add(pytest("tooling", []))
+        tally.add(run_chart([]))
         for part, built in builds.items():
             built.result()  # after a failure the part builds again, and reports it
             tally.add(PARTS[part]([]))
@@ -258,6 +269,7 @@ PARTS: dict[str, Callable[[Sequence[str]], Tally]] = {
     "threads": threads,
     "fuzz": fuzz,
     "install": install,
+    "chart": chart,
     "coverage": coverage,
     "recorded": recorded,
     "agents": agents,

@@ -215,13 +215,30 @@ require_postgres() {
     (cd "$home" && apt-get -qq download "$package" && dpkg-deb -x ./*.deb . && rm ./*.deb) >&2
 }
 
-require_llama_server() {
-    local home=$PWD/.cache/llama package='llama.cpp=*=cpu*'
+# Puts a program on PATH, from conda-forge's package in .cache/FOLDER. Fails without micromamba.
+require_from_conda() {
+    local name=$1 home=$PWD/.cache/$2 package=$3
     PATH=$PATH:$home/bin
-    program llama-server && return
-    program micromamba ||
-        die "put llama.cpp's llama-server on PATH, or install micromamba, which can fetch it"
-    say "Installing into .cache/llama with micromamba: llama.cpp from conda-forge"
+    program "$name" && return
+    program micromamba || return
+    say "Installing into .cache/$2 with micromamba: $package from conda-forge"
     micromamba create --yes --quiet --root-prefix "$PWD/.cache/mamba" --prefix "$home" \
         --override-channels --channel conda-forge "$package" >&2
+}
+
+require_llama_server() {
+    require_from_conda llama-server llama 'llama.cpp=*=cpu*' ||
+        die "put llama.cpp's llama-server on PATH, or install micromamba, which can fetch it"
+}
+
+# Debian has no Helm. Where micromamba is missing too, the chart's tests are skipped, and say so.
+require_chart_tools() {
+    local home=.cache/kubernetes
+    require_from_conda helm helm kubernetes-helm || ! program micromamba || return
+    cmp -s requirements/chart.txt $home/chart.txt && return
+    say "Downloading into $home with pip: requirements/chart.txt"
+    rm -rf $home
+    python3 -m pip download --quiet --disable-pip-version-check --no-deps --only-binary=:all: \
+        -d $home -r requirements/chart.txt >&2
+    cp requirements/chart.txt $home
 }
