@@ -12,7 +12,8 @@ struct admin {
     struct tenant_data *tenant_data;
 };
 
-/* These are for the main thread. The first loads the stored keys and tenants, and borrows its
+/* These are for the main thread. The first loads the stored keys and tenants, once all else that is
+ * kept of tenants is in memory. It borrows its
  * arguments until admin_stop, which follows the last request and is needed after a failure too. */
 MUST_USE bool admin_start(struct admin *admin, struct state *state, struct store *store,
                           struct cache *cache, struct cache *idempotent_answers,

@@ -103,11 +103,13 @@ static bool make_pass(struct tenant_data *d) {
 static int64_t work(struct tenant_data *d) {
     struct database *db = &d->requests;
     memory_forget();
-    if (open_tables(d, db, &keys_layout) && deletion_take(db, &d->deletion) && make_pass(d))
+    bool is_due = open_tables(d, db, &keys_layout) && deletion_take(db, &d->deletion);
+    bool is_done = is_due && make_pass(d);
+    if (is_done)
         deletion_finish_pass(db, &d->deletion);
     int64_t due_us = deletions_due_us(db), now = clock_now();
     close_tables(d, db);
-    if (db->failed)
+    if (db->failed || is_done != is_due)
         return now + AFTER_FAILURE_NS;
     return due_us == NEVER ? NEVER : now + (due_us - clock_unix_us()) * NS_PER_US;
 }
@@ -126,10 +128,11 @@ struct tenant_data *tenant_data_new(const struct config *config, struct tenant_m
     return d;
 }
 
-void tenant_data_hear(void *tenant_data, struct span tenant) {
+void tenant_data_hear(void *tenant_data, struct span tenant, bool is_new) {
     struct tenant_data *d = tenant_data;
     struct error error;
-    forget(&d->memories, tenant);
+    if (is_new)
+        forget(&d->memories, tenant);
     if (d->thread.is_running)
         thread_wake(&d->thread);
     else if (!thread_start(&d->thread, "pacer-eraser", run, d, &error))

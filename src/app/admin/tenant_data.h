@@ -15,6 +15,6 @@ struct tenant_data;
 /* NULL without memory. */
 struct tenant_data *tenant_data_new(const struct config *config, struct tenant_memories memories);
 /* The keystore's deletion_listener: clears this node's memory, and sees to the databases. */
-void tenant_data_hear(void *tenant_data, struct span tenant);
+void tenant_data_hear(void *tenant_data, struct span tenant, bool is_new);
 /* Once the keystore has stopped. What is left undone goes on after the next start. Accepts NULL. */
 void tenant_data_free(struct tenant_data *data);

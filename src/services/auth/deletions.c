@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "lib/base/clock.h"
+#include "lib/db/postgres.h"
 
 #define US_PER_S INT64_C(1000000)
 
@@ -39,7 +40,8 @@ bool deletion_find(struct database *db, struct span tenant, struct deletion *del
 }
 
 struct statement *deletions_query_new(struct database *db, int64_t after) {
-    return database_query(db, "SELECT tenant FROM deletions WHERE due_us < ?1 AND change > ?2",
+    return database_query(db,
+                          "SELECT tenant, passes FROM deletions WHERE due_us < ?1 AND change > ?2",
                           SQL_VALUES(SQL_INT(NEVER), SQL_INT(after)));
 }
 
@@ -58,8 +60,10 @@ static void advance(struct database *db, const struct deletion *deletion, int64_
                                SQL_INT(deletion->passes), SQL_INT(passes), SQL_INT(due_us)));
 }
 
+/* A node that is alone has nobody to keep off, and so goes on at once after a crash. */
 static void hold(struct database *db, const struct deletion *deletion) {
-    advance(db, deletion, deletion->passes, clock_unix_us() + DELETION_HELD_S * US_PER_S);
+    if (database_is_shared(db))
+        advance(db, deletion, deletion->passes, clock_unix_us() + DELETION_HELD_S * US_PER_S);
 }
 
 bool deletion_take(struct database *db, struct deletion *deletion) {

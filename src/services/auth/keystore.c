@@ -65,7 +65,8 @@ static void load(struct keystore *k, struct database *db, int64_t after) {
     key_index_load(k->index, db, after);
     struct statement *deletions = deletions_query_new(db, after);
     while (statement_step(deletions))
-        k->listener.hear(k->listener.context, statement_bytes(deletions, 0));
+        k->listener.hear(k->listener.context, statement_bytes(deletions, 0),
+                         statement_int(deletions, 1) == 0);
     statement_free(deletions);
     (void)!database_commit(db);
 }

@@ -13,7 +13,7 @@ struct keystore;
 
 /* Told of each unfinished deletion of a tenant's data, at the start or when it is asked for. */
 struct deletion_listener {
-    void (*hear)(void *context, struct span tenant);
+    void (*hear)(void *context, struct span tenant, bool is_new /* no pass has been made */);
     void *context;
 };
 
