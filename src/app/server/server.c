@@ -218,8 +218,6 @@ static bool start(struct server *server, const struct config *config, int *fds,
     struct location location = location_of(config);
     run_context_configure(config);
     if (!(server->store = state_open_store(&location, &config->retention, count, error)) ||
-        !admin_start(&server->admin, server->state, server->store, server->cache,
-                     server->idempotent_answers, error) ||
         !(server->registry = registry_start(&location, error)) ||
         !secret_load(config->data_dir, &server->state->commons->secret, error) ||
         (shared->redis &&
@@ -239,7 +237,8 @@ static bool start(struct server *server, const struct config *config, int *fds,
         store_share_secret(server->store, &server->state->commons->stored_secret);
     if (!shared->redis && !store_counts(server->store).is_cut_off) /* or it would wait again */
         runs_restore(server->state->commons->runs, &location, config->limits.runs);
-    bool started = true;
+    bool started = admin_start(&server->admin, server->state, server->store, server->cache,
+                               server->idempotent_answers, error);
     for (size_t i = 0; i < count; i++) {
         if (started)
             started = start_loop(server, i, fds[i], error);
