@@ -2,10 +2,11 @@
 
 #include <inttypes.h>
 
-#include "features/jobs/batch_view.h"
+#include "features/jobs/file_rows.h"
 #include "lib/base/digest.h"
 #include "lib/base/memory.h"
 #include "lib/base/text.h"
+#include "lib/json/write.h"
 
 /* A line may hold this much beside its body. */
 #define ENVELOPE_BYTES (4 * KIB)
@@ -35,6 +36,19 @@ void batch_input_start(struct batch_input *input, const struct config *config, s
     input->text = input->scratch = buf_with_limit(line_limit(input) + FILE_PART_BYTES);
 }
 
+void batch_input_add_error(struct buf *out, const char *code, int64_t line, const char *param,
+                           const char *message) {
+    buf_printf(out, "%s{\"code\":\"%s\",\"message\":", span_ends(buf_span(out), "}") ? "," : "",
+               code);
+    jwrite_string(out, span_of(message));
+    buf_add_text(out, ",\"param\":");
+    jwrite_string(out, span_of(param));
+    if (line == NONE)
+        buf_add_text(out, ",\"line\":null}");
+    else
+        buf_printf(out, ",\"line\":%" PRId64 "}", line);
+}
+
 PRINTF_LIKE(4, 5)
 static bool refuse(struct batch_input *input, const char *code, const char *param,
                    const char *format, ...) {
@@ -43,8 +57,8 @@ static bool refuse(struct batch_input *input, const char *code, const char *para
     va_start(arguments, format);
     error_vformat(&why, format, arguments);
     va_end(arguments);
-    batch_view_add_error(&input->errors, code, input->line ? input->line : NONE, param,
-                         why.message);
+    batch_input_add_error(&input->errors, code, input->line ? input->line : NONE, param,
+                          why.message);
     input->has_ended |= ++input->error_count == BATCH_ERRORS_MAX;
     return false;
 }
@@ -106,7 +120,8 @@ static bool take_body(struct batch_input *input, const struct jnode *body,
                    : refuse(input, "invalid_request", "body", "%s", manifest->why.message);
     struct span model = text_of(input, jnode_get(body, "model"));
     if (input->count++ == 0)
-        JOB_SET(input->model, model);
+        snprintf(input->model, sizeof input->model, "%.*s",
+                 SPAN_ARG(text_clip(model, IDENTIFIER_MAX)));
     else if (!span_is(model, input->model))
         input->model[0] = '\0';
     input->bytes += job_request_bytes(request);

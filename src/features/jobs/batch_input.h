@@ -41,3 +41,8 @@ void batch_input_make_room(struct batch_input *input);
 bool batch_input_lacked_memory(const struct batch_input *input);
 /* Accepts a zeroed one. */
 void batch_input_free(struct batch_input *input);
+
+/* One of a batch's `errors`, after a comma unless it is the first. `line` may be NONE, and `param`
+ * NULL. */
+void batch_input_add_error(struct buf *out, const char *code, int64_t line, const char *param,
+                           const char *message);

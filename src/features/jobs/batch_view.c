@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/trace/request_id.h"
+#include "features/jobs/batch_input.h"
 #include "lib/json/write.h"
 
 /* These two each start with a comma. */
@@ -43,17 +44,6 @@ static void add_times(struct buf *out, const struct job *job, const struct job_b
     add_time(out, "cancelled_at", is_cancelled ? batch->finished_us : NONE);
 }
 
-void batch_view_add_error(struct buf *out, const char *code, int64_t line, const char *param,
-                          const char *message) {
-    buf_printf(out, "%s{\"code\":\"%s\"", span_ends(buf_span(out), "}") ? "," : "", code);
-    add_text(out, "message", span_of(message));
-    add_text(out, "param", span_of(param));
-    if (line == NONE)
-        buf_add_text(out, ",\"line\":null}");
-    else
-        buf_printf(out, ",\"line\":%" PRId64 "}", line);
-}
-
 /* A script that reads only the output would miss a spend limit, so that is told here too. */
 static void add_errors(struct buf *out, const struct job *job, const struct job_batch *batch) {
     const char *spent = code_name(CODE_SPEND_LIMIT_REACHED);
@@ -65,8 +55,8 @@ static void add_errors(struct buf *out, const struct job *job, const struct job_
     buf_add_text(out, ",\"errors\":{\"object\":\"list\",\"data\":[");
     buf_add(out, batch->errors);
     if (met_limit)
-        batch_view_add_error(out, spent, NONE, NULL,
-                             "A spend limit refused some requests. The error file lists them.");
+        batch_input_add_error(out, spent, NONE, NULL,
+                              "A spend limit refused some requests. The error file lists them.");
     buf_add_text(out, "]}");
 }
 

@@ -7,10 +7,6 @@ const char *batch_view_status(const struct job *job, const struct job_batch *bat
 /* Each adds one JSON object. */
 void batch_view_add(struct buf *out, const struct job *job, const struct job_batch *batch);
 void batch_view_add_file(struct buf *out, const struct stored_file *file, int64_t retention_us);
-/* For a batch's `errors`, after a comma unless it is the first. `line` may be NONE, `param` NULL.
- */
-void batch_view_add_error(struct buf *out, const char *code, int64_t line, const char *param,
-                          const char *message);
 
 /* Each adds a line of an output or error file. */
 void batch_view_add_result(struct buf *out, const struct job *job, const struct job_result *result);
