@@ -111,6 +111,8 @@ static void schedule_hedge(const struct step *s) {
 static void on_begin(const struct step *s) {
     struct dispatch *d = s->d;
     bool chooses = d->has_choice && has_others(d);
+    if (d->budget->weight_count && d->may_probe) /* or else the first has what it refers to */
+        route_draw(&d->candidates, d->budget, s->fleet->random);
     bool fails_late = d->budget->on_late == LATE_FAIL && d->streams;
     int64_t least_wait = chooses || fails_late
                              ? route_judge(&d->candidates, d->budget, d->streams,

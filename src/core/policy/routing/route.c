@@ -12,6 +12,31 @@ static uint64_t replicas_of(const struct model *model) {
     return ALL_REPLICAS >> (64 - model->upstream->replica_count);
 }
 
+void route_draw(const struct candidates *list, const struct budget *budget, struct random *random) {
+    struct candidate *places[CONFIG_CANDIDATES_MAX];
+    double waits[CONFIG_CANDIDATES_MAX];
+    size_t count = 0;
+    CANDIDATE_EACH(one, list) {
+        const struct model_weight *own = budget->weights, *end = own + budget->weight_count;
+        while (own < end && own->model != one->model)
+            own++;
+        if (own == end)
+            continue;
+        /* Of exponential waits, each is the shortest with a chance in proportion to its rate. */
+        double wait = -log1p(-random_unit(random)) / own->weight;
+        struct candidate moved = *one;
+        size_t at = count++;
+        places[at] = one;
+        moved.preference = places[0]->preference;
+        for (; at && waits[at - 1] > wait; at--) {
+            *places[at] = *places[at - 1];
+            waits[at] = waits[at - 1];
+        }
+        *places[at] = moved;
+        waits[at] = wait;
+    }
+}
+
 int64_t route_judge(const struct candidates *list, const struct budget *budget, bool streams,
                     int64_t elapsed, const struct fleet *fleet, int64_t now) {
     int64_t least = NEVER;

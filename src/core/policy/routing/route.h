@@ -77,6 +77,8 @@ struct fleet {
     bool (*spend_retry)(const struct fleet *, int64_t now);
 };
 
+/* Draws the order of those that have a weight, within their places. None of them is preferred. */
+void route_draw(const struct candidates *list, const struct budget *budget, struct random *random);
 /* Sets each candidate's health. `elapsed` is the call's time so far. Returns the least wait for
  * first content that any has had lately, or NONE. */
 int64_t route_judge(const struct candidates *list, const struct budget *budget, bool streams,
