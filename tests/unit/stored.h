@@ -90,7 +90,8 @@ static inline struct database open_reader(void) {
 /* A good call of one second, which arrived that long after `start_us`. */
 static inline struct trace call_at(int64_t offset_us) {
     static const struct trace_attempt attempt = {
-        {"fast", 4}, {"first", 5}, {"ok", 2}, 0, US_PER_S, 200, NAN, NONE, NONE, NONE};
+        {"fast", 4}, {"first", 5}, {"ok", 2}, 0,    US_PER_S,
+        200,         NAN,          NONE,      NONE, .retry_after_ms = NONE};
     struct trace trace;
     trace_init(&trace);
     trace.id = request_id_floor(start_us + offset_us);
