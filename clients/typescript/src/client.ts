@@ -64,8 +64,11 @@ export class Pacer {
     }
   }
 
-  feedback(correct: boolean, of: { run?: string; requestId?: string; tenant?: string }): void {
-    const verdict = { run: of.run, request_id: of.requestId, correct };
+  feedback(
+    correct: boolean | undefined,
+    of: { run?: string; requestId?: string; tenant?: string; score?: number },
+  ): void {
+    const verdict = { run: of.run, request_id: of.requestId, correct, score: of.score };
     this.reporter.send("POST", "/pacer/feedback", verdict, this.who(of.tenant));
   }
 

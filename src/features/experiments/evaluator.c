@@ -255,7 +255,8 @@ struct experiment_evaluator *experiment_evaluator_new(struct state *state, size_
     e->message_rules.id_prefix = "experiment_";
     e->message_rules.report = report;
     e->outbox = (struct outbox){&e->message_rules, &e->db, .wake = &e->task};
-    e->steering = (struct steering){&e->db, e->board, &e->message_rules};
+    e->steering =
+        (struct steering){&e->db, e->board, &e->message_rules, e->first->cluster.postgres != NULL};
     list_init(&e->unmatched);
     return e;
 }

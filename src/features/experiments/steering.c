@@ -23,7 +23,7 @@ static void others_leases(const struct steering *s, const struct board_entry *en
         SQL_VALUES(SQL_INT(entry->id), SQL_INT(entry->holder)));
     bool has_row = statement_step(row);
     *sum = has_row ? MAX(statement_int(row, 0), 0) : 0;
-    *any_is_open = has_row && statement_int(row, 1) > clock_unix_us() - SILENCE_US;
+    *any_is_open = s->is_shared && has_row && statement_int(row, 1) > clock_unix_us() - SILENCE_US;
     statement_free(row);
 }
 
@@ -67,7 +67,7 @@ void steering_renew_lease(const struct steering *s, struct board_entry *entry, b
     entry->needs_look |= is_spent;
     HOLD_LOCK(&s->board->lock);
     spending_renew(&entry->spending, asked, granted);
-    entry->spending.has_run_out &= !has_run_out;
+    entry->spending.has_run_out &= !has_run_out || others_spend;
 }
 
 static void decide(struct experiment_row *row, const struct finding *finding) {

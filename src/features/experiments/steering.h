@@ -9,6 +9,7 @@ struct steering {
     struct database *db;
     struct experiments *board;
     const struct outbox_rules *messages;
+    bool is_shared; /* other nodes may use the database */
 };
 
 /* Records what this node has spent, and takes or gives back money. `is_last` gives back all. */

@@ -56,14 +56,15 @@ class Base:
 
     def feedback(
         self,
-        correct: bool,
+        correct: bool | None = None,
         *,
+        score: float | None = None,
         run: str | None = None,
         request_id: str | None = None,
         tenant: str | None = None,
     ) -> None:
         subject = {"run": run} if run else {"request_id": request_id}
-        verdict = {**subject, "correct": correct}
+        verdict = {**subject, "correct": correct, "score": score}
         self._reporter.send("POST", "/pacer/feedback", verdict, self._who(tenant))
 
     def _who(self, tenant: str | None) -> dict[str, str]:
