@@ -12,6 +12,7 @@
 #include "features/alerts/alert_evaluator.h"
 #include "features/alerts/alert_metric.h"
 #include "features/engines/engine_watch.h"
+#include "features/experiments/evaluator.h"
 #include "features/jobs/jobs.h"
 #include "features/telemetry/export.h"
 #include "lib/base/log.h"
@@ -47,6 +48,7 @@ struct server {
     struct spend_alerts *spend_alerts; /* NULL until a configuration has some */
     struct engine_watch *engines;      /* on the first loop */
     struct jobs *jobs;
+    struct experiment_evaluator *experiments;
     struct cluster *cluster;
     struct cache *cache, *idempotent_answers;
     struct registry *registry;
@@ -170,6 +172,7 @@ static bool start_loop(struct server *server, size_t shard, int fd, struct error
         return FAIL(error, "out of memory");
     sl->worker.engines = server->engines;
     jobs_add_loop(server->jobs, &sl->worker, sl->http);
+    experiment_evaluator_add_loop(server->experiments, shard, sl->http);
     return thread_start(&sl->thread, "pacer-loop", run_loop, sl->loop, error);
 }
 
@@ -182,6 +185,7 @@ static void invalidate(void *cache, struct span tenant, struct span workflow) {
 static bool prepare_helpers(struct server *server, const struct config *config,
                             struct error *error) {
     if (!alerts_check(config, error) ||
+        !experiment_evaluator_prepare(server->experiments, config, error) ||
         !credentials_prepare(server->state->commons->credentials, config, error) ||
         !exports_prepare(&server->exports, server->monitor, config, error) ||
         !spend_alerts_prepare(&server->spend_alerts, server->state->commons->ledger,
@@ -196,6 +200,7 @@ static bool prepare_helpers(struct server *server, const struct config *config,
 static void configure_helpers(struct server *server, const struct config *config) {
     credentials_configure(server->state->commons->credentials, config);
     exports_configure(&server->exports, config);
+    experiment_evaluator_configure(server->experiments, config);
     run_context_configure(config);
     spend_alerts_configure(server->spend_alerts, config);
     if (server->evaluator)
@@ -212,6 +217,7 @@ static bool start(struct server *server, const struct config *config, int *fds,
                                shared->redis, shared->ca_file, shared->timeout_ms, error)))
         return FAIL(error, "cluster.redis: %s", error->message);
     if (!(server->monitor = monitor_new(count)) ||
+        !(server->experiments = experiment_evaluator_new(server->state, count)) ||
         !(server->cache = cache_new((size_t)config->limits.cache)) ||
         !(server->idempotent_answers = cache_new((size_t)config->limits.idempotency)))
         return FAIL(error, "out of memory");
@@ -351,6 +357,7 @@ void server_free(struct server *server) {
     for (size_t i = 0; i < server->loop_count; i++)
         free_loop(&server->loops[i]);
     admin_stop(&server->admin);
+    experiment_evaluator_free(server->experiments);
     registry_stop(server->registry);
     alert_evaluator_ask_to_stop(server->evaluator); /* it winds up while the exporters do */
     exports_stop(&server->exports);
