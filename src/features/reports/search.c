@@ -54,8 +54,9 @@ static bool scan_next(void *context, const struct record *record) {
     const struct search *search = list->search;
     if (search->before_id && record->trace.id >= search->before_id)
         return true;
-    bool wants_more = (search->id.at && !span_equal(search->id, record->trace.client_request_id)) ||
-                      consider(list, record);
+    bool is_other = search->id.at && !span_equal(search->id, record->trace.client_request_id) &&
+                    !span_equal_nocase(search->id, record->trace.trace_id);
+    bool wants_more = is_other || consider(list, record);
     list->found->gave_up = wants_more && ++list->scanned == search->scan_limit;
     if (wants_more && !list->found->gave_up)
         return true;

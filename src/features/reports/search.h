@@ -8,7 +8,7 @@ enum { SEARCH_RESULTS_MAX = 1000000 };
 
 struct search {
     struct period period;
-    struct span id;       /* pacer's own, or else a client's; absent for any */
+    struct span id;       /* pacer's own, or else a client's or a trace id; absent for any */
     struct span workflow; /* absent for any */
     int status;           /* NONE for any */
     bool slowest;         /* the slowest, slowest first; otherwise the latest, oldest first */
