@@ -10,12 +10,13 @@ from pathlib import Path
 
 from benchmarks.common.command import exit_with
 
-from .applied import HELPS, WORSE, Advice, advice_of, apply_all, usual_remedies
+from .applied import Advice, advice_of, apply_all, usual_remedies
 from .faults import FAULTS
-from .trials import GROUPS, KNOWN, Answer, Trial, ask, plan, record_all, recorded
+from .trials import GROUPS, KNOWN, Answer, ask, plan, record_all, recorded
+from .verdict import HELPS, WORSE
 
 # Seeds below 100 are for working on `pacer why`. This one is for judging it.
-SEED = 9523
+SEED = 31871
 MODES = ["baseline", "change", "throughout"]
 NAMED_TARGET, QUIET_TARGET, EASED_TARGET = 0.9, 0.95, 0.9
 
@@ -32,9 +33,22 @@ def print_matrix(answers: list[Answer]) -> None:
         print(f"{cause:18}" + "".join(f"{cell:>12}" for cell in cells))
 
 
-def is_eased(trial: Trial, advice: list[Advice]) -> bool:
+def is_eased(answer: Answer, advice: list[Advice]) -> bool:
     """By the first fix that is shown, which is the one that a reader would apply."""
-    return next((each.verdict == HELPS for each in advice if each.trial is trial), False)
+    own = [each for each in advice if each.trial is answer.trial]
+    return any(answer.mode in each.first_in and each.verdict == HELPS for each in own)
+
+
+def count_eased(faulty: list[Answer], advice: list[Advice], remedies: list[Advice]) -> list[bool]:
+    """Of the answers about a fault that any fix or remedy was seen to ease."""
+    eased = []
+    for answer in faulty:
+        own = [each for each in advice + remedies if each.trial is answer.trial]
+        if helpful := [each for each in own if each.verdict == HELPS]:
+            eased.append(is_eased(answer, advice))
+            if not eased[-1]:
+                print(f"{answer.trial}, {answer.mode}: not eased. This helps: {helpful[0].words}")
+    return eased
 
 
 def meets(title: str, results: list[bool], target: float | None) -> bool:
@@ -62,23 +76,22 @@ def report(group: str, answers: list[Answer], advice: list[Advice], remedies: li
         if not answer.is_right:
             print(f"{answer.trial}, {answer.mode}: got {', '.join(answer.named)}")
     for each in advice:
-        if each.verdict != HELPS:
-            print(f"{each.trial}: {each.words} In fact: {each.verdict}.{each.shown}")
+        if each.verdict != HELPS or each.runs > 1:
+            print(each)
     quiet = [all(a.is_right for a in answers if a.trial is t) for t in trials if not t.cause]
-    eased = [True for trial in trials if trial.cause and is_eased(trial, advice)]
-    for trial in trials:
-        helpful = [
-            each for each in advice + remedies if each.trial is trial and each.verdict == HELPS
-        ]
-        if trial.cause and helpful and not is_eased(trial, advice):
-            print(f"{trial}: its first fix, if any, did not help. This does: {helpful[0].words}")
-            eased.append(False)
+    eased = count_eased(faulty, advice, remedies)
+    slows_others = [
+        any(effect.is_slower() and not effect.is_own for effect in each.effects.values())
+        for each in advice
+    ]
     print(f"Runs with a fault: {sum(bool(trial.cause) for trial in trials)}")
     checks = [
         ("Cause named", [answer.is_right for answer in faulty], NAMED_TARGET if is_known else None),
         ("Healthy runs with no finding in any mode", quiet, QUIET_TARGET),
+        ("Advice that looked worse at first, and ran again", [a.runs > 1 for a in advice], None),
         ("Advice that made nothing worse", [each.verdict != WORSE for each in advice], 1),
         ("Advice that helped", [each.verdict == HELPS for each in advice], None),
+        ("Advice that slowed another workflow", slows_others, None),
         ("Faults that a setting can ease, eased", eased, EASED_TARGET if is_known else None),
     ]
     met = [meets(*check) for check in checks]
@@ -117,9 +130,11 @@ def main() -> int:
             asked = pool.map(lambda trial: list(ask(pacer, root, trial)), trials)
         answers = [answer for each in asked for answer in each]
         print("Applying the advice...", file=sys.stderr)
-        advice = apply_all(pacer, root, advice_of(answers), options.at_once)
-        print("Trying the usual remedies on what it did not ease...", file=sys.stderr)
-        left = [trial for trial in trials if trial.cause and not is_eased(trial, advice)]
+        advice = advice_of(answers)
+        apply_all(pacer, root, advice, options.at_once)
+        print("Trying the usual remedies where none of it helped...", file=sys.stderr)
+        eased = [each.trial for each in advice if each.verdict == HELPS]
+        left = [trial for trial in trials if trial.cause and trial not in eased]
         remedies = [each for trial in left for each in usual_remedies(trial)]
         apply_all(pacer, root, remedies, options.at_once)
         met = [report(group, answers, advice, remedies) for group in GROUPS]

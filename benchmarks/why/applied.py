@@ -1,9 +1,10 @@
 """Applies advice for real: the run's fault again on new traffic, with the change and without."""
 
 import asyncio
+import hashlib
 import json
+import math
 import shutil
-import statistics
 import subprocess
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,24 +14,11 @@ import yaml  # type: ignore[import-untyped]
 
 from .stage import Change, Stage
 from .trials import HALF_S, Answer, Trial, play, side_by_side, world_of
+from .verdict import WORSE, Effect, figures_of, verdict_on
 from .world import Json
 
-HELPS, NO_EFFECT, WORSE = "helps", "no effect", "worse"
-# Below these, two runs of the same calls can differ by chance.
-SHARE, CALLS, TIME, LEAST_MS = 0.03, 3, 0.15, 50
-CUTS_MAX = 0.4
-
-
-@dataclass
-class Figures:
-    calls: int
-    good: float  # the share in budget. Every refusal counts against it
-    cut: float
-    times: dict[str, float]
-
-    def __str__(self) -> str:
-        times = ", ".join(f"{name} {ms:.0f} ms" for name, ms in self.times.items())
-        return f"{self.good:.0%} in budget, {self.cut:.0%} cut, {times}"
+# A small workflow has some 30 calls in a run, so among many fixes some look worse by chance.
+RUNS_IN_DOUBT = 6
 
 
 @dataclass
@@ -39,124 +27,142 @@ class Advice:
     words: str
     change: Change
     workflows: list[str] = field(default_factory=list)  # that it was offered for
-    verdict: str = ""
-    shown: str = ""
+    cost_factors: dict[str, float] | None = None  # by workflow; None if no price was given
+    first_in: list[str] = field(default_factory=list)  # the modes whose answers show it first
+    runs: int = 1
+    effects: dict[str, Effect] = field(default_factory=dict)
+
+    @property
+    def verdict(self) -> str:
+        return verdict_on(list(self.effects.values()))
+
+    def __str__(self) -> str:
+        figures = (
+            f"\n    {name}: {e.before}\n    -> {e.after}" for name, e in self.effects.items()
+        )
+        runs = f"In {self.runs} runs" if self.runs > 1 else "In one run"
+        return f"{self.trial}: {self.words} {runs}: {self.verdict}.{''.join(figures)}"
+
+
+def change_of(fix: Json) -> Change:
+    more = fix["replicas"]
+    replicas = {more["upstream"]: more["count"]} if more else {}
+    return Change(yaml.safe_load(fix["config"] or "{}"), replicas)
+
+
+def cost_factors_of(fix: Json) -> dict[str, float]:
+    return {
+        each["workflow"]: each["predicted"]["cost_usd"] / each["before"]["cost_usd"]
+        for each in fix["workflows"]
+        if each["before"]["cost_usd"] and each["predicted"]["cost_usd"]
+    }
 
 
 def advice_of(answers: list[Answer]) -> list[Advice]:
-    """Every fix of every finding, in the order shown, and each once for its run."""
-    found: dict[tuple[int, int, str], Advice] = {}
+    """Every fix of every finding of every answer, and each once for its run."""
+    found: dict[tuple[str, str], Advice] = {}
     for answer in answers:
-        for finding in answer.page["findings"]:
-            for fix in finding["fixes"]:
-                more = fix["replicas"]
-                replicas = {more["upstream"]: more["count"]} if more else {}
-                change = Change(yaml.safe_load(fix["config"] or "{}"), replicas)
-                key = answer.trial.seed, answer.trial.number, repr(change)
-                advice = found.setdefault(key, Advice(answer.trial, fix["change"], change))
-                advice.workflows.append(finding["workflow"])
+        fixes = [(f["workflow"], fix) for f in answer.page["findings"] for fix in f["fixes"]]
+        for place, (workflow, fix) in enumerate(fixes):
+            new = Advice(answer.trial, fix["change"], change_of(fix), [], cost_factors_of(fix))
+            advice = found.setdefault((str(answer.trial), repr(new.change)), new)
+            advice.workflows.append(workflow)
+            if place == 0:
+                advice.first_in.append(answer.mode)
     return list(found.values())
 
 
 def usual_remedies(trial: Trial) -> list[Advice]:
-    """What someone who knew the run would try. They show whether any setting eases its fault.
-
-    The rule that sends hard calls to a larger model stays, since that is what it is there for."""
+    """What someone who knew the run would try. They show whether any setting eases its fault."""
     world = world_of(trial)
-    keys: list[Json] = [{"models": ["ruby", "opal"]}] if world.backup else []
-    keys += [{"max_retries": 6}] if "retry_loop" in trial.causes else []
+    keys: list[Json] = []
+    if world.backup:
+        hedge_ms = 200 if world.is_engine else round(2000 * world.ttft_s)
+        keys += [{"models": ["ruby", "opal"]}]
+        keys += [{"models": ["opal", "ruby"], "backup_after_ms": hedge_ms}]
+    if world.replicas > 1:
+        keys += [{"backup_after_ms": 200}]
+    if "retry_loop" in trial.causes:
+        keys += [{"max_retries": 6}]
     if "long_outputs" in trial.causes:
         keys += [{"max_output_tokens": factor * world.output_tokens} for factor in (3, 6)]
-    changes = [Change({"workflows": {world.workflow: each}}) for each in keys]
+    if "routing_shift" in trial.causes:
+        keys += [{"rules": [{"when": {"difficulty": "high"}, "set": {"models": ["opal"]}}]}]
+    configs: list[Json] = [{"workflows": {world.workflow: each}} for each in keys]
     if world.concurrency:
-        changes += [Change({"upstreams": {"north": {"concurrency": 4 * world.concurrency}}})]
+        configs += [{"upstreams": {"north": {"concurrency": 4 * world.concurrency}}}]
     if world.is_engine:
+        configs += [{"upstreams": {"north": {"concurrency": "auto"}}}]
+    if "noisy_tenant" in trial.causes:
+        tiers = {"few": {"max_concurrency": 2}}
+        configs += [{"tiers": tiers, "tenants": {world.tenants[-1]: {"tier": "few"}}}]
+    changes = [Change(config) for config in configs]
+    if world.is_engine or world.concurrency:
         changes += [Change(replicas={"north": 2 * world.replicas})]
     return [Advice(trial, repr(change), change, [world.workflow]) for change in changes]
 
 
-def run_with(pacer: str, root: Path, job: tuple[int, tuple[Trial, Change]]) -> list[Json]:
-    """Returns the traces, but for those of clients that left."""
-    number, (trial, change) = job
-    folder = trial.folder(root) / f"applied-{number}"
+@dataclass
+class Run:
+    trial: Trial
+    change: Change
+    turn: int  # each has other calls
+
+    def folder(self, root: Path) -> Path:
+        name = hashlib.sha256(repr(self.change).encode()).hexdigest()[:12]
+        return self.trial.folder(root) / f"applied-{self.turn}-{name}"
+
+
+def make_run(pacer: str, root: Path, run: Run) -> None:
+    """One that was kept is not made again."""
+    trial, folder = run.trial, run.folder(root)
+    if (folder / "traces.jsonl").exists():
+        return
     shutil.rmtree(folder, ignore_errors=True)
-    stage = Stage(pacer, folder, world_of(trial), f"{trial.seed} {trial.number} again", change)
-    asyncio.run(play(stage, trial, 0, HALF_S))
+    seed = f"{trial.seed} {trial.number} again {run.turn}"
+    asyncio.run(play(Stage(pacer, folder, world_of(trial), seed, run.change), trial, 0, HALF_S))
     command = [pacer, "trace", "--data-dir", str(folder / "data"), "--last", "10000"]
     done = subprocess.run([*command, "--format", "json"], stdout=subprocess.PIPE, check=True)
-    return [t for t in map(json.loads, done.stdout.splitlines()) if t["status"] != "cancelled"]
+    (folder / "traces.jsonl").write_bytes(done.stdout)
+    shutil.rmtree(folder / "data")
 
 
-def figures_of(traces: list[Json]) -> Figures:
-    answered = [trace for trace in traces if trace["status"] == "ok"]
-    ttfts = [trace["ttft_ms"] for trace in answered if trace["ttft_ms"] is not None]
-    totals = [trace["total_ms"] for trace in answered]
-    times = {"mean total": statistics.fmean(totals)} if totals else {}
-    for name, values in {"p95 TTFT": ttfts, "p95 total": totals}.items():
-        if len(values) >= 20:
-            times[name] = statistics.quantiles(values, n=20, method="inclusive")[-1]
-    count = max(len(traces), 1)
-    good = sum(trace["within_budget"] for trace in traces) / count
-    cut = sum(t["status"] == "truncated" or t["hit_output_cap"] for t in traces) / count
-    return Figures(len(traces), good, cut, times)
-
-
-def saved(before: Figures, after: Figures) -> int:
-    """1 if clearly more calls are in budget, -1 if fewer, else 0."""
-    least = max(SHARE, CALLS / max(after.calls, 1))
-    return (after.good - before.good >= least) - (before.good - after.good >= least)
-
-
-def growths(before: Figures, after: Figures, least_ms: float) -> list[float]:
-    pairs = [(ms, after.times.get(name, ms)) for name, ms in before.times.items()]
-    return [new / old - 1 for old, new in pairs if abs(new - old) >= max(least_ms, LEAST_MS)]
-
-
-def ms_saved(before: Figures, after: Figures) -> float:
-    return before.times.get("mean total", 0) - after.times.get("mean total", 0)
-
-
-def verdict_on(pairs: dict[str, tuple[Figures, Figures]], workflows: list[str]) -> str:
-    """A longer time is a fair price for more calls in budget, or for twice as much off the mean."""
-    own = [pairs[name] for name in workflows if name in pairs]
-    if any(saved(*pair) < 0 or pair[1].cut - pair[0].cut > CUTS_MAX for pair in pairs.values()):
-        return WORSE
-    if any(saved(*pair) > 0 for pair in own):
-        return HELPS
-    fair_ms = max((ms_saved(*pair) / 2 for pair in own), default=0)
-    if any(growth >= TIME for pair in pairs.values() for growth in growths(*pair, fair_ms)):
-        return WORSE
-    is_faster = any(
-        growth <= -TIME and pair[1].good >= 0.5 for pair in own for growth in growths(*pair, 0)
-    )
-    return HELPS if is_faster else NO_EFFECT
-
-
-def judge(advice: Advice, without: list[Json], applied: list[Json]) -> None:
-    """A limit on a tenant is meant to refuse its calls, so it is judged by everyone else's."""
+def traces_of(root: Path, advice: Advice, change: Change) -> list[Json]:
+    """Less those of clients that left. A limit on a tenant is meant to refuse its calls, so it is
+    judged by everyone else's."""
     limited = advice.change.config.get("tenants", {})
-
-    def of(traces: list[Json], workflow: str) -> Figures:
-        return figures_of(
-            [t for t in traces if t["workflow"] == workflow and t["tenant"] not in limited]
-        )
-
-    names = sorted({trace["workflow"] for trace in without if trace["tenant"] not in limited})
-    pairs = {name: (of(without, name), of(applied, name)) for name in names}
-    advice.verdict = verdict_on(pairs, advice.workflows)
-    advice.shown = "".join(f"\n    {name}: {a}\n    -> {b}" for name, (a, b) in pairs.items())
+    folders = [Run(advice.trial, change, turn).folder(root) for turn in range(advice.runs)]
+    lines = [line for each in folders for line in (each / "traces.jsonl").read_text().splitlines()]
+    traces = map(json.loads, lines)
+    return [t for t in traces if t["status"] != "cancelled" and t["tenant"] not in limited]
 
 
-def apply_all(pacer: str, root: Path, all_advice: list[Advice], at_once: int) -> list[Advice]:
-    """The run without a change comes just before its trial's others, to meet the same machine."""
-    jobs, places = list[tuple[Trial, Change]](), []
+def measure(root: Path, advice: Advice) -> None:
+    sides = [traces_of(root, advice, change) for change in (Change(), advice.change)]
+    for name in sorted({trace["workflow"] for trace in sides[0]}):
+        before, after = (figures_of([t for t in side if t["workflow"] == name]) for side in sides)
+        factor = math.inf if advice.cost_factors is None else advice.cost_factors.get(name, 1)
+        advice.effects[name] = Effect(before, after, name in advice.workflows, factor)
+
+
+def run_all(pacer: str, root: Path, all_advice: list[Advice], at_once: int) -> None:
+    """A run without a change comes just before those with one, to meet the same machine."""
+    runs = [
+        Run(advice.trial, change, turn)
+        for advice in all_advice
+        for turn in range(advice.runs)
+        for change in (Change(), advice.change)
+    ]
+    distinct = {run.folder(root): run for run in runs}
+    side_by_side(partial(make_run, pacer, root), distinct.values(), at_once)
     for advice in all_advice:
-        if not jobs or jobs[-1][0] is not advice.trial:
-            control = len(jobs)
-            jobs.append((advice.trial, Change()))
-        places.append((control, len(jobs)))
-        jobs.append((advice.trial, advice.change))
-    traces = side_by_side(partial(run_with, pacer, root), enumerate(jobs), at_once)
-    for advice, (control, own) in zip(all_advice, places, strict=True):
-        judge(advice, traces[control], traces[own])
-    return all_advice
+        measure(root, advice)
+
+
+def apply_all(pacer: str, root: Path, all_advice: list[Advice], at_once: int) -> None:
+    """What looks worse, even by no more than chance, is judged on more runs and on all of them."""
+    run_all(pacer, root, all_advice, at_once)
+    doubted = [each for each in all_advice if verdict_on(list(each.effects.values()), 0) == WORSE]
+    for advice in doubted:
+        advice.runs = RUNS_IN_DOUBT
+    run_all(pacer, root, doubted, at_once)

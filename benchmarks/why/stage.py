@@ -50,10 +50,14 @@ async def exchange(
 
 
 def merged(config: Json, more: Json) -> Json:
-    return config | {
-        key: merged(config[key], value) if key in config and isinstance(value, dict) else value
-        for key, value in more.items()
-    }
+    """Maps merge, `rules` are appended, and any other value replaces."""
+    both = config | more
+    for key in config.keys() & more.keys():
+        if key == "rules":
+            both[key] = config[key] + more[key]
+        elif isinstance(more[key], dict):
+            both[key] = merged(config[key], more[key])
+    return both
 
 
 @dataclass

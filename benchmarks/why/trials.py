@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -19,7 +20,7 @@ from .stage import Change, Stage
 from .unseen import PAIRS, WAYS
 from .world import Call, Json, World, draw_world, vary
 
-HALF_S, THROUGHOUT_S = 14.0, 18.0
+HALF_S, THROUGHOUT_S, STAGGER_S = 14.0, 18.0, 0.4
 KNOWN, PAIRED, UNSEEN = GROUPS = ["one fault", "two faults", "other ways"]
 Given = TypeVar("Given")
 Made = TypeVar("Made")
@@ -141,9 +142,16 @@ def record(pacer: str, root: Path, half_s: float, trial: Trial) -> Trial:
     return trial
 
 
+def wait_for_turn(lock: AbstractContextManager[object]) -> None:
+    """Runs that all start at one moment would slow each other's first calls."""
+    with lock:
+        time.sleep(STAGGER_S)
+
+
 def side_by_side(run: Callable[[Given], Made], each: Iterable[Given], at_once: int) -> list[Made]:
     """Each run has a process to itself: one that served them all would be a slow client."""
-    pool = ProcessPoolExecutor(at_once, multiprocessing.get_context("fork"))
+    context = multiprocessing.get_context("fork")
+    pool = ProcessPoolExecutor(at_once, context, wait_for_turn, (context.Lock(),))
     try:
         return list(pool.map(run, each))
     finally:
@@ -163,13 +171,10 @@ def recorded(root: Path) -> list[Trial]:
 
 
 def ask(pacer: str, root: Path, trial: Trial) -> Iterator[Answer]:
-    """Where there are two ways to ask, runs take turns in which of them gives the advice."""
     whole = ["--from", "2000-01-01"]
     modes = {"baseline": ["--from", trial.halfway, "--baseline", "1h"], "change": whole}
     modes = {"throughout": whole} if trial.throughout else modes
-    for turn, (mode, flags) in enumerate(modes.items()):
-        fixes = "on" if turn == trial.number % len(modes) else "off"
-        command = [pacer, "why", "--data-dir", str(trial.folder(root) / "data"), "--fixes", fixes]
-        command += [*flags, "--format", "json"]
-        done = subprocess.run(command, stdout=subprocess.PIPE, check=True)
+    for mode, flags in modes.items():
+        command = [pacer, "why", "--data-dir", str(trial.folder(root) / "data"), *flags]
+        done = subprocess.run([*command, "--format", "json"], stdout=subprocess.PIPE, check=True)
         yield Answer(trial, mode, json.loads(done.stdout))

@@ -1,4 +1,5 @@
-"""Two faults at once, and faults made in other ways. No threshold may be set on these."""
+"""Two faults at once, and faults made in other ways than those that the tests for each cause were
+set on."""
 
 import asyncio
 
@@ -17,15 +18,19 @@ PAIRS = [
     ("noisy_tenant", "buffered_stream"),
     ("retry_loop", "long_outputs"),
     ("slow_decode", "context_bloat"),
+    ("provider_slow", "stalls"),
+    ("noisy_tenant", "long_outputs"),
+    ("routing_shift", "context_bloat"),
+    ("gateway_queue", "slow_decode"),
 ]
 
 
-def at_engine(faults: str) -> Fault:
+def at_engine(faults: str, replicas: int = 1) -> Fault:
     """The simulator's own fault on the first replica, with the strength in place of {}."""
 
     def prepare(world: World, *_: object) -> None:
         world.use_engine()
-        world.replicas = 2 if "slow_start" in faults else 1
+        world.replicas = replicas
 
     async def begin(stage: Stage, strength: float) -> None:
         await stage.set_faults(faults.format(int(strength)))
@@ -47,6 +52,16 @@ def crawl_more_and_more(world: World, call: Call, factor: float) -> None:
 
 def bloat_more_and_more(_: World, call: Call, factor: float) -> None:
     call.input_tokens = int((1 + factor * ramp(call)) * call.input_tokens)
+
+
+def delay_in_spells(world: World, call: Call, factor: float) -> None:
+    if call.age_s % 4 < 2:
+        call.delay_s += factor * world.ttft_s
+
+
+def bloat_for_one(world: World, call: Call, factor: float) -> None:
+    if call.tenant == world.tenants[0]:
+        call.input_tokens = int(factor * call.input_tokens)
 
 
 def run_away(_: World, call: Call, factor: float) -> None:
@@ -96,7 +111,7 @@ def use_more_prompts(_: World, call: Call, count: float) -> None:
 
 # Each way has the cause that should be named.
 WAYS = {
-    "one replica of two starts late": ("provider_slow", at_engine("slow_start,wait={}00ms")),
+    "one replica of two starts late": ("provider_slow", at_engine("slow_start,wait={}00ms", 2)),
     "a provider slows by degrees": (
         "provider_slow",
         Fault((3, 6, 6), None, with_backup, delay_more_and_more),
@@ -132,4 +147,11 @@ WAYS = {
         "cache_drop",
         Fault((6, 10, 10), None, small_prefix_cache, use_more_prompts),
     ),
+    "one replica of two decodes slowly": ("slow_decode", at_engine("crawl,after=1,wait={}ms", 2)),
+    "an engine's streams pause": ("stalls", at_engine("stall,after=4,wait=1s,share={}%")),
+    "a provider is slow in spells": (
+        "provider_slow",
+        Fault((3, 6, 6), None, with_backup, delay_in_spells),
+    ),
+    "one tenant's prompts grow": ("context_bloat", Fault((8, 14, 14), None, strike=bloat_for_one)),
 }
