@@ -42,7 +42,7 @@ static void add_incident(struct buf *out, const struct why_incident *incident) {
 /* Attainment is left out, since it is counted from the traces themselves. */
 static void add_shifts(struct buf *out, const char *lead, struct trial_effect effect,
                        enum trial_side side) {
-    effect.figures[TRIAL_ATTAINMENT].is_clear = false;
+    effect.figures[TRIAL_ATTAINMENT].counts = false;
     buf_add_text(out, lead);
     if (!trial_add_words(out, &effect, side))
         buf_add_text(out, "none");

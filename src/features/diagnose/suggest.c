@@ -72,9 +72,13 @@ static double needed_ms(const struct suggested_limit *limits) {
 
 void suggestion_reconcile(struct suggestion *s) {
     struct suggested_limit *limits = s->limits, *total = &limits[SUGGEST_TOTAL];
-    for (struct suggested_limit *limit = limits; limit < limits + SUGGEST_KEY_COUNT; limit++)
-        if (limit->own != NONE && (limit->value == NONE || limit->value > limit->own))
+    for (size_t key = 0; key < SUGGEST_KEY_COUNT; key++) {
+        struct suggested_limit *limit = &limits[key];
+        /* The calls outside an incident are the quick ones, and no ground for a tighter target. */
+        bool stays = s->incident_count && !recipes[key].is_hard;
+        if (limit->own != NONE && (stays || limit->value == NONE || limit->value > limit->own))
             limit->value = limit->own;
+    }
     if (total->value == NONE)
         return;
     total->value = MAX(total->value, round_up(needed_ms(limits), &recipes[SUGGEST_TOTAL]));

@@ -61,8 +61,8 @@ static bool cut_back_harms(struct suggestions *result, const struct whatif_resul
     struct trial_effect effect, by_others = {0};
     bool has_cut = false;
     for (const struct whatif_row *row = after->rows; row < after->rows + after->row_count; row++) {
-        if (!trial_measure(whatif_row(before, row->workflow), row, &effect) ||
-            !trial_harms(&effect, (struct trial_terms){.sets_targets = true}, 0))
+        trial_measure(whatif_row(before, row->workflow), row, &effect);
+        if (!trial_harms(&effect, (struct trial_terms){.sets_targets = true}, 0))
             continue;
         effect.workflow = keep(result, row->workflow);
         struct suggestion *s = with_more_to_cut(result, row->workflow);

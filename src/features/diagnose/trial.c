@@ -32,11 +32,14 @@ static const struct figure {
 #define CALLS_SAVED 0.02
 #define MISSES_SAVED 0.2
 #define TIME_SAVED 0.2
+#define TIME_LEFT 0.15
 #define MONEY_SAVED 0.15
+#define MONEY_LOST 0.1
 #define CALLS_LOST 0.01
 #define TIME_LOST 0.15
-#define FAIR_DELAY 0.25
+#define FAIR_DELAY 0.33
 #define FAR_SLOWER 0.5
+#define OTHERS_SLOWER 0.3
 /* Of a difference's interval, which is as wide as if the two replays had other calls. */
 #define CHANCE_PART 0.5
 /* Below this attainment, to be faster and still late is no gain. */
@@ -46,27 +49,42 @@ static bool is_better(const struct trial_shift *shift, enum trial_figure figure)
     return (shift->after > shift->before) == (figure == TRIAL_ATTAINMENT);
 }
 
+static const struct whatif_sample *sample_of(const struct whatif_row *row) {
+    return !row ? NULL : row->predicted ? row->predicted : row->doubted;
+}
+
+/* By how much the replay of the configuration in force misses what happened. */
+static double own_error(const struct whatif_row *row, const struct figure *figure, double value) {
+    double actual = whatif_figure(row->actual, figure->name).value;
+    double replayed = whatif_figure(row->check, figure->name).value;
+    double scale = figure->unit == UNIT_SHARE ? 1 : value / fmax(actual, replayed);
+    return fmax(fabs(replayed - actual) * scale, 0);
+}
+
 bool trial_measure(const struct whatif_row *before, const struct whatif_row *after,
                    struct trial_effect *effect) {
-    if (!before || !after || !before->predicted || !after->predicted)
-        return false;
+    bool has_figure = before && after && before->predicted && after->predicted;
     for (enum trial_figure i = 0; i < TRIAL_FIGURE_COUNT; i++) {
         const char *name = figures[i].name;
         const struct unit_rule *unit = &units[figures[i].unit];
-        struct interval change = whatif_difference(before->predicted, after->predicted, name);
+        struct interval change = whatif_difference(sample_of(before), sample_of(after), name);
         struct trial_shift *shift = &effect->figures[i];
-        shift->before = whatif_figure(before->predicted, name).value;
-        shift->after = whatif_figure(after->predicted, name).value;
-        double chance = change.value > 0 ? change.value - change.low : change.high - change.value;
-        shift->is_clear = fabs(change.value) > CHANCE_PART * chance &&
-                          fabs(change.value) >= fmax(unit->least, unit->least_part * shift->before);
+        shift->before = whatif_figure(sample_of(before), name).value;
+        shift->after = whatif_figure(sample_of(after), name).value;
+        double size = fabs(change.value);
+        shift->chance = CHANCE_PART *
+                        (change.value > 0 ? change.value - change.low : change.high - change.value);
+        bool is_sure = has_figure && size > shift->chance &&
+                       size > own_error(before, &figures[i], shift->before);
+        shift->counts = size > 0 && size >= fmax(unit->least, unit->least_part * shift->before) &&
+                        (is_sure || !is_better(shift, i));
     }
-    return true;
+    return has_figure;
 }
 
 static double rise(const struct trial_effect *effect, enum trial_figure figure) {
     const struct trial_shift *shift = &effect->figures[figure];
-    return shift->is_clear ? shift->after - shift->before : 0;
+    return shift->counts ? shift->after - shift->before : 0;
 }
 
 static double growth(const struct trial_effect *effect, enum trial_figure figure) {
@@ -90,10 +108,18 @@ bool trial_saves_calls(const struct trial_effect *effect) {
     return calls_saved(effect) > 0;
 }
 
+/* A change that cuts answers or costs more does harm unless its gain comes true. So a part of the
+ * gain must be left if chance was on its side. */
+static bool outlasts_chance(const struct trial_effect *effect, enum trial_figure figure) {
+    const struct trial_shift *shift = &effect->figures[figure];
+    bool is_paid = rise(effect, TRIAL_CUTS) > CALLS_LOST || growth(effect, TRIAL_COST) > MONEY_LOST;
+    return !is_paid || -rise(effect, figure) - shift->chance >= TIME_LEFT * shift->before;
+}
+
 static double time_saved(const struct trial_effect *effect) {
     double most = 0, sum = 0;
     for (enum trial_figure figure = TRIAL_TTFT_P95; figure <= TRIAL_TOTAL_P95; figure++) {
-        most = fmax(most, -growth(effect, figure));
+        most = outlasts_chance(effect, figure) ? fmax(most, -growth(effect, figure)) : most;
         sum += fmax(-growth(effect, figure), 0);
     }
     bool misses_budget = effect->figures[TRIAL_ATTAINMENT].after < MISSING_BUDGET;
@@ -112,10 +138,15 @@ double trial_fair_delay_ms(const struct trial_effect *effect) {
     return trial_saves_calls(effect) ? INFINITY : -FAIR_DELAY * rise(effect, TRIAL_TOTAL_MEAN);
 }
 
+/* A percentile rests on a few calls, so where time is saved, only its rise beyond chance is set
+ * against that. */
 static bool delays(const struct trial_effect *effect, double fair_ms) {
-    for (enum trial_figure figure = TRIAL_TTFT_P95; figure <= TRIAL_TOTAL_P95; figure++)
-        if (growth(effect, figure) >= TIME_LOST && rise(effect, figure) > fair_ms)
+    for (enum trial_figure figure = TRIAL_TTFT_P95; figure <= TRIAL_TOTAL_P95; figure++) {
+        double chance = figure == TRIAL_TOTAL_MEAN ? 0 : effect->figures[figure].chance;
+        if (growth(effect, figure) >= TIME_LOST &&
+            rise(effect, figure) > fair_ms + fmin(chance, 2 * fair_ms))
             return true;
+    }
     return false;
 }
 
@@ -133,7 +164,8 @@ bool trial_harms(const struct trial_effect *effect, struct trial_terms terms,
     /* An answer may be cut only to bring two calls into their budget. */
     double cuts_allowed = fmax(fmax(terms.may_cut, CALLS_LOST), kept / 2);
     return kept <= -CALLS_LOST || lost >= CALLS_LOST || rise(effect, TRIAL_CUTS) > cuts_allowed ||
-           delays(effect, fair_delay_ms) || starves_the_rest(effect);
+           delays(effect, fair_delay_ms) || starves_the_rest(effect) ||
+           (terms.is_for_another && growth(effect, TRIAL_TOTAL_MEAN) >= OTHERS_SLOWER);
 }
 
 bool trial_add_words(struct buf *out, const struct trial_effect *effect, enum trial_side side) {
@@ -142,7 +174,7 @@ bool trial_add_words(struct buf *out, const struct trial_effect *effect, enum tr
         const struct trial_shift *shift = &effect->figures[i];
 
         struct human (*show)(double) = units[figures[i].unit].show;
-        if (shift->is_clear && is_better(shift, i) == (side == TRIAL_BETTER))
+        if (shift->counts && is_better(shift, i) == (side == TRIAL_BETTER))
             buf_printf(out, "%s%s %s to %s", count++ ? ", " : "", figures[i].words,
                        show(shift->before).text, show(shift->after).text);
     }

@@ -23,7 +23,10 @@ enum trial_figure {
 
 struct trial_shift {
     double before, after; /* both are replayed; NAN where not known */
-    bool is_clear;        /* beyond chance, and large enough to tell */
+    /* It is large enough to tell. A gain is also beyond chance and the replay's own error. A loss
+     * need not be, or a workflow with few calls could lose anything. */
+    bool counts;
+    double chance; /* how much of the shift that could explain */
 };
 
 struct trial_effect {
@@ -38,9 +41,11 @@ struct trial_terms {
     bool moves_the_wait; /* to other calls, so only calls brought into budget are a gain */
     bool saves_money;    /* a lower cost is a gain */
     bool sets_targets;   /* so attainment before and after cannot be compared */
+    bool is_for_another; /* workflow, so this one has nothing to gain */
 };
 
-/* Leaves `workflow` alone. False if either row is NULL or has no figure. */
+/* Leaves `workflow` alone. False if either row is NULL or has no figure. Then only losses count in
+ * the effect, as far as the replay shows any. */
 bool trial_measure(const struct whatif_row *before, const struct whatif_row *after,
                    struct trial_effect *effect);
 
@@ -54,7 +59,7 @@ double trial_fair_delay_ms(const struct trial_effect *effect);
 bool trial_harms(const struct trial_effect *effect, struct trial_terms terms, double fair_delay_ms);
 
 enum trial_side { TRIAL_BETTER, TRIAL_WORSE };
-/* Adds the figures that clearly went that way, as "errors 31% to 2%, cost $1.20 to $1.60".
+/* Adds the figures that count and went that way, as "errors 31% to 2%, cost $1.20 to $1.60".
  * False if there are none. */
 bool trial_add_words(struct buf *out, const struct trial_effect *effect, enum trial_side side);
 /* {workflow, before, predicted}, with the report's names. The caller owns it. */

@@ -19,7 +19,7 @@ const char *const why_outcome_names[WHY_OUTCOME_COUNT] = {"helps", "no_gain", "h
 const char *const why_part_names[PART_COUNT] = {
     "app", "gateway", "queue", "retry", "first_token", "decode", "stalls", "whole_reply", "client"};
 
-enum { SUBJECT_FINDINGS_MAX = 3 }; /* beside one on refusals */
+enum { SUBJECT_FINDINGS_MAX = 4 }; /* beside one on refusals */
 /* A cause this much lighter than its workflow's weightiest is left out. */
 #define MINOR 0.25
 
@@ -62,6 +62,20 @@ static int by_score(const void *a, const void *b) {
                                          : COMPARE(first->cause, second->cause);
 }
 
+static bool is_queue(enum why_cause cause) {
+    return cause == CAUSE_GATEWAY_QUEUE || cause == CAUSE_NOISY_TENANT ||
+           cause == CAUSE_OVER_CAPACITY;
+}
+
+/* A queue in pacer grows without bound, and changes nothing in what a model then does. So it
+ * outweighs no cause of another kind. The findings are in order. */
+static bool is_minor(const struct study *study, const struct why_finding *finding) {
+    const struct why_finding *top = study->findings;
+    while (top < finding && is_queue(top->cause) && !is_queue(finding->cause))
+        top++;
+    return finding->score == 0 || finding->score < MINOR * top->score;
+}
+
 static void keep_findings(struct why *why, struct why_subject *subject, struct study *study) {
     subject->verdict = WHY_FOUND;
     subject->comparison = study->comparison;
@@ -73,8 +87,8 @@ static void keep_findings(struct why *why, struct why_subject *subject, struct s
     qsort(study->findings, CAUSE_COUNT, sizeof *study->findings, by_score);
     for (size_t i = 0; i < SUBJECT_FINDINGS_MAX; i++) {
         struct why_finding finding = study->findings[i];
-        if (finding.score < MINOR * study->findings[0].score)
-            break;
+        if (is_minor(study, &study->findings[i]))
+            continue;
         /* Between workflows, the number of calls counts too, though less than the harm to each. */
         finding.score *= sqrt(study->sides[SUSPECT].calls);
         finding.subject = subject;

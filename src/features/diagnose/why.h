@@ -137,7 +137,7 @@ struct why_finding {
     const struct why_change *changes[WHY_CHANGES_MAX];
     size_t change_count;
     const char *untried;       /* a sentence on why none could be replayed, or NULL */
-    const char *detail, *tier; /* the commonest outcome or error code, and the tenant's; or NULL */
+    const char *detail, *tier; /* the commonest outcome, code or rules; the tenant's; or NULL */
     double work;               /* by what part it adds to the tokens that an engine computes */
     const char *model, *upstream, *tenant; /* that it points to; each may be NULL */
     double added_ms, added_usd;            /* to the mean suspect call; each may be NAN */

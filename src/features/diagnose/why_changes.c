@@ -2,11 +2,12 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 #define SAY(...) study_say(c->study, __VA_ARGS__)
 #define FACTS (&c->finding->subject->facts)
 /* Of a workflow's answers. A cap that cuts more makes things worse, however fast they come. */
-#define CUTS_MAX (1.0 / 3)
+#define CUTS_MAX 0.25
 
 /* False where the file cannot hold the name. */
 static bool set(const struct why_case *c, struct why_change *change, const char *section,
@@ -147,20 +148,28 @@ static const char *of_unknown_quality(const struct why_case *c, const struct mod
     return SAY("More answers come from %s, and traces do not show their quality.", model->name);
 }
 
+/* One that other workflows use, for a workflow that has a single candidate; or NULL. */
+static const struct model *spare_model(const struct why_case *c, int step) {
+    if (step == WHY_OTHER_MODELS_MAX || !FACTS->other_models[step] || c->budget->model_count != 1)
+        return NULL;
+    const struct model *model = config_model(c->config, span_of(FACTS->other_models[step]));
+    return model == c->budget->models[0] ? NULL : model;
+}
+
 static bool promote_model(const struct why_case *c, int step, struct why_change *change) {
-    if (step == 2 || (size_t)step + 1 >= c->budget->model_count)
+    bool is_listed = (size_t)step + 1 < c->budget->model_count;
+    const struct model *model = is_listed ? c->budget->models[step + 1] : spare_model(c, step);
+    if (step == 2 || !model)
         return false;
-    const struct model *model = c->budget->models[step + 1];
+    change->is_doubtful = !is_listed;
     change->what = SAY("Ask %s first while this lasts.", model->name);
     change->unseen = of_unknown_quality(c, model);
     return set_workflow(c, change, models_key(c, model, NULL));
 }
 
 static bool add_backup(const struct why_case *c, int step, struct why_change *change) {
-    if (step == WHY_OTHER_MODELS_MAX || !FACTS->other_models[step] || c->budget->model_count != 1)
-        return false;
-    const struct model *model = config_model(c->config, span_of(FACTS->other_models[step]));
-    const char *keys = model && model != c->budget->models[0] ? models_key(c, NULL, model) : NULL;
+    const struct model *model = spare_model(c, step);
+    const char *keys = model ? models_key(c, NULL, model) : NULL;
     if (!keys)
         return false;
     double ms = round_setting(FACTS->start_p90_ms);
@@ -180,6 +189,46 @@ static bool hedge(const struct why_case *c, int step, struct why_change *change)
     if (c->budget->model_count > 1)
         change->unseen = of_unknown_quality(c, c->budget->models[1]);
     return set_workflow(c, change, SAY("backup_after_ms: %.0f", round_setting(usual_ms)));
+}
+
+/* The last of the finding's rules that chooses models, or NULL. */
+static const struct rule *routing_rule(const struct why_case *c) {
+    const struct rule *found = NULL;
+    for (struct span names = span_of(c->finding->detail); names.len;) {
+        struct span name = span_cut(&names, ',');
+        for (size_t i = 0; i < c->workflow->rule_count; i++) {
+            const struct rule *rule = &c->workflow->rules[i];
+            found = span_is(name, rule->name) && rule->set.values.model_count ? rule : found;
+        }
+    }
+    return found;
+}
+
+/* As JSON, which YAML reads. NULL for conditions on risk, which no gain in time outweighs. */
+static const char *conditions_of(const struct why_case *c, const struct rule *rule) {
+    json_t *outline = json_loads(c->config->outline, 0, NULL);
+    json_t *rules = json_object_get(
+        json_object_get(json_object_get(outline, "workflows"), c->workflow->name), "rules");
+    json_t *when =
+        json_object_get(json_array_get(rules, (size_t)(rule - c->workflow->rules)), "when");
+    char *text = json_object_get(when, "risk") ? NULL : json_dumps(when, 0);
+    const char *kept = text && !strstr(text, "${") ? SAY("%s", text) : NULL;
+    free(text);
+    json_decref(outline);
+    return kept;
+}
+
+/* By a later rule, since a change that is merged in cannot take one away. */
+static bool overrule_routing(const struct why_case *c, int step, struct why_change *change) {
+    const struct rule *rule = step || !c->budget->model_count ? NULL : routing_rule(c);
+    const char *when = rule ? conditions_of(c, rule) : NULL, *models = models_key(c, NULL, NULL);
+    if (!when || !models)
+        return false;
+    change->what = SAY("Send the calls of rule %s back to %s while this lasts.", rule->name,
+                       c->budget->models[0]->name);
+    change->unseen = of_unknown_quality(c, c->budget->models[0]);
+    change->terms.saves_money = true;
+    return set_workflow(c, change, SAY("rules: [{when: %s, set: {%s}}]", when, models));
 }
 
 static bool retry_more(const struct why_case *c, int step, struct why_change *change) {
@@ -237,6 +286,7 @@ why_remedy *const *why_remedies(enum why_cause cause) {
         [CAUSE_STALLS] = {promote_model, leave_stalls, add_engines},
         [CAUSE_BUFFERED_STREAM] = {promote_model},
         [CAUSE_RETRY_LOOP] = {retry_more, promote_model, add_backup},
+        [CAUSE_ROUTING_SHIFT] = {overrule_routing, promote_model},
         [CAUSE_CACHE_DROP] = {steer_prompt_cache, add_engines},
         [CAUSE_UNSTABLE_PREFIX] = {add_engines},
         [CAUSE_REFUSED] = {raise_tier}};

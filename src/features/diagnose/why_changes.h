@@ -9,7 +9,8 @@ struct why_case {
     const struct study *study;
     const struct why_finding *finding;
     const struct config *config;
-    const struct budget *budget;
+    const struct workflow *workflow;
+    const struct budget *budget; /* the workflow's */
     const struct upstream *upstream;
     bool is_engine; /* by its kind, or as its calls were seen to slow each other */
 };

@@ -51,19 +51,20 @@ static const char *describe_price(const struct trials *trials, const struct why_
         study, "%s%s%s%s%s", change->unseen ? change->unseen : "", change->unseen ? " " : "",
         *losses ? losses : "No figure of any workflow gets worse. ",
         knows_cost ? "" : "Calls have no price, so their cost is not known. ",
-        unjudged ? study_say(study, "Other workflows without a figure: %zu. ", unjudged) : "");
+        unjudged ? study_say(study, "Other workflows that the replay is unsure of: %zu. ", unjudged)
+                 : "");
     return study_say(study, "%.*s", SPAN_ARG(span_trim(span_of(price))));
 }
 
 static bool moves(const struct trial_effect *effect) {
     for (size_t i = 0; i < TRIAL_FIGURE_COUNT; i++)
-        if (effect->figures[i].is_clear)
+        if (effect->figures[i].counts)
             return true;
     return false;
 }
 
 /* Notes the effects on the other workflows, and whether one is harmed. Returns how many of them the
- * replay cannot judge. */
+ * replay is unsure of. */
 static size_t judge_others(const struct trials *trials, const struct whatif_result *before,
                            const struct whatif_result *result, struct why_change *change) {
     double fair_ms = trial_fair_delay_ms(&change->effects[0]);
@@ -73,11 +74,8 @@ static size_t judge_others(const struct trials *trials, const struct whatif_resu
         struct trial_effect effect;
         if (span_is(row->workflow, trials->subject->workflow))
             continue;
-        if (!trial_measure(whatif_row(before, row->workflow), row, &effect)) {
-            unjudged++;
-            continue;
-        }
-        bool harms = trial_harms(&effect, (struct trial_terms){0}, fair_ms);
+        unjudged += !trial_measure(whatif_row(before, row->workflow), row, &effect);
+        bool harms = trial_harms(&effect, (struct trial_terms){.is_for_another = true}, fair_ms);
         change->outcome = harms ? WHY_HARMS : change->outcome;
         if (!moves(&effect) || (change->effect_count == WHY_EFFECTS_MAX && !harms))
             continue;
@@ -217,8 +215,8 @@ static void add_in_order(struct why_finding *f, const struct why_change *change)
 static void try_finding(struct trials *trials, struct why_finding *f) {
     const struct config *config = whatif_config(trials->whatif);
     const struct workflow *workflow = config_workflow(config, span_of(f->workflow));
-    struct why_case c = {trials->study, f, config,
-                         .budget = &(workflow ? workflow : config->default_workflow)->budget};
+    workflow = workflow ? workflow : config->default_workflow;
+    struct why_case c = {trials->study, f, config, workflow, .budget = &workflow->budget};
     for (size_t i = 0; f->upstream && i < config->upstream_count; i++)
         if (strcmp(config->upstreams[i].name, f->upstream) == 0)
             c.upstream = &config->upstreams[i];

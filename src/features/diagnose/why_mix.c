@@ -59,6 +59,7 @@ static void word_routing(struct study *study, struct why_finding *f, struct shif
     f->evidence = study_say(study, "%s answers %s of calls%s. It takes %s, where %s takes %s.",
                             f->model, SHARE(share.after), study_against(study, SHARE(share.before)),
                             describe_model(study, to), before, describe_model(study, from));
+    f->detail = rule.share >= 0.5 ? study_name(study, rule.name) : NULL;
     if (rule.share >= 0.5)
         f->check = study_say(study,
                              "The rule %s sends them there. Look at its conditions, and at the "

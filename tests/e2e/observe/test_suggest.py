@@ -127,7 +127,7 @@ def test_an_incident_is_named_and_moves_no_target(serve):
             connection.request("POST", PATHS["chat"], body, headers)
     gateway.traces(170)
     found = by_name(gateway.source)
-    assert found["set"]["budget"]["max_ttft_ms"] <= 15000
+    assert found["set"]["budget"]["max_ttft_ms"] == 15000
     assert found["unset"]["budget"].get("max_ttft_ms", 0) < 100_000
     assert found["set"]["incidents"] and found["unset"]["incidents"]
     assert suggest(gateway.source).count("# The times leave out an incident") >= 2

@@ -113,6 +113,68 @@ static void test_failing_attempts_get_more_retries_and_not_none(void **state) {
     assert_never_offered("max_retries: 0");
 }
 
+#define TWO_MODELS                                                                                 \
+    GPUS("provider: openai, concurrency: unlimited")                                               \
+    "models: {fast: {upstream: gpus}, other: {upstream: gpus}}\n"
+
+/* A small workflow uses the other model, which the first can take over. */
+static void slow_the_first_model(struct traffic *t, struct plan *plan) {
+    run_steadily(t, plan);
+    if (random_below(&t->random, 8) == 0) {
+        plan->workflow = "aside";
+        plan->model = "other";
+    } else if (t->now_us > 60 * US_PER_S) {
+        plan->start_ms = 1500;
+    }
+}
+
+static const struct why_change *change_that(const char *words) {
+    for (size_t i = 0; i < why.findings[0].change_count; i++)
+        if (strstr(why.findings[0].changes[i]->what, words))
+            return why.findings[0].changes[i];
+    fail_msg("no change has \"%s\"", words);
+    return NULL;
+}
+
+static void test_no_fix_takes_from_a_workflow_with_few_calls(void **state) {
+    (void)state;
+    struct traffic t = {
+        .random = {6}, .slots = SLOTS_MAX, .change = slow_the_first_model, .max_ttft_ms = 1000};
+    flow(&t, 100, 4);
+#define WORKFLOWS                                                                                  \
+    "workflows: {answer: {models: [fast], max_ttft_ms: 1000}, aside: {models: [other]}}"
+    advise(60, TWO_MODELS WORKFLOWS);
+    assert_int_equal(change_that("Ask other first")->outcome, WHY_HELPS);
+
+    advise(60, "upstreams: {gpus: {url: 'http://127.0.0.1:1', provider: openai}, small: {url: "
+               "'http://127.0.0.1:2', provider: openai, concurrency: 3}}\n"
+               "models: {fast: {upstream: gpus}, other: {upstream: small}}\n" WORKFLOWS);
+    assert_int_equal(change_that("Ask other first")->outcome, WHY_HARMS);
+    assert_contains(change_that("Ask other first")->reason, "In aside:");
+}
+
+static void send_more_by_rule(struct traffic *t, struct plan *plan) {
+    run_steadily(t, plan);
+    if (random_below(&t->random, 10) < (t->now_us > 60 * US_PER_S ? 7 : 1)) {
+        plan->tenant = "large";
+        plan->rule = "big";
+        plan->model = "other";
+        plan->tpot_ms *= 3;
+    }
+}
+
+static void test_a_rule_that_sends_calls_to_a_slow_model_is_overruled(void **state) {
+    (void)state;
+    struct traffic t = {.random = {7}, .slots = SLOTS_MAX, .change = send_more_by_rule};
+    flow(&t, 100, 3);
+    advise(60, TWO_MODELS "workflows: {answer: {models: [fast], rules: [{name: big, when: {tenant: "
+                          "large}, set: {models: [other]}}]}}");
+    expect(CAUSE_ROUTING_SHIFT, WHY_BASELINE);
+    assert_string_equal(fix()->config, "workflows: {answer: {rules: [{when: {\"tenant\": "
+                                       "\"large\"}, set: {models: [fast]}}]}}");
+    assert_contains(fix()->price, "quality");
+}
+
 static const char *loud_tenant;
 
 static void flood(struct traffic *t, struct plan *plan) {
@@ -148,7 +210,7 @@ static void test_a_name_in_a_fix_is_read_as_that_name(void **state) {
 
 struct move {
     enum trial_figure figure;
-    double before, after;
+    double before, after, chance;
 };
 
 static void test_what_counts_as_a_gain_and_as_a_harm(void **state) {
@@ -158,22 +220,29 @@ static void test_what_counts_as_a_gain_and_as_a_harm(void **state) {
         double may_cut;
         bool gains, harms;
     } rows[] = {
-        {{{TRIAL_ATTAINMENT, 0.07, 1}, {TRIAL_COST, 1, 2}}, 0, true, false},
-        {{{TRIAL_ATTAINMENT, 0.07, 0.12}, {TRIAL_TOTAL_MEAN, 9000, 4000}}, 0, false, false},
-        {{{TRIAL_ATTAINMENT, 0.09, 0.43}, {TRIAL_TOTAL_MEAN, 6000, 19000}}, 0, true, true},
-        {{{TRIAL_ATTAINMENT, 0.07, 0.9}, {TRIAL_CUTS, 0, 0.87}}, 0, true, true},
-        {{{TRIAL_TOTAL_P95, 9000, 3000}, {TRIAL_CUTS, 0, 0.2}}, 0.33, true, false},
-        {{{TRIAL_TOTAL_P95, 9000, 3000}, {TRIAL_REFUSALS, 0, 1}}, 0, true, true},
-        {{{TRIAL_TOTAL_MEAN, 900, 600}, {TRIAL_ERRORS, 0.1, 0.33}}, 0, true, true},
-        {{{TRIAL_TTFT_P95, 900, 300}, {TRIAL_TOTAL_MEAN, 2000, 2500}}, 0, true, true},
-        {{{TRIAL_TTFT_P95, 400, 500}, {TRIAL_TOTAL_MEAN, 1500, 800}}, 0, true, false},
-        {{{TRIAL_ERRORS, 0.11, 0.01}, {TRIAL_TTFT_P95, 300, 700}}, 0, true, false},
-        {{{TRIAL_ERRORS, 0.11, 0.01}, {TRIAL_TIMEOUTS, 0, 0.1}}, 0, false, false},
+        {{{TRIAL_ATTAINMENT, 0.07, 1, 0}, {TRIAL_COST, 1, 2, 0}}, 0, true, false},
+        {{{TRIAL_ATTAINMENT, 0.07, 0.12, 0}, {TRIAL_TOTAL_MEAN, 9000, 4000, 0}}, 0, false, false},
+        {{{TRIAL_ATTAINMENT, 0.09, 0.43, 0}, {TRIAL_TOTAL_MEAN, 6000, 19000, 0}}, 0, true, true},
+        {{{TRIAL_ATTAINMENT, 0.07, 0.9, 0}, {TRIAL_CUTS, 0, 0.87, 0}}, 0, true, true},
+        {{{TRIAL_TOTAL_P95, 9000, 3000, 0}, {TRIAL_CUTS, 0, 0.2, 0}}, 0.33, true, false},
+        {{{TRIAL_TOTAL_P95, 9000, 3000, 0}, {TRIAL_REFUSALS, 0, 1, 0}}, 0, true, true},
+        {{{TRIAL_TOTAL_MEAN, 900, 600, 0}, {TRIAL_ERRORS, 0.1, 0.33, 0}}, 0, true, true},
+        {{{TRIAL_TTFT_P95, 900, 300, 0}, {TRIAL_TOTAL_MEAN, 2000, 2500, 0}}, 0, true, true},
+        {{{TRIAL_TTFT_P95, 400, 500, 0}, {TRIAL_TOTAL_MEAN, 1500, 800, 0}}, 0, true, false},
+        {{{TRIAL_ERRORS, 0.11, 0.01, 0}, {TRIAL_TTFT_P95, 300, 700, 0}}, 0, true, false},
+        {{{TRIAL_ERRORS, 0.11, 0.01, 0}, {TRIAL_TIMEOUTS, 0, 0.1, 0}}, 0, false, false},
+        /* A gain that may be chance is worth having only if it is free. */
+        {{{TRIAL_TOTAL_P95, 1300, 1000, 200}, {TRIAL_COST, 1, 1, 0}}, 0, true, false},
+        {{{TRIAL_TOTAL_P95, 1300, 1000, 200}, {TRIAL_COST, 1, 1.5, 0}}, 0, false, false},
+        {{{TRIAL_TOTAL_P95, 1300, 1000, 200}, {TRIAL_CUTS, 0, 0.2, 0}}, 0.25, false, false},
+        {{{TRIAL_TTFT_P95, 500, 900, 0}, {TRIAL_TOTAL_MEAN, 1500, 800, 0}}, 0, true, true},
+        {{{TRIAL_TTFT_P95, 500, 900, 300}, {TRIAL_TOTAL_MEAN, 1500, 800, 0}}, 0, true, false},
     };
     for (size_t i = 0; i < COUNT(rows); i++) {
-        struct trial_effect effect = {.figures[TRIAL_ATTAINMENT] = {1, 1, false}};
+        struct trial_effect effect = {.figures[TRIAL_ATTAINMENT] = {1, 1, false, 0}};
         for (const struct move *move = rows[i].moves; move < rows[i].moves + 2; move++)
-            effect.figures[move->figure] = (struct trial_shift){move->before, move->after, true};
+            effect.figures[move->figure] =
+                (struct trial_shift){move->before, move->after, true, move->chance};
         struct trial_terms terms = {.may_cut = rows[i].may_cut};
         if ((trial_gain(&effect, terms) > 0) != rows[i].gains ||
             trial_harms(&effect, terms, trial_fair_delay_ms(&effect)) != rows[i].harms)
@@ -219,6 +288,8 @@ static void test_no_target_is_fitted_to_an_overload(void **state) {
     assert_int_equal(s->limits[SUGGEST_TOTAL].value, NONE);
     assert_null(s->no_figure);
 
+    assert_int_equal(suggest(0, 300, LIMITED WITH_TARGET)->limits[SUGGEST_TTFT].value, 1000);
+
     s = suggest(105, 115, LIMITED WITHOUT_TARGET);
     assert_int_equal(s->incident_count, 1);
     assert_int_equal(s->limits[SUGGEST_TTFT].value, NONE);
@@ -234,6 +305,8 @@ int main(void) {
         scratch_test(test_a_full_batch_gets_a_replica_and_no_cap_or_limit),
         scratch_test(test_nothing_is_offered_that_refuses_calls_or_moves_a_target),
         scratch_test(test_failing_attempts_get_more_retries_and_not_none),
+        scratch_test(test_no_fix_takes_from_a_workflow_with_few_calls),
+        scratch_test(test_a_rule_that_sends_calls_to_a_slow_model_is_overruled),
         scratch_test(test_a_name_in_a_fix_is_read_as_that_name),
         cmocka_unit_test(test_what_counts_as_a_gain_and_as_a_harm),
         scratch_test(test_no_target_is_fitted_to_an_overload),

@@ -329,6 +329,22 @@ static void test_an_emptied_prefix_cache_ranks_above_the_overload_that_follows(v
     }
 }
 
+static void double_the_prompts(struct traffic *t, struct plan *plan) {
+    (void)t;
+    plan->input *= 2;
+}
+
+static void test_a_long_queue_hides_no_second_cause(void **state) {
+    (void)state;
+    struct traffic t = {.random = {18}, .slots = 8};
+    flow(&t, 120, 2);
+    t.change = double_the_prompts;
+    flow(&t, 60, 8);
+    ask(120 * US_PER_S, US_PER_DAY, US_PER_HOUR);
+    expect(CAUSE_OVER_CAPACITY, WHY_BASELINE);
+    assert_true(names(CAUSE_CONTEXT_BLOAT));
+}
+
 static void start_cold(struct traffic *t, struct plan *plan) {
     bool is_cold = t->now_us < 20 * US_PER_S && random_below(&t->random, 3);
     plan->cached = is_cold ? 0 : plan->input;
@@ -362,6 +378,7 @@ int main(void) {
         scratch_test(test_a_return_to_the_first_choice_is_no_shift),
         scratch_test(test_more_calls_in_flight_need_not_be_a_queue),
         scratch_test(test_a_queue_that_grows_from_the_start_is_one),
+        scratch_test(test_a_long_queue_hides_no_second_cause),
         scratch_test(test_a_cache_that_is_filling_is_no_cause),
         scratch_test(test_an_emptied_prefix_cache_ranks_above_the_overload_that_follows),
     };
