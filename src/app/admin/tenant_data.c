@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "features/experiments/strata.h"
 #include "features/jobs/jobs.h"
 #include "lib/base/log.h"
 #include "lib/base/memory.h"
@@ -23,9 +24,8 @@ static const struct kept {
     const struct layout *layout;
     eraser *erase;
 } kept[] = {
-    {&jobs_layout, jobs_erase},
-    {&traces_layout, runs_erase},
-    {&traces_layout, traces_erase},
+    {&jobs_layout, jobs_erase},           {&experiments_layout, experiments_erase_tenant},
+    {&traces_layout, runs_erase},         {&traces_layout, traces_erase},
     {&traces_layout, tenant_hours_erase},
 };
 

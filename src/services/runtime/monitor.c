@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "lib/base/random.h"
+#include "core/trace/traceparent.h"
 
 const char *const export_queue_names[EXPORT_QUEUE_COUNT] = {"jsonl", "otlp"};
 
@@ -32,7 +32,7 @@ void monitor_free(struct monitor *monitor) {
 static bool is_sampled(const struct trace *trace, double share) {
     if (trace->trace_id.at)
         return trace->trace_sampled;
-    return random_unit(&(struct random){~(uint64_t)trace->id}) < share;
+    return trace_is_picked(trace->run_anchor == NONE ? trace->id : trace->run_anchor, share);
 }
 
 static void export_queue_add(struct export_queue *queue, size_t shard, const struct trace *trace) {
