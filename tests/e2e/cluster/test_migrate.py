@@ -55,6 +55,7 @@ def local_tables(gateway):
                 found[name] = found.get(name, 0) + count
     bookkeeping = ("days", "grains", "origin", "tenant_hours", "ledger_sources", "incomplete_days")
     bookkeeping += ("imported_spend", "cluster_spend", "open_responses")
+    bookkeeping += ("spend_crossings", "spend_messages")
     return {name: count for name, count in found.items() if name not in bookkeeping}
 
 

@@ -1,0 +1,345 @@
+"""Keys and tenants that are made by API, on one node."""
+
+import hashlib
+import json
+import time
+
+import pytest
+from harness.gateway import run_pacer
+from harness.jobs import bearer, echo, items, key, submit
+from harness.managed import (
+    ROOT_KEY,
+    ask,
+    issue,
+    managed_config,
+    presenting,
+    set_tenant,
+    status_with,
+)
+from harness.wire import wait_for
+
+TIERS = {"pro": {"requests_per_minute": 1000}, "tiny": {"requests_per_minute": 1}}
+ACME_IN_FILE = key("acme-file", tenant="acme")
+CHAT = {"x-pacer-workflow": "chat"}
+
+
+@pytest.fixture
+def config(upstream):
+    return managed_config(upstream, [ACME_IN_FILE], tiers=TIERS, passthrough="u")
+
+
+@pytest.fixture
+def gateway(start_gateway, config):
+    return start_gateway(config, "--workers", "2")
+
+
+def refusal(gateway, method, path, body=None, by=ROOT_KEY, status=400):
+    return ask(gateway, method, path, body, by, status)["error"]["message"]
+
+
+def test_a_key_from_its_making_to_its_revocation(start_gateway, upstream, kept_in):
+    gateway = start_gateway(managed_config(upstream, **kept_in))
+    assert not (gateway.data_dir / "keys.db").exists()
+    first = issue(gateway, name="prod", tenant="acme")
+    call = gateway.call(headers={"x-api-key": first["key"]}, model="chat")
+    path = f"/pacer/keys/{first['id']}"
+    assert call.status == 200
+    assert ask(gateway, "GET", path) | {"key": first["key"]} == first
+
+    second = ask(gateway, "POST", f"{path}/rotate")
+    assert second["id"] == first["id"] and second["overlap_ends_at"]
+    gateway.restart(kill=True)
+    assert [status_with(gateway, each) for each in (first, second)] == [200, 200]
+    third = ask(gateway, "POST", f"{path}/rotate", {"overlap": "200ms"})
+    assert [status_with(gateway, each) for each in (first, third)] == [401, 200]
+    wait_for(lambda: status_with(gateway, second) == 401, "the overlap's end", 0.1)
+    fourth = ask(gateway, "POST", f"{path}/rotate", {"overlap": "0s"})
+    assert status_with(gateway, third) == 401
+    fifth = ask(gateway, "POST", f"{path}/rotate")
+
+    revoked = ask(gateway, "DELETE", path)
+    assert revoked["state"] == "revoked" and ask(gateway, "DELETE", path) == revoked
+    assert [status_with(gateway, each) for each in (fourth, fifth)] == [401, 401]
+    assert "revoked" in refusal(gateway, "POST", f"{path}/rotate")
+    assert ask(gateway, "GET", "/pacer/keys") == {"keys": [], "next": None}
+
+    log = ask(gateway, "GET", f"/pacer/audit?key={first['id']}")["entries"]
+    assert [e["action"] for e in log] == ["key.revoke", *["key.rotate"] * 4, "key.create"]
+    assert {(e["by"], e["tenant"]) for e in log} == {("root", "acme")}
+    traces = gateway.traces(9)
+    assert {(t["key"], t["tenant"]) for t in traces if t["status"] == "ok"} == {("prod", "acme")}
+    stored = b"".join(file.read_bytes() for file in gateway.data_dir.iterdir())
+    assert hashlib.sha256(fifth["key"].encode()).digest() in stored
+    for issued in (first, second, third, fourth, fifth):
+        assert issued["key"][-16:] not in stored.decode("latin1") + gateway.log + json.dumps(log)
+
+
+def test_lists_come_in_pages(start_gateway, upstream, kept_in):
+    gateway = start_gateway(managed_config(upstream, **kept_in))
+    tenants = ["a", "b c/é", "a", "d'--", "a"]
+    ids = [issue(gateway, tenant=tenant)["id"] for tenant in tenants]
+
+    def read(path, cursor, name, member):
+        found, page = [], {"next": ""}
+        while page["next"] is not None:
+            after = str(page["next"]).replace(" ", "+").replace("é", "%C3%A9")
+            page = ask(gateway, "GET", f"{path}limit=2&{cursor}={after}")
+            assert len(page[name]) <= 2
+            found += [each[member] for each in page[name]]
+        return found
+
+    assert read("/pacer/keys?", "before", "keys", "id") == ids[::-1]
+    assert read("/pacer/keys?tenant=a&", "before", "keys", "id") == ids[::-2]
+    assert read("/pacer/audit?", "before", "entries", "key_id") == ids[::-1]
+    assert read("/pacer/tenants?", "after", "tenants", "name") == sorted(set(tenants))
+    assert ask(gateway, "GET", "/pacer/tenants/b%20c%2F%C3%A9")["name"] == tenants[1]
+
+
+def test_expiry(gateway):
+    for expires in ("2200-01-31T00:00:00Z", "2200-01-31T01:00+01:00", "2200-01-31", 7260710400):
+        assert issue(gateway, expires=expires)["expires"] == "2200-01-31T00:00:00.000Z"
+    assert status_with(gateway, issue(gateway, expires="90d")) == 200
+    brief = issue(gateway, expires="200ms")
+    path = f"/pacer/keys/{brief['id']}"
+    wait_for(lambda: status_with(gateway, brief) == 401, "its expiry", 0.1)
+    assert ask(gateway, "GET", path)["state"] == "expired"
+    assert "expired" in refusal(gateway, "POST", f"{path}/rotate")
+    renewed = ask(gateway, "POST", f"{path}/rotate", {"expires": None})
+    assert [status_with(gateway, each) for each in (brief, renewed)] == [401, 200]
+
+
+def test_bad_requests_name_their_cause(gateway):
+    named = {"name": "n"}
+    for body, words in [
+        (b"{", "not valid JSON"),
+        (b'{"name": "a", "name": "b"}', "twice"),
+        ([], "object"),
+        ({}, "name must be"),
+        ({"name": "a\nb"}, "name must be"),
+        (named | {"tenant": ""}, "tenant must be"),
+        (named | {"tenant": 7}, "tenant must be"),
+        (named | {"tennant": "a"}, 'did you mean "tenant"'),
+        (named | {"workflows": []}, "workflows must list"),
+        (named | {"workflows": "chat"}, "workflows must list"),
+        (named | {"workflows": ["*", "chat"]}, "workflows must list"),
+        (named | {"workflows": ["nope"]}, 'no workflow "nope"'),
+        *[(named | {"expires": e}, "expires must") for e in (3600, 1e300, "2020-01-01", "x", True)],
+        (named | {"expires": time.time() * 1000}, "expires must"),
+        (named | {"admin": "yes"}, "true or false"),
+        (named | {"admin": True, "tenant": "a"}, "all tenants"),
+    ]:
+        assert words in refusal(gateway, "POST", "/pacer/keys", body), body
+    for body, words in [
+        ({"tier": "gold"}, '"pro"'),
+        ({"tier": "pro", "usd_per_dya": 1}, "usd_per_day"),
+        ({"usd_per_day": -1}, "from 0"),
+        ({"requests_per_minute": 1.5}, "whole"),
+        ({"weight": "unlimited"}, "weight must"),
+        ({"per_user": {"weight": 1}}, "per_user.weight"),
+        ({"per_user": 1}, "object"),
+        ({"suspended": "yes"}, "true or false"),
+    ]:
+        assert words in refusal(gateway, "PUT", "/pacer/tenants/t", body), body
+    assert "limit must" in refusal(gateway, "GET", "/pacer/keys?limit=0")
+    assert "tenant" in refusal(gateway, "GET", "/pacer/keys?tenat=a")
+    assert "configuration" in refusal(gateway, "DELETE", "/pacer/keys/root", status=404)
+    assert ask(gateway, "GET", "/pacer/audit")["entries"] == []
+
+
+def test_a_tenants_key_names_only_workflows_unless_it_is_allowed_more(gateway, config):
+    def reach(issued):
+        free = status_with(gateway, issued, "m", {"x-pacer-workflow": "free"})
+        return [status_with(gateway, issued, name) for name in ("chat", "other", "m")] + [free]
+
+    def listed(issued):
+        return [m["id"] for m in ask(gateway, "GET", "/v1/models", by=presenting(issued))["data"]]
+
+    plain, narrow = issue(gateway, tenant="t"), issue(gateway, tenant="t", workflows=["chat"])
+    assert reach(plain) == [200, 200, 403, 403] and listed(plain) == ["chat", "other"]
+    assert reach(narrow) == [200, 403, 403, 403]
+    assert reach(issue(gateway, tenant="t", workflows=["default"])) == [403, 403, 200, 403]
+    assert reach(issue(gateway, tenant="t", workflows=["*"])) == [200] * 4
+    assert reach(issue(gateway)) == [200] * 4
+    job = {"requests": items(1)}
+    assert gateway.request("POST", "/pacer/jobs", job, presenting(plain)).status == 403
+
+    del config["workflows"]["chat"]
+    gateway.reload(config)
+    gateway.wait_for_log("reloaded")
+    assert reach(narrow) == [403] * 4 and listed(narrow) == []
+
+
+def test_a_manage_key_gives_no_more_than_it_has(gateway):
+    def may(manager, **members):
+        body = {"name": "n"} | members
+        status = gateway.request("POST", "/pacer/keys", body, presenting(manager)).status
+        assert status in (201, 403)
+        return status == 201
+
+    plain, admin = issue(gateway, manage=True), issue(gateway, admin=True)
+    assert may(plain, manage=True) and not may(plain, admin=True) and not may(plain, approver=True)
+    for method, action in (("POST", "/rotate"), ("DELETE", "")):
+        ask(gateway, method, f"/pacer/keys/{admin['id']}{action}", None, presenting(plain), 403)
+
+    narrow = issue(gateway, manage=True, workflows=["chat"])
+    assert may(narrow, workflows=["chat"]) and not may(narrow) and not may(narrow, tenant="t")
+    assert not may(narrow, workflows=["chat", "other"]) and not may(narrow, workflows=["*"])
+
+    bound = issue(gateway, manage=True, tenant="t")
+    assert issue(gateway, presenting(bound))["tenant"] == "t" and may(bound, workflows=["chat"])
+    assert not any(may(bound, workflows=[name]) for name in ("default", "free", "*"))
+    assert not may(bound, tenant="other")
+    wider = issue(gateway, tenant="t", workflows=["*"])
+    ask(gateway, "POST", f"/pacer/keys/{wider['id']}/rotate", None, presenting(bound), 403)
+    for manager in (narrow, bound):
+        ask(gateway, "PUT", "/pacer/tenants/t", {"tier": "pro"}, presenting(manager), 403)
+
+    brief = issue(gateway, manage=True, expires="1h")
+    assert may(brief, tenant="t") and may(brief, manage=True, expires="1m")
+    assert not may(brief) and not may(brief, tenant="t", manage=True, expires="2h")
+    own = f"/pacer/keys/{brief['id']}/rotate"
+    ask(gateway, "POST", own, {"expires": None}, presenting(brief), 403)
+    assert ask(gateway, "POST", own, None, presenting(brief))["expires"] == brief["expires"]
+
+
+def test_a_plan_reaches_all_of_a_tenants_keys(gateway, config):
+    stored = issue(gateway, tenant="acme")
+
+    def statuses():
+        ways = presenting(stored), bearer("acme-file"), ROOT_KEY | {"x-pacer-tenant": "acme"}
+        return [gateway.call(headers=headers, model="chat").status for headers in ways]
+
+    assert set_tenant(gateway, "acme", tier="tiny")["limits"]["requests_per_minute"] == 1
+    assert statuses() == [200, 429, 429]
+    plan = set_tenant(gateway, "acme", requests_per_minute="unlimited")
+    assert (plan["tier"], plan["limits"]["requests_per_minute"]) == ("tiny", None)
+    assert statuses() == [200] * 3
+    set_tenant(gateway, "acme", tier="pro", usd_per_day=0.000001)  # less than it has spent
+    assert statuses() == [429] * 3
+    set_tenant(gateway, "acme", usd_per_day=None, per_user={"requests_per_minute": 1})
+    ann = {"x-pacer-user": "ann"}
+    assert [status_with(gateway, stored, headers=h) for h in (ann, ann, None)] == [200, 429, 200]
+
+    set_tenant(gateway, "acme", suspended=True)
+    plan = set_tenant(gateway, "acme", per_user=None, requests_per_minute=None)
+    assert plan["settings"] == {"tier": "pro", "suspended": True}
+    gateway.restart()
+    assert statuses() == [403] * 3 and status_with(gateway, issue(gateway, tenant="b")) == 200
+    relayed = ROOT_KEY | {"x-pacer-tenant": "acme"}
+    assert "suspended" in refusal(gateway, "GET", "/v1/vector_stores", None, relayed, 403)
+    set_tenant(gateway, "acme", suspended=False)
+    call = gateway.call(headers=presenting(stored), model="chat")
+    assert (call.status, gateway.trace(call)["tier"]) == (200, "pro")
+
+    gateway.reload(config | {"tiers": {"tiny": TIERS["tiny"]}})
+    gateway.wait_for_log('lacks the tier of some tenants, such as "acme"')
+
+
+def test_jobs_follow_their_key_and_their_tenant(start_gateway, start_upstream):
+    sent, stages = [], []
+
+    def script(request):
+        sent.append(request)
+        while stages:
+            stages.pop()()
+        return echo(request)
+
+    gateway = start_gateway(managed_config(start_upstream(script)))
+    issued = issue(gateway, tenant="acme")
+    path = f"/pacer/keys/{issued['id']}"
+    issue(gateway, tenant="acme")  # of the same name
+
+    def start(while_its_first_item_runs):
+        sent.clear()
+        stages.append(while_its_first_item_runs)
+        job = submit(gateway, items(3), presenting(issued) | CHAT, parallel=1)
+        job.headers = ROOT_KEY
+        return job
+
+    job = start(lambda: set_tenant(gateway, "acme", suspended=True))
+    assert job.until(lambda shown: shown["waiting_on"], "its wait")["done"] == len(sent) == 1
+    issued = ask(gateway, "POST", f"{path}/rotate", {"overlap": "0s"})
+    set_tenant(gateway, "acme", suspended=False)
+    job.assert_answered(3)
+
+    job = start(lambda: ask(gateway, "DELETE", path))
+    assert job.reaches("paused")["done"] == len(sent) == 1
+    assert job.request("POST", "/resume").status == 200
+    job.assert_answered(3)
+
+
+def test_losing_its_keys_never_opens_a_gateway(start_gateway, upstream):
+    config = managed_config(upstream)
+    keyless = {name: value for name, value in config.items() if name != "keys"}
+    gateway = start_gateway(keyless)
+
+    def assert_closed():
+        assert gateway.call().status == gateway.request("GET", "/metrics").status == 401
+        assert gateway.request("GET", "/healthz").json == {"status": "ok"}
+
+    assert gateway.call().status == 200
+    assert "manage: true" in refusal(gateway, "POST", "/pacer/keys", {"name": "n"}, None, 403)
+    gateway.reload(config)
+    gateway.wait_for_log("reloaded")
+    gateway.write_config(keyless)
+    gateway.restart().wait_for_log("has had some")
+    assert_closed()
+
+    gateway.write_config(config)
+    last = issue(gateway.restart(), manage=True)
+    gateway.reload(keyless)
+    gateway.wait_for_log("reloaded")
+    assert_closed()
+    assert gateway.call(headers=ROOT_KEY).status == 401 and status_with(gateway, last) == 200
+
+    forwarding = keyless | {"upstreams": {"u": {"url": upstream.url, "forward_auth": True}}}
+    gateway.write_config(forwarding)
+    assert status_with(gateway.restart(), last) == 401
+    gateway.write_config(keyless)
+    ask(gateway.restart(), "DELETE", f"/pacer/keys/{last['id']}", by=presenting(last))
+    assert_closed()
+    for lost in ("had-keys", "keys.db*"):
+        gateway.stop()
+        for file in gateway.data_dir.glob(lost):
+            file.unlink()
+        gateway.restart()
+        assert_closed()
+
+
+def test_the_commands(gateway):
+    env = {"PACER_URL": gateway.url, "PACER_KEY": ROOT_KEY["authorization"].split()[1]}
+
+    def run(*arguments, status=0):
+        done = run_pacer(*arguments, env=env)
+        assert done.returncode == status, done.stderr
+        return done.stderr if status else done.stdout
+
+    def read(*arguments):
+        return [json.loads(line) for line in run(*arguments, "--format", "json").splitlines()]
+
+    name = "a b/\u202ec"
+    made = run("keys", "create", "k", "--tenant", name, "--workflow", "chat", "--expires", "9d")
+    assert status_with(gateway, {"key": made.strip()}) == 200
+    [listed] = read("keys", "list", "--tenant", name)
+    assert (listed["tenant"], listed["workflows"]) == (name, ["chat"]) and listed["expires"]
+    table = run("keys", "list")
+    assert listed["id"] in table and "\u202e" not in table
+    [rotated] = read("keys", "rotate", listed["id"], "--overlap", "0s", "--expires", "never")
+    assert rotated["expires"] is None and status_with(gateway, {"key": made.strip()}) == 401
+
+    limits = "usd_per_day=2.5", "per_user.max_concurrency=3", "requests_per_minute=unlimited"
+    assert "usd_per_day=2.5" in run("tenants", "set", name, "--tier", "pro", *limits)
+    run("tenants", "suspend", name)
+    assert read("tenants", "set", name, "usd_per_day=")[0]["settings"] == {
+        "tier": "pro",
+        "per_user": {"max_concurrency": 3},
+        "requests_per_minute": "unlimited",
+        "suspended": True,
+    }
+    run("tenants", "resume", name)
+    assert status_with(gateway, rotated) == 200
+    assert "revoked" in run("keys", "revoke", listed["id"])
+    actions = [entry["action"] for entry in read("tenants", "audit", name, "--limit", "2")]
+    assert actions == ["key.revoke", "tenant.set"]
+    assert "no such key" in run("keys", "show", "key_0", status=1)
+    assert "does not go with" in run("keys", "revoke", "x", "--tenant", "t", status=2)
