@@ -1,6 +1,8 @@
 /* pacer migrate: copies what one gateway has kept in its data directory into PostgreSQL, where
  * nodes may be at work. It removes nothing but segments that it has delivered. After a failure, or
  * a kill, it goes on where it was. */
+#include "app/cli/migrate.h"
+
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -30,6 +32,7 @@ static const struct layout *const layouts[] = {&ledger_layout, &traces_layout,  
 
 struct migration {
     const struct location *location;
+    FILE *progress;
 
     struct database from, to;
     struct table_copy copy;
@@ -40,9 +43,10 @@ static bool is_sound(const struct migration *m) {
 }
 
 static void report(const struct migration *m, const char *table, int64_t rows) {
-    if (is_sound(m))
-        printf("%-16s %12" PRId64 "\n", table, rows);
-    fflush(stdout);
+    if (!is_sound(m) || !m->progress)
+        return;
+    fprintf(m->progress, "%-16s %12" PRId64 "\n", table, rows);
+    fflush(m->progress);
 }
 
 /* Reports and upkeep take all before the end of the removed period for gone. So it takes in this
@@ -134,7 +138,7 @@ static bool empty_spool(struct migration *m, struct error *error) {
     return is_well;
 }
 
-static bool migrate(const struct location *location, struct error *error) {
+bool migrate_directory(const struct location *location, FILE *progress, struct error *error) {
     bool has_database = directory_has(location->data_dir, DATABASE_FILE),
          has_spool = directory_has(location->data_dir, SPOOL_FILE);
     if (!has_database && !has_spool)
@@ -148,7 +152,7 @@ static bool migrate(const struct location *location, struct error *error) {
     int lock_fd = holder == HELD_BY_NONE ? directory_claim(location->data_dir, error) : -1;
     if (holder == HELD_BY_NONE && lock_fd < 0)
         return false;
-    struct migration m = {.location = location};
+    struct migration m = {.location = location, .progress = progress};
     bool is_well = lock_fd < 0 || (ledger_import_directory(location->data_dir, error) &&
                                    (!has_spool || empty_spool(&m, error)));
     for (size_t i = 0; i < COUNT(layouts) && is_well; i++) {
@@ -189,7 +193,7 @@ int command_migrate(int argc, char **argv) {
     if (!config->cluster.postgres)
         status = command_fail(EXIT_USAGE, "there is nowhere to copy to: name a configuration that "
                                           "has cluster.postgres with -c");
-    else if (!migrate(&location, &error))
+    else if (!migrate_directory(&location, stdout, &error))
         status = command_fail(EXIT_FAILED, "%s", error.message);
     config_release(config);
     return status;
