@@ -216,7 +216,8 @@ static bool read_id(struct manage_handler *m) {
 static bool serve_create(struct handler *h) {
     struct key_handler *k = (struct key_handler *)h;
     h->on_free = wipe_secret;
-    return query_expect(h, NULL, 0) && key_request_read_new(&k->base, &k->key) && make_secret(k) &&
+    return manage_reaches_all_nodes(&k->base) && query_expect(h, NULL, 0) &&
+           key_request_read_new(&k->base, &k->key) && make_secret(k) &&
            manage_ask(&k->base, create, NULL);
 }
 

@@ -4,6 +4,7 @@
 
 #include "app/admin/query.h"
 #include "lib/base/memory.h"
+#include "services/cluster/cluster.h"
 
 enum { LIST_DEFAULT = 100, LIST_MAX = 1000 };
 #define REQUEST_MAX (64 * KIB)
@@ -29,6 +30,15 @@ bool manage_read_body(struct manage_handler *m) {
                       problem.line, problem.column);
     return json_is_object(m->body) ||
            REFUSE(m, CODE_INVALID_REQUEST, "The body must be a JSON object.");
+}
+
+bool manage_reaches_all_nodes(struct manage_handler *m) {
+    const struct cluster *cluster = m->handler.state->commons->cluster;
+    return m->handler.worker->first_config->cluster.postgres || !cluster ||
+           cluster_node_count(cluster) <= 1 ||
+           REFUSE(m, CODE_INVALID_REQUEST,
+                  "The other nodes would never hear of this, as Valkey keeps no keys or tenants. "
+                  "Set cluster.postgres, or make the change in the configuration.");
 }
 
 bool manage_choose_tenant(struct manage_handler *m, struct span tenant) {

@@ -23,6 +23,8 @@ struct manage_handler {
 
 /* An object, or nothing, which stands for an empty one. */
 MUST_USE bool manage_read_body(struct manage_handler *m);
+/* False on one of several nodes that have no database in common. */
+MUST_USE bool manage_reaches_all_nodes(struct manage_handler *m);
 /* Sets `tenant`, which may be absent. A key that is bound to one can name only that. */
 MUST_USE bool manage_choose_tenant(struct manage_handler *m, struct span tenant);
 /* Reads `limit`, `tenant`, the cursor under that name, and with `takes_key`, `key`. */

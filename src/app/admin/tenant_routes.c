@@ -218,7 +218,8 @@ static bool count_spend(struct handler *h) {
 
 static bool serve_put(struct handler *h) {
     struct manage_handler *m = (struct manage_handler *)h;
-    return may_change(m) && read_name(m) && manage_read_body(m) && manage_ask(m, put, count_spend);
+    return may_change(m) && manage_reaches_all_nodes(m) && read_name(m) && manage_read_body(m) &&
+           manage_ask(m, put, count_spend);
 }
 
 static bool serve_delete(struct handler *h) {

@@ -115,3 +115,11 @@ def test_keys_survive_the_move_to_postgres_and_back(start_gateway, upstream, pos
     assert [status_with(old, each) for each in (*keys, undone)] == [200, 200, 401, 403, 403, 401]
     ask(old, "DELETE", f"/pacer/keys/{kept['id']}")
     assert status_with(old, kept) == 401
+
+
+def test_nodes_that_share_only_valkey_refuse_what_one_alone_would_know(start_nodes, upstream):
+    node, _ = start_nodes(managed_config(upstream), count=2)
+    wait_for(lambda: ask(node, "GET", "/healthz")["nodes"] == 2, "the other node", 0.1)
+    refusal = ask(node, "POST", "/pacer/keys", {"name": "n"}, status=400)
+    assert "cluster.postgres" in refusal["error"]["message"]
+    ask(node, "PUT", "/pacer/tenants/acme", {"suspended": True}, status=400)
