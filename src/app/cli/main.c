@@ -19,6 +19,7 @@ static const struct {
     {"why", command_why, "Name the cause of slowness or rising cost"},
     {"suggest", command_suggest, "Propose budgets that fit the observed traffic"},
     {"whatif", command_whatif, "Tell what a change would have done to stored calls"},
+    {"experiments", command_experiments, "Tell whether a cheaper or faster setting is as good"},
     {"migrate", command_migrate, "Copy one node's data to PostgreSQL"},
     {"jobs", command_jobs, "Submit, watch and approve jobs"},
     {"keys", command_keys, "Make, rotate and revoke keys"},
@@ -35,7 +36,7 @@ static void print_usage(FILE *to) {
           "Usage: pacer COMMAND [flags]\n\n",
           to);
     for (size_t i = 0; i < COUNT(commands); i++)
-        fprintf(to, "  %-8s %s\n", commands[i].name, commands[i].about);
+        fprintf(to, "  %-11s %s\n", commands[i].name, commands[i].about);
     fputs("\n\"pacer COMMAND --help\" lists a command's flags.\n", to);
 }
 
