@@ -188,13 +188,14 @@ static void write_config(struct import *im, json_t *document, struct imported *o
 
 bool litellm_import(struct span text, const char *file, bool reads_includes, struct imported *out,
                     struct error *error) {
+    memory_forget();
     struct setting root = {NODE_MAP, .file = file};
     struct import im = {.memory = arena_with_limit(MEMORY_LIMIT),
                         .sources = buf_with_limit((INCLUDES_MAX + 1) * IMPORT_FILE_MAX),
                         .root = &root,
                         .end_of_groups = &im.groups,
                         .kept = json_array()};
-    memory_forget();
+
     json_t *document =
         import_keep(&im, json_pack("{s{}s{}s{}}", "upstreams", "models", "workflows"));
     im.upstreams = json_object_get(document, "upstreams");
@@ -209,10 +210,12 @@ bool litellm_import(struct span text, const char *file, bool reads_includes, str
         setting_list(&out->losses, &root, reason_for);
     if (is_good)
         write_config(&im, document, out);
-    if (memory_lacked())
-        is_good = FAIL(error, "out of memory");
-    else if (im.memory.failed || out->config.failed || out->losses.failed)
-        is_good = FAIL(error, "%s is too large, with its aliases written out", file);
+    if (memory_lacked() || im.memory.failed || out->config.failed || out->losses.failed) {
+        is_good = memory_lacked()
+                      ? FAIL(error, "out of memory")
+                      : FAIL(error, "%s is too large, with its aliases written out", file);
+        out->losses.len = out->variables.len = 0;
+    }
     json_decref(im.kept);
     buf_free(&im.sources);
     arena_free(&im.memory);
