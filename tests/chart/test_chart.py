@@ -120,6 +120,7 @@ def test_it_lints_fits_the_schemas_and_its_configuration_is_valid(values, tmp_pa
     [container] = pod["containers"]
     assert ("postgres:" in objects["ConfigMap"]["data"]["pacer.yaml"]) == is_cluster
     assert spec["strategy"]["type"] == ("RollingUpdate" if is_cluster else "Recreate")
+    assert ("--ephemeral-disk" in container["args"]) == is_cluster
     assert container["securityContext"]["readOnlyRootFilesystem"]
     assert objects["Service"]["spec"]["selector"] == spec["selector"]["matchLabels"]
     assert spec["selector"]["matchLabels"].items() <= spec["template"]["metadata"]["labels"].items()

@@ -1,6 +1,7 @@
 #include <malloc.h>
 
 #include "app/cli/command.h"
+#include "app/cli/migrate.h"
 #include "app/server/own_address.h"
 #include "app/server/server.h"
 #include "core/config/environment.h"
@@ -8,8 +9,9 @@
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
 #include "lib/base/memory.h"
+#include "lib/db/database.h"
 
-enum { DRAIN_POLL_MS = 20, NOTICE_S = 5 };
+enum { DRAIN_POLL_MS = 20, NOTICE_S = 5, HAND_OVER_RETRY_MS = 1000 };
 
 static void log_warning(void *unused, const char *message) {
     (void)unused;
@@ -61,6 +63,23 @@ static void drain(struct server *server, const sigset_t *signals) {
     }
 }
 
+/* A stopping node gives a silent PostgreSQL only seconds, as its disk keeps the rest. */
+static bool hand_over(const struct config *config, const sigset_t *signals) {
+    struct location location = {config->data_dir, config->cluster.postgres};
+    _Atomic int64_t logged_at = 0;
+    struct error error;
+    while (!migrate_directory(&location, NULL, &error)) {
+        if (log_is_due(&logged_at))
+            log_line(LOG_ERROR,
+                     "waiting to hand over spend and traces; signal again to give up: %s",
+                     error.message);
+        int signal = command_await_signal(signals, clock_after_ms(clock_now(), HAND_OVER_RETRY_MS));
+        if (signal == SIGTERM || signal == SIGINT)
+            return false;
+    }
+    return true;
+}
+
 /* Hosts are shown, as the rest of a URL may be a secret. */
 static void announce_providers(const struct config *config) {
     for (const struct endpoint *one = endpoints; one < endpoints + endpoint_count; one++) {
@@ -93,7 +112,7 @@ static void announce(const struct server *server, const struct config *config) {
              url_join_host(config->listen_host, server_port(server)).text);
 }
 
-static int serve(const struct config *config, const struct config_flags *flags) {
+static int serve(const struct config *config, const struct config_flags *flags, bool hands_over) {
     sigset_t signals = command_block_signals(true);
     /* By default glibc hands a freed prompt's pages back, and faults them in for the next. */
     mallopt(M_MMAP_THRESHOLD, (int)MIB);
@@ -115,14 +134,16 @@ static int serve(const struct config *config, const struct config_flags *flags) 
         give_notice(server, &signals);
     drain(server, &signals);
     server_free(server);
+    bool is_done = !hands_over || !config->cluster.postgres || hand_over(config, &signals);
     log_line(LOG_INFO, "stopped");
     log_stop_writer();
     memory_forget(); /* a reload that failed for it has been refused */
-    return EXIT_OK;
+    return is_done ? EXIT_OK : EXIT_FAILED;
 }
 
 int command_serve(int argc, char **argv) {
     struct config_flags given = {.workers = NONE, .may_use_environment = true};
+    bool hands_over = false;
     const struct flag flags[] = {
         {"config", FLAG_TEXT, &given.file, "FILE", "The configuration (default: ./pacer.yaml)",
          .letter = 'c'},
@@ -134,6 +155,8 @@ int command_serve(int argc, char **argv) {
          .help = "Where traces go (default: pacer-data)"},
         {"workers", FLAG_COUNT, &given.workers, "N", "Event loops (default: one for each core)",
          .min = 1, .max = CONFIG_WORKERS_MAX},
+        {"ephemeral-disk", FLAG_SWITCH, &hands_over,
+         .help = "Exit only once PostgreSQL has all spend and traces"},
     };
     flags_read(argc, argv,
                (struct usage_page){
@@ -143,7 +166,7 @@ int command_serve(int argc, char **argv) {
                    "OPENAI_API_KEY and ANTHROPIC_API_KEY.",
                    FLAGS(flags)});
     struct config *config = command_configure(&given);
-    int status = serve(config, &given);
+    int status = serve(config, &given, hands_over);
     config_release(config);
     return status;
 }

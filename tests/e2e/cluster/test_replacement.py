@@ -1,7 +1,6 @@
 """A rollout as the Helm chart makes it: a node starts on an empty disk, and once it is ready an old
 one gets SIGTERM, drains, and loses its disk. nginx is told of none of it."""
 
-import re
 import shutil
 import signal
 import threading
@@ -12,7 +11,7 @@ from harness.dialects import ANSWER, INPUT_TOKENS, OUTPUT_TOKENS, answer, health
 from harness.gateway import Gateway, one_model
 from harness.ledger import rows
 from harness.nginx import Nginx, reserve_port
-from harness.nodes import Load, assert_stored_once, health
+from harness.nodes import Load, assert_stored_once, wait_for_health
 from harness.upstream import stream, until
 from harness.wire import wait_for
 
@@ -60,7 +59,9 @@ def test_three_nodes_are_replaced_under_load_with_no_failed_call_and_no_lost_spe
 
     def start(port):
         name, folder = next(names), tmp_path_factory.mktemp("pod")
-        node = Gateway(folder, config, env={"NODE": name}, listen=f"127.0.0.1:{port}")
+        node = Gateway(
+            folder, config, "--ephemeral-disk", env={"NODE": name}, listen=f"127.0.0.1:{port}"
+        )
         cleanup.callback(node.process.kill)
         node.name = name
         assert node.wait_until_listening().request("GET", "/readyz").status == 200
@@ -94,9 +95,13 @@ def test_three_nodes_are_replaced_under_load_with_no_failed_call_and_no_lost_spe
             node.wait_for_log("(?s)no longer ready.*draining")
             load.go_on(10)
             assert node.process.poll() is None  # for the stream that began before the rollout
+            if meets_outage := node is old[-1]:
+                postgres.server.stop()
             gates[node.name].set()
+            if meets_outage:  # so only its disk has the last stream's cost
+                node.wait_for_log("waiting to hand over")
+                postgres.server.start()
             node.stop()
-            assert not re.search(r"(?i)\b(error|warning)\b", node.log), node.log
             shutil.rmtree(node.data_dir)
             spare = node.port
         load.go_on(10)
@@ -113,14 +118,15 @@ def test_three_nodes_are_replaced_under_load_with_no_failed_call_and_no_lost_spe
     assert_stored_once(new[0], ids)
 
     # No disk that knew the old nodes' spend is left, and now Valkey forgets it too.
-    valkey.restart()
-    for node in new:
-        node.wait_for_log("Valkey is back")
+    wait_for_health(new, status="ok")
+    valkey.stop()
+    wait_for_health(new, status="degraded")
+    valkey.start()
+    wait_for_health(new, status="ok")
     new.append(newest := start(spare))
     assert newest.call(headers=ADMIN | CALLER).status == 200
     await_spend(new, usd + USD_A_CALL)
     for node in new:
-        assert health(node)["status"] == "ok"
         node.process.send_signal(signal.SIGINT)  # which gives no notice
     for node in new:
         assert node.process.wait(30) == 0, node.log

@@ -62,6 +62,9 @@ spec:
             - --listen=0.0.0.0:4100
             - --data-dir=/var/lib/pacer/data
             - --workers={{ int .Values.workers }}
+            {{- if .Values.cluster.enabled }}
+            - --ephemeral-disk
+            {{- end }}
           ports:
             - {name: http, containerPort: 4100}
           envFrom:
