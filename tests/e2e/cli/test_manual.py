@@ -236,6 +236,31 @@ def test_use_and_spend(reader, serve, script=example("access", "sh"), query=exam
     assert (line["tenant"], float(line["cost_usd"])) == ("acme", cost)
 
 
+def test_customers(
+    reader,
+    simulated,
+    sign_up=example("tenants", "sh", "/pacer/keys"),
+    upgrade=example("tenants", "sh", "/pacer/tenants"),
+    manage=example("tenants", "sh", "pacer keys"),
+    leave=example("tenants", "sh", "tenants delete"),
+):
+    reader.env |= dict.fromkeys(["OPENAI_API_KEY", "BACKEND_KEY", "PACER_KEY"], KEY)
+    reader.write("pacer.yaml", reader.as_openai(text_of("tenants", "yaml")))
+    gateway = reader.serve()
+
+    def status(secret):
+        return gateway.call(headers={"x-api-key": secret.strip()}, model="rewrite").status
+
+    first, plan = map(json.loads, reader.shell(sign_up + upgrade))
+    assert status(first["key"]) == 200 and plan["limits"]["usd_per_month"] == 250
+    reader.env["KEY_ID"] = first["id"]
+    second, rotated, *_, log = reader.shell(manage)
+    assert [status(each) for each in (first["key"], rotated, second)] == [401, 401, 200]
+    assert "key.revoke" in log
+    reader.shell(leave)
+    assert status(second) == 401
+
+
 def test_memos(
     reader,
     serve,
