@@ -52,7 +52,7 @@ static bool show_to_open_runs(struct handler *h) {
         }
         if (run_link_waits(link))
             return true;
-        run_trace_add_span(link, &next->step.part, h->config, h->key);
+        run_trace_add_span(link, &next->step.part, h->config, o->caller.limited_key);
         if (o->shown + 1 < count && tenant_step_compare(next, next + 1) != 0)
             run_link_close(link);
     }
@@ -70,7 +70,7 @@ static bool store_steps(struct otlp_handler *o) {
     bool is_taken = true;
     for (size_t i = 0; i < count && is_taken; i++) {
         buf_clear(&note);
-        run_join_write_note(&note, steps[i].tenant, h->key, &steps[i].step);
+        run_join_write_note(&note, steps[i].tenant, o->caller.limited_key, &steps[i].step);
         is_taken = !note.failed && store_add_note(h->worker->store, h->worker->shard, NOTE_RUN_PART,
                                                   buf_span(&note));
     }

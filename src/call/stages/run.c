@@ -340,7 +340,7 @@ void run_settle(const struct call *call) {
     part.name = text_clip(call_labels(call).model, IDENTIFIER_MAX);
     part.limit = call->run.limit;
     run_lock(r->link.run);
-    part.anchor = run_log_anchor(&r->link.run->log);
+    own(call)->anchor = part.anchor = run_log_anchor(&r->link.run->log);
     run_unlock(r->link.run);
     own(call)->is_logged = run_link_add_now(&r->link, &part);
     write_barrier_valkey(call);

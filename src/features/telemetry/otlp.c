@@ -119,6 +119,11 @@ void otlp_add_call(struct buf *out, const struct config *config, const struct tr
                                           MAX(trace->stage_us[STAGE_APP], 0) -
                                           MAX(trace->stage_us[STAGE_RECEIVE], 0)};
     call.place = otlp_place_call(trace->id, trace->trace_id, trace->parent_span_id, &call.ids);
+    if (!trace->trace_id.at && trace->run_anchor != NONE) {
+        struct span_place run =
+            otlp_place_run(trace->run_anchor, SPAN_NONE, SPAN_NONE, &(struct random){0});
+        call.place = otlp_place_under(&run, &call.ids);
+    }
     add_call_span(out, &call);
     for (size_t i = 0; i < trace->attempt_count; i++)
         add_attempt_span(out, &call, &trace->attempts[i]);
