@@ -1,8 +1,6 @@
 #include "core/policy/quota/quota.h"
 
-#include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <time.h>
 
 #define MINUTE_NS (60.0 * NS_PER_S)
@@ -18,13 +16,20 @@ int64_t quota_nanos(double usd) {
     return usd > 0 ? llround(fmin(usd, CALL_USD_MAX) * NANOS_PER_USD) : 0;
 }
 
+/* Without snprintf, as replies' headers have amounts. */
 struct human quota_usd_text(int64_t nanos) {
     struct human usd;
-    int64_t billion = (int64_t)NANOS_PER_USD;
-    int end = snprintf(usd.text, sizeof usd.text, "%" PRId64 ".%09" PRId64, nanos / billion,
-                       nanos % billion);
-    while (usd.text[end - 1] == '0' && usd.text[end - 2] != '.')
-        usd.text[--end] = '\0';
+    char digits[sizeof usd.text], *end = digits + sizeof digits, *at = end;
+    uint64_t rest = nanos < 0 ? -(uint64_t)nanos : (uint64_t)nanos;
+    for (int place = -9; rest || place <= 0; place++, rest /= 10) {
+        if (place == 0)
+            *--at = '.';
+        if (rest % 10 || at < end || place == -1) /* no zeros at the end, but for one decimal */
+            *--at = (char)('0' + rest % 10);
+    }
+    if (nanos < 0)
+        *--at = '-';
+    *(char *)mempcpy(usd.text, at, (size_t)(end - at)) = '\0';
     return usd;
 }
 
