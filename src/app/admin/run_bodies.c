@@ -142,10 +142,19 @@ bool run_body_finish(struct run_handler *r, json_t *body) {
            read_time(r, body, "end_to_end_ms", &r->part.end_to_end_us);
 }
 
+/* A score stands in for a verdict that is left out. */
+static bool read_verdict(struct run_handler *r, json_t *body) {
+    json_t *score = member(body, "score");
+    r->score = json_is_number(score) ? json_number_value(score) : (double)NAN;
+    if (score && !(r->score >= 0 && r->score <= 1))
+        return BAD(r, "\"score\" must be a number from 0 to 1.");
+    r->part.flags = r->score >= 0.5 ? 0 : PART_FAILED;
+    return (score && !member(body, "correct")) || read_outcome(r, body, "correct");
+}
+
 bool run_body_feedback(struct run_handler *r, json_t *body) {
     r->part = run_part_new(RUN_PART_VERDICT);
-    if (!has_only(r, body, "The body", "request_id, run, correct") ||
-        !read_outcome(r, body, "correct"))
+    if (!has_only(r, body, "The body", "request_id, run, correct, score") || !read_verdict(r, body))
         return false;
     json_t *call = member(body, "request_id"), *run = member(body, "run");
     if (!call == !run)

@@ -21,6 +21,7 @@ struct run_handler {
     struct span owner;                    /* encoded, if the request names a workflow */
     struct run_part part;                 /* the finish, verdict or status that it brings */
     int64_t call_id;                      /* that the verdict is on, or NONE */
+    double score;                         /* that goes with the verdict, or NAN */
     struct run_link link;
 
     int64_t search_until;

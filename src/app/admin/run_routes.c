@@ -1,10 +1,12 @@
 /* /pacer/runs/{id} and POST /pacer/feedback. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "app/admin/routes.h"
 #include "app/admin/run_handler.h"
 #include "core/trace/form.h"
 #include "core/trace/request_id.h"
+#include "services/experiments/board.h"
 #include "services/runs/run_rows.h"
 #include "services/runs/run_view.h"
 #include "services/store/amendments.h"
@@ -181,6 +183,11 @@ static bool post_status(struct run_handler *r) {
     return exchange_then(r, answer_with_run);
 }
 
+static void tell_experiments(struct run_handler *r, enum criterion criterion, double score) {
+    int64_t subject = r->call_id == NONE ? experiments_run_subject(r->tenant, r->id) : r->call_id;
+    experiments_report(r->handler.state->commons->experiments, subject, criterion, score);
+}
+
 static bool finish(struct run_handler *r) {
     run_lock(r->link.run);
     bool is_repeat = run_log_find(&r->link.run->log, RUN_FINISH_ID) != NULL;
@@ -188,6 +195,7 @@ static bool finish(struct run_handler *r) {
     run_unlock(r->link.run);
     if (is_repeat)
         return answer_with_run(r);
+    tell_experiments(r, CRITERION_RUNS, !run_part_is(&r->part, PART_FAILED));
     run_link_queue(&r->link, &r->part);
     return exchange_then(r, answer_with_run);
 }
@@ -197,7 +205,11 @@ static bool answer_with_verdict(struct run_handler *r) {
     char id[REQUEST_ID_TEXT_SIZE];
     buf_printf(out, "{\"%s\":", r->call_id == NONE ? "run" : "request_id");
     form_add_string(out, r->call_id == NONE ? r->id : request_id_format(r->call_id, id));
-    buf_printf(out, ",\"correct\":%s}", run_part_is(&r->part, PART_FAILED) ? "false" : "true");
+    bool is_correct = !run_part_is(&r->part, PART_FAILED);
+    if (!isnan(r->score))
+        buf_printf(out, ",\"score\":%.9g", r->score);
+    buf_printf(out, ",\"correct\":%s}", is_correct ? "true" : "false");
+    tell_experiments(r, CRITERION_FEEDBACK, isnan(r->score) ? is_correct : r->score);
     return false;
 }
 
