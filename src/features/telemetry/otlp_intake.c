@@ -40,8 +40,10 @@ static void take_span(void *context, const struct app_span *span) {
 /* False if the input is damaged. */
 static bool inflate_piece(struct gunzip *gunzip, struct buf *plain, size_t limit) {
     ssize_t count = 1;
-    for (char *room; count > 0 && plain->len <= limit && (room = buf_reserve(plain, PIECE_BYTES));)
-        plain->len += (size_t)MAX(count = gunzip_take(gunzip, room, PIECE_BYTES), 0);
+    while (count > 0 && plain->len <= limit && buf_reserve(plain, PIECE_BYTES)) {
+        count = gunzip_take(gunzip, plain->data + plain->len, PIECE_BYTES);
+        plain->len += (size_t)MAX(count, 0);
+    }
     return count >= 0;
 }
 

@@ -80,7 +80,7 @@ def test_a_key_sees_its_tenants_ledger_and_limits(gateway):
     for name, user in [("acme", "ann"), ("acme", "bob"), ("beta", "ann")]:
         assert gateway.call(headers=key_of(name, user=user)).status == 200
     page = usage_once(gateway, "acme", 2)
-    assert_shaped_like(json.loads(text_of("usage", "json", 'resets_at": "2026-04')), page)
+    assert_shaped_like(json.loads(text_of("usage", "json", "user_limits")), page)
     assert_has(page, tenant="acme", user=None, tier="pro", user_limits=None)
     [row] = page["rows"]
     assert row in bill(gateway.source, period=())["rows"] and row["cost_usd"] == 2 * CALL_USD
@@ -173,7 +173,7 @@ def alerting(upstream, hook, limit=0.25, **top_level):
     """The tenant's calls take it to 28, 57, 85 and 114% of the limit."""
     alerts = [{"at": "50%", "notify": "hook"}, {"at": "100%", "notify": "hook", "per_user": True}]
     tiers = TIERS | {"pro": {"usd_per_month": limit, "per_user": {"usd_per_month": 0.072}}}
-    webhooks = {"hook": {"url": hook.url}}
+    webhooks = {"hook": {"url": hook.url, "secret": "a-secret-of-the-webhook-0123456789"}}
     return config_for(upstream, tiers=tiers, webhooks=webhooks, spend_alerts=alerts, **top_level)
 
 
@@ -211,6 +211,10 @@ def test_a_webhook_hears_of_each_crossing_once(start_gateway, start_upstream, up
     assert told(hook, 5)[4:] == [("beta", "ann", 1, 0.072)]
 
 
+def used_at(node):
+    return ask(node, "acme").json["limits"]["usd_per_month"]["used"]
+
+
 @pytest.mark.parametrize("shares", ["valkey", "both"])
 def test_a_cluster_counts_and_tells_once(start_nodes, start_upstream, upstream, request, shares):
     hook = start_upstream(whole(b""))
@@ -220,7 +224,7 @@ def test_a_cluster_counts_and_tells_once(start_nodes, start_upstream, upstream, 
         assert list(pool.map(spend, nodes)) == [[200]] * 2
     told(hook, 1)
     for node in nodes:
-        wait_for(lambda n=node: ask(n, "acme").json["limits"]["usd_per_month"]["used"] == 0.1422)
+        wait_for(lambda n=node: used_at(n) == 0.1422, "both nodes' spend", every=0.1)
         if shares == "both":
             assert usage_once(node, "acme", 2)["rows"][0]["cost_usd"] == approx(2 * CALL_USD)
     for node in nodes:

@@ -44,7 +44,7 @@ def config_for(upstream, **top_level):
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    servers = Upstream(), Upstream()
+    servers = Upstream(healthy), Upstream(healthy)
     configs = (
         config_for(servers[0], limits={"body": "1MiB"}),
         config_for(servers[1], keys=KEYS),
@@ -156,9 +156,8 @@ def test_spans_come_early_late_twice_and_nested(gateway):
         send(gateway, *batch)
     work = [("retrieval", "search"), TOOL]
     wait_for(lambda: sorted(work_in(run.get())) == work, "both steps")
-    row = wait_for(
-        lambda: (r := row_once(gateway, "feature", "late", runs=1))["tool_ms"]["n"] and r
-    )
+    wait_for(lambda: row_once(gateway, "feature", "late", runs=1)["tool_ms"]["n"], "tool time")
+    row = row_once(gateway, "feature", "late", runs=1)
     assert (row["tool_ms"]["mean"], row["retrieval_ms"]["mean"]) == approx((20, 30), rel=0.02)
 
 
@@ -208,7 +207,7 @@ def test_calls_with_only_a_traceparent_become_a_run_once_a_span_comes(start_gate
     assert run["cost_usd"] == approx(2 * CALL_USD) and gateway.trace(last)["run"] == trace.id
     assert Run(gateway, name=trace.id).get()["calls"] == 2
     row_once(gateway, "feature", "agent", runs=1, calls=2)
-    row_once(gateway, "model", "agent", calls=2, successes=1)
+    row_once(gateway, "model", "agent", calls=2, cost_per_success=approx(2 * CALL_USD))
 
 
 def test_spans_stay_within_the_senders_tenant_and_workflows(with_keys):
