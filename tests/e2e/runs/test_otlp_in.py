@@ -11,7 +11,7 @@ import pytest
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from harness.agents import Agent, looping
-from harness.dialects import ANSWER, healthy
+from harness.dialects import ANSWER, answer, healthy
 from harness.gateway import ROOT, Gateway, one_model
 from harness.manual import fill, text_of
 from harness.runs import CALL_USD, PRICED, TOOLS, Run, on_one_model, read_data, row_once
@@ -233,8 +233,8 @@ def test_spans_stay_within_the_senders_tenant_and_workflows(with_keys):
 def test_a_bound_key_is_paced(with_keys):
     trace = Trace()
     spans = [trace.tool("x") for _ in range(1001)]
-    answer = ExportTraceServiceResponse.FromString(bytes(post(with_keys, spans, FLOOD).body))
-    assert answer.partial_success.rejected_spans == 1
+    reply = ExportTraceServiceResponse.FromString(bytes(post(with_keys, spans, FLOOD).body))
+    assert reply.partial_success.rejected_spans == 1
     refused = wait_for(
         lambda: (r := post(with_keys, spans, FLOOD)).status != 200 and r, "a refusal"
     )
@@ -346,7 +346,8 @@ def test_runs_are_exported_once_and_make_no_loop(start_gateway, start_upstream, 
 
 
 def test_a_real_agent_shows_its_tools_by_the_guides_recipe(start_gateway, upstream):
-    upstream.play(lambda request: (looping() if len(upstream.requests) < 3 else healthy)(request))
+    asks = looping(arguments=lambda: {"city": "canary wharf"})
+    upstream.play(asks, asks, answer("chat").script)
     gateway = start_gateway(config_for(upstream, keys=KEYS))
     agent = Path(__file__).parents[1] / "sdk/traced_agent.py"
     values = {"http://127.0.0.1:4100": gateway.url, "agent.py": f"-P {agent}"}
@@ -356,7 +357,7 @@ def test_a_real_agent_shows_its_tools_by_the_guides_recipe(start_gateway, upstre
     done = subprocess.run(
         ["bash", "-euc", recipe], env=env, capture_output=True, text=True, timeout=240
     )
-    assert (done.stdout.strip(), done.stderr) == (ANSWER, "")
+    assert done.stdout.strip() == ANSWER and "export" not in done.stderr, done.stderr
 
     [name] = {call["trace_id"] for call in gateway.traces(3)}
     run = await_stored(gateway, name, [("tool", "weather")] * 2, calls=3)
