@@ -65,7 +65,8 @@ static void add_listed(json_t *list, const struct config *config, const struct m
         if (!span_is(span_cut(&listed, '/'), model->upstream->provider) ||
             !wildcard_fits(span_of(model->upstream_name), listed, &part))
             continue;
-        bool is_bare = !config->path && wildcard_find(config, listed) == model;
+        const struct model *found = config->path ? NULL : wildcard_find(config, listed);
+        bool is_bare = found && found->index == model->index;
         const char *name = is_bare ? listed.at : wildcard_fill(span_of(model->name), part, &memory);
         if (name && (config->path || wildcard_is_prefix(model)) &&
             !config_model(config, span_of(name)) && !config_workflow(config, span_of(name)))

@@ -289,6 +289,16 @@ bool finish_model(struct reader *reader, const struct node *map, void *target) {
     return summed;
 }
 
+/* Like `unlisted_model`, what stands for many has no name. */
+static void add_wildcard(struct config *config, const struct model *model, struct arena *memory) {
+    struct model *nameless = arena_alloc(memory, sizeof *nameless);
+    if (!nameless)
+        return;
+    *nameless = *model;
+    nameless->name = NULL;
+    config->wildcards[config->wildcard_count++] = nameless;
+}
+
 bool finish_models(struct reader *reader, const struct node *map, struct config *config) {
     if (!finish_catalogue(reader))
         return false;
@@ -299,10 +309,12 @@ bool finish_models(struct reader *reader, const struct node *map, struct config 
     for (const struct model *model = config->models;
          model && model < config->models + config->model_count; model++)
         if (wildcard_is(span_of(model->name)))
-            config->wildcards[config->wildcard_count++] = model;
+            add_wildcard(config, model, reader->memory);
         else if (!names_find(&config->upstream_names, span_of(model->upstream_name)))
             ((struct model_alias *)names_add(&config->upstream_names, model->upstream_name))
                 ->model = model;
+    if (reader->memory->failed)
+        return REFUSE_FULL(reader, map);
     if (config->upstream_count > 1)
         return true;
     struct model *unlisted = arena_alloc(reader->memory, sizeof *unlisted);

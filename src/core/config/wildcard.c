@@ -45,7 +45,8 @@ static const struct model *longest_fit(const struct config *config, struct span 
     for (size_t i = 0; i < config->wildcard_count; i++) {
         const struct model *model = config->wildcards[i];
         struct span own;
-        if (wildcard_fits(span_of(model->name), name, &own) && (!best || own.len < part->len)) {
+        if (wildcard_fits(span_of(config->models[model->index].name), name, &own) &&
+            (!best || own.len < part->len)) {
             best = model;
             *part = own;
         }
@@ -59,7 +60,7 @@ static const struct model *by_real_name(const struct config *config, struct span
     for (size_t i = 0; i < config->wildcard_count; i++) {
         const struct model *model = config->wildcards[i];
         const char *provider = model->upstream->provider;
-        if (!provider || !wildcard_is_prefix(model))
+        if (!provider || !wildcard_is_prefix(&config->models[model->index]))
             continue;
         if (!maker && span_is(span_of(provider_of_model(name)), provider))
             maker = model;
@@ -75,7 +76,7 @@ static const struct model *by_real_name(const struct config *config, struct span
 /* A file's patterns go first. Without a file real names do: "openai/gpt-oss-120b" is Groq's. */
 static const struct model *find(const struct config *config, struct span name, struct span *part) {
     const struct model *fit = longest_fit(config, name, part);
-    const struct model *real = fit && config->path ? NULL : by_real_name(config, name);
+    const struct model *real = fit && !config->any_workflow ? NULL : by_real_name(config, name);
     if (real)
         *part = name;
     return real ? real : fit ? fit : config->unlisted_model;
@@ -92,8 +93,7 @@ bool wildcard_describe(const struct config *config, struct span name, struct are
     if (!found)
         return false;
     *model = *found;
-    model->name = NULL;
-    if (found->name) {
+    if (found != config->unlisted_model) {
         if (!(model->upstream_name = wildcard_fill(span_of(found->upstream_name), part, memory)))
             return false;
         name = span_of(model->upstream_name);
