@@ -6,7 +6,7 @@
 #include "lib/db/backend.h"
 #include "lib/db/bulk.h"
 
-enum { COLUMNS_MAX = 16 };
+enum { COLUMNS_MAX = 16, ROWS_BETWEEN_PAUSES = 4096 };
 
 /* The second column of each is its change. */
 static const struct table {
@@ -51,9 +51,10 @@ static size_t read_values(struct statement *row, const char *types, struct value
     return (size_t)count;
 }
 
-/* With a `change` other than NONE it is a merge, and the rows get that number. */
+/* With a `change` other than NONE it is a merge, and the rows get that number. `pause` may be
+ * NULL. */
 static int64_t copy_rows(struct database *from, struct database *to, const struct table *table,
-                         int64_t after, int64_t change) {
+                         int64_t after, int64_t change, const struct copy_pause *pause) {
     struct buf insert = buf_with_limit(4 * KIB), upsert = insert;
     buf_printf(&insert, "INSERT INTO %s AS t", table->name);
     add_upsert(&upsert, table, change == NONE ? "TRUE" : table->replaces);
@@ -61,15 +62,17 @@ static int64_t copy_rows(struct database *from, struct database *to, const struc
     bulk_start(&bulk, to, buf_text(&insert), buf_text(&upsert));
     if (insert.failed || upsert.failed)
         database_fail(to, DATABASE_NO_MEMORY);
-    struct statement *rows =
-        database_prepare(from, "SELECT * FROM %s WHERE change > %" PRId64, table->name, after);
+    struct statement *rows = database_prepare(
+        from, "SELECT * FROM %s WHERE change > %" PRId64 " ORDER BY change", table->name, after);
     statement_expect_many(rows);
-    while (!to->failed && statement_step(rows)) {
+    for (int64_t read = 1; !to->failed && statement_step(rows); read++) {
         struct value values[COLUMNS_MAX];
         size_t count = read_values(rows, table->types, values);
         if (change != NONE)
             values[1] = SQL_INT(change);
         bulk_add(&bulk, values, count);
+        if (pause && read % ROWS_BETWEEN_PAUSES == 0)
+            pause->run(pause->context);
     }
     statement_free(rows);
     share_failure(from, to);
@@ -86,14 +89,14 @@ bool key_copy_read_mark(struct database *file, struct audit_mark *mark) {
 }
 
 void key_copy_update(struct database *shared, struct database *file, struct audit_mark *mark,
-                     struct audit_mark end) {
+                     struct audit_mark end, const struct copy_pause *pause) {
     database_run(shared, "BEGIN");
     int64_t after = audit_resume_after(shared, *mark);
     database_begin(file);
     for (const struct table *table = tables; table < tables + COUNT(tables); table++) {
         if (after == NONE)
             database_run(file, "DELETE FROM %s", table->name);
-        copy_rows(shared, file, table, after, NONE);
+        copy_rows(shared, file, table, after, NONE, pause);
     }
     audit_trim(file, after, end.number);
     database_run(file,
@@ -144,9 +147,9 @@ int64_t key_copy_merge(struct database *file, struct database *shared) {
                                     .details = SPAN("{\"from\":\"sqlite\"}")};
         append_audit(file, shared, after);
         audit_add(shared, &entry);
-        keys = copy_rows(file, shared, &tables[0], after, entry.mark.number);
+        keys = copy_rows(file, shared, &tables[0], after, entry.mark.number, NULL);
         for (const struct table *table = tables + 1; table < tables + COUNT(tables); table++)
-            copy_rows(file, shared, table, after, entry.mark.number);
+            copy_rows(file, shared, table, after, entry.mark.number, NULL);
         database_change(shared,
                         "INSERT INTO merged_until VALUES (?1, ?2)"
                         " ON CONFLICT (origin) DO UPDATE SET change = ?2",

@@ -7,9 +7,15 @@
 
 /* False unless the file is a copy. If it is, sets how far it goes. */
 bool key_copy_read_mark(struct database *file, struct audit_mark *mark);
+
+/* Called now and then during a long copy. It may read PostgreSQL, inside the copy's transaction. */
+struct copy_pause {
+    void (*run)(void *context);
+    void *context;
+};
 /* Brings a copy from `*mark` up to `end`, which PostgreSQL's log has reached. */
 void key_copy_update(struct database *shared, struct database *file, struct audit_mark *mark,
-                     struct audit_mark end);
+                     struct audit_mark end, const struct copy_pause *pause);
 /* Makes a copy the database again, for a node that has left PostgreSQL. */
 void key_copy_promote(struct database *file);
 /* Adds what a file that is no copy has, and PostgreSQL lacks. The later of two changes stands, but

@@ -146,9 +146,10 @@ struct statement *key_query(struct database *db, struct span id) {
     return database_query(db, "SELECT * FROM access_keys WHERE id = ?1", SQL_VALUES(SQL_TEXT(id)));
 }
 
+/* The order keeps PostgreSQL on the index, however old its statistics. */
 static struct statement *query_changed(struct database *db, const char *select, int64_t after) {
     struct statement *rows =
-        database_prepare(db, after == NONE ? "%s" : "%s WHERE change > ?1", select);
+        database_prepare(db, after == NONE ? "%s" : "%s WHERE change > ?1 ORDER BY change", select);
     if (after != NONE)
         statement_bind(rows, SQL_VALUES(SQL_INT(after)));
     statement_expect_many(rows);

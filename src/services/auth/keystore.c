@@ -32,7 +32,7 @@ struct keystore {
     const struct config *unchecked; /* against the tenants' tiers; or NULL */
 
     struct database file, shared; /* these and the rest are the thread's */
-    bool is_shared, must_merge;
+    bool is_shared, must_merge, is_copying;
     struct audit_mark loaded, copied; /* how far the index goes, and the file */
     int64_t copy_at, sweep_at;
     _Atomic int64_t logged_at, copy_logged_at;
@@ -60,15 +60,18 @@ static struct database *connect_to(struct keystore *k, struct database *db) {
     return db;
 }
 
+/* A transaction lets PostgreSQL give its rows a few at a time. */
 static void load(struct keystore *k, struct database *db, int64_t after) {
-    database_run(db, "BEGIN");
+    if (!k->is_copying)
+        database_run(db, "BEGIN");
     key_index_load(k->index, db, after);
     struct statement *deletions = deletions_query_new(db, after);
     while (statement_step(deletions))
         k->listener.hear(k->listener.context, statement_bytes(deletions, 0),
                          statement_int(deletions, 1) == 0);
     statement_free(deletions);
-    (void)!database_commit(db);
+    if (!k->is_copying)
+        (void)!database_commit(db);
 }
 
 /* Rows that change meanwhile are read again the next time, which does no harm. */
@@ -87,10 +90,19 @@ static void catch_up(struct keystore *k, struct database *db) {
     k->loaded = end;
 }
 
+/* So that no revocation waits for a new node's first copy. */
+static void catch_up_meanwhile(void *keystore) {
+    struct keystore *k = keystore;
+    catch_up(k, &k->shared);
+}
+
 static void update_copy(struct keystore *k) {
     if (!k->is_shared || audit_marks_equal(k->copied, k->loaded) || clock_now() < k->copy_at)
         return;
-    key_copy_update(&k->shared, connect_to(k, &k->file), &k->copied, k->loaded);
+    k->is_copying = true;
+    key_copy_update(&k->shared, connect_to(k, &k->file), &k->copied, k->loaded,
+                    &(struct copy_pause){catch_up_meanwhile, k});
+    k->is_copying = false;
     if (!k->file.failed || k->shared.failed)
         return;
     k->copy_at = clock_now() + COPY_RETRY_NS;
