@@ -45,7 +45,7 @@ static const struct {
 const char *reason_for(const struct setting *setting) {
     struct span key = span_of(setting->key), part;
     if (span_is(span_of(setting->parent->key), "environment_variables"))
-        return "nothing in pacer's file uses it";
+        return "pacer's file does not name it; a cloud's credential must be in the environment";
     if (span_is(span_of(setting->parent->key), "cache_params"))
         return "pacer's cache is in memory, or in `cluster.redis`; see a workflow's `cache`";
     for (size_t i = 0; key.at && i < COUNT(reasons); i++) {

@@ -13,7 +13,7 @@ void setting_copy(struct setting *to, const struct node *node, const char *file,
     }
     if (node->count && (to->children = arena_array(memory, node->count, sizeof *to)))
         to->count = node->count;
-    for (size_t i = 0; i < to->count; i++) {
+    for (size_t i = 0; to->children && i < node->count; i++) {
         setting_copy(&to->children[i], &node->children[i], file, memory);
         to->children[i].parent = to;
         if (node->kind == NODE_LIST) /* an alias has its anchor's */

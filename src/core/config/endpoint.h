@@ -19,6 +19,6 @@ extern const size_t endpoint_count;
 /* By its prefix or another name for it; or NULL. */
 const struct endpoint *endpoint_named(struct span prefix);
 /* Adds what pacer takes as the base URL, given one as the provider's SDK or LiteLLM takes it. */
-void endpoint_add_base(struct buf *out, const struct endpoint *endpoint, struct span url);
+void endpoint_add_base(struct buf *out, const struct endpoint *endpoint, struct span text);
 /* Whether those add "/v1" to any path. */
 bool endpoint_adds_version(const struct endpoint *endpoint);
