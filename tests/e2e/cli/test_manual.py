@@ -338,6 +338,12 @@ def search(question): return [{{"text": "Returns are free."}}]
         assert run["success"] and {step["kind"] for step in run["steps"]} == {"retrieval", "model"}
 
 
+def test_batch(reader, serve, script=example("batch", "python")):
+    serve()
+    result = json.loads(reader.python('import os; os.environ["OPENAI_API_KEY"] = "unused"', script))
+    assert (result["custom_id"], result["response"]["status_code"]) == ("march", 200)
+
+
 def test_jobs(
     reader,
     serve,
