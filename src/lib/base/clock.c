@@ -2,16 +2,17 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
 #include "lib/base/log.h"
 
 #define US_PER_S INT64_C(1000000)
+#define RECHECK_US 1000
 #define JUMP_US (10 * US_PER_S)
 #define HOLD_US (300 * US_PER_S)
 #define DOUBT_US (86400 * US_PER_S)
+#define LAST_MS_OF_9999 INT64_C(253402300799999)
 #define UNSET (INT64_MIN / 2)
 
 /* An offset is the system's time less its uptime, which changes only when the clock is set. */
@@ -65,9 +66,13 @@ static const char *weigh(int64_t offset, int64_t uptime) {
 }
 
 int64_t clock_unix_us(void) {
-    int64_t system = clock_system_us(), uptime = uptime_us(), before = wall.offset;
-    if (!wall.has_jumped && llabs(system - uptime - before) < US_PER_S)
+    static _Thread_local int64_t checked_at; /* a time so near to that cannot have jumped */
+    int64_t system = clock_system_us();
+    if (!wall.has_jumped && system > checked_at && system - checked_at < RECHECK_US)
         return system;
+    int64_t uptime = uptime_us(), before = wall.offset;
+    if (!wall.has_jumped && llabs(system - uptime - before) < US_PER_S)
+        return checked_at = system;
     pthread_mutex_lock(&wall.lock);
     const char *news = weigh(system - uptime, uptime);
     int64_t now = uptime + wall.offset;
@@ -85,10 +90,25 @@ int64_t clock_doubt_us(void) {
     return MAX(doubt, 0);
 }
 
+/* Returns where the next number goes. */
+static char *put_digits(char *at, int value, int width, char after) {
+    for (int i = width; i--; value /= 10)
+        at[i] = (char)('0' + value % 10);
+    at[width] = after;
+    return at + width + 1;
+}
+
+/* Without strftime, as replies' headers have times. */
 void clock_format(int64_t unix_us, char out[CLOCK_TEXT_SIZE]) {
-    time_t seconds = unix_us / 1000000;
+    int64_t unix_ms = MIN(MAX(unix_us / 1000, 0), LAST_MS_OF_9999);
+    time_t seconds = unix_ms / 1000;
     struct tm parts = {0};
     gmtime_r(&seconds, &parts);
-    size_t len = strftime(out, CLOCK_TEXT_SIZE, "%Y-%m-%dT%H:%M:%S", &parts);
-    snprintf(out + len, CLOCK_TEXT_SIZE - len, ".%03dZ", (int)(unix_us / 1000 % 1000));
+    out = put_digits(out, parts.tm_year + 1900, 4, '-');
+    out = put_digits(out, parts.tm_mon + 1, 2, '-');
+    out = put_digits(out, parts.tm_mday, 2, 'T');
+    out = put_digits(out, parts.tm_hour, 2, ':');
+    out = put_digits(out, parts.tm_min, 2, ':');
+    out = put_digits(out, parts.tm_sec, 2, '.');
+    *put_digits(out, (int)(unix_ms % 1000), 3, 'Z') = '\0';
 }
