@@ -189,8 +189,8 @@ def translate_reply_seeds():
         if route in ("chat", "responses", "messages"):
             replies += [(number, text(answer.body)), (number, b"".join(answer.events))]
     for number, reply in replies:
-        for choice in (3, 20):
-            yield bytes([number, choice]) + reply
+        for choice, terms in ((3, 0), (20, 1), (3, 22), (35, 11)):
+            yield bytes([number, choice, terms]) + reply
 
 
 def config_seeds():
