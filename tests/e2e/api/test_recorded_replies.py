@@ -29,7 +29,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 pytestmark = needs_recordings
 
 PROMPT = [{"role": "user", "content": "Hi"}]
-# The recordings price this at the Gemini API's rates, and the catalogue at Vertex's higher ones.
+# The recordings price this at the Gemini API's rates. Vertex lists higher ones.
 REPRICED = re.compile(r"publishers/google/models/gemini-2\.0-flash:")
 
 
@@ -143,6 +143,14 @@ def test_a_reply_keeps_its_text_calls_tokens_and_cost(ask, start_gateway, upstre
     assert not faults, "\n".join(faults)
 
 
+def listed_cost(case):
+    if not REPRICED.search(case["path"]):
+        return right_cost(case)
+    details = re.findall(r'"modality":\s*"AUDIO",\s*"tokenCount":\s*(\d+)', case["body"])
+    audio, tokens = sum(map(int, details)), case["expect"]
+    return ((tokens["input_tokens"] - audio) * 0.15 + audio + tokens["output_tokens"] * 0.6) / 1e6
+
+
 def test_the_catalogue_prices_the_clouds_models_with_nothing_typed(start_gateway, upstream):
     cases = sample(c for c in recordings(*CLOUD_APIS) if api_of(c) in READERS and "price" in c)
     gateway = start_gateway(config_for(cases, upstream, typed=False))
@@ -152,13 +160,8 @@ def test_the_catalogue_prices_the_clouds_models_with_nothing_typed(start_gateway
     costs = {trace["model"]: trace["cost_usd"] for trace in gateway.traces(len(cases))}
     assert len(cases) > 10
     assert [case["path"] for case in cases if costs[case["id"]] is None] == []
-    differing = [
-        f"{case['id']} {case['path']}: {costs[case['id']]}, not {right_cost(case)}"
-        for case in cases
-        if right_cost(case) is not None
-        and costs[case["id"]] != pytest.approx(right_cost(case), rel=0.01)
-    ]
-    assert [line for line in differing if not REPRICED.search(line)] == []
+    expected = {case["id"]: listed_cost(case) for case in cases if right_cost(case) is not None}
+    assert {name: costs[name] for name in expected} == pytest.approx(expected, rel=0.01)
 
 
 def vectors_in(value):
