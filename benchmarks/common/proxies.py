@@ -220,10 +220,11 @@ class Pacer(Proxy):
     name = "pacer"
     template = PACER_CONFIG
     tls_template = "ca_file: {}"
+    binary = PACER
     version_command = (PACER, "--version")
 
     def command(self) -> list[str | Path]:
-        return [PACER, "serve", "-c", self.config]
+        return [self.binary, "serve", "-c", self.config]
 
     def check_live(self, calls: int) -> None:
         url = f"http://127.0.0.1:{self.port}/metrics"
@@ -237,7 +238,7 @@ class Pacer(Proxy):
         edits = {"model": SERVED_MODEL, "max_tokens": OUTPUT_CAP}
         if json.loads(forwarded) != json.loads(sent) | edits:
             raise Spoiled("the forwarded body lacks the workflow's model or cap")
-        report = [PACER, "report", "--by", "status", "--format", "json"]
+        report = [self.binary, "report", "--by", "status", "--format", "json"]
         rows = json.loads(subprocess.check_output([*report, "-c", str(self.config)]))["rows"]
         traced = {row["status"]: row["calls"] for row in rows}
         if traced != {"ok": calls}:
@@ -247,6 +248,15 @@ class Pacer(Proxy):
 class CachingPacer(Pacer):
     template = PACER_CONFIG + "    cache: {{ttl: 1h, scope: tenant}}\n"
     caches = True
+
+
+def other_pacer(path: Path) -> type[Pacer]:
+    class OtherPacer(Pacer):
+        name = "baseline"
+        binary = str(path.resolve())
+        version_command = (binary, "--version")
+
+    return OtherPacer
 
 
 class Nginx(Proxy):

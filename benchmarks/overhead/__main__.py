@@ -1,11 +1,13 @@
 import argparse
 import json
+import os
 import resource
 import sys
 from dataclasses import asdict
+from pathlib import Path
 
 from benchmarks.common.command import describe_machine, exit_with
-from benchmarks.common.proxies import OPEN_STREAMS, PROXIES
+from benchmarks.common.proxies import OPEN_STREAMS, PROXIES, Proxy, other_pacer
 
 from .gateways import GATEWAYS
 from .scenarios import SCENARIOS, Trial, measure_gateway
@@ -27,7 +29,18 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--gateways", action="store_true", help="install LiteLLM and Portkey, and measure them once"
     )
-    return parser.parse_args()
+    parser.add_argument(
+        "--baseline",
+        type=Path,
+        metavar="PACER",
+        help="another build, to measure in the same rounds",
+    )
+    arguments = parser.parse_args()
+    if arguments.baseline and not (
+        arguments.baseline.is_file() and os.access(arguments.baseline, os.X_OK)
+    ):
+        parser.error(f"--baseline: {arguments.baseline} is not a program")
+    return arguments
 
 
 def allow_open_files() -> None:
@@ -35,11 +48,11 @@ def allow_open_files() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-def measure(scenarios: list[str], rounds: int, quick: bool) -> Samples:
+def measure(proxies: list[type[Proxy]], scenarios: list[str], rounds: int, quick: bool) -> Samples:
     samples: Samples = {}
     for number in range(rounds):
         print(f"round {number + 1} of {rounds}", file=sys.stderr)
-        trials = [Trial(kind, quick) for kind in PROXIES]
+        trials = [Trial(kind, quick) for kind in proxies]
         first = number % len(trials)  # no proxy always goes first
         for scenario in scenarios:
             for trial in trials[first:] + trials[:first]:
@@ -55,13 +68,14 @@ def main() -> int:
     scenarios = [name for name in SCENARIOS if name in (arguments.only or SCENARIOS)]
     gateways = GATEWAYS if arguments.gateways else []
     others = {kind.name: measure_gateway(kind) for kind in gateways}
-    samples = measure(scenarios, rounds, arguments.quick)
+    proxies = [*PROXIES, *([other_pacer(arguments.baseline)] if arguments.baseline else [])]
+    samples = measure(proxies, scenarios, rounds, arguments.quick)
     for name, figures in others.items():
         for figure in figures.keys() & samples.keys():
             samples[figure][name] = [figures[figure]]
     rows = judge(samples)
     machine = describe_machine()
-    versions = {kind.name: kind.version() for kind in PROXIES + gateways}
+    versions = {kind.name: kind.version() for kind in proxies + gateways}
     if arguments.format == "json":
         setting = {"machine": machine, "versions": versions, "rounds": rounds}
         setting["open_streams"] = OPEN_STREAMS

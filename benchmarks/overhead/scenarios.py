@@ -18,6 +18,7 @@ class Trial:
 
     def __init__(self, kind: type[Proxy], quick: bool) -> None:
         self.kind = kind
+        self.is_baseline = issubclass(kind, Pacer) and kind is not Pacer  # it may not translate
         self.divisor = 4 if quick else 1
         self.events = 100 if quick else 200  # of a stream
         with rigged(kind, bodies.request(KB), bodies.whole_reply()) as rig:
@@ -82,6 +83,8 @@ class Trial:
         return kind if self.kind is Pacer else self.kind
 
     def translated_large(self) -> Figures:
+        if self.is_baseline:
+            return {}
         size, requests = 100 * KB, 10_000
         to_messages = self.translating(translated.ChatOnMessages), bodies.request(size)
         to_chat = self.translating(translated.ResponsesOnChat), translated.responses_request(size)
@@ -93,6 +96,8 @@ class Trial:
         }
 
     def translated_chunk(self) -> Figures:
+        if self.is_baseline:
+            return {}
         from_messages, reads = self.cpu_per_chunk(
             self.translating(translated.ChatOnMessages),
             bodies.request(KB, stream=True),
