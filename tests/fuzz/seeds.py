@@ -268,7 +268,23 @@ def words(*patterns):
     return "".join(f'"{word}"\n"\\"{word}\\""\n' for word in found)
 
 
+def multipart_seeds():
+    part = b'--b c\r\nContent-Disposition: form-data; name=%s; filename="a\\"b"\r\n\r\nx\r\n--b\r\n'
+    yield (
+        b'\x04multipart/form-data; boundary="b c"\n' + part % b"a" + part % b'"b"' + b"--b c--\r\n"
+    )
+
+
+def batch_input_seeds():
+    line = {"method": "POST", "url": "/v1/chat/completions"}
+    bodies = [dialects.request_body("chat", model=model) for model in "mmw"]
+    lines = [text(line | {"custom_id": str(n), "body": body}) for n, body in enumerate(bodies)]
+    yield b"\x10\xef\xbb\xbf" + b"\r\n".join(lines)
+
+
 FUZZERS = {
+    "multipart": (multipart_seeds, ["lib/net/http/multipart.c"]),
+    "batch_input": (batch_input_seeds, ["features/jobs/batch_input.c", "features/jobs/manifest.c"]),
     "json": (json_seeds, ["lib/json/*.c"]),
     "sse": (sse_seeds, ["lib/net/http/sse.c"]),
     "http": (http_seeds, ["lib/net/http/http_parser.c"]),
