@@ -61,7 +61,7 @@ static void copy_headers(const struct http_head *head, struct buf *out) {
 
 static struct budget shadow_budget(const struct call *call, struct budget budget) {
     if (!call->caller.job.at)
-        budget.job.set = NULL;
+        budget.job = (struct job_settings){.parallel = NONE};
     budget_make_background(&budget);
     budget.job.set = NULL;
     budget.cache.ttl_ms = NONE;
@@ -126,8 +126,8 @@ struct pair *pair_new(const struct call *call, const struct budget *other) {
 bool pair_note_side(struct pair *pair, enum side side, const struct call *call,
                     const struct call_result *result) {
     int status = call->ending.status == CALL_OK ? 200 : call->ending.error.status;
-    bool lacked_room =
-        status == 429 || call->attempts.ended_in_queue || (!call->attempt && status >= 500);
+    bool lacked_room = status == 429 || call->attempts.ended_in_queue ||
+                       (status >= 500 && (!call->attempt || call->ending.status == CALL_REJECTED));
     pair->point.scores.sides[side] = pair_scores_of(call, result);
     pair->point.total_us[side] = result->total_us - result->queue_us;
     return !lacked_room && (call->ending.status == CALL_OK || call->ending.status == CALL_ERROR ||

@@ -5,6 +5,7 @@
 #include "call/pair_parts.h"
 #include "core/api/accept.h"
 #include "core/policy/experiment/judging.h"
+#include "lib/base/log.h"
 #include "lib/base/text.h"
 
 /* Of one experiment, on all loops together. */
@@ -193,6 +194,14 @@ static bool take_scores(struct pair *pair) {
     return is_read;
 }
 
+static void explain_silence(const struct pair *pair) {
+    static _Atomic int64_t logged_at;
+    const char *code = pair->item.error_code;
+    if (pair->local.status && log_is_due(&logged_at))
+        log_line(LOG_WARNING, "workflow \"%s\": the judge gave no scores for a pair: %s",
+                 pair->workflow->name, *code ? code : "its answer is not of the form asked for");
+}
+
 static enum pair_step step_after(struct pair *pair) {
     bool has_answer = pair->local.status == 200 && !pair->local.body.failed;
     if (pair->step == PAIR_SHADOW) {
@@ -205,6 +214,8 @@ static enum pair_step step_after(struct pair *pair) {
                    : PAIR_DONE;
     }
     bool has_scores = has_answer && take_scores(pair);
+    if (!has_scores)
+        explain_silence(pair);
     if (has_scores && pair->step == PAIR_JUDGE)
         return PAIR_JUDGE_SWAPPED;
     for (int side = 0; has_scores && side < SIDE_COUNT; side++)

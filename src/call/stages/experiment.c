@@ -43,9 +43,11 @@ static enum step choose_side(const struct call *call, int64_t now, int64_t *due)
     if (is_canary ? would_lose_its_state(call, experiment)
                   : (int64_t)random_below(&call->worker->random, PPM) >= exposure.share_ppm)
         return STEP_NEXT;
+    if (!(own(call)->unit = unit_of(call, experiment)))
+        return STEP_NEXT;
     own(call)->share_ppm = exposure.share_ppm;
     own(call)->wants_pair = exposure.wants_pairs;
-    own(call)->unit = unit_of(call, experiment);
+
     /* A larger share keeps all whom a smaller one had. */
     own(call)->is_candidate = is_canary && (call->experiment.unit >> 1) % PPM < exposure.share_ppm;
     if (call->experiment.is_candidate)

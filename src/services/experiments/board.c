@@ -105,9 +105,10 @@ void experiments_observe(struct experiments *x, const struct data_point *point) 
 }
 
 int64_t experiments_hash(int64_t seed, struct span first, struct span second) {
-    struct digest digest = {0};
+    struct digest digest;
     uint64_t bytes = htole64((uint64_t)seed);
-    (void)!digest_fields((struct span[]){MAP_KEY(bytes), first, second}, 3, &digest);
+    if (!digest_fields((struct span[]){MAP_KEY(bytes), first, second}, 3, &digest))
+        return 0;
     return (int64_t)(le64toh(digest_hash(&digest)) >> 1 | 1);
 }
 

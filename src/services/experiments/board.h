@@ -94,5 +94,5 @@ void experiments_report(struct experiments *x, int64_t subject, enum criterion c
 /* Moves up to `most` of the oldest to the end of `list`. True if more are waiting. */
 bool experiments_take(struct experiments *x, struct link *list, size_t most);
 void data_points_free(struct link *list);
-/* A hash of names that is the same on every node, and is above 0. */
+/* A hash of names that is the same on every node, and is above 0. It is 0 without memory. */
 int64_t experiments_hash(int64_t seed, struct span first, struct span second);
