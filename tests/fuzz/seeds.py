@@ -261,6 +261,13 @@ def app_span_seeds():
     yield b"\x01" + text(spans.as_json(request))
 
 
+def judging_seeds():
+    yield b'Scores: {"a": 7, "b": "9.5"}'
+    yield b"Tie."
+    yield b'{"choices":[{"message":{"content":"x","tool_calls":[{"function":{"name":"f"}}]}}]}'
+    yield b'{"model":"m","input":[{"image_url":"data:;base64,' + b"A" * 1100 + b'"}]}'
+
+
 def words(*patterns):
     """A libFuzzer dictionary of the short string literals in these sources."""
     sources = " ".join(file.read_text() for p in patterns for file in sorted(ROOT.glob(f"src/{p}")))
@@ -298,5 +305,6 @@ FUZZERS = {
     "trace_file": (trace_file_seeds, ["app/bench/*.c"]),
     "tokenizer": (tokenizer_seeds, ["core/tokens/*.c"]),
     "app_span": (app_span_seeds, ["core/trace/app_span*.c"]),
+    "judging": (judging_seeds, ["core/policy/experiment/judging.c"]),
     "engine_metrics": (engine_metrics_seeds, ["features/engines/engine_text.c"]),
 }
