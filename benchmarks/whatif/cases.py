@@ -34,6 +34,7 @@ class Case:
     traffic: int = 1
     outage: str | None = None
     spell: Spell | None = None
+    length: int = 1  # times the usual, where one real run would else be mostly chance
     like: str | None = None  # the case whose recording it shares
 
     @property
@@ -97,7 +98,8 @@ CASES = [
     Case("hedging", "hedging", hosted(REPLICATE, ANYSCALE, OFF | {"max_ttft_ms": 7000}),
          MOSTLY_CHAT, chat_with(backup_after_ms=2000) | {"retry_budget": {"share": "100%"}}),
     Case("brownout", "hedging", hosted(ANYSCALE, TOGETHER, OFF | {"max_ttft_ms": 1500}),
-         MOSTLY_CHAT, chat_with(backup_after_ms="auto"), spell=Spell(ANYSCALE, REPLICATE, 12, 36)),
+         MOSTLY_CHAT, chat_with(backup_after_ms="auto"), spell=Spell(ANYSCALE, REPLICATE, 12, 36),
+         length=4),
     Case("retries", "retries", hosted(BEDROCK, GROQ, ALONE | {"max_retries": 0}),
          [Flow("chat", 20)], chat_with(max_retries=6) | {"retry_budget": {"share": "500%"}}),
     Case("order", "model order", hosted(TOGETHER, ANYSCALE, OFF | {"max_ttft_ms": 750}), BOTH,
@@ -114,7 +116,7 @@ CASES = [
     Case("outage", "an outage", hosted(ANYSCALE, TOGETHER, {"max_ttft_ms": 900}), MOSTLY_CHAT,
          outage="first"),
     Case("places", "concurrency", hosted(GROQ, GROQ, ALONE | {"max_ttft_ms": 600}),
-         [Flow("chat", 20)], places(18)),
+         [Flow("chat", 20)], places(18), length=4),
     Case("class", "class", engine(chat=CHAT, bulk=BULK),
          [Flow("chat", 6, **SHORT), Flow("bulk", 2, (800, 1600), (80, 160), burst_every_s=45)],
          {"workflows": {"bulk": BACKGROUND}}, VLLM | {"concurrency": 24}, A100),
@@ -135,11 +137,11 @@ CASES = [
          [Flow("chat", 9, (1200, 1600), (20, 60), prefixes=6)],
          upstream=VLLM, sim=A100, replicas=(2, 1)),
     Case("traffic", "traffic", engine(chat=CHAT), [Flow("chat", 6, **SHORT)],
-         upstream=VLLM, sim=A100, traffic=3),
+         upstream=VLLM, sim=A100, traffic=3, length=4),
     Case("overload", "traffic", engine(chat=CHAT), [Flow("chat", 6, **SHORT)],
-         upstream=VLLM, sim=A100, traffic=5, like="traffic"),
+         upstream=VLLM, sim=A100, traffic=5),
     Case("unnamed", "traffic", engine(chat=CHAT), [Flow("chat", 8, **SHORT)],
-         sim=A100, traffic=2),
+         sim=A100, traffic=2, length=4),
     Case("limited", "traffic", engine(chat=CHAT | {"max_total_ms": 5000}),
          [Flow("chat", 5, (200, 600), (5, 15))],
          sim="--ttft-ms 300 --tpot-ms 20 --requests-per-minute 360", traffic=2),

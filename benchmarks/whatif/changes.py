@@ -1,7 +1,6 @@
 """Records traffic, predicts a change, makes it, and compares."""
 
 import argparse
-import math
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import Manager
 from pathlib import Path
@@ -82,9 +81,9 @@ def record(cases: list[Case], options: argparse.Namespace, root: Path) -> None:
         if not folder.exists()
     }
     light = [one for one in wanted.values() if not one[0].llama]
-    rounds = math.ceil(len(light) / options.jobs)
-    for first in range(rounds):
-        run_together(light[first::rounds])
+    light.sort(key=lambda one: one[0].length, reverse=True)
+    for first in range(0, len(light), options.jobs):
+        run_together(light[first : first + options.jobs])
     for one in wanted.values():  # a real engine needs the machine to itself
         if one[0].llama:
             run(*one)

@@ -12,7 +12,7 @@ from typing import cast
 from benchmarks.common.process import Json, Spoiled
 
 CREDIT = "the LLMPerf leaderboard, by the Ray project (Apache 2.0)"
-TICK_S = 0.4  # tokens between the first and the last are written together, which spares CPU
+TICK_S = 0.5  # tokens between the first and the last are written together, which spares CPU
 
 Rows = dict[str, list[dict[str, str]]]
 
@@ -30,12 +30,17 @@ def read_delays(path: Path) -> Rows:
 
 @dataclass(frozen=True)
 class Spell:
-    """At the end of each period, a model has the delays of another."""
+    """Once in each period, a model has the delays of another, for 0.5 to 1.5 times `lasts_s`."""
 
     model: str
     like: str
     lasts_s: float
     every_s: float
+
+    def covers(self, at_s: float, seed: int) -> bool:
+        period, rest_s = divmod(at_s, self.every_s)
+        lasts_s = self.lasts_s * random.Random(f"{seed} {period}").uniform(0.5, 1.5)
+        return 0 <= rest_s - self.every_s / 4 < lasts_s
 
 
 @cache
@@ -56,12 +61,13 @@ def head(status: int, kind: str) -> bytes:
 class Provider:
     rows: Rows
     spell: Spell | None
+    seed: int  # of the spells, which are the same before and after a change
     dice: random.Random
     start: float = 0
 
     def draw(self, model: str, now: float) -> dict[str, str]:
         spell = self.spell
-        if spell and spell.model == model and (self.start - now) % spell.every_s < spell.lasts_s:
+        if spell and spell.model == model and spell.covers(now - self.start, self.seed):
             model = spell.like
         return self.dice.choice(self.rows[model])
 
@@ -77,9 +83,9 @@ class Provider:
         pace = max(now + float(row["total_ms"]) / 1000 - first, 1e-6) / (natural - 1)
         last = first + pace * (tokens - 1)
         writes, sent = [(first, head(200, "text/event-stream") + words(1))], 1
-        for tick in range(int(first / TICK_S) + 1, int(last / TICK_S) + 1):
-            count = 1 + int((tick * TICK_S - first) / pace)
-            writes.append((tick * TICK_S, words(count - sent)))
+        for tick in range(1, int((last - first) / TICK_S) + 1):
+            count = 1 + int(tick * TICK_S / pace)
+            writes.append((first + tick * TICK_S, words(count - sent)))
             sent = count
         usage = {"prompt_tokens": size // 5, "completion_tokens": tokens}
         end = event({}, "stop" if tokens == natural else "length", usage=usage)

@@ -80,7 +80,7 @@ def schedule_of(case: Case, setting: Setting, traffic: int) -> list[tuple[float,
     for layer in range(traffic):
         for number, flow in enumerate(case.flows):
             dice = random.Random(f"{setting.seed} {case.recording} {layer} {number}")
-            times = arrivals(flow, dice, setting.seconds)
+            times = arrivals(flow, dice, setting.seconds * case.length)
             calls += [(at, request_of(flow, dice, case.llama)) for at in times]
     return sorted(calls)
 
@@ -114,7 +114,7 @@ async def send_all(
     for at, request in schedule:
         loop.call_at(provider.start + at, send, request)
     while clients or loop.time() < provider.start + schedule[-1][0] + READ_EVERY_S:
-        await asyncio.sleep(READ_EVERY_S)
+        await asyncio.sleep(READ_EVERY_S * random.uniform(0.5, 1.5))  # not in step with other runs
         clients[:] = filter(is_open, clients)
     server.close()
 
@@ -150,7 +150,7 @@ def run(
         port = stack.enter_context(running(folder / "pacer.log", "serve", *flags))
         dice = random.Random(f"{setting.seed} {case.name} {changed}")
         rows = read_delays(setting.delays) if is_hosted else {}
-        provider = Provider(rows, case.spell, dice)
+        provider = Provider(rows, case.spell, setting.seed, dice)
         schedule = schedule_of(case, setting, case.traffic if changed else 1)
         ready()
         asyncio.run(send_all(port, schedule, provider, listener))
