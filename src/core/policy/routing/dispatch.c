@@ -261,7 +261,8 @@ static bool schedule_retry(const struct step *s, const struct open_attempt *fail
     struct retry_facts facts = {
         .start_time = d->start_time,
         .now = s->now,
-        .streams = failed->streams && !failure->was_relayed,
+        /* No model has failed where an idle connection closed, so a late first token beats none. */
+        .streams = failed->streams && !failure->was_relayed && !failure->met_idle_close,
         .retries = d->retries,
         .retry_after = failure->retry_after_ms == NONE ? NONE : failure->retry_after_ms * NS_PER_MS,
         .usual_wait = candidate->usual_wait,

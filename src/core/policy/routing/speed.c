@@ -1,6 +1,10 @@
 #include "core/policy/routing/speed.h"
 
+#include <stdlib.h>
+
 #include "lib/base/clock.h"
+
+enum { AGREES_DIVISOR = 4 };
 
 void series_add(struct series *series, int64_t sample) {
     series->samples[series->next] = sample;
@@ -9,7 +13,9 @@ void series_add(struct series *series, int64_t sample) {
 }
 
 void series_restart(struct series *series, int64_t sample) {
-    *series = (struct series){0};
+    int64_t before = series_median(series);
+    *series = (struct series){.is_in_doubt = llabs(sample - before) > before / AGREES_DIVISOR,
+                              .settled = series->count == SERIES_LENGTH ? before : series->settled};
     while (series->count < SERIES_ENOUGH)
         series_add(series, sample);
 }
@@ -30,6 +36,12 @@ static int64_t ranked(const struct series *series, int rank) {
 
 int64_t series_median(const struct series *series) {
     return ranked(series, series->count / 2);
+}
+
+int64_t series_usual(const struct series *series) {
+    bool is_held = series->is_in_doubt && series->settled && series->count < SERIES_LENGTH;
+    int64_t median = series_median(series);
+    return is_held ? MIN(median, series->settled) : median;
 }
 
 int64_t series_least(const struct series *series) {

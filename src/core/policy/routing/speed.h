@@ -8,6 +8,8 @@ enum { SERIES_LENGTH = 15, SERIES_ENOUGH = 3 };
 struct series {
     int64_t samples[SERIES_LENGTH];
     uint8_t count, next;
+    bool is_in_doubt; /* the last restart was unlike what came before it */
+    int64_t settled;  /* the median when it was last full before a restart; or 0 */
 };
 
 void series_add(struct series *series, int64_t sample);
@@ -16,6 +18,10 @@ void series_restart(struct series *series, int64_t sample);
 /* Both are NONE until there are enough samples. */
 int64_t series_median(const struct series *series);
 int64_t series_least(const struct series *series);
+
+/* The median, but after a restart no more than it used to be, until a second restart agrees or the
+ * series is full again. One slow probe must not hold back the hedges that would protect calls. */
+int64_t series_usual(const struct series *series);
 
 /* Medians, each NONE where unknown. `wait` is for first content, or for a whole reply. */
 struct speed {

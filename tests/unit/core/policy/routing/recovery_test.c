@@ -241,10 +241,27 @@ static void a_models_standing_follows_its_median(void **state) {
     assert_int_equal(speed_health_status(&speed, &usual, 0), HEALTH_SLOW);
 }
 
+static void one_slow_probe_holds_no_hedge_back(void **state) {
+    (void)state;
+    struct series series = {0};
+    for (int i = 0; i < SERIES_LENGTH; i++)
+        series_add(&series, MS(200));
+    series_restart(&series, MS(4000));
+    series_restart(&series, MS(1300));
+    assert_int_equal(series_usual(&series), MS(200));
+    struct series filled = series;
+    for (int i = SERIES_ENOUGH; i < SERIES_LENGTH; i++)
+        series_add(&filled, MS(1300));
+    assert_int_equal(series_usual(&filled), MS(1300));
+    series_restart(&series, MS(1400));
+    assert_int_equal(series_usual(&series), MS(1400));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(no_wait_passes_a_deadline),
                                        cmocka_unit_test(no_hedge_starts_too_soon_or_too_late),
                                        cmocka_unit_test(when_auto_races),
+                                       cmocka_unit_test(one_slow_probe_holds_no_hedge_back),
                                        cmocka_unit_test(no_attempt_starts_that_the_money_forbids),
                                        cmocka_unit_test(cached_tokens_have_their_own_prices),
                                        cmocka_unit_test(retries_stay_within_their_budget),
