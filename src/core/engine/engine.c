@@ -191,6 +191,7 @@ static void admit_waiting(struct engine *e, struct step *step) {
 int64_t engine_time_of(const struct engine_options *o, const struct work *work) {
     return ms_to_ns(o->step_ms * work->of[WORK_STEPS] +
                     o->prompt_token_ms * work->of[WORK_PROMPT_TOKENS] +
+                    o->prompt_step_ms * work->of[WORK_SECOND_PROMPT_TOKENS] +
                     o->stream_ms * work->of[WORK_DECODED_TOKENS] +
                     o->context_token_ms * work->of[WORK_CONTEXT_TOKENS]);
 }
@@ -216,6 +217,7 @@ static void start_step(struct engine *e, int64_t now) {
         return;
     e->step_work = (struct work){{[WORK_STEPS] = 1,
                                   [WORK_PROMPT_TOKENS] = (double)step.prompt_tokens,
+                                  [WORK_SECOND_PROMPT_TOKENS] = step.prompt_tokens > 0,
                                   [WORK_DECODED_TOKENS] = (double)step.decoding,
                                   [WORK_CONTEXT_TOKENS] = (double)step.context}};
     e->step_ends_at = now + engine_time_of(&e->options, &e->step_work);

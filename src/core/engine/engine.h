@@ -24,6 +24,9 @@ struct engine_options {
     bool scripted;
     double ttft_ms, tpot_ms;
     bool by_priority; /* which orders waiting and preemption, ahead of arrival */
+    /* Added to a step that takes in any prompt, as a CPU engine changes its way of multiplying. In
+     * `struct work`, the step's first prompt token counts for it as one of the second kind. */
+    double prompt_step_ms;
 };
 
 struct engine_options engine_options_for(enum engine_profile profile);

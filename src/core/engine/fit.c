@@ -5,13 +5,16 @@
 
 #include "core/engine/fit_sample.h"
 
-enum { FIRST_ROUNDS = 8, TRIAL_ROUNDS = 3, USUAL_BATCHED_TOKENS = 2048 };
+enum { FIRST_ROUNDS = 8, TRIAL_ROUNDS = 3, USUAL_BATCHED_TOKENS = 2048, LOAD_LEVELS = 10 };
+enum { RARE_WEIGHT_MAX = 16, FEW_CALLS = 30 /* among which a limit needs twice the evidence */ };
 #define EVIDENCE 0.85        /* a limit is believed if it leaves at most this share of the error */
 #define OUTLIER_ERROR 0.25   /* a timing that is this far off counts half */
+#define FAR_TOO_QUICK 2      /* times as quick as its replay */
 #define GUESS_ALLOWANCE 1.5  /* how many times the error may grow with the guessed calls */
 #define PRIOR_WEIGHT 0.0003  /* as a share of the timings' weight */
 #define PRIOR_ALLOWANCE 1.03 /* how many times the error may grow with the prior */
 #define DELAY_EVIDENCE 0.97  /* a longer delay must leave at most this share of the error */
+#define STEP_EVIDENCE 0.95   /* likewise, a cost for each step with a prompt */
 #define PHASE_STEPS 8        /* a time of so few steps from sending counts half */
 
 struct search {
@@ -19,11 +22,25 @@ struct search {
     struct timings timings;
     double least_step; /* nanoseconds */
     struct engine_fitted start;
-    bool with_guesses, with_prior, failed;
+    bool with_guesses, with_prior, with_prompt_steps, failed;
 };
 
 static double error_of(double modelled, double took) {
     return fabs(modelled - took) / fmax(modelled, took);
+}
+
+static int load_level(const struct timing *timing) {
+    double streams = timing->work.of[WORK_DECODED_TOKENS] / fmax(timing->work.of[WORK_STEPS], 1);
+    return MIN(ilogb(streams + 1), LOAD_LEVELS - 1);
+}
+
+/* Only the few calls at another load show what a step costs apart from its streams. */
+static void weigh_rare_loads(struct timings *t) {
+    double counts[LOAD_LEVELS] = {0}, most = 0;
+    for (const struct timing *each = t->all; each < t->all + t->count; each++)
+        most = fmax(most, ++counts[load_level(each)]);
+    for (struct timing *each = t->all; each < t->all + t->count; each++)
+        each->weight = fmin(most / counts[load_level(each)], RARE_WEIGHT_MAX);
 }
 
 /* Where in a step a call arrives is chance, so a first token after a few steps tells little. */
@@ -32,10 +49,12 @@ static void replay(struct search *s, struct engine_fitted *model) {
     *t = (struct timings){.all = t->all};
     for (int i = 0; i < STRETCHES && s->fit->kept[i].count; i++)
         s->failed |= !stretch_replay(&s->fit->kept[i], model, s->with_guesses, t);
+    weigh_rare_loads(t);
     double errors = 0, weights = 0;
     for (struct timing *each = t->all; each < t->all + t->count; each++) {
-        each->weight =
+        each->weight *=
             each->from_sending ? 1 / (1 + pow(PHASE_STEPS * s->least_step / each->took, 2)) : 1;
+        each->work.of[WORK_SECOND_PROMPT_TOKENS] *= s->with_prompt_steps;
         errors += each->weight * error_of(each->replayed, each->took);
         weights += each->weight;
     }
@@ -64,7 +83,8 @@ static struct cost_model prior_of(const struct timings *t) {
 }
 
 /* Each pass after the first gives less weight to what the one before could not explain, such as a
- * model being loaded. Gives the error that is left. */
+ * model being loaded. Tokens that were held up and came all at once would decide even the first.
+ * Gives the error that is left. */
 static double fit_costs(const struct timings *t, const struct cost_model *prior, double delay,
                         struct cost_model *costs) {
     double errors = 0;
@@ -72,7 +92,8 @@ static double fit_costs(const struct timings *t, const struct cost_model *prior,
         struct cost_model next = *prior;
         for (const struct timing *each = t->all; each < t->all + t->count; each++) {
             double busy = each->took - (each->from_sending ? delay : 0);
-            double off = pass ? error_of(modelled(costs, delay, each), each->took) : 0;
+            double off = pass ? fabs(modelled(costs, delay, each) / each->took - 1)
+                              : fmax(each->replayed / each->took - FAR_TOO_QUICK, 0);
             if (busy > 0)
                 cost_model_add(&next, &each->work, busy,
                                each->weight * pow(busy / each->took, 2) /
@@ -111,7 +132,8 @@ static void adjust(const struct search *s, struct engine_fitted *model, double s
     double *const ms[] = {[WORK_STEPS] = &o->step_ms,
                           [WORK_PROMPT_TOKENS] = &o->prompt_token_ms,
                           [WORK_DECODED_TOKENS] = &o->stream_ms,
-                          [WORK_CONTEXT_TOKENS] = &o->context_token_ms};
+                          [WORK_CONTEXT_TOKENS] = &o->context_token_ms,
+                          [WORK_SECOND_PROMPT_TOKENS] = &o->prompt_step_ms};
     for (size_t unit = 0; unit < COUNT(ms); unit++)
         *ms[unit] += share * (costs.time_of[unit] / NS_PER_MS - *ms[unit]);
     model->delay_ms += share * (delay / NS_PER_MS - model->delay_ms);
@@ -200,7 +222,8 @@ static struct engine_fitted with_limit(struct search *s, struct engine_fitted mo
 static bool is_needed(struct search *s, struct engine_fitted model, enum limit limit) {
     double error = model.error;
     *limit_in(&model, limit) = NONE;
-    return error < settle(s, model, TRIAL_ROUNDS).error * EVIDENCE;
+    double evidence = pow(EVIDENCE, 1 + (double)FEW_CALLS / (double)MAX(model.calls, 1));
+    return error < settle(s, model, TRIAL_ROUNDS).error * evidence;
 }
 
 /* Either limit can explain a queue, so the one that explains more goes first, and a second needs
@@ -238,6 +261,14 @@ static struct engine_fitted with_batched_tokens(struct search *s, struct engine_
     return best;
 }
 
+/* Few engines have such a cost, and it could stand in for the delay, so it needs evidence. */
+static struct engine_fitted with_prompt_steps(struct search *s, struct engine_fitted without) {
+    s->with_prompt_steps = true;
+    struct engine_fitted model = settle(s, without, FIRST_ROUNDS);
+    s->with_prompt_steps = model.error < without.error * STEP_EVIDENCE;
+    return s->with_prompt_steps ? with_limits(s, model) : without;
+}
+
 /* The calls that ended among unknown later ones may be most of the sample. They count once the
  * limits are settled, and only if the guess at those later calls explains them. */
 static struct engine_fitted with_guesses(struct search *s, struct engine_fitted sure) {
@@ -268,6 +299,19 @@ static double quickest_pace(const struct engine_fit *fit) {
     return isinf(quickest) ? NS_PER_MS : quickest;
 }
 
+static bool has_priorities(const struct engine_fit *fit) {
+    for (const struct stretch *s = fit->kept; s < fit->kept + STRETCHES; s++)
+        for (int i = 1; i < s->count; i++)
+            if (s->calls[i].priority != s->calls[0].priority)
+                return true;
+    return false;
+}
+
+static struct engine_fitted in_order(struct search *s, bool by_priority) {
+    s->start.options.by_priority = by_priority;
+    return with_batched_tokens(s, with_limits(s, settle(s, s->start, FIRST_ROUNDS)));
+}
+
 bool engine_fit_solve(const struct engine_fit *fit, int64_t max_batch, int64_t kv_tokens,
                       struct engine_fitted *fitted) {
     struct search s = {fit,
@@ -279,9 +323,13 @@ bool engine_fit_solve(const struct engine_fit *fit, int64_t max_batch, int64_t k
                                                  .max_batch = max_batch,
                                                  .max_batched_tokens = USUAL_BATCHED_TOKENS,
                                                  .kv_tokens = kv_tokens}};
-    *fitted = with_batched_tokens(&s, with_limits(&s, settle(&s, s.start, FIRST_ROUNDS)));
-    *fitted = with_guesses(&s, settle(&s, *fitted, FIRST_ROUNDS));
-    *fitted = with_prior(&s, *fitted);
+    *fitted = in_order(&s, false);
+    if (has_priorities(fit)) {
+        struct engine_fitted ranked = in_order(&s, true);
+        *fitted = ranked.error < fitted->error * EVIDENCE ? ranked : *fitted;
+    }
+    *fitted = with_prompt_steps(&s, settle(&s, *fitted, FIRST_ROUNDS));
+    *fitted = with_prior(&s, with_guesses(&s, *fitted));
     free(s.timings.all);
     return !s.failed && isfinite(fitted->error);
 }

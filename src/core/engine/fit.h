@@ -14,6 +14,7 @@ struct engine_call {
     bool cancelled; /* it was load until `ended_at`, and would have taken longer */
     bool
         streamed; /* so that a first token would have been seen; matters only if it was cancelled */
+    int64_t priority; /* lower goes first, if the engine is found to heed it */
 };
 
 struct engine_fit;

@@ -76,7 +76,8 @@ static void send_all(struct engine *e, const struct stretch *s, int count, int64
         int64_t now = call->sent_at - s->calls[0].sent_at + delay;
         run_until(e, &leaving, now - 1);
         all[i] = (struct replayed){.sequence = {now, call->input_tokens, tokens_to_ask(call),
-                                                .streams = 1, .cached_tokens = call->cached_tokens},
+                                                .streams = 1, .cached_tokens = call->cached_tokens,
+                                                .priority = call->priority},
                                    .engine = e,
                                    .arrival = moment_of(e, now),
                                    .first.at = NONE,

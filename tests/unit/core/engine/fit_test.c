@@ -45,8 +45,12 @@ static void serve(struct engine_call *all, int count, struct engine_options opti
     assert_true(engine_init(&e, &options, ignore_token));
     for (int i = 0; i < count; i++) {
         sequences[i] = (struct sequence){all[i].sent_at + llround(delay_ms * NS_PER_MS),
-                                         all[i].input_tokens, all[i].output_tokens, .streams = 1,
-                                         .cached_tokens = all[i].cached_tokens};
+                                         all[i].input_tokens,
+                                         all[i].output_tokens,
+                                         .streams = 1,
+                                         .cached_tokens = all[i].cached_tokens,
+                                         .priority = all[i].priority};
+        engine_run_until(&e, sequences[i].arrived_at - 1);
         engine_add(&e, &sequences[i]);
     }
     engine_run_until(&e, NEVER);
@@ -105,18 +109,17 @@ static const struct engine_options cpu = {
 
 static void test_a_known_engine_is_found_and_predicts_other_traffic(void **state) {
     (void)state;
-    struct engine_options few_slots = gpu, small_memory = gpu;
+    struct engine_options few_slots = gpu, small_memory = gpu, slow_to_start = cpu;
+    slow_to_start.prompt_step_ms = 300;
     few_slots.max_batch = 12;
     small_memory.kv_tokens = 12000;
     const struct {
         struct engine_options engine;
         double delay_ms;
         struct load load;
-    } rows[] = {{gpu, 0, {100, 400, 2000, 300}},
-                {gpu, 80, {100, 400, 2000, 300}},
-                {few_slots, 0, {100, 170, 2000, 300}},
-                {small_memory, 0, {100, 170, 2000, 300}},
-                {cpu, 0, {100, 3500, 200, 200}}};
+    } rows[] = {{gpu, 0, {100, 400, 2000, 300}},       {gpu, 80, {100, 400, 2000, 300}},
+                {few_slots, 0, {100, 170, 2000, 300}}, {small_memory, 0, {100, 170, 2000, 300}},
+                {cpu, 0, {100, 3500, 200, 200}},       {slow_to_start, 0, {100, 900, 60, 20}}};
     for (size_t i = 0; i < COUNT(rows); i++) {
         struct load load = rows[i].load;
         draw(load, i);
@@ -132,6 +135,33 @@ static void test_a_known_engine_is_found_and_predicts_other_traffic(void **state
             assert_near(told.ttft, real.ttft, 0.18);
         }
     }
+}
+
+static void test_priorities_count_only_where_the_engine_heeds_them(void **state) {
+    (void)state;
+    struct engine_options engine = gpu;
+    engine.max_batch = 4;
+    for (int heeds = 0; heeds < 2; heeds++) {
+        draw((struct load){60, 100, 500, 60}, 1);
+        for (int i = 0; i < 60; i++)
+            calls[i].priority = i % 2;
+        engine.by_priority = heeds;
+        serve(calls, 60, engine, 0);
+        assert_int_equal(fit_to(60, NEVER).options.by_priority, heeds);
+    }
+}
+
+static void test_tokens_that_were_held_up_do_not_make_it_look_fast(void **state) {
+    (void)state;
+    draw((struct load){40, 500, 300, 30}, 2);
+    serve(calls, 40, gpu, 0);
+    for (int i = 10; i < 13; i++)
+        calls[i].first_token_at = calls[i].ended_at - 5 * NS_PER_MS;
+    struct engine_fitted fitted = fit_to(40, NEVER);
+    struct means real = predict(gpu, 0, 0, 40),
+                 told = predict(fitted.options, fitted.delay_ms, 0, 40);
+    assert_near(told.ttft, real.ttft, 0.18);
+    assert_near(told.tpot, real.tpot, 0.05);
 }
 
 static void test_whole_replies_show_the_slots(void **state) {
@@ -242,6 +272,8 @@ static void test_half_of_a_real_run_predicts_the_rest(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_known_engine_is_found_and_predicts_other_traffic),
+        cmocka_unit_test(test_priorities_count_only_where_the_engine_heeds_them),
+        cmocka_unit_test(test_tokens_that_were_held_up_do_not_make_it_look_fast),
         cmocka_unit_test(test_whole_replies_show_the_slots),
         cmocka_unit_test(test_a_cancelled_call_is_no_sample_and_a_stall_is_an_outlier),
         cmocka_unit_test(test_a_long_history_is_sampled_with_its_busiest_stretch),
