@@ -1,38 +1,26 @@
 #include "app/sim/rate_limit.h"
 
 #include <inttypes.h>
-#include <math.h>
-
-enum { MINUTE_MS = 60000 };
 
 struct rate_limit rate_limit_of(int64_t requests_per_minute, int64_t tokens_per_minute) {
     return (struct rate_limit){.requests = {"requests", requests_per_minute, 0},
                                .tokens = {"tokens", tokens_per_minute, 0}};
 }
 
-static int64_t ms_to_refill(const struct rate_bucket *bucket, double amount) {
-    return (int64_t)ceil(amount * MINUTE_MS / (double)bucket->per_minute);
-}
-
-/* Refills the bucket, and makes it the verdict's cause if it needs the longest wait so far. */
-static void weigh(struct rate_bucket *bucket, double minutes, int64_t amount,
+/* Makes the bucket the verdict's cause if it needs the longest wait so far. */
+static void weigh(struct rate_bucket *bucket, int64_t passed, int64_t amount,
                   struct rate_verdict *verdict) {
-    if (bucket->per_minute == NONE)
-        return;
-    bucket->used = fmax(bucket->used - minutes * (double)bucket->per_minute, 0);
-    double excess = bucket->used + (double)(amount - bucket->per_minute);
-    if (amount > bucket->per_minute)
-        *verdict = (struct rate_verdict){bucket, NONE};
-    else if (excess > 0 && ms_to_refill(bucket, excess) > verdict->retry_after_ms)
-        *verdict = (struct rate_verdict){bucket, ms_to_refill(bucket, excess)};
+    int64_t wait_ms = rate_bucket_wait_ms(bucket, passed, amount);
+    if (wait_ms == NONE || wait_ms > MAX(verdict->retry_after_ms, 0))
+        *verdict = (struct rate_verdict){bucket, wait_ms};
 }
 
 struct rate_verdict rate_limit_take(struct rate_limit *limit, int64_t tokens, int64_t now) {
-    double minutes = (double)(now - limit->updated_at) / (MINUTE_MS * NS_PER_MS);
+    int64_t passed = now - limit->updated_at;
     struct rate_verdict verdict = {0};
     limit->updated_at = now;
-    weigh(&limit->requests, minutes, 1, &verdict);
-    weigh(&limit->tokens, minutes, tokens, &verdict);
+    weigh(&limit->requests, passed, 1, &verdict);
+    weigh(&limit->tokens, passed, tokens, &verdict);
     if (!verdict.exceeded) {
         limit->requests.used += 1;
         limit->tokens.used += (double)tokens;
@@ -45,8 +33,8 @@ static void add_bucket(const struct rate_bucket *bucket, bool anthropic, int64_t
     if (bucket->per_minute == NONE)
         return;
     const char *unit = bucket->unit;
-    int64_t limit = bucket->per_minute, remaining = MAX(limit - (int64_t)ceil(bucket->used), 0);
-    int64_t full_in_ms = ms_to_refill(bucket, bucket->used);
+    int64_t limit = bucket->per_minute, remaining = rate_bucket_remaining(bucket);
+    int64_t full_in_ms = rate_bucket_refill_ms(bucket, bucket->used);
     if (anthropic) {
         char full_at[CLOCK_TEXT_SIZE];
         clock_format(unix_us + full_in_ms * 1000, full_at);

@@ -1,14 +1,8 @@
 /* rate_limit.h: a hosted API's limits on requests and tokens a minute, in virtual time.
- * One thread at a time. Each is a bucket that holds a minute's worth and refills evenly. */
+ * One thread at a time. */
 #pragma once
+#include "core/engine/rate_bucket.h"
 #include "lib/base/buf.h"
-#include "lib/base/clock.h"
-
-struct rate_bucket {
-    const char *unit;   /* "requests" or "tokens" */
-    int64_t per_minute; /* or NONE */
-    double used;
-};
 
 struct rate_limit {
     struct rate_bucket requests, tokens;

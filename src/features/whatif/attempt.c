@@ -49,16 +49,17 @@ static struct fate draw_fate(struct replayed_attempt *attempt, int64_t output) {
         return plain;
     struct random random = {call->seed + source->index * 1000003 +
                             (attempt->target.candidate->tried ? call->attempt_count : 0)};
-    struct fate fate =
-        fate_draw(&call->replay->timelines,
-                  &(struct fate_query){
-                      source, own, call->recorded->copy ? NONE : call->recorded->id,
-                      attempt->target.replica, attempt->started_at,
-                      MAX(call->recorded->input - attempt->cached, 1), output, call->terms.streams},
-                  &random);
+    struct fate fate = fate_draw(
+        &call->replay->timelines,
+        &(struct fate_query){source, own, call->recorded->copy ? NONE : call->recorded->id,
+                             attempt->target.replica, attempt->started_at,
+                             MAX(call->recorded->input - attempt->cached, 1), output,
+                             call->terms.streams, call->replay->plan.run},
+        &random);
     if (source->site->has_engine) { /* which gives the times itself */
         fate.is_guess = false;
         fate.pause = 0;
+        fate.wait = chance_delays_draw(&source->site->delays, &random);
     } else if (!fate.is_own) {
         call->drawn_from = source;
     }
@@ -87,10 +88,39 @@ static bool yields_to_preemption(struct replayed_attempt *attempt) {
     return preemption != PREEMPTION_NEVER;
 }
 
+static int64_t next_due(const struct replayed_attempt *attempt) {
+    int64_t now = attempt->call->replay->now;
+    if (attempt->reaches_engine_at)
+        return attempt->reaches_engine_at;
+    if (attempt->is_watched && !attempt->watched_from)
+        return MIN(attempt->first_token_at, ends_at(attempt));
+    return MIN(now < attempt->last_token_at ? attempt->last_token_at : NEVER, ends_at(attempt));
+}
+
+/* At an engine, the fate's wait is a chance delay on the way there. */
+static void set_off(struct replayed_attempt *attempt) {
+    const struct fate *fate = &attempt->fate;
+    int64_t waits_until = attempt->started_at + fate->wait;
+    bool has_engine = attempt->source && attempt->source->site->has_engine;
+    if (fate->fails_after != NONE)
+        return;
+    attempt->reaches_engine_at =
+        has_engine && attempt->call->replay->now < waits_until ? waits_until : 0;
+    if (attempt->reaches_engine_at ||
+        (has_engine &&
+         engines_send(attempt, attempt->call->recorded->input + attempt->earlier_tokens)))
+        return;
+    attempt->first_token_at = waits_until;
+    attempt->last_token_at =
+        waits_until + llround(fmin(fate->pace * (double)MAX(fate->tokens - 1, 0), 1e17));
+}
+
 static void on_due(struct replay *replay, struct wakeup *wakeup) {
     struct replayed_attempt *attempt = CONTAINER_OF(wakeup, struct replayed_attempt, wakeup);
     struct replayed_call *call = attempt->call;
     int64_t now = replay->now;
+    if (attempt->reaches_engine_at && now >= attempt->reaches_engine_at)
+        set_off(attempt);
     if (attempt->is_watched && !attempt->watched_from && now >= attempt->first_token_at) {
         attempt->watched_from = now;
         attempt->content_at = call->terms.streams ? now : 0;
@@ -103,12 +133,7 @@ static void on_due(struct replay *replay, struct wakeup *wakeup) {
     else if (yields_to_preemption(attempt))
         replayed_attempt_end(attempt, OUTCOME_PREEMPTED);
     else
-        replay_wake_at(replay, wakeup,
-                       attempt->is_watched && now < attempt->first_token_at
-                           ? MIN(attempt->first_token_at, ends_at(attempt))
-                       : now < attempt->last_token_at
-                           ? MIN(attempt->last_token_at, ends_at(attempt))
-                           : ends_at(attempt));
+        replay_wake_at(replay, wakeup, next_due(attempt));
     call->wakeup.run(replay, &call->wakeup);
 }
 
@@ -125,20 +150,6 @@ static void count_in_flight(const struct replayed_attempt *attempt, int change) 
     use->load += (double)counts[attempt->target.replica];
     attempt->call->replay->plan.samples[attempt->call->recorded->feature->index].sites |=
         UINT64_C(1) << attempt->source->site->index;
-}
-
-static void set_off(struct replayed_attempt *attempt) {
-    const struct fate *fate = &attempt->fate;
-    int64_t prompt_tokens = attempt->call->recorded->input + attempt->earlier_tokens;
-    if (fate->fails_after == NONE && !(attempt->source && attempt->source->site->has_engine &&
-                                       engines_send(attempt, prompt_tokens))) {
-        attempt->first_token_at = attempt->started_at + fate->wait;
-        attempt->last_token_at = attempt->first_token_at +
-                                 llround(fmin(fate->pace * (double)MAX(fate->tokens - 1, 0), 1e17));
-    }
-    replay_wake_at(attempt->call->replay, &attempt->wakeup,
-                   attempt->is_watched ? MIN(attempt->first_token_at, ends_at(attempt))
-                                       : ends_at(attempt));
 }
 
 static int64_t natural_length(const struct replayed_attempt *attempt) {
@@ -179,8 +190,10 @@ struct replayed_attempt *replayed_attempt_new(struct replayed_call *call,
     attempt->fate = draw_fate(attempt, MAX(output - attempt->earlier_tokens, output > 0));
     call->attempt_count++;
     count_in_flight(attempt, 1);
+    struct reported_rates rates = rates_charge(attempt);
     set_off(attempt);
-    queue_note_sent(attempt);
+    replay_wake_at(call->replay, &attempt->wakeup, next_due(attempt));
+    queue_note_sent(attempt, &rates);
     return attempt;
 }
 
@@ -217,10 +230,12 @@ enum preemption replayed_attempt_first_preemption(const struct replayed_call *ca
 
 enum preemption replayed_attempt_preemption(const struct replayed_attempt *attempt) {
     const struct replayed_call *call = attempt->call;
+    /* Content that came in this very moment is relayed before the call hears of the end. */
+    bool is_about_to = attempt->content_at && call->recorded->stream && !call->budget.accept;
     return preemption_of((struct preemption_facts){
         .is_ending =
             call->replay->now >= attempt->last_token_at && attempt->fate.outcome == OUTCOME_OK,
-        .was_relayed = call->was_relayed,
+        .was_relayed = call->was_relayed || is_about_to,
         .is_plain = is_plain(call, attempt->target.model),
         .has_text = attempt->earlier_tokens || call->replay->now >= attempt->first_token_at,
         .is_between_tokens = true});

@@ -5,6 +5,8 @@
 #include "core/policy/budget/rules.h"
 #include "features/whatif/call.h"
 
+enum { RUN_POLL_MS = 50 };
+
 void call_finish(struct replayed_call *call, enum call_status status, int key, bool is_excluded) {
     call->phase = PHASE_ENDED;
     call->status = status;
@@ -12,6 +14,7 @@ void call_finish(struct replayed_call *call, enum call_status status, int key, b
     call->is_excluded = is_excluded;
     call_report(call);
     limits_settle(call);
+    run_calls_end_call(call->replay, call->recorded, call);
     loops_end_call(call->replay, call->recorded);
 }
 
@@ -41,7 +44,10 @@ static void choose_budget(struct replayed_call *call) {
                                    recorded->estimated_input,
                                    limits_spend_share(call),
                                    gateway_pressure(call->gateway, workflow)};
-        rules_apply(workflow, rules_match(workflow, &facts), budget);
+        rules_apply(
+            workflow,
+            (recorded->is_candidates ? rules_match_candidate : rules_match)(workflow, &facts),
+            budget);
     }
     if (recorded->is_item)
         budget_make_background(budget);
@@ -76,6 +82,18 @@ static void describe(struct replayed_call *call) {
                        ? lengths_draw(&recorded->feature->lengths, recorded->length.tokens,
                                       recorded->output_cap, &random)
                        : recorded->length;
+}
+
+static int64_t pass_run(struct replayed_call *call) {
+    enum limit_answer answer = call->recorded->run ? run_calls_judge(call) : LIMIT_FITS;
+    int64_t now = call->replay->now;
+    if (answer == LIMIT_WAITS && now < clock_after_ms(call->start_time, call->budget.max_total_ms))
+        return clock_after_ms(now, RUN_POLL_MS);
+    if (answer == LIMIT_FITS)
+        call->phase = PHASE_LIMITS;
+    else
+        call_finish(call, CALL_REJECTED, NONE, true);
+    return 0;
 }
 
 static int64_t pass_limits(struct replayed_call *call) {
@@ -124,9 +142,11 @@ static void drive(struct replay *replay, struct wakeup *wakeup) {
     struct replayed_call *call = CONTAINER_OF(wakeup, struct replayed_call, wakeup);
     int64_t due = 0;
     while (call->phase != PHASE_ENDED && due <= replay->now) {
-        due = call->phase == PHASE_LIMITS ? pass_limits(call) : replayed_attempts_advance(call);
+        due = call->phase == PHASE_RUN      ? pass_run(call)
+              : call->phase == PHASE_LIMITS ? pass_limits(call)
+                                            : replayed_attempts_advance(call);
         if (due > replay->now && (replay->now >= call->leaves_at || replay_has_failed(replay))) {
-            if (call->phase != PHASE_LIMITS)
+            if (call->phase > PHASE_LIMITS)
                 replayed_attempts_end(call, OUTCOME_CANCELLED);
             call_finish(call, CALL_CANCELLED, NONE, false);
         }
@@ -150,6 +170,7 @@ void call_arrive(struct replay *replay, struct wakeup *arrival) {
     struct gateway *gateway = replay_has_failed(replay) ? NULL : gateway_for(replay, recorded);
     struct replayed_call *call = gateway ? replay_alloc(replay, sizeof *call) : NULL;
     if (!call) {
+        run_calls_end_call(replay, recorded, NULL);
         loops_end_call(replay, recorded);
         free(recorded);
         return;

@@ -73,6 +73,7 @@ struct replayed_attempt {
     const struct source *source;
     struct replica_engine *engine; /* NULL where its fate gives its times */
     struct sequence sequence;
+    int64_t reaches_engine_at; /* 0 unless it is on its way there */
     struct fate fate;
     struct max_cost max_cost;
     int64_t cached;
@@ -88,7 +89,9 @@ struct replayed_attempt {
     double cost_usd;
 };
 
-enum call_phase { PHASE_LIMITS, PHASE_DISPATCH, PHASE_RELAY, PHASE_ENDED };
+enum limit_answer { LIMIT_FITS, LIMIT_WAITS, LIMIT_REFUSES };
+
+enum call_phase { PHASE_RUN, PHASE_LIMITS, PHASE_DISPATCH, PHASE_RELAY, PHASE_ENDED };
 
 struct replayed_call {
     struct wakeup wakeup;
@@ -109,6 +112,7 @@ struct replayed_call {
     struct terms terms;
     struct length length; /* of its answer if nothing cuts it */
     struct reservation reservation;
+    bool wraps_up;
     struct references prefixes;
 
     struct dispatch dispatch;
@@ -150,7 +154,8 @@ void queue_configure(struct queue *queue, const struct config *config,
                      const struct upstream *upstream);
 bool queue_try(struct replayed_call *call, struct target *target);
 MUST_USE bool queue_enqueue(struct replayed_call *call, struct target *target);
-void queue_note_sent(struct replayed_attempt *attempt);
+/* With what its reply will report. */
+void queue_note_sent(struct replayed_attempt *attempt, const struct reported_rates *rates);
 void queue_note_first_token(struct replayed_attempt *attempt);
 /* `end` is NULL if nothing was sent. Accepts a NULL permit. */
 void queue_leave(struct permit *permit, const struct queue_entry_end *end);
@@ -166,6 +171,21 @@ void engines_cancel(struct replayed_attempt *attempt);
 /* Brings one replica up to the present. NULL if nothing was ever sent there. */
 const struct engine *engines_look(struct replay *replay, const struct site *site, size_t index);
 void engines_free(struct replay *replay);
+
+/* rates.c */
+/* May turn its fate into a 429. Gives what its reply reports. */
+struct reported_rates rates_charge(struct replayed_attempt *attempt);
+void rates_free(struct replay *replay);
+
+/* run_calls.c */
+/* Has a call with a `run` arrive in its turn; `at` is the time for a run's first. */
+void run_calls_add(struct replay *replay, struct recorded *call, int64_t at);
+/* Lowers the call's budget to what its run has left. */
+enum limit_answer run_calls_judge(struct replayed_call *call);
+/* `call` is NULL if it was never made. */
+void run_calls_end_call(struct replay *replay, struct recorded *recorded,
+                        const struct replayed_call *call);
+void run_calls_free(struct replay *replay);
 
 /* prefixes.c */
 void prefixes_mark(struct replayed_call *call);
@@ -183,7 +203,6 @@ void loops_add(struct replay *replay, struct recorded *call);
 void loops_end_call(struct replay *replay, const struct recorded *call);
 
 /* limits.c */
-enum limit_answer { LIMIT_FITS, LIMIT_WAITS, LIMIT_REFUSES };
 enum limit_answer limits_reserve(struct replayed_call *call, bool is_free);
 void limits_settle(struct replayed_call *call);
 double limits_spend_share(const struct replayed_call *call);

@@ -7,6 +7,7 @@
 enum { FOLLOWS_MS = 20, RETURNS_MS = 1000, CONTROL_SHIFT_MS = 137, CALLS_ENOUGH = 20 };
 /* Of the calls that chance does not explain, those that must follow another. */
 #define FOLLOWED_MIN 0.7
+#define ON_BEAT_MIN 0.5
 #define BY_CHANCE_MAX 0.8
 /* The square of the gaps' deviation over their mean; 1 for calls that come at random. */
 #define BUNCHED_MIN 2
@@ -42,15 +43,20 @@ void caller_record_add(struct caller_record *caller, int64_t arrived_at, int64_t
     caller->followed_by_chance +=
         clients_take(&caller->control, arrived_at, clock_after_ms(ended_at, CONTROL_SHIFT_MS))
             .follows;
+    int64_t beat = (int64_t)fmin(gap, caller->last_gap); /* a caller may leave some out */
+    caller->last_gap = gap;
+    caller->followed_on_beat += clients_take(&caller->on_beat, arrived_at, ended_at + beat).follows;
 }
 
-/* Calls that a timer sends, and that all take as long, may seem to follow each other. Clients of
- * such calls stay in step, so theirs come in bunches. */
+/* Calls that a timer sends may seem to follow each other, if they all take as long, or if they
+ * would still do so a beat later. Clients of such calls stay in step, so theirs come in bunches. */
 static bool may_be_timed(const struct caller_record *caller) {
     double span = (double)(caller->last_at - caller->first_at),
            mean = caller->durations / caller->calls;
     double deviation = sqrt(fmax(caller->duration_squares / caller->calls - mean * mean, 0));
-    return deviation < FOLLOWS_MS * NS_PER_MS &&
+    double chance = caller->followed_by_chance;
+    bool keeps_beat = caller->followed_on_beat - chance > ON_BEAT_MIN * (caller->followed - chance);
+    return (deviation < FOLLOWS_MS * NS_PER_MS || keeps_beat) &&
            caller->gap_squares * (caller->calls - 1) < (1 + BUNCHED_MIN) * span * span;
 }
 

@@ -26,10 +26,11 @@ struct client_turn clients_take(struct clients *clients, int64_t arrived_at, int
 struct caller_record {
     struct map_node node;
     size_t index;
-    struct feature *feature;         /* NULL unless they are one tenant's */
-    struct clients clients, control; /* the second with wrong ends, to show what chance gives */
-    double calls, followed, followed_by_chance;
-    double gap_squares, durations, duration_squares;
+    struct feature *feature; /* NULL unless they are one tenant's */
+    /* The last two have wrong ends, to show what chance gives, and what a timer's beat does. */
+    struct clients clients, control, on_beat;
+    double calls, followed, followed_by_chance, followed_on_beat;
+    double last_gap, gap_squares, durations, duration_squares;
     int64_t first_at, last_at;
 };
 

@@ -16,18 +16,19 @@ static const struct {
     const char *key, *effect;
 } unjudged[] = {
     {"cache", "which calls repeat each other"},
+    {"run", "how an agent would go on"},
     {"prompt_cache", "what a provider would have cached"},
     {"accept", "which answers would pass"},
     {"instructions", "how the answers would change"},
     {"thinking", "how the answers would change"},
     {"classify", "how each call would be rated"},
     {"context", "what would be taken out of the prompts"},
-    {"run", "how an agent would go on"},
+
     {"async", "what callers would do"},
     {"max_input_tokens", "what the prompts held before they were packed"},
     {"on_oversize", "what the prompts held before they were packed"},
 };
-enum { UNJUDGED_CACHE = 0, UNJUDGED_IF_PACKED = COUNT(unjudged) - 2 };
+enum { UNJUDGED_CACHE, UNJUDGED_RUN, UNJUDGED_IF_PACKED = COUNT(unjudged) - 2 };
 
 /* The key's value in the workflow, and each rule that sets it. The caller owns the list. */
 static json_t *settings_of(const json_t *outline, struct span name, const char *key) {
@@ -46,14 +47,35 @@ static json_t *settings_of(const json_t *outline, struct span name, const char *
     return list;
 }
 
+/* Where each call names its run and none met a limit, these can only cut a run short. */
+static void drop_judged_run_keys(json_t **list, const struct feature *feature) {
+    static const char *const keys[] = {"max_calls", "max_cost_usd", "max_total_ms", "on_limit",
+                                       "target_ms"};
+    if (feature->met_run_limit || feature->lacks_run)
+        return;
+    json_t *rest = json_copy(json_array_get(*list, 0));
+    for (size_t i = 0; i < COUNT(keys); i++)
+        json_object_del(rest, keys[i]);
+    json_decref(*list);
+    *list = json_object_size(rest) ? json_pack("[O]", rest) : json_array();
+    json_decref(rest);
+}
+
+static json_t *unjudged_settings(const json_t *outline, const struct feature *feature, size_t row) {
+    json_t *list = settings_of(outline, feature->node.key, unjudged[row].key);
+    if (row == UNJUDGED_RUN)
+        drop_judged_run_keys(&list, feature);
+    return list;
+}
+
 static bool differs(const struct doubt_facts *facts, const struct feature *feature, size_t row) {
-    json_t *now = settings_of(facts->outline, feature->node.key, unjudged[row].key);
+    json_t *now = unjudged_settings(facts->outline, feature, row);
     bool is_judged = row == UNJUDGED_CACHE ? json_array_size(now) == 0 /* it is turned off */
                                            : row >= UNJUDGED_IF_PACKED && !feature->was_packed;
     bool is_same = true;
     for (size_t i = 0; !is_judged && i < facts->history->epoch_count; i++) {
         const struct epoch *epoch = &facts->history->epochs[i];
-        json_t *then = settings_of(epoch->outline, feature->node.key, unjudged[row].key);
+        json_t *then = unjudged_settings(epoch->outline, feature, row);
         is_same &= !epoch->has_calls || json_equal(then, now);
         json_decref(then);
     }
@@ -163,7 +185,7 @@ static void add_site_note(struct buf *out, const struct doubt_facts *facts,
         load_of(facts->predicted, site) > load_of(facts->check, site))
         buf_printf(out,
                    "\"%.*s\" is taken to be as fast under more load, and to have no rate limit "
-                   "but those in the configuration.\n",
+                   "but those that it reported or the configuration has.\n",
                    SPAN_ARG(site->node.key));
 }
 
@@ -190,7 +212,8 @@ void doubts_add_notes(struct buf *out, const struct doubt_facts *facts) {
             buf_printf(
                 out,
                 "Another model would answer %s of the calls of \"%.*s\". Traces cannot judge the "
-                "quality of its answers, nor their length unless it has answered some.\n",
+                "quality of its answers, nor their length unless it has answered calls like "
+                "them.\n",
                 human_share(sample_share(is, is->switched)).text,
                 SPAN_ARG(history->features[i]->node.key));
     }

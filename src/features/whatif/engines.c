@@ -49,7 +49,8 @@ bool engines_send(struct replayed_attempt *attempt, int64_t prompt_tokens) {
                           .prompt_tokens = prompt_tokens,
                           .cached_tokens = attempt->cached,
                           .output_tokens = MAX(attempt->fate.tokens, 1),
-                          .streams = 1};
+                          .streams = 1,
+                          .priority = attempt->call->budget.class == CLASS_BACKGROUND};
     engine_run_until(&attempt->engine->engine, replay->now);
     engine_add(&attempt->engine->engine, &attempt->sequence);
     plan_next(replay, attempt->engine);

@@ -1,5 +1,6 @@
 /* Finds the configurations that were in force. */
 #include "core/config/outline.h"
+#include "core/config/wildcard.h"
 #include "features/whatif/history.h"
 #include "services/store/configurations.h"
 
@@ -43,5 +44,5 @@ struct epoch *history_epoch(struct history *history, int64_t unix_us) {
 
 const struct model *history_model(const struct config *config, struct span name) {
     const struct model *model = config_model(config, name);
-    return model ? model : config->unlisted_model;
+    return model ? model : wildcard_find(config, name);
 }

@@ -62,9 +62,25 @@ static struct pool around(const struct timeline *line, size_t place, bool in_spe
                          next + reach(next, line->count - place, 1, in_spell)};
 }
 
-/* Few attempts go to a model that is down or slow, so between two that fared badly in a long row,
- * only that row counts. Empty if nothing is near. */
-static struct pool neighbours(const struct timeline *line, int64_t now) {
+/* A spell began or ended at some time between the attempts on both sides of its edge, which is
+ * drawn once for each replay. */
+static bool is_in_spell(const struct timeline *line, size_t place, struct pool spell,
+                        const struct fate_query *query) {
+    const struct observation *next = line->seen + place;
+    bool was_bad = spell.from < next || place == 0,
+         stays_bad = spell.to > next || place == line->count;
+    if (was_bad == stays_bad || place == 0 || place == line->count)
+        return was_bad && stays_bad;
+    struct random random = {(uint64_t)next->call_id * 31 + query->run};
+    bool is_before_edge = (double)(query->now - next[-1].at) <
+                          random_unit(&random) * (double)(next->at - next[-1].at);
+    return is_before_edge == was_bad;
+}
+
+/* Few attempts go to a model that is down or slow, so within a long row that fared badly, only that
+ * row counts. Empty if nothing is near. */
+static struct pool neighbours(const struct timeline *line, const struct fate_query *query) {
+    int64_t now = query->now;
     size_t low = 0;
     for (size_t high = line->count; low < high;) {
         size_t middle = (low + high) / 2;
@@ -73,8 +89,7 @@ static struct pool neighbours(const struct timeline *line, int64_t now) {
     }
     const struct observation *next = line->seen + low;
     struct pool spell = around(line, low, true);
-    if (spell.to - spell.from >= SPELL && (spell.from < next || low == 0) &&
-        (spell.to > next || low == line->count))
+    if (spell.to - spell.from >= SPELL && is_in_spell(line, low, spell, query))
         return spell;
     int64_t distance =
         MIN(low ? now - next[-1].at : NEVER, low < line->count ? next->at - now : NEVER);
@@ -115,7 +130,7 @@ static const struct observation *pick(const struct timelines *timelines,
                                       struct random *random) {
     const struct timeline *line = timelines->lanes[query->source->index];
     line = line ? line + query->source->lane_of[query->replica] : NULL;
-    struct pool near = line && line->count ? neighbours(line, query->now) : (struct pool){0};
+    struct pool near = line && line->count ? neighbours(line, query) : (struct pool){0};
     for (;;) {
         const struct observation *seen = pick_near(near, query, *least, random);
         seen = seen ? seen : pick_any(query, *least, random);

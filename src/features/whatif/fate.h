@@ -27,6 +27,7 @@ struct fate_query {
     int64_t now;
     int64_t input, output; /* tokens to compute, and to write */
     bool streams;
+    size_t run; /* which replay it is */
 };
 
 struct fate {

@@ -1,7 +1,6 @@
 /* What the calls of a replay share, and the fleet through which dispatch sees it. */
 #include <stdlib.h>
 
-#include "core/config/models.h"
 #include "features/whatif/call.h"
 
 enum { UNLISTED_MAX = 1024 };
@@ -106,13 +105,15 @@ void gateway_free(struct gateway *gateway) {
 
 const struct model *gateway_named_model(struct gateway *gateway, struct span name) {
     const struct model *model = history_model(gateway->config, name);
-    if (!model || model->name)
+    if (!model || history_is_listed(model))
         return model;
     struct unlisted *known = MAP_FIND(&gateway->unlisted, name, struct unlisted, node);
     if (!known && gateway->unlisted.count < UNLISTED_MAX &&
         (known = arena_alloc(&gateway->memory, sizeof *known))) {
-        known->model = *model;
-        model_describe(gateway->config, &known->model, name);
+        gateway->replay->lacks_memory |=
+            !wildcard_describe(gateway->config, name, &gateway->memory, &known->model);
+        if (gateway->replay->lacks_memory)
+            return NULL;
         map_add(&gateway->unlisted, &known->node, arena_copy(&gateway->memory, name));
     }
     return known ? &known->model : model;

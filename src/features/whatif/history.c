@@ -111,7 +111,7 @@ static struct site *open_site(struct history *history, const struct upstream *up
 /* A model stays the same under another name of pacer's, and at another address. */
 static struct span key_of(const struct model *model, struct span name, char text[KEY_SIZE]) {
     const struct span parts[] = {span_of(model->upstream->name), span_of(model->upstream->provider),
-                                 model->name ? span_of(model->upstream_name) : name};
+                                 history_is_listed(model) ? span_of(model->upstream_name) : name};
     char *end = text;
     for (size_t i = 0; i < COUNT(parts); i++) {
         struct span part = span_head(parts[i], IDENTIFIER_MAX);
@@ -143,7 +143,7 @@ static struct source *open_source(struct learner *learner, const struct model *m
     return history->sources[source->index] = source;
 }
 
-/* `feature` is NULL for a call outside the period. */
+/* `feature` is NULL for a workflow that has no call in the period. */
 static void learn_attempts(struct learner *learner, const struct config *config,
                            const struct trace *trace, struct feature *feature) {
     struct history *history = learner->history;
@@ -159,6 +159,7 @@ static void learn_attempts(struct learner *learner, const struct config *config,
             !trace->replayed)
             lengths_add_author(&feature->lengths, trace, seen.source);
         struct site *site = seen.source->site;
+        source_note_limits(seen.source, &seen, trace->attempts[i].rate_limits);
         if (!source_add(seen.source, &seen) ||
             (learner->may_fit[site->index] && !site_add(site, &seen)))
             database_fail(history->db, DATABASE_NO_MEMORY);
@@ -181,6 +182,8 @@ static bool learn_call(void *context, const struct record *record) {
     learn_caller(history, feature, SPAN_NONE, trace);
     if (trace->tenant.len)
         learn_caller(history, feature, trace->tenant, trace);
+    feature->met_run_limit |= trace->run_limit.at != NULL;
+    feature->lacks_run |= !trace->run.at && trace->attempt_count;
     feature->was_packed |= trace->trimmed_tokens > 0;
     struct epoch *epoch = history_epoch(history, at_us);
     if (epoch)
@@ -208,6 +211,9 @@ static void conclude_upstreams(const struct learner *learner, int64_t known_unti
     for (size_t i = 0; i < history->source_count; i++)
         if (learner->wanted[i])
             source_conclude(history->sources[i]);
+    for (size_t i = 0; i < history->feature_count; i++)
+        for (size_t j = 0; j < history->feature_count; j++)
+            lengths_borrow(&history->features[i]->lengths, &history->features[j]->lengths);
     struct period period = {history->period.from_us - US_PER_MINUTE, history->period.to_us};
     engine_samples_scan(history->db, period, ENGINE_SAMPLES, note_engine, history);
     for (size_t i = 0; i < history->site_count; i++)
@@ -272,7 +278,8 @@ static bool learn_elsewhere(void *context, const struct record *record) {
     struct history *history = learner->history;
     struct epoch *epoch = history_epoch(history, request_id_unix_us(record->trace.id));
     if (epoch)
-        learn_attempts(learner, epoch->config, &record->trace, NULL);
+        learn_attempts(learner, epoch->config, &record->trace,
+                       history_feature(history, record->trace.workflow));
     return epoch && --learner->left > 0;
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 #include <jansson.h>
 
+#include "core/config/wildcard.h"
 #include "core/trace/request_id.h"
 #include "features/whatif/clients.h"
 #include "features/whatif/lengths.h"
@@ -27,6 +28,7 @@ struct feature {
     struct whatif_sample actual;
     struct lengths lengths;
     bool was_packed, has_tenants_loop;
+    bool met_run_limit, lacks_run; /* some call did */
 };
 
 struct history {
@@ -66,6 +68,11 @@ const struct caller_record *history_closed_loop(const struct history *history,
                                                 const struct feature *feature, struct span tenant);
 /* The model that a trace gives that name; or NULL. */
 const struct model *history_model(const struct config *config, struct span name);
+
+/* False for one that stands for the names that callers give. */
+static inline bool history_is_listed(const struct model *model) {
+    return model->name && !wildcard_is(span_of(model->name));
+}
 
 /* Nanoseconds of virtual time. A call may start in the app a day before it arrives. */
 static inline int64_t history_time(const struct history *history, int64_t unix_us) {

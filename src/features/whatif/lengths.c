@@ -7,6 +7,26 @@ enum { TOKENS_MAX = 1000000, LEAST_GUESS = 128 };
 /* Answers of each of two models, and standard errors between their means. */
 enum { AUTHOR_ENOUGH = 10, CLEAR_ERRORS = 3 };
 
+/* Between two workflows that are alike: in their prompts' mean size and its deviation, and in their
+ * answers' mean length. */
+#define LIKE_SIZE 1.1
+#define LIKE_DEVIATION 1.3
+#define LIKE_LENGTH 2
+
+static void moments_add(struct moments *moments, double value) {
+    moments->count++;
+    moments->sum += value;
+    moments->squares += value * value;
+}
+
+static double mean_of(const struct moments *moments) {
+    return moments->sum / moments->count;
+}
+
+static double variance_of(const struct moments *moments) {
+    return fmax(moments->squares / moments->count - pow(mean_of(moments), 2), 0);
+}
+
 static bool fills_callers_cap(const struct trace *trace) {
     return trace->requested_output_tokens > 0 &&
            trace->usage.output >= trace->requested_output_tokens;
@@ -24,6 +44,10 @@ void lengths_add(struct lengths *lengths, const struct trace *trace) {
     if (!trace->usage.estimated && trace->usage.input > 0 && trace->estimated_input_tokens > 0) {
         lengths->input_tokens += (double)trace->usage.input;
         lengths->input_estimates += (double)trace->estimated_input_tokens;
+    }
+    if (trace->estimated_input_tokens > 0) {
+        moments_add(&lengths->prompts, (double)trace->estimated_input_tokens);
+        lengths->system_head = trace->system_head;
     }
     lengths->whole += !length.is_bound;
     lengths->filled += !length.is_bound && fills_callers_cap(trace);
@@ -51,25 +75,76 @@ void lengths_add_author(struct lengths *lengths, const struct trace *trace,
     if (length.is_bound || place == LENGTHS_AUTHORS)
         return;
     struct author *author = &lengths->authors[place];
+    if (author->is_borrowed)
+        *author = (struct author){0};
     author->source = source;
-    author->count++;
-    author->sum += length.tokens;
-    author->squares += (double)length.tokens * length.tokens;
+    moments_add(&author->tokens, length.tokens);
+}
+
+/* NULL unless it has written enough. */
+static const struct author *author_of(const struct lengths *lengths, const struct source *source) {
+    size_t place = place_of_author(lengths, source);
+    const struct author *author = place < LENGTHS_AUTHORS ? &lengths->authors[place] : NULL;
+    return author && author->tokens.count >= AUTHOR_ENOUGH && author->tokens.sum ? author : NULL;
+}
+
+static bool are_within(double one, double other, double factor) {
+    return one <= factor * other && other <= factor * one;
+}
+
+static bool have_like_prompts(const struct lengths *one, const struct lengths *other) {
+    double slack = mean_of(&one->prompts) / 100; /* for prompts that are all of about one size */
+    return one->system_head == other->system_head &&
+           are_within(mean_of(&one->prompts), mean_of(&other->prompts), LIKE_SIZE) &&
+           are_within(sqrt(variance_of(&one->prompts)) + slack,
+                      sqrt(variance_of(&other->prompts)) + slack, LIKE_DEVIATION);
+}
+
+/* What to multiply the other workflow's lengths by; or NAN if they say nothing of this one's. */
+static double scale_from(const struct lengths *lengths, const struct lengths *other,
+                         const struct author *lent) {
+    double scale = NAN;
+    for (size_t i = 0; i < LENGTHS_AUTHORS && lengths->authors[i].source; i++) {
+        const struct author *own = author_of(lengths, lengths->authors[i].source);
+        if (!own || own->is_borrowed)
+            continue;
+        const struct author *same = author_of(other, own->source);
+        if (same && !same->is_borrowed)
+            return mean_of(&own->tokens) / mean_of(&same->tokens);
+        if (have_like_prompts(lengths, other) &&
+            are_within(mean_of(&own->tokens), mean_of(&lent->tokens), LIKE_LENGTH))
+            scale = 1;
+    }
+    return scale;
+}
+
+void lengths_borrow(struct lengths *lengths, const struct lengths *other) {
+    if (2 * other->filled > other->whole) /* its callers set its lengths */
+        return;
+    for (size_t i = 0; i < LENGTHS_AUTHORS && other->authors[i].source; i++) {
+        const struct author *lent = author_of(other, other->authors[i].source);
+        if (!lent || lent->is_borrowed || author_of(lengths, lent->source))
+            continue;
+        size_t place = place_of_author(lengths, lent->source);
+        double scale = scale_from(lengths, other, lent);
+        const struct moments *tokens = &lent->tokens;
+        if (place < LENGTHS_AUTHORS && !isnan(scale))
+            lengths->authors[place] = (struct author){
+                lent->source,
+                {tokens->count, scale * tokens->sum, scale * scale * tokens->squares},
+                true};
+    }
 }
 
 double lengths_factor(const struct lengths *lengths, const struct source *source,
                       const struct source *other) {
-    const size_t places[] = {place_of_author(lengths, source), place_of_author(lengths, other)};
-    double means[2], variance = 0;
-    for (size_t i = 0; i < 2; i++) {
-        const struct author *author = &lengths->authors[places[i]];
-        if (places[i] == LENGTHS_AUTHORS || author->count < AUTHOR_ENOUGH || !author->sum)
-            return 1;
-        means[i] = author->sum / author->count;
-        variance += (author->squares / author->count - means[i] * means[i]) / author->count;
-    }
-    return pow(means[0] - means[1], 2) > CLEAR_ERRORS * CLEAR_ERRORS * variance
-               ? means[0] / means[1]
+    const struct author *one = author_of(lengths, source), *rival = author_of(lengths, other);
+    if (!one || !rival)
+        return 1;
+    const struct moments *a = &one->tokens, *b = &rival->tokens;
+    double variance = variance_of(a) / a->count + variance_of(b) / b->count;
+    return pow(mean_of(a) - mean_of(b), 2) > CLEAR_ERRORS * CLEAR_ERRORS * variance
+               ? mean_of(a) / mean_of(b)
                : 1;
 }
 

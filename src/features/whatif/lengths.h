@@ -13,6 +13,10 @@ struct length {
     bool is_bound;
 };
 
+struct moments {
+    double count, sum, squares;
+};
+
 struct lengths {
     int64_t seen, whole, filled; /* `filled`: whole ones that ran into their caller's own cap */
     double input_tokens, input_estimates; /* sums over the calls that have both */
@@ -22,8 +26,12 @@ struct lengths {
     /* Of the whole answers of each model. */
     struct author {
         const struct source *source;
-        double count, sum, squares;
+        struct moments tokens;
+        bool is_borrowed; /* from another workflow */
     } authors[LENGTHS_AUTHORS];
+    /* What its prompts are like. */
+    struct moments prompts;
+    int64_t system_head;
 };
 
 /* Of one call. With no answer, it is a bound of 0. */
@@ -33,6 +41,10 @@ void lengths_add(struct lengths *lengths, const struct trace *trace);
 /* For an answer whose model was not chosen by what the call is like. */
 void lengths_add_author(struct lengths *lengths, const struct trace *trace,
                         const struct source *source);
+/* For each model that has answered only the other workflow, takes what that one shows: how its
+ * answers compare with those of a model that has answered both, or if the two workflows' prompts
+ * are alike, the answers themselves. After all have been added. */
+void lengths_borrow(struct lengths *lengths, const struct lengths *other);
 /* How many times as long as the second's the first one's answers are; 1 unless that is clear. */
 double lengths_factor(const struct lengths *lengths, const struct source *source,
                       const struct source *other);

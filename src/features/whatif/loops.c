@@ -37,7 +37,7 @@ static void send_next(struct replay *replay, struct wakeup *wakeup) {
 void loops_note(struct replay *replay, struct recorded *call, const struct trace *trace) {
     const struct history *history = replay->plan.history;
     const struct caller_record *caller = history_closed_loop(history, call->feature, trace->tenant);
-    if (!caller)
+    if (!caller || call->run_name.at)
         return;
     struct closed_loop **loop = &replay->loops[caller->index];
     if (!*loop && (*loop = replay_alloc(replay, sizeof **loop))) {

@@ -102,6 +102,7 @@ bool observation_of(const struct trace *trace, size_t place, int64_t start_time,
         .status = attempt->http_status,
         .retry_after_ms = attempt->retry_after_ms,
         .replica = (size_t)MIN(MAX(attempt->replica, 1), CONFIG_REPLICAS_MAX) - 1,
+        .is_background = trace->background,
         .streams = trace->upstream_stream || attempt->first_token_us >= 0};
     seen->is_complete = observation_has_answer(seen);
     if (trace->preemptions > 0)

@@ -22,7 +22,7 @@ struct observation {
     int status;
     int64_t retry_after_ms;
     size_t replica;
-    bool streams, is_complete;
+    bool streams, is_complete, is_background;
     double slowness; /* its time over what is usual for its size; set by its source */
 };
 
@@ -39,6 +39,10 @@ static inline bool observation_is_bound(const struct observation *seen) {
 
 static inline bool observation_has_answer(const struct observation *seen) {
     return seen->outcome == OUTCOME_OK || seen->outcome == OUTCOME_REJECTED;
+}
+
+static inline bool observation_is_timed(const struct observation *seen) {
+    return seen->is_complete && seen->output != NONE;
 }
 
 static inline bool observation_is_failure(const struct observation *seen) {

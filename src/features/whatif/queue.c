@@ -176,7 +176,20 @@ bool queue_enqueue(struct replayed_call *call, struct target *target) {
     return true;
 }
 
-void queue_note_sent(struct replayed_attempt *attempt) {
+/* The reply's head is taken to come at once. */
+static void learn_rates(struct replayed_attempt *attempt, const struct reported_rates *rates) {
+    struct queue *queue = state_of(attempt->call, attempt->target.model)->queue;
+    struct queue_entry *entry = attempt->target.permit ? &attempt->target.permit->entry : NULL;
+    struct queue_entry unmetered = {.granted_at = attempt->started_at};
+    memcpy(unmetered.charged, queue->scheduler.meter.charged, sizeof unmetered.charged);
+    rate_meter_learn(&queue->scheduler.meter, entry ? entry : &unmetered, rates,
+                     attempt->started_at);
+}
+
+void queue_note_sent(struct replayed_attempt *attempt, const struct reported_rates *rates) {
+    if ((attempt->source && attempt->source->allowance.has_limits) ||
+        attempt->call->budget.class == CLASS_BACKGROUND)
+        learn_rates(attempt, rates);
     if (!attempt->target.permit)
         return;
     struct place *place = place_of(attempt->target.permit);
@@ -186,9 +199,6 @@ void queue_note_sent(struct replayed_attempt *attempt) {
     if (entry->is_preempted)
         wake_owner(place->queue, entry);
     replay_wake_at(place->queue->replay, &place->queue->tick, next_tick(place->queue));
-    if (!queue_entry_is_foreground(entry)) /* the traces have no provider's own limits */
-        rate_meter_learn(&place->queue->scheduler.meter, entry, &RATES_UNREPORTED,
-                         attempt->started_at);
 }
 
 void queue_note_first_token(struct replayed_attempt *attempt) {

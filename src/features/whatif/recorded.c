@@ -28,14 +28,12 @@ bool recorded_is_replayable(const struct trace *trace) {
     return trace->status == CALL_CANCELLED;
 }
 
-static const size_t text_offsets[] = {offsetof(struct recorded, workflow),
-                                      offsetof(struct recorded, tenant),
-                                      offsetof(struct recorded, tier),
-                                      offsetof(struct recorded, user),
-                                      offsetof(struct recorded, risk),
-                                      offsetof(struct recorded, difficulty),
-                                      offsetof(struct recorded, requested_model),
-                                      offsetof(struct recorded, prompt_marks)};
+static const size_t text_offsets[] = {
+    offsetof(struct recorded, workflow),    offsetof(struct recorded, tenant),
+    offsetof(struct recorded, tier),        offsetof(struct recorded, user),
+    offsetof(struct recorded, run_name),    offsetof(struct recorded, risk),
+    offsetof(struct recorded, difficulty),  offsetof(struct recorded, requested_model),
+    offsetof(struct recorded, prompt_marks)};
 
 static struct span *text_in(struct recorded *call, size_t i) {
     return (struct span *)(void *)((char *)call + text_offsets[i]);
@@ -78,6 +76,8 @@ static void read_request(struct recorded *call, const struct trace *trace) {
     call->has_tools = trace->has_tools;
     call->is_item = trace->job.at != NULL;
     call->is_bench = trace->replayed;
+    for (struct span rules = trace->rules; rules.len;)
+        call->is_candidates |= span_is(span_cut(&rules, ','), "experiment");
     call->deadline_ms = MIN(trace->deadline_ms, US_PER_DAY / 1000);
     call->output_cap = trace->requested_output_tokens;
     call->estimated_input = MAX(
@@ -124,8 +124,18 @@ static void read_answer(struct recorded *call, const struct trace *trace,
     call->cost_factor = isfinite(factor) ? factor : 1;
 }
 
-struct recorded *recorded_new(struct history *history, const struct trace *trace, observer *observe,
-                              void *context) {
+static void read_run(struct recorded *call, const struct config *config,
+                     const struct trace *trace) {
+    const struct workflow *workflow =
+        trace->run.at ? config_workflow(config, trace->workflow) : NULL;
+    if (workflow && (workflow->run.max_total_ms != NONE || workflow->run.max_calls != NONE ||
+                     !isnan(workflow->run.max_cost_usd)))
+        call->run_name = trace->run;
+    call->met_run_limit = trace->run_limit.at != NULL;
+}
+
+struct recorded *recorded_new(struct history *history, const struct config *config,
+                              const struct trace *trace, observer *observe, void *context) {
     struct recorded call = {.id = trace->id,
                             .feature = history_feature(history, trace->workflow),
                             .epoch = history_epoch(history, request_id_unix_us(trace->id)),
@@ -134,14 +144,17 @@ struct recorded *recorded_new(struct history *history, const struct trace *trace
     int64_t start_time = history_start_time(history, trace);
     read_request(&call, trace);
     read_times(&call, trace);
+    read_run(&call, config ? config : call.epoch->config, trace);
     call.arrival.node.key = start_time + call.lead;
+    call.ended_at = start_time + trace->total_us * NS_PER_US;
     for (size_t i = 0; i < trace->attempt_count; i++) {
         const struct trace_attempt *attempt = &trace->attempts[i];
         const struct model *model = history_model(call.epoch->config, attempt->model);
         struct observation seen;
         call.other_usd += attempt_is_subrequest(attempt) ? fmax(attempt->cost_usd, 0) : 0;
         if (!model || !observation_of(trace, i, start_time, &seen) ||
-            !(seen.source = history_source(history, model, attempt->model)))
+            !(seen.source = history_source(history, model, attempt->model)) ||
+            source_limits_explain(&seen))
             continue;
         seen.slowness = source_slowness(seen.source, &seen);
         observe(context, &seen);

@@ -19,7 +19,10 @@ struct recorded {
     struct wakeup arrival;    /* when it is ready to be sent */
     struct closed_loop *loop; /* or NULL */
     struct client_turn turn;
-    struct link waiting; /* for that turn */
+    struct replayed_run *run; /* or NULL; a call in one is in no loop */
+    struct link waiting;      /* for its turn in either */
+    struct span run_name;     /* absent unless its workflow limits runs */
+    int64_t ended_at;
     size_t size;
     int64_t id;
     uint64_t copy; /* 0 for the call itself, and above that for more traffic like it */
@@ -27,7 +30,8 @@ struct recorded {
     const struct epoch *epoch;
     struct span workflow, tenant, tier, user, risk, difficulty, requested_model, prompt_marks;
     enum api api;
-    bool stream, has_tools, is_item, is_bench, fixes_tier;
+    bool stream, has_tools, is_item, is_bench, fixes_tier, met_run_limit;
+    bool is_candidates; /* it was on that side of an experiment */
     int64_t deadline_ms, output_cap, prompt_bytes;
     int64_t estimated_input, input;
     struct length length;
@@ -55,7 +59,8 @@ struct recorded {
 bool recorded_is_replayable(const struct trace *trace);
 
 typedef void observer(void *context, const struct observation *seen);
-/* Tells `observe` of each of its attempts. NULL without memory. */
-struct recorded *recorded_new(struct history *history, const struct trace *trace, observer *observe,
-                              void *context);
+/* Tells `observe` of each of its attempts. `config` is the one to replay it under, or NULL for its
+ * own. NULL without memory. */
+struct recorded *recorded_new(struct history *history, const struct config *config,
+                              const struct trace *trace, observer *observe, void *context);
 struct recorded *recorded_copy(const struct recorded *call, uint64_t copy);

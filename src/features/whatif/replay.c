@@ -79,7 +79,7 @@ static bool read_call(void *context, const struct record *record) {
         end_batch(reader);
     if (!reader->count)
         reader->began_at = at;
-    struct recorded *call = recorded_new(history, trace, observe, replay);
+    struct recorded *call = recorded_new(history, replay->plan.config, trace, observe, replay);
     if (call)
         loops_note(replay, reader->batch[reader->count++] = call, trace);
     replay->lacks_memory |= !call;
@@ -92,6 +92,8 @@ static void close_replay(struct replay *replay) {
     for (size_t i = 0; i < CALLERS_MAX; i++)
         free(replay->loops[i]);
     engines_free(replay);
+    rates_free(replay);
+    run_calls_free(replay);
     prefixes_free(replay->prefixes);
     ledger_free(replay->ledger);
     timelines_free(&replay->timelines);
@@ -104,6 +106,7 @@ bool replay_run(const struct replay_plan *plan, struct error *error) {
     struct replay *replay = &reader->replay;
     replay->plan = *plan;
     list_init(&replay->held);
+    list_init(&replay->idle_runs);
     reader->traffic = plan->change->traffic > 0 ? plan->change->traffic : 1;
     reader->room = (size_t)MAX(BATCH_CALLS / MAX(reader->traffic / 8, 1), 1);
     traces_scan(plan->history->db, plan->history->period, OLDEST_FIRST, read_call, reader);

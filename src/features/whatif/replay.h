@@ -33,10 +33,13 @@ struct replay {
     struct timelines timelines;
     struct gateway *gateways[EPOCHS_MAX], *latest_gateway;
     struct replica_engine *engines[SITES_MAX]; /* CONFIG_REPLICAS_MAX each, once one is used */
+    struct provider_rates *rates[SOURCES_MAX];
     struct prefixes *prefixes;
     struct ledger *ledger;
     struct link held; /* calls that wait for others to give back some of a limit */
     struct closed_loop *loops[CALLERS_MAX];
+    struct map runs;
+    struct link idle_runs; /* the oldest first */
     struct retry_budget retry_budget;
     int64_t queued, open_calls, waiting_in_loops;
     /* After either, every call ends at once. */

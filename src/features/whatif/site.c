@@ -1,5 +1,4 @@
 #include "features/whatif/site.h"
-#include "lib/base/heap.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -9,7 +8,7 @@ enum { QUEUED_BEHIND = 3 }; /* a call has queued if so many others ended while i
 
 /* Errors are root mean squares of the logarithms of time over predicted time. An engine must
  * explain the calls clearly better than their sizes alone do, unless it is known to be one and is
- * not far off. It has no chance delays, so it would leave out a long tail. */
+ * not far off. */
 #define CLEARLY_BETTER 0.85
 #define ENGINE_ERROR_MAX 0.45
 #define NEGLIGIBLE_ERROR 0.05
@@ -54,18 +53,6 @@ static int by_replica_and_time(const void *a, const void *b) {
     return order ? order : COMPARE(one->at, other->at);
 }
 
-static bool is_timed(const struct observation *seen) {
-    return seen->is_complete && seen->output != NONE;
-}
-
-static int64_t output_of(const struct observation *seen) {
-    return MAX(seen->output == NONE ? (int64_t)seen->source->usual_output : seen->output, 1);
-}
-
-static bool ends_replica(const struct stretch *stretch, size_t i) {
-    return i + 1 == stretch->count || stretch->calls[i + 1].replica != stretch->calls[i].replica;
-}
-
 static bool fit_engine(const struct site *site, int64_t slots, int64_t known_until,
                        struct engine_fitted *fitted) {
     struct engine_fit *fit = engine_fit_new();
@@ -77,10 +64,11 @@ static bool fit_engine(const struct site *site, int64_t slots, int64_t known_unt
                                 .ended_at = seen->at + seen->duration,
                                 .input_tokens = seen->input + seen->cached,
                                 .cached_tokens = seen->cached,
-                                .output_tokens = output_of(seen),
-                                .cancelled = !is_timed(seen),
-                                .streamed = seen->streams});
-        if (ends_replica(&site->busiest, i))
+                                .output_tokens = source_output(seen),
+                                .cancelled = !observation_is_timed(seen),
+                                .streamed = seen->streams,
+                                .priority = seen->is_background});
+        if (stretch_ends_replica(&site->busiest, i))
             engine_fit_end_replica(fit, known_until);
     }
     bool is_fitted = fit && engine_fit_solve(fit, slots, site->kv_tokens, fitted);
@@ -88,93 +76,13 @@ static bool fit_engine(const struct site *site, int64_t slots, int64_t known_unt
     return is_fitted;
 }
 
-struct errors {
-    double of_engine, of_size, count; /* the first two are sums of squares */
-};
-
-static void add_error(struct errors *errors, int64_t time, int64_t by_engine, double by_size) {
-    double floor = 5.0 * NS_PER_MS; /* below which nobody minds */
-    errors->of_engine += pow(log(((double)time + floor) / ((double)MAX(by_engine, 0) + floor)), 2);
-    errors->of_size += pow(log(((double)time + floor) / (by_size + floor)), 2);
-    errors->count++;
-}
-
-static void ignore_token(struct sequence *sequence) {
-    (void)sequence;
-}
-
-struct resent {
-    struct sequence sequence;
-    struct heap_node cut; /* when it was, if it was */
-};
-
-static void run_until(struct engine *engine, struct heap_node **cuts, int64_t end) {
-    while (*cuts && (*cuts)->key <= end) {
-        struct resent *call = CONTAINER_OF(*cuts, struct resent, cut);
-        heap_remove(cuts, &call->cut);
-        engine_run_until(engine, call->cut.key);
-        engine_remove(engine, &call->sequence);
-    }
-    for (int64_t due; (due = engine_next_event(engine)) <= end && due != NEVER;)
-        engine_run_until(engine, due);
-    if (end != NEVER)
-        engine_run_until(engine, end);
-}
-
-/* Sends one replica's calls again. Those that were cut short are load until then. */
-static void try_engine(const struct site *site, const struct observation *calls, size_t count,
-                       struct resent *resent, struct errors *errors) {
-    struct engine engine;
-    struct heap_node *cuts = NULL;
-    bool is_ready = engine_init(&engine, &site->engine.options, ignore_token);
-    for (size_t i = 0; is_ready && i < count; i++) {
-        const struct observation *seen = &calls[i];
-        run_until(&engine, &cuts, seen->at);
-        resent[i] =
-            (struct resent){{.arrived_at = seen->at + llround(site->engine.delay_ms * NS_PER_MS),
-                             .prompt_tokens = seen->input + seen->cached,
-                             .cached_tokens = seen->cached,
-                             .output_tokens = is_timed(seen) ? output_of(seen) : INT32_MAX,
-                             .streams = 1},
-                            {.key = seen->at + seen->duration}};
-        engine_add(&engine, &resent[i].sequence);
-        if (!is_timed(seen))
-            heap_insert(&cuts, &resent[i].cut);
-    }
-    if (is_ready)
-        run_until(&engine, &cuts, NEVER);
-    for (size_t i = 0; is_ready && i < count; i++) {
-        const struct observation *seen = &calls[i];
-        const struct sequence *sequence = &resent[i].sequence;
-        if (seen->wait != NONE && sequence->produced)
-            add_error(errors, seen->wait, sequence->first_token_at - seen->at,
-                      source_usual_wait(seen->source, seen->input));
-        else if (is_timed(seen))
-            add_error(errors, seen->duration, sequence->last_token_at - seen->at,
-                      source_usual_time(seen->source, seen->input, seen->output));
-        if (seen->pace > 0 && is_timed(seen))
-            add_error(errors, seen->duration - seen->wait,
-                      sequence->last_token_at - sequence->first_token_at,
-                      seen->source->pace * (double)(seen->output - 1));
-    }
-    engine_free(&engine);
-}
-
-static bool engine_explains(const struct site *site) {
-    const struct stretch *stretch = &site->busiest;
-    struct resent *resent = calloc(stretch->count, sizeof *resent);
-    struct errors errors = {0};
-    for (size_t i = 0, first = 0; resent && i < stretch->count; i++) {
-        if (!ends_replica(stretch, i))
-            continue;
-        try_engine(site, stretch->calls + first, i + 1 - first, resent, &errors);
-        first = i + 1;
-    }
-    free(resent);
-    double of_engine = sqrt(errors.of_engine / errors.count);
-    double of_size = sqrt(errors.of_size / errors.count);
-    return (site->is_engine && of_engine < ENGINE_ERROR_MAX) ||
-           (of_size > NEGLIGIBLE_ERROR && of_engine < CLEARLY_BETTER * of_size);
+static bool engine_explains(struct site *site) {
+    struct engine_trial trial;
+    if (!engine_trial_run(&site->engine, &site->busiest, &trial))
+        return false;
+    site->delays = trial.delays;
+    return (site->is_engine && trial.of_engine < ENGINE_ERROR_MAX) ||
+           (trial.of_size > NEGLIGIBLE_ERROR && trial.of_engine < CLEARLY_BETTER * trial.of_size);
 }
 
 /* The mean number of other calls at its replica, whose own begin at `first`. */
@@ -196,8 +104,8 @@ static bool load_may_matter(const struct stretch *stretch) {
     for (size_t i = 0, first = 0; i < stretch->count; i++) {
         const struct observation *seen = &stretch->calls[i];
         double others = load_during(stretch, first, i);
-        first = ends_replica(stretch, i) ? i + 1 : first;
-        if (!is_timed(seen))
+        first = stretch_ends_replica(stretch, i) ? i + 1 : first;
+        if (!observation_is_timed(seen))
             continue;
         double slowness = log((double)MAX(seen->duration, 1) /
                               source_usual_time(seen->source, seen->input, seen->output));
@@ -230,7 +138,7 @@ static int64_t slots_shown(const struct stretch *stretch) {
         }
         if (ended >= QUEUED_BEHIND)
             histogram_add(&counts, running);
-        first = ends_replica(stretch, i) ? i + 1 : first;
+        first = stretch_ends_replica(stretch, i) ? i + 1 : first;
     }
     int64_t slots =
         counts.count >= SOURCE_ENOUGH ? llround(histogram_percentile(&counts, 0.9)) : NONE;

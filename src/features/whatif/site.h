@@ -1,15 +1,7 @@
 /* site.h: what the traces show of one upstream as a whole: whether its calls slow each other as a
  * batching engine's do, and if so, which engine. One thread at a time. Owns its lists of calls. */
 #pragma once
-#include "core/engine/fit.h"
-#include "features/whatif/source.h"
-
-/* Calls that followed each other. */
-struct stretch {
-    struct observation *calls;
-    size_t count;
-    double busy; /* the sum of their durations */
-};
+#include "features/whatif/engine_trial.h"
 
 struct site {
     struct map_node node; /* its key is the upstream's name */
@@ -22,6 +14,7 @@ struct site {
     /* Set by site_conclude. Without it, attempts are drawn from the recorded ones. */
     bool has_engine;
     struct engine_fitted engine;
+    struct chance_delays delays;
 };
 
 /* False without memory. */

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { SLOW_FACTOR = 3, LANE_ENOUGH = 5 };
+enum { SLOW_FACTOR = 3, LANE_ENOUGH = 5, CLEAR_ERRORS = 2 };
 /* Of a whole reply's time, where no call shows how it splits. */
 #define DECODE_SHARE 0.8
 /* In the share of attempts that fared badly, between two replicas that are not alike. */
@@ -46,6 +46,28 @@ bool source_add(struct source *source, const struct observation *seen) {
     return true;
 }
 
+static bool is_rate_limited(const struct observation *seen) {
+    return seen->outcome == OUTCOME_REFUSED && seen->class == ERROR_RATE_LIMIT;
+}
+
+void source_note_limits(struct source *source, const struct observation *seen,
+                        const int64_t per_minute[RATE_UNIT_COUNT]) {
+    allowance_note_limits(&source->allowance, per_minute);
+    if (!source->allowance.has_limits)
+        return;
+    if (is_rate_limited(seen)) {
+        source->rate_limited++;
+        source->self_limited += allowance_is_low(&source->allowance);
+    } else {
+        allowance_take(&source->allowance, seen->input, MAX(seen->output, 0), seen->at);
+    }
+}
+
+/* Otherwise other clients used up the limits, and those 429s come by chance. */
+bool source_limits_explain(const struct observation *seen) {
+    return is_rate_limited(seen) && 2 * seen->source->self_limited > seen->source->rate_limited;
+}
+
 struct point {
     double x, y;
 };
@@ -74,6 +96,20 @@ static double slope_of(struct point *points, size_t count, struct point *middle)
         return NAN;
     struct point low = median_of(points, third), high = median_of(points + count - third, third);
     return high.x > 1.3 * low.x ? fmax((high.y - low.y) / (high.x - low.x), 0) : NAN;
+}
+
+/* The standard error of their median, from their middle half. They get sorted by y. */
+static double median_error(struct point *points, size_t count) {
+    qsort(points, count, sizeof *points, by_y);
+    return (points[count * 3 / 4].y - points[count / 4].y) / sqrt((double)count);
+}
+
+/* Whether chance is unlikely to explain the slope that slope_of has just found. */
+static bool slope_is_clear(struct point *points, size_t count) {
+    size_t third = count / 3;
+    struct point *high = points + count - third;
+    double error = hypot(median_error(points, third), median_error(high, third));
+    return high[third / 2].y - points[third / 2].y > CLEAR_ERRORS * error;
 }
 
 static void fit_pace(struct source *source, struct point *points) {
@@ -114,8 +150,14 @@ static void fit_wait(struct source *source, struct point *points) {
     }
     struct point middle;
     double slope = slope_of(points, count, &middle);
-    source->wait_per_token = isnan(slope) ? 0 : fmin(slope, 0.95 * middle.y / middle.x);
+    source->wait_per_token = isnan(slope) || !slope_is_clear(points, count)
+                                 ? 0
+                                 : fmin(slope, 0.95 * middle.y / middle.x);
     source->base_wait = fmax(middle.y - source->wait_per_token * middle.x, NS_PER_US);
+}
+
+int64_t source_output(const struct observation *seen) {
+    return MAX(seen->output == NONE ? (int64_t)seen->source->usual_output : seen->output, 1);
 }
 
 double source_usual_wait(const struct source *source, int64_t input) {
@@ -168,6 +210,9 @@ static int by_lane_and_slowness(const void *a, const void *b) {
 
 void source_conclude(struct source *source) {
     struct point points[SOURCE_SAMPLE];
+    for (size_t i = source->sample_count; i--;)
+        if (source_limits_explain(&source->sample[i]))
+            source->sample[i] = source->sample[--source->sample_count];
     fit_pace(source, points);
     fit_wait(source, points);
     source->varies =

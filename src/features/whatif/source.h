@@ -2,6 +2,7 @@
  * time grows with a call's size, and whether it changed over time. One thread at a time. Owns its
  * sample. Times are nanoseconds. */
 #pragma once
+#include "features/whatif/allowance.h"
 #include "features/whatif/observation.h"
 #include "lib/base/map.h"
 
@@ -26,6 +27,10 @@ struct source {
     size_t sample_count;
     struct serial times, failures;
     struct random random;
+    /* Its limits, with what the recorded attempts used of them; and their 429s, in all and while
+     * that was nearly all. */
+    struct allowance allowance;
+    int64_t rate_limited, self_limited;
 
     /* The rest is set by source_conclude, which sorts the sample by lane and then by slowness. */
     double base_wait, wait_per_token, pace, usual_output;
@@ -39,8 +44,15 @@ struct source {
 
 /* False without memory. */
 MUST_USE bool source_add(struct source *source, const struct observation *seen);
+/* Before source_add. `per_minute` is what the attempt's reply gave. */
+void source_note_limits(struct source *source, const struct observation *seen,
+                        const int64_t per_minute[RATE_UNIT_COUNT]);
+/* Whether it is a 429 that a replay gives by itself, from the limits. After source_conclude. */
+bool source_limits_explain(const struct observation *seen);
 void source_conclude(struct source *source);
 
+/* Its tokens, or the usual number where they are not known. At least 1. */
+int64_t source_output(const struct observation *seen);
 /* For the first token. */
 double source_usual_wait(const struct source *source, int64_t input);
 /* For a whole reply. `output` may be NONE. */

@@ -52,7 +52,9 @@ static void start(struct replay *replay, struct recorded *call, int64_t at) {
     if (!call)
         return;
     call->arrival.run = call_arrive;
-    if (call->loop)
+    if (call->run_name.at)
+        run_calls_add(replay, call, at);
+    else if (call->loop)
         loops_add(replay, call);
     else
         replay_wake_at(replay, &call->arrival, at);
@@ -65,7 +67,9 @@ static void start_group(struct replay *replay, struct recorded **calls, size_t s
         size > 1 ? (double)(time_of(calls[size - 1]) - first) * (double)size / (double)(size - 1)
                  : LONE_CALL_MS * NS_PER_MS;
     for (size_t i = 0; i < size; i++) {
-        uint64_t copies = traffic_copies(replay, calls[i]->id, factor);
+        struct span run = calls[i]->run_name; /* which is copied or dropped whole */
+        uint64_t copies =
+            traffic_copies(replay, run.at ? (int64_t)span_hash(run) : calls[i]->id, factor);
         struct random random = random_for(replay, ~calls[i]->id);
         for (uint64_t copy = 1; copy < copies; copy++)
             start(replay, recorded_copy(calls[i], copy),

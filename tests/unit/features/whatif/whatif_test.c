@@ -220,6 +220,91 @@ static void test_it_says_what_it_cannot_judge(void **state) {
     assert_contains(whatif_row(&result, SPAN("other"))->reason, "cannot reproduce");
 }
 
+/* Chat has 450 calls a minute. Of twice as many, 600 pass at once, and then ten a second. */
+static void test_a_limit_that_the_provider_reported_holds_more_traffic_back(void **state) {
+    (void)state;
+    for (size_t i = 0; i < CALLS; i++)
+        if (span_is(answered(i, 200000)->model, "a"))
+            attempts[i].rate_limits[RATE_REQUESTS] = 600;
+    learn(CONFIG(HOSTED, ""), CALLS);
+    assert_true(figure(predict((struct whatif_change){0}), "queue_ms.p99") == 0);
+    const struct whatif_row *row = predict((struct whatif_change){.traffic = 2});
+    assert_float_equal(figure(row, "queue_ms.p99"), 39000, 3000);
+    assert_float_equal(figure(row, "error_rate"), 0, 1e-9);
+}
+
+/* Each of 50 runs has six calls of 1.2 s, and 0.8 s between them. */
+static void test_a_limit_on_runs_stops_their_agents(void **state) {
+    (void)state;
+    static char names[50][4];
+    for (size_t i = 0; i < 300; i++) {
+        struct trace *call = answered(i, 200000);
+        snprintf(names[i / 6], sizeof *names, "%zu", i / 6);
+        call->id = request_id_floor(start_us + (int64_t)i * 2000000);
+        call->run = span_of(names[i / 6]);
+        call->workflow = SPAN("chat");
+        call->model = attempts[i].model = SPAN("a");
+        call->requested_output_tokens = OUTPUT;
+        call->cost_usd = attempts[i].cost_usd = 0.00151;
+    }
+    learn(CONFIG(HOSTED, ""), 300);
+    const struct whatif_row *row = CHAT_WITH("run: {max_calls: 3}");
+    assert_float_equal(figure(row, "calls"), 200, 1e-6);
+    assert_float_equal(figure(row, "cost_usd"), 150 * 0.00151, 1e-6);
+    row = CHAT_WITH("run: {max_calls: 3, on_limit: wrap_up}");
+    assert_float_equal(figure(row, "cost_usd"), 200 * 0.00151, 1e-6);
+    row = CHAT_WITH("run: {max_cost_usd: 0.0031}");
+    assert_float_equal(figure(row, "cost_usd"), 100 * 0.00151, 1e-6);
+    assert_float_equal(figure(CHAT_WITH("run: {max_total_ms: 9000}"), "timeout_rate"), 0.2, 1e-6);
+    /* Shorter answers bring the later calls forward. */
+    row = CHAT_WITH("run: {max_total_ms: 9000}, max_output_tokens: 51");
+    assert_float_equal(figure(row, "timeout_rate"), 0, 1e-6);
+    assert_float_equal(figure(row, "calls"), 300, 1e-6);
+    assert_contains(CHAT_WITH("run: {max_repeats: 2}")->reason, "\"run\"");
+}
+
+/* b has answered only the other workflow, with 81 tokens. */
+static double predict_length_at_b(int64_t other_input) {
+    for (size_t i = 0; i < 200; i++) {
+        struct trace *call = answered(i, 200000);
+        if (span_is(call->model, "b")) {
+            call->usage.output = 81;
+            call->usage.input = call->estimated_input_tokens = other_input;
+        }
+    }
+    learn(CONFIG(HOSTED, ""), 200);
+    return figure(CHAT_WITH("models: b"), "output_tokens.mean");
+}
+
+static void test_like_prompts_show_how_long_a_model_answers(void **state) {
+    (void)state;
+    assert_float_equal(predict_length_at_b(INPUT), 81, 1e-6);
+}
+
+static void test_other_prompts_do_not(void **state) {
+    (void)state;
+    assert_float_equal(predict_length_at_b(2 * INPUT), OUTPUT, 1e-6);
+}
+
+/* In each 10 s, a is up for a quarter, down for a quarter, and then not asked. The calls
+ * come by a timer, and the next one is due just as each answer ends, which is no closed loop. */
+static void test_an_outage_ends_at_any_time_between_two_attempts(void **state) {
+    (void)state;
+    for (size_t i = 0; i < CALLS; i++) {
+        struct trace *call = answered(i, 200000);
+        size_t tick = i % 100;
+        if (span_is(call->model, "a") && tick >= 25 && tick < 50)
+            unanswered(i, CALL_ERROR, "server_error", 10000);
+        if (span_is(call->model, "a") && tick >= 50) {
+            call->risk = SPAN("high");
+            call->model = attempts[i].model = SPAN("b");
+            call->cost_usd = attempts[i].cost_usd *= 2;
+        }
+    }
+    learn(CONFIG(HOSTED, "max_retries: 0, rules: [{when: {risk: high}, set: {models: b}}]"), CALLS);
+    assert_float_equal(figure(CHAT_WITH("rules: null"), "error_rate"), 0.5, 0.1);
+}
+
 enum { ENGINE_CALLS = 240 };
 
 static void ignore(struct sequence *sequence) {
@@ -283,6 +368,20 @@ static void test_an_engine_is_found_by_its_behaviour_and_sized(void **state) {
     assert_int_equal(replicas.count, 2);
 }
 
+static void test_an_engine_keeps_the_delays_that_come_by_chance(void **state) {
+    (void)state;
+    run_engine(200000);
+    for (size_t i = 5; i < ENGINE_CALLS; i += 12) {
+        calls[i].ttft_us = attempts[i].first_token_us += 3000000;
+        calls[i].within_budget = false;
+        end_attempt(i, "ok", calls[i].total_us + 3000000);
+    }
+    learn(CONFIG("kind: vllm, concurrency: unlimited", "max_ttft_ms: 1000"), ENGINE_CALLS);
+    assert_true(whatif_has_engine(whatif, SPAN("u")));
+    const struct whatif_row *row = predict((struct whatif_change){.traffic = 0.5});
+    assert_float_equal(figure(row, "attainment"), 11.0 / 12, 0.035);
+}
+
 #define whatif_test(name) cmocka_unit_test_setup_teardown(name, make_scratch, clean_up)
 
 int main(void) {
@@ -294,7 +393,13 @@ int main(void) {
         whatif_test(test_caps_rules_limits_and_traffic),
         whatif_test(test_clients_that_wait_for_their_answers_send_later),
         whatif_test(test_it_says_what_it_cannot_judge),
+        whatif_test(test_a_limit_that_the_provider_reported_holds_more_traffic_back),
+        whatif_test(test_a_limit_on_runs_stops_their_agents),
+        whatif_test(test_like_prompts_show_how_long_a_model_answers),
+        whatif_test(test_other_prompts_do_not),
+        whatif_test(test_an_outage_ends_at_any_time_between_two_attempts),
         whatif_test(test_an_engine_is_found_by_its_behaviour_and_sized),
+        whatif_test(test_an_engine_keeps_the_delays_that_come_by_chance),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
