@@ -113,17 +113,30 @@ static void rest(struct replica *replica, int64_t interval_ms) {
     replica->due = clock_after_ms(clock_now(), interval_ms);
 }
 
-static void fail(struct replica *replica, const char *problem) {
-    struct engine_sample sample = blank_sample(replica, clock_unix_us());
-    publish(replica, &sample, problem);
-    replica->known.read_at = 0;
-    rest(replica, MIN(MAX(2 * replica->known.interval_ms, INTERVAL_MS), LONGEST_INTERVAL_MS));
-}
-
 static bool is_idle(const struct engine_sample *sample) {
     const double *figures = sample->figures;
     return !(figures[ENGINE_WAITING] > 0 || figures[ENGINE_RUNNING] > 0 ||
              figures[ENGINE_DECODE_LOAD] > 0 || figures[ENGINE_QUEUE_MS] >= 0);
+}
+
+static void store(struct replica *replica, const struct engine_sample *sample, int64_t now) {
+    struct history *known = &replica->known;
+    if (!is_idle(sample) || !known->idle_stored_at ||
+        now >= clock_after_ms(known->idle_stored_at, IDLE_STORED_MS)) {
+        engine_samples_add(replica->watch->worker->store, replica->watch->worker->shard, sample);
+        known->idle_stored_at = is_idle(sample) ? now : 0;
+    }
+}
+
+static void fail(struct replica *replica, const char *problem) {
+    struct engine_sample sample = blank_sample(replica, clock_unix_us());
+    publish(replica, &sample, problem);
+    if (replica->known.facts.slots != NONE) { /* a replay needs them, with metrics or without */
+        sample.figures[ENGINE_SLOTS] = (double)replica->known.facts.slots;
+        store(replica, &sample, clock_now());
+    }
+    replica->known.read_at = 0;
+    rest(replica, MIN(MAX(2 * replica->known.interval_ms, INTERVAL_MS), LONGEST_INTERVAL_MS));
 }
 
 static void succeed(struct replica *replica, const struct engine_reading *reading) {
@@ -140,11 +153,7 @@ static void succeed(struct replica *replica, const struct engine_reading *readin
     sample.figures[ENGINE_KV_TOKENS] =
         known->facts.kv_tokens == NONE ? NAN : (double)known->facts.kv_tokens;
     publish(replica, &sample, "");
-    if (!is_idle(&sample) || !known->idle_stored_at ||
-        now >= clock_after_ms(known->idle_stored_at, IDLE_STORED_MS)) {
-        engine_samples_add(replica->watch->worker->store, replica->watch->worker->shard, &sample);
-        known->idle_stored_at = is_idle(&sample) ? now : 0;
-    }
+    store(replica, &sample, now);
     rest(replica, INTERVAL_MS);
 }
 
