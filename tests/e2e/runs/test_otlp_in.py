@@ -32,9 +32,10 @@ KEYS = [
     {"name": "backend", "key": "canary-backend-key", "admin": True},
     {"name": "acme", "key": "canary-key-of-acme", "tenant": "acme"},
     {"name": "flood", "key": "canary-key-of-flood", "tenant": "flood"},
+    {"name": "beta", "key": "canary-key-of-beta", "tenant": "beta"},
     {"name": "narrow", "key": "canary-narrow-key", "workflows": ["other"]},
 ]
-BACKEND, ACME, FLOOD, NARROW = ({"x-api-key": key["key"]} for key in KEYS)
+BACKEND, ACME, FLOOD, BETA, NARROW = ({"x-api-key": key["key"]} for key in KEYS)
 
 
 def config_for(upstream, **top_level):
@@ -215,11 +216,11 @@ def test_spans_stay_within_the_senders_tenant_and_workflows(with_keys):
     ours, theirs = (traced_run(with_keys, trace, headers=key) for key in (BACKEND, ACME))
     assert ours.call().status == theirs.call().status == 200
     claim = {"pacer.tenant": "acme"}
-    send(with_keys, trace.tool("stranger"), headers=FLOOD)
+    send(with_keys, trace.tool("stranger"), headers=BETA)
     send(with_keys, trace.tool("barred"), headers=NARROW)
-    assert post(with_keys, [trace.tool("x")], FLOOD | {"x-pacer-tenant": "acme"}).status == 403
+    assert post(with_keys, [trace.tool("x")], BETA | {"x-pacer-tenant": "acme"}).status == 403
     assert post(with_keys, [trace.tool("x")]).status == 401
-    refused = post(with_keys, [trace.tool("x", more=claim)], FLOOD, "json").json["partialSuccess"]
+    refused = post(with_keys, [trace.tool("x", more=claim)], BETA, "json").json["partialSuccess"]
     assert refused["rejectedSpans"] == "1" and "another tenant" in refused["errorMessage"]
     send(with_keys, trace.tool("a", 0), headers=ACME)
     send(with_keys, trace.tool("b", 0), headers=BACKEND | {"x-pacer-tenant": "acme"})
