@@ -105,7 +105,7 @@ static void create(struct manage_handler *m, struct database *db) {
 
 static bool refuse_missing(struct manage_handler *m) {
     const struct config *config = m->handler.config;
-    for (size_t i = 0; !m->tenant.at && i < config->key_count; i++)
+    for (size_t i = 0; m->key.at && !m->tenant.at && i < config->key_count; i++)
         if (span_is(m->key, config->keys[i].name))
             return REFUSE(m, CODE_NOT_FOUND,
                           "That key is in the configuration. Change it there, and send SIGHUP.");

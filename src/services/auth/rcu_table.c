@@ -100,5 +100,4 @@ void rcu_table_remove(struct rcu_table *table, const struct span *member) {
 
 void rcu_table_free(struct rcu_table *table) {
     free(table->slots);
-    *table = (struct rcu_table){0};
 }

@@ -1,7 +1,9 @@
 """Keys and tenants that are made by API, on one node."""
 
+import contextlib
 import hashlib
 import json
+import sqlite3
 import time
 
 import pytest
@@ -200,6 +202,17 @@ def test_a_manage_key_gives_no_more_than_it_has(gateway):
     own = f"/pacer/keys/{brief['id']}/rotate"
     ask(gateway, "POST", own, {"expires": None}, presenting(brief), 403)
     assert ask(gateway, "POST", own, None, presenting(brief))["expires"] == brief["expires"]
+
+
+def test_a_tenants_own_key_cannot_flood_the_log_but_can_always_revoke(gateway):
+    manager = issue(gateway, tenant="t", manage=True)
+    with contextlib.closing(sqlite3.connect(gateway.data_dir / "keys.db")) as database, database:
+        copy = "INSERT INTO audit SELECT ?, time_us, '', '', '', '', 't', '{}' FROM audit LIMIT 1"
+        database.executemany(copy, [(number,) for number in range(2, 1000)])
+    last = issue(gateway, presenting(manager))
+    ask(gateway, "POST", "/pacer/keys", {"name": "n"}, presenting(manager), 429)
+    ask(gateway, "DELETE", f"/pacer/keys/{last['id']}", None, presenting(manager))
+    assert status_with(gateway, issue(gateway, tenant="t")) == 200
 
 
 def test_a_plan_reaches_all_of_a_tenants_keys(gateway, config):
