@@ -47,7 +47,7 @@ def test_three_nodes_are_replaced_under_load_with_no_failed_call_and_no_lost_spe
     limit = {"usd_per_month": 100000}
     config = one_model(
         upstream,
-        {"max_output_tokens": 100, "max_retries": 0},
+        {"max_output_tokens": 100, "max_retries": 0, "max_stall_ms": 600000},
         {"headers": {"x-node": "${NODE}"}},
         {"price": {"input": 1000, "output": 2000}},
         keys=[{"name": "app", "key": KEY, "admin": True}],
