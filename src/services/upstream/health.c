@@ -83,8 +83,8 @@ struct health_view health_look(struct health *health, uint64_t workload, bool st
         view.speed = (struct speed){.wait = series_median(&own->series[wait]),
                                     .least_wait = series_least(&own->series[wait]),
                                     .tpot = series_median(&own->series[MEASURE_TPOT])};
-    view.usual_wait =
-        view.speed.wait != NONE ? view.speed.wait : series_median(&health->all.series[wait]);
+    view.usual_wait = view.speed.wait != NONE ? series_usual(&own->series[wait])
+                                              : series_median(&health->all.series[wait]);
     return view;
 }
 
