@@ -11,6 +11,7 @@ import openai
 import pytest
 from harness.batches import Script, jsonl, line
 from harness.checks import assert_error, assert_has
+from harness.clouds import cloud, says_hello
 from harness.dialects import (
     INPUT_TOKENS,
     OUTPUT_TOKENS,
@@ -23,6 +24,8 @@ from harness.gateway import one_model
 from harness.jobs import bearer, echo, key, number_of, submit
 from harness.upstream import hang, until, whole
 from harness.wire import wait_for
+
+CLOUDS = "gemini", "bedrock"
 
 
 @pytest.fixture
@@ -303,6 +306,8 @@ def test_a_rejected_answer_stays_out_of_the_files(serve, upstream):
 
 def test_the_flex_tier(start_gateway, upstream):
     def play(request):
+        if "model" not in request.json:
+            return says_hello(request)
         tier = request.json.get("service_tier")
         if tier == "flex" and request.json["model"] == "gpt-4o":
             return whole(error_body("chat", message="Invalid service_tier argument"), 400)
@@ -316,18 +321,32 @@ def test_the_flex_tier(start_gateway, upstream):
     at = {"url": upstream.url, "api_key": UPSTREAM_KEY}
     config = {
         "upstreams": {"o": at | {"kind": "openai", "provider": "openai"}}
-        | {"a": at | {"kind": "anthropic"}},
+        | {"a": at | {"kind": "anthropic"}}
+        | {kind: cloud(kind, upstream) for kind in CLOUDS},
         "models": {name: {"upstream": "o"} for name in ("gpt-5", "gpt-4o")}
-        | {"c": {"upstream": "a"}},
+        | {"c": {"upstream": "a"}}
+        | {kind: {"upstream": kind} for kind in CLOUDS},
         "workflows": {"default": {"job": {"service_tier": "flex", "parallel": 1}}},
     }
     gateway = start_gateway(config)
     assert gateway.call(model="gpt-5").status == 200
     asked = [{"model": name} for name in ("gpt-5", "gpt-4o", "gpt-4o", "c")]
     asked.append({"model": "gpt-5", "service_tier": "default"})
+    asked += [{"model": kind} for kind in CLOUDS]
     batch = Script(gateway).run([line(n, **members) for n, members in enumerate(asked)])
-    assert batch.request_counts.completed == 5
-    tiers = [request.json.get("service_tier") for request in upstream.requests]
+    assert batch.request_counts.completed == 7
+    *others, gemini, bedrock = (request.json for request in upstream.requests)
+    assert (gemini["serviceTier"], bedrock["serviceTier"]) == ("flex", {"type": "flex"})
+    tiers = [body.get("service_tier") for body in others]
     assert tiers == [None, "flex", "flex", None, None, None, "default"]
-    plain, flex = gateway.traces(6)[:2]
+    plain, flex = gateway.traces(8)[:2]
     assert flex["cost_usd"] == pytest.approx(plain["cost_usd"] / 2) and flex["cost_usd"] > 0
+
+    full = whole(error_body("chat", "resource_unavailable", "No room."), 429, {"retry-after": 60})
+    upstream.play(lambda request: full if "service_tier" in request.json else play(request))
+    seen = len(upstream.requests)
+    job = submit(gateway, [line(0, model="gpt-5")])
+    upstream.request(seen)
+    for _ in range(2):  # a full flex tier holds up no plain call
+        assert gateway.call(model="gpt-5").status == 200
+    assert job.request("POST", "/cancel").json["done"] == 0
