@@ -68,7 +68,7 @@ def test_a_key_from_its_making_to_its_revocation(start_gateway, upstream, kept_i
     log = ask(gateway, "GET", f"/pacer/audit?key={first['id']}")["entries"]
     assert [e["action"] for e in log] == ["key.revoke", *["key.rotate"] * 4, "key.create"]
     assert {(e["by"], e["tenant"]) for e in log} == {("root", "acme")}
-    traces = gateway.traces(9)
+    traces = gateway.traces(8)  # the kill may have taken that of the first call
     assert {(t["key"], t["tenant"]) for t in traces if t["status"] == "ok"} == {("prod", "acme")}
     stored = b"".join(file.read_bytes() for file in gateway.data_dir.iterdir())
     assert hashlib.sha256(fifth["key"].encode()).digest() in stored
