@@ -191,27 +191,35 @@ static bool hedge(const struct why_case *c, int step, struct why_change *change)
     return set_workflow(c, change, SAY("backup_after_ms: %.0f", round_setting(usual_ms)));
 }
 
-/* The last of the finding's rules that chooses models, or NULL. */
+static bool is_named(const struct rule *rule, struct span names) {
+    while (names.len)
+        if (span_is(span_cut(&names, ','), rule->name))
+            return true;
+    return false;
+}
+
+/* The last of the finding's rules that chooses models. NULL if any rule chooses them by risk, which
+ * no gain in time outweighs. */
 static const struct rule *routing_rule(const struct why_case *c) {
     const struct rule *found = NULL;
-    for (struct span names = span_of(c->finding->detail); names.len;) {
-        struct span name = span_cut(&names, ',');
-        for (size_t i = 0; i < c->workflow->rule_count; i++) {
-            const struct rule *rule = &c->workflow->rules[i];
-            found = span_is(name, rule->name) && rule->set.values.model_count ? rule : found;
-        }
+    for (size_t i = 0; i < c->workflow->rule_count; i++) {
+        const struct rule *rule = &c->workflow->rules[i];
+        if (rule->set.values.model_count && rule->when.risks)
+            return NULL;
+        if (rule->set.values.model_count && is_named(rule, span_of(c->finding->detail)))
+            found = rule;
     }
     return found;
 }
 
-/* As JSON, which YAML reads. NULL for conditions on risk, which no gain in time outweighs. */
+/* As JSON, which YAML reads. NULL where the file cannot hold them. */
 static const char *conditions_of(const struct why_case *c, const struct rule *rule) {
     json_t *outline = json_loads(c->config->outline, 0, NULL);
     json_t *rules = json_object_get(
         json_object_get(json_object_get(outline, "workflows"), c->workflow->name), "rules");
-    json_t *when =
-        json_object_get(json_array_get(rules, (size_t)(rule - c->workflow->rules)), "when");
-    char *text = json_object_get(when, "risk") ? NULL : json_dumps(when, 0);
+    json_t *own =
+        json_is_array(rules) ? json_array_get(rules, (size_t)(rule - c->workflow->rules)) : rules;
+    char *text = json_dumps(json_object_get(own, "when"), 0);
     const char *kept = text && !strstr(text, "${") ? SAY("%s", text) : NULL;
     free(text);
     json_decref(outline);

@@ -173,6 +173,11 @@ static void test_a_rule_that_sends_calls_to_a_slow_model_is_overruled(void **sta
     assert_string_equal(fix()->config, "workflows: {answer: {rules: [{when: {\"tenant\": "
                                        "\"large\"}, set: {models: [fast]}}]}}");
     assert_contains(fix()->price, "quality");
+
+    advise(60, TWO_MODELS "workflows: {answer: {models: [fast], rules: [{name: big, when: {tenant: "
+                          "large}, set: {models: [other]}}, {when: {risk: high}, set: {models: "
+                          "[other]}}]}}");
+    assert_never_offered("rules:");
 }
 
 static const char *loud_tenant;
