@@ -13,7 +13,7 @@ static void mark(const struct erasure *erasure) {
         " (SELECT output_file FROM job_batches WHERE job IN (" THEIR_JOBS ")"
         "  UNION ALL SELECT error_file FROM job_batches WHERE job IN (" THEIR_JOBS ")))",
         "UPDATE job_batches SET stage = 2 WHERE job IN (" THEIR_JOBS ")",
-        "UPDATE jobs SET state = 5, ended_us = 0, claimed = 0, request_bytes = 0" ARE_THEIRS};
+        ("UPDATE jobs SET state = 5, ended_us = 0, claimed = 0, request_bytes = 0" ARE_THEIRS)};
     _Static_assert(JOB_CANCELLED == 5 && JOB_ID_SIZE == 32 + 1, "as spelled above");
     for (size_t i = 0; i < COUNT(changes); i++)
         database_change(erasure->db, changes[i],
