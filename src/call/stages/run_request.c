@@ -9,6 +9,7 @@
 #include "core/policy/budget/run_limits.h"
 #include "lib/base/text.h"
 #include "services/runs/run_link.h"
+#include "services/runtime/run_needs.h"
 
 /* Of each end of a long result. Hashing more would hold up the other calls on this loop. */
 #define HASHED_BYTES (64 * KIB)
@@ -114,31 +115,13 @@ static void describe_tools(const struct call *call, struct run *run, struct run_
     part->tool = is_tool_name(shared) ? arena_copy(call->arena, shared) : SPAN_NONE;
 }
 
-/* Its input, and the shortest answer that is of any use. NAN without a price. */
-static double least_cost(const struct call *call, const struct model *model) {
-    struct estimate most = maximum_use_of_attempt(call, model);
-    int64_t output = COST_USEFUL_TOKENS * MIN(MAX(call->request.facts.choices, 1), INT32_MAX);
-    return call_cost_estimate(call, model, most.input_tokens,
-                              MIN(output, most.tokens - most.input_tokens));
-}
-
-/* Widens the figures, so that they hold under the call's present budget too. */
 static void cover_budget(const struct call *call, struct run_part *part, struct run_ask *ask) {
     const struct budget *budget = &call->budget;
-    const struct model *requested = call_named_model(call);
-    const struct model *const *models = budget->model_count ? budget->models : &requested;
-    double least = NAN; /* fmin passes over a model without a price */
-    int64_t attempt = 0;
-    for (size_t i = 0; i < MAX(budget->model_count, (size_t)1) && models[i]; i++) {
-        least = fmin(least, least_cost(call, models[i]));
-        attempt = MAX(attempt, maximum_use_of_attempt(call, models[i]).cost);
-    }
-    double most = (double)(attempt + maximum_use_of_subrequests(call).cost) / NANOS_PER_USD;
-    ask->least_usd = fmin(ask->least_usd, isnan(least) ? 0 : least);
-    ask->needed_usd = fmax(ask->needed_usd, fmin(most, budget->max_cost_usd));
-    /* Enough for a retry or a hedge. */
-    part->cost_usd = fmax(part->cost_usd, fmin(2 * most, budget->max_cost_usd));
-    part->duration_us = MAX(part->duration_us, budget->max_total_ms * 1000 - part->app_us);
+    const struct model *named = call_named_model(call);
+    struct terms terms = call_terms(call);
+    run_needs_cover(&terms, budget->model_count ? budget->models : &named,
+                    budget->model_count ? budget->model_count : named != NULL,
+                    maximum_use_of_subrequests(call).cost, part, ask);
 }
 
 /* A classifier runs only after the run has let the call in, so any of its verdicts may follow. */
