@@ -1,6 +1,7 @@
 #include "core/policy/budget/run_limits.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 const char *const run_limit_names[RUN_LIMIT_COUNT] = {"max_total_ms", "max_calls", "max_cost_usd",
                                                       "max_repeats", "max_tool_failures"};
@@ -172,19 +173,51 @@ static bool is_tool_failure(const struct run_part *part) {
     return part->kind == RUN_PART_SPAN && part->time == TIME_TOOL && run_part_is(part, PART_FAILED);
 }
 
+struct failure {
+    int64_t id;
+    const struct run_part *part;
+};
+
+static int by_id(const void *a, const void *b) {
+    const struct failure *left = a, *right = b;
+    return (left->id > right->id) - (left->id < right->id);
+}
+
+/* The failed tools among an app's spans, by id. Returns their number. */
+static size_t list_joined(const struct run_log *log, struct failure all[RUN_PARTS_MAX]) {
+    size_t count = 0;
+    for (size_t i = 0; i < log->count && count < RUN_PARTS_MAX; i++) {
+        const struct run_part *part = &log->entries[i].part;
+        if (is_tool_failure(part) && run_part_is(part, PART_JOINED))
+            all[count++] = (struct failure){part->id, part};
+    }
+    qsort(all, count, sizeof *all, by_id);
+    return count;
+}
+
+/* Two instrumentations of one tool report its failure in two spans, one inside the other. */
+static bool is_repeat(const struct run_part *part, const struct failure *joined, size_t count) {
+    const struct failure *outer =
+        bsearch(&(struct failure){.id = part->parent}, joined, count, sizeof *joined, by_id);
+    return outer && outer->part != part && span_equal(outer->part->name, part->name);
+}
+
 size_t run_withdrawn_tools(const struct run_log *log, struct span workflow,
                            struct span names[RUN_WITHDRAWN_MAX]) {
+    int64_t most = tighter_limit(run_log_owner(log).max_tool_failures,
+                                 run_log_settings(log, workflow).max_tool_failures);
+    if (most == NONE)
+        return 0;
     /* Names past these go uncounted, which keeps the work small however many spans there are. */
     struct {
         struct span name;
         int64_t failures;
     } tools[4 * RUN_WITHDRAWN_MAX];
-    int64_t most = tighter_limit(run_log_owner(log).max_tool_failures,
-                                 run_log_settings(log, workflow).max_tool_failures);
-    size_t known = 0, count = 0;
-    for (size_t i = 0; most != NONE && i < log->count && count < RUN_WITHDRAWN_MAX; i++) {
+    struct failure joined[RUN_PARTS_MAX];
+    size_t known = 0, count = 0, joined_count = list_joined(log, joined);
+    for (size_t i = 0; i < log->count && count < RUN_WITHDRAWN_MAX; i++) {
         const struct run_part *part = &log->entries[i].part;
-        if (!is_tool_failure(part))
+        if (!is_tool_failure(part) || is_repeat(part, joined, joined_count))
             continue;
         size_t at = 0;
         while (at < known && !span_equal(tools[at].name, part->name))
