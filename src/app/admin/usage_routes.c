@@ -48,8 +48,7 @@ static void add_limit(struct buf *out, enum quota_key key, const struct allowanc
     buf_add_char(out, '}');
 }
 
-/* The ledger trails this node's memory by a moment, but has what that has forgotten or not heard.
- */
+/* The ledger trails this node's memory, but has what that has forgotten or never heard. */
 static void add_limits(struct usage_handler *u, struct standing *standing, struct span user) {
     struct buf *out = &u->handler.body;
     struct use *use = &standing->use;

@@ -92,16 +92,20 @@ static void add_without_rates(struct buf *headers, struct span lines) {
     }
 }
 
+static bool limits_rate(const struct quota *quota) {
+    return quota && (quota->requests_per_minute != NONE || quota->tokens_per_minute != NONE);
+}
+
 void limit_headers_add(struct buf *headers, const struct call *call, struct span upstream_lines) {
     const struct quota *const *quotas = call->quota.reservation.quotas;
-    bool is_bound = call->caller.key && call->caller.key->tenant;
-    bool is_limited = quotas[SCOPE_TENANT] || quotas[SCOPE_USER];
-    if (is_bound || is_limited)
+    if (limits_rate(quotas[SCOPE_TENANT]) || limits_rate(quotas[SCOPE_USER]))
         add_without_rates(headers, upstream_lines);
     else
         buf_add(headers, upstream_lines);
     /* A backend may hand these on to its tenant, so the whole bill shows only for want of other
      * limits. */
-    if (is_limited || (quotas[SCOPE_BILL] && !is_bound))
-        add_own(headers, call, is_limited ? SCOPE_TENANT : SCOPE_BILL);
+    if (quotas[SCOPE_TENANT] || quotas[SCOPE_USER])
+        add_own(headers, call, SCOPE_TENANT);
+    else if (quotas[SCOPE_BILL] && !(call->caller.key && call->caller.key->tenant))
+        add_own(headers, call, SCOPE_BILL);
 }

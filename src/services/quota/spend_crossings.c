@@ -114,6 +114,9 @@ void crossings_note_call(struct crossings *crossings, struct account *account,
     if (!verdict || verdict->answer != QUOTA_SPENT)
         return;
     int period = strcmp(verdict->key, quota_key_names[QUOTA_DAY]) == 0 ? PERIOD_DAY : PERIOD_MONTH;
-    if (watch->limits[period] > 0 && !watch->has_refused[period])
+    int64_t limit = watch->limits[period];
+    /* Before that, the refusal says that the call is too large, and not that the money is gone. */
+    bool is_half_used = limit > 0 && spent_in(account, period) >= limit / 2;
+    if (is_half_used && !watch->has_refused[period])
         watch->has_refused[period] = add_crossing(crossings, account, period, true);
 }

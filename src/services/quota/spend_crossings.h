@@ -11,7 +11,7 @@ struct spend_crossing {
     char tenant[IDENTIFIER_MAX + 1], user[IDENTIFIER_MAX + 1]; /* empty as for a spend_total */
     enum quota_key key;
     int64_t day, limit, spent;
-    bool has_refused; /* a call, for which too little was left */
+    bool has_refused; /* a call, with half or more of the limit spent */
 };
 
 /* Whether it has come as far as that share. A limit that refuses calls counts as used up. */

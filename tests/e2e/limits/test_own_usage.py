@@ -155,6 +155,7 @@ def test_replies_tell_what_is_left_in_their_apis_own_headers(gateway):
     assert [each.status for each in responses] == [200, 200, 429]
     assert [each.headers["x-pacer-remaining-usd"] for each in responses] == ["0.0289", "0.0", "0.0"]
     assert midnight(responses[0].headers["x-pacer-reset-usd"]).day == 1
+    assert PROVIDERS.items() <= about_limits(responses[0]).items()  # no limit takes their names
     user = gateway.call(headers=key_of("backend", tenant="other", tier="pro", user="ann"))
     assert (user.headers["x-pacer-limit-usd"], user.headers["x-pacer-remaining-usd"]) == (
         "1.0",
@@ -163,8 +164,8 @@ def test_replies_tell_what_is_left_in_their_apis_own_headers(gateway):
     assert not PROVIDERS.items() & about_limits(user).items()
 
 
-def test_only_the_operator_sees_the_providers_figures_and_the_whole_bill(gateway):
-    assert about_limits(gateway.call(headers=key_of("free"))) == {}
+def test_only_the_operator_sees_the_whole_bill(gateway):
+    assert about_limits(gateway.call(headers=key_of("free"))) == PROVIDERS
     own = about_limits(gateway.call(headers=key_of("backend")))
     assert own.items() >= (PROVIDERS | {"x-pacer-limit-usd": "500.0"}).items()
 
@@ -190,6 +191,8 @@ def spend(gateway, calls=1, name="acme", **headers):
 def test_a_webhook_hears_of_each_crossing_once(start_gateway, start_upstream, upstream):
     hook = start_upstream(whole(b"", 500), whole(b""))
     gateway = start_gateway(alerting(upstream, hook))
+    too_large = [{"role": "user", "content": "word " * 4000}]
+    assert gateway.call(headers=key_of("acme"), messages=too_large).status == 429  # and no alert
     assert spend(gateway, 2) == [200] * 2
     failed = hook.request()
     gateway.restart()

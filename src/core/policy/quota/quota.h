@@ -71,7 +71,7 @@ double quota_spend_share(const struct quota *quota, const struct use *use);
 
 /* 0 for NAN. Bounded, as an upstream can report any count. */
 int64_t quota_nanos(double usd);
-/* As dollars, exactly, with at least one decimal. Not for a negative amount. */
+/* As dollars, exactly, with at least one decimal. */
 struct human quota_usd_text(int64_t nanos);
 /* Stops at a sum that no limit reaches. */
 int64_t quota_add(int64_t a, int64_t b);
