@@ -11,17 +11,27 @@
 #include "lib/base/human.h"
 #include "lib/base/moment.h"
 #include "lib/base/text.h"
+#include "services/runs/run_join.h"
 #include "services/runs/run_view.h"
 
-enum { DEFAULT_COUNT = 20 };
+enum { DEFAULT_COUNT = 20, TRACE_CALLS_MAX = 10000 };
 
 struct listing {
     struct source *source;
     const struct search *search;
     size_t shown;
     int status;
-    int64_t call_us; /* the time of a call, whose run alone is wanted; or 0 */
+    bool has_header;
+    json_t *calls;   /* for a trace id, those that were shown in a run, by request id; or NULL */
+    int64_t call_id; /* whose run alone is wanted; or 0 */
+    struct period shown_period; /* of the runs */
 };
+
+static void begin_csv(struct listing *listing) {
+    if (listing->source->format == FORMAT_CSV && !listing->has_header)
+        sheet_add_trace(&listing->source->out, NULL);
+    listing->has_header = true;
+}
 
 /* One at a time, as there may be very many. CSV has a row for each call of a run, too. */
 static bool print_trace(void *context, const struct record *record) {
@@ -65,8 +75,6 @@ static bool add_list_row(void *table, const struct record *record) {
 
 static void print_found(struct listing *listing, const struct found *found) {
     struct source *source = listing->source;
-    if (source->format == FORMAT_CSV)
-        sheet_add_trace(&source->out, NULL);
     if (source->format != FORMAT_TABLE || listing->search->id.at) {
         traces_fetch(&source->db, found->ids, found->count, print_trace, listing);
     } else if (found->count) {
@@ -76,84 +84,106 @@ static void print_found(struct listing *listing, const struct found *found) {
     }
 }
 
-static bool add_run(void *context, int64_t row, const struct run_summary *run) {
-    struct listing *listing = context;
+static void print_run(struct listing *listing, int64_t row, const struct run_summary *run,
+                      const struct run_log *log) {
     struct source *source = listing->source;
-    const struct search *search = listing->search;
-    if ((search->workflow.at && !span_equal(search->workflow, run->workflow)) ||
-        (search->status != NONE && search->status != run->status) ||
-        run->end_us < search->period.from_us || run->start_us >= search->period.to_us ||
-        (listing->call_us && run->start_us > listing->call_us))
-        return true;
-    struct run_log log = {0};
+    begin_csv(listing);
     if (source->format == FORMAT_JSON) {
         run_view_add_stored(&source->out, &source->db, row, run);
         buf_add_char(&source->out, '\n');
-    } else if (source->format == FORMAT_CSV) {
-        if (!listing->shown)
-            sheet_add_trace(&source->out, NULL);
-        runs_load(&source->db, row, &log);
-        for (size_t i = 0; i < log.count; i++)
-            if (log.entries[i].part.kind == RUN_PART_CALL)
-                traces_fetch(&source->db, &log.entries[i].part.id, 1, print_trace, listing);
-    } else {
-        runs_load(&source->db, row, &log);
+    } else if (source->format == FORMAT_TABLE) {
         buf_add_text(&source->out, listing->shown ? "\n" : "");
-        waterfall_add_run(&source->out, run, &log);
+        waterfall_add_run(&source->out, run, log);
     }
-    run_log_free(&log);
-    return ++listing->shown < search->limit && !listing->call_us;
+    for (size_t i = 0; i < log->count; i++) {
+        const struct run_part *part = &log->entries[i].part;
+        char id[REQUEST_ID_TEXT_SIZE];
+        if (part->kind == RUN_PART_CALL && source->format == FORMAT_CSV)
+            traces_fetch(&source->db, &part->id, 1, print_trace, listing);
+        if (part->kind == RUN_PART_CALL && listing->calls)
+            json_object_set_new(listing->calls, request_id_format(part->id, id).at, json_true());
+    }
+    listing->shown++;
+    listing->shown_period.from_us = MIN(listing->shown_period.from_us, run->start_us);
+    listing->shown_period.to_us = MAX(listing->shown_period.to_us, run->end_us);
 }
 
-/* The calls of a trace, of which each run is shown once. */
-struct trace_listing {
-    struct listing *listing;
-    json_t *runs; /* by tenant and id */
-};
+static bool add_run(void *context, int64_t row, const struct run_summary *run) {
+    struct listing *listing = context;
+    const struct search *search = listing->search;
+    if ((search->workflow.at && !span_equal(search->workflow, run->workflow)) ||
+        (search->status != NONE && search->status != run->status) ||
+        run->end_us < search->period.from_us || run->start_us >= search->period.to_us)
+        return true;
+    struct run_log log = {0};
+    runs_load(&listing->source->db, row, &log);
+    bool is_wanted = !listing->call_id || run_log_find(&log, listing->call_id);
+    if (is_wanted)
+        print_run(listing, row, run, &log);
+    run_log_free(&log);
+    return listing->call_id ? !is_wanted : listing->shown < search->limit;
+}
 
 static bool print_call_or_run(void *context, const struct record *record) {
-    struct trace_listing *t = context;
-    struct listing *listing = t->listing;
+    struct listing *listing = context;
     const struct trace *call = &record->trace;
-    char key[2 * IDENTIFIER_MAX + 2];
-    snprintf(key, sizeof key, "%.*s\n%.*s", SPAN_ARG(call->tenant), SPAN_ARG(call->run));
-    if (call->in_run && json_object_get(t->runs, key))
+    char id[REQUEST_ID_TEXT_SIZE];
+    if (json_object_get(listing->calls, request_id_format(call->id, id).at))
         return true;
     size_t before = listing->shown;
-    listing->call_us = request_id_unix_us(call->id);
+    listing->call_id = call->id;
     if (call->in_run)
         runs_find(&listing->source->db, call->tenant, call->run, add_run, listing);
-    if (listing->shown == before)
-        return print_trace(listing, record);
-    json_object_set_new_nocheck(t->runs, key, json_true());
-    return true;
+    return listing->shown > before || print_trace(listing, record);
 }
 
-static void print_trace_id(struct listing *listing, const struct found *found) {
-    struct trace_listing t = {listing, json_object()};
-    traces_fetch(&listing->source->db, found->ids, found->count, print_call_or_run, &t);
-    json_decref(t.runs);
+static bool note_found(void *is_found, const struct record *record) {
+    (void)record;
+    *(bool *)is_found = true;
+    return false;
+}
+
+/* A trace that pacer started for its export begins with the digits of a request id. */
+static struct found search_trace_id(const struct listing *listing) {
+    struct search search = *listing->search;
+    struct database *db = &listing->source->db;
+    char first_call[REQUEST_ID_TEXT_SIZE];
+    int64_t id;
+    bool is_own = false;
+    snprintf(first_call, sizeof first_call, "req_%.16s", trace_id_of(search.id).text);
+    if (request_id_parse(span_of(first_call), &id))
+        traces_fetch(db, &id, 1, note_found, &is_own);
+    search.id = is_own ? span_of(first_call) : search.id;
+    if (listing->shown) { /* a run has that name, so any other calls of the trace are near it */
+        search.period.from_us =
+            MAX(search.period.from_us, listing->shown_period.from_us - RUN_JOIN_WINDOW_US);
+        search.period.to_us =
+            MIN(search.period.to_us, listing->shown_period.to_us + RUN_JOIN_WINDOW_US);
+    }
+    return search_traces(db, &search);
 }
 
 static void print_calls(struct listing *listing) {
     struct source *source = listing->source;
     const struct search *search = listing->search;
-    struct found found = search_traces(&source->db, search);
+    struct found found =
+        listing->calls ? search_trace_id(listing) : search_traces(&source->db, search);
 
     if (source->db.failed) {
         /* source_close says why. */
-    } else if (found.count == 0 && search->id.at) {
+    } else if (found.count == 0 && search->id.at && !listing->shown) {
         listing->status = command_fail(
             EXIT_FAILED,
             "no trace has the id \"%.*s\". A call's trace appears within a second of its "
             "end, and stays as long as `retention` allows",
             SPAN_ARG(search->id));
     } else {
-        if (found.count == 0)
+        if (found.count == 0 && !listing->shown)
             command_note("no traces %s",
                          traces_oldest_us(&source->db) == NONE ? "are stored" : "match");
-        if (trace_id_of(search->id).text[0] && source->format != FORMAT_CSV)
-            print_trace_id(listing, &found);
+        begin_csv(listing);
+        if (listing->calls)
+            traces_fetch(&source->db, found.ids, found.count, print_call_or_run, listing);
         else
             print_found(listing, &found);
     }
@@ -202,11 +232,17 @@ int command_trace(int argc, char **argv) {
     search.id = search.id.at && traceparent_parse(search.id, &parent) ? parent.trace_id : search.id;
     search.workflow = span_of(workflow);
     search.slowest = slowest > 0;
-    search.limit = (size_t)(slowest ? slowest : last ? last : DEFAULT_COUNT);
-    struct listing listing = {&source, &search, .status = EXIT_OK};
+    int64_t count = slowest ? slowest : last;
+    search.limit = (size_t)(count ? count : DEFAULT_COUNT);
+    struct listing listing = {&source, &search, .status = EXIT_OK,
+                              .calls = trace_id_of(search.id).text[0] ? json_object() : NULL,
+                              .shown_period = {END_OF_TIME_US, 0}};
     if (text_is_identifier(search.id))
         runs_find(&source.db, span_of(tenant), search.id, add_run, &listing);
-    if (!listing.shown)
+    if (listing.calls && !count)
+        search.limit = TRACE_CALLS_MAX;
+    if (listing.calls || !listing.shown)
         print_calls(&listing);
+    json_decref(listing.calls);
     return source_close(&source, listing.status);
 }
