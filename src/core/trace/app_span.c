@@ -36,7 +36,8 @@ static const struct convention {
     {ATTRIBUTE_OWN_STEP, NULL, TIME_MODEL, .name = ATTRIBUTE_TOOL},
     /* OpenTelemetry's GenAI conventions */
     {ATTRIBUTE_OPERATION, "execute_tool", TIME_TOOL, .name = ATTRIBUTE_TOOL},
-    {ATTRIBUTE_OPERATION, "retrieval|search_memory", TIME_RETRIEVAL, .name = ATTRIBUTE_DATA_SOURCE},
+    {ATTRIBUTE_OPERATION, "retrieval|retrieve|search_memory", TIME_RETRIEVAL,
+     .name = ATTRIBUTE_DATA_SOURCE},
     /* OpenInference */
     {ATTRIBUTE_OPENINFERENCE_KIND, "tool", TIME_TOOL, .name = ATTRIBUTE_OPENINFERENCE_TOOL},
     {ATTRIBUTE_OPENINFERENCE_KIND, "retriever|reranker", TIME_RETRIEVAL,
@@ -50,19 +51,28 @@ static const struct convention {
     {ATTRIBUTE_LANGSMITH_KIND, "tool", TIME_TOOL, .name = ATTRIBUTE_TOOL},
     {ATTRIBUTE_LANGSMITH_KIND, "retriever", TIME_RETRIEVAL, .name = ATTRIBUTE_DATA_SOURCE},
     {ATTRIBUTE_VERCEL_TOOL, NULL, TIME_TOOL, .name = ATTRIBUTE_VERCEL_TOOL},
-    /* Older instrumentations name a tool, and no operation. */
+    /* Older instrumentations, and apps' own spans, name a tool or a source and no operation. */
     {ATTRIBUTE_OPERATION, NULL, TIME_MODEL, .name = ATTRIBUTE_TOOL},
     {ATTRIBUTE_TOOL, NULL, TIME_TOOL, .name = ATTRIBUTE_TOOL},
+    {ATTRIBUTE_DATA_SOURCE, NULL, TIME_RETRIEVAL, .name = ATTRIBUTE_DATA_SOURCE},
 };
 
+static bool fits(const struct convention *c, struct span value, struct span name) {
+    return value.len && (!c->values || span_choice(value, c->values) != NONE) &&
+           (!c->only_reads || span_contains(name, "query") || span_contains(name, "search"));
+}
+
+/* For want of attributes it goes by the name, which the GenAI conventions begin with the operation.
+ */
 static const struct convention *convention_of(const struct app_span *span) {
-    for (const struct convention *c = conventions; c < conventions + COUNT(conventions); c++) {
-        struct span value = span->attributes[c->attribute];
-        if (value.len && (!c->values || span_choice(value, c->values) != NONE) &&
-            (!c->only_reads || span_contains(span->name, "query") ||
-             span_contains(span->name, "search")))
+    const struct convention *end = conventions + COUNT(conventions);
+    for (const struct convention *c = conventions; c < end; c++)
+        if (fits(c, span->attributes[c->attribute], span->name))
             return c->time == TIME_MODEL ? NULL : c;
-    }
+    struct span rest = span->name, operation = rest.len ? span_cut(&rest, ' ') : rest;
+    for (const struct convention *c = conventions; c < end; c++)
+        if (c->attribute == ATTRIBUTE_OPERATION && c->values && fits(c, operation, span->name))
+            return c;
     return NULL;
 }
 
