@@ -5,6 +5,7 @@
 #include "app/admin/run_handler.h"
 #include "features/telemetry/otlp_intake.h"
 #include "services/runs/run_join.h"
+#include "services/runs/run_relay.h"
 #include "services/runs/run_trace.h"
 
 enum { STEPS_MAX = 8192 }; /* a collector's whole batch, by default */
@@ -66,14 +67,19 @@ static bool store_steps(struct otlp_handler *o) {
     const struct tenant_step *steps = otlp_intake_steps(&o->intake, &count);
     if (count > 1 && !run_check_rate(&o->caller, count - 1))
         return false;
-    struct buf note = buf_with_limit(NOTE_MAX);
+    const struct run_host *host = &h->worker->runs;
+    bool relays = host->valkey && !h->worker->first_config->cluster.postgres;
+    struct buf note = buf_with_limit(NOTE_MAX), message = {0};
     bool is_taken = true;
     for (size_t i = 0; i < count && is_taken; i++) {
         buf_clear(&note);
         run_join_write_note(&note, steps[i].tenant, o->caller.limited_key, &steps[i].step);
-        is_taken = !note.failed && store_add_note(h->worker->store, h->worker->shard, NOTE_RUN_PART,
-                                                  buf_span(&note));
+        is_taken = !note.failed &&
+                   store_add_note(host->store, host->shard, NOTE_RUN_PART, buf_span(&note));
+        if (is_taken && relays)
+            run_relay_add(host, &message, buf_span(&note));
     }
+    run_relay_flush(host, &message);
     buf_free(&note);
     return is_taken ||
            handler_refuse(h, CODE_OVERLOADED, "The store is behind. Try again shortly.");

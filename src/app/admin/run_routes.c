@@ -252,8 +252,7 @@ static bool take_joined(struct run_handler *r) {
     return answer_with_run(r);
 }
 
-/* An app's span that came before its run's calls, or to another node, may be only in the database.
- */
+/* An app's span that came before its run's calls, or to another node, may be only stored. */
 static bool look_for_joined(struct run_handler *r) {
     run_lock(r->link.run);
     bool is_traced = run_log_is_traced(&r->link.run->log);
