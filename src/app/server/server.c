@@ -23,6 +23,7 @@
 #include "services/quota/spend_alerts.h"
 #include "services/quota/spend_flusher.h"
 #include "services/runs/run_context.h"
+#include "services/runs/run_relay.h"
 #include "services/runs/runs.h"
 #include "services/store/configurations.h"
 #include "services/store/secret.h"
@@ -35,6 +36,7 @@ struct server_loop {
     struct loop *loop;
     struct worker worker;
     struct http_server *http;
+    struct run_relay *relay; /* the first loop's, where the nodes share Valkey alone */
     struct thread thread;
     struct task command_task, calls_ended_task, drained_task;
 };
@@ -169,6 +171,9 @@ static bool start_loop(struct server *server, size_t shard, int fd, struct error
     if (!(sl->http = http_server_new(sl->loop, fd, &options, error)))
         return false;
     if (shard == 0 && !(server->engines = engine_watch_new(&sl->worker)))
+        return FAIL(error, "out of memory");
+    if (shard == 0 && sl->worker.valkey && !server->first_config->cluster.postgres &&
+        !(sl->relay = run_relay_new(&sl->worker.runs)))
         return FAIL(error, "out of memory");
     sl->worker.engines = server->engines;
     jobs_add_loop(server->jobs, &sl->worker, sl->http);
@@ -342,6 +347,7 @@ static void free_loop(struct server_loop *sl) {
     if (sl->loop && sl == sl->server->loops)
         engine_watch_free(sl->server->engines);
     http_server_free(sl->http);
+    run_relay_free(sl->relay);
     worker_free(&sl->worker);
     loop_free(sl->loop);
 }
