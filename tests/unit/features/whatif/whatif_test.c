@@ -382,6 +382,21 @@ static void test_an_engine_keeps_the_delays_that_come_by_chance(void **state) {
     assert_float_equal(figure(row, "attainment"), 11.0 / 12, 0.035);
 }
 
+/* pacer cannot continue an answer of this kind of upstream, so a stream that has begun must stay.
+ */
+static void test_a_stream_is_not_preempted_as_its_first_token_comes(void **state) {
+    (void)state;
+    run_engine(80000);
+    for (size_t i = 0; i < ENGINE_CALLS; i++)
+        calls[i].risk = i % 3 ? SPAN("low") : SPAN_NONE;
+    learn(CONFIG("kind: generic", "max_ttft_ms: 1000"), ENGINE_CALLS);
+    struct span patch =
+        SPAN("{upstreams: {u: {concurrency: auto}}, workflows: {chat: {max_tpot_ms: 18, "
+             "rules: [{when: {risk: low}, set: {class: background}}]}}}");
+    const struct whatif_row *row = predict((struct whatif_change){.patch = patch, .traffic = 0.8});
+    assert_float_equal(figure(row, "error_rate"), 0, 1e-9);
+}
+
 #define whatif_test(name) cmocka_unit_test_setup_teardown(name, make_scratch, clean_up)
 
 int main(void) {
@@ -399,6 +414,7 @@ int main(void) {
         whatif_test(test_other_prompts_do_not),
         whatif_test(test_an_outage_ends_at_any_time_between_two_attempts),
         whatif_test(test_an_engine_is_found_by_its_behaviour_and_sized),
+        whatif_test(test_a_stream_is_not_preempted_as_its_first_token_comes),
         whatif_test(test_an_engine_keeps_the_delays_that_come_by_chance),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
