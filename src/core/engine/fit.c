@@ -15,7 +15,8 @@ enum { RARE_WEIGHT_MAX = 16, FEW_CALLS = 30 /* among which a limit needs twice t
 #define PRIOR_ALLOWANCE 1.03 /* how many times the error may grow with the prior */
 #define DELAY_EVIDENCE 0.97  /* a longer delay must leave at most this share of the error */
 #define STEP_EVIDENCE 0.95   /* likewise, a cost for each step with a prompt */
-#define PHASE_STEPS 8        /* a time of so few steps from sending counts half */
+#define LARGE_STEPS 4
+#define PHASE_STEPS 8 /* a time of so few steps from sending counts half */
 
 struct search {
     const struct engine_fit *fit;
@@ -261,11 +262,14 @@ static struct engine_fitted with_batched_tokens(struct search *s, struct engine_
     return best;
 }
 
-/* Few engines have such a cost, and it could stand in for the delay, so it needs evidence. */
+/* Few engines have such a cost, and it could stand in for the delay, so a small one needs
+ * evidence. One of many steps stalls the other streams, which no delay does. */
 static struct engine_fitted with_prompt_steps(struct search *s, struct engine_fitted without) {
     s->with_prompt_steps = true;
     struct engine_fitted model = settle(s, without, FIRST_ROUNDS);
-    s->with_prompt_steps = model.error < without.error * STEP_EVIDENCE;
+    const struct engine_options *o = &model.options;
+    bool is_large = o->prompt_step_ms > LARGE_STEPS * (o->step_ms + o->stream_ms);
+    s->with_prompt_steps = model.error < without.error * (is_large ? 1 : STEP_EVIDENCE);
     return s->with_prompt_steps ? with_limits(s, model) : without;
 }
 
