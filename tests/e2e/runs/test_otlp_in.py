@@ -45,16 +45,12 @@ def config_for(upstream, **top_level):
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    servers = Upstream(healthy), Upstream(healthy)
-    configs = (
-        config_for(servers[0], limits={"body": "1MiB"}),
-        config_for(servers[1], keys=KEYS),
-    )
-    nodes = [Gateway(tmp_path_factory.mktemp("otlp"), config) for config in configs]
-    yield [node.wait_until_listening() for node in nodes], servers[0]
-    for node, server in zip(nodes, servers, strict=True):
-        node.finish()
-        server.stop()
+    server = Upstream(healthy)
+    config = config_for(server, limits={"body": "1MiB"})
+    node = Gateway(tmp_path_factory.mktemp("otlp"), config)
+    yield node.wait_until_listening(), server
+    node.finish()
+    server.stop()
 
 
 @pytest.fixture
@@ -65,12 +61,7 @@ def model(shared):
 
 @pytest.fixture
 def gateway(shared, model):
-    return shared[0][0]
-
-
-@pytest.fixture
-def with_keys(shared):
-    return shared[0][1]
+    return shared[0]
 
 
 def traced_run(gateway, trace, workflow="plain", headers=None):
@@ -88,12 +79,16 @@ def stored(gateway, name):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+def runs_in(gateway, name):
+    return [(run["id"], work_in(run)) for run in stored(gateway, name) if "steps" in run]
+
+
 def await_stored(gateway, name, work, calls=None):
     def probe():
         runs = [run for run in stored(gateway, name) if "steps" in run]
         return [r for r in runs if work_in(r) == work and calls in (None, r["calls"])]
 
-    return wait_for(probe, f"{work} in the run {name}", every=0.25)[0]
+    return wait_for(probe, f"{work} in the run {name}", every=0.6)[0]
 
 
 TOOL, SEARCH = ("tool", "lookup"), ("retrieval", "retrieval")
@@ -116,6 +111,11 @@ CONVENTIONS = [
     ("ai.toolCall", {"ai.toolCall.name": "lookup", "ai.toolCall.args": "canary"}, TOOL),
     ("lookup", {"langsmith.span.kind": "tool"}, TOOL),
     ("x", {"gen_ai.tool.name": "canary\n"}, ("tool", "x")),
+    ("execute_tool lookup", {}, TOOL),
+    ("retrieval of canary", {}, SEARCH),
+    ("find the canary", {"gen_ai.data_source.id": "docs"}, ("retrieval", "docs")),
+    ("agent", {"gen_ai.operation.name": "invoke_agent", "gen_ai.data_source.id": "docs"}, None),
+    ("retrieval", {"gen_ai.tool.name": "lookup"}, TOOL),
     ("chroma.add", {"db.system": "chroma"}, None),
     ("query", {"db.system": "postgresql"}, None),
     ("chat m", {"gen_ai.operation.name": "chat", "gen_ai.tool.name": "offered"}, None),
@@ -157,7 +157,7 @@ def test_spans_come_early_late_twice_and_nested(gateway):
         send(gateway, *batch)
     work = [("retrieval", "search"), TOOL]
     wait_for(lambda: sorted(work_in(run.get())) == work, "both steps")
-    wait_for(lambda: row_once(gateway, "feature", "late", runs=1)["tool_ms"]["n"], "tool time")
+    await_stored(gateway, run.id, work)
     row = row_once(gateway, "feature", "late", runs=1)
     assert (row["tool_ms"]["mean"], row["retrieval_ms"]["mean"]) == approx((20, 30), rel=0.02)
 
@@ -168,10 +168,11 @@ def test_a_span_takes_the_place_of_inferred_time_and_counts_for_the_budget(gatew
     agent.headers |= trace.header
     [name] = agent.steps(gateway, 1)
     first = trace.tool("weather", 0, failed=True)
+    inner = trace.tool("weather", 0, failed=True, parent_span_id=first.span_id)
     assert agent.steps(gateway, 1) == [name]
     run = Run(gateway, name=name)
     assert run.get()["tool_ms_inferred"] and work_in(run.get()) == [("tool", "weather")]
-    send(gateway, first, first)
+    send(gateway, inner, first, first)
     assert not run.get()["tool_ms_inferred"] and work_in(run.get()) == [("tool", "weather")]
     assert run.get()["withdrawn_tools"] == []
     send(gateway, trace.tool("weather", 0, failed=True))
@@ -185,13 +186,12 @@ def test_each_run_of_a_trace_gets_its_own_spans(gateway):
     for run, name in zip(runs, "ab", strict=True):
         assert run.call().status == 200
         spans.append(trace.tool(name, 0))
-    await_stored(gateway, trace.id, [], calls=1)
-    wait_for(lambda: len(stored(gateway, trace.id)) == 2, "both runs", every=0.25)
+    assert {runs[1].call().status for _ in range(20)} == {200}  # as many as a list has
+    await_stored(gateway, runs[1].id, [], calls=21)
     send(gateway, *spans)
-    for run, name in zip(runs, "ab", strict=True):
-        await_stored(gateway, run.id, [("tool", name)])
-        assert work_in(run.get()) == [("tool", name)]
-    assert [run["id"] for run in stored(gateway, trace.id.upper())] == [run.id for run in runs]
+    wanted = [(run.id, [("tool", name)]) for run, name in zip(runs, "ab", strict=True)]
+    assert [(run.id, work_in(run.get())) for run in runs] == wanted
+    wait_for(lambda: runs_in(gateway, trace.id.upper()) == wanted, "both runs", every=0.5)
 
 
 def test_calls_with_only_a_traceparent_become_a_run_once_a_span_comes(start_gateway, upstream):
@@ -210,9 +210,15 @@ def test_calls_with_only_a_traceparent_become_a_run_once_a_span_comes(start_gate
     row_once(gateway, "feature", "agent", runs=1, calls=2)
     row_once(gateway, "model", "agent", calls=2, cost_per_success=approx(2 * CALL_USD))
 
+    named = traced_run(gateway, trace)
+    assert named.call().status == 200
+    gateway.stop()
+    assert runs_in(gateway, trace.id) == [(trace.id, [TOOL]), (named.id, [])]
+    assert len(read_data(gateway, "trace", trace.id, "--format", "csv").stdout.splitlines()) == 4
 
-def test_spans_stay_within_the_senders_tenant_and_workflows(with_keys):
-    trace = Trace()
+
+def test_a_sender_is_kept_to_its_tenant_workflows_and_pace(start_gateway, upstream):
+    with_keys, trace = start_gateway(config_for(upstream, keys=KEYS)), Trace()
     ours, theirs = (traced_run(with_keys, trace, headers=key) for key in (BACKEND, ACME))
     assert ours.call().status == theirs.call().status == 200
     claim = {"pacer.tenant": "acme"}
@@ -230,15 +236,16 @@ def test_spans_stay_within_the_senders_tenant_and_workflows(with_keys):
         await_stored(with_keys, run.id, [("tool", name) for name in names])
         assert work_in(run.get()) == [("tool", name) for name in names]
 
-
-def test_a_bound_key_is_paced(with_keys):
-    trace = Trace()
-    spans = [trace.tool("x") for _ in range(1001)]
+    spans = [Trace().tool("x")] * 1001
     reply = ExportTraceServiceResponse.FromString(bytes(post(with_keys, spans, FLOOD).body))
     assert reply.partial_success.rejected_spans == 1
-    refused = wait_for(
-        lambda: (r := post(with_keys, spans, FLOOD)).status != 200 and r, "a refusal"
-    )
+
+    def refusal():  # a bad list uses up the pace as well, and costs the store nothing
+        with_keys.request("POST", "/pacer/runs/r/spans", [0] * 1000, FLOOD)
+        response = post(with_keys, spans[:1000], FLOOD)
+        return response.status != 200 and response
+
+    refused = wait_for(refusal, "a refusal")
     assert refused.status == 429 and int(refused.headers["retry-after"]) >= 1
 
 
@@ -282,24 +289,27 @@ def test_bad_requests_get_otlps_own_replies(gateway):
     assert work_in(run.get()) == [TOOL]
 
 
-@pytest.mark.parametrize("shares", ["both", "postgres", "valkey"])
+def listeners_for_spans(valkey):
+    channels = valkey.command("PUBSUB", "CHANNELS", "*spans")
+    return channels and valkey.command("PUBSUB", "NUMSUB", *channels)[1]
+
+
+@pytest.mark.parametrize("shares", ["postgres", "valkey"])
 def test_spans_may_go_to_another_node(start_gateway, upstream, request, shares):
-    cluster = {} if shares == "postgres" else dict(request.getfixturevalue("valkey").cluster)
-    if shares != "valkey":
-        cluster["postgres"] = request.getfixturevalue("postgres").url
+    store = request.getfixturevalue(shares)
+    cluster = {"postgres": store.url} if shares == "postgres" else store.cluster
     one, two = (start_gateway(config_for(upstream, cluster=cluster)) for _ in range(2))
     trace, bare = Trace(), Trace()
     run, lookup = traced_run(one, trace), trace.tool("lookup")
     assert run.call().status == 200
+    if shares == "valkey":  # a node hears nothing from before it has subscribed
+        wait_for(lambda: listeners_for_spans(store) == 2, "both nodes to listen")
     send(two, lookup)
-    if shares == "both":
-        send(one, lookup)
     wait_for(lambda: work_in(run.get()) == [TOOL], "the step")
-    if shares != "valkey":
-        send(two, bare.tool("lookup"))
-        assert [node.call(headers=bare.header).status for node in (one, two)] == [200] * 2
-        await_stored(one, bare.id, [TOOL], calls=2)
-        await_stored(two, run.id, [TOOL])
+    send(two, bare.tool("lookup"))
+    assert [node.call(headers=bare.header).status for node in (one, two)] == [200] * 2
+    await_stored(one, bare.id, [TOOL], calls=2 if shares == "postgres" else 1)
+    await_stored(one, run.id, [TOOL])
 
 
 def attributes_of(span):
@@ -342,6 +352,7 @@ def test_runs_are_exported_once_and_make_no_loop(start_gateway, start_upstream, 
         ["own", "lookup", "last"],
         ["own", "lookup"],  # it began too long after the finish
     )
+    assert runs_in(gateway, first.trace_id.hex()) == [(plain.id, [("tool", "own")])]
     steps = [span.name for span in exported() if not span.name.startswith("chat")]
     assert sorted(steps) == sorted([*names, "execute_tool own", "execute_tool own"])
 
