@@ -8,8 +8,14 @@ from benchmarks.common.results import Verdict, identity, parser_for, report
 from benchmarks.common.runs import BUDGET, Result, Run, perform_all
 from benchmarks.common.traces import AZURE_CREDIT, CONVERSATION
 
-CAPACITY = 23  # calls a second that one h100 replica completes, at the conversation lengths
-LOADS = {"half": 0.5, "busy": 0.7, "full": 0.85}
+# Calls a second, and the simulator's flags. A whole h100 completes about 23, at these lengths.
+LOADS = {
+    "half": (11.5, ""),
+    "busy": (19.5, ""),
+    "overloaded": (26, ""),
+    "16-slots": (6, "--max-batch 16"),
+    "4-slots": (1.5, "--max-batch 4"),
+}
 SECONDS = 60
 POINTS_LOST_MAX = 1
 # Other instructions, so that no shadow call finds its prompt in the engine's cache.
@@ -22,14 +28,18 @@ COLUMNS: Columns = {
 
 
 def runs_of(case: str, traces: Path, seconds: float) -> list[Run]:
+    rate, sim = LOADS[case]
     chat = {
         "workflow": "chat",
         "lengths": CONVERSATION.path_in(traces),
-        "request_rate": LOADS[case] * CAPACITY,
+        "request_rate": rate,
         "duration": f"{round(seconds * 1000)}ms",
     }
     shadowed = BUDGET | {"experiment": EXPERIMENT}
-    return [Run(case, "alone", {"chat": chat}), Run(case, "shadow", {"chat": chat}, chat=shadowed)]
+    return [
+        Run(case, "alone", {"chat": chat}, sim),
+        Run(case, "shadow", {"chat": chat}, sim, chat=shadowed),
+    ]
 
 
 def figures_of(result: Result, folder: Path) -> Json:

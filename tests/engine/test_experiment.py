@@ -27,8 +27,10 @@ def test_the_cap_that_cuts_answers_short_is_stopped(engine, tmp_path):
     }
     gateway = Gateway(tmp_path, config).wait_until_listening()
     try:
-        roomy = [ask(gateway, "roomy", number) for number in range(USERS)]
-        tight = [ask(gateway, "tight", number) for number in range(USERS)]
+        roomy, tight = [], []
+        while len(tight) < USERS and entry(gateway, "tight")["state"] == "running":
+            tight.append(ask(gateway, "tight", len(tight)))
+            roomy.append(ask(gateway, "roomy", len(roomy)))
         stopped = await_entry(gateway, "tight", state="stopped", result="worse", share=0)
         print(f"The cap of 4 was stopped after {stopped['calls']} calls: {stopped['quality']}")
         assert (True, "length") in tight and (True, "stop") in roomy

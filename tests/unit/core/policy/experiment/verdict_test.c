@@ -94,6 +94,7 @@ static bool ever_finds(const struct scenario *s, double margin, double loss, enu
                        size_t calls, struct random *random) {
     static struct user users[CALLS_MAX];
     size_t count = s->users ? (size_t)(s->users * (double)calls) : calls;
+    INVARIANT(count > HEAVY_USERS);
     for (size_t i = 0; i < count; i++)
         users[i] = draw_user(random, s->share, loss);
     begin(!s->share, margin, count);
