@@ -148,9 +148,10 @@ void fleet_note_pace(struct attempt *attempt, bool is_paused, int64_t now) {
         queue_entry_publish(&entry->paced_from, is_paused ? 0 : now);
 }
 
+/* A full flex tier says nothing of the room for other calls. */
 static bool was_throttled(const struct attempt *attempt) {
     const struct upstream_error *error = &attempt->error;
-    return attempt->outcome == OUTCOME_REFUSED &&
+    return attempt->outcome == OUTCOME_REFUSED && !(attempt->edits & EDIT_BIT(EDIT_FLEX)) &&
            health_hear_refusal(&(struct health_news){call_health(attempt->call, attempt->model),
                                                      &attempt->target, attempt->call->plan.workload,
                                                      attempt->started_at, clock_now()},
