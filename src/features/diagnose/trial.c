@@ -23,6 +23,7 @@ static const struct figure {
                                  [TRIAL_TIMEOUTS] = {"timeout_rate", "timeouts", UNIT_SHARE},
                                  [TRIAL_REFUSALS] = {"refusal_rate", "refusals", UNIT_SHARE},
                                  [TRIAL_CUTS] = {"cut_rate", "cut answers", UNIT_SHARE},
+                                 [TRIAL_TTFT_MEAN] = {"ttft_ms.mean", "mean TTFT", UNIT_TIME},
                                  [TRIAL_TTFT_P95] = {"ttft_ms.p95", "p95 TTFT", UNIT_TIME},
                                  [TRIAL_TOTAL_MEAN] = {"total_ms.mean", "mean total", UNIT_TIME},
                                  [TRIAL_TOTAL_P95] = {"total_ms.p95", "p95 total", UNIT_TIME},
@@ -31,8 +32,7 @@ static const struct figure {
 /* A gain must be wide enough to outlast the replay's own error. */
 #define CALLS_SAVED 0.02
 #define MISSES_SAVED 0.2
-#define TIME_SAVED 0.2
-#define TIME_LEFT 0.15
+#define TIME_SAVED 0.15
 #define MONEY_SAVED 0.15
 #define MONEY_LOST 0.1
 #define CALLS_LOST 0.01
@@ -108,12 +108,19 @@ bool trial_saves_calls(const struct trial_effect *effect) {
     return calls_saved(effect) > 0;
 }
 
-/* A change that cuts answers or costs more does harm unless its gain comes true. So a part of the
+/* A change that cuts answers or costs more does harm unless its gain comes true. So enough of the
  * gain must be left if chance was on its side. */
 static bool outlasts_chance(const struct trial_effect *effect, enum trial_figure figure) {
     const struct trial_shift *shift = &effect->figures[figure];
     bool is_paid = rise(effect, TRIAL_CUTS) > CALLS_LOST || growth(effect, TRIAL_COST) > MONEY_LOST;
-    return !is_paid || -rise(effect, figure) - shift->chance >= TIME_LEFT * shift->before;
+    return !is_paid || -rise(effect, figure) - shift->chance >= TIME_SAVED * shift->before;
+}
+
+/* The p95 of a model with little history is one or two of its attempts, so a gain may show only in
+ * the mean. It counts if it is as many milliseconds as a gain in the p95 would have to be. */
+static double mean_wait_saved(const struct trial_effect *effect) {
+    double part = -rise(effect, TRIAL_TTFT_MEAN) / effect->figures[TRIAL_TTFT_P95].before;
+    return part >= TIME_SAVED && outlasts_chance(effect, TRIAL_TTFT_MEAN) ? part : 0;
 }
 
 static double time_saved(const struct trial_effect *effect) {
@@ -122,8 +129,9 @@ static double time_saved(const struct trial_effect *effect) {
         most = outlasts_chance(effect, figure) ? fmax(most, -growth(effect, figure)) : most;
         sum += fmax(-growth(effect, figure), 0);
     }
-    bool misses_budget = effect->figures[TRIAL_ATTAINMENT].after < MISSING_BUDGET;
-    return most >= TIME_SAVED && !misses_budget ? sum / 3 : 0;
+    if (effect->figures[TRIAL_ATTAINMENT].after < MISSING_BUDGET)
+        return 0;
+    return (most >= TIME_SAVED ? sum : mean_wait_saved(effect)) / 3;
 }
 
 double trial_gain(const struct trial_effect *effect, struct trial_terms terms) {

@@ -71,14 +71,17 @@ struct why_figures {
     double part_ms[PART_COUNT];
 };
 
-enum { WHY_OTHER_MODELS_MAX = 2 };
+enum { WHY_OTHER_MODELS_MAX = 2, WHY_OUTPUT_CAPS = 2 };
 
 /* What the values of changes are taken from. What is not known is NAN. */
 struct why_facts {
     double start_p50_ms, start_p90_ms; /* the usual wait for a model to begin */
     double input_cap;                  /* that nearly all usual calls are within */
-    double output_cap;                 /* likewise, and three in four of the period's answers too */
-    double over_output_cap;            /* the share of those that are not */
+    /* Likewise, and three in four of the period's answers too. The looser one comes first. */
+    struct why_cap {
+        double tokens;
+        double share_over; /* of the period's answers */
+    } output_caps[WHY_OUTPUT_CAPS];
     double pause_ms, in_flight;
     int64_t lead_us; /* how long before the suspect calls a queue began to build */
     /* That wrote answers for any workflow and none for this one, the most used first; or NULL. */

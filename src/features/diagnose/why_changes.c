@@ -47,6 +47,13 @@ static bool add_engines(const struct why_case *c, int step, struct why_change *c
     return c->is_engine && add_replicas(c, step, change);
 }
 
+/* A retry goes to another replica with no pause. But a new one may fail for the same reason. */
+static bool add_engines_to_retry_at(const struct why_case *c, int step, struct why_change *change) {
+    bool has_step = add_engines(c, step, change);
+    change->is_doubtful = true;
+    return has_step;
+}
+
 static bool raise_concurrency(const struct why_case *c, int step, struct why_change *change) {
     if (!c->upstream || c->upstream->concurrency < 1 || step == 3)
         return false;
@@ -258,11 +265,14 @@ static bool leave_stalls(const struct why_case *c, int step, struct why_change *
 /* Sizes */
 
 static bool cap_answers(const struct why_case *c, int step, struct why_change *change) {
-    double tokens = FACTS->output_cap;
+    if (step == WHY_OUTPUT_CAPS)
+        return false;
+    double tokens = FACTS->output_caps[step].tokens;
     change->what = SAY("Cap answers at %.0f tokens.", tokens);
-    change->unseen = SAY("%s of the answers were longer.", SHARE(FACTS->over_output_cap));
+    change->unseen =
+        SAY("%s of the answers were longer.", SHARE(FACTS->output_caps[step].share_over));
     change->terms = (struct trial_terms){.may_cut = CUTS_MAX, .saves_money = true};
-    return !step && tokens > 0 && set_workflow(c, change, SAY("max_output_tokens: %.0f", tokens));
+    return tokens > 0 && set_workflow(c, change, SAY("max_output_tokens: %.0f", tokens));
 }
 
 static bool pack_prompts(const struct why_case *c, int step, struct why_change *change) {
@@ -293,7 +303,8 @@ why_remedy *const *why_remedies(enum why_cause cause) {
         [CAUSE_LONG_OUTPUTS] = {cap_answers, add_engines},
         [CAUSE_STALLS] = {promote_model, leave_stalls, add_engines},
         [CAUSE_BUFFERED_STREAM] = {promote_model},
-        [CAUSE_RETRY_LOOP] = {retry_more, promote_model, add_backup},
+        [CAUSE_RETRY_LOOP] = {retry_more, promote_model, add_backup, hedge,
+                              add_engines_to_retry_at},
         [CAUSE_ROUTING_SHIFT] = {overrule_routing, promote_model},
         [CAUSE_CACHE_DROP] = {steer_prompt_cache, add_engines},
         [CAUSE_UNSTABLE_PREFIX] = {add_engines},

@@ -148,9 +148,8 @@ static void find_provider_slow(struct study *study) {
 
 static void find_stalls(struct study *study) {
     struct shift stalled = study_waste(study, M_STALLED);
-    double notable = study->comparison == WHY_STANDING ? 2 * NOTABLE_SHARE : NOTABLE_SHARE;
-    struct effect effect = {study->stall_ms,
-                            .is_plain = study->stall_ms > 0 && shift_excess(stalled) >= notable};
+    struct effect effect = {study->stall_ms, .is_plain = study->stall_ms > 0 &&
+                                                         shift_excess(stalled) >= NOTABLE_SHARE};
     struct why_finding *f = study_find(study, CAUSE_STALLS, effect, PART_STALL, 0);
     if (!f)
         return;

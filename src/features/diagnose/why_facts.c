@@ -37,7 +37,7 @@ static void find_other_models(const struct study *study, const char **names) {
 }
 
 /* Slow calls are scattered among the others, which a cap meets too. */
-static void fit_output_cap(const struct study *study, struct why_facts *facts) {
+static struct why_cap fit_output_cap(const struct study *study, double least) {
     const struct cohort *cohort = &study->cohort;
     bool is_scattered = study->comparison == WHY_SLOW_CALLS;
     enum why_side side = is_scattered ? USUAL : SUSPECT;
@@ -45,25 +45,27 @@ static void fit_output_cap(const struct study *study, struct why_facts *facts) {
     double rank = SPARED + sqrt(SPARED * (1 - SPARED) / fmax(study->sides[side].calls, 3));
     double most = cohort_quantile(cohort, M_OUTPUT, side, rank);
     double all = 0, over = 0;
-    facts->output_cap =
-        most > 0 ? round_setting(fmax(1.1 * usual(study, M_OUTPUT, 0.99), most)) : NAN;
+    double tokens = most > 0 ? round_setting(fmax(least, most)) : NAN;
     for (size_t i = 0; i < cohort->count; i++) {
         const struct why_call *call = cohort->calls[i];
         if (call->side == SUSPECT || (is_scattered && call->side == USUAL)) {
             all += call->weight;
-            over += call->measures[M_OUTPUT] > facts->output_cap ? call->weight : 0;
+            over += call->measures[M_OUTPUT] > tokens ? call->weight : 0;
         }
     }
-    facts->over_output_cap = over / all;
+    return (struct why_cap){tokens, over / all};
 }
 
-/* A replay starts with every queue empty, so it must start where they were. */
+/* A replay starts with every queue empty, so it must start where they were. The first calls of a
+ * burst find room too, so the calm must last as long as a call. */
 static int64_t find_lead(const struct study *study) {
     const struct cohort *cohort = &study->cohort;
     struct period period = study->period;
     double calm_ms = 2 * cohort_quantile(cohort, M_WAIT, USUAL, 0.1);
-    int64_t from_us = period.from_us;
-    for (size_t i = cohort->count, calm = 0; i-- > 0 && calm < CALM_CALLS;) {
+    double call_us = 1000 * cohort_quantile(cohort, M_TOTAL, USUAL, 0.5);
+    int64_t from_us = period.from_us, busy_us = from_us;
+    for (size_t i = cohort->count, calm = 0;
+         i-- > 0 && (calm < CALM_CALLS || (double)(busy_us - from_us) < call_us);) {
         const struct why_call *call = cohort->calls[i];
         if (call->at_us >= period.from_us)
             continue;
@@ -71,6 +73,7 @@ static int64_t find_lead(const struct study *study) {
             break;
         calm = call->measures[M_WAIT] > calm_ms ? 0 : calm + 1;
         from_us = call->at_us;
+        busy_us = calm ? busy_us : from_us;
     }
     return period.from_us - from_us;
 }
@@ -84,8 +87,9 @@ struct why_facts why_gather_facts(const struct study *study) {
                                           cohort_mean(cohort, M_STALLED, SUSPECT),
                               .in_flight = cohort_mean(cohort, M_IN_FLIGHT, SUSPECT),
                               .lead_us = study_found_crowding(study) ? find_lead(study) : 0};
-    fit_output_cap(study, &facts);
-    if (facts.output_cap > 0) /* another model's embeddings would not do */
+    facts.output_caps[0] = fit_output_cap(study, 1.1 * usual(study, M_OUTPUT, 0.99));
+    facts.output_caps[1] = fit_output_cap(study, usual(study, M_OUTPUT, 0.95));
+    if (facts.output_caps[0].tokens > 0) /* another model's embeddings would not do */
         find_other_models(study, facts.other_models);
     return facts;
 }

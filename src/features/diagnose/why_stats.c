@@ -254,22 +254,56 @@ static bool load_scores(const struct cohort *cohort, int measure) {
     return deviation > 1e-3;
 }
 
+/* Sums over a row of calls. */
+struct tally {
+    double calls, scores;
+    double known, ones; /* calls that have the measure, and whose value is 1 */
+};
+
+static struct tally tally_less(struct tally all, struct tally part) {
+    return (struct tally){all.calls - part.calls, all.scores - part.scores, all.known - part.known,
+                          all.ones - part.ones};
+}
+
+static double log_likelihood(struct tally t) {
+    double share = t.ones / t.known;
+    return share > 0 && share < 1 ? t.ones * log(share) + (t.known - t.ones) * log(1 - share) : 0;
+}
+
+/* In standard errors. Scores misjudge what seldom happens, so a measure that is 0 or 1 goes by the
+ * ratio of likelihoods. */
+static double strength_of(struct tally inside, struct tally all, bool is_binary) {
+    struct tally rest = tally_less(all, inside);
+    if (!is_binary)
+        return inside.scores / sqrt(inside.calls * rest.calls / all.calls);
+    double ratio = log_likelihood(inside) + log_likelihood(rest) - log_likelihood(all);
+    return copysign(sqrt(fmax(2 * ratio, 0)), inside.scores);
+}
+
 struct episode cohort_episode(const struct cohort *cohort, int measure, int sign) {
     struct episode best = {0};
     size_t count = cohort->count, steps = MIN(count, (size_t)BOUNDARIES);
-    double sums[BOUNDARIES + 1] = {0};
+    struct tally sums[BOUNDARIES + 1] = {0};
+    bool is_binary = true;
     if (count < (size_t)2 * WHY_CALLS_MIN || !load_scores(cohort, measure))
         return best;
-    for (size_t step = 1, i = 0; step <= steps; step++)
-        for (sums[step] = sums[step - 1]; i < step * count / steps; i++)
-            sums[step] += cohort->scratch[i];
+    for (size_t step = 1, i = 0; step <= steps; step++) {
+        for (sums[step] = sums[step - 1]; i < step * count / steps; i++) {
+            float value = cohort->calls[i]->measures[measure];
+            is_binary &= isnan(value) || value == 0 || value == 1;
+            sums[step].calls++;
+            sums[step].scores += cohort->scratch[i];
+            sums[step].known += !isnan(value);
+            sums[step].ones += value == 1;
+        }
+    }
     for (size_t from = 0; from < steps; from++) {
         for (size_t to = from + 1; to <= steps; to++) {
             size_t first = from * count / steps, end = to * count / steps, inside = end - first;
             if (inside < WHY_CALLS_MIN || count - inside < WHY_CALLS_MIN)
                 continue;
-            double strength = sign * (sums[to] - sums[from]) /
-                              sqrt((double)inside * (double)(count - inside) / (double)count);
+            double strength =
+                sign * strength_of(tally_less(sums[to], sums[from]), sums[steps], is_binary);
             if (strength > best.strength)
                 best = (struct episode){first, end, strength};
         }

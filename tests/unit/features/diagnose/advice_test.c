@@ -113,6 +113,36 @@ static void test_failing_attempts_get_more_retries_and_not_none(void **state) {
     assert_never_offered("max_retries: 0");
 }
 
+static void double_the_answers(struct traffic *t, struct plan *plan) {
+    plan->output *= t->now_us > 100 * US_PER_S ? 2 : 1;
+}
+
+static void test_a_cap_that_gains_too_little_is_lowered(void **state) {
+    (void)state;
+    struct traffic t = {.random = {8}, .slots = SLOTS_MAX, .change = double_the_answers};
+    flow(&t, 160, 5);
+    advise(100, HOSTED WITHOUT_TARGET);
+    const struct why_cap *caps =
+        expect(CAUSE_LONG_OUTPUTS, WHY_BASELINE)->subject->facts.output_caps;
+    char words[32];
+    snprintf(words, sizeof words, "at %.0f tokens", caps[1].tokens);
+    assert_true(caps[1].tokens < caps[0].tokens);
+    assert_contains(fix()->what, words);
+    assert_true(fix()->effects[0].figures[TRIAL_CUTS].after <= 0.25);
+}
+
+static void test_a_replay_starts_before_the_burst_that_filled_the_queue(void **state) {
+    (void)state;
+    struct traffic t = {.random = {9}, .slots = 16, .change = run_steadily};
+    flow(&t, 60, 2);
+    flow(&t, 0.01, 6000);
+    flow(&t, 20, 15);
+    ask(0, US_PER_DAY, 0);
+    const struct why_subject *subject = why.findings[0].subject;
+    assert_true(subject->period.from_us > start_us + 60 * US_PER_S);
+    assert_true(subject->period.from_us - subject->facts.lead_us < start_us + 60 * US_PER_S);
+}
+
 #define TWO_MODELS                                                                                 \
     GPUS("provider: openai, concurrency: unlimited")                                               \
     "models: {fast: {upstream: gpus}, other: {upstream: gpus}}\n"
@@ -236,6 +266,9 @@ static void test_what_counts_as_a_gain_and_as_a_harm(void **state) {
         {{{TRIAL_TTFT_P95, 400, 500, 0}, {TRIAL_TOTAL_MEAN, 1500, 800, 0}}, 0, true, false},
         {{{TRIAL_ERRORS, 0.11, 0.01, 0}, {TRIAL_TTFT_P95, 300, 700, 0}}, 0, true, false},
         {{{TRIAL_ERRORS, 0.11, 0.01, 0}, {TRIAL_TIMEOUTS, 0, 0.1, 0}}, 0, false, false},
+        /* The mean wait stands in for the p95, if it falls by as much as that would have to. */
+        {{{TRIAL_TTFT_MEAN, 600, 400, 50}, {TRIAL_TTFT_P95, 900, 890, 0}}, 0, true, false},
+        {{{TRIAL_TTFT_MEAN, 600, 400, 50}, {TRIAL_TTFT_P95, 3000, 2990, 0}}, 0, false, false},
         /* A gain that may be chance is worth having only if it is free. */
         {{{TRIAL_TOTAL_P95, 1300, 1000, 200}, {TRIAL_COST, 1, 1, 0}}, 0, true, false},
         {{{TRIAL_TOTAL_P95, 1300, 1000, 200}, {TRIAL_COST, 1, 1.5, 0}}, 0, false, false},
@@ -310,6 +343,8 @@ int main(void) {
         scratch_test(test_a_full_batch_gets_a_replica_and_no_cap_or_limit),
         scratch_test(test_nothing_is_offered_that_refuses_calls_or_moves_a_target),
         scratch_test(test_failing_attempts_get_more_retries_and_not_none),
+        scratch_test(test_a_cap_that_gains_too_little_is_lowered),
+        scratch_test(test_a_replay_starts_before_the_burst_that_filled_the_queue),
         scratch_test(test_no_fix_takes_from_a_workflow_with_few_calls),
         scratch_test(test_a_rule_that_sends_calls_to_a_slow_model_is_overruled),
         scratch_test(test_a_name_in_a_fix_is_read_as_that_name),

@@ -69,6 +69,22 @@ static void freeze(struct traffic *t, struct plan *plan) {
     plan->stall_ms = 2000;
 }
 
+static void pause_a_sixth(struct traffic *t, struct plan *plan) {
+    plan->stall_ms = t->added % 6 ? 0 : 800;
+}
+
+static void test_stalls_in_a_sixth_of_streams_are_found(void **state) {
+    (void)state;
+    struct traffic t = {.random = {5}, .slots = SLOTS_MAX};
+    flow(&t, 30, 5);
+    t.change = pause_a_sixth;
+    flow(&t, 30, 5);
+    ask(0, US_PER_DAY, 0);
+    expect(CAUSE_STALLS, WHY_CHANGE);
+    ask(30 * US_PER_S, US_PER_DAY, 0);
+    expect(CAUSE_STALLS, WHY_STANDING);
+}
+
 static void test_one_hiccup_is_no_cause(void **state) {
     (void)state;
     struct traffic t = {.random = {5}, .slots = SLOTS_MAX};
@@ -365,6 +381,7 @@ int main(void) {
         scratch_test(test_a_daily_peak),
         scratch_test(test_what_fills_a_queue_ranks_above_it),
         scratch_test(test_slow_calls_point_to_their_replica),
+        scratch_test(test_stalls_in_a_sixth_of_streams_are_found),
         scratch_test(test_one_hiccup_is_no_cause),
         scratch_test(test_an_improvement_is_no_cause),
         scratch_test(test_background_work_may_wait),
