@@ -186,10 +186,11 @@ def from_genai_prices(text: bytes) -> Models:
     models: Models = {}
     for provider in literal(statement.value):
         names = models.setdefault(PROVIDERS.get(provider["id"], provider["id"]), {})
+        spelled = {name.lower(): name for name in names}
         for model in provider["models"]:
             entry = entry_of(model)
             for name in [model["id"], *names_in(model["match"])] if entry else []:
-                names.setdefault(name.lower(), entry)
+                names.setdefault(spelled.setdefault(name.lower(), name), entry)
     return models
 
 
@@ -197,8 +198,9 @@ def merge(first: Models, second: Models) -> None:
     """Leaves in `second` only the models that `first` has no price for."""
     for provider, models in first.items():
         others = second.get(provider, {})
+        spelled = {name.lower(): name for name in others}
         for name, entry in list(models.items()):
-            short = name.removeprefix(f"{provider}/").lower()
+            short = spelled.get(name.removeprefix(f"{provider}/").lower(), "")
             if short not in others:
                 continue
             if "input_cost_per_token" not in entry and "tiered_pricing" not in entry:

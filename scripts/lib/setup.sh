@@ -231,7 +231,7 @@ require_llama_server() {
         die "put llama.cpp's llama-server on PATH, or install micromamba, which can fetch it"
 }
 
-# Debian has no Helm. Where micromamba is missing too, the chart's tests are skipped, and say so.
+# Debian has no Helm. Where micromamba is missing too, a whole run skips the chart, and says so.
 require_chart_tools() {
     local home=.cache/kubernetes
     require_from_conda helm helm kubernetes-helm || ! program micromamba || return

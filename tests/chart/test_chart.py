@@ -139,6 +139,13 @@ def test_the_schemas_find_a_misspelt_field_and_helm_a_misspelt_value():
     assert "replicas" in helm("template", "llm", CHART, values={"replicas": 3}).stderr
 
 
+def test_nodes_without_a_volume_need_both_stores():
+    values = {"cluster": {"enabled": True}, "config": "cluster:\n  redis: ${R}\n  # postgres: x\n"}
+    assert "both redis and postgres" in helm("template", "llm", CHART, values=values).stderr
+    values["config"] = "cluster: {postgres: '${P}', redis: '${R}'}"
+    assert render(values)["ConfigMap"]["data"]["pacer.yaml"] == values["config"]
+
+
 def test_the_guides_commands_take_a_file_as_it_was_saved(tmp_path):
     text = (
         "upstreams: {u: {url: http://127.0.0.1:1, api_key: ${OPENAI_API_KEY}}}\r\n"

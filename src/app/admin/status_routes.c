@@ -56,20 +56,29 @@ static bool may_name_models(const struct config *config, const struct access_key
     return access_key_allows(key, config->default_workflow);
 }
 
-/* What the catalogue has for a wildcard, under the names that reach it. */
+static bool reaches(const struct config *config, struct span name, const struct model *wildcard) {
+    const struct model *found = wildcard_find(config, name);
+    return found && found->index == wildcard->index && !config_model(config, name) &&
+           !config_workflow(config, name);
+}
+
+/* What the catalogue has for a wildcard, under the names that reach it. With no file, that is the
+ * real name where it can be. */
 static void add_listed(json_t *list, const struct config *config, const struct model *model) {
     const struct names *entries = &config->catalogue.entries;
     struct arena memory = arena_with_limit(4 * MIB);
-    for (size_t i = 0; model->upstream->provider && i < entries->count; i++) {
-        struct span listed = span_of(names_at(entries, i)), part;
-        if (!span_is(span_cut(&listed, '/'), model->upstream->provider) ||
-            !wildcard_fits(span_of(model->upstream_name), listed, &part))
+    if (!model->upstream->provider || (!config->path && !wildcard_is_prefix(model)))
+        return;
+    for (size_t i = 0; i < entries->count; i++) {
+        struct span key = span_of(names_at(entries, i)), rest = key, part;
+        if (!span_is(span_cut(&rest, '/'), model->upstream->provider))
             continue;
-        const struct model *found = config->path ? NULL : wildcard_find(config, listed);
-        bool is_bare = found && found->index == model->index;
-        const char *name = is_bare ? listed.at : wildcard_fill(span_of(model->name), part, &memory);
-        if (name && (config->path || wildcard_is_prefix(model)) &&
-            !config_model(config, span_of(name)) && !config_workflow(config, span_of(name)))
+        const char *name = ((const struct catalogue_entry *)names_find(entries, key))->model;
+        if (!wildcard_fits(span_of(model->upstream_name), span_of(name), &part))
+            continue;
+        if (config->path || !reaches(config, span_of(name), model))
+            name = wildcard_fill(span_of(model->name), part, &memory);
+        if (name && reaches(config, span_of(name), model))
             add_entry(list, name, model->upstream->name, "model");
     }
     arena_free(&memory);
@@ -83,11 +92,14 @@ static bool serve_models(struct handler *h) {
         if (config->workflows[i].in_file && access_key_allows(key, &config->workflows[i]))
             add_entry(list, config->workflows[i].name, "pacer", "workflow");
     size_t model_count = may_name_models(config, key) ? config->model_count : 0;
-    for (size_t i = 0; i < model_count; i++)
-        if (wildcard_is(span_of(config->models[i].name)))
-            add_listed(list, config, &config->models[i]);
-        else if (!config_workflow(config, span_of(config->models[i].name)))
-            add_entry(list, config->models[i].name, config->models[i].upstream->name, "model");
+    for (size_t i = 0; i < model_count; i++) {
+        const struct model *model = &config->models[i];
+        bool is_wildcard = wildcard_is(span_of(model->name));
+        if (is_wildcard && !(key && key->tenant))
+            add_listed(list, config, model);
+        else if (!is_wildcard && !config_workflow(config, span_of(model->name)))
+            add_entry(list, model->name, model->upstream->name, "model");
+    }
     return handler_respond_json(h, 200,
                                 json_pack("{ss so sb sO? sO?}", "object", "list", "data", list,
                                           "has_more", 0, "first_id", id_at(list, 0), "last_id",

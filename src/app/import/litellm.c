@@ -67,6 +67,8 @@ static bool add_includes(struct import *im, const char *file, struct error *erro
 static json_t *read_budget(struct import *im, struct setting *amount, struct setting *period) {
     const char *variable = value_variable(im, amount);
     double usd = variable ? 1 : value_number(im, amount), days = 30, months = 0;
+    if (usd == 0)
+        setting_remark(amount, "a budget of 0 is taken as none");
     if (!(usd > 0))
         return NULL;
     struct span text = span_of(value_now(im, period));
@@ -106,12 +108,24 @@ static void put_limits(struct import *im, json_t *document) {
     json_decref(tier);
 }
 
+/* A proxy that checks its callers in a way that pacer cannot must not become an open one. */
+static bool checks_callers(struct import *im) {
+    static const char *const keys[] = {"master_key", "custom_auth", "enable_jwt_auth",
+                                       "enable_oauth2_auth", "enable_oauth2_proxy_auth"};
+    for (size_t i = 0; i < COUNT(keys); i++) {
+        struct setting *one = setting_get(im->general, keys[i]);
+        if (one && span_choice(span_of(one->text), "false|no|off") == NONE)
+            return true;
+    }
+    return false;
+}
+
 static void put_master_key(struct import *im, json_t *document) {
     static const char usual[] = "LITELLM_MASTER_KEY";
     struct setting *own = setting_get(im->general, "master_key");
     const char *key =
         spell_secret(im, own ? own : setting_get(im->library, "master_key"), "MASTER", "KEY");
-    if (!key && variable_is_given(im, usual))
+    if (!key && (variable_is_given(im, usual) || checks_callers(im)))
         key = spell_variable(im, usual);
     if (key)
         put_new(
@@ -130,11 +144,7 @@ static bool convert(struct import *im, json_t *document, const char *file, struc
         return false;
     put_master_key(im, document);
     put_limits(im, document);
-    SETTING_EACH(list, im->root)
-        SETTING_EACH(entry,
-                     strcmp(list->key, "model_list") == 0 && list->kind == NODE_LIST ? list : NULL)
-            if (im->deployment_count <= DEPLOYMENTS_MAX)
-                deployment_read(im, entry);
+    deployments_read(im);
     if (!im->groups)
         return FAIL(error,
                     "%s has no model_list with a model to carry over. Models that are only "

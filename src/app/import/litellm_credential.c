@@ -31,7 +31,9 @@ static void read_vertex(struct import *im, const struct deployment *d, json_t *a
         region = spell_variable(im, "VERTEXAI_LOCATION");
     put_text(account, "region", region ? region : "us-central1");
     put_text(account, "project", project ? project : spell_variable(im, "VERTEXAI_PROJECT"));
-    if (!file || !file->text || json_object_get(account, "api_key"))
+    if (!file || !file->text || json_object_get(account, "api_key") ||
+        span_is(span_of(value_variable(im, file)),
+                "GOOGLE_APPLICATION_CREDENTIALS")) /* the default */
         return;
     bool is_path = span_ends(span_of(file->text), ".json");
     const char *path = is_path ? spell_value(im, file, refine_path) : NULL;
@@ -69,11 +71,13 @@ static void read_header(struct import *im, const struct deployment *d, struct se
     json_object_foreach(headers, key, earlier)
         if (span_is_nocase(name, key))
             return;
+    /* A referer is a URL, and may have a password or a query. */
+    bool is_public = span_index_nocase(name, public, COUNT(public)) != NONE && one->text &&
+                     !strpbrk(one->text, "@?");
     if (json_object_size(headers) < 63)
         put_text(headers, one->key,
-                 span_index_nocase(name, public, COUNT(public)) != NONE
-                     ? spell_value(im, one, refine_header_value)
-                     : spell_secret(im, one, d->label, one->key));
+                 is_public ? spell_value(im, one, refine_header_value)
+                           : spell_secret(im, one, d->label, one->key));
 }
 
 /* Returns whether one of them takes the place of the key. */

@@ -65,6 +65,14 @@ static struct span find_provider(struct import *im, struct deployment *d, struct
     return without_route(d, model);
 }
 
+/* At Azure, a deployment in the URL goes before the one in `model`. */
+static struct span deployment_in_url(struct import *im, const struct deployment *d) {
+    static const char mark[] = "/openai/deployments/";
+    struct setting *base = deployment_endpoint(d)->kind == KIND_AZURE ? PARAM("api_base") : NULL;
+    const char *at = base && base->text ? strstr(base->text, mark) : NULL;
+    return at ? (struct span){at + strlen(mark), strcspn(at + strlen(mark), "/?")} : SPAN_NONE;
+}
+
 static bool read_name(struct import *im, struct deployment *d, const char *model) {
     struct setting *setting = PARAM("model");
     if (!model) {
@@ -80,7 +88,8 @@ static bool read_name(struct import *im, struct deployment *d, const char *model
         d->endpoint && d->endpoint->kind == KIND_BEDROCK ? value_now(im, PARAM("model_id")) : NULL;
     if (id && span_contains(name, "claude"))
         put_text(d->model, "routes", "messages");
-    name = id ? span_of(id) : name;
+    struct span in_url = deployment_in_url(im, d);
+    name = id ? span_of(id) : span_is_word(in_url, "-_.") ? in_url : name;
     d->name = spell_text(im, import_format(im, "%.*s", SPAN_ARG(name)));
     return text_is_identifier(name);
 }
@@ -192,22 +201,25 @@ static void add(struct import *im, const struct deployment *like, const char *mo
 
 /* LiteLLM would look for a provider's key when a call names it. */
 static void add_every_provider(struct import *im, struct deployment *like) {
-    size_t before = im->deployment_count;
+    bool has_any = false;
     for (const struct endpoint *one = endpoints; one < endpoints + endpoint_count; one++) {
         like->group = import_format(im, "%s/*", one->prefix);
         const char *key =
             import_format(im, one->is_local ? "%s_API_BASE" : "%s_API_KEY", one->stem);
-        if (variable_is_given(im, key) && !group_named(im, like->group))
+        bool is_given =
+            variable_is_given(im, key) || (one->other_key && variable_is_given(im, one->other_key));
+        if (is_given && !group_named(im, like->group))
             add(im, like, like->group);
+        has_any |= is_given;
     }
     like->group = "openai/*";
-    if (im->deployment_count == before)
+    if (!has_any && !group_named(im, like->group))
         add(im, like, like->group);
     setting_remark(like->entry, "it became a wildcard for each provider whose key is set now, or "
                                 "for OpenAI if none is");
 }
 
-void deployment_read(struct import *im, struct setting *entry) {
+static void read_entry(struct import *im, struct setting *entry) {
     struct deployment like = {entry, .params = setting_get(entry, "litellm_params"),
                               .info = setting_get(entry, "model_info")},
                       *d = &like;
@@ -222,6 +234,8 @@ void deployment_read(struct import *im, struct setting *entry) {
     else if (!group_name_is_valid(d->group))
         setting_refuse(entry, "pacer takes a name of up to 256 bytes, with at most one *, and no "
                               "control character or ${");
+    else if (span_contains(span_of(model), "://"))
+        setting_refuse(entry, "its model is a URL; give that as api_base, and import again");
     else if (span_starts(span_of(model), "auto_router/"))
         setting_refuse(entry, "pacer chooses among models by a workflow's `rules`");
     else if (span_is(span_of(model), "*") && strcmp(d->group, "*") == 0 && !PARAM("api_base") &&
@@ -229,6 +243,21 @@ void deployment_read(struct import *im, struct setting *entry) {
         add_every_provider(im, d);
     else
         add(im, d, model);
+}
+
+/* "*" goes last, as it stands only for the providers that have no wildcard of their own. */
+void deployments_read(struct import *im) {
+    for (int is_last = 0; is_last < 2; is_last++) {
+        SETTING_EACH(list, im->root) {
+            bool has_models = strcmp(list->key, "model_list") == 0 && list->kind == NODE_LIST;
+            SETTING_EACH(entry, has_models ? list : NULL) {
+                struct setting *name = setting_get(entry, "model_name");
+                if ((name && span_is(span_of(name->text), "*")) == is_last &&
+                    im->deployment_count <= DEPLOYMENTS_MAX)
+                    read_entry(im, entry);
+            }
+        }
+    }
 }
 
 /* A limit on spend needs a price for every model, where LiteLLM counts an unknown one as 0. */

@@ -50,6 +50,10 @@ static void weigh(const struct group *group) {
         double share = kind == SHARE_KINDS ? 1 : d->shares[kind];
         d->weight = share > 0 ? fmin(fmax(share, 1e-6), 1e9) : 0;
     }
+    for (struct deployment *d = group->first; d; d = d->next)
+        if (d->order != order)
+            setting_remark(setting_get(d->params, "weight"),
+                           "deployments of a later order are asked in turn, not by weight");
 }
 
 static bool can_pool(const struct deployment *a, const struct deployment *b) {

@@ -56,6 +56,8 @@ json_t *import_keep(struct import *im, json_t *value);
 const char *value_variable(struct import *im, struct setting *setting);
 /* Its text, or its variable's value as it is now. */
 const char *value_now(struct import *im, struct setting *setting);
+/* The one of that name in environment_variables, or NULL. */
+struct setting *variable_in_file(struct import *im, const char *name);
 /* Whether the environment has it, or the file's environment_variables. */
 bool variable_is_given(struct import *im, const char *name);
 const char *spell_variable(struct import *im, const char *name);
@@ -79,8 +81,8 @@ struct setting *router_setting(struct import *im, const char *key);
 /* One of a deployment's parameters, wherever it is given. */
 struct setting *deployment_param(struct import *im, const struct deployment *d, const char *key);
 
-/* litellm_deployment.c: adds the entry to its group, or remarks on why not. */
-void deployment_read(struct import *im, struct setting *entry);
+/* litellm_deployment.c: adds each entry of model_list to its group, or remarks on why not. */
+void deployments_read(struct import *im);
 /* Puts the deployment's model in the file as `id`, and its upstream too. */
 void deployment_place(struct import *im, struct deployment *d, const char *id);
 

@@ -36,6 +36,7 @@ static const struct {
      "this limit is NOT enforced; pacer limits the whole bill (`spend`), tenants and users "
      "(`tiers`)"},
     {"access_groups allowed_* ", "this restriction is NOT enforced; see a key's `workflows`"},
+    {"*_auth litellm_jwtauth ", "pacer admits callers by its own keys alone"},
     {"ssl_verify ", "pacer always verifies certificates; see an upstream's `ca_file`"},
     {"aws_* azure_ad_token* ", "see an upstream's `aws`, `entra` and `token_command`"},
     {"pass_through_endpoints ", "see `passthrough`"},

@@ -13,11 +13,11 @@ const struct endpoint *deployment_endpoint(const struct deployment *d) {
     return d->endpoint ? d->endpoint : &compatible;
 }
 
-/* A key in a path is a long word with digits. */
+/* A key in a path is a long word with digits. A password with a slash ends up there too. */
 static bool may_hold_secret(const struct url *url) {
     for (struct span rest = url->path; rest.len;) {
         struct span word = span_cut(&rest, '/');
-        if (span_starts(word, "sk-") ||
+        if (setting_looks_secret(word) || (word.len && !span_is_word(word, "-_.")) ||
             (word.len >= 16 && strcspn(word.at, "0123456789") < word.len))
             return true;
     }
@@ -50,7 +50,8 @@ static const char *spell_written_url(struct import *im, struct deployment *d,
     if (!refine_base_url(&text, &why) || !url_parse(span_of(buf_text(&text)), &url, &why)) {
         setting_remark(base, import_format(im, "it became a variable, as %s", why.message));
     } else {
-        note_host(im, d, url.host);
+        if (!span_contains(url.path, "@")) /* or the "host" is a user's name */
+            note_host(im, d, url.host);
         spelled = may_hold_secret(&url) ? NULL : spell_text(im, buf_text(&text));
         if (!spelled && strcmp(buf_text(&text), base->text) != 0)
             setting_remark(base, "it became a variable, which must hold the base URL as pacer "
@@ -58,6 +59,24 @@ static const char *spell_written_url(struct import *im, struct deployment *d,
     }
     buf_free(&text);
     return spelled ? spelled : spell_secret(im, base, d->label, "URL");
+}
+
+/* The SDKs' variable often leads to the proxy itself, so it counts only if the file sets it. */
+static const char *sdk_variable(struct import *im, const struct deployment *d) {
+    enum kind kind = deployment_endpoint(d)->kind;
+    if (kind != KIND_OPENAI && kind != KIND_ANTHROPIC)
+        return NULL;
+    const char *name = import_format(im, "%s_BASE_URL", d->endpoint->stem);
+    if (variable_in_file(im, name))
+        return name;
+    if (variable_is_given(im, name))
+        setting_remark(
+            d->entry,
+            import_format(
+                im,
+                "%s is set, but is not used; if LiteLLM called that, make it the upstream's `url`",
+                name));
+    return NULL;
 }
 
 /* NULL where the kind knows it. */
@@ -69,6 +88,7 @@ static const char *spell_url(struct import *im, struct deployment *d) {
     const char *name = value_variable(im, base);
     if (!name && base && base->text)
         return spell_written_url(im, d, base);
+    name = name ? name : sdk_variable(im, d);
     char *usual = (char *)import_format(im, "%s_API_BASE", d->endpoint ? endpoint->stem : d->label);
     for (char *c = usual; *c; c++)
         *c = (char)(*c == '-' || *c == '.' ? '_' : toupper((unsigned char)*c));

@@ -36,7 +36,7 @@ const char *value_variable(struct import *im, struct setting *setting) {
     return arena_copy(&im->memory, name).at;
 }
 
-static struct setting *variable_in_file(struct import *im, const char *name) {
+struct setting *variable_in_file(struct import *im, const char *name) {
     return setting_get(setting_get(im->root, "environment_variables"), name);
 }
 
@@ -109,6 +109,8 @@ static const char *name_secret(struct import *im, const char *label, const char 
 const char *spell_secret(struct import *im, struct setting *setting, const char *label,
                          const char *what) {
     const char *name = value_variable(im, setting), *text = setting_take(setting);
+    if (name && setting_looks_secret(span_of(name)) && !variable_is_given(im, name))
+        name = NULL; /* the key itself stands after os.environ/ */
     if (name || !text)
         return name ? spell_variable(im, name) : NULL;
     if (span_starts(span_of(text), "os.environ/") || strstr(text, "${"))
@@ -138,6 +140,8 @@ int64_t value_seconds_as_ms(struct import *im, struct setting *setting) {
     double ms = 1000 * value_number(im, setting);
     if (ms > WEEK_MS)
         setting_remark(setting, "it became 7 days, which is the most");
+    if (ms == 0)
+        setting_remark(setting, "pacer takes a time above 0");
     return ms > 0 ? (int64_t)fmax(round(fmin(ms, WEEK_MS)), 1) : NONE;
 }
 

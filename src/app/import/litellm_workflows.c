@@ -102,6 +102,9 @@ static void put_models(json_t *workflow, const struct chain *chain) {
         json_array_append_new(models, json_string(d->id));
         if (d->weight > 0 && strcmp(d->group, chain->models[0]->group) == 0)
             put_new(weights, d->id, json_real(d->weight));
+        else if (d->weight > 0 && (d->next || strcmp(chain->models[i - 1]->group, d->group) == 0))
+            setting_remark(setting_get(d->params, "weight"),
+                           "where its group is a fallback, it is asked in turn, not by weight");
         if (strcasestr(d->name, "embed") && strcmp(d->name, chain->models[0]->name) != 0)
             setting_remark(d->entry, "it is never asked in place of an embedding model of another "
                                      "name, whose vectors would not match");

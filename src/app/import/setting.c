@@ -1,5 +1,7 @@
 #include "app/import/setting.h"
 
+#include <ctype.h>
+
 #include "lib/base/text.h"
 
 void setting_copy(struct setting *to, const struct node *node, const char *file,
@@ -61,6 +63,17 @@ void setting_refuse(struct setting *setting, const char *remark) {
     setting->is_open = false;
 }
 
+bool setting_looks_secret(struct span name) {
+    enum { LONGEST_WORD = 19, MOST_DIGITS = 13 };
+    size_t run = 0, digits = 0;
+    for (size_t i = 0; i < name.len && run <= LONGEST_WORD; i++) {
+        run = isalnum((unsigned char)name.at[i]) ? run + 1 : 0;
+        digits += isdigit((unsigned char)name.at[i]) != 0;
+    }
+    return run > LONGEST_WORD || digits > MOST_DIGITS || span_starts(name, "sk-") ||
+           span_starts(name, "AIza");
+}
+
 /* A slip can make a secret of a key, as in {api_key:sk-1}. Items count from 1. */
 static void add_path(struct buf *out, const struct setting *setting) {
     const struct setting *parent = setting->parent;
@@ -68,7 +81,9 @@ static void add_path(struct buf *out, const struct setting *setting) {
         add_path(out, parent);
         buf_add_char(out, '.');
     }
-    if (setting->key)
+    if (setting->key && setting_looks_secret(tree_shown_key(setting->key)))
+        buf_add_text(out, "(hidden)");
+    else if (setting->key)
         text_add_printable(out, tree_shown_key(setting->key));
     else
         buf_add_int(out, setting - parent->children + 1);

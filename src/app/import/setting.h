@@ -36,6 +36,9 @@ void setting_remark(struct setting *setting, const char *remark);
 /* The same, for all that is in it. */
 void setting_refuse(struct setting *setting, const char *remark);
 
+/* Whether a name looks more like a key that was pasted in the wrong place. */
+bool setting_looks_secret(struct span name);
+
 /* Adds a line for each remark, and for each setting that was not taken. It shows no value.
  * `reason` says why a key is not carried over. */
 void setting_list(struct buf *out, const struct setting *root,

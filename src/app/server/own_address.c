@@ -39,8 +39,8 @@ static uint32_t look_up(const char *host) {
 bool own_address_check(const struct config *config, struct error *error) {
     for (size_t i = 0; !config->path && i < config->upstream_count; i++) {
         const struct origin *origin = config->upstreams[i].replicas[0];
-        if (origin->url.port != config->listen_port ||
-            look_up(origin->host) != look_up(config->listen_host))
+        uint32_t address = origin->url.port == config->listen_port ? look_up(origin->host) : 0;
+        if (!address || address != look_up(config->listen_host))
             continue;
         const struct endpoint *endpoint = endpoint_named(span_of(config->upstreams[i].name));
         if (!endpoint)

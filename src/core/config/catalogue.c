@@ -59,7 +59,11 @@ static bool add_entry(struct loading *l, const struct catalogue_source *source,
     if (entry && catalogue_entry_read(entry, json, l->like, l->memory, &fault)) {
         l->like = entry;
         entry->source = source;
-        return true;
+        entry->model = kept + provider.len + 1;
+        if (!span_is(model, entry->model))
+            entry->model = arena_copy(l->memory, model).at;
+        if (entry->model)
+            return true;
     }
     if (!fault.at)
         return FAIL(l->error, "the catalogue is too large to hold");

@@ -15,6 +15,7 @@ struct catalogue_source {
 struct catalogue_entry {
     const char *key; /* "provider/model", in lower case */
     size_t index;
+    const char *model; /* as its source spells it */
     const struct catalogue_source *source;
     struct price price;
     double us_host_factor, eu_host_factor, regional_factor; /* what a region multiplies it by */
@@ -49,9 +50,9 @@ struct span catalogue_cut_maker(struct span *model, const char *provider);
 /* It ends like "-2411": a release, which often has a price of its own. */
 bool catalogue_names_release(struct span model);
 
-/* catalogue_entry.c: fills in all but the key and source, from an entry in LiteLLM's layout. False,
- * with the name of the member at fault, if a price is not one. `like` is NULL, or was read from the
- * same JSON. */
+/* catalogue_entry.c: fills in all but the names and source, from an entry in LiteLLM's layout.
+ * False, with the name of the member at fault, if a price is not one. `like` is NULL, or was read
+ * from the same JSON. */
 MUST_USE bool catalogue_entry_read(struct catalogue_entry *entry, const struct jnode *json,
                                    const struct catalogue_entry *like, struct arena *memory,
                                    struct span *fault);

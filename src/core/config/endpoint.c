@@ -22,9 +22,9 @@ const struct endpoint endpoints[] = {
     {"cohere", "COHERE", AT("api.cohere.ai/compatibility/v1"), .other_key = "CO_API_KEY"},
     {"codestral", "CODESTRAL", AT("codestral.mistral.ai/v1")},
     {"ai21", "AI21", AT("api.ai21.com/studio/v1")},
-    {"voyage", "VOYAGE", AT("api.voyageai.com/v1")},
-    {"jina_ai", "JINA_AI", AT("api.jina.ai/v1")},
-    {"perplexity", "PERPLEXITYAI", AT("api.perplexity.ai/v1"), .other_key = "PERPLEXITY_API_KEY"},
+    {"voyage", "VOYAGE", AT("api.voyageai.com/v1"), .other_key = "VOYAGE_AI_API_KEY"},
+    {"jina_ai", "JINA_AI", AT("api.jina.ai/v1"), .other_key = "JINA_API_KEY"},
+    {"perplexity", "PERPLEXITY", AT("api.perplexity.ai/."), .other_key = "PERPLEXITYAI_API_KEY"},
     {"azure", "AZURE", .kind = KIND_AZURE, "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT"},
     {"azure_ai", "AZURE_AI", .kind = KIND_AZURE},
     {"bedrock", "BEDROCK", .kind = KIND_BEDROCK, "AWS_BEARER_TOKEN_BEDROCK",
@@ -99,6 +99,13 @@ static void add_azure_path(struct buf *out, struct span path) {
     buf_add_text(out, span_ends(path, "/v1") && !own ? "" : "/openai/v1");
 }
 
+/* An SDK adds no "/v1" to a bare host, and some hosted APIs have none. Engines, which are mostly
+ * reached over plain HTTP, all have it. */
+static bool is_at_root(const struct endpoint *endpoint, const struct url *url) {
+    return url->tls && !endpoint->is_local && !span_is_nocase(url->host, "api.openai.com") &&
+           (endpoint->kind == KIND_OPENAI || endpoint->kind == KIND_GENERIC);
+}
+
 void endpoint_add_base(struct buf *out, const struct endpoint *endpoint, struct span text) {
     struct url url, usual;
     struct error unused;
@@ -110,6 +117,8 @@ void endpoint_add_base(struct buf *out, const struct endpoint *endpoint, struct 
     if (!path.len && url_parse(span_of(endpoint->url), &usual, &unused) &&
         span_equal_nocase(url.authority, usual.authority))
         path = usual.path;
+    if (!path.len && is_at_root(endpoint, &url))
+        path = SPAN("/.");
     buf_add(out, span_between(text.at, url.authority.at + url.authority.len));
     if (endpoint->kind == KIND_AZURE && path.len)
         add_azure_path(out, path);

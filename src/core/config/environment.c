@@ -90,6 +90,15 @@ static const char *provider_at(const struct endpoint *endpoint, struct span base
     return provider_is_known(span_of(endpoint->prefix)) ? endpoint->prefix : NULL;
 }
 
+/* Few hosts of OpenAI's chat API have the Responses or Messages API, so those are translated. */
+static struct node usual_routes(const char *source) {
+    static const struct node routes[] = {{NODE_SCALAR, .text = "chat"},
+                                         {NODE_SCALAR, .text = "completions"},
+                                         {NODE_SCALAR, .text = "embeddings"}};
+    return (struct node){NODE_LIST, .flag = source, .key = "routes", .children = routes,
+                         .count = COUNT(routes)};
+}
+
 static struct node upstream_of(struct arena *memory, const struct endpoint *endpoint) {
     struct variable key = environment_key(endpoint), url = environment_url(endpoint);
     const char *source = arena_copy(memory, span_of(url.value ? url.name : key.name)).at;
@@ -103,6 +112,8 @@ static struct node upstream_of(struct arena *memory, const struct endpoint *endp
     if (key.value)
         set(memory, &upstream, "api_key", key.value, key.name);
     set(memory, &upstream, "kind", kind_names[endpoint->kind], source);
+    if (endpoint->kind == KIND_GENERIC)
+        upstream = tree_with(memory, &upstream, usual_routes(source));
     const char *provider = provider_at(endpoint, span_of(buf_text(&base)));
     if (provider)
         set(memory, &upstream, "provider", provider, source);

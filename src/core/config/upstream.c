@@ -142,8 +142,10 @@ static bool check_place(struct reader *reader, const struct node *map, enum kind
            REFUSE(reader, map, "the key \"project\" is missing");
 }
 
-/* "${BASE}/v1" then works whether or not the variable ends in "/" or "/v1". */
+/* "${BASE}/v1" then works whether or not the variable ends in "/" or "/v1". "/." is the root. */
 static void add_path(struct buf *out, struct span path) {
+    if (span_is(path, "/."))
+        return;
     if (!span_ends(path, "/v1")) {
         buf_add(out, path);
         return;

@@ -152,11 +152,14 @@ def test_providers(convert):
         ),
         "anthropic/g": ({"api_base": "https://z.test/a/"}, "g", {"url": "https://z.test/a/v1"}),
         "openai/r": ({"api_base": "http://h/v2/chat/completions"}, "r", {"url": "http://h/v2"}),
-        "openai/s": ({"api_base": f"https://u:{CANARY}@h.test"}, "s", {"url": "${PACER_H_URL}"}),
+        "openai/s": ({"api_base": f"https://u:{CANARY}@h.test/1"}, "s", {"url": "${PACER_H_URL}"}),
         "openai/t": ({"api_base": f"http://h.test/sk-{CANARY}"}, "t", {"url": "${PACER_H_URL_2}"}),
         "openai/u": ({"api_key": f"${{K:-{CANARY}}}"}, "u", {"api_key": "${PACER_OPENAI_API_KEY}"}),
         "a/b": ({"custom_llm_provider": "deepseek"}, "a/b", {"provider": "deepseek"}),
         "watsonx/w": ({}, "w", {"url": "${WATSONX_API_BASE}"}),
+        "azure/x": ({"api_base": "https://a.openai.azure.com/openai/deployments/y/"}, "y", {}),
+        "openai/v": ({"api_base": "https://root.test"}, "v", {"url": "https://root.test/."}),
+        "perplexity/sonar": ({}, "sonar", {"url": "https://api.perplexity.ai/."}),
     }
     entries = [entry(f"m{i}", model, **case[0]) for i, (model, case) in enumerate(cases.items())]
     config, lost = convert({"model_list": entries})
@@ -170,6 +173,40 @@ def test_providers(convert):
     }
 
 
+def test_no_secret_is_printed_wherever_it_stands(convert):
+    pasted = f"gsk_{CANARY}0123456789abcdefghij"
+    params = [
+        {"api_key": f"os.environ/{pasted}"},
+        {"api_base": f"https://{CANARY}:1234/{CANARY}@h.test/v1"},
+        {"api_base": f"https://h.test/key={CANARY}"},
+        {"api_base": f"https://h.test/v1?key={CANARY}"},
+        {"api_base": f"{CANARY}@h.test"},
+        {"extra_headers": {"Referer": f"https://u:{CANARY}@h.test", "Cookie": CANARY}},
+        {"extra_headers": [CANARY], "extra_body": {CANARY: CANARY}, "api_key": [CANARY]},
+        {pasted: 1, "timeout": CANARY, "rpm": CANARY},
+    ]
+    entries = [entry(f"m{i}", "openai/m", **each) for i, each in enumerate(params)]
+    entries.append(entry("url", f"huggingface/https://u:{CANARY}@h.test"))
+    variables = {"OPENAI_API_KEY": CANARY, "OPENAI_BASE_URL": CANARY, "OTHER": CANARY}
+    config, lost = convert(
+        {"model_list": entries, "environment_variables": variables, f"sk-{CANARY}": "a team"}
+    )
+    assert {"(hidden)", "model_list.9", "environment_variables.OTHER"} <= set(lost)
+    assert config["upstreams"]["openai"]["url"] == "${OPENAI_BASE_URL}"
+
+
+@pytest.mark.parametrize(
+    "general", [{"master_key": "os.environ/KEY"}, {"master_key": [1]}, {"custom_auth": "a.b"}]
+)
+def test_a_proxy_that_checked_its_callers_does_not_start_without_a_key(convert, tmp_path, general):
+    local = entry("a", "hosted_vllm/m", api_base="http://127.0.0.1:1/v1")
+    config, _ = convert({"model_list": [local], "general_settings": general})
+    name = config["keys"][0]["key"].strip("${}")
+    for env in ({}, {name: " "}):
+        done = run_pacer("serve", "--listen", "127.0.0.1:0", cwd=tmp_path, env=env)
+        assert done.returncode == 2 and name in done.stderr
+
+
 def test_groups_fallbacks_and_timeouts(convert):
     keys = [entry("pool", "gemini/g", api_key=f"os.environ/K{n}", rpm=10) for n in range(20)]
     keys += [entry("groq/*", "groq/*", api_key=f"os.environ/K{n}", weight=n + 1) for n in range(2)]
@@ -179,9 +216,12 @@ def test_groups_fallbacks_and_timeouts(convert):
         entry("a", "openai/a2", order=1, rpm=10, timeout=5),
         entry("b", "openai/b", timeout=900, stream_timeout=4),
         entry("c", "openai/c"),
+        entry("e", "openai/e", timeout=0),
+        *(entry("f", f"openai/f{n}", weight=n) for n in (1, 2)),
         entry("default", "openai/d"),
     ]
     router = {"fallbacks": [{"a": ["b", "pool"]}, {"b": ["c", "a"]}, {"groq/*": ["c"]}]}
+    router["fallbacks"].append({"e": ["f"]})
     router |= {"timeout": 60, "num_retries": 50}
     library = {"cache": True, "cache_params": {"ttl": 90}, "max_end_user_budget": 5}
     config, lost = convert(
@@ -202,17 +242,23 @@ def test_groups_fallbacks_and_timeouts(convert):
     assert config["tiers"] == {"default": {"per_user": {"usd_per_month": 5}}}
     assert "no fallbacks" in lost["router_settings.fallbacks.3.groq/*"]
     assert "10" in lost["router_settings.num_retries"] and "no price" in lost["model_list.27"]
+    assert "above 0" in lost["model_list.28.litellm_params.timeout"]
+    assert "not by weight" in lost["model_list.30.litellm_params.weight"]
 
 
 def test_includes_and_the_environment(convert, tmp_path):
-    (tmp_path / "more.yaml").write_text(yaml.safe_dump({"model_list": [entry("*", "*")]}))
+    more = [entry("*", "*"), entry("xai/*", "xai/*", rpm=5)]
+    (tmp_path / "more.yaml").write_text(yaml.safe_dump({"model_list": more}))
     env = {"MODEL": "mistral/m", "GROQ_API_KEY": CANARY, "LITELLM_MASTER_KEY": CANARY}
+    env["XAI_API_KEY"] = CANARY
     first = {"include": ["more.yaml"], "model_list": [entry("a", "os.environ/MODEL")]}
     config, _ = convert({"proxy_config": first}, env)
     assert {name: model["name"] for name, model in config["models"].items()} == {
         "a": "m",
+        "xai/*": "*",
         "groq/*": "*",
     }
+    assert config["upstreams"]["xai"]["requests_per_minute"] == 5
     assert config["keys"][0]["key"] == "${LITELLM_MASTER_KEY}"
 
 

@@ -13,7 +13,7 @@ def root(server):
 
 
 def test_each_name_reaches_its_provider_with_its_key_and_price(start_gateway, start_upstream):
-    openai, anthropic, groq = (start_upstream() for _ in range(3))
+    openai, anthropic, groq, together = (start_upstream() for _ in range(4))
     gemini = start_upstream(says_hello)
     env = {
         f"{name}_API_KEY": f"{CANARY}-{name}" for name in ("OPENAI", "ANTHROPIC", "GROQ", "GOOGLE")
@@ -22,13 +22,15 @@ def test_each_name_reaches_its_provider_with_its_key_and_price(start_gateway, st
         "OPENAI_BASE_URL": f"{openai.url}/",
         "ANTHROPIC_BASE_URL": f"{root(anthropic)}/claude",
         "GROQ_API_BASE": groq.url,
+        "TOGETHER_API_KEY": CANARY,
+        "TOGETHER_BASE_URL": f"{root(together)}/.",
         "GOOGLE_GEMINI_BASE_URL": root(gemini),
         "AZURE_OPENAI_API_KEY": CANARY,
         "MISTRAL_API_KEY": " ",
     }
     gateway = start_gateway(None, env=env)
     assert "found OPENAI_API_KEY and OPENAI_BASE_URL, so serving openai at 127." in gateway.log
-    assert gateway.log.count("so serving") == 4
+    assert gateway.log.count("so serving") == 5
     assert "AZURE_OPENAI_API_KEY is set, but azure is not served" in gateway.log
 
     def speak(request):
@@ -61,6 +63,17 @@ def test_each_name_reaches_its_provider_with_its_key_and_price(start_gateway, st
     listed = [each["id"] for each in gateway.request("GET", "/v1/models").json["data"]]
     assert {"gpt-4.1-mini", "claude-sonnet-5", "openai/gpt-oss-120b"} <= set(listed)
     assert len(set(listed)) == len(listed) and "*" not in "".join(listed)
+
+    # A host tells names apart by case, may have no /v1, and gets the Messages API translated.
+    def at_root(request):
+        assert request.target == "/chat/completions"
+        request.target = f"/v1{request.target}"
+        return healthy(request)
+
+    together.play(at_root)
+    name = next(each for each in listed if each.startswith("meta-llama/Llama-"))
+    assert gateway.call("messages", model=name).status == 200
+    assert together.request().json["model"] == name
 
 
 def test_what_cannot_start_says_why(tmp_path, cleanup, upstream):

@@ -59,9 +59,8 @@ def test_three_nodes_are_replaced_under_load_with_no_failed_call_and_no_lost_spe
 
     def start(port):
         name, folder = next(names), tmp_path_factory.mktemp("pod")
-        node = Gateway(
-            folder, config, "--ephemeral-disk", env={"NODE": name}, listen=f"127.0.0.1:{port}"
-        )
+        flags = ["--ephemeral-disk"] * (name == "c")  # only an outage needs it
+        node = Gateway(folder, config, *flags, env={"NODE": name}, listen=f"127.0.0.1:{port}")
         cleanup.callback(node.process.kill)
         node.name = name
         assert node.wait_until_listening().request("GET", "/readyz").status == 200

@@ -20,8 +20,13 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{/* The text is never parsed here: Helm would misread a ${VARIABLE} inside braces. */}}
 {{- define "pacer.config" -}}
 {{- $text := .Values.config | trimPrefix "\ufeff" -}}
+{{- $hasOwn := regexMatch "(?m)^cluster *:" $text -}}
+{{- $hasStores := and (regexMatch "(?m)^[^#\n]*redis *:" $text) (regexMatch "(?m)^[^#\n]*postgres *:" $text) -}}
+{{- if and .Values.cluster.enabled $hasOwn (not $hasStores) -}}
+{{- fail "several nodes keep no volume, so the file's cluster section needs both redis and postgres" -}}
+{{- end -}}
 {{ $text }}
-{{- if and .Values.cluster.enabled (not (regexMatch "(?m)^cluster *:" $text)) }}
+{{- if and .Values.cluster.enabled (not $hasOwn) }}
 cluster:
   redis: ${REDIS_URL}
   postgres: ${POSTGRES_URL}
