@@ -89,7 +89,8 @@ def test_the_apps_names_keep_working(start_gateway, start_upstream):
     }
     env |= {"EAST": east.url, "TPM": "1000000", "ANTHROPIC_API_KEY": "canary-claude"}
     env |= {"WEST": west.url.removesuffix("/v1"), "CLAUDE": f"{claude.url}/"}
-    gateway = start_gateway(done.stdout, env=env)
+    bound = "  - {name: bound, key: canary-bound, tenant: acme}\n"
+    gateway = start_gateway(done.stdout + bound, env=env)
     assert gateway.call(model="chat").status == 401
 
     def ask(model, server, **members):
@@ -105,6 +106,13 @@ def test_the_apps_names_keep_working(start_gateway, start_upstream):
     for name in ("anthropic/claude-haiku-4-5", "claude-haiku-4-5"):
         assert ask(name, claude).json["model"] == "claude-haiku-4-5"
     assert gateway.call(model="nobody", headers=MASTER).status == 400
+
+    def listed(headers):
+        return {m["id"] for m in gateway.request("GET", "/v1/models", headers=headers).json["data"]}
+
+    assert {"chat", "gpt-4", "team-4o-x", "anthropic/claude-haiku-4-5"} <= listed(MASTER)
+    names = listed({"x-api-key": "canary-bound"})  # such a key cannot use a wildcard
+    assert "chat" in names and "team-4o-x" not in names
     assert gateway.call(model="anthropic/unpriced", headers=MASTER).status == 403
 
     east.requests.clear(), west.requests.clear()
