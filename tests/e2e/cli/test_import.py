@@ -89,8 +89,8 @@ def test_the_apps_names_keep_working(start_gateway, start_upstream):
     }
     env |= {"EAST": east.url, "TPM": "1000000", "ANTHROPIC_API_KEY": "canary-claude"}
     env |= {"WEST": west.url.removesuffix("/v1"), "CLAUDE": f"{claude.url}/"}
-    bound = "  - {name: bound, key: canary-bound, tenant: acme}\n"
-    gateway = start_gateway(done.stdout + bound, env=env)
+    bound = "\nkeys:\n  - {name: bound, key: canary-bound, tenant: acme}\n"
+    gateway = start_gateway(done.stdout.replace("\nkeys:\n", bound), env=env)
     assert gateway.call(model="chat").status == 401
 
     def ask(model, server, **members):
