@@ -3,7 +3,7 @@ option(PACER_DASHBOARD "Build in the dashboard, which needs Node 18 or later and
 set(PACER_DASHBOARD_CACHE "${PROJECT_SOURCE_DIR}/.cache/web" CACHE PATH
   "Where npm installs the dashboard's packages")
 if(NOT PACER_DASHBOARD)
-  set_source_files_properties(src/app/admin/dashboard.c PROPERTIES
+  set_source_files_properties(src/app/admin/dashboard_routes.c PROPERTIES
     COMPILE_DEFINITIONS PACER_WITHOUT_DASHBOARD)
   return()
 endif()
