@@ -10,7 +10,7 @@ from . import changes, engine_runs, scale
 from .cases import CASES
 
 # Seeds below 100 are for working on `pacer whatif`. This one is for judging it.
-SEED = 8093
+SEED = 40360
 PARTS = {"changes": changes, "engine-runs": engine_runs, "scale": scale}
 
 
@@ -25,7 +25,7 @@ def main() -> int:
     add("--only", nargs="+", choices=[case.name for case in CASES], metavar="CASE")
     add("--seed", type=int, default=SEED)
     add("--seconds", type=positive, default=180, help="of traffic in a run; default: %(default)s")
-    add("--jobs", type=positive, default=12, help="runs side by side; default: %(default)s")
+    add("--jobs", type=positive, default=17, help="runs side by side; default: %(default)s")
     add("--gguf", type=Path, metavar="FILE", help="add the cases on llama-server, with this model")
     add("--millions", type=float, nargs="+", default=[1, 10], help="of calls, for scale")
     add(

@@ -1,6 +1,8 @@
 """Records traffic, predicts a change, makes it, and compares."""
 
 import argparse
+import os
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import Manager
 from pathlib import Path
@@ -11,10 +13,13 @@ from benchmarks.common.process import PATIENCE_S, Json
 from .ask import ask, row_of
 from .cases import CASES, Case
 from .hosted import CREDIT
-from .stage import Setting, run, write_change
+from .stage import ENGINE_CORE, LATENESS, Setting, run, write_change
 
 POINTS, TTFT, COST, SHARE_OF_CASES = 0.03, 0.15, 0.03, 0.9
 EVER = ["--since", "3650d"]
+STALL_S = 0.25
+
+Run = tuple[Case, Setting, Path, bool]
 
 
 def predict(case: Case, folder: Path) -> Json:
@@ -62,11 +67,19 @@ def judge(case: Case, root: Path) -> tuple[list[str], bool, int]:
     )
 
 
-def run_together(runs: list[tuple[Case, Setting, Path, bool]]) -> None:
+def run_in_turn(runs: list[Run], ready: Callable[[], object]) -> None:
+    run(*runs[0], ready)
+    for one in runs[1:]:
+        run(*one)
+
+
+def run_together(groups: list[list[Run]]) -> None:
     """None sends a call until all have started, as starting takes CPU time."""
-    with Manager() as manager, ProcessPoolExecutor(len(runs)) as pool:
-        barrier = manager.Barrier(len(runs), timeout=PATIENCE_S * 4)
-        for done in [pool.submit(run, *one, barrier.wait) for one in runs]:
+    cores = os.sched_getaffinity(0) - {ENGINE_CORE}
+    pool = ProcessPoolExecutor(len(groups), initializer=os.sched_setaffinity, initargs=(0, cores))
+    with Manager() as manager, pool:
+        barrier = manager.Barrier(len(groups), timeout=PATIENCE_S * 4)
+        for done in [pool.submit(run_in_turn, runs, barrier.wait) for runs in groups]:
             done.result()
 
 
@@ -80,13 +93,21 @@ def record(cases: list[Case], options: argparse.Namespace, root: Path) -> None:
         for folder in (root / case.recording / "before", root / case.name / "after")
         if not folder.exists()
     }
-    light = [one for one in wanted.values() if not one[0].llama]
-    light.sort(key=lambda one: one[0].length, reverse=True)
-    for first in range(0, len(light), options.jobs):
-        run_together(light[first : first + options.jobs])
-    for one in wanted.values():  # a real engine needs the machine to itself
-        if one[0].llama:
-            run(*one)
+    runs = sorted(wanted.values(), key=lambda one: one[0].length, reverse=True)
+    # The real engine has one core, so its runs take turns, beside the longest of the others.
+    on_llama = [one for one in runs if one[0].llama]
+    groups = ([on_llama] if on_llama else []) + [[one] for one in runs if not one[0].llama]
+    for first in range(0, len(groups), options.jobs):
+        run_together(groups[first : first + options.jobs])
+
+
+def describe_lateness(root: Path) -> str:
+    """A machine that stalls makes delays that no configuration explains."""
+    late = {path.parent: float(path.read_text()) for path in sorted(root.glob(f"*/*/{LATENESS}"))}
+    stalled = [f"{at.relative_to(root)} ({s:.1f} s)" for at, s in late.items() if s > STALL_S]
+    if stalled:
+        return f"The machine held up the load generator in: {', '.join(stalled)}."
+    return f"No call was sent more than {1000 * max(late.values(), default=0):.0f} ms late."
 
 
 def measure(options: argparse.Namespace, root: Path) -> bool:
@@ -104,5 +125,6 @@ def measure(options: argparse.Namespace, root: Path) -> bool:
     print(
         f"{sum(held for _, _, held in judged)} of {3 * len(cases)} intervals held the real figure."
     )
+    print(describe_lateness(root))
     print(f"Delays: {CREDIT}.")
     return is_enough

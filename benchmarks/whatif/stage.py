@@ -18,6 +18,8 @@ from .hosted import Connection, Provider, read_delays
 WORDS = ["time", "year", "work", "life", "hand", "part", "place", "week", "case", "home", "water"]
 TEXT = random.Random(0).choices(WORDS, k=500_000)
 FIRST_BURST_S, READ_EVERY_S = 8, 1
+ENGINE_CORE = 1
+LATENESS = "lateness_s"  # a file in each run's folder
 
 
 @dataclass(frozen=True)
@@ -100,30 +102,35 @@ def is_open(client: socket.socket) -> bool:
 
 async def send_all(
     port: int, schedule: list[tuple[float, bytes]], provider: Provider, listener: socket.socket
-) -> None:
+) -> float:
+    """Gives the most that a call was sent late, in seconds."""
     loop = asyncio.get_running_loop()
     server = await loop.create_server(lambda: Connection(provider), sock=listener, backlog=1024)
     clients: list[socket.socket] = []
+    lateness: list[float] = []
 
-    def send(request: bytes) -> None:
+    def send(request: bytes, due: float) -> None:
+        lateness.append(loop.time() - due)
         clients.append(socket.socket())
         clients[-1].connect(("127.0.0.1", port))
         clients[-1].sendall(request)
 
     provider.start = loop.time()
     for at, request in schedule:
-        loop.call_at(provider.start + at, send, request)
+        loop.call_at(provider.start + at, send, request, provider.start + at)
     while clients or loop.time() < provider.start + schedule[-1][0] + READ_EVERY_S:
         await asyncio.sleep(READ_EVERY_S * random.uniform(0.5, 1.5))  # not in step with other runs
         clients[:] = filter(is_open, clients)
     server.close()
+    return max(lateness)
 
 
 def start_engines(
     stack: ExitStack, case: Case, setting: Setting, folder: Path, count: int
 ) -> list[int]:
     if case.llama and setting.gguf:
-        return [stack.enter_context(llama_server(folder / "llama.log", setting.gguf, 4, core=1))]
+        server = llama_server(folder / "llama.log", setting.gguf, 4, core=ENGINE_CORE)
+        return [stack.enter_context(server)]
     flags = (case.sim or "").split()
     return [
         stack.enter_context(running(folder / f"sim{i}.log", "sim", *flags)) for i in range(count)
@@ -153,4 +160,5 @@ def run(
         provider = Provider(rows, case.spell, setting.seed, dice)
         schedule = schedule_of(case, setting, case.traffic if changed else 1)
         ready()
-        asyncio.run(send_all(port, schedule, provider, listener))
+        lateness_s = asyncio.run(send_all(port, schedule, provider, listener))
+    (folder / LATENESS).write_text(f"{lateness_s:.4f}\n")
