@@ -66,6 +66,7 @@ static void tell_failure(struct replayed_call *call, struct replayed_attempt *fa
         .class = failed->fate.class,
         .status = failed->fate.status,
         .retry_after_ms = failed->outcome == OUTCOME_REFUSED ? failed->fate.retry_after_ms : NONE,
+        .met_idle_close = failed->outcome == OUTCOME_BROKEN && failed->fate.met_idle_close,
         .was_relayed = call->was_relayed,
         .can_resume = call->budget.resume && call->was_relayed,
         .can_continue =

@@ -134,12 +134,19 @@ static bool changes_load(const struct doubt_facts *facts, const struct site *sit
            log(LOAD_FACTOR_MAX);
 }
 
+/* A slow replica's calls are mostly slow for that reason, so less load on it changes little. */
+static bool needs_engine(const struct doubt_facts *facts, const struct site *site) {
+    return changes_load(facts, site) &&
+           (!site->has_slow_replica ||
+            load_of(facts->predicted, site) > load_of(facts->check, site));
+}
+
 static void add_unfitted(struct buf *out, const struct doubt_facts *facts,
                          const struct whatif_sample *sample) {
     for (size_t i = 0; i < facts->history->site_count && !out->len; i++) {
         const struct site *site = facts->history->sites[i];
         if (sample->sites >> i & 1 && site->is_engine && !site->has_engine &&
-            changes_load(facts, site))
+            needs_engine(facts, site))
             buf_printf(out,
                        "The change moves the load on \"%.*s\", whose calls fit no model of a "
                        "batching engine in this period. Choose one in which it was healthy and had "

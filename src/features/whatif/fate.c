@@ -156,6 +156,7 @@ static struct fate fate_like(const struct observation *seen, const struct fate_q
                         .pause = seen->pause, .pace = source->pace, .is_own = is_own};
     if (observation_is_failure(seen) && seen->wait == NONE && seen->outcome != OUTCOME_STALLED) {
         fate.fails_after = seen->duration;
+        fate.met_idle_close = seen->met_idle_close;
         return fate;
     }
     fate.wait = llround(fmin(seen->slowness * source_usual_wait(source, query->input), 1e17));

@@ -39,7 +39,7 @@ struct fate {
     int64_t tokens;      /* that it writes */
     int64_t wait, pause; /* before the first token, and after the last */
     double pace;
-    bool is_own, is_guess;
+    bool is_own, is_guess, met_idle_close;
 };
 
 struct fate fate_draw(const struct timelines *timelines, const struct fate_query *query,

@@ -2,6 +2,7 @@
 
 /* A gap counts as a pause of its own if it is this long, and this many times the usual one. */
 enum { PAUSE_MS = 250, PAUSE_GAPS = 10 };
+enum { NO_PAUSE_US = 5000 };
 
 /* By their stored names. pacer ended an attempt of any other name. */
 static const struct ending {
@@ -80,6 +81,16 @@ static void read_part(const struct trace *trace, size_t place, struct observatio
         seen->input += (int64_t)(tokens * before_us / all_us);
 }
 
+/* A trace does not tell a kept connection from a new one, but only there does a retry follow with
+ * no pause. */
+static bool met_idle_close(const struct trace *trace, size_t place) {
+    const struct trace_attempt *attempt = &trace->attempts[place], *next = attempt + 1;
+    return span_is(attempt->outcome, "broken") && attempt->http_status <= 0 &&
+           attempt->duration_us < NS_PER_S / NS_PER_US &&
+           (place + 1 == trace->attempt_count ||
+            next->start_us - attempt->start_us - attempt->duration_us <= NO_PAUSE_US);
+}
+
 bool observation_of(const struct trace *trace, size_t place, int64_t start_time,
                     struct observation *seen) {
     const struct trace_attempt *attempt = &trace->attempts[place];
@@ -103,6 +114,7 @@ bool observation_of(const struct trace *trace, size_t place, int64_t start_time,
         .retry_after_ms = attempt->retry_after_ms,
         .replica = (size_t)MIN(MAX(attempt->replica, 1), CONFIG_REPLICAS_MAX) - 1,
         .is_background = trace->background,
+        .met_idle_close = met_idle_close(trace, place),
         .streams = trace->upstream_stream || attempt->first_token_us >= 0};
     seen->is_complete = observation_has_answer(seen);
     if (trace->preemptions > 0)

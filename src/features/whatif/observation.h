@@ -23,7 +23,8 @@ struct observation {
     int64_t retry_after_ms;
     size_t replica;
     bool streams, is_complete, is_background;
-    double slowness; /* its time over what is usual for its size; set by its source */
+    bool met_idle_close; /* as in struct attempt_failure */
+    double slowness;     /* its time over what is usual for its size; set by its source */
 };
 
 /* The place of the attempt whose usage the trace gives, or NONE. */

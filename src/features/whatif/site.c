@@ -161,7 +161,7 @@ static bool find_engine(struct site *site, int64_t known_until) {
 void site_conclude(struct site *site, int64_t known_until) {
     keep_busier(site);
     struct stretch *stretch = &site->busiest;
-    if (stretch->count >= SOURCE_ENOUGH) {
+    if (stretch->count >= SOURCE_ENOUGH && !site->has_slow_replica) {
         qsort(stretch->calls, stretch->count, sizeof *stretch->calls, by_replica_and_time);
         site->has_engine =
             (site->is_engine || load_may_matter(stretch)) && find_engine(site, known_until);

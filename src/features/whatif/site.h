@@ -9,6 +9,7 @@ struct site {
     bool is_hosted, is_engine; /* as configured; it may be neither */
     int64_t slots, kv_tokens;  /* as the engine told; or NONE */
     bool tells_load, tells_kv_use;
+    bool has_slow_replica; /* set by its sources. One engine then cannot stand for all replicas */
     struct stretch latest, busiest;
 
     /* Set by site_conclude. Without it, attempts are drawn from the recorded ones. */

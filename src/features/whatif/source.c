@@ -3,11 +3,15 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "features/whatif/site.h"
+
 enum { SLOW_FACTOR = 3, LANE_ENOUGH = 5, CLEAR_ERRORS = 2 };
 /* Of a whole reply's time, where no call shows how it splits. */
 #define DECODE_SHARE 0.8
 /* In the share of attempts that fared badly, between two replicas that are not alike. */
 #define LANE_GAP 0.3
+/* And between their median times for a token. */
+#define PACE_GAP 1.4
 
 static void serial_add(struct serial *serial, double value) {
     serial->products += serial->count ? value * serial->last : 0;
@@ -180,23 +184,45 @@ bool source_fared_badly(const struct observation *seen) {
            seen->slowness > (observation_is_bound(seen) ? 1 : SLOW_FACTOR);
 }
 
+/* NAN where too few of its attempts show one. */
+static double pace_at(const struct source *source, size_t replica, struct point *points) {
+    size_t count = 0;
+    for (size_t i = 0; i < source->sample_count; i++)
+        if (source->sample[i].replica == replica && source->sample[i].pace > 0)
+            points[count++] = (struct point){0, source->sample[i].pace};
+    return count >= SOURCE_ENOUGH ? median_of(points, count).y : NAN;
+}
+
+/* Load cannot explain a replica that writes far more slowly than the one that is sent the most. */
+static bool has_slow_replica(const struct source *source, size_t busiest, struct point *points) {
+    double limit = PACE_GAP * pace_at(source, busiest, points);
+    for (size_t i = 0; i < CONFIG_REPLICAS_MAX; i++)
+        if (pace_at(source, i, points) > limit)
+            return true;
+    return false;
+}
+
 /* A replica that the traces hardly show is taken to be like the best. */
-static void find_lanes(struct source *source) {
+static void find_lanes(struct source *source, struct point *points) {
     double counts[CONFIG_REPLICAS_MAX] = {0}, bad[CONFIG_REPLICAS_MAX] = {0};
     for (size_t i = 0; i < source->sample_count; i++) {
         counts[source->sample[i].replica]++;
         bad[source->sample[i].replica] += source_fared_badly(&source->sample[i]);
     }
     double least = INFINITY, most = 0;
-    size_t best = 0;
+    size_t best = 0, busiest = 0;
     for (size_t i = 0; i < CONFIG_REPLICAS_MAX; i++) {
         if (counts[i] < LANE_ENOUGH)
             continue;
         best = bad[i] / counts[i] < least ? i : best;
+        busiest = counts[i] > counts[busiest] ? i : busiest;
         least = fmin(least, bad[i] / counts[i]);
         most = fmax(most, (bad[i] - 1) / counts[i]);
     }
-    source->has_lanes = most - least > LANE_GAP;
+    bool is_uneven = has_slow_replica(source, busiest, points);
+    source->site->has_slow_replica |= is_uneven;
+    source->has_lanes = is_uneven || most - least > LANE_GAP;
+    best = most - least > LANE_GAP ? best : busiest;
     for (size_t i = 0; i < CONFIG_REPLICAS_MAX; i++)
         source->lane_of[i] = (uint8_t)(!source->has_lanes ? 0 : counts[i] < LANE_ENOUGH ? best : i);
 }
@@ -219,7 +245,7 @@ void source_conclude(struct source *source) {
         serial_is_correlated(&source->times) || serial_is_correlated(&source->failures);
     for (size_t i = 0; i < source->sample_count; i++)
         source->sample[i].slowness = source_slowness(source, &source->sample[i]);
-    find_lanes(source);
+    find_lanes(source, points);
     if (source->sample_count)
         qsort(source->sample, source->sample_count, sizeof *source->sample, by_lane_and_slowness);
     for (size_t lane = 0, i = 0; lane <= CONFIG_REPLICAS_MAX; lane++) {

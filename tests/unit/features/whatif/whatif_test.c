@@ -118,6 +118,40 @@ static void test_retries_mend_failures_that_come_by_chance(void **state) {
     assert_float_equal(figure(CHAT_WITH("max_retries: 2"), "error_rate"), pow(failed, 3), 0.008);
 }
 
+static void test_a_kept_connection_that_closed_is_retried_with_no_pause(void **state) {
+    (void)state;
+    for (size_t i = 0; i < CALLS; i++) {
+        answered(i, 200000);
+        if (random_unit(&dice) < 0.3) {
+            unanswered(i, CALL_ERROR, "broken", 1000);
+            attempts[i].http_status = 0;
+        }
+    }
+    learn(CONFIG(HOSTED, "max_retries: 0"), CALLS);
+    assert_float_equal(figure(CHAT_WITH("max_retries: 2"), "ttft_ms.p95"), 200, 10);
+}
+
+static void test_a_replica_that_writes_slowly_is_kept_apart(void **state) {
+    (void)state;
+    for (size_t i = 0; i < CALLS; i++) {
+        struct trace *call = answered(i, 200000);
+        bool is_slow = random_unit(&dice) < 0.25;
+        attempts[i].replica = is_slow ? 2 : 1;
+        call->generation_us *= is_slow ? 3 : 1;
+        call->tpot_ns *= is_slow ? 3 : 1;
+        end_attempt(i, "ok", call->ttft_us + call->generation_us);
+    }
+    learn("upstreams: {u: {url: [http://127.0.0.1:1, http://127.0.0.1:2], kind: vllm,"
+          " concurrency: unlimited}}\n"
+          "models: {a: , b: }\nworkflows: {other: {models: b}, chat: {models: a}}\n",
+          CALLS);
+    struct whatif_replicas more = {SPAN("u"), 8};
+    assert_true(figure(predict((struct whatif_change){0}), "total_ms.mean") > 1600);
+    assert_in_range(figure(predict((struct whatif_change){.replicas = &more, .replica_count = 1}),
+                           "total_ms.mean"),
+                    1200, 1450);
+}
+
 static void test_only_another_model_mends_an_outage(void **state) {
     (void)state;
     for (size_t i = 0; i < CALLS; i++)
@@ -402,6 +436,8 @@ static void test_a_stream_is_not_preempted_as_its_first_token_comes(void **state
 int main(void) {
     const struct CMUnitTest tests[] = {
         whatif_test(test_retries_mend_failures_that_come_by_chance),
+        whatif_test(test_a_kept_connection_that_closed_is_retried_with_no_pause),
+        whatif_test(test_a_replica_that_writes_slowly_is_kept_apart),
         whatif_test(test_only_another_model_mends_an_outage),
         whatif_test(test_a_cancelled_attempt_is_a_lower_bound),
         whatif_test(test_no_figure_past_all_that_was_seen),
