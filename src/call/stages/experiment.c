@@ -11,15 +11,6 @@ static struct experiments *board_of(const struct call *call) {
     return call->state->commons->experiments;
 }
 
-static int64_t unit_of(const struct call *call, const struct experiment *experiment) {
-    struct span user = call->caller.user, run = call_run_id(call);
-    int64_t kind = user.len ? 0 : run.len ? 1 : 2;
-    return experiments_hash(experiment->id ^ kind, call->caller.tenant,
-                            user.len  ? user
-                            : run.len ? run
-                                      : MAP_KEY(call->id));
-}
-
 /* A conversation that a provider keeps could not follow its next turn to another upstream. */
 static bool would_lose_its_state(const struct call *call, const struct experiment *experiment) {
     const struct budget *set = &experiment->rule.set.values, *now = &call->budget;
@@ -43,13 +34,14 @@ static enum step choose_side(const struct call *call, int64_t now, int64_t *due)
     if (is_canary ? would_lose_its_state(call, experiment)
                   : (int64_t)random_below(&call->worker->random, PPM) >= exposure.share_ppm)
         return STEP_NEXT;
-    if (!(own(call)->unit = unit_of(call, experiment)))
+    own(call)->unit = experiments_unit(experiment->id, call->caller.tenant, call->caller.user,
+                                       call_run_id(call), call->id);
+    if (!call->experiment.unit)
         return STEP_NEXT;
     own(call)->share_ppm = exposure.share_ppm;
     own(call)->wants_pair = exposure.wants_pairs;
-
-    /* A larger share keeps all whom a smaller one had. */
-    own(call)->is_candidate = is_canary && (call->experiment.unit >> 1) % PPM < exposure.share_ppm;
+    own(call)->is_candidate =
+        is_canary && experiments_share_has(exposure.share_ppm, call->experiment.unit);
     if (call->experiment.is_candidate)
         call_budget_choose(call, call->caller.difficulty);
     return STEP_NEXT;

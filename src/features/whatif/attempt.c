@@ -175,8 +175,8 @@ struct replayed_attempt *replayed_attempt_new(struct replayed_call *call,
     attempt->is_watched = replayed_attempt_is_watched(call, target->model);
     attempt->source = target->model->name
                           ? state_of(call, target->model)->source
-                          : history_source(call->replay->plan.history, target->model,
-                                           call->recorded->requested_model);
+                          : history_source(call->replay->plan.history, call->gateway->config,
+                                           target->model, call->recorded->requested_model);
     attempt->started_at = call->replay->now;
     attempt->first_token_at = attempt->last_token_at = NEVER;
     attempt->cached = prefixes_send(attempt);

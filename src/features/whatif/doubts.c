@@ -23,14 +23,25 @@ static const struct {
     {"thinking", "how the answers would change"},
     {"classify", "how each call would be rated"},
     {"context", "what would be taken out of the prompts"},
-
     {"async", "what callers would do"},
     {"max_input_tokens", "what the prompts held before they were packed"},
     {"on_oversize", "what the prompts held before they were packed"},
 };
 enum { UNJUDGED_CACHE, UNJUDGED_RUN, UNJUDGED_IF_PACKED = COUNT(unjudged) - 2 };
 
-/* The key's value in the workflow, and each rule that sets it. The caller owns the list. */
+/* A canary's settings, and those of a job's items, apply to some calls as a rule's do. */
+static void add_section_settings(json_t *list, const json_t *workflow, const char *key) {
+    json_t *experiment = json_object_get(workflow, "experiment");
+    struct span mode = span_of(json_string_value(json_object_get(experiment, "mode")));
+    json_t *value = json_object_get(json_object_get(experiment, "set"), key);
+    if (value && span_is_nocase(mode, experiment_mode_names[EXPERIMENT_CANARY]))
+        json_array_append_new(list, json_pack("[O?O?O]", json_object_get(experiment, "when"),
+                                              json_object_get(experiment, "share"), value));
+    if ((value = json_object_get(json_object_get(json_object_get(workflow, "job"), "set"), key)))
+        json_array_append_new(list, json_pack("[sO]", "job", value));
+}
+
+/* The key's value in the workflow, and all else that sets it. The caller owns the list. */
 static json_t *settings_of(const json_t *outline, struct span name, const char *key) {
     const json_t *all = json_object_get(outline, "workflows");
     const json_t *workflow = json_object_getn(all, name.at, name.len);
@@ -44,6 +55,7 @@ static json_t *settings_of(const json_t *outline, struct span name, const char *
         if ((value = json_object_get(json_object_get(rule, "set"), key)))
             json_array_append_new(list, json_pack("[OO]", json_object_get(rule, "when"), value));
     }
+    add_section_settings(list, workflow, key);
     return list;
 }
 
@@ -204,12 +216,23 @@ static bool caps_spend(const struct config *config) {
     return any;
 }
 
+static bool has_untraced_calls(const struct config *config) {
+    bool any = false;
+    for (size_t i = 0; i < config->workflow_count; i++) {
+        const struct experiment *experiment = config->workflows[i].experiment;
+        any |= experiment && (experiment->mode == EXPERIMENT_SHADOW || experiment->judge.model);
+    }
+    return any;
+}
+
 void doubts_add_notes(struct buf *out, const struct doubt_facts *facts) {
     const struct history *history = facts->history;
     if (history->is_shortened)
         buf_add_text(out, "Earlier calls are left out, as their configuration is not known.\n");
     if (caps_spend(facts->config))
         buf_add_text(out, "Limits on spend count only what the replayed calls cost.\n");
+    if (has_untraced_calls(facts->config))
+        buf_add_text(out, "The cost and load of shadow and judge calls are not in the figures.\n");
     for (size_t i = 0; i < history->site_count; i++)
         add_site_note(out, facts, history->sites[i]);
     for (size_t i = 0; i < history->feature_count; i++) {

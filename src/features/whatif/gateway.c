@@ -35,8 +35,9 @@ static bool add_model(struct gateway *gateway, const struct model *model,
     const struct model *before =
         previous && model->name ? config_model(previous->config, span_of(model->name)) : NULL;
     struct model_state *state = &gateway->models[model->index];
-    if (model->name)
-        state->source = history_source(gateway->replay->plan.history, model, SPAN_NONE);
+    if (history_is_listed(model))
+        state->source =
+            history_source(gateway->replay->plan.history, gateway->config, model, SPAN_NONE);
     state->health = before && is_same_upstream(before->upstream, upstream) &&
                             previous->models[before->index].source == state->source
                         ? health_hold(previous->models[before->index].health)

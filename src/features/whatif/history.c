@@ -1,5 +1,6 @@
 #include "features/whatif/history.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/trace/groups.h"
@@ -108,10 +109,26 @@ static struct site *open_site(struct history *history, const struct upstream *up
     return history->sites[site->index = history->site_count++] = site;
 }
 
+/* What its upstream calls the model that serves `name`. */
+static struct span upstream_name_of(const struct config *config, const struct model *model,
+                                    struct span name, char text[IDENTIFIER_MAX + 1]) {
+    struct span pattern = span_of(model->upstream_name), part;
+    if (history_is_listed(model) || !wildcard_is(pattern))
+        return pattern.at ? pattern : name;
+    if (!wildcard_fits(span_of(config->models[model->index].name), name, &part))
+        part = name;
+    struct span head = span_cut(&pattern, '*');
+    snprintf(text, IDENTIFIER_MAX + 1, "%.*s%.*s%.*s", SPAN_ARG(head), SPAN_ARG(part),
+             SPAN_ARG(pattern));
+    return span_of(text);
+}
+
 /* A model stays the same under another name of pacer's, and at another address. */
-static struct span key_of(const struct model *model, struct span name, char text[KEY_SIZE]) {
+static struct span key_of(const struct config *config, const struct model *model, struct span name,
+                          char text[KEY_SIZE]) {
+    char filled[IDENTIFIER_MAX + 1];
     const struct span parts[] = {span_of(model->upstream->name), span_of(model->upstream->provider),
-                                 history_is_listed(model) ? span_of(model->upstream_name) : name};
+                                 upstream_name_of(config, model, name, filled)};
     char *end = text;
     for (size_t i = 0; i < COUNT(parts); i++) {
         struct span part = span_head(parts[i], IDENTIFIER_MAX);
@@ -121,21 +138,22 @@ static struct span key_of(const struct model *model, struct span name, char text
     return span_between(text, end);
 }
 
-struct source *history_source(const struct history *history, const struct model *model,
-                              struct span name) {
+struct source *history_source(const struct history *history, const struct config *config,
+                              const struct model *model, struct span name) {
     char text[KEY_SIZE];
-    return MAP_FIND(&history->sources_by_key, key_of(model, name, text), struct source, node);
+    return MAP_FIND(&history->sources_by_key, key_of(config, model, name, text), struct source,
+                    node);
 }
 
-static struct source *open_source(struct learner *learner, const struct model *model,
-                                  struct span name) {
+static struct source *open_source(struct learner *learner, const struct config *config,
+                                  const struct model *model, struct span name) {
     struct history *history = learner->history;
-    struct source *source = history_source(history, model, name);
+    struct source *source = history_source(history, config, model, name);
     char text[KEY_SIZE];
     struct site *site = source ? NULL : open_site(history, model->upstream);
     if (!site || history->source_count == SOURCES_MAX ||
         !(source = add_named(history, &history->sources_by_key, sizeof *source,
-                             key_of(model, name, text))))
+                             key_of(config, model, name, text))))
         return source;
     source->site = site;
     source->name = arena_copy(&history->memory, name);
@@ -152,7 +170,7 @@ static void learn_attempts(struct learner *learner, const struct config *config,
         const struct model *model = history_model(config, name);
         struct observation seen;
         if (!model || !observation_of(trace, i, history_start_time(history, trace), &seen) ||
-            !(seen.source = open_source(learner, model, name)) ||
+            !(seen.source = open_source(learner, config, model, name)) ||
             !learner->wanted[seen.source->index])
             continue;
         if (feature && seen.is_complete && seen.output != NONE && !trace->rules.len &&

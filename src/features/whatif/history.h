@@ -61,8 +61,8 @@ struct epoch *history_epoch(struct history *history, int64_t unix_us);
 /* NULL for a trace that names none. */
 struct feature *history_feature(const struct history *history, struct span workflow);
 /* `name` counts for a model that is not listed. NULL if no trace shows it. */
-struct source *history_source(const struct history *history, const struct model *model,
-                              struct span name);
+struct source *history_source(const struct history *history, const struct config *config,
+                              const struct model *model, struct span name);
 /* The one that the tenant's calls are part of, which may be the whole workflow's; or NULL. */
 const struct caller_record *history_closed_loop(const struct history *history,
                                                 const struct feature *feature, struct span tenant);

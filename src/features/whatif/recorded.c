@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "core/api/api_error.h"
+#include "core/api/codec.h"
 #include "core/policy/budget/cost.h"
+#include "services/experiments/board.h"
 
 /* Longer than this, with nothing to prepare, it waited for a limit, which the replay does itself.
  */
@@ -76,8 +78,6 @@ static void read_request(struct recorded *call, const struct trace *trace) {
     call->has_tools = trace->has_tools;
     call->is_item = trace->job.at != NULL;
     call->is_bench = trace->replayed;
-    for (struct span rules = trace->rules; rules.len;)
-        call->is_candidates |= span_is(span_cut(&rules, ','), "experiment");
     call->deadline_ms = MIN(trace->deadline_ms, US_PER_DAY / 1000);
     call->output_cap = trace->requested_output_tokens;
     call->estimated_input = MAX(
@@ -134,6 +134,29 @@ static void read_run(struct recorded *call, const struct config *config,
     call->met_run_limit = trace->run_limit.at != NULL;
 }
 
+static const struct experiment *canary_of(const struct config *config, const struct trace *trace) {
+    const struct workflow *workflow =
+        config->experiment_count ? config_workflow(config, trace->workflow) : NULL;
+    const struct experiment *experiment = workflow ? workflow->experiment : NULL;
+    return experiment && experiment->mode == EXPERIMENT_CANARY ? experiment : NULL;
+}
+
+/* A canary that was in force may have been stopped or promoted, which only the trace shows. */
+static void choose_side(struct recorded *call, const struct config *config,
+                        const struct trace *trace) {
+    const struct experiment *canary = canary_of(config, trace);
+    if (!canary || !codecs[call->api]->generates)
+        return;
+    const struct experiment *was = canary_of(call->epoch->config, trace);
+    if (was && was->id == canary->id && was->share == canary->share)
+        for (struct span rules = trace->rules; rules.len;)
+            call->is_candidates |= span_is(span_cut(&rules, ','), canary->rule.name);
+    else
+        call->is_candidates = experiments_share_has(
+            llround(canary->share * PPM),
+            experiments_unit(canary->id, trace->tenant, trace->user, trace->run, trace->id));
+}
+
 struct recorded *recorded_new(struct history *history, const struct config *config,
                               const struct trace *trace, observer *observe, void *context) {
     struct recorded call = {.id = trace->id,
@@ -144,7 +167,9 @@ struct recorded *recorded_new(struct history *history, const struct config *conf
     int64_t start_time = history_start_time(history, trace);
     read_request(&call, trace);
     read_times(&call, trace);
-    read_run(&call, config ? config : call.epoch->config, trace);
+    config = config ? config : call.epoch->config;
+    read_run(&call, config, trace);
+    choose_side(&call, config, trace);
     call.arrival.node.key = start_time + call.lead;
     call.ended_at = start_time + trace->total_us * NS_PER_US;
     for (size_t i = 0; i < trace->attempt_count; i++) {
@@ -153,7 +178,7 @@ struct recorded *recorded_new(struct history *history, const struct config *conf
         struct observation seen;
         call.other_usd += attempt_is_subrequest(attempt) ? fmax(attempt->cost_usd, 0) : 0;
         if (!model || !observation_of(trace, i, start_time, &seen) ||
-            !(seen.source = history_source(history, model, attempt->model)) ||
+            !(seen.source = history_source(history, call.epoch->config, model, attempt->model)) ||
             source_limits_explain(&seen))
             continue;
         seen.slowness = source_slowness(seen.source, &seen);

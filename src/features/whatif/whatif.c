@@ -102,7 +102,8 @@ static bool check_outages(const struct whatif *whatif, const struct config *conf
     for (size_t i = 0; i < change->outage_count; i++) {
         struct span name = change->outages[i];
         const struct model *model = history_model(config, name);
-        if (!model || (!history_is_listed(model) && !history_source(&whatif->history, model, name)))
+        if (!model ||
+            (!history_is_listed(model) && !history_source(&whatif->history, config, model, name)))
             return FAIL(error, "there is no model \"%.*s\"", SPAN_ARG(name));
     }
     return true;

@@ -112,6 +112,12 @@ int64_t experiments_hash(int64_t seed, struct span first, struct span second) {
     return (int64_t)(le64toh(digest_hash(&digest)) >> 1 | 1);
 }
 
+int64_t experiments_unit(int64_t id, struct span tenant, struct span user, struct span run,
+                         int64_t call) {
+    int64_t kind = user.len ? 0 : run.len ? 1 : 2;
+    return experiments_hash(id ^ kind, tenant, user.len ? user : run.len ? run : MAP_KEY(call));
+}
+
 /* Calls' ids are above 0. */
 int64_t experiments_run_subject(struct span tenant, struct span run) {
     return -experiments_hash(0, tenant, run);

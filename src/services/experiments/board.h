@@ -95,5 +95,14 @@ void experiments_report(struct experiments *x, int64_t subject, enum criterion c
 /* Moves up to `most` of the oldest to the end of `list`. True if more are waiting. */
 bool experiments_take(struct experiments *x, struct link *list, size_t most);
 void data_points_free(struct link *list);
+/* Who is assigned to a side as a whole: the user, or else the run, or else the call. As a hash. */
+int64_t experiments_unit(int64_t id, struct span tenant, struct span user, struct span run,
+                         int64_t call);
+
+/* A larger share keeps all whom a smaller one had. */
+static inline bool experiments_share_has(int64_t share_ppm, int64_t unit) {
+    return (unit >> 1) % PPM < share_ppm;
+}
+
 /* A hash of names that is the same on every node, and is above 0. It is 0 without memory. */
 int64_t experiments_hash(int64_t seed, struct span first, struct span second);
