@@ -14,20 +14,26 @@ bool admin_start(struct admin *admin, struct state *state, struct store *store, 
     admin->keystore =
         keystore_start(state->commons->keys, config, store_counts(store).is_cut_off,
                        (struct deletion_listener){tenant_data_hear, admin->tenant_data}, error);
-    if (admin->keystore && config->open_access && !auth_is_open(&state->auth))
+    if (!admin->keystore)
+        return false;
+    if (config->open_access && !auth_is_open(&state->auth))
         log_line(LOG_WARNING,
                  "the configuration has no keys, but this gateway has had some, so it lets in only "
                  "those that are stored. To run without keys, use a new data_dir%s",
                  config->cluster.postgres ? " and database" : "");
-    return admin->keystore != NULL;
+    struct error lack;
+    if (!key_index_check_tiers(state->commons->keys, config, NULL, &lack))
+        log_line(LOG_WARNING, "some tenants are suspended, as %s", lack.message);
+    return true;
 }
 
 bool admin_allows_reload(const struct state *state, const struct config *config,
                          struct error *error) {
-    return !config->open_access || state->config->open_access ||
-           key_index_has_had_keys(state->commons->keys) ||
-           FAIL(error, "the file has no keys, which would lock every caller out; keep at least one "
-                       "key, or start pacer on a new data_dir to run without any");
+    const struct key_index *keys = state->commons->keys;
+    if (config->open_access && !state->config->open_access && !key_index_has_had_keys(keys))
+        return FAIL(error, "the file has no keys, which would lock every caller out; keep at least "
+                           "one key, or start pacer on a new data_dir to run without any");
+    return key_index_check_tiers(keys, config, state->config, error);
 }
 
 void admin_configure(struct admin *admin, const struct config *config) {

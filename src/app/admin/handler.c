@@ -137,12 +137,24 @@ static void end(struct handler *h) {
         discard(&h->offload);
 }
 
+static bool has_lost_key(const struct handler *h) {
+    return h->stored_key.at && !key_index_has_id(h->state->auth.index, h->stored_key);
+}
+
+static bool is_suspended(const struct handler *h) {
+    return h->own_tenant.at && auth_plan(&h->state->auth, h->own_tenant, SPAN_NONE).is_suspended;
+}
+
+static bool take_step(struct handler *h) {
+    return h->step && !(h->is_streaming && (has_lost_key(h) || is_suspended(h))) && h->step(h);
+}
+
 static void run(struct task *task) {
     struct handler *h = CONTAINER_OF(task, struct handler, wake);
     /* What a client has posted counts even if it does not wait for the answer. */
     bool is_abandoned = h->offload.kind == OFFLOAD_TASK_READS &&
                         http_exchange_is_gone(h->exchange) && !span_is(h->request->method, "POST");
-    if (h->is_away ? is_abandoned : !h->step || !h->step(h))
+    if (h->is_away ? is_abandoned : !take_step(h))
         end(h);
 }
 
@@ -240,6 +252,8 @@ void handler_start(const struct route *route, struct admin *admin, struct worker
                           .timer.wake = &h->wake,
                           .back.run = come_back,
                           .offload.discard = discard};
+    h->stored_key = auth_stored_id(h->key);
+    h->own_tenant = span_of(h->key ? h->key->tenant : NULL);
     presented->arena = (struct arena){0};
     http_exchange_watch(exchange, &h->wake);
     run(&h->wake);
@@ -251,6 +265,16 @@ enum link_check handler_check_link(struct handler *h, struct signed_link *link) 
     enum link_check check =
         signed_link_check(commons_secret(h->state->commons), span_cut(&query, '&'),
                           clock_unix_us() / 1000000, link, tenant);
-    link->tenant = arena_copy(&h->arena, check == LINK_GOOD ? link->tenant : SPAN_NONE);
-    return h->arena.failed ? LINK_FORGED : check;
+    if (check != LINK_GOOD) {
+        link->tenant = SPAN_NONE;
+        return check;
+    }
+    h->own_tenant = link->tenant = arena_copy(&h->arena, link->tenant);
+    if (h->arena.failed)
+        return LINK_FORGED;
+    if (has_lost_key(h))
+        return LINK_EXPIRED;
+    if (is_suspended(h))
+        handler_refuse(h, CODE_FORBIDDEN, SUSPENDED_MESSAGE, SPAN_ARG(link->tenant));
+    return h->is_refused ? LINK_EXPIRED : LINK_GOOD;
 }

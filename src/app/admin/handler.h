@@ -50,6 +50,8 @@ struct handler {
     const struct config *config;
     const struct access_key *key; /* NULL without one, and for a link */
     bool is_link;
+    /* Of the key or the link, or absent. A stream is cut once either is no longer let in. */
+    struct span stored_key, own_tenant;
     struct span id, query; /* as sent */
     struct arena arena;
 
@@ -112,5 +114,6 @@ MUST_USE bool handler_offload(struct handler *h, handler_work *work, handler_ste
  * `query`, the arena and the answer. */
 MUST_USE bool handler_read(struct handler *h, handler_work *work, handler_step *then);
 
-/* Checks the query's token. The caller sets the link's kind and id; the tenant is in the arena. */
+/* Checks the query's token. The caller sets the link's kind and id; the tenant is in the arena.
+ * One whose key no longer works has expired, and one of a suspended tenant is refused. */
 enum link_check handler_check_link(struct handler *h, struct signed_link *link);

@@ -7,6 +7,7 @@
 
 enum { WORKFLOWS_MAX = 64 };
 #define USUAL_OVERLAP_US US_PER_DAY
+#define YEAR_10000_US INT64_C(253402300800000000) /* Unix milliseconds, as seconds, are past it */
 
 /* In the order of their bits. */
 static const char *const role_names[] = {"admin", "approver", "manage"};
@@ -42,20 +43,34 @@ static bool read_name(struct manage_handler *m, const char *name, struct span *t
                   IDENTIFIER_MAX);
 }
 
+/* A number of seconds, which may be in quotes. */
+static bool read_seconds(const json_t *value, int64_t *us) {
+    double seconds = json_number_value(value);
+    if (!json_is_number(value) && !span_to_double(span_of(json_string_value(value)), &seconds))
+        return false;
+    *us = seconds >= 0 ? (int64_t)(MIN(seconds, 1e12) * 1e6) : NONE;
+    return seconds >= 0;
+}
+
+static bool read_duration(const json_t *value, int64_t *us) {
+    int64_t ms = 0;
+    bool is_read = units_parse_duration(span_of(json_string_value(value)), &ms);
+    *us = ms * 1000;
+    return is_read;
+}
+
 static bool read_expiry(struct manage_handler *m, int64_t *expires_us) {
     const json_t *value = member(m, "expires");
     struct span text = span_of(json_string_value(value));
-    int64_t now_us = clock_unix_us(), ms;
+    int64_t now_us = clock_unix_us();
     *expires_us = 0;
-    if (!value)
+    if (!value || span_is(text, "never"))
         return true;
-    if (json_is_number(value))
-        *expires_us = (int64_t)(MAX(MIN(json_number_value(value), 1e12), 0) * 1e6);
-    else if (units_parse_duration(text, &ms))
-        *expires_us = now_us + ms * 1000;
-    else if (!moment_parse(text, now_us, expires_us))
+    if (read_duration(value, expires_us))
+        *expires_us += now_us;
+    else if (!read_seconds(value, expires_us) && !moment_parse(text, now_us, expires_us))
         *expires_us = 0;
-    return (*expires_us > now_us && *expires_us < END_OF_TIME_US) ||
+    return (*expires_us > now_us && *expires_us < YEAR_10000_US) ||
            REFUSE(m, CODE_INVALID_REQUEST,
                   "expires must be in the future: a duration such as \"90d\", a time such as "
                   "\"2030-01-31T00:00:00Z\", or Unix seconds. Null means never.");
@@ -122,12 +137,10 @@ bool key_request_read_rotation(struct manage_handler *m, struct rotation *rotati
     if (!manage_read_body(m) || !expect_members(m, names, COUNT(names)))
         return false;
     const json_t *overlap = member(m, "overlap");
-    int64_t ms = 0;
-    if (overlap && !(json_is_number(overlap) && json_number_value(overlap) == 0) &&
-        !units_parse_duration(span_of(json_string_value(overlap)), &ms))
+    if (overlap && !read_duration(overlap, &rotation->overlap_us) &&
+        !read_seconds(overlap, &rotation->overlap_us))
         return REFUSE(m, CODE_INVALID_REQUEST,
-                      "overlap must be a duration with a unit, such as \"1h\" or \"0s\".");
-    rotation->overlap_us = overlap ? ms * 1000 : rotation->overlap_us;
+                      "overlap must be a duration such as \"1h\", or a number of seconds.");
     return !json_object_get(m->body, "expires") || read_expiry(m, &rotation->expires_us);
 }
 

@@ -9,13 +9,13 @@
 
 /* So that one customer can neither fill the tables nor push others out of the log. */
 enum { TENANT_CHANGES_PER_DAY = 1000 };
-enum { SECRET_DIGITS = 48, ID_RANDOM_DIGITS = 10, ID_SIZE = 32 };
+enum { ID_RANDOM_DIGITS = 10, ID_SIZE = 32 };
 
 struct key_handler {
     struct manage_handler base;
     struct key_row key;
     struct rotation rotation;
-    char id[ID_SIZE], secret[sizeof KEY_PREFIX + SECRET_DIGITS];
+    char id[ID_SIZE], secret[sizeof KEY_PREFIX + KEY_DIGITS];
 };
 
 static json_t *describe_workflows(struct span names) {
@@ -63,7 +63,7 @@ static bool write_random(char *out, size_t digits) {
 }
 
 static bool make_secret(struct key_handler *k) {
-    return (write_random(stpcpy(k->secret, KEY_PREFIX), SECRET_DIGITS) &&
+    return (write_random(stpcpy(k->secret, KEY_PREFIX), KEY_DIGITS) &&
             digest_bytes(span_of(k->secret), &k->key.digest)) ||
            handler_out_of_memory(&k->base.handler);
 }

@@ -4,7 +4,6 @@
 #include "app/admin/manage_handler.h"
 #include "app/admin/query.h"
 #include "app/admin/routes.h"
-
 #include "services/auth/deletions.h"
 #include "services/auth/tenant_settings.h"
 #include "services/cache/valkey_store.h"
@@ -40,11 +39,11 @@ static json_t *load_settings(struct database *db, struct span tenant) {
 static json_t *describe(const struct config *config, struct span name, json_t *stored) {
     struct tenant_settings settings = tenant_settings_read(stored);
     const struct tenant *listed = config_tenant(config, name);
-    struct tier tier =
-        listed && !settings.tier ? *listed->tier : *config_tier(config, span_of(settings.tier));
-    tenant_settings_apply(&settings, &tier);
-    return json_pack("{so ss sb so so}", "name", manage_text(name), "tier", tier.name, "suspended",
-                     settings.is_suspended, "limits", tenant_settings_describe(&tier), "settings",
+    struct tenant_plan plan = {.tier = listed ? *listed->tier : *config->default_tier};
+    tenant_settings_adjust(&settings, config, false, &plan);
+    return json_pack("{so ss sb so so}", "name", manage_text(name), "tier",
+                     settings.tier ? settings.tier : plan.tier.name, "suspended", plan.is_suspended,
+                     "limits", tenant_settings_describe(&plan.tier), "settings",
                      stored ? json_incref(stored) : json_object());
 }
 

@@ -14,8 +14,7 @@ struct keys_command {
 static json_t *start_body(const struct keys_command *k) {
     json_t *body = json_object();
     if (k->expires)
-        json_object_set_new(body, "expires",
-                            strcmp(k->expires, "never") ? manager_text(k->expires) : json_null());
+        json_object_set_new(body, "expires", manager_text(k->expires));
     return body;
 }
 

@@ -45,7 +45,8 @@ static void add_models(struct hasher *h, const struct call *call) {
         count = requested != NULL;
         /* Some keys may not use a model that is not configured, so they must not hit its answers.
          */
-        hasher_add(h, requested && !requested->name ? call->caller.key_name : SPAN_NONE);
+        const struct access_key *key = call->caller.key;
+        hasher_add(h, span_of(key && requested && !requested->name ? key->id : NULL));
     } else {
         hasher_add(h, SPAN_NONE);
     }

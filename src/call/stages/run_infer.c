@@ -32,7 +32,7 @@ static void add_key(struct key_list *list, enum key_kind kind, struct span id, s
     const struct span fields[] = {
         call->caller.tenant,
         call->caller.user,
-        call->caller.key && call->caller.key->workflow_count ? call->caller.key_name : SPAN_NONE,
+        span_of(call->caller.key && call->caller.key->workflow_count ? call->caller.key->id : NULL),
         span_head(id, KIB),
         span_head(with, KIB),
         {(const char *)all, sizeof all}};

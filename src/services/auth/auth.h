@@ -7,12 +7,12 @@
 /* The keys and tenants of the file, and those that are stored. Borrows both. */
 struct auth {
     const struct config *config;
-    const struct key_index *index;
+    struct key_index *index;
 };
 
 /* Whether a request needs no key: the file has none, and the gateway has never had any. */
 static inline bool auth_is_open(const struct auth *auth) {
-    return auth->config->open_access && !key_index_is_closed(auth->index);
+    return auth->config->open_access && !key_index_needs_keys(auth->index);
 }
 
 /* The key that the request presents, or NULL. It lasts as long as the arena and the configuration.
@@ -22,6 +22,10 @@ const struct access_key *auth_identify(const struct auth *auth, const struct htt
 /* Likewise. */
 const struct access_key *auth_key_with_id(const struct auth *auth, struct span id,
                                           struct arena *arena);
+/* The id of a stored key; absent for one in the file, and for NULL. */
+static inline struct span auth_stored_id(const struct access_key *key) {
+    return span_of(key && key->id != key->name ? key->id : NULL);
+}
 /* `named_tier` is the one that a trusted caller names, or absent. */
 struct tenant_plan auth_plan(const struct auth *auth, struct span tenant, struct span named_tier);
 #define SUSPENDED_MESSAGE "The tenant \"%.*s\" is suspended."

@@ -1,6 +1,5 @@
 #include "services/auth/deletions.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
 #include "lib/base/clock.h"
@@ -41,8 +40,9 @@ bool deletion_find(struct database *db, struct span tenant, struct deletion *del
 
 struct statement *deletions_query_new(struct database *db, int64_t after) {
     return database_query(db,
-                          "SELECT tenant, passes FROM deletions WHERE due_us < ?1 AND change > ?2",
-                          SQL_VALUES(SQL_INT(NEVER), SQL_INT(after)));
+                          after == NONE ? "SELECT tenant, passes FROM deletions WHERE due_us < ?1"
+                                        : "SELECT tenant, passes FROM deletions WHERE change > ?1",
+                          SQL_VALUES(SQL_INT(after == NONE ? NEVER : after)));
 }
 
 int64_t deletions_due_us(struct database *db) {

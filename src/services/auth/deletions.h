@@ -14,7 +14,7 @@ struct deletion {
 void deletion_add(struct database *db, struct span tenant, struct audit_mark change);
 /* False if there has been none. */
 bool deletion_find(struct database *db, struct span tenant, struct deletion *deletion);
-/* The tenant and passes of each unfinished one from after that change, which may be NONE. */
+/* The tenant and passes of each one after that change; or with NONE, of each unfinished one. */
 struct statement *deletions_query_new(struct database *db, int64_t after);
 /* When the next pass is due, in Unix time; or NEVER. */
 int64_t deletions_due_us(struct database *db);

@@ -24,9 +24,12 @@ struct indexed_tenant {
     char text[]; /* its name and tier, likewise */
 };
 
+enum contact { IN_CONTACT, CUT_OFF, CUT_OFF_AND_SHOWN_A_KEY };
+
 struct key_index {
     struct rcu_table by_digest, by_previous, by_id, tenants;
     atomic_bool is_closed;
+    _Atomic enum contact contact;
     unsigned generation; /* of the latest whole load */
 };
 
@@ -123,6 +126,12 @@ const struct access_key *key_index_find_id(const struct key_index *index,
     return member ? copy_key(CONTAINER_OF(member, struct indexed_key, by_id), config, arena) : NULL;
 }
 
+bool key_index_has_id(const struct key_index *index, struct span id) {
+    RCU_READ();
+    struct span *member = rcu_table_find(&index->by_id, id);
+    return member && !has_passed(CONTAINER_OF(member, struct indexed_key, by_id)->expires_us);
+}
+
 void key_index_adjust_plan(const struct key_index *index, const struct config *config,
                            struct span tenant, bool keeps_tier, struct tenant_plan *plan) {
     if (rcu_table_is_unused(&index->tenants))
@@ -131,13 +140,23 @@ void key_index_adjust_plan(const struct key_index *index, const struct config *c
     struct span *member = rcu_table_find(&index->tenants, tenant);
     if (!member)
         return;
-    const struct tenant_settings *settings =
-        &CONTAINER_OF(member, struct indexed_tenant, by_name)->settings;
-    if (settings->tier && !keeps_tier)
-        plan->tier = *config_tier(config, span_of(settings->tier));
-    tenant_settings_apply(settings, &plan->tier);
-    plan->is_listed = true;
-    plan->is_suspended = settings->is_suspended;
+    tenant_settings_adjust(&CONTAINER_OF(member, struct indexed_tenant, by_name)->settings, config,
+                           keeps_tier, plan);
+}
+
+bool key_index_check_tiers(const struct key_index *index, const struct config *config,
+                           const struct config *was, struct error *error) {
+    RCU_READ();
+    struct span *member;
+    for (size_t at = 0; (member = rcu_table_next(&index->tenants, &at));) {
+        const char *tier = CONTAINER_OF(member, struct indexed_tenant, by_name)->settings.tier;
+        if (tier && !tier_named(config, tier) && (!was || tier_named(was, tier)))
+            return FAIL(error,
+                        "the file lacks the tier \"%s\", which stored tenants such as \"%.*s\" "
+                        "have; put it back, or move them with: pacer tenants set",
+                        tier, SPAN_ARG(*member));
+    }
+    return true;
 }
 
 bool key_index_has_had_keys(const struct key_index *index) {
@@ -150,6 +169,25 @@ void key_index_close(struct key_index *index) {
 
 bool key_index_is_closed(const struct key_index *index) {
     return index->is_closed;
+}
+
+void key_index_set_cut_off(struct key_index *index, bool is_cut_off) {
+    if (is_cut_off != key_index_is_cut_off(index))
+        index->contact = is_cut_off ? CUT_OFF : IN_CONTACT;
+}
+
+bool key_index_is_cut_off(const struct key_index *index) {
+    return index->contact != IN_CONTACT;
+}
+
+void key_index_note_secret(struct key_index *index, struct span secret) {
+    if (span_starts(secret, KEY_PREFIX) && secret.len == strlen(KEY_PREFIX) + KEY_DIGITS)
+        atomic_compare_exchange_strong(&index->contact, &(enum contact){CUT_OFF},
+                                       CUT_OFF_AND_SHOWN_A_KEY);
+}
+
+bool key_index_needs_keys(const struct key_index *index) {
+    return index->is_closed || index->contact == CUT_OFF_AND_SHOWN_A_KEY;
 }
 
 static void drop_key(struct key_index *index, struct span *by_id) {
@@ -247,14 +285,18 @@ static void drop_stale(struct key_index *index) {
             drop_tenant(index, member);
 }
 
-/* Tenants go first, so that no key works before its limits are known. */
-void key_index_load(struct key_index *index, struct database *db, int64_t after) {
-    index->generation += after == NONE;
+void key_index_load_tenants(struct key_index *index, struct database *db, int64_t after) {
     struct statement *rows = tenants_query_changed(db, after);
     while (statement_step(rows))
         put_tenant(index, db, statement_bytes(rows, 0), statement_bytes(rows, 1));
     statement_free(rows);
-    rows = keys_query_changed(db, after);
+}
+
+/* Tenants go first, so that no key works before its limits are known. */
+void key_index_load(struct key_index *index, struct database *db, int64_t after) {
+    index->generation += after == NONE;
+    key_index_load_tenants(index, db, after);
+    struct statement *rows = keys_query_changed(db, after);
     for (struct key_row row; key_step(db, rows, &row);)
         if (!put_key(index, &row))
             database_fail(db, DATABASE_NO_MEMORY);
@@ -276,14 +318,4 @@ size_t key_index_key_count(const struct key_index *index) {
 
 size_t key_index_tenant_count(const struct key_index *index) {
     return index->tenants.count;
-}
-
-struct span key_index_find_lost_tier(const struct key_index *index, const struct config *config) {
-    struct span *member;
-    for (size_t at = 0; (member = rcu_table_next(&index->tenants, &at));) {
-        const char *tier = CONTAINER_OF(member, struct indexed_tenant, by_name)->settings.tier;
-        if (tier && strcmp(tier, config_tier(config, span_of(tier))->name) != 0)
-            return *member;
-    }
-    return SPAN_NONE;
 }

@@ -25,6 +25,7 @@ static const char *const migrations[] = {
     "CREATE TABLE deletions (tenant" WORDS CHANGE " passes" NUMBER " due_us" NUMBER
     " PRIMARY KEY (tenant)) WITHOUT ROWID;"
     "CREATE INDEX deletions_by_due ON deletions (due_us);"
+    "CREATE INDEX deletions_by_change ON deletions (change);"
     "CREATE TABLE audit (change INTEGER PRIMARY KEY, time_us" NUMBER " actor" WORDS
     " actor_id" WORDS " action" WORDS " key_id" WORDS " tenant" WORDS " details TEXT NOT NULL);"
     "CREATE INDEX audit_by_key ON audit (key_id, change);"

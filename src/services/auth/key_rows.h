@@ -14,6 +14,7 @@ extern const struct layout keys_layout;
 enum key_role { ROLE_ADMIN = 1, ROLE_APPROVER = 2, ROLE_MANAGE = 4 };
 
 #define KEY_PREFIX "sk-pacer-"
+enum { KEY_DIGITS = 48 }; /* which follow it */
 #define ALL_WORKFLOWS "*"
 
 /* Borrows its text, which is empty where it is not set. */

@@ -26,10 +26,9 @@ struct keystore {
     atomic_bool is_failing;
     _Atomic int64_t give_up_at;
 
-    pthread_mutex_t lock; /* guards the next three */
+    pthread_mutex_t lock; /* guards the next two */
     struct link commands;
     size_t command_count;
-    const struct config *unchecked; /* against the tenants' tiers; or NULL */
 
     struct database file, shared; /* these and the rest are the thread's */
     bool is_shared, must_merge, is_copying;
@@ -68,7 +67,7 @@ static void load(struct keystore *k, struct database *db, int64_t after) {
     struct statement *deletions = deletions_query_new(db, after);
     while (statement_step(deletions))
         k->listener.hear(k->listener.context, statement_bytes(deletions, 0),
-                         statement_int(deletions, 1) == 0);
+                         after != NONE || statement_int(deletions, 1) == 0);
     statement_free(deletions);
     if (!k->is_copying)
         (void)!database_commit(db);
@@ -123,6 +122,7 @@ static struct database *open_tables(struct keystore *k) {
 }
 
 static void note_outcome(struct keystore *k, const struct database *db) {
+    key_index_set_cut_off(k->index, k->is_shared && db->failed);
     if (atomic_exchange(&k->is_failing, db->failed) && !db->failed)
         log_line(LOG_INFO, "keys and tenants can be changed again");
     if (db->failed && key_index_is_closed(k->index) && k->give_up_at == NEVER &&
@@ -170,33 +170,19 @@ static void serve(struct keystore *k, struct link *commands) {
                failed ? "the database has failed, and pacer's log says why" : NULL);
 }
 
-/* Returns the configuration that is to be checked, if any. */
-static const struct config *take_work(struct keystore *k, struct link *commands) {
+static void take_work(struct keystore *k, struct link *commands) {
     list_init(commands);
     HOLD_LOCK(&k->lock);
     for (struct link *link; (link = list_shift(&k->commands));)
         list_append(commands, link);
     k->command_count = 0;
-    const struct config *unchecked = k->unchecked;
-    k->unchecked = NULL;
-    return unchecked;
-}
-
-static void check_tiers(struct keystore *k, const struct config *config) {
-    struct span tenant = config ? key_index_find_lost_tier(k->index, config) : SPAN_NONE;
-    if (tenant.at)
-        log_line(LOG_WARNING,
-                 "the file lacks the tier of some tenants, such as \"%.*s\", so they have the tier "
-                 "\"default\". Put it back, or move them with: pacer tenants set",
-                 SPAN_ARG(tenant));
-    config_release(config);
 }
 
 static void *run(void *argument) {
     struct keystore *k = argument;
     for (int64_t next = 0; thread_sleep(&k->thread, next);) {
         struct link commands;
-        check_tiers(k, take_work(k, &commands));
+        take_work(k, &commands);
         if (k->is_shared || k->is_failing || !list_is_empty(&commands))
             serve(k, &commands);
         if (clock_now() >= k->sweep_at) {
@@ -249,6 +235,7 @@ static bool start(struct keystore *k, bool is_cut_off, struct error *error) {
     if (directory_has(config->data_dir, keys_layout.file) && !load_file(k, error))
         return false;
     k->is_failing = is_cut_off;
+    key_index_set_cut_off(k->index, is_cut_off);
     if (k->is_shared && !is_cut_off) {
         catch_up(k, open_tables(k));
         note_outcome(k, &k->shared);
@@ -279,11 +266,6 @@ struct keystore *keystore_start(struct key_index *index, const struct config *co
 void keystore_configure(struct keystore *k, const struct config *config) {
     if (!config->open_access)
         remember_keys(k);
-    pthread_mutex_lock(&k->lock);
-    config_release(k->unchecked);
-    k->unchecked = config_hold(config);
-    pthread_mutex_unlock(&k->lock);
-    thread_wake(&k->thread);
 }
 
 void keystore_stop(struct keystore *k) {
@@ -293,7 +275,6 @@ void keystore_stop(struct keystore *k) {
     thread_stop(&k->thread);
     database_close(&k->file);
     database_close(&k->shared);
-    config_release(k->unchecked);
     config_release(k->first_config);
     pthread_mutex_destroy(&k->lock);
     free(k);

@@ -1,7 +1,7 @@
 /* keystore.h: the thread that keeps the index in step with the tables of keys and tenants, and does
  * the loops' work with those tables. With PostgreSQL it looks for other nodes' changes twice a
  * second. Without, it sleeps until it is asked, and makes its file at the first request.
- * Owns the thread and its connections, holds the configurations, and borrows the index. */
+ * Owns the thread and its connections, holds the first configuration, and borrows the index. */
 #pragma once
 #include "lib/net/io/loop.h"
 #include "services/auth/key_index.h"
@@ -11,9 +11,10 @@
 
 struct keystore;
 
-/* Told of each unfinished deletion of a tenant's data, at the start or when it is asked for. */
+/* Told of each deletion of a tenant's data that the node has not heard of, even if others have
+ * finished it. At the start, it is told of those that are unfinished. */
 struct deletion_listener {
-    void (*hear)(void *context, struct span tenant, bool is_new /* no pass has been made */);
+    void (*hear)(void *context, struct span tenant, bool is_new /* memory may have the data */);
     void *context;
 };
 

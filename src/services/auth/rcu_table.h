@@ -26,6 +26,9 @@ static inline bool rcu_table_is_unused(const struct rcu_table *table) {
 }
 /* NULL if there is none. */
 struct span *rcu_table_find(const struct rcu_table *table, struct span key);
+/* The next member from `*position` on, which starts at 0; or NULL. The writer may remove members
+ * meanwhile. A reader may miss some, or see one twice, while the table grows. */
+struct span *rcu_table_next(const struct rcu_table *table, size_t *position);
 
 /* The rest is for the writer. Returns once no reader can still see what was removed. */
 void rcu_wait(void);
@@ -35,6 +38,4 @@ MUST_USE bool rcu_table_reserve(struct rcu_table *table);
 void rcu_table_put(struct rcu_table *table, struct span *member);
 /* Does nothing if another has taken its place. */
 void rcu_table_remove(struct rcu_table *table, const struct span *member);
-/* The next member from `*position` on, which starts at 0; or NULL. Removing one is allowed. */
-struct span *rcu_table_next(const struct rcu_table *table, size_t *position);
 void rcu_table_free(struct rcu_table *table);

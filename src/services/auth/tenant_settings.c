@@ -60,9 +60,14 @@ static bool check_limit(const char *name, const json_t *value, bool is_per_user,
                 spelling.best ? spelling.best : "");
 }
 
+const struct tier *tier_named(const struct config *config, const char *name) {
+    const struct tier *tier = config_tier(config, span_of(name));
+    return tier != config->default_tier || strcmp(name, tier->name) == 0 ? tier : NULL;
+}
+
 static bool check_tier(const json_t *value, const struct config *config, struct error *error) {
-    struct span name = span_of(json_string_value(value));
-    if (json_is_null(value) || (name.at && span_is(name, config_tier(config, name)->name)))
+    const char *name = json_string_value(value);
+    if (json_is_null(value) || (name && tier_named(config, name)))
         return true;
     error_format(error, "tier must be null, or one that the file defines:");
     for (size_t i = 0; i < config->tier_count; i++)
@@ -93,14 +98,35 @@ static bool merge_per_user(json_t *settings, json_t *change, struct error *error
     return json_object_size(limits) || set_member(settings, PER_USER, json_null(), error);
 }
 
-static bool check_member(const char *name, const json_t *value, const struct config *config,
-                         struct error *error) {
+static bool merge_limit(json_t *settings, const char *name, json_t *value, struct error *error) {
+    if (strcmp(name, PER_USER) == 0)
+        return merge_per_user(settings, value, error);
+    return check_limit(name, value, false, error) && set_member(settings, name, value, error);
+}
+
+/* An answer shows the limits under this member, so a request may have them there too. */
+static bool merge_limits(json_t *settings, json_t *change, struct error *error) {
+    if (!json_is_object(change))
+        return FAIL(error, "limits must be an object, such as {\"usd_per_month\": 50}");
+    const char *name;
+    json_t *value;
+    json_object_foreach(change, name, value) {
+        if (!merge_limit(settings, name, value, error))
+            return false;
+    }
+    return true;
+}
+
+static bool merge_member(json_t *settings, const char *name, json_t *value,
+                         const struct config *config, struct error *error) {
     if (strcmp(name, "tier") == 0)
-        return check_tier(value, config, error);
+        return check_tier(value, config, error) && set_member(settings, name, value, error);
     if (strcmp(name, "suspended") == 0)
-        return json_is_boolean(value) || json_is_null(value) ||
-               FAIL(error, "suspended must be true or false");
-    return check_limit(name, value, false, error);
+        return json_is_boolean(value) || json_is_null(value)
+                   ? set_member(settings, name, value, error)
+                   : FAIL(error, "suspended must be true or false");
+    return strcmp(name, "limits") == 0 ? merge_limits(settings, value, error)
+                                       : merge_limit(settings, name, value, error);
 }
 
 bool tenant_settings_merge(json_t *settings, json_t *change, const struct config *config,
@@ -108,9 +134,7 @@ bool tenant_settings_merge(json_t *settings, json_t *change, const struct config
     const char *name;
     json_t *value;
     json_object_foreach(change, name, value) {
-        if (strcmp(name, PER_USER) == 0 ? !merge_per_user(settings, value, error)
-                                        : !check_member(name, value, config, error) ||
-                                              !set_member(settings, name, value, error))
+        if (!merge_member(settings, name, value, config, error))
             return false;
     }
     return true;
@@ -135,11 +159,19 @@ struct tenant_settings tenant_settings_read(const json_t *settings) {
     return read;
 }
 
-void tenant_settings_apply(const struct tenant_settings *settings, struct tier *tier) {
+void tenant_settings_adjust(const struct tenant_settings *settings, const struct config *config,
+                            bool keeps_tier, struct tenant_plan *plan) {
+    bool has_own_tier = settings->tier && !keeps_tier;
+    const struct tier *tier = has_own_tier ? tier_named(config, settings->tier) : NULL;
+    if (tier)
+        plan->tier = *tier;
+    plan->is_listed = true;
+    plan->is_suspended = settings->is_suspended || (has_own_tier && !tier);
     _Static_assert(sizeof(double) == sizeof(int64_t), "either kind is copied alike");
     for (unsigned bits = settings->overridden; bits; bits &= bits - 1) {
         size_t offset = rows[__builtin_ctz(bits)].offset;
-        memcpy((char *)tier + offset, (const char *)&settings->limits + offset, sizeof(double));
+        memcpy((char *)&plan->tier + offset, (const char *)&settings->limits + offset,
+               sizeof(double));
     }
 }
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from harness.batches import FORM, Script, form, jsonl, line
 from harness.dialects import PATHS, request_body, route_of
 from harness.gateway import ROOT
-from harness.jobs import bearer, echo, items, key, submit
+from harness.jobs import PREFER, bearer, echo, items, key, submit
 from harness.managed import ROOT_KEY, ask, issue, managed_config, presenting, set_tenant
 from harness.upstream import whole
 from harness.wire import wait_for
@@ -249,8 +249,10 @@ def test_every_route_with_every_role(start_gateway, start_upstream):
     aim = IN_CHAT | {"x-pacer-tenant": "acme"}
 
     def try_to_intrude(row, role):
-        for method in row.route.split()[:-1]:
-            response = send(gateway, row, things, keys[role] | aim, method)
+        ways = [(method, aim) for method in row.route.split()[:-1]]
+        ways += [("POST", aim | PREFER)] if row.route.startswith("POST /v1") else []
+        for method, headers in ways:
+            response = send(gateway, row, things, keys[role] | headers, method)
             if response.status not in ((401,) if role in STRANGERS else (403, 404)):
                 wrong.append((row.route, role, "was not refused", response))
         if role in RIVALS:

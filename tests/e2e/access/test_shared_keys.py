@@ -55,9 +55,12 @@ def test_known_keys_work_while_postgres_is_down(start_gateway, upstream, postgre
     assert statuses() == [200, 401, 403, 401]
     node.restart(kill=True)
     assert statuses() == [200, 401, 403, 401]
+    new = start_gateway(on(postgres, upstream, has_keys=False))
+    assert [status_with(new, revoked), new.call().status] == [401, 401]
     postgres.server.start()
     wait_for(lambda: node.request("GET", "/pacer/keys", None, ROOT_KEY).status == 200, "it", 0.1)
     assert status_with(node, issue(node)) == 200
+    comes_to(new, good, 200)
 
     node.stop()
     postgres.server.empty_database()

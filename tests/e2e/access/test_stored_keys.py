@@ -7,7 +7,8 @@ import sqlite3
 import time
 
 import pytest
-from harness.gateway import run_pacer
+from harness.dialects import healthy
+from harness.gateway import Gateway, run_pacer
 from harness.jobs import bearer, echo, items, key, submit
 from harness.managed import (
     ROOT_KEY,
@@ -18,6 +19,7 @@ from harness.managed import (
     set_tenant,
     status_with,
 )
+from harness.upstream import Upstream
 from harness.wire import wait_for
 
 TIERS = {"pro": {"requests_per_minute": 1000}, "tiny": {"requests_per_minute": 1}}
@@ -33,6 +35,17 @@ def config(upstream):
 @pytest.fixture
 def gateway(start_gateway, config):
     return start_gateway(config, "--workers", "2")
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """For the tests that need no gateway of their own."""
+    with contextlib.ExitStack() as stack:
+        upstream = Upstream(healthy)
+        stack.callback(upstream.stop)
+        gateway = Gateway(tmp_path_factory.mktemp("gateway"), managed_config(upstream, tiers=TIERS))
+        stack.callback(gateway.finish_and_remove)
+        yield gateway.wait_until_listening()
 
 
 def refusal(gateway, method, path, body=None, by=ROOT_KEY, status=400):
@@ -52,7 +65,7 @@ def test_a_key_from_its_making_to_its_revocation(start_gateway, upstream, kept_i
     assert second["id"] == first["id"] and second["overlap_ends_at"]
     gateway.restart(kill=True)
     assert [status_with(gateway, each) for each in (first, second)] == [200, 200]
-    third = ask(gateway, "POST", f"{path}/rotate", {"overlap": "200ms"})
+    third = ask(gateway, "POST", f"{path}/rotate", {"overlap": 0.2})
     assert [status_with(gateway, each) for each in (first, third)] == [401, 200]
     wait_for(lambda: status_with(gateway, second) == 401, "the overlap's end", 0.1)
     fourth = ask(gateway, "POST", f"{path}/rotate", {"overlap": "0s"})
@@ -97,21 +110,24 @@ def test_lists_come_in_pages(start_gateway, upstream, kept_in):
     assert ask(gateway, "GET", "/pacer/tenants/b%20c%2F%C3%A9")["name"] == tenants[1]
 
 
-def test_expiry(gateway):
-    for expires in ("2200-01-31T00:00:00Z", "2200-01-31T01:00+01:00", "2200-01-31", 7260710400):
-        assert issue(gateway, expires=expires)["expires"] == "2200-01-31T00:00:00.000Z"
-    assert status_with(gateway, issue(gateway, expires="90d")) == 200
-    brief = issue(gateway, expires="200ms")
+def test_expiry(shared):
+    times = "2200-01-31T00:00:00Z", "2200-01-31 01:00:00.000000+01:00", "2200-01-31"
+    for expires in (*times, 7260710400, 7260710400.0, "7260710400"):
+        assert issue(shared, expires=expires)["expires"] == "2200-01-31T00:00:00.000Z"
+    assert issue(shared, expires="9999-12-31T23:59:59Z")["expires"].startswith("9999-12-31")
+    assert issue(shared, expires="never")["expires"] is None
+    assert status_with(shared, issue(shared, expires="90d")) == 200
+    brief = issue(shared, expires="200ms")
     path = f"/pacer/keys/{brief['id']}"
-    wait_for(lambda: status_with(gateway, brief) == 401, "its expiry", 0.1)
-    assert ask(gateway, "GET", path)["state"] == "expired"
-    assert "expired" in refusal(gateway, "POST", f"{path}/rotate")
-    renewed = ask(gateway, "POST", f"{path}/rotate", {"expires": None})
-    assert [status_with(gateway, each) for each in (brief, renewed)] == [401, 200]
+    wait_for(lambda: status_with(shared, brief) == 401, "its expiry", 0.1)
+    assert ask(shared, "GET", path)["state"] == "expired"
+    assert "expired" in refusal(shared, "POST", f"{path}/rotate")
+    renewed = ask(shared, "POST", f"{path}/rotate", {"expires": None})
+    assert [status_with(shared, each) for each in (brief, renewed)] == [401, 200]
 
 
-def test_bad_requests_name_their_cause(gateway):
-    named = {"name": "n"}
+def test_bad_requests_name_their_cause(shared):
+    named, log = {"name": "n"}, ask(shared, "GET", "/pacer/audit")
     for body, words in [
         (b"{", "not valid JSON"),
         (b'{"name": "a", "name": "b"}', "twice"),
@@ -130,7 +146,7 @@ def test_bad_requests_name_their_cause(gateway):
         (named | {"admin": "yes"}, "true or false"),
         (named | {"admin": True, "tenant": "a"}, "all tenants"),
     ]:
-        assert words in refusal(gateway, "POST", "/pacer/keys", body), body
+        assert words in refusal(shared, "POST", "/pacer/keys", body), body
     for body, words in [
         ({"tier": "gold"}, '"pro"'),
         ({"tier": "pro", "usd_per_dya": 1}, "usd_per_day"),
@@ -139,13 +155,14 @@ def test_bad_requests_name_their_cause(gateway):
         ({"weight": "unlimited"}, "weight must"),
         ({"per_user": {"weight": 1}}, "per_user.weight"),
         ({"per_user": 1}, "object"),
+        ({"limits": {"suspended": True}}, "no setting"),
         ({"suspended": "yes"}, "true or false"),
     ]:
-        assert words in refusal(gateway, "PUT", "/pacer/tenants/t", body), body
-    assert "limit must" in refusal(gateway, "GET", "/pacer/keys?limit=0")
-    assert "tenant" in refusal(gateway, "GET", "/pacer/keys?tenat=a")
-    assert "configuration" in refusal(gateway, "DELETE", "/pacer/keys/root", status=404)
-    assert ask(gateway, "GET", "/pacer/audit")["entries"] == []
+        assert words in refusal(shared, "PUT", "/pacer/tenants/t", body), body
+    assert "limit must" in refusal(shared, "GET", "/pacer/keys?limit=0")
+    assert "tenant" in refusal(shared, "GET", "/pacer/keys?tenat=a")
+    assert "configuration" in refusal(shared, "DELETE", "/pacer/keys/root", status=404)
+    assert ask(shared, "GET", "/pacer/audit") == log
 
 
 def test_a_tenants_key_names_only_workflows_unless_it_is_allowed_more(gateway, config):
@@ -171,37 +188,37 @@ def test_a_tenants_key_names_only_workflows_unless_it_is_allowed_more(gateway, c
     assert reach(narrow) == [403] * 4 and listed(narrow) == []
 
 
-def test_a_manage_key_gives_no_more_than_it_has(gateway):
+def test_a_manage_key_gives_no_more_than_it_has(shared):
     def may(manager, **members):
         body = {"name": "n"} | members
-        status = gateway.request("POST", "/pacer/keys", body, presenting(manager)).status
+        status = shared.request("POST", "/pacer/keys", body, presenting(manager)).status
         assert status in (201, 403)
         return status == 201
 
-    plain, admin = issue(gateway, manage=True), issue(gateway, admin=True)
+    plain, admin = issue(shared, manage=True), issue(shared, admin=True)
     assert may(plain, manage=True) and not may(plain, admin=True) and not may(plain, approver=True)
     for method, action in (("POST", "/rotate"), ("DELETE", "")):
-        ask(gateway, method, f"/pacer/keys/{admin['id']}{action}", None, presenting(plain), 403)
+        ask(shared, method, f"/pacer/keys/{admin['id']}{action}", None, presenting(plain), 403)
 
-    narrow = issue(gateway, manage=True, workflows=["chat"])
+    narrow = issue(shared, manage=True, workflows=["chat"])
     assert may(narrow, workflows=["chat"]) and not may(narrow) and not may(narrow, tenant="t")
     assert not may(narrow, workflows=["chat", "other"]) and not may(narrow, workflows=["*"])
 
-    bound = issue(gateway, manage=True, tenant="t")
-    assert issue(gateway, presenting(bound))["tenant"] == "t" and may(bound, workflows=["chat"])
+    bound = issue(shared, manage=True, tenant="t")
+    assert issue(shared, presenting(bound))["tenant"] == "t" and may(bound, workflows=["chat"])
     assert not any(may(bound, workflows=[name]) for name in ("default", "free", "*"))
     assert not may(bound, tenant="other")
-    wider = issue(gateway, tenant="t", workflows=["*"])
-    ask(gateway, "POST", f"/pacer/keys/{wider['id']}/rotate", None, presenting(bound), 403)
+    wider = issue(shared, tenant="t", workflows=["*"])
+    ask(shared, "POST", f"/pacer/keys/{wider['id']}/rotate", None, presenting(bound), 403)
     for manager in (narrow, bound):
-        ask(gateway, "PUT", "/pacer/tenants/t", {"tier": "pro"}, presenting(manager), 403)
+        ask(shared, "PUT", "/pacer/tenants/t", {"tier": "pro"}, presenting(manager), 403)
 
-    brief = issue(gateway, manage=True, expires="1h")
+    brief = issue(shared, manage=True, expires="1h")
     assert may(brief, tenant="t") and may(brief, manage=True, expires="1m")
     assert not may(brief) and not may(brief, tenant="t", manage=True, expires="2h")
     own = f"/pacer/keys/{brief['id']}/rotate"
-    ask(gateway, "POST", own, {"expires": None}, presenting(brief), 403)
-    assert ask(gateway, "POST", own, None, presenting(brief))["expires"] == brief["expires"]
+    ask(shared, "POST", own, {"expires": None}, presenting(brief), 403)
+    assert ask(shared, "POST", own, None, presenting(brief))["expires"] == brief["expires"]
 
 
 def test_a_tenants_own_key_cannot_flood_the_log_but_can_always_revoke(gateway):
@@ -227,7 +244,7 @@ def test_a_plan_reaches_all_of_a_tenants_keys(gateway, config):
     plan = set_tenant(gateway, "acme", requests_per_minute="unlimited")
     assert (plan["tier"], plan["limits"]["requests_per_minute"]) == ("tiny", None)
     assert statuses() == [200] * 3
-    set_tenant(gateway, "acme", tier="pro", usd_per_day=0.000001)  # less than it has spent
+    set_tenant(gateway, "acme", tier="pro", limits={"usd_per_day": 0.000001})  # spent already
     assert statuses() == [429] * 3
     set_tenant(gateway, "acme", usd_per_day=None, per_user={"requests_per_minute": 1})
     ann = {"x-pacer-user": "ann"}
@@ -244,8 +261,17 @@ def test_a_plan_reaches_all_of_a_tenants_keys(gateway, config):
     call = gateway.call(headers=presenting(stored), model="chat")
     assert (call.status, gateway.trace(call)["tier"]) == (200, "pro")
 
-    gateway.reload(config | {"tiers": {"tiny": TIERS["tiny"]}})
-    gateway.wait_for_log('lacks the tier of some tenants, such as "acme"')
+    # Without its tier it would have "default", which has no limits.
+    lacking = config | {"tiers": {"tiny": TIERS["tiny"]}}
+    gateway.reload(lacking)
+    gateway.wait_for_log('lacks the tier "pro", which stored tenants such as "acme"')
+    assert ask(gateway, "GET", "/pacer/tenants/acme")["limits"]["requests_per_minute"] == 1000
+    gateway.restart().wait_for_log("some tenants are suspended")
+    assert statuses() == [403] * 3 and ask(gateway, "GET", "/pacer/tenants/acme")["suspended"]
+    gateway.reload(lacking)
+    gateway.wait_for_log("reloaded")
+    set_tenant(gateway, "acme", tier=None)
+    assert statuses() == [200] * 3
 
 
 def test_jobs_follow_their_key_and_their_tenant(start_gateway, start_upstream):
@@ -319,8 +345,8 @@ def test_losing_its_keys_never_opens_a_gateway(start_gateway, upstream):
         assert_closed()
 
 
-def test_the_commands(gateway):
-    env = {"PACER_URL": gateway.url, "PACER_KEY": ROOT_KEY["authorization"].split()[1]}
+def test_the_commands(shared):
+    env = {"PACER_URL": shared.url, "PACER_KEY": ROOT_KEY["authorization"].split()[1]}
 
     def run(*arguments, status=0):
         done = run_pacer(*arguments, env=env)
@@ -332,13 +358,13 @@ def test_the_commands(gateway):
 
     name = "a b/\u202ec"
     made = run("keys", "create", "k", "--tenant", name, "--workflow", "chat", "--expires", "9d")
-    assert status_with(gateway, {"key": made.strip()}) == 200
+    assert status_with(shared, {"key": made.strip()}) == 200
     [listed] = read("keys", "list", "--tenant", name)
     assert (listed["tenant"], listed["workflows"]) == (name, ["chat"]) and listed["expires"]
     table = run("keys", "list")
     assert listed["id"] in table and "\u202e" not in table
     [rotated] = read("keys", "rotate", listed["id"], "--overlap", "0s", "--expires", "never")
-    assert rotated["expires"] is None and status_with(gateway, {"key": made.strip()}) == 401
+    assert rotated["expires"] is None and status_with(shared, {"key": made.strip()}) == 401
 
     limits = "usd_per_day=2.5", "per_user.max_concurrency=3", "requests_per_minute=unlimited"
     assert "usd_per_day=2.5" in run("tenants", "set", name, "--tier", "pro", *limits)
@@ -350,7 +376,7 @@ def test_the_commands(gateway):
         "suspended": True,
     }
     run("tenants", "resume", name)
-    assert status_with(gateway, rotated) == 200
+    assert status_with(shared, rotated) == 200
     assert "revoked" in run("keys", "revoke", listed["id"])
     actions = [entry["action"] for entry in read("tenants", "audit", name, "--limit", "2")]
     assert actions == ["key.revoke", "tenant.set"]
