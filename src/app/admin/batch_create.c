@@ -1,5 +1,6 @@
 /* POST /v1/batches. The job runner reads the input file twice, one part in each turn: to check it,
- * and, once the caller has been checked for its workflow, to write its lines down as a job. */
+ * and, once the caller has been checked for its workflow, to write its lines down as a job. Between
+ * the turns the loop looks whether the client still waits. */
 #include "app/admin/batch_handler.h"
 #include "app/admin/job_intake.h"
 #include "app/admin/routes.h"
@@ -16,7 +17,7 @@ struct creation {
     struct job_batch batch;
     struct stored_file file;
     int64_t offset; /* in the file */
-    bool has_reader_slot;
+    bool has_reader_slot, is_stored;
     struct batch_input input;
     struct job_request slice[SLICE_LINES];
 };
@@ -117,19 +118,16 @@ static void check_part(struct job_handler *j, struct job_runner *runner) {
     struct creation *c = (struct creation *)j;
     struct job_request request;
     memory_forget();
-    j->command.goes_on = false;
     if (!c->file.id[0] && !open_file(c, runner))
         return;
     if (c->file.bytes > (int64_t)FILE_PART_BYTES && !c->has_reader_slot &&
-        !(c->has_reader_slot = jobs_take_reader_slot(j->command.jobs))) {
-        j->command.goes_on = true;
+        !(c->has_reader_slot = jobs_take_reader_slot(j->command.jobs)))
         return;
-    }
     if (!read_part(c, runner))
         return;
     while (batch_input_next(&c->input, &request))
         continue;
-    j->command.goes_on = has_memory(c) && !c->input.has_ended;
+    has_memory(c);
 }
 
 /* It stays empty if the part at hand ends no line. */
@@ -153,12 +151,36 @@ static void store_part(struct job_handler *j, struct job_runner *runner) {
     struct creation *c = (struct creation *)j;
     struct submission *submission = &c->intake.submission;
     memory_forget();
-    j->command.goes_on = !j->job.total || submission->count || fill_slice(c, runner);
-    if (!j->command.goes_on && submission->written)
+    if (j->job.total && !submission->count && !fill_slice(c, runner)) {
+        if (submission->written)
+            intake_abandon(runner, j->job.id);
+    } else if (submission->count || !j->job.total) {
+        if ((c->is_stored = job_intake_store(&c->intake, runner)))
+            batch_handler_add_batch(j, runner);
+        j->command.goes_on = false;
+    }
+}
+
+static void withdraw(struct job_handler *j, struct job_runner *runner) {
+    if (((struct creation *)j)->is_stored)
+        lifecycle_decide(runner, &(struct decision){.state = JOB_CANCELLED}, &j->job);
+    else
         intake_abandon(runner, j->job.id);
-    if (j->command.goes_on && (submission->count || !j->job.total) &&
-        job_intake_store(&c->intake, runner))
-        batch_handler_add_batch(j, runner);
+}
+
+/* A client that has timed out tries again, as the SDKs do by themselves, and would pay for two
+ * batches. With an Idempotency-Key it gets this one. */
+static bool is_unwanted(const struct creation *c) {
+    return http_exchange_is_gone(c->intake.base.handler.exchange) && !c->intake.idempotency_key.len;
+}
+
+static bool go_on_storing(struct handler *h) {
+    struct creation *c = (struct creation *)h;
+    if (h->is_refused)
+        return false;
+    if (is_unwanted(c))
+        return job_handler_ask(&c->intake.base, withdraw, NULL);
+    return !c->is_stored && job_handler_ask(&c->intake.base, store_part, go_on_storing);
 }
 
 /* A file with no good line names no workflow, and its caller should still see it fail. */
@@ -189,12 +211,13 @@ static bool vet(struct creation *c) {
     return is_good;
 }
 
-static bool after_checking(struct handler *h) {
+static bool go_on_checking(struct handler *h) {
     struct creation *c = (struct creation *)h;
     struct job *job = &c->intake.base.job;
-    /* A client that has given up will try again, and must not get two batches. */
-    if (h->is_refused || http_exchange_is_gone(h->exchange))
+    if (h->is_refused || is_unwanted(c))
         return false;
+    if (!c->input.has_ended)
+        return job_handler_ask(&c->intake.base, check_part, go_on_checking);
     c->intake.submission.batch = &c->batch;
     c->batch.model = arena_copy(&h->arena, span_of(c->input.model));
     c->batch.errors = arena_copy(&h->arena, buf_span(&c->input.errors));
@@ -205,7 +228,7 @@ static bool after_checking(struct handler *h) {
     if (!vet(c))
         return false;
     start_reading(c);
-    return job_handler_ask(&c->intake.base, store_part, NULL);
+    return job_handler_ask(&c->intake.base, store_part, go_on_storing);
 }
 
 static void let_go(struct handler *h) {
@@ -228,7 +251,7 @@ static bool serve(struct handler *h) {
     c->intake.base.command.is_slow = true;
     job_intake_read_identity(&c->intake);
     start_reading(c);
-    return !h->body.failed && job_handler_ask(&c->intake.base, check_part, after_checking);
+    return !h->body.failed && job_handler_ask(&c->intake.base, check_part, go_on_checking);
 }
 
 const struct route batch_create_routes[] = {

@@ -13,9 +13,8 @@ enum {
 };
 _Static_assert((int)JOB_WAIT_KINDS == SETBACK_NONE, "a count for each kind of wait");
 #define ITEM_ATTEMPT_BYTES_MAX (256 * MIB)
-#define TENANT_BATCH_BYTES_MAX                                                                     \
-    (8 * MIB) /* a file of long lines must not come into memory whole                              \
-               */
+/* A file of long lines must not come into memory whole. */
+#define TENANT_BATCH_BYTES_MAX (8 * MIB)
 
 bool dispatch_has_room(const struct job_runner *runner) {
     return runner->attempt_count - runner->ended_count < ITEM_ATTEMPTS_MAX &&

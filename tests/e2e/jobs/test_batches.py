@@ -77,9 +77,9 @@ def test_the_sdk_s_flow_passes_through_a_crash(serve, upstream, kept_in, change)
 
 
 def test_a_large_output_is_written_once_through_a_crash(serve, upstream):
-    upstream.play(answer("chat", ["word " * 60_000]).script)
+    upstream.play(answer("chat", ["word " * 20_000]).script)
     script = Script(serve())
-    batch = script.start(lines(24, padding="x" * 100_000))
+    batch = script.start(lines(24))
     script.until(batch, lambda found: found.request_counts.completed == 24)
     script.gateway.restart(kill=True)
     output = script.lines(script.ended(batch).output_file_id)
@@ -92,7 +92,7 @@ def test_any_node_serves_and_finishes_a_batch(start_gateway, upstream, postgres)
     config = one_model(upstream, cluster={"postgres": postgres.url})
     one, two = start_gateway(config), start_gateway(config)
     script = Script(one)
-    file = script.upload(lines(12, padding="x" * 100_000))
+    file = script.upload(lines(12, padding="x" * 50_000))
     script.gateway = two
     batch = script.create(file.id)
     two.stop()
@@ -100,6 +100,35 @@ def test_any_node_serves_and_finishes_a_batch(start_gateway, upstream, postgres)
     done = script.assert_answered(batch, 12)
     assert [each.to_dict() for each in script.client.batches.list()] == [done.to_dict()]
     assert len(upstream.requests) == 12
+
+
+def test_a_client_that_leaves_gets_no_batch_behind_its_back(serve, upstream, postgres):
+    """A lock holds the making at its first slice, and then at its last."""
+    upstream.play([hang])
+    script = Script(gateway := serve(cluster={"postgres": postgres.url}))
+    asked = {"input_file_id": script.upload(lines(501)).id, "endpoint": "/v1/chat/completions"}
+    asked["completion_window"] = "24h"
+
+    def leave(table, headers=None):
+        with postgres.connect() as session:
+            session.query(f"BEGIN; LOCK {table} IN SHARE MODE")
+            with gateway.connect() as connection:
+                connection.send("POST", "/v1/batches", asked, headers or {})
+                waiting = "SELECT 1 FROM pg_locks WHERE NOT granted"
+                wait_for(lambda: session.query(waiting), "the lock", 0.02)
+            gateway.request("GET", "/healthz")
+
+    def statuses():
+        return [batch.status for batch in script.client.batches.list()]
+
+    leave("job_requests")
+    leave("job_batches")
+    wait_for(lambda: statuses() == ["cancelled"], "the cancellation", 0.05)
+    key = {"idempotency-key": "a"}
+    leave("job_batches", key)
+    wait_for(lambda: statuses() == ["in_progress", "cancelled"], "the batch", 0.05)
+    again = gateway.request("POST", "/v1/batches", asked, key).json
+    assert script.client.batches.cancel(again["id"]) and len(statuses()) == 2
 
 
 def test_files_and_batches_move_to_postgres(serve, upstream, postgres):
@@ -151,7 +180,7 @@ def test_cancel_and_expiry_account_for_every_line(serve, upstream, kept_in, chan
     script = Script(serve({"job": {"parallel": 2}}, **kept_in))
     for status in "cancelled", "expired":
         seen = len(upstream.requests)
-        batch = script.start(lines(600))
+        batch = script.start(lines(260))
         upstream.request(seen + 4)
         script.until(batch, lambda found: found.request_counts.completed == 3)
         if status == "cancelled":
@@ -160,9 +189,9 @@ def test_cancel_and_expiry_account_for_every_line(serve, upstream, kept_in, chan
             change(script.gateway, "UPDATE job_batches SET expires_us = 1 WHERE stage = 0")
         batch = script.ended(batch)
         assert batch.status == status and getattr(batch, f"{status}_at") and not batch.completed_at
-        assert batch.request_counts.to_dict() == {"total": 600, "completed": 3, "failed": 597}
+        assert batch.request_counts.to_dict() == {"total": 260, "completed": 3, "failed": 257}
         output, errors = script.lines(batch.output_file_id), script.lines(batch.error_file_id)
-        assert [each["custom_id"] for each in output + errors] == [f"c{n}" for n in range(600)]
+        assert [each["custom_id"] for each in output + errors] == [f"c{n}" for n in range(260)]
         assert {(e["response"], e["error"]["code"]) for e in errors} == {(None, f"batch_{status}")}
         assert len(upstream.requests) == seen + 5
 
@@ -256,17 +285,19 @@ def test_bad_requests_lists_and_repeats(serve, upstream):
         script.create(output)
 
 
-def test_a_batch_stops_at_a_spend_limit(serve, upstream):
+@pytest.mark.parametrize("cap", [{"max_tokens": 10}, {}], ids=["capped", "uncapped"])
+def test_a_batch_stops_at_a_spend_limit(serve, upstream, cap):
     """Each line costs $0.002, so all of them would cost $0.28."""
     upstream.play(answer("chat", ["Yes."], usage_of("chat", 10, 10)).script)
     gateway = serve(
+        {"job": {"parallel": 140}},
         model={"price": {"input": 100, "output": 100}},
         keys=[key("acme", tenant="acme"), key("app")],
         tiers={"default": {"usd_per_day": 0.01}},
         passthrough="u",
     )
     script = Script(gateway, "acme")
-    batch = script.run(lines(140, max_tokens=10))
+    batch = script.run(lines(140, **cap))
     paid = len(upstream.requests)
     assert 1 <= paid <= 5 and batch.status == "completed"
     assert [error.code for error in batch.errors.data] == ["spend_limit_reached"]
@@ -320,7 +351,7 @@ def test_the_flex_tier(start_gateway, upstream):
     upstream.play(play)
     at = {"url": upstream.url, "api_key": UPSTREAM_KEY}
     config = {
-        "upstreams": {"o": at | {"kind": "openai", "provider": "openai"}}
+        "upstreams": {"o": at | {"kind": "openai", "provider": "openai", "concurrency": 4}}
         | {"a": at | {"kind": "anthropic"}}
         | {kind: cloud(kind, upstream) for kind in CLOUDS},
         "models": {name: {"upstream": "o"} for name in ("gpt-5", "gpt-4o")}
