@@ -118,11 +118,22 @@ void item_await_sending(const struct call *call) {
 
 void item_note_sent(const struct call *call, int64_t now) {
     struct item *item = item_of(call);
+    if (item)
+        item->awaits_retry = false;
     if (!item || item->was_sent)
         return;
     item->was_sent = true;
     item->queued_ms = (now - call->start_time) / NS_PER_MS;
     call_budget_limit(call, item->queued_ms + item->total_ms);
+}
+
+void item_note_waiting(const struct call *call) {
+    struct item *item = item_of(call);
+    if (!item || !call->attempt || call->attempt->outcome == OUTCOME_PREEMPTED)
+        return;
+    item->awaits_retry = true;
+    if (http_exchange_is_draining(call->exchange) && !http_exchange_is_gone(call->exchange))
+        http_exchange_abort(call->exchange);
 }
 
 static const struct upstream_error *upstream_error_of(const struct call *call) {

@@ -19,6 +19,7 @@ struct item {
     int64_t settings;  /* of its workflow, at submission or its job's last answer. Updated */
 
     bool was_sent;
+    bool awaits_retry;   /* so nothing of it is at a provider */
     bool may_have_acted; /* on the world, so it must not be sent again */
     int64_t total_ms;    /* its max_total_ms, while that has not begun to run */
     int64_t queued_ms;   /* what max_total_ms was lengthened by */
@@ -69,5 +70,7 @@ bool item_may_ask_flex(const struct call *call, const struct model *model, enum 
 uint64_t item_fingerprint(const struct call *call);
 void item_await_sending(const struct call *call);
 void item_note_sent(const struct call *call, int64_t now);
+/* While no attempt is open. In a drain it ends the call, as an item can wait on disk. */
+void item_note_waiting(const struct call *call);
 /* Once the call has ended. `usage` is that of its answer. */
 void item_report(const struct call *call, const struct usage *usage);

@@ -359,6 +359,8 @@ enum attempts_news attempts_advance(const struct call *call, int64_t *due) {
                         .replica = news.granted ? d->queue.target.permit->entry.replica : 0});
     }
     enum attempts_news result = end_turn(&turn);
+    if (result == ATTEMPTS_WAIT && !d->open_count)
+        item_note_waiting(call);
 
     int64_t tell_at = tell_position(call, turn.now);
     *due = MIN(call->attempts.due, MIN(tell_at, follow_at));

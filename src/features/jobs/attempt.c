@@ -109,7 +109,8 @@ static void wake(struct task *task) {
     struct http_exchange *exchange = attempt->local.exchange;
     if (!exchange)
         hand_back(attempt);
-    else if (http_exchange_is_draining(exchange) && !attempt->item.was_sent &&
+    else if (http_exchange_is_draining(exchange) &&
+             (!attempt->item.was_sent || attempt->item.awaits_retry) &&
              !http_exchange_is_gone(exchange))
         http_exchange_abort(exchange); /* it can wait on disk as well as in a queue */
 }

@@ -16,7 +16,7 @@ from harness.checks import assert_error, assert_has
 from harness.failover import after, late
 from harness.gateway import Gateway, one_model
 from harness.jobs import ask, echo, items, number_of, submit, submit_call
-from harness.upstream import hang, until
+from harness.upstream import hang, until, whole
 from harness.wire import PATIENCE, wait_for
 
 HOSTED = {"tools": [{"type": "mcp", "server_label": "shop", "server_url": "https://shop.example"}]}
@@ -106,6 +106,22 @@ def test_a_drain_finishes_what_was_sent_and_keeps_the_rest(serve, upstream, kept
     gateway.restart()
     job.assert_answered(10)
     assert len(upstream.requests) == 10
+
+
+def test_a_drain_does_not_wait_for_a_retry(serve, upstream):
+    """One item is refused before the drain begins, and one during it."""
+    gate, refusal = threading.Event(), whole({}, 429, {"retry-after": 60})
+    upstream.play(lambda request: [*[until(gate)] * number_of(request), *refusal])
+    gateway = serve({"max_total_ms": 600_000})
+    job = submit(gateway, items(2))
+    upstream.request(1)
+    gateway.terminate()
+    gateway.traces(1)
+    gate.set()
+    gateway.stop()
+    upstream.play(echo)
+    gateway.restart()
+    job.assert_answered(2)
 
 
 # It unmounts when its input ends, so even if pytest is killed.
