@@ -133,6 +133,7 @@ CASES = {
     "plain": case("gpt", "chat", chat(), 2800),
     "priority": case("gpt", "chat", chat(), 5600, service_tier="priority"),
     "flex": case("gpt", "responses", tokens(), 1400, service_tier="flex"),
+    "flex with no price": case("own", "chat", chat(), 1400, True, service_tier="flex"),
     "a tier with no price": case("gpt", "chat", chat(), 2800, True, service_tier="scale"),
     "at the bound": case("gpt", "chat", chat(272000), 544800),
     "long": case("gpt", "chat", chat(272001), 4 * 272001 + 1200),

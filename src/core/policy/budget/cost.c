@@ -79,6 +79,14 @@ static void add_pass(struct cost *cost, const struct config *config, const struc
     add_tokens(cost, isnan(other.input) ? own : &other, occasion, &pass->usage, &pass->media);
 }
 
+/* OpenAI, Google and Bedrock all ask half for that tier. Groq asks its ordinary price. */
+static double unlisted_flex_share(const struct model *model, const struct price *price) {
+    for (size_t i = 0; price->details && i < price->details->adjustment_count; i++)
+        if (price->details->adjustments[i].when.service.tier == SERVICE_FLEX)
+            return 1;
+    return span_is(span_of(model->upstream->provider), "groq") ? 1 : 0.5;
+}
+
 struct cost cost_of_reply(const struct config *config, const struct model *model,
                           struct span served, const struct billing *billing,
                           const struct usage *usage, int64_t unix_s) {
@@ -86,6 +94,9 @@ struct cost cost_of_reply(const struct config *config, const struct model *model
         return (struct cost){billing->stated_usd, false};
     struct price price = model_served_price(config, model, served);
     struct cost cost = {0, usage->estimated || billing->lacks_a_part};
+    /* With an estimate the tier may only have been asked for, and many servers ignore it. */
+    if (billing->service.tier == SERVICE_FLEX && !cost.estimated)
+        price_scale(&price, unlisted_flex_share(model, &price));
     struct occasion occasion = {.service = billing->service,
                                 .is_off_peak = price_is_off_peak(&price, unix_s),
                                 .unix_s = unix_s};
