@@ -270,6 +270,7 @@ enum link_check handler_check_link(struct handler *h, struct signed_link *link) 
         return check;
     }
     h->own_tenant = link->tenant = arena_copy(&h->arena, link->tenant);
+    h->stored_key = arena_copy(&h->arena, link->key);
     if (h->arena.failed)
         return LINK_FORGED;
     if (has_lost_key(h))

@@ -87,7 +87,7 @@ bool job_handler_find(struct job_handler *j, struct job_runner *runner) {
 void job_handler_add_job(struct job_handler *j, int64_t now_us, struct span withheld) {
     struct buf url = buf_with_limit(4 * KIB);
     struct signed_link link = {LINK_KIND, span_of(j->job.id), span_of(j->job.tenant),
-                               now_us / 1000000 + LINK_LIFE_S};
+                               now_us / 1000000 + LINK_LIFE_S, j->handler.stored_key};
     buf_printf(&url, JOBS_PATH "/%s/events?token=", j->job.id);
     signed_link_add_token(&url, commons_secret(j->handler.state->commons), &link);
     view_add_job(&j->handler.body, &j->job, now_us,

@@ -11,7 +11,8 @@ void run_events_add_url(struct buf *out, const struct run_handler *r) {
     buf_add_text(out, "/events?token=");
     signed_link_add_token(out, commons_secret(r->handler.state->commons),
                           &(struct signed_link){RUN_LINK_KIND, r->id, r->tenant,
-                                                clock_unix_us() / 1000000 + LINK_LASTS_S});
+                                                clock_unix_us() / 1000000 + LINK_LASTS_S,
+                                                r->handler.stored_key});
 }
 
 /* Adds what the listener has not had, and returns whether the run has closed. */

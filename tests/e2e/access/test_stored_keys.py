@@ -274,6 +274,37 @@ def test_a_plan_reaches_all_of_a_tenants_keys(gateway, config):
     assert statuses() == [200] * 3
 
 
+def test_nothing_that_a_key_began_outlasts_it(start_gateway, start_upstream):
+    config = managed_config(start_upstream(echo))
+    config["workflows"]["chat"]["approval"] = {}  # so that its jobs do not end
+    gateway = start_gateway(config)
+    issued = issue(gateway, tenant="acme")
+    headers = presenting(issued) | CHAT
+    job = submit(gateway, items(1), headers)
+    run = ask(gateway, "POST", "/pacer/runs/r", by=headers)
+    ways = [(job.events_url, None), (run["events_url"], None)]
+    ways += [(f"{job.path}/events", headers), ("/pacer/runs/r/events", headers)]
+
+    def ends_with(change, status):
+        with contextlib.ExitStack() as stack:
+            idle, *listening = (stack.enter_context(gateway.connect()) for _ in range(5))
+            assert idle.request("GET", "/v1/models", None, headers).status == 200
+            streams = [
+                connection.send("GET", path, None, by).response()
+                for connection, (path, by) in zip(listening, ways, strict=True)
+            ]
+            assert [stream.status for stream in streams] == [200] * 4
+            change()
+            assert all(stream.read().cut for stream in streams)
+            assert idle.request("GET", "/v1/models", None, headers).status == status
+        assert [gateway.request("GET", path, None, by).status for path, by in ways] == [status] * 4
+
+    ends_with(lambda: set_tenant(gateway, "acme", suspended=True), 403)
+    set_tenant(gateway, "acme", suspended=False)
+    ends_with(lambda: ask(gateway, "DELETE", f"/pacer/keys/{issued['id']}"), 401)
+    assert gateway.request("GET", job.events_url.rpartition(".")[0]).status == 401
+
+
 def test_jobs_follow_their_key_and_their_tenant(start_gateway, start_upstream):
     sent, stages = [], []
 

@@ -16,8 +16,9 @@ static enum link_check check(struct span token, const char *kind, const char *id
 static void opens_one_thing_for_a_while(void **state) {
     (void)state;
     struct buf token = buf_with_limit(KIB);
-    signed_link_add_token(&token, &secret,
-                          &(struct signed_link){"run", SPAN("a"), SPAN("café & co"), 1000});
+    signed_link_add_token(
+        &token, &secret,
+        &(struct signed_link){"run", SPAN("a"), SPAN("café & co"), 1000, SPAN_NONE});
     assert_int_equal(check(buf_span(&token), "run", "a", 999), LINK_GOOD);
     assert_int_equal(check(buf_span(&token), "run", "a", 1000), LINK_EXPIRED);
     assert_int_equal(check(buf_span(&token), "run", "b", 999), LINK_FORGED);
@@ -31,7 +32,21 @@ static void opens_one_thing_for_a_while(void **state) {
     buf_free(&token);
 }
 
+static void its_key_cannot_be_changed_or_left_out(void **state) {
+    (void)state;
+    struct buf token = buf_with_limit(KIB);
+    struct signed_link link = {"run", SPAN("a"), SPAN("café & co"), 1000, SPAN("key_1")};
+    signed_link_add_token(&token, &secret, &link);
+    assert_int_equal(check(buf_span(&token), "run", "a", 0), LINK_GOOD);
+    for (size_t i = 0; i < token.len; i++)
+        assert_int_equal(check(span_head(buf_span(&token), i), "run", "a", 0), LINK_FORGED);
+    token.data[token.len - 1] = '2';
+    assert_int_equal(check(buf_span(&token), "run", "a", 0), LINK_FORGED);
+    buf_free(&token);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(opens_one_thing_for_a_while)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(opens_one_thing_for_a_while),
+                                       cmocka_unit_test(its_key_cannot_be_changed_or_left_out)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
