@@ -4,6 +4,7 @@
 #include "core/api/codec.h"
 #include "core/policy/budget/rules.h"
 #include "features/whatif/call.h"
+#include "services/auth/auth.h"
 
 enum { RUN_POLL_MS = 50 };
 
@@ -176,7 +177,7 @@ void call_arrive(struct replay *replay, struct wakeup *arrival) {
         return;
     }
     const struct config *config = gateway->config;
-    const struct tenant *tenant = config_tenant(config, recorded->tenant);
+    struct auth auth = {config, replay->plan.history->tenants};
     const struct workflow *workflow = find_workflow(config, recorded);
     replay->open_calls++;
     call->wakeup.run = drive;
@@ -189,9 +190,9 @@ void call_arrive(struct replay *replay, struct wakeup *arrival) {
     call->start_time = replay->now - recorded->lead;
     call->leaves_at = recorded->stay == NONE ? NEVER : call->start_time + recorded->stay;
     call->workflow = workflow ? workflow : config->default_workflow;
-    call->tier = recorded->fixes_tier
-                     ? recorded->tier
-                     : span_of((tenant ? tenant->tier : config->default_tier)->name);
+    call->limits =
+        auth_plan(&auth, recorded->tenant, recorded->fixes_tier ? recorded->tier : SPAN_NONE).tier;
+    call->tier = recorded->fixes_tier ? recorded->tier : span_of(call->limits.name);
     choose_budget(call);
     describe(call);
     if (!workflow && !falls_to_default(config, recorded))

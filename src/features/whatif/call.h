@@ -106,6 +106,7 @@ struct replayed_call {
 
     const struct workflow *workflow;
     struct span tier;
+    struct tier limits; /* that tier's, or the tenant's own */
     struct budget budget;
     const struct model *named;
     struct request_facts facts;

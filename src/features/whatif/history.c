@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/trace/groups.h"
+#include "services/auth/tenant_reader.h"
 #include "services/store/engine_samples.h"
 #include "services/store/traces.h"
 
@@ -272,6 +273,8 @@ void history_learn(struct history *history, struct database *db, const struct wh
     *history = (struct history){db, query->period, .memory = arena_with_limit(64 * MIB)};
     if (query->most_calls > 0)
         has_calls(history, history->period, query->most_calls, &history->period.from_us);
+    if (!(history->tenants = tenants_read(db)))
+        return;
     history_find_epochs(history, query->was);
     shorten_to_epochs(history);
     struct learner learner = {history, .before_us = query->learn_before_us ? query->learn_before_us
@@ -344,5 +347,6 @@ void history_close(struct history *history) {
     map_free(&history->features_by_name);
     map_free(&history->sources_by_key);
     map_free(&history->sites_by_name);
+    key_index_free(history->tenants);
     arena_free(&history->memory);
 }

@@ -39,6 +39,7 @@ struct history {
     bool is_shortened;    /* no configuration is known for the start of what was asked for */
     struct error unknown; /* why, if one could not be loaded */
     int64_t calls;
+    struct key_index *tenants; /* their stored settings, as they are now */
 
     struct feature *features[FEATURES_MAX];
     struct source *sources[SOURCES_MAX];

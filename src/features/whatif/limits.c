@@ -14,7 +14,7 @@ static struct quota_time time_of(const struct replay *replay) {
 
 static bool find_quotas(struct replayed_call *call) {
     const struct config *config = call->gateway->config;
-    const struct tier *tier = config_tier(config, call->tier);
+    const struct tier *tier = &call->limits;
     bool has_tenant = !call->recorded->is_bench, any = false;
     const struct quota *all[SCOPE_COUNT] = {&config->spend, has_tenant ? &tier->per_tenant : NULL,
                                             has_tenant && call->recorded->user.len ? &tier->per_user
@@ -75,6 +75,5 @@ static double share_of(const struct replay *replay, const struct quota *quota, s
 double limits_spend_share(const struct replayed_call *call) {
     const struct config *config = call->gateway->config;
     return fmax(share_of(call->replay, &config->spend, SPAN_NONE),
-                share_of(call->replay, &config_tier(config, call->tier)->per_tenant,
-                         call->recorded->tenant));
+                share_of(call->replay, &call->limits.per_tenant, call->recorded->tenant));
 }

@@ -134,7 +134,7 @@ static struct place *new_place(struct replayed_call *call, struct target *target
     terms_describe_entry(&call->terms, call->start_time, entry);
     entry->tenant = span_hash(call->recorded->tenant);
     entry->user = span_hash(call->recorded->user);
-    entry->weight = config_tier(call->gateway->config, call->tier)->weight;
+    entry->weight = call->limits.weight;
     entry->streams = replayed_attempt_is_watched(call, target->model);
     queueing_describe_target(target, entry);
     entry->preemptions = call->dispatch.preemptions;

@@ -5,6 +5,7 @@
 #include "core/api/api_error.h"
 #include "core/api/codec.h"
 #include "core/policy/budget/cost.h"
+#include "services/auth/auth.h"
 #include "services/experiments/board.h"
 
 /* Longer than this, with nothing to prepare, it waited for a limit, which the replay does itself.
@@ -60,13 +61,13 @@ static struct recorded *keep(struct recorded *draft) {
     return call;
 }
 
-static void read_request(struct recorded *call, const struct trace *trace) {
-    const struct config *config = call->epoch->config;
-    const struct tenant *tenant = config_tenant(config, trace->tenant);
+static void read_request(struct recorded *call, const struct history *history,
+                         const struct trace *trace) {
+    struct auth auth = {call->epoch->config, history->tenants};
     call->workflow = trace->workflow;
     call->tenant = trace->tenant;
     call->tier = trace->tier;
-    call->fixes_tier = !span_is(trace->tier, (tenant ? tenant->tier : config->default_tier)->name);
+    call->fixes_tier = !span_is(trace->tier, auth_plan(&auth, trace->tenant, SPAN_NONE).tier.name);
     call->user = trace->user;
     call->risk = trace->risk;
     call->difficulty = trace->difficulty;
@@ -165,7 +166,7 @@ struct recorded *recorded_new(struct history *history, const struct config *conf
                             .tpot_factor = 1,
                             .cost_factor = 1};
     int64_t start_time = history_start_time(history, trace);
-    read_request(&call, trace);
+    read_request(&call, history, trace);
     read_times(&call, trace);
     config = config ? config : call.epoch->config;
     read_run(&call, config, trace);
