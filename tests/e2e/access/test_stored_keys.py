@@ -305,6 +305,19 @@ def test_nothing_that_a_key_began_outlasts_it(start_gateway, start_upstream):
     assert gateway.request("GET", job.events_url.rpartition(".")[0]).status == 401
 
 
+def test_a_replay_goes_by_a_stored_tenants_own_limits(start_gateway, upstream, kept_in):
+    gateway = start_gateway(managed_config(upstream, tiers=TIERS, **kept_in))
+    set_tenant(gateway, "acme", tier="tiny", requests_per_minute=12)
+    issued = issue(gateway, tenant="acme")
+    assert {status_with(gateway, issued) for _ in range(12)} == {200}
+    gateway.traces(12)
+    source = ("-c", gateway.config_file) if kept_in else ("--data-dir", gateway.data_dir)
+    done = run_pacer("whatif", *source, "--format", "json")
+    assert done.returncode == 0, done.stderr
+    [row] = json.loads(done.stdout)["workflows"]
+    assert (row["self_check"]["calls"], row["self_check"]["refused"]) == (12, 0)
+
+
 def test_jobs_follow_their_key_and_their_tenant(start_gateway, start_upstream):
     sent, stages = [], []
 
