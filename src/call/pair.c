@@ -110,6 +110,9 @@ struct pair *pair_new(const struct call *call, const struct budget *other) {
     pair->headers = buf_with_limit(2 * MIB);
     copy_headers(call->http->head, &pair->headers);
     pair->budget = budget;
+    pair->model_index = models[0]->index;
+    pair->counts_timeouts = call->budget.on_late == LATE_WAIT && other->on_late == LATE_WAIT &&
+                            call->caller.deadline_ms == NONE && call->run.left_ms == NONE;
     pair->most = most_of_shadow(call, &budget, models, count);
     pair->point = (struct data_point){experiment->id, experiment->basis,
                                       .unit = call->experiment.unit, .call = call->id};
@@ -121,8 +124,16 @@ struct pair *pair_new(const struct call *call, const struct budget *other) {
     return pair;
 }
 
-/* One side is background work, so neither is held to the time that it took, or to a lack of room.
- * Both are left out alike, which favours neither. */
+/* Or a candidate that cannot finish the hard calls would be judged on the easy ones alone. */
+static bool timed_out_by_itself(const struct pair *pair, const struct call *call,
+                                const struct call_result *result) {
+    return pair->counts_timeouts && !call->attempts.dispatch.preemptions &&
+           result->queue_us < result->total_us / 10 &&
+           (call->ending.status == CALL_TIMEOUT || call->ending.status == CALL_TRUNCATED);
+}
+
+/* One side is background work, so neither is held to a lack of room. Both are left out alike, which
+ * favours neither. */
 bool pair_note_side(struct pair *pair, enum side side, const struct call *call,
                     const struct call_result *result) {
     int status = call->ending.status == CALL_OK ? 200 : call->ending.error.status;
@@ -130,8 +141,9 @@ bool pair_note_side(struct pair *pair, enum side side, const struct call *call,
                        (status >= 500 && (!call->attempt || call->ending.status == CALL_REJECTED));
     pair->point.scores.sides[side] = pair_scores_of(call, result);
     pair->point.total_us[side] = result->total_us - result->queue_us;
-    return !lacked_room && (call->ending.status == CALL_OK || call->ending.status == CALL_ERROR ||
-                            call->ending.status == CALL_REJECTED);
+    return !lacked_room &&
+           (call->ending.status == CALL_OK || call->ending.status == CALL_ERROR ||
+            call->ending.status == CALL_REJECTED || timed_out_by_itself(pair, call, result));
 }
 
 void pair_note_answer(struct pair *pair, enum side side, struct span whole) {

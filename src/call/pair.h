@@ -15,8 +15,6 @@ struct unit_side pair_scores_of(const struct call *call, const struct call_resul
 struct pair *pair_new(const struct call *call, const struct budget *other);
 /* For a call that has ended. Takes the pair. */
 void pair_send(struct pair *pair, const struct call *call, const struct call_result *result);
-/* For a call that has missed a target: the pairs then take less room for a while. */
-void pairs_note_strain(struct worker *worker);
 /* For a shadow or judge call that has ended. */
 void pair_take_ending(const struct call *call, const struct call_result *result);
 /* Drops those that wait. For the end of a drain. */

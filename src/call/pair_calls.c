@@ -10,7 +10,7 @@
 
 /* Of one experiment, on all loops together. */
 enum { AT_ONCE = 16, AT_ONCE_LEAST = 2 };
-enum { LOOK_AGAIN_MS = 25, STRAIN_MS = 5000 };
+enum { LOOK_AGAIN_MS = 25 };
 enum { JUDGE_OUTPUT_TOKENS = 4096, JUDGE_PROMPT_BYTES = 1024, BYTES_PER_TOKEN_LEAST = 2 };
 
 static const struct experiment *experiment_of(const struct pair *pair) {
@@ -139,6 +139,11 @@ static bool try_to_start(struct pair *pair) {
     return true;
 }
 
+static struct admission *admission_of(const struct pair *pair) {
+    const struct model *judge = experiment_of(pair)->judge.model;
+    return pair->state->admissions[pair->step == PAIR_SHADOW ? pair->model_index : judge->index];
+}
+
 /* With one call at most in a queue, the pairs do not look like load to a pressure rule. */
 static bool has_room(const struct pair_list *list, const struct pair *next) {
     size_t begun = 0;
@@ -153,7 +158,8 @@ static bool has_room(const struct pair_list *list, const struct pair *next) {
         begun++;
     }
     size_t most = MAX(AT_ONCE / pair_board(next)->loop_count, AT_ONCE_LEAST);
-    return next->has_begun || begun < (clock_now() < list->strained_until ? 1 : most);
+    return (next->has_begun || begun < most) &&
+           admission_has_spare_room(admission_of(next), clock_now());
 }
 
 static bool is_among(int64_t id, const int64_t *ids, size_t count) {
@@ -274,11 +280,6 @@ void pair_queue(struct pair *pair) {
     list->timer.wake = &list->task;
     list_append(&list->pairs, &pair->link);
     loop_post(pair->worker->loop, &list->task);
-}
-
-/* One goes on all the same, as a target that is never met may be what the candidate is to mend. */
-void pairs_note_strain(struct worker *worker) {
-    pair_list_of(worker)->strained_until = clock_after_ms(clock_now(), STRAIN_MS);
 }
 
 void pairs_abandon(struct worker *worker) {

@@ -17,6 +17,8 @@ struct pair {
     struct buf tenant, target, headers, body;
     struct budget budget; /* of the shadow call */
     struct estimate most; /* that this can use */
+    size_t model_index;   /* of its first choice */
+    bool counts_timeouts; /* both sides have only the limits of their own settings */
 
     struct data_point point;
     struct buf texts[EXAMPLE_TEXTS];

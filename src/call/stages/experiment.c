@@ -103,11 +103,8 @@ static void observe(const struct call *call, const struct call_result *result) {
 }
 
 void experiment_settle(const struct call *call, const struct call_result *result) {
-
     if (call->caller.workflow->experiment->mode == EXPERIMENT_CANARY)
         observe(call, result);
-    if (call->ending.missed)
-        pairs_note_strain(call->worker);
     if (call->experiment.open)
         pair_send(call->experiment.open, call, result);
     own(call)->open = NULL;

@@ -56,7 +56,6 @@ struct pair_list {
     struct http_server *http;
     struct link pairs;
     size_t count, bytes;
-    int64_t strained_until; /* as a call of an experiment has missed a target */
     struct task task;
     struct timer timer;
 };

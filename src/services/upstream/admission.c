@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/policy/scheduler/spare_room.h"
 #include "lib/base/lock.h"
 
 struct admission {
@@ -111,6 +112,11 @@ void admission_configure(struct admission *a, const struct upstream *upstream) {
 
 bool admission_has_limits(const struct admission *a) {
     return atomic_load_explicit(&a->has_limits, memory_order_relaxed);
+}
+
+bool admission_has_spare_room(struct admission *a, int64_t now) {
+    HOLD_LOCK(&a->lock);
+    return scheduler_has_spare_room(&a->scheduler, now);
 }
 
 int64_t admission_queued(const struct admission *a) {

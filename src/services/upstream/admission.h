@@ -28,6 +28,8 @@ void admission_expect(struct admission *admission, const struct config *config,
 
 /* False while nothing is limited, so that foreground calls need no permit and no lock. */
 bool admission_has_limits(const struct admission *admission);
+/* See spare_room.h. */
+bool admission_has_spare_room(struct admission *admission, int64_t now);
 int64_t admission_queued(const struct admission *admission); /* NULL for the whole process */
 
 /* NULL without memory. */

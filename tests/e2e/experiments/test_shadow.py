@@ -75,8 +75,12 @@ def test_a_judged_shadow_is_unseen_unbilled_and_decides(start_gateway, upstream,
 
 
 def test_which_calls_are_shadowed_and_what_counts(start_gateway, upstream):
+    never = threading.Event()
+
     def script(request):
         is_cut = b"cut" in request.body and model_of(request) == "small"
+        if b"hang" in request.body and model_of(request) == "small":
+            return [until(never)]
         return cut_short("half an") if is_cut else equal(request)
 
     upstream.play(script)
@@ -86,6 +90,7 @@ def test_which_calls_are_shadowed_and_what_counts(start_gateway, upstream):
         "low": trying(when={"risk": "low"}),
         "approved": trying({"approval": {}}),
         "cut": trying(),
+        "slow": trying(set={"models": ["small"], "max_total_ms": 300}),
     }
     gateway = start_gateway(config_of(upstream, workflows))
     for headers in ({"cache-control": "no-store"}, {"x-pacer-risk": "high"}):
@@ -107,6 +112,27 @@ def test_which_calls_are_shadowed_and_what_counts(start_gateway, upstream):
         call(gateway, "cut", prompt="cut")
     found = await_entry(gateway, "cut", result="worse", calls=15)
     assert_has(found["quality"], source="checks", baseline=1, candidate=0)
+
+    def has_timed_out():
+        call(gateway, "slow", prompt="hang")
+        return entry(gateway, "slow")["calls"]
+
+    wait_for(has_timed_out, "a pair", every=0.6)
+    assert_has(entry(gateway, "slow")["quality"], baseline=1, candidate=0)
+    never.set()
+
+
+def test_shadows_leave_places_for_users(start_gateway, upstream):
+    released = threading.Event()
+    upstream.play(lambda one: [until(released)] * (model_of(one) == "small") + equal(one))
+    config = config_of(upstream, {"w": trying()})
+    config["upstreams"]["u"]["concurrency"] = 2
+    gateway = start_gateway(config)
+    for _ in range(3):
+        call(gateway, "w")
+    wait_for(lambda: asked(upstream, "small"), "a shadow call")
+    assert call(gateway, "w").status == 200 and len(asked(upstream, "small")) == 1
+    released.set()
 
 
 def test_the_worst_pairs_are_kept_only_while_asked_for(start_gateway, upstream):
