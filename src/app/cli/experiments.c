@@ -17,8 +17,8 @@ static const char *const explanations[][2] = {
      "Stopped: the candidate breaks the workflow's budget. A changed \"set\" starts a new "
      "experiment."},
     {"max_usd", "Stopped: max_usd is spent. Raise it to go on."},
-    {"no_measure_of_quality",
-     "Nothing measures quality yet. Add a judge or \"accept\", or give a canary feedback."},
+    {"no_measure_of_quality", "Nothing measures quality yet. It takes a judge's scores, "
+                              "\"accept\", or a canary's feedback."},
     {"unequal_feedback_rates",
      "One side gets feedback far more often than the other, so they cannot be compared."},
     {"one_tenant", "The feedback of one tenant would decide it. It waits for the other tenants'."}};

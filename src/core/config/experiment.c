@@ -59,7 +59,7 @@ static const struct key experiment_keys[] = {
      .about = "How many of the worst pairs are kept, with their prompts and answers",
      .fallback = "0", RANGE(0, 100)},
     {"notify", KEY_REFERENCE, FIELD(experiment, notify),
-     .about = "The webhook to tell; optional if there is only one",
+     .about = "The webhook to tell, in place of the first alert's or the first one",
      .collection = COLLECTION_WEBHOOKS},
 };
 const struct section experiment_section = {KEYS(experiment_keys)};
@@ -72,8 +72,6 @@ bool read_experiment(struct reader *reader, const struct key *key, const struct 
     *(struct experiment **)field = experiment;
     if (!read_section(reader, key->section, map, experiment))
         return false;
-    if (!experiment->notify && reader->config->webhook_count == 1)
-        experiment->notify = reader->config->webhooks;
     return experiment->promotion != PROMOTE_AUTO || experiment->mode == EXPERIMENT_CANARY ||
            REFUSE_KEY(reader, map, "promote", "only a canary can be promoted; add mode: canary");
 }
@@ -217,12 +215,4 @@ bool finish_experiment(struct reader *reader, const struct node *map, struct wor
     reader->path.len = outside;
     reader->config->experiment_count++;
     return true;
-}
-
-bool check_experiments_shared(struct reader *reader, const struct node *map,
-                              const struct config *config) {
-    return !config->experiment_count || !config->cluster.redis || config->cluster.postgres ||
-           REFUSE_KEY(reader, map, "cluster",
-                      "an experiment on several nodes needs \"postgres\", where they share its "
-                      "verdict and its max_usd");
 }

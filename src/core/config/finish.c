@@ -108,6 +108,5 @@ bool finish_config(struct reader *reader, const struct node *map, void *target) 
     config->default_workflow =
         names_find(&reader->collections[COLLECTION_WORKFLOWS], SPAN("default"));
     return finish_models(reader, map, config) && finish_callers(reader, map, config) &&
-           check_spend_priced(reader, map, config) &&
-           check_experiments_shared(reader, map, config) && finish_listener(reader, map, config);
+           check_spend_priced(reader, map, config) && finish_listener(reader, map, config);
 }

@@ -44,8 +44,6 @@ extern const struct section experiment_section;
 key_reader read_experiment;
 MUST_USE bool finish_experiment(struct reader *reader, const struct node *map,
                                 struct workflow *workflow);
-MUST_USE bool check_experiments_shared(struct reader *reader, const struct node *map,
-                                       const struct config *config);
 
 /* custom.c: budget keys that have a form of their own. */
 key_reader read_messages, read_accept, read_schema;

@@ -6,7 +6,7 @@
 #include "core/trace/request_id.h"
 #include "features/alerts/alert_outbox.h"
 #include "features/experiments/intake.h"
-#include "features/experiments/steering.h"
+#include "features/experiments/peers.h"
 #include "lib/base/lock.h"
 #include "lib/base/log.h"
 #include "lib/db/directory.h"
@@ -18,14 +18,13 @@
 #define RETRY_NS NS_PER_S
 #define WAIT_NS (5 * NS_PER_S) /* for the thread, at a start, a reload or a stop */
 #define TIDY_EVERY_NS (60 * NS_PER_S)
-/* A node that cannot learn of a stop for this long takes its experiments for stopped. */
-#define BLIND_NS (30 * NS_PER_S)
 enum { POINTS_PER_STEP = 1000, UNMATCHED_MAX = 2000, REST_PER_LOOK = 10 };
 
 struct experiment_evaluator {
     struct background_loop background;
     struct experiments *board;
     const struct config *first, *_Atomic offered;
+    const struct valkey_server *valkey_server; /* if the nodes share nothing else */
     _Atomic int64_t offers, offers_taken;
     _Atomic int64_t give_up_at; /* on a silent PostgreSQL */
 
@@ -55,14 +54,15 @@ static struct board_entry *entry_of(const struct experiment_evaluator *e, int64_
 static bool list_entries(struct experiment_evaluator *e) {
     HOLD_LOCK(&e->board->lock);
     bool has_canaries = false;
-    EACH_ENTRY(entry, e)
-    entry->is_configured = false;
+    EACH_ENTRY(entry, e) {
+        entry->is_configured = false;
+    }
     for (size_t i = 0; i < e->config->workflow_count; i++) {
         const struct experiment *experiment = e->config->workflows[i].experiment;
         struct board_entry *entry = experiment ? entry_of(e, experiment->id) : NULL;
         if (!experiment)
             continue;
-        if (!entry && (entry = calloc(1, sizeof *entry))) {
+        if (!entry && (entry = calloc(1, sizeof(struct steered_entry)))) {
             entry->id = experiment->id;
             entry->holder = request_id_next();
             map_add(&e->board->entries, &entry->node, MAP_KEY(entry->id));
@@ -71,6 +71,7 @@ static bool list_entries(struct experiment_evaluator *e) {
             return false;
         entry->is_configured = entry->needs_look = true;
         entry->look_at = 0;
+        peer_link_of(entry)->heard_hash = 0;
         has_canaries |= experiment->mode == EXPERIMENT_CANARY;
     }
     e->board->has_canaries = has_canaries;
@@ -98,6 +99,10 @@ static bool record_config(struct experiment_evaluator *e) {
     if (!list_entries(e) ||
         !(e->outbox.notifier || outbox_start(&e->outbox, e->background.loop, e->background.pool)))
         database_fail(&e->db, DATABASE_NO_MEMORY);
+    if (e->valkey_server && !e->steering.valkey &&
+        !(e->steering.valkey =
+              valkey_new(e->background.loop, e->background.pool, e->valkey_server)))
+        database_fail(&e->db, DATABASE_NO_MEMORY);
     experiment_rows_configure(&e->db, e->config);
     if ((e->has_recorded_config = database_commit(&e->db)))
         outbox_configure(&e->outbox, e->config);
@@ -110,7 +115,8 @@ static void note_change(void *context, int64_t id) {
         entry->needs_look = true;
 }
 
-/* A failed step is not taken again, as it may have counted. True if more points are waiting. */
+/* Points wait while the database is down. A step that fails later is not taken again, as it may
+ * have counted. True if more points are waiting. */
 static bool store_points(struct experiment_evaluator *e) {
     struct link points;
     size_t kept = 0;
@@ -122,10 +128,10 @@ static bool store_points(struct experiment_evaluator *e) {
         else
             free(report);
     }
-    bool has_more = experiments_take(e->board, &points, POINTS_PER_STEP);
-    if (list_is_empty(&points))
+    if (list_is_empty(&points) && !experiments_take(e->board, &points, 0))
         return false;
     database_begin(&e->db);
+    bool has_more = experiments_take(e->board, &points, e->db.failed ? 0 : POINTS_PER_STEP);
     intake_add(&e->db, &points, &e->unmatched, note_change, e);
     data_points_free(&points);
     return database_commit(&e->db) && has_more;
@@ -151,6 +157,7 @@ static void withdraw_entries(struct experiment_evaluator *e) {
             entry->spending.spent == entry->recorded_spent &&
             entry->recorded_lease == entry->recorded_spent) {
             map_remove(&e->board->entries, &entry->node);
+            valkey_request_end(&peer_link_of(entry)->request);
             free(entry);
         }
     }
@@ -170,6 +177,27 @@ static void send_messages(struct experiment_evaluator *e, bool is_last) {
     outbox_conclude(outbox, database_commit(&e->db));
 }
 
+static void steer(struct experiment_evaluator *e, struct board_entry *entry, bool is_last) {
+    if (e->steering.valkey && !e->db.failed)
+        peers_hear(&e->steering, entry);
+    if (!e->db.failed)
+        steering_renew_lease(&e->steering, entry, is_last);
+    if (entry->is_configured) {
+        look_if_due(e, entry, is_last);
+        steering_publish(&e->steering, entry);
+    }
+    if (e->steering.valkey)
+        peers_tell(&e->steering, entry, is_last || !entry->is_configured ? NULL : &e->task);
+}
+
+static bool awaits_first_news(const struct experiment_evaluator *e) {
+    EACH_ENTRY(entry, e) {
+        if (peer_link_of(entry)->request.waits && !peer_link_of(entry)->trusted_until)
+            return true;
+    }
+    return false;
+}
+
 /* Returns how long to rest. */
 static int64_t take_turn(struct experiment_evaluator *e, bool is_last) {
     if (!open_database(e))
@@ -181,12 +209,7 @@ static int64_t take_turn(struct experiment_evaluator *e, bool is_last) {
     while (is_last && has_more && clock_now() < e->give_up_at)
         has_more = store_points(e);
     EACH_ENTRY(entry, e) {
-        if (!e->db.failed)
-            steering_renew_lease(&e->steering, entry, is_last);
-        if (entry->is_configured) {
-            look_if_due(e, entry, is_last);
-            steering_publish(&e->steering, entry);
-        }
+        steer(e, entry, is_last);
     }
     e->heard_at = e->db.failed ? e->heard_at : clock_now();
     send_messages(e, is_last);
@@ -197,6 +220,12 @@ static int64_t take_turn(struct experiment_evaluator *e, bool is_last) {
 }
 
 static void finish(struct experiment_evaluator *e) {
+    if (e->steering.valkey)
+        valkey_flush(e->steering.valkey);
+    EACH_ENTRY(entry, e) {
+        valkey_request_end(&peer_link_of(entry)->request);
+    }
+    valkey_free(e->steering.valkey);
     outbox_free(&e->outbox);
     data_points_free(&e->unmatched);
     config_release(e->config);
@@ -221,7 +250,8 @@ static void run(struct task *task) {
     if (e->db.failed && log_is_due(&e->failure_logged_at))
         log_line(LOG_ERROR, "cannot judge the experiments: %s", e->db.error.message);
     withdraw_entries(e);
-    e->offers_taken = offers;
+    if (!awaits_first_news(e))
+        e->offers_taken = offers;
     if (is_last)
         finish(e);
     else
@@ -255,8 +285,9 @@ struct experiment_evaluator *experiment_evaluator_new(struct state *state, size_
     e->message_rules.id_prefix = "experiment_";
     e->message_rules.report = report;
     e->outbox = (struct outbox){&e->message_rules, &e->db, .wake = &e->task};
-    e->steering =
-        (struct steering){&e->db, e->board, &e->message_rules, e->first->cluster.postgres != NULL};
+    e->valkey_server = e->first->cluster.postgres ? NULL : state->commons->valkey;
+    e->steering = (struct steering){&e->db, e->board, &e->message_rules,
+                                    .is_shared = e->first->cluster.postgres || e->valkey_server};
     list_init(&e->unmatched);
     return e;
 }

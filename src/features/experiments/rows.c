@@ -81,6 +81,15 @@ int64_t experiment_spent_nanos(struct database *db, int64_t id) {
     return MAX(spent, 0);
 }
 
+void experiment_lease_save(struct database *db, int64_t id, int64_t holder, int64_t spent,
+                           int64_t lease, int64_t seen_us) {
+    database_change(
+        db,
+        "INSERT INTO experiment_leases VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT"
+        " (experiment, holder) DO UPDATE SET spent = ?3, lease = ?4, seen_us = ?5",
+        SQL_VALUES(SQL_INT(id), SQL_INT(holder), SQL_INT(spent), SQL_INT(lease), SQL_INT(seen_us)));
+}
+
 void experiment_row_save(struct database *db, const struct experiment_row *row) {
     database_change(db,
                     "UPDATE experiments SET share_ppm = ?2, result = ?3, stop = ?4, is_judged = ?5,"
@@ -117,7 +126,15 @@ static bool has_common_accept(const struct workflow *workflow) {
     return workflow->budget.accept && !(workflow->experiment->rule.set.keys >> row & 1);
 }
 
-static struct experiment_row row_of(const struct workflow *workflow) {
+/* A stop is never kept quiet for lack of `notify`. Alerts show where the operators listen. */
+static const char *webhook_of(const struct config *config, const struct experiment *e) {
+    const struct webhook *webhook = e->notify;
+    for (size_t i = 0; !webhook && i < config->alert_count; i++)
+        webhook = config->alerts[i].notify;
+    return webhook ? webhook->name : config->webhook_count ? config->webhooks[0].name : "";
+}
+
+static struct experiment_row row_of(const struct config *config, const struct workflow *workflow) {
     const struct experiment *e = workflow->experiment;
     struct experiment_row row = {.id = e->id,
                                  .basis = e->basis,
@@ -133,7 +150,7 @@ static struct experiment_row row_of(const struct workflow *workflow) {
                                  .started_us = clock_unix_us(),
                                  .share_ppm = ppm_of(e->share)};
     snprintf(row.workflow, sizeof row.workflow, "%s", workflow->name);
-    snprintf(row.webhook, sizeof row.webhook, "%s", e->notify ? e->notify->name : "");
+    snprintf(row.webhook, sizeof row.webhook, "%s", webhook_of(config, e));
     return row;
 }
 
@@ -155,7 +172,7 @@ void experiment_rows_configure(struct database *db, const struct config *config)
         const struct workflow *workflow = &config->workflows[i];
         if (!workflow->experiment)
             continue;
-        struct experiment_row old, row = row_of(workflow);
+        struct experiment_row old, row = row_of(config, workflow);
         if (experiment_row_read(db, row.id, &old))
             carry_over(&row, &old);
         replace_row(db, &row, span_of(workflow->experiment->lines), true);
@@ -173,7 +190,8 @@ static void adopt_rows(struct database *own, struct database *db) {
             replace_row(db, &row, statement_bytes(rows, NUMBERS + 2), false);
     }
     statement_free(rows);
-    rows = database_prepare(own, "SELECT experiment, holder, spent, lease FROM experiment_leases");
+    rows = database_prepare(own, "SELECT experiment, holder, spent, lease FROM experiment_leases"
+                                 " WHERE holder > 0");
     while (statement_step(rows))
         database_change(
             db, "INSERT INTO experiment_leases VALUES (?1, ?2, ?3, ?4, 0) ON CONFLICT DO NOTHING",

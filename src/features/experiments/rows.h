@@ -27,7 +27,10 @@ MUST_USE bool experiment_row_read(struct database *db, int64_t id, struct experi
 /* What its calls have cost, on all nodes. */
 int64_t experiment_spent_nanos(struct database *db, int64_t id);
 
-/* The next two are for inside a transaction. The first saves what a verdict changes. */
+/* The next three are for inside a transaction. */
+void experiment_lease_save(struct database *db, int64_t id, int64_t holder, int64_t spent,
+                           int64_t lease, int64_t seen_us);
+/* Saves what a verdict changes. */
 void experiment_row_save(struct database *db, const struct experiment_row *row);
 /* Makes these the experiments that are listed. One that is known keeps its stop and its spend. */
 void experiment_rows_configure(struct database *db, const struct config *config);

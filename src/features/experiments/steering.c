@@ -47,11 +47,7 @@ void steering_renew_lease(const struct steering *s, struct board_entry *entry, b
     others_leases(s, entry, &others, &others_spend);
     int64_t granted = seen.cap == NONE ? asked : MIN(asked, seen.cap - others);
     int64_t recorded = MAX(MAX(granted, seen.lease), seen.spent + seen.held);
-    database_change(s->db,
-                    "INSERT INTO experiment_leases VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT"
-                    " (experiment, holder) DO UPDATE SET spent = ?3, lease = ?4, seen_us = ?5",
-                    SQL_VALUES(SQL_INT(entry->id), SQL_INT(entry->holder), SQL_INT(seen.spent),
-                               SQL_INT(recorded), SQL_INT(clock_unix_us())));
+    experiment_lease_save(s->db, entry->id, entry->holder, seen.spent, recorded, clock_unix_us());
     /* What another node has given back meanwhile may be enough to go on with. */
     bool is_spent = has_run_out && !others_spend && seen.cap - others <= seen.last_lease;
     if (is_spent)
@@ -66,6 +62,9 @@ void steering_renew_lease(const struct steering *s, struct board_entry *entry, b
     entry->recorded_at = now;
     entry->needs_look |= is_spent;
     HOLD_LOCK(&s->board->lock);
+    int64_t agreed = MAX(peer_link_of(entry)->agreed_lease, seen.lease);
+    if (s->valkey && seen.cap != NONE && granted > agreed) /* the rest is still to be told */
+        asked = granted = agreed;
     spending_renew(&entry->spending, asked, granted);
     entry->spending.has_run_out &= !has_run_out || others_spend;
 }
@@ -162,8 +161,9 @@ void steering_publish(const struct steering *s, struct board_entry *entry) {
     if (!experiment_row_read(s->db, entry->id, &row))
         return;
     bool needs_pairs = row.mode == EXPERIMENT_SHADOW || (row.has_judge && !row.is_judged);
+    bool runs = !row.stop && (!s->valkey || clock_now() < peer_link_of(entry)->trusted_until);
     HOLD_LOCK(&s->board->lock);
     entry->spending.cap = row.max_nanos;
     entry->exposure =
-        (struct exposure){row.stop ? 0 : row.share_ppm, needs_pairs && !row.stop && !row.is_spent};
+        (struct exposure){runs ? row.share_ppm : 0, runs && needs_pairs && !row.is_spent};
 }

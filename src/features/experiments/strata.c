@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "core/trace/wire.h"
+#include "features/experiments/peers.h"
 
 #define RECORD_MAX (256 * KIB)
 /* Those with fewer reports than this many others cannot decide anything alone. */
@@ -136,6 +137,7 @@ bool evidence_load(struct loaded_evidence *loaded, struct database *db,
         .error_budget = row->error_budget_ppm == NONE ? NAN : (double)row->error_budget_ppm / PPM,
         .has_accept = row->has_accept,
         .has_judge = row->has_judge,
+        .other_nodes = peers_count(db, row->id),
         .strata = loaded->strata,
         .count = count,
         .pairs = current && row->mode == EXPERIMENT_CANARY ? current - 1 : current,

@@ -15,6 +15,7 @@ from harness.experiments import (
     model_of,
     models_scoring,
     rate,
+    say,
     trying,
 )
 from harness.gateway import run_pacer
@@ -153,16 +154,15 @@ def test_promotion_keeps_the_candidates_users(start_gateway, upstream, start_ups
     assert steps == {("experiment.promoted", 0.5), ("experiment.promoted", 1)}
 
 
-def test_nodes_share_sides_evidence_stops_and_max_usd(start_gateway, upstream, postgres):
+@pytest.mark.parametrize(("key", "store"), [("postgres", "postgres"), ("redis", "valkey")])
+def test_nodes_share_sides_stops_and_max_usd(start_gateway, upstream, request, key, store):
     upstream.play(equal)
     workflows = {
         "w": canary(margin="0%"),
         "paid": trying({"max_output_tokens": 7}, max_usd=0.002, examples=1),
     }
-    nodes = [
-        start_gateway(config_of(upstream, workflows, cluster={"postgres": postgres.url, "node": n}))
-        for n in "ab"
-    ]
+    config = config_of(upstream, workflows, cluster={key: request.getfixturevalue(store).url})
+    nodes = [start_gateway(config) for _ in range(2)]
 
     def is_spent():
         for node in 3 * nodes:
@@ -171,18 +171,31 @@ def test_nodes_share_sides_evidence_stops_and_max_usd(start_gateway, upstream, p
 
     wait_for(is_spent, "the end of the money", every=0.3)
     found = entry(nodes[0], "paid")
-    assert 0.001 < len(asked(upstream, "small")) * 0.00018 <= 0.002 and found["examples"]
+    assert 0.001 < len(asked(upstream, "small")) * 0.00018 <= 0.002
+    assert found["examples"] or entry(nodes[1], "paid")["examples"]
 
-    users = USERS[:16]
+    users = USERS[:20]
     responses = [call(nodes[0], "w", user) for user in users]
     chosen = {user for user, one in zip(users, responses, strict=True) if is_candidate(one)}
     assert candidates(nodes[1], "w", users) == chosen
     for response in responses:
-        rate(nodes[1], response, score=int(not is_candidate(response)))
-    await_entry(nodes[0], "w", result="worse", calls=32)
+        rate(nodes[store == "postgres"], response, score=int(not is_candidate(response)))
+    await_entry(nodes[1], "w", result="worse", calls=40 if store == "postgres" else 20)
     for node in nodes:
         wait_for(lambda node=node: not candidates(node, "w", [min(chosen)]), "the stop")
     assert "w: worse" in run_pacer("experiments", *nodes[0].source).stdout
+    assert not candidates(start_gateway(config), "w", [min(chosen)])
+
+
+def test_the_defaults_run_in_both_modes_with_a_judge_that_gives_no_scores(start_gateway, upstream):
+    upstream.play(lambda request: say(request, "Not a score."))
+    keys = {"share": "10%", "margin": "2%", "judge": {"model": "large"}, "max_usd": 20}
+    workflows = {"live": canary(**keys), "unseen": trying(mode="shadow", **keys)}
+    gateway = start_gateway(config_of(upstream, workflows))
+    for name in workflows:
+        wait_for(lambda w=name: call(gateway, w) and entry(gateway, w)["pairs"], "a pair")
+        found = entry(gateway, name)
+        assert_has(found, result="undecided", share=0.1, undecided_for="no_measure_of_quality")
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,11 @@ const char *const result_names[RESULT_COUNT] = {"undecided", "no_worse", "worse"
 #define ERROR_BUDGET_ALONE 0.5
 #define GROWTH_MAX 16384.0
 
+/* Nodes that test apart share the chance of error. */
+static double odds_of(const struct evidence *e) {
+    return VERDICT_ODDS * (double)(1 + e->other_nodes);
+}
+
 static bool has_scores(const struct stratum *stratum, enum criterion criterion) {
     return !bet_sample_is_empty(&stratum->all->sides[SIDE_BASELINE].of[criterion]) ||
            !bet_sample_is_empty(&stratum->all->sides[SIDE_CANDIDATE].of[criterion]);
@@ -76,16 +81,22 @@ static bool shows(const struct evidence *e, const struct stratum *stratum, enum 
     return false;
 }
 
-/* Late feedback on an earlier share still counts. The tests share the chance of error. */
-static bool find_worse(const struct evidence *e, struct finding *f) {
+/* So do all the tests that can speak against the candidate. */
+static double odds_against(const struct evidence *e) {
     double tests = 0;
     for (size_t i = 0; i < e->count; i++)
         for (enum criterion criterion = 0; criterion < CRITERION_BUDGET; criterion++)
             tests += has_scores(&e->strata[i], criterion);
+    return odds_of(e) * fmax(tests, 1);
+}
+
+/* Late feedback on an earlier share still counts. */
+static bool find_worse(const struct evidence *e, struct finding *f) {
+    double odds = odds_against(e);
     for (size_t i = 0; i < e->count; i++) {
         for (enum criterion criterion = 0; criterion < CRITERION_BUDGET; criterion++) {
             if (has_scores(&e->strata[i], criterion) &&
-                shows(e, &e->strata[i], criterion, BELOW, VERDICT_ODDS * tests, &f->doubt)) {
+                shows(e, &e->strata[i], criterion, BELOW, odds, &f->doubt)) {
                 f->criterion = criterion;
                 f->stratum = &e->strata[i];
                 return true;
@@ -95,23 +106,32 @@ static bool find_worse(const struct evidence *e, struct finding *f) {
     return false;
 }
 
-static bool judge_passes(const struct evidence *e, double odds) {
-    return e->pairs && tally_shows(e->pairs->all, CRITERION_JUDGE, ABOVE, -e->margin, odds);
+/* A judge that has given no score, as no call may be repeated say, holds up no reports. */
+static bool is_judge_in_use(const struct evidence *e) {
+    return e->has_judge && e->pairs && has_scores(e->pairs, CRITERION_JUDGE);
 }
 
-/* Beside a judge, reports may be too rare ever to decide. They must only not point the other way.
- */
+/* The judge never sees a call that failed, so what the checks have lost comes off its margin. */
+static bool judge_passes(const struct evidence *e, double odds) {
+    double best = NAN;
+    for (size_t i = 0; i < e->count; i++)
+        best = fmax(best, tally_difference(e->strata[i].all, CRITERION_CHECKS));
+    return is_judge_in_use(e) &&
+           tally_shows(e->pairs->all, CRITERION_JUDGE, ABOVE, -e->margin - fmin(best, 0), odds);
+}
+
+/* Beside a judge, reports may be too rare to decide. They must only not point the other way. */
 static bool passes(const struct evidence *e, const struct stratum *stratum, double odds,
                    enum doubt *doubt) {
     for (enum criterion criterion = CRITERION_FEEDBACK; criterion_is_reported(criterion);
          criterion--) {
         if (is_in_use(e, criterion) &&
-            (e->has_judge ? tally_difference(stratum->all, criterion) < -e->margin ||
-                                rates_differ(stratum->all, criterion)
-                          : !shows(e, stratum, criterion, ABOVE, odds, doubt)))
+            (is_judge_in_use(e) ? tally_difference(stratum->all, criterion) < -e->margin ||
+                                      rates_differ(stratum->all, criterion)
+                                : !shows(e, stratum, criterion, ABOVE, odds, doubt)))
             return false;
     }
-    return (!e->has_judge || judge_passes(e, odds)) &&
+    return (!is_judge_in_use(e) || judge_passes(e, odds)) &&
            shows(e, stratum, CRITERION_CHECKS, ABOVE, odds, doubt);
 }
 
@@ -119,11 +139,12 @@ static bool passes(const struct evidence *e, const struct stratum *stratum, doub
 static bool breaks_budget(const struct evidence *e, const struct tally *tally) {
     const struct bet_sample *candidate = &tally->sides[SIDE_CANDIDATE].of[CRITERION_BUDGET];
     bool is_alone = bet_sample_is_empty(&tally->sides[SIDE_BASELINE].of[CRITERION_BUDGET]);
+    double odds = odds_against(e);
     if (isnan(e->error_budget))
-        return is_alone ? bet_sample_shows(candidate, BELOW, 1 - ERROR_BUDGET_ALONE, VERDICT_ODDS)
-                        : tally_shows(tally, CRITERION_BUDGET, BELOW, -e->margin, VERDICT_ODDS);
-    return bet_sample_shows(candidate, BELOW, 1 - e->error_budget, VERDICT_ODDS) &&
-           (is_alone || tally_shows(tally, CRITERION_BUDGET, BELOW, 0, VERDICT_ODDS));
+        return is_alone ? bet_sample_shows(candidate, BELOW, 1 - ERROR_BUDGET_ALONE, odds)
+                        : tally_shows(tally, CRITERION_BUDGET, BELOW, -e->margin, odds);
+    return bet_sample_shows(candidate, BELOW, 1 - e->error_budget, odds) &&
+           (is_alone || tally_shows(tally, CRITERION_BUDGET, BELOW, 0, odds));
 }
 
 static bool seems_to_break_budget(const struct evidence *e, const struct tally *tally) {
@@ -134,22 +155,23 @@ static bool seems_to_break_budget(const struct evidence *e, const struct tally *
 }
 
 static enum criterion main_criterion(const struct evidence *e) {
-    return e->has_judge                       ? CRITERION_JUDGE
+    return is_judge_in_use(e)                 ? CRITERION_JUDGE
            : is_in_use(e, CRITERION_FEEDBACK) ? CRITERION_FEEDBACK
            : is_in_use(e, CRITERION_RUNS)     ? CRITERION_RUNS
+           : e->has_judge                     ? CRITERION_JUDGE
                                               : CRITERION_CHECKS;
 }
 
 static bool find_no_worse(const struct evidence *e, struct finding *f) {
     bool is_canary = e->current != e->pairs;
-    if (passes(e, e->current, VERDICT_ODDS, &f->doubt)) {
+    if (passes(e, e->current, odds_of(e), &f->doubt)) {
         f->may_grow = is_canary && !seems_to_break_budget(e, e->current->all);
         return true;
     }
     for (size_t i = e->count; i--;) {
         const struct stratum *stratum = &e->strata[i];
         if ((stratum == e->current ? e->was_no_worse : stratum != e->pairs) &&
-            passes(e, stratum, e->was_no_worse ? STANDING_ODDS : VERDICT_ODDS, &f->doubt)) {
+            passes(e, stratum, e->was_no_worse ? STANDING_ODDS : odds_of(e), &f->doubt)) {
             f->stratum = stratum;
             return true;
         }
@@ -161,9 +183,11 @@ struct finding verdict_find(const struct evidence *e) {
     struct finding f = {
         .doubt = DOUBT_FEW_UNITS, .criterion = main_criterion(e), .stratum = e->current};
     f.breaks_budget = e->current != e->pairs && breaks_budget(e, e->current->all);
-    f.is_judged = e->current != e->pairs && judge_passes(e, VERDICT_ODDS);
+    f.is_judged = e->current != e->pairs && judge_passes(e, odds_of(e));
     /* That answers arrive whole says too little of what is in them. */
-    bool can_pass = f.criterion != CRITERION_CHECKS || e->has_accept;
+    bool can_pass = f.criterion == CRITERION_JUDGE
+                        ? is_judge_in_use(e)
+                        : f.criterion != CRITERION_CHECKS || e->has_accept;
     f.result = find_worse(e, &f)                  ? RESULT_WORSE
                : can_pass && find_no_worse(e, &f) ? RESULT_NO_WORSE
                                                   : RESULT_UNDECIDED;

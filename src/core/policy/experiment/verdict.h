@@ -26,6 +26,7 @@ struct stratum {
 struct evidence {
     double margin, error_budget; /* the second may be NAN */
     bool has_accept, has_judge;
+    int64_t other_nodes; /* that each judge their own calls */
     const struct stratum *strata;
     size_t count;
     const struct stratum *pairs,

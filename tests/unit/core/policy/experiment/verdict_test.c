@@ -278,6 +278,38 @@ static void unequal_rates_of_feedback_decide_nothing(void **state) {
     }
 }
 
+static void a_judge_without_scores_holds_up_no_feedback(void **state) {
+    (void)state;
+    static const struct tally nothing;
+    begin(false, 0.1, 0);
+    const struct stratum strata[] = {{.all = &nothing}, trial.stratum};
+    trial.evidence = (struct evidence){0.1,
+                                       NAN,
+                                       true,
+                                       true,
+                                       .strata = strata,
+                                       .count = 2,
+                                       .pairs = &strata[0],
+                                       .current = &strata[1]};
+    add_both(0, CRITERION_CHECKS, 1000, 1, 1);
+    expect(RESULT_UNDECIDED, DOUBT_NO_MEASURE);
+    add_both(0, CRITERION_FEEDBACK, 10, 0.9, 0.9);
+    expect(RESULT_UNDECIDED, DOUBT_FEW_UNITS);
+    add_both(0, CRITERION_FEEDBACK, 1000, 0.9, 0.9);
+    expect(RESULT_NO_WORSE, DOUBT_NONE);
+}
+
+static void failures_and_worse_answers_share_one_margin(void **state) {
+    (void)state;
+    struct unit judged = {{call_scoring(CRITERION_JUDGE, 1), call_scoring(CRITERION_JUDGE, 0.93)}},
+                failed = {{call_scoring(CRITERION_CHECKS, 1), call_scoring(CRITERION_CHECKS, 0)}};
+    begin(true, 0.1, 0);
+    tally_add(&trial.tally, &judged, 9300);
+    expect(RESULT_NO_WORSE, DOUBT_NONE);
+    tally_add(&trial.tally, &failed, 700);
+    expect(RESULT_UNDECIDED, DOUBT_FEW_UNITS);
+}
+
 static void only_the_candidates_own_misses_break_the_budget(void **state) {
     (void)state;
     static const struct {
@@ -333,6 +365,8 @@ int main(void) {
         cmocka_unit_test(whole_answers_alone_prove_nothing_and_hide_no_feedback),
         cmocka_unit_test(one_tenant_decides_neither_way),
         cmocka_unit_test(unequal_rates_of_feedback_decide_nothing),
+        cmocka_unit_test(a_judge_without_scores_holds_up_no_feedback),
+        cmocka_unit_test(failures_and_worse_answers_share_one_margin),
         cmocka_unit_test(only_the_candidates_own_misses_break_the_budget),
         cmocka_unit_test(each_share_earns_the_next_and_late_feedback_still_counts),
         cmocka_unit_test(the_interval_and_the_calls_needed_agree_with_the_verdict),
