@@ -1,6 +1,7 @@
 /* http_exchange.h: what the server's files share. Private to net/. Loop thread only.
- * http_server.c accepts, http_receive.c reads requests, http_respond.c writes responses, and
- * http_local.c makes exchanges that have no connection. */
+ * http_server.c accepts, http_connection.c moves a connection through its states, http_receive.c
+ * reads requests, http_respond.c writes responses, and http_local.c makes exchanges that have no
+ * connection. */
 #pragma once
 #include "lib/net/http/http_server.h"
 #include "lib/net/io/socket.h"
@@ -52,6 +53,10 @@ struct http_exchange {
 /* Takes the descriptor. */
 void exchange_open(struct http_server *server, int fd);
 void exchange_destroy(struct http_exchange *x);
+enum { EXCHANGE_CLOSE = 0 };
+/* Reads what has come, and hands a request over. Returns when to be woken, or EXCHANGE_CLOSE. */
+int64_t exchange_receive(struct http_exchange *x);
+int64_t exchange_receive_deadline(const struct http_exchange *x);
 void exchange_name_request(struct http_exchange *x);
 void exchange_lose_client(struct http_exchange *x);
 void exchange_flush(struct http_exchange *x);

@@ -1,11 +1,10 @@
+/* Reads a request: its head, and its body whole or in pieces. */
 #include <stdatomic.h>
-#include <stdlib.h>
 
 #include "lib/net/http/http_exchange.h"
 
 enum {
     IDLE_MS = 75000,
-    LINGER_MS = 5000,
     FIRST_REQUEST_GRACE_MS = 1000, /* in a drain, for a client that has only just connected */
     BODY_TIMEOUTS = 20,            /* a whole body may take this many times head_timeout */
 };
@@ -41,29 +40,6 @@ bool http_exchange_replace_body(struct http_exchange *x, struct buf *body) {
     x->body = buf_take(body);
     x->request.body = buf_span(&x->body);
     return true;
-}
-
-void exchange_destroy(struct http_exchange *x) {
-    struct http_server *server = x->server;
-    if (x->hold)
-        x->hold->free(x->hold);
-    socket_close(x->socket);
-    http_exchange_drop_request(x);
-    buf_free(&x->backlog);
-    buf_free(&x->pipelined);
-    timer_stop(server->loop, &x->timer);
-    task_cancel(&x->task);
-    link_remove(&x->link);
-    free(x);
-    if (server->drained && list_is_empty(&server->connections))
-        loop_post(server->loop, server->drained);
-}
-
-static void await_request(struct http_exchange *x) {
-    x->state = EXCHANGE_RECEIVING;
-    x->request = (struct http_request){.head = &x->parser.head};
-    x->response_ended = false;
-    socket_set_reading(x->socket, true);
 }
 
 /* A head that did not parse still has a first line, which says which API's form to answer in. */
@@ -127,7 +103,7 @@ static enum http_wanted ask_wanted(const struct http_exchange *x, size_t at_hand
 
 static void invite_body(struct http_exchange *x) {
     const struct http_head *head = &x->parser.head;
-    if (x->parser.ended || head->is_http_1_0 ||
+    if (!x->socket || x->parser.ended || head->is_http_1_0 ||
         !span_is_nocase(http_header(head, "expect"), "100-continue"))
         return;
     x->backlog.limit = x->server->options.backlog_limit;
@@ -237,7 +213,7 @@ static bool read_request(struct http_exchange *x) {
     return true;
 }
 
-static int64_t receive_deadline(const struct http_exchange *x) {
+int64_t exchange_receive_deadline(const struct http_exchange *x) {
     int64_t timeout_ms = x->server->options.head_timeout_ms, began = x->request.first_byte_at;
     if (!began && x->server->drained)
         return clock_after_ms(x->active_at, x->used ? 0 : FIRST_REQUEST_GRACE_MS);
@@ -276,34 +252,40 @@ static enum http_fault await_piece(struct http_exchange *x) {
     return clock_now() < deadline ? FAULT_NONE : FAULT_TOO_SLOW;
 }
 
+static enum http_fault read_piece(struct http_exchange *x) {
+    char *into = x->server->loop->input;
+    x->socket->readable = true; /* nobody was listening */
+    ssize_t count = socket_read(x->socket, into, LOOP_INPUT_BYTES);
+    if (count > 0)
+        return parse_piece(x, (struct span){into, (size_t)count});
+    if (count != IO_WAIT)
+        exchange_lose_client(x);
+    return FAULT_NONE;
+}
+
+static bool lacks_piece(const struct http_exchange *x) {
+    return !x->request.fault && x->request.has_more && !x->body.len;
+}
+
 void http_exchange_read_more(struct http_exchange *x) {
     struct buf early = buf_take(&x->pipelined);
-    struct span input = buf_span(&early);
     x->body.len = 0;
-    if (!x->body.limit) {
+    if (!x->body.limit) { /* the handler has not asked before */
         x->body.limit = x->pipelined.limit;
         invite_body(x);
     }
-    if (!input.len && x->socket) {
-        x->socket->readable = true; /* nobody was listening */
-        ssize_t count = socket_read(x->socket, x->server->loop->input, LOOP_INPUT_BYTES);
-        input = (struct span){x->server->loop->input, (size_t)MAX(count, 0)};
-        if (count <= 0 && count != IO_WAIT)
-            exchange_lose_client(x);
-    }
-    enum http_fault fault = input.len ? parse_piece(x, input) : FAULT_NONE;
-    if (!fault && x->request.has_more && !x->body.len)
-        fault = x->socket ? await_piece(x) : FAULT_CLIENT_LEFT;
-    x->request.fault = fault;
+    if (early.len)
+        x->request.fault = parse_piece(x, buf_span(&early));
+    if (lacks_piece(x) && x->socket) /* TLS may hold bytes that no event would tell of */
+        x->request.fault = read_piece(x);
+    if (lacks_piece(x))
+        x->request.fault = x->socket ? await_piece(x) : FAULT_CLIENT_LEFT;
     x->request.problem = x->parser.problem;
     x->request.body = buf_span(&x->body);
     buf_free(&early);
 }
 
-/* Each step returns when to be woken next, or this to close the connection. */
-enum { CLOSE = 0 };
-
-static int64_t step_receiving(struct http_exchange *x) {
+int64_t exchange_receive(struct http_exchange *x) {
     if (x->pipelined.len) {
         struct buf early = buf_take(&x->pipelined);
         take_input(x, buf_span(&early));
@@ -313,128 +295,11 @@ static int64_t step_receiving(struct http_exchange *x) {
         continue;
     if (x->state != EXCHANGE_RECEIVING)
         return NEVER;
-    int64_t deadline = receive_deadline(x);
+    int64_t deadline = exchange_receive_deadline(x);
     if (x->socket && clock_now() < deadline)
         return deadline;
     if (!x->request.first_byte_at)
-        return CLOSE;
+        return EXCHANGE_CLOSE;
     hand_over(x, x->socket ? FAULT_TOO_SLOW : FAULT_CLIENT_LEFT);
     return NEVER;
-}
-
-/* Reads on only to learn at once if the client leaves. */
-static void listen_for_leaving(struct http_exchange *x) {
-    if (!x->keep_alive || x->pipelined.len >= LOOP_INPUT_BYTES) {
-        socket_set_reading(x->socket, false);
-        if (x->socket->hung_up)
-            exchange_lose_client(x);
-        return;
-    }
-    char *into = x->server->loop->input;
-    ssize_t count = socket_read(x->socket, into, LOOP_INPUT_BYTES);
-    if (count > 0)
-        buf_add(&x->pipelined, (struct span){into, (size_t)count});
-    else if (count != IO_WAIT)
-        exchange_lose_client(x);
-    x->keep_alive = !x->pipelined.failed;
-}
-
-/* A client that hangs up in mid-body has left, whatever is still unread. */
-static void offer_piece(struct http_exchange *x) {
-    socket_set_reading(x->socket, false);
-    if (x->socket->hung_up)
-        exchange_lose_client(x);
-    else if (x->watcher)
-        loop_post(x->server->loop, x->watcher);
-}
-
-static int64_t step_lingering(struct http_exchange *x) {
-    int64_t deadline = clock_after_ms(x->active_at, LINGER_MS);
-    ssize_t count = socket_read(x->socket, x->server->loop->input, LOOP_INPUT_BYTES);
-    return (count > 0 || count == IO_WAIT) && clock_now() < deadline ? deadline : CLOSE;
-}
-
-static int64_t step_flushing(struct http_exchange *x) {
-    if (x->backlog.len) {
-        socket_set_reading(x->socket, false);
-        int64_t deadline = clock_after_ms(x->active_at, x->server->options.head_timeout_ms);
-        if (clock_now() < deadline)
-            return deadline;
-        http_exchange_abort(x); /* a clean close would pass for the end of an HTTP/1.0 body */
-        return CLOSE;
-    }
-    if (x->keep_alive) {
-        await_request(x);
-        return step_receiving(x);
-    }
-    if (!x->request.fault && !x->request.has_more && !x->pipelined.len)
-        return CLOSE;
-    x->state = EXCHANGE_LINGERING;
-    socket_end_writing(x->socket);
-    socket_set_reading(x->socket, true);
-    return step_lingering(x);
-}
-
-static int64_t step(struct http_exchange *x) {
-    switch (x->state) {
-    case EXCHANGE_RECEIVING:
-        return step_receiving(x);
-    case EXCHANGE_HANDLING:
-        if (x->socket && x->request.has_more)
-            offer_piece(x);
-        else if (x->socket)
-            listen_for_leaving(x);
-        return NEVER;
-    case EXCHANGE_FLUSHING:
-        return x->socket ? step_flushing(x) : CLOSE;
-    case EXCHANGE_LINGERING:
-        return x->socket ? step_lingering(x) : CLOSE;
-    }
-    return CLOSE;
-}
-
-static void drive(struct task *task) {
-    struct http_exchange *x = CONTAINER_OF(task, struct http_exchange, task);
-    if (x->backlog.len)
-        exchange_flush(x);
-    int64_t due = step(x);
-    if (due == CLOSE)
-        exchange_destroy(x);
-    else
-        timer_wake_by(x->server->loop, &x->timer, due);
-}
-
-void exchange_open(struct http_server *server, int fd) {
-    struct http_exchange *x = calloc(1, sizeof *x);
-    struct socket *socket = socket_adopt(server->loop, fd, x ? &x->task : NULL);
-    const struct tls *tls = server->options.tls;
-    if (!x || !socket || (tls && !socket_start_tls(socket, tls, NULL))) {
-        socket_close(socket);
-        free(x);
-        return;
-    }
-    x->socket = socket;
-    x->server = server;
-    x->task.run = drive;
-    x->timer.wake = &x->task;
-    x->pipelined = buf_with_limit(2 * LOOP_INPUT_BYTES);
-    x->active_at = clock_now();
-    list_append(&server->connections, &x->link);
-    await_request(x);
-    timer_wake_by(server->loop, &x->timer, receive_deadline(x));
-}
-
-const struct http_request *http_exchange_request(const struct http_exchange *x) {
-    return &x->request;
-}
-
-void http_exchange_release(struct http_exchange *x) {
-    INVARIANT(x->state == EXCHANGE_HANDLING);
-    x->watcher = NULL;
-    if (!x->response_ended)
-        http_exchange_abort(x);
-    http_exchange_drop_request(x);
-    x->state = EXCHANGE_FLUSHING;
-    x->active_at = clock_now();
-    loop_post(x->server->loop, &x->task);
 }
