@@ -108,7 +108,7 @@ struct span call_model_name(const struct call *call, const struct model *model) 
 
 struct answer_labels call_labels(const struct call *call) {
     if (call->response.is_ready)
-        return call->response.labels;
+        return *call->response.labels;
     const bool marks[DEGRADATION_COUNT] = {[DEGRADED_PRESSURE] = call->rules.by_pressure,
                                            [DEGRADED_CLASSIFY] = call->classify.lacks_verdict,
                                            [DEGRADED_SUMMARY] = call->pack.lacks_summary,

@@ -22,7 +22,8 @@ struct driver {
     struct task task;
     struct timer timer;
     int phase;
-    size_t stage;
+    unsigned stage;
+    int64_t ended_at; /* once it is to settle */
     struct link lingering;
 };
 
@@ -70,10 +71,10 @@ struct answer_labels {
 struct response {
     int status; /* NONE until the head has gone */
     bool head_went_early, content_sent;
-    int64_t wrote_at;            /* the last comment, or the request's arrival */
-    int64_t answered_at;         /* 0 until the answer is whole */
-    bool is_ready;               /* no attempt of this call made the answer */
-    struct answer_labels labels; /* if so */
+    bool is_ready;                      /* no attempt of this call made the answer */
+    const struct answer_labels *labels; /* if so */
+    int64_t wrote_at;                   /* the last comment, or the request's arrival */
+    int64_t answered_at;                /* 0 until the answer is whole */
 };
 
 struct relay {

@@ -206,7 +206,7 @@ static enum phase step_deliver(const struct call *call) {
 }
 
 static enum phase step_settle(const struct call *call) {
-    settle_call(call, clock_now());
+    settle_call(call, call->driver.ended_at);
     call_request_set_body(call, SPAN_NONE);
     http_exchange_release(call->exchange);
     *OWN(call, exchange) = NULL;
@@ -220,9 +220,10 @@ static enum phase step_linger(const struct call *call) {
 }
 
 /* Where calls on a busy loop wait for each other: see loop_yield. Not before the request is
- * written, as the worker keeps one scan; and a long one is sent while it is still in the cache. */
+ * written, as the worker keeps one scan; and a long one is sent while it is still in the cache.
+ * A first token goes out at once, as it is timed when it is read. */
 static bool yields_before(const struct call *call, enum phase phase) {
-    return phase == PHASE_RELAY || phase == PHASE_SETTLE ||
+    return (phase == PHASE_RELAY && !call->request.facts.stream) || phase == PHASE_SETTLE ||
            (phase == PHASE_DISPATCH && call->request.body.len < 16 * KIB);
 }
 
@@ -246,6 +247,8 @@ static void drive(struct task *task) {
         if (next == PHASE_ENDED || next == phase)
             return;
         own(call)->phase = next;
+        if (next == PHASE_SETTLE) /* what other calls do from here on is not this one's time */
+            own(call)->ended_at = clock_now();
         if (yields_before(call, next) && loop_yield(call->worker->loop, task))
             return;
     }

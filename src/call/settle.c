@@ -138,9 +138,9 @@ static void describe_answer(const struct call *call, const struct attempt *attem
         trace->model_ttft_us = attempt_wait(attempt) / NS_PER_US;
 }
 
-static void describe_prompt(const struct prompt_marks *prompt, struct trace *trace) {
-    if (prompt->count) {
-        trace->prompt_marks = (struct span){prompt->hashes, prompt->count * PROMPT_MARK_SIZE};
+static void describe_prompt(const struct kept_marks *prompt, struct trace *trace) {
+    if (prompt->hashes.len) {
+        trace->prompt_marks = prompt->hashes;
         trace->prompt_bytes = prompt->bytes;
     }
     if (prompt->has_long_system) {

@@ -58,7 +58,7 @@ struct attempt {
     size_t record;   /* its place among the call's records */
     struct outgoing *outgoing; /* until it is written */
     int http_status;
-    struct buf headers; /* lines to pass on to the client */
+    struct buf headers; /* lines to pass on to the client, until it has had them */
     struct span content_type, request_id;
     int64_t started_at, ended_at;
     int64_t unpaced_tokens; /* those that came before its pace was last measured from */

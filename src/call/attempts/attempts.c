@@ -1,6 +1,5 @@
 #include "call/attempts/engine_request.h"
 #include "call/attempts/fleet.h"
-#include "call/attempts/marks.h"
 #include "call/attempts/preempt.h"
 #include "call/item.h"
 #include "call/response/deliver.h"
@@ -287,7 +286,7 @@ bool attempts_start(const struct call *call, int64_t now) {
     if (!plan_make(call, d))
         return false;
     tell(&turn, (struct dispatch_event){.type = EVENT_BEGIN});
-    marks_take(call, &a->prompt);
+    a->prompt = marks_take(call);
     if (d->next.at) {
         const struct model *first = d->next.target.model;
         item_await_sending(call);

@@ -2,9 +2,9 @@
  * Loop thread only. Lives in its call, and owns the open attempts until the call adopts one. */
 #pragma once
 #include "call/attempts/attempt.h"
+#include "call/attempts/marks.h"
 #include "call/attempts/plan.h"
 #include "core/api/prefix.h"
-#include "core/api/prompt_marks.h"
 
 struct attempts {
     struct dispatch dispatch;
@@ -17,7 +17,7 @@ struct attempts {
     int64_t requeued_ns;              /* that it waited after preemptions */
     int64_t continued_ns;             /* that attempts took whose answer another went on with */
     int64_t in_flight, queue_depth;   /* at its first choice, or NONE */
-    struct prompt_marks prompt;
+    struct kept_marks prompt;
 };
 
 enum attempts_news { ATTEMPTS_WAIT, ATTEMPTS_WON, ATTEMPTS_FAILED /* after call_fail */ };

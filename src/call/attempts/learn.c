@@ -66,13 +66,13 @@ static struct blame_facts blame_facts_of(const struct attempt *attempt) {
 void learn_end(struct attempt *attempt) {
     if (attempt->call->counting)
         return;
-    bool is_whole = attempt->outcome == OUTCOME_OK || attempt->outcome == OUTCOME_REJECTED;
-    if (is_whole && !attempt->target.continues) /* else its counts cover earlier attempts too */
+    bool completed = attempt->outcome == OUTCOME_OK || attempt->outcome == OUTCOME_REJECTED;
+    if (completed && !attempt->target.continues) /* else its counts cover earlier attempts too */
         count_learn(attempt);
     struct health_news news = news_of(attempt, attempt->ended_at);
     struct blame_facts facts = blame_facts_of(attempt);
-    if (is_whole || !is_flex(attempt))
-        log_change(attempt, health_hear_end(&news, &facts, is_whole ? tpot_of(attempt) : NONE));
+    if (completed || !is_flex(attempt))
+        log_change(attempt, health_hear_end(&news, &facts, completed ? tpot_of(attempt) : NONE));
 }
 
 void learn_subrequest(const struct attempt *attempt, bool had_its_time) {

@@ -1,6 +1,7 @@
 #include "call/attempts/marks.h"
 
 #include "call/call.h"
+#include "core/api/prompt_marks.h"
 
 /* Derived, as the quick hash is too weak to be trusted with the secret itself. */
 static const struct digest *prompt_key(const struct digest *secret) {
@@ -13,10 +14,15 @@ static const struct digest *prompt_key(const struct digest *secret) {
     return &key;
 }
 
-void marks_take(const struct call *call, struct prompt_marks *marks) {
-    if (call->request.body.len < PROMPT_MARK_STEP || call->api == API_EMBEDDINGS)
-        return;
-    const struct digest *key = prompt_key(commons_secret(call->state->commons));
-    if (key)
-        prompt_marks_take(call->api, call_request_json(call), key, marks);
+struct kept_marks marks_take(const struct call *call) {
+    bool is_short = call->request.body.len < PROMPT_MARK_STEP || call->api == API_EMBEDDINGS;
+    const struct digest *key = is_short ? NULL : prompt_key(commons_secret(call->state->commons));
+    if (!key)
+        return (struct kept_marks){0};
+    struct prompt_marks marks = {0};
+    prompt_marks_take(call->api, call_request_json(call), key, &marks);
+    struct span hashes = {marks.hashes, marks.count * PROMPT_MARK_SIZE};
+    return (struct kept_marks){hashes.len ? arena_copy(call->arena, hashes) : SPAN_NONE,
+                               marks.bytes, marks.has_long_system, marks.system_head,
+                               marks.system_tail};
 }

@@ -1,8 +1,16 @@
 /* marks.h: hashes a call's prompt for its trace, under the gateway's secret. On the call's loop. */
 #pragma once
-#include "core/api/prompt_marks.h"
+#include "lib/base/span.h"
 
 struct call;
 
-/* `marks` must start as zero, and stays so for a short prompt. */
-void marks_take(const struct call *call, struct prompt_marks *marks);
+/* A struct prompt_marks, with only the room that its prompt needs. */
+struct kept_marks {
+    struct span hashes; /* in the call's arena */
+    int64_t bytes;
+    bool has_long_system;
+    uint32_t system_head, system_tail;
+};
+
+/* Zero for a short prompt. */
+struct kept_marks marks_take(const struct call *call);

@@ -185,6 +185,11 @@ void deliver_queued(const struct call *call, int64_t position) {
         write_status(call, "queued", NULL, position, SPAN_NONE);
 }
 
+/* It repeats the head's lines, for a client that asked for statuses or had its head too early. */
+static bool owes_done_status(const struct call *call) {
+    return call->response.head_went_early || call->caller.wants_status;
+}
+
 static void write_done_status(const struct call *call) {
     struct buf *outcome = &call->worker->headers;
     buf_clear(outcome);
@@ -206,6 +211,8 @@ int64_t deliver_keep_alive(const struct call *call, int64_t now) {
 void deliver_events(const struct call *call, struct span events) {
     show_stages(call, events);
     write_stream(call, events, false);
+    if (call->attempt->headers.data && !owes_done_status(call))
+        buf_free(&call->attempt->headers);
     own(call)->content_sent = call->attempt->meter.chunks > 0;
 }
 
@@ -213,8 +220,7 @@ void deliver_events(const struct call *call, struct span events) {
 static void write_last_events(const struct call *call, struct span events, size_t ending_at) {
     show_stages(call, events);
     close_accounts(call);
-    if (call->response.head_went_early ||
-        call->caller.wants_status) { /* clients stop reading at the last event */
+    if (owes_done_status(call)) { /* clients stop reading at the last event */
         write_stream(call, span_head(events, ending_at), false);
         write_done_status(call);
         events = span_after(events, ending_at);
@@ -235,12 +241,19 @@ void deliver_answer(const struct call *call, struct span whole) {
 void deliver_ready_answer(const struct call *call, struct span answer, struct answer_labels labels,
                           int64_t now) {
     struct response *response = own(call);
+    struct answer_labels *kept = arena_alloc(call->arena, sizeof *kept);
+    if (!kept) {
+        call_lack_memory(call);
+        deliver_failure(call);
+        return;
+    }
     if (labels.degraded & DEGRADED_STAND_IN) {
         labels.degraded &= ~call->attempts.degraded;
         call_end_as(call, CALL_OK);
         deliver_status(call, "degraded");
     }
-    response->labels = labels;
+    *kept = labels;
+    response->labels = kept;
     response->is_ready = response->content_sent = true;
     response->answered_at = now;
     if (!call->request.facts.stream) {

@@ -25,7 +25,7 @@ static void *refuse(struct arena *a) {
 void *arena_alloc(struct arena *a, size_t size) {
     if (size > a->limit - a->used)
         return refuse(a);
-    size_t padded = (size + alignof(max_align_t)) & ~(alignof(max_align_t) - 1);
+    size_t padded = (MAX(size, (size_t)1) + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
     if (padded > a->room) {
         size_t room = MAX(padded, (size_t)BLOCK_BYTES);
         struct arena_block *block =

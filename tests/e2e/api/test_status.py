@@ -62,6 +62,18 @@ def test_the_head_goes_early_and_an_error_then_travels_in_the_stream(serve_two, 
         assert_has(trace, status="error", http_status=200, content_sent=False, ttft_ms=None)
 
 
+def test_the_last_status_has_the_upstreams_headers(serve_two, upstream):
+    gate, reply = threading.Event(), answer("chat")
+    limit = {"x-ratelimit-remaining-requests": "7"}
+    steps = [*reply.opening, *reply.content, until(gate), *reply.closing]
+    upstream.play(lambda request: stream(*steps, headers=limit))
+    with serve_two().send(headers=STATUS_ON, stream=True) as connection:
+        response = connection.response()
+        response.read_until(reply.content[-1])
+        gate.set()
+        assert_has(statuses(response.read())[-1]["headers"], **limit)
+
+
 def test_a_refusal_before_any_attempt_is_still_an_http_error(serve_two):
     response = serve_two({"max_input_tokens": 1}).call(headers=STATUS_ON, stream=True)
     assert_error(response, 400, "input_too_large")

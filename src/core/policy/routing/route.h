@@ -53,10 +53,10 @@ struct target {
     struct candidate *candidate; /* NULL for a subrequest */
     size_t replica;
     enum reason reason;
-    uint64_t replicas;     /* those that would do as well */
     bool has_affinity;     /* its replica holds the prompt's prefix */
-    struct permit *permit; /* the fleet's, where its scheduler asks for one */
     bool continues;        /* from the partial answer of the attempt before */
+    uint64_t replicas;     /* those that would do as well */
+    struct permit *permit; /* the fleet's, where its scheduler asks for one */
 };
 
 /* The state that calls share, as one call sees it: locked when live, plain in virtual time. */
