@@ -26,7 +26,8 @@ static void count_in_flight(const struct attempt *a, int64_t change) {
     struct upstream_load *load = a->call->state->upstreams[a->model->upstream->index];
     atomic_fetch_add_explicit(&load->replica_in_flight[a->target.replica], change,
                               memory_order_relaxed);
-    atomic_fetch_add_explicit(&load->in_flight, change, memory_order_relaxed);
+    if (!a->call->given_budget) /* a shadow call must set off no pressure rule */
+        atomic_fetch_add_explicit(&load->in_flight, change, memory_order_relaxed);
 }
 
 static void start_fetch(struct attempt *a) {

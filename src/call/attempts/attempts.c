@@ -290,7 +290,10 @@ bool attempts_start(const struct call *call, int64_t now) {
     if (d->next.at) {
         const struct model *first = d->next.target.model;
         item_await_sending(call);
-        a->in_flight = call->state->upstreams[first->upstream->index]->in_flight;
+        const struct upstream_load *load = call->state->upstreams[first->upstream->index];
+        a->in_flight = 0; /* with shadow calls, which only the replicas count */
+        for (size_t i = 0; i < first->upstream->replica_count; i++)
+            a->in_flight += load->replica_in_flight[i];
         a->queue_depth = admission_queued(call->state->admissions[first->index]);
     }
     while (!turn.has_given_up && !d->open_count && !d->queue.waits)

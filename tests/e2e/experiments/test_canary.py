@@ -154,14 +154,18 @@ def test_promotion_keeps_the_candidates_users(start_gateway, upstream, start_ups
     assert steps == {("experiment.promoted", 0.5), ("experiment.promoted", 1)}
 
 
-@pytest.mark.parametrize(("key", "store"), [("postgres", "postgres"), ("redis", "valkey")])
-def test_nodes_share_sides_stops_and_max_usd(start_gateway, upstream, request, key, store):
+@pytest.fixture(params=["postgres", "redis"])
+def cluster(request):
+    return {request.param: request.getfixturevalue(request.param.replace("redis", "valkey")).url}
+
+
+def test_nodes_share_sides_stops_and_max_usd(cluster, start_gateway, upstream):
     upstream.play(equal)
     workflows = {
         "w": canary(margin="0%"),
         "paid": trying({"max_output_tokens": 7}, max_usd=0.002, examples=1),
     }
-    config = config_of(upstream, workflows, cluster={key: request.getfixturevalue(store).url})
+    config = config_of(upstream, workflows, cluster=cluster)
     nodes = [start_gateway(config) for _ in range(2)]
 
     def is_spent():
@@ -179,8 +183,8 @@ def test_nodes_share_sides_stops_and_max_usd(start_gateway, upstream, request, k
     chosen = {user for user, one in zip(users, responses, strict=True) if is_candidate(one)}
     assert candidates(nodes[1], "w", users) == chosen
     for response in responses:
-        rate(nodes[store == "postgres"], response, score=int(not is_candidate(response)))
-    await_entry(nodes[1], "w", result="worse", calls=40 if store == "postgres" else 20)
+        rate(nodes["postgres" in cluster], response, score=int(not is_candidate(response)))
+    await_entry(nodes[1], "w", result="worse", calls=40 if "postgres" in cluster else 20)
     for node in nodes:
         wait_for(lambda node=node: not candidates(node, "w", [min(chosen)]), "the stop")
     assert "w: worse" in run_pacer("experiments", *nodes[0].source).stdout

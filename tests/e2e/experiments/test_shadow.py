@@ -122,17 +122,21 @@ def test_which_calls_are_shadowed_and_what_counts(start_gateway, upstream):
     never.set()
 
 
-def test_shadows_leave_places_for_users(start_gateway, upstream):
+def test_shadows_leave_places_for_users_and_press_no_rule(start_gateway, upstream):
     released = threading.Event()
     upstream.play(lambda one: [until(released)] * (model_of(one) == "small") + equal(one))
-    config = config_of(upstream, {"w": trying()})
+    busy = {"when": {"in_flight_over": 0}, "set": {"models": ["judge"]}}
+    config = config_of(upstream, {"w": trying(), "other": {"models": ["large"], "rules": [busy]}})
     config["upstreams"]["u"]["concurrency"] = 2
     gateway = start_gateway(config)
     for _ in range(3):
         call(gateway, "w")
     wait_for(lambda: asked(upstream, "small"), "a shadow call")
-    assert call(gateway, "w").status == 200 and len(asked(upstream, "small")) == 1
+    assert call(gateway, "other").headers["x-pacer-model"] == "large"
+    assert len(asked(upstream, "small")) == 1
     released.set()
+    gateway.stop()
+    assert [one["in_flight"] for one in gateway.traces() if one["workflow"] == "other"] == [1]
 
 
 def test_the_worst_pairs_are_kept_only_while_asked_for(start_gateway, upstream):
