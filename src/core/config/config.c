@@ -115,7 +115,7 @@ static bool fill_location(struct load *load, const struct config_flags *flags) {
 /* `text` is ignored where there is no file. */
 static struct config *build(struct span text, const char *file, filler *fill,
                             const struct config_flags *flags, struct error *error) {
-    struct snapshot *snapshot = calloc(1, sizeof *snapshot);
+    struct snapshot *snapshot = memory_noted(calloc(1, sizeof *snapshot));
     if (!snapshot)
         return FAIL_NULL(error, "out of memory");
     atomic_init(&snapshot->holders, 1);

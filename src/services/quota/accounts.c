@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "lib/base/memory.h"
+
 enum { USUAL_MOST = 1 << 17, FEW_ACCOUNTS = 100, LOOKS_FOR_ROOM = 64 };
 
 bool account_add_share(struct account *account) {
@@ -91,7 +93,7 @@ static bool has_room(struct accounts *accounts, struct span tenant, struct span 
 static struct account *add(struct accounts *accounts, struct span tenant, struct span user) {
     INVARIANT(tenant.len && tenant.len <= IDENTIFIER_MAX && user.len <= IDENTIFIER_MAX);
     map_reserve(&accounts->by_name, USUAL_MOST);
-    struct account *account = calloc(1, sizeof *account + tenant.len + 1 + user.len);
+    struct account *account = memory_noted(calloc(1, sizeof *account + tenant.len + 1 + user.len));
     if (!account || (accounts->are_shared && !account_add_share(account))) {
         free(account);
         return NULL;
