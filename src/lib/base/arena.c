@@ -14,7 +14,7 @@ struct arena_block {
 #ifdef __SANITIZE_ADDRESS__
 enum { BLOCK_BYTES = 0 };
 #else
-enum { BLOCK_BYTES = 480 };
+enum { BLOCK_BYTES = 576 }; /* one should serve a plain call */
 #endif
 
 static void *refuse(struct arena *a) {
