@@ -62,7 +62,9 @@ static bool list_entries(struct experiment_evaluator *e) {
         struct board_entry *entry = experiment ? entry_of(e, experiment->id) : NULL;
         if (!experiment)
             continue;
-        if (!entry && (entry = calloc(1, sizeof(struct steered_entry)))) {
+        struct steered_entry *made = entry ? NULL : calloc(1, sizeof *made);
+        if (made) {
+            entry = &made->entry;
             entry->id = experiment->id;
             entry->holder = request_id_next();
             map_add(&e->board->entries, &entry->node, MAP_KEY(entry->id));
