@@ -44,6 +44,7 @@ static const struct figure {
 #define CHANCE_PART 0.5
 /* Below this attainment, to be faster and still late is no gain. */
 #define MISSING_BUDGET 0.9
+enum { P95_CALLS_MIN = 60 };
 
 static bool is_better(const struct trial_shift *shift, enum trial_figure figure) {
     return (shift->after > shift->before) == (figure == TRIAL_ATTAINMENT);
@@ -64,6 +65,7 @@ static double own_error(const struct whatif_row *row, const struct figure *figur
 bool trial_measure(const struct whatif_row *before, const struct whatif_row *after,
                    struct trial_effect *effect) {
     bool has_figure = before && after && before->predicted && after->predicted;
+    effect->has_few_calls = whatif_figure(sample_of(before), "calls").value < P95_CALLS_MIN;
     for (enum trial_figure i = 0; i < TRIAL_FIGURE_COUNT; i++) {
         const char *name = figures[i].name;
         const struct unit_rule *unit = &units[figures[i].unit];
@@ -113,6 +115,8 @@ bool trial_saves_calls(const struct trial_effect *effect) {
 static bool outlasts_chance(const struct trial_effect *effect, enum trial_figure figure) {
     const struct trial_shift *shift = &effect->figures[figure];
     bool is_paid = rise(effect, TRIAL_CUTS) > CALLS_LOST || growth(effect, TRIAL_COST) > MONEY_LOST;
+    if (is_paid && effect->has_few_calls && (figure == TRIAL_TTFT_P95 || figure == TRIAL_TOTAL_P95))
+        return false;
     return !is_paid || -rise(effect, figure) - shift->chance >= TIME_SAVED * shift->before;
 }
 
@@ -158,6 +162,13 @@ static bool delays(const struct trial_effect *effect, double fair_ms) {
     return false;
 }
 
+/* More load slows another workflow's long calls in proportion, though its p95 may not show that. */
+static bool slows_another(const struct trial_effect *effect, double fair_ms) {
+    double part = growth(effect, TRIAL_TOTAL_MEAN);
+    return part >= OTHERS_SLOWER ||
+           (part >= TIME_LOST && part * effect->figures[TRIAL_TOTAL_P95].before > fair_ms);
+}
+
 /* More calls meet their target, because the others wait far longer. Failures are quick, so fewer of
  * them make for a longer mean with no harm. */
 static bool starves_the_rest(const struct trial_effect *effect) {
@@ -173,7 +184,7 @@ bool trial_harms(const struct trial_effect *effect, struct trial_terms terms,
     double cuts_allowed = fmax(fmax(terms.may_cut, CALLS_LOST), kept / 2);
     return kept <= -CALLS_LOST || lost >= CALLS_LOST || rise(effect, TRIAL_CUTS) > cuts_allowed ||
            delays(effect, fair_delay_ms) || starves_the_rest(effect) ||
-           (terms.is_for_another && growth(effect, TRIAL_TOTAL_MEAN) >= OTHERS_SLOWER);
+           (terms.is_for_another && slows_another(effect, fair_delay_ms));
 }
 
 bool trial_add_words(struct buf *out, const struct trial_effect *effect, enum trial_side side) {

@@ -33,6 +33,7 @@ struct trial_shift {
 struct trial_effect {
     const char *workflow;
     struct trial_shift figures[TRIAL_FIGURE_COUNT];
+    bool has_few_calls; /* so that a p95 is one or two of them */
 };
 
 /* What a change is for. What it is meant to do counts as its price, and not as harm. */

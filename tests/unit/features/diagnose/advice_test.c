@@ -290,6 +290,22 @@ static void test_what_counts_as_a_gain_and_as_a_harm(void **state) {
     }
 }
 
+static void test_the_p95_of_a_few_calls_decides_nothing(void **state) {
+    (void)state;
+    struct trial_effect capped = {.figures = {[TRIAL_ATTAINMENT] = {1, 1, false, 0},
+                                              [TRIAL_CUTS] = {0, 0.14, true, 0},
+                                              [TRIAL_TOTAL_P95] = {5600, 3400, true, 900}}};
+    assert_true(trial_gain(&capped, (struct trial_terms){0}) > 0);
+    capped.has_few_calls = true;
+    assert_true(trial_gain(&capped, (struct trial_terms){0}) == 0);
+
+    struct trial_effect other = {
+        .figures = {
+            [TRIAL_TOTAL_MEAN] = {250, 300, true, 0}, [TRIAL_TOTAL_P95] = {500, 510, false, 0}}};
+    assert_true(trial_harms(&other, (struct trial_terms){.is_for_another = true}, 70));
+    assert_false(trial_harms(&other, (struct trial_terms){.is_for_another = true}, 200));
+}
+
 static struct suggestions found;
 
 static const struct suggestion *suggest(int64_t from_s, int64_t to_s, const char *config) {
@@ -349,6 +365,7 @@ int main(void) {
         scratch_test(test_a_rule_that_sends_calls_to_a_slow_model_is_overruled),
         scratch_test(test_a_name_in_a_fix_is_read_as_that_name),
         cmocka_unit_test(test_what_counts_as_a_gain_and_as_a_harm),
+        cmocka_unit_test(test_the_p95_of_a_few_calls_decides_nothing),
         scratch_test(test_no_target_is_fitted_to_an_overload),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
