@@ -148,7 +148,8 @@ static void arrive(struct virtual_call *call) {
     struct forecast forecast = scheduler_forecast(scheduler_at(call->node), entry, world->now);
     struct queue_timeout queue_timeout =
         queue_timeout_of(&world->chat, true, call->arrives_at, &forecast, world->now);
-    expect(call, GIVES_UP, call->is_bulk ? NEVER : queue_timeout.give_up_at);
+    /* As in a gateway, the scheduler decides once before the call can give up. */
+    expect(call, GIVES_UP, call->is_bulk ? NEVER : MAX(queue_timeout.give_up_at, world->now + 1));
 }
 
 static void reach_engine(struct virtual_call *call) {

@@ -121,7 +121,7 @@ void replica_window_leave(struct replica_window *w, struct queue_entry *entry,
 void replica_window_note_facts(struct replica_window *w, const struct engine_facts *facts,
                                int64_t now) {
     if (facts->waiting != NONE)
-        replica_whole_note_waiting(w, facts->waiting, now);
+        replica_whole_note_waiting(w, MIN(facts->waiting, w->in_flight - facts->running), now);
     survey_now(w, now);
     int64_t on_their_way = w->all.prompt_tokens[false] + w->all.prompt_tokens[true];
     engine_estimate_note_facts(

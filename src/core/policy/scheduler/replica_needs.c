@@ -6,6 +6,7 @@
 #include "core/policy/scheduler/replica_window.h"
 
 enum { USUAL_TPOT_MS = 50, SHORT_ANSWER = 16, UNSEEN_CALLS = 32, UNSEEN_CALL_TOKENS = 1024 };
+enum { RATE_SHOWS_S = 3 };
 #define TARGET_SHARE 0.9 /* the rest is for the model's error */
 
 double replica_tpot_target(const struct replica_window *w, int64_t tpot) {
@@ -39,9 +40,10 @@ void replica_needs(const struct replica_window *w, struct targets targets,
     double deviations = can_take_back ? 2.5 : 4;
     load->room = MAX(foreground_peak(f, deviations) - load->protected_count,
                      MAX((int64_t)sqrt((double)load->protected_count), 1));
-    /* After a quiet spell, nothing tells how many will come. */
+    /* After a quiet spell, nothing tells how many will come, until their rate has shown. */
     int64_t slots = replica_capacity(w).requests;
-    if (!can_take_back && !foreground_is_recent(f, w->surveyed_at))
+    if (!can_take_back &&
+        (!foreground_is_recent(f, w->surveyed_at) || f->span < RATE_SHOWS_S * NS_PER_S))
         load->room =
             MAX(load->room, slots < INT32_MAX ? MIN(slots / 4, UNSEEN_CALLS) : UNSEEN_CALLS / 4);
     load->room_tokens =

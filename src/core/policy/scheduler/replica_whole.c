@@ -9,7 +9,7 @@ enum {
     BACKGROUND_START = 8,
     UNWATCHED_START = 64,
     PACE_TOKENS = 16,
-    IN_TRANSIT_MS = 50, /* a younger request may be missing from the engine's page */
+    IN_TRANSIT_MS = 50, /* for so long, a request may be overtaken or be missing from a page */
 };
 
 static struct moving_limit *limit_for(struct replica_window *w, const struct queue_entry *entry) {
@@ -56,7 +56,10 @@ void replica_whole_guess(struct replica_window *w, struct queue_entry *entry, do
 void replica_whole_note_start(struct replica_window *w, const struct queue_entry *entry) {
     for (struct link *link = entry->link.previous; link != &w->entries; link = link->previous) {
         struct queue_entry *earlier = queue_entry_of(link);
-        if (!earlier->streams && (earlier->class <= entry->class || earlier->start != START_DENIED))
+        /* An engine with priorities lets a higher class go ahead. */
+        if (!earlier->streams &&
+            entry->granted_at >= clock_after_ms(earlier->granted_at, IN_TRANSIT_MS) &&
+            (earlier->class <= entry->class || earlier->start != START_DENIED))
             earlier->start = START_SEEN;
     }
 }
@@ -64,7 +67,8 @@ void replica_whole_note_start(struct replica_window *w, const struct queue_entry
 void replica_whole_note_waiting(struct replica_window *w, int64_t waiting, int64_t now) {
     for (struct link *link = w->entries.previous; link != &w->entries; link = link->previous) {
         struct queue_entry *entry = queue_entry_of(link);
-        if (entry->start == START_SEEN || now < clock_after_ms(entry->granted_at, IN_TRANSIT_MS))
+        if ((entry->streams && entry->start == START_SEEN) ||
+            now < clock_after_ms(entry->granted_at, IN_TRANSIT_MS))
             continue;
         bool waits = waiting-- > 0;
         if (entry->streams)

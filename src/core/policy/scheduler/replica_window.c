@@ -159,7 +159,7 @@ static bool leaves_room(const struct replica_window *w, const struct queue_entry
     kv_forecast_add(&kv, entry);
     int64_t tokens = kv_forecast_peak(&kv) + w->others.peak_tokens +
                      (int64_t)(kept * (double)needs->room_tokens);
-    bool is_test = engine_capacity_is_in_doubt(&w->engine, now) &&
+    bool is_test = engine_capacity_is_in_doubt(&w->engine, now) && !w->unseen &&
                    all->preemptible >= MIN(needs->room, all->in_flight - all->protected_count);
     if ((requests > capacity.requests && !is_test) ||
         (tokens > capacity.tokens && (!is_test || w->engine.kv_tokens)))
