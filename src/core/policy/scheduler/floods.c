@@ -15,8 +15,8 @@ static struct caller_load *hold(struct floods *floods, struct caller_load *tenan
             .key = {key[0], key[1], key[2]}, .tenant = tenant, .weight = entry->weight};
         map_add(&floods->callers, &caller->node, MAP_KEY(caller->key));
     }
-    if (caller)
-        caller->entries++;
+    if (caller && ++caller->entries > caller->most_entries)
+        caller->most_entries = caller->entries;
     return caller;
 }
 
@@ -65,8 +65,11 @@ void floods_count_waiting(const struct queue_entry *entry, int change) {
         caller->waiting += change;
 }
 
+/* One whose calls all yield still counts, as it may have been marked when a flood had only begun.
+ */
 static double share_of(const struct caller_load *caller) {
-    return (double)caller->protected_entries / caller->weight;
+    return (double)(caller->protected_entries ? caller->protected_entries : caller->most_entries) /
+           caller->weight;
 }
 
 struct extremes {
@@ -78,9 +81,10 @@ static struct extremes compare(const struct floods *floods, const struct caller_
     struct extremes found = {0};
     MAP_EACH(node, &floods->callers) {
         struct caller_load *caller = MAP_ITEM(node, struct caller_load, node);
-        if (caller->tenant != tenant || !caller->protected_entries)
+        if (caller->tenant != tenant)
             continue;
-        if (!found.largest || share_of(caller) > share_of(found.largest))
+        if (caller->protected_entries &&
+            (!found.largest || share_of(caller) > share_of(found.largest)))
             found.largest = caller;
         if (!found.smallest || share_of(caller) < share_of(found.smallest))
             found.smallest = caller;
@@ -93,6 +97,15 @@ static bool is_uneven(struct extremes found) {
            share_of(found.largest) > 2 * share_of(found.smallest);
 }
 
+static void mark(struct floods *floods, struct caller_load *flood, int64_t now) {
+    MAP_EACH(node, &floods->callers) {
+        struct caller_load *caller = MAP_ITEM(node, struct caller_load, node);
+        if (2 * (double)caller->most_entries / caller->weight < share_of(flood))
+            caller->floods_until = 0;
+    }
+    flood->floods_until = clock_after_ms(now, MARK_MS);
+}
+
 bool floods_mark_largest(struct floods *floods, int64_t now) {
     struct extremes tenants = compare(floods, NULL);
     if (!tenants.largest)
@@ -103,7 +116,7 @@ bool floods_mark_largest(struct floods *floods, int64_t now) {
                        (!is_uneven(tenants) ||
                         users.largest->protected_entries * 2 > tenants.largest->protected_entries);
     if (is_one_user || is_uneven(tenants))
-        (is_one_user ? users : tenants).largest->floods_until = clock_after_ms(now, MARK_MS);
+        mark(floods, (is_one_user ? users : tenants).largest, now);
     return is_one_user || is_uneven(tenants);
 }
 

@@ -12,7 +12,7 @@ struct caller_load {
     uint64_t key[3];
     struct caller_load *tenant; /* NULL for a tenant */
     double weight;
-    int64_t entries;                    /* queued or in flight */
+    int64_t entries, most_entries;      /* queued or in flight: now, and ever */
     int64_t protected_entries, waiting; /* of those; the second are queued as a flood */
     int64_t floods_until;
 };
@@ -33,7 +33,8 @@ void floods_count_waiting(const struct queue_entry *entry, int change);
 static inline bool floods_are_possible(const struct floods *floods) {
     return floods->callers.count > 2 && floods->protected_entries > LEAST_FLOOD;
 }
-/* For an overloaded upstream: marks the caller with the most calls, if another has far fewer. */
+/* For an overloaded upstream: marks the caller with the most calls, if another has far fewer. One
+ * that was marked before, and has never had half as many, is then cleared. */
 bool floods_mark_largest(struct floods *floods, int64_t now);
 /* Whether the entry is still protected, though its caller is marked. */
 bool floods_covers(const struct queue_entry *entry, int64_t now);

@@ -265,6 +265,28 @@ static void a_whole_call_takes_back_a_slot_that_was_lent(void **state) {
     world_end();
 }
 
+/* Chat has the most calls while the flood has sent only its first, whose prompt overloads the
+ * engine. */
+static void chat_is_not_left_marked_as_the_flood(void **state) {
+    (void)state;
+    for (uint64_t tenant = 0; tenant < 2; tenant++) {
+        world_begin(engine_options_for(PROFILE_H100), 1, CONCURRENCY_AUTO);
+        world->ends_with_chat = true;
+        for (int i = 0; i < 200; i++)
+            world_add(CLASS_INTERACTIVE, i * 0.1, 600, 200);
+        for (int i = 0; i < 300; i++) {
+            struct virtual_call *call =
+                world_add(CLASS_INTERACTIVE, i ? 5.2 : 5, i ? 4000 : 40000, 800);
+            call->entry.tenant = tenant;
+            call->entry.user = 1;
+            call->is_bulk = true;
+        }
+        world_run();
+        assert_true(summarize().attainment >= 0.9);
+        world_end();
+    }
+}
+
 static double chat_after_a_flood(int64_t lag, int64_t delay) {
     world_begin(engine_options_for(PROFILE_H100), 1, CONCURRENCY_AUTO);
     world->ends_with_chat = true;
@@ -319,6 +341,7 @@ static void a_slow_engine_is_shared_and_never_idle(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(chat_is_not_left_marked_as_the_flood),
         cmocka_unit_test(chat_keeps_its_budget_at_noon),
         cmocka_unit_test(a_hiccup_is_not_taken_for_a_full_batch),
         cmocka_unit_test(nor_is_a_run_of_short_pauses),
