@@ -22,6 +22,8 @@ static const char *const timing_names[SIM_TIMING_COUNT] = {
 };
 
 void sim_metrics_observe(struct sim_metrics *m, enum sim_timing timing, int64_t ns) {
+    if (m->skips_timings)
+        return;
     size_t bucket = 0;
     while (bucket < COUNT(edges_ms) && ns > edges_ms[bucket] * NS_PER_MS)
         bucket++;

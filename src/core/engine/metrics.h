@@ -20,6 +20,7 @@ enum { SIM_TIMING_BUCKETS = 20 };
 struct sim_metrics {
     int64_t running, waiting;
     double kv_usage;
+    bool skips_timings; /* for an engine whose metrics nobody reads */
     int64_t prompt_tokens, cached_tokens, generated_tokens, preemptions, finished;
     struct {
         int64_t buckets[SIM_TIMING_BUCKETS]; /* the last has no upper edge */

@@ -34,6 +34,7 @@ static struct replica_engine *open_replica(struct replay *replay, const struct s
         replica->wakeup.run = on_due;
         replica->use = &replay->plan.uses[site->index];
         replica->is_ready = engine_init(&replica->engine, &site->engine.options, on_token);
+        replica->engine.metrics.skips_timings = true;
     }
     replay->lacks_memory |= !replica->is_ready;
     return replica->is_ready ? replica : NULL;
