@@ -10,10 +10,14 @@ static const double penalties[WORK_UNIT_COUNT] = {
     [WORK_STEPS] = 2e-4, [WORK_DECODED_TOKENS] = 1e-4};
 
 void cost_model_add(struct cost_model *model, const struct work *work, double took, double weight) {
+    double rates[WORK_UNIT_COUNT], per_time = 1 / took;
+    UNIT_EACH(unit)
+        rates[unit] = work->of[unit] * per_time;
     UNIT_EACH(row) {
-        model->sums[row] += weight * work->of[row] / took;
+        double weighted = weight * rates[row];
+        model->sums[row] += weighted;
         UNIT_EACH(column)
-            model->products[row][column] += weight * work->of[row] * work->of[column] / took / took;
+            model->products[row][column] += weighted * rates[column];
     }
 }
 
