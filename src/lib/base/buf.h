@@ -19,7 +19,7 @@ static inline struct buf buf_with_limit(size_t limit) {
 }
 
 static inline struct span buf_span(const struct buf *b) {
-    return (struct span){b->data ? b->data : "", b->len};
+    return b->data ? (struct span){b->data, b->len} : SPAN("");
 }
 
 /* Makes room for `count` more bytes and returns where they go, or NULL. Then add to `len`. */

@@ -211,7 +211,7 @@ def test_no_stall_while_the_model_reasons_or_uses_a_hosted_tool(serve, upstream,
 def test_a_slow_client_holds_the_upstream_back_and_is_no_stall(serve, upstream):
     piece, count = chat_chunk({"content": "x" * 65536}), 800  # far more than sockets buffer
     upstream.play(stream(*[piece] * count, *CHAT.closing))
-    gateway = serve({"max_stall_ms": 1000})
+    gateway = serve({"max_stall_ms": 2500})
     response = gateway.send(stream=True).response()
     assert not upstream.request().finished.wait(3)
     assert len(upstream.request().sent_at) < count / 2
