@@ -27,4 +27,4 @@ def test_an_import(tmp_path):
             done.stderr
         )
 
-    assert steering.sweep(act, depth=1) > 2
+    assert steering.sweep(act, depth=2) > 2
