@@ -3,7 +3,6 @@
 #include "app/cli/table.h"
 #include "app/cli/whatif.h"
 #include "core/trace/form.h"
-#include "lib/base/clock.h"
 #include "lib/base/csv.h"
 #include "lib/base/human.h"
 #include "lib/base/moment.h"
@@ -101,43 +100,6 @@ static void add_number(struct buf *out, double value) {
     form_add_decimal(out, value, 9);
 }
 
-/* A column's parts go in an object, as in a report. */
-static void add_json_figures(struct buf *out, const struct whatif_sample *sample, bool intervals) {
-    struct span open = SPAN_NONE;
-    for (size_t i = 0; i < whatif_figure_count; i++) {
-        struct span part = span_of(whatif_figure_names[i]), column = span_cut(&part, '.');
-        struct interval figure = whatif_figure(sample, whatif_figure_names[i]);
-        if (span_equal(column, open))
-            buf_add_char(out, ',');
-        else
-            buf_printf(out, "%s%s\"%.*s\":%s", open.at ? "}" : "", i ? "," : "", SPAN_ARG(column),
-                       part.len ? "{" : "");
-        open = part.len ? column : SPAN_NONE;
-        if (part.len)
-            buf_printf(out, "\"%.*s\":", SPAN_ARG(part));
-        if (!intervals || isnan(figure.value)) {
-            add_number(out, figure.value);
-            continue;
-        }
-        buf_add_char(out, '[');
-        add_number(out, figure.low);
-        buf_add_char(out, ',');
-        add_number(out, figure.high);
-        buf_add_char(out, ']');
-    }
-    buf_add_text(out, open.at ? "}" : "");
-}
-
-static void add_json_sample(struct buf *out, const char *name, const struct whatif_sample *sample) {
-    buf_printf(out, ",\"%s\":%s", name, sample ? "{" : "null");
-    if (!sample)
-        return;
-    add_json_figures(out, sample, false);
-    buf_add_text(out, ",\"intervals\":{");
-    add_json_figures(out, sample, true);
-    buf_add_text(out, "}}");
-}
-
 static void add_json_text(struct buf *out, const char *before, const char *text) {
     buf_add_text(out, before);
     if (text)
@@ -167,28 +129,11 @@ static void add_json_solution(struct buf *out, const struct whatif_answer *answe
 }
 
 void whatif_add_json(struct buf *out, const struct whatif_answer *answer) {
-    const struct whatif_result *result = &answer->result;
-    char from[CLOCK_TEXT_SIZE], to[CLOCK_TEXT_SIZE];
-    clock_format(result->period.from_us, from);
-    clock_format(result->period.to_us + 999, to);
-    buf_printf(out, "{\"window\":{\"from\":\"%s\",\"to\":\"%s\"}", from, to);
+    buf_add_char(out, '{');
+    whatif_add_members(out, &answer->result);
     if (answer->is_solved)
         add_json_solution(out, answer);
-    buf_add_text(out, ",\"notes\":[");
-    for (size_t i = 0; i < result->note_count; i++)
-        add_json_text(out, i ? "," : "", result->notes[i]);
-    buf_add_text(out, "],\"workflows\":[");
-    for (const struct whatif_row *row = result->rows; row < result->rows + result->row_count;
-         row++) {
-        buf_add_text(out, row == result->rows ? "\n{\"workflow\":" : ",\n{\"workflow\":");
-        form_add_string(out, row->workflow);
-        add_json_sample(out, "actual", row->actual);
-        add_json_sample(out, "self_check", row->check);
-        add_json_sample(out, "predicted", row->predicted);
-        add_json_text(out, ",\"reason\":", row->reason);
-        buf_add_char(out, '}');
-    }
-    buf_add_text(out, "\n]}\n");
+    buf_add_text(out, "}\n");
 }
 
 static void add_csv_numbers(struct buf *out, struct interval figure, size_t count) {

@@ -209,7 +209,7 @@ static bool learn_call(void *context, const struct record *record) {
         epoch->has_calls = true;
     if (epoch && at_us < learner->before_us)
         learn_attempts(learner, epoch->config, trace, feature);
-    return true;
+    return !history_is_cancelled(history);
 }
 
 static void note_engine(void *context, const struct engine_sample *sample) {
@@ -235,7 +235,7 @@ static void conclude_upstreams(const struct learner *learner, int64_t known_unti
             lengths_borrow(&history->features[i]->lengths, &history->features[j]->lengths);
     struct period period = {history->period.from_us - US_PER_MINUTE, history->period.to_us};
     engine_samples_scan(history->db, period, ENGINE_SAMPLES, note_engine, history);
-    for (size_t i = 0; i < history->site_count; i++)
+    for (size_t i = 0; i < history->site_count && !history_is_cancelled(history); i++)
         if (learner->may_fit[i])
             site_conclude(history->sites[i], known_until);
 }
@@ -243,7 +243,7 @@ static void conclude_upstreams(const struct learner *learner, int64_t known_unti
 static bool count_down(void *context, const struct record *record) {
     struct learner *learner = context;
     learner->edge_us = request_id_unix_us(record->trace.id);
-    return --learner->left > 0;
+    return --learner->left > 0 && !history_is_cancelled(learner->history);
 }
 
 /* Whether the period has that many calls. Then `*edge_us` is when the last of them arrived. */
@@ -270,7 +270,8 @@ static void shorten_to_epochs(struct history *history) {
 }
 
 void history_learn(struct history *history, struct database *db, const struct whatif_query *query) {
-    *history = (struct history){db, query->period, .memory = arena_with_limit(64 * MIB)};
+    *history =
+        (struct history){db, query->cancel, query->period, .memory = arena_with_limit(64 * MIB)};
     if (query->most_calls > 0)
         has_calls(history, history->period, query->most_calls, &history->period.from_us);
     if (!(history->tenants = tenants_read(db)))
@@ -301,7 +302,7 @@ static bool learn_elsewhere(void *context, const struct record *record) {
     if (epoch)
         learn_attempts(learner, epoch->config, &record->trace,
                        history_feature(history, record->trace.workflow));
-    return epoch && --learner->left > 0;
+    return epoch && --learner->left > 0 && !history_is_cancelled(history);
 }
 
 static int64_t attempts_seen(const struct history *history) {

@@ -33,6 +33,7 @@ struct feature {
 
 struct history {
     struct database *db;
+    const atomic_bool *cancel;       /* or NULL */
     struct period period;            /* from the first call to the last */
     struct epoch epochs[EPOCHS_MAX]; /* the newest first */
     size_t epoch_count;
@@ -56,6 +57,10 @@ void history_learn(struct history *history, struct database *db, const struct wh
  * False if that taught nothing. */
 bool history_look_elsewhere(struct history *history);
 void history_close(struct history *history);
+
+static inline bool history_is_cancelled(const struct history *history) {
+    return history->cancel && atomic_load_explicit(history->cancel, memory_order_relaxed);
+}
 
 /* NULL if none is known. */
 struct epoch *history_epoch(struct history *history, int64_t unix_us);

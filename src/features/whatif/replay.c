@@ -99,6 +99,15 @@ static void close_replay(struct replay *replay) {
     timelines_free(&replay->timelines);
 }
 
+static bool check_whole(const struct replay *replay, struct error *error) {
+    if (replay->is_overrun)
+        return FAIL(error,
+                    "more than %d calls would be open at once, which is more than a replay holds",
+                    OPEN_CALLS_MAX);
+    return !replay_has_failed(replay) ||
+           FAIL(error, "%s", replay->lacks_memory ? "out of memory" : "cancelled");
+}
+
 bool replay_run(const struct replay_plan *plan, struct error *error) {
     struct reader *reader = calloc(1, sizeof *reader);
     if (!reader)
@@ -112,12 +121,7 @@ bool replay_run(const struct replay_plan *plan, struct error *error) {
     traces_scan(plan->history->db, plan->history->period, OLDEST_FIRST, read_call, reader);
     end_batch(reader);
     run_until(replay, NEVER);
-    bool is_whole = !replay_has_failed(replay) ||
-                    (replay->is_overrun ? FAIL(error,
-                                               "more than %d calls would be open at once, which is "
-                                               "more than a replay holds",
-                                               OPEN_CALLS_MAX)
-                                        : FAIL(error, "out of memory"));
+    bool is_whole = check_whole(replay, error);
     close_replay(replay);
     free(reader);
     return is_whole;

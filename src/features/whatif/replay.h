@@ -21,7 +21,7 @@ struct replay_plan {
     struct site_use *uses;         /* by site.index */
 };
 
-/* False if it held too many calls at once, or lacked memory. */
+/* False if it held too many calls at once, lacked memory, or was cancelled. */
 MUST_USE bool replay_run(const struct replay_plan *plan, struct error *error);
 
 /* The rest is for the parts of a replay. */
@@ -42,7 +42,7 @@ struct replay {
     struct link idle_runs; /* the oldest first */
     struct retry_budget retry_budget;
     int64_t queued, open_calls, waiting_in_loops;
-    /* After either, every call ends at once. */
+    /* After either, or a cancel, every call ends at once. */
     bool lacks_memory, is_overrun;
 };
 
@@ -52,7 +52,7 @@ void replay_wake_at(struct replay *replay, struct wakeup *wakeup, int64_t at);
 void *replay_alloc(struct replay *replay, size_t size);
 
 static inline bool replay_has_failed(const struct replay *replay) {
-    return replay->lacks_memory || replay->is_overrun;
+    return replay->lacks_memory || replay->is_overrun || history_is_cancelled(replay->plan.history);
 }
 
 /* Adds a finished call to its sample, and gives that; or NULL for one that is kept apart. */

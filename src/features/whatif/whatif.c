@@ -59,6 +59,7 @@ struct whatif *whatif_open(struct database *db, const struct whatif_query *query
     if (history_epoch(history, history->period.from_us))
         whatif->epoch = history_epoch(history, history->period.to_us - 1);
     if ((!db->failed || FAIL(error, "%s", db->error.message)) &&
+        (!history_is_cancelled(history) || FAIL(error, "cancelled")) &&
         (history->calls || FAIL(error, "there are no calls in that period")) &&
         (!whatif->epoch || replay(whatif, NULL, &(struct whatif_change){0}, &whatif->check, error)))
         return whatif;

@@ -3,6 +3,8 @@
  * Blocks; on the connection's thread, and it touches nothing that a running gateway uses. Failures
  * of the database are left in it. docs/guides/whatif.md gives the method. */
 #pragma once
+#include <stdatomic.h>
+
 #include "core/config/config.h"
 #include "features/reports/column.h"
 #include "services/store/schema.h"
@@ -20,6 +22,8 @@ struct whatif_query {
     /* A short period is replayed several times, with other draws; at most this often, unless it is
      * 0. */
     int64_t most_replays;
+    /* Once another thread sets it, the work soon fails with the reason "cancelled"; may be NULL. */
+    const atomic_bool *cancel;
 };
 
 /* Learns the upstreams, and replays the configuration that was in force to find its own error.
@@ -86,6 +90,8 @@ struct whatif_result {
 MUST_USE bool whatif_predict(struct whatif *whatif, const struct whatif_change *change,
                              struct whatif_result *result, struct error *error);
 void whatif_result_free(struct whatif_result *result);
+/* The members "window", "notes" and "workflows" of a JSON object, without its braces. */
+void whatif_add_members(struct buf *out, const struct whatif_result *result);
 /* NULL if that workflow had no call. */
 const struct whatif_row *whatif_row(const struct whatif_result *result, struct span workflow);
 

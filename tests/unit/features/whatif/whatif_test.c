@@ -20,6 +20,7 @@ static struct database db;
 static struct config *was;
 static struct whatif *whatif;
 static struct whatif_result result;
+static atomic_bool cancel;
 
 static void end_attempt(size_t i, const char *outcome, int64_t after_us) {
     attempts[i].outcome = span_of(outcome);
@@ -68,10 +69,11 @@ static void learn(const char *config, size_t count) {
     store_calls(calls, count);
     db = open_reader();
     was = config_from(config);
-    whatif = whatif_open(
-        &db,
-        &(struct whatif_query){ALL_TIME, NONE, .was = was, .most_replays = count < CALLS ? 3 : 1},
-        &error);
+    whatif = whatif_open(&db,
+                         &(struct whatif_query){ALL_TIME, NONE, .was = was,
+                                                .most_replays = count < CALLS ? 3 : 1,
+                                                .cancel = &cancel},
+                         &error);
     if (!whatif)
         fail_msg("%s", error.message);
 }
@@ -101,6 +103,7 @@ static int clean_up(void **state) {
     config_release(was);
     database_close(&db);
     dice.state = 0;
+    cancel = false;
     return remove_scratch(state);
 }
 
@@ -252,6 +255,19 @@ static void test_it_says_what_it_cannot_judge(void **state) {
     assert_contains(CHAT_WITH("max_input_tokens: 99, on_oversize: pack")->reason, "packed");
     assert_contains(PATCHED("models: {a: {name: newer}}")->reason, "pacer bench");
     assert_contains(whatif_row(&result, SPAN("other"))->reason, "cannot reproduce");
+}
+
+static void test_a_replay_can_be_cancelled(void **state) {
+    (void)state;
+    struct error error;
+    for (size_t i = 0; i < 200; i++)
+        answered(i, 200000);
+    learn(CONFIG(HOSTED, ""), 200);
+    cancel = true;
+    assert_false(whatif_predict(whatif, &(struct whatif_change){.traffic = 2}, &result, &error));
+    assert_string_equal(error.message, "cancelled");
+    assert_null(whatif_open(&db, &(struct whatif_query){ALL_TIME, .cancel = &cancel}, &error));
+    assert_string_equal(error.message, "cancelled");
 }
 
 /* Chat has 450 calls a minute. Of twice as many, 600 pass at once, and then ten a second. */
@@ -444,6 +460,7 @@ int main(void) {
         whatif_test(test_caps_rules_limits_and_traffic),
         whatif_test(test_clients_that_wait_for_their_answers_send_later),
         whatif_test(test_it_says_what_it_cannot_judge),
+        whatif_test(test_a_replay_can_be_cancelled),
         whatif_test(test_a_limit_that_the_provider_reported_holds_more_traffic_back),
         whatif_test(test_a_limit_on_runs_stops_their_agents),
         whatif_test(test_like_prompts_show_how_long_a_model_answers),
