@@ -1,5 +1,6 @@
 import { useEffect, useState } from "preact/hooks";
 
+import { type Poll, polls } from "./freshness";
 import { type Params, place, queryOf } from "./place";
 import { remembered, shared } from "./shared";
 
@@ -7,11 +8,12 @@ const REFRESH_MS = 3000;
 /** A costly answer is asked for less often, so that an open page takes little from the calls. */
 const REST_PER_WORK = 20;
 const REST_MS_MAX = 120_000;
+const LATE_MS = 5000;
+const ANSWERS_KEPT = 40;
 
 export const accessKey = remembered("sessionStorage", "pacer-key");
 /** The status with which pacer turned the key down, or 0. */
 export const refusal = shared(0);
-export const reachable = shared(true);
 const generation = shared(0);
 export const refreshAll = () => generation.set(generation.get() + 1);
 
@@ -30,7 +32,6 @@ export async function request(path: string, init: RequestInit = {}, key = access
   const response = await fetch(`pacer/${path}`, { ...init, headers, cache: "no-store" }).catch(
     () => null,
   );
-  if (!init.signal?.aborted) reachable.set(!!response);
   if (!response) throw new Failure(0, "pacer does not answer.");
   if (response.ok) return response;
   const body = await response.json().catch(() => null);
@@ -44,51 +45,98 @@ export function asFailure(error: unknown): Failure {
 export interface Loaded<T> {
   data?: T;
   failure?: Failure;
-  /** `data`, if there is any, still answers the previous question. */
+  /** `data`, if there is any, is an earlier answer, or one to the previous question. */
   busy: boolean;
 }
 
-/** Asks again and again while the page is live and in view. Without a path it asks nothing. */
-export function useData<T>(path: string | null, params: Params = {}): Loaded<T> {
+/** The latest answers, so that Back shows at once what was there. */
+const answers = new Map<string, { data: unknown; at: number }>();
+
+function keep(url: string, data: unknown) {
+  answers.delete(url);
+  answers.set(url, { data, at: Date.now() });
+  const [oldest = ""] = answers.keys();
+  if (answers.size > ANSWERS_KEPT) answers.delete(oldest);
+}
+
+export function forgetKey() {
+  answers.clear();
+  accessKey.set("");
+  refusal.set(401);
+}
+
+/** Asks at once, and if `repeats`, again and again while the page is in view. */
+function ask(
+  url: string,
+  poll: Poll,
+  { repeats, signal }: { repeats: boolean; signal: AbortSignal },
+  onAnswer: (failure?: Failure) => void,
+) {
+  let lastMs = 0;
+  const load = async () => {
+    const start = Date.now();
+    poll.dueAt = start + LATE_MS + 2 * lastMs;
+    const failure = await request(url, { signal })
+      .then(async (response) => keep(url, await response.json()))
+      .then(() => undefined, asFailure);
+    if (signal.aborted) return;
+    if (failure?.status === 401 || failure?.status === 403) refusal.set(failure.status);
+    const isBack = poll.isLost && !failure;
+    Object.assign(poll, { dueAt: undefined, isLost: failure?.status === 0 });
+    if (!failure) poll.answeredAt = Date.now();
+    onAnswer(failure);
+    if (isBack) refreshAll();
+    // One slow answer may have been a stall. Only two in a row show a costly question.
+    const tookMs = failure ? 0 : Date.now() - start;
+    const rest = Math.min(Math.min(tookMs, lastMs) * REST_PER_WORK, REST_MS_MAX);
+    lastMs = tookMs;
+    if (repeats) setTimeout(again, Math.max(REFRESH_MS, rest));
+  };
+  const again = () => {
+    if (signal.aborted) return;
+    if (document.hidden) addEventListener("visibilitychange", again, { once: true, signal });
+    else void load();
+  };
+  void load();
+}
+
+/** Keeps asking while the page is live. Without a path it asks nothing, and while `held` it stays
+ * with the answer that it has. */
+export function useData<T>(path: string | null, params: Params = {}, held = false): Loaded<T> {
   const url = path && path + queryOf(params);
   const [state, setState] = useState<{ url?: string; data?: T; failure?: Failure }>({});
   const isPast = !!params.to && Date.parse(params.to) < Date.now() - 3_600_000;
-  const live = place.use().live !== "off" && !isPast;
+  const repeats = place.use().live !== "off" && !isPast;
   const asked = generation.use();
+  const kept = (answers.get(url ?? "")?.data ?? (state.url === url ? state.data : undefined)) as T;
+  const rests = held && !!kept;
   useEffect(() => {
     if (!url) return;
     const controller = new AbortController();
-    const { signal } = controller;
-    const load = async () => {
-      const start = performance.now();
-      try {
-        const data = await (await request(url, { signal })).json();
-        if (!signal.aborted) setState({ url, data });
-      } catch (error) {
-        if (signal.aborted) return;
-        const failure = asFailure(error);
-        if (failure.status === 401 || failure.status === 403) refusal.set(failure.status);
-        setState((last) => ({ url, failure, data: last.url === url ? last.data : undefined }));
-      }
-      const rest = Math.min((performance.now() - start) * REST_PER_WORK, REST_MS_MAX);
-      if (live) setTimeout(again, Math.max(REFRESH_MS, rest));
+    const poll: Poll = { answeredAt: state.url === url ? answers.get(url)?.at : undefined };
+    if (!isPast) polls.add(poll);
+    const show = (failure?: Failure) =>
+      setState((last) => {
+        const data = (answers.get(url)?.data ?? (last.url === url ? last.data : undefined)) as T;
+        return { url, failure, data };
+      });
+    if (rests) show();
+    else ask(url, poll, { repeats, signal: controller.signal }, show);
+    return () => {
+      controller.abort();
+      polls.delete(poll);
     };
-    const again = () => {
-      if (signal.aborted) return;
-      if (document.hidden) addEventListener("visibilitychange", again, { once: true, signal });
-      else void load();
-    };
-    void load();
-    return () => controller.abort();
-  }, [url, live, asked]);
+  }, [url, repeats, asked, rests]);
   if (!url) return { busy: false };
-  const busy = state.url !== url;
-  return { data: state.data, failure: busy ? undefined : state.failure, busy };
+  return state.url === url ? { ...state, busy: false } : { data: kept ?? state.data, busy: true };
 }
 
 export async function download(path: string, params: Params, name: string) {
-  const response = await request(path + queryOf({ ...params, format: "csv" }));
-  const href = URL.createObjectURL(await response.blob());
+  const response = await request(path + queryOf(params));
+  const file = await response.blob().catch(() => {
+    throw new Failure(0, "The download broke off, so nothing was saved.");
+  });
+  const href = URL.createObjectURL(file);
   Object.assign(document.createElement("a"), { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

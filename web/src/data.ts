@@ -1,4 +1,4 @@
-// What the data API answers: see docs/guides/dashboard.md.
+// What the data API answers: see docs/reference/http.md.
 import type { Amount } from "./format";
 
 export type Row = Record<string, unknown>;

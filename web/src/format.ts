@@ -19,6 +19,17 @@ export const duration = known((ms) => {
 
 export const count = known((value) => Math.round(value).toLocaleString("en-US"));
 
+/** "1 call", "2 calls". */
+export const plural = (amount: Amount, noun: string, many = `${noun}s`) =>
+  `${count(amount)} ${count(amount) === "1" ? noun : many}`;
+
+/** A length of time as a configuration file has it: in the largest unit that divides it. */
+export function exactDuration(seconds: number): string {
+  const units = { d: 86_400, h: 3600, m: 60 };
+  const [unit = "s", size = 1] = Object.entries(units).find(([, size]) => !(seconds % size)) ?? [];
+  return `${seconds / size}${unit}`;
+}
+
 export const rate = known((value) => {
   if (value === 0 || value >= 99.95) return count(value);
   return value < 0.005 ? "<0.01" : threeDigits(value);
@@ -59,6 +70,12 @@ export function moment(time: string | number | null | undefined, seconds = true)
   if (Number.isNaN(at.getTime())) return "–";
   const isToday = at.toDateString() === new Date().toDateString();
   return isToday ? clock(at, seconds) : `${day(at)}, ${clock(at, seconds)}`;
+}
+
+/** The browser's time zone, such as "GMT+9". */
+export function zone(time: string | number = Date.now()): string {
+  const parts = new Intl.DateTimeFormat("en-US", { timeZoneName: "short" });
+  return parts.formatToParts(new Date(time)).at(-1)?.value ?? "";
 }
 
 /** Controls and direction overrides become escapes, so that no name can pass for another. */

@@ -8,9 +8,31 @@ export const DEFAULT_SINCE = "1h";
 export const FILTERS = ["workflow", "model", "tier", "tenant"];
 const KEPT = ["since", "from", "to", "live", ...FILTERS];
 
+/** Where the reader was in a view when they left it: how far down, and on which link. */
+interface Bookmark {
+  top: number;
+  link: string | null;
+}
+
 const read = (): Params => Object.fromEntries(new URLSearchParams(location.search));
 export const place = shared(read());
-addEventListener("popstate", () => place.set(read()));
+
+let bookmark: Bookmark | null = null;
+history.scrollRestoration = "manual";
+addEventListener("popstate", ({ state }) => {
+  bookmark = state;
+  place.set(read());
+});
+
+/** After Back or Forward, once the view is drawn. */
+export function returnToBookmark() {
+  if (!bookmark) return;
+  const { top, link } = bookmark;
+  bookmark = null;
+  const links = Array.from(document.querySelectorAll<HTMLElement>("main a"));
+  links.find((each) => each.getAttribute("href") === link)?.focus({ preventScroll: true });
+  scrollTo(0, top);
+}
 
 export function pick(params: Params, names: string[]): Params {
   return Object.fromEntries(names.map((name) => [name, params[name]]));
@@ -30,10 +52,13 @@ export function hrefOf(changes: Params): string {
   return queryOf(changed(changes)) || location.pathname;
 }
 
-export function go(changes: Params) {
-  history.pushState(null, "", hrefOf(changes));
+/** With `replace`, Back does not undo it. */
+export function go(changes: Params, replace = false) {
+  const href = hrefOf(changes);
+  history.replaceState({ top: scrollY, link: href } satisfies Bookmark, "");
+  history[replace ? "replaceState" : "pushState"](null, "", href);
   place.set(read());
-  if ("page" in changes) scrollTo(0, 0);
+  if ("page" in changes || "before" in changes) scrollTo(0, 0);
 }
 
 export function windowOf({ since, from, to }: Params): Params {

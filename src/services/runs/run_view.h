@@ -1,5 +1,5 @@
 /* run_view.h: a run as JSON, for the API, the dashboard and `pacer trace`. Any thread that may use
- * what it is given. docs/guides/runs.md lists the members. */
+ * what it is given. docs/reference/runs.md lists the members. */
 #pragma once
 #include "services/runs/run_rows.h"
 

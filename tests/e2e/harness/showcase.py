@@ -52,7 +52,7 @@ class Showcase(Gateway):
         return self.request("GET", target, headers=key and bearer(key)).read()
 
     def command(self, *arguments):
-        done = run_pacer(*arguments, "--data-dir", self.data_dir)
+        done = run_pacer(*arguments, *self.source)
         assert done.returncode == 0, done.stderr
         return done.stdout
 

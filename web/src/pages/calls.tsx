@@ -1,7 +1,8 @@
 import { useData } from "../api";
 import type { Traces } from "../data";
 import { moment, printable } from "../format";
-import { Await, Card, Choice, Csv, Empty, Link } from "../parts/basics";
+import { Csv } from "../parts/action";
+import { Await, Card, Choice, Empty, Link } from "../parts/basics";
 import { CallTable } from "../parts/call-table";
 import { Widen } from "../parts/report";
 import { go, pick, place, useScope } from "../place";

@@ -2,7 +2,8 @@
 import { useData } from "../api";
 import { figure, label, type Report, type Row, type Series } from "../data";
 import { usd } from "../format";
-import { Card, Csv, Empty, Link, Name, type Stat, Stats } from "../parts/basics";
+import { Csv } from "../parts/action";
+import { Card, Empty, Link, Name, type Stat, Stats } from "../parts/basics";
 import { meterColumn, Verdict } from "../parts/budget";
 import { Chart, lineOf, percentileColumns, Percentiles } from "../parts/chart";
 import { Over, Reported, Widen } from "../parts/report";

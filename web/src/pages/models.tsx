@@ -2,7 +2,8 @@
 import { type Loaded, useData } from "../api";
 import type { Distribution, Report, Series, Workflow } from "../data";
 import { count, rate, share, usd } from "../format";
-import { Await, Card, Choice, Csv, Empty, type Stat, Stats } from "../parts/basics";
+import { Csv } from "../parts/action";
+import { Await, Card, Choice, Empty, type Stat, Stats } from "../parts/basics";
 import {
   Chart,
   lineOf,
@@ -19,7 +20,7 @@ import { FILTERS, place, useScope } from "../place";
 import { useBudgets } from "../setup";
 
 const STATS: Stat[] = [
-  { title: "Within budget", column: "attainment", also: ["calls", "calls"] },
+  { title: "Within budget", column: "attainment", also: ["calls", "call|calls"] },
   { title: "First token, p95", column: "ttft_ms.p95", also: ["ttft_ms.p50", "at the median"] },
   {
     title: "Per token, p95",

@@ -1,6 +1,7 @@
 import { useData } from "../api";
 import { figure, label, type Report, type Row, type Series } from "../data";
-import { Card, Csv, Name, type Stat, Stats } from "../parts/basics";
+import { Csv } from "../parts/action";
+import { Card, Name, type Stat, Stats } from "../parts/basics";
 import { meterColumn, Spark, Verdict } from "../parts/budget";
 import { OUTCOME_COLUMNS, Outcomes } from "../parts/chart";
 import { NoCalls, Over, Reported } from "../parts/report";

@@ -1,7 +1,8 @@
 import { useData } from "../api";
 import { figure, type Report, type Row } from "../data";
 import { count, share } from "../format";
-import { Await, Card, Csv } from "../parts/basics";
+import { Csv } from "../parts/action";
+import { Await, Card } from "../parts/basics";
 import { Meter, percent } from "../parts/budget";
 import { NoCalls, Reported } from "../parts/report";
 import { type Column, figureColumn, labelColumn, Table } from "../parts/table";

@@ -1,7 +1,6 @@
 import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
 
-import { asFailure, download, type Loaded, refreshAll } from "../api";
+import { type Loaded, refreshAll } from "../api";
 import { figure, type Row } from "../data";
 import { formatOf, printable } from "../format";
 import { go, hrefOf, type Params } from "../place";
@@ -27,6 +26,7 @@ export function Link(props: Parent & { to: Params; class?: string; current?: boo
 /** Text that a caller chose. */
 export function Name({ of, to }: { of: string | null | undefined; to?: Params }) {
   if (of == null) return <span class="faint">–</span>;
+  if (of === "") return <span class="faint">none</span>;
   const text = (
     <bdi class="name" title={of.length > 24 ? printable(of) : undefined}>
       {printable(of)}
@@ -68,22 +68,28 @@ export function Card(props: Parent & { title: string; note?: string; tools?: Com
 export interface Stat {
   title: string;
   column: string;
-  /** A lesser figure, and the words that follow it. */
+  /** A lesser figure, and the words that follow it. "call|calls each" has those for 1 first. */
   also?: [column: string, words: string];
+  /** In place of the row that the others are from. */
+  row?: Row;
 }
 
-export function Stats({ row, stats }: { row?: Row; stats: Stat[] }) {
+function wordsFor(amount: number | null, words: string): string {
+  return words.replace(/(\w+)\|(\w+)/, amount === 1 ? "$1" : "$2");
+}
+
+export function Stats({ row: usual, stats }: { row?: Row; stats: Stat[] }) {
   return (
     <dl class="stats">
-      {stats.map(({ title, column, also }) => (
-        <div key={column}>
+      {stats.map(({ title, column, also, row = usual }) => (
+        <div key={title}>
           <dt>{title}</dt>
           <dd class="large">
             <Figure row={row} column={column} />
           </dd>
           {also && figure(row, also[0]) != null && (
             <dd>
-              <Figure row={row} column={also[0]} /> {also[1]}
+              <Figure row={row} column={also[0]} /> {wordsFor(figure(row, also[0]), also[1])}
             </dd>
           )}
         </div>
@@ -133,27 +139,6 @@ export function Await<T>(props: { for: Loaded<T>; children: (data: T) => Compone
       )}
       {data ? props.children(data) : !failure && <p class="loading">Loading…</p>}
     </div>
-  );
-}
-
-export function Csv({ path, params }: { path: string; params: Params }) {
-  const [problem, setProblem] = useState("");
-  const save = () =>
-    download(path, params, `pacer-${path}.csv`).then(
-      () => setProblem(""),
-      (error) => setProblem(asFailure(error).message),
-    );
-  return (
-    <>
-      {problem && (
-        <span class="bad" role="alert">
-          {problem}
-        </span>
-      )}
-      <button class="quiet" onClick={save} aria-label="Download as CSV">
-        CSV
-      </button>
-    </>
   );
 }
 

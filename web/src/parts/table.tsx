@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
+import { useLayoutEffect, useRef } from "preact/hooks";
 
 import { figure, label, type Row } from "../data";
 import { count, titled } from "../format";
@@ -11,7 +11,8 @@ const ROWS_AT_A_TIME = 100;
 export interface Column<T> {
   title: string;
   cell: (row: T) => ComponentChildren;
-  /** "number" is set to the right, "wide" takes the spare room, and a phone drops "minor". */
+  /** "number" is set to the right, "wide" takes the spare room, a phone drops "minor", and only a
+   * large screen has "extra". */
   class?: string;
   /** Its name in the URL's `sort`, and what it sorts by. */
   sort?: [name: string, value: (row: T) => number | string | null];
@@ -29,7 +30,7 @@ export function figureColumn(title: string, column: string, more = ""): Column<R
 export function labelColumn(name: string, to?: (value: string) => Params) {
   const cell = (row: Row) => {
     const value = label(row, name);
-    return <Name of={value} to={value == null ? undefined : to?.(value)} />;
+    return <Name of={value} to={value ? to?.(value) : undefined} />;
   };
   return {
     title: titled(name),
@@ -65,6 +66,17 @@ function Heading<T>({ column, order }: { column: Column<T>; order: string }) {
   );
 }
 
+/** A browser takes the focus from a row that moves. */
+function useKeptFocus() {
+  const box = useRef<HTMLDivElement>(null);
+  const before = document.activeElement as HTMLElement | null;
+  useLayoutEffect(() => {
+    if (document.activeElement === document.body && box.current?.contains(before))
+      before?.focus({ preventScroll: true });
+  });
+  return box;
+}
+
 export function Table<T>(props: {
   rows: T[];
   columns: Column<T>[];
@@ -74,10 +86,12 @@ export function Table<T>(props: {
   tiles?: boolean;
 }) {
   const { rows, columns } = props;
-  const order = place.use().sort ?? props.order ?? "";
-  const [shown, setShown] = useState(ROWS_AT_A_TIME);
+  const params = place.use();
+  const order = params.sort ?? props.order ?? "";
+  const shown = Number(params.rows) || ROWS_AT_A_TIME;
+  const showMore = () => go({ rows: String(shown + ROWS_AT_A_TIME) }, true);
   return (
-    <div class="scroller">
+    <div class="scroller" ref={useKeptFocus()}>
       <table class={props.tiles ? "tiles" : ""}>
         <thead>
           <tr>
@@ -102,7 +116,7 @@ export function Table<T>(props: {
       </table>
       {rows.length > shown && (
         <footer>
-          <button onClick={() => setShown(shown + ROWS_AT_A_TIME)}>Show more</button>
+          <button onClick={showMore}>Show more</button>
           {count(shown)} of {count(rows.length)}
         </footer>
       )}

@@ -1,0 +1,134 @@
+"""Someone who uses the dashboard in Chromium: with a mouse, on a phone, or by keyboard alone."""
+
+import os
+from pathlib import Path
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect
+
+from .showcase import ADMIN
+from .wire import PATIENCE
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+DESKTOP = {"viewport": {"width": 1280, "height": 800}}
+DEVICES = {
+    "desktop": DESKTOP,
+    "keyboard": DESKTOP,
+    "phone": {"viewport": {"width": 360, "height": 740}, "has_touch": True},
+}
+# Runs a test three times, so that it meets each store and each device.
+everywhere = pytest.mark.parametrize(
+    ("store", "user"),
+    [("embedded", "desktop"), ("postgres", "phone"), ("embedded", "keyboard")],
+    indirect=True,
+)
+
+TABS_TO = """target => {
+    const stops = [...(target.closest("dialog") ?? document).querySelectorAll(
+        "a[href], button, input, select, textarea, summary, [tabindex='0']"
+    )].filter(stop => !stop.disabled && stop.checkVisibility());
+    const here = document.activeElement;
+    const before = stops.filter(stop => here.compareDocumentPosition(stop) & 2).length;
+    const steps = stops.indexOf(target) - before;
+    return stops.includes(here) || steps < 0 ? steps : steps + 1;
+}"""
+OFF_SCREEN = """() => [...document.querySelectorAll("main :is(a, button, select, input, data)")]
+    .filter(each => each.checkVisibility() && each.getBoundingClientRect().right > innerWidth)
+    .map(each => each.outerHTML)"""
+
+
+class User:
+    """`finish` fails on any script error, and on any request to another host."""
+
+    def __init__(self, browser, device):
+        self.device, self.requests = device, []
+        self._faults, self._origins = [], set()
+        self._context = browser.new_context(**DEVICES[device], timezone_id="Asia/Seoul")
+        self._context.set_default_timeout(PATIENCE * 1000)
+        self.page = self._context.new_page()
+        self.page.on("pageerror", lambda error: self._faults.append(error))
+        self.page.on("console", self._hear)
+        self.page.on("request", lambda request: self.requests.append(request.url))
+        self.told = self.page.get_by_role("status", name="Result")
+
+    def _hear(self, line):
+        if "Failed to load" not in line.text:
+            self._faults.append(line.text)
+
+    def finish(self):
+        self._context.close()
+        assert not self._faults
+        origins = tuple(self._origins)
+        assert all(url.removeprefix("blob:").startswith(origins) for url in self.requests)
+
+    def visit(self, gateway, key=ADMIN, **query):
+        """Opens a page, with the key already given unless it is None."""
+        if key and gateway.url not in self._origins:
+            self.page.add_init_script(f"sessionStorage.setItem('pacer-key', '{key}')")
+        self._origins.add(gateway.url)
+        self.page.goto(f"{gateway.url}/?{urlencode(query)}")
+        return self.settled()
+
+    def settled(self):
+        self.page.wait_for_selector("main:has(h1):not(:has([aria-busy=true]))")
+        return self.page
+
+    def tab_to(self, locator):
+        """With real key presses, so it fails for what the keyboard cannot reach."""
+        for _ in range(10):  # again, as a live page may gain links meanwhile
+            expect(locator).to_be_visible()
+            steps = locator.evaluate(TABS_TO)
+            if steps == 0:
+                return expect(locator).to_be_focused()
+            for _ in range(abs(steps)):
+                self.page.keyboard.press("Tab" if steps > 0 else "Shift+Tab")
+        return pytest.fail(f"Tab does not reach {locator}")
+
+    def press(self, locator):
+        if self.device == "keyboard":
+            self.tab_to(locator)
+            self.page.keyboard.press("Enter")
+        elif self.device == "phone":
+            locator.tap()
+        else:
+            locator.click()
+
+    def fill(self, locator, text):
+        if self.device == "keyboard":
+            self.tab_to(locator)
+        locator.fill(text)
+
+    def open(self, title):
+        """Goes to a page by the navigation."""
+        if self.device == "phone":
+            self.press(self.page.get_by_role("button", name="Menu"))
+        self.press(self.page.get_by_role("navigation").get_by_role("link", name=title, exact=True))
+        expect(self.page.locator("main h1")).to_contain_text(title)
+        return self.settled()
+
+    def card(self, title):
+        return self.page.get_by_role("region", name=title, exact=True)
+
+    def row(self, title, text):
+        return self.card(title).locator("tbody tr", has_text=text)
+
+    @property
+    def query(self):
+        """From the page itself, as `page.url` hears of a change a moment later."""
+        return self.page.evaluate("Object.fromEntries(new URLSearchParams(location.search))")
+
+    def assert_fits(self):
+        """No control or figure lies past the screen's edge."""
+        assert self.page.evaluate(OFF_SCREEN) == [], self.query
+        assert self.page.evaluate("document.documentElement.scrollWidth <= innerWidth"), self.query
+
+    def look(self, name):
+        """Saves a picture in each theme, if $PACER_SHOTS names a folder."""
+        if folder := os.environ.get("PACER_SHOTS"):
+            for theme in ("dark", "light"):
+                self.page.emulate_media(color_scheme=theme)
+                expect(self.page.locator("html")).to_have_attribute("data-theme", theme)
+                path = Path(folder) / f"{name}-{self.device}-{theme}.png"
+                self.settled().screenshot(path=path, full_page=True)
