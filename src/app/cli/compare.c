@@ -26,7 +26,7 @@ static void parse(int argc, char **argv, struct compare_flags *f) {
                (struct usage_page){
                    "compare", "BEFORE AFTER [flags]",
                    "Compares two results of pacer bench --out, with confidence "
-                   "intervals.\nExits 1 unless each gate holds. See docs/guides/compare.md.",
+                   "intervals.\nExits 1 unless each gate holds. See docs/guides/bench.md.",
                    FLAGS(flags), .operands = &f->files});
     struct error error;
     for (size_t i = 0; i < f->gate_texts.count; i++)

@@ -1,6 +1,6 @@
 /* metrics.h: the page that Prometheus scrapes. It can take milliseconds, so any thread but an event
  * loop's. It borrows its sources, and holds no lock that a loop could wait long for.
- * docs/guides/export.md lists the metrics. Their names are a promise. */
+ * docs/reference/export.md lists the metrics. Their names are a promise. */
 #pragma once
 #include "features/alerts/alert_board.h"
 #include "features/telemetry/exposition.h"
