@@ -5,12 +5,24 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/policy/budget/message_retry.h"
 #include "core/trace/request_id.h"
+#include "lib/base/log.h"
 
 enum { UNORDERED_SENDING_MAX = 64 };
 /* No ordered outbox waits longer: the clock has been set back. */
 #define LONGEST_WAIT_US INT64_C(600000000)
+/* For what another node queued and did not live to send. */
+#define POLL_US INT64_C(2000000)
 #define MESSAGE_MAX (4 * MIB)
+
+static bool is_ordered(const struct outbox_rules *rules) {
+    return rules->id_prefix != NULL;
+}
+
+static const char *text_column(const struct outbox_rules *rules) {
+    return is_ordered(rules) ? "words" : "wording";
+}
 
 /* Frees the statement. */
 static int64_t change(struct statement *statement, const struct value *values, size_t count) {
@@ -25,9 +37,9 @@ static bool insert(const struct outbox_rules *rules, struct database *db, struct
     return change(database_prepare(db,
                                    "INSERT INTO %s (id, webhook, payload, %s, due_us, tries%s)"
                                    " VALUES (?1, ?2, ?3, ?4, 0, 0%s) ON CONFLICT DO NOTHING",
-                                   rules->table, rules->text_column,
-                                   rules->is_ordered ? "" : ", node",
-                                   rules->is_ordered ? "" : ", 0"),
+                                   rules->table, text_column(rules),
+                                   is_ordered(rules) ? "" : ", node",
+                                   is_ordered(rules) ? "" : ", 0"),
                   SQL_VALUES(key, SQL_TEXT(message->webhook), SQL_BLOB(message->payload),
                              SQL_BLOB(message->text)));
 }
@@ -45,7 +57,7 @@ static int64_t next_number(const char *table, struct database *db, struct span w
 
 int64_t outbox_add(const struct outbox_rules *rules, struct database *db,
                    const struct outbox_message *message) {
-    if (!rules->is_ordered) {
+    if (!is_ordered(rules)) {
         insert(rules, db, SQL_TEXT(message->id), message);
         return 0;
     }
@@ -56,11 +68,28 @@ int64_t outbox_add(const struct outbox_rules *rules, struct database *db,
                                    "DELETE FROM %s WHERE webhook = ?1 AND id <= (SELECT id FROM %s"
                                    " WHERE webhook = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)",
                                    rules->table, rules->table),
-                  SQL_VALUES(SQL_TEXT(message->webhook), SQL_INT(rules->capacity)));
+                  SQL_VALUES(SQL_TEXT(message->webhook), SQL_INT(OUTBOX_ORDERED_MAX)));
+}
+
+int64_t outbox_remove_before(const struct outbox_rules *rules, struct database *db,
+                             int64_t before_us) {
+    return change(database_prepare(db, "DELETE FROM %s WHERE id < ?1", rules->table),
+                  SQL_VALUES(SQL_INT(request_id_floor(before_us))));
+}
+
+void outbox_copy(const struct outbox_rules *rules, struct database *from, struct database *db) {
+    struct statement *rows =
+        database_prepare(from, "SELECT id, webhook, payload, words FROM %s", rules->table);
+    while (!db->failed && statement_step(rows))
+        insert(rules, db, SQL_INT(statement_int(rows, 0)),
+               &(struct outbox_message){.webhook = statement_bytes(rows, 1),
+                                        .payload = statement_bytes(rows, 2),
+                                        .text = statement_bytes(rows, 3)});
+    statement_free(rows);
 }
 
 static struct value key_of(const struct outbox *outbox, const struct outbox_message *message) {
-    return outbox->rules->is_ordered ? SQL_INT(message->number) : SQL_TEXT(message->id);
+    return is_ordered(outbox->rules) ? SQL_INT(message->number) : SQL_TEXT(message->id);
 }
 
 /* A claim counts a try. So one that has run out, and been taken over, changes nothing. */
@@ -84,15 +113,21 @@ static const struct webhook *find_webhook(const struct config *config, struct sp
 
 /* A claim of this node's own may have run out while the loop was held up. */
 static bool must_wait(struct outbox *outbox, const struct outbox_message *message) {
-    bool is_ordered = outbox->rules->is_ordered;
+    bool keeps_order = is_ordered(outbox->rules);
     LIST_EACH(link, &outbox->deliveries) {
         struct outbox_delivery *d = CONTAINER_OF(link, struct outbox_delivery, link);
         if (d->stage == DELIVERY_SENDING &&
-            (is_ordered ? span_equal(d->message.webhook, message->webhook)
-                        : span_equal(d->message.id, message->id)))
+            (keeps_order ? span_equal(d->message.webhook, message->webhook)
+                         : span_equal(d->message.id, message->id)))
             return true;
     }
-    return is_ordered && !find_webhook(outbox->config, message->webhook);
+    return keeps_order && !find_webhook(outbox->config, message->webhook);
+}
+
+static int64_t retry_ms(struct outbox *outbox, const struct outbox_delivery *d) {
+    struct failed_try try = {d->message.tries, d->receipt.status, d->receipt.retry_after_ms};
+    return is_ordered(outbox->rules) ? ordered_message_retry_ms(&try)
+                                     : message_retry_ms(&try, random_unit(&outbox->random));
 }
 
 static void end_try(struct task *task) {
@@ -103,8 +138,7 @@ static void end_try(struct task *task) {
     if (d->receipt.delivered)
         d->retry_ms = NONE;
     else if (!d->receipt.was_cancelled)
-        d->retry_ms =
-            outbox->rules->retry_ms(d->message.tries, &d->receipt, random_unit(&outbox->random));
+        d->retry_ms = retry_ms(outbox, d);
     outbox->sending--;
     outbox->ended++;
     loop_post(outbox->loop, outbox->wake);
@@ -133,12 +167,12 @@ static void add_delivery(struct outbox *outbox, struct outbox_message message) {
 static struct statement *query_next(struct outbox *outbox) {
     const struct outbox_rules *rules = outbox->rules;
 #define SELECT "SELECT id, webhook, payload, %s, tries, due_us FROM %s "
-    if (rules->is_ordered)
+    if (is_ordered(rules))
         return database_prepare(outbox->db,
                                 SELECT "WHERE id IN (SELECT min(id) FROM %s GROUP BY webhook)",
-                                rules->text_column, rules->table, rules->table);
+                                text_column(rules), rules->table, rules->table);
     return database_prepare(outbox->db, SELECT "ORDER BY due_us, id LIMIT %" PRId64,
-                            rules->text_column, rules->table,
+                            text_column(rules), rules->table,
                             UNORDERED_SENDING_MAX - outbox->sending);
 }
 
@@ -158,12 +192,12 @@ static int64_t scan(struct outbox *outbox, int64_t now_us, bool claims) {
                                          .payload = statement_bytes(rows, 2),
                                          .text = statement_bytes(rows, 3),
                                          .tries = statement_int(rows, 4)};
-        if (outbox->rules->is_ordered) {
+        if (is_ordered(outbox->rules)) {
             message.number = statement_int(rows, 0);
             snprintf(id, sizeof id, "%s%016" PRIx64, outbox->rules->id_prefix, message.number);
             due_us = due_us > now_us + LONGEST_WAIT_US ? 0 : due_us;
         }
-        message.id = outbox->rules->is_ordered ? span_of(id) : statement_bytes(rows, 0);
+        message.id = is_ordered(outbox->rules) ? span_of(id) : statement_bytes(rows, 0);
         if (must_wait(outbox, &message))
             continue;
         first_us = MIN(first_us, due_us);
@@ -175,7 +209,7 @@ static int64_t scan(struct outbox *outbox, int64_t now_us, bool claims) {
 }
 
 bool outbox_has_room(const struct outbox *outbox) {
-    return outbox->rules->is_ordered || outbox->sending < UNORDERED_SENDING_MAX;
+    return is_ordered(outbox->rules) || outbox->sending < UNORDERED_SENDING_MAX;
 }
 
 int64_t outbox_due_us(struct outbox *outbox, int64_t now_us) {
@@ -224,15 +258,32 @@ static void drop(struct outbox *outbox, struct outbox_delivery *d) {
     free(d);
 }
 
+static void report(struct outbox *outbox, const struct outbox_delivery *d) {
+    const struct outbox_rules *rules = outbox->rules;
+    enum outbox_outcome outcome = d->receipt.delivered  ? OUTBOX_DELIVERED
+                                  : d->retry_ms == NONE ? OUTBOX_GIVEN_UP
+                                                        : OUTBOX_FAILED;
+    if (rules->report) {
+        rules->report(outbox, &d->message, outcome, d->receipt.why.message);
+        return;
+    }
+    if (outcome == OUTBOX_GIVEN_UP ||
+        (outcome == OUTBOX_FAILED && log_is_due(&outbox->failure_logged_at)))
+        log_line(LOG_WARNING, "webhook \"%s\": %s (%s) %s: %s", d->message.webhook.at,
+                 rules->subject, d->message.id.at,
+                 outcome == OUTBOX_GIVEN_UP ? "was lost" : "will be sent again",
+                 d->receipt.why.message);
+    if (rules->count)
+        rules->count(outbox->context, outcome);
+    else if (outcome == OUTBOX_GIVEN_UP)
+        notifier_note_loss();
+}
+
 void outbox_conclude(struct outbox *outbox, bool committed) {
     LIST_EACH(link, &outbox->deliveries) {
         struct outbox_delivery *d = CONTAINER_OF(link, struct outbox_delivery, link);
         if (committed && d->stage == DELIVERY_ENDED && !d->receipt.was_cancelled)
-            outbox->rules->report(outbox, &d->message,
-                                  d->receipt.delivered  ? OUTBOX_DELIVERED
-                                  : d->retry_ms == NONE ? OUTBOX_GIVEN_UP
-                                                        : OUTBOX_FAILED,
-                                  d->receipt.why.message);
+            report(outbox, d);
         if (d->stage == (committed ? DELIVERY_ENDED : DELIVERY_CLAIMED))
             drop(outbox, d);
         else if (d->stage == DELIVERY_CLAIMED)
@@ -246,6 +297,28 @@ void outbox_update(struct outbox *outbox, bool claims) {
     if (claims)
         outbox_claim(outbox, clock_unix_us());
     outbox_conclude(outbox, database_commit(outbox->db));
+}
+
+int64_t outbox_advance(struct outbox *outbox) {
+    if (!outbox->ended && !outbox_has_room(outbox))
+        return NEVER;
+    if (!outbox->ended && clock_now() < outbox->look_at)
+        return outbox->look_at;
+    int64_t now_us = clock_unix_us(), due_us = outbox->ended ? 0 : outbox_due_us(outbox, now_us);
+    if (due_us <= now_us && !outbox->db->failed) {
+        outbox_update(outbox, true);
+        due_us = outbox_due_us(outbox, now_us);
+    }
+    int64_t wait_us = outbox->db->failed ? POLL_US : MIN(MAX(due_us - now_us, 0), POLL_US);
+    return outbox->look_at = clock_now() + wait_us * NS_PER_US;
+}
+
+void outbox_finish(struct outbox *outbox) {
+    if (outbox->sending)
+        outbox_cancel(outbox);
+    if (outbox->ended)
+        outbox_update(outbox, false);
+    outbox_free(outbox);
 }
 
 bool outbox_start(struct outbox *outbox, struct loop *loop, struct pool *pool) {

@@ -18,20 +18,35 @@ struct outbox_message {
 enum outbox_outcome { OUTBOX_DELIVERED, OUTBOX_FAILED, OUTBOX_GIVEN_UP };
 struct outbox;
 
-/* The table has the columns id, webhook, due_us, tries, payload and one for the text. An unordered
- * one also has `node`, which names the holder of a claim, so that a dead node's can be freed. */
+/* The tables, for their owners' migrations. Never change one. An unordered one has `node`, which
+ * names the holder of a claim, so that a dead node's can be freed. */
+#define OUTBOX_ORDERED_TABLE(name)                                                                 \
+    "CREATE TABLE " name " (id INTEGER PRIMARY KEY, webhook TEXT NOT NULL,"                        \
+    "  due_us INTEGER NOT NULL, tries INTEGER NOT NULL, payload BLOB NOT NULL,"                    \
+    "  words BLOB NOT NULL);"
+#define OUTBOX_UNORDERED_TABLE(name)                                                               \
+    "CREATE TABLE " name " (id TEXT PRIMARY KEY, node INTEGER NOT NULL, due_us INTEGER NOT NULL,"  \
+    "  tries INTEGER NOT NULL, webhook TEXT NOT NULL, payload BLOB NOT NULL,"                      \
+    "  wording BLOB NOT NULL);"                                                                    \
+    "CREATE INDEX " name "_by_time ON " name " (due_us);"
+
+enum { OUTBOX_ORDERED_MAX = 1000 }; /* messages kept for each webhook */
+
 struct outbox_rules {
-    const char *table, *text_column;
-    /* Each webhook gets its messages in order, one at a time. The outbox numbers them by time,
-     * and makes the id of `id_prefix` and that number. It keeps `capacity` for each webhook. */
-    bool is_ordered;
+    const char *table;
+    const char *subject; /* for the log, such as "an alert's message" */
+    /* If set, it is ordered: each webhook gets its messages one at a time. The outbox numbers them
+     * by time, and makes the id of this and that number. */
     const char *id_prefix;
-    int64_t capacity;
     struct notifier_times times;
     int64_t lease_ms; /* for which a claim keeps other nodes off */
-    /* The wait after a failed try, or NONE to give up. */
+    /* Once for each try, when it is on record. If NULL, losses go to notifier_note_loss. */
+    void (*count)(void *context, enum outbox_outcome outcome);
+
+    const char *text_column; /* the rest is unused */
+    bool is_ordered;
+    int64_t capacity;
     int64_t (*retry_ms)(int64_t tries, const struct notifier_receipt *receipt, double jitter);
-    /* Once for each try, when it is on record. */
     void (*report)(struct outbox *outbox, const struct outbox_message *message,
                    enum outbox_outcome outcome, const char *why);
 };
@@ -54,7 +69,7 @@ struct outbox {
     struct database *db;
     struct task *wake; /* posted when a try has ended */
     int64_t node;      /* 0 for an ordered one */
-    void *context;     /* for `report` */
+    void *context;     /* for `count` */
 
     const struct config *config, *_Atomic offered;
     struct loop *loop;
@@ -62,6 +77,8 @@ struct outbox {
     struct random random;
     struct link deliveries;
     int64_t sending, ended;
+    int64_t look_at; /* the owner zeroes this after adding a message */
+    _Atomic int64_t failure_logged_at;
 };
 
 /* False without memory. */
@@ -87,3 +104,15 @@ void outbox_claim(struct outbox *outbox, int64_t now_us);
 void outbox_conclude(struct outbox *outbox, bool committed);
 /* Those three, in a transaction of their own. */
 void outbox_update(struct outbox *outbox, bool claims);
+
+/* For an owner that shares no transaction with it: records and sends what is due. Returns when to
+ * call it again, unless `wake` comes first. */
+int64_t outbox_advance(struct outbox *outbox);
+/* Cancels the tries that are under way, records all, and frees it. */
+void outbox_finish(struct outbox *outbox);
+
+/* For an ordered outbox, inside a transaction of `db`. The first returns how many it removed. */
+int64_t outbox_remove_before(const struct outbox_rules *rules, struct database *db,
+                             int64_t before_us);
+/* Once that has been committed, remove them from `from`. */
+void outbox_copy(const struct outbox_rules *rules, struct database *from, struct database *db);

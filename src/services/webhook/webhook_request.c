@@ -4,6 +4,7 @@
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
 
+#include "lib/base/base64.h"
 #include "lib/base/text.h"
 #include "lib/json/write.h"
 #include "lib/net/http/fetch.h"
@@ -41,14 +42,15 @@ static void add_signature(struct buf *head, struct span key, struct span id, int
     struct buf content = buf_with_limit(body.len + KIB);
     buf_printf(&content, "%.*s.%" PRId64 ".", SPAN_ARG(id), unix_s);
     buf_add(&content, body);
-    unsigned char digest[EVP_MAX_MD_SIZE], encoded[2 * EVP_MAX_MD_SIZE];
+    unsigned char digest[EVP_MAX_MD_SIZE];
     unsigned size = 0;
     if (content.failed || !HMAC(EVP_sha256(), key.at, (int)key.len, (unsigned char *)content.data,
                                 content.len, digest, &size))
         head->failed = true;
     buf_free(&content);
-    int len = EVP_EncodeBlock(encoded, digest, (int)size);
-    buf_printf(head, "webhook-signature: v1,%.*s\r\n", len, (char *)encoded);
+    buf_add_text(head, "webhook-signature: v1,");
+    base64_add_encoded(head, (struct span){(const char *)digest, size});
+    buf_add_text(head, "\r\n");
 }
 
 void webhook_add_head(struct buf *head, const struct webhook *webhook, struct span id,
