@@ -17,6 +17,7 @@ static const char *const explanations[][2] = {
      "Stopped: the candidate breaks the workflow's budget. A changed \"set\" starts a new "
      "experiment."},
     {"max_usd", "Stopped: max_usd is spent. Raise it to go on."},
+    {"admin", "Stopped by an admin. A changed \"set\" starts a new experiment."},
     {"no_measure_of_quality", "Nothing measures quality yet. It takes a judge's scores, "
                               "\"accept\", or a canary's feedback."},
     {"unequal_feedback_rates",
@@ -144,9 +145,8 @@ static json_t *read_page(struct source *source) {
 int command_experiments(int argc, char **argv) {
     struct source source = {0};
     const struct flag flags[] = {
-        {"config", FLAG_TEXT, &source.file, "FILE", .letter = 'c',
-         .help = "Read the data_dir or cluster.postgres of this file (default ./pacer.yaml)"},
-        {"data-dir", FLAG_TEXT, &source.data_dir, "DIR", .help = "Read this data directory"},
+        SOURCE_CONFIG_FLAG(source),
+        SOURCE_DIRECTORY_FLAG(source),
         {"format", FLAG_CHOICE, &source.format, "table|json", .help = "Default table"},
     };
     flags_read(argc, argv,

@@ -3,11 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/trace/request_id.h"
-#include "features/alerts/alert_outbox.h"
+#include "features/experiments/entries.h"
 #include "features/experiments/intake.h"
-#include "features/experiments/peers.h"
-#include "lib/base/lock.h"
 #include "lib/base/log.h"
 #include "lib/db/directory.h"
 #include "lib/db/postgres.h"
@@ -18,7 +15,7 @@
 #define RETRY_NS NS_PER_S
 #define WAIT_NS (5 * NS_PER_S) /* for the thread, at a start, a reload or a stop */
 #define TIDY_EVERY_NS (60 * NS_PER_S)
-enum { POINTS_PER_STEP = 1000, UNMATCHED_MAX = 2000, REST_PER_LOOK = 10 };
+enum { POINTS_PER_STEP = 1000, UNMATCHED_MAX = 2000 };
 
 struct experiment_evaluator {
     struct background_loop background;
@@ -34,51 +31,11 @@ struct experiment_evaluator {
     bool is_open, has_recorded_config;
     struct database db;
     struct steering steering;
-    struct outbox_rules message_rules;
     struct outbox outbox;
     struct link unmatched; /* reports */
     int64_t heard_at, tidy_at;
     _Atomic int64_t failure_logged_at;
 };
-
-#define EACH_ENTRY(entry, e)                                                                       \
-    MAP_EACH(node, &(e)->board->entries)                                                           \
-        for (struct board_entry * (entry) = MAP_ITEM(node, struct board_entry, node); (entry);     \
-             (entry) = NULL)
-
-static struct board_entry *entry_of(const struct experiment_evaluator *e, int64_t id) {
-    return MAP_FIND(&e->board->entries, MAP_KEY(id), struct board_entry, node);
-}
-
-/* False without memory. */
-static bool list_entries(struct experiment_evaluator *e) {
-    HOLD_LOCK(&e->board->lock);
-    bool has_canaries = false;
-    EACH_ENTRY(entry, e) {
-        entry->is_configured = false;
-    }
-    for (size_t i = 0; i < e->config->workflow_count; i++) {
-        const struct experiment *experiment = e->config->workflows[i].experiment;
-        struct board_entry *entry = experiment ? entry_of(e, experiment->id) : NULL;
-        if (!experiment)
-            continue;
-        struct steered_entry *made = entry ? NULL : calloc(1, sizeof *made);
-        if (made) {
-            entry = &made->entry;
-            entry->id = experiment->id;
-            entry->holder = request_id_next();
-            map_add(&e->board->entries, &entry->node, MAP_KEY(entry->id));
-        }
-        if (!entry)
-            return false;
-        entry->is_configured = entry->needs_look = true;
-        entry->look_at = 0;
-        peer_link_of(entry)->heard_hash = 0;
-        has_canaries |= experiment->mode == EXPERIMENT_CANARY;
-    }
-    e->board->has_canaries = has_canaries;
-    return true;
-}
 
 static bool open_database(struct experiment_evaluator *e) {
     struct location location = location_of(e->first);
@@ -98,7 +55,7 @@ static bool record_config(struct experiment_evaluator *e) {
     if (e->has_recorded_config)
         return true;
     database_begin(&e->db);
-    if (!list_entries(e) ||
+    if (!entries_configure(&e->steering, e->config) ||
         !(e->outbox.notifier || outbox_start(&e->outbox, e->background.loop, e->background.pool)))
         database_fail(&e->db, DATABASE_NO_MEMORY);
     if (e->valkey_server && !e->steering.valkey &&
@@ -109,12 +66,6 @@ static bool record_config(struct experiment_evaluator *e) {
     if ((e->has_recorded_config = database_commit(&e->db)))
         outbox_configure(&e->outbox, e->config);
     return e->has_recorded_config;
-}
-
-static void note_change(void *context, int64_t id) {
-    struct board_entry *entry = entry_of(context, id);
-    if (entry)
-        entry->needs_look = true;
 }
 
 /* Points wait while the database is down. A step that fails later is not taken again, as it may
@@ -134,70 +85,9 @@ static bool store_points(struct experiment_evaluator *e) {
         return false;
     database_begin(&e->db);
     bool has_more = experiments_take(e->board, &points, e->db.failed ? 0 : POINTS_PER_STEP);
-    intake_add(&e->db, &points, &e->unmatched, note_change, e);
+    intake_add(&e->db, &points, &e->unmatched, entries_note_change, &e->steering);
     data_points_free(&points);
     return database_commit(&e->db) && has_more;
-}
-
-static void look_if_due(struct experiment_evaluator *e, struct board_entry *entry, bool is_last) {
-    int64_t began_at = clock_now();
-    if (!entry->needs_look || (began_at < entry->look_at && !is_last) || e->db.failed)
-        return;
-    steering_look(&e->steering, entry->id);
-    entry->needs_look = e->db.failed;
-    entry->look_at = began_at + MIN(REST_PER_LOOK * (clock_now() - began_at), WAIT_NS);
-}
-
-/* One that has left the configuration stays until the cost of its last call is on record. */
-static void withdraw_entries(struct experiment_evaluator *e) {
-    HOLD_LOCK(&e->board->lock);
-    bool is_blind = clock_now() - e->heard_at > BLIND_NS;
-    EACH_ENTRY(entry, e) {
-        if (is_blind || !entry->is_configured)
-            entry->exposure = (struct exposure){0};
-        if (!entry->is_configured && !entry->spending.open &&
-            entry->spending.spent == entry->recorded_spent &&
-            entry->recorded_lease == entry->recorded_spent) {
-            map_remove(&e->board->entries, &entry->node);
-            valkey_request_end(&peer_link_of(entry)->request);
-            free(entry);
-        }
-    }
-}
-
-static void send_messages(struct experiment_evaluator *e, bool is_last) {
-    struct outbox *outbox = &e->outbox;
-    int64_t now_us = clock_unix_us();
-    if (is_last)
-        outbox_cancel(outbox);
-    if (e->db.failed || (!outbox->ended && (is_last || outbox_due_us(outbox, now_us) > now_us)))
-        return;
-    database_begin(&e->db);
-    outbox_record(outbox, now_us);
-    if (!is_last)
-        outbox_claim(outbox, now_us);
-    outbox_conclude(outbox, database_commit(&e->db));
-}
-
-static void steer(struct experiment_evaluator *e, struct board_entry *entry, bool is_last) {
-    if (e->steering.valkey && !e->db.failed)
-        peers_hear(&e->steering, entry);
-    if (!e->db.failed)
-        steering_renew_lease(&e->steering, entry, is_last);
-    if (entry->is_configured) {
-        look_if_due(e, entry, is_last);
-        steering_publish(&e->steering, entry);
-    }
-    if (e->steering.valkey)
-        peers_tell(&e->steering, entry, is_last || !entry->is_configured ? NULL : &e->task);
-}
-
-static bool awaits_first_news(const struct experiment_evaluator *e) {
-    EACH_ENTRY(entry, e) {
-        if (peer_link_of(entry)->request.waits && !peer_link_of(entry)->trusted_until)
-            return true;
-    }
-    return false;
 }
 
 /* Returns how long to rest. */
@@ -210,11 +100,10 @@ static int64_t take_turn(struct experiment_evaluator *e, bool is_last) {
     bool has_more = store_points(e);
     while (is_last && has_more && clock_now() < e->give_up_at)
         has_more = store_points(e);
-    EACH_ENTRY(entry, e) {
-        steer(e, entry, is_last);
-    }
+    entries_steer(&e->steering, is_last ? NULL : &e->task);
     e->heard_at = e->db.failed ? e->heard_at : clock_now();
-    send_messages(e, is_last);
+    if (!is_last)
+        outbox_advance(&e->outbox);
     if (!is_last && !e->db.failed && clock_now() >= e->tidy_at &&
         !experiment_rows_tidy(&e->db, &e->config->retention, clock_unix_us()))
         e->tidy_at = clock_now() + TIDY_EVERY_NS;
@@ -224,11 +113,9 @@ static int64_t take_turn(struct experiment_evaluator *e, bool is_last) {
 static void finish(struct experiment_evaluator *e) {
     if (e->steering.valkey)
         valkey_flush(e->steering.valkey);
-    EACH_ENTRY(entry, e) {
-        valkey_request_end(&peer_link_of(entry)->request);
-    }
+    entries_end_requests(&e->steering);
     valkey_free(e->steering.valkey);
-    outbox_free(&e->outbox);
+    outbox_finish(&e->outbox);
     data_points_free(&e->unmatched);
     config_release(e->config);
     if (e->is_open)
@@ -251,24 +138,13 @@ static void run(struct task *task) {
         rest = take_turn(e, is_last);
     if (e->db.failed && log_is_due(&e->failure_logged_at))
         log_line(LOG_ERROR, "cannot judge the experiments: %s", e->db.error.message);
-    withdraw_entries(e);
-    if (!awaits_first_news(e))
+    entries_withdraw(&e->steering, clock_now() - e->heard_at > BLIND_NS);
+    if (!entries_await_news(&e->steering))
         e->offers_taken = offers;
     if (is_last)
         finish(e);
     else
         timer_wake_by(e->background.loop, &e->timer, clock_now() + rest);
-}
-
-static void report(struct outbox *outbox, const struct outbox_message *message,
-                   enum outbox_outcome outcome, const char *why) {
-    static _Atomic int64_t logged_at;
-    (void)outbox;
-    if (outcome == OUTBOX_GIVEN_UP)
-        notifier_note_loss();
-    if (outcome == OUTBOX_GIVEN_UP || (outcome == OUTBOX_FAILED && log_is_due(&logged_at)))
-        log_line(LOG_WARNING, "webhook \"%s\": an experiment's message %s: %s", message->webhook.at,
-                 outcome == OUTBOX_GIVEN_UP ? "was lost" : "will be sent again", why);
 }
 
 struct experiment_evaluator *experiment_evaluator_new(struct state *state, size_t loop_count) {
@@ -282,13 +158,9 @@ struct experiment_evaluator *experiment_evaluator_new(struct state *state, size_
     e->give_up_at = NEVER;
     e->task.run = run;
     e->timer.wake = &e->task;
-    e->message_rules = alert_outbox_rules;
-    e->message_rules.table = "experiment_messages";
-    e->message_rules.id_prefix = "experiment_";
-    e->message_rules.report = report;
-    e->outbox = (struct outbox){&e->message_rules, &e->db, .wake = &e->task};
+    e->outbox = (struct outbox){&experiment_outbox_rules, &e->db, .wake = &e->task};
     e->valkey_server = e->first->cluster.postgres ? NULL : state->commons->valkey;
-    e->steering = (struct steering){&e->db, e->board, &e->message_rules,
+    e->steering = (struct steering){&e->db, e->board, &e->outbox,
                                     .is_shared = e->first->cluster.postgres || e->valkey_server};
     list_init(&e->unmatched);
     return e;

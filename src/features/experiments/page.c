@@ -7,7 +7,7 @@
 #include "core/trace/request_id.h"
 #include "lib/json/values.h"
 
-const char *const stop_names[STOP_COUNT] = {NULL, "worse", "budget", "max_usd"};
+const char *const stop_names[STOP_COUNT] = {NULL, "worse", "budget", "max_usd", "admin"};
 static const char *const doubt_names[] = {[DOUBT_FEW_UNITS] = "too_few_units",
                                           [DOUBT_NO_MEASURE] = "no_measure_of_quality",
                                           [DOUBT_UNEQUAL_RATES] = "unequal_feedback_rates",

@@ -70,13 +70,14 @@ static bool decode(struct span text, struct news *news) {
 
 /* The node that found it out has sent the message. */
 static void follow(struct experiment_row *row, const struct experiment_row *other) {
-    bool is_same_test = row->basis == other->basis && row->margin_ppm == other->margin_ppm;
-    if (other->stop == STOP_WORSE || (other->result == RESULT_WORSE && is_same_test))
+    bool holds = experiment_stop_holds(row, other);
+    if (other->result == RESULT_WORSE &&
+        ((holds && other->stop == STOP_WORSE) || experiment_has_same_test(row, other)))
         row->result = RESULT_WORSE;
     if (other->stop == STOP_SPENT && !row->stop && other->max_nanos == row->max_nanos) {
         row->stop = STOP_SPENT;
         row->is_spent = true;
-    } else if (other->stop && other->stop != STOP_SPENT && row->stop != STOP_WORSE) {
+    } else if (holds && other->stop != STOP_SPENT && row->stop != STOP_WORSE) {
         row->stop = other->stop;
     }
     if (row->promotes && row->set_ppm == other->set_ppm)

@@ -37,9 +37,8 @@ static const char *const migrations[] = {
     "CREATE TABLE experiment_examples (experiment INTEGER, call INTEGER, basis INTEGER NOT NULL,"
     "  difference_ppm INTEGER NOT NULL, tenant TEXT NOT NULL, request BLOB NOT NULL,"
     "  baseline BLOB NOT NULL, candidate BLOB NOT NULL, PRIMARY KEY (experiment, call));"
-    "CREATE TABLE experiment_messages (id INTEGER PRIMARY KEY, webhook TEXT NOT NULL,"
-    "  due_us INTEGER NOT NULL, tries INTEGER NOT NULL, payload BLOB NOT NULL,"
-    "  words BLOB NOT NULL);",
+    /* Those that webhooks have yet to take. */
+    OUTBOX_ORDERED_TABLE("experiment_messages"),
 };
 const struct layout experiments_layout = {.file = "experiments.db",
                                           .application_id = 0x70657870 /* "pexp" */,
@@ -47,6 +46,12 @@ const struct layout experiments_layout = {.file = "experiments.db",
                                           .latest = COUNT(migrations),
                                           .durable = true,
                                           .is_private = true};
+
+const struct outbox_rules experiment_outbox_rules = {.table = "experiment_messages",
+                                                     .subject = "an experiment's message",
+                                                     .id_prefix = "experiment_",
+                                                     .times.timeout_ms = 10000,
+                                                     .lease_ms = 13000};
 
 /* The numbers of a row, which its table starts with in the same order. */
 enum { NUMBERS = offsetof(struct experiment_row, workflow) / sizeof(int64_t) };
@@ -97,6 +102,14 @@ void experiment_row_save(struct database *db, const struct experiment_row *row) 
                     SQL_VALUES(SQL_INT(row->id), SQL_INT(row->share_ppm), SQL_INT(row->result),
                                SQL_INT(row->stop), SQL_INT(row->is_judged),
                                SQL_INT(row->is_spent)));
+}
+
+bool experiment_row_stop(struct database *db, int64_t id) {
+    database_begin(db);
+    int64_t stopped =
+        database_change(db, "UPDATE experiments SET stop = ?2 WHERE id = ?1 AND stop = ?3",
+                        SQL_VALUES(SQL_INT(id), SQL_INT(STOP_ADMIN), SQL_INT(STOP_NONE)));
+    return database_commit(db) && stopped;
 }
 
 static void replace_row(struct database *db, const struct experiment_row *row, struct span lines,
@@ -154,15 +167,22 @@ static struct experiment_row row_of(const struct config *config, const struct wo
     return row;
 }
 
-/* Only more money lifts a stop, and only one for the lack of it. */
+bool experiment_stop_holds(const struct experiment_row *row, const struct experiment_row *stopped) {
+    if (stopped->stop == STOP_WORSE && row->mode == EXPERIMENT_SHADOW)
+        return experiment_has_same_test(row, stopped);
+    return stopped->stop != STOP_NONE;
+}
+
+/* More money lifts a stop for the lack of it. */
 static void carry_over(struct experiment_row *row, const struct experiment_row *old) {
     bool has_more = row->max_nanos == NONE || row->max_nanos > old->max_nanos;
     row->started_us = old->started_us;
     row->is_spent = old->is_spent && !has_more;
-    row->stop = old->stop == STOP_SPENT && has_more ? STOP_NONE : old->stop;
+    if (experiment_stop_holds(row, old) && !(old->stop == STOP_SPENT && has_more))
+        row->stop = old->stop;
     if (row->promotes && row->set_ppm == old->set_ppm)
         row->share_ppm = old->share_ppm;
-    if (old->stop == STOP_WORSE || (row->basis == old->basis && row->margin_ppm == old->margin_ppm))
+    if (row->stop == STOP_WORSE || experiment_has_same_test(row, old))
         row->result = old->result;
 }
 
@@ -207,8 +227,10 @@ void experiment_rows_adopt(struct database *db, const char *data_dir) {
                       DATABASE_WRITE)) {
         database_begin(db);
         adopt_rows(&own, db);
+        outbox_copy(&experiment_outbox_rules, &own, db);
         if (database_commit(db))
-            database_run(&own, "DELETE FROM experiments; DELETE FROM experiment_examples");
+            database_run(&own, "DELETE FROM experiments; DELETE FROM experiment_examples;"
+                               "DELETE FROM experiment_messages");
     }
     if (own.failed)
         log_line(LOG_WARNING, "earlier experiments are left behind: %s", own.error.message);

@@ -74,7 +74,7 @@ static void decide(struct experiment_row *row, const struct finding *finding) {
     if (row->result != RESULT_WORSE)
         row->result = finding->result;
     row->is_judged = finding->is_judged;
-    if (is_canary && row->result == RESULT_WORSE)
+    if (row->result == RESULT_WORSE)
         row->stop = STOP_WORSE;
     if (row->stop)
         return;
@@ -103,10 +103,9 @@ static const char *news_of(const struct experiment_row *before, const struct exp
                      human_share((double)after->share_ppm / PPM).text);
         return "experiment.promoted";
     }
-    if (after->stop || after->result == before->result || after->result == RESULT_UNDECIDED)
+    if (after->stop || after->result == before->result || after->result != RESULT_NO_WORSE)
         return NULL;
-    error_format(words, "The candidate for %s is %s.", name,
-                 after->result == RESULT_WORSE ? "worse" : "no worse");
+    error_format(words, "The candidate for %s is no worse.", name);
     return "experiment.decided";
 }
 
@@ -118,7 +117,8 @@ static void add_message(const struct steering *s, const struct experiment_row *r
                                 "data", experiment_json(s->db, row, loaded)));
     if (payload.failed)
         database_fail(s->db, DATABASE_NO_MEMORY);
-    outbox_add(s->messages, s->db,
+    s->outbox->look_at = 0;
+    outbox_add(&experiment_outbox_rules, s->db,
                &(struct outbox_message){.webhook = span_of(row->webhook),
                                         .payload = buf_span(&payload),
                                         .text = span_of(words)});

@@ -4,7 +4,6 @@
 #pragma once
 #include "features/experiments/rows.h"
 #include "lib/net/valkey/valkey.h"
-#include "services/webhook/outbox.h"
 
 /* A node that cannot learn of a stop for this long takes its experiments for stopped. */
 #define BLIND_NS (30 * NS_PER_S)
@@ -12,7 +11,7 @@
 struct steering {
     struct database *db;
     struct experiments *board;
-    const struct outbox_rules *messages;
+    struct outbox *outbox;
     bool is_shared;        /* other nodes may take part */
     struct valkey *valkey; /* if they do so through that: see peers.h */
 };

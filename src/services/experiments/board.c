@@ -40,20 +40,20 @@ void experiments_free(struct experiments *x) {
     free(x);
 }
 
-static struct board_entry *entry_of(struct experiments *x, int64_t id) {
+struct board_entry *experiments_entry(struct experiments *x, int64_t id) {
     return MAP_FIND(&x->entries, MAP_KEY(id), struct board_entry, node);
 }
 
 struct exposure experiments_exposure(struct experiments *x, int64_t id) {
     HOLD_LOCK(&x->lock);
-    const struct board_entry *entry = entry_of(x, id);
+    const struct board_entry *entry = experiments_entry(x, id);
     return entry ? entry->exposure : (struct exposure){0};
 }
 
 struct grant experiments_reserve(struct experiments *x, int64_t id, enum expense expense,
                                  int64_t most) {
     HOLD_LOCK(&x->lock);
-    struct board_entry *entry = entry_of(x, id);
+    struct board_entry *entry = experiments_entry(x, id);
     return entry && entry->exposure.wants_pairs
                ? spending_reserve(&entry->spending, expense, most, clock_now())
                : (struct grant){GRANT_NONE, 0};
@@ -62,7 +62,7 @@ struct grant experiments_reserve(struct experiments *x, int64_t id, enum expense
 void experiments_settle(struct experiments *x, int64_t id, enum expense expense, struct grant grant,
                         int64_t cost, bool fell_short) {
     HOLD_LOCK(&x->lock);
-    struct board_entry *entry = entry_of(x, id);
+    struct board_entry *entry = experiments_entry(x, id);
     if (entry)
         spending_settle(&entry->spending, expense, grant, cost, fell_short);
 }

@@ -76,6 +76,9 @@ struct experiments {
 struct experiments *experiments_new(size_t loop_count);
 void experiments_free(struct experiments *x); /* accepts NULL */
 
+/* Or NULL. With the lock, or on the experiments' thread. */
+struct board_entry *experiments_entry(struct experiments *x, int64_t id);
+
 struct exposure experiments_exposure(struct experiments *x, int64_t id);
 struct grant experiments_reserve(struct experiments *x, int64_t id, enum expense expense,
                                  int64_t most);

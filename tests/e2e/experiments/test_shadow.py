@@ -110,7 +110,7 @@ def test_which_calls_are_shadowed_and_what_counts(start_gateway, upstream):
 
     for _ in range(15):
         call(gateway, "cut", prompt="cut")
-    found = await_entry(gateway, "cut", result="worse", calls=15)
+    found = await_entry(gateway, "cut", result="worse", stopped_for="worse", share=0)
     assert_has(found["quality"], source="checks", baseline=1, candidate=0)
 
     def has_timed_out():
@@ -120,6 +120,25 @@ def test_which_calls_are_shadowed_and_what_counts(start_gateway, upstream):
     wait_for(has_timed_out, "a pair", every=0.6)
     assert_has(entry(gateway, "slow")["quality"], baseline=1, candidate=0)
     never.set()
+
+
+def test_a_worse_shadow_stops_spending_until_it_is_tested_anew(
+    start_gateway, upstream, start_upstream
+):
+    hook, workflows = start_upstream(whole({})), {"w": trying()}
+    upstream.play(lambda one: cut_short("half an") if model_of(one) == "small" else equal(one))
+    gateway = start_gateway(config_of(upstream, workflows, hook))
+    for _ in range(15):
+        call(gateway, "w")
+    assert hook.request().json["type"] == "experiment.stopped"
+    call(gateway.restart(), "w", prompt="while stopped")
+    assert_has(entry(gateway, "w"), result="worse", state="stopped", stopped_for="worse")
+
+    workflows["w"]["instructions"] = "Be brief."  # another baseline
+    gateway.reload(config_of(upstream, workflows, hook))
+    await_entry(gateway, "w", state="running", result="undecided")
+    wait_for(lambda: call(gateway, "w") and entry(gateway, "w")["calls"], "a pair", every=0.1)
+    assert not any(b"while stopped" in one.body for one in asked(upstream, "small"))
 
 
 def test_shadows_leave_places_for_users_and_press_no_rule(start_gateway, upstream):
