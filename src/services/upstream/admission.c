@@ -123,6 +123,24 @@ int64_t admission_queued(const struct admission *a) {
     return atomic_load_explicit(a ? &a->queued : &queued_in_all, memory_order_relaxed);
 }
 
+static struct minute_bucket refilled(struct minute_bucket bucket, int64_t passed) {
+    double minutes = (double)MAX(passed, 0) / (60.0 * NS_PER_S);
+    bucket.level = MIN(bucket.level + bucket.per_minute * minutes, bucket.per_minute);
+    return bucket;
+}
+
+void admission_rates(struct admission *a, struct minute_bucket rates[RATE_UNIT_COUNT],
+                     int64_t now) {
+    HOLD_LOCK(&a->lock);
+    const struct rate_meter *meter = &a->scheduler.meter;
+    for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
+        struct minute_bucket own = refilled(meter->configured[unit], now - meter->updated_at);
+        struct minute_bucket learned = refilled(meter->learned[unit], now - meter->updated_at);
+        bool is_learned = learned.per_minute && (!own.per_minute || learned.level < own.level);
+        rates[unit] = is_learned ? learned : own;
+    }
+}
+
 struct permit *permit_new(struct admission *a, struct loop *loop, struct task *wake) {
     struct permit *permit = malloc(sizeof *permit);
     if (permit)

@@ -32,6 +32,10 @@ bool admission_has_limits(const struct admission *admission);
 bool admission_has_spare_room(struct admission *admission, int64_t now);
 int64_t admission_queued(const struct admission *admission); /* NULL for the whole process */
 
+/* Of each unit, the limit that has less left now: the configured one, or the provider's. */
+void admission_rates(struct admission *admission, struct minute_bucket rates[RATE_UNIT_COUNT],
+                     int64_t now);
+
 /* NULL without memory. */
 struct permit *permit_new(struct admission *admission, struct loop *loop, struct task *wake);
 /* Grants it now, or leaves it out of the queue. */
