@@ -35,8 +35,7 @@ sigset_t command_block_signals(bool hangup);
 int command_await_signal(const sigset_t *signals, int64_t deadline);
 
 typedef int command_main(int argc, char **argv);
-command_main command_serve, command_demo, command_init, command_import, command_import,
-    command_check, command_models, command_schema, command_report, command_usage, command_trace,
-    command_why, command_suggest, command_whatif, command_experiments, command_migrate,
-    command_jobs, command_keys, command_tenants, command_bench, command_compare, command_tokens,
-    command_sim;
+command_main command_serve, command_demo, command_init, command_import, command_check,
+    command_models, command_schema, command_report, command_usage, command_trace, command_why,
+    command_suggest, command_whatif, command_experiments, command_migrate, command_jobs,
+    command_keys, command_tenants, command_bench, command_compare, command_tokens, command_sim;

@@ -22,12 +22,12 @@ static void parse(int argc, char **argv, struct compare_flags *f) {
         {"group", FLAG_TEXT, &f->group, "NAME", .help = "Compare one group of a scenario"},
         {"format", FLAG_CHOICE, &f->format, "table|json", .help = "Default table"},
     };
-    flags_read(argc, argv,
-               (struct usage_page){
-                   "compare", "BEFORE AFTER [flags]",
-                   "Compares two results of pacer bench --out, with confidence "
-                   "intervals.\nExits 1 unless each gate holds. See docs/guides/bench.md.",
-                   FLAGS(flags), .operands = &f->files});
+    flags_read(
+        argc, argv,
+        (struct usage_page){"compare", "BEFORE AFTER [flags]",
+                            "Compares two results of pacer bench --out, with confidence "
+                            "intervals.\nExits 1 unless each gate holds. See docs/guides/bench.md.",
+                            FLAGS(flags), .operands = &f->files});
     struct error error;
     for (size_t i = 0; i < f->gate_texts.count; i++)
         if (!gate_parse(span_of(f->gate_texts.items[i]), &f->gates[i], &error))

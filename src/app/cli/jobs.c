@@ -190,13 +190,7 @@ int command_jobs(int argc, char **argv) {
     struct client_settings *given = &s.settings;
     struct flag_list words = {0};
     const struct flag flags[] = {
-        {"url", FLAG_TEXT, &given->url, "URL",
-         .help = "The gateway (default: PACER_URL, or where ./pacer.yaml listens)"},
-        {"config", FLAG_TEXT, &given->config_file, "FILE", "Ask the gateway of this file",
-         .letter = 'c'},
-        {"key", FLAG_TEXT, &given->key, "KEY", .help = "One of its keys (default: PACER_KEY)"},
-        {"ca-file", FLAG_TEXT, &given->ca_file, "FILE",
-         .help = "Trust these certificate authorities"},
+        CLIENT_FLAGS(given, "One of its keys"),
         {"tenant", FLAG_TEXT, &given->tenant, "NAME", .help = "Speak for this tenant"},
         {"user", FLAG_TEXT, &given->user, "NAME", .help = "Who submits or decides"},
         {"run", FLAG_TEXT, &given->run, "ID", .help = "submit, list: the run"},

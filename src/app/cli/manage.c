@@ -138,7 +138,7 @@ static json_t *ask_for_page(struct manager *m, const struct listing *listing, in
 
 void manager_list(struct manager *m, const struct listing *listing) {
     struct table table = table_new(listing->titles);
-    struct buf cursor = buf_with_limit(KIB), unused = buf_with_limit(KIB);
+    struct buf cursor = buf_with_limit(KIB);
     int64_t left = m->limit == NONE ? INT64_MAX : m->limit;
     do {
         json_t *page = ask_for_page(m, listing, left, cursor.len ? buf_text(&cursor) : NULL), *item;
@@ -156,9 +156,10 @@ void manager_list(struct manager *m, const struct listing *listing) {
         add_words(&cursor, json_object_get(page, "next"), "");
         json_decref(page);
     } while (cursor.len && left > 0);
-    table_finish(&table, m->format == FORMAT_TABLE ? &m->out : &unused);
+    if (m->format == FORMAT_TABLE)
+        table_finish(&table, &m->out);
+    buf_free(&table.cells);
     buf_free(&cursor);
-    buf_free(&unused);
 }
 
 void manager_list_audit(struct manager *m, const char *key) {

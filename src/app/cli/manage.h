@@ -4,7 +4,7 @@
 #pragma once
 #include <jansson.h>
 
-#include "app/cli/jobs.h"
+#include "app/cli/client.h"
 
 struct manager {
     const char *command;
@@ -18,24 +18,12 @@ struct manager {
 };
 
 /* The flags that both have. */
+// clang-format off
 #define MANAGER_FLAGS(m)                                                                           \
-    {"url", FLAG_TEXT, &(m)->settings.url, "URL",                                                  \
-     .help = "The gateway (default: PACER_URL, or where ./pacer.yaml listens)"},                   \
-        {"config",                                                                                 \
-         FLAG_TEXT,                                                                                \
-         &(m)->settings.config_file,                                                               \
-         "FILE",                                                                                   \
-         "Ask the gateway of this file",                                                           \
-         .letter = 'c'},                                                                           \
-        {"key", FLAG_TEXT, &(m)->settings.key, "KEY",                                              \
-         .help = "A key with manage: true (default: PACER_KEY)"},                                  \
-        {"ca-file", FLAG_TEXT, &(m)->settings.ca_file, "FILE",                                     \
-         .help = "Trust these certificate authorities"},                                           \
-        {"limit", FLAG_COUNT, &(m)->limit, "N", "list, audit: how many (default: all; 50)",        \
-         .min = 1},                                                                                \
-    {                                                                                              \
-        "format", FLAG_CHOICE, &(m)->format, "table|json", .help = "Default table"                 \
-    }
+    CLIENT_FLAGS(&(m)->settings, "A key with manage: true"),                                       \
+    {"limit", FLAG_COUNT, &(m)->limit, "N", "list, audit: how many (default: all; 50)", .min = 1}, \
+    {"format", FLAG_CHOICE, &(m)->format, "table|json", .help = "Default table"}
+// clang-format on
 
 struct manager_action {
     const char *name;

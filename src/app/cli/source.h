@@ -16,13 +16,15 @@ struct source {
 
 /* Rows for a command's table of flags. */
 // clang-format off
-#define SOURCE_FLAGS(source)                                                                       \
+#define SOURCE_CONFIG_FLAG(source)                                                                 \
     {"config", FLAG_TEXT, &(source).file, "FILE", .letter = 'c',                                   \
-     .help = "Read the data_dir or cluster.postgres of this file (default ./pacer.yaml)"},         \
-    SOURCE_PERIOD_FLAGS(source)
+     .help = "Read the data_dir or cluster.postgres of this file (default ./pacer.yaml)"}
+#define SOURCE_DIRECTORY_FLAG(source)                                                              \
+    {"data-dir", FLAG_TEXT, &(source).data_dir, "DIR", .help = "Read this data directory"}
+#define SOURCE_FLAGS(source) SOURCE_CONFIG_FLAG(source), SOURCE_PERIOD_FLAGS(source)
 /* The same, for a command that has a --config of its own. */
 #define SOURCE_PERIOD_FLAGS(source)                                                                \
-    {"data-dir", FLAG_TEXT, &(source).data_dir, "DIR", .help = "Read this data directory"},        \
+    SOURCE_DIRECTORY_FLAG(source),                                                                 \
     {"since", FLAG_TEXT, &(source).since, "DURATION",                                              \
      .help = "Calls of the last 15m, 1h, 7d and so on"},                                           \
     {"from", FLAG_TEXT, &(source).from, "TIME",                                                    \

@@ -67,7 +67,7 @@ workflows:
     on_deadline: truncate     # finish as if out of tokens, and keep the text
 
   background_report:          # nobody is watching
-    class: background         # queue behind other calls, and never race a backup
+    class: background         # queue behind other calls, and never hedge
     models: [fast]
     max_ttft_ms: 60000
     max_total_ms: 900000
@@ -95,7 +95,7 @@ alerts:
     by: workflow              # each is watched by itself
     # notify: oncall
 
-  - name: dearer_successes
+  - name: costlier_successes
     metric: cost_per_success
     above_baseline: 30%
     baseline: 7d

@@ -99,9 +99,8 @@ int command_usage(int argc, char **argv) {
          .help = "The day after the last, such as 2026-04-01 (default tomorrow)"},
         {"since", FLAG_TEXT, &source->since, "DURATION",
          .help = "The days of the last 7d, and so on"},
-        {"config", FLAG_TEXT, &source->file, "FILE", .letter = 'c',
-         .help = "Read the data_dir or cluster.postgres of this file (default ./pacer.yaml)"},
-        {"data-dir", FLAG_TEXT, &source->data_dir, "DIR", .help = "Read this data directory"},
+        SOURCE_CONFIG_FLAG(*source),
+        SOURCE_DIRECTORY_FLAG(*source),
         {"format", FLAG_CHOICE, &source->format, "table|json|csv", .help = "Default table"},
     };
     flags_read(argc, argv,

@@ -2,8 +2,6 @@
 #include "app/import/litellm_parts.h"
 #include "core/config/refine.h"
 
-#define PARAM(key) deployment_param(im, d, (key))
-
 static void read_bedrock(struct import *im, const struct deployment *d, json_t *account) {
     static const char *const keys[][2] = {{"aws_access_key_id", "access_key_id"},
                                           {"aws_secret_access_key", "secret_access_key"},

@@ -5,8 +5,6 @@
 #include "core/config/provider.h"
 #include "core/config/wildcard.h"
 
-#define PARAM(key) deployment_param(im, d, (key))
-
 /* LiteLLM tells the provider of a bare name from its list of models. */
 static const struct endpoint *endpoint_of_model(const struct import *im, struct span name) {
     struct span maker = span_of(provider_of_model(name));
@@ -95,10 +93,7 @@ static bool read_name(struct import *im, struct deployment *d, const char *model
 }
 
 static struct setting *described(struct import *im, const struct deployment *d, const char *key) {
-    struct setting *own = PARAM(key), *info = setting_get(d->info, key);
-    if (own)
-        setting_take(info);
-    return own ? own : info;
+    return setting_either(PARAM(key), setting_get(d->info, key));
 }
 
 static void read_price(struct import *im, const struct deployment *d) {
@@ -145,21 +140,16 @@ static void read_info(struct import *im, const struct deployment *d) {
     read_price(im, d);
 }
 
-static struct setting *either(struct setting *first, struct setting *second) {
-    if (first)
-        setting_take(second);
-    return first ? first : second;
-}
-
 static void read_routing(struct import *im, struct deployment *d) {
-    struct setting *timeout =
-        either(either(PARAM("timeout"), PARAM("request_timeout")),
-               either(router_setting(im, "timeout"), router_setting(im, "request_timeout")));
-    struct setting *retries = either(either(PARAM("num_retries"), PARAM("max_retries")),
-                                     router_setting(im, "num_retries"));
+    struct setting *timeout = setting_either(
+        setting_either(PARAM("timeout"), PARAM("request_timeout")),
+        setting_either(router_setting(im, "timeout"), router_setting(im, "request_timeout")));
+    struct setting *retries =
+        setting_either(setting_either(PARAM("num_retries"), PARAM("max_retries")),
+                       router_setting(im, "num_retries"));
     d->timeout_ms = value_seconds_as_ms(im, timeout);
     d->stream_timeout_ms = value_seconds_as_ms(
-        im, either(PARAM("stream_timeout"), router_setting(im, "stream_timeout")));
+        im, setting_either(PARAM("stream_timeout"), router_setting(im, "stream_timeout")));
     double count = value_number(im, retries);
     if (count > CONFIG_RETRIES_MAX)
         setting_remark(retries, "it became 10, which is the most");

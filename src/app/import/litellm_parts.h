@@ -80,6 +80,7 @@ void put_new(json_t *map, const char *key, json_t *value);
 struct setting *router_setting(struct import *im, const char *key);
 /* One of a deployment's parameters, wherever it is given. */
 struct setting *deployment_param(struct import *im, const struct deployment *d, const char *key);
+#define PARAM(key) deployment_param(im, d, (key))
 
 /* litellm_deployment.c: adds each entry of model_list to its group, or remarks on why not. */
 void deployments_read(struct import *im);

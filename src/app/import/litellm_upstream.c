@@ -6,8 +6,6 @@
 #include "core/config/provider.h"
 #include "core/config/refine.h"
 
-#define PARAM(key) deployment_param(im, d, (key))
-
 const struct endpoint *deployment_endpoint(const struct deployment *d) {
     static const struct endpoint compatible = {.prefix = "", .is_local = true};
     return d->endpoint ? d->endpoint : &compatible;

@@ -170,25 +170,15 @@ void put_text(json_t *map, const char *key, const char *spelled) {
     put_new(map, key, spelled ? json_string(spelled) : NULL);
 }
 
-/* Those that it overrides have nothing left to say. */
-static struct setting *first_of(struct setting *const *maps, size_t count, const char *key) {
-    struct setting *first = NULL;
-    for (size_t i = 0; i < count; i++) {
-        struct setting *one = setting_get(maps[i], key);
-        if (first)
-            setting_take(one);
-        else
-            first = one;
-    }
-    return first;
-}
-
 struct setting *router_setting(struct import *im, const char *key) {
-    return first_of((struct setting *[]){im->router, im->library}, 2, key);
+    return setting_either(setting_get(im->router, key), setting_get(im->library, key));
 }
 
 struct setting *deployment_param(struct import *im, const struct deployment *d, const char *key) {
     struct setting *maps[] = {d->params, d->credential, d->entry,
                               setting_get(im->router, "default_litellm_params")};
-    return first_of(maps, COUNT(maps), key);
+    struct setting *first = NULL;
+    for (size_t i = 0; i < COUNT(maps); i++)
+        first = setting_either(first, setting_get(maps[i], key));
+    return first;
 }

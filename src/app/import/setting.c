@@ -51,6 +51,12 @@ const char *setting_take(struct setting *setting) {
     return setting->text;
 }
 
+struct setting *setting_either(struct setting *first, struct setting *second) {
+    if (first)
+        setting_take(second);
+    return first ? first : second;
+}
+
 void setting_remark(struct setting *setting, const char *remark) {
     if (setting && !setting->remark)
         setting->remark = remark;

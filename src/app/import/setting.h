@@ -31,6 +31,8 @@ struct setting *setting_next(struct setting *all, struct setting *previous);
 
 /* The text of a scalar, which then counts as carried over; else NULL. */
 const char *setting_take(struct setting *setting);
+/* The first that is not NULL. One that it overrides counts as carried over. */
+struct setting *setting_either(struct setting *first, struct setting *second);
 /* Says what was lost or changed. The first remark stays. It must hold none of the file's values. */
 void setting_remark(struct setting *setting, const char *remark);
 /* The same, for all that is in it. */

@@ -55,12 +55,12 @@ static int by_rank(const void *left, const void *right) {
         return a->required ? -1 : 1;
     if (a->priority != b->priority)
         return a->priority > b->priority ? -1 : 1;
-    return (a->position > b->position) - (a->position < b->position);
+    return COMPARE(a->position, b->position);
 }
 
 static int by_text_then_rank(const void *left, const void *right) {
     struct span a = text_of(*(struct item *const *)left), b = text_of(*(struct item *const *)right);
-    int order = a.len == b.len ? memcmp(a.at, b.at, a.len) : a.len < b.len ? -1 : 1;
+    int order = a.len == b.len ? memcmp(a.at, b.at, a.len) : COMPARE(a.len, b.len);
     return order ? order : by_rank(left, right);
 }
 

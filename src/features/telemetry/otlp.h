@@ -1,5 +1,6 @@
 /* otlp.h: traces as an OpenTelemetry export request in protobuf, with the GenAI attributes.
- * Pure functions. A failure is left in the buffer. docs/reference/export.md lists the attributes. */
+ * Pure functions. A failure is left in the buffer. docs/reference/export.md lists the attributes.
+ */
 #pragma once
 #include "core/config/config.h"
 #include "core/trace/run_log.h"

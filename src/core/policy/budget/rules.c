@@ -44,7 +44,6 @@ uint64_t rules_match_candidate(const struct workflow *workflow, const struct rul
     for (size_t i = 0; i < workflow->rule_count; i++) {
         unsigned wanted = workflow->rules[i].when.difficulties;
         if ((!wanted || (wanted & difficulty)) &&
-
             holds_but_for_difficulty(workflow, i, facts, risk))
             matched |= UINT64_C(1) << i;
     }

@@ -180,7 +180,7 @@ struct failure {
 
 static int by_id(const void *a, const void *b) {
     const struct failure *left = a, *right = b;
-    return (left->id > right->id) - (left->id < right->id);
+    return COMPARE(left->id, right->id);
 }
 
 /* The failed tools among an app's spans, by id. Returns their number. */

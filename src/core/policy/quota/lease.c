@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "core/policy/quota/allowance.h"
+
 enum {
     BLOCK_CALLS = 8, /* a block lasts at least this many calls, where the limit has room */
     BLOCK_GROWTH = 4,
@@ -29,10 +31,6 @@ static int64_t whole(double amount) {
     return llround(fmin(amount, AMOUNT_MAX));
 }
 
-static int64_t spend_limit(double usd) {
-    return isnan(usd) ? NONE : whole(usd * NANOS_PER_USD);
-}
-
 static int64_t left_under(int64_t limit, double used) {
     return limit == NONE ? NONE : whole(fmax(floor((double)limit - used + 1e-6), 0));
 }
@@ -48,8 +46,8 @@ static int64_t left_of(const struct quota *quota, const struct use *use, int kin
         return left_under(quota->max_concurrency, (double)use->in_flight);
     default:
         return tighter_limit(
-            left_under(spend_limit(quota->usd_per_day), (double)(use->spent_today + use->held)),
-            left_under(spend_limit(quota->usd_per_month),
+            left_under(quota_spend_limit(quota, QUOTA_DAY), (double)(use->spent_today + use->held)),
+            left_under(quota_spend_limit(quota, QUOTA_MONTH),
                        (double)(use->spent_this_month + use->held)));
     }
 }
@@ -143,7 +141,8 @@ struct lease_report lease_report(struct lease *lease, const struct use *use, int
     struct lease_report report = {
         .day = lease->day,
         .limits = {quota->requests_per_minute, quota->tokens_per_minute, quota->max_concurrency},
-        .spend_limits = {spend_limit(quota->usd_per_day), spend_limit(quota->usd_per_month)},
+        .spend_limits = {quota_spend_limit(quota, QUOTA_DAY),
+                         quota_spend_limit(quota, QUOTA_MONTH)},
         .in_flight = lease->in_flight,
         .held = lease->held,
         .held_tokens = lease->held_tokens};

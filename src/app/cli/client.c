@@ -1,8 +1,10 @@
+#include "app/cli/client.h"
+
 #include <signal.h>
 #include <stdlib.h>
 
-#include "app/cli/jobs.h"
 #include "core/config/config.h"
+#include "lib/json/node.h"
 
 enum { CONNECT_MS = 5000, SILENCE_MS = 120000 };
 
