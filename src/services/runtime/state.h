@@ -19,7 +19,8 @@
 struct upstream_load {
     _Atomic int references;
     struct admission *admission;
-    _Atomic int64_t in_flight;
+    _Atomic int64_t in_flight;     /* of callers, which is what pressure rules watch */
+    _Atomic int64_t own_in_flight; /* shadow and judge calls */
     _Atomic int64_t replica_in_flight[CONFIG_REPLICAS_MAX];
     struct engine_traits engine;
 };
