@@ -83,8 +83,7 @@ static bool forwards_keys(const struct config *config) {
 
 static const struct access_key *find_key(const struct auth *auth, struct span secret,
                                          struct arena *arena) {
-    if (auth_is_open(auth))
-        key_index_note_secret(auth->index, secret);
+
     const struct access_key *key = key_index_find(auth->index, auth->config, secret, arena);
     return key && !forwards_keys(auth->config) ? key : config_key(auth->config, secret);
 }
@@ -92,7 +91,7 @@ static const struct access_key *find_key(const struct auth *auth, struct span se
 /* An SDK may fill a second header from the environment, so any one of them will do. */
 const struct access_key *auth_identify(const struct auth *auth, const struct http_head *head,
                                        struct arena *arena) {
-    if (auth_is_open(auth) && !key_index_is_cut_off(auth->index))
+    if (auth_is_open(auth))
         return NULL;
     const struct access_key *key = find_key(auth, bearer_token(head), arena);
     if (!key)

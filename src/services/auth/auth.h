@@ -12,7 +12,7 @@ struct auth {
 
 /* Whether a request needs no key: the file has none, and the gateway has never had any. */
 static inline bool auth_is_open(const struct auth *auth) {
-    return auth->config->open_access && !key_index_needs_keys(auth->index);
+    return auth->config->open_access && !key_index_is_closed(auth->index);
 }
 
 /* The key that the request presents, or NULL. It lasts as long as the arena and the configuration.

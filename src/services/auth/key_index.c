@@ -24,12 +24,9 @@ struct indexed_tenant {
     char text[]; /* its name and tier, likewise */
 };
 
-enum contact { IN_CONTACT, CUT_OFF, CUT_OFF_AND_SHOWN_A_KEY };
-
 struct key_index {
     struct rcu_table by_digest, by_previous, by_id, tenants;
     atomic_bool is_closed;
-    _Atomic enum contact contact;
     unsigned generation; /* of the latest whole load */
 };
 
@@ -169,25 +166,6 @@ void key_index_close(struct key_index *index) {
 
 bool key_index_is_closed(const struct key_index *index) {
     return index->is_closed;
-}
-
-void key_index_set_cut_off(struct key_index *index, bool is_cut_off) {
-    if (is_cut_off != key_index_is_cut_off(index))
-        index->contact = is_cut_off ? CUT_OFF : IN_CONTACT;
-}
-
-bool key_index_is_cut_off(const struct key_index *index) {
-    return index->contact != IN_CONTACT;
-}
-
-void key_index_note_secret(struct key_index *index, struct span secret) {
-    if (span_starts(secret, KEY_PREFIX) && secret.len == strlen(KEY_PREFIX) + KEY_DIGITS)
-        atomic_compare_exchange_strong(&index->contact, &(enum contact){CUT_OFF},
-                                       CUT_OFF_AND_SHOWN_A_KEY);
-}
-
-bool key_index_needs_keys(const struct key_index *index) {
-    return index->is_closed || index->contact == CUT_OFF_AND_SHOWN_A_KEY;
 }
 
 static void drop_key(struct key_index *index, struct span *by_id) {

@@ -37,14 +37,6 @@ MUST_USE bool key_index_check_tiers(const struct key_index *index, const struct 
 void key_index_close(struct key_index *index);
 bool key_index_is_closed(const struct key_index *index);
 
-/* A node that is cut off from PostgreSQL cannot know whether keys have been made there. It takes
- * the first secret in the form of a stored key as the sign, and needs keys until it knows. */
-void key_index_set_cut_off(struct key_index *index, bool is_cut_off);
-bool key_index_is_cut_off(const struct key_index *index);
-void key_index_note_secret(struct key_index *index, struct span secret);
-/* For that reason, or because it is closed. */
-bool key_index_needs_keys(const struct key_index *index);
-
 /* The rest is for the writer. Takes the rows after that change; or with NONE all, in place of those
  * that it has. A failure is left in the database, and calling it again mends it. */
 void key_index_load(struct key_index *index, struct database *db, int64_t after);

@@ -122,7 +122,7 @@ static struct database *open_tables(struct keystore *k) {
 }
 
 static void note_outcome(struct keystore *k, const struct database *db) {
-    key_index_set_cut_off(k->index, k->is_shared && db->failed);
+
     if (atomic_exchange(&k->is_failing, db->failed) && !db->failed)
         log_line(LOG_INFO, "keys and tenants can be changed again");
     if (db->failed && key_index_is_closed(k->index) && k->give_up_at == NEVER &&
@@ -235,7 +235,7 @@ static bool start(struct keystore *k, bool is_cut_off, struct error *error) {
     if (directory_has(config->data_dir, keys_layout.file) && !load_file(k, error))
         return false;
     k->is_failing = is_cut_off;
-    key_index_set_cut_off(k->index, is_cut_off);
+
     if (k->is_shared && !is_cut_off) {
         catch_up(k, open_tables(k));
         note_outcome(k, &k->shared);

@@ -36,9 +36,15 @@ def test_a_change_is_in_force_at_once_on_its_node_and_then_on_all(
     kept = issue(first, tenant="other")
     second.stop()
     shutil.rmtree(second.data_dir)  # as a new node, which knows them before its first call
+    done = run_pacer("serve", "-c", second.config_file, "--data-dir", second.data_dir)
+    assert done.returncode == 1 and 'Keep at least one under "keys"' in done.stderr, done
+    shutil.rmtree(second.data_dir)
+    second.write_config(on(postgres, upstream))
     second.restart()
     assert [status_with(second, each) for each in (kept, issued)] == [200, 401]
     assert second.call().status == 401
+    second.reload(on(postgres, upstream, has_keys=False))
+    second.wait_for_log("Keep at least one")
 
 
 def test_known_keys_work_while_postgres_is_down(start_gateway, upstream, postgres):
@@ -55,7 +61,7 @@ def test_known_keys_work_while_postgres_is_down(start_gateway, upstream, postgre
     assert statuses() == [200, 401, 403, 401]
     node.restart(kill=True)
     assert statuses() == [200, 401, 403, 401]
-    new = start_gateway(on(postgres, upstream, has_keys=False))
+    new = start_gateway(on(postgres, upstream))
     assert [status_with(new, revoked), new.call().status] == [401, 401]
     postgres.server.start()
     wait_for(lambda: node.request("GET", "/pacer/keys", None, ROOT_KEY).status == 200, "it", 0.1)
@@ -64,7 +70,6 @@ def test_known_keys_work_while_postgres_is_down(start_gateway, upstream, postgre
 
     node.stop()
     postgres.server.empty_database()
-    node.write_config(on(postgres, upstream, has_keys=False))
     node.restart()
     assert statuses() == [401] * 4
 

@@ -1,6 +1,6 @@
 /* replica_window.h: when one replica can take another request, and which it should give up, under
  * `concurrency: auto`. Pure: the time is passed in, and the caller does the locking. Borrows its
- * entries. docs/guides/scheduling.md explains the rules. */
+ * entries. docs/internals/methods.md explains the rules. */
 #pragma once
 #include "core/policy/scheduler/foreground.h"
 #include "core/policy/scheduler/kv_forecast.h"
