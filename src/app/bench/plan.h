@@ -1,6 +1,6 @@
 /* plan.h: what a benchmark sends: groups of calls, each with its arrivals, sizes and budget.
  * One thread at a time. A plan owns its groups and all that they point to.
- * What is not set is NONE, NAN or NULL. docs/guides/bench.md explains each setting. */
+ * What is not set is NONE, NAN or NULL. docs/reference/load-tests.md explains each setting. */
 #pragma once
 #include "core/config/config.h"
 #include "lib/base/arena.h"

@@ -6,6 +6,7 @@
 #include "app/cli/source.h"
 #include "app/cli/why_config.h"
 #include "core/trace/form.h"
+#include "core/trace/request_id.h"
 #include "lib/base/csv.h"
 #include "lib/base/human.h"
 #include "lib/base/text.h"
@@ -124,6 +125,16 @@ static bool is_shown_before(const struct why *why, const struct why_finding *f,
     return false;
 }
 
+static void add_example(struct buf *out, const struct why_example *example) {
+    char id[REQUEST_ID_TEXT_SIZE], line[1024];
+    if (example->run)
+        snprintf(line, sizeof line, "Run %s of tenant %s.", example->run, example->tenant);
+    else
+        snprintf(line, sizeof line, "pacer trace %s",
+                 request_id_format(example->request_id, id).at);
+    add_labelled(out, "Example", line);
+}
+
 static void add_finding(struct buf *out, const struct why *why, const struct why_finding *f,
                         size_t rank) {
     buf_printf(out, "\n  %zu. %s", rank, why_cause_names[f->cause]);
@@ -137,6 +148,8 @@ static void add_finding(struct buf *out, const struct why *why, const struct why
     buf_add_char(out, '\n');
     add_labelled(out, "Seen", f->evidence);
     add_labelled(out, "Affects", f->affected);
+    if (f->example_count)
+        add_example(out, f->examples);
     for (size_t i = 0; i < f->change_count; i++)
         add_change(out, f->changes[i], is_shown_before(why, f, f->changes[i]));
     if (f->untried)

@@ -1,7 +1,7 @@
 /* suggest.h: budgets that fit the traffic of a period, and the attainment that each would have had.
  * Blocks; on the connection's thread. It reads rollups and a bounded sample of traces, and replays
  * the newest calls under those budgets. Failures are
- * left in the database. The result owns all that it points to. docs/guides/suggest.md gives the
+ * left in the database. The result owns all that it points to. docs/internals/methods.md gives the
  * method. */
 #pragma once
 #include "features/diagnose/why.h"

@@ -1,5 +1,5 @@
 /* trial.h: what a replayed change does to one workflow, and whether that is a gain or a harm.
- * Pure functions over plain data. docs/guides/why.md gives the thresholds. */
+ * Pure functions over plain data. docs/internals/methods.md gives the thresholds. */
 #pragma once
 #include <jansson.h>
 

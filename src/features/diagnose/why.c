@@ -25,12 +25,12 @@ enum { SUBJECT_FINDINGS_MAX = 4 }; /* beside one on refusals */
 
 static const char *describe_comparison(const struct study *study) {
     const char *what = study->of_runs ? "runs" : "calls";
-    const char *times = study_times(study, study->period, true);
+    const char *times = study_times(study, study->period);
     struct human suspects = human_count(study->sides[SUSPECT].calls);
     if (study->comparison == WHY_STANDING)
-        return study_say(study, "All %s %s of %s.", suspects.text, what, times);
+        return study_say(study, "All %s %s from %s.", suspects.text, what, times);
     bool is_baseline = study->comparison == WHY_BASELINE;
-    return study_say(study, "%s %s%s of %s, against %s%s%s.", suspects.text,
+    return study_say(study, "%s %s%s from %s, against %s%s%s.", suspects.text,
                      study->comparison == WHY_SLOW_CALLS ? "slow " : "", what, times,
                      is_baseline ? "" : "the other ", NUMBER(study->sides[USUAL].calls),
                      is_baseline ? " in the baseline" : "");
@@ -67,9 +67,11 @@ static bool is_queue(enum why_cause cause) {
            cause == CAUSE_OVER_CAPACITY;
 }
 
-/* A queue in pacer grows without bound, and changes nothing in what a model then does. So it
- * outweighs no cause of another kind. The findings are in order. */
+/* A minor cause may be a side effect of the weightiest. But a queue in pacer changes nothing in
+ * what a model then does, and nothing changes the size of prompts. The findings are in order. */
 static bool is_minor(const struct study *study, const struct why_finding *finding) {
+    if (finding->cause == CAUSE_CONTEXT_BLOAT)
+        return finding->score == 0;
     const struct why_finding *top = study->findings;
     while (top < finding && is_queue(top->cause) && !is_queue(finding->cause))
         top++;
@@ -92,6 +94,7 @@ static void keep_findings(struct why *why, struct why_subject *subject, struct s
         /* Between workflows, the number of calls counts too, though less than the harm to each. */
         finding.score *= sqrt(study->sides[SUSPECT].calls);
         finding.subject = subject;
+        why_illustrate(study, &finding);
         why->findings[why->finding_count++] = finding;
     }
 }

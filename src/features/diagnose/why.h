@@ -2,7 +2,7 @@
  * and replays the changes that may ease them.
  * On the connection's thread; failures are left in the database. It reads a bounded sample, however
  * much is stored. A result owns its text, which is UTF-8 and holds callers' names as they are.
- * docs/guides/why.md gives the method. */
+ * docs/internals/methods.md gives the method. */
 #pragma once
 #include <jansson.h>
 
@@ -129,9 +129,30 @@ struct why_change {
     size_t effect_count;
 };
 
+enum { WHY_EXAMPLES_MAX = 3 };
+
+/* A call or a run that shows a cause. */
+struct why_example {
+    int64_t request_id;       /* of a run, its last call's; or NONE */
+    const char *run, *tenant; /* each may be NULL */
+    int64_t at_us;            /* when the call arrived, or the run ended */
+    double total_ms;          /* NAN for a refusal */
+};
+
+/* The mean times of one use. `usual_ms` may be NAN. */
+struct why_tool {
+    const char *name; /* or NULL */
+    double usual_ms, suspect_ms;
+};
+
 struct why_finding {
     enum why_cause cause;
     const char *workflow;
+    struct period period; /* of the calls that it is about */
+    bool is_ongoing;      /* they go on to the window's end */
+    struct why_example examples[WHY_EXAMPLES_MAX];
+    size_t example_count;
+    struct why_tool tool;            /* that has slowed most */
     const char *evidence, *affected; /* sentences */
     const char *check;               /* likewise: where to look beyond the configuration */
     const char *advice;              /* likewise: the best fix, or else `check` */
@@ -139,6 +160,8 @@ struct why_finding {
     /* Those that help come first, the best of them first. Findings may share one. */
     const struct why_change *changes[WHY_CHANGES_MAX];
     size_t change_count;
+    bool is_replayable;        /* there are changes to try for it */
+    struct period replayed;    /* over which they were tried; else empty */
     const char *untried;       /* a sentence on why none could be replayed, or NULL */
     const char *detail, *tier; /* the commonest outcome, code or rules; the tenant's; or NULL */
     double work;               /* by what part it adds to the tokens that an engine computes */

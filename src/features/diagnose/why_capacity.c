@@ -116,8 +116,8 @@ void why_find_over_capacity(struct study *study, const struct why_finding *queue
     double replicas = fmax((double)cohort_leader(&study->cohort, L_REPLICA, NONE, 0).names, 1);
     double more = fmax(ceil(lacking * replicas - 0.1), 1);
     f->evidence = study_say(
-        study, "%s %s, %s calls arrive a second at %s and %s finish: about %s.",
-        recurs_daily(study, period) ? "Each day" : "During", study_times(study, period, false),
+        study, "From %s%s, %s calls arrive a second at %s and %s finish: about %s.",
+        study_times(study, period), recurs_daily(study, period) ? ", as at that time each day" : "",
         RATE(flow.arrived), f->upstream ? f->upstream : "the upstream", RATE(flow.finished),
         more == 1 ? "one more replica" : study_say(study, "%.0f more replicas", more));
     f->check = study_say(study, "The upstream lacks %.0f%% of capacity at that time.",

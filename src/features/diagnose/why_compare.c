@@ -5,7 +5,7 @@
 #include "features/diagnose/why_study.h"
 
 #define WARM 0.9
-enum { EPISODES_TRIED = 3, EPISODE_CALL_TIMES = 8 };
+enum { EPISODES_TRIED = 3, EPISODE_CALL_TIMES = 8, BURST_MS = 5000, BURST_SLOWER = 3 };
 enum { SLOW_CALLS_MIN = 10, SLOW_MARGIN_MS = 100, SPREAD_BLOCKS = 16, SPREAD_MIN = 5 };
 
 static struct why_figures figures_of(const struct cohort *cohort, enum why_side side) {
@@ -73,11 +73,15 @@ static bool finds_cause(struct study *study, bool judges_mix) {
     return false;
 }
 
-/* A hiccup can delay many calls, but it is over in a few calls' time. */
+/* A hiccup can delay many calls, but it is over in a few calls' time. And calls that arrive close
+ * together by chance slow each other a little, for some seconds. */
 static bool lasts(const struct study *study) {
-    double arriving_ms = (double)(study->period.to_us - study->period.from_us) / 1000;
-    return arriving_ms + study->sides[SUSPECT].total_ms >=
-           EPISODE_CALL_TIMES * cohort_quantile(&study->cohort, M_TOTAL, USUAL, 0.5);
+    const struct why_figures *usual = &study->sides[USUAL], *now = &study->sides[SUSPECT];
+    double ms = (double)(study->period.to_us - study->period.from_us) / 1000 + now->total_ms;
+    bool is_severe = now->total_ms >= BURST_SLOWER * usual->total_ms ||
+                     now->failure_rate >= usual->failure_rate + 0.25;
+    return ms >= EPISODE_CALL_TIMES * cohort_quantile(&study->cohort, M_TOTAL, USUAL, 0.5) &&
+           (ms >= BURST_MS || is_severe);
 }
 
 /* The very first calls meet empty caches, and that mends itself. */
@@ -159,8 +163,8 @@ static bool mark_slow_calls(struct study *study) {
         slow++;
         blocks |= 1U << (i * SPREAD_BLOCKS / window);
     }
-    return slow >= SLOW_CALLS_MIN && window - slow >= WHY_CALLS_MIN &&
-           __builtin_popcount(blocks) >= SPREAD_MIN;
+    return cohort_independent(cohort, SUSPECT) >= SLOW_CALLS_MIN &&
+           window - slow >= WHY_CALLS_MIN && __builtin_popcount(blocks) >= SPREAD_MIN;
 }
 
 static bool try_slow_calls(struct study *study) {

@@ -267,7 +267,7 @@ static const char *open_trials(struct trials *trials) {
 }
 
 static bool awaits_trial(const struct why_finding *f) {
-    return !f->advice && !f->subject->of_runs && *why_remedies(f->cause);
+    return !f->advice && f->is_replayable;
 }
 
 /* Serves `first` and its subject's later findings. Returns how many replays that took. */
@@ -279,6 +279,7 @@ static size_t try_subject(struct why *why, const struct study *study, struct why
         if (f->subject != trials.subject || !awaits_trial(f))
             continue;
         f->untried = untried;
+        f->replayed = trials.unchanged.period;
         if (!untried)
             try_finding(&trials, f);
         f->advice = advise(study, f);
@@ -290,6 +291,8 @@ static size_t try_subject(struct why *why, const struct study *study, struct why
 
 void why_find_fixes(struct why *why, struct study *study) {
     size_t left = REPLAYS_MAX, subjects = 0;
+    for (struct why_finding *f = why->findings; f < why->findings + why->finding_count; f++)
+        f->is_replayable = !f->subject->of_runs && *why_remedies(f->cause);
     for (struct why_finding *f = why->findings; f < why->findings + why->finding_count; f++) {
         if (study->query->goal == WHY_FIXES && awaits_trial(f) && !study->db->failed) {
             size_t most = subjects++ < SUBJECTS_MAX ? MIN(left, (size_t)SUBJECT_REPLAYS_MAX) : 0;

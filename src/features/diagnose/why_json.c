@@ -1,6 +1,7 @@
 /* The findings as JSON. */
 #include <stdio.h>
 
+#include "core/trace/request_id.h"
 #include "features/diagnose/why.h"
 #include "lib/json/values.h"
 
@@ -48,19 +49,68 @@ static json_t *changes_json(const struct why_finding *f, bool that_help) {
     return list;
 }
 
+static json_t *examples_json(const struct why_finding *f) {
+    json_t *list = json_array();
+    for (const struct why_example *e = f->examples; e < f->examples + f->example_count; e++) {
+        char text[REQUEST_ID_TEXT_SIZE];
+        const char *id = e->request_id == NONE ? NULL : request_id_format(e->request_id, text).at;
+        json_array_append_new(list,
+                              json_pack("{ss? ss? ss? so so}", "request_id", id, "run", e->run,
+                                        "tenant", e->tenant, "time", json_time(e->at_us),
+                                        "total_ms", json_rounded(e->total_ms, 1)));
+    }
+    return list;
+}
+
+/* The labels that pick out the affected calls among the workflow's. */
+static json_t *filter_json(const struct why_finding *f) {
+    return json_pack("{ss* ss*}", "error_code", f->cause == CAUSE_REFUSED ? f->detail : NULL,
+                     "model", f->cause == CAUSE_ROUTING_SHIFT ? f->model : NULL);
+}
+
+static json_t *tool_json(const struct why_tool *tool) {
+    if (!tool->name)
+        return json_null();
+    return json_pack("{ss so so}", "name", tool->name, "usual_ms", json_rounded(tool->usual_ms, 1),
+                     "suspect_ms", json_rounded(tool->suspect_ms, 1));
+}
+
+/* Times are written to the millisecond, and the end must still be after the last call. */
+static json_t *period_json(struct period period) {
+    if (period.from_us >= period.to_us)
+        return json_null();
+    return json_pack("{so so}", "from", json_time(period.from_us), "to",
+                     json_time(period.to_us + 999));
+}
+
+static json_t *scope_json(const struct why_finding *f) {
+    return json_pack("{sb ss ss? ss? ss? so so so}", "ongoing", f->is_ongoing, "view",
+                     f->subject->of_runs ? "feature" : "model", "model", f->model, "upstream",
+                     f->upstream, "tenant", f->tenant, "tool", tool_json(&f->tool), "filter",
+                     filter_json(f), "examples", examples_json(f));
+}
+
+static json_t *advice_json(const struct why_finding *f) {
+    return json_pack("{ss ss? so so ss? ss sb so}", "advice", f->advice, "config", f->config,
+                     "fixes", changes_json(f, true), "dropped", changes_json(f, false), "untried",
+                     f->untried, "check", f->check, "replayable", f->is_replayable, "replay",
+                     period_json(f->replayed));
+}
+
 json_t *why_finding_json(const struct why_finding *f) {
     const struct why_subject *subject = f->subject;
-    return json_pack(
-        "{ss ss ss ss ss ss? so so ss? ss ss? ss? ss? so so ss ss ss so so so so}", "cause",
-        why_cause_names[f->cause], "workflow", f->workflow, "evidence", f->evidence, "advice",
-        f->advice, "affected", f->affected, "config", f->config, "fixes", changes_json(f, true),
-        "dropped", changes_json(f, false), "untried", f->untried, "check", f->check, "model",
-        f->model, "upstream", f->upstream, "tenant", f->tenant, "added_ms",
-        json_rounded(f->added_ms, 1), "added_usd", json_rounded(f->added_usd, 8), "summary",
-        subject->summary, "view", subject->of_runs ? "feature" : "model", "comparison",
-        why_comparison_names[subject->comparison], "from", json_time(subject->period.from_us), "to",
-        json_time(subject->period.to_us), "usual", figures_json(&subject->sides[USUAL]), "suspect",
-        figures_json(&subject->sides[SUSPECT]));
+    json_t *all = json_pack(
+        "{ss ss ss ss ss so so ss so so}", "cause", why_cause_names[f->cause], "workflow",
+        f->workflow, "summary", subject->summary, "evidence", f->evidence, "affected", f->affected,
+        "added_ms", json_rounded(f->added_ms, 1), "added_usd", json_rounded(f->added_usd, 8),
+        "comparison", why_comparison_names[subject->comparison], "usual",
+        figures_json(&subject->sides[USUAL]), "suspect", figures_json(&subject->sides[SUSPECT]));
+    if (json_object_update_new(all, period_json(f->period)) == 0 &&
+        json_object_update_new(all, scope_json(f)) == 0 &&
+        json_object_update_new(all, advice_json(f)) == 0)
+        return all;
+    json_decref(all);
+    return NULL;
 }
 
 static json_t *subject_json(const struct why_subject *subject) {

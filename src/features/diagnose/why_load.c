@@ -5,7 +5,7 @@
 #include "features/diagnose/why_study.h"
 
 enum { OTHERS_MIN = 10 };
-#define BUSIER 1.25
+#define MORE_CALLS 0.25
 #define MORE_WORK 0.15
 
 struct load {
@@ -129,6 +129,13 @@ static bool has_surged(const struct load *load) {
            after * (1 - before) >= 2 * before * (1 - after);
 }
 
+/* Where a limit holds the calls of all together, one tenant's can still grow. */
+static bool tenant_calls_more(const struct load *load) {
+    return load->tenant_calls[SUSPECT] >= WHY_CALLS_MIN &&
+           per_second(load, load->tenant_calls, SUSPECT) >=
+               3 * per_second(load, load->tenant_calls, USUAL);
+}
+
 /* With no quiet time to go by: one of several tenants has most of the open calls. A fair queue
  * gives any overload to the largest tenant, so this tells nothing while the backlog grows. */
 static bool has_taken_over(const struct study *study, const struct load *load) {
@@ -180,11 +187,12 @@ static bool is_background(const struct study *study) {
 
 /* On a shared engine, more tokens to compute slow every stream and fill its queue, which is far
  * more than the time that they take in their own call. */
-static void rank_added_work_first(struct study *study, const struct why_finding *crowding) {
+static void rank_added_work_first(struct study *study, const struct why_finding *crowding,
+                                  double more_calls) {
     struct why_finding *most = study->findings;
     for (struct why_finding *f = study->findings; f < study->findings + CAUSE_COUNT; f++)
         most = f->work > most->work ? f : most;
-    if (most->work >= 0.5)
+    if (most->work >= fmax(0.5, 2 * more_calls))
         most->score = fmax(most->score, 1.1 * crowding->score);
 }
 
@@ -202,8 +210,8 @@ void why_find_load(struct study *study) {
     if (!weightiest(study, crowding, COUNT(crowding)))
         return;
     struct load load = measure_load(study);
-    bool is_busier =
-        per_second(&load, load.calls, SUSPECT) >= BUSIER * per_second(&load, load.calls, USUAL);
+    double more_calls = rise_of(&load, load.calls) / per_second(&load, load.calls, USUAL);
+    bool is_busier = !(more_calls < MORE_CALLS);
     struct why_finding *queue = weightiest(study, crowding, QUEUES);
     struct why_finding *root = weightiest(study, slowing, COUNT(slowing));
     /* Others' traffic can starve an engine that would do for these calls. */
@@ -211,12 +219,12 @@ void why_find_load(struct study *study) {
         !study_has_other_clients(study) || (is_busier && load.calls[USUAL] >= WHY_CALLS_MIN);
     if (queue && is_own_load)
         why_find_over_capacity(study, queue);
-    if (is_own_load && (is_busier || !root))
+    if (is_own_load && (is_busier || !root || tenant_calls_more(&load)))
         find_noisy_tenant(study, load, weightiest(study, crowding, COUNT(crowding)));
-    /* No more calls than usual, but each takes longer: that is what fills the queue. */
-    if (is_busier || study->comparison > WHY_CHANGE)
+    if (study->comparison > WHY_CHANGE)
         return;
-    if (queue && root && root->added_ms >= study->scale_ms / 4)
+    /* No more calls than usual, but each takes longer: that is what fills the queue. */
+    if (!is_busier && queue && root && root->added_ms >= study->scale_ms / 4)
         root->score += weightiest(study, crowding, WAITS)->score;
-    rank_added_work_first(study, weightiest(study, crowding, COUNT(crowding)));
+    rank_added_work_first(study, weightiest(study, crowding, COUNT(crowding)), more_calls);
 }

@@ -168,6 +168,8 @@ void why_measure_call(struct why_sample *sample, const struct record *record,
     const struct trace *trace = &record->trace;
     float *m = call->measures;
     set_labels(sample, trace, call);
+    if (trace->run.len)
+        call->run = (uint16_t)(1 + span_hash(trace->run) % (WHY_NAMES_MAX - 1));
     call->background = trace->background;
     call->system_head = trace->system_head;
     call->system_tail = trace->system_tail;

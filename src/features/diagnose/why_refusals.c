@@ -81,8 +81,14 @@ static struct commonest commonest(const struct study *study, const struct stretc
     return found;
 }
 
+/* From its first refusal to its last. */
 static struct period period_of(const struct stretch *stretch) {
-    return (struct period){(*stretch->first)->at_us, stretch->end[-1]->at_us + 1};
+    struct why_call *const *first = stretch->first, *const *last = stretch->end - 1;
+    while (!(*first)->is_refusal)
+        first++;
+    while (!(*last)->is_refusal)
+        last--;
+    return (struct period){(*first)->at_us, (*last)->at_us + 1};
 }
 
 static struct why_finding describe(const struct study *study, const struct stretch *stretch) {
@@ -92,10 +98,11 @@ static struct why_finding describe(const struct study *study, const struct stret
     return (struct why_finding){
         .cause = CAUSE_REFUSED,
         .workflow = study->workflow,
-        .evidence = study_say(study, "%s of the %s calls of %s were refused, %s as %s.",
-                              NUMBER(stretch->refused), NUMBER(stretch->calls),
-                              study_times(study, period_of(stretch), true), how,
-                              code.name ? code.name : "a bad request"),
+        .period = period_of(stretch),
+        .is_ongoing = why_is_ongoing(study, period_of(stretch), stretch->refused, 0),
+        .evidence =
+            study_say(study, "%s of %s calls were refused, %s as %s.", NUMBER(stretch->refused),
+                      NUMBER(stretch->calls), how, code.name ? code.name : "a bad request"),
         .affected = tenant.names > 1 && tenant.share < 0.75
                         ? study_say(study, "%s tenants.", NUMBER((double)tenant.names))
                     : tenant.name
@@ -129,8 +136,9 @@ static void fill_subject(struct why_subject *subject, const struct study *study,
     subject->period = period_of(stretch);
     subject->summary =
         study_say(study, "%s of calls are refused.", SHARE(stretch->refused / stretch->calls));
-    subject->compared = study_say(study, "All %s calls of %s.", NUMBER(stretch->calls),
-                                  study_times(study, subject->period, true));
+    subject->compared = study_say(
+        study, "All %s calls from %s.", NUMBER(stretch->calls),
+        study_times(study, (struct period){(*stretch->first)->at_us, stretch->end[-1]->at_us}));
     struct why_figures *figures = &subject->sides[SUSPECT];
     *figures = (struct why_figures){stretch->calls, NAN, NAN, NAN,
                                     .failure_rate = stretch->refused / stretch->calls};
@@ -154,8 +162,12 @@ static void judge(struct why *why, const struct study *study, const struct stret
         fill_subject(subject, study, &shown);
     subject->calls += all->refused;
     why->verdict = WHY_FOUND;
-    why->findings[why->finding_count] = describe(study, &shown);
-    why->findings[why->finding_count++].subject = subject;
+    struct why_finding *f = &why->findings[why->finding_count++];
+    *f = describe(study, &shown);
+    f->subject = subject;
+    for (struct why_call *const *call = shown.end; call-- > shown.first;)
+        if ((*call)->is_refusal && study_name(study, (*call)->labels[L_DETAIL]) == f->detail)
+            why_add_example(study, f, *call);
 }
 
 void why_find_refusals(struct why *why, struct study *study) {

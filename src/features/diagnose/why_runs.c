@@ -35,7 +35,7 @@ static bool keep_run(void *context, int64_t row, const struct run_summary *run) 
         return false;
     float *m = item->measures;
     memset(m, 0, PART_COUNT * sizeof *m);
-    item->row = row;
+    item->id = row;
     item->labels[L_WORKFLOW] = why_sample_label(reading->sample, run->workflow);
     item->labels[L_TENANT] = why_sample_known(reading->sample, run->tenant);
     item->labels[L_TIER] = why_sample_known(reading->sample, run->tier);
@@ -115,7 +115,7 @@ static void add_up_tools(const struct study *study, struct tools *tools, enum wh
             continue;
         struct run_log log = {0};
         struct run_steps steps = {0};
-        runs_load(study->db, study->cohort.calls[i]->row, &log);
+        runs_load(study->db, study->cohort.calls[i]->id, &log);
         if (log.count && !run_log_steps(&log, &steps))
             database_fail(study->db, DATABASE_NO_MEMORY);
         for (size_t j = 0; j < steps.count; j++)
@@ -127,7 +127,7 @@ static void add_up_tools(const struct study *study, struct tools *tools, enum wh
     }
 }
 
-static const char *describe_slowest_tool(const struct study *study) {
+static struct why_tool slowest_tool(const struct study *study) {
     struct tools tools = {0};
     const struct tool *worst = NULL;
     double most = 0;
@@ -140,25 +140,31 @@ static const char *describe_slowest_tool(const struct study *study) {
         most = fmax(most, added);
     }
     if (!worst)
+        return (struct why_tool){0};
+    return (struct why_tool){study_name(study, worst->name), worst->ms[USUAL] / worst->uses[USUAL],
+                             worst->ms[SUSPECT] / worst->uses[SUSPECT]};
+}
+
+static const char *describe_tool(const struct study *study, struct why_tool tool) {
+    if (!tool.name)
         return "";
-    return study_say(study, " Most of that is %s, which takes %s%s.",
-                     study_name(study, worst->name), MS(worst->ms[SUSPECT] / worst->uses[SUSPECT]),
-                     worst->uses[USUAL] > 0
-                         ? study_against(study, MS(worst->ms[USUAL] / worst->uses[USUAL]))
-                         : "");
+    return study_say(study, " Most of that is %s, which takes %s%s.", tool.name,
+                     MS(tool.suspect_ms),
+                     isnan(tool.usual_ms) ? "" : study_against(study, MS(tool.usual_ms)));
 }
 
 void why_find_tools(struct study *study) {
     struct shift tools = study_waste(study, PART_APP);
     struct effect effect = {.ms = shift_excess(tools)};
-    if (study->comparison == WHY_STANDING)
-        effect.is_plain = effect.ms >= STANDING_MS &&
-                          effect.ms >= STANDING_SHARE * study->sides[SUSPECT].total_ms;
+    if (study->comparison == WHY_STANDING &&
+        effect.ms < fmax(STANDING_MS, STANDING_SHARE * study->sides[SUSPECT].total_ms))
+        return;
     struct why_finding *f = study_find(study, CAUSE_SLOW_TOOL, effect, PART_APP, tools.before);
     if (!f)
         return;
+    f->tool = slowest_tool(study);
     f->evidence = study_say(study, "Tools and retrieval take %s of a run%s.%s", MS(tools.after),
-                            study_against(study, MS(tools.before)), describe_slowest_tool(study));
+                            study_against(study, MS(tools.before)), describe_tool(study, f->tool));
     f->check = "Look at that tool, at tools that could run side by side, and for repeated results "
                "that /pacer/memo could keep.";
 }

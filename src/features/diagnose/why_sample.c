@@ -67,6 +67,7 @@ static bool keep(struct reading *reading, const struct record *record) {
     if (!call)
         return false;
     why_measure_call(reading->sample, record, call);
+    call->id = record->trace.id;
     call->is_replayed = record->trace.replayed;
     return true;
 }
@@ -84,6 +85,7 @@ static bool keep_refusal(struct reading *reading, const struct trace *trace) {
     struct why_call *call = why_calls_add(&sample->refusals, at_us, reading->db);
     if (!call)
         return false;
+    call->id = trace->id;
     call->is_refusal = true;
     call->labels[L_WORKFLOW] = why_sample_label(sample, trace->workflow);
     call->labels[L_TENANT] = why_sample_label(sample, trace->tenant);

@@ -67,7 +67,8 @@ enum { WHY_NAMES_MAX = UINT16_MAX, WHY_BLOCKS_REMEMBERED = 1 << 18 };
 struct why_call {
     int64_t at_us;
     int64_t system_head, system_tail;
-    int64_t row;  /* of a run */
+    int64_t id;   /* a call's request id, or a run's row */
+    uint16_t run; /* a hash of the run that a call is part of, below WHY_NAMES_MAX; or 0 */
     float weight; /* how many calls it stands for */
     float measures[M_COUNT];
     uint16_t labels[L_COUNT];

@@ -63,13 +63,44 @@ static int compare_floats(const void *a, const void *b) {
     return COMPARE(*(const float *)a, *(const float *)b);
 }
 
-double cohort_quantile(const struct cohort *cohort, int measure, enum why_side side, double rank) {
+/* Into the scratch space. Returns how many there are. */
+static size_t sort_values(const struct cohort *cohort, int measure, enum why_side side) {
     size_t count = 0;
     for (size_t i = 0; i < cohort->count; i++)
         if (has(cohort->calls[i], measure, side))
             cohort->scratch[count++] = cohort->calls[i]->measures[measure];
     qsort(cohort->scratch, count, sizeof *cohort->scratch, compare_floats);
+    return count;
+}
+
+double cohort_quantile(const struct cohort *cohort, int measure, enum why_side side, double rank) {
+    size_t count = sort_values(cohort, measure, side);
     return count ? cohort->scratch[lround(rank * (double)(count - 1))] : NAN;
+}
+
+double cohort_middle_of_excess(const struct cohort *cohort, int measure, double floor) {
+    size_t count = sort_values(cohort, measure, SUSPECT), i = 0;
+    double left = 0;
+    for (size_t j = 0; j < count; j++)
+        left += fmax(cohort->scratch[j] - floor, 0) / 2;
+    for (; i + 1 < count && left > cohort->scratch[i] - floor; i++)
+        left -= fmax(cohort->scratch[i] - floor, 0);
+    return count ? cohort->scratch[i] : NAN;
+}
+
+static void clear_run_sums(const struct cohort *cohort) {
+    for (size_t i = 0; i < cohort->count; i++)
+        cohort->sums[cohort->calls[i]->run] = 0;
+}
+
+size_t cohort_independent(const struct cohort *cohort, enum why_side side) {
+    size_t count = 0;
+    clear_run_sums(cohort);
+    for (size_t i = 0; i < cohort->count; i++) {
+        const struct why_call *call = cohort->calls[i];
+        count += call->side == (int)side && (!call->run || cohort->sums[call->run]++ == 0);
+    }
+    return count;
 }
 
 /* Fills the scratch space with the measure, and NAN for calls that have no side. */
@@ -280,6 +311,24 @@ static double strength_of(struct tally inside, struct tally all, bool is_binary)
     return copysign(sqrt(fmax(2 * ratio, 0)), inside.scores);
 }
 
+/* The calls of one run fare alike, so their scores vary this many times as much as those of
+ * independent calls would. */
+static double design_effect(const struct cohort *cohort, struct episode episode) {
+    struct moments sides[2] = {0};
+    double by_call = 0, by_run = 0;
+    clear_run_sums(cohort);
+    for (size_t i = 0; i < cohort->count; i++)
+        add(&sides[i >= episode.first && i < episode.end], cohort->scratch[i], 1);
+    for (size_t i = 0; i < cohort->count; i++) {
+        double off = cohort->scratch[i] - mean_of(&sides[i >= episode.first && i < episode.end]);
+        double *earlier = &cohort->sums[cohort->calls[i]->run];
+        by_call += off * off;
+        by_run += off * (off + 2 * *earlier);
+        *earlier += cohort->calls[i]->run ? off : 0;
+    }
+    return fmax(by_run / by_call, 1);
+}
+
 struct episode cohort_episode(const struct cohort *cohort, int measure, int sign) {
     struct episode best = {0};
     size_t count = cohort->count, steps = MIN(count, (size_t)BOUNDARIES);
@@ -308,5 +357,6 @@ struct episode cohort_episode(const struct cohort *cohort, int measure, int sign
                 best = (struct episode){first, end, strength};
         }
     }
+    best.strength /= sqrt(design_effect(cohort, best));
     return best;
 }

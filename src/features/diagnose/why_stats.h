@@ -23,6 +23,11 @@ double cohort_weight(const struct cohort *cohort, enum why_side side);
 /* Unweighted. `rank` is in [0, 1]. */
 double cohort_quantile(const struct cohort *cohort, int measure, enum why_side side, double rank);
 
+/* The suspect value below which lies half of all that they exceed `floor` by. */
+double cohort_middle_of_excess(const struct cohort *cohort, int measure, double floor);
+/* The number of calls, where those of one run count as one. */
+size_t cohort_independent(const struct cohort *cohort, enum why_side side);
+
 struct shift cohort_shift(const struct cohort *cohort, int measure);
 /* Sets each suspect call against the usual ones of its own model, so that a change in the mix of
  * models is not taken for a change in a model. */
@@ -52,7 +57,7 @@ struct leader cohort_leader(const struct cohort *cohort, enum label_of_call labe
 
 struct episode {
     size_t first, end;
-    double strength; /* in standard errors */
+    double strength; /* in standard errors, which allow for the likeness of a run's calls */
 };
 /* The stretch of calls in which the measure stands highest above the others. `sign` -1 finds the
  * lowest. At least WHY_CALLS_MIN calls are inside, and as many outside. */

@@ -2,9 +2,10 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <time.h>
 
 #include "features/diagnose/yaml_name.h"
+#include "lib/base/clock.h"
+#include "lib/base/moment.h"
 
 /* What matters: a share of the usual time or cost, a larger one of the wait for the first token, or
  * more failures. A standing cause has no change to its name, so it must be larger. */
@@ -81,26 +82,17 @@ const char *study_config(const struct study *study, const char *section, const c
     return key ? study_say(study, "%s: {%s: {%s}}", section, key, keys) : NULL;
 }
 
-static struct tm parts_of(const struct study *study, int64_t unix_us) {
-    struct tm parts = {0};
-    (study->query->local_times ? localtime_r : gmtime_r)(&(time_t){unix_us / 1000000}, &parts);
-    return parts;
+static const char *utc_of(const struct study *study, int64_t unix_us) {
+    char text[CLOCK_TEXT_SIZE];
+    clock_format(unix_us, text);
+    return study_say(study, "%.*sZ", (int)strcspn(text, "."), text);
 }
 
-const char *study_times(const struct study *study, struct period period, bool is_full) {
-    struct tm from = parts_of(study, period.from_us), to = parts_of(study, period.to_us);
-    bool is_short = period.to_us - period.from_us < 5 * US_PER_MINUTE;
-    bool spans_days = is_full && (from.tm_yday != to.tm_yday || from.tm_year != to.tm_year);
-    char dates[2][16] = {"", ""}, times[2][16], zone[16] = "UTC";
-    for (size_t i = 0; i < 2; i++) {
-        if (i ? spans_days : is_full)
-            strftime(dates[i], sizeof dates[i], "%F ", i ? &to : &from);
-        strftime(times[i], sizeof times[i], is_short ? "%T" : "%R", i ? &to : &from);
-    }
+const char *study_times(const struct study *study, struct period period) {
     if (study->query->local_times)
-        strftime(zone, sizeof zone, "%Z", &to);
-    return study_say(study, "%s%s%s%s%s%s%s", dates[0], times[0], spans_days ? " to " : "-",
-                     dates[1], times[1], is_full ? " " : "", is_full ? zone : "");
+        return study_say(study, "%s to %s", moment_format(period.from_us).text,
+                         moment_format_with_zone(period.to_us).text);
+    return study_say(study, "%s to %s", utc_of(study, period.from_us), utc_of(study, period.to_us));
 }
 
 double round_setting(double value) {
@@ -153,6 +145,7 @@ struct why_finding *study_find(struct study *study, enum why_cause cause, struct
         .added_ms = effect.ms > 0 ? effect.ms : NAN,
         .added_usd = effect.usd > 0 ? effect.usd : NAN,
         .score = fmax(fmax(time_share, effect.cost_share), TIME_SHARE / 2)};
+    study->symptoms[cause] = (struct symptom){measure, floor};
     name_affected(study, finding, measure, floor);
     return finding;
 }
@@ -163,7 +156,7 @@ struct why_finding *study_find_behind(struct study *study, enum why_cause cause,
     *f = *symptom;
     f->cause = cause;
     f->score *= 1.1;
-
+    study->symptoms[cause] = study->symptoms[symptom->cause];
     return f;
 }
 

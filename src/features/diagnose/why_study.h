@@ -28,6 +28,10 @@ struct study {
     /* Added to the mean suspect call by the model, and not yet put down to a cause. */
     double start_ms, pace_ms, whole_ms, stall_ms;
     struct why_finding findings[CAUSE_COUNT]; /* by cause; a score of 0 means not found */
+    struct symptom {
+        int measure; /* or NONE */
+        double floor;
+    } symptoms[CAUSE_COUNT]; /* as given to study_find */
 };
 
 /* What a cause adds to the mean suspect call. */
@@ -74,8 +78,9 @@ const char *study_config(const struct study *study, const char *section, const c
                          const char *keys);
 /* A name as YAML reads it back, or NULL if the file cannot hold it. */
 const char *study_yaml_name(const struct study *study, const char *name);
-/* "09:00-09:25", with the date and the zone if `is_full`. */
-const char *study_times(const struct study *study, struct period period, bool is_full);
+/* "A to B". Unless local times are asked for, both are in RFC 3339, which the dashboard rewrites.
+ */
+const char *study_times(const struct study *study, struct period period);
 /* Rounded up to two digits, for a setting. */
 double round_setting(double value);
 
@@ -115,6 +120,13 @@ bool study_found_crowding(const struct study *study);
 
 /* why_incidents.c: adds the workflow's to the result, and takes their calls out of the cohort. */
 void why_find_incidents(struct why *why, struct study *study);
+
+/* why_examples.c: gives a finding of the comparison in hand its period and its examples. */
+void why_illustrate(const struct study *study, struct why_finding *finding);
+void why_add_example(const struct study *study, struct why_finding *finding,
+                     const struct why_call *call);
+/* Whether `calls` calls in `period`, which take `total_ms` each, go on to the window's end. */
+bool why_is_ongoing(const struct study *study, struct period period, double calls, double total_ms);
 
 /* why_facts.c: of the comparison in hand. */
 struct why_facts why_gather_facts(const struct study *study);

@@ -29,10 +29,11 @@ static void test_a_daily_peak(void **state) {
     }
     ask(2 * US_PER_DAY, 3 * US_PER_DAY, 7 * US_PER_DAY);
     const struct why_finding *finding = expect(CAUSE_OVER_CAPACITY, WHY_CHANGE);
-    assert_contains(finding->evidence, "Each day 09:0");
+    assert_contains(finding->evidence, "T09:0");
+    assert_contains(finding->evidence, "Z, as at that time each day");
     assert_contains(finding->evidence, "about one more replica");
     ask(2 * US_PER_DAY, 3 * US_PER_DAY, 0);
-    assert_contains(expect(CAUSE_OVER_CAPACITY, WHY_CHANGE)->evidence, "During 09:0");
+    assert_null(strstr(expect(CAUSE_OVER_CAPACITY, WHY_CHANGE)->evidence, "each day"));
 }
 
 static void slow_the_pace(struct traffic *t, struct plan *plan) {
