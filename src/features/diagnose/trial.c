@@ -33,13 +33,21 @@ static const struct figure {
 #define CALLS_SAVED 0.02
 #define MISSES_SAVED 0.2
 #define TIME_SAVED 0.15
+#define TIME_SAVED_FREE 0.1 /* where no answer is cut and none costs more */
 #define MONEY_SAVED 0.15
 #define MONEY_LOST 0.1
 #define CALLS_LOST 0.01
 #define TIME_LOST 0.15
 #define FAIR_DELAY 0.33
 #define FAR_SLOWER 0.5
+/* Parts of another workflow's times: the least rise that is told, that is more load, and that no
+ * gain is worth; and by how much more than its mean the p95 of other calls may rise. */
+#define OTHERS_TOLD 0.05
+#define OTHERS_LOADED 0.02
 #define OTHERS_SLOWER 0.3
+#define LOAD_MARGIN 0.1
+/* With that margin, a delay may be this many times the fair one. */
+#define MARGIN_FAIR 1.5
 /* Of a difference's interval, which is as wide as if the two replays had other calls. */
 #define CHANCE_PART 0.5
 /* Below this attainment, to be faster and still late is no gain. */
@@ -76,11 +84,24 @@ bool trial_measure(const struct whatif_row *before, const struct whatif_row *aft
         double size = fabs(change.value);
         shift->chance = CHANCE_PART *
                         (change.value > 0 ? change.value - change.low : change.high - change.value);
-        bool is_sure = has_figure && size > shift->chance &&
-                       size > own_error(before, &figures[i], shift->before);
+        shift->error = own_error(before, &figures[i], shift->before);
+        bool is_sure = has_figure && size > shift->chance && size > shift->error;
         shift->counts = size > 0 && size >= fmax(unit->least, unit->least_part * shift->before) &&
                         (is_sure || !is_better(shift, i));
     }
+    return has_figure;
+}
+
+/* Whether it counts or not. */
+static double raw_growth(const struct trial_shift *shift) {
+    return shift->after / shift->before - 1;
+}
+
+bool trial_measure_another(const struct whatif_row *before, const struct whatif_row *after,
+                           struct trial_effect *effect) {
+    bool has_figure = trial_measure(before, after, effect);
+    struct trial_shift *mean = &effect->figures[TRIAL_TOTAL_MEAN];
+    mean->counts |= raw_growth(mean) >= OTHERS_TOLD;
     return has_figure;
 }
 
@@ -135,7 +156,7 @@ static double time_saved(const struct trial_effect *effect) {
     }
     if (effect->figures[TRIAL_ATTAINMENT].after < MISSING_BUDGET)
         return 0;
-    return (most >= TIME_SAVED ? sum : mean_wait_saved(effect)) / 3;
+    return (most >= TIME_SAVED_FREE ? sum : mean_wait_saved(effect)) / 3;
 }
 
 double trial_gain(const struct trial_effect *effect, struct trial_terms terms) {
@@ -162,11 +183,17 @@ static bool delays(const struct trial_effect *effect, double fair_ms) {
     return false;
 }
 
-/* More load slows another workflow's long calls in proportion, though its p95 may not show that. */
+/* A replay tells well how much more load adds to another workflow's mean. Its long calls slow in
+ * proportion or more, and the p95 of those few that were recorded may not show that. */
 static bool slows_another(const struct trial_effect *effect, double fair_ms) {
-    double part = growth(effect, TRIAL_TOTAL_MEAN);
-    return part >= OTHERS_SLOWER ||
-           (part >= TIME_LOST && part * effect->figures[TRIAL_TOTAL_P95].before > fair_ms);
+    const struct trial_shift *mean = &effect->figures[TRIAL_TOTAL_MEAN];
+    const struct trial_shift *p95 = &effect->figures[TRIAL_TOTAL_P95];
+    double part = raw_growth(mean);
+    double worst =
+        fmax(part, (part + raw_growth(p95)) / 2) + mean->error / mean->before + LOAD_MARGIN;
+    return growth(effect, TRIAL_TOTAL_MEAN) >= OTHERS_SLOWER ||
+           (part >= OTHERS_LOADED && worst >= TIME_LOST &&
+            worst * p95->before > MARGIN_FAIR * fair_ms);
 }
 
 /* More calls meet their target, because the others wait far longer. Failures are quick, so fewer of
@@ -191,7 +218,6 @@ bool trial_add_words(struct buf *out, const struct trial_effect *effect, enum tr
     size_t count = 0;
     for (enum trial_figure i = 0; i < TRIAL_FIGURE_COUNT; i++) {
         const struct trial_shift *shift = &effect->figures[i];
-
         struct human (*show)(double) = units[figures[i].unit].show;
         if (shift->counts && is_better(shift, i) == (side == TRIAL_BETTER))
             buf_printf(out, "%s%s %s to %s", count++ ? ", " : "", figures[i].words,

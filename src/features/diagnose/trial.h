@@ -28,6 +28,7 @@ struct trial_shift {
      * need not be, or a workflow with few calls could lose anything. */
     bool counts;
     double chance; /* how much of the shift that could explain */
+    double error;  /* of the replay of the configuration in force */
 };
 
 struct trial_effect {
@@ -38,8 +39,7 @@ struct trial_effect {
 
 /* What a change is for. What it is meant to do counts as its price, and not as harm. */
 struct trial_terms {
-    double may_cut; /* a share of the answers */
-
+    double may_cut;      /* a share of the answers */
     bool moves_the_wait; /* to other calls, so only calls brought into budget are a gain */
     bool saves_money;    /* a lower cost is a gain */
     bool sets_targets;   /* so attainment before and after cannot be compared */
@@ -50,6 +50,10 @@ struct trial_terms {
  * the effect, as far as the replay shows any. */
 bool trial_measure(const struct whatif_row *before, const struct whatif_row *after,
                    struct trial_effect *effect);
+
+/* Likewise for a workflow that the change is not for. Even a small delay of its calls counts. */
+bool trial_measure_another(const struct whatif_row *before, const struct whatif_row *after,
+                           struct trial_effect *effect);
 
 /* How much it helps, less its price, for ranking; 0 if it does not help enough. */
 double trial_gain(const struct trial_effect *effect, struct trial_terms terms);

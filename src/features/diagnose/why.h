@@ -83,7 +83,8 @@ struct why_facts {
         double share_over; /* of the period's answers */
     } output_caps[WHY_OUTPUT_CAPS];
     double pause_ms, in_flight;
-    int64_t lead_us; /* how long before the suspect calls a queue began to build */
+    bool has_other_clients; /* that reach the engine past pacer */
+    int64_t lead_us;        /* how long before the suspect calls a queue began to build */
     /* That wrote answers for any workflow and none for this one, the most used first; or NULL. */
     const char *other_models[WHY_OTHER_MODELS_MAX];
 };

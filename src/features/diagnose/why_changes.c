@@ -198,6 +198,11 @@ static bool hedge(const struct why_case *c, int step, struct why_change *change)
     return set_workflow(c, change, SAY("backup_after_ms: %.0f", round_setting(usual_ms)));
 }
 
+/* A replay has the calls that leave make room for the rest, but other clients take that room. */
+static bool hedge_from_queue(const struct why_case *c, int step, struct why_change *change) {
+    return !FACTS->has_other_clients && hedge(c, step, change);
+}
+
 static bool is_named(const struct rule *rule, struct span names) {
     while (names.len)
         if (span_is(span_cut(&names, ','), rule->name))
@@ -295,8 +300,9 @@ why_remedy *const *why_remedies(enum why_cause cause) {
         [CAUSE_GATEWAY_QUEUE] = {MORE_ROOM, go_first, add_backup, promote_model},
         [CAUSE_NOISY_TENANT] = {cap_tenant, MORE_ROOM, go_first},
         [CAUSE_OVER_CAPACITY] = {MORE_ROOM, go_first, add_backup, promote_model},
-        [CAUSE_ENGINE_QUEUE] = {add_replicas, let_pacer_limit, go_first, promote_model, hedge},
-        [CAUSE_KV_PRESSURE] = {add_replicas, let_pacer_limit, promote_model, hedge},
+        [CAUSE_ENGINE_QUEUE] = {add_replicas, let_pacer_limit, go_first, promote_model,
+                                hedge_from_queue},
+        [CAUSE_KV_PRESSURE] = {add_replicas, let_pacer_limit, promote_model, hedge_from_queue},
         [CAUSE_CONTEXT_BLOAT] = {add_engines, promote_model, pack_prompts},
         [CAUSE_PROVIDER_SLOW] = {hedge, promote_model, add_backup},
         [CAUSE_SLOW_DECODE] = {add_engines, let_pacer_limit, promote_model},

@@ -150,14 +150,18 @@ static bool mark_slow_calls(struct study *study) {
     double total_ms = outlier_ms(cohort, M_TOTAL), ttft_ms = outlier_ms(cohort, M_TTFT);
     double start_ms = cohort_quantile(cohort, M_TTFT, USUAL, 0.5);
     double tpot_ms = cohort_quantile(cohort, M_TPOT, USUAL, 0.5);
+    /* A run's models can hide a tool that is far slower than it usually is. */
+    bool has_tools = study->of_runs && cohort_quantile(cohort, PART_APP, USUAL, 0.5) > 0;
+    double tools_ms = has_tools ? outlier_ms(cohort, PART_APP) : INFINITY;
     size_t slow = 0, window = cohort->count - study->first;
     unsigned blocks = 0;
     for (size_t i = 0; i < window; i++) {
         struct why_call *call = cohort->calls[study->first + i];
         const float *m = call->measures;
         double for_its_length_ms = 2.5 * (start_ms + tpot_ms * m[M_OUTPUT]) + SLOW_MARGIN_MS;
-        if (call->side == NONE || !(m[M_MISSED] == 1 || m[M_TOTAL] > total_ms ||
-                                    m[M_TTFT] > ttft_ms || m[M_TOTAL] > for_its_length_ms))
+        if (call->side == NONE ||
+            !(m[M_MISSED] == 1 || m[M_TOTAL] > total_ms || m[M_TTFT] > ttft_ms ||
+              m[M_TOTAL] > for_its_length_ms || m[PART_APP] > tools_ms))
             continue;
         call->side = SUSPECT;
         slow++;
@@ -172,12 +176,15 @@ static bool try_slow_calls(struct study *study) {
         return false;
     begin(study, WHY_SLOW_CALLS);
     const struct why_figures *usual = &study->sides[USUAL], *slow = &study->sides[SUSPECT];
+    double calls = 0; /* with the cache's hits, which are on neither side */
+    for (size_t i = study->first; i < study->cohort.count; i++)
+        calls += study->cohort.calls[i]->weight;
     double share = slow->calls / (slow->calls + usual->calls);
     double missed = cohort_mean(&study->cohort, M_MISSED, SUSPECT);
     /* All traffic has a tail. This one must weigh on the whole, or on the budget. */
     bool weighs = share * (slow->total_ms - usual->total_ms) >= 0.2 * usual->total_ms ||
                   share * (slow->ttft_ms - usual->ttft_ms) >= 0.4 * usual->ttft_ms ||
-                  share * missed >= 0.05;
+                  slow->calls * missed >= 0.05 * calls;
     return weighs && finds_cause(study, missed >= 0.5);
 }
 

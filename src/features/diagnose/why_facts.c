@@ -86,6 +86,7 @@ struct why_facts why_gather_facts(const struct study *study) {
                               .pause_ms = study->sides[SUSPECT].part_ms[PART_STALL] /
                                           cohort_mean(cohort, M_STALLED, SUSPECT),
                               .in_flight = cohort_mean(cohort, M_IN_FLIGHT, SUSPECT),
+                              .has_other_clients = study_has_other_clients(study),
                               .lead_us = study_found_crowding(study) ? find_lead(study) : 0};
     facts.output_caps[0] = fit_output_cap(study, 1.1 * usual(study, M_OUTPUT, 0.99));
     facts.output_caps[1] = fit_output_cap(study, usual(study, M_OUTPUT, 0.95));

@@ -74,7 +74,7 @@ static size_t judge_others(const struct trials *trials, const struct whatif_resu
         struct trial_effect effect;
         if (span_is(row->workflow, trials->subject->workflow))
             continue;
-        unjudged += !trial_measure(whatif_row(before, row->workflow), row, &effect);
+        unjudged += !trial_measure_another(whatif_row(before, row->workflow), row, &effect);
         bool harms = trial_harms(&effect, (struct trial_terms){.is_for_another = true}, fair_ms);
         change->outcome = harms ? WHY_HARMS : change->outcome;
         if (!moves(&effect) || (change->effect_count == WHY_EFFECTS_MAX && !harms))
@@ -108,8 +108,10 @@ static void judge(const struct trials *trials, const struct whatif_result *befor
         change->gain = study_say(study, "In a replay: %s.", better);
         change->price = describe_price(trials, change, unjudged);
     } else if (change->outcome == WHY_HARMS) {
-        change->reason = study_say(study, "It makes things worse. %.*s",
-                                   SPAN_ARG(span_trim(span_of(describe_losses(trials, change)))));
+        struct span losses = span_trim(span_of(describe_losses(trials, change)));
+        change->reason = losses.len
+                             ? study_say(study, "It makes things worse. %.*s", SPAN_ARG(losses))
+                             : "It may slow another workflow by more than it gains.";
     } else {
         change->reason =
             better ? study_say(study, "It gains too little: %s.", better) : "It gains nothing.";

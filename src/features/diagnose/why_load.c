@@ -118,22 +118,24 @@ static void find_gateway_queue(struct study *study) {
     f->check = "Look at how many calls the upstream can take at once and in a minute.";
 }
 
-/* The load rose, and most of the rise is that of one tenant, who grew far more than the others. */
-static bool has_surged(const struct load *load) {
-    double after = load->tenant_tokens[SUSPECT] / load->tokens[SUSPECT];
-    double before = load->tenant_tokens[USUAL] / load->tokens[USUAL];
+/* The amount rose, and most of the rise is that of one tenant, who grew far more than the others.
+ */
+static bool leads_rise(const struct load *load, const double all[SIDE_COUNT],
+                       const double own[SIDE_COUNT]) {
+    double after = own[SUSPECT] / all[SUSPECT], before = own[USUAL] / all[USUAL];
     return load->calls[USUAL] >= WHY_CALLS_MIN &&
            (after >= 0.4 || load->tenant_open_ms >= 0.6 * load->open_ms) &&
-           rise_of(load, load->tokens) >= MORE_WORK * per_second(load, load->tokens, USUAL) &&
-           rise_of(load, load->tenant_tokens) >= 0.6 * rise_of(load, load->tokens) &&
+           rise_of(load, all) >= MORE_WORK * per_second(load, all, USUAL) &&
+           rise_of(load, own) >= 0.6 * rise_of(load, all) &&
            after * (1 - before) >= 2 * before * (1 - after);
 }
 
-/* Where a limit holds the calls of all together, one tenant's can still grow. */
+/* This shows even while everyone's calls get larger. */
 static bool tenant_calls_more(const struct load *load) {
-    return load->tenant_calls[SUSPECT] >= WHY_CALLS_MIN &&
-           per_second(load, load->tenant_calls, SUSPECT) >=
-               3 * per_second(load, load->tenant_calls, USUAL);
+    const double *calls = load->tenant_calls, *seconds = load->seconds;
+    double by_chance =
+        3 * hypot(sqrt(calls[SUSPECT]) / seconds[SUSPECT], sqrt(calls[USUAL]) / seconds[USUAL]);
+    return rise_of(load, calls) > by_chance && leads_rise(load, load->calls, calls);
 }
 
 /* With no quiet time to go by: one of several tenants has most of the open calls. A fair queue
@@ -148,7 +150,7 @@ static bool has_taken_over(const struct study *study, const struct load *load) {
 
 static void find_noisy_tenant(struct study *study, struct load load,
                               const struct why_finding *symptom) {
-    bool surged = has_surged(&load);
+    bool surged = leads_rise(&load, load.tokens, load.tenant_tokens) || tenant_calls_more(&load);
     if (!surged)
         load = load_of(study, cohort_leader(&study->cohort, L_TENANT, M_TOTAL, 0).name);
     if (!load.tenant || load.others < OTHERS_MIN || !(surged || has_taken_over(study, &load)))

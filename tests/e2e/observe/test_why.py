@@ -22,6 +22,7 @@ CAUSES = [
     "long_outputs",
     "buffered_stream",
     "unstable_prefix",
+    "slow_tool",
 ]
 HOSTILE = '=1+1 "<img onerror=x>\u202e'
 
@@ -42,6 +43,12 @@ def test_injected_causes_are_named_and_their_advice_loads(tmp_path):
         for finding in answer.page["findings"] + other.page["findings"]:
             suspect = finding["suspect"]
             assert sum(suspect["stages"].values()) == pytest.approx(suspect["total_ms"], abs=1)
+            assert finding["examples"]
+            for example in finding["examples"]:
+                assert finding["from"] <= example["time"] <= finding["to"]
+                assert bool(example["run"]) == (finding["view"] == "feature")
+            if finding["view"] == "feature":
+                assert finding["tool"]["name"] == "lookup"
             config, file = json.loads((folder / "pacer.yaml").read_text()), folder / "advised.yaml"
             for patch in filter(None, (fix["config"] for fix in finding["fixes"])):
                 file.write_text(json.dumps(merged(config, yaml.safe_load(patch))))
@@ -70,6 +77,9 @@ def test_every_form_of_a_finding_keeps_names_as_text(upstream, start_gateway):
     for fix in queue["fixes"]:
         [figures] = fix["workflows"]
         assert figures["predicted"]["total_ms"]["mean"] < figures["before"]["total_ms"]["mean"]
+    assert queue["replayable"] and queue["replay"]["from"] <= queue["from"]
+    example = gateway.request("GET", f"/pacer/traces/{queue['examples'][0]['request_id']}").json
+    assert example["workflow"] == HOSTILE and example["stages"]["queue_ms"] > 0
     untried = gateway.request("GET", "/pacer/why?fixes=off").json["findings"][0]
     assert (untried["fixes"], untried["config"], untried["advice"]) == ([], None, untried["check"])
 

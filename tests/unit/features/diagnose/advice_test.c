@@ -270,6 +270,8 @@ static void test_what_counts_as_a_gain_and_as_a_harm(void **state) {
         {{{TRIAL_TTFT_MEAN, 600, 400, 50}, {TRIAL_TTFT_P95, 900, 890, 0}}, 0, true, false},
         {{{TRIAL_TTFT_MEAN, 600, 400, 50}, {TRIAL_TTFT_P95, 3000, 2990, 0}}, 0, false, false},
         /* A gain that may be chance is worth having only if it is free. */
+        {{{TRIAL_TOTAL_MEAN, 950, 840, 50}, {TRIAL_COST, 1, 1, 0}}, 0, true, false},
+        {{{TRIAL_TOTAL_MEAN, 950, 840, 0}, {TRIAL_COST, 1, 1.5, 0}}, 0, false, false},
         {{{TRIAL_TOTAL_P95, 1300, 1000, 200}, {TRIAL_COST, 1, 1, 0}}, 0, true, false},
         {{{TRIAL_TOTAL_P95, 1300, 1000, 200}, {TRIAL_COST, 1, 1.5, 0}}, 0, false, false},
         {{{TRIAL_TOTAL_P95, 1300, 1000, 200}, {TRIAL_CUTS, 0, 0.2, 0}}, 0.25, false, false},
@@ -277,10 +279,10 @@ static void test_what_counts_as_a_gain_and_as_a_harm(void **state) {
         {{{TRIAL_TTFT_P95, 500, 900, 300}, {TRIAL_TOTAL_MEAN, 1500, 800, 0}}, 0, true, false},
     };
     for (size_t i = 0; i < COUNT(rows); i++) {
-        struct trial_effect effect = {.figures[TRIAL_ATTAINMENT] = {1, 1, false, 0}};
+        struct trial_effect effect = {.figures[TRIAL_ATTAINMENT] = {1, 1, false, 0, 0}};
         for (const struct move *move = rows[i].moves; move < rows[i].moves + 2; move++)
             effect.figures[move->figure] =
-                (struct trial_shift){move->before, move->after, true, move->chance};
+                (struct trial_shift){move->before, move->after, true, move->chance, 0};
         struct trial_terms terms = {.may_cut = rows[i].may_cut};
         if ((trial_gain(&effect, terms) > 0) != rows[i].gains ||
             trial_harms(&effect, terms, trial_fair_delay_ms(&effect)) != rows[i].harms)
@@ -292,18 +294,34 @@ static void test_what_counts_as_a_gain_and_as_a_harm(void **state) {
 
 static void test_the_p95_of_a_few_calls_decides_nothing(void **state) {
     (void)state;
-    struct trial_effect capped = {.figures = {[TRIAL_ATTAINMENT] = {1, 1, false, 0},
-                                              [TRIAL_CUTS] = {0, 0.14, true, 0},
-                                              [TRIAL_TOTAL_P95] = {5600, 3400, true, 900}}};
+    struct trial_effect capped = {.figures = {[TRIAL_ATTAINMENT] = {1, 1, false, 0, 0},
+                                              [TRIAL_CUTS] = {0, 0.14, true, 0, 0},
+                                              [TRIAL_TOTAL_P95] = {5600, 3400, true, 900, 0}}};
     assert_true(trial_gain(&capped, (struct trial_terms){0}) > 0);
     capped.has_few_calls = true;
     assert_true(trial_gain(&capped, (struct trial_terms){0}) == 0);
+}
 
-    struct trial_effect other = {
-        .figures = {
-            [TRIAL_TOTAL_MEAN] = {250, 300, true, 0}, [TRIAL_TOTAL_P95] = {500, 510, false, 0}}};
-    assert_true(trial_harms(&other, (struct trial_terms){.is_for_another = true}, 70));
-    assert_false(trial_harms(&other, (struct trial_terms){.is_for_another = true}, 200));
+static void test_load_on_another_workflow_is_judged_with_a_margin(void **state) {
+    (void)state;
+    static const struct {
+        double mean, p95; /* from 280 and 700 */
+        double error, saved_ms;
+        bool harms;
+    } rows[] = {{291, 770, 0, 125, true}, {291, 770, 0, 400, false}, {330, 705, 0, 300, true},
+                {288, 705, 0, 60, false}, {288, 705, 20, 60, true},  {280, 700, 50, 60, false},
+                {380, 800, 0, 5000, true}};
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        struct trial_effect own = {
+            .figures[TRIAL_TOTAL_MEAN] = {9000, 9000 - rows[i].saved_ms, .counts = true}};
+        struct trial_effect other = {
+            .figures = {[TRIAL_TOTAL_MEAN] = {280, rows[i].mean, rows[i].mean > 294,
+                                              .error = rows[i].error},
+                        [TRIAL_TOTAL_P95] = {700, rows[i].p95, .counts = false}}};
+        if (trial_harms(&other, (struct trial_terms){.is_for_another = true},
+                        trial_fair_delay_ms(&own)) != rows[i].harms)
+            fail_msg("row %zu", i);
+    }
 }
 
 static struct suggestions found;
@@ -366,6 +384,7 @@ int main(void) {
         scratch_test(test_a_name_in_a_fix_is_read_as_that_name),
         cmocka_unit_test(test_what_counts_as_a_gain_and_as_a_harm),
         cmocka_unit_test(test_the_p95_of_a_few_calls_decides_nothing),
+        cmocka_unit_test(test_load_on_another_workflow_is_judged_with_a_margin),
         scratch_test(test_no_target_is_fitted_to_an_overload),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -13,7 +13,7 @@ struct plan {
     double cached;    /* tokens, if the upstream tells */
     int shared_marks; /* of its prompt's 24, if it has any: those that all such prompts begin with
                        */
-    const char *workflow, *tenant, *model, *rule; /* the last two may be NULL */
+    const char *workflow, *tenant, *model, *rule, *run; /* the last three may be NULL */
     int replica;
     bool background, is_whole, is_hit, is_refused, has_failed_over, has_marks;
     int failures; /* attempts that fail first, of two at most */
@@ -111,6 +111,7 @@ static inline void add_call(struct traffic *t) {
     trace.tenant = span_of(plan.tenant);
     trace.model = plan.model ? span_of(plan.model) : trace.model;
     trace.rules = span_of(plan.rule);
+    trace.run = span_of(plan.run);
     trace.tier = SPAN("default");
     trace.upstream = SPAN("gpus");
     trace.replica = plan.replica;

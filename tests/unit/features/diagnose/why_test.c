@@ -62,7 +62,13 @@ static void test_slow_calls_point_to_their_replica(void **state) {
     struct traffic t = {.random = {4}, .slots = SLOTS_MAX, .change = slow_one_replica};
     flow(&t, 200, 2);
     ask(0, US_PER_DAY, 0);
-    assert_contains(expect(CAUSE_PROVIDER_SLOW, WHY_SLOW_CALLS)->affected, "on replica 3");
+    const struct why_finding *f = expect(CAUSE_PROVIDER_SLOW, WHY_SLOW_CALLS);
+    assert_contains(f->affected, "on replica 3");
+    assert_int_equal(f->example_count, WHY_EXAMPLES_MAX);
+    for (const struct why_example *e = f->examples; e < f->examples + f->example_count; e++) {
+        assert_in_range(e->at_us, f->period.from_us, f->period.to_us - 1);
+        assert_true(e->total_ms > 8000);
+    }
 }
 
 static void freeze(struct traffic *t, struct plan *plan) {
@@ -376,6 +382,87 @@ static void test_a_cache_that_is_filling_is_no_cause(void **state) {
     assert_int_equal(why.verdict, WHY_HEALTHY);
 }
 
+static void slow_by_half(struct traffic *t, struct plan *plan) {
+    bool is_slow = t->now_us >= 20 * US_PER_S && t->now_us < 22 * US_PER_S;
+    bool stays_slow = t->now_us >= 60 * US_PER_S;
+    *plan = (struct plan){around(&t->random, is_slow || stays_slow ? 150 : 50, 0.1),
+                          5,
+                          500,
+                          20,
+                          .workflow = "answer",
+                          .tenant = "ash",
+                          .cached = NONE};
+}
+
+static void test_a_mild_delay_must_last_some_seconds(void **state) {
+    (void)state;
+    struct traffic t = {.random = {19}, .slots = SLOTS_MAX, .change = slow_by_half};
+    flow(&t, 70, 20);
+    ask(0, 50 * US_PER_S, 0);
+    assert_int_equal(why.verdict, WHY_HEALTHY);
+    ask(30 * US_PER_S, 70 * US_PER_S, 0);
+    assert_true(expect(CAUSE_PROVIDER_SLOW, WHY_CHANGE)->is_ongoing);
+    ask(30 * US_PER_S, 200 * US_PER_S, 0);
+    assert_false(expect(CAUSE_PROVIDER_SLOW, WHY_CHANGE)->is_ongoing);
+}
+
+/* Each run has 20 calls in a row, with prompts of its own size. */
+static void converse(struct traffic *t, struct plan *plan) {
+    static char run[32];
+    static double input;
+    if (t->added % 20 == 0) {
+        snprintf(run, sizeof run, "run-%lld", (long long)t->now_us);
+        input = plan->input;
+    }
+    plan->run = run;
+    plan->input = input;
+}
+
+static void test_a_few_large_runs_are_no_change(void **state) {
+    (void)state;
+    struct traffic t = {.random = {20}, .slots = SLOTS_MAX, .change = converse};
+    for (int64_t hour = 0; hour < 6; hour++) {
+        t.now_us = hour * US_PER_HOUR;
+        flow(&t, 200, 2);
+        ask(hour * US_PER_HOUR, t.now_us, 0);
+        if (why.verdict != WHY_HEALTHY)
+            fail_msg("hour %d: %s", (int)hour, why.summary);
+    }
+}
+
+static void send_more_to_an_expensive_model(struct traffic *t, struct plan *plan) {
+    double_the_prompts(t, plan);
+    plan->model = random_below(&t->random, 2) ? "careful" : NULL;
+    plan->tpot_ms *= plan->model ? 12 : 1;
+}
+
+static void test_a_large_shift_hides_no_growth_of_prompts(void **state) {
+    (void)state;
+    struct traffic t = {.random = {21}, .slots = SLOTS_MAX};
+    flow(&t, 200, 2);
+    t.change = send_more_to_an_expensive_model;
+    flow(&t, 200, 2);
+    ask(200 * US_PER_S, US_PER_DAY, US_PER_DAY);
+    expect(CAUSE_ROUTING_SHIFT, WHY_BASELINE);
+    assert_true(names(CAUSE_CONTEXT_BLOAT));
+}
+
+static void flood_and_lengthen(struct traffic *t, struct plan *plan) {
+    plan->output *= 8;
+    if (random_below(&t->random, 2))
+        plan->tenant = "loud";
+}
+
+static void test_a_tenant_is_noisy_even_as_all_answers_grow(void **state) {
+    (void)state;
+    struct traffic t = {.random = {22}, .slots = 8};
+    flow(&t, 120, 2);
+    t.change = flood_and_lengthen;
+    flow(&t, 60, 4);
+    ask(120 * US_PER_S, US_PER_DAY, US_PER_HOUR);
+    assert_true(names(CAUSE_NOISY_TENANT) && names(CAUSE_LONG_OUTPUTS));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(test_healthy_traffic_and_too_little),
@@ -388,7 +475,10 @@ int main(void) {
         scratch_test(test_background_work_may_wait),
         scratch_test(test_a_sample_keeps_counts_and_rare_workflows),
         scratch_test(test_a_sample_keeps_the_share_of_refusals),
-
+        scratch_test(test_a_mild_delay_must_last_some_seconds),
+        scratch_test(test_a_few_large_runs_are_no_change),
+        scratch_test(test_a_large_shift_hides_no_growth_of_prompts),
+        scratch_test(test_a_tenant_is_noisy_even_as_all_answers_grow),
         scratch_test(test_a_noisy_newcomer_among_many_tenants),
         scratch_test(test_an_unknown_pace_is_not_compared),
         scratch_test(test_a_slower_model_is_a_shift_and_not_slow_decoding),
