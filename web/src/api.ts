@@ -113,7 +113,9 @@ export function useData<T>(path: string | null, params: Params = {}, held = fals
   useEffect(() => {
     if (!url) return;
     const controller = new AbortController();
-    const poll: Poll = { answeredAt: state.url === url ? answers.get(url)?.at : undefined };
+    const poll: Poll = {
+      answeredAt: rests || state.url === url ? answers.get(url)?.at : undefined,
+    };
     if (!isPast) polls.add(poll);
     const show = (failure?: Failure) =>
       setState((last) => {

@@ -98,10 +98,26 @@ export interface Trace extends Row {
   counted_apart: boolean;
 }
 
-export interface Traces {
-  traces: Trace[];
-  /** The search stopped early: this is `before` for the rest. */
+export interface Run extends Row {
+  id: string;
+  tenant: string | null;
+  workflow: string | null;
+  time: string;
+  state: string;
+  success: boolean | null;
+  within_budget: boolean | null;
+  run_limit: string | null;
+  target_ms: Amount;
+  end_to_end_ms: Amount;
+}
+
+/** A page of calls, or of runs. */
+export interface Listed {
+  traces?: Trace[];
+  runs?: Run[];
+  /** `before` for the rest. */
   next: string | null;
+  /** The search stopped early, and had got this far. */
   searched_from: string | null;
 }
 

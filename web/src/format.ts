@@ -72,6 +72,11 @@ export function moment(time: string | number | null | undefined, seconds = true)
   return isToday ? clock(at, seconds) : `${day(at)}, ${clock(at, seconds)}`;
 }
 
+/** Without an end, it still lasts. */
+export function period(from: number, to: number | null): string {
+  return to == null ? `since ${moment(from)}` : `from ${moment(from)} to ${moment(to)}`;
+}
+
 /** The browser's time zone, such as "GMT+9". */
 export function zone(time: string | number = Date.now()): string {
   const parts = new Intl.DateTimeFormat("en-US", { timeZoneName: "short" });
@@ -87,6 +92,11 @@ export function printable(text: string): string {
 }
 
 export const printableLines = (text: string) => text.split("\n").map(printable).join("\n");
+
+/** One of pacer's, with its times moved from UTC to the browser's zone. */
+export function sentence(text: string): string {
+  return printable(text).replace(/\d{4}-\d\d-\d\dT[\d:.]+Z/g, (time) => moment(time));
+}
 
 /** "noisy_tenant" gives "Noisy tenant". */
 export function titled(name: string): string {

@@ -11,7 +11,7 @@ import type { Setup } from "./data";
 import { pageNamed, SECTIONS } from "./pages";
 import { News } from "./parts/action";
 import { Await, Empty, Link, type Parent, Problem } from "./parts/basics";
-import { Filters, Range } from "./parts/scope";
+import { Filters, Range, Unused } from "./parts/scope";
 import { Lateness, Side } from "./parts/side";
 import { Unlock } from "./parts/unlock";
 import { place, returnToBookmark } from "./place";
@@ -44,10 +44,11 @@ function Content() {
             <div class="filters">
               <Filters names={page.filters} />
             </div>
-            <Range />
+            {!page.isTimeless && <Range />}
           </>
         )}
       </div>
+      {page.filters && !id && !run && <Unused obeyed={page.filters} />}
       <Lateness />
       <Await for={setup}>
         {() => (

@@ -6,6 +6,13 @@ export type Params = Record<string, string | null | undefined>;
 export const DEFAULT_SINCE = "1h";
 /** Kept from page to page. */
 export const FILTERS = ["workflow", "model", "tier", "tenant"];
+/** What else can narrow a list. Other pages link to it with these. */
+export const NARROWING = {
+  calls: "upstream served_model route error_code http_status cache rules degraded missed has".split(
+    " ",
+  ),
+  runs: ["step", "run_limit"],
+};
 const KEPT = ["since", "from", "to", "live", ...FILTERS];
 
 /** Where the reader was in a view when they left it: how far down, and on which link. */
@@ -58,7 +65,12 @@ export function go(changes: Params, replace = false) {
   history.replaceState({ top: scrollY, link: href } satisfies Bookmark, "");
   history[replace ? "replaceState" : "pushState"](null, "", href);
   place.set(read());
-  if ("page" in changes || "before" in changes) scrollTo(0, 0);
+  if (["page", "id", "run", "before"].some((name) => name in changes)) scrollTo(0, 0);
+}
+
+/** To something on that page. If it is the present one, its list stays as it is narrowed. */
+export function onPage(page: string, changes: Params): Params {
+  return place.get().page === page ? changes : { page, ...changes };
 }
 
 export function windowOf({ since, from, to }: Params): Params {

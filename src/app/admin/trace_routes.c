@@ -1,16 +1,27 @@
 /* GET /pacer/traces and /pacer/traces/{id}. */
-#include "app/admin/query.h"
 #include "app/admin/routes.h"
+#include "app/admin/run_list.h"
+#include "app/admin/trace_listing.h"
 #include "core/trace/form.h"
 #include "core/trace/request_id.h"
 #include "features/reports/search.h"
 #include "features/reports/sheet.h"
 #include "lib/base/clock.h"
 #include "services/runs/run_view.h"
+#include "services/store/period.h"
 
-enum { DEFAULT_COUNT = 50, COUNT_MAX = 10000 };
 /* About a second's work. Further calls take another request, so that none holds a reader long. */
 enum { SCAN_LIMIT = 1000000 };
+enum { CSV_PAGE_ROWS = 2000 };
+
+/* A CSV file with no limit goes out a page at a time, each once the client has taken the last. */
+struct call_list {
+    struct handler handler;
+    struct search search;
+    bool has_more;
+    size_t backlog;
+    int64_t moved_at; /* when the backlog last changed */
+};
 
 static bool add_json(void *context, const struct record *record) {
     struct buf *out = context;
@@ -26,62 +37,116 @@ static bool add_csv(void *context, const struct record *record) {
     return !out->failed;
 }
 
-static void add_list(struct handler *h, const struct found *found) {
-    struct buf *out = &h->body;
-    char id[REQUEST_ID_TEXT_SIZE], time[CLOCK_TEXT_SIZE];
-    clock_format(request_id_unix_us(found->stopped_at_id), time);
-    if (found->stopped_at_id)
-        buf_printf(out, "{\"next\":\"%s\",", request_id_format(found->stopped_at_id, id).at);
-    else
-        buf_add_text(out, "{\"next\":null,");
-    if (found->gave_up)
-        buf_printf(out, "\"searched_from\":\"%s\",\"traces\":[", time);
-    else
-        buf_add_text(out, "\"searched_from\":null,\"traces\":[");
-    traces_fetch(h->db, found->ids, found->count, add_json, out);
-    buf_add_text(out, "]}\n");
-}
-
-static bool read_paging(struct handler *h, struct search *search) {
-    const char *limit = query_get(h, "limit");
-    const char *before = query_get(h, "before");
-    int64_t count = DEFAULT_COUNT;
-    if (limit && (!span_to_count(span_of(limit), &count) || count < 1 || count > COUNT_MAX))
-        return handler_refuse(h, CODE_INVALID_REQUEST,
-                              "The parameter limit must be a number from 1 to %d.", COUNT_MAX);
-    search->limit = (size_t)count;
-    return !before || request_id_parse(span_of(before), &search->before_id) ||
-           handler_refuse(h, CODE_INVALID_REQUEST,
-                          "The parameter before must be a request id, as `next` gives it.");
-}
-
-static void reverse(struct found *found) {
-    for (size_t i = 0; i < found->count / 2; i++) {
-        int64_t id = found->ids[i];
-        found->ids[i] = found->ids[found->count - 1 - i];
-        found->ids[found->count - 1 - i] = id;
+/* Latest first, unless it is by slowness. */
+static struct found add_calls(struct call_list *list, trace_visitor *add) {
+    struct found found = search_traces(list->handler.db, &list->search);
+    for (size_t i = 0; !list->search.slowest && i < found.count / 2; i++) {
+        int64_t id = found.ids[i];
+        found.ids[i] = found.ids[found.count - 1 - i];
+        found.ids[found.count - 1 - i] = id;
     }
+    traces_fetch(list->handler.db, found.ids, found.count, add, &list->handler.body);
+    return found;
 }
 
-static void read_traces(struct handler *h) {
-    static const char *const own[] = {"order", "limit", "before", "format", NULL};
-    struct search search = {.status = NONE};
-    bool is_csv;
-    if (!query_scope(h, own, &search.period, &search.filters) ||
-        !query_either(h, "order", "latest", "slowest", &search.slowest) ||
-        !read_paging(h, &search) || !query_format(h, "pacer-traces.csv", &is_csv))
-        return;
-    search.scan_limit = is_csv ? 0 : SCAN_LIMIT; /* a file could not say that it gave up */
-    struct found found = search_traces(h->db, &search);
-    if (!search.slowest)
-        reverse(&found);
-    if (is_csv) {
-        sheet_add_trace(&h->body, NULL);
-        traces_fetch(h->db, found.ids, found.count, add_csv, &h->body);
-    } else {
-        add_list(h, &found);
-    }
+static void add_json_page(struct call_list *list) {
+    struct buf *out = &list->handler.body;
+    char id[REQUEST_ID_TEXT_SIZE];
+    buf_add_text(out, "{\"traces\":[");
+    struct found found = add_calls(list, add_json);
+    buf_add_text(out, "],");
+    listing_add_rest(out,
+                     found.stopped_at_id ? request_id_format(found.stopped_at_id, id).at : NULL,
+                     found.gave_up ? request_id_unix_us(found.stopped_at_id) : NONE);
     found_free(&found);
+}
+
+static void add_csv_page(struct handler *h) {
+    struct call_list *list = (struct call_list *)h;
+    struct found found = add_calls(list, add_csv);
+    list->search.before_id = found.stopped_at_id;
+    list->has_more &= found.stopped_at_id != 0;
+    found_free(&found);
+}
+
+static void add_call_list(struct call_list *list) {
+    static const char *const own[] = {LISTING_PARAMETERS, "format", NULL};
+    struct handler *h = &list->handler;
+    struct search *search = &list->search;
+    struct listing asked = {0};
+    bool is_csv;
+    if (!listing_read(h, own, &asked) || !query_format(h, "pacer-traces.csv", &is_csv))
+        return;
+    *search = (struct search){.period = asked.period,
+                              .filters = asked.filters,
+                              .id = asked.id,
+                              .slowest = asked.slowest,
+                              .limit = asked.limit,
+                              .status = NONE,
+                              .scan_limit = SCAN_LIMIT};
+    const char *before = query_get(h, "before");
+    if (before && !request_id_parse(span_of(before), &search->before_id)) {
+        handler_refuse(h, CODE_INVALID_REQUEST,
+                       "The parameter before must be a request id, as `next` gives it.");
+    } else if (is_csv) {
+        list->has_more = !search->slowest && !query_get(h, "limit");
+        if (list->has_more)
+            search->limit = CSV_PAGE_ROWS;
+        else
+            search->scan_limit = 0; /* a file could not say that it gave up */
+        sheet_add_trace(&h->body, NULL);
+        add_csv_page(h);
+    } else {
+        add_json_page(list);
+    }
+}
+
+static void read_list(struct handler *h) {
+    bool of_runs;
+    if (!query_either(h, "view", "model", "feature", &of_runs))
+        return;
+    if (of_runs)
+        run_list_add(h);
+    else
+        add_call_list((struct call_list *)h);
+}
+
+static handler_step send_page;
+
+static bool await_client(struct handler *h) {
+    struct call_list *list = (struct call_list *)h;
+    size_t backlog = http_exchange_backlog(h->exchange);
+    if (http_exchange_is_gone(h->exchange))
+        return false;
+    if (!backlog)
+        return handler_read(h, add_csv_page, send_page);
+    if (backlog != list->backlog)
+        list->moved_at = clock_now();
+    list->backlog = backlog;
+    int64_t due = clock_after_ms(list->moved_at, h->config->limits.head_timeout_ms);
+    timer_wake_by(h->worker->loop, &h->timer, due);
+    return clock_now() < due;
+}
+
+/* A failure after the first page cuts the stream, so that no part can pass for the whole. */
+static bool send_page(struct handler *h) {
+    struct call_list *list = (struct call_list *)h;
+    if (h->is_refused)
+        return false;
+    if (h->is_streaming)
+        http_stream_write(h->exchange, buf_span(&h->body), !list->has_more);
+    else if (list->has_more && span_is(h->request->method, "GET"))
+        handler_start_stream(h, buf_span(&h->body), false);
+    else
+        return false;
+    buf_clear(&h->body);
+    list->backlog = 0;
+    h->step = await_client;
+    return list->has_more && await_client(h);
+}
+
+static bool serve_list(struct handler *h) {
+    return handler_read(h, read_list, send_page);
 }
 
 static void add_one(struct handler *h, struct span id) {
@@ -102,12 +167,18 @@ static void add_one(struct handler *h, struct span id) {
 
 static void add_run(struct handler *h, struct span id) {
     struct span tenant = span_of(query_get(h, "tenant"));
-    if (!run_view_add_latest(&h->body, h->db, tenant, id))
+    const char *at = query_get(h, "at");
+    struct period period;
+    struct error error;
+    if (!period_choose(&(struct period_words){.from = at, .prefix = ""}, NONE, &period, &error))
+        handler_refuse(h, CODE_INVALID_REQUEST,
+                       "The parameter at must be a time, such as 2026-01-31T09:30:00Z.");
+    else if (!run_view_add_named(&h->body, h->db, tenant, id, at ? period.from_us : NONE))
         handler_refuse(h, CODE_NOT_FOUND, "No stored run has the id \"%.*s\".", SPAN_ARG(id));
 }
 
 static void read_trace(struct handler *h) {
-    static const char *const names[] = {"view", "tenant"};
+    static const char *const names[] = {"view", "tenant", "at"};
     struct span id = query_decode(h, h->id, false);
     bool of_run;
     if (!id.at)
@@ -120,7 +191,7 @@ static void read_trace(struct handler *h) {
 }
 
 const struct route trace_routes[] = {
-    {"GET HEAD", "/pacer/traces", ACCESS_ADMIN, .read = read_traces},
+    {"GET HEAD", "/pacer/traces", ACCESS_ADMIN, serve_list, .size = sizeof(struct call_list)},
     {"GET HEAD", "/pacer/traces/**", ACCESS_ADMIN, .read = read_trace},
     {0},
 };

@@ -163,6 +163,17 @@ bool alert_cases_step(struct alert_cases *cases, const struct alert *alert,
     return true;
 }
 
+static json_t *names_json(const struct name_list *list) {
+    json_t *names = json_array();
+    for (size_t i = 0; i < list->count; i++) {
+        if (json_array_append_new(names, json_string(list->names[i])) != 0) {
+            json_decref(names);
+            return NULL;
+        }
+    }
+    return names;
+}
+
 json_t *alert_case_json(const struct alert *alert, const struct alert_case *one,
                         const char *state) {
     struct alert_case blank = {.labels = (char[]){"{}"}, .sample = {NAN, 0, NAN}};
@@ -170,12 +181,15 @@ json_t *alert_case_json(const struct alert *alert, const struct alert_case *one,
     one = one ? one : &blank;
     bool watches_below =
         one->verdict.sign == ALERT_BELOW || (isnan(alert->above) && isnan(alert->above_baseline));
+    bool has_begun = one->state.phase != ALERT_OK;
     return json_pack(
-        "{ss ss ss so so so ss so so sI sf}", "name", alert->name, "metric", alert->metric, "state",
-        state ? state : alert_phase_names[one->state.phase], "labels",
+        "{ss ss ss so so so ss so so sI sf so so so}", "name", alert->name, "metric", alert->metric,
+        "state", state ? state : alert_phase_names[one->state.phase], "labels",
         json_loads(one->labels, 0, NULL), "value", number_or_null(one->sample.value), "threshold",
         number_or_null(one->verdict.threshold), "direction", watches_below ? "below" : "above",
         "baseline", number_or_null(one->sample.baseline), "since",
         one->state.since_us ? json_time(one->state.since_us) : json_null(), "calls",
-        (json_int_t)fmax(one->sample.calls, 0), "window_s", (double)alert->window_ms / 1000);
+        (json_int_t)fmax(one->sample.calls, 0), "window_s", (double)alert->window_ms / 1000,
+        "began", has_begun ? json_time(one->state.began_us) : json_null(), "workflows",
+        names_json(&alert->workflows), "tiers", names_json(&alert->tiers));
 }

@@ -1,3 +1,6 @@
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "services/runs/run_rows.h"
 
 static void visit_rows(struct database *db, struct statement *rows, run_visitor *visit,
@@ -38,16 +41,43 @@ void runs_scan_open(struct database *db, int64_t now_us, run_visitor *visit, voi
     statement_free(rows);
 }
 
-void runs_find(struct database *db, struct span tenant, struct span id, run_visitor *visit,
-               void *context) {
+void runs_find_near(struct database *db, struct span tenant, struct span id, int64_t at_us,
+                    run_visitor *visit, void *context) {
     const struct value values[] = {SQL_TEXT(id), SQL_TEXT(tenant)};
+    char order[48] = "began_us DESC";
+    if (at_us != NONE)
+        snprintf(order, sizeof order, "abs(began_us - %" PRId64 ")", at_us);
     struct statement *rows =
         database_prepare(db,
                          "SELECT id, summary FROM runs WHERE name = ?1 %s AND summary IS NOT NULL"
-                         " ORDER BY began_us DESC LIMIT 1000",
-                         tenant.at ? "AND tenant = ?2" : "");
+                         " ORDER BY %s LIMIT 1000",
+                         tenant.at ? "AND tenant = ?2" : "", order);
     statement_bind(rows, values, tenant.at ? 2 : 1);
     visit_rows(db, rows, visit, context);
+}
+
+void runs_find(struct database *db, struct span tenant, struct span id, run_visitor *visit,
+               void *context) {
+    runs_find_near(db, tenant, id, NONE, visit, context);
+}
+
+void runs_scan_named(struct database *db, struct span id, struct period period, run_visitor *visit,
+                     void *context) {
+    struct statement *rows = database_query(
+        db,
+        "SELECT id, summary FROM runs WHERE name = ?1 AND ended_us >= ?2 AND ended_us < ?3"
+        " AND summary IS NOT NULL ORDER BY ended_us DESC, id DESC",
+        SQL_VALUES(SQL_TEXT(id), SQL_INT(period.from_us), SQL_INT(period.to_us)));
+    statement_expect_many(rows);
+    visit_rows(db, rows, visit, context);
+}
+
+void runs_fetch(struct database *db, int64_t row, run_visitor *visit, void *context) {
+    visit_rows(db,
+               database_query(db,
+                              "SELECT id, summary FROM runs WHERE id = ?1 AND summary IS NOT NULL",
+                              SQL_VALUES(SQL_INT(row))),
+               visit, context);
 }
 
 bool runs_exist(struct database *db, struct span tenant, struct span id) {

@@ -42,6 +42,13 @@ void runs_scan(struct database *db, enum run_stage stage, struct period period, 
 /* Visits the latest runs of that id, newest first. `tenant` is absent for any. */
 void runs_find(struct database *db, struct span tenant, struct span id, run_visitor *visit,
                void *context);
+/* The same for those that began nearest to `at_us`, nearest first; or for NONE the latest. */
+void runs_find_near(struct database *db, struct span tenant, struct span id, int64_t at_us,
+                    run_visitor *visit, void *context);
+/* Visits the runs of that id, of any tenant and stage, that ended in `period`, newest first. */
+void runs_scan_named(struct database *db, struct span id, struct period period, run_visitor *visit,
+                     void *context);
+void runs_fetch(struct database *db, int64_t row, run_visitor *visit, void *context);
 /* Also one that has no summary yet. */
 bool runs_exist(struct database *db, struct span tenant, struct span id);
 /* Visits the runs that may be open, newest first, also those that have no summary yet. Only the id

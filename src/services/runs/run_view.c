@@ -151,15 +151,30 @@ void run_view_add_stored(struct buf *out, struct database *db, int64_t row,
     run_log_free(&log);
 }
 
-static bool add_first(void *context, int64_t row, const struct run_summary *run) {
+struct nearest {
+    int64_t at_us, row, distance_us;
+};
+
+static bool keep_nearest(void *context, int64_t row, const struct run_summary *run) {
+    struct nearest *n = context;
+    int64_t distance_us = MAX(MAX(run->start_us - n->at_us, n->at_us - run->end_us), 0);
+    if (n->row == NONE || distance_us < n->distance_us)
+        *n = (struct nearest){n->at_us, row, distance_us};
+    return n->at_us != NONE;
+}
+
+static bool add_stored(void *context, int64_t row, const struct run_summary *run) {
     struct writing *w = context;
     w->count++;
     run_view_add_stored(w->out, w->db, row, run);
     return false;
 }
 
-bool run_view_add_latest(struct buf *out, struct database *db, struct span tenant, struct span id) {
+bool run_view_add_named(struct buf *out, struct database *db, struct span tenant, struct span id,
+                        int64_t at_us) {
+    struct nearest nearest = {at_us, NONE, 0};
     struct writing w = {out, db, 0};
-    runs_find(db, tenant, id, add_first, &w);
+    runs_find_near(db, tenant, id, at_us, keep_nearest, &nearest);
+    runs_fetch(db, nearest.row, add_stored, &w);
     return w.count > 0;
 }

@@ -17,5 +17,7 @@ const char *run_view_step_status(const struct run_part *part);
  * run_visitor got. Blocks; failures are left in the database. */
 void run_view_add_stored(struct buf *out, struct database *db, int64_t row,
                          const struct run_summary *run);
-/* The same for the latest run of that id. `tenant` is absent for any. False if there is none. */
-bool run_view_add_latest(struct buf *out, struct database *db, struct span tenant, struct span id);
+/* The same for the run of that id that is nearest to `at_us`, or for NONE the latest. `tenant` is
+ * absent for any. False if there is none. */
+bool run_view_add_named(struct buf *out, struct database *db, struct span tenant, struct span id,
+                        int64_t at_us);

@@ -1,8 +1,11 @@
 """What every page of the dashboard must do."""
 
+import csv
 import re
 
+import pytest
 from harness.browser import everywhere
+from harness.showcase import ADMIN, APP, FORMULA, MARKUP
 from playwright.sync_api import expect
 
 FIGURES_IN = """element => [...element.querySelectorAll("data")].map(
@@ -43,13 +46,161 @@ def test_its_figures_equal_the_reports(user, site):
         assert_shows(page.locator(".stats"), report["total"], 8)
 
 
+def test_the_overview_sets_each_workflow_against_its_budget(user, site):
+    page = user.visit(site)
+    for row in site.get("report", since="1h").json["rows"]:
+        if row["workflow"] != "agent":
+            assert_shows(user.row("Workflows", row["workflow"]), row, 6)
+    tardy = user.row("Workflows", "tardy")
+    expect(tardy).to_contain_text("Over budget")
+    expect(tardy).to_contain_text("/ 20ms")
+    expect(tardy.get_by_role("img", name="3 misses")).to_be_visible()
+    expect(user.row("Workflows", "agent")).to_contain_text("Over budget0%of 1 run")
+    expect(user.row("Workflows", "onerror")).to_contain_text("On budget")
+    expect(user.row("Workflows", "unused")).to_contain_text("Idle")
+    trouble = user.card("Needs attention").get_by_role("listitem")
+    expect(trouble.filter(has_text="tenant globex")).to_contain_text(MARKUP)
+
+    trouble.filter(has_text="tardy").get_by_role("link", name="See the calls").click()
+    expect(user.card("Calls").locator(".bad[data-column=ttft_ms]")).to_have_count(3)
+    user.card("Calls").locator("tbody a").first.click()
+    expect(page.locator(".stats")).to_contain_text("over its budget of 20ms")
+    expect(user.card("Waterfall")).to_contain_text("first-token budget 20ms")
+    trace = site.get(f"traces/{user.query['id']}").json
+    assert_shows(page.locator("main"), trace, 10)
+    bar = user.card("Waterfall").locator(".stage-model").first
+    width = bar.evaluate("bar => parseFloat(bar.style.width)")
+    assert width == pytest.approx(100 * trace["stages"]["model_ms"] / trace["total_ms"], abs=0.01)
+    user.look("call")
+
+    paced = trace | {"missed": ["max_tpot_ms"]}
+    page.route("**/pacer/traces/*", lambda route: route.fulfill(json=paced))
+    page.reload()
+    expect(page.locator(".stats data.bad")).to_have_attribute("data-column", "tpot_ms")
+
+
+def test_the_url_holds_the_filters_and_the_range(user, site):
+    page = user.visit(site)
+    calls = page.locator(".stats [data-column=calls]")
+    page.get_by_label("Filter by tenant").fill("globex")
+    page.keyboard.press("Enter")
+    expect(calls).to_have_text("4")
+    page.get_by_label("Filter by workflow").select_option("tardy")
+    page.get_by_role("button", name="24h").click()
+    assert user.query == {"tenant": "globex", "workflow": "tardy", "since": "24h"}
+    page.reload()
+    expect(calls).to_have_text("3")
+    page.go_back()
+    page.go_back()
+    expect(calls).to_have_text("4")
+
+    user.open("Calls").get_by_label("Status").select_option("timeout")
+    page.get_by_role("link", name="Clear the filters").click()
+    assert user.query == {"page": "calls"}
+    user.open("Alerts")
+    expect(user.row("All alerts", "calm")).to_contain_text("total_ms.p95 above 60s over 100s")
+
+
+def zoom(user, plot):
+    if user.device == "keyboard":
+        user.tab_to(plot)
+        user.page.keyboard.press("Home")
+        return user.page.keyboard.press("Enter")
+    plot.scroll_into_view_if_needed()
+    box = plot.locator(".u-over").bounding_box()
+    points = [{"x": box["x"] + offset, "y": box["y"] + 40} for offset in (20, 60, 120)]
+    if user.device == "phone":
+        session = user.page.context.new_cdp_session(user.page)
+        for kind, at in zip(("Start", "Move", "Move", "End"), [*zip(points), ()], strict=True):
+            session.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": [*at]})
+        return None
+    user.page.mouse.move(**points[0])
+    user.page.mouse.down()
+    user.page.mouse.move(**points[2], steps=3)
+    return user.page.mouse.up()
+
+
 @everywhere
-def test_the_navigation_keeps_the_period_and_the_filter(user, site):
-    scope = {"since": "6h", "tenant": "acme"}
-    page = user.visit(site, **scope)
-    expect(user.open("Features").get_by_role("alert")).to_have_count(0)
-    assert user.query == scope | {"page": "features"}
-    with page.expect_download():
-        user.press(user.card("Features").get_by_role("button", name="CSV"))
-    expect(user.told).to_contain_text("Saved pacer-report.csv.")
-    user.look("features")
+def test_a_chart_zooms_and_the_dialog_keeps_that_range(user, site):
+    page = user.visit(site, live="off")  # so that nothing moves the chart from under the pointer
+    zoom(user, user.card("Calls").get_by_role("application"))
+    page.wait_for_url(re.compile("from=.*to="))
+    zoomed = user.query
+    custom = page.get_by_role("group", name="Time range").get_by_role("button", pressed=True)
+    user.press(custom)
+    user.press(page.get_by_role("button", name="Show", exact=True))
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert user.query == zoomed
+
+    user.press(custom)
+    page.get_by_label("From", exact=True).fill("2020-01-01T09:00:30")
+    page.get_by_label("To, or").fill("2020-01-01T10:00")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("No calls in this range")).to_be_visible()
+    assert user.query["from"] == "2020-01-01T00:00:30.000Z"
+
+
+@pytest.mark.parametrize("user", ["keyboard"], indirect=True)
+def test_it_asks_for_an_admins_key_and_forgets_it(user, site):
+    page = user.visit(site, key=None)
+    for key, complaint in (("wrong", "not known"), (APP, "not an admin's")):
+        expect(page.get_by_label("Admin key")).to_be_focused()
+        page.keyboard.type(f"{key}\n")
+        expect(page.get_by_role("alert")).to_contain_text(complaint)
+    page.keyboard.type(f"{ADMIN}\n")
+    expect(user.card("Workflows")).to_be_visible()
+    assert ADMIN not in page.url and not any(ADMIN in url for url in user.requests)
+    user.press(page.get_by_role("button", name="Forget key"))
+    expect(page.get_by_label("Admin key")).to_be_visible()
+    assert page.evaluate("sessionStorage.length") == 0
+
+
+def assert_harmless(page):
+    assert page.locator("#app img, #app script").count() == 0
+    assert page.evaluate("window.struck") is None
+    assert not re.search("[\u202e\u009b]", page.locator("#app").inner_text())
+
+
+def test_hostile_names_stay_text(user, site):
+    page = user.visit(site, page="calls")
+    names = user.card("Calls").locator("[data-title=Tenant]").all_inner_texts()
+    assert {MARKUP, FORMULA, r"a\u202eb\u009b31m"} <= set(names)
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="CSV").click()
+    expect(user.told).to_contain_text("Saved pacer-traces.csv.")
+    with open(saved.value.path()) as file:
+        assert f"'{FORMULA}" in [row["tenant"] for row in csv.DictReader(file)]
+    page.get_by_role("link", name="r-1").click()
+    expect(user.card("Waterfall")).to_contain_text(f"{MARKUP} tool")
+    expect(user.card("Waterfall")).to_contain_text("target 300ms")
+    assert_harmless(page)
+    page.go_back()
+    page.get_by_label("Request or run id").fill(MARKUP)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name=MARKUP)).to_be_visible()
+    assert_harmless(page)
+
+
+@pytest.mark.parametrize(
+    ("store", "user"), [("postgres", "desktop"), ("embedded", "phone")], indirect=True
+)
+def test_every_page_fits_the_screen_and_keeps_the_scope(user, site):
+    page = user.visit(site, since="6h", live="off")
+    titles = page.locator("nav a").all_text_contents()
+    assert {"Overview", "Runs", "Models", "Jobs"} < set(titles)
+    for title in titles:
+        expect(user.open(title).get_by_role("alert")).to_have_count(0)
+        assert user.query["since"] == "6h"
+        assert_harmless(page)
+        user.look(f"page-{title}")
+        user.assert_fits()
+
+
+def test_the_theme_follows_the_system_until_one_is_chosen(user, site):
+    page = user.visit(site, page="alerts")
+    body, dark = page.locator("body"), "rgb(15, 17, 22)"
+    page.emulate_media(color_scheme="dark")
+    expect(body).to_have_css("background-color", dark)
+    page.get_by_role("button", name="Light").click()
+    page.reload()
+    expect(user.settled().locator("body")).not_to_have_css("background-color", dark)

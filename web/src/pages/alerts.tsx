@@ -1,76 +1,57 @@
-import { useData } from "../api";
-import type { Row } from "../data";
-import { type Amount, brief, duration, formatOf, moment, printable, titled } from "../format";
-import { Await, Badge, Card, Empty, Name, type Tone } from "../parts/basics";
-import { type Column, figureColumn, Table } from "../parts/table";
+import { type Alert, concerns, isRaised, scopeOf, useAlerts } from "../alerts";
+import { formatOf, moment, titled } from "../format";
+import { AlertState, Condition, Scope } from "../parts/alert";
+import { Await, Card, Empty, Link, Name } from "../parts/basics";
+import { type Column, Table } from "../parts/table";
+import { type Params, pick, place } from "../place";
+import { useWhy } from "../why";
 
-export interface Alert extends Row {
-  name: string;
-  metric: string;
-  state: string;
-  labels: Row | null;
-  value: Amount;
-  threshold: Amount;
-  direction: string;
-  since: string | null;
-  window_s: number;
+const ALERT_FILTERS = ["workflow"];
+
+/** From the start of the earliest window that raised one of them. */
+function periodOf(raised: Alert[]): Params | null {
+  const starts = raised.map(({ began, window_s }) => Date.parse(began ?? "") - window_s * 1000);
+  const from = Math.min(...starts.filter(Number.isFinite));
+  return Number.isFinite(from)
+    ? { since: null, from: new Date(from).toISOString(), to: null }
+    : null;
 }
-
-/** The most urgent first. */
-const TONES = new Map<string, Tone>([
-  ["firing", "bad"],
-  ["pending", "warn"],
-  ["resolved", "good"],
-  ["ok", "good"],
-]);
-const urgency = ({ state }: Alert) => [...TONES.keys()].indexOf(state);
-export const isRaised = ({ state }: Alert) => state === "firing" || state === "pending";
-export const byUrgency = (alerts: Alert[]) => [...alerts].sort((a, b) => urgency(a) - urgency(b));
-export const useAlerts = () => useData<{ alerts: Alert[]; stale: boolean }>("alerts");
-
-function Subject({ labels }: { labels: Row | null }) {
-  const pairs = Object.entries(labels ?? {}).map(([name, value]) => (
-    <span key={name}>
-      <span class="faint">{name}</span> <Name of={value == null ? null : String(value)} />
-    </span>
-  ));
-  return <span class="badges">{pairs.length ? pairs : <span class="faint">all calls</span>}</span>;
-}
-
-function Condition({ alert: { metric, direction, threshold, window_s } }: { alert: Alert }) {
-  const limit = threshold == null ? "its baseline" : brief(formatOf(metric)(threshold));
-  return (
-    <>
-      <code>{printable(metric)}</code> {direction} {limit}{" "}
-      <span class="faint">over {brief(duration(window_s * 1000)).replace(/00[sm]$/, "")}</span>
-    </>
-  );
-}
-
-const COLUMNS: Column<Alert>[] = [
-  { title: "Alert", cell: ({ name }) => <Name of={name} /> },
-  {
-    title: "State",
-    cell: ({ state }) => (
-      <Badge tone={TONES.get(state) ?? "plain"}>{state === "ok" ? "OK" : titled(state)}</Badge>
-    ),
-  },
-  { title: "For", class: "whole", cell: ({ labels }) => <Subject labels={labels} /> },
-  { title: "Condition", class: "whole", cell: (alert) => <Condition alert={alert} /> },
-  {
-    title: "Now",
-    class: "number",
-    cell: (alert) => (
-      <span class={isRaised(alert) ? "bad" : ""}>{formatOf(alert.metric)(alert.value)}</span>
-    ),
-  },
-  { ...figureColumn("Calls", "calls"), sort: undefined },
-  { title: "Since", class: "number", cell: ({ since }) => moment(since) },
-];
 
 function AlertTable({ alerts }: { alerts: Alert[] }) {
-  const keyOf = ({ name, labels }: Alert) => [name, labels];
-  return <Table rows={byUrgency(alerts)} columns={COLUMNS} keyOf={keyOf} tiles />;
+  const period = periodOf(alerts.filter(isRaised));
+  const findings = useWhy(period).data?.findings;
+  const cause = (alert: Alert) => {
+    if (!isRaised(alert) || !findings) return null;
+    const found = findings.find(({ workflow }) => concerns(alert, "workflow", workflow));
+    const [only, other] = scopeOf(alert, "workflow");
+    const workflow = found?.workflow ?? (other ? null : only);
+    return (
+      <Link to={{ page: "findings", ...period, workflow }}>
+        {found ? titled(found.cause) : "None found yet"} →
+      </Link>
+    );
+  };
+  const columns: Column<Alert>[] = [
+    { title: "Alert", cell: ({ name }) => <Name of={name} /> },
+    { title: "State", cell: (alert) => <AlertState alert={alert} /> },
+    { title: "For", class: "whole prose", cell: (alert) => <Scope alert={alert} /> },
+    { title: "Condition", class: "whole prose", cell: (alert) => <Condition alert={alert} /> },
+    {
+      title: "Now",
+      class: "number spaced",
+      cell: (alert) => (
+        <span class={isRaised(alert) ? "bad" : ""}>{formatOf(alert.metric)(alert.value)}</span>
+      ),
+    },
+    {
+      title: "Since",
+      cell: (alert) => moment(isRaised(alert) ? (alert.began ?? alert.since) : alert.since),
+    },
+    { title: "Likely cause", class: "prose", cell: cause },
+  ];
+  return (
+    <Table rows={alerts} columns={columns} keyOf={({ name, labels }) => [name, labels]} tiles />
+  );
 }
 
 function NoAlerts() {
@@ -83,13 +64,16 @@ function NoAlerts() {
 }
 
 export function Alerts() {
+  const { loaded, alerts } = useAlerts(pick(place.use(), ALERT_FILTERS));
   return (
     <Card title="All alerts" note="the most urgent first">
-      <Await for={useAlerts()}>
-        {({ alerts, stale }) => (
+      <Await for={loaded}>
+        {({ alerts: all, stale }) => (
           <>
             {stale && <p class="notice">These states are old: the stored data cannot be read.</p>}
-            {alerts.length ? <AlertTable alerts={alerts} /> : <NoAlerts />}
+            {alerts.length > 0 && <AlertTable alerts={alerts} />}
+            {!alerts.length && all.length > 0 && <Empty title="No alert watches this workflow" />}
+            {!all.length && <NoAlerts />}
           </>
         )}
       </Await>

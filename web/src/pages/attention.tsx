@@ -1,49 +1,152 @@
-// What the overview says first: raised alerts, and the weightiest finding. Often nothing.
-import { formatOf, printable, titled } from "../format";
-import { Badge, Link, Name } from "../parts/basics";
-import { byUrgency, isRaised, useAlerts } from "./alerts";
-import { useWhy } from "./findings";
+// What the overview says first: what is over budget, since when, and why.
+import type { ComponentChildren } from "preact";
 
-const SHOWN = 3;
+import { type Alert, scopeOf } from "../alerts";
+import { figure } from "../data";
+import { formatOf, moment, period, plural, sentence, share, titled } from "../format";
+import { type Health, isBad, worstStretch } from "../health";
+import { AlertState, Condition, Scope } from "../parts/alert";
+import { Badge, Card, Link, Name } from "../parts/basics";
+import { Verdict } from "../parts/budget";
+import { Cut } from "../parts/paging";
+import { type Params, useScope } from "../place";
+import { type Finding, keyOf, useWhy } from "../why";
 
-function More({ count, page }: { count: number; page: string }) {
-  return <Link to={{ page }}>{count > SHOWN ? `All ${count} ${page}` : titled(page)} →</Link>;
+const SHOWN = 5;
+
+function Raised({ alert, known }: { alert: Alert; known?: string }) {
+  return (
+    <div class="raised">
+      <span class="faint">Alert</span> <Name of={alert.name} to={{ page: "alerts" }} />
+      {alert.state === "pending" && " (pending)"}: <Condition alert={alert} />, now{" "}
+      <b>{formatOf(alert.metric)(alert.value)}</b> {known && <Scope alert={alert} known={known} />}
+    </div>
+  );
 }
 
-export function Attention() {
-  const alerts = byUrgency(useAlerts().data?.alerts.filter(isRaised) ?? []);
-  const findings = useWhy().data?.findings ?? [];
-  if (!alerts.length && !findings.length) return null;
+function Item(props: { since: string; why: ComponentChildren; children: ComponentChildren }) {
   return (
-    <ul class="card attention" aria-label="Needs attention">
-      {alerts.slice(0, SHOWN).map(({ name, state, metric, value, threshold, labels }, i) => (
-        <li key={i}>
-          <Badge tone={state === "firing" ? "bad" : "warn"}>Alert {state}</Badge>
-          <p>
-            <b>
-              <Name of={name} />
-            </b>{" "}
-            {printable(metric)}{" "}
-            {value == null
-              ? "has no recent value"
-              : `is ${formatOf(metric)(value)} against ${formatOf(metric)(threshold)}`}
-            {Object.entries(labels ?? {}).map(([label, text]) => printable(`, ${label} ${text}`))}
-          </p>
-          {i === 0 && <More count={alerts.length} page="alerts" />}
-        </li>
+    <li>
+      <div>{props.children}</div>
+      <div class="since">{props.since}</div>
+      {props.why}
+    </li>
+  );
+}
+
+/** `otherwise` leads to examples where no cause is known. */
+function Cause(props: { finding?: Finding; isKnown: boolean; otherwise: [Params, string] }) {
+  const { finding, otherwise } = props;
+  if (!finding)
+    return (
+      <>
+        <p class="faint">{props.isKnown ? "No cause stands out." : "Looking for a cause…"}</p>
+        <Link to={otherwise[0]} class="button">
+          {otherwise[1]} →
+        </Link>
+      </>
+    );
+  return (
+    <>
+      <p>
+        <b>{titled(finding.cause)}.</b> {sentence(finding.evidence)}
+      </p>
+      <Link to={{ page: "findings", workflow: finding.workflow }} class="button primary">
+        See why →
+      </Link>
+    </>
+  );
+}
+
+function sinceOf(health: Health, finding?: Finding): string {
+  const stretch = health.state === "Over budget" ? worstStretch(health) : null;
+  const [began] = health.alerts.flatMap(({ began }) => began ?? []).sort();
+  if (!stretch) return (began ?? finding) ? `Since ${moment(began ?? finding?.from)}` : "";
+  // A finding knows the start more exactly than a long step does.
+  const found = Date.parse(finding?.from ?? "");
+  const from = found > stretch.from && found < stretch.from + health.stepMs ? found : stretch.from;
+  return titled(period(from, stretch.to));
+}
+
+function Standing({ health: { state, row, unit } }: { health: Health }) {
+  if (state === "Mostly refused")
+    return <p>{`${share(figure(row, "refusal_rate"))} of its calls were refused`}</p>;
+  const offered = figure(row, "offered");
+  if (!offered) return null;
+  return <p>{`${share(figure(row, "attainment"))} of ${plural(offered, unit)} in budget`}</p>;
+}
+
+function Others({ findings }: { findings: Finding[] }) {
+  if (!findings.length) return null;
+  return (
+    <footer>
+      Also found:
+      {findings.slice(0, SHOWN).map((finding) => (
+        <Link key={keyOf(finding)} to={{ page: "findings", workflow: finding.workflow }}>
+          {titled(finding.cause)} in <Name of={finding.workflow} />
+        </Link>
       ))}
-      {findings.slice(0, SHOWN).map(({ cause, workflow, evidence }, i) => (
-        <li key={`finding ${i}`}>
-          <Badge tone="warn">{titled(cause)}</Badge>
-          <p>
-            <b>
-              <Name of={workflow} />
-            </b>{" "}
-            {printable(evidence)}
-          </p>
-          {i === 0 && <More count={findings.length} page="findings" />}
-        </li>
-      ))}
-    </ul>
+      {findings.length > SHOWN && <Link to={{ page: "findings" }}>All findings →</Link>}
+    </footer>
+  );
+}
+
+/** `all` has the worst first. */
+export function Attention({ all, raised }: { all: Health[]; raised: Alert[] }) {
+  const why = useWhy(useScope());
+  const findings = (!why.busy && why.data?.findings) || [];
+  const isKnown = !why.busy;
+  const troubled = all.filter(({ state, alerts }) => isBad(state) || alerts.length);
+  const isAbout = (workflow: string | null) => troubled.some((one) => one.workflow === workflow);
+  const general = raised.filter((alert) => !scopeOf(alert, "workflow").some(isAbout));
+  const ofWorkflow = (health: Health) => {
+    const { workflow, unit, alerts } = health;
+    const own = findings.filter((finding) => finding.workflow === workflow);
+    const finding = own.find(({ view }) => (view === "feature") === (unit === "run")) ?? own[0];
+    const examples = { page: `${unit}s`, workflow, within_budget: "false" };
+    const why = <Cause {...{ finding, isKnown }} otherwise={[examples, `See the ${unit}s`]} />;
+    return (
+      <Item key={workflow} since={sinceOf(health, finding)} why={why}>
+        <h3>
+          <Name of={workflow} /> <Verdict state={health.state} />
+        </h3>
+        <Standing health={health} />
+        {alerts.slice(0, 2).map((alert, i) => (
+          <Raised key={i} alert={alert} known="workflow" />
+        ))}
+        {alerts.length > 2 && <Link to={{ page: "alerts", workflow }}>All its alerts →</Link>}
+      </Item>
+    );
+  };
+  const ofAlert = (alert: Alert) => {
+    const otherwise: [Params, string] = [
+      { page: "calls", within_budget: "false" },
+      "See the calls",
+    ];
+    const why = <Cause finding={findings[0]} {...{ isKnown, otherwise }} />;
+    const key = JSON.stringify([alert.name, alert.labels]);
+    return (
+      <Item key={key} since={`Since ${moment(alert.began)}`} why={why}>
+        <h3>
+          <Scope alert={alert} /> <AlertState alert={alert} prefix="Alert" />
+        </h3>
+        <Raised alert={alert} />
+      </Item>
+    );
+  };
+  const items = [...troubled.map(ofWorkflow), ...general.map(ofAlert)];
+  return (
+    <Card title="Needs attention">
+      {!items.length && (
+        <Badge tone="good">No workflow is over budget, and no alert is raised.</Badge>
+      )}
+      <ul class="attention" aria-busy={why.busy}>
+        {items.slice(0, SHOWN)}
+      </ul>
+      <Cut shown={SHOWN} total={items.length} of="items">
+        The table below and <Link to={{ page: "alerts" }}>Alerts</Link> have the rest.
+      </Cut>
+      <Others findings={findings.filter(({ workflow }) => !isAbout(workflow))} />
+    </Card>
   );
 }

@@ -3,10 +3,11 @@ import type { ComponentChildren } from "preact";
 
 import { useData } from "../api";
 import { figure, type Trace } from "../data";
-import { brief, duration, moment, printable, usd } from "../format";
+import { brief, duration, formatOf, moment, printable, usd } from "../format";
 import { Await, Card, Facts, Figure, Name, type Stat, Stats } from "../parts/basics";
 import { percent } from "../parts/budget";
-import { Outcome, RunLink } from "../parts/call-table";
+import { hasMissed, Outcome, RunLink } from "../parts/call-table";
+import { ToFindings } from "../parts/report";
 import { callStages, Span } from "../parts/stages";
 import { useBudgets } from "../setup";
 
@@ -76,6 +77,20 @@ function Waterfall({ trace }: { trace: Trace }) {
   );
 }
 
+function Figures({ trace }: { trace: Trace }) {
+  const budget = useBudgets()(trace);
+  const missOf = (column: string) => {
+    const limit = figure(budget && { ...budget }, `max_${column}`);
+    const isTheLimit = limit != null && (figure(trace, column) ?? 0) >= limit;
+    return isTheLimit ? `over its budget of ${brief(formatOf(column)(limit))}` : "over its budget";
+  };
+  const stats = STATS.map((stat) => ({
+    ...stat,
+    miss: hasMissed(trace, stat.column) && missOf(stat.column),
+  }));
+  return <Stats row={trace} stats={stats} />;
+}
+
 function valueOf(trace: Trace, name: string): ComponentChildren {
   const value = trace[name];
   if (name === "run") return <RunLink trace={trace} />;
@@ -95,8 +110,9 @@ export function Call({ id }: { id: string }) {
             <h2 class="subject">
               <Name of={trace.workflow} /> <Outcome trace={trace} />
               <small>{moment(trace.time)}</small>
+              <ToFindings workflow={trace.workflow} />
             </h2>
-            <Stats row={trace} stats={STATS} />
+            <Figures trace={trace} />
             <Card title="Waterfall">
               <Waterfall trace={trace} />
             </Card>

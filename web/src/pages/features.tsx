@@ -1,24 +1,25 @@
 // The feature view: each run as a whole, as its user met it.
+import { alertsOf, useAlerts } from "../alerts";
 import { useData } from "../api";
 import { figure, label, type Report, type Row, type Series } from "../data";
 import { usd } from "../format";
+import { stateOf } from "../health";
 import { Csv } from "../parts/action";
 import { Card, Empty, Link, Name, type Stat, Stats } from "../parts/basics";
 import { meterColumn, Verdict } from "../parts/budget";
 import { Chart, lineOf, percentileColumns, Percentiles } from "../parts/chart";
+import { Cut } from "../parts/paging";
 import { Over, Reported, Widen } from "../parts/report";
-import { StageShares } from "../parts/stages";
+import { RUN_STAGES, StageShares } from "../parts/stages";
 import { type Column, figureColumn, labelColumn, Table } from "../parts/table";
 import { useScope } from "../place";
 import { useBudgets } from "../setup";
 
-const RUN_STAGES = "queue retrieval model tool validation persistence approval other"
-  .split(" ")
-  .map((name) => ({ name, column: `${name}_ms` }));
+const BUSIEST = 8;
 
 const STATS: Stat[] = [
   { title: "Within budget", column: "attainment", also: ["error_rate", "failed"] },
-  { title: "Runs", column: "runs", also: ["calls_per_run", "calls each"] },
+  { title: "Runs", column: "runs", also: ["calls_per_run", "call|calls each"] },
   {
     title: "End to end, p95",
     column: "end_to_end_ms.p95",
@@ -58,16 +59,22 @@ function NoRuns() {
 export function Features() {
   const scope = { ...useScope(), view: "feature" };
   const budgetOf = useBudgets();
+  const { raised } = useAlerts(scope);
   const report = useData<Report>("report", scope);
   const series = useData<Series>("series", { ...scope, columns: COLUMNS });
   const columns: Column<Row>[] = [
-    labelColumn("workflow", (workflow) => ({ workflow })),
-    { title: "State", cell: (row) => <Verdict row={row} workflow={budgetOf(row)} /> },
+    labelColumn("workflow", (workflow) => ({ page: "runs", workflow })),
+    {
+      title: "State",
+      cell: (row) => (
+        <Verdict state={stateOf(row, budgetOf(row), alertsOf(raised, row.workflow))} />
+      ),
+    },
     figureColumn("In budget", "attainment"),
     figureColumn("Runs", "runs"),
     figureColumn("Calls each", "calls_per_run", "spaced"),
     meterColumn("End to end p95", "end_to_end_ms.p95", (row) => budgetOf(row)?.run_target_ms),
-    figureColumn("First visible p95", "first_visible_ms.p95"),
+    figureColumn("First visible p95", "first_visible_ms.p95", "extra"),
     figureColumn("Failed", "error_rate"),
     figureColumn("Hit a limit", "limited_rate"),
     figureColumn("Correct", "accuracy"),
@@ -75,7 +82,7 @@ export function Features() {
   ];
   const tools = (
     <>
-      <Link to={{ page: "calls", has: "run" }}>Single runs</Link>
+      <Link to={{ page: "runs", within_budget: "false" }}>Runs over budget</Link>
       <Csv path="report" params={scope} />
     </>
   );
@@ -95,11 +102,15 @@ export function Features() {
             </Over>
             <Card title="Where the time goes" note="mean of a run">
               <StageShares
-                rows={data.rows.slice(0, 8).map(withShares)}
+                rows={[...data.rows]
+                  .sort((a, b) => Number(b.runs) - Number(a.runs))
+                  .slice(0, BUSIEST)
+                  .map(withShares)}
                 stages={RUN_STAGES}
                 name={(row) => <Name of={label(row, "workflow")} />}
                 total="end_to_end_ms.mean"
               />
+              <Cut shown={BUSIEST} total={data.rows.length} of="features, the busiest" />
             </Card>
             <Over title="First visible" series={series}>
               {(points) => (

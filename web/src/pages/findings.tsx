@@ -1,41 +1,21 @@
-import { Fragment } from "preact";
-
-import { useData } from "../api";
-import { figure, type Row } from "../data";
-import { type Amount, duration, printable, printableLines, titled, usd } from "../format";
-import { Await, Empty, Figure, Link, Name } from "../parts/basics";
+// Each finding in three steps: why, real examples, and what to change.
+import { figure } from "../data";
+import {
+  duration,
+  moment,
+  printable,
+  printableLines,
+  sentence,
+  titled,
+  usd,
+  zone,
+} from "../format";
+import { Await, Empty, Figure, Link, Name, Problem } from "../parts/basics";
+import { toCall, toRun } from "../parts/call-table";
+import { useHold } from "../parts/paging";
 import { StageBar, StageKey } from "../parts/stages";
-import { useScope } from "../place";
-
-interface Fix {
-  change: string;
-  config: string | null;
-  gain: string;
-  price: string;
-}
-
-interface Finding {
-  cause: string;
-  workflow: string;
-  summary: string;
-  evidence: string;
-  affected: string;
-  fixes: Fix[];
-  dropped: { change: string; outcome: string; reason: string }[];
-  untried: string | null;
-  check: string;
-  added_ms: Amount;
-  added_usd: Amount;
-  view: string;
-  usual: Row | null;
-  suspect: Row | null;
-}
-
-interface Why {
-  verdict: string;
-  summary: string;
-  findings: Finding[];
-}
+import { place, useScope } from "../place";
+import { type Example, type Finding, keyOf, toAffected, toWhatIf, useWhy, type Why } from "../why";
 
 const PARTS = "app gateway queue retry first_token decode stalls whole_reply client"
   .split(" ")
@@ -46,10 +26,6 @@ const RUN_PARTS = [
   { name: "model", column: "stages.whole_reply_ms" },
   { name: "other", column: "stages.client_ms" },
 ];
-
-/** Fixes take replays, so only a page that shows them asks for them. */
-export const useWhy = (fixes: "on" | "off" = "off") =>
-  useData<Why>("why", { ...useScope(["workflow"]), fixes });
 
 /** The usual call above the suspect one, to one scale. */
 function Change({ finding: { view, usual, suspect } }: { finding: Finding }) {
@@ -74,85 +50,140 @@ function Change({ finding: { view, usual, suspect } }: { finding: Finding }) {
   );
 }
 
-function Advice({ finding: { fixes, dropped, untried, check } }: { finding: Finding }) {
+function Examples({ finding }: { finding: Finding }) {
+  const unit = finding.view === "feature" ? "run" : "call";
+  const to = ({ request_id, run, tenant, time }: Example) =>
+    unit === "run" ? toRun(run, tenant, time) : toCall(request_id);
   return (
-    <>
-      {fixes.map(({ change, config, gain, price }) => (
-        <Fragment key={change}>
-          <dt>Fix</dt>
-          <dd>
-            <strong>{printable(change)}</strong>
-            {config && <pre>{printableLines(config)}</pre>}
-          </dd>
-          <dt>Gain</dt>
-          <dd>{printable(gain)}</dd>
-          <dt>Price</dt>
-          <dd>{printable(price)}</dd>
-        </Fragment>
+    <section aria-label="Examples">
+      <h3>Examples</h3>
+      {finding.examples?.map((example) => (
+        <p key={example.request_id ?? example.time} class="example">
+          <Link to={to(example)}>
+            The {unit} at {moment(example.time)}
+          </Link>
+          {example.total_ms != null && duration(example.total_ms)}
+        </p>
       ))}
-      {dropped.map(({ change, outcome, reason }) => (
-        <Fragment key={change}>
-          <dt>{outcome === "no_figure" ? "Untried" : "Dropped"}</dt>
-          <dd class="faint">{printable(`${change} ${reason}`)}</dd>
-        </Fragment>
-      ))}
-      {untried && (
-        <>
-          <dt>Untried</dt>
-          <dd class="faint">{printable(untried)}</dd>
-        </>
-      )}
-      <dt>Check</dt>
-      <dd>{printable(check)}</dd>
-    </>
+      <Link to={toAffected(finding, place.use())}>
+        {finding.tool ? "All runs that it delayed" : `The slowest ${unit}s of that period`} →
+      </Link>
+    </section>
   );
 }
 
-function Item({ finding }: { finding: Finding }) {
-  const { cause, workflow, added_ms, added_usd } = finding;
-  const added = [added_ms && duration(added_ms), added_usd && usd(added_usd)].filter(Boolean);
+function Advice({ finding, isAwaited }: { finding: Finding; isAwaited: boolean }) {
+  const { fixes, dropped, untried, check } = finding;
   return (
-    <article class="card finding">
+    <section aria-label="What to change" class="advice" aria-busy={isAwaited}>
+      <h3>What to change</h3>
+      {isAwaited && <p class="faint">Replaying the changes that may help…</p>}
+      {fixes.map((fix) => (
+        <div key={fix.change} class="fix">
+          <strong>{sentence(fix.change)}</strong>
+          {fix.config && <pre>{printableLines(fix.config)}</pre>}
+          <dl>
+            <dt>Gain</dt>
+            <dd>{sentence(fix.gain)}</dd>
+            <dt>Price</dt>
+            <dd>{sentence(fix.price)}</dd>
+          </dl>
+          <Link to={toWhatIf(finding, fix)} class="button primary">
+            Try this change →
+          </Link>
+        </div>
+      ))}
+      <p>{sentence(check)}</p>
+      {untried && <p class="faint">{sentence(untried)}</p>}
+      {dropped.length > 0 && (
+        <details>
+          <summary>Changes that are not advised ({dropped.length})</summary>
+          {dropped.map(({ change, reason }) => (
+            <p key={change}>
+              {sentence(change)} <span class="faint">{sentence(reason)}</span>
+            </p>
+          ))}
+        </details>
+      )}
+      {finding.replay && <Link to={toWhatIf(finding)}>Try a change of your own →</Link>}
+    </section>
+  );
+}
+
+function Item({
+  finding,
+  replayed,
+  isAwaited,
+}: {
+  finding: Finding;
+  replayed?: Finding;
+  isAwaited: boolean;
+}) {
+  const { cause, workflow, view, from, to, ongoing, added_ms, added_usd } = finding;
+  const added = [added_ms && duration(added_ms), added_usd && usd(added_usd)].filter(Boolean);
+  const isOpen = ongoing && !place.use().to;
+  return (
+    <article class="card finding" aria-label={`${titled(cause)} in ${printable(workflow)}`}>
       <h2 class="subject">
         {titled(cause)}
-        <Name
-          of={workflow}
-          to={{ page: finding.view === "feature" ? "features" : "models", workflow }}
-        />
+        <Name of={workflow} to={{ page: view === "feature" ? "features" : "models", workflow }} />
         {added.length > 0 && <small>adds {added.join(" and ")}</small>}
+        <span class="period">
+          From {moment(from)} to {isOpen ? "now" : moment(to)} <small>{zone(from)}</small>
+        </span>
       </h2>
-      <dl>
-        <dt>Change</dt>
-        <dd>{printable(finding.summary)}</dd>
-        <dt>Evidence</dt>
-        <dd>{printable(finding.evidence)}</dd>
-        <dt>Affected</dt>
-        <dd>{printable(finding.affected)}</dd>
-        <Advice finding={finding} />
-      </dl>
       <div class="stack">
-        <Change finding={finding} />
-        <Link to={{ page: "calls", workflow, order: "slowest" }}>Its slowest calls →</Link>
+        <section aria-label="Why">
+          <h3>Why</h3>
+          <p>{sentence(finding.evidence)}</p>
+          <Change finding={finding} />
+          <p class="faint">
+            {sentence(finding.summary)} {sentence(finding.affected)}
+          </p>
+        </section>
+        <Examples finding={finding} />
       </div>
+      <Advice finding={replayed ?? finding} isAwaited={isAwaited} />
     </article>
   );
 }
 
-export function Findings() {
+function Nothing({ why: { verdict, summary } }: { why: Why }) {
   return (
-    <Await for={useWhy("on")}>
-      {({ findings, verdict, summary }) => (
-        <div class="stack">
-          {findings.map((finding, i) => (
-            <Item key={i} finding={finding} />
+    <div class="card">
+      <Empty title={verdict === "healthy" ? "Nothing stands out" : "Too few calls to say"}>
+        <p>{sentence(summary)}</p>
+        <p class="actions">
+          <Link to={{ page: "runs", within_budget: "false" }}>Runs over budget</Link>
+          <Link to={{ page: "calls", within_budget: "false" }}>Calls over budget</Link>
+        </p>
+      </Empty>
+    </div>
+  );
+}
+
+/** The causes come at once. The fixes take replays, and are filled in when they come. */
+export function Findings() {
+  const scope = useScope();
+  const [held, hold] = useHold();
+  const causes = useWhy(scope, "off", held);
+  const mayHaveFixes = causes.data?.findings.some(({ replayable }) => replayable);
+  const fixes = useWhy(mayHaveFixes ? scope : null, "on", held);
+  const replayed = fixes.busy ? [] : (fixes.data?.findings ?? []);
+  return (
+    <Await for={causes}>
+      {(why) => (
+        <div class="stack" {...hold}>
+          {fixes.failure && <Problem retry>{printable(fixes.failure.message)}</Problem>}
+          {why.findings.map((finding) => (
+            <Item
+              key={keyOf(finding)}
+              finding={finding}
+              replayed={replayed.find((each) => keyOf(each) === keyOf(finding))}
+              isAwaited={finding.replayable && fixes.busy}
+            />
           ))}
-          {!findings.length && (
-            <div class="card">
-              <Empty title={verdict === "healthy" ? "Nothing stands out" : "Too few calls to say"}>
-                <p>{printable(summary)}</p>
-              </Empty>
-            </div>
-          )}
+          {!why.findings.length && <Nothing why={why} />}
         </div>
       )}
     </Await>

@@ -1,118 +1,177 @@
+// Each workflow against its budget, the worst first. One that has runs is judged by them.
+import { type Alert, alertsOf, useAlerts } from "../alerts";
 import { useData } from "../api";
 import { figure, label, type Report, type Row, type Series } from "../data";
+import { plural } from "../format";
+import { type Health, healthOf, rankOf } from "../health";
 import { Csv } from "../parts/action";
-import { Card, Name, type Stat, Stats } from "../parts/basics";
-import { meterColumn, Spark, Verdict } from "../parts/budget";
+import { Await, Card, Figure, Name, type Stat, Stats } from "../parts/basics";
+import { Meter, Misses, Verdict } from "../parts/budget";
 import { OUTCOME_COLUMNS, Outcomes } from "../parts/chart";
+import { Cut } from "../parts/paging";
 import { NoCalls, Over, Reported } from "../parts/report";
 import { StageShares } from "../parts/stages";
-import { type Column, figureColumn, Table } from "../parts/table";
-import { useScope } from "../place";
-import { useBudgets, useSetup } from "../setup";
+import { type Column, Table } from "../parts/table";
+import { type Params, useScope } from "../place";
+import { useSetup } from "../setup";
 import { Attention } from "./attention";
 
-const STATS: Stat[] = [
-  { title: "Within budget", column: "attainment", also: ["goodput", "good calls a second"] },
-  { title: "Calls", column: "calls", also: ["arrival_rate", "a second"] },
-  { title: "First token, p95", column: "ttft_ms.p95", also: ["ttft_ms.p50", "at the median"] },
-  { title: "Errors", column: "error_rate", also: ["timeout_rate", "timed out"] },
-  { title: "Cost", column: "cost_usd", also: ["cost_per_success", "per success"] },
-];
-const COLUMNS = [...OUTCOME_COLUMNS, "ttft_ms.p95", "total_ms.p95"].join();
+const BUSIEST = 8;
 
-function WorkflowName({ row }: { row: Row }) {
-  const workflow = label(row, "workflow");
-  return <Name of={workflow} to={{ page: "models", workflow }} />;
-}
-
-/** Of the first token where that is measured, and otherwise of the whole call. */
-function Trend({ row, series }: { row: Row; series?: Series }) {
-  const budget = useBudgets()(row);
-  const streams = figure(row, "ttft_ms.p95") != null;
-  const values = (series?.points ?? []).map(({ rows }) =>
-    figure(
-      rows?.find(({ workflow }) => workflow === row.workflow),
-      streams ? "ttft_ms.p95" : "total_ms.p95",
-    ),
-  );
-  return (
-    <span title={`${streams ? "First token" : "Total time"}, p95, over time`}>
-      <Spark values={values} limit={streams ? budget?.max_ttft_ms : budget?.max_total_ms} />
-    </span>
-  );
-}
-
-function Workflows({ report, series }: { report: Report; series?: Series }) {
-  const budgetOf = useBudgets();
-  const scope = useScope();
-  const idle = useSetup()
-    .workflows.filter(({ name, in_file }) => in_file && (scope.workflow ?? name) === name)
-    .filter(({ name }) => !report.rows.some(({ workflow }) => workflow === name))
-    .map(({ name }) => ({ workflow: name, calls: 0 }));
-  const columns: Column<Row>[] = [
-    {
-      title: "Workflow",
-      cell: (row) => <WorkflowName row={row} />,
-      sort: ["workflow", (row) => label(row, "workflow")],
-    },
-    { title: "State", cell: (row) => <Verdict row={row} workflow={budgetOf(row)} /> },
-    figureColumn("In budget", "attainment"),
-    figureColumn("Calls", "calls", "spaced"),
-    meterColumn("First token p95", "ttft_ms.p95", (row) => budgetOf(row)?.max_ttft_ms),
-    meterColumn("Per token p95", "tpot_ms.p95", (row) => budgetOf(row)?.max_tpot_ms),
-    meterColumn("Total p95", "total_ms.p95", (row) => budgetOf(row)?.max_total_ms),
-    { title: "Trend", class: "minor", cell: (row) => <Trend row={row} series={series} /> },
-    figureColumn("Errors", "error_rate"),
-    ...(figure(report.total, "refused") ? [figureColumn("Refused", "refusal_rate")] : []),
-    ...(figure(report.total, "replayed") ? [figureColumn("Replayed", "replayed")] : []),
-    figureColumn("Timeouts", "timeout_rate"),
-    figureColumn("Cost", "cost_usd"),
+function statsOf(runs: Row): Stat[] {
+  const ofRuns: Stat[] = [
+    { title: "Runs in budget", column: "attainment", also: ["runs", "run|runs"], row: runs },
   ];
+  return [
+    ...(figure(runs, "runs") ? ofRuns : []),
+    { title: "Calls in budget", column: "attainment", also: ["calls", "call|calls"] },
+    { title: "First token, p95", column: "ttft_ms.p95", also: ["ttft_ms.p50", "at the median"] },
+    { title: "Errors", column: "error_rate", also: ["timeout_rate", "timed out"] },
+    { title: "Cost", column: "cost_usd", also: ["cost_per_success", "per success"] },
+  ];
+}
+
+function WorkflowName({ workflow, unit }: Pick<Health, "workflow" | "unit">) {
+  return <Name of={workflow} to={{ page: unit === "run" ? "features" : "models", workflow }} />;
+}
+
+function InBudget({ row, unit }: Health) {
+  const offered = figure(row, "offered");
   return (
-    <Card
-      title="Workflows"
-      note="against their budgets"
-      tools={<Csv path="report" params={scope} />}
-    >
-      <Table
-        rows={[...report.rows, ...idle]}
-        columns={columns}
-        keyOf={(row) => row.workflow}
-        tiles
-      />
+    <>
+      <Figure row={row} column="attainment" />
+      {!!offered && <small class="below">of {plural(offered, unit)}</small>}
+    </>
+  );
+}
+
+function EndToEnd({ row, unit, budget }: Health) {
+  if (unit === "call")
+    return <Meter row={row} column="total_ms.p95" limit={budget?.max_total_ms} />;
+  return <Meter row={row} column="end_to_end_ms.p95" limit={budget?.run_target_ms} />;
+}
+
+const ofCalls = (title: string, column: string, more = ""): Column<Health> => ({
+  title,
+  class: `number ${more}`,
+  cell: ({ calls }) => <Figure row={calls} column={column} />,
+  sort: [column, ({ calls }) => figure(calls, column)],
+});
+
+const meter = (title: string, of: "ttft_ms" | "tpot_ms"): Column<Health> => ({
+  title,
+  cell: ({ calls, budget }) => (
+    <Meter row={calls} column={`${of}.p95`} limit={budget?.[`max_${of}`]} />
+  ),
+  sort: [of, ({ calls }) => figure(calls, `${of}.p95`)],
+});
+
+function Workflows({ all, total }: { all: Health[]; total: Row }) {
+  const columns: Column<Health>[] = [
+    { title: "Workflow", cell: WorkflowName, sort: ["workflow", ({ workflow }) => workflow] },
+    {
+      title: "State",
+      cell: ({ state }) => <Verdict state={state} />,
+      sort: ["state", ({ state }) => rankOf(state)],
+    },
+    {
+      title: "In budget",
+      class: "number",
+      cell: InBudget,
+      sort: ["attainment", ({ row }) => figure(row, "attainment")],
+    },
+    { title: "Misses over time", class: "minor", cell: ({ steps }) => <Misses steps={steps} /> },
+    { title: "End to end p95", cell: EndToEnd },
+    meter("First token p95", "ttft_ms"),
+    meter("Per token p95", "tpot_ms"),
+    ofCalls("Errors", "error_rate"),
+    ...(figure(total, "refused") ? [ofCalls("Refused", "refusal_rate")] : []),
+    ...(figure(total, "replayed") ? [ofCalls("Replayed", "replayed", "extra")] : []),
+    ofCalls("Timeouts", "timeout_rate", "extra"),
+    ofCalls("Cost", "cost_usd"),
+  ];
+  const tools = <Csv path="report" params={useScope()} />;
+  return (
+    <Card title="Workflows" note="by their runs where they have any, the worst first" tools={tools}>
+      <Table rows={all} columns={columns} keyOf={({ workflow }) => workflow} tiles />
     </Card>
   );
 }
 
+function Stages({ rows }: { rows: Row[] }) {
+  const busiest = [...rows].sort((a, b) => Number(b.calls) - Number(a.calls)).slice(0, BUSIEST);
+  const name = (row: Row) => <WorkflowName workflow={label(row, "workflow")} unit="call" />;
+  return (
+    <Card title="Where the time goes" note="mean of a call">
+      <StageShares rows={busiest} name={name} total="total_ms.mean" />
+      <Cut shown={BUSIEST} total={rows.length} of="workflows, the busiest" />
+    </Card>
+  );
+}
+
+interface View {
+  report?: Report;
+  series?: Series;
+}
+
+/** With those in the configuration that have had no calls. */
+function useHealth(calls: View, runs: View, raised: Alert[]): Health[] {
+  const { workflow: chosen } = useScope();
+  const { workflows } = useSetup();
+  const seen = [calls, runs].flatMap(({ report }) => report?.rows ?? []);
+  const known = workflows.filter(({ name, in_file }) => in_file && (chosen ?? name) === name);
+  const names = [...seen.map((row) => label(row, "workflow")), ...known.map(({ name }) => name)];
+  const judge = (workflow: string | null) => {
+    const own = ({ report, series }: View) => ({
+      row: report?.rows.find((row) => row.workflow === workflow),
+      series,
+    });
+    const budget = workflows.find(({ name }) => name === workflow);
+    return healthOf(
+      { workflow, budget, alerts: alertsOf(raised, workflow) },
+      own(calls),
+      own(runs),
+    );
+  };
+  return [...new Set(names)]
+    .map(judge)
+    .sort((a, b) => rankOf(a.state) - rankOf(b.state) || b.unit.localeCompare(a.unit));
+}
+
 export function Overview() {
   const scope = useScope();
-  const report = useData<Report>("report", scope);
-  const series = useData<Series>("series", { ...scope, by: "workflow", columns: COLUMNS });
-  return (
+  const ofRuns = { ...scope, view: "feature" };
+  const overTime = (params: Params, columns: string) =>
+    useData<Series>("series", { ...params, by: "workflow", columns });
+  const calls = useData<Report>("report", scope);
+  const runs = useData<Report>("report", ofRuns);
+  const series = overTime(scope, OUTCOME_COLUMNS.join());
+  const runSeries = overTime(ofRuns, "offered,attainment");
+  const { raised, loaded: alerts } = useAlerts(scope);
+  const all = useHealth(
+    { report: calls.data, series: series.data },
+    { report: runs.data, series: runSeries.data },
+    raised,
+  );
+  // No verdict is shown until all that it rests on is known.
+  const body = ({ total }: Report) => (
     <div class="stack">
-      <Attention />
-      <Reported for={report} empty={<NoCalls />}>
+      {(!!calls.data?.rows.length || raised.length > 0) && <Attention all={all} raised={raised} />}
+      <Reported for={calls} empty={<NoCalls />}>
         {(data) => (
           <>
-            <Stats row={data.total} stats={STATS} />
-            <Workflows report={data} series={series.data} />
+            <Stats row={data.total} stats={statsOf(total)} />
+            <Workflows all={all} total={data.total} />
             <div class="grid two">
               <Over title="Calls" series={series} per>
                 {(points) => <Outcomes series={points} />}
               </Over>
-              <Card title="Where the time goes" note="mean of a call">
-                <StageShares
-                  rows={[...data.rows]
-                    .sort((a, b) => Number(b.calls) - Number(a.calls))
-                    .slice(0, 8)}
-                  name={(row) => <WorkflowName row={row} />}
-                  total="total_ms.mean"
-                />
-              </Card>
+              <Stages rows={data.rows} />
             </div>
           </>
         )}
       </Reported>
     </div>
   );
+  return <Await for={alerts}>{() => <Await for={runs}>{body}</Await>}</Await>;
 }

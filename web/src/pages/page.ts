@@ -8,4 +8,6 @@ export interface Page {
   Body: () => ComponentChildren;
   /** Those that it obeys. Without this it shows the present, and has no time range. */
   filters?: string[];
+  /** It shows the present, though it has filters. */
+  isTimeless?: boolean;
 }

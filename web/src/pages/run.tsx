@@ -1,10 +1,12 @@
 // One run: its steps on the wall clock, and its calls.
 import { useData } from "../api";
-import type { Row, Trace } from "../data";
-import { type Amount, brief, duration, moment, printable } from "../format";
-import { Await, Badge, Card, Name, type Stat, Stats } from "../parts/basics";
+import type { Run as Figures, Trace } from "../data";
+import { type Amount, brief, duration, moment } from "../format";
+import { Await, Card, Name, type Stat, Stats } from "../parts/basics";
 import { percent } from "../parts/budget";
-import { CallTable } from "../parts/call-table";
+import { CallTable, toCall } from "../parts/call-table";
+import { ToFindings } from "../parts/report";
+import { isLate, RunState } from "../parts/run-table";
 import { Span } from "../parts/stages";
 
 interface Step {
@@ -17,34 +19,23 @@ interface Step {
   request_id?: string;
 }
 
-interface StoredRun extends Row {
-  id: string;
-  workflow: string | null;
-  time: string;
-  state: string;
-  success: boolean | null;
-  within_budget: boolean | null;
-  run_limit: string | null;
-  target_ms: Amount;
-  end_to_end_ms: Amount;
+interface StoredRun extends Figures {
   steps: Step[];
   traces: Trace[];
 }
 
-const STATS: Stat[] = [
-  { title: "End to end", column: "end_to_end_ms", also: ["target_ms", "is the target"] },
+const statsOf = (run: Figures): Stat[] => [
+  {
+    title: "End to end",
+    column: "end_to_end_ms",
+    also: ["target_ms", "is the target"],
+    miss: isLate(run) && "over its target",
+  },
   { title: "First visible", column: "first_visible_ms" },
   { title: "Models", column: "model_ms", also: ["queue_ms", "in the queue"] },
   { title: "Tools", column: "tool_ms", also: ["retrieval_ms", "of retrieval"] },
-  { title: "Cost", column: "cost_usd", also: ["calls", "calls"] },
+  { title: "Cost", column: "cost_usd", also: ["calls", "call|calls"] },
 ];
-
-function State({ run }: { run: StoredRun }) {
-  if (run.success === false) return <Badge tone="bad">failed</Badge>;
-  if (run.run_limit) return <Badge tone="warn">reached {printable(run.run_limit)}</Badge>;
-  if (run.within_budget === false) return <Badge tone="warn">over budget</Badge>;
-  return <Badge tone={run.within_budget ? "good" : "busy"}>{run.state}</Badge>;
-}
 
 function Steps({ run: { steps, target_ms, end_to_end_ms } }: { run: StoredRun }) {
   const ends = steps.map((step) => step.start_ms + (step.duration_ms ?? 0));
@@ -59,7 +50,7 @@ function Steps({ run: { steps, target_ms, end_to_end_ms } }: { run: StoredRun })
           return (
             <div key={i}>
               <span>
-                <Name of={name ?? kind} to={request_id ? { id: request_id } : undefined} />{" "}
+                <Name of={name ?? kind} to={request_id ? toCall(request_id) : undefined} />{" "}
                 <small>{story.join(" · ")}</small>
               </span>
               <Span
@@ -87,10 +78,19 @@ function Steps({ run: { steps, target_ms, end_to_end_ms } }: { run: StoredRun })
   );
 }
 
-export function Run({ id, tenant }: { id: string; tenant?: string | null }) {
+export function Run({
+  id,
+  tenant,
+  at,
+}: {
+  id: string;
+  tenant?: string | null;
+  at?: string | null;
+}) {
   const loaded = useData<StoredRun>(`traces/${encodeURIComponent(id)}`, {
     view: "feature",
     tenant,
+    at,
   });
   return (
     <Await for={loaded}>
@@ -100,12 +100,13 @@ export function Run({ id, tenant }: { id: string; tenant?: string | null }) {
             <span>
               Run <Name of={run.id} />
             </span>
-            <State run={run} />
+            <RunState run={run} />
             <small>
               <Name of={run.workflow} />, {moment(run.time)}
             </small>
+            <ToFindings workflow={run.workflow} />
           </h2>
-          <Stats row={run} stats={STATS} />
+          <Stats row={run} stats={statsOf(run)} />
           <Card title="Waterfall">
             <Steps run={run} />
           </Card>

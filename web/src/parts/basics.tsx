@@ -72,6 +72,8 @@ export interface Stat {
   also?: [column: string, words: string];
   /** In place of the row that the others are from. */
   row?: Row;
+  /** It is over its budget, as these words say. */
+  miss?: string | false;
 }
 
 function wordsFor(amount: number | null, words: string): string {
@@ -81,12 +83,13 @@ function wordsFor(amount: number | null, words: string): string {
 export function Stats({ row: usual, stats }: { row?: Row; stats: Stat[] }) {
   return (
     <dl class="stats">
-      {stats.map(({ title, column, also, row = usual }) => (
+      {stats.map(({ title, column, also, miss, row = usual }) => (
         <div key={title}>
           <dt>{title}</dt>
           <dd class="large">
-            <Figure row={row} column={column} />
+            <Figure row={row} column={column} bad={!!miss} />
           </dd>
+          {miss && <dd class="bad">{miss}</dd>}
           {also && figure(row, also[0]) != null && (
             <dd>
               <Figure row={row} column={also[0]} /> {wordsFor(figure(row, also[0]), also[1])}

@@ -1,11 +1,10 @@
 // Figures set against their limits.
-import { figure, type Row, type Workflow } from "../data";
-import { type Amount, brief, formatOf } from "../format";
+import { figure, type Row } from "../data";
+import { type Amount, brief, formatOf, plural } from "../format";
+import { isBad, type State, type Step } from "../health";
 import { Badge, Figure } from "./basics";
 import type { Column } from "./table";
 
-/** Without an error budget, a workflow is judged as its p95 figures are. */
-const USUAL_ERROR_BUDGET = 0.05;
 /** Where a meter's limit stands, so that there is room to pass it. */
 const LIMIT_AT = 0.75;
 
@@ -43,36 +42,27 @@ export function meterColumn(
   };
 }
 
-export function Verdict({ row, workflow }: { row: Row; workflow?: Workflow }) {
-  const attainment = figure(row, "attainment");
-  if ((figure(row, "refusal_rate") ?? 0) > 0.5) return <Badge tone="bad">Mostly refused</Badge>;
-  if (attainment == null) return <Badge tone="plain">{row.calls ? "Not judged" : "Idle"}</Badge>;
-  const burn = figure(row, "burn_rate");
-  const spent = burn ?? (1 - attainment) / (workflow?.error_budget ?? USUAL_ERROR_BUDGET);
-  if (spent > 1 + 1e-6) return <Badge tone="bad">Over budget</Badge>;
-  return spent > 0.5 ? <Badge tone="warn">Near limit</Badge> : <Badge tone="good">On budget</Badge>;
+export function Verdict({ state }: { state: State }) {
+  const calm = state === "On budget" ? "good" : state === "Near limit" ? "warn" : "plain";
+  return <Badge tone={isBad(state) ? "bad" : calm}>{state}</Badge>;
 }
 
-/** A line too small for axes. What passes the limit is drawn in the colour of a miss. */
-export function Spark({ values, limit }: { values: Amount[]; limit: Amount }) {
-  const [width, height] = [160, 30];
-  const top = Math.max(limit ?? 0, ...values.map((value) => value ?? 0));
-  if (!top || values.every((value) => value == null)) return null;
-  const y = (value: number) => (height - 2 - (value / top) * (height - 4)).toFixed(1);
-  const x = (index: number) => ((index / Math.max(values.length - 1, 1)) * width).toFixed(1);
-  const path = (isDrawn: (value: number) => boolean) =>
-    values
-      .map((value, i) => {
-        if (value == null || !isDrawn(value)) return "";
-        const before = values[i - 1];
-        return `${before != null && isDrawn(before) ? "L" : "M"}${x(i)} ${y(value)}h0`;
-      })
-      .join("");
+/** A bar for each step that had traffic, of which the share that missed its budget is red. */
+export function Misses({ steps }: { steps: Step[] }) {
+  if (!steps.some(({ offered }) => offered)) return null;
+  const bars = (height: (step: Step) => number) =>
+    steps.map((step, i) => `M${i} 1v${-height(step).toFixed(2)}h1V1z`).join("");
+  const total = steps.reduce((sum, { missed }) => sum + missed, 0);
   return (
-    <svg class="spark" viewBox={`0 0 ${width} ${height}`} preserveAspectRatio="none" aria-hidden>
-      {limit != null && <path class="limit" d={`M0 ${y(limit)}H${width}`} />}
-      <path d={path(() => true)} />
-      {limit != null && <path class="over" d={path((value) => value > limit)} />}
+    <svg
+      class="misses"
+      viewBox={`0 0 ${steps.length} 1`}
+      preserveAspectRatio="none"
+      role="img"
+      aria-label={plural(total, "miss", "misses")}
+    >
+      <path d={bars(({ offered }) => Number(offered > 0))} />
+      <path d={bars(({ offered, missed }) => missed && Math.max(missed / offered, 0.15))} />
     </svg>
   );
 }

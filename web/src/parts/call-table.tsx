@@ -1,16 +1,33 @@
 import { figure, label, type Trace } from "../data";
 import { moment, printable } from "../format";
-import { Badge, Link, Name } from "./basics";
+import { onPage } from "../place";
+import { Badge, Figure, Link, Name } from "./basics";
 import { StageBar, StageKey } from "./stages";
-import { type Column, figureColumn, Table } from "./table";
+import { type Column, plainColumn, Table } from "./table";
 
-export function RunLink({ trace: { run, tenant } }: { trace: Trace }) {
-  return <Name of={run} to={{ id: null, run, owner: tenant }} />;
+export const toCall = (id: string | null) => onPage("calls", { id, run: null });
+
+/** An id may be used again, so a run is also known by its tenant and a time within it. */
+export const toRun = (run: string | null, owner: string | null, at: string) =>
+  onPage("runs", { id: null, run, owner, at });
+
+export function RunLink({ trace: { run, tenant, time } }: { trace: Trace }) {
+  return <Name of={run} to={toRun(run, tenant, time)} />;
 }
+
+/** Whether that figure is why it missed its budget. */
+export const hasMissed = (trace: Trace, column: string) =>
+  !!trace.missed?.includes(`max_${column}`);
+
+const timeColumn = (title: string, column: string, more = ""): Column<Trace> => ({
+  title,
+  class: `number ${more}`,
+  cell: (trace) => <Figure row={trace} column={column} bad={hasMissed(trace, column)} />,
+});
 
 const RUN: Column<Trace> = {
   title: "Run",
-  class: "minor",
+  class: "minor short",
   cell: (trace) => <RunLink trace={trace} />,
 };
 
@@ -24,30 +41,35 @@ export function Outcome({ trace }: { trace: Trace }) {
 
 export function CallTable({ traces }: { traces: Trace[] }) {
   const scale = Math.max(...traces.map((trace) => figure(trace, "total_ms") ?? 0));
-  const plain = (title: string, column: string, more?: string) => ({
-    ...figureColumn(title, column, more),
-    sort: undefined,
-  });
   const columns: Column<Trace>[] = [
     {
       title: "Time",
-      cell: (trace) => <Link to={{ id: trace.request_id, run: null }}>{moment(trace.time)}</Link>,
+      cell: (trace) => <Link to={toCall(trace.request_id)}>{moment(trace.time)}</Link>,
     },
-    { title: "Workflow", cell: (trace) => <Name of={trace.workflow} /> },
-    { title: "Tenant", class: "minor", cell: (trace) => <Name of={trace.tenant} /> },
-    { title: "Model", class: "minor", cell: (trace) => <Name of={label(trace, "model")} /> },
-    ...(traces.some(({ run }) => run) ? [RUN] : []),
     { title: "Outcome", cell: (trace) => <Outcome trace={trace} /> },
-    plain("First token", "ttft_ms", "minor"),
-    plain("Total", "total_ms"),
-    { title: "Stages", class: "wide", cell: (trace) => <StageBar row={trace} scale={scale} /> },
-    plain("In", "input_tokens", "minor"),
-    plain("Out", "output_tokens", "minor"),
-    plain("Cost", "cost_usd", "minor"),
+    { title: "Workflow", class: "short", cell: (trace) => <Name of={trace.workflow} /> },
+    { title: "Tenant", class: "minor short", cell: (trace) => <Name of={trace.tenant} /> },
+    { title: "Model", class: "minor short", cell: (trace) => <Name of={label(trace, "model")} /> },
+    ...(traces.some(({ run }) => run) ? [RUN] : []),
+    timeColumn("First token", "ttft_ms"),
+    timeColumn(
+      "Per token",
+      "tpot_ms",
+      traces.some((each) => hasMissed(each, "tpot_ms")) ? "" : "extra",
+    ),
+    timeColumn("Total", "total_ms"),
+    {
+      title: "Stages",
+      class: "wide whole",
+      cell: (trace) => <StageBar row={trace} scale={scale} />,
+    },
+    plainColumn("In", "input_tokens", "extra"),
+    plainColumn("Out", "output_tokens", "extra"),
+    plainColumn("Cost", "cost_usd", "minor"),
   ];
   return (
     <>
-      <Table rows={traces} columns={columns} keyOf={(trace) => trace.request_id} />
+      <Table rows={traces} columns={columns} keyOf={(trace) => trace.request_id} tiles />
       <StageKey rows={traces} />
     </>
   );

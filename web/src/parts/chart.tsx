@@ -9,6 +9,8 @@ import { useTheme } from "../theme";
 import { Empty } from "./basics";
 
 const HEIGHT = 168;
+/** A finger that moves less than this has only tapped. */
+const TAP_PX = 12;
 const FONT = "11px Inter, system-ui, sans-serif";
 
 export interface Line {
@@ -146,6 +148,31 @@ function optionsOf(latest: { current: Props }, onCursor: (index: number | null) 
   return options;
 }
 
+/** uPlot selects with the mouse only. A drag up or down still scrolls the page. */
+function selectByTouch(plot: uPlot) {
+  const xOf = ({ clientX }: PointerEvent) =>
+    Math.min(Math.max(clientX - plot.over.getBoundingClientRect().left, 0), plot.over.clientWidth);
+  let start = 0;
+  const select = (event: PointerEvent) => {
+    if (event.pointerType === "mouse" || !event.isPrimary) return;
+    if (event.type === "pointerdown") start = xOf(event);
+    const moved = event.type === "pointercancel" ? 0 : Math.abs(xOf(event) - start);
+    const width = moved > TAP_PX ? moved : 0;
+    const box = {
+      left: Math.min(start, xOf(event)),
+      width,
+      top: 0,
+      height: plot.over.clientHeight,
+    };
+    plot.setSelect(box, event.type === "pointerup");
+  };
+  for (const type of ["pointerdown", "pointermove", "pointerup", "pointercancel"] as const)
+    plot.over.addEventListener(
+      type,
+      (event) => (event.buttons || type !== "pointermove") && select(event),
+    );
+}
+
 function Plot(props: Props) {
   const { series, lines, format, limit } = props;
   const box = useRef<HTMLDivElement>(null);
@@ -159,6 +186,7 @@ function Plot(props: Props) {
     const element = box.current;
     if (!element) return;
     const made = (plot.current = new uPlot(optionsOf(latest, setIndex), dataOf(props), element));
+    selectByTouch(made);
     const observer = new ResizeObserver(() =>
       made.setSize({ width: element.clientWidth, height: HEIGHT }),
     );

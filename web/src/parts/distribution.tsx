@@ -1,5 +1,5 @@
 import type { Distribution } from "../data";
-import { brief, count, duration, share } from "../format";
+import { brief, duration, plural, share } from "../format";
 import { Figure } from "./basics";
 import { percent } from "./budget";
 
@@ -13,7 +13,7 @@ export function Histogram({ of }: { of: Distribution }) {
     from > (of.p99 ?? 0) ? "data-strong" : from > (of.p95 ?? 0) ? "data" : "data-soft";
   return (
     <div class="chart">
-      <div class="histogram" role="img" aria-label={`Distribution of ${count(of.n)} values`}>
+      <div class="histogram" role="img" aria-label={`Distribution of ${plural(of.n, "value")}`}>
         {of.bins.map(({ from, to, count: n }, i) => (
           <span key={from} title={`${duration(from)} to ${duration(to)}: ${share(n / of.n)}`}>
             {n > 0 && (
@@ -37,7 +37,7 @@ export function Histogram({ of }: { of: Distribution }) {
             </b>
           </li>
         ))}
-        <li class="when">{count(of.n)} gaps, square-root heights</li>
+        <li class="when">{plural(of.n, "gap")}, square-root heights</li>
       </ul>
     </div>
   );

@@ -1,31 +1,74 @@
 // What every page that shows a report needs around it.
 import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
 
-import type { Loaded } from "../api";
+import { accessKey, type Loaded } from "../api";
 import type { Report, Series } from "../data";
-import { FILTERS, place } from "../place";
+import { exactDuration, printableLines } from "../format";
+import { FILTERS, NARROWING, pick, place } from "../place";
 import { useSetup } from "../setup";
 import { Await, Card, Empty, Link } from "./basics";
 
+const CLEARED = [
+  ...[...FILTERS, ...NARROWING.calls, ...NARROWING.runs],
+  ...["status", "within_budget", "search", "step_over_ms"],
+];
+
 export function Widen() {
   const params = place.use();
-  const isFiltered = FILTERS.some((name) => params[name]);
   return (
     <p class="actions">
-      {params.since !== "7d" && (
-        <Link to={{ since: "7d", from: null, to: null }}>Look at the last 7 days</Link>
+      {!["7d", "30d"].includes(params.since ?? "") && (
+        <Link to={{ since: "7d", from: null, to: null, before: null }}>
+          Look at the last 7 days
+        </Link>
       )}
-      {isFiltered && (
-        <Link to={Object.fromEntries(FILTERS.map((name) => [name, null]))}>Clear the filters</Link>
+      {CLEARED.some((name) => params[name]) && (
+        <Link to={pick({}, [...CLEARED, "before"])}>Clear the filters</Link>
       )}
     </p>
   );
 }
 
+export function ToFindings({ workflow }: { workflow: string | null }) {
+  return (
+    <Link to={{ page: "findings", workflow }} class="button onward">
+      Why, and what to change →
+    </Link>
+  );
+}
+
+const quoted = (word: string) => `'${word.replaceAll("'", "'\\''")}'`;
+
+/** The key is shown only when asked for, as a dashboard is often on a shared screen. */
+function FirstCall() {
+  const { workflows, models } = useSetup();
+  const model = workflows.find((each) => each.models.length)?.name ?? models[0] ?? "MODEL";
+  const body = { model, messages: [{ role: "user", content: "Hello" }] };
+  const key = accessKey.use();
+  const [showsKey, setShowsKey] = useState(false);
+  const header = showsKey
+    ? quoted(`authorization: Bearer ${key}`)
+    : '"authorization: Bearer ${PACER_KEY:?}"';
+  const lines = [
+    `curl ${quoted(new URL("v1/chat/completions", location.href).href)}`,
+    ...(key ? [`-H ${header}`] : []),
+    "-H 'content-type: application/json'",
+    `-d ${quoted(JSON.stringify(body))}`,
+  ];
+  return (
+    <>
+      <pre>{printableLines(lines.join(" \\\n  "))}</pre>
+      {key && (
+        <button onClick={() => setShowsKey(!showsKey)}>
+          {showsKey ? "Hide the key" : "Fill in this tab's key"}
+        </button>
+      )}
+    </>
+  );
+}
+
 export function NoCalls() {
-  const workflow = useSetup().workflows.find(({ models }) => models.length)?.name;
-  const body = { model: workflow ?? "MODEL", messages: [{ role: "user", content: "Hello" }] };
-  const quoted = JSON.stringify(body).replaceAll("'", "'\\''");
   const params = place.use();
   if (FILTERS.some((name) => params[name]))
     return (
@@ -36,11 +79,7 @@ export function NoCalls() {
   return (
     <Empty title="No calls in this range">
       <p>A call appears here within a second of its end. To send one:</p>
-      <pre>
-        curl {new URL("v1/chat/completions", location.href).href} \{"\n"}
-        {"  "}-H 'content-type: application/json' \{"\n"}
-        {"  "}-d '{quoted}'
-      </pre>
+      <FirstCall />
       <Widen />
     </Empty>
   );
@@ -75,9 +114,8 @@ export function Over(props: {
   children: (series: Series) => ComponentChildren;
 }) {
   const step = props.series.data?.step_s ?? 0;
-  const [size, unit] = step >= 3600 ? [3600, "h"] : step >= 60 ? [60, "m"] : [1, "s"];
   return (
-    <Card title={props.title} note={props.per && step ? `per ${step / size}${unit}` : undefined}>
+    <Card title={props.title} note={props.per && step ? `per ${exactDuration(step)}` : undefined}>
       <Await for={props.series}>{props.children}</Await>
     </Card>
   );

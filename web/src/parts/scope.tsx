@@ -1,8 +1,8 @@
 // The controls for the filters and the time range.
-import { useRef } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 
-import { moment } from "../format";
-import { DEFAULT_SINCE, go, place } from "../place";
+import { moment, zone } from "../format";
+import { DEFAULT_SINCE, FILTERS, go, type Params, place } from "../place";
 import { useSetup } from "../setup";
 import { Choice } from "./basics";
 
@@ -43,23 +43,80 @@ export function Filters({ names }: { names: string[] }) {
   });
 }
 
+/** Filters stay set from page to page, so a page says which of them it cannot obey. */
+export function Unused({ obeyed }: { obeyed: string[] }) {
+  const params = place.use();
+  const unused = FILTERS.filter((name) => params[name] && !obeyed.includes(name));
+  if (!unused.length) return null;
+  return <p class="hint unused">This page is not filtered by {unused.join(" or ")}.</p>;
+}
+
 /** As a datetime-local field takes it. */
-function localText(time: string | null | undefined, otherwise: number): string {
-  const at = new Date(Date.parse(time ?? "") || otherwise);
-  return new Date(at.getTime() - at.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
+function localText(ms: number): string {
+  return new Date(ms - new Date(ms).getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
+}
+
+function startOf({ since, from }: Params): number {
+  const [, amount = 1, unit = "h"] = /^(\d+)([smhd])$/.exec(since ?? DEFAULT_SINCE) ?? [];
+  const seconds = { s: 1, m: 60, h: 3600, d: 86_400 }[unit] ?? 0;
+  return Date.parse(from ?? "") || Date.now() - Number(amount) * seconds * 1000;
+}
+
+function Custom({ onClose }: { onClose: () => void }) {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const [params] = useState(place.get());
+  const [shown] = useState<Params>({
+    from: localText(startOf(params)),
+    to: Date.parse(params.to ?? "") ? localText(Date.parse(params.to ?? "")) : "",
+  });
+  useEffect(() => dialog.current?.showModal(), []);
+  const apply = (event: SubmitEvent) => {
+    event.preventDefault();
+    const form = new FormData(event.target as HTMLFormElement);
+    // A time that was not edited stays as it was, to the millisecond.
+    const time = (name: string) => {
+      const ms = Date.parse(String(form.get(name)));
+      const isSame = ms === Date.parse(shown[name] ?? "") && Date.parse(params[name] ?? "");
+      return isSame ? params[name] : ms ? new Date(ms).toISOString() : null;
+    };
+    go({ since: null, before: null, from: time("from"), to: time("to") });
+    dialog.current?.close();
+  };
+  const field = (name: string, title: string) => (
+    <label>
+      {title}
+      <input
+        name={name}
+        type="datetime-local"
+        step={1}
+        required={name === "from"}
+        defaultValue={shown[name] ?? ""}
+      />
+    </label>
+  );
+  return (
+    <dialog ref={dialog} aria-label="Custom range" onClose={onClose}>
+      <form class="form" onSubmit={apply}>
+        <h2>
+          Custom range <small>{zone()}</small>
+        </h2>
+        {field("from", "From")}
+        {field("to", "To, or empty for now")}
+        <p class="actions">
+          <button class="primary">Show</button>
+          <button type="button" onClick={() => dialog.current?.close()}>
+            Close
+          </button>
+        </p>
+      </form>
+    </dialog>
+  );
 }
 
 export function Range() {
   const { since = DEFAULT_SINCE, from, to } = place.use();
-  const dialog = useRef<HTMLDialogElement>(null);
+  const [isOpen, setOpen] = useState(false);
   const isCustom = !!(from || to || !RANGES.includes(since ?? ""));
-  const apply = (event: SubmitEvent) => {
-    event.preventDefault();
-    const form = new FormData(event.target as HTMLFormElement);
-    const time = (name: string) => new Date(String(form.get(name))).toISOString();
-    go({ since: null, before: null, from: time("from"), to: time("to") });
-    dialog.current?.close();
-  };
   const custom = from || to ? `${moment(from)} – ${to ? moment(to) : "now"}` : since;
   return (
     <div class="segments" role="group" aria-label="Time range">
@@ -72,38 +129,10 @@ export function Range() {
           {range}
         </button>
       ))}
-      <button aria-pressed={isCustom} onClick={() => dialog.current?.showModal()}>
+      <button aria-pressed={isCustom} onClick={() => setOpen(true)}>
         {isCustom ? custom : "Custom"}
       </button>
-      <dialog ref={dialog} aria-label="Custom range">
-        <form class="form" onSubmit={apply} key={`${from} ${to}`}>
-          <h2>Custom range</h2>
-          <label>
-            From
-            <input
-              name="from"
-              type="datetime-local"
-              required
-              defaultValue={localText(from, Date.now() - 3_600_000)}
-            />
-          </label>
-          <label>
-            To
-            <input
-              name="to"
-              type="datetime-local"
-              required
-              defaultValue={localText(to, Date.now() + 60_000)}
-            />
-          </label>
-          <p class="actions">
-            <button class="primary">Show</button>
-            <button type="button" onClick={() => dialog.current?.close()}>
-              Close
-            </button>
-          </p>
-        </form>
-      </dialog>
+      {isOpen && <Custom onClose={() => setOpen(false)} />}
     </div>
   );
 }

@@ -15,6 +15,10 @@ export interface Stage {
 
 export const callStages = CALL_STAGES.map((name) => ({ name, column: `stages.${name}_ms` }));
 
+export const RUN_STAGES = "queue retrieval model tool validation persistence approval other"
+  .split(" ")
+  .map((name) => ({ name, column: `${name}_ms` }));
+
 const sumOf = (row: Row, stages: Stage[]) =>
   stages.reduce((sum, { column }) => sum + (figure(row, column) ?? 0), 0);
 

@@ -27,6 +27,11 @@ export function figureColumn(title: string, column: string, more = ""): Column<R
   };
 }
 
+/** For a page of a longer list, which only the server can sort. */
+export function plainColumn(title: string, column: string, more = ""): Column<Row> {
+  return { ...figureColumn(title, column, more), sort: undefined };
+}
+
 export function labelColumn(name: string, to?: (value: string) => Params) {
   const cell = (row: Row) => {
     const value = label(row, name);
