@@ -15,8 +15,6 @@
 #define DRAIN_NS (3 * NS_PER_S)
 #define LAST_WRITE_NS NS_PER_S
 #define RETRY_NS NS_PER_S
-/* For what another node queued and did not live to send. */
-#define POLL_US INT64_C(2000000)
 #define TIDY_EVERY_NS (600 * NS_PER_S)
 #define STATES_KEPT_US (30 * US_PER_DAY)
 #define MESSAGES_KEPT_US US_PER_DAY
@@ -34,7 +32,7 @@ struct alert_evaluator {
     struct outbox outbox;
     struct database db;
     bool is_open, is_failing;
-    int64_t open_at, tidy_at, send_at;
+    int64_t open_at, tidy_at;
     _Atomic int64_t failure_logged_at;
 };
 
@@ -103,7 +101,7 @@ static void take_config(struct alert_evaluator *evaluator) {
     drop_config(evaluator);
     evaluator->config = config;
     evaluator->judges = judges;
-    evaluator->send_at = 0;
+    outbox->look_at = 0;
     publish(evaluator);
 }
 
@@ -147,7 +145,7 @@ static int64_t judge_one(struct alert_evaluator *evaluator) {
                                : error.message);
     publish(evaluator);
     if (turn.queued)
-        evaluator->send_at = 0;
+        evaluator->outbox.look_at = 0;
     count_lost(evaluator, turn.pushed_out, "too many were waiting for one webhook");
     return 0;
 }
@@ -162,28 +160,12 @@ static void tidy(struct alert_evaluator *evaluator) {
     evaluator->tidy_at = clock_now() + TIDY_EVERY_NS;
 }
 
-static void update_outbox(struct outbox *outbox, bool claims) {
-    database_begin(outbox->db);
-    outbox_record(outbox, clock_unix_us());
-    if (claims)
-        outbox_claim(outbox, clock_unix_us());
-    outbox_conclude(outbox, database_commit(outbox->db));
-}
-
 /* Returns when to do so again. During a stop, a database that has failed is not asked for more. */
 static int64_t send_messages(struct alert_evaluator *evaluator) {
     struct outbox *outbox = &evaluator->outbox;
-    if (!outbox->ended && clock_now() < evaluator->send_at)
-        return evaluator->send_at;
-    if (!evaluator->background.stop_asked_at)
+    if (!evaluator->background.stop_asked_at && (outbox->ended || clock_now() >= outbox->look_at))
         database_recover(&evaluator->db);
-    int64_t now_us = clock_unix_us(), due_us = outbox->ended ? 0 : outbox_due_us(outbox, now_us);
-    if (due_us <= now_us && !evaluator->db.failed) {
-        update_outbox(outbox, true);
-        due_us = outbox_due_us(outbox, now_us);
-    }
-    int64_t wait_us = evaluator->db.failed ? POLL_US : MIN(MAX(due_us - now_us, 0), POLL_US);
-    return evaluator->send_at = clock_now() + wait_us * NS_PER_US;
+    return outbox_advance(outbox);
 }
 
 static void run(struct task *task) {
@@ -205,11 +187,7 @@ static void run(struct task *task) {
         timer_wake_by(loop, &evaluator->timer, MIN(next, end));
         return;
     }
-    if (outbox->sending)
-        outbox_cancel(outbox);
-    if (outbox->ended)
-        update_outbox(outbox, false);
-    outbox_free(outbox);
+    outbox_finish(outbox);
     drop_config(evaluator);
     if (evaluator->is_open)
         database_close(&evaluator->db);

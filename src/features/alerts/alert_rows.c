@@ -1,17 +1,15 @@
 #include "features/alerts/alert_rows.h"
 
-#include "core/trace/request_id.h"
+#include "features/alerts/alert_outbox.h"
 #include "lib/base/log.h"
 #include "lib/db/directory.h"
-
-enum { COLUMNS_MAX = 6 };
 
 static const char *const migrations[] = {
     /* `states` is JSON: see features/alerts/alert_states.h. */
     "CREATE TABLE alerts (name TEXT PRIMARY KEY, judged_us INTEGER NOT NULL, states BLOB NOT NULL);"
-    "CREATE TABLE alert_messages (id INTEGER PRIMARY KEY, webhook TEXT NOT NULL,"
-    "  due_us INTEGER NOT NULL, tries INTEGER NOT NULL, payload BLOB NOT NULL, words BLOB NOT "
-    "NULL);"
+    /* Those that webhooks have yet to take. */
+    OUTBOX_ORDERED_TABLE("alert_messages")
+    /* For the first of each webhook. */
     "CREATE INDEX alert_messages_in_line ON alert_messages (webhook, id);",
 };
 const struct layout alerts_layout = {.file = "alerts.db",
@@ -48,38 +46,29 @@ int64_t alert_rows_tidy(struct database *db, int64_t states_before_us, int64_t m
     database_begin(db);
     database_change(db, "DELETE FROM alerts WHERE judged_us < ?1",
                     SQL_VALUES(SQL_INT(states_before_us)));
-    int64_t removed = database_change(db, "DELETE FROM alert_messages WHERE id < ?1",
-                                      SQL_VALUES(SQL_INT(request_id_floor(messages_before_us))));
+    int64_t removed = outbox_remove_before(&alert_outbox_rules, db, messages_before_us);
     return database_commit(db) ? removed : 0;
 }
 
-static void copy_rows(struct database *from, struct database *to, const char *table,
-                      const char *marks, const int *types, size_t count) {
-    struct statement *rows = database_prepare(from, "SELECT * FROM %s ORDER BY 1", table);
-    struct statement *add =
-        database_prepare(to, "INSERT INTO %s VALUES (%s) ON CONFLICT DO NOTHING", table, marks);
-    while (!to->failed && statement_step(rows)) {
-        struct value values[COLUMNS_MAX];
-        for (size_t i = 0; i < count; i++)
-            values[i] = statement_value(rows, (int)i, types[i]);
-        statement_change(add, values, count);
-    }
-    statement_free(add);
+static void copy_states(struct database *from, struct database *to) {
+    struct statement *rows = database_prepare(from, "SELECT name, judged_us, states FROM alerts");
+    while (!to->failed && statement_step(rows))
+        database_change(to, "INSERT INTO alerts VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
+                        SQL_VALUES(SQL_TEXT(statement_bytes(rows, 0)),
+                                   SQL_INT(statement_int(rows, 1)),
+                                   SQL_BLOB(statement_bytes(rows, 2))));
     statement_free(rows);
 }
 
 void alert_rows_adopt(struct database *db, const char *data_dir) {
-    static const int state[] = {VALUE_TEXT, VALUE_INTEGER, VALUE_BLOB};
-    static const int message[COLUMNS_MAX] = {VALUE_INTEGER, VALUE_TEXT, VALUE_INTEGER,
-                                             VALUE_INTEGER, VALUE_BLOB, VALUE_BLOB};
     struct database own;
     if (!directory_has(data_dir, alerts_layout.file))
         return;
     if (database_open(&own, &(struct location){.data_dir = data_dir}, &alerts_layout,
                       DATABASE_WRITE)) {
         database_begin(db);
-        copy_rows(&own, db, "alerts", "?, ?, ?", state, COUNT(state));
-        copy_rows(&own, db, "alert_messages", "?, ?, ?, ?, ?, ?", message, COUNT(message));
+        copy_states(&own, db);
+        outbox_copy(&alert_outbox_rules, &own, db);
         if (database_commit(db))
             database_run(&own, "DELETE FROM alert_messages");
     }
