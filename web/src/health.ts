@@ -5,6 +5,10 @@ import { figure, type Row, type Series, type Workflow } from "./data";
 /** Without an error budget, a workflow is judged as its p95 figures are. */
 const USUAL_ERROR_BUDGET = 0.05;
 
+/** Misses are over after so many steps with traffic, or after so long without. */
+const CALM_STEPS = 3;
+const CALM_MS = 300_000;
+
 /** The worst first. */
 export const STATES = [
   "Mostly refused",
@@ -108,6 +112,7 @@ export function worstStretch({ steps, stepMs, budget }: Health): Stretch | null 
   });
   if (!best.excess) return null;
   const after = steps.slice(best.last + 1);
-  const isOver = after.filter(({ offered }) => offered).length >= 3;
+  const isLongAgo = after.length >= CALM_STEPS && after.length * stepMs > CALM_MS;
+  const isOver = isLongAgo || after.filter(({ offered }) => offered).length >= CALM_STEPS;
   return { from: best.from, to: isOver ? (steps[best.last]?.time ?? 0) + stepMs : null };
 }

@@ -34,8 +34,8 @@ export interface Finding {
   added_usd: Amount;
   usual: Row | null;
   suspect: Row | null;
-  examples?: Example[];
-  filter?: Params;
+  examples: Example[];
+  filter: Params;
   tool: { name: string; usual_ms: Amount; suspect_ms: number } | null;
   replayable: boolean;
   replay: { from: string; to: string } | null;

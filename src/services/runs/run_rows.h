@@ -25,7 +25,6 @@ eraser runs_erase;
 
 /* run_upkeep.c */
 extern const struct note_handler run_notes;
-bool runs_tidy(struct database *db, const struct retention *retention, int64_t now_us);
 
 /* Stored. */
 enum run_stage {

@@ -191,7 +191,7 @@ static bool remove_before(struct database *db, int64_t before_us) {
     return database_commit(db);
 }
 
-bool runs_tidy(struct database *db, const struct retention *retention, int64_t now_us) {
+static bool tidy(struct database *db, const struct retention *retention, int64_t now_us) {
     if (fold_due(db, now_us) || traced_calls_remove(db, now_us - RUN_JOIN_WINDOW_US))
         return true;
     int64_t kept_us = retention->traces_ms == NONE ? now_us : retention->traces_ms * 1000;
@@ -210,4 +210,4 @@ static bool trim(struct database *db, int64_t before_us) {
     return remove_before(db, before_us) || traced_calls_remove(db, before_us);
 }
 
-const struct note_handler run_notes = {apply_note, runs_tidy, trim, run_join_see_traces};
+const struct note_handler run_notes = {apply_note, tidy, trim, run_join_see_traces};

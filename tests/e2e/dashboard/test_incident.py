@@ -12,6 +12,7 @@ from harness.wire import wait_for
 from playwright.sync_api import expect
 
 HEALTHY, SLOW = 30, 24
+NO_RUNS = {"window": {}, "total": {}, "rows": []}
 both_stores = pytest.mark.parametrize("store", ["embedded", "postgres"], indirect=True)
 
 
@@ -28,7 +29,7 @@ def play_run(gateway, name, tool_ms, workflow="order_agent"):
 def with_agent(config):
     config["workflows"]["order_agent"] = {"models": ["m"], "run": {"target_ms": 30000}}
     slow = {"metric": "end_to_end_ms.p95", "above": 30000, "window": "1h", "min_calls": 1}
-    config["alerts"] = [{"name": "slow feature", "workflows": ["order_agent"]} | slow]
+    config["alerts"] = [{"name": "slow feature", "workflow": "order_agent"} | slow]
     return config
 
 
@@ -98,7 +99,8 @@ def test_each_step_is_one_click_and_keeps_the_scope(user, incident):
 
 
 def test_an_alert_shows_with_its_own_workflow_only(user, incident):
-    page = user.visit(incident, workflow="unused")
+    page = user.visit(incident, workflow="quick")
+    expect(user.card("Needs attention")).to_contain_text("quick")
     expect(page.locator("main")).not_to_contain_text("slow feature")
     expect(user.open("Alerts").get_by_text("No alert watches this workflow")).to_be_visible()
 
@@ -115,9 +117,6 @@ def test_an_alert_shows_with_its_own_workflow_only(user, incident):
     page.route("**/report?*view=feature*", lambda route: route.fulfill(json=NO_RUNS))
     user.open("Overview")
     expect(user.row("Workflows", "order_agent")).to_contain_text("Alert firing100%")
-
-
-NO_RUNS = {"window": {}, "total": {}, "rows": []}
 
 
 def test_a_fix_leads_to_its_replay(user, incident):

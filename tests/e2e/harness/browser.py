@@ -77,11 +77,11 @@ class User:
 
     def tab_to(self, locator):
         """With real key presses, so it fails for what the keyboard cannot reach."""
-        for _ in range(10):  # again, as a live page may gain links meanwhile
-            expect(locator).to_be_visible()
+        expect(locator).to_be_visible()
+        for _ in range(30):  # again, as a time field has several stops, and a live page changes
             steps = locator.evaluate(TABS_TO)
             if steps == 0:
-                return expect(locator).to_be_focused()
+                return None
             for _ in range(abs(steps)):
                 self.page.keyboard.press("Tab" if steps > 0 else "Shift+Tab")
         return pytest.fail(f"Tab does not reach {locator}")

@@ -49,9 +49,7 @@ function AlertTable({ alerts }: { alerts: Alert[] }) {
     },
     { title: "Likely cause", class: "prose", cell: cause },
   ];
-  return (
-    <Table rows={alerts} columns={columns} keyOf={({ name, labels }) => [name, labels]} tiles />
-  );
+  return <Table rows={alerts} columns={columns} keyOf={({ name, labels }) => [name, labels]} />;
 }
 
 function NoAlerts() {

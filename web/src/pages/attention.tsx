@@ -1,15 +1,15 @@
 // What the overview says first: what is over budget, since when, and why.
 import type { ComponentChildren } from "preact";
 
-import { type Alert, scopeOf } from "../alerts";
+import { type Alert, concerns, scopeOf } from "../alerts";
 import { figure } from "../data";
-import { formatOf, moment, period, plural, sentence, share, titled } from "../format";
+import { formatOf, moment, period, plural, printable, sentence, share, titled } from "../format";
 import { type Health, isBad, worstStretch } from "../health";
 import { AlertState, Condition, Scope } from "../parts/alert";
 import { Badge, Card, Link, Name } from "../parts/basics";
 import { Verdict } from "../parts/budget";
 import { Cut } from "../parts/paging";
-import { type Params, useScope } from "../place";
+import { FILTERS, type Params, useScope } from "../place";
 import { type Finding, keyOf, useWhy } from "../why";
 
 const SHOWN = 5;
@@ -35,12 +35,12 @@ function Item(props: { since: string; why: ComponentChildren; children: Componen
 }
 
 /** `otherwise` leads to examples where no cause is known. */
-function Cause(props: { finding?: Finding; isKnown: boolean; otherwise: [Params, string] }) {
+function Cause(props: { finding?: Finding; unknown: string; otherwise: [Params, string] }) {
   const { finding, otherwise } = props;
   if (!finding)
     return (
       <>
-        <p class="faint">{props.isKnown ? "No cause stands out." : "Looking for a cause…"}</p>
+        <p class="faint">{props.unknown}</p>
         <Link to={otherwise[0]} class="button">
           {otherwise[1]} →
         </Link>
@@ -95,7 +95,9 @@ function Others({ findings }: { findings: Finding[] }) {
 export function Attention({ all, raised }: { all: Health[]; raised: Alert[] }) {
   const why = useWhy(useScope());
   const findings = (!why.busy && why.data?.findings) || [];
-  const isKnown = !why.busy;
+  const unknown = why.busy
+    ? "Looking for a cause…"
+    : printable(why.failure?.message ?? "No cause stands out.");
   const troubled = all.filter(({ state, alerts }) => isBad(state) || alerts.length);
   const isAbout = (workflow: string | null) => troubled.some((one) => one.workflow === workflow);
   const general = raised.filter((alert) => !scopeOf(alert, "workflow").some(isAbout));
@@ -104,7 +106,7 @@ export function Attention({ all, raised }: { all: Health[]; raised: Alert[] }) {
     const own = findings.filter((finding) => finding.workflow === workflow);
     const finding = own.find(({ view }) => (view === "feature") === (unit === "run")) ?? own[0];
     const examples = { page: `${unit}s`, workflow, within_budget: "false" };
-    const why = <Cause {...{ finding, isKnown }} otherwise={[examples, `See the ${unit}s`]} />;
+    const why = <Cause {...{ finding, unknown }} otherwise={[examples, `See the ${unit}s`]} />;
     return (
       <Item key={workflow} since={sinceOf(health, finding)} why={why}>
         <h3>
@@ -119,11 +121,13 @@ export function Attention({ all, raised }: { all: Health[]; raised: Alert[] }) {
     );
   };
   const ofAlert = (alert: Alert) => {
-    const otherwise: [Params, string] = [
-      { page: "calls", within_budget: "false" },
-      "See the calls",
-    ];
-    const why = <Cause finding={findings[0]} {...{ isKnown, otherwise }} />;
+    const own = FILTERS.flatMap((name) => {
+      const [value, other] = scopeOf(alert, name);
+      return value && !other ? [[name, value]] : [];
+    });
+    const examples = { page: "calls", ...Object.fromEntries(own), within_budget: "false" };
+    const finding = findings.find(({ workflow }) => concerns(alert, "workflow", workflow));
+    const why = <Cause {...{ finding, unknown }} otherwise={[examples, "See the calls"]} />;
     const key = JSON.stringify([alert.name, alert.labels]);
     return (
       <Item key={key} since={`Since ${moment(alert.began)}`} why={why}>

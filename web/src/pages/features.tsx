@@ -94,7 +94,7 @@ export function Features() {
         <>
           <Stats row={data.total} stats={STATS} />
           <Card title="Features" tools={tools}>
-            <Table rows={data.rows} columns={columns} keyOf={(row) => row.workflow} tiles />
+            <Table rows={data.rows} columns={columns} keyOf={(row) => row.workflow} />
           </Card>
           <div class="grid two">
             <Over title="End to end" series={series}>

@@ -57,7 +57,7 @@ function Examples({ finding }: { finding: Finding }) {
   return (
     <section aria-label="Examples">
       <h3>Examples</h3>
-      {finding.examples?.map((example) => (
+      {finding.examples.map((example) => (
         <p key={example.request_id ?? example.time} class="example">
           <Link to={to(example)}>
             The {unit} at {moment(example.time)}

@@ -92,8 +92,8 @@ function Workflows({ all, total }: { all: Health[]; total: Row }) {
   ];
   const tools = <Csv path="report" params={useScope()} />;
   return (
-    <Card title="Workflows" note="by their runs where they have any, the worst first" tools={tools}>
-      <Table rows={all} columns={columns} keyOf={({ workflow }) => workflow} tiles />
+    <Card title="Workflows" note="the worst first" tools={tools}>
+      <Table rows={all} columns={columns} keyOf={({ workflow }) => workflow} />
     </Card>
   );
 }

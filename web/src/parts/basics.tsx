@@ -28,7 +28,7 @@ export function Name({ of, to }: { of: string | null | undefined; to?: Params })
   if (of == null) return <span class="faint">–</span>;
   if (of === "") return <span class="faint">none</span>;
   const text = (
-    <bdi class="name" title={of.length > 24 ? printable(of) : undefined}>
+    <bdi class="name" title={of.length > 12 ? printable(of) : undefined}>
       {printable(of)}
     </bdi>
   );
@@ -40,8 +40,10 @@ export function Figure({ row, column, bad }: { row?: Row; column: string; bad?: 
   const value = figure(row, column);
   const isCost = /^(cost_usd|cost_per_success|wasted_usd)$/.test(column);
   const isEstimate = row?.cost_estimated === true || !!figure(row, "cost_estimated_calls");
+  // No call in budget is the one zero that must stand out.
+  const isFaint = value == null || (value === 0 && column !== "attainment");
   return (
-    <data value={value ?? ""} data-column={column} class={bad ? "bad" : value ? "" : "faint"}>
+    <data value={value ?? ""} data-column={column} class={bad ? "bad" : isFaint ? "faint" : ""}>
       {!!value && isCost && isEstimate && <span title="An estimate, at least in part">~</span>}
       {formatOf(column)(value)}
     </data>

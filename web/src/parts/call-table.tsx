@@ -69,7 +69,7 @@ export function CallTable({ traces }: { traces: Trace[] }) {
   ];
   return (
     <>
-      <Table rows={traces} columns={columns} keyOf={(trace) => trace.request_id} tiles />
+      <Table rows={traces} columns={columns} keyOf={(trace) => trace.request_id} />
       <StageKey rows={traces} />
     </>
   );

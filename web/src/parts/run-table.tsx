@@ -39,7 +39,7 @@ export function RunTable({ runs }: { runs: Run[] }) {
   ];
   return (
     <>
-      <Table rows={runs} columns={columns} keyOf={(run) => [run.id, run.tenant, run.time]} tiles />
+      <Table rows={runs} columns={columns} keyOf={(run) => [run.id, run.tenant, run.time]} />
       <StageKey rows={runs} stages={RUN_STAGES} />
     </>
   );

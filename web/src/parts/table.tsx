@@ -87,7 +87,7 @@ export function Table<T>(props: {
   columns: Column<T>[];
   keyOf: (row: T) => unknown;
   order?: string;
-  /** On a phone, each row becomes a tile. */
+  /** On a phone, each row becomes a tile, unless this is false. */
   tiles?: boolean;
 }) {
   const { rows, columns } = props;
@@ -97,7 +97,7 @@ export function Table<T>(props: {
   const showMore = () => go({ rows: String(shown + ROWS_AT_A_TIME) }, true);
   return (
     <div class="scroller" ref={useKeptFocus()}>
-      <table class={props.tiles ? "tiles" : ""}>
+      <table class={props.tiles === false ? "" : "tiles"}>
         <thead>
           <tr>
             {columns.map((column) => (
