@@ -168,6 +168,8 @@ static void take_chunk(const struct engine *e, struct step *step, struct sequenc
     step->prompt_tokens += chunk;
     s->to_prefill -= chunk;
     s->in_step = s->to_prefill == 0;
+    step->prompts += s->in_step ? 1 + s->prompt_excess : 0;
+    step->excess_tokens += (double)chunk * s->prompt_excess;
 }
 
 bool engine_has_room(const struct engine *e, const struct step *step, const struct sequence *s) {
@@ -191,7 +193,7 @@ static void admit_waiting(struct engine *e, struct step *step) {
 int64_t engine_time_of(const struct engine_options *o, const struct work *work) {
     return ms_to_ns(o->step_ms * work->of[WORK_STEPS] +
                     o->prompt_token_ms * work->of[WORK_PROMPT_TOKENS] +
-                    o->prompt_step_ms * work->of[WORK_SECOND_PROMPT_TOKENS] +
+                    o->prompt_ms * work->of[WORK_SECOND_PROMPT_TOKENS] +
                     o->stream_ms * work->of[WORK_DECODED_TOKENS] +
                     o->context_token_ms * work->of[WORK_CONTEXT_TOKENS]);
 }
@@ -215,11 +217,12 @@ static void start_step(struct engine *e, int64_t now) {
     show_kv_use(e, step.kv);
     if (!e->stepping)
         return;
-    e->step_work = (struct work){{[WORK_STEPS] = 1,
-                                  [WORK_PROMPT_TOKENS] = (double)step.prompt_tokens,
-                                  [WORK_SECOND_PROMPT_TOKENS] = step.prompt_tokens > 0,
-                                  [WORK_DECODED_TOKENS] = (double)step.decoding,
-                                  [WORK_CONTEXT_TOKENS] = (double)step.context}};
+    e->step_work =
+        (struct work){{[WORK_STEPS] = 1,
+                       [WORK_PROMPT_TOKENS] = (double)step.prompt_tokens + step.excess_tokens,
+                       [WORK_SECOND_PROMPT_TOKENS] = step.prompts,
+                       [WORK_DECODED_TOKENS] = (double)step.decoding,
+                       [WORK_CONTEXT_TOKENS] = (double)step.context}};
     e->step_ends_at = now + engine_time_of(&e->options, &e->step_work);
     count_work(e, &e->step_work);
 }

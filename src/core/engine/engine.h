@@ -24,9 +24,9 @@ struct engine_options {
     bool scripted;
     double ttft_ms, tpot_ms;
     bool by_priority; /* which orders waiting and preemption, ahead of arrival */
-    /* Added to a step that takes in any prompt, as a CPU engine changes its way of multiplying. In
-     * `struct work`, the step's first prompt token counts for it as one of the second kind. */
-    double prompt_step_ms;
+    /* For each prompt, whatever its size, as a CPU engine has. In `struct work` it is a prompt
+     * token of the second kind. */
+    double prompt_ms;
 };
 
 struct engine_options engine_options_for(enum engine_profile profile);
@@ -41,6 +41,7 @@ struct sequence {
     struct prefix_chain prefix;     /* the engine frees it once it is of no more use */
     int64_t cached_tokens;          /* the engine raises it to what its cache holds of the prefix */
     int64_t priority;               /* lower goes first */
+    double prompt_excess; /* its prompt takes this share more than the options say; above -1 */
 
     int64_t produced; /* tokens so far, for each stream */
 

@@ -14,7 +14,7 @@ enum { RARE_WEIGHT_MAX = 16, FEW_CALLS = 30 /* among which a limit needs twice t
 #define PRIOR_WEIGHT 0.0003  /* as a share of the timings' weight */
 #define PRIOR_ALLOWANCE 1.03 /* how many times the error may grow with the prior */
 #define DELAY_EVIDENCE 0.97  /* a longer delay must leave at most this share of the error */
-#define STEP_EVIDENCE 0.95   /* likewise, a cost for each step with a prompt */
+#define PROMPT_EVIDENCE 0.95 /* likewise, a cost for each prompt */
 #define LARGE_STEPS 4
 #define PHASE_STEPS 8 /* a time of so few steps from sending counts half */
 
@@ -23,7 +23,7 @@ struct search {
     struct timings timings;
     double least_step; /* nanoseconds */
     struct engine_fitted start;
-    bool with_guesses, with_prior, with_prompt_steps, failed;
+    bool with_guesses, with_prior, with_cost_per_prompt, failed;
 };
 
 static double error_of(double modelled, double took) {
@@ -55,7 +55,7 @@ static void replay(struct search *s, struct engine_fitted *model) {
     for (struct timing *each = t->all; each < t->all + t->count; each++) {
         each->weight *=
             each->from_sending ? 1 / (1 + pow(PHASE_STEPS * s->least_step / each->took, 2)) : 1;
-        each->work.of[WORK_SECOND_PROMPT_TOKENS] *= s->with_prompt_steps;
+        each->work.of[WORK_SECOND_PROMPT_TOKENS] *= s->with_cost_per_prompt;
         errors += each->weight * error_of(each->replayed, each->took);
         weights += each->weight;
     }
@@ -134,7 +134,7 @@ static void adjust(const struct search *s, struct engine_fitted *model, double s
                           [WORK_PROMPT_TOKENS] = &o->prompt_token_ms,
                           [WORK_DECODED_TOKENS] = &o->stream_ms,
                           [WORK_CONTEXT_TOKENS] = &o->context_token_ms,
-                          [WORK_SECOND_PROMPT_TOKENS] = &o->prompt_step_ms};
+                          [WORK_SECOND_PROMPT_TOKENS] = &o->prompt_ms};
     for (size_t unit = 0; unit < COUNT(ms); unit++)
         *ms[unit] += share * (costs.time_of[unit] / NS_PER_MS - *ms[unit]);
     model->delay_ms += share * (delay / NS_PER_MS - model->delay_ms);
@@ -264,13 +264,13 @@ static struct engine_fitted with_batched_tokens(struct search *s, struct engine_
 
 /* Few engines have such a cost, and it could stand in for the delay, so a small one needs
  * evidence. One of many steps stalls the other streams, which no delay does. */
-static struct engine_fitted with_prompt_steps(struct search *s, struct engine_fitted without) {
-    s->with_prompt_steps = true;
+static struct engine_fitted with_cost_per_prompt(struct search *s, struct engine_fitted without) {
+    s->with_cost_per_prompt = true;
     struct engine_fitted model = settle(s, without, FIRST_ROUNDS);
     const struct engine_options *o = &model.options;
-    bool is_large = o->prompt_step_ms > LARGE_STEPS * (o->step_ms + o->stream_ms);
-    s->with_prompt_steps = model.error < without.error * (is_large ? 1 : STEP_EVIDENCE);
-    return s->with_prompt_steps ? with_limits(s, model) : without;
+    bool is_large = o->prompt_ms > LARGE_STEPS * (o->step_ms + o->stream_ms);
+    s->with_cost_per_prompt = model.error < without.error * (is_large ? 1 : PROMPT_EVIDENCE);
+    return s->with_cost_per_prompt ? with_limits(s, model) : without;
 }
 
 /* The calls that ended among unknown later ones may be most of the sample. They count once the
@@ -332,7 +332,7 @@ bool engine_fit_solve(const struct engine_fit *fit, int64_t max_batch, int64_t k
         struct engine_fitted ranked = in_order(&s, true);
         *fitted = ranked.error < fitted->error * EVIDENCE ? ranked : *fitted;
     }
-    *fitted = with_prompt_steps(&s, settle(&s, *fitted, FIRST_ROUNDS));
+    *fitted = with_cost_per_prompt(&s, settle(&s, *fitted, FIRST_ROUNDS));
     *fitted = with_prior(&s, with_guesses(&s, *fitted));
     free(s.timings.all);
     return !s.failed && isfinite(fitted->error);

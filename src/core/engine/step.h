@@ -8,6 +8,7 @@ struct step {
     int64_t starts_at;
     int64_t batch, kv;                        /* held by all that run */
     int64_t decoding, context, prompt_tokens; /* its work */
+    double prompts, excess_tokens;
 };
 
 static inline int64_t context_tokens(const struct sequence *s) {

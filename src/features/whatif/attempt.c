@@ -56,10 +56,10 @@ static struct fate draw_fate(struct replayed_attempt *attempt, int64_t output) {
                              MAX(call->recorded->input - attempt->cached, 1), output,
                              call->terms.streams, call->replay->plan.run},
         &random);
-    if (source->site->has_engine) { /* which gives the times itself */
+    if (replay_runs_engine(call->replay, source->site)) { /* which gives the times itself */
         fate.is_guess = false;
         fate.pause = 0;
-        fate.wait = chance_delays_draw(&source->site->delays, &random);
+        fate.wait = chance_delays_draw(&source->site->engine.delays, &random);
     } else if (!fate.is_own) {
         call->drawn_from = source;
     }
@@ -101,7 +101,8 @@ static int64_t next_due(const struct replayed_attempt *attempt) {
 static void set_off(struct replayed_attempt *attempt) {
     const struct fate *fate = &attempt->fate;
     int64_t waits_until = attempt->started_at + fate->wait;
-    bool has_engine = attempt->source && attempt->source->site->has_engine;
+    bool has_engine =
+        attempt->source && replay_runs_engine(attempt->call->replay, attempt->source->site);
     if (fate->fails_after != NONE)
         return;
     attempt->reaches_engine_at =

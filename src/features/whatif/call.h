@@ -51,7 +51,8 @@ struct gateway {
 
 /* One replica of an upstream that is an engine. */
 struct replica_engine {
-    struct engine engine;
+    struct engine engine; /* whose times are by the clock */
+    const struct engine_clock *clock;
     struct wakeup wakeup;
     struct site_use *use;
     bool is_ready;

@@ -107,7 +107,7 @@ static void add_unjudged(struct buf *out, const struct doubt_facts *facts,
 }
 
 /* Past both margins, and past what the check's own draws can explain, the replay is not trusted. */
-static const struct {
+static const struct margin {
     const char *figure, *title;
     struct human (*show)(double value);
     double by, share;
@@ -120,45 +120,60 @@ static const struct {
     {"cost_usd", "the cost", human_usd, 0, 0.15},
 };
 
-static void add_large_error(struct buf *out, const struct whatif_sample *actual,
-                            const struct whatif_sample *check) {
-    for (size_t i = 0; i < COUNT(margins) && !out->len; i++) {
-        struct interval was = whatif_figure(actual, margins[i].figure);
-        double replayed = whatif_figure(check, margins[i].figure).value;
+/* The first figure that is past its margins, or NULL. */
+static const struct margin *far_off(const struct feature *feature, const struct replayed *check) {
+    for (const struct margin *margin = margins; margin < margins + COUNT(margins); margin++) {
+        struct interval was = whatif_figure(&feature->actual, margin->figure);
+        double replayed = whatif_figure(&check->samples[feature->index], margin->figure).value;
         double error = fabs(replayed - was.value);
-        if (error > margins[i].by && error > margins[i].share * fmax(was.value, replayed) &&
+        if (error > margin->by && error > margin->share * fmax(was.value, replayed) &&
             (replayed < was.low || replayed > was.high))
-            buf_printf(out,
-                       "The replay cannot reproduce what happened: under the configuration in "
-                       "force it puts %s at %s, and it was %s. Something that traces do not show "
-                       "was at work, such as other clients of an upstream.",
-                       margins[i].title, margins[i].show(replayed).text,
-                       margins[i].show(was.value).text);
+            return margin;
     }
+    return NULL;
 }
 
-static double load_of(const struct replayed *replayed, const struct site *site) {
-    return replayed->uses[site->index].load / replayed->uses[site->index].sent;
+size_t doubts_count_far_off(const struct history *history, const struct replayed *check) {
+    size_t count = 0;
+    for (size_t i = 0; i < history->feature_count; i++)
+        count += far_off(history->features[i], check) != NULL;
+    return count;
 }
 
-static bool changes_load(const struct doubt_facts *facts, const struct site *site) {
-    return fabs(log(load_of(facts->predicted, site) / load_of(facts->check, site))) >
-           log(LOAD_FACTOR_MAX);
+static void add_large_error(struct buf *out, const struct feature *feature,
+                            const struct replayed *check) {
+    const struct margin *margin = out->len ? NULL : far_off(feature, check);
+    if (margin)
+        buf_printf(
+            out,
+            "The replay cannot reproduce what happened: under the configuration in force it "
+            "puts %s at %s, and it was %s. Something that traces do not show was at work, "
+            "such as other clients of an upstream.",
+            margin->title,
+            margin->show(whatif_figure(&check->samples[feature->index], margin->figure).value).text,
+            margin->show(whatif_figure(&feature->actual, margin->figure).value).text);
+}
+
+/* How many times as many requests each one finds at its replica. */
+static double load_factor(const struct site *site, const struct replayed *check,
+                          const struct replayed *predicted) {
+    const struct site_use *was = &check->uses[site->index], *is = &predicted->uses[site->index];
+    return is->load / is->sent / (was->load / was->sent);
 }
 
 /* A slow replica's calls are mostly slow for that reason, so less load on it changes little. */
-static bool needs_engine(const struct doubt_facts *facts, const struct site *site) {
-    return changes_load(facts, site) &&
-           (!site->has_slow_replica ||
-            load_of(facts->predicted, site) > load_of(facts->check, site));
+bool doubts_need_engine(const struct site *site, const struct replayed *check,
+                        const struct replayed *predicted) {
+    double factor = load_factor(site, check, predicted);
+    return (site->is_engine || site->has_engine) && !(predicted->engines >> site->index & 1) &&
+           (factor > LOAD_FACTOR_MAX || (factor < 1 / LOAD_FACTOR_MAX && !site->has_slow_replica));
 }
 
 static void add_unfitted(struct buf *out, const struct doubt_facts *facts,
                          const struct whatif_sample *sample) {
     for (size_t i = 0; i < facts->history->site_count && !out->len; i++) {
         const struct site *site = facts->history->sites[i];
-        if (sample->sites >> i & 1 && site->is_engine && !site->has_engine &&
-            needs_engine(facts, site))
+        if (sample->sites >> i & 1 && doubts_need_engine(site, facts->check, facts->predicted))
             buf_printf(out,
                        "The change moves the load on \"%.*s\", whose calls fit no model of a "
                        "batching engine in this period. Choose one in which it was healthy and had "
@@ -181,7 +196,7 @@ void doubts_add_reason(struct buf *out, const struct doubt_facts *facts,
                    "%s of its calls would go to the model \"%s\", which has too little history. "
                    "Send it some traffic through the gateway with \"pacer bench\", and ask again.",
                    human_share(sample_share(sample, sample->unknown)).text, sample->unknown_model);
-    add_large_error(out, &feature->actual, &facts->check->samples[feature->index]);
+    add_large_error(out, feature, facts->check);
     add_unfitted(out, facts, sample);
     if (!out->len && sample_share(sample, sample->guessed) > GUESSED_MAX)
         buf_printf(out,
@@ -194,14 +209,14 @@ void doubts_add_reason(struct buf *out, const struct doubt_facts *facts,
 static void add_site_note(struct buf *out, const struct doubt_facts *facts,
                           const struct site *site) {
     int64_t most = facts->predicted->uses[site->index].most_running;
-    if (site->has_engine && site->engine.options.max_batch == NONE &&
-        most > site->engine.most_running * 5 / 4 + 1)
+    const struct engine_fitted *fitted = &site->engine.fitted;
+    if (fitted->options.max_batch == NONE && most > fitted->most_running * 5 / 4 + 1)
         buf_printf(out,
                    "\"%.*s\" would run up to %" PRId64 " calls at once, and was seen with %" PRId64
                    ". A limit on its batch or KV cache between those is not in the figures.\n",
-                   SPAN_ARG(site->node.key), most, site->engine.most_running);
-    if (!site->has_engine && !site->is_engine && changes_load(facts, site) &&
-        load_of(facts->predicted, site) > load_of(facts->check, site))
+                   SPAN_ARG(site->node.key), most, fitted->most_running);
+    if (!site->has_engine && !site->is_engine &&
+        load_factor(site, facts->check, facts->predicted) > LOAD_FACTOR_MAX)
         buf_printf(out,
                    "\"%.*s\" is taken to be as fast under more load, and to have no rate limit "
                    "but those that it reported or the configuration has.\n",

@@ -7,6 +7,7 @@
 struct replayed {
     struct whatif_sample *samples; /* by feature.index */
     struct site_use uses[SITES_MAX];
+    uint64_t engines; /* as in struct replay_plan */
 };
 
 struct doubt_facts {
@@ -14,8 +15,13 @@ struct doubt_facts {
     const struct replayed *check, *predicted;
     const json_t *outline; /* of the changed configuration */
     const struct config *config;
-    const struct whatif_change *change;
 };
+
+/* How many workflows the check cannot reproduce. */
+size_t doubts_count_far_off(const struct history *history, const struct replayed *check);
+/* Whether the load moves on an engine that was not run. */
+bool doubts_need_engine(const struct site *site, const struct replayed *check,
+                        const struct replayed *predicted);
 
 /* The first reason that there is. */
 void doubts_add_reason(struct buf *out, const struct doubt_facts *facts,

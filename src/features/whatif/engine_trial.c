@@ -41,8 +41,9 @@ static void note_wait(const struct observation *seen, struct resent *call) {
 }
 
 /* One replica's calls. Those that were cut short are load until then. */
-static bool resend(const struct engine_fitted *fitted, const struct observation *calls,
+static bool resend(const struct learned_engine *learned, const struct observation *calls,
                    size_t count, struct resent *resent) {
+    const struct engine_fitted *fitted = &learned->fitted;
     struct engine engine;
     struct heap_node *cuts = NULL;
     bool is_ready = engine_init(&engine, &fitted->options, ignore_token);
@@ -55,7 +56,8 @@ static bool resend(const struct engine_fitted *fitted, const struct observation 
              .cached_tokens = seen->cached,
              .output_tokens = observation_is_timed(seen) ? source_output(seen) : INT32_MAX,
              .streams = 1,
-             .priority = seen->is_background},
+             .priority = seen->is_background,
+             .prompt_excess = prompt_curve_excess(&learned->prompts, seen->input)},
             .cut.key = seen->at + seen->duration};
         engine_add(&engine, &resent[i].sequence);
         if (!observation_is_timed(seen))
@@ -111,7 +113,7 @@ static void add_error(struct errors *errors, int64_t time, int64_t by_engine, do
 }
 
 static void judge(const struct stretch *stretch, const struct resent *resent, int64_t *excesses,
-                  struct engine_trial *trial) {
+                  struct learned_engine *engine) {
     struct errors errors = {0};
     size_t count = 0;
     for (size_t i = 0; i < stretch->count; i++) {
@@ -131,24 +133,25 @@ static void judge(const struct stretch *stretch, const struct resent *resent, in
                       call->sequence.last_token_at - call->sequence.first_token_at,
                       seen->source->pace * (double)(seen->output - 1));
     }
-    *trial = (struct engine_trial){sqrt(errors.of_engine / errors.count),
-                                   .of_size = sqrt(errors.of_size / errors.count)};
-    find_delays(excesses, count, &trial->delays);
+    engine->error = sqrt(errors.of_engine / errors.count);
+    engine->size_error = sqrt(errors.of_size / errors.count);
+    engine->delays = (struct chance_delays){0};
+    find_delays(excesses, count, &engine->delays);
 }
 
-bool engine_trial_run(const struct engine_fitted *fitted, const struct stretch *stretch,
-                      struct engine_trial *trial) {
+bool engine_trial_run(struct learned_engine *engine, const struct stretch *stretch) {
     struct resent *resent = calloc(stretch->count, sizeof *resent);
     int64_t *excesses = calloc(stretch->count, sizeof *excesses);
     bool is_whole = resent && excesses;
+    prompt_curve_fit(&engine->prompts, &engine->fitted, stretch);
     for (size_t i = 0, first = 0; is_whole && i < stretch->count; i++) {
         if (!stretch_ends_replica(stretch, i))
             continue;
-        is_whole = resend(fitted, stretch->calls + first, i + 1 - first, resent + first);
+        is_whole = resend(engine, stretch->calls + first, i + 1 - first, resent + first);
         first = i + 1;
     }
     if (is_whole)
-        judge(stretch, resent, excesses, trial);
+        judge(stretch, resent, excesses, engine);
     free(resent);
     free(excesses);
     return is_whole;

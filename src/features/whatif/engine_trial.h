@@ -1,20 +1,7 @@
 /* engine_trial.h: sends recorded calls to a fitted engine, to see how well it explains them, and
  * which delays it leaves to chance. Pure functions. Times are nanoseconds. */
 #pragma once
-#include "core/engine/fit.h"
-#include "features/whatif/source.h"
-
-/* Calls that followed each other. */
-struct stretch {
-    struct observation *calls;
-    size_t count;
-    double busy; /* the sum of their durations */
-};
-
-/* In one that is sorted by replica. */
-static inline bool stretch_ends_replica(const struct stretch *stretch, size_t i) {
-    return i + 1 == stretch->count || stretch->calls[i + 1].replica != stretch->calls[i].replica;
-}
+#include "features/whatif/prompt_curve.h"
 
 enum { DELAY_QUANTILES = 256 };
 
@@ -29,13 +16,16 @@ static inline int64_t chance_delays_draw(const struct chance_delays *delays,
     return place < DELAY_QUANTILES ? delays->slower_half[place] : 0;
 }
 
-struct engine_trial {
+/* An engine, and all that its calls show beyond its costs. Its times are by its clock. */
+struct learned_engine {
+    struct engine_fitted fitted;
+    struct prompt_curve prompts;
+    struct chance_delays delays;
     /* Root mean squares of the logarithm of time over predicted time: by the engine, and by the
      * calls' sizes alone. Both leave out a wait that chance has more than doubled. */
-    double of_engine, of_size;
-    struct chance_delays delays;
+    double error, size_error;
 };
 
-/* The calls are in order of replica, and then of time. False without memory. */
-MUST_USE bool engine_trial_run(const struct engine_fitted *fitted, const struct stretch *stretch,
-                               struct engine_trial *trial);
+/* Sets all but `fitted`. The calls are in order of replica, and then of time. False without memory.
+ */
+MUST_USE bool engine_trial_run(struct learned_engine *engine, const struct stretch *stretch);

@@ -11,6 +11,7 @@ enum {
     NEAR_MS = 60000,
     PACE_TOKENS = 8, /* fewer show no pace that a longer answer would keep */
 };
+#define GOLDEN_RATIO 1.618034
 
 bool timelines_add(struct timelines *timelines, const struct observation *seen) {
     const struct source *source = seen->source;
@@ -63,7 +64,7 @@ static struct pool around(const struct timeline *line, size_t place, bool in_spe
 }
 
 /* A spell began or ended at some time between the attempts on both sides of its edge, which is
- * drawn once for each replay. */
+ * drawn once for each replay. Steps of the golden ratio spread the replays evenly over it. */
 static bool is_in_spell(const struct timeline *line, size_t place, struct pool spell,
                         const struct fate_query *query) {
     const struct observation *next = line->seen + place;
@@ -71,9 +72,10 @@ static bool is_in_spell(const struct timeline *line, size_t place, struct pool s
          stays_bad = spell.to > next || place == line->count;
     if (was_bad == stays_bad || place == 0 || place == line->count)
         return was_bad && stays_bad;
-    struct random random = {(uint64_t)next->call_id * 31 + query->run};
-    bool is_before_edge = (double)(query->now - next[-1].at) <
-                          random_unit(&random) * (double)(next->at - next[-1].at);
+    double share =
+        random_unit(&(struct random){(uint64_t)next->call_id}) + GOLDEN_RATIO * (double)query->run;
+    bool is_before_edge =
+        (double)(query->now - next[-1].at) < fmod(share, 1) * (double)(next->at - next[-1].at);
     return is_before_edge == was_bad;
 }
 

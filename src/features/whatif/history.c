@@ -10,6 +10,8 @@
 
 enum { ELSEWHERE_CALLS = 100000, ENGINE_SAMPLES = 2000, KEY_SIZE = 3 * (IDENTIFIER_MAX + 1) };
 
+enum { BACKLOG_CALLS = 20000 /* to look through */, BACKLOG_MINUTES = 60 };
+
 struct learner {
     struct history *history;
     int64_t before_us; /* upstreams are learned from earlier calls only */
@@ -193,8 +195,7 @@ static bool learn_call(void *context, const struct record *record) {
     struct feature *feature = open_feature(history, trace->workflow);
     if (!feature)
         return true;
-    if (!history->calls++)
-        history->period.from_us = at_us;
+    history->calls++;
     learner->edge_us = at_us;
     sample_add(&feature->actual, 0, trace);
     lengths_add(&feature->lengths, trace);
@@ -269,6 +270,54 @@ static void shorten_to_epochs(struct history *history) {
     }
 }
 
+static bool note_open_call(void *context, const struct record *record) {
+    struct learner *learner = context;
+    struct history *history = learner->history;
+    const struct trace *trace = &record->trace;
+    if (aggregate_end_us(trace) > history->period.from_us && trace->workflow.at &&
+        history_epoch(history, request_id_unix_us(trace->id)))
+        history->backlog[history->backlog_count++] = trace->id;
+    return --learner->left > 0;
+}
+
+static bool learn_open_call(void *context, const struct record *record) {
+    struct learner *learner = context;
+    const struct trace *trace = &record->trace;
+    int64_t at_us = request_id_unix_us(trace->id);
+    struct feature *feature = open_feature(learner->history, trace->workflow);
+    if (feature)
+        lengths_add(&feature->lengths, trace);
+    if (at_us < learner->before_us)
+        learn_attempts(learner, history_epoch(learner->history, at_us)->config, trace, feature);
+    return true;
+}
+
+static void learn_backlog(struct learner *learner) {
+    struct history *history = learner->history;
+    int64_t from_us = history->period.from_us, *ids = calloc(BACKLOG_CALLS, sizeof *ids);
+    if (!(history->backlog = ids)) {
+        database_fail(history->db, DATABASE_NO_MEMORY);
+        return;
+    }
+    learner->left = BACKLOG_CALLS;
+    traces_scan(history->db,
+                (struct period){MAX(from_us - BACKLOG_MINUTES * US_PER_MINUTE, 0), from_us},
+                NEWEST_FIRST, note_open_call, learner);
+    for (size_t i = 0, count = history->backlog_count; i < count / 2; i++) {
+        int64_t newer = ids[i];
+        ids[i] = ids[count - 1 - i];
+        ids[count - 1 - i] = newer;
+    }
+    traces_fetch(history->db, ids, history->backlog_count, learn_open_call, learner);
+}
+
+static bool begin_period(void *context, const struct record *record) {
+    struct history *history = context;
+    if (record->trace.workflow.at)
+        history->period.from_us = request_id_unix_us(record->trace.id);
+    return !record->trace.workflow.at;
+}
+
 void history_learn(struct history *history, struct database *db, const struct whatif_query *query) {
     *history =
         (struct history){db, query->cancel, query->period, .memory = arena_with_limit(64 * MIB)};
@@ -281,6 +330,8 @@ void history_learn(struct history *history, struct database *db, const struct wh
     struct learner learner = {history, .before_us = query->learn_before_us ? query->learn_before_us
                                                                            : END_OF_TIME_US};
     memset(learner.may_fit, true, sizeof learner.may_fit);
+    traces_scan(db, history->period, OLDEST_FIRST, begin_period, history);
+    learn_backlog(&learner);
     traces_scan(db, history->period, OLDEST_FIRST, learn_call, &learner);
     history->period.to_us = learner.edge_us + 1;
     conclude_callers(history);
@@ -348,6 +399,7 @@ void history_close(struct history *history) {
     map_free(&history->features_by_name);
     map_free(&history->sources_by_key);
     map_free(&history->sites_by_name);
+    free(history->backlog);
     key_index_free(history->tenants);
     arena_free(&history->memory);
 }

@@ -40,6 +40,9 @@ struct history {
     bool is_shortened;    /* no configuration is known for the start of what was asked for */
     struct error unknown; /* why, if one could not be loaded */
     int64_t calls;
+    /* The ids of earlier calls that were still open when the period began, the oldest first. */
+    int64_t *backlog;
+    size_t backlog_count;
     struct key_index *tenants; /* their stored settings, as they are now */
 
     struct feature *features[FEATURES_MAX];

@@ -130,7 +130,8 @@ void call_report(struct replayed_call *call) {
     trace.excluded_from_slo = trace.status == CALL_CANCELLED ? !trace.missed : call->is_excluded;
     trace.within_budget = budget_was_kept(&trace);
     pressure_add(call->gateway->pressures[call->workflow->index], &trace, call->replay->now);
-    struct whatif_sample *sample = replay_count(call->replay, recorded->feature, &trace);
+    struct whatif_sample *sample =
+        recorded->is_backlog ? NULL : replay_count(call->replay, recorded->feature, &trace);
     if (sample)
         note_doubts(call, &trace, sample);
 }

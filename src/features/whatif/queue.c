@@ -19,19 +19,22 @@ static void publish_pace(struct replayed_attempt *attempt) {
     queue_entry_publish(&entry->tokens, later);
     queue_entry_publish(
         &entry->last_token_at,
-        attempt->engine ? MAX(attempt->sequence.last_token_at, attempt->watched_from)
-                        : attempt->watched_from + (int64_t)(attempt->fate.pace * (double)later));
+        attempt->engine
+            ? MAX(engine_clock_reaches(attempt->engine->clock, attempt->sequence.last_token_at),
+                  attempt->watched_from)
+            : attempt->watched_from + (int64_t)(attempt->fate.pace * (double)later));
 }
 
 /* As much as its engine told in the traces. */
 static void tell_facts(struct queue *queue, size_t replica, const struct engine *engine) {
     const struct site *site = queue->site;
     struct engine_facts facts = {site->slots, site->kv_tokens, NONE, NONE, NONE};
-    if (site->tells_load && site->has_engine) {
+    bool runs_engine = replay_runs_engine(queue->replay, site);
+    if (site->tells_load && runs_engine) {
         facts.running = engine ? engine->metrics.running : 0;
         facts.waiting = engine ? engine->metrics.waiting : 0;
     }
-    if (site->tells_kv_use && site->engine.options.kv_tokens > 0 && site->has_engine)
+    if (site->tells_kv_use && site->engine.fitted.options.kv_tokens > 0 && runs_engine)
         facts.kv_use = engine ? engine->metrics.kv_usage : 0;
     scheduler_note_engine(&queue->scheduler, replica, &facts, queue->published_at);
 }

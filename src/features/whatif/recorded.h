@@ -31,6 +31,7 @@ struct recorded {
     struct span workflow, tenant, tier, user, risk, difficulty, requested_model, prompt_marks;
     enum api api;
     bool stream, has_tools, is_item, is_bench, fixes_tier, met_run_limit;
+    bool is_backlog;    /* from before the period: it is load, and is not counted */
     bool is_candidates; /* it is on that side of its workflow's canary */
     int64_t deadline_ms, output_cap, prompt_bytes;
     int64_t estimated_input, input;

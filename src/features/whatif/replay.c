@@ -86,6 +86,38 @@ static bool read_call(void *context, const struct record *record) {
     return !replay_has_failed(replay);
 }
 
+/* When it stopped waiting, in pacer's queue or in an engine's; or NEVER. */
+static int64_t served_at(const struct replay *replay, const struct recorded *call) {
+    if (!call->own_count)
+        return NEVER;
+    const struct observation *first = call->own;
+    bool has_engine = replay_runs_engine(replay, first->source->site);
+    return first->at + (has_engine ? MAX(first->wait, 0) : 0);
+}
+
+/* Each comes when it was served, or else as the period begins, and keeps its place and deadline. So
+ * the queue stands as it did, without the calls that had caused it. */
+static bool read_backlog(void *context, const struct record *record) {
+    struct replay *replay = context;
+    struct history *history = replay->plan.history;
+    const struct trace *trace = &record->trace;
+    if (!recorded_is_replayable(trace) || !history_feature(history, trace->workflow))
+        return true;
+    struct recorded *call = recorded_new(history, replay->plan.config, trace, observe, replay);
+    replay->lacks_memory |= !call;
+    if (!call)
+        return false;
+    int64_t came_at = call->arrival.node.key,
+            begins_at = history_time(history, history->period.from_us);
+    int64_t at =
+        MAX(MIN(served_at(replay, call), begins_at - (begins_at - came_at) / NS_PER_MS), came_at);
+    call->is_backlog = true;
+    call->lead += at - came_at;
+    call->arrival.run = call_arrive;
+    replay_wake_at(replay, &call->arrival, at);
+    return true;
+}
+
 static void close_replay(struct replay *replay) {
     for (size_t i = 0; i < EPOCHS_MAX; i++)
         gateway_free(replay->gateways[i]);
@@ -118,6 +150,8 @@ bool replay_run(const struct replay_plan *plan, struct error *error) {
     list_init(&replay->idle_runs);
     reader->traffic = plan->change->traffic > 0 ? plan->change->traffic : 1;
     reader->room = (size_t)MAX(BATCH_CALLS / MAX(reader->traffic / 8, 1), 1);
+    traces_fetch(plan->history->db, plan->history->backlog, plan->history->backlog_count,
+                 read_backlog, replay);
     traces_scan(plan->history->db, plan->history->period, OLDEST_FIRST, read_call, reader);
     end_batch(reader);
     run_until(replay, NEVER);

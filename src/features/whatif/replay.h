@@ -19,6 +19,7 @@ struct replay_plan {
     size_t run;
     struct whatif_sample *samples; /* by feature.index */
     struct site_use *uses;         /* by site.index */
+    uint64_t engines; /* a bit for each site whose engine runs; at the others, attempts are drawn */
 };
 
 /* False if it held too many calls at once, lacked memory, or was cancelled. */
@@ -53,6 +54,10 @@ void *replay_alloc(struct replay *replay, size_t size);
 
 static inline bool replay_has_failed(const struct replay *replay) {
     return replay->lacks_memory || replay->is_overrun || history_is_cancelled(replay->plan.history);
+}
+
+static inline bool replay_runs_engine(const struct replay *replay, const struct site *site) {
+    return replay->plan.engines >> site->index & 1;
 }
 
 /* Adds a finished call to its sample, and gives that; or NULL for one that is kept apart. */

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { STRETCH_CALLS = 4096 };
+enum { STRETCH_CALLS = 4096, CLOCK_ROUNDS = 2 };
 enum { QUEUED_BEHIND = 3 }; /* a call has queued if so many others ended while it waited */
 
 /* Errors are root mean squares of the logarithms of time over predicted time. An engine must
@@ -12,6 +12,7 @@ enum { QUEUED_BEHIND = 3 }; /* a call has queued if so many others ended while i
 #define CLEARLY_BETTER 0.85
 #define ENGINE_ERROR_MAX 0.45
 #define NEGLIGIBLE_ERROR 0.05
+#define CLOCK_EVIDENCE 0.95 /* a varying speed must leave at most this share of the error */
 /* The mean number of other calls; its deviation over that; its correlation with slowness. */
 #define LOAD_MIN 0.1
 #define LOAD_SPREAD_MIN 0.15
@@ -24,8 +25,15 @@ static double load_of(const struct stretch *stretch) {
            (double)MAX(stretch->calls[stretch->count - 1].at - stretch->calls->at, 1);
 }
 
-static void keep_busier(struct site *site) {
+static int by_time(const void *a, const void *b) {
+    return COMPARE(((const struct observation *)a)->at, ((const struct observation *)b)->at);
+}
+
+static void end_stretch(struct site *site) {
     struct stretch other = site->latest;
+    if (other.count)
+        qsort(other.calls, other.count, sizeof *other.calls, by_time);
+    engine_clock_add(&site->clock, &other);
     if (!site->busiest.count ||
         (other.count > STRETCH_CALLS / 2 && load_of(&other) > load_of(&site->busiest))) {
         other = site->busiest;
@@ -43,7 +51,7 @@ bool site_add(struct site *site, const struct observation *seen) {
     stretch->calls[stretch->count++] = *seen;
     stretch->busy += (double)seen->duration;
     if (stretch->count == STRETCH_CALLS)
-        keep_busier(site);
+        end_stretch(site);
     return true;
 }
 
@@ -53,11 +61,11 @@ static int by_replica_and_time(const void *a, const void *b) {
     return order ? order : COMPARE(one->at, other->at);
 }
 
-static bool fit_engine(const struct site *site, int64_t slots, int64_t known_until,
-                       struct engine_fitted *fitted) {
+static bool fit_engine(const struct site *site, const struct stretch *stretch, int64_t slots,
+                       int64_t known_until, struct engine_fitted *fitted) {
     struct engine_fit *fit = engine_fit_new();
-    for (size_t i = 0; fit && i < site->busiest.count; i++) {
-        const struct observation *seen = &site->busiest.calls[i];
+    for (size_t i = 0; fit && i < stretch->count; i++) {
+        const struct observation *seen = &stretch->calls[i];
         engine_fit_add(fit, &(struct engine_call){
                                 .sent_at = seen->at,
                                 .first_token_at = seen->wait == NONE ? NONE : seen->at + seen->wait,
@@ -68,21 +76,12 @@ static bool fit_engine(const struct site *site, int64_t slots, int64_t known_unt
                                 .cancelled = !observation_is_timed(seen),
                                 .streamed = seen->streams,
                                 .priority = seen->is_background});
-        if (stretch_ends_replica(&site->busiest, i))
+        if (stretch_ends_replica(stretch, i))
             engine_fit_end_replica(fit, known_until);
     }
     bool is_fitted = fit && engine_fit_solve(fit, slots, site->kv_tokens, fitted);
     engine_fit_free(fit);
     return is_fitted;
-}
-
-static bool engine_explains(struct site *site) {
-    struct engine_trial trial;
-    if (!engine_trial_run(&site->engine, &site->busiest, &trial))
-        return false;
-    site->delays = trial.delays;
-    return (site->is_engine && trial.of_engine < ENGINE_ERROR_MAX) ||
-           (trial.of_size > NEGLIGIBLE_ERROR && trial.of_engine < CLEARLY_BETTER * trial.of_size);
 }
 
 /* The mean number of other calls at its replica, whose own begin at `first`. */
@@ -147,25 +146,62 @@ static int64_t slots_shown(const struct stretch *stretch) {
 }
 
 /* In a long queue the fit's own search may miss the limit, or take it for the other one. */
-static bool find_engine(struct site *site, int64_t known_until) {
-    struct engine_fitted told;
-    bool is_fitted = fit_engine(site, site->slots, known_until, &site->engine);
-    int64_t slots = is_fitted && site->slots == NONE ? slots_shown(&site->busiest) : NONE;
-    if (slots != NONE && slots != site->engine.options.max_batch &&
-        fit_engine(site, slots, known_until, &told) &&
-        told.error < CLEARLY_BETTER * site->engine.error)
-        site->engine = told;
-    return is_fitted && engine_explains(site);
+static bool learn_engine(const struct site *site, const struct stretch *stretch,
+                         int64_t known_until, struct learned_engine *engine) {
+    struct engine_fitted *fitted = &engine->fitted, told;
+    if (!fit_engine(site, stretch, site->slots, known_until, fitted))
+        return false;
+    int64_t slots = site->slots == NONE ? slots_shown(stretch) : NONE;
+    if (slots != NONE && slots != fitted->options.max_batch &&
+        fit_engine(site, stretch, slots, known_until, &told) &&
+        told.error < CLEARLY_BETTER * fitted->error)
+        *fitted = told;
+    return engine_trial_run(engine, stretch);
+}
+
+/* The costs and the clock are each found from the other, in turn. */
+static void learn_clock(struct site *site, int64_t known_until) {
+    struct engine_clock *clock = &site->clock;
+    struct stretch retimed = site->busiest;
+    struct learned_engine tried = site->engine;
+    struct engine_options kept = {0}; /* that the best clock was set by */
+    bool has_helped = false;
+    retimed.calls = malloc(retimed.count * sizeof *retimed.calls);
+    for (int round = 0; retimed.calls && round < CLOCK_ROUNDS; round++) {
+        struct engine_options options = tried.fitted.options;
+        if (!engine_clock_set(clock, &options))
+            break;
+        for (size_t i = 0; i < retimed.count; i++)
+            retimed.calls[i] = engine_clock_retime(clock, site->busiest.calls[i]);
+        if (!learn_engine(site, &retimed, engine_clock_read(clock, known_until), &tried) ||
+            !(tried.error < (has_helped ? 1 : CLOCK_EVIDENCE) * site->engine.error))
+            break;
+        site->engine = tried;
+        kept = options;
+        has_helped = true;
+    }
+    clock->is_set = has_helped && engine_clock_set(clock, &kept);
+    free(retimed.calls);
+}
+
+static bool shows_batching(const struct learned_engine *engine) {
+    return engine->size_error > NEGLIGIBLE_ERROR &&
+           engine->error < CLEARLY_BETTER * engine->size_error;
 }
 
 void site_conclude(struct site *site, int64_t known_until) {
-    keep_busier(site);
+    end_stretch(site);
     struct stretch *stretch = &site->busiest;
     if (stretch->count >= SOURCE_ENOUGH && !site->has_slow_replica) {
         qsort(stretch->calls, stretch->count, sizeof *stretch->calls, by_replica_and_time);
-        site->has_engine =
-            (site->is_engine || load_may_matter(stretch)) && find_engine(site, known_until);
+        site->has_engine = (site->is_engine || load_may_matter(stretch)) &&
+                           learn_engine(site, stretch, known_until, &site->engine) &&
+                           (site->is_engine || shows_batching(&site->engine));
     }
+    bool is_batching = site->has_engine && shows_batching(&site->engine);
+    if (site->has_engine && site->engine.error > NEGLIGIBLE_ERROR)
+        learn_clock(site, known_until);
+    site->fits_well = is_batching || (site->has_engine && site->engine.error < ENGINE_ERROR_MAX);
     site_free(site);
 }
 

@@ -1,6 +1,7 @@
 /* site.h: what the traces show of one upstream as a whole: whether its calls slow each other as a
  * batching engine's do, and if so, which engine. One thread at a time. Owns its lists of calls. */
 #pragma once
+#include "features/whatif/engine_clock.h"
 #include "features/whatif/engine_trial.h"
 
 struct site {
@@ -12,10 +13,11 @@ struct site {
     bool has_slow_replica; /* set by its sources. One engine then cannot stand for all replicas */
     struct stretch latest, busiest;
 
-    /* Set by site_conclude. Without it, attempts are drawn from the recorded ones. */
-    bool has_engine;
-    struct engine_fitted engine;
-    struct chance_delays delays;
+    /* Set by site_conclude. */
+    bool has_engine; /* its calls slow each other, by its kind or by their times */
+    bool fits_well;  /* otherwise a replay draws its attempts, unless the load changes */
+    struct learned_engine engine;
+    struct engine_clock clock;
 };
 
 /* False without memory. */

@@ -1,7 +1,7 @@
 /* whatif.h: what a change would have done to a period's calls. It runs their traces through the
  * gateway's own policies in virtual time, against upstreams that are learned from the same traces.
  * Blocks; on the connection's thread, and it touches nothing that a running gateway uses. Failures
- * of the database are left in it. docs/guides/whatif.md gives the method. */
+ * of the database are left in it. docs/internals/methods.md gives the method. */
 #pragma once
 #include <stdatomic.h>
 
@@ -13,7 +13,8 @@ struct whatif;
 
 struct whatif_query {
     struct period period;
-    /* Only the newest this many calls are replayed; or NONE. A replay takes a few us for each. */
+    /* Only the newest this many calls are replayed, and a short period is repeated up to as many;
+     * or NONE. A replay takes a few us for each. */
     int64_t most_calls;
     /* For calls from before configurations were stored; may be NULL. */
     const struct config *was;

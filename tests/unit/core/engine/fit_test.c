@@ -110,7 +110,7 @@ static const struct engine_options cpu = {
 static void test_a_known_engine_is_found_and_predicts_other_traffic(void **state) {
     (void)state;
     struct engine_options few_slots = gpu, small_memory = gpu, slow_to_start = cpu;
-    slow_to_start.prompt_step_ms = 300;
+    slow_to_start.prompt_ms = 300;
     few_slots.max_batch = 12;
     small_memory.kv_tokens = 12000;
     const struct {

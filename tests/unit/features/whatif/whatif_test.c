@@ -21,6 +21,7 @@ static struct config *was;
 static struct whatif *whatif;
 static struct whatif_result result;
 static atomic_bool cancel;
+static int64_t skipped_us; /* at the start of the calls, which the period leaves out */
 
 static void end_attempt(size_t i, const char *outcome, int64_t after_us) {
     attempts[i].outcome = span_of(outcome);
@@ -69,8 +70,10 @@ static void learn(const char *config, size_t count) {
     store_calls(calls, count);
     db = open_reader();
     was = config_from(config);
+    struct period period = ALL_TIME;
+    period.from_us = start_us + skipped_us;
     whatif = whatif_open(&db,
-                         &(struct whatif_query){ALL_TIME, NONE, .was = was,
+                         &(struct whatif_query){period, NONE, .was = was,
                                                 .most_replays = count < CALLS ? 3 : 1,
                                                 .cancel = &cancel},
                          &error);
@@ -104,6 +107,7 @@ static int clean_up(void **state) {
     database_close(&db);
     dice.state = 0;
     cancel = false;
+    skipped_us = 0;
     return remove_scratch(state);
 }
 
@@ -257,6 +261,30 @@ static void test_it_says_what_it_cannot_judge(void **state) {
     assert_contains(whatif_row(&result, SPAN("other"))->reason, "cannot reproduce");
 }
 
+/* One place, and 1.2 s a call: "other" sends 40 calls at once, and then chat one every 2 s. */
+static void test_a_period_begins_with_the_queue_that_stood(void **state) {
+    (void)state;
+    for (int64_t i = 0, free_us = 0; i < 80; i++) {
+        struct trace *call = answered((size_t)i, 200000);
+        int64_t at_us = i < 40 ? i : (i - 35) * 2000000, wait_us = MAX(free_us - at_us, 0);
+        call->id = request_id_floor(start_us + at_us);
+        call->workflow = i < 40 ? SPAN("other") : SPAN("chat");
+        call->model = attempts[i].model = i < 40 ? SPAN("b") : SPAN("a");
+        call->cost_usd = attempts[i].cost_usd = i < 40 ? 0.00302 : 0.00151;
+        call->ttft_us += attempts[i].start_us = wait_us;
+        call->total_us += wait_us;
+        free_us = at_us + call->total_us;
+    }
+    skipped_us = 9000000;
+    learn(CONFIG("concurrency: 1", ""), 80);
+    const struct whatif_row *row = predict((struct whatif_change){0});
+    assert_int_equal(result.row_count, 1);
+    assert_float_equal(figure(row, "calls"), 40, 1e-6);
+    assert_float_equal(figure(row, "ttft_ms.mean"),
+                       whatif_figure(row->actual, "ttft_ms.mean").value, 50);
+    assert_true(figure(PATCHED("upstreams: {u: {concurrency: 40}}"), "ttft_ms.p95") < 250);
+}
+
 static void test_a_replay_can_be_cancelled(void **state) {
     (void)state;
     struct error error;
@@ -361,6 +389,16 @@ static void ignore(struct sequence *sequence) {
     (void)sequence;
 }
 
+/* How a real engine departs from its costs. */
+static struct quirks {
+    int64_t slow_until; /* by its own time, which until then passes at half the speed */
+    bool has_tiles;     /* prompts of some sizes take twice as long */
+} quirks;
+
+static int64_t real_us(int64_t engine_time) {
+    return (engine_time + MIN(engine_time, quirks.slow_until)) / NS_PER_US;
+}
+
 /* Calls at random, to an engine with 8 places. Returns their mean total in milliseconds. */
 static double run_engine(int64_t mean_gap_us) {
     static struct sequence sequences[ENGINE_CALLS];
@@ -375,6 +413,7 @@ static double run_engine(int64_t mean_gap_us) {
         engine_run_until(&engine, at_us * NS_PER_US);
         sequences[i] = (struct sequence){at_us * NS_PER_US, 200 + (int64_t)random_below(&dice, 600),
                                          20 + (int64_t)random_below(&dice, 60), .streams = 1};
+        sequences[i].prompt_excess = quirks.has_tiles && sequences[i].prompt_tokens / 100 % 2;
         engine_add(&engine, &sequences[i]);
     }
     engine_run_until(&engine, 3600 * NS_PER_S);
@@ -382,8 +421,8 @@ static double run_engine(int64_t mean_gap_us) {
     double total_us = 0;
     for (size_t i = 0; i < ENGINE_CALLS; i++) {
         const struct sequence *s = &sequences[i];
-        struct trace *call = answered(i, (s->first_token_at - s->arrived_at) / NS_PER_US);
-        call->id = request_id_floor(start_us + s->arrived_at / NS_PER_US);
+        struct trace *call = answered(i, real_us(s->first_token_at) - real_us(s->arrived_at));
+        call->id = request_id_floor(start_us + real_us(s->arrived_at));
         call->workflow = SPAN("chat");
         call->model = attempts[i].model = SPAN("a");
         call->usage.input = call->estimated_input_tokens = s->prompt_tokens;
@@ -391,9 +430,10 @@ static double run_engine(int64_t mean_gap_us) {
         call->cost_usd = attempts[i].cost_usd =
             (double)(s->prompt_tokens + 10 * s->output_tokens) / 1e6;
         call->within_budget = call->ttft_us <= 1000000;
-        end_attempt(i, "ok", (s->last_token_at - s->arrived_at) / NS_PER_US);
+        end_attempt(i, "ok", real_us(s->last_token_at) - real_us(s->arrived_at));
         total_us += (double)call->total_us;
     }
+    quirks = (struct quirks){0};
     return total_us / ENGINE_CALLS / 1000;
 }
 
@@ -432,6 +472,31 @@ static void test_an_engine_keeps_the_delays_that_come_by_chance(void **state) {
     assert_float_equal(figure(row, "attainment"), 11.0 / 12, 0.035);
 }
 
+static void assert_reproduces(const char *name, double share) {
+    const struct whatif_row *row = predict((struct whatif_change){0});
+    double actual = whatif_figure(row->actual, name).value;
+    assert_float_equal(figure(row, name), actual, share * actual);
+}
+
+static void test_an_engine_keeps_the_speed_that_it_had_at_each_time(void **state) {
+    (void)state;
+    quirks.slow_until = 15 * NS_PER_S;
+    run_engine(200000);
+    learn(CONFIG("kind: vllm, concurrency: unlimited", ""), ENGINE_CALLS);
+    assert_reproduces("total_ms.p50", 0.06);
+    assert_reproduces("total_ms.p95", 0.06);
+    assert_true(figure(PATCHED("upstreams: {u: {concurrency: 4}}"), "queue_ms.p95") > 1000);
+}
+
+static void test_prompts_of_some_sizes_take_longer(void **state) {
+    (void)state;
+    quirks.has_tiles = true;
+    run_engine(2000000);
+    learn(CONFIG("kind: vllm, concurrency: unlimited", ""), ENGINE_CALLS);
+    assert_reproduces("ttft_ms.p50", 0.05);
+    assert_reproduces("ttft_ms.p95", 0.05);
+}
+
 /* pacer cannot continue an answer of this kind of upstream, so a stream that has begun must stay.
  */
 static void test_a_stream_is_not_preempted_as_its_first_token_comes(void **state) {
@@ -461,6 +526,9 @@ int main(void) {
         whatif_test(test_clients_that_wait_for_their_answers_send_later),
         whatif_test(test_it_says_what_it_cannot_judge),
         whatif_test(test_a_replay_can_be_cancelled),
+        whatif_test(test_a_period_begins_with_the_queue_that_stood),
+        whatif_test(test_an_engine_keeps_the_speed_that_it_had_at_each_time),
+        whatif_test(test_prompts_of_some_sizes_take_longer),
         whatif_test(test_a_limit_that_the_provider_reported_holds_more_traffic_back),
         whatif_test(test_a_limit_on_runs_stops_their_agents),
         whatif_test(test_like_prompts_show_how_long_a_model_answers),
