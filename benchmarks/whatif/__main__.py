@@ -25,7 +25,12 @@ def main() -> int:
     add("--only", nargs="+", choices=[case.name for case in CASES], metavar="CASE")
     add("--seed", type=int, default=SEED)
     add("--seconds", type=positive, default=180, help="of traffic in a run; default: %(default)s")
-    add("--jobs", type=positive, default=17, help="runs side by side; default: %(default)s")
+    add(
+        "--jobs",
+        type=positive,
+        default=17,
+        help="runs side by side, apart from llama.cpp's; default: %(default)s",
+    )
     add("--gguf", type=Path, metavar="FILE", help="add the cases on llama-server, with this model")
     add("--millions", type=float, nargs="+", default=[1, 10], help="of calls, for scale")
     add(

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import Manager
@@ -34,15 +35,15 @@ def three(row: Json) -> tuple[float, float, float]:
     return row["attainment"], row["ttft_ms"]["p95"], row["cost_usd"]
 
 
-def judge(case: Case, root: Path) -> tuple[list[str], bool, int]:
-    """A row of the table, whether the case is met, and how many intervals held the real figure."""
+def judge(case: Case, root: Path) -> tuple[list[str], bool, list[bool]]:
+    """A row of the table, whether the case is met, and which intervals held the real figure."""
     row = predict(case, root / case.recording / "before")
     real = row_of(
         ask("report", "--data-dir", root / case.name / "after/data", *EVER)["rows"], "chat"
     )
     cells = [case.name, case.kind, case.upstreams]
     if not row["predicted"]:
-        return [*cells, "-", "-", "-", f"missed: {row['reason']}"], False, 0
+        return [*cells, "-", "-", "-", f"missed: {row['reason']}"], False, []
     was, said, got = three(row["actual"]), three(row["predicted"]), three(real)
     errors = said[0] - got[0], said[1] / got[1] - 1, said[2] / got[2] - 1
     misses = [
@@ -60,26 +61,26 @@ def judge(case: Case, root: Path) -> tuple[list[str], bool, int]:
     ]
     ranges = row["predicted"]["intervals"]
     bounds = ranges["attainment"], ranges["ttft_ms"]["p95"], ranges["cost_usd"]
-    return (
-        cells,
-        not misses,
-        sum(low <= x <= high for x, (low, high) in zip(got, bounds, strict=True)),
-    )
+    return cells, not misses, [low <= x <= high for x, (low, high) in zip(got, bounds, strict=True)]
 
 
-def run_in_turn(runs: list[Run], ready: Callable[[], object]) -> None:
-    run(*runs[0], ready)
+def run_in_turn(runs: list[Run], ready: Callable[[], object], delay_s: float) -> None:
+    def wait() -> None:
+        ready()
+        time.sleep(delay_s)
+
+    run(*runs[0], wait)
     for one in runs[1:]:
         run(*one)
 
 
-def run_together(groups: list[list[Run]]) -> None:
-    """None sends a call until all have started, as starting takes CPU time."""
+def run_together(groups: list[tuple[list[Run], float]]) -> None:
+    """Each group waits until all have started, as starting takes CPU time, and then its delay."""
     cores = os.sched_getaffinity(0) - {ENGINE_CORE}
     pool = ProcessPoolExecutor(len(groups), initializer=os.sched_setaffinity, initargs=(0, cores))
     with Manager() as manager, pool:
-        barrier = manager.Barrier(len(groups), timeout=PATIENCE_S * 4)
-        for done in [pool.submit(run_in_turn, runs, barrier.wait) for runs in groups]:
+        barrier = manager.Barrier(len(groups), timeout=PATIENCE_S * 8)
+        for done in [pool.submit(run_in_turn, runs, barrier.wait, s) for runs, s in groups]:
             done.result()
 
 
@@ -94,11 +95,16 @@ def record(cases: list[Case], options: argparse.Namespace, root: Path) -> None:
         if not folder.exists()
     }
     runs = sorted(wanted.values(), key=lambda one: one[0].length, reverse=True)
-    # The real engine has one core, so its runs take turns, beside the longest of the others.
+    # The real engine has one core, so its runs take turns. Each other run joins the shortest lane.
     on_llama = [one for one in runs if one[0].llama]
-    groups = ([on_llama] if on_llama else []) + [[one] for one in runs if not one[0].llama]
-    for first in range(0, len(groups), options.jobs):
-        run_together(groups[first : first + options.jobs])
+    groups = [(on_llama, 0.0)] if on_llama else []
+    lanes = [0.0] * options.jobs
+    for one in (one for one in runs if not one[0].llama):
+        lanes.sort()
+        groups.append(([one], lanes[0]))
+        lanes[0] += options.seconds * one[0].length
+    if groups:
+        run_together(groups)
 
 
 def describe_lateness(root: Path) -> str:
@@ -122,9 +128,8 @@ def measure(options: argparse.Namespace, root: Path) -> bool:
     is_enough = met >= SHARE_OF_CASES * len(cases)
     print(f"\n{met} of {len(cases)} cases met, with seed {options.seed}.", end=" ")
     print(f"Target {SHARE_OF_CASES:.0%}: {'met' if is_enough else 'missed'}.")
-    print(
-        f"{sum(held for _, _, held in judged)} of {3 * len(cases)} intervals held the real figure."
-    )
+    held = [one for _, _, of_case in judged for one in of_case]
+    print(f"{sum(held)} of {len(held)} intervals held the real figure.")
     print(describe_lateness(root))
     print(f"Delays: {CREDIT}.")
     return is_enough

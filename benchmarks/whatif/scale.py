@@ -48,14 +48,10 @@ def measure(options: argparse.Namespace, root: Path) -> bool:
             run(case, setting, folder, False)
         most_s, most_mb = MILLION_S * options.millions[0], float(MOST_MB)
         for number, millions in enumerate(options.millions):
-            repeat(
-                folder / "data",
-                folder / "many",
-                round(millions * 1e6),
-                options.seconds * case.length,
-            )
-            seconds, megabytes = time_replay(write_change(case, folder), folder / "many")
-            shutil.rmtree(folder / "many")
+            many = folder / f"{millions:g}-million"
+            if not many.exists():
+                repeat(folder / "data", many, round(millions * 1e6), options.seconds * case.length)
+            seconds, megabytes = time_replay(write_change(case, folder), many)
             verdict = (
                 "met"
                 if seconds <= most_s * millions / options.millions[0] and megabytes <= most_mb
