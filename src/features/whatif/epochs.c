@@ -1,4 +1,6 @@
 /* Finds the configurations that were in force. */
+#include <stdlib.h>
+
 #include "core/config/outline.h"
 #include "core/config/wildcard.h"
 #include "features/whatif/history.h"
@@ -10,11 +12,17 @@ static bool add_epoch(struct history *history, int64_t since_us, struct span tex
     json_t *outline = json_loadb(text.at, text.len, 0, NULL);
     struct config *config = outline ? outline_load(outline, &history->unknown)
                                     : FAIL_NULL(&history->unknown, "it is damaged");
+    struct source **sources = config ? calloc(config->model_count + 1, sizeof(void *)) : NULL;
+    if (sources) {
+        history->epochs[history->epoch_count++] =
+            (struct epoch){since_us, outline, config, sources, false};
+        return true;
+    }
     if (config)
-        history->epochs[history->epoch_count++] = (struct epoch){since_us, outline, config, false};
-    else
-        json_decref(outline);
-    return config != NULL;
+        database_fail(history->db, DATABASE_NO_MEMORY);
+    config_release(config);
+    json_decref(outline);
+    return false;
 }
 
 /* A few from before and after the period are kept too, for the models that it does not show. */

@@ -148,32 +148,39 @@ struct source *history_source(const struct history *history, const struct config
                     node);
 }
 
-static struct source *open_source(struct learner *learner, const struct config *config,
+struct source *history_source_then(const struct history *history, const struct epoch *epoch,
+                                   const struct model *model, struct span name) {
+    if (!history_is_listed(model))
+        return history_source(history, epoch->config, model, name);
+    struct source **known = &epoch->sources[model->index];
+    return *known ? *known : (*known = history_source(history, epoch->config, model, name));
+}
+
+static struct source *open_source(struct learner *learner, const struct epoch *epoch,
                                   const struct model *model, struct span name) {
     struct history *history = learner->history;
-    struct source *source = history_source(history, config, model, name);
+    struct source *source = history_source_then(history, epoch, model, name);
     char text[KEY_SIZE];
     struct site *site = source ? NULL : open_site(history, model->upstream);
     if (!site || history->source_count == SOURCES_MAX ||
         !(source = add_named(history, &history->sources_by_key, sizeof *source,
-                             key_of(config, model, name, text))))
+                             key_of(epoch->config, model, name, text))))
         return source;
     source->site = site;
-    source->name = arena_copy(&history->memory, name);
     learner->wanted[source->index = history->source_count++] = true;
     return history->sources[source->index] = source;
 }
 
 /* `feature` is NULL for a workflow that has no call in the period. */
-static void learn_attempts(struct learner *learner, const struct config *config,
+static void learn_attempts(struct learner *learner, const struct epoch *epoch,
                            const struct trace *trace, struct feature *feature) {
     struct history *history = learner->history;
     for (size_t i = 0; i < trace->attempt_count; i++) {
         struct span name = trace->attempts[i].model;
-        const struct model *model = history_model(config, name);
+        const struct model *model = history_model(epoch->config, name);
         struct observation seen;
         if (!model || !observation_of(trace, i, history_start_time(history, trace), &seen) ||
-            !(seen.source = open_source(learner, config, model, name)) ||
+            !(seen.source = open_source(learner, epoch, model, name)) ||
             !learner->wanted[seen.source->index])
             continue;
         if (feature && seen.is_complete && seen.output != NONE && !trace->rules.len &&
@@ -209,7 +216,7 @@ static bool learn_call(void *context, const struct record *record) {
     if (epoch)
         epoch->has_calls = true;
     if (epoch && at_us < learner->before_us)
-        learn_attempts(learner, epoch->config, trace, feature);
+        learn_attempts(learner, epoch, trace, feature);
     return !history_is_cancelled(history);
 }
 
@@ -288,7 +295,7 @@ static bool learn_open_call(void *context, const struct record *record) {
     if (feature)
         lengths_add(&feature->lengths, trace);
     if (at_us < learner->before_us)
-        learn_attempts(learner, history_epoch(learner->history, at_us)->config, trace, feature);
+        learn_attempts(learner, history_epoch(learner->history, at_us), trace, feature);
     return true;
 }
 
@@ -351,7 +358,7 @@ static bool learn_elsewhere(void *context, const struct record *record) {
     struct history *history = learner->history;
     struct epoch *epoch = history_epoch(history, request_id_unix_us(record->trace.id));
     if (epoch)
-        learn_attempts(learner, epoch->config, &record->trace,
+        learn_attempts(learner, epoch, &record->trace,
                        history_feature(history, record->trace.workflow));
     return epoch && --learner->left > 0 && !history_is_cancelled(history);
 }
@@ -388,6 +395,7 @@ void history_close(struct history *history) {
     for (size_t i = 0; i < history->epoch_count; i++) {
         json_decref(history->epochs[i].outline);
         config_release(history->epochs[i].config);
+        free(history->epochs[i].sources);
     }
     for (size_t i = 0; i < history->feature_count; i++)
         sample_free(&history->features[i]->actual);

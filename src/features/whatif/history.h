@@ -18,6 +18,7 @@ struct epoch {
     int64_t since_us;
     json_t *outline;
     struct config *config;
+    struct source **sources; /* by model.index, once each has been looked up */
     bool has_calls;
 };
 
@@ -72,6 +73,9 @@ struct feature *history_feature(const struct history *history, struct span workf
 /* `name` counts for a model that is not listed. NULL if no trace shows it. */
 struct source *history_source(const struct history *history, const struct config *config,
                               const struct model *model, struct span name);
+/* The same, and quicker, for a model of that epoch. */
+struct source *history_source_then(const struct history *history, const struct epoch *epoch,
+                                   const struct model *model, struct span name);
 /* The one that the tenant's calls are part of, which may be the whole workflow's; or NULL. */
 const struct caller_record *history_closed_loop(const struct history *history,
                                                 const struct feature *feature, struct span tenant);

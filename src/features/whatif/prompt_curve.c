@@ -13,7 +13,8 @@ enum { POINTS_ENOUGH = 20 };
 static struct prompt_point point_of(const struct engine_fitted *engine,
                                     const struct observation *seen) {
     const struct engine_options *o = &engine->options;
-    double ms = (double)seen->wait / NS_PER_MS - engine->delay_ms - o->step_ms;
+    double steps = ceil((double)seen->input / (double)o->max_batched_tokens);
+    double ms = (double)seen->wait / NS_PER_MS - engine->delay_ms - steps * o->step_ms;
     double usual_ms = o->prompt_ms + o->prompt_token_ms * (double)seen->input;
     return (struct prompt_point){seen->input, fmax(ms / fmax(usual_ms, 1) - 1, EXCESS_MIN)};
 }

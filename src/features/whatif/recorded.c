@@ -179,7 +179,7 @@ struct recorded *recorded_new(struct history *history, const struct config *conf
         struct observation seen;
         call.other_usd += attempt_is_subrequest(attempt) ? fmax(attempt->cost_usd, 0) : 0;
         if (!model || !observation_of(trace, i, start_time, &seen) ||
-            !(seen.source = history_source(history, call.epoch->config, model, attempt->model)) ||
+            !(seen.source = history_source_then(history, call.epoch, model, attempt->model)) ||
             source_limits_explain(&seen))
             continue;
         seen.slowness = source_slowness(seen.source, &seen);

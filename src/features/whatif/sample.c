@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #define Z 1.96
+#define RESOLUTION 0.01 /* of a replayed time or size: a histogram's, and a real timer's */
 
 const char *const whatif_figure_names[] = {"calls",
                                            "offered",
@@ -50,6 +51,7 @@ void sample_add(struct whatif_sample *sample, size_t run, const struct trace *tr
     struct record record; /* with no gaps, which cost more to add than all the rest */
     record.trace = *trace;
     record.gaps = SPAN_NONE;
+    record.trace.first_answer_us = NONE; /* no figure needs it */
     (void)!aggregate_add_record(&sample->runs[run], &record);
     sample->cost_squares += isfinite(trace->cost_usd) ? trace->cost_usd * trace->cost_usd : 0;
 }
@@ -180,11 +182,17 @@ struct interval whatif_figure(const struct whatif_sample *sample, const char *na
     if (!sample || !find_figure(name, &figure))
         return around(NAN, 0);
     struct interval all = noise_of(sample, figure);
+    double most = column_is_share(figure.column) ? 1 : INFINITY;
     if (isnan(all.value))
         return all;
-    double error = sample->check ? own_error(sample, figure, all.value) : 0;
-    return (struct interval){all.value, fmax(all.low - error, 0),
-                             fmin(all.high + error, column_is_share(figure.column) ? 1 : INFINITY)};
+    if (!sample->check)
+        return (struct interval){all.value, fmax(all.low, 0), fmin(all.high, most)};
+    /* A prediction rests on one period's chances, and the period that it is held to has its own. */
+    double error = own_error(sample, figure, all.value) +
+                   (figure.column->kind == COLUMN_SPREAD ? RESOLUTION * all.value : 0);
+    return (struct interval){all.value,
+                             fmax(all.value - M_SQRT2 * (all.value - all.low) - error, 0),
+                             fmin(all.value + M_SQRT2 * (all.high - all.value) + error, most)};
 }
 
 /* Both replay the same calls, so the noise of one stands for that of their difference. */

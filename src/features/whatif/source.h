@@ -18,7 +18,6 @@ struct serial {
 
 struct source {
     struct map_node node;
-    struct span name; /* as the traces have it */
     size_t index;
     struct site *site;
     int64_t seen, streamed;

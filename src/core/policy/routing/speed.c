@@ -20,22 +20,26 @@ void series_restart(struct series *series, int64_t sample) {
         series_add(series, sample);
 }
 
-/* The sample with `rank` others below it. Counting needs no branches, unlike sorting. */
-static int64_t ranked(const struct series *series, int rank) {
+/* Counting needs no branches, unlike sorting. Each count rules out the samples on one side. */
+int64_t series_median(const struct series *series) {
+    int64_t above = INT64_MIN, under = INT64_MAX;
     for (int i = 0; series->count >= SERIES_ENOUGH && i < series->count; i++) {
+        int64_t sample = series->samples[i];
         int below = 0, equal = 0;
+        if (sample < above || sample > under)
+            continue;
         for (int j = 0; j < series->count; j++) {
-            below += series->samples[j] < series->samples[i];
-            equal += series->samples[j] == series->samples[i];
+            below += series->samples[j] < sample;
+            equal += series->samples[j] == sample;
         }
-        if (below <= rank && rank < below + equal)
-            return series->samples[i];
+        if (below > series->count / 2)
+            under = sample - 1;
+        else if (below + equal <= series->count / 2)
+            above = sample + 1;
+        else
+            return sample;
     }
     return NONE;
-}
-
-int64_t series_median(const struct series *series) {
-    return ranked(series, series->count / 2);
 }
 
 int64_t series_usual(const struct series *series) {
