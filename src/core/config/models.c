@@ -231,10 +231,10 @@ struct price model_served_price(const struct config *config, const struct model 
     if (is_typed ? model->entry != NULL : !upstream->provider)
         return model->price;
     /* An alias or a deployment may stand for any model, so the reply knows best. */
-    const struct catalogue_entry *entry =
-        model->entry && model->entry->price.details && is_of_family(model->entry, served)
-            ? catalogue_find(catalogue, upstream->provider, served)
-            : entry_of(config, upstream, served);
+    const struct catalogue_entry *entry = catalogue_find(catalogue, upstream->provider, served);
+    if (!entry &&
+        !(model->entry && model->entry->price.details && is_of_family(model->entry, served)))
+        entry = entry_of(config, upstream, served);
     struct price price = entry && entry->price.details ? price_of(model, entry) : model->price;
     struct span name =
         entry || catalogue_names_release(served) ? served : span_of(model->upstream_name);
