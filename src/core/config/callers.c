@@ -54,10 +54,10 @@ static bool finish_tier(struct reader *reader, const struct node *map, void *tar
 
 static const struct key tier_keys[] = {
     {"weight", KEY_DECIMAL, FIELD(tier, weight),
-     .about = "Each tenant's share of a busy upstream, against others'", .fallback = "1",
+     .about = "A tenant's share of a busy upstream, from 0.001", .fallback = "1",
      RANGE(0, 1000000)},
-    {"per_user", KEY_SECTION, FIELD(tier, per_user), .about = "Limits on each user of a tenant",
-     .section = &quota_section},
+    {"per_user", KEY_SECTION, FIELD(tier, per_user),
+     .about = "The five limits below, for each user of a tenant", .section = &quota_section},
 };
 const struct section tier_section = {
     KEYS(tier_keys), .size = sizeof(struct tier), .included = &quota_section,
@@ -76,7 +76,7 @@ static bool finish_tenant(struct reader *reader, const struct node *map, void *t
 }
 
 static const struct key tenant_keys[] = {
-    {"tier", KEY_REFERENCE, FIELD(tenant, tier), .about = "Its tier; by default \"default\"",
+    {"tier", KEY_REFERENCE, FIELD(tenant, tier), .about = "Its plan", .otherwise = "`default`",
      .collection = COLLECTION_TIERS},
 };
 const struct section tenant_section = {KEYS(tenant_keys), .size = sizeof(struct tenant),
@@ -112,17 +112,18 @@ static bool finish_access_key(struct reader *reader, const struct node *map, voi
 static const struct key access_key_keys[] = {
     {"name", KEY_TEXT, FIELD(access_key, name), .about = "Its name in traces", .required = true,
      .refine = refine_identifier},
-    {"key", KEY_TEXT, FIELD(access_key, secret), .about = "What the caller presents",
+    {"key", KEY_TEXT, FIELD(access_key, secret),
+     .about = "What the caller presents, such as the output of `openssl rand -hex 24`",
      .refine = refine_api_key},
     {"key_sha256", KEY_TEXT, FIELD(access_key, secret_sha256),
-     .about = "The key's SHA-256, in place of the key", .refine = refine_header_value},
+     .about = "The key's SHA-256 in hex, in place of `key`", .refine = refine_header_value},
     {"tenant", KEY_TEXT, FIELD(access_key, tenant), .about = "The only tenant that it speaks for",
      .refine = refine_identifier},
     {"workflows", KEY_REFERENCES, FIELDS(access_key, workflows, workflow_count),
-     .about = "The only workflows that it may call", RANGE(1, 4096),
+     .about = "The only workflows that it may call", .otherwise = "all", RANGE(1, 4096),
      .collection = COLLECTION_WORKFLOWS},
-    {"admin", KEY_SWITCH, FIELD(access_key, admin), .about = "It may read pacer's own state",
-     .fallback = "false"},
+    {"admin", KEY_SWITCH, FIELD(access_key, admin),
+     .about = "It may read pacer's state, for all tenants", .fallback = "false"},
     {"approver", KEY_SWITCH, FIELD(access_key, approver), .about = "It may approve and reject jobs",
      .fallback = "false"},
     {"manage", KEY_SWITCH, FIELD(access_key, manage), .about = "It may change keys and tenants",

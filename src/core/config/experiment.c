@@ -21,7 +21,8 @@ static bool finish_judge(struct reader *reader, const struct node *map, void *ta
 static const struct key judge_keys[] = {
     {"model", KEY_REFERENCE, FIELD(judge, model), .about = "The model that scores both answers",
      .required = true, .collection = COLLECTION_MODELS},
-    {"rubric", KEY_TEXT, FIELD(judge, rubric), .about = "What makes an answer good"},
+    {"rubric", KEY_TEXT, FIELD(judge, rubric), .about = "What makes an answer good",
+     .otherwise = "correct, complete, as asked"},
 };
 static const struct section judge_section = {KEYS(judge_keys), .finish = finish_judge};
 
@@ -36,31 +37,31 @@ static bool read_candidate(struct reader *reader, const struct key *key, const s
 }
 
 static const struct key experiment_keys[] = {
-    {"set", KEY_CUSTOM, FIELD(experiment, rule.set), .about = "The workflow's keys to try",
+    {"set", KEY_CUSTOM, FIELD(experiment, rule.set),
+     .about = "The workflow keys to try, any that a rule can set but `approval` and `async`",
      .required = true, .read = read_candidate, .section = &budget_section},
     {"when", KEY_SECTION, FIELD(experiment, rule.when),
-     .about = "The conditions that a call must meet to take part", .section = &conditions_section},
+     .about = "The conditions for taking part, as in a rule", .section = &conditions_section},
     {"mode", KEY_CHOICE, FIELD(experiment, mode),
      .about = "Whether the candidate answers unseen, or serves some users", .fallback = "shadow",
      CHOICES(experiment_mode_names)},
     {"share", KEY_SHARE, FIELD(experiment, share),
-     .about = "The share of calls that are shadowed, or of users in the canary", .fallback = "10%",
+     .about = "The share of calls shadowed, or of users in the canary", .fallback = "10%",
      RANGE(0, 100)},
     {"margin", KEY_SHARE, FIELD(experiment, margin),
      .about = "The loss of quality that is acceptable", .fallback = "2%", RANGE(0, 50)},
-    {"judge", KEY_SECTION, FIELD(experiment, judge), .about = "Have a model score the answers",
+    {"judge", KEY_SECTION, FIELD(experiment, judge), .about = "Has a model score the answers",
      .section = &judge_section},
     {"max_usd", KEY_DECIMAL, FIELD(experiment, max_usd),
      .about = "The cap on what all shadow and judge calls cost", DOLLARS},
     {"promote", KEY_CHOICE, FIELD(experiment, promotion),
-     .about = "Whether a canary that is no worse gets a larger share by itself",
-     .fallback = "manual", CHOICES(promotion_names)},
+     .about = "Whether a good canary's share rises by itself", .fallback = "manual",
+     CHOICES(promotion_names)},
     {"examples", KEY_COUNT, FIELD(experiment, examples),
-     .about = "How many of the worst pairs are kept, with their prompts and answers",
-     .fallback = "0", RANGE(0, 100)},
-    {"notify", KEY_REFERENCE, FIELD(experiment, notify),
-     .about = "The webhook to tell, in place of the first alert's or the first one",
-     .collection = COLLECTION_WEBHOOKS},
+     .about = "How many of the worst pairs are stored, with their text", .fallback = "0",
+     RANGE(0, 100)},
+    {"notify", KEY_REFERENCE, FIELD(experiment, notify), .about = "The webhook to tell",
+     .otherwise = "the first alert's, else the first", .collection = COLLECTION_WEBHOOKS},
 };
 const struct section experiment_section = {KEYS(experiment_keys)};
 

@@ -62,8 +62,7 @@ static json_t *count_or_word(const struct key *key) {
 static json_t *describe_custom(const struct key *key) {
     if (key->section == &budget_section)
         return reference("#/definitions/overrides");
-    if (key->read == read_rules || key->read == read_alerts || key->read == read_spend_alerts ||
-        key->read == read_access_keys || key->read == read_replicas)
+    if (key->section && key->max)
         return list_of(describe_section(key->section), key);
     if (key->section)
         return describe_section(key->section);
@@ -121,8 +120,9 @@ static json_t *describe_value(const struct key *key) {
 }
 
 static json_t *describe_key(const struct key *key) {
-    json_t *about = key->fallback ? json_sprintf("%s. Default: %s", key->about, key->fallback)
-                                  : json_string(key->about);
+    const char *usual = key->otherwise ? key->otherwise : key->fallback;
+    json_t *about =
+        usual ? json_sprintf("%s. Default: %s", key->about, usual) : json_string(key->about);
     return json_pack("{sos[o]}", "description", about, "allOf",
                      key->required ? describe_value(key) : or_null(describe_value(key)));
 }

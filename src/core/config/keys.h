@@ -1,8 +1,10 @@
 /* keys.h: the table of every configuration key. Constant data.
- * To add a key, add its field to config.h, its row to its section's table and its line to the
- * manual. A budget or upstream key that cannot change an answer is also named in fingerprint.c. */
+ * To add a key, add its field to config.h and its row to its section's table, from which
+ * docs/reference/configuration.md is written. A budget or upstream key that cannot change an
+ * answer is also named in fingerprint.c. */
 #pragma once
 #include "core/config/refine.h"
+#include "lib/base/human.h"
 
 struct key;
 struct node;
@@ -33,7 +35,7 @@ enum key_type {
     KEY_REFERENCES, /* a list of those */
     KEY_SECTION,    /* a struct that `section` describes */
     KEY_COLLECTION, /* a map from names to such structs, which start like struct named */
-    KEY_CUSTOM,     /* whatever `read` makes; zeroed when unset */
+    KEY_CUSTOM,     /* what `read` makes, or zero. With a `section` and a `max`, a list of those */
 };
 
 enum collection {
@@ -49,9 +51,10 @@ enum collection {
 struct key {
     const char *name;
     enum key_type type;
-    size_t offset, size; /* of all that it fills, so that copying these bytes copies the key */
-    const char *about;
-    const char *fallback; /* the default, as it would be written; without one the field is unset */
+    size_t offset, size;   /* of all that it fills, so that copying these bytes copies the key */
+    const char *about;     /* one sentence without its full stop, for the manual and for editors */
+    const char *fallback;  /* the default, as it would be written; without one the field is unset */
+    const char *otherwise; /* the default in words, where it is derived */
     bool required;
     int64_t min, max;           /* of a number, or of the length of a list or map */
     bool above_min;             /* a share may not be `min` itself */
@@ -79,3 +82,5 @@ extern const char *const collection_nouns[COLLECTION_COUNT]; /* "upstream" and s
 
 /* The row of that name, in the section or in what it includes; or NULL. */
 const struct key *section_key(const struct section *section, const char *name);
+/* Its `min` or `max` as a user would write it, in the largest unit that divides it. */
+struct human key_bound(const struct key *key, int64_t value);

@@ -16,10 +16,9 @@ static const struct key run_keys[] = {
     {"max_repeats", KEY_COUNT, FIELD(run_budget, max_repeats),
      .about = "How often the same tool call and result may occur", RANGE(1, 1000000)},
     {"max_tool_failures", KEY_COUNT, FIELD(run_budget, max_tool_failures),
-     .about = "The failures after which a tool is withdrawn", RANGE(1, 1000000)},
+     .about = "The failed spans after which a tool is withdrawn", RANGE(1, 1000000)},
     {"on_limit", KEY_CHOICE, FIELD(run_budget, on_limit),
-     .about = "What a call gets once a limit is reached", .fallback = "fail",
-     CHOICES(on_limit_names)},
+     .about = "What the first call past a limit gets", .fallback = "fail", CHOICES(on_limit_names)},
     {"idle", KEY_DURATION, FIELD(run_budget, idle_ms),
      .about = "The silence after which a run counts as abandoned", .fallback = "5m",
      RANGE(100, DAY_MS)},
@@ -41,13 +40,13 @@ static bool read_job_overrides(struct reader *reader, const struct key *key, con
 
 static const struct key job_keys[] = {
     {"notify", KEY_REFERENCE, FIELD(job_settings, notify),
-     .about = "The webhook to tell when a job ends or needs approval",
+     .about = "The webhook to tell when a job ends, pauses or needs approval",
      .collection = COLLECTION_WEBHOOKS},
     {"set", KEY_CUSTOM, FIELD(job_settings, set),
-     .about = "The workflow's keys to replace for a job's items", .read = read_job_overrides,
+     .about = "The workflow keys to replace for a job's items", .read = read_job_overrides,
      .section = &budget_section},
     {"parallel", KEY_COUNT, FIELD(job_settings, parallel),
-     .about = "The items of one job that are under way at once, unless the job says",
+     .about = "The items of one job that run at once", .otherwise = "`8`; batches up to `64`",
      RANGE(1, CONFIG_JOB_PARALLEL_MAX)},
     {"service_tier", KEY_CHOICE, FIELD(job_settings, service_tier),
      .about = "The provider's tier for a job's items", .fallback = "default",
@@ -63,9 +62,8 @@ static bool finish_approval(struct reader *reader, const struct node *map, void 
 }
 
 static const struct key approval_keys[] = {
-    {"tools", KEY_TEXTS, FIELD(approval, tools),
-     .about = "The tools whose calls need approval; by default any result does", RANGE(1, 256),
-     .refine = refine_identifier},
+    {"tools", KEY_TEXTS, FIELD(approval, tools), .about = "The tools whose calls need approval",
+     .otherwise = "any result", RANGE(1, 256), .refine = refine_identifier},
     {"expires", KEY_DURATION, FIELD(approval, expires_ms),
      .about = "How long a result waits for a decision", .fallback = "24h",
      RANGE(100, 366 * DAY_MS)},

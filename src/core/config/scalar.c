@@ -41,8 +41,7 @@ static struct span word(const struct reader *reader) {
     return span_trim(buf_span(&reader->text));
 }
 
-/* A bound, in the largest unit that divides it. */
-static struct human amount_of(enum key_type type, int64_t value) {
+struct human key_bound(const struct key *key, int64_t value) {
     static const struct {
         enum key_type type;
         int64_t factor;
@@ -53,7 +52,7 @@ static struct human amount_of(enum key_type type, int64_t value) {
     struct human amount;
     snprintf(amount.text, sizeof amount.text, "%" PRId64, value);
     for (size_t i = COUNT(units); i-- > 0;)
-        if (units[i].type == type && value % units[i].factor == 0)
+        if (units[i].type == key->type && value % units[i].factor == 0)
             snprintf(amount.text, sizeof amount.text, "%" PRId64 "%s", value / units[i].factor,
                      units[i].name);
     return amount;
@@ -106,7 +105,7 @@ bool read_number(struct reader *reader, const struct key *key, const struct node
         return read_count_or_word(reader, key, node, field);
     if (parse_number(key, word(reader), field))
         return true;
-    struct human min = amount_of(key->type, key->min), max = amount_of(key->type, key->max);
+    struct human min = key_bound(key, key->min), max = key_bound(key, key->max);
     return REFUSE(reader, node, "expected %s, from %s%s to %s, not \"%.*s\"", number_noun(key),
                   key->above_min ? "above " : "", min.text, max.text, SPAN_ARG(shown(node)));
 }

@@ -42,7 +42,7 @@ static bool finish_alert(struct reader *reader, const struct node *map, void *ta
 static const struct key alert_keys[] = {
     {"name", KEY_TEXT, FIELD(alert, name), .about = "Its name in messages", .required = true,
      .refine = refine_identifier},
-    {"metric", KEY_TEXT, FIELD(alert, metric), .about = "A report column, such as ttft_ms.p95",
+    {"metric", KEY_TEXT, FIELD(alert, metric), .about = "A report's column, such as `ttft_ms.p95`",
      .required = true, .refine = refine_identifier},
     {"above", KEY_CUSTOM, FIELD(alert, above), .about = "It fires above this number or percentage",
      .read = read_threshold},
@@ -62,10 +62,10 @@ static const struct key alert_keys[] = {
      .about = "The fewest calls in the window that count as evidence", .fallback = "20",
      RANGE(0, 1000000000)},
     {"workflow", KEY_TEXTS, FIELD(alert, workflows), .about = "The only workflows that it watches",
-     RANGE(1, 256), .refine = refine_identifier},
+     .otherwise = "all", RANGE(1, 256), .refine = refine_identifier},
     {"tier", KEY_TEXTS, FIELD(alert, tiers), .about = "The only tiers that it watches",
-     RANGE(1, 256), .refine = refine_identifier},
-    {"by", KEY_TEXTS, FIELD(alert, by), .about = "Labels whose every value is watched by itself",
+     .otherwise = "all", RANGE(1, 256), .refine = refine_identifier},
+    {"by", KEY_TEXTS, FIELD(alert, by), .about = "Labels whose values are watched separately",
      RANGE(1, 4), .refine = refine_identifier},
     {"notify", KEY_REFERENCE, FIELD(alert, notify), .about = "The webhook to tell",
      .collection = COLLECTION_WEBHOOKS},
@@ -118,7 +118,7 @@ static bool finish_otlp(struct reader *reader, const struct node *map, void *tar
 
 static const struct key otlp_keys[] = {
     {"url", KEY_TEXT, FIELD(otlp_settings, url),
-     .about = "The collector; a URL with no path gets /v1/traces", .required = true,
+     .about = "The collector, where a URL with no path gets `/v1/traces`", .required = true,
      .refine = refine_url},
     {"headers", KEY_HEADERS, FIELDS(otlp_settings, headers, header_count),
      .about = "Headers added to every request", RANGE(0, 64), .refine = refine_header_value},
@@ -140,9 +140,9 @@ static bool read_output(struct reader *reader, const struct key *key, const stru
 
 static const struct key export_keys[] = {
     {"jsonl", KEY_CUSTOM, FIELD(export_settings, jsonl),
-     .about = "A file that gets each trace as a line of JSON, or stdout", .refine = refine_path,
-     .read = read_output},
+     .about = "A file that gets each trace as a line of JSON, or `stdout` (also `-`)",
+     .refine = refine_path, .read = read_output},
     {"otlp", KEY_SECTION, FIELD(export_settings, otlp),
-     .about = "Send traces to an OpenTelemetry collector", .section = &otlp_section},
+     .about = "Sends traces to an OpenTelemetry collector", .section = &otlp_section},
 };
 const struct section export_section = {KEYS(export_keys)};

@@ -651,41 +651,6 @@ static void copying_every_budget_key_copies_the_budget(void **state) {
     config_release(config);
 }
 
-/* The manual must have a table row that names the key and, if it has one, its default. */
-static bool is_in_manual(const struct key *key, struct span manual) {
-    char name[64], fallback[64];
-    snprintf(name, sizeof name, "`%s`", key->name);
-    snprintf(fallback, sizeof fallback, "`%s` |", key->fallback ? key->fallback : "");
-    while (manual.len) {
-        struct span line = span_cut(&manual, '\n');
-        if (span_starts(line, "|") && span_contains(line, name) &&
-            (!key->fallback || span_ends(line, fallback)))
-            return true;
-    }
-    return false;
-}
-
-static void expect_in_manual(const struct section *section, struct span manual) {
-    for (; section; section = section->included) {
-        for (size_t i = 0; i < section->key_count; i++) {
-            const struct key *key = &section->keys[i];
-            if (!is_in_manual(key, manual))
-                fail_msg("the manual lacks %s, or its default", key->name);
-            if (key->section != &budget_section) /* a `set`, which would lead back here */
-                expect_in_manual(key->section, manual);
-        }
-    }
-}
-
-static void the_manual_has_every_key(void **state) {
-    (void)state;
-    struct buf manual = buf_with_limit(MIB);
-    assert_true(buf_add_file(&manual, SOURCE_DIR "/docs/reference/configuration.md"));
-    assert_true(buf_add_file(&manual, SOURCE_DIR "/docs/guides/rules.md"));
-    expect_in_manual(&config_section, buf_span(&manual));
-    buf_free(&manual);
-}
-
 int main(void) {
     setenv("LINE", "key\r\n", 1);
     setenv("N", "42", 1);
@@ -709,7 +674,6 @@ int main(void) {
         cmocka_unit_test(warnings),
         cmocka_unit_test(a_rule_does_not_repeat_its_workflows_warnings),
         cmocka_unit_test(copying_every_budget_key_copies_the_budget),
-        cmocka_unit_test(the_manual_has_every_key),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
