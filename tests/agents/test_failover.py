@@ -3,12 +3,14 @@ backup speaks another API. They have dummy keys, an empty home folder and no tel
 
 import json
 import os
+import shlex
 import subprocess
 
 import pytest
 from harness.clouds import cloud
 from harness.dialects import CALLER_KEY, UPSTREAM_KEY
 from harness.gateway import ROOT, Gateway
+from harness.manual import commands, fill, text_of
 from models import CITIES, FINAL, WRITERS, Model
 
 SDK, PACKAGES = ROOT / "tests/e2e/sdk", ROOT / ".cache/clis/node_modules"
@@ -72,12 +74,19 @@ def ending_of(done):
     )
 
 
+def from_the_guide(language, url, *workflows):
+    """`workflows` are the guide's, and what takes its place."""
+    return fill(
+        text_of("coding-agents", language), dict([("http://127.0.0.1:4100", url), workflows])
+    )
+
+
 def codex(url, workflow, folder):
-    provider = f'name="pacer", base_url="{url}/v1", env_key="KEY", '
-    provider += f'http_headers={{x-pacer-workflow="{workflow}"}}'
+    (folder / "codex").mkdir(parents=True)
+    (folder / "codex/config.toml").write_text(
+        from_the_guide("toml", url, '"codex"', f'"{workflow}"')
+    )
     settings = [
-        'model_provider="pacer"',
-        f"model_providers.pacer={{{provider}}}",
         "model_providers.pacer.request_max_retries=0",
         "model_providers.pacer.stream_max_retries=0",
         "analytics.enabled=false",
@@ -87,13 +96,14 @@ def codex(url, workflow, folder):
     command = ["node", PACKAGES / "@openai/codex/bin/codex.js", "exec", "--skip-git-repo-check"]
     command += [f"--config={each}" for each in settings]
     command += ["--model", workflow] if "other_model" in workflow else []
-    return ending_of(run([*command, TASK], folder, KEY=CALLER_KEY))
+    env = {"CODEX_HOME": str(folder / "codex"), "PACER_KEY": CALLER_KEY}
+    return ending_of(run([*command, TASK], folder, **env))
 
 
 def claude_code(url, workflow, folder):
     program = sorted(PACKAGES.glob("@anthropic-ai/claude-code-linux-*/claude"))[0]
-    env = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": CALLER_KEY}
-    env |= {"ANTHROPIC_CUSTOM_HEADERS": f"x-pacer-workflow: {workflow}"}
+    exports = fill(from_the_guide("sh", url, "claude_code", workflow), {"$PACER_KEY": CALLER_KEY})
+    env = dict(shlex.split(line)[1].split("=") for line in commands(exports))
     env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_TELEMETRY": "1"}
     return ending_of(run([program, "--print", TASK], folder, **env))
 

@@ -1,4 +1,4 @@
-"""Relative links in the manual. tests/e2e/cli/test_config_cli.py checks its YAML examples."""
+"""The manual's links, index and length. tests/e2e/cli/test_manual.py checks its examples."""
 
 import re
 from pathlib import Path
@@ -33,8 +33,25 @@ def test_every_link_leads_somewhere(page):
     assert [link for link in links(page) if not leads_somewhere(page, link)] == []
 
 
-@pytest.mark.parametrize("index", ["README.md", "docs/README.md"])
-def test_the_index_lists_every_page(index):
-    listed = {(ROOT / index).parent / link for link in links(ROOT / index)}
+def test_the_index_lists_every_page():
+    listed = {ROOT / "docs" / link for link in links(ROOT / "docs/README.md")}
     pages = set(ROOT.glob("docs/*/*.md"))
     assert pages and pages - listed == set()
+
+
+def test_guides_and_reference_stay_under_40000_words():
+    """As `wc -w` counts them."""
+    pages = [page for page in PAGES if page.parent.name in ("guides", "reference")]
+    assert 0 < sum(len(page.read_text(encoding="utf-8").split()) for page in pages) < 40_000
+
+
+def test_pages_that_the_code_names_exist():
+    folders = ("src", "web/src", "packaging", "scripts", "cmake", "benchmarks", "examples")
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*") if file.is_file()]
+    named = {
+        (str(file.relative_to(ROOT)), page.decode())
+        for file in files
+        if file.suffix != ".pyc"
+        for page in re.findall(rb"\bdocs/[\w/-]+\.md", file.read_bytes())
+    }
+    assert named and [each for each in named if not (ROOT / each[1]).exists()] == []

@@ -157,25 +157,3 @@ def test_files_as_people_save_them(run, form):
     result = run("check", config=SAVED_AS[form], LATE="7")
     assert result.returncode == 0, result.stderr
     assert f'"{NAME}": max_ttft_ms (7) is beyond max_total_ms (5)' in result.stderr
-
-
-WHOLE_EXAMPLES = [
-    "guides/access",
-    "guides/budgets",
-    "guides/rules",
-    "guides/scheduling",
-    "reference/configuration",
-]
-
-
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in WHOLE_EXAMPLES)])
-def test_the_manuals_examples_are_valid(run, page):
-    manual = (ROOT / page).read_text(encoding="utf-8")
-    examples = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
-    assert examples
-    for example in examples:
-        config = example if "upstreams:" in example else UPSTREAM + example
-        result = run(
-            "check", config=config, OPENAI_API_KEY="k", BACKEND_KEY="b" * 32, ACME_KEY="a" * 32
-        )
-        assert (result.returncode, result.stderr) == (0, "")

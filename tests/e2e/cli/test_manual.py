@@ -1,96 +1,64 @@
-"""The manual's examples, taken from its pages. test_schema.py loads the YAML ones.
+"""The reference's examples, taken from its pages. test_guides.py has those of the guides, and
+test_schema.py loads the YAML ones.
 
 A block is known by its page, its language and, where that is not enough, a few of its words. Each
-needs a test here, or a line in NOT_RUN.
+needs a test in one of the two files, or a line in NOT_RUN.
 """
 # A test claims its blocks in default arguments, so that all claims are known before any test runs.
-# ruff: noqa: B008
+# ruff: noqa: B008, F811
 
-import csv
 import json
 import re
-import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.dialects import healthy
 from harness.gateway import ROOT, run_pacer
-from harness.manual import BLOCKS, Reader, assert_shaped_like, commands, fill, find, text_of
-from harness.postgres import Session
+from harness.manual import (
+    BLOCKS,
+    CLAIMED,
+    KEY,
+    MESSAGES,
+    assert_shaped_like,
+    commands,
+    example,
+    fill,
+    find,
+)
 from harness.prometheus import program
 from harness.runs import Run
 from harness.upstream import pause, whole
 from harness.wire import wait_for
+from test_guides import reader, serve, simulated  # noqa: F401
 
 NOT_RUN = {
     ("README", "sh", "scripts/demo"): "builds, and runs these tests",
     ("architecture", "", "identify"): "a drawing",
-    ("benchmarks", "sh", "benchmarks/"): "minutes on a quiet machine",
-    ("clients", "sh", "pip install"): "needs registries; test_clients.py installs both offline",
-    ("context", "sh", "examples/packing"): "builds; test_packing_example.py runs the example",
     ("deployment", "nginx", "proxy_pass"): "test_deployment.py runs it",
     ("development", "sh", "scripts/"): "runs these tests",
-    ("install", "", "yaml-language-server"): "for an editor",
     ("install", "sh", "cmake --install"): "needs root; tests/install has the same steps",
     ("install", "sh", "docker"): "needs Docker",
     ("install", "sh", "systemctl"): "needs root and systemd; tests/install unpacks the package",
-    ("jobs", "sh", "jobs resume"): "needs a paused job; the tests of jobs run these commands",
     ("kubernetes", "sh", "helm upgrade"): "needs a cluster; tests/chart renders these commands",
+    ("langchain", "python", ""): "test_run_frameworks.py runs it",
+    ("openai-agents", "python", ""): "test_run_frameworks.py runs it",
     ("opentelemetry", "sh", "opentelemetry-instrument"): "test_otlp_in.py runs it",
+    ("pydantic-ai", "python", ""): "test_run_frameworks.py runs it",
     ("simulator", "", "step_ms"): "a formula",
     ("stress", "sh", "scripts/test"): "runs these tests",
-    ("translation", "", "Passed over"): "an error's message",
     ("usage", "json", "tenant"): "test_own_usage.py compares both with real ones",
-    ("whatif", "json", "window"): "output, abridged",
-    ("whatif", "sh", "pacer whatif"): "needs a week of calls; test_whatif.py runs these flags",
-    ("why", "", "usual"): "output of a benchmark",
+    ("vercel-ai", "js", ""): "test_run_frameworks.py runs it",
 }
-RUN = []
 
-KEY = "pk-manual-0123456789"
-MESSAGES = [{"role": "user", "content": "Can I return it?"}]
-# What the Python excerpts take for granted.
-PYTHON = f"""
-import uuid
-from openai import OpenAI
-client, messages = OpenAI(api_key="unused"), {MESSAGES}
-"""
 SUPPORT = {"x-pacer-workflow": "support_answer", "x-pacer-tenant": "acme"}
 
 
-def example(*key):
-    """Claims a block, and returns its text."""
-    RUN.append(key)
-    found = find(*key)
-    return found[0].text if len(found) == 1 else None
-
-
-@pytest.fixture
-def reader(tmp_path, cleanup):
-    return Reader(tmp_path, cleanup)
-
-
-@pytest.fixture
-def simulated(reader):
-    return f"http://{reader.simulate('--profile', 'instant', '--output-tokens', '8')}/v1"
-
-
-@pytest.fixture
-def serve(reader, simulated):
-    """Serves the workflows that the manual names. `budget` goes into each."""
-
-    def start(budget=None, upstream=None, **top_level):
-        names = ("default", "support_answer", "agent", "bulk_report")
-        config = {
-            "upstreams": {"u": {"url": simulated} | (upstream or {})},
-            "models": {"m": {"price": {"input": 100, "output": 100}}},
-            "workflows": {name: {"models": ["m"]} | (budget or {}) for name in names},
-        }
-        reader.write("pacer.yaml", config | top_level)
-        return reader.serve()
-
-    return start
+# What the Python excerpts take for granted.
+PYTHON = f"""
+from openai import OpenAI
+client, messages = OpenAI(api_key="unused"), {MESSAGES}
+"""
 
 
 @pytest.fixture
@@ -103,9 +71,9 @@ def webhooks(receiver):
 
 
 def test_every_block_is_run_or_listed():
-    assert [key for key in RUN if len(find(*key)) != 1] == [], "each must name one block"
+    assert [key for key in CLAIMED if len(find(*key)) != 1] == [], "each must name one block"
     assert [key for key in NOT_RUN if not find(*key)] == []
-    known = {block for key in [*RUN, *NOT_RUN] for block in find(*key)}
+    known = {block for key in [*CLAIMED, *NOT_RUN] for block in find(*key)}
     assert [str(b) for b in BLOCKS if b not in known and b.language != "yaml"] == []
 
 
@@ -129,56 +97,7 @@ def test_every_command_and_flag_exists():
             command = [ROOT / "benchmarks/run", name.split()[1], "--help"]
             done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, (name, done.stderr)
-        assert not used - set(re.findall(r"--?[a-z][\w-]*", done.stdout)), name
-
-
-def test_the_readme(reader, simulated, code=example("README", "python")):
-    reader.env["OPENAI_API_KEY"] = KEY
-    reader.write("pacer.yaml", reader.as_openai(text_of("README", "yaml")))
-    gateway = reader.serve()
-    assert reader.python(PYTHON, code).strip()
-    [trace] = gateway.traces(1)
-    assert (trace["workflow"], trace["model"], trace["status"]) == ("support_answer", "large", "ok")
-
-
-def test_a_first_budget(
-    reader,
-    simulated,
-    measure=example("budgets", "sh", "--upstream"),
-    code=example("budgets", "python"),
-    look=example("budgets", "sh", "pacer report"),
-    enforce=example("budgets", "sh", "pacer check"),
-):
-    reader.env["OPENAI_API_KEY"] = "any"
-    reader.shell(reader.as_openai(measure))
-    assert reader.python(code).strip()
-    [trace] = reader.gateway.traces(1)
-    assert trace["status"] == "ok"
-    assert ["support_answer" in printed for printed in reader.shell(look)] == [True, True]
-
-    reader.write("pacer.yaml", reader.as_openai(text_of("budgets", "yaml")))
-    reader.shell(enforce)
-    reader.shell("curl -X PUT -d 503,model=gpt-4.1 127.0.0.1:8000/sim/faults")
-    assert reader.python(code).strip()
-    trace = reader.gateway.traces(2)[1]
-    assert (trace["model"], trace["status"], trace["degraded"]) == ("small", "ok", ["failover"])
-    assert reader.gateway.call(headers={"x-pacer-workflow": "unlisted"}).status == 400
-
-
-def test_no_file(reader, simulated, script=example("no-file", "sh")):
-    reader.env |= {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": simulated}
-    serve, call, look = commands(script)
-    reader.shell(f"{serve}\n{call}")
-    assert reader.gateway.traces(1)[0]["cost_usd"] > 0
-    assert "greeting" in reader.shell(look)[0]
-
-
-def test_moving_from_litellm(
-    reader, config=example("litellm", "yml"), script=example("litellm", "sh")
-):
-    reader.env |= dict.fromkeys(re.findall(r"os.environ/(\w+)", config), KEY)
-    reader.write("litellm.yaml", config)
-    assert "support has a fallback for chat" in reader.shell(script)[1]
+        assert not used - {"--help"} - set(re.findall(r"--?[a-z][\w-]*", done.stdout)), name
 
 
 def test_the_catalogue(reader, look=example("models", "sh"), newer=example("models", "json")):
@@ -189,7 +108,7 @@ def test_the_catalogue(reader, look=example("models", "sh"), newer=example("mode
     assert "prices.json" in reader.shell("pacer models gpt-next")[0]
 
 
-def test_suggesting_budgets(reader, simulated, script=example("suggest", "sh")):
+def test_suggesting_budgets(reader, simulated, script=example("analysis", "sh")):
     gateway = reader.serve("--upstream", simulated)
     for _ in range(30):
         gateway.call(headers=SUPPORT, stream=True)
@@ -214,7 +133,7 @@ def test_reports_and_traces(reader, serve, script=example("metrics", "sh")):
     assert [name for name in names if f"`{name}`" not in page] == []
 
 
-def test_the_data_api(reader, serve, script=example("dashboard", "sh")):
+def test_the_data_api(reader, serve, script=example("http", "sh")):
     gateway = serve({"max_input_tokens": 1})
     response = gateway.call(messages=MESSAGES)
     gateway.trace(response)
@@ -222,53 +141,8 @@ def test_the_data_api(reader, serve, script=example("dashboard", "sh")):
     assert json.loads(series)["points"] and response.id in traces
 
 
-def test_use_and_spend(reader, serve, script=example("access", "sh"), query=example("usage", "sh")):
-    limit = {"usd_per_day": 100}
-    keys = [{"name": "backend", "key": KEY, "admin": True}]
-    gateway = serve(keys=keys, tiers={"default": limit | {"per_user": limit}})
-    response = gateway.call(headers=SUPPORT | {"x-api-key": KEY, "x-pacer-user": "ann"})
-    cost = pytest.approx(gateway.trace(response)["cost_usd"])
-    reader.env["BACKEND_KEY"] = KEY
-    everyone, ann = map(json.loads, reader.shell(script))
-    assert everyone["tenants_tracked"] == 1 and ann["usd_this_month"] == cost
-
-    gateway.stop()
-    command = shlex.split(query.replace("2026-04-01", "2099-01-01"))[1:]
-    [line] = csv.DictReader(run_pacer(*command, *gateway.source).stdout.splitlines())
-    assert (line["tenant"], float(line["cost_usd"])) == ("acme", cost)
-
-
-def test_customers(
-    reader,
-    simulated,
-    sign_up=example("tenants", "sh", "/pacer/keys"),
-    upgrade=example("tenants", "sh", "/pacer/tenants"),
-    manage=example("tenants", "sh", "pacer keys"),
-    leave=example("tenants", "sh", "tenants delete"),
-):
-    reader.env |= dict.fromkeys(["OPENAI_API_KEY", "BACKEND_KEY", "PACER_KEY"], KEY)
-    reader.write("pacer.yaml", reader.as_openai(text_of("tenants", "yaml")))
-    gateway = reader.serve()
-
-    def status(secret):
-        return gateway.call(headers={"x-api-key": secret.strip()}, model="rewrite").status
-
-    first, plan = map(json.loads, reader.shell(sign_up + upgrade))
-    assert status(first["key"]) == 200 and plan["limits"]["usd_per_month"] == 250
-    reader.env["KEY_ID"] = first["id"]
-    second, rotated, *_, log = reader.shell(manage)
-    assert [status(each) for each in (first["key"], rotated, second)] == [401, 401, 200]
-    assert "key.revoke" in log
-    reader.shell(leave)
-    assert status(second) == 401
-
-
-def test_memos(
-    reader,
-    serve,
-    put=example("caching", "sh", "/pacer/memo"),
-    invalidate=example("caching", "sh", "/pacer/cache"),
-):
+def test_memos(reader, serve, script=example("caching", "sh")):
+    put, invalidate = commands(script)
     gateway = serve({"cache": {"ttl": "10m", "scope": "tenant"}})
     reader.shell(put)
     path = re.search(r"/pacer/memo/\S+", put)[0]
@@ -284,20 +158,9 @@ def test_context_items(
     assert upstream.request().json["messages"][-1]["content"] == sent.strip()
 
 
-def test_runs(
-    reader,
-    serve,
-    code=example("runs", "python"),
-    look=example("runs", "sh", "pacer trace"),
-    span=example("runs", "sh", "/spans"),
-    feedback=example("runs", "sh", "/feedback"),
-):
+def test_spans_and_feedback(reader, serve, script=example("runs", "sh")):
     gateway = serve()
-    reader.python(PYTHON, code)
-    [trace] = gateway.traces(1)
-    look = re.sub(r"[0-9a-f-]{36}", trace["run"], look)
-    wait_for(lambda: all("agent" in each for each in reader.shell(look)), "the run", every=0.5)
-    reader.shell(span + feedback)
+    reader.shell(script)
     run = Run(gateway, name="r1").get()
     assert run["tool_ms"] == pytest.approx(8000, abs=1) and run["correct"] is False
 
@@ -338,28 +201,20 @@ def search(question): return [{{"text": "Returns are free."}}]
         assert run["success"] and {step["kind"] for step in run["steps"]} == {"retrieval", "model"}
 
 
-def test_batch(reader, serve, script=example("batch", "python")):
-    serve()
-    result = json.loads(reader.python('import os; os.environ["OPENAI_API_KEY"] = "unused"', script))
-    assert (result["custom_id"], result["response"]["status_code"]) == ("march", 200)
-
-
 def test_jobs(
     reader,
     serve,
     receiver,
     request=example("jobs", "http"),
-    follow=example("jobs", "js"),
     result=example("jobs", "json", '"index"'),
     message=example("jobs", "json", '"timestamp"'),
-    script=example("jobs", "sh", "jobs submit"),
+    script=example("batch", "sh"),
 ):
     gateway = serve({"job": {"notify": "ops"}}, webhooks=webhooks(receiver))
     line, body = fill(request, {"[...]": json.dumps(MESSAGES)}).split("\n\n")
     response = gateway.request(*line.split(), body.encode())
     assert response.status == 202, response
-    before = f'const gateway = "{gateway.url}", job = {response.body.decode()}, show = console.log;'
-    assert reader.node(before, follow).splitlines()[-1].startswith("2 2 ")
+
     assert_shaped_like(json.loads(message), receiver.request().json)
 
     reader.write("requests.jsonl", "\n".join(map(json.dumps, json.loads(body)["requests"])))
@@ -376,7 +231,7 @@ def test_a_cause_and_its_alert(
     serve,
     upstream,
     receiver,
-    causes=example("why", "json"),
+    causes=example("analysis", "json"),
     states=example("alerts", "json", '"alerts"'),
     message=example("alerts", "json", '"timestamp"'),
 ):
@@ -424,64 +279,10 @@ def test_failures(
         assert event["message"] == by_stage[event["stage"]]["message"]
 
 
-def test_a_rejected_answer(reader, serve, reason=example("accept", "")):
-    schema = {"properties": {"urgency": {"enum": ["low", "high"]}}}
-    asked = {"type": "object", "properties": {"urgency": {"const": "medium"}}}
-    response = serve({"accept": {"schema": schema}}).call(
-        response_format={"type": "json_schema", "json_schema": {"name": "t", "schema": asked}}
-    )
-    assert reason.strip() in response.json["error"]["message"]
-
-
 def test_a_misspelt_key(reader, message=example("configuration", "")):
     config = "upstreams: {u: {url: http://127.0.0.1:1}}" + "\n" * 13
     reader.write("pacer.yaml", config + "workflows: {support_answer: {max_ttf_ms: 1}}")
     assert run_pacer("check", cwd=reader.folder).stderr == message
-
-
-def test_the_simulator(
-    reader,
-    start=example("simulator", "sh", "pacer sim"),
-    brownout=example("simulator", "sh", "/sim/faults"),
-):
-    reader.shell(start)
-    reader.shell(brownout)
-    assert reader.gateway.call(max_tokens=2).status == 200
-    assert json.loads(reader.shell("curl 127.0.0.1:8000/sim/stats")[0])["faults"] == 0
-
-
-def test_a_benchmark(reader, script=example("bench", "sh", "pacer sim")):
-    reader.shell(fill(script, {"30s": "500ms"}))
-    assert json.loads((reader.folder / "before.json").read_text())["completed"] > 0
-    assert "<svg" in (reader.folder / "before.html").read_text()
-
-
-def test_real_prompts_and_a_comparison(
-    reader, simulated, prompts=example("bench", "json"), script=example("compare", "sh")
-):
-    reader.write("prompts.jsonl", prompts)
-    bench = f"pacer bench --url {simulated} --model sim --prompts prompts.jsonl --out before.json"
-    reader.shell(bench)
-    result = json.loads((reader.folder / "before.json").read_text())
-    assert result["graded"] == result["completed"] == len(prompts.splitlines())
-    many = result["records"] * 100  # enough to show that the gates hold
-    reader.write("before.json", result | {"records": many})
-    reader.write("after.json", result | {"records": [each | {"ttft_ms": 0} for each in many]})
-    assert "accuracy" in reader.shell(script)[0]
-
-
-def test_recorded_traffic(reader, serve, script=example("bench", "sh", "--recorded")):
-    gateway = serve()
-    gateway.trace(gateway.call(headers=SUPPORT))
-    values = {":4101": ":4100", "2026-03-02T12:00": "1h", "2026-03-02T12:10": "now"}
-    reader.shell(fill(script, values))
-    replayed = gateway.traces(2)[1]
-    assert (replayed["workflow"], replayed["tenant"]) == ("support_answer", "acme")
-
-
-def test_counting_tokens(reader, script=example("tokens", "sh")):
-    reader.write("prompt.txt", "Returns are free.")
-    assert [printed.split()[0] for printed in reader.shell(script)] == ["4", "5"]
 
 
 def test_the_scrape_configuration(reader, config=example("export", "yml")):
@@ -490,20 +291,8 @@ def test_the_scrape_configuration(reader, config=example("export", "yml")):
     assert "SUCCESS" in reader.run(program("promtool"), "check", "config", "prometheus.yml")
 
 
-def test_moving_to_postgres(
-    reader,
-    serve,
-    postgres,
-    prepare=example("cluster", "sql"),
-    migrate=example("cluster", "sh", "pacer migrate"),
-):
-    server = postgres.server
-    with Session(postgres.url) as session:  # the test server's own role is already "pacer"
-        for statement in fill(prepare, {"pacer": "manual", "...": KEY}).split(";")[:-1]:
-            session.query(statement)
-    gateway = serve()
-    response = gateway.call()
-    gateway.stop()
-    serve(cluster={"postgres": f"postgres://manual:{KEY}@127.0.0.1:{server.port}/manual"})
-    reader.shell(fill(migrate, {"/backup/other-node": "data"}))
-    assert reader.shell("pacer trace --format json")[0].count(response.id) == 1
+def test_real_prompts(reader, simulated, prompts=example("load-tests", "json")):
+    reader.write("prompts.jsonl", prompts)
+    bench = f"pacer bench --url {simulated} --model sim --prompts prompts.jsonl --format json"
+    result = json.loads(reader.shell(bench)[0])
+    assert result["graded"] == result["completed"] == len(prompts.splitlines())

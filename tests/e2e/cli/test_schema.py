@@ -63,6 +63,7 @@ def test_an_example_in_the_manual_fits_the_schema_and_loads(validator, text, tmp
             "upstream": {"url": "http://127.0.0.1:1"},
         }.get(missing[1], {})
     assert done.returncode == 0, done.stderr
+    assert "upstreams:" not in text or not done.stderr, "a whole file should need no warning"
 
 
 def test_the_starter_file_fits(validator, tmp_path):

@@ -10,12 +10,17 @@ import sys
 import textwrap
 from dataclasses import dataclass
 
+import yaml
+
 from .gateway import PACER, ROOT, SANITIZER_OUTPUT, Gateway
 from .wire import PATIENCE, wait_for
 
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
 ADDRESS = re.compile(r"(?<=://)[^/\s'\"]+|\blocalhost\b(?::\d+)?|\b\d+(?:\.\d+){3}(?::\d+)?")
 GATEWAY, SIMULATOR = "127.0.0.1:4100", "127.0.0.1:8000"
+KEY = "pk-manual-0123456789"
+MESSAGES = [{"role": "user", "content": "Can I return it?"}]
+CLAIMED = []
 
 # Node 18 and 20 lack the browser's class.
 EVENT_SOURCE = """
@@ -64,6 +69,22 @@ def find(page, language, words=""):
 def text_of(*key):
     [block] = find(*key)
     return block.text
+
+
+def example(*key):
+    """Claims a block for a test, and returns its text."""
+    CLAIMED.append(key)
+    found = find(*key)
+    return found[0].text if len(found) == 1 else None
+
+
+def config_of(page, url):
+    """A guide's file, with every upstream at `url`; and a value for each of its variables."""
+    text = text_of(page, "yaml", "upstreams:")
+    config = yaml.safe_load(text)
+    for upstream in config["upstreams"].values():
+        upstream["url"] = url
+    return config, dict.fromkeys(re.findall(r"\$\{(\w+)\}", text), KEY)
 
 
 def commands(script):
@@ -136,6 +157,11 @@ class Reader:
     def write(self, name, content):
         text = content if isinstance(content, str) else json.dumps(content)
         (self.folder / name).write_text(text, encoding="utf-8")
+
+    def configure(self, page, url, name="pacer.yaml"):
+        config, variables = config_of(page, url)
+        self.env |= variables
+        self.write(name, config)
 
     def serve(self, *arguments):
         """Takes the place of the gateway that was running."""

@@ -170,6 +170,6 @@ def test_prometheus_answers_every_query_of_the_dashboard(
         filled = query.replace("$__rate_interval", "5m").replace("$workflow", ".*")
         assert any(math.isfinite(value) for _, value in prometheus.query(filled)), query
 
-    manual = (ROOT / "docs/guides/export.md").read_text()
+    manual = (ROOT / "docs/reference/export.md").read_text()
     families = re.findall(r"^# TYPE (\w+)", Page(gateway, ADMIN).check().text, re.MULTILINE)
     assert [name for name in families if f"`{name}`" not in manual] == []

@@ -1,17 +1,19 @@
 """Runs an agent of one framework, as its own manual has it, and prints how each case ended.
 
-Usage: .cache/agents/bin/python -P frameworks.py FRAMEWORK URL KEY CASES, where each case is
-[workflow, route, mode]. Nothing here knows of pacer: the workflow is given as the model.
+Usage: .cache/agents/bin/python -P frameworks.py FRAMEWORK URL KEY CASES [SCRIPT], where each
+case is [workflow, route, mode]. Nothing here knows of pacer: the workflow is given as the model.
+SCRIPT runs afterwards, which spares it importing the framework again.
 """
 
 import asyncio
 import json
+import runpy
 import sys
 import time
 
 from pydantic import BaseModel
 
-framework, url, key, cases = sys.argv[1:]
+framework, url, key, cases, *scripts = sys.argv[1:]
 BASE_URL, PROMPT = f"{url}/v1", "What does the canary say?"
 
 
@@ -101,3 +103,6 @@ async def main():
 
 
 asyncio.run(main())
+for script in scripts:
+    asyncio.set_event_loop(asyncio.new_event_loop())
+    runpy.run_path(script)

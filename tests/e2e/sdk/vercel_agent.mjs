@@ -1,10 +1,11 @@
-// As frameworks.py, for an agent of Vercel's AI SDK. Usage: node vercel_agent.mjs URL KEY CASES
+// As frameworks.py, for an agent of Vercel's AI SDK.
+// Usage: node vercel_agent.mjs URL KEY CASES [SCRIPT]
 import { setTimeout } from "node:timers/promises";
 import { createAnthropic } from "@ai-sdk/anthropic";
 import { createOpenAI } from "@ai-sdk/openai";
 import { jsonSchema, tool, ToolLoopAgent } from "ai";
 
-const [url, apiKey, cases] = process.argv.slice(2);
+const [url, apiKey, cases, script] = process.argv.slice(2);
 globalThis.AI_SDK_LOG_WARNINGS = false;
 
 const settings = { baseURL: `${url}/v1`, apiKey };
@@ -33,3 +34,4 @@ for (const each of JSON.parse(cases)) {
   }
 }
 console.log(JSON.stringify(endings));
+if (script) await import(script);
