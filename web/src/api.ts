@@ -75,7 +75,7 @@ function ask(
   let lastMs = 0;
   const load = async () => {
     const start = Date.now();
-    poll.dueAt = start + LATE_MS + 2 * lastMs;
+    const dueAt = (poll.dueAt = start + LATE_MS + 2 * lastMs);
     const failure = await request(url, { signal })
       .then(async (response) => keep(url, await response.json()))
       .then(() => undefined, asFailure);
@@ -88,7 +88,8 @@ function ask(
     if (isBack) refreshAll();
     // One slow answer may have been a stall. Only two in a row show a costly question.
     const tookMs = failure ? 0 : Date.now() - start;
-    const rest = Math.min(Math.min(tookMs, lastMs) * REST_PER_WORK, REST_MS_MAX);
+    const costMs = Date.now() > dueAt ? 0 : Math.min(tookMs, lastMs);
+    const rest = Math.min(costMs * REST_PER_WORK, REST_MS_MAX);
     lastMs = tookMs;
     if (repeats) setTimeout(again, Math.max(REFRESH_MS, rest));
   };
@@ -114,7 +115,7 @@ export function useData<T>(path: string | null, params: Params = {}, held = fals
     if (!url) return;
     const controller = new AbortController();
     const poll: Poll = {
-      answeredAt: rests || state.url === url ? answers.get(url)?.at : undefined,
+      answeredAt: answers.get(url)?.at,
     };
     if (!isPast) polls.add(poll);
     const show = (failure?: Failure) =>

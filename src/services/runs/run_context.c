@@ -1,7 +1,5 @@
 #include "services/runs/run_context.h"
 
-#include <inttypes.h>
-
 #include "lib/base/lock.h"
 
 static struct {
@@ -36,17 +34,16 @@ enum run_audience run_context_audience(void) {
     return process.listener ? AUDIENCE_PRESENT : AUDIENCE_AWAITED;
 }
 
-void run_context_announce(struct database *db, int64_t row) {
-    struct run_summary run;
+static bool announce(void *db, int64_t row, const struct run_summary *run) {
     struct run_log log = {0};
-    struct statement *summary =
-        database_prepare(db, "SELECT summary FROM runs WHERE id = %" PRId64, row);
-    if (statement_step(summary) && run_summary_decode(&run, statement_bytes(summary, 0))) {
-        runs_load(db, row, &log);
-        HOLD_LOCK(&process.lock);
-        if (process.listener && !db->failed)
-            process.listener(process.context, process.config, &run, &log);
-    }
-    statement_free(summary);
+    runs_load(db, row, &log);
+    HOLD_LOCK(&process.lock);
+    if (process.listener && !((struct database *)db)->failed)
+        process.listener(process.context, process.config, run, &log);
     run_log_free(&log);
+    return false;
+}
+
+void run_context_announce(struct database *db, int64_t row) {
+    runs_fetch(db, row, announce, db);
 }

@@ -69,7 +69,7 @@ def start_site(folder, settings):
         config["workflows"]["agent"] = {"models": ["m"], "run": {"target_ms": 300}}
         missing = {"metric": "attainment", "below": 0.5, "by": ["tenant"], "min_calls": 1}
         config["alerts"] = [
-            {"name": MARKUP} | missing,
+            {"name": MARKUP, "window": "1h"} | missing,
             {"name": "calm", "metric": "total_ms.p95", "above": 60000, "window": "100s"},
         ]
         return config | settings

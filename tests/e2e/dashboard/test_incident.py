@@ -80,7 +80,7 @@ def test_each_step_is_one_click_and_keeps_the_scope(user, incident):
     user.assert_fits()
     user.look("findings")
 
-    user.press(card.get_by_role("link", name="The run at").first)
+    user.press(card.get_by_role("link", name="Run slow-").first)
     expect(page.get_by_role("heading", name="Run slow-")).to_contain_text("over budget")
     expect(user.card("Waterfall")).to_contain_text("lookup_order tool60.0s")
     assert scope.items() <= user.query.items()

@@ -89,7 +89,7 @@ def test_a_finding_about_calls_leads_to_one_of_them(user, serve, upstream):
         bloated = send(gateway, 40, stream=True)
     page = user.visit(gateway, page="findings")
     card = page.get_by_role("article", name="Context bloat")
-    card.get_by_role("link", name="The call at").first.click()
+    card.get_by_role("link", name="Call at").first.click()
     expect(user.card("Waterfall")).to_be_visible()
     assert user.query["id"] in bloated
 

@@ -60,9 +60,19 @@ function Examples({ finding }: { finding: Finding }) {
       {finding.examples.map((example) => (
         <p key={example.request_id ?? example.time} class="example">
           <Link to={to(example)}>
-            The {unit} at {moment(example.time)}
+            {unit === "run" ? (
+              <>
+                Run <Name of={example.run} />
+              </>
+            ) : (
+              `Call at ${moment(example.time)}`
+            )}
           </Link>
-          {example.total_ms != null && duration(example.total_ms)}
+          {example.total_ms != null && <span>{duration(example.total_ms)}</span>}
+          <span class="faint">
+            <Name of={example.tenant} />
+            {unit === "run" && `, ${moment(example.time)}`}
+          </span>
         </p>
       ))}
       <Link to={toAffected(finding, place.use())}>

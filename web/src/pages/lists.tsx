@@ -10,6 +10,7 @@ import { CallTable } from "../parts/call-table";
 import { Cut, Pager, useHold } from "../parts/paging";
 import { Widen } from "../parts/report";
 import { RunTable } from "../parts/run-table";
+import { useField } from "../parts/scope";
 import { go, NARROWING, type Params, pick, place, useScope } from "../place";
 import { Call } from "./call";
 import { Run } from "./run";
@@ -62,7 +63,7 @@ function Chips({ names }: { names: string[] }) {
 }
 
 function Search({ name, words }: { name: string; words: string }) {
-  const value = place.use()[name] ?? "";
+  const field = useField(name);
   const find = (event: SubmitEvent) => {
     event.preventDefault();
     const text = String(new FormData(event.target as HTMLFormElement).get("text")).trim();
@@ -70,13 +71,7 @@ function Search({ name, words }: { name: string; words: string }) {
   };
   return (
     <form role="search" onSubmit={find}>
-      <input
-        name="text"
-        type="search"
-        placeholder={words}
-        aria-label={words}
-        defaultValue={value}
-      />
+      <input name="text" type="search" placeholder={words} aria-label={words} ref={field} />
     </form>
   );
 }
@@ -174,7 +169,7 @@ function List({ kind }: { kind: Kind }) {
     );
   };
   return (
-    <Card title={kind.title} note={held ? "held while you are in it" : undefined} tools={tools}>
+    <Card title={kind.title} tools={tools}>
       <Await for={loaded}>{body}</Await>
     </Card>
   );

@@ -1,5 +1,5 @@
 // The controls for the filters and the time range.
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 
 import { moment, zone } from "../format";
 import { DEFAULT_SINCE, FILTERS, go, type Params, place } from "../place";
@@ -7,6 +7,27 @@ import { useSetup } from "../setup";
 import { Choice } from "./basics";
 
 const RANGES = ["5m", "15m", "1h", "6h", "24h", "7d", "30d"];
+
+/** For a text field that follows a parameter of the URL, and is left alone while one types. */
+export function useField(name: string) {
+  const field = useRef<HTMLInputElement>(null);
+  const value = place.use()[name] ?? "";
+  useLayoutEffect(() => void (field.current && (field.current.value = value)), [value]);
+  return field;
+}
+
+function TextFilter({ name }: { name: string }) {
+  return (
+    <input
+      ref={useField(name)}
+      type="search"
+      class={place.use()[name] ? "set" : ""}
+      aria-label={`Filter by ${name}`}
+      placeholder={`Any ${name}`}
+      onChange={(event) => go({ [name]: event.currentTarget.value.trim(), before: null })}
+    />
+  );
+}
 
 export function Filters({ names }: { names: string[] }) {
   const params = place.use();
@@ -18,18 +39,7 @@ export function Filters({ names }: { names: string[] }) {
   };
   return names.map((name) => {
     const values = known[name];
-    if (!values)
-      return (
-        <input
-          key={`${name} ${params[name]}`}
-          type="search"
-          class={params[name] ? "set" : ""}
-          aria-label={`Filter by ${name}`}
-          placeholder={`Any ${name}`}
-          defaultValue={params[name] ?? ""}
-          onChange={(event) => go({ [name]: event.currentTarget.value.trim(), before: null })}
-        />
-      );
+    if (!values) return <TextFilter key={name} name={name} />;
     return (
       <Choice
         key={name}

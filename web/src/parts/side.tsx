@@ -39,7 +39,7 @@ export function Lateness() {
   const { givenAt, isLate } = useFreshness();
   if (!isLate) return null;
   return (
-    <p class="notice" role="status" aria-label="Connection">
+    <p class="notice late" role="status" aria-label="Connection">
       pacer does not answer. These figures are from {moment(givenAt)}.
     </p>
   );
