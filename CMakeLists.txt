@@ -3,13 +3,14 @@ project(pacer VERSION 0.1.0 LANGUAGES C)
 
 option(PACER_TESTS "Build the unit tests" OFF)
 option(PACER_FUZZERS "Build the fuzzers, which need Clang" OFF)
+option(PACER_PRECOMPILE "Precompile the system headers that most files include" OFF)
 set(PACER_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
 set(CMAKE_C_STANDARD 17)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_C_FLAGS_RELEASE "-O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong")
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g1 -D_FORTIFY_SOURCE=2 -fstack-protector-strong")
 set(CMAKE_C_FLAGS_DEBUG "-O1 -g")
 
 if(PACER_SANITIZE)
@@ -34,12 +35,20 @@ target_compile_definitions(warnings INTERFACE _GNU_SOURCE)
 # A loop that asks to be unrolled is not under a sanitizer.
 target_compile_options(warnings INTERFACE $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
 
+function(precompile_headers target)
+  if(PACER_PRECOMPILE)
+    target_precompile_headers(${target} PRIVATE <errno.h> <inttypes.h> <jansson.h> <math.h>
+      <pthread.h> <stdatomic.h> <stdio.h> <stdlib.h> <string.h> <uv.h>)
+  endif()
+endfunction()
+
 file(GLOB_RECURSE PACER_SOURCES CONFIGURE_DEPENDS src/*.c)
 list(FILTER PACER_SOURCES EXCLUDE REGEX "/src/app/cli/main\\.c$")
 add_library(pacer_core STATIC ${PACER_SOURCES})
 target_include_directories(pacer_core PUBLIC src)
 target_compile_definitions(pacer_core PUBLIC PACER_VERSION="${PROJECT_VERSION}")
 target_link_libraries(pacer_core PUBLIC warnings llhttp PkgConfig::LIBRARIES Threads::Threads m)
+precompile_headers(pacer_core)
 include(cmake/embed.cmake)
 include(cmake/ranks.cmake)
 include(cmake/catalogue.cmake)

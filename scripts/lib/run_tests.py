@@ -111,7 +111,7 @@ def run_linters() -> Tally:
     typed = [file for file in files if file.suffix == ".py" and "tests" not in file.parts]
     units = [file for file in c_files if file.suffix == ".c"]
     batches = [units[at : at + TIDY_BATCH] for at in range(0, len(units), TIDY_BATCH)]
-    tidy = [llvm("clang-tidy"), "-p", "build/sanitize", "--quiet"]
+    tidy = [llvm("clang-tidy"), "-p", "build/lint", "--quiet"]
     checks: dict[str, list[Command]] = {
         "clang-format": [[llvm("clang-format"), "--dry-run", "--Werror", *c_files]],
         "floors": [[PYTHON, "scripts/lib/floors.py", "src"]],
@@ -122,6 +122,7 @@ def run_linters() -> Tally:
         "tsc": [["node_modules/.bin/tsc", "--noEmit", "-p", "clients/typescript"]],
         "web": [["npm", "--prefix", "web", "run", "--silent", "check"]],
         "shellcheck": [["shellcheck", "--external-sources", *filter(is_shell, files)]],
+        "clang-tidy's flags": [["cmake", "--preset", "lint"]],
         "clang-tidy": [[*tidy, *batch] for batch in batches],
     }
     tally = Tally()
@@ -132,9 +133,7 @@ def run_linters() -> Tally:
 
 def lint(_: Sequence[str]) -> Tally:
     announce("lint")
-    # clang-tidy reads each file's flags from the configured build.
-    tally = Tally(failed=check("cmake", ["cmake", "--preset", "sanitize"]).failed)
-    tally.add(run_linters())
+    tally = run_linters()
     tally.add(pytest("tooling", []))
     return tally
 
@@ -239,18 +238,24 @@ def coverage(arguments: Sequence[str]) -> Tally:
     return tally
 
 
-def take_lowest_priority() -> None:
-    """For this thread, and what it starts."""
-    os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+def behind(niceness: int) -> ThreadPoolExecutor:
+    """A thread that runs at a lower priority, as does what it starts."""
+    return ThreadPoolExecutor(
+        1, initializer=lambda: os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), niceness)
+    )
 
 
 def everything(_: Sequence[str]) -> Tally:
-    """Tests often wait, so the builds and then the linters run behind them, and no core idles."""
+    """Tests often wait, so the builds run behind them, and the linters behind those."""
     if not build("sanitize", "pacer", "pacer_faults"):
         return Tally(failed=["the build failed"])
-    with ThreadPoolExecutor(1, initializer=take_lowest_priority) as behind:
-        builds = {part: behind.submit(capture, ["scripts/build", *BUILDS[part]]) for part in BUILDS}
-        linters = behind.submit(run_linters)
+    with behind(12) as builder, behind(19) as linter:
+        builds = {
+            part: builder.submit(capture, ["scripts/build", *BUILDS[part]]) for part in BUILDS
+        }
+        linters = linter.submit(run_linters)
+        # Or each worker would compile the SDKs' modules for itself.
+        capture([PYTHON, "-m", "pytest", "--collect-only"])
         tally = run_e2e([], "sanitize")
         tally.add(pytest("tooling", []))
         tally.add(run_chart([]))

@@ -18,6 +18,8 @@ from .wire import PATIENCE, wait_for
 
 ROOT = Path(__file__).resolve().parents[3]
 PACER = str(Path(os.environ.get("PACER_BIN", ROOT / "build/sanitize/pacer")).resolve())
+# For a command that runs thousands of times. Its own tests look for leaks.
+QUICK_EXIT = {"ASAN_OPTIONS": "detect_leaks=0:detect_odr_violation=0:malloc_context_size=0"}
 SANITIZER_OUTPUT = re.compile(r"Sanitizer|runtime error:")
 
 
@@ -134,7 +136,7 @@ class Gateway:
         return ["-c", self.config_file] if shared else ["--data-dir", self.data_dir]
 
     def _read_traces(self, *arguments):
-        done = run_pacer("trace", *arguments, "--format", "json", *self.source)
+        done = run_pacer("trace", *arguments, "--format", "json", *self.source, env=QUICK_EXIT)
         assert done.returncode in (0, 1), done.stderr
         traces = [check_trace(json.loads(line)) for line in done.stdout.splitlines()]
         self._checked |= {trace["request_id"] for trace in traces}
