@@ -18,9 +18,9 @@ static bool is_among(const char *metric, const char *const *names, size_t count)
 }
 
 bool metric_is_share(const char *metric) {
-    static const char *const shares[] = {"attainment",    "accuracy",   "error_rate",
-                                         "timeout_rate",  "retry_rate", "limited_rate",
-                                         "cache_hit_rate"};
+    static const char *const shares[] = {
+        "attainment",   "accuracy",       "error_rate",   "timeout_rate", "retry_rate",
+        "limited_rate", "cache_hit_rate", "refusal_rate", "cut_rate",     "wasted_token_share"};
     return is_among(metric, shares, COUNT(shares));
 }
 

@@ -85,7 +85,6 @@ const struct section tenant_section = {KEYS(tenant_keys), .size = sizeof(struct 
 static bool parse_digest(const char *hex, struct digest *digest) {
     size_t len = 0;
     return strlen(hex) == 2 * sizeof digest->bytes &&
-
            strspn(hex, "0123456789abcdefABCDEF") == strlen(hex) &&
            OPENSSL_hexstr2buf_ex(digest->bytes, sizeof digest->bytes, &len, hex, '\0');
 }
@@ -174,7 +173,6 @@ bool read_access_keys(struct reader *reader, const struct key *key, const struct
     if (twin)
         return REFUSE(reader, node, "\"%s\" and \"%s\" are the same key", twin[0].name,
                       twin[1].name);
-
     return true;
 }
 

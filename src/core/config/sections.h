@@ -36,8 +36,8 @@ extern const struct section cluster_section, run_section, job_section, approval_
 extern const struct section alert_section, spend_alert_section, export_section;
 key_reader read_alerts, read_spend_alerts;
 
-/* keys.c */
-extern const struct section conditions_section;
+/* workflow_keys.c */
+extern const struct section workflow_section, conditions_section;
 
 /* experiment.c. The first takes the workflow's node, once the rest of that has been read. */
 extern const struct section experiment_section;

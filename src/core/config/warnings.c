@@ -152,7 +152,7 @@ static void review_hedge(struct review *review, const struct budget *budget) {
         end_ms = tighter_limit(end_ms, budget->max_ttft_ms);
     /* A rule that only moves calls to the background means to stop hedging. */
     if (after_ms >= 0 && budget->class == CLASS_BACKGROUND && !review->rule)
-        say(review, "backup_after_ms has no effect, as background calls are never raced");
+        say(review, "backup_after_ms has no effect, as background calls are never hedged");
     else if (after_ms >= end_ms)
         say(review,
             "backup_after_ms (%" PRId64 ") has no effect, as a silent attempt ends after %" PRId64
@@ -252,7 +252,6 @@ static void review_budget(struct review *review, const struct config *config,
     review_caps(review, budget, apis_in_reach(config, budget));
     for (size_t i = 0; i < budget->model_count; i++) {
         review_fit(review, budget, budget->models[i]);
-
         review_reach(review, budget->models[0], budget->models[i]);
     }
 }
@@ -266,7 +265,6 @@ static bool has_spend_share(const struct config *config) {
 
 static void review_workflow(struct review *review, const struct config *config,
                             const struct workflow *workflow) {
-
     review_budget(review, config, &workflow->budget);
     bool classifies = workflow->budget.classify.model, uses_difficulty = false;
     for (size_t i = 0; i < workflow->rule_count; i++) {
