@@ -109,9 +109,9 @@ double engine_prompt_time(const struct engine_estimate *e, double tokens, bool i
 }
 
 double engine_step_time(const struct engine_estimate *e, double streams, double context) {
-    struct work step = {
-        {[WORK_STEPS] = 1, [WORK_DECODED_TOKENS] = streams, [WORK_CONTEXT_TOKENS] = context}};
-    return cost_model_time(&e->costs, &step);
+    const double *time_of = e->costs.time_of;
+    return time_of[WORK_STEPS] + time_of[WORK_DECODED_TOKENS] * streams +
+           time_of[WORK_CONTEXT_TOKENS] * context;
 }
 
 double engine_latency(const struct engine_estimate *e) {

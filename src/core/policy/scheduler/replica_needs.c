@@ -11,8 +11,8 @@ enum { RATE_SHOWS_S = 3 };
 
 double replica_tpot_target(const struct replica_window *w, int64_t tpot) {
     double unloaded = engine_step_time(&w->engine, 1, w->foreground.input);
-    return tpot == NEVER ? fmax(USUAL_TPOT_MS * NS_PER_MS, 2.5 * unloaded)
-                         : fmax((double)tpot, 1.25 * unloaded);
+    return tpot == NEVER ? MAX((double)USUAL_TPOT_MS * NS_PER_MS, 2.5 * unloaded)
+                         : MAX((double)tpot, 1.25 * unloaded);
 }
 
 /* A pause weighs most on a short answer. */

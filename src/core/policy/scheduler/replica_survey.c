@@ -116,7 +116,8 @@ static void count_entry(struct replica_window *w, struct queue_entry *entry) {
     own->running += entry->start == START_SEEN && !replica_has_set_aside(w, entry);
     own->tokens += context;
     w->stalled_tokens += replica_has_set_aside(w, entry) ? context : 0;
-    kv_forecast_add(&w->kv, entry);
+    if (w->weighs_room)
+        kv_forecast_add(&w->kv, entry);
     own->protected_count += is_protected;
     own->protected_tokens += is_protected ? context : 0;
     w->unseen += queue_entry_is_preemptible(entry) && queue_entry_is_unseen(entry);
@@ -175,8 +176,18 @@ void replica_survey(struct replica_window *w, int64_t now) {
     double slack = replica_watch(w, now);
     if (w->own.protected_count || foreground_is_recent(&w->foreground, now)) {
         w->foreground.seen_at = w->own.protected_count ? now : w->foreground.seen_at;
-        replica_needs(w, foreground_targets(&w->foreground, now), &w->own);
-        w->own.slack = (int64_t)fmax(slack, 1);
+        struct targets targets = foreground_targets(&w->foreground, now);
+        w->own.ttft_target = targets.ttft;
+        if (w->weighs_room) {
+            replica_needs(w, targets, &w->own);
+            w->own.slack = (int64_t)fmax(slack, 1);
+        }
     }
     add_up(w);
+}
+
+void replica_survey_room(struct replica_window *w, int64_t now) {
+    w->surveyed_at = w->weighs_room ? w->surveyed_at : 0;
+    w->weighs_room = true;
+    replica_survey(w, now);
 }

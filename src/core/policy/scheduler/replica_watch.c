@@ -45,7 +45,7 @@ static double watch_stream(struct replica_window *w, const struct queue_entry *e
     if (from && entry->tpot_target != NONE && entry->seen_tokens >= PACE_TOKENS)
         w->slow += (double)(pace->now - from) / (double)entry->seen_tokens >
                    0.9 * replica_tpot_target(w, entry->tpot_target);
-    return replica_stream_slack(w, entry, pace->step, pace->now);
+    return w->weighs_room ? replica_stream_slack(w, entry, pace->step, pace->now) : INFINITY;
 }
 
 static struct replica_pace pace_of(const struct replica_window *w, int64_t now) {
@@ -80,8 +80,8 @@ double replica_watch(struct replica_window *w, int64_t now) {
             continue;
         if (entry->awaits_first_token)
             watch_prompt(w, entry, &pace);
-        if (queue_entry_is_protected(entry))
-            slack = fmin(slack, watch_stream(w, entry, &pace));
+        double own = queue_entry_is_protected(entry) ? watch_stream(w, entry, &pace) : INFINITY;
+        slack = MIN(own, slack);
     }
     replica_full_judge(w, &pace);
     return slack;

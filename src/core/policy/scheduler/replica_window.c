@@ -213,7 +213,7 @@ static bool admits_yielding(struct replica_window *w, const struct queue_entry *
 
 bool replica_window_admits(struct replica_window *w, const struct queue_entry *entry, int64_t now) {
     w->used_from = w->used_from ? w->used_from : now;
-    replica_survey(w, now);
+    (queue_entry_is_protected(entry) ? replica_survey : replica_survey_room)(w, now);
     w->background_whole.had_trouble |= w->slow > 0;
     moving_limit_tick(&w->foreground_whole, now);
     moving_limit_tick(&w->background_whole, now);

@@ -36,6 +36,7 @@ struct replica_window {
     struct replica_load own, all; /* the second with the other nodes' */
     struct kv_forecast kv;        /* of its own */
     int64_t surveyed_at;          /* 0 if they are out of date */
+    bool weighs_room;             /* they include what only work that yields is judged by */
     int64_t progress_at;          /* of the latest token */
     int64_t first_token_at;       /* likewise */
     double first_token_step;
@@ -100,6 +101,9 @@ struct queue_entry *replica_window_preempt(struct replica_window *window, int64_
 
 /* replica_survey.c: brings the loads up to date, and learns from the progress since. */
 void replica_survey(struct replica_window *window, int64_t now);
+/* Likewise, and from now on with the room, the step limits, the slack and the KV forecast. Those
+ * cost as much as all the rest, and are left out until some work yields. */
+void replica_survey_room(struct replica_window *window, int64_t now);
 void replica_load_add(struct replica_load *sum, const struct replica_load *load);
 /* The engine's time for all prompts that await a first token. */
 double replica_intake_time(const struct replica_window *window);

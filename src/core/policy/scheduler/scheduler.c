@@ -225,6 +225,7 @@ static bool demote_flood(struct scheduler *scheduler, int64_t now) {
         LIST_EACH(link, &window->entries)
             if (floods_demote(&scheduler->floods, queue_entry_of(link), now))
                 foreground_forget(&window->foreground, queue_entry_of(link), now);
+        window->weighs_room = true;
         window->surveyed_at = 0;
     }
     return true;

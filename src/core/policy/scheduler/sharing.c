@@ -52,7 +52,7 @@ void scheduler_report(struct scheduler *scheduler, struct scheduler_report *repo
                 background = scheduler->wanting[RANK_BACKGROUND][i];
         for (int rank = 0; rank < RANK_BACKGROUND; rank++)
             urgent += scheduler->wanting[rank][i];
-        replica_survey(window, now);
+        replica_survey_room(window, now);
         int64_t demand = urgent + window->in_flight - window->foreground_in_flight + background;
         report->windows[i] = (struct replica_window_report){
             .claim = MAX(window->in_flight,

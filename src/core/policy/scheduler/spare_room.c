@@ -40,7 +40,7 @@ bool scheduler_has_spare_room(struct scheduler *scheduler, int64_t now) {
         return true;
     for (size_t i = 0; i < scheduler->replica_count; i++) {
         struct replica_window *w = &scheduler->windows[i];
-        replica_survey(w, now);
+        replica_survey_room(w, now);
         if (w->is_auto ? !engine_has_spare(w, now)
                        : !places_are_spare(w, scheduler->concurrency, now))
             return false;
