@@ -1,37 +1,16 @@
 /* A job's webhook messages. Each is written in the transaction that changes the job's state. */
 #include <inttypes.h>
 
-#include "core/policy/budget/job_policy.h"
 #include "features/jobs/runner.h"
 #include "features/jobs/view.h"
-#include "lib/base/log.h"
 
-enum { RETRY_AFTER_MAX_MS = 60000, HTTP_GONE = 410 };
 #define MESSAGE_MAX (64 * KIB)
-
-static int64_t retry_ms(int64_t tries, const struct notifier_receipt *receipt, double jitter) {
-    if (receipt->status == HTTP_GONE)
-        return NONE;
-    return job_message_rest_ms(tries, MIN(receipt->retry_after_ms, RETRY_AFTER_MAX_MS), jitter);
-}
-
-static void report(struct outbox *outbox, const struct outbox_message *message,
-                   enum outbox_outcome outcome, const char *why) {
-    (void)outbox;
-    if (outcome != OUTBOX_GIVEN_UP)
-        return;
-    notifier_note_loss();
-    log_line(LOG_WARNING, "webhook \"%s\": the message %s was given up: %s", message->webhook.at,
-             message->id.at, why);
-}
 
 /* The lease is longer than all claimed messages can take at one webhook. */
 const struct outbox_rules job_outbox_rules = {.table = "job_notices",
-                                              .text_column = "wording",
+                                              .subject = "a job's message",
                                               .times = {.timeout_ms = 15000, .drain_ms = 3000},
-                                              .lease_ms = 300000,
-                                              .retry_ms = retry_ms,
-                                              .report = report};
+                                              .lease_ms = 300000};
 
 void job_announce(struct job_runner *runner, const struct job *job) {
     if (!job->webhook[0])

@@ -3,6 +3,7 @@
 #include "features/jobs/batch_rows.h"
 #include "lib/base/clock.h"
 #include "lib/base/text.h"
+#include "services/webhook/outbox.h"
 
 enum { ERASED_JOBS = 100, ERASED_ITEMS = 1000, ERASED_BYTES = 4 << 20 };
 
@@ -33,10 +34,8 @@ static const char *const migrations[] = {
     "  error_code TEXT NOT NULL, custom_id BLOB NOT NULL, tool_calls BLOB NOT NULL,"
     "  body BLOB NOT NULL, PRIMARY KEY (job, item));"
     "CREATE TABLE job_nodes (node INTEGER NOT NULL, beat INTEGER NOT NULL, PRIMARY KEY (node));"
-    "CREATE TABLE job_notices (id TEXT PRIMARY KEY, node INTEGER NOT NULL, due_us INTEGER NOT NULL,"
-    "  tries INTEGER NOT NULL, webhook TEXT NOT NULL, payload BLOB NOT NULL, wording BLOB NOT "
-    "NULL);"
-    "CREATE INDEX job_notices_by_time ON job_notices (due_us);",
+    /* The messages that webhooks have yet to take. */
+    OUTBOX_UNORDERED_TABLE("job_notices"),
     /* A draft is given up once its node is 0. */
     "CREATE TABLE job_drafts (job TEXT PRIMARY KEY, node INTEGER NOT NULL);",
     "ALTER TABLE jobs ADD COLUMN outage_us INTEGER NOT NULL DEFAULT 0;"

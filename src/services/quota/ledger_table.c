@@ -6,6 +6,7 @@
 #include "core/policy/quota/quota.h"
 #include "core/trace/wire.h"
 #include "lib/base/clock.h"
+#include "services/webhook/outbox.h"
 
 #define NUMBER " INTEGER NOT NULL,"
 #define NAME " TEXT NOT NULL,"
@@ -32,11 +33,10 @@ static const char *const migrations[] = {
     " PRIMARY KEY (kind, tenant, user_name)) WITHOUT ROWID;"
     "CREATE TABLE open_responses (id INTEGER PRIMARY KEY, record BLOB NOT NULL);",
 
-    /* The crossings of spend alerts that have been told, and the messages that are on their way. */
+    /* The crossings of spend alerts that have been told. */
     "CREATE TABLE spend_crossings (id TEXT PRIMARY KEY, day INTEGER NOT NULL);"
-    "CREATE TABLE spend_messages (id TEXT PRIMARY KEY, node" NUMBER " due_us" NUMBER " tries" NUMBER
-    " webhook" NAME " payload BLOB NOT NULL, wording BLOB NOT NULL);"
-    "CREATE INDEX spend_messages_by_time ON spend_messages (due_us);",
+    /* Those that webhooks have yet to take. */
+    OUTBOX_UNORDERED_TABLE("spend_messages"),
 };
 
 const struct layout ledger_layout = {.file = "ledger.db",

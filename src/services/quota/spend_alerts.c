@@ -13,8 +13,6 @@
 #define LOOK_EVERY_NS (200 * NS_PER_MS)
 #define RETRY_NS NS_PER_S
 #define DRAIN_NS (3 * NS_PER_S)
-/* For what another node queued and did not live to send. */
-#define POLL_US INT64_C(2000000)
 enum { CROSSINGS_PER_TURN = 64, CLAIM_KEPT_S = 33 * 86400 };
 
 struct spend_alerts {
@@ -31,7 +29,6 @@ struct spend_alerts {
     struct outbox outbox;
     struct valkey *valkey;
     bool is_open;
-    int64_t send_at;
     _Atomic int64_t failure_logged_at;
 
     bool has_crossing; /* in hand, of which the alerts before `told` know */
@@ -93,7 +90,7 @@ static bool tell(struct spend_alerts *a, const struct spend_alert *alert) {
         return false;
     valkey_request_end(&a->claim);
     a->has_claimed = false;
-    a->send_at = 0;
+    a->outbox.look_at = 0;
     return true;
 }
 
@@ -112,25 +109,17 @@ static int64_t tell_crossings(struct spend_alerts *a) {
     return 0;
 }
 
-static void send_messages(struct spend_alerts *a) {
-    struct outbox *outbox = &a->outbox;
-    if (a->db.failed || (!outbox->ended && (clock_now() < a->send_at || !outbox_has_room(outbox))))
-        return;
-    int64_t now_us = clock_unix_us();
-    if (outbox->ended || outbox_due_us(outbox, now_us) <= now_us)
-        outbox_update(outbox, true);
-    int64_t wait_us = MIN(MAX(outbox_due_us(outbox, now_us) - now_us, 0), POLL_US);
-    a->send_at = clock_now() + wait_us * NS_PER_US;
-}
-
 /* Returns when to go on. */
 static int64_t work(struct spend_alerts *a) {
     take_config(a);
     if (!a->config || !open_connections(a))
         return clock_now() + RETRY_NS;
     database_recover(&a->db);
+    if (a->outbox.ended) /* first, as a crash until then would repeat those messages */
+        outbox_advance(&a->outbox);
     int64_t next = tell_crossings(a);
-    send_messages(a);
+    if (!a->db.failed)
+        outbox_advance(&a->outbox);
     if (!a->db.failed)
         return next;
     if (log_is_due(&a->failure_logged_at))
@@ -139,11 +128,7 @@ static int64_t work(struct spend_alerts *a) {
 }
 
 static void wind_up(struct spend_alerts *a) {
-    if (a->outbox.sending)
-        outbox_cancel(&a->outbox);
-    if (a->outbox.ended)
-        outbox_update(&a->outbox, false);
-    outbox_free(&a->outbox);
+    outbox_finish(&a->outbox);
     valkey_request_end(&a->claim);
     valkey_free(a->valkey);
     if (a->is_open)

@@ -2,36 +2,16 @@
 
 #include <inttypes.h>
 
-#include "core/policy/budget/job_policy.h"
-#include "lib/base/log.h"
 #include "lib/json/write.h"
 #include "services/store/schema.h"
 
-enum { RETRY_AFTER_MAX_MS = 300000, HTTP_GONE = 410 };
 #define MESSAGE_MAX (16 * KIB)
-
-static int64_t retry_ms(int64_t tries, const struct notifier_receipt *receipt, double jitter) {
-    int64_t asked_ms = MIN(receipt->retry_after_ms, RETRY_AFTER_MAX_MS);
-    return receipt->status == HTTP_GONE ? NONE : job_message_rest_ms(tries, asked_ms, jitter);
-}
-
-static void report(struct outbox *outbox, const struct outbox_message *message,
-                   enum outbox_outcome outcome, const char *why) {
-    (void)outbox;
-    if (outcome == OUTBOX_GIVEN_UP) {
-        log_line(LOG_WARNING, "webhook \"%s\": a spend alert was lost: %s", message->webhook.at,
-                 why);
-        notifier_note_loss();
-    }
-}
 
 /* The lease is longer than all claimed messages can take at one webhook. */
 const struct outbox_rules spend_outbox_rules = {.table = "spend_messages",
-                                                .text_column = "wording",
+                                                .subject = "a spend alert",
                                                 .times.timeout_ms = 10000,
-                                                .lease_ms = 90000,
-                                                .retry_ms = retry_ms,
-                                                .report = report};
+                                                .lease_ms = 90000};
 
 bool spend_message_name(const struct spend_alert *alert, const struct spend_crossing *crossing,
                         struct spend_message_id *id) {
