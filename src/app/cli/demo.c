@@ -13,6 +13,10 @@
 #include "core/config/config.h"
 #include "lib/net/io/listener.h"
 
+/* By then the incident has lasted long enough to be explained. */
+enum { STORY_AT_MS = 30000 };
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
 struct demo {
     const char *listen, *data_dir;
     int64_t duration_ms, started_unix_us;
@@ -81,6 +85,46 @@ static void invite(const struct demo *demo, const char *url) {
     buf_free(&folder);
 }
 
+/* Shows the command, and runs it on the demo's data. `words` are its flags, up to a NULL. */
+static int show(const struct demo *demo, const char *title, const char *name, command_main *command,
+                const char *const *words) {
+    char *arguments[8] = {"--data-dir", (char *)demo->data_dir};
+    int count = 2;
+    printf("\n%s\n\n$ pacer %s", title, name);
+    for (; *words; words++)
+        printf(" %s", arguments[count++] = (char *)*words);
+    puts("\n");
+    return command(count, arguments);
+}
+
+static int tell_story(const struct demo *demo) {
+    int status =
+        show(demo, "An incident, its cause, and fixes that were tried on its own calls:", "why",
+             command_why, WORDS("--workflow", DEMO_SLOWED_WORKFLOW));
+    if (status != EXIT_OK)
+        return status;
+    return show(demo, "An experiment: would the small model do for ticket_summary?", "experiments",
+                command_experiments, WORDS(NULL));
+}
+
+/* Until the end or Ctrl-C. A run that goes on for long tells its story on the way. */
+static void wait_for_end(const struct demo *demo, const char *url) {
+    int64_t end = clock_after_ms(clock_now(), demo->duration_ms);
+    int64_t story_at = clock_after_ms(clock_now(), STORY_AT_MS);
+    if (end > clock_after_ms(story_at, STORY_AT_MS)) {
+        if (command_await_signal(&demo->stops, story_at))
+            return;
+        tell_story(demo);
+        fflush(stdout);
+        fprintf(stderr,
+                "\nThe same in the dashboard, where you can edit the fix and try it again:\n\n"
+                "  %s/?page=findings&workflow=" DEMO_SLOWED_WORKFLOW "\n"
+                "  %s/?page=experiments\n\n",
+                url, url);
+    }
+    command_await_signal(&demo->stops, end);
+}
+
 static bool play(struct demo *demo, struct error *error) {
     char url[IDENTIFIER_MAX + 32];
     snprintf(url, sizeof url, "http://%s",
@@ -89,26 +133,25 @@ static bool play(struct demo *demo, struct error *error) {
     if (!traffic)
         return false;
     invite(demo, url);
-    command_await_signal(&demo->stops, clock_after_ms(clock_now(), demo->duration_ms));
+    wait_for_end(demo, url);
     fputs("\nWaiting for the open calls to end.\n\n", stderr);
     demo->outcome = demo_traffic_finish(traffic);
     return demo->outcome.answered ||
            FAIL(error, "the gateway answered none of %" PRId64 " calls", demo->outcome.calls);
 }
 
-static int report(struct demo *demo) {
-    char *arguments[] = {"--data-dir", (char *)demo->data_dir, demo->outcome.showcase_id};
+static int report(const struct demo *demo) {
     printf("Simulated traffic: %" PRId64 " users' calls, and any bulk job.\n%s\n",
            demo->outcome.calls, demo_describe_incidents(demo->outcome.calls));
     int status = report_print(demo->data_dir, demo->started_unix_us);
     if (status != EXIT_OK || !demo->outcome.showcase_id[0])
         return status;
-    puts("\nWhere the time went in one simulated call, whose engine was slow to start:\n");
-    status = command_trace(COUNT(arguments), arguments);
-    char *why[] = {"--data-dir", (char *)demo->data_dir, "--workflow", "order_agent", "--fixes",
-                   "off"};
-    puts("\n$ pacer why --workflow order_agent --fixes off\n");
-    return status == EXIT_OK ? command_why(COUNT(why), why) : status;
+    status = show(demo, "Where the time went in one call, whose engine was slow to start:", "trace",
+                  command_trace, WORDS(demo->outcome.showcase_id));
+    if (status == EXIT_OK)
+        status = show(demo, "A cause that lies outside the gateway:", "why", command_why,
+                      WORDS("--workflow", "order_agent", "--fixes", "off"));
+    return status == EXIT_OK ? tell_story(demo) : status;
 }
 
 static int run(struct demo *demo) {

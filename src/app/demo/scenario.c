@@ -1,4 +1,5 @@
 #include "app/demo/scenario.h"
+#include "app/demo/script.h"
 
 struct sim_options demo_engine_options(enum demo_engine engine) {
     struct sim_options options = sim_default_options(PROFILE_H100);
@@ -24,6 +25,7 @@ void demo_write_config(const int ports[DEMO_ENGINE_COUNT], struct buf *out) {
                  "models:\n"
                  "  sim-small: {upstream: gpus, price: {input: 0.10, output: 0.40}}\n"
                  "  sim-large: {upstream: hosted, price: {input: 2.00, output: 8.00}}\n"
+                 "  sim-chat: {upstream: hosted, price: {input: 0.40, output: 1.60}}\n"
                  "  sim-embed: {upstream: gpus, price: {input: 0.02, output: 0}}\n"
                  "workflows:\n"
                  "  autocomplete:\n"
@@ -52,6 +54,13 @@ void demo_write_config(const int ports[DEMO_ENGINE_COUNT], struct buf *out) {
                  "    models: [sim-large, sim-small]\n"
                  "    max_total_ms: 4000\n"
                  "    max_output_tokens: 150\n"
+                 "    accept: {finished: true}\n"
+                 "    experiment: {set: {models: [sim-small]}, mode: shadow, share: 100%,\n"
+                 "                 margin: 15%, max_usd: 5}\n"
+                 "  " DEMO_SLOWED_WORKFLOW ":\n"
+                 "    models: [sim-chat]\n"
+                 "    max_ttft_ms: 1000\n"
+                 "    max_output_tokens: 100\n"
                  "  search_index:\n"
                  "    models: [sim-embed]\n"
                  "    max_total_ms: 1000\n"

@@ -10,6 +10,7 @@ const struct demo_act demo_acts[ACT_COUNT] = {
                   "A tenant submits 100 long prompts at once. They queue behind users' calls."},
     [ACT_OUTAGE] = {6000, 8000,
                     "The hosted model answers 503 for two seconds. Its calls fail over."},
+    [ACT_SLOW_STARTS] = {9000, 100000, DEMO_SLOWED_WORKFLOW " goes over its budget."},
     [ACT_SLOW_TOOL] = {10000, 70000, "order_agent turns slow, and nobody says why."},
 };
 
@@ -18,12 +19,13 @@ static const struct {
     int percent;
     struct demo_call call;
 } ordinary[] = {
-    {20, {"autocomplete", API_COMPLETIONS, true, .input_tokens = 300, .output_tokens = 20}},
+    {14, {"autocomplete", API_COMPLETIONS, true, .input_tokens = 300, .output_tokens = 20}},
     {4, {"autocomplete", API_COMPLETIONS, true, 300, 20, .leave_after_ms = 50}},
-    {20, {"rewrite", API_CHAT, true, .input_tokens = 500, .output_tokens = 70}},
-    {17, {"support_answer", API_MESSAGES, true, .input_tokens = 2000, .output_tokens = 90}},
-    {9, {"ticket_summary", API_RESPONSES, false, .input_tokens = 1200, .output_tokens = 50}},
-    {10, {"search_index", API_EMBEDDINGS, false, .input_tokens = 800}},
+    {13, {"rewrite", API_CHAT, true, .input_tokens = 500, .output_tokens = 70}},
+    {13, {"support_answer", API_MESSAGES, true, .input_tokens = 2000, .output_tokens = 90}},
+    {12, {"ticket_summary", API_RESPONSES, false, .input_tokens = 1200, .output_tokens = 50}},
+    {18, {DEMO_SLOWED_WORKFLOW, API_CHAT, true, .input_tokens = 400, .output_tokens = 25}},
+    {6, {"search_index", API_EMBEDDINGS, false, .input_tokens = 800}},
     {20, {"order_agent", API_CHAT, true, 600, 20, .tool_ms = 250}},
 };
 
@@ -67,6 +69,9 @@ static struct demo_call choose_ordinary(int64_t at_ms, struct random *random) {
     call.tool_ms =
         vary(call.tool_ms, random) * (is_during(ACT_SLOW_TOOL, at_ms) ? SLOW_TOOL_FACTOR : 1);
     call.fault = is_during(ACT_OUTAGE, at_ms) ? "503,model=sim-large" : NULL;
+    if (is_during(ACT_SLOW_STARTS, at_ms) && strcmp(call.workflow, DEMO_SLOWED_WORKFLOW) == 0 &&
+        random_below(random, 2))
+        call.fault = "slow_start,wait=1500ms,model=sim-chat";
     return call;
 }
 

@@ -7,11 +7,14 @@
 /* The script starts over after this long. */
 enum { DEMO_ROUND_MS = 120000, DEMO_CALL_GAP_MS = 33 };
 
+/* The one whose incident a change to the configuration can mend. */
+#define DEMO_SLOWED_WORKFLOW "help_chat"
+
 struct demo_act {
     int64_t from_ms, until_ms; /* in each round */
     const char *told;          /* a sentence for the user */
 };
-enum { ACT_BULK, ACT_OUTAGE, ACT_SLOW_TOOL, ACT_COUNT };
+enum { ACT_BULK, ACT_OUTAGE, ACT_SLOW_STARTS, ACT_SLOW_TOOL, ACT_COUNT };
 extern const struct demo_act demo_acts[ACT_COUNT];
 
 struct demo_call {

@@ -18,7 +18,7 @@ from harness.wire import PATIENCE, wait_for
 
 ANY_PORT = ("--listen", "127.0.0.1:0")
 WORKFLOWS = {"autocomplete", "rewrite", "support_answer", "ticket_summary", "search_index"}
-WORKFLOWS |= {"order_agent", "bulk_report"}
+WORKFLOWS |= {"order_agent", "bulk_report", "help_chat"}
 
 
 def traces_in(data_dir):
@@ -69,11 +69,12 @@ def test_it_shows_every_workflow_and_incident(start_demo, tmp_path):
     demo = start_demo(*ANY_PORT, "--data-dir", tmp_path / "data")
     demo.printed("(Ctrl-C)")
     demo.printed("(order_agent turns slow)")
-    why = ("why", "--data-dir", tmp_path / "data", "--workflow", "order_agent", "--fixes", "off")
-    seen = []
+    why = ("why", "--data-dir", tmp_path / "data", "--fixes", "off", "--format", "json")
+    wanted, seen = {("order_agent", "slow_tool"), ("help_chat", "provider_slow")}, []
 
-    def is_steady():  # with only a few slow runs, a finding may come and go
-        seen.append("slow_tool" in run_pacer(*why).stdout)
+    def is_steady():  # with only a few slow calls, a finding may come and go
+        findings = json.loads(run_pacer(*why).stdout)["findings"]
+        seen.append(wanted <= {(each["workflow"], each["cause"]) for each in findings})
         return seen[-2:] == [True, True]
 
     wait_for(is_steady, "the cause", every=2)
@@ -81,6 +82,8 @@ def test_it_shows_every_workflow_and_incident(start_demo, tmp_path):
     bulk = [trace["status"] for trace in traces if trace["workflow"] == "bulk_report"]
     assert f"Simulated traffic: {len(traces) - len(bulk)} users' calls" in report
     assert set(bulk) <= {"ok", "cancelled"} and "slow_tool" in report
+    assert re.search(r"(?s)why --workflow help_chat.*provider_slow.*Fix.*Gain", report), report
+    assert re.search(r"(?s)\$ pacer experiments.*ticket_summary: .*cost per success", report)
     assert all(name in report for name in WORKFLOWS) and "slow to start" in report
     assert {trace["workflow"] for trace in traces} == WORKFLOWS
     assert len({trace["route"] for trace in traces}) == 5
