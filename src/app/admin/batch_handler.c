@@ -1,7 +1,5 @@
 #include "app/admin/batch_handler.h"
 
-#include <inttypes.h>
-
 #include "app/admin/query.h"
 #include "lib/base/text.h"
 #include "lib/json/write.h"
@@ -66,13 +64,9 @@ bool batch_handler_add_batch(struct job_handler *j, struct job_runner *runner) {
 }
 
 bool page_start(struct handler *h, struct page *page, int64_t usual, int64_t most) {
-    const char *limit = query_get(h, "limit");
     *page = (struct page){span_of(query_get(h, "after")), .limit = usual};
-    if (limit &&
-        !(span_to_count(span_of(limit), &page->limit) && page->limit >= 1 && page->limit <= most))
-        handler_refuse(h, CODE_INVALID_REQUEST, "limit must be from 1 to %" PRId64 ".", most);
     buf_add_text(&h->body, "{\"object\":\"list\",\"data\":[");
-    return !h->is_refused;
+    return query_count(h, "limit", 1, most, &page->limit) && !h->is_refused;
 }
 
 bool page_take(struct handler *h, struct page *page, const char *id_prefix, const char *id) {

@@ -57,6 +57,21 @@ bool handler_out_of_memory(struct handler *h) {
     return handler_refuse(h, CODE_OVERLOADED, OUT_OF_MEMORY);
 }
 
+bool handler_fail(struct handler *h, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    error_vformat(&h->why, format, arguments);
+    va_end(arguments);
+    h->is_refused = true;
+    h->code = CODE_OVERLOADED;
+    return false;
+}
+
+void handler_tell_change(struct handler *h, bool has_changed) {
+    h->headers = has_changed ? JSON_HEADERS "x-pacer-changed: true\r\n"
+                             : JSON_HEADERS "x-pacer-changed: false\r\n";
+}
+
 void handler_format_headers(struct handler *h, const char *format, ...) {
     struct buf lines = buf_with_limit(4 * KIB);
     va_list arguments;
@@ -97,10 +112,8 @@ void handler_start_stream(struct handler *h, struct span data, bool is_last) {
 }
 
 static void answer(struct handler *h) {
-    if ((h->body.failed || h->arena.failed) && h->code != CODE_OVERLOADED) {
-        h->is_refused = false; /* bad input may only be what the lack looked like */
-        handler_out_of_memory(h);
-    }
+    if ((h->body.failed || h->arena.failed) && h->code != CODE_OVERLOADED)
+        handler_fail(h, OUT_OF_MEMORY);
     struct api_error api_error = api_error_of(h->code, span_of(h->why.message));
     api_error.retry_after_s = h->retry_after_s;
     if (h->is_refused)
@@ -114,6 +127,7 @@ static void discard(struct offload_task *offload) {
     if (h->on_free)
         h->on_free(h);
     config_release(h->first_config);
+    json_decref(h->json);
     arena_free(&h->arena);
     buf_free(&h->body);
     free(h);
@@ -149,13 +163,38 @@ static bool take_step(struct handler *h) {
     return h->step && !(h->is_streaming && (has_lost_key(h) || is_suspended(h))) && h->step(h);
 }
 
+/* The answer is still the reader's, so the error goes past it. */
+static bool gives_up_reading(struct handler *h) {
+    if (h->offload.kind != OFFLOAD_TASK_READS)
+        return false;
+    /* What a client has posted counts even if it does not wait for the answer. */
+    if (http_exchange_is_gone(h->exchange))
+        return h->read_until || !span_is(h->request->method, "POST");
+    if (!h->read_until || clock_now() < h->read_until)
+        return false;
+    respond_error(h->worker, h->exchange,
+                  api_error_of(CODE_OVERLOADED, SPAN("This took too long. Ask for less.")));
+    h->exchange = NULL;
+    return true;
+}
+
 static void run(struct task *task) {
     struct handler *h = CONTAINER_OF(task, struct handler, wake);
-    /* What a client has posted counts even if it does not wait for the answer. */
-    bool is_abandoned = h->offload.kind == OFFLOAD_TASK_READS &&
-                        http_exchange_is_gone(h->exchange) && !span_is(h->request->method, "POST");
-    if (h->is_away ? is_abandoned : !take_step(h))
+    if (h->is_away ? gives_up_reading(h) : !take_step(h))
         end(h);
+    else if (h->read_until)
+        timer_wake_by(h->worker->loop, &h->timer, h->read_until);
+}
+
+bool handler_hand_over(struct handler *h, handler_step *then) {
+    if (h->arena.failed)
+        return handler_out_of_memory(h);
+    h->step = then;
+    return h->is_away = true;
+}
+
+void handler_take_back(struct handler *h) {
+    loop_post(h->worker->loop, &h->back);
 }
 
 static void come_back(struct task *task) {
@@ -175,18 +214,16 @@ static void read_away(struct offload_task *offload) {
     struct database db;
     h->db = &db;
     const struct layout *layout = h->route->layout ? h->route->layout : &traces_layout;
-    if (database_open(&db, &location, layout, DATABASE_READ)) {
+    if (database_open(&db, &location, layout, h->route->use)) {
         db.is_unwanted = &h->has_ended;
         h->work(h);
     }
     database_close(&db);
     h->db = NULL;
-    /* "Not found" may only be what the failure looked like. */
-    h->is_refused &= !db.failed && !memory_lacked();
     if (db.failed)
-        handler_refuse(h, CODE_OVERLOADED, "The stored data cannot be read: %s.", db.error.message);
-    else if (h->body.failed || h->arena.failed || memory_lacked())
-        handler_refuse(h, CODE_OVERLOADED, "The answer does not fit in memory. Ask for less.");
+        handler_fail(h, "The stored data cannot be read: %s.", db.error.message);
+    else if (memory_lacked() || (!h->is_refused && (h->body.failed || h->arena.failed)))
+        handler_fail(h, "The answer does not fit in memory. Ask for less.");
 }
 
 static bool go_away(struct handler *h, enum offload_task_kind kind, handler_work *work,
@@ -194,8 +231,9 @@ static bool go_away(struct handler *h, enum offload_task_kind kind, handler_work
     h->offload.kind = kind;
     h->offload.work = kind == OFFLOAD_TASK_READS ? read_away : work_away;
     h->work = work;
-    h->step = then;
-    return h->is_away = !h->arena.failed && offload_start(&h->offload, h->worker->loop, &h->back);
+    if (!handler_hand_over(h, then))
+        return false;
+    return h->is_away = offload_start(&h->offload, h->worker->loop, &h->back);
 }
 
 bool handler_offload(struct handler *h, handler_work *work, handler_step *then) {
@@ -210,6 +248,11 @@ bool handler_read(struct handler *h, handler_work *work, handler_step *then) {
     }
     return go_away(h, OFFLOAD_TASK_READS, work, then) ||
            handler_refuse(h, CODE_OVERLOADED, "Too many queries are waiting. Try again shortly.");
+}
+
+bool handler_read_within(struct handler *h, handler_work *work, int64_t most_ms) {
+    h->read_until = clock_after_ms(clock_now(), most_ms);
+    return handler_read(h, work, NULL);
 }
 
 static bool start_reading(struct handler *h) {

@@ -6,6 +6,7 @@
 
 #include "app/admin/admin.h"
 #include "core/api/api_error.h"
+#include "lib/db/database.h"
 #include "lib/net/io/offload.h"
 #include "services/auth/signed_link.h"
 
@@ -38,6 +39,7 @@ struct route {
     size_t size;         /* of a larger struct that starts with the handler, and is zeroed */
     const void *variant; /* for a function that serves several routes */
     const struct layout *layout; /* of the tables that it reads; NULL for those of the traces */
+    enum database_use use;       /* of those */
 };
 
 struct handler {
@@ -54,6 +56,7 @@ struct handler {
     struct span stored_key, own_tenant;
     struct span id, query; /* as sent */
     struct arena arena;
+    json_t *json; /* the request's body, once query_read_body has read it */
 
     int status;
     const char *headers; /* whole lines */
@@ -77,6 +80,7 @@ struct handler {
     struct database *db; /* during a read */
     const struct config *first_config;
     _Atomic bool has_ended;
+    int64_t read_until; /* 0 for no limit */
 };
 
 /* NULL if none of the table's routes takes the request. */
@@ -96,10 +100,16 @@ void handler_start(const struct route *route, struct admin *admin, struct worker
 /* These return false. They work on any thread that has the handler. The first error counts. */
 bool handler_refuse(struct handler *h, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
 bool handler_out_of_memory(struct handler *h);
+/* For a failure of pacer's own. It replaces any error, as "not found" may only be what the failure
+ * looked like. */
+bool handler_fail(struct handler *h, const char *format, ...) PRINTF_LIKE(2, 3);
 /* For a struct that starts with its `handler`. */
 #define REFUSE(larger, ...) handler_refuse(&(larger)->handler, __VA_ARGS__)
 /* Sets `headers`. */
 void handler_format_headers(struct handler *h, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* For an action that is safe to repeat: tells in a header whether it has changed anything. */
+void handler_tell_change(struct handler *h, bool has_changed);
 
 /* These two answer at once, and return false. The second takes the page, which may be NULL. */
 bool handler_respond(struct handler *h, int status, const char *headers, struct span body);
@@ -107,12 +117,21 @@ bool handler_respond_json(struct handler *h, int status, json_t *page);
 /* Sends `headers`. A stream that ends without its last piece is cut. */
 void handler_start_stream(struct handler *h, struct span data, bool is_last);
 
-/* Runs `work` on another thread, and then the step. False if too much is waiting. */
+/* Every hand-over to another thread is between these two, which are for the loop. No step runs
+ * meanwhile, and `then` runs after. The first refuses the request if memory has run out. */
+MUST_USE bool handler_hand_over(struct handler *h, handler_step *then);
+void handler_take_back(struct handler *h);
+
+/* Runs `work` on a thread of the offload pool, and then the step. False if too much is waiting. */
 MUST_USE bool handler_offload(struct handler *h, handler_work *work, handler_step *then);
 /* The same on a reader thread, with `db` open on the traces. A failure of either is an API error.
  * If the client of a GET leaves, the handler ends and `db` fails. So `work` may use only `id`,
- * `query`, the arena and the answer. */
+ * `query`, `json`, the arena and the answer. */
 MUST_USE bool handler_read(struct handler *h, handler_work *work, handler_step *then);
+
+/* The same for a long read that changes nothing, whatever its method. It also ends after `most_ms`,
+ * with an error. */
+MUST_USE bool handler_read_within(struct handler *h, handler_work *work, int64_t most_ms);
 
 /* Checks the query's token. The caller sets the link's kind and id; the tenant is in the arena.
  * One whose key no longer works has expired, and one of a suspended tenant is refused. */

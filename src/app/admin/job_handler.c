@@ -42,24 +42,20 @@ static void do_work(struct job_command *command, struct job_runner *runner) {
 
 static void come_back(struct task *task) {
     struct job_handler *j = CONTAINER_OF(task, struct job_handler, command.done);
-    if (j->command.failed) {
-        j->handler.is_refused = false; /* "no such job" may only be what the failure looked like */
-        REFUSE(j, CODE_OVERLOADED, "pacer cannot serve jobs now: %s. Try again later.",
-               j->command.why.message);
-    }
-    loop_post(j->handler.worker->loop, &j->handler.back);
+    if (j->command.failed)
+        handler_fail(&j->handler, "pacer cannot serve jobs now: %s. Try again later.",
+                     j->command.why.message);
+    handler_take_back(&j->handler);
 }
 
 bool job_handler_ask(struct job_handler *j, job_work *work, handler_step *then) {
     struct handler *h = &j->handler;
-    if (h->arena.failed)
-        return handler_out_of_memory(h);
+    if (!handler_hand_over(h, then))
+        return false;
     j->work = work;
     j->command.work = do_work;
     j->command.done.run = come_back;
     h->body.limit = 2 * h->worker->output.limit;
-    h->step = then;
-    h->is_away = true;
     jobs_command(h->worker->jobs, h->worker->loop, &j->command);
     return true;
 }

@@ -23,7 +23,7 @@ struct job_handler {
 
 /* Finds whose jobs it may see, by its key or its link. */
 MUST_USE bool job_handler_identify(struct job_handler *j);
-/* Runs `work`, and then the step. A failure of the tables is an API error. Returns true. */
+/* Runs `work`, and then the step. A failure of the tables is an API error. */
 bool job_handler_ask(struct job_handler *j, job_work *work, handler_step *then);
 
 /* On the job runner's thread: reads `job`, or refuses. */

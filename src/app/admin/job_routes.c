@@ -37,10 +37,11 @@ static void resume(struct job_handler *j, struct job_runner *runner) {
         REFUSE(j, CODE_FORBIDDEN, "This route needs a key with admin: true.");
         return;
     }
-    lifecycle_resume(
+    bool has_changed = lifecycle_resume(
         runner, span_of(j->handler.key ? j->handler.key->name : NULL),
         !auth_key_with_id(&j->handler.state->auth, span_of(j->job.key), &j->handler.arena),
         &j->job);
+    handler_tell_change(&j->handler, has_changed);
     if (job_has_ended(&j->job))
         REFUSE(j, CODE_JOB_CONFLICT, "The job cannot be resumed: its state is %s.",
                job_state_names[j->job.state]);
@@ -107,7 +108,8 @@ static void decide(struct job_handler *j, struct job_runner *runner) {
         REFUSE(j, CODE_FORBIDDEN, "This route needs a key with approver: true.");
         return;
     }
-    lifecycle_decide(runner, &j->decision, &j->job);
+    bool has_ended = lifecycle_decide(runner, &j->decision, &j->job);
+    handler_tell_change(&j->handler, has_ended && j->job.state == wanted);
     if (wanted == JOB_CANCELLED || (j->job.state == wanted && j->job.withheld))
         job_handler_add_job(j, runner->now_us, SPAN_NONE);
     else

@@ -2,6 +2,7 @@
  * once the client has taken the last, so a stream holds one piece at most, and works on any node.
  */
 #include "app/admin/batch_handler.h"
+#include "app/admin/query.h"
 #include "app/admin/routes.h"
 #include "features/jobs/view.h"
 
@@ -13,7 +14,7 @@ enum job_stream { JOB_EVENTS, JOB_RESULTS, JOB_WITHHELD, FILE_CONTENT };
 struct stream {
     struct job_handler base;
     enum job_stream kind;
-    bool is_last;
+    bool is_last, only_failed;
     char tenant[IDENTIFIER_MAX + 1]; /* whose stream slot it has, once begun */
     int64_t last_item, offset;
     struct stored_file file;
@@ -48,6 +49,8 @@ static void read_page(struct stream *s, struct job_runner *runner) {
     for (struct job_result result; job_results_step(rows, &result);) {
         s->is_last = false;
         s->last_item = result.item;
+        if (s->only_failed && result.status == 200 && !view_is_denied(&j->job, &result))
+            continue;
         if (s->kind == JOB_RESULTS) {
             view_add_result(&j->handler.body, &j->job, &result);
         } else {
@@ -164,6 +167,8 @@ static bool serve(struct handler *h) {
     struct stream *s = (struct stream *)h;
     s->kind = *(const enum job_stream *)h->route->variant;
     s->last_item = NONE;
+    if (s->kind == JOB_RESULTS && !query_either(h, "only", "all", "failed", &s->only_failed))
+        return false;
     return (s->kind == FILE_CONTENT ? batch_handler_identify(&s->base)
                                     : job_handler_identify(&s->base)) &&
            job_handler_ask(&s->base, read_piece, write_piece);

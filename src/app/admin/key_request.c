@@ -1,5 +1,6 @@
 #include "app/admin/key_request.h"
 
+#include "app/admin/query.h"
 #include "lib/base/moment.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
@@ -12,26 +13,9 @@ enum { WORKFLOWS_MAX = 64 };
 /* In the order of their bits. */
 static const char *const role_names[] = {"admin", "approver", "manage"};
 
-static bool expect_members(struct manage_handler *m, const char *const *names, size_t count) {
-    const char *name;
-    json_t *value;
-    json_object_foreach(m->body, name, value) {
-        struct spelling spelling = {.word = span_of(name)};
-        if (span_index(spelling.word, names, count) != NONE)
-            continue;
-        for (size_t i = 0; i < count; i++)
-            spelling_offer(&spelling, names[i]);
-        return REFUSE(m, CODE_INVALID_REQUEST, "The member \"%.*s\" is unknown%s%s%s",
-                      SPAN_ARG(text_clip(spelling.word, 80)),
-                      spelling.best ? "; did you mean \"" : ". Remove it.",
-                      spelling.best ? spelling.best : "", spelling.best ? "\"?" : "");
-    }
-    return true;
-}
-
 /* NULL if it is missing or null. */
 static json_t *member(const struct manage_handler *m, const char *name) {
-    json_t *value = json_object_get(m->body, name);
+    json_t *value = json_object_get(m->handler.json, name);
     return json_is_null(value) ? NULL : value;
 }
 
@@ -117,8 +101,7 @@ static bool read_roles(struct manage_handler *m, struct key_row *key) {
 bool key_request_read_new(struct manage_handler *m, struct key_row *key) {
     static const char *const names[] = {"name",  "tenant",   "workflows", "expires",
                                         "admin", "approver", "manage"};
-    if (!manage_read_body(m) || !expect_members(m, names, COUNT(names)) ||
-        !read_name(m, "name", &key->name) ||
+    if (!query_read_body(&m->handler, names, COUNT(names)) || !read_name(m, "name", &key->name) ||
         (member(m, "tenant") && !read_name(m, "tenant", &key->tenant)) ||
         !manage_choose_tenant(m, key->tenant))
         return false;
@@ -134,14 +117,14 @@ bool key_request_read_new(struct manage_handler *m, struct key_row *key) {
 bool key_request_read_rotation(struct manage_handler *m, struct rotation *rotation) {
     static const char *const names[] = {"overlap", "expires"};
     *rotation = (struct rotation){USUAL_OVERLAP_US, NONE};
-    if (!manage_read_body(m) || !expect_members(m, names, COUNT(names)))
+    if (!query_read_body(&m->handler, names, COUNT(names)))
         return false;
     const json_t *overlap = member(m, "overlap");
     if (overlap && !read_duration(overlap, &rotation->overlap_us) &&
         !read_seconds(overlap, &rotation->overlap_us))
         return REFUSE(m, CODE_INVALID_REQUEST,
                       "overlap must be a duration such as \"1h\", or a number of seconds.");
-    return !json_object_get(m->body, "expires") || read_expiry(m, &rotation->expires_us);
+    return !json_object_get(m->handler.json, "expires") || read_expiry(m, &rotation->expires_us);
 }
 
 static bool has_workflow(const struct handler *h, struct span name) {

@@ -137,6 +137,7 @@ static void revoke_key(struct manage_handler *m, struct database *db) {
     struct key_row key;
     if (!find(m, db, &key) || !key_request_covers(m, &key))
         return;
+    handler_tell_change(&m->handler, !key.revoked_us);
     if (!key.revoked_us) {
         struct audit_mark change =
             manage_audit(m, db, "key.revoke", json_pack("{so}", "name", manage_text(key.name)));

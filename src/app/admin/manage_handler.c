@@ -7,30 +7,7 @@
 #include "services/cluster/cluster.h"
 
 enum { LIST_DEFAULT = 100, LIST_MAX = 1000 };
-#define REQUEST_MAX (64 * KIB)
 #define JSON_FLAGS (JSON_COMPACT | JSON_REAL_PRECISION(15))
-
-static void let_go(struct handler *h) {
-    json_decref(((struct manage_handler *)h)->body);
-}
-
-bool manage_read_body(struct manage_handler *m) {
-    struct span text = span_trim(m->handler.request->body);
-    if (text.len > REQUEST_MAX)
-        return REFUSE(m, CODE_BODY_TOO_LARGE, "The body of this route is at most 64 KiB.");
-    json_error_t problem = {0};
-    m->handler.on_end = let_go;
-    m->body =
-        text.len ? json_loadb(text.at, text.len, JSON_REJECT_DUPLICATES, &problem) : json_object();
-    if (memory_lacked())
-        return handler_out_of_memory(&m->handler);
-    if (!m->body)
-        return REFUSE(m, CODE_INVALID_REQUEST,
-                      "The body is not valid JSON, or has a member twice (line %d, column %d).",
-                      problem.line, problem.column);
-    return json_is_object(m->body) ||
-           REFUSE(m, CODE_INVALID_REQUEST, "The body must be a JSON object.");
-}
 
 bool manage_reaches_all_nodes(struct manage_handler *m) {
     const struct cluster *cluster = m->handler.state->commons->cluster;
@@ -51,12 +28,10 @@ bool manage_choose_tenant(struct manage_handler *m, struct span tenant) {
 bool manage_read_list_query(struct manage_handler *m, const char *cursor, bool takes_key) {
     struct handler *h = &m->handler;
     const char *const names[] = {"limit", "tenant", cursor, "key"};
-    if (!query_expect(h, names, COUNT(names) - !takes_key))
-        return false;
-    const char *limit = query_get(h, "limit");
     m->limit = LIST_DEFAULT;
-    if (limit && !(span_to_count(span_of(limit), &m->limit) && m->limit && m->limit <= LIST_MAX))
-        return REFUSE(m, CODE_INVALID_REQUEST, "limit must be from 1 to %d.", LIST_MAX);
+    if (!query_expect(h, names, COUNT(names) - !takes_key) ||
+        !query_count(h, "limit", 1, LIST_MAX, &m->limit))
+        return false;
     m->cursor = span_of(query_get(h, cursor));
     m->key = span_of(query_get(h, "key"));
     return manage_choose_tenant(m, span_of(query_get(h, "tenant")));
@@ -70,22 +45,20 @@ static void do_work(struct key_command *command, struct database *db) {
 static void come_back(struct task *task) {
     struct manage_handler *m = CONTAINER_OF(task, struct manage_handler, command.done);
     if (m->command.failed) {
-        m->handler.is_refused = false; /* "no such key" may only be what the failure looked like */
+        handler_fail(&m->handler, "pacer cannot reach its keys and tenants now: %s. Try again.",
+                     m->command.why);
         m->handler.step = NULL;
-        REFUSE(m, CODE_OVERLOADED, "pacer cannot reach its keys and tenants now: %s. Try again.",
-               m->command.why);
     }
-    loop_post(m->handler.worker->loop, &m->handler.back);
+    handler_take_back(&m->handler);
 }
 
 static bool ask(struct manage_handler *m, bool writes, manage_work *work, handler_step *then) {
     struct handler *h = &m->handler;
-    if (h->arena.failed || memory_lacked())
-        return handler_out_of_memory(h);
+    h->arena.failed |= memory_lacked();
+    if (!handler_hand_over(h, then))
+        return false;
     m->work = work;
     m->command = (struct key_command){do_work, writes, .done.run = come_back};
-    h->step = then;
-    h->is_away = true;
     keystore_ask(h->admin->keystore, h->worker->loop, &m->command);
     return true;
 }

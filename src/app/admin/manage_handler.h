@@ -12,7 +12,6 @@ struct manage_handler {
     struct handler handler;
     struct key_command command;
     manage_work *work;
-    json_t *body;       /* of the request, once read */
     struct span tenant; /* that the request is about; absent for any */
     struct span key;    /* likewise, an id */
     struct span cursor; /* of a list, or absent */
@@ -21,8 +20,6 @@ struct manage_handler {
 
 /* The rest refuse the request where they return false. */
 
-/* An object, or nothing, which stands for an empty one. */
-MUST_USE bool manage_read_body(struct manage_handler *m);
 /* False on one of several nodes that have no database in common. */
 MUST_USE bool manage_reaches_all_nodes(struct manage_handler *m);
 /* Sets `tenant`, which may be absent. A key that is bound to one can name only that. */

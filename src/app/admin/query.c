@@ -1,9 +1,13 @@
 #include "app/admin/query.h"
 
+#include <inttypes.h>
+
+#include "lib/base/memory.h"
 #include "lib/base/text.h"
 #include "services/store/period.h"
 
 enum { PARAMETERS_MAX = 16 + FIELD_TAG_END };
+#define JSON_BODY_MAX (64 * KIB)
 
 /* Apps set a call's headers once for a client, so the later ones may come too, to no effect. */
 const char *const caller_names[] = {"tenant", "workflow",   "role",       "user",
@@ -64,22 +68,63 @@ static const char *decode(struct handler *h, struct span name, struct span encod
     return value;
 }
 
+/* `what` is the name's kind, with its article. */
+static bool refuse_unknown(struct handler *h, const char *what, const char *quote, struct span name,
+                           const char *const *names, size_t count) {
+    struct spelling spelling = {.word = name};
+    for (size_t i = 0; i < count; i++)
+        spelling_offer(&spelling, names[i]);
+    struct error advice = {". Remove it."};
+    if (spelling.best)
+        error_format(&advice, "; did you mean %s%s%s?", quote, spelling.best, quote);
+    return handler_refuse(h, CODE_INVALID_REQUEST, "%s %s%.*s%s is unknown%s", what, quote,
+                          SPAN_ARG(text_clip(name, 80)), quote, advice.message);
+}
+
 bool query_expect(struct handler *h, const char *const *names, size_t count) {
     for (struct span rest = h->query; rest.len;) {
         struct span value = span_cut(&rest, '&'), name = span_cut(&value, '=');
-        if (name.len == 0 || span_index(name, names, count) != NONE) {
-            decode(h, name, value);
-            continue;
-        }
-        struct spelling spelling = {.word = name};
-        for (size_t i = 0; i < count; i++)
-            spelling_offer(&spelling, names[i]);
-        return handler_refuse(h, CODE_INVALID_REQUEST, "The parameter %.*s is unknown%s%s%s",
-                              SPAN_ARG(text_clip(name, 80)),
-                              spelling.best ? "; did you mean " : ". Remove it.",
-                              spelling.best ? spelling.best : "", spelling.best ? "?" : "");
+        if (name.len && span_index(name, names, count) == NONE)
+            return refuse_unknown(h, "The parameter", "", name, names, count);
+        decode(h, name, value);
     }
     return !h->is_refused;
+}
+
+static bool expect_members(struct handler *h, const char *const *names, size_t count) {
+    const char *name;
+    json_t *value;
+    json_object_foreach(h->json, name, value) {
+        if (span_index(span_of(name), names, count) == NONE)
+            return refuse_unknown(h, "The member", "\"", span_of(name), names, count);
+    }
+    return true;
+}
+
+bool query_read_body(struct handler *h, const char *const *names, size_t count) {
+    struct span text = span_trim(h->request->body);
+    if (text.len > JSON_BODY_MAX)
+        return handler_refuse(h, CODE_BODY_TOO_LARGE, "The body of this route is at most 64 KiB.");
+    json_error_t problem = {0};
+    h->json =
+        text.len ? json_loadb(text.at, text.len, JSON_REJECT_DUPLICATES, &problem) : json_object();
+    if (memory_lacked())
+        return handler_out_of_memory(h);
+    if (!h->json)
+        return handler_refuse(
+            h, CODE_INVALID_REQUEST,
+            "The body is not valid JSON, or has a member twice (line %d, column %d).", problem.line,
+            problem.column);
+    if (!json_is_object(h->json))
+        return handler_refuse(h, CODE_INVALID_REQUEST, "The body must be a JSON object.");
+    return !names || expect_members(h, names, count);
+}
+
+bool query_count(struct handler *h, const char *name, int64_t least, int64_t most, int64_t *count) {
+    const char *text = query_get(h, name);
+    return !text || (span_to_count(span_of(text), count) && *count >= least && *count <= most) ||
+           handler_refuse(h, CODE_INVALID_REQUEST, "%s must be from %" PRId64 " to %" PRId64 ".",
+                          name, least, most);
 }
 
 const char *query_get(struct handler *h, const char *name) {

@@ -21,10 +21,17 @@ extern const char *const caller_names[];
 MUST_USE bool query_read_caller(struct handler *h,
                                 bool (*take)(struct handler *h, int name, struct span value));
 
+/* On the loop. Sets `json` to the body, which is an object, or nothing for an empty one. Unless
+ * `names` is NULL, it may have only those members. */
+MUST_USE bool query_read_body(struct handler *h, const char *const *names, size_t count);
+
 /* For the data API. Allows only these parameters, with values that are plain text. */
 MUST_USE bool query_expect(struct handler *h, const char *const *names, size_t count);
 /* NULL if there is none or it is empty. */
 const char *query_get(struct handler *h, const char *name);
+/* Leaves `count` as it is without that parameter. */
+MUST_USE bool query_count(struct handler *h, const char *name, int64_t least, int64_t most,
+                          int64_t *count);
 bool query_refuse(struct handler *h, const char *parameter, const struct error *error);
 /* From `since`, or `from` and `to`, as the commands read them. */
 MUST_USE bool query_period(struct handler *h, int64_t default_length_us, struct period *period);

@@ -1,14 +1,8 @@
-/* What the file sets, how busy this node is now, and what has been used of the limits. */
+/* What the file sets, and how busy this node is now. */
 #include <math.h>
-#include <stdlib.h>
 
-#include "app/admin/query.h"
 #include "app/admin/routes.h"
 #include "features/telemetry/metrics.h"
-#include "services/quota/spend_flusher.h"
-
-/* A longer page would hold up the other calls on this loop. */
-enum { TENANTS_LISTED = 200 };
 
 static json_t *real_or_null(double value) {
     return isnan(value) ? json_null() : json_real(value);
@@ -57,24 +51,49 @@ static json_t *describe_concurrency(int64_t concurrency) {
     return json_string(concurrency == CONCURRENCY_AUTO ? "auto" : "unlimited");
 }
 
+static json_t *describe_rates(struct admission *admission) {
+    static const char *const names[RATE_UNIT_COUNT] = {"requests_per_minute", "tokens_per_minute",
+                                                       "input_tokens_per_minute",
+                                                       "output_tokens_per_minute"};
+    struct minute_bucket rates[RATE_UNIT_COUNT];
+    admission_rates(admission, rates, clock_now());
+    json_t *limits = json_object();
+    for (int unit = 0; unit < RATE_UNIT_COUNT; unit++) {
+        json_int_t limit = llround(rates[unit].per_minute), left = (json_int_t)rates[unit].level;
+        if (limit)
+            json_object_set_new(limits, names[unit],
+                                json_pack("{sI sI sI}", "limit", limit, "used", limit - left,
+                                          "remaining", MAX(left, 0)));
+    }
+    return limits;
+}
+
+/* The one with no name stands for all that the file does not list. */
+static json_t *describe_model(const struct state *state, const struct model *model) {
+    struct health_view health = health_look(state->models[model->index], 0, true, clock_now());
+    bool has_own_limits = !upstream_shares_admission(model->upstream);
+    return json_pack(
+        "{ss? si si so}", "name", model->name, "replicas_down", __builtin_popcountll(health.down),
+        "replicas_paused", __builtin_popcountll(health.busy), "limits",
+        has_own_limits ? describe_rates(state->admissions[model->index]) : json_object());
+}
+
 static json_t *describe_upstream(const struct state *state, const struct upstream *upstream) {
     const struct config *config = state->config;
     const struct upstream_load *load = state->upstreams[upstream->index];
     json_t *models = json_array();
-    for (size_t i = 0; i < config->model_count; i++) {
-        if (config->models[i].upstream != upstream)
-            continue;
-        struct health_view health = health_look(state->models[i], 0, true, clock_now());
-        json_array_append_new(models,
-                              json_pack("{ss si si}", "name", config->models[i].name,
-                                        "replicas_down", __builtin_popcountll(health.down),
-                                        "replicas_paused", __builtin_popcountll(health.busy)));
+    for (size_t i = 0; i <= config->model_count; i++) {
+        const struct model *model =
+            i < config->model_count ? &config->models[i] : config->unlisted_model;
+        if (model && model->upstream == upstream)
+            json_array_append_new(models, describe_model(state, model));
     }
-    return json_pack("{ss ss si so sI sI so}", "name", upstream->name, "kind",
+    return json_pack("{ss ss si so sI sI so so}", "name", upstream->name, "kind",
                      kind_names[upstream->kind], "replicas", (int)upstream->replica_count,
                      "concurrency", describe_concurrency(upstream->concurrency), "in_flight",
                      (json_int_t)load->in_flight, "queued",
-                     (json_int_t)metrics_queued(state, upstream), "models", models);
+                     (json_int_t)metrics_queued(state, upstream), "limits",
+                     describe_rates(load->admission), "models", models);
 }
 
 static bool serve_queue(struct handler *h) {
@@ -85,66 +104,8 @@ static bool serve_queue(struct handler *h) {
     return handler_respond_json(h, 200, json_pack("{so}", "upstreams", upstreams));
 }
 
-static json_t *describe_spend(const struct use *use) {
-    return json_pack("{sI sf sf sf}", "in_flight", (json_int_t)use->in_flight, "usd_held",
-                     (double)use->held / NANOS_PER_USD, "usd_today",
-                     (double)use->spent_today / NANOS_PER_USD, "usd_this_month",
-                     (double)use->spent_this_month / NANOS_PER_USD);
-}
-
-static json_t *describe_bill(struct ledger *ledger, const struct quota *quota) {
-    if (!quota_caps_spend(quota))
-        return json_null();
-    struct use use = ledger_use(ledger, SPAN_NONE, SPAN_NONE, quota_time_now());
-    json_t *bill = describe_spend(&use);
-    json_object_set_new(bill, "usd_per_day", real_or_null(quota->usd_per_day));
-    json_object_set_new(bill, "usd_per_month", real_or_null(quota->usd_per_month));
-    return bill;
-}
-
-static json_t *describe_tenant(struct span tenant, struct span user, const struct use *use) {
-    json_t *entry = json_pack("{ss% sI sI}", "tenant", tenant.at, tenant.len, "requests",
-                              (json_int_t)ceil(use->requests.level), "tokens",
-                              (json_int_t)ceil(use->tokens.level));
-    if (user.len)
-        json_object_set_new(entry, "user", json_stringn(user.at, user.len));
-    json_object_update_new(entry, describe_spend(use));
-    return entry;
-}
-
-static json_t *describe_tenants(struct ledger *ledger, const struct config *config) {
-    struct tenant_use *tenants = malloc(TENANTS_LISTED * sizeof *tenants);
-    if (!tenants)
-        return NULL;
-    struct ledger_counts counts = ledger_list(ledger, tenants, TENANTS_LISTED, quota_time_now());
-    json_t *list = json_array();
-    for (int64_t i = 0; i < MIN(counts.tenants, TENANTS_LISTED); i++)
-        json_array_append_new(
-            list, describe_tenant(span_of(tenants[i].name), SPAN_NONE, &tenants[i].use));
-    free(tenants);
-    return json_pack("{so so sI sI}", "spend", describe_bill(ledger, &config->spend), "tenants",
-                     list, "tenants_tracked", (json_int_t)counts.tenants, "users_tracked",
-                     (json_int_t)counts.users);
-}
-
-static bool serve_limits(struct handler *h) {
-    static const char *const names[] = {"tenant", "user"};
-    struct ledger *ledger = h->state->commons->ledger;
-    struct span given[COUNT(names)] = {0};
-    ledger_catch_up(ledger, quota_time_now());
-    if (!query_read(h, names, COUNT(names), false, given) || (given[1].at && !given[0].at))
-        return handler_refuse(h, CODE_INVALID_REQUEST,
-                              "The query may be tenant=NAME, or tenant=NAME&user=NAME.");
-    if (!given[0].at)
-        return handler_respond_json(h, 200, describe_tenants(ledger, h->config));
-    struct span tenant = given[0], user = given[1].at ? given[1] : SPAN("");
-    struct use use = ledger_use(ledger, tenant, user, quota_time_now());
-    return handler_respond_json(h, 200, describe_tenant(tenant, user, &use));
-}
-
 const struct route setup_routes[] = {
     {"GET HEAD", "/pacer/workflows", ACCESS_ADMIN, .serve = serve_workflows},
     {"GET HEAD", "/pacer/queue", ACCESS_ADMIN, .serve = serve_queue},
-    {"GET HEAD", "/pacer/limits", ACCESS_ADMIN, .serve = serve_limits},
     {0},
 };

@@ -84,7 +84,7 @@ static void save(struct manage_handler *m, struct database *db, json_t *settings
     if (!text)
         database_fail(db, DATABASE_NO_MEMORY);
     tenant_put(db, m->tenant, span_of(text),
-               manage_audit(m, db, "tenant.set", json_incref(m->body)));
+               manage_audit(m, db, "tenant.set", json_incref(m->handler.json)));
     free(text);
 }
 
@@ -96,9 +96,11 @@ static void put(struct manage_handler *m, struct database *db) {
     if (!before && key_index_tenant_count(m->handler.state->commons->keys) >= KEY_INDEX_MAX) {
         REFUSE(m, CODE_OVERLOADED, "pacer holds %d tenants, which is the most. Delete some.",
                KEY_INDEX_MAX);
-    } else if (tenant_settings_merge(settings, m->body, m->handler.config, &error)) {
-        if (!json_equal(before, settings))
+    } else if (tenant_settings_merge(settings, m->handler.json, m->handler.config, &error)) {
+        bool has_changed = !json_equal(before, settings);
+        if (has_changed)
             save(m, db, settings);
+        handler_tell_change(&m->handler, has_changed);
         manage_answer(m, describe(m->handler.config, m->tenant, settings));
     } else {
         REFUSE(m, CODE_INVALID_REQUEST, "%s.", error.message);
@@ -217,8 +219,8 @@ static bool count_spend(struct handler *h) {
 
 static bool serve_put(struct handler *h) {
     struct manage_handler *m = (struct manage_handler *)h;
-    return may_change(m) && manage_reaches_all_nodes(m) && read_name(m) && manage_read_body(m) &&
-           manage_ask(m, put, count_spend);
+    return may_change(m) && manage_reaches_all_nodes(m) && read_name(m) &&
+           query_read_body(h, NULL, 0) && manage_ask(m, put, count_spend);
 }
 
 static bool serve_delete(struct handler *h) {

@@ -1,7 +1,6 @@
 /* GET /pacer/usage: a tenant's part of the ledger, and what is left of its limits. */
 #include "app/admin/query.h"
 #include "app/admin/routes.h"
-#include "core/policy/quota/allowance.h"
 #include "lib/base/text.h"
 #include "lib/json/write.h"
 #include "services/auth/auth.h"
@@ -13,7 +12,7 @@
 enum { READS_PER_S = 50 };
 
 /* The limits of a tenant, a user or the whole bill, and what this node knows of their use. */
-struct standing {
+struct limited_use {
     struct quota quota;
     struct use use;
 };
@@ -23,47 +22,18 @@ struct usage_handler {
     struct ledger_query query;
     bool is_csv;
     struct span tier;
-    struct standing own, user;
+    struct limited_use own, user;
 };
 
-static void add_amount(struct buf *out, enum quota_key key, const char *name, int64_t amount) {
-    buf_printf(out, "\"%s\":", name);
-    if (key >= QUOTA_DAY)
-        buf_add_text(out, quota_usd_text(amount).text);
-    else
-        buf_add_int(out, amount);
-    buf_add_char(out, ',');
-}
-
-static void add_limit(struct buf *out, enum quota_key key, const struct allowance *allowance) {
-    char time[CLOCK_TEXT_SIZE];
-    clock_format(MAX(allowance->reset_us, 0), time);
-    buf_printf(out, "%s\"%s\":{", span_ends(buf_span(out), "{") ? "" : ",", quota_key_names[key]);
-    add_amount(out, key, "limit", allowance->limit);
-    add_amount(out, key, "used", allowance->used);
-    add_amount(out, key, "remaining", allowance->remaining);
-    add_amount(out, key, "held", allowance->held);
-    buf_add_text(out, "\"resets_at\":");
-    jwrite_string(out, allowance->reset_us == NONE ? SPAN_NONE : span_of(time));
-    buf_add_char(out, '}');
-}
-
 /* The ledger trails this node's memory, but has what that has forgotten or never heard. */
-static void add_limits(struct usage_handler *u, struct standing *standing, struct span user) {
-    struct buf *out = &u->handler.body;
-    struct use *use = &standing->use;
+static void add_limits(struct usage_handler *u, struct limited_use *limited, struct span user) {
+    struct use *use = &limited->use;
     struct spend_total stored = {u->query.tenant, user, .day = use->day};
-    if (quota_caps_spend(&standing->quota))
+    if (quota_caps_spend(&limited->quota))
         ledger_read_total(u->handler.db, &stored);
     use->spent_today = MAX(use->spent_today, stored.today);
     use->spent_this_month = MAX(use->spent_this_month, stored.month);
-    buf_add_char(out, '{');
-    for (enum quota_key key = 0; key < QUOTA_KEY_COUNT; key++) {
-        struct allowance allowance = quota_allowance(&standing->quota, use, key, clock_unix_us());
-        if (allowance.limit != NONE)
-            add_limit(out, key, &allowance);
-    }
-    buf_add_char(out, '}');
+    usage_add_limits(&u->handler.body, &limited->quota, use);
 }
 
 static void read_usage(struct handler *h) {
@@ -148,13 +118,13 @@ static void look_up_limits(struct usage_handler *u) {
     struct ledger *ledger = h->state->commons->ledger;
     struct span tenant = u->query.tenant;
     struct quota_time time = quota_time_now();
-    u->own = (struct standing){h->config->spend, ledger_use(ledger, tenant, SPAN_NONE, time)};
+    u->own = (struct limited_use){h->config->spend, ledger_use(ledger, tenant, SPAN_NONE, time)};
     if (!tenant.at)
         return;
     struct tier tier = auth_plan(&h->state->auth, tenant, SPAN_NONE).tier;
     u->tier = arena_copy(&h->arena, span_of(tier.name));
     u->own.quota = tier.per_tenant;
-    u->user = (struct standing){tier.per_user, ledger_use(ledger, tenant, u->query.user, time)};
+    u->user = (struct limited_use){tier.per_user, ledger_use(ledger, tenant, u->query.user, time)};
 }
 
 static bool serve_usage(struct handler *h) {

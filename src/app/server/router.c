@@ -14,7 +14,8 @@ static const struct route *const tables[] = {
     status_routes, dashboard_routes, setup_routes,        metric_routes,      report_routes,
     trace_routes,  job_routes,       job_stream_routes,   job_submit_routes,  key_routes,
     tenant_routes, batch_routes,     batch_create_routes, file_upload_routes, cache_routes,
-    run_routes,    usage_routes,     otlp_routes,         experiment_routes};
+    run_routes,    usage_routes,     otlp_routes,         experiment_routes,  limit_routes,
+    whatif_routes};
 
 /* `path` is what follows "/v1". */
 static bool find_api(struct span path, enum api *api, bool *counting) {

@@ -19,7 +19,7 @@ static void add_time(struct buf *out, const char *name, int64_t us) {
         buf_printf(out, ",\"%s\":%" PRId64, name, us / 1000000);
 }
 
-const char *batch_view_status(const struct job *job, const struct job_batch *batch) {
+static const char *batch_view_status(const struct job *job, const struct job_batch *batch) {
     bool is_finished = batch->stage == BATCH_FINISHED;
     if (job->total == 0)
         return "failed";

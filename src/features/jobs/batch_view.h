@@ -3,7 +3,6 @@
 #include "features/jobs/batch_rows.h"
 #include "features/jobs/view.h"
 
-const char *batch_view_status(const struct job *job, const struct job_batch *batch);
 /* Each adds one JSON object. */
 void batch_view_add(struct buf *out, const struct job *job, const struct job_batch *batch);
 void batch_view_add_file(struct buf *out, const struct stored_file *file, int64_t retention_us);

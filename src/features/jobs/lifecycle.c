@@ -95,7 +95,7 @@ void lifecycle_pause(struct job_runner *runner, struct job *job) {
              job->id, job->key, job->id);
 }
 
-void lifecycle_resume(struct job_runner *runner, struct span key, bool outlives_key,
+bool lifecycle_resume(struct job_runner *runner, struct span key, bool outlives_key,
                       struct job *job) {
     char id[JOB_ID_SIZE];
     memcpy(id, job->id, sizeof id);
@@ -109,10 +109,11 @@ void lifecycle_resume(struct job_runner *runner, struct span key, bool outlives_
         job_save(&runner->db, job);
     }
     if (!database_commit(&runner->db) || !is_paused)
-        return;
+        return false;
     log_line(LOG_INFO, "%s was resumed%s%.*s", job->id, key.len ? " with the key " : "",
              SPAN_ARG(key));
     loop_post(runner->loop, &runner->turn);
+    return true;
 }
 
 void lifecycle_expire(struct job_runner *runner) {
@@ -139,16 +140,17 @@ static bool decide(struct job_runner *runner, const struct decision *decision, s
     return true;
 }
 
-void lifecycle_decide(struct job_runner *runner, const struct decision *decision, struct job *job) {
+bool lifecycle_decide(struct job_runner *runner, const struct decision *decision, struct job *job) {
     char id[JOB_ID_SIZE];
     memcpy(id, job->id, sizeof id);
     database_begin(&runner->db);
     runner->now_us = clock_unix_us();
     bool has_ended = job_load(&runner->db, span_of(id), job) && decide(runner, decision, job);
     if (!database_commit(&runner->db) || !has_ended)
-        return;
+        return false;
     if (job->state != JOB_EXPIRED && job->state != JOB_CANCELLED)
         log_line(LOG_INFO, "%s was %s%s%s", job->id, view_decision(job),
                  job->decided_by[0] ? " with the key " : "", job->decided_by);
     loop_post(runner->loop, &runner->turn);
+    return true;
 }

@@ -14,11 +14,11 @@ struct decision {
     struct span key, user, reason; /* for the record */
 };
 
-/* Reads `job` anew, and ends it so if it can be. Its state then tells. */
-void lifecycle_decide(struct job_runner *runner, const struct decision *decision, struct job *job);
+/* Reads `job` anew, and ends it so if it can be. False if it has not ended by this. */
+bool lifecycle_decide(struct job_runner *runner, const struct decision *decision, struct job *job);
 
-/* Reads `job` anew, and lets it go on if it is paused. `key` is the admin's, for the log. */
-void lifecycle_resume(struct job_runner *runner, struct span key, bool outlives_key,
+/* Reads `job` anew, and lets it go on; false unless it was paused. `key` is the admin's. */
+bool lifecycle_resume(struct job_runner *runner, struct span key, bool outlives_key,
                       struct job *job);
 
 /* The rest is for inside a transaction. These two leave the saving to the caller. */

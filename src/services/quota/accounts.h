@@ -29,6 +29,8 @@ struct spend_watch {
 struct account {
     struct use use;
     struct spend_watch watch;
+    int64_t
+        refused_with; /* the money that was left, if its latest call was refused for too little */
     struct account_share *share; /* owned; NULL on a single node */
     bool is_capped, monthly;     /* a limit on spend applies; one for the month does */
     bool is_unread;              /* the stored ledger may have spend that it lacks */

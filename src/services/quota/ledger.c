@@ -4,6 +4,8 @@
 #include "lib/base/lock.h"
 #include "services/quota/ledger_parts.h"
 
+enum { BUCKETS_PER_LOCK = 128 };
+
 struct ledger *ledger_new(void) {
     struct ledger *ledger = calloc(1, sizeof *ledger);
     if (!ledger || !(ledger->bill = calloc(1, sizeof *ledger->bill))) {
@@ -107,6 +109,9 @@ static bool weigh(struct ledger *ledger, const struct reservation *reservation, 
     }
     struct quota_verdict verdict = quota_judge(&quota, &use, estimate);
     crossings_note_call(&ledger->crossings, account, &quota, is_cut_off ? NULL : &verdict);
+    if (estimate->cost)
+        account->refused_with =
+            verdict.answer == QUOTA_SPENT ? quota_nanos(verdict.limit - verdict.used) : 0;
     if (account->is_unread && estimate->cost && quota_caps_spend(&quota) &&
         verdict.answer == QUOTA_FITS) {
         verdict = (struct quota_verdict){QUOTA_HELD, "its limit on spend", .wait = NS_PER_S};
@@ -287,28 +292,44 @@ void ledger_pay_in(struct ledger *ledger, const struct ledger_entry *entry,
     }
 }
 
-struct use ledger_use(struct ledger *ledger, struct span tenant, struct span user,
-                      struct quota_time time) {
-    pthread_mutex_lock(&ledger->lock);
-    const struct account *account = find(ledger, tenant, user);
-    struct use use = account ? account->use : (struct use){0};
-    pthread_mutex_unlock(&ledger->lock);
-    use_advance(&use, time);
-    return use;
+static struct standing standing_of(const struct account *account, struct quota_time time) {
+    struct standing standing = {0};
+    if (account)
+        standing = (struct standing){account->use, account->refused_with};
+    use_advance(&standing.use, time);
+    return standing;
 }
 
-struct ledger_counts ledger_list(struct ledger *ledger, struct tenant_use *out, size_t room,
-                                 struct quota_time time) {
+struct standing ledger_standing(struct ledger *ledger, struct span tenant, struct span user,
+                                struct quota_time time) {
     HOLD_LOCK(&ledger->lock);
-    struct ledger_counts counts = {(int64_t)ledger->tenants.by_name.count,
-                                   (int64_t)ledger->users.by_name.count};
-    struct link *link = ledger->tenants.by_use.previous;
-    for (size_t i = 0; i < MIN(room, (size_t)counts.tenants); i++, link = link->previous) {
-        const struct account *account = CONTAINER_OF(link, struct account, by_use);
-        memcpy(out[i].name, account->names, account->tenant_len);
-        out[i].name[account->tenant_len] = '\0';
-        out[i].use = account->use;
-        use_advance(&out[i].use, time);
+    return standing_of(find(ledger, tenant, user), time);
+}
+
+struct use ledger_use(struct ledger *ledger, struct span tenant, struct span user,
+                      struct quota_time time) {
+    return ledger_standing(ledger, tenant, user, time).use;
+}
+
+struct ledger_counts ledger_count(struct ledger *ledger) {
+    HOLD_LOCK(&ledger->lock);
+    return (struct ledger_counts){(int64_t)ledger->tenants.by_name.count,
+                                  (int64_t)ledger->users.by_name.count};
+}
+
+/* The table never grows, so a bucket's number holds while the lock is let go. */
+void ledger_visit_tenants(struct ledger *ledger, standing_visitor *visit, void *context,
+                          struct quota_time time) {
+    const struct map *map = &ledger->tenants.by_name;
+    for (size_t bucket = 0, buckets = 1; bucket < buckets;) {
+        HOLD_LOCK(&ledger->lock);
+        buckets = map->mask + 1;
+        for (size_t end = MIN(bucket + BUCKETS_PER_LOCK, buckets); bucket < end; bucket++) {
+            const struct map_node *node = map->buckets ? map->buckets[bucket] : map->only;
+            for (; node; node = node->next) {
+                const struct account *account = MAP_ITEM(node, struct account, node);
+                visit(context, account_tenant(account), standing_of(account, time));
+            }
+        }
     }
-    return counts;
 }

@@ -90,22 +90,27 @@ void ledger_record_response(struct ledger *ledger, int64_t key, struct span reco
 /* Gives the accounts all that is owed to them now. */
 void ledger_catch_up(struct ledger *ledger, struct quota_time time);
 
+struct standing {
+    struct use use;
+    int64_t refused_with; /* see struct account */
+};
+
 /* Of a user; with none, of the tenant; with neither, of the whole bill. */
+struct standing ledger_standing(struct ledger *ledger, struct span tenant, struct span user,
+                                struct quota_time time);
 struct use ledger_use(struct ledger *ledger, struct span tenant, struct span user,
                       struct quota_time time);
-
-struct tenant_use {
-    char name[IDENTIFIER_MAX + 1];
-    struct use use;
-};
 
 struct ledger_counts {
     int64_t tenants, users;
 };
+struct ledger_counts ledger_count(struct ledger *ledger);
 
-/* Copies up to `room` tenants, the lately used ones first. */
-struct ledger_counts ledger_list(struct ledger *ledger, struct tenant_use *out, size_t room,
-                                 struct quota_time time);
+/* Runs under the lock, so it must be short. The name is borrowed until it returns. */
+typedef void standing_visitor(void *context, struct span tenant, struct standing standing);
+/* Takes the lock for a few at a time, in no order. Not for an event loop: there may be many. */
+void ledger_visit_tenants(struct ledger *ledger, standing_visitor *visit, void *context,
+                          struct quota_time time);
 
 /* Raises an account to what all nodes are known to have spent. */
 void ledger_raise(struct ledger *ledger, const struct spend_total *total, struct quota_time time);

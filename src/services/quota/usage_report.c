@@ -1,13 +1,14 @@
 #include "services/quota/usage_report.h"
 
-#include "core/policy/quota/quota.h"
+#include "core/policy/quota/allowance.h"
 #include "core/trace/form.h"
 #include "lib/base/csv.h"
+#include "lib/json/write.h"
 
 enum { DATE_LENGTH = 10 };
 
-const char *const usage_label_names[BY_DAY + 1] = {"tenant",   "user",  "key",
-                                                   "workflow", "model", "day"};
+static const char *const usage_label_names[BY_DAY + 1] = {"tenant",   "user",  "key",
+                                                          "workflow", "model", "day"};
 
 static const char *const figure_names[LEDGER_FIGURES] = {
     [USED_CALLS] = "calls",
@@ -161,4 +162,36 @@ int64_t usage_add_csv(struct buf *out, struct database *db, const struct ledger_
         buf_printf(out, "%s,", figure_names[figure]);
     buf_add_text(out, "incomplete\n");
     return usage_visit(db, query, add_csv_row, &(struct writing){out, query});
+}
+
+static void add_amount(struct buf *out, enum quota_key key, const char *name, int64_t amount) {
+    buf_printf(out, "\"%s\":", name);
+    if (key >= QUOTA_DAY)
+        buf_add_text(out, quota_usd_text(amount).text);
+    else
+        buf_add_int(out, amount);
+    buf_add_char(out, ',');
+}
+
+static void add_limit(struct buf *out, enum quota_key key, const struct allowance *allowance) {
+    char time[CLOCK_TEXT_SIZE];
+    clock_format(MAX(allowance->reset_us, 0), time);
+    buf_printf(out, "%s\"%s\":{", span_ends(buf_span(out), "{") ? "" : ",", quota_key_names[key]);
+    add_amount(out, key, "limit", allowance->limit);
+    add_amount(out, key, "used", allowance->used);
+    add_amount(out, key, "remaining", allowance->remaining);
+    add_amount(out, key, "held", allowance->held);
+    buf_add_text(out, "\"resets_at\":");
+    jwrite_string(out, allowance->reset_us == NONE ? SPAN_NONE : span_of(time));
+    buf_add_char(out, '}');
+}
+
+void usage_add_limits(struct buf *out, const struct quota *quota, const struct use *use) {
+    buf_add_char(out, '{');
+    for (enum quota_key key = 0; key < QUOTA_KEY_COUNT; key++) {
+        struct allowance allowance = quota_allowance(quota, use, key, clock_unix_us());
+        if (allowance.limit != NONE)
+            add_limit(out, key, &allowance);
+    }
+    buf_add_char(out, '}');
 }

@@ -1,11 +1,9 @@
 /* usage_report.h: the ledger's sums as JSON or CSV, for `pacer usage` and GET /pacer/usage.
  * On the connection's thread; failures are left in the database and the buffer. */
 #pragma once
-#include "lib/base/human.h"
+#include "core/policy/quota/quota.h"
 #include "services/quota/ledger_table.h"
 #include "services/store/period.h"
-
-extern const char *const usage_label_names[BY_DAY + 1];
 
 /* From names with commas between. The error goes after the name of the flag or parameter. */
 MUST_USE bool usage_choose_labels(struct ledger_query *query, const char *list,
@@ -26,3 +24,6 @@ int64_t usage_visit(struct database *db, const struct ledger_query *query, usage
 /* The members of an object, without its braces. */
 int64_t usage_add_json(struct buf *out, struct database *db, const struct ledger_query *query);
 int64_t usage_add_csv(struct buf *out, struct database *db, const struct ledger_query *query);
+
+/* An object with each limit that is set, and how much of it is used. Any thread. */
+void usage_add_limits(struct buf *out, const struct quota *quota, const struct use *use);

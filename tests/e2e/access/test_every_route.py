@@ -75,6 +75,8 @@ ROWS = [
             "/pacer/traces",
         ]
     ),
+    Row("POST /pacer/whatif", ADMINS, body={"traffic": 2}),
+    Row("POST /pacer/experiments/*/stop", ADMINS, "/pacer/experiments/tried/stop"),
     Row("GET HEAD /pacer/traces/**", ADMINS, "/pacer/traces/{call}"),
     Row("POST /pacer/jobs/?", SPEAKERS, body={"requests": items(1)}),
     Row("GET /pacer/jobs/?", SPEAKERS | {"other workflow"}),
@@ -213,6 +215,7 @@ def state_of(gateway, things):
         read("/pacer/memo/note").body,
         [read(path).json for path in ("/v1/files", "/v1/batches")],
         read("/pacer/audit?tenant=acme").json,
+        read("/pacer/experiments").json["experiments"][0]["state"],
     ]
 
 
@@ -242,6 +245,8 @@ def test_every_route_with_every_role(start_gateway, start_upstream):
         "cache": {"ttl": "1h", "scope": "tenant"},
         "rules": [{"when": {"risk": "high"}, "set": {"approval": {}}}],
     }
+    experiment = {"set": {"max_output_tokens": 5}, "mode": "shadow", "share": "10%", "margin": "2%"}
+    config["workflows"]["tried"] = {"models": ["m"], "experiment": experiment}
     gateway = start_gateway(config)
     keys, things = make_keys(gateway), make_things(gateway)
     assert keys.keys() == ROLES

@@ -74,7 +74,7 @@ static void passing_names_take_turns_in_a_bounded_table(void **state) {
         assert_int_equal(flood(ledger, &one_a_minute, NULL, 500, time), 500);
         assert_int_equal(call(ledger, &one_a_minute, "steady", NULL, time), LIMITED);
     }
-    assert_int_equal(ledger_list(ledger, NULL, 0, AT(0, 0)).tenants, ROOM);
+    assert_int_equal(ledger_count(ledger).tenants, ROOM);
     ledger_free(ledger);
 }
 
