@@ -59,18 +59,6 @@ export interface Setup {
   tiers: string[];
 }
 
-export interface Queue {
-  upstreams: {
-    name: string;
-    kind: string;
-    replicas: number;
-    concurrency: number | string;
-    in_flight: number;
-    queued: number;
-    models: { name: string; replicas_down: number; replicas_paused: number }[];
-  }[];
-}
-
 export interface Attempt {
   model: string | null;
   reason: string | null;
@@ -119,35 +107,4 @@ export interface Listed {
   next: string | null;
   /** The search stopped early, and had got this far. */
   searched_from: string | null;
-}
-
-export interface Withheld {
-  index: number;
-  tool_calls: { name: string | null; arguments: unknown }[];
-  body: unknown;
-}
-
-export interface Job extends Row {
-  id: string;
-  state: string;
-  workflow: string;
-  tenant: string;
-  total: number;
-  done: number;
-  failed: number;
-  eta_s: Amount;
-  waiting_on: string | null;
-  expires_at: string | null;
-  created_at: string;
-  ended_at: string | null;
-  error: { code: string } | null;
-  approval: {
-    withheld: number;
-    expires_at: string | null;
-    decision: string | null;
-    decided_by: string | null;
-    reason: string | null;
-    /** For an approver's key only. */
-    items?: Withheld[];
-  } | null;
 }

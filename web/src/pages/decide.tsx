@@ -1,175 +1,214 @@
-// The dialogs that cancel, resume, approve and reject a job.
-import { useEffect, useRef, useState } from "preact/hooks";
+// The dialogs that cancel, resume, approve and reject a job. Another may have decided meanwhile, so
+// each goes by the job as it is now, and tells what came of it.
+import { useEffect, useState } from "preact/hooks";
 
-import { accessKey, asFailure, refreshAll, request } from "../api";
-import type { Job, Withheld } from "../data";
-import { count, printable, printableLines } from "../format";
-import { Name, type Parent, Problem } from "../parts/basics";
-import { KEY_PATTERN } from "../parts/unlock";
+import { type Job, send } from "../admin";
+import { accessKey, asFailure, Failure, request, useData } from "../api";
+import { count, plural, printable, printableLines } from "../format";
+import { Dialog } from "../parts/action";
+import { Name, Problem } from "../parts/basics";
+import { Change, type Closable, KeyField, nothingDone, textOf } from "../parts/change";
 
-interface Props {
+const ANSWERS_AT_A_TIME = 50;
+
+interface Props extends Closable {
   job: Job;
-  onClose: () => void;
 }
 
-/** Each button of the form names its action. `act` gives true when the dialog's work is done. */
-function Dialog(
-  props: Props &
-    Parent & { title: string; act: (action: string, form: FormData) => Promise<boolean> },
-) {
-  const dialog = useRef<HTMLDialogElement>(null);
-  const [problem, setProblem] = useState("");
-  useEffect(() => dialog.current?.showModal(), []);
-  const submit = async (event: SubmitEvent) => {
-    event.preventDefault();
-    const action = (event.submitter as HTMLButtonElement).value;
-    try {
-      setProblem("");
-      if (!action || (await props.act(action, new FormData(event.target as HTMLFormElement))))
-        dialog.current?.close();
-    } catch (error) {
-      setProblem(asFailure(error).message);
-    }
-    refreshAll();
+function Subject({ job }: { job: Job }) {
+  return (
+    <p class="faint">
+      <Name of={job.workflow} /> for <Name of={job.tenant} />, <code>{job.id}</code>
+    </p>
+  );
+}
+
+/** What has become of a job, to follow "it". */
+function fateOf({ state, approval }: Job): string {
+  const by = approval?.decided_by ? ` by ${approval.decided_by}` : "";
+  if (approval?.decision === "approved") return `was approved${by}, and its answers are released`;
+  if (state === "cancelled" || state === "rejected") return `was ${state} already${by && `,${by}`}`;
+  return /ed$/.test(state) ? `has ${state}` : `is ${state.replace("_", " ")}`;
+}
+
+export function Cancel({ job, onClose }: Props) {
+  const act = async () => {
+    const { changed, answer } = await send<Job>("POST", `jobs/${job.id}/cancel`);
+    if (!changed) return nothingDone(`Nothing was cancelled: the job ${fateOf(answer)}.`);
+    const dropped =
+      answer.approval && `, and ${plural(answer.approval.withheld, "answer")} dropped`;
+    return `Cancelled the job, with ${plural(answer.total - answer.done, "item")} not run${dropped ?? ""}.`;
   };
+  const words = { title: "Cancel this job?", verb: "Cancel the job", keep: "Keep it" };
   return (
-    <dialog ref={dialog} class="broad" aria-label={props.title} onClose={props.onClose}>
-      <form class="form" onSubmit={submit}>
-        <h2 class="subject">{props.title}</h2>
-        <p class="faint">
-          <Name of={props.job.workflow} /> for <Name of={props.job.tenant} />,{" "}
-          <code>{props.job.id}</code>
-        </p>
-        {props.children}
-        {problem && <Problem>{printable(problem)}</Problem>}
-      </form>
-    </dialog>
+    <Change {...words} danger act={act} onClose={onClose}>
+      <Subject job={job} />
+      <p>
+        Done: {count(job.done)} of {plural(job.total, "item")}. No more will run, and any answer
+        that awaits approval is dropped.
+      </p>
+    </Change>
   );
 }
 
-export function Cancel(props: Props) {
-  const { id, done, total } = props.job;
-  const cancel = async () => !!(await request(`jobs/${id}/cancel`, { method: "POST" }));
+export function Resume({ job, onClose }: Props) {
+  const act = async () => {
+    const { changed, answer } = await send<Job>("POST", `jobs/${job.id}/resume`);
+    return changed
+      ? `Resumed the job, with ${plural(answer.total - answer.done, "item")} to run.`
+      : nothingDone(`Nothing was resumed: the job ${fateOf(answer)}.`);
+  };
+  const words = { title: "Resume this job?", verb: "Resume the job", keep: "Leave it paused" };
   return (
-    <Dialog {...props} title="Cancel this job?" act={cancel}>
+    <Change {...words} act={act} onClose={onClose}>
+      <Subject job={job} />
       <p>
-        {count(done)} of {count(total)} items are done. No more will run, and any answer that awaits
-        approval is dropped.
+        The key that submitted it was removed. The rest, {plural(job.total - job.done, "item")},
+        will run at its tenant's cost. If that key was leaked, cancel the job instead.
       </p>
-      <p class="actions">
-        <button>Keep it</button>
-        <button class="danger" value="cancel">
-          Cancel the job
-        </button>
-      </p>
-    </Dialog>
+    </Change>
   );
 }
 
-export function Resume(props: Props) {
-  const { id, done, total } = props.job;
-  const resume = async () => !!(await request(`jobs/${id}/resume`, { method: "POST" }));
-  return (
-    <Dialog {...props} title="Resume this job?" act={resume}>
-      <p>
-        The key that submitted it was removed. Its other {count(total - done)} items will run at its
-        tenant's cost. If that key was leaked, cancel the job instead.
-      </p>
-      <p class="actions">
-        <button>Leave it paused</button>
-        <button class="primary" value="resume">
-          Resume the job
-        </button>
-      </p>
-    </Dialog>
-  );
+type Parts = string | null | { text?: string; refusal?: string; content?: Parts }[];
+
+interface Withheld {
+  index: number;
+  custom_id: unknown;
+  tool_calls: { name: string | null; arguments: unknown }[];
+  body: {
+    choices?: { text?: string; message?: { content?: Parts; refusal?: string } }[];
+    content?: Parts;
+    output?: Parts;
+  } | null;
 }
 
 /** An approver must see the digits that the model wrote, and not the nearest double. */
-function parseExactly(text: string): Job {
+function parseExactly(line: string): Withheld {
   const { rawJSON } = JSON as { rawJSON?: (source: string) => unknown };
-  return JSON.parse(text, (_, value, context?: { source: string }) =>
+  return JSON.parse(line, (_, value, context?: { source: string }) =>
     typeof value === "number" && rawJSON && context && String(value) !== context.source
       ? rawJSON(context.source)
       : value,
   );
 }
 
-function Answer({ item }: { item: Withheld }) {
-  const text = (value: unknown) =>
+function textIn(parts: Parts | undefined): string {
+  if (!Array.isArray(parts)) return typeof parts === "string" ? parts : "";
+  const texts = parts.map((part) => part?.text ?? part?.refusal ?? textIn(part?.content));
+  return texts.filter(Boolean).join("\n\n");
+}
+
+function Answer({ line }: { line: string }) {
+  const { index, custom_id, tool_calls, body } = parseExactly(line);
+  const choices = body?.choices?.map(({ text, message }) => message ?? { text });
+  const said = textIn(choices ?? body?.content ?? body?.output);
+  const shown = (value: unknown) =>
     printableLines(typeof value === "string" ? value : JSON.stringify(value ?? null, null, 2));
+  const [isOpen, setOpen] = useState(!said && !tool_calls.length);
   return (
-    <div class="withheld">
-      {item.tool_calls.map(({ name, arguments: given }, i) => (
+    <li class="withheld">
+      <h3>
+        Item {index} {custom_id != null && <small>{shown(custom_id)}</small>}
+      </h3>
+      {said && <p class="said">{printableLines(said)}</p>}
+      {tool_calls.map(({ name, arguments: given }, i) => (
         <div key={i}>
           Calls <b>{printable(name ?? "a tool")}</b> with
-          <pre>{text(given)}</pre>
+          <pre>{shown(given)}</pre>
         </div>
       ))}
-      <details open={!item.tool_calls.length}>
-        <summary>The whole answer to item {item.index}</summary>
-        <pre>{text(item.body)}</pre>
+      <details open={isOpen} onToggle={(event) => setOpen(event.currentTarget.open)}>
+        <summary>The whole answer, as JSON</summary>
+        {isOpen && <pre>{shown(body)}</pre>}
       </details>
-    </div>
+    </li>
   );
 }
 
-export function Review(props: Props) {
-  const { id, approval } = props.job;
-  // An admin need not be an approver. A key given here is forgotten with the dialog.
-  const [seen, setSeen] = useState<{ key: string; items?: Withheld[] } | null>(null);
-  const look = async (key: string) => {
-    const job = parseExactly(await (await request(`jobs/${id}`, {}, key)).text());
-    setSeen({ key, items: job.approval?.items });
-  };
-  useEffect(() => void look(accessKey.get()).catch(() => setSeen({ key: accessKey.get() })), []);
-  const act = async (action: string, form: FormData) => {
-    if (action === "look") return look(String(form.get("key")).trim()).then(() => false);
-    const body = JSON.stringify({ reason: form.get("reason") || null });
-    return !!(await request(`jobs/${id}/${action}`, { method: "POST", body }, seen?.key));
-  };
-  const unseen = (approval?.withheld ?? 0) - (seen?.items?.length ?? 0);
+function Answers({ lines }: { lines: string[] }) {
+  const [shown, setShown] = useState(ANSWERS_AT_A_TIME);
   return (
-    <Dialog {...props} title="Release this answer?" act={act}>
-      {seen && !seen.items && (
-        <label>
-          {seen.key === accessKey.get()
-            ? "An approver's key"
-            : "That key is no approver's. Give another"}
-          <input name="key" type="password" required pattern={KEY_PATTERN} autoComplete="off" />
-        </label>
-      )}
-      {seen?.items?.map((item) => (
-        <Answer key={item.index} item={item} />
-      ))}
-      {seen?.items && unseen > 0 && (
+    <>
+      <ol class="answers" tabIndex={0} aria-label="Withheld answers">
+        {lines.slice(0, shown).map((line, i) => (
+          <Answer key={i} line={line} />
+        ))}
+      </ol>
+      {lines.length > shown && (
         <p class="notice">
-          The decision also covers {count(unseen)} answers that are not shown here.
+          These are {count(shown)} of the {count(lines.length)} answers that a decision covers.
+          <button type="button" onClick={() => setShown(shown + ANSWERS_AT_A_TIME)}>
+            Show more
+          </button>
         </p>
       )}
-      {seen?.items && (
+    </>
+  );
+}
+
+/** An admin need not be an approver. A key given here is forgotten with the dialog. */
+function useWithheld(id: string) {
+  const [seen, setSeen] = useState<{ key?: string; lines?: string[]; failure?: Failure }>({});
+  const look = async (key: string) => {
+    const text = await (await request(`jobs/${id}/withheld`, {}, key)).text();
+    setSeen({ key, lines: text.split("\n").filter(Boolean) });
+  };
+  useEffect(() => {
+    look(accessKey.get()).catch((error) => setSeen({ failure: asFailure(error) }));
+  }, []);
+  return { ...seen, look };
+}
+
+export function Review({ job: first, onClose }: Props) {
+  const job = useData<Job>(`jobs/${first.id}`).data ?? first;
+  const { key, lines, failure, look } = useWithheld(job.id);
+  const answers = plural(job.approval?.withheld, "answer");
+  const act = async (action: string, form: FormData) => {
+    if (action === "look") return look(textOf(form, "key")).then(() => null);
+    const reason = { reason: textOf(form, "reason") || null };
+    const verb = action === "approve" ? "approved" : "rejected";
+    const sent = await send<Job>("POST", `jobs/${job.id}/${action}`, reason, key).catch((error) => {
+      const { status, message } = asFailure(error);
+      throw status === 409 ? new Failure(status, `Nothing was ${verb}. ${message}`) : error;
+    });
+    if (!sent.changed) return nothingDone(`Nothing was changed: the job ${fateOf(sent.answer)}.`);
+    return `The job is ${verb}, and ${answers} ${action === "approve" ? "released" : "dropped"}.`;
+  };
+  const isOpen = job.state === "awaiting_approval";
+  const needsKey = isOpen && failure?.status === 403;
+  return (
+    <Dialog title={`Release ${answers}?`} act={act} onClose={onClose}>
+      <Subject job={job} />
+      {!isOpen && <p class="notice">There is nothing to decide: it {printable(fateOf(job))}.</p>}
+      {needsKey && <KeyField>An approver's key</KeyField>}
+      {failure && failure.status !== 403 && <Problem>{printable(failure.message)}</Problem>}
+      {lines && <Answers lines={lines} />}
+      {isOpen && lines && (
         <label>
           Reason, for the record
           <textarea name="reason" rows={2} maxLength={300} />
         </label>
       )}
       <p class="actions">
-        {seen && !seen.items && (
-          <button class="primary" value="look">
-            Show the answer
+        {needsKey && (
+          <button key="look" class="primary" value="look">
+            Show the answers
           </button>
         )}
-        <button formNoValidate>Close</button>
-        {seen?.items && (
-          <button class="danger" value="reject">
-            Reject
-          </button>
+        {isOpen && lines && (
+          <>
+            <button class="primary" value="approve">
+              Approve
+            </button>
+            <button class="danger" value="reject">
+              Reject
+            </button>
+          </>
         )}
-        {seen?.items && (
-          <button class="primary" value="approve">
-            Approve
-          </button>
-        )}
+        <button key="close" formNoValidate>
+          Close
+        </button>
       </p>
     </Dialog>
   );

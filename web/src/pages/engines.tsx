@@ -1,6 +1,6 @@
 // What the engines say of themselves.
 import { useData } from "../api";
-import { figure, type Row, type Series } from "../data";
+import type { Row, Series } from "../data";
 import { duration, printable, rate, share } from "../format";
 import { Await, Badge, Card, Empty, Name } from "../parts/basics";
 import { Chart, lineOf } from "../parts/chart";
@@ -49,12 +49,12 @@ const COLUMNS: Column<Engine>[] = [
     title: "Replica",
     cell: (engine) => <Name of={nameOf(engine)} to={{ engine: nameOf(engine) }} />,
   },
-  { title: "Metrics", cell: (engine) => <State engine={engine} /> },
+  { title: "Metrics", class: "wraps", cell: (engine) => <State engine={engine} /> },
   figureColumn("Running", "running"),
   figureColumn("Waiting", "waiting"),
   figureColumn("KV use", "kv_use"),
   figureColumn("Prefix hits", "prefix_hit_rate"),
-  figureColumn("Preempted a second", "preemptions_per_s"),
+  figureColumn("Preempted a second", "preemptions_per_s", "extra"),
   figureColumn("Queue", "queue_ms"),
   figureColumn("Prefill", "prefill_ms"),
   figureColumn("Decode", "decode_ms"),
@@ -88,7 +88,8 @@ export function Engines() {
   const chosen = place.use().engine;
   const shown =
     engines.find((engine) => nameOf(engine) === chosen) ??
-    engines.find((engine) => figure(engine, "running") != null);
+    engines.find(({ series }) => series.length) ??
+    engines.find(({ up }) => up);
   return (
     <>
       <Card title="Engines" note="now">

@@ -1,59 +1,22 @@
-import { useState } from "preact/hooks";
-
+import type { Job } from "../admin";
 import { useData } from "../api";
-import type { Job } from "../data";
-import { count, duration, moment, printable, titled } from "../format";
-import { Await, Badge, Card, Choice, Empty, Link, Name, type Tone } from "../parts/basics";
-import { percent } from "../parts/budget";
+import { moment, titled } from "../format";
+import { Await, Card, Choice, Empty, Link, Name } from "../parts/basics";
+import { useDialog } from "../parts/change";
+import { Pager } from "../parts/paging";
 import { type Column, figureColumn, Table } from "../parts/table";
 import { pick, place } from "../place";
-import { Cancel, Resume, Review } from "./decide";
+import { Actions, noteOn, OneJob, Progress, State, TONES } from "./job";
 
-const TONES = new Map<string, Tone>([
-  ["queued", "plain"],
-  ["running", "busy"],
-  ["paused", "warn"],
-  ["awaiting_approval", "warn"],
-  ["succeeded", "good"],
-  ["failed", "bad"],
-  ["cancelled", "plain"],
-  ["rejected", "plain"],
-  ["expired", "bad"],
-]);
-
-function State({ job: { state, failed } }: { job: Job }) {
-  if (state === "succeeded" && failed > 0) return <Badge tone="warn">Partly failed</Badge>;
-  return <Badge tone={TONES.get(state) ?? "plain"}>{titled(state)}</Badge>;
-}
-
-function Progress({ job: { done, total } }: { job: Job }) {
-  return (
-    <span class="meter level">
-      <span class="track">
-        <i style={{ width: percent(done / total) }} />
-      </span>
-      <small>
-        {count(done)} of {count(total)}
-      </small>
-    </span>
-  );
-}
-
-function noteOn({ state, failed, waiting_on, eta_s, expires_at, error, approval }: Job): string {
-  const notes = [
-    failed > 0 && `${count(failed)} failed`,
-    state === "running" && waiting_on && `waiting on ${waiting_on}`,
-    state === "paused" && `its key was removed · expires ${moment(expires_at)}`,
-    state === "running" && eta_s != null && `about ${duration(eta_s * 1000)} left`,
-    state === "awaiting_approval" && `expires ${moment(approval?.expires_at)}`,
-    (state === "failed" || state === "expired") && error?.code,
-    approval?.decided_by && `${approval.decision} by ${approval.decided_by}`,
-    approval?.reason,
-  ];
-  return notes.filter(Boolean).join(" · ");
-}
+const STATES = [...TONES.keys()].map((state): [string, string] => [state, titled(state)]);
 
 function NoJobs() {
+  if (place.use().state)
+    return (
+      <Empty title="No job is in that state">
+        <Link to={{ state: null, before: null }}>Show all jobs</Link>
+      </Empty>
+    );
   return (
     <Empty title="No jobs">
       <p>
@@ -64,47 +27,42 @@ function NoJobs() {
   );
 }
 
-export function Jobs() {
-  const params = place.use();
-  const loaded = useData<{ jobs: Job[]; next: string | null }>(
-    "jobs",
-    pick(params, ["state", "before"]),
-  );
-  const [open, setOpen] = useState<{ job: Job; Dialog: typeof Cancel } | null>(null);
-  const actions = (job: Job) => (
-    <span class="actions">
-      {job.state === "awaiting_approval" && (
-        <button class="primary" onClick={() => setOpen({ job, Dialog: Review })}>
-          Review
-        </button>
-      )}
-      {job.state === "paused" && (
-        <button class="primary" onClick={() => setOpen({ job, Dialog: Resume })}>
-          Resume
-        </button>
-      )}
-      {!job.ended_at && <button onClick={() => setOpen({ job, Dialog: Cancel })}>Cancel</button>}
+/** Two names in one cell leave room for the buttons. */
+function Subject({ job }: { job: Job }) {
+  return (
+    <span class="two-lines" title={job.id}>
+      <span>
+        <Name of={job.workflow} to={{ page: "jobs", id: job.id }} />
+      </span>
+      <small>
+        <Name of={job.tenant} />
+      </small>
     </span>
   );
+}
+
+function AllJobs() {
+  const params = place.use();
+  const query = pick(params, ["state", "before"]);
+  const loaded = useData<{ jobs: Job[]; next: string | null }>("jobs", query);
+  const [dialog, open] = useDialog();
   const columns: Column<Job>[] = [
-    { title: "Workflow", cell: (job) => <Name of={job.workflow} /> },
+    { title: "Workflow and tenant", cell: (job) => <Subject job={job} /> },
     { title: "State", cell: (job) => <State job={job} /> },
-    { title: "Tenant", cell: (job) => <Name of={job.tenant} /> },
     { title: "Created", cell: (job) => moment(job.created_at) },
     { ...figureColumn("Cost", "cost_usd", "spaced"), sort: undefined },
     { title: "Progress", class: "whole", cell: (job) => <Progress job={job} /> },
-    { title: "Note", class: "whole prose faint", cell: (job) => printable(noteOn(job)) },
-    { title: "Id", class: "minor faint", cell: (job) => <code>{job.id}</code> },
-    { title: "Actions", class: "whole number", cell: actions },
+    { title: "Note", class: "whole prose fill faint", cell: noteOn },
+    { title: "Id", class: "extra faint", cell: (job) => <code>{job.id}</code> },
+    { title: "Actions", class: "whole number", cell: (job) => <Actions job={job} open={open} /> },
   ];
-  const states = [...TONES.keys()].map((state): [string, string] => [state, titled(state)]);
   const tools = (
     <Choice
       title="State"
       name="state"
       value={params.state}
       resets={{ before: null }}
-      choices={[["", "Any state"], ...states]}
+      choices={[["", "Any state"], ...STATES]}
     />
   );
   return (
@@ -117,16 +75,16 @@ export function Jobs() {
             ) : (
               <NoJobs />
             )}
-            {(next || params.before) && (
-              <footer>
-                {params.before && <Link to={{ before: null }}>Back to the latest</Link>}
-                {next && <Link to={{ before: next }}>Older jobs</Link>}
-              </footer>
-            )}
+            <Pager of="jobs" next={next} />
           </>
         )}
       </Await>
-      {open && <open.Dialog job={open.job} onClose={() => setOpen(null)} />}
+      {dialog}
     </Card>
   );
+}
+
+export function Jobs() {
+  const { id } = place.use();
+  return id ? <OneJob key={id} id={id} /> : <AllJobs />;
 }

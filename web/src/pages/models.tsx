@@ -40,17 +40,17 @@ const LABELS = "workflow tier tenant status upstream route error_code cache rule
   " ",
 );
 const FIGURES = [
-  figureColumn("Calls", "calls"),
+  figureColumn("Calls", "calls", "named"),
   figureColumn("In budget", "attainment"),
-  figureColumn("First token p50", "ttft_ms.p50"),
-  figureColumn("p95", "ttft_ms.p95"),
+  figureColumn("First token p50", "ttft_ms.p50", "extra"),
+  figureColumn("First token p95", "ttft_ms.p95"),
   figureColumn("Per token p50", "tpot_ms.p50"),
   figureColumn("Total p95", "total_ms.p95"),
   figureColumn("Tokens in", "input_tokens.mean"),
-  figureColumn("Out", "output_tokens.mean"),
+  figureColumn("Tokens out", "output_tokens.mean"),
   figureColumn("Errors", "error_rate"),
   figureColumn("Cached", "cache_hit_rate"),
-  figureColumn("Saved", "saved_usd"),
+  figureColumn("Saved", "saved_usd", "extra"),
   figureColumn("Cost", "cost_usd"),
 ];
 const STREAMS_ONLY = "Only streamed answers have this figure.";
@@ -131,7 +131,7 @@ function Groups({ report, by }: { report: Report; by: string }) {
   const columns = [labelColumn(by, narrow), ...FIGURES];
   return (
     <Card title="Breakdown" tools={tools}>
-      <Table rows={report.rows} columns={columns} keyOf={(row) => row[by]} />
+      <Table rows={report.rows} columns={columns} keyOf={(row) => row[by]} tiles />
     </Card>
   );
 }

@@ -1,33 +1,35 @@
+import type { TenantUse } from "../admin";
 import { useData } from "../api";
 import { figure, type Report, type Row } from "../data";
-import { count, share } from "../format";
+import { share } from "../format";
 import { Csv } from "../parts/action";
-import { Await, Card } from "../parts/basics";
-import { Meter, percent } from "../parts/budget";
+import { Await, Card, Link, Name } from "../parts/basics";
+import { percent } from "../parts/budget";
+import { useDialog } from "../parts/change";
+import { Cut } from "../parts/paging";
 import { NoCalls, Reported } from "../parts/report";
 import { type Column, figureColumn, labelColumn, Table } from "../parts/table";
-import { useScope } from "../place";
+import { place, useScope } from "../place";
+import { AuditCard } from "./audit";
+import { KeysCard } from "./keys";
+import { PlanActions, Plans } from "./plans";
+import { BillCard, LimitsCard, Status, toTenant, useLimits } from "./usage";
 
 /** Any other would make a long range read every trace. */
 export const TENANT_FILTERS = ["tier", "tenant"];
-
-interface Limits {
-  spend: Row | null;
-  tenants: Row[];
-}
+const TENANTS_MAX = 200;
 
 const FIGURES = [
   figureColumn("Calls", "calls"),
-  figureColumn("In budget", "attainment"),
-  figureColumn("First token p95", "ttft_ms.p95"),
-  figureColumn("Queue p95", "queue_ms.p95"),
-  figureColumn("Total p95", "total_ms.p95"),
-  figureColumn("Errors", "error_rate"),
-  figureColumn("Refused", "refusal_rate"),
-  figureColumn("Timeouts", "timeout_rate"),
   figureColumn("Cost", "cost_usd"),
+  figureColumn("In budget", "attainment"),
+  figureColumn("Refused", "refusal_rate"),
+  figureColumn("Errors", "error_rate"),
+  figureColumn("Timeouts", "timeout_rate", "extra"),
+  figureColumn("First token p95", "ttft_ms.p95"),
+  figureColumn("Queue p95", "queue_ms.p95", "extra"),
+  figureColumn("Total p95", "total_ms.p95"),
 ];
-
 function shareColumn({ total }: Report): Column<Row> {
   const cell = (row: Row) => {
     const part = (figure(row, "calls") ?? 0) / (figure(total, "calls") || 1);
@@ -43,16 +45,30 @@ function shareColumn({ total }: Report): Column<Row> {
   return { title: "Share of calls", class: "minor", cell };
 }
 
+/** A refused call is in no budget, so the figures alone would show a blocked tenant as healthy. */
+function useStatusColumn(): Column<Row> {
+  const held = useLimits().data?.tenants.filter((use) => use.blocked_by || use.suspended);
+  const cell = (row: Row) => {
+    const use = held?.find(({ tenant }) => tenant === row.tenant);
+    return use && <Status of={use} />;
+  };
+  return { title: "Now", cell };
+}
+
 function TenantTable() {
   const query = { ...useScope(TENANT_FILTERS), by: "tenant,tier" };
-  const report = useData<Report>("report", query);
-  const names = [
-    labelColumn("tenant", (tenant) => ({ page: "calls", tenant })),
+  const sorted = place.use().sort?.replace(/^-/, "");
+  const order = FIGURES.find(({ sort }) => sort?.[0] === (sorted ?? "")) ?? FIGURES[1];
+  const report = useData<Report & { groups?: number }>("report", query);
+  const toOne = (name: string) => (name === "(other)" ? {} : toTenant(name));
+  const columns = [
+    labelColumn("tenant", toOne),
+    useStatusColumn(),
     labelColumn("tier"),
+    ...FIGURES,
   ];
-  const note = report.data && `${count(report.data.rows.length)} in this range`;
   return (
-    <Card title="Tenants" note={note} tools={<Csv path="report" params={query} />}>
+    <Card title="Tenants" note="in this range" tools={<Csv path="report" params={query} />}>
       <Await for={report}>
         {(data) => (
           <>
@@ -63,10 +79,15 @@ function TenantTable() {
             )}
             <Table
               rows={data.rows}
-              columns={[...names, shareColumn(data), ...FIGURES]}
+              columns={columns}
               keyOf={(row) => [row.tenant, row.tier]}
-              order="-calls"
+              order="-cost_usd"
+              tiles
             />
+            <Cut shown={TENANTS_MAX} total={data.groups ?? 0} of="tenants">
+              They are the highest in “{order?.title}”, and “(other)” sums the rest. The CSV has
+              all.
+            </Cut>
           </>
         )}
       </Await>
@@ -74,59 +95,60 @@ function TenantTable() {
   );
 }
 
-function Spending() {
-  const { data } = useData<Limits>("limits");
-  if (!data?.spend && !data?.tenants.length) return null;
-  const bill = data.spend;
-  const columns = [
-    labelColumn("tenant"),
-    figureColumn("In flight", "in_flight"),
-    figureColumn("Recent requests", "requests"),
-    figureColumn("Recent tokens", "tokens"),
-    figureColumn("Spent today", "usd_today"),
-    figureColumn("This month", "usd_this_month"),
-  ];
+function Traffic() {
+  const query = { ...useScope(TENANT_FILTERS), by: "tier" };
+  const report = useData<Report>("report", query);
   return (
-    <Card title="Limits in use" note="now; days are UTC">
-      {bill && (
-        <div class="pair">
-          <span class="faint">All spend today</span>
-          <Meter row={bill} column="usd_today" limit={figure(bill, "usd_per_day")} />
-          <span class="faint">This month</span>
-          <Meter row={bill} column="usd_this_month" limit={figure(bill, "usd_per_month")} />
-        </div>
+    <Reported for={report} empty={<NoCalls />}>
+      {(data) => (
+        <>
+          <TenantTable />
+          <Card title="Tiers" note="in this range" tools={<Csv path="report" params={query} />}>
+            <Table
+              rows={data.rows}
+              columns={[labelColumn("tier", (tier) => ({ tier })), shareColumn(data), ...FIGURES]}
+              keyOf={(row) => row.tier}
+              tiles
+            />
+          </Card>
+        </>
       )}
-      {data.tenants.length > 0 && (
-        <Table
-          rows={data.tenants}
-          columns={columns}
-          keyOf={(row) => row.tenant}
-          order="-usd_today"
-        />
-      )}
-    </Card>
+    </Reported>
+  );
+}
+
+function Tenant({ name }: { name: string }) {
+  const { data } = useData<TenantUse>("limits", { tenant: name });
+  const [dialog, open] = useDialog();
+  return (
+    <div class="stack">
+      <div class="line">
+        <h2 class="subject">
+          <Name of={name} />
+        </h2>
+        <Link to={{ page: "calls", tenant: name }}>Its calls</Link>
+        <Link to={{ page: "tenants" }}>All tenants</Link>
+        <span class="tools">
+          {data && <PlanActions name={name} suspended={data.suspended} open={open} />}
+        </span>
+      </div>
+      <LimitsCard tenant={name} />
+      <KeysCard tenant={name} />
+      <BillCard tenant={name} />
+      <AuditCard tenant={name} />
+      {dialog}
+    </div>
   );
 }
 
 export function Tenants() {
-  const query = { ...useScope(TENANT_FILTERS), by: "tier" };
+  const { id, tenant } = place.use();
+  if (id) return <Tenant key={id} name={id} />;
   return (
     <div class="stack">
-      <Reported for={useData<Report>("report", query)} empty={<NoCalls />}>
-        {(data) => (
-          <>
-            <Card title="Tiers" tools={<Csv path="report" params={query} />}>
-              <Table
-                rows={data.rows}
-                columns={[labelColumn("tier", (tier) => ({ tier })), shareColumn(data), ...FIGURES]}
-                keyOf={(row) => row.tier}
-              />
-            </Card>
-            <TenantTable />
-          </>
-        )}
-      </Reported>
-      <Spending />
+      <LimitsCard tenant={tenant} />
+      <Traffic />
+      <Plans />
     </div>
   );
 }
