@@ -67,15 +67,19 @@ static bool is_queue(enum why_cause cause) {
            cause == CAUSE_OVER_CAPACITY;
 }
 
+/* These lie in what callers ask for, or in errors, and no delay brings them about. */
+static bool stands_alone(enum why_cause cause) {
+    return cause == CAUSE_CONTEXT_BLOAT || cause == CAUSE_LONG_OUTPUTS || cause == CAUSE_RETRY_LOOP;
+}
+
 /* A minor cause may be a side effect of the weightiest. But a queue in pacer changes nothing in
- * what a model then does, and nothing changes the size of prompts. The findings are in order. */
+ * what a model then does. The findings are in order. */
 static bool is_minor(const struct study *study, const struct why_finding *finding) {
-    if (finding->cause == CAUSE_CONTEXT_BLOAT)
-        return finding->score == 0;
     const struct why_finding *top = study->findings;
     while (top < finding && is_queue(top->cause) && !is_queue(finding->cause))
         top++;
-    return finding->score == 0 || finding->score < MINOR * top->score;
+    return finding->score == 0 ||
+           (finding->score < MINOR * top->score && !stands_alone(finding->cause));
 }
 
 static void keep_findings(struct why *why, struct why_subject *subject, struct study *study) {

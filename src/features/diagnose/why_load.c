@@ -124,7 +124,7 @@ static bool leads_rise(const struct load *load, const double all[SIDE_COUNT],
                        const double own[SIDE_COUNT]) {
     double after = own[SUSPECT] / all[SUSPECT], before = own[USUAL] / all[USUAL];
     return load->calls[USUAL] >= WHY_CALLS_MIN &&
-           (after >= 0.4 || load->tenant_open_ms >= 0.6 * load->open_ms) &&
+           (3 * after >= 1 || load->tenant_open_ms >= 0.6 * load->open_ms) &&
            rise_of(load, all) >= MORE_WORK * per_second(load, all, USUAL) &&
            rise_of(load, own) >= 0.6 * rise_of(load, all) &&
            after * (1 - before) >= 2 * before * (1 - after);

@@ -311,22 +311,25 @@ static double strength_of(struct tally inside, struct tally all, bool is_binary)
     return copysign(sqrt(fmax(2 * ratio, 0)), inside.scores);
 }
 
-/* The calls of one run fare alike, so their scores vary this many times as much as those of
- * independent calls would. */
+/* The calls of one run fare alike, and so do neighbours on an engine. So the mean of their scores
+ * varies this many times as much as that of independent calls would. */
 static double design_effect(const struct cohort *cohort, struct episode episode) {
     struct moments sides[2] = {0};
-    double by_call = 0, by_run = 0;
+    double squares = 0, in_runs = 0, of_neighbours = 0, previous = 0;
     clear_run_sums(cohort);
     for (size_t i = 0; i < cohort->count; i++)
         add(&sides[i >= episode.first && i < episode.end], cohort->scratch[i], 1);
     for (size_t i = 0; i < cohort->count; i++) {
         double off = cohort->scratch[i] - mean_of(&sides[i >= episode.first && i < episode.end]);
         double *earlier = &cohort->sums[cohort->calls[i]->run];
-        by_call += off * off;
-        by_run += off * (off + 2 * *earlier);
+        squares += off * off;
+        in_runs += off * *earlier;
+        of_neighbours += off * previous;
+        previous = off;
         *earlier += cohort->calls[i]->run ? off : 0;
     }
-    return fmax(by_run / by_call, 1);
+    double by_chance = 1 / sqrt((double)cohort->count);
+    return fmax(1 + 2 * fmax(in_runs / squares, of_neighbours / squares - by_chance), 1);
 }
 
 struct episode cohort_episode(const struct cohort *cohort, int measure, int sign) {

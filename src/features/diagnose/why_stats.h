@@ -57,7 +57,7 @@ struct leader cohort_leader(const struct cohort *cohort, enum label_of_call labe
 
 struct episode {
     size_t first, end;
-    double strength; /* in standard errors, which allow for the likeness of a run's calls */
+    double strength; /* in standard errors, which allow for calls that fare alike */
 };
 /* The stretch of calls in which the measure stands highest above the others. `sign` -1 finds the
  * lowest. At least WHY_CALLS_MIN calls are inside, and as many outside. */
