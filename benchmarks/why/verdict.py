@@ -1,7 +1,19 @@
 """Whether a change helped or made things worse, from traces with it and without.
 
 It is judged on what really happened, and shares no threshold with pacer.
-docs/reference/benchmarks.md gives the rule in words."""
+
+A time is the mean total, p95 total or p95 TTFT, and it moves if it does so by 15% and 50 ms. The
+share in budget moves if it does so by 3 points and two standard errors. A change is worse if:
+- any workflow's share in budget falls;
+- a third more of the workflow's answers are cut, or 3 points more of another's;
+- an answer costs 15% more than the fix's price said;
+- another workflow's mean total grows by half;
+- no more calls are in budget, and any workflow's time rises by half of the mean time saved; or
+- it does not help, and yet cuts 3 points more answers or costs 15% more for each.
+
+It helps if it is not worse, and the workflow's share in budget rises, or one of its times falls
+with half its calls in budget. The price of a replica and the quality of answers are not judged.
+"""
 
 import math
 import statistics

@@ -39,8 +39,8 @@ struct estimate estimate_of(const struct bench_result *result, const struct metr
                             double z);
 /* `after` less `before`. */
 struct estimate estimate_difference(struct estimate before, struct estimate after);
-/* The same for a mean, share or ratio, where calls are paired. What makes a prompt hard or dear in
- * both runs then does not widen the interval. */
+/* The same for a mean, share or ratio, where calls are paired. What makes a prompt hard or
+ * expensive in both runs then does not widen the interval. */
 struct estimate estimate_paired(const struct pairing *pairing, const struct metric *metric,
                                 double z);
 /* The z that leaves `chance` outside an interval, on both sides together. */

@@ -34,9 +34,8 @@ struct shape {
     int64_t line;
     const uint64_t *blocks; /* ids of the prompt's first blocks: equal ids get equal text */
     size_t block_count;
-    struct span
-        marks; /* of a recorded prompt, in place of blocks: see core/trace/prompt_blocks.h */
-    double tokens_per_byte; /* the same for all prompts whose first mark is */
+    struct span marks;      /* of a recorded prompt, in place of blocks */
+    double tokens_per_byte; /* the same for all prompts with the same first mark */
     const char *tenant, *tier;
     int api, stream;
 };

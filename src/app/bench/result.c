@@ -1,8 +1,9 @@
 #include "app/bench/result.h"
-#include "lib/base/memory.h"
 
 #include <math.h>
 #include <stdlib.h>
+
+#include "lib/base/memory.h"
 
 #define AT(member) offsetof(struct bench_record, member)
 

@@ -155,8 +155,8 @@ static bool read_summary(struct reading *r) {
     struct buf rest = buf_with_limit(GIB);
     size_t start = (size_t)(r->records.at - r->text.at);
     buf_add(&rest, span_head(r->text, start));
-    for (int left = source_line_at(r->records, SIZE_MAX); left > 1;
-         left--) /* for the line of an error */
+    /* So that an error names the right line. */
+    for (int left = source_line_at(r->records, SIZE_MAX); left > 1; left--)
         buf_add_char(&rest, '\n');
     buf_add(&rest, span_after(r->text, start + r->records.len));
     json_error_t problem = {0};

@@ -6,7 +6,6 @@
 #include "lib/base/units.h"
 
 #define DEFAULT_ATTAINMENT 0.95
-#define HOUR_US INT64_C(3600000000)
 
 static size_t add_setting_flags(struct flag *flags, struct bench_flags *f) {
     size_t count = 0;
@@ -121,7 +120,7 @@ static bool add_recorded(struct source *source, struct bench_plan *plan,
                          const struct bench_group *like, struct error *error) {
     if (like->trace_file)
         return FAIL(error, "give --recorded or --trace, but not both");
-    source_open(source, HOUR_US);
+    source_open(source, US_PER_HOUR);
     int status = recorded_add_groups(plan, like, &source->db, source->period, error)
                      ? EXIT_OK
                      : command_fail(EXIT_FAILED, "%s", error->message);
@@ -139,7 +138,6 @@ static bool add_recorded(struct source *source, struct bench_plan *plan,
 }
 
 static bool add_groups(struct bench_flags *f, struct bench_plan *plan, struct error *error) {
-
     struct bench_group like = plan_blank_group();
     if (f->scenario)
         return scenario_load(plan, f->scenario, apply_flags, f, error);

@@ -195,7 +195,6 @@ static void add_csv(struct buf *out, const struct suggestions *found) {
 
 static int print(struct source *source, const struct suggest_query *query) {
     struct suggestions found;
-
     suggestions_build(&found, &source->db, query);
     if (!source->db.failed && found.count == 0)
         command_note("no calls%s in the window; --since or --from sets another",

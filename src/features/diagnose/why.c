@@ -20,7 +20,7 @@ const char *const why_part_names[PART_COUNT] = {
     "app", "gateway", "queue", "retry", "first_token", "decode", "stalls", "whole_reply", "client"};
 
 enum { SUBJECT_FINDINGS_MAX = 4 }; /* beside one on refusals */
-/* A cause this much lighter than its workflow's weightiest is left out. */
+/* A cause with less than this part of its workflow's top score is minor. */
 #define MINOR 0.25
 
 static const char *describe_comparison(const struct study *study) {
@@ -72,7 +72,7 @@ static bool stands_alone(enum why_cause cause) {
     return cause == CAUSE_CONTEXT_BLOAT || cause == CAUSE_LONG_OUTPUTS || cause == CAUSE_RETRY_LOOP;
 }
 
-/* A minor cause may be a side effect of the weightiest. But a queue in pacer changes nothing in
+/* A minor cause may be a side effect of the first. But a queue in pacer changes nothing in
  * what a model then does. The findings are in order. */
 static bool is_minor(const struct study *study, const struct why_finding *finding) {
     const struct why_finding *top = study->findings;

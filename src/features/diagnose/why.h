@@ -116,17 +116,16 @@ struct why_change {
     const char *upstream; /* that is to have `replicas`, or NULL */
     size_t replicas;
     const char *unseen; /* a sentence on a price that no replay shows, or NULL */
-    const char
-        *tenant;      /* that it limits, and whose calls are so left out of the figures; or NULL */
-    bool is_doubtful; /* it rests on what the upstream has not been seen to do, and ranks lower */
+    const char *tenant; /* that it limits, and that the figures leave out; or NULL */
+    bool is_doubtful;   /* it rests on what the upstream has not been seen to do, and ranks lower */
     struct trial_terms terms;
 
     enum why_outcome outcome;
     const char *gain, *price; /* sentences, where it helps */
     const char *reason;       /* and one where it does not */
     double score;
-    struct trial_effect
-        effects[WHY_EFFECTS_MAX]; /* on this workflow, then on others that it moves */
+    /* On this workflow, then on others that it moves. */
+    struct trial_effect effects[WHY_EFFECTS_MAX];
     size_t effect_count;
 };
 
@@ -203,7 +202,7 @@ struct why_query {
 struct why {
     enum why_verdict verdict;
     const char *summary;          /* a sentence */
-    struct why_finding *findings; /* the weightiest first */
+    struct why_finding *findings; /* the most important first */
     size_t finding_count;
     struct why_subject *subjects;
     size_t subject_count;

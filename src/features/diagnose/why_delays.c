@@ -137,7 +137,6 @@ static void find_provider_slow(struct study *study) {
                                 "Calls lose %s to a model that stays silent%s. Then another "
                                 "attempt answers.",
                                 MS(silence.after), study_against(study, MS(silence.before)));
-
         return;
     }
     f->evidence = study_say(

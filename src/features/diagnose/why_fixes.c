@@ -3,7 +3,7 @@
 
 #include "features/diagnose/why_changes.h"
 
-/* These bound the time that one answer takes. The weightiest findings are served first. */
+/* These bound the time that one answer takes. Findings are served in their order. */
 enum { SUBJECTS_MAX = 4, REPLAYS_MAX = 40, SUBJECT_REPLAYS_MAX = 20 };
 /* A larger step must gain this much more than a smaller one. */
 #define WORTH_A_STEP 1.2
@@ -251,7 +251,8 @@ static const char *open_trials(struct trials *trials) {
     const struct study *study = trials->study;
     struct error error;
     if (!trials->most)
-        return "No change was replayed, as weightier findings came first. Ask about this workflow "
+        return "No change was replayed, as more important findings came first. Ask about this "
+               "workflow "
                "alone.";
     struct whatif_query query = {trials->subject->period, .most_calls = TRIAL_CALLS_MAX,
                                  .was = study->query->was};

@@ -171,7 +171,7 @@ static void find_noisy_tenant(struct study *study, struct load load,
     f->check = "Ask that tenant what it runs. Bulk work can be submitted as jobs.";
 }
 
-static struct why_finding *weightiest(struct study *study, const enum why_cause *causes,
+static struct why_finding *top_ranked(struct study *study, const enum why_cause *causes,
                                       size_t count) {
     struct why_finding *best = NULL;
     for (size_t i = 0; i < count; i++)
@@ -209,24 +209,24 @@ void why_find_load(struct study *study) {
     /* Background work is meant to wait, as long as it keeps to its budget. */
     if (!is_background(study) || cohort_mean(&study->cohort, M_MISSED, SUSPECT) >= 0.05)
         find_gateway_queue(study);
-    if (!weightiest(study, crowding, COUNT(crowding)))
+    if (!top_ranked(study, crowding, COUNT(crowding)))
         return;
     struct load load = measure_load(study);
     double more_calls = rise_of(&load, load.calls) / per_second(&load, load.calls, USUAL);
     bool is_busier = !(more_calls < MORE_CALLS);
-    struct why_finding *queue = weightiest(study, crowding, QUEUES);
-    struct why_finding *root = weightiest(study, slowing, COUNT(slowing));
+    struct why_finding *queue = top_ranked(study, crowding, QUEUES);
+    struct why_finding *root = top_ranked(study, slowing, COUNT(slowing));
     /* Others' traffic can starve an engine that would do for these calls. */
     bool is_own_load =
         !study_has_other_clients(study) || (is_busier && load.calls[USUAL] >= WHY_CALLS_MIN);
     if (queue && is_own_load)
         why_find_over_capacity(study, queue);
     if (is_own_load && (is_busier || !root || tenant_calls_more(&load)))
-        find_noisy_tenant(study, load, weightiest(study, crowding, COUNT(crowding)));
+        find_noisy_tenant(study, load, top_ranked(study, crowding, COUNT(crowding)));
     if (study->comparison > WHY_CHANGE)
         return;
     /* No more calls than usual, but each takes longer: that is what fills the queue. */
     if (!is_busier && queue && root && root->added_ms >= study->scale_ms / 4)
-        root->score += weightiest(study, crowding, WAITS)->score;
-    rank_added_work_first(study, weightiest(study, crowding, COUNT(crowding)), more_calls);
+        root->score += top_ranked(study, crowding, WAITS)->score;
+    rank_added_work_first(study, top_ranked(study, crowding, COUNT(crowding)), more_calls);
 }

@@ -8,10 +8,15 @@
 #include "lib/base/memory.h"
 #include "services/store/traces.h"
 
-/* A period with more calls than WHOLE_MAX is cut into slices, and the start of each is read.
- * Once a slice has given its first calls, only workflows that are rare in it add more. */
-enum { WHOLE_MAX = 40000, SLICES = 720 };
-enum { SLICE_FIRST = 48, SLICE_RARE = 8, SLICE_KEPT_MAX = 96, SLICE_READ_MAX = 320 };
+enum { SLICES = 720, SLICE_KEPT_MAX = 64 };
+
+/* A period with more calls than `whole` is cut into slices, and the start of each is read. Once a
+ * slice has given its `first` calls, only workflows with fewer than `rare` in it add more. */
+struct allowance {
+    size_t whole, first, rare, read;
+};
+/* The baseline only gives means, while the window must show short incidents too. */
+static const struct allowance of_baseline = {10000, 12, 3, 48}, of_window = {20000, 24, 4, 128};
 
 uint16_t why_sample_known(const struct why_sample *sample, struct span name) {
     const struct map_node *node = map_find(&sample->by_name, name);
@@ -53,6 +58,7 @@ struct share {
 struct reading {
     struct why_sample *sample;
     struct database *db;
+    const struct allowance *allowance;
     size_t read, first; /* `first` is where its calls begin in the sample */
     int64_t stopped_us; /* at the first call that was not read, or 0 */
     size_t refusals_left;
@@ -101,7 +107,7 @@ static bool stop(struct reading *reading, const struct record *record) {
 
 static bool read_whole(void *context, const struct record *record) {
     struct reading *reading = context;
-    if (reading->read++ == WHOLE_MAX)
+    if (reading->read++ == reading->allowance->whole)
         return stop(reading, record);
     return record->trace.excluded_from_slo ? keep_refusal(reading, &record->trace)
                                            : keep(reading, record);
@@ -118,13 +124,13 @@ static struct share *share_of(struct reading *reading, uint16_t workflow) {
 static bool read_slice(void *context, const struct record *record) {
     struct reading *reading = context;
     size_t kept = reading->sample->calls.count - reading->first;
-    if (reading->read++ == SLICE_READ_MAX || kept == SLICE_KEPT_MAX)
+    if (reading->read++ == reading->allowance->read || kept == SLICE_KEPT_MAX)
         return stop(reading, record);
     if (record->trace.excluded_from_slo)
         return keep_refusal(reading, &record->trace);
     struct share *share =
         share_of(reading, why_sample_label(reading->sample, record->trace.workflow));
-    if (kept < SLICE_FIRST || share->kept < SLICE_RARE) {
+    if (kept < reading->allowance->first || share->kept < reading->allowance->rare) {
         share->kept++;
         return keep(reading, record);
     }
@@ -140,9 +146,10 @@ static void weigh(struct why_call *call, struct period slice, int64_t end_us) {
             (float)(slice.to_us - slice.from_us) / (float)MAX(end_us - slice.from_us, 1000), 1);
 }
 
-static void take_slice(struct why_sample *sample, struct database *db, struct period slice) {
-    struct reading reading = {sample, db, .first = sample->calls.count,
-                              .refusals_left = SLICE_FIRST};
+static void take_slice(struct why_sample *sample, struct database *db, struct period slice,
+                       const struct allowance *allowance) {
+    struct reading reading = {sample, db, allowance, .first = sample->calls.count,
+                              .refusals_left = allowance->first};
     size_t first_refusal = sample->refusals.count;
     traces_scan(db, slice, OLDEST_FIRST, read_slice, &reading);
     for (size_t i = reading.first; i < sample->calls.count; i++) {
@@ -160,8 +167,10 @@ static bool note_time(void *context, const struct record *record) {
     return false;
 }
 
-static void take_period(struct why_sample *sample, struct database *db, struct period period) {
-    struct reading reading = {sample, db, .first = sample->calls.count, .refusals_left = WHOLE_MAX};
+static void take_period(struct why_sample *sample, struct database *db, struct period period,
+                        const struct allowance *allowance) {
+    struct reading reading = {sample, db, allowance, .first = sample->calls.count,
+                              .refusals_left = allowance->whole};
     if (period.from_us >= period.to_us)
         return;
     traces_scan(db, period, OLDEST_FIRST, read_whole, &reading);
@@ -177,7 +186,8 @@ static void take_period(struct why_sample *sample, struct database *db, struct p
     int64_t slice_us = (last_us - first_us) / SLICES + 1;
     sample->slice_us = MAX(sample->slice_us, slice_us);
     for (int64_t from_us = first_us; from_us <= last_us && !db->failed; from_us += slice_us)
-        take_slice(sample, db, (struct period){from_us, MIN(from_us + slice_us, last_us + 1)});
+        take_slice(sample, db, (struct period){from_us, MIN(from_us + slice_us, last_us + 1)},
+                   allowance);
 }
 
 struct why_sample *why_sample_take(struct database *db, struct period baseline,
@@ -188,8 +198,8 @@ struct why_sample *why_sample_take(struct database *db, struct period baseline,
     sample->memory = memory;
     sample->window_from_us = window.from_us;
     sample->name_count = 1;
-    take_period(sample, db, baseline);
-    take_period(sample, db, window);
+    take_period(sample, db, baseline, &of_baseline);
+    take_period(sample, db, window, &of_window);
     why_join_engines(sample, db);
     why_take_runs(sample, db, baseline);
     why_take_runs(sample, db, window);
