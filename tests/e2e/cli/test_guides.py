@@ -52,6 +52,12 @@ def follow(reader, page, script):
     return reader.shell("\n".join(rest))
 
 
+def assert_has_its_words(shown, printed):
+    """The page's figures are of another run."""
+    words = set(re.findall(r"\b[A-Za-z][\w-]+", re.sub(r"\b\d[\w.]*", "", shown)))
+    assert words and [word for word in words if word not in printed] == [], printed
+
+
 def test_the_readme(reader, simulated, code=example("README", "python")):
     reader.env["OPENAI_API_KEY"] = KEY
     reader.write("pacer.yaml", reader.as_openai(text_of("README", "yaml")))
@@ -67,6 +73,7 @@ def test_a_first_budget(
     measure=example("first-budget", "sh", "--upstream"),
     code=example("first-budget", "python"),
     look=example("first-budget", "sh", "pacer report"),
+    shown=example("first-budget", "text"),
     enforce=example("first-budget", "sh", "pacer check"),
 ):
     reader.env["OPENAI_API_KEY"] = "any"
@@ -74,7 +81,9 @@ def test_a_first_budget(
     assert reader.python(code).strip()
     [trace] = reader.gateway.traces(1)
     assert trace["status"] == "ok"
-    assert ["support_answer" in printed for printed in reader.shell(look)] == [True] * 3
+    report, *others = reader.shell(look)
+    assert_has_its_words(shown, report)
+    assert ["support_answer" in printed for printed in others] == [True, True]
 
     reader.write("pacer.yaml", reader.as_openai(text_of("first-budget", "yaml")))
     reader.shell(enforce)
@@ -171,6 +180,7 @@ def test_finding_a_cause_and_trying_a_change(
     ask=example("why", "sh", "pacer why"),
     shown=example("why", "text"),
     replays=example("whatif", "sh"),
+    table=example("whatif", "text"),
 ):
     follow(reader, "why", fault)
     reader.gateway.traces(80)
@@ -180,10 +190,14 @@ def test_finding_a_cause_and_trying_a_change(
 
     reader.configure("whatif", "http://127.0.0.1:1/v1", "new.yaml")
     tables = reader.shell(replays)
-    assert [bool(re.search("actual +self-check +predicted", each)) for each in tables] == [True] * 3
+    assert len(tables) == 3
+    for printed in tables:
+        assert_has_its_words(table, printed)
 
 
-def test_moving_to_a_cheaper_model(reader, upstream, look=example("cheaper-model", "sh")):
+def test_moving_to_a_cheaper_model(
+    reader, upstream, look=example("cheaper-model", "sh"), shown=example("cheaper-model", "text")
+):
     """Every model gives the same answer, which as the judge's is a tie."""
     upstream.play(lambda request: answer(route_of(request), ["tie"]).script(request))
     reader.configure("cheaper-model", upstream.url)
@@ -194,7 +208,8 @@ def test_moving_to_a_cheaper_model(reader, upstream, look=example("cheaper-model
     await_entry(gateway, "support_answer", pairs=1)
     asked = [request.json["model"] for request in upstream.requests]
     assert asked[:2] == ["gpt-4.1", "gpt-4.1-mini"]
-    wait_for(lambda: "undecided" in reader.shell(look)[0], "the result", every=0.25)
+    wait_for(lambda: "model-labelled" in reader.shell(look)[0], "the judge's score", every=0.25)
+    assert_has_its_words(shown, reader.shell(look)[0])
 
 
 def test_batch(reader, serve, script=example("batch", "python")):
