@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "core/config/provider.h"
+#include "core/config/source.h"
 
 #define FILE_BYTES_MAX (32 * MIB)
 enum { KEY_MAX = 2 * IDENTIFIER_MAX };
@@ -136,8 +137,8 @@ static bool add_file(struct loading *l, const char *file, struct span text) {
     JNODE_EACH_KEY(name, entries)
         has_models |= provider_in(jnode_value(name)).len > 0;
     if (!entries)
-        good = FAIL(l->error, "%s is not JSON in UTF-8: %s, at byte %zu", file, doc.problem,
-                    doc.problem_offset);
+        good = FAIL(l->error, "%s is not JSON in UTF-8: %s, on line %d", file, doc.problem,
+                    source_line_at(text_skip_bom(text), doc.problem_offset));
     else if (!has_models)
         good = FAIL(l->error,
                     "%s has no model with a \"litellm_provider\"; it must be laid out as LiteLLM's "
