@@ -151,7 +151,7 @@ static void the_page_is_what_the_table_gives(void **state) {
     assert_true(buf_add_file(&page, PAGE));
     const char *text = buf_text(&page), *mark = strstr(text, MARK);
     assert_non_null(mark);
-    buf_add(&wanted, span_between(text, mark + strlen(MARK)));
+    buf_printf(&wanted, "%.*s" MARK, (int)(mark - text), text);
     add_tables(&wanted);
     assert_false(wanted.failed);
     if (getenv("UPDATE_DOCS")) {
