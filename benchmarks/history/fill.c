@@ -1,5 +1,5 @@
-/* history_fill DATA_DIR COUNT: stores that many made-up calls over the last seven days, through
- * the gateway's own store. The same count gives the same calls. */
+/* history_fill DATA_DIR COUNT [POSTGRES_URL]: stores made-up calls, that many a week, through the
+ * gateway's own store. It begins a week ago, or after the last call that is there, and ends now. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -10,12 +10,13 @@
 #include "lib/base/random.h"
 #include "services/runs/run_rows.h"
 #include "services/runtime/state.h"
+#include "services/store/retention.h"
 #include "services/store/store.h"
-#include "services/store/tenant_hours.h"
+#include "services/store/traces.h"
 
 enum {
     DAYS = 7,
-    TENANTS = 300,
+    TENANTS = 5000,
     USERS = 20000,
     BACKLOG_MAX = 50000,
     GAPS_DRAWN = 24,
@@ -43,7 +44,7 @@ struct made_call {
     struct trace trace;
     struct trace_attempt attempts[2];
     struct histogram gaps;
-    char tenant[24], user[24], upstream_id[40];
+    char tenant[24], user[24], upstream_id[40], client_id[40];
 };
 
 static struct random dice = {1};
@@ -69,13 +70,15 @@ static const struct profile *choose_profile(void) {
 static void name_caller(struct made_call *call) {
     static const char *const tiers[] = {"enterprise", "pro", "free", "pro", "free", "free"};
     int tenant = (int)pow(TENANTS + 1, random_unit(&dice));
-    snprintf(call->tenant, sizeof call->tenant, "tenant-%03d", tenant);
+    snprintf(call->tenant, sizeof call->tenant, "tenant-%d", tenant);
     snprintf(call->user, sizeof call->user, "user-%d", (int)random_below(&dice, USERS));
     snprintf(call->upstream_id, sizeof call->upstream_id, "req_%016" PRIx64, random_next(&dice));
     call->trace.tenant = span_of(call->tenant);
     call->trace.tier = span_of(tiers[(size_t)tenant % COUNT(tiers)]);
     call->trace.user = span_of(call->user);
     call->trace.upstream_request_id = span_of(call->upstream_id);
+    snprintf(call->client_id, sizeof call->client_id, "app-%" PRIx64, call->trace.id);
+    call->trace.client_request_id = chance(0.3) ? span_of(call->client_id) : SPAN_NONE;
 }
 
 static void add_attempt(struct made_call *call, const char *model, const char *outcome, int status,
@@ -138,13 +141,17 @@ static void choose_ending(struct trace *trace) {
     trace->within_budget = trace->status == CALL_OK && !trace->missed;
 }
 
+/* A provider and a tool are slow for twenty minutes in every five hours. */
+static double slowdown(int64_t time_us) {
+    return time_us % (5 * US_PER_HOUR) < 20 * US_PER_MINUTE ? 5 : 1;
+}
+
 static void make_call(struct made_call *call, int64_t time_us) {
     const struct profile *profile = choose_profile();
     struct trace *trace = &call->trace;
     trace_init(trace);
     trace->id = request_id_floor(time_us);
     trace->workflow = span_of(profile->workflow);
-    trace->upstream = SPAN("engine");
     trace->http_status = 200;
     trace->error_budget = 0.03;
     name_caller(call);
@@ -166,7 +173,9 @@ static void make_call(struct made_call *call, int64_t time_us) {
         trace->degraded = DEGRADED_BIT(DEGRADED_FAILOVER);
     }
     add_stage(trace, STAGE_CONNECT, around(30, 1));
-    int64_t wait_us = around(profile->ttft_ms * 1000, 0.5);
+    bool is_hosted = strcmp(profile->models[fails_over], "large") == 0;
+    trace->upstream = span_of(is_hosted ? "provider" : "engine");
+    int64_t wait_us = around(profile->ttft_ms * 1000 * (is_hosted ? slowdown(time_us) : 1), 0.5);
     int64_t model_us = profile->pace_ms > 0 ? add_stream(call, profile, wait_us) : wait_us;
     add_attempt(call, profile->models[fails_over], "ok", 200, model_us);
     add_stage(trace, STAGE_MODEL, model_us);
@@ -174,17 +183,18 @@ static void make_call(struct made_call *call, int64_t time_us) {
     choose_ending(trace);
 }
 
-/* Each day's busiest hour has three times the calls of its quietest. */
-static int64_t arrival_us(int64_t start_us, double share) {
-    double days = share * DAYS;
-    return start_us + (int64_t)((days + sin(2 * M_PI * days) / (4 * M_PI)) * (double)US_PER_DAY);
+/* Each day's busiest hour, at 18:00 UTC, has three times the calls of its quietest. */
+static int64_t gap_us(int64_t time_us, int64_t weekly) {
+    double day = (double)(time_us % US_PER_DAY) / (double)US_PER_DAY;
+    return (int64_t)((double)(DAYS * US_PER_DAY) / (double)weekly / (1 - sin(2 * M_PI * day) / 2));
 }
 
 /* A run of a retrieval, this call and a tool. */
 static void store_run(struct store *store, const struct trace *trace) {
     struct run_part parts[] = {run_part_new(RUN_PART_SPAN), run_part_new(RUN_PART_CALL),
                                run_part_new(RUN_PART_SPAN), run_part_new(RUN_PART_FINISH)};
-    const int64_t lengths_us[] = {around(120000, 0.6), trace->total_us, around(900000, 1), 0};
+    int64_t tool_us = around(900000 * slowdown(request_id_unix_us(trace->id)), 1);
+    const int64_t lengths_us[] = {around(120000, 0.6), trace->total_us, tool_us, 0};
     struct buf owner = buf_with_limit(RUN_RECORD_MAX), part = owner, note = owner;
     struct run_owner settings;
     run_owner_decode(&settings, SPAN_NONE);
@@ -197,6 +207,7 @@ static void store_run(struct store *store, const struct trace *trace) {
     parts[1].model_us = trace->stage_us[STAGE_MODEL];
     parts[1].cost_usd = trace->cost_usd;
     parts[2].time = TIME_TOOL;
+    parts[2].name = SPAN("look_up_order");
     int64_t at_us = request_id_unix_us(trace->id) - lengths_us[0];
     for (size_t i = 0; i < COUNT(parts); at_us += lengths_us[i++]) {
         parts[i].id = parts[i].kind == RUN_PART_FINISH ? RUN_FINISH_ID : request_id_floor(at_us);
@@ -213,11 +224,12 @@ static void store_run(struct store *store, const struct trace *trace) {
     buf_free(&note);
 }
 
-static bool store_calls(struct store *store, int64_t count) {
-    int64_t start_us = clock_unix_us() - DAYS * US_PER_DAY;
-    for (int64_t i = 0; i < count; i++) {
+/* Gives their number, or NONE. */
+static int64_t store_calls(struct store *store, int64_t time_us, int64_t weekly) {
+    int64_t i = 0;
+    for (; (time_us += MAX(gap_us(time_us, weekly), 1)) < clock_unix_us(); i++) {
         struct made_call call = {0};
-        make_call(&call, arrival_us(start_us, (double)i / (double)count));
+        make_call(&call, time_us);
         call.trace.in_run = i % CALLS_PER_RUN == 0;
         call.trace.run = call.trace.in_run ? span_of(call.upstream_id) : SPAN_NONE;
         store_add(store, 0, &call.trace);
@@ -226,21 +238,36 @@ static bool store_calls(struct store *store, int64_t count) {
         histogram_free(&call.gaps);
         for (struct store_counts counts;
              (counts = store_counts(store)).written + BACKLOG_MAX < i;) {
-            if (counts.dropped || counts.failing)
-                return false;
+            if (counts.dropped)
+                return NONE;
             usleep(1000);
         }
     }
-    return true;
+    return i;
 }
 
+static bool note_time(void *time_us, const struct record *record) {
+    *(int64_t *)time_us = request_id_unix_us(record->trace.id);
+    return false;
+}
+
+static int64_t last_stored_us(const struct location *location) {
+    int64_t time_us = clock_unix_us() - DAYS * US_PER_DAY;
+    struct database db;
+    if (database_open(&db, location, &traces_layout, DATABASE_READ))
+        traces_scan(&db, (struct period){time_us, END_OF_TIME_US}, NEWEST_FIRST, note_time,
+                    &time_us);
+    database_close(&db);
+    return time_us;
+}
+
+static const struct retention keep_all = {NONE, NONE, NONE, NONE};
+
 /* A gateway does this as the hours pass. Here they all came at once. */
-static bool aggregate_tenants(const struct location *location) {
+static bool catch_up(const struct location *location) {
     struct database db;
     bool opened = database_open(&db, location, &traces_layout, DATABASE_WRITE);
-    while (opened && runs_tidy(&db, &(struct retention){NONE, NONE, NONE, NONE}, clock_unix_us())) {
-    }
-    while (opened && tenant_hours_step(&db, clock_unix_us() + TENANT_HOURS_SETTLING_US)) {
+    while (opened && retention_step(&db, &keep_all, clock_unix_us())) {
     }
     database_close(&db);
     if (db.failed)
@@ -249,23 +276,23 @@ static bool aggregate_tenants(const struct location *location) {
 }
 
 int main(int argc, char **argv) {
-    int64_t count;
-    if (argc != 3 || !span_to_count(span_of(argv[2]), &count)) {
-        fprintf(stderr, "usage: history_fill DATA_DIR COUNT\n");
+    int64_t weekly;
+    if (argc < 3 || argc > 4 || !span_to_count(span_of(argv[2]), &weekly) || weekly == 0) {
+        fprintf(stderr, "usage: history_fill DATA_DIR COUNT [POSTGRES_URL]\n");
         return 2;
     }
-    struct location location = {.data_dir = argv[1]};
+    struct location location = {argv[1], argv[3]};
     struct error error;
-    struct store *store =
-        state_open_store(&location, &(struct retention){NONE, NONE, NONE, NONE}, 1, &error);
+    struct store *store = state_open_store(&location, &keep_all, 1, &error);
     if (!store) {
         fprintf(stderr, "%s\n", error.message);
         return 1;
     }
-    bool added = store_calls(store, count);
-    int64_t written = store_close(store).written;
-    if (added && written == count)
-        return !aggregate_tenants(&location);
-    fprintf(stderr, "only %" PRId64 " of %" PRId64 " traces were stored\n", written, count);
+    int64_t from_us = last_stored_us(&location);
+    dice = (struct random){(uint64_t)from_us};
+    int64_t count = store_calls(store, from_us, weekly), written = store_close(store).written;
+    if (written == count)
+        return !catch_up(&location);
+    fprintf(stderr, "only %" PRId64 " traces were stored\n", written);
     return 1;
 }

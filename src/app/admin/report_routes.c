@@ -29,11 +29,29 @@ static bool read_query(struct handler *h, const char *const *own, const char *by
     return !by || report_parse_labels(query, span_of(by), &error) || query_refuse(h, "by", &error);
 }
 
+static bool read_rows(struct handler *h, struct report_query *query) {
+    struct span names = span_of(query_get(h, "columns")), order = span_of(query_get(h, "order")),
+                limit = span_of(query_get(h, "limit"));
+    struct error error;
+    int64_t count = 0;
+    if (names.at && !report_parse_columns(query, names, &error))
+        return query_refuse(h, "columns", &error);
+    if (order.at && !report_parse_figure(query->view, order, &query->order, &error))
+        return query_refuse(h, "order", &error);
+    if (limit.at && (!span_to_count(limit, &count) || count < 1 || count > REPORT_ROWS_MAX))
+        return handler_refuse(h, CODE_INVALID_REQUEST,
+                              "The parameter limit must be a number from 1 to %d.",
+                              REPORT_ROWS_MAX);
+    query->limit = (size_t)count;
+    return true;
+}
+
 static void read_report(struct handler *h) {
-    static const char *const own[] = {"view", "by", "format", NULL};
+    static const char *const own[] = {"view", "by", "columns", "order", "limit", "format", NULL};
     struct report_query query = {0};
     bool is_csv;
-    if (!read_query(h, own, "workflow", &query) || !query_format(h, "pacer-report.csv", &is_csv))
+    if (!read_query(h, own, "workflow", &query) || !read_rows(h, &query) ||
+        !query_format(h, "pacer-report.csv", &is_csv))
         return;
     struct report report;
     report_build(&report, h->db, &query);
@@ -66,30 +84,20 @@ static void read_series(struct handler *h) {
         query_refuse(h, "step", &error);
 }
 
-/* NULL unless the name is that of a whole column with percentiles. */
-static const struct column *spread_named(enum view view, const char *name) {
-    size_t count;
-    const struct column *all = columns_of(view, &count);
-    for (size_t i = 0; i < count; i++) {
-        if (all[i].kind == COLUMN_SPREAD && strcmp(all[i].name, name) == 0)
-            return &all[i];
-    }
-    return NULL;
-}
-
 static void read_distribution(struct handler *h) {
     static const char *const own[] = {"view", "column", NULL};
     struct report_query query = {0};
     if (!read_query(h, own, NULL, &query))
         return;
     const char *name = query_get(h, "column");
-    const struct column *column = spread_named(query.view, name ? name : "icl_ms");
-    if (!column) {
+    const struct column *column = column_whole(query.view, span_of(name ? name : "icl_ms"));
+    if (!column || column->kind != COLUMN_SPREAD) {
         handler_refuse(h, CODE_INVALID_REQUEST,
                        "The parameter column must name one of this view's columns that have "
                        "percentiles, such as queue_ms.");
         return;
     }
+    query.columns = column_bit(column);
     struct report report;
     report_build(&report, h->db, &query);
     series_add_distribution(&h->body, &report, column);

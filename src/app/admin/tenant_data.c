@@ -12,7 +12,7 @@
 #include "services/auth/deletions.h"
 #include "services/runs/run_rows.h"
 #include "services/runtime/worker.h"
-#include "services/store/tenant_hours.h"
+#include "services/store/summaries.h"
 
 #define BETWEEN_STEPS_NS (5 * NS_PER_MS) /* which gives the usual writer its turn */
 #define BETWEEN_TRIES_NS (250 * NS_PER_MS)
@@ -24,9 +24,9 @@ static const struct kept {
     const struct layout *layout;
     eraser *erase;
 } kept[] = {
-    {&jobs_layout, jobs_erase},           {&experiments_layout, experiments_erase_tenant},
-    {&traces_layout, runs_erase},         {&traces_layout, traces_erase},
-    {&traces_layout, tenant_hours_erase},
+    {&jobs_layout, jobs_erase},        {&experiments_layout, experiments_erase_tenant},
+    {&traces_layout, runs_erase},      {&traces_layout, traces_erase},
+    {&traces_layout, summaries_erase},
 };
 
 struct tenant_data {

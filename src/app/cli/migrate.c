@@ -28,7 +28,8 @@ static const struct layout *const layouts[] = {&ledger_layout, &traces_layout,  
 
 /* What is copied in its own way, or is made again from the traces. */
 #define OTHER_TABLES                                                                               \
-    "'days', 'rollups', 'grains', 'origin', 'tenant_hours') AND name NOT GLOB 'traces_[0-9]*'"
+    "'days', 'rollups', 'grains', 'origin', 'tenant_hours', 'tenant_days', 'summaries_due',"       \
+    " 'segments', 'segment_parts', 'corrections') AND name NOT GLOB 'traces_[0-9]*'"
 
 struct migration {
     const struct location *location;

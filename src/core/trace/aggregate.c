@@ -102,8 +102,12 @@ static void add_cost(double *sums, const struct trace *trace) {
     sums[SUM_WASTED_USD] += isfinite(trace->wasted_usd) ? trace->wasted_usd : 0;
 }
 
+static inline bool keeps(const struct aggregate *aggregate, uint64_t spread) {
+    return !(aggregate->skipped >> spread & 1);
+}
+
 static inline void observe(struct aggregate *aggregate, enum spread spread, int64_t value) {
-    if (value >= 0)
+    if (value >= 0 && keeps(aggregate, spread))
         histogram_add(&aggregate->spreads[spread], value);
 }
 
@@ -144,7 +148,8 @@ static void aggregate_add(struct aggregate *aggregate, const struct trace *trace
 bool aggregate_add_record(struct aggregate *aggregate, const struct record *record) {
     struct span gaps = record->gaps;
     aggregate_add(aggregate, &record->trace);
-    return !gaps.at || histogram_merge_encoded(&aggregate->spreads[SPREAD_ICL_US], &gaps);
+    return !gaps.at || !keeps(aggregate, SPREAD_ICL_US) ||
+           histogram_merge_encoded(&aggregate->spreads[SPREAD_ICL_US], &gaps);
 }
 
 static void add_run(double *sums, const struct run_summary *run) {
@@ -253,33 +258,17 @@ static bool merge_value(struct aggregate *into, struct wire_value *value) {
             return false;
         into->sums[value->tag - TAG_SUMS] += sum;
     } else if (value->tag >= TAG_SPREADS && value->tag < TAG_SPREADS + SPREAD_COUNT) {
-        return histogram_merge_encoded(&into->spreads[value->tag - TAG_SPREADS], &value->bytes);
-    }
-    return true;
-}
-
-static bool merge_but(struct aggregate *into, struct span bytes, size_t from_spread,
-                      size_t to_spread) {
-    while (bytes.len) {
-        struct wire_value value;
-        if (!wire_take(&bytes, &value))
-            return false;
-        bool is_left_out =
-            value.tag >= TAG_SPREADS + from_spread && value.tag < TAG_SPREADS + to_spread;
-        if (!is_left_out && !merge_value(into, &value))
-            return false;
+        return !keeps(into, value->tag - TAG_SPREADS) ||
+               histogram_merge_encoded(&into->spreads[value->tag - TAG_SPREADS], &value->bytes);
     }
     return true;
 }
 
 bool aggregate_merge_encoded(struct aggregate *into, struct span bytes) {
-    return merge_but(into, bytes, 0, 0);
-}
-
-bool aggregate_merge_view(struct aggregate *into, struct span bytes, enum view view) {
-    return view == VIEW_MODEL
-               ? merge_but(into, bytes, SPREAD_RUN_US, SPREAD_RUN_US + RUN_TIME_COUNT)
-               : merge_but(into, bytes, 0, SPREAD_RUN_US);
+    for (struct wire_value value; bytes.len;)
+        if (!wire_take(&bytes, &value) || !merge_value(into, &value))
+            return false;
+    return true;
 }
 
 void aggregate_free(struct aggregate *aggregate) {

@@ -84,6 +84,7 @@ struct aggregate {
     struct histogram spreads[SPREAD_COUNT];
     int64_t first_us, last_us; /* Unix time of the first arrival and the last end; 0 when empty */
     int64_t runs_first_us, runs_last_us; /* likewise, of the runs' starts and ends */
+    unsigned skipped; /* a bit for each spread that nobody will read, and that may stay empty */
 };
 
 /* Unix time of the call's end. */
@@ -111,6 +112,5 @@ void aggregate_merge(struct aggregate *into, const struct aggregate *from);
 void aggregate_encode(const struct aggregate *aggregate, struct buf *out);
 /* False if the bytes are damaged. */
 MUST_USE bool aggregate_merge_encoded(struct aggregate *into, struct span bytes);
-/* The same, but it leaves out what only the other view needs. */
-MUST_USE bool aggregate_merge_view(struct aggregate *into, struct span bytes, enum view view);
+
 void aggregate_free(struct aggregate *aggregate);

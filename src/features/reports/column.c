@@ -87,6 +87,22 @@ const struct column *columns_of(enum view view, size_t *count) {
     return view == VIEW_MODEL ? columns : feature_columns;
 }
 
+column_set column_bit(const struct column *column) {
+    _Static_assert(COUNT(columns) <= 64 && COUNT(feature_columns) <= 64, "each has a bit");
+    return UINT64_C(1) << (column - (column->view == VIEW_MODEL ? columns : feature_columns));
+}
+
+unsigned columns_skip(enum view view, column_set set) {
+    size_t count;
+    unsigned skipped = ~0U;
+    const struct column *all = columns_of(view, &count);
+    for (const struct column *column = all; column < all + count; column++)
+        if (column->kind >= COLUMN_SPREAD && column->kind <= COLUMN_SPREAD_INVERSE &&
+            column_is_in(column, set))
+            skipped &= ~(1U << column->of);
+    return skipped;
+}
+
 enum { PART_P50, PART_P95, PART_P99, PART_MEAN, PART_N, PART_COUNT };
 
 size_t column_part_count(const struct column *column) {
@@ -158,20 +174,24 @@ double column_value(const struct column *column, size_t part, const struct aggre
     return NAN;
 }
 
-const struct column *column_in_view(enum view view, struct span name, size_t *part) {
-    struct span whole = name, head = span_cut(&name, '.');
+const struct column *column_whole(enum view view, struct span name) {
     size_t count;
     const struct column *all = columns_of(view, &count);
     for (const struct column *column = all; column < all + count; column++) {
-        if (!span_is(head, column->name))
-            continue;
-        for (*part = 0; *part < column_part_count(column); ++*part) {
-            if (span_is(name, column_part_name(column, *part)))
-                return column;
-        }
-        return *part == 0 && head.len == whole.len ? column : NULL;
+        if (span_is(name, column->name))
+            return column;
     }
     return NULL;
+}
+
+const struct column *column_in_view(enum view view, struct span name, size_t *part) {
+    struct span whole = name, head = span_cut(&name, '.');
+    const struct column *column = column_whole(view, head);
+    for (*part = 0; column && *part < column_part_count(column); ++*part) {
+        if (span_is(name, column_part_name(column, *part)))
+            return column;
+    }
+    return *part == 0 && head.len == whole.len ? column : NULL;
 }
 
 const struct column *column_named(struct span name, size_t *part) {

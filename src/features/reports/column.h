@@ -36,6 +36,15 @@ extern const size_t column_count;
 /* Either view's. */
 const struct column *columns_of(enum view view, size_t *count);
 
+/* Some of one view's columns, by their positions. 0 stands for all. */
+typedef uint64_t column_set;
+column_set column_bit(const struct column *column);
+static inline bool column_is_in(const struct column *column, column_set set) {
+    return !set || (set & column_bit(column));
+}
+/* As `aggregate.skipped`, the spreads that none of them needs. */
+unsigned columns_skip(enum view view, column_set set);
+
 /* Some columns have parts, such as "p95" or "model_ms". The rest have none, and take part 0. */
 size_t column_part_count(const struct column *column);
 const char *column_part_name(const struct column *column, size_t part);
@@ -43,6 +52,8 @@ const char *column_part_name(const struct column *column, size_t part);
 double column_value(const struct column *column, size_t part, const struct aggregate *aggregate,
                     double seconds);
 
+/* Looks up a name without a part. NULL if there is none. */
+const struct column *column_whole(enum view view, struct span name);
 /* Looks up a name such as "goodput" or "ttft_ms.p95". NULL if there is none. */
 const struct column *column_in_view(enum view view, struct span name, size_t *part);
 /* The same in the model view, or else in the feature view. */

@@ -90,6 +90,14 @@ bool filters_admit(const struct filters *filters, const struct trace *trace) {
     return true;
 }
 
+struct span filters_value(const struct filters *filters, const char *name) {
+    for (size_t i = 0; i < filters->count; i++) {
+        if (filters->all[i].text.at && strcmp(filters->all[i].field->name, name) == 0)
+            return filters->all[i].text;
+    }
+    return SPAN_NONE;
+}
+
 bool filters_need_traces(const struct filters *filters) {
     for (size_t i = 0; i < filters->count; i++) {
         if (filters->all[i].field->use != FIELD_ROLLED)

@@ -24,6 +24,8 @@ MUST_USE bool filters_add(struct filters *filters, const struct field *field, st
                           struct error *error);
 bool filters_admit(const struct filters *filters, const struct trace *trace);
 
+/* The value that one of them asks of that text field, or absent. */
+struct span filters_value(const struct filters *filters, const char *name);
 /* Rollups lack one of the fields. */
 bool filters_need_traces(const struct filters *filters);
 /* One is about a name, which a rollup may have lost. */

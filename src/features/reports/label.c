@@ -56,6 +56,27 @@ bool report_parse_labels(struct report_query *query, struct span list, struct er
     return true;
 }
 
+bool report_parse_figure(enum view view, struct span name, struct report_figure *figure,
+                         struct error *error) {
+    figure->column = column_in_view(view, name, &figure->part);
+    return figure->column ||
+           FAIL(error,
+                "this view has no column \"%.*s\"; name one as the report's CSV does, "
+                "such as attainment or queue_ms.p95",
+                SPAN_ARG(text_clip(name, 80)));
+}
+
+bool report_parse_columns(struct report_query *query, struct span list, struct error *error) {
+    do {
+        struct span name = span_trim(span_cut(&list, ','));
+        struct report_figure figure = {column_whole(query->view, name), 0};
+        if (!figure.column && !report_parse_figure(query->view, name, &figure, error))
+            return false;
+        query->columns |= column_bit(figure.column);
+    } while (list.len);
+    return true;
+}
+
 bool report_add_label(struct buf *out, const struct report_row *row, const struct field *label) {
     if (row->is_rest)
         buf_add_text(out, GROUP_OTHER);

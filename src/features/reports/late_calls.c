@@ -19,9 +19,8 @@ struct marks {
 
 static void mark(void *context, const struct rollup *rollup) {
     struct marks *marks = context;
-    struct aggregate aggregate = {0};
-    /* The other view's spreads are the fewer, and only the times matter here. */
-    if (!aggregate_merge_view(&aggregate, rollup->aggregate, VIEW_FEATURE))
+    struct aggregate aggregate = {.skipped = ~0U};
+    if (!aggregate_merge_encoded(&aggregate, rollup->aggregate))
         database_fail(marks->scan->db, DATABASE_BAD_ROW);
     if (aggregate.first_us < marks->scan->at_us && aggregate.last_us >= marks->scan->at_us)
         marks->late |= UINT64_C(1) << (rollup->start_us - marks->from_us) / marks->unit_us;

@@ -8,10 +8,9 @@
 #include "services/runs/run_rows.h"
 #include "services/store/retention.h"
 #include "services/store/rollups.h"
-#include "services/store/tenant_hours.h"
+#include "services/store/segments.h"
+#include "services/store/tenant_sums.h"
 
-/* Every zone's offset is a multiple of this. */
-#define QUARTER_US (15 * US_PER_MINUTE)
 #define KEY_BYTES_MAX (64 * KIB)
 
 /* One call of report_build. A group's key is its hour, then a record of its other labels. */
@@ -33,6 +32,10 @@ static struct tm local_parts(int64_t unix_us) {
     return parts;
 }
 
+int report_hour_at(int64_t unix_us) {
+    return local_parts(unix_us).tm_hour;
+}
+
 /* NULL for calls that the query leaves out. */
 static struct aggregate *aggregate_for(struct building *b, const struct trace *labels,
                                        int64_t time_us) {
@@ -41,15 +44,18 @@ static struct aggregate *aggregate_for(struct building *b, const struct trace *l
         return NULL;
     if (!filters_admit(&report->query.filters, labels))
         return NULL;
-    if (b->by_hour && time_us / QUARTER_US != b->last_quarter) {
-        b->last_quarter = time_us / QUARTER_US;
-        b->last_hour = local_parts(time_us).tm_hour;
+    if (b->by_hour && time_us / ZONE_STEP_US != b->last_quarter) {
+        b->last_quarter = time_us / ZONE_STEP_US;
+        b->last_hour = report_hour_at(time_us);
     }
     buf_clear(&b->key);
     buf_add_char(&b->key, (char)b->last_hour);
     record_encode_fields(labels, b->fields, b->field_count, &b->key);
     struct group *group = b->key.failed ? NULL : groups_get(&report->groups, buf_span(&b->key));
-    return group ? &group->aggregate : &report->rest;
+    if (!group)
+        return &report->rest;
+    group->aggregate.skipped = report->rest.skipped;
+    return &group->aggregate;
 }
 
 static bool add_trace(void *context, const struct record *record) {
@@ -75,36 +81,58 @@ static void add_rollup(void *context, const struct rollup *rollup) {
     struct building *b = context;
     struct aggregate *aggregate = aggregate_for(b, rollup->labels, rollup->start_us);
     b->report->has_other_in_rollups |= rollup->overflow && b->needs_names;
-    if (aggregate && !aggregate_merge_view(aggregate, rollup->aggregate, b->report->query.view))
+    if (aggregate && !aggregate_merge_encoded(aggregate, rollup->aggregate))
         database_fail(b->db, DATABASE_BAD_ROW);
-}
-
-static bool asks_only_of_tenants(const struct report_query *query) {
-    bool only = query->view == VIEW_MODEL && !query->workflow.at;
-    for (size_t i = 0; i < query->by_count; i++)
-        only &= tenant_hours_keep(query->by[i]);
-    for (size_t i = 0; i < query->filters.count; i++)
-        only &= tenant_hours_keep(query->filters.all[i].field);
-    return only;
-}
-
-static void add_traces(struct building *b, struct period period) {
-    struct period removed = b->removed[RESOLUTION_TRACE];
-    bool is_by_tenant = b->report->needs_traces && asks_only_of_tenants(&b->report->query);
-    b->report->missing_us +=
-        is_by_tenant
-            ? tenant_hours_missing_us(b->db, period)
-            : MAX(MIN(period.to_us, removed.to_us) - MAX(period.from_us, removed.from_us), 0);
-    if (b->report->query.view == VIEW_FEATURE)
-        runs_scan(b->db, RUN_STAGE_SETTLED, period, add_run, b);
-    else if (is_by_tenant)
-        tenant_hours_scan(b->db, period, add_rollup, add_trace, b);
-    else
-        traces_scan(b->db, period, OLDEST_FIRST, add_trace, b);
 }
 
 static int64_t round_up(int64_t time_us, int64_t unit_us) {
     return (time_us + unit_us - 1) / unit_us * unit_us;
+}
+
+static bool asks_only(const struct report_query *query, bool (*is_kept)(const struct field *)) {
+    bool only = !query->workflow.at || is_kept(field_named(SPAN("workflow")));
+    for (size_t i = 0; i < query->by_count; i++)
+        only &= is_kept(query->by[i]);
+    for (size_t i = 0; i < query->filters.count; i++)
+        only &= is_kept(query->filters.all[i].field);
+    return only;
+}
+
+static bool is_facet_or_tenant(const struct field *label) {
+    return segments_have_facet(label) || strcmp(label->name, "tenant") == 0;
+}
+
+/* The sums by tenant outlive the traces, but the index is the quicker way to one tenant. */
+static void add_summaries(struct building *b, struct period period) {
+    const struct report_query *query = &b->report->query;
+    struct summary_scan scan = {b->db, filters_value(&query->filters, "tenant"), add_rollup,
+                                add_trace, b};
+    struct period removed = b->removed[RESOLUTION_TRACE];
+    if (asks_only(query, tenant_sums_keep)) {
+        struct period summed = period;
+        if (scan.tenant.at)
+            summed.to_us = MIN(period.to_us, round_up(removed.to_us, US_PER_HOUR));
+        if (summed.from_us < summed.to_us) {
+            b->report->missing_us += tenant_sums_missing_us(b->db, summed);
+            tenant_sums_scan(&scan, summed);
+            period.from_us = summed.to_us;
+        }
+    }
+    b->report->missing_us += period_overlap_us(period, removed);
+    segments_scan(&scan, period,
+                  !asks_only(query, scan.tenant.at ? is_facet_or_tenant : segments_have_facet));
+}
+
+static void add_traces(struct building *b, struct period period) {
+    if (b->report->query.view == VIEW_MODEL && b->report->needs_traces) {
+        add_summaries(b, period);
+        return;
+    }
+    b->report->missing_us += period_overlap_us(period, b->removed[RESOLUTION_TRACE]);
+    if (b->report->query.view == VIEW_FEATURE)
+        runs_scan(b->db, RUN_STAGE_SETTLED, period, add_run, b);
+    else
+        traces_scan(b->db, period, OLDEST_FIRST, add_trace, b);
 }
 
 /* The next minute or hour whose rollups lost names that finer data still has; else the end. */
@@ -170,88 +198,20 @@ static enum resolution plan(struct building *b) {
     return b->by_hour && !zone_has_whole_hours() ? RESOLUTION_MINUTE : RESOLUTION_HOUR;
 }
 
-static int compare_label(const struct field *label, const struct report_row *a,
-                         const struct report_row *b) {
-    if (label == &report_hour)
-        return a->hour - b->hour;
-    if (label->type == FIELD_BOOL)
-        return FIELD_VALUE(bool, label, &a->labels) - FIELD_VALUE(bool, label, &b->labels);
-    if (label->type != FIELD_TEXT && label->type != FIELD_WORDS) {
-        int left = FIELD_VALUE(int, label, &a->labels), right = FIELD_VALUE(int, label, &b->labels);
-        return (left > right) - (left < right);
-    }
-    struct span left = FIELD_VALUE(struct span, label, &a->labels);
-    struct span right = FIELD_VALUE(struct span, label, &b->labels);
-    if (!left.at || !right.at)
-        return !right.at - !left.at;
-    int order = memcmp(left.at, right.at, MIN(left.len, right.len));
-    return order ? order : (left.len > right.len) - (left.len < right.len);
-}
-
-static int by_labels(const void *a, const void *b, void *context) {
-    const struct report_query *query = context;
-    int order = 0;
-    for (size_t i = 0; i < query->by_count && order == 0; i++)
-        order = compare_label(query->by[i], a, b);
-    return order;
-}
-
-static void list_rows(struct report *report) {
-    struct record record;
-    for (size_t i = 0; i < report->groups.count; i++) {
-        const struct group *group = report->groups.all[i];
-        if (aggregate_count(&group->aggregate, report->query.view) <= 0)
-            continue; /* its rollups hold only the other view */
-        INVARIANT(record_decode(&record, 0, span_after(group->key, 1)));
-        record.trace.attempts = NULL;
-        report->rows[report->row_count++] = (struct report_row){
-            .labels = record.trace, .hour = group->key.at[0], .aggregate = &group->aggregate};
-    }
-    qsort_r(report->rows, report->row_count, sizeof *report->rows, by_labels, &report->query);
-    if (aggregate_count(&report->rest, report->query.view) > 0)
-        report->rows[report->row_count++] =
-            (struct report_row){.is_rest = true, .aggregate = &report->rest};
-    for (size_t i = 0; i < report->row_count; i++)
-        aggregate_merge(&report->total, report->rows[i].aggregate);
-}
-
-/* A row for one hour of the day has only its own part of the time. */
-static void time_rows(struct report *report, bool by_hour) {
-    struct period period = {report->total.first_us, report->total.last_us};
-    if (report->query.view == VIEW_FEATURE)
-        period = (struct period){report->total.runs_first_us, report->total.runs_last_us};
-    if (report->query.rates_over_period) {
-        period = report->query.period;
-        period.from_us += report->missing_us;
-    }
-    period.to_us = MIN(period.to_us, END_OF_TIME_US);
-    report->seconds = (double)MAX(period.to_us - period.from_us, 0) / 1e6;
-    int64_t hour_us[24] = {0};
-    for (int64_t at_us = period.from_us, next_us; by_hour && at_us < period.to_us;
-         at_us = next_us) {
-        next_us = MIN(round_up(at_us + 1, QUARTER_US), period.to_us);
-        hour_us[local_parts(at_us).tm_hour] += next_us - at_us;
-    }
-    for (struct report_row *row = report->rows; row < report->rows + report->row_count; row++)
-        row->seconds =
-            by_hour && !row->is_rest ? (double)hour_us[row->hour] / 1e6 : report->seconds;
-}
-
 void report_build(struct report *report, struct database *db, const struct report_query *query) {
-    *report = (struct report){.query = *query, .groups = groups_with_limit(REPORT_ROWS_MAX)};
+    const struct column *order = query->order.column;
+    column_set read = query->columns | (order && query->columns ? column_bit(order) : 0);
+    *report =
+        (struct report){.query = *query,
+                        .groups = groups_with_limit(order ? REPORT_RANKED_MAX : REPORT_ROWS_MAX),
+                        .rest.skipped = columns_skip(query->view, read)};
     struct building b = {
         .report = report, .db = db, .key = buf_with_limit(KEY_BYTES_MAX), .last_quarter = NONE};
     add_period(&b, plan(&b), query->period);
     if (query->view == VIEW_FEATURE)
         runs_scan(db, RUN_STAGE_RESTING, query->period, add_run, &b);
     buf_free(&b.key);
-    report->rows = calloc(report->groups.count + 1, sizeof *report->rows);
-    if (!report->rows) {
-        database_fail(db, DATABASE_NO_MEMORY);
-        return;
-    }
-    list_rows(report);
-    time_rows(report, b.by_hour);
+    report_list_rows(report, db, b.by_hour);
 }
 
 void report_free(struct report *report) {

@@ -26,8 +26,10 @@ static void add_json_row(struct buf *out, const struct report *report,
     }
     size_t count;
     const struct column *all = columns_of(report->query.view, &count);
-    for (size_t i = 0; i < count; i++) {
-        buf_add_text(out, i ? "," : "");
+    for (size_t i = 0, shown = 0; i < count; i++) {
+        if (!column_is_in(&all[i], report->query.columns))
+            continue;
+        buf_add_text(out, shown++ ? "," : "");
         add_json_column(out, &all[i], row);
     }
     buf_add_char(out, '}');
@@ -43,7 +45,10 @@ void report_add_json(struct buf *out, const struct report *report) {
                "\"seconds\":",
                METRICS_VERSION, view_names[report->query.view], from, to);
     form_add_decimal(out, report->seconds, 6);
-    buf_printf(out, ",\"partial\":%s},\"total\":", report->missing_us ? "true" : "false");
+    buf_printf(out, ",\"partial\":%s},", report->missing_us ? "true" : "false");
+    if (report->query.limit)
+        buf_printf(out, "\"groups\":%zu,", report->group_count);
+    buf_add_text(out, "\"total\":");
     add_json_row(out, report,
                  &(struct report_row){.aggregate = &report->total, .seconds = report->seconds});
     buf_add_text(out, ",\"rows\":[");

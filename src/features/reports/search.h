@@ -15,13 +15,13 @@ struct search {
     size_t limit;
     struct filters filters;
     int64_t before_id; /* only earlier calls; 0 for any */
-    size_t scan_limit; /* gives up after the latest so many calls; 0 for never */
+    size_t scan_limit; /* gives up after reading about so many traces; 0 for never */
 };
 
 struct found {
     int64_t *ids;
     size_t count;
-    int64_t stopped_at_id; /* the last call looked at, if the search stopped early; else 0 */
+    int64_t stopped_at_id; /* all from this id on were looked at, if it stopped early; else 0 */
     bool gave_up;
 };
 

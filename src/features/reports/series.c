@@ -5,7 +5,6 @@
 
 #include "core/trace/form.h"
 #include "lib/base/clock.h"
-#include "lib/base/text.h"
 #include "services/store/retention.h"
 #include "services/store/rollups.h"
 
@@ -19,13 +18,10 @@ bool series_parse_columns(struct series_query *query, struct span list, struct e
         struct span name = span_trim(span_cut(&list, ','));
         if (query->figure_count == SERIES_FIGURES_MAX)
             return FAIL(error, "at most %d columns fit", SERIES_FIGURES_MAX);
-        struct series_figure *figure = &query->figures[query->figure_count++];
-        figure->column = column_in_view(query->report.view, name, &figure->part);
-        if (!figure->column)
-            return FAIL(error,
-                        "this view has no column \"%.*s\"; name one as the report's CSV does, "
-                        "such as attainment or queue_ms.p95",
-                        SPAN_ARG(text_clip(name, 80)));
+        struct report_figure *figure = &query->figures[query->figure_count++];
+        if (!report_parse_figure(query->report.view, name, figure, error))
+            return false;
+        query->report.columns |= column_bit(figure->column);
     } while (list.len);
     return true;
 }
@@ -46,7 +42,8 @@ static struct period part_with_data(struct database *db, struct period period) {
 static bool has_many_calls(struct database *db, struct period period) {
     struct report_query whole_minutes = {
         .period = {period.from_us / US_PER_MINUTE * US_PER_MINUTE,
-                   (period.to_us / US_PER_MINUTE + 1) * US_PER_MINUTE}};
+                   (period.to_us / US_PER_MINUTE + 1) * US_PER_MINUTE},
+        .columns = column_bit(column_whole(VIEW_MODEL, SPAN("calls")))};
     struct report report;
     report_build(&report, db, &whole_minutes);
     bool many = report.total.sums[SUM_CALLS] > FINE_STEP_CALLS_MAX;

@@ -10,10 +10,7 @@ enum { SERIES_FIGURES_MAX = 24, SERIES_POINTS_MAX = 1000 };
 struct series_query {
     struct report_query report; /* without labels, the points have only totals */
     int64_t step_us;            /* NONE for one that gives at most about 100 points */
-    struct series_figure {
-        const struct column *column;
-        size_t part;
-    } figures[SERIES_FIGURES_MAX];
+    struct report_figure figures[SERIES_FIGURES_MAX];
     size_t figure_count;
 };
 

@@ -32,6 +32,8 @@ static void add_line(struct buf *out, const struct report *report, const struct 
     size_t count;
     const struct column *all = columns_of(report->query.view, &count);
     for (const struct column *column = all; column < all + count; column++) {
+        if (!column_is_in(column, report->query.columns))
+            continue;
         for (size_t part = 0; part < MAX(column_part_count(column), (size_t)1); part++) {
             buf_add_char(out, ',');
             add_figure(out, column, part, row);

@@ -4,7 +4,7 @@
 #include "core/trace/wire.h"
 #include "services/store/days.h"
 #include "services/store/rollups.h"
-#include "services/store/tenant_hours.h"
+#include "services/store/summaries.h"
 
 enum { GROUPS_MAX = 256 };
 enum { TAG_CALL = 1, TAG_VERDICT };
@@ -105,7 +105,7 @@ static void put_back(struct amendments *a, struct stored *call) {
             database_prepare(a->db, "UPDATE %s SET record = ?2 WHERE id = ?1", call->table.text);
         statement_change(update, SQL_VALUES(SQL_INT(before->id), SQL_BLOB(buf_span(&bytes))));
         statement_free(update);
-        tenant_hours_outdate(a->db, request_id_unix_us(before->id));
+        summaries_amend(a->db, before, after);
         aggregate_amend(amendments_aggregate(a, request_id_unix_us(before->id), before), before,
                         after);
         buf_free(&bytes);

@@ -15,9 +15,3 @@ struct erasure {
 
 /* Does one short piece, in a transaction of its own. False once nothing is left, or it failed. */
 typedef bool eraser(struct erasure *erasure);
-
-struct erasure_sql {
-    char text[64];
-};
-/* A condition that holds if that BLOB column contains ?1, which spares decoding most rows. */
-struct erasure_sql erasure_may_match(const struct erasure *erasure, const char *column);

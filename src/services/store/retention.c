@@ -8,7 +8,7 @@
 #include "services/store/days.h"
 #include "services/store/notes.h"
 #include "services/store/rollups.h"
-#include "services/store/tenant_hours.h"
+#include "services/store/summaries.h"
 
 /* Each step is short, so that new traces get their turn. */
 enum { TRACES_PER_STEP = 50000, ROLLUPS_PER_STEP = 2000, PAGES_PER_STEP = 1024 };
@@ -19,11 +19,14 @@ enum { TYPICAL_TRACE_BYTES = 256, TYPICAL_ROLLUP_BYTES = 2048 };
 #define SPARE_BYTES_KEPT ((int64_t)(16 * MIB))
 
 struct period retention_removed(struct database *db, enum resolution resolution) {
-    int64_t from =
-        database_number(db, "SELECT removed_from_us FROM grains WHERE grain = %d", resolution);
-    int64_t to =
-        database_number(db, "SELECT removed_to_us FROM grains WHERE grain = %d", resolution);
-    return (struct period){MAX(from, 0), MAX(to, 0)};
+    struct statement *row = database_query(
+        db, "SELECT removed_from_us, removed_to_us FROM grains WHERE grain = ?1 LIMIT 1",
+        SQL_VALUES(SQL_INT(resolution)));
+    struct period removed = {0};
+    if (statement_step(row))
+        removed = (struct period){MAX(statement_int(row, 0), 0), MAX(statement_int(row, 1), 0)};
+    statement_free(row);
+    return removed;
 }
 
 static int64_t oldest_us(struct database *db, enum resolution resolution) {
@@ -33,8 +36,7 @@ static int64_t oldest_us(struct database *db, enum resolution resolution) {
 
 void retention_note_removed(struct database *db, enum resolution resolution, struct period gone) {
     struct period known = retention_removed(db, resolution);
-    if (resolution == RESOLUTION_HOUR)
-        tenant_hours_remove(db, gone.to_us);
+    summaries_remove(db, resolution, gone.to_us);
     database_run(db,
                  "UPDATE grains SET removed_from_us = %" PRId64 ", removed_to_us = %" PRId64
                  " WHERE grain = %d",
@@ -128,6 +130,14 @@ static bool fit_size(struct database *db, int64_t max_bytes) {
     return !db->failed && spare > 0 && too_large && shrink(db, pages);
 }
 
+/* In PostgreSQL only the partitions count. */
+static bool has_room(struct database *db, int64_t max_bytes) {
+    return database_is_shared(db) ||
+           database_number(db, "SELECT (page_count - freelist_count) * page_size FROM"
+                               " pragma_page_count, pragma_freelist_count, pragma_page_size") <
+               max_bytes - max_bytes / 8;
+}
+
 bool retention_step(struct database *db, const struct retention *retention, int64_t now_us) {
     database_recover(db);
     for (enum resolution resolution = 0; resolution < RESOLUTION_COUNT; resolution++) {
@@ -136,13 +146,13 @@ bool retention_step(struct database *db, const struct retention *retention, int6
         if (from_us == NONE || from_us >= before_us)
             continue;
         if (resolution == RESOLUTION_TRACE) /* an hour is summed by tenant before its traces go */
-            return tenant_hours_step_before(db, before_us, now_us) ||
+            return summaries_step_before(db, before_us, now_us) ||
                    remove_oldest(db, resolution, before_us, TRACES_PER_STEP);
         return remove_oldest(db, resolution, before_us, ROLLUPS_PER_STEP);
     }
-    return notes_tidy(db, retention, now_us) ||
-           fit_size(db, retention->max_bytes == NONE ? INT64_MAX : retention->max_bytes) ||
-           tenant_hours_step(db, now_us);
+    int64_t max_bytes = retention->max_bytes == NONE ? INT64_MAX : retention->max_bytes;
+    return notes_tidy(db, retention, now_us) || fit_size(db, max_bytes) ||
+           summaries_step(db, now_us, has_room(db, max_bytes));
 }
 
 bool retention_work(struct database *db, const struct retention *retention) {

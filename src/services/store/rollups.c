@@ -7,7 +7,7 @@
 #include "lib/db/bulk.h"
 #include "lib/db/postgres.h"
 #include "services/store/days.h"
-#include "services/store/tenant_hours.h"
+#include "services/store/summaries.h"
 
 enum { ROLLED_FIELDS = 4, LABELS_PER_QUERY = 64 };
 #define LABELS_BYTES_MAX (16 * KIB)
@@ -173,7 +173,6 @@ static struct additions no_additions(void) {
 
 /* Frees the additions. */
 static void write_minute(struct writing *w, int64_t time_us, struct additions *added) {
-    tenant_hours_outdate(w->db, time_us);
     for (enum resolution resolution = RESOLUTION_MINUTE;
          resolution < RESOLUTION_COUNT && !w->db->failed; resolution++)
         write_resolution(w, resolution, time_us, added);
@@ -217,6 +216,7 @@ void rollups_add(struct database *db, const struct batch_item *items, size_t cou
             INVARIANT(!aggregate || aggregate_add_record(aggregate, &record));
         }
         write_minute(&w, request_id_unix_us(items[0].id), &added);
+        summaries_add(db, request_id_unix_us(items[0].id), items, same);
     }
     finish_writing(&w);
 }
@@ -227,6 +227,7 @@ void rollups_merge(struct database *db, int64_t time_us, const struct trace *lab
     struct additions added = no_additions();
     merge_into(aggregate_for(&w, &added, labels), aggregate);
     write_minute(&w, time_us, &added);
+    summaries_add(db, time_us, NULL, 0);
     finish_writing(&w);
 }
 

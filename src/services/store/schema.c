@@ -46,6 +46,22 @@ static const char *const migrations[] = {
     "  came_us INTEGER NOT NULL, workflows TEXT NOT NULL, part BLOB NOT NULL,"
     "  PRIMARY KEY (trace, tenant, id)) WITHOUT ROWID;"
     "CREATE INDEX waiting_spans_by_age ON waiting_spans (came_us);",
+
+    /* See summaries.h. `summaries_due` replaces `tenant_hours.due_us`. The writer works it off, so
+     * nothing here reads a trace. Hours that had too many tenants get another try. */
+    "CREATE TABLE summaries_due (start_us INTEGER NOT NULL, length_us INTEGER NOT NULL,"
+    "  due_us INTEGER NOT NULL, done INTEGER NOT NULL, PRIMARY KEY (length_us, start_us));"
+    "INSERT INTO summaries_due SELECT start_us, 3600000000, due_us, 0 FROM tenant_hours;"
+    "UPDATE tenant_hours SET covered_us = 0 WHERE length(tallies) IS NULL;"
+    "CREATE TABLE tenant_days (start_us INTEGER NOT NULL, shard INTEGER NOT NULL,"
+    "  tallies BLOB NOT NULL, PRIMARY KEY (start_us, shard));"
+    "CREATE TABLE segments (start_us INTEGER PRIMARY KEY, end_us INTEGER NOT NULL);"
+    "CREATE TABLE segment_parts (start_us INTEGER NOT NULL, part INTEGER NOT NULL,"
+    "  shard INTEGER NOT NULL, bytes BLOB NOT NULL, PRIMARY KEY (start_us, part, shard));"
+    /* `unlisted` is 1 if the segment's lists lack the call, or one of its keys. */
+    "CREATE TABLE corrections (id INTEGER NOT NULL, unlisted INTEGER NOT NULL,"
+    "  tenant BLOB NOT NULL, labels BLOB NOT NULL, tally BLOB NOT NULL);"
+    "CREATE INDEX corrections_by_id ON corrections (id);",
 };
 
 static const char shared_start[] =

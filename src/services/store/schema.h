@@ -21,6 +21,10 @@ struct period {
     int64_t from_us, to_us;
 };
 
+static inline int64_t period_overlap_us(struct period a, struct period b) {
+    return MAX(MIN(a.to_us, b.to_us) - MAX(a.from_us, b.from_us), 0);
+}
+
 /* Later than any call, on a whole day, and still within the range of a request id. */
 #define END_OF_TIME_US (100000 * US_PER_DAY)
 #define ALL_TIME ((struct period){0, END_OF_TIME_US})

@@ -9,7 +9,7 @@
 #include "lib/db/bulk.h"
 #include "lib/db/postgres.h"
 #include "services/store/days.h"
-#include "services/store/tenant_hours.h"
+#include "services/store/summaries.h"
 #include "services/store/traces.h"
 
 enum { ROWS_PER_TURN = 2048, COLUMNS_MAX = 128 };
@@ -117,7 +117,7 @@ static void send_traces(struct copying *c) {
     traces_insert(to, c->items, c->item_count);
     for (size_t i = 0; i < c->item_count;
          i += traces_in_same(US_PER_HOUR, c->items + i, c->item_count - i))
-        tenant_hours_outdate(to, request_id_unix_us(c->items[i].id));
+        summaries_outdate(to, request_id_unix_us(c->items[i].id));
 }
 
 static void take_trace(struct copying *c, bool is_over) {

@@ -11,7 +11,7 @@ enum { SCANNED_PER_STEP = 20000, ERASED_PER_STEP = 500 };
 static void find_ids(struct erasure *e, const char *table, int64_t end, struct buf *ids) {
     struct statement *rows = database_prepare(
         e->db, "SELECT id, record FROM %s WHERE id >= ?2 AND id < ?3 AND %s ORDER BY id LIMIT %d",
-        table, erasure_may_match(e, "record").text, ERASED_PER_STEP);
+        table, traces_holding(e->db, "record").text, ERASED_PER_STEP);
     statement_bind(rows, SQL_VALUES(SQL_BLOB(e->tenant), SQL_INT(e->cursor), SQL_INT(end)));
     int64_t count = 0, id = 0;
     for (struct record record; statement_step(rows); count++) {
@@ -29,7 +29,7 @@ static void remove_ids(struct erasure *e, const char *table, struct buf *ids) {
     /* Another node's call may have the same id. */
     struct statement *removal =
         database_prepare(e->db, "DELETE FROM %s WHERE id IN (%s) AND %s", table, buf_text(ids),
-                         erasure_may_match(e, "record").text);
+                         traces_holding(e->db, "record").text);
     statement_change(removal, SQL_VALUES(SQL_BLOB(e->tenant)));
     statement_free(removal);
     (void)!database_commit(e->db);

@@ -7,7 +7,7 @@
 #include "lib/db/postgres.h"
 #include "services/store/days.h"
 
-enum { ROWS_PER_INSERT = 64 };
+enum { ROWS_PER_INSERT = 64, IDS_PER_QUERY = 1024 };
 
 static int64_t day_of(int64_t id) {
     return request_id_unix_us(id) / US_PER_DAY;
@@ -79,57 +79,117 @@ static bool visit_rows(struct database *db, struct statement *rows, trace_visito
     return !db->failed;
 }
 
+struct buf traces_tenant_label(struct database *db, struct span tenant) {
+    struct buf label = buf_with_limit(2 * (size_t)RECORD_TEXT_MAX);
+    const struct field *field = field_named(SPAN("tenant"));
+    record_encode_fields(&(struct trace){.tenant = tenant}, &field, 1, &label);
+    if (label.failed)
+        database_fail(db, DATABASE_NO_MEMORY);
+    return label;
+}
+
+struct condition traces_holding(const struct database *db, const char *column) {
+    struct condition sql;
+    snprintf(sql.text, sizeof sql.text,
+             database_is_shared(db) ? "position(?1 IN %s) > 0" : "instr(%s, ?1) > 0", column);
+    return sql;
+}
+
+struct scan {
+    struct period period;
+    const char *direction;
+    struct span holding; /* bytes that a record must have in it, or empty */
+    trace_visitor *visit;
+    void *context;
+};
+
 /* False when the scan should end. */
-static bool scan_table(struct database *db, const char *table, struct period period,
-                       const char *direction, trace_visitor *visit, void *context) {
+static bool scan_table(struct database *db, const char *table, const struct scan *scan) {
     struct statement *rows = database_prepare(
-        db, "SELECT id, record FROM %s WHERE id >= %" PRId64 " AND id < %" PRId64 " ORDER BY id %s",
-        table, request_id_floor(period.from_us), request_id_floor(period.to_us), direction);
+        db,
+        "SELECT id, record FROM %s WHERE id >= %" PRId64 " AND id < %" PRId64
+        " AND %s ORDER BY id %s",
+        table, request_id_floor(scan->period.from_us), request_id_floor(scan->period.to_us),
+        scan->holding.len ? traces_holding(db, "record").text : "TRUE", scan->direction);
+    statement_bind(rows, &SQL_BLOB(scan->holding), scan->holding.len > 0);
     statement_expect_many(rows);
-    bool more = visit_rows(db, rows, visit, context);
+    bool more = visit_rows(db, rows, scan->visit, scan->context);
     statement_free(rows);
     return more;
+}
+
+static void scan_days(struct database *db, const struct scan *scan) {
+    if (scan->period.from_us >= scan->period.to_us)
+        return;
+    if (database_is_shared(db)) {
+        scan_table(db, "traces", scan);
+        return;
+    }
+    struct statement *days = database_prepare(
+        db, "SELECT day FROM days WHERE day BETWEEN %" PRId64 " AND %" PRId64 " ORDER BY day %s",
+        scan->period.from_us / US_PER_DAY, scan->period.to_us / US_PER_DAY, scan->direction);
+    for (bool more = true; more && statement_step(days);)
+        more = scan_table(db, days_table(db, RESOLUTION_TRACE, statement_int(days, 0)).text, scan);
+    statement_free(days);
 }
 
 void traces_scan(struct database *db, struct period period, enum scan_order order,
                  trace_visitor *visit, void *context) {
     const char *direction = order == OLDEST_FIRST ? "ASC" : "DESC";
-    if (database_is_shared(db)) {
-        scan_table(db, "traces", period, direction, visit, context);
-        return;
-    }
-    struct statement *days = database_prepare(
-        db, "SELECT day FROM days WHERE day BETWEEN %" PRId64 " AND %" PRId64 " ORDER BY day %s",
-        period.from_us / US_PER_DAY, period.to_us / US_PER_DAY, direction);
-    for (bool more = true; more && statement_step(days);) {
-        struct table_name table = days_table(db, RESOLUTION_TRACE, statement_int(days, 0));
-        more = scan_table(db, table.text, period, direction, visit, context);
-    }
-    statement_free(days);
+    scan_days(db, &(struct scan){period, direction, SPAN_NONE, visit, context});
 }
 
-/* NULL if that day has no traces. */
-static struct statement *prepare_fetch(struct database *db, int64_t day) {
-    if (!database_is_shared(db) && !days_has(db, RESOLUTION_TRACE, day))
-        return NULL;
-    struct table_name table = days_table(db, RESOLUTION_TRACE, day);
-    return database_prepare(db, "SELECT id, record FROM %s WHERE id = ?1 LIMIT 1",
-                            database_is_shared(db) ? "traces" : table.text);
+void traces_scan_tenant(struct database *db, struct period period, struct span tenant,
+                        trace_visitor *visit, void *context) {
+    struct buf label = traces_tenant_label(db, tenant);
+    scan_days(db, &(struct scan){period, "ASC", buf_span(&label), visit, context});
+    buf_free(&label);
+}
+
+/* One round trip for many. False when the scan should end. */
+static bool fetch_shared(struct database *db, const int64_t *ids, size_t count,
+                         trace_visitor *visit, void *context) {
+    struct buf list = buf_with_limit(IDS_PER_QUERY * sizeof "-9223372036854775808,");
+    for (size_t i = 0; i < count; i++)
+        buf_printf(&list, "%c%" PRId64 "%s", i ? ',' : '{', ids[i], i + 1 < count ? "" : "}");
+    if (list.failed)
+        database_fail(db, DATABASE_NO_MEMORY);
+    struct statement *rows = database_query(
+        db,
+        "SELECT t.id, t.record FROM unnest(CAST(?1 AS INTEGER[])) WITH ORDINALITY AS n (id, at),"
+        " LATERAL (SELECT id, record FROM traces WHERE id = n.id LIMIT 1) AS t ORDER BY n.at",
+        SQL_VALUES(SQL_TEXT(buf_span(&list))));
+    bool more = visit_rows(db, rows, visit, context);
+    statement_free(rows);
+    buf_free(&list);
+    return more;
+}
+
+/* They are all of one day. False when the scan should end. */
+static bool fetch_local(struct database *db, const int64_t *ids, size_t count, trace_visitor *visit,
+                        void *context) {
+    if (!days_has(db, RESOLUTION_TRACE, day_of(ids[0])))
+        return true;
+    struct statement *row = database_prepare(db, "SELECT id, record FROM %s WHERE id = ?1",
+                                             days_table(db, RESOLUTION_TRACE, day_of(ids[0])).text);
+    bool more = true;
+    for (size_t i = 0; i < count && more; i++) {
+        statement_bind(row, SQL_VALUES(SQL_INT(ids[i])));
+        more = visit_rows(db, row, visit, context);
+    }
+    statement_free(row);
+    return more;
 }
 
 void traces_fetch(struct database *db, const int64_t *ids, size_t count, trace_visitor *visit,
                   void *context) {
-    struct statement *row = NULL;
-    for (size_t i = 0; i < count; i++) {
-        if (i == 0 || day_of(ids[i]) != day_of(ids[i - 1])) {
-            statement_free(row);
-            row = prepare_fetch(db, day_of(ids[i]));
-        }
-        statement_bind(row, SQL_VALUES(SQL_INT(ids[i])));
-        if (!visit_rows(db, row, visit, context))
-            break;
+    bool is_shared = database_is_shared(db), more = true;
+    for (size_t some; count && more; ids += some, count -= some) {
+        for (some = 1; some < MIN(count, (size_t)IDS_PER_QUERY); some++)
+            if (!is_shared && day_of(ids[some]) != day_of(ids[0]))
+                break;
+        more = (is_shared ? fetch_shared : fetch_local)(db, ids, some, visit, context);
     }
-    statement_free(row);
 }
 
 int64_t traces_oldest_us(struct database *db) {

@@ -19,6 +19,10 @@ typedef bool trace_visitor(void *context, const struct record *record);
 /* Visits the calls that arrived in `period`. */
 void traces_scan(struct database *db, struct period period, enum scan_order order,
                  trace_visitor *visit, void *context);
+/* The same, oldest first, but it passes over nearly all that are not of that tenant, if one is
+ * given. */
+void traces_scan_tenant(struct database *db, struct period period, struct span tenant,
+                        trace_visitor *visit, void *context);
 /* Visits each of these that exists, in the order given. */
 void traces_fetch(struct database *db, const int64_t *ids, size_t count, trace_visitor *visit,
                   void *context);
@@ -27,6 +31,14 @@ int64_t traces_oldest_us(struct database *db);
 /* Removes the oldest traces that arrived before `before_us`: their whole day if all of it did, else
  * about `most`. Returns the period that they were in. */
 struct period traces_remove_oldest(struct database *db, int64_t before_us, int64_t most);
+
+/* How a record names that tenant; empty if it is absent. The caller frees it. */
+struct buf traces_tenant_label(struct database *db, struct span tenant);
+struct condition {
+    char text[64];
+};
+/* Holds if that BLOB column contains ?1, which spares decoding most rows. */
+struct condition traces_holding(const struct database *db, const char *column);
 
 /* trace_erasure.c. The rollups, which name no tenant, stay as they are. */
 eraser traces_erase;

@@ -56,6 +56,7 @@ def local_tables(gateway):
     bookkeeping = ("days", "grains", "origin", "tenant_hours", "ledger_sources", "incomplete_days")
     bookkeeping += ("imported_spend", "cluster_spend", "open_responses")
     bookkeeping += ("spend_crossings", "spend_messages")
+    bookkeeping += ("tenant_days", "summaries_due", "segments", "segment_parts", "corrections")
     return {name: count for name, count in found.items() if name not in bookkeeping}
 
 

@@ -1,4 +1,6 @@
-#include "services/store/tenant_hours.h"
+#include "services/store/segments.h"
+#include "services/store/summaries.h"
+#include "services/store/tenant_sums.h"
 #include "stored.h"
 
 enum { GONE, KEPT, NAMES };
@@ -59,20 +61,56 @@ static void test_the_hours_forget_a_tenant_whose_traces_are_long_gone(void **sta
     store_spread(60, 2, US_PER_HOUR / 2);
     apply_retention(KEEP_ALL, clock_unix_us() + US_PER_HOUR - start_us);
     apply_retention((struct retention){US_PER_HOUR / 1000, NONE, NONE, NONE}, 2 * US_PER_DAY);
-    assert_true(erase(tenant_hours_erase, 28 * US_PER_HOUR) > 0);
+    assert_true(erase(summaries_erase, 28 * US_PER_HOUR) > 0);
     struct database db = open_reader();
     struct counts counts = {0};
-    tenant_hours_scan(&db, ALL_TIME, count_rollup, count_trace, &counts);
+    tenant_sums_scan(&(struct summary_scan){&db, SPAN_NONE, count_rollup, count_trace, &counts},
+                     ALL_TIME);
     assert_int_equal(counts.traces[GONE] + counts.traces[KEPT], 0);
     assert_int_equal(counts.rollups[GONE], 2);
-    assert_int_equal(counts.rollups[KEPT], 30);
+    assert_int_equal(counts.rollups[KEPT], 30); /* by the hour, until the days are summed again */
     database_close(&db);
+}
+
+static void test_no_summary_keeps_the_name(void **state) {
+    (void)state;
+    static const char *const columns[][2] = {{"tenant_hours", "tallies"},
+                                             {"tenant_days", "tallies"},
+                                             {"segment_parts", "bytes"},
+                                             {"corrections", "labels"}};
+    store_spread(300, 2, US_PER_S);
+    apply_retention(KEEP_ALL, clock_unix_us() + US_PER_HOUR - start_us);
+    struct trace late = call_at(1);
+    store_calls(&late, 1);
+    for (int is_erased = 0; is_erased < 2; is_erased++) {
+        struct database db = open_reader();
+        struct buf label = traces_tenant_label(&db, span_of(names[GONE]));
+        for (size_t i = 0; i < COUNT(columns); i++) {
+            struct statement *row =
+                database_prepare(&db, "SELECT 1 FROM %s WHERE %s", columns[i][0],
+                                 traces_holding(&db, columns[i][1]).text);
+            statement_bind(row, SQL_VALUES(SQL_BLOB(buf_span(&label))));
+            assert_int_equal(statement_step(row), !is_erased);
+            statement_free(row);
+        }
+        struct counts counts = {0};
+        segments_scan(
+            &(struct summary_scan){&db, span_of(names[KEPT]), count_rollup, count_trace, &counts},
+            ALL_TIME, false);
+        assert_true(counts.traces[KEPT] == SEGMENT_UNSUMMED_CALLS && counts.rollups[KEPT] == 1);
+        buf_free(&label);
+        database_close(&db);
+        erase(traces_erase, US_PER_DAY);
+        erase(summaries_erase, US_PER_DAY);
+        apply_retention(KEEP_ALL, clock_unix_us() + US_PER_HOUR - start_us);
+    }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(test_traces_go_from_every_day_and_later_ones_stay),
         scratch_test(test_the_hours_forget_a_tenant_whose_traces_are_long_gone),
+        scratch_test(test_no_summary_keeps_the_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
