@@ -17,7 +17,7 @@
 enum {
     DAYS = 7,
     TENANTS = 5000,
-    USERS = 20000,
+    USERS = 1000, /* of the largest tenant */
     BACKLOG_MAX = 50000,
     GAPS_DRAWN = 24,
     CALLS_PER_RUN = 50
@@ -71,7 +71,8 @@ static void name_caller(struct made_call *call) {
     static const char *const tiers[] = {"enterprise", "pro", "free", "pro", "free", "free"};
     int tenant = (int)pow(TENANTS + 1, random_unit(&dice));
     snprintf(call->tenant, sizeof call->tenant, "tenant-%d", tenant);
-    snprintf(call->user, sizeof call->user, "user-%d", (int)random_below(&dice, USERS));
+    snprintf(call->user, sizeof call->user, "user-%d",
+             (int)random_below(&dice, USERS / (uint64_t)tenant + 1));
     snprintf(call->upstream_id, sizeof call->upstream_id, "req_%016" PRIx64, random_next(&dice));
     call->trace.tenant = span_of(call->tenant);
     call->trace.tier = span_of(tiers[(size_t)tenant % COUNT(tiers)]);

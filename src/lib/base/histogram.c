@@ -43,7 +43,7 @@ static inline uint32_t position_from(const struct histogram *h, uint32_t at, uin
 
 static bool insert_bucket(struct histogram *h, uint32_t at, uint64_t index) {
     if (h->used == h->capacity) {
-        uint32_t capacity = MAX(h->capacity * 2, 32U);
+        uint32_t capacity = MAX(h->capacity * 2, 8U);
         uint64_t *buckets = memory_noted(realloc(h->buckets, capacity * sizeof *buckets));
         if (!buckets)
             return false;

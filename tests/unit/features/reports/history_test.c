@@ -208,8 +208,9 @@ static void test_late_calls_and_verdicts_are_counted_at_once(void **state) {
     summarize();
     assert_int_equal(visits_of(true, NULL, 0, US_PER_DAY).traces, 0);
     struct database db = open_reader();
-    check_report(&db, ALL_TIME, "tenant,tier", "");
-    check_report(&db, ALL_TIME, "upstream", "");
+    struct period day = {start_us, start_us + US_PER_DAY};
+    check_report(&db, day, "tenant,tier", "");
+    check_report(&db, day, "upstream", "");
     database_close(&db);
 }
 
@@ -353,22 +354,28 @@ static void test_a_series_takes_the_step_that_its_data_allows(void **state) {
     assert_int_equal(series_step_s(0, 2 * US_PER_HOUR, 120), 3600);
 }
 
-static void test_a_search_that_gives_up_can_be_resumed(void **state) {
-    (void)state;
-    store_spread(100, 40, 0, US_PER_S);
-    struct database db = open_reader();
-    struct search search = {.period = ALL_TIME, .status = NONE, .limit = 9, .scan_limit = 30};
-    struct error error;
-    assert_true(filters_add(&search.filters, filter_field(SPAN("tenant")), SPAN("t1"), &error));
-    static const size_t counts[] = {1, 1, 0, 1};
-    for (size_t i = 0; i < COUNT(counts); i++) {
-        struct found found = search_traces(&db, &search);
+/* Goes on from where each search gave up, and expects those numbers of calls. */
+static void check_resumed(struct database *db, size_t scan_limit, const size_t counts[4]) {
+    struct search search = {ALL_TIME, .status = NONE, .limit = 9, .scan_limit = scan_limit,
+                            .filters = filters_of("tenant=t1")};
+    for (size_t i = 0; i < 4; i++) {
+        struct found found = search_traces(db, &search);
         assert_int_equal(found.count, counts[i]);
-        assert_int_equal(found.gave_up, i + 1 < COUNT(counts));
+        assert_int_equal(found.gave_up, i < 3);
         search.before_id = found.stopped_at_id;
         found_free(&found);
     }
     assert_int_equal(search.before_id, 0);
+}
+
+static void test_a_search_that_gives_up_can_be_resumed(void **state) {
+    (void)state;
+    store_spread(100, 40, 0, 2 * US_PER_MINUTE);
+    summarize();
+    struct database db = open_reader();
+    check_resumed(&db, 1, (size_t[]){1, 1, 1, 0});
+    db.older_version = 7;
+    check_resumed(&db, 30, (size_t[]){1, 1, 0, 1});
     database_close(&db);
 }
 
