@@ -4,7 +4,7 @@
 
 enum { MS = 6, SHARE = 9, RATE = 9, USD = 12 }; /* decimals */
 
-const struct column columns[] = {
+static const struct column columns[] = {
     {"calls", COLUMN_SUM, SUM_CALLS, NONE, 0, 1, VIEW_MODEL},
     {"offered", COLUMN_SUM, SUM_OFFERED, NONE, 0, 1, VIEW_MODEL},
     {"ttft_ms", COLUMN_SPREAD, SPREAD_TTFT_US, NONE, MS, 1e-3, VIEW_MODEL},
@@ -48,7 +48,6 @@ const struct column columns[] = {
     {"wasted_token_share", COLUMN_RATIO, SUM_WASTED_TOKENS, SUM_COMPUTED_TOKENS, SHARE, 1,
      VIEW_MODEL},
 };
-const size_t column_count = COUNT(columns);
 
 static const struct column feature_columns[] = {
     {"runs", COLUMN_SUM, SUM_RUNS, NONE, 0, 1, VIEW_FEATURE},

@@ -30,10 +30,6 @@ static inline bool column_is_share(const struct column *column) {
            column->of != SUM_RUN_BURN && column->of != SUM_RUN_CALLS;
 }
 
-/* The model view's. */
-extern const struct column columns[];
-extern const size_t column_count;
-/* Either view's. */
 const struct column *columns_of(enum view view, size_t *count);
 
 /* Some of one view's columns, by their positions. 0 stands for all. */

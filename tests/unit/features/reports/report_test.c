@@ -152,6 +152,8 @@ static void assert_same_figures(const struct report *a, const struct report *b) 
         const struct report_row *left = &a->rows[i], *right = &b->rows[i];
         assert_true(span_equal(left->labels.workflow, right->labels.workflow));
         assert_int_equal(left->hour, right->hour);
+        size_t column_count;
+        const struct column *columns = columns_of(VIEW_MODEL, &column_count);
         for (const struct column *c = columns; c < columns + column_count; c++) {
             for (size_t part = 0; part < MAX(column_part_count(c), (size_t)1); part++)
                 assert_near(column_value(c, part, left->aggregate, left->seconds),
