@@ -14,6 +14,7 @@
 #include "services/runtime/state.h"
 #include "services/store/retention.h"
 #include "services/store/store.h"
+#include "services/store/summaries.h"
 #include "unit.h"
 
 #define US_PER_S INT64_C(1000000)
@@ -121,4 +122,22 @@ static inline void apply_retention(struct retention retention, int64_t offset_us
         assert_true(steps < 10000);
     assert_false(db.failed);
     database_close(&db);
+}
+
+/* Does all that is due, and what a late call has put off. */
+static inline void finish_summaries(void) {
+    apply_retention(KEEP_ALL, clock_unix_us() + US_PER_HOUR - start_us);
+}
+
+/* The same from the start, since the writer may have summed an hour between two batches. */
+static inline void summarize(void) {
+    struct database db;
+    assert_true(database_open(&db, LOCATED(data_dir), &traces_layout, DATABASE_WRITE));
+    database_begin(&db);
+    const char *next = "SELECT min(start_us) FROM tenant_hours WHERE covered_us > 0";
+    for (int64_t hour_us; (hour_us = database_number(&db, "%s", next)) != NONE;)
+        summaries_outdate(&db, hour_us);
+    assert_true(database_commit(&db));
+    database_close(&db);
+    finish_summaries();
 }

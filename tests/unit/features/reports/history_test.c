@@ -51,11 +51,6 @@ static void store_varied(size_t count, int64_t from_us, int64_t gap_us) {
     free(calls);
 }
 
-/* Does all that is due, and what a late call has put off. */
-static void summarize(void) {
-    apply_retention(KEEP_ALL, clock_unix_us() + US_PER_HOUR - start_us);
-}
-
 static struct database open_writer(void) {
     struct database db;
     assert_true(database_open(&db, LOCATED(data_dir), &traces_layout, DATABASE_WRITE));
@@ -205,7 +200,7 @@ static void test_late_calls_and_verdicts_are_counted_at_once(void **state) {
     check_all(0, US_PER_DAY);
     store_spread(CORRECTIONS_MAX, 3, 2, 1000); /* too many, so the hour is done again */
     assert_int_equal(visits_of(true, NULL, 0, US_PER_DAY).traces, 220 + CORRECTIONS_MAX);
-    summarize();
+    finish_summaries();
     assert_int_equal(visits_of(true, NULL, 0, US_PER_DAY).traces, 0);
     struct database db = open_reader();
     struct period day = {start_us, start_us + US_PER_DAY};
@@ -309,7 +304,7 @@ static void test_an_upgrade_adds_the_index_where_there_is_room(void **state) {
     database_close(&db);
     assert_int_equal(visits_of(false, NULL, 0, US_PER_DAY).traces, 240);
     store_varied(30, 1, US_PER_HOUR / 10);
-    summarize();
+    finish_summaries();
     assert_int_equal(visits_of(false, NULL, 0, US_PER_DAY).traces, 120 + 10);
     check_all(0, US_PER_DAY);
 }

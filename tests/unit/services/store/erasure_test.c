@@ -59,7 +59,7 @@ static void test_traces_go_from_every_day_and_later_ones_stay(void **state) {
 static void test_the_hours_forget_a_tenant_whose_traces_are_long_gone(void **state) {
     (void)state;
     store_spread(60, 2, US_PER_HOUR / 2);
-    apply_retention(KEEP_ALL, clock_unix_us() + US_PER_HOUR - start_us);
+    summarize();
     apply_retention((struct retention){US_PER_HOUR / 1000, NONE, NONE, NONE}, 2 * US_PER_DAY);
     assert_true(erase(summaries_erase, 28 * US_PER_HOUR) > 0);
     struct database db = open_reader();
@@ -79,7 +79,7 @@ static void test_no_summary_keeps_the_name(void **state) {
                                              {"segment_parts", "bytes"},
                                              {"corrections", "labels"}};
     store_spread(300, 2, US_PER_S);
-    apply_retention(KEEP_ALL, clock_unix_us() + US_PER_HOUR - start_us);
+    summarize();
     struct trace late = call_at(1);
     store_calls(&late, 1);
     for (int is_erased = 0; is_erased < 2; is_erased++) {
@@ -102,7 +102,7 @@ static void test_no_summary_keeps_the_name(void **state) {
         database_close(&db);
         erase(traces_erase, US_PER_DAY);
         erase(summaries_erase, US_PER_DAY);
-        apply_retention(KEEP_ALL, clock_unix_us() + US_PER_HOUR - start_us);
+        finish_summaries();
     }
 }
 
