@@ -74,7 +74,7 @@ static void apply_batch(struct shipment *s, bool with_care) {
                     SQL_VALUES(SQL_INT(batch->sender), SQL_INT(batch->last_number)));
 }
 
-static bool send(struct shipment *s, int64_t sender, bool with_care, struct error *error) {
+static bool send_shipment(struct shipment *s, int64_t sender, bool with_care, struct error *error) {
     spool_batch_free(&s->batch);
     s->db->damaged = false; /* one unreadable row is no reason to give up a whole server */
     postgres_begin(s->db);
@@ -94,7 +94,8 @@ bool delivery_step(struct spool *spool, struct database *db, struct delivery *do
     if (!done->was_due)
         return true;
     struct shipment s = {.spool = spool, .db = db};
-    if (send(&s, sender, false, error) || (is_refusal(db) && send(&s, sender, true, error)))
+    if (send_shipment(&s, sender, false, error) ||
+        (is_refusal(db) && send_shipment(&s, sender, true, error)))
         removed = spool_remove(spool, sender, s.batch.last_number, error);
     if (removed != NONE) {
         if (s.batch.unreadable)
