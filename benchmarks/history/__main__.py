@@ -1,39 +1,27 @@
 import argparse
+import importlib
 import json
-import statistics
 import subprocess
 import sys
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
-from benchmarks.common.command import (
-    Columns,
-    describe_machine,
-    exit_with,
-    figures_grid,
-    positive,
-    workspace,
-)
-from benchmarks.common.process import BUILD, PACER, Json, Spoiled, running, wait_until
+from benchmarks.common.command import describe_machine, exit_with, grid, positive, workspace
+from benchmarks.common.process import PACER, Json, Spoiled, running, wait_until
 
-from .pages import CALLS, OVERVIEW, TENANTS, Waves
+from .pages import PAGES, PERIODS
 
 TARGET_S = 1
-FEATURE = ("--view", "feature")
 CALLS_PER_RUN = 50  # as in fill.c
 TRAFFIC_AT_MOST = "10m"
-COLUMNS: Columns = {
-    "case": ("Case", "{}"),
-    "first_s": ("First", "{:.3f} s"),
-    "median_s": ("Median", "{:.3f} s"),
-    "slowest_s": ("Slowest", "{:.3f} s"),
-    "verdict": (f"All under {TARGET_S} s", "{}"),
-}
+FILL = Path(PACER).parent / "benchmarks/history_fill"  # of the same build
+# PostgreSQL's own defaults, where the tests' server departs from them in a way that reads feel.
+POSTGRES_SETTINGS = {"autovacuum": "on", "shared_buffers": "128MB"}
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -43,15 +31,24 @@ def get(port: int, path: str) -> Json:
     return answer
 
 
-def load_page(port: int, waves: Waves, since: str) -> None:
-    with ThreadPoolExecutor() as pool:
-        for wave in waves:
-            paths = [f"pacer/{path.format(since=since)}" for path in wave]
-            list(pool.map(partial(get, port), paths))
+def seconds_of(action: Callable[[], object]) -> float:
+    start = time.monotonic()
+    action()
+    return time.monotonic() - start
 
 
-def report_week(config: Path, *flags: str) -> bytes:
-    return subprocess.check_output([PACER, "report", "--since", "7d", "-c", config, *flags])
+def load_page(port: int, paths: list[str]) -> Json:
+    start = time.monotonic()
+    get(port, "pacer/workflows")
+    with ThreadPoolExecutor(len(paths)) as pool:
+        times = list(pool.map(seconds_of, [partial(get, port, f"pacer/{path}") for path in paths]))
+    return {"seconds": time.monotonic() - start, "requests": dict(zip(paths, times, strict=True))}
+
+
+def report(config: Path, since: str, *flags: str) -> Json:
+    command = [PACER, "report", "--since", since, "-c", str(config), "--format", "json", *flags]
+    answer: Json = json.loads(subprocess.check_output(command))
+    return answer
 
 
 @contextmanager
@@ -68,103 +65,127 @@ def traffic(port: int, rate: int, log: Path) -> Iterator[None]:
             bench.kill()
 
 
-def timed(case: str, has_target: bool, action: Callable[[], object], repeats: int) -> Json:
-    times = []
-    for _ in range(repeats):
-        start = time.monotonic()
-        action()
-        times.append(time.monotonic() - start)
-    return {
-        "case": case,
-        "first_s": times[0],
-        "median_s": statistics.median(times),
-        "slowest_s": max(times),
-        "verdict": ("met" if max(times) < TARGET_S else "missed") if has_target else None,
-    }
-
-
-def measure(port: int, config: Path, repeats: int) -> list[Json]:
-    cases: list[tuple[str, bool, Callable[[], object]]] = [
-        ("Overview, 7d", True, partial(load_page, port, OVERVIEW, "7d")),
-        ("pacer report --since 7d", True, partial(report_week, config)),
-        ("pacer report --view feature --since 7d", True, partial(report_week, config, *FEATURE)),
-        (
-            "pacer suggest",
-            False,
-            partial(subprocess.check_output, [PACER, "suggest", "-c", config]),
-        ),
-        ("Overview, 24h", False, partial(load_page, port, OVERVIEW, "24h")),
-        ("Overview, 1h", False, partial(load_page, port, OVERVIEW, "1h")),
-        ("Tenants, 7d", False, partial(load_page, port, TENANTS, "7d")),
-        ("Calls, 7d", False, partial(load_page, port, CALLS, "7d")),
+def measure(port: int, config: Path, flags: argparse.Namespace) -> list[Json]:
+    """The gateway keeps no answers, and each load is timed once."""
+    loads = [
+        {"page": name, "since": since, "filters": filters}
+        | load_page(port, PAGES[name].requests(since, filters))
+        for name in flags.pages
+        for since in flags.periods
+        for filters in PAGES[name].filters
     ]
-    parts = [path for wave in OVERVIEW for path in wave if "{since}" in path]
-    cases += [
-        (
-            f"/pacer/{path.partition('?')[0]} alone, 7d",
-            False,
-            partial(load_page, port, [[path]], "7d"),
-        )
-        for path in parts
+    return loads + [
+        {"page": " ".join(["pacer report", *words]), "since": since, "filters": ""}
+        | {"seconds": seconds_of(partial(report, config, since, *words))}
+        for words in ([], ["--view", "feature"])
+        for since in flags.periods
     ]
-    return [timed(*case, repeats) for case in cases]
 
 
-def run(folder: Path, traces: int, rate: int, repeats: int) -> Json:
-    print(f"Storing {traces:,} traces", file=sys.stderr)
-    subprocess.run([BUILD / "benchmarks/history_fill", folder / "data", str(traces)], check=True)
+def check_figures(port: int, traces: int) -> None:
+    """The rollups and each kind of summary must count the same calls."""
+    past = time.strftime("%FT%TZ", time.gmtime(time.time() - 600))
+    week = f"pacer/report?from=169h&to={past}&columns=calls"
+    counts = [get(port, f"{week}&by={by}")["total"]["calls"] for by in ("tier", "tenant", "route")]
+    runs = get(port, f"{week}&view=feature")["total"]["calls"]
+    live = get(port, "pacer/report?since=1h&workflow=live")["total"]["attainment"]
+    dropped = get(port, "healthz")["traces_dropped"]
+    # The week's start moves between the requests.
+    if min(counts) < 0.99 * traces or max(counts) - min(counts) > traces / 10_000:
+        raise Spoiled(f"the week has {counts} calls by tier, tenant and route")
+    if runs < 0.99 * (traces // CALLS_PER_RUN) or dropped or live < 0.99:
+        raise Spoiled(f"{runs} runs, {dropped} traces dropped, {live} of live calls in budget")
+
+
+def fill(config: Path, traces: int, postgres: str | None) -> None:
+    print(f"Storing calls up to now, {traces:,} a week", file=sys.stderr)
+    data = config.parent / "data"
+    command = [str(FILL), str(data), str(traces)]
+    if not data.exists():
+        subprocess.run(command, check=True)
+        for file in data.glob("ledger.db*"):  # so that the next start fills it from the traces
+            file.unlink()
+        subprocess.run(command, check=True)
+    if postgres:  # far quicker than a week of commits, and what is there is not copied again
+        subprocess.run([PACER, "migrate", "-c", config], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([*command, *([postgres] if postgres else [])], check=True)
+
+
+def run(folder: Path, postgres: str | None, flags: argparse.Namespace) -> Json:
     config = folder / "pacer.yaml"
     with running(folder / "sim.log", "sim", "--profile", "instant") as engine:
-        upstreams = {"engine": {"url": f"http://127.0.0.1:{engine}/v1"}}
-        names = {"models": {"m": {"upstream": "engine"}}, "workflows": {"live": {"models": ["m"]}}}
-        config.write_text(json.dumps({"data_dir": "data", "upstreams": upstreams} | names))
+        settings = {
+            "data_dir": "data",
+            "retention": {"traces": "30d"},
+            "upstreams": {"engine": {"url": f"http://127.0.0.1:{engine}/v1"}},
+            "models": {"m": {"upstream": "engine"}},
+            "workflows": {"live": {"models": ["m"]}},
+        } | ({"cluster": {"postgres": postgres}} if postgres else {})
+        config.write_text(json.dumps(settings))
+        fill(config, flags.traces, postgres)
         with (
             running(folder / "serve.log", "serve", "-c", config) as port,
-            traffic(port, rate, folder / "bench.log"),
+            traffic(port, flags.rate, folder / "bench.log"),
         ):
-            cases = measure(port, config, repeats)
-            live = get(port, "pacer/report?since=1h&workflow=live")["total"]
-            dropped = get(port, "healthz")["traces_dropped"]
-    in_week = json.loads(report_week(config, "--format", "json"))["total"]["calls"]
-    # The oldest calls leave the window while the benchmark runs.
-    if in_week < 0.99 * traces or dropped or live["attainment"] < 0.99:
-        raise Spoiled(f"{in_week} calls in the week, {dropped} traces dropped; live calls: {live}")
-    runs = json.loads(report_week(config, *FEATURE, "--format", "json"))["total"]["runs"]
-    if runs < 0.99 * (traces // CALLS_PER_RUN):
-        raise Spoiled(f"only {runs} runs in the week")
-    return {
-        "machine": describe_machine(),
-        "traces": traces,
-        "bytes": sum(file.stat().st_size for file in (folder / "data").iterdir()),
-        "live_calls_per_s": live["arrival_rate"],
-        "cases": cases,
-    }
+            loads = measure(port, config, flags)
+            check_figures(port, flags.traces)
+    return {"machine": describe_machine(), "traces": flags.traces, "loads": loads}
 
 
-def main() -> int:
+def show(result: Json, flags: argparse.Namespace) -> None:
+    loads, store = result["loads"], "PostgreSQL" if flags.postgres else "SQLite"
+    print(
+        f"{flags.traces:,} simulated traces a week in {store}"
+        f", beside {flags.rate} live calls a second, on {result['machine']}.\n"
+        f"Seconds of each page's slowest load among its filters, of {len(loads)} loads:\n"
+    )
+
+    def slowest(page: str, since: str) -> str:
+        own = (load for load in loads if (load["page"], load["since"]) == (page, since))
+        return f"{max(load['seconds'] for load in own):.2f}"
+
+    pages = dict.fromkeys(load["page"] for load in loads)
+    rows = [[page, *(slowest(page, since) for since in flags.periods)] for page in pages]
+    print(grid([["Page", *flags.periods], *rows], flags.format))
+    for load in loads:
+        if load["seconds"] >= TARGET_S:
+            print(
+                f"missed: {load['page']}, {load['since']}{load['filters']}: {load['seconds']:.2f}"
+            )
+
+
+def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="benchmarks/run history",
         description="Stores a week of made-up traces, then times the dashboard's pages and pacer "
-        "report while calls flow. Exits 1 if a target is missed.",
+        f"report while calls flow. Exits 1 if any takes {TARGET_S} s.",
     )
     add = parser.add_argument
-    add("--traces", type=positive, default=10_000_000, help="default: %(default)s, about 4 GB")
+    add("--traces", type=positive, default=10_000_000, help="default: %(default)s, about 5 GB")
     add("--rate", type=positive, default=200, help="live calls a second; default: %(default)s")
-    add("--repeats", type=positive, default=5, help="default: %(default)s")
+    add("--pages", nargs="+", choices=PAGES, default=list(PAGES))
+    add("--periods", nargs="+", choices=PERIODS, default=PERIODS)
     add("--format", choices=["table", "markdown", "json"], default="table")
-    add("--keep", type=Path, metavar="DIR", help="a new folder for the data and the logs")
-    arguments = parser.parse_args()
-    with workspace(arguments.keep) as folder:
-        result = run(folder, arguments.traces, arguments.rate, arguments.repeats)
-    if arguments.format == "json":
+    add("--keep", type=Path, metavar="DIR", help="for the data; a later run adds what is missing")
+    add("--postgres", nargs="?", const=True, metavar="URL", help="without a URL, a new server")
+    return parser.parse_args()
+
+
+def main() -> int:
+    flags = parse_flags()
+    with ExitStack() as stack:
+        is_kept = flags.keep and flags.keep.exists()
+        folder = flags.keep.resolve() if is_kept else stack.enter_context(workspace(flags.keep))
+        postgres = flags.postgres
+        if postgres is True:
+            server = importlib.import_module("harness.postgres").Server(folder, POSTGRES_SETTINGS)
+            postgres = stack.enter_context(closing(server)).start().create_database().url
+        result = run(folder, postgres, flags)
+    if flags.format == "json":
         print(json.dumps(result, indent=2))
     else:
-        print(
-            f"{result['traces']:,} simulated traces ({result['bytes'] / 1e9:.2f} GB), beside "
-            f"{result['live_calls_per_s']:.0f} live calls a second, on {result['machine']}:\n"
-        )
-        print(figures_grid(result["cases"], COLUMNS, arguments.format))
-    return int(any(case["verdict"] == "missed" for case in result["cases"]))
+        show(result, flags)
+    return int(any(load["seconds"] >= TARGET_S for load in result["loads"]))
 
 
 if __name__ == "__main__":

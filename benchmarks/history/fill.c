@@ -244,6 +244,8 @@ static int64_t store_calls(struct store *store, int64_t time_us, int64_t weekly)
             usleep(1000);
         }
     }
+    while (store_counts(store).waiting) /* for PostgreSQL, which closing would give up on */
+        usleep(1000);
     return i;
 }
 

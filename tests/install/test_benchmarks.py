@@ -13,7 +13,7 @@ RUN = Path(__file__).parents[2] / "benchmarks/run"
     [
         ("overhead --quick --only 1kb", "CPU per 1 KB request"),
         ("cluster --rounds 1 --calls 20000", "CPU of PostgreSQL"),
-        ("history --traces 20000 --repeats 1", "pacer report --since 7d"),
+        ("history --traces 20000 --periods 1h 7d", "pacer report --view feature"),
     ],
 )
 def test_a_short_run(command, figure):
