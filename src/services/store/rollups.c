@@ -205,6 +205,10 @@ static void finish_writing(struct writing *w) {
 }
 
 void rollups_add(struct database *db, const struct batch_item *items, size_t count) {
+    for (size_t done = 0, same; done < count; done += same) {
+        same = traces_in_same(US_PER_HOUR, items + done, count - done);
+        summaries_add(db, request_id_unix_us(items[done].id), items + done, same);
+    }
     struct writing w = start_writing(db);
     for (size_t same; count && !db->failed; items += same, count -= same) {
         struct additions added = no_additions();
@@ -216,7 +220,6 @@ void rollups_add(struct database *db, const struct batch_item *items, size_t cou
             INVARIANT(!aggregate || aggregate_add_record(aggregate, &record));
         }
         write_minute(&w, request_id_unix_us(items[0].id), &added);
-        summaries_add(db, request_id_unix_us(items[0].id), items, same);
     }
     finish_writing(&w);
 }
