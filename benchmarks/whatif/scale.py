@@ -18,11 +18,15 @@ SHAPES = ["brownout", "traffic"]
 
 
 def repeat(recorded: Path, data: Path, count: int, seconds: float) -> None:
-    shutil.copytree(recorded, data)
-    traces, step = read_traces(data), round(seconds * 1e6) + 1 << TAG_BITS
+    """Makes `data` only once it is whole, as a later run takes it as it is."""
+    part = data.with_name("part")
+    shutil.rmtree(part, ignore_errors=True)
+    shutil.copytree(recorded, part)
+    traces, step = read_traces(part), round(seconds * 1e6) + 1 << TAG_BITS
     rounds = count // len(traces)
     earlier = ((id_ - n * step, record) for n in range(rounds, 0, -1) for id_, record in traces)
-    add_traces(data, earlier)
+    add_traces(part, earlier)
+    part.rename(data)
 
 
 def time_replay(config: Path, data: Path) -> tuple[float, float]:

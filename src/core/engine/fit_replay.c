@@ -134,6 +134,7 @@ bool stretch_replay(const struct stretch *s, const struct engine_fitted *model, 
     int64_t delay = (int64_t)(model->delay_ms * NS_PER_MS);
     int64_t until = with_guesses ? NEVER : undisturbed_until(s);
     bool ready = engine_init(&engine, &model->options, note_token) && all;
+    engine.metrics.skips_timings = true;
     if (ready) {
         send_all(&engine, s, count, delay, all, timings);
         for (int i = s->inherited; i < s->count; i++)

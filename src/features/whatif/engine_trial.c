@@ -47,6 +47,7 @@ static bool resend(const struct learned_engine *learned, const struct observatio
     struct engine engine;
     struct heap_node *cuts = NULL;
     bool is_ready = engine_init(&engine, &fitted->options, ignore_token);
+    engine.metrics.skips_timings = true;
     for (size_t i = 0; is_ready && i < count; i++) {
         const struct observation *seen = &calls[i];
         run_until(&engine, &cuts, seen->at);

@@ -10,8 +10,6 @@
 
 enum { ELSEWHERE_CALLS = 100000, ENGINE_SAMPLES = 2000, KEY_SIZE = 3 * (IDENTIFIER_MAX + 1) };
 
-enum { BACKLOG_CALLS = 20000 /* to look through */, BACKLOG_MINUTES = 60 };
-
 struct learner {
     struct history *history;
     int64_t before_us; /* upstreams are learned from earlier calls only */
@@ -248,45 +246,6 @@ static void conclude_upstreams(const struct learner *learner, int64_t known_unti
             site_conclude(history->sites[i], known_until);
 }
 
-static bool count_down(void *context, const struct record *record) {
-    struct learner *learner = context;
-    learner->edge_us = request_id_unix_us(record->trace.id);
-    return --learner->left > 0 && !history_is_cancelled(learner->history);
-}
-
-/* Whether the period has that many calls. Then `*edge_us` is when the last of them arrived. */
-static bool has_calls(struct history *history, struct period period, int64_t count,
-                      int64_t *edge_us) {
-    struct learner learner = {history, .left = count};
-    traces_scan(history->db, period, NEWEST_FIRST, count_down, &learner);
-    *edge_us = learner.left ? *edge_us : learner.edge_us;
-    return learner.left == 0;
-}
-
-/* Calls from before any known configuration are left out, unless there are no others. */
-static void shorten_to_epochs(struct history *history) {
-    struct period *period = &history->period;
-    int64_t edge_us = 0;
-    int64_t known_us =
-        history->epoch_count ? history->epochs[history->epoch_count - 1].since_us : 0;
-    if (known_us > period->from_us &&
-        has_calls(history, (struct period){known_us, period->to_us}, 1, &edge_us)) {
-        history->is_shortened =
-            has_calls(history, (struct period){period->from_us, known_us}, 1, &edge_us);
-        period->from_us = known_us;
-    }
-}
-
-static bool note_open_call(void *context, const struct record *record) {
-    struct learner *learner = context;
-    struct history *history = learner->history;
-    const struct trace *trace = &record->trace;
-    if (aggregate_end_us(trace) > history->period.from_us && trace->workflow.at &&
-        history_epoch(history, request_id_unix_us(trace->id)))
-        history->backlog[history->backlog_count++] = trace->id;
-    return --learner->left > 0;
-}
-
 static bool learn_open_call(void *context, const struct record *record) {
     struct learner *learner = context;
     const struct trace *trace = &record->trace;
@@ -299,46 +258,16 @@ static bool learn_open_call(void *context, const struct record *record) {
     return true;
 }
 
-static void learn_backlog(struct learner *learner) {
-    struct history *history = learner->history;
-    int64_t from_us = history->period.from_us, *ids = calloc(BACKLOG_CALLS, sizeof *ids);
-    if (!(history->backlog = ids)) {
-        database_fail(history->db, DATABASE_NO_MEMORY);
-        return;
-    }
-    learner->left = BACKLOG_CALLS;
-    traces_scan(history->db,
-                (struct period){MAX(from_us - BACKLOG_MINUTES * US_PER_MINUTE, 0), from_us},
-                NEWEST_FIRST, note_open_call, learner);
-    for (size_t i = 0, count = history->backlog_count; i < count / 2; i++) {
-        int64_t newer = ids[i];
-        ids[i] = ids[count - 1 - i];
-        ids[count - 1 - i] = newer;
-    }
-    traces_fetch(history->db, ids, history->backlog_count, learn_open_call, learner);
-}
-
-static bool begin_period(void *context, const struct record *record) {
-    struct history *history = context;
-    if (record->trace.workflow.at)
-        history->period.from_us = request_id_unix_us(record->trace.id);
-    return !record->trace.workflow.at;
-}
-
 void history_learn(struct history *history, struct database *db, const struct whatif_query *query) {
     *history =
         (struct history){db, query->cancel, query->period, .memory = arena_with_limit(64 * MIB)};
-    if (query->most_calls > 0)
-        has_calls(history, history->period, query->most_calls, &history->period.from_us);
     if (!(history->tenants = tenants_read(db)))
         return;
-    history_find_epochs(history, query->was);
-    shorten_to_epochs(history);
+    history_find_period(history, query);
     struct learner learner = {history, .before_us = query->learn_before_us ? query->learn_before_us
                                                                            : END_OF_TIME_US};
     memset(learner.may_fit, true, sizeof learner.may_fit);
-    traces_scan(db, history->period, OLDEST_FIRST, begin_period, history);
-    learn_backlog(&learner);
+    traces_fetch(db, history->backlog, history->backlog_count, learn_open_call, &learner);
     traces_scan(db, history->period, OLDEST_FIRST, learn_call, &learner);
     history->period.to_us = learner.edge_us + 1;
     conclude_callers(history);

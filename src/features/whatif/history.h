@@ -101,5 +101,5 @@ static inline int64_t history_start_time(const struct history *history, const st
            MIN(MAX(trace->stage_us[STAGE_APP], 0), US_PER_DAY) * NS_PER_US;
 }
 
-/* In epochs.c. Sets the epochs, and shortens the period to them. */
-void history_find_epochs(struct history *history, const struct config *was);
+/* In period.c. Sets the epochs, the period's start and its backlog. */
+void history_find_period(struct history *history, const struct whatif_query *query);

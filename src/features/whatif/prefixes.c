@@ -76,8 +76,13 @@ static struct match match_and_note(struct prefixes *prefixes,
     uint64_t bit_then =
         recorded->answered_by == attempt->source ? REPLICA_BIT(recorded->answered_at) : 0;
     bool holds_now = true, held_then = true;
-    for (size_t i = 0, count = blocks_of(recorded, blocks); i < count; i++) {
-        uint64_t id = blocks[i].id + attempt->source->index * 0x9e3779b97f4a7c15;
+    size_t count = blocks_of(recorded, blocks);
+    for (size_t i = 0; i < count; i++) {
+        blocks[i].id += attempt->source->index * 0x9e3779b97f4a7c15;
+        __builtin_prefetch(&prefixes->slots[blocks[i].id % SLOTS]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        uint64_t id = blocks[i].id;
         struct slot *slot = &prefixes->slots[id % SLOTS];
         if (slot->tag != id >> 32 || second - slot->second > KEPT_S)
             *slot = (struct slot){.tag = (uint32_t)(id >> 32)};
