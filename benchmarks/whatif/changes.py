@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import random
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -94,7 +95,9 @@ def record(cases: list[Case], options: argparse.Namespace, root: Path) -> None:
         for folder in (root / case.recording / "before", root / case.name / "after")
         if not folder.exists()
     }
-    runs = sorted(wanted.values(), key=lambda one: one[0].length, reverse=True)
+    runs = list(wanted.values())
+    random.Random(0).shuffle(runs)  # so that the machine's load stays even
+    runs.sort(key=lambda one: one[0].length, reverse=True)
     # The real engine has one core, so its runs take turns. Each other run joins the shortest lane.
     on_llama = [one for one in runs if one[0].llama]
     groups = [(on_llama, 0.0)] if on_llama else []
