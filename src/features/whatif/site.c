@@ -166,7 +166,7 @@ static void learn_clock(struct site *site, int64_t known_until) {
     struct learned_engine tried = site->engine;
     struct engine_options kept = {0}; /* that the best clock was set by */
     bool has_helped = false;
-    retimed.calls = malloc(retimed.count * sizeof *retimed.calls);
+    retimed.calls = calloc(retimed.count, sizeof *retimed.calls);
     for (int round = 0; retimed.calls && round < CLOCK_ROUNDS; round++) {
         struct engine_options options = tried.fitted.options;
         if (!engine_clock_set(clock, &options))
