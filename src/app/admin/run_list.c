@@ -185,7 +185,9 @@ void run_list_add(struct handler *h) {
         !read_own(h, &list))
         return;
     /* One more than is shown tells whether there are more. */
-    list.wanted = MAX(list.asked.limit + 1, list.step.at ? (size_t)STEP_CHECKS_MAX : 0);
+    list.wanted = list.asked.limit + 1;
+    if (list.step.at)
+        list.wanted = MAX(list.wanted, (size_t)STEP_CHECKS_MAX);
     list.candidates = calloc(2 * list.wanted, sizeof *list.candidates);
     if (!list.candidates) {
         handler_out_of_memory(h);

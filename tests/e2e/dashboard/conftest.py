@@ -5,7 +5,7 @@ import contextlib
 import shutil
 
 import pytest
-from harness.browser import User
+from harness.browser import User, open_tab
 from harness.showcase import APP, MARKUP, bearer, showcase
 from harness.wire import wait_for
 from playwright.sync_api import sync_playwright
@@ -24,9 +24,14 @@ def browser():
         yield playwright.chromium.launch(executable_path=program, args=FLAGS)
 
 
+@pytest.fixture(scope="package")
+def tab(browser):
+    return open_tab(browser)
+
+
 @pytest.fixture
-def user(browser, request):
-    someone = User(browser, getattr(request, "param", "desktop"))
+def user(tab, request):
+    someone = User(tab, getattr(request, "param", "desktop"))
     yield someone
     someone.finish()
 

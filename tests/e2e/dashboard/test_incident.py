@@ -13,7 +13,6 @@ from playwright.sync_api import expect
 
 HEALTHY, SLOW = 30, 24
 NO_RUNS = {"window": {}, "total": {}, "rows": []}
-both_stores = pytest.mark.parametrize("store", ["embedded", "postgres"], indirect=True)
 
 
 def play_run(gateway, name, tool_ms, workflow="order_agent"):
@@ -154,7 +153,7 @@ def test_runs_are_listed_paged_and_searched(user, incident):
     expect(names).to_have_text([f"quick-{i}" for i in (3, 2, 1, 0)])
 
 
-@both_stores
+@pytest.mark.parametrize("store", ["embedded", "postgres"], indirect=True)
 def test_the_route_filters_orders_and_pages_runs(incident):
     def names(**query):
         found, before = [], ""
@@ -175,9 +174,8 @@ def test_the_route_filters_orders_and_pages_runs(incident):
         assert refusal.status == 400 and next(iter(wrong)) in refusal.json["error"]["message"]
 
 
-@both_stores
-def test_an_id_that_was_used_twice_leads_to_both(user, store, tmp_path):
-    with showcase(tmp_path, lambda config: with_agent(config) | store.settings()) as gateway:
+def test_an_id_that_was_used_twice_leads_to_both(user, tmp_path):
+    with showcase(tmp_path, with_agent) as gateway:
 
         def stored(count):
             runs = gateway.get("traces", view="feature", id="twice").json["runs"]

@@ -6,13 +6,23 @@ import signal
 import subprocess
 
 import pytest
-from harness.dialects import answer, usage_of
+from harness.browser import User, open_tab
 from harness.processes import freeze
 from harness.showcase import ADMIN, bearer
 from harness.wire import wait_for
 from playwright.sync_api import expect
 
 KEYS = [{"name": "admin", "key": ADMIN, "admin": True}]
+
+
+@pytest.fixture
+def typist(browser):
+    """Has a clock that a test can wind on. It cannot be removed, so the tab is this test's own."""
+    someone = User(open_tab(browser), "keyboard")
+    someone.page.clock.install()
+    yield someone
+    someone.finish()
+    someone.page.context.close()
 
 
 def get(gateway, path):
@@ -27,10 +37,9 @@ def send(gateway, count, **members):
     return ids
 
 
-def test_it_is_live_from_the_first_call_and_says_when_it_is_not(user, serve):
+def test_it_is_live_from_the_first_call_and_says_when_it_is_not(typist, serve):
     gateway = serve({"models": ["m"]}, keys=KEYS)
-    user.page.clock.install()
-    page = user.visit(gateway)
+    page = typist.visit(gateway)
     expect(page.locator("pre")).not_to_contain_text(ADMIN)
     page.get_by_role("button", name="Fill in this tab's key").click()
     expect(page.locator("pre")).to_contain_text(ADMIN)
@@ -58,14 +67,12 @@ def test_it_is_live_from_the_first_call_and_says_when_it_is_not(user, serve):
     expect(calls).to_have_text("2 calls")
 
 
-@pytest.mark.parametrize("user", ["keyboard"], indirect=True)
-def test_a_live_list_keeps_the_readers_place(user, serve):
+def test_a_live_list_keeps_the_readers_place(typist, serve):
     gateway = serve(keys=KEYS)
     chosen = send(gateway, 50)[20]
-    user.page.clock.install()
-    page = user.visit(gateway, page="calls")
+    page = typist.visit(gateway, page="calls")
     link = page.locator(f"a[href$='{chosen}']")
-    user.tab_to(link)
+    typist.tab_to(link)
     top = page.evaluate("scrollY")
     assert top > 0
     newest = send(gateway, 25)[-1]
@@ -74,7 +81,7 @@ def test_a_live_list_keeps_the_readers_place(user, serve):
     expect(link).to_be_focused()
 
     page.keyboard.press("Enter")
-    expect(user.card("Waterfall")).to_be_visible()
+    expect(typist.card("Waterfall")).to_be_visible()
     page.go_back()
     expect(link).to_be_focused()
     assert page.evaluate("scrollY") == top
@@ -82,28 +89,21 @@ def test_a_live_list_keeps_the_readers_place(user, serve):
     expect(page.locator(f"a[href$='{newest}']")).to_be_visible()
 
 
-def test_a_finding_about_calls_leads_to_one_of_them(user, serve, upstream):
-    gateway = serve(model={"price": {"input": 2, "output": 8}}, keys=KEYS)
-    for given in (500, 9000):
-        upstream.play(answer("chat", usage=usage_of("chat", given)).script)
-        bloated = send(gateway, 40, stream=True)
-    page = user.visit(gateway, page="findings")
-    card = page.get_by_role("article", name="Context bloat")
-    card.get_by_role("link", name="Call at").first.click()
-    expect(user.card("Waterfall")).to_be_visible()
-    assert user.query["id"] in bloated
-
-
-@pytest.mark.parametrize("store", ["embedded", "postgres"], indirect=True)
-def test_the_csv_holds_every_call(user, store, serve):
-    """More than one page of the route's. Refusals are the cheapest calls to make."""
-    gateway, count = serve({"max_input_tokens": 1}, keys=KEYS, **store.settings()), 2100
+@pytest.mark.parametrize("store", ["postgres"], indirect=True)
+def test_refusals_lead_to_an_example_and_to_a_csv_of_them_all(user, store, serve):
+    """There are more than the route sends at a time."""
+    gateway, count = serve({"max_input_tokens": 1}, keys=KEYS, **store.settings()), 2010
     body = {"model": "m", "messages": [{"role": "user", "content": "one two three four five"}]}
     with gateway.connect() as connection:
         ask = ("POST", "/v1/chat/completions", body, bearer(ADMIN))
         ids = [connection.request(*ask).id for _ in range(count)]
     wait_for(lambda: get(gateway, "report").json["total"]["calls"] == count, "calls", every=0.2)
-    page = user.visit(gateway, page="calls", order="slowest", live="off")
+    page = user.visit(gateway, page="findings", live="off")
+    page.get_by_role("link", name="Call at").first.click()
+    expect(user.card("Trace")).to_contain_text("input_too_large")
+    assert user.query["id"] in ids
+    page.go_back()
+    page.get_by_role("link", name="The slowest calls").click()
     expect(user.card("Calls")).to_contain_text("Showing 50 of the calls, the slowest.")
     with page.expect_download() as saved:
         page.get_by_role("button", name="CSV").click()

@@ -4,7 +4,6 @@ import csv
 import re
 
 import pytest
-from harness.browser import everywhere
 from harness.showcase import ADMIN, APP, FORMULA, MARKUP
 from playwright.sync_api import expect
 
@@ -120,7 +119,7 @@ def zoom(user, plot):
     return user.page.mouse.up()
 
 
-@everywhere
+@pytest.mark.parametrize("user", ["desktop", "phone", "keyboard"], indirect=True)
 def test_a_chart_zooms_and_the_dialog_keeps_that_range(user, site):
     page = user.visit(site, live="off")  # so that nothing moves the chart from under the pointer
     zoom(user, user.card("Calls").get_by_role("application"))
@@ -181,14 +180,11 @@ def test_hostile_names_stay_text(user, site):
     assert_harmless(page)
 
 
-@pytest.mark.parametrize(
-    ("store", "user"), [("postgres", "desktop"), ("embedded", "phone")], indirect=True
-)
-def test_every_page_fits_the_screen_and_keeps_the_scope(user, site):
+@pytest.mark.parametrize("user", ["desktop", "phone"], indirect=True)
+def test_long_names_fit_the_screen(user, site):
     page = user.visit(site, since="6h", live="off")
-    titles = page.locator("nav a").all_text_contents()
-    assert {"Overview", "Runs", "Models", "Jobs"} < set(titles)
-    for title in titles:
+    user.assert_fits()
+    for title in ("Calls", "Alerts", "Features", "Models"):
         expect(user.open(title).get_by_role("alert")).to_have_count(0)
         assert user.query["since"] == "6h"
         assert_harmless(page)

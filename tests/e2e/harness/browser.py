@@ -1,6 +1,7 @@
 """Someone who uses the dashboard in Chromium: with a mouse, on a phone, or by keyboard alone."""
 
 import os
+import uuid
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -12,12 +13,7 @@ from .wire import PATIENCE
 
 expect.set_options(timeout=PATIENCE * 1000)
 
-DESKTOP = {"viewport": {"width": 1280, "height": 800}}
-DEVICES = {
-    "desktop": DESKTOP,
-    "keyboard": DESKTOP,
-    "phone": {"viewport": {"width": 360, "height": 740}, "has_touch": True},
-}
+DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 # Runs a test three times, so that it meets each store and each device.
 everywhere = pytest.mark.parametrize(
     ("store", "user"),
@@ -25,6 +21,13 @@ everywhere = pytest.mark.parametrize(
     indirect=True,
 )
 
+# A tab serves many tests. Cookies tell it which one is running, and the key that it gives.
+PREPARE = """{
+    const { test, key } = Object.fromEntries(document.cookie.split("; ").map(c => c.split("=")));
+    if (localStorage.test !== test) localStorage.clear(), sessionStorage.clear();
+    localStorage.test = test;
+    if (key) sessionStorage.setItem("pacer-key", key);
+}"""
 TABS_TO = """target => {
     const stops = [...(target.closest("dialog") ?? document).querySelectorAll(
         "a[href], button, input, select, textarea, summary, [tabindex='0']"
@@ -39,34 +42,46 @@ OFF_SCREEN = """() => [...document.querySelectorAll("main :is(a, button, select,
     .map(each => each.outerHTML)"""
 
 
+def open_tab(browser):
+    """That costs as much as a whole test does."""
+    context = browser.new_context(viewport=DESKTOP, has_touch=True, timezone_id="Asia/Seoul")
+    context.set_default_timeout(PATIENCE * 1000)
+    context.add_init_script(f"if (location.host) {PREPARE}")
+    return context.new_page()
+
+
 class User:
     """`finish` fails on any script error, and on any request to another host."""
 
-    def __init__(self, browser, device):
-        self.device, self.requests = device, []
-        self._faults, self._origins = [], set()
-        self._context = browser.new_context(**DEVICES[device], timezone_id="Asia/Seoul")
-        self._context.set_default_timeout(PATIENCE * 1000)
-        self.page = self._context.new_page()
-        self.page.on("pageerror", lambda error: self._faults.append(error))
-        self.page.on("console", self._hear)
-        self.page.on("request", lambda request: self.requests.append(request.url))
-        self.told = self.page.get_by_role("status", name="Result")
-
-    def _hear(self, line):
-        if "Failed to load" not in line.text:
-            self._faults.append(line.text)
+    def __init__(self, page, device):
+        self.page, self.device, self.requests = page, device, []
+        self._faults, self._origins, self._name = [], set(), uuid.uuid4().hex
+        self._listeners = {
+            "pageerror": lambda error: self._faults.append(error),
+            "console": lambda line: "Failed to load" in line.text or self._faults.append(line.text),
+            "request": lambda request: self.requests.append(request.url),
+        }
+        for event, listener in self._listeners.items():
+            page.on(event, listener)
+        page.set_viewport_size(PHONE if device == "phone" else DESKTOP)
+        page.emulate_media(color_scheme="light")
+        self.told = page.get_by_role("status", name="Result")
 
     def finish(self):
-        self._context.close()
+        self.page.goto("about:blank")
+        self.page.unroute_all(behavior="ignoreErrors")
+        for event, listener in self._listeners.items():
+            self.page.remove_listener(event, listener)
         assert not self._faults
         origins = tuple(self._origins)
         assert all(url.removeprefix("blob:").startswith(origins) for url in self.requests)
 
     def visit(self, gateway, key=ADMIN, **query):
         """Opens a page, with the key already given unless it is None."""
-        if key and gateway.url not in self._origins:
-            self.page.add_init_script(f"sessionStorage.setItem('pacer-key', '{key}')")
+        cookies = {"test": self._name, "key": key or ""}
+        self.page.context.add_cookies(
+            [{"name": name, "value": value, "url": gateway.url} for name, value in cookies.items()]
+        )
         self._origins.add(gateway.url)
         self.page.goto(f"{gateway.url}/?{urlencode(query)}")
         return self.settled()
