@@ -21,7 +21,8 @@ def photograph(url: str) -> bytes:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
         page = browser.new_page(viewport={"width": 1280, "height": 600}, device_scale_factor=1.5)
-        page.goto(url, wait_until="networkidle")
+        page.goto(url)
+        page.wait_for_selector("main:has(canvas):not(:has([aria-busy=true]))")
         return page.screenshot(full_page=True)
 
 

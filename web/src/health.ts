@@ -5,9 +5,11 @@ import { figure, type Row, type Series, type Workflow } from "./data";
 /** Without an error budget, a workflow is judged as its p95 figures are. */
 const USUAL_ERROR_BUDGET = 0.05;
 
-/** Misses are over after so many steps with traffic, or after so long without. */
+/** Misses are over after a few steps without any, which must last for longer if they have no
+ * traffic. The last seconds prove nothing, as only what was quick has ended in them. */
 const CALM_STEPS = 3;
-const CALM_MS = 300_000;
+const CALM_MS = 30_000;
+const IDLE_MS = 300_000;
 
 /** The worst first. */
 export const STATES = [
@@ -112,7 +114,7 @@ export function worstStretch({ steps, stepMs, budget }: Health): Stretch | null 
   });
   if (!best.excess) return null;
   const after = steps.slice(best.last + 1);
-  const isLongAgo = after.length >= CALM_STEPS && after.length * stepMs > CALM_MS;
-  const isOver = isLongAgo || after.filter(({ offered }) => offered).length >= CALM_STEPS;
+  const isBusy = after.filter(({ offered }) => offered).length >= CALM_STEPS;
+  const isOver = after.length >= CALM_STEPS && after.length * stepMs > (isBusy ? CALM_MS : IDLE_MS);
   return { from: best.from, to: isOver ? (steps[best.last]?.time ?? 0) + stepMs : null };
 }

@@ -2,10 +2,13 @@
 
 import csv
 import re
+from urllib.parse import unquote
 
 import pytest
 from harness.showcase import ADMIN, APP, FORMULA, MARKUP
 from playwright.sync_api import expect
+
+from benchmarks.history.pages import PAGES
 
 FIGURES_IN = """element => [...element.querySelectorAll("data")].map(
     figure => [figure.dataset.column, figure.value, figure.textContent])"""
@@ -200,3 +203,16 @@ def test_the_theme_follows_the_system_until_one_is_chosen(user, site):
     page.get_by_role("button", name="Light").click()
     page.reload()
     expect(user.settled().locator("body")).not_to_have_css("background-color", dark)
+
+
+def test_the_benchmark_asks_what_the_pages_ask(user, site):
+    def but_for_columns(paths):
+        return {re.sub("&columns=.*", "", unquote(path)) for path in paths}
+
+    for title, name in (("Overview", ""), ("Runs", "runs"), ("Calls", "calls")):
+        user.requests.clear()
+        user.visit(site, page=name, since="7d", live="off")
+        asked = [url.partition("/pacer/")[2] for url in user.requests if "/pacer/" in url]
+        assert but_for_columns(asked) == but_for_columns(
+            ["workflows", *PAGES[title].requests("7d")]
+        )

@@ -2,6 +2,7 @@
 import type { ComponentChildren } from "preact";
 
 import { type Alert, concerns, scopeOf } from "../alerts";
+import type { Loaded } from "../api";
 import { figure } from "../data";
 import { formatOf, moment, period, plural, printable, sentence, share, titled } from "../format";
 import { type Health, isBad, worstStretch } from "../health";
@@ -9,8 +10,8 @@ import { AlertState, Condition, Scope } from "../parts/alert";
 import { Badge, Card, Link, Name } from "../parts/basics";
 import { Verdict } from "../parts/budget";
 import { Cut } from "../parts/paging";
-import { FILTERS, type Params, useScope } from "../place";
-import { type Finding, keyOf, useWhy } from "../why";
+import { FILTERS, type Params } from "../place";
+import { type Finding, keyOf, type Why } from "../why";
 
 const SHOWN = 5;
 
@@ -65,7 +66,8 @@ function sinceOf(health: Health, finding?: Finding): string {
   // A finding knows the start more exactly than a long step does.
   const found = Date.parse(finding?.from ?? "");
   const from = found > stretch.from && found < stretch.from + health.stepMs ? found : stretch.from;
-  return titled(period(from, stretch.to));
+  const isFiring = health.alerts.some(({ state }) => state === "firing");
+  return titled(period(from, isFiring ? null : stretch.to));
 }
 
 function Standing({ health: { state, row, unit } }: { health: Health }) {
@@ -92,8 +94,15 @@ function Others({ findings }: { findings: Finding[] }) {
 }
 
 /** `all` has the worst first. */
-export function Attention({ all, raised }: { all: Health[]; raised: Alert[] }) {
-  const why = useWhy(useScope());
+export function Attention({
+  all,
+  raised,
+  why,
+}: {
+  all: Health[];
+  raised: Alert[];
+  why: Loaded<Why>;
+}) {
   const findings = (!why.busy && why.data?.findings) || [];
   const unknown = why.busy
     ? "Looking for a cause…"

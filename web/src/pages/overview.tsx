@@ -14,9 +14,16 @@ import { StageShares } from "../parts/stages";
 import { type Column, Table } from "../parts/table";
 import { type Params, useScope } from "../place";
 import { useSetup } from "../setup";
+import { useWhy } from "../why";
 import { Attention } from "./attention";
 
 const BUSIEST = 8;
+const CALL_COLUMNS = [
+  ...[...OUTCOME_COLUMNS, "burn_rate", "refused", "refusal_rate", "replayed"],
+  ...["ttft_ms", "tpot_ms", "total_ms", "stages"],
+  ...["cost_usd", "cost_per_success", "cost_estimated_calls"],
+].join();
+const RUN_COLUMNS = "runs,calls,offered,attainment,burn_rate,end_to_end_ms";
 
 function statsOf(runs: Row): Stat[] {
   const ofRuns: Stat[] = [
@@ -140,11 +147,12 @@ function useHealth(calls: View, runs: View, raised: Alert[]): Health[] {
 
 export function Overview() {
   const scope = useScope();
+  const why = useWhy(scope); // first, as it takes the longest
   const ofRuns = { ...scope, view: "feature" };
   const overTime = (params: Params, columns: string) =>
     useData<Series>("series", { ...params, by: "workflow", columns });
-  const calls = useData<Report>("report", scope);
-  const runs = useData<Report>("report", ofRuns);
+  const calls = useData<Report>("report", { ...scope, columns: CALL_COLUMNS });
+  const runs = useData<Report>("report", { ...ofRuns, columns: RUN_COLUMNS });
   const series = overTime(scope, OUTCOME_COLUMNS.join());
   const runSeries = overTime(ofRuns, "offered,attainment");
   const { raised, loaded: alerts } = useAlerts(scope);
@@ -156,7 +164,9 @@ export function Overview() {
   // No verdict is shown until all that it rests on is known.
   const body = ({ total }: Report) => (
     <div class="stack">
-      {(!!calls.data?.rows.length || raised.length > 0) && <Attention all={all} raised={raised} />}
+      {(!!calls.data?.rows.length || raised.length > 0) && (
+        <Attention all={all} raised={raised} why={why} />
+      )}
       <Reported for={calls} empty={<NoCalls />}>
         {(data) => (
           <>
