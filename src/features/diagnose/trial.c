@@ -188,6 +188,9 @@ static bool delays(const struct trial_effect *effect, double fair_ms) {
 static bool slows_another(const struct trial_effect *effect, double fair_ms) {
     const struct trial_shift *mean = &effect->figures[TRIAL_TOTAL_MEAN];
     const struct trial_shift *p95 = &effect->figures[TRIAL_TOTAL_P95];
+    const struct trial_shift *errors = &effect->figures[TRIAL_ERRORS];
+    if (errors->before - errors->after >= CALLS_SAVED) /* failures were quick */
+        return false;
     double part = raw_growth(mean);
     double worst =
         fmax(part, (part + raw_growth(p95)) / 2) + mean->error / mean->before + LOAD_MARGIN;

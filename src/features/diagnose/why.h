@@ -71,7 +71,7 @@ struct why_figures {
     double part_ms[PART_COUNT];
 };
 
-enum { WHY_OTHER_MODELS_MAX = 2, WHY_OUTPUT_CAPS = 2 };
+enum { WHY_OTHER_MODELS_MAX = 2, WHY_OTHER_WORKFLOWS_MAX = 4, WHY_OUTPUT_CAPS = 2 };
 
 /* What the values of changes are taken from. What is not known is NAN. */
 struct why_facts {
@@ -87,6 +87,8 @@ struct why_facts {
     int64_t lead_us;        /* how long before the suspect calls a queue began to build */
     /* That wrote answers for any workflow and none for this one, the most used first; or NULL. */
     const char *other_models[WHY_OTHER_MODELS_MAX];
+    /* Whose attempts failed at the same upstream in that period, the most first; or NULL. */
+    const char *failing_workflows[WHY_OTHER_WORKFLOWS_MAX];
 };
 
 /* What was seen of one workflow's calls, or of its runs. */

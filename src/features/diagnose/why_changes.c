@@ -251,11 +251,25 @@ static bool overrule_routing(const struct why_case *c, int step, struct why_chan
     return set_workflow(c, change, SAY("rules: [{when: %s, set: {%s}}]", when, models));
 }
 
+/* An upstream fails for all who use it, and more retries of one workflow take from the retry budget
+ * of the others. So those that retry as often are raised with it. */
 static bool retry_more(const struct why_case *c, int step, struct why_change *change) {
     int64_t retries = c->budget->max_retries + (2 << step);
-    change->what = SAY("Retry up to %" PRId64 " times.", retries);
-    return step < 2 && retries <= CONFIG_RETRIES_MAX &&
-           set_workflow(c, change, SAY("max_retries: %" PRId64, retries));
+    const char *own = study_yaml_name(c->study, c->finding->workflow), *names = "";
+    if (step == 2 || retries > CONFIG_RETRIES_MAX || !own)
+        return false;
+    const char *entries = SAY("%s: {max_retries: %" PRId64 "}", own, retries);
+    for (size_t i = 0; i < WHY_OTHER_WORKFLOWS_MAX && FACTS->failing_workflows[i]; i++) {
+        const char *name = FACTS->failing_workflows[i], *key = study_yaml_name(c->study, name);
+        const struct workflow *other = config_workflow(c->config, span_of(name));
+        if (!key || !other || other->budget.max_retries != c->budget->max_retries)
+            continue;
+        entries = SAY("%s, %s: {max_retries: %" PRId64 "}", entries, key, retries);
+        names = SAY("%s%s%s", names, *names ? ", " : ", here and in ", name);
+    }
+    change->what = SAY("Retry up to %" PRId64 " times%s.", retries, names);
+    change->config = SAY("workflows: {%s}", entries);
+    return true;
 }
 
 static bool leave_stalls(const struct why_case *c, int step, struct why_change *change) {

@@ -5,7 +5,7 @@
 #include "features/diagnose/why_study.h"
 
 #define WARM 0.9
-enum { EPISODES_TRIED = 3, EPISODE_CALL_TIMES = 8, BURST_MS = 5000, BURST_SLOWER = 3 };
+enum { EPISODES_TRIED = 3, EPISODE_CALL_TIMES = 8, BURST_MS = 5000, BURST_FACTOR = 3 };
 enum { SLOW_CALLS_MIN = 10, SLOW_MARGIN_MS = 100, SPREAD_BLOCKS = 16, SPREAD_MIN = 5 };
 
 static struct why_figures figures_of(const struct cohort *cohort, enum why_side side) {
@@ -78,7 +78,8 @@ static bool finds_cause(struct study *study, bool judges_mix) {
 static bool lasts(const struct study *study) {
     const struct why_figures *usual = &study->sides[USUAL], *now = &study->sides[SUSPECT];
     double ms = (double)(study->period.to_us - study->period.from_us) / 1000 + now->total_ms;
-    bool is_severe = now->total_ms >= BURST_SLOWER * usual->total_ms ||
+    bool is_severe = now->total_ms >= BURST_FACTOR * usual->total_ms ||
+                     now->cost_usd > BURST_FACTOR * usual->cost_usd ||
                      now->failure_rate >= usual->failure_rate + 0.25;
     return ms >= EPISODE_CALL_TIMES * cohort_quantile(&study->cohort, M_TOTAL, USUAL, 0.5) &&
            (ms >= BURST_MS || is_severe);

@@ -18,22 +18,41 @@ static double usual_start(const struct study *study, double rank) {
     return isnan(ms) ? usual(study, M_WHOLE, rank) : ms;
 }
 
+/* Of the cohort's sums, the names with the largest, and then NULL. */
+static void take_largest(const struct study *study, const char **names, size_t count) {
+    double *sums = study->cohort.sums;
+    sums[0] = 0;
+    for (size_t i = 0; i < count; i++) {
+        size_t best = 0;
+        for (size_t name = 1; name < study->sample->name_count; name++)
+            best = sums[name] > sums[best] ? name : best;
+        names[i] = study_name(study, (uint16_t)best);
+        sums[best] = 0;
+    }
+}
+
 static void find_other_models(const struct study *study, const char **names) {
     const struct why_calls *all = &study->sample->calls;
     double *answers = study->cohort.sums;
     memset(answers, 0, study->sample->name_count * sizeof *answers);
     for (const struct why_call *call = all->items; call < all->items + all->count; call++)
         answers[call->labels[L_MODEL]] += call->measures[M_OUTPUT] > 0 ? call->weight : 0;
-    answers[0] = 0;
     for (size_t i = 0; i < study->cohort.count; i++)
         answers[study->cohort.calls[i]->labels[L_MODEL]] = 0;
-    for (size_t i = 0; i < WHY_OTHER_MODELS_MAX; i++) {
-        size_t best = 0;
-        for (size_t name = 1; name < study->sample->name_count; name++)
-            best = answers[name] > answers[best] ? name : best;
-        names[i] = study_name(study, (uint16_t)best);
-        answers[best] = 0;
-    }
+    take_largest(study, names, WHY_OTHER_MODELS_MAX);
+}
+
+/* A small workflow's calls may all have got through by a retry, so failed attempts count. */
+static void find_failing_workflows(const struct study *study, const char **names) {
+    const struct why_calls *all = &study->sample->calls;
+    double *failures = study->cohort.sums;
+    memset(failures, 0, study->sample->name_count * sizeof *failures);
+    for (const struct why_call *call = all->items; call < all->items + all->count; call++)
+        if (call->at_us >= study->period.from_us && call->at_us < study->period.to_us &&
+            study_shares_upstream(study, call))
+            failures[call->labels[L_WORKFLOW]] += call->weight * call->measures[M_FAILED_ATTEMPTS];
+    failures[study->cohort.calls[0]->labels[L_WORKFLOW]] = 0;
+    take_largest(study, names, WHY_OTHER_WORKFLOWS_MAX);
 }
 
 /* Slow calls are scattered among the others, which a cap meets too. */
@@ -92,5 +111,6 @@ struct why_facts why_gather_facts(const struct study *study) {
     facts.output_caps[1] = fit_output_cap(study, usual(study, M_OUTPUT, 0.95));
     if (facts.output_caps[0].tokens > 0) /* another model's embeddings would not do */
         find_other_models(study, facts.other_models);
+    find_failing_workflows(study, facts.failing_workflows);
     return facts;
 }

@@ -113,6 +113,21 @@ static void test_failing_attempts_get_more_retries_and_not_none(void **state) {
     assert_never_offered("max_retries: 0");
 }
 
+static void fail_for_three(struct traffic *t, struct plan *plan) {
+    fail_a_third(t, plan);
+    plan->workflow = t->added % 20 == 0 ? "small" : t->added % 20 == 1 ? "own_way" : "answer";
+}
+
+static void test_retries_rise_for_each_workflow_that_fails_alike(void **state) {
+    (void)state;
+    struct traffic t = {.random = {3}, .slots = SLOTS_MAX, .change = fail_for_three};
+    flow(&t, 100, 3);
+    advise(0, HOSTED "workflows: {answer: {models: [fast]}, small: {models: [fast]}, own_way: "
+                     "{models: [fast], max_retries: 2}}");
+    assert_string_equal(fix()->config,
+                        "workflows: {answer: {max_retries: 3}, small: {max_retries: 3}}");
+}
+
 static void double_the_answers(struct traffic *t, struct plan *plan) {
     plan->output *= t->now_us > 100 * US_PER_S ? 2 : 1;
 }
@@ -377,6 +392,7 @@ int main(void) {
         scratch_test(test_a_full_batch_gets_a_replica_and_no_cap_or_limit),
         scratch_test(test_nothing_is_offered_that_refuses_calls_or_moves_a_target),
         scratch_test(test_failing_attempts_get_more_retries_and_not_none),
+        scratch_test(test_retries_rise_for_each_workflow_that_fails_alike),
         scratch_test(test_a_cap_that_gains_too_little_is_lowered),
         scratch_test(test_a_replay_starts_before_the_burst_that_filled_the_queue),
         scratch_test(test_no_fix_takes_from_a_workflow_with_few_calls),
