@@ -1,1 +1,1 @@
-"""A long run with every feature on, faults, disconnects and reloads."""
+"""A long run with every feature on, faults, disconnects, outages and reloads."""

@@ -1,16 +1,19 @@
 import argparse
 import json
+import re
 import signal
 import subprocess
 import tempfile
 import time
 from collections import Counter
+from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
 from benchmarks.common.command import describe_machine, exit_with, grid, positive
-from benchmarks.common.process import PACER, Spoiled, wait_until
-from benchmarks.common.server import started, write_config
+from benchmarks.common.process import PACER, Json, Spoiled, wait_until
+from benchmarks.common.server import Client, started
 
 from .stage import Stage, staged
 from .traffic import traffic
@@ -33,15 +36,42 @@ def trend(figure: str, samples: list[float], share: float, slack: float) -> list
 
 
 def read(stage: Stage, *command: str) -> str:
-    source = ["-c", str(stage.folder / "pacer.yaml"), "--format", "json"]
+    source = ["-c", str(stage.file), "--format", "json"]
     return subprocess.check_output([PACER, *command, *source], text=True)
 
 
+def judged_pairs(port: int) -> int:
+    with closing(Client(port)) as client:
+        page = json.loads(client.ask("GET", "/pacer/experiments"))
+    return sum(each["pairs"] for each in page["experiments"] if each["workflow"] == "shadow")
+
+
+def preemptions(port: int) -> int:
+    with closing(Client(port)) as client:
+        page = client.ask("GET", "/metrics").decode()
+    return sum(map(int, re.findall(r"^pacer_preemptions_total\S* (\d+)", page, re.M)))
+
+
+def stored(stage: Stage, traces: list[Json], seconds: int) -> list[list[str]]:
+    """What the commands read from the data, against the traces that were exported."""
+    since = ("--since", f"{seconds + 3600}s")
+    calls = json.loads(read(stage, "report", *since))["total"]["calls"]
+    usage = json.loads(read(stage, "usage", "--by", "workflow", *since))["rows"]
+    # Shadow and judge calls leave no trace.
+    billed = sum(each["cost_usd"] for each in usage if not each["workflow"].endswith(")"))
+    cost = sum(trace["cost_usd"] or 0 for trace in traces)
+    read(stage, "whatif", "--traffic", "2x", *since)
+    return [
+        row("Traces stored", calls, f"{len(traces)}, as exported", calls == len(traces)),
+        row("Ledger (USD)", f"{billed:.6f}", f"{cost:.6f}, as traced", abs(billed - cost) < 1e-6),
+    ]
+
+
 def soak(stage: Stage, seconds: int, rate: int) -> list[list[str]]:
-    file, memory, descriptors = stage.folder / "pacer.yaml", [], []
-    write_config(file, stage.config(0))
-    with started(stage.folder / "serve.log", "serve", "-c", file) as gateway:
-        with traffic(gateway.port, rate) as record:
+    memory, descriptors, pairs_at_outages = [], [], []
+    stage.write_config(0)
+    with started(stage.folder / "serve.log", "serve", "-c", stage.file) as gateway:
+        with traffic(port := gateway.port, rate) as record:
             began = time.monotonic()
             for turn in range(1, seconds + 1):
                 time.sleep(max(began + turn - time.monotonic(), 0))
@@ -49,31 +79,40 @@ def soak(stage: Stage, seconds: int, rate: int) -> list[list[str]]:
                     raise Spoiled(f"pacer has ended: {gateway.log.read_text()[-4000:]}")
                 memory.append(gateway.megabytes("VmRSS"))
                 descriptors.append(float(gateway.descriptors()))
-                write_config(file, stage.config(turn))
+                stage.write_config(turn)
                 gateway.process.send_signal(signal.SIGHUP)
+                if stage.upset_valkey(turn):
+                    pairs_at_outages.append(judged_pairs(port))
+        preempted = preemptions(port)
         gateway.stop()
     reloads = gateway.log.read_text().count("reloaded the configuration")
     with (stage.folder / "traces.jsonl").open() as lines:
-        traces = Counter(json.loads(line)["client_request_id"] for line in lines)
-    odd = sum(traces[name] != 1 for name in record.ended_at)
-    since = f"{seconds + 3600}s"
-    stored = json.loads(read(stage, "report", "--since", since))["total"]["calls"]
+        names = ("client_request_id", "cost_usd")
+        traces = [{name: trace[name] for name in names} for trace in map(json.loads, lines)]
+    copies = Counter(trace["client_request_id"] for trace in traces)
+    odd = sum(copies[name] != 1 for name in record.ended_at)
     for problem in record.dropped[:10]:
         print(f"dropped: {problem}")
     print(f"{len(record.ended_at)} calls; upstream faults ended {len(record.faulted)} in an error")
-    print(f"{stage.posts['/hook']} webhook messages; {stage.posts['/v1/traces']} OTLP batches\n")
+    counts, is_long = stage.counts, seconds >= SHORTEST_TREND_S
+    print(f"{counts['/hook']} webhook messages; {counts['/v1/traces']} OTLP batches")
+    print(f"{counts['token']} tokens issued; {len(pairs_at_outages)} outages of Valkey\n")
+    fewest = min((b - a for a, b in pairwise(pairs_at_outages)), default=0)
     return [
         row("Reloads", reloads, f">= {seconds // 2}", reloads >= seconds // 2),
         row("Requests dropped", len(record.dropped), "0", not record.dropped),
         row("Calls without exactly one trace", odd, "0", bool(record.ended_at) and not odd),
-        row("Traces stored", stored, f"{traces.total()}, as exported", stored == traces.total()),
+        *stored(stage, traces, seconds),
+        row("Calls with an expired token", counts["expired"], "0", not counts["expired"]),
+        row("Preemptions", preempted, "> 0", preempted > 0 if is_long else None),
+        row("Fewest pairs judged between outages", fewest, "> 0", fewest > 0 if is_long else None),
         trend("Memory (MB)", memory, 0.05, 1),
         trend("Descriptors", descriptors, 0, 10),
     ]
 
 
 def crash(stage: Stage, rate: int, is_judged: bool) -> list[str]:
-    with started(stage.folder / "crash.log", "serve", "-c", stage.folder / "pacer.yaml") as gateway:
+    with started(stage.folder / "crash.log", "serve", "-c", stage.file) as gateway:
         with traffic(gateway.port, rate) as record:
             wait_until(lambda: bool(record.ended_at), "a call")
             time.sleep(2.4)  # shortly before a commit is due
@@ -91,8 +130,8 @@ def crash(stage: Stage, rate: int, is_judged: bool) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="benchmarks/run soak",
-        description="Runs pacer with every feature on, upstream faults, clients that leave and a "
-        "reload each second. Exits 1 if a target is missed.",
+        description="Runs pacer with every feature on, upstream faults, clients that leave, "
+        "outages of Valkey and a reload each second. Exits 1 if a target is missed.",
     )
     seconds = f"default: %(default)s; under {SHORTEST_TREND_S}, only counts are judged"
     parser.add_argument("--seconds", type=positive, default=1200, help=seconds)
