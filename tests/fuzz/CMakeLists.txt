@@ -2,7 +2,7 @@
 # which builds in half the time of the whole.
 set(parsers ${PACER_SOURCES})
 list(FILTER parsers INCLUDE REGEX
-  "/src/(lib/(base|json|net)|core/(tokens|api|config|trace|context)|app/(bench|import))/|/(engine_text|judging|jobs/manifest|batch_input)\\.c$")
+  "/src/(lib/(base|json|net)|core/(tokens|api|config|trace|context)|app/(bench|import))/|/(engine_text|judging|jobs/manifest|batch_input|credentials/token|sigv4)\\.c$")
 add_library(no_catalogue OBJECT no_catalogue.c) # apart, so that clang-tidy has its command
 target_include_directories(no_catalogue PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(no_catalogue PRIVATE warnings PkgConfig::LIBRARIES)

@@ -1,10 +1,22 @@
-/* A configuration loads, or is refused with a reason. */
+/* A configuration is refused with a reason, or loads, and so does the outline that is stored. */
+#include "core/config/outline.h"
 #include "core/config/warnings.h"
 #include "fuzz.h"
 
 static void expect_words(void *context, const char *message) {
     (void)context;
     CHECK(message[0]);
+}
+
+static void check_outline(const struct config *config) {
+    struct error error = {""};
+    json_t *outline = json_loads(config->outline, 0, NULL);
+    struct config *again = outline ? outline_load(outline, &error) : NULL;
+    if (!again)
+        fprintf(stderr, "%s\n%s\n", config->outline, error.message);
+    CHECK(again && again->workflow_count == config->workflow_count);
+    config_release(again);
+    json_decref(outline);
 }
 
 static void fuzz(struct span input) {
@@ -20,6 +32,7 @@ static void fuzz(struct span input) {
         return;
     }
     config_warnings(config, expect_words, NULL);
+    check_outline(config);
     for (const struct workflow *workflow = config->workflows;
          workflow < config->workflows + config->workflow_count; workflow++) {
         struct budget budget = workflow->budget;

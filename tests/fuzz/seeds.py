@@ -289,7 +289,41 @@ def batch_input_seeds():
     yield b"\x10\xef\xbb\xbf" + b"\r\n".join(lines)
 
 
+def credential_seeds():
+    claims = base64.urlsafe_b64encode(text({"exp": 1800003600})).rstrip(b"=")
+    yield b"eyJhIjoxfQ.%s.c2ln\r\n" % claims
+    yield "a-token\r\n".encode("utf-16")
+    yield text({"access_token": "a", "expires_in": "3600", "expires_on": 1800003600})
+    yield text({"error": "invalid_client", "error_codes": [7000215]})
+    key = {"AccessKeyId": "a", "SecretAccessKey": "b", "SessionToken": "c"}
+    key |= {"Expiration": "2027-01-15T10:00:00+01:00"}
+    yield text(key)
+    yield "".join(f"<{name}> {value}</{name}>" for name, value in key.items()).encode()
+    yield b"POST /a/../b%3A0/./?b=1+2&a=%7e&a HTTP/1.1\r\nHost: a\r\nX-Amz-A: b  c\r\nx-amz-a: d"
+
+
+def catalogue_seeds():
+    entry = {"litellm_provider": "openai", "mode": "chat", "max_input_tokens": 9, "max_tokens": 9}
+    for name in ("input_cost_per_token", "output_cost_per_token", "cache_read_input_token_cost"):
+        entry |= {name + ending: 1e-6 for ending in ("", "_flex", "_above_200k_tokens")}
+    entry |= {"search_context_cost_per_query": {"search_context_size_medium": 0.02}}
+    other = {"litellm_provider": "bedrock", "input_cost_per_token": 0, "supports_vision": True}
+    for choice in (0, 34, 127):
+        yield bytes([choice]) + text({"gpt-x-2026-01-01": entry, "eu.anthropic.m-v1:0": other})
+
+
+def continuation_seeds():
+    for api, route in ((0, "chat"), (16, "completions")):
+        request = dialects.request_body(route, stop=["o t", "\n\n"], max_tokens=50)
+        events = dialects.answer(route, ["one ", "two\n", " t", "hree \u00e9", "one "]).events
+        for choice in (0, 5, 10, 15):
+            yield bytes([api + choice, choice % 3]) + text(request) + b"\n" + b"".join(events)
+
+
 FUZZERS = {
+    "credential": (credential_seeds, ["services/upstream/credentials/token.c"]),
+    "catalogue": (catalogue_seeds, ["core/config/catalogue*.c"]),
+    "continuation": (continuation_seeds, ["core/api/chat/[cjp]*.c"]),
     "multipart": (multipart_seeds, ["lib/net/http/multipart.c"]),
     "batch_input": (batch_input_seeds, ["features/jobs/batch_input.c", "features/jobs/manifest.c"]),
     "json": (json_seeds, ["lib/json/*.c"]),
