@@ -146,9 +146,11 @@ static void reject(struct attempt *a) {
 }
 
 void attempt_complete(struct attempt *a) {
-    pipeline_pass_text(a, reply_missing_end(&a->reply));
+    bool is_passed = pipeline_pass_text(a, reply_missing_end(&a->reply));
     if (pipeline_breach(&a->pipeline).at)
         reject(a);
+    else if (!is_passed)
+        fail(a, OUTCOME_BROKEN, "the end of its stream could not be passed on");
     else
         attempt_end(a, OUTCOME_OK);
 }
@@ -237,6 +239,8 @@ static void take_event(struct attempt *a, const struct sse_event *event, int64_t
     if (passage == PASSAGE_DIFFERS) {
         fail(a, OUTCOME_BROKEN, "asked again, it did not repeat the text that was already sent");
     } else if (passage == PASSAGE_FULL) {
+        if (a->partial) /* it has text that the client has not */
+            a->partial->is_closed = true;
         fail_over_limit(a, "its reply", "reply", a->held.limit);
     } else if (passage == PASSAGE_REJECTED) {
         reject(a);

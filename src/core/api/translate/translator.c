@@ -284,9 +284,10 @@ void translator_finish_word(struct translator *t, const struct jnode *word) {
         t->finish_word = arena_copy(&t->arena, text);
 }
 
-/* A client may run a tool as soon as it sees the end of its call. */
-static void undo_breach(struct translator *t, size_t len, int64_t sequence) {
-    if (t->contract.breach.at) {
+/* A client may run a tool as soon as it sees the end of its call. Nor may it see half an event. */
+static void undo_unless_whole(struct translator *t, size_t len, int64_t sequence) {
+    t->out->failed |= t->arena.failed;
+    if (t->contract.breach.at || t->out->failed) {
         t->out->len = len;
         t->sequence = sequence;
     }
@@ -298,8 +299,7 @@ void translate_event(struct translator *t, const struct jnode *event, struct buf
     t->out = out;
     if (!t->has_ended)
         t->from->read_event(event, t);
-    undo_breach(t, len, sequence);
-    out->failed |= t->arena.failed;
+    undo_unless_whole(t, len, sequence);
 }
 
 static void conclude(struct translator *t, enum finish finish) {
@@ -329,8 +329,7 @@ void translate_end(struct translator *t, bool is_cut, struct buf *out) {
     t->out = out;
     conclude(t, is_cut ? FINISH_LENGTH : t->reply->finish);
     t->writer->end(t);
-    undo_breach(t, len, sequence);
-    out->failed |= t->arena.failed;
+    undo_unless_whole(t, len, sequence);
 }
 
 void translate_whole(struct translator *t, const struct jnode *whole, struct buf *out) {
