@@ -104,7 +104,8 @@ void experiments_observe(struct experiments *x, const struct data_point *point) 
         log_line(LOG_WARNING, "the experiments' database is behind, so they leave some calls out");
 }
 
-int64_t experiments_hash(int64_t seed, struct span first, struct span second) {
+/* It is the same on every node, and is above 0. It is 0 without memory. */
+static int64_t hash_names(int64_t seed, struct span first, struct span second) {
     struct digest digest;
     uint64_t bytes = htole64((uint64_t)seed);
     if (!digest_fields((struct span[]){MAP_KEY(bytes), first, second}, 3, &digest))
@@ -115,12 +116,12 @@ int64_t experiments_hash(int64_t seed, struct span first, struct span second) {
 int64_t experiments_unit(int64_t id, struct span tenant, struct span user, struct span run,
                          int64_t call) {
     int64_t kind = user.len ? 0 : run.len ? 1 : 2;
-    return experiments_hash(id ^ kind, tenant, user.len ? user : run.len ? run : MAP_KEY(call));
+    return hash_names(id ^ kind, tenant, user.len ? user : run.len ? run : MAP_KEY(call));
 }
 
 /* Calls' ids are above 0. */
 int64_t experiments_run_subject(struct span tenant, struct span run) {
-    return -experiments_hash(0, tenant, run);
+    return -hash_names(0, tenant, run);
 }
 
 void experiments_report(struct experiments *x, int64_t subject, enum criterion criterion,

@@ -105,6 +105,3 @@ int64_t experiments_unit(int64_t id, struct span tenant, struct span user, struc
 static inline bool experiments_share_has(int64_t share_ppm, int64_t unit) {
     return (unit >> 1) % PPM < share_ppm;
 }
-
-/* A hash of names that is the same on every node, and is above 0. It is 0 without memory. */
-int64_t experiments_hash(int64_t seed, struct span first, struct span second);

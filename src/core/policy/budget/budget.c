@@ -63,7 +63,8 @@ int64_t budget_output_cap(const struct budget *budget, const struct model *model
     return cap;
 }
 
-int64_t budget_stall_ms(const struct budget *budget) {
+/* max_stall_ms, or a default that comes before the deadline. */
+static int64_t stall_ms(const struct budget *budget) {
     if (budget->max_stall_ms != NONE)
         return budget->max_stall_ms;
     if (budget->resume) /* which needs time for the answer to be made again */
@@ -73,7 +74,7 @@ int64_t budget_stall_ms(const struct budget *budget) {
 
 void budget_imply_stall(struct budget *budget) {
     budget->stall_is_implied = budget->max_stall_ms == NONE;
-    budget->max_stall_ms = budget_stall_ms(budget);
+    budget->max_stall_ms = stall_ms(budget);
 }
 
 /* Nobody waits for a first token, and an outage is waited out, not papered over. */

@@ -38,8 +38,7 @@ static inline int64_t budget_model_limit(const struct model *model,
 int64_t budget_output_cap(const struct budget *budget, const struct model *model,
                           const struct request_facts *facts, bool api_needs_one,
                           bool is_callers_choice);
-/* max_stall_ms, or a default that comes before the deadline. */
-int64_t budget_stall_ms(const struct budget *budget);
+
 /* Sets max_stall_ms to that, once the rules have been applied. */
 void budget_imply_stall(struct budget *budget);
 /* For an item of a job. */
