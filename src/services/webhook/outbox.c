@@ -263,10 +263,6 @@ static void report(struct outbox *outbox, const struct outbox_delivery *d) {
     enum outbox_outcome outcome = d->receipt.delivered  ? OUTBOX_DELIVERED
                                   : d->retry_ms == NONE ? OUTBOX_GIVEN_UP
                                                         : OUTBOX_FAILED;
-    if (rules->report) {
-        rules->report(outbox, &d->message, outcome, d->receipt.why.message);
-        return;
-    }
     if (outcome == OUTBOX_GIVEN_UP ||
         (outcome == OUTBOX_FAILED && log_is_due(&outbox->failure_logged_at)))
         log_line(LOG_WARNING, "webhook \"%s\": %s (%s) %s: %s", d->message.webhook.at,
@@ -291,7 +287,7 @@ void outbox_conclude(struct outbox *outbox, bool committed) {
     }
 }
 
-void outbox_update(struct outbox *outbox, bool claims) {
+static void update(struct outbox *outbox, bool claims) {
     database_begin(outbox->db);
     outbox_record(outbox, clock_unix_us());
     if (claims)
@@ -306,7 +302,7 @@ int64_t outbox_advance(struct outbox *outbox) {
         return outbox->look_at;
     int64_t now_us = clock_unix_us(), due_us = outbox->ended ? 0 : outbox_due_us(outbox, now_us);
     if (due_us <= now_us && !outbox->db->failed) {
-        outbox_update(outbox, true);
+        update(outbox, true);
         due_us = outbox_due_us(outbox, now_us);
     }
     int64_t wait_us = outbox->db->failed ? POLL_US : MIN(MAX(due_us - now_us, 0), POLL_US);
@@ -317,7 +313,7 @@ void outbox_finish(struct outbox *outbox) {
     if (outbox->sending)
         outbox_cancel(outbox);
     if (outbox->ended)
-        outbox_update(outbox, false);
+        update(outbox, false);
     outbox_free(outbox);
 }
 

@@ -16,7 +16,6 @@ struct outbox_message {
 };
 
 enum outbox_outcome { OUTBOX_DELIVERED, OUTBOX_FAILED, OUTBOX_GIVEN_UP };
-struct outbox;
 
 /* The tables, for their owners' migrations. Never change one. An unordered one has `node`, which
  * names the holder of a claim, so that a dead node's can be freed. */
@@ -42,13 +41,6 @@ struct outbox_rules {
     int64_t lease_ms; /* for which a claim keeps other nodes off */
     /* Once for each try, when it is on record. If NULL, losses go to notifier_note_loss. */
     void (*count)(void *context, enum outbox_outcome outcome);
-
-    const char *text_column; /* the rest is unused */
-    bool is_ordered;
-    int64_t capacity;
-    int64_t (*retry_ms)(int64_t tries, const struct notifier_receipt *receipt, double jitter);
-    void (*report)(struct outbox *outbox, const struct outbox_message *message,
-                   enum outbox_outcome outcome, const char *why);
 };
 
 /* One try of one message. */
@@ -102,8 +94,6 @@ void outbox_record(struct outbox *outbox, int64_t now_us);
 void outbox_claim(struct outbox *outbox, int64_t now_us);
 /* After a transaction that recorded: lets go of what was written, and sends what was claimed. */
 void outbox_conclude(struct outbox *outbox, bool committed);
-/* Those three, in a transaction of their own. */
-void outbox_update(struct outbox *outbox, bool claims);
 
 /* For an owner that shares no transaction with it: records and sends what is due. Returns when to
  * call it again, unless `wake` comes first. */

@@ -5,7 +5,7 @@ enum {
     USUAL_REST_MS = 15000,
     LONGEST_REST_MS = 300000,
     LEAST_TRIES = 3,
-    MESSAGE_TRIES = 12,
+
     PACE_SAMPLES = 200,
 };
 #define HOUR_MS INT64_C(3600000)
@@ -40,13 +40,6 @@ int64_t job_wait_counted_us(enum setback kind, int64_t gap_us) {
 bool job_is_strike(const struct strike_facts *facts) {
     return facts->answered_sent_us >=
            (facts->is_last ? facts->first_sent_us : facts->first_failed_us);
-}
-
-int64_t job_message_rest_ms(int64_t tries, int64_t retry_after_ms, double jitter) {
-    int64_t usual = 1000;
-    for (int64_t i = 1; i < tries && usual < HOUR_MS; i++)
-        usual *= 3;
-    return tries >= MESSAGE_TRIES ? NONE : MAX(spread(MIN(usual, HOUR_MS), jitter), retry_after_ms);
 }
 
 void job_pace_add(struct job_pace *pace, int64_t item_us, int64_t under_way) {

@@ -35,9 +35,6 @@ struct strike_facts {
 
 bool job_is_strike(const struct strike_facts *facts);
 
-/* The same for a webhook message that has had `tries`. */
-int64_t job_message_rest_ms(int64_t tries, int64_t retry_after_ms, double jitter);
-
 /* The time between finished items. Each item that took over a freed place gives a sample: its own
  * time over the items that were under way with it. That holds whether they end together or in turn,
  * and whatever limits them, and it leaves out the time that the gateway was stopped. */

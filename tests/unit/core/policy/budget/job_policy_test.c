@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "core/policy/budget/message_retry.h"
 #include "lib/base/random.h"
 #include "unit.h"
 
@@ -54,12 +55,13 @@ static void a_strike_needs_an_answer_to_a_later_item(void **state) {
 
 static void notices_are_tried_for_about_four_hours(void **state) {
     (void)state;
-    int64_t tries = 1, total_ms = 0;
-    for (int64_t rest; (rest = job_message_rest_ms(tries, 0, 0.5)) != NONE; tries++)
+    struct failed_try try = {.tries = 1, .status = 503};
+    int64_t total_ms = 0;
+    for (int64_t rest; (rest = message_retry_ms(&try, 0.5)) != NONE; try.tries++)
         total_ms += rest;
-    assert_int_equal(tries, 12);
+    assert_int_equal(try.tries, 12);
     assert_in_range(total_ms, 3.5 * 3600000, 4.5 * 3600000);
-    assert_int_equal(job_message_rest_ms(1, 30000, 0.5), 30000);
+    assert_int_equal(message_retry_ms(&(struct failed_try){1, 429, 30000}, 0.5), 30000);
 }
 
 enum { ITEMS_MAX = 1000, SLOTS_MAX = 64 };
