@@ -83,6 +83,9 @@ def soak(stage: Stage, seconds: int, rate: int) -> list[list[str]]:
                 gateway.process.send_signal(signal.SIGHUP)
                 if stage.upset_valkey(turn):
                     pairs_at_outages.append(judged_pairs(port))
+        with closing(Client(port)) as client:
+            client.ask("POST", "/pacer/whatif", {"traffic": 2})
+            client.ask("POST", "/pacer/experiments/canary/stop")
         preempted = preemptions(port)
         gateway.stop()
     reloads = gateway.log.read_text().count("reloaded the configuration")

@@ -16,12 +16,12 @@ from benchmarks.common.process import Json
 TOKEN_LIFETIME_S = 20
 JSON = "application/json"
 HELLO = {"text": "Hello"}
-GEMINI = {
+GEMINI: Json = {
     "candidates": [{"content": {"role": "model", "parts": [HELLO]}, "finishReason": "STOP"}],
     "usageMetadata": {"promptTokenCount": 10, "candidatesTokenCount": 4},
 }
 END, USAGE = {"stopReason": "end_turn"}, {"usage": {"inputTokens": 10, "outputTokens": 4}}
-CONVERSE = {"output": {"message": {"role": "assistant", "content": [HELLO]}}} | END | USAGE
+CONVERSE: Json = {"output": {"message": {"role": "assistant", "content": [HELLO]}}} | END | USAGE
 CONVERSE_EVENTS: dict[str, Json] = {
     "messageStart": {"role": "assistant"},
     "contentBlockDelta": {"contentBlockIndex": 0, "delta": HELLO},
@@ -29,7 +29,7 @@ CONVERSE_EVENTS: dict[str, Json] = {
     "messageStop": END,
     "metadata": USAGE,
 }
-TIE = {
+TIE: Json = {
     "choices": [{"message": {"content": '{"a": 7, "b": 7}'}, "finish_reason": "stop"}],
     "usage": {"prompt_tokens": 10, "completion_tokens": 4},
 }
