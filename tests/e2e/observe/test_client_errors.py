@@ -40,11 +40,14 @@ def test_refusals_are_plain_to_see_and_are_a_finding(serve):
     found = {each["workflow"]: each for each in why["findings"] if each["cause"] == "refused"}
     assert found.keys() == {"tight", "burst"}
     assert_has(found["tight"], tenant="acme", config=None)
-    assert "6 of the 6 calls" in found["tight"]["evidence"]
+    assert "6 of 6 calls" in found["tight"]["evidence"]
     assert "20 of the 20 calls" in found["burst"]["evidence"]
     assert "all as input_too_large" in found["burst"]["evidence"]
     assert "max_input_tokens" in found["tight"]["advice"]
-    assert gateway.request("GET", "/pacer/why").json["findings"] == why["findings"]
+    served = gateway.request("GET", "/pacer/why").json["findings"]
+    for finding in served + why["findings"]:
+        del finding["ongoing"]  # which depends on the moment of asking
+    assert served == why["findings"]
     assert "tight: 100% of calls are refused." in printed(gateway, "why", "--workflow", "tight")
 
 

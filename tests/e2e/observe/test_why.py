@@ -69,7 +69,10 @@ def test_every_form_of_a_finding_keeps_names_as_text(upstream, start_gateway):
     gateway.traces(60)
 
     page = json.loads(why(gateway.data_dir, "--format", "json"))
-    assert page == gateway.request("GET", "/pacer/why").json
+    served = gateway.request("GET", "/pacer/why").json
+    for finding in page["findings"] + served["findings"]:
+        del finding["ongoing"]  # which depends on the moment of asking
+    assert page == served
     [queue] = [finding for finding in page["findings"] if finding["cause"] == "gateway_queue"]
     assert (page["verdict"], queue["workflow"], queue["upstream"]) == ("found", HOSTILE, "u")
     # On a starved machine the replay may fail its self-check. Then it must say so.
