@@ -84,7 +84,7 @@ bool trial_measure(const struct whatif_row *before, const struct whatif_row *aft
         double size = fabs(change.value);
         shift->chance = CHANCE_PART *
                         (change.value > 0 ? change.value - change.low : change.high - change.value);
-        shift->error = own_error(before, &figures[i], shift->before);
+        shift->error = before ? own_error(before, &figures[i], shift->before) : 0;
         bool is_sure = has_figure && size > shift->chance && size > shift->error;
         shift->counts = size > 0 && size >= fmax(unit->least, unit->least_part * shift->before) &&
                         (is_sure || !is_better(shift, i));

@@ -83,12 +83,11 @@ static struct commonest commonest(const struct study *study, const struct stretc
 
 /* From its first refusal to its last. */
 static struct period period_of(const struct stretch *stretch) {
-    struct why_call *const *first = stretch->first, *const *last = stretch->end - 1;
-    while (!(*first)->is_refusal)
-        first++;
-    while (!(*last)->is_refusal)
-        last--;
-    return (struct period){(*first)->at_us, (*last)->at_us + 1};
+    struct period period = {END_OF_TIME_US, 0};
+    for (struct why_call *const *call = stretch->first; call < stretch->end; call++)
+        if ((*call)->is_refusal)
+            period = (struct period){MIN(period.from_us, (*call)->at_us), (*call)->at_us + 1};
+    return period;
 }
 
 static struct why_finding describe(const struct study *study, const struct stretch *stretch) {
@@ -136,9 +135,8 @@ static void fill_subject(struct why_subject *subject, const struct study *study,
     subject->period = period_of(stretch);
     subject->summary =
         study_say(study, "%s of calls are refused.", SHARE(stretch->refused / stretch->calls));
-    subject->compared = study_say(
-        study, "All %s calls from %s.", NUMBER(stretch->calls),
-        study_times(study, (struct period){(*stretch->first)->at_us, stretch->end[-1]->at_us}));
+    subject->compared = study_say(study, "All %s calls from %s.", NUMBER(stretch->calls),
+                                  study_times(study, subject->period));
     struct why_figures *figures = &subject->sides[SUSPECT];
     *figures = (struct why_figures){stretch->calls, NAN, NAN, NAN,
                                     .failure_rate = stretch->refused / stretch->calls};

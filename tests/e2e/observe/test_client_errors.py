@@ -41,7 +41,7 @@ def test_refusals_are_plain_to_see_and_are_a_finding(serve):
     assert found.keys() == {"tight", "burst"}
     assert_has(found["tight"], tenant="acme", config=None)
     assert "6 of 6 calls" in found["tight"]["evidence"]
-    assert "20 of the 20 calls" in found["burst"]["evidence"]
+    assert "20 of 20 calls" in found["burst"]["evidence"]
     assert "all as input_too_large" in found["burst"]["evidence"]
     assert "max_input_tokens" in found["tight"]["advice"]
     served = gateway.request("GET", "/pacer/why").json["findings"]
