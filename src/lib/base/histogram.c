@@ -23,22 +23,33 @@ static double middle_of(uint64_t index) {
     return ldexp((double)(index % STEPS + STEPS) + 0.5, shift) - 0.5;
 }
 
-/* Where the bucket of that index is, or belongs. */
-static inline uint32_t position_of(const struct histogram *h, uint64_t index) {
+/* Where the bucket of that index is, or belongs, among `left` from `low` on. */
+static inline uint32_t position_in(const struct histogram *h, uint32_t low, uint32_t left,
+                                   uint64_t index) {
     uint64_t key = index << COUNT_BITS;
-    uint32_t low = 0, left = h->used;
     for (; left > 1; left -= left / 2)
         low += h->buckets[low + left / 2 - 1] < key ? left / 2 : 0;
     return low + (left && h->buckets[low] < key);
 }
 
+/* The same among all, given a position that exists. Where no bucket between the two is missing, as
+ * in the middle of a large histogram, they are as far apart as their indexes. */
+static inline uint32_t position_near(const struct histogram *h, uint32_t known, uint64_t index) {
+    int64_t reach = known + (int64_t)index - (int64_t)(h->buckets[known] >> COUNT_BITS);
+    uint32_t far = (uint32_t)MIN(MAX(reach, 0), (int64_t)h->used - 1);
+    if (h->buckets[far] >> COUNT_BITS == index)
+        return far;
+    return position_in(h, MIN(known, far), MAX(known, far) - MIN(known, far) + 1, index);
+}
+
+static inline uint32_t position_of(const struct histogram *h, uint64_t index) {
+    return h->used > 2 * STEPS ? position_near(h, h->used / 2, index)
+                               : position_in(h, 0, h->used, index);
+}
+
 /* The same for ascending indexes, where the next bucket is usually near the last. */
 static inline uint32_t position_from(const struct histogram *h, uint32_t at, uint64_t index) {
-    if (at == 0)
-        return position_of(h, index);
-    while (at < h->used && h->buckets[at] < index << COUNT_BITS)
-        at++;
-    return at;
+    return at == 0 || at == h->used ? position_of(h, index) : position_near(h, at, index);
 }
 
 static bool insert_bucket(struct histogram *h, uint32_t at, uint64_t index) {
@@ -150,15 +161,21 @@ bool histogram_merge_encoded(struct histogram *into, struct span *bytes) {
         min > max || max > INT64_MAX)
         return false;
     add_totals(into, into->count == 0, (int64_t)min, (int64_t)max, (double)sum);
+    /* Among thousands of groups the buckets are seldom in the cache, and a search waits for each.
+     */
+    for (uint32_t i = 0; i < into->used; i += 64 / sizeof *into->buckets)
+        __builtin_prefetch(into->buckets + i);
+    struct span rest = *bytes; /* which the compiler can keep in registers */
     for (uint32_t at = 0; used; used--) {
         uint64_t step, count;
-        if (!varint_take(bytes, &step) || !varint_take(bytes, &count) || count == 0 ||
+        if (!varint_take(&rest, &step) || !varint_take(&rest, &count) || count == 0 ||
             step >= INDEX_END - index)
             return false;
         index += step;
         at = position_from(into, at, index);
         add_to_bucket(into, at, index, count);
     }
+    *bytes = rest;
     return true;
 }
 
