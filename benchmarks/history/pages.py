@@ -37,7 +37,8 @@ AMOUNTS = (
     "input_tokens.mean,output_tokens.mean,output_tokens_per_s,cost_usd,cache_hit_rate,retry_rate"
 )
 TENANT_COLUMNS = (
-    "calls,attainment,ttft_ms,queue_ms,total_ms,error_rate,refusal_rate,timeout_rate,cost_usd"
+    "calls,cost_usd,attainment,refusal_rate,error_rate,timeout_rate,"
+    "ttft_ms.p95,queue_ms.p95,total_ms.p95"
 )
 CAUSES = "why?{since}{workflow}&fixes=off"
 MODELS = [
@@ -49,11 +50,13 @@ MODELS = [
 PAGES = {
     "Overview": Page(
         [
-            "report?{scope}",
-            "report?{scope}&view=feature",
+            CAUSES,
+            f"report?{{scope}}&columns={OUTCOMES},burn_rate,refused,refusal_rate,replayed,ttft_ms,"
+            "tpot_ms,total_ms,stages,cost_usd,cost_per_success,cost_estimated_calls",
+            "report?{scope}&view=feature"
+            "&columns=runs,calls,offered,attainment,burn_rate,end_to_end_ms",
             f"series?{{scope}}&by=workflow&columns={OUTCOMES}",
             "series?{scope}&view=feature&by=workflow&columns=offered,attainment",
-            CAUSES,
             "alerts",
         ],
         FILTERS,
@@ -63,8 +66,7 @@ PAGES = {
         [
             "report?{scope}&view=feature",
             "series?{scope}&view=feature"
-            f"&columns={OUTCOMES.replace(',timeout_rate', '')},"
-            f"{percentiles('end_to_end_ms', 'first_visible_ms')},cost_per_success",
+            f"&columns={percentiles('end_to_end_ms', 'first_visible_ms')},cost_per_success",
         ],
         FILTERS,
     ),
@@ -79,12 +81,18 @@ PAGES = {
         [
             f"report?{{scope}}&by=tier&columns={TENANT_COLUMNS}",
             f"report?{{scope}}&by=tenant,tier&order=cost_usd&limit=200&columns={TENANT_COLUMNS}",
-            "limits",
+            "limits?limit=20",
         ],
         TENANT_FILTERS,
     ),
+    "Usage": Page(["limits?limit=20", "usage?by=tenant"], [""]),
     "Capacity": Page(
-        ["queue", f"series?{{since}}&columns={percentiles('queue_ms')},arrival_rate,goodput"], [""]
+        [
+            "queue",
+            "engines?{since}",
+            f"series?{{since}}&columns={percentiles('queue_ms')},arrival_rate,goodput",
+        ],
+        [""],
     ),
     "Engines": Page(["engines?{since}"], [""]),
 }

@@ -198,20 +198,49 @@ static enum resolution plan(struct building *b) {
     return b->by_hour && !zone_has_whole_hours() ? RESOLUTION_MINUTE : RESOLUTION_HOUR;
 }
 
+static void start(struct report *report, const struct report_query *query, column_set read,
+                  size_t groups) {
+    *report = (struct report){.query = *query,
+                              .groups = groups_with_limit(groups),
+                              .rest.skipped = columns_skip(query->view, read)};
+}
+
+static void fill(struct report *report, struct database *db) {
+    struct building b = {
+        .report = report, .db = db, .key = buf_with_limit(KEY_BYTES_MAX), .last_quarter = NONE};
+    add_period(&b, plan(&b), report->query.period);
+    if (report->query.view == VIEW_FEATURE)
+        runs_scan(db, RUN_STAGE_RESTING, report->query.period, add_run, &b);
+    buf_free(&b.key);
+    report_list_rows(report, db, b.by_hour);
+}
+
+/* Ranking first costs less than keeping the spreads of thousands of groups that are then cut. */
+static void build_top(struct report *report, struct database *db, const struct report_query *query,
+                      column_set read) {
+    struct report ranking;
+    start(&ranking, query, column_bit(query->order.column), REPORT_RANKED_MAX);
+    fill(&ranking, db);
+    start(report, query, read, query->limit);
+    for (size_t i = 0; i < MIN(ranking.group_count, query->limit); i++)
+        groups_get(&report->groups,
+                   CONTAINER_OF(ranking.rows[i].aggregate, struct group, aggregate)->key);
+    size_t group_count = ranking.group_count;
+    report_free(&ranking);
+    fill(report, db);
+    report->group_count = group_count;
+}
+
 void report_build(struct report *report, struct database *db, const struct report_query *query) {
     const struct column *order = query->order.column;
     column_set read = query->columns | (order && query->columns ? column_bit(order) : 0);
-    *report =
-        (struct report){.query = *query,
-                        .groups = groups_with_limit(order ? REPORT_RANKED_MAX : REPORT_ROWS_MAX),
-                        .rest.skipped = columns_skip(query->view, read)};
-    struct building b = {
-        .report = report, .db = db, .key = buf_with_limit(KEY_BYTES_MAX), .last_quarter = NONE};
-    add_period(&b, plan(&b), query->period);
-    if (query->view == VIEW_FEATURE)
-        runs_scan(db, RUN_STAGE_RESTING, query->period, add_run, &b);
-    buf_free(&b.key);
-    report_list_rows(report, db, b.by_hour);
+    if (order && query->limit &&
+        columns_skip(query->view, read) != columns_skip(query->view, column_bit(order))) {
+        build_top(report, db, query, read);
+        return;
+    }
+    start(report, query, read, order ? REPORT_RANKED_MAX : REPORT_ROWS_MAX);
+    fill(report, db);
 }
 
 void report_free(struct report *report) {

@@ -248,7 +248,7 @@ static void test_too_many_tenants_are_left_to_the_traces(void **state) {
     struct error error;
     struct report report;
     assert_true(report_parse_labels(&query, SPAN("tenant"), &error) &&
-                report_parse_columns(&query, SPAN("calls"), &error) &&
+                report_parse_columns(&query, SPAN("calls,ttft_ms"), &error) &&
                 report_parse_figure(VIEW_MODEL, SPAN("total_ms.mean"), &query.order, &error));
     report_build(&report, &db, &query);
     assert_int_equal(report.group_count, COUNT(names));
