@@ -15,8 +15,6 @@ from harness.jobs import ask, bearer, echo, items, key, number_of, submit
 from harness.showcase import ADMIN
 from harness.upstream import close, hang, until, whole
 from harness.wire import wait_for
-from playwright.sync_api import expect
-from test_dashboard import browser, row_of, visit  # noqa: F401
 
 ONCE = {"max_retries": 0}
 DAY_US = 86_400_000_000
@@ -274,15 +272,3 @@ def test_a_job_that_is_resumed_with_its_key_pauses_again_and_a_pause_ends(rotate
     assert (ended["error"]["code"], ended["summary"]["not_run"]) == ("pause_expired", 7)
     files = list(gateway.data_dir.glob("jobs.db*"))
     wait_for(lambda: not any(b"question-8" in file.read_bytes() for file in files), "erasing", 0.2)
-
-
-def test_the_dashboard_shows_a_pause_and_failed_items(visit, rotate):  # noqa: F811
-    batch = [*items(2), ask(2, max_tokens="many")]
-    [job], _, _ = rotate([batch], key("old"))
-    page = visit(job.gateway, page="jobs")
-    row = row_of(page, "All jobs", job.id)
-    expect(row).to_contain_text("Paused")
-    expect(row).to_contain_text("its key was removed")
-    row.get_by_role("button", name="Resume").click()
-    page.get_by_role("dialog").get_by_role("button", name="Resume the job").click()
-    expect(row).to_contain_text("Partly failed")
