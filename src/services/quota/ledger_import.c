@@ -206,6 +206,7 @@ static bool import_directory(struct database *db, const char *data_dir, struct e
     if (origin == NONE)
         return FAIL(error, "cannot get random bytes");
     struct import import = {db, .writer = {source_of(origin), 1, .rows_limit = NONE}};
+    database_run(db, "PRAGMA cache_size = -65536"); /* each batch writes all over a day's rows */
     database_begin(db);
     import_local_traces(&import, data_dir);
     ledger_batch_free(&import.batch);

@@ -220,18 +220,25 @@ void ledger_sum(struct database *db, const struct ledger_query *query,
     static const char *const columns[] = {"tenant",   "user_name", "key_name",
                                           "workflow", "model",     "day"};
     struct buf labels = buf_with_limit(KIB), sums = buf_with_limit(4 * KIB), conditions = sums;
-    for (size_t i = 0; i < query->by_count; i++)
+    bool is_coarse = true;
+    for (size_t i = 0; i < query->by_count; i++) {
         buf_printf(&labels, "%s%s", i ? ", " : "", columns[query->by[i]]);
+        is_coarse &= query->by[i] == BY_DAY || strcmp(columns[query->by[i]], "tenant") == 0;
+    }
     for (struct span rest = SPAN(LEDGER_FIGURE_COLUMNS); rest.len;) {
         struct span column = span_cut(&rest, ',');
-        buf_printf(&sums, ", " SUM("%.*s"), SPAN_ARG(column));
+        buf_printf(&sums, ", " SUM("%.*s") " AS %.*s", SPAN_ARG(column), SPAN_ARG(column));
     }
     add_conditions(&conditions, query);
     if (labels.failed || sums.failed || conditions.failed)
         database_fail(db, DATABASE_NO_MEMORY);
-    struct statement *rows =
-        database_prepare(db, "SELECT %1$s%2$s FROM ledger WHERE %3$s GROUP BY %1$s ORDER BY %1$s",
-                         buf_text(&labels), buf_text(&sums), buf_text(&conditions));
+    /* Summing in the key's order first leaves far fewer rows to sort. */
+    struct statement *rows = database_prepare(
+        db,
+        is_coarse ? "SELECT %1$s%2$s FROM (SELECT day, tenant%2$s FROM ledger WHERE %3$s"
+                    " GROUP BY day, tenant) AS days GROUP BY %1$s ORDER BY %1$s"
+                  : "SELECT %1$s%2$s FROM ledger WHERE %3$s GROUP BY %1$s ORDER BY %1$s",
+        buf_text(&labels), buf_text(&sums), buf_text(&conditions));
     statement_bind(rows, SQL_VALUES(SQL_TEXT(query->tenant), SQL_TEXT(query->user)));
     while (statement_step(rows)) {
         struct ledger_entry sum = {0};
