@@ -9,6 +9,7 @@ from urllib.parse import quote
 import pytest
 from harness.batches import Script, line
 from harness.browser import everywhere
+from harness.dialects import PATHS
 from harness.failover import refuse
 from harness.gateway import one_model
 from harness.jobs import ask, bearer, items, submit
@@ -204,6 +205,21 @@ def test_a_blocked_tenant_gets_a_plan_and_a_bill(user, office):
     page.get_by_label("Month").select_option(index=2)
     expect(user.card("Bill")).to_contain_text("No use in this month")
     assert call() == 200
+
+
+def test_no_tenant_is_left_out_in_silence(user, start_gateway, upstream):
+    gateway = start_gateway(one_model(upstream, model={"price": {"input": 100, "output": 100}}))
+    with gateway.connect() as connection:
+        for tenant in ["top", "top", *(f"t{n:03}" for n in range(204))]:
+            connection.request("POST", PATHS["chat"], ask(1), {"x-pacer-tenant": tenant})
+    total = "/pacer/report?columns=calls"
+    wait_for(lambda: gateway.request("GET", total).json["total"]["calls"] == 206, "the traces")
+    user.visit(gateway, key=None, page="tenants")
+    expect(user.card("Tenants")).to_contain_text("Showing 200 of 205 tenants")
+    for title in ("Limits", "Tenants"):
+        expect(user.card(title).locator("td").first).to_have_text("top")
+    user.press(button(user.card("Limits"), "Next page"))
+    expect(user.card("Limits")).to_contain_text("21 to 40 of 205 tenants")
 
 
 def job_row(user, job):

@@ -84,7 +84,7 @@ const COLUMNS: Column<Line>[] = [
   { title: "Difference", class: "number", cell: (line) => signed(line.format, line.difference) },
   {
     title: "95% interval",
-    class: "number faint whole",
+    class: "number faint whole named",
     cell: ({ format, low, high }) =>
       (low ?? high) != null && `${signed(format, low)} to ${signed(format, high)}`,
   },

@@ -36,9 +36,8 @@ const AMOUNTS = [
   ...["input_tokens.mean", "output_tokens.mean", "output_tokens_per_s"],
   ...["cost_usd", "cache_hit_rate", "retry_rate"],
 ];
-const LABELS = "workflow tier tenant status upstream route error_code cache rules degraded".split(
-  " ",
-);
+/** By tenant would read every trace under these filters. The Tenants page has it. */
+const LABELS = "workflow tier status upstream route error_code cache rules degraded".split(" ");
 const FIGURES = [
   figureColumn("Calls", "calls", "named"),
   figureColumn("In budget", "attainment"),

@@ -88,14 +88,15 @@ function Details({ of: row }: { of: Replayed }) {
 }
 
 function headline([column, title]: [string, string]): Column<Replayed> {
-  const cell = (row: Replayed) => (
-    <span class="shift">
-      <Figure row={row.actual} column={column} /> →{" "}
-      <span class={shiftOf(row, column) ?? ""}>
-        <Figure row={row.predicted ?? {}} column={column} />
+  const cell = (row: Replayed) =>
+    figure(row.actual, column) != null && (
+      <span class="shift">
+        <Figure row={row.actual} column={column} /> →{" "}
+        <span class={shiftOf(row, column) ?? ""}>
+          <Figure row={row.predicted ?? {}} column={column} />
+        </span>
       </span>
-    </span>
-  );
+    );
   return { title, class: "number", cell };
 }
 
@@ -107,7 +108,7 @@ function Effect({ of: row }: { of: Replayed }) {
   return ways.has("better") ? (
     <Badge tone="good">Better</Badge>
   ) : (
-    <Badge tone="plain">No shift</Badge>
+    <Badge tone="plain">No clear shift</Badge>
   );
 }
 

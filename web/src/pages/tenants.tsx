@@ -3,7 +3,7 @@ import { useData } from "../api";
 import { figure, type Report, type Row } from "../data";
 import { share } from "../format";
 import { Csv } from "../parts/action";
-import { Await, Card, Link, Name } from "../parts/basics";
+import { Await, Card, Figure, Link, Name } from "../parts/basics";
 import { percent } from "../parts/budget";
 import { useDialog } from "../parts/change";
 import { Cut } from "../parts/paging";
@@ -30,6 +30,8 @@ const FIGURES = [
   figureColumn("Queue p95", "queue_ms.p95", "extra"),
   figureColumn("Total p95", "total_ms.p95"),
 ];
+const COLUMNS = [...FIGURES.map(({ sort }) => sort?.[0]), "cost_estimated_calls"].join();
+
 function shareColumn({ total }: Report): Column<Row> {
   const cell = (row: Row) => {
     const part = (figure(row, "calls") ?? 0) / (figure(total, "calls") || 1);
@@ -59,14 +61,15 @@ function TenantTable() {
   const query = { ...useScope(TENANT_FILTERS), by: "tenant,tier" };
   const sorted = place.use().sort?.replace(/^-/, "");
   const order = FIGURES.find(({ sort }) => sort?.[0] === (sorted ?? "")) ?? FIGURES[1];
-  const report = useData<Report & { groups?: number }>("report", query);
-  const toOne = (name: string) => (name === "(other)" ? {} : toTenant(name));
-  const columns = [
-    labelColumn("tenant", toOne),
-    useStatusColumn(),
-    labelColumn("tier"),
-    ...FIGURES,
-  ];
+  const report = useData<Report & { groups?: number }>("report", {
+    ...query,
+    columns: COLUMNS,
+    order: order?.sort?.[0],
+    limit: `${TENANTS_MAX}`,
+  });
+  const names = [labelColumn("tenant", toTenant), useStatusColumn(), labelColumn("tier")];
+  // A last row sums those past the limit, and has no place in a ranking.
+  const rest = report.data?.rows[TENANTS_MAX];
   return (
     <Card title="Tenants" note="in this range" tools={<Csv path="report" params={query} />}>
       <Await for={report}>
@@ -78,15 +81,15 @@ function TenantTable() {
               </p>
             )}
             <Table
-              rows={data.rows}
-              columns={columns}
+              rows={data.rows.slice(0, TENANTS_MAX)}
+              columns={[...names, ...FIGURES]}
               keyOf={(row) => [row.tenant, row.tier]}
               order="-cost_usd"
               tiles
             />
             <Cut shown={TENANTS_MAX} total={data.groups ?? 0} of="tenants">
-              They are the highest in “{order?.title}”, and “(other)” sums the rest. The CSV has
-              all.
+              They are the highest in “{order?.title}”. The rest cost{" "}
+              <Figure row={rest} column="cost_usd" />, and the CSV has all.
             </Cut>
           </>
         )}
@@ -97,7 +100,7 @@ function TenantTable() {
 
 function Traffic() {
   const query = { ...useScope(TENANT_FILTERS), by: "tier" };
-  const report = useData<Report>("report", query);
+  const report = useData<Report>("report", { ...query, columns: COLUMNS });
   return (
     <Reported for={report} empty={<NoCalls />}>
       {(data) => (
