@@ -12,6 +12,7 @@
 #include "services/runtime/state.h"
 #include "services/store/retention.h"
 #include "services/store/store.h"
+#include "services/store/summaries.h"
 #include "services/store/traces.h"
 
 enum {
@@ -271,6 +272,9 @@ static bool catch_up(const struct location *location) {
     struct database db;
     bool opened = database_open(&db, location, &traces_layout, DATABASE_WRITE);
     while (opened && retention_step(&db, &keep_all, clock_unix_us())) {
+    }
+    while (opened && !db.failed &&
+           summaries_step(&db, clock_unix_us() + SUMMARIES_SETTLING_US, true)) {
     }
     database_close(&db);
     if (db.failed)
