@@ -5,7 +5,7 @@ import json
 import random
 
 WORKFLOW = "support_answer"
-SERVED_MODEL = "gpt-4.1-2025-04-14"
+SERVED_MODEL = "claude-sonnet-4-5-20250929"
 SENTENCES = [
     "My order was marked as delivered on Tuesday, but nothing has arrived at the address.",
     'The tracking page says "left with a neighbour" and gives no name or house number.',

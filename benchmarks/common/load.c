@@ -26,7 +26,9 @@ static struct {
     int64_t opened, sent, answered, past_mark, body_reads;
     bool read_had_body, respelled;
     struct flag_list headers;
-    const char *path;
+    const char *path, *key;
+    const char *proof; /* text that each reply must have, or NULL */
+    int64_t proofs;
     int epoll;
     llhttp_settings_t settings;
 } load = {.connection_count = 1, .requests = 1};
@@ -81,6 +83,7 @@ static void read_reply(struct connection *c) {
     if (count == 0)
         give_up("the server closed a connection after %lld replies", (long long)load.answered);
     load.read_had_body = false;
+    load.proofs += load.proof && span_contains((struct span){bytes, (size_t)count}, load.proof);
     if (llhttp_execute(&c->parser, bytes, count) != HPE_OK)
         give_up("bad reply: %s", llhttp_get_error_reason(&c->parser));
     load.body_reads += load.read_had_body;
@@ -115,6 +118,8 @@ static void run(void) {
         for (int i = 0; i < count; i++)
             read_reply(events[i].data.ptr);
     }
+    if (load.proof && load.proofs != load.answered)
+        give_up("only %lld replies had \"%s\"", (long long)load.proofs, load.proof);
 }
 
 static void build_request(struct span body) {
@@ -122,9 +127,9 @@ static void build_request(struct span body) {
     buf_printf(&load.request,
                "POST %s HTTP/1.1\r\nHost: 127.0.0.1:%d\r\n"
                "Accept: application/json\r\nContent-Type: application/json\r\n"
-               "User-Agent: overhead_load\r\nAuthorization: Bearer sk-not-a-real-key-at-all\r\n"
+               "User-Agent: overhead_load\r\nAuthorization: Bearer %s\r\n"
                "Content-Length: %zu\r\n",
-               load.path, (int)load.port, body.len);
+               load.path, (int)load.port, load.key, body.len);
     for (size_t i = 0; i < load.headers.count; i++)
         buf_printf(&load.request, "%s\r\n", load.headers.items[i]);
     buf_add_text(&load.request, "\r\n");
@@ -151,9 +156,12 @@ static void print_figures(void) {
 int main(int argc, char **argv) {
     const char *request = NULL, *reply = NULL;
     load.path = "/v1/chat/completions";
+    load.key = "none";
     const struct flag flags[] = {
         {"port", FLAG_COUNT, &load.port, "N", "on 127.0.0.1", .min = 1, .max = UINT16_MAX},
         {"path", FLAG_TEXT, &load.path, "PATH", .help = "to post to"},
+        {"key", FLAG_TEXT, &load.key, "KEY", .help = "the bearer token"},
+        {"proof", FLAG_TEXT, &load.proof, "LINE", .help = "a header that each reply must have"},
         {"request", FLAG_TEXT, &request, "FILE", .help = "the body to send"},
         {"reply", FLAG_TEXT, &reply, "FILE", .help = "the body to expect"},
         {"requests", FLAG_COUNT, &load.requests, "N", "in all", .min = 1, .max = REQUESTS_MAX},

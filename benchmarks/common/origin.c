@@ -113,8 +113,8 @@ static int on_request(llhttp_t *parser) {
     struct connection *c = CONTAINER_OF(parser, struct connection, parser);
     if (c->writes_done)
         give_up("a request came in the middle of a reply");
-    if (parser->method != HTTP_POST) { /* a gateway may ask for the list of models */
-        send_all(c->fd, SPAN("HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"));
+    if (parser->method != HTTP_POST) { /* a gateway may ask for its health or its models */
+        send_all(c->fd, SPAN("HTTP/1.1 200 OK\r\nContent-Length: 11\r\n\r\n{\"data\":[]}"));
         return 0;
     }
     if (origin.first_body)

@@ -14,10 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .bodies import SERVED_MODEL, WORKFLOW
-from .process import PACER, PATIENCE_S, Spoiled, family, free_port, wait_until
+from .process import PACER, PATIENCE_S, Json, Spoiled, family, free_port, wait_until
 
 OUTPUT_CAP = 700
-KEY = "sk-not-a-real-key-at-all"  # as load.c sends it
+KEY = "sk-not-a-real-key".ljust(57, "0")  # as long as one that pacer makes
+TENANT = "acme"
 # A stream takes two files, and a proxy has a few of its own.
 OPEN_STREAMS = min(10_000, (resource.getrlimit(resource.RLIMIT_NOFILE)[1] - 64) // 2)
 
@@ -25,19 +26,19 @@ PACER_CONFIG = """\
 listen: 127.0.0.1:{port}
 data_dir: data
 workers: {workers}
-keys: [{{name: app, key: {key}, admin: true}}]
+keys: [{{name: app, key: {key}, admin: true, manage: true}}]
 tiers:
   default: {{requests_per_minute: 100000000, tokens_per_minute: 100000000000, usd_per_day: 1000000}}
 upstreams:
   origin:
     url: {scheme}://127.0.0.1:{origin}/v1
     {tls}
+    provider: anthropic
     api_key: not-a-real-key
 models:
   careful:
     upstream: origin
     name: {model}
-    price: {{input: 2.00, cached_input: 0.50, output: 8.00}}
 workflows:
   {workflow}:
     models: [careful]
@@ -116,6 +117,7 @@ class Proxy:
     template: str
     version_command: tuple[str, ...]
     tls_template = ""
+    key = KEY  # that the load sends
     caches = False
     streams = True
     start_s = PATIENCE_S
@@ -157,6 +159,9 @@ class Proxy:
     def command(self) -> list[str | Path]:
         raise NotImplementedError
 
+    def prepare(self) -> None:
+        """Runs once it listens, before any load."""
+
     def check_live(self, calls: int) -> None:
         """The same as check_work, for what must be asked before it stops."""
 
@@ -177,6 +182,7 @@ class Proxy:
         proxy = cls(folder, *origin_ports, setup=setup)
         try:
             wait_until(proxy.is_listening, f"{cls.name} to listen", cls.start_s)
+            proxy.prepare()
             yield proxy
         except Spoiled as error:
             raise Spoiled(f"{cls.name}: {error}\n{proxy.log.read_text()[-2000:]}") from None
@@ -226,11 +232,17 @@ class Pacer(Proxy):
     def command(self) -> list[str | Path]:
         return [self.binary, "serve", "-c", self.config]
 
-    def check_live(self, calls: int) -> None:
-        url = f"http://127.0.0.1:{self.port}/metrics"
-        asked = urllib.request.Request(url, headers={"authorization": f"Bearer {KEY}"})
+    def ask(self, path: str, body: Json | None = None) -> str:
+        url, data = f"http://127.0.0.1:{self.port}{path}", body and json.dumps(body).encode()
+        asked = urllib.request.Request(url, data or None, {"authorization": f"Bearer {KEY}"})
         with urllib.request.urlopen(asked, timeout=PATIENCE_S) as page:
-            counts = re.findall(r"^pacer_calls_total\S* (\d+)", page.read().decode(), re.M)
+            return str(page.read().decode())
+
+    def prepare(self) -> None:
+        self.key = json.loads(self.ask("/pacer/keys", {"name": "load", "tenant": TENANT}))["key"]
+
+    def check_live(self, calls: int) -> None:
+        counts = re.findall(r"^pacer_calls_total\S* (\d+)", self.ask("/metrics"), re.M)
         if sum(map(int, counts)) != calls:
             raise Spoiled(f"{calls} calls were made, but /metrics counts {counts}")
 
@@ -238,16 +250,28 @@ class Pacer(Proxy):
         edits = {"model": SERVED_MODEL, "max_tokens": OUTPUT_CAP}
         if json.loads(forwarded) != json.loads(sent) | edits:
             raise Spoiled("the forwarded body lacks the workflow's model or cap")
-        report = [self.binary, "report", "--by", "status", "--format", "json"]
-        rows = json.loads(subprocess.check_output([*report, "-c", str(self.config)]))["rows"]
-        traced = {row["status"]: row["calls"] for row in rows}
+        traced = {row["status"]: row["calls"] for row in self.rows("report", "status")}
         if traced != {"ok": calls}:
             raise Spoiled(f"{calls} calls were made, but the traces are {traced}")
+        # Only the stored key names this tenant, and only the catalogue has a price.
+        billed = self.rows("usage", "tenant")
+        if not any(row["tenant"] == TENANT and row["cost_usd"] > 0 for row in billed):
+            raise Spoiled(f"the ledger has no cost for the key's tenant: {billed}")
+
+    def rows(self, command: str, by: str) -> list[Json]:
+        asked = [self.binary, command, "--by", by, "--format", "json", "-c", str(self.config)]
+        return list(json.loads(subprocess.check_output(asked))["rows"])
 
 
 class CachingPacer(Pacer):
     template = PACER_CONFIG + "    cache: {{ttl: 1h, scope: tenant}}\n"
     caches = True
+
+
+class CountingPacer(Pacer):
+    """A prompt of more bytes than max_input_tokens is then counted exactly."""
+
+    template = PACER_CONFIG.replace("workflows:", "    tokenizer: o200k_base\nworkflows:")
 
 
 def other_pacer(path: Path) -> type[Pacer]:

@@ -71,7 +71,7 @@ class Rig:
         files = {name: self.proxy.folder / name for name in ("request", "reply")}
         self.connections += flags.get("connections", 1)
         own = self.proxy.load_flags if port == self.proxy.port else {}
-        return Tool("load", port=port, **files, **flags, **own)
+        return Tool("load", port=port, key=self.proxy.key, **files, **flags, **own)
 
     def start_load(self, requests: int, **flags: int) -> Tool:
         self.calls += requests

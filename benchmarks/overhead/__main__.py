@@ -27,7 +27,10 @@ def parse_arguments() -> argparse.Namespace:
         "--only", nargs="+", action="extend", choices=SCENARIOS, help="run just these scenarios"
     )
     parser.add_argument(
-        "--gateways", action="store_true", help="install LiteLLM and Portkey, and measure them once"
+        "--gateways",
+        nargs="*",
+        choices=GATEWAYS,
+        help="install these, or all, and measure them once",
     )
     parser.add_argument(
         "--baseline",
@@ -66,7 +69,8 @@ def main() -> int:
     allow_open_files()
     rounds = 1 if arguments.quick else ROUNDS
     scenarios = [name for name in SCENARIOS if name in (arguments.only or SCENARIOS)]
-    gateways = GATEWAYS if arguments.gateways else []
+    names = [] if arguments.gateways is None else arguments.gateways or GATEWAYS
+    gateways = [GATEWAYS[name] for name in names]
     others = {kind.name: measure_gateway(kind) for kind in gateways}
     proxies = [*PROXIES, *([other_pacer(arguments.baseline)] if arguments.baseline else [])]
     samples = measure(proxies, scenarios, rounds, arguments.quick)
@@ -75,7 +79,7 @@ def main() -> int:
             samples[figure][name] = [figures[figure]]
     rows = judge(samples)
     machine = describe_machine()
-    versions = {kind.name: kind.version() for kind in proxies + gateways}
+    versions = {kind.name: kind.version() for kind in [*proxies, *gateways]}
     if arguments.format == "json":
         setting = {"machine": machine, "versions": versions, "rounds": rounds}
         setting["open_streams"] = OPEN_STREAMS

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.common import bodies
-from benchmarks.common.proxies import OPEN_STREAMS, CachingPacer, Pacer, Proxy
+from benchmarks.common.proxies import OPEN_STREAMS, CachingPacer, CountingPacer, Pacer, Proxy
 from benchmarks.common.rig import CONNECTIONS, IDLE_CALLS, KB, Figures, Rig, rigged
 
 from . import translated
+from .gateways import Gateway
 
 SETTLE_S = 0.7  # longer than pacer waits between two commits
+COUNTED_CALLS = 1000
 
 
 class Trial:
@@ -68,6 +70,15 @@ class Trial:
 
     def large(self) -> Figures:
         return {"cpu_100kb_us": self.cpu_per_request(100 * KB, 10_000)}
+
+    def counted(self) -> Figures:
+        if self.kind is not Pacer:
+            return {}
+        with rigged(CountingPacer, bodies.request(100 * KB), bodies.whole_reply()) as rig:
+            rig.load(IDLE_CALLS)  # which loads the tokenizer
+            before = rig.proxy.cpu_so_far()
+            rig.load(COUNTED_CALLS, connections=CONNECTIONS)
+            return {"cpu_counted_us": (rig.proxy.cpu_so_far() - before) * 1e6 / COUNTED_CALLS}
 
     def chunk(self, tls: bool = False) -> Figures:
         request, events = bodies.request(KB, stream=True), bodies.stream_reply(self.events)
@@ -149,26 +160,28 @@ class Trial:
         return {"idle_mb": self.idle_bytes / KB / KB}
 
 
-def measure_gateway(kind: type[Proxy]) -> Figures:
+def measure_gateway(kind: type[Gateway]) -> Figures:
     """Once warm, and on less work: a start-up of seconds would swamp an idle run's subtraction."""
 
     def cpu_us(rig: Rig, count: int, requests: int, **flags: int) -> float:
-        rig.load(IDLE_CALLS)
+        rig.load(1)  # alone, so that the origin saves one body and no part of another
         rig.load(requests // 2, **flags)
         before = rig.proxy.cpu_so_far()
         rig.load(requests, **flags)
         return (rig.proxy.cpu_so_far() - before) * 1e6 / count
 
     figures: Figures = {}
-    for name, size, requests in [("cpu_1kb_us", KB, 1000), ("cpu_100kb_us", 100 * KB, 500)]:
-        with rigged(kind, bodies.request(size), bodies.whole_reply()) as rig:
+    for name, size, divisor in [("cpu_1kb_us", KB, 1), ("cpu_100kb_us", 100 * KB, 2)]:
+        requests = kind.requests // divisor
+        with rigged(kind, kind.request(size), kind.whole_reply()) as rig:
             figures.setdefault("idle_mb", rig.proxy.resident_bytes() / KB / KB)
             figures[name] = cpu_us(rig, requests, requests, connections=CONNECTIONS)
     if not kind.streams:
         return figures
-    events = bodies.stream_reply(200)
-    with rigged(kind, bodies.request(KB, stream=True), b"".join(events), gap_ms=3) as rig:
-        figures["cpu_chunk_us"] = cpu_us(rig, 16 * len(events), 16, connections=2)
+    events, streams = kind.stream_reply(200), min(kind.requests // 50, 200)
+    with rigged(kind, kind.request(KB, stream=True), b"".join(events), gap_ms=15) as rig:
+        flags = {"connections": streams, "spacing_us": 1000}
+        figures["cpu_chunk_us"] = cpu_us(rig, streams * len(events), streams, **flags)
     return figures
 
 
@@ -176,6 +189,7 @@ SCENARIOS: dict[str, Callable[[Trial], Figures]] = {
     "1kb": Trial.small,
     "hit": Trial.hit,
     "100kb": Trial.large,
+    "counted": Trial.counted,
     "chunk": Trial.chunk,
     "translated-100kb": Trial.translated_large,
     "translated-chunk": Trial.translated_chunk,

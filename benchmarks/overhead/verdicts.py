@@ -33,11 +33,12 @@ class Figure:
 
 
 FIGURES = {
-    "cpu_1kb_us": Figure("CPU per 1 KB request (µs)", times_nginx=1.5),
+    "cpu_1kb_us": Figure("CPU per 1 KB request (µs)", times_nginx=1.1),
     "cpu_hit_us": Figure("CPU per 1 KB cache hit (µs)"),
     "hit_percent": Figure("A hit, in % of a request", under=100),
-    "cpu_100kb_us": Figure("CPU per 100 KB request (µs)", times_nginx=1.5),
-    "cpu_chunk_us": Figure("CPU per streamed chunk (µs)", times_nginx=1.15),
+    "cpu_100kb_us": Figure("CPU per 100 KB request (µs)", times_nginx=1.2),
+    "cpu_counted_us": Figure("100 KB, counted exactly (µs)"),
+    "cpu_chunk_us": Figure("CPU per streamed chunk (µs)", times_nginx=1.0),
     "reads_per_chunk": Figure("Client reads per chunk"),
     "cpu_100kb_to_messages_us": Figure("100 KB, chat to Messages", times_nginx=3),
     "cpu_100kb_to_chat_us": Figure("100 KB, Responses to chat", times_nginx=3),
@@ -49,7 +50,7 @@ FIGURES = {
     "cpu_two_workers_us": Figure("1 KB, two workers (µs)"),
     "added_p50_us": Figure("Added latency, p50 (µs)"),
     "added_p99_us": Figure("Added latency, p99 (µs)"),
-    "stream_kb": Figure("Memory per open stream (KB)", at_most=12),
+    "stream_kb": Figure("Memory per open stream (KB)", at_most=6),
     "long_stream_kb": Figure("With a 100 KB prompt (KB)", at_most=12),
     "idle_mb": Figure("Idle memory (MB)", under=20),
 }
@@ -86,7 +87,7 @@ def all_met(rows: list[Row]) -> bool:
 
 def table(rows: list[Row]) -> str:
     def line(label: str, numbers: list[str], target: str, verdict: str) -> str:
-        return f"{label:28}{''.join(f'{n:>10}' for n in numbers)}  {target:10}{verdict}".rstrip()
+        return f"{label:28}{''.join(f'{n:>13}' for n in numbers)}  {target:10}{verdict}".rstrip()
 
     proxies = list(dict.fromkeys(proxy for row in rows for proxy in row.medians))
     lines = [line("", [*proxies, "to nginx"], "target", "verdict")]
