@@ -1,5 +1,6 @@
 /* A call's effective budget: its workflow's, as its rules, its request and its run change it. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "call/call.h"
 #include "call/item.h"
@@ -7,6 +8,60 @@
 #include "core/config/wildcard.h"
 #include "core/policy/budget/rules.h"
 #include "services/quota/spend_flusher.h"
+
+struct budget_copy {
+    struct budget budget;
+    size_t users;
+    struct budget_copy **listed_at; /* its place in `latest`, while it is there */
+};
+
+/* This loop's most recent copy for each workflow, or for a few that share a place. */
+static _Thread_local struct budget_copy *latest[32];
+
+static struct budget_copy *copy_of(const struct call *call) {
+    return CONTAINER_OF(call->budget, struct budget_copy, budget);
+}
+
+static struct budget *own(const struct call *call) {
+    INVARIANT(copy_of(call)->users == 1);
+    return &copy_of(call)->budget;
+}
+
+bool call_budget_init(const struct call *call, const struct budget *budget) {
+    struct budget_copy *copy = malloc(sizeof *copy);
+    if (!copy)
+        return false;
+    *copy = (struct budget_copy){*budget, .users = 1};
+    *OWN(call, budget) = &copy->budget;
+    return true;
+}
+
+void call_budget_free(const struct call *call) {
+    struct budget_copy *copy = copy_of(call);
+    if (--copy->users)
+        return;
+    if (copy->listed_at && *copy->listed_at == copy)
+        *copy->listed_at = NULL;
+    free(copy);
+}
+
+void call_budget_share(const struct call *call) {
+    if (call->http->origin) /* a job's item gets its deadline only when it is sent */
+        return;
+    struct budget_copy **place = &latest[call->caller.workflow->index % COUNT(latest)];
+    if (*place && span_equal(MAP_KEY((*place)->budget), MAP_KEY(*call->budget))) {
+        call_budget_free(call);
+        (*place)->users++;
+        *OWN(call, budget) = &(*place)->budget;
+    } else {
+        *place = copy_of(call);
+        (*place)->listed_at = place;
+    }
+}
+
+static const struct budget *first_budget(const struct call *call) {
+    return call_is_own(call) ? call->given_budget : &call->caller.workflow->budget;
+}
 
 static struct rule_facts facts_of(const struct call *call, struct span difficulty) {
     return (struct rule_facts){.risk = call->caller.risk,
@@ -48,8 +103,8 @@ static void keep_calm_models(const struct call *call, struct rule_facts facts) {
     struct budget calm = call->caller.workflow->budget;
     facts.pressed = 0;
     rules_apply(call->caller.workflow, rules_match(call->caller.workflow, &facts), &calm);
-    OWN(call, budget)->models = calm.models;
-    OWN(call, budget)->model_count = calm.model_count;
+    own(call)->models = calm.models;
+    own(call)->model_count = calm.model_count;
 }
 
 static bool watches_spend(const struct workflow *workflow) {
@@ -75,7 +130,7 @@ static double spend_share(const struct call *call) {
 }
 
 void call_budget_begin(const struct call *call) {
-    *OWN(call, budget) = call->caller.workflow->budget;
+    *own(call) = *first_budget(call);
     OWN(call, rules)->are_known = true;
 }
 
@@ -94,7 +149,7 @@ void call_budget_read_pressure(const struct call *call) {
 static void describe_unlisted(const struct call *call) {
     const struct config *config = call->config;
     struct model model, *kept;
-    if (call->rules.unlisted || call->budget.model_count ||
+    if (call->rules.unlisted || call->budget->model_count ||
         config_model(config, call->request.model) ||
         !wildcard_describe(config, call->request.model, call->arena, &model))
         return;
@@ -114,7 +169,7 @@ static void fit_compaction(struct budget *budget) {
 }
 
 void call_budget_limit(const struct call *call, int64_t total_ms) {
-    struct budget *budget = OWN(call, budget);
+    struct budget *budget = own(call);
     double granted_usd = call->run.granted_usd;
     budget->max_total_ms = tighter_limit(total_ms, call->run.left_ms);
     if (!isnan(granted_usd) && !(budget->max_cost_usd <= granted_usd)) {
@@ -125,16 +180,16 @@ void call_budget_limit(const struct call *call, int64_t total_ms) {
 
 void call_budget_choose(const struct call *call, struct span difficulty) {
     const struct workflow *workflow = call->caller.workflow;
-    struct budget *budget = OWN(call, budget);
-    *budget = call->given_budget ? *call->given_budget : workflow->budget;
-    if (workflow->rule_count && !call->given_budget) {
+    struct budget *budget = own(call);
+    *budget = *first_budget(call);
+    if (workflow->rule_count && !call_is_own(call)) {
         struct rule_facts facts = facts_of(call, difficulty);
         note_rules(call, match(call, &facts, call->experiment.is_candidate));
         rules_apply(workflow, call->rules.matched, budget);
         if (call->api == API_EMBEDDINGS)
             keep_calm_models(call, facts);
     }
-    if (!call->given_budget)
+    if (!call_is_own(call))
         item_adjust_budget(call, budget);
     describe_unlisted(call);
     if (call->compacts)
@@ -147,7 +202,7 @@ void call_budget_choose(const struct call *call, struct span difficulty) {
 }
 
 bool call_needs_difficulty(const struct call *call) {
-    if (!call->budget.classify.model || call->caller.difficulty.at ||
+    if (!call->budget->classify.model || call->caller.difficulty.at ||
         call->classify.difficulty.at || call->counting || !call_generates(call))
         return false;
     struct rule_facts facts = facts_of(call, SPAN_NONE);
@@ -155,7 +210,7 @@ bool call_needs_difficulty(const struct call *call) {
 }
 
 bool call_must_pack(const struct call *call) {
-    const struct context_settings *settings = &call->budget.context;
+    const struct context_settings *settings = &call->budget->context;
     const struct request_facts *facts = &call->request.facts;
     bool names_tools = facts->has_tools || facts->hosted_tools || facts->forces_tool;
     return facts->has_pacer_member || (settings->tools.count && names_tools) ||
@@ -165,19 +220,19 @@ bool call_must_pack(const struct call *call) {
 
 bool call_may_pack(const struct call *call) {
     return api_has_conversation(call->api) &&
-           (call_must_pack(call) || call->budget.on_oversize == OVERSIZE_PACK);
+           (call_must_pack(call) || call->budget->on_oversize == OVERSIZE_PACK);
 }
 
 bool call_budget_find_model(const struct call *call) {
     const struct config *config = call->config;
     struct span name = call->request.model;
-    if (call->budget.model_count)
+    if (call->budget->model_count)
         return true;
     bool may_be_unlisted = config->any_workflow || !config_workflow(config, name);
     const struct model **model = &OWN(call, rules)->requested_model;
     if ((*model = may_be_unlisted ? call_named_model(call) : config_model(config, name))) {
-        OWN(call, budget)->models = model;
-        OWN(call, budget)->model_count = 1;
+        own(call)->models = model;
+        own(call)->model_count = 1;
         return true;
     }
     return call_fail(call, CODE_INVALID_REQUEST,
@@ -188,6 +243,6 @@ bool call_budget_find_model(const struct call *call) {
 }
 
 struct limit call_limit_before_content(const struct call *call) {
-    return budget_next_limit(&call->budget,
+    return budget_next_limit(call->budget,
                              &(struct progress){call->start_time, .streams = call->streams});
 }

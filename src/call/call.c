@@ -13,8 +13,10 @@
 const struct call *call_new(struct worker *worker, struct http_exchange *exchange, enum api api,
                             bool counting, struct span body) {
     struct call *call = calloc(1, sizeof *call);
-    if (!call)
+    if (!call || !call_budget_init(call, &worker->state->config->default_workflow->budget)) {
+        free(call);
         return NULL;
+    }
     call->id = request_id_next();
     call->api = api;
     call->counting = counting;
@@ -29,7 +31,6 @@ const struct call *call_new(struct worker *worker, struct http_exchange *exchang
     call->compacts = span_starts(call->http->path, "/v1/responses/compact");
     call->start_time = call->http->first_byte_at;
     call->request.body = body;
-    call->budget = call->config->default_workflow->budget;
     call->response = (struct response){NONE, .wrote_at = call->http->received_at};
     call->caller.deadline_ms = call->run.left_ms = call->pack.trimmed_tokens = NONE;
     call->attempts.in_flight = call->attempts.queue_depth = NONE;
@@ -43,8 +44,9 @@ bool call_make_own(const struct call *made, const struct own_call *own) {
     call->state = state_hold(own->state);
     call->config = own->state->config;
     state_release(latest);
-    call->budget = *(call->given_budget = own->budget);
+    call->given_budget = own->budget;
     call->caller.workflow = own->workflow;
+    call_budget_begin(call);
     call->caller.workflow_name = arena_copy(call->arena, own->name);
     call->caller.tenant = SPAN("(experiments)"); /* so that it takes no tenant's turn in a queue */
     call->caller.plan.tier = *call->config->default_tier;
@@ -63,6 +65,7 @@ void call_free(const struct call *call) {
     timer_stop(call->worker->loop, &((struct call *)call)->driver.timer);
     task_cancel(call->task);
     worker_trim(call->worker);
+    call_budget_free(call);
     arena_free(call->arena);
     state_release(call->state);
     free((void *)call);
@@ -84,14 +87,10 @@ struct span call_keep_text(const struct call *call, struct span inner, size_t li
     return kept;
 }
 
-struct purchase call_purchase(const struct call *call, const struct model *model) {
-    struct terms terms = call_terms(call);
-    return terms_purchase(&terms, model);
-}
-
 double call_cost_estimate(const struct call *call, const struct model *model, int64_t input,
                           int64_t output) {
-    struct purchase purchase = call_purchase(call, model);
+    struct terms terms = call_terms(call);
+    struct purchase purchase = terms_purchase(&terms, model);
     return cost_estimate(&model->price, &purchase.extras, purchase.unix_s, input, output);
 }
 

@@ -100,7 +100,7 @@ struct call {
     struct worker *worker;
     struct state *state;
     const struct config *config;
-    const struct budget *given_budget; /* of a shadow or judge call, in place of rules; or NULL */
+    const struct budget *given_budget; /* with call_is_own, in place of rules */
     struct task *task;                 /* wakes it */
     struct arena *arena, arena_storage;
 
@@ -112,7 +112,7 @@ struct call {
     struct caller caller;
     int64_t start_time; /* in the app, if the caller tells of time spent there */
     /* budget.c */
-    struct budget budget; /* the workflow's, after its rules, tightened by the request and run */
+    const struct budget *budget; /* the workflow's after its rules, tightened by request and run */
     struct rules rules;
     bool streams; /* the upstream is asked to */
     /* Each of these is written by the file of its name. */
@@ -183,11 +183,15 @@ int64_t call_unix_s(const struct call *call);
 static inline bool call_generates(const struct call *call) {
     return codecs[call->api]->generates;
 }
+/* Whether it is a shadow or judge call: see struct own_call. */
+static inline bool call_is_own(const struct call *call) {
+    return call->given_budget != NULL;
+}
 static inline struct health *call_health(const struct call *call, const struct model *model) {
     return call->state->models[model->index];
 }
 static inline struct terms call_terms(const struct call *call) {
-    return (struct terms){&call->budget,        &call->request.facts, call_unix_s(call),
+    return (struct terms){call->budget,         &call->request.facts, call_unix_s(call),
                           call_generates(call), call->streams,        call->compacts};
 }
 static inline struct span call_run_id(const struct call *call) {
@@ -195,8 +199,6 @@ static inline struct span call_run_id(const struct call *call) {
 }
 /* A JSON string's inner text, unescaped and cut to `limit` bytes, in the arena. */
 struct span call_keep_text(const struct call *call, struct span inner, size_t limit);
-/* Sets what a purchase depends on, but for its tokens. */
-struct purchase call_purchase(const struct call *call, const struct model *model);
 /* What the call would cost on that model with so many tokens, at the tier, speed and region that it
  * asks for, and with no cache hit. NAN without a price. */
 double call_cost_estimate(const struct call *call, const struct model *model, int64_t input,
@@ -230,7 +232,12 @@ void call_request_set_facts(const struct call *call, const struct request_facts 
 /* Why the caller wants nothing of this call kept, or NULL. */
 const char *call_cache_objection(const struct call *call, bool *reads);
 
-/* budget.c. Takes the workflow's as it stands. */
+/* budget.c. Gives a new call a copy of that budget; false without memory. */
+MUST_USE bool call_budget_init(const struct call *call, const struct budget *budget);
+/* Once the stages are through: calls whose budgets came out the same keep one copy. */
+void call_budget_share(const struct call *call);
+void call_budget_free(const struct call *call);
+/* Takes the workflow's as it stands. */
 void call_budget_begin(const struct call *call);
 /* Reads what pressure rules watch, once, as the call arrives. */
 void call_budget_read_pressure(const struct call *call);

@@ -22,17 +22,17 @@ struct long_count {
 };
 
 static struct span instructions_of(const struct call *call) {
-    return api_has_conversation(call->api) ? span_of(call->budget.instructions) : SPAN_NONE;
+    return api_has_conversation(call->api) ? span_of(call->budget->instructions) : SPAN_NONE;
 }
 
 static const struct model *first_model(const struct call *call) {
-    return call->budget.model_count ? call->budget.models[0]
-                                    : config_model(call->config, call->request.model);
+    return call->budget->model_count ? call->budget->models[0]
+                                     : config_model(call->config, call->request.model);
 }
 
 /* Whether an input of `most` tokens would be refused or packed, or would lower the output cap. */
 static bool may_bind(const struct call *call, const struct model *model, int64_t most) {
-    const struct budget *budget = &call->budget;
+    const struct budget *budget = call->budget;
     int64_t own_cap = tighter_limit(budget->max_output_tokens, model->max_output_tokens);
     int64_t room_for_answer = own_cap == NONE ? call->request.facts.max_output_tokens : own_cap;
     bool context_matters = !model->context_is_listed || budget->model_count > 1 ||
@@ -51,7 +51,7 @@ static bool may_bind(const struct call *call, const struct model *model, int64_t
 /* JSON takes more bytes around a message than a chat template takes tokens, so bytes are a bound.
  */
 static bool is_near_a_limit(const struct call *call, const struct model *first, size_t bytes) {
-    const struct budget *budget = &call->budget;
+    const struct budget *budget = call->budget;
     int64_t most = tokenizer_bound(first->tokenizer, bytes);
     bool near = (budget->max_input_tokens != NONE && most > budget->max_input_tokens) ||
                 may_bind(call, first, most);

@@ -26,6 +26,8 @@ const struct call_stage *const call_stages[] = {
     &pack_stage,  &affinity_stage,    &input_size_stage, &quota_input_stage,
     NULL};
 
+/* A body from this size on is read, scanned and sent in one go, while it is in the cache. */
+#define LONG_BODY (16 * KIB)
 /* After the last finish reason only the usage is missing, which is not worth a long wait. */
 enum { USAGE_WAIT_MS = 2000 };
 
@@ -66,13 +68,13 @@ static enum phase wait_until(const struct call *call, int64_t due, int64_t now) 
 }
 
 static struct limit deadline_of(const struct call *call) {
-    return (struct limit){clock_after_ms(call->start_time, call->budget.max_total_ms),
+    return (struct limit){clock_after_ms(call->start_time, call->budget->max_total_ms),
                           BUDGET_TOTAL};
 }
 
 static enum phase step_identify(const struct call *call) {
-    bool identified = call->given_budget ? call_request_parse(call, &(struct span){"", 0})
-                                         : call_identify(call, SPAN_NONE);
+    bool identified = call_is_own(call) ? call_request_parse(call, &(struct span){"", 0})
+                                        : call_identify(call, SPAN_NONE);
     if (http_exchange_is_gone(call->exchange))
         return cancel(call);
     if (identified)
@@ -108,6 +110,7 @@ static enum phase step_stages(const struct call *call) {
     struct limit limit = call_limit_before_content(call);
     if (now >= limit.at)
         return time_out(call, limit.key, now);
+    call_budget_share(call);
     if (!attempts_start(call, now))
         return fail(call);
     if (call->caller.wants_status && call_labels(call).degraded)
@@ -140,7 +143,7 @@ static struct limit limit_in_mid_answer(const struct call *call) {
         .may_be_quiet = call->relay.paused_at || attempt->reply.may_be_quiet || pacer_made_it_wait,
         .quiet_since = attempt->quiet_since,
         .held_since = attempt->committed ? 0 : attempt->started_at};
-    struct limit limit = budget_next_limit(&call->budget, &progress);
+    struct limit limit = budget_next_limit(call->budget, &progress);
     if (attempt->reply.all_finished && !call->relay.paused_at)
         limit.at = MIN(limit.at, clock_after_ms(attempt->quiet_since, USAGE_WAIT_MS));
     return limit;
@@ -160,10 +163,12 @@ static bool end_at_limit(const struct call *call, enum budget_key key) {
 
 static enum phase after_attempt(const struct call *call) {
     struct attempt *attempt = call->attempt;
-    bool answered = relay_conclude(call);
-    attempts_retire(attempt);
-    if (answered) /* a truncated answer's deadline has passed, so its delivery is not waited for */
+    if (relay_conclude(call)) { /* which has closed its record */
+        learn_end(attempt);
+        /* A truncated answer's deadline has passed, so its delivery is not waited for. */
         return attempt->outcome == OUTCOME_TRUNCATED ? PHASE_SETTLE : PHASE_DELIVER;
+    }
+    attempts_retire(attempt);
     if (http_exchange_is_gone(call->exchange))
         return cancel(call);
     enum attempts_news news = attempts_recover(call, clock_now());
@@ -220,11 +225,11 @@ static enum phase step_linger(const struct call *call) {
 }
 
 /* Where calls on a busy loop wait for each other: see loop_yield. Not before the request is
- * written, as the worker keeps one scan; and a long one is sent while it is still in the cache.
+ * written, as the worker keeps one scan.
  * A first token goes out at once, as it is timed when it is read. */
 static bool yields_before(const struct call *call, enum phase phase) {
     return (phase == PHASE_RELAY && !call->request.facts.stream) || phase == PHASE_SETTLE ||
-           (phase == PHASE_DISPATCH && call->request.body.len < 16 * KIB);
+           (phase == PHASE_DISPATCH && call->request.body.len < LONG_BODY);
 }
 
 static void drive(struct task *task) {
@@ -257,13 +262,12 @@ static void drive(struct task *task) {
 /* `call` is NULL without memory. */
 static void start(const struct call *call, struct worker *worker, struct http_exchange *exchange) {
     if (!call) {
-        respond_error(worker, exchange,
-                      api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        respond_lack_memory(worker, exchange);
         return;
     }
     call->task->run = drive;
     http_exchange_watch(exchange, call->task);
-    loop_post(worker->loop, call->task);
+    (call->request.body.len < LONG_BODY ? loop_post : loop_post_first)(worker->loop, call->task);
 }
 
 void gateway_start_call(struct worker *worker, struct http_exchange *exchange, enum api api,

@@ -76,7 +76,7 @@ static int64_t ms_between(int64_t from, int64_t to) {
 }
 
 void explain_limit(const struct call *call, enum budget_key key, int64_t now) {
-    const struct budget *budget = &call->budget;
+    const struct budget *budget = call->budget;
     struct span workflow = call->caller.workflow_name;
     struct error in_app = {""};
     const struct item *item = call->http->origin;
@@ -188,14 +188,14 @@ void explain_ineligible(const struct call *call, const struct model *model,
         call_miss(call, BUDGET_COST);
     call_fail(call, ineligible->code, "The model \"%.*s\" cannot serve this call%s: %s.",
               SPAN_ARG(call_model_name(call, model)),
-              call->budget.model_count > 1 ? ", nor can the others" : "", ineligible->why.message);
+              call->budget->model_count > 1 ? ", nor can the others" : "", ineligible->why.message);
 }
 
 void explain_queue(const struct call *call, int64_t now) {
     const struct dispatch *d = &call->attempts.dispatch;
     const char *upstream = d->queue.target.model->upstream->name;
     bool for_first_token =
-        call->budget.on_late == LATE_FAIL && call->streams && call->budget.max_ttft_ms != NONE;
+        call->budget->on_late == LATE_FAIL && call->streams && call->budget->max_ttft_ms != NONE;
     enum budget_key key = for_first_token ? BUDGET_TTFT : BUDGET_TOTAL;
     if (d->queue.has_forecast) {
         call_miss(call, key);
@@ -205,7 +205,7 @@ void explain_queue(const struct call *call, int64_t now) {
                   "). Try again later, or add a replica or another model.",
                   upstream, d->queue.forecast.position, ms_between(call->start_time, now),
                   budget_key_names[key],
-                  for_first_token ? call->budget.max_ttft_ms : call->budget.max_total_ms);
+                  for_first_token ? call->budget->max_ttft_ms : call->budget->max_total_ms);
     } else {
         call_fail(call, CODE_OVERLOADED,
                   "The upstream \"%s\" is full, and the queue has reached limits.queue (%" PRId64
@@ -221,6 +221,6 @@ void explain_hopeless(const struct call *call, int64_t least_wait, int64_t now) 
               "This call cannot meet max_ttft_ms (%" PRId64 ") of the workflow \"%.*s\": "
               "%" PRId64 " ms have passed, and no first token has lately come in under "
               "%" PRId64 " ms. Raise it, add a faster model, or set on_late: wait.",
-              call->budget.max_ttft_ms, SPAN_ARG(call->caller.workflow_name),
+              call->budget->max_ttft_ms, SPAN_ARG(call->caller.workflow_name),
               ms_between(call->start_time, now), least_wait / NS_PER_MS);
 }

@@ -57,7 +57,7 @@ void item_adjust_budget(const struct call *call, struct budget *budget) {
 
 /* Its name would go to the upstream as it stands, where it means nothing or another model. */
 static bool has_lost_model(const struct call *call) {
-    if (!item_of(call)->names_model || call->budget.model_count ||
+    if (!item_of(call)->names_model || call->budget->model_count ||
         config_model(call->config, call->request.model))
         return false;
     const struct workflow *named = config_workflow(call->config, call->request.model);
@@ -74,7 +74,7 @@ static bool refuse_for_room(const struct call *call) {
 }
 
 bool item_or_plain_is_allowed(const struct call *call) {
-    const struct budget *budget = &call->budget;
+    const struct budget *budget = call->budget;
     if (item_of(call) && item_of(call)->lacks_room)
         return refuse_for_room(call);
     if (item_of(call))
@@ -101,7 +101,7 @@ bool item_may_ask_flex(const struct call *call, const struct model *model, enum 
 }
 
 uint64_t item_fingerprint(const struct call *call) {
-    const struct overrides *set = item_of(call) ? call->budget.job.set : NULL;
+    const struct overrides *set = item_of(call) ? call->budget->job.set : NULL;
     uint64_t sum = 0;
     for (uint64_t rows = set ? set->keys : 0; rows; rows &= rows - 1)
         sum += set->fingerprints[__builtin_ctzll(rows)];
@@ -112,7 +112,7 @@ void item_await_sending(const struct call *call) {
     struct item *item = item_of(call);
     if (!item)
         return;
-    item->total_ms = call->budget.max_total_ms;
+    item->total_ms = call->budget->max_total_ms;
     call_budget_limit(call, item->total_ms + ITEM_QUEUE_TIMEOUT_MS);
 }
 
@@ -255,7 +255,7 @@ void item_report(const struct call *call, const struct usage *usage) {
     item->cost_usd = records_spent_usd(call);
     snprintf(item->error_code, sizeof item->error_code, "%.*s", SPAN_ARG(call->ending.error_code));
     item->config = config_hold(call->config);
-    item->approval = call->budget.approval;
+    item->approval = call->budget->approval;
 }
 
 const struct call *item_vet(struct worker *worker, struct http_exchange *exchange, enum api api,
@@ -267,9 +267,9 @@ const struct call *item_vet(struct worker *worker, struct http_exchange *exchang
     if (call_identify(call, workflow)) {
         const struct caller *caller = &call->caller;
         call_budget_choose(call, caller->difficulty);
-        *options = (struct applicant_options){caller->key,  caller->tenant,   caller->workflow_name,
-                                              caller->user, caller->role,     caller->run,
-                                              call->budget, settings_of(call)};
+        *options = (struct applicant_options){
+            caller->key,  caller->tenant, caller->workflow_name, caller->user,
+            caller->role, caller->run,    *call->budget,         settings_of(call)};
         budget_make_background(&options->budget);
     }
     *api_error = call->ending.error;

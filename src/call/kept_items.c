@@ -76,7 +76,7 @@ static void read_item(const struct call *call, const struct digest *owner,
 
 /* Where one server is all that there is, and has stored them, references do no harm. */
 static bool may_move(const struct call *call) {
-    return call->budget.model_count > 1 ||
+    return call->budget->model_count > 1 ||
            (call->attempt && (call->attempt->api != API_RESPONSES ||
                               call->attempt->model->upstream->replica_count > 1));
 }

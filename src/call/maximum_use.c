@@ -8,7 +8,7 @@ struct estimate maximum_use_of_attempt(const struct call *call, const struct mod
 }
 
 struct estimate maximum_use_of_answer(const struct call *call) {
-    const struct budget *budget = &call->budget;
+    const struct budget *budget = call->budget;
     const struct model *named = budget->model_count ? NULL : call_named_model(call);
     size_t count = budget->model_count ? budget->model_count : named != NULL;
     if (call->counting || !count)
@@ -18,7 +18,7 @@ struct estimate maximum_use_of_answer(const struct call *call) {
 }
 
 struct estimate maximum_use_of_subrequests(const struct call *call) {
-    const struct budget *budget = &call->budget;
+    const struct budget *budget = call->budget;
     const struct {
         const struct model *model;
         int64_t cap;

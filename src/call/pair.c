@@ -42,7 +42,7 @@ static bool may_repeat(const struct call *call) {
     const struct pair_list *list = pair_list_of(call->worker);
     size_t room = MAX(BYTES_MAX / call->state->commons->experiments->loop_count, 2 * BODY_MAX);
     return list->count < PAIRS_MAX && list->bytes < room && call->request.body.len <= BODY_MAX &&
-           !call->request.facts.hosted_tools && !call->budget.approval.is_required &&
+           !call->request.facts.hosted_tools && !call->budget->approval.is_required &&
            !span_is(span_of(call_cache_objection(call, &(bool){0})), "no_store") &&
            !has_stored_state(call);
 }
@@ -111,7 +111,7 @@ struct pair *pair_new(const struct call *call, const struct budget *other) {
     copy_headers(call->http->head, &pair->headers);
     pair->budget = budget;
     pair->model_index = models[0]->index;
-    pair->counts_timeouts = call->budget.on_late == LATE_WAIT && other->on_late == LATE_WAIT &&
+    pair->counts_timeouts = call->budget->on_late == LATE_WAIT && other->on_late == LATE_WAIT &&
                             call->caller.deadline_ms == NONE && call->run.left_ms == NONE;
     pair->most = most_of_shadow(call, &budget, models, count);
     pair->point = (struct data_point){experiment->id, experiment->basis,

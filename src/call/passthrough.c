@@ -174,8 +174,7 @@ static void send_request(struct task *task) {
             .body = &request->body,
             .part_count = request->body.len || request->head->content_length != NONE});
     if (relay->head.failed) {
-        respond_error(relay->worker, relay->exchange,
-                      api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        respond_lack_memory(relay->worker, relay->exchange);
         relay->exchange = NULL;
         end(relay);
         return;
@@ -205,8 +204,7 @@ void passthrough_start(struct worker *worker, struct http_exchange *exchange, st
     const struct http_request *request = http_exchange_request(exchange);
     struct passthrough *relay = malloc(sizeof *relay);
     if (!relay) {
-        respond_error(worker, exchange,
-                      api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        respond_lack_memory(worker, exchange);
         return;
     }
     *relay = (struct passthrough){

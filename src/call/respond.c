@@ -38,8 +38,7 @@ void respond_whole(struct worker *worker, struct http_exchange *exchange, int st
     char id[REQUEST_ID_TEXT_SIZE];
     buf_add(start_headers(worker, exchange, id), headers);
     if (memory_lacked() && body.len) { /* parts of it may be missing */
-        respond_error(worker, exchange,
-                      api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
+        respond_lack_memory(worker, exchange);
         return;
     }
     http_respond(exchange, status, buf_span(&worker->headers), body);
@@ -61,4 +60,8 @@ void respond_error(struct worker *worker, struct http_exchange *exchange,
     if (!worker->output.failed) /* else releasing cuts the connection */
         http_respond(exchange, api_error.status, buf_span(headers), buf_span(&worker->output));
     http_exchange_release(exchange);
+}
+
+void respond_lack_memory(struct worker *worker, struct http_exchange *exchange) {
+    respond_error(worker, exchange, api_error_of(CODE_OVERLOADED, SPAN("pacer is out of memory.")));
 }

@@ -14,3 +14,4 @@ void respond_whole(struct worker *worker, struct http_exchange *exchange, int st
                    struct span headers, struct span body);
 void respond_error(struct worker *worker, struct http_exchange *exchange,
                    struct api_error api_error);
+void respond_lack_memory(struct worker *worker, struct http_exchange *exchange);

@@ -83,7 +83,7 @@ static void describe_request(const struct call *call, struct trace *trace) {
     trace->passed_over = call->plan.passed_over;
     if (call->attempt)
         trace->dropped_hints = pipeline_dropped_hints(&call->attempt->pipeline);
-    trace->error_budget = call->rules.are_known ? call->budget.error_budget : NAN;
+    trace->error_budget = call->rules.are_known ? call->budget->error_budget : NAN;
     if (!call->request.is_parsed)
         return;
     trace->requested_model = call->request.model;
@@ -161,7 +161,7 @@ static void describe_attempts(const struct call *call, const struct attempt *ans
     trace->queue_depth = call->attempts.queue_depth;
     describe_prompt(&call->attempts.prompt, trace);
     trace->replica = call->attempt ? (int)call->attempt->target.replica + 1 : NONE;
-    trace->background = call->attempt && call->budget.class == CLASS_BACKGROUND;
+    trace->background = call->attempt && call->budget->class == CLASS_BACKGROUND;
     trace->cost_usd = call_cost_usd(call);
     trace->wasted_usd = isnan(trace->cost_usd) ? NAN : 0;
     for (size_t i = 0; i < records->count; i++) {
@@ -207,7 +207,7 @@ static void tell_experiment(const struct call *call, const struct trace *trace) 
                                  .cost_usd = trace->cost_usd,
                                  .total_us = trace->total_us - MAX(trace->stage_us[STAGE_APP], 0),
                                  .queue_us = MAX(trace->stage_us[STAGE_QUEUE], 0)};
-    (call->given_budget ? pair_take_ending : experiment_settle)(call, &result);
+    (call_is_own(call) ? pair_take_ending : experiment_settle)(call, &result);
 }
 
 void settle_call(const struct call *call, int64_t now) {
@@ -228,7 +228,7 @@ void settle_call(const struct call *call, int64_t now) {
         describe_preemptions(call, attempts, &trace);
         records_book_waste(call);
     }
-    call_conclude(call, budget_missed_targets(&call->budget, &trace));
+    call_conclude(call, budget_missed_targets(call->budget, &trace));
     trace.missed = call->ending.missed;
     trace.excluded_from_slo = call->ending.excluded_from_slo;
     trace.within_budget = budget_was_kept(&trace);
@@ -239,9 +239,9 @@ void settle_call(const struct call *call, int64_t now) {
     trace.in_run = call->run.is_logged;
     trace.run_anchor = call->run.is_logged ? call->run.anchor : NONE;
     item_report(call, &trace.usage);
-    if (call->experiment.takes_part || call->given_budget)
+    if (call->experiment.takes_part || call_is_own(call))
         tell_experiment(call, &trace);
-    if (call->counting || call->given_budget)
+    if (call->counting || call_is_own(call))
         return;
     if (call->caller.workflow)
         pressure_add(call->state->workflows[call->caller.workflow->index], &trace, now);

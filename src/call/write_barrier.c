@@ -44,8 +44,9 @@ static void advance(struct task *task) {
 }
 
 static int64_t limit_of(const struct call *call) {
-    return call->response.content_sent ? clock_after_ms(call->start_time, call->budget.max_total_ms)
-                                       : call_limit_before_content(call).at;
+    return call->response.content_sent
+               ? clock_after_ms(call->start_time, call->budget->max_total_ms)
+               : call_limit_before_content(call).at;
 }
 
 /* One that stands already keeps its time. NULL without a client to hold up, or without memory. */

@@ -157,7 +157,7 @@ static void serve_other(struct admin *admin, struct worker *worker,
     struct api_error api_error;
     struct error error;
     if (presented.arena.failed)
-        respond_error(worker, exchange, api_error_of(CODE_OVERLOADED, SPAN(OUT_OF_MEMORY)));
+        respond_lack_memory(worker, exchange);
     else if (!auth_admits(&worker->state->auth, request, key || is_open || is_preflight, &api_error,
                           &error))
         respond_error(worker, exchange, api_error);

@@ -26,8 +26,8 @@ static void count_in_flight(const struct attempt *a, int64_t change) {
     struct upstream_load *load = a->call->state->upstreams[a->model->upstream->index];
     atomic_fetch_add_explicit(&load->replica_in_flight[a->target.replica], change,
                               memory_order_relaxed);
-    if (!a->call->given_budget) /* a shadow call must set off no pressure rule */
-        atomic_fetch_add_explicit(&load->in_flight, change, memory_order_relaxed);
+    atomic_fetch_add_explicit(call_is_own(a->call) ? &load->own_in_flight : &load->in_flight,
+                              change, memory_order_relaxed);
 }
 
 static void start_fetch(struct attempt *a) {
@@ -70,7 +70,7 @@ struct attempt *attempt_new(const struct call *call, const struct target *target
                           .headers = buf_with_limit(HEADER_LINES_LIMIT),
                           .started_at = clock_now(),
                           .error.retry_after_ms = NONE};
-    bool may_truncate = a->streams && call->budget.on_deadline == DEADLINE_TRUNCATE;
+    bool may_truncate = a->streams && call->budget->on_deadline == DEADLINE_TRUNCATE;
     reply_init(&a->reply, a->api, call->request.facts.choices,
                may_truncate ? (size_t)limits->event : 0, call->arena);
     a->issued = buf_with_limit(REFERENCES_LIMIT);
@@ -80,13 +80,10 @@ struct attempt *attempt_new(const struct call *call, const struct target *target
     struct pipeline_options options = {.api = call->api,
                                        .stream = call->request.facts.stream,
                                        .wants_usage = call->request.facts.wants_usage,
-                                       .holds = call->budget.accept,
+                                       .holds = call->budget->accept,
                                        .keeps_copy = call->cache.open || call->experiment.open,
-                                       .may_resume =
-                                           call->budget.resume && call->request.facts.choices <= 1,
-                                       .unix_s = call_unix_s(call),
-                                       .limits = limits,
-                                       .worker = call->worker};
+                                       .may_resume = call->budget->resume &&
+                                                     call->request.facts.choices <= 1};
     if (pipeline_init(a, &options) && record_open(a))
         return a;
     attempt_free(a);

@@ -42,18 +42,18 @@ struct attempt {
 
     /* With a partial answer, `reply`, `meter` and `pipeline` cover the attempts before it too. */
     struct partial *partial; /* NULL unless the answer might be continued */
+    int64_t first_wait;      /* if it continues one, that of the attempt that began it */
+    int64_t leaves_by;       /* 0 until the scheduler wants its place */
     enum last_turn last_turn;
-    int64_t first_wait; /* if it continues one, that of the attempt that began it */
-    int64_t leaves_by;  /* 0 until the scheduler wants its place */
     bool was_unstarted; /* preempted while the engine had no place for it */
 
     const struct call *call;
     const struct model *model;
     struct target target;
     enum api api;         /* the upstream's API */
+    unsigned edits;       /* the EDIT_BITs of its request */
     int64_t input_tokens; /* estimated */
     struct max_cost max_cost;
-    unsigned edits;  /* the EDIT_BITs of its request */
     uint64_t prefix; /* a hash of how its prompt opens, where cache reads count toward no limit */
     size_t record;   /* its place among the call's records */
     struct outgoing *outgoing; /* until it is written */

@@ -155,7 +155,7 @@ static bool may_continue(const struct attempt *ended) {
     bool is_pacers_doing = ended->target.continues && !ended->content_at;
     return preempt_can_continue(ended) &&
            (ended->outcome == OUTCOME_PREEMPTED ||
-            (ended->committed && (is_pacers_doing || ended->call->budget.resume)));
+            (ended->committed && (is_pacers_doing || ended->call->budget->resume)));
 }
 
 /* Retires an attempt that has failed or been preempted, and makes it the call's latest. */
@@ -291,9 +291,7 @@ bool attempts_start(const struct call *call, int64_t now) {
         const struct model *first = d->next.target.model;
         item_await_sending(call);
         const struct upstream_load *load = call->state->upstreams[first->upstream->index];
-        a->in_flight = 0; /* with shadow calls, which only the replicas count */
-        for (size_t i = 0; i < first->upstream->replica_count; i++)
-            a->in_flight += load->replica_in_flight[i];
+        a->in_flight = load->in_flight + load->own_in_flight;
         a->queue_depth = admission_queued(call->state->admissions[first->index]);
     }
     while (!turn.has_given_up && !d->open_count && !d->queue.waits)
@@ -343,7 +341,7 @@ enum attempts_news attempts_advance(const struct call *call, int64_t *due) {
         attempt_advance(one);
         if (attempt_is_ready(one))
             tell(&turn, (struct dispatch_event){EVENT_READY, one, .has_content = one->content_at,
-                                                .passed_accept = i && call->budget.accept &&
+                                                .passed_accept = i && call->budget->accept &&
                                                                  one->outcome == OUTCOME_OK &&
                                                                  relay_judge(one)});
     }

@@ -34,7 +34,7 @@ struct engine_plan engine_plan_of(const struct call *call, const struct target *
     const struct engine *engine = engine_of(target);
     bool is_scheduled = upstream->concurrency == CONCURRENCY_AUTO;
     if (!kind_traits[upstream->kind].is_engine || call->counting ||
-        !(is_scheduled || (call->budget.resume && call->request.facts.stream)))
+        !(is_scheduled || (call->budget->resume && call->request.facts.stream)))
         return (struct engine_plan){0};
     enum leeway leeway = continuation_leeway(api, body);
     /* The scheduler must know of the stream before there is a translation to judge. */
@@ -76,7 +76,7 @@ static double priority_for(const struct call *call, const struct target *target,
     static const char *const name[] = {"priority"};
     const struct jnode *value;
     double own = jnode_pick(body, name, 1, &value) ? NAN : jnode_number(value);
-    if (call->budget.class == CLASS_BACKGROUND)
+    if (call->budget->class == CLASS_BACKGROUND)
         return is_low_first ? (own >= PRIORITY_GAP ? NAN : PRIORITY_GAP) : (own <= 0 ? NAN : 0);
     if (!isnan(own) || engine->priority == LOW_FIRST)
         return NAN;
@@ -171,7 +171,7 @@ static enum running_counts counts_for(const struct call *call, const struct targ
                                       const struct jnode *body) {
     enum running_counts counts = engine_of(target)->counts;
     bool is_relayed_as_is = call->streams && !target->continues &&
-                            call->budget.class != CLASS_BACKGROUND && !call->budget.resume;
+                            call->budget->class != CLASS_BACKGROUND && !call->budget->resume;
     bool is_costly =
         counts == COUNTS_IN_LOGPROBS || (counts == COUNTS_IN_TIMINGS && is_relayed_as_is);
     if (!may_ask_for_usage(call, target->model) ||

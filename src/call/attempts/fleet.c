@@ -47,8 +47,8 @@ static bool drop_permit(struct target *target) {
 
 static bool try_admit(const struct fleet *fleet, struct target *target, int64_t now) {
     const struct call *call = fleet->context;
-    if (call->counting || !queueing_needs_permit(&call->budget, admission_has_limits(admission_of(
-                                                                    call, target->model))))
+    if (call->counting || !queueing_needs_permit(call->budget, admission_has_limits(admission_of(
+                                                                   call, target->model))))
         return true;
     if (!(target->permit = new_permit(call, target)) || !permit_try(target->permit, now))
         return drop_permit(target);

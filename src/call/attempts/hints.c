@@ -1,7 +1,7 @@
 #include "call/attempts/hints.h"
 
 static bool steers_cache(const struct call *call) {
-    return !call->counting && call->budget.prompt_cache == PROMPT_CACHE_AUTO;
+    return !call->counting && call->budget->prompt_cache == PROMPT_CACHE_AUTO;
 }
 
 /* Keyed, so that nobody can work out another tenant's, nor the provider a tenant's name. */

@@ -47,7 +47,7 @@ static struct blame_facts blame_facts_of(const struct attempt *attempt) {
     const struct candidate *candidate = attempt->target.candidate;
     return (struct blame_facts){
         attempt->model,
-        &call->budget,
+        call->budget,
         call->caller.deadline_ms == NONE ? NONE : call->caller.workflow->budget.max_total_ms,
         attempt->outcome,
         attempt->error.class,

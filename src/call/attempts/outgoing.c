@@ -37,7 +37,7 @@ struct span outgoing_model_name(const struct call *call, const struct model *mod
 
 static struct request_shape shape_for(const struct call *call, const struct model *model,
                                       enum api api) {
-    const struct budget *budget = &call->budget;
+    const struct budget *budget = call->budget;
     unsigned without = resend_without(call, model);
     bool streams =
         call->request.facts.stream || (call->streams && !(without & EDIT_BIT(EDIT_STREAM)));
@@ -67,11 +67,11 @@ static bool afford(const struct call *call, const struct model *model, struct re
     struct max_cost open[OPEN_ATTEMPTS_MAX];
     for (size_t i = 0; i < d->open_count; i++)
         open[i] = ((const struct attempt *)d->open[i].attempt)->max_cost;
-    struct remaining_cost remaining = {.limit_usd = call->budget.max_cost_usd,
+    struct remaining_cost remaining = {.limit_usd = call->budget->max_cost_usd,
                                        .spent_usd = records_spent_usd(call),
                                        .open = open,
                                        .open_count = d->open_count,
-                                       .streams = draft->streams && !call->budget.accept};
+                                       .streams = draft->streams && !call->budget->accept};
     struct terms terms = call_terms(call);
     bool is_runs = call->rules.run_limits_cost;
     if (call->counting ||

@@ -8,7 +8,8 @@
 
 bool pipeline_init(struct attempt *attempt, const struct pipeline_options *options) {
     struct pipeline *p = &attempt->pipeline;
-    size_t limit = (size_t)options->limits->reply;
+    const struct limits *limits = &attempt->call->config->limits;
+    size_t limit = (size_t)limits->reply;
     p->options = *options;
     p->translator = attempt->outgoing->translator;
     attempt->outgoing->translator = NULL;
@@ -18,9 +19,8 @@ bool pipeline_init(struct attempt *attempt, const struct pipeline_options *optio
     if (options->holds || !options->stream)
         return (p->assembly = assembly_new(options->api, limit)) != NULL;
     if (options->keeps_copy)
-        p->copy = assembly_new(options->api, MIN(limit, (size_t)options->limits->cache));
-    return !options->may_resume ||
-           (p->resume = resume_new(options->api, (size_t)options->limits->event));
+        p->copy = assembly_new(options->api, MIN(limit, (size_t)limits->cache));
+    return !options->may_resume || (p->resume = resume_new(options->api, (size_t)limits->event));
 }
 
 void pipeline_free(struct pipeline *p) {
@@ -87,7 +87,7 @@ static void translate(struct attempt *attempt, const struct jnode *json, bool en
 /* Unless something has to read the client's events, they are written where they must go. */
 static enum passage pass_translated(struct attempt *attempt, const struct jnode *json, bool ends) {
     struct pipeline *p = &attempt->pipeline;
-    struct worker *worker = p->options.worker;
+    struct worker *worker = attempt->call->worker;
     bool is_read = p->assembly || p->copy || p->resume;
     struct buf *out = is_read ? &worker->translated : attempt_sink(attempt);
     p->translator->wants_usage = is_read || p->options.wants_usage;
@@ -120,7 +120,7 @@ enum passage pipeline_pass(struct attempt *attempt, const struct sse_event *even
 }
 
 bool pipeline_pass_text(struct attempt *attempt, struct span events) {
-    struct jdoc *doc = &attempt->pipeline.options.worker->reply_doc;
+    struct jdoc *doc = &attempt->call->worker->reply_doc;
     return (attempt->pipeline.translator
                 ? pass_translated(attempt, NULL, true)
                 : pass_each(attempt, events, doc, pass_on)) < PASSAGE_DIFFERS;
@@ -128,7 +128,7 @@ bool pipeline_pass_text(struct attempt *attempt, struct span events) {
 
 struct span pipeline_whole(struct attempt *attempt) {
     struct pipeline *p = &attempt->pipeline;
-    struct worker *worker = p->options.worker;
+    struct worker *worker = attempt->call->worker;
     struct buf *whole = &worker->translated;
     if (!p->assembly && !p->translator)
         return buf_span(&attempt->held);

@@ -14,20 +14,17 @@ struct pipeline_options {
     bool holds;      /* the whole answer is judged before the client sees any of it */
     bool keeps_copy; /* for the cache */
     bool may_resume;
-    int64_t unix_s; /* dates a translated answer */
-    const struct limits *limits;
-    struct worker *worker;
 };
 
 struct pipeline {
     struct pipeline_options options;
+    bool is_resuming;
     struct translator *translator;
     struct assembly *assembly;
     struct assembly *copy; /* for the cache, of a stream that is not held back */
     struct resume *resume;
     bool (*is_unwanted)(const struct jnode *event); /* usage that only pacer asked for; or NULL */
-    bool is_resuming;
-    int64_t first_wait; /* if so, that of the attempt that began the stream */
+    int64_t first_wait; /* if it is resuming, that of the attempt that began the stream */
     size_t ending_at;   /* where the latest event starts in the sink */
 };
 

@@ -98,7 +98,7 @@ static bool may_fit(const struct call *call, const struct model *model,
 
 /* Vectors from another model would corrupt the caller's index. */
 static bool changes_embedder(const struct call *call, const struct model *model) {
-    const struct model *const *first = call->budget.models;
+    const struct model *const *first = call->budget->models;
     if (call->api != API_EMBEDDINGS)
         return false;
     while (*first != model && !((*first)->apis & API_BIT(API_EMBEDDINGS)))
@@ -128,7 +128,7 @@ static bool note_counter(const struct call *call, const struct model *model) {
 }
 
 static bool list_candidates(const struct call *call, struct candidates *list) {
-    const struct budget *budget = &call->budget;
+    const struct budget *budget = call->budget;
     struct ineligible first = {.code = CODE_INVALID_REQUEST}, later;
     if (!(list->at = arena_array(call->arena, budget->model_count, sizeof *list->at)))
         return call_lack_memory(call);
@@ -204,7 +204,7 @@ static void follow_references(const struct call *call, const struct candidates *
 bool plan_make(const struct call *call, struct dispatch *d) {
     struct plan *plan = OWN(call, plan);
     bool is_pinned = call->request.facts.pins.any, has_replicas = false;
-    d->budget = &call->budget;
+    d->budget = call->budget;
     d->start_time = call->start_time;
     d->streams = call->streams;
     d->high_risk = span_is(call->caller.risk, level_names[LEVEL_HIGH]);
@@ -212,7 +212,7 @@ bool plan_make(const struct call *call, struct dispatch *d) {
     d->may_probe = !is_pinned && !call->counting;
     d->may_hedge = d->may_probe && !call->request.facts.hosted_tools;
     plan->workload = span_hash(call->caller.workflow_name);
-    if (!call->budget.models[0]->name) /* one record serves all the names that are not listed */
+    if (!call->budget->models[0]->name) /* one record serves all the names that are not listed */
         plan->workload ^= span_hash(call->request.model) * 31;
     if (!list_candidates(call, &d->candidates))
         return false;

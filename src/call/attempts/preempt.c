@@ -35,7 +35,7 @@ void preempt_describe(const struct call *call, const struct target *target,
         queue_entry_continue_from(entry, call->attempt->partial->tokens);
     entry->preemption = preemption_of((struct preemption_facts){
         .may_act = !may_be_sent_again(call, target),
-        .was_relayed = call->request.facts.stream && !call->budget.accept,
+        .was_relayed = call->request.facts.stream && !call->budget->accept,
         .is_plain = target->continues || (plan.keeps_text && target->reason != REASON_RESUME &&
                                           is_open(engine_last_turn(call, target, call->api))),
         .has_text = true,

@@ -116,7 +116,7 @@ bool subrequest_start(const struct call *call, const struct subrequest *subreque
 }
 
 int64_t subrequest_deadline(const struct call *call, int64_t started_at, int64_t timeout_ms) {
-    const struct budget *budget = &call->budget;
+    const struct budget *budget = call->budget;
     int64_t target_ms =
         tighter_limit(budget->max_total_ms, call->streams ? budget->max_ttft_ms : NONE);
     int64_t left = clock_after_ms(call->start_time, target_ms) - started_at;

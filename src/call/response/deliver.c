@@ -155,7 +155,7 @@ static void add_headers_member(struct buf *event, struct span lines) {
 /* `message` is NULL for the workflow's own wording, or the usual one. */
 static void write_status(const struct call *call, const char *stage, const char *message,
                          int64_t position, struct span outcome) {
-    message = message ? message : budget_message(&call->budget, span_of(stage));
+    message = message ? message : budget_message(call->budget, span_of(stage));
     struct buf event = buf_with_limit(MIB);
     buf_printf(&event, ": pacer {\"type\":\"status\",\"stage\":\"%s\",\"message\":", stage);
     jwrite_string(&event, span_of(message ? message : usual_wording(stage)));
@@ -315,7 +315,7 @@ void deliver_failure(const struct call *call) {
     struct buf *out = &call->worker->output;
     struct api_error api_error = call->ending.error;
     const char *wording =
-        call->ending.passes_error_on ? NULL : budget_message(&call->budget, api_error.code);
+        call->ending.passes_error_on ? NULL : budget_message(call->budget, api_error.code);
     if (wording)
         api_error.message = span_of(wording);
     else if (tells_of_others(call))

@@ -11,9 +11,9 @@
 /* A fixed text is no stand-in for JSON, a tool call or vectors, and must not hide a mistake. */
 static bool is_allowed(const struct call *call) {
     const struct request_facts *facts = &call->request.facts;
-    return call->budget.fallback_reply.text && !call->relay.committed && !call->counting &&
+    return call->budget->fallback_reply.text && !call->relay.committed && !call->counting &&
            call_generates(call) && !call->ending.excluded_from_slo && !facts->json_output &&
-           !facts->forces_tool && !accept_needs_json(call->budget.accept);
+           !facts->forces_tool && !accept_needs_json(call->budget->accept);
 }
 
 /* It says who needs a person and why, and nothing of what they asked. */
@@ -55,7 +55,7 @@ static void notify(const struct call *call, const struct webhook *webhook, struc
 bool fallback_answer(const struct call *call, int64_t now) {
     if (!is_allowed(call))
         return false;
-    const struct fallback_reply *reply = &call->budget.fallback_reply;
+    const struct fallback_reply *reply = &call->budget->fallback_reply;
     struct buf *answer = &call->worker->output;
     char text[REQUEST_ID_TEXT_SIZE];
     struct span id = request_id_format(call->id, text);

@@ -3,38 +3,42 @@
 #include "core/policy/quota/allowance.h"
 #include "services/quota/spend_flusher.h"
 
+/* Each with its colon. */
 struct header_names {
-    const char *limit, *remaining, *reset;
+    struct span limit, remaining, reset;
 };
 
+#define NAME(name)                                                                                 \
+    { name ": ", sizeof(name ": ") - 1 }
+#define NAMES(limit, remaining, reset)                                                             \
+    { NAME(limit), NAME(remaining), NAME(reset) }
 #define OPENAI(unit)                                                                               \
-    { "x-ratelimit-limit-" unit, "x-ratelimit-remaining-" unit, "x-ratelimit-reset-" unit }
+    NAMES("x-ratelimit-limit-" unit, "x-ratelimit-remaining-" unit, "x-ratelimit-reset-" unit)
 #define ANTHROPIC(unit)                                                                            \
-    {                                                                                              \
-        "anthropic-ratelimit-" unit "-limit", "anthropic-ratelimit-" unit "-remaining",            \
-            "anthropic-ratelimit-" unit "-reset"                                                   \
-    }
+    NAMES("anthropic-ratelimit-" unit "-limit", "anthropic-ratelimit-" unit "-remaining",          \
+          "anthropic-ratelimit-" unit "-reset")
 
 static const struct header_names openai_names[] = {OPENAI("requests"), OPENAI("tokens")},
                                  anthropic_names[] = {ANTHROPIC("requests"), ANTHROPIC("tokens")},
-                                 spend_names = {"x-pacer-limit-usd", "x-pacer-remaining-usd",
-                                                "x-pacer-reset-usd"};
+                                 spend_names = NAMES("x-pacer-limit-usd", "x-pacer-remaining-usd",
+                                                     "x-pacer-reset-usd");
 
-static void add_name(struct buf *headers, const char *name) {
-    buf_add_text(headers, name);
-    buf_add(headers, SPAN(": "));
-}
-
-static void add_count(struct buf *headers, const char *name, int64_t count) {
-    add_name(headers, name);
+static void add_count(struct buf *headers, struct span name, int64_t count) {
+    buf_add(headers, name);
     buf_add_int(headers, count);
     buf_add(headers, SPAN("\r\n"));
 }
 
-static void add_time(struct buf *headers, const char *name, int64_t unix_us) {
+static void add_text(struct buf *headers, struct span name, const char *text) {
+    buf_add(headers, name);
+    buf_add_text(headers, text);
+    buf_add(headers, SPAN("\r\n"));
+}
+
+static void add_time(struct buf *headers, struct span name, int64_t unix_us) {
     char time[CLOCK_TEXT_SIZE];
     clock_format(unix_us, time);
-    http_add_header(headers, span_of(name), span_of(time));
+    add_text(headers, name, time);
 }
 
 /* OpenAI gives the time until the reset, and Anthropic its date. */
@@ -47,15 +51,14 @@ static void add_rate(struct buf *headers, enum api api, enum quota_key key, stru
         add_time(headers, names->reset, rate.reset_us);
         return;
     }
-    add_name(headers, names->reset);
+    buf_add(headers, names->reset);
     buf_add_thousandths(headers, (rate.reset_us - now_us + 999) / 1000);
     buf_add(headers, SPAN("s\r\n"));
 }
 
 static void add_spend(struct buf *headers, struct allowance spend) {
-    http_add_header(headers, span_of(spend_names.limit), span_of(quota_usd_text(spend.limit).text));
-    http_add_header(headers, span_of(spend_names.remaining),
-                    span_of(quota_usd_text(spend.remaining).text));
+    add_text(headers, spend_names.limit, quota_usd_text(spend.limit).text);
+    add_text(headers, spend_names.remaining, quota_usd_text(spend.remaining).text);
     add_time(headers, spend_names.reset, spend.reset_us);
 }
 

@@ -6,6 +6,8 @@
 #include "call/stages/stage.h"
 #include "core/api/accept.h"
 
+enum { CACHE_LINE_BYTES = 64 };
+
 static void send_events(const struct call *call, struct buf *events) {
     if (events->len == 0)
         return;
@@ -45,8 +47,21 @@ static void drop_request(const struct call *call) {
     call_request_set_body(call, SPAN_NONE);
 }
 
+/* With many streams open, one's state has left the cache by its next event. Asked for together, its
+ * lines arrive while the socket is read, and not one after another. */
+static void prefetch(const void *object, size_t size) {
+    for (size_t offset = 0; offset < size; offset += CACHE_LINE_BYTES)
+        __builtin_prefetch((const char *)object + offset);
+}
+
 int64_t relay_advance(const struct call *call) {
     struct attempt *attempt = call->attempt;
+    if (attempt->committed) {
+        prefetch(attempt, sizeof *attempt);
+        prefetch(call, sizeof *call);
+        __builtin_prefetch(call->exchange);
+        __builtin_prefetch(attempt->meter.gaps.buckets);
+    }
     struct buf *output = &call->worker->output;
     bool was_silent = !attempt->content_at;
     buf_clear(output);
@@ -72,8 +87,8 @@ int64_t relay_advance(const struct call *call) {
 }
 
 bool relay_truncate(const struct call *call) {
-    return call->budget.on_deadline == DEADLINE_TRUNCATE && !call->request.facts.json_output &&
-           !call->budget.accept && attempt_truncate(call->attempt);
+    return call->budget->on_deadline == DEADLINE_TRUNCATE && !call->request.facts.json_output &&
+           !call->budget->accept && attempt_truncate(call->attempt);
 }
 
 bool relay_truncate_waiting(const struct call *call) {
@@ -105,8 +120,8 @@ static bool judge(struct attempt *attempt, struct span *whole) {
         error_format(&why, "%.*s", SPAN_ARG(breach));
         return overrule(attempt, OUTCOME_REJECTED, why.message);
     }
-    if (!call->budget.accept || call->counting ||
-        accept_check(call->budget.accept, call->api, call_request_json(call),
+    if (!call->budget->accept || call->counting ||
+        accept_check(call->budget->accept, call->api, call_request_json(call),
                      jdoc_scan(&call->worker->reply_doc, *whole), &why))
         return true;
     return overrule(attempt, OUTCOME_REJECTED, why.message);

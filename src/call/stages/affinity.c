@@ -107,8 +107,8 @@ bool affinity_needs_ownership(const struct call *call, const struct upstream *up
 }
 
 static bool must_own_ids(const struct call *call) {
-    for (size_t i = 0; i < call->budget.model_count; i++)
-        if (affinity_needs_ownership(call, call->budget.models[i]->upstream))
+    for (size_t i = 0; i < call->budget->model_count; i++)
+        if (affinity_needs_ownership(call, call->budget->models[i]->upstream))
             return true;
     return false;
 }
@@ -255,7 +255,7 @@ static enum step advance(const struct call *call, int64_t now, int64_t *due) {
         if (!call_budget_find_model(call))
             return STEP_FAILED;
         bool must_own = must_own_ids(call);
-        if (!(must_own || has_choice(&call->budget)) ||
+        if (!(must_own || has_choice(call->budget)) ||
             !(*OWN(call, affinity) = begin(call, must_own, now)))
             return STEP_NEXT;
     }

@@ -5,7 +5,7 @@
 #include "core/api/answer/assemble.h"
 
 static void prepare_distributed_lock(const struct call *call) {
-    const struct cache_settings *settings = &call->budget.cache;
+    const struct cache_settings *settings = &call->budget->cache;
     struct caching *c = call->cache.open;
     *c->remote =
         stage_distributed_lock(call, &c->claim, CACHE_NAMESPACE, call->config->limits.cache);
@@ -110,7 +110,7 @@ static bool serve_inputs(const struct call *call, int64_t since, int64_t now,
 /* A follower gets the answer only once that is whole. One that fails without a first token cannot
  * wait for that, and keeps half of its time to ask for itself. */
 static int64_t stop_following_at(const struct call *call) {
-    const struct budget *budget = &call->budget;
+    const struct budget *budget = call->budget;
     bool is_hurried = call->streams && budget->on_late == LATE_FAIL;
     return is_hurried && budget->max_ttft_ms != NONE
                ? clock_after_ms(call->start_time, budget->max_ttft_ms / 2)
@@ -193,7 +193,7 @@ static void end_flight(const struct call *call, struct cache_entry *answer, bool
 }
 
 static enum step advance(const struct call *call, int64_t now, int64_t *due) {
-    if (!call->cache.open && (call->budget.cache.ttl_ms == NONE || call->counting || !begin(call)))
+    if (!call->cache.open && (call->budget->cache.ttl_ms == NONE || call->counting || !begin(call)))
         return STEP_NEXT;
     struct caching *c = call->cache.open;
     enum step step = c->is_making ? STEP_NEXT : look_exactly(call, now, due);
@@ -206,7 +206,7 @@ static enum step advance(const struct call *call, int64_t now, int64_t *due) {
             inputs_narrow(call);
     }
     /* Without Valkey, this node would not hear of an invalidation. */
-    if (step == STEP_NEXT && call->budget.cache.similar.model &&
+    if (step == STEP_NEXT && call->budget->cache.similar.model &&
         (!c->remote || c->remote->asked_at))
         step = look_for_similar(call, now, due);
     if (step == STEP_ANSWERED && c->is_making)
@@ -216,7 +216,7 @@ static enum step advance(const struct call *call, int64_t now, int64_t *due) {
 
 static struct cache_entry *put(const struct call *call, const struct digest *key,
                                struct cache_entry *parts, bool here, bool remote) {
-    const struct cache_settings *settings = &call->budget.cache;
+    const struct cache_settings *settings = &call->budget->cache;
     struct caching *c = call->cache.open;
     struct cache_key place = {*key, c->claim.key.tenant, c->claim.key.workflow};
     parts->made_at = clock_now();
@@ -280,7 +280,7 @@ bool caching_keep(const struct call *call, struct span *whole) {
 
 bool caching_answer_stale(const struct call *call, int64_t now) {
     struct caching *c = call->cache.open;
-    int64_t window_ms = call->budget.cache.stale_if_error_ms;
+    int64_t window_ms = call->budget->cache.stale_if_error_ms;
     if (!c || !c->reads || window_ms == NONE || call->relay.committed ||
         call->ending.excluded_from_slo)
         return false;

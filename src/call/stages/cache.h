@@ -18,7 +18,7 @@ struct caching {
 
 /* What was made after this is fresh. */
 static inline int64_t caching_since(const struct call *call, int64_t now) {
-    return now - call->budget.cache.ttl_ms * NS_PER_MS;
+    return now - call->budget->cache.ttl_ms * NS_PER_MS;
 }
 
 /* cache.c. Stores a copy under the call's tenant and workflow, with the times filled in. The caller

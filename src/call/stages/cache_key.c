@@ -10,7 +10,7 @@
 const char *cache_key_obstacle(const struct call *call, bool *reads) {
     const char *objection = call_cache_objection(call, reads);
     const char *missing =
-        scope_missing(call->budget.cache.scope, call->caller.role, call->caller.user);
+        scope_missing(call->budget->cache.scope, call->caller.role, call->caller.user);
     if (objection || missing)
         return objection ? objection : missing;
     if (call->request.facts.pins.any)
@@ -37,8 +37,8 @@ static void add_model(struct hasher *h, const struct call *call, const struct mo
 }
 
 static void add_models(struct hasher *h, const struct call *call) {
-    const struct model *const *models = call->budget.models, *requested;
-    size_t count = call->budget.model_count;
+    const struct model *const *models = call->budget->models, *requested;
+    size_t count = call->budget->model_count;
     if (count == 0) {
         requested = call_named_model(call);
         models = &requested;
@@ -62,7 +62,7 @@ bool cache_key_make(const struct call *call, const struct jnode *left_out, struc
     if (!json || !h)
         return false;
     hasher_start(h, "answer");
-    scope_add(h, &call->budget.cache,
+    scope_add(h, &call->budget->cache,
               &(struct asker){call->caller.tenant, call->caller.workflow_name, call->caller.role,
                               call->caller.user});
     hasher_add_number(h, call->api);

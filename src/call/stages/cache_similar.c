@@ -28,7 +28,7 @@ static const struct jnode *find_question(const struct call *call) {
 /* Its family is all else that the exact key covers. The vector is kept too, for a repeat. */
 static bool make_keys(const struct call *call, const struct jnode *question, struct span text) {
     struct caching *c = call->cache.open;
-    const struct model *model = call->budget.cache.similar.model;
+    const struct model *model = call->budget->cache.similar.model;
     struct digest rest;
     if (!cache_key_make(call, question, &rest))
         return false;
@@ -56,10 +56,10 @@ static bool ask(const struct call *call, int64_t now) {
         !(c->vector = cache_get(call->worker->cache, &c->vector_key, INT64_MIN, now));
     bool asked =
         needs_vector &&
-        subrequest_start(call, &(struct subrequest){.model = call->budget.cache.similar.model,
+        subrequest_start(call, &(struct subrequest){.model = call->budget->cache.similar.model,
                                                     .reason = REASON_EMBED,
                                                     .text = buf_span(&text),
-                                                    .max_usd = call->budget.max_cost_usd -
+                                                    .max_usd = call->budget->max_cost_usd -
                                                                records_spent_usd(call)});
     buf_free(&text);
     return asked;
@@ -79,7 +79,7 @@ static void take_vector(const struct call *call) {
 int64_t similar_advance(const struct call *call, int64_t now) {
     if (!call->subrequest && !ask(call, now))
         return 0;
-    int64_t due = subrequest_advance(call, call->budget.cache.similar.timeout_ms, now);
+    int64_t due = subrequest_advance(call, call->budget->cache.similar.timeout_ms, now);
     if (!due)
         take_vector(call);
     return due;
@@ -100,7 +100,7 @@ struct cache_entry *similar_find(const struct call *call, int64_t now) {
     if (!question.vector)
         return NULL;
     struct cache_entry *found =
-        semantic_find(call->worker->cache, &question, call->budget.cache.similar.threshold,
+        semantic_find(call->worker->cache, &question, call->budget->cache.similar.threshold,
                       caching_since(call, now), now);
     /* Another node may have answered an invalidation of which this one has yet to hear. */
     if (!found || !remote || found->asked_at > valkey_store_invalidated_at(remote->lookup.reply))

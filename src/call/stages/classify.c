@@ -17,12 +17,13 @@ static bool ask(const struct call *call) {
     struct buf text = buf_with_limit(TEXT_BYTES);
     request_add_newest_user_text(call->api, call_request_json(call), TEXT_BYTES, &text);
     *OWN(call, classify) = (struct call_classify){span_of(level_names[LEVEL_MEDIUM]), true};
-    bool asked = subrequest_start(call, &(struct subrequest){.model = call->budget.classify.model,
-                                                             .reason = REASON_CLASSIFY,
-                                                             .instruction = span_of(question),
-                                                             .text = buf_span(&text),
-                                                             .max_tokens = VERDICT_TOKENS,
-                                                             .max_usd = call->budget.max_cost_usd});
+    bool asked =
+        subrequest_start(call, &(struct subrequest){.model = call->budget->classify.model,
+                                                    .reason = REASON_CLASSIFY,
+                                                    .instruction = span_of(question),
+                                                    .text = buf_span(&text),
+                                                    .max_tokens = VERDICT_TOKENS,
+                                                    .max_usd = call->budget->max_cost_usd});
     buf_free(&text);
     return asked;
 }
@@ -45,7 +46,7 @@ static enum step advance(const struct call *call, int64_t now, int64_t *due) {
     if (!call->subrequest && !call_needs_difficulty(call))
         return STEP_NEXT;
     if (call->subrequest || ask(call)) {
-        if ((*due = subrequest_advance(call, call->budget.classify.timeout_ms, now)))
+        if ((*due = subrequest_advance(call, call->budget->classify.timeout_ms, now)))
             return STEP_WAIT;
         take_verdict(call);
     }

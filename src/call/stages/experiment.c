@@ -13,7 +13,7 @@ static struct experiments *board_of(const struct call *call) {
 
 /* A conversation that a provider keeps could not follow its next turn to another upstream. */
 static bool would_lose_its_state(const struct call *call, const struct experiment *experiment) {
-    const struct budget *set = &experiment->rule.set.values, *now = &call->budget;
+    const struct budget *set = &experiment->rule.set.values, *now = call->budget;
     if (call->caller.user.len || call_run_id(call).len || !set->model_count)
         return false;
     const struct model *first = now->model_count ? now->models[0] : call_named_model(call);
@@ -27,7 +27,7 @@ static bool would_lose_its_state(const struct call *call, const struct experimen
 static enum step choose_side(const struct call *call, int64_t now, int64_t *due) {
     (void)now, (void)due;
     const struct experiment *experiment = call->caller.workflow->experiment;
-    if (!experiment || call->given_budget || !call_generates(call) || !board_of(call))
+    if (!experiment || call_is_own(call) || !call_generates(call) || !board_of(call))
         return STEP_NEXT;
     struct exposure exposure = experiments_exposure(board_of(call), experiment->id);
     bool is_canary = experiment->mode == EXPERIMENT_CANARY;
@@ -54,7 +54,7 @@ static bool sides_differ(const struct call *call, uint64_t candidate_rules) {
     uint64_t keys = candidate_rules >> position & 1 ? workflow->experiment->rule.set.keys : 0;
     for (size_t i = position + 1; i < workflow->rule_count; i++)
         keys &= candidate_rules >> i & 1 ? ~workflow->rules[i].set.keys : keys;
-    const struct overrides *for_items = call->caller.job.at ? call->budget.job.set : NULL;
+    const struct overrides *for_items = call->caller.job.at ? call->budget->job.set : NULL;
     return (for_items ? keys & ~for_items->keys : keys) != 0;
 }
 

@@ -13,14 +13,14 @@ static int64_t room_in(const struct call *call, const struct model *model) {
     if (model->context_tokens == NONE)
         return INT32_MAX;
     int64_t output =
-        tighter_limit(call->budget.max_output_tokens, call->request.facts.max_output_tokens);
+        tighter_limit(call->budget->max_output_tokens, call->request.facts.max_output_tokens);
     output = output == NONE ? model->context_tokens / 8 : output;
     return MAX(model->context_tokens - tighter_limit(output, model->max_output_tokens), 1);
 }
 
 /* Without a cap, it aims for the smallest context, so that any candidate can step in. */
 static void list_caps(const struct call *call, struct pack_options *options) {
-    const struct budget *budget = &call->budget;
+    const struct budget *budget = call->budget;
     for (size_t i = 0; i < budget->model_count; i++) {
         int64_t cap = tighter_limit(room_in(call, budget->models[i]), budget->max_input_tokens);
         size_t at = options->cap_count++;
@@ -35,11 +35,11 @@ static void list_caps(const struct call *call, struct pack_options *options) {
 }
 
 static struct pack_options options_of(const struct call *call) {
-    const struct context_settings *settings = &call->budget.context;
+    const struct context_settings *settings = &call->budget->context;
     struct pack_options options = {
         .api = call->api,
         .settings = *settings,
-        .cuts_history = call->budget.on_oversize == OVERSIZE_PACK,
+        .cuts_history = call->budget->on_oversize == OVERSIZE_PACK,
         .json_depth = (size_t)call->config->limits.json_depth,
         .transcript_limit =
             settings->summarize_with ? summary_transcript_limit(settings->summarize_with) : 0};
@@ -78,7 +78,7 @@ static bool start(const struct call *call, const struct pack_options *options) {
     *packing = (struct packing){.offload = {.work = work, .discard = discard, .bytes = 3 * len},
                                 .config = config_hold(call->config),
                                 .options = *options,
-                                .instructions = span_of(call->budget.instructions),
+                                .instructions = span_of(call->budget->instructions),
                                 .copy = buf_with_limit(len)};
     size_t counted = 4 * len + packing->instructions.len; /* the body several times */
     if (len <= (call->request.facts.has_pacer_member ? QUICK_ITEMS_BYTES : QUICK_BYTES) &&
@@ -97,8 +97,8 @@ static bool refuse_size(const struct call *call, int64_t tokens) {
                      "What must stay (the system prompt, the tools, the %s and required items) is "
                      "about %" PRId64 " tokens, over max_input_tokens (%" PRId64
                      ") of the workflow \"%.*s\". Send less, or raise max_input_tokens.",
-                     call->budget.on_oversize == OVERSIZE_PACK ? "newest turn" : "history", tokens,
-                     call->budget.max_input_tokens, SPAN_ARG(call->caller.workflow_name));
+                     call->budget->on_oversize == OVERSIZE_PACK ? "newest turn" : "history", tokens,
+                     call->budget->max_input_tokens, SPAN_ARG(call->caller.workflow_name));
 }
 
 static bool refuse_for_room(const struct call *call) {
@@ -138,7 +138,7 @@ static bool adopt(const struct call *call, struct packing *packing) {
         (is_changed && !call_request_rewrite(call, &packed->body, packed->edits_past)))
         return refuse_for_room(call);
     count_adopt(call, packed->facts, packing->instructions_size, packed->estimated_tokens);
-    int64_t most = call->counting ? NONE : call->budget.max_input_tokens;
+    int64_t most = call->counting ? NONE : call->budget->max_input_tokens;
     if (most != NONE && call->request.facts.input_tokens > most)
         return refuse_size(call, call->request.facts.input_tokens);
     OWN(call, pack)->trimmed_tokens = is_changed ? packed->trimmed_tokens : NONE;

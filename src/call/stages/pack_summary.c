@@ -20,7 +20,7 @@ size_t summary_transcript_limit(const struct model *model) {
 
 /* The slot's size is left out, since it can vary from turn to turn. */
 static bool make_key(const struct call *call) {
-    const struct model *model = call->budget.context.summarize_with;
+    const struct model *model = call->budget->context.summarize_with;
     struct packing *packing = call->pack.open;
     const struct span fields[] = {SPAN("summary"),
                                   call->caller.tenant,
@@ -62,13 +62,13 @@ static void keep(const struct call *call, int64_t now, struct span summary) {
 /* Half of what max_cost_usd leaves once the answer's input is paid for; NAN without that limit. */
 static double spare_usd(const struct call *call) {
     const struct packed *packed = &call->pack.open->packed;
-    double input_usd = call_cost_estimate(call, call->budget.models[0],
+    double input_usd = call_cost_estimate(call, call->budget->models[0],
                                           packed->facts.input_tokens + packed->slot.tokens, 0);
-    return (call->budget.max_cost_usd - records_spent_usd(call) - input_usd) / 2;
+    return (call->budget->max_cost_usd - records_spent_usd(call) - input_usd) / 2;
 }
 
 static bool ask(const struct call *call, int64_t now) {
-    const struct context_settings *settings = &call->budget.context;
+    const struct context_settings *settings = &call->budget->context;
     const struct packed *packed = &call->pack.open->packed;
     int64_t tokens = tighter_limit(packed->slot.tokens - OPENING_TOKENS,
                                    settings->summarize_with->max_output_tokens);
@@ -106,7 +106,7 @@ static bool begin(const struct call *call, int64_t now, struct buf *summary) {
 int64_t summary_advance(const struct call *call, int64_t now, struct buf *summary) {
     if (!call->subrequest && !begin(call, now, summary))
         return 0;
-    int64_t due = subrequest_advance(call, call->budget.context.summary_timeout_ms, now);
+    int64_t due = subrequest_advance(call, call->budget->context.summary_timeout_ms, now);
     if (due)
         return due;
     subrequest_end(call, OUTCOME_TIMEOUT, summary);

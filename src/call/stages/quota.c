@@ -106,7 +106,7 @@ static bool refuse(const struct call *call, const struct denial *denial) {
 
 /* Its answer may come from the cache, or its input or its models may still change. */
 static bool reserves_in_two_steps(const struct call *call) {
-    return !call->counting && (call->budget.cache.ttl_ms != NONE || call_needs_difficulty(call) ||
+    return !call->counting && (call->budget->cache.ttl_ms != NONE || call_needs_difficulty(call) ||
                                call_may_pack(call));
 }
 

@@ -13,7 +13,7 @@ static enum step choose(const struct call *call, int64_t now, int64_t *due) {
 
 static enum step check_input_size(const struct call *call, int64_t now, int64_t *due) {
     (void)now, (void)due;
-    int64_t tokens = call->request.facts.input_tokens, most = call->budget.max_input_tokens;
+    int64_t tokens = call->request.facts.input_tokens, most = call->budget->max_input_tokens;
     if (!call_budget_find_model(call))
         return STEP_FAILED;
     if (call->counting || most == NONE || tokens <= most)

@@ -225,7 +225,7 @@ static bool obey(const struct call *call, const struct span *withdrawn, size_t c
     if (ruling->deadline_us != NONE)
         own(call)->left_ms = MAX(ruling->deadline_us - r->part.start_us + r->part.app_us, 0) / 1000;
     own(call)->granted_usd = ruling->granted_usd;
-    call_budget_limit(call, call->budget.max_total_ms);
+    call_budget_limit(call, call->budget->max_total_ms);
     if (call->caller.wants_status && call->request.facts.stream)
         run_link_listen(&r->link);
     if ((own(call)->wraps_up = ruling->verdict == RUN_WRAP_UP))
@@ -271,7 +271,7 @@ static enum step advance(const struct call *call, int64_t now, int64_t *due) {
 
 bool run_explain_deadline(const struct call *call) {
     const struct run_call *r = call->run.open;
-    if (call->run.left_ms != call->budget.max_total_ms)
+    if (call->run.left_ms != call->budget->max_total_ms)
         return false;
     call_fail(call, CODE_DEADLINE_EXCEEDED,
               "The answer was not complete when the run \"%.*s\" reached run.max_total_ms (%" PRId64
@@ -286,7 +286,7 @@ static void note_limit(const struct call *call) {
     if (span_is(call->ending.error_code, code_name(CODE_RUN_BUDGET_EXCEEDED)))
         own(call)->limit = span_of(run_limit_names[RUN_LIMIT_COST]);
     else if ((call->ending.missed & BUDGET_BIT(BUDGET_TOTAL)) &&
-             call->run.left_ms == call->budget.max_total_ms)
+             call->run.left_ms == call->budget->max_total_ms)
         own(call)->limit = span_of(run_limit_names[RUN_LIMIT_TIME]);
 }
 

@@ -116,7 +116,7 @@ static void describe_tools(const struct call *call, struct run *run, struct run_
 }
 
 static void cover_budget(const struct call *call, struct run_part *part, struct run_ask *ask) {
-    const struct budget *budget = &call->budget;
+    const struct budget *budget = call->budget;
     const struct model *named = call_named_model(call);
     struct terms terms = call_terms(call);
     run_needs_cover(&terms, budget->model_count ? budget->models : &named,

@@ -1,7 +1,8 @@
 /* run.h: what a run is made of, and what it comes to. It holds no prompt, answer or credential.
  * Plain data that borrows its text. Any thread. What was not observed is NONE, NAN or absent.
  * Times are Unix microseconds, as the parts of one run can come from several nodes.
- * Enum values and bits are stored: add at the end only. docs/guides/runs.md defines the figures. */
+ * Enum values and bits are stored: add at the end only. docs/reference/runs.md defines the figures.
+ */
 #pragma once
 #include "core/trace/trace.h"
 

@@ -14,7 +14,7 @@ struct arena_block {
 #ifdef __SANITIZE_ADDRESS__
 enum { BLOCK_BYTES = 0 };
 #else
-enum { BLOCK_BYTES = 576 }; /* one should serve a plain call */
+enum { BLOCK_BYTES = 672 }; /* one should serve a plain call with a stored key */
 #endif
 
 static void *refuse(struct arena *a) {

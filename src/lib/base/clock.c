@@ -101,9 +101,12 @@ static char *put_digits(char *at, int value, int width, char after) {
 /* Without strftime, as replies' headers have times. */
 void clock_format(int64_t unix_us, char out[CLOCK_TEXT_SIZE]) {
     int64_t unix_ms = MIN(MAX(unix_us / 1000, 0), LAST_MS_OF_9999);
-    time_t seconds = unix_ms / 1000;
-    struct tm parts = {0};
-    gmtime_r(&seconds, &parts);
+    static _Thread_local time_t seconds = NONE; /* replies ask for the same one again and again */
+    static _Thread_local struct tm parts;
+    if (seconds != unix_ms / 1000) {
+        seconds = unix_ms / 1000;
+        gmtime_r(&seconds, &parts);
+    }
     out = put_digits(out, parts.tm_year + 1900, 4, '-');
     out = put_digits(out, parts.tm_mon + 1, 2, '-');
     out = put_digits(out, parts.tm_mday, 2, 'T');

@@ -1,5 +1,5 @@
-/* schema.h: checks scanned JSON against a JSON Schema. docs/guides/accept.md lists the keywords.
- * A schema owns a copy of its text, and once compiled never changes. Any thread. */
+/* schema.h: checks scanned JSON against a JSON Schema. docs/reference/budgets.md lists the
+ * keywords. A schema owns a copy of its text, and once compiled never changes. Any thread. */
 #pragma once
 #include "lib/base/error.h"
 #include "lib/json/node.h"

@@ -47,50 +47,32 @@ static const char *scan_plain(const char *at, const char *end, unsigned *traits)
 struct marks {
     uint64_t stops; /* quotes, backslashes and control characters */
     uint64_t wide;
-    uint64_t backslashes, usual; /* the letter n and quotes. Both may be left empty */
 };
 
-/* Whether the only stops are \n and \", which prose is full of. A branch for each would mostly be
- * mispredicted. */
-ALWAYS_INLINE bool is_prose(struct marks marks) {
-    uint64_t escaped = marks.backslashes << 1;
-    return !((marks.stops & ~(marks.backslashes | escaped)) | (escaped & ~marks.usual) |
-             marks.backslashes >> 63);
-}
-
-ALWAYS_INLINE unsigned traits_of(uint64_t wide, uint64_t backslashes) {
-    return (wide ? STRING_WIDE : 0) | (backslashes ? STRING_ESCAPED : 0);
-}
-
-/* Each instruction set supplies `mark`, and gets its own copy of this loop. */
+/* Each instruction set supplies `mark`, and gets its own copy of this loop. `skip` may be NULL. */
 ALWAYS_INLINE const char *scan_blocks(const char *at, const char *end, unsigned *traits,
-                                      ptrdiff_t width, struct marks (*mark)(const char *)) {
+                                      ptrdiff_t width, struct marks (*mark)(const char *),
+                                      string_scanner *skip) {
     unsigned found = 0;
-    uint64_t wide = 0, backslashes = 0;
     while (end - at >= width) {
         struct marks marks = mark(at);
-        if (is_prose(marks)) {
-            wide |= marks.wide;
-            backslashes |= marks.backslashes;
-            at += width;
-            continue;
-        }
         ptrdiff_t advance = width;
         while (marks.stops) {
             int offset = __builtin_ctzll(marks.stops);
             size_t len = escape_length(at + offset, end, &found);
             if (len == 0) {
-                wide |= marks.wide & ((UINT64_C(1) << offset) - 1);
-                *traits |= found | traits_of(wide, backslashes);
+                *traits |= found | (marks.wide & ((UINT64_C(1) << offset) - 1) ? STRING_WIDE : 0);
                 return at + offset;
             }
             marks.stops &= ~(UINT64_C(3) << offset); /* the escaped byte may be a stop itself */
             advance = MAX(advance, offset + 2);
         }
-        wide |= marks.wide;
+        found |= marks.wide ? STRING_WIDE : 0;
         at += advance;
+        if (skip && at[-1] != '\\')
+            at = skip(at, end, &found);
     }
-    *traits |= found | traits_of(wide, backslashes);
+    *traits |= found;
     return scan_plain(at, end, traits);
 }
 
@@ -108,69 +90,73 @@ ALWAYS_INLINE struct marks mark_sse2(const char *at) {
 }
 
 static const char *scan_narrow(const char *at, const char *end, unsigned *traits) {
-    return scan_blocks(at, end, traits, 16, mark_sse2);
+    return scan_blocks(at, end, traits, 16, mark_sse2, NULL);
 }
 
-__attribute__((target("avx2"))) ALWAYS_INLINE uint64_t bits_of(__m256i matches) {
-    return (uint32_t)_mm256_movemask_epi8(matches);
+#define AVX2 __attribute__((target("avx2")))
+
+AVX2 ALWAYS_INLINE __m256i load(const char *at) {
+    return _mm256_loadu_si256((const __m256i *)(const void *)at);
 }
 
-__attribute__((target("avx2"))) ALWAYS_INLINE struct marks mark_avx2(const char *at) {
+AVX2 ALWAYS_INLINE __m256i matches(__m256i bytes, char wanted) {
+    return _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(wanted));
+}
+
+AVX2 ALWAYS_INLINE uint64_t bits_of(__m256i bytes) {
+    return (uint32_t)_mm256_movemask_epi8(bytes);
+}
+
+AVX2 ALWAYS_INLINE struct marks mark_avx2(const char *at) {
     struct marks marks = {0};
 #pragma GCC unroll 2
     for (int half = 0; half < 64; half += 32) {
-        __m256i bytes = _mm256_loadu_si256((const __m256i *)(const void *)(at + half));
+        __m256i bytes = load(at + half);
         __m256i control = _mm256_cmpeq_epi8(_mm256_min_epu8(bytes, _mm256_set1_epi8(0x1F)), bytes);
-        __m256i quotes = _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8('"'));
-        __m256i backslashes = _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8('\\'));
-        __m256i letters = _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8('n'));
-        marks.stops |= bits_of(_mm256_or_si256(control, _mm256_or_si256(quotes, backslashes)))
-                       << half;
+        marks.stops |= bits_of(control | matches(bytes, '"') | matches(bytes, '\\')) << half;
         marks.wide |= bits_of(bytes) << half;
-        marks.backslashes |= bits_of(backslashes) << half;
-        marks.usual |= bits_of(_mm256_or_si256(quotes, letters)) << half;
     }
     return marks;
 }
 
-__attribute__((target("avx2"))) static const char *scan_wide(const char *at, const char *end,
-                                                             unsigned *traits) {
-    return scan_blocks(at, end, traits, 64, mark_avx2);
+/* Passes the blocks whose only stops are \n and \", which prose is full of: a branch for each would
+ * mostly be mispredicted. It reads the byte before `at`, which must not be a backslash. */
+AVX2 ALWAYS_INLINE const char *skip_prose(const char *at, const char *end, unsigned *traits) {
+    __m256i all_bytes = {0}, all_escaped = {0};
+    for (; end - at >= 64; at += 64) {
+        __m256i wrong = {0}, seen = {0}, any_escaped = {0};
+#pragma GCC unroll 2
+        for (int half = 0; half < 64; half += 32) {
+            __m256i bytes = load(at + half), escaped = matches(load(at + half - 1), '\\');
+            __m256i must_be_quote = _mm256_andnot_si256(matches(bytes, 'n'), escaped);
+            __m256i control = _mm256_subs_epu8(_mm256_set1_epi8(' '), bytes);
+            wrong |= control | (matches(bytes, '"') ^ must_be_quote);
+            seen |= bytes;
+            any_escaped |= escaped;
+        }
+        if (!_mm256_testz_si256(wrong, wrong))
+            break;
+        all_bytes |= seen;
+        all_escaped |= any_escaped;
+    }
+    *traits |= (bits_of(all_bytes) ? STRING_WIDE : 0) | (bits_of(all_escaped) ? STRING_ESCAPED : 0);
+    return at - (at[-1] == '\\'); /* an escape that the last block only began */
 }
 
-__attribute__((target("avx512bw"))) ALWAYS_INLINE struct marks mark_avx512(const char *at) {
-    __m512i bytes = _mm512_loadu_si512(at);
-    uint64_t quotes = _mm512_cmpeq_epi8_mask(bytes, _mm512_set1_epi8('"'));
-    uint64_t backslashes = _mm512_cmpeq_epi8_mask(bytes, _mm512_set1_epi8('\\'));
-    return (struct marks){.stops = quotes | backslashes |
-                                   _mm512_cmplt_epu8_mask(bytes, _mm512_set1_epi8(' ')),
-                          .wide = _mm512_movepi8_mask(bytes),
-                          .backslashes = backslashes,
-                          .usual = quotes | _mm512_cmpeq_epi8_mask(bytes, _mm512_set1_epi8('n'))};
-}
-
-__attribute__((target("avx512bw"))) static const char *scan_widest(const char *at, const char *end,
-                                                                   unsigned *traits) {
-    return scan_blocks(at, end, traits, 64, mark_avx512);
-}
-
-/* Processors from before VBMI2 lower their clock to run AVX-512. */
-static bool has_cheap_avx512(void) {
-    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vbmi2");
+AVX2 static const char *scan_wide(const char *at, const char *end, unsigned *traits) {
+    return scan_blocks(at, end, traits, 64, mark_avx2, skip_prose);
 }
 
 const char *string_scan(const char *at, const char *end, unsigned *traits) {
-    if (end - at < 256 || !__builtin_cpu_supports("avx2"))
-        return scan_narrow(at, end, traits);
-    return has_cheap_avx512() ? scan_widest(at, end, traits) : scan_wide(at, end, traits);
+    return end - at < 256 || !__builtin_cpu_supports("avx2") ? scan_narrow(at, end, traits)
+                                                             : scan_wide(at, end, traits);
 }
 
 size_t string_scanners(string_scanner *out[STRING_SCANNERS_MAX]) {
     out[0] = scan_plain;
     out[1] = scan_narrow;
     out[2] = scan_wide;
-    out[3] = scan_widest;
-    return !__builtin_cpu_supports("avx2") ? 2 : has_cheap_avx512() ? 4 : 3;
+    return __builtin_cpu_supports("avx2") ? 3 : 2;
 }
 
 #elif defined(__aarch64__)
@@ -190,7 +176,7 @@ ALWAYS_INLINE struct marks mark_neon(const char *at) {
 }
 
 const char *string_scan(const char *at, const char *end, unsigned *traits) {
-    return scan_blocks(at, end, traits, 16, mark_neon);
+    return scan_blocks(at, end, traits, 16, mark_neon, NULL);
 }
 
 size_t string_scanners(string_scanner *out[STRING_SCANNERS_MAX]) {

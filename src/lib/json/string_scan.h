@@ -39,6 +39,6 @@ ALWAYS_INLINE const char *string_scan_short(const char *at, const char *end) {
     return NULL;
 }
 
-enum { STRING_SCANNERS_MAX = 4 };
+enum { STRING_SCANNERS_MAX = 3 };
 /* All that this processor has, the plain one first, so that tests can compare them. */
 size_t string_scanners(string_scanner *out[STRING_SCANNERS_MAX]);

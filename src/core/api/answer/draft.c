@@ -8,6 +8,15 @@
 /* Members are found by walking, so their number is bounded to keep the time linear. */
 enum { MEMBERS_MAX = 128, SLOTS_MAX = 65536 };
 
+enum draft_kind {
+    DRAFT_NULL,
+    DRAFT_RAW,    /* one value */
+    DRAFT_TEXT,   /* a string that grows */
+    DRAFT_LIST,   /* a list that grows at its end */
+    DRAFT_OBJECT, /* drafts by name */
+    DRAFT_SLOTS,  /* a list of drafts by position; gaps are left out */
+};
+
 struct draft {
     struct draft_pool *pool;
     struct draft *older;
@@ -48,7 +57,7 @@ void draft_pool_free(struct draft_pool *pool) {
     }
 }
 
-enum draft_kind draft_kind(const struct draft *d) {
+static enum draft_kind draft_kind(const struct draft *d) {
     return d ? d->kind : DRAFT_NULL;
 }
 

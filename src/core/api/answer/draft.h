@@ -4,15 +4,6 @@
 #pragma once
 #include "lib/json/node.h"
 
-enum draft_kind {
-    DRAFT_NULL,
-    DRAFT_RAW,    /* one value */
-    DRAFT_TEXT,   /* a string that grows */
-    DRAFT_LIST,   /* a list that grows at its end */
-    DRAFT_OBJECT, /* drafts by name */
-    DRAFT_SLOTS,  /* a list of drafts by position; gaps are left out */
-};
-
 struct draft_pool {
     struct draft *newest;
     size_t room;
@@ -22,7 +13,6 @@ struct draft_pool {
 struct draft *draft_new(struct draft_pool *pool);
 void draft_pool_free(struct draft_pool *pool);
 
-enum draft_kind draft_kind(const struct draft *d);
 /* A raw value, or what stands between a text's quotes or a list's brackets. */
 struct span draft_bytes(const struct draft *d);
 

@@ -53,7 +53,7 @@ bool llm_is_blank(struct span text) {
     return true;
 }
 
-void llm_add_joined(const struct llm_part *parts, struct buf *out) {
+static void add_joined(const struct llm_part *parts, struct buf *out) {
     size_t start = out->len;
     LLM_EACH(llm_part, part, parts) {
         if (part->type == LLM_TEXT && out->len > start)
@@ -65,7 +65,7 @@ void llm_add_joined(const struct llm_part *parts, struct buf *out) {
 void llm_add_text(const struct llm_part *parts, const char *name, struct buf *out) {
     add_key(out, name);
     buf_add_char(out, '"');
-    llm_add_joined(parts, out);
+    add_joined(parts, out);
     buf_add_char(out, '"');
 }
 

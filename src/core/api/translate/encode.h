@@ -25,9 +25,7 @@ void llm_add_user(struct llm_request *r, const char *name, struct buf *out);
 
 /* Only white space, which some APIs refuse as a text. */
 bool llm_is_blank(struct span text);
-/* Adds, without quotes, the text parts of a list with a blank line between them. */
-void llm_add_joined(const struct llm_part *parts, struct buf *out);
-/* The same as a member. */
+/* Adds a member with the text parts of a list, and a blank line between them. */
 void llm_add_text(const struct llm_part *parts, const char *name, struct buf *out);
 /* Whether all are text; and, `with_marks`, none has a cache mark. */
 bool llm_is_plain_text(const struct llm_part *parts, bool with_marks);

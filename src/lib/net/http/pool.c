@@ -91,7 +91,6 @@ static struct site *find_site(struct pool *pool, struct span key) {
     struct site *site = calloc(1, sizeof *site + key.len);
     if (!site)
         return NULL;
-    site->pool = pool;
     site->loop = pool->loop;
     site->key_len = key.len;
     memcpy(site->key, key.at, key.len);

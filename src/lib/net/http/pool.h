@@ -30,7 +30,6 @@ struct addresses {
 
 /* One server. It lasts while it has connections, and for a while after. */
 struct site {
-    struct pool *pool;
     struct loop *loop;
     struct link link;
     struct link idle, draining; /* connections, oldest first */
