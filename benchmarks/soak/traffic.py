@@ -26,6 +26,7 @@ ENDINGS = {  # of a whole answer, by whether it streams
     False: (b'"stop"', b'"length"', b'"end_turn"', b'"completed"'),
 }
 READ_OUT = "report traces limits alerts experiments usage?by=day,model keys tenants audit"
+READ_OUT += " traces?view=feature traces?format=csv"
 PAGES = ["/", "/metrics", *(f"/pacer/{page}" for page in READ_OUT.split())]
 FORM = b'--edge\r\nContent-Disposition: form-data; name="%s"; filename="a"\r\n\r\n%s\r\n'
 HISTORY = [{"role": role, "content": "word " * 90} for role in ["user", "assistant"] * 8]

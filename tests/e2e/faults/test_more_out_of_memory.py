@@ -232,6 +232,24 @@ def test_the_page_of_experiments(judged):
 
 
 @on_demand
+def test_a_change_that_is_tried(judged):
+    change = {"config": "workflows: {w: {max_output_tokens: 5}}", "traffic": 2}
+
+    def ask(gateway, _):
+        return gateway.request("POST", "/pacer/whatif", change)
+
+    right = figures(ask(judged, {}))
+    assert right[0] == 200
+
+    def judge(responses, struck):
+        [response] = responses
+        has_failed = is_plainly_an_error(response) or b"memory" in response.body
+        assert struck if has_failed else figures(response) == right, response
+
+    sweep_requests(judged, [ask], judge, depth=2)
+
+
+@on_demand
 @pytest.mark.parametrize("command", ["usage", "experiments", "whatif --traffic 2x", "models"])
 @pytest.mark.parametrize("form", ["json", "table"])
 def test_a_command(judged, tmp_path, command, form):

@@ -219,6 +219,7 @@ PAGES = [
     "/pacer/queue",
     "/pacer/report?by=workflow",
     "/pacer/traces",
+    "/pacer/traces?view=feature",
     "/pacer/why",
     "/pacer/series?columns=calls&step=1d&since=1h",
 ]
