@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 import pytest
 from harness.showcase import ADMIN, APP, FORMULA, MARKUP
-from playwright.sync_api import expect
+from playwright.sync_api import Locator, expect
 
 from benchmarks.history.pages import PAGES
 
@@ -128,13 +128,15 @@ def test_a_chart_zooms_and_the_dialog_keeps_that_range(user, site):
     zoom(user, user.card("Calls").get_by_role("application"))
     page.wait_for_url(re.compile("from=.*to="))
     zoomed = user.query
+    # Chromium may take the first tap after a swipe as one that only stops it.
+    press = user.press if user.device == "keyboard" else Locator.click
     custom = page.get_by_role("group", name="Time range").get_by_role("button", pressed=True)
-    user.press(custom)
-    user.press(page.get_by_role("button", name="Show", exact=True))
+    press(custom)
+    press(page.get_by_role("button", name="Show", exact=True))
     expect(page.get_by_role("dialog")).to_have_count(0)
     assert user.query == zoomed
 
-    user.press(custom)
+    press(custom)
     page.get_by_label("From", exact=True).fill("2020-01-01T09:00:30")
     page.get_by_label("To, or").fill("2020-01-01T10:00")
     page.keyboard.press("Enter")
