@@ -243,9 +243,15 @@ def test_real_models_scores_through_the_gateway(start_gateway, upstream):
     upstream.play(script)
     gateway = start_gateway(config_of(upstream, {"w": trying(judge=JUDGE, margin="3%")}))
     items = random.Random(1).sample(sorted({item for _, item in scores}), 150)
+
+    def result_after(calls):
+        """A shadow that is found worse stops, so it may not reach that count."""
+        seen = await_entry(gateway, "w", lambda e: e["calls"] == calls or e["result"] == "worse")
+        return seen["result"]
+
     for count, item in enumerate(items, 1):
         call(gateway, "w", prompt=item)
-        if count % 25 == 0 and await_entry(gateway, "w", calls=count)["result"] != "undecided":
+        if count % 25 == 0 and result_after(count) != "undecided":
             break
     found = entry(gateway, "w")
     assert found["result"] == "worse" and found["quality"]["source"] == "judge"
