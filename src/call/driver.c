@@ -26,8 +26,6 @@ const struct call_stage *const call_stages[] = {
     &pack_stage,  &affinity_stage,    &input_size_stage, &quota_input_stage,
     NULL};
 
-/* A body from this size on is read, scanned and sent in one go, while it is in the cache. */
-#define LONG_BODY (16 * KIB)
 /* After the last finish reason only the usage is missing, which is not worth a long wait. */
 enum { USAGE_WAIT_MS = 2000 };
 
@@ -225,11 +223,11 @@ static enum phase step_linger(const struct call *call) {
 }
 
 /* Where calls on a busy loop wait for each other: see loop_yield. Not before the request is
- * written, as the worker keeps one scan.
+ * written, as the worker keeps one scan; and a long one is sent while it is still in the cache.
  * A first token goes out at once, as it is timed when it is read. */
 static bool yields_before(const struct call *call, enum phase phase) {
     return (phase == PHASE_RELAY && !call->request.facts.stream) || phase == PHASE_SETTLE ||
-           (phase == PHASE_DISPATCH && call->request.body.len < LONG_BODY);
+           (phase == PHASE_DISPATCH && call->request.body.len < 16 * KIB);
 }
 
 static void drive(struct task *task) {
@@ -267,7 +265,7 @@ static void start(const struct call *call, struct worker *worker, struct http_ex
     }
     call->task->run = drive;
     http_exchange_watch(exchange, call->task);
-    (call->request.body.len < LONG_BODY ? loop_post : loop_post_first)(worker->loop, call->task);
+    loop_post(worker->loop, call->task);
 }
 
 void gateway_start_call(struct worker *worker, struct http_exchange *exchange, enum api api,

@@ -6,8 +6,6 @@
 #include "call/stages/stage.h"
 #include "core/api/accept.h"
 
-enum { CACHE_LINE_BYTES = 64 };
-
 static void send_events(const struct call *call, struct buf *events) {
     if (events->len == 0)
         return;
@@ -47,21 +45,8 @@ static void drop_request(const struct call *call) {
     call_request_set_body(call, SPAN_NONE);
 }
 
-/* With many streams open, one's state has left the cache by its next event. Asked for together, its
- * lines arrive while the socket is read, and not one after another. */
-static void prefetch(const void *object, size_t size) {
-    for (size_t offset = 0; offset < size; offset += CACHE_LINE_BYTES)
-        __builtin_prefetch((const char *)object + offset);
-}
-
 int64_t relay_advance(const struct call *call) {
     struct attempt *attempt = call->attempt;
-    if (attempt->committed) {
-        prefetch(attempt, sizeof *attempt);
-        prefetch(call, sizeof *call);
-        __builtin_prefetch(call->exchange);
-        __builtin_prefetch(attempt->meter.gaps.buckets);
-    }
     struct buf *output = &call->worker->output;
     bool was_silent = !attempt->content_at;
     buf_clear(output);

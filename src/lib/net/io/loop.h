@@ -52,11 +52,6 @@ static inline void loop_post(struct loop *loop, struct task *task) {
     list_append_once(&loop->ready, &task->link);
 }
 
-/* Likewise, but ahead of those that wait. */
-static inline void loop_post_first(struct loop *loop, struct task *task) {
-    list_append_once(loop->ready.next, &task->link);
-}
-
 static inline void task_cancel(struct task *task) {
     link_remove(&task->link);
 }
