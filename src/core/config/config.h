@@ -198,7 +198,7 @@ struct budget {
     size_t weight_count;
     int64_t max_ttft_ms, max_tpot_ms, max_first_answer_ms;
     int64_t max_total_ms; /* always set */
-    int64_t max_stall_ms; /* for a call, budget_stall_ms fills it in */
+    int64_t max_stall_ms; /* for a call, budget_imply_stall fills it in */
     bool stall_is_implied;
     int64_t max_input_tokens, max_output_tokens;
     struct thinking thinking;
