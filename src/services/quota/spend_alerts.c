@@ -13,7 +13,7 @@
 #define LOOK_EVERY_NS (200 * NS_PER_MS)
 #define RETRY_NS NS_PER_S
 #define DRAIN_NS (3 * NS_PER_S)
-enum { CROSSINGS_PER_TURN = 64, CLAIM_KEPT_S = 33 * 86400 };
+enum { CROSSINGS_PER_TURN = 64, CLAIM_LEASE_S = 10, CLAIM_KEPT_S = 33 * 86400 };
 
 struct spend_alerts {
     struct background_loop background;
@@ -64,16 +64,39 @@ static bool open_connections(struct spend_alerts *a) {
     return a->is_open;
 }
 
-static void start_claim(struct spend_alerts *a, const struct spend_message_id *id) {
-    char key[sizeof VALKEY_PREFIX + sizeof id->text];
-    stpcpy(stpcpy(key, VALKEY_PREFIX), id->text);
-    const struct span words[] = {SPAN("SET"), span_of(key), SPAN("1"),
-                                 SPAN("NX"),  SPAN("EX"),   VALKEY_NUMBER(CLAIM_KEPT_S)};
-    a->has_claimed = valkey_send(a->valkey, &a->claim, words, COUNT(words));
+struct claim_key {
+    char text[sizeof VALKEY_PREFIX + sizeof(struct spend_message_id)];
+};
+
+static struct span claim_key(struct claim_key *key, const struct spend_message_id *id) {
+    return span_between(key->text, stpcpy(stpcpy(key->text, VALKEY_PREFIX), id->text));
 }
 
-/* False while it waits for Valkey, or after a failure. Without Valkey's word every node sends the
- * message, under the same id. */
+/* A claim is 0, and soon runs out, until its node has stored the message. So if that node dies
+ * first, another takes over, or it does itself after its restart. */
+static void start_claim(struct spend_alerts *a, const struct spend_message_id *id) {
+    static const char claim[] = "return redis.call('SET', KEYS[1], 0, 'NX', 'EX', ARGV[1])"
+                                " and 'yours' or redis.call('GET', KEYS[1])";
+    struct claim_key key;
+    const struct span words[] = {claim_key(&key, id), VALKEY_NUMBER(CLAIM_LEASE_S)};
+    a->has_claimed = valkey_run(a->valkey, &a->claim, claim, 1, words, COUNT(words));
+}
+
+static void confirm_claim(struct spend_alerts *a, const struct spend_message_id *id) {
+    struct claim_key key;
+    const struct span words[] = {SPAN("SET"), claim_key(&key, id), SPAN("1"), SPAN("EX"),
+                                 VALKEY_NUMBER(CLAIM_KEPT_S)};
+    valkey_send(a->valkey, NULL, words, COUNT(words));
+    valkey_flush(a->valkey);
+}
+
+static void end_claim(struct spend_alerts *a) {
+    valkey_request_end(&a->claim);
+    a->has_claimed = false;
+}
+
+/* False while it waits for Valkey or another node's claim, or after a failure. Without Valkey's
+ * word every node sends the message, under the same id. */
 static bool tell(struct spend_alerts *a, const struct spend_alert *alert) {
     struct spend_message_id id;
     if (!spend_crossing_reaches(&a->crossing, alert->share) ||
@@ -85,11 +108,16 @@ static bool tell(struct spend_alerts *a, const struct spend_alert *alert) {
         return !a->db.failed;
     if (a->valkey && !a->has_claimed)
         start_claim(a, &id);
-    bool is_taken = a->claim.reply && a->claim.reply->type == REDIS_REPLY_NIL;
+    if (span_is(valkey_text(a->claim.reply), "0")) {
+        end_claim(a);
+        return false;
+    }
+    bool is_taken = span_is(valkey_text(a->claim.reply), "1");
     if (a->claim.waits || !spend_message_add(&a->db, &id, alert, &a->crossing, !is_taken))
         return false;
-    valkey_request_end(&a->claim);
-    a->has_claimed = false;
+    if (a->valkey && !is_taken)
+        confirm_claim(a, &id);
+    end_claim(a);
     a->outbox.look_at = 0;
     return true;
 }

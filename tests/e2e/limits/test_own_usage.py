@@ -236,3 +236,24 @@ def test_a_cluster_counts_and_tells_once(start_nodes, start_upstream, upstream, 
     for node in nodes:
         node.stop()
     assert told(hook, 2) == [("acme", None, 0.5, 0.25), ("acme", None, 1, 0.25)]
+
+
+def test_the_claim_of_a_node_that_died_is_taken_over(start_nodes, start_upstream, upstream, valkey):
+    hook = start_upstream(whole(b""))
+    [first] = start_nodes(alerting(upstream, hook), count=1)
+    assert spend(first, 2) == [200] * 2
+    name = hook.request().headers["webhook-id"]
+    first.stop()
+    [key] = valkey.command("KEYS", f"*{name}")
+    assert valkey.command("GET", key) == b"1"
+
+    valkey.command("FLUSHALL")
+    valkey.command("SET", key, 0)  # as a node leaves it that has yet to store its message
+    [second] = start_nodes(alerting(upstream, hook), count=1)
+    valkey.command("CONFIG", "SET", "slowlog-log-slower-than", 0)
+    valkey.command("CONFIG", "SET", "slowlog-max-len", 100000)
+    assert spend(second, 2) == [200] * 2
+    wait_for(lambda: name in str(valkey.command("SLOWLOG", "GET", -1)), "its claim", every=0.1)
+    valkey.command("DEL", key)  # it has run out
+    assert told(hook, 2) == [("acme", None, 0.5, 0.25)] * 2
+    assert hook.requests[1].headers["webhook-id"] == name
