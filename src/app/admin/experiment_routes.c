@@ -2,6 +2,7 @@
 #include "app/admin/query.h"
 #include "app/admin/routes.h"
 #include "features/experiments/page.h"
+#include "features/experiments/steering.h"
 #include "lib/base/log.h"
 #include "lib/json/values.h"
 
@@ -21,11 +22,12 @@ static bool serve_experiments(struct handler *h) {
                                        : handler_respond_json(h, 200, experiments_page(NULL));
 }
 
-/* Each node's evaluator reads the row several times a second, and tells its calls. */
+/* Each node's evaluator reads the row several times a second, and tells its calls and the webhook.
+ */
 static void stop(struct handler *h) {
     const struct workflow *workflow = ((struct stop_handler *)h)->workflow;
     struct experiment_row row;
-    bool has_stopped = experiment_row_stop(h->db, workflow->experiment->id);
+    bool has_stopped = steering_stop(h->db, workflow->experiment->id);
     if (has_stopped)
         log_line(LOG_INFO, "The experiment on %s was stopped%s%s.", workflow->name,
                  h->key ? " with the key " : "", h->key ? h->key->name : "");

@@ -104,14 +104,6 @@ void experiment_row_save(struct database *db, const struct experiment_row *row) 
                                SQL_INT(row->is_spent)));
 }
 
-bool experiment_row_stop(struct database *db, int64_t id) {
-    database_begin(db);
-    int64_t stopped =
-        database_change(db, "UPDATE experiments SET stop = ?2 WHERE id = ?1 AND stop = ?3",
-                        SQL_VALUES(SQL_INT(id), SQL_INT(STOP_ADMIN), SQL_INT(STOP_NONE)));
-    return database_commit(db) && stopped;
-}
-
 static void replace_row(struct database *db, const struct experiment_row *row, struct span lines,
                         bool is_listed) {
     int64_t numbers[NUMBERS];

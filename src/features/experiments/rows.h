@@ -46,8 +46,6 @@ void experiment_row_save(struct database *db, const struct experiment_row *row);
 /* Makes these the experiments that are listed. One that is known keeps its stop and its spend. */
 void experiment_rows_configure(struct database *db, const struct config *config);
 
-/* Stops it for an admin, in a transaction of its own. False if it was not running. */
-bool experiment_row_stop(struct database *db, int64_t id);
 /* With PostgreSQL: brings over the stops, spend and messages of a node that has run by itself. */
 void experiment_rows_adopt(struct database *db, const char *data_dir);
 /* Removes some of what is too old, or too much. False if there was none. */

@@ -89,10 +89,12 @@ static void decide(struct experiment_row *row, const struct finding *finding) {
 /* The type of the message that the change is worth, with its words; or NULL. */
 static const char *news_of(const struct experiment_row *before, const struct experiment_row *after,
                            struct error *words) {
-    static const char *const causes[STOP_COUNT] = {[STOP_WORSE] = "the candidate is worse",
-                                                   [STOP_BUDGET] =
-                                                       "the candidate breaks the workflow's budget",
-                                                   [STOP_SPENT] = "it has spent its max_usd"};
+    static const char *const causes[STOP_COUNT] = {
+        [STOP_WORSE] = "the candidate is worse",
+        [STOP_BUDGET] = "the candidate breaks the workflow's budget",
+        [STOP_SPENT] = "it has spent its max_usd",
+        [STOP_ADMIN] = "an admin asked for it",
+    };
     const char *name = after->workflow;
     if (after->stop && !before->stop) {
         error_format(words, "The experiment on %s has stopped, as %s.", name, causes[after->stop]);
@@ -109,16 +111,15 @@ static const char *news_of(const struct experiment_row *before, const struct exp
     return "experiment.decided";
 }
 
-static void add_message(const struct steering *s, const struct experiment_row *row,
+static void add_message(struct database *db, const struct experiment_row *row,
                         const struct loaded_evidence *loaded, const char *type, const char *words) {
     struct buf payload = buf_with_limit(16 * MIB);
     json_add_and_free(&payload,
                       json_pack("{ss so so}", "type", type, "timestamp", json_time(clock_unix_us()),
-                                "data", experiment_json(s->db, row, loaded)));
+                                "data", experiment_json(db, row, loaded)));
     if (payload.failed)
-        database_fail(s->db, DATABASE_NO_MEMORY);
-    s->outbox->look_at = 0;
-    outbox_add(&experiment_outbox_rules, s->db,
+        database_fail(db, DATABASE_NO_MEMORY);
+    outbox_add(&experiment_outbox_rules, db,
                &(struct outbox_message){.webhook = span_of(row->webhook),
                                         .payload = buf_span(&payload),
                                         .text = span_of(words)});
@@ -126,20 +127,23 @@ static void add_message(const struct steering *s, const struct experiment_row *r
 }
 
 /* False if there is no news. */
-static bool look(const struct steering *s, const struct experiment_row *before,
+static bool look(struct database *db, const struct experiment_row *before, bool admin_stops,
                  struct error *words) {
     struct loaded_evidence loaded;
     struct experiment_row after = *before;
     const char *type = NULL;
-    if (evidence_load(&loaded, s->db, before)) {
+    if (evidence_load(&loaded, db, before)) {
         struct finding finding = verdict_find(&loaded.evidence);
-        decide(&after, &finding);
+        if (admin_stops)
+            after.stop = STOP_ADMIN;
+        else
+            decide(&after, &finding);
         type = news_of(before, &after, words);
     }
     if (memcmp(before, &after, offsetof(struct experiment_row, workflow)) != 0)
-        experiment_row_save(s->db, &after);
+        experiment_row_save(db, &after);
     if (type && *after.webhook)
-        add_message(s, &after, &loaded, type, words->message);
+        add_message(db, &after, &loaded, type, words->message);
     evidence_free(&loaded);
     return type != NULL;
 }
@@ -149,11 +153,22 @@ void steering_look(const struct steering *s, int64_t id) {
     struct error words;
     database_begin(s->db);
     bool is_known = experiment_row_read(s->db, id, &row);
-    bool has_news = is_known && look(s, &row, &words);
+    bool has_news = is_known && look(s->db, &row, false, &words);
     if (is_known && row.examples) /* a reload may have lowered that */
         intake_trim_examples(s->db, id, row.examples);
-    if (database_commit(s->db) && has_news)
-        log_line(LOG_INFO, "%s", words.message);
+    if (!database_commit(s->db) || !has_news)
+        return;
+    s->outbox->look_at = 0;
+    log_line(LOG_INFO, "%s", words.message);
+}
+
+bool steering_stop(struct database *db, int64_t id) {
+    struct experiment_row row;
+    struct error words;
+    database_begin(db);
+    bool has_stopped =
+        experiment_row_read(db, id, &row) && !row.stop && look(db, &row, true, &words);
+    return database_commit(db) && has_stopped;
 }
 
 void steering_publish(const struct steering *s, struct board_entry *entry) {

@@ -35,5 +35,7 @@ static inline struct peer_link *peer_link_of(struct board_entry *entry) {
 void steering_renew_lease(const struct steering *s, struct board_entry *entry, bool is_last);
 /* Finds the verdict, and acts on it. */
 void steering_look(const struct steering *s, int64_t id);
+/* Stops it for an admin, on any thread that has a connection. False if it was not running. */
+bool steering_stop(struct database *db, int64_t id);
 /* Tells the calls what the experiment's row says now. */
 void steering_publish(const struct steering *s, struct board_entry *entry);

@@ -218,3 +218,15 @@ def test_bad_experiments_are_refused(tmp_path, upstream, keys, words):
     (tmp_path / "pacer.yaml").write_text(json.dumps(config))
     done = run_pacer("check", cwd=tmp_path)
     assert done.returncode and words in done.stderr
+
+
+def test_an_admins_stop_is_told_once(start_gateway, upstream, start_upstream):
+    hook = start_upstream(whole({}))
+    gateway = start_gateway(config_of(upstream, {"w": trying(mode="Canary", share="50%")}, hook))
+    stops = [gateway.request("POST", "/pacer/experiments/w/stop") for _ in range(2)]
+    assert [each.headers["x-pacer-changed"] for each in stops] == ["true", "false"]
+    message = hook.request().json
+    assert message["type"] == "experiment.stopped"
+    assert_has(message["data"], workflow="w", state="stopped", stopped_for="admin", share=0)
+    gateway.stop()
+    assert len(hook.requests) == 1
