@@ -76,6 +76,33 @@ static struct span provider_in(const struct jnode *entry) {
     return span_trim(jnode_inner(jnode_get(entry, "litellm_provider")));
 }
 
+static bool is_built_in(struct span provider) {
+    for (const struct catalogue_part *part = catalogue_built_in; part->provider; part++)
+        if (span_is_nocase(provider, part->provider))
+            return true;
+    return false;
+}
+
+/* LiteLLM's own file has many providers that pacer does not know. So only a name that is very
+ * close to one in use is taken for a mistake. */
+static bool check_unwanted(const struct loading *l, const char *file, const struct jnode *name) {
+    struct spelling spelling = {.word = provider_in(jnode_value(name))};
+    if (provider_is_known(spelling.word) || provider_is_self_hosted(spelling.word) ||
+        is_built_in(spelling.word))
+        return true;
+    for (size_t i = 0; i < l->provider_count; i++)
+        spelling_offer(&spelling, l->providers[i]);
+    provider_offer_spellings(&spelling);
+    if (!spelling.best || spelling.distance > MIN(spelling.word.len / 3, (size_t)2) ||
+        !is_wanted(l, span_of(spelling.best)))
+        return true;
+    return FAIL(l->error,
+                "%s: \"%.*s\" has the litellm_provider \"%.*s\", which no upstream has; did you "
+                "mean \"%s\"?",
+                file, SPAN_ARG(text_clip(jnode_inner(name), 80)),
+                SPAN_ARG(text_clip(spelling.word, 80)), spelling.best);
+}
+
 static bool add_built_in(struct loading *l) {
     struct jdoc doc = {.max_depth = 16};
     bool good = true;
@@ -110,8 +137,9 @@ static bool add_all(struct loading *l, const struct jnode *entries,
     JNODE_EACH_KEY(name, entries) {
         struct span provider = provider_in(jnode_value(name));
         l->like = NULL;
-        if (is_wanted(l, provider) &&
-            !add_entry(l, source, provider_usual_name(provider), name, jnode_value(name)))
+        if (is_wanted(l, provider)
+                ? !add_entry(l, source, provider_usual_name(provider), name, jnode_value(name))
+                : !check_unwanted(l, source->name, name))
             return false;
     }
     return add_built_in(l);

@@ -107,6 +107,10 @@ bool provider_is_self_hosted(struct span name) {
 }
 
 void provider_offer_spellings(struct spelling *spelling) {
-    for (size_t i = 0; i < COUNT(providers); i++)
-        spelling_offer(spelling, providers[i].name);
+    for (const struct provider *p = providers; p < providers + COUNT(providers); p++) {
+        spelling_offer(spelling, p->name);
+        for (size_t i = 0; i < COUNT(p->others) && p->others[i]; i++)
+            if (!span_ends(span_of(p->others[i]), "-"))
+                spelling_offer(spelling, p->others[i]);
+    }
 }
