@@ -108,6 +108,20 @@ static bool read_prompt(struct prompts *prompts, const struct rows *rows, enum a
     return read_expect(rows, &prompt->expect, error);
 }
 
+/* A spreadsheet's last row: a label, and at most the sum of the numbers above. */
+static bool ends_with_total(const struct prompts *prompts) {
+    static const char *const labels[] = {"total", "totals", "grand total", "subtotal", "sum"};
+    const struct prompt *last = &prompts->items[prompts->count - 1];
+    int64_t sum = 0;
+    for (const struct prompt *each = prompts->items; each < last; each++)
+        sum += MAX(each->max_tokens, 0);
+    struct span label = span_trim(last->text);
+    label.len -= span_ends(label, ":");
+    return last > prompts->items && span_index_nocase(label, labels, COUNT(labels)) != NONE &&
+           !last->system.at && !last->pacer.at && !last->expect.contains && !last->expect.regex &&
+           !last->expect.fields && (last->max_tokens == NONE || last->max_tokens == sum);
+}
+
 static bool read_all(struct prompts *prompts, const char *path, enum api api, struct error *error) {
     struct rows rows;
     enum read_result result = READ_FAILED;
@@ -115,8 +129,16 @@ static bool read_all(struct prompts *prompts, const char *path, enum api api, st
         while ((result = rows_next(&rows, error)) == READ_ONE &&
                read_prompt(prompts, &rows, api, error))
             continue;
+    bool is_csv = !rows.is_json;
     rows_close(&rows);
-    return result == READ_END && (prompts->count || FAIL(error, "%s holds no prompt", path));
+    if (result != READ_END)
+        return false;
+    if (!prompts->count)
+        return FAIL(error, "%s holds no prompt", path);
+    return !is_csv || !ends_with_total(prompts) ||
+           FAIL(error,
+                "%s:%lld: this is a row of totals; remove it, or move it up if it is a prompt",
+                path, (long long)prompts->items[prompts->count - 1].line);
 }
 
 struct prompts *prompts_load(const char *path, enum api api, struct error *error) {

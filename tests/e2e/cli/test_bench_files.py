@@ -159,6 +159,10 @@ def test_one_column_of_prompts_needs_no_quotes(upstream, tmp_path, file_of):
     [
         ("prompt\ncanary\n한글\n".encode("cp949"), ":3: the text is not UTF-8"),
         ("prompt,expect_regex\ncanary,canary(\n", ":2: expect: regex:"),
+        (
+            "prompt,max_tokens\ncanary,5\nTotal,7\ncanary,1\nTotal:,13\n,\n",
+            ":5: this is a row of totals",
+        ),
         (json_lines({"question": "canary"}), ":1: the prompt is missing"),
         (json_lines({"messages": "canary"}), ":1: messages must be"),
         (json_lines({"prompt": "canary", "expect": {"is": "canary"}}), ":1: expect takes"),
