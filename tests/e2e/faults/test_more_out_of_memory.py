@@ -232,6 +232,40 @@ def test_the_page_of_experiments(judged):
 
 
 @on_demand
+def test_lists_of_runs_and_calls(start_steered, upstream):
+    upstream.play(healthy)
+    gateway = start_steered(one_model(upstream, model=PRICED))
+    for run in ("first", "second"):
+        gateway.call(headers={"x-pacer-run": run})
+        gateway.request("POST", f"/pacer/runs/{run}/finish", {"success": True})
+    paths = ["view=feature&limit=1", "view=feature&step=search", "view=feature&id=first"]
+    requests = [lambda g, _, p=p: g.request("GET", f"/pacer/traces?{p}") for p in paths]
+
+    def have_ended():
+        runs = gateway.request("GET", "/pacer/traces?view=feature").json["runs"]
+        return [run["success"] for run in runs] == [True] * 2
+
+    wait_for(have_ended, "both runs")
+    sweep_alike(gateway, requests)
+
+
+@on_demand
+def test_a_csv_of_several_pages_is_whole_or_cut(start_steered, upstream):
+    gateway = start_steered(one_model(upstream, {"max_input_tokens": 1}))
+    body = {"model": "m", "messages": [{"role": "user", "content": "one two three four five"}]}
+    with gateway.connect() as connection:
+        for _ in range(2001):
+            last = connection.request("POST", "/v1/chat/completions", body)
+    gateway.trace(last)
+    sweep_alike(
+        gateway,
+        [lambda gateway, _: gateway.request("GET", "/pacer/traces?format=csv")],
+        lambda response: (response.status, response.body),
+        depth=2,
+    )
+
+
+@on_demand
 def test_a_change_that_is_tried(judged):
     change = {"config": "workflows: {w: {max_output_tokens: 5}}", "traffic": 2}
 

@@ -1,6 +1,8 @@
 """POST /pacer/whatif."""
 
 import json
+import os
+import select
 
 import pytest
 from harness.checks import assert_error
@@ -83,4 +85,56 @@ def test_replays_that_are_left_give_their_places_back(gateway):
     for _ in range(6):
         with gateway.connect() as connection:
             connection.send("POST", "/pacer/whatif", {"traffic": 100})
+    wait_for(lambda: replay(gateway).status == 200, "a place")
+
+
+@pytest.fixture
+def held_up(start_gateway, upstream, tmp_path):
+    """A gateway with two replays under way, their connections, and what lets them go on. They are
+    reading its catalogue, which has become a pipe."""
+    catalogue, spare = tmp_path / "prices.json", tmp_path / "spare"
+    for path in (catalogue, spare):
+        path.write_text(json.dumps({"x": {"litellm_provider": "openai"}}))
+    upstream.play(healthy)
+    config = one_model(upstream, catalogue=str(catalogue))
+    gateway = start_gateway(config)
+    gateway.trace(gateway.call())
+    catalogue.unlink()
+    os.mkfifo(catalogue)
+    with open(os.open(catalogue, os.O_RDWR), "wb") as pipe:
+        connections = {each.socket: each for each in (gateway.connect() for _ in range(3))}
+        for connection in connections.values():
+            connection.send("POST", "/pacer/whatif", {})
+        [third] = wait_for(lambda: select.select(connections, [], [], 0)[0], "a refusal")
+        refusal = connections.pop(third).response().read()
+        assert_error(refusal, 503, "overloaded", "2 replays")
+        assert refusal.headers["retry-after"] == "1"
+        wait_for(lambda: readers(gateway, catalogue) == 2, "both replays")
+        spare.replace(catalogue)
+        yield gateway, config, list(connections.values()), pipe.close
+
+
+def readers(gateway, path):
+    folder = f"/proc/{gateway.process.pid}/fd"
+    return sum(os.path.realpath(f"{folder}/{fd}") == str(path) for fd in os.listdir(folder))
+
+
+def test_two_replays_run_at_once_and_outlast_a_client_a_reload_and_a_stop(held_up):
+    gateway, config, (leaving, staying), go_on = held_up
+    leaving.close()
+    gateway.reload(config)
+    gateway.wait_for_log("reloaded the")
+    assert replay(gateway).status == 503  # a thread still works for the one that left
+    gateway.terminate()
+    go_on()
+    assert staying.response().read().status == 200
+
+
+@pytest.mark.skipif("PACER_FAULT_REPEATS" not in os.environ, reason="it waits for 30 s")
+def test_a_replay_that_takes_too_long_is_given_up(held_up):
+    gateway, _, connections, go_on = held_up
+    for connection in connections:
+        connection.socket.settimeout(90)
+        assert_error(connection.response().read(), 503, "overloaded", "too long")
+    go_on()
     wait_for(lambda: replay(gateway).status == 200, "a place")
