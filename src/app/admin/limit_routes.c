@@ -39,10 +39,7 @@ static const char *blocking_limit(const struct quota *quota, const struct standi
 
 static void add_name(struct buf *out, const char *before, struct span name) {
     buf_add_text(out, before);
-    if (name.at)
-        form_add_string(out, name);
-    else
-        buf_add_text(out, "null");
+    form_add_string_or_null(out, name);
 }
 
 /* The last members of an object, and its closing brace. */

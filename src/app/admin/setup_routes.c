@@ -3,14 +3,7 @@
 
 #include "app/admin/routes.h"
 #include "features/telemetry/metrics.h"
-
-static json_t *real_or_null(double value) {
-    return isnan(value) ? json_null() : json_real(value);
-}
-
-static json_t *limit_or_null(int64_t limit) {
-    return limit == NONE ? json_null() : json_integer(limit);
-}
+#include "lib/json/values.h"
 
 static json_t *describe_workflow(const struct workflow *workflow) {
     static const char *const classes[] = {[CLASS_REALTIME] = "realtime",
@@ -20,16 +13,17 @@ static json_t *describe_workflow(const struct workflow *workflow) {
     json_t *models = json_array();
     for (size_t i = 0; i < budget->model_count; i++)
         json_array_append_new(models, json_string(budget->models[i]->name));
-    return json_pack(
-        "{ss sb ss so so so so so so so so so so}", "name", workflow->name, "in_file",
-        workflow->in_file, "class", classes[budget->class], "models", models, "max_ttft_ms",
-        limit_or_null(budget->max_ttft_ms), "max_tpot_ms", limit_or_null(budget->max_tpot_ms),
-        "max_first_answer_ms", limit_or_null(budget->max_first_answer_ms), "max_total_ms",
-        limit_or_null(workflow->sets_deadline ? budget->max_total_ms : NONE), "max_input_tokens",
-        limit_or_null(budget->max_input_tokens), "max_output_tokens",
-        limit_or_null(budget->max_output_tokens), "max_cost_usd",
-        real_or_null(budget->max_cost_usd), "error_budget", real_or_null(budget->error_budget),
-        "run_target_ms", limit_or_null(workflow->run.target_ms));
+    return json_pack("{ss sb ss so so so so so so so so so so}", "name", workflow->name, "in_file",
+                     workflow->in_file, "class", classes[budget->class], "models", models,
+                     "max_ttft_ms", json_integer_or_null(budget->max_ttft_ms), "max_tpot_ms",
+                     json_integer_or_null(budget->max_tpot_ms), "max_first_answer_ms",
+                     json_integer_or_null(budget->max_first_answer_ms), "max_total_ms",
+                     json_integer_or_null(workflow->sets_deadline ? budget->max_total_ms : NONE),
+                     "max_input_tokens", json_integer_or_null(budget->max_input_tokens),
+                     "max_output_tokens", json_integer_or_null(budget->max_output_tokens),
+                     "max_cost_usd", json_real_or_null(budget->max_cost_usd), "error_budget",
+                     json_real_or_null(budget->error_budget), "run_target_ms",
+                     json_integer_or_null(workflow->run.target_ms));
 }
 
 static bool serve_workflows(struct handler *h) {

@@ -21,19 +21,12 @@ bool listing_read(struct handler *h, const char *const *own, struct listing *lis
     return true;
 }
 
-static void add_text_or_null(struct buf *out, const char *text) {
-    if (text)
-        form_add_string(out, span_of(text));
-    else
-        buf_add_text(out, "null");
-}
-
 void listing_add_rest(struct buf *out, const char *next, int64_t searched_from_us) {
     char time[CLOCK_TEXT_SIZE];
     clock_format(MAX(searched_from_us, 0), time);
     buf_add_text(out, "\"next\":");
-    add_text_or_null(out, next);
+    form_add_string_or_null(out, span_of(next));
     buf_add_text(out, ",\"searched_from\":");
-    add_text_or_null(out, searched_from_us == NONE ? NULL : time);
+    form_add_string_or_null(out, searched_from_us == NONE ? SPAN_NONE : span_of(time));
     buf_add_text(out, "}\n");
 }

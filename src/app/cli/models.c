@@ -8,6 +8,7 @@
 #include "app/cli/table.h"
 #include "core/config/models.h"
 #include "core/config/wildcard.h"
+#include "lib/json/values.h"
 
 struct listing {
     const struct config *config; /* NULL without one */
@@ -22,14 +23,6 @@ struct listing {
 static const char *const rate_names[RATE_KINDS] = {
     "input",       "output",      "cached_input", "cache_write",  "cache_write_1h",
     "audio_input", "image_input", "audio_output", "image_output", "reasoning"};
-
-static json_t *number_or_null(double value) {
-    return isnan(value) ? json_null() : json_real(value);
-}
-
-static json_t *count_or_null(int64_t value) {
-    return value == NONE ? json_null() : json_integer(value);
-}
 
 static json_t *condition_of(const struct occasion *when) {
     static const char *const tiers[] = {[SERVICE_FLEX] = "flex",
@@ -66,9 +59,9 @@ static json_t *price_json(const struct price *price) {
         if (rate <= RATE_OF_CACHE_WRITE || (details && !isnan(details->ratios[rate])) ||
             (rate == RATE_OF_CACHE_WRITE_1H && price->cache_write_1h != price->cache_write))
             json_object_set_new(json, rate_names[rate],
-                                number_or_null(rate == RATE_OF_OUTPUT && isnan(price->output)
-                                                   ? NAN
-                                                   : rates.of[rate]));
+                                json_real_or_null(rate == RATE_OF_OUTPUT && isnan(price->output)
+                                                      ? NAN
+                                                      : rates.of[rate]));
     if (details && !isnan(details->web_search))
         json_object_set_new(json, "web_search", json_real(details->web_search));
     if (details && !isnan(details->file_search))
@@ -125,12 +118,12 @@ static json_t *model_json(const struct model *model, struct span name) {
     return json_pack("{ss% ss? ss? ss? so so so ss? so so so ss? ss? ss?}", "model", name.at,
                      name.len, "name", model->upstream_name, "upstream", model->upstream->name,
                      "provider", model->upstream->provider, "price", price_json(&model->price),
-                     "context_tokens", count_or_null(model->context_tokens), "max_output_tokens",
-                     count_or_null(model->max_output_tokens), "tokenizer", model->tokenizer_name,
-                     "efforts", efforts, "refuses", refusals_of(&model->abilities), "typed", typed,
-                     "entry", entry ? entry->key : NULL, "source",
-                     entry ? entry->source->name : NULL, "date",
-                     entry ? entry->source->date : NULL);
+                     "context_tokens", json_integer_or_null(model->context_tokens),
+                     "max_output_tokens", json_integer_or_null(model->max_output_tokens),
+                     "tokenizer", model->tokenizer_name, "efforts", efforts, "refuses",
+                     refusals_of(&model->abilities), "typed", typed, "entry",
+                     entry ? entry->key : NULL, "source", entry ? entry->source->name : NULL,
+                     "date", entry ? entry->source->date : NULL);
 }
 
 static void add_value(struct buf *out, const json_t *value) {

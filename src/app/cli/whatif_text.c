@@ -102,10 +102,7 @@ static void add_number(struct buf *out, double value) {
 
 static void add_json_text(struct buf *out, const char *before, const char *text) {
     buf_add_text(out, before);
-    if (text)
-        form_add_string(out, span_of(text));
-    else
-        buf_add_text(out, "null");
+    form_add_string_or_null(out, span_of(text));
 }
 
 static void add_json_solution(struct buf *out, const struct whatif_answer *answer) {

@@ -72,10 +72,8 @@ static bool launch(struct sim *sim, struct error *error) {
 
 struct sim *sim_start(const struct sim_options *options, struct error *error) {
     struct sim *sim = malloc(sizeof *sim);
-    if (!sim) {
-        error_format(error, "cannot start the simulator: out of memory");
-        return NULL;
-    }
+    if (!sim)
+        return FAIL_NULL(error, "cannot start the simulator: out of memory");
     *sim = (struct sim){
         .options = *options,
         .stop.run = begin_stop,

@@ -110,7 +110,7 @@ bool form_add_plain(struct buf *out, const struct field *field, const void *owne
     return false;
 }
 
-static void add_string_or_null(struct buf *out, struct span text) {
+void form_add_string_or_null(struct buf *out, struct span text) {
     if (text.at)
         form_add_string(out, text);
     else
@@ -152,10 +152,10 @@ void form_add_json(struct buf *out, const struct field *field, const void *owner
         buf_add_char(out, '"');
         break;
     case FIELD_TEXT:
-        add_string_or_null(out, FIELD_VALUE(struct span, field, owner));
+        form_add_string_or_null(out, FIELD_VALUE(struct span, field, owner));
         break;
     case FIELD_ENUM:
-        add_string_or_null(out, span_of(enum_name(field, owner)));
+        form_add_string_or_null(out, span_of(enum_name(field, owner)));
         break;
     case FIELD_WORDS:
         add_words(out, FIELD_VALUE(struct span, field, owner));

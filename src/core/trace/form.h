@@ -12,6 +12,7 @@ bool form_add_plain(struct buf *out, const struct field *field, const void *owne
 
 /* A JSON string that is safe in a terminal too. A stray byte becomes U+FFFD. */
 void form_add_string(struct buf *out, struct span text);
+void form_add_string_or_null(struct buf *out, struct span text); /* null if it is absent */
 /* Rounded to that many decimals and to 12 digits, with no exponent or trailing zero.
  * What is not finite is "null". */
 void form_add_decimal(struct buf *out, double value, int decimals);

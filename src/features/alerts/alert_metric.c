@@ -7,6 +7,7 @@
 #include "core/trace/request_id.h"
 #include "features/reports/late_calls.h"
 #include "lib/base/text.h"
+#include "lib/json/values.h"
 
 #define LABELS_LIMIT (64 * KIB)
 
@@ -200,8 +201,8 @@ static json_t *measure(const struct alert_metric *metric, struct database *db, s
         const struct group *group = groups.all[i];
         double value =
             scale * column_value(metric->column, metric->part, &group->aggregate, seconds);
-        json_t *pair = json_pack("[o f]", isfinite(value) ? json_real(value) : json_null(),
-                                 evidence_in(metric, &group->aggregate));
+        json_t *pair =
+            json_pack("[o f]", json_real_or_null(value), evidence_in(metric, &group->aggregate));
         if (json_object_setn_new(figures, group->key.at, group->key.len, pair) != 0)
             database_fail(db, DATABASE_NO_MEMORY);
     }

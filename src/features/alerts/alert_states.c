@@ -5,10 +5,6 @@
 
 #include "lib/json/values.h"
 
-static json_t *number_or_null(double number) {
-    return isfinite(number) ? json_real(number) : json_null();
-}
-
 static double number_of(const json_t *value) {
     return json_is_number(value) ? json_number_value(value) : NAN;
 }
@@ -56,10 +52,10 @@ char *alert_cases_encode(const struct alert_cases *cases) {
                                    (json_int_t)one->state.since_us, "began_us",
                                    (json_int_t)one->state.began_us, "quiet_since_us",
                                    (json_int_t)one->state.quiet_since_us, "value",
-                                   number_or_null(one->sample.value), "threshold",
-                                   number_or_null(one->verdict.threshold), "baseline",
-                                   number_or_null(one->sample.baseline), "calls",
-                                   number_or_null(one->sample.calls))) == 0;
+                                   json_real_or_null(one->sample.value), "threshold",
+                                   json_real_or_null(one->verdict.threshold), "baseline",
+                                   json_real_or_null(one->sample.baseline), "calls",
+                                   json_real_or_null(one->sample.calls))) == 0;
     char *text = good ? json_dumps(list, JSON_COMPACT) : NULL;
     json_decref(list);
     return text;
@@ -185,10 +181,10 @@ json_t *alert_case_json(const struct alert *alert, const struct alert_case *one,
     return json_pack(
         "{ss ss ss so so so ss so so sI sf so so so}", "name", alert->name, "metric", alert->metric,
         "state", state ? state : alert_phase_names[one->state.phase], "labels",
-        json_loads(one->labels, 0, NULL), "value", number_or_null(one->sample.value), "threshold",
-        number_or_null(one->verdict.threshold), "direction", watches_below ? "below" : "above",
-        "baseline", number_or_null(one->sample.baseline), "since",
-        one->state.since_us ? json_time(one->state.since_us) : json_null(), "calls",
+        json_loads(one->labels, 0, NULL), "value", json_real_or_null(one->sample.value),
+        "threshold", json_real_or_null(one->verdict.threshold), "direction",
+        watches_below ? "below" : "above", "baseline", json_real_or_null(one->sample.baseline),
+        "since", one->state.since_us ? json_time(one->state.since_us) : json_null(), "calls",
         (json_int_t)fmax(one->sample.calls, 0), "window_s", (double)alert->window_ms / 1000,
         "began", has_begun ? json_time(one->state.began_us) : json_null(), "workflows",
         names_json(&alert->workflows), "tiers", names_json(&alert->tiers));

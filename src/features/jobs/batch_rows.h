@@ -38,5 +38,5 @@ bool batch_load(struct database *db, const struct job *job, struct arena *arena,
 /* Its stage and files. */
 void batch_save(struct database *db, const struct job *job, const struct job_batch *batch);
 void batch_begin_writing(struct database *db, const struct job *job);
-/* Reads the job of one batch that is at that stage. */
+/* Reads the job of one batch that is at BATCH_WRITING. */
 bool batch_find_writing(struct database *db, struct job *job);

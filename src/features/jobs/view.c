@@ -13,10 +13,7 @@
 /* These three each start with a comma. */
 static void add_text(struct buf *out, const char *name, const char *text) {
     buf_printf(out, ",\"%s\":", name);
-    if (text && text[0])
-        form_add_string(out, span_of(text));
-    else
-        buf_add_text(out, "null");
+    form_add_string_or_null(out, text && text[0] ? span_of(text) : SPAN_NONE);
 }
 
 static void add_time(struct buf *out, const char *name, int64_t us) {

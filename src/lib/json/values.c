@@ -4,6 +4,14 @@
 
 #include "lib/base/clock.h"
 
+json_t *json_real_or_null(double value) {
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+json_t *json_integer_or_null(int64_t value) {
+    return value == NONE ? json_null() : json_integer(value);
+}
+
 json_t *json_rounded(double value, int decimals) {
     double scale = pow(10, decimals), rounded = round(value * scale) / scale;
     if (!isfinite(rounded))

@@ -5,7 +5,9 @@
 
 #include "lib/base/buf.h"
 
-/* What is not finite is null. */
+/* In these three, what is not finite, or is NONE, is null. */
+json_t *json_real_or_null(double value);
+json_t *json_integer_or_null(int64_t value);
 json_t *json_rounded(double value, int decimals);
 json_t *json_time(int64_t unix_us);
 /* With Jansson's `flags`, and numbers of up to 12 digits. NULL fails the buffer. */

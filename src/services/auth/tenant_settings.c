@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "lib/base/text.h"
+#include "lib/json/values.h"
 
 #define UNLIMITED "unlimited"
 #define PER_USER "per_user"
@@ -177,10 +178,8 @@ void tenant_settings_adjust(const struct tenant_settings *settings, const struct
 
 static json_t *describe_limit(const struct limit_row *row, const struct tier *tier) {
     const void *member = (const char *)tier + row->offset;
-    if (row->is_count)
-        return *(const int64_t *)member == NONE ? json_null()
-                                                : json_integer(*(const int64_t *)member);
-    return isnan(*(const double *)member) ? json_null() : json_real(*(const double *)member);
+    return row->is_count ? json_integer_or_null(*(const int64_t *)member)
+                         : json_real_or_null(*(const double *)member);
 }
 
 json_t *tenant_settings_describe(const struct tier *tier) {

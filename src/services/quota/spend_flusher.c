@@ -122,10 +122,8 @@ static bool start(struct spend_flusher *flusher, const char *data_dir, struct er
 struct spend_flusher *spend_flusher_start(struct ledger *ledger, const char *data_dir,
                                           struct error *error) {
     struct spend_flusher *flusher = calloc(1, sizeof *flusher);
-    if (!flusher) {
-        error_format(error, "out of memory");
-        return NULL;
-    }
+    if (!flusher)
+        return FAIL_NULL(error, "out of memory");
     flusher->ledger = ledger;
     if (start(flusher, data_dir, error))
         return flusher;

@@ -117,10 +117,7 @@ static void add_json_row(void *context, const struct ledger_entry *sum, bool is_
     for (const int *by = w->query->by; by < w->query->by + w->query->by_count; by++) {
         struct span name = usage_label(sum, *by, &date);
         buf_printf(w->out, "\"%s\":", usage_label_names[*by]);
-        if (name.len)
-            form_add_string(w->out, name);
-        else
-            buf_add_text(w->out, "null");
+        form_add_string_or_null(w->out, name.len ? name : SPAN_NONE);
         buf_add_char(w->out, ',');
     }
     for (int figure = 0; figure < LEDGER_FIGURES; figure++) {

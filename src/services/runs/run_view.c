@@ -13,10 +13,7 @@ enum { USD_DECIMALS = 12 };
 
 static void add_text(struct buf *out, const char *name, struct span text) {
     buf_printf(out, ",\"%s\":", name);
-    if (text.at)
-        form_add_string(out, text);
-    else
-        buf_add_text(out, "null");
+    form_add_string_or_null(out, text);
 }
 
 static void add_ms(struct buf *out, const char *name, int64_t us) {

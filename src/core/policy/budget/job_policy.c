@@ -5,7 +5,6 @@ enum {
     USUAL_REST_MS = 15000,
     LONGEST_REST_MS = 300000,
     LEAST_TRIES = 3,
-
     PACE_SAMPLES = 200,
 };
 #define HOUR_MS INT64_C(3600000)
