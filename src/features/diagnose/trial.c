@@ -34,6 +34,7 @@ static const struct figure {
 #define MISSES_SAVED 0.2
 #define TIME_SAVED 0.15
 #define TIME_SAVED_FREE 0.1 /* where no answer is cut and none costs more */
+
 #define MONEY_SAVED 0.15
 #define MONEY_LOST 0.1
 #define CALLS_LOST 0.01
@@ -70,6 +71,14 @@ static double own_error(const struct whatif_row *row, const struct figure *figur
     return fmax(fabs(replayed - actual) * scale, 0);
 }
 
+/* The replay of the configuration in force may cost more than the calls did, as when a circuit
+ * breaker opens only there. That must not hide a part of a change's price. */
+static void price_against_the_bill(const struct whatif_row *before, struct trial_shift *cost) {
+    if (cost->counts && cost->after > cost->before)
+        cost->before =
+            fmin(cost->before, whatif_figure(before->actual, figures[TRIAL_COST].name).value);
+}
+
 bool trial_measure(const struct whatif_row *before, const struct whatif_row *after,
                    struct trial_effect *effect) {
     bool has_figure = before && after && before->predicted && after->predicted;
@@ -89,6 +98,8 @@ bool trial_measure(const struct whatif_row *before, const struct whatif_row *aft
         shift->counts = size > 0 && size >= fmax(unit->least, unit->least_part * shift->before) &&
                         (is_sure || !is_better(shift, i));
     }
+    if (before)
+        price_against_the_bill(before, &effect->figures[TRIAL_COST]);
     return has_figure;
 }
 

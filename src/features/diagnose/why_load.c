@@ -139,13 +139,16 @@ static bool tenant_calls_more(const struct load *load) {
 }
 
 /* With no quiet time to go by: one of several tenants has most of the open calls. A fair queue
- * gives any overload to the largest tenant, so this tells nothing while the backlog grows. */
+ * gives any overload to the largest tenant, so this tells nothing while the backlog grows, or if
+ * that tenant sends little more than the others. */
 static bool has_taken_over(const struct study *study, const struct load *load) {
     bool had_quiet_time = study->comparison <= WHY_CHANGE &&
                           study->sides[USUAL].calls >= study->sides[SUSPECT].calls / 2 &&
                           study->sides[USUAL].part_ms[PART_QUEUE] < study->scale_ms / 10;
+    double equal_share = load->tokens[SUSPECT] / (double)load->tenants;
     return !had_quiet_time && study->findings[CAUSE_OVER_CAPACITY].score == 0 &&
-           load->tenants >= 3 && load->tenant_open_ms >= 0.65 * load->open_ms;
+           load->tenants >= 3 && load->tenant_open_ms >= 0.65 * load->open_ms &&
+           load->tenant_tokens[SUSPECT] >= 1.6 * equal_share;
 }
 
 static void find_noisy_tenant(struct study *study, struct load load,
