@@ -463,6 +463,30 @@ static void test_a_tenant_is_noisy_even_as_all_answers_grow(void **state) {
     assert_true(names(CAUSE_NOISY_TENANT) && names(CAUSE_LONG_OUTPUTS));
 }
 
+static size_t other_tenants;
+
+/* As in a fair queue, the long waits fall to the largest tenant. It sends under half the calls. */
+static void favour_one_tenant(struct traffic *t, struct plan *plan) {
+    static const char *const others[] = {"ash", "bay", "cove", "dale", "elm", "fen"};
+    bool is_large = t->added % 9 % 2;
+    t->free_us[0] = t->now_us + (t->added % 9 == 1 ? 6 * US_PER_S : 0);
+    plan->tenant = is_large ? "large" : others[random_below(&t->random, other_tenants)];
+    plan->start_ms = 300;
+    plan->output = 10;
+}
+
+static void test_a_tenant_that_sends_about_its_share_is_not_noisy(void **state) {
+    (void)state;
+    struct traffic t = {.random = {23}, .slots = 1, .change = favour_one_tenant};
+    for (other_tenants = 2; other_tenants <= 6; other_tenants += 4) {
+        int64_t from_us = t.now_us += US_PER_HOUR;
+        flow(&t, 300, 2);
+        ask(from_us, t.now_us, 0);
+        assert_true(names(CAUSE_GATEWAY_QUEUE));
+        assert_int_equal(names(CAUSE_NOISY_TENANT), other_tenants == 6);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(test_healthy_traffic_and_too_little),
@@ -480,6 +504,7 @@ int main(void) {
         scratch_test(test_a_large_shift_hides_no_growth_of_prompts),
         scratch_test(test_a_tenant_is_noisy_even_as_all_answers_grow),
         scratch_test(test_a_noisy_newcomer_among_many_tenants),
+        scratch_test(test_a_tenant_that_sends_about_its_share_is_not_noisy),
         scratch_test(test_an_unknown_pace_is_not_compared),
         scratch_test(test_a_slower_model_is_a_shift_and_not_slow_decoding),
         scratch_test(test_lost_cache_hits),
