@@ -133,7 +133,7 @@ static struct dispatch_event launch(struct turn *turn, const struct action *acti
         loop_post(call->worker->loop, call->task);
         return event;
     }
-    event.is_too_dear = why.code == CODE_COST_BUDGET_EXCEEDED;
+    event.is_too_expensive = why.code == CODE_COST_BUDGET_EXCEEDED;
     plan_note_passed_over(call, event.target.model, why.why.message);
     if (!turn->first_ineligible) {
         turn->first_ineligible = event.target.model;

@@ -32,7 +32,7 @@ static struct dispatch_event launch(struct replayed_call *call, const struct act
     int64_t cap;
     if (!afford(call, event.target.model, &cap, &max_cost)) {
         queue_leave(event.target.permit, NULL);
-        call->was_too_expensive = event.is_too_dear = true;
+        call->was_too_expensive = event.is_too_expensive = true;
     } else if (action->type == ACTION_ENQUEUE) {
         event.type = queue_enqueue(call, &event.target) ? EVENT_QUEUED : EVENT_QUEUE_FULL;
     } else if ((attempt = replayed_attempt_new(call, &event.target, cap))) {

@@ -39,7 +39,7 @@ int64_t budget_output_cap(const struct budget *budget, const struct model *model
                           const struct request_facts *facts, bool api_needs_one,
                           bool is_callers_choice);
 
-/* Sets max_stall_ms to that, once the rules have been applied. */
+/* Once the rules have been applied: gives an unset max_stall_ms a default before the deadline. */
 void budget_imply_stall(struct budget *budget);
 /* For an item of a job. */
 void budget_make_background(struct budget *budget);

@@ -166,8 +166,9 @@ static void on_queue_full(const struct step *s) {
 
 static void on_ineligible(const struct step *s) {
     struct candidate *candidate = s->event->target.candidate;
-    if (s->event->is_too_dear && s->event->target.reason == REASON_HEDGE) {
-        candidate->too_dear_to_hedge = true; /* the money comes back if the other attempt fails */
+    if (s->event->is_too_expensive && s->event->target.reason == REASON_HEDGE) {
+        candidate->too_expensive_to_hedge =
+            true; /* the money comes back if the other attempt fails */
     } else {
         candidate->is_ineligible = !candidate->tried;
         candidate->barred = ALL_REPLICAS;

@@ -63,7 +63,7 @@ struct dispatch_event {
     void *attempt; /* the caller's handle, from EVENT_SENT on */
     struct target target;
     bool streams;                    /* SENT */
-    bool is_too_dear;                /* INELIGIBLE: for the money that open attempts leave */
+    bool is_too_expensive;           /* INELIGIBLE: for the money that open attempts leave */
     struct forecast forecast;        /* FORECAST */
     size_t replica;                  /* GRANTED */
     bool has_content, passed_accept; /* READY */

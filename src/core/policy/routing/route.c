@@ -160,7 +160,7 @@ bool route_to(struct candidate *candidate, enum reason reason, const struct flee
         among = prefer(prefer(among, ~view.down), ~candidate->tried);
         among = prefer(prefer(among, candidate->favoured), ~view.busy);
     }
-    if (!among || (reason == REASON_HEDGE && candidate->too_dear_to_hedge))
+    if (!among || (reason == REASON_HEDGE && candidate->too_expensive_to_hedge))
         return false;
     *target = (struct target){model, candidate, least_loaded(model, among, fleet), reason,
                               .replicas = among};

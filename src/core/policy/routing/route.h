@@ -37,7 +37,7 @@ struct candidate {
     uint64_t barred;    /* those that must not be: they were silent, or are not the pinned one */
     uint64_t favoured;  /* those to ask first, while they are up: they issued its signatures */
     bool is_ineligible; /* it cannot serve this call */
-    bool too_dear_to_hedge;
+    bool too_expensive_to_hedge;
     bool was_rejected; /* its answer failed the accept checks */
 };
 

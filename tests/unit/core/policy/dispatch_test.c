@@ -12,7 +12,7 @@ struct model_state {
     uint64_t down;
     int64_t wait_ms; /* 0 if unknown */
     int64_t in_flight[2];
-    bool is_full, queue_is_full, is_ineligible, is_too_dear, may_be_probed, is_warm_at_second;
+    bool is_full, queue_is_full, is_ineligible, is_too_expensive, may_be_probed, is_warm_at_second;
 };
 
 /* Attempts are numbered from 1, as they are sent. */
@@ -199,11 +199,11 @@ static const struct scenario hedges[] = {
      {READY(900, 1)},
      .actions = "0 first a; 900 commit 1",
      .is_pinned = true},
-    {"too dear to hedge, but not to fail over",
+    {"too expensive to hedge, but not to fail over",
      HEDGED,
      {REFUSES(200, 1, ERROR_AUTH), READY(300, 2)},
      .actions = "0 first a; 100 race b (ineligible); 200 failover b; 300 commit 2",
-     .models[1].is_too_dear = true},
+     .models[1].is_too_expensive = true},
     {"a backup is no way around a refusal",
      HEDGED,
      {REFUSES(150, 1, ERROR_POLICY)},
@@ -445,8 +445,8 @@ static struct dispatch_event launch(struct world *w, const struct action *action
     struct dispatch_event answer = {EVENT_SENT, .target = action->target, .streams = true};
     bool queues = action->type == ACTION_ENQUEUE;
     log_target(w, queues ? "queue" : reason_names[action->target.reason], &action->target);
-    answer.is_too_dear = state->is_too_dear && w->dispatch.open_count;
-    if (state->is_ineligible || answer.is_too_dear)
+    answer.is_too_expensive = state->is_too_expensive && w->dispatch.open_count;
+    if (state->is_ineligible || answer.is_too_expensive)
         answer.type = EVENT_INELIGIBLE;
     else if (queues)
         answer.type = state->queue_is_full ? EVENT_QUEUE_FULL : EVENT_QUEUED;

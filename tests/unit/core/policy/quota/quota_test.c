@@ -111,8 +111,8 @@ static void an_input_beyond_what_is_left_is_refused_but_a_free_call_is_not(void 
     struct quota quota = unlimited;
     quota.usd_per_month = 1;
     struct use use = {0};
-    struct estimate dear = {.input_cost = CENTS(101), .cost = CENTS(101)};
-    assert_int_equal(ask(&quota, &use, dear, AT(0)).answer, QUOTA_SPENT);
+    struct estimate expensive = {.input_cost = CENTS(101), .cost = CENTS(101)};
+    assert_int_equal(ask(&quota, &use, expensive, AT(0)).answer, QUOTA_SPENT);
     quota.usd_per_month = 0;
     assert_int_equal(ask(&quota, &use, (struct estimate){0}, AT(0)).answer, QUOTA_SPENT);
     assert_int_equal(ask(&quota, &use, (struct estimate){.is_free = true}, AT(0)).answer,
