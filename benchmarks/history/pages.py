@@ -82,6 +82,7 @@ PAGES = {
             f"report?{{scope}}&by=tier&columns={TENANT_COLUMNS}",
             f"report?{{scope}}&by=tenant,tier&order=cost_usd&limit=200&columns={TENANT_COLUMNS}",
             "limits?limit=20",
+            "limits?limit=200",
         ],
         TENANT_FILTERS,
     ),

@@ -143,3 +143,25 @@ export async function download(path: string, params: Params, name: string) {
   Object.assign(document.createElement("a"), { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
+
+/** `changed` is false where the action found nothing to do. */
+export async function send<T>(method: string, path: string, body?: unknown, key?: string) {
+  const response = await request(path, { method, body: JSON.stringify(body) }, key);
+  const changed = response.headers.get("x-pacer-changed") !== "false";
+  return { changed, answer: (await response.json()) as T };
+}
+
+/** The first lines of a stream, which may be far too long to hold. */
+export async function firstLines(response: Response, most: number): Promise<string[]> {
+  const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
+  const lines: string[] = [];
+  for (let rest = ""; reader && lines.length < most;) {
+    const { done, value } = await reader.read();
+    if (done) break;
+    const pieces = (rest + value).split("\n");
+    rest = pieces.pop() ?? "";
+    lines.push(...pieces);
+  }
+  await reader?.cancel();
+  return lines.slice(0, most);
+}

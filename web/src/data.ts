@@ -108,3 +108,79 @@ export interface Listed {
   /** The search stopped early, and had got this far. */
   searched_from: string | null;
 }
+
+export interface Allowance {
+  limit: number;
+  used: number;
+  remaining: number;
+  resets_at?: string | null;
+}
+/** By the configuration's name for each limit. */
+export type Allowances = Record<string, Allowance>;
+
+export interface Standing extends Row {
+  limits: Allowances;
+  blocked_by: string | null;
+}
+
+export interface TenantUse extends Standing {
+  tenant: string;
+  tier: string;
+  suspended: boolean;
+}
+
+export interface Limits {
+  spend: Standing | null;
+  tenants: TenantUse[];
+  tenants_tracked: number;
+  tenants_blocked: number;
+}
+
+export interface Plan {
+  name: string;
+  tier: string;
+  suspended: boolean;
+  /** Those that are stored for it, in place of the file's. */
+  settings: Row & { per_user?: Row };
+}
+
+export interface Key {
+  id: string;
+  /** The secret, which only making and rotating give. */
+  key?: string;
+  name: string;
+  tenant: string | null;
+  workflows: string[] | null;
+  admin: boolean;
+  approver: boolean;
+  manage: boolean;
+  state: string;
+  created_at: string;
+  expires: string | null;
+  overlap_ends_at: string | null;
+}
+
+export interface Job extends Row {
+  id: string;
+  batch?: string;
+  state: string;
+  workflow: string;
+  tenant: string;
+  total: number;
+  done: number;
+  failed: number;
+  eta_s: Amount;
+  waiting_on: string | null;
+  expires_at: string | null;
+  created_at: string;
+  ended_at: string | null;
+  error: { code: string; message: string } | null;
+  summary: { succeeded: number; not_run: number; errors: Record<string, number> } | null;
+  approval: {
+    withheld: number;
+    expires_at: string | null;
+    decision: string | null;
+    decided_by: string | null;
+    reason: string | null;
+  } | null;
+}

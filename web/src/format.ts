@@ -46,6 +46,9 @@ export const usd = known((value) => {
   return `$${value.toFixed(value === 0 ? 0 : value < 0.01 ? 6 : value < 1 ? 4 : 2)}`;
 });
 
+/** "$0.50", and "$0.0062". */
+export const money: Format = (value) => usd(value).replace(/(\.\d\d\d*?)0+$/, "$1");
+
 /** Without zeros that say nothing, for axes and limits. */
 export const brief = (text: string) => text.replace(/\.0+(?=\D*$)|(\.\d*[1-9])0+(?=\D*$)/, "$1");
 

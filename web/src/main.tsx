@@ -1,7 +1,10 @@
 import "uplot/dist/uPlot.min.css";
-import "./style/page.css";
+import "./style/layout.css";
+import "./style/controls.css";
 import "./style/parts.css";
+import "./style/tables.css";
 import "./style/figures.css";
+import "./style/pages.css";
 
 import { render } from "preact";
 import { useEffect, useErrorBoundary, useLayoutEffect, useRef } from "preact/hooks";

@@ -13,6 +13,14 @@ export const NARROWING = {
   ),
   runs: ["step", "run_limit"],
 };
+/** Each list's place, which a new filter or range makes void. */
+export const FIRST_PAGES = pick({}, [
+  "before",
+  "offset",
+  "plans_after",
+  "keys_before",
+  "audit_before",
+]);
 const KEPT = ["since", "from", "to", "live", ...FILTERS];
 
 /** Where the reader was in a view when they left it: how far down, and on which link. */

@@ -6,8 +6,6 @@ import { type Column, Table } from "../parts/table";
 import { type Params, pick, place } from "../place";
 import { useWhy } from "../why";
 
-const ALERT_FILTERS = ["workflow"];
-
 /** From the start of the earliest window that raised one of them. */
 function periodOf(raised: Alert[]): Params | null {
   const starts = raised.map(({ began, window_s }) => Date.parse(began ?? "") - window_s * 1000);
@@ -62,7 +60,7 @@ function NoAlerts() {
 }
 
 export function Alerts() {
-  const { loaded, alerts } = useAlerts(pick(place.use(), ALERT_FILTERS));
+  const { loaded, alerts } = useAlerts(pick(place.use(), ["workflow"]));
   return (
     <Card title="All alerts" note="the most urgent first">
       <Await for={loaded}>

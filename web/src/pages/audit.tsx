@@ -3,7 +3,7 @@ import { useData } from "../api";
 import type { Row } from "../data";
 import { moment, printable } from "../format";
 import { Await, Card, Name } from "../parts/basics";
-import { Pages } from "../parts/change";
+import { Pager } from "../parts/paging";
 import { type Column, Table } from "../parts/table";
 import { place } from "../place";
 import { toTenant } from "./usage";
@@ -46,11 +46,11 @@ export function AuditCard({ tenant }: { tenant?: string | null }) {
         {({ entries, next }) => (
           <>
             {entries.length ? (
-              <Table rows={entries} columns={ENTRY_COLUMNS} keyOf={({ id }) => id} tiles />
+              <Table rows={entries} columns={ENTRY_COLUMNS} keyOf={({ id }) => id} />
             ) : (
               <p class="faint">Nothing has been changed.</p>
             )}
-            <Pages name="audit_before" next={next} />
+            <Pager of="changes" name="audit_before" next={next} />
           </>
         )}
       </Await>

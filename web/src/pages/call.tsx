@@ -60,7 +60,7 @@ function Waterfall({ trace }: { trace: Trace }) {
   });
   return (
     <>
-      <div class="bars waterfall">
+      <div class="bars">
         {stages}
         {attempts.length > 0 && <h3>Attempts</h3>}
         {attempts}

@@ -1,7 +1,6 @@
 // What waits and what runs: at pacer's queue, and inside the engines.
-import type { Allowances } from "../admin";
 import { useData } from "../api";
-import type { Row, Series } from "../data";
+import type { Allowances, Row, Series } from "../data";
 import { plural, rate } from "../format";
 import { Gauges, limitText } from "../parts/allowance";
 import { Await, Badge, Card, Name } from "../parts/basics";
@@ -137,7 +136,7 @@ function Upstreams() {
     <Card title="Upstreams" note="now, on this node">
       <Await for={useData<{ upstreams: Upstream[] }>("queue")}>
         {({ upstreams }) => (
-          <Table rows={upstreams} columns={UPSTREAM_COLUMNS} keyOf={({ name }) => name} tiles />
+          <Table rows={upstreams} columns={UPSTREAM_COLUMNS} keyOf={({ name }) => name} />
         )}
       </Await>
     </Card>

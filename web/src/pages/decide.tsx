@@ -2,12 +2,13 @@
 // each goes by the job as it is now, and tells what came of it.
 import { useEffect, useState } from "preact/hooks";
 
-import { type Job, send } from "../admin";
-import { accessKey, asFailure, Failure, request, useData } from "../api";
+import { accessKey, asFailure, Failure, request, send, useData } from "../api";
+import type { Job } from "../data";
 import { count, plural, printable, printableLines } from "../format";
 import { Dialog } from "../parts/action";
 import { Name, Problem } from "../parts/basics";
-import { Change, type Closable, KeyField, nothingDone, textOf } from "../parts/change";
+import { Change, type Closable, nothingDone, textOf } from "../parts/change";
+import { KeyField } from "../parts/unlock";
 
 const ANSWERS_AT_A_TIME = 50;
 
@@ -107,7 +108,7 @@ function Answer({ line }: { line: string }) {
     printableLines(typeof value === "string" ? value : JSON.stringify(value ?? null, null, 2));
   const [isOpen, setOpen] = useState(!said && !tool_calls.length);
   return (
-    <li class="withheld">
+    <li class="excerpt">
       <h3>
         Item {index} {custom_id != null && <small>{shown(custom_id)}</small>}
       </h3>

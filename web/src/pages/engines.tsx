@@ -96,7 +96,7 @@ export function Engines() {
         <Await for={loaded}>
           {() =>
             engines.length ? (
-              <Table rows={engines} columns={COLUMNS} keyOf={nameOf} tiles />
+              <Table rows={engines} columns={COLUMNS} keyOf={nameOf} />
             ) : (
               <NoEngines />
             )

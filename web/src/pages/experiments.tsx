@@ -1,6 +1,5 @@
 // What each experiment has found, and on what evidence.
-import { send } from "../admin";
-import { useData } from "../api";
+import { send, useData } from "../api";
 import {
   type Amount,
   brief,
@@ -8,13 +7,13 @@ import {
   duration,
   type Format,
   moment,
+  money,
   plural,
   printable,
   printableLines,
   share,
   titled,
 } from "../format";
-import { money } from "../parts/allowance";
 import { Await, Badge, Card, Empty, Facts, Link, Name, type Tone } from "../parts/basics";
 import { Change, type Closable, nothingDone, useDialog } from "../parts/change";
 import { type Column, Table } from "../parts/table";
@@ -104,7 +103,7 @@ function linesOf({ sources, cost_per_success_usd, p95_ms }: Experiment): Line[] 
 
 function Examples({ of }: { of: Experiment["examples"] }) {
   return of.map((example, i) => (
-    <details key={example.request_id} class="withheld">
+    <details key={example.request_id} class="excerpt">
       <summary>
         Worst pair {i + 1} of {of.length}
       </summary>
@@ -174,8 +173,8 @@ function Item({ of }: { of: Experiment }) {
           ["Spent", `${money(of.spent_usd)}${max_usd == null ? "" : ` of ${money(max_usd)}`}`],
         ]}
       />
-      <Table rows={linesOf(of)} columns={COLUMNS} keyOf={({ title }) => title} tiles />
-      <div class="withheld">
+      <Table rows={linesOf(of)} columns={COLUMNS} keyOf={({ title }) => title} />
+      <div class="excerpt">
         {isSettled
           ? "To move to the candidate, put this in place of the experiment"
           : "The candidate"}

@@ -3,6 +3,7 @@ import { figure } from "../data";
 import {
   duration,
   moment,
+  period,
   printable,
   printableLines,
   sentence,
@@ -28,7 +29,7 @@ const RUN_PARTS = [
 ];
 
 /** The usual call above the suspect one, to one scale. */
-function Change({ finding: { view, usual, suspect } }: { finding: Finding }) {
+function Contrast({ finding: { view, usual, suspect } }: { finding: Finding }) {
   const stages = view === "feature" ? RUN_PARTS : PARTS;
   const sides = Object.entries({ usual, affected: suspect }).flatMap(([name, row]) =>
     row && figure(row, "total_ms") != null ? [{ name, row }] : [],
@@ -139,16 +140,17 @@ function Item({
         <Name of={workflow} to={{ page: view === "feature" ? "features" : "models", workflow }} />
         {added.length > 0 && <small>adds {added.join(" and ")}</small>}
         <span class="period">
-          From {moment(from)} to {isOpen ? "now" : moment(to)} <small>{zone(from)}</small>
+          {titled(period(Date.parse(from), isOpen ? null : Date.parse(to)))}{" "}
+          <small>{zone(from)}</small>
         </span>
       </h2>
       <div class="stack">
         <section aria-label="Why">
           <h3>Why</h3>
           <p>{sentence(finding.evidence)}</p>
-          <Change finding={finding} />
+          <Contrast finding={finding} />
           <p class="faint">
-            {sentence(finding.summary)} {sentence(finding.affected)}
+            {sentence(finding.summary)} Affected: {sentence(finding.affected)}
           </p>
         </section>
         <Examples finding={finding} />

@@ -1,13 +1,13 @@
 // One job: how it stands, why items failed, and its results.
 import { useEffect, useState } from "preact/hooks";
 
-import { firstLines, type Job } from "../admin";
-import { asFailure, download, Failure, type Loaded, request, useData } from "../api";
+import { asFailure, download, Failure, firstLines, type Loaded, request, useData } from "../api";
+import type { Job } from "../data";
 import { count, duration, moment, plural, printable, titled } from "../format";
 import { Action } from "../parts/action";
 import { Await, Badge, Card, Facts, Figure, Link, Name, type Tone } from "../parts/basics";
-import { percent } from "../parts/budget";
-import { useDialog } from "../parts/change";
+import { Level } from "../parts/budget";
+import { type OpenDialog, useDialog } from "../parts/change";
 import { Cut } from "../parts/paging";
 import { type Column, Table } from "../parts/table";
 import { Cancel, Resume, Review } from "./decide";
@@ -36,15 +36,9 @@ export function State({ job: { state, failed, total } }: { job: Job }) {
 
 export function Progress({ job: { done, failed, total } }: { job: Job }) {
   return (
-    <span class="meter level">
-      <span class="track">
-        <i style={{ width: percent(done / total) }} />
-        {failed > 0 && <i class="over" style={{ width: percent(failed / total) }} />}
-      </span>
-      <small>
-        {count(done)} of {count(total)}
-      </small>
-    </span>
+    <Level part={done / total} failed={failed / total}>
+      {count(done)} of {count(total)}
+    </Level>
   );
 }
 
@@ -88,7 +82,7 @@ function Save({ job, part }: { job: Job; part: "output" | "error" }) {
   );
 }
 
-export function Actions({ job, open }: { job: Job; open: ReturnType<typeof useDialog>[1] }) {
+export function Actions({ job, open }: { job: Job; open: OpenDialog }) {
   const opens = (Dialog: typeof Cancel) => () => open((rest) => <Dialog job={job} {...rest} />);
   const hasResults = job.batch ? job.ended_at && job.done > job.failed : job.done > 0;
   return (
@@ -165,12 +159,7 @@ function Failures({ job }: { job: Job }) {
       <Await for={loaded}>
         {(rows) => (
           <>
-            <Table
-              rows={rows}
-              columns={FAILURE_COLUMNS}
-              keyOf={(row) => [row.item, row.call]}
-              tiles
-            />
+            <Table rows={rows} columns={FAILURE_COLUMNS} keyOf={(row) => [row.item, row.call]} />
             <Cut shown={rows.length} total={job.failed} of="failures">
               The download has all.
             </Cut>

@@ -1,10 +1,10 @@
-import type { Job } from "../admin";
 import { useData } from "../api";
+import type { Job } from "../data";
 import { moment, titled } from "../format";
 import { Await, Card, Choice, Empty, Link, Name } from "../parts/basics";
 import { useDialog } from "../parts/change";
 import { Pager } from "../parts/paging";
-import { type Column, figureColumn, Table } from "../parts/table";
+import { type Column, plainColumn, Table } from "../parts/table";
 import { pick, place } from "../place";
 import { Actions, noteOn, OneJob, Progress, State, TONES } from "./job";
 
@@ -50,7 +50,7 @@ function AllJobs() {
     { title: "Workflow and tenant", cell: (job) => <Subject job={job} /> },
     { title: "State", cell: (job) => <State job={job} /> },
     { title: "Created", cell: (job) => moment(job.created_at) },
-    { ...figureColumn("Cost", "cost_usd", "spaced"), sort: undefined },
+    plainColumn("Cost", "cost_usd", "spaced"),
     { title: "Progress", class: "whole", cell: (job) => <Progress job={job} /> },
     { title: "Note", class: "whole prose fill faint", cell: noteOn },
     { title: "Id", class: "extra faint", cell: (job) => <code>{job.id}</code> },
@@ -71,7 +71,7 @@ function AllJobs() {
         {({ jobs, next }) => (
           <>
             {jobs.length ? (
-              <Table rows={jobs} columns={columns} keyOf={({ id }) => id} tiles />
+              <Table rows={jobs} columns={columns} keyOf={({ id }) => id} />
             ) : (
               <NoJobs />
             )}

@@ -1,16 +1,17 @@
 // The keys that pacer stores.
 import { useState } from "preact/hooks";
 
-import { type Key, send } from "../admin";
-import { accessKey, asFailure, request, useData } from "../api";
+import { accessKey, asFailure, request, send, useData } from "../api";
+import type { Key } from "../data";
 import { moment, printable, titled } from "../format";
 import { Dialog } from "../parts/action";
 import { Await, Badge, Card, Empty, Name } from "../parts/basics";
-import { Change, type Closable, nothingDone, Pages, textOf, useDialog } from "../parts/change";
+import { Change, type Closable, nothingDone, textOf, useDialog } from "../parts/change";
+import { Pager } from "../parts/paging";
 import { type Column, Table } from "../parts/table";
 import { place } from "../place";
 import { AuditCard } from "./audit";
-import { OnlyTenant, toTenant } from "./usage";
+import { toTenant } from "./usage";
 
 const ROLES = [
   ["admin", "reads all tenants' data, and this dashboard"],
@@ -230,11 +231,11 @@ export function KeysCard({ tenant }: { tenant?: string | null }) {
         {({ keys, next }) => (
           <>
             {keys.length ? (
-              <Table rows={keys} columns={columns} keyOf={({ id }) => id} tiles />
+              <Table rows={keys} columns={columns} keyOf={({ id }) => id} />
             ) : (
               <NoKeys />
             )}
-            <Pages name="keys_before" next={next} />
+            <Pager of="keys" name="keys_before" next={next} />
           </>
         )}
       </Await>
@@ -248,7 +249,6 @@ export function Keys() {
   const { tenant } = place.use();
   return (
     <div class="stack">
-      <OnlyTenant tenant={tenant} />
       <KeysCard tenant={tenant} />
       <AuditCard tenant={tenant} />
     </div>

@@ -3,7 +3,7 @@ import type { ComponentChildren } from "preact";
 
 import { useData } from "../api";
 import type { Listed } from "../data";
-import { duration, printable } from "../format";
+import { duration, moment, printable } from "../format";
 import { Csv } from "../parts/action";
 import { Await, Card, Choice, Empty, Link, Name } from "../parts/basics";
 import { CallTable } from "../parts/call-table";
@@ -11,12 +11,11 @@ import { Cut, Pager, useHold } from "../parts/paging";
 import { Widen } from "../parts/report";
 import { RunTable } from "../parts/run-table";
 import { useField } from "../parts/scope";
-import { go, NARROWING, type Params, pick, place, useScope } from "../place";
+import { FIRST_PAGES, go, NARROWING, type Params, pick, place, useScope } from "../place";
 import { Call } from "./call";
 import { Run } from "./run";
 
 const STATUSES = "ok truncated error timeout rejected cancelled".split(" ");
-const FIRST_PAGE = { before: null };
 const PAGE_ROWS = 50;
 const REQUEST_ID = /^req_[0-9a-f]{16}$/;
 
@@ -51,7 +50,7 @@ function Chips({ names }: { names: string[] }) {
   const params = place.use();
   const chip = (name: string) => {
     const over = name === "step" && params.step_over_ms;
-    const remove = () => go({ ...FIRST_PAGE, [name]: null, ...(over && { step_over_ms: null }) });
+    const remove = () => go({ ...FIRST_PAGES, [name]: null, ...(over && { step_over_ms: null }) });
     return (
       <button key={name} class="set chip" title="Remove" onClick={remove}>
         {name}: {printable(params[name] ?? "")}
@@ -67,7 +66,7 @@ function Search({ name, words }: { name: string; words: string }) {
   const find = (event: SubmitEvent) => {
     event.preventDefault();
     const text = String(new FormData(event.target as HTMLFormElement).get("text")).trim();
-    go({ ...FIRST_PAGE, [name]: text });
+    go({ ...FIRST_PAGES, [name]: text });
   };
   return (
     <form role="search" onSubmit={find}>
@@ -82,7 +81,7 @@ function Choices() {
     <Choice
       {...{ title, name }}
       value={params[name]}
-      resets={FIRST_PAGE}
+      resets={FIRST_PAGES}
       choices={Object.entries(choices)}
     />
   );
@@ -97,6 +96,15 @@ function Choices() {
       })}
       {!params.step && choice("Order", "order", { "": "Latest first", slowest: "Slowest first" })}
     </>
+  );
+}
+
+function Older({ kind, name, answer }: { kind: Kind; name?: string; answer: Listed }) {
+  const reached = answer.searched_from;
+  return (
+    <Pager of={kind.of} name={name} next={answer.next}>
+      {reached && <span>This search reached back to {moment(reached)}.</span>}
+    </Pager>
   );
 }
 
@@ -117,12 +125,7 @@ function Matches({ kind, id }: { kind: Kind; id: string }) {
             <div {...hold}>
               {kind.rows(answer).length ? kind.table(answer) : <p class="faint">None.</p>}
             </div>
-            <Pager
-              of={kind.of}
-              name={cursor}
-              next={answer.next}
-              searchedFrom={answer.searched_from}
-            />
+            <Older kind={kind} name={cursor} answer={answer} />
           </>
         )}
       </Await>
@@ -161,10 +164,10 @@ function List({ kind }: { kind: Kind }) {
         {!shown && <Nothing kind={kind} />}
         {params.order === "slowest" && shown === PAGE_ROWS && (
           <Cut shown={shown} of={`${kind.of}, the slowest`}>
-            <Link to={{ ...FIRST_PAGE, order: null }}>List them all, latest first</Link>
+            <Link to={{ ...FIRST_PAGES, order: null }}>List them all, latest first</Link>
           </Cut>
         )}
-        <Pager of={kind.of} next={answer.next} searchedFrom={answer.searched_from} />
+        <Older kind={kind} answer={answer} />
       </>
     );
   };

@@ -130,7 +130,7 @@ function Groups({ report, by }: { report: Report; by: string }) {
   const columns = [labelColumn(by, narrow), ...FIGURES];
   return (
     <Card title="Breakdown" tools={tools}>
-      <Table rows={report.rows} columns={columns} keyOf={(row) => row[by]} tiles />
+      <Table rows={report.rows} columns={columns} keyOf={(row) => row[by]} />
     </Card>
   );
 }

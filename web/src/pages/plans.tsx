@@ -1,14 +1,21 @@
 // A tenant's plan: its tier, its own limits, and whether it is suspended.
 import { useEffect, useState } from "preact/hooks";
 
-import { type Plan, send } from "../admin";
-import { asFailure, Failure, request, useData } from "../api";
-import type { Row } from "../data";
+import { asFailure, Failure, request, send, useData } from "../api";
+import type { Plan, Row } from "../data";
 import { printable } from "../format";
 import { tell } from "../parts/action";
 import { limitText } from "../parts/allowance";
 import { Await, Badge, Card, Name } from "../parts/basics";
-import { Change, type Closable, nothingDone, Pages, textOf, useDialog } from "../parts/change";
+import {
+  Change,
+  type Closable,
+  nothingDone,
+  type OpenDialog,
+  textOf,
+  useDialog,
+} from "../parts/change";
+import { Pager } from "../parts/paging";
 import { type Column, Table } from "../parts/table";
 import { place } from "../place";
 import { useSetup } from "../setup";
@@ -151,9 +158,7 @@ function Reinstate({ name, onClose }: Closable & { name: string }) {
   );
 }
 
-type Open = ReturnType<typeof useDialog>[1];
-
-export function PlanActions(props: { name: string; suspended: boolean; open: Open }) {
+export function PlanActions(props: { name: string; suspended: boolean; open: OpenDialog }) {
   const { name, suspended, open } = props;
   const Switch = suspended ? Reinstate : Suspend;
   return (
@@ -209,11 +214,11 @@ export function Plans() {
         {({ tenants, next }) => (
           <>
             {tenants.length ? (
-              <Table rows={tenants} columns={columns} keyOf={({ name }) => name} tiles />
+              <Table rows={tenants} columns={columns} keyOf={({ name }) => name} />
             ) : (
               <p class="faint">None is stored.</p>
             )}
-            <Pages name="plans_after" next={next} />
+            <Pager name="plans_after" next={next} />
           </>
         )}
       </Await>

@@ -21,7 +21,7 @@ export interface Prediction {
 }
 
 const FIGURES = Object.entries({
-  attainment: "In budget",
+  attainment: "Calls in budget",
   "ttft_ms.p50": "First token p50",
   "ttft_ms.p95": "First token p95",
   "total_ms.p50": "Total p50",
@@ -139,7 +139,7 @@ export function Predicted({ of: { window, workflows, notes, calls_limit } }: { o
         <p class="notice">{printable(workflow ?? "")} had no calls in this range.</p>
       )}
       <Card title="Every workflow" note="actual → predicted">
-        <Table rows={workflows} columns={COLUMNS} keyOf={(row) => row.workflow} tiles />
+        <Table rows={workflows} columns={COLUMNS} keyOf={(row) => row.workflow} />
         {notes.length > 0 && <footer>{printable(notes.join(" "))}</footer>}
       </Card>
     </>

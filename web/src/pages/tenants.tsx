@@ -1,10 +1,9 @@
-import type { TenantUse } from "../admin";
 import { useData } from "../api";
-import { figure, type Report, type Row } from "../data";
+import { figure, type Limits, type Report, type Row, type TenantUse } from "../data";
 import { share } from "../format";
 import { Csv } from "../parts/action";
 import { Await, Card, Figure, Link, Name } from "../parts/basics";
-import { percent } from "../parts/budget";
+import { Level } from "../parts/budget";
 import { useDialog } from "../parts/change";
 import { Cut } from "../parts/paging";
 import { NoCalls, Reported } from "../parts/report";
@@ -13,7 +12,7 @@ import { place, useScope } from "../place";
 import { AuditCard } from "./audit";
 import { KeysCard } from "./keys";
 import { PlanActions, Plans } from "./plans";
-import { BillCard, LimitsCard, Status, toTenant, useLimits } from "./usage";
+import { BillCard, LimitsCard, Status, toTenant } from "./usage";
 
 /** Any other would make a long range read every trace. */
 export const TENANT_FILTERS = ["tier", "tenant"];
@@ -35,21 +34,15 @@ const COLUMNS = [...FIGURES.map(({ sort }) => sort?.[0]), "cost_estimated_calls"
 function shareColumn({ total }: Report): Column<Row> {
   const cell = (row: Row) => {
     const part = (figure(row, "calls") ?? 0) / (figure(total, "calls") || 1);
-    return (
-      <span class="meter level">
-        <span class="track">
-          <i style={{ width: percent(part) }} />
-        </span>
-        <small>{share(part)}</small>
-      </span>
-    );
+    return <Level part={part}>{share(part)}</Level>;
   };
   return { title: "Share of calls", class: "minor", cell };
 }
 
 /** A refused call is in no budget, so the figures alone would show a blocked tenant as healthy. */
 function useStatusColumn(): Column<Row> {
-  const held = useLimits().data?.tenants.filter((use) => use.blocked_by || use.suspended);
+  const limits = useData<Limits>("limits", { limit: `${TENANTS_MAX}` });
+  const held = limits.data?.tenants.filter((use) => use.blocked_by || use.suspended);
   const cell = (row: Row) => {
     const use = held?.find(({ tenant }) => tenant === row.tenant);
     return use && <Status of={use} />;
@@ -85,7 +78,6 @@ function TenantTable() {
               columns={[...names, ...FIGURES]}
               keyOf={(row) => [row.tenant, row.tier]}
               order="-cost_usd"
-              tiles
             />
             <Cut shown={TENANTS_MAX} total={data.groups ?? 0} of="tenants">
               They are the highest in “{order?.title}”. The rest cost{" "}
@@ -111,7 +103,6 @@ function Traffic() {
               rows={data.rows}
               columns={[labelColumn("tier", (tier) => ({ tier })), shareColumn(data), ...FIGURES]}
               keyOf={(row) => row.tier}
-              tiles
             />
           </Card>
         </>

@@ -1,12 +1,11 @@
 // What each tenant has used of its limits, and a month's bill.
-import type { Limits, Standing, TenantUse } from "../admin";
 import { useData } from "../api";
-import { figure, label, type Row } from "../data";
-import { count, plural } from "../format";
+import { figure, label, type Limits, type Row, type Standing, type TenantUse } from "../data";
+import { count, money, plural } from "../format";
 import { Download } from "../parts/action";
-import { Gauges, isMoney, money } from "../parts/allowance";
-import { Await, Badge, Card, Choice, Empty, Link, Name } from "../parts/basics";
-import { Pages } from "../parts/change";
+import { Gauges, isMoney } from "../parts/allowance";
+import { Await, Badge, Card, Choice, Empty, Name } from "../parts/basics";
+import { Pager } from "../parts/paging";
 import { type Column, figureColumn, labelColumn, Table } from "../parts/table";
 import { place } from "../place";
 
@@ -55,10 +54,6 @@ const LIMIT_COLUMNS: Column<TenantUse>[] = [
   },
 ];
 
-export function useLimits() {
-  return useData<Limits>("limits", { offset: place.use().offset, limit: `${TENANTS_AT_A_TIME}` });
-}
-
 function AllLimits({ of: { spend, tenants, tenants_tracked, tenants_blocked } }: { of: Limits }) {
   const start = Number(place.use().offset) || 0;
   const end = start + tenants.length;
@@ -72,16 +67,16 @@ function AllLimits({ of: { spend, tenants, tenants_tracked, tenants_blocked } }:
         </div>
       )}
       {tenants.length ? (
-        <Table rows={tenants} columns={LIMIT_COLUMNS} keyOf={({ tenant }) => tenant} tiles />
+        <Table rows={tenants} columns={LIMIT_COLUMNS} keyOf={({ tenant }) => tenant} />
       ) : (
         <p class="faint">No tenant has spent anything this month, or called under a limit.</p>
       )}
-      <Pages name="offset" next={end < tenants_tracked ? end : null}>
+      <Pager name="offset" next={end < tenants_tracked ? end : null}>
         <span>
           {count(Math.min(start + 1, end))} to {count(end)} of {plural(tenants_tracked, "tenant")};{" "}
           {count(tenants_blocked)} at a limit
         </span>
-      </Pages>
+      </Pager>
     </>
   );
 }
@@ -89,13 +84,16 @@ function AllLimits({ of: { spend, tenants, tenants_tracked, tenants_blocked } }:
 function OneTenant({ name }: { name: string }) {
   return (
     <Await for={useData<TenantUse>("limits", { tenant: name })}>
-      {(use) => <Table rows={[use]} columns={LIMIT_COLUMNS} keyOf={() => name} tiles />}
+      {(use) => <Table rows={[use]} columns={LIMIT_COLUMNS} keyOf={() => name} />}
     </Await>
   );
 }
 
 function EveryTenant() {
-  return <Await for={useLimits()}>{(limits) => <AllLimits of={limits} />}</Await>;
+  const query = { offset: place.use().offset, limit: `${TENANTS_AT_A_TIME}` };
+  return (
+    <Await for={useData<Limits>("limits", query)}>{(limits) => <AllLimits of={limits} />}</Await>
+  );
 }
 
 export function LimitsCard({ tenant }: { tenant?: string | null }) {
@@ -159,7 +157,7 @@ function Rows({ bill: { rows, incomplete_days }, by }: { bill: Bill; by: string[
             {estimated > 0 && `, of which ${money(estimated)} is estimated`}
             {unpriced > 0 && `; no price is known for ${plural(unpriced, "attempt")}`}
           </p>
-          <Table rows={rows} columns={columns} keyOf={keyOf} order="-cost_usd" tiles />
+          <Table rows={rows} columns={columns} keyOf={keyOf} order="-cost_usd" />
         </>
       ) : (
         <Empty title="No use in this month" />
@@ -200,24 +198,10 @@ export function BillCard({ tenant }: { tenant?: string | null }) {
   );
 }
 
-/** The filter is kept from other pages, so it must show where it holds. */
-export function OnlyTenant({ tenant }: { tenant?: string | null }) {
-  if (!tenant) return null;
-  return (
-    <p class="line">
-      <span>
-        Only the tenant <Name of={tenant} to={toTenant(tenant)} />
-      </span>
-      <Link to={{ tenant: null }}>Show all tenants</Link>
-    </p>
-  );
-}
-
 export function Usage() {
   const { tenant } = place.use();
   return (
     <div class="stack">
-      <OnlyTenant tenant={tenant} />
       <LimitsCard tenant={tenant} />
       <BillCard tenant={tenant} />
     </div>

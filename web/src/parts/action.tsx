@@ -1,5 +1,5 @@
 // Actions. Each one ends by telling what it did, or why it did nothing.
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
 import { asFailure, download, refreshAll } from "../api";
 import { printable } from "../format";
@@ -94,7 +94,7 @@ export function Csv({ path, params }: { path: string; params: Params }) {
 }
 
 /** A modal form. Each button's value names its action, and one without a value closes it. It stays
- * open if `act` gives null or fails. */
+ * open if `act` gives null or fails, and closes with nothing to tell if it gives "". */
 export function Dialog(
   props: Parent & {
     title: string;
@@ -107,7 +107,7 @@ export function Dialog(
   const [busy, run] = useWork((message) =>
     dialog.current?.open ? setProblem(message) : tell(message, "bad"),
   );
-  useEffect(() => dialog.current?.showModal(), []);
+  useLayoutEffect(() => dialog.current?.showModal(), []);
   const submit = async (event: SubmitEvent) => {
     event.preventDefault();
     const action = (event.submitter as HTMLButtonElement | null)?.value;
@@ -115,14 +115,14 @@ export function Dialog(
     setProblem("");
     await run(async () => {
       const told = await props.act(action, new FormData(event.target as HTMLFormElement));
-      if (!told) return;
+      if (told === null) return;
       dialog.current?.close();
-      tell(told);
+      if (told) tell(told);
     });
     refreshAll();
   };
   return (
-    <dialog ref={dialog} class="broad" aria-label={props.title} onClose={props.onClose}>
+    <dialog ref={dialog} aria-label={props.title} onClose={props.onClose}>
       <form class="form" onSubmit={submit} aria-busy={busy}>
         <h2 class="subject">{props.title}</h2>
         {props.children}

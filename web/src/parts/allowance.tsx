@@ -1,10 +1,7 @@
 // Use, set against each limit.
-import type { Allowance, Allowances } from "../admin";
-import { count, type Format, moment, usd } from "../format";
+import type { Allowance, Allowances } from "../data";
+import { count, moment, money } from "../format";
 import { percent } from "./budget";
-
-/** "$0.50", and "$0.0062". */
-export const money: Format = (value) => usd(value).replace(/(\.\d\d\d*?)0+$/, "$1");
 
 const LIMIT_TITLES = new Map([
   ["requests_per_minute", "requests a minute"],

@@ -2,7 +2,7 @@
 import { figure, type Row } from "../data";
 import { type Amount, brief, formatOf, plural } from "../format";
 import { isBad, type State, type Step } from "../health";
-import { Badge, Figure } from "./basics";
+import { Badge, Figure, type Parent } from "./basics";
 import type { Column } from "./table";
 
 /** Where a meter's limit stands, so that there is room to pass it. */
@@ -27,6 +27,19 @@ export function Meter({ row, column, limit }: { row?: Row; column: string; limit
         </span>
       )}
     </div>
+  );
+}
+
+/** A share, of which `failed` is drawn in red, with its words beside it. */
+export function Level({ part, failed, children }: Parent & { part: number; failed?: number }) {
+  return (
+    <span class="meter level">
+      <span class="track">
+        <i style={{ width: percent(part) }} />
+        {!!failed && <i class="over" style={{ width: percent(failed) }} />}
+      </span>
+      <small>{children}</small>
+    </span>
   );
 }
 

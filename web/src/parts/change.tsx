@@ -1,12 +1,11 @@
 // The dialog in which something is changed, and what the pages that use it share.
 import type { ComponentChildren } from "preact";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
 import { accessKey, asFailure, Failure } from "../api";
-import { go, place } from "../place";
 import { Dialog, type Told } from "./action";
 import type { Parent } from "./basics";
-import { KEY_PATTERN } from "./unlock";
+import { KeyField } from "./unlock";
 
 export interface Closable {
   onClose: () => void;
@@ -15,29 +14,13 @@ export interface Closable {
 export const nothingDone = (why: string): Told => ({ text: why, tone: "warn" });
 export const textOf = (form: FormData, name: string) => String(form.get(name) ?? "").trim();
 
+export type OpenDialog = (draw: (props: Closable) => ComponentChildren) => void;
+
 /** Gives the dialog that is open, and a way to open one. */
 export function useDialog() {
   const [draw, setDraw] = useState<((props: Closable) => ComponentChildren) | null>(null);
-  const open = (next: NonNullable<typeof draw>) => setDraw(() => next);
+  const open: OpenDialog = (next) => setDraw(() => next);
   return [draw?.({ onClose: () => setDraw(null) }), open] as const;
-}
-
-export function KeyField({ children }: Parent) {
-  const field = useRef<HTMLInputElement>(null);
-  useEffect(() => field.current?.focus(), []);
-  return (
-    <label>
-      {children}
-      <input
-        name="key"
-        type="password"
-        required
-        pattern={KEY_PATTERN}
-        autoComplete="off"
-        ref={field}
-      />
-    </label>
-  );
 }
 
 /** An admin need not have `manage`. That key stays in memory, for as long as the admin's does. */
@@ -58,7 +41,7 @@ export function Change(props: Props) {
   const [needsKey, setNeedsKey] = useState(false);
   // After the dialog has opened. Where there is something to keep, Enter alone keeps it.
   const closer = useRef<HTMLButtonElement>(null);
-  useEffect(() => void (props.keep && closer.current?.focus()), []);
+  useLayoutEffect(() => void (props.keep && closer.current?.focus()), []);
   const act = async (_: string, form: FormData) => {
     const own = accessKey.get();
     if (!props.managed) return props.act(form, own);
@@ -88,23 +71,5 @@ export function Change(props: Props) {
         </button>
       </p>
     </Dialog>
-  );
-}
-
-/** For one of a page's several lists. `name` is the URL's parameter for its place. */
-export function Pages(props: Parent & { name: string; next?: string | number | null }) {
-  const at = place.use()[props.name];
-  if (!props.next && !at) return null;
-  const turn = (to: string | null) => go({ [props.name]: to });
-  return (
-    <footer>
-      {props.children}
-      <button aria-disabled={!at} onClick={() => at && turn(null)}>
-        First page
-      </button>
-      <button aria-disabled={!props.next} onClick={() => props.next && turn(String(props.next))}>
-        Next page
-      </button>
-    </footer>
   );
 }

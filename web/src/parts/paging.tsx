@@ -1,26 +1,23 @@
 // A list that is not whole leads to the rest, or says that it is cut.
 import { useState } from "preact/hooks";
 
-import { count, moment } from "../format";
+import { count } from "../format";
 import { type Params, place } from "../place";
 import { Link, type Parent } from "./basics";
 
-/** For a route that gives `next` and takes it back as `before`. Each of several lists on a page
- * needs a `name` of its own for that in the URL. */
-export function Pager(props: {
-  of: string;
-  name?: string;
-  next?: string | null;
-  searchedFrom?: string | null;
-}) {
-  const { of, name = "before", next, searchedFrom } = props;
-  const before = place.use()[name];
-  if (!next && !before) return null;
+/** `name` is the URL's parameter that takes `next`: each list on a page needs its own. `of` names
+ * the rows of a list that has the latest first. */
+export function Pager(
+  props: Parent & { name?: string; of?: string; next?: string | number | null },
+) {
+  const { name = "before", of, next } = props;
+  const at = place.use()[name];
+  if (!next && !at) return null;
   return (
     <footer>
-      {before && <Link to={{ [name]: null }}>Back to the latest</Link>}
-      {next && <Link to={{ [name]: next }}>Older {of}</Link>}
-      {searchedFrom && <span>This search reached back to {moment(searchedFrom)}.</span>}
+      {at && <Link to={{ [name]: null }}>{of ? "Back to the latest" : "First page"}</Link>}
+      {!!next && <Link to={{ [name]: String(next) }}>{of ? `Older ${of}` : "Next page"}</Link>}
+      {props.children}
     </footer>
   );
 }

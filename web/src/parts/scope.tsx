@@ -1,9 +1,10 @@
 // The controls for the filters and the time range.
-import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
 import { moment, zone } from "../format";
-import { DEFAULT_SINCE, FILTERS, go, type Params, place } from "../place";
+import { DEFAULT_SINCE, FILTERS, FIRST_PAGES, go, type Params, place } from "../place";
 import { useSetup } from "../setup";
+import { Dialog } from "./action";
 import { Choice } from "./basics";
 
 const RANGES = ["5m", "15m", "1h", "6h", "24h", "7d", "30d"];
@@ -24,7 +25,7 @@ function TextFilter({ name }: { name: string }) {
       class={place.use()[name] ? "set" : ""}
       aria-label={`Filter by ${name}`}
       placeholder={`Any ${name}`}
-      onChange={(event) => go({ [name]: event.currentTarget.value.trim(), before: null })}
+      onChange={(event) => go({ [name]: event.currentTarget.value.trim(), ...FIRST_PAGES })}
     />
   );
 }
@@ -46,7 +47,7 @@ export function Filters({ names }: { names: string[] }) {
         title={`Filter by ${name}`}
         name={name}
         value={params[name]}
-        resets={{ before: null }}
+        resets={FIRST_PAGES}
         choices={[["", `Any ${name}`], ...values.map((value): [string, string] => [value, value])]}
       />
     );
@@ -73,24 +74,20 @@ function startOf({ since, from }: Params): number {
 }
 
 function Custom({ onClose }: { onClose: () => void }) {
-  const dialog = useRef<HTMLDialogElement>(null);
   const [params] = useState(place.get());
   const [shown] = useState<Params>({
     from: localText(startOf(params)),
     to: Date.parse(params.to ?? "") ? localText(Date.parse(params.to ?? "")) : "",
   });
-  useEffect(() => dialog.current?.showModal(), []);
-  const apply = (event: SubmitEvent) => {
-    event.preventDefault();
-    const form = new FormData(event.target as HTMLFormElement);
+  const apply = async (_: string, form: FormData) => {
     // A time that was not edited stays as it was, to the millisecond.
     const time = (name: string) => {
       const ms = Date.parse(String(form.get(name)));
       const isSame = ms === Date.parse(shown[name] ?? "") && Date.parse(params[name] ?? "");
       return isSame ? params[name] : ms ? new Date(ms).toISOString() : null;
     };
-    go({ since: null, before: null, from: time("from"), to: time("to") });
-    dialog.current?.close();
+    go({ since: null, ...FIRST_PAGES, from: time("from"), to: time("to") });
+    return "";
   };
   const field = (name: string, title: string) => (
     <label>
@@ -105,21 +102,18 @@ function Custom({ onClose }: { onClose: () => void }) {
     </label>
   );
   return (
-    <dialog ref={dialog} aria-label="Custom range" onClose={onClose}>
-      <form class="form" onSubmit={apply}>
-        <h2>
-          Custom range <small>{zone()}</small>
-        </h2>
+    <Dialog title={`Custom range, in ${zone()}`} act={apply} onClose={onClose}>
+      <div class="fields">
         {field("from", "From")}
         {field("to", "To, or empty for now")}
-        <p class="actions">
-          <button class="primary">Show</button>
-          <button type="button" onClick={() => dialog.current?.close()}>
-            Close
-          </button>
-        </p>
-      </form>
-    </dialog>
+      </div>
+      <p class="actions">
+        <button class="primary" value="show">
+          Show
+        </button>
+        <button formNoValidate>Close</button>
+      </p>
+    </Dialog>
   );
 }
 
@@ -134,7 +128,7 @@ export function Range() {
         <button
           key={range}
           aria-pressed={!isCustom && range === since}
-          onClick={() => go({ since: range, from: null, to: null, before: null })}
+          onClick={() => go({ since: range, from: null, to: null, ...FIRST_PAGES })}
         >
           {range}
         </button>

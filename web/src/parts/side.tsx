@@ -4,7 +4,7 @@ import { useState } from "preact/hooks";
 import { accessKey, forgetKey } from "../api";
 import { useFreshness } from "../freshness";
 import { moment } from "../format";
-import type { Page } from "../pages/page";
+import type { Page } from "../pages";
 import { go, place } from "../place";
 import { switchTheme, useTheme } from "../theme";
 import { Badge, Link } from "./basics";

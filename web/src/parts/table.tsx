@@ -11,8 +11,9 @@ const ROWS_AT_A_TIME = 100;
 export interface Column<T> {
   title: string;
   cell: (row: T) => ComponentChildren;
-  /** "number" is set to the right, "wide" takes the spare room, a phone drops "minor", and only a
-   * large screen has "extra". */
+  /** "number" is set to the right, "wide" and "fill" take the spare room, and "prose" and "wraps"
+   * break lines. Only a large screen has "extra". A phone drops "minor", and gives "whole" a line
+   * of its own, with no title unless it is "named". */
   class?: string;
   /** Its name in the URL's `sort`, and what it sorts by. */
   sort?: [name: string, value: (row: T) => number | string | null];
@@ -82,13 +83,17 @@ function useKeptFocus() {
   return box;
 }
 
+/** If not, each row becomes a tile there. */
+function fitsPhone(columns: { class?: string }[]): boolean {
+  const shown = columns.filter((column) => !/minor|extra/.test(column.class ?? ""));
+  return shown.length <= 4 && !shown.some((column) => column.class?.includes("whole"));
+}
+
 export function Table<T>(props: {
   rows: T[];
   columns: Column<T>[];
   keyOf: (row: T) => unknown;
   order?: string;
-  /** On a phone, each row becomes a tile, unless this is false. */
-  tiles?: boolean;
 }) {
   const { rows, columns } = props;
   const params = place.use();
@@ -97,7 +102,7 @@ export function Table<T>(props: {
   const showMore = () => go({ rows: String(shown + ROWS_AT_A_TIME) }, true);
   return (
     <div class="scroller" ref={useKeptFocus()}>
-      <table class={props.tiles === false ? "" : "tiles"}>
+      <table class={fitsPhone(columns) ? "" : "tiles"}>
         <thead>
           <tr>
             {columns.map((column) => (

@@ -1,7 +1,28 @@
+import { useLayoutEffect, useRef } from "preact/hooks";
+
 import { accessKey, refusal } from "../api";
+import type { Parent } from "./basics";
 
 /** Only what a header can carry. */
-export const KEY_PATTERN = "\\s*[!-~]+\\s*";
+const KEY_PATTERN = "\\s*[!-~]+\\s*";
+
+export function KeyField({ children }: Parent) {
+  const field = useRef<HTMLInputElement>(null);
+  useLayoutEffect(() => field.current?.focus(), []);
+  return (
+    <label>
+      {children}
+      <input
+        name="key"
+        type="password"
+        required
+        pattern={KEY_PATTERN}
+        autoComplete="off"
+        ref={field}
+      />
+    </label>
+  );
+}
 
 export function Unlock({ status }: { status: number }) {
   const submit = (event: SubmitEvent) => {
@@ -15,17 +36,7 @@ export function Unlock({ status }: { status: number }) {
       <p class="faint">
         Give one that has <code>admin: true</code>. It stays in this tab, until the tab is closed.
       </p>
-      <label>
-        Admin key
-        <input
-          name="key"
-          type="password"
-          required
-          pattern={KEY_PATTERN}
-          autoComplete="off"
-          ref={(input) => input?.focus()}
-        />
-      </label>
+      <KeyField>Admin key</KeyField>
       {accessKey.get() && (
         <p class="bad" role="alert">
           {status === 403 ? "That key is not an admin's." : "That key is not known."}
