@@ -25,6 +25,7 @@ struct demo {
     struct config *config;
     struct server *gateway;
     struct demo_outcome outcome;
+    bool has_shown_fixes;
 };
 
 static int start_gateway(struct demo *demo, const char *listen, struct error *error) {
@@ -97,10 +98,16 @@ static int show(const struct demo *demo, const char *title, const char *name, co
     return command(count, arguments);
 }
 
-static int tell_story(const struct demo *demo) {
+/* Fixes take seconds to replay, which Ctrl-C should not wait for a second time. */
+static int tell_story(struct demo *demo) {
     int status =
-        show(demo, "An incident, its cause, and fixes that were tried on its own calls:", "why",
-             command_why, WORDS("--workflow", DEMO_SLOWED_WORKFLOW));
+        demo->has_shown_fixes
+            ? show(demo, "The incident whose fixes were tried above:", "why", command_why,
+                   WORDS("--workflow", DEMO_SLOWED_WORKFLOW, "--fixes", "off"))
+            : show(demo,
+                   "An incident, its cause, and fixes that were tried on its own calls:", "why",
+                   command_why, WORDS("--workflow", DEMO_SLOWED_WORKFLOW));
+    demo->has_shown_fixes = true;
     if (status != EXIT_OK)
         return status;
     return show(demo, "An experiment: would the small model do for ticket_summary?", "experiments",
@@ -108,7 +115,7 @@ static int tell_story(const struct demo *demo) {
 }
 
 /* Until the end or Ctrl-C. A run that goes on for long tells its story on the way. */
-static void wait_for_end(const struct demo *demo, const char *url) {
+static void wait_for_end(struct demo *demo, const char *url) {
     int64_t end = clock_after_ms(clock_now(), demo->duration_ms);
     int64_t story_at = clock_after_ms(clock_now(), STORY_AT_MS);
     if (end > clock_after_ms(story_at, STORY_AT_MS)) {
@@ -140,7 +147,7 @@ static bool play(struct demo *demo, struct error *error) {
            FAIL(error, "the gateway answered none of %" PRId64 " calls", demo->outcome.calls);
 }
 
-static int report(const struct demo *demo) {
+static int report(struct demo *demo) {
     printf("Simulated traffic: %" PRId64 " users' calls, and any bulk job.\n%s\n",
            demo->outcome.calls, demo_describe_incidents(demo->outcome.calls));
     int status = report_print(demo->data_dir, demo->started_unix_us);

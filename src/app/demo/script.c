@@ -70,7 +70,7 @@ static struct demo_call choose_ordinary(int64_t at_ms, struct random *random) {
         vary(call.tool_ms, random) * (is_during(ACT_SLOW_TOOL, at_ms) ? SLOW_TOOL_FACTOR : 1);
     call.fault = is_during(ACT_OUTAGE, at_ms) ? "503,model=sim-large" : NULL;
     if (is_during(ACT_SLOW_STARTS, at_ms) && strcmp(call.workflow, DEMO_SLOWED_WORKFLOW) == 0 &&
-        random_below(random, 2))
+        random_below(random, 3))
         call.fault = "slow_start,wait=1500ms,model=sim-chat";
     return call;
 }

@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.client import Connection
@@ -49,7 +50,7 @@ class Demo:
     def interrupt(self):
         """Returns the report."""
         self.process.send_signal(signal.SIGINT)
-        report = self.process.communicate(timeout=PATIENCE)[0]
+        report = self.process.communicate(timeout=6 * PATIENCE)[0]  # it replays fixes
         log = self.log_file.read_text()
         assert self.process.returncode == 0 and not SANITIZER_OUTPUT.search(log), log
         return report
@@ -63,6 +64,14 @@ def start_demo(cleanup, tmp_path):
         return demo
 
     return start
+
+
+def assert_fixes_were_replayed(report):
+    """A starved machine may change what a replay finds, but not which changes are tried."""
+    told = " ".join(report.partition("$ pacer why --workflow help_chat")[2].split())
+    if "The replay cannot reproduce what happened" not in told:
+        assert re.search(r"(Fix|Dropped) Add sim-\w+ as a second candidate", told), report
+        assert re.search(r"(Fix|Dropped) Ask sim-\w+ first", told), report
 
 
 def test_it_shows_every_workflow_and_incident(start_demo, tmp_path):
@@ -82,8 +91,8 @@ def test_it_shows_every_workflow_and_incident(start_demo, tmp_path):
     bulk = [trace["status"] for trace in traces if trace["workflow"] == "bulk_report"]
     assert f"Simulated traffic: {len(traces) - len(bulk)} users' calls" in report
     assert set(bulk) <= {"ok", "cancelled"} and "slow_tool" in report
-    # On a starved machine the replay may be too far off to back a fix, and then it says so.
-    assert re.search(r"(?s)why --workflow help_chat.*provider_slow.*(Fix|Dropped|Untried)", report)
+    assert re.search(r"(?s)why --workflow help_chat.*provider_slow", report)
+    assert_fixes_were_replayed(report)
     assert re.search(r"(?s)\$ pacer experiments.*ticket_summary: .*cost per success", report)
     assert all(name in report for name in WORKFLOWS) and "slow to start" in report
     assert {trace["workflow"] for trace in traces} == WORKFLOWS
@@ -111,7 +120,7 @@ def test_its_suggestions_work_and_it_leaves_nothing_behind(start_demo):
 
 
 def test_the_examples_run_against_it(start_demo, tmp_path):
-    demo = start_demo(*ANY_PORT)
+    """The demo's own traffic costs more than they do, so it runs as briefly as it can."""
     project = shutil.copytree(ROOT / "examples", tmp_path / "examples")
     package = project / "node_modules/pacer-client"
     package.mkdir(parents=True)
@@ -119,18 +128,25 @@ def test_the_examples_run_against_it(start_demo, tmp_path):
     tsc = [ROOT / "node_modules/.bin/tsc", "--noCheck", "-p", ROOT / "clients/typescript"]
     subprocess.run([*tsc, "--outDir", package / "dist"], check=True)
     (project / "node_modules/openai").symlink_to(ROOT / "node_modules/openai")
+    demo = start_demo(*ANY_PORT)
     env = os.environ | {"PACER_URL": f"http://127.0.0.1:{demo.port}"}
     env["PYTHONPATH"] = str(ROOT / "clients/python/src")
-    for program, example, shown in [
+    examples = [
         (sys.executable, "refund.py", "(?s)awaiting_approval, and the app has 0.*Refunding: .*usd"),
         ("node", "agent.mjs", r"(lookup_order.*\n.*){3}Wrapped up by max_repeats"),
         (sys.executable, "bulk_report.py", "100 summaries, 0 failures"),
         (sys.executable, "support_answer.py", "(?s)presses Continue.*pacer trace"),
-    ]:
+    ]
+
+    def run(program, example, shown):
         command = [program, project / example]
         done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
         assert done.returncode == 0 and re.search(shown, done.stdout), done.stdout + done.stderr
-    demo.interrupt()
+
+    with ThreadPoolExecutor(len(examples)) as pool:
+        for running in [pool.submit(run, *each) for each in examples]:
+            running.result()
+    assert demo.process.poll() is None and not SANITIZER_OUTPUT.search(demo.log_file.read_text())
 
 
 def test_a_duration_ends_it_with_a_report():

@@ -13,6 +13,10 @@ from playwright.sync_api import sync_playwright
 FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
+    # These save CPU: fewer processes, no animation, and no optimising of scripts that run once.
+    *("--disable-site-isolation-trials", "--renderer-process-limit=1", "--in-process-gpu"),
+    *("--disable-smooth-scrolling", "--num-raster-threads=1"),
+    "--js-flags=--no-opt --no-maglev --single-threaded",
 ]
 
 

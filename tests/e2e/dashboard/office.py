@@ -11,8 +11,7 @@ from harness.showcase import ADMIN
 from harness.upstream import Upstream, until, whole
 
 LONG = "-of-the-customer-support-platform-in-northern-europe"
-CHAT, REFUND, REPLAYED, TRIED = (name + LONG for name in ("chat", "refund", "replayed", "tried"))
-DEVICES = ("desktop", "phone", "keyboard")
+CHAT, REFUND, REPLAYED, TRIED = (name + LONG for name in ("chat", "refund", "replayed", "a/b"))
 AS_ADMIN = {"authorization": f"Bearer {ADMIN}"}
 MANAGER, APPROVER = (key(name)["key"] for name in ("manager", "approver"))
 
@@ -27,7 +26,11 @@ def configuration(upstream):
             "large": {"price": {"input": 25000, "output": 5000}},
             "small": {"price": {"input": 2500, "output": 500}},
         },
-        "tiers": {"pro": {"requests_per_minute": 600, "usd_per_day": 0.5, "usd_per_month": 100}},
+        "tiers": {
+            "pro": {"requests_per_minute": 600, "usd_per_day": 0.5, "usd_per_month": 100},
+            "trial": {"requests_per_minute": 3},
+        },
+        "tenants": {"eager": {"tier": "trial"}},
         "keys": [
             {"name": "admin", "key": ADMIN, "admin": True},
             key("manager", manage=True),
@@ -38,7 +41,7 @@ def configuration(upstream):
             CHAT: {"models": ["large"], "max_retries": 0},
             REPLAYED: {"models": ["large"]},
             REFUND: {"models": ["small"], "approval": {}},
-            **{f"{TRIED}/{each}": {"models": ["large"], "experiment": trial} for each in DEVICES},
+            TRIED: {"models": ["large"], "experiment": trial},
         },
     }
 

@@ -73,7 +73,9 @@ def test_each_step_is_one_click_and_keeps_the_scope(user, incident):
     found = incident.get("why", since="6h", workflow="order_agent", fixes="off").json["findings"]
     [finding] = [each for each in found if each["cause"] == "slow_tool"]
     card = page.get_by_role("article", name="Slow tool in order_agent")
-    expect(card).to_contain_text(re.compile(rf"From .*{in_seoul(finding['from'])} to .* GMT\+9"))
+    expect(card).to_contain_text(
+        re.compile(rf"(From|Since) .*{in_seoul(finding['from'])}.* GMT\+9")
+    )
     expect(card.get_by_role("region", name="What to change")).to_contain_text(finding["check"])
     assert user.query == scope | {"page": "findings"}
     user.assert_fits()
@@ -118,7 +120,7 @@ def test_an_alert_shows_with_its_own_workflow_only(user, incident):
     expect(user.row("Workflows", "order_agent")).to_contain_text("Alert firing100%")
 
 
-def test_a_fix_leads_to_its_replay(user, incident):
+def test_a_fix_carries_its_lines_and_replicas_and_times_are_local(user, incident):
     found = incident.get("why", since="1h", fixes="off").json["findings"][0]
     lines = "tiers: {capped: {max_concurrency: 2}}\ntenants: {acme: {tier: capped}}"
     fix = {"change": "Limit acme.", "config": lines, "gain": "Faster.", "price": "Refusals."}

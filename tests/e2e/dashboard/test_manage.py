@@ -51,54 +51,58 @@ def check(user, name):
     user.assert_fits()
 
 
+def replayed(user, figure):
+    """Without the change, and with it."""
+    cells = user.row("Actual and predicted", figure).locator("data")
+    expect(cells).to_have_count(3)
+    return cells.evaluate_all("all => all.slice(1).map(each => Number(each.value))")
+
+
 @everywhere
-def test_a_change_is_tried_edited_and_tried_again(user, office):
+def test_a_findings_fix_is_tried_edited_and_tried_again(user, office):
     # The app's own time hides how the machine's varies, which could put the self-check far off.
-    headers = office.speaking(REPLAYED, "replayed") | {"x-pacer-elapsed-ms": 60000}
-    for _ in range(12):
-        last = office.call(headers=headers, stream=True)
-    path = f"/pacer/traces/{last.id}"
-    wait_for(lambda: office.request("GET", path, None, AS_ADMIN).status == 200, "the traces")
-    change = "models: {large: {price: {input: 12500, output: 2500}}}"
-    page = user.visit(office, page="whatif", workflow=REPLAYED, change=change)
+    tenants = ["eager", "eager", "modest"] * 40
+    for tenant in tenants:
+        headers = office.speaking(REPLAYED, tenant) | {"x-pacer-elapsed-ms": 60000}
+        office.call(headers=headers, stream=True)
+    stored = f"report?workflow={REPLAYED}"
+    wait_for(lambda: office.get(stored)["total"]["calls"] == len(tenants), "calls", every=0.2)
+    page = user.visit(office, page="findings", workflow=REPLAYED, live="off")
+    fix = page.locator(".fix")
+    expect(fix).to_contain_text("Raise the limits of tier trial")
+    change = fix.locator("pre").text_content()
+    user.press(fix.get_by_role("link", name="Try this change"))
     editor = page.get_by_label("Configuration")
     expect(editor).to_have_value(change)
-
-    def cost_ratio():
-        cells = user.row("Actual and predicted", "Cost").locator("data")
-        expect(cells).to_have_count(3)
-        actual, _, predicted = cells.evaluate_all("all => all.map(each => Number(each.value))")
-        return predicted / actual
-
-    assert cost_ratio() == pytest.approx(0.5, rel=0.05)
-    expect(user.row("Actual and predicted", "Cost")).to_contain_text("better")
+    unchanged, predicted = replayed(user, "Refused")
+    assert predicted < unchanged
     expect(page.get_by_text(re.compile(r"Replayed \d+ calls, from .* GMT\+9"))).to_be_visible()
     check(user, "whatif")
 
+    change = "models: {large: {price: {input: 75000, output: 15000}}}"
     user.fill(editor, change.replace("price", "prize"))
     expect(page.get_by_text("This edit has not been replayed yet")).to_be_visible()
     user.press(button(page, "Replay"))
     expect(page.get_by_role("alert")).to_contain_text("prize")
     expect(user.card("Actual and predicted")).to_have_count(0)
 
-    user.fill(editor, "models: {large: {price: {input: 75000, output: 15000}}}")
+    user.fill(editor, change)
     user.press(button(page, "Replay"))
     expect(user.row("Actual and predicted", "Cost")).to_contain_text("worse")
-    assert cost_ratio() == pytest.approx(3, rel=0.05)
+    unchanged, predicted = replayed(user, "Cost")
+    assert predicted == pytest.approx(3 * unchanged, rel=0.05)
     assert "75000" in user.query["change"]
 
 
 @everywhere
 def test_an_experiment_shows_its_evidence_and_is_stopped(user, office):
-    workflow = f"{TRIED}/{user.device}"
-
     def sides(count):
-        calls = [office.call(headers=office.speaking(workflow, "tried")) for _ in range(count)]
+        calls = [office.call(headers=office.speaking(TRIED, "tried")) for _ in range(count)]
         return {each.headers.get("x-pacer-rules") for each in calls}
 
     wait_for(lambda: sides(8) == {"experiment", None}, "both sides")
     page = user.visit(office, page="experiments")
-    shown = page.get_by_role("article", name=workflow)
+    shown = page.get_by_role("article", name=TRIED)
     expect(shown).to_contain_text("UndecidedRunning")
     expect(shown.locator("tr", has_text="Cost per success")).to_contain_text("$0.31$0.031−$0.279")
     check(user, "experiments")
@@ -108,7 +112,7 @@ def test_an_experiment_shows_its_evidence_and_is_stopped(user, office):
     expect(shown).to_contain_text("An admin stopped it")
     expect(button(shown, "Stop")).to_have_count(0)
     wait_for(lambda: sides(12) == {None}, "the baseline alone")
-    again = office.request("POST", f"/pacer/experiments/{quote(workflow, '')}/stop", None, AS_ADMIN)
+    again = office.request("POST", f"/pacer/experiments/{quote(TRIED, '')}/stop", None, AS_ADMIN)
     assert (again.status, again.headers["x-pacer-changed"]) == (200, "false")
 
 
@@ -124,7 +128,7 @@ def test_a_key_is_made_rotated_and_revoked(user, office):
         secret = dialog.locator(".secret").inner_text()
         user.look("secret")
         user.press(button(dialog, "Done"))
-        expect(dialog).to_have_count(0)
+        expect(page.locator("dialog")).to_have_count(0)  # a closed one loses its role earlier
         assert secret not in page.content()
         return secret
 
@@ -218,7 +222,7 @@ def test_no_tenant_is_left_out_in_silence(user, start_gateway, upstream):
     expect(user.card("Tenants")).to_contain_text("Showing 200 of 205 tenants")
     for title in ("Limits", "Tenants"):
         expect(user.card(title).locator("td").first).to_have_text("top")
-    user.press(button(user.card("Limits"), "Next page"))
+    user.press(user.card("Limits").get_by_role("link", name="Next page"))
     expect(user.card("Limits")).to_contain_text("21 to 40 of 205 tenants")
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import time
 from urllib.parse import unquote
 
 import pytest
@@ -113,8 +114,12 @@ def zoom(user, plot):
     points = [{"x": box["x"] + offset, "y": box["y"] + 40} for offset in (20, 60, 120)]
     if user.device == "phone":
         session = user.page.context.new_cdp_session(user.page)
-        for kind, at in zip(("Start", "Move", "Move", "End"), [*zip(points), ()], strict=True):
-            session.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": [*at]})
+        # The finger rests before it lifts. A fling would swallow the next tap, even another test's.
+        now = time.time()
+        steps = [("Start", points[:1]), ("Move", points[1:2]), ("Move", points[2:]), ("End", [])]
+        for (kind, at), ago in zip(steps, (0.6, 0.5, 0.4, 0), strict=True):
+            event = {"type": f"touch{kind}", "touchPoints": at, "timestamp": now - ago}
+            session.send("Input.dispatchTouchEvent", event)
         return None
     user.page.mouse.move(**points[0])
     user.page.mouse.down()
@@ -128,7 +133,7 @@ def test_a_chart_zooms_and_the_dialog_keeps_that_range(user, site):
     zoom(user, user.card("Calls").get_by_role("application"))
     page.wait_for_url(re.compile("from=.*to="))
     zoomed = user.query
-    # Chromium may take the first tap after a swipe as one that only stops it.
+    user.assert_fits()
     press = user.press if user.device == "keyboard" else Locator.click
     custom = page.get_by_role("group", name="Time range").get_by_role("button", pressed=True)
     press(custom)
@@ -195,6 +200,8 @@ def test_long_names_fit_the_screen(user, site):
         assert_harmless(page)
         user.look(f"page-{title}")
         user.assert_fits()
+    page.get_by_label("Group by").select_option("degraded")
+    expect(user.card("Breakdown").locator("td:first-child")).to_have_text(["none"])
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(user, site):

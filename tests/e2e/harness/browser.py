@@ -14,11 +14,9 @@ from .wire import PATIENCE
 expect.set_options(timeout=PATIENCE * 1000)
 
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
-# Runs a test three times, so that it meets each store and each device.
+# Runs a test twice, so that it meets each store, each width, touch and the keyboard.
 everywhere = pytest.mark.parametrize(
-    ("store", "user"),
-    [("embedded", "desktop"), ("postgres", "phone"), ("embedded", "keyboard")],
-    indirect=True,
+    ("store", "user"), [("embedded", "keyboard"), ("postgres", "phone")], indirect=True
 )
 
 # A tab serves many tests. Cookies tell it which one is running, and the key that it gives.
@@ -34,17 +32,25 @@ TABS_TO = """target => {
     )].filter(stop => !stop.disabled && stop.checkVisibility());
     const here = document.activeElement;
     const before = stops.filter(stop => here.compareDocumentPosition(stop) & 2).length;
-    const steps = stops.indexOf(target) - before;
-    return stops.includes(here) || steps < 0 ? steps : steps + 1;
+    const ahead = stops.indexOf(target) - before;
+    const steps = stops.includes(here) || ahead < 0 ? ahead : ahead + 1;
+    if (Math.abs(steps) <= 4 || !stops.includes(target)) return steps;
+    const last = 2 * Math.sign(steps);
+    stops[stops.indexOf(target) - last].focus();
+    return last;
 }"""
 OFF_SCREEN = """() => [...document.querySelectorAll("main :is(a, button, select, input, data)")]
     .filter(each => each.checkVisibility() && each.getBoundingClientRect().right > innerWidth)
+    .concat([...document.querySelectorAll(".segments > *")].filter(
+        each => each.scrollWidth > each.clientWidth))
     .map(each => each.outerHTML)"""
 
 
 def open_tab(browser):
     """That costs as much as a whole test does."""
-    context = browser.new_context(viewport=DESKTOP, has_touch=True, timezone_id="Asia/Seoul")
+    context = browser.new_context(
+        viewport=DESKTOP, has_touch=True, timezone_id="Asia/Seoul", reduced_motion="reduce"
+    )
     context.set_default_timeout(PATIENCE * 1000)
     context.add_init_script(f"if (location.host) {PREPARE}")
     return context.new_page()
@@ -91,7 +97,8 @@ class User:
         return self.page
 
     def tab_to(self, locator):
-        """With real key presses, so it fails for what the keyboard cannot reach."""
+        """Real key presses go the last steps, so it fails for what Tab cannot reach. Each costs a
+        frame, so a long way is skipped."""
         expect(locator).to_be_visible()
         for _ in range(30):  # again, as a time field has several stops, and a live page changes
             steps = locator.evaluate(TABS_TO)
@@ -135,7 +142,7 @@ class User:
         return self.page.evaluate("Object.fromEntries(new URLSearchParams(location.search))")
 
     def assert_fits(self):
-        """No control or figure lies past the screen's edge."""
+        """No control or figure lies past the screen's edge, and no range is clipped."""
         assert self.page.evaluate(OFF_SCREEN) == [], self.query
         assert self.page.evaluate("document.documentElement.scrollWidth <= innerWidth"), self.query
 

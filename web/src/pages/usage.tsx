@@ -130,11 +130,20 @@ interface Bill {
   rows: Row[];
 }
 
+/** Shadow calls, load tests and preempted work are charged to no tenant. */
+const PAYER: Column<Row> = {
+  ...labelColumn("tenant"),
+  cell: (row) => {
+    const name = label(row, "tenant");
+    return name ? <Name of={name} to={toTenant(name)} /> : <span class="faint">No tenant</span>;
+  },
+};
+
 function Rows({ bill: { rows, incomplete_days }, by }: { bill: Bill; by: string[] }) {
   const sum = (column: string) => rows.reduce((all, row) => all + (figure(row, column) ?? 0), 0);
   const [estimated, unpriced] = [sum("estimated_cost_usd"), sum("unpriced_attempts")];
   const columns = [
-    ...by.map((name) => labelColumn(name, name === "tenant" ? toTenant : undefined)),
+    ...by.map((name) => (name === "tenant" ? PAYER : labelColumn(name))),
     moneyColumn("Cost", "cost_usd"),
     figureColumn("Calls", "calls"),
     figureColumn("Tokens in", "input_tokens"),
