@@ -106,8 +106,11 @@ def fill(config: Path, traces: int, postgres: str | None) -> None:
         for file in data.glob("ledger.db*"):  # so that the next start fills it from the traces
             file.unlink()
         subprocess.run(command, check=True)
-    if postgres:  # far quicker than a week of commits, and what is there is not copied again
+    copied_to = config.parent / "copied-to"
+    if postgres and not (copied_to.exists() and copied_to.read_text() == postgres):
+        # Far quicker than a week of commits.
         subprocess.run([PACER, "migrate", "-c", config], check=True, stdout=subprocess.DEVNULL)
+        copied_to.write_text(postgres)
     subprocess.run([*command, *([postgres] if postgres else [])], check=True)
 
 

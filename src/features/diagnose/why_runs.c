@@ -37,8 +37,8 @@ static bool keep_run(void *context, int64_t row, const struct run_summary *run) 
     memset(m, 0, PART_COUNT * sizeof *m);
     item->id = row;
     item->labels[L_WORKFLOW] = why_sample_label(reading->sample, run->workflow);
-    item->labels[L_TENANT] = why_sample_known(reading->sample, run->tenant);
-    item->labels[L_TIER] = why_sample_known(reading->sample, run->tier);
+    item->labels[L_TENANT] = why_sample_label(reading->sample, run->tenant);
+    item->labels[L_TIER] = why_sample_label(reading->sample, run->tier);
     m[M_TOTAL] = ms_of(run, TIME_END_TO_END);
     m[PART_APP] = ms_of(run, TIME_TOOL) + ms_of(run, TIME_RETRIEVAL);
     m[PART_QUEUE] = ms_of(run, TIME_QUEUE);
@@ -55,7 +55,7 @@ static bool take(struct why_sample *sample, struct database *db, enum run_stage 
                  struct period period, size_t most) {
     struct reading reading = {sample, db, most, 0};
     size_t first = sample->runs.count;
-    runs_scan(db, stage, period, keep_run, &reading);
+    runs_scan_last(db, stage, period, most + 1, keep_run, &reading);
     for (size_t i = first; reading.stopped_us && i < sample->runs.count; i++)
         sample->runs.items[i].weight = (float)(period.to_us - period.from_us) /
                                        (float)MAX(period.to_us - reading.stopped_us, 1);

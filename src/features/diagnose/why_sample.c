@@ -59,8 +59,11 @@ struct reading {
     struct why_sample *sample;
     struct database *db;
     const struct allowance *allowance;
-    size_t read, first; /* `first` is where its calls begin in the sample */
-    int64_t stopped_us; /* at the first call that was not read, or 0 */
+    int64_t end_us; /* just after the period's last call */
+    struct period slice;
+    size_t read;
+    size_t first, first_refusal; /* where the slice's begin in the sample */
+    int64_t stopped_us;          /* at the first call that was not read, or 0 */
     size_t refusals_left;
     int64_t refusals_closed_us; /* at the first that was passed over, or 0 */
     size_t share_count;
@@ -100,17 +103,9 @@ static bool keep_refusal(struct reading *reading, const struct trace *trace) {
     return true;
 }
 
-static bool stop(struct reading *reading, const struct record *record) {
-    reading->stopped_us = request_id_unix_us(record->trace.id);
-    return false;
-}
-
 static bool read_whole(void *context, const struct record *record) {
-    struct reading *reading = context;
-    if (reading->read++ == reading->allowance->whole)
-        return stop(reading, record);
-    return record->trace.excluded_from_slo ? keep_refusal(reading, &record->trace)
-                                           : keep(reading, record);
+    return record->trace.excluded_from_slo ? keep_refusal(context, &record->trace)
+                                           : keep(context, record);
 }
 
 static struct share *share_of(struct reading *reading, uint16_t workflow) {
@@ -121,11 +116,55 @@ static struct share *share_of(struct reading *reading, uint16_t workflow) {
     return &reading->shares[reading->share_count++];
 }
 
+/* It stands for the whole slice, of which its like were kept until `end_us`, or 0 for all. */
+static void weigh(struct why_call *call, struct period slice, int64_t end_us) {
+    if (end_us)
+        call->weight = fmaxf(
+            (float)(slice.to_us - slice.from_us) / (float)MAX(end_us - slice.from_us, 1000), 1);
+}
+
+static void weigh_slice(struct reading *reading) {
+    struct why_sample *sample = reading->sample;
+    struct period slice = {reading->slice.from_us, MIN(reading->slice.to_us, reading->end_us)};
+    for (size_t i = reading->first; i < sample->calls.count; i++) {
+        struct why_call *call = &sample->calls.items[i];
+        int64_t closed_us = share_of(reading, call->labels[L_WORKFLOW])->closed_us;
+        weigh(call, slice, closed_us ? closed_us : reading->stopped_us);
+    }
+    for (size_t i = reading->first_refusal; i < sample->refusals.count; i++)
+        weigh(&sample->refusals.items[i], slice,
+              reading->refusals_closed_us ? reading->refusals_closed_us : reading->stopped_us);
+}
+
+static void begin_slice(struct reading *reading, struct period slice) {
+    struct why_sample *sample = reading->sample;
+    *reading = (struct reading){sample,
+                                reading->db,
+                                reading->allowance,
+                                reading->end_us,
+                                slice,
+                                .first = sample->calls.count,
+                                .first_refusal = sample->refusals.count,
+                                .refusals_left = reading->allowance->first};
+}
+
+static void move_to_slice(struct reading *reading, int64_t at_us) {
+    int64_t length_us = reading->slice.to_us - reading->slice.from_us;
+    int64_t from_us = at_us - (at_us - reading->slice.from_us) % length_us;
+    weigh_slice(reading);
+    begin_slice(reading, (struct period){from_us, from_us + length_us});
+}
+
 static bool read_slice(void *context, const struct record *record) {
     struct reading *reading = context;
+    int64_t at_us = request_id_unix_us(record->trace.id);
+    if (at_us >= reading->slice.to_us)
+        move_to_slice(reading, at_us);
     size_t kept = reading->sample->calls.count - reading->first;
-    if (reading->read++ == reading->allowance->read || kept == SLICE_KEPT_MAX)
-        return stop(reading, record);
+    if (reading->read++ >= reading->allowance->read || kept == SLICE_KEPT_MAX) {
+        reading->stopped_us = reading->stopped_us ? reading->stopped_us : at_us;
+        return true;
+    }
     if (record->trace.excluded_from_slo)
         return keep_refusal(reading, &record->trace);
     struct share *share =
@@ -135,31 +174,8 @@ static bool read_slice(void *context, const struct record *record) {
         return keep(reading, record);
     }
     if (!share->closed_us)
-        share->closed_us = request_id_unix_us(record->trace.id);
+        share->closed_us = at_us;
     return true;
-}
-
-/* It stands for the whole slice, of which its like were kept until `end_us`, or 0 for all. */
-static void weigh(struct why_call *call, struct period slice, int64_t end_us) {
-    if (end_us)
-        call->weight = fmaxf(
-            (float)(slice.to_us - slice.from_us) / (float)MAX(end_us - slice.from_us, 1000), 1);
-}
-
-static void take_slice(struct why_sample *sample, struct database *db, struct period slice,
-                       const struct allowance *allowance) {
-    struct reading reading = {sample, db, allowance, .first = sample->calls.count,
-                              .refusals_left = allowance->first};
-    size_t first_refusal = sample->refusals.count;
-    traces_scan(db, slice, OLDEST_FIRST, read_slice, &reading);
-    for (size_t i = reading.first; i < sample->calls.count; i++) {
-        struct why_call *call = &sample->calls.items[i];
-        int64_t closed_us = share_of(&reading, call->labels[L_WORKFLOW])->closed_us;
-        weigh(call, slice, closed_us ? closed_us : reading.stopped_us);
-    }
-    for (size_t i = first_refusal; i < sample->refusals.count; i++)
-        weigh(&sample->refusals.items[i], slice,
-              reading.refusals_closed_us ? reading.refusals_closed_us : reading.stopped_us);
 }
 
 static bool note_time(void *context, const struct record *record) {
@@ -169,25 +185,22 @@ static bool note_time(void *context, const struct record *record) {
 
 static void take_period(struct why_sample *sample, struct database *db, struct period period,
                         const struct allowance *allowance) {
-    struct reading reading = {sample, db, allowance, .first = sample->calls.count,
-                              .refusals_left = allowance->whole};
-    if (period.from_us >= period.to_us)
+    struct reading reading = {sample, db, allowance, .refusals_left = allowance->whole};
+    if (!traces_exceed(db, period, allowance->whole)) {
+        traces_scan(db, period, OLDEST_FIRST, read_whole, &reading);
         return;
-    traces_scan(db, period, OLDEST_FIRST, read_whole, &reading);
-    if (!reading.stopped_us)
-        return;
-    sample->calls.count = reading.first;
-    sample->refusals.count = 0;
-    memset(sample->blocks, 0, sizeof sample->blocks); /* these calls are read again */
+    }
     sample->thinned = true;
     int64_t first_us = period.from_us, last_us = period.from_us;
     traces_scan(db, period, OLDEST_FIRST, note_time, &first_us);
     traces_scan(db, period, NEWEST_FIRST, note_time, &last_us);
     int64_t slice_us = (last_us - first_us) / SLICES + 1;
     sample->slice_us = MAX(sample->slice_us, slice_us);
-    for (int64_t from_us = first_us; from_us <= last_us && !db->failed; from_us += slice_us)
-        take_slice(sample, db, (struct period){from_us, MIN(from_us + slice_us, last_us + 1)},
-                   allowance);
+    reading.end_us = last_us + 1;
+    begin_slice(&reading, (struct period){first_us, first_us + slice_us});
+    traces_sample(db, (struct period){first_us, reading.end_us}, slice_us, allowance->read + 1,
+                  read_slice, &reading);
+    weigh_slice(&reading);
 }
 
 struct why_sample *why_sample_take(struct database *db, struct period baseline,

@@ -302,13 +302,18 @@ static double log_likelihood(struct tally t) {
 }
 
 /* In standard errors. Scores misjudge what seldom happens, so a measure that is 0 or 1 goes by the
- * ratio of likelihoods. */
-static double strength_of(struct tally inside, struct tally all, bool is_binary) {
+ * ratio of likelihoods. It may give 0 for one that is under `least`. */
+static double strength_of(struct tally inside, struct tally all, bool is_binary, double least) {
     struct tally rest = tally_less(all, inside);
     if (!is_binary)
-        return inside.scores / sqrt(inside.calls * rest.calls / all.calls);
+        return fabs(inside.scores) / sqrt(inside.calls * rest.calls / all.calls);
+    /* The ratio's logarithm is at most Pearson's chi-squared, which needs no logarithm. */
+    double excess = inside.ones * all.known - all.ones * inside.known;
+    if (2 * all.known * excess * excess <
+        least * least * inside.known * rest.known * all.ones * (all.known - all.ones))
+        return 0;
     double ratio = log_likelihood(inside) + log_likelihood(rest) - log_likelihood(all);
-    return copysign(sqrt(fmax(2 * ratio, 0)), inside.scores);
+    return sqrt(fmax(2 * ratio, 0));
 }
 
 /* The calls of one run fare alike, and so do neighbours on an engine. So the mean of their scores
@@ -351,13 +356,13 @@ struct episode cohort_episode(const struct cohort *cohort, int measure, int sign
     }
     for (size_t from = 0; from < steps; from++) {
         for (size_t to = from + 1; to <= steps; to++) {
-            size_t first = from * count / steps, end = to * count / steps, inside = end - first;
-            if (inside < WHY_CALLS_MIN || count - inside < WHY_CALLS_MIN)
+            struct tally inside = tally_less(sums[to], sums[from]);
+            if (sign * inside.scores <= 0 || inside.calls < WHY_CALLS_MIN ||
+                (double)count - inside.calls < WHY_CALLS_MIN)
                 continue;
-            double strength =
-                sign * strength_of(tally_less(sums[to], sums[from]), sums[steps], is_binary);
+            double strength = strength_of(inside, sums[steps], is_binary, best.strength);
             if (strength > best.strength)
-                best = (struct episode){first, end, strength};
+                best = (struct episode){(size_t)sums[from].calls, (size_t)sums[to].calls, strength};
         }
     }
     best.strength /= sqrt(design_effect(cohort, best));

@@ -7,7 +7,7 @@
 /* A back end's own statement starts with this. */
 struct statement {
     struct database *db;
-    bool is_short, is_long; /* it is known to give one row at most, or may give very many */
+    bool is_short, is_long; /* it is known to give few rows, or may give very many */
 };
 
 struct backend {

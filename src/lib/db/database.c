@@ -87,8 +87,7 @@ int64_t database_number(struct database *db, const char *sql, ...) {
     va_start(arguments, sql);
     struct statement *statement = prepare(db, sql, arguments);
     va_end(arguments);
-    if (statement)
-        statement->is_short = true;
+    statement_expect_few(statement);
     int64_t number = statement_step(statement) ? statement_int(statement, 0) : NONE;
     statement_free(statement);
     return number;
@@ -121,6 +120,11 @@ void statement_bind(struct statement *statement, const struct value *values, siz
 void statement_expect_many(struct statement *statement) {
     if (statement)
         statement->is_long = true;
+}
+
+void statement_expect_few(struct statement *statement) {
+    if (statement)
+        statement->is_short = true;
 }
 
 bool statement_step(struct statement *statement) {

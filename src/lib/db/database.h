@@ -91,6 +91,8 @@ void statement_bind(struct statement *statement, const struct value *values, siz
 /* Before its first step: even inside a write transaction, its rows are not all held at once. Free
  * it before the commit. */
 void statement_expect_many(struct statement *statement);
+/* Before its first step: its rows may all be held at once, which takes one round trip. */
+void statement_expect_few(struct statement *statement);
 /* True while there is a row. Other statements may run between two rows. */
 bool statement_step(struct statement *statement);
 /* Binds, runs to the end, and returns how many rows changed. */

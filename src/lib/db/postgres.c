@@ -112,6 +112,14 @@ static void start_reading(struct database *db) {
             db, false, "%s is from an older pacer: \"pacer serve\" brings it up to date", db->name);
 }
 
+static void start_writing(struct database *db) {
+    /* Reports read sums by the megabyte, and the server's default is slow to decompress. */
+    database_run(db, "SELECT set_config(name, 'lz4', false) FROM pg_settings"
+                     " WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)");
+    if (read_version(db) < db->layout->latest)
+        migrate(db);
+}
+
 static void connect_anew(struct database *db) {
     struct session *session = session_of(db);
     int idle_s = limits[session->use].idle_s, statement_s = limits[session->use].statement_s;
@@ -122,10 +130,7 @@ static void connect_anew(struct database *db) {
                  "SET statement_timeout = '%ds'; SET idle_in_transaction_session_timeout = '%ds';"
                  "SET tcp_user_timeout = '%ds'; SET tcp_keepalives_idle = 10",
                  statement_s, idle_s, statement_s);
-    if (session->use == DATABASE_READ)
-        start_reading(db);
-    else if (read_version(db) < db->layout->latest)
-        migrate(db);
+    (session->use == DATABASE_READ ? start_reading : start_writing)(db);
     session->wait_s_max = statement_s + 1;
     if (db->failed)
         session_drop(session);

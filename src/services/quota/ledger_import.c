@@ -10,6 +10,7 @@
 #include "core/trace/wire.h"
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
+#include "lib/base/map.h"
 #include "lib/db/directory.h"
 #include "services/store/retention.h"
 #include "services/store/spool.h"
@@ -17,25 +18,83 @@
 #include "services/store/traces.h"
 
 #define WRITE_AT_BYTES (4 * MIB)
+#define SUMS_BYTES_MAX (64 * MIB)
 /* The source of the traces that nodes sent to PostgreSQL themselves. */
 enum { SOURCE_OF_NODES = -1 };
 
 static const struct layout spend_layout = {
     .file = "spend.db", .application_id = 0x70616373 /* "pacs" */, .latest = 1};
 
+/* Writing a row costs far more than reading a trace, so each is summed here first. */
+struct sum {
+    struct map_node node;
+    struct sum *next;
+    struct ledger_entry entry;
+};
+
 struct import {
     struct database *db;
     struct ledger_writer writer;
-    struct ledger_batch batch;
+    struct map by_key;
+    struct sum *sums;
+    struct arena memory; /* of the sums */
+    struct buf key;
 };
 
 static int64_t source_of(int64_t origin) {
     return SOURCE_OF_NODES - 1 - origin;
 }
 
-static void write_batch(struct import *import) {
-    ledger_write(import->db, &import->writer, &import->batch);
-    ledger_batch_clear(&import->batch);
+/* Frees all that the import holds. */
+static void write_sums(struct import *import) {
+    struct ledger_batch batch = {0};
+    for (const struct sum *sum = import->sums; sum && !import->db->failed; sum = sum->next) {
+        if (!ledger_batch_add(&batch, &sum->entry))
+            database_fail(import->db, DATABASE_NO_MEMORY);
+        if (!sum->next || ledger_batch_size(&batch) > WRITE_AT_BYTES) {
+            ledger_write(import->db, &import->writer, &batch);
+            ledger_batch_clear(&batch);
+        }
+    }
+    ledger_batch_free(&batch);
+    map_free(&import->by_key);
+    arena_free(&import->memory);
+    buf_free(&import->key);
+    import->sums = NULL;
+}
+
+/* NULL without memory. */
+static struct sum *sum_for(struct import *import, const struct ledger_entry *entry) {
+    if (!import->sums) {
+        import->memory.limit = 2 * SUMS_BYTES_MAX;
+        import->key.limit = MIB;
+    }
+    buf_clear(&import->key);
+    buf_add(&import->key, MAP_KEY(entry->day));
+    for (size_t label = 0; label < LEDGER_LABELS; label++)
+        wire_add_bytes(&import->key, label, entry->labels[label]);
+    if (import->key.failed)
+        return NULL;
+    struct sum *sum = MAP_FIND(&import->by_key, buf_span(&import->key), struct sum, node);
+    if (sum || !(sum = arena_alloc(&import->memory, sizeof *sum)))
+        return sum;
+    *sum = (struct sum){.next = import->sums, .entry.day = entry->day};
+    for (size_t label = 0; label < LEDGER_LABELS; label++)
+        sum->entry.labels[label] = arena_copy(&import->memory, entry->labels[label]);
+    struct span key = arena_copy(&import->memory, buf_span(&import->key));
+    if (import->memory.failed)
+        return NULL;
+    map_add(&import->by_key, &sum->node, key);
+    return import->sums = sum;
+}
+
+static void add_entry(struct import *import, const struct ledger_entry *entry) {
+    struct sum *sum = sum_for(import, entry);
+    if (!sum)
+        database_fail(import->db, DATABASE_NO_MEMORY);
+    for (size_t i = 0; sum && i < LEDGER_FIGURES; i++)
+        sum->entry.figures[i] =
+            MIN(sum->entry.figures[i] + MIN(entry->figures[i], INT64_MAX / 4), INT64_MAX / 4);
 }
 
 /* The attempt whose tokens the trace has. */
@@ -69,11 +128,10 @@ static bool add_trace(void *context, const struct record *record) {
         }
         if (has_tokens ? t->usage.estimated : was_billed)
             ledger_entry_mark_estimated(&entry);
-        if (!ledger_batch_add(&import->batch, &entry))
-            database_fail(import->db, DATABASE_NO_MEMORY);
+        add_entry(import, &entry);
     }
-    if (ledger_batch_size(&import->batch) > WRITE_AT_BYTES)
-        write_batch(import);
+    if (import->memory.used > SUMS_BYTES_MAX)
+        write_sums(import);
     return !import->db->failed;
 }
 
@@ -132,7 +190,7 @@ static void import_local_traces(struct import *import, const char *data_dir) {
         mark_removed_days(import->db, import->writer.source, &traces, END_OF_TIME_US);
         int64_t oldest_us = traces_oldest_us(&traces);
         traces_scan(&traces, ALL_TIME, OLDEST_FIRST, add_trace, import);
-        write_batch(import);
+        write_sums(import);
         if (traces.failed && oldest_us != NONE)
             ledger_mark_incomplete(import->db, import->writer.source, oldest_us / US_PER_DAY,
                                    clock_unix_us() / US_PER_DAY);
@@ -209,7 +267,6 @@ static bool import_directory(struct database *db, const char *data_dir, struct e
     database_run(db, "PRAGMA cache_size = -65536"); /* each batch writes all over a day's rows */
     database_begin(db);
     import_local_traces(&import, data_dir);
-    ledger_batch_free(&import.batch);
     if (!import_spend(&import, data_dir, error))
         return false;
     int64_t node_until_us = spool_changed_us(data_dir), last_day = node_until_us / US_PER_DAY;
@@ -248,7 +305,7 @@ static void import_shared_traces(struct database *db, int64_t before_us) {
     for (bool is_known = false; statement_step(rows);) {
         int64_t source = source_of_record(statement_bytes(rows, 1));
         if (source != import.writer.source) {
-            write_batch(&import);
+            write_sums(&import);
             import.writer.source = source;
             is_known = database_number(db, "SELECT 1 FROM ledger_sources WHERE id = %" PRId64,
                                        source) == 1;
@@ -257,8 +314,7 @@ static void import_shared_traces(struct database *db, int64_t before_us) {
             add_trace(&import, &record);
     }
     statement_free(rows);
-    write_batch(&import);
-    ledger_batch_free(&import.batch);
+    write_sums(&import);
     mark_removed_days(db, SOURCE_OF_NODES, db, before_us);
 }
 

@@ -6,6 +6,7 @@
 #include "core/policy/quota/quota.h"
 #include "core/trace/wire.h"
 #include "lib/base/clock.h"
+#include "lib/db/postgres.h"
 #include "services/webhook/outbox.h"
 
 #define NUMBER " INTEGER NOT NULL,"
@@ -220,7 +221,7 @@ void ledger_sum(struct database *db, const struct ledger_query *query,
     static const char *const columns[] = {"tenant",   "user_name", "key_name",
                                           "workflow", "model",     "day"};
     struct buf labels = buf_with_limit(KIB), sums = buf_with_limit(4 * KIB), conditions = sums;
-    bool is_coarse = true;
+    bool is_coarse = !database_is_shared(db);
     for (size_t i = 0; i < query->by_count; i++) {
         buf_printf(&labels, "%s%s", i ? ", " : "", columns[query->by[i]]);
         is_coarse &= query->by[i] == BY_DAY || strcmp(columns[query->by[i]], "tenant") == 0;
@@ -232,7 +233,7 @@ void ledger_sum(struct database *db, const struct ledger_query *query,
     add_conditions(&conditions, query);
     if (labels.failed || sums.failed || conditions.failed)
         database_fail(db, DATABASE_NO_MEMORY);
-    /* Summing in the key's order first leaves far fewer rows to sort. */
+    /* Summing in the key's order first leaves SQLite far fewer rows to sort. PostgreSQL hashes. */
     struct statement *rows = database_prepare(
         db,
         is_coarse ? "SELECT %1$s%2$s FROM (SELECT day, tenant%2$s FROM ledger WHERE %3$s"

@@ -3,6 +3,10 @@
 
 #include "services/runs/run_rows.h"
 
+#define RUNS_ENDED                                                                                 \
+    "SELECT id, summary FROM runs WHERE stage = ?1 AND ended_us >= ?2 AND ended_us < ?3"           \
+    " AND summary IS NOT NULL ORDER BY ended_us DESC"
+
 static void visit_rows(struct database *db, struct statement *rows, run_visitor *visit,
                        void *context) {
     struct run_summary run;
@@ -17,12 +21,18 @@ static void visit_rows(struct database *db, struct statement *rows, run_visitor 
 
 void runs_scan(struct database *db, enum run_stage stage, struct period period, run_visitor *visit,
                void *context) {
-    struct statement *rows =
-        database_query(db,
-                       "SELECT id, summary FROM runs WHERE stage = ?1 AND ended_us >= ?2"
-                       " AND ended_us < ?3 AND summary IS NOT NULL ORDER BY ended_us DESC",
-                       SQL_VALUES(SQL_INT(stage), SQL_INT(period.from_us), SQL_INT(period.to_us)));
+    struct statement *rows = database_query(
+        db, RUNS_ENDED, SQL_VALUES(SQL_INT(stage), SQL_INT(period.from_us), SQL_INT(period.to_us)));
     statement_expect_many(rows);
+    visit_rows(db, rows, visit, context);
+}
+
+void runs_scan_last(struct database *db, enum run_stage stage, struct period period, size_t most,
+                    run_visitor *visit, void *context) {
+    struct statement *rows = database_prepare(db, RUNS_ENDED " LIMIT %zu", most);
+    statement_bind(rows,
+                   SQL_VALUES(SQL_INT(stage), SQL_INT(period.from_us), SQL_INT(period.to_us)));
+    statement_expect_few(rows);
     visit_rows(db, rows, visit, context);
 }
 
@@ -74,9 +84,9 @@ void runs_scan_named(struct database *db, struct span id, struct period period, 
 
 void runs_fetch(struct database *db, int64_t row, run_visitor *visit, void *context) {
     visit_rows(db,
-               database_query(db,
-                              "SELECT id, summary FROM runs WHERE id = ?1 AND summary IS NOT NULL",
-                              SQL_VALUES(SQL_INT(row))),
+               database_query(
+                   db, "SELECT id, summary FROM runs WHERE id = ?1 AND summary IS NOT NULL LIMIT 1",
+                   SQL_VALUES(SQL_INT(row))),
                visit, context);
 }
 
@@ -94,6 +104,7 @@ void runs_load(struct database *db, int64_t row, struct run_log *log) {
     struct statement *parts =
         database_query(db, "SELECT part FROM run_parts WHERE run = ?1 ORDER BY id LIMIT ?2",
                        SQL_VALUES(SQL_INT(row), SQL_INT(2 * RUN_PARTS_MAX + 1)));
+    statement_expect_few(parts);
     while (statement_step(parts))
         if (!run_log_append(log, statement_bytes(parts, 0)))
             database_fail(db, DATABASE_BAD_ROW);

@@ -9,7 +9,7 @@
 #include "services/store/days.h"
 #include "services/store/summaries.h"
 
-enum { ROLLED_FIELDS = 4, LABELS_PER_QUERY = 64 };
+enum { ROLLED_FIELDS = 4, LABELS_PER_QUERY = 64, UNITS_HELD_AT_ONCE = 15 };
 #define LABELS_BYTES_MAX (16 * KIB)
 #define AGGREGATE_BYTES_MAX MIB
 #define ROW_BYTES "2 * length(labels) + length(tally)" /* the index holds the labels again */
@@ -238,11 +238,18 @@ void rollups_merge(struct database *db, int64_t time_us, const struct trace *lab
 
 void rollups_scan(struct database *db, enum resolution resolution, struct period period,
                   rollup_visitor *visit, void *context) {
-    struct statement *rows = database_prepare(
-        db, "SELECT start_us, overflow, labels, tally FROM rollups WHERE " IN_PERIOD, resolution,
-        period.from_us, period.to_us);
+    if (period.from_us >= period.to_us)
+        return;
+    struct statement *rows = database_query(
+        db,
+        "SELECT start_us, overflow, labels, tally FROM rollups WHERE grain = ?1"
+        " AND start_us >= ?2 AND start_us < ?3",
+        SQL_VALUES(SQL_INT(resolution), SQL_INT(period.from_us), SQL_INT(period.to_us)));
     struct record labels;
-    statement_expect_many(rows);
+    if (period.to_us - period.from_us <= UNITS_HELD_AT_ONCE * resolution_us(resolution))
+        statement_expect_few(rows);
+    else
+        statement_expect_many(rows);
     while (statement_step(rows)) {
         struct rollup rollup = {statement_int(rows, 0), statement_int(rows, 1) != 0, &labels.trace,
                                 statement_bytes(rows, 3)};
@@ -256,10 +263,14 @@ void rollups_scan(struct database *db, enum resolution resolution, struct period
 
 int64_t rollups_first_overflow_us(struct database *db, enum resolution resolution,
                                   struct period period) {
-    return database_number(db,
-                           "SELECT start_us FROM rollups WHERE " IN_PERIOD
-                           " AND overflow = 1 ORDER BY start_us LIMIT 1",
-                           resolution, period.from_us, period.to_us);
+    struct statement *row = database_query(
+        db,
+        "SELECT start_us FROM rollups WHERE grain = ?1 AND start_us >= ?2 AND start_us < ?3"
+        " AND overflow = 1 ORDER BY start_us LIMIT 1",
+        SQL_VALUES(SQL_INT(resolution), SQL_INT(period.from_us), SQL_INT(period.to_us)));
+    int64_t start_us = statement_step(row) ? statement_int(row, 0) : NONE;
+    statement_free(row);
+    return start_us;
 }
 
 int64_t rollups_oldest_us(struct database *db, enum resolution resolution) {

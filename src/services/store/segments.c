@@ -17,6 +17,7 @@ void segments_walk(struct database *db, struct period period, segment_visitor *v
                   " AND start_us < ?2 AND end_us > ?1 ORDER BY start_us DESC",
                   SQL_VALUES(SQL_INT(period.from_us), SQL_INT(period.to_us), SQL_INT(US_PER_HOUR)))
             : NULL;
+    statement_expect_few(rows);
     bool more = period.from_us < period.to_us;
     while (more && statement_step(rows)) {
         struct period segment = {statement_int(rows, 0), statement_int(rows, 1)};
@@ -37,7 +38,8 @@ static struct statement *open_part(struct database *db, struct period segment,
                                    enum segment_part part, int64_t shard) {
     struct statement *rows = database_prepare(
         db, "SELECT bytes FROM segment_parts WHERE start_us = ?1 AND part = ?2 AND %s",
-        shard == NONE ? "shard > ?3" : "shard = ?3 LIMIT 1");
+        shard == NONE ? "shard > ?3" : "shard = ?3");
+    statement_expect_few(rows);
     statement_bind(rows, SQL_VALUES(SQL_INT(segment.from_us), SQL_INT(part), SQL_INT(shard)));
     return rows;
 }
@@ -129,6 +131,7 @@ void segments_search(struct database *db, struct period segment, struct segment_
                        SQL_VALUES(SQL_INT(request_id_floor(segment.from_us)),
                                   SQL_INT(request_id_floor(segment.to_us)),
                                   SQL_INT(search->tenant.at != NULL), SQL_BLOB(search->tenant)));
+    statement_expect_few(rows);
     while (statement_step(rows))
         add_call(db, search, (struct listed_call){statement_int(rows, 0), INT64_MAX});
     statement_free(rows);

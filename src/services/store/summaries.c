@@ -228,9 +228,13 @@ void summaries_scan_corrections(const struct summary_scan *scan, struct period p
     if (!summaries_exist(scan->db) || period.from_us >= period.to_us)
         return;
     struct statement *rows =
-        database_prepare(scan->db, "SELECT id, labels, tally FROM corrections WHERE " IDS_IN " %s",
-                         IDS_OF(period), scan->tenant.at ? "AND tenant = ?1" : "");
-    statement_bind(rows, &SQL_BLOB(scan->tenant), scan->tenant.at != NULL);
+        database_query(scan->db,
+                       "SELECT id, labels, tally FROM corrections WHERE id >= ?1 AND id < ?2"
+                       " AND (?3 = 0 OR tenant = ?4)",
+                       SQL_VALUES(SQL_INT(request_id_floor(period.from_us)),
+                                  SQL_INT(request_id_floor(period.to_us)),
+                                  SQL_INT(scan->tenant.at != NULL), SQL_BLOB(scan->tenant)));
+    statement_expect_few(rows);
     while (statement_step(rows)) {
         int64_t id = statement_int(rows, 0);
         if (!count || !bsearch(&id, skipped, count, sizeof id, by_value))

@@ -97,20 +97,49 @@ struct condition traces_holding(const struct database *db, const char *column) {
 
 struct scan {
     struct period period;
-    const char *direction;
+    enum scan_order order;
     struct span holding; /* bytes that a record must have in it, or empty */
+    int64_t slice_us, most, count;
     trace_visitor *visit;
     void *context;
 };
 
-/* False when the scan should end. */
-static bool scan_table(struct database *db, const char *table, const struct scan *scan) {
+/* `period` is the table's part of the scan's. False when the scan should end. */
+typedef bool table_reader(struct database *db, const char *table, struct period period,
+                          struct scan *scan);
+
+static const char *direction_of(const struct scan *scan) {
+    return scan->order == OLDEST_FIRST ? "ASC" : "DESC";
+}
+
+static void read_tables(struct database *db, table_reader *read, struct scan *scan) {
+    struct period period = scan->period;
+    if (period.from_us >= period.to_us)
+        return;
+    if (database_is_shared(db)) {
+        read(db, "traces", period, scan);
+        return;
+    }
+    struct statement *days = database_prepare(
+        db, "SELECT day FROM days WHERE day BETWEEN %" PRId64 " AND %" PRId64 " ORDER BY day %s",
+        period.from_us / US_PER_DAY, period.to_us / US_PER_DAY, direction_of(scan));
+    for (bool more = true; more && statement_step(days);) {
+        int64_t day = statement_int(days, 0);
+        struct period part = {MAX(period.from_us, day * US_PER_DAY),
+                              MIN(period.to_us, (day + 1) * US_PER_DAY)};
+        more = read(db, days_table(db, RESOLUTION_TRACE, day).text, part, scan);
+    }
+    statement_free(days);
+}
+
+static bool read_all(struct database *db, const char *table, struct period period,
+                     struct scan *scan) {
     struct statement *rows = database_prepare(
         db,
         "SELECT id, record FROM %s WHERE id >= %" PRId64 " AND id < %" PRId64
         " AND %s ORDER BY id %s",
-        table, request_id_floor(scan->period.from_us), request_id_floor(scan->period.to_us),
-        scan->holding.len ? traces_holding(db, "record").text : "TRUE", scan->direction);
+        table, request_id_floor(period.from_us), request_id_floor(period.to_us),
+        scan->holding.len ? traces_holding(db, "record").text : "TRUE", direction_of(scan));
     statement_bind(rows, &SQL_BLOB(scan->holding), scan->holding.len > 0);
     statement_expect_many(rows);
     bool more = visit_rows(db, rows, scan->visit, scan->context);
@@ -118,32 +147,65 @@ static bool scan_table(struct database *db, const char *table, const struct scan
     return more;
 }
 
-static void scan_days(struct database *db, const struct scan *scan) {
-    if (scan->period.from_us >= scan->period.to_us)
-        return;
-    if (database_is_shared(db)) {
-        scan_table(db, "traces", scan);
-        return;
-    }
-    struct statement *days = database_prepare(
-        db, "SELECT day FROM days WHERE day BETWEEN %" PRId64 " AND %" PRId64 " ORDER BY day %s",
-        scan->period.from_us / US_PER_DAY, scan->period.to_us / US_PER_DAY, scan->direction);
-    for (bool more = true; more && statement_step(days);)
-        more = scan_table(db, days_table(db, RESOLUTION_TRACE, statement_int(days, 0)).text, scan);
-    statement_free(days);
-}
-
 void traces_scan(struct database *db, struct period period, enum scan_order order,
                  trace_visitor *visit, void *context) {
-    const char *direction = order == OLDEST_FIRST ? "ASC" : "DESC";
-    scan_days(db, &(struct scan){period, direction, SPAN_NONE, visit, context});
+    read_tables(db, read_all, &(struct scan){period, order, .visit = visit, .context = context});
 }
 
 void traces_scan_tenant(struct database *db, struct period period, struct span tenant,
                         trace_visitor *visit, void *context) {
     struct buf label = traces_tenant_label(db, tenant);
-    scan_days(db, &(struct scan){period, "ASC", buf_span(&label), visit, context});
+    read_tables(
+        db, read_all,
+        &(struct scan){period, OLDEST_FIRST, buf_span(&label), .visit = visit, .context = context});
     buf_free(&label);
+}
+
+static bool count_some(struct database *db, const char *table, struct period period,
+                       struct scan *scan) {
+    scan->count += database_number(db,
+                                   "SELECT count(*) FROM (SELECT 1 FROM %s WHERE id >= %" PRId64
+                                   " AND id < %" PRId64 " ORDER BY id LIMIT %" PRId64 ") AS found",
+                                   table, request_id_floor(period.from_us),
+                                   request_id_floor(period.to_us), scan->most + 1 - scan->count);
+    return scan->count <= scan->most;
+}
+
+bool traces_exceed(struct database *db, struct period period, size_t count) {
+    struct scan scan = {period, .most = (int64_t)count};
+    read_tables(db, count_some, &scan);
+    return scan.count > scan.most;
+}
+
+/* PostgreSQL takes all the slices in one query, and SQLite one at a time. */
+static bool read_slices(struct database *db, const char *table, struct period period,
+                        struct scan *scan) {
+    bool is_shared = database_is_shared(db), more = true;
+    struct statement *rows = database_prepare(
+        db,
+        is_shared ? "SELECT t.id, t.record FROM generate_series(?1, ?2 - 1, ?3) AS s (first),"
+                    " LATERAL (SELECT id, record FROM %s WHERE id >= s.first"
+                    " AND id < least(s.first + ?3, ?2) ORDER BY id LIMIT %" PRId64 ") AS t"
+                  : "SELECT id, record FROM %s WHERE id >= ?1 AND id < min(?1 + ?3, ?2)"
+                    " ORDER BY id LIMIT %" PRId64,
+        table, scan->most);
+    statement_expect_many(rows);
+    for (int64_t at_us = period.from_us - (period.from_us - scan->period.from_us) % scan->slice_us;
+         more && at_us < period.to_us; at_us = is_shared ? period.to_us : at_us + scan->slice_us) {
+        statement_bind(rows, SQL_VALUES(SQL_INT(request_id_floor(at_us)),
+                                        SQL_INT(request_id_floor(period.to_us)),
+                                        SQL_INT(request_id_floor(scan->slice_us))));
+        more = visit_rows(db, rows, scan->visit, scan->context);
+    }
+    statement_free(rows);
+    return more;
+}
+
+void traces_sample(struct database *db, struct period period, int64_t slice_us, size_t most,
+                   trace_visitor *visit, void *context) {
+    read_tables(db, read_slices,
+                &(struct scan){period, .slice_us = slice_us, .most = (int64_t)most, .visit = visit,
+                               .context = context});
 }
 
 /* One round trip for many. False when the scan should end. */
@@ -159,6 +221,7 @@ static bool fetch_shared(struct database *db, const int64_t *ids, size_t count,
         "SELECT t.id, t.record FROM unnest(CAST(?1 AS INTEGER[])) WITH ORDINALITY AS n (id, at),"
         " LATERAL (SELECT id, record FROM traces WHERE id = n.id LIMIT 1) AS t ORDER BY n.at",
         SQL_VALUES(SQL_TEXT(buf_span(&list))));
+    statement_expect_few(rows);
     bool more = visit_rows(db, rows, visit, context);
     statement_free(rows);
     buf_free(&list);

@@ -23,6 +23,11 @@ void traces_scan(struct database *db, struct period period, enum scan_order orde
  * given. */
 void traces_scan_tenant(struct database *db, struct period period, struct span tenant,
                         trace_visitor *visit, void *context);
+/* Whether more than that many calls arrived in `period`. */
+bool traces_exceed(struct database *db, struct period period, size_t count);
+/* Cuts the period into slices, and visits at least the first `most` calls of each, in order. */
+void traces_sample(struct database *db, struct period period, int64_t slice_us, size_t most,
+                   trace_visitor *visit, void *context);
 /* Visits each of these that exists, in the order given. */
 void traces_fetch(struct database *db, const int64_t *ids, size_t count, trace_visitor *visit,
                   void *context);

@@ -309,6 +309,94 @@ static void test_an_upgrade_adds_the_index_where_there_is_room(void **state) {
     check_all(0, US_PER_DAY);
 }
 
+/* Gives whether the reader found damage. */
+static bool read_damaged(void) {
+    static const char *const reports[][2] = {
+        {"tenant,tier", ""}, {"upstream,status,cache", ""}, {"status", "tenant=t1"}};
+    static const char *const searches[] = {"status=error", "client_request_id=t7"};
+    struct database db = open_reader();
+    for (size_t i = 0; i < COUNT(reports); i++) {
+        struct report_query query = {.period = ALL_TIME, .filters = filters_of(reports[i][1])};
+        struct error error;
+        struct report report;
+        struct buf text = buf_with_limit(MIB);
+        assert_true(report_parse_labels(&query, span_of(reports[i][0]), &error));
+        report_build(&report, &db, &query);
+        report_add_json(&text, &report);
+        report_free(&report);
+        buf_free(&text);
+    }
+    for (size_t i = 0; i < COUNT(searches); i++) {
+        struct found found =
+            search_traces(&db, &(struct search){ALL_TIME, .status = NONE, .slowest = true,
+                                                .limit = 9, .filters = filters_of(searches[i])});
+        found_free(&found);
+    }
+    assert_true(db.failed == db.damaged);
+    database_close(&db);
+    return db.damaged;
+}
+
+/* Cutting it short must be noticed. Another byte may give other figures, but no crash. */
+static void damage(struct database *db, const char *table, const char *column, const char *where) {
+    struct statement *row = database_prepare(
+        db, "SELECT %s FROM %s WHERE %s ORDER BY length(%s) DESC", column, table, where, column);
+    struct buf stored = buf_with_limit(MIB);
+    assert_true(statement_step(row));
+    buf_add(&stored, statement_bytes(row, 0));
+    statement_free(row);
+    struct statement *update =
+        database_prepare(db, "UPDATE %s SET %s = ?1 WHERE %s", table, column, where);
+    statement_change(update, SQL_VALUES(SQL_BLOB(span_head(buf_span(&stored), stored.len - 1))));
+    assert_true(read_damaged());
+    struct random dice = {1};
+    for (int i = 0; i < (SHARED_URL ? 1 : 12); i++) {
+        char *byte = stored.data + random_below(&dice, MIN(stored.len, (size_t)64)), was = *byte;
+        *byte = (char)random_next(&dice);
+        statement_change(update, SQL_VALUES(SQL_BLOB(buf_span(&stored))));
+        read_damaged();
+        *byte = was;
+    }
+    statement_free(update);
+    buf_free(&stored);
+}
+
+static void test_damaged_summaries_are_an_error(void **state) {
+    (void)state;
+    store_varied(140, 0, US_PER_S);
+    struct database db = open_writer();
+    for (int part = 0; part <= SEGMENT_PART_COUNT; part++) {
+        char where[16];
+        snprintf(where, sizeof where, "part = %d", part);
+        database_begin(&db);
+        summaries_outdate(&db, start_us);
+        assert_true(database_commit(&db));
+        finish_summaries();
+        assert_false(read_damaged());
+        if (part < SEGMENT_PART_COUNT)
+            damage(&db, "segment_parts", "bytes", where);
+        else
+            damage(&db, "tenant_days", "tallies", "TRUE");
+    }
+    assert_false(db.failed);
+    database_close(&db);
+}
+
+static void test_a_sample_has_the_first_calls_of_each_slice(void **state) {
+    (void)state;
+    store_spread(120, 1, US_PER_DAY - US_PER_HOUR, US_PER_MINUTE);
+    struct database db = open_reader();
+    struct period period = {start_us + US_PER_DAY - 50 * US_PER_MINUTE,
+                            start_us + US_PER_DAY + 42 * US_PER_MINUTE};
+    struct visits visits = {0};
+    assert_true(traces_exceed(&db, period, 91));
+    assert_false(traces_exceed(&db, period, 92));
+    traces_sample(&db, period, 10 * US_PER_MINUTE, 3, count_trace, &visits);
+    assert_int_equal(visits.traces, 9 * 3 + 2);
+    assert_false(db.failed);
+    database_close(&db);
+}
+
 /* Gives the step, having checked that the points add up to `calls`. */
 static int64_t series_step_s(int64_t from_us, int64_t to_us, int64_t calls) {
     struct database db = open_reader();
@@ -382,6 +470,8 @@ int main(void) {
         scratch_test(test_too_many_tenants_are_left_to_the_traces),
         scratch_test(test_the_sums_by_tenant_outlive_their_traces),
         scratch_test(test_an_upgrade_adds_the_index_where_there_is_room),
+        scratch_test(test_damaged_summaries_are_an_error),
+        scratch_test(test_a_sample_has_the_first_calls_of_each_slice),
         scratch_test(test_a_series_takes_the_step_that_its_data_allows),
         scratch_test(test_a_search_that_gives_up_can_be_resumed),
     };
