@@ -183,6 +183,7 @@ def test_a_blocked_tenant_gets_a_plan_and_a_bill(user, office):
     user.press(button(user.settled(), "Change plan"))
     user.fill(dialog.get_by_label("USD a day", exact=True), "5")
     page.keyboard.press("Enter")
+    expect(dialog.get_by_role("alert")).to_be_in_viewport(ratio=0.9)
     user.fill(dialog.get_by_label("A key with manage"), MANAGER)
     check(user, "plan")
     confirm(user, "Save the plan", "on the tier pro, with $5.00 a day")

@@ -108,6 +108,10 @@ export function Dialog(
     dialog.current?.open ? setProblem(message) : tell(message, "bad"),
   );
   useLayoutEffect(() => dialog.current?.showModal(), []);
+  // A problem comes last, which in a long form on a phone is out of view.
+  useLayoutEffect(() => {
+    if (problem) dialog.current?.scrollTo(0, dialog.current.scrollHeight);
+  }, [problem]);
   const submit = async (event: SubmitEvent) => {
     event.preventDefault();
     const action = (event.submitter as HTMLButtonElement | null)?.value;
