@@ -16,7 +16,7 @@ from .trials import GROUPS, KNOWN, Answer, ask, plan, record_all, recorded
 from .verdict import HELPS, WORSE
 
 # Seeds below 100 are for working on `pacer why`. This one is for judging it.
-SEED = 95617
+SEED = 106721
 MODES = ["baseline", "change", "throughout"]
 NAMED_TARGET, QUIET_TARGET, EASED_TARGET = 0.9, 0.95, 0.9
 

@@ -75,8 +75,8 @@ enum { WHY_OTHER_MODELS_MAX = 2, WHY_OTHER_WORKFLOWS_MAX = 4, WHY_OUTPUT_CAPS = 
 
 /* What the values of changes are taken from. What is not known is NAN. */
 struct why_facts {
-    double start_p50_ms, start_p90_ms; /* the usual wait for a model to begin */
-    double input_cap;                  /* that nearly all usual calls are within */
+    double start_p90_ms; /* the usual wait for a model to begin */
+    double input_cap;    /* that nearly all usual calls are within */
     /* Likewise, and three in four of the period's answers too. The looser one comes first. */
     struct why_cap {
         double tokens;

@@ -187,10 +187,12 @@ static bool add_backup(const struct why_case *c, int step, struct why_change *ch
     return set_workflow(c, change, hedges ? SAY("%s, backup_after_ms: %.0f", keys, ms) : keys);
 }
 
+/* At the usual p90. Any sooner, and it would repeat many calls once the delay eases, at a cost that
+ * no replay of the incident shows. */
 static bool hedge(const struct why_case *c, int step, struct why_change *change) {
-    double usual_ms = step ? FACTS->start_p50_ms : FACTS->start_p90_ms;
+    double usual_ms = FACTS->start_p90_ms;
     bool has_backup = c->budget->model_count > 1 || (c->upstream && c->upstream->replica_count > 1);
-    if (step == 2 || !has_backup || !(usual_ms > 0))
+    if (step || !has_backup || !(usual_ms > 0))
         return false;
     change->what = SAY("Hedge a call that has not begun after %s.", MS(round_setting(usual_ms)));
     if (c->budget->model_count > 1)

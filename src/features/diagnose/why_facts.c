@@ -99,8 +99,7 @@ static int64_t find_lead(const struct study *study) {
 
 struct why_facts why_gather_facts(const struct study *study) {
     const struct cohort *cohort = &study->cohort;
-    struct why_facts facts = {.start_p50_ms = usual_start(study, 0.5),
-                              .start_p90_ms = usual_start(study, 0.9),
+    struct why_facts facts = {.start_p90_ms = usual_start(study, 0.9),
                               .input_cap = 1.1 * usual(study, M_INPUT, 0.99),
                               .pause_ms = study->sides[SUSPECT].part_ms[PART_STALL] /
                                           cohort_mean(cohort, M_STALLED, SUSPECT),
