@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "core/trace/request_id.h"
+#include "features/reports/deferred.h"
 #include "lib/base/clock.h"
 #include "services/runs/run_rows.h"
 #include "services/store/retention.h"
@@ -20,7 +21,8 @@ struct building {
     const struct field *fields[REPORT_LABELS_MAX];
     size_t field_count;
     bool by_hour, needs_names;
-    struct period removed[RESOLUTION_COUNT];
+    const struct period *removed; /* for each resolution */
+    struct deferred deferred;
     struct buf key;
     int64_t last_quarter; /* and its hour, since localtime is slow */
     int last_hour;
@@ -77,11 +79,16 @@ static bool add_run(void *context, int64_t row, const struct run_summary *run) {
     return true;
 }
 
+static void add_runs(struct building *b, enum run_stage stage, struct period period) {
+    runs_scan_tenant(b->db, stage, period, filters_value(&b->report->query.filters, "tenant"),
+                     add_run, b);
+}
+
 static void add_rollup(void *context, const struct rollup *rollup) {
     struct building *b = context;
     struct aggregate *aggregate = aggregate_for(b, rollup->labels, rollup->start_us);
     b->report->has_other_in_rollups |= rollup->overflow && b->needs_names;
-    if (aggregate && !aggregate_merge_encoded(aggregate, rollup->aggregate))
+    if (aggregate && !deferred_merge(&b->deferred, aggregate, rollup->aggregate))
         database_fail(b->db, DATABASE_BAD_ROW);
 }
 
@@ -130,7 +137,7 @@ static void add_traces(struct building *b, struct period period) {
     }
     b->report->missing_us += period_overlap_us(period, b->removed[RESOLUTION_TRACE]);
     if (b->report->query.view == VIEW_FEATURE)
-        runs_scan(b->db, RUN_STAGE_SETTLED, period, add_run, b);
+        add_runs(b, RUN_STAGE_SETTLED, period);
     else
         traces_scan(b->db, period, OLDEST_FIRST, add_trace, b);
 }
@@ -190,57 +197,45 @@ static enum resolution plan(struct building *b) {
         b->needs_names |= label->type == FIELD_TEXT;
         report->needs_traces |= label->use != FIELD_ROLLED;
     }
-    for (enum resolution resolution = 0; resolution < RESOLUTION_COUNT; resolution++)
-        b->removed[resolution] = retention_removed(b->db, resolution);
     report->traces_from_us = b->removed[RESOLUTION_TRACE].to_us;
     if (report->needs_traces)
         return RESOLUTION_TRACE;
     return b->by_hour && !zone_has_whole_hours() ? RESOLUTION_MINUTE : RESOLUTION_HOUR;
 }
 
-static void start(struct report *report, const struct report_query *query, column_set read,
-                  size_t groups) {
-    *report = (struct report){.query = *query,
-                              .groups = groups_with_limit(groups),
-                              .rest.skipped = columns_skip(query->view, read)};
+struct report_source report_source_of(struct database *db) {
+    struct report_source source = {db, .resting_from_us = runs_first_end_us(db, RUN_STAGE_RESTING)};
+    for (enum resolution resolution = 0; resolution < RESOLUTION_COUNT; resolution++)
+        source.removed[resolution] = retention_removed(db, resolution);
+    return source;
 }
 
-static void fill(struct report *report, struct database *db) {
-    struct building b = {
-        .report = report, .db = db, .key = buf_with_limit(KEY_BYTES_MAX), .last_quarter = NONE};
-    add_period(&b, plan(&b), report->query.period);
-    if (report->query.view == VIEW_FEATURE)
-        runs_scan(db, RUN_STAGE_RESTING, report->query.period, add_run, &b);
+void report_build_from(struct report *report, const struct report_source *source,
+                       const struct report_query *query) {
+    const struct column *order = query->order.column;
+    column_set read = query->columns | (order && query->columns ? column_bit(order) : 0);
+    *report =
+        (struct report){.query = *query,
+                        .groups = groups_with_limit(order ? REPORT_RANKED_MAX : REPORT_ROWS_MAX),
+                        .rest.skipped = columns_skip(query->view, read)};
+    struct building b = {.report = report,
+                         .db = source->db,
+                         .removed = source->removed,
+                         .deferred = deferred_start(query, report->rest.skipped),
+                         .key = buf_with_limit(KEY_BYTES_MAX),
+                         .last_quarter = NONE};
+    add_period(&b, plan(&b), query->period);
+    if (query->view == VIEW_FEATURE && source->resting_from_us != NONE &&
+        source->resting_from_us < query->period.to_us)
+        add_runs(&b, RUN_STAGE_RESTING, query->period);
     buf_free(&b.key);
-    report_list_rows(report, db, b.by_hour);
-}
-
-/* Ranking first costs less than keeping the spreads of thousands of groups that are then cut. */
-static void build_top(struct report *report, struct database *db, const struct report_query *query,
-                      column_set read) {
-    struct report ranking;
-    start(&ranking, query, column_bit(query->order.column), REPORT_RANKED_MAX);
-    fill(&ranking, db);
-    start(report, query, read, query->limit);
-    for (size_t i = 0; i < MIN(ranking.group_count, query->limit); i++)
-        groups_get(&report->groups,
-                   CONTAINER_OF(ranking.rows[i].aggregate, struct group, aggregate)->key);
-    size_t group_count = ranking.group_count;
-    report_free(&ranking);
-    fill(report, db);
-    report->group_count = group_count;
+    report_list_rows(report, b.db, b.by_hour);
+    deferred_finish(&b.deferred, report, b.db);
 }
 
 void report_build(struct report *report, struct database *db, const struct report_query *query) {
-    const struct column *order = query->order.column;
-    column_set read = query->columns | (order && query->columns ? column_bit(order) : 0);
-    if (order && query->limit &&
-        columns_skip(query->view, read) != columns_skip(query->view, column_bit(order))) {
-        build_top(report, db, query, read);
-        return;
-    }
-    start(report, query, read, order ? REPORT_RANKED_MAX : REPORT_ROWS_MAX);
-    fill(report, db);
+    struct report_source source = report_source_of(db);
+    report_build_from(report, &source, query);
 }
 
 void report_free(struct report *report) {

@@ -74,6 +74,17 @@ struct report {
 
 /* A failure is left in the database. Free the report either way. */
 void report_build(struct report *report, struct database *db, const struct report_query *query);
+
+/* What every report asks first, so that many reports of one snapshot need to ask only once. */
+struct report_source {
+    struct database *db;
+    struct period removed[RESOLUTION_COUNT];
+    int64_t resting_from_us; /* when the first run that the rollups lack ended, or NONE */
+};
+struct report_source report_source_of(struct database *db);
+void report_build_from(struct report *report, const struct report_source *source,
+                       const struct report_query *query);
+
 void report_free(struct report *report);
 /* report_rows.c: the second half of report_build, which turns its groups into rows. */
 void report_list_rows(struct report *report, struct database *db, bool by_hour);

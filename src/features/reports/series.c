@@ -105,15 +105,15 @@ static void add_rows(struct buf *out, const struct series_query *query, const st
     buf_add_char(out, ']');
 }
 
-static void add_point(struct buf *out, struct database *db, const struct series_query *query,
-                      struct period step, int64_t data_to_us) {
+static void add_point(struct buf *out, const struct report_source *source,
+                      const struct series_query *query, struct period step, int64_t data_to_us) {
     /* The step in progress is read to its end, which the rollups can answer. */
     struct report_query part = query->report;
     part.period.from_us = MAX(part.period.from_us, step.from_us);
     part.period.to_us = MIN(part.period.to_us, step.to_us);
     double seconds = (double)(MIN(part.period.to_us, data_to_us) - part.period.from_us) / 1e6;
     struct report report;
-    report_build(&report, db, &part);
+    report_build_from(&report, source, &part);
     char time[CLOCK_TEXT_SIZE];
     clock_format(step.from_us, time);
     buf_printf(out, "{\"time\":\"%s\",\"partial\":%s,\"total\":{", time,
@@ -138,11 +138,12 @@ bool series_add_json(struct buf *out, struct database *db, const struct series_q
                     SERIES_POINTS_MAX);
     buf_printf(out, "{\"metrics_version\":%d,\"step_s\":%" PRId64 ",\"points\":[", METRICS_VERSION,
                step_us / US_PER_S);
+    struct report_source source = report_source_of(db);
     for (int64_t at_us = first_us;
          MAX(at_us, period.from_us) < period.to_us && !db->failed && !out->failed;
          at_us += step_us) {
         buf_add_text(out, at_us == first_us ? "\n" : ",\n");
-        add_point(out, db, query, (struct period){at_us, at_us + step_us}, period.to_us);
+        add_point(out, &source, query, (struct period){at_us, at_us + step_us}, period.to_us);
     }
     buf_add_text(out, "]}\n");
     return true;

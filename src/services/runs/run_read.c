@@ -3,9 +3,9 @@
 
 #include "services/runs/run_rows.h"
 
-#define RUNS_ENDED                                                                                 \
+#define RUNS_ENDED(more)                                                                           \
     "SELECT id, summary FROM runs WHERE stage = ?1 AND ended_us >= ?2 AND ended_us < ?3"           \
-    " AND summary IS NOT NULL ORDER BY ended_us DESC"
+    " AND summary IS NOT NULL " more " ORDER BY ended_us DESC"
 
 static void visit_rows(struct database *db, struct statement *rows, run_visitor *visit,
                        void *context) {
@@ -19,17 +19,29 @@ static void visit_rows(struct database *db, struct statement *rows, run_visitor 
     statement_free(rows);
 }
 
-void runs_scan(struct database *db, enum run_stage stage, struct period period, run_visitor *visit,
-               void *context) {
-    struct statement *rows = database_query(
-        db, RUNS_ENDED, SQL_VALUES(SQL_INT(stage), SQL_INT(period.from_us), SQL_INT(period.to_us)));
+void runs_scan_tenant(struct database *db, enum run_stage stage, struct period period,
+                      struct span tenant, run_visitor *visit, void *context) {
+    const struct value values[] = {SQL_INT(stage), SQL_INT(period.from_us), SQL_INT(period.to_us),
+                                   SQL_TEXT(tenant)};
+    struct statement *rows =
+        database_prepare(db, RUNS_ENDED("%s"), tenant.at ? "AND tenant = ?4" : "");
+    statement_bind(rows, values, tenant.at ? 4 : 3);
     statement_expect_many(rows);
     visit_rows(db, rows, visit, context);
 }
 
+void runs_scan(struct database *db, enum run_stage stage, struct period period, run_visitor *visit,
+               void *context) {
+    runs_scan_tenant(db, stage, period, SPAN_NONE, visit, context);
+}
+
+int64_t runs_first_end_us(struct database *db, enum run_stage stage) {
+    return database_number(db, "SELECT min(ended_us) FROM runs WHERE stage = %d", stage);
+}
+
 void runs_scan_last(struct database *db, enum run_stage stage, struct period period, size_t most,
                     run_visitor *visit, void *context) {
-    struct statement *rows = database_prepare(db, RUNS_ENDED " LIMIT %zu", most);
+    struct statement *rows = database_prepare(db, RUNS_ENDED("") " LIMIT %zu", most);
     statement_bind(rows,
                    SQL_VALUES(SQL_INT(stage), SQL_INT(period.from_us), SQL_INT(period.to_us)));
     statement_expect_few(rows);

@@ -38,9 +38,14 @@ typedef bool run_visitor(void *context, int64_t row, const struct run_summary *r
 /* Visits the runs of a stage that ended in `period`, newest first. */
 void runs_scan(struct database *db, enum run_stage stage, struct period period, run_visitor *visit,
                void *context);
+/* The same for one tenant's, or for all if it is absent. */
+void runs_scan_tenant(struct database *db, enum run_stage stage, struct period period,
+                      struct span tenant, run_visitor *visit, void *context);
 /* The same for at most that many, which are all held at once. */
 void runs_scan_last(struct database *db, enum run_stage stage, struct period period, size_t most,
                     run_visitor *visit, void *context);
+/* The earliest end among the runs of a stage, or NONE. */
+int64_t runs_first_end_us(struct database *db, enum run_stage stage);
 /* Visits the latest runs of that id, newest first. `tenant` is absent for any. */
 void runs_find(struct database *db, struct span tenant, struct span id, run_visitor *visit,
                void *context);

@@ -20,6 +20,7 @@ WORKFLOWS = {
     "judged": {"error_budget": "10%"},
     "judged_calls": {"error_budget": "10%"},
     "reused": {},
+    "tenants": {},
 }
 
 
@@ -211,6 +212,19 @@ def test_verdicts_on_runs_count_once_in_both_views_after_a_restart(serve):
     assert {name: from_runs[name] for name in wanted} == wanted
     bad.judge(True)
     row_once(gateway, "feature", "judged", runs=2, judged=2, accuracy=1, burn_rate=0)
+
+
+def test_a_report_on_one_tenant_has_only_its_runs(gateway):
+    for tenant in ("t1", "t1", "t10"):
+        run = Run(gateway, "tenants", tenant=tenant)
+        run.call()
+        run.finish()
+    row_once(gateway, "feature", "tenants", finished=3)
+    for tenant, count in (("t1", 2), ("t10", 1), ("t", 0)):
+        query = f"view=feature&tenant={tenant}&columns=runs"
+        assert gateway.request("GET", f"/pacer/report?{query}").json["total"]["runs"] == count
+        points = gateway.request("GET", f"/pacer/series?{query}").json["points"]
+        assert sum(point["total"]["runs"] for point in points) == count
 
 
 def test_no_tenant_reads_or_affects_the_run_of_another(serve):

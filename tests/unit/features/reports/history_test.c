@@ -76,9 +76,11 @@ static void use_only_traces(struct database *db, struct filters *filters) {
 }
 
 static void check_report(struct database *db, struct period period, const char *by,
-                         const char *filters) {
-    struct report_query query = {.period = period, .filters = filters_of(filters)};
+                         const char *filters, const char *order) {
+    struct report_query query = {
+        .period = period, .filters = filters_of(filters), .limit = order ? 2 : 0};
     struct error error;
+    assert_true(!order || report_parse_figure(VIEW_MODEL, span_of(order), &query.order, &error));
     assert_true(report_parse_labels(&query, span_of(by), &error));
     struct buf texts[2];
     for (size_t i = 0; i < COUNT(texts); i++) {
@@ -111,7 +113,9 @@ static void check_search(struct database *db, struct search search) {
 
 /* Each answer must be the one that single traces give. */
 static void check_all(int64_t from_us, int64_t to_us) {
-    static const char *const reports[][2] = {{"tenant,tier", ""},
+    static const char *const reports[][3] = {{"tenant,tier", ""},
+                                             {"tenant,tier", "", "calls"},
+                                             {"tenant", "", "total_ms.p95"},
                                              {"tier", "tenant=t1"},
                                              {"upstream,status", "within_budget=false"},
                                              {"workflow", "tenant=t1&upstream=near"},
@@ -123,7 +127,7 @@ static void check_all(int64_t from_us, int64_t to_us) {
     struct period period = {start_us + from_us, start_us + to_us};
     struct database db = open_reader();
     for (size_t i = 0; i < COUNT(reports); i++)
-        check_report(&db, period, reports[i][0], reports[i][1]);
+        check_report(&db, period, reports[i][0], reports[i][1], reports[i][2]);
     for (size_t i = 0; i < 2 * COUNT(searches); i++)
         check_search(&db, (struct search){period, .status = NONE, .slowest = i % 2, .limit = 40,
                                           .filters = filters_of(searches[i / 2])});
@@ -204,8 +208,8 @@ static void test_late_calls_and_verdicts_are_counted_at_once(void **state) {
     assert_int_equal(visits_of(true, NULL, 0, US_PER_DAY).traces, 0);
     struct database db = open_reader();
     struct period day = {start_us, start_us + US_PER_DAY};
-    check_report(&db, day, "tenant,tier", "");
-    check_report(&db, day, "upstream", "");
+    check_report(&db, day, "tenant,tier", "", NULL);
+    check_report(&db, day, "upstream", "", NULL);
     database_close(&db);
 }
 
@@ -229,8 +233,8 @@ static void test_an_hour_of_many_names_takes_several_steps(void **state) {
     struct period hour = {start_us, start_us + US_PER_HOUR};
     database_close(&db);
     db = open_reader();
-    check_report(&db, hour, "tenant,tier", "");
-    check_report(&db, hour, "upstream", "tenant=t1");
+    check_report(&db, hour, "tenant,tier", "", NULL);
+    check_report(&db, hour, "upstream", "tenant=t1", NULL);
     database_close(&db);
 }
 
