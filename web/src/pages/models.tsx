@@ -99,10 +99,10 @@ function Amounts({ series }: { series: Loaded<Series> }) {
   );
 }
 
-function Gaps() {
+function Gaps({ distribution }: { distribution: Loaded<Distribution> }) {
   return (
     <Card title="Gaps between chunks" note="ICL">
-      <Await for={useData<Distribution>("distribution", useScope())}>
+      <Await for={distribution}>
         {(gaps) =>
           gaps.n ? <Histogram of={gaps} /> : <Empty title="Not measured">{STREAMS_ONLY}</Empty>
         }
@@ -142,6 +142,7 @@ export function Models() {
   const report = useData<Report>("report", { ...scope, by });
   const times = useData<Series>("series", { ...scope, columns: TIMES.join() });
   const amounts = useData<Series>("series", { ...scope, columns: AMOUNTS.join() });
+  const distribution = useData<Distribution>("distribution", scope);
   return (
     <Reported for={report} empty={<NoCalls />}>
       {(data) => (
@@ -155,7 +156,7 @@ export function Models() {
             <Card title="Stages" note="mean of a call">
               <StageSteps row={data.total} />
             </Card>
-            <Gaps />
+            <Gaps distribution={distribution} />
             <Over title="Calls" series={amounts} per>
               {(series) => <Outcomes series={series} />}
             </Over>

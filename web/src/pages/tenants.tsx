@@ -50,7 +50,7 @@ function useStatusColumn(): Column<Row> {
   return { title: "Now", cell };
 }
 
-function TenantTable() {
+function useRanking() {
   const query = { ...useScope(TENANT_FILTERS), by: "tenant,tier" };
   const sorted = place.use().sort?.replace(/^-/, "");
   const order = FIGURES.find(({ sort }) => sort?.[0] === (sorted ?? "")) ?? FIGURES[1];
@@ -60,6 +60,10 @@ function TenantTable() {
     order: order?.sort?.[0],
     limit: `${TENANTS_MAX}`,
   });
+  return { query, order, report };
+}
+
+function TenantTable({ query, order, report }: ReturnType<typeof useRanking>) {
   const names = [labelColumn("tenant", toTenant), useStatusColumn(), labelColumn("tier")];
   // A last row sums those past the limit, and has no place in a ranking.
   const rest = report.data?.rows[TENANTS_MAX];
@@ -91,13 +95,14 @@ function TenantTable() {
 }
 
 function Traffic() {
+  const ranking = useRanking(); // first, as it takes the longest
   const query = { ...useScope(TENANT_FILTERS), by: "tier" };
   const report = useData<Report>("report", { ...query, columns: COLUMNS });
   return (
     <Reported for={report} empty={<NoCalls />}>
       {(data) => (
         <>
-          <TenantTable />
+          <TenantTable {...ranking} />
           <Card title="Tiers" note="in this range" tools={<Csv path="report" params={query} />}>
             <Table
               rows={data.rows}
