@@ -10,7 +10,7 @@ from . import changes, engine_runs, scale
 from .cases import CASES
 
 # Seeds below 100 are for working on `pacer whatif`. This one is for judging it.
-SEED = 40360
+SEED = 58211
 PARTS = {"changes": changes, "engine-runs": engine_runs, "scale": scale}
 
 

@@ -64,8 +64,15 @@ static void fail(struct session *session, enum postgres_fault fault, const char 
                             (int)strcspn(reason, "\n"), reason);
 }
 
+/* libpq reports each address that it tried. Of "localhost", the first often just refuses. */
+static const char *last_try(const char *message) {
+    for (const char *next; (next = strstr(message, "\nconnection to server"));)
+        message = next + 1;
+    return message;
+}
+
 static bool lose(struct session *session, const char *reason) {
-    fail(session, POSTGRES_OTHER, reason ? reason : PQerrorMessage(session->conn));
+    fail(session, POSTGRES_OTHER, reason ? reason : last_try(PQerrorMessage(session->conn)));
     session_drop(session);
     return false;
 }

@@ -11,6 +11,7 @@ from harness.checks import assert_error
 from harness.dialects import SERVED_MODEL
 from harness.gateway import Gateway, one_model, run_pacer
 from harness.jobs import ask, submit_call
+from harness.nginx import reserve_port
 from harness.nodes import Load, assert_stored_once, health, node_config, report, wait_for_health
 from harness.postgres import PASSWORD, Session
 from harness.postgres import Server as Postgres
@@ -246,7 +247,10 @@ def test_the_manuals_role_works_with_tls_and_scram(
     wait_for(lambda: node.request("GET", "/pacer/jobs").status == 200, "jobs to go on")
     submit_call(node, ask(0)).reaches("succeeded")
 
-    stranger = start_gateway(node_config(upstream, url.replace("127.0.0.1", "localhost"), "b"))
+    # The server does not listen at the first address, which is not the cause to tell.
+    hosts = f"localhost:{reserve_port(cleanup)},localhost"
+    url = url.replace("127.0.0.1", hosts) + "&hostaddr=127.0.0.1,127.0.0.1"
+    stranger = start_gateway(node_config(upstream, url, "b"))
     stranger.wait_for_log("does not match host name")
     assert stranger.call().status == 200
 

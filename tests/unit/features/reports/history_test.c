@@ -370,7 +370,7 @@ static void test_damaged_summaries_are_an_error(void **state) {
     store_varied(140, 0, US_PER_S);
     struct database db = open_writer();
     for (int part = 0; part <= SEGMENT_PART_COUNT; part++) {
-        char where[16];
+        char where[32];
         snprintf(where, sizeof where, "part = %d", part);
         database_begin(&db);
         summaries_outdate(&db, start_us);
