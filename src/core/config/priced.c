@@ -199,7 +199,7 @@ static bool can_call(const struct config *config, const struct tier *tier,
             (!tier || !key->tenant || tier == (tenant ? tenant->tier : config->default_tier)))
             return true;
     }
-    return !config->key_count;
+    return !config->key_count && !config->is_outline; /* which has left out any keys */
 }
 
 static bool spend_is_priced(const struct config *config, const struct tier *tier,
