@@ -212,6 +212,8 @@ def chart(arguments: Sequence[str]) -> Tally:
 
 
 def run_chart(arguments: Sequence[str]) -> Tally:
+    if not shutil.which("helm") and not Path(".cache/helm/bin/helm").exists():
+        return Tally(skipped=["chart (needs helm, or micromamba to fetch it)"])
     return pytest("chart", arguments, PACER_BIN=os.path.abspath("build/sanitize/pacer"))
 
 
@@ -293,7 +295,7 @@ def main(part: str, *arguments: str) -> int:
         print(f"SKIPPED {name}")
     for name in tally.failed:
         print(f"FAILED {name}")
-    print(tally)
+    print(Tally(tally.passed, tally.failed))  # the skipped are named above
     return 1 if tally.failed or not tally.passed else 0
 
 

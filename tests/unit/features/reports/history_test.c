@@ -258,7 +258,7 @@ static void test_too_many_tenants_are_left_to_the_traces(void **state) {
     assert_int_equal(report.group_count, COUNT(names));
     assert_int_equal(report.row_count, 4);
     assert_true(report.rows[0].rank == 4999 && span_is(report.rows[0].labels.tenant, "t12321"));
-    assert_true(report.rows[3].aggregate->sums[SUM_CALLS] == COUNT(names) + 6 - 3);
+    assert_int_equal((size_t)report.rows[3].aggregate->sums[SUM_CALLS], COUNT(names) + 6 - 3);
     report_free(&report);
     database_close(&db);
 }
